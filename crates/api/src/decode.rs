@@ -1,0 +1,69 @@
+//! Turns raw JSON into a typed value, with errors that name the field.
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::json::Lenient;
+
+/// What is wrong with one field, and how to fix it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field}: {message}")]
+pub struct FieldError {
+    pub field: String,
+    pub message: String,
+}
+
+impl FieldError {
+    pub fn new(field: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { field: field.into(), message: message.into() }
+    }
+
+    /// The same error, seen from an enclosing object.
+    pub fn under(self, parent: &str) -> Self {
+        let field = if self.field == "." { parent.to_owned() } else { format!("{parent}.{}", self.field) };
+        Self { field, ..self }
+    }
+}
+
+pub fn typed<T: DeserializeOwned>(value: &Value) -> Result<T, FieldError> {
+    serde_path_to_error::deserialize(value)
+        .map_err(|error| FieldError::new(error.path().to_string(), error.inner().to_string()))
+}
+
+/// Advice for a name that is not among `known`: the nearest one, or else all of them.
+pub fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let known: Vec<&str> = known.into_iter().collect();
+    let short: String = name.chars().take(64).flat_map(char::to_lowercase).collect();
+    let distances = known.iter().map(|other| (strsim::damerau_levenshtein(&short, &other.to_lowercase()), other));
+    match distances.min() {
+        Some((distance, nearest)) if distance <= 1 + short.len() / 4 => format!("did you mean {nearest:?}?"),
+        Some(_) => format!("use one of {}", known.join(", ")),
+        None => "remove it".to_owned(),
+    }
+}
+
+/// Refuses the first field of `value` that an OpenAPI `schema` does not have.
+pub fn known_fields(value: &Value, schema: &Value) -> Result<(), FieldError> {
+    let properties = &schema["properties"];
+    for (key, child) in value.entries() {
+        let child_schema = properties.get(key).or_else(|| schema.get("additionalProperties"));
+        match child_schema {
+            Some(child_schema) => known_fields(child, child_schema).map_err(|error| error.within(key))?,
+            None if properties.is_null() || schema["x-kubernetes-preserve-unknown-fields"] == true => {}
+            None => {
+                let advice = suggest(key, properties.entries().map(|(name, _)| name.as_str()));
+                return Err(FieldError::new(key, format!("unknown field; {advice}")));
+            }
+        }
+    }
+    value.items().iter().enumerate().try_for_each(|(index, item)| {
+        known_fields(item, &schema["items"]).map_err(|error| error.within(&format!("[{index}]")))
+    })
+}
+
+impl FieldError {
+    fn within(self, step: &str) -> Self {
+        let dot = if self.field.starts_with('[') { "" } else { "." };
+        Self { field: format!("{step}{dot}{}", self.field), ..self }
+    }
+}

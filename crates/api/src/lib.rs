@@ -1,0 +1,31 @@
+//! Windlass's kinds, and the Kubernetes vocabulary that its engines share.
+//!
+//! ```text
+//! files ── manifest ──▶ raw JSON ── decode ──▶ v1alpha1 kinds ── crds ──▶ definitions
+//!                          │                        │
+//!                    pod, workload        matching, selector, quantity, condition
+//! ```
+//!
+//! Our own kinds are typed. Other people's objects stay raw JSON, so that the fields of newer
+//! clusters survive; [`json`], [`pod`] and [`workload`] read them in place.
+#![forbid(unsafe_code)]
+
+pub mod condition;
+pub mod crds;
+pub mod decode;
+pub mod fingerprint;
+pub mod image;
+pub mod json;
+pub mod manifest;
+pub mod matching;
+pub mod pod;
+pub mod quantity;
+mod schema;
+pub mod selector;
+pub mod v1alpha1;
+pub mod workload;
+
+/// The API group of every Windlass kind.
+pub const GROUP: &str = "windlass.dev";
+/// The `apiVersion` of every Windlass kind.
+pub const API_VERSION: &str = "windlass.dev/v1alpha1";

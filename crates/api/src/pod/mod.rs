@@ -1,0 +1,75 @@
+//! Pods as raw JSON: their containers, and what the API server fills in.
+
+pub mod defaults;
+pub mod limit_range;
+
+use serde_json::Value;
+
+use crate::{json::Lenient, quantity::Quantity};
+
+/// The lists of a pod spec that hold containers.
+pub const CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", EPHEMERAL];
+/// The lists whose containers can have resources.
+pub const SIZED_LISTS: [&str; 2] = ["initContainers", "containers"];
+pub const EPHEMERAL: &str = "ephemeralContainers";
+
+/// A container and its place in the pod.
+#[derive(Clone, Copy, Debug)]
+pub struct Container<'a> {
+    pub list: &'static str,
+    pub index: usize,
+    pub value: &'a Value,
+}
+
+impl<'a> Container<'a> {
+    pub fn name(&self) -> &'a str {
+        self.value["name"].text()
+    }
+
+    pub fn image(&self) -> &'a str {
+        self.value["image"].text()
+    }
+
+    pub fn security_context(&self) -> &'a Value {
+        &self.value["securityContext"]
+    }
+
+    /// The path of one of its fields, from the pod's root.
+    pub fn path(&self, field: &str) -> String {
+        format!("spec.{}[{}].{field}", self.list, self.index)
+    }
+}
+
+/// Every container of a pod spec: init, regular, then ephemeral.
+pub fn containers(spec: &Value) -> impl Iterator<Item = Container<'_>> {
+    CONTAINER_LISTS.into_iter().flat_map(move |list| {
+        spec[list].items().iter().enumerate().map(move |(index, value)| Container { list, index, value })
+    })
+}
+
+/// Whether the pod is for Windows nodes, by `os` or else by its node selector.
+pub fn is_windows(spec: &Value) -> bool {
+    match spec["os"]["name"].as_str() {
+        Some(name) => name == "windows",
+        None => spec["nodeSelector"]["kubernetes.io/os"] == "windows",
+    }
+}
+
+/// A container's or pod spec's amount of `resource`; `side` is `requests` or `limits`.
+pub fn amount(holder: &Value, side: &str, resource: &str) -> Option<Quantity> {
+    Quantity::from_json(&holder["resources"][side][resource])
+}
+
+/// The most that the pod's containers need at one time, if any of them names the resource.
+pub fn container_total(spec: &Value, side: &str, resource: &str) -> Option<Quantity> {
+    containers(spec).find_map(|container| amount(container.value, side, resource))?;
+    let of = |container| amount(container, side, resource).unwrap_or_default();
+    let (mut sidecars, mut peak) = (Quantity::ZERO, Quantity::ZERO);
+    for container in spec["initContainers"].items() {
+        peak = peak.max(sidecars + of(container));
+        if container["restartPolicy"] == "Always" {
+            sidecars = sidecars + of(container);
+        }
+    }
+    Some(peak.max(sidecars + spec["containers"].items().iter().map(of).sum()))
+}

@@ -1,0 +1,119 @@
+//! Schemas for the parts of our kinds that schemars cannot derive.
+//!
+//! Embedded Kubernetes objects get a skeleton: enough for server-side apply to merge their lists
+//! by name, while every other field is kept as written.
+
+use std::borrow::Cow;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+
+use crate::quantity::Quantity;
+
+impl JsonSchema for Quantity {
+    fn schema_name() -> Cow<'static, str> {
+        "Quantity".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "x-kubernetes-int-or-string": true,
+            "pattern": r"^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$",
+        })
+    }
+}
+
+pub(crate) fn object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+pub(crate) fn objects(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "array", "items": object(generator)})
+}
+
+pub(crate) fn any(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"x-kubernetes-preserve-unknown-fields": true})
+}
+
+pub(crate) fn count_or_percent(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"x-kubernetes-int-or-string": true, "pattern": "^[0-9]{1,9}%$", "minimum": 0, "maximum": i32::MAX})
+}
+
+fn keyed(key: &str, children: &[(&str, Schema)]) -> Schema {
+    let mut properties = serde_json::json!({key: {"type": "string"}});
+    children.iter().for_each(|(name, schema)| properties[name] = schema.clone().into());
+    json_schema!({
+        "type": "array",
+        "x-kubernetes-list-type": "map",
+        "x-kubernetes-list-map-keys": [key],
+        "items": {
+            "type": "object",
+            "required": [key],
+            "properties": properties,
+            "x-kubernetes-preserve-unknown-fields": true,
+        },
+    })
+}
+
+pub(crate) fn named(_: &mut SchemaGenerator) -> Schema {
+    keyed("name", &[])
+}
+
+pub(crate) fn mounts(_: &mut SchemaGenerator) -> Schema {
+    keyed("mountPath", &[])
+}
+
+pub(crate) fn containers(generator: &mut SchemaGenerator) -> Schema {
+    keyed("name", &[("env", named(generator)), ("volumeMounts", mounts(generator))])
+}
+
+pub(crate) fn pod_template(generator: &mut SchemaGenerator) -> Schema {
+    let strings = json_schema!({"type": "object", "additionalProperties": {"type": "string"}});
+    json_schema!({
+        "type": "object",
+        "required": ["spec"],
+        "properties": {
+            "metadata": {
+                "type": "object",
+                "properties": {"labels": strings, "annotations": strings},
+                "x-kubernetes-preserve-unknown-fields": true,
+            },
+            "spec": {
+                "type": "object",
+                "required": ["containers"],
+                "properties": {
+                    "containers": containers(generator),
+                    "initContainers": containers(generator),
+                    "volumes": named(generator),
+                },
+                "x-kubernetes-preserve-unknown-fields": true,
+            },
+        },
+    })
+}
+
+pub(crate) fn namespace_resources(_: &mut SchemaGenerator) -> Schema {
+    let kinds = crate::v1alpha1::NAMESPACE_KINDS.map(|(_, kind, _)| kind);
+    json_schema!({
+        "type": "array",
+        "maxItems": 128,
+        "x-kubernetes-validations": [{
+            "rule": "self.all(a, self.exists_one(b, a.kind == b.kind && a.metadata.name == b.metadata.name))",
+            "message": "two resources have the same kind and name; rename or remove one",
+        }],
+        "items": {
+            "type": "object",
+            "required": ["apiVersion", "kind", "metadata"],
+            "x-kubernetes-preserve-unknown-fields": true,
+            "properties": {
+                "apiVersion": {"type": "string"},
+                "kind": {"type": "string", "enum": kinds, "maxLength": 16},
+                "metadata": {
+                    "type": "object",
+                    "required": ["name"],
+                    "properties": {"name": {"type": "string", "minLength": 1, "maxLength": 253}},
+                    "x-kubernetes-preserve-unknown-fields": true,
+                },
+            },
+        },
+    })
+}

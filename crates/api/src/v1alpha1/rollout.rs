@@ -1,0 +1,140 @@
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{condition::Conditions, schema, selector::LabelSelector};
+
+/// A Deployment's spec.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(group = "windlass.dev", version = "v1alpha1", kind = "Rollout", namespaced)]
+#[kube(status = "RolloutStatus", shortname = "wro", category = "windlass")]
+#[kube(doc = "Runs replicas of a pod, and replaces them when the pod changes.")]
+#[kube(scale(
+    spec_replicas_path = ".spec.replicas",
+    status_replicas_path = ".status.replicas",
+    label_selector_path = ".status.selector"
+))]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "self.selector == oldSelf.selector", "message": "selector cannot change; create another Rollout"},
+    {
+        "rule": "(has(self.selector.matchLabels) && size(self.selector.matchLabels) > 0) || \
+            (has(self.selector.matchExpressions) && size(self.selector.matchExpressions) > 0)",
+        "message": "selector is empty; set selector.matchLabels to the template's labels",
+    },
+    {
+        "rule": "!has(self.selector.matchLabels) || self.selector.matchLabels.all(k, \
+            self.template.?metadata.labels[?k] == optional.of(self.selector.matchLabels[k]))",
+        "message": "selector does not match the template; add its labels to template.metadata.labels",
+    },
+    {
+        "rule": "self.progressDeadlineSeconds > self.?minReadySeconds.orValue(0)",
+        "message": "progressDeadlineSeconds must be greater than minReadySeconds",
+    },
+]))]
+pub struct RolloutSpec {
+    /// How many pods to run.
+    #[serde(default = "number::<1>")]
+    #[schemars(range(min = 0, max = 2_147_483_647))]
+    pub replicas: i32,
+    /// Selects the pods. It must match the template's labels, and cannot change.
+    pub selector: LabelSelector,
+    /// The pod to run.
+    #[schemars(schema_with = "schema::pod_template")]
+    pub template: Value,
+    #[serde(default)]
+    pub strategy: Strategy,
+    /// How long a new pod must be ready before it counts as available.
+    #[serde(default)]
+    #[schemars(range(min = 0, max = 2_147_483_647))]
+    pub min_ready_seconds: i32,
+    /// How many old revisions are kept.
+    #[serde(default = "number::<10>")]
+    #[schemars(range(min = 0, max = 2_147_483_647))]
+    pub revision_history_limit: i32,
+    /// How long an update may make no progress before the status says that it has stalled.
+    #[serde(default = "number::<600>")]
+    #[schemars(range(min = 1, max = 2_147_483_647))]
+    pub progress_deadline_seconds: i32,
+    /// Holds updates. Scaling goes on.
+    #[serde(default)]
+    pub paused: bool,
+}
+
+fn number<const N: i32>() -> i32 {
+    N
+}
+
+/// How old pods are replaced.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "self.type != 'Recreate' || !has(self.rollingUpdate)",
+    "message": "remove rollingUpdate, or set type to RollingUpdate",
+}]))]
+pub struct Strategy {
+    /// RollingUpdate replaces a few pods at a time; Recreate stops all of them first.
+    pub r#type: StrategyType,
+    pub rolling_update: RollingUpdate,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum StrategyType {
+    #[default]
+    RollingUpdate,
+    Recreate,
+}
+
+/// The bounds of a rolling update.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!(string(self.maxSurge) in ['0', '0%'] && string(self.maxUnavailable) in ['0', '0%'])",
+    "message": "maxSurge and maxUnavailable cannot both be 0; raise one of them",
+}]))]
+pub struct RollingUpdate {
+    /// How many pods may exist above `replicas`: a count, or a percentage that is rounded up.
+    #[schemars(schema_with = "schema::count_or_percent")]
+    pub max_surge: IntOrString,
+    /// How many of `replicas` may be unavailable: a count, or a percentage that is rounded down.
+    #[schemars(schema_with = "schema::count_or_percent")]
+    pub max_unavailable: IntOrString,
+}
+
+impl Default for RollingUpdate {
+    fn default() -> Self {
+        let quarter = || IntOrString::String("25%".to_owned());
+        Self { max_surge: quarter(), max_unavailable: quarter() }
+    }
+}
+
+/// The pods that exist, and how the latest update is going.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RolloutStatus {
+    /// The generation of the spec that this describes.
+    pub observed_generation: i64,
+    /// Pods of every revision.
+    pub replicas: i32,
+    /// Pods of the present template.
+    pub updated_replicas: i32,
+    /// Pods that are ready.
+    pub ready_replicas: i32,
+    /// Pods that have been ready for minReadySeconds.
+    pub available_replicas: i32,
+    /// Pods that are wanted and not available.
+    pub unavailable_replicas: i32,
+    /// The selector as a query, for the scale subresource.
+    pub selector: String,
+    /// The number of the present template's revision.
+    pub revision: i64,
+    /// How often a ReplicaSet's name was taken; it changes the next name.
+    pub collision_count: i32,
+    /// When the update under way last made progress.
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub last_progress_time: Option<Timestamp>,
+    pub conditions: Conditions,
+}

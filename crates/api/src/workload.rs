@@ -1,0 +1,83 @@
+//! The kinds that make pods from a template.
+
+use serde_json::{Value, json};
+
+use crate::json::{Lenient, split_api_version};
+
+/// A kind that holds a pod template.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Workload {
+    pub group: &'static str,
+    pub version: &'static str,
+    pub kind: &'static str,
+    pub resource: &'static str,
+    /// Where the template is, as a dotted path.
+    pub template_path: &'static str,
+}
+
+const fn workload(group: &'static str, kind: &'static str, resource: &'static str) -> Workload {
+    Workload { group, version: "v1", kind, resource, template_path: "spec.template" }
+}
+
+pub static WORKLOADS: [Workload; 8] = [
+    workload("apps", "Deployment", "deployments"),
+    workload("apps", "ReplicaSet", "replicasets"),
+    workload("apps", "StatefulSet", "statefulsets"),
+    workload("apps", "DaemonSet", "daemonsets"),
+    workload("", "ReplicationController", "replicationcontrollers"),
+    workload("batch", "Job", "jobs"),
+    Workload { template_path: "spec.jobTemplate.spec.template", ..workload("batch", "CronJob", "cronjobs") },
+    Workload { version: "v1alpha1", ..workload(crate::GROUP, "Rollout", "rollouts") },
+];
+
+impl Workload {
+    pub fn by_resource(group: &str, resource: &str) -> Option<&'static Self> {
+        WORKLOADS.iter().find(|known| known.resource == resource && known.group == group)
+    }
+
+    /// The kind of an object or of an ownerReference.
+    pub fn of(typed: &Value) -> Option<&'static Self> {
+        let (group, _) = split_api_version(typed["apiVersion"].text());
+        WORKLOADS.iter().find(|known| typed["kind"] == known.kind && known.group == group)
+    }
+
+    pub fn template<'a>(&self, object: &'a Value) -> &'a Value {
+        self.template_path.split('.').fold(object, |parent, key| &parent[key])
+    }
+
+    /// The pod that `object`'s controller would submit, before any default.
+    pub fn pod(&self, object: &Value, namespace: &str) -> Value {
+        let template = self.template(object);
+        let name = object["metadata"]["name"].text();
+        let (api_version, kind) = match self.kind {
+            "Deployment" | "Rollout" => ("apps/v1", "ReplicaSet"),
+            "CronJob" => ("batch/v1", "Job"),
+            kind => (object["apiVersion"].text(), kind),
+        };
+        let mut pod = json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {
+                "generateName": format!("{name}-"),
+                "namespace": namespace,
+                "ownerReferences": [{
+                    "apiVersion": api_version, "kind": kind, "name": name, "controller": true,
+                    "uid": object["metadata"]["uid"].text(),
+                }],
+            },
+            "spec": template["spec"],
+        });
+        for key in ["labels", "annotations"].into_iter().filter(|key| template["metadata"][key].is_object()) {
+            pod["metadata"][key] = template["metadata"][key].clone();
+        }
+        // A StatefulSet's pods gain one volume for each claim template.
+        for claim in object["spec"]["volumeClaimTemplates"].items() {
+            let volume = claim["metadata"]["name"].text();
+            let volumes = pod["spec"].slot("volumes").list();
+            volumes.retain(|own| own["name"] != volume);
+            let source = json!({"claimName": format!("{volume}-{name}-0")});
+            volumes.push(json!({"name": volume, "persistentVolumeClaim": source}));
+        }
+        pod
+    }
+}

@@ -1,0 +1,148 @@
+//! Clients for the API server, with a rate limit, deadlines and a fence for writes.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Context;
+use http::{Method, Request, Response, StatusCode, header};
+use kube::{
+    Client, Config,
+    client::Body,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use tower::BoxError;
+
+use crate::{
+    Flags,
+    lease::Leadership,
+    limiter::Limiter,
+    metrics::{Counter, Labelled, Metrics},
+};
+
+/// How long the API server has to begin its answer.
+const DEADLINE: Duration = Duration::from_secs(30);
+/// Longer than a watch lasts, so that only a dead connection meets it.
+const READ_TIMEOUT: Duration = Duration::from_secs(310);
+const THROTTLED_RETRIES: usize = 3;
+
+/// How a client's requests stand to the rate limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    /// Never waits: lease renewals, and lookups that an admission request is waiting for.
+    Urgent,
+    Normal,
+    /// Uses only what `Normal` leaves: events and other reports.
+    Spare,
+}
+
+/// One connection pool and one rate limit, behind any number of clients.
+#[derive(Clone)]
+pub struct Connection {
+    transport: Client,
+    limiter: Arc<Limiter>,
+    requests: Labelled<2, Counter, String>,
+}
+
+impl Connection {
+    pub(crate) async fn open(flags: &Flags, metrics: &Metrics) -> anyhow::Result<Self> {
+        let options = KubeConfigOptions::default();
+        let from_file = match &flags.kubeconfig {
+            Some(path) => Kubeconfig::read_from(path).map(Some),
+            None => Kubeconfig::from_env(),
+        };
+        let mut config = match from_file.context("cannot read the kubeconfig")? {
+            Some(file) => Config::from_custom_kubeconfig(file, &options).await.context("bad kubeconfig")?,
+            None => Config::incluster().context("not in a cluster; set --kubeconfig or KUBECONFIG")?,
+        };
+        config.default_retry = false;
+        config.read_timeout = Some(READ_TIMEOUT);
+        // The API server takes the field manager's name from this.
+        config.headers.push((header::USER_AGENT, concat!("windlass/", env!("CARGO_PKG_VERSION")).parse()?));
+        Ok(Self {
+            transport: Client::try_from(config).context("cannot make a client")?,
+            limiter: Arc::new(Limiter::new(flags.kube_api_qps.unwrap_or(50.0), flags.kube_api_burst.unwrap_or(100))),
+            requests: metrics.add("rest_client_requests", "Requests to the API server, by status code and method"),
+        })
+    }
+
+    pub(crate) fn default_namespace(&self) -> &str {
+        self.transport.default_namespace()
+    }
+
+    pub fn client(&self, lane: Lane) -> Client {
+        self.build(lane, None)
+    }
+
+    /// A client that sends a write only while this process leads, however long the write waited.
+    pub fn fenced_client(&self, lane: Lane, leadership: &Leadership) -> Client {
+        self.build(lane, Some(leadership.clone()))
+    }
+
+    fn build(&self, lane: Lane, fence: Option<Leadership>) -> Client {
+        let shared = Arc::new((self.clone(), fence));
+        let service = tower::service_fn(move |request| {
+            let shared = Arc::clone(&shared);
+            async move { shared.0.send(request, lane, shared.1.as_ref()).await }
+        });
+        Client::new(service, self.default_namespace())
+    }
+
+    /// Only a 429 is retried here: the server did nothing, so any request is safe to repeat.
+    async fn send(
+        &self,
+        request: Request<Body>,
+        lane: Lane,
+        fence: Option<&Leadership>,
+    ) -> Result<Response<Body>, BoxError> {
+        let (parts, body) = request.into_parts();
+        let mut retries = if lane == Lane::Urgent { 0 } else { THROTTLED_RETRIES };
+        loop {
+            match lane {
+                Lane::Urgent => {}
+                Lane::Normal => self.limiter.acquire().await,
+                Lane::Spare => self.limiter.acquire_spare().await,
+            }
+            if parts.method != Method::GET && fence.is_some_and(|leadership| !leadership.is_leader()) {
+                return Err("this replica is not the leader".into());
+            }
+            let attempt = Request::from_parts(parts.clone(), body.try_clone().ok_or("streamed request body")?);
+            let outcome = tokio::time::timeout(DEADLINE, self.transport.send(attempt)).await;
+            let code = match &outcome {
+                Ok(Ok(response)) => response.status().as_str().to_owned(),
+                _ => "<error>".to_owned(),
+            };
+            self.requests.get_or_create(&[("code", code), ("method", parts.method.to_string())]).inc();
+            let response = outcome??;
+            if response.status() != StatusCode::TOO_MANY_REQUESTS || retries == 0 {
+                return Ok(response);
+            }
+            retries -= 1;
+            let asked = response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok());
+            let seconds = asked.and_then(|text| text.parse().ok()).unwrap_or(1_u64);
+            tokio::time::sleep(Duration::from_secs(seconds.min(10))).await;
+        }
+    }
+}
+
+/// The HTTP status with which the API server refused a request, if it answered.
+pub fn refusal(error: &kube::Error) -> Option<u16> {
+    match error {
+        kube::Error::Api(status) => Some(status.code),
+        _ => None,
+    }
+}
+
+/// An error in words fit for a log line or a condition.
+pub fn describe(error: &kube::Error) -> String {
+    match error {
+        kube::Error::Api(status) => status.message.clone(),
+        other => {
+            let causes = std::iter::successors(Some(other as &dyn std::error::Error), |cause| cause.source());
+            format!("cannot reach the API server: {}", causes.last().map(ToString::to_string).unwrap_or_default())
+        }
+    }
+}
+
+/// Doubles from a quarter of a second up to `limit`, with jitter.
+pub fn backoff(failures: u32, limit: Duration) -> Duration {
+    (Duration::from_millis(250) * (1 << failures.min(12))).min(limit).mul_f64(0.75 + fastrand::f64() / 4.0)
+}

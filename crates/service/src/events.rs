@@ -1,0 +1,195 @@
+//! Kubernetes Events, written in the background from a bounded queue that merges repeats.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use jiff::Timestamp;
+use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::MicroTime};
+use kube::{
+    Client,
+    api::{Patch, PatchParams, PostParams},
+    core::Request,
+};
+use rustc_hash::FxHashMap;
+use serde::de::IgnoredAny;
+use serde_json::json;
+use tokio::sync::Notify;
+
+use crate::{
+    Server,
+    client::{Lane, describe, refusal},
+    metrics::Counter,
+};
+
+/// Events that may wait, and events that are remembered so that a repeat can be counted.
+const CAPACITY: usize = 4096;
+/// The API server's limit on a note.
+const MAX_NOTE: usize = 1024;
+
+/// The object that an event is about.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Subject {
+    pub api_version: &'static str,
+    pub kind: &'static str,
+    /// `namespace/name`, or a name.
+    pub key: Arc<str>,
+    pub uid: Arc<str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Event {
+    pub subject: Subject,
+    pub warning: bool,
+    pub reason: &'static str,
+    pub action: &'static str,
+    pub note: String,
+    /// The component that reports it.
+    pub source: Arc<str>,
+}
+
+#[derive(Default)]
+struct Queue {
+    order: VecDeque<Arc<Event>>,
+    counts: FxHashMap<Arc<Event>, u32>,
+}
+
+impl Queue {
+    /// Returns whether the oldest event had to make room.
+    fn push(&mut self, event: Event) -> bool {
+        if let Some(count) = self.counts.get_mut(&event) {
+            *count += 1;
+            return false;
+        }
+        let dropped = self.order.len() == CAPACITY && self.pop().is_some();
+        let event = Arc::new(event);
+        self.counts.insert(Arc::clone(&event), 1);
+        self.order.push_back(event);
+        dropped
+    }
+
+    fn pop(&mut self) -> Option<(Arc<Event>, u32)> {
+        self.counts.remove_entry(&self.order.pop_front()?)
+    }
+}
+
+#[derive(Clone)]
+pub struct Recorder {
+    shared: Arc<(Mutex<Queue>, Notify)>,
+    dropped: Counter,
+    client: Client,
+    instance: Arc<str>,
+}
+
+impl Recorder {
+    pub fn new(server: &Server) -> Self {
+        Self {
+            shared: Arc::default(),
+            dropped: server.metrics.add("windlass_events_dropped", "Events that were never written"),
+            client: server.connection.client(Lane::Spare),
+            instance: server.identity.as_str().into(),
+        }
+    }
+
+    fn queue(&self) -> MutexGuard<'_, Queue> {
+        self.shared.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Never waits.
+    pub fn record(&self, mut event: Event) {
+        if event.note.len() > MAX_NOTE {
+            event.note.truncate(event.note.floor_char_boundary(MAX_NOTE - 4));
+            event.note.push_str(" ...");
+        }
+        if self.queue().push(event) {
+            self.dropped.inc();
+        }
+        self.shared.1.notify_one();
+    }
+
+    /// Writes events for ever, each after `turn` has resolved, so that other work can go first.
+    pub async fn run<Turn: Future<Output = ()>>(self, mut turn: impl FnMut() -> Turn) {
+        let mut written = FxHashMap::default();
+        loop {
+            turn().await;
+            let next = self.queue().pop();
+            let Some((event, count)) = next else {
+                self.shared.1.notified().await;
+                continue;
+            };
+            if written.len() == CAPACITY {
+                written.clear();
+            }
+            match self.write(&event, count, written.remove(&event)).await {
+                // Only warnings come again and again.
+                Ok(series) if event.warning => drop(written.insert(event, series)),
+                Ok(_) => {}
+                Err(error) => {
+                    self.dropped.inc();
+                    tracing::debug!(error = describe(&error), "cannot write an event");
+                }
+            }
+        }
+    }
+
+    /// Returns the Event's name and count.
+    async fn write(&self, event: &Event, count: u32, before: Option<(String, u32)>) -> kube::Result<(String, u32)> {
+        let (namespace, name) = crate::watch::split_key(&event.subject.key);
+        let home = if namespace.is_empty() { "default" } else { namespace };
+        let requests = Request::new(format!("/apis/events.k8s.io/v1/namespaces/{home}/events"));
+        let now = Timestamp::now();
+        let series = |count: u32| json!({"count": count, "lastObservedTime": MicroTime(now)});
+        if let Some((name, earlier)) = before {
+            let patch = Patch::Merge(json!({"series": series(earlier + count)}));
+            let request = requests.patch(&name, &PatchParams::default(), &patch).map_err(kube::Error::BuildRequest)?;
+            match self.client.request::<IgnoredAny>(request).await {
+                Err(error) if refusal(&error) == Some(404) => {}
+                outcome => return outcome.map(|_| (name, earlier + count)),
+            }
+        }
+        let regarding = ObjectReference {
+            api_version: Some(event.subject.api_version.to_owned()),
+            kind: Some(event.subject.kind.to_owned()),
+            namespace: (!namespace.is_empty()).then(|| namespace.to_owned()),
+            name: Some(name.to_owned()),
+            uid: Some(event.subject.uid.to_string()),
+            ..ObjectReference::default()
+        };
+        let stem = name[..name.floor_char_boundary(200)].trim_end_matches(['.', '-']);
+        let name = format!("{stem}.{:x}", now.as_nanosecond());
+        let body = json!({
+            "metadata": {"name": name},
+            "eventTime": MicroTime(now),
+            "type": if event.warning { "Warning" } else { "Normal" },
+            "reason": event.reason,
+            "action": event.action,
+            "note": event.note,
+            "regarding": regarding,
+            "reportingController": event.source,
+            "reportingInstance": self.instance,
+            "series": (count > 1).then(|| series(count)),
+        });
+        let request = requests.create(&PostParams::default(), body.to_string().into_bytes());
+        self.client.request::<IgnoredAny>(request.map_err(kube::Error::BuildRequest)?).await?;
+        Ok((name, count))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn event(note: usize) -> Event {
+        let subject = Subject { api_version: "v1", kind: "Pod", key: "a/b".into(), uid: "1".into() };
+        Event { subject, warning: true, reason: "R", action: "A", note: note.to_string(), source: "test".into() }
+    }
+
+    #[test]
+    fn repeats_merge_and_a_full_queue_drops_its_oldest() {
+        let mut queue = Queue::default();
+        assert!((0..CAPACITY).chain([1]).all(|note| !queue.push(event(note))));
+        assert!(queue.push(event(CAPACITY)));
+        assert_eq!(queue.pop(), Some((Arc::new(event(1)), 2)));
+    }
+}

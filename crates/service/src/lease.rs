@@ -1,0 +1,223 @@
+//! Leader election on a Lease.
+//!
+//! Every write is a compare-and-swap. A leader stops acting `renew_deadline` after it *began* its
+//! last successful renewal; a candidate takes over only when it has itself seen the Lease stand
+//! still for `lease_duration`. Both use their own monotonic clock, so clocks need not agree.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
+use kube::{Api, api::PostParams};
+use tokio::{
+    sync::watch,
+    task::JoinHandle,
+    time::{Instant, sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Server,
+    client::{Lane, describe, refusal},
+    metrics::{Gauge, Labelled},
+};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub name: String,
+    pub namespace: String,
+    pub lease_duration: Duration,
+    pub renew_deadline: Duration,
+    pub retry_period: Duration,
+}
+
+impl Settings {
+    /// The timing of Kubernetes' own components.
+    pub fn standard(namespace: &str, name: &str) -> Self {
+        let [lease_duration, renew_deadline, retry_period] = [15, 10, 2].map(Duration::from_secs);
+        Self { name: name.to_owned(), namespace: namespace.to_owned(), lease_duration, renew_deadline, retry_period }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Term {
+    Follower,
+    Until(Instant),
+    Uncontested,
+}
+
+/// Whether this process may act.
+#[derive(Clone)]
+pub struct Leadership(watch::Receiver<Term>);
+
+impl Leadership {
+    /// Reads the clock, so it is right even in a process that was frozen a moment ago.
+    pub fn is_leader(&self) -> bool {
+        match *self.0.borrow() {
+            Term::Follower => false,
+            Term::Until(deadline) => Instant::now() < deadline,
+            Term::Uncontested => true,
+        }
+    }
+
+    /// Resolves at each renewal, and each loss or gain.
+    pub async fn changed(&mut self) {
+        if self.0.changed().await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    pub async fn wait_until(&mut self, leading: bool) {
+        while self.is_leader() != leading {
+            self.changed().await;
+        }
+    }
+}
+
+/// A campaign that goes on in the background. A leader that loses its Lease campaigns again.
+pub struct Election {
+    leadership: Leadership,
+    stop: CancellationToken,
+    campaign: Option<JoinHandle<()>>,
+}
+
+impl Election {
+    /// Without `settings` there is no election, and this process leads.
+    pub fn start(server: &Server, settings: Option<Settings>) -> Self {
+        let first = if settings.is_some() { Term::Follower } else { Term::Uncontested };
+        let ((term, receiver), stop) = (watch::channel(first), CancellationToken::new());
+        let leadership = Leadership(receiver);
+        let campaign = settings.map(|settings| {
+            let gauges: Labelled<1, Gauge, String> =
+                server.metrics.add("leader_election_master_status", "1 while this replica leads");
+            let candidate = Candidate {
+                api: Api::namespaced(server.connection.client(Lane::Urgent), &settings.namespace),
+                identity: server.identity.clone(),
+                gauge: gauges.get_or_create_owned(&[("name", settings.name.clone())]),
+                leadership: leadership.clone(),
+                seen: None,
+                term,
+                settings,
+            };
+            tokio::spawn(candidate.campaign(stop.clone()))
+        });
+        Self { leadership, stop, campaign }
+    }
+
+    pub fn leadership(&self) -> Leadership {
+        self.leadership.clone()
+    }
+
+    /// Hands the Lease back, so that the next leader need not wait for it to run out.
+    pub async fn resign(self) {
+        self.stop.cancel();
+        if let Some(campaign) = self.campaign {
+            let _ = campaign.await;
+        }
+    }
+}
+
+struct Candidate {
+    api: Api<Lease>,
+    settings: Settings,
+    identity: String,
+    term: watch::Sender<Term>,
+    leadership: Leadership,
+    gauge: Gauge,
+    /// The Lease as last read, and since when it has been so.
+    seen: Option<(Lease, Instant)>,
+}
+
+fn holder(lease: &Lease) -> &str {
+    lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or_default()
+}
+
+impl Candidate {
+    async fn campaign(mut self, stop: CancellationToken) {
+        let patience = self.settings.renew_deadline / 2;
+        let mut was_leading = false;
+        while !stop.is_cancelled() {
+            let began = Instant::now();
+            let lease = self.settings.name.clone();
+            match timeout(patience, self.claim()).await {
+                Ok(Ok(true)) => drop(self.term.send(Term::Until(began + self.settings.renew_deadline))),
+                Ok(Ok(false)) => drop(self.term.send(Term::Follower)),
+                Ok(Err(error)) if refusal(&error) == Some(409) => {}
+                Ok(Err(error)) => tracing::warn!(lease, error = describe(&error), "cannot claim the lease"),
+                Err(_) => tracing::warn!(lease, "the API server did not answer about the lease"),
+            }
+            let leading = self.leadership.is_leader();
+            if leading != std::mem::replace(&mut was_leading, leading) {
+                tracing::info!(lease, "{}", if leading { "leading" } else { "no longer leading" });
+                self.gauge.set(leading.into());
+                self.term.send_modify(|_| {});
+            }
+            // Candidates look twice as often, to take over soon after a resignation.
+            stop.run_until_cancelled(sleep(self.settings.retry_period / if leading { 1 } else { 2 })).await;
+        }
+        let _ = self.term.send(Term::Follower);
+        if !matches!(timeout(patience, self.release()).await, Ok(Ok(()))) {
+            tracing::warn!("cannot hand the lease back; it will run out");
+        }
+    }
+
+    async fn claim(&mut self) -> kube::Result<bool> {
+        let stored = self.api.get_opt(&self.settings.name).await?;
+        // A deleted Lease may still have a leader who acts on it: the last one seen runs out first.
+        if let Some(lease) = &stored
+            && self.seen.as_ref().is_none_or(|(seen, _)| seen.spec != lease.spec)
+        {
+            self.seen = Some((lease.clone(), Instant::now()));
+        }
+        if let Some((seen, since)) = &self.seen {
+            let seconds = seen.spec.as_ref().and_then(|spec| spec.lease_duration_seconds).unwrap_or_default();
+            let running = since.elapsed() < Duration::from_secs(seconds.try_into().unwrap_or_default());
+            if running && !["", &self.identity].contains(&holder(seen)) {
+                return Ok(false);
+            }
+        }
+        let exists = stored.is_some();
+        let mut lease = stored.unwrap_or_default();
+        let now = Some(MicroTime(Timestamp::now()));
+        let taking_over = holder(&lease) != self.identity;
+        lease.metadata.name = Some(self.settings.name.clone());
+        let spec = lease.spec.get_or_insert_default();
+        if taking_over {
+            spec.holder_identity = Some(self.identity.clone());
+            spec.acquire_time = now.clone();
+            spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
+        }
+        spec.renew_time = now;
+        spec.lease_duration_seconds = Some(self.settings.lease_duration.as_secs_f64().ceil() as i32);
+        let params = PostParams::default();
+        if exists {
+            self.api.replace(&self.settings.name, &params, &lease).await?;
+        } else {
+            self.api.create(&params, &lease).await?;
+        }
+        Ok(true)
+    }
+
+    async fn release(&self) -> kube::Result<()> {
+        let stored = self.api.get_opt(&self.settings.name).await?;
+        if let Some(mut lease) = stored.filter(|lease| holder(lease) == self.identity) {
+            lease.spec.get_or_insert_default().holder_identity = None;
+            self.api.replace(&self.settings.name, &PostParams::default(), &lease).await?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_term_ends_by_the_clock_even_if_nobody_says_so() {
+        let (_term, receiver) = watch::channel(Term::Until(Instant::now() + Duration::from_secs(10)));
+        let leadership = Leadership(receiver);
+        assert!(leadership.is_leader());
+        tokio::time::advance(Duration::from_secs(10)).await;
+        assert!(!leadership.is_leader());
+    }
+}

@@ -1,0 +1,25 @@
+//! What the three servers share.
+//!
+//! ```text
+//! Flags ──▶ Server ─┬─ Connection ── rate limit, deadlines ──▶ watch, events, lease
+//!                   ├─ Health, Metrics ──▶ /healthz /readyz /metrics
+//!                   └─ shutdown ◀── SIGTERM
+//! ```
+//!
+//! A binary's `main` hands its work to [`run`], which starts a [`Server`] and waits for the drain.
+#![forbid(unsafe_code)]
+
+pub mod client;
+pub mod events;
+mod flags;
+pub mod health;
+pub mod lease;
+mod limiter;
+pub mod metrics;
+pub mod net;
+mod server;
+pub mod status;
+pub mod watch;
+
+pub use flags::Flags;
+pub use server::{Server, Tasks, run};

@@ -1,0 +1,55 @@
+//! Writes part of an object's status, leaving the parts of other writers alone.
+
+use kube::{
+    Api, Client,
+    api::{ApiResource, DynamicObject, Patch, PatchParams},
+};
+use serde_json::{Value, json};
+use windlass_api::{
+    condition::{Conditions, Observation},
+    json::Lenient,
+};
+
+/// The status fields that one writer owns on a cluster-scoped object.
+pub struct Update<'a> {
+    object: &'a Value,
+    fields: Value,
+}
+
+impl<'a> Update<'a> {
+    pub fn of(object: &'a Value) -> Self {
+        Self { object, fields: json!({}) }
+    }
+
+    pub fn generation(&self) -> i64 {
+        self.object["metadata"]["generation"].as_i64().unwrap_or_default()
+    }
+
+    pub fn field(mut self, name: &str, value: impl serde::Serialize) -> Self {
+        self.fields[name] = json!(value);
+        self
+    }
+
+    /// Edits the conditions, starting from the stored ones.
+    pub fn conditions(self, edit: impl FnOnce(&mut Conditions, Observation)) -> Self {
+        let stored = self.object["status"]["conditions"].clone();
+        let mut conditions: Conditions = serde_json::from_value(stored).unwrap_or_default();
+        edit(&mut conditions, Observation { generation: self.generation(), now: jiff::Timestamp::now() });
+        self.field("conditions", conditions)
+    }
+
+    /// Writes only on change, and only onto the version that was read: a conflict or a deleted
+    /// object is no error, since a watch event for it is on its way.
+    pub async fn write(self, client: &Client, resource: &ApiResource) -> kube::Result<()> {
+        if self.fields.entries().all(|(name, value)| self.object["status"][name] == *value) {
+            return Ok(());
+        }
+        let metadata = &self.object["metadata"];
+        let patch = json!({"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": self.fields});
+        let api = Api::<DynamicObject>::all_with(client.clone(), resource);
+        match api.patch_status(metadata["name"].text(), &PatchParams::default(), &Patch::Merge(patch)).await {
+            Err(error) if !matches!(crate::client::refusal(&error), Some(404 | 409)) => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
