@@ -1,0 +1,26 @@
+//! CEL with the Kubernetes library, under a cost budget.
+//!
+//! ```text
+//! source ── cel's parser ──▶ AST ── compile ──▶ Program ── eval ──▶ Val
+//!                                      │                     │
+//!                                   library ◀────────────────┘
+//! ```
+//!
+//! The `cel` crate parses. Evaluation is ours, because it must stop at a budget and read JSON in
+//! place. Names and functions are resolved once, at compile time; types are checked as it runs.
+#![forbid(unsafe_code)]
+
+mod compile;
+mod eval;
+mod library;
+mod meter;
+mod operators;
+pub mod pattern;
+mod program;
+mod value;
+
+pub use compile::{CompileError, Environment};
+pub use eval::Activation;
+pub use meter::{ACTIVATION_BUDGET, EXPRESSION_BUDGET, Error};
+pub use program::Program;
+pub use value::Val;

@@ -1,0 +1,113 @@
+//! CEL's own conversions, `size` and the unary operators.
+
+use cel::common::ast::operators as op;
+
+use super::{Declaration, global, method, time};
+use crate::{
+    meter::{Meter, Result, failure, no_overload},
+    value::{Opaque, Val},
+};
+
+pub(super) const FUNCTIONS: &[Declaration] = &[
+    global(op::LOGICAL_NOT, 1..=1, |_, args| Ok((!args[0].bool()?).into())),
+    global(op::NEGATE, 1..=1, |_, args| match args[0] {
+        Val::Int(number) => number.checked_neg().map(Val::Int).ok_or_else(|| failure("integer overflow")),
+        Val::Double(number) => Ok(Val::Double(-number)),
+        _ => no_overload(),
+    }),
+    global("size", 1..=1, size),
+    method("size", 1..=1, size),
+    global("dyn", 1..=1, |_, args| Ok(args[0].clone())),
+    global("type", 1..=1, |_, args| Ok(Val::Type(args[0].type_name()))),
+    global("string", 1..=1, |meter, args| match &args[0] {
+        text @ Val::Text(_) => Ok(text.clone()),
+        other => meter.charge(other.weight()).and_then(|()| to_text(other)).map(Val::from),
+    }),
+    global("int", 1..=1, |meter, args| match &args[0] {
+        Val::Timestamp(time) => Ok(Val::Int(time.as_second())),
+        Val::Duration(nanos) => Ok(Val::Int(*nanos)),
+        other => integer(meter, other)?.try_into().map(Val::Int).map_err(|_| failure("integer overflow")),
+    }),
+    global("uint", 1..=1, |meter, args| {
+        integer(meter, &args[0])?.try_into().map(Val::Uint).map_err(|_| failure("unsigned integer overflow"))
+    }),
+    global("double", 1..=1, |meter, args| match &args[0] {
+        Val::Int(number) => Ok(Val::Double(*number as f64)),
+        Val::Uint(number) => Ok(Val::Double(*number as f64)),
+        Val::Double(number) => Ok(Val::Double(*number)),
+        other => super::scan(meter, other)?.parse().map(Val::Double).or_else(|_| unconvertible("double")),
+    }),
+    global("bool", 1..=1, |_, args| match &args[0] {
+        Val::Bool(flag) => Ok(Val::Bool(*flag)),
+        other => match other.text()? {
+            "1" | "t" | "T" | "true" | "True" | "TRUE" => Ok(Val::Bool(true)),
+            "0" | "f" | "F" | "false" | "False" | "FALSE" => Ok(Val::Bool(false)),
+            _ => unconvertible("bool"),
+        },
+    }),
+    global("bytes", 1..=1, |meter, args| match &args[0] {
+        bytes @ Val::Bytes(_) => Ok(bytes.clone()),
+        other => Ok(Val::Bytes(super::scan(meter, other)?.as_bytes().into())),
+    }),
+];
+
+fn unconvertible<T>(to: &str) -> Result<T> {
+    Err(failure(format_args!("type conversion error from 'string' to '{to}'")))
+}
+
+fn size<'a>(meter: &mut Meter, args: &[Val<'a>]) -> Result<Val<'a>> {
+    Ok(Val::Int(match &args[0] {
+        Val::Text(text) => meter.charge(text.len() / 100).map(|()| text.chars().count())?,
+        Val::Bytes(bytes) => bytes.len(),
+        Val::List(list) => list.len(),
+        Val::Map(map) => map.len(),
+        _ => return no_overload(),
+    } as i64))
+}
+
+fn integer(meter: &mut Meter, value: &Val<'_>) -> Result<i128> {
+    match value {
+        Val::Int(number) => Ok((*number).into()),
+        Val::Uint(number) => Ok((*number).into()),
+        Val::Double(number) if number.is_nan() => Err(failure("integer overflow")),
+        Val::Double(number) => Ok(*number as i128),
+        other => super::scan(meter, other)?.parse().or_else(|_| unconvertible("int")),
+    }
+}
+
+pub(super) fn to_text(value: &Val<'_>) -> Result<String> {
+    Ok(match value {
+        Val::Text(text) => (**text).to_owned(),
+        Val::Bool(flag) => flag.to_string(),
+        Val::Int(number) => number.to_string(),
+        Val::Uint(number) => number.to_string(),
+        Val::Double(number) => shortest(*number),
+        Val::Bytes(bytes) => {
+            std::str::from_utf8(bytes).map_err(|_| failure("invalid UTF-8 in bytes"))?.to_owned()
+        }
+        Val::Timestamp(time) => time.to_string(),
+        Val::Duration(nanos) => format!("{}s", time::seconds(*nanos)),
+        other => match other.opaque()? {
+            Opaque::Ip(address) => address.to_string(),
+            Opaque::Cidr(network) => network.to_string(),
+            _ => return no_overload(),
+        },
+    })
+}
+
+/// Rust's `1e6` as Go writes it: `1e+06`.
+pub(super) fn go_exponent(scientific: &str) -> String {
+    let Some((mantissa, exponent)) = scientific.split_once('e') else { return scientific.to_owned() };
+    format!("{mantissa}e{:+03}", exponent.parse::<i32>().unwrap_or_default())
+}
+
+/// Go's `%g` with the fewest digits, which turns to an exponent from 21 digits on.
+fn shortest(number: f64) -> String {
+    if number.is_infinite() {
+        if number > 0.0 { "+Inf" } else { "-Inf" }.to_owned()
+    } else if number == 0.0 || (1e-4..1e21).contains(&number.abs()) {
+        number.to_string()
+    } else {
+        go_exponent(&format!("{number:e}"))
+    }
+}

@@ -1,0 +1,85 @@
+//! The functions, one file for each library. A method's receiver is its first argument.
+//!
+//! Each function charges the meter for its work, and before it allocates.
+
+mod conversions;
+mod format;
+pub(crate) mod lists;
+mod net;
+mod numbers;
+mod optionals;
+mod printf;
+pub(crate) mod regex;
+mod strings;
+mod time;
+pub(crate) mod url;
+
+use std::ops::RangeInclusive;
+
+use crate::{
+    meter::{Meter, Result},
+    value::Val,
+};
+
+pub(crate) use optionals::OF as OPTIONAL_OF;
+
+pub(crate) type Function = for<'a> fn(&mut Meter, &[Val<'a>]) -> Result<Val<'a>>;
+
+/// The words before the dot in global functions such as `sets.contains`.
+pub(crate) const NAMESPACES: [&str; 9] =
+    ["cel", "format", "ip", "lists", "optional", "sets", "strings", "math", "base64"];
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Style {
+    Global,
+    Method,
+}
+
+struct Declaration {
+    name: &'static str,
+    style: Style,
+    /// The function may index this many arguments.
+    arity: RangeInclusive<usize>,
+    function: Function,
+}
+
+const fn global(name: &'static str, arity: RangeInclusive<usize>, function: Function) -> Declaration {
+    Declaration { name, style: Style::Global, arity, function }
+}
+
+const fn method(name: &'static str, arity: RangeInclusive<usize>, function: Function) -> Declaration {
+    Declaration { name, style: Style::Method, arity, function }
+}
+
+fn declarations() -> impl Iterator<Item = &'static Declaration> {
+    let libraries = [
+        conversions::FUNCTIONS,
+        format::FUNCTIONS,
+        lists::FUNCTIONS,
+        net::FUNCTIONS,
+        numbers::FUNCTIONS,
+        optionals::FUNCTIONS,
+        printf::FUNCTIONS,
+        regex::FUNCTIONS,
+        strings::FUNCTIONS,
+        time::FUNCTIONS,
+        url::FUNCTIONS,
+    ];
+    libraries.into_iter().flatten()
+}
+
+pub(crate) fn find(name: &str, style: Style, arguments: usize) -> Option<Function> {
+    let fits =
+        |known: &&Declaration| known.name == name && known.style == style && known.arity.contains(&arguments);
+    declarations().find(fits).map(|known| known.function)
+}
+
+pub(crate) fn names() -> impl Iterator<Item = &'static str> {
+    declarations().map(|known| known.name)
+}
+
+/// A string argument that is about to be read through.
+fn scan<'v>(meter: &mut Meter, value: &'v Val<'_>) -> Result<&'v str> {
+    meter.charge(value.weight())?;
+    value.text()
+}

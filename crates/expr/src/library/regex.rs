@@ -1,0 +1,81 @@
+//! `matches`, `find` and `findAll`.
+
+use std::{cell::RefCell, collections::HashMap};
+
+use regex::Regex;
+
+use super::{Declaration, global, method, scan, strings::limit};
+use crate::{
+    meter::{Meter, Result, failure},
+    pattern,
+    value::Val,
+};
+
+/// Patterns that come from `params` or an object are kept, up to this many for each thread.
+const CACHED_PATTERNS: usize = 32;
+const COMPILE_COST: usize = 1000;
+
+pub(super) const FUNCTIONS: &[Declaration] = &[
+    global("matches", 2..=2, |meter, args| Search::Matches.run_computed(meter, args)),
+    method("matches", 2..=2, |meter, args| Search::Matches.run_computed(meter, args)),
+    method("find", 2..=2, |meter, args| Search::Find.run_computed(meter, args)),
+    method("findAll", 2..=3, |meter, args| Search::FindAll.run_computed(meter, args)),
+];
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Search {
+    Matches,
+    Find,
+    FindAll,
+}
+
+impl Search {
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        match name {
+            "matches" => Some(Self::Matches),
+            "find" => Some(Self::Find),
+            "findAll" => Some(Self::FindAll),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn run<'a>(
+        self,
+        meter: &mut Meter,
+        regex: &Regex,
+        text: &Val<'a>,
+        count: Option<&Val<'a>>,
+    ) -> Result<Val<'a>> {
+        meter.charge(text.weight().saturating_mul(1 + regex.as_str().len() / 16))?;
+        let text = text.text()?;
+        match self {
+            Self::Matches => Ok(regex.is_match(text).into()),
+            Self::Find => Ok(regex.find(text).map_or("", |found| found.as_str()).to_owned().into()),
+            Self::FindAll => {
+                // Each search may read to the end of the text.
+                let piece = |found: regex::Match<'_>| {
+                    meter.charge(1 + text.len() / 1000).map(|()| found.as_str().to_owned())
+                };
+                regex.find_iter(text).take(limit(count)?).map(piece).collect()
+            }
+        }
+    }
+
+    fn run_computed<'a>(self, meter: &mut Meter, args: &[Val<'a>]) -> Result<Val<'a>> {
+        thread_local! {
+            static CACHE: RefCell<HashMap<String, Regex>> = RefCell::default();
+        }
+        let source = scan(meter, &args[1])?;
+        CACHE.with_borrow_mut(|cache| {
+            if !cache.contains_key(source) {
+                meter.charge(COMPILE_COST + source.len())?;
+                let regex = pattern::compile(source).map_err(failure)?;
+                if cache.len() == CACHED_PATTERNS {
+                    cache.clear();
+                }
+                cache.insert(source.to_owned(), regex);
+            }
+            self.run(meter, &cache[source], &args[0], args.get(2))
+        })
+    }
+}

@@ -1,0 +1,83 @@
+//! Regular expressions with the meaning that they have in Kubernetes, which uses Go's RE2 syntax.
+
+use regex::{Regex, RegexBuilder};
+
+const MAX_COMPILED_BYTES: usize = 1 << 20;
+
+/// The error says what is wrong with the pattern.
+pub fn compile(source: &str) -> Result<Regex, String> {
+    let built = RegexBuilder::new(&translate(source)).size_limit(MAX_COMPILED_BYTES).octal(true).build();
+    built.map_err(|error| {
+        let report = error.to_string();
+        let cause = report.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        format!("invalid regular expression {:?}: {cause}", &source[..source.floor_char_boundary(128)])
+    })
+}
+
+/// In Go the Perl classes are ASCII, classes neither nest nor have set operators, `\Q...\E` quotes,
+/// and a brace that starts no repetition stands for itself.
+fn translate(source: &str) -> String {
+    let (mut out, mut rest, mut class_start) = (String::new(), source, None);
+    while let Some(c) = rest.chars().next() {
+        rest = &rest[c.len_utf8()..];
+        match (c, class_start) {
+            ('\\', _) => rest = escape(rest, &mut out),
+            ('[', None) => {
+                out.push('[');
+                if let Some(after) = rest.strip_prefix('^') {
+                    out.push('^');
+                    rest = after;
+                }
+                class_start = Some(out.len());
+            }
+            ('[', Some(_))
+                if let Some((name, after)) = rest.strip_prefix(':').and_then(|r| r.split_once(":]")) =>
+            {
+                out.extend(["[:", name, ":]"]);
+                rest = after;
+            }
+            (']', Some(start)) if out.len() > start => {
+                out.push(']');
+                class_start = None;
+            }
+            ('[' | ']' | '&' | '~', Some(_)) => out.extend(['\\', c]),
+            ('-', Some(_)) if out.ends_with(['-', ']']) => out.push_str(r"\-"),
+            ('{', None) if !starts_repetition(rest) => out.push_str(r"\{"),
+            _ => out.push(c),
+        }
+    }
+    out
+}
+
+fn starts_repetition(rest: &str) -> bool {
+    rest.starts_with(|c: char| c.is_ascii_digit())
+        && rest.trim_start_matches(|c: char| c.is_ascii_digit() || c == ',').starts_with('}')
+}
+
+/// Translates what follows a backslash, and returns the rest.
+fn escape<'a>(rest: &'a str, out: &mut String) -> &'a str {
+    let (head, tail) = rest.split_at(rest.chars().next().map_or(0, char::len_utf8));
+    match head {
+        "d" => out.push_str("[0-9]"),
+        "D" => out.push_str("[^0-9]"),
+        "w" => out.push_str("[0-9A-Za-z_]"),
+        "W" => out.push_str("[^0-9A-Za-z_]"),
+        "s" => out.push_str(r"[\t\n\f\r ]"),
+        "S" => out.push_str(r"[^\t\n\f\r ]"),
+        "b" | "B" => out.extend([r"(?-u:\", head, ")"]),
+        "<" | ">" => out.push_str(head),
+        "Q" => {
+            let (quoted, after) = tail.split_once(r"\E").unwrap_or((tail, ""));
+            out.push_str(&regex::escape(quoted));
+            return after;
+        }
+        "p" | "P" | "x"
+            if let Some((name, after)) = tail.strip_prefix('{').and_then(|t| t.split_once('}')) =>
+        {
+            out.extend(["\\", head, "{", name, "}"]);
+            return after;
+        }
+        _ => out.extend(["\\", head]),
+    }
+    tail
+}

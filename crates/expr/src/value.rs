@@ -1,0 +1,298 @@
+//! CEL values. Those that come from JSON borrow it.
+
+use std::{cmp::Ordering, collections::BTreeMap, net::IpAddr, ops::Deref, rc::Rc};
+
+use ipnet::IpNet;
+use jiff::Timestamp;
+use serde_json::Value;
+use windlass_api::quantity::Quantity;
+
+use crate::{
+    library::url::Url,
+    meter::{Result, no_overload},
+};
+
+#[derive(Clone, Debug)]
+pub enum Val<'a> {
+    Null,
+    Bool(bool),
+    Int(i64),
+    Uint(u64),
+    Double(f64),
+    Text(Text<'a>),
+    Bytes(Rc<[u8]>),
+    List(List<'a>),
+    Map(Map<'a>),
+    Optional(Option<Rc<Val<'a>>>),
+    /// Nanoseconds.
+    Duration(i64),
+    Timestamp(Timestamp),
+    Type(&'static str),
+    Opaque(Rc<Opaque>),
+}
+
+/// The types that the Kubernetes library adds.
+#[derive(Debug, PartialEq)]
+pub enum Opaque {
+    Quantity(Quantity),
+    Url(Url),
+    Ip(IpAddr),
+    Cidr(IpNet),
+    Semver(semver::Version),
+    Format(&'static str),
+}
+
+#[derive(Clone, Debug)]
+pub enum Text<'a> {
+    Borrowed(&'a str),
+    Shared(Rc<str>),
+}
+
+impl Deref for Text<'_> {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        match self {
+            Self::Borrowed(text) => text,
+            Self::Shared(text) => text,
+        }
+    }
+}
+
+impl PartialEq for Text<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        **self == **other
+    }
+}
+
+impl Eq for Text<'_> {}
+
+impl PartialOrd for Text<'_> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Text<'_> {
+    fn cmp(&self, other: &Self) -> Ordering {
+        (**self).cmp(other)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum List<'a> {
+    Json(&'a [Value]),
+    Built(Rc<Vec<Val<'a>>>),
+}
+
+impl<'a> List<'a> {
+    pub(crate) fn len(&self) -> usize {
+        match self {
+            Self::Json(items) => items.len(),
+            Self::Built(items) => items.len(),
+        }
+    }
+
+    pub(crate) fn get(&self, index: usize) -> Option<Val<'a>> {
+        match self {
+            Self::Json(items) => items.get(index).map(Val::from),
+            Self::Built(items) => items.get(index).cloned(),
+        }
+    }
+
+    pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = Val<'a>> {
+        (0..self.len()).filter_map(|index| self.get(index))
+    }
+}
+
+/// A map's key. Signed and unsigned integers of one value are one key.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Key<'a> {
+    Bool(bool),
+    Integer(i128),
+    Text(Text<'a>),
+}
+
+pub(crate) type Entries<'a> = BTreeMap<Key<'a>, Val<'a>>;
+
+#[derive(Clone, Debug)]
+pub enum Map<'a> {
+    Json(&'a serde_json::Map<String, Value>),
+    Built(Rc<Entries<'a>>),
+}
+
+impl<'a> Map<'a> {
+    pub(crate) fn len(&self) -> usize {
+        match self {
+            Self::Json(map) => map.len(),
+            Self::Built(map) => map.len(),
+        }
+    }
+
+    pub(crate) fn get(&self, key: &Val<'a>) -> Option<Val<'a>> {
+        match self {
+            Self::Json(map) => map.get(key.as_str()?).map(Val::from),
+            Self::Built(map) => map.get(&key.key().ok()?).cloned(),
+        }
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Val<'a>, Val<'a>)> {
+        let (json, built) = match self {
+            Self::Json(map) => (Some(*map), None),
+            Self::Built(map) => (None, Some(&**map)),
+        };
+        let json = json.into_iter().flatten().map(|(key, value)| (key.as_str().into(), value.into()));
+        json.chain(built.into_iter().flatten().map(|(key, value)| {
+            let key = match key {
+                Key::Bool(flag) => Val::Bool(*flag),
+                Key::Integer(number) => i64::try_from(*number).map_or(Val::Uint(*number as u64), Val::Int),
+                Key::Text(text) => Val::Text(text.clone()),
+            };
+            (key, value.clone())
+        }))
+    }
+}
+
+impl<'a> Val<'a> {
+    pub fn as_bool(&self) -> Option<bool> {
+        if let Self::Bool(flag) = self { Some(*flag) } else { None }
+    }
+
+    pub fn as_str(&self) -> Option<&str> {
+        if let Self::Text(text) = self { Some(text) } else { None }
+    }
+
+    pub fn type_name(&self) -> &'static str {
+        match self {
+            Self::Null => "null_type",
+            Self::Bool(_) => "bool",
+            Self::Int(_) => "int",
+            Self::Uint(_) => "uint",
+            Self::Double(_) => "double",
+            Self::Text(_) => "string",
+            Self::Bytes(_) => "bytes",
+            Self::List(_) => "list",
+            Self::Map(_) => "map",
+            Self::Optional(_) => "optional_type",
+            Self::Duration(_) => "google.protobuf.Duration",
+            Self::Timestamp(_) => "google.protobuf.Timestamp",
+            Self::Type(_) => "type",
+            Self::Opaque(opaque) => match **opaque {
+                Opaque::Quantity(_) => "kubernetes.Quantity",
+                Opaque::Url(_) => "kubernetes.URL",
+                Opaque::Ip(_) => "net.IP",
+                Opaque::Cidr(_) => "net.CIDR",
+                Opaque::Semver(_) => "kubernetes.Semver",
+                Opaque::Format(_) => "kubernetes.NamedFormat",
+            },
+        }
+    }
+
+    pub(crate) fn optional(value: Option<Self>) -> Self {
+        Self::Optional(value.map(Rc::new))
+    }
+
+    pub(crate) fn text(&self) -> Result<&str> {
+        self.as_str().map_or_else(no_overload, Ok)
+    }
+
+    pub(crate) fn int(&self) -> Result<i64> {
+        if let Self::Int(number) = self { Ok(*number) } else { no_overload() }
+    }
+
+    pub(crate) fn bool(&self) -> Result<bool> {
+        self.as_bool().map_or_else(no_overload, Ok)
+    }
+
+    pub(crate) fn list(&self) -> Result<&List<'a>> {
+        if let Self::List(list) = self { Ok(list) } else { no_overload() }
+    }
+
+    pub(crate) fn opaque(&self) -> Result<&Opaque> {
+        if let Self::Opaque(opaque) = self { Ok(opaque) } else { no_overload() }
+    }
+
+    pub(crate) fn inner(&self) -> Result<Option<Self>> {
+        if let Self::Optional(inner) = self { Ok(inner.as_deref().cloned()) } else { no_overload() }
+    }
+
+    pub(crate) fn key(&self) -> Result<Key<'a>> {
+        Ok(match self {
+            Self::Bool(flag) => Key::Bool(*flag),
+            Self::Int(number) => Key::Integer((*number).into()),
+            Self::Uint(number) => Key::Integer((*number).into()),
+            Self::Double(number) if number.fract() == 0.0 => Key::Integer(*number as i128),
+            Self::Text(text) => Key::Text(text.clone()),
+            _ => return no_overload(),
+        })
+    }
+
+    /// What it costs to go over the value once, not counting what its items hold.
+    pub(crate) fn weight(&self) -> usize {
+        match self {
+            Self::Text(text) => text.len() / 10,
+            Self::Bytes(bytes) => bytes.len() / 10,
+            Self::List(list) => list.len(),
+            Self::Map(map) => map.len(),
+            _ => 0,
+        }
+    }
+}
+
+impl<'a> From<&'a Value> for Val<'a> {
+    #[inline]
+    fn from(value: &'a Value) -> Self {
+        match value {
+            Value::Null => Self::Null,
+            Value::Bool(flag) => Self::Bool(*flag),
+            Value::Number(number) => {
+                number.as_i64().map_or_else(|| Self::Double(number.as_f64().unwrap_or(f64::NAN)), Self::Int)
+            }
+            Value::String(text) => Self::Text(Text::Borrowed(text)),
+            Value::Array(items) => Self::List(List::Json(items)),
+            Value::Object(map) => Self::Map(Map::Json(map)),
+        }
+    }
+}
+
+impl<'a> From<&'a str> for Val<'a> {
+    fn from(text: &'a str) -> Self {
+        Self::Text(Text::Borrowed(text))
+    }
+}
+
+impl From<String> for Val<'_> {
+    fn from(text: String) -> Self {
+        Self::Text(Text::Shared(text.into()))
+    }
+}
+
+impl From<bool> for Val<'_> {
+    fn from(flag: bool) -> Self {
+        Self::Bool(flag)
+    }
+}
+
+impl From<i64> for Val<'_> {
+    fn from(number: i64) -> Self {
+        Self::Int(number)
+    }
+}
+
+impl From<Opaque> for Val<'_> {
+    fn from(opaque: Opaque) -> Self {
+        Self::Opaque(Rc::new(opaque))
+    }
+}
+
+impl<'a> From<Entries<'a>> for Val<'a> {
+    fn from(entries: Entries<'a>) -> Self {
+        Self::Map(Map::Built(Rc::new(entries)))
+    }
+}
+
+impl<'a, T: Into<Val<'a>>> FromIterator<T> for Val<'a> {
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+        Self::List(List::Built(Rc::new(items.into_iter().map(Into::into).collect())))
+    }
+}
