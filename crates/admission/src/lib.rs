@@ -1,0 +1,43 @@
+//! The admission engine: sidecars, image rewrites, defaults, requirements and CEL rules.
+//!
+//! ```text
+//! Policy, Exception, Template ── compile ──▶ PolicySet ─┬─ mutate ───▶ Mutation ──▶ patch
+//!                                                       ├─ validate ─▶ Verdict
+//!                          Review + Surroundings ───────┤─ audit ────▶ what Enforce would deny
+//!                                                       └─ interests ▶ the webhooks' rules
+//! ```
+//!
+//! It has no client and no clock: the webhook, the audit and `explain` pass in what they know.
+#![forbid(unsafe_code)]
+
+mod audit;
+mod catalog;
+mod defaults;
+mod edit;
+mod exception;
+mod interests;
+mod mutate;
+pub mod own;
+pub mod patch;
+mod policy;
+mod preview;
+mod require;
+mod review;
+mod rewrite;
+mod rule;
+mod set;
+pub mod sidecar;
+mod validate;
+mod verdict;
+
+pub use catalog::{Catalog, Shelf, Stored};
+pub use exception::Exception;
+pub use interests::Interests;
+pub use mutate::Mutation;
+pub use policy::Policy;
+pub use preview::Preview;
+pub use review::{Review, Surroundings, bare_namespace, create_request};
+pub use set::PolicySet;
+pub use sidecar::Template;
+pub use validate::Entry;
+pub use verdict::{Reason, Verdict, Violation};

@@ -12,8 +12,14 @@ use crate::{
 pub fn all() -> Vec<Value> {
     let ready = ("Ready", "string", r#".status.conditions[?(@.type=="Ready")].status"#);
     let derived = [
-        (AdmissionException::crd(), vec![("Policy", "string", ".spec.policy"), ("Expires", "string", ".spec.expires")]),
-        (AdmissionPolicy::crd(), vec![("Mode", "string", ".spec.mode"), ("Failing", "integer", ".status.audit.fail")]),
+        (
+            AdmissionException::crd(),
+            vec![("Policy", "string", ".spec.policy"), ("Expires", "string", ".spec.expires")],
+        ),
+        (
+            AdmissionPolicy::crd(),
+            vec![("Mode", "string", ".spec.mode"), ("Failing", "integer", ".status.audit.fail")],
+        ),
         (NamespaceTemplate::crd(), vec![("Namespaces", "integer", ".status.namespaces")]),
         (
             Rollout::crd(),
@@ -62,7 +68,8 @@ pub fn schema_of(kind: &str) -> Option<Value> {
 /// Keeps only the defaults that say something, so that stored objects stay as they were written.
 fn tidy(schema: &mut Value) {
     let default = &schema["default"];
-    if !(default == true || !default.text().is_empty() || default.as_i64().is_some_and(|number| number != 0)) {
+    if !(default == true || !default.text().is_empty() || default.as_i64().is_some_and(|number| number != 0))
+    {
         schema.unset("default");
     }
     schema.unset("nullable");

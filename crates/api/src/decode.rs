@@ -34,7 +34,8 @@ pub fn typed<T: DeserializeOwned>(value: &Value) -> Result<T, FieldError> {
 pub fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<&str> = known.into_iter().collect();
     let short: String = name.chars().take(64).flat_map(char::to_lowercase).collect();
-    let distances = known.iter().map(|other| (strsim::damerau_levenshtein(&short, &other.to_lowercase()), other));
+    let distances =
+        known.iter().map(|other| (strsim::damerau_levenshtein(&short, &other.to_lowercase()), other));
     match distances.min() {
         Some((distance, nearest)) if distance <= 1 + short.len() / 4 => format!("did you mean {nearest:?}?"),
         Some(_) => format!("use one of {}", known.join(", ")),

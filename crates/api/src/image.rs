@@ -16,7 +16,8 @@ impl<'a> Image<'a> {
             Some((name, tag)) if !tag.contains('/') => (name, Some(tag)),
             _ => (named, None),
         };
-        let (host, path) = name.split_once('/').filter(|(host, _)| is_host(host)).unwrap_or(("docker.io", name));
+        let (host, path) =
+            name.split_once('/').filter(|(host, _)| is_host(host)).unwrap_or(("docker.io", name));
         let mut name = canonical_host(host);
         let official = name == "docker.io" && !path.contains('/');
         name.push_str(if official { "/library/" } else { "/" });
@@ -89,7 +90,11 @@ mod tests {
             ("docker.io", "index.docker.io/team/app", true),
             ("team", "team/app", true),
         ] {
-            assert_eq!(Prefix::parse(prefix).strip(&Image::parse(image)).is_some(), expected, "{prefix} {image}");
+            assert_eq!(
+                Prefix::parse(prefix).strip(&Image::parse(image)).is_some(),
+                expected,
+                "{prefix} {image}"
+            );
         }
     }
 }

@@ -148,7 +148,8 @@ mod tests {
         let clean = objects(CLEAN);
         let utf16: Vec<u8> = format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
         let list = json!({"apiVersion": "v1", "kind": "List", "items": clean});
-        let typed_list = json!({"apiVersion": "v1", "kind": "PodList", "items": [{"spec": clean[0]["spec"]}]});
+        let typed_list =
+            json!({"apiVersion": "v1", "kind": "PodList", "items": [{"spec": clean[0]["spec"]}]});
         assert_eq!(objects(utf16), clean);
         for variant in [
             CLEAN.replace('\n', "\r\n"),
@@ -163,7 +164,8 @@ mod tests {
 
     #[test]
     fn scalars_mean_what_they_mean_to_kubectl() {
-        let read = objects("{apiVersion: v1, kind: X, v: [0644, yes, off, 'yes', 1e3, 0x10, 1Gi, 2024-01-01, ~]}");
+        let read =
+            objects("{apiVersion: v1, kind: X, v: [0644, yes, off, 'yes', 1e3, 0x10, 1Gi, 2024-01-01, ~]}");
         assert_eq!(read[0]["v"], json!([420, true, false, "yes", 1000.0, 16, "1Gi", "2024-01-01", null]));
     }
 

@@ -216,7 +216,12 @@ mod tests {
     fn what_is_printed_reads_back() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..2000 {
-            let text = format!("{}.{}{}", random.i16(..), random.u8(..), ["", "m", "Ki", "Gi", "e4"][random.usize(..5)]);
+            let text = format!(
+                "{}.{}{}",
+                random.i16(..),
+                random.u8(..),
+                ["", "m", "Ki", "Gi", "e4"][random.usize(..5)]
+            );
             assert_eq!(q(&q(&text).to_string()), q(&text), "{text}");
         }
     }

@@ -87,12 +87,13 @@ impl LabelSelector {
     /// The form that `kubectl -l` and the scale subresource use.
     pub fn to_query(&self) -> String {
         let equalities = self.match_labels.iter().map(|(key, value)| format!("{key}={value}"));
-        let others = self.match_expressions.iter().map(|Requirement { key, operator, values }| match operator {
-            Operator::In => format!("{key} in ({})", values.join(",")),
-            Operator::NotIn => format!("{key} notin ({})", values.join(",")),
-            Operator::Exists => key.clone(),
-            Operator::DoesNotExist => format!("!{key}"),
-        });
+        let others =
+            self.match_expressions.iter().map(|Requirement { key, operator, values }| match operator {
+                Operator::In => format!("{key} in ({})", values.join(",")),
+                Operator::NotIn => format!("{key} notin ({})", values.join(",")),
+                Operator::Exists => key.clone(),
+                Operator::DoesNotExist => format!("!{key}"),
+            });
         equalities.chain(others).collect::<Vec<_>>().join(",")
     }
 }

@@ -41,6 +41,14 @@ impl Workload {
         WORKLOADS.iter().find(|known| typed["kind"] == known.kind && known.group == group)
     }
 
+    pub fn api_version(&self) -> String {
+        if self.group.is_empty() {
+            self.version.to_owned()
+        } else {
+            format!("{}/{}", self.group, self.version)
+        }
+    }
+
     pub fn template<'a>(&self, object: &'a Value) -> &'a Value {
         self.template_path.split('.').fold(object, |parent, key| &parent[key])
     }

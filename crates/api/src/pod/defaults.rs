@@ -79,7 +79,8 @@ pub fn pod(spec: &mut Value, limit_ranges: &LimitRanges) {
             [key, ""].contains(&own["key"].text()) && ["NoExecute", ""].contains(&own["effect"].text())
         };
         if !spec["tolerations"].items().iter().any(covers) {
-            let added = json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300});
+            let added =
+                json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300});
             spec.slot("tolerations").list().push(added);
         }
     }
@@ -119,7 +120,8 @@ fn container(container: &mut Value) {
     container.items_mut("env").iter_mut().filter_map(|env| env.get_mut("valueFrom")).for_each(field_ref);
     for name in ["livenessProbe", "readinessProbe", "startupProbe"] {
         let Some(probe) = container.get_mut(name) else { continue };
-        let timing = [("timeoutSeconds", 1), ("periodSeconds", 10), ("successThreshold", 1), ("failureThreshold", 3)];
+        let timing =
+            [("timeoutSeconds", 1), ("periodSeconds", 10), ("successThreshold", 1), ("failureThreshold", 3)];
         timing.into_iter().for_each(|(key, value)| probe.fill(key, value));
         handler(probe);
     }

@@ -67,7 +67,8 @@ impl LimitRanges {
             for list in SIZED_LISTS {
                 for container in spec.items_mut(list) {
                     let sides = limits().map(|entry| ("limits", entry));
-                    for (side, (resource, value)) in sides.chain(requests().map(|entry| ("requests", entry))) {
+                    for (side, (resource, value)) in sides.chain(requests().map(|entry| ("requests", entry)))
+                    {
                         container.slot("resources").slot(side).fill(resource, *value);
                     }
                 }
@@ -89,7 +90,9 @@ impl LimitRanges {
             let total = |side: &str, resource: &str| {
                 amount(spec, side, resource).or_else(|| container_total(spec, side, resource))
             };
-            found.extend(item.broken(range, total).into_iter().map(|message| Breach { container: None, message }));
+            found.extend(
+                item.broken(range, total).into_iter().map(|message| Breach { container: None, message }),
+            );
         }
         found
     }

@@ -1,0 +1,80 @@
+//! Follows the cluster's admission objects through `apply` and `delete`, and makes snapshots of them.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde_json::Value;
+use windlass_api::{decode::FieldError, json::Lenient};
+
+use crate::{Exception, Policy, PolicySet, Template};
+
+/// A stored object and what became of it. One that is broken has no effect.
+#[derive(Debug)]
+pub struct Stored<T> {
+    /// Without its spec, which lives on in `compiled`.
+    pub object: Value,
+    pub compiled: Result<Arc<T>, FieldError>,
+}
+
+/// The objects of one kind, by name.
+pub type Shelf<T> = BTreeMap<String, Arc<Stored<T>>>;
+
+#[derive(Clone, Debug, Default)]
+pub struct Catalog {
+    pub policies: Shelf<Policy>,
+    pub exceptions: Shelf<Exception>,
+    pub templates: Shelf<Template>,
+}
+
+impl Catalog {
+    /// The kinds that a catalog holds, with their resources.
+    pub const KINDS: [(&str, &str); 3] = [
+        ("AdmissionException", "admissionexceptions"),
+        ("AdmissionPolicy", "admissionpolicies"),
+        ("SidecarTemplate", "sidecartemplates"),
+    ];
+
+    /// Stores `object`, and says what is wrong with it, if anything is.
+    pub fn apply(&mut self, kind: &str, object: Value) -> Option<FieldError> {
+        match kind {
+            "AdmissionPolicy" => shelve(&mut self.policies, object, Policy::compile),
+            "AdmissionException" => shelve(&mut self.exceptions, object, Exception::compile),
+            "SidecarTemplate" => shelve(&mut self.templates, object, Template::compile),
+            _ => None,
+        }
+    }
+
+    pub fn delete(&mut self, kind: &str, name: &str) {
+        match kind {
+            "AdmissionPolicy" => drop(self.policies.remove(name)),
+            "AdmissionException" => drop(self.exceptions.remove(name)),
+            "SidecarTemplate" => drop(self.templates.remove(name)),
+            _ => {}
+        }
+    }
+
+    pub fn set(&self) -> PolicySet {
+        PolicySet::new(sound(&self.policies), sound(&self.exceptions), sound(&self.templates))
+    }
+}
+
+fn shelve<T>(
+    shelf: &mut Shelf<T>,
+    mut object: Value,
+    compile: fn(&Value) -> Result<T, FieldError>,
+) -> Option<FieldError> {
+    let name = object["metadata"]["name"].text().to_owned();
+    let generation = object["metadata"].get("generation");
+    let same_spec = shelf
+        .get(&name)
+        .filter(|old| generation.is_some() && old.object["metadata"].get("generation") == generation);
+    let compiled = same_spec.map_or_else(|| compile(&object).map(Arc::new), |old| old.compiled.clone());
+    let problem = compiled.as_ref().err().cloned();
+    object.unset("spec");
+    ["managedFields", "annotations"].into_iter().for_each(|key| object.slot("metadata").unset(key));
+    shelf.insert(name, Arc::new(Stored { object, compiled }));
+    problem
+}
+
+fn sound<T>(shelf: &Shelf<T>) -> impl Iterator<Item = Arc<T>> {
+    shelf.values().filter_map(|stored| stored.compiled.clone().ok())
+}

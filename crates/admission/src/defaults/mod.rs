@@ -1,0 +1,111 @@
+//! Fills what the author left unset, without contradicting them or making the pod invalid.
+
+mod resources;
+mod security;
+mod user;
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use windlass_api::{
+    decode::FieldError,
+    json::{Lenient, controller_of},
+    pod::limit_range::LimitRanges,
+    v1alpha1::Defaults,
+};
+
+use crate::{Violation, edit::Edit, set::Applied};
+
+pub(crate) fn check(defaults: &Defaults) -> Result<(), FieldError> {
+    security::check(defaults)?;
+    resources::check(&defaults.resources).map_err(|error| error.under("resources"))
+}
+
+/// `policies` are in order of name, so that the first to fill a field wins.
+pub(crate) fn apply<'a>(policies: &'a [Applied<'a>], edit: &mut Edit<'_>, limit_ranges: &LimitRanges) {
+    user::apply(policies, edit);
+    security::apply(policies, edit);
+    if edit.whole {
+        resources::apply(policies, edit, limit_ranges);
+        policies.iter().for_each(|applied| pod_fields(applied, edit));
+    }
+}
+
+fn pod_fields<'a>(applied: &'a Applied<'a>, edit: &mut Edit<'_>) {
+    let defaults = &applied.policy.spec.defaults;
+    let pinned = !edit.spec()["nodeName"].text().is_empty()
+        || controller_of(edit.pod).is_some_and(|owner| owner["kind"] == "DaemonSet");
+    let no_entries = BTreeMap::new();
+    let maps = [
+        ("defaults/labels", ["metadata", "labels"], &defaults.labels),
+        ("defaults/annotations", ["metadata", "annotations"], &defaults.annotations),
+        (
+            "defaults/nodeSelector",
+            ["spec", "nodeSelector"],
+            if pinned { &no_entries } else { &defaults.node_selector },
+        ),
+    ];
+    for (rule, [section, map], entries) in maps {
+        let author = applied.part(rule);
+        for (key, value) in entries {
+            let spoken_for = map == "nodeSelector" && chooses_nodes_by(edit.spec(), key);
+            if edit.pod[section][map][key].is_null() && !spoken_for && !edit.is_waived(author, None) {
+                edit.set(author, None, &[section, map, key], value.as_str().into());
+            }
+        }
+    }
+    let same_taint: fn(&Value, &Value) -> bool = |own, new| {
+        own["key"].text() == new["key"].text() && ["", new["effect"].text()].contains(&own["effect"].text())
+    };
+    let lists = [
+        ("defaults/tolerations", "tolerations", &defaults.tolerations, same_taint),
+        ("defaults/imagePullSecrets", "imagePullSecrets", &defaults.image_pull_secrets, |own, new| {
+            own["name"] == new["name"]
+        }),
+    ];
+    for (rule, list, items, same) in lists {
+        let author = applied.part(rule);
+        for item in items {
+            if !edit.spec()[list].items().iter().any(|own| same(own, item)) && !edit.is_waived(author, None) {
+                edit.append(author, list, item);
+            }
+        }
+    }
+    let author = applied.part("defaults/schedulerName");
+    if let Some(name) = &defaults.scheduler_name
+        && ["", "default-scheduler"].contains(&edit.spec()["schedulerName"].text())
+        && edit.spec()["schedulerName"] != **name
+        && !pinned
+        && edit.spec()["resourceClaims"].items().is_empty()
+        && !edit.is_waived(author, None)
+    {
+        edit.set(author, None, &["spec", "schedulerName"], name.as_str().into());
+    }
+}
+
+fn chooses_nodes_by(spec: &Value, key: &str) -> bool {
+    let terms = &spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"];
+    let mut expressions = terms.items().iter().flat_map(|term| term["matchExpressions"].items());
+    (key == "kubernetes.io/os" && !spec["os"].is_null())
+        || expressions.any(|expression| expression["key"] == key)
+}
+
+/// Gives a claim its class, if its author chose none.
+pub(crate) fn storage_class<'a>(policies: &'a [Applied<'a>], claim: &mut Value) -> Option<Violation> {
+    const RULE: &str = "defaults/storageClassName";
+    let (metadata, spec) = (&claim["metadata"], &claim["spec"]);
+    // The API server fills in the cluster's default class after it has noted who wrote which field.
+    let writers = metadata["managedFields"].items();
+    let written = writers.is_empty()
+        || writers.iter().any(|entry| !entry["fieldsV1"]["f:spec"]["f:storageClassName"].is_null());
+    let chosen = (written && !spec["storageClassName"].is_null())
+        || !spec["volumeName"].text().is_empty()
+        || !spec["selector"].is_null()
+        || !metadata["annotations"]["volume.beta.kubernetes.io/storage-class"].is_null();
+    let mut offers = policies.iter().filter(|applied| !chosen && !applied.waivers.cover(RULE, &[""; 0]));
+    let (applied, class) = offers
+        .find_map(|applied| Some((applied, applied.policy.spec.defaults.storage_class_name.as_ref()?)))?;
+    (spec["storageClassName"] != **class).then_some(())?;
+    *claim.slot("spec").slot("storageClassName") = class.as_str().into();
+    Some(applied.part(RULE).change("spec.storageClassName".to_owned(), format!("set to {class:?}")))
+}

@@ -1,0 +1,115 @@
+//! A ValidatingAdmissionPolicy's `matchConstraints`.
+
+use serde::Deserialize;
+use serde_json::Value;
+use windlass_api::{decode::FieldError, json::Lenient, selector::LabelSelector};
+
+use crate::{
+    Review,
+    review::{Place, labels},
+};
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub(crate) struct Constraints {
+    namespace_selector: LabelSelector,
+    object_selector: LabelSelector,
+    pub resource_rules: Vec<ResourceRule>,
+    exclude_resource_rules: Vec<ResourceRule>,
+    match_policy: MatchPolicy,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+enum MatchPolicy {
+    #[default]
+    Equivalent,
+    Exact,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub(crate) struct ResourceRule {
+    pub api_groups: Vec<String>,
+    pub api_versions: Vec<String>,
+    pub operations: Vec<String>,
+    pub resources: Vec<String>,
+    resource_names: Vec<String>,
+    pub scope: Option<String>,
+}
+
+pub(crate) fn lists(patterns: &[String], value: &str) -> bool {
+    patterns.iter().any(|pattern| pattern == value || pattern == "*")
+}
+
+impl ResourceRule {
+    /// The API server must accept what we register from this, or no policy's rules get in.
+    fn check(&self) -> Result<(), FieldError> {
+        let operation: fn(&str) -> bool =
+            |text| ["*", "CREATE", "UPDATE", "DELETE", "CONNECT"].contains(&text);
+        let fields = [
+            ("operations", &self.operations, operation, "list CREATE, UPDATE, DELETE or CONNECT"),
+            ("apiGroups", &self.api_groups, |_| true, r#"list groups; "" is the core group"#),
+            ("apiVersions", &self.api_versions, |text| !text.is_empty(), "list versions, such as v1"),
+            ("resources", &self.resources, |text| !text.is_empty(), "list resources, such as pods"),
+        ];
+        for (field, values, valid, fix) in fields {
+            if values.is_empty() || !values.iter().all(|value| valid(value)) {
+                return Err(FieldError::new(field, format!("is empty or has a bad entry; {fix}")));
+            }
+        }
+        match self.scope.as_deref() {
+            None | Some("*" | "Cluster" | "Namespaced") => Ok(()),
+            Some(_) => Err(FieldError::new("scope", "is unknown; use Cluster, Namespaced or *")),
+        }
+    }
+
+    pub fn names_resource(&self, resource: &str, subresource: &str) -> bool {
+        self.resources.iter().any(|pattern| {
+            let (own, own_sub) = pattern.split_once('/').unwrap_or((pattern, ""));
+            (own == resource || own == "*") && (own_sub == subresource || own_sub == "*")
+        })
+    }
+
+    fn matches(&self, review: &Review<'_>, group: &str, version: &str) -> bool {
+        self.names_resource(review.resource, review.subresource)
+            && lists(&self.operations, review.operation)
+            && lists(&self.api_groups, group)
+            && lists(&self.api_versions, version)
+            && self.scope.as_deref()
+                != Some(if review.namespace.is_empty() { "Namespaced" } else { "Cluster" })
+            && (self.resource_names.is_empty() || self.resource_names.iter().any(|name| name == review.name))
+    }
+}
+
+impl Constraints {
+    pub fn check(&self) -> Result<(), FieldError> {
+        if self.resource_rules.is_empty() {
+            return Err(FieldError::new("resourceRules", "is empty; say which resources the rule is for"));
+        }
+        for (list, rules) in
+            [("resourceRules", &self.resource_rules), ("excludeResourceRules", &self.exclude_resource_rules)]
+        {
+            for (index, rule) in rules.iter().enumerate() {
+                rule.check().map_err(|error| error.under(&format!("{list}[{index}]")))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn matches(&self, review: &Review<'_>, place: Place<'_>) -> bool {
+        // The API server has converted the object to a version that we registered for.
+        let (group, version) = match self.match_policy {
+            MatchPolicy::Exact if let Some(asked) = review.request.get("requestResource") => {
+                (asked["group"].text(), asked["version"].text())
+            }
+            _ => (review.group, review.version),
+        };
+        let any = |rules: &[ResourceRule]| rules.iter().any(|rule| rule.matches(review, group, version));
+        let selects =
+            |object: &Value| !object["metadata"].is_null() && self.object_selector.matches(labels(object));
+        any(&self.resource_rules)
+            && !any(&self.exclude_resource_rules)
+            && (place.name.is_empty() || self.namespace_selector.matches(place.labels))
+            && (self.object_selector.is_empty() || selects(review.object) || selects(review.old_object))
+    }
+}

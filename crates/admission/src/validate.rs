@@ -1,0 +1,276 @@
+//! Judges a request by every policy that matches it.
+
+use std::{borrow::Cow, cell::OnceCell, collections::BTreeMap};
+
+use rustc_hash::FxHashSet;
+use serde_json::Value;
+use windlass_api::{
+    GROUP,
+    json::{Lenient, controller_of},
+    pod,
+    v1alpha1::{ExistingWorkloads, Mode, WorkloadMode},
+    workload::Workload,
+};
+
+use crate::{
+    Policy, PolicySet, Review, Surroundings, Verdict, Violation,
+    edit::images,
+    mutate::{change, change_new_pod},
+    own, require,
+    review::{Place, labels},
+    rule::Rule,
+    set::Applied,
+};
+
+/// The entries of the validating webhook's registration.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Entry {
+    /// Fails closed.
+    Enforce,
+    /// Fails open: whatever only warns, and everything about our own kinds.
+    Advise,
+}
+
+impl Entry {
+    /// The entry for one part of a policy, on a resource of `group`.
+    pub(crate) fn of(policy: &Policy, group: &str, judges_template: bool) -> Self {
+        let denies = policy.spec.mode == Mode::Enforce
+            && (!judges_template || policy.spec.workloads == WorkloadMode::Enforce);
+        if denies && group != GROUP { Self::Enforce } else { Self::Advise }
+    }
+}
+
+impl PolicySet {
+    /// The verdict of one entry, or with `None` of both.
+    pub fn validate(&self, review: &Review<'_>, around: &Surroundings<'_>, entry: Option<Entry>) -> Verdict {
+        let mut verdict = Verdict::default();
+        let wanted = |own: Entry| entry.is_none_or(|entry| entry == own);
+        if own::is_configuration(review) {
+            // No policy applies to these, so that a bad one can always be repaired.
+            verdict.violations.extend(own::check(review).filter(|_| wanted(Entry::Advise)));
+            return verdict;
+        }
+        if review.mirrors_static_pod() {
+            return verdict;
+        }
+        let trial = Trial::new(self, review, around);
+        for policy in self.covering(trial.place) {
+            let mut found = Vec::new();
+            if wanted(Entry::of(policy, review.group, false)) {
+                trial.judge_object(policy, &mut found, &mut verdict.annotations, &|_| true);
+            }
+            if wanted(Entry::of(policy, review.group, true)) && policy.spec.workloads != WorkloadMode::Ignore
+            {
+                let mut in_template = trial.judge_template(policy).unwrap_or_default();
+                if policy.spec.workloads == WorkloadMode::Warn {
+                    in_template.iter_mut().for_each(|violation| violation.soften("its pods will be denied"));
+                }
+                found.extend(in_template);
+            }
+            let replaces =
+                policy.spec.existing_workloads == ExistingWorkloads::Warn && review.operation == "CREATE";
+            if replaces && found.iter().any(Violation::denies) && controller_of(review.object).is_some() {
+                verdict.owner_may_help = true;
+                soften_known(
+                    &mut found,
+                    &trial.inherited(policy),
+                    "allowed, since its controller already has this",
+                );
+            }
+            verdict.violations.extend(found);
+        }
+        if wanted(Entry::Advise) && !self.templates.is_empty() {
+            verdict.violations.extend(trial.sidecar_refusals());
+        }
+        verdict
+    }
+}
+
+/// One request, and the pods that its workload would make, which are worked out at most once.
+pub(crate) struct Trial<'a> {
+    set: &'a PolicySet,
+    review: &'a Review<'a>,
+    around: &'a Surroundings<'a>,
+    pub place: Place<'a>,
+    workload: Option<&'static Workload>,
+    /// For the object, and for the old object.
+    pods: [OnceCell<(Value, Verdict)>; 2],
+}
+
+impl<'a> Trial<'a> {
+    pub fn new(set: &'a PolicySet, review: &'a Review<'a>, around: &'a Surroundings<'a>) -> Self {
+        Self {
+            set,
+            review,
+            around,
+            place: review.place(around),
+            workload: review.written_workload(),
+            pods: Default::default(),
+        }
+    }
+
+    fn select(&self, policy: &'a Policy, object: &Value) -> Option<Applied<'a>> {
+        self.set.select(policy, self.place, labels(object), self.around)
+    }
+
+    pub fn next_pod(&self) -> Option<&(Value, Verdict)> {
+        let kind = self.workload?;
+        Some(self.pods[0].get_or_init(|| self.set.pod_of(kind, self.review.object, self.place, self.around)))
+    }
+
+    fn last_pod(&self) -> Option<&(Value, Verdict)> {
+        let (kind, old) = (self.workload?, self.review.old_object);
+        if kind.template(old) == kind.template(self.review.object) {
+            return self.next_pod();
+        }
+        old.is_object()
+            .then(|| self.pods[1].get_or_init(|| self.set.pod_of(kind, old, self.place, self.around)))
+    }
+
+    /// Judges the request's own object. False if no part of the policy applied to it.
+    pub fn judge_object(
+        &self,
+        policy: &'a Policy,
+        found: &mut Vec<Violation>,
+        annotations: &mut BTreeMap<String, String>,
+        uses: &dyn Fn(&Rule) -> bool,
+    ) -> bool {
+        let (review, around) = (self.review, self.around);
+        let subject =
+            around.pod.unwrap_or(if review.object.is_null() { review.old_object } else { review.object });
+        let current = self.select(policy, subject);
+        let selected = current.is_some();
+        // As in Kubernetes, a rule also sees the update that takes an object out of its selector.
+        let Some(applied) = current
+            .or_else(|| review.old_object.is_object().then(|| self.select(policy, review.old_object))?)
+        else {
+            return false;
+        };
+        let mut object = Cow::Borrowed(review.object);
+        let changes =
+            if review.writes_pod() { policy.changes_pods } else { review.creates("persistentvolumeclaims") };
+        if selected && changes && policy.spec.mode != Mode::Enforce {
+            found.extend(change(std::slice::from_ref(&applied), review, object.to_mut(), around));
+            if review.creates("pods") {
+                pod::defaults::resources(object.to_mut().slot("spec"), around.limit_ranges);
+            }
+        }
+        let mut judged = selected && review.writes_pod() && policy.judges_pods();
+        if judged {
+            let mut violations = require::pod(&applied, &object);
+            if !violations.is_empty() && review.old_object.is_object() {
+                let before = self
+                    .select(policy, review.old_object)
+                    .map(|applied| require::pod(&applied, review.old_object));
+                let before: FxHashSet<_> = before.iter().flatten().map(Violation::identity).collect();
+                violations.retain(|violation| !before.contains(&violation.identity()));
+            }
+            found.extend(violations);
+        }
+        let images = match self.workload {
+            _ if applied.waivers.0.is_empty() => Vec::new(),
+            Some(kind) => images(&kind.template(subject)["spec"]),
+            None => images(&subject["spec"]),
+        };
+        if review.enters_pod() {
+            found.extend(require::exec(&applied, review, &images));
+        }
+        let review = Review { object: &object, ..*review };
+        for rule in
+            policy.rules.iter().filter(|rule| rule.constraints.matches(&review, self.place) && uses(rule))
+        {
+            judged |= !applied.waivers.cover(&rule.address, &images)
+                && rule.judge(policy, &review, around, found, annotations);
+        }
+        judged
+    }
+
+    /// The requirements that a workload's pod breaks, after what the policy would change in it.
+    fn judge_pod(&self, policy: &'a Policy, pod: &Value) -> Option<Vec<Violation>> {
+        let applied = self.select(policy, pod)?;
+        let mut pod = Cow::Borrowed(pod);
+        if policy.changes_pods && policy.spec.mode != Mode::Enforce {
+            change_new_pod(std::slice::from_ref(&applied), pod.to_mut(), self.around);
+        }
+        Some(require::pod(&applied, &pod))
+    }
+
+    /// Judges the pod that the request's workload would make. `None` if the policy says nothing of it.
+    pub fn judge_template(&self, policy: &'a Policy) -> Option<Vec<Violation>> {
+        let (pod, _) = policy.judges_pods().then(|| self.next_pod())??;
+        let mut found = self.judge_pod(policy, pod)?;
+        if !found.is_empty() {
+            let before = self.last_pod().and_then(|(pod, _)| self.judge_pod(policy, pod)).unwrap_or_default();
+            let outlook = match policy.spec.existing_workloads {
+                ExistingWorkloads::Deny => "not new, but its next pods will be denied",
+                ExistingWorkloads::Warn => "not new",
+            };
+            soften_known(&mut found, &before, outlook);
+            found.iter_mut().for_each(|violation| self.locate(violation, pod));
+        }
+        Some(found)
+    }
+
+    /// What the stored controller's own pods break.
+    fn inherited(&self, policy: &'a Policy) -> Vec<Violation> {
+        let Some((owner, kind)) = self.around.owner.and_then(|owner| Some((owner, Workload::of(owner)?)))
+        else {
+            return Vec::new();
+        };
+        let (pod, _) = self.set.pod_of(kind, owner, self.place, self.around);
+        if self.workload.is_some() {
+            return self.judge_pod(policy, &pod).unwrap_or_default();
+        }
+        let (review, mut found) = (Review { object: &pod, ..*self.review }, Vec::new());
+        Trial::new(self.set, &review, self.around).judge_object(
+            policy,
+            &mut found,
+            &mut BTreeMap::new(),
+            &|_| true,
+        );
+        found
+    }
+
+    fn sidecar_refusals(&self) -> Vec<Violation> {
+        let Some((pod, verdict)) = self.next_pod() else { return Vec::new() };
+        let mut found: Vec<_> =
+            verdict.violations.iter().filter(|violation| violation.denies()).cloned().collect();
+        if !found.is_empty() {
+            let before = self.last_pod().map_or(&[][..], |(_, verdict)| &verdict.violations);
+            soften_known(&mut found, before, "not new, but its next pods will be denied");
+            found.iter_mut().for_each(|violation| self.locate(violation, pod));
+        }
+        found
+    }
+
+    /// Turns a path in the pod into the path in the workload, where sidecars have not moved anything.
+    fn locate(&self, violation: &mut Violation, pod: &Value) {
+        let Some(kind) = self.workload else { return };
+        let parts = || {
+            let (list, rest) = violation.field.strip_prefix("spec.")?.split_once('[')?;
+            let (index, rest) = rest.split_once(']')?;
+            Some((list, pod["spec"][list][index.parse::<usize>().ok()?].get("name")?, rest))
+        };
+        violation.field = match parts() {
+            None => format!("{}.{}", kind.template_path, violation.field),
+            Some((list, name, rest)) => {
+                match kind.template(self.review.object)["spec"][list]
+                    .items()
+                    .iter()
+                    .position(|own| own["name"] == *name)
+                {
+                    Some(index) => format!("{}.spec.{list}[{index}]{rest}", kind.template_path),
+                    None => format!("injected {list}[{name}]{rest}"),
+                }
+            }
+        };
+    }
+}
+
+fn soften_known(found: &mut [Violation], known: &[Violation], why: &str) {
+    let known: FxHashSet<_> = known.iter().map(Violation::identity).collect();
+    found
+        .iter_mut()
+        .filter(|violation| known.contains(&violation.identity()))
+        .for_each(|violation| violation.soften(why));
+}

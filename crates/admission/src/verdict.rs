@@ -1,0 +1,152 @@
+//! What admission decides, and how it is put into words.
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use windlass_api::v1alpha1::Mode;
+
+/// A denial spells out this many violations, and counts the rest.
+const MAX_LISTED: usize = 200;
+
+/// One way in which an object breaks a policy, or one change that a policy makes to it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Violation {
+    pub policy: Arc<str>,
+    /// The address of the policy's part, such as `require/nonRoot`.
+    pub rule: Arc<str>,
+    /// Only Enforce denies.
+    pub mode: Mode,
+    pub field: String,
+    /// What is wrong, and the fix.
+    pub message: String,
+    /// A default or a rewrite, which never denies.
+    #[serde(skip)]
+    pub is_change: bool,
+    #[serde(skip)]
+    pub reason: Reason,
+}
+
+/// The reasons that a denial can have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reason {
+    Unauthorized,
+    Forbidden,
+    Invalid,
+    RequestEntityTooLarge,
+}
+
+impl Reason {
+    pub fn code(self) -> u16 {
+        match self {
+            Self::Unauthorized => 401,
+            Self::Forbidden => 403,
+            Self::RequestEntityTooLarge => 413,
+            Self::Invalid => 422,
+        }
+    }
+}
+
+impl Violation {
+    pub(crate) fn new(
+        policy: &Arc<str>,
+        rule: impl Into<Arc<str>>,
+        field: impl Into<String>,
+        message: String,
+    ) -> Self {
+        let (policy, rule, field) = (policy.clone(), rule.into(), field.into());
+        Self {
+            policy,
+            rule,
+            mode: Mode::Enforce,
+            field,
+            message,
+            is_change: false,
+            reason: Reason::Forbidden,
+        }
+    }
+
+    pub fn denies(&self) -> bool {
+        self.mode == Mode::Enforce && !self.is_change
+    }
+
+    /// What stays the same when the object is edited elsewhere. List positions do not, so a
+    /// message names its container or volume.
+    pub(crate) fn identity(&self) -> (Arc<str>, String) {
+        (self.rule.clone(), self.message.clone())
+    }
+
+    /// Turns a denial into a warning that says why it is not one.
+    pub(crate) fn soften(&mut self, why: &str) {
+        if self.denies() {
+            self.mode = Mode::Warn;
+            self.message = format!("{} ({why})", self.message);
+        }
+    }
+}
+
+impl fmt::Display for Violation {
+    /// One line, whatever users put into the parts.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { policy, rule, field, message, .. } = self;
+        let separator = if field.is_empty() { "" } else { ": " };
+        f.write_str(&format!("[{policy} {rule}] {field}{separator}{message}").replace(char::is_control, " "))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Verdict {
+    pub violations: Vec<Violation>,
+    /// Warnings that no policy gave.
+    pub notes: Vec<String>,
+    /// The values of the CEL rules' `auditAnnotations`.
+    pub annotations: BTreeMap<String, String>,
+    /// A denial may become a warning once the object's stored controller is known.
+    pub owner_may_help: bool,
+}
+
+impl Verdict {
+    pub fn allowed(&self) -> bool {
+        !self.violations.iter().any(Violation::denies)
+    }
+
+    /// The reason of the first denying violation, and a message that lists them all.
+    pub fn denial(&self) -> Option<(Reason, String)> {
+        let denying: Vec<_> = self.violations.iter().filter(|violation| violation.denies()).collect();
+        let message = match denying.as_slice() {
+            [] => return None,
+            [only] => only.to_string(),
+            many => {
+                let lines: String =
+                    many.iter().take(MAX_LISTED).map(|violation| format!("\n- {violation}")).collect();
+                let rest = if many.len() > MAX_LISTED {
+                    format!("\nand {} more", many.len() - MAX_LISTED)
+                } else {
+                    String::new()
+                };
+                format!("{} violations:{lines}{rest}", many.len())
+            }
+        };
+        Some((denying[0].reason, message))
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        let warned = self.violations.iter().filter(|violation| violation.mode == Mode::Warn);
+        self.notes.iter().cloned().chain(warned.take(MAX_LISTED).map(Violation::to_string)).collect()
+    }
+
+    /// For the audit log: the rules' own annotations, `violations`, and the `changes` that were made.
+    pub fn audit_annotations(&self) -> BTreeMap<String, String> {
+        let mut annotations = self.annotations.clone();
+        let (changes, violations): (Vec<_>, Vec<_>) = self
+            .violations
+            .iter()
+            .partition(|violation| violation.is_change && violation.mode == Mode::Enforce);
+        for (key, mut listed) in [("changes", changes), ("violations", violations)] {
+            listed.truncate(MAX_LISTED);
+            if !listed.is_empty() {
+                annotations.insert(key.to_owned(), serde_json::to_string(&listed).unwrap_or_default());
+            }
+        }
+        annotations
+    }
+}

@@ -1,0 +1,145 @@
+//! `World::admit` itself checks that each patch applies and that a second pass changes nothing.
+
+use serde_json::{Value, json};
+use windlass_api::{json::contains, pod::amount};
+
+use crate::world::*;
+
+fn pick<'a>(random: &mut fastrand::Rng, choices: &[&'a str]) -> &'a str {
+    choices[random.usize(..choices.len())]
+}
+
+fn random_world(random: &mut fastrand::Rng) -> World {
+    let mut world = World::default();
+    for name in ["a", "b"] {
+        let defaults = [
+            pick(random, &["labels: {}", "labels: {tier: web}", "annotations: {'a/b~c': x}"]),
+            pick(
+                random,
+                &[
+                    "podSecurityContext: {}",
+                    "podSecurityContext: {runAsNonRoot: true}",
+                    "podSecurityContext: {runAsUser: 9, fsGroup: 2}",
+                ],
+            ),
+            pick(
+                random,
+                &[
+                    "tolerations: [{key: k}]",
+                    "containerSecurityContext: {allowPrivilegeEscalation: false, runAsUser: 3, capabilities: {drop: [ALL]}}",
+                ],
+            ),
+            pick(
+                random,
+                &[
+                    "resources: {requests: {cpu: 100m}}",
+                    "resources: {limits: {cpu: 60m}}",
+                    "nodeSelector: {pool: a}",
+                ],
+            ),
+        ];
+        let scope = pick(random, &["{}", "{}", "{objectSelector: {matchLabels: {tier: web}}}"]);
+        let moves = pick(random, &["[]", "[{from: docker.io, to: m.example}]"]);
+        world = world.policy(
+            name,
+            &format!(
+                "{{match: {scope}, rewrite: {{images: {moves}}}, defaults: {{{}}}}}",
+                defaults.join(", ")
+            ),
+        );
+        let manner = pick(
+            random,
+            &[
+                "style: Classic",
+                "style: Native",
+                "onConflict: Replace",
+                "style: Classic, onConflict: Replace",
+            ],
+        );
+        let sidecar = pick(random, &["s1", "s2"]);
+        let parts = format!(
+            "containers: [{{name: {sidecar}, image: {name}}}], volumes: [{{name: v{name}}}], app: {{env: [{{name: E}}]}}"
+        );
+        world = world.template(name, &format!("{{inject: Always, match: {scope}, {manner}, {parts}}}"));
+    }
+    world
+}
+
+fn random_pod(random: &mut fastrand::Rng) -> Value {
+    let contexts =
+        ["{}", "{runAsUser: 0}", "{runAsUser: 5}", "{runAsNonRoot: false}", "{runAsNonRoot: true}"];
+    let mut own = pod(pick(
+        random,
+        &["{future: [1]}", "{restartPolicy: Never, volumes: [{name: z}]}", "{os: {name: windows}}"],
+    ));
+    own["spec"]["securityContext"] = yaml(pick(random, &contexts));
+    for (list, least) in [("initContainers", 0), ("containers", 1)] {
+        let container = |index| {
+            let context = if random.u8(..5) == 0 { "{privileged: true}" } else { pick(random, &contexts) };
+            let resources = pick(random, &["{}", "{limits: {cpu: 10m}}", "{requests: {cpu: '1'}}"]);
+            json!({"name": format!("{list}{index}"), "image": "r.example/a", "future": {"x": index}, "securityContext": yaml(context), "resources": yaml(resources)})
+        };
+        own["spec"][list] = (0..least + 2).map(container).collect();
+    }
+    own
+}
+
+#[test]
+fn mutation_keeps_what_was_there_and_leaves_a_valid_pod() {
+    for seed in 0..400 {
+        let random = &mut fastrand::Rng::with_seed(seed);
+        let (world, before) = (random_world(random), random_pod(random));
+        let after = world.mutated(&before);
+        assert!(contains(&after, &before), "seed {seed}: {after}");
+        for container in windlass_api::pod::containers(&after["spec"]) {
+            let (context, [request, limit]) = (
+                container.security_context(),
+                ["requests", "limits"].map(|side| amount(container.value, side, "cpu")),
+            );
+            assert!(limit.is_none() || request <= limit, "seed {seed}: {after}");
+            assert!(
+                context["privileged"] != true || context["allowPrivilegeEscalation"] != false,
+                "seed {seed}: {after}"
+            );
+        }
+    }
+}
+
+#[test]
+fn no_shape_of_json_causes_a_panic() {
+    fn places(value: &Value, path: String, found: &mut Vec<String>) {
+        value
+            .as_object()
+            .into_iter()
+            .flatten()
+            .for_each(|(key, child)| places(child, format!("{path}/{key}"), found));
+        value
+            .as_array()
+            .into_iter()
+            .flatten()
+            .enumerate()
+            .for_each(|(index, child)| places(child, format!("{path}/{index}"), found));
+        found.push(path);
+    }
+    for seed in 0..600 {
+        let random = &mut fastrand::Rng::with_seed(seed);
+        let world = random_world(random).policy("c", "{mode: Warn, defaults: {resources: {limits: {memory: 1Gi}}}, require: {podSecurity: {level: restricted}}}");
+        let world = if random.bool() { world.limit("{type: Container, default: {cpu: 50m}}") } else { world };
+        let own = random_pod(random);
+        let mut object = if random.bool() { deployment(&own) } else { own };
+        let request = create(&object);
+        let mut paths = Vec::new();
+        places(&object, String::new(), &mut paths);
+        *object.pointer_mut(&paths[random.usize(..paths.len())]).unwrap() =
+            yaml(pick(random, &["null", "7", "x", "[]", "[7]", "{}"]));
+        let (set, review) =
+            (world.set(), windlass_admission::Review::new(&request.fields, &object, &Value::Null));
+        let after = set.mutate(&review, &world.around()).object.unwrap_or_else(|| object.clone());
+        set.validate(&review, &world.around(), None);
+        set.preview(&object, review.resource, &world.around());
+        let patch: json_patch::Patch =
+            serde_json::from_value(json!(windlass_admission::patch::diff(&object, &after))).unwrap();
+        json_patch::patch(&mut object, &patch).unwrap();
+        assert_eq!(object, after, "seed {seed}");
+    }
+}

@@ -1,0 +1,132 @@
+use windlass_admission::{Entry, Exception};
+
+use crate::world::*;
+
+#[test]
+fn registries_are_compared_by_whole_hosts_and_segments() {
+    let world = policy(
+        "{require: {images: {registries: [reg.example, 'reg.example:5000', ghcr.io/acme], forbidLatest: true}}}",
+    );
+    let rows = [
+        ("reg.example/a:1", true),
+        ("reg.example.other.test/a:1", false),
+        ("ghcr.io/acme/a:1", true),
+        ("ghcr.io/acme-evil/a:1", false),
+        ("reg.example:5000/app", false),
+        ("reg.example:5000/app@sha256:ab", true),
+    ];
+    for (image, allowed) in rows {
+        assert_eq!(
+            world.allows(create(&with(pod("{}"), "spec.containers.0.image", &format!("'{image}'")))),
+            allowed,
+            "{image}"
+        );
+    }
+}
+
+#[test]
+fn one_denial_lists_every_violation() {
+    let world = policy("{require: {labels: [{key: team}], resources: {limits: [memory]}}}")
+        .policy("other", "{require: {images: {digest: true}}}");
+    let denial = world.denial(create(&pod("{}")));
+    for part in [
+        "3 violations",
+        "[main require/labels] metadata.labels.team",
+        "resources.limits.memory",
+        "[other require/images]",
+    ] {
+        assert!(denial.contains(part), "{denial}");
+    }
+}
+
+#[test]
+fn an_update_is_denied_only_for_what_it_adds() {
+    let world = policy("{require: {nonRoot: {}, images: {forbidLatest: true}, resources: {limits: [cpu]}}}");
+    let old = with(pod("{}"), "spec.containers.0.resources", "{limits: {cpu: '1'}}");
+    assert!(world.allows(update(&with(old.clone(), "metadata.finalizers", "[a/b]"), &old)));
+    assert!(!world.allows(update(&old, &with(old.clone(), "spec.containers.0.image", "app"))));
+    assert!(!world.allows(update(&old, &pod("{}")).field("subResource", "resize")));
+}
+
+#[test]
+fn an_exception_covers_one_control_and_one_image_until_it_expires() {
+    let baseline = || policy("{require: {podSecurity: {level: baseline}}}");
+    let agent =
+        "{name: agent, image: 'reg.example/agent:2', ports: [{hostPort: 80}], volumeMounts: [{name: logs}]}";
+    let spec = |other: &str| {
+        pod(&format!(
+            "{{volumes: [{{name: logs, hostPath: {{path: /var/log}}}}], containers: [{agent}, {other}]}}"
+        ))
+    };
+    let world = baseline().except("rules: [require/podSecurity/hostPorts, require/podSecurity/hostPathVolumes], images: ['reg.example/agent:*']");
+    assert!(world.allows(create(&spec("{name: b, image: b}"))));
+    assert_eq!(
+        world.says(create(&spec(
+            "{name: b, image: b, ports: [{hostPort: 81}], volumeMounts: [{name: logs}]}"
+        ))),
+        [
+            "Enforce require/podSecurity/hostPathVolumes spec.volumes[0].hostPath",
+            "Enforce require/podSecurity/hostPorts spec.containers[1].ports[0].hostPort"
+        ]
+    );
+    for (expires, allowed) in [("2030-01-01T00:00:01Z", true), ("2030-01-01T00:00:00Z", false)] {
+        let world = baseline().except(&format!("rules: [require/podSecurity], expires: '{expires}'"));
+        assert_eq!(world.allows(create(&spec("{name: b, image: b}"))), allowed);
+    }
+}
+
+#[test]
+fn an_exception_must_be_narrow_and_name_real_parts() {
+    let error = |fields: &str| {
+        Exception::compile(&named("x", &format!("{{policy: p, reason: r, {fields}}}")))
+            .unwrap_err()
+            .to_string()
+    };
+    assert!(error("rules: [require], match: {namespaces: ['*']}").starts_with("spec.match"));
+    assert!(
+        error("rules: [require/podSecurity/hostPort], match: {namespaces: [a]}")
+            .contains("require/podSecurity/hostPorts")
+    );
+}
+
+#[test]
+fn exec_is_judged_by_the_stored_pods_labels() {
+    let mut world = policy(
+        "{match: {objectSelector: {matchLabels: {tier: db}}}, require: {exec: {allowedGroups: [sre]}}}",
+    );
+    assert!(world.set().needs_pod(&exec("[]").review(), &world.around()));
+    world.pod = Some(with(pod("{}"), "metadata.labels", "{tier: db}"));
+    assert_eq!([exec("[dev]"), exec("[sre]")].map(|request| world.allows(request)), [false, true]);
+    world.pod = Some(pod("{}"));
+    assert!(world.allows(exec("[dev]")));
+}
+
+#[test]
+fn only_a_node_can_pass_a_pod_off_as_a_mirror() {
+    let world = policy("{require: {nonRoot: {}}}");
+    let mirror = with(pod("{}"), "metadata.annotations", "{kubernetes.io/config.mirror: x}");
+    assert!(!world.allows(create(&mirror)));
+    assert!(world.allows(create(&mirror).field("userInfo.groups", "['system:nodes']")));
+}
+
+#[test]
+fn only_what_can_deny_goes_through_the_entry_that_fails_closed() {
+    let resources = |rules: &[serde_json::Value]| {
+        rules.iter().map(|rule| rule["resources"][0].to_string()).collect::<String>()
+    };
+    let nothing = World::default().set().interests();
+    assert!(nothing.mutate.is_empty() && nothing.enforce.is_empty());
+    let audit = policy("{mode: Audit, defaults: {labels: {a: b}}, require: {nonRoot: {}}}").set().interests();
+    assert!(
+        audit.mutate.is_empty()
+            && audit.enforce.is_empty()
+            && resources(&audit.advise).contains("deployments")
+    );
+
+    let world = policy("{workloads: Warn, require: {nonRoot: {}}}");
+    assert_eq!(resources(&world.set().interests().enforce), r#""pods""pods/ephemeralcontainers""#);
+    let request = create(&deployment(&pod("{}")));
+    let count =
+        |entry| world.set().validate(&request.review(), &world.around(), Some(entry)).violations.len();
+    assert_eq!([count(Entry::Enforce), count(Entry::Advise)], [0, 1]);
+}

@@ -1,0 +1,150 @@
+use serde_json::Value;
+
+use crate::world::*;
+
+const LOGS: &str = "containers: [{name: logs, image: 'logs:1'}]";
+
+fn names(pod: &Value, list: &str) -> String {
+    let names: Vec<_> =
+        pod["spec"][list].as_array().into_iter().flatten().map(|own| own["name"].as_str().unwrap()).collect();
+    names.join(" ")
+}
+
+fn asking(annotations: &str) -> Value {
+    with(pod("{}"), "metadata.annotations", annotations)
+}
+
+#[test]
+fn sidecars_start_in_order_before_the_pods_own_init_containers() {
+    let world = template(&format!("{{inject: Always, {LOGS}, volumes: [{{name: a}}, {{name: b}}]}}"))
+        .template("proxy", "{inject: Always, order: -1, initContainers: [{name: setup, image: s}], containers: [{name: proxy, image: p}]}");
+    let after =
+        world.mutated(&pod("{initContainers: [{name: own, image: o, future: 1}], volumes: [{name: z}]}"));
+    assert_eq!(
+        [names(&after, "initContainers"), names(&after, "volumes")],
+        ["setup proxy logs own", "z a b"]
+    );
+    let policies = after["spec"]["initContainers"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|own| own["restartPolicy"] == "Always");
+    assert_eq!(Vec::from_iter(policies), [false, true, true, false]);
+    assert_eq!(after["spec"]["initContainers"][3]["future"], 1);
+    let record = after["metadata"]["annotations"]["windlass.dev/injected"].as_str().unwrap();
+    assert_eq!(Vec::from_iter(windlass_admission::sidecar::revisions(record).into_keys()), ["logs", "proxy"]);
+}
+
+#[test]
+fn a_classic_sidecar_turns_native_so_that_a_job_completes() {
+    let world = template(&format!("{{inject: Always, style: Classic, {LOGS}}}"));
+    assert_eq!(names(&world.mutated(&pod("{}")), "containers"), "app logs");
+    assert_eq!(names(&world.mutated(&pod("{restartPolicy: Never}")), "initContainers"), "logs");
+}
+
+#[test]
+fn pods_opt_in_and_out() {
+    let rows = [
+        ("inject: OnRequest", "{}", ""),
+        ("inject: OnRequest", "{windlass.dev/sidecars: ' logs, '}", "logs"),
+        ("inject: Always", "{windlass.dev/skip-sidecars: logs}", "logs"),
+        ("inject: Always, allowOptOut: true", "{windlass.dev/skip-sidecars: logs}", ""),
+    ];
+    for (fields, annotations, expected) in rows {
+        assert_eq!(
+            names(
+                &template(&format!("{{{fields}, {LOGS}}}")).mutated(&asking(annotations)),
+                "initContainers"
+            ),
+            expected
+        );
+    }
+}
+
+#[test]
+fn asking_for_a_missing_or_unmatched_template_is_an_error() {
+    let world = template(&format!("{{match: {{namespaces: [other]}}, {LOGS}}}"));
+    assert!(
+        world
+            .denial(create(&asking("{windlass.dev/sidecars: log}")))
+            .contains(r#"does not exist or is not Ready; did you mean "logs""#)
+    );
+    assert!(world.denial(create(&asking("{windlass.dev/sidecars: logs}"))).contains("does not match"));
+    assert!(
+        world
+            .denial(create(&deployment(&asking("{windlass.dev/sidecars: logs}"))))
+            .contains("spec.template.metadata.annotations")
+    );
+}
+
+#[test]
+fn a_parameter_comes_from_the_pod_then_the_namespace_and_stays_text() {
+    let mut world = template(
+        "{inject: Always, params: [{name: out, default: d, pattern: '[^!]+'}], containers: [{name: logs, image: l, args: ['--to=$(params.out)']}]}",
+    );
+    let argument =
+        |world: &World, pod: &Value| world.mutated(pod)["spec"]["initContainers"][0]["args"][0].clone();
+    assert_eq!(argument(&world, &pod("{}")), "--to=d");
+    world.namespace = yaml("{metadata: {annotations: {params.windlass.dev/logs.out: shared}}}");
+    assert_eq!(argument(&world, &pod("{}")), "--to=shared");
+    assert_eq!(
+        argument(&world, &asking(r#"{params.windlass.dev/logs.out: '"$(TOKEN) $(params.out)'}"#)),
+        r#"--to="$$(TOKEN) $$(params.out)"#
+    );
+    assert!(world.denial(create(&asking("{params.windlass.dev/logs.out: 'a!'}"))).contains("is not allowed"));
+}
+
+#[test]
+fn the_app_gains_variables_and_mounts_that_it_lacks() {
+    let world = template(&format!(
+        "{{inject: Always, style: Classic, {LOGS}, app: {{env: [{{name: A, value: x}}, {{name: B, value: x}}], volumeMounts: [{{name: v, mountPath: /v}}]}}}}"
+    ));
+    let after = world.mutated(&with(pod("{}"), "spec.containers.0.env", "[{name: A, value: own}]"));
+    let app = "{name: app, image: 'app:1', env: [{name: A, value: own}, {name: B, value: x}], volumeMounts: [{name: v, mountPath: /v}]}";
+    assert_eq!(after["spec"]["containers"], yaml(&format!("[{app}, {{name: logs, image: 'logs:1'}}]")));
+}
+
+#[test]
+fn replace_spares_our_edited_output_and_not_a_forgery() {
+    let world = template(&format!("{{inject: Always, onConflict: Replace, {LOGS}}}"));
+    let ours = world.mutated(&pod("{}"));
+    let edited = with(ours.clone(), "spec.initContainers.0.env", "[{name: ADDED, value: x}]");
+    assert_eq!(world.mutated(&edited), edited);
+    for (field, value) in [("image", "evil"), ("command", "[sleep]")] {
+        assert_eq!(
+            world.mutated(&with(ours.clone(), &format!("spec.initContainers.0.{field}"), value)),
+            ours
+        );
+    }
+    let own = pod("{containers: [{name: app, image: a}, {name: logs, image: own}]}");
+    assert_eq!(names(&world.mutated(&own), "containers"), "app");
+    assert_eq!(template(&format!("{{inject: Always, {LOGS}}}")).mutated(&own), own);
+}
+
+#[test]
+fn a_sidecar_fits_a_limit_range_or_the_denial_names_it() {
+    let hungry = || {
+        template("{inject: Always, containers: [{name: logs, image: l, resources: {requests: {cpu: 100m}}}]}")
+    };
+    let after = hungry().limit("{type: Container, default: {cpu: 50m}}").mutated(&pod("{}"));
+    assert_eq!(after["spec"]["initContainers"][0]["resources"]["limits"]["cpu"], "100m");
+    assert!(
+        hungry()
+            .limit("{type: Container, max: {cpu: 50m}}")
+            .denial(create(&pod("{}")))
+            .contains(r#"LimitRange "limits""#)
+    );
+    assert!(
+        hungry()
+            .denial(create(&pod("{resources: {requests: {cpu: 50m}}}")))
+            .contains("spec.resources.requests.cpu")
+    );
+}
+
+#[test]
+fn an_update_gets_no_sidecar() {
+    assert_eq!(
+        template(&format!("{{inject: Always, {LOGS}}}")).admit(update(&pod("{}"), &pod("{}"))).0,
+        pod("{}")
+    );
+}
