@@ -59,8 +59,12 @@ impl Connection {
         config.headers.push((header::USER_AGENT, concat!("windlass/", env!("CARGO_PKG_VERSION")).parse()?));
         Ok(Self {
             transport: Client::try_from(config).context("cannot make a client")?,
-            limiter: Arc::new(Limiter::new(flags.kube_api_qps.unwrap_or(50.0), flags.kube_api_burst.unwrap_or(100))),
-            requests: metrics.add("rest_client_requests", "Requests to the API server, by status code and method"),
+            limiter: Arc::new(Limiter::new(
+                flags.kube_api_qps.unwrap_or(50.0),
+                flags.kube_api_burst.unwrap_or(100),
+            )),
+            requests: metrics
+                .add("rest_client_requests", "Requests to the API server, by status code and method"),
         })
     }
 
@@ -104,7 +108,8 @@ impl Connection {
             if parts.method != Method::GET && fence.is_some_and(|leadership| !leadership.is_leader()) {
                 return Err("this replica is not the leader".into());
             }
-            let attempt = Request::from_parts(parts.clone(), body.try_clone().ok_or("streamed request body")?);
+            let attempt =
+                Request::from_parts(parts.clone(), body.try_clone().ok_or("streamed request body")?);
             let outcome = tokio::time::timeout(DEADLINE, self.transport.send(attempt)).await;
             let code = match &outcome {
                 Ok(Ok(response)) => response.status().as_str().to_owned(),
@@ -137,7 +142,10 @@ pub fn describe(error: &kube::Error) -> String {
         kube::Error::Api(status) => status.message.clone(),
         other => {
             let causes = std::iter::successors(Some(other as &dyn std::error::Error), |cause| cause.source());
-            format!("cannot reach the API server: {}", causes.last().map(ToString::to_string).unwrap_or_default())
+            format!(
+                "cannot reach the API server: {}",
+                causes.last().map(ToString::to_string).unwrap_or_default()
+            )
         }
     }
 }

@@ -134,7 +134,12 @@ impl Recorder {
     }
 
     /// Returns the Event's name and count.
-    async fn write(&self, event: &Event, count: u32, before: Option<(String, u32)>) -> kube::Result<(String, u32)> {
+    async fn write(
+        &self,
+        event: &Event,
+        count: u32,
+        before: Option<(String, u32)>,
+    ) -> kube::Result<(String, u32)> {
         let (namespace, name) = crate::watch::split_key(&event.subject.key);
         let home = if namespace.is_empty() { "default" } else { namespace };
         let requests = Request::new(format!("/apis/events.k8s.io/v1/namespaces/{home}/events"));
@@ -142,7 +147,8 @@ impl Recorder {
         let series = |count: u32| json!({"count": count, "lastObservedTime": MicroTime(now)});
         if let Some((name, earlier)) = before {
             let patch = Patch::Merge(json!({"series": series(earlier + count)}));
-            let request = requests.patch(&name, &PatchParams::default(), &patch).map_err(kube::Error::BuildRequest)?;
+            let request =
+                requests.patch(&name, &PatchParams::default(), &patch).map_err(kube::Error::BuildRequest)?;
             match self.client.request::<IgnoredAny>(request).await {
                 Err(error) if refusal(&error) == Some(404) => {}
                 outcome => return outcome.map(|_| (name, earlier + count)),
@@ -182,7 +188,14 @@ mod tests {
 
     fn event(note: usize) -> Event {
         let subject = Subject { api_version: "v1", kind: "Pod", key: "a/b".into(), uid: "1".into() };
-        Event { subject, warning: true, reason: "R", action: "A", note: note.to_string(), source: "test".into() }
+        Event {
+            subject,
+            warning: true,
+            reason: "R",
+            action: "A",
+            note: note.to_string(),
+            source: "test".into(),
+        }
     }
 
     #[test]

@@ -35,7 +35,13 @@ impl Settings {
     /// The timing of Kubernetes' own components.
     pub fn standard(namespace: &str, name: &str) -> Self {
         let [lease_duration, renew_deadline, retry_period] = [15, 10, 2].map(Duration::from_secs);
-        Self { name: name.to_owned(), namespace: namespace.to_owned(), lease_duration, renew_deadline, retry_period }
+        Self {
+            name: name.to_owned(),
+            namespace: namespace.to_owned(),
+            lease_duration,
+            renew_deadline,
+            retry_period,
+        }
     }
 }
 

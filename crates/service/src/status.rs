@@ -45,7 +45,8 @@ impl<'a> Update<'a> {
             return Ok(());
         }
         let metadata = &self.object["metadata"];
-        let patch = json!({"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": self.fields});
+        let patch =
+            json!({"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": self.fields});
         let api = Api::<DynamicObject>::all_with(client.clone(), resource);
         match api.patch_status(metadata["name"].text(), &PatchParams::default(), &Patch::Merge(patch)).await {
             Err(error) if !matches!(crate::client::refusal(&error), Some(404 | 409)) => Err(error),

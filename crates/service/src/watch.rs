@@ -3,14 +3,7 @@
 //! A relist is turned into the changes that were missed, an object that cannot be read is skipped,
 //! and a kind that is not installed counts as empty until it is.
 
-use std::{
-    borrow::Cow,
-    collections::VecDeque,
-    fmt,
-    hash::BuildHasher,
-    sync::Arc,
-    time::Duration,
-};
+use std::{borrow::Cow, collections::VecDeque, fmt, hash::BuildHasher, sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt, stream};
 use kube::{
@@ -64,7 +57,10 @@ impl<T> fmt::Debug for Viewed<T> {
 impl<T> Viewed<T> {
     pub fn key(&self) -> Key {
         let name = self.meta.name.as_deref().unwrap_or_default();
-        self.meta.namespace.as_ref().map_or_else(|| name.into(), |namespace| format!("{namespace}/{name}").into())
+        self.meta
+            .namespace
+            .as_ref()
+            .map_or_else(|| name.into(), |namespace| format!("{namespace}/{name}").into())
     }
 }
 
@@ -174,7 +170,8 @@ impl Watch {
                     // `Init` comes before the list is even asked for, so it is no sign of health.
                     Ok(Event::Init) if failures > 0 => {}
                     Ok(event) => {
-                        let restarted = failures > 0 && matches!(event, Event::InitApply(_) | Event::InitDone);
+                        let restarted =
+                            failures > 0 && matches!(event, Event::InitApply(_) | Event::InitDone);
                         let events = [restarted.then_some(Event::Init), Some(event)];
                         return Some((events, (source, start, resource, 0)));
                     }
@@ -233,8 +230,8 @@ impl Known {
         match event {
             Event::Init => self.list += 1,
             Event::Apply(object) | Event::InitApply(object) => {
-                let [uid, version] =
-                    [&object.meta.uid, &object.meta.resource_version].map(|part| FxBuildHasher.hash_one(part));
+                let [uid, version] = [&object.meta.uid, &object.meta.resource_version]
+                    .map(|part| FxBuildHasher.hash_one(part));
                 // Reusing the stored key lets the consumer share its text.
                 let key = object.key();
                 let (key, before) = match self.objects.remove_entry(&key) {
@@ -249,7 +246,9 @@ impl Known {
                 }
                 match object.view {
                     Ok(view) => changes.push_back(Change::Apply(key, view)),
-                    Err(error) => tracing::warn!(self.resource, object = &*key, error, "cannot read an object"),
+                    Err(error) => {
+                        tracing::warn!(self.resource, object = &*key, error, "cannot read an object")
+                    }
                 }
             }
             Event::Delete(object) => {
@@ -278,7 +277,9 @@ mod tests {
     fn list(known: &mut Known, objects: &[(&str, &str, &str)]) -> Vec<String> {
         let read = |(name, uid, size): &(&str, &str, &str)| {
             let metadata = format!(r#"{{"name": "{name}", "uid": "{uid}", "resourceVersion": "{size}"}}"#);
-            Event::InitApply(serde_json::from_str(&format!(r#"{{"metadata": {metadata}, "size": {size}}}"#)).unwrap())
+            Event::InitApply(
+                serde_json::from_str(&format!(r#"{{"metadata": {metadata}, "size": {size}}}"#)).unwrap(),
+            )
         };
         let events = [Event::Init].into_iter().chain(objects.iter().map(read)).chain([Event::InitDone]);
         let describe = |change: Change<Size>| match change {
@@ -292,13 +293,19 @@ mod tests {
     #[test]
     fn a_relist_yields_exactly_what_was_missed() {
         let mut known = Known::default();
-        list(&mut known, &[("same", "1", "1"), ("edited", "2", "1"), ("recreated", "3", "1"), ("gone", "4", "1")]);
+        list(
+            &mut known,
+            &[("same", "1", "1"), ("edited", "2", "1"), ("recreated", "3", "1"), ("gone", "4", "1")],
+        );
         let changes = list(&mut known, &[("same", "1", "1"), ("edited", "2", "2"), ("recreated", "5", "2")]);
         assert_eq!(changes, ["apply edited", "delete recreated", "apply recreated", "delete gone"]);
     }
 
     #[test]
     fn an_unreadable_object_does_not_stop_the_others() {
-        assert_eq!(list(&mut Known::default(), &[("bad", "1", "-1"), ("good", "2", "1")]), ["apply good", "loaded"]);
+        assert_eq!(
+            list(&mut Known::default(), &[("bad", "1", "-1"), ("good", "2", "1")]),
+            ["apply good", "loaded"]
+        );
     }
 }

@@ -1,1 +1,147 @@
-fn main() {}
+//! The admission webhook.
+//!
+//! ```text
+//! watches ──▶ catalog ──▶ Snapshot ─┬─▶ routes ◀── listener ◀── tls ◀── Secret or files
+//!                                   └─▶ registration ──▶ status
+//! ```
+//!
+//! Every replica answers reviews. The leader also repairs the registration and writes status.
+#![forbid(unsafe_code)]
+
+mod catalog;
+mod judge;
+mod listener;
+mod registration;
+mod routes;
+mod status;
+mod tls;
+
+use std::{num::NonZero, path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
+
+use clap::Parser;
+use jiff::SignedDuration;
+use tokio::sync::watch;
+use windlass_service::{
+    Flags, Server, Tasks,
+    client::Lane,
+    lease::{Election, Settings},
+    namespaces::Namespaces,
+    net,
+};
+
+/// Mutating and validating admission: sidecars, defaults and policy.
+#[derive(Parser)]
+#[command(name = "windlass-webhook", version)]
+struct Args {
+    #[command(flatten)]
+    flags: Flags,
+    /// The port of /mutate and /validate
+    #[arg(long, default_value_t = 8443)]
+    port: u16,
+    /// Serve this certificate, reloading it when it changes, and leave caBundle to its owner
+    #[arg(long, value_name = "FILE", requires = "tls_private_key_file")]
+    tls_cert_file: Option<PathBuf>,
+    /// The key of --tls-cert-file
+    #[arg(long, value_name = "FILE", requires = "tls_cert_file")]
+    tls_private_key_file: Option<PathBuf>,
+    /// Otherwise, the Secret in which the replicas keep their own CA and certificate
+    #[arg(long, value_name = "NAME", default_value = "windlass-webhook-tls")]
+    tls_secret: String,
+    /// The Service that our own certificate is for; it also names the Lease
+    #[arg(long, value_name = "NAME", default_value = "windlass-webhook")]
+    service_name: String,
+    /// How long our own certificate lasts; the CA lasts twenty times as long
+    #[arg(long, value_name = "DURATION", default_value = "2160h", value_parser = duration)]
+    certificate_lifetime: Duration,
+    /// How long a replaced CA stays trusted; replicas swap certificates after a fifth of this
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration)]
+    ca_overlap: Duration,
+    /// Require a client certificate signed by a CA in this file
+    #[arg(long, value_name = "FILE")]
+    client_ca_file: Option<PathBuf>,
+    /// The common names that a client certificate may have [default: any]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', requires = "client_ca_file")]
+    client_names: Vec<String>,
+    /// The name of the two webhook configurations whose rules and caBundle we keep [default: none]
+    #[arg(long, value_name = "NAME")]
+    registration: Option<String>,
+    /// Users, beside Kubernetes' own controllers, that `existingWorkloads: Warn` trusts
+    #[arg(long, value_name = "USERS", value_delimiter = ',')]
+    trusted_controllers: Vec<String>,
+    /// How long to go on answering after SIGTERM, while the Service forgets this replica
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = duration)]
+    shutdown_delay: Duration,
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let parsed = text.parse::<SignedDuration>().ok().and_then(|signed| Duration::try_from(signed).ok());
+    parsed
+        .filter(|span| span.as_secs() <= 87_600 * 3600)
+        .ok_or("give a duration of up to 87600h, such as 90s or 5m")
+}
+
+fn main() -> ExitCode {
+    let args = Args::parse();
+    // At least two, so that one slow review never holds up the probes.
+    let threads = std::thread::available_parallelism().map_or(2, NonZero::get).clamp(2, 4);
+    windlass_service::run(args.flags.clone(), threads, async |server| serve(args, server).await)
+}
+
+async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
+    let gates =
+        ["policies", "namespaces", "certificate", "registration"].map(|name| server.health.gate(name));
+    let [policies_loaded, namespaces_loaded, has_certificate, registered] = gates;
+    let client = server.connection.client(Lane::Normal);
+    let election = Election::start(&server, Some(Settings::standard(&server.namespace, &args.service_name)));
+    let mut tasks = Tasks::default();
+
+    let (publish, snapshots) = watch::channel(None);
+    let namespaces = Namespaces::default();
+    tasks.spawn("catalog", catalog::follow(client.clone(), publish, policies_loaded));
+    tasks.spawn("namespaces", namespaces.clone().follow(client.clone(), namespaces_loaded.clone()));
+
+    let terminator = tls::Terminator::new(&server, has_certificate, args.client_names.clone());
+    let (announce_ca, own_ca) = watch::channel(None);
+    let (announce_trust, trusted) = watch::channel(None);
+    let files = tls::Files {
+        identity: args.tls_cert_file.clone().zip(args.tls_private_key_file.clone()),
+        client_ca: args.client_ca_file.clone(),
+    };
+    let keeps_ca = files.identity.is_none();
+    files.load(&terminator)?;
+    tasks.spawn("files", files.follow(terminator.clone()));
+    if keeps_ca {
+        let keeper = tls::Keeper::new(&server, &args, terminator.clone());
+        tasks.spawn("certificate", keeper.run(announce_ca, args.registration.is_some().then_some(trusted)));
+    }
+
+    let (announce_effect, in_effect) = watch::channel(None);
+    let registrar = registration::Registrar {
+        client: server.connection.client(Lane::Urgent),
+        leadership: election.leadership(),
+        snapshots: snapshots.clone(),
+        own_ca: keeps_ca.then_some(own_ca),
+        trusted: announce_trust,
+        in_effect: announce_effect,
+        registered,
+    };
+    tasks.spawn("registration", registrar.run(args.registration));
+    let writer = server.connection.fenced_client(Lane::Normal, &election.leadership());
+    tasks.spawn("status", status::run(writer, election.leadership(), in_effect));
+
+    let judge = judge::Judge {
+        client: server.connection.client(Lane::Urgent),
+        own_namespace: server.namespace.clone(),
+        trusted_controllers: args.trusted_controllers,
+        snapshots,
+        namespaces,
+        namespaces_loaded,
+    };
+    let routes = routes::router(Arc::new(judge), &server.metrics);
+    let socket = net::listen(server.flags.bind_address, args.port).await?;
+    let stop = async {
+        server.shutdown.cancelled().await;
+        tokio::join!(election.resign(), tokio::time::sleep(args.shutdown_delay));
+    };
+    tasks.beside(listener::serve(socket, terminator, routes, stop)).await
+}

@@ -1,0 +1,149 @@
+//! Requests with raw JSON bodies, for objects that must not pass through a typed struct.
+
+use http::{Method, Request, header::CONTENT_TYPE};
+use kube::{Client, api::ApiResource};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::Value;
+
+use crate::client::refusal;
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+
+/// The kinds of patch, by content type.
+#[derive(Clone, Copy)]
+pub enum Patch {
+    Merge,
+    Strategic,
+    /// Server-side apply. It takes over fields that others have written.
+    Apply,
+}
+
+/// A URL of the API server. Names are escaped, so they stay one segment whatever they hold.
+#[derive(Clone, Debug)]
+pub struct Url(String);
+
+impl Url {
+    pub fn raw(path: &str) -> Self {
+        Self(path.to_owned())
+    }
+
+    /// A collection: in one namespace, or with an empty `namespace` in the whole cluster.
+    pub fn new(api_version: &str, plural: &str, namespace: &str) -> Self {
+        let url = match api_version.split_once('/') {
+            Some((group, version)) => Self::raw("/apis").join(group).join(version),
+            None => Self::raw("/api").join(api_version),
+        };
+        if namespace.is_empty() { url } else { url.join("namespaces").join(namespace) }.join(plural)
+    }
+
+    pub fn of(resource: &ApiResource, namespace: &str) -> Self {
+        Self::new(&resource.api_version, &resource.plural, namespace)
+    }
+
+    /// Adds a name or a subresource.
+    pub fn join(mut self, segment: &str) -> Self {
+        self.0.push('/');
+        self.0.extend(utf8_percent_encode(segment, ESCAPED));
+        self
+    }
+
+    pub fn query(mut self, key: &str, value: &str) -> Self {
+        self.0.extend([if self.0.contains('?') { "&" } else { "?" }, key, "="]);
+        self.0.extend(utf8_percent_encode(value, ESCAPED));
+        self
+    }
+
+    async fn send<T: DeserializeOwned>(
+        self,
+        client: &Client,
+        method: Method,
+        kind: &str,
+        body: Option<&Value>,
+    ) -> kube::Result<T> {
+        let body = body.map(serde_json::to_vec).transpose().map_err(kube::Error::SerdeError)?;
+        let request = Request::builder()
+            .method(method)
+            .uri(self.0)
+            .header(CONTENT_TYPE, kind)
+            .body(body.unwrap_or_default());
+        client.request(request.map_err(kube::Error::HttpError)?).await
+    }
+
+    /// `None` if there is no such thing.
+    pub async fn get<T: DeserializeOwned>(self, client: &Client) -> kube::Result<Option<T>> {
+        absent_is_none(self.send(client, Method::GET, "application/json", None).await)
+    }
+
+    pub async fn post<T: DeserializeOwned>(self, client: &Client, body: &Value) -> kube::Result<T> {
+        self.send(client, Method::POST, "application/json", Some(body)).await
+    }
+
+    pub async fn put(self, client: &Client, body: &Value) -> kube::Result<Value> {
+        self.send(client, Method::PUT, "application/json", Some(body)).await
+    }
+
+    pub async fn patch<T: DeserializeOwned>(
+        self,
+        client: &Client,
+        kind: Patch,
+        body: &Value,
+    ) -> kube::Result<T> {
+        let (url, kind) = match kind {
+            Patch::Merge => (self, "application/merge-patch+json"),
+            Patch::Strategic => (self, "application/strategic-merge-patch+json"),
+            Patch::Apply => (
+                self.query("fieldManager", "windlass").query("force", "true"),
+                "application/apply-patch+yaml",
+            ),
+        };
+        url.send(client, Method::PATCH, kind, Some(body)).await
+    }
+
+    /// `preconditions` may hold a `uid` and a `resourceVersion`. An object that is gone is no error.
+    pub async fn delete(self, client: &Client, preconditions: Value) -> kube::Result<()> {
+        let options = serde_json::json!({"preconditions": preconditions});
+        absent_is_none(
+            self.send::<IgnoredAny>(client, Method::DELETE, "application/json", Some(&options)).await,
+        )
+        .map(drop)
+    }
+
+    /// Hands each object of a collection to `visit`, a page at a time. False if the resource does not exist.
+    pub async fn list(self, client: &Client, mut visit: impl FnMut(Value)) -> kube::Result<bool> {
+        let mut token = String::new();
+        loop {
+            let url = self.clone().query("limit", "250").query("continue", &token);
+            let Some(mut page) = url.get::<Value>(client).await? else { return Ok(false) };
+            // The items of a built-in list do not repeat their kind.
+            let kind = page["kind"].as_str().unwrap_or_default().trim_end_matches("List").to_owned();
+            let Value::Array(items) = page["items"].take() else { return Ok(true) };
+            for mut item in items.into_iter().filter(Value::is_object) {
+                (item["apiVersion"], item["kind"]) = (page["apiVersion"].clone(), kind.as_str().into());
+                visit(item);
+            }
+            match page["metadata"]["continue"].as_str() {
+                Some(next) if !next.is_empty() => next.clone_into(&mut token),
+                _ => return Ok(true),
+            }
+        }
+    }
+}
+
+fn absent_is_none<T>(outcome: kube::Result<T>) -> kube::Result<Option<T>> {
+    match outcome {
+        Err(error) if refusal(&error) == Some(404) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_stays_one_segment() {
+        let url = Url::new("apps/v1", "replicasets", "a").join("../../secrets/x?y#z").query("q", "a&b=c");
+        assert_eq!(url.0, "/apis/apps/v1/namespaces/a/replicasets/..%2F..%2Fsecrets%2Fx%3Fy%23z?q=a%26b%3Dc");
+    }
+}

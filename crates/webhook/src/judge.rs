@@ -1,0 +1,133 @@
+//! Gathers what the engine needs to know about a review, and asks it.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use kube::Client;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use windlass_admission::{Entry, Review, Surroundings, Verdict, Violation, own, patch};
+use windlass_api::{
+    decode::FieldError,
+    json::{Lenient, controller_of},
+    workload::Workload,
+};
+use windlass_service::{
+    client::{describe, refusal},
+    health::Gate,
+    namespaces::Namespaces,
+    rest::Url,
+};
+
+use crate::catalog::Snapshots;
+
+/// Under the registration's timeout, so that the caller gets our reason.
+const LOOKUP_LIMIT: Duration = Duration::from_secs(3);
+const STOCK_CONTROLLERS: [&str; 7] =
+    ["cronjob", "daemon-set", "deployment", "job", "replicaset", "replication", "statefulset"];
+
+#[derive(Clone, Copy)]
+pub enum Stage {
+    Mutate,
+    Validate(Option<Entry>),
+}
+
+pub struct Judge {
+    pub client: Client,
+    pub own_namespace: String,
+    pub trusted_controllers: Vec<String>,
+    pub snapshots: Snapshots,
+    pub namespaces: Namespaces,
+    pub namespaces_loaded: Gate,
+}
+
+impl Judge {
+    /// The verdict and the patch, or why there is none yet. Then the registration's failure policy decides.
+    pub async fn decide(&self, stage: Stage, review: &Review<'_>) -> Result<(Verdict, Vec<Value>), String> {
+        let snapshot = self.snapshots.borrow().clone().filter(|_| self.namespaces_loaded.is_open());
+        let set = &snapshot.ok_or("this replica has not loaded its policies yet")?.set;
+        let (namespace, limit_ranges) = self.namespaces.get(review.namespace);
+        let namespace = match namespace {
+            Some(known) => known,
+            None if review.namespace.is_empty() => Arc::new(Value::Null),
+            // It may be newer than our watch.
+            None => {
+                let live = self.look_up(Url::new("v1", "namespaces", "").join(review.namespace)).await?;
+                Arc::new(live.unwrap_or_else(|| windlass_admission::bare_namespace(review.namespace)))
+            }
+        };
+        let around = Surroundings::new(&namespace, &limit_ranges, Timestamp::now());
+        let Stage::Validate(entry) = stage else {
+            let mutation = set.mutate(review, &around);
+            let patch = mutation
+                .object
+                .filter(|_| mutation.verdict.allowed())
+                .map(|after| patch::diff(review.object, &after));
+            return Ok((mutation.verdict, patch.unwrap_or_default()));
+        };
+        let mut pod = None;
+        if set.needs_pod(review, &around) {
+            let stored = self.look_up(Url::new("v1", "pods", review.namespace).join(review.name)).await?;
+            pod = Some(stored.ok_or_else(|| format!("the pod {:?} does not exist", review.name))?);
+        }
+        let around = Surroundings { pod: pod.as_ref(), ..around };
+        let mut verdict = set.validate(review, &around, entry);
+        if verdict.owner_may_help
+            && let Some(owner) = self.owner(review).await?
+        {
+            verdict = set.validate(review, &Surroundings { owner: Some(&owner), ..around }, entry);
+        }
+        if verdict.allowed() && entry != Some(Entry::Enforce) {
+            verdict.violations.extend(self.probe(review).await);
+        }
+        Ok((verdict, Vec::new()))
+    }
+
+    async fn look_up(&self, url: Url) -> Result<Option<Value>, String> {
+        let outcome = tokio::time::timeout(LOOKUP_LIMIT, url.get(&self.client)).await;
+        outcome
+            .map_err(|_| "the API server did not answer a lookup in time")?
+            .map_err(|error| describe(&error))
+    }
+
+    /// The stored controller of the object, if the caller is a controller.
+    async fn owner(&self, review: &Review<'_>) -> Result<Option<Value>, String> {
+        let user = review.user();
+        let stock = user
+            .strip_prefix("system:serviceaccount:kube-system:")
+            .and_then(|name| name.strip_suffix("-controller"));
+        let trusted = stock.is_some_and(|name| STOCK_CONTROLLERS.contains(&name))
+            || user == "system:kube-controller-manager"
+            || self.trusted_controllers.iter().any(|own| own == user);
+        let Some((reference, kind)) =
+            controller_of(review.object).filter(|_| trusted).and_then(|own| Some((own, Workload::of(own)?)))
+        else {
+            return Ok(None);
+        };
+        let url =
+            Url::new(&kind.api_version(), kind.resource, review.namespace).join(reference["name"].text());
+        Ok(self.look_up(url).await?.filter(|owner| owner["metadata"]["uid"] == reference["uid"]))
+    }
+
+    /// Has the API server check the raw pod fields in one of our objects, by a strict dry-run of a
+    /// PodTemplate: the right to create those lets us run nothing.
+    async fn probe(&self, review: &Review<'_>) -> Option<Violation> {
+        let mut template = own::probe(review)?;
+        windlass_api::json::drop_nulls(&mut template);
+        let body = json!({"metadata": {"generateName": "probe-"}, "template": template});
+        let url = Url::new("v1", "podtemplates", &self.own_namespace)
+            .query("dryRun", "All")
+            .query("fieldValidation", "Strict");
+        let error = tokio::time::timeout(LOOKUP_LIMIT, url.post::<IgnoredAny>(&self.client, &body))
+            .await
+            .ok()?
+            .err()?;
+        matches!(refusal(&error), Some(400 | 422)).then_some(())?;
+        let message = describe(&error);
+        let cause = message.split_once(": ").map_or(&*message, |(_, cause)| cause);
+        Some(own::invalid(
+            review.object,
+            FieldError::new("spec", format!("it would make an invalid pod; correct this: {cause}")),
+        ))
+    }
+}

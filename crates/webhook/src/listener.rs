@@ -1,0 +1,58 @@
+//! Accepts TLS connections, and drains them on shutdown.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use axum::Router;
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+    server::{conn::auto::Builder, graceful::GracefulShutdown},
+    service::TowerToHyperService,
+};
+use tokio::{net::TcpListener, sync::Semaphore, time::timeout};
+
+use crate::tls::Terminator;
+
+const MAX_CONNECTIONS: usize = 4096;
+const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
+/// Longer than the 90 s for which the API server keeps an idle connection, so that it closes first.
+const IDLE_LIMIT: Duration = Duration::from_secs(120);
+const DRAIN_LIMIT: Duration = Duration::from_secs(10);
+
+pub async fn serve(
+    socket: TcpListener,
+    terminator: Terminator,
+    routes: Router,
+    stop: impl Future<Output = ()>,
+) {
+    let mut http = Builder::new(TokioExecutor::new());
+    http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_LIMIT);
+    http.http2().timer(TokioTimer::new()).keep_alive_interval(IDLE_LIMIT).max_concurrent_streams(256);
+    let (http, room, open) =
+        (Arc::new(http), Arc::new(Semaphore::new(MAX_CONNECTIONS)), GracefulShutdown::new());
+    let mut stop = pin!(stop);
+    loop {
+        let accepted = tokio::select! { accepted = socket.accept() => accepted, () = &mut stop => break };
+        let Ok((stream, peer)) =
+            accepted.inspect_err(|error| tracing::warn!(%error, "cannot accept a connection"))
+        else {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let Ok(place) = room.clone().try_acquire_owned() else { continue };
+        let (terminator, http, service, watcher) =
+            (terminator.clone(), http.clone(), TowerToHyperService::new(routes.clone()), open.watcher());
+        tokio::spawn(async move {
+            let _ = stream.set_nodelay(true);
+            match timeout(HANDSHAKE_LIMIT, terminator.accept(stream)).await {
+                Ok(Ok(stream)) => {
+                    drop(watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await)
+                }
+                Ok(Err(error)) => tracing::info!(%peer, error = error.to_string(), "a TLS handshake failed"),
+                Err(_) => tracing::info!(%peer, "a TLS handshake timed out"),
+            }
+            drop(place);
+        });
+    }
+    drop(socket);
+    let _ = timeout(DRAIN_LIMIT, open.shutdown()).await;
+}

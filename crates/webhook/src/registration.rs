@@ -1,0 +1,174 @@
+//! Writes and repairs `rules` and `caBundle` in the chart's two webhook configurations.
+
+use std::{sync::Arc, time::Duration};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use futures::{StreamExt, stream};
+use kube::Client;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use windlass_admission::{Entry, Interests};
+use windlass_api::json::Lenient;
+use windlass_service::{
+    client::{describe, refusal},
+    health::Gate,
+    lease::Leadership,
+    rest::{Patch, Url},
+    watch::{Change, Watch, resource},
+};
+
+use crate::{
+    catalog::{Snapshot, Snapshots},
+    judge::Stage,
+    routes::PATHS,
+    tls::OwnCa,
+};
+
+const API_VERSION: &str = "admissionregistration.k8s.io/v1";
+const KINDS: [(&str, &str); 2] = [
+    ("MutatingWebhookConfiguration", "mutatingwebhookconfigurations"),
+    ("ValidatingWebhookConfiguration", "validatingwebhookconfigurations"),
+];
+/// The least time between two writes, in case something else keeps undoing ours.
+const PACE: Duration = Duration::from_millis(100);
+
+/// A snapshot, and whether the registration sends us what it needs.
+pub type Effect = Option<(Arc<Snapshot>, Result<(), String>)>;
+
+pub struct Registrar {
+    pub client: Client,
+    pub leadership: Leadership,
+    pub snapshots: Snapshots,
+    /// `None` when someone else owns the caBundle.
+    pub own_ca: Option<watch::Receiver<Option<OwnCa>>>,
+    pub trusted: watch::Sender<Option<String>>,
+    pub in_effect: watch::Sender<Effect>,
+    pub registered: Gate,
+}
+
+impl Registrar {
+    pub async fn run(mut self, name: Option<String>) {
+        let Some(name) = name else {
+            self.registered.open();
+            while self.snapshots.changed().await.is_ok() {
+                self.in_effect
+                    .send_replace(self.snapshots.borrow().clone().map(|snapshot| (snapshot, Ok(()))));
+            }
+            return;
+        };
+        let watches = KINDS.into_iter().enumerate().map(|(index, (kind, plural))| {
+            let changes =
+                Watch::new(&self.client, resource(API_VERSION, kind, plural)).named(&name).changes::<Value>();
+            changes.map(move |change| (index, change)).boxed()
+        });
+        let mut changes = stream::select_all(watches);
+        let (mut stored, mut lists, mut reported) = ([Value::Null, Value::Null], 0, Ok(()));
+        loop {
+            tokio::select! {
+                Some((index, change)) = changes.next() => match change {
+                    Change::Apply(_, object) => stored[index] = object,
+                    Change::Delete(_) => stored[index] = Value::Null,
+                    Change::Loaded => lists += 1,
+                },
+                Ok(()) = self.snapshots.changed() => {}
+                Some(Ok(())) = async { Some(self.own_ca.as_mut()?.changed().await) } => {}
+                // Also the retry after a failure, since it resolves at each renewal or campaign.
+                () = self.leadership.changed() => {}
+                () = tokio::time::sleep(Duration::from_secs(2)), if reported.is_err() => {}
+            }
+            let bundles = stored.iter().flat_map(|object| object["webhooks"].items()).map(bundle);
+            self.trusted.send_replace(bundles.min_by_key(String::len));
+            let own_ca = self.own_ca.as_ref().map(|own| own.borrow().clone());
+            let snapshot =
+                self.snapshots.borrow().clone().filter(|_| lists == KINDS.len() && own_ca != Some(None));
+            // A starting replica writes once, since on a new install nobody leads or is ready yet.
+            let Some(snapshot) =
+                snapshot.filter(|_| self.leadership.is_leader() || !self.registered.is_open())
+            else {
+                continue;
+            };
+            let outcome =
+                self.repair(&name, &mut stored, &snapshot.set.interests(), own_ca.flatten().as_ref()).await;
+            match &outcome {
+                Ok(true) => self.registered.open(),
+                Ok(false) => continue,
+                Err(problem) if reported.as_ref().err() != Some(problem) => {
+                    tracing::warn!(problem, "cannot register")
+                }
+                Err(_) => {}
+            }
+            reported = outcome.map(drop);
+            let news = Some((snapshot, reported.clone()));
+            self.in_effect.send_if_modified(|known| {
+                let same = known
+                    .as_ref()
+                    .zip(news.as_ref())
+                    .is_some_and(|(old, new)| Arc::ptr_eq(&old.0, &new.0) && old.1 == new.1);
+                *known = news;
+                !same
+            });
+        }
+    }
+
+    /// False if what we hold is stale, in which case a watch event is on its way.
+    async fn repair(
+        &self,
+        name: &str,
+        stored: &mut [Value; 2],
+        interests: &Interests,
+        ca: Option<&OwnCa>,
+    ) -> Result<bool, String> {
+        for ((kind, plural), object) in KINDS.into_iter().zip(stored) {
+            if object.is_null() {
+                return Err(format!("the {kind} {name:?} does not exist; install the chart again"));
+            }
+            let entries: Vec<Value> =
+                object["webhooks"].items().iter().filter_map(|entry| amend(entry, interests, ca)).collect();
+            if entries.is_empty() {
+                continue;
+            }
+            let patch = json!({"metadata": {"resourceVersion": object["metadata"]["resourceVersion"]}, "webhooks": entries});
+            let outcome = Url::new(API_VERSION, plural, "")
+                .join(name)
+                .patch(&self.client, Patch::Strategic, &patch)
+                .await;
+            tokio::time::sleep(PACE).await;
+            match outcome {
+                Ok(written) => *object = written,
+                Err(error) if refusal(&error) == Some(409) => return Ok(false),
+                Err(error) => return Err(format!("cannot update the {kind} {name:?}: {}", describe(&error))),
+            }
+            tracing::info!(kind, name, "updated the registration");
+        }
+        Ok(true)
+    }
+}
+
+fn bundle(entry: &Value) -> String {
+    String::from_utf8(STANDARD.decode(entry["clientConfig"]["caBundle"].text()).unwrap_or_default())
+        .unwrap_or_default()
+}
+
+/// The patch for one entry, which we know by its path, if it needs one.
+fn amend(entry: &Value, interests: &Interests, ca: Option<&OwnCa>) -> Option<Value> {
+    let config = &entry["clientConfig"];
+    let address = config["url"].as_str().unwrap_or(config["service"]["path"].text());
+    let rules = match PATHS.into_iter().find(|(path, _)| address.ends_with(path))?.1 {
+        Stage::Mutate => interests.mutate.clone(),
+        Stage::Validate(Some(Entry::Enforce)) => interests.enforce.clone(),
+        Stage::Validate(Some(Entry::Advise)) => interests.advise.clone(),
+        Stage::Validate(None) => [&interests.enforce[..], &interests.advise].concat(),
+    };
+    let present = bundle(entry);
+    let wanted = ca.map(|OwnCa { pem, keep_others }| match (keep_others, present.contains(pem)) {
+        (true, true) => present.clone(),
+        (true, false) if present.ends_with("-----END CERTIFICATE-----\n") => format!("{present}{pem}"),
+        _ => pem.clone(),
+    });
+    let mut patch = json!({"name": entry["name"], "rules": rules});
+    if let Some(wanted) = wanted.filter(|wanted| *wanted != present) {
+        patch["clientConfig"] = json!({"caBundle": STANDARD.encode(wanted)});
+        return Some(patch);
+    }
+    (entry["rules"].items() != rules).then_some(patch)
+}
