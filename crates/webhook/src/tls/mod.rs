@@ -99,6 +99,7 @@ fn certificates(pem: &str) -> anyhow::Result<Vec<CertificateDer<'static>>> {
 }
 
 fn configure(material: &Material) -> anyhow::Result<ServerConfig> {
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds without CMake")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let builder =
         ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;

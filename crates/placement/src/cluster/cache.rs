@@ -1,0 +1,55 @@
+//! Answers that are worked out when first asked for.
+
+use std::{
+    borrow::Borrow,
+    cell::{Cell, RefCell},
+    hash::Hash,
+    sync::Arc,
+};
+
+use rustc_hash::FxHashMap;
+
+const CAPACITY: usize = 256;
+
+/// When it is full, the less recently used half goes.
+pub(super) struct Cache<K, V> {
+    entries: RefCell<FxHashMap<K, (Arc<V>, u64)>>,
+    uses: Cell<u64>,
+}
+
+impl<K, V> Default for Cache<K, V> {
+    fn default() -> Self {
+        Self { entries: RefCell::default(), uses: Cell::new(0) }
+    }
+}
+
+impl<K: Hash + Eq, V> Cache<K, V> {
+    pub fn get<Q>(&self, question: &Q, answer: impl FnOnce() -> V) -> Arc<V>
+    where
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+        K: Borrow<Q>,
+    {
+        self.uses.update(|uses| uses + 1);
+        if let Some((known, used)) = self.entries.borrow_mut().get_mut(question) {
+            *used = self.uses.get();
+            return Arc::clone(known);
+        }
+        let answer = Arc::new(answer());
+        let mut entries = self.entries.borrow_mut();
+        if entries.len() >= CAPACITY {
+            let mut uses: Vec<u64> = entries.values().map(|(_, used)| *used).collect();
+            let median = *uses.select_nth_unstable(CAPACITY / 2).1;
+            entries.retain(|_, (_, used)| *used >= median);
+        }
+        entries.insert(question.to_owned(), (Arc::clone(&answer), self.uses.get()));
+        answer
+    }
+
+    pub fn clear(&mut self) {
+        self.entries.get_mut().clear();
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (&K, &mut Arc<V>)> {
+        self.entries.get_mut().iter_mut().map(|(question, (answer, _))| (question, answer))
+    }
+}

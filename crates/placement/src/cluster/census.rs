@@ -1,0 +1,197 @@
+//! Which pods are where, by label: the counts behind spreading and affinity.
+//!
+//! A count is made once, from the pods that carry one of its labels, and then follows the pods as
+//! they come and go. So the cost of asking does not grow with the cluster's pods.
+
+use std::{
+    collections::hash_map::Entry,
+    hash::{BuildHasher, Hash, Hasher},
+    sync::Arc,
+};
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use windlass_api::selector::{LabelSelector, Operator};
+
+use super::{cache::Cache, nodes::NodeId};
+use crate::model::{
+    Key,
+    affinity::{Scope, Term},
+    labels::Labels,
+    pod::Pod,
+};
+
+/// How many of something each node has. Nodes with none are left out.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct NodeCounts(FxHashMap<NodeId, i64>);
+
+impl NodeCounts {
+    pub fn iter(&self) -> impl Iterator<Item = (NodeId, i64)> {
+        self.0.iter().map(|(node, count)| (*node, *count))
+    }
+
+    fn add(&mut self, node: NodeId, change: i64) {
+        let count = self.0.entry(node).or_default();
+        *count += change;
+        if *count == 0 {
+            self.0.remove(&node);
+        }
+    }
+}
+
+/// The pods that are in all of some scopes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Query {
+    pub scopes: Vec<Scope>,
+    pub counts_terminating: bool,
+}
+
+/// The labels of each namespace.
+#[derive(Default)]
+pub(crate) struct Namespaces(FxHashMap<Key, Labels>);
+
+impl Namespaces {
+    pub fn in_scope(&self, scope: &Scope, pod: &Pod) -> bool {
+        let selected = |selector: &LabelSelector| match self.0.get(pod.namespace()) {
+            Some(labels) => selector.matches(labels),
+            None => selector.matches(&Labels::default()),
+        };
+        scope.selector.as_ref().is_some_and(|selector| selector.matches(&*pod.labels))
+            && (scope.namespaces.iter().any(|own| own == pod.namespace())
+                || scope.namespace_selector.as_ref().is_some_and(selected))
+    }
+
+    pub fn answers(&self, query: &Query, pod: &Pod) -> bool {
+        (query.counts_terminating || !pod.terminating) && query.scopes.iter().all(|scope| self.in_scope(scope, pod))
+    }
+}
+
+/// The hash of a fact about a pod: that it has a label, or is in a namespace.
+type Mark = u64;
+
+/// Every pod has this mark.
+const ANY: Mark = 0;
+
+fn mark(key: &str, value: &str) -> Mark {
+    FxBuildHasher.hash_one((key, value))
+}
+
+fn marks(pod: &Pod) -> impl Iterator<Item = Mark> {
+    pod.labels.iter().chain([("", pod.namespace())]).map(|(key, value)| mark(key, value))
+}
+
+/// Marks that every pod in the scope has.
+fn shared_marks(scope: &Scope) -> impl Iterator<Item = Mark> {
+    let labels = scope.selector.iter().flat_map(|selector| {
+        let listed = selector.match_expressions.iter().filter(|own| own.operator == Operator::In);
+        let listed = listed.filter_map(|own| Some((&own.key, own.values.first().filter(|_| own.values.len() == 1)?)));
+        selector.match_labels.iter().chain(listed).map(|(key, value)| mark(key, value))
+    });
+    let only = scope.namespaces.first().filter(|_| scope.namespaces.len() == 1 && scope.namespace_selector.is_none());
+    labels.chain(only.map(|namespace| mark("", namespace)))
+}
+
+/// A pod, compared by address.
+struct Member(Arc<Pod>);
+
+impl PartialEq for Member {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Member {}
+
+impl Hash for Member {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.0).hash(state);
+    }
+}
+
+struct Tally {
+    /// A mark that every counted pod has, to pass over the others quickly.
+    mark: Mark,
+    counts: Arc<NodeCounts>,
+}
+
+#[derive(Default)]
+pub(crate) struct Census {
+    pub namespaces: Namespaces,
+    marked: FxHashMap<Mark, FxHashMap<Member, NodeId>>,
+    tallies: Cache<Query, Tally>,
+    /// The affinity terms of placed pods, each under one of its marks, with the nodes of its pods.
+    terms: FxHashMap<Mark, FxHashMap<Term, NodeCounts>>,
+}
+
+impl Census {
+    /// `everyone` is read only if the query names no label and no single namespace.
+    pub(super) fn count<'a>(
+        &'a self,
+        query: &Query,
+        everyone: impl Iterator<Item = (&'a Pod, NodeId)>,
+    ) -> Arc<NodeCounts> {
+        let tally = self.tallies.get(query, || {
+            let mut counts = NodeCounts::default();
+            let mut consider = |(pod, node): (&Pod, NodeId)| {
+                if self.namespaces.answers(query, pod) {
+                    counts.add(node, 1);
+                }
+            };
+            let carriers = |mark: &Mark| self.marked.get(mark).map_or(0, FxHashMap::len);
+            let rarest = query.scopes.iter().flat_map(shared_marks).min_by_key(carriers);
+            match rarest {
+                Some(mark) => self.marked.get(&mark).into_iter().flatten().for_each(|(own, node)| consider((&own.0, *node))),
+                None => everyone.for_each(consider),
+            }
+            Tally { mark: rarest.unwrap_or(ANY), counts: Arc::new(counts) }
+        });
+        Arc::clone(&tally.counts)
+    }
+
+    /// The terms of placed pods that speak of `pod`, each with the nodes of the pods that have it.
+    pub fn terms_about<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = (&'a Term, &'a NodeCounts)> {
+        let filed = marks(pod).chain([ANY]).filter_map(|mark| self.terms.get(&mark)).flatten();
+        filed.filter(|(term, _)| self.namespaces.in_scope(&term.scope, pod))
+    }
+
+    /// `change` is 1 for a pod that comes, and -1 for one that goes.
+    pub(super) fn record(&mut self, pod: &Arc<Pod>, node: NodeId, change: i64) {
+        let own: Vec<Mark> = marks(pod).collect();
+        for mark in &own {
+            let member = Member(Arc::clone(pod));
+            match self.marked.entry(*mark) {
+                entry if change > 0 => drop(entry.or_default().insert(member, node)),
+                Entry::Occupied(entry) if entry.get().len() == 1 && entry.get().contains_key(&member) => drop(entry.remove()),
+                entry => drop(entry.and_modify(|members| _ = members.remove(&member))),
+            }
+        }
+        for (query, tally) in self.tallies.iter_mut() {
+            if (tally.mark == ANY || own.contains(&tally.mark))
+                && self.namespaces.answers(query, pod)
+                && let Some(tally) = Arc::get_mut(tally)
+            {
+                Arc::make_mut(&mut tally.counts).add(node, change);
+            }
+        }
+        for term in &pod.footprint.terms {
+            let mark = shared_marks(&term.scope).next().unwrap_or(ANY);
+            let filed = self.terms.entry(mark).or_default();
+            let counts = match filed.get_mut(term) {
+                Some(counts) => counts,
+                None => filed.entry(term.clone()).or_default(),
+            };
+            counts.add(node, change);
+            if counts.0.is_empty() && filed.remove(term).is_some() && filed.is_empty() {
+                self.terms.remove(&mark);
+            }
+        }
+    }
+
+    /// Returns whether anything changed.
+    pub(super) fn set_namespace(&mut self, name: &Key, labels: Option<Labels>) -> bool {
+        let changed = super::store(&mut self.namespaces.0, name, labels);
+        if changed {
+            self.tallies.clear();
+        }
+        changed
+    }
+}

@@ -1,0 +1,174 @@
+//! The index of the cluster. Objects go in through `apply` methods; plugins read the parts.
+
+mod cache;
+pub(crate) mod census;
+pub(crate) mod ledger;
+pub(crate) mod nodes;
+mod objects;
+pub(crate) mod peers;
+pub(crate) mod storage;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use rustc_hash::FxHashMap;
+
+pub use self::objects::Kind;
+pub(crate) use self::{
+    census::{NodeCounts, Query},
+    nodes::NodeId,
+    objects::parse,
+};
+use crate::{
+    model::{Key, Name, node::Node, pod::Pod},
+    pool::Pools,
+};
+
+#[derive(Default)]
+pub(crate) struct Cluster {
+    pub nodes: nodes::Nodes,
+    pub ledger: ledger::Ledger,
+    pub census: census::Census,
+    pub storage: storage::Storage,
+    pub peers: peers::Peers,
+    pub pools: Pools,
+    /// The pods that are bound, or for which room is reserved.
+    placed: FxHashMap<Key, (Arc<Pod>, NodeId)>,
+    /// Pending pods for which a node is being cleared.
+    nominees: FxHashMap<Key, (Arc<Pod>, Name)>,
+    /// How many placed pods have each priority.
+    priorities: BTreeMap<i32, usize>,
+    /// Grows with every change.
+    version: u64,
+    /// By node, the version at which it or its pods last changed.
+    changed: Vec<u64>,
+}
+
+/// Stores or removes an object, and returns whether that changed anything.
+fn store<T: PartialEq>(map: &mut FxHashMap<Key, T>, key: &Key, object: Option<T>) -> bool {
+    let changed = map.get(key) != object.as_ref();
+    match object {
+        Some(object) => map.insert(key.clone(), object),
+        None => map.remove(key),
+    };
+    changed
+}
+
+impl Cluster {
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// The nodes, gone ones too, that have changed after a version.
+    pub fn changed_since(&self, version: u64) -> impl Iterator<Item = NodeId> {
+        self.changed.iter().enumerate().filter(move |(_, at)| **at > version).map(|(id, _)| id)
+    }
+
+    pub fn placed(&self, key: &str) -> Option<&(Arc<Pod>, NodeId)> {
+        self.placed.get(key)
+    }
+
+    pub fn placed_count(&self) -> usize {
+        self.placed.len()
+    }
+
+    pub fn has_pods_below(&self, priority: i32) -> bool {
+        self.priorities.range(..priority).next().is_some()
+    }
+
+    pub fn count(&self, query: &Query) -> Arc<NodeCounts> {
+        self.census.count(query, self.placed.values().map(|(pod, node)| (&**pod, *node)))
+    }
+
+    fn claim(&mut self, name: &str) -> NodeId {
+        let id = self.nodes.claim(name);
+        self.ledger.grow(self.nodes.slots());
+        self.changed.resize(self.nodes.slots(), 0);
+        id
+    }
+
+    fn touch(&mut self, id: NodeId) {
+        self.version += 1;
+        self.changed[id] = self.version;
+    }
+
+    /// Returns the node's number if anything but its images changed.
+    pub fn set_node(&mut self, name: &str, mut node: Option<Node>) -> Option<NodeId> {
+        if self.nodes.id(name).and_then(|id| self.nodes.get(id)) == node.as_ref() {
+            return None;
+        }
+        if let Some(node) = &mut node {
+            let named = node.images.iter_mut().chain(&mut node.allocatable).map(|(name, _)| name);
+            node.labels.texts_mut().chain(named).for_each(|text| self.pools.names.intern(text));
+        }
+        let id = self.claim(name);
+        let [old, new] = [self.nodes.get(id), node.as_ref()]
+            .map(|node| node.map(|node| (&node.labels, &node.taints, node.unschedulable, &node.allocatable)));
+        let matters = old != new;
+        self.nodes.set(id, node);
+        self.ledger.stock(id, &self.nodes);
+        self.touch(id);
+        self.nodes.release_if_unused(id);
+        matters.then_some(id)
+    }
+
+    /// The pod must not be placed already.
+    pub fn place(&mut self, pod: Arc<Pod>, node: &str) -> NodeId {
+        let id = self.claim(node);
+        self.ledger.add(id, &pod);
+        self.census.record(&pod, id, 1);
+        self.storage.record(&pod, 1);
+        *self.priorities.entry(pod.priority).or_default() += 1;
+        self.nodes.pods_mut(id).push(Arc::clone(&pod));
+        self.placed.insert(pod.key.clone(), (pod, id));
+        self.touch(id);
+        id
+    }
+
+    pub fn remove(&mut self, key: &str) -> Option<(Arc<Pod>, NodeId)> {
+        let (pod, id) = self.placed.remove(key)?;
+        self.nodes.pods_mut(id).retain(|own| !Arc::ptr_eq(own, &pod));
+        self.ledger.remove(id, &pod, &self.nodes);
+        self.census.record(&pod, id, -1);
+        self.storage.record(&pod, -1);
+        match self.priorities.get_mut(&pod.priority) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => drop(self.priorities.remove(&pod.priority)),
+        }
+        self.touch(id);
+        self.nodes.release_if_unused(id);
+        Some((pod, id))
+    }
+
+    pub fn nomination(&self, key: &str) -> Option<&Name> {
+        self.nominees.get(key).map(|(_, node)| node)
+    }
+
+    /// Sets or clears a pod's nomination, and returns the one that it had.
+    pub fn nominate(&mut self, pod: &Arc<Pod>, node: Option<Name>) -> Option<Name> {
+        let before = self.withdraw(&pod.key).map(|(_, node)| node);
+        if let Some(node) = node {
+            self.version += 1;
+            self.nominees.insert(pod.key.clone(), (Arc::clone(pod), node));
+        }
+        before
+    }
+
+    pub fn withdraw(&mut self, key: &str) -> Option<(Arc<Pod>, Name)> {
+        self.nominees.remove(key).inspect(|_| self.version += 1)
+    }
+
+    pub fn nominees(&self) -> impl Iterator<Item = (&Arc<Pod>, &Name)> {
+        self.nominees.values().map(|(pod, node)| (pod, node))
+    }
+
+    /// By node, the nominated pods that `pod` must leave room for.
+    pub fn nominees_before(&self, pod: &Pod) -> FxHashMap<NodeId, Vec<&Pod>> {
+        let mut by_node: FxHashMap<NodeId, Vec<&Pod>> = FxHashMap::default();
+        for (other, node) in self.nominees().filter(|(own, _)| own.priority >= pod.priority && own.key != pod.key) {
+            if let Some(id) = self.nodes.id(node) {
+                by_node.entry(id).or_default().push(other);
+            }
+        }
+        by_node
+    }
+}

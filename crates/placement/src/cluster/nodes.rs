@@ -1,0 +1,201 @@
+//! The nodes, numbered, and the answers that depend only on their labels and taints.
+
+use std::sync::Arc;
+
+use fixedbitset::FixedBitSet;
+use rustc_hash::FxHashMap;
+
+use super::{NodeCounts, cache::Cache};
+use crate::model::{
+    Name,
+    node::Node,
+    node_selector::{NodeSelector, NodeTerm},
+    pod::Pod,
+    taint::Toleration,
+};
+
+/// An index into every per-node column. It is reused once the node and its pods are gone.
+pub(crate) type NodeId = usize;
+
+/// The values of one label, numbered from 1.
+pub(crate) struct Domains {
+    /// By node; 0 where the label is absent.
+    pub of: Vec<u32>,
+    /// One more than the highest number.
+    pub count: usize,
+    /// The nodes that have the label.
+    pub labelled: FixedBitSet,
+}
+
+impl Domains {
+    pub fn get(&self, node: NodeId) -> Option<usize> {
+        Some(self.of[node] as usize).filter(|domain| *domain != 0)
+    }
+
+    /// Per-node counts, added up by domain.
+    pub fn sum(&self, counts: &NodeCounts, include: impl Fn(NodeId) -> bool) -> Vec<i64> {
+        let mut sums = vec![0; self.count];
+        for (node, count) in counts.iter().filter(|(node, _)| include(*node)) {
+            sums[self.of[node] as usize] += count;
+        }
+        sums
+    }
+}
+
+/// Pods can name a node before we have seen it, and after it has gone.
+struct Slot {
+    name: Name,
+    node: Option<Node>,
+    pods: Vec<Arc<Pod>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Nodes {
+    slots: Vec<Slot>,
+    ids: FxHashMap<Name, NodeId>,
+    vacant: Vec<NodeId>,
+    present: FixedBitSet,
+    count: usize,
+    images: FxHashMap<Name, FxHashMap<NodeId, i64>>,
+    domains: Cache<String, Domains>,
+    selected: Cache<NodeSelector, FixedBitSet>,
+    preferred: Cache<NodeTerm, FixedBitSet>,
+    tolerated: Cache<Vec<Toleration>, FixedBitSet>,
+    soft_taints: Cache<Vec<Toleration>, Vec<i64>>,
+}
+
+impl Nodes {
+    /// How many nodes exist.
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// The length of a per-node column.
+    pub fn slots(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub fn present(&self) -> &FixedBitSet {
+        &self.present
+    }
+
+    pub fn id(&self, name: &str) -> Option<NodeId> {
+        self.ids.get(name).copied()
+    }
+
+    pub fn name(&self, id: NodeId) -> &Name {
+        &self.slots[id].name
+    }
+
+    pub fn get(&self, id: NodeId) -> Option<&Node> {
+        self.slots[id].node.as_ref()
+    }
+
+    pub fn pods(&self, id: NodeId) -> &[Arc<Pod>] {
+        &self.slots[id].pods
+    }
+
+    pub(super) fn pods_mut(&mut self, id: NodeId) -> &mut Vec<Arc<Pod>> {
+        &mut self.slots[id].pods
+    }
+
+    /// The size of an image on each node that has it.
+    pub fn image(&self, name: &str) -> Option<&FxHashMap<NodeId, i64>> {
+        self.images.get(name)
+    }
+
+    pub fn domains(&self, key: &str) -> Arc<Domains> {
+        self.domains.get(key, || {
+            let mut numbers = FxHashMap::default();
+            let mut number = |value| {
+                let next = numbers.len() as u32 + 1;
+                *numbers.entry(value).or_insert(next)
+            };
+            let values = self.slots.iter().map(|slot| slot.node.as_ref()?.labels.get(key));
+            let of = values.map(|value| value.map_or(0, &mut number)).collect();
+            Domains { of, count: numbers.len() + 1, labelled: self.those(|node| node.labels.get(key).is_some()) }
+        })
+    }
+
+    pub fn selected_by(&self, selector: &NodeSelector) -> Arc<FixedBitSet> {
+        self.selected.get(selector, || self.those(|node| selector.matches(node)))
+    }
+
+    pub fn preferred_by(&self, term: &NodeTerm) -> Arc<FixedBitSet> {
+        self.preferred.get(term, || self.those(|node| term.matches(node)))
+    }
+
+    pub fn tolerated_by(&self, tolerations: &[Toleration]) -> Arc<FixedBitSet> {
+        self.tolerated.get(tolerations, || self.those(|node| node.barring_taint(tolerations).is_none()))
+    }
+
+    /// By node, the PreferNoSchedule taints that are not tolerated. Empty if no node has one.
+    pub fn soft_taints(&self, tolerations: &[Toleration]) -> Arc<Vec<i64>> {
+        self.soft_taints.get(tolerations, || {
+            let count = |slot: &Slot| {
+                let taints = slot.node.iter().flat_map(|node| &node.taints);
+                taints.filter(|taint| taint.is_soft() && !taint.is_tolerated(tolerations)).count() as i64
+            };
+            let counts: Vec<i64> = self.slots.iter().map(count).collect();
+            if counts.iter().any(|count| *count > 0) { counts } else { Vec::new() }
+        })
+    }
+
+    fn those(&self, test: impl Fn(&Node) -> bool) -> FixedBitSet {
+        let mut set = FixedBitSet::with_capacity(self.slots.len());
+        set.extend(self.present.ones().filter(|id| self.get(*id).is_some_and(&test)));
+        set
+    }
+
+    pub(super) fn claim(&mut self, name: &str) -> NodeId {
+        if let Some(id) = self.id(name) {
+            return id;
+        }
+        let slot = Slot { name: name.into(), node: None, pods: Vec::new() };
+        let id = self.vacant.pop().unwrap_or(self.slots.len());
+        self.ids.insert(slot.name.clone(), id);
+        match self.slots.get_mut(id) {
+            Some(vacant) => *vacant = slot,
+            None => {
+                self.slots.push(slot);
+                self.present.grow(id + 1);
+                self.forget_answers();
+            }
+        }
+        id
+    }
+
+    pub(super) fn release_if_unused(&mut self, id: NodeId) {
+        let slot = &self.slots[id];
+        if slot.node.is_none() && slot.pods.is_empty() && self.ids.remove(&slot.name).is_some() {
+            self.vacant.push(id);
+        }
+    }
+
+    pub(super) fn set(&mut self, id: NodeId, node: Option<Node>) {
+        let before = self.slots[id].node.take();
+        for (name, _) in before.iter().flat_map(|node| &node.images) {
+            if self.images.get_mut(name).is_some_and(|holders| holders.remove(&id).is_some() && holders.is_empty()) {
+                self.images.remove(name);
+            }
+        }
+        for (name, size) in node.iter().flat_map(|node| &node.images) {
+            self.images.entry(name.clone()).or_default().insert(id, *size);
+        }
+        let [old, new] = [&before, &node].map(|node| node.as_ref().map(|node| (&node.labels, &node.taints)));
+        if old != new {
+            self.forget_answers();
+        }
+        self.count = self.count + usize::from(node.is_some()) - usize::from(before.is_some());
+        self.present.set(id, node.is_some());
+        self.slots[id].node = node;
+    }
+
+    fn forget_answers(&mut self) {
+        self.domains.clear();
+        self.selected.clear();
+        self.preferred.clear();
+        self.tolerated.clear();
+        self.soft_taints.clear();
+    }
+}

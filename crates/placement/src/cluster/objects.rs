@@ -1,0 +1,136 @@
+//! The kinds that placement reads, and how those that are neither pods nor nodes enter the index.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, de::DeserializeOwned};
+use windlass_api::{decode::FieldError, selector::LabelSelector};
+
+use super::{Cluster, peers::Selecting, store};
+use crate::{
+    model::{
+        Key,
+        labels::Labels,
+        storage::{Specified, Volume, VolumeSource},
+    },
+    plugin::Event,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Pod,
+    Node,
+    Namespace,
+    Service,
+    ReplicationController,
+    ReplicaSet,
+    StatefulSet,
+    Budget,
+    Claim,
+    Volume,
+    Class,
+    Driver,
+    NodeDrivers,
+    Capacity,
+    Attachment,
+}
+
+const STORAGE: &str = "storage.k8s.io/v1";
+
+impl Kind {
+    /// Each with its apiVersion, kind and resource.
+    pub const ALL: &[(Self, &str, &str, &str)] = &[
+        (Self::Pod, "v1", "Pod", "pods"),
+        (Self::Node, "v1", "Node", "nodes"),
+        (Self::Namespace, "v1", "Namespace", "namespaces"),
+        (Self::Service, "v1", "Service", "services"),
+        (Self::ReplicationController, "v1", "ReplicationController", "replicationcontrollers"),
+        (Self::ReplicaSet, "apps/v1", "ReplicaSet", "replicasets"),
+        (Self::StatefulSet, "apps/v1", "StatefulSet", "statefulsets"),
+        (Self::Budget, "policy/v1", "PodDisruptionBudget", "poddisruptionbudgets"),
+        (Self::Claim, "v1", "PersistentVolumeClaim", "persistentvolumeclaims"),
+        (Self::Volume, "v1", "PersistentVolume", "persistentvolumes"),
+        (Self::Class, STORAGE, "StorageClass", "storageclasses"),
+        (Self::Driver, STORAGE, "CSIDriver", "csidrivers"),
+        (Self::NodeDrivers, STORAGE, "CSINode", "csinodes"),
+        (Self::Capacity, STORAGE, "CSIStorageCapacity", "csistoragecapacities"),
+        (Self::Attachment, STORAGE, "VolumeAttachment", "volumeattachments"),
+    ];
+
+    pub fn named(api_version: &str, kind: &str) -> Option<Self> {
+        Self::ALL.iter().find(|own| (own.1, own.2) == (api_version, kind)).map(|own| own.0)
+    }
+}
+
+/// Only a failure pays for finding the field.
+pub(crate) fn parse<T: DeserializeOwned>(json: Option<&str>) -> Result<Option<T>, FieldError> {
+    let Some(json) = json else { return Ok(None) };
+    serde_json::from_str(json).map(Some).or_else(|error| {
+        let value = serde_json::from_str(json).map_err(|_| FieldError::new(".", error.to_string()))?;
+        windlass_api::decode::typed(&value).map(Some)
+    })
+}
+
+fn spec<T: DeserializeOwned + Default>(json: Option<&str>) -> Result<Option<T>, FieldError> {
+    Ok(parse::<Specified<T>>(json)?.map(|object| object.spec))
+}
+
+fn selector(json: Option<&str>) -> Result<Option<LabelSelector>, FieldError> {
+    Ok(spec::<Selecting<LabelSelector>>(json)?.map(|spec| spec.selector))
+}
+
+fn plain_selector(json: Option<&str>) -> Result<Option<LabelSelector>, FieldError> {
+    let labels = spec::<Selecting<BTreeMap<String, String>>>(json)?.map(|spec| spec.selector);
+    Ok(labels.map(|match_labels| LabelSelector { match_labels, ..LabelSelector::default() }))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Namespace {
+    metadata: Labelled,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Labelled {
+    labels: Labels,
+}
+
+impl Cluster {
+    /// Stores an object, or without `json` removes it. Returns what waiting pods should hear of it.
+    pub fn set_object(&mut self, kind: Kind, key: &Key, json: Option<&str>) -> Result<Option<Event<'static>>, FieldError> {
+        let (peers, storage) = (&mut self.peers, &mut self.storage);
+        let (changed, event) = match kind {
+            Kind::Pod | Kind::Node => return Ok(None),
+            Kind::Namespace => {
+                let labels = parse::<Namespace>(json)?.map(|own| own.metadata.labels);
+                (self.census.set_namespace(key, labels), Event::Namespace)
+            }
+            Kind::Service => (peers.services.store(key, plain_selector(json)?), Event::Peers),
+            Kind::ReplicationController => (store(&mut peers.replication_controllers, key, plain_selector(json)?), Event::Peers),
+            Kind::ReplicaSet => (store(&mut peers.replica_sets, key, selector(json)?), Event::Peers),
+            Kind::StatefulSet => (store(&mut peers.stateful_sets, key, selector(json)?), Event::Peers),
+            // A budget changes who is evicted, never whether a pod can be placed.
+            Kind::Budget => {
+                peers.budgets.store(key, parse(json)?);
+                return Ok(None);
+            }
+            Kind::Claim => (storage.set_claim(key, parse(json)?), Event::Claim(key.clone())),
+            Kind::Volume => {
+                let parts = parse::<Volume>(json)?.zip(parse::<VolumeSource>(json)?);
+                (store(&mut storage.volumes, key, parts.map(|(volume, source)| volume.with(&source))), Event::Storage)
+            }
+            Kind::Class => (store(&mut storage.classes, key, parse(json)?), Event::Storage),
+            Kind::Driver => (store(&mut storage.drivers, key, spec(json)?), Event::Storage),
+            Kind::NodeDrivers => (store(&mut storage.node_drivers, key, spec(json)?), Event::Storage),
+            Kind::Capacity => (store(&mut storage.capacities, key, parse(json)?), Event::Storage),
+            Kind::Attachment => (store(&mut storage.attachments, key, spec(json)?), Event::Storage),
+        };
+        self.version += u64::from(changed);
+        Ok(changed.then_some(event))
+    }
+
+    pub fn promise(&mut self, plans: &[super::storage::ClaimPlan], node: &crate::model::Name) {
+        self.version += 1;
+        self.storage.promise(plans, node);
+    }
+}

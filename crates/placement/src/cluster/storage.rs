@@ -1,0 +1,88 @@
+//! The cluster's storage objects, and the choices that we have made among them and not yet seen.
+
+use rustc_hash::FxHashMap;
+
+use crate::model::{
+    Key, Name,
+    pod::Pod,
+    storage::{Attachment, Capacity, Claim, Class, Driver, NodeDrivers, Volume},
+};
+
+/// What must be written so that one unbound claim gets a volume that a node can reach.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ClaimPlan {
+    pub claim: Key,
+    pub claim_uid: String,
+    /// An existing PersistentVolume to bind it to; without one, a volume is provisioned.
+    pub volume: Option<Key>,
+    /// Of the object that is to be written.
+    pub resource_version: String,
+}
+
+/// A plan that reserved pods depend on.
+pub(crate) struct Promise {
+    pub volume: Option<Key>,
+    pub node: Name,
+    /// The claim has been seen with our choice of node.
+    pub seen: bool,
+    holders: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Storage {
+    pub claims: FxHashMap<Key, Claim>,
+    pub volumes: FxHashMap<Key, Volume>,
+    pub classes: FxHashMap<Key, Class>,
+    pub drivers: FxHashMap<Key, Driver>,
+    pub node_drivers: FxHashMap<Key, NodeDrivers>,
+    pub capacities: FxHashMap<Key, Capacity>,
+    pub attachments: FxHashMap<Key, Attachment>,
+    /// How many placed pods use each claim.
+    users: FxHashMap<Key, i64>,
+    /// By claim.
+    pub promises: FxHashMap<Key, Promise>,
+}
+
+impl Storage {
+    pub fn users(&self, claim: &str) -> i64 {
+        self.users.get(claim).copied().unwrap_or(0)
+    }
+
+    pub fn volume_of(&self, claim: &Claim) -> Option<&Volume> {
+        self.volumes.get(claim.spec.volume_name.as_str())
+    }
+
+    pub(super) fn record(&mut self, pod: &Pod, change: i64) {
+        for claim in &pod.footprint.claims {
+            let users = self.users.entry(claim.key.clone()).or_default();
+            *users += change;
+            if *users == 0 {
+                self.users.remove(&claim.key);
+            }
+        }
+    }
+
+    pub(super) fn set_claim(&mut self, key: &Key, claim: Option<Claim>) -> bool {
+        if let Some((promise, claim)) = self.promises.get_mut(key).zip(claim.as_ref()) {
+            promise.seen |= claim.metadata.annotations.selected_node.as_deref() == Some(&promise.node);
+        }
+        super::store(&mut self.claims, key, claim)
+    }
+
+    pub fn promise(&mut self, plans: &[ClaimPlan], node: &Name) {
+        for plan in plans {
+            let selected = self.claims.get(&plan.claim).and_then(|own| own.metadata.annotations.selected_node.as_deref());
+            let new = Promise { volume: plan.volume.clone(), node: node.clone(), seen: selected == Some(node), holders: 0 };
+            self.promises.entry(plan.claim.clone()).or_insert(new).holders += 1;
+        }
+    }
+
+    pub fn release(&mut self, plans: &[ClaimPlan]) {
+        for plan in plans {
+            match self.promises.get_mut(&plan.claim) {
+                Some(promise) if promise.holders > 1 => promise.holders -= 1,
+                _ => drop(self.promises.remove(&plan.claim)),
+            }
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! A node.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use windlass_api::quantity::Quantity;
+
+use super::{
+    Name,
+    labels::Labels,
+    requests::amount,
+    taint::{Taint, Toleration},
+};
+
+pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
+
+/// What placement knows of a node. A heartbeat changes none of it.
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(from = "View")]
+pub(crate) struct Node {
+    pub name: Name,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub unschedulable: bool,
+    pub allocatable: Vec<(Name, i64)>,
+    /// Each name of each image, with the image's size.
+    pub images: Vec<(Name, i64)>,
+}
+
+impl Node {
+    /// The first taint that keeps a pod with these tolerations away.
+    pub fn barring_taint(&self, tolerations: &[Toleration]) -> Option<&Taint> {
+        self.taints.iter().find(|taint| taint.is_hard() && !taint.is_tolerated(tolerations))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct View {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Metadata {
+    name: String,
+    labels: Labels,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    taints: Vec<Taint>,
+    unschedulable: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    capacity: BTreeMap<Name, Quantity>,
+    allocatable: Option<BTreeMap<Name, Quantity>>,
+    images: Vec<Image>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Image {
+    names: Option<Vec<Name>>,
+    size_bytes: i64,
+}
+
+impl From<View> for Node {
+    fn from(View { metadata, spec, status }: View) -> Self {
+        let allocatable = status.allocatable.unwrap_or(status.capacity).into_iter();
+        let images = status
+            .images
+            .into_iter()
+            .flat_map(|image| image.names.into_iter().flatten().map(move |name| (name, image.size_bytes)));
+        Self {
+            name: metadata.name.into(),
+            labels: metadata.labels,
+            taints: spec.taints,
+            unschedulable: spec.unschedulable,
+            allocatable: allocatable.map(|(name, quantity)| (name.clone(), amount(&name, quantity))).collect(),
+            images: images.collect(),
+        }
+    }
+}

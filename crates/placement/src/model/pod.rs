@@ -1,0 +1,187 @@
+//! A pod, in three parts that pods of the same shape share: labels, footprint and needs.
+
+use std::sync::Arc;
+
+use windlass_api::selector::Operator;
+
+use super::{
+    Key, Name, Owner,
+    affinity::{Spread, Term, narrow},
+    labels::Labels,
+    node_selector::{NodeSelector, Preference},
+    pod_view::{PodView, Port},
+    requests::Requests,
+    split_key,
+    storage::Disk,
+    taint::Toleration,
+};
+use crate::pool::Pools;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pod {
+    pub key: Key,
+    pub uid: Arc<str>,
+    pub(crate) labels: Arc<Labels>,
+    pub(crate) footprint: Arc<Footprint>,
+    /// Empty once the pod is bound.
+    pub(crate) needs: Arc<Needs>,
+    pub(crate) priority: i32,
+    /// In seconds: when a bound pod started, or when a pending one was created.
+    pub(crate) since: i64,
+    pub(crate) terminating: bool,
+    /// A scheduler is evicting it.
+    pub(crate) preempted: bool,
+}
+
+/// What a pod means to the other pods.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Footprint {
+    pub requests: Requests,
+    pub ports: Vec<Port>,
+    pub claims: Vec<ClaimUse>,
+    pub disks: Vec<Disk>,
+    pub terms: Vec<Term>,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ClaimUse {
+    pub key: Key,
+    pub ephemeral: bool,
+}
+
+/// What matters only until a pod has a node.
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Needs {
+    pub namespace: String,
+    pub scheduler: String,
+    pub tolerations: Vec<Toleration>,
+    pub selector: Option<NodeSelector>,
+    pub preferences: Vec<Preference>,
+    pub spread: Vec<Spread>,
+    pub images: Vec<String>,
+    pub controller: Option<Owner>,
+    pub never_preempts: bool,
+    pub gated: bool,
+    /// Why we cannot place it, if it has a hard constraint that we do not handle.
+    pub unsupported: Option<&'static str>,
+}
+
+/// Where a pod is in its life.
+pub(crate) enum Stage {
+    Pending {
+        nominated: Option<Name>,
+        /// The message of its `PodScheduled=False` condition.
+        told: Option<String>,
+    },
+    Bound(String),
+    Finished,
+}
+
+/// Identifies pods that get the same answer, for as long as one of them is held.
+pub(crate) type Shape = (usize, usize, usize, i32);
+
+impl Pod {
+    pub fn namespace(&self) -> &str {
+        split_key(&self.key).0
+    }
+
+    pub fn name(&self) -> &str {
+        split_key(&self.key).1
+    }
+
+    /// The profile that it names, until it is bound.
+    pub fn scheduler(&self) -> &str {
+        &self.needs.scheduler
+    }
+
+    pub(crate) fn shape(&self) -> Shape {
+        let (labels, footprint) = (Arc::as_ptr(&self.labels).addr(), Arc::as_ptr(&self.footprint).addr());
+        (labels, footprint, Arc::as_ptr(&self.needs).addr(), self.priority)
+    }
+
+    pub(crate) fn read(key: Key, mut view: PodView, pools: &mut Pools) -> (Self, Stage) {
+        let footprint = pools.footprints.share(Footprint::take(&key, &mut view));
+        let status = &mut view.status;
+        let condition = |kind: &str| status.conditions.iter().find(|own| own.r#type == kind);
+        let preempted = condition("DisruptionTarget").is_some_and(|own| own.reason == "PreemptionByScheduler");
+        let told = condition("PodScheduled").filter(|own| own.status == "False").map(|own| own.message.clone());
+        let (stage, since, needs) = if status.phase == "Succeeded" || status.phase == "Failed" {
+            (Stage::Finished, None, Needs::default())
+        } else if view.spec.node_name.is_empty() {
+            let nominated = Some(status.nominated_node_name.as_str()).filter(|name| !name.is_empty());
+            let stage = Stage::Pending { nominated: nominated.map(Name::from), told };
+            (stage, view.metadata.creation_timestamp, Needs::take(split_key(&key).0, &mut view))
+        } else {
+            (Stage::Bound(view.spec.node_name), status.start_time, Needs::default())
+        };
+        let terminating = view.metadata.deletion_timestamp.is_some();
+        let pod = Self {
+            key,
+            uid: view.metadata.uid.into(),
+            labels: pools.labels(view.metadata.labels),
+            footprint,
+            needs: pools.needs.share(needs),
+            priority: view.spec.priority,
+            since: since.map_or(i64::MAX, |time| time.as_second()),
+            terminating,
+            preempted: preempted && terminating,
+        };
+        (pod, stage)
+    }
+}
+
+impl Footprint {
+    fn take(key: &str, view: &mut PodView) -> Self {
+        let (requests, namespace) = (Requests::of(view), split_key(key).0);
+        let (spec, labels) = (&mut view.spec, &view.metadata.labels);
+        let running = spec.init_containers.iter().filter(|own| own.is_sidecar()).chain(&spec.containers);
+        let ports = running.flat_map(|own| &own.ports).filter(|port| port.number > 0).cloned().collect();
+        let claims = spec.volumes.iter().filter_map(|volume| match &volume.persistent_volume_claim {
+            Some(claim) => Some(ClaimUse { key: format!("{namespace}/{}", claim.claim_name).into(), ephemeral: false }),
+            None => volume.ephemeral.map(|_| ClaimUse { key: format!("{key}-{}", volume.name).into(), ephemeral: true }),
+        });
+        let attracting = std::mem::take(&mut spec.affinity.pod_affinity).resolve(true, namespace, labels);
+        let repelling = std::mem::take(&mut spec.affinity.pod_anti_affinity).resolve(false, namespace, labels);
+        Self {
+            requests,
+            ports,
+            claims: claims.collect(),
+            disks: spec.volumes.iter().filter_map(Disk::of).collect(),
+            terms: attracting.chain(repelling).collect(),
+        }
+    }
+}
+
+impl Needs {
+    fn take(namespace: &str, view: &mut PodView) -> Self {
+        use std::mem::take;
+        let (spec, metadata) = (&mut view.spec, &mut view.metadata);
+        let affinity = take(&mut spec.affinity.node_affinity);
+        let mut spread = take(&mut spec.topology_spread_constraints);
+        for own in &mut spread {
+            narrow(&mut own.label_selector, &own.match_label_keys, Operator::In, &metadata.labels);
+        }
+        let images = spec.init_containers.iter().chain(&spec.containers).map(|container| {
+            let tagged = container.image.rfind(':') > container.image.rfind('/');
+            if tagged { container.image.clone() } else { format!("{}:latest", container.image) }
+        });
+        let unsupported = if !spec.resource_claims.is_empty() {
+            Some("pod has spec.resourceClaims, which Windlass does not allocate; use default-scheduler for it")
+        } else {
+            spec.workload_ref.map(|_| "pod has spec.workloadRef, which Windlass does not handle; use default-scheduler for it")
+        };
+        Self {
+            namespace: namespace.to_owned(),
+            images: images.collect(),
+            scheduler: take(&mut spec.scheduler_name),
+            tolerations: take(&mut spec.tolerations),
+            selector: NodeSelector::combine(take(&mut spec.node_selector), affinity.required),
+            preferences: affinity.preferred,
+            spread,
+            controller: take(&mut metadata.owner_references).into_iter().find(|owner| owner.controller),
+            never_preempts: spec.preemption_policy == "Never",
+            gated: !spec.scheduling_gates.is_empty(),
+            unsupported,
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! The parts of a pod's JSON that placement reads.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, de::IgnoredAny};
+
+use super::{
+    Owner,
+    affinity::{Spread, TermsView},
+    labels::Labels,
+    node_selector::NodeAffinity,
+    requests::{Quantities, Resources},
+    storage::Source,
+    taint::Toleration,
+};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct PodView {
+    pub(super) metadata: Metadata,
+    pub(super) spec: Spec,
+    pub(super) status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Metadata {
+    pub uid: String,
+    pub labels: Labels,
+    pub owner_references: Vec<Owner>,
+    pub creation_timestamp: Option<Timestamp>,
+    pub deletion_timestamp: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Spec {
+    pub node_name: String,
+    pub scheduler_name: String,
+    pub priority: i32,
+    pub preemption_policy: String,
+    pub containers: Vec<Container>,
+    pub init_containers: Vec<Container>,
+    pub resources: Resources,
+    pub overhead: Quantities,
+    pub node_selector: BTreeMap<String, String>,
+    pub affinity: Affinity,
+    pub tolerations: Vec<Toleration>,
+    pub topology_spread_constraints: Vec<Spread>,
+    pub volumes: Vec<Source>,
+    pub scheduling_gates: Vec<IgnoredAny>,
+    pub resource_claims: Vec<IgnoredAny>,
+    pub workload_ref: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Affinity {
+    pub node_affinity: NodeAffinity,
+    pub pod_affinity: TermsView,
+    pub pod_anti_affinity: TermsView,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Container {
+    pub name: String,
+    pub image: String,
+    pub resources: Resources,
+    pub ports: Vec<Port>,
+    restart_policy: String,
+}
+
+impl Container {
+    pub fn is_sidecar(&self) -> bool {
+        self.restart_policy == "Always"
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default)]
+pub(crate) struct Port {
+    #[serde(rename = "hostPort")]
+    pub number: i32,
+    #[serde(rename = "hostIP")]
+    pub address: String,
+    pub protocol: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Status {
+    pub phase: String,
+    pub nominated_node_name: String,
+    pub start_time: Option<Timestamp>,
+    pub conditions: Vec<Condition>,
+    pub container_statuses: Vec<ContainerStatus>,
+    pub init_container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Condition {
+    pub r#type: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct ContainerStatus {
+    pub name: String,
+    pub resources: Option<Resources>,
+    pub allocated_resources: Quantities,
+}

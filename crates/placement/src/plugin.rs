@@ -1,0 +1,166 @@
+//! The shape of a plugin: prepare once for a pod, then answer for each node.
+
+use std::{any::Any, fmt};
+
+use smallvec::{SmallVec, smallvec};
+
+use crate::{
+    cluster::{Cluster, NodeId},
+    model::{Key, pod::Pod, taint::Taint},
+};
+
+pub(crate) const MAX_SCORE: i64 = 100;
+
+pub(crate) trait Plugin: Any + Send + Sync {
+    fn filter<'a>(&'a self, _pod: &'a Pod, _cluster: &'a Cluster) -> Prepared<'a> {
+        Ok(None)
+    }
+
+    /// Scores the nodes that passed every filter, from 0 to [`MAX_SCORE`].
+    fn score(&self, _pod: &Pod, _cluster: &Cluster, _nodes: &[NodeId]) -> Scores {
+        Scores::Skipped
+    }
+
+    /// Whether the filter reads only the pod's footprint and needs, and the one node with its pods.
+    /// Its answers are then kept until that node changes, and it needs no `may_help`.
+    fn filters_locally(&self) -> bool {
+        false
+    }
+
+    /// The same for scores, which then cannot depend on the other nodes' scores.
+    fn scores_locally(&self) -> bool {
+        false
+    }
+
+    /// Whether an event could undo this plugin's rejection of a pod.
+    fn may_help(&self, _pod: &Pod, _event: &Event<'_>, _cluster: &Cluster) -> bool {
+        false
+    }
+}
+
+pub(crate) enum Event<'a> {
+    PodCame(&'a Pod),
+    PodLeft(&'a Pod),
+    Node,
+    Namespace,
+    /// A Service's or controller's selector.
+    Peers,
+    Claim(Key),
+    Storage,
+}
+
+/// No filter, if the plugin has nothing to say about this pod; an error, if no node will do.
+pub(crate) type Prepared<'a> = Result<Option<Box<dyn Filter<'a> + 'a>>, String>;
+
+/// Makes a filter of a plain predicate.
+pub(crate) fn predicate<'a>(check: impl Fn(NodeId, WhatIf<'_>) -> Option<Rejection<'a>> + 'a) -> Prepared<'a> {
+    Ok(Some(Box::new(check)))
+}
+
+pub(crate) trait Filter<'a> {
+    fn check(&self, node: NodeId, what_if: WhatIf<'_>) -> Option<Rejection<'a>>;
+
+    /// Keeps the nodes that pass as they are.
+    fn retain(&self, nodes: &mut Vec<NodeId>) {
+        nodes.retain(|node| self.check(*node, WhatIf::default()).is_none());
+    }
+}
+
+impl<'a, F: Fn(NodeId, WhatIf<'_>) -> Option<Rejection<'a>>> Filter<'a> for F {
+    #[inline]
+    fn check(&self, node: NodeId, what_if: WhatIf<'_>) -> Option<Rejection<'a>> {
+        self(node, what_if)
+    }
+}
+
+/// Pods to think of as gone from the node in question, or as added to it.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct WhatIf<'a> {
+    pub removed: &'a [&'a Pod],
+    pub added: &'a [&'a Pod],
+}
+
+impl<'a> WhatIf<'a> {
+    pub fn is_empty(self) -> bool {
+        self.removed.is_empty() && self.added.is_empty()
+    }
+
+    /// The change in a sum over the node's pods.
+    #[inline]
+    pub fn change(self, of: impl Fn(&Pod) -> i64) -> i64 {
+        let sum = |pods: &[&Pod]| pods.iter().map(|pod| of(pod)).fold(0, i64::saturating_add);
+        sum(self.added) - sum(self.removed)
+    }
+
+    /// The pods that the node would have.
+    pub fn pods(self, cluster: &'a Cluster, node: NodeId) -> impl Iterator<Item = &'a Pod> {
+        let present = cluster.nodes.pods(node).iter().map(|pod| &**pod);
+        let staying = present.filter(move |pod| !self.removed.iter().any(|gone| std::ptr::eq(*gone, *pod)));
+        staying.chain(self.added.iter().copied())
+    }
+}
+
+pub(crate) struct Rejection<'a> {
+    pub reasons: SmallVec<[Reason<'a>; 2]>,
+    /// Whether evicting pods from the node could change the answer.
+    pub curable: bool,
+}
+
+impl<'a> Rejection<'a> {
+    #[inline]
+    pub fn curable(reason: &'a str) -> Self {
+        Self { reasons: smallvec![Reason::Text(reason)], curable: true }
+    }
+
+    #[inline]
+    pub fn lasting(reason: &'a str) -> Self {
+        Self { curable: false, ..Self::curable(reason) }
+    }
+}
+
+/// Prints in kube-scheduler's words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Reason<'a> {
+    Text(&'a str),
+    Taint(&'a Taint),
+    Short { resource: &'a str, missing: i64 },
+}
+
+impl fmt::Display for Reason<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Text(text) => f.write_str(text),
+            Self::Taint(Taint { key, value, .. }) => write!(f, "node(s) had untolerated taint {{{key}: {value}}}"),
+            Self::Short { resource: "pods", .. } => f.write_str("Too many pods"),
+            Self::Short { resource, .. } => write!(f, "Insufficient {resource}"),
+        }
+    }
+}
+
+pub(crate) enum Scores {
+    Skipped,
+    Same(i64),
+    /// In the order of the nodes.
+    Each(Vec<i64>),
+}
+
+impl Scores {
+    /// Scales counts so that the highest is [`MAX_SCORE`], or with `reverse`, 0.
+    pub fn normalized(mut counts: Vec<i64>, reverse: bool) -> Self {
+        let highest = counts.iter().copied().max().unwrap_or(0).max(1);
+        for count in &mut counts {
+            let scaled = MAX_SCORE * *count / highest;
+            *count = if reverse { MAX_SCORE - scaled } else { scaled };
+        }
+        Self::Each(counts)
+    }
+
+    /// Adds `weight` times these scores to each node's total.
+    pub fn add_to(&self, totals: &mut [i64], weight: i64) {
+        match self {
+            Self::Skipped => {}
+            Self::Same(score) => totals.iter_mut().for_each(|total| *total += score * weight),
+            Self::Each(scores) => totals.iter_mut().zip(scores).for_each(|(total, score)| *total += score * weight),
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Prefers nodes whose resources would be used in equal shares.
+
+use serde::Deserialize;
+use smallvec::SmallVec;
+use windlass_api::decode::FieldError;
+
+use super::{Args, node_resources_fit::Weights};
+use crate::{
+    cluster::{Cluster, NodeId},
+    model::pod::Pod,
+    plugin::{MAX_SCORE, Plugin, Scores},
+};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct BalancedAllocation {
+    resources: Weights,
+}
+
+impl Args for BalancedAllocation {
+    fn validate(&self) -> Result<(), FieldError> {
+        self.resources.validate("resources", 1)
+    }
+}
+
+impl Plugin for BalancedAllocation {
+    fn score(&self, pod: &Pod, cluster: &Cluster, nodes: &[NodeId]) -> Scores {
+        let column = |(resource, _)| (cluster.ledger.column(resource), pod.footprint.requests.get(resource));
+        let columns: SmallVec<[_; 4]> = self.resources.for_pod(pod).map(column).collect();
+        if columns.iter().all(|(_, amount)| *amount == 0) {
+            return Scores::Skipped;
+        }
+        let mut shares = vec![0.0; columns.len()];
+        let score = |node: &NodeId| {
+            let mut count = 0;
+            for (column, amount) in &columns {
+                let stock = column[*node];
+                if stock.allocatable != 0 {
+                    shares[count] = (stock.requested.saturating_add(*amount) as f64 / stock.allocatable as f64).min(1.0);
+                    count += 1;
+                }
+            }
+            ((1.0 - deviation(&shares[..count])) * MAX_SCORE as f64) as i64
+        };
+        Scores::Each(nodes.iter().map(score).collect())
+    }
+
+    fn scores_locally(&self) -> bool {
+        true
+    }
+}
+
+#[inline]
+fn deviation(shares: &[f64]) -> f64 {
+    match shares {
+        [] | [_] => 0.0,
+        [a, b] => ((a - b) / 2.0).abs(),
+        _ => {
+            let mean = shares.iter().sum::<f64>() / shares.len() as f64;
+            (shares.iter().map(|share| (share - mean) * (share - mean)).sum::<f64>() / shares.len() as f64).sqrt()
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! Prefers nodes that have the pod's images. An image that few nodes have counts for less, so that
+//! those nodes are not crowded.
+
+use serde::Deserialize;
+
+use super::Args;
+use crate::{
+    cluster::{Cluster, NodeId},
+    model::pod::Pod,
+    plugin::{MAX_SCORE, Plugin, Scores},
+};
+
+const WORTHLESS_BYTES: i64 = 23 << 20;
+const MOST_BYTES_PER_CONTAINER: i64 = 1000 << 20;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ImageLocality {}
+
+impl Args for ImageLocality {}
+
+impl Plugin for ImageLocality {
+    fn score(&self, pod: &Pod, cluster: &Cluster, nodes: &[NodeId]) -> Scores {
+        let mut held = pod.needs.images.iter().filter_map(|image| cluster.nodes.image(image)).peekable();
+        if held.peek().is_none() {
+            return Scores::Same(0);
+        }
+        let mut bytes = vec![0_i64; cluster.nodes.slots()];
+        for holders in held {
+            let share = holders.len() as f64 / cluster.nodes.count() as f64;
+            for (node, size) in holders {
+                bytes[*node] = bytes[*node].saturating_add((*size as f64 * share) as i64);
+            }
+        }
+        let most = MOST_BYTES_PER_CONTAINER * pod.needs.images.len() as i64;
+        let score = |bytes: i64| MAX_SCORE * (bytes.clamp(WORTHLESS_BYTES, most) - WORTHLESS_BYTES) / (most - WORTHLESS_BYTES);
+        Scores::Each(nodes.iter().map(|node| score(bytes[*node])).collect())
+    }
+}

@@ -1,0 +1,208 @@
+//! Affinity and anti-affinity between pods: the new pod's, and that of the pods already placed.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use windlass_api::decode::FieldError;
+
+use super::{Args, within};
+use crate::{
+    cluster::{Cluster, NodeCounts, NodeId, Query, nodes::Domains},
+    model::{
+        affinity::{Pull, Term},
+        pod::Pod,
+    },
+    plugin::{Event, Filter, MAX_SCORE, Plugin, Prepared, Rejection, Scores, WhatIf},
+};
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(super) struct InterPodAffinity {
+    hard_pod_affinity_weight: i64,
+    ignore_preferred_terms_of_existing_pods: bool,
+}
+
+impl Default for InterPodAffinity {
+    fn default() -> Self {
+        Self { hard_pod_affinity_weight: 1, ignore_preferred_terms_of_existing_pods: false }
+    }
+}
+
+impl Args for InterPodAffinity {
+    fn validate(&self) -> Result<(), FieldError> {
+        within("hardPodAffinityWeight", self.hard_pod_affinity_weight, 0..=100)
+    }
+}
+
+/// A sum for each value of one label.
+struct Sums<'a> {
+    key: &'a str,
+    domains: Arc<Domains>,
+    sums: Vec<i64>,
+}
+
+impl<'a> Sums<'a> {
+    fn new(key: &'a str, cluster: &Cluster) -> Self {
+        let domains = cluster.nodes.domains(key);
+        Self { key, sums: vec![0; domains.count], domains }
+    }
+
+    /// Returns whether any of the counted nodes has the label.
+    fn add(&mut self, counts: &NodeCounts, weight: i64) -> bool {
+        let labelled = counts.iter().filter_map(|(node, count)| Some((self.domains.get(node)?, count)));
+        labelled.map(|(domain, count)| self.sums[domain] += count * weight).count() > 0
+    }
+
+    fn of(term: &'a Term, query: &Query, cluster: &Cluster) -> Self {
+        let mut sums = Self::new(&term.topology_key, cluster);
+        sums.add(&cluster.count(query), 1);
+        sums
+    }
+
+    fn at(&self, node: NodeId) -> Option<i64> {
+        self.domains.get(node).map(|domain| self.sums[domain])
+    }
+
+    /// The entry for `key` in a list, which gains one if it has none.
+    fn among<'l>(list: &'l mut Vec<Self>, key: &'a str, cluster: &Cluster) -> &'l mut Self {
+        let index = list.iter().position(|own| own.key == key).unwrap_or_else(|| {
+            list.push(Self::new(key, cluster));
+            list.len() - 1
+        });
+        &mut list[index]
+    }
+}
+
+fn terms(pod: &Pod, pull: Pull) -> impl Iterator<Item = &Term> {
+    pod.footprint.terms.iter().filter(move |term| term.pull == pull)
+}
+
+fn query<'a>(terms: impl IntoIterator<Item = &'a Term>) -> Query {
+    Query { scopes: terms.into_iter().map(|term| term.scope.clone()).collect(), counts_terminating: true }
+}
+
+struct Neighbours<'a> {
+    pod: &'a Pod,
+    cluster: &'a Cluster,
+    /// The pods that meet all of the pod's affinity terms, and where they are by each term's key.
+    friends: Query,
+    near_friends: Vec<Sums<'a>>,
+    /// The sum of all of `near_friends`.
+    friends_anywhere: i64,
+    is_own_friend: bool,
+    /// For each of its anti-affinity terms.
+    near_foes: Vec<(&'a Term, Sums<'a>)>,
+    /// By key, the terms of placed pods that keep this one away.
+    unwelcome: Vec<Sums<'a>>,
+}
+
+impl Neighbours<'_> {
+    fn has_friends(&self, node: NodeId, what_if: WhatIf<'_>) -> bool {
+        let change = what_if.change(|other| self.cluster.census.namespaces.answers(&self.friends, other).into());
+        // The first pod of a group that seeks its own company may go anywhere.
+        let is_first = self.is_own_friend && self.friends_anywhere + change * self.near_friends.len() as i64 == 0;
+        self.near_friends.iter().all(|own| own.at(node).is_some_and(|count| is_first || count + change > 0))
+    }
+
+    fn is_unwelcome(&self, node: NodeId, what_if: WhatIf<'_>) -> bool {
+        let objections = |other: &Pod, counts: &dyn Fn(&str) -> bool| {
+            let about_pod = |term: &&Term| self.cluster.census.namespaces.in_scope(&term.scope, self.pod);
+            terms(other, Pull::Forbidden).filter(|term| counts(&term.topology_key)).filter(about_pod).count() as i64
+        };
+        let is_labelled = |key: &str| self.cluster.nodes.get(node).is_some_and(|own| own.labels.get(key).is_some());
+        let standing: i64 = self.unwelcome.iter().filter_map(|own| own.at(node)).sum();
+        standing + what_if.change(|other| objections(other, &is_labelled)) > 0
+    }
+}
+
+impl<'a> Filter<'a> for Neighbours<'a> {
+    #[inline]
+    fn check(&self, node: NodeId, what_if: WhatIf<'_>) -> Option<Rejection<'a>> {
+        if !self.near_friends.is_empty() && !self.has_friends(node, what_if) {
+            return Some(Rejection::lasting("node(s) didn't match pod affinity rules"));
+        }
+        for (term, sums) in &self.near_foes {
+            let change = what_if.change(|other| self.cluster.census.namespaces.in_scope(&term.scope, other).into());
+            if sums.at(node).is_some_and(|count| count + change > 0) {
+                return Some(Rejection::curable("node(s) didn't match pod anti-affinity rules"));
+            }
+        }
+        self.is_unwelcome(node, what_if).then(|| Rejection::curable("node(s) didn't satisfy existing pods anti-affinity rules"))
+    }
+
+    fn retain(&self, nodes: &mut Vec<NodeId>) {
+        if !self.near_friends.is_empty() {
+            nodes.retain(|node| self.has_friends(*node, WhatIf::default()));
+        }
+        for own in self.near_foes.iter().map(|(_, sums)| sums).chain(&self.unwelcome) {
+            nodes.retain(|node| own.sums[own.domains.of[*node] as usize] == 0);
+        }
+    }
+}
+
+impl Plugin for InterPodAffinity {
+    fn filter<'a>(&'a self, pod: &'a Pod, cluster: &'a Cluster) -> Prepared<'a> {
+        let mut unwelcome = Vec::new();
+        for (term, counts) in cluster.census.terms_about(pod).filter(|(term, _)| term.pull == Pull::Forbidden) {
+            Sums::among(&mut unwelcome, &term.topology_key, cluster).add(counts, 1);
+        }
+        let friends = query(terms(pod, Pull::Required));
+        let near_friends: Vec<_> = terms(pod, Pull::Required).map(|term| Sums::of(term, &friends, cluster)).collect();
+        let near_foes = terms(pod, Pull::Forbidden).map(|term| (term, Sums::of(term, &query([term]), cluster)));
+        Ok(Some(Box::new(Neighbours {
+            pod,
+            cluster,
+            friends_anywhere: near_friends.iter().flat_map(|own| &own.sums).sum(),
+            is_own_friend: cluster.census.namespaces.answers(&friends, pod),
+            friends,
+            near_friends,
+            near_foes: near_foes.collect(),
+            unwelcome,
+        })))
+    }
+
+    fn score(&self, pod: &Pod, cluster: &Cluster, nodes: &[NodeId]) -> Scores {
+        let (mut by_key, mut has_wishes, mut matched) = (Vec::new(), false, false);
+        for term in &pod.footprint.terms {
+            if let Pull::Preferred(weight) = term.pull {
+                has_wishes = true;
+                let counts = cluster.count(&query([term]));
+                matched |= Sums::among(&mut by_key, &term.topology_key, cluster).add(&counts, weight.into());
+            }
+        }
+        if self.ignore_preferred_terms_of_existing_pods && !has_wishes {
+            return Scores::Skipped;
+        }
+        for (term, counts) in cluster.census.terms_about(pod) {
+            let weight = match term.pull {
+                Pull::Preferred(weight) => weight.into(),
+                Pull::Required if self.hard_pod_affinity_weight > 0 => self.hard_pod_affinity_weight,
+                _ => continue,
+            };
+            matched |= Sums::among(&mut by_key, &term.topology_key, cluster).add(counts, weight);
+        }
+        if !matched {
+            return Scores::Skipped;
+        }
+        let sums: Vec<i64> = nodes.iter().map(|node| by_key.iter().filter_map(|own| own.at(*node)).sum()).collect();
+        let least = sums.iter().copied().min().unwrap_or(0);
+        let range = (sums.iter().copied().max().unwrap_or(0) - least).max(1) as f64;
+        Scores::Each(sums.into_iter().map(|sum| (MAX_SCORE as f64 * ((sum - least) as f64 / range)) as i64).collect())
+    }
+
+    fn may_help(&self, pod: &Pod, event: &Event<'_>, cluster: &Cluster) -> bool {
+        let speaks_of = |subject: &Pod, pull: Pull, object: &Pod| {
+            terms(subject, pull).any(|term| cluster.census.namespaces.in_scope(&term.scope, object))
+        };
+        match event {
+            Event::PodCame(other) => speaks_of(pod, Pull::Required, other),
+            Event::PodLeft(other) => {
+                speaks_of(pod, Pull::Forbidden, other)
+                    || speaks_of(other, Pull::Forbidden, pod)
+                    || speaks_of(pod, Pull::Required, other)
+            }
+            Event::Node | Event::Namespace => true,
+            _ => false,
+        }
+    }
+}

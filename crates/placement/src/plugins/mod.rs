@@ -1,0 +1,103 @@
+//! The plugins. Adding one is a file here and a line in [`REGISTRY`].
+
+mod balanced_allocation;
+mod image_locality;
+mod inter_pod_affinity;
+mod node_affinity;
+mod node_ports;
+mod node_resources_fit;
+mod node_unschedulable;
+mod node_volume_limits;
+pub(crate) mod preemption;
+mod taint_toleration;
+mod topology_spread;
+pub(crate) mod volume_binding;
+mod volume_restrictions;
+mod volume_zone;
+
+use std::sync::Arc;
+
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
+use windlass_api::decode::{FieldError, typed};
+
+use crate::{
+    config::Point::{self, *},
+    plugin::Plugin,
+};
+
+pub(crate) struct Registration {
+    pub name: &'static str,
+    pub points: &'static [Point],
+    /// Its weight in the default profile; `None` if it is off there.
+    pub default: Option<i64>,
+    pub build: fn(&Value) -> Result<Arc<dyn Plugin>, FieldError>,
+}
+
+/// A plugin is its own arguments.
+pub(crate) trait Args: Plugin + DeserializeOwned {
+    fn validate(&self) -> Result<(), FieldError> {
+        Ok(())
+    }
+}
+
+const fn stock<P: Args>(name: &'static str, weight: i64, points: &'static [Point]) -> Registration {
+    let build = |args: &Value| {
+        let plugin: P = typed(args)?;
+        plugin.validate()?;
+        Ok(Arc::new(plugin) as Arc<dyn Plugin>)
+    };
+    Registration { name, points, default: Some(weight), build }
+}
+
+const FILTER: &[Point] = &[PreFilter, Filter];
+const FILTER_AND_SCORE: &[Point] = &[PreFilter, Filter, PreScore, Score];
+
+/// In the order of kube-scheduler's default profile.
+pub(crate) const REGISTRY: &[Registration] = &[
+    stock::<Inherent>("SchedulingGates", 1, &[PreEnqueue]),
+    stock::<Inherent>("PrioritySort", 1, &[QueueSort]),
+    stock::<node_unschedulable::NodeUnschedulable>("NodeUnschedulable", 1, FILTER),
+    stock::<Inherent>("NodeName", 1, FILTER),
+    stock::<taint_toleration::TaintToleration>("TaintToleration", 3, FILTER_AND_SCORE),
+    stock::<node_affinity::NodeAffinity>("NodeAffinity", 2, FILTER_AND_SCORE),
+    stock::<node_ports::NodePorts>("NodePorts", 1, FILTER),
+    stock::<node_resources_fit::NodeResourcesFit>("NodeResourcesFit", 1, FILTER_AND_SCORE),
+    stock::<volume_restrictions::VolumeRestrictions>("VolumeRestrictions", 1, FILTER),
+    stock::<node_volume_limits::NodeVolumeLimits>("NodeVolumeLimits", 1, FILTER),
+    stock::<volume_binding::VolumeBinding>("VolumeBinding", 1, &[PreFilter, Filter, PreScore, Score, Reserve, PreBind]),
+    stock::<volume_zone::VolumeZone>("VolumeZone", 1, FILTER),
+    stock::<topology_spread::PodTopologySpread>("PodTopologySpread", 2, FILTER_AND_SCORE),
+    stock::<inter_pod_affinity::InterPodAffinity>("InterPodAffinity", 2, FILTER_AND_SCORE),
+    stock::<DynamicResources>("DynamicResources", 1, &[PreEnqueue, PreFilter, Filter, PostFilter, Reserve, PreBind]),
+    stock::<preemption::DefaultPreemption>("DefaultPreemption", 1, &[PreEnqueue, PostFilter]),
+    stock::<balanced_allocation::BalancedAllocation>("NodeResourcesBalancedAllocation", 1, &[PreScore, Score]),
+    stock::<image_locality::ImageLocality>("ImageLocality", 1, &[Score]),
+    stock::<Inherent>("DefaultBinder", 1, &[Bind]),
+];
+
+/// A stock plugin whose work the engine does itself: gates, queue order and binding. NodeName has
+/// none, since a pod that names its node is never scheduled.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Inherent {}
+
+impl Plugin for Inherent {}
+impl Args for Inherent {}
+
+/// Accepted so that stock files load. A pod with resource claims is refused whether it is on or off.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct DynamicResources {
+    #[serde(default, rename = "filterTimeout")]
+    _filter_timeout: Option<String>,
+}
+
+impl Plugin for DynamicResources {}
+impl Args for DynamicResources {}
+
+/// Refuses a number outside a range.
+pub(crate) fn within(field: &str, value: i64, range: std::ops::RangeInclusive<i64>) -> Result<(), FieldError> {
+    let advice = || format!("{value} is out of range; use {} to {}", range.start(), range.end());
+    range.contains(&value).then_some(()).ok_or_else(|| FieldError::new(field, advice()))
+}

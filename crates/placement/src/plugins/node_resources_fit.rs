@@ -1,0 +1,215 @@
+//! Whether a node has room for a pod's requests, and how full it would be.
+
+use serde::Deserialize;
+use smallvec::SmallVec;
+use windlass_api::decode::FieldError;
+
+use super::{Args, within};
+use crate::{
+    cluster::{Cluster, NodeId, ledger::Stock},
+    model::{
+        pod::Pod,
+        requests::{CPU, FLOORS, MEMORY, PODS, STORAGE},
+    },
+    plugin::{Filter, MAX_SCORE, Plugin, Prepared, Reason, Rejection, Scores, WhatIf},
+};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(super) struct NodeResourcesFit {
+    ignored_resources: Vec<String>,
+    ignored_resource_groups: Vec<String>,
+    scoring_strategy: Strategy,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct Strategy {
+    r#type: StrategyType,
+    resources: Weights,
+    requested_to_capacity_ratio: Curve,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+enum StrategyType {
+    #[default]
+    LeastAllocated,
+    MostAllocated,
+    RequestedToCapacityRatio,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Curve {
+    shape: Vec<CurvePoint>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct CurvePoint {
+    utilization: i64,
+    /// From 0 to 10.
+    score: i64,
+}
+
+/// The resources that a score looks at. None means CPU and memory.
+#[derive(Default, Deserialize)]
+pub(super) struct Weights(Vec<Weight>);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Weight {
+    name: String,
+    #[serde(default)]
+    weight: i64,
+}
+
+impl Weights {
+    pub fn validate(&self, field: &str, most: i64) -> Result<(), FieldError> {
+        let check = |(index, own): (usize, &Weight)| within(&format!("{field}[{index}].weight"), own.weight, 0..=most);
+        self.0.iter().enumerate().try_for_each(check)
+    }
+
+    /// Each with its weight. An extended resource counts only for a pod that requests it.
+    pub fn for_pod<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = (&'a str, i64)> {
+        let defaults = [(CPU, 1), (MEMORY, 1)].into_iter().filter(|_| self.0.is_empty());
+        let named = self.0.iter().map(|own| (own.name.as_str(), own.weight.max(1)));
+        defaults.chain(named).filter(|(name, _)| {
+            [CPU, MEMORY, STORAGE].contains(name) || *name != PODS && pod.footprint.requests.get(name) > 0
+        })
+    }
+}
+
+impl Args for NodeResourcesFit {
+    fn validate(&self) -> Result<(), FieldError> {
+        let strategy = &self.scoring_strategy;
+        strategy.resources.validate("scoringStrategy.resources", 100)?;
+        let (field, shape) = ("scoringStrategy.requestedToCapacityRatio.shape", &strategy.requested_to_capacity_ratio.shape);
+        if strategy.r#type == StrategyType::RequestedToCapacityRatio && shape.is_empty() {
+            return Err(FieldError::new(field, "give at least one point"));
+        }
+        let mut least = 0;
+        for (index, point) in shape.iter().enumerate() {
+            within(&format!("{field}[{index}].utilization"), point.utilization, least..=100)?;
+            within(&format!("{field}[{index}].score"), point.score, 0..=10)?;
+            least = point.utilization + 1;
+        }
+        Ok(())
+    }
+}
+
+struct Room<'a> {
+    cluster: &'a Cluster,
+    wanted: SmallVec<[(&'a str, i64, &'a [Stock]); 4]>,
+}
+
+impl<'a> Filter<'a> for Room<'a> {
+    fn check(&self, node: NodeId, what_if: WhatIf<'_>) -> Option<Rejection<'a>> {
+        let mut rejection = Rejection { reasons: SmallVec::new(), curable: true };
+        for &(resource, amount, column) in &self.wanted {
+            let (stock, of) = (column[node], |pod: &Pod| pod.footprint.requests.get(resource));
+            let requested = match stock.requested {
+                i64::MAX => what_if.pods(self.cluster, node).map(of).fold(0, i64::saturating_add),
+                exact => exact.saturating_add(what_if.change(of)).max(0),
+            };
+            let missing = amount.saturating_sub(stock.allocatable - requested);
+            if missing > 0 {
+                rejection.reasons.push(Reason::Short { resource, missing });
+                rejection.curable &= resource == PODS || amount <= stock.allocatable;
+            }
+        }
+        (!rejection.reasons.is_empty()).then_some(rejection)
+    }
+
+    fn retain(&self, nodes: &mut Vec<NodeId>) {
+        for (_, amount, column) in &self.wanted {
+            nodes.retain(|node| *amount <= column[*node].free());
+        }
+    }
+}
+
+impl NodeResourcesFit {
+    fn ignores(&self, resource: &str) -> bool {
+        resource.split_once('/').is_some_and(|(group, _)| {
+            !group.ends_with("kubernetes.io")
+                && (self.ignored_resources.iter().any(|own| own == resource)
+                    || self.ignored_resource_groups.iter().any(|own| own == group))
+        })
+    }
+}
+
+impl Plugin for NodeResourcesFit {
+    fn filter<'a>(&'a self, pod: &'a Pod, cluster: &'a Cluster) -> Prepared<'a> {
+        let counted = pod.footprint.requests.real().filter(|(resource, _)| !self.ignores(resource));
+        let wanted = counted.map(|(resource, amount)| (resource, amount, cluster.ledger.column(resource)));
+        Ok(Some(Box::new(Room { cluster, wanted: wanted.collect() })))
+    }
+
+    fn filters_locally(&self) -> bool {
+        true
+    }
+
+    fn score(&self, pod: &Pod, cluster: &Cluster, nodes: &[NodeId]) -> Scores {
+        let (strategy, requests) = (&self.scoring_strategy, &pod.footprint.requests);
+        let columns = strategy.resources.for_pod(pod).map(|(resource, weight)| {
+            let (column, amount) = match FLOORS.iter().position(|(real, ..)| *real == resource) {
+                Some(index) => (FLOORS[index].1, requests.incoming[index]),
+                None => (resource, requests.get(resource)),
+            };
+            (cluster.ledger.column(column), amount, weight)
+        });
+        let columns: SmallVec<[_; 4]> = columns.collect();
+        let score = |node: &NodeId| {
+            let (mut sum, mut weights) = (0, 0);
+            for (column, amount, weight) in &columns {
+                let Stock { allocatable, requested } = column[*node];
+                if allocatable == 0 {
+                    continue;
+                }
+                let used = requested.saturating_add(*amount).min(allocatable);
+                let score = match strategy.r#type {
+                    StrategyType::LeastAllocated => percent(allocatable - used, allocatable),
+                    StrategyType::MostAllocated => percent(used, allocatable),
+                    StrategyType::RequestedToCapacityRatio => match strategy.requested_to_capacity_ratio.at(percent(used, allocatable)) {
+                        0 => continue,
+                        score => score,
+                    },
+                };
+                sum += score * weight;
+                weights += weight;
+            }
+            match strategy.r#type {
+                _ if weights == 0 => 0,
+                StrategyType::RequestedToCapacityRatio => (2 * sum + weights) / (2 * weights),
+                _ => sum / weights,
+            }
+        };
+        Scores::Each(nodes.iter().map(score).collect())
+    }
+
+    fn scores_locally(&self) -> bool {
+        true
+    }
+}
+
+fn percent(part: i64, whole: i64) -> i64 {
+    match part.checked_mul(MAX_SCORE) {
+        Some(scaled) => scaled / whole,
+        None => (i128::from(part) * i128::from(MAX_SCORE) / i128::from(whole)) as i64,
+    }
+}
+
+impl Curve {
+    fn at(&self, utilization: i64) -> i64 {
+        let scaled = |point: &CurvePoint| point.score * MAX_SCORE / 10;
+        match self.shape.iter().position(|point| utilization <= point.utilization) {
+            None => self.shape.last().map_or(0, scaled),
+            Some(0) => scaled(&self.shape[0]),
+            Some(index) => {
+                let (low, high) = (&self.shape[index - 1], &self.shape[index]);
+                let rise = (scaled(high) - scaled(low)) * (utilization - low.utilization);
+                scaled(low) + rise / (high.utilization - low.utilization)
+            }
+        }
+    }
+}

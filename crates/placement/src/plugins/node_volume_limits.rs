@@ -1,0 +1,65 @@
+//! A CSI driver can attach only so many volumes to a node.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::Deserialize;
+
+use super::Args;
+use crate::{
+    cluster::{Cluster, storage::Storage},
+    model::pod::Pod,
+    plugin::{Event, Plugin, Prepared, Rejection, predicate},
+};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NodeVolumeLimits {}
+
+impl Args for NodeVolumeLimits {}
+
+/// The driver and a name for each volume that a pod attaches, or will once it is provisioned.
+fn handles<'a>(pod: &'a Pod, storage: &'a Storage) -> impl Iterator<Item = (&'a str, &'a str)> {
+    let claimed = pod.footprint.claims.iter().filter_map(|used| {
+        let claim = storage.claims.get(&used.key)?;
+        match storage.volume_of(claim) {
+            Some(volume) => volume.handle(),
+            None => Some((storage.classes.get(claim.class())?.driver(), &*used.key)),
+        }
+    });
+    claimed.chain(pod.footprint.disks.iter().map(|disk| (disk.driver, disk.id.as_str())))
+}
+
+impl Plugin for NodeVolumeLimits {
+    fn filter<'a>(&'a self, pod: &'a Pod, cluster: &'a Cluster) -> Prepared<'a> {
+        let storage = &cluster.storage;
+        let wanted: FxHashSet<_> = handles(pod, storage).collect();
+        if wanted.is_empty() {
+            return Ok(None);
+        }
+        // A volume stays attached for a while after its pod has gone.
+        let mut lingering: FxHashMap<&str, Vec<_>> = FxHashMap::default();
+        for own in storage.attachments.values() {
+            let handle = storage.volumes.get(own.source.persistent_volume_name.as_str()).and_then(|own| own.handle());
+            lingering.entry(&own.node_name).or_default().extend(handle);
+        }
+        predicate(move |node, what_if| {
+            let name = cluster.nodes.name(node);
+            let drivers = storage.node_drivers.get(name)?;
+            wanted.iter().find_map(|(driver, _)| drivers.limit(driver))?;
+            let used: FxHashSet<_> = what_if.pods(cluster, node).flat_map(|other| handles(other, storage)).collect();
+            let mut all: FxHashSet<_> = used.union(&wanted).copied().collect();
+            all.extend(lingering.get(&**name).into_iter().flatten());
+            let is_full = |driver: &str| {
+                drivers.limit(driver).is_some_and(|limit| all.iter().filter(|(own, _)| *own == driver).count() > limit)
+            };
+            let exceeded = wanted.difference(&used).any(|(driver, _)| is_full(driver));
+            exceeded.then(|| Rejection::curable("node(s) exceed max volume count"))
+        })
+    }
+
+    fn may_help(&self, _: &Pod, event: &Event<'_>, _: &Cluster) -> bool {
+        match event {
+            Event::PodLeft(other) => !other.footprint.claims.is_empty() || !other.footprint.disks.is_empty(),
+            event => matches!(event, Event::Storage | Event::Claim(_)),
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Finds the node on which evicting the least would make room for a pod.
+
+use std::{cmp::Reverse, sync::Arc};
+
+use rustc_hash::FxHashMap;
+use serde::Deserialize;
+use windlass_api::decode::FieldError;
+
+use super::{Args, within};
+use crate::{
+    cluster::{Cluster, NodeId},
+    diagnosis::{Blame, Histogram},
+    filters::Filters,
+    model::pod::Pod,
+    plugin::{Plugin, Reason},
+};
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct DefaultPreemption {
+    min_candidate_nodes_percentage: i64,
+    min_candidate_nodes_absolute: i64,
+}
+
+impl Default for DefaultPreemption {
+    fn default() -> Self {
+        Self { min_candidate_nodes_percentage: 10, min_candidate_nodes_absolute: 100 }
+    }
+}
+
+impl Plugin for DefaultPreemption {}
+
+impl Args for DefaultPreemption {
+    fn validate(&self) -> Result<(), FieldError> {
+        within("minCandidateNodesPercentage", self.min_candidate_nodes_percentage, 0..=100)?;
+        let least = i64::from(self.min_candidate_nodes_percentage == 0);
+        within("minCandidateNodesAbsolute", self.min_candidate_nodes_absolute, least..=i32::MAX.into())
+    }
+}
+
+pub(crate) struct Candidate {
+    pub node: NodeId,
+    /// The most important first.
+    pub victims: Vec<Arc<Pod>>,
+    broken_budgets: usize,
+}
+
+impl Candidate {
+    /// Lower is better, in kube-scheduler's order of concerns.
+    fn harm(&self) -> impl Ord + use<> {
+        let priorities: i64 = self.victims.iter().map(|pod| i64::from(pod.priority) + (1 << 31)).sum();
+        let first = self.victims.first().map(|pod| (pod.priority, pod.since));
+        (self.broken_budgets, first.map(|own| own.0), priorities, self.victims.len(), Reverse(first.map(|own| own.1)))
+    }
+}
+
+fn importance(pod: &Pod) -> (Reverse<i32>, i64, &str) {
+    (Reverse(pod.priority), pod.since, &pod.key)
+}
+
+impl DefaultPreemption {
+    /// Searches `nodes`, from a random one on. Without a candidate, it says why in stock words.
+    pub fn search(
+        &self,
+        filters: &Filters<'_>,
+        nodes: &[NodeId],
+        random: &mut fastrand::Rng,
+        blame: &mut Blame,
+    ) -> Result<Candidate, String> {
+        let (pod, cluster) = (filters.pod, filters.cluster);
+        let enough = (nodes.len() as i64 * self.min_candidate_nodes_percentage / 100).max(self.min_candidate_nodes_absolute);
+        let (mut candidates, mut reasons) = (Vec::<Candidate>::new(), Histogram::default());
+        let (before, after) = nodes.split_at(random.usize(..=nodes.len()));
+        let mut keeps_budgets = false;
+        for &node in after.iter().chain(before).filter(|_| cluster.has_pods_below(pod.priority)) {
+            let mut lower: Vec<&Pod> =
+                cluster.nodes.pods(node).iter().map(|own| &**own).filter(|own| own.priority < pod.priority).collect();
+            if lower.is_empty() {
+                continue;
+            }
+            if let Some((plugin, rejection)) = filters.check(node, &lower) {
+                blame.add(plugin);
+                reasons.add(&rejection);
+                continue;
+            }
+            lower.sort_unstable_by(|a, b| importance(a).cmp(&importance(b)));
+            let candidate = spare_most(filters, node, lower);
+            keeps_budgets |= candidate.broken_budgets == 0;
+            candidates.push(candidate);
+            if keeps_budgets && candidates.len() as i64 >= enough {
+                break;
+            }
+        }
+        candidates.into_iter().min_by_key(Candidate::harm).ok_or_else(|| {
+            reasons.add_nodes(Reason::Text("No preemption victims found for incoming pod"), nodes.len() - reasons.nodes());
+            reasons.add_nodes(Reason::Text("Preemption is not helpful for scheduling"), cluster.nodes.count() - nodes.len());
+            reasons.to_string()
+        })
+    }
+}
+
+/// Puts pods back, the protected and important first, for as long as the new pod still fits.
+fn spare_most<'a>(filters: &Filters<'_>, node: NodeId, lower: Vec<&'a Pod>) -> Candidate {
+    let cluster = filters.cluster;
+    let (protected, others) = split_by_budget(&lower, cluster);
+    let (mut removed, mut broken_budgets) = (lower, 0);
+    for (index, pod) in protected.iter().chain(&others).enumerate() {
+        removed.retain(|own| !std::ptr::eq(*own, *pod));
+        if filters.check(node, &removed).is_some() {
+            removed.push(pod);
+            broken_budgets += usize::from(index < protected.len());
+        }
+    }
+    removed.sort_unstable_by(|a, b| importance(a).cmp(&importance(b)));
+    let victims = removed.iter().filter_map(|pod| Some(Arc::clone(&cluster.placed(&pod.key)?.0))).collect();
+    Candidate { node, victims, broken_budgets }
+}
+
+/// The pods whose eviction, after those before them, would break a disruption budget; and the rest.
+fn split_by_budget<'a>(pods: &[&'a Pod], cluster: &Cluster) -> (Vec<&'a Pod>, Vec<&'a Pod>) {
+    let mut left = FxHashMap::default();
+    pods.iter().partition(|pod| {
+        cluster.peers.budgets_of(pod).fold(false, |broken, (key, budget)| {
+            let left = left.entry(key.clone()).or_insert(i64::from(budget.status.disruptions_allowed));
+            *left -= 1;
+            broken | (*left < 0)
+        })
+    })
+}

@@ -1,0 +1,229 @@
+//! Finds or provisions a volume, within the node's reach, for each of a pod's claims.
+
+use std::time::Duration;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, de::IgnoredAny};
+use windlass_api::selector::LabelSelector;
+
+use super::Args;
+use crate::{
+    cluster::{
+        Cluster, NodeId,
+        storage::{ClaimPlan, Storage},
+    },
+    model::{
+        Key,
+        node::{HOSTNAME, Node},
+        pod::{ClaimUse, Pod},
+        split_key,
+        storage::{Claim, Class, Volume},
+    },
+    plugin::{Event, Plugin, Prepared, Reason, Rejection, predicate},
+};
+
+const UNREACHABLE: &str = "node(s) didn't match PersistentVolume's node affinity";
+const NO_VOLUME: &str = "node(s) didn't find available persistent volumes to bind";
+const NO_SPACE: &str = "node(s) did not have enough free storage";
+const VOLUME_GONE: &str = "node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)";
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct VolumeBinding {
+    bind_timeout_seconds: Option<u32>,
+    /// Stock scoring by capacity is behind a feature gate that is off.
+    #[serde(rename = "shape")]
+    _shape: IgnoredAny,
+}
+
+impl Args for VolumeBinding {}
+
+impl VolumeBinding {
+    pub fn timeout(&self) -> Duration {
+        Duration::from_secs(self.bind_timeout_seconds.unwrap_or(600).into())
+    }
+}
+
+pub(super) fn concerns(pod: &Pod, claim: &str) -> bool {
+    pod.footprint.claims.iter().any(|own| *own.key == *claim)
+}
+
+pub(super) fn storage_may_help(pod: &Pod, event: &Event<'_>) -> bool {
+    match event {
+        Event::Claim(key) => concerns(pod, key),
+        event => matches!(event, Event::Storage | Event::Node),
+    }
+}
+
+/// Things that belong to certain hosts, and things that any host might reach.
+struct ByHost<'a, T> {
+    pinned: FxHashMap<&'a str, Vec<T>>,
+    others: Vec<T>,
+}
+
+impl<'a, T: Copy> ByHost<'a, T> {
+    fn new<H: IntoIterator<Item = &'a str>>(items: impl Iterator<Item = T>, hosts: impl Fn(T) -> Option<H>) -> Self {
+        let mut all = Self { pinned: FxHashMap::default(), others: Vec::new() };
+        for item in items {
+            match hosts(item) {
+                Some(hosts) => hosts.into_iter().for_each(|host| all.pinned.entry(host).or_default().push(item)),
+                None => all.others.push(item),
+            }
+        }
+        all
+    }
+
+    fn near(&self, node: &Node) -> impl Iterator<Item = T> {
+        let pinned = node.labels.get(HOSTNAME).and_then(|host| self.pinned.get(host));
+        pinned.into_iter().flatten().chain(&self.others).copied()
+    }
+}
+
+/// A claim that waits for its first consumer.
+struct Open<'a> {
+    key: &'a Key,
+    claim: &'a Claim,
+    class: &'a Class,
+    /// The node for which a volume is being provisioned already.
+    selected: Option<&'a str>,
+    volumes: ByHost<'a, (&'a Key, &'a Volume)>,
+    /// Where there is space for it, if its driver reports that.
+    space: Option<ByHost<'a, &'a LabelSelector>>,
+}
+
+impl<'a> Open<'a> {
+    fn new(key: &'a Key, claim: &'a Claim, class: &'a Class, storage: &'a Storage) -> Self {
+        let promise = storage.promises.get(key);
+        let provisioning = promise.filter(|own| own.volume.is_none()).map(|own| &*own.node);
+        let taken: FxHashSet<&Key> = storage.promises.values().filter_map(|own| own.volume.as_ref()).collect();
+        let suitable = || storage.volumes.iter().filter(|(_, volume)| volume.can_hold(claim));
+        let promised = suitable().find(|(name, volume)| {
+            volume.is_promised_to(split_key(key).0, claim) || promise.is_some_and(|own| own.volume.as_ref() == Some(name))
+        });
+        let free = suitable().filter(|(name, own)| promised.is_none() && own.is_free_for(claim) && !taken.contains(name));
+        let reports_space = storage.drivers.get(class.driver()).is_some_and(|own| own.storage_capacity);
+        let space = storage.capacities.values().filter(|own| own.can_hold(claim)).filter_map(|own| own.node_topology.as_ref());
+        Self {
+            key,
+            claim,
+            class,
+            selected: provisioning.or(claim.metadata.annotations.selected_node.as_deref()),
+            volumes: ByHost::new(free.chain(promised), |(_, own)| own.spec.node_affinity.required.as_ref()?.hostnames()),
+            space: reports_space.then(|| ByHost::new(space, |own| Some([own.match_labels.get(HOSTNAME)?.as_str()]))),
+        }
+    }
+}
+
+/// A pod's claims, ready to be tried on nodes.
+pub(crate) struct Claims<'a> {
+    bound: Vec<Option<&'a Volume>>,
+    /// Smallest first.
+    open: Vec<Open<'a>>,
+}
+
+fn usable<'a>(used: &ClaimUse, pod: &Pod, storage: &'a Storage) -> Result<&'a Claim, String> {
+    let name = split_key(&used.key).1;
+    let is_owned = |claim: &Claim| claim.metadata.owner_references.iter().any(|own| own.controller && *own.uid == *pod.uid);
+    match storage.claims.get(&used.key) {
+        None if used.ephemeral => Err(format!("waiting for ephemeral volume controller to create the persistentvolumeclaim {name:?}")),
+        None => Err(format!("persistentvolumeclaim {name:?} not found")),
+        Some(claim) if claim.status.phase == "Lost" => {
+            Err(format!("persistentvolumeclaim {name:?} bound to non-existent persistentvolume {:?}", claim.spec.volume_name))
+        }
+        Some(claim) if claim.metadata.deletion_timestamp.is_some() => Err(format!("persistentvolumeclaim {name:?} is being deleted")),
+        Some(claim) if used.ephemeral && !is_owned(claim) => {
+            Err(format!("PVC {} was not created for pod {} (pod is not owner)", used.key, pod.key))
+        }
+        Some(claim) => Ok(claim),
+    }
+}
+
+impl<'a> Claims<'a> {
+    pub fn of(pod: &'a Pod, storage: &'a Storage) -> Result<Self, String> {
+        let found = pod.footprint.claims.iter().map(|used| Ok((&used.key, usable(used, pod, storage)?)));
+        let mut claims = Self { bound: Vec::new(), open: Vec::new() };
+        for (key, claim) in found.collect::<Result<Vec<_>, String>>()? {
+            match storage.classes.get(claim.class()) {
+                _ if claim.is_bound() => claims.bound.push(storage.volume_of(claim)),
+                _ if claims.open.iter().any(|own| own.key == key) => {}
+                Some(class) if class.waits_for_consumer() && claim.spec.volume_name.is_empty() => {
+                    claims.open.push(Open::new(key, claim, class, storage));
+                }
+                _ => return Err("pod has unbound immediate PersistentVolumeClaims".to_owned()),
+            }
+        }
+        claims.open.sort_by_key(|own| own.claim.size());
+        Ok(claims)
+    }
+
+    fn check_bound(&self, node: &Node) -> Option<&'static str> {
+        self.bound.iter().find_map(|volume| match volume {
+            None => Some(VOLUME_GONE),
+            Some(volume) => (!volume.is_reachable_from(node)).then_some(UNREACHABLE),
+        })
+    }
+
+    /// For each open claim, the smallest volume that will do, or else one to provision.
+    pub fn plan(&self, node: &Node) -> Result<Vec<ClaimPlan>, &'static str> {
+        let mut plans: Vec<ClaimPlan> = Vec::new();
+        for open in &self.open {
+            let unused = |name: &Key| plans.iter().all(|plan| plan.volume.as_ref() != Some(name));
+            let near = open.volumes.near(node).filter(|(name, own)| open.selected.is_none() && unused(name) && own.is_reachable_from(node));
+            let volume = near.min_by_key(|(name, own)| (own.size(), *name));
+            if volume.is_none() {
+                if open.selected.is_some_and(|name| *name != *node.name) || !open.class.can_provision_for(node) {
+                    return Err(NO_VOLUME);
+                }
+                if open.space.as_ref().is_some_and(|space| !space.near(node).any(|own| own.matches(&node.labels))) {
+                    return Err(NO_SPACE);
+                }
+            }
+            plans.push(ClaimPlan {
+                claim: open.key.clone(),
+                claim_uid: open.claim.metadata.uid.clone(),
+                volume: volume.map(|(name, _)| name.clone()),
+                resource_version: volume.map_or(&open.claim.metadata, |(_, own)| &own.metadata).resource_version.clone(),
+            });
+        }
+        Ok(plans)
+    }
+}
+
+/// Whether the planned claims are all bound. An error means that the pod must be placed again.
+pub(crate) fn are_bound(plans: &[ClaimPlan], node: NodeId, cluster: &Cluster) -> Result<bool, String> {
+    let (storage, node) = (&cluster.storage, cluster.nodes.get(node).ok_or("the node has been deleted")?);
+    plans.iter().try_fold(true, |all, plan| {
+        let claim = storage.claims.get(&plan.claim).filter(|own| own.metadata.uid == plan.claim_uid);
+        let claim = claim.ok_or_else(|| format!("the claim {} has been deleted", plan.claim))?;
+        let was_selected = storage.promises.get(&plan.claim).is_some_and(|own| own.seen);
+        match storage.volume_of(claim).filter(|_| claim.is_bound()) {
+            Some(volume) if volume.is_reachable_from(node) => Ok(all),
+            Some(_) => Err(format!("the claim {} was bound to a volume that {} cannot reach", plan.claim, node.name)),
+            None if was_selected && claim.metadata.annotations.selected_node.as_deref() != Some(&node.name) => {
+                Err(format!("provisioning failed for PVC {:?}", claim.metadata.name))
+            }
+            None if plan.volume.as_ref().is_some_and(|name| !storage.volumes.contains_key(name)) => {
+                Err(format!("the volume for the claim {} has been deleted", plan.claim))
+            }
+            None => Ok(false),
+        }
+    })
+}
+
+impl Plugin for VolumeBinding {
+    fn filter<'a>(&'a self, pod: &'a Pod, cluster: &'a Cluster) -> Prepared<'a> {
+        if pod.footprint.claims.is_empty() {
+            return Ok(None);
+        }
+        let claims = Claims::of(pod, &cluster.storage)?;
+        predicate(move |node, _| {
+            let node = cluster.nodes.get(node)?;
+            let reasons = claims.check_bound(node).into_iter().chain(claims.plan(node).err()).map(Reason::Text);
+            Some(Rejection { reasons: reasons.collect(), curable: false }).filter(|own| !own.reasons.is_empty())
+        })
+    }
+
+    fn may_help(&self, pod: &Pod, event: &Event<'_>, _: &Cluster) -> bool {
+        storage_may_help(pod, event)
+    }
+}

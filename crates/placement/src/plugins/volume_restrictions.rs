@@ -1,0 +1,53 @@
+//! Disks that two pods cannot share, and claims that only one pod may use.
+
+use serde::Deserialize;
+
+use super::{Args, volume_binding::concerns};
+use crate::{
+    cluster::Cluster,
+    model::{pod::Pod, split_key},
+    plugin::{Event, Plugin, Prepared, Rejection, predicate},
+};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct VolumeRestrictions {}
+
+impl Args for VolumeRestrictions {}
+
+impl Plugin for VolumeRestrictions {
+    fn filter<'a>(&'a self, pod: &'a Pod, cluster: &'a Cluster) -> Prepared<'a> {
+        let (disks, mut exclusive) = (&pod.footprint.disks, Vec::new());
+        for used in pod.footprint.claims.iter().filter(|used| !used.ephemeral) {
+            let missing = || format!("persistentvolumeclaim {:?} not found", split_key(&used.key).1);
+            let claim = cluster.storage.claims.get(&used.key).ok_or_else(missing)?;
+            if claim.spec.access_modes.iter().any(|mode| mode == "ReadWriteOncePod") {
+                exclusive.push(&used.key);
+            }
+        }
+        if disks.is_empty() && exclusive.is_empty() {
+            return Ok(None);
+        }
+        predicate(move |node, what_if| {
+            let mut held = what_if.pods(cluster, node).flat_map(|other| &other.footprint.disks);
+            if !disks.is_empty() && held.any(|held| disks.iter().any(|own| own.conflicts_with(held))) {
+                return Some(Rejection::curable("node(s) had no available disk"));
+            }
+            let taken = exclusive.iter().any(|key| {
+                let uses = |other: &Pod| other.footprint.claims.iter().filter(|own| own.key == **key).count() as i64;
+                cluster.storage.users(key) + what_if.change(uses) > 0
+            });
+            taken.then(|| Rejection::curable("node has pod using PersistentVolumeClaim with the same name and ReadWriteOncePod access mode"))
+        })
+    }
+
+    fn may_help(&self, pod: &Pod, event: &Event<'_>, _: &Cluster) -> bool {
+        match event {
+            Event::PodLeft(other) => {
+                !other.footprint.disks.is_empty() || other.footprint.claims.iter().any(|own| concerns(pod, &own.key))
+            }
+            Event::Claim(key) => concerns(pod, key),
+            _ => false,
+        }
+    }
+}
