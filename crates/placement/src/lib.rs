@@ -1,1 +1,34 @@
+//! The placement engine: which node a pod goes to, and why.
+//!
+//! ```text
+//! objects ── apply ──▶ cluster index ──▶ plugins ──▶ cycle ──▶ Decision, Explanation
+//!               │                           ▲          ▲
+//!               └────▶ queue ───────────────┼──────────┘
+//!                      Config ── profiles ──┘
+//! ```
+//!
+//! It has no client and no clock. The scheduler feeds a [`Scheduler`] from its watches and carries
+//! out each [`Decision`]; `explain` feeds one from files.
+#![forbid(unsafe_code)]
 
+mod cluster;
+pub mod config;
+mod cycle;
+mod decision;
+mod diagnosis;
+mod explain;
+mod filters;
+mod model;
+mod plugin;
+mod plugins;
+mod pool;
+mod queue;
+mod scheduler;
+
+pub use cluster::{Kind, storage::ClaimPlan};
+pub use config::Config;
+pub use decision::{Decision, Outcome, Report, Reservation};
+pub use explain::{Explanation, NodeVerdict};
+pub use model::{Key, pod::Pod};
+pub use queue::Backlog;
+pub use scheduler::Scheduler;

@@ -53,7 +53,9 @@ pub(crate) enum Event<'a> {
 pub(crate) type Prepared<'a> = Result<Option<Box<dyn Filter<'a> + 'a>>, String>;
 
 /// Makes a filter of a plain predicate.
-pub(crate) fn predicate<'a>(check: impl Fn(NodeId, WhatIf<'_>) -> Option<Rejection<'a>> + 'a) -> Prepared<'a> {
+pub(crate) fn predicate<'a>(
+    check: impl Fn(NodeId, WhatIf<'_>) -> Option<Rejection<'a>> + 'a,
+) -> Prepared<'a> {
     Ok(Some(Box::new(check)))
 }
 
@@ -130,7 +132,7 @@ impl fmt::Display for Reason<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Text(text) => f.write_str(text),
-            Self::Taint(Taint { key, value, .. }) => write!(f, "node(s) had untolerated taint {{{key}: {value}}}"),
+            Self::Taint(_) => f.write_str("node(s) had untolerated taint(s)"),
             Self::Short { resource: "pods", .. } => f.write_str("Too many pods"),
             Self::Short { resource, .. } => write!(f, "Insufficient {resource}"),
         }
@@ -160,7 +162,9 @@ impl Scores {
         match self {
             Self::Skipped => {}
             Self::Same(score) => totals.iter_mut().for_each(|total| *total += score * weight),
-            Self::Each(scores) => totals.iter_mut().zip(scores).for_each(|(total, score)| *total += score * weight),
+            Self::Each(scores) => {
+                totals.iter_mut().zip(scores).for_each(|(total, score)| *total += score * weight)
+            }
         }
     }
 }

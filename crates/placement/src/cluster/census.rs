@@ -61,7 +61,8 @@ impl Namespaces {
     }
 
     pub fn answers(&self, query: &Query, pod: &Pod) -> bool {
-        (query.counts_terminating || !pod.terminating) && query.scopes.iter().all(|scope| self.in_scope(scope, pod))
+        (query.counts_terminating || !pod.terminating)
+            && query.scopes.iter().all(|scope| self.in_scope(scope, pod))
     }
 }
 
@@ -83,10 +84,14 @@ fn marks(pod: &Pod) -> impl Iterator<Item = Mark> {
 fn shared_marks(scope: &Scope) -> impl Iterator<Item = Mark> {
     let labels = scope.selector.iter().flat_map(|selector| {
         let listed = selector.match_expressions.iter().filter(|own| own.operator == Operator::In);
-        let listed = listed.filter_map(|own| Some((&own.key, own.values.first().filter(|_| own.values.len() == 1)?)));
+        let listed =
+            listed.filter_map(|own| Some((&own.key, own.values.first().filter(|_| own.values.len() == 1)?)));
         selector.match_labels.iter().chain(listed).map(|(key, value)| mark(key, value))
     });
-    let only = scope.namespaces.first().filter(|_| scope.namespaces.len() == 1 && scope.namespace_selector.is_none());
+    let only = scope
+        .namespaces
+        .first()
+        .filter(|_| scope.namespaces.len() == 1 && scope.namespace_selector.is_none());
     labels.chain(only.map(|namespace| mark("", namespace)))
 }
 
@@ -139,7 +144,12 @@ impl Census {
             let carriers = |mark: &Mark| self.marked.get(mark).map_or(0, FxHashMap::len);
             let rarest = query.scopes.iter().flat_map(shared_marks).min_by_key(carriers);
             match rarest {
-                Some(mark) => self.marked.get(&mark).into_iter().flatten().for_each(|(own, node)| consider((&own.0, *node))),
+                Some(mark) => self
+                    .marked
+                    .get(&mark)
+                    .into_iter()
+                    .flatten()
+                    .for_each(|(own, node)| consider((&own.0, *node))),
                 None => everyone.for_each(consider),
             }
             Tally { mark: rarest.unwrap_or(ANY), counts: Arc::new(counts) }
@@ -160,7 +170,9 @@ impl Census {
             let member = Member(Arc::clone(pod));
             match self.marked.entry(*mark) {
                 entry if change > 0 => drop(entry.or_default().insert(member, node)),
-                Entry::Occupied(entry) if entry.get().len() == 1 && entry.get().contains_key(&member) => drop(entry.remove()),
+                Entry::Occupied(entry) if entry.get().len() == 1 && entry.get().contains_key(&member) => {
+                    drop(entry.remove())
+                }
                 entry => drop(entry.and_modify(|members| _ = members.remove(&member))),
             }
         }

@@ -33,7 +33,10 @@ impl Ledger {
 
     pub(super) fn grow(&mut self, slots: usize) {
         if self.absent.len() < slots {
-            self.columns.values_mut().chain([&mut self.absent]).for_each(|own| own.resize(slots, Stock::default()));
+            self.columns
+                .values_mut()
+                .chain([&mut self.absent])
+                .for_each(|own| own.resize(slots, Stock::default()));
         }
     }
 
@@ -41,10 +44,13 @@ impl Ledger {
     pub(super) fn stock(&mut self, id: NodeId, nodes: &Nodes) {
         self.columns.values_mut().for_each(|column| column[id].allocatable = 0);
         for (resource, amount) in nodes.get(id).iter().flat_map(|node| &node.allocatable) {
-            let floor = FLOORS.iter().find(|(real, ..)| **real == **resource).map(|(_, name, _)| Name::from(*name));
+            let floor =
+                FLOORS.iter().find(|(real, ..)| **real == **resource).map(|(_, name, _)| Name::from(*name));
             for name in floor.into_iter().chain([resource.clone()]) {
                 let column = self.columns.entry(name).or_insert_with_key(|name| {
-                    (0..nodes.slots()).map(|id| Stock { allocatable: 0, requested: count(nodes, id, name) }).collect()
+                    (0..nodes.slots())
+                        .map(|id| Stock { allocatable: 0, requested: count(nodes, id, name) })
+                        .collect()
                 });
                 column[id].allocatable = *amount;
             }
@@ -62,8 +68,11 @@ impl Ledger {
     /// `pod` has already left `nodes`.
     pub(super) fn remove(&mut self, id: NodeId, pod: &Pod, nodes: &Nodes) {
         for (resource, amount) in pod.footprint.requests.all() {
-            if let Some(Stock { requested, .. }) = self.columns.get_mut(resource).map(|column| &mut column[id]) {
-                *requested = if *requested == i64::MAX { count(nodes, id, resource) } else { *requested - amount };
+            if let Some(Stock { requested, .. }) =
+                self.columns.get_mut(resource).map(|column| &mut column[id])
+            {
+                *requested =
+                    if *requested == i64::MAX { count(nodes, id, resource) } else { *requested - amount };
             }
         }
     }

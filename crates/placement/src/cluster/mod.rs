@@ -8,7 +8,10 @@ mod objects;
 pub(crate) mod peers;
 pub(crate) mod storage;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
 
 use rustc_hash::FxHashMap;
 
@@ -22,6 +25,8 @@ use crate::{
     model::{Key, Name, node::Node, pod::Pod},
     pool::Pools,
 };
+
+const RECENT_CHANGES: usize = 1024;
 
 #[derive(Default)]
 pub(crate) struct Cluster {
@@ -41,6 +46,8 @@ pub(crate) struct Cluster {
     version: u64,
     /// By node, the version at which it or its pods last changed.
     changed: Vec<u64>,
+    /// The latest of those changes, oldest first.
+    recent: VecDeque<(u64, NodeId)>,
 }
 
 /// Stores or removes an object, and returns whether that changed anything.
@@ -59,8 +66,12 @@ impl Cluster {
     }
 
     /// The nodes, gone ones too, that have changed after a version.
-    pub fn changed_since(&self, version: u64) -> impl Iterator<Item = NodeId> {
-        self.changed.iter().enumerate().filter(move |(_, at)| **at > version).map(|(id, _)| id)
+    pub fn changed_since(&self, version: u64) -> Vec<NodeId> {
+        if self.recent.front().is_some_and(|(oldest, _)| *oldest <= version) {
+            let newer = self.recent.iter().rev().take_while(|(at, _)| *at > version);
+            return newer.filter(|(at, id)| self.changed[*id] == *at).map(|(_, id)| *id).collect();
+        }
+        (0..self.changed.len()).filter(|id| self.changed[*id] > version).collect()
     }
 
     pub fn placed(&self, key: &str) -> Option<&(Arc<Pod>, NodeId)> {
@@ -89,6 +100,10 @@ impl Cluster {
     fn touch(&mut self, id: NodeId) {
         self.version += 1;
         self.changed[id] = self.version;
+        if self.recent.len() == RECENT_CHANGES {
+            self.recent.pop_front();
+        }
+        self.recent.push_back((self.version, id));
     }
 
     /// Returns the node's number if anything but its images changed.
@@ -164,7 +179,9 @@ impl Cluster {
     /// By node, the nominated pods that `pod` must leave room for.
     pub fn nominees_before(&self, pod: &Pod) -> FxHashMap<NodeId, Vec<&Pod>> {
         let mut by_node: FxHashMap<NodeId, Vec<&Pod>> = FxHashMap::default();
-        for (other, node) in self.nominees().filter(|(own, _)| own.priority >= pod.priority && own.key != pod.key) {
+        for (other, node) in
+            self.nominees().filter(|(own, _)| own.priority >= pod.priority && own.key != pod.key)
+        {
             if let Some(id) = self.nodes.id(node) {
                 by_node.entry(id).or_default().push(other);
             }

@@ -113,7 +113,11 @@ impl Nodes {
             };
             let values = self.slots.iter().map(|slot| slot.node.as_ref()?.labels.get(key));
             let of = values.map(|value| value.map_or(0, &mut number)).collect();
-            Domains { of, count: numbers.len() + 1, labelled: self.those(|node| node.labels.get(key).is_some()) }
+            Domains {
+                of,
+                count: numbers.len() + 1,
+                labelled: self.those(|node| node.labels.get(key).is_some()),
+            }
         })
     }
 
@@ -175,7 +179,11 @@ impl Nodes {
     pub(super) fn set(&mut self, id: NodeId, node: Option<Node>) {
         let before = self.slots[id].node.take();
         for (name, _) in before.iter().flat_map(|node| &node.images) {
-            if self.images.get_mut(name).is_some_and(|holders| holders.remove(&id).is_some() && holders.is_empty()) {
+            if self
+                .images
+                .get_mut(name)
+                .is_some_and(|holders| holders.remove(&id).is_some() && holders.is_empty())
+            {
                 self.images.remove(name);
             }
         }

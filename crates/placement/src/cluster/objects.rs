@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, de::DeserializeOwned};
 use windlass_api::{decode::FieldError, selector::LabelSelector};
 
-use super::{Cluster, peers::Selecting, store};
+use super::{Cluster, peers::Selecting, storage::ClaimPlan, store};
 use crate::{
     model::{
-        Key,
+        Key, Name,
         labels::Labels,
         storage::{Specified, Volume, VolumeSource},
     },
@@ -97,7 +97,12 @@ struct Labelled {
 
 impl Cluster {
     /// Stores an object, or without `json` removes it. Returns what waiting pods should hear of it.
-    pub fn set_object(&mut self, kind: Kind, key: &Key, json: Option<&str>) -> Result<Option<Event<'static>>, FieldError> {
+    pub fn set_object(
+        &mut self,
+        kind: Kind,
+        key: &Key,
+        json: Option<&str>,
+    ) -> Result<Option<Event<'static>>, FieldError> {
         let (peers, storage) = (&mut self.peers, &mut self.storage);
         let (changed, event) = match kind {
             Kind::Pod | Kind::Node => return Ok(None),
@@ -106,7 +111,9 @@ impl Cluster {
                 (self.census.set_namespace(key, labels), Event::Namespace)
             }
             Kind::Service => (peers.services.store(key, plain_selector(json)?), Event::Peers),
-            Kind::ReplicationController => (store(&mut peers.replication_controllers, key, plain_selector(json)?), Event::Peers),
+            Kind::ReplicationController => {
+                (store(&mut peers.replication_controllers, key, plain_selector(json)?), Event::Peers)
+            }
             Kind::ReplicaSet => (store(&mut peers.replica_sets, key, selector(json)?), Event::Peers),
             Kind::StatefulSet => (store(&mut peers.stateful_sets, key, selector(json)?), Event::Peers),
             // A budget changes who is evicted, never whether a pod can be placed.
@@ -117,7 +124,10 @@ impl Cluster {
             Kind::Claim => (storage.set_claim(key, parse(json)?), Event::Claim(key.clone())),
             Kind::Volume => {
                 let parts = parse::<Volume>(json)?.zip(parse::<VolumeSource>(json)?);
-                (store(&mut storage.volumes, key, parts.map(|(volume, source)| volume.with(&source))), Event::Storage)
+                (
+                    store(&mut storage.volumes, key, parts.map(|(volume, source)| volume.with(&source))),
+                    Event::Storage,
+                )
             }
             Kind::Class => (store(&mut storage.classes, key, parse(json)?), Event::Storage),
             Kind::Driver => (store(&mut storage.drivers, key, spec(json)?), Event::Storage),
@@ -129,8 +139,13 @@ impl Cluster {
         Ok(changed.then_some(event))
     }
 
-    pub fn promise(&mut self, plans: &[super::storage::ClaimPlan], node: &crate::model::Name) {
+    pub fn promise(&mut self, plans: &[ClaimPlan], node: &Name) {
         self.version += 1;
         self.storage.promise(plans, node);
+    }
+
+    pub fn release(&mut self, plans: &[ClaimPlan]) {
+        self.version += 1;
+        self.storage.release(plans);
     }
 }

@@ -68,7 +68,8 @@ impl Peers {
     /// Selects the pods that share all of this pod's Services and its controller.
     pub fn selector_for(&self, pod: &Pod) -> LabelSelector {
         let mut merged = LabelSelector::default();
-        for (_, service) in self.services.within(pod.namespace()).filter(|(_, own)| own.matches(&*pod.labels)) {
+        for (_, service) in self.services.within(pod.namespace()).filter(|(_, own)| own.matches(&*pod.labels))
+        {
             merged.match_labels.extend(service.match_labels.clone());
         }
         let controller = pod.needs.controller.as_ref().and_then(|owner| {
@@ -82,7 +83,8 @@ impl Peers {
         });
         if let Some(own) = controller.cloned() {
             let equal = |(key, value)| Requirement { key, operator: Operator::In, values: vec![value] };
-            merged.match_expressions = own.match_labels.into_iter().map(equal).chain(own.match_expressions).collect();
+            merged.match_expressions =
+                own.match_labels.into_iter().map(equal).chain(own.match_expressions).collect();
         }
         merged
     }

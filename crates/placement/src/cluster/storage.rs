@@ -15,6 +15,8 @@ pub struct ClaimPlan {
     pub claim_uid: String,
     /// An existing PersistentVolume to bind it to; without one, a volume is provisioned.
     pub volume: Option<Key>,
+    /// That volume already names the claim, and so must stay its own.
+    pub is_promised: bool,
     /// Of the object that is to be written.
     pub resource_version: String,
 }
@@ -71,8 +73,16 @@ impl Storage {
 
     pub fn promise(&mut self, plans: &[ClaimPlan], node: &Name) {
         for plan in plans {
-            let selected = self.claims.get(&plan.claim).and_then(|own| own.metadata.annotations.selected_node.as_deref());
-            let new = Promise { volume: plan.volume.clone(), node: node.clone(), seen: selected == Some(node), holders: 0 };
+            let selected = self
+                .claims
+                .get(&plan.claim)
+                .and_then(|own| own.metadata.annotations.selected_node.as_deref());
+            let new = Promise {
+                volume: plan.volume.clone(),
+                node: node.clone(),
+                seen: selected == Some(node),
+                holders: 0,
+            };
             self.promises.entry(plan.claim.clone()).or_insert(new).holders += 1;
         }
     }

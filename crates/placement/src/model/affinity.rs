@@ -71,14 +71,20 @@ impl TermsView {
             }
             narrow(&mut view.label_selector, &view.match_label_keys, Operator::In, labels);
             narrow(&mut view.label_selector, &view.mismatch_label_keys, Operator::NotIn, labels);
-            let TermView { namespaces, namespace_selector, label_selector: selector, topology_key, .. } = view;
+            let TermView { namespaces, namespace_selector, label_selector: selector, topology_key, .. } =
+                view;
             Term { pull, scope: Scope { namespaces, namespace_selector, selector }, topology_key }
         })
     }
 }
 
 /// Adds the pod's own values of `keys` to a selector, unless the API server has done so already.
-pub(crate) fn narrow(selector: &mut Option<LabelSelector>, keys: &[String], operator: Operator, labels: &Labels) {
+pub(crate) fn narrow(
+    selector: &mut Option<LabelSelector>,
+    keys: &[String],
+    operator: Operator,
+    labels: &Labels,
+) {
     let Some(selector) = selector else { return };
     for key in keys {
         let merged = selector.match_expressions.iter().any(|own| own.key == *key && own.operator == operator);

@@ -83,7 +83,9 @@ impl From<View> for Node {
             labels: metadata.labels,
             taints: spec.taints,
             unschedulable: spec.unschedulable,
-            allocatable: allocatable.map(|(name, quantity)| (name.clone(), amount(&name, quantity))).collect(),
+            allocatable: allocatable
+                .map(|(name, quantity)| (name.clone(), amount(&name, quantity)))
+                .collect(),
             images: images.collect(),
         }
     }

@@ -45,6 +45,17 @@ pub(crate) struct Preference {
     pub preference: NodeTerm,
 }
 
+impl NodeAffinity {
+    pub fn unknown_operator(&self) -> Option<&str> {
+        let required = self.required.iter().flat_map(|own| &own.node_selector_terms);
+        let terms = required.chain(self.preferred.iter().map(|own| &own.preference));
+        let parts = terms.flat_map(|term| term.match_expressions.iter().chain(&term.match_fields));
+        parts
+            .map(|part| part.operator.as_str())
+            .find(|own| !["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"].contains(own))
+    }
+}
+
 impl NodeRequirement {
     fn accepts(&self, value: Option<&str>) -> bool {
         let listed = || value.is_some_and(|value| self.values.iter().any(|own| own == value));
@@ -91,7 +102,9 @@ impl NodeSelector {
         let common: Vec<_> = labels.into_iter().map(equal).collect();
         let mut terms = match affinity {
             None => vec![NodeTerm::default()],
-            Some(own) => own.node_selector_terms.into_iter().filter(|term| *term != NodeTerm::default()).collect(),
+            Some(own) => {
+                own.node_selector_terms.into_iter().filter(|term| *term != NodeTerm::default()).collect()
+            }
         };
         terms.iter_mut().for_each(|term| term.match_expressions.extend(common.iter().cloned()));
         Some(Self { node_selector_terms: terms })

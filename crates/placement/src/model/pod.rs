@@ -99,12 +99,25 @@ impl Pod {
         (labels, footprint, Arc::as_ptr(&self.needs).addr(), self.priority)
     }
 
+    /// The pod as it will be seen once it is bound.
+    pub(crate) fn as_bound(&self, pools: &mut Pools) -> Self {
+        Self { needs: pools.needs.share(Needs::default()), since: i64::MAX, ..self.clone() }
+    }
+
+    /// Whether other pods cannot tell the two apart.
+    pub(crate) fn weighs_as(&self, other: &Self) -> bool {
+        (&self.labels, &self.footprint, self.terminating)
+            == (&other.labels, &other.footprint, other.terminating)
+    }
+
     pub(crate) fn read(key: Key, mut view: PodView, pools: &mut Pools) -> (Self, Stage) {
         let footprint = pools.footprints.share(Footprint::take(&key, &mut view));
         let status = &mut view.status;
         let condition = |kind: &str| status.conditions.iter().find(|own| own.r#type == kind);
-        let preempted = condition("DisruptionTarget").is_some_and(|own| own.reason == "PreemptionByScheduler");
-        let told = condition("PodScheduled").filter(|own| own.status == "False").map(|own| own.message.clone());
+        let preempted =
+            condition("DisruptionTarget").is_some_and(|own| own.reason == "PreemptionByScheduler");
+        let told =
+            condition("PodScheduled").filter(|own| own.status == "False").map(|own| own.message.clone());
         let (stage, since, needs) = if status.phase == "Succeeded" || status.phase == "Failed" {
             (Stage::Finished, None, Needs::default())
         } else if view.spec.node_name.is_empty() {
@@ -137,11 +150,16 @@ impl Footprint {
         let running = spec.init_containers.iter().filter(|own| own.is_sidecar()).chain(&spec.containers);
         let ports = running.flat_map(|own| &own.ports).filter(|port| port.number > 0).cloned().collect();
         let claims = spec.volumes.iter().filter_map(|volume| match &volume.persistent_volume_claim {
-            Some(claim) => Some(ClaimUse { key: format!("{namespace}/{}", claim.claim_name).into(), ephemeral: false }),
-            None => volume.ephemeral.map(|_| ClaimUse { key: format!("{key}-{}", volume.name).into(), ephemeral: true }),
+            Some(claim) => {
+                Some(ClaimUse { key: format!("{namespace}/{}", claim.claim_name).into(), ephemeral: false })
+            }
+            None => volume
+                .ephemeral
+                .map(|_| ClaimUse { key: format!("{key}-{}", volume.name).into(), ephemeral: true }),
         });
         let attracting = std::mem::take(&mut spec.affinity.pod_affinity).resolve(true, namespace, labels);
-        let repelling = std::mem::take(&mut spec.affinity.pod_anti_affinity).resolve(false, namespace, labels);
+        let repelling =
+            std::mem::take(&mut spec.affinity.pod_anti_affinity).resolve(false, namespace, labels);
         Self {
             requests,
             ports,
@@ -166,9 +184,13 @@ impl Needs {
             if tagged { container.image.clone() } else { format!("{}:latest", container.image) }
         });
         let unsupported = if !spec.resource_claims.is_empty() {
-            Some("pod has spec.resourceClaims, which Windlass does not allocate; use default-scheduler for it")
+            Some(
+                "pod has spec.resourceClaims, which Windlass does not allocate; use default-scheduler for it",
+            )
         } else {
-            spec.workload_ref.map(|_| "pod has spec.workloadRef, which Windlass does not handle; use default-scheduler for it")
+            spec.workload_ref.map(
+                |_| "pod has spec.workloadRef, which Windlass does not handle; use default-scheduler for it",
+            )
         };
         Self {
             namespace: namespace.to_owned(),

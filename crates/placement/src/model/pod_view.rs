@@ -23,6 +23,15 @@ pub(crate) struct PodView {
     pub(super) status: Status,
 }
 
+impl PodView {
+    /// Makes it a pod that has just been created with no node. Returns the node that it named.
+    pub(crate) fn renew(&mut self) -> String {
+        self.status = Status::default();
+        self.metadata.deletion_timestamp = None;
+        std::mem::take(&mut self.spec.node_name)
+    }
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Metadata {

@@ -66,7 +66,8 @@ impl Disk {
             ("iscsi", &source.iscsi),
             ("rbd", &source.rbd),
         ];
-        let (driver, device) = kinds.into_iter().find_map(|(driver, device)| Some((driver, device.as_ref()?)))?;
+        let (driver, device) =
+            kinds.into_iter().find_map(|(driver, device)| Some((driver, device.as_ref()?)))?;
         let id = if driver == "rbd" { format!("{}/{}", device.pool, device.id) } else { device.id.clone() };
         Some(Self { driver, id, monitors: device.monitors.clone(), read_only: device.read_only })
     }
@@ -309,7 +310,8 @@ pub(crate) struct Capacity {
 
 impl Capacity {
     pub fn can_hold(&self, claim: &Claim) -> bool {
-        self.storage_class_name == claim.class() && self.maximum_volume_size.or(self.capacity) >= Some(claim.size())
+        self.storage_class_name == claim.class()
+            && self.maximum_volume_size.or(self.capacity) >= Some(claim.size())
     }
 }
 

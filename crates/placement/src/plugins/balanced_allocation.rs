@@ -36,7 +36,8 @@ impl Plugin for BalancedAllocation {
             for (column, amount) in &columns {
                 let stock = column[*node];
                 if stock.allocatable != 0 {
-                    shares[count] = (stock.requested.saturating_add(*amount) as f64 / stock.allocatable as f64).min(1.0);
+                    shares[count] =
+                        (stock.requested.saturating_add(*amount) as f64 / stock.allocatable as f64).min(1.0);
                     count += 1;
                 }
             }
@@ -57,7 +58,8 @@ fn deviation(shares: &[f64]) -> f64 {
         [a, b] => ((a - b) / 2.0).abs(),
         _ => {
             let mean = shares.iter().sum::<f64>() / shares.len() as f64;
-            (shares.iter().map(|share| (share - mean) * (share - mean)).sum::<f64>() / shares.len() as f64).sqrt()
+            (shares.iter().map(|share| (share - mean) * (share - mean)).sum::<f64>() / shares.len() as f64)
+                .sqrt()
         }
     }
 }

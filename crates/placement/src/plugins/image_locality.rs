@@ -33,7 +33,9 @@ impl Plugin for ImageLocality {
             }
         }
         let most = MOST_BYTES_PER_CONTAINER * pod.needs.images.len() as i64;
-        let score = |bytes: i64| MAX_SCORE * (bytes.clamp(WORTHLESS_BYTES, most) - WORTHLESS_BYTES) / (most - WORTHLESS_BYTES);
+        let score = |bytes: i64| {
+            MAX_SCORE * (bytes.clamp(WORTHLESS_BYTES, most) - WORTHLESS_BYTES) / (most - WORTHLESS_BYTES)
+        };
         Scores::Each(nodes.iter().map(|node| score(bytes[*node])).collect())
     }
 }

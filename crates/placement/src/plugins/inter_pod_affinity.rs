@@ -98,18 +98,22 @@ struct Neighbours<'a> {
 
 impl Neighbours<'_> {
     fn has_friends(&self, node: NodeId, what_if: WhatIf<'_>) -> bool {
-        let change = what_if.change(|other| self.cluster.census.namespaces.answers(&self.friends, other).into());
+        let change =
+            what_if.change(|other| self.cluster.census.namespaces.answers(&self.friends, other).into());
         // The first pod of a group that seeks its own company may go anywhere.
-        let is_first = self.is_own_friend && self.friends_anywhere + change * self.near_friends.len() as i64 == 0;
+        let is_first =
+            self.is_own_friend && self.friends_anywhere + change * self.near_friends.len() as i64 == 0;
         self.near_friends.iter().all(|own| own.at(node).is_some_and(|count| is_first || count + change > 0))
     }
 
     fn is_unwelcome(&self, node: NodeId, what_if: WhatIf<'_>) -> bool {
         let objections = |other: &Pod, counts: &dyn Fn(&str) -> bool| {
             let about_pod = |term: &&Term| self.cluster.census.namespaces.in_scope(&term.scope, self.pod);
-            terms(other, Pull::Forbidden).filter(|term| counts(&term.topology_key)).filter(about_pod).count() as i64
+            terms(other, Pull::Forbidden).filter(|term| counts(&term.topology_key)).filter(about_pod).count()
+                as i64
         };
-        let is_labelled = |key: &str| self.cluster.nodes.get(node).is_some_and(|own| own.labels.get(key).is_some());
+        let is_labelled =
+            |key: &str| self.cluster.nodes.get(node).is_some_and(|own| own.labels.get(key).is_some());
         let standing: i64 = self.unwelcome.iter().filter_map(|own| own.at(node)).sum();
         standing + what_if.change(|other| objections(other, &is_labelled)) > 0
     }
@@ -122,12 +126,14 @@ impl<'a> Filter<'a> for Neighbours<'a> {
             return Some(Rejection::lasting("node(s) didn't match pod affinity rules"));
         }
         for (term, sums) in &self.near_foes {
-            let change = what_if.change(|other| self.cluster.census.namespaces.in_scope(&term.scope, other).into());
+            let change =
+                what_if.change(|other| self.cluster.census.namespaces.in_scope(&term.scope, other).into());
             if sums.at(node).is_some_and(|count| count + change > 0) {
                 return Some(Rejection::curable("node(s) didn't match pod anti-affinity rules"));
             }
         }
-        self.is_unwelcome(node, what_if).then(|| Rejection::curable("node(s) didn't satisfy existing pods anti-affinity rules"))
+        self.is_unwelcome(node, what_if)
+            .then(|| Rejection::curable("node(s) didn't satisfy existing pods anti-affinity rules"))
     }
 
     fn retain(&self, nodes: &mut Vec<NodeId>) {
@@ -143,12 +149,15 @@ impl<'a> Filter<'a> for Neighbours<'a> {
 impl Plugin for InterPodAffinity {
     fn filter<'a>(&'a self, pod: &'a Pod, cluster: &'a Cluster) -> Prepared<'a> {
         let mut unwelcome = Vec::new();
-        for (term, counts) in cluster.census.terms_about(pod).filter(|(term, _)| term.pull == Pull::Forbidden) {
+        for (term, counts) in cluster.census.terms_about(pod).filter(|(term, _)| term.pull == Pull::Forbidden)
+        {
             Sums::among(&mut unwelcome, &term.topology_key, cluster).add(counts, 1);
         }
         let friends = query(terms(pod, Pull::Required));
-        let near_friends: Vec<_> = terms(pod, Pull::Required).map(|term| Sums::of(term, &friends, cluster)).collect();
-        let near_foes = terms(pod, Pull::Forbidden).map(|term| (term, Sums::of(term, &query([term]), cluster)));
+        let near_friends: Vec<_> =
+            terms(pod, Pull::Required).map(|term| Sums::of(term, &friends, cluster)).collect();
+        let near_foes =
+            terms(pod, Pull::Forbidden).map(|term| (term, Sums::of(term, &query([term]), cluster)));
         Ok(Some(Box::new(Neighbours {
             pod,
             cluster,
@@ -184,10 +193,13 @@ impl Plugin for InterPodAffinity {
         if !matched {
             return Scores::Skipped;
         }
-        let sums: Vec<i64> = nodes.iter().map(|node| by_key.iter().filter_map(|own| own.at(*node)).sum()).collect();
+        let sums: Vec<i64> =
+            nodes.iter().map(|node| by_key.iter().filter_map(|own| own.at(*node)).sum()).collect();
         let least = sums.iter().copied().min().unwrap_or(0);
         let range = (sums.iter().copied().max().unwrap_or(0) - least).max(1) as f64;
-        Scores::Each(sums.into_iter().map(|sum| (MAX_SCORE as f64 * ((sum - least) as f64 / range)) as i64).collect())
+        Scores::Each(
+            sums.into_iter().map(|sum| (MAX_SCORE as f64 * ((sum - least) as f64 / range)) as i64).collect(),
+        )
     }
 
     fn may_help(&self, pod: &Pod, event: &Event<'_>, cluster: &Cluster) -> bool {

@@ -65,13 +65,25 @@ pub(crate) const REGISTRY: &[Registration] = &[
     stock::<node_resources_fit::NodeResourcesFit>("NodeResourcesFit", 1, FILTER_AND_SCORE),
     stock::<volume_restrictions::VolumeRestrictions>("VolumeRestrictions", 1, FILTER),
     stock::<node_volume_limits::NodeVolumeLimits>("NodeVolumeLimits", 1, FILTER),
-    stock::<volume_binding::VolumeBinding>("VolumeBinding", 1, &[PreFilter, Filter, PreScore, Score, Reserve, PreBind]),
+    stock::<volume_binding::VolumeBinding>(
+        "VolumeBinding",
+        1,
+        &[PreFilter, Filter, PreScore, Score, Reserve, PreBind],
+    ),
     stock::<volume_zone::VolumeZone>("VolumeZone", 1, FILTER),
     stock::<topology_spread::PodTopologySpread>("PodTopologySpread", 2, FILTER_AND_SCORE),
     stock::<inter_pod_affinity::InterPodAffinity>("InterPodAffinity", 2, FILTER_AND_SCORE),
-    stock::<DynamicResources>("DynamicResources", 1, &[PreEnqueue, PreFilter, Filter, PostFilter, Reserve, PreBind]),
+    stock::<DynamicResources>(
+        "DynamicResources",
+        1,
+        &[PreEnqueue, PreFilter, Filter, PostFilter, Reserve, PreBind],
+    ),
     stock::<preemption::DefaultPreemption>("DefaultPreemption", 1, &[PreEnqueue, PostFilter]),
-    stock::<balanced_allocation::BalancedAllocation>("NodeResourcesBalancedAllocation", 1, &[PreScore, Score]),
+    stock::<balanced_allocation::BalancedAllocation>(
+        "NodeResourcesBalancedAllocation",
+        1,
+        &[PreScore, Score],
+    ),
     stock::<image_locality::ImageLocality>("ImageLocality", 1, &[Score]),
     stock::<Inherent>("DefaultBinder", 1, &[Bind]),
 ];
@@ -97,7 +109,11 @@ impl Plugin for DynamicResources {}
 impl Args for DynamicResources {}
 
 /// Refuses a number outside a range.
-pub(crate) fn within(field: &str, value: i64, range: std::ops::RangeInclusive<i64>) -> Result<(), FieldError> {
+pub(crate) fn within(
+    field: &str,
+    value: i64,
+    range: std::ops::RangeInclusive<i64>,
+) -> Result<(), FieldError> {
     let advice = || format!("{value} is out of range; use {} to {}", range.start(), range.end());
     range.contains(&value).then_some(()).ok_or_else(|| FieldError::new(field, advice()))
 }

@@ -30,8 +30,8 @@ impl Plugin for NodeAffinity {
         if own.and_then(|own| own.named_nodes()).is_some_and(|names| names.is_empty()) {
             return Err("pod affinity terms conflict".to_owned());
         }
-        let [added, own] =
-            [self.added_affinity.required.as_ref(), own].map(|selector| Some(cluster.nodes.selected_by(selector?)));
+        let [added, own] = [self.added_affinity.required.as_ref(), own]
+            .map(|selector| Some(cluster.nodes.selected_by(selector?)));
         if added.is_none() && own.is_none() {
             return Ok(None);
         }
@@ -39,7 +39,8 @@ impl Plugin for NodeAffinity {
             if added.as_ref().is_some_and(|set| !set.contains(node)) {
                 return Some(Rejection::lasting("node(s) didn't match scheduler-enforced node affinity"));
             }
-            (!own.as_ref()?.contains(node)).then(|| Rejection::lasting("node(s) didn't match Pod's node affinity/selector"))
+            (!own.as_ref()?.contains(node))
+                .then(|| Rejection::lasting("node(s) didn't match Pod's node affinity/selector"))
         })
     }
 

@@ -66,7 +66,9 @@ struct Weight {
 
 impl Weights {
     pub fn validate(&self, field: &str, most: i64) -> Result<(), FieldError> {
-        let check = |(index, own): (usize, &Weight)| within(&format!("{field}[{index}].weight"), own.weight, 0..=most);
+        let check = |(index, own): (usize, &Weight)| {
+            within(&format!("{field}[{index}].weight"), own.weight, 0..=most)
+        };
         self.0.iter().enumerate().try_for_each(check)
     }
 
@@ -84,7 +86,8 @@ impl Args for NodeResourcesFit {
     fn validate(&self) -> Result<(), FieldError> {
         let strategy = &self.scoring_strategy;
         strategy.resources.validate("scoringStrategy.resources", 100)?;
-        let (field, shape) = ("scoringStrategy.requestedToCapacityRatio.shape", &strategy.requested_to_capacity_ratio.shape);
+        let (field, shape) =
+            ("scoringStrategy.requestedToCapacityRatio.shape", &strategy.requested_to_capacity_ratio.shape);
         if strategy.r#type == StrategyType::RequestedToCapacityRatio && shape.is_empty() {
             return Err(FieldError::new(field, "give at least one point"));
         }
@@ -170,10 +173,12 @@ impl Plugin for NodeResourcesFit {
                 let score = match strategy.r#type {
                     StrategyType::LeastAllocated => percent(allocatable - used, allocatable),
                     StrategyType::MostAllocated => percent(used, allocatable),
-                    StrategyType::RequestedToCapacityRatio => match strategy.requested_to_capacity_ratio.at(percent(used, allocatable)) {
-                        0 => continue,
-                        score => score,
-                    },
+                    StrategyType::RequestedToCapacityRatio => {
+                        match strategy.requested_to_capacity_ratio.at(percent(used, allocatable)) {
+                            0 => continue,
+                            score => score,
+                        }
+                    }
                 };
                 sum += score * weight;
                 weights += weight;

@@ -17,11 +17,17 @@ impl Args for NodeUnschedulable {}
 
 impl Plugin for NodeUnschedulable {
     fn filter<'a>(&'a self, pod: &'a Pod, cluster: &'a Cluster) -> Prepared<'a> {
-        let cordon = Taint { key: "node.kubernetes.io/unschedulable".into(), value: String::new(), effect: "NoSchedule".into() };
+        let cordon = Taint {
+            key: "node.kubernetes.io/unschedulable".into(),
+            value: String::new(),
+            effect: "NoSchedule".into(),
+        };
         if cordon.is_tolerated(&pod.needs.tolerations) {
             return Ok(None);
         }
-        predicate(|node, _| cluster.nodes.get(node)?.unschedulable.then(|| Rejection::lasting("node(s) were unschedulable")))
+        predicate(|node, _| {
+            cluster.nodes.get(node)?.unschedulable.then(|| Rejection::lasting("node(s) were unschedulable"))
+        })
     }
 
     fn filters_locally(&self) -> bool {

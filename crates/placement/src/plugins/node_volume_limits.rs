@@ -38,18 +38,22 @@ impl Plugin for NodeVolumeLimits {
         // A volume stays attached for a while after its pod has gone.
         let mut lingering: FxHashMap<&str, Vec<_>> = FxHashMap::default();
         for own in storage.attachments.values() {
-            let handle = storage.volumes.get(own.source.persistent_volume_name.as_str()).and_then(|own| own.handle());
+            let handle =
+                storage.volumes.get(own.source.persistent_volume_name.as_str()).and_then(|own| own.handle());
             lingering.entry(&own.node_name).or_default().extend(handle);
         }
         predicate(move |node, what_if| {
             let name = cluster.nodes.name(node);
             let drivers = storage.node_drivers.get(name)?;
             wanted.iter().find_map(|(driver, _)| drivers.limit(driver))?;
-            let used: FxHashSet<_> = what_if.pods(cluster, node).flat_map(|other| handles(other, storage)).collect();
+            let used: FxHashSet<_> =
+                what_if.pods(cluster, node).flat_map(|other| handles(other, storage)).collect();
             let mut all: FxHashSet<_> = used.union(&wanted).copied().collect();
             all.extend(lingering.get(&**name).into_iter().flatten());
             let is_full = |driver: &str| {
-                drivers.limit(driver).is_some_and(|limit| all.iter().filter(|(own, _)| *own == driver).count() > limit)
+                drivers
+                    .limit(driver)
+                    .is_some_and(|limit| all.iter().filter(|(own, _)| *own == driver).count() > limit)
             };
             let exceeded = wanted.difference(&used).any(|(driver, _)| is_full(driver));
             exceeded.then(|| Rejection::curable("node(s) exceed max volume count"))

@@ -50,7 +50,13 @@ impl Candidate {
     fn harm(&self) -> impl Ord + use<> {
         let priorities: i64 = self.victims.iter().map(|pod| i64::from(pod.priority) + (1 << 31)).sum();
         let first = self.victims.first().map(|pod| (pod.priority, pod.since));
-        (self.broken_budgets, first.map(|own| own.0), priorities, self.victims.len(), Reverse(first.map(|own| own.1)))
+        (
+            self.broken_budgets,
+            first.map(|own| own.0),
+            priorities,
+            self.victims.len(),
+            Reverse(first.map(|own| own.1)),
+        )
     }
 }
 
@@ -68,13 +74,19 @@ impl DefaultPreemption {
         blame: &mut Blame,
     ) -> Result<Candidate, String> {
         let (pod, cluster) = (filters.pod, filters.cluster);
-        let enough = (nodes.len() as i64 * self.min_candidate_nodes_percentage / 100).max(self.min_candidate_nodes_absolute);
+        let enough = (nodes.len() as i64 * self.min_candidate_nodes_percentage / 100)
+            .max(self.min_candidate_nodes_absolute);
         let (mut candidates, mut reasons) = (Vec::<Candidate>::new(), Histogram::default());
         let (before, after) = nodes.split_at(random.usize(..=nodes.len()));
         let mut keeps_budgets = false;
         for &node in after.iter().chain(before).filter(|_| cluster.has_pods_below(pod.priority)) {
-            let mut lower: Vec<&Pod> =
-                cluster.nodes.pods(node).iter().map(|own| &**own).filter(|own| own.priority < pod.priority).collect();
+            let mut lower: Vec<&Pod> = cluster
+                .nodes
+                .pods(node)
+                .iter()
+                .map(|own| &**own)
+                .filter(|own| own.priority < pod.priority)
+                .collect();
             if lower.is_empty() {
                 continue;
             }
@@ -92,15 +104,21 @@ impl DefaultPreemption {
             }
         }
         candidates.into_iter().min_by_key(Candidate::harm).ok_or_else(|| {
-            reasons.add_nodes(Reason::Text("No preemption victims found for incoming pod"), nodes.len() - reasons.nodes());
-            reasons.add_nodes(Reason::Text("Preemption is not helpful for scheduling"), cluster.nodes.count() - nodes.len());
+            reasons.add_nodes(
+                Reason::Text("No preemption victims found for incoming pod"),
+                nodes.len() - reasons.nodes(),
+            );
+            reasons.add_nodes(
+                Reason::Text("Preemption is not helpful for scheduling"),
+                cluster.nodes.count() - nodes.len(),
+            );
             reasons.to_string()
         })
     }
 }
 
 /// Puts pods back, the protected and important first, for as long as the new pod still fits.
-fn spare_most<'a>(filters: &Filters<'_>, node: NodeId, lower: Vec<&'a Pod>) -> Candidate {
+fn spare_most(filters: &Filters<'_>, node: NodeId, lower: Vec<&Pod>) -> Candidate {
     let cluster = filters.cluster;
     let (protected, others) = split_by_budget(&lower, cluster);
     let (mut removed, mut broken_budgets) = (lower, 0);

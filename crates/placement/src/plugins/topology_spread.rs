@@ -44,7 +44,10 @@ impl Args for PodTopologySpread {
                 return Err(FieldError::new(field("topologyKey"), "name a label of nodes"));
             }
             if !["DoNotSchedule", "ScheduleAnyway"].contains(&own.when_unsatisfiable.as_str()) {
-                return Err(FieldError::new(field("whenUnsatisfiable"), "use DoNotSchedule or ScheduleAnyway"));
+                return Err(FieldError::new(
+                    field("whenUnsatisfiable"),
+                    "use DoNotSchedule or ScheduleAnyway",
+                ));
             }
         }
         Ok(())
@@ -67,20 +70,33 @@ impl PodTopologySpread {
             return pod.needs.spread.iter().filter(|own| own.is_hard() == hard).map(Cow::Borrowed).collect();
         }
         let is_system = self.defaulting_type == Defaulting::System;
-        let applies = if is_system { !hard } else { self.default_constraints.iter().any(|own| own.is_hard() == hard) };
-        let Some(selector) = applies.then(|| cluster.peers.selector_for(pod)).filter(|own| !own.is_empty()) else {
+        let applies =
+            if is_system { !hard } else { self.default_constraints.iter().any(|own| own.is_hard() == hard) };
+        let Some(selector) = applies.then(|| cluster.peers.selector_for(pod)).filter(|own| !own.is_empty())
+        else {
             return Vec::new();
         };
         let system = [(HOSTNAME, 3), ("topology.kubernetes.io/zone", 5)].into_iter().filter(|_| is_system);
-        let system = system.map(|(key, max_skew)| Spread { max_skew, topology_key: key.to_owned(), ..Spread::default() });
+        let system = system.map(|(key, max_skew)| Spread {
+            max_skew,
+            topology_key: key.to_owned(),
+            ..Spread::default()
+        });
         let listed = self.default_constraints.iter().filter(|own| own.is_hard() == hard).cloned();
-        system.chain(listed).map(|own| Cow::Owned(Spread { label_selector: Some(selector.clone()), ..own })).collect()
+        system
+            .chain(listed)
+            .map(|own| Cow::Owned(Spread { label_selector: Some(selector.clone()), ..own }))
+            .collect()
     }
 
     fn constraints<'a>(&self, pod: &'a Pod, cluster: &Cluster, hard: bool) -> Vec<Constraint<'a>> {
         let tie = |spread: Cow<'a, Spread>| {
             let query = spread.label_selector.clone().filter(|own| !own.is_empty()).map(|selector| {
-                let scope = Scope { namespaces: vec![pod.namespace().to_owned()], namespace_selector: None, selector: Some(selector) };
+                let scope = Scope {
+                    namespaces: vec![pod.namespace().to_owned()],
+                    namespace_selector: None,
+                    selector: Some(selector),
+                };
                 Query { scopes: vec![scope], counts_terminating: false }
             });
             let counts = query.as_ref().map(|query| cluster.count(query)).unwrap_or_default();
@@ -159,7 +175,9 @@ impl Plugin for PodTopologySpread {
         predicate(move |node, what_if| {
             for Skew { constraint, eligible, sums, emptiest, allowed } in &skews {
                 let Some(domain) = constraint.domains.get(node) else {
-                    return Some(Rejection::lasting("node(s) didn't match pod topology spread constraints (missing required label)"));
+                    return Some(Rejection::lasting(
+                        "node(s) didn't match pod topology spread constraints (missing required label)",
+                    ));
                 };
                 let (mut count, mut least) = (sums[domain], emptiest[0].0);
                 if !what_if.is_empty()
@@ -209,7 +227,9 @@ impl Plugin for PodTopologySpread {
                 }
             }
         }
-        let rounded = |(crowding, node): (f64, &NodeId)| if scored.contains(*node) { (crowding + 0.5) as i64 } else { -1 };
+        let rounded = |(crowding, node): (f64, &NodeId)| {
+            if scored.contains(*node) { (crowding + 0.5) as i64 } else { -1 }
+        };
         let mut scores: Vec<i64> = crowding.into_iter().zip(nodes).map(rounded).collect();
         let counted = || scores.iter().copied().filter(|score| *score >= 0);
         let (least, most) = (counted().min().unwrap_or(0), counted().max().unwrap_or(0));
@@ -227,7 +247,9 @@ impl Plugin for PodTopologySpread {
         match event {
             Event::PodCame(other) | Event::PodLeft(other) if other.namespace() == pod.namespace() => {
                 let selects = |selector: &LabelSelector| selector.matches(&*other.labels);
-                self.spreads(pod, cluster, true).iter().any(|own| own.label_selector.as_ref().is_some_and(selects))
+                self.spreads(pod, cluster, true)
+                    .iter()
+                    .any(|own| own.label_selector.as_ref().is_some_and(selects))
             }
             Event::Node => true,
             Event::Peers => pod.needs.spread.is_empty(),

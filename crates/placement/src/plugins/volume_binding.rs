@@ -62,11 +62,16 @@ struct ByHost<'a, T> {
 }
 
 impl<'a, T: Copy> ByHost<'a, T> {
-    fn new<H: IntoIterator<Item = &'a str>>(items: impl Iterator<Item = T>, hosts: impl Fn(T) -> Option<H>) -> Self {
+    fn new<H: IntoIterator<Item = &'a str>>(
+        items: impl Iterator<Item = T>,
+        hosts: impl Fn(T) -> Option<H>,
+    ) -> Self {
         let mut all = Self { pinned: FxHashMap::default(), others: Vec::new() };
         for item in items {
             match hosts(item) {
-                Some(hosts) => hosts.into_iter().for_each(|host| all.pinned.entry(host).or_default().push(item)),
+                Some(hosts) => {
+                    hosts.into_iter().for_each(|host| all.pinned.entry(host).or_default().push(item))
+                }
                 None => all.others.push(item),
             }
         }
@@ -95,21 +100,31 @@ impl<'a> Open<'a> {
     fn new(key: &'a Key, claim: &'a Claim, class: &'a Class, storage: &'a Storage) -> Self {
         let promise = storage.promises.get(key);
         let provisioning = promise.filter(|own| own.volume.is_none()).map(|own| &*own.node);
-        let taken: FxHashSet<&Key> = storage.promises.values().filter_map(|own| own.volume.as_ref()).collect();
+        let taken: FxHashSet<&Key> =
+            storage.promises.values().filter_map(|own| own.volume.as_ref()).collect();
         let suitable = || storage.volumes.iter().filter(|(_, volume)| volume.can_hold(claim));
         let promised = suitable().find(|(name, volume)| {
-            volume.is_promised_to(split_key(key).0, claim) || promise.is_some_and(|own| own.volume.as_ref() == Some(name))
+            volume.is_promised_to(split_key(key).0, claim)
+                || promise.is_some_and(|own| own.volume.as_ref() == Some(name))
         });
-        let free = suitable().filter(|(name, own)| promised.is_none() && own.is_free_for(claim) && !taken.contains(name));
+        let free = suitable()
+            .filter(|(name, own)| promised.is_none() && own.is_free_for(claim) && !taken.contains(name));
         let reports_space = storage.drivers.get(class.driver()).is_some_and(|own| own.storage_capacity);
-        let space = storage.capacities.values().filter(|own| own.can_hold(claim)).filter_map(|own| own.node_topology.as_ref());
+        let space = storage
+            .capacities
+            .values()
+            .filter(|own| own.can_hold(claim))
+            .filter_map(|own| own.node_topology.as_ref());
         Self {
             key,
             claim,
             class,
             selected: provisioning.or(claim.metadata.annotations.selected_node.as_deref()),
-            volumes: ByHost::new(free.chain(promised), |(_, own)| own.spec.node_affinity.required.as_ref()?.hostnames()),
-            space: reports_space.then(|| ByHost::new(space, |own| Some([own.match_labels.get(HOSTNAME)?.as_str()]))),
+            volumes: ByHost::new(free.chain(promised), |(_, own)| {
+                own.spec.node_affinity.required.as_ref()?.hostnames()
+            }),
+            space: reports_space
+                .then(|| ByHost::new(space, |own| Some([own.match_labels.get(HOSTNAME)?.as_str()]))),
         }
     }
 }
@@ -123,14 +138,21 @@ pub(crate) struct Claims<'a> {
 
 fn usable<'a>(used: &ClaimUse, pod: &Pod, storage: &'a Storage) -> Result<&'a Claim, String> {
     let name = split_key(&used.key).1;
-    let is_owned = |claim: &Claim| claim.metadata.owner_references.iter().any(|own| own.controller && *own.uid == *pod.uid);
+    let is_owned = |claim: &Claim| {
+        claim.metadata.owner_references.iter().any(|own| own.controller && *own.uid == *pod.uid)
+    };
     match storage.claims.get(&used.key) {
-        None if used.ephemeral => Err(format!("waiting for ephemeral volume controller to create the persistentvolumeclaim {name:?}")),
+        None if used.ephemeral => Err(format!(
+            "waiting for ephemeral volume controller to create the persistentvolumeclaim {name:?}"
+        )),
         None => Err(format!("persistentvolumeclaim {name:?} not found")),
-        Some(claim) if claim.status.phase == "Lost" => {
-            Err(format!("persistentvolumeclaim {name:?} bound to non-existent persistentvolume {:?}", claim.spec.volume_name))
+        Some(claim) if claim.status.phase == "Lost" => Err(format!(
+            "persistentvolumeclaim {name:?} bound to non-existent persistentvolume {:?}",
+            claim.spec.volume_name
+        )),
+        Some(claim) if claim.metadata.deletion_timestamp.is_some() => {
+            Err(format!("persistentvolumeclaim {name:?} is being deleted"))
         }
-        Some(claim) if claim.metadata.deletion_timestamp.is_some() => Err(format!("persistentvolumeclaim {name:?} is being deleted")),
         Some(claim) if used.ephemeral && !is_owned(claim) => {
             Err(format!("PVC {} was not created for pod {} (pod is not owner)", used.key, pod.key))
         }
@@ -168,13 +190,22 @@ impl<'a> Claims<'a> {
         let mut plans: Vec<ClaimPlan> = Vec::new();
         for open in &self.open {
             let unused = |name: &Key| plans.iter().all(|plan| plan.volume.as_ref() != Some(name));
-            let near = open.volumes.near(node).filter(|(name, own)| open.selected.is_none() && unused(name) && own.is_reachable_from(node));
+            let near = open
+                .volumes
+                .near(node)
+                .filter(|(name, own)| open.selected.is_none() && unused(name) && own.is_reachable_from(node));
             let volume = near.min_by_key(|(name, own)| (own.size(), *name));
             if volume.is_none() {
-                if open.selected.is_some_and(|name| *name != *node.name) || !open.class.can_provision_for(node) {
+                if open.selected.is_some_and(|name| *name != *node.name)
+                    || !open.class.can_provision_for(node)
+                {
                     return Err(NO_VOLUME);
                 }
-                if open.space.as_ref().is_some_and(|space| !space.near(node).any(|own| own.matches(&node.labels))) {
+                if open
+                    .space
+                    .as_ref()
+                    .is_some_and(|space| !space.near(node).any(|own| own.matches(&node.labels)))
+                {
                     return Err(NO_SPACE);
                 }
             }
@@ -182,7 +213,11 @@ impl<'a> Claims<'a> {
                 claim: open.key.clone(),
                 claim_uid: open.claim.metadata.uid.clone(),
                 volume: volume.map(|(name, _)| name.clone()),
-                resource_version: volume.map_or(&open.claim.metadata, |(_, own)| &own.metadata).resource_version.clone(),
+                is_promised: volume.is_some_and(|(_, own)| own.spec.claim_ref.is_some()),
+                resource_version: volume
+                    .map_or(&open.claim.metadata, |(_, own)| &own.metadata)
+                    .resource_version
+                    .clone(),
             });
         }
         Ok(plans)
@@ -198,8 +233,12 @@ pub(crate) fn are_bound(plans: &[ClaimPlan], node: NodeId, cluster: &Cluster) ->
         let was_selected = storage.promises.get(&plan.claim).is_some_and(|own| own.seen);
         match storage.volume_of(claim).filter(|_| claim.is_bound()) {
             Some(volume) if volume.is_reachable_from(node) => Ok(all),
-            Some(_) => Err(format!("the claim {} was bound to a volume that {} cannot reach", plan.claim, node.name)),
-            None if was_selected && claim.metadata.annotations.selected_node.as_deref() != Some(&node.name) => {
+            Some(_) => {
+                Err(format!("the claim {} was bound to a volume that {} cannot reach", plan.claim, node.name))
+            }
+            None if was_selected
+                && claim.metadata.annotations.selected_node.as_deref() != Some(&node.name) =>
+            {
                 Err(format!("provisioning failed for PVC {:?}", claim.metadata.name))
             }
             None if plan.volume.as_ref().is_some_and(|name| !storage.volumes.contains_key(name)) => {
@@ -218,8 +257,10 @@ impl Plugin for VolumeBinding {
         let claims = Claims::of(pod, &cluster.storage)?;
         predicate(move |node, _| {
             let node = cluster.nodes.get(node)?;
-            let reasons = claims.check_bound(node).into_iter().chain(claims.plan(node).err()).map(Reason::Text);
-            Some(Rejection { reasons: reasons.collect(), curable: false }).filter(|own| !own.reasons.is_empty())
+            let reasons =
+                claims.check_bound(node).into_iter().chain(claims.plan(node).err()).map(Reason::Text);
+            Some(Rejection { reasons: reasons.collect(), curable: false })
+                .filter(|own| !own.reasons.is_empty())
         })
     }
 

@@ -9,6 +9,9 @@ use crate::{
     plugin::{Event, Plugin, Prepared, Rejection, predicate},
 };
 
+const IN_USE: &str = "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already \
+    in-use by another pod";
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct VolumeRestrictions {}
@@ -34,17 +37,19 @@ impl Plugin for VolumeRestrictions {
                 return Some(Rejection::curable("node(s) had no available disk"));
             }
             let taken = exclusive.iter().any(|key| {
-                let uses = |other: &Pod| other.footprint.claims.iter().filter(|own| own.key == **key).count() as i64;
+                let uses =
+                    |other: &Pod| other.footprint.claims.iter().filter(|own| own.key == **key).count() as i64;
                 cluster.storage.users(key) + what_if.change(uses) > 0
             });
-            taken.then(|| Rejection::curable("node has pod using PersistentVolumeClaim with the same name and ReadWriteOncePod access mode"))
+            taken.then(|| Rejection::curable(IN_USE))
         })
     }
 
     fn may_help(&self, pod: &Pod, event: &Event<'_>, _: &Cluster) -> bool {
         match event {
             Event::PodLeft(other) => {
-                !other.footprint.disks.is_empty() || other.footprint.claims.iter().any(|own| concerns(pod, &own.key))
+                !other.footprint.disks.is_empty()
+                    || other.footprint.claims.iter().any(|own| concerns(pod, &own.key))
             }
             Event::Claim(key) => concerns(pod, key),
             _ => false,

@@ -1,0 +1,190 @@
+//! A KubeSchedulerConfiguration.
+
+mod profile;
+pub(crate) mod strict;
+
+use std::{path::PathBuf, time::Duration};
+
+use jiff::SignedDuration;
+use serde::{Deserialize, Deserializer, de::IgnoredAny};
+use serde_json::{Value, json};
+use windlass_api::{
+    decode::{FieldError, typed},
+    json::drop_nulls,
+    manifest::Document,
+};
+
+pub(crate) use self::profile::{Enabled, Point, Profile};
+use crate::plugins::within;
+
+const API_VERSION: &str = "kubescheduler.config.k8s.io/v1";
+const KIND: &str = "KubeSchedulerConfiguration";
+
+pub struct Config {
+    pub client_connection: ClientConnection,
+    pub leader_election: LeaderElection,
+    /// The first and the longest wait after a failed bind.
+    pub(crate) backoff: (Duration, Duration),
+    pub(crate) profiles: Vec<Profile>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ClientConnection {
+    /// Empty if it is not set.
+    pub kubeconfig: PathBuf,
+    /// 0 if it is not set; negative for no limit.
+    pub qps: f64,
+    /// 0 if it is not set.
+    pub burst: u32,
+    #[serde(rename = "contentType")]
+    _content_type: IgnoredAny,
+    #[serde(rename = "acceptContentTypes")]
+    _accept_content_types: IgnoredAny,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct LeaderElection {
+    pub leader_elect: bool,
+    #[serde(deserialize_with = "duration")]
+    pub lease_duration: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub renew_deadline: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub retry_period: Duration,
+    /// Empty for our own.
+    pub resource_name: String,
+    /// Empty for our own.
+    pub resource_namespace: String,
+    resource_lock: String,
+}
+
+impl Default for LeaderElection {
+    fn default() -> Self {
+        let [lease_duration, renew_deadline, retry_period] = [15, 10, 2].map(Duration::from_secs);
+        let [resource_name, resource_namespace, resource_lock] = Default::default();
+        Self {
+            leader_elect: true,
+            lease_duration,
+            renew_deadline,
+            retry_period,
+            resource_name,
+            resource_namespace,
+            resource_lock,
+        }
+    }
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let parsed = String::deserialize(deserializer)?.parse::<SignedDuration>().ok();
+    let parsed = parsed.and_then(|signed| Duration::try_from(signed).ok());
+    let sane = parsed.filter(|span| !span.is_zero() && span.as_secs() <= 86_400);
+    sane.ok_or_else(|| serde::de::Error::custom("give a duration of up to 24h, such as 15s"))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct File {
+    client_connection: ClientConnection,
+    leader_election: LeaderElection,
+    pod_initial_backoff_seconds: Option<u32>,
+    pod_max_backoff_seconds: Option<u32>,
+    profiles: Vec<profile::Spec>,
+    extenders: Vec<Value>,
+}
+
+/// Stock fields that change nothing here: every node is scored, on one thread.
+const WITHOUT_EFFECT: [&str; 5] = [
+    "parallelism",
+    "percentageOfNodesToScore",
+    "enableProfiling",
+    "enableContentionProfiling",
+    "delayCacheUntilActive",
+];
+
+impl Config {
+    /// One profile, `windlass`, with kube-scheduler's default plugins.
+    pub fn standard() -> Result<Self, FieldError> {
+        Self::from_json(&json!({"apiVersion": API_VERSION, "kind": KIND}))
+    }
+
+    /// The configuration in a file that holds nothing else.
+    pub fn from_documents(documents: &[Document]) -> Result<Self, FieldError> {
+        match documents {
+            [only] => Self::from_json(&only.object),
+            _ => Err(FieldError::new("kind", format!("found {} objects; give one {KIND}", documents.len()))),
+        }
+    }
+
+    pub fn from_json(object: &Value) -> Result<Self, FieldError> {
+        for (field, expected) in [("kind", KIND), ("apiVersion", API_VERSION)] {
+            if object[field] != expected {
+                return Err(FieldError::new(
+                    field,
+                    format!("{} is not supported; use {expected}", object[field]),
+                ));
+            }
+        }
+        let mut rest = object.clone();
+        drop_nulls(&mut rest);
+        if let Some(fields) = rest.as_object_mut() {
+            fields.retain(|name, _| {
+                !["apiVersion", "kind"].iter().chain(&WITHOUT_EFFECT).any(|own| own == name)
+            });
+        }
+        let mut file: File = typed(&rest)?;
+        if let Some(extender) = file.extenders.first() {
+            let advice = format!("the extender {} is not supported; remove it", extender["urlPrefix"]);
+            return Err(FieldError::new("extenders[0]", advice));
+        }
+        file.leader_election.validate().map_err(|error| error.under("leaderElection"))?;
+        let (first, longest) =
+            (file.pod_initial_backoff_seconds.unwrap_or(1), file.pod_max_backoff_seconds.unwrap_or(10));
+        within("podInitialBackoffSeconds", first.into(), 1..=86_400)?;
+        within("podMaxBackoffSeconds", longest.into(), first.into()..=86_400)?;
+        if file.profiles.is_empty() {
+            file.profiles.push(profile::Spec::default());
+        }
+        let mut profiles: Vec<Profile> = Vec::new();
+        for (index, spec) in file.profiles.iter().enumerate() {
+            let field = format!("profiles[{index}]");
+            let profile = spec.build().map_err(|error| error.under(&field))?;
+            if profiles.iter().any(|other| other.name == profile.name) {
+                let advice = format!("{:?} is used twice; give each profile its own name", profile.name);
+                return Err(FieldError::new("schedulerName", advice).under(&field));
+            }
+            profiles.push(profile);
+        }
+        Ok(Self {
+            client_connection: file.client_connection,
+            leader_election: file.leader_election,
+            backoff: (Duration::from_secs(first.into()), Duration::from_secs(longest.into())),
+            profiles,
+        })
+    }
+
+    /// The values of `schedulerName` that it serves.
+    pub fn profile_names(&self) -> impl Iterator<Item = &str> {
+        self.profiles.iter().map(|profile| &*profile.name)
+    }
+
+    pub(crate) fn profile(&self, name: &str) -> Option<usize> {
+        self.profile_names().position(|own| own == name)
+    }
+}
+
+impl LeaderElection {
+    fn validate(&self) -> Result<(), FieldError> {
+        if !["", "leases"].contains(&self.resource_lock.as_str()) {
+            return Err(FieldError::new("resourceLock", "use leases"));
+        }
+        if self.lease_duration <= self.renew_deadline {
+            return Err(FieldError::new("leaseDuration", "make it longer than renewDeadline"));
+        }
+        if self.renew_deadline <= self.retry_period {
+            return Err(FieldError::new("renewDeadline", "make it longer than retryPeriod"));
+        }
+        Ok(())
+    }
+}

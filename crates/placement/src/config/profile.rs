@@ -1,0 +1,239 @@
+//! A profile: which plugins run at each extension point, merged by kube-scheduler's rules.
+
+use std::{any::Any, collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Value, json};
+use windlass_api::{
+    decode::{FieldError, suggest},
+    json::Lenient,
+};
+
+use crate::{
+    plugin::Plugin,
+    plugins::{REGISTRY, Registration},
+};
+
+const DEFAULT_NAME: &str = "windlass";
+
+/// Plugins that Kubernetes has dropped. Older files still switch them off, which is harmless.
+const RETIRED: [&str; 10] = [
+    "AzureDiskLimits",
+    "CinderLimits",
+    "EBSLimits",
+    "GCEPDLimits",
+    "NodeLabel",
+    "NodePreferAvoidPods",
+    "NodeResourcesLeastAllocated",
+    "NodeResourcesMostAllocated",
+    "SelectorSpread",
+    "ServiceAffinity",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Point {
+    /// Every point that a plugin has.
+    #[serde(rename = "multiPoint")]
+    Every,
+    PreEnqueue,
+    QueueSort,
+    PreFilter,
+    Filter,
+    PostFilter,
+    PreScore,
+    Score,
+    Reserve,
+    Permit,
+    PreBind,
+    Bind,
+    PostBind,
+}
+
+impl Point {
+    fn field(self) -> String {
+        let name = if self == Self::Every { "MultiPoint".to_owned() } else { format!("{self:?}") };
+        format!("plugins.{}{}", name[..1].to_lowercase(), &name[1..])
+    }
+}
+
+pub(crate) struct Enabled {
+    pub name: &'static str,
+    pub plugin: Arc<dyn Plugin>,
+    pub weight: i64,
+}
+
+pub(crate) struct Profile {
+    pub name: Arc<str>,
+    pub filters: Vec<Enabled>,
+    pub post_filters: Vec<Enabled>,
+    pub scores: Vec<Enabled>,
+    pub pre_binds: Vec<Enabled>,
+}
+
+impl Enabled {
+    /// The plugin of type `P` in a list.
+    pub fn find<P: Plugin>(list: &[Self]) -> Option<&P> {
+        list.iter().find_map(|own| (&*own.plugin as &dyn Any).downcast_ref())
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(super) struct Spec {
+    scheduler_name: Option<String>,
+    plugins: BTreeMap<Point, Set>,
+    plugin_config: Vec<Arguments>,
+    #[serde(rename = "percentageOfNodesToScore")]
+    _percentage: IgnoredAny,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Set {
+    enabled: Vec<Choice>,
+    disabled: Vec<Choice>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Choice {
+    name: String,
+    #[serde(default)]
+    weight: u32,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Arguments {
+    name: String,
+    #[serde(default)]
+    args: Value,
+}
+
+/// A plugin and its weight.
+type Listed = (&'static Registration, i64);
+
+fn registration(name: &str, field: &str) -> Result<&'static Registration, FieldError> {
+    REGISTRY.iter().find(|own| own.name == name).ok_or_else(|| {
+        FieldError::new(
+            field,
+            format!("unknown plugin {name:?}; {}", suggest(name, REGISTRY.iter().map(|own| own.name))),
+        )
+    })
+}
+
+impl Set {
+    fn disables(&self, name: &str) -> bool {
+        self.disabled.iter().any(|own| own.name == name || own.name == "*")
+    }
+
+    fn resolve(&self, point: Point) -> Result<Vec<Listed>, FieldError> {
+        for (index, own) in self.disabled.iter().enumerate() {
+            if own.name != "*" && !RETIRED.contains(&own.name.as_str()) {
+                registration(&own.name, &format!("{}.disabled[{index}]", point.field()))?;
+            }
+        }
+        let mut listed: Vec<Listed> = Vec::new();
+        for (index, own) in self.enabled.iter().enumerate() {
+            let field = format!("{}.enabled[{index}]", point.field());
+            let plugin = registration(&own.name, &field)?;
+            if point != Point::Every && !plugin.points.contains(&point) {
+                return Err(FieldError::new(
+                    field,
+                    format!("{} has no such extension point; remove it", own.name),
+                ));
+            }
+            if find(&listed, plugin.name).is_some() {
+                return Err(FieldError::new(field, format!("{} is listed twice; remove one", own.name)));
+            }
+            listed.push((plugin, own.weight.max(1).into()));
+        }
+        Ok(listed)
+    }
+}
+
+fn find(list: &[Listed], name: &str) -> Option<Listed> {
+    list.iter().find(|(own, _)| own.name == name).copied()
+}
+
+impl Spec {
+    /// The default plugins that are not disabled, in their order, and then the added ones.
+    fn multi_point(&self) -> Result<Vec<Listed>, FieldError> {
+        let none = Set::default();
+        let set = self.plugins.get(&Point::Every).unwrap_or(&none);
+        let chosen = set.resolve(Point::Every)?;
+        let defaults =
+            REGISTRY.iter().filter(|own| !set.disables(own.name)).filter_map(|own| Some((own, own.default?)));
+        let mut merged: Vec<Listed> = defaults.map(|own| find(&chosen, own.0.name).unwrap_or(own)).collect();
+        let added: Vec<_> = chosen.into_iter().filter(|own| find(&merged, own.0.name).is_none()).collect();
+        merged.extend(added);
+        Ok(merged)
+    }
+
+    /// Those that the point names again come first, then the rest of `multi`, then those that it adds.
+    fn at(&self, point: Point, multi: &[Listed]) -> Result<Vec<Listed>, FieldError> {
+        let none = Set::default();
+        let set = self.plugins.get(&point).unwrap_or(&none);
+        let chosen = set.resolve(point)?;
+        let mut inherited = multi.to_vec();
+        inherited.retain(|(own, _)| own.points.contains(&point) && !set.disables(own.name));
+        let (again, added): (Vec<_>, Vec<_>) =
+            chosen.iter().partition(|own| find(&inherited, own.0.name).is_some());
+        inherited.retain(|(own, _)| find(&chosen, own.name).is_none());
+        Ok([again, inherited, added].concat())
+    }
+
+    fn configured(&self) -> Result<BTreeMap<&'static str, Arc<dyn Plugin>>, FieldError> {
+        let mut built = BTreeMap::new();
+        for (index, own) in self.plugin_config.iter().enumerate() {
+            let field = format!("pluginConfig[{index}]");
+            let plugin = registration(&own.name, &format!("{field}.name"))?;
+            let mut args = if own.args.is_null() { json!({}) } else { own.args.clone() };
+            ["apiVersion", "kind"].into_iter().for_each(|key| args.unset(key));
+            let instance = (plugin.build)(&args).map_err(|error| error.under(&format!("{field}.args")))?;
+            if built.insert(plugin.name, instance).is_some() {
+                return Err(FieldError::new(
+                    field,
+                    format!("{} is configured twice; merge the two", own.name),
+                ));
+            }
+        }
+        Ok(built)
+    }
+
+    pub fn build(&self) -> Result<Profile, FieldError> {
+        let name = self.scheduler_name.as_deref().unwrap_or(DEFAULT_NAME);
+        if name.is_empty()
+            || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._/".contains(&byte))
+        {
+            return Err(FieldError::new("schedulerName", "give a name of letters, digits, '-' and '.'"));
+        }
+        let (multi, configured) = (self.multi_point()?, self.configured()?);
+        for (point, set) in &self.plugins {
+            set.resolve(*point)?;
+        }
+        for (point, stock) in [(Point::QueueSort, "PrioritySort"), (Point::Bind, "DefaultBinder")] {
+            if self.at(point, &multi)?.is_empty() {
+                return Err(FieldError::new(point.field(), format!("no plugin is left; enable {stock}")));
+            }
+        }
+        let enable = |(own, weight): Listed| {
+            let unconfigured = || {
+                (own.build)(&json!({}))
+                    .map_err(|error| error.under(&format!("pluginConfig[{}].args", own.name)))
+            };
+            let plugin = configured.get(own.name).cloned().map_or_else(unconfigured, Ok)?;
+            Ok(Enabled { name: own.name, plugin, weight })
+        };
+        let list =
+            |point| self.at(point, &multi)?.into_iter().map(enable).collect::<Result<Vec<_>, FieldError>>();
+        Ok(Profile {
+            name: name.into(),
+            filters: list(Point::Filter)?,
+            post_filters: list(Point::PostFilter)?,
+            scores: list(Point::Score)?,
+            pre_binds: list(Point::PreBind)?,
+        })
+    }
+}

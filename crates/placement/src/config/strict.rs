@@ -1,0 +1,50 @@
+//! Parts of the configuration that share their type with a pod's. A pod's unknown fields are
+//! skipped; here they are typos, and are refused.
+
+use serde::{Deserialize, Deserializer, de::DeserializeOwned};
+use serde_json::{Map, Value, json};
+use windlass_api::decode::{known_fields, typed};
+
+use crate::model::{affinity::Spread, node_selector::NodeAffinity};
+
+fn checked<'de, T: DeserializeOwned, D: Deserializer<'de>>(
+    deserializer: D,
+    schema: &Value,
+) -> Result<T, D::Error> {
+    let value = Value::deserialize(deserializer)?;
+    known_fields(&value, schema).and_then(|()| typed(&value)).map_err(serde::de::Error::custom)
+}
+
+fn object(fields: &[&str]) -> Value {
+    json!({"properties": fields.iter().map(|name| ((*name).to_owned(), json!({}))).collect::<Map<_, _>>()})
+}
+
+pub(crate) fn node_affinity<'de, D: Deserializer<'de>>(deserializer: D) -> Result<NodeAffinity, D::Error> {
+    let requirements = json!({"items": object(&["key", "operator", "values"])});
+    let term = json!({"properties": {"matchExpressions": requirements, "matchFields": requirements}});
+    let schema = json!({"properties": {
+        "requiredDuringSchedulingIgnoredDuringExecution": {"properties": {"nodeSelectorTerms": {"items": term}}},
+        "preferredDuringSchedulingIgnoredDuringExecution": {"items": {"properties": {"weight": {}, "preference": term}}},
+    }});
+    let affinity: NodeAffinity = checked(deserializer, &schema)?;
+    match affinity.unknown_operator() {
+        Some(operator) => Err(serde::de::Error::custom(format!(
+            "unknown operator {operator:?}; use In, NotIn, Exists, DoesNotExist, Gt or Lt"
+        ))),
+        None => Ok(affinity),
+    }
+}
+
+/// Without `labelSelector`, which comes from each pod's Services and controller.
+pub(crate) fn spread<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Spread>, D::Error> {
+    let fields = [
+        "maxSkew",
+        "topologyKey",
+        "whenUnsatisfiable",
+        "minDomains",
+        "nodeAffinityPolicy",
+        "nodeTaintsPolicy",
+        "matchLabelKeys",
+    ];
+    checked(deserializer, &json!({"items": object(&fields)}))
+}

@@ -1,0 +1,157 @@
+//! Why a pod fits nowhere: in kube-scheduler's words, and then the nearest miss.
+
+use std::fmt;
+
+use crate::{
+    cluster::{Cluster, NodeId},
+    config::Profile,
+    filters::{FilterId, Filters, Refusal},
+    model::{requests::describe, taint::Taint},
+    plugin::{Reason, Rejection},
+};
+
+/// Where our addition to the stock message begins.
+const CLOSEST: &str = " closest: ";
+
+/// The part of a message that kube-scheduler would have written too.
+pub(crate) fn stock_part(message: &str) -> &str {
+    message.split(CLOSEST).next().unwrap_or(message)
+}
+
+/// The filters that rejected a pod somewhere.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Blame(u64);
+
+impl Blame {
+    pub fn add(&mut self, filter: FilterId) {
+        self.0 |= 1 << filter.min(63);
+    }
+
+    pub fn has(self, filter: FilterId) -> bool {
+        self.0 & (1 << filter.min(63)) != 0
+    }
+}
+
+/// How many nodes gave each reason.
+#[derive(Default)]
+pub(crate) struct Histogram<'a> {
+    counts: Vec<(Reason<'a>, usize)>,
+    nodes: usize,
+}
+
+impl<'a> Histogram<'a> {
+    pub fn nodes(&self) -> usize {
+        self.nodes
+    }
+
+    pub fn add(&mut self, rejection: &Rejection<'a>) {
+        self.nodes += 1;
+        rejection.reasons.iter().for_each(|reason| self.count(*reason, 1));
+    }
+
+    pub fn add_nodes(&mut self, reason: Reason<'a>, nodes: usize) {
+        self.nodes += nodes;
+        self.count(reason, nodes);
+    }
+
+    fn count(&mut self, reason: Reason<'a>, nodes: usize) {
+        let reads_the_same = |own: &Reason<'_>| match (own, &reason) {
+            (Reason::Short { resource: one, .. }, Reason::Short { resource: other, .. }) => one == other,
+            (Reason::Taint(_), Reason::Taint(_)) => true,
+            (one, other) => one == other,
+        };
+        match self.counts.iter_mut().find(|(own, _)| reads_the_same(own)) {
+            Some((_, count)) => *count += nodes,
+            None => self.counts.extend((nodes > 0).then_some((reason, nodes))),
+        }
+    }
+}
+
+impl fmt::Display for Histogram<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut parts: Vec<_> =
+            self.counts.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
+        parts.sort_unstable();
+        write!(f, "0/{} nodes are available: {}.", self.nodes, parts.join(", "))
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Diagnosis {
+    pub blame: Blame,
+    /// The nodes on which evicting pods could help.
+    pub curable: Vec<NodeId>,
+    summary: String,
+    /// Why preemption did not help, if it was tried and did not.
+    pub preemption: Option<String>,
+    closest: Option<String>,
+}
+
+impl Diagnosis {
+    pub fn of_refusal(refusal: &Refusal, cluster: &Cluster) -> Self {
+        let mut blame = Blame::default();
+        refusal.filter.into_iter().for_each(|filter| blame.add(filter));
+        let summary = format!("0/{} nodes are available: {}.", cluster.nodes.count(), refusal.message);
+        Self { blame, summary, ..Self::default() }
+    }
+
+    /// For a pod that no node passes.
+    pub fn of(filters: &Filters<'_>, profile: &Profile) -> Self {
+        let (nodes, requests) = (&filters.cluster.nodes, &filters.pod.footprint.requests);
+        let (mut diagnosis, mut reasons, mut nearest) = (Self::default(), Histogram::default(), None);
+        // Fewer objections are nearer; then those that time can cure; then the smaller shortfall.
+        let distance = |rejection: &Rejection<'_>| {
+            let share = |reason: &Reason<'_>| match *reason {
+                Reason::Short { resource, missing } => {
+                    (1e6 * missing as f64 / requests.get(resource).max(missing) as f64) as u64
+                }
+                _ => 1_000_000,
+            };
+            (1, u32::from(!rejection.curable), rejection.reasons.iter().map(share).sum::<u64>())
+        };
+        for node in nodes.present().ones() {
+            let mut objections = filters.objections(node, &[]);
+            let Some((filter, first)) = objections.next() else { continue };
+            diagnosis.blame.add(filter);
+            diagnosis.curable.extend(first.curable.then_some(node));
+            reasons.add(&first);
+            let distances = objections.map(|(_, rejection)| distance(&rejection));
+            let sum =
+                distances.fold(distance(&first), |sum, own| (sum.0 + own.0, sum.1 + own.1, sum.2 + own.2));
+            let rank = (sum, nodes.name(node), node);
+            nearest = Some(nearest.map_or(rank, |other| rank.min(other)));
+        }
+        diagnosis.summary = if nodes.count() == 0 {
+            "no nodes available to schedule pods".to_owned()
+        } else {
+            reasons.to_string()
+        };
+        diagnosis.closest = nearest.map(|(_, name, node)| {
+            let mut misses: Vec<_> =
+                filters.objections(node, &[]).map(|(id, own)| miss(profile.filters[id].name, &own)).collect();
+            misses.dedup();
+            format!("{name}, {}", misses.join(", "))
+        });
+        diagnosis
+    }
+}
+
+fn miss(plugin: &str, rejection: &Rejection<'_>) -> String {
+    let lacking = rejection.reasons.iter().filter_map(|reason| match reason {
+        Reason::Short { resource, missing } => Some(describe(resource, *missing)),
+        _ => None,
+    });
+    match rejection.reasons.first() {
+        Some(Reason::Short { .. }) => format!("short of {}", lacking.collect::<Vec<_>>().join(" and ")),
+        Some(Reason::Taint(Taint { key, effect, .. })) => format!("tainted {key}:{effect}"),
+        _ => format!("ruled out by {plugin}"),
+    }
+}
+
+impl fmt::Display for Diagnosis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.summary)?;
+        self.preemption.iter().try_for_each(|why| write!(f, " preemption: {why}"))?;
+        self.closest.iter().try_for_each(|miss| write!(f, "{CLOSEST}{miss}"))
+    }
+}

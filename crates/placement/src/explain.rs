@@ -1,0 +1,145 @@
+//! Every plugin's answer for every node, with nothing reserved.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use windlass_api::decode::FieldError;
+
+use crate::{
+    Key, Pod, Scheduler,
+    cluster::{NodeId, parse},
+    cycle::{Cycle, Preemption, Verdict},
+    filters::Filters,
+    model::pod_view::PodView,
+    plugin::Scores,
+};
+
+#[derive(Debug, Default, PartialEq, Serialize)]
+pub struct Explanation {
+    /// Among the nodes with the highest total, the first by name; the scheduler picks one at random.
+    pub node: Option<String>,
+    /// By name.
+    pub nodes: Vec<NodeVerdict>,
+    /// Why there is no node, as the pod's condition would say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// The node that would be cleared for it, if it fits nowhere as things are.
+    #[serde(skip_serializing_if = "Option::is_none", rename = "nominatedNode")]
+    pub nominated_node: Option<String>,
+    /// The pods that would be evicted from that node.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub victims: Vec<Key>,
+    #[serde(skip)]
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeVerdict {
+    pub name: String,
+    pub feasible: bool,
+    /// Weighted. A plugin with nothing to say about the pod is left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scores: Option<BTreeMap<&'static str, i64>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub total: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rejected_by: Option<&'static str>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub reasons: Vec<String>,
+}
+
+impl Scheduler {
+    /// Where a new pod would go. A pod of that name that is in the cluster already counts as another.
+    pub fn explain(&mut self, key: &Key, json: &str) -> Result<Explanation, FieldError> {
+        let mut view = parse::<PodView>(Some(json))?.unwrap_or_default();
+        let chosen = view.renew();
+        let (pod, _) = Pod::read(key.clone(), view, &mut self.cluster.pools);
+        let mut explanation = Explanation::default();
+        let profile = self.config.profile(pod.scheduler());
+        let (cluster, profile_is_own) = (&self.cluster, profile.is_some());
+        let profile = &self.config.profiles[profile.unwrap_or(0)];
+        if !chosen.is_empty() {
+            explanation.warnings.push(format!(
+                "spec.nodeName is {chosen:?}, so no scheduler sees this pod; only that node is judged"
+            ));
+        } else if !profile_is_own {
+            let (asked, used) = (pod.scheduler(), &profile.name);
+            explanation
+                .warnings
+                .push(format!("schedulerName {asked:?} is no profile of ours; explained with {used:?}"));
+        }
+
+        let mut nodes: Vec<NodeId> = cluster.nodes.present().ones().collect();
+        nodes.sort_unstable_by_key(|node| cluster.nodes.name(*node));
+        let filters = Filters::prepare(profile, &pod, cluster);
+        let objection = |node: NodeId| match &filters {
+            _ if !chosen.is_empty() && **cluster.nodes.name(node) != *chosen => {
+                Some(("NodeName", vec!["node(s) didn't match the requested node name".to_owned()]))
+            }
+            _ if pod.needs.gated => Some(("SchedulingGates", vec![GATED.to_owned()])),
+            Err(refusal) => Some((
+                refusal.filter.map_or("DynamicResources", |id| profile.filters[id].name),
+                vec![refusal.message.clone()],
+            )),
+            Ok(filters) => {
+                let mut objections =
+                    filters.objections(node, &[]).map(|(id, own)| (profile.filters[id].name, own));
+                let (plugin, rejection) =
+                    objections.find(|(plugin, _)| chosen.is_empty() || KUBELET_CHECKS.contains(plugin))?;
+                Some((plugin, rejection.reasons.iter().map(ToString::to_string).collect()))
+            }
+        };
+        let mut feasible = Vec::new();
+        for node in nodes {
+            let (rejected_by, reasons) = objection(node).unzip();
+            feasible.extend(rejected_by.is_none().then_some(node));
+            explanation.nodes.push(NodeVerdict {
+                name: cluster.nodes.name(node).to_string(),
+                feasible: rejected_by.is_none(),
+                scores: rejected_by.is_none().then(BTreeMap::new),
+                total: None,
+                rejected_by,
+                reasons: reasons.unwrap_or_default(),
+            });
+        }
+        for own in &profile.scores {
+            let (scores, mut weighted) =
+                (own.plugin.score(&pod, cluster, &feasible), vec![0; feasible.len()]);
+            scores.add_to(&mut weighted, own.weight);
+            let tables = explanation.nodes.iter_mut().filter_map(|verdict| verdict.scores.as_mut());
+            for (table, score) in tables.zip(weighted).filter(|_| !matches!(scores, Scores::Skipped)) {
+                table.insert(own.name, score);
+            }
+        }
+        for verdict in &mut explanation.nodes {
+            verdict.total = verdict.scores.as_ref().map(|table| table.values().sum());
+        }
+        let best = explanation.nodes.iter().rev().filter(|own| own.feasible).max_by_key(|own| own.total);
+        explanation.node = best.map(|own| own.name.clone());
+
+        if explanation.node.is_some() {
+            return Ok(explanation);
+        }
+        if pod.needs.gated {
+            explanation.message = Some(GATED.to_owned());
+        } else if !chosen.is_empty() {
+            explanation.message =
+                Some(format!("the node {chosen:?} does not exist, or its kubelet would refuse the pod"));
+        } else if let Verdict::FitsNowhere(diagnosis, preemption) =
+            Cycle::new(0).run(profile, &pod, cluster, |other| other.preempted)
+        {
+            explanation.message = Some(diagnosis.to_string());
+            if let Preemption::Found(candidate) = preemption {
+                explanation.nominated_node = Some(cluster.nodes.name(candidate.node).to_string());
+                explanation.victims = candidate.victims.iter().map(|victim| victim.key.clone()).collect();
+            }
+        }
+        Ok(explanation)
+    }
+}
+
+const GATED: &str = "Scheduling is blocked due to non-empty scheduling gates";
+
+/// The filters that a kubelet repeats for a pod that names its node.
+const KUBELET_CHECKS: [&str; 3] = ["NodeAffinity", "NodePorts", "NodeResourcesFit"];

@@ -1,0 +1,140 @@
+//! How watched objects change the scheduler's state.
+
+use std::sync::Arc;
+
+use windlass_api::decode::FieldError;
+
+use super::{History, Scheduler};
+use crate::{
+    Key, Kind, Pod, Report,
+    cluster::parse,
+    model::{Name, node::Node, pod::Stage, pod_view::PodView},
+    plugin::Event,
+};
+
+impl Scheduler {
+    /// Stores an object, or without `json` removes it. An object that cannot be read changes nothing.
+    pub fn apply(&mut self, kind: Kind, key: &Key, json: Option<&str>) -> Result<(), FieldError> {
+        match kind {
+            Kind::Pod => match parse::<PodView>(json)?
+                .map(|view| Pod::read(key.clone(), view, &mut self.cluster.pools))
+            {
+                Some((pod, Stage::Bound(node))) => self.see_bound(pod, &node),
+                Some((pod, Stage::Pending { nominated, told })) => self.see_pending(pod, nominated, told),
+                Some((_, Stage::Finished)) | None => self.forget(key),
+            },
+            Kind::Node => {
+                if let Some(node) =
+                    self.cluster.set_node(key, parse::<Node>(json)?).filter(|_| self.queue.has_waiting())
+                {
+                    self.loosened.insert(node, true);
+                    self.announce(&Event::Node);
+                    self.wake_nominees_of(key);
+                }
+            }
+            other => {
+                if let Some(event) = self.cluster.set_object(other, key, json)? {
+                    self.announce(&event);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Their node may have gone, or turned against them; they must then preempt elsewhere.
+    fn wake_nominees_of(&mut self, node: &str) {
+        for (pod, _) in self.cluster.nominees().filter(|(_, own)| ***own == *node) {
+            self.queue.activate(&pod.key);
+        }
+    }
+
+    fn forget(&mut self, key: &Key) {
+        self.dequeue(key);
+        self.doomed.remove(key);
+        self.unplace(key);
+    }
+
+    /// The pod no longer waits for a node.
+    fn dequeue(&mut self, key: &Key) {
+        if self.histories.remove(key).is_some() {
+            self.queue.remove(key);
+            self.unreserve(key);
+        }
+        self.withdraw(key);
+    }
+
+    pub(super) fn withdraw(&mut self, key: &str) {
+        if let Some((pod, node)) = self.cluster.withdraw(key) {
+            self.vacated(&pod, self.cluster.nodes.id(&node));
+        }
+    }
+
+    pub(super) fn nominate(&mut self, pod: &Arc<Pod>, node: Option<Name>) {
+        if self.cluster.nomination(&pod.key) != node.as_ref() {
+            self.withdraw(&pod.key);
+        }
+        self.cluster.nominate(pod, node);
+    }
+
+    fn see_bound(&mut self, pod: Pod, node: &str) {
+        self.dequeue(&pod.key);
+        let before = self
+            .cluster
+            .placed(&pod.key)
+            .filter(|(own, at)| own.uid == pod.uid && **self.cluster.nodes.name(*at) == *node);
+        let is_news = match before {
+            Some((own, _)) if **own == pod => return,
+            Some((own, _)) => !own.weighs_as(&pod),
+            None => true,
+        };
+        if is_news {
+            self.unplace(&pod.key);
+        } else {
+            self.cluster.remove(&pod.key);
+        }
+        let pod = Arc::new(pod);
+        self.cluster.place(Arc::clone(&pod), node);
+        if is_news {
+            self.announce(&Event::PodCame(&pod));
+        }
+    }
+
+    fn see_pending(&mut self, pod: Pod, nominated: Option<Name>, told: Option<String>) {
+        let key = pod.key.clone();
+        let is_reserved = self.reservations.contains_key(&key);
+        let known = self.queue.get(&key).filter(|own| own.uid == pod.uid).cloned();
+        if known.is_none() && (self.histories.contains_key(&key) || self.cluster.placed(&key).is_some()) {
+            self.forget(&key);
+        } else if is_reserved {
+            // The bind under way decides. Should it fail, the pod is tried as it is now.
+            return self.queue.hold(Arc::new(pod));
+        }
+        if pod.terminating {
+            return self.dequeue(&key);
+        }
+        if self.config.profile(pod.scheduler()).is_none() {
+            // Another scheduler is clearing that node, and we leave it the room.
+            return self.nominate(&Arc::new(pod), nominated);
+        }
+        let history = self.histories.entry(key.clone()).or_insert_with(|| History {
+            told: told.map(|message| Report { message: message.into(), nominated: nominated.clone() }),
+            ..History::default()
+        });
+        // Our own nomination stands until the status, which lags behind it, changes.
+        let renominated = std::mem::replace(&mut history.seen_nomination, nominated.clone()) != nominated;
+        let ours = self.cluster.nomination(&key).cloned();
+        let nomination = if renominated { nominated } else { ours.clone() };
+        if known.is_some_and(|known| *known == pod) && nomination == ours {
+            return;
+        }
+        if let Some(told) = history.told.as_mut().filter(|_| renominated) {
+            told.nominated.clone_from(&nomination);
+        }
+        let pod = Arc::new(pod);
+        self.nominate(&pod, nomination);
+        self.queue.hold(Arc::clone(&pod));
+        if !pod.needs.gated {
+            self.queue.activate(&key);
+        }
+    }
+}

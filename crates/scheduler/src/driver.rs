@@ -1,0 +1,154 @@
+//! Feeds the engine from the watches, and starts the writes that it asks for.
+
+use std::{
+    cell::RefCell,
+    pin::pin,
+    time::{Duration, Instant},
+};
+
+use futures::{
+    FutureExt, StreamExt,
+    future::LocalBoxFuture,
+    stream::{self, FuturesUnordered},
+};
+use serde_json::value::RawValue;
+use tokio::sync::Notify;
+use windlass_placement::{Config, Decision, Kind, Outcome, Scheduler};
+use windlass_service::{
+    Server,
+    client::Lane,
+    events::Recorder,
+    health::Gate,
+    lease::Election,
+    watch::{Change, Watch, resource},
+};
+
+use crate::{bind, evict, metrics::Metrics, reports::Reports, settings, shared::Shared};
+
+/// Decisions pause while this many binds are under way, so that they are made on fresh facts and an
+/// urgent pod does not queue behind thousands of them.
+const MAX_BINDS: usize = 64;
+/// How long decisions may keep the thread from the watches, the lease and the probes.
+const TURN: Duration = Duration::from_millis(5);
+const DRAIN: Duration = Duration::from_secs(10);
+
+pub async fn run(server: Server, config: Config) -> anyhow::Result<()> {
+    let loaded = server.health.gate("caches");
+    let election = Election::start(&server, settings::election(&config, &server.namespace));
+    let leadership = election.leadership();
+    tracing::info!(profiles = Vec::from_iter(config.profile_names()).join(","), "serving");
+    let shared = Shared {
+        engine: RefCell::new(Scheduler::new(config, fastrand::u64(..))),
+        client: server.connection.fenced_client(Lane::Normal, &leadership),
+        reports: Reports::new(server.connection.fenced_client(Lane::Spare, &leadership)),
+        recorder: Recorder::new(&server),
+        metrics: Metrics::new(&server.metrics),
+        storage_changed: Notify::new(),
+        started: Instant::now(),
+        leadership,
+    };
+    tokio::select! {
+        () = drive(&server, &shared, &loaded) => {}
+        () = shared.reports.run(&shared) => {}
+    }
+    election.resign().await;
+    Ok(())
+}
+
+async fn drive(server: &Server, shared: &Shared, loaded: &Gate) {
+    let client = server.connection.client(Lane::Urgent);
+    let watches = Kind::ALL.iter().map(|&(kind, api_version, name, plural)| {
+        let watch = Watch::new(&client, resource(api_version, name, plural));
+        let watch = if kind == Kind::Pod {
+            watch.fields("status.phase!=Succeeded,status.phase!=Failed")
+        } else {
+            watch
+        };
+        watch.changes::<Box<RawValue>>().map(move |change| (kind, change)).boxed()
+    });
+    let mut batches = stream::select_all(watches).ready_chunks(256);
+    let (mut leadership, mut has_led, mut lists) = (shared.leadership.clone(), false, 0);
+    let mut writes = FuturesUnordered::new();
+    let mut stopped = pin!(server.shutdown.cancelled());
+    let mut timer = pin!(tokio::time::sleep(Duration::ZERO));
+    loop {
+        let leads = loaded.is_open() && leadership.is_leader();
+        if has_led && !leads {
+            writes.clear();
+            shared.reports.clear();
+            shared.engine.borrow_mut().start_over();
+        }
+        has_led = leads;
+        let has_more = leads && decide(shared, &mut writes);
+        shared.metrics.measure(&shared.engine.borrow());
+        let alarm = (shared.started + shared.engine.borrow().alarm()).into();
+        if timer.deadline() != alarm {
+            timer.as_mut().reset(alarm);
+        }
+        tokio::select! {
+            Some(batch) = batches.next() => {
+                lists += batch.into_iter().map(|(kind, change)| usize::from(absorb(shared, kind, change))).sum::<usize>();
+                if lists == Kind::ALL.len() {
+                    loaded.open();
+                }
+            }
+            Some(()) = writes.next() => while let Some(Some(())) = writes.next().now_or_never() {},
+            () = tokio::task::yield_now(), if has_more => {}
+            () = &mut timer, if leads && shared.reports.binds() < MAX_BINDS => {}
+            () = shared.reports.bind_ended(), if leads && shared.reports.binds() >= MAX_BINDS => {}
+            () = leadership.changed() => {}
+            () = &mut stopped => break,
+        }
+    }
+    // Binds that have begun land before the next leader counts the room.
+    let binds = async {
+        while shared.reports.binds() > 0 {
+            tokio::select! { _ = writes.next() => {}, () = shared.reports.bind_ended() => {} }
+        }
+    };
+    let _ = tokio::time::timeout(DRAIN, binds).await;
+}
+
+/// Returns whether the change says that its kind is loaded.
+fn absorb(shared: &Shared, kind: Kind, change: Change<Box<RawValue>>) -> bool {
+    let (key, json) = match &change {
+        Change::Apply(key, json) => (key, Some(json.get())),
+        Change::Delete(key) => (key, None),
+        Change::Loaded => return true,
+    };
+    if let Err(error) = shared.engine.borrow_mut().apply(kind, key, json) {
+        tracing::warn!(?kind, object = &**key, error = error.to_string(), "cannot read an object");
+    }
+    if matches!(kind, Kind::Claim | Kind::Volume | Kind::Node) || json.is_none() {
+        shared.storage_changed.notify_waiters();
+    }
+    false
+}
+
+/// Decides for one turn. Returns whether it stopped only because the turn was over.
+fn decide<'a>(shared: &'a Shared, writes: &mut FuturesUnordered<LocalBoxFuture<'a, ()>>) -> bool {
+    let start = shared.now();
+    while shared.reports.binds() < MAX_BINDS {
+        let now = shared.now();
+        if now - start > TURN {
+            return true;
+        }
+        let Some(Decision { pod, outcome }) = shared.engine.borrow_mut().next(now) else { break };
+        shared.metrics.time("decide", shared.now() - now);
+        match outcome {
+            Outcome::Bind(reservation) => {
+                let turn = shared.reports.begin_bind();
+                writes.push(bind::run(shared, pod, reservation, turn).boxed_local());
+            }
+            Outcome::Wait { report, is_news, victims } => {
+                shared.metrics.count("unschedulable");
+                if !victims.is_empty() {
+                    writes.push(evict::run(shared, pod, report, victims).boxed_local());
+                } else if is_news {
+                    shared.reports.tell(pod, "Unschedulable", report);
+                }
+            }
+        }
+    }
+    false
+}

@@ -1,0 +1,55 @@
+//! What the driver shares with the writes that run behind it, all on one thread.
+
+use std::{
+    cell::RefCell,
+    time::{Duration, Instant},
+};
+
+use kube::Client;
+use tokio::sync::Notify;
+use windlass_placement::{Pod, Scheduler};
+use windlass_service::{
+    events::{Event, Recorder, Subject},
+    lease::Leadership,
+    rest::Url,
+};
+
+use crate::{metrics::Metrics, reports::Reports};
+
+pub struct Shared {
+    /// Never borrowed across an `await`.
+    pub engine: RefCell<Scheduler>,
+    /// Writes only while this replica leads.
+    pub client: Client,
+    pub leadership: Leadership,
+    pub reports: Reports,
+    pub recorder: Recorder,
+    pub metrics: Metrics,
+    /// Told when a claim, a volume or a node changes.
+    pub storage_changed: Notify,
+    pub started: Instant,
+}
+
+pub fn url_of(pod: &Pod) -> Url {
+    Url::new("v1", "pods", pod.namespace()).join(pod.name())
+}
+
+impl Shared {
+    /// The engine's time.
+    pub fn now(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    /// Records an event about `pod`, in the name of the profile that `decided` names.
+    pub fn record(
+        &self,
+        pod: &Pod,
+        decided: &Pod,
+        (reason, action): (&'static str, &'static str),
+        note: String,
+    ) {
+        let subject = Subject { api_version: "v1", kind: "Pod", key: pod.key.clone(), uid: pod.uid.clone() };
+        let (warning, source) = (reason == "FailedScheduling", decided.scheduler().into());
+        self.recorder.record(Event { subject, warning, reason, action, note, source });
+    }
+}
