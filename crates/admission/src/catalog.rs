@@ -1,4 +1,4 @@
-//! Follows the cluster's admission objects through `apply` and `delete`, and makes snapshots of them.
+//! Follows the cluster's admission objects as they are stored and removed, and makes snapshots of them.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -43,13 +43,18 @@ impl Catalog {
         }
     }
 
-    pub fn delete(&mut self, kind: &str, name: &str) {
+    /// As `apply`; without `object`, it removes the one of that name.
+    pub fn store(&mut self, kind: &str, name: &str, object: Option<Value>) -> Option<FieldError> {
+        if let Some(object) = object {
+            return self.apply(kind, object);
+        }
         match kind {
             "AdmissionPolicy" => drop(self.policies.remove(name)),
             "AdmissionException" => drop(self.exceptions.remove(name)),
             "SidecarTemplate" => drop(self.templates.remove(name)),
             _ => {}
         }
+        None
     }
 
     pub fn set(&self) -> PolicySet {

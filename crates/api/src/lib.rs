@@ -25,6 +25,8 @@ pub mod selector;
 pub mod v1alpha1;
 pub mod workload;
 
+/// The namespaces that admission leaves alone unless the chart is told otherwise, beside our own.
+pub const SYSTEM_NAMESPACES: [&str; 3] = ["kube-system", "kube-public", "kube-node-lease"];
 /// The API group of every Windlass kind.
 pub const GROUP: &str = "windlass.dev";
 /// The `apiVersion` of every Windlass kind.

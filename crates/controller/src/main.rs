@@ -1,1 +1,99 @@
-fn main() {}
+//! The controllers.
+//!
+//! ```text
+//! watches ──▶ observed ── plan (pure) ──▶ actions ── reconciler ──▶ API server
+//! ```
+//!
+//! Each folder serves one kind. Every replica keeps its caches warm; only the leader writes.
+#![forbid(unsafe_code)]
+
+mod audit;
+mod context;
+mod namespace_template;
+mod reconciler;
+mod rollout;
+mod sidecar_template;
+
+use std::{process::ExitCode, time::Duration};
+
+use clap::Parser;
+use windlass_api::SYSTEM_NAMESPACES;
+use windlass_service::{
+    Flags, Server, Tasks, duration,
+    lease::{Election, Settings},
+};
+
+use crate::context::Context;
+
+/// Reconciles Rollouts and NamespaceTemplates, audits policies, and keeps sidecars up to date.
+#[derive(Parser)]
+#[command(name = "windlass-controller", version)]
+struct Args {
+    #[command(flatten)]
+    flags: Flags,
+    /// The controllers to run
+    #[arg(
+        long,
+        value_name = "NAMES",
+        value_delimiter = ',',
+        ignore_case = true,
+        default_value = "rollout,audit,sidecartemplate"
+    )]
+    controllers: Vec<Name>,
+    /// Write only while holding the Lease
+    #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set, num_args = 0..=1, default_missing_value = "true")]
+    leader_elect: bool,
+    /// The Lease, in our own namespace
+    #[arg(long, value_name = "NAME", default_value = "windlass-controller")]
+    lease_name: String,
+    /// Namespaces, beside our own, that audits, restarts and NamespaceTemplates leave alone
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', default_values = SYSTEM_NAMESPACES)]
+    exempt_namespaces: Vec<String>,
+    /// The longest time between audits; a change to a policy or a workload starts one sooner
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration)]
+    audit_interval: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[value(rename_all = "lower")]
+enum Name {
+    Rollout,
+    Audit,
+    SidecarTemplate,
+    NamespaceTemplate,
+}
+
+fn main() -> ExitCode {
+    let args = Args::parse();
+    // Two, so that a long audit never holds up the Lease or the probes.
+    windlass_service::run(args.flags.clone(), 2, async |server| serve(args, server).await)
+}
+
+async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
+    let election = Election::start(
+        &server,
+        args.leader_elect.then(|| Settings::standard(&server.namespace, &args.lease_name)),
+    );
+    let context = Context::new(&server, election.leadership(), args.exempt_namespaces);
+    let mut tasks = Tasks::default();
+    tasks.spawn("events", context.recorder.clone().run(|| async {}));
+    let is_on = |name| args.controllers.contains(&name);
+    if is_on(Name::Rollout) {
+        tasks.spawn("rollout", rollout::start(context.clone()));
+    }
+    if is_on(Name::Audit) {
+        tasks.spawn("audit", audit::start(context.clone(), args.audit_interval));
+    }
+    if is_on(Name::SidecarTemplate) {
+        tasks.spawn("sidecartemplate", sidecar_template::start(context.clone()));
+    }
+    if is_on(Name::NamespaceTemplate) {
+        tasks.spawn("namespacetemplate", namespace_template::start(context.clone()));
+    }
+    let drain = async {
+        server.shutdown.cancelled().await;
+        context.drain().await;
+        election.resign().await;
+    };
+    tasks.beside(drain).await
+}

@@ -6,11 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::{
-    FutureExt, StreamExt,
-    future::LocalBoxFuture,
-    stream::{self, FuturesUnordered},
-};
+use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
 use serde_json::value::RawValue;
 use tokio::sync::Notify;
 use windlass_placement::{Config, Decision, Kind, Outcome, Scheduler};
@@ -20,7 +16,7 @@ use windlass_service::{
     events::Recorder,
     health::Gate,
     lease::Election,
-    watch::{Change, Watch, resource},
+    watch::{Key, LIVE_PODS, Watch, resource, together},
 };
 
 use crate::{bind, evict, metrics::Metrics, reports::Reports, settings, shared::Shared};
@@ -59,15 +55,10 @@ async fn drive(server: &Server, shared: &Shared, loaded: &Gate) {
     let client = server.connection.client(Lane::Urgent);
     let watches = Kind::ALL.iter().map(|&(kind, api_version, name, plural)| {
         let watch = Watch::new(&client, resource(api_version, name, plural));
-        let watch = if kind == Kind::Pod {
-            watch.fields("status.phase!=Succeeded,status.phase!=Failed")
-        } else {
-            watch
-        };
-        watch.changes::<Box<RawValue>>().map(move |change| (kind, change)).boxed()
+        (kind, if kind == Kind::Pod { watch.fields(LIVE_PODS) } else { watch })
     });
-    let mut batches = stream::select_all(watches).ready_chunks(256);
-    let (mut leadership, mut has_led, mut lists) = (shared.leadership.clone(), false, 0);
+    let mut batches = together::<_, Box<RawValue>>(watches);
+    let (mut leadership, mut has_led) = (shared.leadership.clone(), false);
     let mut writes = FuturesUnordered::new();
     let mut stopped = pin!(server.shutdown.cancelled());
     let mut timer = pin!(tokio::time::sleep(Duration::ZERO));
@@ -87,8 +78,10 @@ async fn drive(server: &Server, shared: &Shared, loaded: &Gate) {
         }
         tokio::select! {
             Some(batch) = batches.next() => {
-                lists += batch.into_iter().map(|(kind, change)| usize::from(absorb(shared, kind, change))).sum::<usize>();
-                if lists == Kind::ALL.len() {
+                for (kind, key, json) in batch.changes {
+                    absorb(shared, kind, &key, json.as_deref().map(RawValue::get));
+                }
+                if batch.is_loaded {
                     loaded.open();
                 }
             }
@@ -109,20 +102,13 @@ async fn drive(server: &Server, shared: &Shared, loaded: &Gate) {
     let _ = tokio::time::timeout(DRAIN, binds).await;
 }
 
-/// Returns whether the change says that its kind is loaded.
-fn absorb(shared: &Shared, kind: Kind, change: Change<Box<RawValue>>) -> bool {
-    let (key, json) = match &change {
-        Change::Apply(key, json) => (key, Some(json.get())),
-        Change::Delete(key) => (key, None),
-        Change::Loaded => return true,
-    };
+fn absorb(shared: &Shared, kind: Kind, key: &Key, json: Option<&str>) {
     if let Err(error) = shared.engine.borrow_mut().apply(kind, key, json) {
         tracing::warn!(?kind, object = &**key, error = error.to_string(), "cannot read an object");
     }
     if matches!(kind, Kind::Claim | Kind::Volume | Kind::Node) || json.is_none() {
         shared.storage_changed.notify_waiters();
     }
-    false
 }
 
 /// Decides for one turn. Returns whether it stopped only because the turn was over.

@@ -1,7 +1,8 @@
 //! The command-line flags of every server.
 
-use std::{io::IsTerminal, net::IpAddr, path::PathBuf};
+use std::{io::IsTerminal, net::IpAddr, path::PathBuf, time::Duration};
 
+use jiff::SignedDuration;
 use tracing::Level;
 use tracing_subscriber::{Layer, filter::Targets, fmt, prelude::*};
 
@@ -42,6 +43,14 @@ enum LogFormat {
 fn rate(text: &str) -> Result<f64, &'static str> {
     let valid = |qps: &f64| *qps == 0.0 || (0.001..=1e9).contains(qps);
     text.parse().ok().filter(valid).ok_or("give a positive number, or 0 for no limit")
+}
+
+/// Parses the value of a flag that is a Go duration.
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    let parsed = text.parse::<SignedDuration>().ok().and_then(|signed| Duration::try_from(signed).ok());
+    parsed
+        .filter(|span| span.as_secs() <= 87_600 * 3600)
+        .ok_or("give a duration of up to 87600h, such as 90s or 5m")
 }
 
 impl Flags {

@@ -23,5 +23,5 @@ mod server;
 pub mod status;
 pub mod watch;
 
-pub use flags::Flags;
+pub use flags::{Flags, duration};
 pub use server::{Server, Tasks, run};

@@ -5,7 +5,10 @@
 
 use std::{borrow::Cow, collections::VecDeque, fmt, hash::BuildHasher, sync::Arc, time::Duration};
 
-use futures::{Stream, StreamExt, stream};
+use futures::{
+    Stream, StreamExt,
+    stream::{self, BoxStream},
+};
 use kube::{
     Api, Client, Resource,
     api::{ApiResource, GroupVersionKind, ObjectMeta},
@@ -21,6 +24,9 @@ use crate::client::{backoff, refusal};
 
 /// `namespace/name`, or the name of a cluster-scoped object.
 pub type Key = Arc<str>;
+
+/// The field selector for pods that have not finished.
+pub const LIVE_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
 /// The namespace, which may be empty, and the name in a key.
 pub fn split_key(key: &str) -> (&str, &str) {
@@ -202,6 +208,35 @@ impl Watch {
         let mut known = Known { resource: self.resource.plural.clone(), ..Known::default() };
         self.events().flat_map(move |event| stream::iter(known.changes(event)))
     }
+}
+
+/// Changes from several watches that were ready at once.
+pub struct Batch<Tag, T> {
+    /// Each with the tag of its watch; `None` for an object that is gone.
+    pub changes: Vec<(Tag, Key, Option<T>)>,
+    /// Whether every watch has sent all that existed when it began.
+    pub is_loaded: bool,
+}
+
+/// Follows several watches as one.
+pub fn together<Tag: Copy + Send + 'static, T: Watchable>(
+    watches: impl IntoIterator<Item = (Tag, Watch)>,
+) -> BoxStream<'static, Batch<Tag, T>> {
+    let tagged = |(tag, watch): (Tag, Watch)| watch.changes().map(move |change| (tag, change)).boxed();
+    let all = stream::select_all(watches.into_iter().map(tagged));
+    let mut loading = all.len();
+    let batch = move |ready: Vec<(Tag, Change<T>)>| {
+        let mut changes = Vec::with_capacity(ready.len());
+        for (tag, change) in ready {
+            match change {
+                Change::Apply(key, object) => changes.push((tag, key, Some(object))),
+                Change::Delete(key) => changes.push((tag, key, None)),
+                Change::Loaded => loading -= 1,
+            }
+        }
+        Batch { changes, is_loaded: loading == 0 }
+    };
+    all.ready_chunks(256).map(batch).boxed()
 }
 
 /// A type through which watched objects can be read.

@@ -19,11 +19,12 @@ mod tls;
 use std::{num::NonZero, path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
 use clap::Parser;
-use jiff::SignedDuration;
+
 use tokio::sync::watch;
 use windlass_service::{
     Flags, Server, Tasks,
     client::Lane,
+    duration,
     lease::{Election, Settings},
     namespaces::Namespaces,
     net,
@@ -71,13 +72,6 @@ struct Args {
     /// How long to go on answering after SIGTERM, while the Service forgets this replica
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = duration)]
     shutdown_delay: Duration,
-}
-
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let parsed = text.parse::<SignedDuration>().ok().and_then(|signed| Duration::try_from(signed).ok());
-    parsed
-        .filter(|span| span.as_secs() <= 87_600 * 3600)
-        .ok_or("give a duration of up to 87600h, such as 90s or 5m")
 }
 
 fn main() -> ExitCode {

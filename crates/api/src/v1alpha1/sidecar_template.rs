@@ -126,6 +126,23 @@ pub struct SidecarTemplateStatus {
     /// The revision that new pods get.
     pub revision: String,
     pub pods: Option<SidecarPods>,
+    pub restarting: Option<SidecarRestart>,
+}
+
+/// The workload that the controller is restarting. The next one waits until it is healthy.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SidecarRestart {
+    /// Deployment, StatefulSet, DaemonSet or Rollout.
+    pub kind: String,
+    /// The workload's namespace.
+    pub namespace: String,
+    /// The workload's name.
+    pub name: String,
+    /// The revision that it is to get.
+    pub revision: String,
+    /// When the restart began.
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    pub since: jiff::Timestamp,
 }
 
 /// Live pods that were injected, counted by the controller.

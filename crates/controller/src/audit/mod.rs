@@ -1,0 +1,246 @@
+//! Judges what already runs, so that a team can see what Enforce would break.
+//!
+//! An audit lists the cluster a page at a time and keeps only its findings, so its memory grows with
+//! namespaces and violations, not with pods.
+
+mod findings;
+mod reports;
+mod scope;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::{sync::watch, time::Instant};
+use windlass_admission::{Catalog, PolicySet, Surroundings, bare_namespace};
+use windlass_api::{API_VERSION, json::Lenient, v1alpha1::AuditSummary};
+use windlass_service::{
+    client::{describe, refusal},
+    health::Gate,
+    namespaces::Namespaces,
+    status::Update,
+    watch::{Watch, resource, together},
+};
+
+use self::{findings::Findings, scope::Target};
+use crate::context::{Context, Failed};
+
+/// After an audit we rest this many times as long as it took, so audits use little of the API server.
+const REST: u32 = 10;
+const LEAST_REST: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_secs(10);
+
+struct Auditor {
+    context: Context,
+    namespaces: Namespaces,
+    namespaces_loaded: Gate,
+    catalog: watch::Receiver<Option<Arc<Catalog>>>,
+    /// By policy name, with the policy's UID.
+    summaries: watch::Sender<BTreeMap<String, (String, AuditSummary)>>,
+}
+
+pub fn start(context: Context, interval: Duration) -> impl Future<Output = ()> + Send {
+    let (loaded, namespaces_loaded) =
+        (context.health.gate("policies"), context.health.gate("audited namespaces"));
+    let (publish, catalog) = watch::channel(None);
+    let auditor = Auditor {
+        context,
+        namespaces: Namespaces::default(),
+        namespaces_loaded,
+        catalog,
+        summaries: watch::Sender::default(),
+    };
+    async move {
+        let client = &auditor.context.client;
+        let follow_catalog = async {
+            let watches = Catalog::KINDS
+                .map(|(kind, plural)| (kind, Watch::new(client, resource(API_VERSION, kind, plural))));
+            let (mut batches, mut catalog) = (together(watches), Catalog::default());
+            while let Some(batch) = batches.next().await {
+                batch
+                    .changes
+                    .into_iter()
+                    .for_each(|(kind, name, object)| drop(catalog.store(kind, &name, object)));
+                if batch.is_loaded {
+                    publish.send_replace(Some(Arc::new(catalog.clone())));
+                    loaded.open();
+                }
+            }
+        };
+        tokio::select! {
+            () = follow_catalog => {}
+            () = auditor.namespaces.clone().follow(client.clone(), auditor.namespaces_loaded.clone()) => {}
+            () = auditor.audit_when_due(interval) => {}
+            () = auditor.keep_statuses() => {}
+        }
+    }
+}
+
+/// Changes when a spec does, and not with a status.
+fn edition(catalog: &Catalog) -> Value {
+    let policies = catalog.policies.values().map(|own| &own.object);
+    let all = policies
+        .chain(catalog.exceptions.values().map(|own| &own.object))
+        .chain(catalog.templates.values().map(|own| &own.object));
+    all.map(|object| json!([object["metadata"]["uid"], object["metadata"]["generation"]])).collect()
+}
+
+#[derive(Clone, Deserialize)]
+struct Anything {}
+
+impl Auditor {
+    /// One item for each burst of changes among the kinds that are always audited.
+    fn stirrings(&self) -> BoxStream<'static, ()> {
+        let watches = scope::standing()
+            .into_iter()
+            .map(|own| ((), Watch::new(&self.context.client, resource(&own.api_version, "", &own.resource))));
+        together::<(), Anything>(watches).map(drop).boxed()
+    }
+
+    async fn audit_when_due(&self, interval: Duration) {
+        let (mut catalog, mut leadership) = (self.catalog.clone(), self.context.leadership.clone());
+        let (mut audited, mut stirrings) = (Value::Null, None);
+        let (mut earliest, mut latest) = (Instant::now(), Instant::now());
+        loop {
+            let known = catalog
+                .borrow_and_update()
+                .clone()
+                .filter(|_| leadership.is_leader() && self.namespaces_loaded.is_open());
+            // Workloads are watched only while there is a policy to judge them by.
+            if known.as_ref().is_none_or(|own| own.policies.is_empty()) {
+                stirrings = None;
+            } else if stirrings.is_none() {
+                stirrings = Some(self.stirrings());
+            }
+            match known {
+                None => (audited, latest) = (Value::Null, Instant::now() + LEAST_REST),
+                Some(known) if Instant::now() >= latest || edition(&known) != audited => {
+                    let began = Instant::now();
+                    audited = edition(&known);
+                    let outcome = self.context.measure("audit", self.audit(&known)).await;
+                    earliest = Instant::now() + (began.elapsed() * REST).max(LEAST_REST);
+                    latest = Instant::now() + interval.max(LEAST_REST);
+                    if let Err(error) = outcome {
+                        tracing::warn!(error = error.to_string(), "an audit failed, and will be repeated");
+                        latest = latest.min(earliest + RETRY);
+                    }
+                }
+                Some(_) => {}
+            }
+            let mut idle = stream::pending().boxed();
+            tokio::select! {
+                _ = catalog.changed() => {}
+                _ = stirrings.as_mut().unwrap_or(&mut idle).next() => latest = latest.min(earliest),
+                () = leadership.changed() => {}
+                () = tokio::time::sleep_until(latest) => {}
+            }
+        }
+    }
+
+    async fn audit(&self, catalog: &Catalog) -> Result<(), Failed> {
+        let policies = || {
+            catalog
+                .policies
+                .values()
+                .filter_map(|own| Some((&own.object["metadata"], own.compiled.as_ref().ok()?)))
+        };
+        let mut scopes = Vec::new();
+        for (_, policy) in policies() {
+            scopes.push(scope::of(policy, &self.context.spare_client).await?);
+        }
+        let mut targets: Vec<&Target> = scopes.iter().flat_map(|own| &own.targets).collect();
+        targets.sort();
+        targets.dedup_by_key(|own| own.to_string());
+        let (set, mut findings, mut unread) = (catalog.set(), Findings::default(), BTreeMap::new());
+        for target in targets {
+            let judge = |object: Value| self.judge(&set, object, &target.resource, &mut findings);
+            match target.url().list(&self.context.spare_client, judge).await {
+                Err(error) if refusal(&error) == Some(403) => {
+                    drop(unread.insert(target.to_string(), scope::FORBIDDEN.to_owned()))
+                }
+                // An aggregated API that is down must not hide the rest.
+                Err(error) if refusal(&error).is_some() => {
+                    drop(unread.insert(target.to_string(), describe(&error)))
+                }
+                outcome => drop(outcome?),
+            }
+        }
+        let summary =
+            |((metadata, policy), scope): ((&Value, &Arc<windlass_admission::Policy>), scope::Scope)| {
+                let missed = scope
+                    .targets
+                    .iter()
+                    .filter_map(|own| Some(format!("{own}: {}", unread.get(&own.to_string())?)));
+                let mut not_audited: Vec<String> = missed.chain(scope.gaps).collect();
+                not_audited.sort();
+                not_audited.dedup();
+                let (pass, fail) = findings.counts(&policy.name);
+                let observed_generation = metadata["generation"].as_i64().unwrap_or_default();
+                (
+                    policy.name.to_string(),
+                    (
+                        metadata["uid"].text().to_owned(),
+                        AuditSummary { observed_generation, pass, fail, not_audited },
+                    ),
+                )
+            };
+        let summaries = policies().zip(scopes).map(summary).collect();
+        let written = reports::write(&self.context.spare_client, findings.into_reports()).await;
+        self.summaries.send_replace(summaries);
+        written
+    }
+
+    fn judge(&self, set: &PolicySet, mut object: Value, resource: &str, findings: &mut Findings) {
+        let home = object["metadata"]["namespace"].text().to_owned();
+        let is_exempt = self.context.is_exempt(if resource == "namespaces" {
+            object["metadata"]["name"].text()
+        } else {
+            &home
+        });
+        if is_exempt || !PolicySet::is_audited(&object) || !object["metadata"]["deletionTimestamp"].is_null()
+        {
+            return;
+        }
+        object.slot("metadata").unset("managedFields");
+        let (namespace, limit_ranges) = self.namespaces.get(&home);
+        let namespace = namespace
+            .unwrap_or_else(|| Arc::new(if home.is_empty() { Value::Null } else { bare_namespace(&home) }));
+        findings.add(
+            &object,
+            set.audit(&object, resource, &Surroundings::new(&namespace, &limit_ranges, Timestamp::now())),
+        );
+    }
+
+    /// Writes each summary onto its policy, again if the webhook's write came between.
+    async fn keep_statuses(&self) {
+        let (mut catalog, mut summaries) = (self.catalog.clone(), self.summaries.subscribe());
+        let policies = resource(API_VERSION, "AdmissionPolicy", "admissionpolicies");
+        loop {
+            tokio::select! { _ = catalog.changed() => {}, _ = summaries.changed() => {} }
+            let Some(catalog) = catalog.borrow().clone().filter(|_| self.context.leadership.is_leader())
+            else {
+                continue;
+            };
+            let summaries = summaries.borrow().clone();
+            for (name, (uid, summary)) in summaries {
+                let Some(stored) =
+                    catalog.policies.get(&name).filter(|own| own.object["metadata"]["uid"] == uid)
+                else {
+                    continue;
+                };
+                if let Err(error) = Update::of(&stored.object)
+                    .field("audit", summary)
+                    .write(&self.context.client, &policies)
+                    .await
+                {
+                    tracing::warn!(policy = name, error = describe(&error), "cannot write an audit's counts");
+                }
+            }
+        }
+    }
+}

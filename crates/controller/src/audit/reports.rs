@@ -1,0 +1,58 @@
+//! Keeps one PolicyReport in each namespace, written only when it changes.
+
+use std::collections::BTreeMap;
+
+use kube::Client;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use windlass_api::{fingerprint, json::Lenient};
+use windlass_service::rest::{Patch, Url};
+
+use crate::context::Failed;
+
+const API_VERSION: &str = "wgpolicyk8s.io/v1alpha2";
+const NAME: &str = "windlass";
+const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+
+fn kind_and_resource(is_cluster: bool) -> (&'static str, &'static str) {
+    if is_cluster {
+        ("ClusterPolicyReport", "clusterpolicyreports")
+    } else {
+        ("PolicyReport", "policyreports")
+    }
+}
+
+fn content(report: &Value) -> u64 {
+    fingerprint::of(&json!([report["summary"], report["results"].items()]))
+}
+
+/// Without the PolicyReport definitions there is nothing to write, and no error.
+pub async fn write(client: &Client, wanted: BTreeMap<String, Value>) -> Result<(), Failed> {
+    let mut outcome = Ok(());
+    for is_cluster in [false, true] {
+        let (kind, resource) = kind_and_resource(is_cluster);
+        let url = |namespace: &str| Url::new(API_VERSION, resource, namespace).join(NAME);
+        let ours =
+            Url::new(API_VERSION, resource, "").query("labelSelector", &format!("{MANAGED_BY}={NAME}"));
+        let mut stored = BTreeMap::new();
+        let note = |report: Value| {
+            _ = stored.insert(report["metadata"]["namespace"].text().to_owned(), content(&report))
+        };
+        if !ours.query("fieldSelector", &format!("metadata.name={NAME}")).list(client, note).await? {
+            continue;
+        }
+        for (namespace, body) in wanted.iter().filter(|(namespace, _)| namespace.is_empty() == is_cluster) {
+            if stored.remove(namespace) != Some(content(body)) {
+                let mut report = json!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": NAME, "labels": {MANAGED_BY: NAME}}});
+                json_patch::merge(&mut report, body);
+                // One namespace that refuses, as a terminating one does, must not hold up the rest.
+                outcome = outcome
+                    .and(url(namespace).patch::<IgnoredAny>(client, Patch::Apply, &report).await.map(drop));
+            }
+        }
+        for namespace in stored.keys() {
+            outcome = outcome.and(url(namespace).delete(client, json!({})).await);
+        }
+    }
+    Ok(outcome?)
+}

@@ -1,0 +1,88 @@
+//! What every controller works with.
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Instant,
+};
+
+use kube::Client;
+use tokio::sync::RwLock;
+use windlass_service::{
+    Server,
+    client::{Lane, describe},
+    events::Recorder,
+    health::Health,
+    lease::Leadership,
+    metrics::{Counter, Durations, Labelled},
+};
+
+#[derive(Clone)]
+pub struct Context {
+    /// Writes only while this replica leads.
+    pub client: Client,
+    /// For work that can wait, such as audits.
+    pub spare_client: Client,
+    pub leadership: Leadership,
+    pub recorder: Recorder,
+    pub health: Health,
+    exempt: Arc<[String]>,
+    /// Each reconcile reads it; a drain takes it for good.
+    working: Arc<RwLock<()>>,
+    reconciles: Labelled<2, Counter>,
+    durations: Durations<1>,
+}
+
+/// A failed request, in words fit for a log line or a condition.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", describe(.0))]
+pub struct Failed(#[from] pub kube::Error);
+
+/// Nothing that we keep under a lock is left half changed by a panic.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Context {
+    pub fn new(server: &Server, leadership: Leadership, exempt: Vec<String>) -> Self {
+        Self {
+            client: server.connection.fenced_client(Lane::Normal, &leadership),
+            spare_client: server.connection.fenced_client(Lane::Spare, &leadership),
+            recorder: Recorder::new(server),
+            health: server.health.clone(),
+            exempt: exempt.into_iter().chain([server.namespace.clone()]).collect(),
+            working: Arc::default(),
+            reconciles: server.metrics.add("windlass_reconciles", "Reconciles, by controller and result"),
+            durations: server.metrics.durations("windlass_reconcile_duration_seconds", "Time to reconcile"),
+            leadership,
+        }
+    }
+
+    pub fn is_exempt(&self, namespace: &str) -> bool {
+        self.exempt.iter().any(|own| own == namespace)
+    }
+
+    /// Counts and times one piece of work.
+    pub async fn measure<T>(
+        &self,
+        controller: &'static str,
+        work: impl Future<Output = Result<T, Failed>>,
+    ) -> Result<T, Failed> {
+        let began = Instant::now();
+        let outcome = work.await;
+        let result = if outcome.is_ok() { "success" } else { "error" };
+        self.reconciles.get_or_create(&[("controller", controller), ("result", result)]).inc();
+        self.durations.get_or_create(&[("controller", controller)]).observe(began.elapsed().as_secs_f64());
+        outcome
+    }
+
+    /// Runs `work` to its end even if a drain begins.
+    pub async fn undisturbed<T>(&self, work: impl Future<Output = T>) -> T {
+        let _working = self.working.read().await;
+        work.await
+    }
+
+    /// Waits for undisturbed work, and lets no more begin.
+    pub async fn drain(&self) {
+        std::mem::forget(self.working.write().await);
+    }
+}

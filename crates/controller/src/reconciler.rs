@@ -1,0 +1,128 @@
+//! kube-runtime's Controller, set up the same way for each of our kinds.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use futures::{Stream, StreamExt, stream};
+use kube::runtime::{
+    Controller,
+    controller::{Action, Config},
+    reflector::{ObjectRef, store::Writer},
+    watcher::Event,
+};
+use windlass_api::API_VERSION;
+use windlass_service::{
+    client::backoff,
+    health::Gate,
+    watch::{Key, Viewed, Watch, Watchable, resource, split_key},
+};
+
+use crate::context::{Context, Failed, lock};
+
+const CONCURRENCY: u16 = 16;
+const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
+
+/// When to look again, if no change comes first.
+pub type Requeue = Option<Duration>;
+
+pub enum Trigger {
+    One(Key),
+    All,
+}
+
+pub trait Reconciler: Send + Sync + 'static {
+    /// What we read of each object.
+    type View: Watchable + Sync;
+    /// The controller's name, the kind and the resource.
+    const NAMES: (&str, &str, &str);
+
+    fn context(&self) -> &Context;
+
+    fn reconcile(
+        &self,
+        key: &Key,
+        object: &Self::View,
+    ) -> impl Future<Output = Result<Requeue, Failed>> + Send;
+}
+
+/// Reconciles for ever. `others` follows whatever else the reconciler reads; it must trigger all
+/// objects, and open `others_loaded`, once its caches are full.
+pub fn start<R: Reconciler>(
+    reconciler: Arc<R>,
+    others: impl Stream<Item = Trigger> + Send + 'static,
+    others_loaded: Gate,
+) -> impl Future<Output = ()> + Send {
+    let (context, (name, kind, plural)) = (reconciler.context().clone(), R::NAMES);
+    let (resource, loaded) = (resource(API_VERSION, kind, plural), context.health.gate(plural));
+    let mut writer = Writer::<Viewed<R::View>>::new(resource.clone());
+    let store = writer.as_reader();
+    let own = Watch::new(&context.client, resource.clone()).events().filter_map(move |event| {
+        writer.apply_watcher_event(&event);
+        std::future::ready(match event {
+            Event::Apply(object) => Some(Trigger::One(object.key())),
+            Event::InitDone => {
+                loaded.open();
+                Some(Trigger::All)
+            }
+            _ => None,
+        })
+    });
+    let elected = stream::unfold((context.leadership.clone(), false), async |(mut leadership, led)| {
+        leadership.wait_until(!led).await;
+        Some((Trigger::All, (leadership, !led)))
+    });
+    let (known, of_kind) = (store.clone(), resource.clone());
+    let triggers =
+        stream::select_all([own.boxed(), others.boxed(), elected.boxed()]).flat_map(move |trigger| {
+            let reference = |key: Key| match split_key(&key) {
+                ("", name) => ObjectRef::new_with(name, of_kind.clone()),
+                (namespace, name) => ObjectRef::new_with(name, of_kind.clone()).within(namespace),
+            };
+            stream::iter(match trigger {
+                Trigger::One(key) => vec![reference(key)],
+                Trigger::All => known.state().iter().map(|object| reference(object.key())).collect(),
+            })
+        });
+
+    let failures: Arc<Mutex<HashMap<Key, u32>>> = Arc::default();
+    let reconcile = move |object: Arc<Viewed<R::View>>, failures: Arc<Mutex<HashMap<Key, u32>>>| {
+        let (reconciler, others_loaded) = (Arc::clone(&reconciler), others_loaded.clone());
+        async move {
+            let (context, key) = (reconciler.context(), object.key());
+            let requeue = match &object.view {
+                _ if !context.leadership.is_leader() => Some(LONGEST_BACKOFF),
+                _ if !others_loaded.is_open() => None,
+                Ok(view) => {
+                    context.undisturbed(context.measure(name, reconciler.reconcile(&key, view))).await?
+                }
+                Err(error) => {
+                    tracing::warn!(kind, object = &*key, error, "cannot read an object");
+                    None
+                }
+            };
+            lock(&failures).remove(&key);
+            Ok::<_, Failed>(requeue.map_or_else(Action::await_change, Action::requeue))
+        }
+    };
+    let retry =
+        move |object: Arc<Viewed<R::View>>, error: &Failed, failures: Arc<Mutex<HashMap<Key, u32>>>| {
+            tracing::warn!(
+                kind,
+                object = &*object.key(),
+                error = error.to_string(),
+                "cannot reconcile, and will retry"
+            );
+            let mut failures = lock(&failures);
+            let count = failures.entry(object.key()).or_default();
+            *count = count.saturating_add(1);
+            Action::requeue(backoff(*count - 1, LONGEST_BACKOFF))
+        };
+    Controller::for_stream_with(stream::pending(), store, resource)
+        .with_config(Config::default().concurrency(CONCURRENCY))
+        .reconcile_on(triggers)
+        .run(reconcile, retry, failures)
+        .for_each(|_| std::future::ready(()))
+}

@@ -1,0 +1,140 @@
+//! What we read of a Rollout and of its ReplicaSets.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, de::Error};
+use serde_json::{Value, value::RawValue};
+use windlass_api::{
+    GROUP, fingerprint,
+    json::{Lenient, controller_of, split_api_version},
+    v1alpha1::{RolloutSpec, RolloutStatus},
+};
+
+use super::template;
+
+// A Deployment's own annotations, so that kubectl and a Deployment can read our ReplicaSets.
+pub const REVISION: &str = "deployment.kubernetes.io/revision";
+pub const DESIRED: &str = "deployment.kubernetes.io/desired-replicas";
+pub const MAX: &str = "deployment.kubernetes.io/max-replicas";
+pub const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
+/// The fingerprint of the template as it was written in the Rollout.
+pub const SOURCE: &str = "windlass.dev/template-hash";
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Metadata {
+    pub name: String,
+    pub uid: String,
+    pub resource_version: String,
+    pub generation: i64,
+    pub creation_timestamp: Timestamp,
+    pub deletion_timestamp: Option<Timestamp>,
+    pub annotations: Annotations,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Annotations {
+    #[serde(rename = "kubernetes.io/change-cause")]
+    pub change_cause: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Rollout {
+    pub metadata: Metadata,
+    pub spec: RolloutSpec,
+    #[serde(default)]
+    pub status: RolloutStatus,
+}
+
+impl Rollout {
+    pub fn source(&self) -> String {
+        fingerprint::label(fingerprint::of(&self.spec.template))
+    }
+
+    /// The position of the oldest revision that has the present template.
+    pub fn current(&self, revisions: &[Revision]) -> Option<usize> {
+        let source = self.source();
+        revisions.iter().position(|own| own.source == source).or_else(|| {
+            let meaning = template::meaning(&self.spec.template);
+            revisions.iter().position(|own| own.meaning == meaning)
+        })
+    }
+}
+
+/// A ReplicaSet that a Rollout controls.
+#[derive(Clone, Debug, Default)]
+pub struct Revision {
+    pub metadata: Metadata,
+    /// The Rollout's name and UID.
+    pub owner: (String, String),
+    pub number: i64,
+    pub source: String,
+    pub meaning: u64,
+    /// The Rollout's replicas, and those with the surge, when this was last sized.
+    pub sized_for: Option<(i64, i64)>,
+    pub replicas: i64,
+    pub min_ready_seconds: i64,
+    /// Whether its status describes its present spec.
+    pub is_observed: bool,
+    pub pods: i64,
+    pub ready: i64,
+    pub available: i64,
+    /// Why it cannot make or remove pods: a reason and a message.
+    pub failure: Option<(String, String)>,
+}
+
+impl Revision {
+    /// Its available pods that are not about to be removed.
+    pub fn serving(&self) -> i64 {
+        self.available.min(self.replicas)
+    }
+
+    pub fn read(object: &Value) -> Option<Self> {
+        let owner = controller_of(object).filter(|own| is_rollout(own))?;
+        let (spec, status) = (&object["spec"], &object["status"]);
+        let annotation = |key: &str| object["metadata"]["annotations"][key].text();
+        let count = |value: &Value| value.as_i64().unwrap_or(0);
+        let metadata = Metadata::deserialize(&object["metadata"]).ok()?;
+        let failure = status["conditions"]
+            .items()
+            .iter()
+            .find(|own| own["type"] == "ReplicaFailure" && own["status"] == "True");
+        Some(Self {
+            owner: (owner["name"].text().to_owned(), owner["uid"].text().to_owned()),
+            number: annotation(REVISION).parse::<u32>().unwrap_or(0).into(),
+            source: annotation(SOURCE).to_owned(),
+            meaning: template::meaning(&spec["template"]),
+            sized_for: annotation(DESIRED)
+                .parse::<u32>()
+                .ok()
+                .zip(annotation(MAX).parse::<u32>().ok())
+                .map(|(a, b)| (a.into(), b.into())),
+            replicas: count(&spec["replicas"]),
+            min_ready_seconds: count(&spec["minReadySeconds"]),
+            is_observed: count(&status["observedGeneration"]) >= metadata.generation,
+            pods: count(&status["replicas"]),
+            ready: count(&status["readyReplicas"]),
+            available: count(&status["availableReplicas"]),
+            failure: failure.map(|own| (own["reason"].text().to_owned(), own["message"].text().to_owned())),
+            metadata,
+        })
+    }
+}
+
+fn is_rollout(owner: &Value) -> bool {
+    owner["kind"] == "Rollout" && split_api_version(owner["apiVersion"].text()).0 == GROUP
+}
+
+/// A watched ReplicaSet; `None` if it is someone else's, which costs little to find out.
+#[derive(Clone)]
+pub struct Owned(pub Option<Revision>);
+
+impl<'de> Deserialize<'de> for Owned {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let raw = <&RawValue>::deserialize(deserializer)?.get();
+        if !raw.contains("\"Rollout\"") {
+            return Ok(Self(None));
+        }
+        Ok(Self(Revision::read(&serde_json::from_str(raw).map_err(D::Error::custom)?)))
+    }
+}

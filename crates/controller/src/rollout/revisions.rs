@@ -1,0 +1,68 @@
+//! The ReplicaSets of every Rollout, and the writes of ours that the watch has yet to show.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::{Duration, Instant},
+};
+
+use windlass_service::watch::{Key, split_key};
+
+use super::observed::Revision;
+
+/// A write that the watch has not shown after this long was undone, or lost in a relist.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub struct Revisions {
+    by_owner: HashMap<Key, BTreeMap<Key, Revision>>,
+    owners: HashMap<Key, Key>,
+    /// By Rollout: a ReplicaSet's name and generation, and when we wrote it.
+    awaited: HashMap<Key, Vec<(String, i64, Instant)>>,
+}
+
+impl Revisions {
+    /// Returns the Rollouts that this concerns.
+    pub fn store(&mut self, key: &Key, revision: Option<Revision>) -> Vec<Key> {
+        let mut concerned = Vec::from_iter(self.owners.remove(key));
+        for owner in &concerned {
+            if self.by_owner.get_mut(owner).is_some_and(|own| own.remove(key).is_some() && own.is_empty()) {
+                self.by_owner.remove(owner);
+            }
+            if revision.is_none() {
+                self.awaited.remove(owner);
+            }
+        }
+        if let Some(revision) = revision {
+            let owner: Key = format!("{}/{}", split_key(key).0, revision.owner.0).into();
+            self.by_owner.entry(owner.clone()).or_default().insert(key.clone(), revision);
+            self.owners.insert(key.clone(), owner.clone());
+            concerned.push(owner);
+        }
+        concerned.dedup();
+        concerned
+    }
+
+    pub fn expect(&mut self, owner: &Key, name: &str, generation: i64) {
+        self.awaited.entry(owner.clone()).or_default().push((name.to_owned(), generation, Instant::now()));
+    }
+
+    /// Oldest first. While they lag behind our own writes, it says how long to wait for them.
+    pub fn of(&mut self, owner: &Key, uid: &str, now: Instant) -> Result<Vec<Revision>, Duration> {
+        let known = self.by_owner.get(owner).into_iter().flat_map(BTreeMap::values);
+        let mut revisions: Vec<Revision> = known.filter(|own| own.owner.1 == uid).cloned().collect();
+        for (name, generation, written) in self.awaited.get(owner).into_iter().flatten() {
+            let is_seen = revisions
+                .iter()
+                .any(|own| own.metadata.name == *name && own.metadata.generation >= *generation);
+            if let Some(left) =
+                PATIENCE.checked_sub(now.saturating_duration_since(*written)).filter(|_| !is_seen)
+            {
+                return Err(left);
+            }
+        }
+        self.awaited.remove(owner);
+        revisions.retain(|own| own.metadata.deletion_timestamp.is_none());
+        revisions.sort_by_key(|own| (own.metadata.creation_timestamp, own.number));
+        Ok(revisions)
+    }
+}

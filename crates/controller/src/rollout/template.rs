@@ -1,0 +1,99 @@
+//! Compares pod templates by what they mean, and makes a ReplicaSet of one.
+
+use serde_json::{Value, json};
+use windlass_api::{API_VERSION, fingerprint, json::Lenient, pod::defaults, quantity::Quantity};
+
+use super::observed::{CHANGE_CAUSE, Rollout, SOURCE};
+
+const HASH_LABEL: &str = "pod-template-hash";
+
+/// Fields whose `false` the API server does not store.
+const OFF_BY_DEFAULT: [&str; 7] =
+    ["hostNetwork", "hostPID", "hostIPC", "readOnly", "stdin", "stdinOnce", "tty"];
+
+/// The same for a template as it is written and as the API server stores it.
+pub fn meaning(template: &Value) -> u64 {
+    let mut template = template.clone();
+    template.slot("metadata").slot("labels").unset(HASH_LABEL);
+    defaults::template(template.slot("spec"));
+    simplify(&mut template, "");
+    fingerprint::of(&template)
+}
+
+fn simplify(value: &mut Value, parent: &str) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| simplify(item, parent)),
+        // Keys that users choose say something even with an empty value.
+        Value::Object(_) if ["labels", "annotations", "nodeSelector", "matchLabels"].contains(&parent) => {}
+        Value::Object(amounts) if ["requests", "limits", "overhead"].contains(&parent) => {
+            for amount in amounts.values_mut() {
+                *amount = Quantity::from_json(amount).map_or_else(|| amount.clone(), Value::from);
+            }
+        }
+        Value::Object(fields) => fields.retain(|key, child| {
+            simplify(child, key);
+            match child {
+                Value::Null => false,
+                Value::Bool(on) => *on || !OFF_BY_DEFAULT.contains(&key.as_str()),
+                Value::String(text) => !text.is_empty() || key == "storageClassName",
+                Value::Array(items) => !items.is_empty(),
+                // An empty label selector selects everything, and an absent one nothing.
+                Value::Object(map) => {
+                    !map.is_empty() || ["labelSelector", "namespaceSelector"].contains(&key.as_str())
+                }
+                Value::Number(_) => true,
+            }
+        }),
+        _ => {}
+    }
+}
+
+pub fn owner_reference(rollout: &Rollout) -> Value {
+    let (name, uid) = (&rollout.metadata.name, &rollout.metadata.uid);
+    json!({"apiVersion": API_VERSION, "kind": "Rollout", "name": name, "uid": uid, "controller": true, "blockOwnerDeletion": true})
+}
+
+/// For the present template, without its size and number.
+pub fn replica_set(rollout: &Rollout) -> Value {
+    let hash =
+        fingerprint::label(fingerprint::of(&json!([rollout.spec.template, rollout.status.collision_count])));
+    let (mut template, mut selector) = (rollout.spec.template.clone(), json!(rollout.spec.selector));
+    *template.slot("metadata").slot("labels").slot(HASH_LABEL) = hash.as_str().into();
+    *selector.slot("matchLabels").slot(HASH_LABEL) = hash.as_str().into();
+    let name = &rollout.metadata.name;
+    let stem = name[..name.floor_char_boundary(242)].trim_end_matches('.');
+    let mut annotations = json!({SOURCE: rollout.source()});
+    if let Some(cause) = &rollout.metadata.annotations.change_cause {
+        annotations[CHANGE_CAUSE] = cause.as_str().into();
+    }
+    json!({
+        "apiVersion": "apps/v1",
+        "kind": "ReplicaSet",
+        "metadata": {
+            "name": format!("{stem}-{hash}"),
+            "labels": template["metadata"]["labels"],
+            "annotations": annotations,
+            "ownerReferences": [owner_reference(rollout)],
+        },
+        "spec": {"selector": selector, "template": template},
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn of(container: Value) -> u64 {
+        meaning(&json!({"spec": {"containers": [container]}}))
+    }
+
+    #[test]
+    fn spelling_out_a_default_means_nothing_and_a_real_change_does() {
+        let plain = of(json!({"image": "a:1", "resources": {"limits": {"cpu": 0.5}}}));
+        let spelled = json!({"image": "a:1", "imagePullPolicy": "IfNotPresent", "env": [], "tty": false, "resources": {"limits": {"cpu": "500m"}}});
+        assert_eq!(of(spelled), plain);
+        assert_ne!(of(json!({"image": "a:2", "resources": {"limits": {"cpu": 0.5}}})), plain);
+        assert_ne!(of(json!({"securityContext": {"runAsNonRoot": false}})), of(json!({})));
+        assert_ne!(of(json!({"args": [""]})), of(json!({})));
+    }
+}

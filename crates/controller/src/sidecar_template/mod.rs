@@ -1,0 +1,233 @@
+//! Counts the pods that have each SidecarTemplate, and with `update: Restart` rolls the stale ones.
+
+mod pods;
+mod workload;
+
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use windlass_admission::Template;
+use windlass_api::{
+    API_VERSION,
+    condition::whole_seconds,
+    json::{Lenient, controller_of},
+    v1alpha1::{SidecarRestart, SidecarUpdate},
+    workload::{WORKLOADS, Workload},
+};
+use windlass_service::{
+    rest::{Patch, Url},
+    status::Update,
+    watch::{Key, LIVE_PODS, Watch, resource, together},
+};
+
+use self::{
+    pods::{Census, Injected, Owner},
+    workload::Health,
+};
+use crate::{
+    context::{Context, Failed, lock},
+    reconciler::{self, Reconciler, Requeue, Trigger},
+};
+
+const UPDATED: &str = "Updated";
+/// Pods come and go all the time, so their counts are written at most this often.
+const PACE: Duration = Duration::from_secs(1);
+/// How often workloads that could not be restarted are looked at again.
+const RECHECK: Duration = Duration::from_secs(30);
+
+struct Sidecars {
+    context: Context,
+    pods: Mutex<Injected>,
+}
+
+/// What the template's status should say of its restarts.
+struct Progress {
+    restarting: Option<SidecarRestart>,
+    reason: &'static str,
+    message: String,
+}
+
+impl Progress {
+    fn idle(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { restarting: None, reason, message: message.into() }
+    }
+}
+
+pub fn start(context: Context) -> impl Future<Output = ()> + Send {
+    let loaded = context.health.gate("injected pods");
+    let batches =
+        together([((), Watch::new(&context.client, resource("v1", "Pod", "pods")).fields(LIVE_PODS))]);
+    let sidecars = Arc::new(Sidecars { context, pods: Mutex::default() });
+    let (cache, gate) = (Arc::clone(&sidecars), loaded.clone());
+    let triggers = batches.flat_map(move |batch| {
+        let mut pods = lock(&cache.pods);
+        let concerned: BTreeSet<Key> =
+            batch.changes.into_iter().flat_map(|((), key, pod)| pods.store(key, pod)).collect();
+        let is_first = batch.is_loaded && !gate.is_open();
+        if is_first {
+            gate.open();
+        }
+        stream::iter(concerned.into_iter().map(Trigger::One).chain(is_first.then_some(Trigger::All)))
+    });
+    reconciler::start(sidecars, triggers, loaded)
+}
+
+fn url_of(kind: &Workload, namespace: &str, name: &str) -> Url {
+    Url::new(&kind.api_version(), kind.resource, namespace).join(name)
+}
+
+impl Reconciler for Sidecars {
+    type View = Value;
+    const NAMES: (&str, &str, &str) = ("sidecartemplate", "SidecarTemplate", "sidecartemplates");
+
+    fn context(&self) -> &Context {
+        &self.context
+    }
+
+    async fn reconcile(&self, name: &Key, object: &Value) -> Result<Requeue, Failed> {
+        // The webhook reports a broken template, which has no revision to compare with.
+        let Ok(template) = Template::compile(object) else { return Ok(None) };
+        let census = lock(&self.pods).census(name, &template.revision);
+        let progress = self.advance(object, &template, &census).await?;
+        let requeue = match progress.reason {
+            "Restarting" => Some(PACE),
+            "Halted" | "Skipped" => Some(RECHECK),
+            _ => None,
+        };
+        let update =
+            Update::of(object).field("pods", &census.counts).field("restarting", &progress.restarting);
+        let update = update.conditions(|all, at| {
+            all.set(at, UPDATED, progress.reason == "AllCurrent", progress.reason, progress.message)
+        });
+        update.write(&self.context.client, &resource(API_VERSION, Self::NAMES.1, Self::NAMES.2)).await?;
+        tokio::time::sleep(PACE / 4).await;
+        Ok(requeue)
+    }
+}
+
+impl Sidecars {
+    /// A workload is named in the status before it is touched, so a crash cannot lead to two at once.
+    async fn advance(
+        &self,
+        object: &Value,
+        template: &Template,
+        census: &Census,
+    ) -> Result<Progress, Failed> {
+        let (client, revision) = (&self.context.client, &template.revision);
+        let restarts = template.spec.update == SidecarUpdate::Restart;
+        let stored: Option<SidecarRestart> =
+            serde_json::from_value(object["status"]["restarting"].clone()).ok();
+        if let Some(restart) = stored.filter(|own| restarts && own.revision == *revision)
+            && let Some(kind) = WORKLOADS.iter().find(|own| own.kind == restart.kind)
+            && let url = url_of(kind, &restart.namespace, &restart.name)
+            && let Some(live) = url.clone().get::<Value>(client).await?
+        {
+            let subject = format!("{} {}/{}", restart.kind, restart.namespace, restart.name);
+            let health = match workload::restart_patch(&live, template, restart.since) {
+                Some(patch) => {
+                    url.patch::<IgnoredAny>(client, Patch::Merge, &patch).await.map(|_| Health::Rolling)?
+                }
+                None => workload::health(&live, restart.since, Timestamp::now()),
+            };
+            match health {
+                Health::Rolling => {
+                    return Ok(Progress {
+                        restarting: Some(restart),
+                        reason: "Restarting",
+                        message: format!("waiting for {subject}"),
+                    });
+                }
+                Health::Stuck => {
+                    let message = format!(
+                        "{subject} is not healthy since its restart; fix it or this template, and the rest follow"
+                    );
+                    return Ok(Progress { restarting: Some(restart), reason: "Halted", message });
+                }
+                Health::Healthy => {}
+            }
+        }
+        if census.counts.stale == 0 {
+            return Ok(Progress::idle("AllCurrent", ""));
+        }
+        if !restarts {
+            return Ok(Progress::idle(
+                "Manual",
+                "stale pods keep their sidecar until they are replaced; see spec.update",
+            ));
+        }
+        if object["status"]["revision"] != *revision {
+            return Ok(Progress::idle("NotInEffect", "the webhook does not inject this revision yet"));
+        }
+        if let Some(pod) = &census.unready_after_restart {
+            return Ok(Progress::idle(
+                "Halted",
+                format!(
+                    "the pod {pod} is not ready since its restart; fix it or this template, and the rest follow"
+                ),
+            ));
+        }
+        self.choose(template, &census.stale_owners).await
+    }
+
+    async fn choose(&self, template: &Template, owners: &BTreeSet<Owner>) -> Result<Progress, Failed> {
+        let mut skipped = None;
+        for owner in owners.iter().filter(|own| !self.context.is_exempt(&own.namespace)) {
+            let Some((kind, live)) = self.workload_of(owner).await? else { continue };
+            let (namespace, name, since) = (
+                owner.namespace.clone(),
+                live["metadata"]["name"].text().to_owned(),
+                whole_seconds(Timestamp::now()),
+            );
+            let subject = format!("{} {namespace}/{name}", kind.kind);
+            if let Some(why) = workload::obstacle(&live, template) {
+                skipped.get_or_insert(format!("{subject} {why}"));
+                continue;
+            }
+            let restart = SidecarRestart {
+                kind: kind.kind.to_owned(),
+                namespace,
+                name,
+                revision: template.revision.clone(),
+                since,
+            };
+            return Ok(Progress {
+                restarting: Some(restart),
+                reason: "Restarting",
+                message: format!("waiting for {subject}"),
+            });
+        }
+        Ok(Progress::idle(
+            "Skipped",
+            skipped
+                .unwrap_or_else(|| "the stale pods belong to no workload that can be restarted".to_owned()),
+        ))
+    }
+
+    /// Follows a ReplicaSet up to its own controller.
+    async fn workload_of(&self, owner: &Owner) -> Result<Option<(&'static Workload, Value)>, Failed> {
+        let mut reference = json!({"apiVersion": owner.api_version, "kind": owner.kind, "name": owner.name, "uid": owner.uid});
+        for _ in 0..2 {
+            let Some(kind) =
+                Workload::of(&reference).filter(|own| own.group == "apps" || own.kind == "Rollout")
+            else {
+                break;
+            };
+            let live = url_of(kind, &owner.namespace, reference["name"].text())
+                .get::<Value>(&self.context.client)
+                .await?;
+            let Some(live) = live.filter(|own| own["metadata"]["uid"] == reference["uid"]) else { break };
+            if kind.kind != "ReplicaSet" {
+                return Ok(Some((kind, live)));
+            }
+            reference = controller_of(&live).cloned().unwrap_or_default();
+        }
+        Ok(None)
+    }
+}
