@@ -57,12 +57,11 @@ pub fn all() -> Vec<Value> {
     derived.into_iter().map(finish).collect()
 }
 
-/// The schema of a whole object of one of our kinds.
-pub fn schema_of(kind: &str) -> Option<Value> {
-    let mut crd = all().into_iter().find(|crd| crd["spec"]["names"]["kind"] == kind)?;
-    let mut schema = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take();
+/// The schema of a whole object, from its definition.
+pub fn schema_of(definition: &Value) -> Value {
+    let mut schema = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"].clone();
     ["apiVersion", "kind", "metadata"].into_iter().for_each(|key| schema["properties"][key] = json!({}));
-    Some(schema)
+    schema
 }
 
 /// Keeps only the defaults that say something, so that stored objects stay as they were written.

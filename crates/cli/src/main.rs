@@ -1,1 +1,50 @@
-fn main() {}
+//! `kubectl windlass`.
+//!
+//! ```text
+//! files or cluster ──▶ State ──▶ admission engine ──▶ placement engine ──▶ text or JSON
+//! ```
+//!
+//! It calls the engines that the servers call, so a preview cannot disagree with them.
+#![forbid(unsafe_code)]
+
+mod connection;
+mod explain;
+mod files;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Says what Windlass will do, and why.
+#[derive(Parser)]
+#[command(name = "kubectl-windlass", bin_name = "kubectl windlass", version)]
+struct Args {
+    #[command(flatten)]
+    connection: connection::Flags,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show how manifests would be admitted and placed. Nothing is written.
+    ///
+    /// Exits with 0 if all are admitted and placeable, 1 if not, and 2 on bad input.
+    Explain(explain::Args),
+}
+
+fn main() -> ExitCode {
+    let Args { connection, command } = Args::parse();
+    let outcome = match command {
+        Command::Explain(args) => explain::run(&args, &connection),
+    };
+    match outcome {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            eprintln!("error: {}", terminal::paragraph(&format!("{error:#}")));
+            ExitCode::from(2)
+        }
+    }
+}

@@ -102,9 +102,12 @@ impl Url {
 
     /// `preconditions` may hold a `uid` and a `resourceVersion`. An object that is gone is no error.
     pub async fn delete(self, client: &Client, preconditions: Value) -> kube::Result<()> {
-        let options = serde_json::json!({"preconditions": preconditions});
+        self.delete_with(client, &serde_json::json!({"preconditions": preconditions})).await
+    }
+
+    pub async fn delete_with(self, client: &Client, options: &Value) -> kube::Result<()> {
         absent_is_none(
-            self.send::<IgnoredAny>(client, Method::DELETE, "application/json", Some(&options)).await,
+            self.send::<IgnoredAny>(client, Method::DELETE, "application/json", Some(options)).await,
         )
         .map(drop)
     }

@@ -27,7 +27,8 @@ use crate::{condition::Conditions, schema, selector::LabelSelector};
     },
     {
         "rule": "!has(self.selector.matchLabels) || self.selector.matchLabels.all(k, \
-            self.template.?metadata.labels[?k] == optional.of(self.selector.matchLabels[k]))",
+            has(self.template.metadata) && has(self.template.metadata.labels) && \
+            k in self.template.metadata.labels && self.template.metadata.labels[k] == self.selector.matchLabels[k])",
         "message": "selector does not match the template; add its labels to template.metadata.labels",
     },
     {

@@ -1,0 +1,78 @@
+{{- if .Values.controller.enabled }}
+{{- $self := list . "controller" }}
+{{- $on := .Values.controller.controllers }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "windlass.clusterMetadata" $self }}
+rules:
+- {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+{{- if $on.rollout }}
+# Rollouts
+- {apiGroups: [windlass.dev], resources: [rollouts], verbs: [get, list, watch]}
+- {apiGroups: [windlass.dev], resources: [rollouts/status], verbs: [patch]}
+- {apiGroups: [windlass.dev], resources: [rollouts/finalizers], verbs: [update]}
+- {apiGroups: [apps], resources: [replicasets], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [""], resources: [pods], verbs: [list]}
+{{- end }}
+{{- if $on.audit }}
+# Audits
+- apiGroups: [windlass.dev]
+  resources: [admissionpolicies, admissionexceptions, sidecartemplates, rollouts]
+  verbs: [list, watch]
+- {apiGroups: [windlass.dev], resources: [admissionpolicies/status], verbs: [patch]}
+- {apiGroups: [wgpolicyk8s.io], resources: [policyreports, clusterpolicyreports], verbs: [list]}
+- apiGroups: [wgpolicyk8s.io]
+  resources: [policyreports, clusterpolicyreports]
+  resourceNames: [windlass]
+  verbs: [create, patch, delete]
+- {apiGroups: [""], resources: [namespaces, limitranges, pods, replicationcontrollers], verbs: [list, watch]}
+- {apiGroups: [""], resources: [services, persistentvolumeclaims], verbs: [list]}
+- {apiGroups: [apps], resources: [deployments, replicasets, statefulsets, daemonsets], verbs: [list, watch]}
+- {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list, watch]}
+- {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list]}
+{{- end }}
+{{- if $on.sidecarTemplate }}
+# SidecarTemplates
+- {apiGroups: [windlass.dev], resources: [sidecartemplates], verbs: [list, watch]}
+- {apiGroups: [windlass.dev], resources: [sidecartemplates/status], verbs: [patch]}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+- {apiGroups: [apps], resources: [replicasets], verbs: [get]}
+- {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [get, patch]}
+- {apiGroups: [windlass.dev], resources: [rollouts], verbs: [get, patch]}
+{{- end }}
+{{- if $on.namespaceTemplate }}
+# NamespaceTemplates
+{{- $all := "[get, list, watch, create, update, delete]" }}
+- {apiGroups: [windlass.dev], resources: [namespacetemplates], verbs: [list, watch]}
+- {apiGroups: [windlass.dev], resources: [namespacetemplates/status], verbs: [patch]}
+- {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+- {apiGroups: [""], resources: [serviceaccounts, resourcequotas, limitranges, configmaps], verbs: {{ $all }}}
+- {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: {{ $all }}}
+- {apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings], verbs: {{ $all }}}
+{{- with .Values.controller.bindableRoles }}
+- {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: {{ toJson . }}, verbs: [bind]}
+{{- end }}
+{{- end }}
+---
+{{- include "windlass.binding" (dict "root" . "component" "controller") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "windlass.metadata" $self }}
+rules:
+{{ include "windlass.leaseRules" (include "windlass.name" $self) }}
+---
+{{- include "windlass.binding" (dict "root" . "component" "controller" "namespace" .Release.Namespace) }}
+{{- if $on.audit }}
+---
+# To have more kinds audited, grant `list` on them in a ClusterRole with this label.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "windlass.clusterMetadata" (list . "audit") }}
+aggregationRule:
+  clusterRoleSelectors:
+  - matchLabels: {windlass.dev/aggregate-to-audit: "true"}
+---
+{{- include "windlass.binding" (dict "root" . "component" "controller" "name" (include "windlass.name" (list . "audit"))) }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,32 @@
+{{- if .Values.webhook.enabled }}
+{{- $own := .Values.webhook }}
+{{- $self := list . "webhook" }}
+{{- $name := include "windlass.name" $self }}
+{{- $trusted := append $own.trustedControllers (include "windlass.controllerUser" .) | join "," }}
+{{- $args := list (printf "--port=%v" $own.port) (print "--service-name=" $name) (print "--registration=" $name) }}
+{{- $args = concat $args (list "--shutdown-delay=5s" (print "--trusted-controllers=" $trusted)) }}
+{{- $mounts := dict }}
+{{- if or $own.tls.certManager.enabled $own.tls.existingSecret }}
+{{- $args = concat $args (list "--tls-cert-file=/etc/windlass/tls/tls.crt" "--tls-private-key-file=/etc/windlass/tls/tls.key") }}
+{{- $_ := set $mounts "tls" (dict "secret" (dict "secretName" ($own.tls.existingSecret | default (print $name "-certificate")))) }}
+{{- else }}
+{{- $args = append $args (print "--tls-secret=" $name "-tls") }}
+{{- end }}
+{{- with $own.tls.clientAuth.caConfigMap }}
+{{- $args = append $args "--client-ca-file=/etc/windlass/client-ca/ca.crt" }}
+{{- $_ := set $mounts "client-ca" (dict "configMap" (dict "name" .)) }}
+{{- end }}
+{{- with $own.tls.clientAuth.names }}
+{{- $_ := required "webhook.tls.clientAuth.names needs webhook.tls.clientAuth.caConfigMap" $own.tls.clientAuth.caConfigMap }}
+{{- $args = append $args (print "--client-names=" (join "," .)) }}
+{{- end }}
+{{- include "windlass.deployable" (dict "root" . "component" "webhook" "args" $args "mounts" $mounts "ports" (dict "https" $own.port)) }}
+---
+apiVersion: v1
+kind: Service
+{{ include "windlass.metadata" $self }}
+spec:
+  selector: {{- include "windlass.selector" $self | nindent 4 }}
+  ports:
+  - {name: https, port: 443, targetPort: https}
+{{- end }}

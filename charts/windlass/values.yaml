@@ -1,0 +1,103 @@
+image:
+  # One image holds the three programs. Build it from the Dockerfile, and push it to your registry.
+  repository: windlass
+  # Empty means the chart's appVersion. A digest, if given, is used in its place.
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+crds:
+  # They stay when the chart is uninstalled: deleting the Rollout definition deletes its pods.
+  install: true
+
+# Admission, audits, sidecar restarts and NamespaceTemplates leave these namespaces alone, and the
+# release's own. Add your CNI's, so that the cluster can start while the webhook cannot.
+exemptNamespaces: [kube-system, kube-public, kube-node-lease]
+
+# An existing PriorityClass for our pods. Empty makes one, just below the system's.
+priorityClassName: ""
+
+# text or json
+logFormat: text
+# error, warn, info or debug
+logLevel: info
+
+webhook:
+  enabled: true
+  replicas: 2
+  resources:
+    requests: {cpu: 100m, memory: 32Mi}
+    limits: {cpu: "2", memory: 256Mi}
+  # Needed where the API server cannot reach pod IPs. The pods then do not meet the restricted level.
+  hostNetwork: false
+  port: 8443
+  metricsPort: 8080
+  # For Enforce policies and sidecars. Warn and Audit policies always fail open.
+  failurePolicy: Fail
+  timeoutSeconds: 10
+  # Users, beside Kubernetes' own controllers and ours, that `existingWorkloads: Warn` trusts.
+  trustedControllers: []
+  # Without certManager or existingSecret, the replicas keep and rotate a CA of their own.
+  tls:
+    certManager:
+      enabled: false
+      # Empty makes a CA for the purpose.
+      issuerRef: {}
+    # A kubernetes.io/tls Secret for <fullname>-webhook.<namespace>.svc, and the PEM of its CA.
+    existingSecret: ""
+    caBundle: ""
+    clientAuth:
+      # A ConfigMap with the key ca.crt. If set, callers need a certificate that this CA signed.
+      caConfigMap: ""
+      # The common names that such a certificate may have. Empty means any.
+      names: []
+  extraArgs: []
+  podLabels: {}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+scheduler:
+  enabled: true
+  replicas: 2
+  resources:
+    requests: {cpu: 100m, memory: 64Mi}
+    limits: {cpu: "2", memory: 1Gi}
+  metricsPort: 8080
+  # A KubeSchedulerConfiguration; apiVersion and kind may be left out.
+  config:
+    clientConnection: {qps: 200, burst: 400}
+    profiles:
+    - schedulerName: windlass
+  # Allows the profile name default-scheduler, and kube-scheduler's Lease.
+  replaceDefaultScheduler: false
+  extraArgs: []
+  podLabels: {}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+controller:
+  enabled: true
+  replicas: 2
+  resources:
+    requests: {cpu: 50m, memory: 32Mi}
+    limits: {cpu: "1", memory: 512Mi}
+  metricsPort: 8080
+  # Rights are granted only for those that are on.
+  controllers:
+    rollout: true
+    audit: true
+    sidecarTemplate: true
+    namespaceTemplate: false
+  # The ClusterRoles that a NamespaceTemplate's RoleBindings may grant.
+  bindableRoles: []
+  extraArgs: []
+  podLabels: {}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}

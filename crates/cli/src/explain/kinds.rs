@@ -1,0 +1,154 @@
+//! What discovery would say of a kind, and whether an object of it is well formed.
+
+use std::collections::HashMap;
+
+use k8s_openapi::api::{apps::v1 as apps, batch::v1 as batch, core::v1 as core};
+use kube::api::{ApiResource, GroupVersionKind};
+use serde_json::Value;
+use windlass_api::{
+    API_VERSION, GROUP, crds,
+    decode::{FieldError, known_fields, suggest, typed},
+    json::{Lenient, split_api_version},
+    workload::Workload,
+};
+
+const CLUSTER_SCOPED: [&str; 22] = [
+    "APIService",
+    "CSIDriver",
+    "CSINode",
+    "CertificateSigningRequest",
+    "ClusterRole",
+    "ClusterRoleBinding",
+    "CustomResourceDefinition",
+    "DeviceClass",
+    "FlowSchema",
+    "IngressClass",
+    "MutatingWebhookConfiguration",
+    "Namespace",
+    "Node",
+    "PersistentVolume",
+    "PriorityClass",
+    "PriorityLevelConfiguration",
+    "RuntimeClass",
+    "StorageClass",
+    "ValidatingAdmissionPolicy",
+    "ValidatingAdmissionPolicyBinding",
+    "ValidatingWebhookConfiguration",
+    "VolumeAttachment",
+];
+
+pub struct Kinds {
+    /// By group and kind: the resource, and whether it is namespaced.
+    defined: HashMap<(String, String), (String, bool)>,
+    /// Of our own kinds.
+    schemas: HashMap<String, Value>,
+}
+
+impl Kinds {
+    pub fn new() -> Self {
+        let mut kinds = Self { defined: HashMap::new(), schemas: HashMap::new() };
+        for definition in crds::all() {
+            kinds.define(&definition);
+            kinds
+                .schemas
+                .insert(definition["spec"]["names"]["kind"].text().to_owned(), crds::schema_of(&definition));
+        }
+        kinds
+    }
+
+    pub fn define(&mut self, definition: &Value) {
+        let (spec, names) = (&definition["spec"], &definition["spec"]["names"]);
+        let kind = (spec["group"].text().to_owned(), names["kind"].text().to_owned());
+        self.defined.insert(kind, (names["plural"].text().to_owned(), spec["scope"] != "Cluster"));
+    }
+
+    /// The object's resource. The object gains `namespace` if it needs one, and loses one that it cannot have.
+    pub fn locate(&self, object: &mut Value, namespace: &str) -> String {
+        let ((group, version), kind) =
+            (split_api_version(object["apiVersion"].text()), object["kind"].text());
+        let guess = || {
+            (
+                ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind)).plural,
+                !CLUSTER_SCOPED.contains(&kind),
+            )
+        };
+        let (resource, is_namespaced) =
+            self.defined.get(&(group.to_owned(), kind.to_owned())).cloned().unwrap_or_else(guess);
+        let metadata = object.slot("metadata");
+        if !is_namespaced {
+            metadata.unset("namespace");
+        } else if metadata["namespace"].text().is_empty() {
+            *metadata.slot("namespace") = namespace.into();
+        }
+        resource
+    }
+
+    /// Refuses what the API server could not decode, and typos in our own kinds.
+    pub fn check(&self, object: &Value) -> Result<(), FieldError> {
+        let (api_version, kind) = (object["apiVersion"].text(), object["kind"].text());
+        typed::<kube::api::ObjectMeta>(object.get("metadata").unwrap_or(&Value::Object(Default::default())))
+            .map_err(|error| error.under("metadata"))?;
+        if ["name", "generateName"].iter().all(|key| object["metadata"][key].text().is_empty()) {
+            return Err(FieldError::new("metadata.name", "is missing; give the object a name"));
+        }
+        if split_api_version(api_version).0 == GROUP {
+            if api_version != API_VERSION {
+                return Err(FieldError::new("apiVersion", format!("use {API_VERSION}")));
+            }
+            let mut known: Vec<&str> = self.schemas.keys().map(String::as_str).collect();
+            known.sort_unstable();
+            let unknown = || FieldError::new("kind", format!("unknown kind; {}", suggest(kind, known)));
+            known_fields(object, self.schemas.get(kind).ok_or_else(unknown)?)?;
+        }
+        Ok(())
+    }
+}
+
+/// Refuses a pod or a workload that the API server could not decode, or that has no container.
+pub fn check_pod(object: &Value) -> Result<(), FieldError> {
+    let (spec, field) = match Workload::of(object) {
+        Some(kind) => (&kind.template(object)["spec"], format!("{}.spec", kind.template_path)),
+        None if object["apiVersion"] == "v1" && object["kind"] == "Pod" => {
+            (&object["spec"], "spec".to_owned())
+        }
+        None => return Ok(()),
+    };
+    if spec["containers"].items().is_empty() {
+        return Err(FieldError::new(
+            format!("{field}.containers"),
+            "is missing; list at least one container",
+        ));
+    }
+    typed::<core::PodSpec>(&with_text_amounts(spec)).map_err(|error| error.under(&field))?;
+    let whole = with_text_amounts(object);
+    match object["kind"].text() {
+        "Deployment" => typed::<apps::Deployment>(&whole).map(drop),
+        "StatefulSet" => typed::<apps::StatefulSet>(&whole).map(drop),
+        "Job" => typed::<batch::Job>(&whole).map(drop),
+        _ => Ok(()),
+    }
+}
+
+/// YAML may give a quantity as a number, which the typed structs do not take.
+fn with_text_amounts(value: &Value) -> Value {
+    fn rewrite(value: &mut Value, is_amount: bool) {
+        match value {
+            Value::Number(number) if is_amount => *value = number.to_string().into(),
+            Value::Array(items) => items.iter_mut().for_each(|item| rewrite(item, false)),
+            Value::Object(fields) => {
+                for (key, child) in fields {
+                    rewrite(
+                        child,
+                        is_amount
+                            || ["requests", "limits", "overhead", "sizeLimit", "divisor"]
+                                .contains(&key.as_str()),
+                    );
+                }
+            }
+            _ => {}
+        }
+    }
+    let mut copy = value.clone();
+    rewrite(&mut copy, false);
+    copy
+}

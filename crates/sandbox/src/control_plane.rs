@@ -1,0 +1,131 @@
+//! etcd and the stock Kubernetes programs.
+
+use std::{net::TcpListener, time::Duration};
+
+use anyhow::{Context, bail};
+use futures::{FutureExt, future::select_all};
+use kube::{
+    Client, Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use serde_json::Value;
+use tokio::process::Child;
+use windlass_service::rest::Url;
+
+use crate::{Part, credentials::Credentials, process::Places};
+
+const STARTUP: Duration = Duration::from_secs(120);
+
+pub struct ControlPlane {
+    /// Acts as the nodes.
+    pub client: Client,
+    pub credentials: Credentials,
+    places: Places,
+    children: Vec<(&'static str, Child)>,
+}
+
+/// Polls until `holds` does.
+pub async fn until(what: &str, holds: impl AsyncFn() -> bool) -> anyhow::Result<()> {
+    let poll = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    };
+    tokio::time::timeout(STARTUP, poll).await.with_context(|| format!("waited in vain for {what}"))
+}
+
+/// Until pods can be created.
+pub async fn await_controllers(client: &Client) -> anyhow::Result<()> {
+    let account = Url::new("v1", "serviceaccounts", "default").join("default");
+    until("kube-controller-manager", async || {
+        matches!(account.clone().get::<Value>(client).await, Ok(Some(_)))
+    })
+    .await
+}
+
+impl ControlPlane {
+    pub async fn start(places: &Places, without: &[Part]) -> anyhow::Result<Self> {
+        let sockets = [
+            TcpListener::bind("127.0.0.1:0")?,
+            TcpListener::bind("127.0.0.1:0")?,
+            TcpListener::bind("127.0.0.1:0")?,
+        ];
+        let [etcd, peer, port] = sockets.map(|socket| socket.local_addr().map(|address| address.port()));
+        let (etcd, peer, port) =
+            (format!("http://127.0.0.1:{}", etcd?), format!("http://127.0.0.1:{}", peer?), port?);
+        let credentials = Credentials::write(&places.home, port)?;
+        let file = Kubeconfig::read_from(places.home.join("kubelet.kubeconfig"))?;
+        let mut config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
+        config.default_retry = false;
+        let mut plane = Self {
+            client: Client::try_from(config)?,
+            credentials,
+            places: places.clone(),
+            children: Vec::new(),
+        };
+        plane.spawn(
+            "etcd",
+            &format!(
+                "--data-dir=etcd --unsafe-no-fsync --listen-client-urls={etcd} --advertise-client-urls={etcd} \
+                 --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}"
+            ),
+        )?;
+        plane.spawn(
+            "kube-apiserver",
+            &format!(
+                "--etcd-servers={etcd} --secure-port={port} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 \
+                 --tls-cert-file=server.crt --tls-private-key-file=server.key --endpoint-reconciler-type=none \
+                 --token-auth-file=tokens.csv --authorization-mode=RBAC --allow-privileged \
+                 --service-account-key-file=sa.pub --service-account-signing-key-file=sa.key \
+                 --service-account-issuer=https://kubernetes.default.svc --service-cluster-ip-range=127.96.0.0/16 \
+                 --egress-selector-config-file=egress.json"
+            ),
+        )?;
+        let client = plane.client.clone();
+        let is_ready = async || {
+            let Ok(request) = kube::core::Request::new("").get("readyz", &Default::default()) else {
+                return false;
+            };
+            client.request_text(request).await.is_ok()
+        };
+        tokio::select! {
+            ready = until("kube-apiserver", is_ready) => ready?,
+            failed = plane.failure() => failed?,
+        }
+        let common = "--leader-elect=false --secure-port=0 --kube-api-qps=500 --kube-api-burst=1000";
+        if !without.contains(&Part::KubeControllerManager) {
+            plane.spawn(
+                "kube-controller-manager",
+                &format!(
+                    "{common} --kubeconfig=kube-controller-manager.kubeconfig --use-service-account-credentials \
+                     --service-account-private-key-file=sa.key --root-ca-file=ca.crt --flex-volume-plugin-dir=flex \
+                     --node-monitor-period=1s"
+                ),
+            )?;
+        }
+        if !without.contains(&Part::KubeScheduler) {
+            plane.spawn("kube-scheduler", &format!("{common} --kubeconfig=kube-scheduler.kubeconfig"))?;
+        }
+        Ok(plane)
+    }
+
+    fn spawn(&mut self, program: &'static str, args: &str) -> anyhow::Result<()> {
+        let child = self
+            .places
+            .command(program, program)?
+            .current_dir(&self.places.home)
+            .args(args.split_whitespace())
+            .spawn()?;
+        self.children.push((program, child));
+        Ok(())
+    }
+
+    /// Resolves, with the end of its log, when one of the programs stops.
+    pub async fn failure(&mut self) -> anyhow::Result<()> {
+        let exits = self.children.iter_mut().map(|(program, child)| Box::pin(child.wait().map(|_| *program)));
+        let (program, ..) = select_all(exits).await;
+        let log = std::fs::read_to_string(self.places.log(program))?;
+        let lines: Vec<&str> = log.lines().collect();
+        bail!("{program} stopped:\n{}", lines[lines.len().saturating_sub(10)..].join("\n"))
+    }
+}

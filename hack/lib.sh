@@ -1,0 +1,15 @@
+# shellcheck shell=bash
+# What every script here starts with.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+export PATH="$PWD/.tools/bin:$PATH"
+# shellcheck disable=SC2034 # The scripts use it.
+target=${CARGO_TARGET_DIR:-$PWD/target}
+
+step() {
+  printf '\n==> %s\n' "$*" >&2
+}
+
+has_container_engine() {
+  command -v docker >/dev/null && timeout 10 docker info >/dev/null 2>&1
+}
