@@ -1,1 +1,60 @@
+//! What the tests and the benchmarks share. It panics where a test should fail.
+//!
+//! ```text
+//! tests/e2e     the chart, on any cluster, through helm and kubectl
+//! tests/oracle  our engines beside stock Kubernetes, on generated input
+//! bin/bench     speed and memory
+//! ```
+#![forbid(unsafe_code)]
 
+pub mod cluster;
+pub mod generate;
+pub mod programs;
+pub mod webhook;
+
+use std::{
+    fmt::Debug,
+    time::{Duration, Instant},
+};
+
+use serde_json::Value;
+
+/// Generous, since it only ends a test that has failed anyway.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Polls until `probe` succeeds. Its last error explains a failure.
+#[track_caller]
+pub fn eventually<T, E: Debug>(mut probe: impl FnMut() -> Result<T, E>) -> T {
+    let began = Instant::now();
+    loop {
+        match probe() {
+            Ok(value) => return value,
+            Err(last) if began.elapsed() > PATIENCE => panic!("waited in vain; last seen: {last:#?}"),
+            Err(_) => std::thread::sleep(
+                (began.elapsed() / 4).clamp(Duration::from_millis(10), Duration::from_millis(400)),
+            ),
+        }
+    }
+}
+
+/// Polls until what `read` returns is `wanted`.
+#[track_caller]
+pub fn becomes<T: Debug + PartialEq<W>, W>(mut read: impl FnMut() -> T, wanted: W) {
+    eventually(|| {
+        let seen = read();
+        if seen == wanted { Ok(()) } else { Err(seen) }
+    });
+}
+
+/// Any YAML value. It may be indented as a whole.
+pub fn yaml(text: &str) -> Value {
+    let indented: String = text.lines().map(|line| format!("  {line}\n")).collect();
+    let wrapped = format!("apiVersion: v1\nkind: Value\nvalue:\n{indented}");
+    windlass_api::manifest::read(wrapped.as_bytes()).unwrap().remove(0).object["value"].take()
+}
+
+/// `base`, with `changes` merged into it.
+pub fn merged(mut base: Value, changes: &Value) -> Value {
+    json_patch::merge(&mut base, changes);
+    base
+}

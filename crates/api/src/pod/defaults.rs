@@ -1,6 +1,6 @@
 //! How the API server defaults a pod before any webhook sees it.
 //!
-//! `e2e/tests/e2e/pod_defaults.rs` compares this module with dry-run creates.
+//! `e2e/tests/oracle/pod_defaults.rs` compares this module with dry-run creates.
 
 use serde_json::{Value, json};
 
@@ -165,6 +165,9 @@ fn volume(volume: &mut Value) {
                 downward.items_mut("items").iter_mut().for_each(field_ref);
             }
         }
+    }
+    if let Some(iscsi) = volume.get_mut("iscsi") {
+        iscsi.fill("iscsiInterface", "default");
     }
     if let Some(host_path) = volume.get_mut("hostPath") {
         host_path.fill("type", "");

@@ -54,8 +54,8 @@ pub(crate) fn describe(resource: &str, amount: i64) -> String {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Requests {
     amounts: Box<[(Name, i64)]>,
-    /// CPU and memory with floors, while the pod is being scored. They differ from what it counts
-    /// for later if it has pod-level requests.
+    /// CPU and memory with floors, while the pod is being scored. kube-scheduler 1.34 leaves
+    /// pod-level requests out of these, and counts them once the pod is placed.
     pub incoming: [i64; 2],
 }
 
@@ -122,6 +122,7 @@ fn total(pod: &PodView, resource: &str, floor: Option<Quantity>) -> Option<i64> 
         }
     }
     let running = spec.containers.iter().map(|own| of(own, &status.container_statuses)).fold(sidecars, plus);
-    let whole = spec.resources.requests.get(resource).copied().or(peak.max(running));
+    let whole =
+        spec.resources.requests.get(resource).copied().filter(|_| floor.is_none()).or(peak.max(running));
     plus(whole, spec.overhead.get(resource).copied()).map(|sum| amount(resource, sum))
 }

@@ -1,0 +1,132 @@
+//! A webhook process with certificate files of our making, and a plain HTTPS client for it.
+
+use std::{
+    fs,
+    io::{self, BufRead, BufReader, Read, Write},
+    net::TcpStream,
+    sync::Arc,
+};
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustls::{
+    ClientConfig, ClientConnection, RootCertStore, StreamOwned,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+use serde_json::{Value, json};
+use windlass_admission::create_request;
+
+use crate::{
+    cluster::Cluster,
+    eventually,
+    programs::{Running, free_port, tethered},
+};
+
+pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+impl Default for Authority {
+    fn default() -> Self {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+    }
+}
+
+impl Authority {
+    pub fn pem(&self) -> String {
+        self.0.pem()
+    }
+
+    /// A certificate and its key, as PEM.
+    pub fn issue(&self, name: &str) -> (String, String) {
+        let (key, mut params) =
+            (KeyPair::generate().unwrap(), CertificateParams::new([name.to_owned()]).unwrap());
+        params.distinguished_name.push(DnType::CommonName, name);
+        (params.signed_by(&key, &self.0).unwrap().pem(), key.serialize_pem())
+    }
+}
+
+/// The AdmissionReview for creating a pod.
+pub fn review_of(pod: &Value) -> Value {
+    let mut request = create_request(pod, "pods");
+    (request["uid"], request["object"]) = ("1".into(), pod.clone());
+    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request})
+}
+
+pub struct Standalone {
+    pub process: Running,
+    pub port: u16,
+    pub authority: Authority,
+}
+
+impl Standalone {
+    /// It may not be ready yet.
+    pub fn start(cluster: &Cluster, authority: Authority, args: &[&str]) -> Self {
+        let port = free_port();
+        let mut command = tethered("windlass-webhook");
+        let (certificate, key) = authority.issue("127.0.0.1");
+        for (flag, text) in [("--tls-cert-file", certificate), ("--tls-private-key-file", key)] {
+            let path = cluster.scratch.path().join(format!("{port}{flag}"));
+            fs::write(&path, text).unwrap();
+            command.arg(flag).arg(path);
+        }
+        command.args([
+            "--bind-address=127.0.0.1",
+            "--metrics-port=0",
+            &format!("--port={port}"),
+            "--kubeconfig",
+        ]);
+        let process = Running::logged(command.arg(&cluster.kubeconfig).args(args), "windlass-webhook");
+        Self { process, port, authority }
+    }
+
+    /// `identity` is a client certificate and its key.
+    pub fn connect(&self, identity: Option<(String, String)>) -> Connection {
+        let mut roots = RootCertStore::empty();
+        roots.add(self.authority.0.der().clone()).unwrap();
+        #[expect(deprecated, reason = "the webhook uses ring too")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let builder =
+            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
+        let builder = builder.with_root_certificates(roots);
+        let config = match identity {
+            None => builder.with_no_client_auth(),
+            Some((certificate, key)) => {
+                let chain = vec![CertificateDer::from_pem_slice(certificate.as_bytes()).unwrap()];
+                builder
+                    .with_client_auth_cert(chain, PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap())
+                    .unwrap()
+            }
+        };
+        let socket = eventually(|| TcpStream::connect(("127.0.0.1", self.port)));
+        socket.set_nodelay(true).unwrap();
+        let session = ClientConnection::new(Arc::new(config), "127.0.0.1".try_into().unwrap()).unwrap();
+        Connection(BufReader::new(StreamOwned::new(session, socket)))
+    }
+}
+
+pub struct Connection(BufReader<StreamOwned<ClientConnection, TcpStream>>);
+
+impl Connection {
+    /// Returns the status and the body.
+    pub fn post(&mut self, path: &str, body: &str) -> io::Result<(u16, String)> {
+        self.send(path, "application/json", body.len(), body)
+    }
+
+    /// `length` is what the header claims.
+    pub fn send(&mut self, path: &str, kind: &str, length: usize, body: &str) -> io::Result<(u16, String)> {
+        let request = format!(
+            "POST {path} HTTP/1.1\r\nHost: webhook\r\nContent-Type: {kind}\r\nContent-Length: {length}\r\n\r\n{body}"
+        );
+        self.0.get_mut().write_all(request.as_bytes())?;
+        let mut head = String::new();
+        while !head.ends_with("\r\n\r\n") {
+            if self.0.read_line(&mut head)? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+        let mut answer = vec![0; length.unwrap_or(0)];
+        self.0.read_exact(&mut answer)?;
+        Ok((head[9..12].parse().unwrap(), String::from_utf8(answer).unwrap()))
+    }
+}

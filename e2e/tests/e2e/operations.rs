@@ -1,0 +1,174 @@
+//! What happens to Windlass itself in production.
+
+use serde_json::Value;
+use windlass_api::json::Lenient;
+use windlass_e2e::{becomes, eventually, merged, webhook::Authority, yaml};
+
+use crate::stage::{CLUSTER, Stage, assert_says, pod, values, workload};
+
+const HOME: &str = "-n windlass-system";
+const PARTS: [&str; 3] = ["webhook", "scheduler", "controller"];
+
+/// The name of the pod that holds a deployable's Lease.
+fn leader(stage: &Stage, part: &str) -> String {
+    eventually(|| {
+        let lease = stage.get(&format!("{HOME} lease/windlass-{part}"));
+        let name = lease["spec"]["holderIdentity"].text().split('_').next().unwrap().to_owned();
+        let holder = if name.is_empty() { Value::Null } else { stage.get(&format!("{HOME} pod/{name}")) };
+        (holder.is_object() && holder["metadata"]["deletionTimestamp"].is_null()).then_some(name).ok_or(lease)
+    })
+}
+
+fn settle(stage: &Stage) {
+    PARTS
+        .iter()
+        .for_each(|part| _ = stage.kubectl(&format!("{HOME} rollout status deployment/windlass-{part}")));
+}
+
+#[test]
+fn when_the_leaders_are_killed_the_others_take_over() {
+    let stage = Stage::alone();
+    let before = PARTS.map(|part| leader(&stage, part));
+    stage.kubectl(&format!("{HOME} delete --force --wait=false pod {}", before.join(" ")));
+    stage.enact("AdmissionPolicy", "defaults: {schedulerName: windlass}");
+    stage.apply(workload("Rollout", "web", 2, &pod("", "{}")));
+    stage.wait("rollout/web", "Ready");
+    assert_eq!(stage.list("pods")[0]["spec"]["schedulerName"], "windlass");
+    assert!(PARTS.iter().all(|part| !before.contains(&leader(&stage, part))));
+    settle(&stage);
+}
+
+#[test]
+fn no_request_fails_while_the_ca_is_replaced_or_the_webhook_restarts() {
+    let stage = Stage::alone();
+    stage.enact("AdmissionPolicy", "defaults: {labels: {seen: 'yes'}}");
+    let probe = merged(pod("p", "{}"), &serde_json::json!({"metadata": {"namespace": stage.namespace}}));
+    let is_over = std::sync::atomic::AtomicBool::new(false);
+    let bundle = || {
+        stage.get("mutatingwebhookconfiguration/windlass-webhook")["webhooks"][0]["clientConfig"]["caBundle"]
+            .take()
+    };
+    let stored = || stage.get(&format!("{HOME} secret/windlass-webhook-tls"))["data"]["ca.crt"].take();
+    std::thread::scope(|scope| {
+        let load = scope.spawn(|| {
+            while !is_over.load(std::sync::atomic::Ordering::Relaxed) {
+                assert_eq!(CLUSTER.dry_run(&probe).unwrap()["metadata"]["labels"]["seen"], "yes");
+            }
+        });
+        let disturbed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            let old = bundle();
+            stage.patch(&format!("{HOME} secret/windlass-webhook-tls"), "data: {ca.key: null}");
+            becomes(|| bundle().text().len() > old.text().len() * 3 / 2, true);
+            becomes(|| bundle().text().len() < old.text().len() * 3 / 2 && bundle() == stored(), true);
+            assert_ne!(bundle(), old);
+            // New processes force new connections, which the new CA alone must vouch for.
+            stage.kubectl(&format!("{HOME} rollout restart deployment/windlass-webhook"));
+            settle(&stage);
+            becomes(|| stage.list(&format!("{HOME} pods -l app.kubernetes.io/component=webhook")).len(), 2);
+        }));
+        is_over.store(true, std::sync::atomic::Ordering::Relaxed);
+        assert!(load.join().is_ok() && disturbed.is_ok());
+    });
+}
+
+#[test]
+fn with_the_webhook_down_the_cluster_can_start_and_our_objects_can_be_edited() {
+    let stage = Stage::alone();
+    let everything =
+        "{apiGroups: ['*'], apiVersions: ['*'], operations: ['*'], resources: ['*'], scope: Namespaced}";
+    let spec = format!(
+        "rules: [{{name: all, spec: {{matchConstraints: {{resourceRules: [{everything}]}}, validations: [{{expression: \"request.name != 'forbidden'\"}}]}}}}]"
+    );
+    stage.enact("AdmissionPolicy", &spec);
+    stage.kubectl(&format!("{HOME} scale deployment/windlass-webhook --replicas=0"));
+    becomes(|| stage.list(&format!("{HOME} pods -l app.kubernetes.io/component=webhook")).len(), 0);
+    assert_says(&stage.dry_run(&pod("p", "{}")).unwrap_err(), &["failed calling webhook"]);
+    stage.kubectl("-n kube-system run p --image=a --dry-run=server");
+    stage.apply("{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: held}}");
+    let broken = merged(
+        stage.ours("AdmissionPolicy", &spec.replace("!=", "!!")),
+        &yaml("metadata: {name: $NS-broken}"),
+    );
+    stage.apply(broken);
+
+    stage.kubectl(&format!("{HOME} scale deployment/windlass-webhook --replicas=2"));
+    settle(&stage);
+    assert_says(
+        &stage.expect_reason("admissionpolicy/$NS-broken", "Ready", "Invalid"),
+        &["validations[0].expression"],
+    );
+    stage.dry_run(&pod("p", "{}")).unwrap();
+    assert_says(&stage.dry_run(&pod("forbidden", "{}")).unwrap_err(), &["rules/all"]);
+}
+
+#[test]
+fn applying_the_chart_again_changes_nothing() {
+    let stage = Stage::alone();
+    stage.enact("AdmissionPolicy", "{defaults: {labels: {a: b}}, require: {nonRoot: {}}}");
+    let objects = format!(
+        "{HOME} mutatingwebhookconfiguration/windlass-webhook validatingwebhookconfiguration/windlass-webhook secret/windlass-webhook-tls"
+    );
+    let versions =
+        || Vec::from_iter(stage.list(&objects).iter().map(|own| own["metadata"]["resourceVersion"].clone()));
+    let before = versions();
+    CLUSTER.install(&values("{}"));
+    assert_eq!(versions(), before);
+}
+
+#[test]
+fn a_given_certificate_is_served() {
+    let stage = Stage::alone();
+    let authority = Authority::default();
+    let (certificate, key) = authority.issue("windlass-webhook.windlass-system.svc");
+    let secret = serde_json::json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "given"}, "stringData": {"tls.crt": certificate, "tls.key": key}});
+    CLUSTER.run("kubectl", &["-n", "windlass-system", "apply", "-f", "-"], &secret.to_string()).unwrap();
+    stage.enact("AdmissionPolicy", "defaults: {labels: {seen: 'yes'}}");
+    let given =
+        serde_json::json!({"webhook": {"tls": {"existingSecret": "given", "caBundle": authority.pem()}}});
+    // A change of the CA's owner goes through a release without the webhook, as the manual says.
+    for values in [merged(values("{}"), &given), values("{}")] {
+        CLUSTER.install(&merged(values.clone(), &yaml("webhook: {enabled: false}")));
+        becomes(|| stage.list(&format!("{HOME} pods -l app.kubernetes.io/component=webhook")).len(), 0);
+        CLUSTER.install(&values);
+        becomes(
+            || stage.dry_run(&pod("p", "{}")).map(|own| own["metadata"]["labels"]["seen"].clone()),
+            Ok("yes".into()),
+        );
+    }
+}
+
+#[test]
+fn our_pods_are_restricted_read_no_secrets_and_report_metrics() {
+    let stage = Stage::shared();
+    let (_, warnings) = stage
+        .run(
+            "kubectl",
+            &[
+                "label",
+                "--dry-run=server",
+                "--overwrite",
+                "namespace/windlass-system",
+                "pod-security.kubernetes.io/enforce=restricted",
+            ],
+            "",
+        )
+        .unwrap();
+    assert_eq!(warnings, "");
+    for (part, metric) in PARTS.into_iter().zip([
+        "windlass_certificate_expiry",
+        "windlass_scheduler_pending_pods",
+        "rest_client_requests_total",
+    ]) {
+        let rights = stage.kubectl(&format!(
+            "auth can-i --list --as=system:serviceaccount:windlass-system:windlass-{part}"
+        ));
+        let mut resources = rights.lines().filter_map(|line| line.split(' ').next());
+        assert!(!resources.any(|own| own == "secrets" || own.contains('*')), "{rights}");
+        let path =
+            format!("/api/v1/namespaces/windlass-system/pods/{}:8080/proxy/metrics", leader(&stage, part));
+        assert_says(
+            &stage.kubectl(&format!("get --raw {path}")),
+            &[metric, &format!("leader_election_master_status{{name=\"windlass-{part}\"}} 1")],
+        );
+    }
+}

@@ -1,0 +1,72 @@
+//! The webhook's process, called directly.
+
+use serde_json::json;
+use windlass_e2e::{
+    becomes,
+    cluster::Cluster,
+    merged,
+    programs::free_port,
+    webhook::{Authority, Standalone, review_of},
+};
+
+use crate::stage::{CLUSTER, Stage, assert_says, pod};
+
+fn review() -> serde_json::Value {
+    review_of(&pod("p", "metadata: {namespace: default}"))
+}
+
+#[test]
+fn a_malformed_oversized_or_wrong_version_review_gets_a_clear_refusal() {
+    let stage = Stage::shared();
+    let webhook = Standalone::start(&CLUSTER, Authority::default(), &["--namespace", &stage.namespace]);
+    becomes(|| webhook.connect(None).post("/validate", &review().to_string()).unwrap().0, 200);
+    let old = merged(review(), &json!({"apiVersion": "admission.k8s.io/v1beta1"})).to_string();
+    let deep = format!(r#"{{"request": {{"object": {}}}}}"#, "[".repeat(100_000));
+    for (kind, length, body, status, advice) in [
+        ("application/json", 1, "{", 400, "AdmissionReview"),
+        ("application/json", 2, "{}", 400, "admission.k8s.io/v1"),
+        ("application/json", old.len(), &old, 400, "admission.k8s.io/v1"),
+        ("application/json", deep.len(), &deep, 400, "AdmissionReview"),
+        ("application/json", 9 << 20, "", 413, "MiB"),
+        ("text/plain", 2, "{}", 415, "application/json"),
+    ] {
+        for path in ["/mutate", "/validate"] {
+            let (code, text) = webhook.connect(None).send(path, kind, length, body).unwrap();
+            assert_eq!(code, status, "{text}");
+            assert_says(&text, &[advice]);
+        }
+    }
+}
+
+#[test]
+fn only_the_named_client_certificate_is_let_in() {
+    let stage = Stage::shared();
+    let (clients, file) = (Authority::default(), CLUSTER.scratch.path().join(&stage.namespace));
+    std::fs::write(&file, clients.pem()).unwrap();
+    let args = [
+        "--namespace",
+        &stage.namespace,
+        "--client-names=apiserver",
+        "--client-ca-file",
+        file.to_str().unwrap(),
+    ];
+    let webhook = Standalone::start(&CLUSTER, Authority::default(), &args);
+    let status = |identity| {
+        webhook.connect(identity).post("/mutate", &review().to_string()).ok().map(|(code, _)| code)
+    };
+    becomes(|| status(Some(clients.issue("apiserver"))), Some(200));
+    assert_eq!(
+        [None, Some(clients.issue("other")), Some(Authority::default().issue("apiserver"))].map(status),
+        [None; 3]
+    );
+}
+
+#[test]
+fn nothing_is_allowed_before_the_policies_are_loaded() {
+    let kubeconfig = CLUSTER.scratch.path().join("unreachable");
+    let server = format!("https://127.0.0.1:{}", free_port());
+    let file = json!({"current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c"}}], "clusters": [{"name": "c", "cluster": {"server": server, "insecure-skip-tls-verify": true}}]});
+    std::fs::write(&kubeconfig, file.to_string()).unwrap();
+    let webhook = Standalone::start(&Cluster::given(kubeconfig), Authority::default(), &[]);
+    assert_eq!(webhook.connect(None).post("/validate", &review().to_string()).unwrap().0, 503);
+}

@@ -1,0 +1,61 @@
+use serde_json::json;
+use windlass_e2e::becomes;
+
+use crate::stage::{Stage, assert_says, pod, pod_with, workload};
+
+const TEMPLATE: &str = "SidecarTemplate";
+
+fn template(update: &str, command: &str) -> String {
+    format!(
+        "{{inject: Always, update: {update}, containers: [{{name: proxy, image: 'busybox:1.37', command: {command}}}]}}"
+    )
+}
+
+#[test]
+fn a_job_with_a_sidecar_completes() {
+    let stage = Stage::shared();
+    stage.enact(TEMPLATE, &template("Manual, style: Classic", "[sleep, '3600']"));
+    stage.apply(workload("Job", "once", 1, &pod_with("", "command: ['true']")));
+    stage.wait("job/once", "Complete");
+    assert_eq!(stage.list("pods")[0]["spec"]["initContainers"][0]["name"], "proxy");
+}
+
+#[test]
+fn asking_for_a_missing_template_is_an_error_that_says_so() {
+    let stage = Stage::shared();
+    stage.enact(TEMPLATE, "containers: [{name: proxy, image: 'proxy:1'}]");
+    let denial =
+        stage.dry_run(&pod("p", "metadata: {annotations: {windlass.dev/sidecars: nothing}}")).unwrap_err();
+    assert_says(&denial, &["\"nothing\" does not exist"]);
+}
+
+#[test]
+fn stale_workloads_restart_one_at_a_time_and_an_unhealthy_one_stops_the_rest() {
+    let stage = Stage::shared();
+    let counts = |current: u32, stale: u32| {
+        stage.expect("sidecartemplate/$NS", "/status/pods", json!({"current": current, "stale": stale}))
+    };
+    stage.enact(TEMPLATE, &template("Manual", "[sleep, '1000']"));
+    let mut first = workload("Deployment", "a", 1, &pod("", "{}"));
+    first["spec"]["progressDeadlineSeconds"] = 3.into();
+    [first, workload("StatefulSet", "b", 1, &pod("", "{}")), workload("Rollout", "c", 1, &pod("", "{}"))]
+        .iter()
+        .for_each(|own| _ = stage.apply(own));
+    counts(3, 0);
+    stage.enact(TEMPLATE, &template("Manual", "[sleep, '2000']"));
+    counts(0, 3);
+    stage.enact(TEMPLATE, &template("Restart", "[sleep, '2000']"));
+    counts(3, 0);
+    stage.wait("sidecartemplate/$NS", "Updated");
+
+    let generations = || {
+        ["deployment/a", "statefulset/b", "rollout/c"]
+            .map(|own| stage.get(own)["metadata"]["generation"].as_i64().unwrap())
+    };
+    assert_eq!(generations(), [2, 2, 2]);
+    stage.enact(TEMPLATE, &template("Restart", "['false']"));
+    assert_says(&stage.expect_reason("sidecartemplate/$NS", "Updated", "Halted"), &["Deployment", "/a"]);
+    assert_eq!(generations(), [3, 2, 2]);
+    stage.enact(TEMPLATE, &template("Restart", "[sleep, '3000']"));
+    becomes(generations, [4, 3, 3]);
+}

@@ -1,0 +1,231 @@
+//! The cluster that the tests share, and one test's place in it.
+
+use std::{
+    cell::RefCell,
+    sync::{LazyLock, PoisonError, RwLock},
+};
+
+use serde_json::{Value, json};
+use windlass_api::json::Lenient;
+use windlass_e2e::{becomes, cluster::Cluster, eventually, merged, yaml};
+
+pub static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
+    let given = std::env::var_os("WINDLASS_E2E_KUBECONFIG");
+    let cluster = given.map_or_else(|| Cluster::sandbox("e2e", &[]), |path| Cluster::given(path.into()));
+    cluster.install(&values("{}"));
+    cluster
+});
+
+/// Tests that disturb Windlass itself run alone.
+static TURNS: RwLock<()> = RwLock::new(());
+
+pub fn values(changes: &str) -> Value {
+    let usual = json!({
+        "image": {"tag": std::env::var("WINDLASS_E2E_IMAGE_TAG").unwrap_or_default()},
+        "webhook": {"extraArgs": ["--ca-overlap=10s"]},
+        "controller": {"controllers": {"namespaceTemplate": true}, "bindableRoles": ["view", "edit"]},
+    });
+    merged(usual, &yaml(changes))
+}
+
+/// `$NS` in any text stands for the test's namespace, which also names its cluster-scoped objects.
+pub struct Stage {
+    pub namespace: String,
+    created: RefCell<Vec<String>>,
+    _turn: Box<dyn std::any::Any>,
+}
+
+impl Stage {
+    pub fn shared() -> Self {
+        Self::new(Box::new(TURNS.read().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    pub fn alone() -> Self {
+        Self::new(Box::new(TURNS.write().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    /// For a test that makes nodes of its own, which only the sandbox brings to life.
+    pub fn simulated() -> Option<Self> {
+        CLUSTER.is_sandbox().then(Self::shared)
+    }
+
+    fn new(turn: Box<dyn std::any::Any>) -> Self {
+        let stage = Self {
+            namespace: format!("e2e-{:08x}", fastrand::u32(..)),
+            created: RefCell::default(),
+            _turn: turn,
+        };
+        stage.apply("{apiVersion: v1, kind: Namespace, metadata: {name: $NS, labels: {stage: $NS}}}");
+        eventually(|| stage.try_kubectl("get serviceaccount default"));
+        stage
+    }
+
+    pub fn run(&self, program: &str, words: &[&str], input: &str) -> Result<(String, String), String> {
+        let words: Vec<String> = words.iter().map(|word| word.replace("$NS", &self.namespace)).collect();
+        let args = Vec::from_iter(
+            ["--namespace", &self.namespace].into_iter().chain(words.iter().map(String::as_str)),
+        );
+        CLUSTER.run(program, &args, &input.replace("$NS", &self.namespace))
+    }
+
+    pub fn try_kubectl(&self, line: &str) -> Result<String, String> {
+        self.run("kubectl", &Vec::from_iter(line.split(' ')), "").map(|(out, _)| out)
+    }
+
+    #[track_caller]
+    pub fn kubectl(&self, line: &str) -> String {
+        self.try_kubectl(line).unwrap()
+    }
+
+    /// Returns the warnings.
+    pub fn try_apply(&self, manifest: impl ToString) -> Result<String, String> {
+        let manifest = format!("---\n{}", manifest.to_string());
+        let (names, warnings) = self.run(
+            "kubectl",
+            &["apply", "--server-side", "--force-conflicts", "-o", "name", "-f", "-"],
+            &manifest,
+        )?;
+        self.created
+            .borrow_mut()
+            .extend(names.lines().filter(|name| name.contains(&self.namespace)).map(str::to_owned));
+        Ok(warnings)
+    }
+
+    #[track_caller]
+    pub fn apply(&self, manifest: impl ToString) -> String {
+        self.try_apply(manifest).unwrap()
+    }
+
+    /// Applies a cluster-scoped object of ours that matches this namespace, and waits until it is in effect.
+    #[track_caller]
+    pub fn enact(&self, kind: &str, spec: &str) {
+        self.apply(self.ours(kind, spec));
+        self.wait(&format!("{kind}/$NS"), "Ready");
+    }
+
+    pub fn ours(&self, kind: &str, spec: &str) -> Value {
+        let spec = merged(json!({"match": {"namespaces": ["$NS"]}}), &yaml(spec));
+        json!({"apiVersion": "windlass.dev/v1alpha1", "kind": kind, "metadata": {"name": "$NS"}, "spec": spec})
+    }
+
+    #[track_caller]
+    pub fn wait(&self, object: &str, condition: &str) {
+        if let Err(error) =
+            self.try_kubectl(&format!("wait --timeout=120s --for=condition={condition} {object}"))
+        {
+            panic!("{error}{:?}", self.try_kubectl(&format!("get {object} -o jsonpath={{.status}}")));
+        }
+    }
+
+    /// Returns the warnings.
+    pub fn try_patch(&self, object: &str, patch: &str) -> Result<String, String> {
+        let patch = yaml(patch).to_string();
+        let words = ["patch", "--type=merge", "--patch", &patch].into_iter().chain(object.split(' '));
+        self.run("kubectl", &Vec::from_iter(words), "").map(|(_, warnings)| warnings)
+    }
+
+    #[track_caller]
+    pub fn patch(&self, object: &str, patch: &str) -> String {
+        self.try_patch(object, patch).unwrap()
+    }
+
+    /// Null if there is no such object.
+    pub fn get(&self, what: &str) -> Value {
+        serde_json::from_str(&self.kubectl(&format!("get {what} --ignore-not-found -o json")))
+            .unwrap_or_default()
+    }
+
+    pub fn list(&self, what: &str) -> Vec<Value> {
+        self.get(what)["items"].items().to_vec()
+    }
+
+    /// Waits until the field at a JSON pointer has a value, and returns the object.
+    #[track_caller]
+    pub fn expect(&self, object: &str, pointer: &str, wanted: impl Into<Value>) -> Value {
+        let wanted = wanted.into();
+        eventually(|| {
+            let seen = self.get(object);
+            if seen.pointer(pointer).unwrap_or(&Value::Null) == &wanted {
+                Ok(seen)
+            } else {
+                Err(format!("{pointer} is not {wanted} in {seen}"))
+            }
+        })
+    }
+
+    /// Waits until a condition has a reason, and returns its message.
+    #[track_caller]
+    pub fn expect_reason(&self, object: &str, kind: &str, reason: &str) -> String {
+        eventually(|| {
+            let conditions = self.get(object)["status"]["conditions"].take();
+            let found = conditions.items().iter().find(|own| own["type"] == kind && own["reason"] == reason);
+            found.map(|own| own["message"].text().to_owned()).ok_or(conditions.to_string())
+        })
+    }
+
+    #[track_caller]
+    pub fn expect_event(&self, name: &str, reason: &str) {
+        becomes(
+            || {
+                self.list(&format!("events --field-selector=involvedObject.name={name},reason={reason}"))
+                    .is_empty()
+            },
+            false,
+        );
+    }
+
+    /// The pod as it would be stored.
+    pub fn dry_run(&self, pod: &Value) -> Result<Value, String> {
+        let created =
+            self.run("kubectl", &["create", "--dry-run=server", "-o", "json", "-f", "-"], &pod.to_string());
+        created.map(|(out, _)| serde_json::from_str(&out).unwrap())
+    }
+}
+
+impl Drop for Stage {
+    fn drop(&mut self) {
+        let mut created = self.created.take();
+        created.reverse();
+        let _ = self.try_kubectl(&format!("delete --wait=false --ignore-not-found {}", created.join(" ")));
+    }
+}
+
+/// A pod that runs until it is deleted.
+pub fn pod(name: &str, changes: &str) -> Value {
+    let spec = json!({"terminationGracePeriodSeconds": 0, "containers": [container("{}")]});
+    merged(
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}),
+        &yaml(changes),
+    )
+}
+
+pub fn container(changes: &str) -> Value {
+    merged(json!({"name": "app", "image": "busybox:1.37", "command": ["sleep", "3600"]}), &yaml(changes))
+}
+
+/// A pod whose one container has these changes.
+pub fn pod_with(name: &str, changes: &str) -> Value {
+    merged(pod(name, "{}"), &json!({"spec": {"containers": [container(changes)]}}))
+}
+
+pub fn workload(kind: &str, name: &str, replicas: u32, pod: &Value) -> Value {
+    let metadata = merged(pod["metadata"].clone(), &json!({"name": null, "labels": {"app": name}}));
+    let mut spec = json!({"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": {"metadata": metadata, "spec": pod["spec"]}});
+    let api_version = match kind {
+        "Rollout" => "windlass.dev/v1alpha1",
+        "Job" => {
+            spec = merged(
+                spec,
+                &yaml("{replicas: null, selector: null, template: {spec: {restartPolicy: Never}}}"),
+            );
+            "batch/v1"
+        }
+        _ => "apps/v1",
+    };
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+#[track_caller]
+pub fn assert_says(text: &str, parts: &[&str]) {
+    assert!(parts.iter().all(|part| text.contains(part)), "expected {parts:?} in:\n{text}");
+}

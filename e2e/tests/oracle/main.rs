@@ -1,0 +1,42 @@
+//! Our engines beside stock Kubernetes, on seeded input. Each test starts a sandbox of its own.
+
+mod cel;
+mod kube_scheduler;
+mod placement;
+mod placement_index;
+mod pod_defaults;
+mod pod_security;
+mod preemption;
+
+use serde_json::Value;
+use windlass_admission::{Catalog, PolicySet};
+use windlass_api::json::Lenient;
+use windlass_placement::{Key, Kind, Scheduler};
+
+/// How many clusters a scheduling test generates. CI runs few; the full run sets WINDLASS_ROUNDS.
+fn rounds(usual: u64) -> u64 {
+    std::env::var("WINDLASS_ROUNDS").map_or(usual, |text| text.parse().unwrap())
+}
+
+fn policy(spec: Value) -> PolicySet {
+    let mut catalog = Catalog::default();
+    assert_eq!(
+        catalog.apply("AdmissionPolicy", serde_json::json!({"metadata": {"name": "p"}, "spec": spec})),
+        None,
+        "{spec}"
+    );
+    catalog.set()
+}
+
+fn key(object: &Value) -> Key {
+    let [namespace, name] = ["namespace", "name"].map(|key| object["metadata"][key].text());
+    format!("{namespace}/{name}").trim_start_matches('/').into()
+}
+
+fn kind(object: &Value) -> Kind {
+    Kind::named(object["apiVersion"].text(), object["kind"].text()).unwrap()
+}
+
+fn feed(engine: &mut Scheduler, object: &Value) {
+    engine.apply(kind(object), &key(object), Some(&object.to_string())).unwrap();
+}

@@ -1,0 +1,132 @@
+//! Here the oracle is an engine that has just been given the same objects. No cluster is needed.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde_json::{Value, json};
+use windlass_e2e::{
+    generate::{
+        Dice,
+        placement::{self as make, NAMESPACES},
+    },
+    merged,
+};
+use windlass_placement::{Config, Decision, Explanation, Key, Outcome, Scheduler};
+
+use crate::{feed, key, kind};
+
+const NODES: usize = 10;
+
+struct World {
+    config: Value,
+    engine: Scheduler,
+    objects: BTreeMap<(String, Key), Value>,
+}
+
+impl World {
+    fn store(&mut self, object: Value) {
+        feed(&mut self.engine, &object);
+        self.objects.insert((object["kind"].to_string(), key(&object)), object);
+    }
+
+    fn rebuilt(&self) -> Scheduler {
+        let mut fresh = Scheduler::new(Config::from_json(&self.config).unwrap(), 0);
+        self.objects.values().rev().for_each(|object| feed(&mut fresh, object));
+        fresh
+    }
+
+    fn disturb(&mut self, dice: &mut Dice, step: usize) {
+        let object = match dice.0.u8(..20) {
+            0..5 if !self.objects.is_empty() => {
+                let chosen = self.objects.keys().nth(dice.0.usize(..self.objects.len())).cloned().unwrap();
+                let gone = self.objects.remove(&chosen).unwrap();
+                return self.engine.apply(kind(&gone), &key(&gone), None).unwrap();
+            }
+            0..9 => {
+                let index = dice.0.usize(..NODES);
+                make::node(dice, index)
+            }
+            9 => {
+                json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": dice.pick(&NAMESPACES), "labels": make::namespace_labels(dice)}})
+            }
+            10 => {
+                let peers = make::peers(dice);
+                dice.pick(&peers)
+            }
+            11..15 => {
+                let name = format!("p{}", dice.0.u8(..12));
+                let pod = make::running_pod(dice, &name, NODES);
+                merged(
+                    pod,
+                    &dice.pick_yaml(&[
+                        "{}",
+                        "{}",
+                        "status: {phase: Succeeded}",
+                        "metadata: {deletionTimestamp: '2026-01-01T00:00:00Z'}",
+                    ]),
+                )
+            }
+            // Few seeds, so that shapes repeat.
+            _ => make::pod(&mut Dice::new(dice.0.u64(..14)), &format!("p{}", dice.0.u8(..60))),
+        };
+        self.store(merged(object, &json!({"metadata": {"uid": step.to_string()}})));
+    }
+}
+
+fn explain(engine: &mut Scheduler, pod: &Value) -> Explanation {
+    engine.explain(&key(pod), &pod.to_string()).unwrap()
+}
+
+#[test]
+fn after_any_events_the_index_the_memos_and_the_queue_agree_with_a_fresh_engine() {
+    let (mut binds, mut waits) = (0, 0);
+    for seed in 0..30 {
+        let (mut dice, config) = (Dice::new(seed), make::config(seed));
+        let mut world = World {
+            engine: Scheduler::new(Config::from_json(&config).unwrap(), seed),
+            config,
+            objects: BTreeMap::new(),
+        };
+        for step in 0..150 {
+            world.disturb(&mut dice, step);
+            if dice.chance(80) {
+                continue;
+            }
+            let (mut fresh, probe) = (world.rebuilt(), make::pod(&mut dice, "probe"));
+            assert_eq!(
+                explain(&mut world.engine, &probe),
+                explain(&mut fresh, &probe),
+                "seed {seed}, step {step}"
+            );
+            while let Some(Decision { pod, outcome }) = world.engine.next(Duration::ZERO) {
+                let Outcome::Bind(reservation) = outcome else { continue };
+                let pod = world.objects[&("\"Pod\"".to_owned(), pod.key.clone())].clone();
+                let nodes = explain(&mut fresh, &pod).nodes;
+                let (chosen, best) = (
+                    nodes.iter().find(|own| *own.name == *reservation.node).unwrap().total,
+                    nodes.iter().filter_map(|own| own.total).max(),
+                );
+                assert!(
+                    chosen.is_some() && chosen == best,
+                    "seed {seed}, step {step}: {} is not the best",
+                    reservation.node
+                );
+                let bound = merged(pod, &json!({"spec": {"nodeName": reservation.node}}));
+                feed(&mut fresh, &bound);
+                world.store(bound);
+                binds += 1;
+            }
+            for pod in
+                world.objects.values().filter(|own| own["kind"] == "Pod" && own["spec"]["nodeName"].is_null())
+            {
+                assert_eq!(
+                    explain(&mut fresh, pod).node,
+                    None,
+                    "seed {seed}, step {step}: {} was not woken",
+                    key(pod)
+                );
+                waits += 1;
+            }
+        }
+    }
+    assert!(binds > 300 && waits > 300, "{binds} binds and {waits} waits prove little");
+}

@@ -1,0 +1,102 @@
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+use windlass_e2e::{
+    cluster::Cluster,
+    eventually,
+    generate::{Dice, placement::config},
+    merged,
+};
+use windlass_placement::{Config, Key, Kind, Scheduler};
+
+use crate::{feed, key, kube_scheduler::KubeScheduler};
+
+const NODES: usize = 12;
+const PODS_PER_NODE: usize = 6;
+const PREEMPTORS: usize = 16;
+
+fn pod(dice: &mut Dice, name: &str, class: &str, cpu: &str) -> Value {
+    let container = json!({"name": "c", "image": "c", "resources": {"requests": {"cpu": cpu, "memory": dice.pick(&["1Gi", "2Gi", "3Gi"])}}});
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "namespace": "shop", "labels": {"app": dice.pick(&["a", "b", "c", "d"])}},
+        "spec": {"priorityClassName": class, "terminationGracePeriodSeconds": 0, "containers": [container]},
+    })
+}
+
+fn class(name: &str, value: usize) -> Value {
+    json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": name}, "value": value})
+}
+
+/// No two running pods have the same priority, so each case has one right answer.
+#[test]
+fn preemption_evicts_the_victims_of_kube_scheduler() {
+    let mut cases = 0;
+    for round in 0..crate::rounds(2) {
+        let (cluster, mut dice) = (Cluster::bare("preemption"), Dice::new(round));
+        let mut engine = Scheduler::new(Config::from_json(&config(0)).unwrap(), 0);
+        cluster.create_namespace("shop", &json!({}));
+        let mut priorities = Vec::from_iter(0..NODES * PODS_PER_NODE);
+        cluster.create_all(
+            priorities.iter().map(|value| class(&format!("p{value}"), *value)).chain([class("top", 1000)]),
+        );
+        dice.0.shuffle(&mut priorities);
+        let mut objects = Vec::new();
+        for (index, priorities) in priorities.chunks(PODS_PER_NODE).enumerate() {
+            let (name, capacity) = (format!("n{index}"), json!({"cpu": "8", "memory": "20Gi", "pods": "20"}));
+            objects.push(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": {"host": name}}, "status": {"capacity": capacity}}));
+            for (value, cpu) in priorities.iter().zip(["500m", "1", "1", "1500m", "1500m", "2"]) {
+                objects.push(merged(
+                    pod(&mut dice, &format!("running-{value}"), &format!("p{value}"), cpu),
+                    &json!({"spec": {"nodeName": name}}),
+                ));
+            }
+        }
+        for app in ["a", "b"] {
+            let status = json!({"disruptionsAllowed": dice.0.u8(..2), "currentHealthy": 9, "desiredHealthy": 9, "expectedPods": 9});
+            let (metadata, spec) = (
+                json!({"name": app, "namespace": "shop"}),
+                json!({"selector": {"matchLabels": {"app": app}}}),
+            );
+            objects.push(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata, "spec": spec, "status": status}));
+        }
+        // The API server may not know the newest class yet.
+        priorities.iter().for_each(|value| {
+            _ = eventually(|| cluster.dry_run(&pod(&mut dice, "p", &format!("p{value}"), "1")))
+        });
+        objects.iter().for_each(|object| feed(&mut engine, &cluster.create(object)));
+        let stock = KubeScheduler::start(&cluster, &merged(config(0), &json!({"podMaxBackoffSeconds": 1})));
+
+        let mut running: BTreeSet<Key> = cluster.list("v1", "pods").iter().map(key).collect();
+        for index in 0..PREEMPTORS {
+            let cpu = dice.pick(&["1", "2", "3", "4500m"]);
+            let mut preemptor = merged(
+                pod(&mut dice, &format!("top-{index}"), "top", cpu),
+                &json!({"metadata": {"labels": {"app": "top"}}}),
+            );
+            if dice.chance(30) {
+                let term = json!({"topologyKey": "host", "labelSelector": {"matchLabels": {"app": dice.pick(&["a", "c"])}}});
+                preemptor["spec"]["affinity"] =
+                    json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+            }
+            let preemptor = cluster.create(&preemptor);
+            let ours = engine.explain(&key(&preemptor), &preemptor.to_string()).unwrap();
+            let node = (0..20).find_map(|_| stock.attempt(&key(&preemptor), false).node).unwrap();
+            let now: BTreeSet<Key> = cluster.list("v1", "pods").iter().map(key).collect();
+            let victims: BTreeSet<Key> = running.difference(&now).cloned().collect();
+            let expected = Some(node.clone()).filter(|_| !victims.is_empty());
+            assert_eq!(
+                (ours.nominated_node, BTreeSet::from_iter(ours.victims)),
+                (expected, victims.clone()),
+                "round {round}, pod {index}"
+            );
+            victims.iter().for_each(|victim| engine.apply(Kind::Pod, victim, None).unwrap());
+            feed(&mut engine, &merged(preemptor, &json!({"spec": {"nodeName": node}})));
+            cases += usize::from(!victims.is_empty());
+            running = now;
+        }
+    }
+    println!("{cases} preemptions");
+    assert!(cases >= PREEMPTORS / 2);
+}
