@@ -20,7 +20,7 @@ use std::{
 use serde_json::Value;
 
 /// Generous, since it only ends a test that has failed anyway.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Polls until `probe` succeeds. Its last error explains a failure.
 #[track_caller]

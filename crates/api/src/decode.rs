@@ -26,8 +26,10 @@ impl FieldError {
 }
 
 pub fn typed<T: DeserializeOwned>(value: &Value) -> Result<T, FieldError> {
-    serde_path_to_error::deserialize(value)
-        .map_err(|error| FieldError::new(error.path().to_string(), error.inner().to_string()))
+    // The path to a key that is itself wrong ends in a question mark.
+    serde_path_to_error::deserialize(value).map_err(|error| {
+        FieldError::new(error.path().to_string().trim_end_matches(".?"), error.inner().to_string())
+    })
 }
 
 /// Advice for a name that is not among `known`: the nearest one, or else all of them.

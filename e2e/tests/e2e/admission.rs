@@ -95,7 +95,11 @@ fn a_bad_policy_or_template_is_refused_when_it_is_applied() {
             rule("pods", "CREATE", "authorizer.path('/').check('get').allowed()"),
             ["authorizer", "validations[0].expression"],
         ),
-        (POLICY, rule("pods", "CREATE", "object.spec ==== 1"), ["1:", "validations[0].expression"]),
+        (
+            POLICY,
+            rule("pods", "CREATE", "object.spec ==== 1"),
+            ["line 1, column 15", "validations[0].expression"],
+        ),
         (
             "SidecarTemplate",
             "containers: [{name: a, image: a, comand: [x]}]".to_owned(),

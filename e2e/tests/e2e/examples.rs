@@ -1,6 +1,10 @@
 use serde_json::{Value, json};
-use windlass_api::{json::Lenient, manifest, workload::Workload};
-use windlass_e2e::{becomes, eventually, programs::repository};
+use windlass_api::{
+    json::{Lenient, contains},
+    manifest,
+    workload::Workload,
+};
+use windlass_e2e::{becomes, eventually, merged, programs::repository};
 
 use crate::stage::{CLUSTER, Stage, assert_says, pod};
 
@@ -102,9 +106,18 @@ fn explain_and_the_live_webhook_agree_on_every_example() {
 }
 
 fn agree(stage: &Stage, object: &Value, explained: &Value) {
-    let live =
-        stage.run("kubectl", &["create", "--dry-run=server", "-o", "json", "-f", "-"], &object.to_string());
+    let create = |object: &Value| {
+        stage.run("kubectl", &["create", "--dry-run=server", "-o", "json", "-f", "-"], &object.to_string())
+    };
+    let mut live = create(object);
     assert_eq!(explained["allowed"], live.is_ok(), "{object}");
+    // What is said of a workload is what happens to its pod.
+    if let Some(kind) = Workload::of(object) {
+        live = create(&merged(
+            kind.pod(object, &stage.namespace),
+            &json!({"metadata": {"ownerReferences": null}}),
+        ));
+    }
     let said = live.clone().map_or_else(|denial| denial, |(_, warnings)| warnings);
     for violation in explained["violations"].items().iter().filter(|own| own["mode"] != "Audit") {
         assert_says(&said, &[violation["message"].text()]);
@@ -115,10 +128,8 @@ fn agree(stage: &Stage, object: &Value, explained: &Value) {
             explained["violations"].items().iter().filter(|own| own["mode"] == "Warn").count()
         );
         let stored: Value = serde_json::from_str(&stored).unwrap();
-        assert!(
-            Workload::of(object).is_some() || windlass_api::json::contains(&stored, &explained["mutated"]),
-            "{stored} lacks {explained}"
-        );
+        let mutated = merged(explained["mutated"].clone(), &json!({"metadata": {"ownerReferences": null}}));
+        assert!(contains(&stored, &mutated), "{stored} lacks {mutated}");
     }
 }
 

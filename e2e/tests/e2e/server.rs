@@ -27,7 +27,7 @@ fn a_malformed_oversized_or_wrong_version_review_gets_a_clear_refusal() {
         ("application/json", 2, "{}", 400, "admission.k8s.io/v1"),
         ("application/json", old.len(), &old, 400, "admission.k8s.io/v1"),
         ("application/json", deep.len(), &deep, 400, "AdmissionReview"),
-        ("application/json", 9 << 20, "", 413, "MiB"),
+        ("application/json", 9 << 20, "", 413, "at most"),
         ("text/plain", 2, "{}", 415, "application/json"),
     ] {
         for path in ["/mutate", "/validate"] {
@@ -65,7 +65,7 @@ fn only_the_named_client_certificate_is_let_in() {
 fn nothing_is_allowed_before_the_policies_are_loaded() {
     let kubeconfig = CLUSTER.scratch.path().join("unreachable");
     let server = format!("https://127.0.0.1:{}", free_port());
-    let file = json!({"current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c"}}], "clusters": [{"name": "c", "cluster": {"server": server, "insecure-skip-tls-verify": true}}]});
+    let file = json!({"current-context": "c", "users": [{"name": "c", "user": {}}], "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}], "clusters": [{"name": "c", "cluster": {"server": server, "insecure-skip-tls-verify": true}}]});
     std::fs::write(&kubeconfig, file.to_string()).unwrap();
     let webhook = Standalone::start(&Cluster::given(kubeconfig), Authority::default(), &[]);
     assert_eq!(webhook.connect(None).post("/validate", &review().to_string()).unwrap().0, 503);

@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::{Value, json};
 use windlass_api::json::Lenient;
-use windlass_e2e::{becomes, cluster::Cluster, eventually, merged, yaml};
+use windlass_e2e::{PATIENCE, becomes, cluster::Cluster, eventually, merged, yaml};
 
 pub static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
     let given = std::env::var_os("WINDLASS_E2E_KUBECONFIG");
@@ -111,7 +111,7 @@ impl Stage {
     #[track_caller]
     pub fn wait(&self, object: &str, condition: &str) {
         if let Err(error) =
-            self.try_kubectl(&format!("wait --timeout=120s --for=condition={condition} {object}"))
+            self.try_kubectl(&format!("wait --timeout={PATIENCE:?} --for=condition={condition} {object}"))
         {
             panic!("{error}{:?}", self.try_kubectl(&format!("get {object} -o jsonpath={{.status}}")));
         }

@@ -137,3 +137,19 @@ fn generated_pods_get_the_nodes_and_scores_of_kube_scheduler() {
     );
     assert_eq!(plugins.len(), 11, "some filter never rejected a node: {plugins:?}");
 }
+
+#[test]
+fn the_configuration_that_kube_scheduler_prints_loads() {
+    let (cluster, program) = (Cluster::bare("configuration"), "kube-scheduler");
+    let path = cluster.scratch.path().join("defaults.yaml");
+    let args = [
+        "--secure-port=0",
+        "--kubeconfig",
+        cluster.kubeconfig.to_str().unwrap(),
+        "--write-config-to",
+        path.to_str().unwrap(),
+    ];
+    cluster.run(program, &args, "").unwrap();
+    let config = Config::from_documents(&windlass_api::manifest::read_file(&path).unwrap()).unwrap();
+    assert!(config.profile_names().eq(["default-scheduler"]));
+}

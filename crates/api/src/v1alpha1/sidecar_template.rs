@@ -154,3 +154,9 @@ pub struct SidecarPods {
     /// With another revision.
     pub stale: i64,
 }
+
+impl std::fmt::Display for SidecarRestart {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}/{}", self.kind, self.namespace, self.name)
+    }
+}

@@ -55,6 +55,10 @@ struct Progress {
 }
 
 impl Progress {
+    fn waiting(restart: SidecarRestart) -> Self {
+        Self { message: format!("waiting for {restart}"), restarting: Some(restart), reason: "Restarting" }
+    }
+
     fn idle(reason: &'static str, message: impl Into<String>) -> Self {
         Self { restarting: None, reason, message: message.into() }
     }
@@ -124,12 +128,21 @@ impl Sidecars {
         let restarts = template.spec.update == SidecarUpdate::Restart;
         let stored: Option<SidecarRestart> =
             serde_json::from_value(object["status"]["restarting"].clone()).ok();
-        if let Some(restart) = stored.filter(|own| restarts && own.revision == *revision)
+        let is_in_effect = object["status"]["revision"] == *revision;
+        if let Some(restart) = stored.filter(|_| restarts)
             && let Some(kind) = WORKLOADS.iter().find(|own| own.kind == restart.kind)
             && let url = url_of(kind, &restart.namespace, &restart.name)
             && let Some(live) = url.clone().get::<Value>(client).await?
         {
-            let subject = format!("{} {}/{}", restart.kind, restart.namespace, restart.name);
+            // The template has changed meanwhile, perhaps to mend this very workload; so it goes first.
+            if restart.revision != *revision {
+                let again = SidecarRestart {
+                    revision: revision.clone(),
+                    since: whole_seconds(Timestamp::now()),
+                    ..restart.clone()
+                };
+                return Ok(Progress::waiting(if is_in_effect { again } else { restart }));
+            }
             let health = match workload::restart_patch(&live, template, restart.since) {
                 Some(patch) => {
                     url.patch::<IgnoredAny>(client, Patch::Merge, &patch).await.map(|_| Health::Rolling)?
@@ -137,16 +150,10 @@ impl Sidecars {
                 None => workload::health(&live, restart.since, Timestamp::now()),
             };
             match health {
-                Health::Rolling => {
-                    return Ok(Progress {
-                        restarting: Some(restart),
-                        reason: "Restarting",
-                        message: format!("waiting for {subject}"),
-                    });
-                }
+                Health::Rolling => return Ok(Progress::waiting(restart)),
                 Health::Stuck => {
                     let message = format!(
-                        "{subject} is not healthy since its restart; fix it or this template, and the rest follow"
+                        "{restart} is not healthy since its restart; fix it or this template, and the rest follow"
                     );
                     return Ok(Progress { restarting: Some(restart), reason: "Halted", message });
                 }
@@ -162,7 +169,7 @@ impl Sidecars {
                 "stale pods keep their sidecar until they are replaced; see spec.update",
             ));
         }
-        if object["status"]["revision"] != *revision {
+        if !is_in_effect {
             return Ok(Progress::idle("NotInEffect", "the webhook does not inject this revision yet"));
         }
         if let Some(pod) = &census.unready_after_restart {
@@ -185,11 +192,6 @@ impl Sidecars {
                 live["metadata"]["name"].text().to_owned(),
                 whole_seconds(Timestamp::now()),
             );
-            let subject = format!("{} {namespace}/{name}", kind.kind);
-            if let Some(why) = workload::obstacle(&live, template) {
-                skipped.get_or_insert(format!("{subject} {why}"));
-                continue;
-            }
             let restart = SidecarRestart {
                 kind: kind.kind.to_owned(),
                 namespace,
@@ -197,11 +199,10 @@ impl Sidecars {
                 revision: template.revision.clone(),
                 since,
             };
-            return Ok(Progress {
-                restarting: Some(restart),
-                reason: "Restarting",
-                message: format!("waiting for {subject}"),
-            });
+            let Some(why) = workload::obstacle(&live, template) else {
+                return Ok(Progress::waiting(restart));
+            };
+            skipped.get_or_insert(format!("{restart} {why}"));
         }
         Ok(Progress::idle(
             "Skipped",

@@ -25,7 +25,7 @@ pub fn of(pod: &Value, ip: Ipv4Addr, state: State, restarts: u32) -> Value {
         let status = |own: &Value| {
             let is_setup = list == "initContainers" && own["restartPolicy"] != "Always";
             json!({
-                "name": own["name"], "image": own["image"], "imageID": "", "restartCount": restarts,
+                "name": own["name"], "image": own["image"], "imageID": "", "restartCount": restarts, "resources": own["resources"],
                 "ready": is_ready || is_setup, "started": phase == "Running" && !is_setup,
                 "state": if is_setup { ended(0) } else { shown.clone() },
             })

@@ -30,6 +30,9 @@ use crate::Args;
 
 const KEYS: [&str; 4] = ["ca.crt", "ca.key", "tls.crt", "tls.key"];
 
+/// A deleted Secret is made again only after this long, by when an uninstall has taken our rights too.
+const UNINSTALL: Duration = Duration::from_secs(3);
+
 /// What the registration must trust.
 #[derive(Clone, PartialEq)]
 pub struct OwnCa {
@@ -70,20 +73,27 @@ impl Keeper {
     ) {
         let secrets = Watch::new(&self.client, resource("v1", "Secret", "secrets")).within(&self.namespace);
         let mut changes = pin!(secrets.named(&self.secret).changes::<Value>());
-        let (mut secret, mut loaded) = (Value::Null, false);
+        let (mut secret, mut loaded, mut deleted_at) = (Value::Null, false, None::<Instant>);
         let (mut served_ca, mut trusted_since, mut replaced_at) =
             (String::new(), None::<Instant>, None::<Instant>);
         loop {
             match tokio::time::timeout(Duration::from_secs(1), changes.next()).await {
                 Ok(Some(Change::Apply(_, stored))) => secret = stored,
-                Ok(Some(Change::Delete(_))) => secret = Value::Null,
+                Ok(Some(Change::Delete(_))) => {
+                    // Helm knows its own objects by these.
+                    let kept = ["labels", "annotations"].map(|key| (key, secret["metadata"][key].take()));
+                    (secret, deleted_at) =
+                        (json!({"metadata": Value::from_iter(kept)}), Some(Instant::now()));
+                }
                 Ok(Some(Change::Loaded)) => loaded = true,
                 Ok(None) => return,
                 Err(_) => {}
             }
             let (stored, now) = (credentials(&secret), Timestamp::now().as_second());
             match stored.renewed(&self.names, self.lifetime, now) {
-                Ok(Some(next)) if loaded => self.store(&secret, &next).await,
+                Ok(Some(next)) if loaded && deleted_at.is_none_or(|at| at.elapsed() > UNINSTALL) => {
+                    self.store(&secret, &next).await
+                }
                 Ok(_) => {}
                 Err(error) => tracing::error!(error = error.to_string(), "cannot make a certificate"),
             }
@@ -127,7 +137,9 @@ impl Keeper {
         let secrets = Url::new("v1", "secrets", &self.namespace);
         let outcome: kube::Result<Value> = match secret["metadata"].get("resourceVersion") {
             None => {
-                secrets.post(&self.client, &json!({"metadata": {"name": self.secret}, "data": data})).await
+                let mut metadata = secret["metadata"].clone();
+                *metadata.slot("name") = self.secret.as_str().into();
+                secrets.post(&self.client, &json!({"metadata": metadata, "data": data})).await
             }
             Some(version) => {
                 let patch = json!({"metadata": {"resourceVersion": version}, "data": data});

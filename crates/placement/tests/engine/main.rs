@@ -1,0 +1,7 @@
+//! Objects go in, and we look at the decisions. `e2e/tests/oracle` compares them with kube-scheduler's.
+
+mod configuration;
+mod preemption;
+mod reservations;
+mod waiting;
+mod world;

@@ -1,0 +1,109 @@
+//! The tests' vocabulary.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use serde_json::{Value, json};
+use windlass_api::{decode::FieldError, json::Lenient, manifest};
+use windlass_placement::{Config, Decision, Kind, Outcome, Pod, Report, Reservation, Scheduler};
+
+fn merged(mut base: Value, changes: &str) -> Value {
+    let wrapped = format!("{{apiVersion: v1, kind: Changes, changes: {{{changes}}}}}");
+    json_patch::merge(&mut base, &manifest::read(wrapped.as_bytes()).unwrap()[0].object["changes"]);
+    base
+}
+
+pub fn config(fields: &str) -> Result<Config, FieldError> {
+    Config::from_json(&merged(
+        json!({"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}),
+        fields,
+    ))
+}
+
+pub fn node(name: &str, cpu: u32, changes: &str) -> Value {
+    let metadata = json!({"name": name, "labels": {"kubernetes.io/hostname": name}});
+    merged(
+        json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": {"allocatable": {"cpu": cpu, "pods": 110}}}),
+        changes,
+    )
+}
+
+pub fn pod(name: &str, cpu: impl ToString, changes: &str) -> Value {
+    let spec = json!({"schedulerName": "windlass", "containers": [{"resources": {"requests": {"cpu": cpu.to_string()}}}]});
+    merged(
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "namespace": "shop", "uid": name}, "spec": spec}),
+        changes,
+    )
+}
+
+pub struct World {
+    pub engine: Scheduler,
+    pub now: Duration,
+    /// By pod name, the latest of each.
+    pub reserved: BTreeMap<String, (Arc<Pod>, Reservation)>,
+    pub reports: BTreeMap<String, Report>,
+}
+
+impl World {
+    pub fn with(objects: impl IntoIterator<Item = Value>) -> Self {
+        Self::configured("", objects)
+    }
+
+    pub fn configured(fields: &str, objects: impl IntoIterator<Item = Value>) -> Self {
+        let engine = Scheduler::new(config(fields).unwrap(), 0);
+        let mut world =
+            Self { engine, now: Duration::ZERO, reserved: BTreeMap::new(), reports: BTreeMap::new() };
+        objects.into_iter().for_each(|object| _ = world.add(object));
+        world
+    }
+
+    pub fn add(&mut self, object: Value) -> &mut Self {
+        let kind = Kind::named(object["apiVersion"].text(), object["kind"].text()).unwrap();
+        let key = format!("{}/{}", object["metadata"]["namespace"].text(), object["metadata"]["name"].text());
+        self.engine.apply(kind, &key.trim_start_matches('/').into(), Some(&object.to_string())).unwrap();
+        self
+    }
+
+    pub fn delete(&mut self, pod: &str) -> &mut Self {
+        self.engine.apply(Kind::Pod, &format!("shop/{pod}").into(), None).unwrap();
+        self
+    }
+
+    pub fn after(&mut self, seconds: u64) -> &mut Self {
+        self.now += Duration::from_secs(seconds);
+        self
+    }
+
+    /// The bind is refused.
+    pub fn fail(&mut self, pod: &str) -> &mut Self {
+        let (pod, reservation) = &self.reserved[pod];
+        self.engine.release(pod, reservation, self.now);
+        self
+    }
+
+    /// Every decision that is due, such as "a on n1", "b waits" or "c evicts a,b".
+    pub fn decide(&mut self) -> Vec<String> {
+        let mut decisions = Vec::new();
+        while let Some(Decision { pod, outcome }) = self.engine.next(self.now) {
+            let name = pod.name().to_owned();
+            decisions.push(match outcome {
+                Outcome::Bind(reservation) => {
+                    self.reserved.insert(name.clone(), (pod, reservation.clone()));
+                    format!("{name} on {}", reservation.node)
+                }
+                Outcome::Wait { report, victims, .. } => {
+                    self.reports.insert(name.clone(), report);
+                    let victims = Vec::from_iter(victims.iter().map(|own| own.name())).join(",");
+                    if victims.is_empty() {
+                        format!("{name} waits")
+                    } else {
+                        format!("{name} evicts {victims}")
+                    }
+                }
+            });
+            assert!(decisions.len() < 100_000, "it never comes to rest: {:?}", &decisions[..20]);
+        }
+        decisions
+    }
+}
+
+pub const NOTHING: [&str; 0] = [];

@@ -1,0 +1,48 @@
+//! The placement engine with no API server, on one core.
+
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use windlass_api::{json::Lenient, pod::defaults};
+use windlass_placement::{Config, Kind, Outcome, Scheduler};
+
+use crate::{
+    scenario::{Pods, config, node},
+    usage,
+};
+
+const PODS_PER_NODE: usize = 30;
+const PLACEMENTS: usize = 10_000;
+
+fn store(engine: &mut Scheduler, mut pod: Value, index: usize) {
+    defaults::pod(&mut pod["spec"], &Default::default());
+    pod["metadata"]["uid"] = format!("{index:036}").into();
+    engine
+        .apply(Kind::Pod, &format!("bench/{}", pod["metadata"]["name"].text()).into(), Some(&pod.to_string()))
+        .unwrap();
+}
+
+pub fn run(nodes: usize) {
+    let mut engine = Scheduler::new(Config::from_json(&config()).unwrap(), 0);
+    for index in 0..nodes {
+        engine.apply(Kind::Node, &format!("node-{index}").into(), Some(&node(index).to_string())).unwrap();
+    }
+    let mut next = nodes * PODS_PER_NODE;
+    for index in 0..next {
+        let mut pod = Pods::Plain.pod(index);
+        pod["spec"]["nodeName"] = format!("node-{}", index % nodes).into();
+        store(&mut engine, pod, index);
+    }
+    println!(
+        "{nodes} nodes holding {next} pods\n\n| Pods | Placements a second | Peak memory so far |\n|---|---|---|"
+    );
+    for kind in Pods::ALL {
+        (next..next + PLACEMENTS).for_each(|index| store(&mut engine, kind.pod(index), index));
+        next += PLACEMENTS;
+        let began = Instant::now();
+        let decisions = std::iter::from_fn(|| engine.next(Duration::ZERO));
+        assert_eq!(decisions.filter(|own| matches!(own.outcome, Outcome::Bind(_))).count(), PLACEMENTS);
+        let rate = PLACEMENTS as f64 / began.elapsed().as_secs_f64();
+        println!("| {} | {rate:.0} | {:.0} MiB |", kind.name(), usage::peak_memory(std::process::id()));
+    }
+}

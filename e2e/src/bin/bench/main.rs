@@ -1,0 +1,39 @@
+//! The benchmarks. `docs/performance.md` has their figures.
+#![forbid(unsafe_code)]
+
+mod admission;
+mod engine;
+mod scenario;
+mod scheduler;
+mod usage;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "hack/bench")]
+enum Benchmark {
+    /// The webhook beside built-in CEL policies, and called directly
+    Admission,
+    /// Windlass, kube-scheduler and a client that only posts bindings, on the same backlogs
+    Scheduler {
+        /// Only the scenarios whose name holds this
+        #[arg(default_value = "")]
+        filter: String,
+        /// Leave the other two out
+        #[arg(long)]
+        windlass_only: bool,
+    },
+    /// The placement engine alone, with 30 pods on each node
+    Engine {
+        #[arg(long, default_value_t = 5000)]
+        nodes: usize,
+    },
+}
+
+fn main() {
+    match Benchmark::parse() {
+        Benchmark::Admission => admission::run(),
+        Benchmark::Scheduler { filter, windlass_only } => scheduler::run(&filter, windlass_only),
+        Benchmark::Engine { nodes } => engine::run(nodes),
+    }
+}

@@ -1,0 +1,64 @@
+//! The nodes and pods of the scheduling benchmarks.
+
+use serde_json::{Value, json};
+
+const PODS_PER_APP: usize = 100;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pods {
+    Plain,
+    ZoneSpread,
+    HostAntiAffinity,
+    AllDifferent,
+}
+
+pub fn node(index: usize) -> Value {
+    let name = format!("node-{index}");
+    let labels = json!({"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "topology.kubernetes.io/zone": format!("zone-{}", index % 10)});
+    let capacity = json!({"cpu": "32", "memory": "128Gi", "pods": "110"});
+    json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}, "status": {"capacity": capacity}})
+}
+
+impl Pods {
+    pub const ALL: [Self; 4] = [Self::Plain, Self::ZoneSpread, Self::HostAntiAffinity, Self::AllDifferent];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Plain => "plain",
+            Self::ZoneSpread => "zone spread",
+            Self::HostAntiAffinity => "host anti-affinity",
+            Self::AllDifferent => "every shape different",
+        }
+    }
+
+    pub fn pod(self, index: usize) -> Value {
+        let labels = json!({"app": format!("app-{}", index / PODS_PER_APP)});
+        let requests = match self {
+            Self::AllDifferent => {
+                json!({"cpu": format!("{}m", 50 + index % 200), "memory": format!("{}Ki", 131_072 + index)})
+            }
+            _ => json!({"cpu": "100m", "memory": "128Mi"}),
+        };
+        let mut spec = json!({"schedulerName": "bench", "containers": [{"name": "app", "image": "app:1", "resources": {"requests": requests}}]});
+        let selector = json!({"matchLabels": labels});
+        if self == Self::ZoneSpread {
+            spec["topologySpreadConstraints"] = json!([{"maxSkew": 1, "topologyKey": "topology.kubernetes.io/zone", "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector}]);
+        } else if self == Self::HostAntiAffinity {
+            let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": selector});
+            spec["affinity"] =
+                json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+        }
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": format!("pod-{index}"), "namespace": "bench", "labels": labels}, "spec": spec})
+    }
+}
+
+/// With one profile, `bench`, and no limit on requests worth the name.
+pub fn config() -> Value {
+    json!({
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "clientConnection": {"qps": 5000, "burst": 5000},
+        "leaderElection": {"leaderElect": false},
+        "profiles": [{"schedulerName": "bench"}],
+    })
+}
