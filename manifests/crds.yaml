@@ -972,6 +972,143 @@ metadata:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
     kustomize.toolkit.fluxcd.io/prune: disabled
+  name: podapprovals.windlass.dev
+spec:
+  group: windlass.dev
+  names:
+    categories:
+    - windlass
+    kind: PodApproval
+    plural: podapprovals
+    shortNames:
+    - wpa
+    singular: podapproval
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.pod.name
+      name: Pod
+      type: string
+    - jsonPath: .spec.decision
+      name: Decision
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Lets the scheduler bind one pod that needs approval, or forbids it.
+        properties:
+          spec:
+            description: Which pod, and what is decided.
+            properties:
+              decision:
+                description: A denial wins over any approval.
+                enum:
+                - Allow
+                - Deny
+                type: string
+              pod:
+                description: A pod in the same namespace.
+                properties:
+                  name:
+                    description: The pod's name.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  specHash:
+                    description: >-
+                      The SHA-256 of the spec that was approved. Once the spec changes, the approval
+                      is void.
+                    maxLength: 64
+                    type: string
+                  uid:
+                    description: The pod's UID, so that a later pod of that name is not covered.
+                    maxLength: 64
+                    minLength: 1
+                    type: string
+                required:
+                - name
+                - uid
+                type: object
+              reason:
+                description: Why, for the pod's owner.
+                maxLength: 1024
+                type: string
+            required:
+            - decision
+            - pod
+            type: object
+            x-kubernetes-validations:
+            - message: Allow needs pod.specHash; `kubectl windlass approve` fills it in
+              rule: self.decision == 'Deny' || self.pod.?specHash.orValue('') != ''
+          status:
+            description: Whether the decision fits the pod as it is.
+            properties:
+              conditions:
+                description: The latest observations of the object's state.
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, for people.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: Why, in one CamelCase word.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: The aspect, such as Ready.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                description: The generation of the spec that this describes.
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        title: PodApproval
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: rollouts.windlass.dev
 spec:
   group: windlass.dev

@@ -208,6 +208,21 @@ aggregationRule:
   clusterRoleSelectors:
   - matchLabels: {windlass.dev/aggregate-to-audit: "true"}
 ---
+# Source: windlass/templates/scheduler/approval-guard.yaml
+# Bind this to whoever may approve. It is aggregated into no other role.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: windlass-approver
+  labels:
+    app.kubernetes.io/name: windlass
+    app.kubernetes.io/instance: "windlass"
+    app.kubernetes.io/component: approver
+    app.kubernetes.io/version: "0.1.0"
+rules:
+- {apiGroups: [windlass.dev], resources: [podapprovals], verbs: [get, list, watch, create, update, patch, delete]}
+- {apiGroups: [""], resources: [pods], verbs: [get, list]}
+---
 # Source: windlass/templates/scheduler/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -229,6 +244,10 @@ rules:
 - apiGroups: [storage.k8s.io]
   resources: [storageclasses, csidrivers, csinodes, csistoragecapacities, volumeattachments]
   verbs: [list, watch]
+- {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}
+- {apiGroups: [scheduling.x-k8s.io], resources: [podgroups/status], verbs: [patch]}
+- {apiGroups: [windlass.dev], resources: [podapprovals], verbs: [list, watch]}
+- {apiGroups: [windlass.dev], resources: [podapprovals/status], verbs: [patch]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
 ---
 # Source: windlass/templates/user-roles.yaml
@@ -779,11 +798,6 @@ webhooks:
   namespaceSelector:
     matchExpressions:
     - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["kube-system","kube-public","kube-node-lease","windlass-system"]}
-  matchConditions:
-  - name: not-needed-to-start
-    expression: >-
-      !(request.resource.group in ['coordination.k8s.io', 'authentication.k8s.io', 'authorization.k8s.io', 'windlass.dev']) &&
-      !(request.resource.resource == 'nodes' && 'system:nodes' in request.userInfo.?groups.orValue([]))
   reinvocationPolicy: IfNeeded
 ---
 # Source: windlass/templates/webhook/registration.yaml

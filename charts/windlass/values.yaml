@@ -71,6 +71,8 @@ scheduler:
     clientConnection: {qps: 200, burst: 400}
     profiles:
     - schedulerName: windlass
+  # Secrets to mount at /etc/windlass/<name>, for an approval endpoint's caFile and tokenFile.
+  secrets: []
   # Allows the profile name default-scheduler, and kube-scheduler's Lease.
   replaceDefaultScheduler: false
   extraArgs: []

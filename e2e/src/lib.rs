@@ -10,6 +10,7 @@
 pub mod cluster;
 pub mod generate;
 pub mod programs;
+pub mod responder;
 pub mod webhook;
 
 use std::{

@@ -25,7 +25,7 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
         .filter(|(name, _)| name.to_str().is_some_and(describes_package))
         .for_each(|(name, _)| _ = cargo.env_remove(name));
     cargo
-        .args(["build", "--quiet", "--workspace", "--bins", "--tests"])
+        .args(["build", "--quiet", "--workspace", "--bins", "--tests", "--examples"])
         .args((!cfg!(debug_assertions)).then_some("--release"));
     assert!(cargo.current_dir(repository()).status().unwrap().success(), "cannot build our programs");
     folder.parent().unwrap().to_owned()
@@ -45,8 +45,9 @@ pub fn logs(name: &str) -> PathBuf {
 /// One of ours, one that `hack/tools` installed, or one on PATH.
 pub fn command(program: &str) -> Command {
     let inherited = env::var_os("PATH").unwrap_or_default();
-    let path =
-        [BUILT.clone(), repository().join(".tools/bin")].into_iter().chain(env::split_paths(&inherited));
+    let path = [BUILT.clone(), BUILT.join("examples"), repository().join(".tools/bin")]
+        .into_iter()
+        .chain(env::split_paths(&inherited));
     let mut command = Command::new(program);
     command.env("PATH", env::join_paths(path).unwrap()).current_dir(repository());
     command

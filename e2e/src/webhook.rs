@@ -21,6 +21,11 @@ use crate::{
     programs::{Running, free_port, tethered},
 };
 
+#[expect(deprecated, reason = "our programs use ring too")]
+pub(crate) fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
 impl Default for Authority {
@@ -83,10 +88,9 @@ impl Standalone {
     pub fn connect(&self, identity: Option<(String, String)>) -> Connection {
         let mut roots = RootCertStore::empty();
         roots.add(self.authority.0.der().clone()).unwrap();
-        #[expect(deprecated, reason = "the webhook uses ring too")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+
         let builder =
-            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
+            ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
         let builder = builder.with_root_certificates(roots);
         let config = match identity {
             None => builder.with_no_client_auth(),

@@ -5,7 +5,9 @@ use serde_json::{Value, json};
 
 use crate::{
     json::Lenient,
-    v1alpha1::{AdmissionException, AdmissionPolicy, NamespaceTemplate, Rollout, SidecarTemplate},
+    v1alpha1::{
+        AdmissionException, AdmissionPolicy, NamespaceTemplate, PodApproval, Rollout, SidecarTemplate,
+    },
 };
 
 /// Every definition, as JSON.
@@ -21,6 +23,10 @@ pub fn all() -> Vec<Value> {
             vec![("Mode", "string", ".spec.mode"), ("Failing", "integer", ".status.audit.fail")],
         ),
         (NamespaceTemplate::crd(), vec![("Namespaces", "integer", ".status.namespaces")]),
+        (
+            PodApproval::crd(),
+            vec![("Pod", "string", ".spec.pod.name"), ("Decision", "string", ".spec.decision")],
+        ),
         (
             Rollout::crd(),
             vec![

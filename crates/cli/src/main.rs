@@ -7,6 +7,7 @@
 //! It calls the engines that the servers call, so a preview cannot disagree with them.
 #![forbid(unsafe_code)]
 
+mod approve;
 mod connection;
 mod explain;
 mod files;
@@ -32,12 +33,17 @@ enum Command {
     ///
     /// Exits with 0 if all are admitted and placeable, 1 if not, and 2 on bad input.
     Explain(explain::Args),
+    /// Let the scheduler bind pods that wait for approval, or forbid it
+    Approve(approve::Args),
 }
 
 fn main() -> ExitCode {
     let Args { connection, command } = Args::parse();
     let outcome = match command {
         Command::Explain(args) => explain::run(&args, &connection),
+        Command::Approve(args) => {
+            connection.connected(async |client, namespace| approve::run(&args, &client, &namespace).await)
+        }
     };
     match outcome {
         Ok(true) => ExitCode::SUCCESS,

@@ -17,10 +17,12 @@ mod meter;
 mod operators;
 pub mod pattern;
 mod program;
+mod reach;
 mod value;
 
 pub use compile::{CompileError, Environment};
 pub use eval::Activation;
 pub use meter::{ACTIVATION_BUDGET, EXPRESSION_BUDGET, Error};
 pub use program::Program;
+pub use reach::Path;
 pub use value::Val;

@@ -48,7 +48,7 @@ pub(crate) struct Cycle {
     /// By the addresses of a pod's needs, which include its profile, and of its footprint.
     memos: FxHashMap<(usize, usize), Memo>,
     cycles: u64,
-    random: fastrand::Rng,
+    pub random: fastrand::Rng,
 }
 
 impl Cycle {
@@ -82,7 +82,8 @@ impl Cycle {
         let nominated = cluster.nomination(&pod.key).and_then(|name| cluster.nodes.id(name));
         let nominated = nominated.filter(|node| cluster.nodes.get(*node).is_some());
         let objection = nominated.and_then(|node| filters.check(node, &[]));
-        if let Some(node) = nominated.filter(|_| objection.is_none()).or_else(|| self.best(profile, &filters))
+        if let Some(node) =
+            nominated.filter(|_| objection.is_none()).or_else(|| self.best(profile, &filters, None))
         {
             return Verdict::Fits(node);
         }
@@ -107,17 +108,33 @@ impl Cycle {
         Verdict::FitsNowhere(diagnosis, outcome)
     }
 
-    /// One of the feasible nodes with the highest score, at random.
-    fn best(&mut self, profile: &Profile, filters: &Filters<'_>) -> Option<NodeId> {
+    /// The nodes that pass every filter, and by node the local scores. `within` leaves out all other nodes.
+    pub fn feasible(
+        &mut self,
+        profile: &Profile,
+        filters: &Filters<'_>,
+        within: Option<&[NodeId]>,
+    ) -> (Vec<NodeId>, &[i64]) {
         let local = self.refresh(profile, filters);
-        let mut nodes = vec![0; local.len()];
+        let mut nodes = within.map_or_else(|| Vec::from_iter(0..local.len()), <[NodeId]>::to_vec);
         let mut count = 0;
-        for (node, total) in local.iter().enumerate() {
-            nodes[count] = node;
-            count += usize::from(*total != REJECTED);
+        for index in 0..nodes.len() {
+            nodes[count] = nodes[index];
+            count += usize::from(local[nodes[index]] != REJECTED);
         }
         nodes.truncate(count);
         filters.retain_rest(&mut nodes);
+        (nodes, local)
+    }
+
+    /// One of the feasible nodes with the highest score, at random.
+    pub fn best(
+        &mut self,
+        profile: &Profile,
+        filters: &Filters<'_>,
+        within: Option<&[NodeId]>,
+    ) -> Option<NodeId> {
+        let (mut nodes, local) = self.feasible(profile, filters, within);
         if nodes.len() < 2 {
             return nodes.first().copied();
         }

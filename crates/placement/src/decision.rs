@@ -2,19 +2,23 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::{ClaimPlan, Pod};
+use crate::{ApprovalEndpoint, ClaimPlan, Pod, plugins::external::Hooks};
 
-#[derive(Debug)]
 pub struct Decision {
     pub pod: Arc<Pod>,
     pub outcome: Outcome,
 }
 
-#[derive(Debug)]
 pub enum Outcome {
     /// Room is reserved. Bind the pod, or hand the reservation back.
     Bind(Reservation),
-    /// It fits nowhere yet.
+    /// Room is reserved for a gang, this pod included. Bind none until all may be bound.
+    BindGang {
+        members: Vec<(Arc<Pod>, Reservation)>,
+        /// How long they may hold the room before their binds begin.
+        timeout: Option<Duration>,
+    },
+    /// It fits nowhere yet, or may not be placed.
     Wait {
         report: Report,
         /// Whether the report says something that the pod's status does not.
@@ -24,13 +28,31 @@ pub enum Outcome {
     },
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
+pub struct ApprovalStep {
+    pub timeout: Duration,
+    pub endpoint: Option<Arc<ApprovalEndpoint>>,
+}
+
+/// The custom plugins at each point after a node is chosen.
+pub struct Steps {
+    pub reserve: Hooks,
+    pub permit: Hooks,
+    pub pre_bind: Hooks,
+    pub bind: Hooks,
+}
+
+#[derive(Clone)]
 pub struct Reservation {
     pub node: Arc<str>,
     /// To be written, and to take effect, before the pod is bound.
     pub claims: Vec<ClaimPlan>,
     /// How long the claims may take.
     pub claim_timeout: Duration,
+    /// `None` if it needs none.
+    pub approval: Option<ApprovalStep>,
+    /// `None` if its profile has no custom plugin.
+    pub hooks: Option<Arc<Steps>>,
     /// Tells it from a later reservation for a pod of the same name.
     pub(crate) serial: u64,
 }
@@ -38,6 +60,8 @@ pub struct Reservation {
 /// What a waiting pod's status should say.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Report {
+    /// Node autoscalers act on `Unschedulable`, and on no other.
+    pub reason: &'static str,
     pub message: Arc<str>,
     pub nominated: Option<Arc<str>>,
 }

@@ -23,6 +23,8 @@ pub(crate) fn stock_part(message: &str) -> &str {
 pub(crate) struct Blame(u64);
 
 impl Blame {
+    pub const ALL: Self = Self(u64::MAX);
+
     pub fn add(&mut self, filter: FilterId) {
         self.0 |= 1 << filter.min(63);
     }
@@ -85,6 +87,8 @@ pub(crate) struct Diagnosis {
     /// Why preemption did not help, if it was tried and did not.
     pub preemption: Option<String>,
     closest: Option<String>,
+    /// The resources that the closest node lacks.
+    pub lacking: Vec<String>,
 }
 
 impl Diagnosis {
@@ -130,6 +134,11 @@ impl Diagnosis {
             let mut misses: Vec<_> =
                 filters.objections(node, &[]).map(|(id, own)| miss(profile.filters[id].name, &own)).collect();
             misses.dedup();
+            for reason in filters.objections(node, &[]).flat_map(|(_, own)| own.reasons) {
+                if let Reason::Short { resource, .. } = reason {
+                    diagnosis.lacking.push(resource.to_owned());
+                }
+            }
             format!("{name}, {}", misses.join(", "))
         });
         diagnosis

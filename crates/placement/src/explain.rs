@@ -1,6 +1,6 @@
 //! Every plugin's answer for every node, with nothing reserved.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::Serialize;
 use windlass_api::decode::FieldError;
@@ -10,6 +10,7 @@ use crate::{
     cluster::{NodeId, parse},
     cycle::{Cycle, Preemption, Verdict},
     filters::Filters,
+    gang::{Gang, Means},
     model::pod_view::PodView,
     plugin::Scores,
 };
@@ -54,9 +55,12 @@ impl Scheduler {
     pub fn explain(&mut self, key: &Key, json: &str) -> Result<Explanation, FieldError> {
         let mut view = parse::<PodView>(Some(json))?.unwrap_or_default();
         let chosen = view.renew();
-        let (pod, _) = Pod::read(key.clone(), view, &mut self.cluster.pools);
+        let (pod, _) =
+            Pod::read(key.clone(), view.with_excerpt(json, &self.config.reach.pod), &mut self.cluster.pools);
         let mut explanation = Explanation::default();
         let profile = self.config.profile(pod.scheduler());
+        let veto =
+            self.veto(&pod, profile.unwrap_or(0), &mut explanation.warnings).filter(|_| chosen.is_empty());
         let (cluster, profile_is_own) = (&self.cluster, profile.is_some());
         let profile = &self.config.profiles[profile.unwrap_or(0)];
         if !chosen.is_empty() {
@@ -77,7 +81,7 @@ impl Scheduler {
             _ if !chosen.is_empty() && **cluster.nodes.name(node) != *chosen => {
                 Some(("NodeName", vec!["node(s) didn't match the requested node name".to_owned()]))
             }
-            _ if pod.needs.gated => Some(("SchedulingGates", vec![GATED.to_owned()])),
+            _ if veto.is_some() => veto.clone().map(|(plugin, message)| (plugin, vec![message])),
             Err(refusal) => Some((
                 refusal.filter.map_or("DynamicResources", |id| profile.filters[id].name),
                 vec![refusal.message.clone()],
@@ -121,8 +125,8 @@ impl Scheduler {
         if explanation.node.is_some() {
             return Ok(explanation);
         }
-        if pod.needs.gated {
-            explanation.message = Some(GATED.to_owned());
+        if let Some((_, message)) = veto.clone() {
+            explanation.message = Some(message);
         } else if !chosen.is_empty() {
             explanation.message =
                 Some(format!("the node {chosen:?} does not exist, or its kubelet would refuse the pod"));
@@ -137,7 +141,46 @@ impl Scheduler {
         }
         Ok(explanation)
     }
+
+    /// The plugin that keeps the pod off every node, whatever the node has, and why.
+    fn veto(
+        &mut self,
+        pod: &Pod,
+        profile: usize,
+        warnings: &mut Vec<String>,
+    ) -> Option<(&'static str, String)> {
+        if pod.needs.gated {
+            return Some(("SchedulingGates", GATED.to_owned()));
+        }
+        if let Some(approval) = self.approval(pod, profile) {
+            warnings.push(format!(
+                "Approval: the pod is bound only once it is approved, and its node is kept for {:?}",
+                approval.timeout
+            ));
+            if let Some(message) = self.approvals.denial(pod) {
+                return Some(("Approval", message));
+            }
+        }
+        let mut gang = Gang::incomplete(&self.gang_of(pod)?.0, &self.cluster)?;
+        gang.members = self.members(&gang.key).filter(|own| own.key != pod.key).cloned().collect();
+        let unknown = gang.needed().saturating_sub(gang.members.len()).clamp(1, MAX_ASSUMED);
+        let like = |index: usize| Arc::new(Pod { key: format!("{}#{index}", pod.key).into(), ..pod.clone() });
+        gang.members.extend((0..unknown).map(like));
+        let assumed = if unknown > 1 {
+            format!("; {} that the state lacks are taken to be like it", unknown - 1)
+        } else {
+            String::new()
+        };
+        warnings.push(format!(
+            "Coscheduling: {}",
+            gang.say(&format!("this pod starts only with {} others{assumed}", gang.needed() - 1))
+        ));
+        self.planner(profile).plan(&gang, Means::FreeRoom).err().map(|message| ("Coscheduling", message))
+    }
 }
+
+/// More members than any cluster holds pods.
+const MAX_ASSUMED: usize = 200_000;
 
 const GATED: &str = "Scheduling is blocked due to non-empty scheduling gates";
 

@@ -18,6 +18,7 @@ mod decision;
 mod diagnosis;
 mod explain;
 mod filters;
+mod gang;
 mod model;
 mod plugin;
 mod plugins;
@@ -27,8 +28,12 @@ mod scheduler;
 
 pub use cluster::{Kind, storage::ClaimPlan};
 pub use config::Config;
-pub use decision::{Decision, Outcome, Report, Reservation};
+pub use decision::{ApprovalStep, Decision, Outcome, Report, Reservation, Steps};
 pub use explain::{Explanation, NodeVerdict};
-pub use model::{Key, pod::Pod};
+pub use model::{Key, group::POD_GROUP_LABEL, pod::Pod};
+pub use plugins::{
+    approval::ApprovalEndpoint,
+    external::{Custom, Plugin, Step},
+};
 pub use queue::Backlog;
 pub use scheduler::Scheduler;

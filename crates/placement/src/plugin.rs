@@ -6,7 +6,7 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::{
     cluster::{Cluster, NodeId},
-    model::{Key, pod::Pod, taint::Taint},
+    model::{Key, excerpt::Reach, pod::Pod, taint::Taint},
 };
 
 pub(crate) const MAX_SCORE: i64 = 100;
@@ -32,6 +32,11 @@ pub(crate) trait Plugin: Any + Send + Sync {
         false
     }
 
+    /// The parts of pods' and nodes' JSON that it needs in their excerpts.
+    fn reach(&self) -> Reach {
+        Reach::default()
+    }
+
     /// Whether an event could undo this plugin's rejection of a pod.
     fn may_help(&self, _pod: &Pod, _event: &Event<'_>, _cluster: &Cluster) -> bool {
         false
@@ -47,6 +52,7 @@ pub(crate) enum Event<'a> {
     Peers,
     Claim(Key),
     Storage,
+    PodGroup(Key),
 }
 
 /// No filter, if the plugin has nothing to say about this pod; an error, if no node will do.

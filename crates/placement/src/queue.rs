@@ -114,6 +114,14 @@ impl Queue {
         self.shift(key, Place::Active);
     }
 
+    pub fn set_aside(&mut self, key: &str) {
+        self.shift(key, Place::Aside);
+    }
+
+    pub fn first_priority(&self) -> Option<i32> {
+        self.active.first_key_value().map(|((Reverse(priority), ..), _)| *priority)
+    }
+
     pub fn rest(&mut self, key: &str, until: Duration) {
         self.shift(key, Place::Resting(until));
     }
@@ -133,6 +141,7 @@ impl Queue {
     }
 
     pub fn park(&mut self, pod: &Arc<Pod>, alone: bool, failure: Failure) {
+        self.set_aside(&pod.key);
         let key = (pod.shape(), alone.then(|| pod.key.clone()));
         let group = self
             .groups

@@ -1,63 +1,70 @@
-//! Binds a pod's claims, and then the pod. The room stays reserved until the outcome is known.
+//! Binds a pod. Its room stays reserved until the outcome is known.
 
 use std::{sync::Arc, time::Duration};
 
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use windlass_api::json::Lenient;
-use windlass_placement::{ClaimPlan, Pod, Report, Reservation};
-use windlass_service::{
-    client::{backoff, describe, refusal},
-    rest::{Patch, Url},
-    watch::split_key,
-};
+use windlass_placement::{Pod, Report, Reservation};
+use windlass_service::client::{backoff, describe, refusal};
 
 use crate::{
     reports::BindTurn,
     shared::{Shared, url_of},
 };
 
+/// For a pod that has nothing to wait for.
 pub async fn run<'a>(shared: &'a Shared, pod: Arc<Pod>, reservation: Reservation, turn: BindTurn<'a>) {
+    conclude(shared, &pod, &reservation, post(shared, &pod, &reservation, &Value::Null, turn)).await;
+}
+
+/// Returns whether the pod is bound.
+pub async fn conclude(
+    shared: &Shared,
+    pod: &Arc<Pod>,
+    reservation: &Reservation,
+    bind: impl Future<Output = Result<bool, String>>,
+) -> bool {
     let began = shared.now();
-    let outcome = if reservation.claims.is_empty() {
-        bind(shared, &pod, &reservation, turn).await
-    } else {
-        // Provisioning can take minutes, and must not hold up other pods.
-        drop(turn);
-        match Box::pin(bind_claims(shared, &pod, &reservation)).await {
-            Ok(()) => Box::pin(bind(shared, &pod, &reservation, shared.reports.begin_bind())).await,
-            Err(why) => Err(format!("running PreBind plugin \"VolumeBinding\": binding volumes: {why}")),
-        }
-    };
-    match outcome {
+    let outcome = bind.await;
+    match &outcome {
         Ok(true) => {
             shared.metrics.count("scheduled");
             shared.metrics.time("bind", shared.now() - began);
-            let note = format!("Successfully assigned {} to {}", pod.key, reservation.node);
-            shared.record(&pod, &pod, ("Scheduled", "Binding"), note);
+            shared.record(
+                pod,
+                pod,
+                ("Scheduled", "Binding"),
+                format!("Successfully assigned {} to {}", pod.key, reservation.node),
+            );
         }
         Ok(false) => {}
         Err(message) => {
-            tracing::warn!(pod = &*pod.key, node = &*reservation.node, message, "cannot bind a pod");
+            tracing::warn!(pod = &*pod.key, node = &*reservation.node, error = message, "cannot bind a pod");
             shared.metrics.count("error");
-            shared.engine.borrow_mut().release(&pod, &reservation, shared.now());
-            shared.reports.tell(pod, "SchedulerError", Report { message: message.into(), nominated: None });
+            shared.engine.borrow_mut().fail_bind(pod, reservation, shared.now());
+            shared.reports.tell(
+                Arc::clone(pod),
+                Report { reason: "SchedulerError", message: message.as_str().into(), nominated: None },
+            );
         }
     }
+    outcome == Ok(true)
 }
 
 /// `Ok(false)` if the pod has gone, or has a node from elsewhere: the watch will settle that. An
-/// error means that the pod is certainly not bound.
-async fn bind(
+/// error means that the pod is certainly not bound. A `version` that is not null must still be the pod's.
+pub async fn post(
     shared: &Shared,
     pod: &Pod,
     reservation: &Reservation,
+    version: &Value,
     turn: BindTurn<'_>,
 ) -> Result<bool, String> {
     let binding = json!({
         "apiVersion": "v1",
         "kind": "Binding",
-        "metadata": {"name": pod.name(), "uid": pod.uid},
+        "metadata": {"name": pod.name(), "uid": pod.uid, "resourceVersion": version},
         "target": {"kind": "Node", "name": reservation.node},
     });
     let mut turn = Some(turn);
@@ -85,48 +92,4 @@ async fn bind(
         tokio::time::sleep(backoff(failures, Duration::from_secs(10))).await;
     }
     Ok(false)
-}
-
-async fn bind_claims(shared: &Shared, pod: &Pod, reservation: &Reservation) -> Result<(), String> {
-    for plan in &reservation.claims {
-        write_plan(shared, plan, &reservation.node).await.map_err(|error| describe(&error))?;
-    }
-    let bound = async {
-        loop {
-            let changed = shared.storage_changed.notified();
-            if !shared.engine.borrow().holds(pod, reservation)
-                || shared.engine.borrow().are_claims_bound(reservation)?
-            {
-                return Ok(());
-            }
-            changed.await;
-        }
-    };
-    let timeout = reservation.claim_timeout;
-    tokio::time::timeout(timeout, bound)
-        .await
-        .unwrap_or_else(|_| Err(format!("the claims were not bound within {timeout:?}")))
-}
-
-/// Points the chosen volume at the claim, or else tells the provisioner the node. The volume
-/// controller does the rest.
-async fn write_plan(shared: &Shared, plan: &ClaimPlan, node: &str) -> kube::Result<()> {
-    let (namespace, name) = split_key(&plan.claim);
-    let (url, mut patch) = match &plan.volume {
-        Some(volume) => {
-            let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": namespace, "name": name, "uid": plan.claim_uid});
-            let annotations = json!({"pv.kubernetes.io/bound-by-controller": "yes"});
-            let metadata = if plan.is_promised { json!({}) } else { json!({"annotations": annotations}) };
-            (
-                Url::new("v1", "persistentvolumes", "").join(volume),
-                json!({"metadata": metadata, "spec": {"claimRef": claim}}),
-            )
-        }
-        None => (
-            Url::new("v1", "persistentvolumeclaims", namespace).join(name),
-            json!({"metadata": {"annotations": {"volume.kubernetes.io/selected-node": node}}}),
-        ),
-    };
-    patch["metadata"]["resourceVersion"] = plan.resource_version.as_str().into();
-    url.patch::<IgnoredAny>(&shared.client, Patch::Merge, &patch).await.map(drop)
 }

@@ -19,7 +19,10 @@ use windlass_service::{
     watch::{Key, LIVE_PODS, Watch, resource, together},
 };
 
-use crate::{bind, evict, metrics::Metrics, reports::Reports, settings, shared::Shared};
+use crate::{
+    approval::Approvers, bind, evict, metrics::Metrics, prepare, reports::Reports, settings, shared::Shared,
+    statuses,
+};
 
 /// Decisions pause while this many binds are under way, so that they are made on fresh facts and an
 /// urgent pod does not queue behind thousands of them.
@@ -33,27 +36,36 @@ pub async fn run(server: Server, config: Config) -> anyhow::Result<()> {
     let election = Election::start(&server, settings::election(&config, &server.namespace));
     let leadership = election.leadership();
     tracing::info!(profiles = Vec::from_iter(config.profile_names()).join(","), "serving");
+    let kinds: Vec<_> = Kind::ALL.iter().filter(|own| config.reads(own.0)).collect();
+    let (profiles, spare) = (
+        Vec::from_iter(config.profile_names().map(Into::into)),
+        server.connection.fenced_client(Lane::Spare, &leadership),
+    );
+    let (has_groups, has_approvals) = (config.reads(Kind::PodGroup), config.reads(Kind::Approval));
     let shared = Shared {
+        approvers: Approvers::new(&config)?,
         engine: RefCell::new(Scheduler::new(config, fastrand::u64(..))),
         client: server.connection.fenced_client(Lane::Normal, &leadership),
-        reports: Reports::new(server.connection.fenced_client(Lane::Spare, &leadership)),
+        reports: Reports::new(spare.clone()),
         recorder: Recorder::new(&server),
         metrics: Metrics::new(&server.metrics),
-        storage_changed: Notify::new(),
+        changed: Notify::new(),
         started: Instant::now(),
         leadership,
     };
     tokio::select! {
-        () = drive(&server, &shared, &loaded) => {}
+        () = drive(&server, &shared, &kinds, &loaded) => {}
+        () = statuses::of_groups(&spare, &shared.leadership, &profiles), if has_groups => {}
+        () = statuses::of_approvals(&spare, &shared.leadership), if has_approvals => {}
         () = shared.reports.run(&shared) => {}
     }
     election.resign().await;
     Ok(())
 }
 
-async fn drive(server: &Server, shared: &Shared, loaded: &Gate) {
+async fn drive(server: &Server, shared: &Shared, kinds: &[&(Kind, &str, &str, &str)], loaded: &Gate) {
     let client = server.connection.client(Lane::Urgent);
-    let watches = Kind::ALL.iter().map(|&(kind, api_version, name, plural)| {
+    let watches = kinds.iter().map(|&&(kind, api_version, name, plural)| {
         let watch = Watch::new(&client, resource(api_version, name, plural));
         (kind, if kind == Kind::Pod { watch.fields(LIVE_PODS) } else { watch })
     });
@@ -106,8 +118,8 @@ fn absorb(shared: &Shared, kind: Kind, key: &Key, json: Option<&str>) {
     if let Err(error) = shared.engine.borrow_mut().apply(kind, key, json) {
         tracing::warn!(?kind, object = &**key, error = error.to_string(), "cannot read an object");
     }
-    if matches!(kind, Kind::Claim | Kind::Volume | Kind::Node) || json.is_none() {
-        shared.storage_changed.notify_waiters();
+    if matches!(kind, Kind::Claim | Kind::Volume | Kind::Node | Kind::Approval) || json.is_none() {
+        shared.changed.notify_waiters();
     }
 }
 
@@ -122,6 +134,12 @@ fn decide<'a>(shared: &'a Shared, writes: &mut FuturesUnordered<LocalBoxFuture<'
         let Some(Decision { pod, outcome }) = shared.engine.borrow_mut().next(now) else { break };
         shared.metrics.time("decide", shared.now() - now);
         match outcome {
+            Outcome::BindGang { members, timeout } => {
+                writes.push(prepare::run(shared, members, timeout).boxed_local())
+            }
+            Outcome::Bind(own) if !own.claims.is_empty() || own.approval.is_some() || own.hooks.is_some() => {
+                writes.push(prepare::run(shared, vec![(pod, own)], None).boxed_local());
+            }
             Outcome::Bind(reservation) => {
                 let turn = shared.reports.begin_bind();
                 writes.push(bind::run(shared, pod, reservation, turn).boxed_local());
@@ -131,7 +149,7 @@ fn decide<'a>(shared: &'a Shared, writes: &mut FuturesUnordered<LocalBoxFuture<'
                 if !victims.is_empty() {
                     writes.push(evict::run(shared, pod, report, victims).boxed_local());
                 } else if is_news {
-                    shared.reports.tell(pod, "Unschedulable", report);
+                    shared.reports.tell(pod, report);
                 }
             }
         }

@@ -29,7 +29,6 @@ const PATIENCE: Duration = Duration::from_millis(500);
 
 struct Letter {
     pod: Arc<Pod>,
-    reason: &'static str,
     report: Report,
 }
 
@@ -79,10 +78,10 @@ impl Reports {
         self.letters.take();
     }
 
-    pub fn tell(&self, pod: Arc<Pod>, reason: &'static str, report: Report) {
+    pub fn tell(&self, pod: Arc<Pod>, report: Report) {
         let (order, letters) = &mut *self.letters.borrow_mut();
         let key = pod.key.clone();
-        if letters.insert(key.clone(), Letter { pod, reason, report }).is_none() {
+        if letters.insert(key.clone(), Letter { pod, report }).is_none() {
             order.push_back(key);
         }
         self.posted.notify_one();
@@ -91,7 +90,7 @@ impl Reports {
     /// Ahead of the queue, and of the letter that the pod may have in it.
     pub async fn tell_now(&self, shared: &Shared, pod: &Arc<Pod>, report: &Report) -> kube::Result<()> {
         self.letters.borrow_mut().1.remove(&pod.key);
-        let letter = Letter { pod: Arc::clone(pod), reason: "Unschedulable", report: report.clone() };
+        let letter = Letter { pod: Arc::clone(pod), report: report.clone() };
         letter.deliver(shared, &shared.client).await
     }
 
@@ -132,7 +131,7 @@ impl Reports {
             );
             if refusal(&error).is_none_or(|code| code == 409 || code == 429 || code >= 500) {
                 if !self.letters.borrow().1.contains_key(&letter.pod.key) {
-                    self.tell(letter.pod, letter.reason, letter.report);
+                    self.tell(letter.pod, letter.report);
                 }
                 tokio::time::sleep(PATIENCE).await;
             }
@@ -143,7 +142,7 @@ impl Reports {
 impl Letter {
     /// Writes onto the version that it has read, so that it cannot mark a bound pod as unschedulable.
     async fn deliver(&self, shared: &Shared, client: &Client) -> kube::Result<()> {
-        let Self { pod, reason, report } = self;
+        let Self { pod, report } = self;
         let stored = url_of(pod).get::<Value>(client).await?.unwrap_or_default();
         if stored["metadata"]["uid"] != *pod.uid || !stored["spec"]["nodeName"].text().is_empty() {
             return Ok(());
@@ -151,7 +150,7 @@ impl Letter {
         let mut condition = json!({
             "type": "PodScheduled",
             "status": "False",
-            "reason": reason,
+            "reason": report.reason,
             "message": report.message,
             "observedGeneration": stored["metadata"]["generation"],
         });
@@ -165,7 +164,8 @@ impl Letter {
             "status": {"conditions": [condition], "nominatedNodeName": report.nominated},
         });
         url_of(pod).join("status").patch::<IgnoredAny>(client, Patch::Strategic, &patch).await?;
-        shared.record(pod, pod, ("FailedScheduling", "Scheduling"), report.message.to_string());
+        let reason = if report.reason == "WaitingForApproval" { report.reason } else { "FailedScheduling" };
+        shared.record(pod, pod, (reason, "Scheduling"), report.message.to_string());
         Ok(())
     }
 }

@@ -4,16 +4,21 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 use windlass_api::manifest;
-use windlass_placement::Config;
+use windlass_placement::{Config, Custom};
 use windlass_service::{Flags, lease};
 
 const OWN_LEASE: &str = "windlass-scheduler";
 const STOCK_LEASE: (&str, &str) = ("kube-system", "kube-scheduler");
 
 /// Also fills in the flags that the file has values for.
-pub fn load(path: Option<&Path>, replaces_default: bool, flags: &mut Flags) -> anyhow::Result<Config> {
+pub fn load(
+    path: Option<&Path>,
+    replaces_default: bool,
+    custom: &[Custom],
+    flags: &mut Flags,
+) -> anyhow::Result<Config> {
     let Some(path) = path else { return Ok(Config::standard()?) };
-    let config = read(path, replaces_default).with_context(|| path.display().to_string())?;
+    let config = read(path, replaces_default, custom).with_context(|| path.display().to_string())?;
     let client = &config.client_connection;
     flags.kubeconfig = flags
         .kubeconfig
@@ -24,9 +29,9 @@ pub fn load(path: Option<&Path>, replaces_default: bool, flags: &mut Flags) -> a
     Ok(config)
 }
 
-fn read(path: &Path, replaces_default: bool) -> anyhow::Result<Config> {
+fn read(path: &Path, replaces_default: bool, custom: &[Custom]) -> anyhow::Result<Config> {
     const ADVICE: &str = "choose another name, or pass --replace-default-scheduler";
-    let config = Config::from_documents(&manifest::read_file(path)?)?;
+    let config = Config::from_documents(&manifest::read_file(path)?, custom)?;
     ensure!(
         replaces_default || config.profile_names().all(|name| name != "default-scheduler"),
         "profiles.schedulerName: default-scheduler is kube-scheduler's, and both would place its pods; {ADVICE}"
@@ -70,8 +75,8 @@ mod tests {
         ] {
             let head = "apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfiguration\n";
             std::fs::write(&file, format!("{head}{body}")).unwrap();
-            assert!(read(file.path(), false).err().unwrap().to_string().starts_with(field));
-            assert!(read(file.path(), true).is_ok());
+            assert!(read(file.path(), false, &[]).err().unwrap().to_string().starts_with(field));
+            assert!(read(file.path(), true, &[]).is_ok());
         }
     }
 }

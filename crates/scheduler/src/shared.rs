@@ -14,7 +14,7 @@ use windlass_service::{
     rest::Url,
 };
 
-use crate::{metrics::Metrics, reports::Reports};
+use crate::{approval::Approvers, metrics::Metrics, reports::Reports};
 
 pub struct Shared {
     /// Never borrowed across an `await`.
@@ -25,8 +25,9 @@ pub struct Shared {
     pub reports: Reports,
     pub recorder: Recorder,
     pub metrics: Metrics,
-    /// Told when a claim, a volume or a node changes.
-    pub storage_changed: Notify,
+    pub approvers: Approvers,
+    /// Told when anything changes that a reserved pod may be waiting for, or an object goes.
+    pub changed: Notify,
     pub started: Instant,
 }
 
@@ -38,6 +39,17 @@ impl Shared {
     /// The engine's time.
     pub fn now(&self) -> Duration {
         self.started.elapsed()
+    }
+
+    /// Resolves when `probe` has an answer. It is asked again after each change.
+    pub async fn when<T>(&self, probe: impl Fn(&Scheduler) -> Option<T>) -> T {
+        loop {
+            let changed = self.changed.notified();
+            if let Some(answer) = probe(&self.engine.borrow()) {
+                return answer;
+            }
+            changed.await;
+        }
     }
 
     /// Records an event about `pod`, in the name of the profile that `decided` names.

@@ -18,6 +18,7 @@ mod limiter;
 pub mod metrics;
 pub mod namespaces;
 pub mod net;
+pub mod outside;
 pub mod rest;
 mod server;
 pub mod status;

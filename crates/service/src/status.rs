@@ -1,16 +1,16 @@
 //! Writes part of an object's status, leaving the parts of other writers alone.
 
-use kube::{
-    Api, Client,
-    api::{ApiResource, DynamicObject, Patch, PatchParams},
-};
+use kube::{Client, api::ApiResource};
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use windlass_api::{
     condition::{Conditions, Observation},
     json::Lenient,
 };
 
-/// The status fields that one writer owns on a cluster-scoped object.
+use crate::rest::{Patch, Url};
+
+/// The status fields that one writer owns on an object.
 pub struct Update<'a> {
     object: &'a Value,
     fields: Value,
@@ -47,8 +47,9 @@ impl<'a> Update<'a> {
         let metadata = &self.object["metadata"];
         let patch =
             json!({"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": self.fields});
-        let api = Api::<DynamicObject>::all_with(client.clone(), resource);
-        match api.patch_status(metadata["name"].text(), &PatchParams::default(), &Patch::Merge(patch)).await {
+        let url =
+            Url::of(resource, metadata["namespace"].text()).join(metadata["name"].text()).join("status");
+        match url.patch::<IgnoredAny>(client, Patch::Merge, &patch).await {
             Err(error) if !matches!(crate::client::refusal(&error), Some(404 | 409)) => Err(error),
             _ => Ok(()),
         }

@@ -59,10 +59,12 @@ impl Judge {
         let around = Surroundings::new(&namespace, &limit_ranges, Timestamp::now());
         let Stage::Validate(entry) = stage else {
             let mutation = set.mutate(review, &around);
-            let patch = mutation
-                .object
-                .filter(|_| mutation.verdict.allowed())
-                .map(|after| patch::diff(review.object, &after));
+            let patch = mutation.object.filter(|_| mutation.verdict.allowed()).map(|mut after| {
+                if review.operation == "CREATE" {
+                    after.get_mut("spec").into_iter().for_each(windlass_api::pod::defaults::share_token);
+                }
+                patch::diff(review.object, &after)
+            });
             return Ok((mutation.verdict, patch.unwrap_or_default()));
         };
         let mut pod = None;

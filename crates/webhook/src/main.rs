@@ -30,6 +30,10 @@ use windlass_service::{
     net,
 };
 
+// A review is mostly small allocations.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Mutating and validating admission: sidecars, defaults and policy.
 #[derive(Parser)]
 #[command(name = "windlass-webhook", version)]

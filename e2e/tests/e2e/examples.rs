@@ -9,7 +9,7 @@ use windlass_e2e::{becomes, eventually, merged, programs::repository};
 use crate::stage::{CLUSTER, Stage, assert_says, pod};
 
 /// An example, moved into the test's namespace and out of other tests' way.
-fn example(path: &str) -> String {
+pub fn example(path: &str) -> String {
     let text = std::fs::read_to_string(repository().join("manifests/examples").join(path)).unwrap();
     let names = ["non-root", "logging", "restricted", "house-rules", "ingress-host-ports", "tenant"];
     let renamed = |text: String, name: &str| {

@@ -1,11 +1,14 @@
 //! The chart, on the sandbox or on the cluster in WINDLASS_E2E_KUBECONFIG, through helm and kubectl.
 
 mod admission;
+mod approval;
 mod audit;
 mod examples;
+mod gangs;
 mod installation;
 mod namespaces;
 mod operations;
+mod own_scheduler;
 mod rollouts;
 mod scheduling;
 mod server;

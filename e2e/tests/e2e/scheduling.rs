@@ -154,7 +154,11 @@ fn beside_the_default_scheduler_every_replica_runs_and_no_room_leaks() {
 fn an_upgrade_with_a_changed_configuration_serves_the_new_profile() {
     let stage = Stage::alone();
     stage.apply(pod("ray", "spec: {schedulerName: scheduler-plugins-scheduler}"));
-    CLUSTER.install(&values("scheduler: {config: {profiles: [{schedulerName: windlass}, {schedulerName: scheduler-plugins-scheduler}]}}"));
+    let mut changed = values("{}");
+    changed["scheduler"]["config"]["profiles"]
+        .list()
+        .push(json!({"schedulerName": "scheduler-plugins-scheduler"}));
+    CLUSTER.install(&changed);
     stage.wait("pod/ray", "Ready");
     stage.expect_event("ray", "Scheduled");
     assert_says(

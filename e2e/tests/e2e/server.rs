@@ -67,6 +67,7 @@ fn nothing_is_allowed_before_the_policies_are_loaded() {
     let server = format!("https://127.0.0.1:{}", free_port());
     let file = json!({"current-context": "c", "users": [{"name": "c", "user": {}}], "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}], "clusters": [{"name": "c", "cluster": {"server": server, "insecure-skip-tls-verify": true}}]});
     std::fs::write(&kubeconfig, file.to_string()).unwrap();
-    let webhook = Standalone::start(&Cluster::given(kubeconfig), Authority::default(), &[]);
+    let unreachable = Cluster::given(kubeconfig);
+    let webhook = Standalone::start(&unreachable, Authority::default(), &[]);
     assert_eq!(webhook.connect(None).post("/validate", &review().to_string()).unwrap().0, 503);
 }

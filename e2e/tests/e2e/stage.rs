@@ -23,6 +23,7 @@ pub fn values(changes: &str) -> Value {
     let usual = json!({
         "image": {"tag": std::env::var("WINDLASS_E2E_IMAGE_TAG").unwrap_or_default()},
         "webhook": {"extraArgs": ["--ca-overlap=10s"]},
+        "scheduler": {"config": yaml(include_str!("../../../manifests/scheduler-configs/approval.yaml"))},
         "controller": {"controllers": {"namespaceTemplate": true}, "bindableRoles": ["view", "edit"]},
     });
     merged(usual, &yaml(changes))

@@ -35,6 +35,8 @@ fn pod(dice: &mut Dice, index: usize) -> Value {
         "ghcr.io/acme/app:latest",
         "localhost:5000/a@sha256:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef",
     ];
+    // The pod is sent a second time, and the API server cannot narrow its selectors twice.
+    pod = merged(pod, &json!({"spec": {"affinity": null, "topologySpreadConstraints": null}}));
     pod["spec"]["containers"][0]["image"] = dice.pick(&images).into();
     pod["spec"]["containers"][0]["env"] =
         dice.pick_yaml(&["[]", "[{name: DB_PASSWORD, value: x}]", "[{name: A, value: '1'}, {name: B}]"]);
@@ -95,7 +97,7 @@ fn rules_get_the_verdict_of_a_validating_admission_policy() {
             let stock = cluster
                 .dry_run(&pod)
                 .err()
-                .map(|(code, why)| (code, why.split_once("denied request: ").unwrap().1.to_owned()));
+                .map(|(code, why)| (code, why.rsplit("denied request: ").next().unwrap().to_owned()));
             let is_error = stock.as_ref().is_some_and(|(_, why)| why.contains("resulted in error"));
             // Errors are worded differently; any other denial has the same code and message.
             let agrees = match (&stock, verdict.violations.first()) {
@@ -123,6 +125,11 @@ fn rules_get_the_verdict_of_a_validating_admission_policy() {
         tally[1],
         tally[2]
     );
-    assert!(differences.is_empty(), "{} differ:\n{}", differences.len(), differences.join("\n"));
+    assert!(
+        differences.is_empty(),
+        "{} differ:\n{}",
+        differences.len(),
+        differences[..differences.len().min(12)].join("\n")
+    );
     assert!(tally.iter().all(|count| *count >= 100), "the verdicts are lopsided: {tally:?}");
 }

@@ -150,6 +150,6 @@ fn the_configuration_that_kube_scheduler_prints_loads() {
         path.to_str().unwrap(),
     ];
     cluster.run(program, &args, "").unwrap();
-    let config = Config::from_documents(&windlass_api::manifest::read_file(&path).unwrap()).unwrap();
+    let config = Config::from_documents(&windlass_api::manifest::read_file(&path).unwrap(), &[]).unwrap();
     assert!(config.profile_names().eq(["default-scheduler"]));
 }

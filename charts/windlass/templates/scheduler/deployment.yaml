@@ -13,6 +13,9 @@
 {{- $args = append $args "--replace-default-scheduler" }}
 {{- end }}
 {{- $mounts := dict "config" (dict "configMap" (dict "name" (include "windlass.name" $self))) }}
+{{- range .Values.scheduler.secrets }}
+{{- $_ := set $mounts . (dict "secret" (dict "secretName" .)) }}
+{{- end }}
 {{- $annotations := dict "windlass.dev/config-checksum" (sha256sum $config) }}
 {{- include "windlass.deployable" (dict "root" . "component" "scheduler" "args" $args "mounts" $mounts "annotations" $annotations) }}
 ---

@@ -15,6 +15,10 @@ rules:
 - apiGroups: [storage.k8s.io]
   resources: [storageclasses, csidrivers, csinodes, csistoragecapacities, volumeattachments]
   verbs: [list, watch]
+- {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}
+- {apiGroups: [scheduling.x-k8s.io], resources: [podgroups/status], verbs: [patch]}
+- {apiGroups: [windlass.dev], resources: [podapprovals], verbs: [list, watch]}
+- {apiGroups: [windlass.dev], resources: [podapprovals/status], verbs: [patch]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
 ---
 {{- include "windlass.binding" (dict "root" . "component" "scheduler") }}

@@ -17,12 +17,15 @@
   namespaceSelector:
     matchExpressions:
     - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ include "windlass.exemptNamespaces" .root }}}
+  {{- /* Only pods and claims are mutated, and a condition costs the API server time on each. */}}
+  {{- if ne .name "mutate" }}
   matchConditions:
   - name: not-needed-to-start
     expression: >-
       !(request.resource.group in ['coordination.k8s.io', 'authentication.k8s.io', 'authorization.k8s.io'
       {{- if ne .name "advise" }}, 'windlass.dev'{{ end }}]) &&
       !(request.resource.resource == 'nodes' && 'system:nodes' in request.userInfo.?groups.orValue([]))
+  {{- end }}
 {{- end }}
 
 {{- define "windlass.registrationMetadata" -}}

@@ -86,18 +86,39 @@ pub fn pod(spec: &mut Value, limit_ranges: &LimitRanges) {
     }
 }
 
-fn mount_token(spec: &mut Value) {
+/// Mounts the token that the API server has given the pod in containers that came later. The API server
+/// would do so itself, and would then call every webhook a second time.
+pub fn share_token(spec: &mut Value) {
+    let mut mounts = spec["containers"][0]["volumeMounts"].items().iter();
+    let given = mounts
+        .find(|own| own["mountPath"] == TOKEN_PATH && own["name"].text().starts_with("kube-api-access-"));
+    if let Some(volume) = given
+        .map(|own| own["name"].text().to_owned())
+        .filter(|_| spec["automountServiceAccountToken"] != false)
+    {
+        mount_everywhere(spec, &volume);
+    }
+}
+
+/// Returns whether any container lacked a token.
+fn mount_everywhere(spec: &mut Value, volume: &str) -> bool {
     let mut needed = false;
     for list in SIZED_LISTS {
         for container in spec.items_mut(list) {
             if !container["volumeMounts"].items().iter().any(|mount| mount["mountPath"] == TOKEN_PATH) {
-                let mount = json!({"name": TOKEN_VOLUME, "readOnly": true, "mountPath": TOKEN_PATH});
+                let mount = json!({"name": volume, "readOnly": true, "mountPath": TOKEN_PATH});
                 container.slot("volumeMounts").list().push(mount);
                 needed = true;
             }
         }
     }
-    if needed && !spec["volumes"].items().iter().any(|volume| volume["name"] == TOKEN_VOLUME) {
+    needed
+}
+
+fn mount_token(spec: &mut Value) {
+    if mount_everywhere(spec, TOKEN_VOLUME)
+        && !spec["volumes"].items().iter().any(|volume| volume["name"] == TOKEN_VOLUME)
+    {
         let namespace = json!({"apiVersion": "v1", "fieldPath": "metadata.namespace"});
         let sources = json!([
             {"serviceAccountToken": {"expirationSeconds": 3607, "path": "token"}},

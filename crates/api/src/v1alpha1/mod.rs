@@ -3,11 +3,13 @@
 mod admission_exception;
 mod admission_policy;
 mod namespace_template;
+mod pod_approval;
 mod rollout;
 mod sidecar_template;
 
 pub use admission_exception::*;
 pub use admission_policy::*;
 pub use namespace_template::*;
+pub use pod_approval::*;
 pub use rollout::*;
 pub use sidecar_template::*;

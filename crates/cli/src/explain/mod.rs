@@ -78,7 +78,7 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
     let manifests = files::read(&args.filename)?;
     ensure!(!manifests.is_empty(), "no object was found; give -f a file that holds a manifest");
     let config = args.scheduler_config.as_ref().map(|path| {
-        let read = || anyhow::Ok(Config::from_documents(&manifest::read_file(path)?)?);
+        let read = || anyhow::Ok(Config::from_documents(&manifest::read_file(path)?, &[])?);
         read().with_context(|| path.display().to_string())
     });
     let config = config.transpose()?;

@@ -59,7 +59,7 @@ fn installed_config(objects: &[Found]) -> anyhow::Result<Config> {
     else {
         return Ok(Config::standard()?);
     };
-    let read = || anyhow::Ok(Config::from_documents(&manifest::read(text.as_bytes())?)?);
+    let read = || anyhow::Ok(Config::from_documents(&manifest::read(text.as_bytes())?, &[])?);
     read().context(place.clone())
 }
 
@@ -103,7 +103,7 @@ impl State {
         let [namespace, name] = ["namespace", "name"].map(|key| object["metadata"][key].text().to_owned());
         self.mention(&namespace)?;
         match kind.as_str() {
-            _ if api_version == API_VERSION => {
+            _ if api_version == API_VERSION && kind != "PodApproval" => {
                 // A later file replaces an earlier one, whatever their generations.
                 object["metadata"].unset("generation");
                 return catalog.apply(&kind, object).map_or(Ok(()), Err);

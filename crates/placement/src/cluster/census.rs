@@ -50,6 +50,10 @@ pub(crate) struct Query {
 pub(crate) struct Namespaces(FxHashMap<Key, Labels>);
 
 impl Namespaces {
+    pub fn labels(&self, name: &str) -> Option<&Labels> {
+        self.0.get(name)
+    }
+
     pub fn in_scope(&self, scope: &Scope, pod: &Pod) -> bool {
         let selected = |selector: &LabelSelector| match self.0.get(pod.namespace()) {
             Some(labels) => selector.matches(labels),

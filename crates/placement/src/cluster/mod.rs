@@ -2,6 +2,7 @@
 
 mod cache;
 pub(crate) mod census;
+mod demand;
 pub(crate) mod ledger;
 pub(crate) mod nodes;
 mod objects;
@@ -22,7 +23,7 @@ pub(crate) use self::{
     objects::parse,
 };
 use crate::{
-    model::{Key, Name, node::Node, pod::Pod},
+    model::{Key, Name, group::Group, node::Node, pod::Pod},
     pool::Pools,
 };
 
@@ -35,6 +36,8 @@ pub(crate) struct Cluster {
     pub census: census::Census,
     pub storage: storage::Storage,
     pub peers: peers::Peers,
+    pub groups: FxHashMap<Key, Group>,
+    pub demand: demand::Demand,
     pub pools: Pools,
     /// The pods that are bound, or for which room is reserved.
     placed: FxHashMap<Key, (Arc<Pod>, NodeId)>,
@@ -116,8 +119,11 @@ impl Cluster {
             node.labels.texts_mut().chain(named).for_each(|text| self.pools.names.intern(text));
         }
         let id = self.claim(name);
-        let [old, new] = [self.nodes.get(id), node.as_ref()]
-            .map(|node| node.map(|node| (&node.labels, &node.taints, node.unschedulable, &node.allocatable)));
+        let [old, new] = [self.nodes.get(id), node.as_ref()].map(|node| {
+            node.map(|node| {
+                (&node.labels, &node.taints, node.unschedulable, &node.allocatable, &node.excerpt)
+            })
+        });
         let matters = old != new;
         self.nodes.set(id, node);
         self.ledger.stock(id, &self.nodes);

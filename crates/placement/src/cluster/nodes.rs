@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
+use serde_json::Value;
 
 use super::{NodeCounts, cache::Cache};
 use crate::model::{
@@ -62,6 +63,7 @@ pub(crate) struct Nodes {
     preferred: Cache<NodeTerm, FixedBitSet>,
     tolerated: Cache<Vec<Toleration>, FixedBitSet>,
     soft_taints: Cache<Vec<Toleration>, Vec<i64>>,
+    judged: Cache<(usize, Arc<Value>), Vec<Option<f64>>>,
 }
 
 impl Nodes {
@@ -145,6 +147,17 @@ impl Nodes {
         })
     }
 
+    /// By node, what `judge` makes of its excerpt. `rule` stands for the judge, which also reads `pod`.
+    pub fn judged_by(
+        &self,
+        rule: usize,
+        pod: &Arc<Value>,
+        judge: impl Fn(&Value) -> Option<f64>,
+    ) -> Arc<Vec<Option<f64>>> {
+        let of = |slot: &Slot| judge(slot.node.as_ref()?.excerpt.as_deref().unwrap_or(&Value::Null));
+        self.judged.get(&(rule, Arc::clone(pod)), || self.slots.iter().map(of).collect())
+    }
+
     fn those(&self, test: impl Fn(&Node) -> bool) -> FixedBitSet {
         let mut set = FixedBitSet::with_capacity(self.slots.len());
         set.extend(self.present.ones().filter(|id| self.get(*id).is_some_and(&test)));
@@ -190,7 +203,8 @@ impl Nodes {
         for (name, size) in node.iter().flat_map(|node| &node.images) {
             self.images.entry(name.clone()).or_default().insert(id, *size);
         }
-        let [old, new] = [&before, &node].map(|node| node.as_ref().map(|node| (&node.labels, &node.taints)));
+        let [old, new] = [&before, &node]
+            .map(|node| node.as_ref().map(|node| (&node.labels, &node.taints, &node.excerpt)));
         if old != new {
             self.forget_answers();
         }
@@ -205,5 +219,6 @@ impl Nodes {
         self.preferred.clear();
         self.tolerated.clear();
         self.soft_taints.clear();
+        self.judged.clear();
     }
 }

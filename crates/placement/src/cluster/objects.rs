@@ -32,6 +32,8 @@ pub enum Kind {
     NodeDrivers,
     Capacity,
     Attachment,
+    PodGroup,
+    Approval,
 }
 
 const STORAGE: &str = "storage.k8s.io/v1";
@@ -54,6 +56,8 @@ impl Kind {
         (Self::NodeDrivers, STORAGE, "CSINode", "csinodes"),
         (Self::Capacity, STORAGE, "CSIStorageCapacity", "csistoragecapacities"),
         (Self::Attachment, STORAGE, "VolumeAttachment", "volumeattachments"),
+        (Self::PodGroup, "scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups"),
+        (Self::Approval, windlass_api::API_VERSION, "PodApproval", "podapprovals"),
     ];
 
     pub fn named(api_version: &str, kind: &str) -> Option<Self> {
@@ -105,7 +109,8 @@ impl Cluster {
     ) -> Result<Option<Event<'static>>, FieldError> {
         let (peers, storage) = (&mut self.peers, &mut self.storage);
         let (changed, event) = match kind {
-            Kind::Pod | Kind::Node => return Ok(None),
+            Kind::Pod | Kind::Node | Kind::Approval => return Ok(None),
+            Kind::PodGroup => (store(&mut self.groups, key, parse(json)?), Event::PodGroup(key.clone())),
             Kind::Namespace => {
                 let labels = parse::<Namespace>(json)?.map(|own| own.metadata.labels);
                 (self.census.set_namespace(key, labels), Event::Namespace)

@@ -15,7 +15,11 @@ use windlass_api::{
 };
 
 pub(crate) use self::profile::{Enabled, Point, Profile};
-use crate::plugins::within;
+use crate::{
+    Custom, Kind,
+    model::excerpt::Reach,
+    plugins::{REGISTRY, approval::Approval, coscheduling::Coscheduling, within},
+};
 
 const API_VERSION: &str = "kubescheduler.config.k8s.io/v1";
 const KIND: &str = "KubeSchedulerConfiguration";
@@ -26,6 +30,8 @@ pub struct Config {
     /// The first and the longest wait after a failed bind.
     pub(crate) backoff: (Duration, Duration),
     pub(crate) profiles: Vec<Profile>,
+    /// Of all profiles together.
+    pub(crate) reach: Reach,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -76,11 +82,11 @@ impl Default for LeaderElection {
     }
 }
 
-fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+pub(crate) fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     let parsed = String::deserialize(deserializer)?.parse::<SignedDuration>().ok();
     let parsed = parsed.and_then(|signed| Duration::try_from(signed).ok());
-    let sane = parsed.filter(|span| !span.is_zero() && span.as_secs() <= 86_400);
-    sane.ok_or_else(|| serde::de::Error::custom("give a duration of up to 24h, such as 15s"))
+    let sane = parsed.filter(|span| !span.is_zero() && span.as_secs() <= 8760 * 3600);
+    sane.ok_or_else(|| serde::de::Error::custom("give a duration above 0 and up to 8760h, such as 15s"))
 }
 
 #[derive(Default, Deserialize)]
@@ -110,14 +116,18 @@ impl Config {
     }
 
     /// The configuration in a file that holds nothing else.
-    pub fn from_documents(documents: &[Document]) -> Result<Self, FieldError> {
+    pub fn from_documents(documents: &[Document], custom: &[Custom]) -> Result<Self, FieldError> {
         match documents {
-            [only] => Self::from_json(&only.object),
+            [only] => Self::read(&only.object, custom),
             _ => Err(FieldError::new("kind", format!("found {} objects; give one {KIND}", documents.len()))),
         }
     }
 
     pub fn from_json(object: &Value) -> Result<Self, FieldError> {
+        Self::read(object, &[])
+    }
+
+    fn read(object: &Value, custom: &[Custom]) -> Result<Self, FieldError> {
         for (field, expected) in [("kind", KIND), ("apiVersion", API_VERSION)] {
             if object[field] != expected {
                 return Err(FieldError::new(
@@ -146,17 +156,28 @@ impl Config {
         if file.profiles.is_empty() {
             file.profiles.push(profile::Spec::default());
         }
+        let registry: Vec<_> = custom.iter().map(|own| own.0).chain(REGISTRY).collect();
         let mut profiles: Vec<Profile> = Vec::new();
         for (index, spec) in file.profiles.iter().enumerate() {
             let field = format!("profiles[{index}]");
-            let profile = spec.build().map_err(|error| error.under(&field))?;
+            let profile = spec.build(&registry).map_err(|error| error.under(&field))?;
             if profiles.iter().any(|other| other.name == profile.name) {
                 let advice = format!("{:?} is used twice; give each profile its own name", profile.name);
                 return Err(FieldError::new("schedulerName", advice).under(&field));
             }
             profiles.push(profile);
         }
+        let mut reach = Reach::default();
+        for own in profiles
+            .iter()
+            .flat_map(|own| own.filters.iter().chain(&own.scores))
+            .map(|own| own.plugin.reach())
+        {
+            reach.pod.extend(own.pod);
+            reach.node.extend(own.node);
+        }
         Ok(Self {
+            reach,
             client_connection: file.client_connection,
             leader_election: file.leader_election,
             backoff: (Duration::from_secs(first.into()), Duration::from_secs(longest.into())),
@@ -167,6 +188,20 @@ impl Config {
     /// The values of `schedulerName` that it serves.
     pub fn profile_names(&self) -> impl Iterator<Item = &str> {
         self.profiles.iter().map(|profile| &*profile.name)
+    }
+
+    /// Whether any profile has a use for objects of this kind.
+    pub fn reads(&self, kind: Kind) -> bool {
+        self.profiles.iter().any(|own| match kind {
+            Kind::PodGroup => Enabled::find::<Coscheduling>(&own.filters).is_some(),
+            Kind::Approval => Enabled::find::<Approval>(&own.permits).is_some(),
+            _ => true,
+        })
+    }
+
+    /// The outside systems that approvals are asked of.
+    pub fn approval_endpoints(&self) -> impl Iterator<Item = &std::sync::Arc<crate::ApprovalEndpoint>> {
+        self.profiles.iter().filter_map(|own| Enabled::find::<Approval>(&own.permits)?.endpoint.as_ref())
     }
 
     pub(crate) fn profile(&self, name: &str) -> Option<usize> {

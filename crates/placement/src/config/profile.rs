@@ -9,10 +9,7 @@ use windlass_api::{
     json::Lenient,
 };
 
-use crate::{
-    plugin::Plugin,
-    plugins::{REGISTRY, Registration},
-};
+use crate::{plugin::Plugin, plugins::Registration};
 
 const DEFAULT_NAME: &str = "windlass";
 
@@ -68,13 +65,20 @@ pub(crate) struct Profile {
     pub filters: Vec<Enabled>,
     pub post_filters: Vec<Enabled>,
     pub scores: Vec<Enabled>,
+    pub reserves: Vec<Enabled>,
+    pub permits: Vec<Enabled>,
     pub pre_binds: Vec<Enabled>,
+    pub binds: Vec<Enabled>,
 }
 
 impl Enabled {
     /// The plugin of type `P` in a list.
     pub fn find<P: Plugin>(list: &[Self]) -> Option<&P> {
-        list.iter().find_map(|own| (&*own.plugin as &dyn Any).downcast_ref())
+        list.iter().find_map(Self::downcast)
+    }
+
+    pub fn downcast<P: Plugin>(&self) -> Option<&P> {
+        (&*self.plugin as &dyn Any).downcast_ref()
     }
 }
 
@@ -114,11 +118,14 @@ struct Arguments {
 /// A plugin and its weight.
 type Listed = (&'static Registration, i64);
 
-fn registration(name: &str, field: &str) -> Result<&'static Registration, FieldError> {
-    REGISTRY.iter().find(|own| own.name == name).ok_or_else(|| {
+/// Every plugin that a file may name.
+pub(super) type Registry = [&'static Registration];
+
+fn registration(registry: &Registry, name: &str, field: &str) -> Result<&'static Registration, FieldError> {
+    registry.iter().copied().find(|own| own.name == name).ok_or_else(|| {
         FieldError::new(
             field,
-            format!("unknown plugin {name:?}; {}", suggest(name, REGISTRY.iter().map(|own| own.name))),
+            format!("unknown plugin {name:?}; {}", suggest(name, registry.iter().map(|own| own.name))),
         )
     })
 }
@@ -128,16 +135,16 @@ impl Set {
         self.disabled.iter().any(|own| own.name == name || own.name == "*")
     }
 
-    fn resolve(&self, point: Point) -> Result<Vec<Listed>, FieldError> {
+    fn resolve(&self, registry: &Registry, point: Point) -> Result<Vec<Listed>, FieldError> {
         for (index, own) in self.disabled.iter().enumerate() {
             if own.name != "*" && !RETIRED.contains(&own.name.as_str()) {
-                registration(&own.name, &format!("{}.disabled[{index}]", point.field()))?;
+                registration(registry, &own.name, &format!("{}.disabled[{index}]", point.field()))?;
             }
         }
         let mut listed: Vec<Listed> = Vec::new();
         for (index, own) in self.enabled.iter().enumerate() {
             let field = format!("{}.enabled[{index}]", point.field());
-            let plugin = registration(&own.name, &field)?;
+            let plugin = registration(registry, &own.name, &field)?;
             if point != Point::Every && !plugin.points.contains(&point) {
                 return Err(FieldError::new(
                     field,
@@ -147,7 +154,8 @@ impl Set {
             if find(&listed, plugin.name).is_some() {
                 return Err(FieldError::new(field, format!("{} is listed twice; remove one", own.name)));
             }
-            listed.push((plugin, own.weight.max(1).into()));
+            let unweighted = if plugin.is_default { 1 } else { plugin.weight };
+            listed.push((plugin, if own.weight == 0 { unweighted } else { own.weight.into() }));
         }
         Ok(listed)
     }
@@ -159,12 +167,14 @@ fn find(list: &[Listed], name: &str) -> Option<Listed> {
 
 impl Spec {
     /// The default plugins that are not disabled, in their order, and then the added ones.
-    fn multi_point(&self) -> Result<Vec<Listed>, FieldError> {
+    fn multi_point(&self, registry: &Registry) -> Result<Vec<Listed>, FieldError> {
         let none = Set::default();
         let set = self.plugins.get(&Point::Every).unwrap_or(&none);
-        let chosen = set.resolve(Point::Every)?;
-        let defaults =
-            REGISTRY.iter().filter(|own| !set.disables(own.name)).filter_map(|own| Some((own, own.default?)));
+        let chosen = set.resolve(registry, Point::Every)?;
+        let defaults = registry
+            .iter()
+            .filter(|own| own.is_default && !set.disables(own.name))
+            .map(|own| (*own, own.weight));
         let mut merged: Vec<Listed> = defaults.map(|own| find(&chosen, own.0.name).unwrap_or(own)).collect();
         let added: Vec<_> = chosen.into_iter().filter(|own| find(&merged, own.0.name).is_none()).collect();
         merged.extend(added);
@@ -172,10 +182,10 @@ impl Spec {
     }
 
     /// Those that the point names again come first, then the rest of `multi`, then those that it adds.
-    fn at(&self, point: Point, multi: &[Listed]) -> Result<Vec<Listed>, FieldError> {
+    fn at(&self, registry: &Registry, point: Point, multi: &[Listed]) -> Result<Vec<Listed>, FieldError> {
         let none = Set::default();
         let set = self.plugins.get(&point).unwrap_or(&none);
-        let chosen = set.resolve(point)?;
+        let chosen = set.resolve(registry, point)?;
         let mut inherited = multi.to_vec();
         inherited.retain(|(own, _)| own.points.contains(&point) && !set.disables(own.name));
         let (again, added): (Vec<_>, Vec<_>) =
@@ -184,11 +194,11 @@ impl Spec {
         Ok([again, inherited, added].concat())
     }
 
-    fn configured(&self) -> Result<BTreeMap<&'static str, Arc<dyn Plugin>>, FieldError> {
+    fn configured(&self, registry: &Registry) -> Result<BTreeMap<&'static str, Arc<dyn Plugin>>, FieldError> {
         let mut built = BTreeMap::new();
         for (index, own) in self.plugin_config.iter().enumerate() {
             let field = format!("pluginConfig[{index}]");
-            let plugin = registration(&own.name, &format!("{field}.name"))?;
+            let plugin = registration(registry, &own.name, &format!("{field}.name"))?;
             let mut args = if own.args.is_null() { json!({}) } else { own.args.clone() };
             ["apiVersion", "kind"].into_iter().for_each(|key| args.unset(key));
             let instance = (plugin.build)(&args).map_err(|error| error.under(&format!("{field}.args")))?;
@@ -202,38 +212,57 @@ impl Spec {
         Ok(built)
     }
 
-    pub fn build(&self) -> Result<Profile, FieldError> {
+    pub fn build(&self, registry: &Registry) -> Result<Profile, FieldError> {
         let name = self.scheduler_name.as_deref().unwrap_or(DEFAULT_NAME);
         if name.is_empty()
             || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._/".contains(&byte))
         {
             return Err(FieldError::new("schedulerName", "give a name of letters, digits, '-' and '.'"));
         }
-        let (multi, configured) = (self.multi_point()?, self.configured()?);
+        let (multi, mut instances) = (self.multi_point(registry)?, self.configured(registry)?);
         for (point, set) in &self.plugins {
-            set.resolve(*point)?;
+            set.resolve(registry, *point)?;
         }
         for (point, stock) in [(Point::QueueSort, "PrioritySort"), (Point::Bind, "DefaultBinder")] {
-            if self.at(point, &multi)?.is_empty() {
+            if self.at(registry, point, &multi)?.is_empty() {
                 return Err(FieldError::new(point.field(), format!("no plugin is left; enable {stock}")));
             }
         }
-        let enable = |(own, weight): Listed| {
+        // Arguments that have no effect would leave a step, such as approval, silently undone.
+        for name in
+            instances.keys().filter(|name| registry.iter().any(|own| own.name == **name && !own.is_default))
+        {
+            if self.plugins.values().flat_map(|set| &set.enabled).all(|own| own.name != *name) {
+                return Err(FieldError::new(
+                    "plugins.multiPoint.enabled",
+                    format!("{name} has arguments and is not enabled; add it here"),
+                ));
+            }
+        }
+        let mut enable = |(own, weight): Listed| {
             let unconfigured = || {
                 (own.build)(&json!({}))
                     .map_err(|error| error.under(&format!("pluginConfig[{}].args", own.name)))
             };
-            let plugin = configured.get(own.name).cloned().map_or_else(unconfigured, Ok)?;
+            let plugin = instances.get(own.name).cloned().map_or_else(unconfigured, Ok)?;
+            instances.insert(own.name, Arc::clone(&plugin));
             Ok(Enabled { name: own.name, plugin, weight })
         };
-        let list =
-            |point| self.at(point, &multi)?.into_iter().map(enable).collect::<Result<Vec<_>, FieldError>>();
+        let mut list = |point| {
+            self.at(registry, point, &multi)?
+                .into_iter()
+                .map(&mut enable)
+                .collect::<Result<Vec<_>, FieldError>>()
+        };
         Ok(Profile {
             name: name.into(),
             filters: list(Point::Filter)?,
             post_filters: list(Point::PostFilter)?,
             scores: list(Point::Score)?,
+            reserves: list(Point::Reserve)?,
+            permits: list(Point::Permit)?,
             pre_binds: list(Point::PreBind)?,
+            binds: list(Point::Bind)?,
         })
     }
 }

@@ -3,7 +3,10 @@
 
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
-use windlass_api::decode::{known_fields, typed};
+use windlass_api::{
+    decode::{known_fields, typed},
+    matching::Match,
+};
 
 use crate::model::{affinity::Spread, node_selector::NodeAffinity};
 
@@ -33,6 +36,12 @@ pub(crate) fn node_affinity<'de, D: Deserializer<'de>>(deserializer: D) -> Resul
         ))),
         None => Ok(affinity),
     }
+}
+
+pub(crate) fn matching<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Match, D::Error> {
+    let selector = json!({"properties": {"matchLabels": {}, "matchExpressions": {"items": object(&["key", "operator", "values"])}}});
+    let fields = json!({"namespaces": {}, "excludeNamespaces": {}, "namespaceSelector": selector, "objectSelector": selector});
+    checked(deserializer, &json!({"properties": fields}))
 }
 
 /// Without `labelSelector`, which comes from each pod's Services and controller.

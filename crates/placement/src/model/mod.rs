@@ -1,6 +1,8 @@
 //! Slim, lenient views of the objects that placement reads. Fields that we do not know are skipped.
 
 pub(crate) mod affinity;
+pub(crate) mod excerpt;
+pub(crate) mod group;
 pub(crate) mod labels;
 pub(crate) mod node;
 pub(crate) mod node_selector;

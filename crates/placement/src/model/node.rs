@@ -1,8 +1,9 @@
 //! A node.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::Deserialize;
+use serde_json::Value;
 use windlass_api::quantity::Quantity;
 
 use super::{
@@ -25,6 +26,8 @@ pub(crate) struct Node {
     pub allocatable: Vec<(Name, i64)>,
     /// Each name of each image, with the image's size.
     pub images: Vec<(Name, i64)>,
+    /// What custom plugins read of it.
+    pub excerpt: Option<Arc<Value>>,
 }
 
 impl Node {
@@ -87,6 +90,7 @@ impl From<View> for Node {
                 .map(|(name, quantity)| (name.clone(), amount(&name, quantity)))
                 .collect(),
             images: images.collect(),
+            excerpt: None,
         }
     }
 }

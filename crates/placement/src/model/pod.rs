@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
 use windlass_api::selector::Operator;
 
 use super::{
     Key, Name, Owner,
     affinity::{Spread, Term, narrow},
+    group::{POD_GROUP_LABEL, Topology},
     labels::Labels,
     node_selector::{NodeSelector, Preference},
     pod_view::{PodView, Port},
@@ -41,6 +43,8 @@ pub(crate) struct Footprint {
     pub claims: Vec<ClaimUse>,
     pub disks: Vec<Disk>,
     pub terms: Vec<Term>,
+    /// A DaemonSet's pod or a static one, whose room is never free for long.
+    pub is_fixture: bool,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -62,6 +66,8 @@ pub(crate) struct Needs {
     pub controller: Option<Owner>,
     pub never_preempts: bool,
     pub gated: bool,
+    pub topology: Topology,
+    pub excerpt: Option<Arc<Value>>,
     /// Why we cannot place it, if it has a hard constraint that we do not handle.
     pub unsupported: Option<&'static str>,
 }
@@ -92,6 +98,12 @@ impl Pod {
     /// The profile that it names, until it is bound.
     pub fn scheduler(&self) -> &str {
         &self.needs.scheduler
+    }
+
+    /// The key of its PodGroup.
+    pub fn group(&self) -> Option<Key> {
+        let name = self.labels.get(POD_GROUP_LABEL).filter(|name| !name.is_empty())?;
+        Some(format!("{}/{name}", self.namespace()).into())
     }
 
     pub(crate) fn shape(&self) -> Shape {
@@ -166,6 +178,11 @@ impl Footprint {
             claims: claims.collect(),
             disks: spec.volumes.iter().filter_map(Disk::of).collect(),
             terms: attracting.chain(repelling).collect(),
+            is_fixture: view
+                .metadata
+                .owner_references
+                .iter()
+                .any(|own| own.kind == "DaemonSet" || own.kind == "Node"),
         }
     }
 }
@@ -203,6 +220,8 @@ impl Needs {
             controller: take(&mut metadata.owner_references).into_iter().find(|owner| owner.controller),
             never_preempts: spec.preemption_policy == "Never",
             gated: !spec.scheduling_gates.is_empty(),
+            topology: take(&mut metadata.annotations),
+            excerpt: view.excerpt.take(),
             unsupported,
         }
     }

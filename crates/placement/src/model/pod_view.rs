@@ -1,13 +1,18 @@
 //! The parts of a pod's JSON that placement reads.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
 
+use serde_json::Value;
+use windlass_expr::Path;
+
 use super::{
     Owner,
     affinity::{Spread, TermsView},
+    excerpt::excerpt,
+    group::Topology,
     labels::Labels,
     node_selector::NodeAffinity,
     requests::{Quantities, Resources},
@@ -21,9 +26,17 @@ pub(crate) struct PodView {
     pub(super) metadata: Metadata,
     pub(super) spec: Spec,
     pub(super) status: Status,
+    #[serde(skip)]
+    pub(super) excerpt: Option<Arc<Value>>,
 }
 
 impl PodView {
+    /// For a pod that has no node yet, keeps the parts of its JSON that custom plugins read.
+    pub(crate) fn with_excerpt(mut self, json: &str, paths: &[Path]) -> Self {
+        self.excerpt = self.spec.node_name.is_empty().then(|| excerpt(json, paths)).flatten();
+        self
+    }
+
     /// Makes it a pod that has just been created with no node. Returns the node that it named.
     pub(crate) fn renew(&mut self) -> String {
         self.status = Status::default();
@@ -37,6 +50,7 @@ impl PodView {
 pub(super) struct Metadata {
     pub uid: String,
     pub labels: Labels,
+    pub annotations: Topology,
     pub owner_references: Vec<Owner>,
     pub creation_timestamp: Option<Timestamp>,
     pub deletion_timestamp: Option<IgnoredAny>,

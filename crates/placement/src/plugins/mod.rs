@@ -1,6 +1,11 @@
 //! The plugins. Adding one is a file here and a line in [`REGISTRY`].
 
+mod accelerator_packing;
+pub(crate) mod approval;
 mod balanced_allocation;
+pub(crate) mod coscheduling;
+mod expression;
+pub(crate) mod external;
 mod image_locality;
 mod inter_pod_affinity;
 mod node_affinity;
@@ -29,10 +34,13 @@ use crate::{
 pub(crate) struct Registration {
     pub name: &'static str,
     pub points: &'static [Point],
-    /// Its weight in the default profile; `None` if it is off there.
-    pub default: Option<i64>,
-    pub build: fn(&Value) -> Result<Arc<dyn Plugin>, FieldError>,
+    pub is_default: bool,
+    /// In the default profile; for a plugin that is not in it, wherever no weight is given.
+    pub weight: i64,
+    pub build: &'static Build,
 }
+
+type Build = dyn Fn(&Value) -> Result<Arc<dyn Plugin>, FieldError> + Sync;
 
 /// A plugin is its own arguments.
 pub(crate) trait Args: Plugin + DeserializeOwned {
@@ -41,19 +49,24 @@ pub(crate) trait Args: Plugin + DeserializeOwned {
     }
 }
 
+fn build<P: Args>(args: &Value) -> Result<Arc<dyn Plugin>, FieldError> {
+    let plugin: P = typed(args)?;
+    plugin.validate()?;
+    Ok(Arc::new(plugin))
+}
+
 const fn stock<P: Args>(name: &'static str, weight: i64, points: &'static [Point]) -> Registration {
-    let build = |args: &Value| {
-        let plugin: P = typed(args)?;
-        plugin.validate()?;
-        Ok(Arc::new(plugin) as Arc<dyn Plugin>)
-    };
-    Registration { name, points, default: Some(weight), build }
+    Registration { name, points, is_default: true, weight, build: &build::<P> }
+}
+
+const fn optional<P: Args>(name: &'static str, weight: i64, points: &'static [Point]) -> Registration {
+    Registration { is_default: false, ..stock::<P>(name, weight, points) }
 }
 
 const FILTER: &[Point] = &[PreFilter, Filter];
 const FILTER_AND_SCORE: &[Point] = &[PreFilter, Filter, PreScore, Score];
 
-/// In the order of kube-scheduler's default profile.
+/// In the order of kube-scheduler's default profile, and then ours.
 pub(crate) const REGISTRY: &[Registration] = &[
     stock::<Inherent>("SchedulingGates", 1, &[PreEnqueue]),
     stock::<Inherent>("PrioritySort", 1, &[QueueSort]),
@@ -86,6 +99,15 @@ pub(crate) const REGISTRY: &[Registration] = &[
     ),
     stock::<image_locality::ImageLocality>("ImageLocality", 1, &[Score]),
     stock::<Inherent>("DefaultBinder", 1, &[Bind]),
+    // The points beyond Filter and Score are those that files for scheduler-plugins name.
+    stock::<coscheduling::Coscheduling>(
+        "Coscheduling",
+        10,
+        &[QueueSort, PreFilter, Filter, PostFilter, Score, Reserve, Permit],
+    ),
+    optional::<accelerator_packing::AcceleratorPacking>("AcceleratorPacking", 10, &[PreScore, Score]),
+    optional::<approval::Approval>("Approval", 1, &[Permit]),
+    optional::<expression::Expression>("Expression", 1, FILTER_AND_SCORE),
 ];
 
 /// A stock plugin whose work the engine does itself: gates, queue order and binding. NodeName has

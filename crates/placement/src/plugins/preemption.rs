@@ -43,15 +43,17 @@ pub(crate) struct Candidate {
     /// The most important first.
     pub victims: Vec<Arc<Pod>>,
     broken_budgets: usize,
+    gang_members: usize,
 }
 
 impl Candidate {
-    /// Lower is better, in kube-scheduler's order of concerns.
+    /// Lower is better, in kube-scheduler's order of concerns; gangs are our addition.
     fn harm(&self) -> impl Ord + use<> {
         let priorities: i64 = self.victims.iter().map(|pod| i64::from(pod.priority) + (1 << 31)).sum();
         let first = self.victims.first().map(|pod| (pod.priority, pod.since));
         (
             self.broken_budgets,
+            self.gang_members,
             first.map(|own| own.0),
             priorities,
             self.victims.len(),
@@ -87,6 +89,9 @@ impl DefaultPreemption {
                 .map(|own| &**own)
                 .filter(|own| own.priority < pod.priority)
                 .collect();
+            if let Some(gang) = pod.group() {
+                lower.retain(|own| own.group().as_ref() != Some(&gang));
+            }
             if lower.is_empty() {
                 continue;
             }
@@ -97,7 +102,7 @@ impl DefaultPreemption {
             }
             lower.sort_unstable_by(|a, b| importance(a).cmp(&importance(b)));
             let candidate = spare_most(filters, node, lower);
-            keeps_budgets |= candidate.broken_budgets == 0;
+            keeps_budgets |= candidate.broken_budgets + candidate.gang_members == 0;
             candidates.push(candidate);
             if keeps_budgets && candidates.len() as i64 >= enough {
                 break;
@@ -120,7 +125,11 @@ impl DefaultPreemption {
 /// Puts pods back, the protected and important first, for as long as the new pod still fits.
 fn spare_most(filters: &Filters<'_>, node: NodeId, lower: Vec<&Pod>) -> Candidate {
     let cluster = filters.cluster;
-    let (protected, others) = split_by_budget(&lower, cluster);
+    let in_gang = |pod: &Pod| {
+        pod.group().and_then(|key| cluster.groups.get(&key)).is_some_and(|group| group.spec.min_member > 1)
+    };
+    let (protected, mut others) = split_by_budget(&lower, cluster);
+    others.sort_by_cached_key(|pod| !in_gang(pod));
     let (mut removed, mut broken_budgets) = (lower, 0);
     for (index, pod) in protected.iter().chain(&others).enumerate() {
         removed.retain(|own| !std::ptr::eq(*own, *pod));
@@ -131,7 +140,12 @@ fn spare_most(filters: &Filters<'_>, node: NodeId, lower: Vec<&Pod>) -> Candidat
     }
     removed.sort_unstable_by(|a, b| importance(a).cmp(&importance(b)));
     let victims = removed.iter().filter_map(|pod| Some(Arc::clone(&cluster.placed(&pod.key)?.0))).collect();
-    Candidate { node, victims, broken_budgets }
+    Candidate {
+        node,
+        victims,
+        broken_budgets,
+        gang_members: removed.iter().filter(|pod| in_gang(pod)).count(),
+    }
 }
 
 /// The pods whose eviction, after those before them, would break a disruption budget; and the rest.

@@ -4,14 +4,19 @@ use std::{sync::Arc, time::Duration};
 
 use super::{RETRY_ALL, Scheduler};
 use crate::{
-    Decision, Outcome, Pod, Report, Reservation,
+    ApprovalStep, Decision, Outcome, Pod, Report, Reservation, Steps,
     cluster::NodeId,
     config::Enabled,
     cycle::{Preemption, Verdict},
-    diagnosis::{Diagnosis, stock_part},
+    diagnosis::{Blame, Diagnosis, stock_part},
+    gang::Gang,
     model::Name,
     plugin::Event,
-    plugins::volume_binding::{Claims, VolumeBinding},
+    plugins::{
+        approval::Approval,
+        external::hooks,
+        volume_binding::{Claims, VolumeBinding},
+    },
     queue::Failure,
 };
 
@@ -22,31 +27,65 @@ impl Scheduler {
             self.retry_all_at = now + RETRY_ALL;
             self.queue.wake(|_, _| true);
         }
-        self.wake_for_room();
-        let pod = std::iter::from_fn(|| self.queue.pop(now)).find(|pod| !pod.terminating)?;
-        let profile = self.config.profile(pod.scheduler())?;
-        let known = self.queue.failure_like(&pod).filter(|own| own.version == self.cluster.version());
-        if let Some(failure) = known.filter(|_| self.cluster.nomination(&pod.key).is_none()).cloned() {
-            return Some(Decision { outcome: self.park(&pod, failure, Vec::new()), pod });
+        while self.outbox.is_empty() {
+            self.wake_for_room();
+            let pod = self.pressing_member(now).or_else(|| self.queue.pop(now))?;
+            let Some(profile) = self.config.profile(pod.scheduler()).filter(|_| !pod.terminating) else {
+                continue;
+            };
+            let outcome = if let Some(message) =
+                self.approval(&pod, profile).and_then(|_| self.approvals.denial(&pod))
+            {
+                self.refuse(&pod, message)
+            } else if let Some(gang) =
+                self.gang_of(&pod).and_then(|(key, _)| Gang::incomplete(&key, &self.cluster))
+            {
+                self.attempt_gang(&pod, gang, profile, now);
+                continue;
+            } else {
+                self.attempt(&pod, profile)
+            };
+            return Some(Decision { pod, outcome });
         }
-        let is_leaving = |other: &Pod| other.preempted || self.doomed.contains(&other.key);
-        let outcome = match self.cycle.run(&self.config.profiles[profile], &pod, &self.cluster, is_leaving) {
-            Verdict::Fits(node) => Outcome::Bind(self.reserve(&pod, node, profile)),
-            Verdict::FitsNowhere(diagnosis, preemption) => self.fail(&pod, &diagnosis, preemption),
-        };
-        Some(Decision { pod, outcome })
+        self.outbox.pop_front()
     }
 
-    fn reserve(&mut self, pod: &Arc<Pod>, node: NodeId, profile: usize) -> Reservation {
-        let name = self.cluster.nodes.name(node).clone();
-        let binder = Enabled::find::<VolumeBinding>(&self.config.profiles[profile].pre_binds);
-        let binder = binder.filter(|_| !pod.footprint.claims.is_empty());
+    fn attempt(&mut self, pod: &Arc<Pod>, profile: usize) -> Outcome {
+        let known = self.queue.failure_like(pod).filter(|own| own.version == self.cluster.version());
+        if let Some(failure) = known.filter(|_| self.cluster.nomination(&pod.key).is_none()).cloned() {
+            return self.park(pod, failure, Vec::new(), true);
+        }
+        let is_leaving = |other: &Pod| other.preempted || self.doomed.contains(&other.key);
+        match self.cycle.run(&self.config.profiles[profile], pod, &self.cluster, is_leaving) {
+            Verdict::Fits(node) => Outcome::Bind(self.reserve(pod, node, profile)),
+            Verdict::FitsNowhere(diagnosis, preemption) => self.fail(pod, &diagnosis, preemption),
+        }
+    }
+
+    pub(crate) fn approval(&self, pod: &Pod, profile: usize) -> Option<&Approval> {
+        Enabled::find::<Approval>(&self.config.profiles[profile].permits)
+            .filter(|own| own.selects(pod, &self.cluster))
+    }
+
+    pub(super) fn reserve(&mut self, pod: &Arc<Pod>, node: NodeId, profile: usize) -> Reservation {
+        let approval = self
+            .approval(pod, profile)
+            .map(|own| ApprovalStep { timeout: own.timeout, endpoint: own.endpoint.clone() });
+        let profile = &self.config.profiles[profile];
+        let binder =
+            Enabled::find::<VolumeBinding>(&profile.pre_binds).filter(|_| !pod.footprint.claims.is_empty());
         let plan = |_| Claims::of(pod, &self.cluster.storage).ok()?.plan(self.cluster.nodes.get(node)?).ok();
+        let all =
+            [&profile.reserves, &profile.permits, &profile.pre_binds, &profile.binds].map(|list| hooks(list));
+        let has_hooks = all.iter().any(|own| !own.is_empty());
+        let [reserve, permit, pre_bind, bind] = all;
         self.serial += 1;
         let reservation = Reservation {
+            node: self.cluster.nodes.name(node).clone(),
             claims: binder.and_then(plan).unwrap_or_default(),
             claim_timeout: binder.map(VolumeBinding::timeout).unwrap_or_default(),
-            node: name,
+            approval,
+            hooks: has_hooks.then(|| Arc::new(Steps { reserve, permit, pre_bind, bind })),
             serial: self.serial,
         };
         self.withdraw(&pod.key);
@@ -66,7 +105,7 @@ impl Scheduler {
             Preemption::None => self.withdraw(&pod.key),
             Preemption::Found(candidate) => {
                 let node = self.cluster.nodes.name(candidate.node).clone();
-                self.displace_nominees(&node, pod.priority);
+                self.displace_nominees(&node, pod);
                 self.nominate(pod, Some(node));
                 victims = candidate.victims;
                 victims.retain(|victim| self.doomed.insert(victim.key.clone()));
@@ -80,28 +119,56 @@ impl Scheduler {
             message: diagnosis.to_string().into(),
             version: self.cluster.version(),
         };
-        self.park(pod, failure, victims)
+        self.park(pod, failure, victims, true)
     }
 
     /// Our own less important pods that were waiting for this node must look again.
-    fn displace_nominees(&mut self, node: &Name, priority: i32) {
-        let below = self.cluster.nominees().filter(|(other, own)| *own == node && other.priority < priority);
-        let ours: Vec<_> = below
-            .map(|(other, _)| other.key.clone())
-            .filter(|key| self.histories.contains_key(key))
-            .collect();
-        for key in ours {
+    pub(super) fn displace_nominees(&mut self, node: &Name, pod: &Pod) {
+        let below =
+            self.cluster.nominees().filter(|(other, own)| other.priority < pod.priority && *own == node);
+        let below = below.filter(|(other, _)| {
+            self.histories.contains_key(&other.key)
+                && other.group().is_none_or(|own| Some(own) != pod.group())
+        });
+        for key in below.map(|(other, _)| other.key.clone()).collect::<Vec<_>>() {
             self.withdraw(&key);
             self.queue.activate(&key);
         }
     }
 
-    fn park(&mut self, pod: &Arc<Pod>, failure: Failure, victims: Vec<Arc<Pod>>) -> Outcome {
-        let report = Report {
-            message: failure.message.clone(),
-            nominated: self.cluster.nomination(&pod.key).cloned(),
-        };
-        self.queue.park(pod, report.nominated.is_some(), failure);
+    /// A denied pod takes no room, and so evicts nobody.
+    fn refuse(&mut self, pod: &Arc<Pod>, message: String) -> Outcome {
+        self.withdraw(&pod.key);
+        self.queue.wake_like(pod);
+        self.queue.park(
+            pod,
+            true,
+            Failure { blame: Blame::default(), message: message.as_str().into(), version: 0 },
+        );
+        self.report(
+            pod,
+            Report { reason: "ApprovalDenied", message: message.into(), nominated: None },
+            Vec::new(),
+        )
+    }
+
+    pub(super) fn park(
+        &mut self,
+        pod: &Arc<Pod>,
+        failure: Failure,
+        victims: Vec<Arc<Pod>>,
+        tells_nomination: bool,
+    ) -> Outcome {
+        let (message, nomination) = (failure.message.clone(), self.cluster.nomination(&pod.key).cloned());
+        self.queue.park(pod, nomination.is_some(), failure);
+        self.report(
+            pod,
+            Report { reason: "Unschedulable", message, nominated: nomination.filter(|_| tells_nomination) },
+            victims,
+        )
+    }
+
+    fn report(&mut self, pod: &Pod, report: Report, victims: Vec<Arc<Pod>>) -> Outcome {
         let told = &mut self.histories.entry(pod.key.clone()).or_default().told;
         // The nearest miss moves with every pod that comes or goes, and alone is not worth a write.
         let is_news = !told.as_ref().is_some_and(|told| {

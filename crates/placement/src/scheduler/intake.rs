@@ -1,6 +1,6 @@
 //! How watched objects change the scheduler's state.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use windlass_api::decode::FieldError;
 
@@ -8,7 +8,7 @@ use super::{History, Scheduler};
 use crate::{
     Key, Kind, Pod, Report,
     cluster::parse,
-    model::{Name, node::Node, pod::Stage, pod_view::PodView},
+    model::{Name, excerpt::excerpt, node::Node, pod::Stage, pod_view::PodView},
     plugin::Event,
 };
 
@@ -16,20 +16,28 @@ impl Scheduler {
     /// Stores an object, or without `json` removes it. An object that cannot be read changes nothing.
     pub fn apply(&mut self, kind: Kind, key: &Key, json: Option<&str>) -> Result<(), FieldError> {
         match kind {
-            Kind::Pod => match parse::<PodView>(json)?
-                .map(|view| Pod::read(key.clone(), view, &mut self.cluster.pools))
-            {
+            Kind::Pod => match self.read_pod(key, json)? {
                 Some((pod, Stage::Bound(node))) => self.see_bound(pod, &node),
                 Some((pod, Stage::Pending { nominated, told })) => self.see_pending(pod, nominated, told),
                 Some((_, Stage::Finished)) | None => self.forget(key),
             },
             Kind::Node => {
-                if let Some(node) =
-                    self.cluster.set_node(key, parse::<Node>(json)?).filter(|_| self.queue.has_waiting())
-                {
+                let node = parse::<Node>(json)?
+                    .zip(json)
+                    .map(|(node, json)| Node { excerpt: excerpt(json, &self.config.reach.node), ..node });
+                if let Some(node) = self.cluster.set_node(key, node).filter(|_| self.queue.has_waiting()) {
                     self.loosened.insert(node, true);
                     self.announce(&Event::Node);
                     self.wake_nominees_of(key);
+                }
+            }
+            Kind::Approval => {
+                for key in self.approvals.store(key, parse(json)?) {
+                    let waiting =
+                        self.queue.get(&key).filter(|pod| self.is_waiting(pod) && !pod.needs.gated).cloned();
+                    waiting
+                        .inspect(|pod| self.gangs.delay(pod, Duration::ZERO))
+                        .inspect(|_| self.queue.activate(&key));
                 }
             }
             other => {
@@ -39,6 +47,16 @@ impl Scheduler {
             }
         }
         Ok(())
+    }
+
+    fn read_pod(&mut self, key: &Key, json: Option<&str>) -> Result<Option<(Pod, Stage)>, FieldError> {
+        let Some((view, json)) = parse::<PodView>(json)?.zip(json) else { return Ok(None) };
+        let read =
+            Pod::read(key.clone(), view.with_excerpt(json, &self.config.reach.pod), &mut self.cluster.pools);
+        if !self.histories.contains_key(key) && self.cluster.placed(key).is_none() {
+            self.cluster.demand.note(&read.0.footprint.requests);
+        }
+        Ok(Some(read))
     }
 
     /// Their node may have gone, or turned against them; they must then preempt elsewhere.
@@ -57,6 +75,7 @@ impl Scheduler {
     /// The pod no longer waits for a node.
     fn dequeue(&mut self, key: &Key) {
         if self.histories.remove(key).is_some() {
+            self.queue.get(key).cloned().inspect(|pod| self.leave_gang(pod));
             self.queue.remove(key);
             self.unreserve(key);
         }
@@ -107,7 +126,7 @@ impl Scheduler {
             self.forget(&key);
         } else if is_reserved {
             // The bind under way decides. Should it fail, the pod is tried as it is now.
-            return self.queue.hold(Arc::new(pod));
+            return self.replace(known.as_deref(), Arc::new(pod));
         }
         if pod.terminating {
             return self.dequeue(&key);
@@ -117,14 +136,18 @@ impl Scheduler {
             return self.nominate(&Arc::new(pod), nominated);
         }
         let history = self.histories.entry(key.clone()).or_insert_with(|| History {
-            told: told.map(|message| Report { message: message.into(), nominated: nominated.clone() }),
+            told: told.map(|message| Report {
+                reason: "Unschedulable",
+                message: message.into(),
+                nominated: nominated.clone(),
+            }),
             ..History::default()
         });
         // Our own nomination stands until the status, which lags behind it, changes.
         let renominated = std::mem::replace(&mut history.seen_nomination, nominated.clone()) != nominated;
         let ours = self.cluster.nomination(&key).cloned();
         let nomination = if renominated { nominated } else { ours.clone() };
-        if known.is_some_and(|known| *known == pod) && nomination == ours {
+        if known.as_deref() == Some(&pod) && nomination == ours {
             return;
         }
         if let Some(told) = history.told.as_mut().filter(|_| renominated) {
@@ -132,9 +155,15 @@ impl Scheduler {
         }
         let pod = Arc::new(pod);
         self.nominate(&pod, nomination);
-        self.queue.hold(Arc::clone(&pod));
+        self.replace(known.as_deref(), Arc::clone(&pod));
         if !pod.needs.gated {
             self.queue.activate(&key);
         }
+    }
+
+    fn replace(&mut self, known: Option<&Pod>, pod: Arc<Pod>) {
+        known.filter(|known| known.group() != pod.group()).inspect(|known| self.leave_gang(known));
+        self.join_gang(&pod);
+        self.queue.hold(pod);
     }
 }

@@ -1,14 +1,18 @@
 //! The scheduler's state: objects go in, decisions come out.
 
+mod approvals;
 mod attempt;
+mod gangs;
 mod intake;
 
-use std::time::Duration;
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use windlass_api::v1alpha1::ApprovalDecision;
+
 use crate::{
-    Backlog, Config, Pod, Report, Reservation,
+    Backlog, Config, Decision, Pod, Report, Reservation,
     cluster::{Cluster, NodeId},
     cycle::Cycle,
     filters::might_fit,
@@ -47,6 +51,10 @@ pub struct Scheduler {
     /// The nodes that may have gained room; `true` if the node itself has changed.
     loosened: FxHashMap<NodeId, bool>,
     retry_all_at: Duration,
+    gangs: gangs::Gangs,
+    pub(crate) approvals: approvals::Approvals,
+    /// Decisions for a gang's members, made together and handed out one by one.
+    outbox: VecDeque<Decision>,
 }
 
 impl Scheduler {
@@ -63,6 +71,9 @@ impl Scheduler {
             doomed: FxHashSet::default(),
             loosened: FxHashMap::default(),
             retry_all_at: RETRY_ALL,
+            gangs: gangs::Gangs::default(),
+            approvals: approvals::Approvals::default(),
+            outbox: VecDeque::new(),
         }
     }
 
@@ -77,7 +88,10 @@ impl Scheduler {
 
     /// When `next` may have work even though no object has changed.
     pub fn alarm(&self) -> Duration {
-        self.queue.next_rested().map_or(self.retry_all_at, |rested| rested.min(self.retry_all_at))
+        [self.queue.next_rested(), self.gangs.next_alarm()]
+            .into_iter()
+            .flatten()
+            .fold(self.retry_all_at, Duration::min)
     }
 
     /// Whether a pod of ours still has neither a node nor a reservation.
@@ -96,20 +110,39 @@ impl Scheduler {
         are_bound(&reservation.claims, node, &self.cluster)
     }
 
-    /// Frees the room of a pod that is known not to have been bound. It is tried again after a backoff.
-    pub fn release(&mut self, pod: &Pod, reservation: &Reservation, now: Duration) {
+    /// The hashes of the specs that PodApprovals allow for a pod. An error says why it is denied.
+    pub fn approved_specs(&self, pod: &Pod) -> Result<Vec<String>, String> {
+        let allowed =
+            self.approvals.about(pod, ApprovalDecision::Allow).map(|(_, own)| own.pod.spec_hash.clone());
+        self.approvals.denial(pod).map_or_else(|| Ok(allowed.collect()), Err)
+    }
+
+    /// Frees the room of a pod that is known not to have been bound. It is tried again after a backoff,
+    /// which is at least `pause`, or when a PodApproval for it changes.
+    pub fn release(&mut self, pod: &Pod, reservation: &Reservation, now: Duration, pause: Duration) {
         if self.holds(pod, reservation) {
             self.unreserve(&pod.key);
             self.unplace(&pod.key);
-            self.back_off(&pod.key, now);
+            self.back_off(&pod.key, now, pause);
         }
+    }
+
+    /// As `release`, after a bind was refused. The rest of its gang may be running, so a member keeps the room.
+    pub fn fail_bind(&mut self, pod: &Pod, reservation: &Reservation, now: Duration) {
+        let current = self
+            .queue
+            .get(&pod.key)
+            .filter(|_| self.holds(pod, reservation) && self.gang_of(pod).is_some())
+            .cloned();
+        self.release(pod, reservation, now, Duration::ZERO);
+        current.inspect(|member| _ = self.cluster.nominate(member, Some(Arc::clone(&reservation.node))));
     }
 
     /// A victim could not be evicted. Its preemptor is tried again after a backoff.
     pub fn spare(&mut self, preemptor: &Pod, victim: &Pod, now: Duration) {
         self.doomed.remove(&victim.key);
         if self.is_waiting(preemptor) {
-            self.back_off(&preemptor.key, now);
+            self.back_off(&preemptor.key, now, Duration::ZERO);
         }
     }
 
@@ -121,6 +154,7 @@ impl Scheduler {
             self.unplace(&key);
         }
         self.doomed.clear();
+        self.outbox.clear();
         for (key, history) in &mut self.histories {
             history.told = None;
             if self.queue.get(key).is_some_and(|pod| !pod.needs.gated) {
@@ -129,10 +163,16 @@ impl Scheduler {
         }
     }
 
-    fn back_off(&mut self, key: &Key, now: Duration) {
+    fn is_leaving(&self, pod: &Pod) -> bool {
+        pod.preempted || self.doomed.contains(&pod.key)
+    }
+
+    fn back_off(&mut self, key: &Key, now: Duration, pause: Duration) {
         let Some(history) = self.histories.get_mut(key) else { return };
         let (first, longest) = self.config.backoff;
-        self.queue.rest(key, now + first.saturating_mul(1 << history.failures.min(20)).min(longest));
+        let until = now + first.saturating_mul(1 << history.failures.min(20)).min(longest).max(pause);
+        self.queue.rest(key, until);
+        self.queue.get(key).inspect(|pod| self.gangs.delay(pod, until));
         history.failures += 1;
         history.told = None;
     }
@@ -175,6 +215,7 @@ impl Scheduler {
         if self.loosened.is_empty() {
             return;
         }
+        self.gangs.press_holder();
         let (config, cluster, loosened) = (&self.config, &self.cluster, std::mem::take(&mut self.loosened));
         self.queue.wake(|pod, blame| {
             let Some(profile) = config.profile(pod.scheduler()).map(|own| &config.profiles[own]) else {

@@ -1,6 +1,8 @@
 //! Objects go in, and we look at the decisions. `e2e/tests/oracle` compares them with kube-scheduler's.
 
 mod configuration;
+mod gangs;
+mod plugins;
 mod preemption;
 mod reservations;
 mod waiting;

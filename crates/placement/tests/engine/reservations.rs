@@ -28,7 +28,7 @@ fn a_pod_recreated_under_its_name_is_another_pod() {
     world.decide();
     let first = world.reserved["a"].clone();
     assert_eq!(world.add(pod("a", 1, "metadata: {uid: again}")).decide(), ["a on n"]);
-    world.engine.release(&first.0, &first.1, world.now);
+    world.engine.fail_bind(&first.0, &first.1, world.now);
     assert_eq!(world.add(pod("b", 1, "")).add(pod("c", 1, "")).decide(), ["b on n", "c waits"]);
 }
 

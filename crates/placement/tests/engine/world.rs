@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use windlass_api::{decode::FieldError, json::Lenient, manifest};
 use windlass_placement::{Config, Decision, Kind, Outcome, Pod, Report, Reservation, Scheduler};
 
-fn merged(mut base: Value, changes: &str) -> Value {
+pub fn merged(mut base: Value, changes: &str) -> Value {
     let wrapped = format!("{{apiVersion: v1, kind: Changes, changes: {{{changes}}}}}");
     json_patch::merge(&mut base, &manifest::read(wrapped.as_bytes()).unwrap()[0].object["changes"]);
     base
@@ -76,8 +76,16 @@ impl World {
     /// The bind is refused.
     pub fn fail(&mut self, pod: &str) -> &mut Self {
         let (pod, reservation) = &self.reserved[pod];
-        self.engine.release(pod, reservation, self.now);
+        self.engine.fail_bind(pod, reservation, self.now);
         self
+    }
+
+    /// The names of the pods that get room.
+    pub fn placed(&mut self) -> Vec<String> {
+        let decisions = self.decide();
+        let seats =
+            decisions.iter().flat_map(|own| own.split(" with ")).filter_map(|own| own.split_once(" on "));
+        seats.map(|(pod, _)| pod.to_owned()).collect()
     }
 
     /// Every decision that is due, such as "a on n1", "b waits" or "c evicts a,b".
@@ -89,6 +97,13 @@ impl World {
                 Outcome::Bind(reservation) => {
                     self.reserved.insert(name.clone(), (pod, reservation.clone()));
                     format!("{name} on {}", reservation.node)
+                }
+                Outcome::BindGang { members, .. } => {
+                    let mut seats: Vec<_> =
+                        members.iter().map(|(pod, own)| format!("{} on {}", pod.name(), own.node)).collect();
+                    self.reserved.extend(members.into_iter().map(|own| (own.0.name().to_owned(), own)));
+                    seats.sort();
+                    seats.join(" with ")
                 }
                 Outcome::Wait { report, victims, .. } => {
                     self.reports.insert(name.clone(), report);

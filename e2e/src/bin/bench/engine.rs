@@ -2,9 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use windlass_api::{json::Lenient, pod::defaults};
-use windlass_placement::{Config, Kind, Outcome, Scheduler};
+use windlass_e2e::merged;
+use windlass_placement::{Config, Kind, Outcome, POD_GROUP_LABEL, Scheduler};
 
 use crate::{
     scenario::{Pods, config, node},
@@ -13,6 +14,7 @@ use crate::{
 
 const PODS_PER_NODE: usize = 30;
 const PLACEMENTS: usize = 10_000;
+const GANG: usize = 1000;
 
 fn store(engine: &mut Scheduler, mut pod: Value, index: usize) {
     defaults::pod(&mut pod["spec"], &Default::default());
@@ -44,5 +46,22 @@ pub fn run(nodes: usize) {
         assert_eq!(decisions.filter(|own| matches!(own.outcome, Outcome::Bind(_))).count(), PLACEMENTS);
         let rate = PLACEMENTS as f64 / began.elapsed().as_secs_f64();
         println!("| {} | {rate:.0} | {:.0} MiB |", kind.name(), usage::peak_memory(std::process::id()));
+    }
+    println!();
+    for (name, annotations) in [
+        ("anywhere", json!({})),
+        ("in-one-zone", json!({"windlass.dev/required-topology": "topology.kubernetes.io/zone"})),
+    ] {
+        let group = json!({"metadata": {"annotations": annotations}, "spec": {"minMember": GANG}});
+        engine.apply(Kind::PodGroup, &format!("bench/{name}").into(), Some(&group.to_string())).unwrap();
+        let labels = json!({"metadata": {"labels": {"app": name, POD_GROUP_LABEL: name}}});
+        (next..next + GANG)
+            .for_each(|index| store(&mut engine, merged(Pods::Plain.pod(index), &labels), index));
+        next += GANG;
+        let began = Instant::now();
+        assert!(
+            matches!(engine.next(Duration::ZERO).unwrap().outcome, Outcome::BindGang { members, .. } if members.len() == GANG)
+        );
+        println!("A gang of {GANG}, {name}: decided in {:.1?}", began.elapsed());
     }
 }

@@ -3,6 +3,7 @@
 
 mod admission;
 mod engine;
+mod packing;
 mod scenario;
 mod scheduler;
 mod usage;
@@ -23,6 +24,8 @@ enum Benchmark {
         #[arg(long)]
         windlass_only: bool,
     },
+    /// AcceleratorPacking beside LeastAllocated and MostAllocated
+    Packing,
     /// The placement engine alone, with 30 pods on each node
     Engine {
         #[arg(long, default_value_t = 5000)]
@@ -34,6 +37,7 @@ fn main() {
     match Benchmark::parse() {
         Benchmark::Admission => admission::run(),
         Benchmark::Scheduler { filter, windlass_only } => scheduler::run(&filter, windlass_only),
+        Benchmark::Packing => packing::run(),
         Benchmark::Engine { nodes } => engine::run(nodes),
     }
 }

@@ -1,0 +1,49 @@
+//! A PodGroup.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use windlass_api::quantity::Quantity;
+
+use super::Name;
+
+/// The label by which a pod joins a PodGroup in its namespace.
+pub const POD_GROUP_LABEL: &str = "scheduling.x-k8s.io/pod-group";
+
+/// The annotations, on a PodGroup or a pod, that name a label of nodes within one value of which a gang lands.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default)]
+pub(crate) struct Topology {
+    #[serde(rename = "windlass.dev/required-topology")]
+    pub required: Option<String>,
+    #[serde(rename = "windlass.dev/preferred-topology")]
+    pub preferred: Option<String>,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(crate) struct Group {
+    pub metadata: Metadata,
+    pub spec: Spec,
+    pub status: Status,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(crate) struct Metadata {
+    pub annotations: Topology,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Spec {
+    pub min_member: i32,
+    pub min_resources: BTreeMap<Name, Quantity>,
+    pub schedule_timeout_seconds: i32,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub(crate) struct Status {
+    pub succeeded: i32,
+}

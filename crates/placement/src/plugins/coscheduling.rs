@@ -1,0 +1,105 @@
+//! Gangs, as one member sees them: it needs its PodGroup, and stays near the members that have a node.
+//! Placing the members together is the work of [`crate::gang`].
+
+use std::{sync::Arc, time::Duration};
+
+use serde::{Deserialize, de::IgnoredAny};
+use windlass_api::selector::LabelSelector;
+
+use super::Args;
+use crate::{
+    cluster::{Cluster, NodeCounts, NodeId, Query},
+    model::{
+        affinity::Scope,
+        group::{Group, POD_GROUP_LABEL, Topology},
+        pod::Pod,
+        split_key,
+    },
+    plugin::{Event, Plugin, Prepared, Rejection, Scores, predicate},
+};
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct Coscheduling {
+    #[serde(deserialize_with = "crate::config::duration")]
+    pub hold_after: Duration,
+    /// From scheduler-plugins, where members wait for each other. Here they never do.
+    #[serde(rename = "permitWaitingTimeSeconds", alias = "podGroupBackoffSeconds")]
+    _without_effect: IgnoredAny,
+}
+
+impl Default for Coscheduling {
+    fn default() -> Self {
+        Self { hold_after: Duration::from_mins(5), _without_effect: IgnoredAny }
+    }
+}
+
+impl Args for Coscheduling {}
+
+/// Where the members that hold room are.
+pub(crate) fn placed(group: &str, cluster: &Cluster) -> Arc<NodeCounts> {
+    let (namespace, name) = split_key(group);
+    let selector = LabelSelector {
+        match_labels: [(POD_GROUP_LABEL.to_owned(), name.to_owned())].into(),
+        ..LabelSelector::default()
+    };
+    let scope =
+        Scope { namespaces: vec![namespace.to_owned()], namespace_selector: None, selector: Some(selector) };
+    cluster.count(&Query { scopes: vec![scope], counts_terminating: false })
+}
+
+/// The PodGroup's annotation, or else the pod's.
+pub(crate) fn topology_key<'a>(
+    group: &'a Group,
+    pod: &'a Pod,
+    which: fn(&Topology) -> &Option<String>,
+) -> Option<&'a str> {
+    which(&group.metadata.annotations)
+        .as_ref()
+        .or(which(&pod.needs.topology).as_ref())
+        .map(String::as_str)
+        .filter(|key| !key.is_empty())
+}
+
+impl Plugin for Coscheduling {
+    fn filter<'a>(&'a self, pod: &'a Pod, cluster: &'a Cluster) -> Prepared<'a> {
+        let Some(key) = pod.group() else { return Ok(None) };
+        let group = cluster
+            .groups
+            .get(&key)
+            .ok_or_else(|| format!("the PodGroup {:?} does not exist", split_key(&key).1))?;
+        let Some(domains) =
+            topology_key(group, pod, |own| &own.required).map(|label| cluster.nodes.domains(label))
+        else {
+            return Ok(None);
+        };
+        let members = domains.sum(&placed(&key, cluster), |_| true);
+        let is_first = members[1..].iter().all(|count| *count == 0);
+        predicate(move |node, _| match domains.get(node) {
+            None => Some(Rejection::lasting("node(s) lacked the label of the gang's required topology")),
+            Some(domain) => (!is_first && members[domain] == 0)
+                .then(|| Rejection::lasting("node(s) were outside the gang's topology domain")),
+        })
+    }
+
+    fn score(&self, pod: &Pod, cluster: &Cluster, nodes: &[NodeId]) -> Scores {
+        let preferred = pod
+            .group()
+            .and_then(|key| Some((topology_key(cluster.groups.get(&key)?, pod, |own| &own.preferred)?, key)));
+        let Some((label, key)) = preferred else { return Scores::Skipped };
+        let domains = cluster.nodes.domains(label);
+        let members = domains.sum(&placed(&key, cluster), |_| true);
+        Scores::normalized(
+            nodes.iter().map(|node| domains.get(*node).map_or(0, |domain| members[domain])).collect(),
+            false,
+        )
+    }
+
+    fn may_help(&self, pod: &Pod, event: &Event<'_>, _: &Cluster) -> bool {
+        match event {
+            Event::PodGroup(key) => pod.group().as_ref() == Some(key),
+            Event::PodLeft(other) => other.group().is_some_and(|own| Some(own) == pod.group()),
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Waits until a PodApproval or an outside system says yes.
+//!
+//! Nothing is remembered: after a restart the PodApprovals are read again, and the endpoint is asked again.
+
+use std::{cell::RefCell, sync::Arc, time::Duration};
+
+use anyhow::{Context, bail};
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+use windlass_api::{json::Lenient, v1alpha1::spec_hash};
+use windlass_placement::{ApprovalEndpoint, ApprovalStep, Config, Pod, Report};
+use windlass_service::outside::Endpoint;
+
+use crate::{prepare::Setback, shared::Shared};
+
+const MAX_CALLS: usize = 32;
+const ASK_AGAIN: Duration = Duration::from_secs(5);
+/// An endpoint that has said no is asked about that pod again after this long.
+const AFTER_DENIAL: Duration = Duration::from_mins(5);
+const MAX_REASON: usize = 512;
+
+pub struct Approvers {
+    endpoints: Vec<(Arc<ApprovalEndpoint>, Endpoint)>,
+    calls: Semaphore,
+}
+
+enum Answer {
+    Allow,
+    Deny(String),
+    Wait(String, Duration),
+}
+
+impl Approvers {
+    pub fn new(config: &Config) -> anyhow::Result<Self> {
+        let open = |args: &Arc<ApprovalEndpoint>| {
+            let endpoint = Endpoint::new(&args.url, args.ca_file.clone(), args.token_file.clone());
+            endpoint.check().context("Approval's endpoint").map(|()| (Arc::clone(args), endpoint))
+        };
+        Ok(Self {
+            endpoints: config.approval_endpoints().map(open).collect::<Result<_, _>>()?,
+            calls: Semaphore::new(MAX_CALLS),
+        })
+    }
+
+    async fn ask(&self, args: &Arc<ApprovalEndpoint>, request: &Value) -> anyhow::Result<Answer> {
+        let (_, endpoint) =
+            self.endpoints.iter().find(|(own, _)| Arc::ptr_eq(own, args)).context("no such endpoint")?;
+        let _turn = self.calls.acquire().await?;
+        let (status, answer) =
+            endpoint.post("", "application/json", request.to_string().into_bytes()).await?;
+        let reason =
+            answer["reason"].text().chars().take(MAX_REASON).filter(|own| !own.is_control()).collect();
+        let again = answer["retryAfterSeconds"]
+            .as_u64()
+            .map_or(ASK_AGAIN, |seconds| Duration::from_secs(seconds.clamp(1, 3600)));
+        Ok(match (status, answer["decision"].text()) {
+            (200, "Allow") => Answer::Allow,
+            (200, "Deny") => Answer::Deny(reason),
+            (200, "Wait") => Answer::Wait(reason, again),
+            (200, _) => bail!("its answer has no decision of Allow, Deny or Wait"),
+            (status, _) => bail!("it answered with status {status}"),
+        })
+    }
+}
+
+fn denied(message: String, pause: Duration) -> Setback {
+    Setback { reason: "ApprovalDenied", message, pause }
+}
+
+/// Resolves once the spec in `stored` is approved.
+pub async fn obtain(
+    shared: &Shared,
+    pod: &Arc<Pod>,
+    stored: &Value,
+    node: &str,
+    step: &ApprovalStep,
+) -> Result<(), Setback> {
+    let (hash, last_word) = (spec_hash(stored), RefCell::new(String::new()));
+    let by_object = shared.when(|engine| match engine.approved_specs(pod) {
+        Ok(hashes) => hashes.contains(&hash).then_some(Ok(())),
+        Err(message) => Some(Err(denied(message, Duration::ZERO))),
+    });
+    let announce = async |detail: String| {
+        let message = format!("waiting for approval, with room kept on {node}{detail}");
+        if last_word.replace(detail.clone()) != detail || detail.is_empty() {
+            let report = Report { reason: "WaitingForApproval", message: message.into(), nominated: None };
+            let _ = shared.reports.tell_now(shared, pod, &report).await;
+        }
+    };
+    let by_endpoint = async {
+        let Some(args) = &step.endpoint else {
+            announce(String::new()).await;
+            return std::future::pending().await;
+        };
+        let request = json!({"pod": stored, "node": node, "specHash": hash});
+        loop {
+            let (detail, again) = match shared.approvers.ask(args, &request).await {
+                Ok(Answer::Allow) => return Ok(()),
+                Ok(Answer::Deny(reason)) => {
+                    return Err(denied(format!("denied by the approval endpoint: {reason}"), AFTER_DENIAL));
+                }
+                Ok(Answer::Wait(reason, again)) => (format!("; the endpoint says to wait: {reason}"), again),
+                Err(error) if args.fails_open() => {
+                    tracing::warn!(
+                        pod = &*pod.key,
+                        error = format!("{error:#}"),
+                        "the approval endpoint failed, and failurePolicy is Ignore"
+                    );
+                    return Ok(());
+                }
+                Err(error) => (format!("; the endpoint failed: {error:#}"), ASK_AGAIN),
+            };
+            announce(detail).await;
+            tokio::time::sleep(again).await;
+        }
+    };
+    tokio::select! {
+        biased;
+        verdict = by_object => verdict,
+        verdict = by_endpoint => verdict,
+        () = tokio::time::sleep(step.timeout) => Err(Setback {
+            reason: "ApprovalTimedOut",
+            message: format!("not approved within {:?}, so its room is free again{}", step.timeout, last_word.borrow()),
+            pause: step.timeout,
+        }),
+    }
+}

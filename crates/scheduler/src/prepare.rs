@@ -1,0 +1,184 @@
+//! What must happen between reserving room and binding. For a gang it happens for all, or the room of
+//! all is freed.
+
+use std::{cell::Cell, sync::Arc, time::Duration};
+
+use futures::{StreamExt, future::try_join_all, stream};
+use serde_json::Value;
+use tokio::time::timeout;
+use windlass_api::v1alpha1::spec_hash;
+use windlass_placement::{Pod, Report, Reservation, Step, Steps};
+use windlass_service::client::describe;
+
+use crate::{
+    approval, bind, claims,
+    shared::{Shared, url_of},
+};
+
+const HOOK_DEADLINE: Duration = Duration::from_mins(15);
+const CONCURRENT_BINDS: usize = 64;
+
+/// Why reserved room is given up.
+pub struct Setback {
+    pub reason: &'static str,
+    pub message: String,
+    /// The least time until the next attempt.
+    pub pause: Duration,
+}
+
+impl From<String> for Setback {
+    fn from(message: String) -> Self {
+        Self { reason: "SchedulerError", message, pause: Duration::ZERO }
+    }
+}
+
+struct Member<'a> {
+    shared: &'a Shared,
+    pod: Arc<Pod>,
+    reservation: Reservation,
+    /// The whole pod, if a step reads it.
+    stored: Value,
+    /// How many plugins have been told of the reservation, and must be told if it comes to nothing.
+    reserved: Cell<usize>,
+}
+
+impl Drop for Member<'_> {
+    fn drop(&mut self) {
+        let told = self.reservation.hooks.iter().flat_map(|own| &own.reserve[..self.reserved.get()]);
+        told.rev().for_each(|(_, plugin)| plugin.unreserve(&self.stored, &self.reservation.node));
+    }
+}
+
+async fn bounded<T>(point: &str, plugin: &str, step: Step<'_, T>) -> Result<T, String> {
+    let outcome = timeout(HOOK_DEADLINE, step)
+        .await
+        .unwrap_or_else(|_| Err(format!("no answer within {HOOK_DEADLINE:?}")));
+    outcome.map_err(|why| format!("running {point} plugin {plugin:?}: {why}"))
+}
+
+impl Member<'_> {
+    fn hooks(&self) -> impl Iterator<Item = &Steps> {
+        self.reservation.hooks.as_deref().into_iter()
+    }
+
+    async fn read(&self) -> Result<Value, String> {
+        let stored =
+            url_of(&self.pod).get::<Value>(&self.shared.client).await.map_err(|error| describe(&error))?;
+        stored
+            .filter(|own| own["metadata"]["uid"] == *self.pod.uid)
+            .ok_or_else(|| "the pod has been deleted".to_owned())
+    }
+
+    async fn permit(&self) -> Result<(), Setback> {
+        let node = &self.reservation.node;
+        for (name, plugin) in self.hooks().flat_map(|own| &own.reserve) {
+            self.reserved.update(|count| count + 1);
+            plugin
+                .reserve(&self.stored, node)
+                .map_err(|why| format!("running Reserve plugin {name:?}: {why}"))?;
+        }
+        if let Some(step) = &self.reservation.approval {
+            approval::obtain(self.shared, &self.pod, &self.stored, node, step).await?;
+        }
+        for (name, plugin) in self.hooks().flat_map(|own| &own.permit) {
+            bounded("Permit", name, plugin.permit(&self.stored, node)).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns the version that the bind must find: the one whose spec is known to be the approved one.
+    async fn pre_bind(&self) -> Result<Value, Setback> {
+        if !self.reservation.claims.is_empty() {
+            let failed = |why| format!("running PreBind plugin \"VolumeBinding\": binding volumes: {why}");
+            claims::bind(self.shared, &self.reservation).await.map_err(failed)?;
+        }
+        for (name, plugin) in self.hooks().flat_map(|own| &own.pre_bind) {
+            bounded("PreBind", name, plugin.pre_bind(&self.stored, &self.reservation.node)).await?;
+        }
+        if self.reservation.approval.is_none() {
+            return Ok(Value::Null);
+        }
+        let mut now = self.read().await?;
+        self.shared.engine.borrow().approved_specs(&self.pod)?;
+        if spec_hash(&now) != spec_hash(&self.stored) {
+            return Err("its spec has changed since it was approved".to_owned().into());
+        }
+        Ok(now["metadata"]["resourceVersion"].take())
+    }
+
+    async fn bind(&self, version: Value) {
+        let by_plugin = async {
+            for (name, plugin) in self.hooks().flat_map(|own| &own.bind) {
+                if bounded("Bind", name, plugin.bind(&self.stored, &self.reservation.node)).await? {
+                    return Ok(true);
+                }
+            }
+            bind::post(self.shared, &self.pod, &self.reservation, &version, self.shared.reports.begin_bind())
+                .await
+        };
+        if bind::conclude(self.shared, &self.pod, &self.reservation, by_plugin).await {
+            self.reserved.set(0);
+        }
+    }
+}
+
+/// `limit` bounds the time before the binds begin.
+pub async fn run(shared: &Shared, members: Vec<(Arc<Pod>, Reservation)>, limit: Option<Duration>) {
+    let member =
+        |(pod, reservation)| Member { shared, pod, reservation, stored: Value::Null, reserved: Cell::new(0) };
+    let mut members: Vec<Member<'_>> = members.into_iter().map(member).collect();
+    let (culprit, setback) = match prepare(shared, &mut members, limit).await {
+        Ok(versions) => {
+            return stream::iter(members.iter().zip(versions))
+                .for_each_concurrent(CONCURRENT_BINDS, |(own, version)| own.bind(version))
+                .await;
+        }
+        Err(failure) => failure,
+    };
+    for Member { pod, reservation, .. } in &members {
+        let blame = culprit
+            .as_ref()
+            .filter(|own| own.key != pod.key)
+            .map(|own| format!("its gang waits for {}: ", own.name()));
+        let message = blame.unwrap_or_default() + &setback.message;
+        shared.metrics.count(if setback.reason == "SchedulerError" { "error" } else { "unapproved" });
+        shared.engine.borrow_mut().release(pod, reservation, shared.now(), setback.pause);
+        shared.reports.tell(
+            Arc::clone(pod),
+            Report { reason: setback.reason, message: message.into(), nominated: None },
+        );
+    }
+}
+
+async fn prepare(
+    shared: &Shared,
+    members: &mut [Member<'_>],
+    limit: Option<Duration>,
+) -> Result<Vec<Value>, (Option<Arc<Pod>>, Setback)> {
+    let blame = |member: &Member<'_>, setback: Setback| (Some(Arc::clone(&member.pod)), setback);
+    let readers = members
+        .iter_mut()
+        .filter(|own| own.reservation.approval.is_some() || own.reservation.hooks.is_some());
+    try_join_all(readers.map(async |own| {
+        own.read().await.map(|stored| own.stored = stored).map_err(|why| blame(own, why.into()))
+    }))
+    .await?;
+    let members = &*members;
+    let steps = async {
+        try_join_all(members.iter().map(async |own| own.permit().await.map_err(|why| blame(own, why))))
+            .await?;
+        try_join_all(members.iter().map(async |own| own.pre_bind().await.map_err(|why| blame(own, why))))
+            .await
+    };
+    let lost = shared.when(|engine| members.iter().find(|own| !engine.holds(&own.pod, &own.reservation)));
+    let limit = limit.unwrap_or(Duration::MAX);
+    tokio::select! {
+        biased;
+        member = lost => Err(blame(member, "the pod has been deleted, or bound by someone else".to_owned().into())),
+        outcome = steps => outcome,
+        () = tokio::time::sleep(limit) => {
+            let message = format!("its gang was not ready to bind within its scheduleTimeoutSeconds of {limit:?}");
+            Err((None, Setback { pause: limit, ..message.into() }))
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Schedulers that a test starts itself, beside the chart's.
+
+use serde_json::{Value, json};
+use windlass_e2e::{
+    eventually, merged,
+    programs::{Running, logs, repository, tethered},
+    yaml,
+};
+
+use crate::{
+    scheduling::{expect_waiting, node, wanting},
+    stage::{CLUSTER, Stage, assert_says},
+};
+
+/// It serves the profile `$NS`.
+pub fn start(stage: &Stage, program: &str, profile: &Value) -> Running {
+    let profile = merged(profile.clone(), &json!({"schedulerName": stage.namespace}));
+    let head = "{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration, leaderElection: {leaderElect: false}}";
+    let path = CLUSTER.scratch.path().join(&stage.namespace);
+    std::fs::write(&path, merged(yaml(head), &json!({"profiles": [profile]})).to_string()).unwrap();
+    Running::logged(
+        tethered(program)
+            .args(["--metrics-port=0", "--config"])
+            .arg(path)
+            .arg("--kubeconfig")
+            .arg(&CLUSTER.kubeconfig),
+        &stage.namespace,
+    )
+}
+
+#[test]
+fn the_example_of_a_rust_plugin_takes_part_in_every_step() {
+    let Some(stage) = Stage::simulated() else { return };
+    let [_, cool, _] = ["60", "20", "90"].map(|degrees| {
+        node(&stage, degrees, &format!("metadata: {{labels: {{example.com/celsius: '{degrees}'}}}}"))
+    });
+    stage.expect(&format!("node/{cool}"), "/spec/taints/1", Value::Null);
+    let profile = "{plugins: {multiPoint: {enabled: [{name: CoolNodes, weight: 5}]}}, pluginConfig: [{name: CoolNodes, args: {maxCelsius: 70}}]}";
+    let _scheduler = start(&stage, "cool_nodes", &yaml(profile));
+    stage.apply(wanting("a", "100m", "spec: {schedulerName: $NS}"));
+    stage.expect("pod/a", "/spec/nodeName", cool);
+    stage.apply(wanting(
+        "b",
+        "100m",
+        "spec: {schedulerName: $NS, nodeSelector: {example.com/celsius: '90'}}",
+    ));
+    expect_waiting(&stage, "b", &["1 node(s) were too hot"]);
+    stage.apply(wanting(
+        "c",
+        "100m",
+        "{metadata: {labels: {example.com/heat: extreme}}, spec: {schedulerName: $NS}}",
+    ));
+    assert_says(
+        &stage.expect_reason("pod/c", "PodScheduled", "SchedulerError"),
+        &["Permit plugin \"CoolNodes\"", "no room can cool"],
+    );
+    let steps = ["reserve \"a\"", "permit \"a\"", "pre_bind \"a\"", ": bind \"a\"", "unreserve \"c\""];
+    let log = || std::fs::read_to_string(logs("programs").join(format!("{}.log", stage.namespace))).unwrap();
+    eventually(|| Some(log()).filter(|text| steps.iter().all(|step| text.contains(step))).ok_or_else(log));
+    assert!(!log().contains("unreserve \"a\""));
+}
+
+#[test]
+fn the_example_configurations_show_in_explain() {
+    let state = CLUSTER.scratch.path().join("priced.yaml");
+    let node = |name: &str, model: &str, price: &str| {
+        let metadata =
+            json!({"name": name, "labels": {"nvidia.com/gpu.product": model, "example.com/price": price}});
+        json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": {"allocatable": {"cpu": 8, "nvidia.com/gpu": 8}}}).to_string()
+    };
+    std::fs::write(
+        &state,
+        [node("a-dear", "H100", "9"), node("b-cheap", "H100", "4"), node("c-other", "T4", "1")].concat(),
+    )
+    .unwrap();
+    let gang = repository().join("manifests/examples/scheduling/gang.yaml");
+    let pod = crate::stage::pod(
+        "p",
+        "{metadata: {namespace: shop, annotations: {example.com/gpu-model: H100}}, spec: {schedulerName: windlass}}",
+    );
+    for (config, manifest, parts) in [
+        (
+            "expression",
+            "-",
+            &["placed on b-cheap", "Expression 500", "Expression: node(s) had another GPU model"][..],
+        ),
+        ("accelerator-packing", "-", &["AcceleratorPacking 1000"]),
+        (
+            "approval",
+            gang.to_str().unwrap(),
+            &["Coscheduling: PodGroup \"train\": this pod starts only with 3 others"],
+        ),
+    ] {
+        let config = format!("--scheduler-config=manifests/scheduler-configs/{config}.yaml");
+        let args =
+            ["explain", &config, "-f", manifest, "--state", state.to_str().unwrap(), gang.to_str().unwrap()];
+        assert_says(&CLUSTER.run("kubectl-windlass", &args, &pod.to_string()).unwrap().0, parts);
+    }
+}
