@@ -1135,6 +1135,9 @@ spec:
     - jsonPath: .status.revision
       name: Revision
       type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: State
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
@@ -1147,8 +1150,105 @@ spec:
         description: Runs replicas of a pod, and replaces them when the pod changes.
         properties:
           spec:
-            description: A Deployment's spec.
+            description: A Deployment's spec, with more strategies.
             properties:
+              adopt:
+                description: >-
+                  Takes over a Deployment's ReplicaSets, with their pods, and then deletes the
+                  Deployment.
+                properties:
+                  deployment:
+                    description: A Deployment in this namespace, with the same selector.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                required:
+                - deployment
+                type: object
+              checks:
+                description: The checks that the strategy names.
+                items:
+                  description: >-
+                    A test of the new revision. If it fails, the Rollout goes back to the stable
+                    one.
+                  properties:
+                    failures:
+                      default: 1
+                      description: This many bad samples fail it.
+                      format: int32
+                      maximum: 100000.0
+                      minimum: 1.0
+                      type: integer
+                    interval:
+                      description: The time before each query; 30s by default.
+                      minLength: 2
+                      pattern: >-
+                        ^([0-9]{1,5}\.[0-9]{1,3}[hms]|([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?)$
+                      type: string
+                    job:
+                      description: A Job that must complete.
+                      properties:
+                        spec:
+                          description: >-
+                            A Job's spec. Here backoffLimit is 0 and restartPolicy Never, unless they are
+                            given.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      required:
+                      - spec
+                      type: object
+                    name:
+                      description: What steps call it.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    prometheus:
+                      description: A query, every value of which must be within bounds.
+                      properties:
+                        max:
+                          description: The greatest good value.
+                          pattern: ^-?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2})?$
+                          type: string
+                        min:
+                          description: The least good value.
+                          pattern: ^-?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2})?$
+                          type: string
+                        query:
+                          description: >-
+                            PromQL. It may use $(rollout.name), $(rollout.namespace), and the
+                            pod-template-hash of $(revision.new) and $(revision.stable).
+                          maxLength: 16384
+                          minLength: 1
+                          type: string
+                        source:
+                          description: One of the chart's metricSources; `default` if it is not given.
+                          type: string
+                      required:
+                      - query
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give min, max or both
+                        rule: has(self.min) || has(self.max)
+                    successes:
+                      default: 1
+                      description: >-
+                        This many good samples pass the check. A sample with no answer counts neither
+                        way.
+                      format: int32
+                      maximum: 100000.0
+                      minimum: 1.0
+                      type: integer
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: give each check either prometheus or job
+                    rule: has(self.prometheus) != has(self.job)
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               minReadySeconds:
                 description: How long a new pod must be ready before it counts as available.
                 format: int32
@@ -1161,8 +1261,8 @@ spec:
               progressDeadlineSeconds:
                 default: 600
                 description: >-
-                  How long an update may make no progress before the status says that it has
-                  stalled.
+                  How long an update may make no progress. Canary and BlueGreen then go back; the
+                  others say so.
                 format: int32
                 maximum: 2147483647.0
                 minimum: 1.0
@@ -1228,8 +1328,156 @@ spec:
               strategy:
                 description: How old pods are replaced.
                 properties:
+                  blueGreen:
+                    description: Starts the new revision whole, and then switches all traffic at once.
+                    properties:
+                      activeService:
+                        description: The Service that users reach. The Rollout owns its selector.
+                        maxLength: 63
+                        minLength: 1
+                        type: string
+                      autoPromote:
+                        default: true
+                        description: If false, the switch waits for `kubectl windlass rollout promote`.
+                        type: boolean
+                      checks:
+                        description: They must pass, in this order, before the switch.
+                        items:
+                          description: A check that must pass.
+                          properties:
+                            name:
+                              description: One of `spec.checks`.
+                              maxLength: 63
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        maxItems: 32
+                        type: array
+                      previewService:
+                        description: >-
+                          A Service that reaches the new revision before the switch. The Rollout owns its
+                          selector.
+                        maxLength: 63
+                        minLength: 1
+                        type: string
+                      scaleDownDelay:
+                        description: How long the old revision keeps its pods after the switch; 30s by default.
+                        minLength: 2
+                        pattern: >-
+                          ^([0-9]{1,5}\.[0-9]{1,3}[hms]|([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?)$
+                        type: string
+                    required:
+                    - activeService
+                    type: object
+                    x-kubernetes-validations:
+                    - message: name two different Services
+                      rule: self.activeService != self.?previewService.orValue('')
+                  canary:
+                    description: Moves to a new revision in steps.
+                    properties:
+                      steps:
+                        description: After the last one, the new revision gets everything.
+                        items:
+                          description: Exactly one of its fields.
+                          properties:
+                            approval:
+                              description: Waits for `kubectl windlass rollout promote`.
+                              type: object
+                            check:
+                              description: A check that must pass.
+                              properties:
+                                name:
+                                  description: One of `spec.checks`.
+                                  maxLength: 63
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            pause:
+                              description: A wait.
+                              properties:
+                                duration:
+                                  description: Without it, until `kubectl windlass rollout promote`.
+                                  minLength: 2
+                                  pattern: >-
+                                    ^([0-9]{1,5}\.[0-9]{1,3}[hms]|([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?)$
+                                  type: string
+                              type: object
+                            weight:
+                              description: The new revision's share from here on.
+                              properties:
+                                percent:
+                                  description: Of the traffic, or without a router of the pods, rounded up.
+                                  format: int32
+                                  maximum: 100.0
+                                  minimum: 0.0
+                                  type: integer
+                              required:
+                              - percent
+                              type: object
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give each step exactly one of weight, pause, check and approval
+                            rule: "[has(self.weight), has(self.pause), has(self.check), has(self.approval)].exists_one(given, given)"
+                        maxItems: 100
+                        type: array
+                      traffic:
+                        description: Exact weights through a router. Without it, traffic follows the count of pods.
+                        properties:
+                          canaryService:
+                            description: The Service of the new revision. The Rollout owns its selector.
+                            maxLength: 63
+                            minLength: 1
+                            type: string
+                          routes:
+                            description: >-
+                              Each has rules that list both Services as backends. Only those backends'
+                              weights are written.
+                            items:
+                              description: A route in the Rollout's namespace.
+                              properties:
+                                kind:
+                                  default: HTTPRoute
+                                  description: The kind of route.
+                                  enum:
+                                  - HTTPRoute
+                                  type: string
+                                name:
+                                  description: The route's name.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            maxItems: 16
+                            minItems: 1
+                            type: array
+                          scaleDownDelay:
+                            description: >-
+                              How long a revision keeps its pods after its Service has left it; 30s by
+                              default.
+                            minLength: 2
+                            pattern: >-
+                              ^([0-9]{1,5}\.[0-9]{1,3}[hms]|([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?)$
+                            type: string
+                          stableService:
+                            description: The Service of the stable revision. The Rollout owns its selector.
+                            maxLength: 63
+                            minLength: 1
+                            type: string
+                        required:
+                        - canaryService
+                        - routes
+                        - stableService
+                        type: object
+                        x-kubernetes-validations:
+                        - message: name two different Services
+                          rule: self.stableService != self.canaryService
+                    type: object
                   rollingUpdate:
-                    description: The bounds of a rolling update.
+                    description: The bounds of a rolling update, and of a canary that goes by pod count.
                     properties:
                       maxSurge:
                         default: 25%
@@ -1251,15 +1499,23 @@ spec:
                       rule: "!(string(self.maxSurge) in ['0', '0%'] && string(self.maxUnavailable) in ['0', '0%'])"
                   type:
                     default: RollingUpdate
-                    description: RollingUpdate replaces a few pods at a time; Recreate stops all of them first.
+                    description: >-
+                      RollingUpdate replaces a few pods at a time; Recreate stops all of them first;
+                      Canary and BlueGreen have fields of their own.
                     enum:
                     - RollingUpdate
                     - Recreate
+                    - Canary
+                    - BlueGreen
                     type: string
                 type: object
                 x-kubernetes-validations:
                 - message: remove rollingUpdate, or set type to RollingUpdate
                   rule: self.type != 'Recreate' || !has(self.rollingUpdate)
+                - message: give canary exactly if type is Canary, and blueGreen exactly if it is BlueGreen
+                  rule: >-
+                    (self.type == 'Canary') == has(self.canary) && (self.type == 'BlueGreen') ==
+                    has(self.blueGreen)
               template:
                 description: The pod to run.
                 properties:
@@ -1390,9 +1646,18 @@ spec:
               rule: "!has(self.selector.matchLabels) || self.selector.matchLabels.all(k, has(self.template.metadata) && has(self.template.metadata.labels) && k in self.template.metadata.labels && self.template.metadata.labels[k] == self.selector.matchLabels[k])"
             - message: progressDeadlineSeconds must be greater than minReadySeconds
               rule: self.progressDeadlineSeconds > self.?minReadySeconds.orValue(0)
+            - message: a step names a check that is not in spec.checks; add it there
+              rule: "!has(self.strategy) || !has(self.strategy.canary) || !has(self.strategy.canary.steps) || self.strategy.canary.steps.all(s, !has(s.check) || has(self.checks) && self.checks.exists(c, c.name == s.check.name))"
+            - message: blueGreen.checks names a check that is not in spec.checks; add it there
+              rule: "!has(self.strategy) || !has(self.strategy.blueGreen) || !has(self.strategy.blueGreen.checks) || self.strategy.blueGreen.checks.all(s, has(self.checks) && self.checks.exists(c, c.name == s.name))"
           status:
             description: The pods that exist, and how the latest update is going.
             properties:
+              adopted:
+                description: >-
+                  The UID of the Deployment that `spec.adopt` has claimed. No later one of its
+                  name is touched.
+                type: string
               availableReplicas:
                 description: Pods that have been ready for minReadySeconds.
                 format: int32
@@ -1448,6 +1713,9 @@ spec:
                 description: The generation of the spec that this describes.
                 format: int64
                 type: integer
+              previousReplicaSet:
+                description: The one that was stable before it.
+                type: string
               readyReplicas:
                 description: Pods that are ready.
                 format: int32
@@ -1460,15 +1728,90 @@ spec:
                 description: The number of the present template's revision.
                 format: int64
                 type: integer
+              routed:
+                description: The revisions that may be getting traffic.
+                items:
+                  description: A revision that a Service selects, or did a short while ago. It keeps its pods.
+                  properties:
+                    replicaSet:
+                      description: Its ReplicaSet.
+                      type: string
+                    until:
+                      description: When it may be scaled down; not set while it is selected.
+                      format: date-time
+                      type: string
+                  type: object
+                type: array
               selector:
                 description: The selector as a query, for the scale subresource.
+                type: string
+              stableReplicaSet:
+                description: The ReplicaSet that an abort goes back to.
                 type: string
               unavailableReplicas:
                 description: Pods that are wanted and not available.
                 format: int32
                 type: integer
+              update:
+                description: >-
+                  The update under way. `kubectl windlass rollout` promotes, aborts and retries
+                  by editing it.
+                properties:
+                  aborted:
+                    description: Why the Rollout has gone back to the stable revision.
+                    type: string
+                  checks:
+                    description: Of the checks that have begun.
+                    items:
+                      description: How one step's check stands.
+                      properties:
+                        failures:
+                          description: Bad samples.
+                          format: int32
+                          type: integer
+                        lastSampleTime:
+                          default: "1970-01-01T00:00:00Z"
+                          description: When it was taken.
+                          format: date-time
+                          type: string
+                        message:
+                          description: What the latest sample found.
+                          type: string
+                        name:
+                          description: The check's name.
+                          type: string
+                        step:
+                          description: The position of its step.
+                          format: int32
+                          type: integer
+                        successes:
+                          description: Good samples.
+                          format: int32
+                          type: integer
+                        unknown:
+                          description: Whether the latest sample had no answer.
+                          type: boolean
+                      type: object
+                    type: array
+                  replicaSet:
+                    description: The ReplicaSet of the new revision.
+                    type: string
+                  step:
+                    description: How many steps are done.
+                    format: int32
+                    type: integer
+                  stepSince:
+                    default: "1970-01-01T00:00:00Z"
+                    description: When the present step began.
+                    format: date-time
+                    type: string
+                type: object
               updatedReplicas:
                 description: Pods of the present template.
+                format: int32
+                type: integer
+              weight:
+                description: The percentage of traffic that the routes give the canary Service.
                 format: int32
                 type: integer
             type: object

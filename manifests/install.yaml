@@ -128,6 +128,20 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
   namespace: "windlass-system"
 ---
+# Source: windlass/templates/controller/deployment.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: windlass-controller
+  labels:
+    app.kubernetes.io/name: windlass
+    app.kubernetes.io/instance: "windlass"
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/version: "0.1.0"
+  namespace: "windlass-system"
+data:
+  metric-sources.json: "{}"
+---
 # Source: windlass/templates/scheduler/deployment.yaml
 apiVersion: v1
 kind: ConfigMap
@@ -165,11 +179,16 @@ metadata:
 rules:
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
 # Rollouts
-- {apiGroups: [windlass.dev], resources: [rollouts], verbs: [get, list, watch]}
+- {apiGroups: [windlass.dev], resources: [rollouts], verbs: [get, list, watch, patch]}
 - {apiGroups: [windlass.dev], resources: [rollouts/status], verbs: [patch]}
 - {apiGroups: [windlass.dev], resources: [rollouts/finalizers], verbs: [update]}
 - {apiGroups: [apps], resources: [replicasets], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [pods], verbs: [list]}
+- {apiGroups: [""], resources: [services], verbs: [get, list, watch, patch]}
+- {apiGroups: [gateway.networking.k8s.io], resources: [httproutes], verbs: [get, list, watch, patch]}
+- {apiGroups: [batch], resources: [jobs], verbs: [get, create]}
+- {apiGroups: [apps], resources: [deployments], verbs: [get, patch, delete]}
+- {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, patch]}
 # Audits
 - apiGroups: [windlass.dev]
   resources: [admissionpolicies, admissionexceptions, sidecartemplates, rollouts]
@@ -238,7 +257,7 @@ rules:
 - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 - {apiGroups: [""], resources: [nodes, namespaces, services, replicationcontrollers], verbs: [list, watch]}
-- {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [list, watch, patch]}
+- {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [get, list, watch, patch]}
 - {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [list, watch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
 - apiGroups: [storage.k8s.io]
@@ -262,7 +281,7 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
-- {apiGroups: [windlass.dev], resources: [rollouts, rollouts/scale], verbs: [create, update, patch, delete, deletecollection]}
+- {apiGroups: [windlass.dev], resources: [rollouts, rollouts/scale, rollouts/status], verbs: [create, update, patch, delete, deletecollection]}
 ---
 # Source: windlass/templates/user-roles.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -276,7 +295,7 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
-- {apiGroups: [windlass.dev], resources: [rollouts, rollouts/scale], verbs: [get, list, watch]}
+- {apiGroups: [windlass.dev], resources: [rollouts, rollouts/scale, rollouts/status], verbs: [get, list, watch]}
 - {apiGroups: [wgpolicyk8s.io], resources: [policyreports], verbs: [get, list, watch]}
 ---
 # Source: windlass/templates/webhook/rbac.yaml
@@ -507,6 +526,7 @@ spec:
       annotations:
         prometheus.io/port: "8080"
         prometheus.io/scrape: "true"
+        windlass.dev/config-checksum: 44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a
     spec:
       serviceAccountName: windlass-controller
       priorityClassName: "windlass-critical"
@@ -550,6 +570,7 @@ spec:
         - "--controllers=audit,rollout,sidecartemplate"
         - "--exempt-namespaces=kube-system,kube-public,kube-node-lease,windlass-system"
         - "--lease-name=windlass-controller"
+        - "--metric-sources=/etc/windlass/config/metric-sources.json"
         ports:
         - {name: metrics, containerPort: 8080}
         readinessProbe:
@@ -572,6 +593,10 @@ spec:
           allowPrivilegeEscalation: false
           readOnlyRootFilesystem: true
           capabilities: {drop: [ALL]}
+        volumeMounts:
+        - {name: config, mountPath: /etc/windlass/config, readOnly: true}
+      volumes:
+      - {"configMap":{"name":"windlass-controller"},"name":"config"}
 ---
 # Source: windlass/templates/scheduler/deployment.yaml
 apiVersion: apps/v1
@@ -852,3 +877,4 @@ webhooks:
 ---
 # Source: windlass/templates/user-roles.yaml
 # Whoever may see or edit Deployments in a namespace may do the same with Rollouts.
+# Promoting and aborting write the status.

@@ -18,6 +18,15 @@ exemptNamespaces: [kube-system, kube-public, kube-node-lease]
 # An existing PriorityClass for our pods. Empty makes one, just below the system's.
 priorityClassName: ""
 
+# The Prometheus servers that Rollouts' checks may query, by name. For example:
+#   default:
+#     url: https://prometheus.monitoring:9090
+#     caFile: /etc/windlass/prometheus/ca.crt     # see controller.secrets
+#     tokenFile: /etc/windlass/prometheus/token
+#     headers: {X-Scope-OrgID: shop}
+#     namespaces: ["shop-*"]                      # none means all
+metricSources: {}
+
 # text or json
 logFormat: text
 # error, warn, info or debug
@@ -97,6 +106,8 @@ controller:
     namespaceTemplate: false
   # The ClusterRoles that a NamespaceTemplate's RoleBindings may grant.
   bindableRoles: []
+  # Secrets to mount at /etc/windlass/<name>, for a metric source's caFile and tokenFile.
+  secrets: []
   extraArgs: []
   podLabels: {}
   podAnnotations: {}

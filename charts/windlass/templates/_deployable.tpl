@@ -23,9 +23,9 @@ spec:
     rollingUpdate: {maxSurge: 1, maxUnavailable: {{ $own.hostNetwork | default false | ternary 1 0 }}}
   template:
     metadata:
-      labels: {{- merge (include "windlass.labels" $self | fromYaml) $own.podLabels | toYaml | nindent 8 }}
+      labels: {{- merge (include "windlass.labels" $self | fromYaml) ($own.podLabels | default dict) | toYaml | nindent 8 }}
       {{- $scrape := dict "prometheus.io/scrape" "true" "prometheus.io/port" (toString $own.metricsPort) }}
-      annotations: {{- merge (dict) (.annotations | default dict) $own.podAnnotations $scrape | toYaml | nindent 8 }}
+      annotations: {{- merge (dict) (.annotations | default dict) ($own.podAnnotations | default dict) $scrape | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "windlass.name" $self }}
       priorityClassName: {{ $all.priorityClassName | default (include "windlass.name" (list .root "critical")) | quote }}
@@ -36,7 +36,7 @@ spec:
       {{- with $all.imagePullSecrets }}
       imagePullSecrets: {{- toYaml . | nindent 6 }}
       {{- end }}
-      nodeSelector: {{- merge (dict) $own.nodeSelector (dict "kubernetes.io/os" "linux") | toYaml | nindent 8 }}
+      nodeSelector: {{- merge (dict) ($own.nodeSelector | default dict) (dict "kubernetes.io/os" "linux") | toYaml | nindent 8 }}
       {{- with $own.tolerations }}
       tolerations: {{- toYaml . | nindent 6 }}
       {{- end }}
@@ -68,7 +68,7 @@ spec:
         - --metrics-port={{ $own.metricsPort }}
         - --log-format={{ $all.logFormat }}
         - --log-level={{ $all.logLevel }}
-        {{- range concat .args $own.extraArgs }}
+        {{- range concat .args ($own.extraArgs | default list) }}
         - {{ quote . }}
         {{- end }}
         ports:

@@ -34,7 +34,7 @@ metadata:
 
 {{/* A JSON list. */}}
 {{- define "windlass.exemptNamespaces" -}}
-{{ append .Values.exemptNamespaces .Release.Namespace | uniq | toJson }}
+{{ append (.Values.exemptNamespaces | default list) .Release.Namespace | uniq | toJson }}
 {{- end }}
 
 {{- define "windlass.controllerUser" -}}

@@ -34,6 +34,7 @@ pub fn all() -> Vec<Value> {
                 ("Up-to-date", "integer", ".status.updatedReplicas"),
                 ("Available", "integer", ".status.availableReplicas"),
                 ("Revision", "integer", ".status.revision"),
+                ("State", "string", r#".status.conditions[?(@.type=="Ready")].reason"#),
             ],
         ),
         (

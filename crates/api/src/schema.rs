@@ -38,6 +38,17 @@ pub(crate) fn count_or_percent(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"x-kubernetes-int-or-string": true, "pattern": "^[0-9]{1,9}%$", "minimum": 0, "maximum": i32::MAX})
 }
 
+/// A Go duration, such as `90s`, `1h30m` or `1.5h`.
+pub(crate) fn duration(_: &mut SchemaGenerator) -> Schema {
+    let pattern =
+        r"^([0-9]{1,5}\.[0-9]{1,3}[hms]|([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?)$";
+    json_schema!({"type": "string", "minLength": 2, "pattern": pattern})
+}
+
+pub(crate) fn time(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "string", "format": "date-time"})
+}
+
 fn keyed(key: &str, children: &[(&str, Schema)]) -> Schema {
     let mut properties = serde_json::json!({key: {"type": "string"}});
     children.iter().for_each(|(name, schema)| properties[name] = schema.clone().into());

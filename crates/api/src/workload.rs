@@ -78,6 +78,20 @@ impl Workload {
         for key in ["labels", "annotations"].into_iter().filter(|key| template["metadata"][key].is_object()) {
             pod["metadata"][key] = template["metadata"][key].clone();
         }
+        if self.kind == "DaemonSet" {
+            let network = (template["spec"]["hostNetwork"] == true).then_some("network-unavailable");
+            let lasting = ["disk-pressure", "memory-pressure", "pid-pressure", "unschedulable"]
+                .into_iter()
+                .chain(network);
+            for (key, effect) in ["not-ready", "unreachable"]
+                .map(|key| (key, "NoExecute"))
+                .into_iter()
+                .chain(lasting.map(|key| (key, "NoSchedule")))
+            {
+                let toleration = json!({"key": format!("node.kubernetes.io/{key}"), "operator": "Exists", "effect": effect});
+                pod["spec"].slot("tolerations").list().push(toleration);
+            }
+        }
         // A StatefulSet's pods gain one volume for each claim template.
         for claim in object["spec"]["volumeClaimTemplates"].items() {
             let volume = claim["metadata"]["name"].text();

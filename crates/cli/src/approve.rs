@@ -1,17 +1,18 @@
 //! `approve`: writes a PodApproval for pods as they are now.
 
-use anyhow::{Context, anyhow, ensure};
-use kube::Client;
+use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 use windlass_api::{API_VERSION, json::Lenient, pod::containers, v1alpha1::spec_hash};
 use windlass_placement::POD_GROUP_LABEL;
 use windlass_service::{
-    client::describe,
     rest::{Patch, Url},
     watch::LIVE_PODS,
 };
 
-use crate::terminal;
+use crate::{
+    session::{Session, words},
+    terminal,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,9 +27,9 @@ pub struct Args {
     reason: String,
 }
 
-pub async fn run(args: &Args, client: &Client, namespace: &str) -> anyhow::Result<bool> {
+pub async fn run(args: &Args, Session { client, namespace }: &Session) -> anyhow::Result<bool> {
     let (all, mut pods) = (Url::new("v1", "pods", namespace), Vec::new());
-    let words = |error: kube::Error| anyhow!(describe(&error));
+
     for target in &args.targets {
         let found = pods.len();
         match target.split_once('/').unwrap_or(("pod", target)) {
@@ -67,12 +68,7 @@ pub async fn run(args: &Args, client: &Client, namespace: &str) -> anyhow::Resul
             .await;
         written.map_err(words).with_context(|| format!("pod/{name}"))?;
         let images = Vec::from_iter(containers(&pod["spec"]).map(|own| own.image())).join(", ");
-        terminal::print(
-            &(terminal::line(&format!(
-                "pod/{name} {} ({images})",
-                if args.deny { "denied" } else { "approved" }
-            )) + "\n"),
-        )?;
+        terminal::say(&format!("pod/{name} {} ({images})", if args.deny { "denied" } else { "approved" }))?;
     }
     Ok(true)
 }

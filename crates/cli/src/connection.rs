@@ -8,6 +8,8 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
 };
 
+use crate::session::Session;
+
 #[derive(clap::Args)]
 pub struct Flags {
     /// A kubeconfig file [default: $KUBECONFIG, then ~/.kube/config]
@@ -22,11 +24,7 @@ pub struct Flags {
 }
 
 impl Flags {
-    /// Runs `work` with a client and the namespace to use.
-    pub fn connected<T>(
-        &self,
-        work: impl AsyncFnOnce(Client, String) -> anyhow::Result<T>,
-    ) -> anyhow::Result<T> {
+    pub fn connected<T>(&self, work: impl AsyncFnOnce(Session) -> anyhow::Result<T>) -> anyhow::Result<T> {
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
             let file = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
             let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
@@ -36,7 +34,7 @@ impl Flags {
                     .context("bad kubeconfig")?;
             (config.default_retry, config.read_timeout) = (false, Some(Duration::from_secs(60)));
             let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
-            work(Client::try_from(config)?, namespace).await
+            work(Session { client: Client::try_from(config)?, namespace }).await
         })
     }
 }

@@ -11,6 +11,9 @@ mod approve;
 mod connection;
 mod explain;
 mod files;
+mod handover;
+mod rollout;
+mod session;
 mod terminal;
 
 use std::process::ExitCode;
@@ -35,14 +38,26 @@ enum Command {
     Explain(explain::Args),
     /// Let the scheduler bind pods that wait for approval, or forbid it
     Approve(approve::Args),
+    /// Watch and steer a Rollout
+    #[command(subcommand)]
+    Rollout(rollout::Command),
+    /// Hand a Deployment's pods to a new Rollout, without restarting any
+    Adopt(handover::Args),
+    /// Hand a Rollout's pods to a new Deployment, without restarting any
+    Release(handover::Args),
 }
 
 fn main() -> ExitCode {
     let Args { connection, command } = Args::parse();
     let outcome = match command {
         Command::Explain(args) => explain::run(&args, &connection),
-        Command::Approve(args) => {
-            connection.connected(async |client, namespace| approve::run(&args, &client, &namespace).await)
+        Command::Approve(args) => connection.connected(async |session| approve::run(&args, &session).await),
+        Command::Rollout(command) => {
+            connection.connected(async |session| rollout::run(&command, &session).await)
+        }
+        Command::Adopt(args) => connection.connected(async |session| handover::adopt(&args, &session).await),
+        Command::Release(args) => {
+            connection.connected(async |session| handover::release(&args, &session).await)
         }
     };
     match outcome {

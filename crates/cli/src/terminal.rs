@@ -34,3 +34,7 @@ pub fn table(rows: &[Vec<String>]) -> Vec<String> {
         .map(|row| row.iter().enumerate().map(padded).collect::<String>().trim_end().to_owned())
         .collect()
 }
+
+pub fn say(text: &str) -> io::Result<()> {
+    print(&(line(text) + "\n"))
+}

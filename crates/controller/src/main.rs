@@ -13,9 +13,11 @@ mod namespace_template;
 mod reconciler;
 mod rollout;
 mod sidecar_template;
+mod sources;
 
-use std::{process::ExitCode, time::Duration};
+use std::{path::PathBuf, process::ExitCode, time::Duration};
 
+use anyhow::Context as _;
 use clap::Parser;
 use windlass_api::SYSTEM_NAMESPACES;
 use windlass_service::{
@@ -23,7 +25,7 @@ use windlass_service::{
     lease::{Election, Settings},
 };
 
-use crate::context::Context;
+use crate::{context::Context, sources::Sources};
 
 /// Reconciles Rollouts and NamespaceTemplates, audits policies, and keeps sidecars up to date.
 #[derive(Parser)]
@@ -52,6 +54,9 @@ struct Args {
     /// The longest time between audits; a change to a policy or a workload starts one sooner
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration)]
     audit_interval: Duration,
+    /// JSON: by name, each Prometheus that checks may query, with url, caFile, tokenFile, headers and namespaces
+    #[arg(long, value_name = "FILE")]
+    metric_sources: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -70,6 +75,11 @@ fn main() -> ExitCode {
 }
 
 async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
+    let sources = args
+        .metric_sources
+        .as_ref()
+        .map(|path| Sources::load(path).with_context(|| path.display().to_string()))
+        .transpose()?;
     let election = Election::start(
         &server,
         args.leader_elect.then(|| Settings::standard(&server.namespace, &args.lease_name)),
@@ -79,7 +89,7 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
     tasks.spawn("events", context.recorder.clone().run(|| async {}));
     let is_on = |name| args.controllers.contains(&name);
     if is_on(Name::Rollout) {
-        tasks.spawn("rollout", rollout::start(context.clone()));
+        tasks.spawn("rollout", rollout::start(context.clone(), sources.unwrap_or_default()));
     }
     if is_on(Name::Audit) {
         tasks.spawn("audit", audit::start(context.clone(), args.audit_interval));

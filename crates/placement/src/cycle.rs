@@ -156,7 +156,7 @@ impl Cycle {
 
     fn refresh(&mut self, profile: &Profile, filters: &Filters<'_>) -> &[i64] {
         let (pod, cluster) = (filters.pod, filters.cluster);
-        let key = (Arc::as_ptr(&pod.needs).addr(), Arc::as_ptr(&pod.footprint).addr());
+        let key = pod.build();
         if self.memos.len() >= MEMOS && !self.memos.contains_key(&key) {
             let oldest = self.memos.values().map(|memo| memo.used).min();
             self.memos.retain(|_, memo| Some(memo.used) != oldest);

@@ -67,14 +67,14 @@ fn denied(message: String, pause: Duration) -> Setback {
     Setback { reason: "ApprovalDenied", message, pause }
 }
 
-/// Resolves once the spec in `stored` is approved.
+/// Resolves once the spec in `stored` is approved, with whether a PodApproval did it.
 pub async fn obtain(
     shared: &Shared,
     pod: &Arc<Pod>,
     stored: &Value,
     node: &str,
     step: &ApprovalStep,
-) -> Result<(), Setback> {
+) -> Result<bool, Setback> {
     let (hash, last_word) = (spec_hash(stored), RefCell::new(String::new()));
     let by_object = shared.when(|engine| match engine.approved_specs(pod) {
         Ok(hashes) => hashes.contains(&hash).then_some(Ok(())),
@@ -84,7 +84,10 @@ pub async fn obtain(
         let message = format!("waiting for approval, with room kept on {node}{detail}");
         if last_word.replace(detail.clone()) != detail || detail.is_empty() {
             let report = Report { reason: "WaitingForApproval", message: message.into(), nominated: None };
-            let _ = shared.reports.tell_now(shared, pod, &report).await;
+            let _ = shared
+                .reports
+                .in_passing(async |client| shared.reports.tell_now(shared, client, pod, &report).await)
+                .await;
         }
     };
     let by_endpoint = async {
@@ -116,8 +119,8 @@ pub async fn obtain(
     };
     tokio::select! {
         biased;
-        verdict = by_object => verdict,
-        verdict = by_endpoint => verdict,
+        verdict = by_object => verdict.map(|()| true),
+        verdict = by_endpoint => verdict.map(|()| false),
         () = tokio::time::sleep(step.timeout) => Err(Setback {
             reason: "ApprovalTimedOut",
             message: format!("not approved within {:?}, so its room is free again{}", step.timeout, last_word.borrow()),

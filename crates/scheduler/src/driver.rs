@@ -118,7 +118,9 @@ fn absorb(shared: &Shared, kind: Kind, key: &Key, json: Option<&str>) {
     if let Err(error) = shared.engine.borrow_mut().apply(kind, key, json) {
         tracing::warn!(?kind, object = &**key, error = error.to_string(), "cannot read an object");
     }
-    if matches!(kind, Kind::Claim | Kind::Volume | Kind::Node | Kind::Approval) || json.is_none() {
+    if matches!(kind, Kind::Claim | Kind::Volume | Kind::Node | Kind::Approval)
+        || json.is_none_or(|text| text.contains("\"deletionTimestamp\""))
+    {
         shared.changed.notify_waiters();
     }
 }

@@ -18,7 +18,7 @@ use crate::shared::{Shared, url_of};
 /// The nomination is stored first: other schedulers then leave the room alone, and so does our
 /// successor if we stop half way.
 pub async fn run(shared: &Shared, pod: Arc<Pod>, report: Report, victims: Vec<Arc<Pod>>) {
-    let nominated = shared.reports.tell_now(shared, &pod, &report).await;
+    let nominated = shared.reports.tell_now(shared, &shared.client, &pod, &report).await;
     let node = report.nominated.as_deref().unwrap_or_default();
     let evictions = victims.iter().map(async |victim| {
         let outcome = match &nominated {

@@ -4,6 +4,7 @@
 use std::{cell::Cell, sync::Arc, time::Duration};
 
 use futures::{StreamExt, future::try_join_all, stream};
+use kube::Client;
 use serde_json::Value;
 use tokio::time::timeout;
 use windlass_api::v1alpha1::spec_hash;
@@ -40,6 +41,7 @@ struct Member<'a> {
     stored: Value,
     /// How many plugins have been told of the reservation, and must be told if it comes to nothing.
     reserved: Cell<usize>,
+    has_pod_approval: Cell<bool>,
 }
 
 impl Drop for Member<'_> {
@@ -61,9 +63,8 @@ impl Member<'_> {
         self.reservation.hooks.as_deref().into_iter()
     }
 
-    async fn read(&self) -> Result<Value, String> {
-        let stored =
-            url_of(&self.pod).get::<Value>(&self.shared.client).await.map_err(|error| describe(&error))?;
+    async fn read(&self, client: &Client) -> Result<Value, String> {
+        let stored = url_of(&self.pod).get::<Value>(client).await.map_err(|error| describe(&error))?;
         stored
             .filter(|own| own["metadata"]["uid"] == *self.pod.uid)
             .ok_or_else(|| "the pod has been deleted".to_owned())
@@ -78,7 +79,8 @@ impl Member<'_> {
                 .map_err(|why| format!("running Reserve plugin {name:?}: {why}"))?;
         }
         if let Some(step) = &self.reservation.approval {
-            approval::obtain(self.shared, &self.pod, &self.stored, node, step).await?;
+            self.has_pod_approval
+                .set(approval::obtain(self.shared, &self.pod, &self.stored, node, step).await?);
         }
         for (name, plugin) in self.hooks().flat_map(|own| &own.permit) {
             bounded("Permit", name, plugin.permit(&self.stored, node)).await?;
@@ -86,8 +88,7 @@ impl Member<'_> {
         Ok(())
     }
 
-    /// Returns the version that the bind must find: the one whose spec is known to be the approved one.
-    async fn pre_bind(&self) -> Result<Value, Setback> {
+    async fn pre_bind(&self) -> Result<(), Setback> {
         if !self.reservation.claims.is_empty() {
             let failed = |why| format!("running PreBind plugin \"VolumeBinding\": binding volumes: {why}");
             claims::bind(self.shared, &self.reservation).await.map_err(failed)?;
@@ -95,15 +96,23 @@ impl Member<'_> {
         for (name, plugin) in self.hooks().flat_map(|own| &own.pre_bind) {
             bounded("PreBind", name, plugin.pre_bind(&self.stored, &self.reservation.node)).await?;
         }
-        if self.reservation.approval.is_none() {
-            return Ok(Value::Null);
+        Ok(())
+    }
+
+    /// The last look before the binds. Returns the version that the bind must find: one whose spec is
+    /// known to be the approved one.
+    async fn confirm(&self) -> Result<Value, String> {
+        let mut version = Value::Null;
+        if self.reservation.approval.is_some() {
+            let (mut now, hash) = (self.read(&self.shared.client).await?, spec_hash(&self.stored));
+            let is_approved = self.shared.engine.borrow().approved_specs(&self.pod)?.contains(&hash)
+                || !self.has_pod_approval.get();
+            if !is_approved || spec_hash(&now) != hash {
+                return Err("its approval has been withdrawn, or its spec has changed".to_owned());
+            }
+            version = now["metadata"]["resourceVersion"].take();
         }
-        let mut now = self.read().await?;
-        self.shared.engine.borrow().approved_specs(&self.pod)?;
-        if spec_hash(&now) != spec_hash(&self.stored) {
-            return Err("its spec has changed since it was approved".to_owned().into());
-        }
-        Ok(now["metadata"]["resourceVersion"].take())
+        self.shared.engine.borrow().check_node(&self.pod, &self.reservation).map(|()| version)
     }
 
     async fn bind(&self, version: Value) {
@@ -124,8 +133,14 @@ impl Member<'_> {
 
 /// `limit` bounds the time before the binds begin.
 pub async fn run(shared: &Shared, members: Vec<(Arc<Pod>, Reservation)>, limit: Option<Duration>) {
-    let member =
-        |(pod, reservation)| Member { shared, pod, reservation, stored: Value::Null, reserved: Cell::new(0) };
+    let member = |(pod, reservation)| Member {
+        shared,
+        pod,
+        reservation,
+        stored: Value::Null,
+        reserved: Cell::new(0),
+        has_pod_approval: Cell::new(false),
+    };
     let mut members: Vec<Member<'_>> = members.into_iter().map(member).collect();
     let (culprit, setback) = match prepare(shared, &mut members, limit).await {
         Ok(versions) => {
@@ -159,22 +174,29 @@ async fn prepare(
     let readers = members
         .iter_mut()
         .filter(|own| own.reservation.approval.is_some() || own.reservation.hooks.is_some());
-    try_join_all(readers.map(async |own| {
-        own.read().await.map(|stored| own.stored = stored).map_err(|why| blame(own, why.into()))
-    }))
-    .await?;
+    let read = async |own: &mut Member<'_>| {
+        let stored = shared.reports.in_passing(async |client| own.read(client).await).await;
+        stored.map(|stored| own.stored = stored).map_err(|why| blame(own, why.into()))
+    };
+    try_join_all(readers.map(&read)).await?;
     let members = &*members;
     let steps = async {
         try_join_all(members.iter().map(async |own| own.permit().await.map_err(|why| blame(own, why))))
             .await?;
         try_join_all(members.iter().map(async |own| own.pre_bind().await.map_err(|why| blame(own, why))))
-            .await
+            .await?;
+        try_join_all(
+            members.iter().map(async |own| own.confirm().await.map_err(|why| blame(own, why.into()))),
+        )
+        .await
     };
-    let lost = shared.when(|engine| members.iter().find(|own| !engine.holds(&own.pod, &own.reservation)));
+    let lost = shared.when(|engine| {
+        members.iter().find_map(|own| Some((own, engine.check(&own.pod, &own.reservation).err()?)))
+    });
     let limit = limit.unwrap_or(Duration::MAX);
     tokio::select! {
         biased;
-        member = lost => Err(blame(member, "the pod has been deleted, or bound by someone else".to_owned().into())),
+        (member, why) = lost => Err(blame(member, why.to_owned().into())),
         outcome = steps => outcome,
         () = tokio::time::sleep(limit) => {
             let message = format!("its gang was not ready to bind within its scheduleTimeoutSeconds of {limit:?}");

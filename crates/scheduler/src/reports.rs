@@ -13,7 +13,7 @@ use kube::Client;
 use rustc_hash::FxHashMap;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 use windlass_api::{condition::whole_seconds, json::Lenient};
 use windlass_placement::{Key, Pod, Report};
 use windlass_service::{
@@ -37,6 +37,7 @@ pub struct Reports {
     /// At most one letter for each pod: a newer one replaces it, and keeps its place.
     letters: RefCell<(VecDeque<Key>, FxHashMap<Key, Letter>)>,
     posted: Notify,
+    passers: Semaphore,
     binds: Cell<usize>,
     bind_ended: Notify,
     quiet: Notify,
@@ -58,7 +59,15 @@ impl Drop for BindTurn<'_> {
 impl Reports {
     pub fn new(client: Client) -> Self {
         let [posted, bind_ended, quiet] = Default::default();
-        Self { client, letters: RefCell::default(), binds: Cell::new(0), posted, bind_ended, quiet }
+        Self {
+            client,
+            letters: RefCell::default(),
+            binds: Cell::new(0),
+            passers: Semaphore::new(2 * WRITERS),
+            posted,
+            bind_ended,
+            quiet,
+        }
     }
 
     pub fn binds(&self) -> usize {
@@ -88,16 +97,29 @@ impl Reports {
     }
 
     /// Ahead of the queue, and of the letter that the pod may have in it.
-    pub async fn tell_now(&self, shared: &Shared, pod: &Arc<Pod>, report: &Report) -> kube::Result<()> {
+    pub async fn tell_now(
+        &self,
+        shared: &Shared,
+        client: &Client,
+        pod: &Arc<Pod>,
+        report: &Report,
+    ) -> kube::Result<()> {
         self.letters.borrow_mut().1.remove(&pod.key);
         let letter = Letter { pod: Arc::clone(pod), report: report.clone() };
-        letter.deliver(shared, &shared.client).await
+        letter.deliver(shared, client).await
+    }
+
+    /// Runs requests for a pod that waits, a few at a time, on what binds leave of the rate limit.
+    pub async fn in_passing<T>(&self, requests: impl AsyncFnOnce(&Client) -> T) -> T {
+        let _turn = self.passers.acquire().await;
+        requests(&self.client).await
     }
 
     /// Runs for ever.
     pub async fn run(&self, shared: &Shared) {
         let conditions = join_all((0..WRITERS).map(|_| self.write_conditions(shared)));
-        tokio::join!(conditions, shared.recorder.clone().run(|| self.turn()));
+        let events = join_all((0..WRITERS).map(|_| shared.recorder.clone().run(|| self.turn())));
+        tokio::join!(conditions, events);
     }
 
     async fn turn(&self) {

@@ -26,7 +26,7 @@ pub struct Shared {
     pub recorder: Recorder,
     pub metrics: Metrics,
     pub approvers: Approvers,
-    /// Told when anything changes that a reserved pod may be waiting for, or an object goes.
+    /// Told when anything changes that a reserved pod may be waiting for, or an object is deleted.
     pub changed: Notify,
     pub started: Instant,
 }

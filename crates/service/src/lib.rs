@@ -12,6 +12,7 @@
 pub mod client;
 pub mod events;
 mod flags;
+pub mod handover;
 pub mod health;
 pub mod lease;
 mod limiter;

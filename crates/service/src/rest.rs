@@ -15,6 +15,8 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'
 pub enum Patch {
     Merge,
     Strategic,
+    /// A list of operations.
+    Json,
     /// Server-side apply. It takes over fields that others have written.
     Apply,
 }
@@ -91,6 +93,7 @@ impl Url {
     ) -> kube::Result<T> {
         let (url, kind) = match kind {
             Patch::Merge => (self, "application/merge-patch+json"),
+            Patch::Json => (self, "application/json-patch+json"),
             Patch::Strategic => (self, "application/strategic-merge-patch+json"),
             Patch::Apply => (
                 self.query("fieldManager", "windlass").query("force", "true"),
@@ -98,6 +101,21 @@ impl Url {
             ),
         };
         url.send(client, Method::PATCH, kind, Some(body)).await
+    }
+
+    /// Tries a merge patch without storing it. Returns the API server's warnings; `None` if it refuses.
+    pub async fn rehearse(self, client: &Client, patch: &Value) -> kube::Result<Option<Vec<String>>> {
+        let request = Request::patch(self.query("dryRun", "All").0)
+            .header(CONTENT_TYPE, "application/merge-patch+json");
+        let response = client
+            .send(request.body(patch.to_string().into_bytes().into()).map_err(kube::Error::HttpError)?)
+            .await?;
+        let warnings = response
+            .headers()
+            .get_all(http::header::WARNING)
+            .iter()
+            .map(|own| String::from_utf8_lossy(own.as_bytes()).into_owned());
+        Ok(response.status().is_success().then(|| warnings.collect()))
     }
 
     /// `preconditions` may hold a `uid` and a `resourceVersion`. An object that is gone is no error.

@@ -23,9 +23,7 @@ fn guarded() -> Stage {
 }
 
 fn approve(stage: &Stage, words: &str) {
-    stage
-        .run("kubectl-windlass", &Vec::from_iter(["approve"].into_iter().chain(words.split(' '))), "")
-        .unwrap();
+    stage.windlass(&format!("approve {words}")).unwrap();
 }
 
 fn is_bound(stage: &Stage, name: &str) -> bool {

@@ -33,6 +33,21 @@ fn objects_are_created_repaired_replaced_and_pruned() {
 }
 
 #[test]
+fn what_leaves_the_template_leaves_the_object() {
+    let stage = Stage::shared();
+    let account = |rest: &str| {
+        format!("resources: [{{apiVersion: v1, kind: ServiceAccount, metadata: {{name: app{rest}}}]")
+    };
+    stage.enact(
+        TEMPLATE,
+        &account(", annotations: {example.com/role: admin}}, imagePullSecrets: [{name: a}]"),
+    );
+    stage.enact(TEMPLATE, &account("}"));
+    let stored = stage.expect("serviceaccount/app", "/metadata/annotations", Value::Null);
+    assert!(stored["imagePullSecrets"].is_null());
+}
+
+#[test]
 fn an_object_that_someone_else_made_is_left_alone() {
     let stage = Stage::shared();
     stage.apply(CLOSED.replace("podSelector: {}", "podSelector: {}, ingress: [{}]"));

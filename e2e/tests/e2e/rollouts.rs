@@ -4,16 +4,16 @@ use windlass_e2e::{becomes, merged, yaml};
 
 use crate::stage::{Stage, assert_says, pod, pod_with, workload};
 
-fn version(number: u32) -> Value {
+pub fn version(number: u32) -> Value {
     pod_with("", &format!("env: [{{name: VERSION, value: '{number}'}}]"))
 }
 
-fn uids(stage: &Stage) -> Vec<Value> {
+pub fn uids(stage: &Stage) -> Vec<Value> {
     stage.list("pods").iter().map(|own| own["metadata"]["uid"].clone()).collect()
 }
 
 /// The revision and size of each ReplicaSet.
-fn history(stage: &Stage, name: &str) -> Vec<(String, i64)> {
+pub fn history(stage: &Stage, name: &str) -> Vec<(String, i64)> {
     let entry = |own: &Value| {
         (
             own["metadata"]["annotations"]["deployment.kubernetes.io/revision"].text().to_owned(),

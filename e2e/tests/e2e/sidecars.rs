@@ -59,3 +59,17 @@ fn stale_workloads_restart_one_at_a_time_and_an_unhealthy_one_stops_the_rest() {
     stage.enact(TEMPLATE, &template("Restart", "[sleep, '3000']"));
     becomes(generations, [4, 3, 3]);
 }
+
+#[test]
+fn a_workload_whose_new_pods_would_be_denied_is_not_restarted() {
+    let stage = Stage::shared();
+    stage.enact(TEMPLATE, &template("Restart", "[sleep, '1000']"));
+    stage.apply(workload("StatefulSet", "old", 1, &pod("", "{}")));
+    stage.expect("statefulset/old", "/status/availableReplicas", 1);
+    stage.enact("AdmissionPolicy", "require: {labels: [{key: team}]}");
+    stage.enact(TEMPLATE, &template("Restart", "[sleep, '2000']"));
+    assert_says(
+        &stage.expect_reason("sidecartemplate/$NS", "Updated", "Skipped"),
+        &["would not get its pods back"],
+    );
+}

@@ -78,6 +78,11 @@ impl Stage {
         self.try_kubectl(line).unwrap()
     }
 
+    /// Runs `kubectl windlass`.
+    pub fn windlass(&self, line: &str) -> Result<String, String> {
+        self.run("kubectl-windlass", &Vec::from_iter(line.split(' ')), "").map(|(out, _)| out)
+    }
+
     /// Returns the warnings.
     pub fn try_apply(&self, manifest: impl ToString) -> Result<String, String> {
         let manifest = format!("---\n{}", manifest.to_string());

@@ -9,5 +9,19 @@
 {{- $exempt := include "windlass.exemptNamespaces" . | fromJsonArray | join "," }}
 {{- $args := list (print "--controllers=" (join "," $names)) (print "--exempt-namespaces=" $exempt) }}
 {{- $args = append $args (print "--lease-name=" (include "windlass.name" (list . "controller"))) }}
-{{- include "windlass.deployable" (dict "root" . "component" "controller" "args" $args) }}
+{{- $self := list . "controller" }}
+{{- $sources := .Values.metricSources | default dict | toJson }}
+{{- $args = append $args "--metric-sources=/etc/windlass/config/metric-sources.json" }}
+{{- $mounts := dict "config" (dict "configMap" (dict "name" (include "windlass.name" $self))) }}
+{{- range .Values.controller.secrets }}
+{{- $_ := set $mounts . (dict "secret" (dict "secretName" .)) }}
+{{- end }}
+{{- $annotations := dict "windlass.dev/config-checksum" (sha256sum $sources) }}
+{{- include "windlass.deployable" (dict "root" . "component" "controller" "args" $args "mounts" $mounts "annotations" $annotations) }}
+---
+apiVersion: v1
+kind: ConfigMap
+{{ include "windlass.metadata" $self }}
+data:
+  metric-sources.json: {{ quote $sources }}
 {{- end }}

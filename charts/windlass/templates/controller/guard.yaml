@@ -23,7 +23,7 @@ spec:
     message: NamespaceTemplates do not reach into exempt namespaces; see the chart's exemptNamespaces
   - expression: >-
       !variables.isGrant ||
-      object.roleRef.kind == 'ClusterRole' && object.roleRef.name in {{ toJson .Values.controller.bindableRoles }}
+      object.roleRef.kind == 'ClusterRole' && object.roleRef.name in {{ .Values.controller.bindableRoles | default list | toJson }}
     message: this role may not be bound; add the ClusterRole to the chart's controller.bindableRoles
   - expression: >-
       !variables.isGrant || object.?subjects.orValue([]).all(s,

@@ -1,12 +1,16 @@
 {{- if .Values.scheduler.enabled }}
 {{- /* By `match`, as JSON: the profiles that ask for approval of those pods. */}}
 {{- $profiles := dict }}
-{{- range $profile := .Values.scheduler.config.profiles }}
-{{- range $profile.pluginConfig }}
-{{- if eq .name "Approval" }}
-{{- $match := dig "match" (dict) (.args | default dict) | toJson }}
-{{- $_ := set $profiles $match (append (get $profiles $match | default list) ($profile.schedulerName | default "windlass")) }}
+{{- range $profile := (.Values.scheduler.config | default dict).profiles }}
+{{- $match := "" }}
+{{- range concat (dig "plugins" "multiPoint" "enabled" (list) $profile) (dig "plugins" "permit" "enabled" (list) $profile) }}
+{{- if eq .name "Approval" }}{{ $match = "{}" }}{{ end }}
 {{- end }}
+{{- range $profile.pluginConfig }}
+{{- if eq .name "Approval" }}{{ $match = dig "match" (dict) (.args | default dict) | toJson }}{{ end }}
+{{- end }}
+{{- if $match }}
+{{- $_ := set $profiles $match (append (get $profiles $match | default list) ($profile.schedulerName | default "windlass")) }}
 {{- end }}
 {{- end }}
 {{- range $index, $json := keys $profiles | sortAlpha }}

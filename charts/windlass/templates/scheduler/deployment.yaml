@@ -1,8 +1,8 @@
 {{- define "windlass.schedulerConfig" -}}
 {{- $fixed := dict "apiVersion" "kubescheduler.config.k8s.io/v1" "kind" "KubeSchedulerConfiguration" }}
-{{- $name := dig "leaderElection" "resourceName" (include "windlass.name" (list . "scheduler")) .Values.scheduler.config }}
+{{- $name := dig "leaderElection" "resourceName" (include "windlass.name" (list . "scheduler")) (.Values.scheduler.config | default dict) }}
 {{- $lease := dict "resourceName" $name "resourceNamespace" (eq $name "kube-scheduler" | ternary "kube-system" .Release.Namespace) }}
-{{- mergeOverwrite (set $fixed "leaderElection" $lease) (deepCopy .Values.scheduler.config) | toYaml }}
+{{- mergeOverwrite (set $fixed "leaderElection" $lease) (deepCopy (.Values.scheduler.config | default dict)) | toYaml }}
 {{- end }}
 
 {{- if .Values.scheduler.enabled }}

@@ -2,7 +2,7 @@
 {{- $own := .Values.webhook }}
 {{- $self := list . "webhook" }}
 {{- $name := include "windlass.name" $self }}
-{{- $trusted := append $own.trustedControllers (include "windlass.controllerUser" .) | join "," }}
+{{- $trusted := append ($own.trustedControllers | default list) (include "windlass.controllerUser" .) | join "," }}
 {{- $args := list (printf "--port=%v" $own.port) (print "--service-name=" $name) (print "--registration=" $name) }}
 {{- $args = concat $args (list "--shutdown-delay=5s" (print "--trusted-controllers=" $trusted)) }}
 {{- $mounts := dict }}

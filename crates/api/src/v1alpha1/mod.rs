@@ -5,6 +5,7 @@ mod admission_policy;
 mod namespace_template;
 mod pod_approval;
 mod rollout;
+mod rollout_steps;
 mod sidecar_template;
 
 pub use admission_exception::*;
@@ -12,4 +13,5 @@ pub use admission_policy::*;
 pub use namespace_template::*;
 pub use pod_approval::*;
 pub use rollout::*;
+pub use rollout_steps::*;
 pub use sidecar_template::*;

@@ -5,9 +5,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::{Adopt, BlueGreen, Canary, Check, Routed, Update};
 use crate::{condition::Conditions, schema, selector::LabelSelector};
 
-/// A Deployment's spec.
+/// A Deployment's spec, with more strategies.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "windlass.dev", version = "v1alpha1", kind = "Rollout", namespaced)]
 #[kube(status = "RolloutStatus", shortname = "wro", category = "windlass")]
@@ -35,6 +36,16 @@ use crate::{condition::Conditions, schema, selector::LabelSelector};
         "rule": "self.progressDeadlineSeconds > self.?minReadySeconds.orValue(0)",
         "message": "progressDeadlineSeconds must be greater than minReadySeconds",
     },
+    {
+        "rule": "!has(self.strategy) || !has(self.strategy.canary) || !has(self.strategy.canary.steps) || \
+            self.strategy.canary.steps.all(s, !has(s.check) || has(self.checks) && self.checks.exists(c, c.name == s.check.name))",
+        "message": "a step names a check that is not in spec.checks; add it there",
+    },
+    {
+        "rule": "!has(self.strategy) || !has(self.strategy.blueGreen) || !has(self.strategy.blueGreen.checks) || \
+            self.strategy.blueGreen.checks.all(s, has(self.checks) && self.checks.exists(c, c.name == s.name))",
+        "message": "blueGreen.checks names a check that is not in spec.checks; add it there",
+    },
 ]))]
 pub struct RolloutSpec {
     /// How many pods to run.
@@ -56,13 +67,19 @@ pub struct RolloutSpec {
     #[serde(default = "number::<10>")]
     #[schemars(range(min = 0, max = 2_147_483_647))]
     pub revision_history_limit: i32,
-    /// How long an update may make no progress before the status says that it has stalled.
+    /// How long an update may make no progress. Canary and BlueGreen then go back; the others say so.
     #[serde(default = "number::<600>")]
     #[schemars(range(min = 1, max = 2_147_483_647))]
     pub progress_deadline_seconds: i32,
     /// Holds updates. Scaling goes on.
     #[serde(default)]
     pub paused: bool,
+    /// The checks that the strategy names.
+    #[serde(default)]
+    #[schemars(length(max = 32), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub checks: Vec<Check>,
+    #[serde(default)]
+    pub adopt: Option<Adopt>,
 }
 
 fn number<const N: i32>() -> i32 {
@@ -75,11 +92,17 @@ fn number<const N: i32>() -> i32 {
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "self.type != 'Recreate' || !has(self.rollingUpdate)",
     "message": "remove rollingUpdate, or set type to RollingUpdate",
+}, {
+    "rule": "(self.type == 'Canary') == has(self.canary) && (self.type == 'BlueGreen') == has(self.blueGreen)",
+    "message": "give canary exactly if type is Canary, and blueGreen exactly if it is BlueGreen",
 }]))]
 pub struct Strategy {
-    /// RollingUpdate replaces a few pods at a time; Recreate stops all of them first.
+    /// RollingUpdate replaces a few pods at a time; Recreate stops all of them first; Canary and
+    /// BlueGreen have fields of their own.
     pub r#type: StrategyType,
     pub rolling_update: RollingUpdate,
+    pub canary: Option<Canary>,
+    pub blue_green: Option<BlueGreen>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -87,9 +110,11 @@ pub enum StrategyType {
     #[default]
     RollingUpdate,
     Recreate,
+    Canary,
+    BlueGreen,
 }
 
-/// The bounds of a rolling update.
+/// The bounds of a rolling update, and of a canary that goes by pod count.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
@@ -137,5 +162,16 @@ pub struct RolloutStatus {
     /// When the update under way last made progress.
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub last_progress_time: Option<Timestamp>,
+    /// The ReplicaSet that an abort goes back to.
+    pub stable_replica_set: String,
+    /// The one that was stable before it.
+    pub previous_replica_set: String,
+    pub update: Option<Update>,
+    /// The percentage of traffic that the routes give the canary Service.
+    pub weight: Option<i32>,
+    /// The revisions that may be getting traffic.
+    pub routed: Vec<Routed>,
+    /// The UID of the Deployment that `spec.adopt` has claimed. No later one of its name is touched.
+    pub adopted: Option<String>,
     pub conditions: Conditions,
 }

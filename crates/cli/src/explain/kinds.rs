@@ -2,13 +2,15 @@
 
 use std::collections::HashMap;
 
-use k8s_openapi::api::{apps::v1 as apps, batch::v1 as batch, core::v1 as core};
+use k8s_openapi::api::core::v1::PodTemplateSpec;
 use kube::api::{ApiResource, GroupVersionKind};
 use serde_json::Value;
 use windlass_api::{
     API_VERSION, GROUP, crds,
     decode::{FieldError, known_fields, suggest, typed},
     json::{Lenient, split_api_version},
+    selector::LabelSelector,
+    v1alpha1::RolloutSpec,
     workload::Workload,
 };
 
@@ -104,28 +106,51 @@ impl Kinds {
     }
 }
 
-/// Refuses a pod or a workload that the API server could not decode, or that has no container.
-pub fn check_pod(object: &Value) -> Result<(), FieldError> {
-    let (spec, field) = match Workload::of(object) {
-        Some(kind) => (&kind.template(object)["spec"], format!("{}.spec", kind.template_path)),
-        None if object["apiVersion"] == "v1" && object["kind"] == "Pod" => {
-            (&object["spec"], "spec".to_owned())
-        }
-        None => return Ok(()),
+/// Refuses a pod or a workload that the API server would. Returns a warning for each field of the pod
+/// that we do not know, which may be a typo or newer than we are.
+pub fn check_pod(object: &Value) -> Result<Vec<String>, FieldError> {
+    let (template, path) = match Workload::of(object) {
+        Some(kind) => (kind.template(object), format!("{}.", kind.template_path)),
+        None if object["apiVersion"] == "v1" && object["kind"] == "Pod" => (object, String::new()),
+        None => return Ok(Vec::new()),
     };
-    if spec["containers"].items().is_empty() {
+    if template["spec"]["containers"].items().is_empty() {
         return Err(FieldError::new(
-            format!("{field}.containers"),
+            format!("{path}spec.containers"),
             "is missing; list at least one container",
         ));
     }
-    typed::<core::PodSpec>(&with_text_amounts(spec)).map_err(|error| error.under(&field))?;
-    let whole = with_text_amounts(object);
-    match object["kind"].text() {
-        "Deployment" => typed::<apps::Deployment>(&whole).map(drop),
-        "StatefulSet" => typed::<apps::StatefulSet>(&whole).map(drop),
-        "Job" => typed::<batch::Job>(&whole).map(drop),
-        _ => Ok(()),
+    let known: PodTemplateSpec = typed(&with_text_amounts(template))
+        .map_err(|error| FieldError { field: format!("{path}{}", error.field), ..error })?;
+    let spec = &object["spec"];
+    typed::<Option<u32>>(&spec["replicas"]).map_err(|error| error.under("spec.replicas"))?;
+    if object["kind"] == "Rollout" {
+        typed::<RolloutSpec>(spec).map_err(|error| error.under("spec"))?;
+    }
+    let selector: Option<LabelSelector> =
+        typed(&spec["selector"]).map_err(|error| error.under("spec.selector"))?;
+    if selector.is_some_and(|own| !own.matches(&template["metadata"]["labels"])) {
+        return Err(FieldError::new(
+            "spec.selector",
+            "does not match the template; add its labels to spec.template.metadata.labels",
+        ));
+    }
+    let mut warnings = Vec::new();
+    unknown_fields(&template["spec"], &serde_json::json!(known.spec), &format!("{path}spec"), &mut warnings);
+    Ok(warnings)
+}
+
+fn unknown_fields(given: &Value, known: &Value, path: &str, warnings: &mut Vec<String>) {
+    for (key, child) in given.entries() {
+        match known.get(key) {
+            Some(known) => unknown_fields(child, known, &format!("{path}.{key}"), warnings),
+            None => warnings.push(format!(
+                "{path}.{key} is no field that we know, and is ignored; kubectl refuses a typo"
+            )),
+        }
+    }
+    for (index, (item, known)) in given.items().iter().zip(known.items()).enumerate() {
+        unknown_fields(item, known, &format!("{path}[{index}]"), warnings);
     }
 }
 

@@ -1,5 +1,6 @@
 //! `explain`: each object is judged alone against the state, as a CREATE.
 
+mod claims;
 mod classes;
 mod kinds;
 mod live;
@@ -50,6 +51,9 @@ struct Outcome {
     object: Identity,
     admission: Admission,
     placement: Option<Explanation>,
+    /// A workload that is admitted, although its pods would not be.
+    #[serde(skip)]
+    is_barren: bool,
 }
 
 #[derive(Serialize)]
@@ -84,7 +88,7 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
     let config = config.transpose()?;
     let mut state = if args.state.is_empty() {
         let read =
-            connection.connected(async |client, namespace| Ok((live::read(&client).await?, namespace)));
+            connection.connected(async |session| Ok((live::read(&session.client).await?, session.namespace)));
         let (objects, namespace) = read.context("cannot read the cluster; to work offline, pass --state")?;
         State::new(objects, namespace, config, false)?
     } else {
@@ -97,9 +101,9 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
     };
     let judged = manifests.into_iter().map(|own| state.judge(own.object).context(own.place));
     let results = judged.collect::<anyhow::Result<Vec<_>>>()?;
-    let is_fine = results
-        .iter()
-        .all(|own| own.admission.allowed && own.placement.as_ref().is_none_or(|own| own.node.is_some()));
+    let is_fine = results.iter().all(|own| {
+        own.admission.allowed && !own.is_barren && own.placement.as_ref().is_none_or(|own| own.node.is_some())
+    });
     terminal::print(&match args.output {
         Output::Text => Vec::from_iter(results.iter().map(text::of)).join("\n"),
         Output::Json => serde_json::to_string_pretty(&Results { results })? + "\n",

@@ -1,6 +1,6 @@
 //! A cluster made of objects, and what it would do with one more.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::Context;
 use jiff::Timestamp;
@@ -19,6 +19,7 @@ use windlass_placement::{Config, Key, Kind, Scheduler};
 
 use super::{
     Admission, Identity, Outcome,
+    claims::Storage,
     classes::Classes,
     kinds::{Kinds, check_pod},
 };
@@ -34,6 +35,8 @@ pub struct State {
     namespace: String,
     kinds: Kinds,
     classes: Classes,
+    storage: Storage,
+    claims: HashSet<Key>,
     exempt: Vec<String>,
     namespaces: BTreeMap<String, Value>,
     limit_ranges: HashMap<String, LimitRanges>,
@@ -77,12 +80,14 @@ impl State {
             namespace,
             kinds: Kinds::new(),
             classes: Classes::new(),
+            storage: Storage::default(),
+            claims: HashSet::new(),
             namespaces: BTreeMap::new(),
             limit_ranges: HashMap::new(),
             policies: PolicySet::default(),
         };
-        // Pods take defaults from the other objects.
-        objects.sort_by_key(|own| own.object["kind"] == "Pod");
+        // These take defaults from the other objects.
+        objects.sort_by_key(|own| ["Pod", "PersistentVolumeClaim"].contains(&own.object["kind"].text()));
         let mut catalog = Catalog::default();
         for Found { place, object } in objects {
             let checked = if is_offline { state.kinds.check(&object) } else { Ok(()) };
@@ -118,6 +123,13 @@ impl State {
                 *object["metadata"].slot("labels").slot(NAME_LABEL) = name.as_str().into();
                 self.namespaces.insert(name, object.clone());
             }
+            "StorageClass" => drop(self.storage.0.insert(name, object.clone())),
+            "PersistentVolumeClaim" => {
+                self.claims.insert(key_of(&object));
+                if object["metadata"]["resourceVersion"].is_null() {
+                    self.storage.fill_class(&mut object);
+                }
+            }
             "Node" => {
                 let side =
                     if object["status"]["allocatable"].is_object() { "allocatable" } else { "capacity" };
@@ -151,7 +163,7 @@ impl State {
     }
 
     pub(super) fn judge(&mut self, mut manifest: Value) -> Result<Outcome, FieldError> {
-        self.kinds.check(&manifest).and_then(|()| check_pod(&manifest))?;
+        let mut notes = self.kinds.check(&manifest).and_then(|()| check_pod(&manifest))?;
         let had_namespace = manifest["metadata"].get("namespace").is_some();
         let resource = self.kinds.locate(&mut manifest, &self.namespace);
         let metadata = &manifest["metadata"];
@@ -162,7 +174,7 @@ impl State {
             name: metadata["name"].as_str().unwrap_or(metadata["generateName"].text()).to_owned(),
         };
         self.mention(&object.namespace)?;
-        let (no_policies, no_ranges, mut notes) = (PolicySet::default(), LimitRanges::default(), Vec::new());
+        let (no_policies, no_ranges) = (PolicySet::default(), LimitRanges::default());
         let home = if resource == "namespaces" { &object.name } else { &object.namespace };
         let is_exempt = self.exempt.contains(home);
         notes.extend(is_exempt.then(|| format!("the namespace {home:?} is exempt from admission")));
@@ -174,11 +186,18 @@ impl State {
         let mut preview =
             if is_exempt { &no_policies } else { &self.policies }.preview(&manifest, &resource, &around);
         let (allowed, workload) = (preview.verdict.allowed(), Workload::of(&manifest));
-        let mut placement = None;
+        let (mut placement, is_barren) = (None, workload.is_some() && preview.pod.is_none());
         if let Some(mut pod) = preview.pod {
             notes.extend(self.classes.apply(pod.slot("spec")));
             let key = format!("{}/{}", object.namespace, object.name).into();
+            let claims = self.storage.claims_for(&manifest, &mut pod, |name| {
+                self.claims.contains(&*format!("{}/{name}", object.namespace))
+            });
+            claims.iter().try_for_each(|own| {
+                self.scheduler.apply(Kind::Claim, &key_of(own), Some(&own.to_string()))
+            })?;
             let explained = self.scheduler.explain(&key, &pod.to_string());
+            claims.iter().try_for_each(|own| self.scheduler.apply(Kind::Claim, &key_of(own), None))?;
             let explained = explained
                 .map_err(|error| workload.map_or(error.clone(), |kind| error.under(kind.template_path)))?;
             placement = Some(explained).filter(|own| allowed && !own.nodes.is_empty());
@@ -198,6 +217,6 @@ impl State {
             violations,
             notes: preview.verdict.notes,
         };
-        Ok(Outcome { object, admission, placement })
+        Ok(Outcome { object, admission, placement, is_barren })
     }
 }

@@ -11,9 +11,10 @@ use crate::terminal;
 /// Of the feasible nodes, and of the others. `-o json` has them all.
 const NODES_SHOWN: usize = 5;
 
-pub(super) fn of(Outcome { object, admission, placement }: &Outcome) -> String {
+pub(super) fn of(Outcome { object, admission, placement, is_barren }: &Outcome) -> String {
     let verdict = match placement {
         _ if !admission.allowed => "denied".to_owned(),
+        _ if *is_barren => "admitted, but its pods are denied".to_owned(),
         None => "admitted".to_owned(),
         Some(Explanation { node: Some(node), .. }) => format!("admitted, and placed on {node}"),
         Some(Explanation { nominated_node: Some(node), .. }) => {

@@ -8,7 +8,7 @@ use std::{
 use serde_json::{Value, json};
 use windlass_api::{
     API_VERSION, fingerprint,
-    json::{Lenient, contains, controller_of},
+    json::{Lenient, controller_of},
     matching::Match,
     v1alpha1::NAMESPACE_KINDS,
 };
@@ -16,6 +16,9 @@ use windlass_service::watch::{Key, split_key};
 
 /// On every object that a template makes, so that we watch no other.
 pub const LABEL: &str = "windlass.dev/templated";
+
+/// Lists what the template has set where others may set things too, so that it can take those back.
+const OWN_KEYS: &str = "windlass.dev/templated-keys";
 
 /// Fields of a ServiceAccount that other controllers fill in.
 const SHARED: [&str; 2] = ["secrets", "imagePullSecrets"];
@@ -61,6 +64,15 @@ impl Wanted {
         let (mut object, owner) = (resource.clone(), &template["metadata"]);
         let metadata = object.slot("metadata");
         metadata.unset("namespace");
+        let keys = ["labels", "annotations"]
+            .into_iter()
+            .flat_map(|map| resource["metadata"][map].entries().map(move |(key, _)| format!("{map}/{key}")));
+        let keys = Vec::from_iter(
+            keys.chain(SHARED.into_iter().filter(|key| resource.get(key).is_some()).map(str::to_owned)),
+        );
+        if !keys.is_empty() {
+            *metadata.slot("annotations").slot(OWN_KEYS) = keys.join(",").into();
+        }
         *metadata.slot("labels").slot(LABEL) = "true".into();
         metadata["ownerReferences"] = json!([{"apiVersion": API_VERSION, "kind": "NamespaceTemplate", "name": owner["name"], "uid": owner["uid"], "controller": true}]);
         Some(Self { kind, fingerprint: fingerprint::of(&substance(&object)), object })
@@ -69,16 +81,18 @@ impl Wanted {
     /// Replaces `live`, so that rules added to it go too. Other people's labels and annotations stay.
     pub fn onto(&self, live: &Value) -> Value {
         let (mut object, mut metadata) = (self.object.clone(), live["metadata"].clone());
-        for key in ["labels", "annotations"]
-            .into_iter()
-            .filter(|key| !contains(&live["metadata"][key], &object["metadata"][key]))
+        let ours: Vec<&str> = live["metadata"]["annotations"][OWN_KEYS].text().split(',').collect();
+        for (map, key) in ours.iter().filter_map(|own| own.split_once('/')).chain([("annotations", OWN_KEYS)])
         {
+            metadata.get_mut(map).into_iter().for_each(|entries| entries.unset(key));
+        }
+        for key in ["labels", "annotations"].into_iter().filter(|key| object["metadata"][key].is_object()) {
             json_patch::merge(metadata.slot(key), &object["metadata"][key]);
         }
         object["metadata"] = metadata;
         SHARED
             .into_iter()
-            .filter(|key| live.get(key).is_some())
+            .filter(|key| live.get(key).is_some() && !ours.contains(key))
             .for_each(|key| object.fill(key, live[key].clone()));
         object
     }

@@ -14,9 +14,10 @@ use windlass_service::{
 
 use super::{
     Rollouts,
-    observed::{DESIRED, MAX, REVISION, Revision, Rollout, SOURCE},
-    plan::{Action, Bounds},
-    template,
+    observed::{CHANGE_CAUSE, DESIRED, MAX, REVISION, Revision, Rollout, SOURCE},
+    plan::Action,
+    sizes::Bounds,
+    template, url_of,
 };
 use crate::context::{Failed, lock};
 
@@ -42,11 +43,22 @@ fn replica_sets(key: &Key) -> Url {
     Url::new("apps/v1", "replicasets", split_key(key).0)
 }
 
-/// What a ReplicaSet says of its size and its place in the history.
-fn sizing(rollout: &Rollout, replicas: i64, number: i64) -> Value {
+/// What a ReplicaSet says of its size and its place in the history. An old one keeps its cause, and its
+/// pods stay available by the rule that they started under.
+fn sizing(rollout: &Rollout, replicas: i64, number: i64, is_current: bool) -> Value {
     let bounds = Bounds::of(&rollout.spec);
     let annotations = json!({REVISION: number.to_string(), DESIRED: bounds.desired.to_string(), MAX: bounds.most.to_string()});
-    json!({"metadata": {"annotations": annotations}, "spec": {"replicas": replicas, "minReadySeconds": rollout.spec.min_ready_seconds}})
+    let mut sizing = json!({"metadata": {"annotations": annotations}, "spec": {"replicas": replicas}});
+    if is_current {
+        sizing["spec"]["minReadySeconds"] = rollout.spec.min_ready_seconds.into();
+        rollout
+            .metadata
+            .annotations
+            .change_cause
+            .iter()
+            .for_each(|cause| sizing["metadata"]["annotations"][CHANGE_CAUSE] = cause.as_str().into());
+    }
+    sizing
 }
 
 impl Rollouts {
@@ -56,98 +68,112 @@ impl Rollouts {
         rollout: &Rollout,
         actions: &[Action<'_>],
     ) -> Result<(), Halt> {
-        let client = &self.context.client;
         for action in actions {
-            let (written, from) = match *action {
-                Action::AwaitGone(ref old) => {
-                    self.await_gone(key, rollout, old).await?;
-                    continue;
+            match *action {
+                Action::AwaitGone(ref old) => self.await_gone(key, rollout, old).await?,
+                Action::Create { replicas, number } => {
+                    self.create(key, rollout, &sizing(rollout, replicas, number, true), number == 1).await?
+                }
+                Action::Update { revision, replicas, number } => {
+                    let mut patch = sizing(
+                        rollout,
+                        replicas,
+                        number,
+                        rollout.current(std::slice::from_ref(revision)).is_some(),
+                    );
+                    let metadata = &revision.metadata;
+                    patch["metadata"]["resourceVersion"] = metadata.resource_version.as_str().into();
+                    let outcome = replica_sets(key)
+                        .join(&metadata.name)
+                        .patch(&self.context.client, Patch::Merge, &patch)
+                        .await;
+                    self.note(
+                        key,
+                        rollout,
+                        (&metadata.name, metadata.generation, revision.replicas),
+                        outcome,
+                    )?;
                 }
                 Action::Delete(Revision { metadata, .. }) => {
                     let preconditions =
                         json!({"uid": metadata.uid, "resourceVersion": metadata.resource_version});
-                    replica_sets(key).join(&metadata.name).delete(client, preconditions).await?;
-                    continue;
+                    replica_sets(key)
+                        .join(&metadata.name)
+                        .delete(&self.context.client, preconditions)
+                        .await?;
                 }
-                Action::Create { replicas, number } => {
-                    (self.create(key, rollout, &sizing(rollout, replicas, number)).await?, 0)
+                Action::Select { service, revision } => {
+                    self.select(key, rollout, rollout.spec.services()[service].ok_or(Halt::Stale)?, revision)
+                        .await?
                 }
-                Action::Update { revision, replicas, number } => {
-                    let mut patch = sizing(rollout, replicas, number);
-                    patch["metadata"]["resourceVersion"] = revision.metadata.resource_version.as_str().into();
-                    // An old revision's pods stay available by the rule that they started under.
-                    if rollout.current(std::slice::from_ref(revision)).is_none() {
-                        patch["spec"].unset("minReadySeconds");
-                    }
-                    (
-                        replica_sets(key)
-                            .join(&revision.metadata.name)
-                            .patch(client, Patch::Merge, &patch)
-                            .await?,
-                        revision.replicas,
-                    )
-                }
-            };
-            let (name, to) =
-                (written["metadata"]["name"].text(), written["spec"]["replicas"].as_i64().unwrap_or(0));
-            lock(&self.revisions).expect(key, name, written["metadata"]["generation"].as_i64().unwrap_or(0));
-            if from != to {
-                let note = format!(
-                    "Scaled {} replica set {name} from {from} to {to}",
-                    if to > from { "up" } else { "down" }
-                );
-                self.record(key, rollout, false, "ScalingReplicaSet", note);
+                Action::Weigh(percent) => self.weigh(key, rollout, percent).await?,
             }
         }
         Ok(())
     }
 
-    async fn create(&self, key: &Key, rollout: &Rollout, sizing: &Value) -> Result<Value, Halt> {
+    /// Makes the next plan wait until the watch shows a write, even one whose answer was lost.
+    fn note(
+        &self,
+        key: &Key,
+        rollout: &Rollout,
+        (name, generation, from): (&str, i64, i64),
+        outcome: kube::Result<Value>,
+    ) -> kube::Result<()> {
+        let written = outcome.inspect_err(|error| {
+            if refusal(error).is_none_or(|code| code >= 500) {
+                lock(&self.revisions).expect(key, name, generation + 1);
+            }
+        })?;
+        lock(&self.revisions).expect(key, name, written["metadata"]["generation"].as_i64().unwrap_or(0));
+        let to = written["spec"]["replicas"].as_i64().unwrap_or(0);
+        if from != to {
+            let note = format!(
+                "Scaled {} replica set {name} from {from} to {to}",
+                if to > from { "up" } else { "down" }
+            );
+            self.record(key, rollout, false, "ScalingReplicaSet", note);
+        }
+        Ok(())
+    }
+
+    async fn create(&self, key: &Key, rollout: &Rollout, sizing: &Value, is_first: bool) -> Result<(), Halt> {
         let (client, mut wanted) = (&self.context.client, template::replica_set(rollout));
-        json_patch::merge(&mut wanted, sizing);
-        let error = match replica_sets(key).query("fieldValidation", "Strict").post(client, &wanted).await {
-            Ok(created) => return Ok(created),
-            Err(error) => error,
+        // A Rollout that is being deleted with orphaning has lost its ReplicaSets, and must not replace them.
+        let stored = url_of(key).get::<Value>(client).await?.unwrap_or_default();
+        if stored["metadata"]["uid"] != rollout.metadata.uid
+            || !stored["metadata"]["deletionTimestamp"].is_null()
+        {
+            return Err(Halt::Stale);
+        }
+        let is_orphan = |own: &Value| {
+            controller_of(own).is_none()
+                && own["metadata"]["deletionTimestamp"].is_null()
+                && own["metadata"]["annotations"][REVISION].is_string()
         };
+        if is_first && self.claim_replica_sets(key, rollout, is_orphan).await? {
+            return Err(Halt::Stale);
+        }
+        json_patch::merge(&mut wanted, sizing);
+        let (name, outcome) = (
+            wanted["metadata"]["name"].text(),
+            replica_sets(key).query("fieldValidation", "Strict").post(client, &wanted).await,
+        );
+        let Err(error) = self.note(key, rollout, (name, 0, 0), outcome) else { return Ok(()) };
         match refusal(&error) {
             Some(409) => {}
             Some(400 | 403 | 422) => return Err(Halt::Refused(error.into())),
             _ => return Err(error.into()),
         }
-        let url = replica_sets(key).join(wanted["metadata"]["name"].text());
-        let existing: Value = url.clone().get(client).await?.ok_or(Halt::Stale)?;
-        let is_same = existing["metadata"]["annotations"][SOURCE] == rollout.source()
-            && existing["spec"]["selector"]["matchLabels"] == wanted["spec"]["selector"]["matchLabels"]
+        let existing: Value = replica_sets(key).join(name).get(client).await?.ok_or(Halt::Stale)?;
+        let is_ours = controller_of(&existing).is_some_and(|owner| owner["uid"] == rollout.metadata.uid)
+            && existing["metadata"]["annotations"][SOURCE] == rollout.source()
             && existing["metadata"]["deletionTimestamp"].is_null();
-        match controller_of(&existing) {
-            Some(owner) if is_same && owner["uid"] == rollout.metadata.uid => Err(Halt::Stale),
-            // An earlier Rollout of this name left it behind, with its pods.
-            None if is_same => {
-                let mut owners = existing["metadata"]["ownerReferences"].items().to_vec();
-                owners.push(template::owner_reference(rollout));
-                let mut patch = sizing.clone();
-                patch["spec"].unset("replicas");
-                patch["metadata"]["resourceVersion"] = existing["metadata"]["resourceVersion"].clone();
-                patch["metadata"]["ownerReferences"] = owners.into();
-                self.confirm_alive(key, rollout).await?;
-                Ok(url.patch(client, Patch::Merge, &patch).await?)
-            }
-            _ => Err(Halt::NameTaken),
-        }
-    }
-
-    /// A Rollout that is being deleted with orphaning must not take its ReplicaSet back: the garbage
-    /// collector would then remove the pods.
-    async fn confirm_alive(&self, key: &Key, rollout: &Rollout) -> Result<(), Halt> {
-        let (namespace, name) = split_key(key);
-        let stored = Url::new(API_VERSION, "rollouts", namespace)
-            .join(name)
-            .get::<Value>(&self.context.client)
-            .await?;
-        let is_alive = |own: &Value| {
-            own["metadata"]["uid"] == rollout.metadata.uid && own["metadata"]["deletionTimestamp"].is_null()
-        };
-        stored.filter(is_alive).map(drop).ok_or(Halt::Stale)
+        Err(if is_ours || is_orphan(&existing) && self.claim_replica_sets(key, rollout, is_orphan).await? {
+            Halt::Stale
+        } else {
+            Halt::NameTaken
+        })
     }
 
     async fn await_gone(&self, key: &Key, rollout: &Rollout, old: &[&Revision]) -> Result<(), Halt> {

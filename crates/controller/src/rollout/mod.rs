@@ -1,15 +1,31 @@
-//! Rollouts: a Deployment's job, done on ReplicaSets that the Rollout owns.
+//! Rollouts.
+//!
+//! ```text
+//! Rollout, revisions, routing ─┬─ progress ──▶ status: the step, the stable revision, an abort
+//!                              └─ plan ──────▶ sizes, selectors and weights
+//! ```
+//!
+//! Progress is stored before anything acts on it, so a controller that stops after any write
+//! carries on from the cluster alone.
 
 mod act;
+mod adoption;
+mod checks;
+mod course;
 mod observed;
 mod plan;
+mod progress;
 mod revisions;
+mod routing;
 #[cfg(test)]
 mod simulation;
+mod sizes;
 mod status;
 mod template;
+mod traffic;
 
 use std::{
+    collections::{BTreeSet, HashMap},
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
@@ -22,34 +38,45 @@ use windlass_api::{API_VERSION, v1alpha1::RolloutStatus};
 use windlass_service::{
     client::refusal,
     rest::{Patch, Url},
-    watch::{Change, Key, Watch, resource, split_key},
+    watch::{Change, Key, Watch, resource, split_key, together},
 };
 
 use self::{
     act::Halt,
+    adoption::Adoption,
     observed::{Owned, Rollout},
     revisions::Revisions,
+    status::Trouble,
 };
 use crate::{
     context::{Context, Failed, lock},
     reconciler::{self, Reconciler, Requeue, Trigger},
+    sources::Sources,
 };
 
-/// How often we look whether the pods that Recreate stopped have gone.
+/// How often we look at what we do not watch: pods that Recreate stopped, and an adoption under way.
 const POLL: Duration = Duration::from_secs(1);
+/// How often we look whether an adopted Deployment has come back.
+const PATROL: Duration = Duration::from_secs(30);
 
 struct Rollouts {
     context: Context,
+    sources: Sources,
     revisions: Mutex<Revisions>,
+    /// By the key of a Service or a route, the Rollouts that have named it since it last changed.
+    readers: Mutex<HashMap<Key, BTreeSet<Key>>>,
 }
 
-pub fn start(context: Context) -> impl Future<Output = ()> + Send {
-    let loaded = context.health.gate("replicasets");
-    let changes =
-        Watch::new(&context.client, resource("apps/v1", "ReplicaSet", "replicasets")).changes::<Owned>();
-    let rollouts = Arc::new(Rollouts { context, revisions: Mutex::default() });
+pub fn start(context: Context, sources: Sources) -> impl Future<Output = ()> + Send {
+    let (loaded, watch) = (context.health.gate("replicasets"), |kind| Watch::new(&context.client, kind));
+    let changes = watch(resource("apps/v1", "ReplicaSet", "replicasets")).changes::<Owned>();
+    let routing = together::<(), IgnoredAny>(
+        [resource("v1", "Service", "services"), routing::http_routes()].map(|kind| ((), watch(kind))),
+    );
+    let rollouts =
+        Arc::new(Rollouts { context, sources, revisions: Mutex::default(), readers: Mutex::default() });
     let (cache, gate) = (Arc::clone(&rollouts), loaded.clone());
-    let triggers = changes.flat_map(move |change| {
+    let of_revisions = changes.flat_map(move |change| {
         let owners = match change {
             Change::Apply(key, Owned(revision)) => lock(&cache.revisions).store(&key, revision),
             Change::Delete(key) => lock(&cache.revisions).store(&key, None),
@@ -60,7 +87,18 @@ pub fn start(context: Context) -> impl Future<Output = ()> + Send {
         };
         stream::iter(Vec::from_iter(owners.into_iter().map(Trigger::One)))
     });
-    reconciler::start(rollouts, triggers, loaded)
+    let cache = Arc::clone(&rollouts);
+    let of_routing = routing.flat_map(move |batch| {
+        let readers =
+            batch.changes.iter().filter_map(|((), key, _)| lock(&cache.readers).remove(key)).flatten();
+        stream::iter(Vec::from_iter(readers.map(Trigger::One)))
+    });
+    reconciler::start(rollouts, stream::select(of_revisions, of_routing), loaded)
+}
+
+fn url_of(key: &Key) -> Url {
+    let (namespace, name) = split_key(key);
+    Url::new(API_VERSION, "rollouts", namespace).join(name)
 }
 
 impl Reconciler for Rollouts {
@@ -72,11 +110,22 @@ impl Reconciler for Rollouts {
     }
 
     async fn reconcile(&self, key: &Key, rollout: &Rollout) -> Result<Requeue, Failed> {
-        let revisions = match lock(&self.revisions).of(key, &rollout.metadata.uid, Instant::now()) {
+        let revisions = match lock(&self.revisions).of(key, &rollout.metadata, Instant::now()) {
+            _ if rollout.metadata.deletion_timestamp.is_some() => return Ok(None),
             Ok(revisions) => revisions,
             Err(patience) => return Ok(Some(patience)),
         };
-        let actions = plan::plan(rollout, &revisions);
+        let conflict = match self.adopt(key, rollout).await? {
+            Adoption::Done { conflict } => conflict,
+            Adoption::UnderWay(status) => {
+                return self.write_status(key, rollout, &status).await.map(|()| Some(POLL));
+            }
+        };
+        let (routing, misrouted) = self.read_routing(key, rollout, &revisions).await?;
+        let sample = self.take_sample(key, rollout, &revisions).await;
+        let advanced = progress::advance(rollout, &revisions, &routing, sample, Timestamp::now());
+        let may_act = advanced == rollout.status || !rollout.has_steps();
+        let actions = if may_act { plan::plan(rollout, &revisions, &routing) } else { Vec::new() };
         let halt = self.carry_out(key, rollout, &actions).await.err();
         let refused = match &halt {
             // The watch event of our write brings us back, to a status worth writing.
@@ -86,13 +135,17 @@ impl Reconciler for Rollouts {
             _ => None,
         };
         let now = Timestamp::now();
-        let mut status = status::observe(rollout, &revisions, refused.as_deref(), now);
+        let mut status =
+            status::observe(rollout, advanced, &revisions, &Trouble { refused, misrouted, conflict }, now);
         status.collision_count += i32::from(matches!(halt, Some(Halt::NameTaken)));
         self.write_status(key, rollout, &status).await?;
         match halt {
             Some(Halt::Refused(error) | Halt::Failed(error)) => Err(error),
             Some(_) => Ok(Some(POLL)),
-            None => Ok(status::until_deadline(rollout, &status, now)),
+            None => Ok(progress::next_look(rollout, &status, now)
+                .into_iter()
+                .chain(rollout.spec.adopt.as_ref().map(|_| PATROL))
+                .min()),
         }
     }
 }
@@ -102,16 +155,21 @@ impl Rollouts {
         if *status == rollout.status {
             return Ok(());
         }
-        let (namespace, name) = split_key(key);
         let patch =
             json!({"metadata": {"resourceVersion": rollout.metadata.resource_version}, "status": status});
-        let url = Url::new(API_VERSION, "rollouts", namespace).join(name).join("status");
-        match url.patch::<IgnoredAny>(&self.context.client, Patch::Merge, &patch).await {
+        let outcome =
+            url_of(key).join("status").patch::<IgnoredAny>(&self.context.client, Patch::Merge, &patch).await;
+        if rollout.has_steps()
+            && outcome.as_ref().err().and_then(refusal).is_none_or(|code| code == 409 || code >= 500)
+        {
+            lock(&self.revisions).outdate(key, &rollout.metadata);
+        }
+        match outcome {
             Err(error) if matches!(refusal(&error), Some(404 | 409)) => return Ok(()),
             outcome => outcome?,
         };
-        if let Some((reason, message)) = status::new_trouble(&rollout.status, status) {
-            self.record(key, rollout, true, reason, message.to_owned());
+        for (is_warning, reason, note) in status::news(rollout, status) {
+            self.record(key, rollout, is_warning, reason, note);
         }
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! What we read of a Rollout and of its ReplicaSets.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::{Value, value::RawValue};
@@ -46,7 +48,49 @@ pub struct Rollout {
     pub status: RolloutStatus,
 }
 
+/// Where traffic goes. Positions are those of revisions.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Routing {
+    /// The Service that users reach, and the one of the new revision.
+    pub services: [Selection; 2],
+    /// `None` without routes, or while one is unusable.
+    pub weight: Option<Weights>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Selection {
+    /// The Rollout names no such Service, or it does not exist.
+    #[default]
+    Absent,
+    /// Its selector is not one that we write.
+    Other,
+    Revision(usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Weights {
+    /// The highest percentage that any rule gives the canary Service.
+    pub most: i64,
+    /// Whether every rule has exactly the weights that we would write for it.
+    pub is_exact: bool,
+}
+
+impl Selection {
+    pub fn revision(self) -> Option<usize> {
+        if let Self::Revision(index) = self { Some(index) } else { None }
+    }
+}
+
+pub fn position(revisions: &[Revision], name: &str) -> Option<usize> {
+    revisions.iter().position(|own| own.metadata.name == name)
+}
+
 impl Rollout {
+    /// Canary and BlueGreen, which act on their stored progress.
+    pub fn has_steps(&self) -> bool {
+        self.spec.canary().is_some() || self.spec.blue_green().is_some()
+    }
+
     pub fn source(&self) -> String {
         fingerprint::label(fingerprint::of(&self.spec.template))
     }
@@ -68,6 +112,8 @@ pub struct Revision {
     /// The Rollout's name and UID.
     pub owner: (String, String),
     pub number: i64,
+    /// The labels that its selector requires, its pod-template-hash among them.
+    pub labels: BTreeMap<String, String>,
     pub source: String,
     pub meaning: u64,
     /// The Rollout's replicas, and those with the surge, when this was last sized.
@@ -102,6 +148,7 @@ impl Revision {
         Some(Self {
             owner: (owner["name"].text().to_owned(), owner["uid"].text().to_owned()),
             number: annotation(REVISION).parse::<u32>().unwrap_or(0).into(),
+            labels: BTreeMap::deserialize(&spec["selector"]["matchLabels"]).unwrap_or_default(),
             source: annotation(SOURCE).to_owned(),
             meaning: template::meaning(&spec["template"]),
             sized_for: annotation(DESIRED)

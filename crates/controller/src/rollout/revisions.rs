@@ -7,7 +7,7 @@ use std::{
 
 use windlass_service::watch::{Key, split_key};
 
-use super::observed::Revision;
+use super::observed::{Metadata, Revision};
 
 /// A write that the watch has not shown after this long was undone, or lost in a relist.
 pub const PATIENCE: Duration = Duration::from_secs(30);
@@ -18,6 +18,8 @@ pub struct Revisions {
     owners: HashMap<Key, Key>,
     /// By Rollout: a ReplicaSet's name and generation, and when we wrote it.
     awaited: HashMap<Key, Vec<(String, i64, Instant)>>,
+    /// By Rollout: a version of it that is known to have been replaced, and since when.
+    outdated: HashMap<Key, (String, Instant)>,
 }
 
 impl Revisions {
@@ -46,10 +48,21 @@ impl Revisions {
         self.awaited.entry(owner.clone()).or_default().push((name.to_owned(), generation, Instant::now()));
     }
 
+    pub fn outdate(&mut self, owner: &Key, rollout: &Metadata) {
+        self.outdated.insert(owner.clone(), (rollout.resource_version.clone(), Instant::now()));
+    }
+
     /// Oldest first. While they lag behind our own writes, it says how long to wait for them.
-    pub fn of(&mut self, owner: &Key, uid: &str, now: Instant) -> Result<Vec<Revision>, Duration> {
+    pub fn of(&mut self, owner: &Key, rollout: &Metadata, now: Instant) -> Result<Vec<Revision>, Duration> {
+        let outdated = self.outdated.get(owner).filter(|(version, _)| *version == rollout.resource_version);
+        if let Some(left) =
+            outdated.and_then(|(_, since)| PATIENCE.checked_sub(now.saturating_duration_since(*since)))
+        {
+            return Err(left);
+        }
+        self.outdated.remove(owner);
         let known = self.by_owner.get(owner).into_iter().flat_map(BTreeMap::values);
-        let mut revisions: Vec<Revision> = known.filter(|own| own.owner.1 == uid).cloned().collect();
+        let mut revisions: Vec<Revision> = known.filter(|own| own.owner.1 == rollout.uid).cloned().collect();
         for (name, generation, written) in self.awaited.get(owner).into_iter().flatten() {
             let is_seen = revisions
                 .iter()

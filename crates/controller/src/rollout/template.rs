@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 use windlass_api::{API_VERSION, fingerprint, json::Lenient, pod::defaults, quantity::Quantity};
 
-use super::observed::{CHANGE_CAUSE, Rollout, SOURCE};
+use super::observed::{Rollout, SOURCE};
 
-const HASH_LABEL: &str = "pod-template-hash";
+pub const HASH_LABEL: &str = "pod-template-hash";
 
 /// Fields whose `false` the API server does not store.
 const OFF_BY_DEFAULT: [&str; 7] =
@@ -62,17 +62,14 @@ pub fn replica_set(rollout: &Rollout) -> Value {
     *selector.slot("matchLabels").slot(HASH_LABEL) = hash.as_str().into();
     let name = &rollout.metadata.name;
     let stem = name[..name.floor_char_boundary(242)].trim_end_matches('.');
-    let mut annotations = json!({SOURCE: rollout.source()});
-    if let Some(cause) = &rollout.metadata.annotations.change_cause {
-        annotations[CHANGE_CAUSE] = cause.as_str().into();
-    }
+
     json!({
         "apiVersion": "apps/v1",
         "kind": "ReplicaSet",
         "metadata": {
             "name": format!("{stem}-{hash}"),
             "labels": template["metadata"]["labels"],
-            "annotations": annotations,
+            "annotations": {SOURCE: rollout.source()},
             "ownerReferences": [owner_reference(rollout)],
         },
         "spec": {"selector": selector, "template": template},

@@ -22,6 +22,7 @@ use windlass_api::{
     workload::{WORKLOADS, Workload},
 };
 use windlass_service::{
+    client::{describe, refusal},
     rest::{Patch, Url},
     status::Update,
     watch::{Key, LIVE_PODS, Watch, resource, together},
@@ -144,9 +145,15 @@ impl Sidecars {
                 return Ok(Progress::waiting(if is_in_effect { again } else { restart }));
             }
             let health = match workload::restart_patch(&live, template, restart.since) {
-                Some(patch) => {
-                    url.patch::<IgnoredAny>(client, Patch::Merge, &patch).await.map(|_| Health::Rolling)?
-                }
+                Some(patch) => match url.patch::<IgnoredAny>(client, Patch::Merge, &patch).await {
+                    Err(error) if matches!(refusal(&error), Some(400 | 403 | 422)) => {
+                        return Ok(Progress::idle(
+                            "Skipped",
+                            format!("{restart} may not be changed: {}", describe(&error)),
+                        ));
+                    }
+                    outcome => outcome.map(|_| Health::Rolling)?,
+                },
                 None => workload::health(&live, restart.since, Timestamp::now()),
             };
             match health {
@@ -199,8 +206,21 @@ impl Sidecars {
                 revision: template.revision.clone(),
                 since,
             };
-            let Some(why) = workload::obstacle(&live, template) else {
-                return Ok(Progress::waiting(restart));
+            let why = match workload::obstacle(&live, template) {
+                Some(why) => why,
+                None => {
+                    let patch = workload::restart_patch(&live, template, since).unwrap_or_default();
+                    match url_of(kind, &restart.namespace, &restart.name)
+                        .rehearse(&self.context.client, &patch)
+                        .await?
+                    {
+                        None => "may not be changed, by the API server's answer",
+                        Some(warnings) if warnings.iter().any(|own| own.contains("will be denied")) => {
+                            "breaks a policy, and would not get its pods back"
+                        }
+                        Some(_) => return Ok(Progress::waiting(restart)),
+                    }
+                }
             };
             skipped.get_or_insert(format!("{restart} {why}"));
         }

@@ -15,7 +15,7 @@ use crate::{
     model::{
         Key, Name,
         group::Topology,
-        pod::{Pod, Shape},
+        pod::Pod,
         requests::{CPU, amount, describe},
         split_key,
     },
@@ -88,7 +88,7 @@ impl Planner<'_> {
             places.push(None);
         }
         // A large optional member may take the room of several small ones.
-        let has_choice = order.len() > gang.needed() && order.iter().any(|own| own.shape() != first.shape());
+        let has_choice = order.len() > gang.needed() && order.iter().any(|own| own.build() != first.build());
         let orders = [Some(order.clone()), has_choice.then(|| order.iter().rev().cloned().collect())];
         let mut nearest: Option<(_, _, usize)> = None;
         for (within, order) in places
@@ -118,7 +118,7 @@ impl Planner<'_> {
 
     /// Those with the fewest nodes to choose from, and then the largest.
     fn hardest_first(&mut self, members: &[Arc<Pod>]) -> Vec<Arc<Pod>> {
-        let (mut choices, mut order) = (FxHashMap::<Shape, usize>::default(), members.to_vec());
+        let (mut choices, mut order) = (FxHashMap::default(), members.to_vec());
         order.sort_by_cached_key(|pod| {
             let count = || {
                 Filters::prepare(self.profile, pod, self.cluster)
@@ -132,7 +132,7 @@ impl Planner<'_> {
                 .map(|(_, amount)| amount)
                 .fold(0, i64::saturating_add);
             (
-                *choices.entry(pod.shape()).or_insert_with(count),
+                *choices.entry(pod.build()).or_insert_with(count),
                 Reverse((extended, pod.footprint.requests.get(CPU))),
             )
         });
@@ -180,7 +180,8 @@ impl Planner<'_> {
         ranked.into_iter().chain(emptiest).map(|(_, own)| own).collect()
     }
 
-    /// What the cluster's free room lacks of `minResources`, once `seated` hold theirs.
+    /// What the cluster's free room lacks of `minResources`, once `seated` hold theirs; without them,
+    /// what the empty cluster would lack.
     fn lack_of_resources(
         &self,
         gang: &Gang,
@@ -202,7 +203,16 @@ impl Planner<'_> {
                 seated.iter().map(|(pod, _)| pod.footprint.requests.get(resource)),
             );
             let room =
-                open().map(|node| column[*node].free().max(0)).chain(taken).fold(0, i64::saturating_add);
+                open()
+                    .map(|node| {
+                        if seated.is_empty() {
+                            column[*node].allocatable
+                        } else {
+                            column[*node].free().max(0)
+                        }
+                    })
+                    .chain(taken)
+                    .fold(0, i64::saturating_add);
             (&**resource, amount(resource, *quantity) - room)
         });
         shortfall(&missing.collect()).map(|text| format!("minResources is {text}"))

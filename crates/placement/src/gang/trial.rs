@@ -32,11 +32,13 @@ pub(crate) struct Plan {
     /// In the order in which they fit.
     pub seats: Vec<(Arc<Pod>, Name)>,
     pub victims: Vec<(Arc<Pod>, Name)>,
+    /// Whether the gang can start now, whatever means the search had.
+    pub is_ready: bool,
     claims: Vec<ClaimPlan>,
 }
 
 /// By shape: the nodes that are still worth waiting for, the nearest to having room last.
-type Prospects = FxHashMap<Shape, Vec<NodeId>>;
+type Prospects = FxHashMap<(usize, usize), Vec<NodeId>>;
 
 impl Planner<'_> {
     /// The error is how many fit, and if `explains`, what is missing.
@@ -49,16 +51,21 @@ impl Planner<'_> {
         explains: bool,
     ) -> Result<Plan, (usize, String)> {
         let (mut plan, mut left, mut prospects) = (Plan::default(), order.to_vec(), Prospects::default());
+        plan.is_ready = true;
         // The second pass is for members that need another one near them.
         for (means, is_last) in
             [(Means::FreeRoom, false), (Means::FreeRoom, means == Means::FreeRoom), (means, true)]
         {
             let mut hopeless: FxHashSet<Shape> = FxHashSet::default();
+            let mut misses = 0;
             left.retain(|pod| {
-                let is_wanted = means == Means::FreeRoom || plan.seats.len() < gang.needed();
+                // The other means cost far more, and are given up as soon as too many have missed.
+                let is_wanted = means == Means::FreeRoom
+                    || plan.seats.len() < gang.needed() && misses + gang.needed() <= order.len();
                 let node = (is_wanted && !hopeless.contains(&pod.shape()))
                     .then(|| self.find(gang, pod, within, means, &mut plan, &mut prospects));
                 let node = node.flatten().inspect(|node| self.seat(pod, *node, &mut plan));
+                misses += usize::from(node.is_none());
                 hopeless.extend(node.is_none().then(|| pod.shape()));
                 node.is_none()
             });
@@ -68,7 +75,10 @@ impl Planner<'_> {
         }
         let absent = gang.needed().saturating_sub(plan.seats.len());
         let problem = match absent {
-            0 if means == Means::Patience => None,
+            0 if means == Means::Patience => {
+                plan.is_ready &= self.lack_of_resources(gang, &plan.seats, within).is_none();
+                self.lack_of_resources(gang, &[], within)
+            }
             0 => self.lack_of_resources(gang, &plan.seats, within),
             _ if explains => Some(self.lack_of_room(&left[left.len().saturating_sub(absent)..])),
             _ => Some(String::new()),
@@ -114,6 +124,7 @@ impl Planner<'_> {
         if free.is_some() || means == Means::FreeRoom {
             return free;
         }
+        plan.is_ready = false;
         let curable = || {
             let all =
                 within.map_or_else(|| Vec::from_iter(cluster.nodes.present().ones()), <[NodeId]>::to_vec);
@@ -122,7 +133,7 @@ impl Planner<'_> {
             )
         };
         if means == Means::Patience {
-            let nearest = prospects.entry(pod.shape()).or_insert_with(|| {
+            let nearest = prospects.entry(pod.build()).or_insert_with(|| {
                 let mut nodes = curable();
                 let lacking = |node: &NodeId| -> f64 {
                     let share = |(name, amount): (&str, i64)| {

@@ -106,6 +106,11 @@ impl Pod {
         Some(format!("{}/{name}", self.namespace()).into())
     }
 
+    /// Identifies pods that are of one shape but for their labels and priority.
+    pub(crate) fn build(&self) -> (usize, usize) {
+        (Arc::as_ptr(&self.needs).addr(), Arc::as_ptr(&self.footprint).addr())
+    }
+
     pub(crate) fn shape(&self) -> Shape {
         let (labels, footprint) = (Arc::as_ptr(&self.labels).addr(), Arc::as_ptr(&self.footprint).addr());
         (labels, footprint, Arc::as_ptr(&self.needs).addr(), self.priority)

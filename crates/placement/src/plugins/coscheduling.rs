@@ -95,10 +95,18 @@ impl Plugin for Coscheduling {
         )
     }
 
-    fn may_help(&self, pod: &Pod, event: &Event<'_>, _: &Cluster) -> bool {
+    fn may_help(&self, pod: &Pod, event: &Event<'_>, cluster: &Cluster) -> bool {
+        let counts_all_nodes = || {
+            pod.group()
+                .and_then(|key| cluster.groups.get(&key))
+                .is_some_and(|own| !own.spec.min_resources.is_empty())
+        };
         match event {
             Event::PodGroup(key) => pod.group().as_ref() == Some(key),
-            Event::PodLeft(other) => other.group().is_some_and(|own| Some(own) == pod.group()),
+            Event::PodLeft(other) => {
+                other.group().is_some_and(|own| Some(own) == pod.group()) || counts_all_nodes()
+            }
+            Event::Node => counts_all_nodes(),
             _ => false,
         }
     }

@@ -33,6 +33,10 @@ impl Scheduler {
             let Some(profile) = self.config.profile(pod.scheduler()).filter(|_| !pod.terminating) else {
                 continue;
             };
+            if self.gangs.defer(&pod) {
+                self.queue.set_aside(&pod.key);
+                continue;
+            }
             let outcome = if let Some(message) =
                 self.approval(&pod, profile).and_then(|_| self.approvals.denial(&pod))
             {
@@ -88,6 +92,7 @@ impl Scheduler {
             hooks: has_hooks.then(|| Arc::new(Steps { reserve, permit, pre_bind, bind })),
             serial: self.serial,
         };
+        self.queue.set_aside(&pod.key);
         self.withdraw(&pod.key);
         self.cluster.promise(&reservation.claims, &reservation.node);
         let bound = Arc::new(pod.as_bound(&mut self.cluster.pools));

@@ -26,6 +26,10 @@ type Rank = (bool, Reverse<i32>, i64);
 struct Waiting {
     /// Our pods that have no node yet, reserved ones too.
     pods: BTreeSet<Key>,
+    /// Members whose room was reserved together, and whose binds have no outcome yet.
+    starting: BTreeSet<Key>,
+    /// Members that came meanwhile. Alone, they could be bound although the others never are.
+    deferred: Vec<Key>,
     failing_since: Option<Duration>,
     not_before: Duration,
 }
@@ -49,6 +53,23 @@ impl Gangs {
     /// Room has been freed.
     pub fn press_holder(&mut self) {
         self.pressing.extend(self.holder.as_ref().map(|(key, _)| key.clone()));
+    }
+
+    /// Whether the pod must wait until its gang has started, or has failed to.
+    pub fn defer(&mut self, pod: &Pod) -> bool {
+        let gang =
+            pod.group().and_then(|key| self.waiting.get_mut(&key)).filter(|own| !own.starting.is_empty());
+        gang.map(|own| own.deferred.push(pod.key.clone())).is_some()
+    }
+
+    /// The pod's reservation has ended. Returns the pods that were deferred, if it was the last.
+    pub fn settle(&mut self, pod: &Pod) -> Vec<Key> {
+        let Some(gang) = pod.group().and_then(|key| self.waiting.get_mut(&key)) else { return Vec::new() };
+        if gang.starting.remove(&pod.key) && gang.starting.is_empty() {
+            std::mem::take(&mut gang.deferred)
+        } else {
+            Vec::new()
+        }
     }
 
     pub fn delay(&mut self, pod: &Pod, until: Duration) {
@@ -76,6 +97,7 @@ impl Scheduler {
     }
 
     pub(super) fn leave_gang(&mut self, pod: &Pod) {
+        self.settle(pod);
         let Some(key) = pod.group() else { return };
         let Some(gang) = self.gangs.waiting.get_mut(&key) else { return };
         gang.pods.remove(&pod.key);
@@ -85,6 +107,14 @@ impl Scheduler {
         } else if self.cluster.nomination(&pod.key).is_some() {
             // The room that the others are waiting for may no longer be of use.
             self.wake_gang(&key);
+        }
+    }
+
+    pub(super) fn settle(&mut self, pod: &Pod) {
+        for key in self.gangs.settle(pod) {
+            if self.queue.get(&key).is_some_and(|own| self.is_waiting(own) && !own.needs.gated) {
+                self.queue.activate(&key);
+            }
         }
     }
 
@@ -126,7 +156,11 @@ impl Scheduler {
         }
         while let Some(key) = self.gangs.pressing.pop_first() {
             let is_holder = self.gangs.holder.as_ref().is_some_and(|(holder, _)| *holder == key);
-            let is_half_placed = Gang::incomplete(&key, &self.cluster).is_some_and(|own| own.settled > 0);
+            let Some(is_half_placed) = Gang::incomplete(&key, &self.cluster).map(|own| own.settled > 0)
+            else {
+                self.end_hold(&key);
+                continue;
+            };
             let first = self.members(&key).next().cloned();
             match first {
                 Some(pod)
@@ -160,7 +194,11 @@ impl Scheduler {
         gang.hints = nominations.collect();
         let (plan, message) = match self.planner(profile).plan(&gang, Means::FreeRoom) {
             Ok(plan) => (plan, None),
-            Err(message) => (self.find_other_means(&gang, profile, now), Some(message)),
+            Err(message) => {
+                let plan = self.find_other_means(&gang, profile, now);
+                let message = Some(message).filter(|_| !plan.is_ready);
+                (plan, message)
+            }
         };
 
         let seats: FxHashMap<Key, _> =
@@ -191,7 +229,6 @@ impl Scheduler {
         gang.members.iter().for_each(|member| self.queue.activate(&member.key));
         let mut reserved = Vec::new();
         for (member, node) in plan.seats {
-            self.queue.set_aside(&member.key);
             reserved.extend(
                 self.cluster
                     .nodes
@@ -199,7 +236,9 @@ impl Scheduler {
                     .map(|node| (Arc::clone(&member), self.reserve(&member, node, profile))),
             );
         }
-        self.gangs.waiting.entry(gang.key.clone()).and_modify(|own| own.failing_since = None);
+        let waiting = self.gangs.waiting.entry(gang.key.clone()).or_default();
+        (waiting.failing_since, waiting.starting) =
+            (None, reserved.iter().map(|(member, _)| member.key.clone()).collect());
         self.end_hold(&gang.key);
         let seconds = self
             .cluster
@@ -303,7 +342,7 @@ impl Scheduler {
             let outcome = self.park(member, failure.clone(), victims, !is_holder);
             self.outbox.push_back(Decision { pod: Arc::clone(member), outcome });
         }
-        if gang.members.len() > SMALL && !is_holder {
+        if gang.members.len() > SMALL {
             self.gangs.delay(
                 &gang.members[0],
                 now + REST_PER_MEMBER * u32::try_from(gang.members.len()).unwrap_or(u32::MAX),

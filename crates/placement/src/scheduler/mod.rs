@@ -17,7 +17,7 @@ use crate::{
     cycle::Cycle,
     filters::might_fit,
     model::{Key, Name},
-    plugin::Event,
+    plugin::{Event, WhatIf},
     plugins::volume_binding::are_bound,
     queue::Queue,
 };
@@ -104,6 +104,39 @@ impl Scheduler {
         self.reservations.get(&pod.key).is_some_and(|own| own.serial == reservation.serial)
     }
 
+    /// An error says why a reservation has come to nothing.
+    pub fn check(&self, pod: &Pod, reservation: &Reservation) -> Result<(), &'static str> {
+        if !self.holds(pod, reservation) || self.queue.get(&pod.key).is_none_or(|own| own.terminating) {
+            return Err("the pod has been deleted, or bound by someone else");
+        }
+        self.cluster
+            .nodes
+            .id(&reservation.node)
+            .and_then(|node| self.cluster.nodes.get(node))
+            .map(drop)
+            .ok_or("its node has been deleted")
+    }
+
+    /// As `check`, and whether the node would still be chosen: during a long wait it may have been
+    /// cordoned, or filled by another scheduler.
+    pub fn check_node(&self, pod: &Pod, reservation: &Reservation) -> Result<(), String> {
+        self.check(pod, reservation)?;
+        let Some(((held, node), profile)) =
+            self.cluster.placed(&pod.key).zip(self.config.profile(pod.scheduler()))
+        else {
+            return Ok(());
+        };
+        for own in self.config.profiles[profile].filters.iter().filter(|own| own.plugin.filters_locally()) {
+            let filter = own.plugin.filter(pod, &self.cluster)?;
+            if filter
+                .is_some_and(|filter| filter.check(*node, WhatIf { removed: &[held], added: &[] }).is_some())
+            {
+                return Err(format!("{} no longer passes {}", reservation.node, own.name));
+            }
+        }
+        Ok(())
+    }
+
     /// Whether a reservation's claims are all bound. An error means that it must be released.
     pub fn are_claims_bound(&self, reservation: &Reservation) -> Result<bool, String> {
         let node = self.cluster.nodes.id(&reservation.node).ok_or("the node has been deleted")?;
@@ -132,7 +165,7 @@ impl Scheduler {
         let current = self
             .queue
             .get(&pod.key)
-            .filter(|_| self.holds(pod, reservation) && self.gang_of(pod).is_some())
+            .filter(|_| self.check(pod, reservation).is_ok() && self.gang_of(pod).is_some())
             .cloned();
         self.release(pod, reservation, now, Duration::ZERO);
         current.inspect(|member| _ = self.cluster.nominate(member, Some(Arc::clone(&reservation.node))));
@@ -178,6 +211,7 @@ impl Scheduler {
     }
 
     fn unreserve(&mut self, key: &str) {
+        self.queue.get(key).cloned().inspect(|pod| self.settle(pod));
         if let Some(reservation) = self.reservations.remove(key).filter(|own| !own.claims.is_empty()) {
             self.cluster.release(&reservation.claims);
             self.announce(&Event::Storage);

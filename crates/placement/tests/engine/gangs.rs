@@ -67,7 +67,45 @@ fn a_gang_waits_for_its_pod_group_and_for_its_last_member() {
     assert_eq!(world.placed(), NOTHING);
     assert_eq!(world.add(group("a", 2, "")).placed(), NOTHING);
     assert_eq!(world.add(member("a1", 1, "")).placed(), ["a0", "a1"]);
-    assert_eq!(world.add(member("a2", 1, "")).placed(), ["a2"]);
+    assert_eq!(world.add(member("a2", 1, "")).placed(), NOTHING, "the first two may yet fail to start");
+    let bound = |name| member(name, 1, "spec: {nodeName: 'n'}");
+    assert_eq!(world.add(bound("a0")).add(bound("a1")).placed(), ["a2"]);
+}
+
+#[test]
+fn a_holder_that_is_no_longer_a_gang_is_reserved_once() {
+    let running = [
+        pod("x", 2, "spec: {nodeName: n0}"),
+        member("a0", 1, "spec: {nodeName: n0}"),
+        member("a1", 1, ""),
+        group("a", 2, ""),
+    ];
+    let mut world = World::with([nodes(1, 3), running.to_vec()].concat());
+    assert_eq!(world.placed(), NOTHING);
+    assert_eq!(world.add(group("a", 1, "")).delete("x").placed(), ["a1"]);
+    assert_eq!(world.delete("a1").add(pod("b", 2, "")).placed(), ["b"]);
+}
+
+#[test]
+fn min_resources_is_met_on_any_node_and_beyond_the_cluster_earns_no_hold() {
+    let pinned = member("a0", 1, "spec: {nodeSelector: {kubernetes.io/hostname: n0}}");
+    let mut world = World::with(
+        [
+            nodes(2, 2),
+            vec![
+                pod("x", 2, "spec: {nodeName: n1}"),
+                pinned,
+                group("a", 1, "spec: {minResources: {cpu: 4}}"),
+            ],
+        ]
+        .concat(),
+    );
+    assert_eq!(world.placed(), NOTHING);
+    assert_eq!(world.delete("x").placed(), ["a0"]);
+    let mut world = World::with([nodes(1, 2), gang("a", 1, 2, "spec: {minResources: {cpu: 9}}")].concat());
+    world.decide();
+    world.after(300).decide();
+    assert_eq!(world.add(pod("small", 1, "")).placed(), ["small"]);
 }
 
 #[test]

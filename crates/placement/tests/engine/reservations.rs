@@ -71,3 +71,18 @@ fn ties_are_broken_at_random() {
         (0..50).flat_map(|_| world.delete("a").add(pod("a", 1, "")).decide()).collect();
     assert_eq!(chosen.len(), 4);
 }
+
+#[test]
+fn a_reservation_is_checked_against_what_has_happened_since() {
+    for (change, why) in [
+        (node("n", 1, "spec: {unschedulable: true}"), "n no longer passes NodeUnschedulable"),
+        (pod("theirs", 1, "spec: {nodeName: 'n'}"), "n no longer passes NodeResourcesFit"),
+        (pod("a", 1, "metadata: {deletionTimestamp: '2026-01-01T00:00:00Z'}"), "the pod has been deleted"),
+    ] {
+        let mut world = World::with([node("n", 1, ""), pod("a", 1, "")]);
+        world.decide();
+        let (pod, reservation) = world.reserved["a"].clone();
+        assert_eq!(world.engine.check_node(&pod, &reservation), Ok(()));
+        assert!(world.add(change).engine.check_node(&pod, &reservation).unwrap_err().starts_with(why));
+    }
+}

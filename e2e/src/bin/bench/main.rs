@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod admission;
+mod controller;
 mod engine;
 mod packing;
 mod scenario;
@@ -24,6 +25,14 @@ enum Benchmark {
         #[arg(long)]
         windlass_only: bool,
     },
+    /// Rollouts beside kube-controller-manager's Deployments, without pods
+    Controller {
+        #[arg(long, default_value_t = 1000)]
+        objects: usize,
+        /// Leave kube-controller-manager out
+        #[arg(long)]
+        windlass_only: bool,
+    },
     /// AcceleratorPacking beside LeastAllocated and MostAllocated
     Packing,
     /// The placement engine alone, with 30 pods on each node
@@ -37,6 +46,7 @@ fn main() {
     match Benchmark::parse() {
         Benchmark::Admission => admission::run(),
         Benchmark::Scheduler { filter, windlass_only } => scheduler::run(&filter, windlass_only),
+        Benchmark::Controller { objects, windlass_only } => controller::run(objects, windlass_only),
         Benchmark::Packing => packing::run(),
         Benchmark::Engine { nodes } => engine::run(nodes),
     }

@@ -29,10 +29,14 @@ const WORKLOADS: [(&str, [u32; 5], &[u32]); 3] = [
     ("hungry for CPU", [30, 40, 15, 10, 5], &[2, 4, 8, 12, 16]),
 ];
 
-const PROFILES: [(&str, &str); 3] = [
+const PROFILES: [(&str, &str); 4] = [
     ("LeastAllocated", "{}"),
     (
         "MostAllocated",
+        "pluginConfig: [{name: NodeResourcesFit, args: {scoringStrategy: {type: MostAllocated}}}]",
+    ),
+    (
+        "MostAllocated, with GPUs",
         "pluginConfig: [{name: NodeResourcesFit, args: {scoringStrategy: {type: MostAllocated, resources: [{name: cpu}, {name: memory}, {name: nvidia.com/gpu}]}}}]",
     ),
     ("AcceleratorPacking", "plugins: {multiPoint: {enabled: [{name: AcceleratorPacking}]}}"),

@@ -1,0 +1,79 @@
+//! A Rollout, for people.
+
+use serde_json::Value;
+use windlass_api::{json::Lenient, pod::containers};
+
+use super::{Seen, number};
+use crate::terminal;
+
+fn images(revision: &Value) -> String {
+    Vec::from_iter(containers(&revision["spec"]["template"]["spec"]).map(|own| own.image())).join(", ")
+}
+
+fn lines(rows: impl IntoIterator<Item = String>) -> String {
+    rows.into_iter().map(|row| terminal::line(row.trim_end()) + "\n").collect()
+}
+
+pub(super) fn history(seen: &Seen) -> String {
+    let row = |own: &Value| {
+        let cause = own["metadata"]["annotations"]["kubernetes.io/change-cause"].text();
+        vec![
+            number(own).to_string(),
+            own["metadata"]["name"].text().to_owned(),
+            images(own),
+            cause.to_owned(),
+        ]
+    };
+    let heading = ["REVISION", "REPLICASET", "IMAGES", "CHANGE-CAUSE"].map(str::to_owned).to_vec();
+    lines(terminal::table(&Vec::from_iter([heading].into_iter().chain(seen.revisions.iter().rev().map(row)))))
+}
+
+pub(super) fn status(seen: &Seen) -> String {
+    let (spec, status) = (&seen.spec, &seen.status);
+    let state = status.conditions.get("Ready").filter(|_| seen.is_current());
+    let state = state.map_or_else(
+        || "waiting for the controller".to_owned(),
+        |own| format!("{}  {}", own.reason, own.message),
+    );
+    let mut rows = vec![format!(
+        "rollout/{} ({:?}): {state}",
+        seen.object["metadata"]["name"].text(),
+        spec.strategy.r#type
+    )];
+    rows.extend(status.weight.map(|percent| format!("traffic: {}% stable, {percent}% new", 100 - percent)));
+    if let Some(update) = &status.update {
+        for (index, step) in (0..).zip(spec.steps()) {
+            let mark = match index.cmp(&update.step) {
+                std::cmp::Ordering::Less => "done",
+                std::cmp::Ordering::Equal if update.aborted.is_some() => "FAIL",
+                std::cmp::Ordering::Equal => "now",
+                std::cmp::Ordering::Greater => "",
+            };
+            let result = update.checks.iter().find(|own| own.step == index);
+            let result =
+                result.map(|own| format!(": {} good, {} bad; {}", own.successes, own.failures, own.message));
+            rows.push(format!(
+                "  {mark:<4} {:>2}. {}{}",
+                index + 1,
+                spec.describe(&step),
+                result.unwrap_or_default()
+            ));
+        }
+    }
+    let mut table = vec![["REVISION", "ROLE", "AVAILABLE", "IMAGES"].map(str::to_owned).to_vec()];
+    for own in &seen.revisions {
+        let role = match own["metadata"]["name"].text() {
+            name if name == status.stable_replica_set => "stable",
+            name if status.update.as_ref().is_some_and(|update| update.replica_set == name) => "new",
+            _ if own["spec"]["replicas"] == 0 => continue,
+            _ => "old",
+        };
+        let available = format!(
+            "{}/{}",
+            own["status"]["availableReplicas"].as_i64().unwrap_or(0),
+            own["spec"]["replicas"]
+        );
+        table.push(vec![number(own).to_string(), role.to_owned(), available, images(own)]);
+    }
+    lines(rows.into_iter().chain(terminal::table(&table)))
+}

@@ -1,0 +1,154 @@
+//! Takes over a Deployment's ReplicaSets. Only this order keeps every pod: pause the Deployment, re-own
+//! its ReplicaSets, and delete it with orphaning. The Rollout does nothing else until then.
+
+use jiff::Timestamp;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use windlass_api::{
+    API_VERSION,
+    condition::{Observation, READY},
+    json::{Lenient, controller_of},
+    v1alpha1::RolloutStatus,
+};
+use windlass_service::{
+    handover,
+    rest::{Patch, Url},
+    watch::{Key, split_key},
+};
+
+use super::{Rollouts, observed::Rollout, template, url_of};
+use crate::context::{Failed, lock};
+
+/// Stored in place of a UID when there was no Deployment to adopt.
+const NOBODY: &str = "none";
+
+pub enum Adoption {
+    Done { conflict: Option<String> },
+    UnderWay(Box<RolloutStatus>),
+}
+
+fn under_way(rollout: &Rollout, adopted: Option<&str>, reason: &str, message: String) -> Adoption {
+    let (generation, mut status) = (rollout.metadata.generation, rollout.status.clone());
+    status.conditions.set(Observation { generation, now: Timestamp::now() }, READY, false, reason, message);
+    let (adopted, selector) = (adopted.map(str::to_owned), rollout.spec.selector.to_query());
+    Adoption::UnderWay(Box::new(RolloutStatus {
+        observed_generation: generation,
+        adopted,
+        selector,
+        ..status
+    }))
+}
+
+impl Rollouts {
+    /// Takes one step; each can be repeated.
+    pub(super) async fn adopt(&self, key: &Key, rollout: &Rollout) -> Result<Adoption, Failed> {
+        let Some(name) = rollout.spec.adopt.as_ref().map(|own| &own.deployment) else {
+            return Ok(Adoption::Done { conflict: None });
+        };
+        let (client, namespace, claimed) =
+            (&self.context.client, split_key(key).0, rollout.status.adopted.as_deref());
+        let url = Url::new("apps/v1", "deployments", namespace).join(name);
+        let deployment = url.clone().get::<Value>(client).await?.unwrap_or_default();
+        let (metadata, uid) =
+            (&deployment["metadata"], deployment["metadata"]["uid"].as_str().unwrap_or(NOBODY));
+        let waiting =
+            || under_way(rollout, Some(uid), "Adopting", format!("taking over the Deployment {name:?}"));
+        match claimed {
+            None if deployment.is_object()
+                && deployment["spec"]["selector"] != json!(rollout.spec.selector) =>
+            {
+                let message = format!(
+                    "the Deployment {name:?} has another selector; create the Rollout again with that one"
+                );
+                return Ok(under_way(rollout, None, "CannotAdopt", message));
+            }
+            // The claim is stored first, so that a Deployment which comes back is never taken for this one.
+            None => return Ok(waiting()),
+            Some(claimed) if claimed != uid || uid == NOBODY => {
+                let advice = || {
+                    format!(
+                        "the Deployment {name:?} exists again, and runs pods of its own; remove it from what you deploy"
+                    )
+                };
+                return Ok(Adoption::Done { conflict: deployment.is_object().then(advice) });
+            }
+            Some(_) => {}
+        }
+        if deployment["spec"]["paused"] != true {
+            url.patch::<IgnoredAny>(
+                client,
+                Patch::Merge,
+                &json!({"metadata": {"uid": uid}, "spec": {"paused": true}}),
+            )
+            .await?;
+            return Ok(waiting());
+        }
+        if deployment["status"]["observedGeneration"].as_i64() < metadata["generation"].as_i64()
+            || !metadata["deletionTimestamp"].is_null()
+        {
+            return Ok(waiting());
+        }
+        let autoscalers = handover::autoscalers(client, namespace, "Deployment", name).await?;
+        // The manifest of an autoscaled workload does not say how many replicas it has now.
+        if !autoscalers.is_empty() && deployment["spec"]["replicas"] != rollout.spec.replicas {
+            url_of(key)
+                .patch::<IgnoredAny>(
+                    client,
+                    Patch::Merge,
+                    &json!({"spec": {"replicas": deployment["spec"]["replicas"]}}),
+                )
+                .await?;
+            return Ok(waiting());
+        }
+        self.claim_replica_sets(key, rollout, |own| {
+            controller_of(own).is_some_and(|owner| owner["uid"] == uid)
+        })
+        .await?;
+        for autoscaler in &autoscalers {
+            handover::retarget(
+                client,
+                namespace,
+                autoscaler,
+                [API_VERSION, "Rollout", &rollout.metadata.name],
+            )
+            .await?;
+        }
+        url.delete_with(client, &json!({"propagationPolicy": "Orphan", "preconditions": {"uid": uid}}))
+            .await?;
+        self.record(
+            key,
+            rollout,
+            false,
+            "Adopted",
+            format!("took over the ReplicaSets of the Deployment {name}"),
+        );
+        Ok(waiting())
+    }
+
+    /// Becomes the controller of the selected ReplicaSets that `is_wanted`. Returns whether there were any.
+    pub(super) async fn claim_replica_sets(
+        &self,
+        key: &Key,
+        rollout: &Rollout,
+        is_wanted: impl Fn(&Value) -> bool,
+    ) -> kube::Result<bool> {
+        let (client, all, mut wanted) =
+            (&self.context.client, Url::new("apps/v1", "replicasets", split_key(key).0), Vec::new());
+        all.clone()
+            .query("labelSelector", &rollout.spec.selector.to_query())
+            .list(client, |own| wanted.extend(Some(own).filter(&is_wanted)))
+            .await?;
+        for metadata in wanted.iter().map(|own| &own["metadata"]) {
+            let others =
+                metadata["ownerReferences"].items().iter().filter(|own| own["controller"] != true).cloned();
+            let owners = Value::from_iter(others.chain([template::owner_reference(rollout)]));
+            let patch = json!({"metadata": {"resourceVersion": metadata["resourceVersion"], "ownerReferences": owners}});
+            all.clone()
+                .join(metadata["name"].text())
+                .patch::<IgnoredAny>(client, Patch::Merge, &patch)
+                .await?;
+            lock(&self.revisions).expect(key, metadata["name"].text(), 0);
+        }
+        Ok(!wanted.is_empty())
+    }
+}

@@ -1,0 +1,67 @@
+//! The Prometheus servers that Rollouts may query. Only the chart names URLs, so tenants cannot aim us.
+
+use std::{collections::BTreeMap, path::Path};
+
+use anyhow::{Context, bail, ensure};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
+use windlass_api::{
+    decode::{suggest, typed},
+    json::Lenient,
+    matching::glob,
+};
+use windlass_service::outside::Endpoint;
+
+/// Each with the namespaces that may use it; none means all.
+#[derive(Default)]
+pub struct Sources(BTreeMap<String, (Vec<String>, Endpoint)>);
+
+impl Sources {
+    pub fn load(path: &Path) -> anyhow::Result<Self> {
+        let all: BTreeMap<String, Value> = serde_json::from_slice(&std::fs::read(path)?)?;
+        let read = |mut source: Value| {
+            let namespaces: Option<Vec<String>> =
+                typed(&source["namespaces"]).map_err(|error| error.under("namespaces"))?;
+            source.unset("namespaces");
+            let endpoint: Endpoint = typed(&source)?;
+            endpoint.check().map(|()| (namespaces.unwrap_or_default(), endpoint))
+        };
+        all.into_iter()
+            .map(|(name, source)| Ok((name.clone(), read(source).context(name)?)))
+            .collect::<anyhow::Result<_>>()
+            .map(Self)
+    }
+
+    /// At least one value, and each a number.
+    pub async fn query(&self, source: &str, namespace: &str, query: &str) -> anyhow::Result<Vec<f64>> {
+        let open = || {
+            self.0.iter().filter(|(_, (allowed, _))| {
+                allowed.is_empty() || allowed.iter().any(|own| glob(own, namespace))
+            })
+        };
+        let Some((_, (_, endpoint))) = open().find(|(name, _)| *name == source) else {
+            let advice = open().next().map(|_| suggest(source, open().map(|(name, _)| name.as_str())));
+            bail!(
+                "this namespace has no metric source {source:?}; {}",
+                advice.as_deref().unwrap_or("add it to the chart's metricSources")
+            );
+        };
+        let form = format!("query={}", utf8_percent_encode(query, NON_ALPHANUMERIC));
+        let (status, answer) =
+            endpoint.post("/api/v1/query", "application/x-www-form-urlencoded", form.into_bytes()).await?;
+        ensure!(
+            status == 200 && answer["status"] == "success",
+            "Prometheus answered with status {status} {}",
+            answer["error"].text()
+        );
+        let result = &answer["data"]["result"];
+        let pairs = match answer["data"]["resultType"].text() {
+            "scalar" => vec![result],
+            "vector" => result.items().iter().map(|series| &series["value"]).collect(),
+            other => bail!("the query gives a {other}; make it an instant vector or a scalar"),
+        };
+        ensure!(!pairs.is_empty(), "the query has no result");
+        let number = |pair: &&Value| pair[1].text().parse().ok().filter(|own: &f64| !own.is_nan());
+        pairs.iter().map(number).collect::<Option<_>>().context("the query's result is not a number")
+    }
+}

@@ -1,0 +1,26 @@
+# Merge this into Argo CD's argocd-cm.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: argocd-cm
+  namespace: argocd
+data:
+  resource.customizations.health.windlass.dev_Rollout: |
+    if obj.status ~= nil and obj.status.observedGeneration == obj.metadata.generation then
+      local held = {}
+      for _, condition in ipairs(obj.status.conditions or {}) do held[condition.type] = condition end
+      local ready = held.Ready
+      if ready ~= nil then
+        local status = "Progressing"
+        if ready.status == "True" then status = "Healthy" end
+        if ready.reason == "Paused" or ready.reason == "AwaitingPromotion" then status = "Suspended" end
+        if held.Stalled ~= nil or ready.reason == "CannotAdopt" then status = "Degraded" end
+        return {status = status, message = ready.message}
+      end
+    end
+    return {status = "Progressing", message = "waiting for the controller"}
+  # The selectors and weights that a Rollout writes.
+  resource.customizations.ignoreDifferences._Service: |
+    managedFieldsManagers: [windlass]
+  resource.customizations.ignoreDifferences.gateway.networking.k8s.io_HTTPRoute: |
+    jqPathExpressions: [".spec.rules[].backendRefs[].weight"]
