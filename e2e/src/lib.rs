@@ -21,7 +21,7 @@ use std::{
 use serde_json::Value;
 
 /// Generous, since it only ends a test that has failed anyway.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Polls until `probe` succeeds. Its last error explains a failure.
 #[track_caller]

@@ -78,7 +78,9 @@ fn tidy(schema: &mut Value) {
     {
         schema.unset("default");
     }
-    schema.unset("nullable");
+    if schema["items"]["x-kubernetes-preserve-unknown-fields"] != true {
+        schema.unset("nullable");
+    }
     if let Some(description) = schema["description"].as_str() {
         schema["description"] = description.replace('\n', " ").into();
     }

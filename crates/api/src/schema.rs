@@ -73,8 +73,14 @@ pub(crate) fn mounts(_: &mut SchemaGenerator) -> Schema {
     keyed("mountPath", &[])
 }
 
+/// Server-side apply leaves null where it removes the last item of a list that two writers share.
+fn optional(mut list: Schema) -> Schema {
+    list.insert("nullable".to_owned(), true.into());
+    list
+}
+
 pub(crate) fn containers(generator: &mut SchemaGenerator) -> Schema {
-    keyed("name", &[("env", named(generator)), ("volumeMounts", mounts(generator))])
+    keyed("name", &[("env", optional(named(generator))), ("volumeMounts", optional(mounts(generator)))])
 }
 
 pub(crate) fn pod_template(generator: &mut SchemaGenerator) -> Schema {
@@ -93,8 +99,8 @@ pub(crate) fn pod_template(generator: &mut SchemaGenerator) -> Schema {
                 "required": ["containers"],
                 "properties": {
                     "containers": containers(generator),
-                    "initContainers": containers(generator),
-                    "volumes": named(generator),
+                    "initContainers": optional(containers(generator)),
+                    "volumes": optional(named(generator)),
                 },
                 "x-kubernetes-preserve-unknown-fields": true,
             },

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use windlass_e2e::{
+    cluster::Cluster,
     eventually, merged,
     programs::{Running, logs, repository, tethered},
     yaml,
@@ -9,7 +10,7 @@ use windlass_e2e::{
 
 use crate::{
     scheduling::{expect_waiting, node, wanting},
-    stage::{CLUSTER, Stage, assert_says},
+    stage::{CLUSTER, Stage, assert_says, pod, pod_with},
 };
 
 /// It serves the profile `$NS`.
@@ -61,6 +62,40 @@ fn the_example_of_a_rust_plugin_takes_part_in_every_step() {
 }
 
 #[test]
+fn a_starting_scheduler_counts_every_pod_first_and_binds_before_it_reports() {
+    const HOPELESS: usize = 600;
+    let cluster = Cluster::bare("backlog");
+    cluster.create_namespace("shop", &json!({}));
+    cluster.create(&yaml(
+        "{apiVersion: v1, kind: Node, metadata: {name: only}, status: {capacity: {cpu: 3, pods: 9}}}",
+    ));
+    let asking = |name: &str, cpu: u32, rest: &str| {
+        let place = format!("{{metadata: {{namespace: shop}}, spec: {{schedulerName: windlass, {rest}}}}}");
+        merged(pod_with(name, &format!("resources: {{requests: {{cpu: {cpu}}}}}")), &yaml(&place))
+    };
+    // The pod that fills the node is on the last page of the list, and the one that fits is last in the queue.
+    cluster.create_all((0..HOPELESS).map(|index| asking(&format!("a{index}"), 2, "")));
+    cluster.create_all([asking("y-fits", 1, ""), asking("z-running", 2, "nodeName: only")]);
+    let mut command = tethered("windlass-scheduler");
+    command
+        .args(["--metrics-port=0", "--kube-api-qps=5", "--kube-api-burst=1", "--kubeconfig"])
+        .arg(&cluster.kubeconfig);
+    let _scheduler = Running::logged(&mut command, "backlog");
+    let pods = eventually(|| {
+        let pods = cluster.list("v1", "pods");
+        Some(pods)
+            .filter(|all| all.iter().filter(|own| own["spec"]["nodeName"].is_string()).count() > 1)
+            .ok_or("nothing is bound")
+    });
+    let bound =
+        pods.iter().filter(|own| own["spec"]["nodeName"].is_string()).map(|own| &own["metadata"]["name"]);
+    assert_eq!(Vec::from_iter(bound), ["y-fits", "z-running"]);
+    assert!(
+        pods.iter().filter(|own| own["status"]["conditions"][0]["status"] == "False").count() < HOPELESS / 2
+    );
+}
+
+#[test]
 fn the_example_configurations_show_in_explain() {
     let state = CLUSTER.scratch.path().join("priced.yaml");
     let node = |name: &str, model: &str, price: &str| {
@@ -74,7 +109,7 @@ fn the_example_configurations_show_in_explain() {
     )
     .unwrap();
     let gang = repository().join("manifests/examples/scheduling/gang.yaml");
-    let pod = crate::stage::pod(
+    let pod = pod(
         "p",
         "{metadata: {namespace: shop, annotations: {example.com/gpu-model: H100}}, spec: {schedulerName: windlass}}",
     );

@@ -39,6 +39,17 @@ const CLUSTER_SCOPED: [&str; 22] = [
     "VolumeAttachment",
 ];
 
+/// The groups in which a misspelt kind would otherwise pass for one that makes no pod.
+const BUILT_IN: [(&str, &str); 3] = [
+    (
+        "v1",
+        "Pod Binding ConfigMap Endpoints Event LimitRange Namespace Node PersistentVolume PersistentVolumeClaim PodTemplate \
+         ReplicationController ResourceQuota Secret Service ServiceAccount",
+    ),
+    ("apps/v1", "ControllerRevision DaemonSet Deployment ReplicaSet StatefulSet"),
+    ("batch/v1", "CronJob Job"),
+];
+
 pub struct Kinds {
     /// By group and kind: the resource, and whether it is namespaced.
     defined: HashMap<(String, String), (String, bool)>,
@@ -92,6 +103,13 @@ impl Kinds {
             .map_err(|error| error.under("metadata"))?;
         if ["name", "generateName"].iter().all(|key| object["metadata"][key].text().is_empty()) {
             return Err(FieldError::new("metadata.name", "is missing; give the object a name"));
+        }
+        let lists = |kinds: &str| kinds.split(' ').any(|own| own == kind);
+        if let Some((_, kinds)) = BUILT_IN.iter().find(|(own, kinds)| *own == api_version && !lists(kinds)) {
+            return Err(match BUILT_IN.iter().find(|(_, kinds)| lists(kinds)) {
+                Some((right, _)) => FieldError::new("apiVersion", format!("use {right}")),
+                None => FieldError::new("kind", format!("unknown kind; {}", suggest(kind, kinds.split(' ')))),
+            });
         }
         if split_api_version(api_version).0 == GROUP {
             if api_version != API_VERSION {
