@@ -1545,6 +1545,7 @@ spec:
                                 - name
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
+                              nullable: true
                               type: array
                               x-kubernetes-list-map-keys:
                               - name
@@ -1560,6 +1561,7 @@ spec:
                                 - mountPath
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
+                              nullable: true
                               type: array
                               x-kubernetes-list-map-keys:
                               - mountPath
@@ -1584,6 +1586,7 @@ spec:
                                 - name
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
+                              nullable: true
                               type: array
                               x-kubernetes-list-map-keys:
                               - name
@@ -1599,6 +1602,7 @@ spec:
                                 - mountPath
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
+                              nullable: true
                               type: array
                               x-kubernetes-list-map-keys:
                               - mountPath
@@ -1607,6 +1611,7 @@ spec:
                           - name
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
                         type: array
                         x-kubernetes-list-map-keys:
                         - name
@@ -1620,6 +1625,7 @@ spec:
                           - name
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
                         type: array
                         x-kubernetes-list-map-keys:
                         - name
@@ -1927,6 +1933,7 @@ spec:
                         - name
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
+                      nullable: true
                       type: array
                       x-kubernetes-list-map-keys:
                       - name
@@ -1942,6 +1949,7 @@ spec:
                         - mountPath
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
+                      nullable: true
                       type: array
                       x-kubernetes-list-map-keys:
                       - mountPath
@@ -1981,6 +1989,7 @@ spec:
                         - name
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
+                      nullable: true
                       type: array
                       x-kubernetes-list-map-keys:
                       - name
@@ -1996,6 +2005,7 @@ spec:
                         - mountPath
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
+                      nullable: true
                       type: array
                       x-kubernetes-list-map-keys:
                       - mountPath
