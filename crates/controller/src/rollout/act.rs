@@ -14,7 +14,7 @@ use windlass_service::{
 
 use super::{
     Rollouts,
-    observed::{CHANGE_CAUSE, DESIRED, MAX, REVISION, Revision, Rollout, SOURCE},
+    observed::{CHANGE_CAUSE, DESIRED, MAX, REVISION, Revision, Rollout, SOURCE, is_orphan},
     plan::Action,
     sizes::Bounds,
     template, url_of,
@@ -146,12 +146,8 @@ impl Rollouts {
         {
             return Err(Halt::Stale);
         }
-        let is_orphan = |own: &Value| {
-            controller_of(own).is_none()
-                && own["metadata"]["deletionTimestamp"].is_null()
-                && own["metadata"]["annotations"][REVISION].is_string()
-        };
-        if is_first && self.claim_replica_sets(key, rollout, is_orphan).await? {
+        let has_orphans = lock(&self.revisions).has_orphans(split_key(key).0);
+        if is_first && has_orphans && self.claim_replica_sets(key, rollout, is_orphan).await? {
             return Err(Halt::Stale);
         }
         json_patch::merge(&mut wanted, sizing);

@@ -44,7 +44,7 @@ use windlass_service::{
 use self::{
     act::Halt,
     adoption::Adoption,
-    observed::{Owned, Rollout},
+    observed::{Rollout, Watched},
     revisions::Revisions,
     status::Trouble,
 };
@@ -69,7 +69,7 @@ struct Rollouts {
 
 pub fn start(context: Context, sources: Sources) -> impl Future<Output = ()> + Send {
     let (loaded, watch) = (context.health.gate("replicasets"), |kind| Watch::new(&context.client, kind));
-    let changes = watch(resource("apps/v1", "ReplicaSet", "replicasets")).changes::<Owned>();
+    let changes = watch(resource("apps/v1", "ReplicaSet", "replicasets")).changes::<Watched>();
     let routing = together::<(), IgnoredAny>(
         [resource("v1", "Service", "services"), routing::http_routes()].map(|kind| ((), watch(kind))),
     );
@@ -78,8 +78,8 @@ pub fn start(context: Context, sources: Sources) -> impl Future<Output = ()> + S
     let (cache, gate) = (Arc::clone(&rollouts), loaded.clone());
     let of_revisions = changes.flat_map(move |change| {
         let owners = match change {
-            Change::Apply(key, Owned(revision)) => lock(&cache.revisions).store(&key, revision),
-            Change::Delete(key) => lock(&cache.revisions).store(&key, None),
+            Change::Apply(key, watched) => lock(&cache.revisions).store(&key, watched),
+            Change::Delete(key) => lock(&cache.revisions).store(&key, Watched::Foreign),
             Change::Loaded => {
                 gate.open();
                 return stream::iter(vec![Trigger::All]);

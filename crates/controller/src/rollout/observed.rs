@@ -172,16 +172,33 @@ fn is_rollout(owner: &Value) -> bool {
     owner["kind"] == "Rollout" && split_api_version(owner["apiVersion"].text()).0 == GROUP
 }
 
-/// A watched ReplicaSet; `None` if it is someone else's, which costs little to find out.
+/// A watched ReplicaSet. Finding out that it is someone else's costs little.
 #[derive(Clone)]
-pub struct Owned(pub Option<Revision>);
+pub enum Watched {
+    Ours(Box<Revision>),
+    /// A revision of a workload that has gone.
+    Orphan,
+    Foreign,
+}
 
-impl<'de> Deserialize<'de> for Owned {
+impl<'de> Deserialize<'de> for Watched {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let raw = <&RawValue>::deserialize(deserializer)?.get();
-        if !raw.contains("\"Rollout\"") {
-            return Ok(Self(None));
+        if !raw.contains("\"Rollout\"") && raw.contains("\"controller\":true") {
+            return Ok(Self::Foreign);
         }
-        Ok(Self(Revision::read(&serde_json::from_str(raw).map_err(D::Error::custom)?)))
+        let object = serde_json::from_str(raw).map_err(D::Error::custom)?;
+        Ok(match Revision::read(&object) {
+            Some(revision) => Self::Ours(Box::new(revision)),
+            None if is_orphan(&object) => Self::Orphan,
+            None => Self::Foreign,
+        })
     }
+}
+
+pub fn is_orphan(replica_set: &Value) -> bool {
+    let metadata = &replica_set["metadata"];
+    controller_of(replica_set).is_none()
+        && metadata["deletionTimestamp"].is_null()
+        && metadata["annotations"][REVISION].is_string()
 }

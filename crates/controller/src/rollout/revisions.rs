@@ -1,13 +1,13 @@
 //! The ReplicaSets of every Rollout, and the writes of ours that the watch has yet to show.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     time::{Duration, Instant},
 };
 
 use windlass_service::watch::{Key, split_key};
 
-use super::observed::{Metadata, Revision};
+use super::observed::{Metadata, Revision, Watched};
 
 /// A write that the watch has not shown after this long was undone, or lost in a relist.
 pub const PATIENCE: Duration = Duration::from_secs(30);
@@ -16,6 +16,7 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 pub struct Revisions {
     by_owner: HashMap<Key, BTreeMap<Key, Revision>>,
     owners: HashMap<Key, Key>,
+    orphans: BTreeSet<Key>,
     /// By Rollout: a ReplicaSet's name and generation, and when we wrote it.
     awaited: HashMap<Key, Vec<(String, i64, Instant)>>,
     /// By Rollout: a version of it that is known to have been replaced, and since when.
@@ -24,7 +25,10 @@ pub struct Revisions {
 
 impl Revisions {
     /// Returns the Rollouts that this concerns.
-    pub fn store(&mut self, key: &Key, revision: Option<Revision>) -> Vec<Key> {
+    pub fn store(&mut self, key: &Key, watched: Watched) -> Vec<Key> {
+        self.orphans.remove(key);
+        self.orphans.extend(matches!(watched, Watched::Orphan).then(|| key.clone()));
+        let revision = if let Watched::Ours(revision) = watched { Some(*revision) } else { None };
         let mut concerned = Vec::from_iter(self.owners.remove(key));
         for owner in &concerned {
             if self.by_owner.get_mut(owner).is_some_and(|own| own.remove(key).is_some() && own.is_empty()) {
@@ -42,6 +46,12 @@ impl Revisions {
         }
         concerned.dedup();
         concerned
+    }
+
+    /// Spares each new Rollout a list of its namespace, which would cost the API server the square of their number.
+    pub fn has_orphans(&self, namespace: &str) -> bool {
+        let prefix: Key = format!("{namespace}/").into();
+        self.orphans.range(prefix.clone()..).next().is_some_and(|key| key.starts_with(&*prefix))
     }
 
     pub fn expect(&mut self, owner: &Key, name: &str, generation: i64) {
