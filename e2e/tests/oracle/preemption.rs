@@ -7,7 +7,7 @@ use windlass_e2e::{
     generate::{Dice, placement::config},
     merged,
 };
-use windlass_placement::{Config, Key, Kind, Scheduler};
+use windlass_placement::{Config, Kind, Scheduler};
 
 use crate::{feed, key, kube_scheduler::KubeScheduler};
 
@@ -21,7 +21,7 @@ fn pod(dice: &mut Dice, name: &str, class: &str, cpu: &str) -> Value {
         "apiVersion": "v1",
         "kind": "Pod",
         "metadata": {"name": name, "namespace": "shop", "labels": {"app": dice.pick(&["a", "b", "c", "d"])}},
-        "spec": {"priorityClassName": class, "terminationGracePeriodSeconds": 0, "containers": [container]},
+        "spec": {"priorityClassName": class, "containers": [container]},
     })
 }
 
@@ -68,7 +68,11 @@ fn preemption_evicts_the_victims_of_kube_scheduler() {
         objects.iter().for_each(|object| feed(&mut engine, &cluster.create(object)));
         let stock = KubeScheduler::start(&cluster, &merged(config(0), &json!({"podMaxBackoffSeconds": 1})));
 
-        let mut running: BTreeSet<Key> = cluster.list("v1", "pods").iter().map(key).collect();
+        // With no kubelet, victims stay until we remove them; so stock cannot preempt twice on a stale cache.
+        let leaving = || {
+            let pods = cluster.list("v1", "pods").into_iter();
+            Vec::from_iter(pods.filter(|own| own["metadata"]["deletionTimestamp"].is_string()))
+        };
         for index in 0..PREEMPTORS {
             let cpu = dice.pick(&["1", "2", "3", "4500m"]);
             let mut preemptor = merged(
@@ -82,19 +86,23 @@ fn preemption_evicts_the_victims_of_kube_scheduler() {
             }
             let preemptor = cluster.create(&preemptor);
             let ours = engine.explain(&key(&preemptor), &preemptor.to_string()).unwrap();
+            let (victims, case) = (BTreeSet::from_iter(ours.victims), format!("round {round}, pod {index}"));
+            let evicted = eventually(|| {
+                let (seen, keys) = (leaving(), |pods: &[Value]| BTreeSet::from_iter(pods.iter().map(key)));
+                (keys(&seen) == victims)
+                    .then(|| seen.clone())
+                    .ok_or_else(|| format!("{case}: {:?}, not {victims:?}", keys(&seen)))
+            });
+            evicted.iter().for_each(|victim| cluster.delete(victim));
             let node = (0..20).find_map(|_| stock.attempt(&key(&preemptor), false).node).unwrap();
-            let now: BTreeSet<Key> = cluster.list("v1", "pods").iter().map(key).collect();
-            let victims: BTreeSet<Key> = running.difference(&now).cloned().collect();
-            let expected = Some(node.clone()).filter(|_| !victims.is_empty());
             assert_eq!(
-                (ours.nominated_node, BTreeSet::from_iter(ours.victims)),
-                (expected, victims.clone()),
-                "round {round}, pod {index}"
+                (ours.nominated_node, leaving()),
+                (Some(node.clone()).filter(|_| !victims.is_empty()), Vec::new()),
+                "{case}"
             );
             victims.iter().for_each(|victim| engine.apply(Kind::Pod, victim, None).unwrap());
             feed(&mut engine, &merged(preemptor, &json!({"spec": {"nodeName": node}})));
             cases += usize::from(!victims.is_empty());
-            running = now;
         }
     }
     println!("{cases} preemptions");
