@@ -720,6 +720,895 @@ metadata:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
     kustomize.toolkit.fluxcd.io/prune: disabled
+  name: autoscalers.windlass.dev
+spec:
+  group: windlass.dev
+  names:
+    categories:
+    - windlass
+    kind: Autoscaler
+    plural: autoscalers
+    shortNames:
+    - was
+    singular: autoscaler
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.scaleTargetRef.name
+      name: Target
+      type: string
+    - jsonPath: .spec.minReplicas
+      name: Min
+      type: integer
+    - jsonPath: .spec.maxReplicas
+      name: Max
+      type: integer
+    - jsonPath: .status.desiredReplicas
+      name: Desired
+      type: integer
+    - jsonPath: .status.explanation
+      name: Why
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Sets the replicas of anything that has a scale subresource, from metrics and
+          schedules.
+        properties:
+          spec:
+            description: >-
+              A HorizontalPodAutoscaler's spec, with Prometheus queries, schedules and
+              scaling to zero.
+            properties:
+              behavior:
+                description: How fast the count may change in each direction.
+                properties:
+                  scaleDown:
+                    description: By default to the highest count of the last 300 s.
+                    properties:
+                      policies:
+                        description: Limits on the change within a period.
+                        items:
+                          properties:
+                            periodSeconds:
+                              description: The period.
+                              format: int32
+                              maximum: 1800.0
+                              minimum: 1.0
+                              type: integer
+                            type:
+                              description: What `value` counts.
+                              enum:
+                              - Pods
+                              - Percent
+                              type: string
+                            value:
+                              description: The most change.
+                              format: int32
+                              maximum: 2147483647.0
+                              minimum: 1.0
+                              type: integer
+                          required:
+                          - periodSeconds
+                          - type
+                          - value
+                          type: object
+                        maxItems: 16
+                        type: array
+                      selectPolicy:
+                        default: Max
+                        description: "Which policy applies: the one that allows the most change, the least, or no change at all."
+                        enum:
+                        - Max
+                        - Min
+                        - Disabled
+                        type: string
+                      stabilizationWindowSeconds:
+                        description: How long the metrics must ask for a change before it is made.
+                        format: int32
+                        maximum: 3600.0
+                        minimum: 0.0
+                        type: integer
+                      tolerance:
+                        description: >-
+                          How far a metric may be from its target, as a share of it, without a change;
+                          0.1 by default.
+                        minimum: 0.0
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)m?$
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                  scaleUp:
+                    description: By default at once, by 4 pods or 100% in 15 s, whichever is more.
+                    properties:
+                      policies:
+                        description: Limits on the change within a period.
+                        items:
+                          properties:
+                            periodSeconds:
+                              description: The period.
+                              format: int32
+                              maximum: 1800.0
+                              minimum: 1.0
+                              type: integer
+                            type:
+                              description: What `value` counts.
+                              enum:
+                              - Pods
+                              - Percent
+                              type: string
+                            value:
+                              description: The most change.
+                              format: int32
+                              maximum: 2147483647.0
+                              minimum: 1.0
+                              type: integer
+                          required:
+                          - periodSeconds
+                          - type
+                          - value
+                          type: object
+                        maxItems: 16
+                        type: array
+                      selectPolicy:
+                        default: Max
+                        description: "Which policy applies: the one that allows the most change, the least, or no change at all."
+                        enum:
+                        - Max
+                        - Min
+                        - Disabled
+                        type: string
+                      stabilizationWindowSeconds:
+                        description: How long the metrics must ask for a change before it is made.
+                        format: int32
+                        maximum: 3600.0
+                        minimum: 0.0
+                        type: integer
+                      tolerance:
+                        description: >-
+                          How far a metric may be from its target, as a share of it, without a change;
+                          0.1 by default.
+                        minimum: 0.0
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)m?$
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                type: object
+              fallback:
+                description: A floor while a metric cannot be read.
+                properties:
+                  after:
+                    description: How long a metric must have been unknown; 2m by default.
+                    minLength: 2
+                    pattern: >-
+                      ^([0-9]{1,5}\.[0-9]{1,3}[hms]|([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?)$
+                    type: string
+                  replicas:
+                    description: The fewest replicas during that time.
+                    format: int32
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    type: integer
+                required:
+                - replicas
+                type: object
+              idleAfter:
+                description: "With minReplicas 0: how long no metric may be active before the last replica goes; 5m by default."
+                minLength: 2
+                pattern: >-
+                  ^([0-9]{1,5}\.[0-9]{1,3}[hms]|([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?)$
+                type: string
+              maxReplicas:
+                description: The most replicas.
+                format: int32
+                maximum: 2147483647.0
+                minimum: 1.0
+                type: integer
+              metrics:
+                description: >-
+                  The one that asks for the most replicas wins. With no metric and no schedule,
+                  CPU at 80%.
+                items:
+                  description: One metric and its target. Set the field that `type` names.
+                  properties:
+                    containerResource:
+                      description: What one container of the target's pods uses of a resource, from metrics.k8s.io.
+                      properties:
+                        container:
+                          description: The container's name.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        name:
+                          description: cpu or memory.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        target:
+                          description: The value at which the count is right.
+                          properties:
+                            averageUtilization:
+                              description: A percentage of what the pods request.
+                              format: int32
+                              maximum: 2147483647.0
+                              minimum: 1.0
+                              type: integer
+                            averageValue:
+                              description: Its value for each pod.
+                              pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$
+                              x-kubernetes-int-or-string: true
+                            type:
+                              description: Which of the other fields is meant.
+                              enum:
+                              - Utilization
+                              - Value
+                              - AverageValue
+                              type: string
+                            value:
+                              description: The metric's whole value.
+                              pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$
+                              x-kubernetes-int-or-string: true
+                          required:
+                          - type
+                          type: object
+                      required:
+                      - container
+                      - name
+                      - target
+                      type: object
+                    external:
+                      description: The sum of a metric's series, from external.metrics.k8s.io.
+                      properties:
+                        activation:
+                          description: >-
+                            Above this value the metric is active, and the target has at least one replica;
+                            0 by default.
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$
+                          x-kubernetes-int-or-string: true
+                        metric:
+                          description: A metric of a metrics API.
+                          properties:
+                            name:
+                              description: Its name.
+                              maxLength: 253
+                              pattern: ^[^/%]*[^/%.][^/%]*$
+                              type: string
+                            selector:
+                              description: Narrows it to the series with these labels.
+                              properties:
+                                matchExpressions:
+                                  description: Further requirements.
+                                  items:
+                                    description: One test of one label.
+                                    properties:
+                                      key:
+                                        description: The label's key.
+                                        type: string
+                                      operator:
+                                        description: How the label relates to `values`.
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        type: string
+                                      values:
+                                        description: The values, for In and NotIn.
+                                        items:
+                                          type: string
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: give values for In and NotIn, and none for Exists and DoesNotExist
+                                      rule: >-
+                                        (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                                        0)
+                                  maxItems: 64
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    maxLength: 63
+                                    type: string
+                                  description: Labels that must have exactly these values.
+                                  maxProperties: 64
+                                  type: object
+                              type: object
+                              x-kubernetes-map-type: atomic
+                          required:
+                          - name
+                          type: object
+                        target:
+                          description: The value at which the count is right.
+                          properties:
+                            averageUtilization:
+                              description: A percentage of what the pods request.
+                              format: int32
+                              maximum: 2147483647.0
+                              minimum: 1.0
+                              type: integer
+                            averageValue:
+                              description: Its value for each pod.
+                              pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$
+                              x-kubernetes-int-or-string: true
+                            type:
+                              description: Which of the other fields is meant.
+                              enum:
+                              - Utilization
+                              - Value
+                              - AverageValue
+                              type: string
+                            value:
+                              description: The metric's whole value.
+                              pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$
+                              x-kubernetes-int-or-string: true
+                          required:
+                          - type
+                          type: object
+                      required:
+                      - metric
+                      - target
+                      type: object
+                    object:
+                      description: A value of one object, from custom.metrics.k8s.io.
+                      properties:
+                        activation:
+                          description: >-
+                            Above this value the metric is active, and the target has at least one replica;
+                            0 by default.
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$
+                          x-kubernetes-int-or-string: true
+                        describedObject:
+                          description: An object in the same namespace.
+                          properties:
+                            apiVersion:
+                              description: Its group and version, such as apps/v1.
+                              maxLength: 317
+                              pattern: ^([a-z0-9][-a-z0-9.]*/)?[a-z0-9]*$
+                              type: string
+                            kind:
+                              description: Its kind.
+                              maxLength: 63
+                              minLength: 1
+                              type: string
+                            name:
+                              description: Its name.
+                              maxLength: 253
+                              pattern: ^[^/%]*[^/%.][^/%]*$
+                              type: string
+                          required:
+                          - kind
+                          - name
+                          type: object
+                        metric:
+                          description: A metric of a metrics API.
+                          properties:
+                            name:
+                              description: Its name.
+                              maxLength: 253
+                              pattern: ^[^/%]*[^/%.][^/%]*$
+                              type: string
+                            selector:
+                              description: Narrows it to the series with these labels.
+                              properties:
+                                matchExpressions:
+                                  description: Further requirements.
+                                  items:
+                                    description: One test of one label.
+                                    properties:
+                                      key:
+                                        description: The label's key.
+                                        type: string
+                                      operator:
+                                        description: How the label relates to `values`.
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        type: string
+                                      values:
+                                        description: The values, for In and NotIn.
+                                        items:
+                                          type: string
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: give values for In and NotIn, and none for Exists and DoesNotExist
+                                      rule: >-
+                                        (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                                        0)
+                                  maxItems: 64
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    maxLength: 63
+                                    type: string
+                                  description: Labels that must have exactly these values.
+                                  maxProperties: 64
+                                  type: object
+                              type: object
+                              x-kubernetes-map-type: atomic
+                          required:
+                          - name
+                          type: object
+                        target:
+                          description: The value at which the count is right.
+                          properties:
+                            averageUtilization:
+                              description: A percentage of what the pods request.
+                              format: int32
+                              maximum: 2147483647.0
+                              minimum: 1.0
+                              type: integer
+                            averageValue:
+                              description: Its value for each pod.
+                              pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$
+                              x-kubernetes-int-or-string: true
+                            type:
+                              description: Which of the other fields is meant.
+                              enum:
+                              - Utilization
+                              - Value
+                              - AverageValue
+                              type: string
+                            value:
+                              description: The metric's whole value.
+                              pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$
+                              x-kubernetes-int-or-string: true
+                          required:
+                          - type
+                          type: object
+                      required:
+                      - describedObject
+                      - metric
+                      - target
+                      type: object
+                    pods:
+                      description: A value of each of the target's pods, from custom.metrics.k8s.io.
+                      properties:
+                        metric:
+                          description: A metric of a metrics API.
+                          properties:
+                            name:
+                              description: Its name.
+                              maxLength: 253
+                              pattern: ^[^/%]*[^/%.][^/%]*$
+                              type: string
+                            selector:
+                              description: Narrows it to the series with these labels.
+                              properties:
+                                matchExpressions:
+                                  description: Further requirements.
+                                  items:
+                                    description: One test of one label.
+                                    properties:
+                                      key:
+                                        description: The label's key.
+                                        type: string
+                                      operator:
+                                        description: How the label relates to `values`.
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        type: string
+                                      values:
+                                        description: The values, for In and NotIn.
+                                        items:
+                                          type: string
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: give values for In and NotIn, and none for Exists and DoesNotExist
+                                      rule: >-
+                                        (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                                        0)
+                                  maxItems: 64
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    maxLength: 63
+                                    type: string
+                                  description: Labels that must have exactly these values.
+                                  maxProperties: 64
+                                  type: object
+                              type: object
+                              x-kubernetes-map-type: atomic
+                          required:
+                          - name
+                          type: object
+                        target:
+                          description: The value at which the count is right.
+                          properties:
+                            averageUtilization:
+                              description: A percentage of what the pods request.
+                              format: int32
+                              maximum: 2147483647.0
+                              minimum: 1.0
+                              type: integer
+                            averageValue:
+                              description: Its value for each pod.
+                              pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$
+                              x-kubernetes-int-or-string: true
+                            type:
+                              description: Which of the other fields is meant.
+                              enum:
+                              - Utilization
+                              - Value
+                              - AverageValue
+                              type: string
+                            value:
+                              description: The metric's whole value.
+                              pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$
+                              x-kubernetes-int-or-string: true
+                          required:
+                          - type
+                          type: object
+                      required:
+                      - metric
+                      - target
+                      type: object
+                    prometheus:
+                      description: The sum of a query's series.
+                      properties:
+                        activation:
+                          description: >-
+                            Above this value the metric is active, and the target has at least one replica;
+                            0 by default.
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$
+                          x-kubernetes-int-or-string: true
+                        query:
+                          description: >-
+                            PromQL that gives an instant vector or a scalar. No result is an error, not
+                            zero.
+                          maxLength: 16384
+                          minLength: 1
+                          type: string
+                        source:
+                          description: One of the chart's metricSources; `default` if it is not given.
+                          type: string
+                        target:
+                          description: The value at which the count is right.
+                          properties:
+                            averageUtilization:
+                              description: A percentage of what the pods request.
+                              format: int32
+                              maximum: 2147483647.0
+                              minimum: 1.0
+                              type: integer
+                            averageValue:
+                              description: Its value for each pod.
+                              pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$
+                              x-kubernetes-int-or-string: true
+                            type:
+                              description: Which of the other fields is meant.
+                              enum:
+                              - Utilization
+                              - Value
+                              - AverageValue
+                              type: string
+                            value:
+                              description: The metric's whole value.
+                              pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$
+                              x-kubernetes-int-or-string: true
+                          required:
+                          - type
+                          type: object
+                      required:
+                      - query
+                      - target
+                      type: object
+                    resource:
+                      description: What the target's pods use of a resource, from metrics.k8s.io.
+                      properties:
+                        name:
+                          description: cpu or memory.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        target:
+                          description: The value at which the count is right.
+                          properties:
+                            averageUtilization:
+                              description: A percentage of what the pods request.
+                              format: int32
+                              maximum: 2147483647.0
+                              minimum: 1.0
+                              type: integer
+                            averageValue:
+                              description: Its value for each pod.
+                              pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$
+                              x-kubernetes-int-or-string: true
+                            type:
+                              description: Which of the other fields is meant.
+                              enum:
+                              - Utilization
+                              - Value
+                              - AverageValue
+                              type: string
+                            value:
+                              description: The metric's whole value.
+                              pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$
+                              x-kubernetes-int-or-string: true
+                          required:
+                          - type
+                          type: object
+                      required:
+                      - name
+                      - target
+                      type: object
+                    type:
+                      description: Where the value comes from.
+                      enum:
+                      - Resource
+                      - ContainerResource
+                      - Pods
+                      - Object
+                      - External
+                      - Prometheus
+                      type: string
+                  required:
+                  - type
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set the field that type names, and no other
+                    rule: >-
+                      (self.type == 'Resource') == has(self.resource) && (self.type == 'Pods') ==
+                      has(self.pods) && (self.type == 'ContainerResource') == has(self.containerResource)
+                      && (self.type == 'Object') == has(self.object) && (self.type == 'External') ==
+                      has(self.external) && (self.type == 'Prometheus') == has(self.prometheus)
+                  - message: set one of target.averageUtilization and target.averageValue
+                    rule: >-
+                      (!has(self.resource) || has(self.resource.target.averageValue) !=
+                      has(self.resource.target.averageUtilization)) && (!has(self.containerResource) ||
+                      has(self.containerResource.target.averageValue) !=
+                      has(self.containerResource.target.averageUtilization))
+                  - message: set pods.target.averageValue
+                    rule: "!has(self.pods) || has(self.pods.target.averageValue)"
+                  - message: set object.target.value or object.target.averageValue
+                    rule: "!has(self.object) || has(self.object.target.value) || has(self.object.target.averageValue)"
+                  - message: set one of target.value and target.averageValue
+                    rule: >-
+                      (!has(self.external) || has(self.external.target.value) !=
+                      has(self.external.target.averageValue)) && (!has(self.prometheus) ||
+                      has(self.prometheus.target.value) != has(self.prometheus.target.averageValue))
+                maxItems: 32
+                type: array
+              minReplicas:
+                default: 1
+                description: The fewest replicas. 0 needs a schedule, or a metric that exists without pods.
+                format: int32
+                maximum: 2147483647.0
+                minimum: 0.0
+                type: integer
+              mode:
+                default: Scale
+                description: "Recommend writes only the status: to pause, or to try it beside a HorizontalPodAutoscaler."
+                enum:
+                - Scale
+                - Recommend
+                type: string
+              scaleTargetRef:
+                description: An object in the same namespace.
+                properties:
+                  apiVersion:
+                    description: Its group and version, such as apps/v1.
+                    maxLength: 317
+                    pattern: ^([a-z0-9][-a-z0-9.]*/)?[a-z0-9]*$
+                    type: string
+                  kind:
+                    description: Its kind.
+                    maxLength: 63
+                    minLength: 1
+                    type: string
+                  name:
+                    description: Its name.
+                    maxLength: 253
+                    pattern: ^[^/%]*[^/%.][^/%]*$
+                    type: string
+                required:
+                - kind
+                - name
+                type: object
+              schedules:
+                description: Times at which there are at least so many replicas.
+                items:
+                  description: From each start until the next end, by the clock on the wall.
+                  properties:
+                    end:
+                      description: When it ends, in the same form.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    minReplicas:
+                      description: The fewest replicas during that time.
+                      format: int32
+                      maximum: 2147483647.0
+                      minimum: 1.0
+                      type: integer
+                    start:
+                      description: "When it begins: five cron fields, such as \"0 8 * * 1-5\"."
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    timeZone:
+                      description: An IANA name, such as Asia/Seoul; UTC by default.
+                      maxLength: 64
+                      type: string
+                  required:
+                  - end
+                  - minReplicas
+                  - start
+                  type: object
+                maxItems: 32
+                type: array
+            required:
+            - maxReplicas
+            - scaleTargetRef
+            type: object
+            x-kubernetes-validations:
+            - message: minReplicas is above maxReplicas; lower it
+              rule: self.minReplicas <= self.maxReplicas
+            - message: >-
+                with minReplicas 0 nothing would bring a pod back; add a schedule, or an
+                Object, External or Prometheus metric
+              rule: >-
+                self.minReplicas > 0 || has(self.schedules) && size(self.schedules) > 0 ||
+                has(self.metrics) && self.metrics.exists(m, m.type in ['Object', 'External',
+                'Prometheus'])
+            - message: a schedule's minReplicas is above maxReplicas; lower it
+              rule: "!has(self.schedules) || self.schedules.all(s, s.minReplicas <= self.maxReplicas)"
+            - message: fallback.replicas is above maxReplicas; lower it
+              rule: "!has(self.fallback) || self.fallback.replicas <= self.maxReplicas"
+          status:
+            description: The last decision, and what the next one must remember.
+            properties:
+              conditions:
+                description: The latest observations of the object's state.
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, for people.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: Why, in one CamelCase word.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: The aspect, such as Ready.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              currentMetrics:
+                description: The metrics that could be read, as a HorizontalPodAutoscaler reports them.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              currentReplicas:
+                description: The target's replicas before the decision.
+                format: int32
+                type: integer
+              desiredReplicas:
+                description: The replicas that it should have.
+                format: int32
+                type: integer
+              explanation:
+                description: The arithmetic behind desiredReplicas.
+                type: string
+              history:
+                description: >-
+                  What windows, policies and timers look back on. It is kept here so that a
+                  restart loses none of it.
+                properties:
+                  changes:
+                    description: The changes that a policy's period still covers.
+                    items:
+                      properties:
+                        replicas:
+                          description: The replicas added; negative if they were removed.
+                          format: int32
+                          type: integer
+                        time:
+                          description: When.
+                          format: date-time
+                          type: string
+                      required:
+                      - replicas
+                      - time
+                      type: object
+                    type: array
+                  idleSince:
+                    description: Since when no metric and no schedule has been active.
+                    format: date-time
+                    type: string
+                  recommendations:
+                    description: What the metrics have asked for, oldest first.
+                    items:
+                      properties:
+                        replicas:
+                          description: The count.
+                          format: int32
+                          type: integer
+                        until:
+                          description: When it was last asked for; absent while it still is.
+                          format: date-time
+                          type: string
+                      required:
+                      - replicas
+                      type: object
+                    type: array
+                  scaledToZero:
+                    description: Whether the target has no replicas by this Autoscaler's doing.
+                    type: boolean
+                  unknownSince:
+                    description: Since when a metric could not be read.
+                    format: date-time
+                    type: string
+                type: object
+              lastScaleTime:
+                description: When the target was last scaled.
+                format: date-time
+                type: string
+              observedGeneration:
+                description: The generation of the spec that this describes.
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        title: Autoscaler
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: namespacetemplates.windlass.dev
 spec:
   group: windlass.dev
@@ -960,6 +1849,384 @@ spec:
         - spec
         title: NamespaceTemplate
         type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  name: nodepools.windlass.dev
+spec:
+  group: windlass.dev
+  names:
+    categories:
+    - windlass
+    kind: NodePool
+    plural: nodepools
+    shortNames:
+    - wnp
+    singular: nodepool
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.minNodes
+      name: Min
+      type: integer
+    - jsonPath: .spec.maxNodes
+      name: Max
+      type: integer
+    - jsonPath: .status.nodes
+      name: Nodes
+      type: integer
+    - jsonPath: .status.readyNodes
+      name: Ready nodes
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: State
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Asks a provider for machines when pods are Pending. Deleting it leaves every
+          machine running.
+        properties:
+          spec:
+            description: Machines of one kind, and where they come from.
+            properties:
+              maxNodes:
+                description: The most machines. Lowering it removes none whose pods have nowhere else to go.
+                format: int32
+                maximum: 2000.0
+                minimum: 0.0
+                type: integer
+              minNodes:
+                description: The fewest machines.
+                format: int32
+                maximum: 2000.0
+                minimum: 0.0
+                type: integer
+              provider:
+                description: Where machines come from. Set one.
+                properties:
+                  clusterApi:
+                    description: A Cluster API MachineDeployment in this cluster. Experimental.
+                    properties:
+                      machineDeployment:
+                        description: Its name.
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      namespace:
+                        description: Its namespace.
+                        maxLength: 253
+                        pattern: ^[^/%]*[^/%.][^/%]*$
+                        type: string
+                    required:
+                    - machineDeployment
+                    - namespace
+                    type: object
+                  http:
+                    description: A machine API of your own.
+                    properties:
+                      secretName:
+                        description: >-
+                          A Secret in Windlass's namespace, with the keys token and ca.crt; either may be
+                          absent.
+                        maxLength: 253
+                        pattern: ^[^/%]*[^/%.][^/%]*$
+                        type: string
+                      url:
+                        description: What /machines is appended to.
+                        maxLength: 2048
+                        pattern: ^https?://[^\s?#@]+$
+                        type: string
+                    required:
+                    - url
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: set one of clusterApi and http
+                  rule: has(self.clusterApi) != has(self.http)
+                - message: the pool's machines belong to its provider; create another NodePool
+                  rule: "has(self.clusterApi) ? has(oldSelf.clusterApi) && self.clusterApi == oldSelf.clusterApi : !has(oldSelf.clusterApi)"
+              scaleDown:
+                description: When machines are given back. Without it, the pool only grows.
+                properties:
+                  after:
+                    description: How long a node's pods must have fitted elsewhere; 10m by default.
+                    minLength: 2
+                    pattern: >-
+                      ^([0-9]{1,5}\.[0-9]{1,3}[hms]|([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?)$
+                    type: string
+                  maxUnavailable:
+                    default: 1
+                    description: How many nodes may be leaving at once.
+                    format: int32
+                    maximum: 2000.0
+                    minimum: 1.0
+                    type: integer
+                type: object
+              template:
+                description: >-
+                  What a new machine's Node looks like. A change applies to machines that join
+                  after it.
+                properties:
+                  allocatable:
+                    additionalProperties:
+                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$
+                      x-kubernetes-int-or-string: true
+                    description: What the Node offers to pods; `pods` is 110 by default.
+                    maxProperties: 32
+                    type: object
+                  labels:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                    description: >-
+                      Set on the Node. List here also those that it gets elsewhere and pods select,
+                      such as its zone.
+                    maxProperties: 128
+                    type: object
+                  taints:
+                    description: Set on the Node.
+                    items:
+                      properties:
+                        effect:
+                          description: What it does to pods that do not tolerate it.
+                          enum:
+                          - NoSchedule
+                          - PreferNoSchedule
+                          - NoExecute
+                          type: string
+                        key:
+                          description: The taint's key.
+                          maxLength: 317
+                          minLength: 1
+                          type: string
+                        value:
+                          description: Its value.
+                          maxLength: 63
+                          type: string
+                      required:
+                      - effect
+                      - key
+                      type: object
+                    maxItems: 32
+                    type: array
+                required:
+                - allocatable
+                type: object
+                x-kubernetes-validations:
+                - message: allocatable needs cpu and memory
+                  rule: "'cpu' in self.allocatable && 'memory' in self.allocatable"
+              timeouts:
+                description: How long each stage of a machine's life may take.
+                properties:
+                  drain:
+                    description: To be drained, before the drain is undone; 10m by default.
+                    minLength: 2
+                    pattern: >-
+                      ^([0-9]{1,5}\.[0-9]{1,3}[hms]|([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?)$
+                    type: string
+                  firstPod:
+                    description: >-
+                      For a pod to land on a new node, before the pod is reported as stranded; 5m by
+                      default.
+                    minLength: 2
+                    pattern: >-
+                      ^([0-9]{1,5}\.[0-9]{1,3}[hms]|([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?)$
+                    type: string
+                  join:
+                    description: To become a Ready node, before it is given back; 15m by default.
+                    minLength: 2
+                    pattern: >-
+                      ^([0-9]{1,5}\.[0-9]{1,3}[hms]|([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?)$
+                    type: string
+                  notReady:
+                    description: To be NotReady, before it is replaced; 15m by default.
+                    minLength: 2
+                    pattern: >-
+                      ^([0-9]{1,5}\.[0-9]{1,3}[hms]|([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?)$
+                    type: string
+                type: object
+            required:
+            - maxNodes
+            - provider
+            - template
+            type: object
+            x-kubernetes-validations:
+            - message: minNodes is above maxNodes; lower it
+              rule: self.?minNodes.orValue(0) <= self.maxNodes
+          status:
+            description: The pool's machines. Each step is written here before it is taken.
+            properties:
+              backoff:
+                description: Why no machine is being asked for, and until when.
+                properties:
+                  failures:
+                    description: How many there have been in a row.
+                    format: int32
+                    type: integer
+                  message:
+                    description: The last failure, for people.
+                    type: string
+                  reason:
+                    description: The last failure, in one word.
+                    type: string
+                  until:
+                    default: "1970-01-01T00:00:00Z"
+                    description: When the next try is made.
+                    format: date-time
+                    type: string
+                type: object
+              conditions:
+                description: The latest observations of the object's state.
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, for people.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: Why, in one CamelCase word.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: The aspect, such as Ready.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              machines:
+                description: Each machine.
+                items:
+                  properties:
+                    forGang:
+                      description: The gang that it was asked for, until a pod has landed on it.
+                      type: string
+                    forPod:
+                      description: The pod that it was asked for, until a pod has landed on it.
+                      type: string
+                    id:
+                      description: The provider's name for it.
+                      type: string
+                    key:
+                      description: What it was asked for by. Asking again with this key makes no second machine.
+                      type: string
+                    message:
+                      description: Why it stays, or why it goes.
+                      type: string
+                    node:
+                      description: The name of its Node.
+                      type: string
+                    phase:
+                      default: Requested
+                      description: Where it is in its life.
+                      enum:
+                      - Requested
+                      - Joining
+                      - Ready
+                      - NotReady
+                      - Draining
+                      - Deleting
+                      - Gone
+                      type: string
+                    providerID:
+                      description: The spec.providerID of its Node.
+                      type: string
+                    since:
+                      default: "1970-01-01T00:00:00Z"
+                      description: When it entered that phase.
+                      format: date-time
+                      type: string
+                    unneededSince:
+                      description: Since when its pods have fitted elsewhere.
+                      format: date-time
+                      type: string
+                  type: object
+                type: array
+              nodes:
+                description: How many machines there are, with those on their way in or out.
+                format: int32
+                type: integer
+              observedGeneration:
+                description: The generation of the spec that this describes.
+                format: int64
+                type: integer
+              readyNodes:
+                description: How many of them are Ready nodes.
+                format: int32
+                type: integer
+              requests:
+                description: How many machines have ever been asked for.
+                format: int64
+                type: integer
+              stranded:
+                description: Pods that did not land on the machine that was added for them.
+                items:
+                  properties:
+                    failures:
+                      description: How many times a machine was added in vain.
+                      format: int32
+                      type: integer
+                    owner:
+                      description: >-
+                        The UID of its controller, or its own. It stands for all pods of that
+                        controller.
+                      type: string
+                    pod:
+                      description: The pod's namespace and name.
+                      type: string
+                    until:
+                      default: "1970-01-01T00:00:00Z"
+                      description: When another may be added.
+                      format: date-time
+                      type: string
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: NodePool
+        type: object
+        x-kubernetes-validations:
+        - message: the name becomes a label of nodes; use at most 63 characters
+          rule: size(self.metadata.name) <= 63
     served: true
     storage: true
     subresources:

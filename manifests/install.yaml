@@ -140,7 +140,7 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
   namespace: "windlass-system"
 data:
-  metric-sources.json: "{}"
+  metric-sources.json: '{}'
 ---
 # Source: windlass/templates/scheduler/deployment.yaml
 apiVersion: v1
@@ -189,6 +189,16 @@ rules:
 - {apiGroups: [batch], resources: [jobs], verbs: [get, create]}
 - {apiGroups: [apps], resources: [deployments], verbs: [get, patch, delete]}
 - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, patch]}
+- {apiGroups: [windlass.dev], resources: [autoscalers], verbs: [list, patch]}
+# Autoscalers. The three wildcards are those of Kubernetes' own HorizontalPodAutoscaler controller.
+- {apiGroups: [windlass.dev], resources: [autoscalers], verbs: [list, watch]}
+- {apiGroups: [windlass.dev], resources: [autoscalers/status], verbs: [patch]}
+- {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+- {apiGroups: ["*"], resources: ["*/scale"], verbs: [get, update]}
+- {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
+- {apiGroups: [custom.metrics.k8s.io], resources: ["*"], verbs: [get, list]}
+- {apiGroups: [external.metrics.k8s.io], resources: ["*"], verbs: [get, list]}
 # Audits
 - apiGroups: [windlass.dev]
   resources: [admissionpolicies, admissionexceptions, sidecartemplates, rollouts]
@@ -282,6 +292,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
 - {apiGroups: [windlass.dev], resources: [rollouts, rollouts/scale, rollouts/status], verbs: [create, update, patch, delete, deletecollection]}
+- {apiGroups: [windlass.dev], resources: [autoscalers], verbs: [create, update, patch, delete, deletecollection]}
 ---
 # Source: windlass/templates/user-roles.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -296,6 +307,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
 - {apiGroups: [windlass.dev], resources: [rollouts, rollouts/scale, rollouts/status], verbs: [get, list, watch]}
+- {apiGroups: [windlass.dev], resources: [autoscalers], verbs: [get, list, watch]}
 - {apiGroups: [wgpolicyk8s.io], resources: [policyreports], verbs: [get, list, watch]}
 ---
 # Source: windlass/templates/webhook/rbac.yaml
@@ -526,7 +538,7 @@ spec:
       annotations:
         prometheus.io/port: "8080"
         prometheus.io/scrape: "true"
-        windlass.dev/config-checksum: 44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a
+        windlass.dev/config-checksum: c445fb1c7105168cffed51dff21b05f21c58b12a61d1dac150e8a09fb738c93b
     spec:
       serviceAccountName: windlass-controller
       priorityClassName: "windlass-critical"
@@ -567,7 +579,7 @@ spec:
         - --metrics-port=8080
         - --log-format=text
         - --log-level=info
-        - "--controllers=audit,rollout,sidecartemplate"
+        - "--controllers=audit,autoscaler,rollout,sidecartemplate"
         - "--exempt-namespaces=kube-system,kube-public,kube-node-lease,windlass-system"
         - "--lease-name=windlass-controller"
         - "--metric-sources=/etc/windlass/config/metric-sources.json"
@@ -876,5 +888,5 @@ webhooks:
       !(request.resource.resource == 'nodes' && 'system:nodes' in request.userInfo.?groups.orValue([]))
 ---
 # Source: windlass/templates/user-roles.yaml
-# Whoever may see or edit Deployments in a namespace may do the same with Rollouts.
+# Whoever may see or edit Deployments in a namespace may do the same with Rollouts and Autoscalers.
 # Promoting and aborting write the status.

@@ -18,7 +18,7 @@ exemptNamespaces: [kube-system, kube-public, kube-node-lease]
 # An existing PriorityClass for our pods. Empty makes one, just below the system's.
 priorityClassName: ""
 
-# The Prometheus servers that Rollouts' checks may query, by name. For example:
+# The Prometheus servers that Rollouts' checks and Autoscalers may query, by name. For example:
 #   default:
 #     url: https://prometheus.monitoring:9090
 #     caFile: /etc/windlass/prometheus/ca.crt     # see controller.secrets
@@ -101,9 +101,13 @@ controller:
   # Rights are granted only for those that are on.
   controllers:
     rollout: true
+    autoscaler: true
+    nodePool: false
     audit: true
     sidecarTemplate: true
     namespaceTemplate: false
+  # The Secrets, in the release's namespace, that a NodePool may name for its HTTP provider.
+  providerSecrets: []
   # The ClusterRoles that a NamespaceTemplate's RoleBindings may grant.
   bindableRoles: []
   # Secrets to mount at /etc/windlass/<name>, for a metric source's caFile and tokenFile.

@@ -18,7 +18,7 @@ use tokio::runtime::Runtime;
 use windlass_api::json::{Lenient, split_api_version};
 use windlass_service::rest::{Patch, Url};
 
-use crate::programs::{command, logs};
+use crate::programs::{Signal, command, logs, signal};
 
 pub struct Cluster {
     pub kubeconfig: PathBuf,
@@ -77,6 +77,32 @@ impl Cluster {
 
     pub fn is_sandbox(&self) -> bool {
         self.sandbox.is_some()
+    }
+
+    /// Kills the sandbox's API server, which starts again at once.
+    pub fn crash(&self, with_etcd: bool) {
+        signal(self.sandbox.as_ref().unwrap(), if with_etcd { Signal::USR2 } else { Signal::USR1 });
+    }
+
+    /// The sandbox's machine API.
+    pub fn cloud_url(&self) -> String {
+        let found =
+            self.list("v1", "configmaps").into_iter().find(|own| own["metadata"]["name"] == "sandbox-cloud");
+        found.unwrap()["data"]["url"].text().to_owned()
+    }
+
+    /// A client of a plain HTTP server on loopback.
+    pub fn client_of(&self, url: &str) -> Client {
+        self.runtime.block_on(async { Client::try_from(Config::new(url.parse().unwrap())).unwrap() })
+    }
+
+    /// Null if the object is not there.
+    pub fn get(&self, object: &Value) -> Value {
+        self.runtime.block_on(url(object).get(&self.client)).unwrap().unwrap_or_default()
+    }
+
+    pub fn patch(&self, object: &Value, patch: &Value) -> Value {
+        self.runtime.block_on(url(object).patch(&self.client, Patch::Merge, patch)).unwrap()
     }
 
     /// Standard output and standard error; on failure, the two as one.

@@ -10,7 +10,10 @@
 pub mod cluster;
 pub mod generate;
 pub mod programs;
+pub mod prometheus;
+pub mod proxy;
 pub mod responder;
+pub mod scrape;
 pub mod webhook;
 
 use std::{

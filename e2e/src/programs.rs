@@ -9,6 +9,9 @@ use std::{
     sync::LazyLock,
 };
 
+pub use rustix::process::Signal;
+use rustix::process::{Pid, kill_process};
+
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
@@ -68,10 +71,20 @@ pub fn free_port() -> u16 {
 pub struct Running(pub Child);
 
 impl Running {
+    /// A program and its arguments, with this kubeconfig.
+    pub fn start(line: &str, kubeconfig: &Path, log: &str) -> Self {
+        let (program, args) = line.split_once(' ').unwrap_or((line, ""));
+        Self::logged(tethered(program).args(args.split_whitespace()).arg("--kubeconfig").arg(kubeconfig), log)
+    }
+
     pub fn logged(command: &mut Command, name: &str) -> Self {
         let log = File::create(logs("programs").join(format!("{name}.log"))).unwrap();
         Self(command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap())
     }
+}
+
+pub fn signal(process: &Child, signal: Signal) {
+    kill_process(Pid::from_child(process), signal).unwrap();
 }
 
 impl Drop for Running {

@@ -65,7 +65,9 @@ impl PolicySet {
         let mut mutate = Rules::default();
         let mut entries = [Rules::default(), Rules::default()];
         let advise = Entry::Advise as usize;
-        for resource in Catalog::KINDS.into_iter().map(|(_, resource)| resource).chain(["rollouts"]) {
+        for resource in
+            Catalog::KINDS.into_iter().map(|(_, resource)| resource).chain(["autoscalers", "rollouts"])
+        {
             entries[advise].add([GROUP, "v1alpha1", resource, "*"], WRITES);
         }
         if !self.templates.is_empty() {

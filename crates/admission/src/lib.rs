@@ -29,7 +29,9 @@ mod set;
 pub mod sidecar;
 mod validate;
 mod verdict;
+pub mod wire;
 
+pub use audit::{Scope, Target};
 pub use catalog::{Catalog, Shelf, Stored};
 pub use exception::Exception;
 pub use interests::Interests;

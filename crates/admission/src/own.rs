@@ -1,7 +1,13 @@
 //! Checks of our own kinds, beyond what their schemas can say.
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
-use windlass_api::{GROUP, decode::FieldError, json::Lenient};
+use windlass_api::{
+    GROUP,
+    decode::{FieldError, typed},
+    json::Lenient,
+    v1alpha1::AutoscalerSpec,
+};
 
 use crate::{Catalog, Exception, Policy, Reason, Review, Template, Violation, sidecar::Parts};
 
@@ -17,12 +23,17 @@ fn has_new(review: &Review<'_>, pointer: &str) -> bool {
         && review.object.pointer(pointer) != review.old_object.pointer(pointer)
 }
 
-pub(crate) fn check(review: &Review<'_>) -> Option<Violation> {
-    let object = has_new(review, "/spec").then_some(review.object)?;
+pub(crate) fn check(review: &Review<'_>, now: Timestamp) -> Option<Violation> {
+    let object = (review.group == GROUP && has_new(review, "/spec")).then_some(review.object)?;
     let error = match review.resource {
         "admissionpolicies" => Policy::compile(object).err(),
         "admissionexceptions" => Exception::compile(object).err(),
-        _ => Template::compile(object).err(),
+        "sidecartemplates" => Template::compile(object).err(),
+        "autoscalers" => typed::<AutoscalerSpec>(&object["spec"])
+            .map_err(|error| error.under("spec"))
+            .and_then(|spec| spec.scheduled_minimum(now))
+            .err(),
+        _ => None,
     };
     Some(invalid(object, error?))
 }

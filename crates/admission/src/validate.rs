@@ -45,12 +45,9 @@ impl PolicySet {
     pub fn validate(&self, review: &Review<'_>, around: &Surroundings<'_>, entry: Option<Entry>) -> Verdict {
         let mut verdict = Verdict::default();
         let wanted = |own: Entry| entry.is_none_or(|entry| entry == own);
-        if own::is_configuration(review) {
-            // No policy applies to these, so that a bad one can always be repaired.
-            verdict.violations.extend(own::check(review).filter(|_| wanted(Entry::Advise)));
-            return verdict;
-        }
-        if review.mirrors_static_pod() {
+        verdict.violations.extend(own::check(review, around.now).filter(|_| wanted(Entry::Advise)));
+        // No policy applies to those that configure admission, so that a bad one can always be repaired.
+        if own::is_configuration(review) || review.mirrors_static_pod() {
             return verdict;
         }
         let trial = Trial::new(self, review, around);

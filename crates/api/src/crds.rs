@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use crate::{
     json::Lenient,
     v1alpha1::{
-        AdmissionException, AdmissionPolicy, NamespaceTemplate, PodApproval, Rollout, SidecarTemplate,
+        AdmissionException, AdmissionPolicy, Autoscaler, NamespaceTemplate, NodePool, PodApproval, Rollout,
+        SidecarTemplate,
     },
 };
 
@@ -22,7 +23,27 @@ pub fn all() -> Vec<Value> {
             AdmissionPolicy::crd(),
             vec![("Mode", "string", ".spec.mode"), ("Failing", "integer", ".status.audit.fail")],
         ),
+        (
+            Autoscaler::crd(),
+            vec![
+                ("Target", "string", ".spec.scaleTargetRef.name"),
+                ("Min", "integer", ".spec.minReplicas"),
+                ("Max", "integer", ".spec.maxReplicas"),
+                ("Desired", "integer", ".status.desiredReplicas"),
+                ("Why", "string", ".status.explanation"),
+            ],
+        ),
         (NamespaceTemplate::crd(), vec![("Namespaces", "integer", ".status.namespaces")]),
+        (
+            NodePool::crd(),
+            vec![
+                ("Min", "integer", ".spec.minNodes"),
+                ("Max", "integer", ".spec.maxNodes"),
+                ("Nodes", "integer", ".status.nodes"),
+                ("Ready nodes", "integer", ".status.readyNodes"),
+                ("State", "string", r#".status.conditions[?(@.type=="Ready")].reason"#),
+            ],
+        ),
         (
             PodApproval::crd(),
             vec![("Pod", "string", ".spec.pod.name"), ("Decision", "string", ".spec.decision")],

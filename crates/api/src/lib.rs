@@ -13,11 +13,15 @@
 pub mod condition;
 pub mod crds;
 pub mod decode;
+pub mod duration;
+pub mod field;
 pub mod fingerprint;
 pub mod image;
 pub mod json;
+pub mod key;
 pub mod manifest;
 pub mod matching;
+pub mod origin;
 pub mod pod;
 pub mod quantity;
 mod schema;

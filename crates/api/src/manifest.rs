@@ -4,12 +4,13 @@ use std::{
     fs::File,
     io::{self, Read},
     path::Path,
+    sync::Arc,
 };
 
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
-use crate::json::Lenient;
+use crate::{json::Lenient, origin::Origin};
 
 /// The largest file that is read.
 pub const MAX_BYTES: usize = 256 << 20;
@@ -17,10 +18,9 @@ pub const MAX_BYTES: usize = 256 << 20;
 pub const MAX_DEPTH: usize = 100;
 
 /// One object of a file.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Document {
-    /// Where it starts; for an item of a `List`, where the list starts.
-    pub line: u64,
+    pub origin: Origin,
     pub object: Value,
 }
 
@@ -51,9 +51,17 @@ pub fn read(input: impl Read) -> Result<Vec<Document>, Error> {
     let text = decode(bytes)?;
     // Joined files keep their byte order marks, at the start of a line; DOS tools end with Ctrl-Z.
     let text = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}').replace("\n\u{feff}", "\n");
-    let mut documents = Vec::new();
-    for document in parse_json(&text).map_or_else(|| parse_yaml(&text), Ok)? {
-        unpack(document, &mut documents)?;
+    let (text, mut documents) = (Arc::<str>::from(text), Vec::new());
+    let parsed = parse_json(&text).map_or_else(|| parse_yaml(&text), Ok)?;
+    let mut line_starts =
+        [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).zip(1..).peekable();
+    let mut start_of = |line: u64| {
+        while line_starts.next_if(|(_, own)| *own < line).is_some() {}
+        line_starts.peek().map_or(text.len(), |(at, _)| *at)
+    };
+    let starts = Vec::from_iter(parsed.iter().map(|(line, _)| start_of(*line)).chain([text.len()]));
+    for ((line, object), bounds) in parsed.into_iter().zip(starts.windows(2)) {
+        unpack(Document { origin: Origin::new(&text, bounds[0]..bounds[1], line), object }, &mut documents)?;
     }
     Ok(documents)
 }
@@ -73,8 +81,8 @@ fn decode(bytes: Vec<u8>) -> Result<String, Error> {
     String::from_utf16(&units).map_err(|_| Error::Encoding(1))
 }
 
-/// One or more JSON objects. Anything else, flow-style YAML included, is left to the YAML parser.
-fn parse_json(text: &str) -> Option<Vec<Document>> {
+/// One or more JSON objects, each with its line. Anything else, flow-style YAML included, is left to the YAML parser.
+fn parse_json(text: &str) -> Option<Vec<(u64, Value)>> {
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Value>();
     let (mut documents, mut line, mut counted) = (Vec::new(), 1, 0);
     loop {
@@ -85,13 +93,13 @@ fn parse_json(text: &str) -> Option<Vec<Document>> {
         let start = text.len() - rest.len();
         line += text[counted..start].matches('\n').count() as u64;
         counted = start;
-        documents.push(Document { line, object: stream.next()?.ok()? });
+        documents.push((line, stream.next()?.ok()?));
     }
 }
 
-fn parse_yaml(text: &str) -> Result<Vec<Document>, Error> {
-    // The file's size bounds what is written out; the alias limits bound what is repeated.
-    let options = serde_saphyr::options! {
+/// The file's size bounds what is written out; the alias limits bound what is repeated.
+pub(crate) fn options() -> serde_saphyr::Options {
+    serde_saphyr::options! {
         legacy_octal_numbers: true,
         emit_comments: false,
         with_snippet: false,
@@ -103,31 +111,34 @@ fn parse_yaml(text: &str) -> Result<Vec<Document>, Error> {
             max_total_scalar_bytes: MAX_BYTES,
             enforce_alias_anchor_ratio: false,
         },
-    };
-    let parsed: Vec<Spanned<Value>> = serde_saphyr::from_multiple_with_options(text, options)
-        .map_err(|error| Error::Syntax(error.to_string()))?;
-    Ok(parsed.into_iter().map(|item| Document { line: item.referenced.line(), object: item.value }).collect())
+    }
 }
 
-fn unpack(Document { line, mut object }: Document, into: &mut Vec<Document>) -> Result<(), Error> {
+fn parse_yaml(text: &str) -> Result<Vec<(u64, Value)>, Error> {
+    let parsed: Vec<Spanned<Value>> = serde_saphyr::from_multiple_with_options(text, options())
+        .map_err(|error| Error::Syntax(error.to_string()))?;
+    Ok(parsed.into_iter().map(|item| (item.referenced.line(), item.value)).collect())
+}
+
+fn unpack(Document { origin, mut object }: Document, into: &mut Vec<Document>) -> Result<(), Error> {
     if object.is_null() {
         return Ok(());
     }
     if let Some(field) = ["apiVersion", "kind"].into_iter().find(|field| object[field].text().is_empty()) {
-        return Err(Error::Untyped { line, field });
+        return Err(Error::Untyped { line: origin.line_of(""), field });
     }
     let list = object["kind"].text().strip_suffix("List").filter(|_| object.get("items").is_some());
     let Some(item_kind) = list.map(str::to_owned) else {
-        into.push(Document { line, object });
+        into.push(Document { origin, object });
         return Ok(());
     };
-    for mut item in std::mem::take(object["items"].list()) {
+    for (index, mut item) in std::mem::take(object["items"].list()).into_iter().enumerate() {
         // The items of a PodList, as the API server sends it, name no type.
         if !item_kind.is_empty() {
             item.fill("apiVersion", object["apiVersion"].clone());
             item.fill("kind", item_kind.as_str());
         }
-        unpack(Document { line, object: item }, into)?;
+        unpack(Document { origin: origin.item(index), object: item }, into)?;
     }
     Ok(())
 }
@@ -172,7 +183,20 @@ mod tests {
     #[test]
     fn documents_know_their_line_and_are_not_limited_in_number() {
         let documents = read(format!("{CLEAN}---\n").repeat(2000).as_bytes()).unwrap();
-        assert_eq!((documents.len(), documents[1].line), (2000, 8));
+        assert_eq!((documents.len(), documents[1].origin.line_of("")), (2000, 8));
+    }
+
+    #[test]
+    fn a_field_knows_its_line_in_yaml_json_and_lists() {
+        let yaml = "# a\n---\napiVersion: v1\nkind: List\nitems:\n- {apiVersion: v1, kind: A}\n- apiVersion: v1\n  kind: B\n  a.b:\n    c: [1,\n      2]\n---\n";
+        let item = &read(yaml.as_bytes()).unwrap()[1].origin;
+        assert_eq!(
+            ["", "kind", "a.b.absent", "[\"a.b\"].c[1]"].map(|field| item.line_of(field)),
+            [7, 8, 9, 11]
+        );
+        let json =
+            "{\"apiVersion\": \"v1\", \"kind\": \"A\"}\n{\n\t\"apiVersion\": \"v1\",\n\t\"kind\": \"B\"\n}";
+        assert_eq!(read(json.as_bytes()).unwrap()[1].origin.line_of("kind"), 4);
     }
 
     #[test]

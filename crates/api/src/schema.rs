@@ -22,6 +22,14 @@ impl JsonSchema for Quantity {
     }
 }
 
+/// A quantity that is usually a fraction. Schemas cannot say "a string or any number".
+pub(crate) fn share(_: &mut SchemaGenerator) -> Schema {
+    let mut schema = any(&mut SchemaGenerator::default());
+    schema.insert("pattern".to_owned(), r"^([0-9]+(\.[0-9]*)?|\.[0-9]+)m?$".into());
+    schema.insert("minimum".to_owned(), 0.into());
+    schema
+}
+
 pub(crate) fn object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
@@ -43,6 +51,11 @@ pub(crate) fn duration(_: &mut SchemaGenerator) -> Schema {
     let pattern =
         r"^([0-9]{1,5}\.[0-9]{1,3}[hms]|([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?)$";
     json_schema!({"type": "string", "minLength": 2, "pattern": pattern})
+}
+
+/// A name that goes into a URL of the API server, and must stay one segment of it.
+pub(crate) fn segment(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "string", "maxLength": 253, "pattern": "^[^/%]*[^/%.][^/%]*$"})
 }
 
 pub(crate) fn time(_: &mut SchemaGenerator) -> Schema {

@@ -85,6 +85,47 @@ impl LabelSelector {
             && self.match_expressions.iter().all(|part| part.accepts(labels.label(&part.key)))
     }
 
+    /// Reads what `to_query` writes, and `==` and `!=`.
+    pub fn from_query(query: &str) -> Option<Self> {
+        let (mut selector, mut is_in_set) = (Self::default(), false);
+        let ends_part = |c: char| {
+            is_in_set = c == '(' || is_in_set && c != ')';
+            c == ',' && !is_in_set
+        };
+        let word = |text: &str| {
+            let is_plain = text.trim().chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
+            is_plain.then(|| text.trim().to_owned())
+        };
+        for part in query.split(ends_part).map(str::trim) {
+            let (key, operator, values) = if let Some((head, set)) = part.split_once('(') {
+                let (key, operator) = head.trim().split_once(' ')?;
+                let operator = match operator.trim() {
+                    "in" => Operator::In,
+                    "notin" => Operator::NotIn,
+                    _ => return None,
+                };
+                (key, operator, Vec::from_iter(set.strip_suffix(')')?.split(',')))
+            } else if let Some((key, value)) = part.split_once("!=") {
+                (key, Operator::NotIn, vec![value])
+            } else if let Some((key, value)) = part.split_once("==").or(part.split_once('=')) {
+                (key, Operator::In, vec![value])
+            } else if let Some(key) = part.strip_prefix('!') {
+                (key, Operator::DoesNotExist, Vec::new())
+            } else {
+                (part, Operator::Exists, Vec::new())
+            };
+            let key = word(key).filter(|key| !key.is_empty())?;
+            let values: Vec<String> = values.into_iter().map(word).collect::<Option<_>>()?;
+            match (operator, &values[..]) {
+                (Operator::In, [only]) if !selector.match_labels.contains_key(&key) => {
+                    selector.match_labels.insert(key, only.clone());
+                }
+                _ => selector.match_expressions.push(Requirement { key, operator, values }),
+            }
+        }
+        Some(selector)
+    }
+
     /// The form that `kubectl -l` and the scale subresource use.
     pub fn to_query(&self) -> String {
         let equalities = self.match_labels.iter().map(|(key, value)| format!("{key}={value}"));
@@ -119,5 +160,15 @@ mod tests {
         assert!(!selector.matches(&json!({"app": "web", "old": ""})));
         assert!(!selector.matches(&Value::Null));
         assert_eq!(selector.to_query(), "app=web,tier notin (db,cache),!old");
+        assert_eq!(LabelSelector::from_query(&selector.to_query()), Some(selector));
+    }
+
+    #[test]
+    fn a_query_that_is_not_understood_selects_nothing() {
+        for query in ["", "a,", "a in (b", "a of (b)", "a>1", "=b"] {
+            assert_eq!(LabelSelector::from_query(query), None, "{query}");
+        }
+        let both = LabelSelector::from_query("a == b, a != c").unwrap();
+        assert!(both.matches(&json!({"a": "b"})) && !both.matches(&json!({"a": "c"})));
     }
 }

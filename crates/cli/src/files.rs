@@ -58,7 +58,9 @@ fn visit(path: &Path, depth: usize, found: &mut Vec<Found>) -> anyhow::Result<()
         if path == Path::new("-") { manifest::read(std::io::stdin()) } else { manifest::read_file(path) };
     let documents = documents.with_context(|| shown.to_string())?;
     found.extend(
-        documents.into_iter().map(|Document { line, object }| Found::new(&format!("{shown}:{line}"), object)),
+        documents.into_iter().map(|Document { origin, object }| {
+            Found::new(&format!("{shown}:{}", origin.line_of("")), object)
+        }),
     );
     Ok(())
 }

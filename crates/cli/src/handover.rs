@@ -4,7 +4,7 @@ use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
 use windlass_api::{API_VERSION, decode::typed, json::Lenient, v1alpha1::RolloutSpec};
 use windlass_service::{
-    handover::{autoscalers, retarget},
+    handover::scalers,
     rest::{Patch, Url},
 };
 
@@ -77,8 +77,8 @@ pub async fn adopt(args: &Args, session: &Session) -> anyhow::Result<bool> {
                 own["spec"]["replicas"]
             ))?;
         }
-        for own in autoscalers(client, &session.namespace, "Deployment", name).await.map_err(words)? {
-            say(&format!("retarget horizontalpodautoscaler/{own}"))?;
+        for own in scalers(client, &session.namespace, "Deployment", name).await.map_err(words)? {
+            say(&format!("retarget {own}"))?;
         }
         say(&format!("delete deployment/{name}, and nothing that it made"))?;
     }
@@ -136,9 +136,9 @@ pub async fn release(args: &Args, session: &Session) -> anyhow::Result<bool> {
         }
         (_, Some(_), Some(_)) => {}
     }
-    for own in autoscalers(client, namespace, "Rollout", name).await.map_err(words)? {
-        if step(format!("retarget horizontalpodautoscaler/{own}"))? {
-            retarget(client, namespace, &own, ["apps/v1", "Deployment", name]).await.map_err(words)?;
+    for own in scalers(client, namespace, "Rollout", name).await.map_err(words)? {
+        if step(format!("retarget {own}"))? {
+            own.retarget(client, ["apps/v1", "Deployment", name]).await.map_err(words)?;
         }
     }
     if let Some(rollout) = rollout.filter(|own| own["metadata"]["deletionTimestamp"].is_null()) {

@@ -7,10 +7,11 @@ use std::{
 
 use kube::Client;
 use tokio::sync::RwLock;
+use windlass_api::{API_VERSION, key::Key};
 use windlass_service::{
     Server,
     client::{Lane, describe},
-    events::Recorder,
+    events::{Event, Recorder, Subject},
     health::Health,
     lease::Leadership,
     metrics::{Counter, Durations, Labelled},
@@ -59,6 +60,19 @@ impl Context {
 
     pub fn is_exempt(&self, namespace: &str) -> bool {
         self.exempt.iter().any(|own| own == namespace)
+    }
+
+    /// Leaves an Event on one of our objects, given by its kind, key and UID.
+    pub fn record(
+        &self,
+        (kind, key, uid): (&'static str, &Key, &str),
+        warning: bool,
+        reason: &'static str,
+        note: String,
+    ) {
+        let subject = Subject { api_version: API_VERSION, kind, key: key.clone(), uid: uid.into() };
+        let source = "windlass-controller".into();
+        self.recorder.record(Event { subject, warning, reason, action: "Reconcile", note, source });
     }
 
     /// Counts and times one piece of work.

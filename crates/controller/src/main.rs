@@ -8,26 +8,29 @@
 #![forbid(unsafe_code)]
 
 mod audit;
+mod autoscaler;
 mod context;
+mod metadata;
 mod namespace_template;
+mod node_pool;
 mod reconciler;
 mod rollout;
 mod sidecar_template;
 mod sources;
 
-use std::{path::PathBuf, process::ExitCode, time::Duration};
+use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
 use clap::Parser;
 use windlass_api::SYSTEM_NAMESPACES;
 use windlass_service::{
-    Flags, Server, Tasks, duration,
+    Flags, Server, Tasks,
     lease::{Election, Settings},
 };
 
 use crate::{context::Context, sources::Sources};
 
-/// Reconciles Rollouts and NamespaceTemplates, audits policies, and keeps sidecars up to date.
+/// Reconciles Rollouts, Autoscalers, NodePools and NamespaceTemplates, audits policies, and keeps sidecars up to date.
 #[derive(Parser)]
 #[command(name = "windlass-controller", version)]
 struct Args {
@@ -39,7 +42,7 @@ struct Args {
         value_name = "NAMES",
         value_delimiter = ',',
         ignore_case = true,
-        default_value = "rollout,audit,sidecartemplate"
+        default_value = "rollout,autoscaler,audit,sidecartemplate"
     )]
     controllers: Vec<Name>,
     /// Write only while holding the Lease
@@ -52,17 +55,23 @@ struct Args {
     #[arg(long, value_name = "NAMES", value_delimiter = ',', default_values = SYSTEM_NAMESPACES)]
     exempt_namespaces: Vec<String>,
     /// The longest time between audits; a change to a policy or a workload starts one sooner
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = windlass_api::duration::parse)]
     audit_interval: Duration,
-    /// JSON: by name, each Prometheus that checks may query, with url, caFile, tokenFile, headers and namespaces
+    /// JSON: by name, each Prometheus that checks and Autoscalers may query, with url, caFile, tokenFile, headers and namespaces
     #[arg(long, value_name = "FILE")]
     metric_sources: Option<PathBuf>,
+    #[command(flatten)]
+    autoscaler: autoscaler::Settings,
+    #[command(flatten)]
+    node_pool: node_pool::Settings,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 #[value(rename_all = "lower")]
 enum Name {
     Rollout,
+    Autoscaler,
+    NodePool,
     Audit,
     SidecarTemplate,
     NamespaceTemplate,
@@ -80,6 +89,7 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
         .as_ref()
         .map(|path| Sources::load(path).with_context(|| path.display().to_string()))
         .transpose()?;
+    let sources = Arc::new(sources.unwrap_or_default());
     let election = Election::start(
         &server,
         args.leader_elect.then(|| Settings::standard(&server.namespace, &args.lease_name)),
@@ -89,7 +99,13 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
     tasks.spawn("events", context.recorder.clone().run(|| async {}));
     let is_on = |name| args.controllers.contains(&name);
     if is_on(Name::Rollout) {
-        tasks.spawn("rollout", rollout::start(context.clone(), sources.unwrap_or_default()));
+        tasks.spawn("rollout", rollout::start(context.clone(), Arc::clone(&sources)));
+    }
+    if is_on(Name::Autoscaler) {
+        tasks.spawn("autoscaler", autoscaler::start(&server, context.clone(), sources, args.autoscaler));
+    }
+    if is_on(Name::NodePool) {
+        tasks.spawn("nodepool", node_pool::start(&server, context.clone(), &args.node_pool)?);
     }
     if is_on(Name::Audit) {
         tasks.spawn("audit", audit::start(context.clone(), args.audit_interval));

@@ -1,7 +1,7 @@
 //! kube-runtime's Controller, set up the same way for each of our kinds.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -22,7 +22,6 @@ use windlass_service::{
 
 use crate::context::{Context, Failed, lock};
 
-const CONCURRENCY: u16 = 16;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 
 /// When to look again, if no change comes first.
@@ -38,8 +37,13 @@ pub trait Reconciler: Send + Sync + 'static {
     type View: Watchable + Sync;
     /// The controller's name, the kind and the resource.
     const NAMES: (&str, &str, &str);
+    /// How many objects are reconciled at once; 0 for no limit.
+    const CONCURRENCY: u16 = 16;
 
     fn context(&self) -> &Context;
+
+    /// Drops what is remembered of an object that is gone.
+    fn forget(&self, _key: &Key) {}
 
     fn reconcile(
         &self,
@@ -59,8 +63,20 @@ pub fn start<R: Reconciler>(
     let (resource, loaded) = (resource(API_VERSION, kind, plural), context.health.gate(plural));
     let mut writer = Writer::<Viewed<R::View>>::new(resource.clone());
     let store = writer.as_reader();
+    let failures: Arc<Mutex<HashMap<Key, u32>>> = Arc::default();
+    let (stored, keeper, failed) = (store.clone(), Arc::clone(&reconciler), Arc::clone(&failures));
     let own = Watch::new(&context.client, resource.clone()).events().filter_map(move |event| {
+        let keys = || HashSet::<Key>::from_iter(stored.state().iter().map(|own| own.key()));
+        let before = matches!(event, Event::InitDone).then(keys);
         writer.apply_watcher_event(&event);
+        let gone = match &event {
+            Event::Delete(object) => HashSet::from([object.key()]),
+            _ => before.map(|before| &before - &keys()).unwrap_or_default(),
+        };
+        for key in &gone {
+            keeper.forget(key);
+            lock(&failed).remove(key);
+        }
         std::future::ready(match event {
             Event::Apply(object) => Some(Trigger::One(object.key())),
             Event::InitDone => {
@@ -87,7 +103,6 @@ pub fn start<R: Reconciler>(
             })
         });
 
-    let failures: Arc<Mutex<HashMap<Key, u32>>> = Arc::default();
     let reconcile = move |object: Arc<Viewed<R::View>>, failures: Arc<Mutex<HashMap<Key, u32>>>| {
         let (reconciler, others_loaded) = (Arc::clone(&reconciler), others_loaded.clone());
         async move {
@@ -121,7 +136,7 @@ pub fn start<R: Reconciler>(
             Action::requeue(backoff(*count - 1, LONGEST_BACKOFF))
         };
     Controller::for_stream_with(stream::pending(), store, resource)
-        .with_config(Config::default().concurrency(CONCURRENCY))
+        .with_config(Config::default().concurrency(R::CONCURRENCY))
         .reconcile_on(triggers)
         .run(reconcile, retry, failures)
         .for_each(|_| std::future::ready(()))

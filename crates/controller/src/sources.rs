@@ -1,4 +1,4 @@
-//! The Prometheus servers that Rollouts may query. Only the chart names URLs, so tenants cannot aim us.
+//! The Prometheus servers that Rollouts and Autoscalers may query. Only the chart names URLs, so tenants cannot aim us.
 
 use std::{collections::BTreeMap, path::Path};
 
@@ -10,7 +10,7 @@ use windlass_api::{
     json::Lenient,
     matching::glob,
 };
-use windlass_service::outside::Endpoint;
+use windlass_service::outside::{Endpoint, Method};
 
 /// Each with the namespaces that may use it; none means all.
 #[derive(Default)]
@@ -47,8 +47,9 @@ impl Sources {
             );
         };
         let form = format!("query={}", utf8_percent_encode(query, NON_ALPHANUMERIC));
-        let (status, answer) =
-            endpoint.post("/api/v1/query", "application/x-www-form-urlencoded", form.into_bytes()).await?;
+        let (status, answer) = endpoint
+            .call(Method::POST, "/api/v1/query", "application/x-www-form-urlencoded", form.into_bytes())
+            .await?;
         ensure!(
             status == 200 && answer["status"] == "success",
             "Prometheus answered with status {status} {}",

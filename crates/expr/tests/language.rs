@@ -1,5 +1,5 @@
 //! What the compiler refuses, and how evaluation is bounded. What expressions *mean* is compared
-//! with a real API server in `e2e/tests/e2e/differential_cel.rs`.
+//! with a real API server in `e2e/tests/oracle/cel.rs`.
 
 use serde_json::{Value, json};
 use windlass_expr::{Activation, CompileError, Environment, Error};

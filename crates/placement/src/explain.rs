@@ -1,17 +1,16 @@
 //! Every plugin's answer for every node, with nothing reserved.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 use windlass_api::decode::FieldError;
 
 use crate::{
     Key, Pod, Scheduler,
-    cluster::{NodeId, parse},
+    cluster::NodeId,
     cycle::{Cycle, Preemption, Verdict},
     filters::Filters,
     gang::{Gang, Means},
-    model::pod_view::PodView,
     plugin::Scores,
 };
 
@@ -53,10 +52,7 @@ pub struct NodeVerdict {
 impl Scheduler {
     /// Where a new pod would go. A pod of that name that is in the cluster already counts as another.
     pub fn explain(&mut self, key: &Key, json: &str) -> Result<Explanation, FieldError> {
-        let mut view = parse::<PodView>(Some(json))?.unwrap_or_default();
-        let chosen = view.renew();
-        let (pod, _) =
-            Pod::read(key.clone(), view.with_excerpt(json, &self.config.reach.pod), &mut self.cluster.pools);
+        let (pod, chosen) = self.renewed(key, json)?;
         let mut explanation = Explanation::default();
         let profile = self.config.profile(pod.scheduler());
         let veto =
@@ -164,8 +160,7 @@ impl Scheduler {
         let mut gang = Gang::incomplete(&self.gang_of(pod)?.0, &self.cluster)?;
         gang.members = self.members(&gang.key).filter(|own| own.key != pod.key).cloned().collect();
         let unknown = gang.needed().saturating_sub(gang.members.len()).clamp(1, MAX_ASSUMED);
-        let like = |index: usize| Arc::new(Pod { key: format!("{}#{index}", pod.key).into(), ..pod.clone() });
-        gang.members.extend((0..unknown).map(like));
+        gang.members.extend((0..unknown).map(|index| pod.copy(index)));
         let assumed = if unknown > 1 {
             format!("; {} that the state lacks are taken to be like it", unknown - 1)
         } else {

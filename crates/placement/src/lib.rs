@@ -25,15 +25,21 @@ mod plugins;
 mod pool;
 mod queue;
 mod scheduler;
+mod trial;
 
 pub use cluster::{Kind, storage::ClaimPlan};
 pub use config::Config;
 pub use decision::{ApprovalStep, Decision, Outcome, Report, Reservation, Steps};
 pub use explain::{Explanation, NodeVerdict};
-pub use model::{Key, group::POD_GROUP_LABEL, pod::Pod};
+pub use model::{
+    Key,
+    group::POD_GROUP_LABEL,
+    pod::{Pod, Shape},
+};
 pub use plugins::{
     approval::ApprovalEndpoint,
     external::{Custom, Plugin, Step},
 };
 pub use queue::Backlog;
 pub use scheduler::Scheduler;
+pub use trial::{Mark, Trial};

@@ -9,7 +9,10 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
 };
 use serde_json::Value;
-use tokio::process::Child;
+use tokio::{
+    process::Child,
+    signal::unix::{SignalKind, signal},
+};
 use windlass_service::rest::Url;
 
 use crate::{Part, credentials::Credentials, process::Places};
@@ -21,7 +24,8 @@ pub struct ControlPlane {
     pub client: Client,
     pub credentials: Credentials,
     places: Places,
-    children: Vec<(&'static str, Child)>,
+    /// Each with its arguments.
+    children: Vec<(&'static str, String, Child)>,
 }
 
 /// Polls until `holds` does.
@@ -116,13 +120,33 @@ impl ControlPlane {
             .current_dir(&self.places.home)
             .args(args.split_whitespace())
             .spawn()?;
-        self.children.push((program, child));
+        self.children.push((program, args.to_owned(), child));
         Ok(())
     }
 
+    /// As `failure`. Meanwhile SIGUSR1 kills and restarts the API server, and SIGUSR2 etcd with it.
+    pub async fn supervise(&mut self) -> anyhow::Result<()> {
+        let [mut first, mut second] =
+            [signal(SignalKind::user_defined1())?, signal(SignalKind::user_defined2())?];
+        loop {
+            let programs: &[&str] = tokio::select! {
+                outcome = self.failure() => return outcome,
+                _ = first.recv() => &["kube-apiserver"],
+                _ = second.recv() => &["etcd", "kube-apiserver"],
+            };
+            let mut stopped =
+                Vec::from_iter(self.children.extract_if(.., |(program, ..)| programs.contains(program)));
+            for (.., child) in &mut stopped {
+                child.kill().await?;
+            }
+            stopped.iter().try_for_each(|(program, args, _)| self.spawn(program, args))?;
+        }
+    }
+
     /// Resolves, with the end of its log, when one of the programs stops.
-    pub async fn failure(&mut self) -> anyhow::Result<()> {
-        let exits = self.children.iter_mut().map(|(program, child)| Box::pin(child.wait().map(|_| *program)));
+    async fn failure(&mut self) -> anyhow::Result<()> {
+        let exits =
+            self.children.iter_mut().map(|(program, _, child)| Box::pin(child.wait().map(|_| *program)));
         let (program, ..) = select_all(exits).await;
         let log = std::fs::read_to_string(self.places.log(program))?;
         let lines: Vec<&str> = log.lines().collect();

@@ -10,10 +10,12 @@
 //! Everything listens on loopback, and ends with this process.
 #![forbid(unsafe_code)]
 
+mod cloud;
 mod control_plane;
 mod credentials;
 mod egress;
 mod kubelet;
+mod metrics;
 mod process;
 
 use std::{ffi::OsString, io::Read, path::PathBuf};
@@ -44,6 +46,9 @@ struct Options {
     /// Parts to leave out
     #[arg(long, value_delimiter = ',')]
     without: Vec<Part>,
+    /// Parts to add
+    #[arg(long, value_delimiter = ',')]
+    with: Vec<Extra>,
     /// Where logs go [default: a folder that is removed at the end]
     #[arg(long, value_name = "DIR")]
     logs: Option<PathBuf>,
@@ -57,6 +62,14 @@ enum Part {
     KubeScheduler,
     KubeControllerManager,
     Kubelets,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Extra {
+    /// The three metrics APIs, from annotations
+    Metrics,
+    /// A machine API and a Cluster API, whose machines are simulated nodes
+    Cloud,
 }
 
 // One thread starts every child: the signal that ends them is tied to the thread that did.
@@ -101,6 +114,12 @@ async fn up(options: &Options, places: &process::Places) -> anyhow::Result<()> {
         routes: egress.routes(),
     };
     let announce = async {
+        if options.with.contains(&Extra::Metrics) {
+            metrics::start(&client, places, &site.routes).await?;
+        }
+        if options.with.contains(&Extra::Cloud) {
+            cloud::start(&client).await?;
+        }
         if simulates {
             kubelet::nodes::register(&client, options.nodes).await?;
         }
@@ -112,7 +131,7 @@ async fn up(options: &Options, places: &process::Places) -> anyhow::Result<()> {
     };
     tokio::select! {
         outcome = announce => outcome,
-        outcome = plane.failure() => outcome,
+        outcome = plane.supervise() => outcome,
         outcome = egress.serve(&client) => outcome,
         () = kubelet::run(&site), if simulates => Ok(()),
     }

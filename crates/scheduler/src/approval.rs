@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use windlass_api::{json::Lenient, v1alpha1::spec_hash};
 use windlass_placement::{ApprovalEndpoint, ApprovalStep, Config, Pod, Report};
-use windlass_service::outside::Endpoint;
+use windlass_service::outside::{Endpoint, Method};
 
 use crate::{prepare::Setback, shared::Shared};
 
@@ -47,7 +47,7 @@ impl Approvers {
             self.endpoints.iter().find(|(own, _)| Arc::ptr_eq(own, args)).context("no such endpoint")?;
         let _turn = self.calls.acquire().await?;
         let (status, answer) =
-            endpoint.post("", "application/json", request.to_string().into_bytes()).await?;
+            endpoint.call(Method::POST, "", "application/json", request.to_string().into_bytes()).await?;
         let reason =
             answer["reason"].text().chars().take(MAX_REASON).filter(|own| !own.is_control()).collect();
         let again = answer["retryAfterSeconds"]

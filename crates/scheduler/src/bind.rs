@@ -29,8 +29,8 @@ pub async fn conclude(
     let outcome = bind.await;
     match &outcome {
         Ok(true) => {
-            shared.metrics.count("scheduled");
-            shared.metrics.time("bind", shared.now() - began);
+            shared.metrics.count(pod, "scheduled");
+            shared.metrics.bound(shared.now() - began);
             shared.record(
                 pod,
                 pod,
@@ -41,7 +41,7 @@ pub async fn conclude(
         Ok(false) => {}
         Err(message) => {
             tracing::warn!(pod = &*pod.key, node = &*reservation.node, error = message, "cannot bind a pod");
-            shared.metrics.count("error");
+            shared.metrics.count(pod, "error");
             shared.engine.borrow_mut().fail_bind(pod, reservation, shared.now());
             shared.reports.tell(
                 Arc::clone(pod),

@@ -134,7 +134,7 @@ fn decide<'a>(shared: &'a Shared, writes: &mut FuturesUnordered<LocalBoxFuture<'
             return true;
         }
         let Some(Decision { pod, outcome }) = shared.engine.borrow_mut().next(now) else { break };
-        shared.metrics.time("decide", shared.now() - now);
+        shared.metrics.decided(shared.now() - now);
         match outcome {
             Outcome::BindGang { members, timeout } => {
                 writes.push(prepare::run(shared, members, timeout).boxed_local())
@@ -147,7 +147,7 @@ fn decide<'a>(shared: &'a Shared, writes: &mut FuturesUnordered<LocalBoxFuture<'
                 writes.push(bind::run(shared, pod, reservation, turn).boxed_local());
             }
             Outcome::Wait { report, is_news, victims } => {
-                shared.metrics.count("unschedulable");
+                shared.metrics.count(&pod, "unschedulable");
                 if !victims.is_empty() {
                     writes.push(evict::run(shared, pod, report, victims).boxed_local());
                 } else if is_news {

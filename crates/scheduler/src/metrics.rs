@@ -1,14 +1,16 @@
-//! The scheduler's own metrics.
+//! The scheduler's own metrics, under kube-scheduler's names where they mean the same.
 
 use std::time::Duration;
 
-use windlass_placement::Scheduler;
+use windlass_placement::{Pod, Scheduler};
 use windlass_service::metrics::{self, Counter, Durations, Gauge, Labelled};
 
 pub struct Metrics {
-    attempts: Labelled<1, Counter>,
-    durations: Durations<1>,
+    attempts: Labelled<2, Counter, String>,
+    decisions: Durations<0>,
+    binds: Durations<0>,
     pending: Labelled<1, Gauge>,
+    reserved: Gauge,
     known: Labelled<1, Gauge>,
     pub victims: Counter,
 }
@@ -16,22 +18,32 @@ pub struct Metrics {
 impl Metrics {
     pub fn new(registry: &metrics::Metrics) -> Self {
         Self {
-            attempts: registry.add("windlass_scheduler_attempts", "Attempts to place a pod, by result"),
-            durations: registry
-                .durations("windlass_scheduler_duration_seconds", "Time to decide, and to bind"),
-            pending: registry.add("windlass_scheduler_pending_pods", "Our pods that have no node, by queue"),
-            known: registry.add("windlass_scheduler_cache_size", "Nodes, and pods that hold room on them"),
+            attempts: registry
+                .add("scheduler_schedule_attempts", "Attempts to place a pod, by profile and result"),
+            decisions: registry
+                .durations("scheduler_scheduling_algorithm_duration_seconds", "Time to decide"),
+            binds: registry.durations("windlass_scheduler_bind_duration_seconds", "Time to bind"),
+            pending: registry.add("scheduler_pending_pods", "Our pods that have no node, by queue"),
+            reserved: registry
+                .add("windlass_scheduler_reserved_pods", "Pods that hold room, and are not bound yet"),
+            known: registry.add("scheduler_cache_size", "Nodes, and pods that hold room on them"),
             victims: registry
                 .add("windlass_scheduler_preemption_victims", "Pods that were evicted for another"),
         }
     }
 
-    pub fn count(&self, result: &'static str) {
-        self.attempts.get_or_create(&[("result", result)]).inc();
+    pub fn count(&self, pod: &Pod, result: &str) {
+        self.attempts
+            .get_or_create(&[("profile", pod.scheduler().to_owned()), ("result", result.to_owned())])
+            .inc();
     }
 
-    pub fn time(&self, step: &'static str, taken: Duration) {
-        self.durations.get_or_create(&[("step", step)]).observe(taken.as_secs_f64());
+    pub fn decided(&self, taken: Duration) {
+        self.decisions.get_or_create(&[]).observe(taken.as_secs_f64());
+    }
+
+    pub fn bound(&self, taken: Duration) {
+        self.binds.get_or_create(&[]).observe(taken.as_secs_f64());
     }
 
     pub fn measure(&self, engine: &Scheduler) {
@@ -41,10 +53,10 @@ impl Metrics {
             ("backoff", backlog.backoff),
             ("unschedulable", backlog.unschedulable),
             ("gated", backlog.gated),
-            ("binding", backlog.binding),
         ] {
             self.pending.get_or_create(&[("queue", queue)]).set(count as i64);
         }
+        self.reserved.set(backlog.binding as i64);
         for (kind, count) in [("nodes", nodes), ("pods", pods)] {
             self.known.get_or_create(&[("type", kind)]).set(count as i64);
         }

@@ -156,7 +156,7 @@ pub async fn run(shared: &Shared, members: Vec<(Arc<Pod>, Reservation)>, limit: 
             .filter(|own| own.key != pod.key)
             .map(|own| format!("its gang waits for {}: ", own.name()));
         let message = blame.unwrap_or_default() + &setback.message;
-        shared.metrics.count(if setback.reason == "SchedulerError" { "error" } else { "unapproved" });
+        shared.metrics.count(pod, if setback.reason == "SchedulerError" { "error" } else { "unschedulable" });
         shared.engine.borrow_mut().release(pod, reservation, shared.now(), setback.pause);
         shared.reports.tell(
             Arc::clone(pod),

@@ -11,12 +11,7 @@ use jiff::Timestamp;
 use kube::Client;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
-use windlass_api::{
-    API_VERSION,
-    condition::{READY, whole_seconds},
-    json::Lenient,
-    v1alpha1::spec_hash,
-};
+use windlass_api::{API_VERSION, condition::whole_seconds, json::Lenient, v1alpha1::spec_hash};
 use windlass_placement::POD_GROUP_LABEL;
 use windlass_service::{
     client::describe,
@@ -84,7 +79,16 @@ fn group_status<'a>(group: &'a Value, members: &HashMap<Key, Member>) -> Update<
     update.field("running", running).field("succeeded", succeeded).field("failed", failed)
 }
 
+/// Only the leader watches for this.
 pub async fn of_groups(client: &Client, leadership: &Leadership, profiles: &[Arc<str>]) {
+    let mut leadership = leadership.clone();
+    loop {
+        leadership.wait_until(true).await;
+        tokio::select! { () = follow_groups(client, profiles) => {}, () = leadership.wait_until(false) => {} }
+    }
+}
+
+async fn follow_groups(client: &Client, profiles: &[Arc<str>]) {
     let kind = resource("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups");
     let mut group_batches = together::<(), Value>([((), Watch::new(client, kind.clone()))]);
     let mut pod_batches = together::<(), Member>([(
@@ -119,20 +123,15 @@ pub async fn of_groups(client: &Client, leadership: &Leadership, profiles: &[Arc
                 }
             }
             _ = pace.tick(), if has_pods && !stale.is_empty() => {
-                let is_leader = leadership.is_leader();
-                for key in stale.clone() {
+                for key in std::mem::take(&mut stale) {
                     let update = groups.get(&key).zip(members.get(&key)).map(|(group, members)| group_status(group, members));
-                    match update {
-                        Some(_) if !is_leader => continue,
-                        Some(update) => if let Err(error) = update.write(client, &kind).await {
-                            tracing::warn!(group = &*key, error = describe(&error), "cannot write a PodGroup's status");
-                        },
-                        None => {}
+                    if let Some(update) = update && let Err(error) = update.write(client, &kind).await {
+                        tracing::warn!(group = &*key, error = describe(&error), "cannot write a PodGroup's status");
+                        stale.insert(key.clone());
                     }
                     if members.get(&key).is_some_and(HashMap::is_empty) {
                         members.remove(&key);
                     }
-                    stale.remove(&key);
                 }
             }
         }
@@ -163,16 +162,13 @@ async fn judge<'a>(client: &Client, approval: &'a Value) -> kube::Result<Update<
     let (spec, update) = (&approval["spec"], Update::of(approval));
     let url =
         Url::new("v1", "pods", approval["metadata"]["namespace"].text()).join(spec["pod"]["name"].text());
-    let (reason, message) =
+    let problem =
         match url.get::<Value>(client).await?.filter(|own| own["metadata"]["uid"] == spec["pod"]["uid"]) {
-            None => ("NoSuchPod", "no pod has this name and UID"),
+            None => Some(("NoSuchPod", "no pod has this name and UID")),
             Some(pod) if spec["decision"] == "Allow" && spec["pod"]["specHash"] != spec_hash(&pod) => {
-                ("SpecChanged", "the pod's spec is not the one that was approved; approve it again")
+                Some(("SpecChanged", "the pod's spec is not the one that was approved; approve it again"))
             }
-            Some(_) => ("InEffect", ""),
+            Some(_) => None,
         };
-    let generation = update.generation();
-    Ok(update
-        .field("observedGeneration", generation)
-        .conditions(|all, at| all.set(at, READY, message.is_empty(), reason, message)))
+    Ok(update.readiness("InEffect", problem.map(|(reason, message)| (reason, message.to_owned()))))
 }

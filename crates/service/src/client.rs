@@ -72,6 +72,11 @@ impl Connection {
         self.transport.default_namespace()
     }
 
+    /// The same pool under a rate limit of its own, which takes nothing from this one.
+    pub fn apart(&self, qps: f64) -> Self {
+        Self { limiter: Arc::new(Limiter::new(qps, (qps as u32).max(1))), ..self.clone() }
+    }
+
     pub fn client(&self, lane: Lane) -> Client {
         self.build(lane, None)
     }

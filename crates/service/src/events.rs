@@ -18,7 +18,7 @@ use serde_json::json;
 use tokio::sync::Notify;
 
 use crate::{
-    Server,
+    Server, audit,
     client::{Lane, describe, refusal},
     metrics::Counter,
 };
@@ -96,12 +96,14 @@ impl Recorder {
         self.shared.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Never waits.
+    /// Never waits. The audit log gets it even if the queue has no room.
     pub fn record(&self, mut event: Event) {
         if event.note.len() > MAX_NOTE {
             event.note.truncate(event.note.floor_char_boundary(MAX_NOTE - 4));
             event.note.push_str(" ...");
         }
+        let (Subject { kind, key, .. }, decision) = (&event.subject, event.reason);
+        audit::log(audit::Entry { decision, kind, object: key, user: None, detail: &event.note });
         if self.queue().push(event) {
             self.dropped.inc();
         }

@@ -1,8 +1,7 @@
 //! The command-line flags of every server.
 
-use std::{io::IsTerminal, net::IpAddr, path::PathBuf, time::Duration};
+use std::{io::IsTerminal, net::IpAddr, path::PathBuf};
 
-use jiff::SignedDuration;
 use tracing::Level;
 use tracing_subscriber::{Layer, filter::Targets, fmt, prelude::*};
 
@@ -40,17 +39,10 @@ enum LogFormat {
     Json,
 }
 
-fn rate(text: &str) -> Result<f64, &'static str> {
+/// Parses the value of a flag that is a number of requests a second.
+pub fn rate(text: &str) -> Result<f64, &'static str> {
     let valid = |qps: &f64| *qps == 0.0 || (0.001..=1e9).contains(qps);
     text.parse().ok().filter(valid).ok_or("give a positive number, or 0 for no limit")
-}
-
-/// Parses the value of a flag that is a Go duration.
-pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    let parsed = text.parse::<SignedDuration>().ok().and_then(|signed| Duration::try_from(signed).ok());
-    parsed
-        .filter(|span| span.as_secs() <= 87_600 * 3600)
-        .ok_or("give a duration of up to 87600h, such as 90s or 5m")
 }
 
 impl Flags {
@@ -59,6 +51,7 @@ impl Flags {
         let targets = Targets::new().with_default(Level::WARN.min(self.log_level));
         let targets = targets
             .with_target("windlass", self.log_level)
+            .with_target(crate::audit::TARGET, Level::INFO)
             .with_target("kube", tracing::level_filters::LevelFilter::OFF);
         let layer = fmt::layer().with_writer(std::io::stderr).with_target(false);
         let layer = match self.log_format {

@@ -1,41 +1,50 @@
 //! What passes between a Deployment and a Rollout when one takes over from the other.
 
+use std::fmt;
+
 use kube::Client;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use windlass_api::json::Lenient;
+use windlass_api::{API_VERSION, json::Lenient};
 
 use crate::rest::{Patch, Url};
 
-fn collection(namespace: &str) -> Url {
-    Url::new("autoscaling/v2", "horizontalpodautoscalers", namespace)
+/// A HorizontalPodAutoscaler or an Autoscaler.
+pub struct Scaler {
+    kind: &'static str,
+    name: String,
+    collection: Url,
 }
 
-/// The names of the HorizontalPodAutoscalers that scale a workload.
-pub async fn autoscalers(
-    client: &Client,
-    namespace: &str,
-    kind: &str,
-    name: &str,
-) -> kube::Result<Vec<String>> {
-    let mut names = Vec::new();
-    let note = |own: Value| {
-        let target = &own["spec"]["scaleTargetRef"];
-        names.extend(
-            (target["kind"] == kind && target["name"] == name)
-                .then(|| own["metadata"]["name"].text().to_owned()),
-        );
-    };
-    collection(namespace).list(client, note).await?;
-    Ok(names)
+impl fmt::Display for Scaler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.kind, self.name)
+    }
 }
 
-pub async fn retarget(
-    client: &Client,
-    namespace: &str,
-    autoscaler: &str,
-    [api_version, kind, name]: [&str; 3],
-) -> kube::Result<()> {
-    let patch = json!({"spec": {"scaleTargetRef": {"apiVersion": api_version, "kind": kind, "name": name}}});
-    collection(namespace).join(autoscaler).patch::<IgnoredAny>(client, Patch::Merge, &patch).await.map(drop)
+/// Those that scale a workload.
+pub async fn scalers(client: &Client, namespace: &str, kind: &str, name: &str) -> kube::Result<Vec<Scaler>> {
+    let mut found = Vec::new();
+    for (api_version, scaler) in [("autoscaling/v2", "horizontalpodautoscaler"), (API_VERSION, "autoscaler")]
+    {
+        let collection = Url::new(api_version, &format!("{scaler}s"), namespace);
+        let note = |own: Value| {
+            let target = &own["spec"]["scaleTargetRef"];
+            if target["kind"] == kind && target["name"] == name {
+                let name = own["metadata"]["name"].text().to_owned();
+                found.push(Scaler { kind: scaler, name, collection: collection.clone() });
+            }
+        };
+        collection.clone().list(client, note).await?;
+    }
+    Ok(found)
+}
+
+impl Scaler {
+    pub async fn retarget(&self, client: &Client, [api_version, kind, name]: [&str; 3]) -> kube::Result<()> {
+        let target = json!({"apiVersion": api_version, "kind": kind, "name": name});
+        let (url, patch) =
+            (self.collection.clone().join(&self.name), json!({"spec": {"scaleTargetRef": target}}));
+        url.patch::<IgnoredAny>(client, Patch::Merge, &patch).await.map(drop)
+    }
 }

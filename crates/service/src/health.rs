@@ -3,15 +3,17 @@
 use std::{
     collections::BTreeSet,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
 };
 
 use axum::{Router, routing::get};
 use http::{StatusCode, header::CONTENT_TYPE};
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, sync::watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::metrics::Metrics;
 
+const STALL: Duration = Duration::from_secs(30);
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// A server is ready once all of its gates are open, and until it drains.
@@ -63,13 +65,31 @@ impl Health {
         }
     }
 
-    pub(crate) async fn serve(self, listener: TcpListener, metrics: Metrics) {
+    /// On a thread of its own, so that a server which is only busy is never taken for dead. It is dead
+    /// once its own threads have run nothing new for a long time.
+    pub(crate) fn serve(self, listener: std::net::TcpListener, metrics: Metrics) -> std::io::Result<()> {
+        let (beat, pulse) = watch::channel(Instant::now());
+        tokio::spawn(async move {
+            while beat.send(Instant::now()).is_ok() {
+                tokio::time::sleep(STALL / 6).await;
+            }
+        });
+        let liveness = async move || match pulse.borrow().elapsed() {
+            silence if silence < STALL => (StatusCode::OK, "ok\n"),
+            _ => (StatusCode::INTERNAL_SERVER_ERROR, "stalled\n"),
+        };
         let routes = Router::new()
-            .route("/healthz", get(async || "ok\n"))
+            .route("/healthz", get(liveness))
             .route("/readyz", get(async move || self.readiness()))
             .route("/metrics", get(async move || ([(CONTENT_TYPE, OPENMETRICS)], metrics.encode())));
-        if let Err(error) = axum::serve(listener, routes).await {
-            tracing::error!(%error, "health and metrics are no longer served");
-        }
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let serve = move || {
+            if let Err(error) =
+                runtime.block_on(async { axum::serve(TcpListener::from_std(listener)?, routes).await })
+            {
+                tracing::error!(%error, "health and metrics are no longer served");
+            }
+        };
+        std::thread::Builder::new().name("health".to_owned()).spawn(serve).map(drop)
     }
 }

@@ -9,7 +9,9 @@
 //! A binary's `main` hands its work to [`run`], which starts a [`Server`] and waits for the drain.
 #![forbid(unsafe_code)]
 
+pub mod audit;
 pub mod client;
+pub mod discovery;
 pub mod events;
 mod flags;
 pub mod handover;
@@ -25,5 +27,5 @@ mod server;
 pub mod status;
 pub mod watch;
 
-pub use flags::{Flags, duration};
+pub use flags::{Flags, rate};
 pub use server::{Server, Tasks, run};

@@ -1,4 +1,4 @@
-//! Calls to a system outside the cluster, such as an approver or a Prometheus.
+//! Calls to a system outside the cluster: an approver, a Prometheus or a provider of machines.
 
 use std::{
     collections::BTreeMap,
@@ -8,24 +8,53 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, ensure};
+pub use http::Method;
 use http::{HeaderName, HeaderValue, Request, Uri, header};
-use http_body_util::{BodyExt, Limited};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use kube::{Client, Config};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde::Deserialize;
 use serde_json::Value;
 
-const DEADLINE: Duration = Duration::from_secs(10);
+pub const DEADLINE: Duration = Duration::from_secs(10);
 const MAX_ANSWER: usize = 1 << 20;
 
-/// The files are read for each call, so a rotated CA or token needs no restart.
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[serde(from = "PathBuf")]
+enum Credential {
+    /// Read for each call, so that a rotation needs no restart.
+    File(PathBuf),
+    Given(Vec<u8>),
+}
+
+impl From<PathBuf> for Credential {
+    fn from(path: PathBuf) -> Self {
+        Self::File(path)
+    }
+}
+
+impl Credential {
+    /// With the name by which an error calls it.
+    fn read(&self, [field, key]: [&'static str; 2]) -> anyhow::Result<(&'static str, Vec<u8>)> {
+        match self {
+            Self::Given(bytes) => Ok((key, bytes.clone())),
+            Self::File(path) => {
+                let failure = || format!("{field}: cannot read {}", path.display());
+                Ok((field, std::fs::read(path).with_context(failure)?))
+            }
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Endpoint {
     url: String,
     /// Without it, the system's CAs are trusted.
-    ca_file: Option<PathBuf>,
-    token_file: Option<PathBuf>,
+    #[serde(rename = "caFile")]
+    ca: Option<Credential>,
+    #[serde(rename = "tokenFile")]
+    token: Option<Credential>,
     #[serde(default)]
     headers: BTreeMap<String, String>,
     /// With the CA that it trusts.
@@ -35,12 +64,22 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn new(url: &str, ca_file: Option<PathBuf>, token_file: Option<PathBuf>) -> Self {
-        Self { url: url.to_owned(), ca_file, token_file, headers: BTreeMap::new(), client: Mutex::default() }
+        let (ca, token) = (ca_file.map(Credential::File), token_file.map(Credential::File));
+        Self { url: url.to_owned(), ca, token, headers: BTreeMap::new(), client: Mutex::default() }
+    }
+
+    /// With the `ca.crt` and the `token` of a Secret.
+    pub fn with_secret(url: &str, ca: Option<Vec<u8>>, token: Option<Vec<u8>>) -> Self {
+        Self {
+            ca: ca.map(Credential::Given),
+            token: token.map(Credential::Given),
+            ..Self::new(url, None, None)
+        }
     }
 
     /// Finds a bad URL, header or file before the first call does.
     pub fn check(&self) -> anyhow::Result<()> {
-        self.client().and_then(|_| self.request("", "", Vec::new())).map(drop)
+        self.client().and_then(|_| self.request(Method::POST, "", "", Vec::new())).map(drop)
     }
 
     fn uri(&self, suffix: &str) -> anyhow::Result<Uri> {
@@ -53,10 +92,8 @@ impl Endpoint {
     }
 
     fn client(&self) -> anyhow::Result<Client> {
-        let read = |path: &PathBuf| {
-            std::fs::read(path).with_context(|| format!("caFile: cannot read {}", path.display()))
-        };
-        let ca = self.ca_file.as_ref().map(read).transpose()?.unwrap_or_default();
+        let (name, ca) =
+            self.ca.as_ref().map(|own| own.read(["caFile", "ca.crt"])).transpose()?.unwrap_or_default();
         let mut known = self.client.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, client)) = known.as_ref().filter(|(trusted, _)| *trusted == ca) {
             return Ok(client.clone());
@@ -65,48 +102,57 @@ impl Endpoint {
         origin.path_and_query = Some("/".parse()?);
         let roots: Vec<Vec<u8>> =
             CertificateDer::pem_slice_iter(&ca).flatten().map(|own| own.to_vec()).collect();
-        ensure!(self.ca_file.is_none() || !roots.is_empty(), "caFile: it holds no PEM certificate");
+        ensure!(self.ca.is_none() || !roots.is_empty(), "{name}: it holds no PEM certificate");
         let mut config = Config::new(Uri::from_parts(origin)?);
-        (config.default_retry, config.root_cert) = (false, self.ca_file.as_ref().map(|_| roots));
+        (config.default_retry, config.root_cert) = (false, self.ca.as_ref().map(|_| roots));
         Ok(known.insert((ca, Client::try_from(config)?)).1.clone())
     }
 
     fn request(
         &self,
+        method: Method,
         suffix: &str,
         kind: &str,
         body: Vec<u8>,
     ) -> anyhow::Result<Request<kube::client::Body>> {
         let path = self.uri(suffix)?.path_and_query().map_or_else(|| "/".to_owned(), ToString::to_string);
-        let mut request = Request::post(path).header(header::CONTENT_TYPE, kind);
+        let mut request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, kind);
         for (name, value) in &self.headers {
             request = request.header(
                 HeaderName::try_from(name).with_context(|| format!("headers: {name:?} is no header name"))?,
                 value,
             );
         }
-        if let Some(path) = &self.token_file {
-            let token = std::fs::read_to_string(path)
-                .with_context(|| format!("tokenFile: cannot read {}", path.display()))?;
-            let mut value = HeaderValue::try_from(format!("Bearer {}", token.trim()))
-                .context("tokenFile: it holds more than a token")?;
+        if let Some(token) = &self.token {
+            let (name, token) = token.read(["tokenFile", "token"])?;
+            let mut value = HeaderValue::from_bytes(&[b"Bearer ", token.trim_ascii()].concat())
+                .with_context(|| format!("{name}: it holds more than a token"))?;
             value.set_sensitive(true);
             request = request.header(header::AUTHORIZATION, value);
         }
         Ok(request.body(body.into())?)
     }
 
-    /// Posts to the URL and `suffix`. Returns the status, and the answer if it is JSON. Redirects are not followed.
-    pub async fn post(&self, suffix: &str, kind: &str, body: Vec<u8>) -> anyhow::Result<(u16, Value)> {
-        let (client, request) = (self.client()?, self.request(suffix, kind, body)?);
+    /// Calls the URL and `suffix`. Returns the status, and the answer if it is JSON. Redirects are not followed.
+    pub async fn call(
+        &self,
+        method: Method,
+        suffix: &str,
+        kind: &str,
+        body: Vec<u8>,
+    ) -> anyhow::Result<(u16, Value)> {
+        let (client, request) = (self.client()?, self.request(method, suffix, kind, body)?);
         let exchange = async {
             let response =
                 client.send(request).await.map_err(|error| anyhow!("{}", anyhow!(error).root_cause()))?;
             let status = response.status().as_u16();
-            let bytes = Limited::new(response.into_body(), MAX_ANSWER)
-                .collect()
-                .await
-                .map_err(|error| anyhow!("bad answer: {error}"))?;
+            let bytes = Limited::new(response.into_body(), MAX_ANSWER).collect().await.map_err(|error| {
+                if error.is::<LengthLimitError>() {
+                    anyhow!("the answer is larger than {} MiB", MAX_ANSWER >> 20)
+                } else {
+                    anyhow!("bad answer: {error}")
+                }
+            })?;
             Ok((status, serde_json::from_slice(&bytes.to_bytes()).unwrap_or_default()))
         };
         tokio::time::timeout(DEADLINE, exchange)

@@ -3,8 +3,11 @@
 use http::{Method, Request, header::CONTENT_TYPE};
 use kube::{Client, api::ApiResource};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::de::{DeserializeOwned, IgnoredAny};
-use serde_json::Value;
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
+use serde_json::{Value, value::RawValue};
 
 use crate::client::refusal;
 
@@ -22,7 +25,7 @@ pub enum Patch {
 }
 
 /// A URL of the API server. Names are escaped, so they stay one segment whatever they hold.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Url(String);
 
 impl Url {
@@ -30,12 +33,16 @@ impl Url {
         Self(path.to_owned())
     }
 
-    /// A collection: in one namespace, or with an empty `namespace` in the whole cluster.
-    pub fn new(api_version: &str, plural: &str, namespace: &str) -> Self {
-        let url = match api_version.split_once('/') {
+    pub(crate) fn version(api_version: &str) -> Self {
+        match api_version.split_once('/') {
             Some((group, version)) => Self::raw("/apis").join(group).join(version),
             None => Self::raw("/api").join(api_version),
-        };
+        }
+    }
+
+    /// A collection: in one namespace, or with an empty `namespace` in the whole cluster.
+    pub fn new(api_version: &str, plural: &str, namespace: &str) -> Self {
+        let url = Self::version(api_version);
         if namespace.is_empty() { url } else { url.join("namespaces").join(namespace) }.join(plural)
     }
 
@@ -72,9 +79,14 @@ impl Url {
         client.request(request.map_err(kube::Error::HttpError)?).await
     }
 
+    /// As `get`, but with the server's words for what is not there.
+    pub async fn require<T: DeserializeOwned>(self, client: &Client) -> kube::Result<T> {
+        self.send(client, Method::GET, "application/json", None).await
+    }
+
     /// `None` if there is no such thing.
     pub async fn get<T: DeserializeOwned>(self, client: &Client) -> kube::Result<Option<T>> {
-        absent_is_none(self.send(client, Method::GET, "application/json", None).await)
+        absent_is_none(self.require(client).await)
     }
 
     pub async fn post<T: DeserializeOwned>(self, client: &Client, body: &Value) -> kube::Result<T> {
@@ -132,18 +144,30 @@ impl Url {
 
     /// Hands each object of a collection to `visit`, a page at a time. False if the resource does not exist.
     pub async fn list(self, client: &Client, mut visit: impl FnMut(Value)) -> kube::Result<bool> {
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        struct Page {
+            api_version: String,
+            kind: String,
+            metadata: Value,
+            items: Option<Vec<Box<RawValue>>>,
+        }
         let mut token = String::new();
         loop {
             let url = self.clone().query("limit", "250").query("continue", &token);
-            let Some(mut page) = url.get::<Value>(client).await? else { return Ok(false) };
-            // The items of a built-in list do not repeat their kind.
-            let kind = page["kind"].as_str().unwrap_or_default().trim_end_matches("List").to_owned();
-            let Value::Array(items) = page["items"].take() else { return Ok(true) };
-            for mut item in items.into_iter().filter(Value::is_object) {
-                (item["apiVersion"], item["kind"]) = (page["apiVersion"].clone(), kind.as_str().into());
+            let Some(page) = url.get::<Page>(client).await? else { return Ok(false) };
+            // One tenant's object that nests too deeply must not hide all the others.
+            for item in page.items.into_iter().flatten() {
+                let Ok(mut item @ Value::Object(_)) = serde_json::from_str(item.get()) else {
+                    tracing::warn!(list = self.0, "cannot read an object");
+                    continue;
+                };
+                // The items of a built-in list do not repeat their kind.
+                (item["apiVersion"], item["kind"]) =
+                    (page.api_version.as_str().into(), page.kind.trim_end_matches("List").into());
                 visit(item);
             }
-            match page["metadata"]["continue"].as_str() {
+            match page.metadata["continue"].as_str() {
                 Some(next) if !next.is_empty() => next.clone_into(&mut token),
                 _ => return Ok(true),
             }

@@ -57,7 +57,7 @@ async fn supervise(flags: Flags, work: impl AsyncFnOnce(Server) -> anyhow::Resul
     let connection = Connection::open(&flags, &metrics).await?;
     if flags.metrics_port != 0 {
         let listener = net::listen(flags.bind_address, flags.metrics_port).await?;
-        tokio::spawn(health.clone().serve(listener, metrics.clone()));
+        health.clone().serve(listener.into_std()?, metrics.clone())?;
     }
     let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "windlass".to_owned());
     let server = Server {

@@ -4,7 +4,7 @@ use kube::{Client, api::ApiResource};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use windlass_api::{
-    condition::{Conditions, Observation},
+    condition::{Conditions, Observation, READY},
     json::Lenient,
 };
 
@@ -21,7 +21,7 @@ impl<'a> Update<'a> {
         Self { object, fields: json!({}) }
     }
 
-    pub fn generation(&self) -> i64 {
+    fn generation(&self) -> i64 {
         self.object["metadata"]["generation"].as_i64().unwrap_or_default()
     }
 
@@ -36,6 +36,15 @@ impl<'a> Update<'a> {
         let mut conditions: Conditions = serde_json::from_value(stored).unwrap_or_default();
         edit(&mut conditions, Observation { generation: self.generation(), now: jiff::Timestamp::now() });
         self.field("conditions", conditions)
+    }
+
+    /// Sets `observedGeneration` and `Ready`: true for `reason`, unless there is a reason and a message against it.
+    pub fn readiness(self, reason: &str, problem: Option<(&str, String)>) -> Self {
+        let generation = self.generation();
+        self.field("observedGeneration", generation).conditions(|all, at| match problem {
+            None => all.set(at, READY, true, reason, ""),
+            Some((reason, message)) => all.set(at, READY, false, reason, message),
+        })
     }
 
     /// Writes only on change, and only onto the version that was read: a conflict or a deleted

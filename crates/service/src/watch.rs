@@ -3,7 +3,7 @@
 //! A relist is turned into the changes that were missed, an object that cannot be read is skipped,
 //! and a kind that is not installed counts as empty until it is.
 
-use std::{borrow::Cow, collections::VecDeque, fmt, hash::BuildHasher, sync::Arc, time::Duration};
+use std::{borrow::Cow, collections::VecDeque, fmt, hash::BuildHasher, time::Duration};
 
 use futures::{
     Stream, StreamExt,
@@ -19,19 +19,12 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use windlass_api::json::split_api_version;
+pub use windlass_api::key::{Key, split_key};
 
 use crate::client::{backoff, refusal};
 
-/// `namespace/name`, or the name of a cluster-scoped object.
-pub type Key = Arc<str>;
-
 /// The field selector for pods that have not finished.
 pub const LIVE_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
-
-/// The namespace, which may be empty, and the name in a key.
-pub fn split_key(key: &str) -> (&str, &str) {
-    key.split_once('/').unwrap_or(("", key))
-}
 
 pub fn resource(api_version: &str, kind: &str, plural: &str) -> ApiResource {
     let (group, version) = split_api_version(api_version);

@@ -9,6 +9,7 @@
 #![forbid(unsafe_code)]
 
 mod catalog;
+mod intake;
 mod judge;
 mod listener;
 mod registration;
@@ -24,7 +25,6 @@ use tokio::sync::watch;
 use windlass_service::{
     Flags, Server, Tasks,
     client::Lane,
-    duration,
     lease::{Election, Settings},
     namespaces::Namespaces,
     net,
@@ -56,10 +56,10 @@ struct Args {
     #[arg(long, value_name = "NAME", default_value = "windlass-webhook")]
     service_name: String,
     /// How long our own certificate lasts; the CA lasts twenty times as long
-    #[arg(long, value_name = "DURATION", default_value = "2160h", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", default_value = "2160h", value_parser = windlass_api::duration::parse)]
     certificate_lifetime: Duration,
     /// How long a replaced CA stays trusted; replicas swap certificates after a fifth of this
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = windlass_api::duration::parse)]
     ca_overlap: Duration,
     /// Require a client certificate signed by a CA in this file
     #[arg(long, value_name = "FILE")]
@@ -74,7 +74,7 @@ struct Args {
     #[arg(long, value_name = "USERS", value_delimiter = ',')]
     trusted_controllers: Vec<String>,
     /// How long to go on answering after SIGTERM, while the Service forgets this replica
-    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = windlass_api::duration::parse)]
     shutdown_delay: Duration,
 }
 

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use futures::{StreamExt, stream};
+use futures::StreamExt;
 use kube::Client;
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -14,7 +14,7 @@ use windlass_service::{
     health::Gate,
     lease::Leadership,
     rest::{Patch, Url},
-    watch::{Change, Watch, resource},
+    watch::{Watch, resource, together},
 };
 
 use crate::{
@@ -56,20 +56,16 @@ impl Registrar {
             }
             return;
         };
-        let watches = KINDS.into_iter().enumerate().map(|(index, (kind, plural))| {
-            let changes =
-                Watch::new(&self.client, resource(API_VERSION, kind, plural)).named(&name).changes::<Value>();
-            changes.map(move |change| (index, change)).boxed()
-        });
-        let mut changes = stream::select_all(watches);
-        let (mut stored, mut lists, mut reported) = ([Value::Null, Value::Null], 0, Ok(()));
+        let watches = KINDS
+            .map(|(kind, plural)| Watch::new(&self.client, resource(API_VERSION, kind, plural)).named(&name));
+        let mut batches = together::<usize, Value>(watches.into_iter().enumerate());
+        let (mut stored, mut is_loaded, mut reported) = ([Value::Null, Value::Null], false, Ok(()));
         loop {
             tokio::select! {
-                Some((index, change)) = changes.next() => match change {
-                    Change::Apply(_, object) => stored[index] = object,
-                    Change::Delete(_) => stored[index] = Value::Null,
-                    Change::Loaded => lists += 1,
-                },
+                Some(batch) = batches.next() => {
+                    is_loaded = batch.is_loaded;
+                    batch.changes.into_iter().for_each(|(index, _, object)| stored[index] = object.unwrap_or_default());
+                }
                 Ok(()) = self.snapshots.changed() => {}
                 Some(Ok(())) = async { Some(self.own_ca.as_mut()?.changed().await) } => {}
                 // Also the retry after a failure, since it resolves at each renewal or campaign.
@@ -79,8 +75,7 @@ impl Registrar {
             let bundles = stored.iter().flat_map(|object| object["webhooks"].items()).map(bundle);
             self.trusted.send_replace(bundles.min_by_key(String::len));
             let own_ca = self.own_ca.as_ref().map(|own| own.borrow().clone());
-            let snapshot =
-                self.snapshots.borrow().clone().filter(|_| lists == KINDS.len() && own_ca != Some(None));
+            let snapshot = self.snapshots.borrow().clone().filter(|_| is_loaded && own_ca != Some(None));
             // A starting replica writes once, since on a new install nobody leads or is ready yet.
             let Some(snapshot) =
                 snapshot.filter(|_| self.leadership.is_leader() || !self.registered.is_open())

@@ -1,29 +1,29 @@
-//! The AdmissionReview protocol.
+//! The HTTP side of a review: its refusals, metrics and audit line.
 
 use std::{sync::Arc, time::Instant};
 
 use axum::{
     Router,
-    body::Body,
     extract::{Request, State},
     response::{IntoResponse, Response},
     routing::post,
 };
-use base64::{Engine, engine::general_purpose::STANDARD};
-use http::{StatusCode, header::CONTENT_TYPE};
-use hyper::body::Body as _;
-use serde::Deserialize;
-use serde_json::{Value, json};
-use windlass_admission::{Entry, Review, Verdict};
-use windlass_api::json::Lenient;
-use windlass_service::metrics::{Counter, Durations, Labelled, Metrics};
+use http::{
+    StatusCode,
+    header::{CONTENT_TYPE, RETRY_AFTER},
+};
+use serde_json::Value;
+use windlass_admission::{Entry, Review, Verdict, sidecar, wire};
+use windlass_api::{json::Lenient, v1alpha1::Mode};
+use windlass_service::{
+    audit,
+    metrics::{Counter, Durations, Labelled, Metrics},
+};
 
-use crate::judge::{Judge, Stage};
-
-const VERSION: &str = "admission.k8s.io/v1";
-/// An object and its old self, each at the API server's limit of 3 MiB, and room to spare.
-const MAX_REVIEW_BYTES: usize = 8 << 20;
-const BODY_LIMIT: std::time::Duration = std::time::Duration::from_secs(30);
+use crate::{
+    intake::{Intake, Refusal},
+    judge::{Judge, Stage},
+};
 
 pub const PATHS: [(&str, Stage); 4] = [
     ("/mutate", Stage::Mutate),
@@ -34,17 +34,17 @@ pub const PATHS: [(&str, Stage); 4] = [
 
 struct Shared {
     judge: Arc<Judge>,
+    intake: Intake,
     reviews: Labelled<2, Counter>,
     durations: Durations<1>,
     violations: Labelled<3, Counter, String>,
     changes: Labelled<3, Counter, String>,
 }
 
-type Refusal = (StatusCode, String);
-
 pub fn router(judge: Arc<Judge>, metrics: &Metrics) -> Router {
     let shared = Arc::new(Shared {
         judge,
+        intake: Intake::default(),
         reviews: metrics.add("windlass_admission_reviews", "Reviews, by path and outcome"),
         durations: metrics.durations("windlass_admission_duration_seconds", "Time to answer a review"),
         violations: metrics
@@ -70,6 +70,10 @@ impl Shared {
                 if allowed { "allowed" } else { "denied" },
                 ([(CONTENT_TYPE, "application/json")], body).into_response(),
             ),
+            // The API server tries again. A log line for each would only add to the load.
+            Err((status @ StatusCode::TOO_MANY_REQUESTS, message)) => {
+                ("shed", (status, [(RETRY_AFTER, "1")], message).into_response())
+            }
             Err((status, message)) => {
                 tracing::warn!(
                     path,
@@ -97,85 +101,48 @@ impl Shared {
                 "send Content-Type: application/json".to_owned(),
             ));
         }
-        let [fields, object, old_object] = decode(&read(request.into_body()).await?)?;
+        let received = self.intake.receive(request.into_body()).await?;
+        let [fields, object, old_object] =
+            wire::decode(&received.body).map_err(|why| (StatusCode::BAD_REQUEST, why))?;
         let review = Review::new(&fields, &object, &old_object);
         let (verdict, patch) =
             self.judge.decide(stage, &review).await.map_err(|why| (StatusCode::SERVICE_UNAVAILABLE, why))?;
         for found in &verdict.violations {
+            // These would make a series of each name that a user can think of.
+            let is_named_by_user = found.rule.starts_with(char::is_uppercase);
             let labels = [
-                ("policy", found.policy.to_string()),
+                ("policy", if is_named_by_user { String::new() } else { found.policy.to_string() }),
                 ("rule", found.rule.to_string()),
                 ("mode", found.mode.as_str().to_owned()),
             ];
             if found.is_change { &self.changes } else { &self.violations }.get_or_create(&labels).inc();
         }
-        let answer = json!({"apiVersion": VERSION, "kind": "AdmissionReview", "response": response(&fields["uid"], &verdict, &patch)});
-        Ok((verdict.allowed(), serde_json::to_vec(&answer).unwrap_or_default()))
+        if fields["dryRun"] != true && !(verdict.allowed() && patch.is_empty()) {
+            log_decision(&review, &verdict, &patch);
+        }
+        Ok((verdict.allowed(), wire::encode(&fields["uid"], &verdict, &patch)))
     }
 }
 
-async fn read(body: Body) -> Result<bytes::Bytes, Refusal> {
-    let too_large =
-        || (StatusCode::PAYLOAD_TOO_LARGE, format!("a review may hold at most {MAX_REVIEW_BYTES} bytes"));
-    if body.size_hint().lower() > MAX_REVIEW_BYTES as u64 {
-        return Err(too_large());
-    }
-    let whole = tokio::time::timeout(BODY_LIMIT, axum::body::to_bytes(body, MAX_REVIEW_BYTES)).await;
-    whole
-        .map_err(|_| (StatusCode::REQUEST_TIMEOUT, "the review did not arrive in time".to_owned()))?
-        .map_err(|_| too_large())
-}
-
-/// The request's own fields, its object and its old object.
-fn decode(body: &[u8]) -> Result<[Value; 3], Refusal> {
-    #[derive(Default, Deserialize)]
-    #[serde(default, rename_all = "camelCase")]
-    struct Envelope {
-        api_version: String,
-        kind: String,
-        request: serde_json::Map<String, Value>,
-    }
-    let bad = |message| (StatusCode::BAD_REQUEST, message);
-    let Envelope { api_version, kind, mut request } = serde_json::from_slice(body)
-        .map_err(|error| bad(format!("this is no AdmissionReview: {error:.200}")))?;
-    if api_version != VERSION || kind != "AdmissionReview" {
-        return Err(bad(format!(
-            "expected an AdmissionReview of {VERSION}, not {:?} of {:?}",
-            format!("{kind:.64}"),
-            format!("{api_version:.64}")
-        )));
-    }
-    let [object, old_object] = ["object", "oldObject"].map(|key| request.remove(key).unwrap_or_default());
-    let fields = Value::Object(request);
-    let writes = ["CREATE", "UPDATE"].contains(&fields["operation"].text());
-    let required = [
-        ("uid", !fields["uid"].text().is_empty()),
-        ("operation", writes || ["DELETE", "CONNECT"].contains(&fields["operation"].text())),
-        ("resource.resource", !fields["resource"]["resource"].text().is_empty()),
-        ("object", object.is_object() || !writes),
-    ];
-    match required.into_iter().find(|(_, valid)| !valid) {
-        Some((field, _)) => Err(bad(format!("request.{field} is missing or invalid"))),
-        None => Ok([fields, object, old_object]),
-    }
-}
-
-fn response(uid: &Value, verdict: &Verdict, patch: &[Value]) -> Value {
-    let mut response = json!({"uid": uid, "allowed": verdict.allowed()});
-    if let Some((reason, message)) = verdict.denial() {
-        response["status"] =
-            json!({"status": "Failure", "code": reason.code(), "reason": reason, "message": message});
-    }
-    if !patch.is_empty() {
-        response["patchType"] = "JSONPatch".into();
-        response["patch"] = STANDARD.encode(serde_json::to_vec(patch).unwrap_or_default()).into();
-    }
-    let (warnings, annotations) = (verdict.warnings(), verdict.audit_annotations());
-    if !warnings.is_empty() {
-        response["warnings"] = json!(warnings);
-    }
-    if !annotations.is_empty() {
-        response["auditAnnotations"] = json!(annotations);
-    }
-    response
+/// Names the rules only: their messages may quote the object.
+fn log_decision(review: &Review<'_>, verdict: &Verdict, patch: &[Value]) {
+    let is_allowed = verdict.allowed();
+    let deciding =
+        verdict.violations.iter().filter(|own| own.mode == Mode::Enforce && own.is_change == is_allowed);
+    let mut rules = Vec::from_iter(deciding.map(|own| format!("{} {}", own.policy, own.rule)));
+    let injects = |step: &Value| {
+        step["value"].get(sidecar::INJECTED).is_some() || step["path"].text().ends_with("~1injected")
+    };
+    rules.extend(patch.iter().any(injects).then(|| "sidecars".to_owned()));
+    rules.sort_unstable();
+    rules.dedup();
+    let name =
+        if review.name.is_empty() { review.object["metadata"]["generateName"].text() } else { review.name };
+    audit::log(audit::Entry {
+        decision: if is_allowed { "Mutated" } else { "Denied" },
+        kind: &format!("{:.64}", review.request["kind"]["kind"].text()),
+        object: format!("{:.64}/{name:.256}", review.namespace).trim_start_matches('/'),
+        user: Some(&format!("{:.256}", review.user())),
+        detail: &format!("{} by {:.1024}", review.operation, rules.join(", ")),
+    });
 }

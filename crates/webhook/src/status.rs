@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use kube::Client;
 use tokio::sync::watch;
 use windlass_admission::{Catalog, Exception, Stored};
-use windlass_api::{API_VERSION, condition::READY};
+use windlass_api::API_VERSION;
 use windlass_service::{client::describe, lease::Leadership, status::Update, watch::resource};
 
 use crate::registration::Effect;
@@ -51,12 +51,7 @@ pub async fn run(client: Client, leadership: Leadership, mut in_effect: watch::R
 
 fn readiness<T>(stored: &Stored<T>, problem: Option<Problem>) -> Update<'_> {
     let problem = stored.compiled.as_ref().err().map(|error| ("Invalid", error.to_string())).or(problem);
-    let update = Update::of(&stored.object);
-    let generation = update.generation();
-    update.field("observedGeneration", generation).conditions(|conditions, at| match problem {
-        None => conditions.set(at, READY, true, "InEffect", ""),
-        Some((reason, message)) => conditions.set(at, READY, false, reason, message),
-    })
+    Update::of(&stored.object).readiness("InEffect", problem)
 }
 
 fn why_idle(exception: &Exception, catalog: &Catalog) -> Option<Problem> {

@@ -3,11 +3,14 @@
 mod admission;
 mod approval;
 mod audit;
+mod autoscalers;
+mod chain;
 mod examples;
 mod gangs;
 mod handover;
 mod installation;
 mod namespaces;
+mod node_pools;
 mod operations;
 mod own_scheduler;
 mod progressive;

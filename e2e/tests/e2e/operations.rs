@@ -156,14 +156,18 @@ fn our_pods_are_restricted_read_no_secrets_and_report_metrics() {
     assert_eq!(warnings, "");
     for (part, metric) in PARTS.into_iter().zip([
         "windlass_certificate_expiry",
-        "windlass_scheduler_pending_pods",
+        "scheduler_pending_pods",
         "rest_client_requests_total",
     ]) {
         let rights = stage.kubectl(&format!(
             "auth can-i --list --as=system:serviceaccount:windlass-system:windlass-{part}"
         ));
+        let as_for_an_hpa = ["*.*/scale", "*.custom.metrics.k8s.io", "*.external.metrics.k8s.io"];
         let mut resources = rights.lines().filter_map(|line| line.split(' ').next());
-        assert!(!resources.any(|own| own == "secrets" || own.contains('*')), "{rights}");
+        assert!(
+            !resources.any(|own| own == "secrets" || own.contains('*') && !as_for_an_hpa.contains(&own)),
+            "{rights}"
+        );
         let path =
             format!("/api/v1/namespaces/windlass-system/pods/{}:8080/proxy/metrics", leader(&stage, part));
         assert_says(

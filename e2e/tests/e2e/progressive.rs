@@ -8,7 +8,8 @@ use windlass_e2e::{
     becomes,
     cluster::Cluster,
     eventually, merged,
-    programs::{Running, free_port, tethered},
+    programs::{Running, tethered},
+    prometheus::Prometheus,
     responder::Responder,
     yaml,
 };
@@ -98,20 +99,16 @@ fn blue_green_checks_the_preview_switches_once_and_keeps_the_way_back() {
 #[test]
 fn a_routed_canary_survives_a_crash_at_every_step_and_a_real_prometheus_rolls_it_back() {
     let (cluster, ratios) = (Cluster::sandbox("canary", &[]), Arc::new(Mutex::new(String::new())));
-    let (shared, port, scratch) =
-        (Arc::clone(&ratios), free_port(), |name: &str| cluster.scratch.path().join(name));
+    let (shared, scratch) = (Arc::clone(&ratios), |name: &str| cluster.scratch.path().join(name));
     let exporter = Responder::plain(move |_| (200, shared.lock().unwrap().clone()));
-    let scraping = json!({"global": {"scrape_interval": "250ms"}, "scrape_configs": [{"job_name": "a", "static_configs": [{"targets": [&exporter.url[7..]]}]}]});
-    std::fs::write(scratch("prometheus.yml"), scraping.to_string()).unwrap();
+    let scraping =
+        json!({"scrape_configs": [{"job_name": "a", "static_configs": [{"targets": [&exporter.url[7..]]}]}]});
+    let prometheus = Prometheus::start(&scraping);
     std::fs::write(
         scratch("sources.json"),
-        json!({"default": {"url": format!("http://127.0.0.1:{port}"), "namespaces": ["def*"]}}).to_string(),
+        json!({"default": {"url": prometheus.url, "namespaces": ["def*"]}}).to_string(),
     )
     .unwrap();
-    let _prometheus = Running::logged(
-        tethered("prometheus").current_dir(scratch("")).arg(format!("--web.listen-address=127.0.0.1:{port}")),
-        "prometheus",
-    );
 
     let kubectl = |line: &str, input: &str| {
         cluster.run("kubectl", &Vec::from_iter(line.split(' ')), input).map(|(out, _)| out)

@@ -11,7 +11,10 @@ use windlass_e2e::{PATIENCE, becomes, cluster::Cluster, eventually, merged, yaml
 
 pub static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
     let given = std::env::var_os("WINDLASS_E2E_KUBECONFIG");
-    let cluster = given.map_or_else(|| Cluster::sandbox("e2e", &[]), |path| Cluster::given(path.into()));
+    let cluster = given.map_or_else(
+        || Cluster::sandbox("e2e", &["--with=metrics,cloud"]),
+        |path| Cluster::given(path.into()),
+    );
     cluster.install(&values("{}"));
     cluster
 });
@@ -24,7 +27,12 @@ pub fn values(changes: &str) -> Value {
         "image": {"tag": std::env::var("WINDLASS_E2E_IMAGE_TAG").unwrap_or_default()},
         "webhook": {"extraArgs": ["--ca-overlap=10s"]},
         "scheduler": {"config": yaml(include_str!("../../../manifests/scheduler-configs/approval.yaml"))},
-        "controller": {"controllers": {"namespaceTemplate": true}, "bindableRoles": ["view", "edit"]},
+        "controller": {
+            "controllers": {"namespaceTemplate": true, "nodePool": true},
+            "bindableRoles": ["view", "edit"],
+            "providerSecrets": ["machines"],
+            "extraArgs": ["--autoscaler-period=1s", "--node-pool-period=1s"],
+        },
     });
     merged(usual, &yaml(changes))
 }
@@ -48,6 +56,11 @@ impl Stage {
     /// For a test that makes nodes of its own, which only the sandbox brings to life.
     pub fn simulated() -> Option<Self> {
         CLUSTER.is_sandbox().then(Self::shared)
+    }
+
+    /// For one whose nodes come and go, which other tests' pods must not land on.
+    pub fn simulated_alone() -> Option<Self> {
+        CLUSTER.is_sandbox().then(Self::alone)
     }
 
     fn new(turn: Box<dyn std::any::Any>) -> Self {

@@ -10,18 +10,21 @@
 {{- $args := list (print "--controllers=" (join "," $names)) (print "--exempt-namespaces=" $exempt) }}
 {{- $args = append $args (print "--lease-name=" (include "windlass.name" (list . "controller"))) }}
 {{- $self := list . "controller" }}
-{{- $sources := .Values.metricSources | default dict | toJson }}
+{{- $files := dict "metric-sources.json" (.Values.metricSources | default dict | toJson) }}
+{{- if and .Values.controller.controllers.nodePool .Values.scheduler.enabled }}
+{{- $_ := set $files "scheduler.yaml" (include "windlass.schedulerConfig" .) }}
+{{- $args = append $args "--scheduler-config=/etc/windlass/config/scheduler.yaml" }}
+{{- end }}
 {{- $args = append $args "--metric-sources=/etc/windlass/config/metric-sources.json" }}
 {{- $mounts := dict "config" (dict "configMap" (dict "name" (include "windlass.name" $self))) }}
 {{- range .Values.controller.secrets }}
 {{- $_ := set $mounts . (dict "secret" (dict "secretName" .)) }}
 {{- end }}
-{{- $annotations := dict "windlass.dev/config-checksum" (sha256sum $sources) }}
+{{- $annotations := dict "windlass.dev/config-checksum" (toJson $files | sha256sum) }}
 {{- include "windlass.deployable" (dict "root" . "component" "controller" "args" $args "mounts" $mounts "annotations" $annotations) }}
 ---
 apiVersion: v1
 kind: ConfigMap
 {{ include "windlass.metadata" $self }}
-data:
-  metric-sources.json: {{ quote $sources }}
+data: {{- toYaml $files | nindent 2 }}
 {{- end }}

@@ -18,6 +18,37 @@ rules:
 - {apiGroups: [batch], resources: [jobs], verbs: [get, create]}
 - {apiGroups: [apps], resources: [deployments], verbs: [get, patch, delete]}
 - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, patch]}
+- {apiGroups: [windlass.dev], resources: [autoscalers], verbs: [list, patch]}
+{{- end }}
+{{- if $on.autoscaler }}
+# Autoscalers. The three wildcards are those of Kubernetes' own HorizontalPodAutoscaler controller.
+- {apiGroups: [windlass.dev], resources: [autoscalers], verbs: [list, watch]}
+- {apiGroups: [windlass.dev], resources: [autoscalers/status], verbs: [patch]}
+- {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+- {apiGroups: ["*"], resources: ["*/scale"], verbs: [get, update]}
+- {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
+- {apiGroups: [custom.metrics.k8s.io], resources: ["*"], verbs: [get, list]}
+- {apiGroups: [external.metrics.k8s.io], resources: ["*"], verbs: [get, list]}
+{{- end }}
+{{- if $on.nodePool }}
+# NodePools
+- {apiGroups: [windlass.dev], resources: [nodepools], verbs: [get, list, watch]}
+- {apiGroups: [windlass.dev], resources: [nodepools/status], verbs: [patch]}
+- {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch, delete]}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+- apiGroups: [""]
+  resources: [pods, namespaces, limitranges, services, replicationcontrollers, persistentvolumes, persistentvolumeclaims]
+  verbs: [list, watch]
+- {apiGroups: [apps], resources: [replicasets, statefulsets, daemonsets], verbs: [list, watch]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+- apiGroups: [storage.k8s.io]
+  resources: [storageclasses, csidrivers, csinodes, csistoragecapacities, volumeattachments]
+  verbs: [list, watch]
+- {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}
+- {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments], verbs: [get, patch]}
+- {apiGroups: [cluster.x-k8s.io], resources: [machinesets], verbs: [list]}
+- {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [list, patch, delete]}
 {{- end }}
 {{- if $on.audit }}
 # Audits
@@ -66,6 +97,9 @@ kind: Role
 {{ include "windlass.metadata" $self }}
 rules:
 {{ include "windlass.leaseRules" (include "windlass.name" $self) }}
+{{- if and $on.nodePool .Values.controller.providerSecrets }}
+- {apiGroups: [""], resources: [secrets], resourceNames: {{ toJson .Values.controller.providerSecrets }}, verbs: [get]}
+{{- end }}
 ---
 {{- include "windlass.binding" (dict "root" . "component" "controller" "namespace" .Release.Namespace) }}
 {{- if $on.audit }}

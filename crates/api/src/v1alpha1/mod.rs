@@ -2,16 +2,29 @@
 
 mod admission_exception;
 mod admission_policy;
+mod autoscaler;
+mod autoscaler_metrics;
 mod namespace_template;
+mod node_pool;
 mod pod_approval;
 mod rollout;
 mod rollout_steps;
+mod schedule;
 mod sidecar_template;
 
 pub use admission_exception::*;
 pub use admission_policy::*;
+pub use autoscaler::*;
+pub use autoscaler_metrics::*;
 pub use namespace_template::*;
+pub use node_pool::*;
 pub use pod_approval::*;
 pub use rollout::*;
 pub use rollout_steps::*;
+pub use schedule::*;
 pub use sidecar_template::*;
+
+/// A default for serde.
+fn number<const N: i32>() -> i32 {
+    N
+}

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Adopt, BlueGreen, Canary, Check, Routed, Update};
+use super::{Adopt, BlueGreen, Canary, Check, Routed, Update, number};
 use crate::{condition::Conditions, schema, selector::LabelSelector};
 
 /// A Deployment's spec, with more strategies.
@@ -80,10 +80,6 @@ pub struct RolloutSpec {
     pub checks: Vec<Check>,
     #[serde(default)]
     pub adopt: Option<Adopt>,
-}
-
-fn number<const N: i32>() -> i32 {
-    N
 }
 
 /// How old pods are replaced.

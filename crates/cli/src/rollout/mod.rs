@@ -16,7 +16,7 @@ use windlass_api::{
     json::Lenient,
     v1alpha1::{RolloutSpec, RolloutStatus, Update},
 };
-use windlass_service::{client::refusal, duration, rest::Patch};
+use windlass_service::{client::refusal, rest::Patch};
 
 use crate::{
     session::{POLL, Session, name_in, words},
@@ -39,7 +39,7 @@ pub enum Command {
         #[arg(long, short)]
         watch: bool,
         /// Stop watching after this long, with exit code 1
-        #[arg(long, value_name = "DURATION", value_parser = duration, requires = "watch")]
+        #[arg(long, value_name = "DURATION", value_parser = windlass_api::duration::parse, requires = "watch")]
         timeout: Option<Duration>,
     },
     /// List the revisions

@@ -5,7 +5,6 @@
 
 mod findings;
 mod reports;
-mod scope;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -14,26 +13,28 @@ use futures::{
     stream::{self, BoxStream},
 };
 use jiff::Timestamp;
-use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::{sync::watch, time::Instant};
-use windlass_admission::{Catalog, PolicySet, Surroundings, bare_namespace};
+use windlass_admission::{Catalog, PolicySet, Scope, Surroundings, Target, bare_namespace};
 use windlass_api::{API_VERSION, json::Lenient, v1alpha1::AuditSummary};
 use windlass_service::{
     client::{describe, refusal},
+    discovery::Discovery,
     health::Gate,
     namespaces::Namespaces,
     status::Update,
     watch::{Watch, resource, together},
 };
 
-use self::{findings::Findings, scope::Target};
+use self::findings::Findings;
 use crate::context::{Context, Failed};
 
 /// After an audit we rest this many times as long as it took, so audits use little of the API server.
 const REST: u32 = 10;
 const LEAST_REST: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(10);
+const FORBIDDEN: &str = "the controller may not list it; grant that in a ClusterRole labelled windlass.dev/aggregate-to-audit=true";
 
 struct Auditor {
     context: Context,
@@ -90,16 +91,13 @@ fn edition(catalog: &Catalog) -> Value {
     all.map(|object| json!([object["metadata"]["uid"], object["metadata"]["generation"]])).collect()
 }
 
-#[derive(Clone, Deserialize)]
-struct Anything {}
-
 impl Auditor {
     /// One item for each burst of changes among the kinds that are always audited.
     fn stirrings(&self) -> BoxStream<'static, ()> {
-        let watches = scope::standing()
+        let watches = Target::standing()
             .into_iter()
             .map(|own| ((), Watch::new(&self.context.client, resource(&own.api_version, "", &own.resource))));
-        together::<(), Anything>(watches).map(drop).boxed()
+        together::<(), IgnoredAny>(watches).map(drop).boxed()
     }
 
     async fn audit_when_due(&self, interval: Duration) {
@@ -149,19 +147,19 @@ impl Auditor {
                 .values()
                 .filter_map(|own| Some((&own.object["metadata"], own.compiled.as_ref().ok()?)))
         };
-        let mut scopes = Vec::new();
-        for (_, policy) in policies() {
-            scopes.push(scope::of(policy, &self.context.spare_client).await?);
-        }
-        let mut targets: Vec<&Target> = scopes.iter().flat_map(|own| &own.targets).collect();
-        targets.sort();
-        targets.dedup_by_key(|own| own.to_string());
+        let scopes = Vec::from_iter(policies().map(|(_, policy)| policy.audit_scope()));
+        let (client, discovery) = (&self.context.spare_client, Discovery::default());
         let (set, mut findings, mut unread) = (catalog.set(), Findings::default(), BTreeMap::new());
-        for target in targets {
+        for target in Target::of_all(&scopes) {
             let judge = |object: Value| self.judge(&set, object, &target.resource, &mut findings);
-            match target.url().list(&self.context.spare_client, judge).await {
+            match discovery
+                .collection(client, &target.api_version, &target.resource, "")
+                .await?
+                .list(client, judge)
+                .await
+            {
                 Err(error) if refusal(&error) == Some(403) => {
-                    drop(unread.insert(target.to_string(), scope::FORBIDDEN.to_owned()))
+                    drop(unread.insert(target.to_string(), FORBIDDEN.to_owned()))
                 }
                 // An aggregated API that is down must not hide the rest.
                 Err(error) if refusal(&error).is_some() => {
@@ -170,25 +168,24 @@ impl Auditor {
                 outcome => drop(outcome?),
             }
         }
-        let summary =
-            |((metadata, policy), scope): ((&Value, &Arc<windlass_admission::Policy>), scope::Scope)| {
-                let missed = scope
-                    .targets
-                    .iter()
-                    .filter_map(|own| Some(format!("{own}: {}", unread.get(&own.to_string())?)));
-                let mut not_audited: Vec<String> = missed.chain(scope.gaps).collect();
-                not_audited.sort();
-                not_audited.dedup();
-                let (pass, fail) = findings.counts(&policy.name);
-                let observed_generation = metadata["generation"].as_i64().unwrap_or_default();
+        let summary = |((metadata, policy), scope): ((&Value, &Arc<windlass_admission::Policy>), Scope)| {
+            let missed = scope
+                .targets
+                .iter()
+                .filter_map(|own| Some(format!("{own}: {}", unread.get(&own.to_string())?)));
+            let mut not_audited: Vec<String> = missed.chain(scope.gaps).collect();
+            not_audited.sort();
+            not_audited.dedup();
+            let (pass, fail) = findings.counts(&policy.name);
+            let observed_generation = metadata["generation"].as_i64().unwrap_or_default();
+            (
+                policy.name.to_string(),
                 (
-                    policy.name.to_string(),
-                    (
-                        metadata["uid"].text().to_owned(),
-                        AuditSummary { observed_generation, pass, fail, not_audited },
-                    ),
-                )
-            };
+                    metadata["uid"].text().to_owned(),
+                    AuditSummary { observed_generation, pass, fail, not_audited },
+                ),
+            )
+        };
         let summaries = policies().zip(scopes).map(summary).collect();
         let written = reports::write(&self.context.spare_client, findings.into_reports()).await;
         self.summaries.send_replace(summaries);

@@ -13,12 +13,12 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use windlass_api::{
     API_VERSION,
-    condition::READY,
     decode::typed,
     json::Lenient,
     v1alpha1::{NAMESPACE_KINDS, NamespaceTemplateSpec},
 };
 use windlass_service::{
+    audit,
     client::{describe, refusal},
     rest::Url,
     status::Update,
@@ -96,7 +96,20 @@ impl Reconciler for Templates {
                     steps.iter().filter_map(|step| problems.remove_entry(&step.address)).collect();
                 for step in steps.iter().take(TURN) {
                     match self.take(step, uid).await {
-                        Ok(()) => open.remove(&step.address),
+                        Ok(()) => {
+                            let Address { namespace, kind, name } = &step.address;
+                            audit::log(audit::Entry {
+                                decision: if step.wanted.is_some() { "Applied" } else { "Removed" },
+                                kind: NAMESPACE_KINDS[*kind].1,
+                                object: &format!("{namespace}/{name}"),
+                                detail: &format!(
+                                    "by the NamespaceTemplate {}",
+                                    template["metadata"]["name"].text()
+                                ),
+                                user: None,
+                            });
+                            open.remove(&step.address)
+                        }
                         Err(why) => open.insert(step.address.clone(), format!("{}: {why}", step.address)),
                     };
                 }
@@ -118,11 +131,7 @@ impl Reconciler for Templates {
                 }
             }
         };
-        let generation = update.generation();
-        let update = update.field("observedGeneration", generation).conditions(|all, at| match problem {
-            Some((reason, message)) => all.set(at, READY, false, reason, message),
-            None => all.set(at, READY, true, "Applied", ""),
-        });
+        let update = update.readiness("Applied", problem);
         update.write(&self.context.client, &resource(API_VERSION, Self::NAMES.1, Self::NAMES.2)).await?;
         Ok(requeue)
     }

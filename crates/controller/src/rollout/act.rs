@@ -1,13 +1,9 @@
 //! Carries out a plan.
 
 use serde_json::{Value, json};
-use windlass_api::{
-    API_VERSION,
-    json::{Lenient, controller_of},
-};
+use windlass_api::json::{Lenient, controller_of};
 use windlass_service::{
     client::refusal,
-    events::{Event, Subject},
     rest::{Patch, Url},
     watch::{Key, LIVE_PODS, split_key},
 };
@@ -193,13 +189,6 @@ impl Rollouts {
         reason: &'static str,
         note: String,
     ) {
-        let subject = Subject {
-            api_version: API_VERSION,
-            kind: "Rollout",
-            key: key.clone(),
-            uid: rollout.metadata.uid.as_str().into(),
-        };
-        let source = "windlass-controller".into();
-        self.context.recorder.record(Event { subject, warning, reason, action: "Reconcile", note, source });
+        self.context.record(("Rollout", key, &rollout.metadata.uid), warning, reason, note);
     }
 }

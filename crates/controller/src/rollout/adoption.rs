@@ -88,7 +88,7 @@ impl Rollouts {
         {
             return Ok(waiting());
         }
-        let autoscalers = handover::autoscalers(client, namespace, "Deployment", name).await?;
+        let autoscalers = handover::scalers(client, namespace, "Deployment", name).await?;
         // The manifest of an autoscaled workload does not say how many replicas it has now.
         if !autoscalers.is_empty() && deployment["spec"]["replicas"] != rollout.spec.replicas {
             url_of(key)
@@ -105,13 +105,7 @@ impl Rollouts {
         })
         .await?;
         for autoscaler in &autoscalers {
-            handover::retarget(
-                client,
-                namespace,
-                autoscaler,
-                [API_VERSION, "Rollout", &rollout.metadata.name],
-            )
-            .await?;
+            autoscaler.retarget(client, [API_VERSION, "Rollout", &rollout.metadata.name]).await?;
         }
         url.delete_with(client, &json!({"propagationPolicy": "Orphan", "preconditions": {"uid": uid}}))
             .await?;

@@ -61,13 +61,13 @@ const PATROL: Duration = Duration::from_secs(30);
 
 struct Rollouts {
     context: Context,
-    sources: Sources,
+    sources: Arc<Sources>,
     revisions: Mutex<Revisions>,
     /// By the key of a Service or a route, the Rollouts that have named it since it last changed.
     readers: Mutex<HashMap<Key, BTreeSet<Key>>>,
 }
 
-pub fn start(context: Context, sources: Sources) -> impl Future<Output = ()> + Send {
+pub fn start(context: Context, sources: Arc<Sources>) -> impl Future<Output = ()> + Send {
     let (loaded, watch) = (context.health.gate("replicasets"), |kind| Watch::new(&context.client, kind));
     let changes = watch(resource("apps/v1", "ReplicaSet", "replicasets")).changes::<Watched>();
     let routing = together::<(), IgnoredAny>(

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::{Value, value::RawValue};
 use windlass_api::{
@@ -12,6 +11,7 @@ use windlass_api::{
 };
 
 use super::template;
+pub use crate::metadata::Metadata;
 
 // A Deployment's own annotations, so that kubectl and a Deployment can read our ReplicaSets.
 pub const REVISION: &str = "deployment.kubernetes.io/revision";
@@ -20,25 +20,6 @@ pub const MAX: &str = "deployment.kubernetes.io/max-replicas";
 pub const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
 /// The fingerprint of the template as it was written in the Rollout.
 pub const SOURCE: &str = "windlass.dev/template-hash";
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Metadata {
-    pub name: String,
-    pub uid: String,
-    pub resource_version: String,
-    pub generation: i64,
-    pub creation_timestamp: Timestamp,
-    pub deletion_timestamp: Option<Timestamp>,
-    pub annotations: Annotations,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Annotations {
-    #[serde(rename = "kubernetes.io/change-cause")]
-    pub change_cause: Option<String>,
-}
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct Rollout {

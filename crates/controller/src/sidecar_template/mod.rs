@@ -22,6 +22,7 @@ use windlass_api::{
     workload::{WORKLOADS, Workload},
 };
 use windlass_service::{
+    audit,
     client::{describe, refusal},
     rest::{Patch, Url},
     status::Update,
@@ -152,7 +153,21 @@ impl Sidecars {
                             format!("{restart} may not be changed: {}", describe(&error)),
                         ));
                     }
-                    outcome => outcome.map(|_| Health::Rolling)?,
+                    outcome => {
+                        outcome?;
+                        let (object, detail) = (
+                            format!("{}/{}", restart.namespace, restart.name),
+                            format!("for the SidecarTemplate {}", template.name),
+                        );
+                        audit::log(audit::Entry {
+                            decision: "Restarted",
+                            kind: &restart.kind,
+                            object: &object,
+                            user: None,
+                            detail: &detail,
+                        });
+                        Health::Rolling
+                    }
                 },
                 None => workload::health(&live, restart.since, Timestamp::now()),
             };

@@ -5,7 +5,6 @@ pub(crate) mod strict;
 
 use std::{path::PathBuf, time::Duration};
 
-use jiff::SignedDuration;
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
 use serde_json::{Value, json};
 use windlass_api::{
@@ -83,10 +82,7 @@ impl Default for LeaderElection {
 }
 
 pub(crate) fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    let parsed = String::deserialize(deserializer)?.parse::<SignedDuration>().ok();
-    let parsed = parsed.and_then(|signed| Duration::try_from(signed).ok());
-    let sane = parsed.filter(|span| !span.is_zero() && span.as_secs() <= 8760 * 3600);
-    sane.ok_or_else(|| serde::de::Error::custom("give a duration above 0 and up to 8760h, such as 15s"))
+    windlass_api::duration::positive(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
 }
 
 #[derive(Default, Deserialize)]
@@ -183,6 +179,16 @@ impl Config {
             backoff: (Duration::from_secs(first.into()), Duration::from_secs(longest.into())),
             profiles,
         })
+    }
+
+    /// Adds kube-scheduler's default profile, which then stands for every scheduler that is not ours.
+    pub fn with_stock_profile(mut self) -> Result<Self, FieldError> {
+        let profiles = json!([{"schedulerName": "default-scheduler"}]);
+        let stock = Self::from_json(&json!({"apiVersion": API_VERSION, "kind": KIND, "profiles": profiles}))?;
+        if self.profile("default-scheduler").is_none() {
+            self.profiles.splice(..0, stock.profiles);
+        }
+        Ok(self)
     }
 
     /// The values of `schedulerName` that it serves.

@@ -16,7 +16,7 @@ use crate::{
         Key, Name,
         group::Topology,
         pod::Pod,
-        requests::{CPU, amount, describe},
+        requests::{amount, describe},
         split_key,
     },
     plugins::coscheduling::{placed, topology_key},
@@ -124,17 +124,8 @@ impl Planner<'_> {
                 Filters::prepare(self.profile, pod, self.cluster)
                     .map_or(0, |own| self.cycle.feasible(self.profile, &own, None).0.len())
             };
-            let extended: i64 = pod
-                .footprint
-                .requests
-                .real()
-                .filter(|(name, _)| name.contains('/'))
-                .map(|(_, amount)| amount)
-                .fold(0, i64::saturating_add);
-            (
-                *choices.entry(pod.build()).or_insert_with(count),
-                Reverse((extended, pod.footprint.requests.get(CPU))),
-            )
+            let (_, devices, cpu, _) = pod.bulk();
+            (*choices.entry(pod.build()).or_insert_with(count), Reverse((devices, cpu)))
         });
         order
     }

@@ -15,17 +15,11 @@ pub(crate) mod taint;
 use std::sync::Arc;
 
 use serde::Deserialize;
+pub use windlass_api::key::Key;
+pub(crate) use windlass_api::key::split_key;
 
 /// Text that many objects share.
 pub(crate) type Name = Arc<str>;
-
-/// `namespace/name`, or the name of a cluster-scoped object.
-pub type Key = Arc<str>;
-
-/// The namespace, which may be empty, and the name in a key.
-pub(crate) fn split_key(key: &str) -> (&str, &str) {
-    key.split_once('/').unwrap_or(("", key))
-}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -16,7 +16,7 @@ use super::{
 pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
 
 /// What placement knows of a node. A heartbeat changes none of it.
-#[derive(Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "View")]
 pub(crate) struct Node {
     pub name: Name,

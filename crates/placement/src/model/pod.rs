@@ -12,7 +12,7 @@ use super::{
     labels::Labels,
     node_selector::{NodeSelector, Preference},
     pod_view::{PodView, Port},
-    requests::Requests,
+    requests::{CPU, MEMORY, Requests},
     split_key,
     storage::Disk,
     taint::Toleration,
@@ -84,7 +84,7 @@ pub(crate) enum Stage {
 }
 
 /// Identifies pods that get the same answer, for as long as one of them is held.
-pub(crate) type Shape = (usize, usize, usize, i32);
+pub type Shape = (usize, usize, usize, i32);
 
 impl Pod {
     pub fn namespace(&self) -> &str {
@@ -111,7 +111,19 @@ impl Pod {
         (Arc::as_ptr(&self.needs).addr(), Arc::as_ptr(&self.footprint).addr())
     }
 
-    pub(crate) fn shape(&self) -> Shape {
+    /// Its priority, and what it requests of devices, CPU and memory: the order in which to pack.
+    pub fn bulk(&self) -> (i32, i64, i64, i64) {
+        let requests = &self.footprint.requests;
+        let devices = requests.real().filter(|(name, _)| name.contains('/')).map(|(_, amount)| amount);
+        (self.priority, devices.fold(0, i64::saturating_add), requests.get(CPU), requests.get(MEMORY))
+    }
+
+    /// Another pod like it.
+    pub fn copy(&self, suffix: impl std::fmt::Display) -> Arc<Self> {
+        Arc::new(Self { key: format!("{}#{suffix}", self.key).into(), ..self.clone() })
+    }
+
+    pub fn shape(&self) -> Shape {
         let (labels, footprint) = (Arc::as_ptr(&self.labels).addr(), Arc::as_ptr(&self.footprint).addr());
         (labels, footprint, Arc::as_ptr(&self.needs).addr(), self.priority)
     }

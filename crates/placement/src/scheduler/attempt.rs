@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{RETRY_ALL, Scheduler};
+use super::{RETRY_ALL, Scheduler, is_leaving};
 use crate::{
     ApprovalStep, Decision, Outcome, Pod, Report, Reservation, Steps,
     cluster::NodeId,
@@ -59,7 +59,7 @@ impl Scheduler {
         if let Some(failure) = known.filter(|_| self.cluster.nomination(&pod.key).is_none()).cloned() {
             return self.park(pod, failure, Vec::new(), true);
         }
-        let is_leaving = |other: &Pod| other.preempted || self.doomed.contains(&other.key);
+        let is_leaving = |other: &Pod| is_leaving(&self.doomed, other);
         match self.cycle.run(&self.config.profiles[profile], pod, &self.cluster, is_leaving) {
             Verdict::Fits(node) => Outcome::Bind(self.reserve(pod, node, profile)),
             Verdict::FitsNowhere(diagnosis, preemption) => self.fail(pod, &diagnosis, preemption),

@@ -269,7 +269,7 @@ impl Scheduler {
             .filter_map(|name| self.cluster.nodes.id(name))
             .flat_map(|node| self.cluster.nodes.pods(node));
         if gang.hints.len() >= gang.needed()
-            && hinted.into_iter().any(|own| own.priority < priority && self.is_leaving(own))
+            && hinted.into_iter().any(|own| own.priority < priority && super::is_leaving(&self.doomed, own))
         {
             let mut same = Plan::default();
             same.seats.extend(

@@ -8,7 +8,7 @@ use super::{History, Scheduler};
 use crate::{
     Key, Kind, Pod, Report,
     cluster::parse,
-    model::{Name, excerpt::excerpt, node::Node, pod::Stage, pod_view::PodView},
+    model::{Name, pod::Stage, pod_view::PodView},
     plugin::Event,
 };
 
@@ -22,9 +22,7 @@ impl Scheduler {
                 Some((_, Stage::Finished)) | None => self.forget(key),
             },
             Kind::Node => {
-                let node = parse::<Node>(json)?
-                    .zip(json)
-                    .map(|(node, json)| Node { excerpt: excerpt(json, &self.config.reach.node), ..node });
+                let node = self.read_node(json)?;
                 if let Some(node) = self.cluster.set_node(key, node).filter(|_| self.queue.has_waiting()) {
                     self.loosened.insert(node, true);
                     self.announce(&Event::Node);

@@ -40,7 +40,7 @@ struct History {
 pub struct Scheduler {
     pub(crate) config: Config,
     pub(crate) cluster: Cluster,
-    cycle: Cycle,
+    pub(crate) cycle: Cycle,
     queue: Queue,
     histories: FxHashMap<Key, History>,
     /// Kept until the watch shows the pod bound or gone, or the bind is known to have failed.
@@ -55,6 +55,10 @@ pub struct Scheduler {
     pub(crate) approvals: approvals::Approvals,
     /// Decisions for a gang's members, made together and handed out one by one.
     outbox: VecDeque<Decision>,
+}
+
+fn is_leaving(doomed: &FxHashSet<Key>, pod: &Pod) -> bool {
+    pod.preempted || doomed.contains(&pod.key)
 }
 
 impl Scheduler {
@@ -194,10 +198,6 @@ impl Scheduler {
                 self.queue.activate(key);
             }
         }
-    }
-
-    fn is_leaving(&self, pod: &Pod) -> bool {
-        pod.preempted || self.doomed.contains(&pod.key)
     }
 
     fn back_off(&mut self, key: &Key, now: Duration, pause: Duration) {

@@ -28,7 +28,7 @@ pub struct Site {
 }
 
 /// The value of one of the annotations that script the simulation.
-fn script<'a>(object: &'a Value, name: &str) -> &'a str {
+pub fn script<'a>(object: &'a Value, name: &str) -> &'a str {
     object["metadata"]["annotations"][format!("sandbox.windlass.dev/{name}")].text()
 }
 

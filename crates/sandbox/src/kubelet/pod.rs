@@ -7,7 +7,6 @@ use tokio::{sync::watch, time::sleep};
 use windlass_api::{json::Lenient, pod::containers};
 use windlass_service::{
     client::refusal,
-    duration,
     rest::{Patch, Url},
 };
 
@@ -103,7 +102,8 @@ impl Pod<'_> {
     /// Runs no container. A command of `false` fails, one that mentions `sleep` goes on for ever, and
     /// any other succeeds at once; so the same manifests behave alike on a real cluster.
     async fn pretend(&self, pod: &Value) -> i32 {
-        let (spec, delay) = (&pod["spec"], |name: &str| duration(script(pod, name)).unwrap_or_default());
+        let (spec, delay) =
+            (&pod["spec"], |name: &str| windlass_api::duration::parse(script(pod, name)).unwrap_or_default());
         let fails = script(pod, "crash") == "true"
             || containers(spec).any(|own| own.value["command"] == json!(["false"]));
         let lingers = |own: &Value| {

@@ -15,8 +15,10 @@ const OURS: &str = "windlass-controller --controllers=rollout --metrics-port=0";
 const STOCK: &str =
     "kube-controller-manager --controllers=deployment,horizontalpodautoscaling --secure-port=0";
 
-/// The writes that the API server has had, to the kinds that a controller touches.
-fn writes(cluster: &Cluster) -> u64 {
+const TOUCHED: [&str; 4] = ["rollouts", "deployments", "replicasets", "events"];
+
+/// The writes that the API server has had to some resources.
+pub fn writes(cluster: &Cluster, resources: &[&str]) -> u64 {
     let metrics = cluster.run("kubectl", &["get", "--raw", "/metrics"], "").unwrap().0;
     let has = |line: &str, label: &str, values: &[&str]| {
         values.iter().any(|own| line.contains(&format!(",{label}=\"{own}\"")))
@@ -24,8 +26,7 @@ fn writes(cluster: &Cluster) -> u64 {
     let lines = metrics.lines().filter(|line| {
         line.starts_with("apiserver_request_total{") && has(line, "verb", &["POST", "PUT", "PATCH", "DELETE"])
     });
-    let ours =
-        lines.filter(|line| has(line, "resource", &["rollouts", "deployments", "replicasets", "events"]));
+    let ours = lines.filter(|line| has(line, "resource", resources));
     ours.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
 }
 
@@ -66,13 +67,13 @@ pub fn run(objects: usize, windlass_only: bool) {
             },
             objects,
         );
-        let (cpu, before) = (usage::cpu_at_rest(process.0.id()), writes(&cluster));
+        let (cpu, before) = (usage::cpu_at_rest(process.0.id()), writes(&cluster, &TOUCHED));
         std::thread::sleep(Duration::from_secs(10));
         println!(
             "| {objects} {kind}s | {:.2} s | {:.1} MiB | {} |",
             cpu.as_secs_f64(),
             usage::peak_memory(process.0.id()),
-            writes(&cluster) - before
+            writes(&cluster, &TOUCHED) - before
         );
     }
 }

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod admission;
+mod autoscalers;
 mod controller;
 mod engine;
 mod packing;
@@ -33,6 +34,11 @@ enum Benchmark {
         #[arg(long)]
         windlass_only: bool,
     },
+    /// Whether many Autoscalers keep their period, and what they write at rest
+    Autoscalers {
+        #[arg(long, default_value_t = 2000)]
+        objects: usize,
+    },
     /// AcceleratorPacking beside LeastAllocated and MostAllocated
     Packing,
     /// The placement engine alone, with 30 pods on each node
@@ -47,6 +53,7 @@ fn main() {
         Benchmark::Admission => admission::run(),
         Benchmark::Scheduler { filter, windlass_only } => scheduler::run(&filter, windlass_only),
         Benchmark::Controller { objects, windlass_only } => controller::run(objects, windlass_only),
+        Benchmark::Autoscalers { objects } => autoscalers::run(objects),
         Benchmark::Packing => packing::run(),
         Benchmark::Engine { nodes } => engine::run(nodes),
     }

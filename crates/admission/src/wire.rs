@@ -1,0 +1,65 @@
+//! The AdmissionReview protocol.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use windlass_api::json::Lenient;
+
+use crate::Verdict;
+
+const VERSION: &str = "admission.k8s.io/v1";
+
+/// The request's own fields, its object and its old object.
+pub fn decode(body: &[u8]) -> Result<[Value; 3], String> {
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    struct Envelope {
+        api_version: String,
+        kind: String,
+        request: serde_json::Map<String, Value>,
+    }
+    let Envelope { api_version, kind, mut request } = serde_json::from_slice(body)
+        .map_err(|error| format!("this is no AdmissionReview: {:.200}", error.to_string()))?;
+    if api_version != VERSION || kind != "AdmissionReview" {
+        return Err(format!(
+            "expected an AdmissionReview of {VERSION}, not {:?} of {:?}",
+            format!("{kind:.64}"),
+            format!("{api_version:.64}")
+        ));
+    }
+    let [object, old_object] = ["object", "oldObject"].map(|key| request.remove(key).unwrap_or_default());
+    let fields = Value::Object(request);
+    let writes = ["CREATE", "UPDATE"].contains(&fields["operation"].text());
+    let required = [
+        ("uid", !fields["uid"].text().is_empty()),
+        ("operation", writes || ["DELETE", "CONNECT"].contains(&fields["operation"].text())),
+        ("resource.resource", !fields["resource"]["resource"].text().is_empty()),
+        ("object", object.is_object() || !writes),
+    ];
+    match required.into_iter().find(|(_, valid)| !valid) {
+        Some((field, _)) => Err(format!("request.{field} is missing or invalid")),
+        None => Ok([fields, object, old_object]),
+    }
+}
+
+pub fn encode(uid: &Value, verdict: &Verdict, patch: &[Value]) -> Vec<u8> {
+    let mut response = json!({"uid": uid, "allowed": verdict.allowed()});
+    if let Some((reason, message)) = verdict.denial() {
+        response["status"] =
+            json!({"status": "Failure", "code": reason.code(), "reason": reason, "message": message});
+    }
+    if !patch.is_empty() {
+        response["patchType"] = "JSONPatch".into();
+        response["patch"] = STANDARD.encode(serde_json::to_vec(patch).unwrap_or_default()).into();
+    }
+    let (warnings, annotations) = (verdict.warnings(), verdict.audit_annotations());
+    if !warnings.is_empty() {
+        response["warnings"] = json!(warnings);
+    }
+    if !annotations.is_empty() {
+        response["auditAnnotations"] = json!(annotations);
+    }
+    let mut answer = json!({"apiVersion": VERSION, "kind": "AdmissionReview"});
+    answer["response"] = response;
+    serde_json::to_vec(&answer).unwrap_or_default()
+}

@@ -1,0 +1,213 @@
+use std::{sync::Arc, time::Duration};
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+use windlass_api::{
+    condition::READY,
+    v1alpha1::{AutoscalerSpec, AutoscalerStatus},
+};
+
+use super::{
+    plan::{Observed, note_change, plan},
+    readings::{Reading, Readings, Sample},
+};
+
+/// A target whose pods request one CPU each, and its Autoscaler. Each pass is 15 s after the last.
+struct World {
+    spec: AutoscalerSpec,
+    status: AutoscalerStatus,
+    replicas: i32,
+    surge: i32,
+    rival: Option<String>,
+    now: Timestamp,
+}
+
+type Read = Result<Reading, String>;
+
+fn cpu_metric() -> Value {
+    json!({"type": "Resource", "resource": {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 50}}})
+}
+
+fn queue_metric() -> Value {
+    let target = json!({"type": "AverageValue", "averageValue": "10"});
+    json!({"type": "Prometheus", "prometheus": {"query": "queue", "target": target, "activation": "2"}})
+}
+
+/// The first `pods` each use this percentage of a CPU.
+fn cpu(percent: i64, pods: i32) -> Read {
+    let sample = Sample { value: percent * 10, from: Timestamp::MAX };
+    Ok(Reading::Each((0..pods).map(|index| (format!("p{index}"), sample)).collect()))
+}
+
+fn queue(length: i64) -> Read {
+    Ok(Reading::Total(length * 1000))
+}
+
+fn unknown() -> Read {
+    Err("the query has no result".to_owned())
+}
+
+impl World {
+    fn new(replicas: i32, changes: Value) -> Self {
+        let mut spec = json!({"scaleTargetRef": {"kind": "X", "name": "x"}, "maxReplicas": 20, "metrics": [cpu_metric()]});
+        json_patch::merge(&mut spec, &changes);
+        let (spec, now) = (serde_json::from_value(spec).unwrap(), "2026-01-05T07:00:00Z".parse().unwrap());
+        Self { spec, status: AutoscalerStatus::default(), replicas, surge: 0, rival: None, now }
+    }
+
+    /// The status goes through JSON, as it would across a restart.
+    fn pass(&mut self, values: &[Read]) -> i32 {
+        let pod = |index: i32| {
+            let spec = json!({"containers": [{"name": "app", "resources": {"requests": {"cpu": "1"}}}]});
+            let status = json!({"phase": "Running", "startTime": "2026-01-01T00:00:00Z", "conditions": [{"type": "Ready", "status": "True"}]});
+            Arc::new(
+                serde_json::from_value(
+                    json!({"metadata": {"name": format!("p{index}")}, "spec": spec, "status": status}),
+                )
+                .unwrap(),
+            )
+        };
+        let (last_pass, running) = (Some(self.now), self.replicas + self.surge);
+        self.now += SignedDuration::from_secs(15);
+        let observed = Observed {
+            generation: 1,
+            replicas: self.replicas,
+            running,
+            readings: Readings { values: values.to_vec(), pods: Ok((0..running).map(pod).collect()) },
+            rival: self.rival.clone(),
+            last_pass,
+            default_window: Duration::from_mins(5),
+            now: self.now,
+        };
+        let mut status = plan(&self.spec, &self.status, &observed);
+        if std::mem::replace(&mut self.replicas, status.desired_replicas) != self.replicas {
+            note_change(&self.spec, &mut status, self.now);
+        }
+        self.status = serde_json::from_value(json!(status)).unwrap();
+        self.replicas
+    }
+
+    fn after(&mut self, seconds: usize, values: &[Read]) -> i32 {
+        (0..seconds / 15).fold(0, |_, _| self.pass(values))
+    }
+
+    fn reason(&self) -> &str {
+        &self.status.conditions.get(READY).unwrap().reason
+    }
+}
+
+#[test]
+fn the_status_shows_the_arithmetic() {
+    let mut world = World::new(3, json!({"maxReplicas": 4}));
+    assert_eq!(world.pass(&[cpu(80, 3)]), 4);
+    assert_eq!(world.status.explanation, "cpu 80% of a 50% target on 3 pods → 5, held at 4 by maxReplicas");
+    assert_eq!(
+        world.status.current_metrics[0]["resource"]["current"],
+        json!({"averageUtilization": 80, "averageValue": "800m"})
+    );
+}
+
+#[test]
+fn a_surge_pod_without_metrics_causes_no_scale_up_under_low_load() {
+    let mut world = World::new(3, json!({}));
+    world.surge = 1;
+    assert_eq!(world.pass(&[cpu(25, 3)]), 3);
+}
+
+#[test]
+fn a_memory_target_of_type_value_is_read_by_its_average_value() {
+    let memory = json!({"type": "Resource", "resource": {"name": "memory", "target": {"type": "Value", "averageValue": "500m"}}});
+    assert_eq!(World::new(2, json!({"metrics": [memory]})).pass(&[cpu(100, 2)]), 4);
+}
+
+#[test]
+fn scaling_down_waits_out_the_window_and_a_steady_state_changes_no_status() {
+    let mut world = World::new(2, json!({"metrics": [queue_metric()]}));
+    assert_eq!(world.after(30, &[queue(80)]), 8);
+    assert_eq!(world.after(285, &[queue(20)]), 8);
+    assert!(world.status.explanation.ends_with("→ 2, held at 8 by the stabilisation window"));
+    assert_eq!(world.after(30, &[queue(20)]), 2);
+    let steady = world.status.clone();
+    world.after(3600, &[queue(20)]);
+    assert_eq!(world.status, steady);
+}
+
+#[test]
+fn an_unknown_metric_holds_but_lets_another_scale_up_and_then_the_fallback_applies() {
+    let mut world = World::new(
+        4,
+        json!({"metrics": [queue_metric(), queue_metric()], "fallback": {"replicas": 9, "after": "10m"}}),
+    );
+    assert_eq!((world.after(570, &[queue(0), unknown()]), world.reason()), (4, "MetricUnknown"));
+    assert_eq!(world.status.explanation, "stays at 4 (queue is unknown: the query has no result)");
+    assert_eq!(world.pass(&[queue(60), unknown()]), 6);
+    assert_eq!(world.after(30, &[unknown(), unknown()]), 9);
+}
+
+#[test]
+fn it_sleeps_when_idle_and_wakes_above_the_activation() {
+    let only_percent =
+        json!({"scaleUp": {"policies": [{"type": "Percent", "value": 100, "periodSeconds": 15}]}});
+    let mut world = World::new(
+        1,
+        json!({"minReplicas": 0, "idleAfter": "1m", "metrics": [queue_metric(), cpu_metric()], "behavior": only_percent}),
+    );
+    assert_eq!(world.after(60, &[queue(2), cpu(0, 1)]), 1);
+    assert_eq!(world.pass(&[unknown(), cpu(0, 1)]), 1);
+    assert_eq!(world.after(60, &[queue(0), cpu(0, 1)]), 1);
+    assert_eq!(world.pass(&[queue(0), cpu(0, 1)]), 0);
+    assert_eq!((world.after(600, &[queue(2), unknown()]), world.reason()), (0, "Scaling"));
+    assert_eq!(world.pass(&[unknown(), unknown()]), 0);
+    assert_eq!(world.pass(&[queue(3), unknown()]), 1);
+}
+
+#[test]
+fn only_a_zero_of_our_own_is_left_again() {
+    let mut paused = World::new(0, json!({}));
+    assert_eq!((paused.pass(&[unknown()]), paused.reason()), (0, "ScalingDisabled"));
+    let mut asleep = World::new(0, json!({"minReplicas": 0, "metrics": [queue_metric()]}));
+    asleep.pass(&[queue(0)]);
+    asleep.spec.min_replicas = 2;
+    assert_eq!(asleep.pass(&[queue(0)]), 2);
+}
+
+#[test]
+fn a_schedule_alone_wakes_and_releases_the_target() {
+    let schedule =
+        json!({"start": "0 17 * * 1-5", "end": "0 18 * * *", "timeZone": "Asia/Seoul", "minReplicas": 10});
+    let mut world = World::new(0, json!({"minReplicas": 0, "metrics": [], "schedules": [schedule]}));
+    assert_eq!([3585, 15, 3585, 15, 300].map(|seconds| world.after(seconds, &[])), [0, 10, 10, 1, 0]);
+}
+
+#[test]
+fn with_a_rival_it_holds() {
+    let mut world = World::new(2, json!({}));
+    world.rival = Some("HorizontalPodAutoscaler \"web\"".to_owned());
+    assert_eq!((world.pass(&[cpu(100, 2)]), world.reason()), (2, "Conflict"));
+}
+
+#[test]
+fn any_load_stays_within_the_bounds_the_policies_and_the_window() {
+    for seed in 0..300 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (step, passes) = (random.i32(1..5), random.usize(1..20));
+        let policies = json!([{"type": "Pods", "value": step, "periodSeconds": 60}]);
+        let behavior = json!({"scaleUp": {"policies": policies}, "scaleDown": {"policies": policies, "stabilizationWindowSeconds": passes * 15}});
+        let mut world =
+            World::new(5, json!({"minReplicas": 2, "metrics": [queue_metric()], "behavior": behavior}));
+        let (mut counts, mut asked) = (vec![5; 4], Vec::new());
+        for _ in 0..60 {
+            let (load, before) = ([0, 30, 100, 170, i64::MAX / 1000][random.usize(..5)], world.replicas);
+            let now = world.pass(&[queue(load)]);
+            asked.push(world.status.history.recommendations.last().unwrap().replicas);
+            let highest = *asked.iter().rev().take(passes).max().unwrap();
+            assert!((2..=20).contains(&now) && (now >= before || now >= highest), "seed {seed}");
+            assert!(
+                (now - counts[counts.len() - 4]) * (now - before).signum() <= step,
+                "seed {seed}: {counts:?} {now}"
+            );
+            assert!(world.status.history.recommendations.len() <= passes + 1);
+            counts.push(now);
+        }
+    }
+}

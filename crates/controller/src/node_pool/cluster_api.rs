@@ -1,0 +1,195 @@
+//! A Cluster API MachineDeployment.
+//!
+//! Its count changes only by an absolute write under its resourceVersion. The same write notes in an
+//! annotation what the change was for, so that repeating a step never counts twice.
+
+use kube::Client;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use windlass_api::{json::Lenient, v1alpha1::ClusterApiProvider};
+use windlass_service::{
+    discovery::Discovery,
+    rest::{Patch, Url},
+};
+
+use super::provider::{Fault, Listed, Listing, State};
+
+/// The keys for which the count was last raised.
+const REQUESTED: &str = "windlass.dev/requested";
+/// The Machines for which it was lowered.
+const RELEASED: &str = "windlass.dev/released";
+/// A MachineSet that shrinks picks these Machines, after those that are being deleted.
+const DELETE_FIRST: &str = "cluster.x-k8s.io/delete-machine";
+const OURS: &str = "windlass";
+const CLUSTER_AUTOSCALER: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-m";
+
+pub struct MachineDeployment {
+    client: Client,
+    api_version: String,
+    spec: ClusterApiProvider,
+}
+
+struct Snapshot {
+    deployment: Value,
+    sets: Vec<Value>,
+    machines: Vec<Value>,
+}
+
+fn name(object: &Value) -> &str {
+    object["metadata"]["name"].text()
+}
+
+fn is_deleting(object: &Value) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null()
+}
+
+fn replicas(part: &Value) -> usize {
+    part["replicas"].as_u64().unwrap_or(0) as usize
+}
+
+fn noted<'a>(deployment: &'a Value, annotation: &str) -> Vec<&'a str> {
+    deployment["metadata"]["annotations"][annotation].text().split_terminator(',').collect()
+}
+
+impl Snapshot {
+    /// Why lowering the count might cost another Machine than the one we choose.
+    fn frozen(&self) -> Option<String> {
+        let (deployment, status) = (&self.deployment, &self.deployment["status"]);
+        let active = self.sets.iter().filter(|own| replicas(&own["spec"]) + replicas(&own["status"]) > 0);
+        let current = status["upToDateReplicas"].as_u64().or(status["updatedReplicas"].as_u64());
+        let is_unsettled = status["observedGeneration"] != deployment["metadata"]["generation"]
+            || active.count() > 1
+            || current.is_some_and(|count| (count as usize) < replicas(status));
+        let is_marked = |own: &&Value| {
+            own["metadata"]["annotations"].get(DELETE_FIRST).is_some_and(|by| by != OURS) && !is_deleting(own)
+        };
+        if deployment["spec"]["paused"] == true {
+            Some("the MachineDeployment is paused".to_owned())
+        } else if is_unsettled {
+            Some("the MachineDeployment is rolling".to_owned())
+        } else {
+            self.machines
+                .iter()
+                .find(is_marked)
+                .map(|own| format!("someone else has marked the Machine {} for deletion", name(own)))
+        }
+    }
+}
+
+impl MachineDeployment {
+    pub async fn find(
+        client: &Client,
+        discovery: &Discovery,
+        spec: &ClusterApiProvider,
+    ) -> Result<Self, Fault> {
+        let api_version = discovery.preferred(client, "cluster.x-k8s.io").await?;
+        let api_version = api_version
+            .ok_or_else(|| Fault::Refused("Cluster API is not installed in this cluster".to_owned()))?;
+        Ok(Self { client: client.clone(), api_version, spec: spec.clone() })
+    }
+
+    fn url(&self, resource: &str) -> Url {
+        Url::new(&self.api_version, resource, &self.spec.namespace)
+    }
+
+    async fn read(&self) -> Result<Value, Fault> {
+        let deployment: Value =
+            self.url("machinedeployments").join(&self.spec.machine_deployment).require(&self.client).await?;
+        let claim = deployment["metadata"]["annotations"]
+            .entries()
+            .find(|(key, _)| key.starts_with(CLUSTER_AUTOSCALER));
+        match claim {
+            Some((key, _)) => Err(Fault::Refused(format!(
+                "cluster-autoscaler manages this MachineDeployment; remove its annotation {key}"
+            ))),
+            None => Ok(deployment),
+        }
+    }
+
+    async fn snapshot(&self) -> Result<Snapshot, Fault> {
+        let (deployment, mut sets, mut machines) = (self.read().await?, Vec::new(), Vec::new());
+        let selector = format!("cluster.x-k8s.io/deployment-name={}", self.spec.machine_deployment);
+        for (resource, found) in [("machinesets", &mut sets), ("machines", &mut machines)] {
+            if !self
+                .url(resource)
+                .query("labelSelector", &selector)
+                .list(&self.client, |own| found.push(own))
+                .await?
+            {
+                return Err(Fault::Refused(format!("{} has no {resource}", self.api_version)));
+            }
+        }
+        Ok(Snapshot { deployment, sets, machines })
+    }
+
+    async fn resize(
+        &self,
+        deployment: &Value,
+        count: usize,
+        annotation: &str,
+        notes: &[&str],
+    ) -> Result<(), Fault> {
+        let metadata = json!({"resourceVersion": deployment["metadata"]["resourceVersion"], "annotations": {annotation: notes.join(",")}});
+        let url = self.url("machinedeployments").join(name(deployment));
+        let patch = json!({"metadata": metadata, "spec": {"replicas": count}});
+        Ok(url.patch::<IgnoredAny>(&self.client, Patch::Merge, &patch).await.map(drop)?)
+    }
+
+    pub async fn list(&self) -> Result<Listing, Fault> {
+        let snapshot = self.snapshot().await?;
+        let (deployment, released) = (&snapshot.deployment, noted(&snapshot.deployment, RELEASED));
+        let counted =
+            snapshot.machines.iter().filter(|own| !is_deleting(own) && !released.contains(&name(own)));
+        let listed = |own: &Value| Listed {
+            id: name(own).to_owned(),
+            key: String::new(),
+            provider_id: own["spec"]["providerID"].text().to_owned(),
+            state: match own["status"]["phase"].text() {
+                _ if is_deleting(own) => State::Deleting,
+                "Failed" => State::Failed,
+                "Running" => State::Running,
+                _ => State::Pending,
+            },
+            message: own["status"]["failureMessage"].text().to_owned(),
+        };
+        Ok(Listing {
+            machines: snapshot.machines.iter().map(listed).collect(),
+            accepted: noted(deployment, REQUESTED).into_iter().map(str::to_owned).collect(),
+            unborn: replicas(&deployment["spec"]).saturating_sub(counted.count()),
+            frozen: snapshot.frozen(),
+        })
+    }
+
+    pub async fn ensure(&self, keys: &[String]) -> Result<(), Fault> {
+        let (deployment, keys) = (&self.read().await?, Vec::from_iter(keys.iter().map(String::as_str)));
+        let done = noted(deployment, REQUESTED);
+        match keys.iter().filter(|key| !done.contains(key)).count() {
+            0 => Ok(()),
+            more => self.resize(deployment, replicas(&deployment["spec"]) + more, REQUESTED, &keys).await,
+        }
+    }
+
+    /// Marks the Machine, lowers the count, and deletes it. Deleted first, it could be replaced before
+    /// the count fell, and the MachineSet would then pick another.
+    pub async fn delete(&self, id: &str) -> Result<(), Fault> {
+        let snapshot = self.snapshot().await?;
+        let find = |id: &str| snapshot.machines.iter().find(|own| name(own) == id);
+        let Some(machine) = find(id).filter(|own| !is_deleting(own)) else { return Ok(()) };
+        let (deployment, url) = (&snapshot.deployment, self.url("machines").join(id));
+        let (mut released, uid) = (noted(deployment, RELEASED), &machine["metadata"]["uid"]);
+        if !released.contains(&id) {
+            if snapshot.frozen().is_some() {
+                return Err(Fault::Stale);
+            }
+            if machine["metadata"]["annotations"][DELETE_FIRST] != OURS {
+                let mark = json!({"metadata": {"uid": uid, "annotations": {DELETE_FIRST: OURS}}});
+                url.clone().patch::<IgnoredAny>(&self.client, Patch::Merge, &mark).await?;
+            }
+            released.retain(|own| find(own).is_some());
+            released.push(id);
+            self.resize(deployment, replicas(&deployment["spec"]).saturating_sub(1), RELEASED, &released)
+                .await?;
+        }
+        Ok(url.delete(&self.client, json!({"uid": uid})).await?)
+    }
+}

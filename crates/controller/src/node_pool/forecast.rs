@@ -1,0 +1,84 @@
+//! The cluster as it is about to be: with the machines that are coming, and without those that leave.
+
+use std::{collections::HashSet, sync::Arc};
+
+use jiff::Timestamp;
+use serde_json::json;
+use windlass_api::json::Lenient;
+use windlass_placement::{Pod, Trial};
+use windlass_service::watch::Key;
+
+use super::{
+    Pool, ledger,
+    views::POOL_LABEL,
+    world::{Facts, World},
+};
+
+/// A kubelet's default.
+const POD_SLOTS: i64 = 110;
+
+pub struct Forecast<'a> {
+    pub trial: Trial<'a>,
+    pub facts: &'a Facts,
+    pub now: Timestamp,
+    /// The nodes that a waiting or a moving pod is counting on.
+    pub needed: HashSet<Key>,
+    daemons: Vec<Arc<Pod>>,
+    stand_ins: usize,
+}
+
+/// The pool of a node that stands for a machine to come. Their names sort after all real ones, oldest first.
+pub fn pool_of(node: &str) -> Option<&str> {
+    Some(node.strip_prefix('~')?.split_once(' ')?.1)
+}
+
+impl<'a> Forecast<'a> {
+    pub fn new(world: &'a mut World, now: Timestamp) -> Self {
+        let has_waiting = world.facts.tenants_on("").next().is_some();
+        let daemons = if has_waiting { world.daemons() } else { Vec::new() };
+        let mut forecast = Self {
+            trial: world.engine.trial(),
+            facts: &world.facts,
+            now,
+            needed: HashSet::new(),
+            daemons,
+            stand_ins: 0,
+        };
+        for pool in world.facts.pools.values() {
+            for machine in &pool.status.machines {
+                let is_coming = ledger::is_coming(pool, machine, now);
+                if (is_coming || ledger::is_leaving(machine)) && !machine.node.is_empty() {
+                    forecast.remove(&machine.node);
+                }
+                if is_coming && has_waiting {
+                    forecast.add(pool);
+                }
+            }
+        }
+        forecast
+    }
+
+    pub fn remove(&mut self, node: &str) {
+        self.facts.tenants_on(node).for_each(|own| self.trial.lift(&own.draft.key));
+        // Only a node's JSON can be at fault.
+        let _ = self.trial.set_node(node, None);
+    }
+
+    /// Adds a node as the pool's template describes it, with the DaemonSets' pods.
+    pub fn add(&mut self, pool: &Pool) -> Key {
+        self.stand_ins += 1;
+        let (name, template) =
+            (Key::from(format!("~{:08} {}", self.stand_ins, pool.metadata.name)), &pool.spec.template);
+        let (mut labels, mut allocatable) = (json!(template.labels), json!(template.allocatable));
+        labels.fill("kubernetes.io/os", "linux");
+        (labels["kubernetes.io/hostname"], labels[POOL_LABEL]) = (json!(name), json!(pool.metadata.name));
+        allocatable.fill("pods", POD_SLOTS);
+        let node = json!({"metadata": {"name": name, "labels": labels}, "spec": {"taints": template.taints}, "status": {"allocatable": allocatable}});
+        // It is made of typed parts.
+        let _ = self.trial.set_node(&name, Some(&node.to_string()));
+        for daemon in &self.daemons {
+            self.trial.seat_by(&daemon.copy(self.stand_ins), |own| (*own == name).then_some(()));
+        }
+        name
+    }
+}

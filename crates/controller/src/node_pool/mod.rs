@@ -1,0 +1,220 @@
+//! NodePools.
+//!
+//! ```text
+//! provider ── listing ──▶ ledger ──▶ growth, shrinkage ──▶ status ── stored ──▶ actions
+//!  watches ── world ────────┴──────────────┘ (trials of the placement engine)
+//! ```
+//!
+//! The status is the ledger of machines. Each intent is stored before it is carried out, and each
+//! action can be repeated, so a controller that stops after any write doubles and leaks nothing.
+
+mod act;
+mod cluster_api;
+mod forecast;
+mod growth;
+mod http;
+mod ledger;
+mod plan;
+mod provider;
+mod shrinkage;
+#[cfg(test)]
+mod tests;
+mod views;
+mod world;
+
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use anyhow::Context as _;
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use serde::de::IgnoredAny;
+use serde_json::{json, value::RawValue};
+use tokio::task::block_in_place;
+use windlass_api::{
+    API_VERSION, duration, manifest,
+    v1alpha1::{MachinePhase, NodePoolSpec, NodePoolStatus},
+};
+use windlass_placement::Config;
+use windlass_service::{
+    Server,
+    client::{Lane, refusal},
+    discovery::Discovery,
+    namespaces::Namespaces,
+    rest::{Patch, Url},
+    watch::{Key, together},
+};
+
+use self::{plan::Observed, provider::Fault, world::World};
+use crate::{
+    context::{Context, Failed, lock},
+    metadata::Object,
+    reconciler::{self, Reconciler, Requeue, Trigger},
+};
+
+type Pool = Object<NodePoolSpec, NodePoolStatus>;
+
+/// The least time between two passes over a pool, which gathers a burst of pods into one.
+const PACE: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+#[group(id = "node_pool")]
+pub struct Settings {
+    /// The longest time between two looks at a NodePool's provider
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration::positive)]
+    node_pool_period: Duration,
+    /// The scheduler's KubeSchedulerConfiguration, by which NodePools judge its pods [default: the stock profile]
+    #[arg(long, value_name = "FILE")]
+    scheduler_config: Option<PathBuf>,
+}
+
+struct Pools {
+    context: Context,
+    /// Where providers' Secrets are.
+    home: String,
+    period: Duration,
+    /// Never waits out a 429, which here is a disruption budget's answer.
+    evictor: kube::Client,
+    discovery: Discovery,
+    world: tokio::sync::Mutex<World>,
+    passes: Mutex<HashMap<Key, Instant>>,
+}
+
+pub fn start(
+    server: &Server,
+    context: Context,
+    settings: &Settings,
+) -> anyhow::Result<impl Future<Output = ()> + Send + use<>> {
+    let config = match &settings.scheduler_config {
+        Some(path) => {
+            let read = || anyhow::Ok(Config::from_documents(&manifest::read_file(path)?, &[])?);
+            read().with_context(|| path.display().to_string())?
+        }
+        None => Config::standard()?,
+    };
+    let (loaded, ranges_loaded) =
+        (context.health.gate("nodes and pods"), context.health.gate("limitranges for node pools"));
+    let (client, namespaces) = (context.client.clone(), Namespaces::default());
+    let pools = Arc::new(Pools {
+        world: World::new(config.with_stock_profile()?, namespaces.clone()).into(),
+        home: server.namespace.clone(),
+        period: settings.node_pool_period,
+        evictor: server.connection.fenced_client(Lane::Urgent, &context.leadership),
+        discovery: Discovery::default(),
+        passes: Mutex::default(),
+        context,
+    });
+    let (fed, gate) = (Arc::clone(&pools), loaded.clone());
+    let changes = together::<_, Box<RawValue>>(world::watches(&client)).then(move |batch| {
+        let (pools, loaded) = (Arc::clone(&fed), gate.clone());
+        async move {
+            let mut world = pools.world.lock().await;
+            let mut is_news = batch.is_loaded && !loaded.is_open();
+            for (source, key, json) in &batch.changes {
+                is_news |= world.apply(*source, key, json.as_deref().map(RawValue::get));
+            }
+            batch.is_loaded.then(|| loaded.open());
+            stream::iter(is_news.then_some(Trigger::All))
+        }
+    });
+    let reconciling = reconciler::start(Arc::clone(&pools), changes.flatten(), loaded.clone());
+    Ok(async move {
+        tokio::join!(reconciling, namespaces.follow(client, ranges_loaded), pools.reopen_orphans(&loaded));
+    })
+}
+
+impl Reconciler for Pools {
+    type View = IgnoredAny;
+    const NAMES: (&str, &str, &str) = ("nodepool", "NodePool", "nodepools");
+    const CONCURRENCY: u16 = 0;
+
+    fn context(&self) -> &Context {
+        &self.context
+    }
+
+    fn forget(&self, key: &Key) {
+        lock(&self.passes).remove(key);
+    }
+
+    async fn reconcile(&self, key: &Key, _: &IgnoredAny) -> Result<Requeue, Failed> {
+        if let Some(left) =
+            lock(&self.passes).get(key).and_then(|last| PACE.min(self.period).checked_sub(last.elapsed()))
+        {
+            return Ok(Some(left));
+        }
+        // Machines cost money, so the ledger is never read from a cache.
+        let pool = url_of(key).get::<Pool>(&self.context.client).await?;
+        let Some(pool) = pool.filter(|own| own.metadata.deletion_timestamp.is_none()) else {
+            return Ok(None);
+        };
+        let outcome = self.pass(key, pool).await;
+        lock(&self.passes).insert(key.clone(), Instant::now());
+        match outcome {
+            Err(Failed(error)) if refusal(&error) == Some(409) => Ok(Some(PACE)),
+            outcome => outcome,
+        }
+    }
+}
+
+fn url_of(name: &str) -> Url {
+    Url::new(API_VERSION, "nodepools", "").join(name)
+}
+
+impl Pools {
+    async fn pass(&self, key: &Key, mut pool: Pool) -> Result<Requeue, Failed> {
+        if let Some(left) = plan::silence(&pool, Timestamp::now()) {
+            return Ok(Some(left));
+        }
+        let rival = self.world.lock().await.facts.rival_of(&pool);
+        let opened = async {
+            if let Some(rival) = rival {
+                return Err(Fault::Refused(format!(
+                    "the NodePool {rival:?} has the same MachineDeployment; delete one of the two"
+                )));
+            }
+            let provider = self.open(&pool).await?;
+            Ok((provider.list().await?, provider))
+        };
+        let (listing, provider) = match opened.await {
+            Ok(opened) => opened,
+            Err(fault) => {
+                let status = plan::unlisted(&pool, &fault, Timestamp::now());
+                return self.store(key, &mut pool, status).await.map(|()| Some(PACE));
+            }
+        };
+        let observed = Observed { drained: self.drained(&pool).await?, listing, now: Timestamp::now() };
+        let plan = {
+            let mut world = self.world.lock().await;
+            block_in_place(|| plan::plan(&mut world, &pool, &observed))
+        };
+        self.store(key, &mut pool, plan.status).await?;
+        if let Some((fault, asked)) = self.carry_out(key, &pool, &provider, &plan.actions).await {
+            let status = plan::rebuffed(&pool, &fault, &asked, Timestamp::now());
+            self.store(key, &mut pool, status).await?;
+        }
+        let is_moving = |phase| matches!(phase, MachinePhase::Draining | MachinePhase::Deleting);
+        let is_busy = !plan.actions.is_empty() || pool.status.machines.iter().any(|own| is_moving(own.phase));
+        Ok(Some(if is_busy { self.period.min(PACE * 2) } else { self.period }))
+    }
+
+    /// Only onto the version that was read.
+    async fn store(&self, key: &Key, pool: &mut Pool, status: NodePoolStatus) -> Result<(), Failed> {
+        if status == pool.status {
+            return Ok(());
+        }
+        let patch =
+            json!({"metadata": {"resourceVersion": pool.metadata.resource_version}, "status": status});
+        let stored: Pool =
+            url_of(key).join("status").patch(&self.context.client, Patch::Merge, &patch).await?;
+        for (is_warning, reason, note) in plan::news(&pool.status, &stored.status) {
+            self.context.record(("NodePool", key, &pool.metadata.uid), is_warning, reason, note);
+        }
+        *pool = stored;
+        self.world.lock().await.facts.store_pool(key, Some(pool.clone()));
+        Ok(())
+    }
+}

@@ -1,0 +1,270 @@
+//! From the world and the provider's list to the next status, and what to do once that is stored.
+
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use windlass_api::{
+    condition::{Observation, READY, Truth, whole_seconds},
+    v1alpha1::{MachinePhase as Phase, NodePoolStatus},
+};
+use windlass_service::watch::Key;
+
+use super::{
+    Pool,
+    forecast::Forecast,
+    growth, ledger,
+    provider::{Fault, Listing, State},
+    shrinkage,
+    views::DRAINING,
+    world::{Facts, World},
+};
+
+pub const HOLDING: &str = "TooManyFailures";
+const UNLISTED: &str = "ProviderUnusable";
+
+pub struct Observed {
+    pub listing: Listing,
+    /// The provider IDs of cordoned nodes on which the API server itself has just shown no pod but fixtures.
+    pub drained: HashSet<String>,
+    pub now: Timestamp,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Action {
+    /// A merge patch that names the node's resourceVersion.
+    PatchNode(Key, Value),
+    /// With the pod's UID.
+    Evict(Key, Key),
+    /// With the node's UID.
+    DeleteNode(Key, String),
+    DeleteMachine(String),
+    Ensure(Vec<String>),
+}
+
+pub struct Plan {
+    pub status: NodePoolStatus,
+    pub actions: Vec<Action>,
+}
+
+/// The world learns of the new status at once, so that no other pool orders machines for the same pods.
+pub fn plan(world: &mut World, stored: &Pool, observed: &Observed) -> Plan {
+    let (mut pool, now, name) =
+        (stored.clone(), whole_seconds(observed.now), Key::from(&*stored.metadata.name));
+    if pool.status.observed_generation != pool.metadata.generation {
+        (pool.status.backoff, pool.status.stranded) = Default::default();
+    }
+    pool.status.backoff.take_if(|own| own.reason == UNLISTED);
+    ledger::take_stock(&mut pool.status, &observed.listing, &world.facts, now);
+    ledger::follow_nodes(&mut pool, &world.facts, now);
+    ledger::note_stranded(&mut pool, &world.facts, now);
+    let holding = ledger::repair(&mut pool, now).err();
+    if holding.is_none() && !ledger::is_backing_off(&pool.status, now) {
+        let staying = pool
+            .status
+            .machines
+            .iter()
+            .filter(|own| own.phase == Phase::Draining || !ledger::is_leaving(own))
+            .count();
+        let room = (pool.spec.max_nodes as usize).saturating_sub(pool.status.machines.len());
+        (0..(pool.spec.min_nodes as usize).saturating_sub(staying).min(room))
+            .for_each(|_| ledger::request(&mut pool, "", "", now));
+    }
+    report(&mut pool, holding.clone(), now);
+    world.facts.pools.insert(name.clone(), pool.clone());
+    {
+        let mut forecast = Forecast::new(world, now);
+        for order in growth::orders(&mut forecast).iter().filter(|own| own.pool.metadata.name == *name) {
+            ledger::request(&mut pool, &order.pod, order.gang.as_deref().unwrap_or_default(), now);
+        }
+        let hold =
+            holding.as_ref().map(|_| "many machines are failing").or(observed.listing.frozen.as_deref());
+        shrinkage::shrink(&mut forecast, &mut pool, observed, hold);
+    }
+    let is_settled = pool
+        .status
+        .machines
+        .iter()
+        .all(|own| !matches!(own.phase, Phase::Requested | Phase::Joining | Phase::Deleting));
+    pool.status.backoff.take_if(|own| is_settled && now >= own.until);
+    report(&mut pool, holding, now);
+    world.facts.pools.insert(name, pool.clone());
+    Plan { actions: actions(&pool, &world.facts, &observed.listing, now), status: pool.status }
+}
+
+fn report(pool: &mut Pool, holding: Option<String>, now: Timestamp) {
+    let (status, generation) = (&mut pool.status, pool.metadata.generation);
+    status.observed_generation = generation;
+    status.nodes = status.machines.len() as i32;
+    status.ready_nodes = status.machines.iter().filter(|own| own.phase == Phase::Ready).count() as i32;
+    let (is_ready, reason, message) = if let Some(message) = holding {
+        (false, HOLDING, message)
+    } else if let Some(backoff) = &status.backoff {
+        (false, &*backoff.reason, backoff.message.clone())
+    } else if let Some(stranded) = status.stranded.iter().find(|own| now < own.until) {
+        let advice = "compare spec.template with the real Node, and run `kubectl windlass why` on the pod";
+        (
+            false,
+            "PodDidNotLand",
+            format!("the pod {} did not land on the machine that was added for it; {advice}", stranded.pod),
+        )
+    } else if status.ready_nodes < status.nodes {
+        (false, "Resizing", format!("{} of {} machines are Ready nodes", status.ready_nodes, status.nodes))
+    } else {
+        (true, if status.nodes >= pool.spec.max_nodes { "AtMaxNodes" } else { "Steady" }, String::new())
+    };
+    status.conditions.set(Observation { generation, now }, READY, is_ready, reason, message);
+}
+
+pub fn cordon(pool: Option<&str>) -> Value {
+    json!({"metadata": {"annotations": {DRAINING: pool}}, "spec": {"unschedulable": pool.map(|_| true)}})
+}
+
+fn actions(pool: &Pool, facts: &Facts, listing: &Listing, now: Timestamp) -> Vec<Action> {
+    let (name, machines, mut actions) = (&pool.metadata.name, &pool.status.machines, Vec::new());
+    let states = HashMap::<&str, State>::from_iter(listing.machines.iter().map(|own| (&*own.id, own.state)));
+    // Only a provider that has itself failed is left in peace; a machine that failed is given back at once.
+    let is_provider_resting =
+        pool.status.backoff.as_ref().is_some_and(|own| own.reason == "ProviderError" && now < own.until);
+    for machine in machines {
+        let state = states.get(&*machine.id);
+        if machine.phase == Phase::Deleting
+            && state.is_some_and(|own| *own != State::Deleting)
+            && !is_provider_resting
+        {
+            actions.push(Action::DeleteMachine(machine.id.clone()));
+        }
+        let Some((key, (node, version))) = facts.nodes.get_key_value(&*machine.node) else { continue };
+        let patch = match machine.phase {
+            Phase::Deleting | Phase::Gone => {
+                let may_go = state.is_none() && (machine.phase == Phase::Deleting || !node.is_ready());
+                actions.extend(may_go.then(|| Action::DeleteNode(key.clone(), node.metadata.uid.clone())));
+                None
+            }
+            Phase::Draining if !node.spec.unschedulable => Some(cordon(Some(name))),
+            Phase::Draining => {
+                let staying = facts.tenants_on(key).filter(|own| !own.is_leaving);
+                actions
+                    .extend(staying.map(|own| Action::Evict(own.draft.key.clone(), own.draft.uid.clone())));
+                None
+            }
+            _ if node.metadata.annotations.draining.is_some() => Some(cordon(None)),
+            Phase::Joining => node.adornment(name, &pool.spec.template),
+            _ => None,
+        };
+        actions.extend(patch.map(|mut patch| {
+            patch["metadata"]["resourceVersion"] = json!(version);
+            Action::PatchNode(key.clone(), patch)
+        }));
+    }
+    // A replacement waits until the machine that it replaces has made room.
+    let (requested, others): (Vec<_>, Vec<_>) =
+        machines.iter().partition(|own| own.phase == Phase::Requested);
+    let keys = Vec::from_iter(
+        requested
+            .iter()
+            .take((pool.spec.max_nodes as usize).saturating_sub(others.len()))
+            .map(|own| own.key.clone()),
+    );
+    actions.extend(
+        (!keys.is_empty() && !ledger::is_backing_off(&pool.status, now)).then_some(Action::Ensure(keys)),
+    );
+    actions
+}
+
+/// How long a provider that could not list its machines is still left alone.
+pub fn silence(pool: &Pool, now: Timestamp) -> Option<Duration> {
+    let backoff = pool.status.backoff.as_ref().filter(|own| own.reason == UNLISTED && now < own.until)?;
+    (pool.status.observed_generation == pool.metadata.generation)
+        .then(|| backoff.until.duration_since(now).unsigned_abs())
+}
+
+fn failed(
+    stored: &Pool,
+    reason: &str,
+    fault: &Fault,
+    now: Timestamp,
+    amend: impl FnOnce(&mut NodePoolStatus),
+) -> NodePoolStatus {
+    let (mut pool, now) = (stored.clone(), whole_seconds(now));
+    let (Fault::Quota(message) | Fault::Refused(message) | Fault::Unknown(message)) = fault else {
+        return pool.status;
+    };
+    ledger::back_off(&mut pool.status, reason, message, now);
+    amend(&mut pool.status);
+    report(&mut pool, None, now);
+    pool.status
+}
+
+/// The status of a pool whose provider cannot list its machines. Nothing else is concluded from that.
+pub fn unlisted(pool: &Pool, fault: &Fault, now: Timestamp) -> NodePoolStatus {
+    failed(pool, UNLISTED, fault, now, |_| {})
+}
+
+/// The status after a provider's fault about these keys, or about a deletion. A request that was surely
+/// refused is withdrawn with those behind it, and a gang that has lost one gives back the rest.
+pub fn rebuffed(pool: &Pool, fault: &Fault, keys: &[String], now: Timestamp) -> NodePoolStatus {
+    let reason = match fault {
+        Fault::Quota(_) if !keys.is_empty() => "OutOfQuota",
+        Fault::Refused(_) if !keys.is_empty() => "RequestRefused",
+        _ => return failed(pool, "ProviderError", fault, now, |_| {}),
+    };
+    failed(pool, reason, fault, now, |status| {
+        let first =
+            status.machines.iter().position(|own| keys.contains(&own.key)).unwrap_or(status.machines.len());
+        let withdrawn = status.machines.extract_if(first.., |own| own.phase == Phase::Requested);
+        let gangs =
+            HashSet::<String>::from_iter(withdrawn.map(|own| own.for_gang).filter(|own| !own.is_empty()));
+        for machine in status.machines.iter_mut().filter(|own| gangs.contains(&own.for_gang)) {
+            ledger::enter(
+                machine,
+                Phase::Deleting,
+                "its gang did not get all its machines",
+                whole_seconds(now),
+            );
+        }
+    })
+}
+
+/// The events that a change of status is worth: whether each is a warning, its reason and its note.
+pub fn news(before: &NodePoolStatus, after: &NodePoolStatus) -> Vec<(bool, &'static str, String)> {
+    let mut news = Vec::new();
+    if let Some(last) = after.machines.last().filter(|_| after.requests > before.requests) {
+        let cause = if last.for_pod.is_empty() {
+            String::new()
+        } else {
+            format!(", for pods such as {}", last.for_pod)
+        };
+        news.push((false, "Growing", format!("asking for {} more{cause}", after.requests - before.requests)));
+    }
+    let earlier = HashMap::<&str, Phase>::from_iter(before.machines.iter().map(|own| (&*own.id, own.phase)));
+    for machine in after.machines.iter().filter(|own| !own.id.is_empty()) {
+        let (is_warning, reason) = match (earlier.get(&*machine.id), machine.phase) {
+            (was, phase) if was == Some(&phase) => continue,
+            (_, Phase::Draining) => (false, "Draining"),
+            (Some(Phase::Draining), Phase::Ready) => (true, "DrainUndone"),
+            (was, Phase::Deleting) => (was != Some(&Phase::Draining), "DeletingMachine"),
+            (_, Phase::Gone) => (true, "MachineGone"),
+            _ => continue,
+        };
+        news.push((
+            is_warning,
+            reason,
+            format!(
+                "{}: {}",
+                if machine.node.is_empty() { &machine.id } else { &machine.node },
+                machine.message
+            ),
+        ));
+    }
+    let problem =
+        after.conditions.get(READY).filter(|own| own.status == Truth::False && own.reason != "Resizing");
+    let is_new = |own: &&windlass_api::condition::Condition| {
+        before.conditions.get(READY).is_none_or(|old| old.reason != own.reason)
+    };
+    news.extend(problem.filter(is_new).map(|own| (true, "CannotGrow", own.message.clone())));
+    news
+}

@@ -1,0 +1,242 @@
+//! A cluster, a scheduler and a provider, as plain data around the real plan. A tick is 10 s.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+use windlass_api::{condition::READY, json::Lenient, key::key_of, v1alpha1::MachinePhase};
+use windlass_placement::{Config, Kind};
+
+use crate::node_pool::{
+    Pool,
+    plan::{self, Action, Observed},
+    provider::{Fault, Listed, Listing, State},
+    world::{Source, World},
+};
+
+pub struct Cloud {
+    world: World,
+    objects: BTreeMap<(String, String), Value>,
+    pub pools: BTreeMap<String, Pool>,
+    /// Each with its pool.
+    pub machines: Vec<(String, Listed)>,
+    pub created: usize,
+    pub quota: usize,
+    /// What the Nodes of new machines really look like; null if they never join.
+    pub real_nodes: Value,
+    pub frozen: Option<String>,
+    pub evictions_pass: bool,
+    /// Whether the controller dies after the write that it has just made.
+    pub dies: Box<dyn FnMut() -> bool>,
+    now: Timestamp,
+}
+
+pub fn merged(mut base: Value, changes: &Value) -> Value {
+    json_patch::merge(&mut base, changes);
+    base
+}
+
+/// A controller's pod.
+pub fn pod(name: &str, cpu: &str) -> Value {
+    let owner = json!({"kind": "ReplicaSet", "uid": "owner", "controller": true});
+    let metadata = json!({"namespace": "n", "name": name, "uid": name, "ownerReferences": [owner]});
+    let spec = json!({"schedulerName": "windlass", "containers": [{"name": "a", "resources": {"requests": {"cpu": cpu}}}]});
+    let refused = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
+    json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec, "status": {"conditions": [refused]}})
+}
+
+fn empty_world() -> World {
+    World::new(Config::standard().unwrap().with_stock_profile().unwrap(), Default::default())
+}
+
+impl Cloud {
+    /// With one pool, `p`, of up to ten machines of 4 CPUs.
+    pub fn new(changes: Value) -> Self {
+        let mut cloud = Self {
+            world: empty_world(),
+            objects: BTreeMap::new(),
+            pools: BTreeMap::new(),
+            machines: Vec::new(),
+            created: 0,
+            quota: usize::MAX,
+            real_nodes: json!({}),
+            frozen: None,
+            evictions_pass: true,
+            dies: Box::new(|| false),
+            now: "2026-01-01T00:00:00Z".parse().unwrap(),
+        };
+        cloud.add_pool("p", changes);
+        cloud
+    }
+
+    pub fn add_pool(&mut self, name: &str, changes: Value) {
+        let template = json!({"allocatable": {"cpu": "4", "memory": "16Gi"}});
+        let spec =
+            json!({"maxNodes": 10, "template": template, "provider": {}, "scaleDown": {"after": "1m"}});
+        let pool =
+            json!({"metadata": {"name": name, "uid": name, "generation": 1}, "spec": merged(spec, &changes)});
+        self.pools.insert(name.to_owned(), serde_json::from_value(pool).unwrap());
+        self.world.facts.pools.insert(name.into(), self.pools[name].clone());
+    }
+
+    fn feed(&mut self, object: &Value, exists: bool) {
+        let kind = Kind::named(object["apiVersion"].text(), object["kind"].text());
+        self.world.apply(
+            kind.map_or(Source::DaemonSet, Source::Placement),
+            &key_of(object),
+            exists.then(|| object.to_string()).as_deref(),
+        );
+    }
+
+    pub fn put(&mut self, object: Value) {
+        self.feed(&object, true);
+        self.objects.insert((object["kind"].text().to_owned(), key_of(&object).to_string()), object);
+    }
+
+    pub fn remove(&mut self, kind: &str, key: &str) -> Value {
+        let object = self.objects.remove(&(kind.to_owned(), key.to_owned())).unwrap();
+        self.feed(&object, false);
+        object
+    }
+
+    pub fn patch(&mut self, kind: &str, key: &str, changes: &Value) {
+        self.put(merged(self.objects[&(kind.to_owned(), key.to_owned())].clone(), changes));
+    }
+
+    pub fn all(&self, kind: &str) -> Vec<Value> {
+        self.objects.values().filter(|own| own["kind"] == kind).cloned().collect()
+    }
+
+    pub fn pods_on(&self, node: &str) -> usize {
+        self.all("Pod").iter().filter(|own| own["spec"]["nodeName"].text() == node).count()
+    }
+
+    pub fn reason(&self) -> &str {
+        &self.pools["p"].status.conditions.get(READY).unwrap().reason
+    }
+
+    pub fn phases(&self) -> Vec<MachinePhase> {
+        self.pools["p"].status.machines.iter().map(|own| own.phase).collect()
+    }
+
+    pub fn set_ready(&mut self, node: &str, status: &str) {
+        self.patch("Node", node, &json!({"status": {"conditions": [{"type": "Ready", "status": status}]}}));
+    }
+
+    pub fn run(&mut self, seconds: usize) -> &mut Self {
+        for _ in 0..seconds / 10 {
+            self.now += SignedDuration::from_secs(10);
+            self.boot();
+            for name in Vec::from_iter(self.pools.keys().cloned()) {
+                if self.pass(&name).is_none() {
+                    self.world = empty_world();
+                    self.objects.clone().values().for_each(|object| self.feed(object, true));
+                    self.world.facts.pools =
+                        self.pools.iter().map(|(name, pool)| (name.as_str().into(), pool.clone())).collect();
+                }
+            }
+            self.schedule();
+        }
+        self
+    }
+
+    /// A machine takes two ticks to become a node, and one to go.
+    fn boot(&mut self) {
+        self.machines.retain(|(_, own)| own.state != State::Deleting);
+        for index in 0..self.machines.len() {
+            let (pool, machine) = &mut self.machines[index];
+            if machine.provider_id.is_empty() {
+                machine.provider_id = format!("cloud://{}", machine.id);
+            } else if machine.state == State::Pending && !self.real_nodes.is_null() {
+                machine.state = State::Running;
+                let allocatable =
+                    merged(json!(self.pools[pool].spec.template.allocatable), &json!({"pods": 110}));
+                let status =
+                    json!({"allocatable": allocatable, "conditions": [{"type": "Ready", "status": "True"}]});
+                let metadata = json!({"name": machine.id, "uid": machine.id});
+                let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": {"providerID": machine.provider_id}, "status": status});
+                self.put(merged(node, &self.real_nodes));
+            }
+        }
+    }
+
+    fn schedule(&mut self) {
+        let waiting = Vec::from_iter(self.world.facts.tenants_on("").map(|own| own.draft.clone()));
+        let mut trial = self.world.engine.trial();
+        let (members, singles): (Vec<_>, Vec<_>) =
+            waiting.into_iter().partition(|own| trial.gang_needs(own).is_some());
+        let mut seats = trial.seat_gang(&members).unwrap_or_default();
+        seats.extend(singles.iter().filter_map(|own| Some((own.key.clone(), trial.seat(own)?))));
+        drop(trial);
+        seats.iter().for_each(|(pod, node)| self.patch("Pod", pod, &json!({"spec": {"nodeName": node}})));
+    }
+
+    fn survives(&mut self) -> Option<()> {
+        (!(self.dies)()).then_some(())
+    }
+
+    fn pass(&mut self, name: &str) -> Option<()> {
+        let machines =
+            self.machines.iter().filter(|(pool, _)| pool == name).map(|(_, own)| own.clone()).collect();
+        let is_drained = |own: &&Value| {
+            own["spec"]["unschedulable"] == true && self.pods_on(own["metadata"]["name"].text()) == 0
+        };
+        let drained = self
+            .all("Node")
+            .iter()
+            .filter(is_drained)
+            .map(|own| own["spec"]["providerID"].text().to_owned())
+            .collect();
+        let observed = Observed {
+            listing: Listing { machines, frozen: self.frozen.clone(), ..Listing::default() },
+            drained,
+            now: self.now,
+        };
+        let plan = plan::plan(&mut self.world, &self.pools[name], &observed);
+        if std::mem::replace(&mut self.pools.get_mut(name)?.status, plan.status.clone()) != plan.status {
+            self.survives()?;
+        }
+        for action in plan.actions {
+            match action {
+                Action::PatchNode(node, patch) => self.patch("Node", &node, &patch),
+                Action::DeleteNode(node, _) => drop(self.remove("Node", &node)),
+                Action::Evict(pod, _) if self.evictions_pass => {
+                    self.patch("Pod", &pod, &json!({"spec": {"nodeName": null}}))
+                }
+                Action::Evict(..) => {}
+                Action::DeleteMachine(id) => {
+                    self.machines.iter_mut().find(|(_, own)| own.id == id)?.1.state = State::Deleting
+                }
+                Action::Ensure(keys) => self.ensure(name, &keys)?,
+            }
+            self.survives()?;
+        }
+        Some(())
+    }
+
+    fn ensure(&mut self, pool: &str, keys: &[String]) -> Option<()> {
+        for key in keys {
+            if self.machines.iter().any(|(_, own)| own.key == *key) {
+                continue;
+            }
+            if self.machines.len() >= self.quota {
+                let status = plan::rebuffed(
+                    &self.pools[pool],
+                    &Fault::Quota("no more".into()),
+                    std::slice::from_ref(key),
+                    self.now,
+                );
+                self.pools.get_mut(pool)?.status = status;
+                self.world.facts.pools.insert(pool.into(), self.pools[pool].clone());
+                break;
+            }
+            self.created += 1;
+            self.machines.push((
+                pool.to_owned(),
+                Listed { id: format!("m{}", self.created), key: key.clone(), ..Listed::default() },
+            ));
+            self.survives()?;
+        }
+        Some(())
+    }
+}

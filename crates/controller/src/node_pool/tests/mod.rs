@@ -1,0 +1,4 @@
+mod cloud;
+mod growing;
+mod histories;
+mod shrinking;

@@ -1,0 +1,185 @@
+//! What if: nodes come and go and pods are placed in the index, and all of it is undone.
+
+use std::sync::Arc;
+
+use windlass_api::decode::FieldError;
+
+use crate::{
+    ClaimPlan, Key, Pod, Scheduler,
+    cluster::{NodeId, parse},
+    filters::Filters,
+    gang::{Gang, Means},
+    model::{
+        Name,
+        excerpt::excerpt,
+        node::Node,
+        pod_view::PodView,
+        requests::{CPU, MEMORY},
+    },
+    plugins::volume_binding::Claims,
+};
+
+/// The scheduler is as it was once this is dropped. A pod that names no profile gets the first.
+pub struct Trial<'a> {
+    scheduler: &'a mut Scheduler,
+    steps: Vec<Step>,
+}
+
+/// A point to which a trial can go back.
+#[derive(Clone, Copy)]
+pub struct Mark(usize);
+
+enum Step {
+    Seated(Key, Vec<ClaimPlan>),
+    Lifted(Arc<Pod>, Name),
+    /// With the node as it was.
+    NodeSet(Name, Option<Node>),
+}
+
+impl Scheduler {
+    pub fn trial(&mut self) -> Trial<'_> {
+        Trial { scheduler: self, steps: Vec::new() }
+    }
+
+    /// The pod as it would be if it were created now, with no node. Nothing is stored.
+    pub fn draft(&mut self, key: &Key, json: &str) -> Result<Arc<Pod>, FieldError> {
+        Ok(Arc::new(self.renewed(key, json)?.0))
+    }
+
+    /// With the node that it named.
+    pub(crate) fn renewed(&mut self, key: &Key, json: &str) -> Result<(Pod, String), FieldError> {
+        let mut view = parse::<PodView>(Some(json))?.unwrap_or_default();
+        let node = view.renew();
+        let view = view.with_excerpt(json, &self.config.reach.pod);
+        Ok((Pod::read(key.clone(), view, &mut self.cluster.pools).0, node))
+    }
+
+    pub(crate) fn read_node(&self, json: Option<&str>) -> Result<Option<Node>, FieldError> {
+        let read = parse::<Node>(json)?.zip(json);
+        Ok(read.map(|(node, json)| Node { excerpt: excerpt(json, &self.config.reach.node), ..node }))
+    }
+}
+
+impl Drop for Trial<'_> {
+    fn drop(&mut self) {
+        self.rewind(Mark(0));
+    }
+}
+
+impl Trial<'_> {
+    pub fn mark(&self) -> Mark {
+        Mark(self.steps.len())
+    }
+
+    pub fn rewind(&mut self, Mark(length): Mark) {
+        let cluster = &mut self.scheduler.cluster;
+        for step in self.steps.drain(length..).rev() {
+            match step {
+                Step::Seated(key, claims) => {
+                    cluster.remove(&key);
+                    cluster.release(&claims);
+                }
+                Step::Lifted(pod, node) => drop(cluster.place(pod, &node)),
+                Step::NodeSet(name, node) => drop(cluster.set_node(&name, node)),
+            }
+        }
+    }
+
+    /// Adds a node, or without `json` takes one away. Its pods stay until they are lifted.
+    pub fn set_node(&mut self, name: &str, json: Option<&str>) -> Result<(), FieldError> {
+        let node = self.scheduler.read_node(json)?;
+        let cluster = &mut self.scheduler.cluster;
+        let before = cluster.nodes.id(name).and_then(|id| cluster.nodes.get(id)).cloned();
+        self.steps.push(Step::NodeSet(name.into(), before));
+        cluster.set_node(name, node);
+        Ok(())
+    }
+
+    /// Takes a pod off its node.
+    pub fn lift(&mut self, key: &str) {
+        let cluster = &mut self.scheduler.cluster;
+        let node = cluster.placed(key).map(|(_, id)| cluster.nodes.name(*id).clone());
+        self.steps.extend(cluster.remove(key).zip(node).map(|((pod, _), node)| Step::Lifted(pod, node)));
+    }
+
+    fn profile(&self, pod: &Pod) -> usize {
+        self.scheduler.config.profile(pod.scheduler()).unwrap_or(0)
+    }
+
+    fn put(&mut self, pod: &Arc<Pod>, node: NodeId) -> Key {
+        let name = self.scheduler.cluster.nodes.name(node).clone();
+        self.lift(&pod.key);
+        let cluster = &mut self.scheduler.cluster;
+        let claims =
+            Claims::of(pod, &cluster.storage).ok().and_then(|own| own.plan(cluster.nodes.get(node)?).ok());
+        let claims = claims.unwrap_or_default();
+        cluster.promise(&claims, &name);
+        cluster.place(Arc::clone(pod), &name);
+        self.steps.push(Step::Seated(pod.key.clone(), claims));
+        name
+    }
+
+    /// Places a pod where the scheduler would, without preemption.
+    pub fn seat(&mut self, pod: &Arc<Pod>) -> Option<Key> {
+        let profile = self.profile(pod);
+        let Scheduler { config, cluster, cycle, .. } = &mut *self.scheduler;
+        let profile = &config.profiles[profile];
+        let node = cycle.best(profile, &Filters::prepare(profile, pod, cluster).ok()?, None)?;
+        Some(self.put(pod, node))
+    }
+
+    /// Places a pod on the feasible node of the lowest rank. A node without a rank is left out.
+    pub fn seat_by<R: Ord>(&mut self, pod: &Arc<Pod>, rank: impl Fn(&Key) -> Option<R>) -> Option<Key> {
+        let profile = self.profile(pod);
+        let Scheduler { config, cluster, cycle, .. } = &mut *self.scheduler;
+        let profile = &config.profiles[profile];
+        let feasible = cycle.feasible(profile, &Filters::prepare(profile, pod, cluster).ok()?, None).0;
+        let (_, node) =
+            feasible.into_iter().filter_map(|id| Some((rank(cluster.nodes.name(id))?, id))).min()?;
+        Some(self.put(pod, node))
+    }
+
+    /// How many more members the pod's gang needs before it may start. `None` if the pod goes alone.
+    pub fn gang_needs(&self, pod: &Pod) -> Option<usize> {
+        Some(Gang::incomplete(&self.scheduler.gang_of(pod)?.0, &self.scheduler.cluster)?.needed())
+    }
+
+    /// Places as many of a gang's waiting members as fit, if that is enough for it to start. The
+    /// error says what is missing.
+    pub fn seat_gang(&mut self, members: &[Arc<Pod>]) -> Result<Vec<(Key, Key)>, String> {
+        let incomplete = |pod: &Arc<Pod>| {
+            Some((Gang::incomplete(&pod.group()?, &self.scheduler.cluster)?, self.profile(pod)))
+        };
+        let Some((gang, profile)) = members.first().and_then(incomplete) else { return Ok(Vec::new()) };
+        let plan = self
+            .scheduler
+            .planner(profile)
+            .plan(&Gang { members: members.to_vec(), ..gang }, Means::FreeRoom)?;
+        let put = |(pod, node): &(Arc<Pod>, Name)| {
+            let node = self.scheduler.cluster.nodes.id(node)?;
+            Some((pod.key.clone(), self.put(pod, node)))
+        };
+        Ok(plan.seats.iter().filter_map(put).collect())
+    }
+
+    /// The requested share of a node's CPU, of its memory, and of each kind of device.
+    pub fn shares(&self, node: &str) -> Vec<f64> {
+        let cluster = &self.scheduler.cluster;
+        let Some((id, node)) = cluster.nodes.id(node).and_then(|id| Some((id, cluster.nodes.get(id)?)))
+        else {
+            return Vec::new();
+        };
+        let counts = |(name, amount): &&(Name, i64)| {
+            *amount > 0 && (name.contains('/') || [CPU, MEMORY].contains(&&**name))
+        };
+        let share =
+            |(name, amount): &(Name, i64)| cluster.ledger.column(name)[id].requested as f64 / *amount as f64;
+        node.allocatable.iter().filter(counts).map(share).collect()
+    }
+
+    /// The key of a PodDisruptionBudget that allows no eviction of this pod now.
+    pub fn spent_budget(&self, pod: &Pod) -> Option<Key> {
+        let mut budgets = self.scheduler.cluster.peers.budgets_of(pod);
+        budgets.find(|(_, own)| own.status.disruptions_allowed <= 0).map(|(key, _)| key.clone())
+    }
+}

@@ -1,0 +1,38 @@
+//! Two providers of machines, whose machines are simulated nodes.
+
+mod cluster_api;
+mod machine_api;
+
+use kube::Client;
+use serde_json::{Value, json};
+use windlass_service::{
+    client::refusal,
+    rest::{Patch, Url},
+};
+
+pub async fn start(client: &Client) -> anyhow::Result<()> {
+    machine_api::start(client).await?;
+    cluster_api::start(client).await
+}
+
+fn provider_id(name: &str) -> String {
+    format!("sandbox://{name}")
+}
+
+/// Registers a Node as a kubelet would: without the pool's labels and taints.
+async fn boot(client: &Client, name: &str, mut capacity: Value) -> kube::Result<()> {
+    capacity["pods"] = "110".into();
+    let metadata =
+        json!({"name": name, "labels": {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"}});
+    let node = json!({"metadata": metadata, "spec": {"providerID": provider_id(name)}, "status": {"capacity": capacity}});
+    match Url::new("v1", "nodes", "").post::<Value>(client, &node).await {
+        Err(error) if refusal(&error) != Some(409) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+/// The Node stays, as it does when a machine is switched off.
+async fn halt(client: &Client, name: &str) {
+    let patch = json!({"metadata": {"annotations": {"sandbox.windlass.dev/ready": "false"}}});
+    let _ = Url::new("v1", "nodes", "").join(name).patch::<Value>(client, Patch::Merge, &patch).await;
+}

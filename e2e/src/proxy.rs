@@ -1,0 +1,173 @@
+//! Stands between one of our programs and a server, and does to requests what networks and busy servers do.
+
+use std::{
+    path::PathBuf,
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use axum::body::Body;
+use futures::StreamExt;
+use http_body_util::BodyExt;
+use hyper::{Method, Request, Response, body::Incoming, header, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use kube::Client;
+use serde_json::json;
+use tokio::{net::TcpListener, sync::watch, task::AbortHandle};
+
+use crate::cluster::Cluster;
+
+/// The chances, in percent, of each mishap for a request.
+#[derive(Clone, Copy, Default)]
+pub struct Weather {
+    /// The request never arrives.
+    pub dropped: u8,
+    /// It takes effect, and its reply never arrives.
+    pub lost: u8,
+    /// Its reply is up to 3 s late.
+    pub slow: u8,
+    /// 429, with Retry-After.
+    pub throttled: u8,
+    /// A watch is told that its version is too old.
+    pub expired: u8,
+}
+
+/// A write that reached the server and succeeded.
+#[derive(Clone, Debug)]
+pub struct Write {
+    pub sent: Instant,
+    pub path: String,
+}
+
+/// Told of each write before the caller is.
+type Hook = Box<dyn FnMut(&Write) + Send>;
+
+struct State {
+    weather: Weather,
+    dice: fastrand::Rng,
+    requests: usize,
+    writes: Vec<Write>,
+    hook: Hook,
+}
+
+pub struct Proxy {
+    pub url: String,
+    pub kubeconfig: PathBuf,
+    state: Arc<Mutex<State>>,
+    cuts: watch::Sender<()>,
+    task: AbortHandle,
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+impl Proxy {
+    /// Callers have the rights of `upstream`.
+    pub fn new(cluster: &Cluster, upstream: &Client, seed: u64) -> Self {
+        let listener = cluster.runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let address = listener.local_addr().unwrap();
+        let (url, kubeconfig) =
+            (format!("http://{address}"), cluster.scratch.path().join(format!("via-{}", address.port())));
+        let file = json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "it",
+            "clusters": [{"name": "it", "cluster": {"server": url}}], "contexts": [{"name": "it", "context": {"cluster": "it"}}],
+        });
+        std::fs::write(&kubeconfig, file.to_string()).unwrap();
+        let state = State {
+            weather: Weather::default(),
+            dice: fastrand::Rng::with_seed(seed),
+            requests: 0,
+            writes: Vec::new(),
+            hook: Box::new(|_| {}),
+        };
+        let (state, cuts) = (Arc::new(Mutex::new(state)), watch::Sender::new(()));
+        let (shared, upstream, cutter) = (Arc::clone(&state), upstream.clone(), cuts.clone());
+        let task = cluster.runtime.spawn(async move {
+            while let Ok((socket, _)) = listener.accept().await {
+                let (state, upstream, mut cut, _) =
+                    (Arc::clone(&shared), upstream.clone(), cutter.subscribe(), socket.set_nodelay(true));
+                // Spawned, so that a request goes on when its caller has died.
+                let service = service_fn(move |request| {
+                    let task = tokio::spawn(forward(Arc::clone(&state), upstream.clone(), request));
+                    async { task.await.ok().flatten().ok_or("no reply") }
+                });
+                let connection = http1::Builder::new().serve_connection(TokioIo::new(socket), service);
+                tokio::spawn(async move {
+                    tokio::select! { _ = connection => {}, _ = cut.changed() => {} }
+                });
+            }
+        });
+        Self { url, kubeconfig, state, cuts, task: task.abort_handle() }
+    }
+
+    pub fn set(&self, weather: Weather) {
+        self.state.lock().unwrap().weather = weather;
+    }
+
+    /// Closes every connection, and so every watch.
+    pub fn cut(&self) {
+        self.cuts.send_replace(());
+    }
+
+    pub fn on_write(&self, hook: impl FnMut(&Write) + Send + 'static) {
+        self.state.lock().unwrap().hook = Box::new(hook);
+    }
+
+    pub fn writes(&self) -> Vec<Write> {
+        self.state.lock().unwrap().writes.clone()
+    }
+
+    pub fn requests(&self) -> usize {
+        self.state.lock().unwrap().requests
+    }
+}
+
+async fn forward(
+    state: Arc<Mutex<State>>,
+    upstream: Client,
+    request: Request<Incoming>,
+) -> Option<Response<Body>> {
+    let (mut head, body) = request.into_parts();
+    let write = Write { sent: Instant::now(), path: head.uri.path().to_owned() };
+    let ([is_dropped, is_lost, is_slow, is_throttled, is_expired], delay) = {
+        let mut state = state.lock().unwrap();
+        let Weather { dropped, lost, slow, throttled, expired } = state.weather;
+        state.requests += 1;
+        (
+            [dropped, lost, slow, throttled, expired].map(|chance| state.dice.u8(..100) < chance),
+            state.dice.u64(..3000),
+        )
+    };
+    let status = |code: u16, reason: &str| json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "reason": reason, "message": reason});
+    if is_dropped {
+        return None;
+    }
+    if is_throttled {
+        return Response::builder()
+            .status(429)
+            .header(header::RETRY_AFTER, 1)
+            .body(status(429, "TooManyRequests").to_string().into())
+            .ok();
+    }
+    if is_expired && head.uri.query().is_some_and(|query| query.contains("watch=true")) {
+        return Some(Response::new(
+            format!("{}\n", json!({"type": "ERROR", "object": status(410, "Expired")})).into(),
+        ));
+    }
+    head.headers.remove(header::HOST);
+    let is_write = head.method != Method::GET;
+    let response =
+        upstream.send(Request::from_parts(head, body.collect().await.ok()?.to_bytes().into())).await.ok()?;
+    if is_write && response.status().is_success() {
+        let mut state = state.lock().unwrap();
+        (state.hook)(&write);
+        state.writes.push(write);
+    }
+    if is_slow {
+        tokio::time::sleep(Duration::from_millis(delay)).await;
+    }
+    (!is_lost).then(|| response.map(|body| Body::from_stream(body.into_data_stream().boxed())))
+}

@@ -1,0 +1,152 @@
+use serde_json::{Value, json};
+use windlass_api::json::Lenient;
+use windlass_e2e::{
+    cluster::Cluster, eventually, merged, programs::Running, prometheus::Prometheus, responder::Responder,
+    yaml,
+};
+
+use crate::stage::{CLUSTER, Stage, assert_says, pod_with, workload};
+
+pub fn autoscaler(kind: &str, name: &str, changes: &str) -> Value {
+    let target =
+        json!({"apiVersion": workload(kind, "", 0, &Value::Null)["apiVersion"], "kind": kind, "name": name});
+    let spec = json!({"scaleTargetRef": target, "maxReplicas": 4, "behavior": {"scaleDown": {"stabilizationWindowSeconds": 0}}});
+    json!({"apiVersion": "windlass.dev/v1alpha1", "kind": "Autoscaler", "metadata": {"name": name}, "spec": merged(spec, &yaml(changes))})
+}
+
+pub const QUEUE: &str = "metrics: [{type: External, external: {metric: {name: queue}, target: {type: AverageValue, averageValue: 10}}}]";
+
+#[test]
+fn it_recommends_beside_an_hpa_holds_against_it_and_scales_alone() {
+    let Some(stage) = Stage::simulated() else { return };
+    let busy = merged(
+        pod_with("", "resources: {requests: {cpu: 100m}}"),
+        &yaml("metadata: {annotations: {sandbox.windlass.dev/cpu: 80m}}"),
+    );
+    stage.apply(workload("Deployment", "web", 3, &busy));
+    let ours = autoscaler(
+        "Deployment",
+        "web",
+        "metrics: [{type: Resource, resource: {name: cpu, target: {type: Utilization, averageUtilization: 50}}}]",
+    );
+    stage.apply(merged(ours.clone(), &yaml("{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, spec: {minReplicas: 3, maxReplicas: 3}}")));
+    stage.apply(merged(ours.clone(), &yaml("spec: {mode: Recommend}")));
+    stage.expect(
+        "autoscaler/web",
+        "/status/explanation",
+        "cpu 80% of a 50% target on 3 pods → 5, held at 4 by maxReplicas",
+    );
+    stage.apply(ours);
+    assert_says(
+        &stage.expect_reason("autoscaler/web", "Ready", "Conflict"),
+        &["HorizontalPodAutoscaler \"web\""],
+    );
+    assert_eq!(stage.get("deployment/web")["spec"]["replicas"], 3);
+    stage.kubectl("delete hpa/web");
+    stage.expect("deployment/web", "/spec/replicas", 4);
+    stage.expect_event("web", "Scaled");
+}
+
+#[test]
+fn it_scales_to_zero_and_back() {
+    let Some(stage) = Stage::simulated() else { return };
+    stage.apply(workload("StatefulSet", "worker", 2, &pod_with("", "{}")));
+    stage.apply(autoscaler("StatefulSet", "worker", &format!("{{minReplicas: 0, idleAfter: 1s, {QUEUE}}}")));
+    assert_says(&stage.expect_reason("autoscaler/worker", "Ready", "MetricUnknown"), &["queue is unknown"]);
+    for (length, replicas) in [(0, 0), (25, 3)] {
+        stage.kubectl(&format!(
+            "annotate --overwrite namespace/$NS sandbox.windlass.dev/metric.queue={length}"
+        ));
+        stage.expect("statefulset/worker", "/spec/replicas", replicas);
+    }
+}
+
+#[test]
+fn mistakes_are_refused_with_the_field() {
+    let stage = Stage::shared();
+    for (changes, says) in [
+        ("minReplicas: 0", "nothing would bring a pod back"),
+        ("metrics: [{type: Pods}]", "set the field that type names"),
+        ("scaleTargetRef: {name: ../other}", "spec.scaleTargetRef.name"),
+        (
+            "schedules: [{start: '0 8 * * *', end: '0 9 * * *', timeZone: Seoul, minReplicas: 1}]",
+            "spec.schedules[0].timeZone",
+        ),
+    ] {
+        assert_says(&stage.try_apply(autoscaler("Deployment", "web", changes)).unwrap_err(), &[says]);
+    }
+    stage.apply(autoscaler("Deployment", "web", "behavior: {scaleUp: {tolerance: 0.05}}"));
+    assert_says(
+        &stage.expect_reason("autoscaler/web", "Ready", "FailedGetScale"),
+        &["there is no Deployment \"web\""],
+    );
+    CLUSTER
+        .run(
+            "kubectl",
+            &[
+                "create",
+                "--dry-run=server",
+                "-n",
+                &stage.namespace,
+                "-f",
+                "manifests/examples/scaling/autoscaler.yaml",
+            ],
+            "",
+        )
+        .unwrap();
+}
+
+#[test]
+fn prometheus_is_queried_a_silent_source_delays_nobody_else_and_history_survives_a_restart() {
+    let (cluster, prometheus) = (Cluster::bare("autoscalers"), Prometheus::start(&json!({})));
+    let silent = Responder::plain(|_: &str| {
+        loop {
+            std::thread::park();
+        }
+    });
+    let sources = cluster.scratch.path().join("sources.json");
+    std::fs::write(
+        &sources,
+        json!({"default": {"url": prometheus.url}, "silent": {"url": silent.url}}).to_string(),
+    )
+    .unwrap();
+    cluster.install_definitions();
+    let scaled = |name: &str, source: &str, query: &str| {
+        let metric = json!({"type": "Prometheus", "prometheus": {"source": source, "query": query, "target": {"type": "AverageValue", "averageValue": "10"}}});
+        let ours =
+            autoscaler("Deployment", name, &json!({"behavior": null, "metrics": [metric]}).to_string());
+        [workload("Deployment", name, 2, &pod_with("", "{}")), ours]
+            .map(|own| merged(own, &yaml("metadata: {namespace: default}")))
+    };
+    cluster.create_all((0..100).flat_map(|index| scaled(&format!("slow-{index}"), "silent", "up")));
+    let line = format!(
+        "windlass-controller --controllers=autoscaler --leader-elect=false --metrics-port=0 --autoscaler-period=200ms --metric-sources={}",
+        sources.display()
+    );
+    let controller = Running::start(&line, &cluster.kubeconfig, "autoscalers");
+    let says = |object: &Value, words: &str| {
+        eventually(|| {
+            Some(cluster.get(object)["status"]["explanation"].text().to_owned())
+                .map(|own| if own.contains(words) { Ok(()) } else { Err(own) })
+                .unwrap()
+        })
+    };
+    for (name, query, words) in [
+        ("empty", "no_such_series", "stays at 2 (no_such_series is unknown: the query has no result)"),
+        ("infinite", "1 / 0", "not a finite number"),
+        ("nan", "0 / 0", "not a number"),
+        ("web", "vector(35)", "vector(35) 35 at 10 for each pod → 4"),
+    ] {
+        let objects = scaled(name, "default", query);
+        cluster.create_all(objects.clone());
+        says(&objects[1], words);
+    }
+    // The silent source has a hundred callers and lets 32 wait at a time, so some still have no answer.
+    assert!(cluster.list("windlass.dev/v1alpha1", "autoscalers").iter().any(|own| own["status"].is_null()));
+    drop(controller);
+    let [target, quiet] = scaled("web", "default", "vector(5)");
+    cluster.patch(&target, &yaml("spec: {replicas: 3}"));
+    cluster.patch(&quiet, &quiet);
+    let _controller = Running::start(&line, &cluster.kubeconfig, "autoscalers");
+    says(&quiet, "→ 1, held at 4 by the stabilisation window");
+}

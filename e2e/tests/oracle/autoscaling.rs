@@ -1,0 +1,127 @@
+//! Two Deployments share each case's pods. The real HPA controller scales one, and we the other.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
+
+use futures::StreamExt;
+use serde_json::{Value, json};
+use windlass_api::{API_VERSION, json::Lenient, key::key_of};
+use windlass_e2e::{
+    cluster::Cluster,
+    eventually,
+    generate::{Dice, scaling},
+    merged,
+    programs::Running,
+};
+use windlass_service::watch::{Key, Watch, resource, together};
+
+const STOCK: &str = "kube-controller-manager --controllers=horizontalpodautoscaling --leader-elect=false --secure-port=0 \
+    --kube-api-qps=500 --kube-api-burst=500 --horizontal-pod-autoscaler-sync-period=6s --horizontal-pod-autoscaler-downscale-stabilization=0s";
+const OURS: &str = "windlass-controller --controllers=autoscaler --leader-elect=false --metrics-port=0 \
+    --autoscaler-period=6s --autoscaler-downscale-stabilization=0s";
+const SCALERS: [[&str; 4]; 2] = [
+    ["stock", "autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers"],
+    ["ours", API_VERSION, "Autoscaler", "autoscalers"],
+];
+
+fn objects(namespace: &str, case: &scaling::Case) -> Vec<Value> {
+    let object = |api_version: &str, kind: &str, name: &str, rest: Value| {
+        merged(
+            json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": namespace, "name": name}}),
+            &rest,
+        )
+    };
+    let template = json!({"metadata": {"labels": {"app": "web"}}, "spec": {"containers": [{"name": "a", "image": "a"}]}});
+    let deployment = json!({
+        "spec": {"replicas": case.replicas, "selector": {"matchLabels": {"app": "web"}}, "template": template},
+        "status": {"replicas": case.running},
+    });
+    let service = json!({"metadata": {"annotations": case.annotations}, "spec": {"clusterIP": "None"}});
+    let mut objects = [&case.pods[..], &[object("v1", "Service", "web", service)]].concat();
+    for [name, api_version, kind, _] in SCALERS {
+        let target = json!({"scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": name}});
+        objects.push(object("apps/v1", "Deployment", name, deployment.clone()));
+        objects.push(object(api_version, kind, name, json!({"spec": merged(target, &case.spec)})));
+    }
+    objects
+}
+
+/// By Deployment, each count that it has had.
+fn follow(cluster: &Cluster) -> Arc<Mutex<BTreeMap<Key, Vec<i64>>>> {
+    let counts = Arc::<Mutex<BTreeMap<Key, Vec<i64>>>>::default();
+    let (noted, watch) =
+        (Arc::clone(&counts), Watch::new(&cluster.client, resource("apps/v1", "Deployment", "deployments")));
+    cluster.runtime.spawn(together::<(), Value>([((), watch)]).for_each(move |batch| {
+        for ((), key, deployment) in batch.changes {
+            let mut all = noted.lock().unwrap();
+            let own = all.entry(key).or_default();
+            own.extend(deployment.and_then(|own| own["spec"]["replicas"].as_i64()));
+            own.dedup();
+        }
+        std::future::ready(())
+    }));
+    counts
+}
+
+#[test]
+fn every_step_is_the_hpa_controller_s() {
+    let cluster = Cluster::sandbox(
+        "autoscaling",
+        &["--without=kube-scheduler,kube-controller-manager,kubelets", "--with=metrics"],
+    );
+    cluster.install_definitions();
+    let cases: BTreeMap<_, _> = (0..crate::rounds(1) * 220)
+        .map(|seed| (format!("case-{seed}"), scaling::case(&mut Dice::new(seed), &format!("case-{seed}"))))
+        .collect();
+    let each = |make: fn(&str, &scaling::Case) -> Vec<Value>| {
+        cluster.create_all(cases.iter().flat_map(|(name, case)| make(name, case)))
+    };
+    each(|name, case| {
+        vec![merged(
+            json!({"apiVersion": "v1", "kind": "Namespace"}),
+            &json!({"metadata": {"name": name, "annotations": case.annotations}}),
+        )]
+    });
+    each(|name, _| {
+        vec![
+            json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": name, "name": "default"}}),
+        ]
+    });
+    let counts = follow(&cluster);
+    each(objects);
+    let _controllers = [(STOCK, "stock-hpa"), (OURS, "our-hpa")]
+        .map(|(line, log)| Running::start(line, &cluster.kubeconfig, log));
+
+    // A scaler has settled once it has seen the present count and left it alone.
+    let counts = eventually(|| {
+        let scalers = SCALERS.map(|[_, api_version, _, plural]| cluster.list(api_version, plural)).concat();
+        let counts = counts.lock().unwrap().clone();
+        let is_settled = |own: &&Value| {
+            let (status, last) = (&own["status"], counts.get(&key_of(own)).and_then(|all| all.last()));
+            let (current, desired) =
+                (status["currentReplicas"].as_i64().unwrap_or(0), status["desiredReplicas"].as_i64());
+            let has_failed = status["conditions"]
+                .items()
+                .iter()
+                .any(|own| own["type"] == "ScalingActive" && own["status"] == "False");
+            status["conditions"][0].is_object()
+                && last == Some(&current)
+                && (desired == Some(current) || has_failed)
+        };
+        scalers.iter().find(|own| !is_settled(own)).map_or(Ok(counts.clone()), |own| Err(own.to_string()))
+    });
+    let of = |case: &str, side: &str| &counts[&*format!("{case}/{side}")];
+    let differences = cases.iter().filter(|(name, _)| of(name, "stock") != of(name, "ours"));
+    let differences = Vec::from_iter(differences.map(|(name, case)| {
+        format!("{name}: {:?} and ours {:?} for {}", of(name, "stock"), of(name, "ours"), case.spec)
+    }));
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
+    let moved = |way| {
+        cases.keys().filter(|name| of(name, "ours").last().cmp(&of(name, "ours").first()) == way).count()
+    };
+    let [down, up] = [std::cmp::Ordering::Less, std::cmp::Ordering::Greater].map(moved);
+    println!("{} cases: {up} scaled up, {down} down", cases.len());
+    assert!(up * 8 > cases.len() && down * 8 > cases.len(), "the cases are too tame");
+}
