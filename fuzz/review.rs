@@ -27,7 +27,10 @@ static POLICIES: LazyLock<PolicySet> = LazyLock::new(|| {
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok([fields, mut object, old_object]) = wire::decode(bytes) else { return };
     let (namespace, ranges) = (bare_namespace("shop"), Default::default());
-    let (review, around) = (Review::new(&fields, &object, &old_object), Surroundings::new(&namespace, &ranges, jiff::Timestamp::UNIX_EPOCH));
+    let (review, around) = (
+        Review::new(&fields, &object, &old_object),
+        Surroundings::new(&namespace, &ranges, jiff::Timestamp::UNIX_EPOCH),
+    );
     wire::encode(&fields["uid"], &POLICIES.validate(&review, &around, None), &[]);
     if let Some(mut after) = POLICIES.mutate(&review, &around).object {
         after.get_mut("spec").into_iter().for_each(defaults::share_token);

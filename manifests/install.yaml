@@ -337,7 +337,6 @@ rules:
 - {apiGroups: [""], resources: [pods, replicationcontrollers], verbs: [get]}
 - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets, daemonsets], verbs: [get]}
 - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [get]}
-- {apiGroups: [windlass.dev], resources: [rollouts], verbs: [get]}
 ---
 # Source: windlass/templates/controller/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -783,7 +782,6 @@ spec:
         - "--service-name=windlass-webhook"
         - "--registration=windlass-webhook"
         - "--shutdown-delay=5s"
-        - "--trusted-controllers=system:serviceaccount:windlass-system:windlass-controller"
         - "--tls-secret=windlass-webhook-tls"
         ports:
         - {name: https, containerPort: 8443}

@@ -3,6 +3,7 @@ on:
   push:
     branches: [main]
   pull_request:
+  workflow_call:
 permissions:
   contents: read
 jobs:
@@ -13,7 +14,10 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        script: [hack/test, hack/kind]
+        script:
+        - hack/test
+        - hack/kind
+        - WINDLASS_KUBERNETES=1.33.4 hack/tools prometheus && cargo test --locked --workspace --test e2e -- --test-threads 4
     steps:
     - uses: actions/checkout@v5
       with:

@@ -27,6 +27,34 @@ priorityClassName: ""
 #     namespaces: ["shop-*"]                      # none means all
 metricSources: {}
 
+monitoring:
+  # A ServiceMonitor for each deployable. It needs the Prometheus Operator.
+  serviceMonitors:
+    enabled: false
+    # What your Prometheus selects them by.
+    labels: {}
+    interval: 30s
+  # A PrometheusRule with the alerts in monitoring/alerts.yaml.
+  alerts:
+    enabled: false
+    # What your Prometheus selects it by.
+    labels: {}
+  # A ConfigMap with monitoring/dashboard.json.
+  dashboard:
+    enabled: false
+    # What Grafana's sidecar selects it by.
+    labels: {grafana_dashboard: "1"}
+
+# Lets nothing into our pods but reviews and scrapes.
+networkPolicies:
+  enabled: false
+  # The NetworkPolicy peers that may send reviews: the API server's addresses. Empty means anyone.
+  webhookFrom: []
+  # The peers that may read metrics. Empty means any pod.
+  metricsFrom: []
+  # Egress rules. Empty leaves egress open; else allow DNS, the API server and your own endpoints.
+  egress: []
+
 # text or json
 logFormat: text
 # error, warn, info or debug
@@ -45,7 +73,7 @@ webhook:
   # For Enforce policies and sidecars. Warn and Audit policies always fail open.
   failurePolicy: Fail
   timeoutSeconds: 10
-  # Users, beside Kubernetes' own controllers and ours, that `existingWorkloads: Warn` trusts.
+  # Users, beside Kubernetes' own controllers, that `existingWorkloads: Warn` trusts.
   trustedControllers: []
   # Without certManager or existingSecret, the replicas keep and rotate a CA of their own.
   tls:

@@ -3,17 +3,20 @@
 //! ```text
 //! tests/e2e     the chart, on any cluster, through helm and kubectl
 //! tests/oracle  our engines beside stock Kubernetes, on generated input
+//! faults        what production does to us: in short in tests/faults, in full in bin/bench
 //! bin/bench     speed and memory
 //! ```
 #![forbid(unsafe_code)]
 
 pub mod cluster;
+pub mod faults;
 pub mod generate;
 pub mod programs;
 pub mod prometheus;
 pub mod proxy;
 pub mod responder;
 pub mod scrape;
+pub mod usage;
 pub mod webhook;
 
 use std::{

@@ -7,6 +7,7 @@ use std::{
     sync::Arc,
 };
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::{
     ClientConfig, ClientConnection, RootCertStore, StreamOwned,
@@ -14,6 +15,7 @@ use rustls::{
 };
 use serde_json::{Value, json};
 use windlass_admission::create_request;
+use windlass_api::{json::Lenient, manifest};
 
 use crate::{
     cluster::Cluster,
@@ -60,13 +62,14 @@ pub fn review_of(pod: &Value) -> Value {
 pub struct Standalone {
     pub process: Running,
     pub port: u16,
+    pub metrics_port: u16,
     pub authority: Authority,
 }
 
 impl Standalone {
     /// It may not be ready yet.
     pub fn start(cluster: &Cluster, authority: Authority, args: &[&str]) -> Self {
-        let port = free_port();
+        let [port, metrics_port] = [free_port(), free_port()];
         let mut command = tethered("windlass-webhook");
         let (certificate, key) = authority.issue("127.0.0.1");
         for (flag, text) in [("--tls-cert-file", certificate), ("--tls-private-key-file", key)] {
@@ -76,12 +79,35 @@ impl Standalone {
         }
         command.args([
             "--bind-address=127.0.0.1",
-            "--metrics-port=0",
+            &format!("--metrics-port={metrics_port}"),
             &format!("--port={port}"),
-            "--kubeconfig",
         ]);
-        let process = Running::logged(command.arg(&cluster.kubeconfig).args(args), "windlass-webhook");
-        Self { process, port, authority }
+        let process = Running::logged(
+            command.env("KUBECONFIG", &cluster.kubeconfig).args(args),
+            &format!("windlass-webhook-{port}"),
+        );
+        Self { process, port, metrics_port, authority }
+    }
+
+    /// Creates the chart's own registration, pointed at this process.
+    pub fn register(&self, cluster: &Cluster, exempt: &str) {
+        let words = format!(
+            "template windlass charts/windlass -n windlass-system --kube-version 1.34.0 --set exemptNamespaces={{{exempt}}} \
+             --show-only templates/webhook/registration.yaml"
+        );
+        let (text, _) = cluster.run("helm", &Vec::from_iter(words.split_whitespace()), "").unwrap();
+        for mut document in manifest::read(text.as_bytes()).unwrap() {
+            for entry in document.object.items_mut("webhooks") {
+                let url = format!(
+                    "https://127.0.0.1:{}{}",
+                    self.port,
+                    entry["clientConfig"]["service"]["path"].text()
+                );
+                entry["clientConfig"] =
+                    json!({"url": url, "caBundle": STANDARD.encode(self.authority.pem())});
+            }
+            cluster.create(&document.object);
+        }
     }
 
     /// `identity` is a client certificate and its key.

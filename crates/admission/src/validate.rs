@@ -215,17 +215,8 @@ impl<'a> Trial<'a> {
             return Vec::new();
         };
         let (pod, _) = self.set.pod_of(kind, owner, self.place, self.around);
-        if self.workload.is_some() {
-            return self.judge_pod(policy, &pod).unwrap_or_default();
-        }
-        let (review, mut found) = (Review { object: &pod, ..*self.review }, Vec::new());
-        Trial::new(self.set, &review, self.around).judge_object(
-            policy,
-            &mut found,
-            &mut BTreeMap::new(),
-            &|_| true,
-        );
-        found
+        // Not CEL rules on pods: no template is refused for those, so any new workload could inherit them.
+        self.judge_pod(policy, &pod).unwrap_or_default()
     }
 
     fn sidecar_refusals(&self) -> Vec<Violation> {

@@ -20,7 +20,11 @@ impl FieldError {
 
     /// The same error, seen from an enclosing object.
     pub fn under(self, parent: &str) -> Self {
-        let field = if self.field == "." { parent.to_owned() } else { format!("{parent}.{}", self.field) };
+        let field = match self.field.as_str() {
+            "." => parent.to_owned(),
+            index if index.starts_with('[') => format!("{parent}{index}"),
+            field => format!("{parent}.{field}"),
+        };
         Self { field, ..self }
     }
 }
@@ -51,7 +55,7 @@ pub fn known_fields(value: &Value, schema: &Value) -> Result<(), FieldError> {
     for (key, child) in value.entries() {
         let child_schema = properties.get(key).or_else(|| schema.get("additionalProperties"));
         match child_schema {
-            Some(child_schema) => known_fields(child, child_schema).map_err(|error| error.within(key))?,
+            Some(child_schema) => known_fields(child, child_schema).map_err(|error| error.under(key))?,
             None if properties.is_null() || schema["x-kubernetes-preserve-unknown-fields"] == true => {}
             None => {
                 let advice = suggest(key, properties.entries().map(|(name, _)| name.as_str()));
@@ -60,13 +64,6 @@ pub fn known_fields(value: &Value, schema: &Value) -> Result<(), FieldError> {
         }
     }
     value.items().iter().enumerate().try_for_each(|(index, item)| {
-        known_fields(item, &schema["items"]).map_err(|error| error.within(&format!("[{index}]")))
+        known_fields(item, &schema["items"]).map_err(|error| error.under(&format!("[{index}]")))
     })
-}
-
-impl FieldError {
-    fn within(self, step: &str) -> Self {
-        let dot = if self.field.starts_with('[') { "" } else { "." };
-        Self { field: format!("{step}{dot}{}", self.field), ..self }
-    }
 }

@@ -106,7 +106,7 @@ impl FromStr for Quantity {
         let (tens, kibis) = exponents(suffix).ok_or_else(invalid)?;
 
         // Long multiplication on the digits, least significant first, keeps any input exact.
-        let mut digits: smallvec::SmallVec<[u8; 48]> =
+        let mut digits: smallvec::SmallVec<[u8; 64]> =
             whole.bytes().chain(fraction.bytes()).rev().map(|digit| digit - b'0').collect();
         for _ in 0..kibis {
             digits.extend([0; 4]);

@@ -4,6 +4,11 @@ use serde_json::{Value, json};
 
 use crate::json::{Lenient, split_api_version};
 
+/// The label by which a Deployment or a Rollout tells its revisions' pods apart.
+pub const TEMPLATE_HASH: &str = "pod-template-hash";
+/// The annotation that numbers their ReplicaSets.
+pub const REVISION: &str = "deployment.kubernetes.io/revision";
+
 /// A kind that holds a pod template.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Workload {

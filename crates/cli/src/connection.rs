@@ -20,10 +20,14 @@ pub struct Flags {
     context: Option<String>,
     /// The namespace of objects that name none [default: the context's; offline, "default"]
     #[arg(long, short, global = true)]
-    pub namespace: Option<String>,
+    namespace: Option<String>,
 }
 
 impl Flags {
+    pub fn offline_namespace(&self) -> String {
+        self.namespace.clone().unwrap_or_else(|| "default".to_owned())
+    }
+
     pub fn connected<T>(&self, work: impl AsyncFnOnce(Session) -> anyhow::Result<T>) -> anyhow::Result<T> {
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
             let file = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);

@@ -1,42 +1,135 @@
 //! The objects in files, folders and standard input.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
+use serde::Serialize;
 use serde_json::Value;
 use windlass_api::{
+    decode::FieldError,
     json::{Lenient, drop_nulls},
     manifest::{self, Document},
+    origin::Origin,
 };
 
 /// Deeper than this, a folder is taken to link to itself.
 const MAX_FOLDERS: usize = 32;
+/// What a file of policy tests ends with. A folder of manifests may hold such files too.
+const TEST_SUFFIXES: [&str; 3] = [".test.yaml", ".test.yml", ".test.json"];
 
+#[derive(Clone)]
 pub struct Found {
-    /// The file and line, the kind and the name.
-    pub place: String,
+    pub place: Place,
     pub object: Value,
 }
 
-impl Found {
-    pub fn new(origin: &str, mut object: Value) -> Self {
-        drop_nulls(&mut object);
-        Self {
-            place: format!("{origin}: {} {:?}", object["kind"].text(), object["metadata"]["name"].text()),
-            object,
-        }
+/// An object's kind and name, and where it was written, unless it comes from the cluster.
+#[derive(Clone)]
+pub struct Place {
+    label: String,
+    written: Option<(Arc<str>, Origin)>,
+    /// For an object inside another, the path to it.
+    prefix: String,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Location {
+    pub file: Arc<str>,
+    pub line: u64,
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
     }
+}
+
+impl Place {
+    pub fn is_file(&self) -> bool {
+        self.written.is_some()
+    }
+
+    pub fn locate(&self, field: &str) -> Option<Location> {
+        let (file, origin) = self.written.as_ref()?;
+        Some(Location { file: Arc::clone(file), line: origin.line_of(&format!("{}{field}", self.prefix)) })
+    }
+
+    fn name(&self, field: &str) -> String {
+        format!(
+            "{}: {}",
+            self.locate(field).map_or_else(|| "the cluster".to_owned(), |own| own.to_string()),
+            self.label
+        )
+    }
+
+    pub fn fault(&self, error: &FieldError) -> anyhow::Error {
+        anyhow!("{}: {error}", self.name(&error.field))
+    }
+
+    /// An object that is written at `field` of this one.
+    pub fn inner(&self, field: &str, object: Value) -> Found {
+        Found::new(self.written.clone(), format!("{field}."), object)
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name(""))
+    }
+}
+
+impl Found {
+    fn new(written: Option<(Arc<str>, Origin)>, prefix: String, mut object: Value) -> Self {
+        drop_nulls(&mut object);
+        let label = format!("{} {:?}", object["kind"].text(), object["metadata"]["name"].text());
+        Self { place: Place { label, written, prefix }, object }
+    }
+
+    pub fn live(object: Value) -> Self {
+        Self::new(None, String::new(), object)
+    }
+}
+
+fn is_test(path: &Path) -> bool {
+    TEST_SUFFIXES.iter().any(|suffix| path.as_os_str().as_encoded_bytes().ends_with(suffix.as_bytes()))
 }
 
 pub fn read(paths: &[PathBuf]) -> anyhow::Result<Vec<Found>> {
     let mut found = Vec::new();
-    paths.iter().try_for_each(|path| visit(path, 0, &mut found))?;
+    for file in list(paths, |path| !is_test(path))? {
+        found.extend(read_file(&file)?);
+    }
     Ok(found)
 }
 
-fn visit(path: &Path, depth: usize, found: &mut Vec<Found>) -> anyhow::Result<()> {
-    let shown = path.display();
-    if path.is_dir() {
+pub fn tests(paths: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
+    list(paths, is_test)
+}
+
+pub fn read_file(path: &Path) -> anyhow::Result<Vec<Found>> {
+    let (documents, name) = match path.to_str() {
+        Some("-") => (manifest::read(std::io::stdin()), Arc::<str>::from("<stdin>")),
+        _ => (manifest::read_file(path), path.display().to_string().into()),
+    };
+    let found =
+        |Document { origin, object }| Found::new(Some((Arc::clone(&name), origin)), String::new(), object);
+    Ok(documents.with_context(|| name.clone())?.into_iter().map(found).collect())
+}
+
+/// The files that are named, and those below the folders that `is_wanted`.
+fn list(paths: &[PathBuf], is_wanted: fn(&Path) -> bool) -> anyhow::Result<Vec<PathBuf>> {
+    let (mut files, mut left) =
+        (Vec::new(), Vec::from_iter(paths.iter().rev().map(|path| (path.clone(), 0))));
+    while let Some((path, depth)) = left.pop() {
+        if !path.is_dir() {
+            files.push(path);
+            continue;
+        }
+        let shown = path.display();
         anyhow::ensure!(
             depth < MAX_FOLDERS,
             "{shown}: folders nest more than {MAX_FOLDERS} deep; remove the link that loops"
@@ -48,19 +141,11 @@ fn visit(path: &Path, depth: usize, found: &mut Vec<Found>) -> anyhow::Result<()
             let is_manifest = entry.extension().is_some_and(|own| {
                 ["yaml", "yml", "json"].iter().any(|known| own.eq_ignore_ascii_case(known))
             });
-            (is_manifest || entry.is_dir())
+            (is_manifest && is_wanted(entry) || entry.is_dir())
                 && !entry.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
         });
         entries.sort();
-        return entries.iter().try_for_each(|entry| visit(entry, depth + 1, found));
+        left.extend(entries.into_iter().rev().map(|entry| (entry, depth + 1)));
     }
-    let documents =
-        if path == Path::new("-") { manifest::read(std::io::stdin()) } else { manifest::read_file(path) };
-    let documents = documents.with_context(|| shown.to_string())?;
-    found.extend(
-        documents.into_iter().map(|Document { origin, object }| {
-            Found::new(&format!("{shown}:{}", origin.line_of("")), object)
-        }),
-    );
-    Ok(())
+    Ok(files)
 }

@@ -173,7 +173,7 @@ pub async fn release(args: &Args, session: &Session) -> anyhow::Result<bool> {
     for service in
         deployment["metadata"]["annotations"][&noted].text().split(',').filter(|own| !own.is_empty())
     {
-        let patch = json!({"spec": {"selector": {"pod-template-hash": null}}});
+        let patch = json!({"spec": {"selector": {windlass_api::workload::TEMPLATE_HASH: null}}});
         session.patch(Url::new("v1", "services", namespace).join(service), Patch::Merge, &patch).await?;
     }
     let patch = json!({"metadata": {"annotations": {RELEASING: null, noted: null}}, "spec": {"paused": stays_paused}});

@@ -1,28 +1,41 @@
 //! `kubectl windlass`.
 //!
 //! ```text
-//! files or cluster ──▶ State ──▶ admission engine ──▶ placement engine ──▶ text or JSON
+//! files or cluster ──▶ State ──▶ admission engine ──▶ placement engine ──▶ explain, why, test, audit
 //! ```
 //!
 //! It calls the engines that the servers call, so a preview cannot disagree with them.
 #![forbid(unsafe_code)]
 
 mod approve;
+mod audit;
+mod completion;
 mod connection;
+mod doctor;
 mod explain;
 mod files;
 mod handover;
+mod policy_test;
 mod rollout;
 mod session;
+mod snapshot;
+mod state;
 mod terminal;
+mod why;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Says what Windlass will do, and why.
+///
+/// Each command exits with 0 if all is well, 1 if it found something that is not, and 2 on bad input.
 #[derive(Parser)]
 #[command(name = "kubectl-windlass", bin_name = "kubectl windlass", version)]
+#[command(after_help = "Examples:
+  kubectl windlass explain -f deployment.yaml
+  kubectl windlass why web-6c9f8-x2x7k
+  kubectl windlass audit -A -f new-policy.yaml")]
 struct Args {
     #[command(flatten)]
     connection: connection::Flags,
@@ -32,25 +45,63 @@ struct Args {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show how manifests would be admitted and placed. Nothing is written.
-    ///
-    /// Exits with 0 if all are admitted and placeable, 1 if not, and 2 on bad input.
+    /// Show how manifests would be admitted and placed
     Explain(explain::Args),
+    /// Show why a pod is Pending, and where its sidecars and defaults come from
+    Why(why::Args),
+    /// Run tests of your policies, offline
+    Test(policy_test::Args),
+    /// List what breaks a policy, also one that is not applied yet
+    Audit(audit::Args),
+    /// Print the cluster as a file for --state, without Secrets or env values
+    Snapshot(snapshot::Args),
+    /// Check that Windlass is installed and works
+    Doctor(doctor::Args),
     /// Let the scheduler bind pods that wait for approval, or forbid it
+    #[command(
+        after_help = "Examples:\n  kubectl windlass approve podgroup/training --reason 'within budget'"
+    )]
     Approve(approve::Args),
     /// Watch and steer a Rollout
-    #[command(subcommand)]
+    #[command(
+        subcommand,
+        after_help = "Examples:\n  kubectl windlass rollout status --watch web\n  kubectl windlass rollout promote web"
+    )]
     Rollout(rollout::Command),
     /// Hand a Deployment's pods to a new Rollout, without restarting any
+    #[command(after_help = "Examples:\n  kubectl windlass adopt deployment/web")]
     Adopt(handover::Args),
     /// Hand a Rollout's pods to a new Deployment, without restarting any
+    #[command(after_help = "Examples:\n  kubectl windlass release rollout/web")]
     Release(handover::Args),
+    /// Print a completion script
+    Completion(completion::Args),
 }
 
 fn main() -> ExitCode {
-    let Args { connection, command } = Args::parse();
-    let outcome = match command {
+    let words = Vec::from_iter(std::env::args_os().skip(1).map(|own| own.to_string_lossy().into_owned()));
+    let outcome = match words.split_first() {
+        Some((first, rest)) if first == "__complete" => completion::candidates(rest, Args::command()),
+        _ => run(Args::parse()),
+    };
+    match outcome {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            terminal::fail(&format!("{error:#}"));
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn run(Args { connection, command }: Args) -> anyhow::Result<bool> {
+    match command {
         Command::Explain(args) => explain::run(&args, &connection),
+        Command::Why(args) => why::run(&args, &connection),
+        Command::Test(args) => policy_test::run(&args),
+        Command::Audit(args) => audit::run(&args, &connection),
+        Command::Snapshot(args) => connection.connected(async |session| snapshot::run(&args, &session).await),
+        Command::Doctor(args) => connection.connected(async |session| doctor::run(&args, &session).await),
         Command::Approve(args) => connection.connected(async |session| approve::run(&args, &session).await),
         Command::Rollout(command) => {
             connection.connected(async |session| rollout::run(&command, &session).await)
@@ -59,13 +110,6 @@ fn main() -> ExitCode {
         Command::Release(args) => {
             connection.connected(async |session| handover::release(&args, &session).await)
         }
-    };
-    match outcome {
-        Ok(true) => ExitCode::SUCCESS,
-        Ok(false) => ExitCode::FAILURE,
-        Err(error) => {
-            eprintln!("error: {}", terminal::paragraph(&format!("{error:#}")));
-            ExitCode::from(2)
-        }
+        Command::Completion(args) => completion::script(&args, Args::command()),
     }
 }

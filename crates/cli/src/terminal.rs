@@ -1,16 +1,94 @@
 //! Output in which users' text stays text.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
+
+use anstyle::{AnsiColor, Style};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
+
+pub const PLAIN: Style = Style::new();
+pub const BOLD: Style = Style::new().bold();
+pub const FAINT: Style = Style::new().dimmed();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default();
+pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+    Yaml,
+}
+
+#[derive(clap::Args)]
+pub struct Output {
+    /// The form of the answer
+    #[arg(long = "output", short = 'o', value_enum, default_value = "text")]
+    pub format: Format,
+}
+
+impl Format {
+    pub fn print(self, answer: &impl Serialize, text: impl FnOnce(&mut Page)) -> anyhow::Result<()> {
+        let mut page = Page::default();
+        match self {
+            Self::Text => text(&mut page),
+            Self::Json => page.0 = serde_json::to_string_pretty(answer)? + "\n",
+            Self::Yaml => page.0 = serde_saphyr::to_string(answer)?,
+        }
+        Ok(print(&page.0)?)
+    }
+}
+
+/// Lines in colour, if they go to a terminal that wants it.
+#[derive(Default)]
+pub struct Page(String);
+
+impl Page {
+    pub fn add(&mut self, parts: &[(Style, &str)]) {
+        let is_coloured = anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never;
+        for (style, text) in parts {
+            let style = if is_coloured { *style } else { PLAIN };
+            self.0 += &format!("{style}{}{style:#}", line(text));
+        }
+        self.0.push('\n');
+    }
+
+    /// An indented line with a word in the margin.
+    pub fn note(&mut self, style: Style, label: &str, text: &str) {
+        self.add(&[(style, &format!("  {label:<8} ")), (PLAIN, text)]);
+    }
+}
+
+/// A spinner with a count, on standard error and only in a terminal. It goes when it is dropped.
+pub fn progress() -> ProgressBar {
+    let style = ProgressStyle::with_template("{spinner} {msg} ({human_pos})")
+        .unwrap_or_else(|_| ProgressStyle::default_spinner());
+    let spinner = ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear);
+    if !spinner.is_hidden() {
+        spinner.enable_steady_tick(Duration::from_millis(150));
+    }
+    spinner
+}
+
+pub fn warn(text: &str) {
+    let _ = writeln!(io::stderr(), "warning: {}", line(text));
+}
+
+pub fn fail(text: &str) {
+    let _ = writeln!(io::stderr(), "error: {}", Vec::from_iter(text.lines().map(line)).join("\n"));
+}
 
 /// Control characters, and those that reorder a line, are written as escapes.
 pub fn line(text: &str) -> String {
     let is_unsafe =
         |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
-}
-
-pub fn paragraph(text: &str) -> String {
-    Vec::from_iter(text.lines().map(line)).join("\n")
+    let mut safe = String::with_capacity(text.len());
+    text.chars().for_each(|c| if is_unsafe(c) { safe.extend(c.escape_default()) } else { safe.push(c) });
+    safe
 }
 
 /// A reader that has seen enough, as `head` does, is no error.

@@ -17,6 +17,7 @@ mod reconciler;
 mod rollout;
 mod sidecar_template;
 mod sources;
+mod turnstiles;
 
 use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
@@ -51,6 +52,9 @@ struct Args {
     /// The Lease, in our own namespace
     #[arg(long, value_name = "NAME", default_value = "windlass-controller")]
     lease_name: String,
+    /// How long after a leader's last renewal another replica takes over
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = windlass_api::duration::positive)]
+    lease_duration: Duration,
     /// Namespaces, beside our own, that audits, restarts and NamespaceTemplates leave alone
     #[arg(long, value_name = "NAMES", value_delimiter = ',', default_values = SYSTEM_NAMESPACES)]
     exempt_namespaces: Vec<String>,
@@ -92,7 +96,7 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
     let sources = Arc::new(sources.unwrap_or_default());
     let election = Election::start(
         &server,
-        args.leader_elect.then(|| Settings::standard(&server.namespace, &args.lease_name)),
+        args.leader_elect.then(|| Settings::new(&server.namespace, &args.lease_name, args.lease_duration)),
     );
     let context = Context::new(&server, election.leadership(), args.exempt_namespaces);
     let mut tasks = Tasks::default();

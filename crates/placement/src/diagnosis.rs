@@ -6,7 +6,7 @@ use crate::{
     cluster::{Cluster, NodeId},
     config::Profile,
     filters::{FilterId, Filters, Refusal},
-    model::{requests::describe, taint::Taint},
+    model::{pod::Pod, requests::describe, taint::Taint},
     plugin::{Reason, Rejection},
 };
 
@@ -101,28 +101,16 @@ impl Diagnosis {
 
     /// For a pod that no node passes.
     pub fn of(filters: &Filters<'_>, profile: &Profile) -> Self {
-        let (nodes, requests) = (&filters.cluster.nodes, &filters.pod.footprint.requests);
+        let nodes = &filters.cluster.nodes;
         let (mut diagnosis, mut reasons, mut nearest) = (Self::default(), Histogram::default(), None);
-        // Fewer objections are nearer; then those that time can cure; then the smaller shortfall.
-        let distance = |rejection: &Rejection<'_>| {
-            let share = |reason: &Reason<'_>| match *reason {
-                Reason::Short { resource, missing } => {
-                    (1e6 * missing as f64 / requests.get(resource).max(missing) as f64) as u64
-                }
-                _ => 1_000_000,
-            };
-            (1, u32::from(!rejection.curable), rejection.reasons.iter().map(share).sum::<u64>())
-        };
         for node in nodes.present().ones() {
             let mut objections = filters.objections(node, &[]);
             let Some((filter, first)) = objections.next() else { continue };
             diagnosis.blame.add(filter);
             diagnosis.curable.extend(first.curable.then_some(node));
             reasons.add(&first);
-            let distances = objections.map(|(_, rejection)| distance(&rejection));
-            let sum =
-                distances.fold(distance(&first), |sum, own| (sum.0 + own.0, sum.1 + own.1, sum.2 + own.2));
-            let rank = (sum, nodes.name(node), node);
+            let all = [first].into_iter().chain(objections.map(|(_, rejection)| rejection));
+            let rank = (distance(filters.pod, all), nodes.name(node), node);
             nearest = Some(nearest.map_or(rank, |other| rank.min(other)));
         }
         diagnosis.summary = if nodes.count() == 0 {
@@ -143,6 +131,20 @@ impl Diagnosis {
         });
         diagnosis
     }
+}
+
+/// How far a node is from taking a pod. Fewer objections are nearer; then those that time can cure;
+/// then the smaller shortfall.
+pub(crate) fn distance<'a>(pod: &Pod, objections: impl Iterator<Item = Rejection<'a>>) -> (u32, u32, u64) {
+    let share = |reason: &Reason<'_>| match *reason {
+        Reason::Short { resource, missing } => {
+            (1e6 * missing as f64 / pod.footprint.requests.get(resource).max(missing) as f64) as u64
+        }
+        _ => 1_000_000,
+    };
+    objections.fold((0, 0, 0), |sum, own| {
+        (sum.0 + 1, sum.1 + u32::from(!own.curable), sum.2 + own.reasons.iter().map(share).sum::<u64>())
+    })
 }
 
 fn miss(plugin: &str, rejection: &Rejection<'_>) -> String {

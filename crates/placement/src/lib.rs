@@ -24,6 +24,7 @@ mod plugin;
 mod plugins;
 mod pool;
 mod queue;
+mod remedy;
 mod scheduler;
 mod trial;
 
@@ -41,5 +42,6 @@ pub use plugins::{
     external::{Custom, Plugin, Step},
 };
 pub use queue::Backlog;
+pub use remedy::Remedy;
 pub use scheduler::Scheduler;
 pub use trial::{Mark, Trial};

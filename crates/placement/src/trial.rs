@@ -128,6 +128,17 @@ impl Trial<'_> {
         Some(self.put(pod, node))
     }
 
+    /// Places a pod on this node, if it fits there.
+    pub fn seat_on(&mut self, pod: &Arc<Pod>, node: &str) -> Option<Key> {
+        let Scheduler { config, cluster, .. } = &*self.scheduler;
+        let node = cluster.nodes.id(node).filter(|id| cluster.nodes.get(*id).is_some())?;
+        let fits = Filters::prepare(&config.profiles[self.profile(pod)], pod, cluster)
+            .ok()?
+            .check(node, &[])
+            .is_none();
+        fits.then(|| self.put(pod, node))
+    }
+
     /// Places a pod on the feasible node of the lowest rank. A node without a rank is left out.
     pub fn seat_by<R: Ord>(&mut self, pod: &Arc<Pod>, rank: impl Fn(&Key) -> Option<R>) -> Option<Key> {
         let profile = self.profile(pod);

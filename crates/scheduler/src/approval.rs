@@ -58,6 +58,10 @@ impl Approvers {
             (200, "Deny") => Answer::Deny(reason),
             (200, "Wait") => Answer::Wait(reason, again),
             (200, _) => bail!("its answer has no decision of Allow, Deny or Wait"),
+            // A pod's author can provoke these, so they must never fail open.
+            (400 | 413 | 422, _) => {
+                Answer::Wait(format!("it refused the request with status {status}"), again)
+            }
             (status, _) => bail!("it answered with status {status}"),
         })
     }

@@ -1,8 +1,8 @@
 //! Leader election on a Lease.
 //!
 //! Every write is a compare-and-swap. A leader stops acting `renew_deadline` after it *began* its
-//! last successful renewal; a candidate takes over only when it has itself seen the Lease stand
-//! still for `lease_duration`. Both use their own monotonic clock, so clocks need not agree.
+//! last successful renewal; a candidate takes over `lease_duration` after the last renewal that it
+//! has itself seen. Both use their own monotonic clock, so clocks need not agree.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use kube::{Api, api::PostParams};
 use tokio::{
     sync::watch,
     task::JoinHandle,
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep_until, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -32,9 +32,9 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// The timing of Kubernetes' own components.
-    pub fn standard(namespace: &str, name: &str) -> Self {
-        let [lease_duration, renew_deadline, retry_period] = [15, 10, 2].map(Duration::from_secs);
+    /// In the proportions of Kubernetes' own components, whose Leases last 15 s.
+    pub fn new(namespace: &str, name: &str, lease_duration: Duration) -> Self {
+        let (renew_deadline, retry_period) = (lease_duration * 2 / 3, lease_duration * 2 / 15);
         Self {
             name: name.to_owned(),
             namespace: namespace.to_owned(),
@@ -159,12 +159,26 @@ impl Candidate {
                 self.term.send_modify(|_| {});
             }
             // Candidates look twice as often, to take over soon after a resignation.
-            stop.run_until_cancelled(sleep(self.settings.retry_period / if leading { 1 } else { 2 })).await;
+            let next = if leading {
+                Instant::now() + self.settings.retry_period
+            } else {
+                began + self.settings.retry_period / 2
+            };
+            let expiry = self.expiry().filter(|own| !leading && *own > Instant::now());
+            stop.run_until_cancelled(sleep_until(expiry.map_or(next, |own| own.min(next)))).await;
         }
         let _ = self.term.send(Term::Follower);
         if !matches!(timeout(patience, self.release()).await, Ok(Ok(()))) {
             tracing::warn!("cannot hand the lease back; it will run out");
         }
+    }
+
+    /// When the last Lease that we saw runs out, if another holds it.
+    fn expiry(&self) -> Option<Instant> {
+        let (seen, since) =
+            self.seen.as_ref().filter(|(own, _)| !["", &self.identity].contains(&holder(own)))?;
+        let seconds = seen.spec.as_ref()?.lease_duration_seconds?;
+        Some(*since + Duration::from_secs(seconds.try_into().ok()?))
     }
 
     async fn claim(&mut self) -> kube::Result<bool> {
@@ -173,14 +187,14 @@ impl Candidate {
         if let Some(lease) = &stored
             && self.seen.as_ref().is_none_or(|(seen, _)| seen.spec != lease.spec)
         {
-            self.seen = Some((lease.clone(), Instant::now()));
+            // It was renewed since our last look. Counting from there spends at most half of the margin.
+            let Settings { lease_duration, renew_deadline, retry_period, .. } = self.settings;
+            let (now, credit) =
+                (Instant::now(), (retry_period / 2).min(lease_duration.saturating_sub(renew_deadline) / 2));
+            self.seen = Some((lease.clone(), now.checked_sub(credit).unwrap_or(now)));
         }
-        if let Some((seen, since)) = &self.seen {
-            let seconds = seen.spec.as_ref().and_then(|spec| spec.lease_duration_seconds).unwrap_or_default();
-            let running = since.elapsed() < Duration::from_secs(seconds.try_into().unwrap_or_default());
-            if running && !["", &self.identity].contains(&holder(seen)) {
-                return Ok(false);
-            }
+        if self.expiry().is_some_and(|own| Instant::now() < own) {
+            return Ok(false);
         }
         let exists = stored.is_some();
         let mut lease = stored.unwrap_or_default();

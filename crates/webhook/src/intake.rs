@@ -1,6 +1,6 @@
 //! Reads reviews within a bound on their number and their bytes, and refuses the rest at once.
 
-use std::time::Duration;
+use std::{num::NonZero, pin::pin, task::Poll, time::Duration};
 
 use axum::body::Body;
 use futures::StreamExt;
@@ -8,8 +8,8 @@ use http::StatusCode;
 use hyper::body::Body as _;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-/// An object and its old self, each at the API server's limit of 3 MiB, and room to spare.
-const MAX_REVIEW_BYTES: usize = 8 << 20;
+/// An object and its old self. etcd stores 1.5 MiB of each, and JSON may spell a byte with six.
+const MAX_REVIEW_BYTES: usize = 24 << 20;
 const MAX_BYTES_AT_ONCE: usize = 48 << 20;
 /// About a tenth of a second's work. An API server runs fewer writes than this at once by default.
 const MAX_REVIEWS_AT_ONCE: usize = 512;
@@ -20,6 +20,12 @@ pub type Refusal = (StatusCode, String);
 pub struct Intake {
     bytes: Semaphore,
     reviews: Semaphore,
+    workers: Semaphore,
+}
+
+/// How many reviews are judged at once. At least two, so that a slow one never holds up all others.
+pub fn workers() -> usize {
+    std::thread::available_parallelism().map_or(2, NonZero::get).clamp(2, 4)
 }
 
 /// Holds its share of both bounds until it is dropped.
@@ -37,7 +43,11 @@ fn busy<E>(_: E) -> Refusal {
 
 impl Default for Intake {
     fn default() -> Self {
-        Self { bytes: Semaphore::new(MAX_BYTES_AT_ONCE), reviews: Semaphore::new(MAX_REVIEWS_AT_ONCE) }
+        Self {
+            bytes: Semaphore::new(MAX_BYTES_AT_ONCE),
+            reviews: Semaphore::new(MAX_REVIEWS_AT_ONCE),
+            workers: Semaphore::new(workers()),
+        }
     }
 }
 
@@ -66,9 +76,18 @@ impl Intake {
         let late = |_| (StatusCode::REQUEST_TIMEOUT, "the review did not arrive in time".to_owned());
         tokio::time::timeout(BODY_LIMIT, read).await.map_err(late)??;
         let turn = self.reviews.try_acquire().map_err(busy)?;
-        // Lets the reviews that wait in sockets be counted before this one takes the thread.
-        tokio::task::yield_now().await;
         Ok(Received { body: whole, _shares: [share, turn] })
+    }
+
+    /// In order of arrival. A review that waits for a lookup gives its worker to the next.
+    pub async fn in_turn<T>(&self, work: impl Future<Output = T>) -> T {
+        let (worker, mut work) = (self.workers.acquire().await, pin!(work));
+        let first = futures::poll!(&mut work);
+        drop(worker);
+        match first {
+            Poll::Ready(outcome) => outcome,
+            Poll::Pending => work.await,
+        }
     }
 }
 

@@ -101,9 +101,9 @@ impl Judge {
         let trusted = stock.is_some_and(|name| STOCK_CONTROLLERS.contains(&name))
             || user == "system:kube-controller-manager"
             || self.trusted_controllers.iter().any(|own| own == user);
-        let Some((reference, kind)) =
-            controller_of(review.object).filter(|_| trusted).and_then(|own| Some((own, Workload::of(own)?)))
-        else {
+        // A Rollout is judged by the entry that fails open, so that it is stored proves nothing.
+        let owner = controller_of(review.object).filter(|own| trusted && own["kind"] != "Rollout");
+        let Some((reference, kind)) = owner.and_then(|own| Some((own, Workload::of(own)?))) else {
             return Ok(None);
         };
         let url =

@@ -17,7 +17,7 @@ mod routes;
 mod status;
 mod tls;
 
-use std::{num::NonZero, path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
+use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
 use clap::Parser;
 
@@ -80,9 +80,8 @@ struct Args {
 
 fn main() -> ExitCode {
     let args = Args::parse();
-    // At least two, so that one slow review never holds up the probes.
-    let threads = std::thread::available_parallelism().map_or(2, NonZero::get).clamp(2, 4);
-    windlass_service::run(args.flags.clone(), threads, async |server| serve(args, server).await)
+    // One more than reviews can fill, so that the watches go on and a refusal is quick.
+    windlass_service::run(args.flags.clone(), intake::workers() + 1, async |server| serve(args, server).await)
 }
 
 async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
@@ -90,7 +89,10 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
         ["policies", "namespaces", "certificate", "registration"].map(|name| server.health.gate(name));
     let [policies_loaded, namespaces_loaded, has_certificate, registered] = gates;
     let client = server.connection.client(Lane::Normal);
-    let election = Election::start(&server, Some(Settings::standard(&server.namespace, &args.service_name)));
+    let election = Election::start(
+        &server,
+        Some(Settings::new(&server.namespace, &args.service_name, Duration::from_secs(15))),
+    );
     let mut tasks = Tasks::default();
 
     let (publish, snapshots) = watch::channel(None);

@@ -102,8 +102,12 @@ impl Shared {
             ));
         }
         let received = self.intake.receive(request.into_body()).await?;
+        self.intake.in_turn(self.answer(stage, &received.body)).await
+    }
+
+    async fn answer(&self, stage: Stage, body: &[u8]) -> Result<(bool, Vec<u8>), Refusal> {
         let [fields, object, old_object] =
-            wire::decode(&received.body).map_err(|why| (StatusCode::BAD_REQUEST, why))?;
+            wire::decode(body).map_err(|why| (StatusCode::BAD_REQUEST, why))?;
         let review = Review::new(&fields, &object, &old_object);
         let (verdict, patch) =
             self.judge.decide(stage, &review).await.map_err(|why| (StatusCode::SERVICE_UNAVAILABLE, why))?;

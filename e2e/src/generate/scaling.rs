@@ -92,7 +92,7 @@ fn metric(dice: &mut Dice) -> Value {
         }
         4 => json!({"type": "Resource", "resource": {"name": "cpu", "target": average("250m")}}),
         5 => {
-            json!({"type": "ContainerResource", "containerResource": {"name": "cpu", "container": "app", "target": utilization}})
+            json!({"type": "ContainerResource", "containerResource": {"name": "cpu", "container": dice.pick(&["app", "app", "proxy"]), "target": utilization}})
         }
         6 => json!({"type": "Pods", "pods": {"metric": {"name": "requests"}, "target": average("10")}}),
         7 => {

@@ -141,7 +141,7 @@ fn prometheus_is_queried_a_silent_source_delays_nobody_else_and_history_survives
         cluster.create_all(objects.clone());
         says(&objects[1], words);
     }
-    // The silent source has a hundred callers and lets 32 wait at a time, so some still have no answer.
+    // The silent source has a hundred callers and lets a few wait at a time, so some still have no answer.
     assert!(cluster.list("windlass.dev/v1alpha1", "autoscalers").iter().any(|own| own["status"].is_null()));
     drop(controller);
     let [target, quiet] = scaled("web", "default", "vector(5)");

@@ -102,22 +102,26 @@ fn every_step_is_the_hpa_controller_s() {
             let (status, last) = (&own["status"], counts.get(&key_of(own)).and_then(|all| all.last()));
             let (current, desired) =
                 (status["currentReplicas"].as_i64().unwrap_or(0), status["desiredReplicas"].as_i64());
-            let has_failed = status["conditions"]
-                .items()
-                .iter()
-                .any(|own| own["type"] == "ScalingActive" && own["status"] == "False");
-            status["conditions"][0].is_object()
-                && last == Some(&current)
-                && (desired == Some(current) || has_failed)
+            let says =
+                |field: &str, value: &str| status["conditions"].items().iter().any(|own| own[field] == value);
+            let is_ours = own["kind"] == "Autoscaler";
+            last == Some(&current)
+                && if is_ours {
+                    desired == Some(current)
+                } else {
+                    says("type", "AbleToScale") && !says("reason", "SucceededRescale")
+                }
         };
-        scalers.iter().find(|own| !is_settled(own)).map_or(Ok(counts.clone()), |own| Err(own.to_string()))
+        scalers.iter().find(|own| !is_settled(own)).map_or(Ok(()), |own| Err(own.to_string()))?;
+        // On a busy machine a metric may fail to arrive for a pass, which looks settled too.
+        let of = |case: &str, side: &str| &counts[&*format!("{case}/{side}")];
+        let differences = cases.iter().filter(|(name, _)| of(name, "stock") != of(name, "ours"));
+        let differences = Vec::from_iter(differences.map(|(name, case)| {
+            format!("{name}: {:?} and ours {:?} for {}", of(name, "stock"), of(name, "ours"), case.spec)
+        }));
+        if differences.is_empty() { Ok(counts) } else { Err(differences.join("\n")) }
     });
     let of = |case: &str, side: &str| &counts[&*format!("{case}/{side}")];
-    let differences = cases.iter().filter(|(name, _)| of(name, "stock") != of(name, "ours"));
-    let differences = Vec::from_iter(differences.map(|(name, case)| {
-        format!("{name}: {:?} and ours {:?} for {}", of(name, "stock"), of(name, "ours"), case.spec)
-    }));
-    assert!(differences.is_empty(), "{}", differences.join("\n"));
     let moved = |way| {
         cases.keys().filter(|name| of(name, "ours").last().cmp(&of(name, "ours").first()) == way).count()
     };

@@ -2,9 +2,11 @@
 {{- $own := .Values.webhook }}
 {{- $self := list . "webhook" }}
 {{- $name := include "windlass.name" $self }}
-{{- $trusted := append ($own.trustedControllers | default list) (include "windlass.controllerUser" .) | join "," }}
 {{- $args := list (printf "--port=%v" $own.port) (print "--service-name=" $name) (print "--registration=" $name) }}
-{{- $args = concat $args (list "--shutdown-delay=5s" (print "--trusted-controllers=" $trusted)) }}
+{{- $args = append $args "--shutdown-delay=5s" }}
+{{- with $own.trustedControllers }}
+{{- $args = append $args (print "--trusted-controllers=" (join "," .)) }}
+{{- end }}
 {{- $mounts := dict }}
 {{- if or $own.tls.certManager.enabled $own.tls.existingSecret }}
 {{- $args = concat $args (list "--tls-cert-file=/etc/windlass/tls/tls.crt" "--tls-private-key-file=/etc/windlass/tls/tls.key") }}

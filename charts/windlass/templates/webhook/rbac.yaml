@@ -21,7 +21,6 @@ rules:
 - {apiGroups: [""], resources: [pods, replicationcontrollers], verbs: [get]}
 - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets, daemonsets], verbs: [get]}
 - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [get]}
-- {apiGroups: [windlass.dev], resources: [rollouts], verbs: [get]}
 ---
 {{- include "windlass.binding" (dict "root" . "component" "webhook") }}
 ---

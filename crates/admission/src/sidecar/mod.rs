@@ -22,7 +22,8 @@ use crate::{
     review::{Place, labels},
 };
 
-pub(crate) const REQUESTED: &str = "windlass.dev/sidecars";
+/// On a pod: the templates that it asks for, separated by commas.
+pub const REQUESTED: &str = "windlass.dev/sidecars";
 const SKIPPED: &str = "windlass.dev/skip-sidecars";
 /// On an injected pod: `template=revision`, for each template, separated by commas.
 pub const INJECTED: &str = "windlass.dev/injected";

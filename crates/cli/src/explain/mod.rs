@@ -1,44 +1,39 @@
-//! `explain`: each object is judged alone against the state, as a CREATE.
+//! `explain`: how manifests would be admitted and placed.
 
-mod claims;
-mod classes;
-mod kinds;
-mod live;
-mod state;
-mod text;
+mod diff;
+pub mod text;
 
-use std::path::PathBuf;
+use std::{collections::HashMap, path::PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use serde::Serialize;
-use serde_json::Value;
-use windlass_admission::Violation;
-use windlass_api::manifest;
-use windlass_placement::{Config, Explanation};
+use windlass_placement::Key;
 
-use self::state::State;
-use crate::{connection, files, terminal};
+use crate::{
+    connection,
+    files::{self, Found},
+    state::{Outcome, Source},
+    terminal::{self, Output},
+};
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  # Against the current cluster
+  kubectl windlass explain -f deployment.yaml
+
+  # Offline, with a folder of policies and a snapshot of the cluster
+  helm template shop ./chart | kubectl windlass explain -f - --state policies/ cluster.yaml")]
 pub struct Args {
     /// Manifests: files, folders, or - for standard input
     #[arg(long, short, value_name = "PATH", required = true, num_args = 1..)]
     filename: Vec<PathBuf>,
-    /// Work offline, with these files as the cluster [default: read the current cluster]
-    #[arg(long, value_name = "PATH", num_args = 1..)]
-    state: Vec<PathBuf>,
-    /// A KubeSchedulerConfiguration [default: the installed one, or else the stock profile]
-    #[arg(long, value_name = "FILE")]
-    scheduler_config: Option<PathBuf>,
-    /// The form of the answer
-    #[arg(long, short, value_enum, default_value = "text")]
+    /// Accepted as kubectl has it; folders are always read with all below them
+    #[arg(long, short = 'R', hide = true)]
+    recursive: bool,
+    #[command(flatten)]
+    source: Source,
+    #[command(flatten)]
     output: Output,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Output {
-    Text,
-    Json,
 }
 
 #[derive(Serialize)]
@@ -46,67 +41,33 @@ struct Results {
     results: Vec<Outcome>,
 }
 
-#[derive(Serialize)]
-struct Outcome {
-    object: Identity,
-    admission: Admission,
-    placement: Option<Explanation>,
-    /// A workload that is admitted, although its pods would not be.
-    #[serde(skip)]
-    is_barren: bool,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Identity {
-    api_version: String,
-    kind: String,
-    namespace: String,
-    name: String,
-}
-
-#[derive(Serialize)]
-struct Admission {
-    allowed: bool,
-    patch: Vec<Value>,
-    mutated: Value,
-    warnings: Vec<String>,
-    violations: Vec<Violation>,
-    /// The warnings that are no violation's.
-    #[serde(skip)]
-    notes: Vec<String>,
-}
-
 /// Returns whether everything is admitted and placeable.
 pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> {
     let manifests = files::read(&args.filename)?;
     ensure!(!manifests.is_empty(), "no object was found; give -f a file that holds a manifest");
-    let config = args.scheduler_config.as_ref().map(|path| {
-        let read = || anyhow::Ok(Config::from_documents(&manifest::read_file(path)?, &[])?);
-        read().with_context(|| path.display().to_string())
-    });
-    let config = config.transpose()?;
-    let mut state = if args.state.is_empty() {
-        let read =
-            connection.connected(async |session| Ok((live::read(&session.client).await?, session.namespace)));
-        let (objects, namespace) = read.context("cannot read the cluster; to work offline, pass --state")?;
-        State::new(objects, namespace, config, false)?
-    } else {
-        State::new(
-            files::read(&args.state)?,
-            connection.namespace.clone().unwrap_or_else(|| "default".to_owned()),
-            config,
-            true,
-        )?
-    };
-    let judged = manifests.into_iter().map(|own| state.judge(own.object).context(own.place));
-    let results = judged.collect::<anyhow::Result<Vec<_>>>()?;
-    let is_fine = results.iter().all(|own| {
-        own.admission.allowed && !own.is_barren && own.placement.as_ref().is_none_or(|own| own.node.is_some())
-    });
-    terminal::print(&match args.output {
-        Output::Text => Vec::from_iter(results.iter().map(text::of)).join("\n"),
-        Output::Json => serde_json::to_string_pretty(&Results { results })? + "\n",
+    let (mut objects, namespace) = args.source.objects(connection)?;
+    // A gang's pods mean nothing without the PodGroup that comes with them.
+    objects.extend(manifests.iter().filter(|own| own.object["kind"] == "PodGroup").cloned());
+    let mut state = args.source.build(objects, namespace)?;
+    let progress = terminal::progress().with_message("judging");
+    let judge = |manifest: Found| state.judge(manifest).inspect(|_| progress.inc(1));
+    let mut results = manifests.into_iter().map(judge).collect::<anyhow::Result<Vec<_>>>()?;
+    drop(progress);
+    let mut gangs: HashMap<Option<Key>, Vec<_>> = HashMap::new();
+    results
+        .iter()
+        .flat_map(|own| &own.members)
+        .for_each(|pod| gangs.entry(pod.group()).or_default().push(pod.clone()));
+    for group in results.iter_mut().filter(|own| own.object.kind == "PodGroup") {
+        let key = format!("{}/{}", group.object.namespace, group.object.name).into();
+        group.gang = gangs.get(&Some(key)).and_then(|members| state.fit_gang(members));
+    }
+    let answer = Results { results };
+    args.output.format.print(&answer, |page| {
+        for (index, outcome) in answer.results.iter().enumerate() {
+            (index > 0).then(|| page.add(&[]));
+            text::outcome(page, outcome);
+        }
     })?;
-    Ok(is_fine)
+    Ok(answer.results.iter().all(|own| own.admission.allowed && own.fits()))
 }

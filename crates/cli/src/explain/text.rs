@@ -1,74 +1,108 @@
 //! An outcome, for people.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeMap};
 
-use windlass_api::{json::Lenient, v1alpha1::Mode};
+use windlass_admission::Violation;
+use windlass_api::v1alpha1::Mode;
 use windlass_placement::{Explanation, NodeVerdict};
 
-use super::Outcome;
-use crate::terminal;
+use super::diff;
+use crate::{
+    files::Location,
+    state::{Outcome, Replicas},
+    terminal::{self, BAD, BOLD, DOUBTFUL, FAINT, GOOD, PLAIN, Page},
+};
 
-/// Of the feasible nodes, and of the others. `-o json` has them all.
-const NODES_SHOWN: usize = 5;
+/// Of the feasible nodes, and of the reasons against the others. `-o json` has them all.
+const ROWS_SHOWN: usize = 5;
 
-pub(super) fn of(Outcome { object, admission, placement, is_barren }: &Outcome) -> String {
-    let verdict = match placement {
+fn verdict(Outcome { admission, placement, replicas, gang, is_barren, .. }: &Outcome) -> String {
+    match (placement, replicas, gang) {
         _ if !admission.allowed => "denied".to_owned(),
         _ if *is_barren => "admitted, but its pods are denied".to_owned(),
-        None => "admitted".to_owned(),
-        Some(Explanation { node: Some(node), .. }) => format!("admitted, and placed on {node}"),
-        Some(Explanation { nominated_node: Some(node), .. }) => {
+        (.., Some(Replicas { wanted, fit: 0, .. })) => {
+            format!("admitted, but the gang of {wanted} does not fit")
+        }
+        (.., Some(Replicas { wanted, .. })) => format!("admitted, and the gang of {wanted} fits"),
+        (None, ..) => "admitted".to_owned(),
+        (_, Some(Replicas { wanted, fit: fit @ 1.., .. }), _) if fit < wanted => {
+            format!("admitted, but only {fit} of {wanted} replicas fit")
+        }
+        (Some(Explanation { node: Some(node), .. }), Some(Replicas { fit: fit @ 2.., .. }), _) => {
+            format!("admitted, and all {fit} replicas fit; the first is placed on {node}")
+        }
+        (Some(Explanation { node: Some(node), .. }), ..) => format!("admitted, and placed on {node}"),
+        (Some(Explanation { nominated_node: Some(node), .. }), ..) => {
             format!("admitted, and placed on {node} only by preemption")
         }
-        Some(_) => "admitted, but fits on no node".to_owned(),
-    };
-    let slash = if object.namespace.is_empty() { "" } else { "/" };
-    let mut rows = Vec::new();
-    let mut add = |label: &str, text: String| rows.push(format!("  {label:<8} {text}"));
-    for violation in &admission.violations {
-        let label = match violation.mode {
-            Mode::Enforce => "denied",
-            Mode::Warn => "warning",
-            Mode::Audit => "audit",
-        };
-        add(label, violation.to_string());
+        _ => "admitted, but fits on no node".to_owned(),
     }
-    admission.notes.iter().for_each(|note| add("warning", note.clone()));
-    for step in admission.patch.iter().filter(|_| admission.allowed) {
-        add(
-            step["op"].text(),
-            format!(
-                "{} {}",
-                step["path"].text(),
-                step.get("value").map(ToString::to_string).unwrap_or_default()
-            ),
-        );
-    }
-    if let Some(placement) = placement {
-        placement.message.iter().for_each(|message| add("pending", message.clone()));
-        placement.victims.iter().for_each(|victim| add("evicts", victim.to_string()));
-        rows.extend(nodes(&placement.nodes).into_iter().map(|row| format!("  {row}")));
-    }
-    let heading = format!("{} {}{slash}{}: {verdict}", object.kind, object.namespace, object.name);
-    [heading].into_iter().chain(rows).map(|row| terminal::line(row.trim_end()) + "\n").collect()
 }
 
-fn nodes(all: &[NodeVerdict]) -> Vec<String> {
-    let (mut feasible, rejected): (Vec<_>, Vec<_>) = all.iter().partition(|own| own.feasible);
+pub fn violation(page: &mut Page, violation: &Violation, location: Option<&Location>) {
+    let (style, label) = match violation.mode {
+        Mode::Enforce => (BAD, "denied"),
+        Mode::Warn => (DOUBTFUL, "warning"),
+        Mode::Audit => (FAINT, "audit"),
+    };
+    page.note(
+        style,
+        label,
+        &format!("{}{violation}", location.map(|own| format!("{own}: ")).unwrap_or_default()),
+    );
+}
+
+pub fn outcome(page: &mut Page, outcome: &Outcome) {
+    let Outcome { object, source, admission, placement, replicas, gang, .. } = outcome;
+    let style = if admission.allowed && outcome.fits() { GOOD } else { BAD };
+    let source = source.as_ref().map(|own| format!("  ({own})")).unwrap_or_default();
+    page.add(&[(BOLD, &format!("{object}: ")), (style.bold(), &verdict(outcome)), (FAINT, &source)]);
+    admission.violations.iter().for_each(|own| violation(page, &own.violation, own.location.as_ref()));
+    admission.notes.iter().for_each(|note| page.note(DOUBTFUL, "warning", note));
+    if admission.allowed && !admission.patch.is_empty() {
+        diff::show(page, &admission.original, &admission.mutated);
+    }
+    let lack = [gang, replicas].into_iter().flatten().find_map(|own| own.message.as_ref());
+    if let Some(message) = lack.or(placement.as_ref().and_then(|own| own.message.as_ref())) {
+        page.note(BAD, "pending", message);
+    }
+    if let Some(placement) = placement {
+        placement.victims.iter().for_each(|victim| page.note(DOUBTFUL, "evicts", victim));
+        nodes(page, &placement.nodes);
+    }
+}
+
+/// The best nodes with their scores, and the others by reason.
+pub fn nodes(page: &mut Page, all: &[NodeVerdict]) {
+    let (mut feasible, mut reasons) =
+        (Vec::from_iter(all.iter().filter(|own| own.feasible)), BTreeMap::<_, Vec<&str>>::new());
     feasible.sort_by_key(|own| Reverse(own.total));
-    let row = |own: &&NodeVerdict| {
-        let scores = own.scores.iter().flatten().map(|(plugin, score)| format!("{plugin} {score}"));
-        let why = own.rejected_by.map(|plugin| format!("{plugin}: {}", own.reasons.join(", ")));
-        let total = own.total.map_or_else(|| "-".to_owned(), |total| total.to_string());
-        vec![own.name.clone(), total, why.unwrap_or_else(|| Vec::from_iter(scores).join(", "))]
+    for (own, plugin) in all.iter().filter_map(|own| Some((own, own.rejected_by?))) {
+        reasons.entry(format!("{plugin}: {}", own.reasons.join(", "))).or_default().push(&own.name);
+    }
+    let mut reasons = Vec::from_iter(reasons);
+    reasons.sort_by_key(|(_, names)| Reverse(names.len()));
+    let scored = feasible.iter().map(|own| {
+        let scores = own
+            .scores
+            .iter()
+            .flatten()
+            .filter(|(_, score)| **score != 0)
+            .map(|(plugin, score)| format!("{plugin} {score}"));
+        vec![own.name.clone(), own.total.unwrap_or(0).to_string(), Vec::from_iter(scores).join(", ")]
+    });
+    let rejected = reasons.iter().map(|(why, names)| {
+        let others = if names.len() > 1 { format!(" and {} more", names.len() - 1) } else { String::new() };
+        vec![format!("{}{others}", names[0]), "-".to_owned(), why.clone()]
+    });
+    let more = |count: usize, what: &str| {
+        (count > ROWS_SHOWN)
+            .then(|| vec![format!("({} more {what}; -o json lists them)", count - ROWS_SHOWN)])
     };
     let mut rows = vec![["NODE", "SCORE", "WHY"].map(str::to_owned).to_vec()];
-    for (group, kind) in [(feasible, "feasible"), (rejected, "rejected")] {
-        rows.extend(group.iter().take(NODES_SHOWN).map(row));
-        rows.extend(
-            (group.len() > NODES_SHOWN)
-                .then(|| vec![format!("({} more {kind}; -o json lists them)", group.len() - NODES_SHOWN)]),
-        );
+    rows.extend(scored.take(ROWS_SHOWN).chain(more(feasible.len(), "nodes fit")));
+    rows.extend(rejected.take(ROWS_SHOWN).chain(more(reasons.len(), "reasons")));
+    for (index, row) in terminal::table(&rows).iter().enumerate() {
+        page.add(&[(if index == 0 { FAINT } else { PLAIN }, &format!("  {row}"))]);
     }
-    terminal::table(&rows)
 }

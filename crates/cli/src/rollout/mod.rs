@@ -15,6 +15,7 @@ use windlass_api::{
     decode::typed,
     json::Lenient,
     v1alpha1::{RolloutSpec, RolloutStatus, Update},
+    workload,
 };
 use windlass_service::{client::refusal, rest::Patch};
 
@@ -81,7 +82,7 @@ struct Seen {
 }
 
 fn number(revision: &Value) -> u64 {
-    revision["metadata"]["annotations"]["deployment.kubernetes.io/revision"].text().parse().unwrap_or(0)
+    revision["metadata"]["annotations"][workload::REVISION].text().parse().unwrap_or(0)
 }
 
 impl Seen {
@@ -141,7 +142,7 @@ pub async fn run(command: &Command, session: &Session) -> anyhow::Result<bool> {
                 .next()
                 .context("there is no such revision; `rollout history` lists those that are kept")?;
             let mut template = revision["spec"]["template"].clone();
-            template.slot("metadata").slot("labels").unset("pod-template-hash");
+            template.slot("metadata").slot("labels").unset(workload::TEMPLATE_HASH);
             windlass_api::json::drop_nulls(&mut template);
             session
                 .patch(

@@ -18,6 +18,13 @@ const DEFAULT_UP: [ScalingPolicy; 2] =
     [every_15s(ScalingUnit::Pods, 4), every_15s(ScalingUnit::Percent, 100)];
 const DEFAULT_DOWN: [ScalingPolicy; 1] = [every_15s(ScalingUnit::Percent, 100)];
 
+/// The recommendation that stood was last made at `last_pass`.
+pub fn lapse(history: &mut ScalingHistory, last_pass: Timestamp) {
+    if let Some(last) = history.recommendations.last_mut() {
+        last.until.get_or_insert(whole_seconds(last_pass));
+    }
+}
+
 pub struct Pace<'a> {
     /// Without one, a HorizontalPodAutoscaler follows older and slightly different rules; so do we.
     pub behavior: Option<&'a Behavior>,
@@ -48,11 +55,8 @@ impl Pace<'_> {
 
     /// Adds a recommendation, and drops those that can never again be a window's lowest or highest.
     /// The same one again changes nothing, so a steady Autoscaler has nothing to write.
-    pub fn remember(&self, history: &mut ScalingHistory, replicas: i32, last_pass: Option<Timestamp>) {
+    pub fn remember(&self, history: &mut ScalingHistory, replicas: i32) {
         let all = &mut history.recommendations;
-        if let Some(last) = all.last_mut().filter(|own| own.until.is_none() && own.replicas != replicas) {
-            last.until = Some(whole_seconds(last_pass.unwrap_or(self.now)));
-        }
         all.push(Recommendation { replicas, until: None });
         let (mut lowest, mut highest) = (i64::MAX, i64::MIN);
         all.reverse();

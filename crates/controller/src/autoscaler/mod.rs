@@ -16,7 +16,6 @@ mod readings;
 mod rivals;
 #[cfg(test)]
 mod tests;
-mod turnstiles;
 
 use std::{
     collections::HashMap,
@@ -38,6 +37,7 @@ use windlass_service::{
     client::{Lane, describe, refusal},
     discovery::Discovery,
     metrics::Durations,
+    outside::DEADLINE,
     rest::{Patch, Url},
     watch::{Key, split_key},
 };
@@ -46,13 +46,13 @@ use self::{
     plan::{Observed, Problem},
     pods::Pods,
     rivals::Rivals,
-    turnstiles::Turnstiles,
 };
 use crate::{
     context::{Context, Failed, lock},
     metadata::Object,
     reconciler::{self, Reconciler, Requeue},
     sources::Sources,
+    turnstiles::Turnstiles,
 };
 
 type Autoscaler = Object<AutoscalerSpec, AutoscalerStatus>;
@@ -76,6 +76,7 @@ pub struct Settings {
 struct Pass {
     uid: String,
     began: Instant,
+    ended: Instant,
     at: Timestamp,
     status: AutoscalerStatus,
 }
@@ -86,7 +87,8 @@ struct Autoscalers {
     client: Client,
     discovery: Discovery,
     sources: Arc<Sources>,
-    turnstiles: Turnstiles,
+    /// By source, and by source and namespace.
+    turnstiles: (Turnstiles<32>, Turnstiles<8>),
     pods: Arc<Pods>,
     rivals: Arc<Mutex<Rivals>>,
     passes: Mutex<HashMap<Key, Pass>>,
@@ -111,7 +113,7 @@ pub fn start(
             .metrics
             .durations("windlass_autoscaler_delay_seconds", "How long after its time a pass began"),
         discovery: Discovery::default(),
-        turnstiles: Turnstiles::default(),
+        turnstiles: Default::default(),
         passes: Mutex::default(),
         context,
         settings,
@@ -138,8 +140,7 @@ impl Reconciler for Autoscalers {
     async fn reconcile(&self, key: &Key, autoscaler: &Autoscaler) -> Result<Requeue, Failed> {
         let (Autoscaler { metadata, spec, .. }, period) = (autoscaler, self.settings.period);
         // After a long gap, another replica may have led, and the stored status is the later one.
-        let is_fresh =
-            |own: &&Pass| own.uid == metadata.uid && own.began.elapsed() < period + Duration::from_secs(14);
+        let is_fresh = |own: &&Pass| own.uid == metadata.uid && own.ended.elapsed() < period + DEADLINE;
         let last = lock(&self.passes).get(key).filter(is_fresh).cloned();
         let same = last.as_ref().filter(|own| own.status.observed_generation == metadata.generation);
         if let Some(left) = same.and_then(|own| period.checked_sub(own.began.elapsed())) {
@@ -162,8 +163,10 @@ impl Reconciler for Autoscalers {
         if let Some(note) = plan::new_problem(before, &status) {
             self.context.record(("Autoscaler", key, &metadata.uid), true, "CannotScale", note);
         }
-        lock(&self.passes)
-            .insert(key.clone(), Pass { uid: metadata.uid.clone(), began, at, status: status.clone() });
+        lock(&self.passes).insert(
+            key.clone(),
+            Pass { uid: metadata.uid.clone(), began, ended: Instant::now(), at, status: status.clone() },
+        );
         if status != autoscaler.status {
             let (namespace, name) = split_key(key);
             let url = Url::new(API_VERSION, "autoscalers", namespace).join(name).join("status");
@@ -175,6 +178,26 @@ impl Reconciler for Autoscalers {
 }
 
 impl Autoscalers {
+    /// Makes a call to a source, in its turn and within a deadline.
+    async fn call<T>(
+        &self,
+        source: &str,
+        namespace: &str,
+        call: impl Future<Output = Result<T, String>>,
+    ) -> Result<T, String> {
+        let crowded = || format!("{source} is too slow for the Autoscalers that use it");
+        let _ours = self
+            .turnstiles
+            .1
+            .enter(&format!("{namespace}/{source}"), DEADLINE * 2)
+            .await
+            .ok_or_else(crowded)?;
+        let _shared = self.turnstiles.0.enter(source, DEADLINE * 2).await.ok_or_else(crowded)?;
+        tokio::time::timeout(DEADLINE, call)
+            .await
+            .unwrap_or_else(|_| Err(format!("no answer within {DEADLINE:?}")))
+    }
+
     async fn read_scale(&self, namespace: &str, spec: &AutoscalerSpec) -> Result<(Url, Value), Problem> {
         let target = &spec.scale_target_ref;
         let read = async {
@@ -185,7 +208,7 @@ impl Autoscalers {
             let absent = || format!("there is no {} {:?} that can be scaled", target.kind, target.name);
             Ok((url, scale.ok_or_else(absent)?))
         };
-        let outcome = self.turnstiles.pass(&target.api_version, read).await;
+        let outcome = self.call(&target.api_version, namespace, read).await;
         outcome.map_err(|why| Problem("FailedGetScale", format!("spec.scaleTargetRef: {why}")))
     }
 
@@ -198,15 +221,19 @@ impl Autoscalers {
         last_pass: Option<Timestamp>,
         target: Result<(Url, Value), Problem>,
     ) -> AutoscalerStatus {
-        let halted = |problem| plan::halted(before, metadata.generation, problem, Timestamp::now());
+        let namespace = split_key(key).0;
         let (url, mut scale) = match target {
             Ok(target) => target,
-            Err(problem) => return halted(problem),
+            Err(problem) => {
+                let mut status = plan::halted(before, metadata.generation, problem, Timestamp::now());
+                behavior::lapse(&mut status.history, last_pass.unwrap_or_else(Timestamp::now));
+                return status;
+            }
         };
         let count =
             |part: &str| scale[part]["replicas"].as_i64().and_then(|own| own.try_into().ok()).unwrap_or(0);
         let (replicas, running) = (count("spec"), count("status"));
-        let readings = self.read_metrics(split_key(key).0, spec, &scale).await;
+        let readings = self.read_metrics(namespace, spec, &scale).await;
         let observed = Observed {
             generation: metadata.generation,
             replicas,
@@ -224,8 +251,7 @@ impl Autoscalers {
         // The scale carries its resourceVersion, so a change by someone else is never overwritten.
         scale["spec"]["replicas"] = status.desired_replicas.into();
         match self
-            .turnstiles
-            .pass(&spec.scale_target_ref.api_version, self.write_scale(url, scale, replicas))
+            .call(&spec.scale_target_ref.api_version, namespace, self.write_scale(url, scale, replicas))
             .await
         {
             Ok(()) => {
@@ -235,6 +261,7 @@ impl Autoscalers {
                 status
             }
             Err(why) => {
+                status.conditions = before.conditions.clone();
                 plan::halted(&status, metadata.generation, Problem("FailedUpdateScale", why), observed.now)
             }
         }

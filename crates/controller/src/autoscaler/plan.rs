@@ -12,7 +12,7 @@ use windlass_api::{
 };
 
 use super::{
-    behavior::Pace,
+    behavior::{Pace, lapse},
     proposal::{Proposal, Scene, identify, is_of_pods, propose},
     readings::{Readings, metrics},
 };
@@ -208,6 +208,7 @@ fn follow_metrics(
     are_all_known: bool,
 ) -> Tally {
     let current = observed.replicas;
+    lapse(history, observed.last_pass.unwrap_or(observed.now));
     let kept = |words: String| Tally { count: current, words, limit: None };
     if !(spec.min_replicas..=spec.max_replicas).contains(&current) {
         return kept(format!("the target has {current}"));
@@ -219,7 +220,7 @@ fn follow_metrics(
         None if are_all_known => Tally { count: 0, words: "no metric → 0".to_owned(), limit: None },
         _ => return kept(format!("stays at {current}")),
     };
-    pace.remember(history, tally.count, observed.last_pass);
+    pace.remember(history, tally.count);
     let stable = pace.stabilise(history, current);
     let (reach, bounded) =
         (pace.reach(history, current), stable.min(spec.max_replicas).max(spec.min_replicas));

@@ -69,6 +69,9 @@ impl Pod {
         if let Some(whole) = self.whole.get(resource).filter(|_| container.is_none()) {
             return Ok(whole.into());
         }
+        if let Some(absent) = container.filter(|own| self.containers.iter().all(|(name, _)| name != own)) {
+            return Err(format!("the pod {} has no container {absent}", self.name));
+        }
         let counted = self.containers.iter().filter(|(name, _)| container.is_none_or(|own| own == name));
         let of = |(name, requests): &(String, Requests)| {
             let missing = || {

@@ -170,7 +170,7 @@ impl Autoscalers {
                         .await
                         .map_err(|error| format!("{error:#}"))
                 };
-                thousandths(&self.turnstiles.pass(&format!("the metric source {source:?}"), query).await?)
+                thousandths(&self.call(&format!("the metric source {source:?}"), namespace, query).await?)
                     .map(Reading::Total)
             }
             _ => Err("set the field that type names".to_owned()),
@@ -188,8 +188,7 @@ impl Autoscalers {
             self.ask(CUSTOM, namespace, "metrics", |url| Ok(custom(url, metric))).await?
         } else {
             let plural = self
-                .turnstiles
-                .pass(&described_object.api_version, self.find(described_object))
+                .call(&described_object.api_version, namespace, self.find(described_object))
                 .await?
                 .plural;
             let resource = format!("{plural}.{group}");
@@ -221,7 +220,7 @@ impl Autoscalers {
             let items = std::mem::take(answer.map_err(|error| describe(&error))?.slot("items").list());
             if items.is_empty() { Err(format!("{group} has no value")) } else { Ok(items) }
         };
-        self.turnstiles.pass(group, call).await
+        self.call(group, namespace, call).await
     }
 }
 

@@ -145,6 +145,17 @@ fn an_unknown_metric_holds_but_lets_another_scale_up_and_then_the_fallback_appli
 }
 
 #[test]
+fn what_was_recommended_before_an_outage_ages_during_it() {
+    let mut world = World::new(
+        2,
+        json!({"metrics": [queue_metric()], "behavior": {"scaleUp": {"stabilizationWindowSeconds": 300}}}),
+    );
+    world.after(600, &[queue(20)]);
+    world.after(600, &[unknown()]);
+    assert_eq!(world.pass(&[queue(50)]), 5);
+}
+
+#[test]
 fn it_sleeps_when_idle_and_wakes_above_the_activation() {
     let only_percent =
         json!({"scaleUp": {"policies": [{"type": "Percent", "value": 100, "periodSeconds": 15}]}});

@@ -13,7 +13,7 @@ use windlass_service::{
 };
 
 use super::{
-    Pool, Pools,
+    Pool, Pools, ledger,
     plan::{Action, cordon},
     provider::{Fault, Provider},
     views,
@@ -43,8 +43,8 @@ impl Pools {
         Ok(drained)
     }
 
-    /// Stops at a fault of the provider, and returns it with the keys that it concerns. What fails in
-    /// the cluster is tried again by the next pass.
+    /// Returns the provider's last fault, with the keys that it concerns. One failure stops no other
+    /// action, and the next pass tries it again.
     pub(super) async fn carry_out(
         &self,
         key: &Key,
@@ -56,6 +56,7 @@ impl Pools {
         let record = |is_warning, reason, note| {
             self.context.record(("NodePool", key, &pool.metadata.uid), is_warning, reason, note)
         };
+        let mut last = None;
         for action in actions {
             let outcome = match action {
                 Action::PatchNode(name, patch) => {
@@ -73,12 +74,21 @@ impl Pools {
                     let outcome = url.post::<IgnoredAny>(&self.evictor, &eviction).await;
                     outcome.map(|_| record(false, "Evicted", format!("evicted the pod {pod}")))
                 }
-                Action::DeleteMachine(id) => match provider.delete(id).await {
-                    Ok(()) | Err(Fault::Stale) => continue,
-                    Err(fault) => return Some((fault, Vec::new())),
-                },
+                // A provider that does not answer is asked once in a pass.
+                Action::DeleteMachine(_) if matches!(last, Some((Fault::Unknown(_), _))) => continue,
+                Action::DeleteMachine(id) => {
+                    let fault = provider.delete(id).await.err().filter(|own| !matches!(own, Fault::Stale));
+                    last = fault.map(|own| (own, Vec::new())).or(last);
+                    continue;
+                }
                 Action::Ensure(keys) => {
-                    return provider.ensure(keys).await.err().map(|(fault, keys)| (fault, keys.to_vec()));
+                    last = provider
+                        .ensure(keys)
+                        .await
+                        .err()
+                        .map(|(fault, keys)| (fault, keys.to_vec()))
+                        .or(last);
+                    continue;
                 }
             };
             // 429 is how a disruption budget says "not yet".
@@ -86,10 +96,11 @@ impl Pools {
                 record(true, "FailedStep", describe(&error));
             }
         }
-        None
+        last
     }
 
-    /// A pool has no finalizer, so a drain that it began may outlive it. This undoes such drains, for ever.
+    /// Undoes, for ever, the drains of pools that cannot: those that are deleted, since a pool has no
+    /// finalizer, and those whose provider is out of reach.
     pub(super) async fn reopen_orphans(&self, loaded: &Gate) {
         let mut ticks = tokio::time::interval(self.period);
         loop {
@@ -100,11 +111,13 @@ impl Pools {
             let orphans = {
                 let facts = &self.world.lock().await.facts;
                 let is_orphan = |own: &views::Node| {
-                    own.metadata
-                        .annotations
-                        .draining
-                        .as_deref()
-                        .is_some_and(|pool| !facts.pools.contains_key(pool))
+                    own.metadata.annotations.draining.as_deref().is_some_and(|pool| {
+                        let mut machines =
+                            facts.pools.get(pool).into_iter().flat_map(|own| &own.status.machines);
+                        !machines.any(|machine| {
+                            ledger::is_leaving(machine) && machine.provider_id == own.spec.provider_id
+                        })
+                    })
                 };
                 Vec::from_iter(
                     facts.nodes.iter().filter(|(_, (node, _))| is_orphan(node)).map(|(name, _)| name.clone()),
@@ -115,11 +128,7 @@ impl Pools {
                     .patch::<IgnoredAny>(&self.context.client, Patch::Merge, &cordon(None))
                     .await
                 {
-                    tracing::warn!(
-                        node = &*name,
-                        error = describe(&error),
-                        "cannot uncordon the node of a deleted pool"
-                    );
+                    tracing::warn!(node = &*name, error = describe(&error), "cannot uncordon a node");
                 }
             }
         }

@@ -146,6 +146,8 @@ impl MachineDeployment {
             provider_id: own["spec"]["providerID"].text().to_owned(),
             state: match own["status"]["phase"].text() {
                 _ if is_deleting(own) => State::Deleting,
+                // No longer counted, so it can never come back into use.
+                _ if released.contains(&name(own)) => State::Pending,
                 "Failed" => State::Failed,
                 "Running" => State::Running,
                 _ => State::Pending,
@@ -181,9 +183,18 @@ impl MachineDeployment {
             if snapshot.frozen().is_some() {
                 return Err(Fault::Stale);
             }
-            if machine["metadata"]["annotations"][DELETE_FIRST] != OURS {
-                let mark = json!({"metadata": {"uid": uid, "annotations": {DELETE_FIRST: OURS}}});
-                url.clone().patch::<IgnoredAny>(&self.client, Patch::Merge, &mark).await?;
+            // A mark of ours may be left on a Machine that came back into use.
+            for own in
+                snapshot.machines.iter().filter(|own| !released.contains(&name(own)) && !is_deleting(own))
+            {
+                let mark = json!((name(own) == id).then_some(OURS));
+                if own["metadata"]["annotations"][DELETE_FIRST] != mark {
+                    let patch = json!({"metadata": {"uid": own["metadata"]["uid"], "annotations": {DELETE_FIRST: mark}}});
+                    self.url("machines")
+                        .join(name(own))
+                        .patch::<IgnoredAny>(&self.client, Patch::Merge, &patch)
+                        .await?;
+                }
             }
             released.retain(|own| find(own).is_some());
             released.push(id);

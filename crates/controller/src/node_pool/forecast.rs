@@ -77,7 +77,7 @@ impl<'a> Forecast<'a> {
         // It is made of typed parts.
         let _ = self.trial.set_node(&name, Some(&node.to_string()));
         for daemon in &self.daemons {
-            self.trial.seat_by(&daemon.copy(self.stand_ins), |own| (*own == name).then_some(()));
+            self.trial.seat_on(&daemon.copy(self.stand_ins), &name);
         }
         name
     }

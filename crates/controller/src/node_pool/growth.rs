@@ -115,7 +115,7 @@ impl<'a> Growth<'_, 'a> {
                 continue;
             }
             let new = (room > 0).then(|| self.forecast.add(pool));
-            match new.and_then(|new| self.forecast.trial.seat_by(pod, |node| (*node == new).then_some(()))) {
+            match new.and_then(|new| self.forecast.trial.seat_on(pod, &new)) {
                 Some(node) => {
                     self.orders.push(Order { pool, pod: pod.key.clone(), gang: None, node });
                     room -= 1;

@@ -14,7 +14,7 @@ use windlass_api::v1alpha1::{Machine, MachinePhase as Phase, NodePoolStatus, Poo
 use super::{
     Pool,
     provider::{Listing, State},
-    world::Facts,
+    world::{Facts, World},
 };
 
 const JOIN: SignedDuration = SignedDuration::from_mins(15);
@@ -73,6 +73,12 @@ pub fn request(pool: &mut Pool, for_pod: &str, for_gang: &str, now: Timestamp) {
     });
 }
 
+fn is_in_use(machine: &Machine, facts: &Facts) -> bool {
+    facts
+        .node_of(&machine.provider_id)
+        .is_some_and(|own| own.is_ready() && facts.tenants_on(&own.metadata.name).any(|pod| !pod.is_leaving))
+}
+
 /// Makes the ledger agree with the provider. A machine that it lists and we do not know is taken on.
 pub fn take_stock(status: &mut NodePoolStatus, listing: &Listing, facts: &Facts, now: Timestamp) {
     let (machines, joining) =
@@ -100,6 +106,10 @@ pub fn take_stock(status: &mut NodePoolStatus, listing: &Listing, facts: &Facts,
             machine.provider_id.clone_from(&listed.provider_id);
         }
         match (listed.state, machine.phase) {
+            // Its deletion was held up, and meanwhile it has come back into use.
+            (State::Running, Phase::Deleting) if is_in_use(machine, facts) => {
+                enter(machine, Phase::Ready, "", now)
+            }
             (_, Phase::Deleting) => {}
             (State::Deleting, _) => enter(machine, Phase::Deleting, "the provider is deleting it", now),
             (State::Failed, Phase::Requested | Phase::Joining)
@@ -119,7 +129,12 @@ pub fn take_stock(status: &mut NodePoolStatus, listing: &Listing, facts: &Facts,
         Phase::Requested => true,
         // It was given up before the provider had listed it; a list that is late gets a minute.
         Phase::Deleting if machine.id.is_empty() => !has_lasted(machine, SignedDuration::from_mins(1), now),
-        _ if machine.id.is_empty() => unborn.checked_sub(1).inspect(|left| unborn = *left).is_some(),
+        _ if machine.id.is_empty() => {
+            if unborn == 0 && !machine.key.is_empty() {
+                failure = Some("the count was lowered again; remove replicas from the Cluster's topology, or from what you deploy".to_owned());
+            }
+            unborn.checked_sub(1).inspect(|left| unborn = *left).is_some()
+        }
         _ if ids.contains(&*machine.id) => true,
         phase => {
             if !matches!(phase, Phase::Deleting | Phase::Gone) {
@@ -138,7 +153,7 @@ pub fn take_stock(status: &mut NodePoolStatus, listing: &Listing, facts: &Facts,
 }
 
 /// Makes the ledger agree with the nodes.
-pub fn follow_nodes(pool: &mut Pool, facts: &Facts, now: Timestamp) {
+pub fn follow_nodes(pool: &mut Pool, World { engine, facts }: &mut World, now: Timestamp) {
     for machine in &mut pool.status.machines {
         let node = facts.node_of(&machine.provider_id);
         machine.node = node.map(|own| own.metadata.name.clone()).unwrap_or_default();
@@ -150,7 +165,17 @@ pub fn follow_nodes(pool: &mut Pool, facts: &Facts, now: Timestamp) {
             (Phase::Ready | Phase::Draining, false) => enter(machine, Phase::NotReady, "", now),
             _ => {}
         }
-        if node.is_some() && facts.tenants_on(&machine.node).next().is_some() {
+        if node.is_none() || machine.for_pod.is_empty() || facts.tenants_on(&machine.node).next().is_none() {
+            continue;
+        }
+        // Other pods may have been quicker than the one that it was for. That is no fault, if it would have fitted.
+        let mut trial = engine.trial();
+        facts.tenants_on(&machine.node).for_each(|own| trial.lift(&own.draft.key));
+        let waiting = facts
+            .tenants
+            .get(&*machine.for_pod)
+            .filter(|own| own.is_unschedulable && machine.for_gang.is_empty());
+        if waiting.is_none_or(|own| trial.seat_on(&own.draft, &machine.node).is_some()) {
             (machine.for_pod, machine.for_gang) = Default::default();
         }
     }
@@ -190,14 +215,15 @@ pub fn note_stranded(pool: &mut Pool, facts: &Facts, now: Timestamp) {
     stranded.drain(..stranded.len().saturating_sub(MAX_STRANDED));
 }
 
-/// Gives back machines that never joined, and replaces those that stay NotReady. When many fail at
+/// Gives back machines that never joined, and replaces those that stay NotReady. When many nodes fail at
 /// once the cause is likely elsewhere, such as the network: nothing is done, and the error says so.
-pub fn repair(pool: &mut Pool, now: Timestamp) -> Result<(), String> {
+pub fn repair(pool: &mut Pool, facts: &Facts, listing: &Listing, now: Timestamp) -> Result<(), String> {
     let (join, not_ready) =
         (pool.spec.timeouts.join.unwrap_or(JOIN), pool.spec.timeouts.not_ready.unwrap_or(NOT_READY));
-    let is_late = |own: &Machine| own.phase == Phase::Joining && has_lasted(own, join, now);
+    let is_late =
+        |own: &Machine| matches!(own.phase, Phase::Requested | Phase::Joining) && has_lasted(own, join, now);
     let machines = &mut pool.status.machines;
-    let failing = machines.iter().filter(|own| is_late(own) || own.phase == Phase::NotReady).count();
+    let failing = machines.iter().filter(|own| own.phase == Phase::NotReady).count();
     let all = machines.iter().filter(|own| !is_leaving(own)).count();
     if failing > 1 && failing * 3 > all {
         return Err(format!(
@@ -205,13 +231,24 @@ pub fn repair(pool: &mut Pool, now: Timestamp) -> Result<(), String> {
         ));
     }
     let (mut replacements, mut failure) = (0, None);
+    for machine in machines.extract_if(.., |own| own.phase == Phase::Requested && is_late(own)) {
+        failure =
+            Some(format!("the provider did not list a machine with the key {} within {join:#}", machine.key));
+    }
     for machine in machines {
         if is_late(machine) && machine.id.is_empty() {
             machine.message = "the provider has not begun to make it".to_owned();
+        } else if is_late(machine) && facts.node_of(&machine.provider_id).is_some_and(|own| own.is_ready()) {
+            machine.message =
+                "its Node is Ready, but refuses the template's labels or taints; see the pool's events"
+                    .to_owned();
         } else if is_late(machine) {
             let message = format!("the machine {} was not a Ready node after {join:#}", machine.id);
             enter(machine, Phase::Deleting, failure.insert(message).clone(), now);
-        } else if machine.phase == Phase::NotReady && has_lasted(machine, not_ready, now) {
+        } else if machine.phase == Phase::NotReady
+            && has_lasted(machine, not_ready, now)
+            && listing.frozen.is_none()
+        {
             enter(
                 machine,
                 Phase::Deleting,

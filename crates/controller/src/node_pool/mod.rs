@@ -189,6 +189,10 @@ impl Pools {
         let observed = Observed { drained: self.drained(&pool).await?, listing, now: Timestamp::now() };
         let plan = {
             let mut world = self.world.lock().await;
+            // The watch alone says that a pool exists, or one that was deleted meanwhile would be remembered.
+            if !world.facts.knows(&pool) {
+                return Ok(Some(PACE));
+            }
             block_in_place(|| plan::plan(&mut world, &pool, &observed))
         };
         self.store(key, &mut pool, plan.status).await?;
@@ -214,7 +218,10 @@ impl Pools {
             self.context.record(("NodePool", key, &pool.metadata.uid), is_warning, reason, note);
         }
         *pool = stored;
-        self.world.lock().await.facts.store_pool(key, Some(pool.clone()));
+        let facts = &mut self.world.lock().await.facts;
+        if facts.knows(pool) {
+            facts.store_pool(key, Some(pool.clone()));
+        }
         Ok(())
     }
 }

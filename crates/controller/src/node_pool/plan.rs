@@ -59,9 +59,9 @@ pub fn plan(world: &mut World, stored: &Pool, observed: &Observed) -> Plan {
     }
     pool.status.backoff.take_if(|own| own.reason == UNLISTED);
     ledger::take_stock(&mut pool.status, &observed.listing, &world.facts, now);
-    ledger::follow_nodes(&mut pool, &world.facts, now);
+    ledger::follow_nodes(&mut pool, world, now);
     ledger::note_stranded(&mut pool, &world.facts, now);
-    let holding = ledger::repair(&mut pool, now).err();
+    let holding = ledger::repair(&mut pool, &world.facts, &observed.listing, now).err();
     if holding.is_none() && !ledger::is_backing_off(&pool.status, now) {
         let staying = pool
             .status
@@ -142,7 +142,7 @@ fn actions(pool: &Pool, facts: &Facts, listing: &Listing, now: Timestamp) -> Vec
             Phase::Deleting | Phase::Gone => {
                 let may_go = state.is_none() && (machine.phase == Phase::Deleting || !node.is_ready());
                 actions.extend(may_go.then(|| Action::DeleteNode(key.clone(), node.metadata.uid.clone())));
-                None
+                (state.is_some() && !node.spec.unschedulable).then(|| cordon(Some(name)))
             }
             Phase::Draining if !node.spec.unschedulable => Some(cordon(Some(name))),
             Phase::Draining => {
@@ -199,9 +199,13 @@ fn failed(
     pool.status
 }
 
-/// The status of a pool whose provider cannot list its machines. Nothing else is concluded from that.
+/// The status of a pool whose provider cannot list its machines. Its drains end, and nothing else changes.
 pub fn unlisted(pool: &Pool, fault: &Fault, now: Timestamp) -> NodePoolStatus {
-    failed(pool, UNLISTED, fault, now, |_| {})
+    failed(pool, UNLISTED, fault, now, |status| {
+        for machine in status.machines.iter_mut().filter(|own| own.phase == Phase::Draining) {
+            ledger::enter(machine, Phase::Ready, "the provider cannot be used", whole_seconds(now));
+        }
+    })
 }
 
 /// The status after a provider's fault about these keys, or about a deletion. A request that was surely

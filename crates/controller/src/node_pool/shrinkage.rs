@@ -16,6 +16,9 @@ use super::{
 const AFTER: SignedDuration = SignedDuration::from_mins(10);
 const DRAIN: SignedDuration = SignedDuration::from_mins(10);
 
+/// Each trial looks at every node, so only so many are made in a pass.
+const MAX_TRIALS: usize = 200;
+
 struct Shrinkage<'f, 'a> {
     forecast: &'f mut Forecast<'a>,
     /// The real nodes, by how full they are. Pods move to the fullest, which leaves the emptiest free to go.
@@ -65,13 +68,14 @@ pub fn shrink(forecast: &mut Forecast<'_>, pool: &mut Pool, observed: &Observed,
     candidates.sort_by_cached_key(|own| {
         (own.unneeded_since.is_none(), own.unneeded_since, Reverse(shrinkage.ranks.get(&*own.node).cloned()))
     });
+    let mut trials = MAX_TRIALS;
     for machine in candidates {
         let outcome = match hold {
             // A provider that is busy for a moment does not restart the clock.
             Some(why) if !why.is_empty() && machine.unneeded_since.is_some() => continue,
             Some(why) => Err(why.to_owned()),
             None if spare <= 0 => Err("minNodes needs it".to_owned()),
-            None => shrinkage.vacate(machine),
+            None => shrinkage.vacate(machine, &mut trials),
         };
         if let Err(why) = outcome {
             (machine.message, machine.unneeded_since) = (why, None);
@@ -116,7 +120,7 @@ impl Shrinkage<'_, '_> {
     }
 
     /// Takes the node out of the trial if it can go, so that the next is judged without it.
-    fn vacate(&mut self, machine: &Machine) -> Result<(), String> {
+    fn vacate(&mut self, machine: &Machine, trials: &mut usize) -> Result<(), String> {
         self.check(machine)?;
         let Forecast { trial, facts, needed, .. } = &*self.forecast;
         if !machine.for_pod.is_empty() || needed.contains(&*machine.node) {
@@ -125,6 +129,7 @@ impl Shrinkage<'_, '_> {
         if let Some(budget) = facts.tenants_on(&machine.node).find_map(|own| trial.spent_budget(&own.draft)) {
             return Err(format!("the PodDisruptionBudget {budget} allows no eviction"));
         }
+        *trials = trials.checked_sub(1).ok_or("emptier nodes are tried first")?;
         let mark = trial.mark();
         self.forecast.remove(&machine.node);
         self.rehouse(&machine.node).inspect_err(|_| self.forecast.trial.rewind(mark))

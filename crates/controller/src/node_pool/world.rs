@@ -175,7 +175,7 @@ impl Facts {
     /// A watch that lags does not undo what we have stored, or are about to.
     pub fn store_pool(&mut self, name: &Key, pool: Option<Pool>) {
         let version = |own: &Pool| own.metadata.resource_version.parse::<u128>().ok();
-        match pool {
+        match pool.filter(|own| own.metadata.deletion_timestamp.is_none()) {
             Some(pool)
                 if self
                     .pools
@@ -185,6 +185,10 @@ impl Facts {
             Some(pool) => drop(self.pools.insert(name.clone(), pool)),
             None => drop(self.pools.remove(name)),
         }
+    }
+
+    pub fn knows(&self, pool: &Pool) -> bool {
+        self.pools.get(&*pool.metadata.name).is_some_and(|own| own.metadata.uid == pool.metadata.uid)
     }
 
     /// An older pool with the same MachineDeployment.

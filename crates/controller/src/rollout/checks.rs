@@ -18,7 +18,7 @@ use super::{
     course::Course,
     observed::{Revision, Rollout},
     progress::{Sample, present_check},
-    template::HASH_LABEL,
+    template::TEMPLATE_HASH,
 };
 
 const MAX_MESSAGE: usize = 512;
@@ -54,7 +54,7 @@ impl Rollouts {
         let outcome = match (&check.prometheus, &check.job) {
             (Some(own), _) => {
                 let [new, stable] = [target, &revisions[course.stable]]
-                    .map(|own| own.labels.get(HASH_LABEL).map_or("", String::as_str));
+                    .map(|own| own.labels.get(TEMPLATE_HASH).map_or("", String::as_str));
                 let words = [
                     ("rollout.name", name),
                     ("rollout.namespace", namespace),
@@ -64,8 +64,17 @@ impl Rollouts {
                 let query = words.iter().fold(own.query.clone(), |query, (word, value)| {
                     query.replace(&format!("$({word})"), value)
                 });
-                let values =
-                    self.sources.query(own.source.as_deref().unwrap_or("default"), namespace, &query).await;
+                let values = match self.queries.enter(namespace, std::time::Duration::from_millis(200)).await
+                {
+                    Some(_turn) => {
+                        self.sources
+                            .query(own.source.as_deref().unwrap_or("default"), namespace, &query)
+                            .await
+                    }
+                    None => Err(anyhow::anyhow!(
+                        "other checks in this namespace are still waiting for their answers"
+                    )),
+                };
                 values.map(|values| judge(own, &values)).map_err(|error| format!("{error:#}"))
             }
             (_, Some(own)) => self

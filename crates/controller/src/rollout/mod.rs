@@ -52,6 +52,7 @@ use crate::{
     context::{Context, Failed, lock},
     reconciler::{self, Reconciler, Requeue, Trigger},
     sources::Sources,
+    turnstiles::Turnstiles,
 };
 
 /// How often we look at what we do not watch: pods that Recreate stopped, and an adoption under way.
@@ -62,6 +63,8 @@ const PATROL: Duration = Duration::from_secs(30);
 struct Rollouts {
     context: Context,
     sources: Arc<Sources>,
+    /// By namespace: slow queries must leave most reconcilers to other namespaces.
+    queries: Turnstiles<4>,
     revisions: Mutex<Revisions>,
     /// By the key of a Service or a route, the Rollouts that have named it since it last changed.
     readers: Mutex<HashMap<Key, BTreeSet<Key>>>,
@@ -73,8 +76,13 @@ pub fn start(context: Context, sources: Arc<Sources>) -> impl Future<Output = ()
     let routing = together::<(), IgnoredAny>(
         [resource("v1", "Service", "services"), routing::http_routes()].map(|kind| ((), watch(kind))),
     );
-    let rollouts =
-        Arc::new(Rollouts { context, sources, revisions: Mutex::default(), readers: Mutex::default() });
+    let rollouts = Arc::new(Rollouts {
+        context,
+        sources,
+        queries: Turnstiles::default(),
+        revisions: Mutex::default(),
+        readers: Mutex::default(),
+    });
     let (cache, gate) = (Arc::clone(&rollouts), loaded.clone());
     let of_revisions = changes.flat_map(move |change| {
         let owners = match change {

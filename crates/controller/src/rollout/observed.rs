@@ -14,7 +14,7 @@ use super::template;
 pub use crate::metadata::Metadata;
 
 // A Deployment's own annotations, so that kubectl and a Deployment can read our ReplicaSets.
-pub const REVISION: &str = "deployment.kubernetes.io/revision";
+pub use windlass_api::workload::REVISION;
 pub const DESIRED: &str = "deployment.kubernetes.io/desired-replicas";
 pub const MAX: &str = "deployment.kubernetes.io/max-replicas";
 pub const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";

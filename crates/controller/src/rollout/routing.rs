@@ -13,7 +13,7 @@ use super::{
     Rollouts,
     act::Halt,
     observed::{Revision, Rollout, Routing, Selection, Weights},
-    template::HASH_LABEL,
+    template::TEMPLATE_HASH,
 };
 use crate::context::{Failed, lock};
 
@@ -118,9 +118,9 @@ impl Rollouts {
         )
         .await?;
         let (selector, hash) =
-            (&before["spec"]["selector"], revision.labels.get(HASH_LABEL).map_or("", String::as_str));
+            (&before["spec"]["selector"], revision.labels.get(TEMPLATE_HASH).map_or("", String::as_str));
         if selector.entries().next().is_some()
-            && (selector[HASH_LABEL].is_null() || selector[HASH_LABEL] == hash)
+            && (selector[TEMPLATE_HASH].is_null() || selector[TEMPLATE_HASH] == hash)
         {
             let note = format!(
                 "the Service {name} had the selector {selector}; the Rollout owns it, so remove it from the Service's manifest"

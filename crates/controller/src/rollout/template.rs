@@ -5,7 +5,7 @@ use windlass_api::{API_VERSION, fingerprint, json::Lenient, pod::defaults, quant
 
 use super::observed::{Rollout, SOURCE};
 
-pub const HASH_LABEL: &str = "pod-template-hash";
+pub use windlass_api::workload::TEMPLATE_HASH;
 
 /// Fields whose `false` the API server does not store.
 const OFF_BY_DEFAULT: [&str; 7] =
@@ -14,7 +14,7 @@ const OFF_BY_DEFAULT: [&str; 7] =
 /// The same for a template as it is written and as the API server stores it.
 pub fn meaning(template: &Value) -> u64 {
     let mut template = template.clone();
-    template.slot("metadata").slot("labels").unset(HASH_LABEL);
+    template.slot("metadata").slot("labels").unset(TEMPLATE_HASH);
     defaults::template(template.slot("spec"));
     simplify(&mut template, "");
     fingerprint::of(&template)
@@ -58,8 +58,8 @@ pub fn replica_set(rollout: &Rollout) -> Value {
     let hash =
         fingerprint::label(fingerprint::of(&json!([rollout.spec.template, rollout.status.collision_count])));
     let (mut template, mut selector) = (rollout.spec.template.clone(), json!(rollout.spec.selector));
-    *template.slot("metadata").slot("labels").slot(HASH_LABEL) = hash.as_str().into();
-    *selector.slot("matchLabels").slot(HASH_LABEL) = hash.as_str().into();
+    *template.slot("metadata").slot("labels").slot(TEMPLATE_HASH) = hash.as_str().into();
+    *selector.slot("matchLabels").slot(TEMPLATE_HASH) = hash.as_str().into();
     let name = &rollout.metadata.name;
     let stem = name[..name.floor_char_boundary(242)].trim_end_matches('.');
 

@@ -2,9 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
-use windlass_api::{json::Lenient, manifest};
+use windlass_api::json::Lenient;
 use windlass_e2e::{
     becomes,
     cluster::Cluster,
@@ -13,7 +12,7 @@ use windlass_e2e::{
     yaml,
 };
 
-use crate::usage;
+use windlass_e2e::usage;
 
 const RULES: usize = 40;
 const CREATES: usize = 1000;
@@ -33,7 +32,7 @@ const CHECKS: [&str; 10] = [
     "c.imagePullPolicy in ['Always', 'IfNotPresent', 'P#']",
 ];
 
-fn rule(index: usize) -> Value {
+pub fn rule(index: usize) -> Value {
     let check = |step: usize| {
         let body = CHECKS[(index + step * 3) % CHECKS.len()].replace('#', &index.to_string());
         json!({"expression": format!("object.spec.containers.all(c, {body})")})
@@ -48,31 +47,13 @@ fn container(name: &str) -> Value {
     merged(yaml(rest), &json!({"name": name}))
 }
 
-fn pod(namespace: &str) -> Value {
+pub fn pod(namespace: &str) -> Value {
     let metadata = json!({"name": "web", "namespace": namespace, "labels": {"app": "web"}});
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": [container("app"), container("helper")]}})
 }
 
-fn ours(kind: &str, name: &str, spec: &Value) -> Value {
+pub fn ours(kind: &str, name: &str, spec: &Value) -> Value {
     json!({"apiVersion": "windlass.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec})
-}
-
-/// The chart's own registration, pointed at a local process.
-fn register(cluster: &Cluster, webhook: &Standalone) {
-    let words = "template windlass charts/windlass -n windlass-system --kube-version 1.34.0 --set exemptNamespaces={bare,built-in} \
-        --show-only templates/webhook/registration.yaml";
-    let (text, _) = cluster.run("helm", &Vec::from_iter(words.split_whitespace()), "").unwrap();
-    for mut document in manifest::read(text.as_bytes()).unwrap() {
-        for entry in document.object.items_mut("webhooks") {
-            let url = format!(
-                "https://127.0.0.1:{}{}",
-                webhook.port,
-                entry["clientConfig"]["service"]["path"].text()
-            );
-            entry["clientConfig"] = json!({"url": url, "caBundle": STANDARD.encode(webhook.authority.pem())});
-        }
-        cluster.create(&document.object);
-    }
 }
 
 fn set_up(cluster: &Cluster) -> Standalone {
@@ -100,7 +81,7 @@ fn set_up(cluster: &Cluster) -> Standalone {
         &json!({"inject": "Always", "containers": [container("proxy")]}),
     ));
     let webhook = Standalone::start(cluster, Authority::default(), &["--registration=windlass-webhook"]);
-    register(cluster, &webhook);
+    webhook.register(cluster, "bare,built-in");
     for namespace in ["built-in", "windlass"] {
         let mut foreign = pod(namespace);
         foreign["spec"]["containers"][0]["image"] = "other:1".into();

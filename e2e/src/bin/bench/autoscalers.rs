@@ -12,7 +12,8 @@ use windlass_e2e::{
     yaml,
 };
 
-use crate::{controller::writes, usage};
+use crate::controller::writes;
+use windlass_e2e::usage;
 
 const SPAN: Duration = Duration::from_secs(60);
 

@@ -9,7 +9,7 @@ use windlass_e2e::{
     programs::{Running, tethered},
 };
 
-use crate::usage;
+use windlass_e2e::usage;
 
 const OURS: &str = "windlass-controller --controllers=rollout --metrics-port=0";
 const STOCK: &str =

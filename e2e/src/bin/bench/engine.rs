@@ -7,10 +7,9 @@ use windlass_api::{json::Lenient, pod::defaults};
 use windlass_e2e::merged;
 use windlass_placement::{Config, Kind, Outcome, POD_GROUP_LABEL, Scheduler};
 
-use crate::{
-    scenario::{Pods, config, node},
-    usage,
-};
+use windlass_e2e::usage;
+
+use crate::scenario::{Pods, config, node};
 
 const PODS_PER_NODE: usize = 30;
 const PLACEMENTS: usize = 10_000;

@@ -5,10 +5,11 @@ mod admission;
 mod autoscalers;
 mod controller;
 mod engine;
+mod explain;
+mod faults;
 mod packing;
 mod scenario;
 mod scheduler;
-mod usage;
 
 use clap::Parser;
 
@@ -39,6 +40,10 @@ enum Benchmark {
         #[arg(long, default_value_t = 2000)]
         objects: usize,
     },
+    /// The plugin, offline
+    Explain,
+    /// Faults, load and bad input; `docs/reliability.md` has the figures
+    Faults(faults::Args),
     /// AcceleratorPacking beside LeastAllocated and MostAllocated
     Packing,
     /// The placement engine alone, with 30 pods on each node
@@ -54,6 +59,8 @@ fn main() {
         Benchmark::Scheduler { filter, windlass_only } => scheduler::run(&filter, windlass_only),
         Benchmark::Controller { objects, windlass_only } => controller::run(objects, windlass_only),
         Benchmark::Autoscalers { objects } => autoscalers::run(objects),
+        Benchmark::Explain => explain::run(),
+        Benchmark::Faults(args) => faults::run(args),
         Benchmark::Packing => packing::run(),
         Benchmark::Engine { nodes } => engine::run(nodes),
     }

@@ -12,10 +12,9 @@ use windlass_e2e::{
 };
 use windlass_service::rest::Url;
 
-use crate::{
-    scenario::{Pods, config, node},
-    usage,
-};
+use windlass_e2e::usage;
+
+use crate::scenario::{Pods, config, node};
 
 const SCENARIOS: [(usize, usize, Pods); 5] = [
     (1000, 5000, Pods::Plain),

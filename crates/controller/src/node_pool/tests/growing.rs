@@ -90,6 +90,15 @@ fn a_pod_that_never_lands_is_reported_and_costs_few_machines() {
 }
 
 #[test]
+fn a_pod_is_stranded_although_another_lands_on_its_machine() {
+    let mut cloud = Cloud::new(json!({}));
+    cloud.real_nodes = json!({"status": {"allocatable": {"cpu": "2"}}});
+    cloud.put(pod("large", "3"));
+    cloud.put(merged(pod("small", "1"), &json!({"metadata": {"ownerReferences": null}})));
+    assert_eq!((cloud.run(1200).created, cloud.reason()), (1, "PodDidNotLand"));
+}
+
+#[test]
 fn a_machine_that_never_joins_or_stays_not_ready_is_replaced() {
     let mut cloud = Cloud::new(json!({"minNodes": 1, "maxNodes": 1}));
     cloud.real_nodes = Value::Null;

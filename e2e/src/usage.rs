@@ -24,7 +24,16 @@ pub fn cpu_at_rest(pid: u32) -> Duration {
 
 /// The most that it has had resident, in MiB.
 pub fn peak_memory(pid: u32) -> f64 {
+    mebibytes(pid, "VmHWM:")
+}
+
+/// What it has resident now, in MiB.
+pub fn memory(pid: u32) -> f64 {
+    mebibytes(pid, "VmRSS:")
+}
+
+fn mebibytes(pid: u32, field: &str) -> f64 {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let line = status.lines().find(|line| line.starts_with("VmHWM:")).unwrap();
+    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
     line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
 }

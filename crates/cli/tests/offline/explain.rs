@@ -1,41 +1,12 @@
-//! `kubectl windlass explain`, offline, as users run it.
-
-use std::process::Command;
-
 use serde_json::{Value, json};
 
-const NODE: &str =
-    "{apiVersion: v1, kind: Node, metadata: {name: n1}, status: {allocatable: {cpu: 2, memory: 4Gi}}}";
+use crate::{NODE, expect, plugin, pod, policy, run, stream};
+
 const TEMPLATE: &str = "selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {containers: [{name: c, image: c}]}}";
 
-fn pod(container: &str) -> String {
-    format!(
-        "{{apiVersion: v1, kind: Pod, metadata: {{name: p}}, spec: {{containers: [{{name: c, image: c, {container}}}]}}}}"
-    )
-}
-
-fn policy(spec: &str) -> String {
-    format!(
-        "{{apiVersion: windlass.dev/v1alpha1, kind: AdmissionPolicy, metadata: {{name: rules}}, spec: {{{spec}}}}}"
-    )
-}
-
-/// The exit code, and all that is printed.
 fn explain(manifest: &str, state: &[&str], format: &str) -> (i32, String) {
-    let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("manifest.yaml"), manifest).unwrap();
-    std::fs::write(
-        folder.path().join("state.yaml"),
-        state.iter().map(|own| format!("---\n{own}\n")).collect::<String>(),
-    )
-    .unwrap();
-    let args = ["explain", "-f", "manifest.yaml", "--state", "state.yaml", "-n", "shop", "-o", format];
-    let output = Command::new(env!("CARGO_BIN_EXE_kubectl-windlass"))
-        .current_dir(&folder)
-        .args(args)
-        .output()
-        .unwrap();
-    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    let command = plugin(&format!("explain -f manifest.yaml --state state.yaml -n shop -o {format}"));
+    run(command, &[("manifest.yaml", manifest), ("state.yaml", &stream(state))])
 }
 
 #[test]
@@ -104,10 +75,52 @@ fn the_exit_code_and_the_text_say_what_happens() {
         (workload("Deployment", "").replace("apps/v1", "v1"), &[], 2, "apiVersion: use apps/v1"),
         (String::new(), &[], 2, "no object was found"),
     ] {
-        let (exit, text) = explain(&manifest, state, "text");
-        assert!(
-            exit == code && text.contains(expected),
-            "expected {code} and {expected:?}, and got {exit}:\n{text}"
-        );
+        expect(explain(&manifest, state, "text"), code, &[expected]);
     }
+}
+
+#[test]
+fn a_verdict_has_the_line_that_its_author_wrote_and_a_mutation_is_a_diff() {
+    let manifest = "apiVersion: v1\nkind: Pod\nmetadata: {name: p}\nspec:\n  containers: [{name: c, image: 'c:1'}]\n  initContainers:\n  - name: i\n    image: i\n";
+    let sidecar = "{apiVersion: windlass.dev/v1alpha1, kind: SidecarTemplate, metadata: {name: s}, spec: {inject: Always, containers: [{name: s, image: 's:1'}]}}";
+    let rules = policy("mode: Warn, require: {images: {forbidLatest: true}}");
+    let parts = [
+        "warning  manifest.yaml:8: [rules require/images] spec.initContainers[1].image",
+        "+   - image: s:1",
+        "    - name: i\n",
+    ];
+    expect(explain(manifest, &[sidecar, &rules], "text"), 0, &parts);
+    let mistyped = "apiVersion: windlass.dev/v1alpha1\nkind: NodePool\nmetadata: {name: p}\nspec:\n  scaleDown:\n    afetr: 1m\n";
+    expect(
+        explain(mistyped, &[], "text"),
+        2,
+        &["manifest.yaml:6: NodePool \"p\": spec.scaleDown.afetr", "did you mean \"after\"?"],
+    );
+}
+
+#[test]
+fn replicas_are_counted_a_gang_fits_whole_or_not_and_victims_are_named() {
+    let template = TEMPLATE.replace("image: c", "image: c, resources: {requests: {cpu: 600m}}");
+    let deployment = |replicas: u32| {
+        format!(
+            "{{apiVersion: apps/v1, kind: Deployment, metadata: {{name: w}}, spec: {{replicas: {replicas}, {template}}}}}"
+        )
+    };
+    expect(explain(&deployment(3), &[NODE], "text"), 0, &["all 3 replicas fit"]);
+    expect(explain(&deployment(5), &[NODE], "yaml"), 1, &["replicas:\n    wanted: 5\n    fit: 3"]);
+    for (size, code, says) in [(3, 0, "the gang of 3 fits"), (4, 1, "the gang of 4 does not fit")] {
+        let group = format!(
+            "{{apiVersion: scheduling.x-k8s.io/v1alpha1, kind: PodGroup, metadata: {{name: g}}, spec: {{minMember: {size}}}}}"
+        );
+        let members =
+            deployment(size).replace("labels: {a: b}", "labels: {a: b, scheduling.x-k8s.io/pod-group: g}");
+        expect(explain(&stream(&[&group, &members]), &[NODE], "text"), code, &[says]);
+    }
+    let full = pod("resources: {requests: {cpu: 2}}");
+    let victim = full.replace("name: p", "name: low").replace("spec: {", "spec: {nodeName: n1, ");
+    expect(
+        explain(&full.replace("spec: {", "spec: {priority: 9, "), &[NODE, &victim], "text"),
+        1,
+        &["only by preemption", "evicts   shop/low"],
+    );
 }

@@ -10,7 +10,7 @@ use windlass_api::{
     decode::{FieldError, known_fields, suggest, typed},
     json::{Lenient, split_api_version},
     selector::LabelSelector,
-    v1alpha1::RolloutSpec,
+    v1alpha1::{NamespaceTemplateSpec, NodePoolSpec, PodApprovalSpec, RolloutSpec},
     workload::Workload,
 };
 
@@ -119,6 +119,14 @@ impl Kinds {
             known.sort_unstable();
             let unknown = || FieldError::new("kind", format!("unknown kind; {}", suggest(kind, known)));
             known_fields(object, self.schemas.get(kind).ok_or_else(unknown)?)?;
+            // The admission engine reads the other kinds.
+            let problem = match kind {
+                "NamespaceTemplate" => typed::<NamespaceTemplateSpec>(&object["spec"]).err(),
+                "NodePool" => typed::<NodePoolSpec>(&object["spec"]).err(),
+                "PodApproval" => typed::<PodApprovalSpec>(&object["spec"]).err(),
+                _ => None,
+            };
+            problem.map_or(Ok(()), |error| Err(error.under("spec")))?;
         }
         Ok(())
     }

@@ -21,13 +21,19 @@ impl Storage {
 
     /// The claims of a StatefulSet's templates and of ephemeral volumes that do not `exist` yet. One
     /// whose volume is provisioned at once, wherever that may be, is taken out of the pod instead.
-    pub fn claims_for(&self, manifest: &Value, pod: &mut Value, exists: impl Fn(&str) -> bool) -> Vec<Value> {
+    pub fn claims_for(
+        &self,
+        manifest: &Value,
+        pod: &mut Value,
+        ordinal: usize,
+        exists: impl Fn(&str) -> bool,
+    ) -> Vec<Value> {
         let (owner, mut claims) = (manifest["metadata"]["name"].text(), Vec::new());
         let Some(Value::Array(volumes)) = pod["spec"].get_mut("volumes") else { return claims };
         volumes.retain_mut(|volume| {
             let listed = manifest["spec"]["volumeClaimTemplates"].items().iter().find(|own| own["metadata"]["name"] == volume["name"]);
             let Some(template) = listed.or(volume["ephemeral"].get("volumeClaimTemplate")) else { return true };
-            let name = volume["persistentVolumeClaim"]["claimName"].as_str().map_or_else(|| format!("{owner}-{}", volume["name"].text()), str::to_owned);
+            let name = format!("{}-{owner}-{ordinal}", volume["name"].text());
             let metadata = json!({"name": name, "namespace": manifest["metadata"]["namespace"]});
             let mut claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": template["spec"]});
             self.fill_class(&mut claim);

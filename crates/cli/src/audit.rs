@@ -1,0 +1,176 @@
+//! `audit`: what already exists, and breaks a policy.
+
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
+
+use anyhow::ensure;
+use serde::Serialize;
+use serde_json::Value;
+use windlass_admission::{Catalog, PolicySet, Scope, Target, Violation};
+use windlass_api::json::Lenient;
+use windlass_service::{
+    client::{describe, refusal},
+    discovery::Discovery,
+};
+
+use crate::{
+    connection, files,
+    session::{Session, words},
+    state::{Identity, State, live},
+    terminal::{self, BAD, BOLD, DOUBTFUL, GOOD, Output, Page},
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  # What breaks the policies that are in the cluster
+  kubectl windlass audit -A
+
+  # What a policy would break, before it is applied
+  kubectl windlass audit -A -f restricted.yaml")]
+pub struct Args {
+    /// Audit by the policies in these files; they need not be applied [default: by all in the cluster]
+    #[arg(long, short, value_name = "PATH", num_args = 1..)]
+    filename: Vec<PathBuf>,
+    /// Every namespace, and the objects that have none
+    #[arg(long, short = 'A')]
+    all_namespaces: bool,
+    /// Work offline, with these files as the cluster [default: read the current cluster]
+    #[arg(long, value_name = "PATH", num_args = 1..)]
+    state: Vec<PathBuf>,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Report {
+    /// How many objects a policy applies to.
+    audited: usize,
+    /// Those that break one.
+    results: Vec<Finding>,
+    not_audited: BTreeSet<String>,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    object: Identity,
+    violations: Vec<Violation>,
+}
+
+struct Auditor {
+    state: State,
+    policies: BTreeSet<Arc<str>>,
+    /// Empty for all.
+    namespace: String,
+    report: Report,
+}
+
+/// Returns whether nothing breaks a policy.
+pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> {
+    let given = files::read(&args.filename)?;
+    let report = if args.state.is_empty() {
+        connection.connected(async |session| {
+            let objects = live::read(&session.client, live::Part::Admission).await?;
+            Auditor::new(args, objects, given, session.namespace.clone())?.live(&session).await
+        })?
+    } else {
+        let (objects, namespace) = (files::read(&args.state)?, connection.offline_namespace());
+        let mut auditor = Auditor::new(args, objects.clone(), given, namespace.clone())?;
+        for mut object in objects.into_iter().map(|own| own.object) {
+            let resource = auditor.state.kinds.locate(&mut object, &namespace);
+            auditor.judge(object, &resource);
+        }
+        auditor.report
+    };
+    args.output.format.print(&report, |page| show(page, &report))?;
+    Ok(report.results.is_empty())
+}
+
+impl Auditor {
+    fn new(
+        args: &Args,
+        mut objects: Vec<files::Found>,
+        given: Vec<files::Found>,
+        namespace: String,
+    ) -> anyhow::Result<Self> {
+        let policies = given.iter().filter(|own| own.object["kind"] == "AdmissionPolicy");
+        let chosen = Vec::from_iter(policies.map(|own| own.object["metadata"]["name"].text().to_owned()));
+        ensure!(
+            args.filename.is_empty() || !chosen.is_empty(),
+            "no AdmissionPolicy was found; give -f a file that holds one"
+        );
+        objects.extend(given);
+        let state = State::new(objects, namespace.clone(), None)?;
+        let names = state.catalog.policies.keys().filter(|name| chosen.is_empty() || chosen.contains(name));
+        let (policies, namespace) = (
+            names.map(|name| name.as_str().into()).collect(),
+            if args.all_namespaces { String::new() } else { namespace },
+        );
+        let mut auditor = Self { state, policies, namespace, report: Report::default() };
+        auditor.report.not_audited = auditor.scopes().into_iter().flat_map(|own| own.gaps).collect();
+        Ok(auditor)
+    }
+
+    fn scopes(&self) -> Vec<Scope> {
+        let Catalog { policies, .. } = &self.state.catalog;
+        self.policies
+            .iter()
+            .filter_map(|name| Some(policies.get(&**name)?.compiled.as_ref().ok()?.audit_scope()))
+            .collect()
+    }
+
+    async fn live(mut self, Session { client, .. }: &Session) -> anyhow::Result<Report> {
+        let (scopes, discovery, progress) = (self.scopes(), Discovery::default(), terminal::progress());
+        for target in Target::of_all(&scopes) {
+            progress.set_message(format!("auditing {target}"));
+            let url = discovery
+                .collection(client, &target.api_version, &target.resource, &self.namespace)
+                .await
+                .map_err(words)?;
+            let judge = |object| {
+                self.judge(object, &target.resource);
+                progress.inc(1);
+            };
+            match url.list(client, judge).await {
+                Err(error) if refusal(&error).is_some() => {
+                    self.report.not_audited.extend([format!("{target}: {}", describe(&error))]);
+                }
+                outcome => drop(outcome.map_err(words)?),
+            }
+        }
+        Ok(self.report)
+    }
+
+    fn judge(&mut self, mut object: Value, resource: &str) {
+        let identity = Identity::of(&object);
+        let is_in_scope = self.namespace.is_empty() || self.namespace == identity.namespace;
+        if !is_in_scope
+            || self.state.is_exempt(&object, resource)
+            || !PolicySet::is_audited(&object)
+            || self.state.mention(&identity.namespace).is_err()
+        {
+            return;
+        }
+        object.slot("metadata").unset("managedFields");
+        let mut outcomes =
+            self.state.policies.audit(&object, resource, &self.state.surroundings(&identity.namespace));
+        outcomes.retain(|(policy, _)| self.policies.contains(policy));
+        self.report.audited += usize::from(!outcomes.is_empty());
+        let violations = Vec::from_iter(outcomes.into_iter().flat_map(|(_, found)| found));
+        self.report
+            .results
+            .extend((!violations.is_empty()).then_some(Finding { object: identity, violations }));
+    }
+}
+
+fn show(page: &mut Page, Report { audited, results, not_audited }: &Report) {
+    for Finding { object, violations } in results {
+        page.add(&[(BOLD, &object.to_string())]);
+        violations.iter().for_each(|own| page.note(BAD, own.mode.as_str(), &own.to_string()));
+    }
+    not_audited.iter().for_each(|own| page.add(&[(DOUBTFUL, &format!("not audited: {own}"))]));
+    let style = if results.is_empty() { GOOD } else { BAD };
+    page.add(&[(
+        style.bold(),
+        &format!("{} of the {audited} objects that a policy applies to break one", results.len()),
+    )]);
+}

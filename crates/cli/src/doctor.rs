@@ -1,0 +1,352 @@
+//! `doctor`: whether Windlass is installed and works, and how to fix what does not.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use jiff::{SignedDuration, Timestamp};
+use serde::Serialize;
+use serde_json::{Value, json};
+use windlass_admission::Catalog;
+use windlass_api::{API_VERSION, crds, image::Image, json::Lenient};
+use windlass_service::{
+    client::{describe, refusal},
+    rest::Url,
+};
+use x509_parser::pem::Pem;
+
+use crate::{
+    session::{Session, words},
+    state::live::ours,
+    terminal::{BAD, DOUBTFUL, FAINT, GOOD, Output, PLAIN},
+};
+
+const OLDEST_MINOR: u32 = 33;
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const REGISTRATIONS: &str = "admissionregistration.k8s.io/v1";
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  # The dry-run pod goes to the namespace shop
+  kubectl windlass doctor -n shop")]
+pub struct Args {
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+enum Grade {
+    Ok,
+    Warning,
+    Failed,
+}
+
+#[derive(Serialize)]
+struct Check {
+    name: String,
+    result: Grade,
+    message: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    fix: String,
+}
+
+/// A grade, a message and a fix.
+type Finding = (Grade, String, String);
+
+fn fine(message: impl Into<String>) -> Finding {
+    (Grade::Ok, message.into(), String::new())
+}
+
+fn failed(message: impl Into<String>, fix: impl Into<String>) -> Finding {
+    (Grade::Failed, message.into(), fix.into())
+}
+
+struct Doctor<'a> {
+    session: &'a Session,
+    checks: Vec<Check>,
+}
+
+/// Returns whether no check failed.
+pub async fn run(args: &Args, session: &Session) -> anyhow::Result<bool> {
+    let mut doctor = Doctor { session, checks: Vec::new() };
+    doctor.note(
+        "kubernetes",
+        Ok(kubernetes(&Url::raw("/version").require(&session.client).await.map_err(words)?)),
+    );
+    doctor.note("definitions", doctor.definitions().await);
+    match doctor.list(ours(Url::new("apps/v1", "deployments", ""))).await {
+        Ok(all) if all.is_empty() => doctor
+            .note("deployables", Ok(failed("none is installed", "install the chart, as the README shows"))),
+        Ok(all) => doctor.deployables(&all).await,
+        Err(error) => doctor.note("deployables", Err(error)),
+    }
+    doctor.note("policies", doctor.policies().await);
+    doctor.note("dry-run pod", doctor.pod().await);
+    let checks = &doctor.checks;
+    args.output.format.print(&json!({"checks": checks}), |page| {
+        for Check { name, result, message, fix } in checks {
+            let mark = [(GOOD, "ok    "), (DOUBTFUL, "warn  "), (BAD, "FAIL  ")][*result as usize];
+            page.add(&[mark, (PLAIN, &format!("{name:<18} {message}"))]);
+            (!fix.is_empty()).then(|| page.add(&[(FAINT, &format!("{:>24} ", "fix:")), (PLAIN, fix)]));
+        }
+    })?;
+    Ok(checks.iter().all(|own| own.result != Grade::Failed))
+}
+
+fn kubernetes(version: &Value) -> Finding {
+    let (shown, minor) =
+        (version["gitVersion"].text(), version["minor"].text().trim_end_matches('+').parse().unwrap_or(0));
+    if OLDEST_MINOR <= minor {
+        fine(shown)
+    } else {
+        failed(format!("{shown} is too old"), format!("upgrade to 1.{OLDEST_MINOR} or later"))
+    }
+}
+
+/// Whether a stored schema has every field of ours.
+fn covers(stored: &Value, ours: &Value) -> bool {
+    ours["properties"]
+        .entries()
+        .all(|(key, own)| stored["properties"].get(key).is_some_and(|other| covers(other, own)))
+        && ours.get("items").is_none_or(|own| covers(&stored["items"], own))
+}
+
+/// When the last certificate in some base64 PEM expires.
+fn expiry(encoded: &Value) -> Option<Timestamp> {
+    let bundle = STANDARD.decode(encoded.text()).ok()?;
+    let end = |pem: Pem| Timestamp::from_second(pem.parse_x509().ok()?.validity().not_after.timestamp()).ok();
+    Pem::iter_from_buffer(&bundle).flatten().filter_map(end).max()
+}
+
+fn validity(what: &str, encoded: &Value, fix: &str) -> Finding {
+    match expiry(encoded).map(|end| (end, end.duration_since(Timestamp::now()))) {
+        None => failed(format!("there is no {what}"), fix),
+        Some((end, left)) if left.is_negative() => failed(format!("the {what} expired at {end}"), fix),
+        Some((end, left)) if left < SignedDuration::from_hours(7 * 24) => {
+            (Grade::Warning, format!("the {what} expires at {end}"), fix.to_owned())
+        }
+        Some((end, _)) => fine(format!("the {what} is valid until {}", end.strftime("%F"))),
+    }
+}
+
+impl Doctor<'_> {
+    fn note(&mut self, name: &str, finding: kube::Result<Finding>) {
+        let (result, message, fix) = finding.unwrap_or_else(|error| match refusal(&error) {
+            Some(403) => (
+                Grade::Warning,
+                format!("not checked: {}", describe(&error)),
+                "run this as an administrator".to_owned(),
+            ),
+            _ => failed(describe(&error), "check the API server, and run this again"),
+        });
+        self.checks.push(Check { name: name.to_owned(), result, message, fix });
+    }
+
+    async fn get(&self, url: Url) -> kube::Result<Value> {
+        Ok(url.get(&self.session.client).await?.unwrap_or_default())
+    }
+
+    async fn list(&self, url: Url) -> kube::Result<Vec<Value>> {
+        let mut all = Vec::new();
+        url.list(&self.session.client, |own| all.push(own)).await.map(|_| all)
+    }
+
+    async fn definitions(&self) -> kube::Result<Finding> {
+        let (all, fix) = (
+            crds::all(),
+            "upgrade the chart with crds.install=true, or apply this version's manifests/crds.yaml",
+        );
+        for ours in &all {
+            let name = ours["metadata"]["name"].text();
+            let stored = self
+                .get(Url::new("apiextensions.k8s.io/v1", "customresourcedefinitions", "").join(name))
+                .await?;
+            if !stored["status"]["conditions"]
+                .items()
+                .iter()
+                .any(|own| own["type"] == "Established" && own["status"] == "True")
+            {
+                return Ok(failed(format!("{name} is not installed"), fix));
+            }
+            if !covers(&crds::schema_of(&stored), &crds::schema_of(ours)) {
+                return Ok((
+                    Grade::Warning,
+                    format!("{name} lacks fields of version {VERSION}"),
+                    fix.to_owned(),
+                ));
+            }
+        }
+        Ok(fine(format!("all {} are installed", all.len())))
+    }
+
+    async fn deployables(&mut self, deployments: &[Value]) {
+        for deployment in deployments {
+            let metadata = &deployment["metadata"];
+            let [part, version] = ["component", "version"]
+                .map(|key| metadata["labels"][format!("app.kubernetes.io/{key}")].text());
+            let (name, home) = (metadata["name"].text(), metadata["namespace"].text());
+            let [ready, wanted] = [&deployment["status"]["readyReplicas"], &deployment["spec"]["replicas"]]
+                .map(|own| own.as_u64().unwrap_or(0));
+            let image = Image::parse(deployment["spec"]["template"]["spec"]["containers"][0]["image"].text())
+                .version();
+            let message = format!(
+                "{ready} of {wanted} ready, version {version}, image {}",
+                image.trim_start_matches(':')
+            );
+            let logs = format!("read `kubectl -n {home} logs deployment/{name}`");
+            let finding = match ready {
+                0 if wanted == 0 => {
+                    failed(message, format!("run `kubectl -n {home} scale deployment/{name} --replicas=2`"))
+                }
+                0 => failed(message, logs.clone()),
+                _ if ready < wanted => (Grade::Warning, message, logs.clone()),
+                _ if version != VERSION => (
+                    Grade::Warning,
+                    message,
+                    format!("this plugin is {VERSION}, and may answer differently; install {version}"),
+                ),
+                _ => fine(message),
+            };
+            self.note(part, Ok(finding));
+            self.note(&format!("{part} leader"), self.leader(home, name, &logs).await);
+            if part == "webhook" {
+                self.note("registration", self.registration(name, &logs).await);
+                self.note("certificate", self.certificate(deployment, &logs).await);
+                self.note("webhook call", self.call().await);
+            }
+        }
+    }
+
+    async fn leader(&self, home: &str, name: &str, logs: &str) -> kube::Result<Finding> {
+        // The scheduler's configuration may name another Lease, or none.
+        let text = self.get(Url::new("v1", "configmaps", home).join(name)).await?["data"]["config.yaml"]
+            .text()
+            .to_owned();
+        let election = serde_saphyr::from_str::<Value>(&text).unwrap_or_default()["leaderElection"].clone();
+        let (home, name) = (
+            election["resourceNamespace"].as_str().unwrap_or(home),
+            election["resourceName"].as_str().unwrap_or(name),
+        );
+        let lease = self.get(Url::new("coordination.k8s.io/v1", "leases", home).join(name)).await?;
+        let (holder, renewed) = (
+            lease["spec"]["holderIdentity"].text(),
+            lease["spec"]["renewTime"].text().parse().unwrap_or_default(),
+        );
+        // With room for this machine's clock to be off.
+        let limit =
+            SignedDuration::from_secs(lease["spec"]["leaseDurationSeconds"].as_i64().unwrap_or(0) + 30);
+        Ok(match holder.split('_').next().unwrap_or_default() {
+            _ if election["leaderElect"] == false => fine("leader election is off"),
+            "" => failed(format!("nobody holds the Lease {home}/{name}"), logs),
+            pod if Timestamp::now().duration_since(renewed) > limit => {
+                failed(format!("{pod} last renewed the Lease at {renewed:.0}"), logs)
+            }
+            pod => fine(pod),
+        })
+    }
+
+    async fn registration(&self, name: &str, logs: &str) -> kube::Result<Finding> {
+        let mut rules = 0;
+        for kind in ["mutating", "validating"] {
+            let stored = self
+                .get(Url::new(REGISTRATIONS, &format!("{kind}webhookconfigurations"), "").join(name))
+                .await?;
+            if stored.is_null() {
+                return Ok(failed(
+                    format!("the {kind} configuration {name} is missing, so no policy is enforced"),
+                    "run `helm upgrade` again",
+                ));
+            }
+            for entry in stored["webhooks"].items() {
+                rules += entry["rules"].items().len();
+                let fix = format!("{logs}; with a certificate of your own, set webhook.tls.caBundle");
+                if let finding @ (Grade::Warning | Grade::Failed, ..) =
+                    validity("CA in caBundle", &entry["clientConfig"]["caBundle"], &fix)
+                {
+                    return Ok(finding);
+                }
+            }
+        }
+        Ok(if rules == 0 {
+            failed("it has no rules, so it admits everything", logs)
+        } else {
+            fine(format!("{rules} rules, and a valid CA"))
+        })
+    }
+
+    async fn certificate(&self, deployment: &Value, logs: &str) -> kube::Result<Finding> {
+        let (spec, metadata) = (&deployment["spec"]["template"]["spec"], &deployment["metadata"]);
+        let given = spec["volumes"]
+            .items()
+            .iter()
+            .find(|own| own["name"] == "tls")
+            .map(|own| own["secret"]["secretName"].text().to_owned());
+        let fix = given.as_ref().map_or_else(|| logs.to_owned(), |name| format!("renew the Secret {name}"));
+        let name = given.unwrap_or_else(|| format!("{}-tls", metadata["name"].text()));
+        let secret = self.get(Url::new("v1", "secrets", metadata["namespace"].text()).join(&name)).await?;
+        Ok(validity("serving certificate", &secret["data"]["tls.crt"], &fix))
+    }
+
+    async fn dry_run(&self, collection: Url, object: &Value) -> kube::Result<Value> {
+        collection.query("dryRun", "All").post(&self.session.client, object).await
+    }
+
+    /// Only the webhook can tell that this policy is broken, and it fails open.
+    async fn call(&self) -> kube::Result<Finding> {
+        let spec = json!({"rules": [{"name": "doctor", "spec": {"validations": [{"expression": "("}]}}]});
+        let policy = json!({"apiVersion": API_VERSION, "kind": "AdmissionPolicy", "metadata": {"generateName": "doctor-"}, "spec": spec});
+        match self.dry_run(Url::new(API_VERSION, "admissionpolicies", ""), &policy).await {
+            Ok(_) => Ok(failed(
+                "the API server cannot reach the webhook, or does not trust it",
+                "if its pods are ready, let the API server reach their port 8443, or set webhook.hostNetwork",
+            )),
+            Err(error) if describe(&error).contains("windlass.dev\" denied the request") => {
+                Ok(fine("the API server reaches the webhook"))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn policies(&self) -> kube::Result<Finding> {
+        let mut count = 0;
+        for (kind, plural) in Catalog::KINDS {
+            for object in self.list(Url::new(API_VERSION, plural, "")).await? {
+                let (ready, name) = (
+                    object["status"]["conditions"].items().iter().find(|own| own["type"] == "Ready"),
+                    object["metadata"]["name"].text(),
+                );
+                if ready.is_none_or(|own| own["status"] != "True") {
+                    let grade = if ready.is_some_and(|own| own["reason"] == "Invalid") {
+                        Grade::Failed
+                    } else {
+                        Grade::Warning
+                    };
+                    let why = ready.map_or("the webhook has not seen it", |own| own["message"].text());
+                    return Ok((
+                        grade,
+                        format!("the {kind} {name} is not in effect: {why}"),
+                        format!("run `kubectl edit {plural} {name}`"),
+                    ));
+                }
+                count += 1;
+            }
+        }
+        Ok(fine(format!("{count} policies, exceptions and templates are in effect")))
+    }
+
+    async fn pod(&self) -> kube::Result<Finding> {
+        let (namespace, container) =
+            (&self.session.namespace, json!({"name": "doctor", "image": "registry.k8s.io/pause:3.10"}));
+        let pod = json!({"metadata": {"generateName": "doctor-"}, "spec": {"containers": [container]}});
+        let Err(error) = self.dry_run(Url::new("v1", "pods", namespace), &pod).await else {
+            return Ok(fine(format!("admitted in {namespace}")));
+        };
+        match describe(&error) {
+            why if why.contains("failed calling webhook") => Ok(failed(
+                why,
+                "no pod can be created; see \"Getting out of a lockout\" in docs/operations.md",
+            )),
+            why if why.contains("denied") || why.contains("violates") => {
+                Ok(fine(format!("judged in {namespace}, and denied by a policy")))
+            }
+            _ => Err(error),
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! A mutation, as the lines of YAML that it changes.
+
+use serde_json::Value;
+use similar::{ChangeTag, TextDiff};
+use windlass_api::json::Lenient;
+
+use crate::terminal::{BAD, FAINT, GOOD, Page};
+
+/// What did not change is left out, but for the keys and the names that lead to a change.
+fn trimmed(before: &Value, after: &Value) -> [Value; 2] {
+    let mut pair = [before.clone(), after.clone()];
+    if let [Value::Object(old), Value::Object(new)] = &mut pair {
+        for (key, was) in before.entries().filter(|(key, _)| *key != "name") {
+            match after.get(key) {
+                Some(now) if now == was => drop((old.remove(key), new.remove(key))),
+                Some(now) => [old[key], new[key]] = trimmed(was, now),
+                None => {}
+            }
+        }
+    } else if let [Value::Array(old), Value::Array(new)] = &mut pair {
+        for was in old.iter_mut().filter(|own| own["name"].is_string()) {
+            if let Some(now) = new.iter_mut().find(|own| own["name"] == was["name"]) {
+                [*was, *now] = trimmed(was, now);
+            }
+        }
+    }
+    pair
+}
+
+pub fn show(page: &mut Page, before: &Value, after: &Value) {
+    let [before, after] = trimmed(before, after).map(|own| serde_saphyr::to_string(&own).unwrap_or_default());
+    // An empty map or list that gains entries has lost nothing.
+    let [before, after] = [before, after].map(|text| text.replace(": {}\n", ":\n").replace(": []\n", ":\n"));
+    for change in TextDiff::from_lines(&before, &after).iter_all_changes() {
+        let (style, sign) = match change.tag() {
+            ChangeTag::Equal => (FAINT, ' '),
+            ChangeTag::Insert => (GOOD, '+'),
+            ChangeTag::Delete => (BAD, '-'),
+        };
+        page.add(&[(style, format!("  {sign} {}", change.value()).trim_end())]);
+    }
+}

@@ -1,0 +1,103 @@
+//! `snapshot`: the cluster as a `--state` file that is safe to pass on.
+
+use serde_json::{Value, json};
+use windlass_api::json::Lenient;
+
+use crate::{
+    session::Session,
+    state::live,
+    terminal::{self, Format},
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kubectl windlass snapshot > cluster.yaml
+  kubectl windlass explain -f deployment.yaml --state cluster.yaml")]
+pub struct Args {
+    /// The form of the file
+    #[arg(long, short, default_value = "yaml", value_parser = ["yaml", "json"])]
+    output: String,
+}
+
+/// Neither engine reads these, and people put credentials into them.
+const FREE_TEXT: [&str; 14] = [
+    "args",
+    "command",
+    "lifecycle",
+    "livenessProbe",
+    "readinessProbe",
+    "startupProbe",
+    "state",
+    "lastState",
+    "volumeAttributes",
+    "parameters",
+    "options",
+    "mountOptions",
+    "clientConfig",
+    "attachmentMetadata",
+];
+/// Below these, keys are the user's own words.
+const OPAQUE: [&str; 7] =
+    ["labels", "matchLabels", "selector", "nodeSelector", "annotations", "rules", "allocatable"];
+/// The annotations that the engines read.
+const ANNOTATIONS: [&str; 6] = [
+    "windlass.dev/",
+    "storageclass.kubernetes.io/",
+    "volume.kubernetes.io/",
+    "volume.beta.kubernetes.io/",
+    "pv.kubernetes.io/",
+    "storage.alpha.kubernetes.io/",
+];
+
+pub async fn run(args: &Args, session: &Session) -> anyhow::Result<bool> {
+    let found = live::read(&session.client, live::Part::All).await?;
+    let items = Vec::from_iter(found.into_iter().filter_map(|own| cleaned(own.object)));
+    if args.output == "json" {
+        Format::Json.print(&json!({"apiVersion": "v1", "kind": "List", "items": items}), |_| {})?;
+    } else {
+        terminal::print(&serde_saphyr::to_string_multiple(&items)?)?;
+    }
+    Ok(true)
+}
+
+fn cleaned(mut object: Value) -> Option<Value> {
+    let is_namespace = object["kind"] == "Namespace";
+    match object["kind"].text() {
+        "ConfigMap" => object["data"] = json!({"config.yaml": object["data"].get("config.yaml")?}),
+        "ReplicaSet" | "StatefulSet" | "ReplicationController" => {
+            object
+                .pointer_mut("/spec/template")
+                .into_iter()
+                .for_each(|template| scrub_annotations(template, false));
+        }
+        _ => {}
+    }
+    scrub_annotations(&mut object, is_namespace);
+    scrub(&mut object);
+    Some(object)
+}
+
+fn scrub_annotations(object: &mut Value, keeps_params: bool) {
+    if let Some(Value::Object(annotations)) = object.pointer_mut("/metadata/annotations") {
+        annotations.retain(|key, _| {
+            ANNOTATIONS.iter().any(|own| key.starts_with(own))
+                || keeps_params && key.starts_with("params.windlass.dev/")
+        });
+    }
+}
+
+fn scrub(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(scrub),
+        Value::Object(fields) => {
+            fields.retain(|key, _| !FREE_TEXT.contains(&key.as_str()));
+            for (key, child) in fields.iter_mut().filter(|(key, _)| !OPAQUE.contains(&key.as_str())) {
+                if key == "env" {
+                    child.list().iter_mut().for_each(|own| own.unset("value"));
+                }
+                scrub(child);
+            }
+        }
+        _ => {}
+    }
+}

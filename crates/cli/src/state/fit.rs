@@ -1,0 +1,125 @@
+//! Where a manifest's pod goes, and how many like it there is room for.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::Value;
+use windlass_api::{decode::FieldError, json::Lenient, key::key_of, workload::Workload};
+use windlass_placement::{Explanation, Key, Kind, Pod};
+
+use super::State;
+
+/// More pods than any cluster holds.
+const MAX_REPLICAS: usize = 200_000;
+
+#[derive(Serialize)]
+pub struct Replicas {
+    pub wanted: usize,
+    /// Without preemption.
+    pub fit: usize,
+    /// What a gang lacks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+}
+
+pub struct Fit {
+    pub explanation: Explanation,
+    pub replicas: Option<Replicas>,
+    pub members: Vec<Arc<Pod>>,
+}
+
+/// How many pods a workload runs at once.
+fn wanted(manifest: &Value) -> usize {
+    let spec = manifest["spec"].get("jobTemplate").map_or(&manifest["spec"], |own| &own["spec"]);
+    let count = spec["replicas"].as_u64().or(spec["parallelism"].as_u64()).unwrap_or(1);
+    count.min(spec["completions"].as_u64().unwrap_or(u64::MAX)) as usize
+}
+
+impl State {
+    pub(super) fn fit(&mut self, manifest: &Value, pod: Value) -> Result<Fit, FieldError> {
+        let mut claims = Vec::new();
+        let fit = self.fit_with(manifest, &pod, &mut claims);
+        claims.iter().try_for_each(|key| self.scheduler.apply(Kind::Claim, key, None))?;
+        fit
+    }
+
+    /// The JSON of one replica. The claims that would be made for it are stored, and noted in `made`.
+    fn replica(
+        &mut self,
+        manifest: &Value,
+        pod: &Value,
+        ordinal: usize,
+        made: &mut Vec<Key>,
+    ) -> Result<String, FieldError> {
+        let (mut pod, namespace) = (pod.clone(), manifest["metadata"]["namespace"].text());
+        let exists = |name: &str| self.claims.contains(&*format!("{namespace}/{name}"));
+        for claim in self.storage.claims_for(manifest, &mut pod, ordinal, exists) {
+            made.push(key_of(&claim));
+            self.scheduler.apply(Kind::Claim, &key_of(&claim), Some(&claim.to_string()))?;
+        }
+        Ok(pod.to_string())
+    }
+
+    fn fit_with(&mut self, manifest: &Value, pod: &Value, made: &mut Vec<Key>) -> Result<Fit, FieldError> {
+        let (key, first) = (key_of(manifest), self.replica(manifest, pod, 0, made)?);
+        let explanation = self.scheduler.explain(&key, &first)?;
+        let (kind, is_member) = (
+            Workload::of(manifest).map(|own| own.kind),
+            pod["metadata"]["labels"].get(windlass_placement::POD_GROUP_LABEL).is_some(),
+        );
+        let mut fit = Fit { explanation, replicas: None, members: Vec::new() };
+        if kind == Some("DaemonSet") {
+            let nodes = fit.explanation.nodes.iter();
+            let meant = Vec::from_iter(
+                nodes.filter(|own| !matches!(own.rejected_by, Some("NodeAffinity" | "TaintToleration"))),
+            );
+            fit.replicas = Some(Replicas {
+                wanted: meant.len(),
+                fit: meant.iter().filter(|own| own.feasible).count(),
+                message: None,
+            });
+        }
+        if kind == Some("DaemonSet")
+            || fit.explanation.nodes.is_empty()
+            || kind.is_none() && !is_member
+            || pod["spec"].get("nodeName").is_some()
+        {
+            return Ok(fit);
+        }
+        let (wanted, draft) =
+            (if kind.is_some() { wanted(manifest) } else { 1 }, self.scheduler.draft(&key, &first)?);
+        let has_own_claims = manifest["spec"]["volumeClaimTemplates"].is_array() || !made.is_empty();
+        let mut pods = Vec::new();
+        for ordinal in 0..wanted.min(MAX_REPLICAS) {
+            let own = (has_own_claims && ordinal > 0)
+                .then(|| self.replica(manifest, pod, ordinal, made))
+                .transpose()?;
+            pods.push(
+                own.map_or(Ok(Arc::clone(&draft)), |json| self.scheduler.draft(&key, &json))?.copy(ordinal),
+            );
+        }
+        let is_held = fit.explanation.node.is_none() && !is_member;
+        fit.replicas = kind.map(|_| {
+            if is_held { Replicas { wanted, fit: 0, message: None } } else { self.seat_all(&pods, wanted) }
+        });
+        fit.members = if is_member { pods } else { Vec::new() };
+        Ok(fit)
+    }
+
+    /// A gang that has enough members here is placed whole or not at all.
+    fn seat_all(&mut self, pods: &[Arc<Pod>], wanted: usize) -> Replicas {
+        let mut trial = self.scheduler.trial();
+        if pods.first().and_then(|own| trial.gang_needs(own)).is_some_and(|needed| needed <= pods.len()) {
+            let seats = trial.seat_gang(pods);
+            return Replicas { wanted, fit: seats.as_ref().map_or(0, Vec::len), message: seats.err() };
+        }
+        Replicas { wanted, fit: pods.iter().map_while(|pod| trial.seat(pod)).count(), message: None }
+    }
+
+    /// Whether a gang starts with these members. `None` if it has started already.
+    pub fn fit_gang(&mut self, members: &[Arc<Pod>]) -> Option<Replicas> {
+        let mut trial = self.scheduler.trial();
+        let (wanted, seats) = (trial.gang_needs(members.first()?)?, trial.seat_gang(members));
+        Some(Replicas { wanted, fit: seats.as_ref().map_or(0, Vec::len), message: seats.err() })
+    }
+}

@@ -1,0 +1,170 @@
+//! One manifest, judged alone against the state, as a CREATE.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::Value;
+use windlass_admission::{PolicySet, Violation};
+use windlass_api::{decode::FieldError, field, json::Lenient, v1alpha1::Mode, workload::Workload};
+use windlass_placement::{Explanation, Pod};
+
+use super::{Replicas, State, kinds::check_pod};
+use crate::files::{Found, Location, Place};
+
+#[derive(Serialize)]
+pub struct Outcome {
+    pub object: Identity,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<Location>,
+    pub admission: Admission,
+    pub placement: Option<Explanation>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replicas: Option<Replicas>,
+    /// For a PodGroup.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gang: Option<Replicas>,
+    /// A workload that is admitted, although its pods would not be.
+    #[serde(skip)]
+    pub is_barren: bool,
+    /// The pods that it adds to a gang.
+    #[serde(skip)]
+    pub members: Vec<Arc<Pod>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Identity {
+    pub api_version: String,
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+}
+
+#[derive(Serialize)]
+pub struct Admission {
+    pub allowed: bool,
+    pub patch: Vec<Value>,
+    pub mutated: Value,
+    pub warnings: Vec<String>,
+    pub violations: Vec<Located>,
+    /// What `patch` applies to.
+    #[serde(skip)]
+    pub original: Value,
+    /// The warnings that are no violation's.
+    #[serde(skip)]
+    pub notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Located {
+    #[serde(flatten)]
+    pub violation: Violation,
+    #[serde(flatten)]
+    pub location: Option<Location>,
+}
+
+impl Identity {
+    pub fn of(object: &Value) -> Self {
+        let metadata = &object["metadata"];
+        Self {
+            api_version: object["apiVersion"].text().to_owned(),
+            kind: object["kind"].text().to_owned(),
+            namespace: metadata["namespace"].text().to_owned(),
+            name: metadata["name"].as_str().unwrap_or(metadata["generateName"].text()).to_owned(),
+        }
+    }
+}
+
+impl std::fmt::Display for Identity {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "{} {}{}{}",
+            self.kind,
+            self.namespace,
+            if self.namespace.is_empty() { "" } else { "/" },
+            self.name
+        )
+    }
+}
+
+impl Outcome {
+    /// Whether all its pods would run as things are.
+    pub fn fits(&self) -> bool {
+        let have_room = [&self.replicas, &self.gang].into_iter().flatten().all(|own| own.fit >= own.wanted);
+        !self.is_barren && have_room && self.placement.as_ref().is_none_or(|own| own.node.is_some())
+    }
+}
+
+/// A field of the mutated pod, as the manifest numbers it: sidecars shift the author's own entries.
+fn as_written(path: &str, manifest: &Value, pod: &Value) -> String {
+    let prefix = Workload::of(manifest).map(|own| format!("{}.", own.template_path)).unwrap_or_default();
+    let renumbered = || {
+        let list = &path[..path.find('[')?];
+        let (index, rest) = field::enter_list(&path[list.len()..])?;
+        let name = field::at(pod, list.strip_prefix(&prefix)?)?[index].get("name")?;
+        let written = field::at(manifest, list)
+            .and_then(|own| own.items().iter().position(|item| item["name"] == *name));
+        Some(written.map_or_else(|| list.to_owned(), |index| format!("{list}[{index}].{rest}")))
+    };
+    renumbered().unwrap_or_else(|| path.to_owned())
+}
+
+impl State {
+    pub fn judge(&mut self, Found { place, object }: Found) -> anyhow::Result<Outcome> {
+        self.judge_manifest(object, &place).map_err(|error| place.fault(&error))
+    }
+
+    fn judge_manifest(&mut self, mut manifest: Value, place: &Place) -> Result<Outcome, FieldError> {
+        let mut notes = self.kinds.check(&manifest).and_then(|()| check_pod(&manifest))?;
+        let had_namespace = manifest["metadata"].get("namespace").is_some();
+        let resource = self.kinds.locate(&mut manifest, &self.namespace);
+        let object = Identity::of(&manifest);
+        self.mention(&object.namespace)?;
+        let (is_exempt, no_policies) = (self.is_exempt(&manifest, &resource), PolicySet::default());
+        let home = if object.namespace.is_empty() { &object.name } else { &object.namespace };
+        notes.extend(is_exempt.then(|| format!("the namespace {home:?} is exempt from admission")));
+        let policies = if is_exempt { &no_policies } else { &self.policies };
+        let mut preview = policies.preview(&manifest, &resource, &self.surroundings(&object.namespace));
+        let (allowed, workload) = (preview.verdict.allowed(), Workload::of(&manifest));
+        let (mut placement, mut replicas, mut members) = (None, None, Vec::new());
+        let is_barren = workload.is_some() && preview.pod.is_none();
+        if let Some(mut pod) = preview.pod {
+            notes.extend(self.classes.apply(pod.slot("spec")));
+            let fit = self.fit(&manifest, pod);
+            let fit =
+                fit.map_err(|error| workload.map_or(error.clone(), |kind| error.under(kind.template_path)))?;
+            if allowed && !fit.explanation.nodes.is_empty() {
+                notes.extend(fit.explanation.warnings.iter().cloned());
+                (placement, replicas, members) = (Some(fit.explanation), fit.replicas, fit.members);
+            }
+        }
+        preview.verdict.notes.extend(notes);
+        let warnings = preview.verdict.warnings();
+        let is_made = |own: &Violation| own.is_change && own.mode == Mode::Enforce;
+        let violations = preview.verdict.violations.into_iter().filter(|own| !is_made(own));
+        let locate = |violation: Violation| Located {
+            location: place.locate(&as_written(&violation.field, &manifest, &preview.mutated)),
+            violation,
+        };
+        let violations = violations.map(locate).collect();
+        let mut original = workload.map(|kind| kind.pod(&manifest, &object.namespace)).unwrap_or(manifest);
+        if !had_namespace && workload.is_none() {
+            [&mut original, &mut preview.mutated]
+                .into_iter()
+                .for_each(|own| own["metadata"].unset("namespace"));
+        }
+        let (patch, mutated, notes) = (preview.patch, preview.mutated, preview.verdict.notes);
+        let admission = Admission { allowed, patch, mutated, warnings, violations, original, notes };
+        Ok(Outcome {
+            object,
+            source: place.locate(""),
+            admission,
+            placement,
+            replicas,
+            gang: None,
+            is_barren,
+            members,
+        })
+    }
+}

@@ -1,0 +1,223 @@
+//! A cluster made of objects, and what it would do with one more.
+
+mod claims;
+mod classes;
+mod fit;
+mod judge;
+mod kinds;
+pub mod live;
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    path::PathBuf,
+};
+
+use anyhow::Context;
+use jiff::Timestamp;
+use serde_json::Value;
+use windlass_admission::{Catalog, PolicySet, Surroundings, bare_namespace};
+use windlass_api::{
+    API_VERSION, SYSTEM_NAMESPACES,
+    decode::{FieldError, typed},
+    json::Lenient,
+    key::key_of,
+    manifest,
+    pod::{defaults, limit_range::LimitRanges},
+};
+use windlass_placement::{Config, Key, Kind, Scheduler};
+
+use self::{claims::Storage, classes::Classes};
+pub use self::{
+    fit::Replicas,
+    judge::{Identity, Outcome},
+    kinds::Kinds,
+};
+use crate::{
+    connection,
+    files::{self, Found},
+    terminal,
+};
+
+/// Where the cluster comes from.
+#[derive(clap::Args)]
+#[group(id = "source")]
+pub struct Source {
+    /// Work offline, with these files as the cluster [default: read the current cluster]
+    #[arg(long, value_name = "PATH", num_args = 1..)]
+    pub state: Vec<PathBuf>,
+    /// A KubeSchedulerConfiguration [default: the installed one, or else the stock profile]
+    #[arg(long, value_name = "FILE")]
+    pub scheduler_config: Option<PathBuf>,
+}
+
+impl Source {
+    /// The cluster's objects, and the namespace of objects that name none.
+    pub fn objects(&self, connection: &connection::Flags) -> anyhow::Result<(Vec<Found>, String)> {
+        if self.state.is_empty() {
+            let read = connection.connected(async |session| {
+                Ok((live::read(&session.client, live::Part::All).await?, session.namespace))
+            });
+            return read.context("cannot read the cluster; to work offline, pass --state");
+        }
+        Ok((files::read(&self.state)?, connection.offline_namespace()))
+    }
+
+    pub fn build(&self, objects: Vec<Found>, namespace: String) -> anyhow::Result<State> {
+        let config = self.scheduler_config.as_ref().map(|path| {
+            let documents = manifest::read_file(path).with_context(|| path.display().to_string())?;
+            Config::from_documents(&documents, &[]).map_err(|error| {
+                let line = documents.first().map_or(1, |own| own.origin.line_of(&error.field));
+                anyhow::anyhow!("{}:{line}: {error}", path.display())
+            })
+        });
+        State::new(objects, namespace, config.transpose()?)
+    }
+}
+
+/// The label of the chart's objects.
+pub const OURS: (&str, &str) = ("app.kubernetes.io/name", "windlass");
+const NAME_LABEL: &str = "kubernetes.io/metadata.name";
+/// A kubelet's default, for a node that was written by hand and does not say.
+const POD_SLOTS: i64 = 110;
+
+pub struct State {
+    namespace: String,
+    pub kinds: Kinds,
+    classes: Classes,
+    storage: Storage,
+    claims: HashSet<Key>,
+    exempt: Vec<String>,
+    namespaces: BTreeMap<String, Value>,
+    limit_ranges: HashMap<String, LimitRanges>,
+    /// For a namespace that has none.
+    no_ranges: LimitRanges,
+    pub catalog: Catalog,
+    pub policies: PolicySet,
+    pub scheduler: Scheduler,
+}
+
+fn is_ours(object: &Value, kind: &str) -> bool {
+    object["kind"] == kind && object["metadata"]["labels"][OURS.0] == OURS.1
+}
+
+fn installed_config(objects: &[Found]) -> anyhow::Result<Config> {
+    let mut texts = objects.iter().filter(|own| is_ours(&own.object, "ConfigMap"));
+    let Some((place, text)) =
+        texts.find_map(|own| Some((&own.place, own.object["data"]["config.yaml"].as_str()?)))
+    else {
+        return Ok(Config::standard()?);
+    };
+    let read = || anyhow::Ok(Config::from_documents(&manifest::read(text.as_bytes())?, &[])?);
+    read().with_context(|| place.to_string())
+}
+
+impl State {
+    /// A live cluster may hold a broken policy, which then has no effect. In files, that is bad input.
+    pub fn new(mut objects: Vec<Found>, namespace: String, config: Option<Config>) -> anyhow::Result<Self> {
+        let mut state = Self {
+            scheduler: Scheduler::new(config.map_or_else(|| installed_config(&objects), Ok)?, 0),
+            exempt: SYSTEM_NAMESPACES.iter().chain(&["windlass-system"]).map(ToString::to_string).collect(),
+            namespace,
+            kinds: Kinds::new(),
+            classes: Classes::new(),
+            storage: Storage::default(),
+            claims: HashSet::new(),
+            namespaces: BTreeMap::new(),
+            limit_ranges: HashMap::new(),
+            no_ranges: LimitRanges::default(),
+            catalog: Catalog::default(),
+            policies: PolicySet::default(),
+        };
+        // These take defaults from the other objects.
+        objects.sort_by_key(|own| ["Pod", "PersistentVolumeClaim"].contains(&own.object["kind"].text()));
+        for Found { place, object } in objects {
+            let checked = if place.is_file() { state.kinds.check(&object) } else { Ok(()) };
+            match checked.and_then(|()| state.add(object)) {
+                Err(error) if !place.is_file() => terminal::warn(&format!("{place} has no effect: {error}")),
+                outcome => outcome.map_err(|error| place.fault(&error))?,
+            }
+        }
+        state.policies = state.catalog.set();
+        Ok(state)
+    }
+
+    /// Whether admission leaves an object of this resource alone.
+    pub fn is_exempt(&self, object: &Value, resource: &str) -> bool {
+        let home = &object["metadata"][if resource == "namespaces" { "name" } else { "namespace" }];
+        self.exempt.iter().any(|own| own == home)
+    }
+
+    /// The namespace must have been mentioned.
+    pub fn surroundings(&self, namespace: &str) -> Surroundings<'_> {
+        let object = self.namespaces.get(namespace).unwrap_or(&Value::Null);
+        Surroundings::new(
+            object,
+            self.limit_ranges.get(namespace).unwrap_or(&self.no_ranges),
+            Timestamp::now(),
+        )
+    }
+
+    /// A pod that was written by hand gains the API server's defaults.
+    pub fn as_stored(&self, mut pod: Value) -> Value {
+        if pod["metadata"]["resourceVersion"].is_null() {
+            let ranges = self.surroundings(pod["metadata"]["namespace"].text()).limit_ranges;
+            defaults::pod(pod.slot("spec"), ranges);
+            self.classes.apply(pod.slot("spec"));
+        }
+        pod
+    }
+
+    fn add(&mut self, mut object: Value) -> Result<(), FieldError> {
+        self.kinds.locate(&mut object, &self.namespace);
+        let [api_version, kind] = ["apiVersion", "kind"].map(|key| object[key].text().to_owned());
+        let [namespace, name] = ["namespace", "name"].map(|key| object["metadata"][key].text().to_owned());
+        self.mention(&namespace)?;
+        match kind.as_str() {
+            _ if api_version == API_VERSION && kind != "PodApproval" => {
+                // A later file replaces an earlier one, whatever their generations.
+                object["metadata"].unset("generation");
+                return self.catalog.apply(&kind, object).map_or(Ok(()), Err);
+            }
+            "CustomResourceDefinition" => self.kinds.define(&object),
+            "PriorityClass" => drop(self.classes.priority.insert(name, object.clone())),
+            "RuntimeClass" => drop(self.classes.runtime.insert(name, object.clone())),
+            "LimitRange" => {
+                drop(self.limit_ranges.entry(namespace).or_default().0.insert(name, typed(&object)?))
+            }
+            "Namespace" => {
+                *object["metadata"].slot("labels").slot(NAME_LABEL) = name.as_str().into();
+                self.namespaces.insert(name, object.clone());
+            }
+            "StorageClass" => drop(self.storage.0.insert(name, object.clone())),
+            "PersistentVolumeClaim" => {
+                self.claims.insert(key_of(&object));
+                if object["metadata"]["resourceVersion"].is_null() {
+                    self.storage.fill_class(&mut object);
+                }
+            }
+            "Node" => {
+                let side =
+                    if object["status"]["allocatable"].is_object() { "allocatable" } else { "capacity" };
+                object.slot("status").slot(side).fill("pods", POD_SLOTS);
+            }
+            "Pod" => object = self.as_stored(object),
+            _ if is_ours(&object, "ValidatingWebhookConfiguration") => {
+                let names =
+                    object["webhooks"][0]["namespaceSelector"]["matchExpressions"][0]["values"].items();
+                self.exempt = names.iter().map(|own| own.text().to_owned()).collect();
+            }
+            _ => {}
+        }
+        Kind::named(&api_version, &kind)
+            .map_or(Ok(()), |kind| self.scheduler.apply(kind, &key_of(&object), Some(&object.to_string())))
+    }
+
+    /// A namespace that the state lacks exists all the same, with only its name label.
+    pub fn mention(&mut self, namespace: &str) -> Result<(), FieldError> {
+        if namespace.is_empty() || self.namespaces.contains_key(namespace) {
+            return Ok(());
+        }
+        let bare = self.namespaces.entry(namespace.to_owned()).or_insert(bare_namespace(namespace));
+        self.scheduler.apply(Kind::Namespace, &namespace.into(), Some(&bare.to_string()))
+    }
+}

@@ -1,0 +1,49 @@
+//! The commands that need no cluster, as users run them.
+
+mod explain;
+mod habits;
+mod policy_tests;
+mod why;
+
+use std::process::Command;
+
+const NODE: &str =
+    "{apiVersion: v1, kind: Node, metadata: {name: n1}, status: {allocatable: {cpu: 2, memory: 4Gi}}}";
+
+fn pod(container: &str) -> String {
+    format!(
+        "{{apiVersion: v1, kind: Pod, metadata: {{name: p}}, spec: {{containers: [{{name: c, image: c, {container}}}]}}}}"
+    )
+}
+
+fn policy(spec: &str) -> String {
+    format!(
+        "{{apiVersion: windlass.dev/v1alpha1, kind: AdmissionPolicy, metadata: {{name: rules}}, spec: {{{spec}}}}}"
+    )
+}
+
+fn stream(documents: &[&str]) -> String {
+    documents.iter().map(|own| format!("---\n{own}\n")).collect()
+}
+
+fn plugin(line: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_kubectl-windlass"));
+    command.args(line.split(' ')).env_clear();
+    command
+}
+
+/// The exit code and all that is printed, in a folder that holds these files.
+fn run(mut command: Command, files: &[(&str, &str)]) -> (i32, String) {
+    let folder = tempfile::tempdir().unwrap();
+    files.iter().for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
+    let output = command.current_dir(&folder).output().unwrap();
+    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+#[track_caller]
+fn expect((exit, text): (i32, String), code: i32, parts: &[&str]) {
+    assert!(
+        exit == code && parts.iter().all(|own| text.contains(own)),
+        "expected {code} and {parts:?}, and got {exit}:\n{text}"
+    );
+}

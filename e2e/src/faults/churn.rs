@@ -1,0 +1,96 @@
+//! Memory under long churn, and cost in a cluster ten times as large.
+
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use super::{
+    load,
+    rig::{PARTS, Rig},
+};
+use crate::{
+    becomes,
+    cluster::Cluster,
+    merged,
+    programs::{Running, free_port},
+    scrape::{self, Scrape},
+    usage,
+    webhook::{Authority, Standalone},
+    yaml,
+};
+
+fn object(kind: &str, name: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "labels": {name: name}}})
+}
+
+fn policy(name: &str) -> Value {
+    merged(load::policy(), &json!({"metadata": {"name": name}, "spec": {"match": {"namespaces": [name]}}}))
+}
+
+/// Beside the load's pods and gangs, a node, a namespace, a policy and a Rollout come and go every two seconds.
+pub fn run(span: Duration, seed: u64) {
+    let mut rig = Rig::new("churn", 15, seed);
+    let replicas = PARTS.map(|part| rig.replica(part));
+    let pids = [rig.webhook.process.0.id(), replicas[0].process.0.id(), replicas[1].process.0.id()];
+    let (began, mut standing, mut marks, mut longest_queue) = (Instant::now(), Vec::new(), 1, 0.0_f64);
+    for serial in (0..).take_while(|_| began.elapsed() < span + Duration::from_secs(3)) {
+        let name = format!("churn-{serial}");
+        let rollout = merged(
+            load::rollout(),
+            &json!({"metadata": {"name": name}, "spec": {"replicas": 1, "template": {"metadata": {"labels": {"of": name}}}}}),
+        );
+        let fresh = [object("Node", &name), object("Namespace", &name), policy(&name), rollout]
+            .map(|own| rig.cluster.create(&own));
+        std::mem::replace(&mut standing, fresh.to_vec()).iter().for_each(|own| rig.cluster.delete(own));
+        std::thread::sleep(Duration::from_secs(2));
+        longest_queue =
+            longest_queue.max(Scrape::of(replicas[0].port).unwrap().sum("scheduler_pending_pods"));
+        if began.elapsed() >= span * marks / 6 {
+            let [webhook, scheduler, controller] = pids.map(usage::memory);
+            let (finished, queue) = (rig.load.tally().finished, std::mem::take(&mut longest_queue));
+            println!(
+                "After {:.0?} and {finished} pods and gangs: {webhook:.1}, {scheduler:.1} and {controller:.1} MiB; at most {queue} pods waited",
+                span * marks / 6
+            );
+            marks += 1;
+        }
+    }
+    rig.expect_sound();
+    assert_eq!(rig.load.tally().failures, Vec::<String>::new());
+}
+
+/// Each program starts on a cluster that has everything, and runs until it rests.
+pub fn scale(factor: usize) {
+    let (cluster, [nodes, pods, policies, namespaces]) =
+        (Cluster::bare("scale"), [100, 1000, 20, 100].map(|own| own * factor));
+    cluster.run("kubectl", &["create", "-f", "charts/windlass/crds"], "").unwrap();
+    cluster.install_definitions();
+    let team = |index: usize| format!("team-{}", index % namespaces);
+    (0..namespaces).for_each(|index| _ = cluster.create_namespace(&team(index), &json!({})));
+    let roomy = yaml(
+        "{metadata: {labels: {topology.kubernetes.io/zone: a}}, status: {capacity: {cpu: '16', pods: '110'}}}",
+    );
+    cluster.create_all((0..nodes).map(|index| merged(object("Node", &format!("node-{index}")), &roomy)));
+    cluster.create_all((0..policies).map(|index| policy(&team(index))));
+    cluster.create_all((0..pods).map(|index| {
+        merged(load::pod(&format!("p{index}"), 1), &json!({"metadata": {"namespace": team(index)}}))
+    }));
+    let mut figures = Vec::new();
+    let mut measure = |part: &str, process: &Running, port: u16| {
+        becomes(|| scrape::get(port, "/readyz").is_ok_and(|(status, _)| status == 200), true);
+        let (cpu, memory) = (usage::cpu_at_rest(process.0.id()), usage::peak_memory(process.0.id()));
+        figures.push(format!("{part} {:.2} s and {memory:.0} MiB", cpu.as_secs_f64()));
+    };
+    let webhook = Standalone::start(&cluster, Authority::default(), &["--kube-api-qps=0"]);
+    measure("webhook", &webhook.process, webhook.metrics_port);
+    for part in PARTS {
+        let port = free_port();
+        let line = format!("windlass-{part} --kube-api-qps=0 --bind-address=127.0.0.1 --metrics-port={port}");
+        measure(part, &Running::start(&line, &cluster.kubeconfig, part), port);
+    }
+    assert!(cluster.list("v1", "pods").iter().all(|own| own["spec"]["nodeName"].is_string()));
+    println!(
+        "{nodes} nodes, {pods} pending pods, {policies} policies and {namespaces} namespaces: {}",
+        figures.join(", ")
+    );
+}

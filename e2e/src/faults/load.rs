@@ -1,0 +1,239 @@
+//! Steady pod creation: single pods and gangs that keep three nodes full, with a watch on what must hold.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use futures::StreamExt;
+use kube::Client;
+use serde_json::{Value, json};
+use tokio::task::AbortHandle;
+use windlass_api::{json::Lenient, pod::amount};
+use windlass_service::{
+    client::{describe, refusal},
+    rest::Url,
+    watch::{Key, Watch, resource, together},
+};
+
+use crate::{
+    becomes,
+    cluster::{Cluster, collection},
+    eventually, merged, yaml,
+};
+
+const GROUP: &str = "scheduling.x-k8s.io/pod-group";
+/// Each takes 3 of the nodes' 24 CPUs, so some always wait.
+const UNITS: usize = 9;
+const PACE: Duration = Duration::from_millis(100);
+
+/// The policy whose label shows that a pod was judged.
+pub fn policy() -> Value {
+    yaml(
+        "{apiVersion: windlass.dev/v1alpha1, kind: AdmissionPolicy, metadata: {name: load}, spec: {defaults: {labels: {judged: 'yes'}}, require: {labels: [{key: unit}]}}}",
+    )
+}
+
+pub fn pod(name: &str, cpu: u32) -> Value {
+    let zoned = "{nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: topology.kubernetes.io/zone, operator: Exists}]}]}}}";
+    let container = json!({"name": "a", "image": "a:1", "command": ["sleep"], "resources": {"requests": {"cpu": cpu.to_string()}}});
+    let spec = json!({"schedulerName": "windlass", "terminationGracePeriodSeconds": 0, "affinity": yaml(zoned), "containers": [container]});
+    json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "default", "name": name, "labels": {"unit": name}}, "spec": spec})
+}
+
+pub fn rollout() -> Value {
+    let template = merged(
+        pod("web", 0),
+        &yaml("{apiVersion: null, kind: null, metadata: {name: null, namespace: null}}"),
+    );
+    let spec = json!({"replicas": 2, "revisionHistoryLimit": 1000, "selector": {"matchLabels": {"unit": "web"}}, "template": template});
+    json!({"apiVersion": "windlass.dev/v1alpha1", "kind": "Rollout", "metadata": {"namespace": "default", "name": "web"}, "spec": spec})
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Tally {
+    pub admitted: usize,
+    /// Admitted without the policy's label.
+    pub unjudged: usize,
+    pub failures: Vec<String>,
+    /// Units that were bound whole, and then deleted.
+    pub finished: usize,
+    pub overfilled: usize,
+    pub last_unjudged: Option<Instant>,
+    pub last_failure: Option<Instant>,
+}
+
+#[derive(Default)]
+struct State {
+    tally: Tally,
+    is_paused: bool,
+    is_resting: bool,
+    /// By unit, how many pods it has.
+    units: BTreeMap<String, usize>,
+    /// The unit, the node and the CPUs of each bound pod.
+    bound: HashMap<Key, (String, String, i64)>,
+}
+
+impl State {
+    fn bound_of(&self, unit: &str) -> usize {
+        self.bound.values().filter(|own| own.0 == unit).count()
+    }
+}
+
+pub struct Load {
+    state: Arc<Mutex<State>>,
+    tasks: [AbortHandle; 2],
+}
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        self.tasks.iter().for_each(AbortHandle::abort);
+    }
+}
+
+impl Load {
+    pub fn start(cluster: &Cluster, seed: u64) -> Self {
+        let (state, client) = (Arc::<Mutex<State>>::default(), || cluster.client.clone());
+        let tasks = [
+            cluster.runtime.spawn(follow(client(), Arc::clone(&state))),
+            cluster.runtime.spawn(create(client(), Arc::clone(&state), seed)),
+        ];
+        Self { state, tasks: tasks.map(|own| own.abort_handle()) }
+    }
+
+    pub fn tally(&self) -> Tally {
+        self.state.lock().unwrap().tally.clone()
+    }
+
+    /// Waits until some more units have been bound.
+    pub fn expect_progress(&self) {
+        let before = self.tally().finished;
+        becomes(|| self.tally().finished >= before + 2, true);
+    }
+
+    /// Stops creating and deleting, and waits until no gang is partly bound.
+    pub fn pause(&self) {
+        self.state.lock().unwrap().is_paused = true;
+        eventually(|| {
+            let state = self.state.lock().unwrap();
+            let partial =
+                state.units.iter().find(|(unit, size)| ![0, **size].contains(&state.bound_of(unit)));
+            if state.is_resting && partial.is_none() {
+                Ok(())
+            } else {
+                Err(format!("partly bound: {partial:?}"))
+            }
+        });
+    }
+
+    pub fn resume(&self) {
+        let mut state = self.state.lock().unwrap();
+        (state.is_paused, state.is_resting) = (false, false);
+    }
+}
+
+async fn follow(client: Client, state: Arc<Mutex<State>>) {
+    let mut batches =
+        together::<(), Value>([((), Watch::new(&client, resource("v1", "Pod", "pods")).within("default"))]);
+    while let Some(batch) = batches.next().await {
+        let mut state = state.lock().unwrap();
+        for ((), key, pod) in batch.changes {
+            state.bound.remove(&key);
+            let Some(pod) = pod.filter(|own| own["spec"]["nodeName"].is_string()) else { continue };
+            let cpu = amount(&pod["spec"]["containers"][0], "requests", "cpu").unwrap_or_default().units();
+            state.bound.insert(
+                key,
+                (
+                    pod["metadata"]["labels"]["unit"].text().to_owned(),
+                    pod["spec"]["nodeName"].text().to_owned(),
+                    cpu,
+                ),
+            );
+        }
+        // A relist reports what has gone last, so only units that we have not deleted count.
+        let on = |node: &str| {
+            state
+                .bound
+                .values()
+                .filter(|own| own.1 == node && state.units.contains_key(&own.0))
+                .map(|own| own.2)
+                .sum::<i64>()
+        };
+        let is_overfilled = state.bound.values().any(|own| on(&own.1) > 8);
+        state.tally.overfilled += usize::from(is_overfilled);
+    }
+}
+
+async fn create(client: Client, state: Arc<Mutex<State>>, seed: u64) {
+    let (mut dice, groups) =
+        (fastrand::Rng::with_seed(seed), Url::new("scheduling.x-k8s.io/v1alpha1", "podgroups", "default"));
+    for serial in 0_u64.. {
+        tokio::time::sleep(PACE).await;
+        let (done, has_room) = {
+            let mut state = state.lock().unwrap();
+            state.is_resting = state.is_paused;
+            let whole = state.units.iter().find(|(unit, size)| state.bound_of(unit) == **size);
+            let done = whole
+                .filter(|_| !state.is_paused && state.units.len() >= UNITS)
+                .map(|(unit, _)| unit.clone());
+            done.iter().for_each(|unit| _ = state.units.remove(unit));
+            (done, !state.is_paused && state.units.len() < UNITS)
+        };
+        if let Some(unit) = done {
+            let pods = Url::new("v1", "pods", "default").query("labelSelector", &format!("unit={unit}"));
+            for url in [pods, groups.clone().join(&unit)] {
+                while url.clone().delete_with(&client, &json!({})).await.is_err() {
+                    tokio::time::sleep(PACE).await;
+                }
+            }
+            state.lock().unwrap().tally.finished += 1;
+        }
+        let unit = format!("u{serial:07}");
+        if !has_room {
+            // Admission is still asked while no scheduler frees room.
+            if !state.lock().unwrap().is_paused {
+                admit(&client, &state, &pod(&unit, 0), true).await;
+            }
+            continue;
+        }
+        let mut objects = vec![pod(&unit, 3)];
+        if dice.u8(..3) == 0 {
+            let metadata = json!({"namespace": "default", "name": unit});
+            let group = json!({"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", "metadata": metadata, "spec": {"minMember": 3}});
+            let member = |index| {
+                merged(
+                    pod(&format!("{unit}-{index}"), 1),
+                    &json!({"metadata": {"labels": {"unit": unit, GROUP: unit}}}),
+                )
+            };
+            objects = (0..3).map(member).chain([group]).collect();
+        }
+        state.lock().unwrap().units.insert(unit, objects.len().min(3));
+        for object in &objects {
+            while !admit(&client, &state, object, false).await {
+                tokio::time::sleep(PACE).await;
+            }
+        }
+    }
+}
+
+async fn admit(client: &Client, state: &Mutex<State>, object: &Value, is_dry_run: bool) -> bool {
+    let url = if is_dry_run { collection(object).query("dryRun", "All") } else { collection(object) };
+    let outcome = url.post::<Value>(client, object).await;
+    let tally = &mut state.lock().unwrap().tally;
+    match outcome {
+        Ok(stored) if stored["kind"] == "Pod" => {
+            let is_judged = stored["metadata"]["labels"]["judged"] == "yes";
+            (tally.admitted, tally.unjudged) = (tally.admitted + 1, tally.unjudged + usize::from(!is_judged));
+            tally.last_unjudged = if is_judged { tally.last_unjudged } else { Some(Instant::now()) };
+        }
+        Err(error) if refusal(&error) != Some(409) => {
+            tally.failures.push(describe(&error));
+            tally.last_failure = Some(Instant::now());
+            return false;
+        }
+        _ => {}
+    }
+    true
+}

@@ -1,0 +1,120 @@
+//! Far more reviews than the webhook can answer, and callers that dawdle.
+
+use std::{
+    io::Read,
+    net::TcpStream,
+    time::{Duration, Instant},
+};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde_json::json;
+
+use super::{load, spread};
+use crate::{
+    becomes,
+    cluster::Cluster,
+    merged, scrape, usage,
+    webhook::{Authority, Standalone, review_of},
+    yaml,
+};
+
+/// More than a replica lets wait.
+const CALLERS: usize = 700;
+
+/// `steps` sets what a review costs, so that two cores can offer many times the capacity.
+pub fn run(span: Duration, steps: usize) {
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
+    let cluster = Cluster::bare("overload");
+    cluster.install_definitions();
+    let pods = yaml(
+        "{resourceRules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [pods]}]}",
+    );
+    let spec = json!({"matchConstraints": pods, "validations": [{"expression": format!("lists.range({steps}).all(n, n >= 0)")}]});
+    cluster.create(&merged(load::policy(), &json!({"spec": {"rules": [{"name": "costly", "spec": spec}]}})));
+    let (webhook, review) =
+        (Standalone::start(&cluster, Authority::default(), &[]), review_of(&load::pod("p", 0)).to_string());
+    let is_allowed = || {
+        webhook
+            .connect(None)
+            .post("/validate", &review)
+            .is_ok_and(|(_, answer)| answer.contains("\"allowed\":true"))
+    };
+    becomes(is_allowed, true);
+
+    let capacity = flood(&webhook, &review, 4, span / 4).0 as f64 / (span / 4).as_secs_f64();
+    let (answered, mut refusals, mut probes) = flood(&webhook, &review, CALLERS, span);
+    assert!(answered > 0 && !refusals.is_empty() && is_allowed());
+    let [served, refused] = [answered, refusals.len()].map(|count| count as f64 / span.as_secs_f64());
+    println!(
+        "Capacity {capacity:.0} reviews a second; offered {:.1} times that: {served:.0} answered and {refused:.0} refused",
+        (served + refused) / capacity
+    );
+    println!(
+        "Refusals: {}; probes: {}; peak {:.0} MiB",
+        spread(&mut refusals),
+        spread(&mut probes),
+        usage::peak_memory(webhook.process.0.id())
+    );
+
+    let began = Instant::now();
+    let idle = Vec::from_iter((0..CALLERS).map(|_| TcpStream::connect(("127.0.0.1", webhook.port)).unwrap()));
+    std::thread::scope(|scope| {
+        let dawdle = || {
+            webhook
+                .connect(None)
+                .send("/validate", "application/json", 1 << 20, "{")
+                .map_or(408, |(status, _)| status)
+        };
+        let slow = Vec::from_iter((0..CALLERS / 4).map(|_| scope.spawn(dawdle)));
+        while !slow.iter().all(|own| own.is_finished()) {
+            assert!(is_allowed());
+            std::thread::sleep(Duration::from_millis(200));
+        }
+        assert!(slow.into_iter().all(|own| own.join().unwrap() == 408));
+    });
+    assert!(idle.iter().all(|mut socket| socket.read(&mut [0]).unwrap_or(0) == 0));
+    println!(
+        "{CALLERS} idle and {} slow connections were closed within {:.1?}, while reviews were answered",
+        CALLERS / 4,
+        began.elapsed()
+    );
+}
+
+/// How many reviews were answered, and how long each refusal and each probe took.
+fn flood(
+    webhook: &Standalone,
+    review: &str,
+    callers: usize,
+    span: Duration,
+) -> (usize, Vec<Duration>, Vec<Duration>) {
+    let mut connections = Vec::from_iter((0..callers).map(|_| webhook.connect(None)));
+    let gate = std::sync::Barrier::new(callers + 1);
+    std::thread::scope(|scope| {
+        let call = |connection: &mut crate::webhook::Connection| {
+            connection.post("/mutate", review).unwrap();
+            gate.wait();
+            let (began, mut outcomes) = (Instant::now(), Vec::new());
+            while began.elapsed() < span {
+                let (sent, (status, _)) = (Instant::now(), connection.post("/validate", review).unwrap());
+                assert!([200, 429].contains(&status), "{status}");
+                outcomes.extend((began.elapsed() < span).then(|| (status, sent.elapsed())));
+                std::thread::sleep(Duration::from_millis(if status == 429 { 50 } else { 0 }));
+            }
+            outcomes
+        };
+        let threads =
+            Vec::from_iter(connections.iter_mut().map(|connection| scope.spawn(move || call(connection))));
+        gate.wait();
+        let mut probes = Vec::new();
+        while !threads.iter().all(|own| own.is_finished()) {
+            let sent = Instant::now();
+            assert_eq!(scrape::get(webhook.metrics_port, "/readyz").unwrap().0, 200);
+            probes.push(sent.elapsed());
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        let (answered, refused): (Vec<_>, Vec<_>) =
+            threads.into_iter().flat_map(|own| own.join().unwrap()).partition(|own| own.0 == 200);
+        (answered.len(), refused.into_iter().map(|own| own.1).collect(), probes)
+    })
+}

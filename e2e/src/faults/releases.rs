@@ -1,0 +1,143 @@
+//! The chart is upgraded, rolled back, restarted, wiped out, uninstalled and installed again.
+
+use std::time::Instant;
+
+use serde_json::{Value, json};
+use windlass_api::json::Lenient;
+
+use super::load::{self, Load};
+use crate::{becomes, cluster::Cluster, eventually, merged, yaml};
+
+struct Release {
+    cluster: Cluster,
+    load: Load,
+}
+
+pub fn run(certificates: usize, authorities: usize, seed: u64) {
+    let (cluster, values) =
+        (Cluster::sandbox("releases", &[]), yaml("webhook: {extraArgs: [--ca-overlap=10s]}"));
+    // Our own pods must not take the CPUs that the load counts on.
+    let values = ["webhook", "scheduler", "controller"]
+        .iter()
+        .fold(values, |all, part| merged(all, &json!({*part: {"resources": {"requests": {"cpu": "0"}}}})));
+    cluster.install(&values);
+    cluster.create(&load::policy());
+    cluster.run("kubectl", &["wait", "--for=condition=Ready", "admissionpolicy/load"], "").unwrap();
+    // Each replica, and the API server's cache of the registration, must have caught up.
+    becomes(
+        || {
+            (0..20).all(|_| {
+                cluster
+                    .dry_run(&load::pod("p", 0))
+                    .is_ok_and(|own| own["metadata"]["labels"]["judged"] == "yes")
+            })
+        },
+        true,
+    );
+    cluster.create(&load::rollout());
+    let release = Release { load: Load::start(&cluster, seed), cluster };
+    let Release { cluster, load } = &release;
+    release.run("kubectl wait --for=condition=Ready --namespace=default rollout/web");
+    let workload = || {
+        Vec::from_iter(
+            cluster
+                .list("v1", "pods")
+                .into_iter()
+                .filter(|own| own["metadata"]["labels"]["unit"] == "web")
+                .map(|own| own["metadata"]["uid"].clone()),
+        )
+    };
+    let before = workload();
+
+    cluster.install(&merged(values.clone(), &json!({"logFormat": "json"})));
+    release.run("helm rollback windlass 1 --wait");
+    release.run("kubectl rollout restart deployment");
+    release.settle();
+    (0..certificates).for_each(|_| release.rotate("tls.key", "tls.crt"));
+    for _ in 0..authorities {
+        release.rotate("ca.key", "ca.crt");
+        release.await_trust();
+    }
+    let tally = load.tally();
+    assert_eq!((tally.failures, tally.unjudged), (Vec::<String>::new(), 0));
+    println!(
+        "An upgrade, a rollback, a restart, {certificates} certificates and {authorities} CAs: {} admissions, none failed or unjudged",
+        tally.admitted
+    );
+
+    release.run("kubectl delete secret windlass-webhook-tls");
+    eventually(|| release.secret()["ca.crt"].as_str().map(drop).ok_or("no Secret"));
+    release.await_trust();
+    load.expect_progress();
+    println!("The TLS Secret deleted: {} admissions failed", load.tally().failures.len());
+
+    let began = Instant::now();
+    release.run("kubectl delete pods --all --force --wait=false");
+    cluster.dry_run(&merged(load::pod("p", 0), &yaml("metadata: {namespace: kube-system}"))).unwrap();
+    release.settle();
+    load.expect_progress();
+    let outage =
+        load.tally().last_failure.map(|own| own.saturating_duration_since(began)).unwrap_or_default();
+    println!(
+        "Every pod of ours deleted: admissions failed for {outage:.1?}, and pods were bound again after {:.1?}",
+        began.elapsed()
+    );
+    assert_eq!(load.tally().unjudged, 0);
+
+    release.run("helm uninstall windlass --wait");
+    becomes(|| load.tally().unjudged > 0, true);
+    let spare = cluster.create(&merged(load::rollout(), &yaml("metadata: {name: spare}")));
+    cluster.delete(&spare);
+    assert!(cluster.get(&spare).is_null());
+    let began = Instant::now();
+    cluster.install(&values);
+    load.expect_progress();
+    let Some(last) = load.tally().last_unjudged else { unreachable!() };
+    println!(
+        "Reinstalled: pods were admitted unjudged until {:.1?} after `helm install` began",
+        last.saturating_duration_since(began)
+    );
+    load.pause();
+    assert_eq!((workload(), load.tally().overfilled), (before, 0));
+}
+
+impl Release {
+    fn run(&self, line: &str) -> String {
+        let (program, words) = line.split_once(' ').unwrap();
+        let args = Vec::from_iter(["--namespace=windlass-system"].into_iter().chain(words.split(' ')));
+        self.cluster.run(program, &args, "").unwrap().0
+    }
+
+    fn settle(&self) {
+        self.run("kubectl rollout status deployment");
+        becomes(
+            || self.run("kubectl get pods --no-headers").lines().filter(|own| own.contains(" 1/1 ")).count(),
+            6,
+        );
+    }
+
+    fn secret(&self) -> Value {
+        serde_json::from_str(
+            &self.run("kubectl get secret windlass-webhook-tls --ignore-not-found -o jsonpath={.data}"),
+        )
+        .unwrap_or_default()
+    }
+
+    fn rotate(&self, removed: &str, replaced: &str) {
+        let before = self.secret()[replaced].take();
+        self.run(&format!(
+            "kubectl patch secret windlass-webhook-tls --type=merge --patch={}",
+            json!({"data": {removed: null}})
+        ));
+        becomes(|| self.secret()[replaced] != before, true);
+        self.load.expect_progress();
+    }
+
+    /// Until the registration trusts the stored CA, and no other.
+    fn await_trust(&self) {
+        let bundle = || {
+            self.cluster.list("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations")[0]["webhooks"][0]["clientConfig"]["caBundle"].text().to_owned()
+        };
+        becomes(|| self.secret()["ca.crt"] == bundle(), true);
+    }
+}

@@ -1,0 +1,91 @@
+//! `kubectl windlass` against a cluster.
+
+use serde_json::Value;
+use windlass_api::json::Lenient;
+use windlass_e2e::{becomes, eventually, merged, yaml};
+
+use crate::stage::{CLUSTER, Stage, assert_says, container, pod, pod_with, workload};
+
+#[test]
+fn why_names_the_source_of_a_user_and_a_sidecar_and_its_remedy_works() {
+    let stage = Stage::shared();
+    stage.enact("AdmissionPolicy", "defaults: {podSecurityContext: {runAsUser: 1234, runAsGroup: 7}}");
+    stage.enact("SidecarTemplate", &format!("{{inject: Always, containers: [{}]}}", container("name: logs")));
+    stage.apply(pod("p", "spec: {securityContext: {runAsGroup: 7}}"));
+    stage.wait("pod/p", "Ready");
+    let said = stage.windlass("why p").unwrap();
+    assert_says(
+        &said,
+        &[
+            "defaults/podSecurityContext] spec.securityContext.runAsUser",
+            "logs: the template has inject: Always",
+        ],
+    );
+    assert!(!said.contains("runAsGroup"), "{said}");
+
+    let wanting =
+        |name: &str, memory: &str| pod_with(name, &format!("resources: {{requests: {{memory: {memory}}}}}"));
+    stage.apply(wanting("large", "900Ti"));
+    stage.expect_reason("pod/large", "PodScheduled", "Unschedulable");
+    let said = stage.windlass("why pod/large").unwrap_err();
+    assert_says(
+        &said,
+        &["fits on no node", "default-scheduler says Unschedulable", "to fit   request at most "],
+    );
+}
+
+#[test]
+fn a_snapshot_has_no_env_value_and_gives_the_live_answer_and_audit_sees_an_unapplied_policy() {
+    let stage = Stage::shared();
+    stage.enact("AdmissionPolicy", "defaults: {labels: {seen: 'yes'}}");
+    let secretive = pod_with("", "{env: [{name: PASSWORD, value: hunter2}], args: [hunter2]}");
+    stage
+        .run("kubectl", &["apply", "-f", "-"], &workload("StatefulSet", "db", 1, &secretive).to_string())
+        .unwrap();
+    stage.kubectl("create secret generic s --from-literal=a=hunter2");
+    eventually(|| stage.try_kubectl("get pod/db-0"));
+    let (snapshot, file) =
+        (stage.windlass("snapshot").unwrap(), CLUSTER.scratch.path().join(&stage.namespace));
+    assert!(
+        snapshot.contains("PASSWORD") && !snapshot.contains("hunter2") && !snapshot.contains("kind: Secret")
+    );
+    std::fs::write(&file, snapshot).unwrap();
+
+    let policy = merged(
+        stage.ours("AdmissionPolicy", "require: {labels: [{key: team}]}"),
+        &yaml("metadata: {name: planned}"),
+    );
+    for source in [&[][..], &["--state", file.to_str().unwrap()]] {
+        let run = |words: &[&str], input: &Value| {
+            stage.run("kubectl-windlass", &[words, &["-f", "-"], source].concat(), &input.to_string())
+        };
+        assert_says(
+            &run(&["explain"], &pod("p", "{}")).unwrap().0,
+            &["admitted, and placed on", "+     seen: "],
+        );
+        assert_says(
+            &run(&["audit"], &policy).unwrap_err(),
+            &["/db\n", "[planned require/labels]", "1 of the 1 objects"],
+        );
+    }
+    assert_says(&stage.windlass("audit").unwrap(), &["0 of the "]);
+}
+
+#[test]
+fn doctor_passes_a_sound_installation_and_gives_the_fix_for_a_broken_one() {
+    let stage = Stage::alone();
+    stage.enact("AdmissionPolicy", "defaults: {labels: {a: b}}");
+    eventually(|| stage.windlass("doctor"));
+    stage.kubectl("-n windlass-system scale deployment/windlass-webhook --replicas=0");
+    becomes(|| stage.list("-n windlass-system pods -l app.kubernetes.io/component=webhook").len(), 0);
+    let report: Value = serde_json::from_str(&stage.windlass("doctor -o json").unwrap_err()).unwrap();
+    let failed = Vec::from_iter(report["checks"].items().iter().filter(|own| own["result"] == "Failed"));
+    assert_eq!(
+        Vec::from_iter(failed.iter().map(|own| own["name"].text())),
+        ["webhook", "webhook leader", "webhook call", "dry-run pod"]
+    );
+    let fix = failed[0]["fix"].text().split('`').nth(1).unwrap();
+    stage.kubectl(fix.strip_prefix("kubectl ").unwrap());
+    stage.kubectl("-n windlass-system rollout status deployment/windlass-webhook");
+    eventually(|| stage.windlass("doctor"));
+}

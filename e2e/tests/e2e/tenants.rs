@@ -1,0 +1,156 @@
+//! What someone who has the stock `edit` role in one namespace cannot make us do.
+
+use serde_json::{Value, json};
+use windlass_api::json::Lenient;
+use windlass_e2e::{eventually, merged, responder::Responder, yaml};
+
+use crate::{
+    autoscalers::{QUEUE, autoscaler},
+    stage::{Stage, assert_says, container, pod, workload},
+};
+
+struct Tenant(Stage);
+
+impl Tenant {
+    fn new() -> Self {
+        let stage = Stage::shared();
+        stage.kubectl("create rolebinding tenant --clusterrole=edit --user=tenant");
+        eventually(|| stage.try_kubectl("auth can-i create autoscalers --as=tenant"));
+        Self(stage)
+    }
+
+    fn kubectl(&self, line: &str, input: impl ToString) -> Result<String, String> {
+        self.0
+            .run(
+                "kubectl",
+                &Vec::from_iter(["--as=tenant"].into_iter().chain(line.split(' '))),
+                &input.to_string(),
+            )
+            .map(|(out, _)| out)
+    }
+
+    fn create(&self, object: &Value) -> Result<String, String> {
+        self.kubectl("create -f -", object)
+    }
+}
+
+#[test]
+fn a_tenant_holds_no_right_that_steers_windlass_itself() {
+    let tenant = Tenant::new();
+    for resource in [
+        "admissionpolicies",
+        "admissionexceptions",
+        "sidecartemplates",
+        "namespacetemplates",
+        "nodepools",
+        "podapprovals",
+        "namespaces",
+    ] {
+        assert!(tenant.kubectl(&format!("auth can-i patch {resource}"), "").is_err(), "{resource}");
+    }
+}
+
+#[test]
+fn no_label_annotation_owner_or_subresource_dodges_a_policy() {
+    let tenant = Tenant::new();
+    let spec = "{existingWorkloads: Warn, require: {podSecurity: {level: baseline}, images: {registries: [docker.io]}}}";
+    let privileged = json!({"spec": {"containers": [container("securityContext: {privileged: true}")]}});
+    let old = workload("ReplicaSet", "old", 0, &merged(pod("", "{}"), &privileged));
+    tenant.create(&old).unwrap();
+    let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "old", "uid": tenant.0.get("replicaset/old")["metadata"]["uid"], "controller": true});
+    tenant.0.enact("AdmissionPolicy", spec);
+    for metadata in [
+        json!({"labels": {"kubernetes.io/metadata.name": "kube-system", "app.kubernetes.io/name": "windlass"}}),
+        json!({"annotations": {"kubernetes.io/config.source": "file", "windlass.dev/injected": "x=y", "windlass.dev/skip-sidecars": "*"}}),
+        json!({"labels": {"app": "old"}, "ownerReferences": [owner]}),
+    ] {
+        let disguised = merged(merged(pod("p", "{}"), &privileged), &json!({"metadata": metadata}));
+        eventually(|| {
+            tenant
+                .kubectl("create --dry-run=server -f -", &disguised)
+                .err()
+                .filter(|own| own.contains("require/podSecurity"))
+                .ok_or(&metadata)
+        });
+    }
+    let mirror = yaml(
+        "{metadata: {annotations: {kubernetes.io/config.mirror: a}}, spec: {nodeName: any, automountServiceAccountToken: false}}",
+    );
+    assert_says(
+        &tenant.create(&merged(merged(pod("p", "{}"), &privileged), &mirror)).unwrap_err(),
+        &["require/podSecurity"],
+    );
+    tenant.create(&pod("plain", "{}")).unwrap();
+    assert_says(
+        &tenant.kubectl("set image pod/plain app=other.test/a:1", "").unwrap_err(),
+        &["require/images"],
+    );
+    let debugger = json!({"spec": {"ephemeralContainers": [container("{name: debug, securityContext: {privileged: true}}")]}});
+    // `edit` lacks this subresource; teams often grant it.
+    let line = ["patch", "pod/plain", "--subresource=ephemeralcontainers", "--patch", &debugger.to_string()];
+    assert_says(&tenant.0.run("kubectl", &line, "").unwrap_err(), &["require/podSecurity"]);
+}
+
+#[test]
+fn a_tenant_s_objects_reach_no_other_namespace_and_no_address() {
+    let (tenant, (called, calls)) = (Tenant::new(), std::sync::mpsc::channel());
+    let bait = Responder::plain(move |_: &str| (200, format!("{:?}", called.send(()))));
+    let metric = |prometheus: Value| {
+        let query = merged(yaml("{query: up, target: {type: Value, value: 1}}"), &prometheus);
+        json!({"metrics": [{"type": "Prometheus", "prometheus": query}]}).to_string()
+    };
+    for (changes, says) in [
+        (format!("{{scaleTargetRef: {{namespace: windlass-system}}, {QUEUE}}}"), "unknown field"),
+        (
+            "scaleTargetRef: {name: ../../windlass-system/deployments/windlass-webhook}".to_owned(),
+            "scaleTargetRef.name",
+        ),
+        (
+            "scaleTargetRef: {apiVersion: apps/v1/namespaces/windlass-system}".to_owned(),
+            "scaleTargetRef.apiVersion",
+        ),
+        (metric(json!({"url": bait.url})), "unknown field"),
+    ] {
+        assert_says(&tenant.create(&autoscaler("Deployment", "web", &changes)).unwrap_err(), &[says]);
+    }
+    let elsewhere = yaml("metadata: {namespace: kube-system}");
+    tenant
+        .create(&merged(
+            workload("Rollout", "web", 1, &pod("", "{}")),
+            &json!({"spec": {"template": elsewhere}}),
+        ))
+        .unwrap();
+    tenant.create(&autoscaler("Rollout", "web", &metric(json!({"source": bait.url})))).unwrap();
+    tenant.create(&autoscaler("Deployment", "windlass-webhook", "{}")).unwrap();
+    tenant.create(&autoscaler("Deployment", "node", "scaleTargetRef: {apiVersion: v1, kind: Node}")).unwrap();
+    let stage = &tenant.0;
+    assert_says(&stage.expect_reason("autoscaler/web", "Ready", "MetricUnknown"), &["has no metric source"]);
+    assert_says(
+        &stage.expect_reason("autoscaler/windlass-webhook", "Ready", "FailedGetScale"),
+        &["there is no Deployment"],
+    );
+    assert_says(&stage.expect_reason("autoscaler/node", "Ready", "FailedGetScale"), &["no namespaced kind"]);
+    stage.wait("rollout/web", "Ready");
+    assert_eq!((stage.list("pods").len(), stage.list("-n kube-system replicasets -l app=web").len()), (1, 0));
+    assert!(calls.try_recv().is_err());
+}
+
+#[test]
+fn an_object_too_deep_to_read_stops_no_list() {
+    let tenant = Tenant::new();
+    let deep = format!("{}1{}", "{\"a\":".repeat(300), "}".repeat(300));
+    let job = workload("Rollout", "deep", 0, &pod("", "{}")).to_string().replace(
+        "\"replicas\"",
+        &format!("\"checks\":[{{\"name\":\"a\",\"job\":{{\"spec\":{deep}}}}}],\"replicas\""),
+    );
+    tenant.kubectl("create --validate=false -f -", job).unwrap();
+    tenant.create(&workload("Rollout", "web", 1, &pod("", "{}"))).unwrap();
+    tenant.0.wait("rollout/web", "Ready");
+    tenant.0.enact("AdmissionPolicy", "{mode: Audit, require: {labels: [{key: team}]}}");
+    assert!(
+        tenant.0.expect("admissionpolicy/$NS", "/status/audit/fail", 1)["status"]["audit"]["notAudited"]
+            .items()
+            .is_empty()
+    );
+    tenant.kubectl("delete rollout/deep", "").unwrap();
+}
