@@ -51,6 +51,7 @@ pub fn read(input: impl Read) -> Result<Vec<Document>, Error> {
     let text = decode(bytes)?;
     // Joined files keep their byte order marks, at the start of a line; DOS tools end with Ctrl-Z.
     let text = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}').replace("\n\u{feff}", "\n");
+    let text = if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text };
     let (text, mut documents) = (Arc::<str>::from(text), Vec::new());
     let parsed = parse_json(&text).map_or_else(|| parse_yaml(&text), Ok)?;
     let mut line_starts =

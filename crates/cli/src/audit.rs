@@ -6,7 +6,7 @@ use anyhow::ensure;
 use serde::Serialize;
 use serde_json::Value;
 use windlass_admission::{Catalog, PolicySet, Scope, Target, Violation};
-use windlass_api::json::Lenient;
+use windlass_api::json::{Lenient, controller_of};
 use windlass_service::{
     client::{describe, refusal},
     discovery::Discovery,
@@ -75,7 +75,16 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
     } else {
         let (objects, namespace) = (files::read(&args.state)?, connection.offline_namespace());
         let mut auditor = Auditor::new(args, objects.clone(), given, namespace.clone())?;
+        let present = BTreeSet::from_iter(
+            objects.iter().map(|own| format!("{} {}", own.object["kind"], own.object["metadata"]["name"])),
+        );
         for mut object in objects.into_iter().map(|own| own.object) {
+            // Only a controller that is in the files can stand for what it makes.
+            let is_orphan = controller_of(&object)
+                .is_some_and(|own| !present.contains(&format!("{} {}", own["kind"], own["name"])));
+            if is_orphan && object["spec"]["replicas"] != 0 {
+                object["metadata"].unset("ownerReferences");
+            }
             let resource = auditor.state.kinds.locate(&mut object, &namespace);
             auditor.judge(object, &resource);
         }

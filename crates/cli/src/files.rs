@@ -84,7 +84,10 @@ impl fmt::Display for Place {
 
 impl Found {
     fn new(written: Option<(Arc<str>, Origin)>, prefix: String, mut object: Value) -> Self {
-        drop_nulls(&mut object);
+        // In a test, null says that a field must be absent.
+        if object["kind"] != "PolicyTest" {
+            drop_nulls(&mut object);
+        }
         let label = format!("{} {:?}", object["kind"].text(), object["metadata"]["name"].text());
         Self { place: Place { label, written, prefix }, object }
     }

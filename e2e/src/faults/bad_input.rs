@@ -39,7 +39,7 @@ pub fn run() {
         ),
         (
             "CEL nested 20,000 deep",
-            Some(with_rule(&format!("{}true{}", "(".repeat(20_000), ")".repeat(20_000)))),
+            Some(with_rule(&format!("{}1{} == []", "[".repeat(20_000), "]".repeat(20_000)))),
             "expression",
         ),
         (

@@ -1,6 +1,6 @@
 //! A mutation, as the lines of YAML that it changes.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use similar::{ChangeTag, TextDiff};
 use windlass_api::json::Lenient;
 
@@ -13,6 +13,8 @@ fn trimmed(before: &Value, after: &Value) -> [Value; 2] {
         for (key, was) in before.entries().filter(|(key, _)| *key != "name") {
             match after.get(key) {
                 Some(now) if now == was => drop((old.remove(key), new.remove(key))),
+                // An empty map or list that gains entries has lost nothing.
+                Some(_) if *was == json!({}) || *was == json!([]) => drop(old.remove(key)),
                 Some(now) => [old[key], new[key]] = trimmed(was, now),
                 None => {}
             }
@@ -29,8 +31,16 @@ fn trimmed(before: &Value, after: &Value) -> [Value; 2] {
 
 pub fn show(page: &mut Page, before: &Value, after: &Value) {
     let [before, after] = trimmed(before, after).map(|own| serde_saphyr::to_string(&own).unwrap_or_default());
-    // An empty map or list that gains entries has lost nothing.
-    let [before, after] = [before, after].map(|text| text.replace(": {}\n", ":\n").replace(": []\n", ":\n"));
+    // A map with no entries left leads to what is added below it.
+    let opened = |line: &str| {
+        if line.ends_with(": {}") && !after.contains(line) {
+            line.replace(": {}", ":")
+        } else {
+            line.to_owned()
+        }
+    };
+    let before: String =
+        before.lines().filter(|line| *line != "{}").map(|line| opened(line) + "\n").collect();
     for change in TextDiff::from_lines(&before, &after).iter_all_changes() {
         let (style, sign) = match change.tag() {
             ChangeTag::Equal => (FAINT, ' '),

@@ -24,6 +24,7 @@ fn verdict(Outcome { admission, placement, replicas, gang, is_barren, .. }: &Out
             format!("admitted, but the gang of {wanted} does not fit")
         }
         (.., Some(Replicas { wanted, .. })) => format!("admitted, and the gang of {wanted} fits"),
+        (_, Some(Replicas { wanted: 0, .. }), _) => "admitted, and makes no pod".to_owned(),
         (None, ..) => "admitted".to_owned(),
         (_, Some(Replicas { wanted, fit: fit @ 1.., .. }), _) if fit < wanted => {
             format!("admitted, but only {fit} of {wanted} replicas fit")

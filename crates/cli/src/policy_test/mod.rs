@@ -12,7 +12,7 @@ use windlass_api::decode::FieldError;
 use self::suite::{Case, Suite};
 use crate::{
     files::{self, Found, Location, Place},
-    state::{Source, State},
+    state::{Outcome, Source},
     terminal::{self, BAD, BOLD, FAINT, Format, GOOD, PLAIN},
 };
 
@@ -61,14 +61,12 @@ struct Verdict {
 
 /// Returns whether every case passed.
 pub fn run(args: &Args) -> anyhow::Result<bool> {
-    let (mut cases, progress) = (Vec::new(), terminal::progress().with_message("testing"));
+    let mut cases = Vec::new();
     for file in files::tests(&args.paths)? {
         for found in files::read_file(&file)? {
             cases.extend(run_suite(&found, file.parent().unwrap_or(Path::new("")))?);
-            progress.set_position(cases.len() as u64);
         }
     }
-    drop(progress);
     ensure!(!cases.is_empty(), "no test was found; name a folder that holds files ending in .test.yaml");
     let failed = cases.iter().filter(|own| !own.failures.is_empty()).count();
     let report = Report { passed: cases.len() - failed, failed, cases };
@@ -107,28 +105,27 @@ fn run_suite(Found { place, object }: &Found, folder: &Path) -> anyhow::Result<V
         state: suite.state.iter().map(|own| folder.join(own)).collect(),
         scheduler_config: suite.scheduler_config.as_ref().map(|own| folder.join(own)),
     };
-    let mut state =
-        source.build(files::read(&source.state)?, suite.namespace.unwrap_or_else(|| "default".to_owned()))?;
-    let run = |(index, case): (usize, Case)| {
+    let (objects, namespace) = (files::read(&source.state)?, suite.namespace.as_deref().unwrap_or("default"));
+    let fresh = || source.build(objects.clone(), namespace.to_owned());
+    let (mut state, mut verdicts) = (fresh()?, Vec::new());
+    for (index, case) in suite.cases.iter().enumerate() {
         let field = format!("cases[{index}]");
-        let failures = run_case(&mut state, &case, place, &field, folder)?;
-        Ok(Verdict {
-            suite: suite.metadata.name.clone(),
-            name: case.name,
-            location: place.locate(&field),
-            failures,
-        })
-    };
-    suite.cases.into_iter().enumerate().map(run).collect()
+        let outcomes = state.judge(inputs(case, place, &field, folder)?)?;
+        // A PodGroup has joined the state, and must not reach the next case.
+        if outcomes.iter().any(|own| own.object.kind == "PodGroup") {
+            state = fresh()?;
+        }
+        let of = |outcome: &Outcome| {
+            let prefix = if outcomes.len() == 1 { String::new() } else { format!("{}: ", outcome.object) };
+            Vec::from_iter(case.expect.failures(outcome).iter().map(|own| format!("{prefix}{own}")))
+        };
+        let (suite, failures) = (suite.metadata.name.clone(), outcomes.iter().flat_map(of).collect());
+        verdicts.push(Verdict { suite, name: case.name.clone(), location: place.locate(&field), failures });
+    }
+    Ok(verdicts)
 }
 
-fn run_case(
-    state: &mut State,
-    case: &Case,
-    place: &Place,
-    field: &str,
-    folder: &Path,
-) -> anyhow::Result<Vec<String>> {
+fn inputs(case: &Case, place: &Place, field: &str, folder: &Path) -> anyhow::Result<Vec<Found>> {
     let mut inputs =
         Vec::from_iter(case.object.iter().map(|own| place.inner(&format!("{field}.object"), own.clone())));
     inputs.extend(files::read(&Vec::from_iter(case.file.iter().map(|own| folder.join(own))))?);
@@ -137,11 +134,5 @@ fn run_case(
             place.fault(&FieldError::new(field, "has no input; set object, or a file that holds a manifest"))
         );
     }
-    let (mut failures, is_alone) = (Vec::new(), inputs.len() == 1);
-    for input in inputs {
-        let outcome = state.judge(input)?;
-        let named = |failure| if is_alone { failure } else { format!("{}: {failure}", outcome.object) };
-        failures.extend(case.expect.failures(&outcome).into_iter().map(named));
-    }
-    Ok(failures)
+    Ok(inputs)
 }

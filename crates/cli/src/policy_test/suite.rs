@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use windlass_api::{
     API_VERSION,
     decode::{FieldError, known_fields, typed},
-    json::{Lenient, contains},
+    json::Lenient,
 };
 
 use crate::state::Outcome;
@@ -80,13 +80,22 @@ impl Suite {
     }
 }
 
-/// The first field of `wanted` that `actual` does not have so.
+/// The first field of `wanted` that `actual` does not have so. A list may have more items, unless none is wanted.
 fn difference(actual: &Value, wanted: &Value, path: &str) -> Option<String> {
     match wanted {
         Value::Object(_) => {
             wanted.entries().find_map(|(key, own)| difference(&actual[key], own, &format!("{path}.{key}")))
         }
-        _ => (!contains(actual, wanted)).then(|| format!("{path}: expected {wanted}, got {actual}")),
+        Value::Array(items) if !items.is_empty() => {
+            let is_absent =
+                |item: &&Value| actual.items().iter().all(|own| difference(own, item, "").is_some());
+            items
+                .iter()
+                .find(is_absent)
+                .map(|item| format!("{path}: expected an item like {item}, got {actual}"))
+        }
+        Value::Array(_) if actual.is_null() => None,
+        _ => (actual != wanted).then(|| format!("{path}: expected {wanted}, got {actual}")),
     }
 }
 
@@ -95,7 +104,7 @@ impl Expectation {
         let (admission, mut failures) = (&outcome.admission, Vec::new());
         let found = Vec::from_iter(admission.violations.iter().map(|own| &own.violation));
         let addresses = BTreeSet::from_iter(found.iter().map(|own| format!("{}/{}", own.policy, own.rule)));
-        let is_placed = outcome.placement.as_ref().map(|_| outcome.fits());
+        let is_placed = (outcome.placement.is_some() || outcome.gang.is_some()).then(|| outcome.fits());
         for (name, wanted, actual) in [
             ("allowed", json!(self.allowed), json!(admission.allowed)),
             ("violations", json!(self.violations), json!(addresses)),

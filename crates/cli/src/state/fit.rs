@@ -4,7 +4,12 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::Value;
-use windlass_api::{decode::FieldError, json::Lenient, key::key_of, workload::Workload};
+use windlass_api::{
+    decode::FieldError,
+    json::Lenient,
+    key::key_of,
+    workload::{TEMPLATE_HASH, Workload},
+};
 use windlass_placement::{Explanation, Key, Kind, Pod};
 
 use super::State;
@@ -52,6 +57,13 @@ impl State {
         made: &mut Vec<Key>,
     ) -> Result<String, FieldError> {
         let (mut pod, namespace) = (pod.clone(), manifest["metadata"]["namespace"].text());
+        // Its own value of these tells it from older revisions, for `matchLabelKeys`.
+        let revision = match manifest["kind"].text() {
+            "Deployment" | "Rollout" => Some(TEMPLATE_HASH),
+            "StatefulSet" | "DaemonSet" => Some("controller-revision-hash"),
+            _ => None,
+        };
+        revision.inspect(|key| pod.slot("metadata").slot("labels").fill(key, "new"));
         let exists = |name: &str| self.claims.contains(&*format!("{namespace}/{name}"));
         for claim in self.storage.claims_for(manifest, &mut pod, ordinal, exists) {
             made.push(key_of(&claim));
@@ -79,11 +91,7 @@ impl State {
                 message: None,
             });
         }
-        if kind == Some("DaemonSet")
-            || fit.explanation.nodes.is_empty()
-            || kind.is_none() && !is_member
-            || pod["spec"].get("nodeName").is_some()
-        {
+        if kind == Some("DaemonSet") || fit.explanation.nodes.is_empty() || kind.is_none() && !is_member {
             return Ok(fit);
         }
         let (wanted, draft) =
@@ -100,24 +108,34 @@ impl State {
         }
         let is_held = fit.explanation.node.is_none() && !is_member;
         fit.replicas = kind.map(|_| {
-            if is_held { Replicas { wanted, fit: 0, message: None } } else { self.seat_all(&pods, wanted) }
+            if is_held {
+                Replicas { wanted, fit: 0, message: None }
+            } else {
+                self.seat_all(&pods, wanted, pod["spec"]["nodeName"].as_str())
+            }
         });
         fit.members = if is_member { pods } else { Vec::new() };
         Ok(fit)
     }
 
     /// A gang that has enough members here is placed whole or not at all.
-    fn seat_all(&mut self, pods: &[Arc<Pod>], wanted: usize) -> Replicas {
+    fn seat_all(&mut self, pods: &[Arc<Pod>], wanted: usize, node: Option<&str>) -> Replicas {
         let mut trial = self.scheduler.trial();
         if pods.first().and_then(|own| trial.gang_needs(own)).is_some_and(|needed| needed <= pods.len()) {
             let seats = trial.seat_gang(pods);
             return Replicas { wanted, fit: seats.as_ref().map_or(0, Vec::len), message: seats.err() };
         }
-        Replicas { wanted, fit: pods.iter().map_while(|pod| trial.seat(pod)).count(), message: None }
+        let seat = |pod| if let Some(node) = node { trial.seat_on(pod, node) } else { trial.seat(pod) };
+        // The first may have a node that only its kubelet judges.
+        Replicas {
+            wanted,
+            fit: pods.iter().map_while(seat).count().max(node.map_or(0, |_| wanted.min(1))),
+            message: None,
+        }
     }
 
     /// Whether a gang starts with these members. `None` if it has started already.
-    pub fn fit_gang(&mut self, members: &[Arc<Pod>]) -> Option<Replicas> {
+    pub(super) fn fit_gang(&mut self, members: &[Arc<Pod>]) -> Option<Replicas> {
         let mut trial = self.scheduler.trial();
         let (wanted, seats) = (trial.gang_needs(members.first()?)?, trial.seat_gang(members));
         Some(Replicas { wanted, fit: seats.as_ref().map_or(0, Vec::len), message: seats.err() })

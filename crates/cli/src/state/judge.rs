@@ -1,6 +1,6 @@
 //! One manifest, judged alone against the state, as a CREATE.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use serde::Serialize;
 use serde_json::Value;
@@ -9,7 +9,10 @@ use windlass_api::{decode::FieldError, field, json::Lenient, v1alpha1::Mode, wor
 use windlass_placement::{Explanation, Pod};
 
 use super::{Replicas, State, kinds::check_pod};
-use crate::files::{Found, Location, Place};
+use crate::{
+    files::{Found, Location, Place},
+    terminal,
+};
 
 #[derive(Serialize)]
 pub struct Outcome {
@@ -28,7 +31,7 @@ pub struct Outcome {
     pub is_barren: bool,
     /// The pods that it adds to a gang.
     #[serde(skip)]
-    pub members: Vec<Arc<Pod>>,
+    members: Vec<Arc<Pod>>,
 }
 
 #[derive(Serialize)]
@@ -92,7 +95,10 @@ impl Outcome {
     /// Whether all its pods would run as things are.
     pub fn fits(&self) -> bool {
         let have_room = [&self.replicas, &self.gang].into_iter().flatten().all(|own| own.fit >= own.wanted);
-        !self.is_barren && have_room && self.placement.as_ref().is_none_or(|own| own.node.is_some())
+        let wants_none = self.replicas.as_ref().is_some_and(|own| own.wanted == 0);
+        !self.is_barren
+            && have_room
+            && (wants_none || self.placement.as_ref().is_none_or(|own| own.node.is_some()))
     }
 }
 
@@ -111,8 +117,27 @@ fn as_written(path: &str, manifest: &Value, pod: &Value) -> String {
 }
 
 impl State {
-    pub fn judge(&mut self, Found { place, object }: Found) -> anyhow::Result<Outcome> {
-        self.judge_manifest(object, &place).map_err(|error| place.fault(&error))
+    /// Their PodGroups join the state, since a gang's pods mean nothing without.
+    pub fn judge(&mut self, manifests: Vec<Found>) -> anyhow::Result<Vec<Outcome>> {
+        for Found { place, object } in manifests.iter().filter(|own| own.object["kind"] == "PodGroup") {
+            self.add(object.clone()).map_err(|error| place.fault(&error))?;
+        }
+        let progress = terminal::progress().with_message("judging");
+        let judge = |Found { place, object }| {
+            progress.inc(1);
+            self.judge_manifest(object, &place).map_err(|error| place.fault(&error))
+        };
+        let mut results = manifests.into_iter().map(judge).collect::<anyhow::Result<Vec<_>>>()?;
+        let mut gangs: HashMap<_, Vec<_>> = HashMap::new();
+        results
+            .iter()
+            .flat_map(|own| &own.members)
+            .for_each(|pod| gangs.entry(pod.group()).or_default().push(pod.clone()));
+        for group in results.iter_mut().filter(|own| own.object.kind == "PodGroup") {
+            let key = format!("{}/{}", group.object.namespace, group.object.name).into();
+            group.gang = gangs.get(&Some(key)).and_then(|members| self.fit_gang(members));
+        }
+        Ok(results)
     }
 
     fn judge_manifest(&mut self, mut manifest: Value, place: &Place) -> Result<Outcome, FieldError> {

@@ -112,7 +112,7 @@ fn installed_config(objects: &[Found]) -> anyhow::Result<Config> {
 }
 
 impl State {
-    /// A live cluster may hold a broken policy, which then has no effect. In files, that is bad input.
+    /// A cluster may have stored a broken policy, which then has no effect. Written by hand, it is bad input.
     pub fn new(mut objects: Vec<Found>, namespace: String, config: Option<Config>) -> anyhow::Result<Self> {
         let mut state = Self {
             scheduler: Scheduler::new(config.map_or_else(|| installed_config(&objects), Ok)?, 0),
@@ -131,9 +131,10 @@ impl State {
         // These take defaults from the other objects.
         objects.sort_by_key(|own| ["Pod", "PersistentVolumeClaim"].contains(&own.object["kind"].text()));
         for Found { place, object } in objects {
+            let was_stored = object["metadata"]["resourceVersion"].is_string();
             let checked = if place.is_file() { state.kinds.check(&object) } else { Ok(()) };
             match checked.and_then(|()| state.add(object)) {
-                Err(error) if !place.is_file() => terminal::warn(&format!("{place} has no effect: {error}")),
+                Err(error) if was_stored => terminal::warn(&format!("{place} has no effect: {error}")),
                 outcome => outcome.map_err(|error| place.fault(&error))?,
             }
         }

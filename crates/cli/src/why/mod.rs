@@ -76,17 +76,17 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
     let Found { place, mut object } =
         pod.with_context(|| format!("there is no pod {name:?} in the namespace {namespace:?}"))?;
     object["metadata"]["namespace"] = namespace.as_str().into();
-    let answer =
-        answer(&mut args.source.build(objects, namespace)?, &object).map_err(|error| place.fault(&error))?;
+    let answer = answer(&mut args.source.build(objects, namespace)?, &object, !place.is_file())
+        .map_err(|error| place.fault(&error))?;
     args.output.format.print(&answer, |page| show(page, &answer))?;
     Ok(!answer.node.is_empty())
 }
 
-fn answer(state: &mut State, pod: &Value) -> Result<Answer, FieldError> {
+fn answer(state: &mut State, pod: &Value, is_live: bool) -> Result<Answer, FieldError> {
     let (object, node) = (Identity::of(pod), pod["spec"]["nodeName"].text().to_owned());
     state.mention(&object.namespace)?;
     let (mut placement, mut remedies) = (None, Vec::new());
-    if node.is_empty() {
+    if node.is_empty() && !has_finished(pod) {
         let (key, json) = (key_of(pod), state.as_stored(pod.clone()).to_string());
         placement = Some(state.scheduler.explain(&key, &json)?);
         let draft = state.scheduler.draft(&key, &json)?;
@@ -111,14 +111,18 @@ fn answer(state: &mut State, pod: &Value) -> Result<Answer, FieldError> {
         node,
         placement,
         remedies,
-        sidecars: sidecars(state, pod),
+        sidecars: sidecars(state, pod, is_live),
         changes,
     })
 }
 
+fn has_finished(pod: &Value) -> bool {
+    ["Succeeded", "Failed"].contains(&pod["status"]["phase"].text())
+}
+
 fn status(pod: &Value) -> Vec<String> {
     let (spec, status) = (&pod["spec"], &pod["status"]);
-    if spec["nodeName"].is_string() {
+    if spec["nodeName"].is_string() || has_finished(pod) {
         let all =
             ["initContainerStatuses", "containerStatuses"].into_iter().flat_map(|list| status[list].items());
         let waiting = all.filter_map(|own| Some((own["name"].text(), own["state"].get("waiting")?)));
@@ -139,7 +143,8 @@ fn status(pod: &Value) -> Vec<String> {
     gates.chain([said]).collect()
 }
 
-fn sidecars(state: &State, pod: &Value) -> Vec<Sidecar> {
+/// A snapshot's templates are redacted, so only a live one can be compared with the pod's revision.
+fn sidecars(state: &State, pod: &Value, is_live: bool) -> Vec<Sidecar> {
     let annotation = |key: &str| pod["metadata"]["annotations"][key].text();
     let explain = |(name, revision): (&str, &str)| {
         let template = state.catalog.templates.get(name).and_then(|own| own.compiled.as_ref().ok());
@@ -152,7 +157,7 @@ fn sidecars(state: &State, pod: &Value) -> Vec<Sidecar> {
             _ => "the template matched when the pod was created".to_owned(),
         };
         reason += template.map_or("; it no longer exists", |own| {
-            if own.revision == revision { "" } else { "; it has changed since" }
+            if own.revision == revision || !is_live { "" } else { "; it has changed since" }
         });
         let containers =
             template.iter().flat_map(|own| own.spec.init_containers.iter().chain(&own.spec.containers));
@@ -167,6 +172,7 @@ fn sidecars(state: &State, pod: &Value) -> Vec<Sidecar> {
 
 fn show(page: &mut Page, answer: &Answer) {
     let (style, verdict) = match &answer.placement {
+        None if answer.node.is_empty() => (BAD, "ended without a node".to_owned()),
         None => (GOOD, format!("on {}", answer.node)),
         Some(Explanation { node: Some(node), .. }) => {
             (DOUBTFUL, format!("Pending, though it fits {node} now"))

@@ -20,6 +20,11 @@ fn each_expectation_can_pass_and_can_fail() {
             "mutated: {metadata: {labels: {a: c}}}",
             "mutated.metadata.labels.a: expected \"c\", got \"b\"",
         ),
+        (
+            "mutated: {spec: {containers: [{args: null}]}}",
+            "mutated: {spec: {containers: [{image: null}]}}",
+            "expected an item like",
+        ),
         ("allowed: false", "fits: false", "fits: expected false, got null"),
     ] {
         expect(test(right, "-o text"), 0, &["1 passed, 0 failed"]);
