@@ -27,6 +27,10 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+// Manifests are mostly small allocations.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Says what Windlass will do, and why.
 ///
 /// Each command exits with 0 if all is well, 1 if it found something that is not, and 2 on bad input.

@@ -2,6 +2,7 @@
 
 use std::{
     io::{self, Write},
+    sync::LazyLock,
     time::Duration,
 };
 
@@ -49,12 +50,17 @@ pub struct Page(String);
 
 impl Page {
     pub fn add(&mut self, parts: &[(Style, &str)]) {
-        let is_coloured = anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never;
+        static IS_COLOURED: LazyLock<bool> =
+            LazyLock::new(|| anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never);
         for (style, text) in parts {
-            let style = if is_coloured { *style } else { PLAIN };
+            let style = if *IS_COLOURED { *style } else { PLAIN };
             self.0 += &format!("{style}{}{style:#}", line(text));
         }
         self.0.push('\n');
+    }
+
+    pub fn append(&mut self, other: &Self) {
+        self.0 += &other.0;
     }
 
     /// An indented line with a word in the margin.

@@ -88,11 +88,15 @@ fn flood(
     callers: usize,
     span: Duration,
 ) -> (usize, Vec<Duration>, Vec<Duration>) {
-    let mut connections = Vec::from_iter((0..callers).map(|_| webhook.connect(None)));
+    let open = |_| {
+        let mut connection = webhook.connect(None);
+        connection.post("/mutate", review).unwrap();
+        connection
+    };
+    let mut connections = Vec::from_iter((0..callers).map(open));
     let gate = std::sync::Barrier::new(callers + 1);
     std::thread::scope(|scope| {
         let call = |connection: &mut crate::webhook::Connection| {
-            connection.post("/mutate", review).unwrap();
             gate.wait();
             let (began, mut outcomes) = (Instant::now(), Vec::new());
             while began.elapsed() < span {

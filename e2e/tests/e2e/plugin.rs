@@ -7,7 +7,7 @@ use windlass_e2e::{becomes, eventually, merged, yaml};
 use crate::stage::{CLUSTER, Stage, assert_says, container, pod, pod_with, workload};
 
 #[test]
-fn why_names_the_source_of_a_user_and_a_sidecar_and_its_remedy_works() {
+fn why_names_the_source_of_a_user_and_a_sidecar_and_a_remedy() {
     let stage = Stage::shared();
     stage.enact("AdmissionPolicy", "defaults: {podSecurityContext: {runAsUser: 1234, runAsGroup: 7}}");
     stage.enact("SidecarTemplate", &format!("{{inject: Always, containers: [{}]}}", container("name: logs")));

@@ -27,7 +27,7 @@ fn a_malformed_oversized_or_wrong_version_review_gets_a_clear_refusal() {
         ("application/json", 2, "{}", 400, "admission.k8s.io/v1"),
         ("application/json", old.len(), &old, 400, "admission.k8s.io/v1"),
         ("application/json", deep.len(), &deep, 400, "AdmissionReview"),
-        ("application/json", 9 << 20, "", 413, "at most"),
+        ("application/json", 25 << 20, "", 413, "at most"),
         ("text/plain", 2, "{}", 415, "application/json"),
     ] {
         for path in ["/mutate", "/validate"] {

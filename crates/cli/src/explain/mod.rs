@@ -6,6 +6,7 @@ pub mod text;
 use std::path::PathBuf;
 
 use anyhow::ensure;
+use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::{
@@ -46,10 +47,15 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
     let (objects, namespace) = args.source.objects(connection)?;
     let answer = Results { results: args.source.build(objects, namespace)?.judge(manifests)? };
     args.output.format.print(&answer, |page| {
-        for (index, outcome) in answer.results.iter().enumerate() {
+        for (index, own) in
+            answer.results.par_iter().map(text::outcome).collect::<Vec<_>>().into_iter().enumerate()
+        {
             (index > 0).then(|| page.add(&[]));
-            text::outcome(page, outcome);
+            page.append(&own);
         }
     })?;
-    Ok(answer.results.iter().all(|own| own.admission.allowed && own.fits()))
+    let is_fine = answer.results.iter().all(|own| own.admission.allowed && own.fits());
+    // The process ends next, and freeing thousands of objects one by one takes long.
+    std::mem::forget(answer);
+    Ok(is_fine)
 }

@@ -40,7 +40,7 @@ fn verdict(Outcome { admission, placement, replicas, gang, is_barren, .. }: &Out
     }
 }
 
-pub fn violation(page: &mut Page, violation: &Violation, location: Option<&Location>) {
+fn violation(page: &mut Page, violation: &Violation, location: Option<&Location>) {
     let (style, label) = match violation.mode {
         Mode::Enforce => (BAD, "denied"),
         Mode::Warn => (DOUBTFUL, "warning"),
@@ -53,7 +53,9 @@ pub fn violation(page: &mut Page, violation: &Violation, location: Option<&Locat
     );
 }
 
-pub fn outcome(page: &mut Page, outcome: &Outcome) {
+pub fn outcome(outcome: &Outcome) -> Page {
+    let mut whole = Page::default();
+    let page = &mut whole;
     let Outcome { object, source, admission, placement, replicas, gang, .. } = outcome;
     let style = if admission.allowed && outcome.fits() { GOOD } else { BAD };
     let source = source.as_ref().map(|own| format!("  ({own})")).unwrap_or_default();
@@ -71,6 +73,7 @@ pub fn outcome(page: &mut Page, outcome: &Outcome) {
         placement.victims.iter().for_each(|victim| page.note(DOUBTFUL, "evicts", victim));
         nodes(page, &placement.nodes);
     }
+    whole
 }
 
 /// The best nodes with their scores, and the others by reason.

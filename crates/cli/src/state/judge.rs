@@ -2,9 +2,10 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use rayon::prelude::*;
 use serde::Serialize;
 use serde_json::Value;
-use windlass_admission::{PolicySet, Violation};
+use windlass_admission::{PolicySet, Preview, Surroundings, Violation};
 use windlass_api::{decode::FieldError, field, json::Lenient, v1alpha1::Mode, workload::Workload};
 use windlass_placement::{Explanation, Pod};
 
@@ -13,6 +14,9 @@ use crate::{
     files::{Found, Location, Place},
     terminal,
 };
+
+/// How many manifests are admitted at once.
+const BATCH: usize = 256;
 
 #[derive(Serialize)]
 pub struct Outcome {
@@ -116,18 +120,32 @@ fn as_written(path: &str, manifest: &Value, pod: &Value) -> String {
     renumbered().unwrap_or_else(|| path.to_owned())
 }
 
+/// A manifest on its way through the engines.
+struct Case {
+    place: Place,
+    manifest: Value,
+    object: Identity,
+    resource: String,
+    had_namespace: bool,
+    is_exempt: bool,
+}
+
 impl State {
     /// Their PodGroups join the state, since a gang's pods mean nothing without.
     pub fn judge(&mut self, manifests: Vec<Found>) -> anyhow::Result<Vec<Outcome>> {
         for Found { place, object } in manifests.iter().filter(|own| own.object["kind"] == "PodGroup") {
             self.add(object.clone()).map_err(|error| place.fault(&error))?;
         }
-        let progress = terminal::progress().with_message("judging");
-        let judge = |Found { place, object }| {
-            progress.inc(1);
-            self.judge_manifest(object, &place).map_err(|error| place.fault(&error))
-        };
-        let mut results = manifests.into_iter().map(judge).collect::<anyhow::Result<Vec<_>>>()?;
+        let (mut results, progress) =
+            (Vec::with_capacity(manifests.len()), terminal::progress().with_message("judging"));
+        let mut left = manifests.into_iter();
+        while left.len() > 0 {
+            for (case, preview) in self.admit(left.by_ref().take(BATCH))? {
+                let place = case.place.clone();
+                results.push(self.place(case, preview).map_err(|error| place.fault(&error))?);
+            }
+            progress.set_position(results.len() as u64);
+        }
         let mut gangs: HashMap<_, Vec<_>> = HashMap::new();
         results
             .iter()
@@ -140,17 +158,44 @@ impl State {
         Ok(results)
     }
 
-    fn judge_manifest(&mut self, mut manifest: Value, place: &Place) -> Result<Outcome, FieldError> {
-        let mut notes = self.kinds.check(&manifest).and_then(|()| check_pod(&manifest))?;
-        let had_namespace = manifest["metadata"].get("namespace").is_some();
-        let resource = self.kinds.locate(&mut manifest, &self.namespace);
-        let object = Identity::of(&manifest);
-        self.mention(&object.namespace)?;
-        let (is_exempt, no_policies) = (self.is_exempt(&manifest, &resource), PolicySet::default());
-        let home = if object.namespace.is_empty() { &object.name } else { &object.namespace };
-        notes.extend(is_exempt.then(|| format!("the namespace {home:?} is exempt from admission")));
-        let policies = if is_exempt { &no_policies } else { &self.policies };
-        let mut preview = policies.preview(&manifest, &resource, &self.surroundings(&object.namespace));
+    /// Admission changes nothing in the state, so it runs on every core.
+    fn admit(&mut self, manifests: impl Iterator<Item = Found>) -> anyhow::Result<Vec<(Case, Preview)>> {
+        let mut cases = Vec::new();
+        for Found { place, object: mut manifest } in manifests {
+            self.kinds.check(&manifest).map_err(|error| place.fault(&error))?;
+            let had_namespace = manifest["metadata"].get("namespace").is_some();
+            let resource = self.kinds.locate(&mut manifest, &self.namespace);
+            self.mention(manifest["metadata"]["namespace"].text())?;
+            cases.push(Case {
+                object: Identity::of(&manifest),
+                is_exempt: self.is_exempt(&manifest, &resource),
+                place,
+                manifest,
+                resource,
+                had_namespace,
+            });
+        }
+        let (policies, none) = (&self.policies, PolicySet::default());
+        let surroundings = Vec::from_iter(cases.iter().map(|own| self.surroundings(&own.object.namespace)));
+        let admit = |(case, around): (Case, Surroundings<'_>)| {
+            let mut notes = check_pod(&case.manifest).map_err(|error| case.place.fault(&error))?;
+            let home =
+                if case.object.namespace.is_empty() { &case.object.name } else { &case.object.namespace };
+            notes.extend(case.is_exempt.then(|| format!("the namespace {home:?} is exempt from admission")));
+            let mut preview = if case.is_exempt { &none } else { policies }.preview(
+                &case.manifest,
+                &case.resource,
+                &around,
+            );
+            preview.verdict.notes.extend(notes);
+            Ok((case, preview))
+        };
+        // In order, so that the first bad manifest is the one that is reported.
+        cases.into_par_iter().zip(surroundings).map(admit).collect::<Vec<_>>().into_iter().collect()
+    }
+
+    fn place(&mut self, case: Case, mut preview: Preview) -> Result<Outcome, FieldError> {
+        let (Case { place, manifest, object, had_namespace, .. }, mut notes) = (case, Vec::new());
         let (allowed, workload) = (preview.verdict.allowed(), Workload::of(&manifest));
         let (mut placement, mut replicas, mut members) = (None, None, Vec::new());
         let is_barren = workload.is_some() && preview.pod.is_none();
