@@ -35,18 +35,18 @@ fn a_report_shows_what_enforce_would_break_and_is_rewritten_only_on_change() {
 #[test]
 fn a_policy_says_what_was_not_audited_until_a_role_allows_it() {
     let stage = Stage::shared();
-    stage.apply("{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: strict}, spec: {maxUnavailable: 0}}");
-    let spec = "{mode: Audit, rules: [{name: r, spec: {validations: [{expression: 'object.spec.maxUnavailable != 0'}], matchConstraints:
-        {resourceRules: [{apiGroups: [policy], apiVersions: ['*'], operations: [CREATE], resources: [poddisruptionbudgets]}]}}}]}";
+    stage.apply("{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: empty}}");
+    let spec = "{mode: Audit, rules: [{name: r, spec: {validations: [{expression: 'object.metadata.name.size() > 5'}], matchConstraints:
+        {resourceRules: [{apiGroups: [rbac.authorization.k8s.io], apiVersions: ['*'], operations: [CREATE], resources: [roles]}]}}}]}";
     stage.enact("AdmissionPolicy", spec);
     let policy = stage.expect("admissionpolicy/$NS", "/status/audit/observedGeneration", 1);
     assert_says(
         policy["status"]["audit"]["notAudited"][0].text(),
-        &["poddisruptionbudgets.policy", "aggregate-to-audit"],
+        &["roles.rbac.authorization.k8s.io", "aggregate-to-audit"],
     );
     stage.apply(
         "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: $NS, labels: {windlass.dev/aggregate-to-audit: 'true'}},
-          rules: [{apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}]}",
+          rules: [{apiGroups: [rbac.authorization.k8s.io], resources: [roles], verbs: [list]}]}",
     );
     stage.expect(
         "admissionpolicy/$NS",
