@@ -3,6 +3,7 @@
 //! ```text
 //! tests/e2e     the chart, on any cluster, through helm and kubectl
 //! tests/oracle  our engines beside stock Kubernetes, on generated input
+//! tests/hpa     the same for Autoscalers
 //! faults        what production does to us: in short in tests/faults, in full in bin/bench
 //! bin/bench     speed and memory
 //! ```
@@ -31,12 +32,18 @@ pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Polls until `probe` succeeds. Its last error explains a failure.
 #[track_caller]
-pub fn eventually<T, E: Debug>(mut probe: impl FnMut() -> Result<T, E>) -> T {
+pub fn eventually<T, E: Debug>(probe: impl FnMut() -> Result<T, E>) -> T {
+    within(PATIENCE, probe)
+}
+
+/// As `eventually`, for what takes minutes.
+#[track_caller]
+pub fn within<T, E: Debug>(patience: Duration, mut probe: impl FnMut() -> Result<T, E>) -> T {
     let began = Instant::now();
     loop {
         match probe() {
             Ok(value) => return value,
-            Err(last) if began.elapsed() > PATIENCE => panic!("waited in vain; last seen: {last:#?}"),
+            Err(last) if began.elapsed() > patience => panic!("waited in vain; last seen: {last:#?}"),
             Err(_) => std::thread::sleep(
                 (began.elapsed() / 4).clamp(Duration::from_millis(10), Duration::from_millis(400)),
             ),

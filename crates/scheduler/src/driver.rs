@@ -6,7 +6,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
+use futures::{
+    FutureExt, StreamExt,
+    future::{LocalBoxFuture, OptionFuture},
+    stream::FuturesUnordered,
+};
 use serde_json::value::RawValue;
 use tokio::sync::Notify;
 use windlass_placement::{Config, Decision, Kind, Outcome, Scheduler};
@@ -20,8 +24,8 @@ use windlass_service::{
 };
 
 use crate::{
-    approval::Approvers, bind, evict, metrics::Metrics, prepare, reports::Reports, settings, shared::Shared,
-    statuses,
+    approval::Approvers, bind, catch_up, evict, metrics::Metrics, prepare, reports::Reports, settings,
+    shared::Shared, statuses,
 };
 
 /// Decisions pause while this many binds are under way, so that they are made on fresh facts and an
@@ -71,11 +75,17 @@ async fn drive(server: &Server, shared: &Shared, kinds: &[&(Kind, &str, &str, &s
     });
     let mut batches = together::<_, Box<RawValue>>(watches);
     let (mut leadership, mut has_led) = (shared.leadership.clone(), false);
+    // A cache that is loaded only after the term began has nothing to catch up with.
+    let (mut catching_up, mut was_in_office) = (None::<LocalBoxFuture<'_, ()>>, false);
     let mut writes = FuturesUnordered::new();
     let mut stopped = pin!(server.shutdown.cancelled());
     let mut timer = pin!(tokio::time::sleep(Duration::ZERO));
     loop {
-        let leads = loaded.is_open() && leadership.is_leader();
+        let is_in_office = leadership.is_leader();
+        if is_in_office != std::mem::replace(&mut was_in_office, is_in_office) {
+            catching_up = (is_in_office && loaded.is_open()).then(|| catch_up::run(shared).boxed_local());
+        }
+        let leads = loaded.is_open() && is_in_office && catching_up.is_none();
         if has_led && !leads {
             writes.clear();
             shared.reports.clear();
@@ -98,6 +108,7 @@ async fn drive(server: &Server, shared: &Shared, kinds: &[&(Kind, &str, &str, &s
                 }
             }
             Some(()) = writes.next() => while let Some(Some(())) = writes.next().now_or_never() {},
+            Some(()) = OptionFuture::from(catching_up.as_mut()) => catching_up = None,
             () = tokio::task::yield_now(), if has_more => {}
             () = &mut timer, if leads && shared.reports.binds() < MAX_BINDS => {}
             () = shared.reports.bind_ended(), if leads && shared.reports.binds() >= MAX_BINDS => {}

@@ -14,6 +14,7 @@
 
 mod approval;
 mod bind;
+mod catch_up;
 mod claims;
 mod driver;
 mod evict;

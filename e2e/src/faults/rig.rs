@@ -136,7 +136,8 @@ impl Rig {
                 .ok_or(rollout["status"].to_string())
         });
         becomes(|| self.cluster.get(&self.pool)["status"]["readyNodes"].as_u64(), Some(self.machines as u64));
-        let sets = self.cluster.list("apps/v1", "replicasets");
+        let mut sets = self.cluster.list("apps/v1", "replicasets");
+        sets.retain(|own| own["metadata"]["name"].text().starts_with("web-"));
         let versions = std::collections::HashSet::<&str>::from_iter(
             sets.iter().map(|own| own["spec"]["template"]["metadata"]["annotations"]["version"].text()),
         );

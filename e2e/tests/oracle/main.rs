@@ -1,6 +1,5 @@
 //! Our engines beside stock Kubernetes, on seeded input. Each test starts a sandbox of its own.
 
-mod autoscaling;
 mod cel;
 mod kube_scheduler;
 mod placement;

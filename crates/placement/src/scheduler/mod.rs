@@ -104,6 +104,16 @@ impl Scheduler {
             && !self.reservations.contains_key(&pod.key)
     }
 
+    /// Every pod that `is_waiting`.
+    pub fn waiting(&self) -> Vec<Arc<Pod>> {
+        self.histories
+            .keys()
+            .filter_map(|key| self.queue.get(key))
+            .filter(|pod| self.is_waiting(pod))
+            .cloned()
+            .collect()
+    }
+
     pub fn holds(&self, pod: &Pod, reservation: &Reservation) -> bool {
         self.reservations.get(&pod.key).is_some_and(|own| own.serial == reservation.serial)
     }

@@ -1,4 +1,6 @@
 //! Two Deployments share each case's pods. The real HPA controller scales one, and we the other.
+//!
+//! It is a test program of its own so that it runs alone: both controllers need their metrics on time.
 
 use std::{
     collections::BTreeMap,
@@ -9,11 +11,12 @@ use futures::StreamExt;
 use serde_json::{Value, json};
 use windlass_api::{API_VERSION, json::Lenient, key::key_of};
 use windlass_e2e::{
+    PATIENCE,
     cluster::Cluster,
-    eventually,
     generate::{Dice, scaling},
     merged,
     programs::Running,
+    within,
 };
 use windlass_service::watch::{Key, Watch, resource, together};
 
@@ -72,7 +75,7 @@ fn every_step_is_the_hpa_controller_s() {
         &["--without=kube-scheduler,kube-controller-manager,kubelets", "--with=metrics"],
     );
     cluster.install_definitions();
-    let cases: BTreeMap<_, _> = (0..crate::rounds(1) * 220)
+    let cases: BTreeMap<_, _> = (0..220)
         .map(|seed| (format!("case-{seed}"), scaling::case(&mut Dice::new(seed), &format!("case-{seed}"))))
         .collect();
     let each = |make: fn(&str, &scaling::Case) -> Vec<Value>| {
@@ -95,7 +98,8 @@ fn every_step_is_the_hpa_controller_s() {
         .map(|(line, log)| Running::start(line, &cluster.kubeconfig, log));
 
     // A scaler has settled once it has seen the present count and left it alone.
-    let counts = eventually(|| {
+    let counts = within(PATIENCE * 3, || {
+        std::thread::sleep(std::time::Duration::from_secs(2));
         let scalers = SCALERS.map(|[_, api_version, _, plural]| cluster.list(api_version, plural)).concat();
         let counts = counts.lock().unwrap().clone();
         let is_settled = |own: &&Value| {
