@@ -98,7 +98,7 @@ fn every_step_is_the_hpa_controller_s() {
         .map(|(line, log)| Running::start(line, &cluster.kubeconfig, log));
 
     // A scaler has settled once it has seen the present count and left it alone.
-    let counts = within(PATIENCE * 3, || {
+    let counts = within(PATIENCE * 2, || {
         std::thread::sleep(std::time::Duration::from_secs(2));
         let scalers = SCALERS.map(|[_, api_version, _, plural]| cluster.list(api_version, plural)).concat();
         let counts = counts.lock().unwrap().clone();

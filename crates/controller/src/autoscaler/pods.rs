@@ -64,13 +64,11 @@ impl Pod {
         matches!((self.stage, self.readiness), (Stage::Running { .. }, Some((Some(true), _))))
     }
 
-    /// What the pod, or one container of it, requests, in thousandths.
+    /// What the pod, or one container of it, requests, in thousandths. As for the HPA, an absent
+    /// container requests nothing.
     pub fn request(&self, resource: &str, container: Option<&str>) -> Result<i128, String> {
         if let Some(whole) = self.whole.get(resource).filter(|_| container.is_none()) {
             return Ok(whole.into());
-        }
-        if let Some(absent) = container.filter(|own| self.containers.iter().all(|(name, _)| name != own)) {
-            return Err(format!("the pod {} has no container {absent}", self.name));
         }
         let counted = self.containers.iter().filter(|(name, _)| container.is_none_or(|own| own == name));
         let of = |(name, requests): &(String, Requests)| {
