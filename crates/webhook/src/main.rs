@@ -137,7 +137,7 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
         namespaces,
         namespaces_loaded,
     };
-    let routes = routes::router(Arc::new(judge), &server.metrics);
+    let routes = routes::router(Arc::new(judge), &server);
     let socket = net::listen(server.flags.bind_address, args.port).await?;
     let stop = async {
         server.shutdown.cancelled().await;

@@ -9,15 +9,15 @@ use axum::{
     routing::post,
 };
 use http::{
-    StatusCode,
-    header::{CONTENT_TYPE, RETRY_AFTER},
+    HeaderValue, StatusCode,
+    header::{CONNECTION, CONTENT_TYPE, RETRY_AFTER},
 };
 use serde_json::Value;
 use windlass_admission::{Entry, Review, Verdict, sidecar, wire};
 use windlass_api::{json::Lenient, v1alpha1::Mode};
 use windlass_service::{
-    audit,
-    metrics::{Counter, Durations, Labelled, Metrics},
+    Server, audit,
+    metrics::{Counter, Durations, Labelled},
 };
 
 use crate::{
@@ -34,6 +34,7 @@ pub const PATHS: [(&str, Stage); 4] = [
 
 struct Shared {
     judge: Arc<Judge>,
+    server: Server,
     intake: Intake,
     reviews: Labelled<2, Counter>,
     durations: Durations<1>,
@@ -41,9 +42,11 @@ struct Shared {
     changes: Labelled<3, Counter, String>,
 }
 
-pub fn router(judge: Arc<Judge>, metrics: &Metrics) -> Router {
+pub fn router(judge: Arc<Judge>, server: &Server) -> Router {
+    let metrics = &server.metrics;
     let shared = Arc::new(Shared {
         judge,
+        server: server.clone(),
         intake: Intake::default(),
         reviews: metrics.add("windlass_admission_reviews", "Reviews, by path and outcome"),
         durations: metrics.durations("windlass_admission_duration_seconds", "Time to answer a review"),
@@ -65,7 +68,7 @@ pub fn router(judge: Arc<Judge>, metrics: &Metrics) -> Router {
 impl Shared {
     async fn handle(&self, path: &'static str, stage: Stage, request: Request) -> Response {
         let started = Instant::now();
-        let (outcome, response) = match self.review(stage, request).await {
+        let (outcome, mut response) = match self.review(stage, request).await {
             Ok((allowed, body)) => (
                 if allowed { "allowed" } else { "denied" },
                 ([(CONTENT_TYPE, "application/json")], body).into_response(),
@@ -87,6 +90,10 @@ impl Shared {
                 )
             }
         };
+        // The caller must leave a kept connection before we close it, or a review that crosses the close fails.
+        if self.server.shutdown.is_cancelled() {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
         self.reviews.get_or_create(&[("path", path), ("outcome", outcome)]).inc();
         self.durations.get_or_create(&[("path", path)]).observe(started.elapsed().as_secs_f64());
         response

@@ -5,7 +5,7 @@ use windlass_e2e::{
     becomes,
     cluster::Cluster,
     merged,
-    programs::free_port,
+    programs::{Signal, free_port, signal},
     webhook::{Authority, Standalone, review_of},
 };
 
@@ -59,6 +59,16 @@ fn only_the_named_client_certificate_is_let_in() {
         [None, Some(clients.issue("other")), Some(Authority::default().issue("apiserver"))].map(status),
         [None; 3]
     );
+}
+
+#[test]
+fn a_draining_replica_answers_and_then_ends_each_kept_connection() {
+    let webhook = Standalone::start(&CLUSTER, Authority::default(), &["--shutdown-delay=1h"]);
+    let mut kept = webhook.connect(None);
+    becomes(|| kept.post("/validate", &review().to_string()).unwrap().0, 200);
+    signal(&webhook.process.0, Signal::TERM);
+    becomes(|| kept.post("/validate", &review().to_string()).is_err(), true);
+    assert_eq!(webhook.connect(None).post("/validate", &review().to_string()).unwrap().0, 200);
 }
 
 #[test]
