@@ -22,7 +22,6 @@ use crate::tls::Terminator;
 
 const MAX_CONNECTIONS: usize = 2048;
 const MAX_HEAD_BYTES: usize = 32 << 10;
-/// For the handshake, and again for the first request: the API server connects only when it has one.
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 /// Longer than the 90 s for which the API server keeps an idle connection, so that it closes first.
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
@@ -62,8 +61,8 @@ pub async fn serve(
                 Ok(Ok(stream)) => {
                     let mut connection =
                         pin!(watcher.watch(http.serve_connection(TokioIo::new(stream), service)));
-                    if timeout(HANDSHAKE_LIMIT, &mut connection).await.is_err()
-                        && is_used.load(Ordering::Relaxed)
+                    // hyper's own limit begins only with the first byte.
+                    if timeout(IDLE_LIMIT, &mut connection).await.is_err() && is_used.load(Ordering::Relaxed)
                     {
                         let _ = connection.await;
                     }
