@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use serde_json::Value;
 use windlass_api::{
-    json::{Lenient, controller_of, split_api_version},
+    json::{controller_of, split_api_version},
     workload::{WORKLOADS, Workload},
 };
 
@@ -104,7 +104,7 @@ impl PolicySet {
 
     /// Whether an audit should look at an object: one that a workload makes is covered by that workload.
     pub fn is_audited(object: &Value) -> bool {
-        let finished = ["Succeeded", "Failed"].contains(&object["status"]["phase"].text());
+        let finished = windlass_api::pod::has_finished(object);
         !finished && controller_of(object).and_then(Workload::of).is_none()
     }
 }

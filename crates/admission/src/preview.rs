@@ -3,7 +3,9 @@
 use serde_json::Value;
 use windlass_api::{json::Lenient, pod::defaults, workload::Workload};
 
-use crate::{PolicySet, Review, Surroundings, Verdict, create_request, patch, sidecar::REQUESTED};
+use crate::{
+    PODS_DENIED, PolicySet, Review, Surroundings, Verdict, create_request, patch, sidecar::REQUESTED,
+};
 
 #[derive(Debug)]
 pub struct Preview {
@@ -34,7 +36,7 @@ impl PolicySet {
         };
         let mut more: Vec<_> =
             pod.verdict.violations.iter().filter(|own| !said(&own.rule, &own.policy)).cloned().collect();
-        more.iter_mut().for_each(|violation| violation.soften("its pods will be denied"));
+        more.iter_mut().for_each(|violation| violation.soften(&format!("its {PODS_DENIED}")));
         verdict.violations.extend(more);
         verdict.notes.extend(pod.verdict.notes.iter().cloned());
         Preview { verdict, pod: pod.pod.filter(|_| pod.verdict.allowed()), ..pod }
@@ -47,6 +49,7 @@ impl PolicySet {
             if is_pod {
                 defaults::pod(object.slot("spec"), around.limit_ranges);
             }
+            windlass_api::defaults::fill(&mut object);
             object
         };
         let before = with_defaults(manifest.clone());

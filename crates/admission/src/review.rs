@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use windlass_api::{
+    defaults::NAME_LABEL,
     json::{Lenient, split_api_version},
     matching::Match,
     pod::limit_range::LimitRanges,
@@ -118,7 +119,7 @@ pub fn create_request(object: &Value, resource: &str) -> Value {
 
 /// A Namespace of which only the name is known.
 pub fn bare_namespace(name: &str) -> Value {
-    let metadata = json!({"name": name, "labels": {"kubernetes.io/metadata.name": name}});
+    let metadata = json!({"name": name, "labels": {NAME_LABEL: name}});
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
 }
 

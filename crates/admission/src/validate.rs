@@ -13,7 +13,7 @@ use windlass_api::{
 };
 
 use crate::{
-    Policy, PolicySet, Review, Surroundings, Verdict, Violation,
+    PODS_DENIED, Policy, PolicySet, Review, Surroundings, Verdict, Violation,
     edit::images,
     mutate::{change, change_new_pod},
     own, require,
@@ -60,7 +60,9 @@ impl PolicySet {
             {
                 let mut in_template = trial.judge_template(policy).unwrap_or_default();
                 if policy.spec.workloads == WorkloadMode::Warn {
-                    in_template.iter_mut().for_each(|violation| violation.soften("its pods will be denied"));
+                    in_template
+                        .iter_mut()
+                        .for_each(|violation| violation.soften(&format!("its {PODS_DENIED}")));
                 }
                 found.extend(in_template);
             }
@@ -153,14 +155,19 @@ impl<'a> Trial<'a> {
             }
         }
         let mut judged = selected && review.writes_pod() && policy.judges_pods();
-        if judged {
+        // So that even a pod with too many violations to compare can lose a finalizer.
+        let is_same = |pointer| object.pointer(pointer) == review.old_object.pointer(pointer);
+        if judged
+            && !(review.old_object.is_object()
+                && ["/spec", "/metadata/labels", "/metadata/annotations"].into_iter().all(is_same))
+        {
             let mut violations = require::pod(&applied, &object);
             if !violations.is_empty() && review.old_object.is_object() {
                 let before = self
                     .select(policy, review.old_object)
                     .map(|applied| require::pod(&applied, review.old_object));
-                let before: FxHashSet<_> = before.iter().flatten().map(Violation::identity).collect();
-                violations.retain(|violation| !before.contains(&violation.identity()));
+                let before: FxHashSet<_> = before.iter().flatten().filter_map(Violation::identity).collect();
+                violations.retain(|violation| violation.identity().is_none_or(|own| !before.contains(&own)));
             }
             found.extend(violations);
         }
@@ -199,7 +206,7 @@ impl<'a> Trial<'a> {
         if !found.is_empty() {
             let before = self.last_pod().and_then(|(pod, _)| self.judge_pod(policy, pod)).unwrap_or_default();
             let outlook = match policy.spec.existing_workloads {
-                ExistingWorkloads::Deny => "not new, but its next pods will be denied",
+                ExistingWorkloads::Deny => &format!("not new, but its next {PODS_DENIED}"),
                 ExistingWorkloads::Warn => "not new",
             };
             soften_known(&mut found, &before, outlook);
@@ -225,7 +232,7 @@ impl<'a> Trial<'a> {
             verdict.violations.iter().filter(|violation| violation.denies()).cloned().collect();
         if !found.is_empty() {
             let before = self.last_pod().map_or(&[][..], |(_, verdict)| &verdict.violations);
-            soften_known(&mut found, before, "not new, but its next pods will be denied");
+            soften_known(&mut found, before, &format!("not new, but its next {PODS_DENIED}"));
             found.iter_mut().for_each(|violation| self.locate(violation, pod));
         }
         found
@@ -240,7 +247,7 @@ impl<'a> Trial<'a> {
             Some((list, pod["spec"][list][index.parse::<usize>().ok()?].get("name")?, rest))
         };
         violation.field = match parts() {
-            None => format!("{}.{}", kind.template_path, violation.field),
+            None => format!("{}.{}", kind.template_path, violation.field).trim_end_matches('.').to_owned(),
             Some((list, name, rest)) => {
                 match kind.template(self.review.object)["spec"][list]
                     .items()
@@ -256,9 +263,9 @@ impl<'a> Trial<'a> {
 }
 
 fn soften_known(found: &mut [Violation], known: &[Violation], why: &str) {
-    let known: FxHashSet<_> = known.iter().map(Violation::identity).collect();
+    let known: FxHashSet<_> = known.iter().filter_map(Violation::identity).collect();
     found
         .iter_mut()
-        .filter(|violation| known.contains(&violation.identity()))
+        .filter(|violation| violation.identity().is_some_and(|own| known.contains(&own)))
         .for_each(|violation| violation.soften(why));
 }

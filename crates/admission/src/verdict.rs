@@ -8,6 +8,11 @@ use windlass_api::v1alpha1::Mode;
 /// A denial spells out this many violations, and counts the rest.
 const MAX_LISTED: usize = 200;
 
+/// Ends the warning for a workload that is admitted although its pods will not be.
+pub const PODS_DENIED: &str = "pods will be denied";
+/// The `field` of the violation that stands for all those beyond the limit.
+pub(crate) const OVERFLOW: &str = ".";
+
 /// One way in which an object breaks a policy, or one change that a policy makes to it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Violation {
@@ -70,9 +75,9 @@ impl Violation {
     }
 
     /// What stays the same when the object is edited elsewhere. List positions do not, so a
-    /// message names its container or volume.
-    pub(crate) fn identity(&self) -> (Arc<str>, String) {
-        (self.rule.clone(), self.message.clone())
+    /// message names its container or volume. What was never spelled out is like nothing else.
+    pub(crate) fn identity(&self) -> Option<(Arc<str>, String)> {
+        (self.field != OVERFLOW).then(|| (self.rule.clone(), self.message.clone()))
     }
 
     /// Turns a denial into a warning that says why it is not one.

@@ -3,9 +3,9 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use windlass_api::json::Lenient;
+use windlass_api::{GROUP, json::Lenient};
 
-use crate::Verdict;
+use crate::{Verdict, Violation};
 
 const VERSION: &str = "admission.k8s.io/v1";
 
@@ -40,6 +40,52 @@ pub fn decode(body: &[u8]) -> Result<[Value; 3], String> {
         Some((field, _)) => Err(format!("request.{field} is missing or invalid")),
         None => Ok([fields, object, old_object]),
     }
+}
+
+/// About how many bytes a review takes once it is decoded, itself included. That can be fifty times its length.
+pub fn weight(body: &[u8]) -> usize {
+    const MAP: usize = 700;
+    const ITEM: usize = 64;
+    let (mut weight, mut bytes) = (body.len() * 2, body.iter());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => {
+                while let Some(b'\\') = bytes.find(|own| matches!(own, b'"' | b'\\')) {
+                    bytes.next();
+                }
+            }
+            b'{' if bytes.as_slice().first() != Some(&b'}') => weight += MAP,
+            b',' | b'[' => weight += ITEM,
+            _ => {}
+        }
+    }
+    weight
+}
+
+/// A denial for a Rollout or an Autoscaler that cannot be decoded. They are judged by an entry that fails
+/// open, so an error would let their authors choose not to be judged.
+pub fn deny_unread(body: &[u8], why: &str) -> Option<Vec<u8>> {
+    #[derive(Deserialize)]
+    struct Envelope {
+        request: Head,
+    }
+    #[derive(Deserialize)]
+    struct Head {
+        uid: String,
+        operation: String,
+        namespace: String,
+        resource: Resource,
+    }
+    #[derive(Deserialize)]
+    struct Resource {
+        group: String,
+    }
+    let head = serde_json::from_slice::<Envelope>(body).ok()?.request;
+    (head.resource.group == GROUP && head.operation != "DELETE" && !head.namespace.is_empty()).then(|| {
+        let violation =
+            Violation::new(&"windlass".into(), "limits", "", format!("the object cannot be judged: {why}"));
+        encode(&head.uid.into(), &Verdict { violations: vec![violation], ..Verdict::default() }, &[])
+    })
 }
 
 pub fn encode(uid: &Value, verdict: &Verdict, patch: &[Value]) -> Vec<u8> {

@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::json::Lenient;
 
 /// The entry that a path begins with, and the rest of the path. A key may hold dots, so the longest wins.
-pub fn enter_map<'p, 'k, T>(
+pub(crate) fn enter_map<'p, 'k, T>(
     path: &'p str,
     entries: impl Iterator<Item = (&'k str, T)>,
 ) -> Option<(T, &'p str)> {

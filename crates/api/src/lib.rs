@@ -13,6 +13,7 @@
 pub mod condition;
 pub mod crds;
 pub mod decode;
+pub mod defaults;
 pub mod duration;
 pub mod field;
 pub mod fingerprint;

@@ -3,8 +3,10 @@
 use std::{
     fs::File,
     io::{self, Read},
+    num::NonZero,
     path::Path,
     sync::Arc,
+    thread,
 };
 
 use serde_json::Value;
@@ -13,9 +15,14 @@ use serde_saphyr::Spanned;
 use crate::{json::Lenient, origin::Origin};
 
 /// The largest file that is read.
-pub const MAX_BYTES: usize = 256 << 20;
+const MAX_BYTES: usize = 256 << 20;
 /// The deepest nesting of maps and lists.
-pub const MAX_DEPTH: usize = 100;
+const MAX_DEPTH: usize = 100;
+/// The most anchors, aliases and merge keys. What they expand to has the parser's own limit.
+const MAX_REFERENCES: usize = 1_000_000;
+/// YAML that is longer than this is parsed in parts, on up to `MAX_THREADS` cores.
+const SMALL_BYTES: usize = 256 << 10;
+const MAX_THREADS: usize = 4;
 
 /// One object of a file.
 #[derive(Clone, Debug)]
@@ -102,11 +109,15 @@ fn parse_json(text: &str) -> Option<Vec<(u64, Value)>> {
 pub(crate) fn options() -> serde_saphyr::Options {
     serde_saphyr::options! {
         legacy_octal_numbers: true,
+        duplicate_keys: serde_saphyr::DuplicateKeyPolicy::PassThrough,
         emit_comments: false,
         with_snippet: false,
         budget: serde_saphyr::budget! {
             max_depth: MAX_DEPTH,
             max_documents: usize::MAX,
+            max_anchors: MAX_REFERENCES,
+            max_aliases: MAX_REFERENCES,
+            max_merge_keys: MAX_REFERENCES,
             max_events: usize::MAX,
             max_nodes: usize::MAX,
             max_total_scalar_bytes: MAX_BYTES,
@@ -116,9 +127,52 @@ pub(crate) fn options() -> serde_saphyr::Options {
 }
 
 fn parse_yaml(text: &str) -> Result<Vec<(u64, Value)>, Error> {
-    let parsed: Vec<Spanned<Value>> = serde_saphyr::from_multiple_with_options(text, options())
+    // Only the whole text gives an error its line.
+    (text.len() > SMALL_BYTES).then(|| parse_in_parts(text)).flatten().map_or_else(|| parse_part(text, 0), Ok)
+}
+
+/// A line of three dashes begins a document wherever it stands.
+fn parse_in_parts(text: &str) -> Option<Vec<(u64, Value)>> {
+    let count = thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS);
+    let cut = |part: usize| {
+        let from = text.floor_char_boundary(text.len() / count * part);
+        Some(from + text[from..].find("\n---\n")? + 1)
+    };
+    let cuts = Vec::from_iter([0].into_iter().chain((1..count).filter_map(cut)).chain([text.len()]));
+    (cuts.len() > 2).then_some(())?;
+    thread::scope(|scope| {
+        let start = |bounds: &[usize]| {
+            let (before, part) = (&text[..bounds[0]], &text[bounds[0]..bounds[1]]);
+            thread::Builder::new()
+                .stack_size(8 << 20)
+                .spawn_scoped(scope, || parse_part(part, before.matches('\n').count() as u64))
+        };
+        let mut documents = Vec::new();
+        for thread in Vec::from_iter(cuts.windows(2).map(start)) {
+            documents.extend(thread.ok()?.join().ok()?.ok()?);
+        }
+        Some(documents)
+    })
+}
+
+fn parse_part(text: &str, lines_before: u64) -> Result<Vec<(u64, Value)>, Error> {
+    let mut parsed: Vec<Spanned<Value>> = serde_saphyr::from_multiple_with_options(text, options())
         .map_err(|error| Error::Syntax(error.to_string()))?;
-    Ok(parsed.into_iter().map(|item| (item.referenced.line(), item.value)).collect())
+    parsed.iter_mut().for_each(|item| make_integers(&mut item.value));
+    Ok(parsed.into_iter().map(|item| (lines_before + item.referenced.line(), item.value)).collect())
+}
+
+/// Helm prints a large integer as `1.000001e+06`, and kubectl reads that as an integer again.
+fn make_integers(value: &mut Value) {
+    match value {
+        Value::Number(number) if number.is_f64() => {
+            let whole = number.as_f64().filter(|own| own.fract() == 0.0 && own.abs() < 9e18);
+            whole.inspect(|own| *number = (*own as i64).into());
+        }
+        Value::Array(items) => items.iter_mut().for_each(make_integers),
+        Value::Object(fields) => fields.values_mut().for_each(make_integers),
+        _ => {}
+    }
 }
 
 fn unpack(Document { origin, mut object }: Document, into: &mut Vec<Document>) -> Result<(), Error> {
@@ -178,13 +232,18 @@ mod tests {
     fn scalars_mean_what_they_mean_to_kubectl() {
         let read =
             objects("{apiVersion: v1, kind: X, v: [0644, yes, off, 'yes', 1e3, 0x10, 1Gi, 2024-01-01, ~]}");
-        assert_eq!(read[0]["v"], json!([420, true, false, "yes", 1000.0, 16, "1Gi", "2024-01-01", null]));
+        assert_eq!(read[0]["v"], json!([420, true, false, "yes", 1000, 16, "1Gi", "2024-01-01", null]));
+        assert_eq!(objects("{apiVersion: v1, kind: X, v: 1, v: 0.5}")[0]["v"], 0.5);
     }
 
     #[test]
     fn documents_know_their_line_and_are_not_limited_in_number() {
-        let documents = read(format!("{CLEAN}---\n").repeat(2000).as_bytes()).unwrap();
-        assert_eq!((documents.len(), documents[1].origin.line_of("")), (2000, 8));
+        let text = "apiVersion: v\nkind: X\n<<: {}\n---\n".repeat(10_001);
+        let documents = read(text.as_bytes()).unwrap();
+        assert!(
+            documents.iter().map(|own| own.origin.line_of("")).eq((0..10_001).map(|index| index * 4 + 1))
+        );
+        assert!(read((text + "a: ]").as_bytes()).unwrap_err().to_string().contains("line 40005"));
     }
 
     #[test]

@@ -72,10 +72,13 @@ impl Environment {
         }
         std::thread::scope(|scope| {
             let roomy = std::thread::Builder::new().stack_size(DEEP_STACK);
-            match roomy.spawn_scoped(scope, || self.parse_and_lower(source)).map(|thread| thread.join()) {
-                Ok(Ok(outcome)) => outcome,
-                _ => invalid("cannot start a thread to parse this expression; try again"),
-            }
+            // Like a lack of memory, and no fault of the expression: a policy that was taken for broken would have no effect.
+            let thread = roomy
+                .spawn_scoped(scope, || self.parse_and_lower(source))
+                .expect("the process cannot start a thread");
+            thread
+                .join()
+                .unwrap_or_else(|_| invalid("the parser failed on this expression; write it another way"))
         })
     }
 

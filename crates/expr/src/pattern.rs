@@ -3,15 +3,24 @@
 use regex::{Regex, RegexBuilder};
 
 const MAX_COMPILED_BYTES: usize = 1 << 20;
+/// Most patterns fit in this, and compile in well under a millisecond.
+const SMALL_BYTES: usize = 32 << 10;
 
 /// The error says what is wrong with the pattern.
 pub fn compile(source: &str) -> Result<Regex, String> {
-    let built = RegexBuilder::new(&translate(source)).size_limit(MAX_COMPILED_BYTES).octal(true).build();
-    built.map_err(|error| {
+    build(source, MAX_COMPILED_BYTES).map_err(|error| {
         let report = error.to_string();
         let cause = report.lines().last().unwrap_or_default().trim_start_matches("error: ");
         format!("invalid regular expression {:?}: {cause}", &source[..source.floor_char_boundary(128)])
     })
+}
+
+pub(crate) fn compile_if_small(source: &str) -> Option<Regex> {
+    build(source, SMALL_BYTES).ok()
+}
+
+fn build(source: &str, limit: usize) -> Result<Regex, regex::Error> {
+    RegexBuilder::new(&translate(source)).size_limit(limit).octal(true).build()
 }
 
 /// In Go the Perl classes are ASCII, classes neither nest nor have set operators, `\Q...\E` quotes,

@@ -7,9 +7,11 @@ use futures::StreamExt;
 use http::StatusCode;
 use hyper::body::Body as _;
 use tokio::sync::{Semaphore, SemaphorePermit};
+use windlass_admission::wire;
 
 /// An object and its old self. etcd stores 1.5 MiB of each, and JSON may spell a byte with six.
 const MAX_REVIEW_BYTES: usize = 24 << 20;
+/// Decoded reviews count with their weight. Judging one makes up to three copies.
 const MAX_BYTES_AT_ONCE: usize = 48 << 20;
 /// About a tenth of a second's work. An API server runs fewer writes than this at once by default.
 const MAX_REVIEWS_AT_ONCE: usize = 512;
@@ -79,6 +81,18 @@ impl Intake {
         Ok(Received { body: whole, _shares: [share, turn] })
     }
 
+    /// Takes the room for decoding a review that has been received.
+    pub fn make_room(&self, body: &[u8]) -> Result<SemaphorePermit<'_>, Refusal> {
+        let weight = wire::weight(body);
+        if weight > MAX_BYTES_AT_ONCE {
+            return Err((
+                StatusCode::PAYLOAD_TOO_LARGE,
+                "a review may hold at most about 60,000 maps; make the object smaller".to_owned(),
+            ));
+        }
+        self.bytes.try_acquire_many((weight - body.len()) as u32).map_err(busy)
+    }
+
     /// In order of arrival. A review that waits for a lookup gives its worker to the next.
     pub async fn in_turn<T>(&self, work: impl Future<Output = T>) -> T {
         let (worker, mut work) = (self.workers.acquire().await, pin!(work));
@@ -94,6 +108,17 @@ impl Intake {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_short_review_that_would_decode_to_too_much_is_refused() {
+        let list = |item: &str| format!("[{}0]", item.repeat(100_000));
+        let intake = Intake::default();
+        assert_eq!(
+            intake.make_room(list(r#"{"key":"a"},"#).as_bytes()).err().unwrap().0,
+            StatusCode::PAYLOAD_TOO_LARGE
+        );
+        assert!(intake.make_room(list(r#""{\"key\":\"a\"},\\","#).as_bytes()).is_ok());
+    }
 
     #[tokio::test]
     async fn past_either_bound_a_review_is_refused_until_others_are_done() {

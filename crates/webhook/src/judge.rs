@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use kube::Client;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use windlass_admission::{Entry, Review, Surroundings, Verdict, Violation, own, patch};
+use windlass_admission::{Entry, Review, Surroundings, Verdict, Violation, patch, probe_template};
 use windlass_api::{
     decode::FieldError,
     json::{Lenient, controller_of},
@@ -60,8 +60,8 @@ impl Judge {
         let Stage::Validate(entry) = stage else {
             let mutation = set.mutate(review, &around);
             let patch = mutation.object.filter(|_| mutation.verdict.allowed()).map(|mut after| {
-                if review.operation == "CREATE" {
-                    after.get_mut("spec").into_iter().for_each(windlass_api::pod::defaults::share_token);
+                if let Some(spec) = after.get_mut("spec").filter(|_| review.operation == "CREATE") {
+                    windlass_api::pod::defaults::share_token(&review.object["spec"], spec);
                 }
                 patch::diff(review.object, &after)
             });
@@ -114,7 +114,7 @@ impl Judge {
     /// Has the API server check the raw pod fields in one of our objects, by a strict dry-run of a
     /// PodTemplate: the right to create those lets us run nothing.
     async fn probe(&self, review: &Review<'_>) -> Option<Violation> {
-        let mut template = own::probe(review)?;
+        let mut template = probe_template(review)?;
         windlass_api::json::drop_nulls(&mut template);
         let body = json!({"metadata": {"generateName": "probe-"}, "template": template});
         let url = Url::new("v1", "podtemplates", &self.own_namespace)
@@ -127,7 +127,7 @@ impl Judge {
         matches!(refusal(&error), Some(400 | 422)).then_some(())?;
         let message = describe(&error);
         let cause = message.split_once(": ").map_or(&*message, |(_, cause)| cause);
-        Some(own::invalid(
+        Some(Violation::invalid(
             review.object,
             FieldError::new("spec", format!("it would make an invalid pod; correct this: {cause}")),
         ))

@@ -109,10 +109,16 @@ impl Shared {
             ));
         }
         let received = self.intake.receive(request.into_body()).await?;
-        self.intake.in_turn(self.answer(stage, &received.body)).await
+        match self.intake.in_turn(self.answer(stage, &received.body)).await {
+            Err((status @ (StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE), why)) => {
+                wire::deny_unread(&received.body, &why).map(|denial| (false, denial)).ok_or((status, why))
+            }
+            outcome => outcome,
+        }
     }
 
     async fn answer(&self, stage: Stage, body: &[u8]) -> Result<(bool, Vec<u8>), Refusal> {
+        let _room = self.intake.make_room(body)?;
         let [fields, object, old_object] =
             wire::decode(body).map_err(|why| (StatusCode::BAD_REQUEST, why))?;
         let review = Review::new(&fields, &object, &old_object);

@@ -18,6 +18,17 @@ use crate::{Violation, edit::Edit, set::Applied};
 
 pub(crate) fn check(defaults: &Defaults) -> Result<(), FieldError> {
     security::check(defaults)?;
+    let is_preempted = |own: &Value| {
+        ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"].contains(&own["key"].text())
+            && own["effect"] == "NoExecute"
+    };
+    if let Some(index) = defaults.tolerations.iter().position(is_preempted) {
+        let fix = "the API server gives every pod this one first; set its --default-not-ready-toleration-seconds and --default-unreachable-toleration-seconds";
+        return Err(FieldError::new(
+            format!("tolerations[{index}]"),
+            format!("would have no effect, since {fix}"),
+        ));
+    }
     resources::check(&defaults.resources).map_err(|error| error.under("resources"))
 }
 

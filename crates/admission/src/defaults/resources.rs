@@ -1,5 +1,6 @@
 //! Default requests and limits, which yield to the author, to pod-level resources and to LimitRanges.
 
+use rustc_hash::FxHashSet;
 use serde_json::Value;
 use windlass_api::{
     decode::{FieldError, suggest},
@@ -83,14 +84,14 @@ impl Amount<'_> {
             for slot in &takers {
                 *trial[slot.list][slot.index].slot("resources").slot(side).slot(resource) = self.value.into();
             }
-            let before = limit_ranges.breaches(settled);
-            for breach in
-                limit_ranges.breaches(&settle(trial)).iter().filter(|breach| !before.contains(breach))
-            {
-                takers.retain(|slot| {
-                    breach.container.as_ref().is_some_and(|name| edit.container(*slot)["name"] != **name)
-                });
-            }
+            let (before, after) =
+                (FxHashSet::from_iter(limit_ranges.breaches(settled)), limit_ranges.breaches(&settle(trial)));
+            let spoilt = FxHashSet::from_iter(
+                after.iter().filter(|own| !before.contains(own)).map(|own| own.container.as_deref()),
+            );
+            takers.retain(|slot| {
+                !spoilt.contains(&None) && !spoilt.contains(&Some(edit.container(*slot)["name"].text()))
+            });
         }
         takers
     }

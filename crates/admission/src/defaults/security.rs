@@ -19,6 +19,12 @@ use crate::{
 pub(super) const POD_RULE: &str = "defaults/podSecurityContext";
 pub(super) const CONTAINER_RULE: &str = "defaults/containerSecurityContext";
 
+/// Fields that must agree with the annotations that came before them.
+const ANNOTATED: [(&str, &str); 2] = [
+    ("appArmorProfile", "apparmor.security.beta.kubernetes.io/"),
+    ("seccompProfile", "seccomp.security.alpha.kubernetes.io/"),
+];
+
 pub(super) fn check(defaults: &Defaults) -> Result<(), FieldError> {
     check_context::<PodSecurityContext>(&defaults.pod_security_context)
         .map_err(|error| error.under("podSecurityContext"))?;
@@ -44,12 +50,17 @@ fn check_context<T: DeserializeOwned + Serialize>(context: &Map<String, Value>) 
 }
 
 pub(super) fn apply<'a>(policies: &'a [Applied<'a>], edit: &mut Edit<'_>) {
+    let is_annotated =
+        |mark: &str| edit.pod["metadata"]["annotations"].entries().any(|(key, _)| key.contains(mark));
+    let annotated =
+        Vec::from_iter(ANNOTATED.into_iter().filter(|(_, mark)| is_annotated(mark)).map(|(field, _)| field));
     // A container's default must not override what is said for the whole pod.
     for applied in policies {
         let (defaults, author) = (&applied.policy.spec.defaults, applied.part(POD_RULE));
         for (field, value) in defaults.pod_security_context.iter().filter(|_| edit.whole).collect::<Vec<_>>()
         {
             if edit.spec()["securityContext"][field].is_null()
+                && !annotated.contains(&field.as_str())
                 && suits(edit, None, field, value)
                 && !edit.is_waived(author, None)
             {
@@ -57,19 +68,19 @@ pub(super) fn apply<'a>(policies: &'a [Applied<'a>], edit: &mut Edit<'_>) {
             }
         }
         for slot in edit.slots.clone() {
-            container(applied, edit, slot);
+            container(applied, edit, slot, &annotated);
         }
     }
 }
 
-fn container<'a>(applied: &'a Applied<'a>, edit: &mut Edit<'_>, slot: Slot) {
+fn container<'a>(applied: &'a Applied<'a>, edit: &mut Edit<'_>, slot: Slot, annotated: &[&str]) {
     let author = applied.part(CONTAINER_RULE);
     if edit.is_waived(author, Some(slot)) {
         return;
     }
     for (field, value) in &applied.policy.spec.defaults.container_security_context {
         let own = &edit.container(slot)["securityContext"][field];
-        if !suits(edit, Some(slot), field, value) {
+        if annotated.contains(&field.as_str()) || !suits(edit, Some(slot), field, value) {
             continue;
         }
         if own.is_null() && edit.spec()["securityContext"][field].is_null() {
@@ -89,8 +100,6 @@ fn container<'a>(applied: &'a Applied<'a>, edit: &mut Edit<'_>, slot: Slot) {
 fn suits(edit: &Edit<'_>, slot: Option<Slot>, field: &str, value: &Value) -> bool {
     let spec = edit.spec();
     let own = slot.map_or(&Value::Null, |slot| &edit.container(slot)["securityContext"]);
-    let annotated =
-        |mark: &str| edit.pod["metadata"]["annotations"].entries().any(|(key, _)| key.contains(mark));
     let adds_admin = |capabilities: &Value| {
         capabilities["add"].items().iter().any(|name| ["SYS_ADMIN", "CAP_SYS_ADMIN"].contains(&name.text()))
     };
@@ -106,8 +115,6 @@ fn suits(edit: &Edit<'_>, slot: Option<Slot>, field: &str, value: &Value) -> boo
         "capabilities" => {
             own["privileged"] != true && !(adds_admin(value) && own["allowPrivilegeEscalation"] == false)
         }
-        "appArmorProfile" => !annotated("apparmor.security.beta.kubernetes.io/"),
-        "seccompProfile" => !annotated("seccomp.security.alpha.kubernetes.io/"),
         "procMount" => value == "Default" || spec["hostUsers"] == false,
         "sysctls" => !shares("hostNetwork") && !shares("hostIPC"),
         _ => true,

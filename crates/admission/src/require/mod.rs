@@ -1,5 +1,6 @@
 //! What a pod must meet.
 
+mod findings;
 pub(crate) mod pod_security;
 
 use serde_json::Value;
@@ -7,11 +8,13 @@ use windlass_api::{
     decode::FieldError,
     image::Image,
     json::Lenient,
-    pod::{Container, EPHEMERAL, containers, is_windows},
+    pod::{EPHEMERAL, amount, is_windows},
+    quantity::Quantity,
     v1alpha1::{ImageRequirement, NonRoot, Require, ResourceRequirement},
 };
 
-use crate::{Review, Violation, edit::images, review::labels, set::Applied};
+use self::findings::Findings;
+use crate::{Review, Violation, review::labels, set::Applied};
 
 pub(crate) fn check(require: &Require) -> Result<(), FieldError> {
     let version = require.pod_security.as_ref().and_then(|standard| standard.version.as_deref());
@@ -23,55 +26,7 @@ pub(crate) fn check(require: &Require) -> Result<(), FieldError> {
     }
 }
 
-/// Collects one policy's violations for one pod, leaving out those that are waived.
-pub(crate) struct Findings<'a> {
-    applied: &'a Applied<'a>,
-    pod: &'a Value,
-    spec: &'a Value,
-    rule: &'static str,
-    found: Vec<Violation>,
-}
-
-impl<'a> Findings<'a> {
-    fn add(&mut self, images: &[&str], field: String, message: String) {
-        if !self.applied.waivers.cover(self.rule, images) {
-            let policy = self.applied.policy;
-            self.found.push(Violation {
-                mode: policy.spec.mode,
-                ..Violation::new(&policy.name, self.rule, field, message)
-            });
-        }
-    }
-
-    fn of_pod(&mut self, field: impl Into<String>, message: impl Into<String>) {
-        let images = if self.applied.waivers.0.is_empty() { Vec::new() } else { images(self.spec) };
-        self.add(&images, field.into(), message.into());
-    }
-
-    fn of_container(&mut self, container: Container<'_>, field: &str, message: impl std::fmt::Display) {
-        self.add(
-            &[container.image()],
-            container.path(field),
-            format!("container {:?} {message}", container.name()),
-        );
-    }
-
-    /// An exception for images covers a volume if it lists every container that mounts it.
-    fn of_volume(&mut self, index: usize, field: &str, message: impl std::fmt::Display) {
-        let name = &self.spec["volumes"][index]["name"];
-        let mounts = |container: &Container<'_>| {
-            container.value["volumeMounts"].items().iter().any(|mount| mount["name"] == *name)
-        };
-        let users = containers(self.spec).take_while(|_| !self.applied.waivers.0.is_empty()).filter(mounts);
-        let images: Vec<&str> = users.map(|container| container.image()).collect();
-        let (field, message) = (format!("spec.volumes[{index}].{field}"), format!("volume {name} {message}"));
-        if images.is_empty() { self.of_pod(field, message) } else { self.add(&images, field, message) }
-    }
-
-    fn containers(&self) -> impl Iterator<Item = Container<'a>> + use<'a> {
-        containers(self.spec)
-    }
-
+impl Findings<'_> {
     fn non_root(&mut self, rule: &NonRoot) {
         self.rule = "require/nonRoot";
         let shared = &self.spec["securityContext"];
@@ -172,7 +127,9 @@ impl<'a> Findings<'a> {
             for resource in resources {
                 // A limit alone stands for the request too.
                 let states = |holder: &Value| {
-                    [side, "limits"].iter().any(|side| !holder["resources"][side][resource].is_null())
+                    // To a kubelet, a limit of 0 is none.
+                    amount(holder, "limits", resource).is_some_and(|own| own > Quantity::ZERO)
+                        || side == "requests" && !holder["resources"][side][resource].is_null()
                 };
                 let lacking = self
                     .containers()
@@ -191,7 +148,7 @@ impl<'a> Findings<'a> {
 
 pub(crate) fn pod<'a>(applied: &'a Applied<'a>, pod: &'a Value) -> Vec<Violation> {
     let require = &applied.policy.spec.require;
-    let mut findings = Findings { applied, pod, spec: &pod["spec"], rule: "", found: Vec::new() };
+    let mut findings = Findings::new(applied, pod);
     require.non_root.iter().for_each(|rule| findings.non_root(rule));
     require.pod_security.iter().for_each(|standard| pod_security::check(standard, &mut findings));
     require.images.iter().for_each(|rule| findings.images(rule));

@@ -70,11 +70,11 @@ impl ResourceRule {
         })
     }
 
-    fn matches(&self, review: &Review<'_>, group: &str, version: &str) -> bool {
+    fn matches(&self, review: &Review<'_>, group: &str, version: Option<&str>) -> bool {
         self.names_resource(review.resource, review.subresource)
             && lists(&self.operations, review.operation)
             && lists(&self.api_groups, group)
-            && lists(&self.api_versions, version)
+            && version.is_none_or(|own| lists(&self.api_versions, own))
             && self.scope.as_deref()
                 != Some(if review.namespace.is_empty() { "Namespaced" } else { "Cluster" })
             && (self.resource_names.is_empty() || self.resource_names.iter().any(|name| name == review.name))
@@ -97,12 +97,14 @@ impl Constraints {
     }
 
     pub fn matches(&self, review: &Review<'_>, place: Place<'_>) -> bool {
-        // The API server has converted the object to a version that we registered for.
+        // The API server converts an object only if no rule of any policy names its version, so an
+        // equivalent one may arrive as it was written.
         let (group, version) = match self.match_policy {
             MatchPolicy::Exact if let Some(asked) = review.request.get("requestResource") => {
-                (asked["group"].text(), asked["version"].text())
+                (asked["group"].text(), Some(asked["version"].text()))
             }
-            _ => (review.group, review.version),
+            MatchPolicy::Exact => (review.group, Some(review.version)),
+            MatchPolicy::Equivalent => (review.group, None),
         };
         let any = |rules: &[ResourceRule]| rules.iter().any(|rule| rule.matches(review, group, version));
         let selects =

@@ -224,3 +224,12 @@ fn a_bad_policy_is_refused_by_field() {
         assert_eq!(Policy::compile(&named("bad", spec)).unwrap_err().field, field);
     }
 }
+
+#[test]
+fn a_toleration_that_the_api_server_gives_first_is_refused() {
+    let spec = "{defaults: {tolerations: [{key: node.kubernetes.io/not-ready, effect: NoExecute, tolerationSeconds: 30}]}}";
+    assert_eq!(
+        windlass_admission::Policy::compile(&named("p", spec)).unwrap_err().field,
+        "spec.defaults.tolerations[0]"
+    );
+}

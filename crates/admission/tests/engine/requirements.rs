@@ -130,3 +130,25 @@ fn only_what_can_deny_goes_through_the_entry_that_fails_closed() {
         |entry| world.set().validate(&request.review(), &world.around(), Some(entry)).violations.len();
     assert_eq!([count(Entry::Enforce), count(Entry::Advise)], [0, 1]);
 }
+
+#[test]
+fn a_limit_of_zero_is_no_limit() {
+    let world = policy("{require: {resources: {limits: [memory]}}}");
+    let limited = |amount| {
+        with(pod("{}"), "spec.containers.0.resources", &format!("{{limits: {{memory: '{amount}'}}}}"))
+    };
+    assert_eq!(["0", "1Mi"].map(|amount| world.allows(create(&limited(amount)))), [false, true]);
+}
+
+#[test]
+fn a_flood_of_violations_is_bounded_and_hides_no_new_one() {
+    let (world, mut old) = (policy("{require: {podSecurity: {level: baseline}}}"), pod("{}"));
+    old["spec"]["containers"][0]["name"] = "n".repeat(100_000).into();
+    old["spec"]["containers"][0]["securityContext"] =
+        serde_json::json!({"capabilities": {"add": vec!["X"; 10_000]}});
+    let (_, verdict) = world.admit(create(&old));
+    assert!(verdict.violations.iter().map(|own| own.message.len()).sum::<usize>() < 3 << 20);
+    let worse = with(old.clone(), "spec.securityContext", "{sysctls: [{name: kernel.panic}]}");
+    assert!(!world.allows(update(&deployment(&old), &deployment(&worse))));
+    assert!(world.allows(update(&old, &with(old.clone(), "metadata.finalizers", "[]"))));
+}

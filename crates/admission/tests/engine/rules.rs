@@ -79,3 +79,18 @@ fn what_is_unsupported_or_malformed_is_refused_by_name() {
         assert!(error.contains(words), "{error}");
     }
 }
+
+#[test]
+fn another_version_of_a_resource_does_not_slip_past_an_equivalent_rule() {
+    let spec = |policy: &str| {
+        let other =
+            "[{apiGroups: [apps], apiVersions: [v2], operations: [CREATE], resources: [deployments]}]";
+        format!(
+            "{{rules: [{{name: r, spec: {{matchConstraints: {{matchPolicy: {policy}, resourceRules: {other}}}, validations: [{{expression: 'false'}}]}}}}]}}"
+        )
+    };
+    assert_eq!(
+        ["Equivalent", "Exact"].map(|own| policy(&spec(own)).allows(create(&deployment(&pod("{}"))))),
+        [false, true]
+    );
+}

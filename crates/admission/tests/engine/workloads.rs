@@ -59,6 +59,32 @@ fn a_controller_may_replace_pods_with_the_violations_of_its_stored_template() {
 }
 
 #[test]
+fn an_old_job_s_pods_are_replaced_too() {
+    let mut world = policy(&format!("{{existingWorkloads: Warn, {NO_LATEST}}}"));
+    world.owner = Some(with(with(deployment(&latest()), "kind", "Job"), "apiVersion", "batch/v1"));
+    assert!(world.allows(create(&with(
+        latest(),
+        "metadata.ownerReferences",
+        "[{kind: Job, controller: true}]"
+    ))));
+}
+
+#[test]
+fn no_stored_template_excuses_a_pod_from_a_cel_rule() {
+    let pods =
+        "{resourceRules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [pods]}]}";
+    let rule =
+        format!("{{name: r, spec: {{matchConstraints: {pods}, validations: [{{expression: 'false'}}]}}}}");
+    let mut world = policy(&format!("{{existingWorkloads: Warn, rules: [{rule}]}}"));
+    world.owner = Some(with(deployment(&latest()), "kind", "ReplicaSet"));
+    assert!(!world.allows(create(&with(
+        latest(),
+        "metadata.ownerReferences",
+        "[{kind: ReplicaSet, controller: true}]"
+    ))));
+}
+
+#[test]
 fn an_audit_judges_workloads_whatever_the_mode() {
     let world =
         policy(&format!("{{mode: Audit, workloads: Ignore, defaults: {{labels: {{a: b}}}}, {NO_LATEST}}}"))

@@ -88,7 +88,11 @@ pub fn pod(spec: &mut Value, limit_ranges: &LimitRanges) {
 
 /// Mounts the token that the API server has given the pod in containers that came later. The API server
 /// would do so itself, and would then call every webhook a second time.
-pub fn share_token(spec: &mut Value) {
+pub fn share_token(before: &Value, spec: &mut Value) {
+    // If only some have it, the pod's author has mounted it.
+    if !super::containers(before).all(|own| has_token(own.value)) {
+        return;
+    }
     let mut mounts = spec["containers"][0]["volumeMounts"].items().iter();
     let given = mounts
         .find(|own| own["mountPath"] == TOKEN_PATH && own["name"].text().starts_with("kube-api-access-"));
@@ -100,12 +104,16 @@ pub fn share_token(spec: &mut Value) {
     }
 }
 
+fn has_token(container: &Value) -> bool {
+    container["volumeMounts"].items().iter().any(|mount| mount["mountPath"] == TOKEN_PATH)
+}
+
 /// Returns whether any container lacked a token.
 fn mount_everywhere(spec: &mut Value, volume: &str) -> bool {
     let mut needed = false;
     for list in SIZED_LISTS {
         for container in spec.items_mut(list) {
-            if !container["volumeMounts"].items().iter().any(|mount| mount["mountPath"] == TOKEN_PATH) {
+            if !has_token(container) {
                 let mount = json!({"name": volume, "readOnly": true, "mountPath": TOKEN_PATH});
                 container.slot("volumeMounts").list().push(mount);
                 needed = true;

@@ -39,7 +39,7 @@ struct Item {
 pub struct LimitRanges(pub BTreeMap<String, LimitRange>);
 
 /// A bound that a pod breaks.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Breach {
     /// The container's name, or `None` for the pod's total.
     pub container: Option<String>,
@@ -59,7 +59,7 @@ impl LimitRanges {
     }
 
     /// Fills each container's unset requests and limits.
-    pub fn apply_defaults(&self, spec: &mut Value) {
+    pub(crate) fn apply_defaults(&self, spec: &mut Value) {
         for (_, item) in self.items("Container") {
             // A stored LimitRange has these fallbacks spelled out; one from a file may not.
             let limits = || item.default.iter().chain(&item.max);

@@ -8,10 +8,13 @@ use serde_json::Value;
 use crate::{json::Lenient, quantity::Quantity};
 
 /// The lists of a pod spec that hold containers.
-pub const CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", EPHEMERAL];
+const CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", EPHEMERAL];
 /// The lists whose containers can have resources.
 pub const SIZED_LISTS: [&str; 2] = ["initContainers", "containers"];
 pub const EPHEMERAL: &str = "ephemeralContainers";
+
+/// How many pods a kubelet takes unless it is told otherwise.
+pub const DEFAULT_PODS_PER_NODE: i64 = 110;
 
 /// A container and its place in the pod.
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +48,11 @@ pub fn containers(spec: &Value) -> impl Iterator<Item = Container<'_>> {
     CONTAINER_LISTS.into_iter().flat_map(move |list| {
         spec[list].items().iter().enumerate().map(move |(index, value)| Container { list, index, value })
     })
+}
+
+/// Whether the pod has ended for good, and so holds no room.
+pub fn has_finished(pod: &Value) -> bool {
+    ["Succeeded", "Failed"].contains(&pod["status"]["phase"].text())
 }
 
 /// Whether the pod is for Windows nodes, by `os` or else by its node selector.

@@ -168,6 +168,7 @@ pub struct RolloutStatus {
     /// The revisions that may be getting traffic.
     pub routed: Vec<Routed>,
     /// The UID of the Deployment that `spec.adopt` has claimed. No later one of its name is touched.
-    pub adopted: Option<String>,
+    #[serde(rename = "adoptedUID")]
+    pub adopted_uid: Option<String>,
     pub conditions: Conditions,
 }

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{RolloutSpec, StrategyType};
+use super::{RolloutSpec, StrategyType, number};
 use crate::schema;
 
 /// Moves to a new revision in steps.
@@ -132,10 +132,6 @@ fn yes() -> bool {
     true
 }
 
-fn one() -> i32 {
-    1
-}
-
 /// A test of the new revision. If it fails, the Rollout goes back to the stable one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [{
@@ -154,11 +150,11 @@ pub struct Check {
     #[schemars(schema_with = "schema::duration")]
     pub interval: Option<SignedDuration>,
     /// This many good samples pass the check. A sample with no answer counts neither way.
-    #[serde(default = "one")]
+    #[serde(default = "number::<1>")]
     #[schemars(range(min = 1, max = 100_000))]
     pub successes: i32,
     /// This many bad samples fail it.
-    #[serde(default = "one")]
+    #[serde(default = "number::<1>")]
     #[schemars(range(min = 1, max = 100_000))]
     pub failures: i32,
 }

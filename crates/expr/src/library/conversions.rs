@@ -101,11 +101,11 @@ pub(super) fn go_exponent(scientific: &str) -> String {
     format!("{mantissa}e{:+03}", exponent.parse::<i32>().unwrap_or_default())
 }
 
-/// Go's `%g` with the fewest digits, which turns to an exponent from 21 digits on.
+/// Go's `%g` with the fewest digits, which turns to an exponent from a million on.
 fn shortest(number: f64) -> String {
     if number.is_infinite() {
         if number > 0.0 { "+Inf" } else { "-Inf" }.to_owned()
-    } else if number == 0.0 || (1e-4..1e21).contains(&number.abs()) {
+    } else if number == 0.0 || (1e-4..1e6).contains(&number.abs()) {
         number.to_string()
     } else {
         go_exponent(&format!("{number:e}"))

@@ -14,6 +14,7 @@ use crate::{
 /// Patterns that come from `params` or an object are kept, up to this many for each thread.
 const CACHED_PATTERNS: usize = 32;
 const COMPILE_COST: usize = 1000;
+const LARGE_COMPILE_COST: usize = 50_000;
 
 pub(super) const FUNCTIONS: &[Declaration] = &[
     global("matches", 2..=2, |meter, args| Search::Matches.run_computed(meter, args)),
@@ -69,7 +70,12 @@ impl Search {
         CACHE.with_borrow_mut(|cache| {
             if !cache.contains_key(source) {
                 meter.charge(COMPILE_COST + source.len())?;
-                let regex = pattern::compile(source).map_err(failure)?;
+                let regex = match pattern::compile_if_small(source) {
+                    Some(regex) => regex,
+                    None => meter
+                        .charge(LARGE_COMPILE_COST)
+                        .and_then(|()| pattern::compile(source).map_err(failure))?,
+                };
                 if cache.len() == CACHED_PATTERNS {
                     cache.clear();
                 }
