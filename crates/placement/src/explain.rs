@@ -73,23 +73,31 @@ impl Scheduler {
         let mut nodes: Vec<NodeId> = cluster.nodes.present().ones().collect();
         nodes.sort_unstable_by_key(|node| cluster.nodes.name(*node));
         let filters = Filters::prepare(profile, &pod, cluster);
-        let objection = |node: NodeId| match &filters {
-            _ if !chosen.is_empty() && **cluster.nodes.name(node) != *chosen => {
-                Some(("NodeName", vec!["node(s) didn't match the requested node name".to_owned()]))
-            }
-            _ if veto.is_some() => veto.clone().map(|(plugin, message)| (plugin, vec![message])),
-            Err(refusal) => Some((
-                refusal.filter.map_or("DynamicResources", |id| profile.filters[id].name),
-                vec![refusal.message.clone()],
-            )),
-            Ok(filters) => {
-                let mut objections =
-                    filters.objections(node, &[]).map(|(id, own)| (profile.filters[id].name, own));
-                let (plugin, rejection) =
-                    objections.find(|(plugin, _)| chosen.is_empty() || KUBELET_CHECKS.contains(plugin))?;
-                Some((plugin, rejection.reasons.iter().map(ToString::to_string).collect()))
-            }
-        };
+        let objection =
+            |node: NodeId| match &filters {
+                _ if !chosen.is_empty() && **cluster.nodes.name(node) != *chosen => {
+                    Some(("NodeName", vec!["node(s) didn't match the requested node name".to_owned()]))
+                }
+                _ if !chosen.is_empty()
+                    && cluster.nodes.get(node)?.taints.iter().any(|own| {
+                        own.effect == "NoExecute" && !own.is_tolerated(&pod.needs.tolerations)
+                    }) =>
+                {
+                    Some(("TaintToleration", vec!["node(s) had untolerated taint(s)".to_owned()]))
+                }
+                _ if veto.is_some() => veto.clone().map(|(plugin, message)| (plugin, vec![message])),
+                Err(refusal) => Some((
+                    refusal.filter.map_or("Unsupported", |id| profile.filters[id].name),
+                    vec![refusal.message.clone()],
+                )),
+                Ok(filters) => {
+                    let mut objections =
+                        filters.objections(node, &[]).map(|(id, own)| (profile.filters[id].name, own));
+                    let (plugin, rejection) = objections
+                        .find(|(plugin, _)| chosen.is_empty() || KUBELET_CHECKS.contains(plugin))?;
+                    Some((plugin, rejection.reasons.iter().map(ToString::to_string).collect()))
+                }
+            };
         let mut feasible = Vec::new();
         for node in nodes {
             let (rejected_by, reasons) = objection(node).unzip();

@@ -39,7 +39,7 @@ pub use model::{
 };
 pub use plugins::{
     approval::ApprovalEndpoint,
-    external::{Custom, Plugin, Step},
+    external::{Custom, Hooks, Objection, Plugin, PluginFuture},
 };
 pub use queue::Backlog;
 pub use remedy::Remedy;

@@ -16,7 +16,7 @@ use crate::{
         pod_view::PodView,
         requests::{CPU, MEMORY},
     },
-    plugins::volume_binding::Claims,
+    plugins::volume_binding::plan_claims,
 };
 
 /// The scheduler is as it was once this is dropped. A pod that names no profile gets the first.
@@ -110,9 +110,7 @@ impl Trial<'_> {
         let name = self.scheduler.cluster.nodes.name(node).clone();
         self.lift(&pod.key);
         let cluster = &mut self.scheduler.cluster;
-        let claims =
-            Claims::of(pod, &cluster.storage).ok().and_then(|own| own.plan(cluster.nodes.get(node)?).ok());
-        let claims = claims.unwrap_or_default();
+        let claims = plan_claims(pod, node, cluster);
         cluster.promise(&claims, &name);
         cluster.place(Arc::clone(pod), &name);
         self.steps.push(Step::Seated(pod.key.clone(), claims));

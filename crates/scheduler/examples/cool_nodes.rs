@@ -7,7 +7,7 @@
 
 use std::process::ExitCode;
 
-use windlass_scheduler::{Plugin, Scheduler, Step, Value};
+use windlass_scheduler::{Objection, Plugin, PluginFuture, Scheduler, Value};
 
 struct CoolNodes {
     max_celsius: u64,
@@ -23,8 +23,8 @@ fn log(step: &str, pod: &Value, node: &str) {
 }
 
 impl Plugin for CoolNodes {
-    fn filter(&self, _pod: &Value, node: &Value) -> Result<(), &'static str> {
-        if celsius(node) > Some(self.max_celsius) { Err("node(s) were too hot") } else { Ok(()) }
+    fn filter(&self, _pod: &Value, node: &Value) -> Result<(), Objection> {
+        if celsius(node) > Some(self.max_celsius) { Err("node(s) were too hot".into()) } else { Ok(()) }
     }
 
     fn score(&self, _pod: &Value, node: &Value) -> u8 {
@@ -40,7 +40,7 @@ impl Plugin for CoolNodes {
         log("unreserve", pod, node);
     }
 
-    fn permit<'a>(&'a self, pod: &'a Value, node: &'a str) -> Step<'a> {
+    fn permit<'a>(&'a self, pod: &'a Value, node: &'a str) -> PluginFuture<'a> {
         Box::pin(async move {
             log("permit", pod, node);
             let is_furnace = pod["metadata"]["labels"]["example.com/heat"] == "extreme";
@@ -48,14 +48,14 @@ impl Plugin for CoolNodes {
         })
     }
 
-    fn pre_bind<'a>(&'a self, pod: &'a Value, node: &'a str) -> Step<'a> {
+    fn pre_bind<'a>(&'a self, pod: &'a Value, node: &'a str) -> PluginFuture<'a> {
         Box::pin(async move {
             log("pre_bind", pod, node);
             Ok(())
         })
     }
 
-    fn bind<'a>(&'a self, pod: &'a Value, node: &'a str) -> Step<'a, bool> {
+    fn bind<'a>(&'a self, pod: &'a Value, node: &'a str) -> PluginFuture<'a, bool> {
         Box::pin(async move {
             log("bind", pod, node);
             Ok(false)

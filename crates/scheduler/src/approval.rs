@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use windlass_api::{json::Lenient, v1alpha1::spec_hash};
 use windlass_placement::{ApprovalEndpoint, ApprovalStep, Config, Pod, Report};
-use windlass_service::outside::{Endpoint, Method};
+use windlass_service::outside::{Endpoint, Method, TooLarge};
 
 use crate::{prepare::Setback, shared::Shared};
 
@@ -46,8 +46,14 @@ impl Approvers {
         let (_, endpoint) =
             self.endpoints.iter().find(|(own, _)| Arc::ptr_eq(own, args)).context("no such endpoint")?;
         let _turn = self.calls.acquire().await?;
-        let (status, answer) =
-            endpoint.call(Method::POST, "", "application/json", request.to_string().into_bytes()).await?;
+        let (status, answer) = match endpoint
+            .call(Method::POST, "", "application/json", request.to_string().into_bytes())
+            .await
+        {
+            // A denial that quotes a large pod must not fail open.
+            Err(error) if error.is::<TooLarge>() => return Ok(Answer::Wait(error.to_string(), ASK_AGAIN)),
+            outcome => outcome?,
+        };
         let reason =
             answer["reason"].text().chars().take(MAX_REASON).filter(|own| !own.is_control()).collect();
         let again = answer["retryAfterSeconds"]

@@ -9,12 +9,15 @@ use windlass_placement::{Pod, Report, Reservation};
 use windlass_service::client::{backoff, describe, refusal};
 
 use crate::{
-    reports::BindTurn,
+    binds::Turn,
     shared::{Shared, url_of},
 };
 
+/// After this many tries without an outcome, the pod gets an event.
+const PATIENCE: u32 = 3;
+
 /// For a pod that has nothing to wait for.
-pub async fn run<'a>(shared: &'a Shared, pod: Arc<Pod>, reservation: Reservation, turn: BindTurn<'a>) {
+pub async fn run<'a>(shared: &'a Shared, pod: Arc<Pod>, reservation: Reservation, turn: Turn<'a>) {
     conclude(shared, &pod, &reservation, post(shared, &pod, &reservation, &Value::Null, turn)).await;
 }
 
@@ -25,7 +28,10 @@ pub async fn conclude(
     reservation: &Reservation,
     bind: impl Future<Output = Result<bool, String>>,
 ) -> bool {
-    let began = shared.now();
+    if !shared.engine.borrow().holds(pod, reservation) {
+        return false;
+    }
+    let (began, _sent) = (shared.now(), shared.binds.send(&pod.key));
     let outcome = bind.await;
     match &outcome {
         Ok(true) => {
@@ -59,7 +65,7 @@ pub async fn post(
     pod: &Pod,
     reservation: &Reservation,
     version: &Value,
-    turn: BindTurn<'_>,
+    turn: Turn<'_>,
 ) -> Result<bool, String> {
     let binding = json!({
         "apiVersion": "v1",
@@ -77,7 +83,9 @@ pub async fn post(
             return Ok(true);
         };
         // Without a verdict, as after a timeout, the write may yet land: the same bind is sent again.
-        let is_refused = refusal(&error).is_some_and(|code| code < 500 && code != 408);
+        // A 429 says nothing of the tries before it.
+        let is_refused =
+            refusal(&error).is_some_and(|code| code < 500 && code != 408 && (code != 429 || failures == 0));
         if is_refused && let Ok(stored) = Box::pin(url_of(pod).get::<Value>(&shared.client)).await {
             return match stored.filter(|own| own["metadata"]["uid"] == *pod.uid) {
                 Some(own) if own["spec"]["nodeName"].text().is_empty() => {
@@ -87,6 +95,10 @@ pub async fn post(
             };
         }
         tracing::warn!(pod = &*pod.key, error = describe(&error), "a bind has no outcome yet");
+        if failures == PATIENCE {
+            let note = format!("its bind to {} has no outcome yet: {}", reservation.node, describe(&error));
+            shared.record(pod, pod, ("FailedScheduling", "Binding"), note);
+        }
         // A pod that the API server answers with errors must not hold up the others.
         turn.take_if(|_| refusal(&error).is_some());
         tokio::time::sleep(backoff(failures, Duration::from_secs(10))).await;

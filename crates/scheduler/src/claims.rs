@@ -10,12 +10,14 @@ use windlass_service::{
     watch::split_key,
 };
 
-use crate::shared::Shared;
+use crate::{binds::Turn, shared::Shared};
 
-pub async fn bind(shared: &Shared, reservation: &Reservation) -> Result<(), String> {
+/// `turn` ends with the writes, before the wait for the volumes.
+pub async fn bind(shared: &Shared, reservation: &Reservation, turn: Turn<'_>) -> Result<(), String> {
     for plan in &reservation.claims {
         write_plan(shared, plan, &reservation.node).await.map_err(|error| describe(&error))?;
     }
+    drop(turn);
     let bound =
         shared.when(|engine| engine.are_claims_bound(reservation).map(|all| all.then_some(())).transpose());
     let timeout = reservation.claim_timeout;
@@ -40,7 +42,6 @@ async fn write_plan(shared: &Shared, plan: &ClaimPlan, node: &str) -> kube::Resu
                 json!({"metadata": metadata, "spec": {"claimRef": claim}}),
             )
         }
-
         None => (
             Url::new("v1", "persistentvolumeclaims", namespace).join(name),
             json!({"metadata": {"resourceVersion": plan.resource_version, "annotations": {"volume.kubernetes.io/selected-node": node}}}),

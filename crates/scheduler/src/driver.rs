@@ -12,7 +12,7 @@ use futures::{
     stream::FuturesUnordered,
 };
 use serde_json::value::RawValue;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 use windlass_placement::{Config, Decision, Kind, Outcome, Scheduler};
 use windlass_service::{
     Server,
@@ -24,58 +24,67 @@ use windlass_service::{
 };
 
 use crate::{
-    approval::Approvers, bind, catch_up, evict, metrics::Metrics, prepare, reports::Reports, settings,
-    shared::Shared, statuses,
+    approval::Approvers, approval_status, bind, binds::Binds, catch_up, evict, group_status,
+    metrics::Metrics, prepare, reports::Reports, settings, shared::Shared,
 };
 
-/// Decisions pause while this many binds are under way, so that they are made on fresh facts and an
-/// urgent pod does not queue behind thousands of them.
-const MAX_BINDS: usize = 64;
 /// How long decisions may keep the thread from the watches, the lease and the probes.
 const TURN: Duration = Duration::from_millis(5);
 const DRAIN: Duration = Duration::from_secs(10);
 
 pub async fn run(server: Server, config: Config) -> anyhow::Result<()> {
     let loaded = server.health.gate("caches");
-    let election = Election::start(&server, settings::election(&config, &server.namespace));
+    // A list shows the cluster as it was when the list began, so a replica that led sooner would miss binds.
+    let (stand, standing) = oneshot::channel();
+    let election =
+        Election::start_after(&server, settings::election(&config, &server.namespace), standing.map(drop));
     let leadership = election.leadership();
     tracing::info!(profiles = Vec::from_iter(config.profile_names()).join(","), "serving");
     let kinds: Vec<_> = Kind::ALL.iter().filter(|own| config.reads(own.0)).collect();
-    let (profiles, spare) = (
-        Vec::from_iter(config.profile_names().map(Into::into)),
-        server.connection.fenced_client(Lane::Spare, &leadership),
-    );
+    let profiles = Vec::from_iter(config.profile_names().map(Into::into));
+    let (for_pods, spare) =
+        (server.connection.multiplexed()?, server.connection.fenced_client(Lane::Spare, &leadership));
     let (has_groups, has_approvals) = (config.reads(Kind::PodGroup), config.reads(Kind::Approval));
     let shared = Shared {
         approvers: Approvers::new(&config)?,
         engine: RefCell::new(Scheduler::new(config, fastrand::u64(..))),
-        client: server.connection.fenced_client(Lane::Normal, &leadership),
-        reports: Reports::new(spare.clone()),
-        recorder: Recorder::new(&server),
+        client: for_pods.fenced_client(Lane::Normal, &leadership),
+        reports: Reports::new(for_pods.fenced_client(Lane::Spare, &leadership)),
+        binds: Binds::default(),
+        recorder: Recorder::new(&server, &for_pods),
         metrics: Metrics::new(&server.metrics),
         changed: Notify::new(),
         started: Instant::now(),
         leadership,
     };
     tokio::select! {
-        () = drive(&server, &shared, &kinds, &loaded) => {}
-        () = statuses::of_groups(&spare, &shared.leadership, &profiles), if has_groups => {}
-        () = statuses::of_approvals(&spare, &shared.leadership), if has_approvals => {}
+        is_settled = drive(&server, &shared, &kinds, &loaded, stand) => if is_settled {
+            election.resign().await;
+        } else {
+            tracing::warn!("some binds have no outcome, so the Lease is left to run out");
+        },
+        () = group_status::run(&spare, &shared.leadership, &profiles), if has_groups => {}
+        () = approval_status::run(&spare, &shared.leadership), if has_approvals => {}
         () = shared.reports.run(&shared) => {}
     }
-    election.resign().await;
     Ok(())
 }
 
-async fn drive(server: &Server, shared: &Shared, kinds: &[&(Kind, &str, &str, &str)], loaded: &Gate) {
+/// Runs until shutdown, and returns whether every bind has its outcome. `stand` is told once the caches are loaded.
+async fn drive(
+    server: &Server,
+    shared: &Shared,
+    kinds: &[&(Kind, &str, &str, &str)],
+    loaded: &Gate,
+    stand: oneshot::Sender<()>,
+) -> bool {
     let client = server.connection.client(Lane::Urgent);
     let watches = kinds.iter().map(|&&(kind, api_version, name, plural)| {
         let watch = Watch::new(&client, resource(api_version, name, plural));
         (kind, if kind == Kind::Pod { watch.fields(LIVE_PODS) } else { watch })
     });
     let mut batches = together::<_, Box<RawValue>>(watches);
-    let (mut leadership, mut has_led) = (shared.leadership.clone(), false);
-    // A cache that is loaded only after the term began has nothing to catch up with.
+    let (mut leadership, mut has_led, mut stand) = (shared.leadership.clone(), false, Some(stand));
     let (mut catching_up, mut was_in_office) = (None::<LocalBoxFuture<'_, ()>>, false);
     let mut writes = FuturesUnordered::new();
     let mut stopped = pin!(server.shutdown.cancelled());
@@ -103,26 +112,27 @@ async fn drive(server: &Server, shared: &Shared, kinds: &[&(Kind, &str, &str, &s
                 for (kind, key, json) in batch.changes {
                     absorb(shared, kind, &key, json.as_deref().map(RawValue::get));
                 }
-                if batch.is_loaded {
+                if let Some(stand) = stand.take_if(|_| batch.is_loaded) {
                     loaded.open();
+                    let _ = stand.send(());
                 }
             }
             Some(()) = writes.next() => while let Some(Some(())) = writes.next().now_or_never() {},
             Some(()) = OptionFuture::from(catching_up.as_mut()) => catching_up = None,
             () = tokio::task::yield_now(), if has_more => {}
-            () = &mut timer, if leads && shared.reports.binds() < MAX_BINDS => {}
-            () = shared.reports.bind_ended(), if leads && shared.reports.binds() >= MAX_BINDS => {}
+            () = &mut timer, if leads && shared.binds.has_room() => {}
+            () = shared.binds.turn_ended(), if leads && !shared.binds.has_room() => {}
             () = leadership.changed() => {}
             () = &mut stopped => break,
         }
     }
     // Binds that have begun land before the next leader counts the room.
     let binds = async {
-        while shared.reports.binds() > 0 {
-            tokio::select! { _ = writes.next() => {}, () = shared.reports.bind_ended() => {} }
+        while !shared.binds.are_settled() {
+            tokio::select! { _ = writes.next() => {}, () = shared.binds.turn_ended() => {} }
         }
     };
-    let _ = tokio::time::timeout(DRAIN, binds).await;
+    tokio::time::timeout(DRAIN, binds).await.is_ok()
 }
 
 fn absorb(shared: &Shared, kind: Kind, key: &Key, json: Option<&str>) {
@@ -139,7 +149,7 @@ fn absorb(shared: &Shared, kind: Kind, key: &Key, json: Option<&str>) {
 /// Decides for one turn. Returns whether it stopped only because the turn was over.
 fn decide<'a>(shared: &'a Shared, writes: &mut FuturesUnordered<LocalBoxFuture<'a, ()>>) -> bool {
     let start = shared.now();
-    while shared.reports.binds() < MAX_BINDS {
+    while shared.binds.has_room() {
         let now = shared.now();
         if now - start > TURN {
             return true;
@@ -154,13 +164,14 @@ fn decide<'a>(shared: &'a Shared, writes: &mut FuturesUnordered<LocalBoxFuture<'
                 writes.push(prepare::run(shared, vec![(pod, own)], None).boxed_local());
             }
             Outcome::Bind(reservation) => {
-                let turn = shared.reports.begin_bind();
-                writes.push(bind::run(shared, pod, reservation, turn).boxed_local());
+                writes.push(bind::run(shared, pod, reservation, shared.binds.take_turn()).boxed_local());
             }
             Outcome::Wait { report, is_news, victims } => {
                 shared.metrics.count(&pod, "unschedulable");
                 if !victims.is_empty() {
-                    writes.push(evict::run(shared, pod, report, victims).boxed_local());
+                    writes.push(
+                        evict::run(shared, pod, report, victims, shared.binds.take_turn()).boxed_local(),
+                    );
                 } else if is_news {
                     shared.reports.tell(pod, report);
                 }

@@ -13,19 +13,28 @@ use windlass_service::{
     rest::Patch,
 };
 
-use crate::shared::{Shared, url_of};
+use crate::{
+    binds::Turn,
+    shared::{Shared, url_of},
+};
 
 /// The nomination is stored first: other schedulers then leave the room alone, and so does our
 /// successor if we stop half way.
-pub async fn run(shared: &Shared, pod: Arc<Pod>, report: Report, victims: Vec<Arc<Pod>>) {
+pub async fn run(shared: &Shared, pod: Arc<Pod>, report: Report, victims: Vec<Arc<Pod>>, _turn: Turn<'_>) {
     let nominated = shared.reports.tell_now(shared, &shared.client, &pod, &report).await;
     let node = report.nominated.as_deref().unwrap_or_default();
     let evictions = victims.iter().map(async |victim| {
         let outcome = match &nominated {
-            Ok(()) if !shared.engine.borrow().is_waiting(&pod) => {
+            Ok(is_true) if !is_true || !shared.engine.borrow().is_waiting(&pod) => {
                 Err("the pod no longer needs the room".to_owned())
             }
-            Ok(()) => evict(shared, victim, &pod).await.map_err(|error| describe(&error)),
+            Ok(_)
+                if !shared.binds.is_sent(&victim.key)
+                    && shared.engine.borrow_mut().unseat(victim, shared.now()) =>
+            {
+                return shared.changed.notify_waiters();
+            }
+            Ok(_) => evict(shared, victim, &pod).await.map_err(|error| describe(&error)),
             Err(error) => Err(describe(error)),
         };
         match outcome {

@@ -13,24 +13,26 @@
 #![forbid(unsafe_code)]
 
 mod approval;
+mod approval_status;
 mod bind;
+mod binds;
 mod catch_up;
 mod claims;
 mod driver;
 mod evict;
+mod group_status;
 mod metrics;
 mod prepare;
 mod reports;
 mod settings;
 mod shared;
-mod statuses;
 
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
 pub use serde_json::Value;
 use windlass_placement::Custom;
-pub use windlass_placement::{Plugin, Step};
+pub use windlass_placement::{Objection, Plugin, PluginFuture};
 use windlass_service::Flags;
 
 /// Places the pods that name one of its profiles in `schedulerName`.

@@ -8,11 +8,13 @@ use kube::Client;
 use serde_json::Value;
 use tokio::time::timeout;
 use windlass_api::v1alpha1::spec_hash;
-use windlass_placement::{Pod, Report, Reservation, Step, Steps};
+use windlass_placement::{PluginFuture, Pod, Report, Reservation, Steps};
 use windlass_service::client::describe;
 
 use crate::{
-    approval, bind, claims,
+    approval, bind,
+    binds::Turn,
+    claims,
     shared::{Shared, url_of},
 };
 
@@ -42,6 +44,8 @@ struct Member<'a> {
     /// How many plugins have been told of the reservation, and must be told if it comes to nothing.
     reserved: Cell<usize>,
     has_pod_approval: Cell<bool>,
+    /// Taken with the decision, if nothing comes before the writes for its claims.
+    turn: Cell<Option<Turn<'a>>>,
 }
 
 impl Drop for Member<'_> {
@@ -51,7 +55,7 @@ impl Drop for Member<'_> {
     }
 }
 
-async fn bounded<T>(point: &str, plugin: &str, step: Step<'_, T>) -> Result<T, String> {
+async fn bounded<T>(point: &str, plugin: &str, step: PluginFuture<'_, T>) -> Result<T, String> {
     let outcome = timeout(HOOK_DEADLINE, step)
         .await
         .unwrap_or_else(|_| Err(format!("no answer within {HOOK_DEADLINE:?}")));
@@ -91,7 +95,8 @@ impl Member<'_> {
     async fn pre_bind(&self) -> Result<(), Setback> {
         if !self.reservation.claims.is_empty() {
             let failed = |why| format!("running PreBind plugin \"VolumeBinding\": binding volumes: {why}");
-            claims::bind(self.shared, &self.reservation).await.map_err(failed)?;
+            let turn = self.turn.take().unwrap_or_else(|| self.shared.binds.take_turn());
+            claims::bind(self.shared, &self.reservation, turn).await.map_err(failed)?;
         }
         for (name, plugin) in self.hooks().flat_map(|own| &own.pre_bind) {
             bounded("PreBind", name, plugin.pre_bind(&self.stored, &self.reservation.node)).await?;
@@ -122,7 +127,7 @@ impl Member<'_> {
                     return Ok(true);
                 }
             }
-            bind::post(self.shared, &self.pod, &self.reservation, &version, self.shared.reports.begin_bind())
+            bind::post(self.shared, &self.pod, &self.reservation, &version, self.shared.binds.take_turn())
                 .await
         };
         if bind::conclude(self.shared, &self.pod, &self.reservation, by_plugin).await {
@@ -132,8 +137,14 @@ impl Member<'_> {
 }
 
 /// `limit` bounds the time before the binds begin.
-pub async fn run(shared: &Shared, members: Vec<(Arc<Pod>, Reservation)>, limit: Option<Duration>) {
-    let member = |(pod, reservation)| Member {
+pub fn run(
+    shared: &Shared,
+    members: Vec<(Arc<Pod>, Reservation)>,
+    limit: Option<Duration>,
+) -> impl Future<Output = ()> {
+    let is_direct = members.iter().all(|(_, own)| own.approval.is_none() && own.hooks.is_none());
+    let member = |(pod, reservation): (_, Reservation)| Member {
+        turn: Cell::new((is_direct && !reservation.claims.is_empty()).then(|| shared.binds.take_turn())),
         shared,
         pod,
         reservation,
@@ -141,7 +152,10 @@ pub async fn run(shared: &Shared, members: Vec<(Arc<Pod>, Reservation)>, limit: 
         reserved: Cell::new(0),
         has_pod_approval: Cell::new(false),
     };
-    let mut members: Vec<Member<'_>> = members.into_iter().map(member).collect();
+    conduct(shared, members.into_iter().map(member).collect(), limit)
+}
+
+async fn conduct(shared: &Shared, mut members: Vec<Member<'_>>, limit: Option<Duration>) {
     let (culprit, setback) = match prepare(shared, &mut members, limit).await {
         Ok(versions) => {
             return stream::iter(members.iter().zip(versions))

@@ -1,11 +1,6 @@
 //! Pod conditions and events. They cost the API server as much as binds do, so they wait for them.
 
-use std::{
-    cell::{Cell, RefCell},
-    collections::VecDeque,
-    sync::Arc,
-    time::Duration,
-};
+use std::{cell::RefCell, collections::VecDeque, sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use jiff::Timestamp;
@@ -38,49 +33,20 @@ pub struct Reports {
     letters: RefCell<(VecDeque<Key>, FxHashMap<Key, Letter>)>,
     posted: Notify,
     passers: Semaphore,
-    binds: Cell<usize>,
-    bind_ended: Notify,
-    quiet: Notify,
 }
 
-/// A bind that is under way.
-pub struct BindTurn<'a>(&'a Reports);
-
-impl Drop for BindTurn<'_> {
-    fn drop(&mut self) {
-        self.0.binds.update(|binds| binds - 1);
-        self.0.bind_ended.notify_waiters();
-        if self.0.binds.get() == 0 {
-            self.0.quiet.notify_waiters();
-        }
-    }
+async fn turn(shared: &Shared) {
+    let _ = tokio::time::timeout(PATIENCE, shared.binds.quiet()).await;
 }
 
 impl Reports {
     pub fn new(client: Client) -> Self {
-        let [posted, bind_ended, quiet] = Default::default();
         Self {
             client,
             letters: RefCell::default(),
-            binds: Cell::new(0),
             passers: Semaphore::new(2 * WRITERS),
-            posted,
-            bind_ended,
-            quiet,
+            posted: Notify::new(),
         }
-    }
-
-    pub fn binds(&self) -> usize {
-        self.binds.get()
-    }
-
-    pub fn begin_bind(&self) -> BindTurn<'_> {
-        self.binds.update(|binds| binds + 1);
-        BindTurn(self)
-    }
-
-    pub async fn bind_ended(&self) {
-        self.bind_ended.notified().await;
     }
 
     pub fn clear(&self) {
@@ -96,14 +62,14 @@ impl Reports {
         self.posted.notify_one();
     }
 
-    /// Ahead of the queue, and of the letter that the pod may have in it.
+    /// Ahead of the queue, and of the letter that the pod may have in it. Returns whether it was still true.
     pub async fn tell_now(
         &self,
         shared: &Shared,
         client: &Client,
         pod: &Arc<Pod>,
         report: &Report,
-    ) -> kube::Result<()> {
+    ) -> kube::Result<bool> {
         self.letters.borrow_mut().1.remove(&pod.key);
         let letter = Letter { pod: Arc::clone(pod), report: report.clone() };
         letter.deliver(shared, client).await
@@ -118,22 +84,13 @@ impl Reports {
     /// Runs for ever.
     pub async fn run(&self, shared: &Shared) {
         let conditions = join_all((0..WRITERS).map(|_| self.write_conditions(shared)));
-        let events = join_all((0..WRITERS).map(|_| shared.recorder.clone().run(|| self.turn())));
+        let events = join_all((0..WRITERS).map(|_| shared.recorder.clone().run(|| turn(shared))));
         tokio::join!(conditions, events);
-    }
-
-    async fn turn(&self) {
-        let quiet = async {
-            while self.binds() > 0 {
-                self.quiet.notified().await;
-            }
-        };
-        let _ = tokio::time::timeout(PATIENCE, quiet).await;
     }
 
     async fn write_conditions(&self, shared: &Shared) {
         loop {
-            self.turn().await;
+            turn(shared).await;
             let next = {
                 let (order, letters) = &mut *self.letters.borrow_mut();
                 let mut queued =
@@ -163,11 +120,14 @@ impl Reports {
 
 impl Letter {
     /// Writes onto the version that it has read, so that it cannot mark a bound pod as unschedulable.
-    async fn deliver(&self, shared: &Shared, client: &Client) -> kube::Result<()> {
+    async fn deliver(&self, shared: &Shared, client: &Client) -> kube::Result<bool> {
         let Self { pod, report } = self;
         let stored = url_of(pod).get::<Value>(client).await?.unwrap_or_default();
-        if stored["metadata"]["uid"] != *pod.uid || !stored["spec"]["nodeName"].text().is_empty() {
-            return Ok(());
+        if stored["metadata"]["uid"] != *pod.uid
+            || !stored["spec"]["nodeName"].text().is_empty()
+            || shared.engine.borrow().has_outdated(pod, report)
+        {
+            return Ok(false);
         }
         let mut condition = json!({
             "type": "PodScheduled",
@@ -188,6 +148,6 @@ impl Letter {
         url_of(pod).join("status").patch::<IgnoredAny>(client, Patch::Strategic, &patch).await?;
         let reason = if report.reason == "WaitingForApproval" { report.reason } else { "FailedScheduling" };
         shared.record(pod, pod, (reason, "Scheduling"), report.message.to_string());
-        Ok(())
+        Ok(true)
     }
 }

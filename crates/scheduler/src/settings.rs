@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, ensure};
-use windlass_api::manifest;
+use anyhow::ensure;
 use windlass_placement::{Config, Custom};
 use windlass_service::{Flags, lease};
 
@@ -18,7 +17,7 @@ pub fn load(
     flags: &mut Flags,
 ) -> anyhow::Result<Config> {
     let Some(path) = path else { return Ok(Config::standard()?) };
-    let config = read(path, replaces_default, custom).with_context(|| path.display().to_string())?;
+    let config = read(path, replaces_default, custom)?;
     let client = &config.client_connection;
     flags.kubeconfig = flags
         .kubeconfig
@@ -31,15 +30,15 @@ pub fn load(
 
 fn read(path: &Path, replaces_default: bool, custom: &[Custom]) -> anyhow::Result<Config> {
     const ADVICE: &str = "choose another name, or pass --replace-default-scheduler";
-    let config = Config::from_documents(&manifest::read_file(path)?, custom)?;
+    let (config, file) = (Config::from_file(path, custom)?, path.display());
     ensure!(
         replaces_default || config.profile_names().all(|name| name != "default-scheduler"),
-        "profiles.schedulerName: default-scheduler is kube-scheduler's, and both would place its pods; {ADVICE}"
+        "{file}: profiles.schedulerName: default-scheduler is kube-scheduler's, and both would place its pods; {ADVICE}"
     );
     ensure!(
         replaces_default
             || election(&config, "").is_none_or(|lease| (&*lease.namespace, &*lease.name) != STOCK_LEASE),
-        "leaderElection.resourceName: holding kube-scheduler's Lease would stop kube-scheduler; {ADVICE}"
+        "{file}: leaderElection.resourceName: holding kube-scheduler's Lease would stop kube-scheduler; {ADVICE}"
     );
     Ok(config)
 }
@@ -75,7 +74,7 @@ mod tests {
         ] {
             let head = "apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfiguration\n";
             std::fs::write(&file, format!("{head}{body}")).unwrap();
-            assert!(read(file.path(), false, &[]).err().unwrap().to_string().starts_with(field));
+            assert!(read(file.path(), false, &[]).err().unwrap().to_string().contains(field));
             assert!(read(file.path(), true, &[]).is_ok());
         }
     }

@@ -14,7 +14,10 @@ use windlass_service::{
     rest::Url,
 };
 
-use crate::{approval::Approvers, metrics::Metrics, reports::Reports};
+use crate::{approval::Approvers, binds::Binds, metrics::Metrics, reports::Reports};
+
+/// Thousands of pods may wait for their volumes, and each change wakes them all.
+const PROBE_PACE: Duration = Duration::from_millis(100);
 
 pub struct Shared {
     /// Never borrowed across an `await`.
@@ -22,6 +25,7 @@ pub struct Shared {
     /// Writes only while this replica leads.
     pub client: Client,
     pub leadership: Leadership,
+    pub binds: Binds,
     pub reports: Reports,
     pub recorder: Recorder,
     pub metrics: Metrics,
@@ -48,7 +52,7 @@ impl Shared {
             if let Some(answer) = probe(&self.engine.borrow()) {
                 return answer;
             }
-            changed.await;
+            tokio::join!(changed, tokio::time::sleep(PROBE_PACE));
         }
     }
 

@@ -4,24 +4,25 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
 use http::{Method, Request, Response, StatusCode, header};
+use hyper::body::Incoming;
 use kube::{
     Client, Config,
     client::Body,
     config::{KubeConfigOptions, Kubeconfig},
 };
-use tower::BoxError;
+use tower::{BoxError, ServiceExt};
 
 use crate::{
     Flags,
     lease::Leadership,
     limiter::Limiter,
     metrics::{Counter, Labelled, Metrics},
+    rest::Url,
+    transport::{self, Sharing, Transport},
 };
 
 /// How long the API server has to begin its answer.
 const DEADLINE: Duration = Duration::from_secs(30);
-/// Longer than a watch lasts, so that only a dead connection meets it.
-const READ_TIMEOUT: Duration = Duration::from_secs(310);
 const THROTTLED_RETRIES: usize = 3;
 
 /// How a client's requests stand to the rate limit.
@@ -30,14 +31,15 @@ pub enum Lane {
     /// Never waits: lease renewals, and lookups that an admission request is waiting for.
     Urgent,
     Normal,
-    /// Uses only what `Normal` leaves: events and other reports.
+    /// Uses what `Normal` leaves, and at least one request a second: events and other reports.
     Spare,
 }
 
 /// One connection pool and one rate limit, behind any number of clients.
 #[derive(Clone)]
 pub struct Connection {
-    transport: Client,
+    config: Arc<Config>,
+    transport: Transport,
     limiter: Arc<Limiter>,
     requests: Labelled<2, Counter, String>,
 }
@@ -53,12 +55,11 @@ impl Connection {
             Some(file) => Config::from_custom_kubeconfig(file, &options).await.context("bad kubeconfig")?,
             None => Config::incluster().context("not in a cluster; set --kubeconfig or KUBECONFIG")?,
         };
-        config.default_retry = false;
-        config.read_timeout = Some(READ_TIMEOUT);
         // The API server takes the field manager's name from this.
         config.headers.push((header::USER_AGENT, concat!("windlass/", env!("CARGO_PKG_VERSION")).parse()?));
         Ok(Self {
-            transport: Client::try_from(config).context("cannot make a client")?,
+            transport: transport::open(&config, Sharing::None).context("cannot make a client")?,
+            config: Arc::new(config),
             limiter: Arc::new(Limiter::new(
                 flags.kube_api_qps.unwrap_or(50.0),
                 flags.kube_api_burst.unwrap_or(100),
@@ -69,12 +70,23 @@ impl Connection {
     }
 
     pub(crate) fn default_namespace(&self) -> &str {
-        self.transport.default_namespace()
+        &self.config.default_namespace
     }
 
     /// The same pool under a rate limit of its own, which takes nothing from this one.
     pub fn apart(&self, qps: f64) -> Self {
         Self { limiter: Arc::new(Limiter::new(qps, (qps as u32).max(1))), ..self.clone() }
+    }
+
+    /// The same rate limit over one HTTP/2 connection, for many short requests.
+    pub fn multiplexed(&self) -> anyhow::Result<Self> {
+        let transport =
+            transport::open(&self.config, Sharing::Multiplexed).context("cannot make a client")?;
+        let connection = Self { transport, ..self.clone() };
+        // Until one handshake has shown that the server speaks HTTP/2, each request would dial for itself.
+        let client = connection.client(Lane::Urgent);
+        tokio::spawn(async move { Url::raw("/version").get::<serde::de::IgnoredAny>(&client).await });
+        Ok(connection)
     }
 
     pub fn client(&self, lane: Lane) -> Client {
@@ -101,7 +113,7 @@ impl Connection {
         request: Request<Body>,
         lane: Lane,
         fence: Option<&Leadership>,
-    ) -> Result<Response<Body>, BoxError> {
+    ) -> Result<Response<Incoming>, BoxError> {
         let (parts, body) = request.into_parts();
         let mut retries = if lane == Lane::Urgent { 0 } else { THROTTLED_RETRIES };
         loop {
@@ -115,7 +127,7 @@ impl Connection {
             }
             let attempt =
                 Request::from_parts(parts.clone(), body.try_clone().ok_or("streamed request body")?);
-            let outcome = tokio::time::timeout(DEADLINE, self.transport.send(attempt)).await;
+            let outcome = tokio::time::timeout(DEADLINE, self.transport.clone().oneshot(attempt)).await;
             let code = match &outcome {
                 Ok(Ok(response)) => response.status().as_str().to_owned(),
                 _ => "<error>".to_owned(),
@@ -139,6 +151,11 @@ pub fn refusal(error: &kube::Error) -> Option<u16> {
         kube::Error::Api(status) => Some(status.code),
         _ => None,
     }
+}
+
+/// Whether a list failed because this kind is forbidden or its API is down, and not for a reason that soon passes.
+pub fn is_out_of_reach(error: &kube::Error) -> bool {
+    matches!(refusal(error), Some(403..=405 | 503))
 }
 
 /// An error in words fit for a log line or a condition.

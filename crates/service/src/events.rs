@@ -7,11 +7,7 @@ use std::{
 
 use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::MicroTime};
-use kube::{
-    Client,
-    api::{Patch, PatchParams, PostParams},
-    core::Request,
-};
+use kube::Client;
 use rustc_hash::FxHashMap;
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -19,8 +15,9 @@ use tokio::sync::Notify;
 
 use crate::{
     Server, audit,
-    client::{Lane, describe, refusal},
+    client::{Connection, Lane, describe, refusal},
     metrics::Counter,
+    rest::{Patch, Url},
 };
 
 /// Events that may wait, and events that are remembered so that a repeat can be counted.
@@ -53,6 +50,8 @@ pub struct Event {
 struct Queue {
     order: VecDeque<Arc<Event>>,
     counts: FxHashMap<Arc<Event>, u32>,
+    /// The name and the count of each warning's Event.
+    written: FxHashMap<Arc<Event>, (String, u32)>,
 }
 
 impl Queue {
@@ -83,11 +82,11 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn new(server: &Server) -> Self {
+    pub fn new(server: &Server, connection: &Connection) -> Self {
         Self {
             shared: Arc::default(),
             dropped: server.metrics.add("windlass_events_dropped", "Events that were never written"),
-            client: server.connection.client(Lane::Spare),
+            client: connection.client(Lane::Spare),
             instance: server.identity.as_str().into(),
         }
     }
@@ -112,7 +111,6 @@ impl Recorder {
 
     /// Writes events for ever, each after `turn` has resolved, so that other work can go first.
     pub async fn run<Turn: Future<Output = ()>>(self, mut turn: impl FnMut() -> Turn) {
-        let mut written = FxHashMap::default();
         loop {
             turn().await;
             let next = self.queue().pop();
@@ -120,12 +118,16 @@ impl Recorder {
                 self.shared.1.notified().await;
                 continue;
             };
-            if written.len() == CAPACITY {
-                written.clear();
-            }
-            match self.write(&event, count, written.remove(&event)).await {
+            let before = self.queue().written.remove(&event);
+            match self.write(&event, count, before).await {
                 // Only warnings come again and again.
-                Ok(series) if event.warning => drop(written.insert(event, series)),
+                Ok(series) if event.warning => {
+                    let written = &mut self.queue().written;
+                    if written.len() >= CAPACITY {
+                        written.clear();
+                    }
+                    written.insert(event, series);
+                }
                 Ok(_) => {}
                 Err(error) => {
                     self.dropped.inc();
@@ -144,14 +146,12 @@ impl Recorder {
     ) -> kube::Result<(String, u32)> {
         let (namespace, name) = crate::watch::split_key(&event.subject.key);
         let home = if namespace.is_empty() { "default" } else { namespace };
-        let requests = Request::new(format!("/apis/events.k8s.io/v1/namespaces/{home}/events"));
+        let url = Url::new("events.k8s.io/v1", "events", home);
         let now = Timestamp::now();
         let series = |count: u32| json!({"count": count, "lastObservedTime": MicroTime(now)});
         if let Some((name, earlier)) = before {
-            let patch = Patch::Merge(json!({"series": series(earlier + count)}));
-            let request =
-                requests.patch(&name, &PatchParams::default(), &patch).map_err(kube::Error::BuildRequest)?;
-            match self.client.request::<IgnoredAny>(request).await {
+            let patch = json!({"series": series(earlier + count)});
+            match url.clone().join(&name).patch::<IgnoredAny>(&self.client, Patch::Merge, &patch).await {
                 Err(error) if refusal(&error) == Some(404) => {}
                 outcome => return outcome.map(|_| (name, earlier + count)),
             }
@@ -178,8 +178,7 @@ impl Recorder {
             "reportingInstance": self.instance,
             "series": (count > 1).then(|| series(count)),
         });
-        let request = requests.create(&PostParams::default(), body.to_string().into_bytes());
-        self.client.request::<IgnoredAny>(request.map_err(kube::Error::BuildRequest)?).await?;
+        url.post::<IgnoredAny>(&self.client, &body).await?;
         Ok((name, count))
     }
 }

@@ -1,8 +1,8 @@
 //! Leader election on a Lease.
 //!
 //! Every write is a compare-and-swap. A leader stops acting `renew_deadline` after it *began* its
-//! last successful renewal; a candidate takes over `lease_duration` after the last renewal that it
-//! has itself seen. Both use their own monotonic clock, so clocks need not agree.
+//! last successful renewal; a candidate waits nearly all of `lease_duration` from the last renewal
+//! that it has itself seen. Both use their own monotonic clock, so clocks need not agree.
 
 use std::time::Duration;
 
@@ -90,6 +90,15 @@ pub struct Election {
 impl Election {
     /// Without `settings` there is no election, and this process leads.
     pub fn start(server: &Server, settings: Option<Settings>) -> Self {
+        Self::start_after(server, settings, std::future::ready(()))
+    }
+
+    /// As `start`, but this process stands only once `is_fit` has resolved.
+    pub fn start_after(
+        server: &Server,
+        settings: Option<Settings>,
+        is_fit: impl Future<Output = ()> + Send + 'static,
+    ) -> Self {
         let first = if settings.is_some() { Term::Follower } else { Term::Uncontested };
         let ((term, receiver), stop) = (watch::channel(first), CancellationToken::new());
         let leadership = Leadership(receiver);
@@ -105,7 +114,11 @@ impl Election {
                 term,
                 settings,
             };
-            tokio::spawn(candidate.campaign(stop.clone()))
+            let stop = stop.clone();
+            tokio::spawn(async move {
+                stop.run_until_cancelled(is_fit).await;
+                candidate.campaign(stop).await;
+            })
         });
         Self { leadership, stop, campaign }
     }
@@ -187,10 +200,11 @@ impl Candidate {
         if let Some(lease) = &stored
             && self.seen.as_ref().is_none_or(|(seen, _)| seen.spec != lease.spec)
         {
-            // It was renewed since our last look. Counting from there spends at most half of the margin.
+            // It was renewed some time before we looked. Counting from then keeps a takeover within the
+            // Lease, and spends at most half of the margin that the holder leaves.
             let Settings { lease_duration, renew_deadline, retry_period, .. } = self.settings;
             let (now, credit) =
-                (Instant::now(), (retry_period / 2).min(lease_duration.saturating_sub(renew_deadline) / 2));
+                (Instant::now(), retry_period.min(lease_duration.saturating_sub(renew_deadline) / 2));
             self.seen = Some((lease.clone(), now.checked_sub(credit).unwrap_or(now)));
         }
         if self.expiry().is_some_and(|own| Instant::now() < own) {

@@ -25,6 +25,7 @@ pub mod outside;
 pub mod rest;
 mod server;
 pub mod status;
+mod transport;
 pub mod watch;
 
 pub use flags::{Flags, rate};

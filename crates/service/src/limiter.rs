@@ -7,19 +7,25 @@ use std::{
 
 use tokio::time::{Instant, sleep};
 
+/// How long requests that yield may go without any token.
+const FAMINE: Duration = Duration::from_secs(1);
+
 pub(crate) struct Limiter {
     interval: Duration,
     /// The time that a full bucket is worth.
     window: Duration,
     /// When the bucket will be full again.
     full_at: Mutex<Instant>,
+    /// When a request that yields last had a token.
+    spared_at: Mutex<Instant>,
 }
 
 impl Limiter {
     /// A `qps` of 0 means no limit.
     pub(crate) fn new(qps: f64, burst: u32) -> Self {
         let interval = Duration::try_from_secs_f64(qps.recip()).unwrap_or_default();
-        Self { interval, window: interval.saturating_mul(burst), full_at: Mutex::new(Instant::now()) }
+        let [full_at, spared_at] = [Instant::now(); 2].map(Mutex::new);
+        Self { interval, window: interval.saturating_mul(burst), full_at, spared_at }
     }
 
     /// How long until a token is free. It is taken if it is free now, or if `queue` is set.
@@ -42,12 +48,25 @@ impl Limiter {
         }
     }
 
-    /// Waits until there is a token that no caller of `acquire` is waiting for.
+    /// Waits until there is a token that no caller of `acquire` is waiting for. In a famine, one joins their queue.
     pub(crate) async fn acquire_spare(&self) {
+        let began = Instant::now();
         loop {
-            match self.take(false) {
-                Duration::ZERO => return,
-                wait => sleep(wait).await,
+            let (wait, is_served) = {
+                let mut spared_at = self.spared_at.lock().unwrap_or_else(PoisonError::into_inner);
+                let is_starved = spared_at.max(began).elapsed() >= FAMINE.max(self.interval * 5);
+                let wait = self.take(is_starved);
+                let is_served = is_starved || wait.is_zero();
+                if is_served {
+                    *spared_at = Instant::now();
+                }
+                (wait, is_served)
+            };
+            if !wait.is_zero() {
+                sleep(if is_served { wait } else { wait.min(FAMINE) }).await;
+            }
+            if is_served {
+                return;
             }
         }
     }
@@ -78,5 +97,20 @@ mod tests {
         };
         let (waited, (), ()) = tokio::join!(spare, limiter.acquire(), limiter.acquire());
         assert_eq!(waited, 300);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_that_yields_does_not_starve() {
+        let (limiter, start) = (Limiter::new(10.0, 1), Instant::now());
+        let greedy = async || {
+            for _ in 0..100 {
+                limiter.acquire().await;
+            }
+        };
+        let spare = async {
+            limiter.acquire_spare().await;
+            start.elapsed().as_secs()
+        };
+        assert_eq!(tokio::join!(greedy(), greedy(), spare).2, 1);
     }
 }

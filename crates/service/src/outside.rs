@@ -19,6 +19,10 @@ use serde_json::Value;
 pub const DEADLINE: Duration = Duration::from_secs(10);
 const MAX_ANSWER: usize = 1 << 20;
 
+#[derive(Debug, thiserror::Error)]
+#[error("the answer is larger than {} MiB", MAX_ANSWER >> 20)]
+pub struct TooLarge;
+
 #[derive(Deserialize)]
 #[serde(from = "PathBuf")]
 enum Credential {
@@ -148,7 +152,7 @@ impl Endpoint {
             let status = response.status().as_u16();
             let bytes = Limited::new(response.into_body(), MAX_ANSWER).collect().await.map_err(|error| {
                 if error.is::<LengthLimitError>() {
-                    anyhow!("the answer is larger than {} MiB", MAX_ANSWER >> 20)
+                    anyhow!(TooLarge)
                 } else {
                     anyhow!("bad answer: {error}")
                 }

@@ -24,6 +24,18 @@ pub enum Patch {
     Apply,
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Page<T> {
+    #[serde(default)]
+    api_version: String,
+    #[serde(default)]
+    kind: String,
+    #[serde(default)]
+    metadata: Value,
+    items: Option<Vec<T>>,
+}
+
 /// A URL of the API server. Names are escaped, so they stay one segment whatever they hold.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Url(String);
@@ -144,20 +156,9 @@ impl Url {
 
     /// Hands each object of a collection to `visit`, a page at a time. False if the resource does not exist.
     pub async fn list(self, client: &Client, mut visit: impl FnMut(Value)) -> kube::Result<bool> {
-        #[derive(Default, Deserialize)]
-        #[serde(default, rename_all = "camelCase")]
-        struct Page {
-            api_version: String,
-            kind: String,
-            metadata: Value,
-            items: Option<Vec<Box<RawValue>>>,
-        }
-        let mut token = String::new();
-        loop {
-            let url = self.clone().query("limit", "250").query("continue", &token);
-            let Some(page) = url.get::<Page>(client).await? else { return Ok(false) };
+        let unpack = |page: &mut Page<Box<RawValue>>| {
             // One tenant's object that nests too deeply must not hide all the others.
-            for item in page.items.into_iter().flatten() {
+            for item in page.items.take().into_iter().flatten() {
                 let Ok(mut item @ Value::Object(_)) = serde_json::from_str(item.get()) else {
                     tracing::warn!(list = self.0, "cannot read an object");
                     continue;
@@ -167,6 +168,27 @@ impl Url {
                     (page.api_version.as_str().into(), page.kind.trim_end_matches("List").into());
                 visit(item);
             }
+        };
+        self.pages(client, unpack).await
+    }
+
+    /// A whole collection, through a view that every object fits. What the view leaves out may nest to any depth.
+    pub async fn list_as<T: DeserializeOwned>(self, client: &Client) -> kube::Result<Vec<T>> {
+        let mut all = Vec::new();
+        self.pages(client, |page| all.extend(page.items.take().into_iter().flatten())).await?;
+        Ok(all)
+    }
+
+    async fn pages<T: DeserializeOwned>(
+        &self,
+        client: &Client,
+        mut visit: impl FnMut(&mut Page<T>),
+    ) -> kube::Result<bool> {
+        let mut token = String::new();
+        loop {
+            let url = self.clone().query("limit", "250").query("continue", &token);
+            let Some(mut page) = url.get::<Page<T>>(client).await? else { return Ok(false) };
+            visit(&mut page);
             match page.metadata["continue"].as_str() {
                 Some(next) if !next.is_empty() => next.clone_into(&mut token),
                 _ => return Ok(true),

@@ -131,10 +131,6 @@ impl Watch {
         Self { client: client.clone(), resource, namespace: None, config: watcher::Config::default() }
     }
 
-    pub fn of<K: Resource<DynamicType = ()>>(client: &Client) -> Self {
-        Self::new(client, ApiResource::erase::<K>(&()))
-    }
-
     pub fn within(self, namespace: &str) -> Self {
         Self { namespace: Some(namespace.to_owned()), ..self }
     }

@@ -10,8 +10,8 @@ mod preemption;
 
 use serde_json::Value;
 use windlass_admission::{Catalog, PolicySet};
-use windlass_api::json::Lenient;
-use windlass_placement::{Key, Kind, Scheduler};
+use windlass_api::{json::Lenient, key::key_of};
+use windlass_placement::{Kind, Scheduler};
 
 /// How many clusters a scheduling test generates. CI runs few; the full run sets WINDLASS_ROUNDS.
 fn rounds(usual: u64) -> u64 {
@@ -28,15 +28,10 @@ fn policy(spec: Value) -> PolicySet {
     catalog.set()
 }
 
-fn key(object: &Value) -> Key {
-    let [namespace, name] = ["namespace", "name"].map(|key| object["metadata"][key].text());
-    format!("{namespace}/{name}").trim_start_matches('/').into()
-}
-
 fn kind(object: &Value) -> Kind {
     Kind::named(object["apiVersion"].text(), object["kind"].text()).unwrap()
 }
 
 fn feed(engine: &mut Scheduler, object: &Value) {
-    engine.apply(kind(object), &key(object), Some(&object.to_string())).unwrap();
+    engine.apply(kind(object), &key_of(object), Some(&object.to_string())).unwrap();
 }

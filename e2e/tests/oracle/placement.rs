@@ -13,7 +13,7 @@ use windlass_e2e::{
 use windlass_placement::{Config, Explanation, Scheduler};
 
 use crate::{
-    feed, key,
+    feed, key_of,
     kube_scheduler::{Attempt, KubeScheduler},
 };
 
@@ -69,7 +69,7 @@ fn follow_claim(cluster: &Cluster, engine: &mut Scheduler, claim: &Value) {
             .concat()
             .into_iter();
         let is_selected = |own: &Value| {
-            key(own) == key(claim)
+            key_of(own) == key_of(claim)
                 && own["metadata"]["annotations"].get("volume.kubernetes.io/selected-node").is_some()
         };
         all.find(|own| own["spec"]["claimRef"]["uid"] == claim["metadata"]["uid"] || is_selected(own))
@@ -111,12 +111,12 @@ fn generated_pods_get_the_nodes_and_scores_of_kube_scheduler() {
         for (pod, claim) in pods {
             let pod = cluster.create(&pod);
             let (ours, attempt) = (
-                engine.explain(&key(&pod), &pod.to_string()).unwrap(),
-                stock.attempt(&key(&pod), claim.is_some()),
+                engine.explain(&key_of(&pod), &pod.to_string()).unwrap(),
+                stock.attempt(&key_of(&pod), claim.is_some()),
             );
             differences.extend(
                 difference(&ours, &attempt)
-                    .map(|what| format!("round {round}, {}\n{what}\n{}\n", key(&pod), pod["spec"])),
+                    .map(|what| format!("round {round}, {}\n{what}\n{}\n", key_of(&pod), pod["spec"])),
             );
             plugins.extend(ours.nodes.iter().filter_map(|own| own.rejected_by));
             counts[usize::from(attempt.node.is_none())] += 1;
@@ -150,6 +150,6 @@ fn the_configuration_that_kube_scheduler_prints_loads() {
         path.to_str().unwrap(),
     ];
     cluster.run(program, &args, "").unwrap();
-    let config = Config::from_documents(&windlass_api::manifest::read_file(&path).unwrap(), &[]).unwrap();
+    let config = Config::from_file(&path, &[]).unwrap();
     assert!(config.profile_names().eq(["default-scheduler"]));
 }

@@ -12,7 +12,7 @@ use windlass_e2e::{
 };
 use windlass_placement::{Config, Decision, Explanation, Key, Outcome, Scheduler};
 
-use crate::{feed, key, kind};
+use crate::{feed, key_of, kind};
 
 const NODES: usize = 10;
 
@@ -25,7 +25,7 @@ struct World {
 impl World {
     fn store(&mut self, object: Value) {
         feed(&mut self.engine, &object);
-        self.objects.insert((object["kind"].to_string(), key(&object)), object);
+        self.objects.insert((object["kind"].to_string(), key_of(&object)), object);
     }
 
     fn rebuilt(&self) -> Scheduler {
@@ -39,7 +39,7 @@ impl World {
             0..5 if !self.objects.is_empty() => {
                 let chosen = self.objects.keys().nth(dice.0.usize(..self.objects.len())).cloned().unwrap();
                 let gone = self.objects.remove(&chosen).unwrap();
-                return self.engine.apply(kind(&gone), &key(&gone), None).unwrap();
+                return self.engine.apply(kind(&gone), &key_of(&gone), None).unwrap();
             }
             0..9 => {
                 let index = dice.0.usize(..NODES);
@@ -73,7 +73,7 @@ impl World {
 }
 
 fn explain(engine: &mut Scheduler, pod: &Value) -> Explanation {
-    engine.explain(&key(pod), &pod.to_string()).unwrap()
+    engine.explain(&key_of(pod), &pod.to_string()).unwrap()
 }
 
 #[test]
@@ -122,7 +122,7 @@ fn after_any_events_the_index_the_memos_and_the_queue_agree_with_a_fresh_engine(
                     explain(&mut fresh, pod).node,
                     None,
                     "seed {seed}, step {step}: {} was not woken",
-                    key(pod)
+                    key_of(pod)
                 );
                 waits += 1;
             }

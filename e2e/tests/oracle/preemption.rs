@@ -9,7 +9,7 @@ use windlass_e2e::{
 };
 use windlass_placement::{Config, Kind, Scheduler};
 
-use crate::{feed, key, kube_scheduler::KubeScheduler};
+use crate::{feed, key_of, kube_scheduler::KubeScheduler};
 
 const NODES: usize = 12;
 const PODS_PER_NODE: usize = 6;
@@ -85,16 +85,16 @@ fn preemption_evicts_the_victims_of_kube_scheduler() {
                     json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
             }
             let preemptor = cluster.create(&preemptor);
-            let ours = engine.explain(&key(&preemptor), &preemptor.to_string()).unwrap();
+            let ours = engine.explain(&key_of(&preemptor), &preemptor.to_string()).unwrap();
             let (victims, case) = (BTreeSet::from_iter(ours.victims), format!("round {round}, pod {index}"));
             let evicted = eventually(|| {
-                let (seen, keys) = (leaving(), |pods: &[Value]| BTreeSet::from_iter(pods.iter().map(key)));
+                let (seen, keys) = (leaving(), |pods: &[Value]| BTreeSet::from_iter(pods.iter().map(key_of)));
                 (keys(&seen) == victims)
                     .then(|| seen.clone())
                     .ok_or_else(|| format!("{case}: {:?}, not {victims:?}", keys(&seen)))
             });
             evicted.iter().for_each(|victim| cluster.delete(victim));
-            let node = (0..20).find_map(|_| stock.attempt(&key(&preemptor), false).node).unwrap();
+            let node = (0..20).find_map(|_| stock.attempt(&key_of(&preemptor), false).node).unwrap();
             assert_eq!(
                 (ours.nominated_node, leaving()),
                 (Some(node.clone()).filter(|_| !victims.is_empty()), Vec::new()),

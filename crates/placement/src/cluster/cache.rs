@@ -49,6 +49,10 @@ impl<K: Hash + Eq, V> Cache<K, V> {
         self.entries.get_mut().clear();
     }
 
+    pub fn retain(&mut self, keep: impl Fn(&K) -> bool) {
+        self.entries.get_mut().retain(|question, _| keep(question));
+    }
+
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (&K, &mut Arc<V>)> {
         self.entries.get_mut().iter_mut().map(|(question, (answer, _))| (question, answer))
     }

@@ -92,11 +92,16 @@ fn shared_marks(scope: &Scope) -> impl Iterator<Item = Mark> {
             listed.filter_map(|own| Some((&own.key, own.values.first().filter(|_| own.values.len() == 1)?)));
         selector.match_labels.iter().chain(listed).map(|(key, value)| mark(key, value))
     });
-    let only = scope
-        .namespaces
-        .first()
-        .filter(|_| scope.namespaces.len() == 1 && scope.namespace_selector.is_none());
-    labels.chain(only.map(|namespace| mark("", namespace)))
+    labels.chain(only_namespace(scope).map(|namespace| mark("", namespace)))
+}
+
+fn only_namespace(scope: &Scope) -> Option<&String> {
+    scope.namespaces.first().filter(|_| scope.namespaces.len() == 1 && scope.namespace_selector.is_none())
+}
+
+/// Many namespaces install the same chart, so their terms are filed apart.
+fn within(namespace: &str, mark: Mark) -> Mark {
+    FxBuildHasher.hash_one((namespace, mark))
 }
 
 /// A pod, compared by address.
@@ -163,7 +168,11 @@ impl Census {
 
     /// The terms of placed pods that speak of `pod`, each with the nodes of the pods that have it.
     pub fn terms_about<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = (&'a Term, &'a NodeCounts)> {
-        let filed = marks(pod).chain([ANY]).filter_map(|mark| self.terms.get(&mark)).flatten();
+        let filed = marks(pod)
+            .flat_map(|mark| [mark, within(pod.namespace(), mark)])
+            .chain([ANY])
+            .filter_map(|mark| self.terms.get(&mark))
+            .flatten();
         filed.filter(|(term, _)| self.namespaces.in_scope(&term.scope, pod))
     }
 
@@ -190,6 +199,7 @@ impl Census {
         }
         for term in &pod.footprint.terms {
             let mark = shared_marks(&term.scope).next().unwrap_or(ANY);
+            let mark = only_namespace(&term.scope).map_or(mark, |namespace| within(namespace, mark));
             let filed = self.terms.entry(mark).or_default();
             let counts = match filed.get_mut(term) {
                 Some(counts) => counts,
@@ -206,7 +216,7 @@ impl Census {
     pub(super) fn set_namespace(&mut self, name: &Key, labels: Option<Labels>) -> bool {
         let changed = super::store(&mut self.namespaces.0, name, labels);
         if changed {
-            self.tallies.clear();
+            self.tallies.retain(|query| query.scopes.iter().all(|own| own.namespace_selector.is_none()));
         }
         changed
     }

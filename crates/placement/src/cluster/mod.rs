@@ -137,7 +137,7 @@ impl Cluster {
         let id = self.claim(node);
         self.ledger.add(id, &pod);
         self.census.record(&pod, id, 1);
-        self.storage.record(&pod, 1);
+        self.storage.record(&pod, id, 1);
         *self.priorities.entry(pod.priority).or_default() += 1;
         self.nodes.pods_mut(id).push(Arc::clone(&pod));
         self.placed.insert(pod.key.clone(), (pod, id));
@@ -150,7 +150,7 @@ impl Cluster {
         self.nodes.pods_mut(id).retain(|own| !Arc::ptr_eq(own, &pod));
         self.ledger.remove(id, &pod, &self.nodes);
         self.census.record(&pod, id, -1);
-        self.storage.record(&pod, -1);
+        self.storage.record(&pod, id, -1);
         match self.priorities.get_mut(&pod.priority) {
             Some(count) if *count > 1 => *count -= 1,
             _ => drop(self.priorities.remove(&pod.priority)),

@@ -138,7 +138,7 @@ impl Cluster {
             Kind::Driver => (store(&mut storage.drivers, key, spec(json)?), Event::Storage),
             Kind::NodeDrivers => (store(&mut storage.node_drivers, key, spec(json)?), Event::Storage),
             Kind::Capacity => (store(&mut storage.capacities, key, parse(json)?), Event::Storage),
-            Kind::Attachment => (store(&mut storage.attachments, key, spec(json)?), Event::Storage),
+            Kind::Attachment => (storage.set_attachment(key, spec(json)?), Event::Storage),
         };
         self.version += u64::from(changed);
         Ok(changed.then_some(event))

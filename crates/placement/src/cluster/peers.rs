@@ -18,8 +18,15 @@ pub(crate) struct Selecting<S: Default> {
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub(crate) struct Budget {
-    spec: Selecting<LabelSelector>,
+    spec: Selecting<Option<LabelSelector>>,
     pub status: BudgetStatus,
+}
+
+impl Budget {
+    /// An empty selector covers a whole namespace against evictions, but kube-scheduler's preemption passes over it.
+    pub fn deters_preemption(&self, pod: &Pod) -> bool {
+        self.spec.selector.as_ref().is_some_and(|own| !own.is_empty()) && pod.labels.iter().next().is_some()
+    }
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
@@ -92,9 +99,7 @@ impl Peers {
     /// The budgets that evicting this pod would draw on.
     pub fn budgets_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = (&'a Key, &'a Budget)> {
         self.budgets.within(pod.namespace()).filter(|(_, budget)| {
-            let selector = &budget.spec.selector;
-            !selector.is_empty()
-                && selector.matches(&*pod.labels)
+            budget.spec.selector.as_ref().is_some_and(|own| own.matches(&*pod.labels))
                 && !budget.status.disrupted_pods.contains_key(pod.name())
         })
     }

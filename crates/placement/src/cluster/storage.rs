@@ -1,7 +1,8 @@
 //! The cluster's storage objects, and the choices that we have made among them and not yet seen.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::NodeId;
 use crate::model::{
     Key, Name,
     pod::Pod,
@@ -38,7 +39,11 @@ pub(crate) struct Storage {
     pub drivers: FxHashMap<Key, Driver>,
     pub node_drivers: FxHashMap<Key, NodeDrivers>,
     pub capacities: FxHashMap<Key, Capacity>,
-    pub attachments: FxHashMap<Key, Attachment>,
+    attachments: FxHashMap<Key, Attachment>,
+    /// The keys of those, by the node's name.
+    attached: FxHashMap<String, FxHashSet<Key>>,
+    /// By node, how many claims and disks its pods name.
+    mounts: Vec<i64>,
     /// How many placed pods use each claim.
     users: FxHashMap<Key, i64>,
     /// By claim.
@@ -54,7 +59,31 @@ impl Storage {
         self.volumes.get(claim.spec.volume_name.as_str())
     }
 
-    pub(super) fn record(&mut self, pod: &Pod, change: i64) {
+    pub fn attachments_on(&self, node: &str) -> impl Iterator<Item = &Attachment> {
+        self.attached.get(node).into_iter().flatten().filter_map(|key| self.attachments.get(key))
+    }
+
+    /// No more volumes than this are attached to the node, or will be for its pods.
+    pub fn most_attached(&self, node: NodeId, name: &str) -> usize {
+        self.mounts.get(node).map_or(0, |count| *count as usize)
+            + self.attached.get(name).map_or(0, FxHashSet::len)
+    }
+
+    pub(super) fn set_attachment(&mut self, key: &Key, attachment: Option<Attachment>) -> bool {
+        if let Some(node) = self.attachments.get(key).map(|own| &own.node_name)
+            && self.attached.get_mut(node).is_some_and(|keys| keys.remove(key) && keys.is_empty())
+        {
+            self.attached.remove(node);
+        }
+        if let Some(own) = &attachment {
+            self.attached.entry(own.node_name.clone()).or_default().insert(key.clone());
+        }
+        super::store(&mut self.attachments, key, attachment)
+    }
+
+    pub(super) fn record(&mut self, pod: &Pod, node: NodeId, change: i64) {
+        self.mounts.resize(self.mounts.len().max(node + 1), 0);
+        self.mounts[node] += change * (pod.footprint.claims.len() + pod.footprint.disks.len()) as i64;
         for claim in &pod.footprint.claims {
             let users = self.users.entry(claim.key.clone()).or_default();
             *users += change;

@@ -3,14 +3,17 @@
 mod profile;
 pub(crate) mod strict;
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
 use serde_json::{Value, json};
 use windlass_api::{
     decode::{FieldError, typed},
     json::drop_nulls,
-    manifest::Document,
+    manifest::{self, Document},
 };
 
 pub(crate) use self::profile::{Enabled, Point, Profile};
@@ -22,6 +25,10 @@ use crate::{
 
 const API_VERSION: &str = "kubescheduler.config.k8s.io/v1";
 const KIND: &str = "KubeSchedulerConfiguration";
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(String);
 
 pub struct Config {
     pub client_connection: ClientConnection,
@@ -111,6 +118,16 @@ impl Config {
         Self::from_json(&json!({"apiVersion": API_VERSION, "kind": KIND}))
     }
 
+    /// An error names the file, and the line if there is one.
+    pub fn from_file(path: &Path, custom: &[Custom]) -> Result<Self, ConfigError> {
+        let documents =
+            manifest::read_file(path).map_err(|error| ConfigError(format!("{}: {error}", path.display())))?;
+        Self::from_documents(&documents, custom).map_err(|error| {
+            let line = documents.first().map_or(1, |own| own.origin.line_of(&error.field));
+            ConfigError(format!("{}:{line}: {error}", path.display()))
+        })
+    }
+
     /// The configuration in a file that holds nothing else.
     pub fn from_documents(documents: &[Document], custom: &[Custom]) -> Result<Self, FieldError> {
         match documents {
@@ -181,9 +198,10 @@ impl Config {
         })
     }
 
-    /// Adds kube-scheduler's default profile, which then stands for every scheduler that is not ours.
+    /// Adds kube-scheduler's default profile, and one with gangs that stands for every other scheduler.
     pub fn with_stock_profile(mut self) -> Result<Self, FieldError> {
-        let profiles = json!([{"schedulerName": "default-scheduler"}]);
+        let no_gangs = json!({"multiPoint": {"disabled": [{"name": "Coscheduling"}]}});
+        let profiles = json!([{"schedulerName": "any-other"}, {"schedulerName": "default-scheduler", "plugins": no_gangs}]);
         let stock = Self::from_json(&json!({"apiVersion": API_VERSION, "kind": KIND, "profiles": profiles}))?;
         if self.profile("default-scheduler").is_none() {
             self.profiles.splice(..0, stock.profiles);

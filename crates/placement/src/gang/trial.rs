@@ -15,7 +15,7 @@ use crate::{
         Name,
         pod::{Pod, Shape},
     },
-    plugins::{preemption::DefaultPreemption, volume_binding::Claims},
+    plugins::{preemption::DefaultPreemption, volume_binding::plan_claims},
 };
 
 /// Where a gang's room may come from, beside what is free.
@@ -94,10 +94,7 @@ impl Planner<'_> {
 
     fn seat(&mut self, pod: &Arc<Pod>, node: NodeId, plan: &mut Plan) {
         let (name, cluster) = (self.cluster.nodes.name(node).clone(), &mut *self.cluster);
-        let claims = Claims::of(pod, &cluster.storage)
-            .ok()
-            .and_then(|own| own.plan(cluster.nodes.get(node)?).ok())
-            .unwrap_or_default();
+        let claims = plan_claims(pod, node, cluster);
         cluster.promise(&claims, &name);
         cluster.place(Arc::clone(pod), &name);
         plan.claims.extend(claims);

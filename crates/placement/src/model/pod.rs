@@ -19,6 +19,10 @@ use super::{
 };
 use crate::pool::Pools;
 
+/// The API server sets no bounds on these, and each costs memory or time for every node.
+const MAX_TERMS: usize = 256;
+const MAX_RESOURCES: usize = 64;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pod {
     pub key: Key,
@@ -152,7 +156,7 @@ impl Pod {
         } else if view.spec.node_name.is_empty() {
             let nominated = Some(status.nominated_node_name.as_str()).filter(|name| !name.is_empty());
             let stage = Stage::Pending { nominated: nominated.map(Name::from), told };
-            (stage, view.metadata.creation_timestamp, Needs::take(split_key(&key).0, &mut view))
+            (stage, view.metadata.creation_timestamp, Needs::take(split_key(&key).0, &footprint, &mut view))
         } else {
             (Stage::Bound(view.spec.node_name), status.start_time, Needs::default())
         };
@@ -175,7 +179,9 @@ impl Pod {
 impl Footprint {
     fn take(key: &str, view: &mut PodView) -> Self {
         let (requests, namespace) = (Requests::of(view), split_key(key).0);
-        let (spec, labels) = (&mut view.spec, &view.metadata.labels);
+        // The API server applies `matchLabelKeys` once, when it stores the pod.
+        let (spec, none) = (&mut view.spec, Labels::default());
+        let labels = if view.metadata.creation_timestamp.is_some() { &none } else { &view.metadata.labels };
         let running = spec.init_containers.iter().filter(|own| own.is_sidecar()).chain(&spec.containers);
         let ports = running.flat_map(|own| &own.ports).filter(|port| port.number > 0).cloned().collect();
         let claims = spec.volumes.iter().filter_map(|volume| match &volume.persistent_volume_claim {
@@ -194,7 +200,8 @@ impl Footprint {
             ports,
             claims: claims.collect(),
             disks: spec.volumes.iter().filter_map(Disk::of).collect(),
-            terms: attracting.chain(repelling).collect(),
+            // One more than the limit shows that it is passed.
+            terms: attracting.chain(repelling).take(MAX_TERMS + 1).collect(),
             is_fixture: view
                 .metadata
                 .owner_references
@@ -205,7 +212,7 @@ impl Footprint {
 }
 
 impl Needs {
-    fn take(namespace: &str, view: &mut PodView) -> Self {
+    fn take(namespace: &str, footprint: &Footprint, view: &mut PodView) -> Self {
         use std::mem::take;
         let (spec, metadata) = (&mut view.spec, &mut view.metadata);
         let affinity = take(&mut spec.affinity.node_affinity);
@@ -221,6 +228,10 @@ impl Needs {
             Some(
                 "pod has spec.resourceClaims, which Windlass does not allocate; use default-scheduler for it",
             )
+        } else if footprint.terms.len() + spread.len() > MAX_TERMS {
+            Some("pod has more than 256 pod affinity terms and spread constraints; merge some")
+        } else if footprint.requests.real().count() > MAX_RESOURCES {
+            Some("pod requests more than 64 kinds of resource; ask for fewer")
         } else {
             spec.workload_ref.map(
                 |_| "pod has spec.workloadRef, which Windlass does not handle; use default-scheduler for it",

@@ -23,14 +23,16 @@ use crate::{
 pub(crate) struct Coscheduling {
     #[serde(deserialize_with = "crate::config::duration")]
     pub hold_after: Duration,
-    /// From scheduler-plugins, where members wait for each other. Here they never do.
-    #[serde(rename = "permitWaitingTimeSeconds", alias = "podGroupBackoffSeconds")]
-    _without_effect: IgnoredAny,
+    /// These two are from scheduler-plugins, where members wait for each other. Here they never do.
+    #[serde(rename = "permitWaitingTimeSeconds")]
+    _waiting_time: IgnoredAny,
+    #[serde(rename = "podGroupBackoffSeconds")]
+    _backoff: IgnoredAny,
 }
 
 impl Default for Coscheduling {
     fn default() -> Self {
-        Self { hold_after: Duration::from_mins(5), _without_effect: IgnoredAny }
+        Self { hold_after: Duration::from_mins(5), _waiting_time: IgnoredAny, _backoff: IgnoredAny }
     }
 }
 

@@ -14,7 +14,17 @@ use crate::{
 };
 
 /// The outcome of a step that may wait. An error's text goes into the pod's `PodScheduled` condition.
-pub type Step<'a, T = ()> = Pin<Box<dyn Future<Output = Result<T, String>> + 'a>>;
+pub type PluginFuture<'a, T = ()> = Pin<Box<dyn Future<Output = Result<T, String>> + 'a>>;
+
+/// Why a pod may not go to a node, such as `"node(s) were too warm".into()`.
+#[derive(Clone, Debug)]
+pub struct Objection(&'static str);
+
+impl From<&'static str> for Objection {
+    fn from(reason: &'static str) -> Self {
+        Self(reason)
+    }
+}
 
 /// A scheduler plugin. Every method has a default that does nothing.
 ///
@@ -23,9 +33,9 @@ pub type Step<'a, T = ()> = Pin<Box<dyn Future<Output = Result<T, String>> + 'a>
 /// node with its `status.allocatable`, `capacity` and `nodeInfo`. The later steps see the whole pod.
 #[allow(unused_variables)]
 pub trait Plugin: Send + Sync + 'static {
-    /// Whether the pod may go to the node; if not, the reason, such as "node(s) were too warm".
+    /// Whether the pod may go to the node.
     /// A rejected pod is tried again when a node changes or a pod leaves, and every five minutes.
-    fn filter(&self, pod: &Value, node: &Value) -> Result<(), &'static str> {
+    fn filter(&self, pod: &Value, node: &Value) -> Result<(), Objection> {
         Ok(())
     }
 
@@ -43,17 +53,17 @@ pub trait Plugin: Send + Sync + 'static {
     fn unreserve(&self, pod: &Value, node: &str) {}
 
     /// May wait for up to 15 minutes, while the room stays reserved and other pods are placed.
-    fn permit<'a>(&'a self, pod: &'a Value, node: &'a str) -> Step<'a> {
+    fn permit<'a>(&'a self, pod: &'a Value, node: &'a str) -> PluginFuture<'a> {
         Box::pin(ready(Ok(())))
     }
 
     /// Prepares what the pod needs, once it and the rest of its gang are permitted.
-    fn pre_bind<'a>(&'a self, pod: &'a Value, node: &'a str) -> Step<'a> {
+    fn pre_bind<'a>(&'a self, pod: &'a Value, node: &'a str) -> PluginFuture<'a> {
         Box::pin(ready(Ok(())))
     }
 
     /// Returns whether it has bound the pod. If no plugin has, the scheduler does.
-    fn bind<'a>(&'a self, pod: &'a Value, node: &'a str) -> Step<'a, bool> {
+    fn bind<'a>(&'a self, pod: &'a Value, node: &'a str) -> PluginFuture<'a, bool> {
         Box::pin(ready(Ok(false)))
     }
 }
@@ -120,7 +130,7 @@ impl plugin::Plugin for External {
         let answers = vec![OnceCell::new(); cluster.nodes.slots()];
         predicate(move |node, _| {
             let ask = || excerpts(pod, cluster, node).and_then(|(pod, node)| self.0.filter(pod, node).err());
-            answers[node].get_or_init(ask).map(Rejection::lasting)
+            answers[node].get_or_init(ask).as_ref().map(|own| Rejection::lasting(own.0))
         })
     }
 

@@ -1,6 +1,6 @@
 //! A CSI driver can attach only so many volumes to a node.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 use serde::Deserialize;
 
 use super::Args;
@@ -35,21 +35,22 @@ impl Plugin for NodeVolumeLimits {
         if wanted.is_empty() {
             return Ok(None);
         }
-        // A volume stays attached for a while after its pod has gone.
-        let mut lingering: FxHashMap<&str, Vec<_>> = FxHashMap::default();
-        for own in storage.attachments.values() {
-            let handle =
-                storage.volumes.get(own.source.persistent_volume_name.as_str()).and_then(|own| own.handle());
-            lingering.entry(&own.node_name).or_default().extend(handle);
-        }
         predicate(move |node, what_if| {
             let name = cluster.nodes.name(node);
             let drivers = storage.node_drivers.get(name)?;
-            wanted.iter().find_map(|(driver, _)| drivers.limit(driver))?;
+            let lowest = wanted.iter().filter_map(|(driver, _)| drivers.limit(driver)).min()?;
+            if what_if.added.is_empty() && storage.most_attached(node, name) + wanted.len() <= lowest {
+                return None;
+            }
             let used: FxHashSet<_> =
                 what_if.pods(cluster, node).flat_map(|other| handles(other, storage)).collect();
             let mut all: FxHashSet<_> = used.union(&wanted).copied().collect();
-            all.extend(lingering.get(&**name).into_iter().flatten());
+            // A volume stays attached for a while after its pod has gone.
+            all.extend(
+                storage.attachments_on(name).filter_map(|own| {
+                    storage.volumes.get(own.source.persistent_volume_name.as_str())?.handle()
+                }),
+            );
             let is_full = |driver: &str| {
                 drivers
                     .limit(driver)

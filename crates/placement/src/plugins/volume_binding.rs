@@ -268,3 +268,9 @@ impl Plugin for VolumeBinding {
         storage_may_help(pod, event)
     }
 }
+
+/// What must be written for the claims of a pod that fits the node.
+pub(crate) fn plan_claims(pod: &Pod, node: NodeId, cluster: &Cluster) -> Vec<ClaimPlan> {
+    let claims = Claims::of(pod, &cluster.storage).ok().zip(cluster.nodes.get(node));
+    claims.and_then(|(claims, node)| claims.plan(node).ok()).unwrap_or_default()
+}

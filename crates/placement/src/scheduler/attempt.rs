@@ -15,7 +15,7 @@ use crate::{
     plugins::{
         approval::Approval,
         external::hooks,
-        volume_binding::{Claims, VolumeBinding},
+        volume_binding::{VolumeBinding, plan_claims},
     },
     queue::Failure,
 };
@@ -78,7 +78,6 @@ impl Scheduler {
         let profile = &self.config.profiles[profile];
         let binder =
             Enabled::find::<VolumeBinding>(&profile.pre_binds).filter(|_| !pod.footprint.claims.is_empty());
-        let plan = |_| Claims::of(pod, &self.cluster.storage).ok()?.plan(self.cluster.nodes.get(node)?).ok();
         let all =
             [&profile.reserves, &profile.permits, &profile.pre_binds, &profile.binds].map(|list| hooks(list));
         let has_hooks = all.iter().any(|own| !own.is_empty());
@@ -86,7 +85,7 @@ impl Scheduler {
         self.serial += 1;
         let reservation = Reservation {
             node: self.cluster.nodes.name(node).clone(),
-            claims: binder.and_then(plan).unwrap_or_default(),
+            claims: binder.map(|_| plan_claims(pod, node, &self.cluster)).unwrap_or_default(),
             claim_timeout: binder.map(VolumeBinding::timeout).unwrap_or_default(),
             approval,
             hooks: has_hooks.then(|| Arc::new(Steps { reserve, permit, pre_bind, bind })),

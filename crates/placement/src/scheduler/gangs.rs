@@ -103,6 +103,7 @@ impl Scheduler {
         gang.pods.remove(&pod.key);
         if gang.pods.is_empty() {
             self.gangs.waiting.remove(&key);
+            self.gangs.pressing.remove(&key);
             self.end_hold(&key);
         } else if self.cluster.nomination(&pod.key).is_some() {
             // The room that the others are waiting for may no longer be of use.

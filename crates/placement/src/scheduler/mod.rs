@@ -118,10 +118,20 @@ impl Scheduler {
         self.reservations.get(&pod.key).is_some_and(|own| own.serial == reservation.serial)
     }
 
+    /// Whether the pod has been given another nomination since this report.
+    pub fn has_outdated(&self, pod: &Pod, report: &Report) -> bool {
+        let told = self.histories.get(&pod.key).and_then(|own| own.told.as_ref());
+        told.is_some_and(|told| told.nominated.is_some() && told.nominated != report.nominated)
+            && !self.reservations.contains_key(&pod.key)
+    }
+
     /// An error says why a reservation has come to nothing.
     pub fn check(&self, pod: &Pod, reservation: &Reservation) -> Result<(), &'static str> {
-        if !self.holds(pod, reservation) || self.queue.get(&pod.key).is_none_or(|own| own.terminating) {
+        if self.queue.get(&pod.key).is_none_or(|own| own.terminating || own.uid != pod.uid) {
             return Err("the pod has been deleted, or bound by someone else");
+        }
+        if !self.holds(pod, reservation) {
+            return Err("its room has gone to a pod of higher priority");
         }
         self.cluster
             .nodes
@@ -183,6 +193,14 @@ impl Scheduler {
             .cloned();
         self.release(pod, reservation, now, Duration::ZERO);
         current.inspect(|member| _ = self.cluster.nominate(member, Some(Arc::clone(&reservation.node))));
+    }
+
+    /// Takes the room of a victim that only has a reservation, and so need not be deleted. False if it has none.
+    pub fn unseat(&mut self, victim: &Pod, now: Duration) -> bool {
+        let Some(reservation) = self.reservations.get(&victim.key).cloned() else { return false };
+        self.doomed.remove(&victim.key);
+        self.release(victim, &reservation, now, Duration::ZERO);
+        true
     }
 
     /// A victim could not be evicted. Its preemptor is tried again after a backoff.

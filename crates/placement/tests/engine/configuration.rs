@@ -60,3 +60,8 @@ fn each_profile_places_its_own_pods_in_its_own_way() {
     ));
     assert_eq!(world.decide(), ["a on idle", "b on busy"]);
 }
+
+#[test]
+fn both_of_scheduler_plugins_timings_are_accepted() {
+    config("profiles: [{pluginConfig: [{name: Coscheduling, args: {permitWaitingTimeSeconds: 10, podGroupBackoffSeconds: 1}}]}]").unwrap();
+}

@@ -2,6 +2,7 @@
 
 mod configuration;
 mod gangs;
+mod limits;
 mod plugins;
 mod preemption;
 mod reservations;

@@ -98,3 +98,13 @@ fn a_denied_pod_takes_no_room_and_evicts_nobody_until_the_denial_goes() {
     assert_eq!(world.add(decision("an earlier pod", "Deny")).decide(), ["a on n1"]);
     assert!(world.reserved["a"].1.approval.is_some());
 }
+
+#[test]
+fn a_kubelet_refuses_only_a_no_execute_taint() {
+    for (effect, is_taken) in [("NoSchedule", true), ("NoExecute", false)] {
+        let mut world =
+            World::with([node("n1", 1, &format!("spec: {{taints: [{{key: a, effect: {effect}}}]}}"))]);
+        let pinned = pod("a", 1, "spec: {nodeName: n1}").to_string();
+        assert_eq!(world.engine.explain(&"shop/a".into(), &pinned).unwrap().node.is_some(), is_taken);
+    }
+}

@@ -68,3 +68,39 @@ fn a_more_important_preemptor_takes_the_node_and_the_first_looks_again() {
         ["n2", "n1"]
     );
 }
+
+#[test]
+fn a_victim_that_only_has_a_reservation_loses_that_and_waits() {
+    let mut world = World::with([node("n1", 1, ""), pod("low", 1, "")]);
+    assert_eq!(world.decide(), ["low on n1"]);
+    assert_eq!(world.add(pod("high", 1, "spec: {priority: 9}")).decide(), ["high evicts low"]);
+    assert!(world.engine.unseat(&world.reserved["low"].0, world.now));
+    assert_eq!(world.after(1).decide(), ["high on n1", "low waits"]);
+}
+
+#[test]
+fn a_report_from_before_a_nomination_is_outdated() {
+    let mut world = World::with([
+        node("n1", 1, ""),
+        pod("x", 1, "spec: {nodeName: n1, priority: 9}"),
+        pod("a", 1, "spec: {priority: 5}"),
+    ]);
+    world.decide();
+    let (a, earlier) = (world.engine.waiting().remove(0), world.reports["a"].clone());
+    assert!(!world.engine.has_outdated(&a, &earlier));
+    world.delete("x").add(pod("y", 1, "spec: {nodeName: n1}"));
+    assert_eq!(world.after(300).decide(), ["a evicts y"]);
+    assert!(world.engine.has_outdated(&a, &earlier) && !world.engine.has_outdated(&a, &world.reports["a"]));
+}
+
+#[test]
+fn a_budget_with_an_empty_selector_guards_its_namespace_against_drains() {
+    for (spec, is_spent) in [("{selector: {}}", true), ("{}", false)] {
+        let budget = format!(
+            "apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {{namespace: shop, name: b}}, spec: {spec}"
+        );
+        let mut world = World::with([crate::world::merged(serde_json::json!({}), &budget)]);
+        let draft = world.engine.draft(&"shop/a".into(), &pod("a", 1, "").to_string()).unwrap();
+        assert_eq!(world.engine.trial().spent_budget(&draft).is_some(), is_spent);
+    }
+}
