@@ -2926,7 +2926,7 @@ spec:
           status:
             description: The pods that exist, and how the latest update is going.
             properties:
-              adopted:
+              adoptedUID:
                 description: >-
                   The UID of the Deployment that `spec.adopt` has claimed. No later one of its
                   name is touched.

@@ -2,7 +2,7 @@
 
 use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use kube::Client;
@@ -16,6 +16,9 @@ use windlass_service::{
     lease::Leadership,
     metrics::{Counter, Durations, Labelled},
 };
+
+/// Every step can be repeated, so one that waits for a slow source need not keep the next leader waiting.
+const DRAIN: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub struct Context {
@@ -48,7 +51,7 @@ impl Context {
         Self {
             client: server.connection.fenced_client(Lane::Normal, &leadership),
             spare_client: server.connection.fenced_client(Lane::Spare, &leadership),
-            recorder: Recorder::new(server),
+            recorder: Recorder::new(server, &server.connection),
             health: server.health.clone(),
             exempt: exempt.into_iter().chain([server.namespace.clone()]).collect(),
             working: Arc::default(),
@@ -89,14 +92,14 @@ impl Context {
         outcome
     }
 
-    /// Runs `work` to its end even if a drain begins.
+    /// A drain waits a little for `work`.
     pub async fn undisturbed<T>(&self, work: impl Future<Output = T>) -> T {
         let _working = self.working.read().await;
         work.await
     }
 
-    /// Waits for undisturbed work, and lets no more begin.
+    /// Lets no more work begin.
     pub async fn drain(&self) {
-        std::mem::forget(self.working.write().await);
+        std::mem::forget(tokio::time::timeout(DRAIN, self.working.write()).await);
     }
 }

@@ -4,7 +4,7 @@
 //! watches ──▶ observed ── plan (pure) ──▶ actions ── reconciler ──▶ API server
 //! ```
 //!
-//! Each folder serves one kind. Every replica keeps its caches warm; only the leader writes.
+//! Each folder serves one kind. Every replica keeps its caches warm, but for the Autoscalers' pods; only the leader writes.
 #![forbid(unsafe_code)]
 
 mod audit;

@@ -2,11 +2,12 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    panic::AssertUnwindSafe,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
-use futures::{Stream, StreamExt, stream};
+use futures::{FutureExt, Stream, StreamExt, stream};
 use kube::runtime::{
     Controller,
     controller::{Action, Config},
@@ -111,7 +112,15 @@ pub fn start<R: Reconciler>(
                 _ if !context.leadership.is_leader() => Some(LONGEST_BACKOFF),
                 _ if !others_loaded.is_open() => None,
                 Ok(view) => {
-                    context.undisturbed(context.measure(name, reconciler.reconcile(&key, view))).await?
+                    // Otherwise one object would take down every controller, and then the next leader's.
+                    let guarded = AssertUnwindSafe(reconciler.reconcile(&key, view)).catch_unwind();
+                    let work = guarded.map(|outcome| {
+                        outcome.unwrap_or_else(|_| {
+                            tracing::error!(kind, object = &*key, "a reconcile panicked; please report this");
+                            Ok(Some(LONGEST_BACKOFF))
+                        })
+                    });
+                    context.undisturbed(context.measure(name, work)).await?
                 }
                 Err(error) => {
                     tracing::warn!(kind, object = &*key, error, "cannot read an object");

@@ -19,7 +19,7 @@ use tokio::{sync::watch, time::Instant};
 use windlass_admission::{Catalog, PolicySet, Scope, Surroundings, Target, bare_namespace};
 use windlass_api::{API_VERSION, json::Lenient, v1alpha1::AuditSummary};
 use windlass_service::{
-    client::{describe, refusal},
+    client::{describe, is_out_of_reach, refusal},
     discovery::Discovery,
     health::Gate,
     namespaces::Namespaces,
@@ -118,15 +118,8 @@ impl Auditor {
             match known {
                 None => (audited, latest) = (Value::Null, Instant::now() + LEAST_REST),
                 Some(known) if Instant::now() >= latest || edition(&known) != audited => {
-                    let began = Instant::now();
                     audited = edition(&known);
-                    let outcome = self.context.measure("audit", self.audit(&known)).await;
-                    earliest = Instant::now() + (began.elapsed() * REST).max(LEAST_REST);
-                    latest = Instant::now() + interval.max(LEAST_REST);
-                    if let Err(error) = outcome {
-                        tracing::warn!(error = error.to_string(), "an audit failed, and will be repeated");
-                        latest = latest.min(earliest + RETRY);
-                    }
+                    (earliest, latest) = self.audit_once(&known, interval).await;
                 }
                 Some(_) => {}
             }
@@ -138,6 +131,17 @@ impl Auditor {
                 () = tokio::time::sleep_until(latest) => {}
             }
         }
+    }
+
+    /// Returns the earliest and the latest time for the next.
+    async fn audit_once(&self, catalog: &Catalog, interval: Duration) -> (Instant, Instant) {
+        let began = Instant::now();
+        let outcome = self.context.measure("audit", self.audit(catalog)).await;
+        let earliest = Instant::now() + (began.elapsed() * REST).max(LEAST_REST);
+        let latest = Instant::now() + interval.max(LEAST_REST);
+        let Err(error) = outcome else { return (earliest, latest) };
+        tracing::warn!(error = error.to_string(), "an audit failed, and will be repeated");
+        (earliest, latest.min(earliest + RETRY))
     }
 
     async fn audit(&self, catalog: &Catalog) -> Result<(), Failed> {
@@ -162,7 +166,7 @@ impl Auditor {
                     drop(unread.insert(target.to_string(), FORBIDDEN.to_owned()))
                 }
                 // An aggregated API that is down must not hide the rest.
-                Err(error) if refusal(&error).is_some() => {
+                Err(error) if is_out_of_reach(&error) => {
                     drop(unread.insert(target.to_string(), describe(&error)))
                 }
                 outcome => drop(outcome?),

@@ -40,8 +40,13 @@ const MAX_PROBLEMS: usize = 5;
 struct Templates {
     context: Context,
     known: Mutex<Known>,
-    /// By template UID: the steps that have failed, which go last so that they hold up no other.
-    problems: Mutex<HashMap<String, HashMap<Address, String>>>,
+    /// By template: the steps that have failed, which go last and in turn so that they hold up no other.
+    problems: Mutex<HashMap<Key, HashMap<Address, Problem>>>,
+}
+
+struct Problem {
+    tried: std::time::Instant,
+    message: String,
 }
 
 pub fn start(context: Context) -> impl Future<Output = ()> + Send {
@@ -77,7 +82,11 @@ impl Reconciler for Templates {
         &self.context
     }
 
-    async fn reconcile(&self, _: &Key, template: &Value) -> Result<Requeue, Failed> {
+    fn forget(&self, key: &Key) {
+        lock(&self.problems).remove(key);
+    }
+
+    async fn reconcile(&self, key: &Key, template: &Value) -> Result<Requeue, Failed> {
         if !template["metadata"]["deletionTimestamp"].is_null() {
             return Ok(None);
         }
@@ -89,8 +98,8 @@ impl Reconciler for Templates {
                     spec.resources.iter().filter_map(|own| Wanted::new(own, template)).collect();
                 let (namespaces, mut steps) =
                     lock(&self.known).plan(uid, &spec.r#match, &wanted, |name| self.context.is_exempt(name));
-                let mut problems = lock(&self.problems).remove(uid).unwrap_or_default();
-                steps.sort_by_key(|step| problems.contains_key(&step.address));
+                let mut problems = lock(&self.problems).remove(key).unwrap_or_default();
+                steps.sort_by_key(|step| problems.get(&step.address).map(|own| own.tried));
                 let is_unfinished = steps.get(TURN).is_some_and(|step| !problems.contains_key(&step.address));
                 let mut open: HashMap<_, _> =
                     steps.iter().filter_map(|step| problems.remove_entry(&step.address)).collect();
@@ -110,17 +119,23 @@ impl Reconciler for Templates {
                             });
                             open.remove(&step.address)
                         }
-                        Err(why) => open.insert(step.address.clone(), format!("{}: {why}", step.address)),
+                        Err(why) => open.insert(
+                            step.address.clone(),
+                            Problem {
+                                tried: std::time::Instant::now(),
+                                message: format!("{}: {why}", step.address),
+                            },
+                        ),
                     };
                 }
-                let mut listed: Vec<&str> = open.values().map(String::as_str).collect();
+                let mut listed: Vec<&str> = open.values().map(|own| &*own.message).collect();
                 listed.sort_unstable();
                 let more =
                     listed.len().checked_sub(MAX_PROBLEMS + 1).map(|more| format!("; and {} more", more + 1));
                 listed.truncate(MAX_PROBLEMS);
                 let failed =
                     (!open.is_empty()).then(|| ("NotApplied", listed.join("; ") + &more.unwrap_or_default()));
-                lock(&self.problems).extend((!open.is_empty()).then(|| (uid.to_owned(), open)));
+                lock(&self.problems).extend((!open.is_empty()).then(|| (key.clone(), open)));
                 update = update.field("namespaces", namespaces);
                 match failed {
                     _ if is_unfinished => (

@@ -30,15 +30,13 @@ impl Pools {
         let (client, mut drained) = (&self.context.client, HashSet::new());
         for machine in pool.status.machines.iter().filter(|own| own.phase == MachinePhase::Draining) {
             let node = node_url(&machine.node).get::<views::Node>(client).await?;
-            let mut is_drained =
+            let is_cordoned =
                 node.is_some_and(|own| own.spec.unschedulable && own.spec.provider_id == machine.provider_id);
             let pods = Url::new("v1", "pods", "")
                 .query("fieldSelector", &format!("spec.nodeName={},{LIVE_PODS}", machine.node));
-            pods.list(client, |pod| {
-                is_drained &= serde_json::from_value(pod).is_ok_and(|own: views::Pod| own.is_fixture())
-            })
-            .await?;
-            drained.extend(is_drained.then(|| machine.provider_id.clone()));
+            if is_cordoned && pods.list_as(client).await?.iter().all(views::Pod::is_fixture) {
+                drained.insert(machine.provider_id.clone());
+            }
         }
         Ok(drained)
     }

@@ -51,6 +51,20 @@ fn noted<'a>(deployment: &'a Value, annotation: &str) -> Vec<&'a str> {
     deployment["metadata"]["annotations"][annotation].text().split_terminator(',').collect()
 }
 
+/// In v1beta2 no phase says that a Machine has failed, and this field has moved.
+fn failure(machine: &Value) -> Option<&str> {
+    let status = &machine["status"];
+    [status, &status["deprecated"]["v1beta1"]].into_iter().find_map(|own| own["failureMessage"].as_str())
+}
+
+/// Why the infrastructure is not there yet, such as a lack of quota.
+fn hindrance(machine: &Value) -> &str {
+    let mut conditions = machine["status"]["conditions"].items().iter();
+    conditions
+        .find(|own| own["type"] == "InfrastructureReady" && own["status"] != "True")
+        .map_or("", |own| own["message"].text())
+}
+
 impl Snapshot {
     /// Why lowering the count might cost another Machine than the one we choose.
     fn frozen(&self) -> Option<String> {
@@ -150,9 +164,10 @@ impl MachineDeployment {
                 _ if released.contains(&name(own)) => State::Pending,
                 "Failed" => State::Failed,
                 "Running" => State::Running,
+                _ if failure(own).is_some() => State::Failed,
                 _ => State::Pending,
             },
-            message: own["status"]["failureMessage"].text().to_owned(),
+            message: failure(own).unwrap_or(hindrance(own)).to_owned(),
         };
         Ok(Listing {
             machines: snapshot.machines.iter().map(listed).collect(),
@@ -202,5 +217,20 @@ impl MachineDeployment {
                 .await?;
         }
         Ok(url.delete(&self.client, json!({"uid": uid})).await?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_machine_s_trouble_is_read_from_either_version() {
+        let failed = json!({"failureMessage": "gone"});
+        for status in [failed.clone(), json!({"deprecated": {"v1beta1": failed}})] {
+            assert_eq!(failure(&json!({"status": status})), Some("gone"));
+        }
+        let waiting = json!({"status": {"conditions": [{"type": "InfrastructureReady", "status": "False", "message": "no quota"}]}});
+        assert_eq!((failure(&waiting), hindrance(&waiting)), (None, "no quota"));
     }
 }

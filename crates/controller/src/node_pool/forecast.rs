@@ -14,8 +14,8 @@ use super::{
     world::{Facts, World},
 };
 
-/// A kubelet's default.
-const POD_SLOTS: i64 = 110;
+/// The labels that a kubelet sets, and what to assume of a pool that has no node yet.
+const PLATFORM: [(&str, &str); 2] = [("kubernetes.io/os", "linux"), ("kubernetes.io/arch", "amd64")];
 
 pub struct Forecast<'a> {
     pub trial: Trial<'a>,
@@ -34,7 +34,7 @@ pub fn pool_of(node: &str) -> Option<&str> {
 
 impl<'a> Forecast<'a> {
     pub fn new(world: &'a mut World, now: Timestamp) -> Self {
-        let has_waiting = world.facts.tenants_on("").next().is_some();
+        let has_waiting = world.facts.residents_on("").next().is_some();
         let daemons = if has_waiting { world.daemons() } else { Vec::new() };
         let mut forecast = Self {
             trial: world.engine.trial(),
@@ -59,7 +59,7 @@ impl<'a> Forecast<'a> {
     }
 
     pub fn remove(&mut self, node: &str) {
-        self.facts.tenants_on(node).for_each(|own| self.trial.lift(&own.draft.key));
+        self.facts.residents_on(node).for_each(|own| self.trial.lift(&own.draft.key));
         // Only a node's JSON can be at fault.
         let _ = self.trial.set_node(node, None);
     }
@@ -70,9 +70,12 @@ impl<'a> Forecast<'a> {
         let (name, template) =
             (Key::from(format!("~{:08} {}", self.stand_ins, pool.metadata.name)), &pool.spec.template);
         let (mut labels, mut allocatable) = (json!(template.labels), json!(template.allocatable));
-        labels.fill("kubernetes.io/os", "linux");
+        let real = pool.status.machines.iter().find_map(|own| self.facts.node_of(&own.provider_id));
+        for (key, usual) in PLATFORM {
+            labels.fill(key, real.and_then(|own| own.metadata.labels.get(key)).map_or(usual, String::as_str));
+        }
         (labels["kubernetes.io/hostname"], labels[POOL_LABEL]) = (json!(name), json!(pool.metadata.name));
-        allocatable.fill("pods", POD_SLOTS);
+        allocatable.fill("pods", windlass_api::pod::DEFAULT_PODS_PER_NODE);
         let node = json!({"metadata": {"name": name, "labels": labels}, "spec": {"taints": template.taints}, "status": {"allocatable": allocatable}});
         // It is made of typed parts.
         let _ = self.trial.set_node(&name, Some(&node.to_string()));

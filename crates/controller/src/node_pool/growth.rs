@@ -6,7 +6,6 @@ use std::{
     sync::Arc,
 };
 
-use windlass_api::condition::READY;
 use windlass_placement::Pod;
 use windlass_service::watch::Key;
 
@@ -14,8 +13,7 @@ use super::{
     Pool,
     forecast::{Forecast, pool_of},
     ledger,
-    plan::HOLDING,
-    world::Tenant,
+    world::Resident,
 };
 
 /// A machine to ask for.
@@ -32,18 +30,20 @@ pub struct Growth<'f, 'a> {
 }
 
 pub fn orders<'a>(forecast: &mut Forecast<'a>) -> Vec<Order<'a>> {
-    let mut waiting = Vec::from_iter(forecast.facts.tenants_on(""));
+    let mut waiting =
+        Vec::from_iter(forecast.facts.residents_on("").filter(|own| own.is_expected(forecast.now)));
     // Pods that a scheduler has yet to try need no machine, and must not take room that is on its way.
     waiting.sort_by_key(|own| (!own.is_unschedulable, Reverse(own.draft.bulk())));
-    let (mut gangs, mut singles) = (BTreeMap::<Key, Vec<&Tenant>>::new(), Vec::new());
-    for tenant in waiting {
-        match tenant.draft.group().filter(|_| forecast.trial.gang_needs(&tenant.draft).is_some()) {
-            Some(gang) => gangs.entry(gang).or_default().push(tenant),
-            None => singles.push(tenant),
+    let (mut gangs, mut singles) = (BTreeMap::<Key, Vec<&Resident>>::new(), Vec::new());
+    for resident in waiting {
+        match resident.draft.group().filter(|_| forecast.trial.gang_needs(&resident.draft).is_some()) {
+            Some(gang) => gangs.entry(gang).or_default().push(resident),
+            None => singles.push(resident),
         }
     }
+    let broken = ledger::broken_gangs(forecast.facts.pools.values(), forecast.now);
     let mut growth = Growth { forecast, orders: Vec::new() };
-    for (gang, members) in gangs {
+    for (gang, members) in gangs.into_iter().filter(|(gang, _)| !broken.contains(&**gang)) {
         singles.extend(growth.start_gang(&gang, members));
     }
     singles.retain(|own| !growth.seat(own) && own.is_unschedulable);
@@ -52,13 +52,12 @@ pub fn orders<'a>(forecast: &mut Forecast<'a>) -> Vec<Order<'a>> {
 }
 
 impl<'a> Growth<'_, 'a> {
-    fn is_stranded(&self, pool: &Pool, tenant: &Tenant) -> bool {
-        pool.status.stranded.iter().any(|own| own.owner == *tenant.owner && self.forecast.now < own.until)
+    fn is_stranded(&self, pool: &Pool, resident: &Resident) -> bool {
+        pool.status.stranded.iter().any(|own| own.owner == *resident.owner && self.forecast.now < own.until)
     }
 
     fn room(&self, pool: &Pool) -> usize {
-        let is_holding = pool.status.conditions.get(READY).is_some_and(|own| own.reason == HOLDING);
-        if is_holding || ledger::is_backing_off(&pool.status, self.forecast.now) {
+        if ledger::is_holding(&pool.status) || ledger::is_backing_off(&pool.status, self.forecast.now) {
             return 0;
         }
         let ordered = self.orders.iter().filter(|own| own.pool.metadata.name == pool.metadata.name).count();
@@ -66,12 +65,13 @@ impl<'a> Growth<'_, 'a> {
     }
 
     /// On the first node with room. A stranded pod has shown that it does not land where we think it fits.
-    fn seat(&mut self, tenant: &Tenant) -> bool {
+    fn seat(&mut self, resident: &Resident) -> bool {
         let pools = self.forecast.facts.pools.iter();
-        let barred =
-            Vec::from_iter(pools.filter(|(_, pool)| self.is_stranded(pool, tenant)).map(|(name, _)| &**name));
+        let barred = Vec::from_iter(
+            pools.filter(|(_, pool)| self.is_stranded(pool, resident)).map(|(name, _)| &**name),
+        );
         let is_open = |node: &Key| pool_of(node).map_or(barred.is_empty(), |pool| !barred.contains(&pool));
-        let node = self.forecast.trial.seat_by(&tenant.draft, |node| is_open(node).then(|| node.clone()));
+        let node = self.forecast.trial.seat_by(&resident.draft, |node| is_open(node).then(|| node.clone()));
         node.map(|node| self.forecast.needed.insert(node)).is_some()
     }
 
@@ -92,23 +92,23 @@ impl<'a> Growth<'_, 'a> {
         best.map(|(_, pool)| grow(self, pool))
     }
 
-    fn spread(&mut self, mut left: Vec<&'a Tenant>) {
+    fn spread(&mut self, mut left: Vec<&'a Resident>) {
         while let Some(rest) = self.best_of(|growth, pool| growth.pack(pool, &left)) {
             left = rest;
         }
     }
 
     /// First fit, largest first. Returns the pods that are left.
-    fn pack(&mut self, pool: &'a Pool, pods: &[&'a Tenant]) -> Vec<&'a Tenant> {
+    fn pack(&mut self, pool: &'a Pool, pods: &[&'a Resident]) -> Vec<&'a Resident> {
         let (mut hopeless, mut left, mut room) = (HashSet::new(), Vec::new(), self.room(pool));
         if room == 0 {
             return pods.to_vec();
         }
         let is_own = |node: &Key| (pool_of(node) == Some(&pool.metadata.name)).then(|| node.clone());
-        for tenant in pods {
-            let (pod, mark) = (&tenant.draft, self.forecast.trial.mark());
-            if self.is_stranded(pool, tenant) || hopeless.contains(&pod.shape()) {
-                left.push(*tenant);
+        for resident in pods {
+            let (pod, mark) = (&resident.draft, self.forecast.trial.mark());
+            if self.is_stranded(pool, resident) || hopeless.contains(&pod.shape()) {
+                left.push(*resident);
                 continue;
             }
             if self.forecast.trial.seat_by(pod, is_own).is_some() {
@@ -123,7 +123,7 @@ impl<'a> Growth<'_, 'a> {
                 None => {
                     self.forecast.trial.rewind(mark);
                     hopeless.insert(pod.shape());
-                    left.push(*tenant);
+                    left.push(*resident);
                 }
             }
         }
@@ -131,7 +131,7 @@ impl<'a> Growth<'_, 'a> {
     }
 
     /// Orders all the machines that a gang needs to start, or none. Returns the members that it starts without.
-    fn start_gang(&mut self, gang: &Key, mut members: Vec<&'a Tenant>) -> Vec<&'a Tenant> {
+    fn start_gang(&mut self, gang: &Key, mut members: Vec<&'a Resident>) -> Vec<&'a Resident> {
         let pods = Vec::from_iter(members.iter().map(|own| Arc::clone(&own.draft)));
         let (facts, before) = (self.forecast.facts, self.orders.len());
         if facts.pools.values().any(|pool| members.iter().any(|own| self.is_stranded(pool, own))) {
@@ -175,7 +175,7 @@ impl<'a> Growth<'_, 'a> {
     }
 
     /// For a gang whose members need different pools.
-    fn house_apart(&mut self, members: &[&'a Tenant], pods: &[Arc<Pod>]) -> Option<Vec<(Key, Key)>> {
+    fn house_apart(&mut self, members: &[&'a Resident], pods: &[Arc<Pod>]) -> Option<Vec<(Key, Key)>> {
         let (mark, before) = (self.forecast.trial.mark(), self.orders.len());
         let homeless =
             members.iter().copied().filter(|own| self.forecast.trial.seat(&own.draft).is_none()).collect();

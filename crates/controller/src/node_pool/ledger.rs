@@ -9,10 +9,14 @@
 use std::collections::{HashMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
-use windlass_api::v1alpha1::{Machine, MachinePhase as Phase, NodePoolStatus, PoolBackoff, StrandedPod};
+use windlass_api::{
+    condition::READY,
+    v1alpha1::{Machine, MachinePhase as Phase, NodePoolStatus, PoolBackoff, StrandedPod},
+};
 
 use super::{
     Pool,
+    plan::HOLDING,
     provider::{Listing, State},
     world::{Facts, World},
 };
@@ -20,6 +24,9 @@ use super::{
 const JOIN: SignedDuration = SignedDuration::from_mins(15);
 const NOT_READY: SignedDuration = SignedDuration::from_mins(15);
 const FIRST_POD: SignedDuration = SignedDuration::from_mins(5);
+/// How long a machine that is being given back keeps its gang from trying again.
+const RETURN: SignedDuration = SignedDuration::from_mins(10);
+pub const GANG_LOST: &str = "its gang did not get all its machines";
 const MAX_STRANDED: usize = 100;
 
 pub fn enter(machine: &mut Machine, phase: Phase, message: impl Into<String>, now: Timestamp) {
@@ -44,6 +51,10 @@ pub fn is_coming(pool: &Pool, machine: &Machine, now: Timestamp) -> bool {
         Phase::Ready => !machine.for_pod.is_empty(),
         _ => false,
     }
+}
+
+pub fn is_holding(status: &NodePoolStatus) -> bool {
+    status.conditions.get(READY).is_some_and(|own| own.reason == HOLDING)
 }
 
 pub fn is_backing_off(status: &NodePoolStatus, now: Timestamp) -> bool {
@@ -74,9 +85,9 @@ pub fn request(pool: &mut Pool, for_pod: &str, for_gang: &str, now: Timestamp) {
 }
 
 fn is_in_use(machine: &Machine, facts: &Facts) -> bool {
-    facts
-        .node_of(&machine.provider_id)
-        .is_some_and(|own| own.is_ready() && facts.tenants_on(&own.metadata.name).any(|pod| !pod.is_leaving))
+    facts.node_of(&machine.provider_id).is_some_and(|own| {
+        own.is_ready() && facts.residents_on(&own.metadata.name).any(|pod| !pod.is_leaving)
+    })
 }
 
 /// Makes the ledger agree with the provider. A machine that it lists and we do not know is taken on.
@@ -119,6 +130,7 @@ pub fn take_stock(status: &mut NodePoolStatus, listing: &Listing, facts: &Facts,
                 enter(machine, Phase::Deleting, failure.insert(message).clone(), now);
             }
             (_, Phase::Requested | Phase::Gone) => enter(machine, Phase::Joining, "", now),
+            (_, Phase::Joining) => machine.message = format!("{:.200}", listed.message),
             _ => {}
         }
     }
@@ -165,18 +177,41 @@ pub fn follow_nodes(pool: &mut Pool, World { engine, facts }: &mut World, now: T
             (Phase::Ready | Phase::Draining, false) => enter(machine, Phase::NotReady, "", now),
             _ => {}
         }
-        if node.is_none() || machine.for_pod.is_empty() || facts.tenants_on(&machine.node).next().is_none() {
+        if node.is_none() || machine.for_pod.is_empty() || facts.residents_on(&machine.node).next().is_none()
+        {
             continue;
         }
         // Other pods may have been quicker than the one that it was for. That is no fault, if it would have fitted.
         let mut trial = engine.trial();
-        facts.tenants_on(&machine.node).for_each(|own| trial.lift(&own.draft.key));
+        facts.residents_on(&machine.node).for_each(|own| trial.lift(&own.draft.key));
         let waiting = facts
-            .tenants
+            .residents
             .get(&*machine.for_pod)
             .filter(|own| own.is_unschedulable && machine.for_gang.is_empty());
         if waiting.is_none_or(|own| trial.seat_on(&own.draft, &machine.node).is_some()) {
             (machine.for_pod, machine.for_gang) = Default::default();
+        }
+    }
+}
+
+/// The gangs that have lost a machine which they were waiting for.
+pub fn broken_gangs<'a>(pools: impl Iterator<Item = &'a Pool>, now: Timestamp) -> HashSet<String> {
+    let machines = pools.flat_map(|own| &own.status.machines).filter(|own| !own.for_gang.is_empty());
+    machines
+        .filter(|own| own.phase == Phase::Deleting && !has_lasted(own, RETURN, now))
+        .map(|own| own.for_gang.clone())
+        .collect()
+}
+
+/// A gang gets all its machines or none, whichever pools they come from.
+pub fn disband(pool: &mut Pool, facts: &Facts, now: Timestamp) {
+    let others = facts.pools.values().filter(|own| own.metadata.name != pool.metadata.name);
+    let broken = broken_gangs(others.chain([&*pool]), now);
+    for machine in
+        pool.status.machines.iter_mut().filter(|own| broken.contains(&own.for_gang) && !is_leaving(own))
+    {
+        if !is_in_use(machine, facts) {
+            enter(machine, Phase::Deleting, GANG_LOST, now);
         }
     }
 }
@@ -200,7 +235,7 @@ pub fn note_stranded(pool: &mut Pool, facts: &Facts, now: Timestamp) {
     {
         let (pod, _) = (std::mem::take(&mut machine.for_pod), std::mem::take(&mut machine.for_gang));
         let Some(owner) =
-            facts.tenants.get(&*pod).filter(|own| own.is_unschedulable).map(|own| own.owner.to_string())
+            facts.residents.get(&*pod).filter(|own| own.is_unschedulable).map(|own| own.owner.to_string())
         else {
             continue;
         };
@@ -210,7 +245,7 @@ pub fn note_stranded(pool: &mut Pool, facts: &Facts, now: Timestamp) {
             StrandedPod { pod, owner, failures, until: doubled(1800, failures, 86_400, now) }
         }));
     }
-    let waiting = HashSet::<&str>::from_iter(facts.tenants_on("").map(|own| &*own.owner));
+    let waiting = HashSet::<&str>::from_iter(facts.residents_on("").map(|own| &*own.owner));
     stranded.retain(|own| waiting.contains(&*own.owner));
     stranded.drain(..stranded.len().saturating_sub(MAX_STRANDED));
 }
@@ -222,6 +257,7 @@ pub fn repair(pool: &mut Pool, facts: &Facts, listing: &Listing, now: Timestamp)
         (pool.spec.timeouts.join.unwrap_or(JOIN), pool.spec.timeouts.not_ready.unwrap_or(NOT_READY));
     let is_late =
         |own: &Machine| matches!(own.phase, Phase::Requested | Phase::Joining) && has_lasted(own, join, now);
+    let was_holding = is_holding(&pool.status);
     let machines = &mut pool.status.machines;
     let failing = machines.iter().filter(|own| own.phase == Phase::NotReady).count();
     let all = machines.iter().filter(|own| !is_leaving(own)).count();
@@ -230,6 +266,14 @@ pub fn repair(pool: &mut Pool, facts: &Facts, listing: &Listing, now: Timestamp)
             "{failing} of {all} machines are not Ready, so none is added, replaced or removed; mend the cause, or delete them at the provider"
         ));
     }
+    // An outage is ending, and the last nodes to come back get their whole time again.
+    machines
+        .iter_mut()
+        .filter(|own| was_holding && own.phase == Phase::NotReady)
+        .for_each(|own| own.since = now);
+    let running = HashSet::<&str>::from_iter(
+        listing.machines.iter().filter(|own| own.state == State::Running).map(|own| &*own.id),
+    );
     let (mut replacements, mut failure) = (0, None);
     for machine in machines.extract_if(.., |own| own.phase == Phase::Requested && is_late(own)) {
         failure =
@@ -242,8 +286,13 @@ pub fn repair(pool: &mut Pool, facts: &Facts, listing: &Listing, now: Timestamp)
             machine.message =
                 "its Node is Ready, but refuses the template's labels or taints; see the pool's events"
                     .to_owned();
+        } else if is_late(machine) && machine.key.is_empty() && running.contains(&*machine.id) {
+            // We did not ask for it, and it may be at work in another cluster.
+            machine.message = "it runs, but no Ready Node here has its providerID; correct that, or delete it at the provider".to_owned();
         } else if is_late(machine) {
-            let message = format!("the machine {} was not a Ready node after {join:#}", machine.id);
+            let cause =
+                if machine.message.is_empty() { String::new() } else { format!(": {}", machine.message) };
+            let message = format!("the machine {} was not a Ready node after {join:#}{cause}", machine.id);
             enter(machine, Phase::Deleting, failure.insert(message).clone(), now);
         } else if machine.phase == Phase::NotReady
             && has_lasted(machine, not_ready, now)

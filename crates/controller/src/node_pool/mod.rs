@@ -14,8 +14,10 @@ mod forecast;
 mod growth;
 mod http;
 mod ledger;
+mod news;
 mod plan;
 mod provider;
+mod setbacks;
 mod shrinkage;
 #[cfg(test)]
 mod tests;
@@ -29,14 +31,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Context as _;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde_json::{json, value::RawValue};
 use tokio::task::block_in_place;
 use windlass_api::{
-    API_VERSION, duration, manifest,
+    API_VERSION, duration,
     v1alpha1::{MachinePhase, NodePoolSpec, NodePoolStatus},
 };
 use windlass_placement::Config;
@@ -90,10 +91,7 @@ pub fn start(
     settings: &Settings,
 ) -> anyhow::Result<impl Future<Output = ()> + Send + use<>> {
     let config = match &settings.scheduler_config {
-        Some(path) => {
-            let read = || anyhow::Ok(Config::from_documents(&manifest::read_file(path)?, &[])?);
-            read().with_context(|| path.display().to_string())?
-        }
+        Some(path) => Config::from_file(path, &[])?,
         None => Config::standard()?,
     };
     let (loaded, ranges_loaded) =
@@ -166,7 +164,7 @@ fn url_of(name: &str) -> Url {
 
 impl Pools {
     async fn pass(&self, key: &Key, mut pool: Pool) -> Result<Requeue, Failed> {
-        if let Some(left) = plan::silence(&pool, Timestamp::now()) {
+        if let Some(left) = setbacks::silence(&pool, Timestamp::now()) {
             return Ok(Some(left));
         }
         let rival = self.world.lock().await.facts.rival_of(&pool);
@@ -182,7 +180,7 @@ impl Pools {
         let (listing, provider) = match opened.await {
             Ok(opened) => opened,
             Err(fault) => {
-                let status = plan::unlisted(&pool, &fault, Timestamp::now());
+                let status = setbacks::unlisted(&pool, &fault, Timestamp::now());
                 return self.store(key, &mut pool, status).await.map(|()| Some(PACE));
             }
         };
@@ -197,7 +195,7 @@ impl Pools {
         };
         self.store(key, &mut pool, plan.status).await?;
         if let Some((fault, asked)) = self.carry_out(key, &pool, &provider, &plan.actions).await {
-            let status = plan::rebuffed(&pool, &fault, &asked, Timestamp::now());
+            let status = setbacks::rebuffed(&pool, &fault, &asked, Timestamp::now());
             self.store(key, &mut pool, status).await?;
         }
         let is_moving = |phase| matches!(phase, MachinePhase::Draining | MachinePhase::Deleting);
@@ -214,7 +212,7 @@ impl Pools {
             json!({"metadata": {"resourceVersion": pool.metadata.resource_version}, "status": status});
         let stored: Pool =
             url_of(key).join("status").patch(&self.context.client, Patch::Merge, &patch).await?;
-        for (is_warning, reason, note) in plan::news(&pool.status, &stored.status) {
+        for (is_warning, reason, note) in news::between(&pool.status, &stored.status) {
             self.context.record(("NodePool", key, &pool.metadata.uid), is_warning, reason, note);
         }
         *pool = stored;

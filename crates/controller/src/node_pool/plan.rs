@@ -1,14 +1,11 @@
 //! From the world and the provider's list to the next status, and what to do once that is stored.
 
-use std::{
-    collections::{HashMap, HashSet},
-    time::Duration,
-};
+use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use windlass_api::{
-    condition::{Observation, READY, Truth, whole_seconds},
+    condition::{Observation, READY, whole_seconds},
     v1alpha1::{MachinePhase as Phase, NodePoolStatus},
 };
 use windlass_service::watch::Key;
@@ -17,14 +14,15 @@ use super::{
     Pool,
     forecast::Forecast,
     growth, ledger,
-    provider::{Fault, Listing, State},
+    provider::{Listing, State},
+    setbacks::{PROVIDER_ERROR, UNLISTED},
     shrinkage,
     views::DRAINING,
     world::{Facts, World},
 };
 
 pub const HOLDING: &str = "TooManyFailures";
-const UNLISTED: &str = "ProviderUnusable";
+pub const RESIZING: &str = "Resizing";
 
 pub struct Observed {
     pub listing: Listing,
@@ -60,8 +58,9 @@ pub fn plan(world: &mut World, stored: &Pool, observed: &Observed) -> Plan {
     pool.status.backoff.take_if(|own| own.reason == UNLISTED);
     ledger::take_stock(&mut pool.status, &observed.listing, &world.facts, now);
     ledger::follow_nodes(&mut pool, world, now);
-    ledger::note_stranded(&mut pool, &world.facts, now);
     let holding = ledger::repair(&mut pool, &world.facts, &observed.listing, now).err();
+    ledger::disband(&mut pool, &world.facts, now);
+    ledger::note_stranded(&mut pool, &world.facts, now);
     if holding.is_none() && !ledger::is_backing_off(&pool.status, now) {
         let staying = pool
             .status
@@ -95,7 +94,7 @@ pub fn plan(world: &mut World, stored: &Pool, observed: &Observed) -> Plan {
     Plan { actions: actions(&pool, &world.facts, &observed.listing, now), status: pool.status }
 }
 
-fn report(pool: &mut Pool, holding: Option<String>, now: Timestamp) {
+pub fn report(pool: &mut Pool, holding: Option<String>, now: Timestamp) {
     let (status, generation) = (&mut pool.status, pool.metadata.generation);
     status.observed_generation = generation;
     status.nodes = status.machines.len() as i32;
@@ -112,7 +111,7 @@ fn report(pool: &mut Pool, holding: Option<String>, now: Timestamp) {
             format!("the pod {} did not land on the machine that was added for it; {advice}", stranded.pod),
         )
     } else if status.ready_nodes < status.nodes {
-        (false, "Resizing", format!("{} of {} machines are Ready nodes", status.ready_nodes, status.nodes))
+        (false, RESIZING, format!("{} of {} machines are Ready nodes", status.ready_nodes, status.nodes))
     } else {
         (true, if status.nodes >= pool.spec.max_nodes { "AtMaxNodes" } else { "Steady" }, String::new())
     };
@@ -128,7 +127,7 @@ fn actions(pool: &Pool, facts: &Facts, listing: &Listing, now: Timestamp) -> Vec
     let states = HashMap::<&str, State>::from_iter(listing.machines.iter().map(|own| (&*own.id, own.state)));
     // Only a provider that has itself failed is left in peace; a machine that failed is given back at once.
     let is_provider_resting =
-        pool.status.backoff.as_ref().is_some_and(|own| own.reason == "ProviderError" && now < own.until);
+        pool.status.backoff.as_ref().is_some_and(|own| own.reason == PROVIDER_ERROR && now < own.until);
     for machine in machines {
         let state = states.get(&*machine.id);
         if machine.phase == Phase::Deleting
@@ -146,7 +145,7 @@ fn actions(pool: &Pool, facts: &Facts, listing: &Listing, now: Timestamp) -> Vec
             }
             Phase::Draining if !node.spec.unschedulable => Some(cordon(Some(name))),
             Phase::Draining => {
-                let staying = facts.tenants_on(key).filter(|own| !own.is_leaving);
+                let staying = facts.residents_on(key).filter(|own| !own.is_leaving);
                 actions
                     .extend(staying.map(|own| Action::Evict(own.draft.key.clone(), own.draft.uid.clone())));
                 None
@@ -173,102 +172,4 @@ fn actions(pool: &Pool, facts: &Facts, listing: &Listing, now: Timestamp) -> Vec
         (!keys.is_empty() && !ledger::is_backing_off(&pool.status, now)).then_some(Action::Ensure(keys)),
     );
     actions
-}
-
-/// How long a provider that could not list its machines is still left alone.
-pub fn silence(pool: &Pool, now: Timestamp) -> Option<Duration> {
-    let backoff = pool.status.backoff.as_ref().filter(|own| own.reason == UNLISTED && now < own.until)?;
-    (pool.status.observed_generation == pool.metadata.generation)
-        .then(|| backoff.until.duration_since(now).unsigned_abs())
-}
-
-fn failed(
-    stored: &Pool,
-    reason: &str,
-    fault: &Fault,
-    now: Timestamp,
-    amend: impl FnOnce(&mut NodePoolStatus),
-) -> NodePoolStatus {
-    let (mut pool, now) = (stored.clone(), whole_seconds(now));
-    let (Fault::Quota(message) | Fault::Refused(message) | Fault::Unknown(message)) = fault else {
-        return pool.status;
-    };
-    ledger::back_off(&mut pool.status, reason, message, now);
-    amend(&mut pool.status);
-    report(&mut pool, None, now);
-    pool.status
-}
-
-/// The status of a pool whose provider cannot list its machines. Its drains end, and nothing else changes.
-pub fn unlisted(pool: &Pool, fault: &Fault, now: Timestamp) -> NodePoolStatus {
-    failed(pool, UNLISTED, fault, now, |status| {
-        for machine in status.machines.iter_mut().filter(|own| own.phase == Phase::Draining) {
-            ledger::enter(machine, Phase::Ready, "the provider cannot be used", whole_seconds(now));
-        }
-    })
-}
-
-/// The status after a provider's fault about these keys, or about a deletion. A request that was surely
-/// refused is withdrawn with those behind it, and a gang that has lost one gives back the rest.
-pub fn rebuffed(pool: &Pool, fault: &Fault, keys: &[String], now: Timestamp) -> NodePoolStatus {
-    let reason = match fault {
-        Fault::Quota(_) if !keys.is_empty() => "OutOfQuota",
-        Fault::Refused(_) if !keys.is_empty() => "RequestRefused",
-        _ => return failed(pool, "ProviderError", fault, now, |_| {}),
-    };
-    failed(pool, reason, fault, now, |status| {
-        let first =
-            status.machines.iter().position(|own| keys.contains(&own.key)).unwrap_or(status.machines.len());
-        let withdrawn = status.machines.extract_if(first.., |own| own.phase == Phase::Requested);
-        let gangs =
-            HashSet::<String>::from_iter(withdrawn.map(|own| own.for_gang).filter(|own| !own.is_empty()));
-        for machine in status.machines.iter_mut().filter(|own| gangs.contains(&own.for_gang)) {
-            ledger::enter(
-                machine,
-                Phase::Deleting,
-                "its gang did not get all its machines",
-                whole_seconds(now),
-            );
-        }
-    })
-}
-
-/// The events that a change of status is worth: whether each is a warning, its reason and its note.
-pub fn news(before: &NodePoolStatus, after: &NodePoolStatus) -> Vec<(bool, &'static str, String)> {
-    let mut news = Vec::new();
-    if let Some(last) = after.machines.last().filter(|_| after.requests > before.requests) {
-        let cause = if last.for_pod.is_empty() {
-            String::new()
-        } else {
-            format!(", for pods such as {}", last.for_pod)
-        };
-        news.push((false, "Growing", format!("asking for {} more{cause}", after.requests - before.requests)));
-    }
-    let earlier = HashMap::<&str, Phase>::from_iter(before.machines.iter().map(|own| (&*own.id, own.phase)));
-    for machine in after.machines.iter().filter(|own| !own.id.is_empty()) {
-        let (is_warning, reason) = match (earlier.get(&*machine.id), machine.phase) {
-            (was, phase) if was == Some(&phase) => continue,
-            (_, Phase::Draining) => (false, "Draining"),
-            (Some(Phase::Draining), Phase::Ready) => (true, "DrainUndone"),
-            (was, Phase::Deleting) => (was != Some(&Phase::Draining), "DeletingMachine"),
-            (_, Phase::Gone) => (true, "MachineGone"),
-            _ => continue,
-        };
-        news.push((
-            is_warning,
-            reason,
-            format!(
-                "{}: {}",
-                if machine.node.is_empty() { &machine.id } else { &machine.node },
-                machine.message
-            ),
-        ));
-    }
-    let problem =
-        after.conditions.get(READY).filter(|own| own.status == Truth::False && own.reason != "Resizing");
-    let is_new = |own: &&windlass_api::condition::Condition| {
-        before.conditions.get(READY).is_none_or(|old| old.reason != own.reason)
-    };
-    news.extend(problem.filter(is_new).map(|own| (true, "CannotGrow", own.message.clone())));
-    news
 }

@@ -101,7 +101,7 @@ impl Shrinkage<'_, '_> {
         if node.spec.unschedulable && node.metadata.annotations.draining.is_none() {
             return Err("someone else has cordoned it".to_owned());
         }
-        let mut staying = facts.tenants_on(&machine.node).filter(|own| !own.is_leaving);
+        let mut staying = facts.residents_on(&machine.node).filter(|own| !own.is_leaving);
         staying.find_map(|own| Some(format!("the pod {} {}", own.draft.key, own.pin?))).map_or(Ok(()), Err)
     }
 
@@ -109,7 +109,7 @@ impl Shrinkage<'_, '_> {
     fn rehouse(&mut self, node: &str) -> Result<(), String> {
         let Forecast { trial, facts, needed, .. } = &mut *self.forecast;
         let mut moving =
-            Vec::from_iter(facts.tenants_on(node).filter(|own| !own.is_leaving && !node.is_empty()));
+            Vec::from_iter(facts.residents_on(node).filter(|own| !own.is_leaving && !node.is_empty()));
         moving.sort_by_key(|own| Reverse(own.draft.bulk()));
         let (mark, rank) = (trial.mark(), |name: &Key| self.ranks.get(name));
         let homes =
@@ -126,7 +126,8 @@ impl Shrinkage<'_, '_> {
         if !machine.for_pod.is_empty() || needed.contains(&*machine.node) {
             return Err("other pods need its room".to_owned());
         }
-        if let Some(budget) = facts.tenants_on(&machine.node).find_map(|own| trial.spent_budget(&own.draft)) {
+        if let Some(budget) = facts.residents_on(&machine.node).find_map(|own| trial.spent_budget(&own.draft))
+        {
             return Err(format!("the PodDisruptionBudget {budget} allows no eviction"));
         }
         *trials = trials.checked_sub(1).ok_or("emptier nodes are tried first")?;

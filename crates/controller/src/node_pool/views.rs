@@ -32,7 +32,9 @@ pub struct Pod {
 pub struct Metadata {
     pub name: String,
     pub uid: String,
-    labels: BTreeMap<String, String>,
+    pub resource_version: String,
+    pub creation_timestamp: Option<jiff::Timestamp>,
+    pub labels: BTreeMap<String, String>,
     pub annotations: Annotations,
     owner_references: Vec<Owner>,
     pub deletion_timestamp: Option<IgnoredAny>,
@@ -127,6 +129,14 @@ impl Pod {
     /// A DaemonSet's pod or a static one, which comes and goes with its node.
     pub fn is_fixture(&self) -> bool {
         self.controller().is_some_and(|own| own.kind == "DaemonSet" || own.kind == "Node")
+    }
+
+    /// Whether a scheduler would bind it if there were room, or keeps room for it.
+    pub fn is_being_scheduled(&self) -> bool {
+        let says_so = |own: &Condition| {
+            own.r#type == "PodScheduled" && ["Unschedulable", "WaitingForApproval"].contains(&&*own.reason)
+        };
+        !self.status.nominated_node_name.is_empty() || self.status.conditions.iter().any(says_so)
     }
 
     /// Whether a scheduler has given up on it. One that preempts will have room soon.

@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use jiff::{SignedDuration, Timestamp};
 use kube::Client;
 use serde_json::Value;
 use windlass_api::{API_VERSION, pod::defaults, workload::Workload};
@@ -15,6 +16,9 @@ use windlass_service::{
 };
 
 use super::{Pool, views};
+
+/// A pod that no scheduler has taken up after this long may never be.
+const FIRST_TRY: SignedDuration = SignedDuration::from_mins(5);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Source {
@@ -39,7 +43,7 @@ pub fn watches(client: &Client) -> Vec<(Source, Watch)> {
 }
 
 /// A pod that is no fixture of its node.
-pub struct Tenant {
+pub struct Resident {
     /// As it would be placed anew.
     pub draft: Arc<windlass_placement::Pod>,
     pub owner: Box<str>,
@@ -48,6 +52,15 @@ pub struct Tenant {
     pub is_unschedulable: bool,
     /// Empty while it waits.
     node: Box<str>,
+    /// When it was created, unless a scheduler is working on it.
+    neglected_since: Option<Timestamp>,
+}
+
+impl Resident {
+    /// Whether a waiting pod will take room. One that was denied, or names no scheduler, must not keep a machine.
+    pub fn is_expected(&self, now: Timestamp) -> bool {
+        self.neglected_since.is_none_or(|since| now.duration_since(since) < FIRST_TRY)
+    }
 }
 
 pub struct World {
@@ -62,7 +75,7 @@ pub struct Facts {
     /// Each with its resourceVersion.
     pub nodes: HashMap<Key, (views::Node, String)>,
     by_provider: HashMap<String, Key>,
-    pub tenants: HashMap<Key, Tenant>,
+    pub residents: HashMap<Key, Resident>,
     by_node: HashMap<Box<str>, BTreeSet<Key>>,
     /// The pod of each DaemonSet.
     daemons: BTreeMap<Key, Value>,
@@ -106,7 +119,7 @@ impl World {
         let (facts, view) = (&mut self.facts, json.map(serde_json::from_str::<views::Pod>).transpose()?);
         let is_bound = view.as_ref().is_some_and(|own| !own.spec.node_name.is_empty());
         self.engine.apply(Kind::Pod, key, json.filter(|_| is_bound))?;
-        let before = facts.tenants.remove(key);
+        let before = facts.residents.remove(key);
         if let Some(before) = &before {
             let others = facts.by_node.entry(before.node.clone()).or_default();
             others.remove(key);
@@ -120,17 +133,18 @@ impl World {
                 && (is_bound || own.metadata.deletion_timestamp.is_none())
         };
         let Some((view, json)) = view.zip(json).filter(counts) else { return Ok(false) };
-        let tenant = Tenant {
+        let resident = Resident {
             draft: self.engine.draft(key, json)?,
             owner: view.owner().into(),
             pin: view.pin(),
             is_leaving: view.metadata.deletion_timestamp.is_some(),
             is_unschedulable: !is_bound && view.is_unschedulable(),
+            neglected_since: view.metadata.creation_timestamp.filter(|_| !view.is_being_scheduled()),
             node: view.spec.node_name.into(),
         };
-        let is_news = tenant.is_unschedulable && before.is_none_or(|own| !own.is_unschedulable);
-        facts.by_node.entry(tenant.node.clone()).or_default().insert(key.clone());
-        facts.tenants.insert(key.clone(), tenant);
+        let is_news = resident.is_unschedulable && before.is_none_or(|own| !own.is_unschedulable);
+        facts.by_node.entry(resident.node.clone()).or_default().insert(key.clone());
+        facts.residents.insert(key.clone(), resident);
         Ok(is_news)
     }
 
@@ -147,17 +161,11 @@ impl World {
 
 impl Facts {
     fn store_node(&mut self, name: &Key, json: Option<&str>) -> anyhow::Result<bool> {
-        #[derive(serde::Deserialize)]
-        struct Versioned {
-            metadata: crate::metadata::Metadata,
-        }
-        let read = |json| {
-            serde_json::Result::Ok((
-                serde_json::from_str::<views::Node>(json)?,
-                serde_json::from_str::<Versioned>(json)?,
-            ))
-        };
-        let node = json.map(read).transpose()?.map(|(node, own)| (node, own.metadata.resource_version));
+        // The version is kept apart, since a heartbeat is no news.
+        let node = json.map(serde_json::from_str::<views::Node>).transpose()?.map(|mut node| {
+            let version = std::mem::take(&mut node.metadata.resource_version);
+            (node, version)
+        });
         let before = self.nodes.remove(name).map(|(node, _)| node);
         if let Some(before) =
             before.as_ref().filter(|own| self.by_provider.get(&own.spec.provider_id) == Some(name))
@@ -208,7 +216,7 @@ impl Facts {
     }
 
     /// With an empty name, those that wait.
-    pub fn tenants_on(&self, node: &str) -> impl Iterator<Item = &Tenant> + use<'_> {
-        self.by_node.get(node).into_iter().flatten().filter_map(|key| self.tenants.get(key))
+    pub fn residents_on(&self, node: &str) -> impl Iterator<Item = &Resident> + use<'_> {
+        self.by_node.get(node).into_iter().flatten().filter_map(|key| self.residents.get(key))
     }
 }

@@ -30,10 +30,10 @@ pub enum Adoption {
 fn under_way(rollout: &Rollout, adopted: Option<&str>, reason: &str, message: String) -> Adoption {
     let (generation, mut status) = (rollout.metadata.generation, rollout.status.clone());
     status.conditions.set(Observation { generation, now: Timestamp::now() }, READY, false, reason, message);
-    let (adopted, selector) = (adopted.map(str::to_owned), rollout.spec.selector.to_query());
+    let (adopted_uid, selector) = (adopted.map(str::to_owned), rollout.spec.selector.to_query());
     Adoption::UnderWay(Box::new(RolloutStatus {
         observed_generation: generation,
-        adopted,
+        adopted_uid,
         selector,
         ..status
     }))
@@ -46,7 +46,7 @@ impl Rollouts {
             return Ok(Adoption::Done { conflict: None });
         };
         let (client, namespace, claimed) =
-            (&self.context.client, split_key(key).0, rollout.status.adopted.as_deref());
+            (&self.context.client, split_key(key).0, rollout.status.adopted_uid.as_deref());
         let url = Url::new("apps/v1", "deployments", namespace).join(name);
         let deployment = url.clone().get::<Value>(client).await?.unwrap_or_default();
         let (metadata, uid) =

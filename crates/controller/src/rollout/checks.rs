@@ -64,16 +64,17 @@ impl Rollouts {
                 let query = words.iter().fold(own.query.clone(), |query, (word, value)| {
                     query.replace(&format!("$({word})"), value)
                 });
-                let values = match self.queries.enter(namespace, std::time::Duration::from_millis(200)).await
-                {
-                    Some(_turn) => {
-                        self.sources
-                            .query(own.source.as_deref().unwrap_or("default"), namespace, &query)
-                            .await
-                    }
-                    None => Err(anyhow::anyhow!(
-                        "other checks in this namespace are still waiting for their answers"
-                    )),
+                let (source, patience) =
+                    (own.source.as_deref().unwrap_or("default"), std::time::Duration::from_millis(200));
+                let turns = async {
+                    Some((
+                        self.queries.0.enter(namespace, patience).await?,
+                        self.queries.1.enter(source, patience).await?,
+                    ))
+                };
+                let values = match turns.await {
+                    Some(_turns) => self.sources.query(source, namespace, &query).await,
+                    None => Err(anyhow::anyhow!("other checks are still waiting for their answers")),
                 };
                 values.map(|values| judge(own, &values)).map_err(|error| format!("{error:#}"))
             }

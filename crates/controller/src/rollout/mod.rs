@@ -25,7 +25,7 @@ mod template;
 mod traffic;
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
@@ -57,17 +57,17 @@ use crate::{
 
 /// How often we look at what we do not watch: pods that Recreate stopped, and an adoption under way.
 const POLL: Duration = Duration::from_secs(1);
-/// How often we look whether an adopted Deployment has come back.
+/// How often we look whether an adopted Deployment has come back, or a conflict has ended.
 const PATROL: Duration = Duration::from_secs(30);
 
 struct Rollouts {
     context: Context,
     sources: Arc<Sources>,
-    /// By namespace: slow queries must leave most reconcilers to other namespaces.
-    queries: Turnstiles<4>,
+    /// By namespace and by source: slow queries must leave reconcilers to others.
+    queries: (Turnstiles<4>, Turnstiles<8>),
     revisions: Mutex<Revisions>,
     /// By the key of a Service or a route, the Rollouts that have named it since it last changed.
-    readers: Mutex<HashMap<Key, BTreeSet<Key>>>,
+    readers: Mutex<BTreeMap<Key, BTreeSet<Key>>>,
 }
 
 pub fn start(context: Context, sources: Arc<Sources>) -> impl Future<Output = ()> + Send {
@@ -79,7 +79,7 @@ pub fn start(context: Context, sources: Arc<Sources>) -> impl Future<Output = ()
     let rollouts = Arc::new(Rollouts {
         context,
         sources,
-        queries: Turnstiles::default(),
+        queries: Default::default(),
         revisions: Mutex::default(),
         readers: Mutex::default(),
     });
@@ -117,6 +117,16 @@ impl Reconciler for Rollouts {
         &self.context
     }
 
+    fn forget(&self, key: &Key) {
+        lock(&self.revisions).forget(key);
+        let (mut readers, prefix) = (lock(&self.readers), Key::from(format!("{}/", split_key(key).0)));
+        let near = readers.range_mut(prefix.clone()..).take_while(|(name, _)| name.starts_with(&*prefix));
+        let unread = Vec::from_iter(
+            near.filter_map(|(name, all)| (all.remove(key) && all.is_empty()).then(|| name.clone())),
+        );
+        unread.iter().for_each(|name| _ = readers.remove(name));
+    }
+
     async fn reconcile(&self, key: &Key, rollout: &Rollout) -> Result<Requeue, Failed> {
         let revisions = match lock(&self.revisions).of(key, &rollout.metadata, Instant::now()) {
             _ if rollout.metadata.deletion_timestamp.is_some() => return Ok(None),
@@ -126,7 +136,8 @@ impl Reconciler for Rollouts {
         let conflict = match self.adopt(key, rollout).await? {
             Adoption::Done { conflict } => conflict,
             Adoption::UnderWay(status) => {
-                return self.write_status(key, rollout, &status).await.map(|()| Some(POLL));
+                let pause = if status.adopted_uid.is_some() { POLL } else { PATROL };
+                return self.write_status(key, rollout, &status).await.map(|()| Some(pause));
             }
         };
         let (routing, misrouted) = self.read_routing(key, rollout, &revisions).await?;
@@ -142,7 +153,7 @@ impl Reconciler for Rollouts {
             Some(Halt::Refused(error)) => Some(error.to_string()),
             _ => None,
         };
-        let now = Timestamp::now();
+        let (now, is_patrolled) = (Timestamp::now(), rollout.spec.adopt.is_some() || misrouted.is_some());
         let mut status =
             status::observe(rollout, advanced, &revisions, &Trouble { refused, misrouted, conflict }, now);
         status.collision_count += i32::from(matches!(halt, Some(Halt::NameTaken)));
@@ -152,7 +163,7 @@ impl Reconciler for Rollouts {
             Some(_) => Ok(Some(POLL)),
             None => Ok(progress::next_look(rollout, &status, now)
                 .into_iter()
-                .chain(rollout.spec.adopt.as_ref().map(|_| PATROL))
+                .chain(is_patrolled.then_some(PATROL))
                 .min()),
         }
     }

@@ -14,7 +14,7 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Revisions {
-    by_owner: HashMap<Key, BTreeMap<Key, Revision>>,
+    by_owner: BTreeMap<Key, BTreeMap<Key, Revision>>,
     owners: HashMap<Key, Key>,
     orphans: BTreeSet<Key>,
     /// By Rollout: a ReplicaSet's name and generation, and when we wrote it.
@@ -52,6 +52,18 @@ impl Revisions {
     pub fn has_orphans(&self, namespace: &str) -> bool {
         let prefix: Key = format!("{namespace}/").into();
         self.orphans.range(prefix.clone()..).next().is_some_and(|key| key.starts_with(&*prefix))
+    }
+
+    /// The Rollout of the revision that has exactly these labels.
+    pub fn owner_of(&self, namespace: &str, labels: &BTreeMap<String, String>) -> Option<Key> {
+        let prefix: Key = format!("{namespace}/").into();
+        let mut near = self.by_owner.range(prefix.clone()..).take_while(|(key, _)| key.starts_with(&*prefix));
+        near.find(|(_, all)| all.values().any(|own| own.labels == *labels)).map(|(key, _)| key.clone())
+    }
+
+    pub fn forget(&mut self, owner: &Key) {
+        self.awaited.remove(owner);
+        self.outdated.remove(owner);
     }
 
     pub fn expect(&mut self, owner: &Key, name: &str, generation: i64) {

@@ -14,6 +14,7 @@ use super::{
     act::Halt,
     observed::{Revision, Rollout, Routing, Selection, Weights},
     template::TEMPLATE_HASH,
+    url_of,
 };
 use crate::context::{Failed, lock};
 
@@ -58,6 +59,16 @@ impl Rollouts {
         collection.join(name).get(&self.context.client).await
     }
 
+    /// Another Rollout that names this Service, and whose pods it selects. The two would take it from each other for ever.
+    async fn rival(&self, key: &Key, name: &str, selector: &Value) -> kube::Result<Option<String>> {
+        let labels =
+            serde_json::from_value(selector.clone()).ok().filter(|_| selector[TEMPLATE_HASH].is_string());
+        let owner = labels.and_then(|own| lock(&self.revisions).owner_of(split_key(key).0, &own));
+        let Some(owner) = owner.filter(|own| own != key) else { return Ok(None) };
+        let other = url_of(&owner).get::<Rollout>(&self.context.client).await?;
+        Ok(other.filter(|own| own.spec.services().contains(&Some(name))).map(|own| own.metadata.name))
+    }
+
     /// With what is wrong, if a Service or a route is missing or unusable.
     pub(super) async fn read_routing(
         &self,
@@ -80,6 +91,13 @@ impl Rollouts {
                 .iter()
                 .position(|own| service["spec"]["selector"] == json!(own.labels))
                 .map_or(Selection::Other, Selection::Revision);
+            if *selection == Selection::Other
+                && let Some(rival) = self.rival(key, name, &service["spec"]["selector"]).await?
+            {
+                *selection = Selection::Absent;
+                problem
+                    .get_or_insert(format!("the Rollout {rival:?} has the Service {name:?}; name another"));
+            }
         }
         let mut weights = Vec::new();
         for name in rollout.spec.routes().iter().map(|own| &own.name) {

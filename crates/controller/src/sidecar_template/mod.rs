@@ -13,7 +13,7 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use windlass_admission::Template;
+use windlass_admission::{PODS_DENIED, Template};
 use windlass_api::{
     API_VERSION,
     condition::whole_seconds,
@@ -39,8 +39,10 @@ use crate::{
 };
 
 const UPDATED: &str = "Updated";
-/// Pods come and go all the time, so their counts are written at most this often.
+/// How often a restart that is under way is looked at.
 const PACE: Duration = Duration::from_secs(1);
+/// Pods come and go all the time. After counting them we rest this many times as long, and at least a quarter of `PACE`.
+const REST: u32 = 50;
 /// How often workloads that could not be restarted are looked at again.
 const RECHECK: Duration = Duration::from_secs(30);
 
@@ -100,7 +102,9 @@ impl Reconciler for Sidecars {
     async fn reconcile(&self, name: &Key, object: &Value) -> Result<Requeue, Failed> {
         // The webhook reports a broken template, which has no revision to compare with.
         let Ok(template) = Template::compile(object) else { return Ok(None) };
+        let began = std::time::Instant::now();
         let census = lock(&self.pods).census(name, &template.revision);
+        let rest = (began.elapsed() * REST).max(PACE / 4);
         let progress = self.advance(object, &template, &census).await?;
         let requeue = match progress.reason {
             "Restarting" => Some(PACE),
@@ -113,7 +117,7 @@ impl Reconciler for Sidecars {
             all.set(at, UPDATED, progress.reason == "AllCurrent", progress.reason, progress.message)
         });
         update.write(&self.context.client, &resource(API_VERSION, Self::NAMES.1, Self::NAMES.2)).await?;
-        tokio::time::sleep(PACE / 4).await;
+        tokio::time::sleep(rest).await;
         Ok(requeue)
     }
 }
@@ -230,7 +234,7 @@ impl Sidecars {
                         .await?
                     {
                         None => "may not be changed, by the API server's answer",
-                        Some(warnings) if warnings.iter().any(|own| own.contains("will be denied")) => {
+                        Some(warnings) if warnings.iter().any(|own| own.contains(PODS_DENIED)) => {
                             "breaks a policy, and would not get its pods back"
                         }
                         Some(_) => return Ok(Progress::waiting(restart)),

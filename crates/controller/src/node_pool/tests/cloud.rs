@@ -11,6 +11,7 @@ use crate::node_pool::{
     Pool,
     plan::{self, Action, Observed},
     provider::{Fault, Listed, Listing, State},
+    setbacks,
     world::{Source, World},
 };
 
@@ -161,7 +162,13 @@ impl Cloud {
     }
 
     fn schedule(&mut self) {
-        let waiting = Vec::from_iter(self.world.facts.tenants_on("").map(|own| own.draft.clone()));
+        let waiting = Vec::from_iter(
+            self.world
+                .facts
+                .residents_on("")
+                .filter(|own| own.draft.scheduler() != "nobody")
+                .map(|own| own.draft.clone()),
+        );
         let mut trial = self.world.engine.trial();
         let (members, singles): (Vec<_>, Vec<_>) =
             waiting.into_iter().partition(|own| trial.gang_needs(own).is_some());
@@ -220,7 +227,7 @@ impl Cloud {
                 continue;
             }
             if self.machines.len() >= self.quota {
-                let status = plan::rebuffed(
+                let status = setbacks::rebuffed(
                     &self.pools[pool],
                     &Fault::Quota("no more".into()),
                     std::slice::from_ref(key),

@@ -2,6 +2,7 @@ use serde_json::{Value, json};
 use windlass_api::v1alpha1::MachinePhase as Phase;
 
 use super::cloud::{Cloud, merged, pod};
+use crate::node_pool::provider::{Listed, State};
 
 fn gang(cloud: &mut Cloud, members: &[Value]) {
     let metadata = json!({"namespace": "n", "name": "g"});
@@ -130,4 +131,53 @@ fn the_node_of_a_gone_machine_is_deleted_but_not_one_that_lives_or_took_its_name
         cloud.set_ready("m1", ready);
         assert_eq!(cloud.run(60).all("Node").len(), nodes, "{provider_id} {ready}");
     }
+}
+
+#[test]
+fn a_running_machine_that_we_never_asked_for_is_not_deleted_for_lack_of_a_node() {
+    let mut cloud = Cloud::new(json!({"scaleDown": null}));
+    let elsewhere = Listed {
+        id: "old".into(),
+        provider_id: "other://1".into(),
+        state: State::Running,
+        ..Listed::default()
+    };
+    cloud.machines.push(("p".into(), elsewhere));
+    assert_eq!(cloud.run(3600).machines.len(), 1);
+    assert!(cloud.pools["p"].status.machines[0].message.contains("no Ready Node here"));
+}
+
+#[test]
+fn the_last_nodes_to_return_from_an_outage_are_not_replaced() {
+    let mut cloud = Cloud::new(json!({"minNodes": 4}));
+    cloud.run(50);
+    ["m1", "m2"].iter().for_each(|node| cloud.set_ready(node, "Unknown"));
+    cloud.run(3600).set_ready("m1", "True");
+    cloud.run(60).set_ready("m2", "True");
+    assert_eq!((cloud.run(60).created, cloud.reason()), (4, "Steady"));
+}
+
+#[test]
+fn a_gang_gives_back_its_machines_if_one_never_joins_and_then_tries_again() {
+    let mut cloud = Cloud::new(json!({"scaleDown": null}));
+    gang(&mut cloud, &pods(3, "4"));
+    cloud.run(10).machines[2].1.provider_id = "cloud://lost".into();
+    cloud.machines[2].1.state = State::Running;
+    assert_eq!(cloud.run(890).all("Node").len(), 2);
+    assert_eq!((cloud.run(300).created, cloud.all("Node").len(), cloud.pods_on("")), (6, 3, 0));
+}
+
+#[test]
+fn a_pod_that_asks_for_the_usual_architecture_gets_a_machine() {
+    let mut cloud = Cloud::new(json!({}));
+    cloud.put(merged(pod("a", "1"), &json!({"spec": {"nodeSelector": {"kubernetes.io/arch": "amd64"}}})));
+    assert_eq!(cloud.run(20).created, 1);
+}
+
+#[test]
+fn kube_scheduler_s_pods_are_no_gang_whatever_their_labels() {
+    let mut cloud = Cloud::new(json!({}));
+    let changes = json!({"metadata": {"labels": {"scheduling.x-k8s.io/pod-group": "g"}}, "spec": {"schedulerName": "default-scheduler"}});
+    cloud.put(merged(pod("a", "1"), &changes));
+    assert_eq!(cloud.run(20).created, 1);
 }

@@ -68,3 +68,12 @@ fn a_node_that_is_not_the_pool_s_is_never_touched_even_with_its_label() {
     cloud.put(node.clone());
     assert_eq!(cloud.run(3600).all("Node"), [node]);
 }
+
+#[test]
+fn a_pod_that_no_scheduler_takes_up_keeps_no_machine() {
+    let mut cloud = Cloud::new(json!({"minNodes": 1}));
+    let neglected = json!({"metadata": {"creationTimestamp": "2026-01-01T00:00:00Z"}, "spec": {"schedulerName": "nobody"}, "status": null});
+    cloud.put(merged(pod("a", "1"), &neglected));
+    cloud.run(50).pools.get_mut("p").unwrap().spec.min_nodes = 0;
+    assert_eq!([cloud.run(200).machines.len(), cloud.run(200).machines.len()], [1, 0]);
+}
