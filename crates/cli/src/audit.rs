@@ -8,7 +8,7 @@ use serde_json::Value;
 use windlass_admission::{Catalog, PolicySet, Scope, Target, Violation};
 use windlass_api::json::{Lenient, controller_of};
 use windlass_service::{
-    client::{describe, refusal},
+    client::{describe, is_out_of_reach},
     discovery::Discovery,
 };
 
@@ -28,7 +28,7 @@ use crate::{
   kubectl windlass audit -A -f restricted.yaml")]
 pub struct Args {
     /// Audit by the policies in these files; they need not be applied [default: by all in the cluster]
-    #[arg(long, short, value_name = "PATH", num_args = 1..)]
+    #[arg(long, short, value_name = "PATH", num_args = 1.., value_delimiter = ',')]
     filename: Vec<PathBuf>,
     /// Every namespace, and the objects that have none
     #[arg(long, short = 'A')]
@@ -48,6 +48,9 @@ struct Report {
     /// Those that break one.
     results: Vec<Finding>,
     not_audited: BTreeSet<String>,
+    /// Whether some kind could not be listed.
+    #[serde(skip)]
+    is_partial: bool,
 }
 
 #[derive(Serialize)]
@@ -64,7 +67,7 @@ struct Auditor {
     report: Report,
 }
 
-/// Returns whether nothing breaks a policy.
+/// Returns whether all could be read, and nothing breaks a policy.
 pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> {
     let given = files::read(&args.filename)?;
     let report = if args.state.is_empty() {
@@ -91,14 +94,14 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
         auditor.report
     };
     args.output.format.print(&report, |page| show(page, &report))?;
-    Ok(report.results.is_empty())
+    Ok(report.results.is_empty() && !report.is_partial)
 }
 
 impl Auditor {
     fn new(
         args: &Args,
         mut objects: Vec<files::Found>,
-        given: Vec<files::Found>,
+        mut given: Vec<files::Found>,
         namespace: String,
     ) -> anyhow::Result<Self> {
         let policies = given.iter().filter(|own| own.object["kind"] == "AdmissionPolicy");
@@ -107,8 +110,10 @@ impl Auditor {
             args.filename.is_empty() || !chosen.is_empty(),
             "no AdmissionPolicy was found; give -f a file that holds one"
         );
+        // They may be edited exports, whose faults must not pass for those of stored objects.
+        given.iter_mut().for_each(|own| own.object.slot("metadata").unset("resourceVersion"));
         objects.extend(given);
-        let state = State::new(objects, namespace.clone(), None)?;
+        let state = State::new(objects, namespace.clone(), Some(windlass_placement::Config::standard()?))?;
         let names = state.catalog.policies.keys().filter(|name| chosen.is_empty() || chosen.contains(name));
         let (policies, namespace) = (
             names.map(|name| name.as_str().into()).collect(),
@@ -140,7 +145,8 @@ impl Auditor {
                 progress.inc(1);
             };
             match url.list(client, judge).await {
-                Err(error) if refusal(&error).is_some() => {
+                Err(error) if is_out_of_reach(&error) => {
+                    self.report.is_partial = true;
                     self.report.not_audited.extend([format!("{target}: {}", describe(&error))]);
                 }
                 outcome => drop(outcome.map_err(words)?),
@@ -171,7 +177,7 @@ impl Auditor {
     }
 }
 
-fn show(page: &mut Page, Report { audited, results, not_audited }: &Report) {
+fn show(page: &mut Page, Report { audited, results, not_audited, .. }: &Report) {
     for Finding { object, violations } in results {
         page.add(&[(BOLD, &object.to_string())]);
         violations.iter().for_each(|own| page.note(BAD, own.mode.as_str(), &own.to_string()));

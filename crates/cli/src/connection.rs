@@ -24,20 +24,37 @@ pub struct Flags {
 }
 
 impl Flags {
+    /// As in kubectl, an empty one is none.
+    fn namespace_or(&self, otherwise: &str) -> String {
+        self.namespace.as_deref().filter(|own| !own.is_empty()).unwrap_or(otherwise).to_owned()
+    }
+
     pub fn offline_namespace(&self) -> String {
-        self.namespace.clone().unwrap_or_else(|| "default".to_owned())
+        self.namespace_or("default")
+    }
+
+    async fn config(&self) -> anyhow::Result<Config> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        match self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
+            Err(_)
+                if self.kubeconfig.is_none()
+                    && self.context.is_none()
+                    && std::env::var_os("KUBECONFIG").is_none()
+                    && let Ok(config) = Config::incluster() =>
+            {
+                Ok(config)
+            }
+            file => Config::from_custom_kubeconfig(file.context("cannot read the kubeconfig")?, &options)
+                .await
+                .context("bad kubeconfig"),
+        }
     }
 
     pub fn connected<T>(&self, work: impl AsyncFnOnce(Session) -> anyhow::Result<T>) -> anyhow::Result<T> {
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-            let file = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
-            let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-            let mut config =
-                Config::from_custom_kubeconfig(file.context("cannot read the kubeconfig")?, &options)
-                    .await
-                    .context("bad kubeconfig")?;
+            let mut config = self.config().await?;
             (config.default_retry, config.read_timeout) = (false, Some(Duration::from_secs(60)));
-            let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
+            let namespace = self.namespace_or(&config.default_namespace);
             work(Session { client: Client::try_from(config)?, namespace }).await
         })
     }

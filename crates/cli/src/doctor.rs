@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 use serde_json::{Value, json};
 use windlass_admission::Catalog;
-use windlass_api::{API_VERSION, crds, image::Image, json::Lenient};
+use windlass_api::{API_VERSION, crds, image::Image, json::Lenient, manifest};
 use windlass_service::{
     client::{describe, refusal},
     rest::Url,
@@ -56,6 +56,11 @@ fn fine(message: impl Into<String>) -> Finding {
 
 fn failed(message: impl Into<String>, fix: impl Into<String>) -> Finding {
     (Grade::Failed, message.into(), fix.into())
+}
+
+/// The first of the gravest.
+fn worst(findings: Vec<Finding>) -> Option<Finding> {
+    findings.into_iter().rev().max_by_key(|own| own.0 as u8)
 }
 
 struct Doctor<'a> {
@@ -153,6 +158,7 @@ impl Doctor<'_> {
             crds::all(),
             "upgrade the chart with crds.install=true, or apply this version's manifests/crds.yaml",
         );
+        let mut findings = Vec::new();
         for ours in &all {
             let name = ours["metadata"]["name"].text();
             let stored = self
@@ -166,14 +172,14 @@ impl Doctor<'_> {
                 return Ok(failed(format!("{name} is not installed"), fix));
             }
             if !covers(&crds::schema_of(&stored), &crds::schema_of(ours)) {
-                return Ok((
+                findings.push((
                     Grade::Warning,
                     format!("{name} lacks fields of version {VERSION}"),
                     fix.to_owned(),
                 ));
             }
         }
-        Ok(fine(format!("all {} are installed", all.len())))
+        Ok(worst(findings).unwrap_or_else(|| fine(format!("all {} are installed", all.len()))))
     }
 
     async fn deployables(&mut self, deployments: &[Value]) {
@@ -219,7 +225,8 @@ impl Doctor<'_> {
         let text = self.get(Url::new("v1", "configmaps", home).join(name)).await?["data"]["config.yaml"]
             .text()
             .to_owned();
-        let election = serde_saphyr::from_str::<Value>(&text).unwrap_or_default()["leaderElection"].clone();
+        let config = manifest::read(text.as_bytes()).unwrap_or_default().pop();
+        let election = config.map(|own| own.object["leaderElection"].clone()).unwrap_or_default();
         let (home, name) = (
             election["resourceNamespace"].as_str().unwrap_or(home),
             election["resourceName"].as_str().unwrap_or(name),
@@ -243,7 +250,7 @@ impl Doctor<'_> {
     }
 
     async fn registration(&self, name: &str, logs: &str) -> kube::Result<Finding> {
-        let mut rules = 0;
+        let (mut rules, mut findings) = (0, Vec::new());
         for kind in ["mutating", "validating"] {
             let stored = self
                 .get(Url::new(REGISTRATIONS, &format!("{kind}webhookconfigurations"), "").join(name))
@@ -257,18 +264,13 @@ impl Doctor<'_> {
             for entry in stored["webhooks"].items() {
                 rules += entry["rules"].items().len();
                 let fix = format!("{logs}; with a certificate of your own, set webhook.tls.caBundle");
-                if let finding @ (Grade::Warning | Grade::Failed, ..) =
-                    validity("CA in caBundle", &entry["clientConfig"]["caBundle"], &fix)
-                {
-                    return Ok(finding);
-                }
+                findings.push(validity("CA in caBundle", &entry["clientConfig"]["caBundle"], &fix));
             }
         }
-        Ok(if rules == 0 {
-            failed("it has no rules, so it admits everything", logs)
-        } else {
-            fine(format!("{rules} rules, and a valid CA"))
-        })
+        findings.extend((rules == 0).then(|| failed("it has no rules, so it admits everything", logs)));
+        Ok(worst(findings)
+            .filter(|own| own.0 != Grade::Ok)
+            .unwrap_or_else(|| fine(format!("{rules} rules, and a valid CA"))))
     }
 
     async fn certificate(&self, deployment: &Value, logs: &str) -> kube::Result<Finding> {
@@ -305,7 +307,7 @@ impl Doctor<'_> {
     }
 
     async fn policies(&self) -> kube::Result<Finding> {
-        let mut count = 0;
+        let (mut count, mut findings) = (0, Vec::new());
         for (kind, plural) in Catalog::KINDS {
             for object in self.list(Url::new(API_VERSION, plural, "")).await? {
                 let (ready, name) = (
@@ -319,7 +321,7 @@ impl Doctor<'_> {
                         Grade::Warning
                     };
                     let why = ready.map_or("the webhook has not seen it", |own| own["message"].text());
-                    return Ok((
+                    findings.push((
                         grade,
                         format!("the {kind} {name} is not in effect: {why}"),
                         format!("run `kubectl edit {plural} {name}`"),
@@ -328,7 +330,8 @@ impl Doctor<'_> {
                 count += 1;
             }
         }
-        Ok(fine(format!("{count} policies, exceptions and templates are in effect")))
+        Ok(worst(findings)
+            .unwrap_or_else(|| fine(format!("{count} policies, exceptions and templates are in effect"))))
     }
 
     async fn pod(&self) -> kube::Result<Finding> {

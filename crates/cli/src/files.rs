@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
+use rayon::prelude::*;
 use serde::Serialize;
 use serde_json::Value;
 use windlass_api::{
@@ -18,7 +19,7 @@ use windlass_api::{
 
 /// Deeper than this, a folder is taken to link to itself.
 const MAX_FOLDERS: usize = 32;
-/// What a file of policy tests ends with. A folder of manifests may hold such files too.
+/// What a file of policy tests ends with.
 const TEST_SUFFIXES: [&str; 3] = [".test.yaml", ".test.yml", ".test.json"];
 
 #[derive(Clone)]
@@ -103,8 +104,9 @@ fn is_test(path: &Path) -> bool {
 
 pub fn read(paths: &[PathBuf]) -> anyhow::Result<Vec<Found>> {
     let mut found = Vec::new();
-    for file in list(paths, |path| !is_test(path))? {
-        found.extend(read_file(&file)?);
+    for objects in list(paths, |_| true)?.par_iter().map(|file| read_file(file)).collect::<Vec<_>>() {
+        // A folder of manifests may hold their tests too.
+        found.extend(objects?.into_iter().filter(|own| own.object["kind"] != "PolicyTest"));
     }
     Ok(found)
 }
@@ -144,8 +146,8 @@ fn list(paths: &[PathBuf], is_wanted: fn(&Path) -> bool) -> anyhow::Result<Vec<P
             let is_manifest = entry.extension().is_some_and(|own| {
                 ["yaml", "yml", "json"].iter().any(|known| own.eq_ignore_ascii_case(known))
             });
-            (is_manifest && is_wanted(entry) || entry.is_dir())
-                && !entry.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+            let is_hidden = entry.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+            if entry.is_dir() { !is_hidden } else { is_manifest && is_wanted(entry) }
         });
         entries.sort();
         left.extend(entries.into_iter().rev().map(|entry| (entry, depth + 1)));

@@ -34,6 +34,14 @@ pub struct Args {
     dry_run: bool,
 }
 
+/// Annotations that speak of one object, and would be false on another.
+const OWN_ANNOTATIONS: [&str; 4] = [
+    "deployment.kubernetes.io/",
+    "kubectl.kubernetes.io/last-applied-configuration",
+    "argocd.argoproj.io/tracking-id",
+    RELEASING,
+];
+
 /// The same workload, as another kind.
 fn counterpart(object: &Value, api_version: &str, kind: &str) -> Value {
     let (spec, metadata) = (&object["spec"], &object["metadata"]);
@@ -42,7 +50,13 @@ fn counterpart(object: &Value, api_version: &str, kind: &str) -> Value {
         "Recreate" => json!({"type": "Recreate"}),
         _ => json!({"type": "RollingUpdate", "rollingUpdate": spec["strategy"]["rollingUpdate"]}),
     };
-    let mut copy = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": metadata["name"], "labels": metadata["labels"]}, "spec": copy});
+    let kept = metadata["annotations"]
+        .entries()
+        .filter(|(key, _)| !OWN_ANNOTATIONS.iter().any(|own| key.starts_with(own)));
+    let annotations: Value = kept.map(|(key, value)| (key, value.clone())).collect();
+    let metadata =
+        json!({"name": metadata["name"], "labels": metadata["labels"], "annotations": annotations});
+    let mut copy = json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": copy});
     windlass_api::json::drop_nulls(&mut copy);
     copy
 }
@@ -64,6 +78,11 @@ pub async fn adopt(args: &Args, session: &Session) -> anyhow::Result<bool> {
         })?;
         let mut rollout = counterpart(deployment, API_VERSION, "Rollout");
         rollout["spec"]["adopt"] = json!({"deployment": name});
+        if rollout["metadata"]["labels"].get("app.kubernetes.io/instance").is_some() {
+            crate::terminal::warn(
+                "the Rollout keeps the label app.kubernetes.io/instance; if Argo CD tracks by it, stop pruning until the Rollout is in Git",
+            );
+        }
         say(&format!("create rollout/{name}"))?;
         let url = if args.dry_run { session.rollouts().query("dryRun", "All") } else { session.rollouts() };
         url.post::<Value>(client, &rollout).await.map_err(words)?;

@@ -27,7 +27,8 @@ pub fn words(error: kube::Error) -> anyhow::Error {
 pub fn name_in<'a>(target: &'a str, kind: &str) -> anyhow::Result<&'a str> {
     let (given, name) = target.split_once('/').unwrap_or((kind, target));
     let given = given.split('.').next().unwrap_or_default().trim_end_matches('s').to_lowercase();
-    let is_kind = given == kind || [("deploy", "deployment"), ("wro", "rollout")].contains(&(&given, kind));
+    let is_kind = given == kind
+        || [("po", "pod"), ("deploy", "deployment"), ("wro", "rollout")].contains(&(&given, kind));
     ensure!(is_kind && !name.is_empty(), "{target:?} is not {kind}/NAME");
     Ok(name)
 }

@@ -8,18 +8,25 @@ use crate::terminal::{BAD, FAINT, GOOD, Page};
 
 /// What did not change is left out, but for the keys and the names that lead to a change.
 fn trimmed(before: &Value, after: &Value) -> [Value; 2] {
-    let mut pair = [before.clone(), after.clone()];
-    if let [Value::Object(old), Value::Object(new)] = &mut pair {
-        for (key, was) in before.entries().filter(|(key, _)| *key != "name") {
+    if before.is_object() && after.is_object() {
+        let [mut old, mut new] = [json!({}), json!({})];
+        after
+            .entries()
+            .filter(|(key, _)| before.get(key).is_none())
+            .for_each(|(key, now)| new[key] = now.clone());
+        for (key, was) in before.entries() {
             match after.get(key) {
-                Some(now) if now == was => drop((old.remove(key), new.remove(key))),
+                Some(now) if now == was && key != "name" => {}
                 // An empty map or list that gains entries has lost nothing.
-                Some(_) if *was == json!({}) || *was == json!([]) => drop(old.remove(key)),
+                Some(now) if *was == json!({}) || *was == json!([]) => new[key] = now.clone(),
                 Some(now) => [old[key], new[key]] = trimmed(was, now),
-                None => {}
+                None => old[key] = was.clone(),
             }
         }
-    } else if let [Value::Array(old), Value::Array(new)] = &mut pair {
+        return [old, new];
+    }
+    let mut pair = [before.clone(), after.clone()];
+    if let [Value::Array(old), Value::Array(new)] = &mut pair {
         for was in old.iter_mut().filter(|own| own["name"].is_string()) {
             if let Some(now) = new.iter_mut().find(|own| own["name"] == was["name"]) {
                 [*was, *now] = trimmed(was, now);

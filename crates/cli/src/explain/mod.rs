@@ -24,7 +24,7 @@ use crate::{
   helm template shop ./chart | kubectl windlass explain -f - --state policies/ cluster.yaml")]
 pub struct Args {
     /// Manifests: files, folders, or - for standard input
-    #[arg(long, short, value_name = "PATH", required = true, num_args = 1..)]
+    #[arg(long, short, value_name = "PATH", required = true, num_args = 1.., value_delimiter = ',')]
     filename: Vec<PathBuf>,
     /// Accepted as kubectl has it; folders are always read with all below them
     #[arg(long, short = 'R', hide = true)]

@@ -98,6 +98,12 @@ impl Seen {
         })
     }
 
+    async fn read_current(session: &Session, name: &str) -> anyhow::Result<Self> {
+        let is_current = async || Ok(Self::read(session, name).await?.is_current());
+        session.until("the controller to see the latest spec", is_current).await?;
+        Self::read(session, name).await
+    }
+
     fn is_current(&self) -> bool {
         self.object["metadata"]["generation"] == self.status.observed_generation
     }
@@ -134,8 +140,11 @@ pub async fn run(command: &Command, session: &Session) -> anyhow::Result<bool> {
         History(_) => return Ok(terminal::print(&view::history(&seen)).map(|()| true)?),
         Promote { .. } | Abort(_) | Retry(_) => steer(command, session, name).await?,
         Undo { to_revision, .. } => {
+            // The status must have the number of the template that is being undone.
+            let seen = Seen::read_current(session, name).await?;
             let mut earlier = seen.revisions.iter().filter(|own| {
                 to_revision
+                    .filter(|wanted| *wanted > 0)
                     .map_or(number(own) < seen.status.revision.unsigned_abs(), |wanted| number(own) == wanted)
             });
             let revision = earlier
@@ -173,14 +182,9 @@ pub async fn run(command: &Command, session: &Session) -> anyhow::Result<bool> {
 
 /// Edits the update that it has read, so that a command never lands on a later step or revision.
 async fn steer(command: &Command, session: &Session, name: &str) -> anyhow::Result<&'static str> {
-    session
-        .until("the controller to see the latest spec", async || {
-            Ok(Seen::read(session, name).await?.is_current())
-        })
-        .await?;
     let mut first = None;
     loop {
-        let seen = Seen::read(session, name).await?;
+        let seen = Seen::read_current(session, name).await?;
         let (update, steps) = (seen.status.update.context("no update is under way")?, seen.spec.steps());
         let place = (
             update.replica_set.clone(),

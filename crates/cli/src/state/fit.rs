@@ -41,8 +41,15 @@ fn wanted(manifest: &Value) -> usize {
 }
 
 impl State {
-    pub(super) fn fit(&mut self, manifest: &Value, pod: Value) -> Result<Fit, FieldError> {
+    pub(super) fn fit(&mut self, manifest: &Value, mut pod: Value) -> Result<Fit, FieldError> {
         let mut claims = Vec::new();
+        // Its own value of these tells it from older revisions, for `matchLabelKeys`.
+        let revision = match manifest["kind"].text() {
+            "Deployment" | "Rollout" => Some(TEMPLATE_HASH),
+            "StatefulSet" | "DaemonSet" => Some("controller-revision-hash"),
+            _ => None,
+        };
+        revision.inspect(|key| pod.slot("metadata").slot("labels").fill(key, "new"));
         let fit = self.fit_with(manifest, &pod, &mut claims);
         claims.iter().try_for_each(|key| self.scheduler.apply(Kind::Claim, key, None))?;
         fit
@@ -56,14 +63,12 @@ impl State {
         ordinal: usize,
         made: &mut Vec<Key>,
     ) -> Result<String, FieldError> {
+        let has_claim =
+            |volume: &Value| volume.get("persistentVolumeClaim").or(volume.get("ephemeral")).is_some();
+        if !pod["spec"]["volumes"].items().iter().any(has_claim) {
+            return Ok(pod.to_string());
+        }
         let (mut pod, namespace) = (pod.clone(), manifest["metadata"]["namespace"].text());
-        // Its own value of these tells it from older revisions, for `matchLabelKeys`.
-        let revision = match manifest["kind"].text() {
-            "Deployment" | "Rollout" => Some(TEMPLATE_HASH),
-            "StatefulSet" | "DaemonSet" => Some("controller-revision-hash"),
-            _ => None,
-        };
-        revision.inspect(|key| pod.slot("metadata").slot("labels").fill(key, "new"));
         let exists = |name: &str| self.claims.contains(&*format!("{namespace}/{name}"));
         for claim in self.storage.claims_for(manifest, &mut pod, ordinal, exists) {
             made.push(key_of(&claim));

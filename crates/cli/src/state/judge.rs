@@ -9,7 +9,7 @@ use windlass_admission::{PolicySet, Preview, Surroundings, Violation};
 use windlass_api::{decode::FieldError, field, json::Lenient, v1alpha1::Mode, workload::Workload};
 use windlass_placement::{Explanation, Pod};
 
-use super::{Replicas, State, kinds::check_pod};
+use super::{Replicas, State, form};
 use crate::{
     files::{Found, Location, Place},
     terminal,
@@ -31,7 +31,7 @@ pub struct Outcome {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gang: Option<Replicas>,
     /// A workload that is admitted, although its pods would not be.
-    #[serde(skip)]
+    #[serde(rename = "podsDenied", skip_serializing_if = "std::ops::Not::not")]
     pub is_barren: bool,
     /// The pods that it adds to a gang.
     #[serde(skip)]
@@ -131,9 +131,11 @@ struct Case {
 }
 
 impl State {
-    /// Their PodGroups join the state, since a gang's pods mean nothing without.
+    /// Their PodGroups and definitions join the state, since the other manifests mean nothing without.
     pub fn judge(&mut self, manifests: Vec<Found>) -> anyhow::Result<Vec<Outcome>> {
-        for Found { place, object } in manifests.iter().filter(|own| own.object["kind"] == "PodGroup") {
+        let joins =
+            |own: &&Found| ["PodGroup", "CustomResourceDefinition"].contains(&own.object["kind"].text());
+        for Found { place, object } in manifests.iter().filter(joins) {
             self.add(object.clone()).map_err(|error| place.fault(&error))?;
         }
         let (mut results, progress) =
@@ -162,7 +164,7 @@ impl State {
     fn admit(&mut self, manifests: impl Iterator<Item = Found>) -> anyhow::Result<Vec<(Case, Preview)>> {
         let mut cases = Vec::new();
         for Found { place, object: mut manifest } in manifests {
-            self.kinds.check(&manifest).map_err(|error| place.fault(&error))?;
+            form::check(&manifest).map_err(|error| place.fault(&error))?;
             let had_namespace = manifest["metadata"].get("namespace").is_some();
             let resource = self.kinds.locate(&mut manifest, &self.namespace);
             self.mention(manifest["metadata"]["namespace"].text())?;
@@ -178,7 +180,7 @@ impl State {
         let (policies, none) = (&self.policies, PolicySet::default());
         let surroundings = Vec::from_iter(cases.iter().map(|own| self.surroundings(&own.object.namespace)));
         let admit = |(case, around): (Case, Surroundings<'_>)| {
-            let mut notes = check_pod(&case.manifest).map_err(|error| case.place.fault(&error))?;
+            let mut notes = form::check_pod(&case.manifest).map_err(|error| case.place.fault(&error))?;
             let home =
                 if case.object.namespace.is_empty() { &case.object.name } else { &case.object.namespace };
             notes.extend(case.is_exempt.then(|| format!("the namespace {home:?} is exempt from admission")));

@@ -3,6 +3,7 @@
 mod claims;
 mod classes;
 mod fit;
+mod form;
 mod judge;
 mod kinds;
 pub mod live;
@@ -63,22 +64,13 @@ impl Source {
     }
 
     pub fn build(&self, objects: Vec<Found>, namespace: String) -> anyhow::Result<State> {
-        let config = self.scheduler_config.as_ref().map(|path| {
-            let documents = manifest::read_file(path).with_context(|| path.display().to_string())?;
-            Config::from_documents(&documents, &[]).map_err(|error| {
-                let line = documents.first().map_or(1, |own| own.origin.line_of(&error.field));
-                anyhow::anyhow!("{}:{line}: {error}", path.display())
-            })
-        });
+        let config = self.scheduler_config.as_ref().map(|path| Config::from_file(path, &[]));
         State::new(objects, namespace, config.transpose()?)
     }
 }
 
 /// The label of the chart's objects.
 pub const OURS: (&str, &str) = ("app.kubernetes.io/name", "windlass");
-const NAME_LABEL: &str = "kubernetes.io/metadata.name";
-/// A kubelet's default, for a node that was written by hand and does not say.
-const POD_SLOTS: i64 = 110;
 
 pub struct State {
     namespace: String,
@@ -100,13 +92,25 @@ fn is_ours(object: &Value, kind: &str) -> bool {
     object["kind"] == kind && object["metadata"]["labels"][OURS.0] == OURS.1
 }
 
-fn installed_config(objects: &[Found]) -> anyhow::Result<Config> {
-    let mut texts = objects.iter().filter(|own| is_ours(&own.object, "ConfigMap"));
-    let Some((place, text)) =
-        texts.find_map(|own| Some((&own.place, own.object["data"]["config.yaml"].as_str()?)))
-    else {
-        return Ok(Config::standard()?);
-    };
+/// By the chart's registration, if there is one.
+fn exempt_namespaces(objects: &[Found]) -> Option<Vec<String>> {
+    let registration =
+        &objects.iter().rfind(|own| is_ours(&own.object, "ValidatingWebhookConfiguration"))?.object;
+    let names = registration["webhooks"][0]["namespaceSelector"]["matchExpressions"][0]["values"].items();
+    Some(names.iter().map(|own| own.text().to_owned()).collect())
+}
+
+/// Anyone can label a ConfigMap, so it must be in one of the `exempt` namespaces, or else the only one.
+fn installed_config(objects: &[Found], exempt: Option<&[String]>) -> anyhow::Result<Config> {
+    let is_trusted =
+        |own: &Value| exempt.is_none_or(|all| all.iter().any(|name| own["metadata"]["namespace"] == *name));
+    let maps = objects.iter().filter(|own| is_ours(&own.object, "ConfigMap") && is_trusted(&own.object));
+    let mut texts = maps.filter_map(|own| Some((&own.place, own.object["data"]["config.yaml"].as_str()?)));
+    let Some((place, text)) = texts.next() else { return Ok(Config::standard()?) };
+    anyhow::ensure!(
+        texts.all(|(_, other)| other == text),
+        "{place} is one of several scheduler configurations; pass --scheduler-config"
+    );
     let read = || anyhow::Ok(Config::from_documents(&manifest::read(text.as_bytes())?, &[])?);
     read().with_context(|| place.to_string())
 }
@@ -114,9 +118,15 @@ fn installed_config(objects: &[Found]) -> anyhow::Result<Config> {
 impl State {
     /// A cluster may have stored a broken policy, which then has no effect. Written by hand, it is bad input.
     pub fn new(mut objects: Vec<Found>, namespace: String, config: Option<Config>) -> anyhow::Result<Self> {
+        let exempt = exempt_namespaces(&objects);
         let mut state = Self {
-            scheduler: Scheduler::new(config.map_or_else(|| installed_config(&objects), Ok)?, 0),
-            exempt: SYSTEM_NAMESPACES.iter().chain(&["windlass-system"]).map(ToString::to_string).collect(),
+            scheduler: Scheduler::new(
+                config.map_or_else(|| installed_config(&objects, exempt.as_deref()), Ok)?,
+                0,
+            ),
+            exempt: exempt.unwrap_or_else(|| {
+                SYSTEM_NAMESPACES.iter().chain(&["windlass-system"]).map(ToString::to_string).collect()
+            }),
             namespace,
             kinds: Kinds::new(),
             classes: Classes::new(),
@@ -131,8 +141,10 @@ impl State {
         // These take defaults from the other objects.
         objects.sort_by_key(|own| ["Pod", "PersistentVolumeClaim"].contains(&own.object["kind"].text()));
         for Found { place, object } in objects {
-            let was_stored = object["metadata"]["resourceVersion"].is_string();
-            let checked = if place.is_file() { state.kinds.check(&object) } else { Ok(()) };
+            let checked = if place.is_file() { form::check(&object) } else { Ok(()) };
+            // The API server would not have stored that, so it has been edited since.
+            let was_stored = object["metadata"]["resourceVersion"].is_string()
+                && (checked.is_ok() || !form::is_ours(&object));
             match checked.and_then(|()| state.add(object)) {
                 Err(error) if was_stored => terminal::warn(&format!("{place} has no effect: {error}")),
                 outcome => outcome.map_err(|error| place.fault(&error))?,
@@ -186,7 +198,7 @@ impl State {
                 drop(self.limit_ranges.entry(namespace).or_default().0.insert(name, typed(&object)?))
             }
             "Namespace" => {
-                *object["metadata"].slot("labels").slot(NAME_LABEL) = name.as_str().into();
+                windlass_api::defaults::fill(&mut object);
                 self.namespaces.insert(name, object.clone());
             }
             "StorageClass" => drop(self.storage.0.insert(name, object.clone())),
@@ -199,14 +211,9 @@ impl State {
             "Node" => {
                 let side =
                     if object["status"]["allocatable"].is_object() { "allocatable" } else { "capacity" };
-                object.slot("status").slot(side).fill("pods", POD_SLOTS);
+                object.slot("status").slot(side).fill("pods", windlass_api::pod::DEFAULT_PODS_PER_NODE);
             }
             "Pod" => object = self.as_stored(object),
-            _ if is_ours(&object, "ValidatingWebhookConfiguration") => {
-                let names =
-                    object["webhooks"][0]["namespaceSelector"]["matchExpressions"][0]["values"].items();
-                self.exempt = names.iter().map(|own| own.text().to_owned()).collect();
-            }
             _ => {}
         }
         Kind::named(&api_version, &kind)

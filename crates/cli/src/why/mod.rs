@@ -6,7 +6,9 @@ use anyhow::Context;
 use serde::Serialize;
 use serde_json::Value;
 use windlass_admission::{Violation, sidecar};
-use windlass_api::{decode::FieldError, field, json::Lenient, key::key_of, v1alpha1::Inject};
+use windlass_api::{
+    decode::FieldError, field, json::Lenient, key::key_of, pod::has_finished, v1alpha1::Inject,
+};
 use windlass_placement::{Explanation, Remedy};
 use windlass_service::rest::Url;
 
@@ -38,8 +40,7 @@ pub struct Args {
 #[derive(Serialize)]
 struct Answer {
     object: Identity,
-    /// Empty while it waits.
-    node: String,
+    node: Option<String>,
     /// What its scheduler has said, or what else holds it up.
     status: Vec<String>,
     /// For a pod that waits.
@@ -79,7 +80,7 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
     let answer = answer(&mut args.source.build(objects, namespace)?, &object, !place.is_file())
         .map_err(|error| place.fault(&error))?;
     args.output.format.print(&answer, |page| show(page, &answer))?;
-    Ok(!answer.node.is_empty())
+    Ok(answer.node.is_some())
 }
 
 fn answer(state: &mut State, pod: &Value, is_live: bool) -> Result<Answer, FieldError> {
@@ -108,16 +109,12 @@ fn answer(state: &mut State, pod: &Value, is_live: bool) -> Result<Answer, Field
     Ok(Answer {
         object,
         status: status(pod),
-        node,
+        node: Some(node).filter(|own| !own.is_empty()),
         placement,
         remedies,
         sidecars: sidecars(state, pod, is_live),
         changes,
     })
-}
-
-fn has_finished(pod: &Value) -> bool {
-    ["Succeeded", "Failed"].contains(&pod["status"]["phase"].text())
 }
 
 fn status(pod: &Value) -> Vec<String> {
@@ -172,8 +169,8 @@ fn sidecars(state: &State, pod: &Value, is_live: bool) -> Vec<Sidecar> {
 
 fn show(page: &mut Page, answer: &Answer) {
     let (style, verdict) = match &answer.placement {
-        None if answer.node.is_empty() => (BAD, "ended without a node".to_owned()),
-        None => (GOOD, format!("on {}", answer.node)),
+        None if let Some(node) = &answer.node => (GOOD, format!("on {node}")),
+        None => (BAD, "ended without a node".to_owned()),
         Some(Explanation { node: Some(node), .. }) => {
             (DOUBTFUL, format!("Pending, though it fits {node} now"))
         }

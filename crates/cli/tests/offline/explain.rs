@@ -73,6 +73,40 @@ fn the_exit_code_and_the_text_say_what_happens() {
         ),
         (pod("").replace("Pod", "pod"), &[], 2, "kind: unknown kind; did you mean \"Pod\"?"),
         (workload("Deployment", "").replace("apps/v1", "v1"), &[], 2, "apiVersion: use apps/v1"),
+        (
+            workload("Deployment", "").replace("apps/v1", "extensions/v1beta1"),
+            &[],
+            2,
+            "apiVersion: use apps/v1",
+        ),
+        (
+            pod(""),
+            &[&policy("requires: {}").replace("name: rules", "name: rules, resourceVersion: '1'")],
+            2,
+            "spec.requires",
+        ),
+        (policy("match: {namespaces: [Shop]}"), &[], 2, "spec.match.namespaces[0]: \"Shop\" is not valid"),
+        (
+            policy("").replace("name: rules", "name: rules, lables: {}"),
+            &[],
+            2,
+            "metadata.lables: unknown field",
+        ),
+        (
+            policy("containers: [{name: s, image: s, comand: [x]}]")
+                .replace("AdmissionPolicy", "SidecarTemplate"),
+            &[],
+            2,
+            "spec.containers[0].comand: unknown field",
+        ),
+        (
+            "{apiVersion: v1, kind: Service, metadata: {name: s}, spec: {ports: [{port: 80}]}}".to_owned(),
+            &[&no_pods
+                .replace("[pods]", "[services]")
+                .replace("'false'", "\"object.spec.type != 'LoadBalancer'\"")],
+            0,
+            "Service shop/s: admitted",
+        ),
         (String::new(), &[], 2, "no object was found"),
     ] {
         expect(explain(&manifest, state, "text"), code, &[expected]);
@@ -123,4 +157,38 @@ fn replicas_are_counted_a_gang_fits_whole_or_not_and_victims_are_named() {
         1,
         &["only by preemption", "evicts   shop/low"],
     );
+}
+
+#[test]
+fn a_folder_is_read_as_kubectl_reads_it_and_an_empty_namespace_is_none() {
+    let [hidden, suffixed] =
+        ["hidden", "suffixed"].map(|name| pod("").replace("name: p", &format!("name: {name}")));
+    let files = [
+        (".a.yaml", &*hidden),
+        ("b.test.yaml", &suffixed),
+        ("c.test.yaml", "{apiVersion: windlass.dev/v1alpha1, kind: PolicyTest}"),
+        ("state", NODE),
+    ];
+    for paths in [".", ".a.yaml,b.test.yaml"] {
+        expect(
+            run(plugin(&format!("explain -f {paths} --state state --namespace=")), &files),
+            0,
+            &["default/hidden", "default/suffixed"],
+        );
+    }
+}
+
+#[test]
+fn a_tenant_s_config_map_is_not_taken_for_the_scheduler_s() {
+    let labels = "labels: {app.kubernetes.io/name: windlass}";
+    let registration = format!(
+        "{{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {{name: w, {labels}}},
+          webhooks: [{{namespaceSelector: {{matchExpressions: [{{values: [ours]}}]}}}}]}}"
+    );
+    for (namespace, code) in [("shop", 0), ("ours", 2)] {
+        let broken = format!(
+            "{{apiVersion: v1, kind: ConfigMap, metadata: {{name: c, namespace: {namespace}, {labels}}}, data: {{config.yaml: x}}}}"
+        );
+        expect(explain(&pod(""), &[NODE, &registration, &broken], "text"), code, &[]);
+    }
 }
