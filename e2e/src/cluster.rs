@@ -127,8 +127,12 @@ impl Cluster {
 
     pub fn install_definitions(&self) {
         self.run("kubectl", &["create", "-f", "manifests/crds.yaml"], "").unwrap();
-        self.run("kubectl", &["wait", "--for=condition=Established", "-f", "manifests/crds.yaml"], "")
-            .unwrap();
+        self.run(
+            "kubectl",
+            &["wait", "--timeout=2m", "--for=condition=Established", "-f", "manifests/crds.yaml"],
+            "",
+        )
+        .unwrap();
     }
 
     /// Returns the object as it is stored, with its status if it has one.

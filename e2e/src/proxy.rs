@@ -48,6 +48,7 @@ struct State {
     requests: usize,
     writes: Vec<Write>,
     hook: Hook,
+    holds_pods: watch::Sender<bool>,
 }
 
 pub struct Proxy {
@@ -82,6 +83,7 @@ impl Proxy {
             requests: 0,
             writes: Vec::new(),
             hook: Box::new(|_| {}),
+            holds_pods: watch::Sender::new(false),
         };
         let (state, cuts) = (Arc::new(Mutex::new(state)), watch::Sender::new(()));
         let (shared, upstream, cutter) = (Arc::clone(&state), upstream.clone(), cuts.clone());
@@ -110,6 +112,11 @@ impl Proxy {
     /// Closes every connection, and so every watch.
     pub fn cut(&self) {
         self.cuts.send_replace(());
+    }
+
+    /// Makes watches of pods fall behind, or lets them catch up.
+    pub fn hold_pods(&self, holds: bool) {
+        self.state.lock().unwrap().holds_pods.send_replace(holds);
     }
 
     pub fn on_write(&self, hook: impl FnMut(&Write) + Send + 'static) {
@@ -152,7 +159,10 @@ async fn forward(
             .body(status(429, "TooManyRequests").to_string().into())
             .ok();
     }
-    if is_expired && head.uri.query().is_some_and(|query| query.contains("watch=true")) {
+    let is_watch = head.uri.query().is_some_and(|query| query.contains("watch=true"));
+    let held =
+        (is_watch && write.path.ends_with("/pods")).then(|| state.lock().unwrap().holds_pods.subscribe());
+    if is_expired && is_watch {
         return Some(Response::new(
             format!("{}\n", json!({"type": "ERROR", "object": status(410, "Expired")})).into(),
         ));
@@ -169,5 +179,14 @@ async fn forward(
     if is_slow {
         tokio::time::sleep(Duration::from_millis(delay)).await;
     }
-    (!is_lost).then(|| response.map(|body| Body::from_stream(body.into_data_stream().boxed())))
+    let pass = move |chunk| {
+        let held = held.clone();
+        async move {
+            if let Some(mut held) = held {
+                let _ = held.wait_for(|holds| !holds).await;
+            }
+            chunk
+        }
+    };
+    (!is_lost).then(|| response.map(|body| Body::from_stream(body.into_data_stream().then(pass).boxed())))
 }

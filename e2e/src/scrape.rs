@@ -31,3 +31,7 @@ impl Scrape {
             .fold(0.0, |sum, own| sum + own)
     }
 }
+
+pub fn await_ready(port: u16) {
+    crate::becomes(|| get(port, "/readyz").is_ok_and(|(status, _)| status == 200), true);
+}

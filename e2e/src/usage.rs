@@ -27,9 +27,9 @@ pub fn peak_memory(pid: u32) -> f64 {
     mebibytes(pid, "VmHWM:")
 }
 
-/// What it has resident now, in MiB.
-pub fn memory(pid: u32) -> f64 {
-    mebibytes(pid, "VmRSS:")
+/// What it has allocated, in MiB, whether resident or swapped out. Its code is left out, since the kernel may drop that.
+pub fn heap(pid: u32) -> f64 {
+    mebibytes(pid, "RssAnon:") + mebibytes(pid, "VmSwap:")
 }
 
 fn mebibytes(pid: u32, field: &str) -> f64 {

@@ -4,13 +4,15 @@ use std::{
     fs,
     io::{self, BufRead, BufReader, Read, Write},
     net::TcpStream,
+    path::PathBuf,
     sync::Arc,
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::{
-    ClientConfig, ClientConnection, RootCertStore, StreamOwned,
+    ClientConfig, ClientConnection, ConfigBuilder, RootCertStore, StreamOwned,
+    client::WantsClientCert,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 use serde_json::{Value, json};
@@ -43,6 +45,11 @@ impl Authority {
         self.0.pem()
     }
 
+    fn issue_into(&self, files: &[PathBuf; 2]) {
+        let texts: [String; 2] = self.issue("127.0.0.1").into();
+        files.iter().zip(texts).for_each(|(file, text)| fs::write(file, text).unwrap());
+    }
+
     /// A certificate and its key, as PEM.
     pub fn issue(&self, name: &str) -> (String, String) {
         let (key, mut params) =
@@ -50,6 +57,22 @@ impl Authority {
         params.distinguished_name.push(DnType::CommonName, name);
         (params.signed_by(&key, &self.0).unwrap().pem(), key.serialize_pem())
     }
+}
+
+/// The certificate that a new connection to `address` gets, if the CAs in `bundle` vouch for it.
+pub fn handshake(address: &str, name: &str, bundle: &[u8]) -> io::Result<CertificateDer<'static>> {
+    let config = Arc::new(trusting(bundle).with_no_client_auth());
+    let mut session = ClientConnection::new(config, name.to_owned().try_into().unwrap()).unwrap();
+    session.complete_io(&mut TcpStream::connect(address)?)?;
+    Ok(session.peer_certificates().unwrap()[0].clone())
+}
+
+fn trusting(bundle: &[u8]) -> ConfigBuilder<ClientConfig, WantsClientCert> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(bundle).flatten());
+    let builder =
+        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
+    builder.with_root_certificates(roots)
 }
 
 /// The AdmissionReview for creating a pod.
@@ -64,6 +87,7 @@ pub struct Standalone {
     pub port: u16,
     pub metrics_port: u16,
     pub authority: Authority,
+    files: [PathBuf; 2],
 }
 
 impl Standalone {
@@ -71,12 +95,9 @@ impl Standalone {
     pub fn start(cluster: &Cluster, authority: Authority, args: &[&str]) -> Self {
         let [port, metrics_port] = [free_port(), free_port()];
         let mut command = tethered("windlass-webhook");
-        let (certificate, key) = authority.issue("127.0.0.1");
-        for (flag, text) in [("--tls-cert-file", certificate), ("--tls-private-key-file", key)] {
-            let path = cluster.scratch.path().join(format!("{port}{flag}"));
-            fs::write(&path, text).unwrap();
-            command.arg(flag).arg(path);
-        }
+        let files = ["crt", "key"].map(|suffix| cluster.scratch.path().join(format!("{port}.{suffix}")));
+        authority.issue_into(&files);
+        command.arg("--tls-cert-file").arg(&files[0]).arg("--tls-private-key-file").arg(&files[1]);
         command.args([
             "--bind-address=127.0.0.1",
             &format!("--metrics-port={metrics_port}"),
@@ -86,7 +107,13 @@ impl Standalone {
             command.env("KUBECONFIG", &cluster.kubeconfig).args(args),
             &format!("windlass-webhook-{port}"),
         );
-        Self { process, port, metrics_port, authority }
+        Self { process, port, metrics_port, authority, files }
+    }
+
+    /// Rewrites its files with a certificate from a new CA.
+    pub fn reissue(&mut self) {
+        self.authority = Authority::default();
+        self.authority.issue_into(&self.files);
     }
 
     /// Creates the chart's own registration, pointed at this process.
@@ -112,12 +139,7 @@ impl Standalone {
 
     /// `identity` is a client certificate and its key.
     pub fn connect(&self, identity: Option<(String, String)>) -> Connection {
-        let mut roots = RootCertStore::empty();
-        roots.add(self.authority.0.der().clone()).unwrap();
-
-        let builder =
-            ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
-        let builder = builder.with_root_certificates(roots);
+        let builder = trusting(self.authority.pem().as_bytes());
         let config = match identity {
             None => builder.with_no_client_auth(),
             Some((certificate, key)) => {
@@ -129,6 +151,7 @@ impl Standalone {
         };
         let socket = eventually(|| TcpStream::connect(("127.0.0.1", self.port)));
         socket.set_nodelay(true).unwrap();
+        socket.set_read_timeout(Some(crate::PATIENCE)).unwrap();
         let session = ClientConnection::new(Arc::new(config), "127.0.0.1".try_into().unwrap()).unwrap();
         Connection(BufReader::new(StreamOwned::new(session, socket)))
     }

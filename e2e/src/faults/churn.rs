@@ -9,7 +9,6 @@ use super::{
     rig::{PARTS, Rig},
 };
 use crate::{
-    becomes,
     cluster::Cluster,
     merged,
     programs::{Running, free_port},
@@ -28,12 +27,14 @@ fn policy(name: &str) -> Value {
 }
 
 /// Beside the load's pods and gangs, a node, a namespace, a policy and a Rollout come and go every two seconds.
-pub fn run(span: Duration, seed: u64) {
+/// Returns each program's heap after each sixth of the span.
+pub fn run(span: Duration, seed: u64) -> Vec<[f64; 3]> {
     let mut rig = Rig::new("churn", 15, seed);
     let replicas = PARTS.map(|part| rig.replica(part));
     let pids = [rig.webhook.process.0.id(), replicas[0].process.0.id(), replicas[1].process.0.id()];
-    let (began, mut standing, mut marks, mut longest_queue) = (Instant::now(), Vec::new(), 1, 0.0_f64);
-    for serial in (0..).take_while(|_| began.elapsed() < span + Duration::from_secs(3)) {
+    let (began, mut standing, mut heaps, mut longest_queue) =
+        (Instant::now(), Vec::new(), Vec::new(), 0.0_f64);
+    for serial in 0.. {
         let name = format!("churn-{serial}");
         let rollout = merged(
             load::rollout(),
@@ -45,22 +46,29 @@ pub fn run(span: Duration, seed: u64) {
         std::thread::sleep(Duration::from_secs(2));
         longest_queue =
             longest_queue.max(Scrape::of(replicas[0].port).unwrap().sum("scheduler_pending_pods"));
-        if began.elapsed() >= span * marks / 6 {
-            let [webhook, scheduler, controller] = pids.map(usage::memory);
+        let mark = span * (heaps.len() as u32 + 1) / 6;
+        if began.elapsed() >= mark {
+            let [webhook, scheduler, controller] = pids.map(usage::heap);
             let (finished, queue) = (rig.load.tally().finished, std::mem::take(&mut longest_queue));
             println!(
-                "After {:.0?} and {finished} pods and gangs: {webhook:.1}, {scheduler:.1} and {controller:.1} MiB; at most {queue} pods waited",
-                span * marks / 6
+                "After {mark:.0?} and {finished} pods and gangs: {webhook:.1}, {scheduler:.1} and {controller:.1} MiB; at most {queue} pods waited"
             );
-            marks += 1;
+            // The load never has more than 27 pods, and a few Rollouts have one each.
+            assert!(queue < 50.0, "the scheduler's queue holds pods that are gone");
+            heaps.push([webhook, scheduler, controller]);
+        }
+        if heaps.len() == 6 {
+            break;
         }
     }
     rig.expect_sound();
     assert_eq!(rig.load.tally().failures, Vec::<String>::new());
+    heaps
 }
 
-/// Each program starts on a cluster that has everything, and runs until it rests.
-pub fn scale(factor: usize) {
+/// Each program starts on a cluster that has everything, and runs until it rests. Returns the CPU seconds and
+/// the peak memory of each in turn.
+pub fn scale(factor: usize) -> Vec<f64> {
     let (cluster, [nodes, pods, policies, namespaces]) =
         (Cluster::bare("scale"), [100, 1000, 20, 100].map(|own| own * factor));
     cluster.run("kubectl", &["create", "-f", "charts/windlass/crds"], "").unwrap();
@@ -75,10 +83,11 @@ pub fn scale(factor: usize) {
     cluster.create_all((0..pods).map(|index| {
         merged(load::pod(&format!("p{index}"), 1), &json!({"metadata": {"namespace": team(index)}}))
     }));
-    let mut figures = Vec::new();
+    let (mut figures, mut costs) = (Vec::new(), Vec::new());
     let mut measure = |part: &str, process: &Running, port: u16| {
-        becomes(|| scrape::get(port, "/readyz").is_ok_and(|(status, _)| status == 200), true);
+        scrape::await_ready(port);
         let (cpu, memory) = (usage::cpu_at_rest(process.0.id()), usage::peak_memory(process.0.id()));
+        costs.extend([cpu.as_secs_f64(), memory]);
         figures.push(format!("{part} {:.2} s and {memory:.0} MiB", cpu.as_secs_f64()));
     };
     let webhook = Standalone::start(&cluster, Authority::default(), &["--kube-api-qps=0"]);
@@ -93,4 +102,5 @@ pub fn scale(factor: usize) {
         "{nodes} nodes, {pods} pending pods, {policies} policies and {namespaces} namespaces: {}",
         figures.join(", ")
     );
+    costs
 }

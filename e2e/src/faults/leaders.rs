@@ -1,6 +1,6 @@
 //! The scheduler's and the controller's leaders are killed, stopped, frozen and cut off.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::{
     rig::{PARTS, Replica, Rig},
@@ -13,15 +13,15 @@ use crate::{
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Fate {
+pub enum Fate {
     Killed,
     Stopped,
     Frozen,
     CutOff,
 }
 
-/// Each of `kills` and `others` counts both leaders once. `lease` is in seconds.
-pub fn run(kills: usize, others: usize, lease: u64, seed: u64) {
+/// Each of `kills` and `others` counts both leaders once. `lease` is in seconds. Returns how long each takeover took.
+pub fn run(kills: usize, others: usize, lease: u64, seed: u64) -> Vec<(Fate, Duration)> {
     let (mut rig, mut dice) = (Rig::new("leaders", lease, seed), fastrand::Rng::with_seed(seed));
     let mut fates =
         [vec![Fate::Killed; kills], [Fate::Stopped, Fate::Frozen, Fate::CutOff].repeat(others)].concat();
@@ -39,7 +39,7 @@ pub fn run(kills: usize, others: usize, lease: u64, seed: u64) {
         } else {
             rig.stir();
             rig.load.expect_progress();
-            std::thread::sleep(std::time::Duration::from_millis(dice.u64(..400)));
+            std::thread::sleep(Duration::from_millis(dice.u64(..400)));
         }
         let began = Instant::now();
         for [leader, _] in &pairs {
@@ -91,6 +91,7 @@ pub fn run(kills: usize, others: usize, lease: u64, seed: u64) {
         );
     }
     println!("{checked} writes, all by the Lease's holder; {} pods and gangs ran", rig.load.tally().finished);
+    takeovers
 }
 
 fn is_lease(write: &Write) -> bool {

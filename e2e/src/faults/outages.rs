@@ -16,8 +16,9 @@ const STORMS: [(&str, Weather); 4] = [
     ("A fifth of replies are lost, and a fifth are late", Weather { lost: 20, slow: 20, ..CALM }),
 ];
 
-pub fn run(span: Duration, seed: u64) {
-    let mut rig = Rig::new("outages", 15, seed);
+/// `lease` is in seconds; a storm that is longer ends the leaders' terms. Returns the highest rate of requests.
+pub fn run(span: Duration, lease: u64, seed: u64) -> f64 {
+    let (mut rig, mut highest) = (Rig::new("outages", lease, seed), 0.0_f64);
     let mut replicas = PARTS.map(|part| rig.replica(part));
     let review = review_of(&load::pod("p", 0)).to_string();
     let expect_answer = |rig: &Rig| {
@@ -36,6 +37,7 @@ pub fn run(span: Duration, seed: u64) {
             std::thread::sleep(span / 4);
         }
         let (rate, ended) = ((requests() - before) as f64 / began.elapsed().as_secs_f64(), Instant::now());
+        highest = highest.max(rate);
         proxies.iter().for_each(|own| own.set(CALM));
         rig.load.expect_progress();
         println!(
@@ -62,6 +64,7 @@ pub fn run(span: Duration, seed: u64) {
     expect_exact_index(&rig, replicas[0].port);
     let processes = replicas.iter_mut().map(|own| &mut own.process).chain([&mut rig.webhook.process]);
     assert!(processes.into_iter().all(|own| own.0.try_wait().unwrap().is_none()));
+    highest
 }
 
 /// It counts what the cluster has, and once the load has gone it fills every node to the last CPU and no further.

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::{load, spread};
 use crate::{
-    becomes,
+    PATIENCE, becomes,
     cluster::Cluster,
     merged, scrape, usage,
     webhook::{Authority, Standalone, review_of},
@@ -21,8 +21,11 @@ use crate::{
 /// More than a replica lets wait.
 const CALLERS: usize = 700;
 
-/// `steps` sets what a review costs, so that two cores can offer many times the capacity.
-pub fn run(span: Duration, steps: usize) {
+/// As many as a replica keeps.
+const CONNECTIONS: usize = 2048;
+
+/// `steps` sets what a review costs, so that two cores can offer many times the capacity. Returns the peak memory.
+pub fn run(span: Duration, steps: usize) -> f64 {
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
     let cluster = Cluster::bare("overload");
@@ -50,22 +53,12 @@ pub fn run(span: Duration, steps: usize) {
         "Capacity {capacity:.0} reviews a second; offered {:.1} times that: {served:.0} answered and {refused:.0} refused",
         (served + refused) / capacity
     );
-    println!(
-        "Refusals: {}; probes: {}; peak {:.0} MiB",
-        spread(&mut refusals),
-        spread(&mut probes),
-        usage::peak_memory(webhook.process.0.id())
-    );
+    println!("Refusals: {}; probes: {}", spread(&mut refusals), spread(&mut probes));
 
     let began = Instant::now();
     let idle = Vec::from_iter((0..CALLERS).map(|_| TcpStream::connect(("127.0.0.1", webhook.port)).unwrap()));
     std::thread::scope(|scope| {
-        let dawdle = || {
-            webhook
-                .connect(None)
-                .send("/validate", "application/json", 1 << 20, "{")
-                .map_or(408, |(status, _)| status)
-        };
+        let dawdle = || webhook.connect(None).send("/validate", "application/json", 1 << 20, "{").unwrap().0;
         let slow = Vec::from_iter((0..CALLERS / 4).map(|_| scope.spawn(dawdle)));
         while !slow.iter().all(|own| own.is_finished()) {
             assert!(is_allowed());
@@ -73,12 +66,30 @@ pub fn run(span: Duration, steps: usize) {
         }
         assert!(slow.into_iter().all(|own| own.join().unwrap() == 408));
     });
-    assert!(idle.iter().all(|mut socket| socket.read(&mut [0]).unwrap_or(0) == 0));
+    for mut socket in &idle {
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        assert_eq!(socket.read(&mut [0]).unwrap(), 0);
+    }
     println!(
         "{CALLERS} idle and {} slow connections were closed within {:.1?}, while reviews were answered",
         CALLERS / 4,
         began.elapsed()
     );
+
+    let mut kept = Vec::new();
+    while kept.len() <= CONNECTIONS {
+        let mut connection = webhook.connect(None);
+        if connection.post("/mutate", &review).is_err() {
+            break;
+        }
+        kept.push(connection);
+    }
+    assert!((CONNECTIONS / 2..=CONNECTIONS).contains(&kept.len()), "{} connections were kept", kept.len());
+    let (count, peak) = (kept.len(), usage::peak_memory(webhook.process.0.id()));
+    drop(kept);
+    becomes(is_allowed, true);
+    println!("{count} connections were kept, and the next was closed; peak {peak:.0} MiB");
+    peak
 }
 
 /// How many reviews were answered, and how long each refusal and each probe took.

@@ -1,12 +1,14 @@
 //! The chart is upgraded, rolled back, restarted, wiped out, uninstalled and installed again.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use base64::{Engine, engine::general_purpose::STANDARD};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde_json::{Value, json};
 use windlass_api::json::Lenient;
 
 use super::load::{self, Load};
-use crate::{becomes, cluster::Cluster, eventually, merged, yaml};
+use crate::{becomes, cluster::Cluster, eventually, merged, webhook::handshake, yaml};
 
 struct Release {
     cluster: Cluster,
@@ -22,22 +24,11 @@ pub fn run(certificates: usize, authorities: usize, seed: u64) {
         .fold(values, |all, part| merged(all, &json!({*part: {"resources": {"requests": {"cpu": "0"}}}})));
     cluster.install(&values);
     cluster.create(&load::policy());
-    cluster.run("kubectl", &["wait", "--for=condition=Ready", "admissionpolicy/load"], "").unwrap();
-    // Each replica, and the API server's cache of the registration, must have caught up.
-    becomes(
-        || {
-            (0..20).all(|_| {
-                cluster
-                    .dry_run(&load::pod("p", 0))
-                    .is_ok_and(|own| own["metadata"]["labels"]["judged"] == "yes")
-            })
-        },
-        true,
-    );
+    await_judgement(&cluster);
     cluster.create(&load::rollout());
     let release = Release { load: Load::start(&cluster, seed), cluster };
     let Release { cluster, load } = &release;
-    release.run("kubectl wait --for=condition=Ready --namespace=default rollout/web");
+    release.run("kubectl wait --timeout=2m --for=condition=Ready --namespace=default rollout/web");
     let workload = || {
         Vec::from_iter(
             cluster
@@ -53,15 +44,17 @@ pub fn run(certificates: usize, authorities: usize, seed: u64) {
     release.run("helm rollback windlass 1 --wait");
     release.run("kubectl rollout restart deployment");
     release.settle();
-    (0..certificates).for_each(|_| release.rotate("tls.key", "tls.crt"));
-    for _ in 0..authorities {
-        release.rotate("ca.key", "ca.crt");
-        release.await_trust();
-    }
+    let handshakes = release.shake_hands_during(|| {
+        (0..certificates).for_each(|_| release.rotate("tls.key", "tls.crt"));
+        for _ in 0..authorities {
+            release.rotate("ca.key", "ca.crt");
+            release.await_trust();
+        }
+    });
     let tally = load.tally();
     assert_eq!((tally.failures, tally.unjudged), (Vec::<String>::new(), 0));
     println!(
-        "An upgrade, a rollback, a restart, {certificates} certificates and {authorities} CAs: {} admissions, none failed or unjudged",
+        "An upgrade, a rollback, a restart, {certificates} certificates and {authorities} CAs: {} admissions and {handshakes} new connections, none failed or unjudged",
         tally.admitted
     );
 
@@ -86,11 +79,9 @@ pub fn run(certificates: usize, authorities: usize, seed: u64) {
 
     release.run("helm uninstall windlass --wait");
     becomes(|| load.tally().unjudged > 0, true);
-    let spare = cluster.create(&merged(load::rollout(), &yaml("metadata: {name: spare}")));
-    cluster.delete(&spare);
-    assert!(cluster.get(&spare).is_null());
     let began = Instant::now();
     cluster.install(&values);
+    await_judgement(cluster);
     load.expect_progress();
     let Some(last) = load.tally().last_unjudged else { unreachable!() };
     println!(
@@ -99,6 +90,23 @@ pub fn run(certificates: usize, authorities: usize, seed: u64) {
     );
     load.pause();
     assert_eq!((workload(), load.tally().overfilled), (before, 0));
+
+    release.run("helm uninstall windlass --wait");
+    for object in [load::rollout(), load::policy()] {
+        cluster.delete(&object);
+        assert!(cluster.get(&object).is_null());
+    }
+}
+
+/// Each replica, and the API server's cache of the registration, must have caught up.
+fn await_judgement(cluster: &Cluster) {
+    let is_judged =
+        |_| cluster.dry_run(&load::pod("p", 0)).is_ok_and(|own| own["metadata"]["labels"]["judged"] == "yes");
+    becomes(|| (0..20).all(is_judged), true);
+}
+
+fn decode(text: &Value) -> Vec<u8> {
+    STANDARD.decode(text.text()).unwrap()
 }
 
 impl Release {
@@ -135,9 +143,40 @@ impl Release {
 
     /// Until the registration trusts the stored CA, and no other.
     fn await_trust(&self) {
-        let bundle = || {
-            self.cluster.list("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations")[0]["webhooks"][0]["clientConfig"]["caBundle"].text().to_owned()
-        };
-        becomes(|| self.secret()["ca.crt"] == bundle(), true);
+        becomes(|| decode(&self.secret()["ca.crt"]) == self.bundle(), true);
+    }
+
+    fn bundle(&self) -> Vec<u8> {
+        let registrations =
+            self.cluster.list("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations");
+        decode(&registrations[0]["webhooks"][0]["clientConfig"]["caBundle"])
+    }
+
+    /// The API server keeps its connections, so only new ones show what each replica serves. Returns their number.
+    fn shake_hands_during(&self, rotations: impl FnOnce() + Send) -> usize {
+        let replicas = eventually(|| {
+            let all = self.run("kubectl get pods --selector=app.kubernetes.io/component=webhook -o jsonpath={..status.podIP}");
+            Some(Vec::from_iter(all.split(' ').map(|own| format!("{own}:8443"))))
+                .filter(|own| own.len() == 2)
+                .ok_or(all)
+        });
+        let served =
+            |replica: &str, bundle: &[u8]| handshake(replica, "windlass-webhook.windlass-system.svc", bundle);
+        let mut count = 0;
+        std::thread::scope(|scope| {
+            let rotations = scope.spawn(rotations);
+            for replica in replicas.iter().cycle().take_while(|_| !rotations.is_finished()) {
+                let bundle = self.bundle();
+                let outcome = served(replica, &bundle);
+                assert!(outcome.is_ok() || bundle != self.bundle(), "{outcome:?}");
+                count += 1;
+                std::thread::sleep(Duration::from_millis(100));
+            }
+        });
+        for replica in &replicas {
+            let stored = || CertificateDer::from_pem_slice(&decode(&self.secret()["tls.crt"])).unwrap();
+            becomes(|| served(replica, &self.bundle()).is_ok_and(|own| own == stored()), true);
+        }
+        count
     }
 }

@@ -105,7 +105,7 @@ impl Rig {
             "windlass-{part} {own} --namespace=kube-system --bind-address=127.0.0.1 --metrics-port={port}"
         );
         let process = Running::start(&line, &proxy.kubeconfig, &format!("{part}-{port}"));
-        becomes(|| scrape::get(port, "/readyz").is_ok_and(|(status, _)| status == 200), true);
+        scrape::await_ready(port);
         Replica { part, process, proxy, port }
     }
 

@@ -2,7 +2,7 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 use windlass_api::json::Lenient;
-use windlass_e2e::{eventually, merged, responder::Responder, yaml};
+use windlass_e2e::{becomes, eventually, merged, responder::Responder, yaml};
 
 use crate::{
     gangs::{group, member},
@@ -41,7 +41,9 @@ fn a_pod_is_bound_only_for_an_approval_of_its_present_spec() {
     stage.expect_reason("pod/p", "PodScheduled", "WaitingForApproval");
     approve(&stage, "p --deny --reason=unsigned");
     assert_says(&stage.expect_reason("pod/p", "PodScheduled", "ApprovalDenied"), &["unsigned"]);
-    approve(&stage, "pod/p");
+    stage.kubectl("create rolebinding approver --clusterrole=windlass-approver --user=approver");
+    becomes(|| stage.can("approver", "create podapprovals"), true);
+    approve(&stage, "pod/p --as=approver");
     stage.wait("pod/p", "Ready");
     assert_says(&stage.try_kubectl("set image pod/p app=other:1").unwrap_err(), &["approved as it is"]);
     assert_says(
@@ -56,10 +58,7 @@ fn whoever_can_only_edit_pods_cannot_approve_them_or_go_round() {
     stage.kubectl("create rolebinding tenant --clusterrole=admin --user=tenant");
     eventually(|| stage.try_kubectl("auth can-i create pods --as=tenant"));
     for right in ["podapprovals", "pods --subresource=binding", "bindings"] {
-        assert_says(
-            &stage.try_kubectl(&format!("auth can-i create {right} --as=tenant")).unwrap_err(),
-            &["no"],
-        );
+        assert!(!stage.can("tenant", &format!("create {right}")), "{right}");
     }
     assert_says(
         &stage.dry_run(&merged(ours("p"), &yaml("spec: {nodeName: any}"))).unwrap_err(),
@@ -122,4 +121,32 @@ fn an_endpoint_allows_denies_or_delays_and_a_timeout_frees_the_room() {
     let _scheduler = start(&stage, "windlass-scheduler", &profile("2s"));
     stage.wait("pod/later pod/plain", "Ready");
     assert!(!is_bound(&stage, "broken") && !is_bound(&stage, "no"));
+}
+
+#[test]
+fn an_endpoint_that_fails_open_is_not_passed_by_a_pod_that_it_refuses_to_read() {
+    let Some(stage) = Stage::simulated() else { return };
+    node(&stage, "a", "{}");
+    let approver = Responder::plain(|body: &str| {
+        let request: Value = serde_json::from_str(body).unwrap();
+        match request["pod"]["metadata"]["name"].text() {
+            "wordy" => (200, format!("{{\"decision\": \"Deny\"{}}}", " ".repeat(2 << 20))),
+            status => (status.parse().unwrap(), String::new()),
+        }
+    });
+    let args = json!({"endpoint": {"url": approver.url, "failurePolicy": "Ignore"}});
+    let profile = json!({"plugins": {"permit": {"enabled": [{"name": "Approval"}]}}, "pluginConfig": [{"name": "Approval", "args": args}]});
+    let _scheduler = start(&stage, "windlass-scheduler", &profile);
+    for name in ["400", "413", "422", "wordy", "500"] {
+        stage.apply(wanting(name, "10m", "spec: {schedulerName: $NS}"));
+    }
+    stage.wait("pod/500", "Ready");
+    for (name, says) in
+        [("400", "status 400"), ("413", "status 413"), ("422", "status 422"), ("wordy", "larger than 1 MiB")]
+    {
+        assert_says(
+            &stage.expect_reason(&format!("pod/{name}"), "PodScheduled", "WaitingForApproval"),
+            &[says],
+        );
+    }
 }

@@ -105,11 +105,12 @@ fn prometheus_is_queried_a_silent_source_delays_nobody_else_and_history_survives
         }
     });
     let sources = cluster.scratch.path().join("sources.json");
-    std::fs::write(
-        &sources,
-        json!({"default": {"url": prometheus.url}, "silent": {"url": silent.url}}).to_string(),
-    )
-    .unwrap();
+    let wordy = Responder::plain(|_: &str| (200, " ".repeat(2 << 20)));
+    let all = json!({
+        "default": {"url": prometheus.url}, "silent": {"url": silent.url}, "wordy": {"url": wordy.url},
+        "theirs": {"url": prometheus.url, "namespaces": ["other"]},
+    });
+    std::fs::write(&sources, all.to_string()).unwrap();
     cluster.install_definitions();
     let scaled = |name: &str, source: &str, query: &str| {
         let metric = json!({"type": "Prometheus", "prometheus": {"source": source, "query": query, "target": {"type": "AverageValue", "averageValue": "10"}}});
@@ -131,18 +132,28 @@ fn prometheus_is_queried_a_silent_source_delays_nobody_else_and_history_survives
                 .unwrap()
         })
     };
-    for (name, query, words) in [
-        ("empty", "no_such_series", "stays at 2 (no_such_series is unknown: the query has no result)"),
-        ("infinite", "1 / 0", "not a finite number"),
-        ("nan", "0 / 0", "not a number"),
-        ("web", "vector(35)", "vector(35) 35 at 10 for each pod → 4"),
-    ] {
-        let objects = scaled(name, "default", query);
+    let expect = |(name, source, query, words)| {
+        let objects = scaled(name, source, query);
         cluster.create_all(objects.clone());
         says(&objects[1], words);
-    }
+    };
+    expect(("web", "default", "vector(35)", "vector(35) 35 at 10 for each pod → 4"));
     // The silent source has a hundred callers and lets a few wait at a time, so some still have no answer.
     assert!(cluster.list("windlass.dev/v1alpha1", "autoscalers").iter().any(|own| own["status"].is_null()));
+    [
+        (
+            "empty",
+            "default",
+            "no_such_series",
+            "stays at 2 (no_such_series is unknown: the query has no result)",
+        ),
+        ("infinite", "default", "1 / 0", "not a finite number"),
+        ("nan", "default", "0 / 0", "not a number"),
+        ("large", "wordy", "up", "larger than 1 MiB"),
+        ("foreign", "theirs", "vector(35)", "this namespace has no metric source \"theirs\""),
+    ]
+    .into_iter()
+    .for_each(expect);
     drop(controller);
     let [target, quiet] = scaled("web", "default", "vector(5)");
     cluster.patch(&target, &yaml("spec: {replicas: 3}"));

@@ -102,6 +102,16 @@ fn with_the_webhook_down_the_cluster_can_start_and_our_objects_can_be_edited() {
 }
 
 #[test]
+fn a_lockout_ends_with_the_registration_and_an_upgrade_puts_it_back() {
+    let stage = Stage::alone();
+    stage.enact("AdmissionPolicy", "require: {labels: [{key: team}]}");
+    stage.kubectl("delete mutatingwebhookconfiguration,validatingwebhookconfiguration windlass-webhook");
+    eventually(|| stage.dry_run(&pod("p", "{}")));
+    CLUSTER.install(&values("{}"));
+    becomes(|| stage.dry_run(&pod("p", "{}")).is_err_and(|own| own.contains("require/labels")), true);
+}
+
+#[test]
 fn applying_the_chart_again_changes_nothing() {
     let stage = Stage::alone();
     stage.enact("AdmissionPolicy", "{defaults: {labels: {a: b}}, require: {nonRoot: {}}}");

@@ -2,10 +2,12 @@
 
 use serde_json::{Value, json};
 use windlass_e2e::{
-    cluster::Cluster,
+    becomes,
+    cluster::{Cluster, url},
     eventually, merged,
-    programs::{Running, logs, repository, tethered},
-    yaml,
+    programs::{Running, free_port, logs, repository, tethered},
+    proxy::Proxy,
+    scrape, yaml,
 };
 
 use crate::{
@@ -93,6 +95,36 @@ fn a_starting_scheduler_counts_every_pod_first_and_binds_before_it_reports() {
     assert!(
         pods.iter().filter(|own| own["status"]["conditions"][0]["status"] == "False").count() < HOPELESS / 2
     );
+}
+
+#[test]
+fn a_new_leader_waits_until_its_watch_shows_the_last_one_s_binds() {
+    let cluster = Cluster::bare("succession");
+    cluster.create_namespace("shop", &json!({}));
+    cluster.create(&yaml(
+        "{apiVersion: v1, kind: Node, metadata: {name: only}, status: {capacity: {cpu: 1, pods: 9}}}",
+    ));
+    let [first, second] = ["first", "second"].map(|name| {
+        let place = yaml("{metadata: {namespace: shop}, spec: {schedulerName: windlass}}");
+        cluster.create(&merged(pod_with(name, "resources: {requests: {cpu: 1}}"), &place))
+    });
+    let lease = cluster.create(&yaml(
+        "{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {namespace: shop, name: windlass-scheduler},
+          spec: {holderIdentity: last, leaseDurationSeconds: 3600}}",
+    ));
+    let (proxy, port) = (Proxy::new(&cluster, &cluster.client, 0), free_port());
+    let line = format!("windlass-scheduler --namespace=shop --bind-address=127.0.0.1 --metrics-port={port}");
+    let _heir = Running::start(&line, &proxy.kubeconfig, "succession");
+    scrape::await_ready(port);
+    proxy.hold_pods(true);
+    let binding = json!({"metadata": {"name": "second"}, "target": {"name": "only"}});
+    cluster.runtime.block_on(url(&second).join("binding").post::<Value>(&cluster.client, &binding)).unwrap();
+    cluster.patch(&lease, &yaml("spec: {holderIdentity: ''}"));
+    // By its first renewal, a leader that did not wait has bound the other pod.
+    becomes(|| proxy.writes().iter().filter(|own| own.path.contains("/leases")).count() > 1, true);
+    proxy.hold_pods(false);
+    becomes(|| cluster.get(&first)["status"]["conditions"][0]["type"].take(), "PodScheduled");
+    assert_eq!(cluster.get(&first)["spec"]["nodeName"], Value::Null);
 }
 
 #[test]

@@ -175,3 +175,16 @@ fn a_routed_canary_survives_a_crash_at_every_step_and_a_real_prometheus_rolls_it
     reach("Complete");
     becomes(|| (weights(), cluster.list("v1", "pods").len()), ([100, 0], 4));
 }
+
+#[test]
+fn a_second_rollout_does_not_take_the_first_one_s_service() {
+    let stage = Stage::shared();
+    stage.apply("{apiVersion: v1, kind: Service, metadata: {name: front}, spec: {ports: [{port: 80}]}}");
+    let strategy = yaml("spec: {strategy: {type: BlueGreen, blueGreen: {activeService: front}}}");
+    stage.apply(merged(workload("Rollout", "first", 1, &version(1)), &strategy));
+    stage.wait("rollout/first", "Ready");
+    stage.apply(merged(workload("Rollout", "copy", 1, &version(1)), &strategy));
+    let status = stage.expect("rollout/copy", "/status/availableReplicas", 1)["status"].to_string();
+    assert_says(&status, &["has the Service"]);
+    assert_eq!(stage.get("service/front")["spec"]["selector"]["app"], "first");
+}

@@ -1,5 +1,7 @@
 //! The webhook's process, called directly.
 
+use std::sync::LazyLock;
+
 use serde_json::json;
 use windlass_e2e::{
     becomes,
@@ -9,7 +11,10 @@ use windlass_e2e::{
     webhook::{Authority, Standalone, review_of},
 };
 
-use crate::stage::{CLUSTER, Stage, assert_says, pod};
+use crate::stage::{assert_says, pod};
+
+/// Not the shared one, whose policies these processes would report on.
+static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| Cluster::bare("server"));
 
 fn review() -> serde_json::Value {
     review_of(&pod("p", "metadata: {namespace: default}"))
@@ -17,8 +22,7 @@ fn review() -> serde_json::Value {
 
 #[test]
 fn a_malformed_oversized_or_wrong_version_review_gets_a_clear_refusal() {
-    let stage = Stage::shared();
-    let webhook = Standalone::start(&CLUSTER, Authority::default(), &["--namespace", &stage.namespace]);
+    let webhook = Standalone::start(&CLUSTER, Authority::default(), &[]);
     becomes(|| webhook.connect(None).post("/validate", &review().to_string()).unwrap().0, 200);
     let old = merged(review(), &json!({"apiVersion": "admission.k8s.io/v1beta1"})).to_string();
     let deep = format!(r#"{{"request": {{"object": {}}}}}"#, "[".repeat(100_000));
@@ -40,16 +44,9 @@ fn a_malformed_oversized_or_wrong_version_review_gets_a_clear_refusal() {
 
 #[test]
 fn only_the_named_client_certificate_is_let_in() {
-    let stage = Stage::shared();
-    let (clients, file) = (Authority::default(), CLUSTER.scratch.path().join(&stage.namespace));
+    let (clients, file) = (Authority::default(), CLUSTER.scratch.path().join("clients.crt"));
     std::fs::write(&file, clients.pem()).unwrap();
-    let args = [
-        "--namespace",
-        &stage.namespace,
-        "--client-names=apiserver",
-        "--client-ca-file",
-        file.to_str().unwrap(),
-    ];
+    let args = ["--client-names=apiserver", "--client-ca-file", file.to_str().unwrap()];
     let webhook = Standalone::start(&CLUSTER, Authority::default(), &args);
     let status = |identity| {
         webhook.connect(identity).post("/mutate", &review().to_string()).ok().map(|(code, _)| code)
@@ -59,6 +56,15 @@ fn only_the_named_client_certificate_is_let_in() {
         [None, Some(clients.issue("other")), Some(Authority::default().issue("apiserver"))].map(status),
         [None; 3]
     );
+}
+
+#[test]
+fn a_given_certificate_is_reloaded() {
+    let mut webhook = Standalone::start(&CLUSTER, Authority::default(), &[]);
+    for _ in 0..2 {
+        becomes(|| webhook.connect(None).post("/validate", &review().to_string()).is_ok(), true);
+        webhook.reissue();
+    }
 }
 
 #[test]

@@ -91,6 +91,14 @@ impl Stage {
         self.try_kubectl(line).unwrap()
     }
 
+    /// Whether RBAC lets a user do something, such as `create pods`.
+    #[track_caller]
+    pub fn can(&self, user: &str, deed: &str) -> bool {
+        let answer = self.try_kubectl(&format!("auth can-i {deed} --as={user}"));
+        assert!(answer.as_ref().err().is_none_or(|own| own.starts_with("no\n")), "{answer:?}");
+        answer.is_ok()
+    }
+
     /// Runs `kubectl windlass`.
     pub fn windlass(&self, line: &str) -> Result<String, String> {
         self.run("kubectl-windlass", &Vec::from_iter(line.split(' ')), "").map(|(out, _)| out)

@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 use windlass_api::json::Lenient;
-use windlass_e2e::{eventually, merged, responder::Responder, yaml};
+use windlass_e2e::{becomes, eventually, merged, responder::Responder, yaml};
 
 use crate::{
     autoscalers::{QUEUE, autoscaler},
-    stage::{Stage, assert_says, container, pod, workload},
+    stage::{CLUSTER, Stage, assert_says, container, pod, workload},
 };
 
 struct Tenant(Stage);
@@ -46,7 +46,19 @@ fn a_tenant_holds_no_right_that_steers_windlass_itself() {
         "podapprovals",
         "namespaces",
     ] {
-        assert!(tenant.kubectl(&format!("auth can-i patch {resource}"), "").is_err(), "{resource}");
+        for verb in ["create", "patch", "delete"] {
+            assert!(!tenant.0.can("tenant", &format!("{verb} {resource}")), "{verb} {resource}");
+        }
+    }
+}
+
+#[test]
+fn a_viewer_reads_rollouts_and_autoscalers_and_writes_neither() {
+    let stage = Stage::shared();
+    stage.kubectl("create rolebinding viewer --clusterrole=view --user=viewer");
+    for resource in ["rollouts", "autoscalers"] {
+        becomes(|| stage.can("viewer", &format!("list {resource}")), true);
+        assert!(!stage.can("viewer", &format!("patch {resource}")));
     }
 }
 
@@ -136,14 +148,55 @@ fn a_tenant_s_objects_reach_no_other_namespace_and_no_address() {
 }
 
 #[test]
-fn an_object_too_deep_to_read_stops_no_list() {
+fn the_names_in_a_rollout_and_in_its_status_stay_in_its_namespace() {
+    let (tenant, other) = (Tenant::new(), "../../windlass-system");
+    let rollout = |name: &str, spec: Value| {
+        tenant.create(&merged(workload("Rollout", name, 1, &pod("", "{}")), &json!({"spec": spec}))).unwrap();
+    };
+    rollout(
+        "service",
+        json!({"strategy": {"type": "BlueGreen", "blueGreen": {"activeService": format!("{other}/services/windlass-webhook")}}}),
+    );
+    rollout("adopter", json!({"adopt": {"deployment": format!("{other}/deployments/windlass-webhook")}}));
+    rollout("forged", json!({}));
+    let theirs = || tenant.0.list("-n windlass-system services,deployments,replicasets");
+    let specs = || {
+        Vec::from_iter(theirs().iter().map(|own| json!([own["spec"], own["metadata"]["ownerReferences"]])))
+    };
+    let (before, set) = (specs(), theirs().pop().unwrap());
+    let path = format!("{other}/replicasets/{}", set["metadata"]["name"].text());
+    let status =
+        json!({"status": {"observedGeneration": 0, "stableReplicaSet": path, "previousReplicaSet": path}});
+    tenant
+        .kubectl(&format!("patch rollout/forged --subresource=status --type=merge --patch={status}"), "")
+        .unwrap();
+    for name in ["service", "adopter", "forged"] {
+        tenant.0.expect(&format!("rollout/{name}"), "/status/observedGeneration", 1);
+    }
+    assert_eq!(specs(), before);
+}
+
+#[test]
+fn an_object_too_deep_to_read_is_denied_and_stops_no_list() {
     let tenant = Tenant::new();
     let deep = format!("{}1{}", "{\"a\":".repeat(300), "}".repeat(300));
     let job = workload("Rollout", "deep", 0, &pod("", "{}")).to_string().replace(
         "\"replicas\"",
         &format!("\"checks\":[{{\"name\":\"a\",\"job\":{{\"spec\":{deep}}}}}],\"replicas\""),
     );
-    tenant.kubectl("create --validate=false -f -", job).unwrap();
+    assert_says(
+        &eventually(|| {
+            tenant
+                .kubectl("create --dry-run=server --validate=false -f -", &job)
+                .err()
+                .ok_or("it is admitted")
+        }),
+        &["cannot be judged"],
+    );
+    // The webhook is never asked about this namespace.
+    CLUSTER
+        .run("kubectl", &["create", "--namespace=kube-system", "--validate=false", "-f", "-"], &job)
+        .unwrap();
     tenant.create(&workload("Rollout", "web", 1, &pod("", "{}"))).unwrap();
     tenant.0.wait("rollout/web", "Ready");
     tenant.0.enact("AdmissionPolicy", "{mode: Audit, require: {labels: [{key: team}]}}");
@@ -152,5 +205,5 @@ fn an_object_too_deep_to_read_stops_no_list() {
             .items()
             .is_empty()
     );
-    tenant.kubectl("delete rollout/deep", "").unwrap();
+    tenant.0.kubectl("delete --namespace=kube-system rollout/deep");
 }

@@ -32,10 +32,6 @@ pub fn script<'a>(object: &'a Value, name: &str) -> &'a str {
     object["metadata"]["annotations"][format!("sandbox.windlass.dev/{name}")].text()
 }
 
-fn has_finished(pod: &Value) -> bool {
-    ["Succeeded", "Failed"].contains(&pod["status"]["phase"].text())
-}
-
 pub async fn run(site: &Site) {
     tokio::join!(nodes::keep_alive(&site.client), run_pods(site));
 }

@@ -13,7 +13,7 @@ use windlass_service::{
 use super::{
     Site,
     admit::Ledger,
-    container, has_finished, script,
+    container, script,
     status::{self, State},
 };
 
@@ -28,7 +28,7 @@ pub async fn run(site: &Site, ledger: &Ledger, object: watch::Receiver<Value>, i
     let life = async {
         let node = Url::new("v1", "nodes", "").join(first["spec"]["nodeName"].text());
         let node = insist(async || node.clone().get::<Value>(&site.client).await).await.flatten();
-        if let Some(node) = node.filter(|_| !has_finished(&first)) {
+        if let Some(node) = node.filter(|_| !windlass_api::pod::has_finished(&first)) {
             match ledger.admit(&first, &node) {
                 Err(resource) => {
                     let message = format!("Pod was rejected: Node didn't have enough resource: {resource}");

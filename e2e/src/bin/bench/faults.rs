@@ -1,9 +1,14 @@
-//! The full fault scenarios.
+//! The full fault scenarios, and the bounds on time and memory that tests leave out.
 
 use std::time::Duration;
 
 use clap::ValueEnum;
-use windlass_e2e::faults;
+use windlass_e2e::faults::{self, leaders::Fate};
+
+/// For all three programs together, while every request fails. A loop with no backoff makes thousands.
+const MAX_RETRY_RATE: f64 = 100.0;
+/// The webhook's limit in the chart, in MiB.
+const MEMORY_LIMIT: f64 = 256.0;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Scenario {
@@ -33,13 +38,41 @@ pub fn run(Args { scenarios, seed, minutes }: Args) {
     for scenario in if scenarios.is_empty() { Scenario::value_variants() } else { &scenarios } {
         match scenario {
             Scenario::Releases => faults::releases::run(20, 3, seed),
-            Scenario::Leaders => faults::leaders::run(50, 5, 3, seed),
-            Scenario::LongLease => faults::leaders::run(3, 1, 15, seed),
-            Scenario::Outages => faults::outages::run(Duration::from_secs(30), seed),
-            Scenario::Overload => faults::overload::run(Duration::from_secs(20), 100_000),
+            Scenario::Leaders => leaders(50, 5, 5, seed),
+            Scenario::LongLease => leaders(3, 1, 15, seed),
+            Scenario::Outages => {
+                assert!(faults::outages::run(Duration::from_secs(30), 15, seed) < MAX_RETRY_RATE)
+            }
+            Scenario::Overload => {
+                assert!(faults::overload::run(Duration::from_secs(20), 100_000) < MEMORY_LIMIT)
+            }
             Scenario::BadInput => faults::bad_input::run(),
-            Scenario::Scale => [1, 10].into_iter().for_each(faults::churn::scale),
-            Scenario::Churn => faults::churn::run(Duration::from_mins(minutes), seed),
+            Scenario::Scale => scale(),
+            Scenario::Churn => churn(Duration::from_mins(minutes), seed),
         }
     }
+}
+
+fn leaders(kills: usize, others: usize, lease: u64, seed: u64) {
+    for (fate, time) in faults::leaders::run(kills, others, lease, seed) {
+        let limit = Duration::from_secs(if fate == Fate::Stopped { 2 } else { lease });
+        assert!(time < limit, "the heir of a leader that was {fate:?} took {time:?}");
+    }
+}
+
+fn scale() {
+    let [usual, tenfold] = [1, 10].map(faults::churn::scale);
+    assert!(
+        usual.iter().zip(tenfold).all(|(usual, tenfold)| tenfold <= usual * 10.0),
+        "a cost is worse than linear"
+    );
+}
+
+/// The first third is for warming up.
+fn churn(span: Duration, seed: u64) {
+    let heaps = faults::churn::run(span, seed);
+    assert!(
+        heaps[1].iter().zip(heaps[5]).all(|(early, last)| last < early * 1.25),
+        "a heap has grown by a quarter"
+    );
 }
