@@ -18,6 +18,12 @@ pub struct Flags {
     /// A context in the kubeconfig
     #[arg(long, global = true, value_name = "NAME")]
     context: Option<String>,
+    /// A user or service account to act as
+    #[arg(long = "as", global = true, value_name = "USER")]
+    as_user: Option<String>,
+    /// A group to act as; repeat it for more
+    #[arg(long, global = true, value_name = "GROUP", requires = "as_user")]
+    as_group: Vec<String>,
     /// The namespace of objects that name none [default: the context's; offline, "default"]
     #[arg(long, short, global = true)]
     namespace: Option<String>,
@@ -54,6 +60,10 @@ impl Flags {
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
             let mut config = self.config().await?;
             (config.default_retry, config.read_timeout) = (false, Some(Duration::from_secs(60)));
+            if self.as_user.is_some() {
+                config.auth_info.impersonate.clone_from(&self.as_user);
+                config.auth_info.impersonate_groups = Some(self.as_group.clone());
+            }
             let namespace = self.namespace_or(&config.default_namespace);
             work(Session { client: Client::try_from(config)?, namespace }).await
         })
