@@ -3,7 +3,7 @@
 use std::{
     fs,
     io::{self, BufRead, BufReader, Read, Write},
-    net::TcpStream,
+    net::{SocketAddr, TcpStream},
     path::PathBuf,
     sync::Arc,
 };
@@ -60,7 +60,8 @@ impl Authority {
 }
 
 /// The certificate that a new connection to `address` gets, if the CAs in `bundle` vouch for it.
-pub fn handshake(address: &str, name: &str, bundle: &[u8]) -> io::Result<CertificateDer<'static>> {
+pub fn handshake(address: SocketAddr, name: &str, bundle: &[u8]) -> io::Result<CertificateDer<'static>> {
+    assert!(address.ip().is_loopback(), "{address} is outside the sandbox");
     let config = Arc::new(trusting(bundle).with_no_client_auth());
     let mut session = ClientConnection::new(config, name.to_owned().try_into().unwrap()).unwrap();
     session.complete_io(&mut TcpStream::connect(address)?)?;

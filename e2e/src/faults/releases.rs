@@ -1,6 +1,6 @@
 //! The chart is upgraded, rolled back, restarted, wiped out, uninstalled and installed again.
 
-use std::time::{Duration, Instant};
+use std::{fs, net::SocketAddr, time::{Duration, Instant}};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use windlass_api::json::Lenient;
 
 use super::load::{self, Load};
-use crate::{becomes, cluster::Cluster, eventually, merged, webhook::handshake, yaml};
+use crate::{becomes, cluster::Cluster, eventually, merged, programs::logs, webhook::handshake, yaml};
 
 struct Release {
     cluster: Cluster,
@@ -155,13 +155,17 @@ impl Release {
     /// The API server keeps its connections, so only new ones show what each replica serves. Returns their number.
     fn shake_hands_during(&self, rotations: impl FnOnce() + Send) -> usize {
         let replicas = eventually(|| {
-            let all = self.run("kubectl get pods --selector=app.kubernetes.io/component=webhook -o jsonpath={..status.podIP}");
-            Some(Vec::from_iter(all.split(' ').map(|own| format!("{own}:8443"))))
+            let all = self.run("kubectl get pods --selector=app.kubernetes.io/component=webhook -o jsonpath={.items[*].metadata.name}");
+            let address = |pod| {
+                let ip = fs::read_to_string(logs("releases").join(format!("{pod}.address"))).ok()?;
+                Some(SocketAddr::new(ip.parse().ok()?, 8443))
+            };
+            Option::<Vec<_>>::from_iter(all.split(' ').map(address))
                 .filter(|own| own.len() == 2)
                 .ok_or(all)
         });
         let served =
-            |replica: &str, bundle: &[u8]| handshake(replica, "windlass-webhook.windlass-system.svc", bundle);
+            |replica: &SocketAddr, bundle: &[u8]| handshake(*replica, "windlass-webhook.windlass-system.svc", bundle);
         let mut count = 0;
         std::thread::scope(|scope| {
             let rotations = scope.spawn(rotations);

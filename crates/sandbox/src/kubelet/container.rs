@@ -137,6 +137,8 @@ impl Container<'_> {
         let program = words.next().context("the container has no command")?;
         let program =
             std::env::current_exe()?.with_file_name(Path::new(&program).file_name().unwrap_or_default());
+        // The pod's IP leads nowhere, so a test that calls one replica reads its address here.
+        fs::write(site.places.logs.join(format!("{}.address", self.name())), self.address.to_string())?;
         let mut command = site.places.command(program, &self.name())?;
         command.args(words).arg(format!("--bind-address={}", self.address)).env_clear().envs(env.clone());
         Ok(command.env("KUBECONFIG", kubeconfig).env("HOSTNAME", self.name()).spawn()?)
