@@ -2285,7 +2285,7 @@ spec:
                   name:
                     description: The pod's name.
                     maxLength: 253
-                    minLength: 1
+                    pattern: ^[^/%]*[^/%.][^/%]*$
                     type: string
                   specHash:
                     description: >-
@@ -2427,7 +2427,7 @@ spec:
                   deployment:
                     description: A Deployment in this namespace, with the same selector.
                     maxLength: 253
-                    minLength: 1
+                    pattern: ^[^/%]*[^/%.][^/%]*$
                     type: string
                 required:
                 - deployment
@@ -2601,7 +2601,7 @@ spec:
                       activeService:
                         description: The Service that users reach. The Rollout owns its selector.
                         maxLength: 63
-                        minLength: 1
+                        pattern: ^[^/%]*[^/%.][^/%]*$
                         type: string
                       autoPromote:
                         default: true
@@ -2626,7 +2626,7 @@ spec:
                           A Service that reaches the new revision before the switch. The Rollout owns its
                           selector.
                         maxLength: 63
-                        minLength: 1
+                        pattern: ^[^/%]*[^/%.][^/%]*$
                         type: string
                       scaleDownDelay:
                         description: How long the old revision keeps its pods after the switch; 30s by default.
@@ -2695,7 +2695,7 @@ spec:
                           canaryService:
                             description: The Service of the new revision. The Rollout owns its selector.
                             maxLength: 63
-                            minLength: 1
+                            pattern: ^[^/%]*[^/%.][^/%]*$
                             type: string
                           routes:
                             description: >-
@@ -2713,7 +2713,7 @@ spec:
                                 name:
                                   description: The route's name.
                                   maxLength: 253
-                                  minLength: 1
+                                  pattern: ^[^/%]*[^/%.][^/%]*$
                                   type: string
                               required:
                               - name
@@ -2732,7 +2732,7 @@ spec:
                           stableService:
                             description: The Service of the stable revision. The Rollout owns its selector.
                             maxLength: 63
-                            minLength: 1
+                            pattern: ^[^/%]*[^/%.][^/%]*$
                             type: string
                         required:
                         - canaryService

@@ -54,8 +54,10 @@ pub(crate) fn duration(_: &mut SchemaGenerator) -> Schema {
 }
 
 /// A name that goes into a URL of the API server, and must stay one segment of it.
+pub(crate) const SEGMENT: &str = "^[^/%]*[^/%.][^/%]*$";
+
 pub(crate) fn segment(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": "string", "maxLength": 253, "pattern": "^[^/%]*[^/%.][^/%]*$"})
+    json_schema!({"type": "string", "maxLength": 253, "pattern": SEGMENT})
 }
 
 pub(crate) fn time(_: &mut SchemaGenerator) -> Schema {

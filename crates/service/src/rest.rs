@@ -36,7 +36,8 @@ struct Page<T> {
     items: Option<Vec<T>>,
 }
 
-/// A URL of the API server. Names are escaped, so they stay one segment whatever they hold.
+/// A URL of the API server. Names are escaped, but the API server splits the path at an escaped `/`
+/// too, so a schema must keep that out of a name that a user gives.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Url(String);
 

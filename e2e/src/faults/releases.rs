@@ -1,6 +1,10 @@
 //! The chart is upgraded, rolled back, restarted, wiped out, uninstalled and installed again.
 
-use std::{fs, net::SocketAddr, time::{Duration, Instant}};
+use std::{
+    fs,
+    net::SocketAddr,
+    time::{Duration, Instant},
+};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
@@ -160,12 +164,11 @@ impl Release {
                 let ip = fs::read_to_string(logs("releases").join(format!("{pod}.address"))).ok()?;
                 Some(SocketAddr::new(ip.parse().ok()?, 8443))
             };
-            Option::<Vec<_>>::from_iter(all.split(' ').map(address))
-                .filter(|own| own.len() == 2)
-                .ok_or(all)
+            Option::<Vec<_>>::from_iter(all.split(' ').map(address)).filter(|own| own.len() == 2).ok_or(all)
         });
-        let served =
-            |replica: &SocketAddr, bundle: &[u8]| handshake(*replica, "windlass-webhook.windlass-system.svc", bundle);
+        let served = |replica: &SocketAddr, bundle: &[u8]| {
+            handshake(*replica, "windlass-webhook.windlass-system.svc", bundle)
+        };
         let mut count = 0;
         std::thread::scope(|scope| {
             let rotations = scope.spawn(rotations);

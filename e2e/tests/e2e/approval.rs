@@ -127,14 +127,16 @@ fn an_endpoint_allows_denies_or_delays_and_a_timeout_frees_the_room() {
 fn an_endpoint_that_fails_open_is_not_passed_by_a_pod_that_it_refuses_to_read() {
     let Some(stage) = Stage::simulated() else { return };
     node(&stage, "a", "{}");
-    let approver = Responder::plain(|body: &str| {
+    let approver = Responder::secure(|body: &str| {
         let request: Value = serde_json::from_str(body).unwrap();
         match request["pod"]["metadata"]["name"].text() {
             "wordy" => (200, format!("{{\"decision\": \"Deny\"{}}}", " ".repeat(2 << 20))),
             status => (status.parse().unwrap(), String::new()),
         }
     });
-    let args = json!({"endpoint": {"url": approver.url, "failurePolicy": "Ignore"}});
+    let args = json!({"endpoint": {
+        "url": approver.url, "caFile": approver.ca_file(), "tokenFile": approver.token_file(), "failurePolicy": "Ignore",
+    }});
     let profile = json!({"plugins": {"permit": {"enabled": [{"name": "Approval"}]}}, "pluginConfig": [{"name": "Approval", "args": args}]});
     let _scheduler = start(&stage, "windlass-scheduler", &profile);
     for name in ["400", "413", "422", "wordy", "500"] {

@@ -123,7 +123,7 @@ fn a_new_leader_waits_until_its_watch_shows_the_last_one_s_binds() {
     // By its first renewal, a leader that did not wait has bound the other pod.
     becomes(|| proxy.writes().iter().filter(|own| own.path.contains("/leases")).count() > 1, true);
     proxy.hold_pods(false);
-    becomes(|| cluster.get(&first)["status"]["conditions"][0]["type"].take(), "PodScheduled");
+    becomes(|| cluster.get(&first)["status"]["conditions"][0]["type"].clone(), "PodScheduled");
     assert_eq!(cluster.get(&first)["spec"]["nodeName"], Value::Null);
 }
 

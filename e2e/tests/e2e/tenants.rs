@@ -151,14 +151,17 @@ fn a_tenant_s_objects_reach_no_other_namespace_and_no_address() {
 fn the_names_in_a_rollout_and_in_its_status_stay_in_its_namespace() {
     let (tenant, other) = (Tenant::new(), "../../windlass-system");
     let rollout = |name: &str, spec: Value| {
-        tenant.create(&merged(workload("Rollout", name, 1, &pod("", "{}")), &json!({"spec": spec}))).unwrap();
+        tenant.create(&merged(workload("Rollout", name, 1, &pod("", "{}")), &json!({"spec": spec})))
     };
-    rollout(
-        "service",
-        json!({"strategy": {"type": "BlueGreen", "blueGreen": {"activeService": format!("{other}/services/windlass-webhook")}}}),
-    );
-    rollout("adopter", json!({"adopt": {"deployment": format!("{other}/deployments/windlass-webhook")}}));
-    rollout("forged", json!({}));
+    for name in [format!("{other}/services/windlass-webhook"), "web/status".to_owned(), "..".to_owned()] {
+        let service = json!({"strategy": {"type": "BlueGreen", "blueGreen": {"activeService": name}}});
+        assert_says(&rollout("a", service).unwrap_err(), &["blueGreen.activeService", "should match"]);
+        assert_says(
+            &rollout("a", json!({"adopt": {"deployment": name}})).unwrap_err(),
+            &["adopt.deployment", "should match"],
+        );
+    }
+    rollout("forged", json!({})).unwrap();
     let theirs = || tenant.0.list("-n windlass-system services,deployments,replicasets");
     let specs = || {
         Vec::from_iter(theirs().iter().map(|own| json!([own["spec"], own["metadata"]["ownerReferences"]])))
@@ -170,9 +173,7 @@ fn the_names_in_a_rollout_and_in_its_status_stay_in_its_namespace() {
     tenant
         .kubectl(&format!("patch rollout/forged --subresource=status --type=merge --patch={status}"), "")
         .unwrap();
-    for name in ["service", "adopter", "forged"] {
-        tenant.0.expect(&format!("rollout/{name}"), "/status/observedGeneration", 1);
-    }
+    tenant.0.expect("rollout/forged", "/status/observedGeneration", 1);
     assert_eq!(specs(), before);
 }
 

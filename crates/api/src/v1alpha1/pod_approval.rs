@@ -30,7 +30,7 @@ pub struct PodApprovalSpec {
 #[serde(rename_all = "camelCase")]
 pub struct ApprovedPod {
     /// The pod's name.
-    #[schemars(length(min = 1, max = 253))]
+    #[schemars(schema_with = "crate::schema::segment")]
     pub name: String,
     /// The pod's UID, so that a later pod of that name is not covered.
     #[schemars(length(min = 1, max = 64))]

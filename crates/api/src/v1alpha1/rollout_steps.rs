@@ -72,10 +72,10 @@ pub struct Traffic {
     #[schemars(length(min = 1, max = 16))]
     pub routes: Vec<Route>,
     /// The Service of the stable revision. The Rollout owns its selector.
-    #[schemars(length(min = 1, max = 63))]
+    #[schemars(length(max = 63), pattern(schema::SEGMENT))]
     pub stable_service: String,
     /// The Service of the new revision. The Rollout owns its selector.
-    #[schemars(length(min = 1, max = 63))]
+    #[schemars(length(max = 63), pattern(schema::SEGMENT))]
     pub canary_service: String,
     /// How long a revision keeps its pods after its Service has left it; 30s by default.
     #[serde(default)]
@@ -90,7 +90,7 @@ pub struct Route {
     #[serde(default)]
     pub kind: RouteKind,
     /// The route's name.
-    #[schemars(length(min = 1, max = 253))]
+    #[schemars(length(max = 253), pattern(schema::SEGMENT))]
     pub name: String,
 }
 
@@ -109,11 +109,11 @@ pub enum RouteKind {
 }]))]
 pub struct BlueGreen {
     /// The Service that users reach. The Rollout owns its selector.
-    #[schemars(length(min = 1, max = 63))]
+    #[schemars(length(max = 63), pattern(schema::SEGMENT))]
     pub active_service: String,
     /// A Service that reaches the new revision before the switch. The Rollout owns its selector.
     #[serde(default)]
-    #[schemars(length(min = 1, max = 63))]
+    #[schemars(length(max = 63), pattern(schema::SEGMENT))]
     pub preview_service: Option<String>,
     /// They must pass, in this order, before the switch.
     #[serde(default)]
@@ -192,7 +192,7 @@ pub struct JobCheck {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Adopt {
     /// A Deployment in this namespace, with the same selector.
-    #[schemars(length(min = 1, max = 253))]
+    #[schemars(length(max = 253), pattern(schema::SEGMENT))]
     pub deployment: String,
 }
 
