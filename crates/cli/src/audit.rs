@@ -166,8 +166,11 @@ impl Auditor {
             return;
         }
         object.slot("metadata").unset("managedFields");
-        let mut outcomes =
-            self.state.policies.audit(&object, resource, &self.state.surroundings(&identity.namespace));
+        let mut outcomes = self.state.policies.audit(
+            &object,
+            resource,
+            &self.state.namespaces.surroundings(&identity.namespace),
+        );
         outcomes.retain(|(policy, _)| self.policies.contains(policy));
         self.report.audited += usize::from(!outcomes.is_empty());
         let violations = Vec::from_iter(outcomes.into_iter().flat_map(|(_, found)| found));

@@ -84,7 +84,10 @@ enum Name {
 fn main() -> ExitCode {
     let args = Args::parse();
     // Two, so that a long audit never holds up the Lease or the probes.
-    windlass_service::run(args.flags.clone(), 2, async |server| serve(args, server).await)
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    windlass_service::run(args.flags.clone(), runtime.worker_threads(2), async |server| {
+        serve(args, server).await
+    })
 }
 
 async fn serve(args: Args, server: Server) -> anyhow::Result<()> {

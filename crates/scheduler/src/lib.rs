@@ -22,6 +22,7 @@ mod driver;
 mod evict;
 mod group_status;
 mod metrics;
+mod pace;
 mod prepare;
 mod reports;
 mod settings;
@@ -76,7 +77,9 @@ impl Scheduler {
     pub fn run(self) -> ExitCode {
         let Args { mut flags, config, replace_default_scheduler } = Args::parse();
         match settings::load(config.as_deref(), replace_default_scheduler, &self.custom, &mut flags) {
-            Ok(config) => windlass_service::run(flags, 1, async |server| driver::run(server, config).await),
+            Ok(config) => windlass_service::run(flags, &mut pace::runtime(), async |server| {
+                driver::run(server, config).await
+            }),
             Err(error) => {
                 eprintln!("error: {error:#}");
                 ExitCode::from(2)

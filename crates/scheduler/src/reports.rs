@@ -19,6 +19,8 @@ use windlass_service::{
 use crate::shared::{Shared, url_of};
 
 const WRITERS: usize = 4;
+/// Enough that a backlog's replies arrive several to a beat.
+const EVENT_WRITERS: usize = 16;
 /// Under a steady stream of binds, each writer still gets a turn this often.
 const PATIENCE: Duration = Duration::from_millis(500);
 
@@ -84,7 +86,7 @@ impl Reports {
     /// Runs for ever.
     pub async fn run(&self, shared: &Shared) {
         let conditions = join_all((0..WRITERS).map(|_| self.write_conditions(shared)));
-        let events = join_all((0..WRITERS).map(|_| shared.recorder.clone().run(|| turn(shared))));
+        let events = join_all((0..EVENT_WRITERS).map(|_| shared.recorder.clone().run(|| turn(shared))));
         tokio::join!(conditions, events);
     }
 

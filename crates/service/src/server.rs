@@ -30,15 +30,12 @@ pub struct Server {
 }
 
 /// Runs `work` until it has drained after a signal, or fails.
-pub fn run(flags: Flags, threads: usize, work: impl AsyncFnOnce(Server) -> anyhow::Result<()>) -> ExitCode {
+pub fn run(
+    flags: Flags,
+    builder: &mut runtime::Builder,
+    work: impl AsyncFnOnce(Server) -> anyhow::Result<()>,
+) -> ExitCode {
     flags.start_logging();
-    let mut builder = if threads > 1 {
-        let mut builder = runtime::Builder::new_multi_thread();
-        builder.worker_threads(threads);
-        builder
-    } else {
-        runtime::Builder::new_current_thread()
-    };
     let runtime = builder.enable_all().build().context("cannot start the runtime");
     match runtime.and_then(|runtime| runtime.block_on(supervise(flags, work))) {
         Ok(()) => ExitCode::SUCCESS,

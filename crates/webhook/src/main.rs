@@ -81,7 +81,10 @@ struct Args {
 fn main() -> ExitCode {
     let args = Args::parse();
     // One more than reviews can fill, so that the watches go on and a refusal is quick.
-    windlass_service::run(args.flags.clone(), intake::workers() + 1, async |server| serve(args, server).await)
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    windlass_service::run(args.flags.clone(), runtime.worker_threads(intake::workers() + 1), async |server| {
+        serve(args, server).await
+    })
 }
 
 async fn serve(args: Args, server: Server) -> anyhow::Result<()> {

@@ -5,11 +5,11 @@ use std::{collections::HashMap, sync::Arc};
 use rayon::prelude::*;
 use serde::Serialize;
 use serde_json::Value;
-use windlass_admission::{PolicySet, Preview, Surroundings, Violation};
+use windlass_admission::{PolicySet, Preview, Violation};
 use windlass_api::{decode::FieldError, field, json::Lenient, v1alpha1::Mode, workload::Workload};
 use windlass_placement::{Explanation, Pod};
 
-use super::{Replicas, State, form};
+use super::{Namespaces, Replicas, State, form};
 use crate::{
     files::{Found, Location, Place},
     terminal,
@@ -130,6 +130,20 @@ struct Case {
     is_exempt: bool,
 }
 
+impl Case {
+    fn admit(self, policies: &PolicySet, namespaces: &Namespaces) -> anyhow::Result<(Self, Preview)> {
+        let Identity { namespace, name, .. } = &self.object;
+        let mut notes = form::check_pod(&self.manifest).map_err(|error| self.place.fault(&error))?;
+        let home = if namespace.is_empty() { name } else { namespace };
+        notes.extend(self.is_exempt.then(|| format!("the namespace {home:?} is exempt from admission")));
+        let none = self.is_exempt.then(PolicySet::default);
+        let around = namespaces.surroundings(namespace);
+        let mut preview = none.as_ref().unwrap_or(policies).preview(&self.manifest, &self.resource, &around);
+        preview.verdict.notes.extend(notes);
+        Ok((self, preview))
+    }
+}
+
 impl State {
     /// Their PodGroups and definitions join the state, since the other manifests mean nothing without.
     pub fn judge(&mut self, manifests: Vec<Found>) -> anyhow::Result<Vec<Outcome>> {
@@ -140,12 +154,23 @@ impl State {
         }
         let (mut results, progress) =
             (Vec::with_capacity(manifests.len()), terminal::progress().with_message("judging"));
-        let mut left = manifests.into_iter();
-        while left.len() > 0 {
-            for (case, preview) in self.admit(left.by_ref().take(BATCH))? {
-                let place = case.place.clone();
-                results.push(self.place(case, preview).map_err(|error| place.fault(&error))?);
-            }
+        let (mut left, mut admitted) = (manifests.into_iter(), Vec::new());
+        // Admission changes nothing in the state, so it runs on every core, a batch ahead of placement.
+        while left.len() > 0 || !admitted.is_empty() {
+            let cases = Result::<Vec<_>, _>::from_iter(left.by_ref().take(BATCH).map(|own| self.open(own)))?;
+            let (policies, namespaces) = (Arc::clone(&self.policies), Arc::clone(&self.namespaces));
+            let ready: Vec<anyhow::Result<(Case, Preview)>> = std::mem::take(&mut admitted);
+            rayon::in_place_scope(|scope| {
+                scope.spawn(|_| {
+                    admitted.par_extend(cases.into_par_iter().map(|own| own.admit(&policies, &namespaces)));
+                });
+                for own in ready {
+                    let (case, preview) = own?;
+                    let place = case.place.clone();
+                    results.push(self.place(case, preview).map_err(|error| place.fault(&error))?);
+                }
+                anyhow::Ok(())
+            })?;
             progress.set_position(results.len() as u64);
         }
         let mut gangs: HashMap<_, Vec<_>> = HashMap::new();
@@ -160,40 +185,13 @@ impl State {
         Ok(results)
     }
 
-    /// Admission changes nothing in the state, so it runs on every core.
-    fn admit(&mut self, manifests: impl Iterator<Item = Found>) -> anyhow::Result<Vec<(Case, Preview)>> {
-        let mut cases = Vec::new();
-        for Found { place, object: mut manifest } in manifests {
-            form::check(&manifest).map_err(|error| place.fault(&error))?;
-            let had_namespace = manifest["metadata"].get("namespace").is_some();
-            let resource = self.kinds.locate(&mut manifest, &self.namespace);
-            self.mention(manifest["metadata"]["namespace"].text())?;
-            cases.push(Case {
-                object: Identity::of(&manifest),
-                is_exempt: self.is_exempt(&manifest, &resource),
-                place,
-                manifest,
-                resource,
-                had_namespace,
-            });
-        }
-        let (policies, none) = (&self.policies, PolicySet::default());
-        let surroundings = Vec::from_iter(cases.iter().map(|own| self.surroundings(&own.object.namespace)));
-        let admit = |(case, around): (Case, Surroundings<'_>)| {
-            let mut notes = form::check_pod(&case.manifest).map_err(|error| case.place.fault(&error))?;
-            let home =
-                if case.object.namespace.is_empty() { &case.object.name } else { &case.object.namespace };
-            notes.extend(case.is_exempt.then(|| format!("the namespace {home:?} is exempt from admission")));
-            let mut preview = if case.is_exempt { &none } else { policies }.preview(
-                &case.manifest,
-                &case.resource,
-                &around,
-            );
-            preview.verdict.notes.extend(notes);
-            Ok((case, preview))
-        };
-        // In order, so that the first bad manifest is the one that is reported.
-        cases.into_par_iter().zip(surroundings).map(admit).collect::<Vec<_>>().into_iter().collect()
+    fn open(&mut self, Found { place, object: mut manifest }: Found) -> anyhow::Result<Case> {
+        form::check(&manifest).map_err(|error| place.fault(&error))?;
+        let had_namespace = manifest["metadata"].get("namespace").is_some();
+        let resource = self.kinds.locate(&mut manifest, &self.namespace);
+        self.mention(manifest["metadata"]["namespace"].text())?;
+        let (object, is_exempt) = (Identity::of(&manifest), self.is_exempt(&manifest, &resource));
+        Ok(Case { place, manifest, object, resource, had_namespace, is_exempt })
     }
 
     fn place(&mut self, case: Case, mut preview: Preview) -> Result<Outcome, FieldError> {

@@ -7,27 +7,24 @@ mod form;
 mod judge;
 mod kinds;
 pub mod live;
+mod namespaces;
 
-use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    path::PathBuf,
-};
+use std::{collections::HashSet, path::PathBuf, sync::Arc};
 
 use anyhow::Context;
-use jiff::Timestamp;
 use serde_json::Value;
-use windlass_admission::{Catalog, PolicySet, Surroundings, bare_namespace};
+use windlass_admission::{Catalog, PolicySet, bare_namespace};
 use windlass_api::{
     API_VERSION, SYSTEM_NAMESPACES,
     decode::{FieldError, typed},
     json::Lenient,
     key::key_of,
     manifest,
-    pod::{defaults, limit_range::LimitRanges},
+    pod::defaults,
 };
 use windlass_placement::{Config, Key, Kind, Scheduler};
 
-use self::{claims::Storage, classes::Classes};
+use self::{claims::Storage, classes::Classes, namespaces::Namespaces};
 pub use self::{
     fit::Replicas,
     judge::{Identity, Outcome},
@@ -79,12 +76,9 @@ pub struct State {
     storage: Storage,
     claims: HashSet<Key>,
     exempt: Vec<String>,
-    namespaces: BTreeMap<String, Value>,
-    limit_ranges: HashMap<String, LimitRanges>,
-    /// For a namespace that has none.
-    no_ranges: LimitRanges,
+    pub namespaces: Arc<Namespaces>,
     pub catalog: Catalog,
-    pub policies: PolicySet,
+    pub policies: Arc<PolicySet>,
     pub scheduler: Scheduler,
 }
 
@@ -132,11 +126,9 @@ impl State {
             classes: Classes::new(),
             storage: Storage::default(),
             claims: HashSet::new(),
-            namespaces: BTreeMap::new(),
-            limit_ranges: HashMap::new(),
-            no_ranges: LimitRanges::default(),
+            namespaces: Arc::default(),
             catalog: Catalog::default(),
-            policies: PolicySet::default(),
+            policies: Arc::default(),
         };
         // These take defaults from the other objects.
         objects.sort_by_key(|own| ["Pod", "PersistentVolumeClaim"].contains(&own.object["kind"].text()));
@@ -150,7 +142,7 @@ impl State {
                 outcome => outcome.map_err(|error| place.fault(&error))?,
             }
         }
-        state.policies = state.catalog.set();
+        state.policies = Arc::new(state.catalog.set());
         Ok(state)
     }
 
@@ -160,20 +152,10 @@ impl State {
         self.exempt.iter().any(|own| own == home)
     }
 
-    /// The namespace must have been mentioned.
-    pub fn surroundings(&self, namespace: &str) -> Surroundings<'_> {
-        let object = self.namespaces.get(namespace).unwrap_or(&Value::Null);
-        Surroundings::new(
-            object,
-            self.limit_ranges.get(namespace).unwrap_or(&self.no_ranges),
-            Timestamp::now(),
-        )
-    }
-
     /// A pod that was written by hand gains the API server's defaults.
     pub fn as_stored(&self, mut pod: Value) -> Value {
         if pod["metadata"]["resourceVersion"].is_null() {
-            let ranges = self.surroundings(pod["metadata"]["namespace"].text()).limit_ranges;
+            let ranges = self.namespaces.surroundings(pod["metadata"]["namespace"].text()).limit_ranges;
             defaults::pod(pod.slot("spec"), ranges);
             self.classes.apply(pod.slot("spec"));
         }
@@ -195,11 +177,12 @@ impl State {
             "PriorityClass" => drop(self.classes.priority.insert(name, object.clone())),
             "RuntimeClass" => drop(self.classes.runtime.insert(name, object.clone())),
             "LimitRange" => {
-                drop(self.limit_ranges.entry(namespace).or_default().0.insert(name, typed(&object)?))
+                let ranges = Arc::make_mut(&mut self.namespaces).limit_ranges.entry(namespace).or_default();
+                ranges.0.insert(name, typed(&object)?);
             }
             "Namespace" => {
                 windlass_api::defaults::fill(&mut object);
-                self.namespaces.insert(name, object.clone());
+                Arc::make_mut(&mut self.namespaces).objects.insert(name, object.clone());
             }
             "StorageClass" => drop(self.storage.0.insert(name, object.clone())),
             "PersistentVolumeClaim" => {
@@ -222,10 +205,11 @@ impl State {
 
     /// A namespace that the state lacks exists all the same, with only its name label.
     pub fn mention(&mut self, namespace: &str) -> Result<(), FieldError> {
-        if namespace.is_empty() || self.namespaces.contains_key(namespace) {
+        if namespace.is_empty() || self.namespaces.objects.contains_key(namespace) {
             return Ok(());
         }
-        let bare = self.namespaces.entry(namespace.to_owned()).or_insert(bare_namespace(namespace));
+        let objects = &mut Arc::make_mut(&mut self.namespaces).objects;
+        let bare = objects.entry(namespace.to_owned()).or_insert(bare_namespace(namespace));
         self.scheduler.apply(Kind::Namespace, &namespace.into(), Some(&bare.to_string()))
     }
 }

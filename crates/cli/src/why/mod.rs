@@ -98,7 +98,7 @@ fn answer(state: &mut State, pod: &Value, is_live: bool) -> Result<Answer, Field
         let preview = state.policies.preview(
             &authorship::as_written(pod),
             "pods",
-            &state.surroundings(&object.namespace),
+            &state.namespaces.surroundings(&object.namespace),
         );
         let is_there = |own: &Violation| {
             field::at(pod, &own.field).is_some_and(|now| field::at(&preview.mutated, &own.field) == Some(now))

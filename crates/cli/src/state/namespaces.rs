@@ -1,0 +1,27 @@
+//! What admission reads about each namespace.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use serde_json::Value;
+use windlass_admission::Surroundings;
+use windlass_api::pod::limit_range::LimitRanges;
+
+#[derive(Clone, Default)]
+pub struct Namespaces {
+    pub(super) objects: HashMap<String, Value>,
+    pub(super) limit_ranges: HashMap<String, LimitRanges>,
+    /// For a namespace that has none.
+    no_ranges: LimitRanges,
+}
+
+impl Namespaces {
+    /// The namespace must have been mentioned.
+    pub fn surroundings(&self, namespace: &str) -> Surroundings<'_> {
+        Surroundings::new(
+            self.objects.get(namespace).unwrap_or(&Value::Null),
+            self.limit_ranges.get(namespace).unwrap_or(&self.no_ranges),
+            Timestamp::now(),
+        )
+    }
+}
