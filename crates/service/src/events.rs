@@ -2,6 +2,7 @@
 
 use std::{
     collections::VecDeque,
+    hash::{BuildHasher, RandomState},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
@@ -50,8 +51,9 @@ pub struct Event {
 struct Queue {
     order: VecDeque<Arc<Event>>,
     counts: FxHashMap<Arc<Event>, u32>,
-    /// The name and the count of each warning's Event.
-    written: FxHashMap<Arc<Event>, (String, u32)>,
+    /// The name and the count of each warning's Event. The key is a hash, since most are about objects long gone.
+    written: FxHashMap<u64, (String, u32)>,
+    hasher: RandomState,
 }
 
 impl Queue {
@@ -118,7 +120,8 @@ impl Recorder {
                 self.shared.1.notified().await;
                 continue;
             };
-            let before = self.queue().written.remove(&event);
+            let hash = self.queue().hasher.hash_one(&event);
+            let before = self.queue().written.remove(&hash);
             match self.write(&event, count, before).await {
                 // Only warnings come again and again.
                 Ok(series) if event.warning => {
@@ -126,7 +129,7 @@ impl Recorder {
                     if written.len() >= CAPACITY {
                         written.clear();
                     }
-                    written.insert(event, series);
+                    written.insert(hash, series);
                 }
                 Ok(_) => {}
                 Err(error) => {

@@ -1,8 +1,8 @@
 use serde_json::{Value, json};
 use windlass_api::json::Lenient;
 use windlass_e2e::{
-    cluster::Cluster, eventually, merged, programs::Running, prometheus::Prometheus, responder::Responder,
-    yaml,
+    becomes, cluster::Cluster, eventually, merged, programs::Running, prometheus::Prometheus,
+    responder::Responder, yaml,
 };
 
 use crate::stage::{CLUSTER, Stage, assert_says, pod_with, workload};
@@ -59,6 +59,22 @@ fn it_scales_to_zero_and_back() {
         ));
         stage.expect("statefulset/worker", "/spec/replicas", replicas);
     }
+}
+
+#[test]
+fn a_warning_that_comes_again_is_counted_in_its_first_event() {
+    let stage = Stage::shared();
+    stage.apply(autoscaler("Deployment", "web", "{}"));
+    stage.expect_event("web", "CannotScale");
+    stage.apply(workload("Deployment", "web", 1, &pod_with("", "{}")));
+    stage.expect_reason("autoscaler/web", "Ready", "MetricUnknown");
+    stage.kubectl("delete deployment/web");
+    let counts = || {
+        let events = stage.list("events --field-selector=reason=CannotScale");
+        let absent = events.iter().filter(|own| own["message"].text().contains("there is no Deployment"));
+        Vec::from_iter(absent.map(|own| own["series"]["count"].as_u64()))
+    };
+    becomes(counts, vec![Some(2)]);
 }
 
 #[test]
