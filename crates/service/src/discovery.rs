@@ -22,6 +22,10 @@ pub struct Served {
     pub plural: String,
 }
 
+fn is_whole(resource: &Value) -> bool {
+    !resource["name"].text().contains('/')
+}
+
 #[derive(Default)]
 pub struct Discovery(Mutex<HashMap<Url, (Instant, std::sync::Arc<Value>)>>);
 
@@ -62,6 +66,12 @@ impl Discovery {
         Ok(Url::new(preferred.as_deref().unwrap_or(api_version), plural, namespace))
     }
 
+    /// The APIResources of a version, without their subresources. Empty if it is not served.
+    pub async fn resources(&self, client: &Client, api_version: &str) -> kube::Result<Vec<Value>> {
+        let listed = self.read(client, Url::version(api_version)).await?;
+        Ok(listed["resources"].items().iter().filter(|own| is_whole(own)).cloned().collect())
+    }
+
     /// Looks in the given version and then in the preferred one, since a reference outlives versions.
     pub async fn find(&self, client: &Client, api_version: &str, kind: &str) -> kube::Result<Option<Served>> {
         let (group, version) = split_api_version(api_version);
@@ -69,9 +79,10 @@ impl Discovery {
         for api_version in given.into_iter().chain(self.preferred(client, group).await?) {
             let url = Url::version(&api_version);
             let listed = self.read(client, url.clone()).await?;
-            let found = listed["resources"].items().iter().find(|own| {
-                own["kind"] == kind && own["namespaced"] == true && !own["name"].text().contains('/')
-            });
+            let found = listed["resources"]
+                .items()
+                .iter()
+                .find(|own| own["kind"] == kind && own["namespaced"] == true && is_whole(own));
             if let Some(found) = found {
                 return Ok(Some(Served { plural: found["name"].text().to_owned(), api_version }));
             }

@@ -72,6 +72,25 @@ fn a_snapshot_has_no_env_value_and_gives_the_live_answer_and_audit_sees_an_unapp
 }
 
 #[test]
+fn explain_takes_a_custom_kind_s_scope_and_plural_from_the_cluster() {
+    let stage = Stage::shared();
+    stage.apply(
+        "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: cacti.$NS.example.com},
+          spec: {group: $NS.example.com, scope: Cluster, names: {kind: Cactus, plural: cacti},
+            versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}",
+    );
+    stage.enact(
+        "AdmissionPolicy",
+        "{match: null, rules: [{name: r, spec: {validations: [{expression: 'false', message: too prickly}], matchConstraints:
+          {resourceRules: [{apiGroups: [$NS.example.com], apiVersions: [v1], operations: [CREATE], resources: [cacti], scope: Cluster}]}}}]}",
+    );
+    let cactus = yaml("{apiVersion: $NS.example.com/v1, kind: Cactus, metadata: {name: tall}}");
+    becomes(|| stage.dry_run(&cactus).is_err_and(|own| own.contains("too prickly")), true);
+    let said = stage.run("kubectl-windlass", &["explain", "-f", "-"], &cactus.to_string()).unwrap_err();
+    assert_says(&said, &["Cactus tall", "too prickly"]);
+}
+
+#[test]
 fn doctor_passes_a_sound_installation_and_gives_the_fix_for_a_broken_one() {
     let stage = Stage::alone();
     stage.enact("AdmissionPolicy", "defaults: {labels: {a: b}}");

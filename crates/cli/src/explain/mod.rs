@@ -45,7 +45,14 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
     let manifests = files::read(&args.filename)?;
     ensure!(!manifests.is_empty(), "no object was found; give -f a file that holds a manifest");
     let (objects, namespace) = args.source.objects(connection)?;
-    let answer = Results { results: args.source.build(objects, namespace)?.judge(manifests)? };
+    let mut state = args.source.build(objects, namespace)?;
+    if args.source.state.is_empty() {
+        connection.connected(async |session| {
+            state.kinds.discover(&session.client, &manifests).await;
+            Ok(())
+        })?;
+    }
+    let answer = Results { results: state.judge(manifests)? };
     args.output.format.print(&answer, |page| {
         for (index, own) in
             answer.results.par_iter().map(text::outcome).collect::<Vec<_>>().into_iter().enumerate()

@@ -1,13 +1,22 @@
-//! What discovery would say of a kind.
+//! Each kind's resource and scope: by discovery, by its definition, or else by a guess.
 
-use std::{collections::HashMap, sync::LazyLock};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::LazyLock,
+};
 
-use kube::api::{ApiResource, GroupVersionKind};
+use kube::{
+    Client,
+    api::{ApiResource, GroupVersionKind},
+};
 use serde_json::Value;
 use windlass_api::{
     crds,
     json::{Lenient, split_api_version},
 };
+use windlass_service::{client::describe, discovery::Discovery};
+
+use crate::{files::Found, terminal};
 
 pub(super) static OUR_DEFINITIONS: LazyLock<Vec<Value>> = LazyLock::new(crds::all);
 
@@ -57,6 +66,21 @@ impl Kinds {
         let (spec, names) = (&definition["spec"], &definition["spec"]["names"]);
         let kind = (spec["group"].text().to_owned(), names["kind"].text().to_owned());
         self.defined.insert(kind, (names["plural"].text().to_owned(), spec["scope"] != "Cluster"));
+    }
+
+    /// Asks the cluster about the versions that these objects have.
+    pub async fn discover(&mut self, client: &Client, objects: &[Found]) {
+        let discovery = Discovery::default();
+        for api_version in BTreeSet::from_iter(objects.iter().map(|own| own.object["apiVersion"].text())) {
+            let resources = discovery.resources(client, api_version).await.unwrap_or_else(|error| {
+                terminal::warn(&format!("the kinds of {api_version} are guessed: {}", describe(&error)));
+                Vec::new()
+            });
+            for own in resources {
+                let kind = (split_api_version(api_version).0.to_owned(), own["kind"].text().to_owned());
+                self.defined.insert(kind, (own["name"].text().to_owned(), own["namespaced"] == true));
+            }
+        }
     }
 
     /// The object's resource. The object gains `namespace` if it needs one, and loses one that it cannot have.
