@@ -48,6 +48,31 @@ fn it_recommends_beside_an_hpa_holds_against_it_and_scales_alone() {
 }
 
 #[test]
+fn targets_that_select_the_same_pods_are_held_until_one_autoscaler_goes() {
+    let Some(stage) = Stage::simulated() else { return };
+    let load = |length: u32| {
+        stage.kubectl(&format!(
+            "annotate --overwrite namespace/$NS sandbox.windlass.dev/metric.queue={length}"
+        ))
+    };
+    load(10);
+    let canary = yaml("spec: {template: {metadata: {labels: {tier: web}}}}");
+    let web = json!({"spec": {"selector": {"matchLabels": {"app": null, "tier": "web"}}, "template": canary["spec"]["template"]}});
+    for (name, changes) in [("web", web), ("canary", canary)] {
+        stage.apply(merged(workload("Deployment", name, 1, &pod_with("", "{}")), &changes));
+        stage.apply(autoscaler("Deployment", name, QUEUE));
+    }
+    for (name, other) in [("web", "canary"), ("canary", "web")] {
+        let said = || stage.get(&format!("autoscaler/{name}"))["status"]["explanation"].text().to_owned();
+        becomes(|| said().contains(&format!("{other:?} selects some of the same pods")), true);
+    }
+    load(30);
+    stage.kubectl("delete autoscaler/canary");
+    stage.expect("deployment/web", "/spec/replicas", 3);
+    assert_eq!(stage.get("deployment/canary")["spec"]["replicas"], 1);
+}
+
+#[test]
 fn it_scales_to_zero_and_back() {
     let Some(stage) = Stage::simulated() else { return };
     stage.apply(workload("StatefulSet", "worker", 2, &pod_with("", "{}")));

@@ -9,6 +9,7 @@
 //! All of them run at once, each waiting only for the sources that it names.
 
 mod behavior;
+mod overlaps;
 mod plan;
 mod pods;
 mod proposal;
@@ -225,6 +226,7 @@ impl Autoscalers {
         let (url, mut scale) = match target {
             Ok(target) => target,
             Err(problem) => {
+                let _ = lock(&self.rivals).select(key, &[]);
                 let mut status = plan::halted(before, metadata.generation, problem, Timestamp::now());
                 behavior::lapse(&mut status.history, last_pass.unwrap_or_else(Timestamp::now));
                 return status;
@@ -233,7 +235,11 @@ impl Autoscalers {
         let count =
             |part: &str| scale[part]["replicas"].as_i64().and_then(|own| own.try_into().ok()).unwrap_or(0);
         let (replicas, running) = (count("spec"), count("status"));
-        let readings = self.read_metrics(namespace, spec, &scale).await;
+        let mut readings = self.read_metrics(namespace, spec, &scale).await;
+        let pods = readings.pods.iter().flatten().filter(|_| spec.mode == AutoscalerMode::Scale);
+        if let Err(why) = lock(&self.rivals).select(key, &Vec::from_iter(pods.map(|own| own.name.as_str()))) {
+            readings.values.fill(Err(why));
+        }
         let observed = Observed {
             generation: metadata.generation,
             replicas,

@@ -1,4 +1,4 @@
-//! Who else scales the same target.
+//! Who else scales the same target, or the same pods.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -18,6 +18,7 @@ use windlass_service::{
     watch::{Key, Watch, resource, split_key, together},
 };
 
+use super::overlaps::Overlaps;
 use crate::{context::lock, reconciler::Trigger};
 
 /// A kind and a key.
@@ -40,6 +41,7 @@ struct Spec {
 pub struct Rivals {
     targets: HashMap<Scaler, String>,
     scalers: HashMap<String, BTreeSet<Scaler>>,
+    overlaps: Overlaps,
 }
 
 fn address(scaler: &str, ObjectName { api_version, kind, name }: &ObjectName) -> String {
@@ -54,6 +56,16 @@ impl Rivals {
         Some(format!("{kind} {:?}", split_key(other).1))
     }
 
+    /// Notes the pods that an Autoscaler's target selects, and says if another's selects one of them.
+    pub fn select(&mut self, key: &Key, pods: &[&str]) -> Result<(), String> {
+        let outcome = self.overlaps.claim(key, pods);
+        // It may have been deleted during its pass.
+        if !self.targets.contains_key(&("Autoscaler", key.clone())) {
+            self.overlaps.release(key);
+        }
+        outcome
+    }
+
     fn store(&mut self, scaler: Scaler, spec: Option<Spec>) {
         if let Some(old) = self.targets.remove(&scaler) {
             let others = self.scalers.entry(old.clone()).or_default();
@@ -66,6 +78,8 @@ impl Rivals {
             let target = address(&scaler.1, &spec.scale_target_ref);
             self.scalers.entry(target.clone()).or_default().insert(scaler.clone());
             self.targets.insert(scaler, target);
+        } else if scaler.0 == "Autoscaler" {
+            self.overlaps.release(&scaler.1);
         }
     }
 }
