@@ -61,6 +61,9 @@ fn a_canary_by_pod_count_is_steered_by_the_commands() {
     assert_eq!(history(&stage, "web"), [("2".to_owned(), 0), ("3".to_owned(), 4)]);
     ["restart", "promote --full", "status --watch"].iter().for_each(|line| _ = command(line).unwrap());
     assert_eq!(command("history").unwrap().lines().count(), 4);
+    let listed = yaml(&command("history -o json").unwrap());
+    assert_eq!([0, 1, 2].map(|index| listed["revisions"][index]["revision"].clone()), [2, 3, 4]);
+    assert_eq!(listed["revisions"][2]["replicaSet"], stage.get("rollout/web")["status"]["stableReplicaSet"]);
 
     stage.patch("rollout/web", "spec: {progressDeadlineSeconds: 2}");
     push(&pod_with("", "command: ['false']"));

@@ -44,7 +44,12 @@ pub enum Command {
         timeout: Option<Duration>,
     },
     /// List the revisions
-    History(Target),
+    History {
+        #[command(flatten)]
+        target: Target,
+        #[command(flatten)]
+        output: terminal::Output,
+    },
     /// End the present pause or approval
     Promote {
         #[command(flatten)]
@@ -124,7 +129,7 @@ pub async fn run(command: &Command, session: &Session) -> anyhow::Result<bool> {
     let (Status { target, .. }
     | Promote { target, .. }
     | Undo { target, .. }
-    | History(target)
+    | History { target, .. }
     | Abort(target)
     | Retry(target)
     | Restart(target)
@@ -137,7 +142,7 @@ pub async fn run(command: &Command, session: &Session) -> anyhow::Result<bool> {
         Status { .. } => {
             return Ok(terminal::print(&view::status(&seen)).map(|()| seen.outcome() != Some(false))?);
         }
-        History(_) => return Ok(terminal::print(&view::history(&seen)).map(|()| true)?),
+        History { output, .. } => return view::history(&seen, output.format).map(|()| true),
         Promote { .. } | Abort(_) | Retry(_) => steer(command, session, name).await?,
         Undo { to_revision, .. } => {
             // The status must have the number of the template that is being undone.

@@ -1,31 +1,54 @@
-//! A Rollout, for people.
+//! What `rollout status` and `rollout history` print.
 
+use serde::Serialize;
 use serde_json::Value;
 use windlass_api::{json::Lenient, pod::containers};
 
 use super::{Seen, number};
-use crate::terminal;
+use crate::terminal::{self, Format, PLAIN};
 
-fn images(revision: &Value) -> String {
-    Vec::from_iter(containers(&revision["spec"]["template"]["spec"]).map(|own| own.image())).join(", ")
+fn images(revision: &Value) -> Vec<&str> {
+    containers(&revision["spec"]["template"]["spec"]).map(|own| own.image()).collect()
 }
 
 fn lines(rows: impl IntoIterator<Item = String>) -> String {
     rows.into_iter().map(|row| terminal::line(row.trim_end()) + "\n").collect()
 }
 
-pub(super) fn history(seen: &Seen) -> String {
-    let row = |own: &Value| {
-        let cause = own["metadata"]["annotations"]["kubernetes.io/change-cause"].text();
-        vec![
-            number(own).to_string(),
-            own["metadata"]["name"].text().to_owned(),
-            images(own),
-            cause.to_owned(),
-        ]
-    };
-    let heading = ["REVISION", "REPLICASET", "IMAGES", "CHANGE-CAUSE"].map(str::to_owned).to_vec();
-    lines(terminal::table(&Vec::from_iter([heading].into_iter().chain(seen.revisions.iter().rev().map(row)))))
+#[derive(Serialize)]
+struct History<'a> {
+    revisions: Vec<Revision<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Revision<'a> {
+    revision: u64,
+    replica_set: &'a str,
+    images: Vec<&'a str>,
+    change_cause: &'a str,
+}
+
+pub(super) fn history(seen: &Seen, format: Format) -> anyhow::Result<()> {
+    let revisions = seen.revisions.iter().rev().map(|own| Revision {
+        revision: number(own),
+        replica_set: own["metadata"]["name"].text(),
+        images: images(own),
+        change_cause: own["metadata"]["annotations"]["kubernetes.io/change-cause"].text(),
+    });
+    let history = History { revisions: revisions.collect() };
+    format.print(&history, |page| {
+        let mut rows = vec![["REVISION", "REPLICASET", "IMAGES", "CHANGE-CAUSE"].map(str::to_owned).to_vec()];
+        rows.extend(history.revisions.iter().map(|own| {
+            vec![
+                own.revision.to_string(),
+                own.replica_set.to_owned(),
+                own.images.join(", "),
+                own.change_cause.to_owned(),
+            ]
+        }));
+        terminal::table(&rows).iter().for_each(|row| page.add(&[(PLAIN, row)]));
+    })
 }
 
 pub(super) fn status(seen: &Seen) -> String {
@@ -73,7 +96,7 @@ pub(super) fn status(seen: &Seen) -> String {
             own["status"]["availableReplicas"].as_i64().unwrap_or(0),
             own["spec"]["replicas"]
         );
-        table.push(vec![number(own).to_string(), role.to_owned(), available, images(own)]);
+        table.push(vec![number(own).to_string(), role.to_owned(), available, images(own).join(", ")]);
     }
     lines(rows.into_iter().chain(terminal::table(&table)))
 }
