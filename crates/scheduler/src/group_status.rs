@@ -80,6 +80,53 @@ fn group_status<'a>(group: &'a Value, members: &HashMap<Key, Member>) -> Update<
     update.field("running", running).field("succeeded", succeeded).field("failed", failed)
 }
 
+#[derive(Default)]
+struct Roster {
+    groups: HashMap<Key, Value>,
+    /// By group. One that has lost its last member stays until its status says so.
+    members: HashMap<Key, HashMap<Key, Member>>,
+    group_of: HashMap<Key, Key>,
+    /// The groups that have changed since they were last settled.
+    stale: BTreeSet<Key>,
+}
+
+impl Roster {
+    fn set_group(&mut self, key: Key, group: Option<Value>) {
+        self.stale.insert(key.clone());
+        match group {
+            Some(group) => self.groups.insert(key, group),
+            None => self.groups.remove(&key),
+        };
+    }
+
+    fn set_pod(&mut self, key: Key, pod: Option<Member>) {
+        if let Some(group) = self.group_of.remove(&key) {
+            self.members.entry(group.clone()).or_default().remove(&key);
+            self.stale.insert(group);
+        }
+        if let Some(pod) = pod {
+            let group: Key = format!("{}/{}", split_key(&key).0, pod.metadata.labels.group).into();
+            self.members.entry(group.clone()).or_default().insert(key.clone(), pod);
+            self.group_of.insert(key, group.clone());
+            self.stale.insert(group);
+        }
+    }
+
+    /// Gives each stale group's status to `write`, which says whether it is stored.
+    async fn settle(&mut self, write: impl AsyncFn(&Key, Update<'_>) -> bool) {
+        for key in std::mem::take(&mut self.stale) {
+            let Some(members) = self.members.get(&key) else { continue };
+            if let Some(group) = self.groups.get(&key)
+                && !write(&key, group_status(group, members)).await
+            {
+                self.stale.insert(key);
+            } else if members.is_empty() {
+                self.members.remove(&key);
+            }
+        }
+    }
+}
+
 /// Only the leader watches for this.
 pub async fn run(client: &Client, leadership: &Leadership, profiles: &[Arc<str>]) {
     let mut leadership = leadership.clone();
@@ -96,45 +143,71 @@ async fn follow_groups(client: &Client, profiles: &[Arc<str>]) {
         (),
         Watch::new(client, resource("v1", "Pod", "pods")).labels(POD_GROUP_LABEL),
     )]);
-    let (mut groups, mut members) =
-        (HashMap::<Key, Value>::new(), HashMap::<Key, HashMap<Key, Member>>::new());
-    let (mut group_of, mut stale, mut has_pods) = (HashMap::<Key, Key>::new(), BTreeSet::<Key>::new(), false);
+    let (mut roster, mut has_pods) = (Roster::default(), false);
+    let is_ours = |pod: &Member| profiles.iter().any(|name| **name == pod.spec.scheduler_name);
+    let write = async |group: &Key, update: Update<'_>| {
+        let outcome = update.write(client, &kind).await;
+        if let Err(error) = &outcome {
+            tracing::warn!(group = &**group, error = describe(error), "cannot write a PodGroup's status");
+        }
+        outcome.is_ok()
+    };
     let mut pace = tokio::time::interval(PACE);
     pace.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
         tokio::select! {
-            Some(batch) = group_batches.next() => for ((), key, group) in batch.changes {
-                groups.remove(&key);
-                stale.remove(&key);
-                groups.extend(group.inspect(|_| _ = stale.insert(key.clone())).map(|group| (key, group)));
-            },
+            Some(batch) = group_batches.next() => {
+                batch.changes.into_iter().for_each(|((), key, group)| roster.set_group(key, group));
+            }
             Some(batch) = pod_batches.next() => {
                 has_pods = batch.is_loaded;
-                for ((), key, pod) in batch.changes {
-                    if let Some(group) = group_of.remove(&key) {
-                        members.entry(group.clone()).or_default().remove(&key);
-                        stale.insert(group);
-                    }
-                    if let Some(pod) = pod.filter(|own| profiles.iter().any(|name| **name == own.spec.scheduler_name)) {
-                        let group: Key = format!("{}/{}", split_key(&key).0, pod.metadata.labels.group).into();
-                        members.entry(group.clone()).or_default().insert(key.clone(), pod);
-                        group_of.insert(key, group.clone());
-                        stale.insert(group);
-                    }
-                }
+                batch.changes.into_iter().for_each(|((), key, pod)| roster.set_pod(key, pod.filter(is_ours)));
             }
-            _ = pace.tick(), if has_pods && !stale.is_empty() => {
-                for key in std::mem::take(&mut stale) {
-                    let update = groups.get(&key).zip(members.get(&key)).map(|(group, members)| group_status(group, members));
-                    if let Some(update) = update && let Err(error) = update.write(client, &kind).await {
-                        tracing::warn!(group = &*key, error = describe(&error), "cannot write a PodGroup's status");
-                        stale.insert(key.clone());
-                    }
-                    if members.get(&key).is_some_and(HashMap::is_empty) {
-                        members.remove(&key);
-                    }
-                }
-            }
+            _ = pace.tick(), if has_pods && !roster.stale.is_empty() => roster.settle(&write).await,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use futures::FutureExt;
+
+    use super::*;
+
+    /// A gang of one, whose pod has just gone.
+    fn emptied() -> Roster {
+        let mut roster = Roster::default();
+        let pod = json!({"metadata": {"labels": {POD_GROUP_LABEL: "g"}}});
+        roster.set_group("n/g".into(), Some(json!({})));
+        roster.set_pod("n/p".into(), Some(serde_json::from_value(pod).unwrap()));
+        roster.set_pod("n/p".into(), None);
+        roster
+    }
+
+    fn writes(roster: &mut Roster, is_stored: bool) -> usize {
+        let count = Cell::new(0);
+        let write = async |_: &Key, _: Update<'_>| {
+            count.update(|count| count + 1);
+            is_stored
+        };
+        roster.settle(write).now_or_never().unwrap();
+        count.get()
+    }
+
+    #[test]
+    fn nothing_is_kept_of_a_group_that_goes_right_after_its_pods() {
+        let mut roster = emptied();
+        roster.set_group("n/g".into(), None);
+        assert_eq!(writes(&mut roster, true), 0);
+        let Roster { groups, members, group_of, stale } = roster;
+        assert_eq!([groups.len(), members.len(), group_of.len(), stale.len()], [0; 4]);
+    }
+
+    #[test]
+    fn the_status_of_an_emptied_group_is_written_until_it_is_stored() {
+        let mut roster = emptied();
+        assert_eq!([false, true, true].map(|is_stored| writes(&mut roster, is_stored)), [1, 1, 0]);
     }
 }

@@ -50,8 +50,9 @@ pub fn run(span: Duration, seed: u64) -> Vec<[f64; 3]> {
         if began.elapsed() >= mark {
             let [webhook, scheduler, controller] = pids.map(usage::heap);
             let (finished, queue) = (rig.load.tally().finished, std::mem::take(&mut longest_queue));
+            let dropped = Scrape::of(replicas[0].port).unwrap().sum("windlass_events_dropped_total");
             println!(
-                "After {mark:.0?} and {finished} pods and gangs: {webhook:.1}, {scheduler:.1} and {controller:.1} MiB; at most {queue} pods waited"
+                "After {mark:.0?} and {finished} pods and gangs: {webhook:.1}, {scheduler:.1} and {controller:.1} MiB; at most {queue} pods waited; {dropped} Events dropped"
             );
             // The load never has more than 27 pods, and a few Rollouts have one each.
             assert!(queue < 50.0, "the scheduler's queue holds pods that are gone");
