@@ -1,13 +1,19 @@
-use croner::parser::{CronParser, Seconds, Year};
+use croner::{
+    Cron,
+    parser::{CronParser, Seconds, Year},
+};
 use jiff::{
     SignedDuration, Timestamp,
-    civil::DateTime,
+    civil::{DateTime, Time},
     tz::{self, TimeZone},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::decode::FieldError;
+
+/// The rarest day that cron can name, such as a fifth Monday in February, comes at least every 40 years.
+const DAYS_SEARCHED: usize = 40 * 366;
 
 /// From each start until the next end, by the clock on the wall.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -35,6 +41,22 @@ fn wall_clock(zone: &TimeZone, now: Timestamp) -> DateTime {
     zone.to_datetime(now).max(zone.to_datetime(before))
 }
 
+/// croner's own search goes back to the year 1, and takes seconds for a pattern with an empty list.
+fn last_occurrence(cron: &Cron, wall: DateTime) -> Option<DateTime> {
+    let (hours, minutes) = (cron.pattern.hours.values(), cron.pattern.minutes.values());
+    let latest_until = |limit: Time| {
+        let all =
+            hours.iter().rev().flat_map(|hour| minutes.iter().rev().map(move |minute| (*hour, *minute)));
+        all.filter_map(|(hour, minute)| Time::new(hour as i8, minute as i8, 0, 0).ok())
+            .find(|own| *own <= limit)
+    };
+    let (today, latest) = (latest_until(wall.time()), latest_until(Time::MAX)?);
+    let earlier = std::iter::successors(wall.date().yesterday().ok(), |day| day.yesterday().ok());
+    let earlier = earlier.take(DAYS_SEARCHED).map(|day| day.to_datetime(latest));
+    let mut candidates = today.map(|time| wall.date().to_datetime(time)).into_iter().chain(earlier);
+    candidates.find(|own| cron.is_time_matching(own).unwrap_or(false))
+}
+
 impl Schedule {
     pub fn is_active(&self, now: Timestamp) -> Result<bool, FieldError> {
         let name = self.time_zone.as_deref().unwrap_or("UTC");
@@ -44,10 +66,12 @@ impl Schedule {
         let wall = wall_clock(&zone, now);
         let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).build();
         let last = |field: &str, text: &str| {
-            let found = parser.parse(text).and_then(|cron| cron.find_previous_occurrence(&wall, true));
+            let cron = parser.parse(text).map_err(|error| error.to_string());
+            let found =
+                cron.and_then(|cron| last_occurrence(&cron, wall).ok_or("it never happens".to_owned()));
             found.map_err(|error| {
                 let advice = "write five cron fields that name a real time, such as \"0 8 * * 1-5\"";
-                FieldError::new(field, format!("{}; {advice}", error.to_string().trim_end_matches('.')))
+                FieldError::new(field, format!("{}; {advice}", error.trim_end_matches('.')))
             })
         };
         if self.start == self.end {
@@ -88,6 +112,37 @@ mod tests {
         assert_eq!(turns(&skipped, "2026-03-29"), ["01:00 true", "03:00 false"]);
         let repeated = schedule("15 2 * * *", "45 2 * * *", "Europe/Berlin");
         assert_eq!(turns(&repeated, "2026-10-25"), ["00:15 true", "00:45 false"]);
+    }
+
+    #[test]
+    fn an_empty_list_never_happens() {
+        for start in [",, * ,, * 1", ", * * * *", "* , * * *", "* * * , *"] {
+            let error = schedule(start, "0 9 * * *", "UTC").is_active(Timestamp::UNIX_EPOCH).unwrap_err();
+            assert!(error.to_string().contains("it never happens"), "{start}: {error}");
+        }
+    }
+
+    #[test]
+    fn the_bounded_search_finds_what_croner_finds() {
+        let mut dice = fastrand::Rng::with_seed(1);
+        let patterns = [
+            "* * * * *",
+            "*/7 8-17 * * 1-5",
+            "5,50 3,22 L * *",
+            "0 0 29 2 *",
+            "9 9 * 2 1#5",
+            "0 8 13 * 5",
+            "1 2 15W * *",
+            "@weekly",
+        ];
+        for text in patterns {
+            let cron: Cron = text.parse().unwrap();
+            for _ in 0..40 {
+                let wall = TimeZone::UTC.to_datetime(Timestamp::constant(dice.i64(0..5_000_000_000), 0));
+                let expected = cron.find_previous_occurrence(&wall, true).unwrap();
+                assert_eq!(last_occurrence(&cron, wall), Some(expected), "{text} at {wall}");
+            }
+        }
     }
 
     #[test]
