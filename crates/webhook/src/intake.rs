@@ -61,22 +61,29 @@ impl Intake {
         if body.size_hint().lower() > MAX_REVIEW_BYTES as u64 {
             return Err(too_large());
         }
-        let (mut whole, mut share, mut chunks) =
-            (Vec::new(), self.bytes.try_acquire_many(0).map_err(busy)?, body.into_data_stream());
+        let mut kept = self.bytes.try_acquire_many(0).ok().map(|share| (Vec::new(), share));
+        let (mut size, mut chunks) = (0, body.into_data_stream());
         let read = async {
             while let Some(chunk) = chunks.next().await {
                 let chunk =
                     chunk.map_err(|_| (StatusCode::BAD_REQUEST, "the review was cut short".to_owned()))?;
-                if whole.len() + chunk.len() > MAX_REVIEW_BYTES {
+                size += chunk.len();
+                if size > MAX_REVIEW_BYTES {
                     return Err(too_large());
                 }
-                share.merge(self.bytes.try_acquire_many(chunk.len() as u32).map_err(busy)?);
-                whole.extend_from_slice(&chunk);
+                // Without room the rest is read and dropped: the API server tries again after a 429, but not
+                // after a connection that was closed while it wrote.
+                kept = kept.take().and_then(|(mut whole, mut share)| {
+                    share.merge(self.bytes.try_acquire_many(chunk.len() as u32).ok()?);
+                    whole.extend_from_slice(&chunk);
+                    Some((whole, share))
+                });
             }
             Ok(())
         };
         let late = |_| (StatusCode::REQUEST_TIMEOUT, "the review did not arrive in time".to_owned());
         tokio::time::timeout(BODY_LIMIT, read).await.map_err(late)??;
+        let (whole, share) = kept.ok_or(()).map_err(busy)?;
         let turn = self.reviews.try_acquire().map_err(busy)?;
         Ok(Received { body: whole, _shares: [share, turn] })
     }
@@ -107,6 +114,8 @@ impl Intake {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::{Arc, mpsc};
+
     use super::*;
 
     #[test]
@@ -118,6 +127,19 @@ mod tests {
             StatusCode::PAYLOAD_TOO_LARGE
         );
         assert!(intake.make_room(list(r#""{\"key\":\"a\"},\\","#).as_bytes()).is_ok());
+    }
+
+    #[tokio::test]
+    async fn a_review_that_runs_out_of_room_frees_its_share_and_is_read_to_its_end() {
+        let intake = Arc::new(Intake::default());
+        let _others = intake.bytes.try_acquire_many(MAX_BYTES_AT_ONCE as u32 - 10).unwrap();
+        let (seen, free) = mpsc::channel();
+        let watched = Arc::clone(&intake);
+        let chunks = futures::stream::iter(0..5)
+            .map(move |_| seen.send(watched.bytes.available_permits()).map(|()| "1234"));
+        let refusal = intake.receive(Body::from_stream(chunks)).await.err().unwrap();
+        assert_eq!(refusal.0, StatusCode::TOO_MANY_REQUESTS);
+        assert_eq!(Vec::from_iter(free.try_iter()), [10, 6, 2, 10, 10]);
     }
 
     #[tokio::test]
