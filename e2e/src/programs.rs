@@ -3,7 +3,7 @@
 use std::{
     env,
     fs::File,
-    net::TcpListener,
+    net::{TcpListener, TcpStream},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     sync::LazyLock,
@@ -63,8 +63,12 @@ pub fn tethered(program: &str) -> Command {
     command
 }
 
+/// The port is left in TIME_WAIT: for a minute the kernel gives it to nobody else, yet a server may listen on it.
 pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let caller = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    drop(listener.accept().unwrap());
+    caller.peer_addr().unwrap().port()
 }
 
 /// Killed when it is dropped.

@@ -1,6 +1,9 @@
 //! etcd and the stock Kubernetes programs.
 
-use std::{net::TcpListener, time::Duration};
+use std::{
+    net::{TcpListener, TcpStream},
+    time::Duration,
+};
 
 use anyhow::{Context, bail};
 use futures::{FutureExt, future::select_all};
@@ -47,16 +50,17 @@ pub async fn await_controllers(client: &Client) -> anyhow::Result<()> {
     .await
 }
 
+/// A connection that we close first leaves it in TIME_WAIT, which keeps it from other programs until ours listens.
+fn reserve_port() -> std::io::Result<u16> {
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let _caller = TcpStream::connect(listener.local_addr()?)?;
+    Ok(listener.accept()?.0.local_addr()?.port())
+}
+
 impl ControlPlane {
     pub async fn start(places: &Places, without: &[Part]) -> anyhow::Result<Self> {
-        let sockets = [
-            TcpListener::bind("127.0.0.1:0")?,
-            TcpListener::bind("127.0.0.1:0")?,
-            TcpListener::bind("127.0.0.1:0")?,
-        ];
-        let [etcd, peer, port] = sockets.map(|socket| socket.local_addr().map(|address| address.port()));
-        let (etcd, peer, port) =
-            (format!("http://127.0.0.1:{}", etcd?), format!("http://127.0.0.1:{}", peer?), port?);
+        let url = || reserve_port().map(|port| format!("http://127.0.0.1:{port}"));
+        let (etcd, peer, port) = (url()?, url()?, reserve_port()?);
         let credentials = Credentials::write(&places.home, port)?;
         let file = Kubeconfig::read_from(places.home.join("kubelet.kubeconfig"))?;
         let mut config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
