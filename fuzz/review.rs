@@ -33,7 +33,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     );
     wire::encode(&fields["uid"], &POLICIES.validate(&review, &around, None), &[]);
     if let Some(mut after) = POLICIES.mutate(&review, &around).object {
-        after.get_mut("spec").into_iter().for_each(defaults::share_token);
+        after.get_mut("spec").into_iter().for_each(|spec| defaults::share_token(&object["spec"], spec));
         let steps: json_patch::Patch = serde_json::from_value(patch::diff(&object, &after).into()).unwrap();
         json_patch::patch(&mut object, &steps).unwrap();
     }
