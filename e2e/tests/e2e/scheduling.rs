@@ -82,7 +82,8 @@ fn a_node_that_turns_ready_and_a_new_toleration_each_wake_a_pod() {
     let name = node(&stage, "a", "metadata: {annotations: {sandbox.windlass.dev/ready: 'false'}}");
     stage.apply(wanting("patient", "100m", "{}"));
     stage.apply(wanting("intolerant", "100m", "spec: {tolerations: null}"));
-    expect_waiting(&stage, "patient", &["untolerated taint", "tainted node.kubernetes.io/not-ready"]);
+    // The nearest miss may be another test's node.
+    expect_waiting(&stage, "patient", &["untolerated taint"]);
     stage.kubectl(&format!("annotate node/{name} sandbox.windlass.dev/ready-"));
     stage.wait("pod/patient", "Ready");
     stage.kubectl(r#"patch pod/intolerant --type=json --patch=[{"op":"add","path":"/spec/tolerations/-","value":{"key":"stage"}}]"#);

@@ -17,6 +17,13 @@ fn the_message_is_the_stock_one_and_the_nearest_miss() {
 }
 
 #[test]
+fn the_nearest_miss_names_its_taint() {
+    let mut world = World::with([node("n1", 2, "spec: {taints: [{key: gpu, effect: NoSchedule}]}")]);
+    world.add(pod("a", 1, "")).decide();
+    assert!(world.reports["a"].message.ends_with("closest: n1, tainted gpu:NoSchedule"));
+}
+
+#[test]
 fn only_an_event_that_could_help_wakes_a_pod() {
     let running = |name, cpu| pod(name, cpu, "spec: {nodeName: n1}");
     let mut world =
