@@ -12,17 +12,21 @@ use axum::{
     http::{StatusCode, Uri},
     serve::Listener,
 };
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo},
+    server::conn::auto::Builder,
+    service::TowerToHyperService,
+};
 use jiff::Timestamp;
 use kube::Client;
 use serde_json::{Value, json};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio_rustls::{
     TlsAcceptor,
     rustls::{
         ServerConfig,
         pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     },
-    server::TlsStream,
 };
 use windlass_api::{condition::whole_seconds, json::Lenient};
 use windlass_service::{discovery::Discovery, rest::Url};
@@ -43,24 +47,18 @@ const APIS: [[&str; 4]; 3] = [
     ["external.metrics.k8s.io", "v1beta1", "queue", "ExternalMetricValue"],
 ];
 
-struct Secure(TcpListener, TlsAcceptor);
-
-impl Listener for Secure {
-    type Io = TlsStream<TcpStream>;
-    type Addr = std::net::SocketAddr;
-
-    async fn accept(&mut self) -> (Self::Io, Self::Addr) {
-        loop {
-            let (stream, peer) = Listener::accept(&mut self.0).await;
-            let _ = stream.set_nodelay(true);
-            if let Ok(stream) = self.1.accept(stream).await {
-                return (stream, peer);
-            }
-        }
-    }
-
-    fn local_addr(&self) -> std::io::Result<Self::Addr> {
-        self.0.local_addr()
+/// Offers HTTP/2, and lets no handshake hold up another. The API server's probe would otherwise time
+/// out behind a burst of new connections, and it would refuse all requests for metrics for a while.
+async fn serve(mut listener: TcpListener, mut config: ServerConfig, router: Router) {
+    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    let acceptor = TlsAcceptor::from(Arc::new(config));
+    loop {
+        let (stream, _) = Listener::accept(&mut listener).await;
+        let _ = stream.set_nodelay(true);
+        let (handshake, service) = (acceptor.accept(stream), TowerToHyperService::new(router.clone()));
+        tokio::spawn(async move {
+            Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(handshake.await?), service).await
+        });
     }
 }
 
@@ -74,7 +72,7 @@ pub async fn start(client: &Client, places: &Places, routes: &Routes) -> anyhow:
     #[expect(deprecated, reason = "ring is the only provider that we build")]
     let config = ServerConfig::builder().with_no_client_auth().with_single_cert(vec![chain], key)?;
     let router = Router::new().fallback(answer).with_state((client.clone(), Arc::<Discovery>::default()));
-    tokio::spawn(axum::serve(Secure(listener, Arc::new(config).into()), router).into_future());
+    tokio::spawn(serve(listener, config, router));
     routes
         .borrow_mut()
         .insert(HOST.to_owned(), Route { pod: Value::Null, address: Ipv4Addr::LOCALHOST, is_ready: false });
