@@ -1,6 +1,7 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
+use rayon::prelude::*;
 use serde_json::{Value, json};
 
 use crate::world::{NOTHING, World, merged, node, pod};
@@ -220,7 +221,7 @@ fn a_gang_lands_within_one_rack_if_it_must_or_can() {
 
 #[test]
 fn whatever_happens_gangs_start_whole_no_node_is_overfilled_and_all_run_in_the_end() {
-    for seed in 0..200 {
+    (0..200).into_par_iter().for_each(|seed| {
         let (mut random, mut world) = (Rng::with_seed(seed), World::with(nodes(4, 2)));
         let (mut sizes, mut running, mut started) = (Vec::new(), Vec::<String>::new(), 0);
         for step in 0..120 {
@@ -251,5 +252,5 @@ fn whatever_happens_gangs_start_whole_no_node_is_overfilled_and_all_run_in_the_e
             assert!(["n0", "n1", "n2", "n3"].iter().all(|node| load(node) <= 2), "seed {seed}");
         }
         assert_eq!(started, sizes.iter().sum::<usize>(), "seed {seed}");
-    }
+    });
 }

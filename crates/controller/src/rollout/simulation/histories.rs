@@ -1,4 +1,5 @@
 use fastrand::Rng;
+use rayon::prelude::*;
 use serde_json::{Value, json};
 
 use super::{canary, world::World};
@@ -92,7 +93,7 @@ fn reconcile_within_bounds(world: &mut World, limit: usize) -> Result<(), &'stat
 
 #[test]
 fn every_history_keeps_the_bounds_and_ends_complete_and_quiet() {
-    for seed in 0..10_000 {
+    (0..10_000).into_par_iter().for_each(|seed| {
         let mut random = Rng::with_seed(seed);
         let mut world = World::new(random.i32(0..12), strategy(&mut random));
         for _ in 0..100 {
@@ -118,5 +119,5 @@ fn every_history_keeps_the_bounds_and_ends_complete_and_quiet() {
         assert_eq!((world.reason(), world.weight), ("Complete", 0), "seed {seed}");
         assert_eq!(world.sizes().iter().sum::<i64>(), i64::from(world.rollout.spec.replicas), "seed {seed}");
         assert!(world.revisions.len() <= 3, "seed {seed}: the history is too long");
-    }
+    });
 }
