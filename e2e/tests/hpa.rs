@@ -1,9 +1,10 @@
 //! Two Deployments share each case's pods. The real HPA controller scales one, and we the other.
+//! The steps must be the same, unless the HPA moves against a metric.
 //!
 //! It is a test program of its own so that it runs alone: both controllers need their metrics on time.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex},
 };
 
@@ -97,11 +98,21 @@ fn every_step_is_the_hpa_controller_s() {
     let _controllers = [(STOCK, "stock-hpa"), (OURS, "our-hpa")]
         .map(|(line, log)| Running::start(line, &cluster.kubeconfig, log));
 
+    // The cases in which we have departed from the HPA, by not moving against a metric.
+    let mut restrained = BTreeSet::new();
     // A scaler has settled once it has seen the present count and left it alone.
     let counts = within(PATIENCE * 2, || {
         std::thread::sleep(std::time::Duration::from_secs(2));
         let scalers = SCALERS.map(|[_, api_version, _, plural]| cluster.list(api_version, plural)).concat();
         let counts = counts.lock().unwrap().clone();
+        let is_restrained =
+            |scaler: &&Value| scaler["status"]["explanation"].text().contains("against the metric");
+        restrained.extend(
+            scalers
+                .iter()
+                .filter(is_restrained)
+                .map(|scaler| scaler["metadata"]["namespace"].text().to_owned()),
+        );
         let is_settled = |own: &&Value| {
             let (status, last) = (&own["status"], counts.get(&key_of(own)).and_then(|all| all.last()));
             let (current, desired) =
@@ -119,7 +130,9 @@ fn every_step_is_the_hpa_controller_s() {
         scalers.iter().find(|own| !is_settled(own)).map_or(Ok(()), |own| Err(own.to_string()))?;
         // On a busy machine a metric may fail to arrive for a pass, which looks settled too.
         let of = |case: &str, side: &str| &counts[&*format!("{case}/{side}")];
-        let differences = cases.iter().filter(|(name, _)| of(name, "stock") != of(name, "ours"));
+        let differences = cases
+            .iter()
+            .filter(|(name, _)| of(name, "stock") != of(name, "ours") && !restrained.contains(*name));
         let differences = Vec::from_iter(differences.map(|(name, case)| {
             format!("{name}: {:?} and ours {:?} for {}", of(name, "stock"), of(name, "ours"), case.spec)
         }));
@@ -130,6 +143,11 @@ fn every_step_is_the_hpa_controller_s() {
         cases.keys().filter(|name| of(name, "ours").last().cmp(&of(name, "ours").first()) == way).count()
     };
     let [down, up] = [std::cmp::Ordering::Less, std::cmp::Ordering::Greater].map(moved);
-    println!("{} cases: {up} scaled up, {down} down", cases.len());
+    let departures = restrained.iter().filter(|name| of(name, "stock") != of(name, "ours")).count();
+    println!(
+        "{} cases: {up} scaled up, {down} down; in {departures} the HPA moved against a metric",
+        cases.len()
+    );
+    assert!(departures * 8 < cases.len(), "too few cases are compared");
     assert!(up * 8 > cases.len() && down * 8 > cases.len(), "the cases are too tame");
 }

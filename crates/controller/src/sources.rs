@@ -16,6 +16,16 @@ use windlass_service::outside::{Endpoint, Method};
 #[derive(Default)]
 pub struct Sources(BTreeMap<String, (Vec<String>, Endpoint)>);
 
+/// What an answer says that it lacks. Thanos and Mimir warn of a store that is down, and VictoriaMetrics
+/// sets `isPartial`. Prometheus 2 also sends hints on a query's style as warnings, which lose no data.
+fn gap_in(answer: &Value) -> Option<&str> {
+    let mut warnings = answer["warnings"].items().iter().map(Lenient::text);
+    let is_partial = answer["isPartial"] == true;
+    warnings
+        .find(|warning| !warning.starts_with("PromQL info:"))
+        .or(is_partial.then_some("a store did not answer"))
+}
+
 impl Sources {
     pub fn load(path: &Path) -> anyhow::Result<Self> {
         let all: BTreeMap<String, Value> = serde_json::from_slice(&std::fs::read(path)?)?;
@@ -55,6 +65,10 @@ impl Sources {
             "Prometheus answered with status {status} {}",
             answer["error"].text()
         );
+        if let Some(gap) = gap_in(&answer) {
+            bail!("the answer is partial: {gap:.200}");
+        }
+
         let result = &answer["data"]["result"];
         let pairs = match answer["data"]["resultType"].text() {
             "scalar" => vec![result],
@@ -64,5 +78,21 @@ impl Sources {
         ensure!(!pairs.is_empty(), "the query has no result");
         let number = |pair: &&Value| pair[1].text().parse().ok().filter(|own: &f64| !own.is_nan());
         pairs.iter().map(number).collect::<Option<_>>().context("the query's result is not a number")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::gap_in;
+
+    #[test]
+    fn a_warning_makes_an_answer_partial_and_a_hint_does_not() {
+        let hint = "PromQL info: metric might not be a counter";
+
+        assert_eq!(gap_in(&json!({"warnings": [hint, "store down"]})), Some("store down"));
+        assert!(gap_in(&json!({"isPartial": true})).is_some());
+        assert_eq!(gap_in(&json!({"warnings": [hint], "infos": ["fine"], "isPartial": false})), None);
     }
 }

@@ -147,7 +147,10 @@ fn prometheus_is_queried_a_silent_source_delays_nobody_else_and_history_survives
     });
     let sources = cluster.scratch.path().join("sources.json");
     let wordy = Responder::plain(|_: &str| (200, " ".repeat(2 << 20)));
+    let answer = json!({"status": "success", "warnings": ["a store is down"], "data": {"resultType": "scalar", "result": [0, "0"]}});
+    let partial = Responder::plain(move |_: &str| (200, answer.to_string()));
     let all = json!({
+        "partial": {"url": partial.url},
         "default": {"url": prometheus.url}, "silent": {"url": silent.url}, "wordy": {"url": wordy.url},
         "theirs": {"url": prometheus.url, "namespaces": ["other"]},
     });
@@ -190,6 +193,12 @@ fn prometheus_is_queried_a_silent_source_delays_nobody_else_and_history_survives
         ),
         ("infinite", "default", "1 / 0", "not a finite number"),
         ("nan", "default", "0 / 0", "not a number"),
+        (
+            "partial",
+            "partial",
+            "up or vector(0)",
+            "stays at 2 (up or vector(0) is unknown: the answer is partial: a store is down)",
+        ),
         ("large", "wordy", "up", "larger than 1 MiB"),
         ("foreign", "theirs", "vector(35)", "this namespace has no metric source \"theirs\""),
     ]
@@ -200,5 +209,5 @@ fn prometheus_is_queried_a_silent_source_delays_nobody_else_and_history_survives
     cluster.patch(&target, &yaml("spec: {replicas: 3}"));
     cluster.patch(&quiet, &quiet);
     let _controller = Running::start(&line, &cluster.kubeconfig, "autoscalers");
-    says(&quiet, "→ 1, held at 4 by the stabilisation window");
+    says(&quiet, "→ 1, held at 3 by the stabilisation window");
 }

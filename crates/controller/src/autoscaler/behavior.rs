@@ -69,12 +69,17 @@ impl Pace<'_> {
         all.reverse();
     }
 
-    pub fn stabilise(&self, history: &ScalingHistory, current: i32) -> i32 {
+    /// A window can hold a change back. It never raises the count beyond what the metrics ask for now.
+    pub fn stabilise(&self, history: &ScalingHistory, current: i32, asked: i32) -> i32 {
         let within = |side: usize| {
             history.recommendations.iter().filter(move |own| self.covers(own)[side]).map(|own| own.replicas)
         };
         let (lowest, highest) = (within(0).min().unwrap_or(current), within(1).max().unwrap_or(current));
-        if self.behavior.is_some() { current.max(lowest).min(highest) } else { highest }
+        if self.behavior.is_some() {
+            current.max(lowest).min(highest)
+        } else {
+            highest.min(current.max(asked))
+        }
     }
 
     pub fn forget_changes(&self, history: &mut ScalingHistory) {

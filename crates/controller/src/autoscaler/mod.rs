@@ -31,7 +31,10 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use windlass_api::{
     API_VERSION, duration,
-    v1alpha1::{AutoscalerMode, AutoscalerSpec, AutoscalerStatus},
+    json::Lenient,
+    selector::LabelSelector,
+    v1alpha1::{AutoscalerMode, AutoscalerSpec, AutoscalerStatus, ObjectName},
+    workload::TEMPLATE_HASH,
 };
 use windlass_service::{
     Server,
@@ -70,6 +73,15 @@ pub struct Settings {
     /// Requests a second for Autoscalers, apart from --kube-api-qps; each makes two or three in a period
     #[arg(long = "autoscaler-qps", default_value_t = 500.0, value_parser = windlass_service::rate)]
     qps: f64,
+}
+
+/// A workload that can be scaled.
+struct Target {
+    /// Of its scale subresource.
+    url: Url,
+    scale: Value,
+    /// The query for the pods that do the work, if the scale's own is not.
+    serving: Option<String>,
 }
 
 /// The last pass, which the watch may not show yet.
@@ -199,7 +211,7 @@ impl Autoscalers {
             .unwrap_or_else(|_| Err(format!("no answer within {DEADLINE:?}")))
     }
 
-    async fn read_scale(&self, namespace: &str, spec: &AutoscalerSpec) -> Result<(Url, Value), Problem> {
+    async fn read_scale(&self, namespace: &str, spec: &AutoscalerSpec) -> Result<Target, Problem> {
         let target = &spec.scale_target_ref;
         let read = async {
             let served = self.find(target).await?;
@@ -207,10 +219,33 @@ impl Autoscalers {
                 Url::new(&served.api_version, &served.plural, namespace).join(&target.name).join("scale");
             let scale = url.clone().get(&self.client).await.map_err(|error| describe(&error))?;
             let absent = || format!("there is no {} {:?} that can be scaled", target.kind, target.name);
-            Ok((url, scale.ok_or_else(absent)?))
+            let scale: Value = scale.ok_or_else(absent)?;
+            let serving =
+                self.serving_selector(namespace, target, &scale).await.map_err(|error| describe(&error))?;
+            Ok(Target { url, scale, serving })
         };
         let outcome = self.call(&target.api_version, namespace, read).await;
         outcome.map_err(|why| Problem("FailedGetScale", format!("spec.scaleTargetRef: {why}")))
+    }
+
+    /// A Rollout's `/scale` may select one revision, for an HPA's sake, while two have traffic.
+    async fn serving_selector(
+        &self,
+        namespace: &str,
+        target: &ObjectName,
+        scale: &Value,
+    ) -> kube::Result<Option<String>> {
+        let selector = scale["status"]["selector"].text();
+        let is_narrowed = LabelSelector::from_query(selector)
+            .is_some_and(|selector| selector.match_labels.contains_key(TEMPLATE_HASH));
+        if target.api_version != API_VERSION || !is_narrowed {
+            return Ok(None);
+        }
+
+        let rollout: Value =
+            Url::new(API_VERSION, "rollouts", namespace).join(&target.name).require(&self.client).await?;
+        let serving = rollout["status"]["servingSelector"].text();
+        Ok((!serving.is_empty() && serving != selector).then(|| serving.to_owned()))
     }
 
     /// Scales the target if that is due, and returns the new status.
@@ -220,10 +255,10 @@ impl Autoscalers {
         Autoscaler { metadata, spec, .. }: &Autoscaler,
         before: &AutoscalerStatus,
         last_pass: Option<Timestamp>,
-        target: Result<(Url, Value), Problem>,
+        target: Result<Target, Problem>,
     ) -> AutoscalerStatus {
         let namespace = split_key(key).0;
-        let (url, mut scale) = match target {
+        let Target { url, mut scale, serving } = match target {
             Ok(target) => target,
             Err(problem) => {
                 let _ = lock(&self.rivals).select(key, &[]);
@@ -235,8 +270,13 @@ impl Autoscalers {
         let count =
             |part: &str| scale[part]["replicas"].as_i64().and_then(|own| own.try_into().ok()).unwrap_or(0);
         let (replicas, running) = (count("spec"), count("status"));
-        let mut readings = self.read_metrics(namespace, spec, &scale).await;
-        let pods = readings.pods.iter().flatten().filter(|_| spec.mode == AutoscalerMode::Scale);
+        let query = serving.as_deref().unwrap_or(scale["status"]["selector"].text());
+        let mut readings = self.read_metrics(namespace, spec, &scale, query).await;
+        let pods = readings
+            .pods
+            .iter()
+            .flatten()
+            .filter(|pod| pod.is_at_work() && spec.mode == AutoscalerMode::Scale);
         if let Err(why) = lock(&self.rivals).select(key, &Vec::from_iter(pods.map(|own| own.name.as_str()))) {
             readings.values.fill(Err(why));
         }

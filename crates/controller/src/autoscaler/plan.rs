@@ -142,6 +142,12 @@ pub fn plan(spec: &AutoscalerSpec, before: &AutoscalerStatus, observed: &Observe
         tally.hold(tally.count.max(1), if is_active { "activation" } else { "idleAfter" }, "NotIdle");
     }
 
+    for restrained in proposals.iter().filter(|proposal| proposal.is_restrained) {
+        if !tally.words.starts_with(&restrained.working) {
+            tally.words += &format!(" ({})", restrained.working);
+        }
+    }
+
     let at = Observation { generation, now };
     match errors.first() {
         Some(first) => {
@@ -221,7 +227,7 @@ fn follow_metrics(
         _ => return kept(format!("stays at {current}")),
     };
     pace.remember(history, tally.count);
-    let stable = pace.stabilise(history, current);
+    let stable = pace.stabilise(history, current, tally.count);
     let (reach, bounded) =
         (pace.reach(history, current), stable.min(spec.max_replicas).max(spec.min_replicas));
     tally.hold(stable, "the stabilisation window", "Stabilized");

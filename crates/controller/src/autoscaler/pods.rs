@@ -36,8 +36,11 @@ pub struct Pod {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stage {
     Pending,
-    Running { is_leaving: bool },
-    Failed,
+    Running {
+        is_leaving: bool,
+    },
+    /// It has succeeded or failed, or is being deleted before it ever ran.
+    Over,
     Other,
 }
 
@@ -60,6 +63,11 @@ impl Requests {
 }
 
 impl Pod {
+    /// Whether it takes load, or will.
+    pub fn is_at_work(&self) -> bool {
+        !matches!(self.stage, Stage::Over | Stage::Running { is_leaving: true })
+    }
+
     pub fn is_ready(&self) -> bool {
         matches!((self.stage, self.readiness), (Stage::Running { .. }, Some((Some(true), _))))
     }
@@ -147,7 +155,7 @@ impl From<View> for Pod {
         Self {
             stage: match status.phase.as_str() {
                 "Running" => Stage::Running { is_leaving },
-                phase if phase == "Failed" || is_leaving => Stage::Failed,
+                phase if ["Succeeded", "Failed"].contains(&phase) || is_leaving => Stage::Over,
                 "Pending" => Stage::Pending,
                 _ => Stage::Other,
             },

@@ -1,4 +1,7 @@
 //! The count that one metric asks for, by the HorizontalPodAutoscaler's arithmetic.
+//!
+//! That arithmetic counts pods, of which there may be more or fewer than `replicas`. Unlike the HPA,
+//! we never let it raise the count for a metric under its target, or lower it for one above.
 
 use std::{collections::HashMap, ops::RangeInclusive, sync::Arc};
 
@@ -39,10 +42,19 @@ pub struct Proposal {
     pub report: Value,
     /// `None` for a metric of pods, which says nothing once there are none.
     pub is_active: Option<bool>,
+    /// The arithmetic pointed away from the metric, so `replicas` is the present count.
+    pub is_restrained: bool,
 }
 
-/// What a count was worked out from, and the metric's present value as the status gives it.
-type Working = (i32, String, Value);
+struct Working {
+    replicas: i32,
+    /// Of the metric to its target.
+    ratio: f64,
+    /// What the count was worked out from.
+    words: String,
+    /// The metric's present value, as the status gives it.
+    current: Value,
+}
 
 pub fn is_of_pods(metric: &Metric) -> bool {
     metric.resource.is_some() || metric.container_resource.is_some() || metric.pods.is_some()
@@ -76,7 +88,7 @@ pub fn identify(metric: &Metric) -> (String, &'static str, Value) {
 
 pub fn propose(metric: &Metric, reading: &Reading, scene: &Scene<'_>) -> Result<Proposal, String> {
     let target = metric.target().ok_or("set the field that type names")?;
-    let ((replicas, working, current), is_active) = match reading {
+    let (Working { replicas, ratio, words, current }, is_active) = match reading {
         Reading::Each(samples) => {
             let of_container =
                 metric.container_resource.as_ref().map(|own| (&*own.name, Some(&*own.container)));
@@ -97,8 +109,15 @@ pub fn propose(metric: &Metric, reading: &Reading, scene: &Scene<'_>) -> Result<
     identity["current"] = current;
     let mut report = json!({"type": metric.r#type, field: identity});
     drop_nulls(&mut report);
-    let replicas = replicas.max(0);
-    Ok(Proposal { replicas, working: format!("{name} {working} → {replicas}"), report, is_active })
+
+    let asked = replicas.max(0);
+    let replicas = if ratio > 1.0 { asked.max(scene.replicas) } else { asked.min(scene.replicas) };
+    let is_restrained = replicas != asked;
+    let mut working = format!("{name} {words} → {asked}");
+    if is_restrained {
+        working += &format!(", held at {replicas} so as not to move against the metric");
+    }
+    Ok(Proposal { replicas, working, report, is_active, is_restrained })
 }
 
 fn shown(thousandths: i128) -> Quantity {
@@ -132,15 +151,18 @@ impl Scene<'_> {
                 let ready = self.pods()?.iter().filter(|pod| pod.is_ready()).count();
                 (ceiling(ratio * ready as f64), format!(" on {}", counted(ready, "ready pod")))
             };
-            return Ok((replicas, said + &how, json!({"value": value})));
+            // With no replicas, any load at all is above what they can take.
+            let ratio = if self.replicas == 0 { f64::INFINITY } else { ratio };
+            return Ok(Working { replicas, ratio, words: said + &how, current: json!({"value": value}) });
         }
         let goal = target.average_value.ok_or("set target.value or target.averageValue")?;
-        let is_near =
-            self.tolerated.contains(&(total as f64 / (goal.milli() as f64 * f64::from(self.running))));
+        let pods = if self.replicas == 0 { 0 } else { self.running };
+        let ratio = total as f64 / (goal.milli() as f64 * f64::from(pods));
+        let is_near = self.tolerated.contains(&ratio);
         let replicas = if is_near { self.running } else { ceiling(total as f64 / goal.milli() as f64) };
         let average = shown((total as f64 / f64::from(self.running.max(1))).ceil() as i128);
-        let working = format!("{value} at {goal} for each pod{}", if is_near { tolerance } else { "" });
-        Ok((replicas, working, json!({"value": value, "averageValue": average})))
+        let words = format!("{value} at {goal} for each pod{}", if is_near { tolerance } else { "" });
+        Ok(Working { replicas, ratio, words, current: json!({"value": value, "averageValue": average}) })
     }
 
     fn is_warming_up(&self, pod: &Pod, sample: &Sample) -> bool {
@@ -167,11 +189,10 @@ impl Scene<'_> {
             .ok_or("set target.averageValue")?;
         // Each pod's value, and what it is measured against: a hundredth of its request, or 1.
         let (mut measured, mut missing, mut unready) = (Vec::new(), Vec::new(), Vec::new());
-        for pod in self.pods()? {
+        for pod in self.pods()?.iter().filter(|pod| pod.is_at_work()) {
             let weight =
                 utilization.map_or(Ok(100), |((name, container), _)| pod.request(name, container))?;
             match (pod.stage, samples.get(&pod.name)) {
-                (Stage::Failed | Stage::Running { is_leaving: true }, _) => {}
                 (Stage::Pending, _) => unready.push(weight),
                 (_, None) => missing.push(weight),
                 (_, Some(sample))
@@ -218,10 +239,11 @@ impl Scene<'_> {
         }
         let reverses = (ratio < 1.0) != (cautious < 1.0)
             || if cautious < 1.0 { replicas > self.replicas } else { replicas < self.replicas };
-        Ok(if self.tolerated.contains(&cautious) {
-            (self.replicas, working + ", within the tolerance", current)
-        } else {
-            (if assumed > 0 && reverses { self.replicas } else { replicas }, working, current)
-        })
+        let is_tolerated = self.tolerated.contains(&cautious);
+        if is_tolerated {
+            working += ", within the tolerance";
+        }
+        let replicas = if is_tolerated || assumed > 0 && reverses { self.replicas } else { replicas };
+        Ok(Working { replicas, ratio, words: working, current })
     }
 }

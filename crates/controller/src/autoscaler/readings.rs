@@ -106,8 +106,8 @@ impl Autoscalers {
         namespace: &str,
         spec: &AutoscalerSpec,
         scale: &Value,
+        query: &str,
     ) -> Readings {
-        let query = scale["status"]["selector"].text();
         let selector = LabelSelector::from_query(query).ok_or_else(|| {
             format!("the target's scale has the selector {query:.64?}, so its pods cannot be found")
         });

@@ -17,7 +17,10 @@ struct World {
     spec: AutoscalerSpec,
     status: AutoscalerStatus,
     replicas: i32,
+    /// Pods beyond `replicas`; negative if some are lacking.
     surge: i32,
+    /// The phases of finished pods that the selector also finds. They request nothing.
+    finished: Vec<&'static str>,
     rival: Option<String>,
     now: Timestamp,
 }
@@ -52,7 +55,15 @@ impl World {
         let mut spec = json!({"scaleTargetRef": {"kind": "X", "name": "x"}, "maxReplicas": 20, "metrics": [cpu_metric()]});
         json_patch::merge(&mut spec, &changes);
         let (spec, now) = (serde_json::from_value(spec).unwrap(), "2026-01-05T07:00:00Z".parse().unwrap());
-        Self { spec, status: AutoscalerStatus::default(), replicas, surge: 0, rival: None, now }
+        Self {
+            spec,
+            status: AutoscalerStatus::default(),
+            replicas,
+            surge: 0,
+            finished: Vec::new(),
+            rival: None,
+            now,
+        }
     }
 
     /// The status goes through JSON, as it would across a restart.
@@ -67,13 +78,22 @@ impl World {
                 .unwrap(),
             )
         };
-        let (last_pass, running) = (Some(self.now), self.replicas + self.surge);
+        let (last_pass, running) = (Some(self.now), (self.replicas + self.surge).max(0));
+        let finished = self.finished.iter().map(|phase| {
+            Arc::new(
+                serde_json::from_value(json!({"spec": {"containers": [{}]}, "status": {"phase": phase}}))
+                    .unwrap(),
+            )
+        });
         self.now += SignedDuration::from_secs(15);
         let observed = Observed {
             generation: 1,
             replicas: self.replicas,
             running,
-            readings: Readings { values: values.to_vec(), pods: Ok((0..running).map(pod).collect()) },
+            readings: Readings {
+                values: values.to_vec(),
+                pods: Ok((0..running).map(pod).chain(finished).collect()),
+            },
             rival: self.rival.clone(),
             last_pass,
             default_window: Duration::from_mins(5),
@@ -219,6 +239,62 @@ fn any_load_stays_within_the_bounds_the_policies_and_the_window() {
             );
             assert!(world.status.history.recommendations.len() <= passes + 1);
             counts.push(now);
+        }
+    }
+}
+
+#[test]
+fn finished_pods_do_not_count() {
+    for phase in ["Succeeded", "Failed"] {
+        let mut world = World::new(4, json!({}));
+        world.finished = vec![phase; 6];
+
+        assert_eq!(world.pass(&[cpu(100, 4)]), 8, "{phase}");
+    }
+}
+
+#[test]
+fn more_or_fewer_pods_than_replicas_do_not_move_it_against_the_metric() {
+    let mut doubled = World::new(3, json!({}));
+    doubled.surge = 3;
+    assert_eq!(doubled.after(600, &[cpu(40, 6)]), 3);
+    assert!(doubled.status.explanation.ends_with("→ 5, held at 3 so as not to move against the metric"));
+
+    let mut starved = World::new(10, json!({}));
+    starved.surge = -6;
+    assert_eq!(starved.after(600, &[cpu(75, 4)]), 10);
+}
+
+#[test]
+fn a_peak_that_has_passed_raises_nothing() {
+    let mut world = World::new(2, json!({"metrics": [queue_metric()]}));
+
+    assert_eq!([world.pass(&[queue(200)]), world.pass(&[queue(10)])], [4, 4]);
+}
+
+#[test]
+fn no_history_moves_the_count_against_the_metrics() {
+    let whole = json!({"type": "External", "external": {"metric": {"name": "lag"}, "target": {"type": "Value", "value": "50"}}});
+    for seed in 0..1000 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let behavior =
+            random.bool().then(|| json!({"scaleUp": {"stabilizationWindowSeconds": random.u8(..60)}}));
+        let metrics = [cpu_metric(), queue_metric(), whole.clone()];
+        let mut world = World::new(random.i32(1..=20), json!({"metrics": metrics, "behavior": behavior}));
+
+        for _ in 0..10 {
+            let before = world.replicas;
+            world.surge = random.i32(1 - before..=before);
+            let pods = before + world.surge;
+            // Each metric, as a percentage of its target.
+            let loads = [(); 3].map(|()| 2 * random.i64(1..90));
+            let measured = cpu(loads[0] / 2, random.i32(1..=pods));
+            let readings =
+                [measured, Ok(Reading::Total(loads[1] * i64::from(pods) * 100)), queue(loads[2] / 2)];
+
+            let after = world.pass(&readings);
+            let highest = loads.into_iter().max().unwrap();
+            assert!(if highest > 100 { after >= before } else { after <= before }, "seed {seed}");
         }
     }
 }
