@@ -2,7 +2,7 @@
 
 use std::{
     io::{BufRead, BufReader, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Child, Stdio},
 };
 
@@ -46,6 +46,11 @@ pub fn url(object: &Value) -> Url {
     collection(object).join(object["metadata"]["name"].text())
 }
 
+async fn config(kubeconfig: &Path) -> Config {
+    let file = Kubeconfig::read_from(kubeconfig).unwrap();
+    Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.unwrap()
+}
+
 impl Cluster {
     /// `args` are for `windlass-sandbox up`.
     pub fn sandbox(name: &str, args: &[&str]) -> Self {
@@ -68,10 +73,7 @@ impl Cluster {
     pub fn given(kubeconfig: PathBuf) -> Self {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let client = runtime.block_on(async {
-            let (file, options) = (Kubeconfig::read_from(&kubeconfig).unwrap(), KubeConfigOptions::default());
-            Client::try_from(Config::from_custom_kubeconfig(file, &options).await.unwrap()).unwrap()
-        });
+        let client = runtime.block_on(async { Client::try_from(config(&kubeconfig).await).unwrap() });
         Self { kubeconfig, client, runtime, scratch: TempDir::new().unwrap(), sandbox: None }
     }
 
@@ -89,6 +91,15 @@ impl Cluster {
         let found =
             self.list("v1", "configmaps").into_iter().find(|own| own["metadata"]["name"] == "sandbox-cloud");
         found.unwrap()["data"]["url"].text().to_owned()
+    }
+
+    /// A client that takes a 429 for an answer.
+    pub fn client_without_retries(&self) -> Client {
+        self.runtime.block_on(async {
+            let mut config = config(&self.kubeconfig).await;
+            config.default_retry = false;
+            Client::try_from(config).unwrap()
+        })
     }
 
     /// A client of a plain HTTP server on loopback.

@@ -11,6 +11,7 @@
 
 pub mod cluster;
 pub mod faults;
+pub mod gateway;
 pub mod generate;
 pub mod programs;
 pub mod prometheus;

@@ -13,7 +13,7 @@ data:
       if ready ~= nil then
         local status = "Progressing"
         if ready.status == "True" then status = "Healthy" end
-        if ready.reason == "Paused" or ready.reason == "AwaitingPromotion" then status = "Suspended" end
+        if ready.reason == "Paused" or ready.reason == "AwaitingPromotion" or ready.reason == "WaitingForReplicas" then status = "Suspended" end
         if held.Stalled ~= nil or ready.reason == "CannotAdopt" then status = "Degraded" end
         return {status = status, message = ready.message}
       end
@@ -23,4 +23,6 @@ data:
   resource.customizations.ignoreDifferences._Service: |
     managedFieldsManagers: [windlass]
   resource.customizations.ignoreDifferences.gateway.networking.k8s.io_HTTPRoute: |
+    jqPathExpressions: [".spec.rules[].backendRefs[].weight"]
+  resource.customizations.ignoreDifferences.gateway.networking.k8s.io_GRPCRoute: |
     jqPathExpressions: [".spec.rules[].backendRefs[].weight"]

@@ -2,7 +2,12 @@
 
 use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
-use windlass_api::{API_VERSION, decode::typed, json::Lenient, v1alpha1::RolloutSpec};
+use windlass_api::{
+    API_VERSION,
+    decode::typed,
+    json::Lenient,
+    v1alpha1::{RECORD, RolloutSpec},
+};
 use windlass_service::{
     handover::scalers,
     rest::{Patch, Url},
@@ -147,7 +152,8 @@ pub async fn release(args: &Args, session: &Session) -> anyhow::Result<bool> {
                 counterpart(rollout, "apps/v1", "Deployment"),
                 *stays_paused.insert(rollout["spec"]["paused"] == true),
             );
-            new["metadata"]["annotations"] = json!({RELEASING: if paused { "paused" } else { "running" }});
+            *new["metadata"].slot("annotations").slot(RELEASING) =
+                if paused { "paused" } else { "running" }.into();
             new["spec"]["paused"] = true.into();
             if step(format!("create deployment/{name}, paused"))? {
                 session.apps("deployments").post::<Value>(client, &new).await.map_err(words)?;
@@ -162,9 +168,7 @@ pub async fn release(args: &Args, session: &Session) -> anyhow::Result<bool> {
     }
     if let Some(rollout) = rollout.filter(|own| own["metadata"]["deletionTimestamp"].is_null()) {
         // The Services are noted first, since the Rollout that names them is about to go.
-        let services =
-            Vec::from_iter(typed::<RolloutSpec>(&rollout["spec"])?.services().into_iter().flatten())
-                .join(",");
+        let services = typed::<RolloutSpec>(&rollout["spec"])?.claims().services.join(",");
         if step(format!("delete rollout/{name}, and nothing that it made"))? {
             session
                 .patch(
@@ -188,6 +192,18 @@ pub async fn release(args: &Args, session: &Session) -> anyhow::Result<bool> {
             Ok(!session.replica_sets(&deployment).await?.is_empty())
         })
         .await?;
+    // A Rollout that adopts them later must not take these for the present.
+    let forgotten =
+        json!({"metadata": {"annotations": Value::from_iter(RECORD.map(|key| (key, Value::Null)))}});
+    for replica_set in session.replica_sets(&deployment).await? {
+        session
+            .patch(
+                session.apps("replicasets").join(replica_set["metadata"]["name"].text()),
+                Patch::Merge,
+                &forgotten,
+            )
+            .await?;
+    }
     let noted = format!("{RELEASING}-services");
     for service in
         deployment["metadata"]["annotations"][&noted].text().split(',').filter(|own| !own.is_empty())

@@ -9,6 +9,8 @@ use windlass_api::{API_VERSION, json::Lenient};
 
 use crate::rest::{Patch, Url};
 
+const HPA: &str = "horizontalpodautoscaler";
+
 /// A HorizontalPodAutoscaler or an Autoscaler.
 pub struct Scaler {
     kind: &'static str,
@@ -25,8 +27,7 @@ impl fmt::Display for Scaler {
 /// Those that scale a workload.
 pub async fn scalers(client: &Client, namespace: &str, kind: &str, name: &str) -> kube::Result<Vec<Scaler>> {
     let mut found = Vec::new();
-    for (api_version, scaler) in [("autoscaling/v2", "horizontalpodautoscaler"), (API_VERSION, "autoscaler")]
-    {
+    for (api_version, scaler) in [("autoscaling/v2", HPA), (API_VERSION, "autoscaler")] {
         let collection = Url::new(api_version, &format!("{scaler}s"), namespace);
         let note = |own: Value| {
             let target = &own["spec"]["scaleTargetRef"];
@@ -41,6 +42,10 @@ pub async fn scalers(client: &Client, namespace: &str, kind: &str, name: &str) -
 }
 
 impl Scaler {
+    pub fn is_hpa(&self) -> bool {
+        self.kind == HPA
+    }
+
     pub async fn retarget(&self, client: &Client, [api_version, kind, name]: [&str; 3]) -> kube::Result<()> {
         let target = json!({"apiVersion": api_version, "kind": kind, "name": name});
         let (url, patch) =

@@ -11,6 +11,9 @@ use serde_json::{Value, value::RawValue};
 
 use crate::client::refusal;
 
+/// Our name in `managedFields`. For writes other than an apply, the API server takes it from the user agent.
+pub const FIELD_MANAGER: &str = "windlass";
+
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 /// The kinds of patch, by content type.
@@ -121,7 +124,7 @@ impl Url {
             Patch::Json => (self, "application/json-patch+json"),
             Patch::Strategic => (self, "application/strategic-merge-patch+json"),
             Patch::Apply => (
-                self.query("fieldManager", "windlass").query("force", "true"),
+                self.query("fieldManager", FIELD_MANAGER).query("force", "true"),
                 "application/apply-patch+yaml",
             ),
         };

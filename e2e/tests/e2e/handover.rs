@@ -33,6 +33,7 @@ fn pods_pass_to_a_rollout_and_back_and_keep_their_uids() {
     );
     assert_eq!(stage.get("hpa/web")["spec"]["scaleTargetRef"]["kind"], "Rollout");
 
+    stage.kubectl("annotate rollout/web example.com/team=shop");
     stage.windlass("release rollout/web --dry-run").unwrap();
     [0, 1].iter().for_each(|_| _ = stage.windlass("release rollout/web").unwrap());
     stage.kubectl("rollout status deployment/web");
@@ -41,6 +42,7 @@ fn pods_pass_to_a_rollout_and_back_and_keep_their_uids() {
         (before, Value::Null, 1)
     );
     assert_eq!(stage.get("hpa/web")["spec"]["scaleTargetRef"]["kind"], "Deployment");
+    assert_eq!(stage.get("deployment/web")["metadata"]["annotations"]["example.com/team"], "shop");
 }
 
 #[test]
@@ -58,6 +60,7 @@ fn a_declared_adoption_keeps_the_autoscaled_size_and_reports_a_deployment_that_c
     stage.apply(workload("Deployment", "web", 0, &version(2)));
     stage.kubectl("annotate rollout/web looked=again");
     stage.expect_reason("rollout/web", "DeploymentConflict", "DeploymentIsBack");
+    assert_says(&stage.windlass("rollout status web").unwrap_err(), &["DeploymentConflict", "exists again"]);
     assert!(stage.get("deployment/web")["spec"]["paused"].is_null());
 }
 

@@ -7,7 +7,9 @@ use windlass_api::json::Lenient;
 use windlass_e2e::{
     becomes,
     cluster::Cluster,
-    eventually, merged,
+    eventually,
+    gateway::Gateway,
+    merged,
     programs::{Running, tethered},
     prometheus::Prometheus,
     responder::Responder,
@@ -20,13 +22,7 @@ use crate::{
     stage::{Stage, assert_says, pod_with, workload},
 };
 
-/// Stands in for the Gateway API's own definition.
-const ROUTES: &str = "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition,
-    metadata: {name: httproutes.gateway.networking.k8s.io, annotations: {api-approved.kubernetes.io: 'unapproved, for tests'}},
-    spec: {group: gateway.networking.k8s.io, scope: Namespaced, names: {kind: HTTPRoute, plural: httproutes},
-      versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}";
-
-fn sizes(stage: &Stage, name: &str) -> Vec<i64> {
+pub fn sizes(stage: &Stage, name: &str) -> Vec<i64> {
     history(stage, name).into_iter().map(|(_, size)| size).collect()
 }
 
@@ -55,9 +51,7 @@ fn a_canary_by_pod_count_is_steered_by_the_commands() {
     command("status --watch").unwrap();
     assert_eq!(sizes(&stage, "web"), [0, 4]);
 
-    ["pause", "undo", "resume", "promote --full", "status --watch"]
-        .iter()
-        .for_each(|line| _ = command(line).unwrap());
+    ["pause", "undo", "resume", "status --watch"].iter().for_each(|line| _ = command(line).unwrap());
     assert_eq!(history(&stage, "web"), [("2".to_owned(), 0), ("3".to_owned(), 4)]);
     ["restart", "promote --full", "status --watch"].iter().for_each(|line| _ = command(line).unwrap());
     assert_eq!(command("history").unwrap().lines().count(), 4);
@@ -117,7 +111,7 @@ fn a_routed_canary_survives_a_crash_at_every_step_and_a_real_prometheus_rolls_it
         cluster.run("kubectl", &Vec::from_iter(line.split(' ')), input).map(|(out, _)| out)
     };
     cluster.install_definitions();
-    cluster.create(&yaml(ROUTES));
+    let _gateway = Gateway::start(&cluster);
     let text = example("rollouts/canary.yaml").replace("30s", "1s");
     let first = |api_version: &str, resource: &str| cluster.list(api_version, resource).remove(0);
     let weights = || {

@@ -9,6 +9,8 @@ mod node_pool;
 mod pod_approval;
 mod rollout;
 mod rollout_steps;
+mod rollout_traffic;
+mod rollout_update;
 mod schedule;
 mod sidecar_template;
 
@@ -21,6 +23,8 @@ pub use node_pool::*;
 pub use pod_approval::*;
 pub use rollout::*;
 pub use rollout_steps::*;
+pub use rollout_traffic::*;
+pub use rollout_update::*;
 pub use schedule::*;
 pub use sidecar_template::*;
 

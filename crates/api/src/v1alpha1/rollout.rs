@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Adopt, BlueGreen, Canary, Check, Routed, Update, number};
+use super::{Adopt, BlueGreen, Canary, Check, Claims, Failover, HeldReplicas, Routed, Update, number};
 use crate::{condition::Conditions, schema, selector::LabelSelector};
 
 /// A Deployment's spec, with more strategies.
@@ -15,7 +15,7 @@ use crate::{condition::Conditions, schema, selector::LabelSelector};
 #[kube(doc = "Runs replicas of a pod, and replaces them when the pod changes.")]
 #[kube(scale(
     spec_replicas_path = ".spec.replicas",
-    status_replicas_path = ".status.replicas",
+    status_replicas_path = ".status.selectedReplicas",
     label_selector_path = ".status.selector"
 ))]
 #[serde(rename_all = "camelCase")]
@@ -40,6 +40,11 @@ use crate::{condition::Conditions, schema, selector::LabelSelector};
         "rule": "!has(self.strategy) || !has(self.strategy.canary) || !has(self.strategy.canary.steps) || \
             self.strategy.canary.steps.all(s, !has(s.check) || has(self.checks) && self.checks.exists(c, c.name == s.check.name))",
         "message": "a step names a check that is not in spec.checks; add it there",
+    },
+    {
+        "rule": "!has(self.strategy) || !has(self.strategy.canary) || !has(self.strategy.canary.backgroundChecks) || \
+            self.strategy.canary.backgroundChecks.all(s, has(self.checks) && self.checks.exists(c, c.name == s.name))",
+        "message": "canary.backgroundChecks names a check that is not in spec.checks; add it there",
     },
     {
         "rule": "!has(self.strategy) || !has(self.strategy.blueGreen) || !has(self.strategy.blueGreen.checks) || \
@@ -149,8 +154,13 @@ pub struct RolloutStatus {
     pub available_replicas: i32,
     /// Pods that are wanted and not available.
     pub unavailable_replicas: i32,
-    /// The selector as a query, for the scale subresource.
+    /// The pods that an HPA measures, through the scale subresource. Where two revisions together
+    /// have more pods than `replicas`, it selects one of them.
     pub selector: String,
+    /// Pods that `selector` selects.
+    pub selected_replicas: i32,
+    /// The pods that get users' traffic. An Autoscaler measures these.
+    pub serving_selector: String,
     /// The number of the present template's revision.
     pub revision: i64,
     /// How often a ReplicaSet's name was taken; it changes the next name.
@@ -163,10 +173,13 @@ pub struct RolloutStatus {
     /// The one that was stable before it.
     pub previous_replica_set: String,
     pub update: Option<Update>,
-    /// The percentage of traffic that the routes give the canary Service.
+    /// The percentage of traffic that the gateway has agreed to give the canary Service.
     pub weight: Option<i32>,
     /// The revisions that may be getting traffic.
     pub routed: Vec<Routed>,
+    pub claims: Claims,
+    pub failover: Option<Failover>,
+    pub held: Option<HeldReplicas>,
     /// The UID of the Deployment that `spec.adopt` has claimed. No later one of its name is touched.
     #[serde(rename = "adoptedUID")]
     pub adopted_uid: Option<String>,

@@ -1,6 +1,6 @@
 //! The parts of a Rollout that a Deployment does not have.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -10,11 +10,14 @@ use crate::schema;
 
 /// Moves to a new revision in steps.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Canary {
     /// After the last one, the new revision gets everything.
     #[schemars(length(max = 100))]
     pub steps: Vec<Step>,
+    /// They run beside the steps while the new revision has a share, and abort the update if one fails.
+    #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub background_checks: Vec<CheckName>,
     pub traffic: Option<Traffic>,
 }
 
@@ -35,7 +38,7 @@ pub struct Step {
 /// The new revision's share from here on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Weight {
-    /// Of the traffic, or without a router of the pods, rounded up.
+    /// Of the traffic, or without a router of the pods. From 1 to 99, both revisions have a pod.
     #[schemars(range(min = 0, max = 100))]
     pub percent: i32,
 }
@@ -68,7 +71,7 @@ pub struct Promotion {}
     "rule": "self.stableService != self.canaryService", "message": "name two different Services",
 }]))]
 pub struct Traffic {
-    /// Each has rules that list both Services as backends. Only those backends' weights are written.
+    /// Each has rules that list both Services as backends. Other backends keep their share.
     #[schemars(length(min = 1, max = 16))]
     pub routes: Vec<Route>,
     /// The Service of the stable revision. The Rollout owns its selector.
@@ -99,6 +102,19 @@ pub enum RouteKind {
     #[default]
     #[serde(rename = "HTTPRoute")]
     HttpRoute,
+    #[serde(rename = "GRPCRoute")]
+    GrpcRoute,
+}
+
+impl RouteKind {
+    pub const ALL: [Self; 2] = [Self::HttpRoute, Self::GrpcRoute];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::HttpRoute => "HTTPRoute",
+            Self::GrpcRoute => "GRPCRoute",
+        }
+    }
 }
 
 /// Starts the new revision whole, and then switches all traffic at once.
@@ -196,55 +212,6 @@ pub struct Adopt {
     pub deployment: String,
 }
 
-/// The update under way. `kubectl windlass rollout` promotes, aborts and retries by editing it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Update {
-    /// The ReplicaSet of the new revision.
-    pub replica_set: String,
-    /// How many steps are done.
-    pub step: i32,
-    /// When the present step began.
-    #[schemars(schema_with = "schema::time")]
-    pub step_since: Timestamp,
-    /// Why the Rollout has gone back to the stable revision.
-    pub aborted: Option<String>,
-    /// Of the checks that have begun.
-    pub checks: Vec<CheckResult>,
-}
-
-/// How one step's check stands.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct CheckResult {
-    /// The position of its step.
-    pub step: i32,
-    /// The check's name.
-    pub name: String,
-    /// Good samples.
-    pub successes: i32,
-    /// Bad samples.
-    pub failures: i32,
-    /// Whether the latest sample had no answer.
-    pub unknown: bool,
-    /// What the latest sample found.
-    pub message: String,
-    /// When it was taken.
-    #[schemars(schema_with = "schema::time")]
-    pub last_sample_time: Timestamp,
-}
-
-/// A revision that a Service selects, or did a short while ago. It keeps its pods.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Routed {
-    /// Its ReplicaSet.
-    pub replica_set: String,
-    /// When it may be scaled down; not set while it is selected.
-    #[schemars(schema_with = "schema::time")]
-    pub until: Option<Timestamp>,
-}
-
 impl RolloutSpec {
     pub fn canary(&self) -> Option<&Canary> {
         self.strategy.canary.as_ref().filter(|_| self.strategy.r#type == StrategyType::Canary)
@@ -252,6 +219,10 @@ impl RolloutSpec {
 
     pub fn blue_green(&self) -> Option<&BlueGreen> {
         self.strategy.blue_green.as_ref().filter(|_| self.strategy.r#type == StrategyType::BlueGreen)
+    }
+
+    pub fn check(&self, name: &str) -> Option<&Check> {
+        self.checks.iter().find(|check| check.name == name)
     }
 
     /// The Service that users reach, and the one of the new revision.
@@ -265,26 +236,5 @@ impl RolloutSpec {
 
     pub fn routes(&self) -> &[Route] {
         self.canary().and_then(|own| own.traffic.as_ref()).map_or(&[], |own| &own.routes)
-    }
-
-    /// What an update goes through. For blue/green: a whole new revision, its checks, and perhaps an approval.
-    pub fn steps(&self) -> Vec<Step> {
-        let Some(own) = self.blue_green() else {
-            return self.canary().map(|own| own.steps.clone()).unwrap_or_default();
-        };
-        let whole = Step { weight: Some(Weight { percent: 100 }), ..Step::default() };
-        let checks = own.checks.iter().map(|name| Step { check: Some(name.clone()), ..Step::default() });
-        let approval = (!own.auto_promote).then(|| Step { approval: Some(Promotion {}), ..Step::default() });
-        [whole].into_iter().chain(checks).chain(approval).collect()
-    }
-
-    pub fn describe(&self, step: &Step) -> String {
-        match step {
-            Step { weight: Some(_), .. } if self.blue_green().is_some() => "start the preview".to_owned(),
-            Step { weight: Some(own), .. } => format!("weight {}%", own.percent),
-            Step { pause: Some(Pause { duration: Some(span) }), .. } => format!("pause {span:#}"),
-            Step { check: Some(own), .. } => format!("check {}", own.name),
-            _ => "wait for promotion".to_owned(),
-        }
     }
 }

@@ -1,5 +1,6 @@
 //! `rollout`: promote, abort and retry edit the status; the other commands edit the spec.
 
+mod template;
 mod view;
 
 use std::{
@@ -7,14 +8,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use windlass_api::{
-    condition::whole_seconds,
     decode::typed,
     json::Lenient,
-    v1alpha1::{RolloutSpec, RolloutStatus, Update},
+    v1alpha1::{ABORTED, RolloutSpec, RolloutStatus},
     workload,
 };
 use windlass_service::{client::refusal, rest::Patch};
@@ -66,16 +66,33 @@ pub enum Command {
     Undo {
         #[command(flatten)]
         target: Target,
-        /// Its number [default: the one before the present]
+        /// Its number [default: the last one that was stable]
         #[arg(long, value_name = "N")]
         to_revision: Option<u64>,
     },
-    /// Replace every pod, by the Rollout's strategy
+    /// Replace every pod, by the Rollout's strategy; after an abort, with the stable revision's template
     Restart(Target),
+    /// Change part of the template
+    #[command(subcommand)]
+    Set(Set),
     /// Hold updates
     Pause(Target),
     /// Go on with updates
     Resume(Target),
+}
+
+#[derive(clap::Subcommand)]
+pub enum Set {
+    /// Change the images of containers and init containers
+    #[command(after_help = "Examples:
+  kubectl windlass rollout set image web app=nginx:1.29")]
+    Image {
+        #[command(flatten)]
+        target: Target,
+        /// The container * stands for all
+        #[arg(value_name = "CONTAINER=IMAGE", required = true, value_parser = template::image_change)]
+        changes: Vec<template::ImageChange>,
+    },
 }
 
 /// A Rollout, and its ReplicaSets from the newest to the oldest.
@@ -104,9 +121,28 @@ impl Seen {
     }
 
     async fn read_current(session: &Session, name: &str) -> anyhow::Result<Self> {
-        let is_current = async || Ok(Self::read(session, name).await?.is_current());
+        let is_current = async || {
+            let seen = Self::read(session, name).await?;
+            Ok(seen.is_current() && seen.status.update.is_none_or(|update| update.steps_hash.is_some()))
+        };
         session.until("the controller to see the latest spec", is_current).await?;
         Self::read(session, name).await
+    }
+
+    fn name(&self) -> &str {
+        self.object["metadata"]["name"].text()
+    }
+
+    fn revision(&self, replica_set: &str) -> Option<&Value> {
+        self.revisions.iter().find(|revision| revision["metadata"]["name"] == replica_set)
+    }
+
+    fn is_aborted(&self, revision: &Value) -> bool {
+        let metadata = &revision["metadata"];
+        match self.status.update.as_ref().filter(|update| metadata["name"] == *update.replica_set) {
+            Some(update) => update.aborted.is_some(),
+            None => metadata["annotations"][ABORTED].is_string(),
+        }
     }
 
     fn is_current(&self) -> bool {
@@ -120,6 +156,9 @@ impl Seen {
         };
         let is_retried = self.status.conditions.get("Stalled").is_some_and(|own| own.reason == "Aborted")
             && self.status.update.as_ref().is_some_and(|own| own.aborted.is_none());
+        if holds("DeploymentConflict") {
+            return Some(false);
+        }
         (holds("Ready") || holds("Stalled") && !is_retried).then(|| holds("Ready"))
     }
 }
@@ -133,6 +172,7 @@ pub async fn run(command: &Command, session: &Session) -> anyhow::Result<bool> {
     | Abort(target)
     | Retry(target)
     | Restart(target)
+    | Set(self::Set::Image { target, .. })
     | Pause(target)
     | Resume(target)) = command;
     let name = name_in(&target.rollout, "rollout")?;
@@ -144,36 +184,9 @@ pub async fn run(command: &Command, session: &Session) -> anyhow::Result<bool> {
         }
         History { output, .. } => return view::history(&seen, output.format).map(|()| true),
         Promote { .. } | Abort(_) | Retry(_) => steer(command, session, name).await?,
-        Undo { to_revision, .. } => {
-            // The status must have the number of the template that is being undone.
-            let seen = Seen::read_current(session, name).await?;
-            let mut earlier = seen.revisions.iter().filter(|own| {
-                to_revision
-                    .filter(|wanted| *wanted > 0)
-                    .map_or(number(own) < seen.status.revision.unsigned_abs(), |wanted| number(own) == wanted)
-            });
-            let revision = earlier
-                .next()
-                .context("there is no such revision; `rollout history` lists those that are kept")?;
-            let mut template = revision["spec"]["template"].clone();
-            template.slot("metadata").slot("labels").unset(workload::TEMPLATE_HASH);
-            windlass_api::json::drop_nulls(&mut template);
-            session
-                .patch(
-                    url,
-                    Patch::Json,
-                    &json!([{"op": "replace", "path": "/spec/template", "value": template}]),
-                )
-                .await?;
-            "rolled back"
-        }
-        Restart(_) => {
-            let metadata = json!({"annotations": {"kubectl.kubernetes.io/restartedAt": whole_seconds(Timestamp::now())}});
-            session
-                .patch(url, Patch::Merge, &json!({"spec": {"template": {"metadata": metadata}}}))
-                .await
-                .map(|()| "restarted")?
-        }
+        Undo { to_revision, .. } => template::undo(session, name, *to_revision).await?,
+        Restart(_) => template::restart(session, seen).await?,
+        Set(self::Set::Image { changes, .. }) => template::set_images(session, &seen, changes).await?,
         Pause(_) => {
             session.patch(url, Patch::Merge, &json!({"spec": {"paused": true}})).await.map(|()| "paused")?
         }
@@ -190,39 +203,24 @@ async fn steer(command: &Command, session: &Session, name: &str) -> anyhow::Resu
     let mut first = None;
     loop {
         let seen = Seen::read_current(session, name).await?;
-        let (update, steps) = (seen.status.update.context("no update is under way")?, seen.spec.steps());
-        let place = (
-            update.replica_set.clone(),
-            matches!(command, Command::Promote { full: false, .. }).then_some(update.step),
-        );
+        let mut update = seen.status.update.context("no update is under way")?;
+        let is_one_step = matches!(command, Command::Promote { full: false, .. });
+        let place =
+            (update.replica_set.clone(), is_one_step.then(|| (update.step, update.steps_hash.clone())));
         ensure!(
             *first.get_or_insert(place.clone()) == place,
             "the update has moved on; look at its status, and decide again"
         );
-        let (step, step_since) = (steps.get(update.step.unsigned_abs() as usize), Timestamp::now());
-        let (update, done) = match (command, &update.aborted) {
-            (Command::Retry(_), Some(_)) => {
-                (Update { replica_set: update.replica_set, step_since, ..Update::default() }, "retried")
+
+        let now = Timestamp::now();
+        let done = match command {
+            Command::Retry(_) => update.retry(now).map(|()| "retried")?,
+            Command::Promote { full: true, .. } => update.promote_fully(now).map(|()| "promoted")?,
+            Command::Promote { .. } => update.promote(now).map(|()| "promoted")?,
+            _ => {
+                update.abort("aborted by `kubectl windlass rollout abort`");
+                "aborted"
             }
-            (Command::Retry(_), None) => bail!("the update has not been aborted"),
-            (Command::Abort(_), _) => (
-                Update {
-                    aborted: update
-                        .aborted
-                        .clone()
-                        .or(Some("aborted by `kubectl windlass rollout abort`".to_owned())),
-                    ..update
-                },
-                "aborted",
-            ),
-            (_, Some(why)) => bail!("the update has been aborted ({why}); use `rollout retry`"),
-            (Command::Promote { full: true, .. }, _) => {
-                (Update { step: steps.len() as i32, step_since, ..update }, "promoted")
-            }
-            _ if step.is_some_and(|own| own.pause.is_some() || own.approval.is_some()) => {
-                (Update { step: update.step + 1, step_since, ..update }, "promoted")
-            }
-            _ => bail!("the update is not at a pause or an approval; --full skips every remaining step"),
         };
         let patch = json!({"metadata": {"resourceVersion": seen.object["metadata"]["resourceVersion"]}, "status": {"update": update, "lastProgressTime": null}});
         match session

@@ -2,7 +2,11 @@
 
 use serde::Serialize;
 use serde_json::Value;
-use windlass_api::{json::Lenient, pod::containers};
+use windlass_api::{
+    json::Lenient,
+    pod::containers,
+    v1alpha1::{CheckResult, PROMOTION},
+};
 
 use super::{Seen, number};
 use crate::terminal::{self, Format, PLAIN};
@@ -27,6 +31,29 @@ struct Revision<'a> {
     replica_set: &'a str,
     images: Vec<&'a str>,
     change_cause: &'a str,
+    /// `stable`, `updating`, `aborted` or `was stable`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    status: Option<&'static str>,
+}
+
+fn standing(seen: &Seen, revision: &Value) -> Option<&'static str> {
+    let metadata = &revision["metadata"];
+    if metadata["name"] == *seen.status.stable_replica_set {
+        Some("stable")
+    } else if seen.is_aborted(revision) {
+        Some("aborted")
+    } else if seen.status.update.as_ref().is_some_and(|update| metadata["name"] == *update.replica_set) {
+        Some("updating")
+    } else {
+        metadata["annotations"][PROMOTION].is_string().then_some("was stable")
+    }
+}
+
+fn tally(result: Option<&CheckResult>) -> String {
+    let sampled = result.filter(|result| !result.message.is_empty());
+    sampled
+        .map(|result| format!(": {} good, {} bad; {}", result.successes, result.failures, result.message))
+        .unwrap_or_default()
 }
 
 pub(super) fn history(seen: &Seen, format: Format) -> anyhow::Result<()> {
@@ -35,16 +62,19 @@ pub(super) fn history(seen: &Seen, format: Format) -> anyhow::Result<()> {
         replica_set: own["metadata"]["name"].text(),
         images: images(own),
         change_cause: own["metadata"]["annotations"]["kubernetes.io/change-cause"].text(),
+        status: standing(seen, own),
     });
     let history = History { revisions: revisions.collect() };
     format.print(&history, |page| {
-        let mut rows = vec![["REVISION", "REPLICASET", "IMAGES", "CHANGE-CAUSE"].map(str::to_owned).to_vec()];
+        let mut rows =
+            vec![["REVISION", "REPLICASET", "IMAGES", "CHANGE-CAUSE", "STATUS"].map(str::to_owned).to_vec()];
         rows.extend(history.revisions.iter().map(|own| {
             vec![
                 own.revision.to_string(),
                 own.replica_set.to_owned(),
                 own.images.join(", "),
                 own.change_cause.to_owned(),
+                own.status.unwrap_or_default().to_owned(),
             ]
         }));
         terminal::table(&rows).iter().for_each(|row| page.add(&[(PLAIN, row)]));
@@ -63,23 +93,31 @@ pub(super) fn status(seen: &Seen) -> String {
         seen.object["metadata"]["name"].text(),
         spec.strategy.r#type
     )];
+    for warning in
+        ["DeploymentConflict", "FailedOver"].into_iter().filter_map(|kind| status.conditions.get(kind))
+    {
+        rows.push(format!("{}: {}", warning.r#type, warning.message));
+    }
+    if let Some(held) = status.held.as_ref().filter(|held| held.replicas > spec.replicas) {
+        rows.push(format!("replicas: held at {} until the HPA sees all of the load again", held.replicas));
+    }
     rows.extend(status.weight.map(|percent| format!("traffic: {}% stable, {percent}% new", 100 - percent)));
     if let Some(update) = &status.update {
-        for (index, step) in (0..).zip(spec.steps()) {
+        for (index, step) in (0..).zip(&update.steps) {
             let mark = match index.cmp(&update.step) {
                 std::cmp::Ordering::Less => "done",
                 std::cmp::Ordering::Equal if update.aborted.is_some() => "FAIL",
                 std::cmp::Ordering::Equal => "now",
                 std::cmp::Ordering::Greater => "",
             };
-            let result = update.checks.iter().find(|own| own.step == index);
-            let result =
-                result.map(|own| format!(": {} good, {} bad; {}", own.successes, own.failures, own.message));
+            let result = update.checks.iter().find(|result| result.step == index);
+            rows.push(format!("  {mark:<4} {:>2}. {step}{}", index + 1, tally(result)));
+        }
+        for background in &update.background_checks {
             rows.push(format!(
-                "  {mark:<4} {:>2}. {}{}",
-                index + 1,
-                spec.describe(&step),
-                result.unwrap_or_default()
+                "  background check {}{}",
+                background.check.name,
+                tally(background.result.as_ref())
             ));
         }
     }

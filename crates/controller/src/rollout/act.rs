@@ -1,5 +1,6 @@
 //! Carries out a plan.
 
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use windlass_api::json::{Lenient, controller_of};
 use windlass_service::{
@@ -10,8 +11,9 @@ use windlass_service::{
 
 use super::{
     Rollouts,
+    action::Action,
+    adoption::Source,
     observed::{CHANGE_CAUSE, DESIRED, MAX, REVISION, Revision, Rollout, SOURCE, is_orphan},
-    plan::Action,
     sizes::Bounds,
     template, url_of,
 };
@@ -68,7 +70,7 @@ impl Rollouts {
             match *action {
                 Action::AwaitGone(ref old) => self.await_gone(key, rollout, old).await?,
                 Action::Create { replicas, number } => {
-                    self.create(key, rollout, &sizing(rollout, replicas, number, true), number == 1).await?
+                    self.create(key, rollout, &sizing(rollout, replicas, number, true)).await?
                 }
                 Action::Update { revision, replicas, number } => {
                     let mut patch = sizing(
@@ -98,11 +100,21 @@ impl Rollouts {
                         .delete(&self.context.client, preconditions)
                         .await?;
                 }
-                Action::Select { service, revision } => {
-                    self.select(key, rollout, rollout.spec.services()[service].ok_or(Halt::Stale)?, revision)
-                        .await?
+                Action::Record { revision, ref record } => {
+                    let metadata = json!({"uid": revision.metadata.uid, "annotations": record.annotations()});
+                    let url = replica_sets(key).join(&revision.metadata.name);
+                    url.patch::<IgnoredAny>(
+                        &self.context.client,
+                        Patch::Merge,
+                        &json!({"metadata": metadata}),
+                    )
+                    .await?;
                 }
-                Action::Weigh(percent) => self.weigh(key, rollout, percent).await?,
+                Action::Select { ref service, revision } => {
+                    self.select(key, rollout, service, revision).await?
+                }
+                Action::Widen { ref service } => self.widen(key, rollout, service).await?,
+                Action::Weigh { ref route, percent } => self.weigh(key, rollout, route, percent).await?,
             }
         }
         Ok(())
@@ -133,17 +145,9 @@ impl Rollouts {
         Ok(())
     }
 
-    async fn create(&self, key: &Key, rollout: &Rollout, sizing: &Value, is_first: bool) -> Result<(), Halt> {
+    async fn create(&self, key: &Key, rollout: &Rollout, sizing: &Value) -> Result<(), Halt> {
         let (client, mut wanted) = (&self.context.client, template::replica_set(rollout));
-        // A Rollout that is being deleted with orphaning has lost its ReplicaSets, and must not replace them.
-        let stored = url_of(key).get::<Value>(client).await?.unwrap_or_default();
-        if stored["metadata"]["uid"] != rollout.metadata.uid
-            || !stored["metadata"]["deletionTimestamp"].is_null()
-        {
-            return Err(Halt::Stale);
-        }
-        let has_orphans = lock(&self.revisions).has_orphans(split_key(key).0);
-        if is_first && has_orphans && self.claim_replica_sets(key, rollout, is_orphan).await? {
+        if !self.is_alive(key, rollout).await? {
             return Err(Halt::Stale);
         }
         json_patch::merge(&mut wanted, sizing);
@@ -161,11 +165,21 @@ impl Rollouts {
         let is_ours = controller_of(&existing).is_some_and(|owner| owner["uid"] == rollout.metadata.uid)
             && existing["metadata"]["annotations"][SOURCE] == rollout.source()
             && existing["metadata"]["deletionTimestamp"].is_null();
-        Err(if is_ours || is_orphan(&existing) && self.claim_replica_sets(key, rollout, is_orphan).await? {
-            Halt::Stale
-        } else {
-            Halt::NameTaken
-        })
+        let is_claimed = is_orphan(&existing)
+            && self
+                .claim_replica_sets(key, rollout, Source::Orphans)
+                .await?
+                .iter()
+                .any(|claimed| claimed == name);
+        Err(if is_ours || is_claimed { Halt::Stale } else { Halt::NameTaken })
+    }
+
+    /// A Rollout that is being deleted with orphaning has lost its ReplicaSets, and must neither replace
+    /// them nor take them back. The watch may not show that yet.
+    pub(super) async fn is_alive(&self, key: &Key, rollout: &Rollout) -> kube::Result<bool> {
+        let stored = url_of(key).get::<Value>(&self.context.client).await?.unwrap_or_default();
+        Ok(stored["metadata"]["uid"] == rollout.metadata.uid
+            && stored["metadata"]["deletionTimestamp"].is_null())
     }
 
     async fn await_gone(&self, key: &Key, rollout: &Rollout, old: &[&Revision]) -> Result<(), Halt> {

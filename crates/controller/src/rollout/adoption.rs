@@ -8,7 +8,7 @@ use windlass_api::{
     API_VERSION,
     condition::{Observation, READY},
     json::{Lenient, controller_of},
-    v1alpha1::RolloutStatus,
+    v1alpha1::{RECORD, RolloutStatus},
 };
 use windlass_service::{
     handover,
@@ -16,11 +16,22 @@ use windlass_service::{
     watch::{Key, split_key},
 };
 
-use super::{Rollouts, observed::Rollout, template, url_of};
+use super::{
+    Rollouts,
+    observed::{Rollout, is_orphan},
+    template, url_of,
+};
 use crate::context::{Failed, lock};
 
 /// Stored in place of a UID when there was no Deployment to adopt.
 const NOBODY: &str = "none";
+
+/// Whose ReplicaSets are claimed.
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    Deployment { uid: &'a str },
+    Orphans,
+}
 
 pub enum Adoption {
     Done { conflict: Option<String> },
@@ -100,10 +111,7 @@ impl Rollouts {
                 .await?;
             return Ok(waiting());
         }
-        self.claim_replica_sets(key, rollout, |own| {
-            controller_of(own).is_some_and(|owner| owner["uid"] == uid)
-        })
-        .await?;
+        self.claim_replica_sets(key, rollout, Source::Deployment { uid }).await?;
         for autoscaler in &autoscalers {
             autoscaler.retarget(client, [API_VERSION, "Rollout", &rollout.metadata.name]).await?;
         }
@@ -119,30 +127,68 @@ impl Rollouts {
         Ok(waiting())
     }
 
-    /// Becomes the controller of the selected ReplicaSets that `is_wanted`. Returns whether there were any.
+    /// Takes back the ReplicaSets that a Rollout of this name left, before anything is decided on some of
+    /// them. Returns the names that the cache must show first.
+    pub(super) async fn claim_orphans(&self, key: &Key, rollout: &Rollout) -> kube::Result<Vec<String>> {
+        let is_undecided = rollout.status.stable_replica_set.is_empty();
+        if is_undecided
+            && lock(&self.revisions).may_have_orphans(key, &rollout.metadata)
+            && self.is_alive(key, rollout).await?
+        {
+            return self.claim_replica_sets(key, rollout, Source::Orphans).await;
+        }
+        Ok(Vec::new())
+    }
+
+    /// Becomes the controller of selected ReplicaSets. Returns the names of all that it now controls.
     pub(super) async fn claim_replica_sets(
         &self,
         key: &Key,
         rollout: &Rollout,
-        is_wanted: impl Fn(&Value) -> bool,
-    ) -> kube::Result<bool> {
-        let (client, all, mut wanted) =
-            (&self.context.client, Url::new("apps/v1", "replicasets", split_key(key).0), Vec::new());
-        all.clone()
-            .query("labelSelector", &rollout.spec.selector.to_query())
-            .list(client, |own| wanted.extend(Some(own).filter(&is_wanted)))
-            .await?;
-        for metadata in wanted.iter().map(|own| &own["metadata"]) {
-            let others =
-                metadata["ownerReferences"].items().iter().filter(|own| own["controller"] != true).cloned();
-            let owners = Value::from_iter(others.chain([template::owner_reference(rollout)]));
-            let patch = json!({"metadata": {"resourceVersion": metadata["resourceVersion"], "ownerReferences": owners}});
-            all.clone()
-                .join(metadata["name"].text())
-                .patch::<IgnoredAny>(client, Patch::Merge, &patch)
-                .await?;
-            lock(&self.revisions).expect(key, metadata["name"].text(), 0);
+        source: Source<'_>,
+    ) -> kube::Result<Vec<String>> {
+        let client = &self.context.client;
+        let replica_sets = Url::new("apps/v1", "replicasets", split_key(key).0);
+        let mut selected = Vec::new();
+        let listing = replica_sets.clone().query("labelSelector", &rollout.spec.selector.to_query());
+        listing.list(client, |replica_set| selected.push(replica_set)).await?;
+
+        let mut names = Vec::new();
+        for replica_set in
+            selected.iter().filter(|replica_set| replica_set["metadata"]["deletionTimestamp"].is_null())
+        {
+            let name = replica_set["metadata"]["name"].text();
+            let is_controlled_by =
+                |uid: &str| controller_of(replica_set).is_some_and(|owner| owner["uid"] == uid);
+            let is_wanted = match source {
+                Source::Deployment { uid } => is_controlled_by(uid),
+                Source::Orphans => is_orphan(replica_set),
+            };
+
+            if is_wanted {
+                let patch = claim(replica_set, rollout, source);
+                replica_sets.clone().join(name).patch::<IgnoredAny>(client, Patch::Merge, &patch).await?;
+                lock(&self.revisions).expect(key, name, 0);
+            }
+            if is_wanted || is_controlled_by(&rollout.metadata.uid) {
+                names.push(name.to_owned());
+            }
         }
-        Ok(!wanted.is_empty())
+        Ok(names)
     }
+}
+
+fn claim(replica_set: &Value, rollout: &Rollout, source: Source<'_>) -> Value {
+    let metadata = &replica_set["metadata"];
+    let others =
+        metadata["ownerReferences"].items().iter().filter(|owner| owner["controller"] != true).cloned();
+    let owners = Value::from_iter(others.chain([template::owner_reference(rollout)]));
+    let mut patch =
+        json!({"metadata": {"resourceVersion": metadata["resourceVersion"], "ownerReferences": owners}});
+
+    // What an earlier Rollout recorded says nothing of the time under a Deployment.
+    if matches!(source, Source::Deployment { .. }) {
+        patch["metadata"]["annotations"] = RECORD.into_iter().map(|key| (key, Value::Null)).collect();
+    }
+    patch
 }

@@ -1,11 +1,13 @@
 //! Takes the samples of checks.
 
+use std::time::Duration;
+
+use futures::future::join_all;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use windlass_api::{
-    fingerprint,
     json::Lenient,
-    v1alpha1::{JobCheck, PrometheusCheck, Update},
+    v1alpha1::{JobCheck, PrometheusCheck},
 };
 use windlass_service::{
     client::{describe, refusal},
@@ -16,139 +18,132 @@ use windlass_service::{
 use super::{
     Rollouts,
     course::Course,
-    observed::{Revision, Rollout},
-    progress::{Sample, present_check},
-    template::TEMPLATE_HASH,
+    observed::{Revision, Rollout, Situation},
+    samples::{Probe, Sample, probes},
 };
 
 const MAX_MESSAGE: usize = 512;
 const KEEP_JOBS_SECONDS: u32 = 86_400;
+/// How long a query waits for its turn.
+const QUEUEING: Duration = Duration::from_millis(200);
 
-fn judge(check: &PrometheusCheck, values: &[f64]) -> Sample {
-    let [min, max] =
-        [&check.min, &check.max].map(|bound| bound.as_ref().and_then(|own| own.parse::<f64>().ok()));
-    let breach = |value: &f64| {
-        let below =
-            min.filter(|min| value < min).map(|min| format!("measured {value}, below the min of {min}"));
-        below.or(max.filter(|max| value > max).map(|max| format!("measured {value}, above the max of {max}")))
-    };
-    let breach = values.iter().find_map(breach);
-    Sample {
-        is_good: Some(breach.is_none()),
-        message: breach.unwrap_or_else(|| format!("measured {}", values[0])),
+enum Finding {
+    Good(String),
+    Bad(String),
+    Unknown(String),
+}
+
+/// What a check is about.
+#[derive(Clone, Copy)]
+struct Subject<'a> {
+    namespace: &'a str,
+    rollout: &'a Rollout,
+    new: &'a Revision,
+    stable: &'a Revision,
+}
+
+fn judge(check: &PrometheusCheck, values: &[f64]) -> Finding {
+    let [min, max] = [&check.min, &check.max].map(|bound| bound.as_ref()?.parse::<f64>().ok());
+    for value in values {
+        if let Some(min) = min.filter(|min| value < min) {
+            return Finding::Bad(format!("measured {value}, below the min of {min}"));
+        }
+        if let Some(max) = max.filter(|max| value > max) {
+            return Finding::Bad(format!("measured {value}, above the max of {max}"));
+        }
     }
+    Finding::Good(format!("measured {}", values[0]))
+}
+
+fn job_for(subject: Subject<'_>, check: &JobCheck, name: &str) -> Value {
+    let mut spec = check.spec.clone();
+    spec.fill("backoffLimit", 0);
+    spec.fill("activeDeadlineSeconds", subject.rollout.spec.progress_deadline_seconds);
+    spec.fill("ttlSecondsAfterFinished", KEEP_JOBS_SECONDS);
+    spec.slot("template").slot("spec").fill("restartPolicy", "Never");
+
+    let revision = &subject.new.metadata;
+    let owner =
+        json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": revision.name, "uid": revision.uid});
+    json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name, "ownerReferences": [owner]}, "spec": spec})
 }
 
 impl Rollouts {
-    /// `None` unless the present step is a check, and a sample of it is due.
-    pub(super) async fn take_sample(
-        &self,
-        key: &Key,
-        rollout: &Rollout,
-        revisions: &[Revision],
-    ) -> Option<Sample> {
-        let (check, _) =
-            present_check(&rollout.spec, &rollout.status).filter(|(_, due)| *due <= Timestamp::now())?;
-        let (course, (namespace, name)) = (Course::of(rollout, revisions)?, split_key(key));
-        let target = &revisions[course.target?];
-        let outcome = match (&check.prometheus, &check.job) {
-            (Some(own), _) => {
-                let [new, stable] = [target, &revisions[course.stable]]
-                    .map(|own| own.labels.get(TEMPLATE_HASH).map_or("", String::as_str));
-                let words = [
-                    ("rollout.name", name),
-                    ("rollout.namespace", namespace),
-                    ("revision.new", new),
-                    ("revision.stable", stable),
-                ];
-                let query = words.iter().fold(own.query.clone(), |query, (word, value)| {
-                    query.replace(&format!("$({word})"), value)
-                });
-                let (source, patience) =
-                    (own.source.as_deref().unwrap_or("default"), std::time::Duration::from_millis(200));
-                let turns = async {
-                    Some((
-                        self.queries.0.enter(namespace, patience).await?,
-                        self.queries.1.enter(source, patience).await?,
-                    ))
-                };
-                let values = match turns.await {
-                    Some(_turns) => self.sources.query(source, namespace, &query).await,
-                    None => Err(anyhow::anyhow!("other checks are still waiting for their answers")),
-                };
-                values.map(|values| judge(own, &values)).map_err(|error| format!("{error:#}"))
-            }
-            (_, Some(own)) => self
-                .run_job(namespace, rollout, rollout.status.update.as_ref()?, target, own)
-                .await
-                .map_err(|error| describe(&error)),
-            _ => return None,
+    /// One for each check that is due.
+    pub(super) async fn take_samples<'a>(&self, key: &Key, situation: Situation<'a>) -> Vec<Sample<'a>> {
+        let Situation { rollout, revisions, .. } = situation;
+        let Some(course) = Course::of(rollout, revisions) else { return Vec::new() };
+        let subject = Subject {
+            namespace: split_key(key).0,
+            rollout,
+            new: &revisions[course.leading()],
+            stable: &revisions[course.stable],
         };
-        let mut sample =
-            outcome.unwrap_or_else(|why| Sample { is_good: None, message: format!("unknown: {why}") });
-        sample.message.truncate(sample.message.floor_char_boundary(MAX_MESSAGE));
-        Some(sample)
+
+        let now = Timestamp::now();
+        let due = probes(situation).into_iter().filter(|probe| probe.due <= now);
+        join_all(due.map(|probe| self.sample(subject, probe))).await
     }
 
-    /// The Job's name follows from the status, so a restarted controller finds it and makes no second one.
-    async fn run_job(
-        &self,
-        namespace: &str,
-        rollout: &Rollout,
-        update: &Update,
-        target: &Revision,
-        check: &JobCheck,
-    ) -> kube::Result<Sample> {
-        let samples = update
-            .checks
-            .iter()
-            .find(|own| own.step == update.step)
-            .map_or(0, |own| own.successes + own.failures);
-        let unique = fingerprint::label(fingerprint::of(&json!([
-            target.metadata.uid,
-            update.step,
-            update.step_since,
-            samples
-        ])));
-        let stem = &rollout.metadata.name[..rollout.metadata.name.floor_char_boundary(46)];
-        let (name, jobs) = (
-            format!("{}-check-{unique}", stem.trim_end_matches('.')),
-            Url::new("batch/v1", "jobs", namespace),
-        );
-        let job = match jobs.clone().join(&name).get::<Value>(&self.context.client).await? {
-            Some(job) => job,
-            None => {
-                let mut spec = check.spec.clone();
-                spec.fill("backoffLimit", 0);
-                spec.fill("activeDeadlineSeconds", rollout.spec.progress_deadline_seconds);
-                spec.fill("ttlSecondsAfterFinished", KEEP_JOBS_SECONDS);
-                spec.slot("template").slot("spec").fill("restartPolicy", "Never");
-                let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": target.metadata.name, "uid": target.metadata.uid});
-                let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name, "ownerReferences": [owner]}, "spec": spec});
-                match jobs.query("fieldValidation", "Strict").post(&self.context.client, &job).await {
-                    Err(error) if matches!(refusal(&error), Some(400 | 422)) => {
-                        return Ok(Sample {
-                            is_good: Some(false),
-                            message: format!("the Job {name} is not valid: {}", describe(&error)),
-                        });
-                    }
-                    outcome => outcome?,
-                }
+    async fn sample<'a>(&self, subject: Subject<'_>, probe: Probe<'a>) -> Sample<'a> {
+        let finding = match (&probe.check.prometheus, probe.check.job.as_ref().zip(probe.job.as_ref())) {
+            (Some(check), _) => self.query(subject, check).await.map_err(|error| format!("{error:#}")),
+            (_, Some((check, name))) => {
+                self.run_job(subject, check, name).await.map_err(|error| describe(&error))
             }
+            _ => Err("give the check either prometheus or job".to_owned()),
         };
+
+        let (is_good, mut message) = match finding {
+            Ok(Finding::Good(message)) => (Some(true), message),
+            Ok(Finding::Bad(message)) => (Some(false), message),
+            Ok(Finding::Unknown(message)) => (None, message),
+            Err(why) => (None, format!("unknown: {why}")),
+        };
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE));
+        Sample { probe, is_good, message }
+    }
+
+    async fn query(&self, subject: Subject<'_>, check: &PrometheusCheck) -> anyhow::Result<Finding> {
+        let query = check
+            .query
+            .replace("$(rollout.name)", &subject.rollout.metadata.name)
+            .replace("$(rollout.namespace)", subject.namespace)
+            .replace("$(revision.new)", subject.new.hash())
+            .replace("$(revision.stable)", subject.stable.hash());
+        let source = check.source.as_deref().unwrap_or("default");
+
+        let crowded = || anyhow::anyhow!("other checks are still waiting for their answers");
+        let _namespace_turn = self.queries.0.enter(subject.namespace, QUEUEING).await.ok_or_else(crowded)?;
+        let _source_turn = self.queries.1.enter(source, QUEUEING).await.ok_or_else(crowded)?;
+        Ok(judge(check, &self.sources.query(source, subject.namespace, &query).await?))
+    }
+
+    async fn run_job(&self, subject: Subject<'_>, check: &JobCheck, name: &str) -> kube::Result<Finding> {
+        let client = &self.context.client;
+        let jobs = Url::new("batch/v1", "jobs", subject.namespace);
+        let job = match jobs.clone().join(name).get::<Value>(client).await? {
+            Some(job) => job,
+            None => match jobs
+                .query("fieldValidation", "Strict")
+                .post(client, &job_for(subject, check, name))
+                .await
+            {
+                Err(error) if matches!(refusal(&error), Some(400 | 422)) => {
+                    return Ok(Finding::Bad(format!("the Job {name} is not valid: {}", describe(&error))));
+                }
+                outcome => outcome?,
+            },
+        };
+
+        let conditions = job["status"]["conditions"].items();
         let holds = |kind: &str| {
-            job["status"]["conditions"]
-                .items()
-                .iter()
-                .find(|own| own["type"] == kind && own["status"] == "True")
+            conditions.iter().find(|condition| condition["type"] == kind && condition["status"] == "True")
         };
         Ok(match (holds("Complete"), holds("Failed")) {
-            (Some(_), _) => Sample { is_good: Some(true), message: format!("the Job {name} has completed") },
-            (_, Some(why)) => Sample {
-                is_good: Some(false),
-                message: format!("the Job {name} has failed: {}", why["message"].text()),
-            },
-            _ => Sample { is_good: None, message: format!("the Job {name} is running") },
+            (Some(_), _) => Finding::Good(format!("the Job {name} has completed")),
+            (_, Some(why)) => Finding::Bad(format!("the Job {name} has failed: {}", why["message"].text())),
+            _ => Finding::Unknown(format!("the Job {name} is running")),
         })
     }
 }

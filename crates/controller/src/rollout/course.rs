@@ -1,4 +1,4 @@
-//! Where a canary or a blue/green Rollout is heading, by its stored progress. Pure.
+//! Where an update is heading, by its stored progress. Pure.
 
 use super::observed::{Revision, Rollout, position};
 
@@ -8,10 +8,22 @@ pub struct Course {
     pub stable: usize,
     /// `None` at rest, and after an abort.
     pub target: Option<usize>,
-    /// The target's share at the present step.
+    /// The target's share of users' traffic at the present step.
     pub percent: i64,
     /// Every step is done.
     pub is_finishing: bool,
+}
+
+/// What keeps the new revision from its share.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Shortfall {
+    Pods {
+        available: i64,
+        wanted: i64,
+    },
+    Gateway(String),
+    /// A Service, a weight or an older revision has yet to move.
+    Traffic(String),
 }
 
 /// Rounded up.
@@ -21,24 +33,39 @@ pub fn share(count: i64, percent: i64) -> i64 {
 
 impl Course {
     pub fn of(rollout: &Rollout, revisions: &[Revision]) -> Option<Self> {
-        let (status, steps) = (&rollout.status, rollout.spec.steps());
-        let stable = position(revisions, &status.stable_replica_set)?;
-        let update = status.update.as_ref().filter(|own| own.aborted.is_none());
-        let target =
-            update.and_then(|own| position(revisions, &own.replica_set)).filter(|own| *own != stable);
-        let step = update.map_or(0, |own| usize::try_from(own.step).unwrap_or(0));
-        let is_finishing = target.is_some() && step >= steps.len();
-        let latest = steps.iter().take(step + 1).filter_map(|own| own.weight.as_ref()).next_back();
-        let percent = if is_finishing {
-            100
-        } else {
-            latest.filter(|_| target.is_some()).map_or(0, |own| own.percent.into())
-        };
-        Some(Self { stable, target, percent, is_finishing })
+        let stable = position(revisions, &rollout.status.stable_replica_set)?;
+        let at_rest = Self { stable, target: None, percent: 0, is_finishing: false };
+        let Some(update) = rollout.update() else { return Some(at_rest) };
+
+        Some(match position(revisions, &update.replica_set) {
+            Some(target) if target != stable => Self {
+                stable,
+                target: Some(target),
+                percent: update.percent().clamp(0, 100).into(),
+                is_finishing: update.present_step().is_none(),
+            },
+            _ => at_rest,
+        })
     }
 
-    /// The revision that gets the new Service, and whose pods matter most.
+    /// The revision whose pods matter most.
     pub fn leading(self) -> usize {
         self.target.unwrap_or(self.stable)
+    }
+}
+
+impl Shortfall {
+    pub fn of_pods(revision: &Revision, wanted: i64) -> Option<Self> {
+        let available = revision.serving();
+        (available < wanted).then_some(Self::Pods { available, wanted })
+    }
+}
+
+impl std::fmt::Display for Shortfall {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Pods { available, wanted } => write!(f, "{available} of its {wanted} pods are available"),
+            Self::Gateway(why) | Self::Traffic(why) => f.write_str(why),
+        }
     }
 }

@@ -1,28 +1,45 @@
 //! Rollouts.
 //!
 //! ```text
-//! Rollout, revisions, routing ─┬─ progress ──▶ status: the step, the stable revision, an abort
-//!                              └─ plan ──────▶ sizes, selectors and weights
+//! Rollout, revisions, routing ─┬─ progress ──▶ status: the steps, the stable revision, an abort
+//!                              └─ plan ──────▶ records, sizes, selectors and weights
 //! ```
 //!
-//! Progress is stored before anything acts on it, so a controller that stops after any write
-//! carries on from the cluster alone.
+//! Progress is stored before anything acts on it, and then recorded on the ReplicaSets. So a
+//! controller that stops after any write, and a Rollout that loses its status, carry on from the
+//! cluster alone.
 
 mod act;
+mod action;
 mod adoption;
+mod by_count;
 mod checks;
 mod course;
+mod decision;
+mod failover;
+mod letting_go;
+mod news;
 mod observed;
+mod ownership;
 mod plan;
 mod progress;
+mod record;
 mod revisions;
+mod rolling;
+mod route;
 mod routing;
+mod samples;
+mod scaling;
 #[cfg(test)]
 mod simulation;
 mod sizes;
+mod split;
 mod status;
+mod steering;
+mod steps;
 mod template;
 mod traffic;
+mod wait;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -34,7 +51,10 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde_json::json;
-use windlass_api::{API_VERSION, v1alpha1::RolloutStatus};
+use windlass_api::{
+    API_VERSION,
+    v1alpha1::{RolloutStatus, RouteKind},
+};
 use windlass_service::{
     client::refusal,
     rest::{Patch, Url},
@@ -44,7 +64,9 @@ use windlass_service::{
 use self::{
     act::Halt,
     adoption::Adoption,
-    observed::{Rollout, Watched},
+    decision::Decision,
+    news::News,
+    observed::{Revision, Rollout, Situation, Watched, position},
     revisions::Revisions,
     status::Trouble,
 };
@@ -73,9 +95,8 @@ struct Rollouts {
 pub fn start(context: Context, sources: Arc<Sources>) -> impl Future<Output = ()> + Send {
     let (loaded, watch) = (context.health.gate("replicasets"), |kind| Watch::new(&context.client, kind));
     let changes = watch(resource("apps/v1", "ReplicaSet", "replicasets")).changes::<Watched>();
-    let routing = together::<(), IgnoredAny>(
-        [resource("v1", "Service", "services"), routing::http_routes()].map(|kind| ((), watch(kind))),
-    );
+    let routing = RouteKind::ALL.map(routing::routes).into_iter().chain([routing::services()]);
+    let routing = together::<(), IgnoredAny>(routing.map(|kind| ((), watch(kind))));
     let rollouts = Arc::new(Rollouts {
         context,
         sources,
@@ -127,25 +148,46 @@ impl Reconciler for Rollouts {
         unread.iter().for_each(|name| _ = readers.remove(name));
     }
 
-    async fn reconcile(&self, key: &Key, rollout: &Rollout) -> Result<Requeue, Failed> {
-        let revisions = match lock(&self.revisions).of(key, &rollout.metadata, Instant::now()) {
-            _ if rollout.metadata.deletion_timestamp.is_some() => return Ok(None),
-            Ok(revisions) => revisions,
+    #[tracing::instrument(level = "debug", skip_all, fields(rollout = &**key))]
+    async fn reconcile(&self, key: &Key, stored: &Rollout) -> Result<Requeue, Failed> {
+        if stored.metadata.deletion_timestamp.is_some() {
+            return Ok(None);
+        }
+        let claimed = self.claim_orphans(key, stored).await?;
+        let revisions = match lock(&self.revisions).of(key, &stored.metadata, Instant::now()) {
+            Ok(revisions) if claimed.iter().all(|name| position(&revisions, name).is_some()) => revisions,
+            Ok(_) => return Ok(Some(POLL)),
             Err(patience) => return Ok(Some(patience)),
         };
-        let conflict = match self.adopt(key, rollout).await? {
-            Adoption::Done { conflict } => conflict,
+
+        match self.adopt(key, stored).await? {
+            Adoption::Done { conflict } => self.drive(key, stored, &revisions, conflict).await,
             Adoption::UnderWay(status) => {
-                let pause = if status.adopted_uid.is_some() { POLL } else { PATROL };
-                return self.write_status(key, rollout, &status).await.map(|()| Some(pause));
+                self.write_status(key, stored, &status).await?;
+                Ok(Some(if status.adopted_uid.is_some() { POLL } else { PATROL }))
             }
-        };
-        let (routing, misrouted) = self.read_routing(key, rollout, &revisions).await?;
-        let sample = self.take_sample(key, rollout, &revisions).await;
-        let advanced = progress::advance(rollout, &revisions, &routing, sample, Timestamp::now());
-        let may_act = advanced == rollout.status || !rollout.has_steps();
-        let actions = if may_act { plan::plan(rollout, &revisions, &routing) } else { Vec::new() };
-        let halt = self.carry_out(key, rollout, &actions).await.err();
+        }
+    }
+}
+
+impl Rollouts {
+    async fn drive(
+        &self,
+        key: &Key,
+        stored: &Rollout,
+        revisions: &[Revision],
+        conflict: Option<String>,
+    ) -> Result<Requeue, Failed> {
+        let prepared = decision::prepare(stored, revisions);
+        let routing = self.read_routing(key, &prepared, revisions).await?;
+        let situation = Situation { rollout: &prepared, revisions, routing: &routing };
+        let Decision { mut rollout, may_act } =
+            decision::decide(stored, situation, Vec::new(), Timestamp::now());
+
+        let actions =
+            if may_act { plan::plan(Situation { rollout: &rollout, ..situation }) } else { Vec::new() };
+        tracing::debug!(may_act, actions = actions.len(), "decided");
+        let halt = self.carry_out(key, &rollout, &actions).await.err();
         let refused = match &halt {
             // The watch event of our write brings us back, to a status worth writing.
             None if !actions.is_empty() => return Ok(Some(revisions::PATIENCE)),
@@ -153,23 +195,31 @@ impl Reconciler for Rollouts {
             Some(Halt::Refused(error)) => Some(error.to_string()),
             _ => None,
         };
-        let (now, is_patrolled) = (Timestamp::now(), rollout.spec.adopt.is_some() || misrouted.is_some());
-        let mut status =
-            status::observe(rollout, advanced, &revisions, &Trouble { refused, misrouted, conflict }, now);
-        status.collision_count += i32::from(matches!(halt, Some(Halt::NameTaken)));
-        self.write_status(key, rollout, &status).await?;
+
+        // Checks come after the writes, which a slow query must not hold up.
+        let samples = self.take_samples(key, situation).await;
+        let now = Timestamp::now();
+        if !samples.is_empty() {
+            rollout = decision::decide(stored, situation, samples, now).rollout;
+        }
+        let trouble = Trouble { refused, conflict };
+        rollout.status =
+            status::observe(Situation { rollout: &rollout, ..situation }, &stored.status, &trouble, now);
+        rollout.status.collision_count += i32::from(matches!(halt, Some(Halt::NameTaken)));
+        self.write_status(key, stored, &rollout.status).await?;
+
         match halt {
             Some(Halt::Refused(error) | Halt::Failed(error)) => Err(error),
             Some(_) => Ok(Some(POLL)),
-            None => Ok(progress::next_look(rollout, &status, now)
-                .into_iter()
-                .chain(is_patrolled.then_some(PATROL))
-                .min()),
+            None => {
+                let next =
+                    progress::next_look(Situation { rollout: &rollout, revisions, routing: &routing }, now);
+                let is_patrolled = rollout.spec.adopt.is_some() || routing.problem.is_some();
+                Ok(next.into_iter().chain(is_patrolled.then_some(PATROL)).min())
+            }
         }
     }
-}
 
-impl Rollouts {
     async fn write_status(&self, key: &Key, rollout: &Rollout, status: &RolloutStatus) -> Result<(), Failed> {
         if *status == rollout.status {
             return Ok(());
@@ -187,7 +237,7 @@ impl Rollouts {
             Err(error) if matches!(refusal(&error), Some(404 | 409)) => return Ok(()),
             outcome => outcome?,
         };
-        for (is_warning, reason, note) in status::news(rollout, status) {
+        for News { is_warning, reason, note } in news::since(rollout, status) {
             self.record(key, rollout, is_warning, reason, note);
         }
         Ok(())

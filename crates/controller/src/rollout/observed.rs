@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, de::Error};
-use serde_json::{Value, value::RawValue};
+use serde_json::{Value, json, value::RawValue};
 use windlass_api::{
     GROUP, fingerprint,
     json::{Lenient, controller_of, split_api_version},
-    v1alpha1::{RolloutSpec, RolloutStatus},
+    v1alpha1::{
+        ABORTED, CLAIMS, Claims, PROMOTION, REPLACING, RolloutSpec, RolloutStatus, RouteClaim, UPDATE, Update,
+    },
 };
 
 use super::template;
@@ -29,13 +31,36 @@ pub struct Rollout {
     pub status: RolloutStatus,
 }
 
+/// All that one decision rests on.
+#[derive(Clone, Copy)]
+pub struct Situation<'a> {
+    pub rollout: &'a Rollout,
+    /// The oldest first.
+    pub revisions: &'a [Revision],
+    pub routing: &'a Routing,
+}
+
 /// Where traffic goes. Positions are those of revisions.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default)]
 pub struct Routing {
     /// The Service that users reach, and the one of the new revision.
     pub services: [Selection; 2],
     /// `None` without routes, or while one is unusable.
     pub weight: Option<Weights>,
+    /// Services that have left the spec, and still select one revision.
+    pub former_services: Vec<FormerService>,
+    /// Routes that have left the spec, and still have weights of ours.
+    pub former_routes: Vec<RouteClaim>,
+    /// What is wrong, if a Service or a route is missing or unusable.
+    pub problem: Option<String>,
+    /// Whether a HorizontalPodAutoscaler scales the Rollout. It is asked only during a routed canary.
+    pub has_hpa: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct FormerService {
+    pub name: String,
+    pub revision: usize,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -48,12 +73,14 @@ pub enum Selection {
     Revision(usize),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Weights {
     /// The highest percentage that any rule gives the canary Service.
     pub most: i64,
     /// Whether every rule has exactly the weights that we would write for it.
     pub is_exact: bool,
+    /// Why the gateway may not be following these weights.
+    pub refusal: Option<String>,
 }
 
 impl Selection {
@@ -67,9 +94,20 @@ pub fn position(revisions: &[Revision], name: &str) -> Option<usize> {
 }
 
 impl Rollout {
-    /// Canary and BlueGreen, which act on their stored progress.
+    /// Canary and BlueGreen, and any update that still has a gate from its time as one.
     pub fn has_steps(&self) -> bool {
-        self.spec.canary().is_some() || self.spec.blue_green().is_some()
+        self.spec.canary().is_some()
+            || self.spec.blue_green().is_some()
+            || self.update().is_some_and(|update| update.present_step().is_some())
+    }
+
+    /// The update under way, unless it has been aborted.
+    pub fn update(&self) -> Option<&Update> {
+        self.status.update.as_ref().filter(|update| update.aborted.is_none())
+    }
+
+    pub fn desired(&self) -> i64 {
+        self.spec.replicas.into()
     }
 
     pub fn source(&self) -> String {
@@ -108,12 +146,61 @@ pub struct Revision {
     pub available: i64,
     /// Why it cannot make or remove pods: a reason and a message.
     pub failure: Option<(String, String)>,
+    pub record: Record,
+    /// A NodePool wants a second pod before it evicts the only one.
+    pub is_replacing: bool,
+}
+
+/// What a ReplicaSet's annotations keep of the Rollout's status.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Record {
+    /// Set once it has been stable, and higher for each later revision.
+    pub promotion: Option<u32>,
+    pub aborted: Option<String>,
+    pub update: Option<Update>,
+    pub claims: Claims,
+}
+
+impl Record {
+    fn read(annotations: &Value) -> Self {
+        Self {
+            promotion: annotations[PROMOTION].text().parse().ok(),
+            aborted: annotations[ABORTED].as_str().map(str::to_owned),
+            update: serde_json::from_str(annotations[UPDATE].text()).ok(),
+            claims: serde_json::from_str(annotations[CLAIMS].text()).unwrap_or_default(),
+        }
+    }
+
+    /// As a merge patch.
+    pub fn annotations(&self) -> Value {
+        let has_claims = self.claims != Claims::default();
+        json!({
+            PROMOTION: self.promotion.map(|number| number.to_string()),
+            ABORTED: self.aborted,
+            UPDATE: self.update.as_ref().map(|update| json!(update).to_string()),
+            CLAIMS: has_claims.then(|| json!(self.claims).to_string()),
+        })
+    }
 }
 
 impl Revision {
     /// Its available pods that are not about to be removed.
     pub fn serving(&self) -> i64 {
         self.available.min(self.replicas)
+    }
+
+    /// Its pods that a Service would send requests to, and that are not about to be removed.
+    pub fn answering(&self) -> i64 {
+        self.ready.min(self.replicas)
+    }
+
+    /// Whether it has no pods, and is not about to get any.
+    pub fn is_empty(&self) -> bool {
+        self.replicas == 0 && self.pods == 0 && self.is_observed
+    }
+
+    pub fn hash(&self) -> &str {
+        self.labels.get(template::TEMPLATE_HASH).map_or("", String::as_str)
     }
 
     pub fn read(object: &Value) -> Option<Self> {
@@ -144,6 +231,8 @@ impl Revision {
             ready: count(&status["readyReplicas"]),
             available: count(&status["availableReplicas"]),
             failure: failure.map(|own| (own["reason"].text().to_owned(), own["message"].text().to_owned())),
+            record: Record::read(&object["metadata"]["annotations"]),
+            is_replacing: !annotation(REPLACING).is_empty(),
             metadata,
         })
     }

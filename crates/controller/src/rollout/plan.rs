@@ -1,143 +1,133 @@
-//! Divides the replicas among the revisions, for every strategy and phase. Pure.
+//! From stored progress to writes, for every strategy and phase. Pure.
 
 use windlass_api::v1alpha1::StrategyType;
 
 use super::{
-    course::{Course, share},
-    observed::{Revision, Rollout, Routing, position},
-    sizes::{Bounds, approach, rescale},
+    action::Action,
+    by_count,
+    course::Course,
+    letting_go,
+    observed::{Revision, Rollout, Situation},
+    record, rolling,
+    sizes::Bounds,
     traffic::Traffic,
 };
 
-/// In the order in which they must happen; one that fails stops the rest.
-#[derive(Debug)]
-pub enum Action<'a> {
-    /// Go on only if no pod of these revisions still runs, terminating ones included.
-    AwaitGone(Vec<&'a Revision>),
-    Create {
-        replicas: i64,
-        number: i64,
-    },
-    Update {
-        revision: &'a Revision,
-        replicas: i64,
-        number: i64,
-    },
-    Delete(&'a Revision),
-    /// Points one of the Rollout's two Services at a revision.
-    Select {
-        service: usize,
-        revision: &'a Revision,
-    },
-    /// Gives the canary Service this percentage.
-    Weigh(i64),
+/// What a strategy wants.
+#[derive(Default)]
+struct Layout<'a> {
+    /// What must happen before any revision is resized.
+    first: Vec<Action<'a>>,
+    sizes: Vec<i64>,
+    /// The changes of traffic whose pods are there.
+    moves: Vec<Action<'a>>,
+    /// Whether a new revision is made with as many pods as the surge allows.
+    may_start_full: bool,
 }
 
-/// `revisions` are the oldest first.
-pub fn plan<'a>(rollout: &'a Rollout, revisions: &'a [Revision], routing: &Routing) -> Vec<Action<'a>> {
-    let (spec, bounds, current) = (&rollout.spec, Bounds::of(&rollout.spec), rollout.current(revisions));
-    let others = |index: Option<usize>| {
-        revisions.iter().enumerate().filter(move |(own, _)| Some(*own) != index).map(|(_, own)| own)
-    };
-    let next_number = others(current).map(|own| own.number).max().unwrap_or(0) + 1;
-    let mut sizes: Vec<i64> = revisions.iter().map(|own| own.replicas).collect();
-    let (mut actions, mut last) = (Vec::new(), None);
-    // No old pod goes before the API server has accepted the new ReplicaSet.
-    if current.is_none() && !spec.paused {
-        let is_gradual = spec.strategy.r#type == StrategyType::RollingUpdate || revisions.is_empty();
-        actions.push(Action::Create {
-            replicas: if is_gradual { bounds.room(revisions).min(bounds.desired) } else { 0 },
-            number: next_number,
-        });
+pub fn plan(situation: Situation<'_>) -> Vec<Action<'_>> {
+    let Situation { rollout, revisions, .. } = situation;
+    let records = record::outdated(rollout, revisions);
+    if !records.is_empty() {
+        let write = |(revision, record)| Action::Record { revision, record: Box::new(record) };
+        return records.into_iter().map(write).collect();
     }
 
-    if rollout.has_steps() {
-        if let Some(course) = Course::of(rollout, revisions) {
-            match Traffic::of(rollout, revisions, *routing, course) {
-                Some(traffic) => {
-                    sizes.iter_mut().enumerate().for_each(|(index, size)| *size = traffic.size(index, *size));
-                    last = traffic.next_move();
-                }
-                None => {
-                    let mut goals = vec![0; sizes.len()];
-                    goals[course.leading()] = share(bounds.desired, course.percent);
-                    goals[course.stable] = bounds.desired - goals[course.leading()];
-                    approach(&mut sizes, &goals, revisions, course.leading(), bounds);
-                }
-            }
-        }
-    } else {
-        let aborted = rollout
-            .status
-            .update
-            .as_ref()
-            .filter(|own| own.aborted.is_some() && position(revisions, &own.replica_set) == current);
-        let goal = aborted.and_then(|_| position(revisions, &rollout.status.stable_replica_set)).or(current);
-        let was_rescaled = revisions
-            .iter()
-            .any(|own| own.replicas > 0 && own.sized_for.is_some_and(|(then, _)| then != bounds.desired));
-        match goal {
-            _ if was_rescaled || spec.paused && aborted.is_none() => {
-                rescale(&mut sizes, revisions, goal, bounds);
-                // The scaling has the room; the new revision starts empty.
-                if let [Action::Create { replicas, .. }] = &mut actions[..] {
-                    *replicas = 0;
-                }
-            }
-            None => {}
-            Some(goal) if spec.strategy.r#type == StrategyType::RollingUpdate => {
-                let goals: Vec<i64> =
-                    (0..sizes.len()).map(|index| if index == goal { bounds.desired } else { 0 }).collect();
-                approach(&mut sizes, &goals, revisions, goal, bounds);
-            }
-            Some(goal)
-                if others(Some(goal)).all(|own| own.replicas == 0 && own.pods == 0 && own.is_observed) =>
-            {
-                if sizes[goal] == 0 && bounds.desired > 0 && revisions.len() > 1 {
-                    actions.push(Action::AwaitGone(others(Some(goal)).collect()));
-                }
-                sizes[goal] = bounds.desired;
-            }
-            Some(goal) => sizes
-                .iter_mut()
-                .enumerate()
-                .filter(|(index, _)| *index != goal)
-                .for_each(|(_, size)| *size = 0),
-        }
+    let current = rollout.current(revisions);
+    let others = revisions.iter().enumerate().filter(|(index, _)| Some(*index) != current);
+    let others = Vec::from_iter(others.map(|(_, revision)| revision));
+    let next_number = others.iter().map(|revision| revision.number).max().unwrap_or(0) + 1;
+    let layout = layout(situation, current);
+
+    let mut actions = layout.first;
+    actions.extend(resize(situation, &layout.sizes, current, next_number));
+    actions.extend(layout.moves);
+    // This comes last, since a template that is refused must not keep the running revisions from being
+    // scaled. No old pod goes before the API server has accepted the new ReplicaSet.
+    if current.is_none() && !rollout.spec.paused {
+        let bounds = Bounds::of(&rollout.spec);
+        let replicas = if layout.may_start_full { bounds.room(revisions).min(bounds.desired) } else { 0 };
+        actions.push(Action::Create { replicas, number: next_number });
     }
+
+    if actions.is_empty() && (rollout.spec.paused || others.iter().all(|revision| revision.replicas == 0)) {
+        return prune(rollout, others);
+    }
+    actions
+}
+
+fn layout(situation: Situation<'_>, current: Option<usize>) -> Layout<'_> {
+    let Situation { rollout, revisions, routing } = situation;
+    let Some(course) = Course::of(rollout, revisions) else {
+        return Layout { may_start_full: true, ..Layout::default() };
+    };
+    if let Some(traffic) = Traffic::of(situation, course) {
+        return Layout { sizes: traffic.sizes(), moves: traffic.moves(), ..Layout::default() };
+    }
+
+    let moves = letting_go::of_routes(routing);
+    if !routing.former_services.is_empty() {
+        let first = letting_go::of_services(situation, course, course.stable);
+        let is_widening = first.iter().any(|action| matches!(action, Action::Widen { .. }));
+        let sizes = if is_widening { Vec::new() } else { letting_go::sizes(situation, course) };
+        return Layout { first, sizes, moves, ..Layout::default() };
+    }
+    if rollout.has_steps() {
+        return Layout { sizes: by_count::sizes(situation, course), moves, ..Layout::default() };
+    }
+
+    let rolling = rolling::sizes(situation, current);
+    let is_gradual = rollout.spec.strategy.r#type == StrategyType::RollingUpdate;
+    let awaited =
+        if rolling.awaited.is_empty() { Vec::new() } else { vec![Action::AwaitGone(rolling.awaited)] };
+    Layout {
+        first: awaited,
+        sizes: rolling.sizes,
+        moves,
+        may_start_full: is_gradual && rolling.has_room_for_new,
+    }
+}
+
+/// Shrinking goes first, so that the total never passes the surge on the way.
+fn resize<'a>(
+    situation: Situation<'a>,
+    sizes: &[i64],
+    current: Option<usize>,
+    next_number: i64,
+) -> Vec<Action<'a>> {
+    let rollout = situation.rollout;
+    let bounds = Bounds::of(&rollout.spec);
+    let cause = &rollout.metadata.annotations.change_cause;
 
     let mut updates = Vec::new();
-    for (index, (revision, &replicas)) in revisions.iter().zip(&sizes).enumerate() {
-        let (is_current, cause) = (Some(index) == current, &rollout.metadata.annotations.change_cause);
+    for (index, (revision, &replicas)) in situation.revisions.iter().zip(sizes).enumerate() {
+        let is_current = Some(index) == current;
         let number = if is_current { revision.number.max(next_number) } else { revision.number };
         let is_outdated = replicas > 0 && revision.sized_for != Some((bounds.desired, bounds.most))
-            || is_current && revision.min_ready_seconds != i64::from(spec.min_ready_seconds)
+            || is_current && revision.min_ready_seconds != i64::from(rollout.spec.min_ready_seconds)
             || is_current && cause.is_some() && *cause != revision.metadata.annotations.change_cause;
-        if is_outdated || (replicas, number) != (revision.replicas, revision.number) {
+        if is_outdated || replicas != revision.replicas || number != revision.number {
             updates.push((replicas - revision.replicas, Action::Update { revision, replicas, number }));
         }
     }
-    // Shrinking goes first, so that the total never passes the surge on the way.
-    updates.sort_by_key(|(growth, _)| *growth);
-    // A template that is refused must not keep the running revisions from being scaled.
-    let create = actions.pop_if(|own| matches!(own, Action::Create { .. }));
-    actions.extend(updates.into_iter().map(|(_, action)| action).chain(last).chain(create));
 
+    updates.sort_by_key(|(growth, _)| *growth);
+    updates.into_iter().map(|(_, action)| action).collect()
+}
+
+/// Deletes the oldest revisions beyond the limit. With steps, the way back is the last to go.
+fn prune<'a>(rollout: &Rollout, mut history: Vec<&'a Revision>) -> Vec<Action<'a>> {
     let status = &rollout.status;
-    if actions.is_empty() && (spec.paused || others(current).all(|own| own.replicas == 0)) {
-        let mut history: Vec<&Revision> = others(current).collect();
-        history.sort_by_key(|own| own.number);
-        history.truncate(
-            history.len().saturating_sub(usize::try_from(spec.revision_history_limit).unwrap_or(0)),
-        );
-        let is_in_use = |name: &str| {
-            rollout.has_steps() && status.stable_replica_set == name
-                || status.routed.iter().any(|own| own.replica_set == name)
-        };
-        history.retain(|own| {
-            own.replicas == 0 && own.pods == 0 && own.is_observed && !is_in_use(&own.metadata.name)
-        });
-        actions.extend(history.into_iter().map(Action::Delete));
-    }
-    actions
+    let limit = usize::try_from(rollout.spec.revision_history_limit).unwrap_or(0);
+    let is_way_back = |name: &str| rollout.has_steps() && name == status.previous_replica_set;
+    let is_in_use = |name: &str| {
+        name == status.stable_replica_set
+            || status.update.as_ref().is_some_and(|update| update.replica_set == name)
+            || status.routed.iter().any(|routed| routed.replica_set == name)
+    };
+
+    history.sort_by_key(|revision| (is_way_back(&revision.metadata.name), revision.number));
+    history.truncate(history.len().saturating_sub(limit));
+    history.retain(|revision| revision.is_empty() && !is_in_use(&revision.metadata.name));
+    history.into_iter().map(Action::Delete).collect()
 }

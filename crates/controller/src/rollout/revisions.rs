@@ -49,9 +49,12 @@ impl Revisions {
     }
 
     /// Spares each new Rollout a list of its namespace, which would cost the API server the square of their number.
-    pub fn has_orphans(&self, namespace: &str) -> bool {
-        let prefix: Key = format!("{namespace}/").into();
+    /// The ReplicaSets of an earlier Rollout of its name may be orphans that the watch has yet to show.
+    pub fn may_have_orphans(&self, owner: &Key, rollout: &Metadata) -> bool {
+        let prefix: Key = format!("{}/", split_key(owner).0).into();
+        let mut namesakes = self.by_owner.get(owner).into_iter().flat_map(BTreeMap::values);
         self.orphans.range(prefix.clone()..).next().is_some_and(|key| key.starts_with(&*prefix))
+            || namesakes.any(|revision| revision.owner.1 != rollout.uid)
     }
 
     /// The Rollout of the revision that has exactly these labels.

@@ -1,62 +1,60 @@
-//! Reads and writes a Rollout's Services and HTTPRoutes. They are read afresh for each decision.
+//! Reads a Rollout's Services and routes. They are read afresh for each decision.
 
 use kube::api::ApiResource;
-use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use windlass_api::json::Lenient;
+use windlass_api::v1alpha1::{RouteClaim, RouteKind};
 use windlass_service::{
-    rest::{Patch, Url},
+    handover,
+    rest::Url,
     watch::{Key, resource, split_key},
 };
 
 use super::{
     Rollouts,
-    act::Halt,
-    observed::{Revision, Rollout, Routing, Selection, Weights},
+    observed::{FormerService, Revision, Rollout, Routing, Selection, Weights},
+    ownership, route,
+    split::Split,
     template::TEMPLATE_HASH,
     url_of,
 };
 use crate::context::{Failed, lock};
 
-pub fn http_routes() -> ApiResource {
-    resource("gateway.networking.k8s.io/v1", "HTTPRoute", "httproutes")
+pub fn routes(kind: RouteKind) -> ApiResource {
+    resource("gateway.networking.k8s.io/v1", kind.name(), &format!("{}s", kind.name().to_lowercase()))
 }
 
-/// For each rule that lists both Services, the pointers to the two backends.
-fn backends(route: &Value, services: [Option<&str>; 2]) -> Result<Vec<[String; 2]>, String> {
-    let (name, mut pairs) = (&route["metadata"]["name"], Vec::new());
-    for (index, rule) in route["spec"]["rules"].items().iter().enumerate() {
-        let is_local = |own: &Value| {
-            ["", "Service"].contains(&own["kind"].text())
-                && own.get("namespace").is_none_or(|own| *own == route["metadata"]["namespace"])
-        };
-        let found = services.map(|service| {
-            rule["backendRefs"]
-                .items()
-                .iter()
-                .position(|own| own["name"].as_str() == service && is_local(own))
-        });
-        if let [Some(stable), Some(canary)] = found {
-            pairs.push([stable, canary].map(|backend| format!("/spec/rules/{index}/backendRefs/{backend}")));
-        }
+pub fn services() -> ApiResource {
+    resource("v1", "Service", "services")
+}
+
+fn selected(service: &Value, revisions: &[Revision]) -> Option<usize> {
+    revisions.iter().position(|revision| service["spec"]["selector"] == json!(revision.labels))
+}
+
+/// Why a route's weights cannot be used.
+fn defect(claim: &RouteClaim, splits: &[Split], is_updating: bool) -> Option<String> {
+    let RouteClaim { kind, name, stable_service, canary_service } = claim;
+    let subject = format!("the {} {name:?}", kind.name());
+
+    if splits.is_empty() {
+        return Some(format!(
+            "{subject} has no rule with both {stable_service:?} and {canary_service:?} in backendRefs; add one"
+        ));
     }
-    let [stable, canary] = services.map(Option::unwrap_or_default);
-    if pairs.is_empty() {
-        Err(format!(
-            "the HTTPRoute {name} has no rule with both {stable:?} and {canary:?} in backendRefs; add one"
-        ))
-    } else {
-        Ok(pairs)
+    if splits.iter().any(|split| split.at(is_updating.into()).is_none()) {
+        return Some(format!(
+            "a rule of {subject} has weights that cannot be divided; give {stable_service:?} one above 0, and keep all under 10000"
+        ));
     }
+    None
 }
 
 impl Rollouts {
-    async fn read(&self, key: &Key, collection: Url, name: &str) -> kube::Result<Option<Value>> {
-        lock(&self.readers)
-            .entry(format!("{}/{name}", split_key(key).0).into())
-            .or_default()
-            .insert(key.clone());
-        collection.join(name).get(&self.context.client).await
+    /// Any change of the object brings the Rollout back.
+    async fn read(&self, key: &Key, kind: &ApiResource, name: &str) -> kube::Result<Option<Value>> {
+        let namespace = split_key(key).0;
+        lock(&self.readers).entry(format!("{namespace}/{name}").into()).or_default().insert(key.clone());
+        Url::of(kind, namespace).join(name).get(&self.context.client).await
     }
 
     /// Another Rollout that names this Service, and whose pods it selects. The two would take it from each other for ever.
@@ -69,109 +67,109 @@ impl Rollouts {
         Ok(other.filter(|own| own.spec.services().contains(&Some(name))).map(|own| own.metadata.name))
     }
 
-    /// With what is wrong, if a Service or a route is missing or unusable.
     pub(super) async fn read_routing(
         &self,
         key: &Key,
         rollout: &Rollout,
         revisions: &[Revision],
-    ) -> Result<(Routing, Option<String>), Failed> {
-        let (namespace, services, mut routing, mut problem) =
-            (split_key(key).0, rollout.spec.services(), Routing::default(), None);
-        for (selection, name) in
-            routing.services.iter_mut().zip(services).filter_map(|(own, name)| Some((own, name?)))
-        {
-            let Some(service) = self.read(key, Url::new("v1", "services", namespace), name).await? else {
-                problem.get_or_insert(format!(
+    ) -> Result<Routing, Failed> {
+        let mut routing = Routing::default();
+        self.read_services(key, rollout, revisions, &mut routing).await?;
+        self.read_weights(key, rollout, &mut routing).await?;
+        self.read_former(key, rollout, revisions, &mut routing).await?;
+
+        if !rollout.spec.routes().is_empty() && rollout.update().is_some() {
+            let (namespace, name) = split_key(key);
+            let scalers = handover::scalers(&self.context.client, namespace, "Rollout", name).await?;
+            routing.has_hpa = scalers.iter().any(handover::Scaler::is_hpa);
+        }
+        Ok(routing)
+    }
+
+    async fn read_services(
+        &self,
+        key: &Key,
+        rollout: &Rollout,
+        revisions: &[Revision],
+        routing: &mut Routing,
+    ) -> kube::Result<()> {
+        for (index, name) in rollout.spec.services().into_iter().enumerate() {
+            let Some(name) = name else { continue };
+            let Some(service) = self.read(key, &services(), name).await? else {
+                routing.problem.get_or_insert(format!(
                     "the Service {name:?} does not exist; create it, without a selector"
                 ));
                 continue;
             };
-            *selection = revisions
-                .iter()
-                .position(|own| service["spec"]["selector"] == json!(own.labels))
-                .map_or(Selection::Other, Selection::Revision);
-            if *selection == Selection::Other
-                && let Some(rival) = self.rival(key, name, &service["spec"]["selector"]).await?
-            {
-                *selection = Selection::Absent;
-                problem
-                    .get_or_insert(format!("the Rollout {rival:?} has the Service {name:?}; name another"));
-            }
-        }
-        let mut weights = Vec::new();
-        for name in rollout.spec.routes().iter().map(|own| &own.name) {
-            let route = self.read(key, Url::of(&http_routes(), namespace), name).await?;
-            let route = route.ok_or_else(|| format!("the HTTPRoute {name:?} does not exist; create it"));
-            match route.and_then(|route| Ok((backends(&route, services)?, route))) {
-                Ok((pairs, route)) => weights.extend(pairs.iter().map(|pair| {
-                    pair.each_ref()
-                        .map(|own| route.pointer(own).and_then(|own| own["weight"].as_i64()).unwrap_or(1))
-                })),
-                Err(why) => return Ok((routing, problem.or(Some(why)))),
-            }
-        }
-        let most = weights
-            .iter()
-            .map(|[stable, canary]| (100 * canary + stable + canary - 1).max(0) / (stable + canary).max(1))
-            .max();
-        routing.weight =
-            most.map(|most| Weights { most, is_exact: weights.iter().all(|own| *own == [100 - most, most]) });
-        Ok((routing, problem))
-    }
 
-    pub(super) async fn select(
-        &self,
-        key: &Key,
-        rollout: &Rollout,
-        name: &str,
-        revision: &Revision,
-    ) -> Result<(), Halt> {
-        let (client, url) = (&self.context.client, Url::new("v1", "services", split_key(key).0).join(name));
-        let before: Value = url.clone().get(client).await?.ok_or(Halt::Stale)?;
-        url.patch::<IgnoredAny>(
-            client,
-            Patch::Json,
-            &json!([{"op": "add", "path": "/spec/selector", "value": revision.labels}]),
-        )
-        .await?;
-        let (selector, hash) =
-            (&before["spec"]["selector"], revision.labels.get(TEMPLATE_HASH).map_or("", String::as_str));
-        if selector.entries().next().is_some()
-            && (selector[TEMPLATE_HASH].is_null() || selector[TEMPLATE_HASH] == hash)
-        {
-            let note = format!(
-                "the Service {name} had the selector {selector}; the Rollout owns it, so remove it from the Service's manifest"
-            );
-            self.record(key, rollout, true, "SelectorRepaired", note);
-        } else {
-            self.record(
-                key,
-                rollout,
-                false,
-                "ServiceSwitched",
-                format!("the Service {name} selects {}", revision.metadata.name),
-            );
+            if let Some(revision) = selected(&service, revisions) {
+                routing.services[index] = Selection::Revision(revision);
+            } else if let Some(rival) = self.rival(key, name, &service["spec"]["selector"]).await? {
+                routing
+                    .problem
+                    .get_or_insert(format!("the Rollout {rival:?} has the Service {name:?}; name another"));
+            } else {
+                routing.services[index] = Selection::Other;
+            }
         }
         Ok(())
     }
 
-    pub(super) async fn weigh(&self, key: &Key, rollout: &Rollout, percent: i64) -> Result<(), Halt> {
-        for own in rollout.spec.routes() {
-            let (client, url) =
-                (&self.context.client, Url::of(&http_routes(), split_key(key).0).join(&own.name));
-            let route: Value = url.clone().get(client).await?.ok_or(Halt::Stale)?;
-            let pairs = backends(&route, rollout.spec.services()).map_err(|_| Halt::Stale)?;
-            let set = |(backend, weight): (String, i64)| json!({"op": "add", "path": backend + "/weight", "value": weight});
-            let unchanged = json!({"op": "replace", "path": "/metadata/resourceVersion", "value": route["metadata"]["resourceVersion"]});
-            let patch = pairs
-                .into_iter()
-                .flat_map(|pair| pair.into_iter().zip([100 - percent, percent]))
-                .map(set)
-                .chain([unchanged]);
-            url.patch::<IgnoredAny>(client, Patch::Json, &patch.collect()).await?;
+    async fn read_weights(&self, key: &Key, rollout: &Rollout, routing: &mut Routing) -> kube::Result<()> {
+        let mut all = Vec::new();
+        let mut refusal = None;
+        let mut is_still_ours = false;
+
+        for claim in rollout.spec.claims().routes {
+            let Some(route) = self.read(key, &routes(claim.kind), &claim.name).await? else {
+                routing.problem.get_or_insert(format!(
+                    "the {} {:?} does not exist; create it",
+                    claim.kind.name(),
+                    claim.name
+                ));
+                return Ok(());
+            };
+            let splits = Vec::from_iter(route::splits(&route, &claim).into_values());
+            if let Some(defect) = defect(&claim, &splits, rollout.update().is_some()) {
+                routing.problem.get_or_insert(defect);
+                return Ok(());
+            }
+
+            all.extend(splits);
+            refusal = refusal.or(route::refusal(&route));
+            is_still_ours |= ownership::is_ours(&route);
         }
-        self.record(key, rollout, false, "WeightSet", format!("the canary Service gets {percent}%"));
+
+        routing.weight = all.iter().map(Split::percent).max().map(|most| {
+            let is_exact = !is_still_ours && all.iter().all(|split| split.is_at(most));
+            Weights { most, is_exact, refusal }
+        });
+        Ok(())
+    }
+
+    /// Finds what has left the spec, and still bears our mark.
+    async fn read_former(
+        &self,
+        key: &Key,
+        rollout: &Rollout,
+        revisions: &[Revision],
+        routing: &mut Routing,
+    ) -> kube::Result<()> {
+        let named = rollout.spec.claims();
+        let claimed = &rollout.status.claims;
+
+        for name in claimed.services.iter().filter(|name| !named.services.contains(name)) {
+            let service = self.read(key, &services(), name).await?;
+            if let Some(revision) = service.and_then(|service| selected(&service, revisions)) {
+                routing.former_services.push(FormerService { name: name.clone(), revision });
+            }
+        }
+        for claim in claimed.routes.iter().filter(|claim| !named.routes.contains(claim)) {
+            let Some(route) = self.read(key, &routes(claim.kind), &claim.name).await? else { continue };
+            if route::weighing(&route, claim, 0).is_some() || ownership::is_ours(&route) {
+                routing.former_routes.push(claim.clone());
+            }
+        }
         Ok(())
     }
 }

@@ -15,9 +15,21 @@ pub struct Bounds {
 
 impl Bounds {
     pub fn of(spec: &RolloutSpec) -> Self {
+        match spec.strategy.r#type {
+            StrategyType::Recreate => Self::exactly(spec.replicas.into()),
+            _ => Self::rolling(spec),
+        }
+    }
+
+    fn exactly(desired: i64) -> Self {
+        Self { desired, most: desired, least_available: desired }
+    }
+
+    /// By `strategy.rollingUpdate`, whatever the strategy is.
+    pub fn rolling(spec: &RolloutSpec) -> Self {
         let desired = i64::from(spec.replicas);
-        if spec.strategy.r#type == StrategyType::Recreate || desired == 0 {
-            return Self { desired, most: desired, least_available: desired };
+        if desired == 0 {
+            return Self::exactly(0);
         }
         let count = |bound: &IntOrString, rounding: i64| match bound {
             IntOrString::Int(count) => i64::from(*count),

@@ -1,210 +1,255 @@
-//! A Rollout's counts, conditions and events. Pure.
+//! A Rollout's counts and conditions. Pure.
 
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use windlass_api::{
     condition::{Observation, READY, Truth, whole_seconds},
-    v1alpha1::{RolloutStatus, Step},
+    v1alpha1::RolloutStatus,
 };
 
 use super::{
-    observed::{Revision, Rollout},
-    progress::present_step,
+    course::Course,
+    observed::{Revision, Rollout, Situation},
+    scaling,
     sizes::Bounds,
+    wait::{self, Wait},
 };
 
-const PROGRESSING: &str = "Progressing";
+pub const PROGRESSING: &str = "Progressing";
+pub const CONFLICT: &str = "DeploymentConflict";
+pub const FAILED_OVER: &str = "FailedOver";
+pub const STALLED: &str = "ProgressDeadlineExceeded";
+pub const REFUSED: &str = "ReplicaSetCreateError";
+pub const ABORTED: &str = "Aborted";
+pub const MISROUTED: &str = "RoutingError";
 const COMPLETE: &str = "NewReplicaSetAvailable";
-const STALLED: &str = "ProgressDeadlineExceeded";
-const REFUSED: &str = "ReplicaSetCreateError";
-const ABORTED: &str = "Aborted";
-const MISROUTED: &str = "RoutingError";
-const CONFLICT: &str = "DeploymentConflict";
 
 #[derive(Default)]
 pub struct Trouble {
     /// The API server's objection to the present template.
     pub refused: Option<String>,
-    /// What is wrong with a Service or a route.
-    pub misrouted: Option<String>,
     /// An adopted Deployment exists again.
     pub conflict: Option<String>,
 }
 
-fn counted(
-    rollout: &Rollout,
-    progress: RolloutStatus,
-    revisions: &[Revision],
-    current: Option<&Revision>,
-) -> RolloutStatus {
-    let narrow = |count: i64| i32::try_from(count.max(0)).unwrap_or(i32::MAX);
-    let sum = |count: fn(&Revision) -> i64| narrow(revisions.iter().map(count).sum());
-    RolloutStatus {
-        observed_generation: rollout.metadata.generation,
-        replicas: sum(|own| own.pods),
-        updated_replicas: narrow(current.map_or(0, |own| own.pods)),
-        ready_replicas: sum(|own| own.ready),
-        available_replicas: sum(|own| own.available),
-        unavailable_replicas: sum(|own| own.replicas - own.serving()),
-        selector: rollout.spec.selector.to_query(),
-        revision: current.map_or(progress.revision, |own| own.number),
-        ..progress
-    }
+/// The reason and the message of a condition.
+#[derive(Clone)]
+struct Cause {
+    reason: String,
+    message: String,
 }
 
-/// Adds counts and conditions to a status whose `progress` is up to date.
+fn cause(reason: &str, message: impl Into<String>) -> Cause {
+    Cause { reason: reason.to_owned(), message: message.into() }
+}
+
+/// What the conditions are drawn from.
+struct Standing<'a> {
+    situation: Situation<'a>,
+    trouble: &'a Trouble,
+    wait: Option<Wait>,
+    is_complete: bool,
+    /// Pods that fail after an update are a matter of availability, and start no deadline.
+    is_at_rest: bool,
+}
+
+/// Adds counts and conditions to a status whose progress is up to date. `before` is the stored one.
 pub fn observe(
-    rollout: &Rollout,
-    progress: RolloutStatus,
-    revisions: &[Revision],
+    situation: Situation<'_>,
+    before: &RolloutStatus,
     trouble: &Trouble,
     now: Timestamp,
 ) -> RolloutStatus {
-    let (spec, before, bounds) = (&rollout.spec, &rollout.status, Bounds::of(&rollout.spec));
+    let Situation { rollout, revisions, .. } = situation;
     let current = rollout.current(revisions).map(|index| &revisions[index]);
-    let mut status = counted(rollout, progress, revisions, current);
-    let (step, update) = (present_step(spec, &status), status.update.clone());
-    let (aborted, check) = (
-        update.as_ref().and_then(|own| own.aborted.clone()),
-        update.as_ref().and_then(|own| own.checks.iter().find(|check| check.step == own.step)),
-    );
-    // An old revision that is kept for the way back does not hold up completion.
-    let is_kept = |own: &&Revision| {
-        status.routed.iter().any(|routed| routed.replica_set == own.metadata.name && routed.until.is_some())
-    };
-    let kept: i64 = revisions.iter().filter(is_kept).map(|own| own.pods).sum();
-    let is_routed = spec.services()[0].is_none()
-        || status.routed.iter().any(|own| own.replica_set == status.stable_replica_set);
-    let is_alone = i64::from(status.replicas - status.updated_replicas) <= kept
-        && (update.is_none() || !rollout.has_steps())
-        && is_routed;
-    let is_complete = is_alone
-        && trouble.misrouted.is_none()
-        && current.is_some_and(|own| [own.pods, own.available] == [bounds.desired; 2]);
-    // Pods that fail later are a matter of availability, and start no deadline.
-    let was_complete = is_alone
-        && current.is_some()
-        && status.revision == before.revision
-        && before.conditions.get(PROGRESSING).is_some_and(|own| own.reason == COMPLETE);
-    let has_progressed = status.revision != before.revision
-        || status.updated_replicas > before.updated_replicas
-        || status.replicas - status.updated_replicas < before.replicas - before.updated_replicas
-        || status.ready_replicas > before.ready_replicas
-        || status.available_replicas > before.available_replicas;
-    let is_waiting =
-        step.as_ref().is_some_and(|own| own.weight.is_none() && check.is_none_or(|own| !own.unknown));
-    let is_at_rest = is_complete || was_complete;
-    let is_timed =
-        !(is_at_rest || is_waiting || spec.paused || aborted.is_some() || trouble.refused.is_some());
-    let since = status.last_progress_time.filter(|_| !has_progressed).unwrap_or(whole_seconds(now));
-    status.last_progress_time = is_timed.then_some(since);
+    let mut status = counted(situation, current);
 
-    let tally = format!(
-        "{} of {} pods are up to date, {} available",
-        status.updated_replicas, spec.replicas, status.available_replicas
-    );
-    let place = step.as_ref().zip(update.as_ref()).map(|(own, update)| {
-        format!("step {} of {}: {}", update.step + 1, spec.steps().len(), spec.describe(own))
-    });
-    let (progressing, reason, message) = match (&trouble.refused, aborted, &trouble.misrouted, place) {
-        (Some(why), ..) => {
-            (Truth::False, REFUSED, format!("the running pods stay; fix spec.template: {why}"))
-        }
-        (_, Some(why), ..) => (Truth::False, ABORTED, why),
-        (_, _, Some(why), _) => (Truth::False, MISROUTED, why.clone()),
-        _ if spec.paused => (Truth::Unknown, "Paused", "updates wait until spec.paused is false".to_owned()),
-        _ if is_at_rest => (Truth::True, COMPLETE, format!("revision {} has rolled out", status.revision)),
-        _ if is_timed && until_deadline(rollout, &status, now).is_none() => (
-            Truth::False,
-            STALLED,
-            format!("no progress for {} seconds; {tally}", spec.progress_deadline_seconds),
-        ),
-        (.., Some(place)) => match (step, check) {
-            (_, Some(own)) => (
-                Truth::True,
-                if own.unknown { "CheckPending" } else { "Checking" },
-                format!("{place}: {}", own.message),
-            ),
-            (Some(Step { approval: Some(_), .. }), _) => (Truth::True, "AwaitingPromotion", place),
-            (Some(Step { pause: Some(own), .. }), _) if own.duration.is_none() => {
-                (Truth::True, "AwaitingPromotion", place)
-            }
-            _ => (Truth::True, "Stepping", place),
-        },
-        _ => (Truth::True, "ReplicaSetUpdated", tally.clone()),
+    let is_alone = current.is_some() && is_alone(situation, &status);
+    let is_whole = current.is_some_and(|current| [current.pods, current.available] == [rollout.desired(); 2]);
+    let is_complete = is_alone && is_whole && situation.routing.problem.is_none();
+    let was_complete = status.revision == before.revision
+        && before.conditions.get(PROGRESSING).is_some_and(|progressing| progressing.reason == COMPLETE);
+    let wait = match (Course::of(rollout, revisions), rollout.update()) {
+        (Some(course), Some(update)) if rollout.has_steps() => wait::of(situation, course, update, now),
+        _ => None,
     };
-    let (at, conditions) =
-        (Observation { generation: rollout.metadata.generation, now }, &mut status.conditions);
-    match reason {
-        _ if is_complete => conditions.set(at, READY, true, "Complete", ""),
-        COMPLETE => conditions.set(at, READY, false, "ReplicasUnavailable", tally),
-        reason => conditions.set(at, READY, false, reason, message.clone()),
+    let standing = Standing {
+        situation,
+        trouble,
+        wait,
+        is_complete,
+        is_at_rest: is_complete || is_alone && was_complete,
+    };
+
+    let since = if has_progressed(before, &status) { None } else { status.last_progress_time };
+    status.last_progress_time = standing.is_timed().then(|| since.unwrap_or(whole_seconds(now)));
+    standing.set_conditions(&mut status, current, now);
+    status
+}
+
+fn counted(situation: Situation<'_>, current: Option<&Revision>) -> RolloutStatus {
+    let Situation { rollout, revisions, .. } = situation;
+    let narrow = |count: i64| i32::try_from(count.max(0)).unwrap_or(i32::MAX);
+    let sum = |count: fn(&Revision) -> i64| narrow(revisions.iter().map(count).sum());
+    let measured = scaling::measured(situation);
+
+    RolloutStatus {
+        observed_generation: rollout.metadata.generation,
+        replicas: sum(|revision| revision.pods),
+        updated_replicas: narrow(current.map_or(0, |revision| revision.pods)),
+        ready_replicas: sum(|revision| revision.ready),
+        available_replicas: sum(|revision| revision.available),
+        unavailable_replicas: sum(|revision| revision.replicas - revision.serving()),
+        selector: scaling::query(rollout, revisions, &measured.scale),
+        selected_replicas: narrow(scaling::total(revisions, &measured.scale, |revision| revision.pods)),
+        serving_selector: scaling::query(rollout, revisions, &measured.serving),
+        revision: current.map_or(rollout.status.revision, |revision| revision.number),
+        ..rollout.status.clone()
     }
-    let has_enough = i64::from(status.available_replicas) >= bounds.least_available;
-    conditions.set(
-        at,
-        "Available",
-        has_enough,
-        if has_enough { "MinimumReplicasAvailable" } else { "MinimumReplicasUnavailable" },
-        "",
-    );
-    conditions.set(at, PROGRESSING, progressing, reason, message.clone());
-    let failure = current.into_iter().chain(revisions).find_map(|own| own.failure.clone());
-    // Flux and other users of kstatus know `Stalled` and `Reconciling`.
-    let [stalled, reconciling] = [progressing == Truth::False, progressing == Truth::True && !is_complete]
-        .map(|holds| holds.then(|| (reason.to_owned(), message.clone())));
-    let conflict = trouble.conflict.clone().map(|why| ("DeploymentIsBack".to_owned(), why));
-    for (kind, problem) in [
-        ("ReplicaFailure", failure),
-        ("Stalled", stalled),
-        ("Reconciling", reconciling),
-        (CONFLICT, conflict),
-    ] {
-        match problem {
-            Some((reason, message)) => conditions.set(at, kind, true, &reason, message),
-            None => conditions.remove(kind),
+}
+
+/// Whether only the present template is left. An old revision that is kept for the way back does not count.
+fn is_alone(Situation { rollout, revisions, routing }: Situation<'_>, status: &RolloutStatus) -> bool {
+    let is_kept = |revision: &&Revision| {
+        status
+            .routed
+            .iter()
+            .any(|routed| routed.replica_set == revision.metadata.name && routed.until.is_some())
+    };
+    let kept: i64 = revisions.iter().filter(is_kept).map(|revision| revision.pods).sum();
+    let active = routing.services[0].revision().map(|index| &revisions[index].metadata.name);
+    let is_reached = rollout.spec.services()[0].is_none() || active == Some(&status.stable_replica_set);
+
+    i64::from(status.replicas - status.updated_replicas) <= kept
+        && (status.update.is_none() || !rollout.has_steps())
+        && routing.former_services.is_empty()
+        && is_reached
+}
+
+fn has_progressed(before: &RolloutStatus, after: &RolloutStatus) -> bool {
+    after.revision != before.revision
+        || after.updated_replicas > before.updated_replicas
+        || after.replicas - after.updated_replicas < before.replicas - before.updated_replicas
+        || after.ready_replicas > before.ready_replicas
+        || after.available_replicas > before.available_replicas
+}
+
+fn tally(rollout: &Rollout, status: &RolloutStatus) -> String {
+    format!(
+        "{} of {} pods are up to date, {} available",
+        status.updated_replicas, rollout.spec.replicas, status.available_replicas
+    )
+}
+
+impl Standing<'_> {
+    fn aborted(&self) -> Option<&String> {
+        self.situation.rollout.status.update.as_ref()?.aborted.as_ref()
+    }
+
+    fn is_timed(&self) -> bool {
+        let is_halted =
+            self.situation.rollout.spec.paused || self.aborted().is_some() || self.trouble.refused.is_some();
+        !self.is_at_rest && !is_halted && self.wait.as_ref().is_none_or(|wait| wait.is_timed)
+    }
+
+    fn progressing(&self, status: &RolloutStatus, now: Timestamp) -> (Truth, Cause) {
+        let rollout = self.situation.rollout;
+        if let Some(why) = &self.trouble.refused {
+            return (
+                Truth::False,
+                cause(REFUSED, format!("the running pods stay; fix spec.template: {why}")),
+            );
+        }
+        if let Some(why) = self.aborted() {
+            return (Truth::False, cause(ABORTED, why));
+        }
+        if let Some(why) = &self.situation.routing.problem {
+            return (Truth::False, cause(MISROUTED, why));
+        }
+        if rollout.spec.paused {
+            return (Truth::Unknown, cause("Paused", "updates wait until spec.paused is false"));
+        }
+        if self.is_at_rest {
+            return (Truth::True, cause(COMPLETE, format!("revision {} has rolled out", status.revision)));
+        }
+        if status.last_progress_time.is_some() && until_deadline(rollout, status, now).is_none() {
+            let deadline = rollout.spec.progress_deadline_seconds;
+            return (
+                Truth::False,
+                cause(STALLED, format!("no progress for {deadline} seconds; {}", tally(rollout, status))),
+            );
+        }
+        (Truth::True, self.place(status))
+    }
+
+    /// Where an update that is under way stands.
+    fn place(&self, status: &RolloutStatus) -> Cause {
+        let rollout = self.situation.rollout;
+        let step = rollout.update().and_then(|update| {
+            Some(format!("step {} of {}: {}", update.done() + 1, update.steps.len(), update.present_step()?))
+        });
+        let detail = self.wait.as_ref().and_then(|wait| wait.detail.as_ref());
+        let reason = self.wait.as_ref().map_or("Stepping", |wait| wait.reason);
+
+        match (step, detail) {
+            (Some(step), Some(detail)) => cause(reason, format!("{step}; {detail}")),
+            (Some(step), None) => cause(reason, step),
+            (None, Some(detail)) if reason != "Stepping" => cause(reason, detail),
+            (None, _) => cause("ReplicaSetUpdated", tally(rollout, status)),
         }
     }
-    status
+
+    fn failed_over(&self) -> Option<Cause> {
+        let status = &self.situation.rollout.status;
+        let stand_in = status.failover.as_ref()?.replica_set.as_ref()?;
+        let message =
+            format!("{stand_in} serves users until {} has ready pods again", status.stable_replica_set);
+        Some(cause("StableRevisionDown", message))
+    }
+
+    fn set_conditions(&self, status: &mut RolloutStatus, current: Option<&Revision>, now: Timestamp) {
+        let Situation { rollout, revisions, .. } = self.situation;
+        let at = Observation { generation: rollout.metadata.generation, now };
+        let (progressing, state) = self.progressing(status, now);
+
+        let ready = match &*state.reason {
+            _ if self.is_complete => cause("Complete", ""),
+            COMPLETE => cause("ReplicasUnavailable", tally(rollout, status)),
+            _ => state.clone(),
+        };
+        status.conditions.set(at, READY, self.is_complete, &ready.reason, ready.message);
+
+        // A preview serves nobody, however many pods it has.
+        let serving = scaling::total(revisions, &scaling::measured(self.situation).serving, |revision| {
+            revision.available
+        });
+        let has_enough = serving >= Bounds::of(&rollout.spec).least_available;
+        let reason = if has_enough { "MinimumReplicasAvailable" } else { "MinimumReplicasUnavailable" };
+        status.conditions.set(at, "Available", has_enough, reason, "");
+        status.conditions.set(at, PROGRESSING, progressing, &state.reason, state.message.clone());
+
+        let failure = current.into_iter().chain(revisions).find_map(|revision| revision.failure.as_ref());
+        let is_reconciling = progressing == Truth::True && !self.is_complete;
+        // Flux and other users of kstatus know `Stalled` and `Reconciling`.
+        let passing = [
+            ("ReplicaFailure", failure.map(|(reason, message)| cause(reason, message))),
+            ("Stalled", (progressing == Truth::False).then(|| state.clone())),
+            ("Reconciling", is_reconciling.then(|| state.clone())),
+            (CONFLICT, self.trouble.conflict.as_ref().map(|why| cause("DeploymentIsBack", why))),
+            (FAILED_OVER, self.failed_over()),
+        ];
+        for (kind, cause) in passing {
+            match cause {
+                Some(Cause { reason, message }) => status.conditions.set(at, kind, true, &reason, message),
+                None => status.conditions.remove(kind),
+            }
+        }
+    }
 }
 
 /// How long an update that is under way may still make no progress.
 pub fn until_deadline(rollout: &Rollout, status: &RolloutStatus, now: Timestamp) -> Option<Duration> {
     let allowed = SignedDuration::from_secs(rollout.spec.progress_deadline_seconds.into());
     Duration::try_from(allowed - now.duration_since(status.last_progress_time?)).ok()
-}
-
-/// The events for what has changed: whether each is a warning, its reason and its note.
-pub fn news(rollout: &Rollout, after: &RolloutStatus) -> Vec<(bool, &'static str, String)> {
-    let (before, mut news) = (&rollout.status, Vec::new());
-    let changed = |kind: &str| {
-        after
-            .conditions
-            .get(kind)
-            .filter(|now| before.conditions.get(kind).is_none_or(|own| own.reason != now.reason))
-    };
-    if let Some(now) = changed(PROGRESSING) {
-        news.extend(
-            [STALLED, REFUSED, ABORTED, MISROUTED]
-                .into_iter()
-                .filter(|own| *own == now.reason)
-                .map(|own| (true, own, now.message.clone())),
-        );
-    }
-    news.extend(changed(CONFLICT).map(|own| (true, CONFLICT, own.message.clone())));
-    let is_next = before
-        .update
-        .as_ref()
-        .zip(after.update.as_ref())
-        .is_some_and(|(old, new)| old.replica_set == new.replica_set && old.step < new.step);
-    news.extend(
-        present_step(&rollout.spec, before)
-            .filter(|_| is_next)
-            .map(|own| (false, "StepCompleted", rollout.spec.describe(&own))),
-    );
-    if rollout.has_steps() && before.previous_replica_set != after.previous_replica_set {
-        news.push((false, "Promoted", format!("{} is the stable revision", after.stable_replica_set)));
-    }
-    news
 }

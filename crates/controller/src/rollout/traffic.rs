@@ -1,132 +1,256 @@
 //! Sizes, selectors and weights where Services decide who gets traffic. Capacity always comes first. Pure.
 
 use super::{
-    course::{Course, share},
-    observed::{Revision, Rollout, Routing, Selection, Weights},
-    plan::Action,
+    action::Action,
+    course::{Course, Shortfall, share},
+    letting_go,
+    observed::{Revision, Rollout, Routing, Selection, Situation, position},
     sizes::Bounds,
 };
 
 pub struct Traffic<'a> {
-    pub rollout: &'a Rollout,
-    pub revisions: &'a [Revision],
-    pub routing: Routing,
-    pub course: Course,
-    pub bounds: Bounds,
+    rollout: &'a Rollout,
+    revisions: &'a [Revision],
+    routing: &'a Routing,
+    course: Course,
+    bounds: Bounds,
+    /// What the Service that users reach selects, and what the Service of the new revision does.
+    active: Option<usize>,
+    preview: Option<usize>,
 }
 
 impl<'a> Traffic<'a> {
     /// `None` if the Rollout names no Service.
-    pub fn of(
-        rollout: &'a Rollout,
-        revisions: &'a [Revision],
-        routing: Routing,
-        course: Course,
-    ) -> Option<Self> {
-        rollout.spec.services()[0].map(|_| Self {
-            rollout,
-            revisions,
-            routing,
-            course,
-            bounds: Bounds::of(&rollout.spec),
-        })
+    pub fn of(Situation { rollout, revisions, routing }: Situation<'a>, course: Course) -> Option<Self> {
+        rollout.spec.services()[0]?;
+        let [active, preview] = routing.services.map(Selection::revision);
+        Some(Self { rollout, revisions, routing, course, bounds: Bounds::of(&rollout.spec), active, preview })
     }
 
-    fn serving(&self, selection: Selection) -> i64 {
-        selection.revision().map_or(0, |index| self.revisions[index].serving())
+    fn answering(&self, revision: Option<usize>) -> i64 {
+        revision.map_or(0, |index| self.revisions[index].answering())
+    }
+
+    /// Whether a Service may be pointed at a revision.
+    fn is_up(&self, revision: usize) -> bool {
+        self.bounds.desired == 0 || self.revisions[revision].answering() > 0
+    }
+
+    fn is_routed(&self) -> bool {
+        !self.rollout.spec.routes().is_empty()
     }
 
     fn weight(&self) -> i64 {
-        self.routing.weight.map_or(0, |own| own.most)
+        self.routing.weight.as_ref().map_or(0, |weights| weights.most)
     }
 
-    /// The pods for a share of the traffic: at least one, unless none is wanted at all.
+    /// Whether the gateway does just what the routes say.
+    fn is_weight_known(&self) -> bool {
+        let is_accepted = self.routing.weight.as_ref().is_some_and(|weights| weights.refusal.is_none());
+        self.routing.former_routes.is_empty() && (is_accepted || !self.is_routed())
+    }
+
+    /// The new revision's pods for a share of the traffic: at least one, unless none is wanted at all.
     fn pods_for(&self, percent: i64) -> i64 {
-        share(self.bounds.desired, percent).max(1).min(self.bounds.desired)
+        let desired = self.bounds.desired;
+        let pods = if !self.is_routed() {
+            desired
+        } else if self.rollout.status.held.is_some() {
+            // An HPA measures the revision with more traffic, so no pod of the other may be busier.
+            let rest = (100 - percent).max(1);
+            (desired * percent + rest - 1) / rest
+        } else {
+            share(desired, percent)
+        };
+        pods.max(1).min(desired)
     }
 
-    /// Whether the Service that users reach can take this share, or at least does better than the other.
-    fn stable_can_take(&self, percent: i64) -> bool {
-        let [stable, canary] = self.routing.services.map(|own| self.serving(own));
-        self.bounds.desired == 0
-            || percent == 0
-            || stable > 0 && stable >= share(self.bounds.least_available, percent).min(canary)
+    /// Whether the Service that users reach can take this share, or does no worse than the other.
+    fn active_can_take(&self, percent: i64) -> bool {
+        let needed = share(self.bounds.least_available, percent).max(1);
+        percent == 0 || self.answering(self.active) >= needed.min(self.answering(self.preview))
     }
 
-    /// Traffic leaves the canary Service before that moves to another revision, but never for pods that are not there.
+    /// The most that a new revision which is short of pods should carry.
+    fn capacity(&self, target: usize) -> i64 {
+        let pods = self.revisions[target].answering();
+        let whole = (pods + self.answering(self.active)).min(self.bounds.desired).max(1);
+        (100 * pods / whole).max(pods.min(1))
+    }
+
+    /// A weight rises when all its pods are available, and falls as they go, but never for pods that are not there.
     fn wanted_weight(&self) -> i64 {
-        let is_aimed =
-            self.course.target.is_some() && self.routing.services[1].revision() == self.course.target;
-        let wanted = if is_aimed { self.course.percent } else { 0 };
-        if wanted < self.weight() && !self.stable_can_take(100 - wanted) { self.weight() } else { wanted }
+        let present = self.weight();
+        let percent = self.course.percent;
+        let wanted = match self.course.target.filter(|target| self.preview == Some(*target)) {
+            Some(target) if self.revisions[target].serving() >= self.pods_for(percent) => percent,
+            Some(target) => percent.min(present).min(self.capacity(target)),
+            None => 0,
+        };
+        if wanted < present && !self.active_can_take(100 - wanted) { present } else { wanted }
     }
 
-    fn is_weighed(&self) -> bool {
-        self.rollout.spec.routes().is_empty()
-            || self.routing.weight == Some(Weights { most: self.wanted_weight(), is_exact: true })
+    /// The name of the new revision's Service, if users have come in through it during this update.
+    fn forbidden_preview(&self) -> Option<&'a str> {
+        let preview = self.rollout.spec.services()[1]?;
+        let was_active = self.rollout.update()?.active_services.iter().any(|service| service == preview);
+        (was_active && !self.course.is_finishing).then_some(preview)
     }
 
-    /// Whether the target has the pods and the traffic of the present step.
-    pub fn is_settled(&self) -> bool {
-        let (leading, has_preview) = (self.course.leading(), self.rollout.spec.services()[1].is_some());
-        self.revisions[leading].serving() >= self.pods_for(self.course.percent)
-            && (!has_preview || self.routing.services[1].revision() == Some(leading))
-            && self.is_weighed()
+    /// What keeps the target from the pods and the traffic of the present step.
+    pub fn shortfall(&self) -> Option<Shortfall> {
+        let target = self.course.leading();
+        let percent = self.course.percent;
+        let traffic = |why: String| Some(Shortfall::Traffic(why));
+
+        if let Some(problem) = &self.routing.problem {
+            return traffic(problem.clone());
+        }
+        if let Some(service) = self.forbidden_preview() {
+            return traffic(format!(
+                "users reached the Service {service:?} earlier in this update; name another, or abort and retry"
+            ));
+        }
+        if let Some(pods) = Shortfall::of_pods(&self.revisions[target], self.pods_for(percent)) {
+            return Some(pods);
+        }
+        if let Some(weights) = &self.routing.weight {
+            if let Some(refusal) = &weights.refusal {
+                return Some(Shortfall::Gateway(refusal.clone()));
+            }
+            if weights.most > percent && self.wanted_weight() == weights.most {
+                return traffic("the stable revision has too few ready pods to take traffic back".to_owned());
+            }
+            if weights.most != percent || !weights.is_exact {
+                return traffic(format!("the routes give it {}%", weights.most));
+            }
+        }
+        match self.rollout.spec.services()[1] {
+            Some(service) if self.preview != Some(target) => {
+                traffic(format!("the Service {service:?} does not select it yet"))
+            }
+            _ => None,
+        }
+    }
+
+    /// The revision that users should reach.
+    fn front(&self) -> usize {
+        if let Some(target) = self.course.target
+            && self.course.is_finishing
+            && (self.active == Some(target) && self.is_up(target) || self.shortfall().is_none())
+        {
+            return target;
+        }
+        let stand_in =
+            self.rollout.status.failover.as_ref().and_then(|failover| failover.replica_set.as_ref());
+        stand_in.and_then(|name| position(self.revisions, name)).unwrap_or(self.course.stable)
+    }
+
+    /// Whether the new revision's Service may move to the target, with the weight that it has.
+    fn may_aim_at(&self, target: usize) -> bool {
+        self.is_weight_known()
+            && self.weight() <= self.course.percent
+            && self.forbidden_preview().is_none()
+            && self.revisions[target].serving() >= self.pods_for(self.weight()).min(self.pods_to_aim())
+    }
+
+    /// A preview is reachable from its first pod on. A canary needs the pods for its weight.
+    fn pods_to_aim(&self) -> i64 {
+        if self.is_routed() { i64::MAX } else { 1 }
+    }
+
+    /// Whether a route that is let go will give its traffic to what is now the new revision's Service.
+    fn is_preview_owed_weight(&self) -> bool {
+        let preview = self.rollout.spec.services()[1];
+        self.routing.former_routes.iter().any(|route| Some(&*route.stable_service) == preview)
+    }
+
+    /// Where the new revision's Service should move to. Moving it to the revision that users reach needs
+    /// no gateway, so an abort works while the gateway does not.
+    fn next_preview(&self) -> Option<usize> {
+        match self.course.target {
+            Some(target)
+                if self.preview == Some(target) && self.is_up(target) && !self.is_preview_owed_weight() =>
+            {
+                return None;
+            }
+            Some(target) if self.may_aim_at(target) => return Some(target),
+            _ => {}
+        }
+        let front = self.front();
+        let is_idle = self.is_weight_known() && self.weight() == 0;
+        let may_move = self.active == Some(front) && (is_idle || self.active_can_take(100));
+        (may_move && self.is_up(front) && self.preview != Some(front)).then_some(front)
+    }
+
+    /// The changes of selectors and weights whose pods are there.
+    pub fn moves(&self) -> Vec<Action<'a>> {
+        let situation = Situation { rollout: self.rollout, revisions: self.revisions, routing: self.routing };
+        let front = self.front();
+        let next_active = (self.active != Some(front) && self.is_up(front)).then_some(front);
+
+        let mut moves = Vec::new();
+        let services = self.rollout.spec.services().into_iter().zip(self.routing.services);
+        for ((service, selection), next) in services.zip([next_active, self.next_preview()]) {
+            if let (Some(service), Some(next)) = (service, next)
+                && selection != Selection::Absent
+            {
+                moves.push(Action::Select { service: service.to_owned(), revision: &self.revisions[next] });
+            }
+        }
+        moves.extend(letting_go::of_services(situation, self.course, front));
+        if !self.is_preview_owed_weight() || self.preview.is_none_or(|preview| preview == front) {
+            moves.extend(letting_go::of_routes(self.routing));
+        }
+
+        let percent = self.wanted_weight();
+        let is_outdated =
+            self.routing.weight.as_ref().is_some_and(|weights| weights.most != percent || !weights.is_exact);
+        if is_outdated && self.routing.former_routes.is_empty() {
+            moves.extend(
+                self.rollout.spec.claims().routes.into_iter().map(|route| Action::Weigh { route, percent }),
+            );
+        }
+        moves
+    }
+
+    pub fn sizes(&self) -> Vec<i64> {
+        (0..self.revisions.len()).map(|index| self.size(index)).collect()
     }
 
     /// The stable revision stays whole, so traffic can always return to it.
-    pub fn size(&self, index: usize, present: i64) -> i64 {
-        let (desired, own) = (self.bounds.desired, &self.revisions[index]);
-        if index == self.course.stable || self.routing.services[0].revision() == Some(index) {
+    fn size(&self, index: usize) -> i64 {
+        let desired = self.bounds.desired;
+        let revision = &self.revisions[index];
+        let present = revision.replicas.min(desired);
+        let is_previewed = self.preview == Some(index);
+
+        if index == self.course.stable || self.active == Some(index) {
             return desired;
         }
-        let is_selected = self.routing.services[1].revision() == Some(index);
         if Some(index) == self.course.target {
-            let carried = if is_selected || !self.stable_can_take(100) { self.weight() } else { 0 };
-            return self.pods_for(self.course.percent.max(carried)).max(if is_selected {
-                0
-            } else {
-                present.min(desired)
-            });
+            return self.target_size(present, is_previewed);
         }
+        if is_previewed {
+            return present.max(self.pods_for(self.weight()).min(self.pods_to_aim()));
+        }
+
         let is_draining =
-            self.rollout.status.routed.iter().any(|routed| routed.replica_set == own.metadata.name);
-        let is_last_resort = own.serving() > 0
-            && self.revisions[self.course.stable].serving() + self.revisions[self.course.leading()].serving()
-                == 0;
-        match () {
-            () if is_selected => present.clamp(self.pods_for(self.weight()), desired),
-            () if is_draining || is_last_resort => present.min(desired),
-            () => 0,
-        }
+            self.rollout.status.routed.iter().any(|routed| routed.replica_set == revision.metadata.name);
+        let is_last_resort = revision.answering() > 0
+            && self.answering(Some(self.course.stable)) + self.answering(self.course.target) == 0;
+        if is_draining || is_last_resort { present } else { 0 }
     }
 
-    /// The next change of a selector or of the weights, if its pods are there.
-    pub fn next_move(&self) -> Option<Action<'a>> {
-        let ([active, preview], course, desired) = (self.routing.services, self.course, self.bounds.desired);
-        let has = |index: usize, pods: i64| self.revisions[index].serving() >= pods.min(desired);
-        let select =
-            |service: usize, index: usize| Action::Select { service, revision: &self.revisions[index] };
-        let is_promoted = course.is_finishing && (self.is_settled() || active.revision() == course.target);
-        let front = if is_promoted { course.leading() } else { course.stable };
-        let needed = if self.serving(active) == 0 { 1 } else { self.bounds.least_available.max(1) };
-        if active != Selection::Absent && active.revision() != Some(front) && has(front, needed) {
-            return Some(select(0, front));
+    fn target_size(&self, present: i64, is_previewed: bool) -> i64 {
+        // A selector that is not ours may reach every revision, so it is mended first.
+        if self.routing.services[0] == Selection::Other && self.answering(Some(self.course.stable)) > 0 {
+            return present;
         }
-        let wanted = self.wanted_weight();
-        if self.routing.weight.is_some() && !self.is_weighed() {
-            let can_move = if wanted > self.weight() {
-                self.serving(preview) >= self.pods_for(wanted)
-            } else {
-                self.stable_can_take(100 - wanted)
-            };
-            if can_move {
-                return Some(Action::Weigh(wanted));
-            }
-        }
-        let is_known = self.routing.weight.is_some() || self.rollout.spec.routes().is_empty();
-        let is_misaimed = preview != Selection::Absent && preview.revision() != Some(course.leading());
-        (is_known && is_misaimed && has(course.leading(), self.pods_for(self.weight())))
-            .then(|| select(1, course.leading()))
+
+        let carried = if is_previewed { self.weight() } else { 0 };
+        let needed = self.pods_for(self.course.percent.max(carried));
+        // Requests may still come by a weight or a selector that has just been changed.
+        if is_previewed && self.is_weight_known() { needed } else { needed.max(present) }
     }
 }

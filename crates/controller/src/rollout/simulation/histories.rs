@@ -1,123 +1,215 @@
+//! Seeded histories in which everything changes around an update.
+
+use std::collections::{BTreeMap, BTreeSet};
+
 use fastrand::Rng;
 use rayon::prelude::*;
 use serde_json::{Value, json};
+use windlass_api::v1alpha1::StrategyType;
 
-use super::{canary, world::World};
-use crate::rollout::{
-    observed::{Revision, position},
-    sizes::Bounds,
-};
+use super::world::{Selector, World, check};
+use crate::rollout::{observed::Revision, sizes::Bounds};
 
-fn strategy(random: &mut Rng) -> Value {
-    let step = |random: &mut Rng| match random.u8(..6) {
+const HISTORIES: u64 = 10_000;
+const ACTIONS: usize = 100;
+
+fn step(random: &mut Rng) -> Value {
+    match random.u8(..8) {
         0 => json!({"pause": {"duration": "5s"}}),
-        1 => json!({"check": {"name": "c"}}),
-        2 => json!({"approval": {}}),
+        1 => json!({"pause": {}}),
+        2 => json!({"check": {"name": random.choice(["c", "d"])}}),
+        3 => json!({"approval": {}}),
         _ => json!({"weight": {"percent": random.u8(..=100)}}),
-    };
-    let steps: Value = (0..random.u8(..5)).map(|_| step(random)).collect();
-    let preview = random.bool().then_some("b");
-    let mut strategy = match random.u8(..8) {
+    }
+}
+
+fn steps(random: &mut Rng) -> Vec<Value> {
+    (0..random.u8(..5)).map(|_| step(random)).collect()
+}
+
+/// Mostly the usual pair, so that updates get somewhere.
+fn services(random: &mut Rng) -> [&'static str; 2] {
+    match random.u8(..10) {
+        0 => ["b", "a"],
+        1 => ["a", "c"],
+        2 => ["c", "b"],
+        _ => ["a", "b"],
+    }
+}
+
+fn strategy(random: &mut Rng, [active, preview]: [&str; 2]) -> Value {
+    let mut strategy = match random.u8(..9) {
         0 => return json!({"type": "Recreate"}),
-        1 | 2 => json!({}),
-        3 => {
-            json!({"type": "BlueGreen", "blueGreen": {"activeService": "a", "previewService": preview, "checks": [{"name": "c"}], "autoPromote": random.bool()}})
+        1 => json!({}),
+        2 | 3 => json!({"type": "BlueGreen", "blueGreen": {
+            "activeService": active,
+            "previewService": random.bool().then_some(preview),
+            "checks": [{"name": "c"}],
+            "autoPromote": random.bool(),
+        }}),
+        kind => {
+            let traffic =
+                json!({"routes": [{"name": "r"}], "stableService": active, "canaryService": preview});
+            json!({"type": "Canary", "canary": {
+                "steps": steps(random),
+                "backgroundChecks": Vec::from_iter((random.u8(..5) == 0).then(|| json!({"name": "d"}))),
+                "traffic": (kind > 5).then_some(traffic),
+            }})
         }
-        kind => canary(&steps, kind > 5),
     };
-    let (surge, unavailable) = random
-        .choice([
-            (json!(0), json!(1)),
-            (json!(1), json!(0)),
-            (json!("25%"), json!("25%")),
-            (json!(0), json!("5%")),
-        ])
-        .unwrap();
-    strategy["rollingUpdate"] = json!({"maxSurge": surge, "maxUnavailable": unavailable});
+    let limits = [
+        json!({"maxSurge": 0, "maxUnavailable": 1}),
+        json!({"maxSurge": 1, "maxUnavailable": 0}),
+        json!({"maxSurge": "25%", "maxUnavailable": "25%"}),
+        json!({"maxSurge": 0, "maxUnavailable": "5%"}),
+    ];
+    strategy["rollingUpdate"] = random.choice(limits).unwrap();
     strategy
 }
 
-/// One reconcile, held to the bounds by what the controller could know.
-fn reconcile_within_bounds(world: &mut World, limit: usize) -> Result<(), &'static str> {
-    let (bounds, spec) = (Bounds::of(&world.rollout.spec), world.rollout.spec.clone());
-    let totals = |world: &World| {
-        (world.sizes().iter().sum::<i64>(), world.seen.iter().map(Revision::serving).sum::<i64>())
+/// Removes, adds or replaces one step.
+fn edit_steps(world: &mut World, random: &mut Rng) {
+    let Some(canary) = world.rollout.spec.canary() else { return };
+    let mut steps = Vec::from_iter(canary.steps.iter().map(|step| json!(step)));
+    let index = random.usize(..=steps.len());
+
+    if index < steps.len() && random.u8(..3) > 0 {
+        steps.remove(index);
+    }
+    if random.bool() {
+        steps.insert(index, step(random));
+    }
+    world.edit(json!({"strategy": {"canary": {"steps": steps}}}));
+}
+
+fn edit_spec(world: &mut World, random: &mut Rng) {
+    let patch = match random.u8(..12) {
+        0..3 => return edit_steps(world, random),
+        3..5 => {
+            let services = services(random);
+            world.set_strategy(strategy(random, services));
+            return;
+        }
+        5 => {
+            let mut edited = check("c");
+            edited["successes"] = random.u8(1..4).into();
+            json!({"checks": [edited, check("d")]})
+        }
+        6..9 => json!({"replicas": random.u8(..12)}),
+        9 => json!({"paused": random.u8(..3) == 0}),
+        10 => json!({"progressDeadlineSeconds": random.u16(60..900)}),
+        _ => json!({"revisionHistoryLimit": random.u8(..3)}),
     };
-    let is_scaling = !world.rollout.has_steps()
-        && (spec.paused
-            || world.seen.iter().any(|own| own.replicas > 0 && own.sized_for.unwrap().0 != bounds.desired));
-    let (before, services, weight, sizes) =
-        (totals(world), world.services.clone(), world.weight, world.seen.clone());
-    world.reconcile(limit);
-    let (after, require) = (totals(world), |holds: bool, what| if holds { Ok(()) } else { Err(what) });
-    if spec.strategy.r#type == windlass_api::v1alpha1::StrategyType::Recreate {
-        return require(world.sizes().iter().filter(|size| **size > 0).count() <= 1, "two revisions run");
+    world.edit(patch);
+}
+
+/// What a stock HPA does with pods that are all at one ratio to their target.
+fn autoscale(world: &mut World, ratio: f64) {
+    let wanted = world.measure(|_| ratio).ceil() as i32;
+    if world.has_hpa && wanted > 0 && world.rollout.spec.replicas > 0 {
+        world.edit(json!({"replicas": wanted.min(12)}));
     }
-    require(
-        is_scaling || after.1 >= bounds.least_available.min(before.1) || spec.services()[0].is_some(),
-        "too few are available",
-    )?;
-    if spec.services()[0].is_none() {
-        return require(after.0 <= bounds.most.max(before.0), "the surge is passed");
-    }
-    let of = |list: &[Revision], service: usize| {
-        world.services[service].as_ref().map(|name| list[position(list, name).unwrap()].clone())
+}
+
+/// One reconcile, held to the surge and to the least availability by what the controller could know.
+fn reconcile_within_bounds(world: &mut World, writes: usize) {
+    let spec = world.rollout.spec.clone();
+    let bounds = Bounds::of(&spec);
+    let total = |world: &World| world.sizes().iter().sum::<i64>();
+    let available = |world: &World| world.seen.iter().map(Revision::serving).sum::<i64>();
+    let is_resized = |revision: &Revision| {
+        revision.replicas > 0 && revision.sized_for.is_some_and(|(replicas, _)| replicas != bounds.desired)
     };
-    require(
-        world.seen.iter().zip(&sizes).all(|(now, then)| now.replicas <= bounds.desired.max(then.replicas)),
-        "a revision is larger than the whole",
-    )?;
-    for (service, gains) in
-        [(0, world.weight < weight), (1, world.weight > weight)].into_iter().filter(|_| bounds.desired > 0)
-    {
-        let Some((now, then)) = of(&world.seen, service).zip(of(&sizes, service)) else {
-            require(!gains, "traffic goes to a Service that selects nothing")?;
-            continue;
-        };
-        require(now.replicas > 0 || then.replicas == 0, "a selected revision is emptied")?;
-        require(
-            now.serving() > 0 || !gains && world.services[service] == services[service],
-            "traffic goes to an empty revision",
-        )?;
-        require(
-            service == 1 || now.serving() >= then.serving().min(bounds.desired),
-            "the revision that users reach loses pods",
-        )?;
+    let is_scaling = spec.canary().is_none() && (spec.paused || world.seen.iter().any(is_resized));
+    let has_services = world.services.values().any(|selector| matches!(selector, Selector::Revision(_)));
+    let is_bounded =
+        spec.services()[0].is_none() && !has_services && spec.strategy.r#type != StrategyType::Recreate;
+    let total_before = total(world);
+    let available_before = available(world);
+
+    world.reconcile(writes);
+
+    // A single replica surges to two, so that both revisions run.
+    if is_bounded && total(world) > bounds.most.max(total_before).max(2) {
+        world.audit.faults.insert("bounds: the surge is passed");
     }
-    require(
-        world.weight <= weight
-            || of(&world.seen, 1).is_none_or(|own| own.serving() * 100 >= world.weight * bounds.desired),
-        "traffic comes before capacity",
-    )
+    if is_bounded && !is_scaling && available(world) < bounds.least_available.min(available_before) {
+        world.audit.faults.insert("bounds: too few pods are available");
+    }
+}
+
+fn act(world: &mut World, random: &mut Rng) {
+    let revision = random.usize(..world.revisions.len().max(1));
+    match random.u8(..100) {
+        0..4 => _ = world.push(random.u32(..5)),
+        4..11 => edit_spec(world, random),
+        11..14 => _ = world.promote(),
+        14 => _ = if random.bool() { world.abort() } else { world.retry() },
+        15 | 16 => _ = world.lose_status(),
+        17 => world.verdict = random.choice([None, Some(false), Some(true), Some(true)]).unwrap(),
+        18 => world.is_out_of_quota = random.u8(..3) == 0,
+        19 => world.is_gateway_refusing = random.u8(..3) == 0,
+        20 => _ = world.reapply_route(),
+        21 => autoscale(world, random.choice([0.5, 0.85, 2.0]).unwrap()),
+        22..25 => world.second += random.i64(0..200),
+        25..28 => world.follow(revision, -random.i64(1..12)),
+        28..31 => _ = world.settle(),
+        31 => _ = world.settle_with(|_| 0),
+        32..48 => world.follow(revision, random.i64(0..12)),
+        48..54 => world.program_gateway(),
+        54..66 => world.catch_up(),
+        _ => reconcile_within_bounds(world, random.usize(1..4)),
+    }
+}
+
+/// Once nothing is in its way, a new revision must get everything, and the route be as it was.
+fn finish(world: &mut World, random: &mut Rng) {
+    world.verdict = Some(true);
+    world.is_out_of_quota = false;
+    world.is_gateway_refusing = false;
+    world.edit(json!({"paused": false, "replicas": random.u8(1..12), "revisionHistoryLimit": 2}));
+    world.set_strategy(strategy(random, ["a", "b"])).settle().reapply_route().settle().push(9).settle();
+    for _ in 0..5 {
+        world.promote().settle();
+    }
+    world.second += 600;
+    world.settle();
+
+    let has_its_pods = world.sizes().iter().sum::<i64>() == i64::from(world.rollout.spec.replicas);
+    if world.reason() != "Complete" || !has_its_pods || world.revisions.len() > 3 {
+        world.audit.faults.insert("the last update does not end");
+    }
+    if world.route.written != world.route.manifest {
+        world.audit.faults.insert("traffic: the route is not left as it was found");
+    }
+}
+
+fn faults_of(seed: u64) -> BTreeSet<&'static str> {
+    let mut random = Rng::with_seed(seed);
+    let weights = random.choice([vec![100, 0, 0, 0], vec![1, 0, 0, 1], vec![7, 0, 0, 93]]).unwrap();
+    let mut world = World::behind_route(random.i32(0..12), strategy(&mut random, ["a", "b"]), weights);
+    world.has_hpa = random.u8(..3) == 0;
+    if random.bool() {
+        world.push(2).settle();
+    }
+
+    for _ in 0..ACTIONS {
+        act(&mut world, &mut random);
+    }
+    finish(&mut world, &mut random);
+    std::mem::take(&mut world.audit.faults)
 }
 
 #[test]
-fn every_history_keeps_the_bounds_and_ends_complete_and_quiet() {
-    (0..10_000).into_par_iter().for_each(|seed| {
-        let mut random = Rng::with_seed(seed);
-        let mut world = World::new(random.i32(0..12), strategy(&mut random));
-        for _ in 0..100 {
-            match random.u8(..40) {
-                0 | 1 => _ = world.push(random.u32(..5)),
-                2 => world.rollout.spec.replicas = random.i32(0..12),
-                3 => world.rollout.spec.paused = random.u8(..3) == 0,
-                4 => _ = if random.u8(..4) == 0 { world.abort() } else { world.promote() },
-                5 => world.verdict = random.choice([None, Some(false), Some(true), Some(true)]).unwrap(),
-                6 | 7 => world.second += random.i64(0..200),
-                8..18 => world.follow(random.usize(..world.revisions.len()), random.i64(-2..9)),
-                18..24 => world.catch_up(),
-                _ => {
-                    assert_eq!(reconcile_within_bounds(&mut world, random.usize(1..4)), Ok(()), "seed {seed}")
-                }
-            }
-        }
-        (world.rollout.spec.paused, world.verdict) = (false, Some(true));
-        world.settle().push(9).settle();
-        while world.reason() == "AwaitingPromotion" {
-            world.promote().settle();
-        }
-        assert_eq!((world.reason(), world.weight), ("Complete", 0), "seed {seed}");
-        assert_eq!(world.sizes().iter().sum::<i64>(), i64::from(world.rollout.spec.replicas), "seed {seed}");
-        assert!(world.revisions.len() <= 3, "seed {seed}: the history is too long");
-    });
+fn every_history_keeps_the_rules_and_ends_complete_and_quiet() {
+    let histories: Vec<_> = (0..HISTORIES).into_par_iter().map(faults_of).collect();
+
+    let mut seeds = BTreeMap::<&str, Vec<usize>>::new();
+    for (seed, faults) in histories.iter().enumerate() {
+        faults.iter().for_each(|fault| seeds.entry(fault).or_default().push(seed));
+    }
+    let report = seeds
+        .iter()
+        .map(|(fault, seeds)| format!("{fault}: {} histories, first seed {}", seeds.len(), seeds[0]));
+    assert!(seeds.is_empty(), "\n{}", Vec::from_iter(report).join("\n"));
 }

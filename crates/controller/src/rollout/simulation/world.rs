@@ -1,172 +1,239 @@
-//! A cluster in memory: ReplicaSets that follow at their own pace, and a controller that sees them late.
+//! A cluster in memory. ReplicaSets and the gateway follow at their own pace, and the controller
+//! sees pods late.
+
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use windlass_api::v1alpha1::RolloutStatus;
 
-use crate::rollout::{
-    observed::{Revision, Rollout, Routing, Selection, Weights, position},
-    plan::{Action, plan},
-    progress::{Sample, advance, present_check},
-    sizes::Bounds,
-    status::{Trouble, observe},
-    template::meaning,
-};
+use super::rules::{Audit, Write};
+use crate::rollout::observed::{Revision, Rollout, position};
+
+/// The route's backends, in its order. No Rollout ever names the last.
+pub const BACKENDS: [&str; 4] = ["a", "b", "c", "legacy"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Selector {
+    Unset,
+    EveryRevision,
+    Revision(String),
+}
+
+/// One rule, with a weight for each of `BACKENDS`.
+pub struct Route {
+    /// What its author wrote, and a GitOps tool puts back.
+    pub manifest: Vec<i64>,
+    pub written: Vec<i64>,
+    /// The controller's annotation.
+    pub original: Option<Vec<i64>>,
+    /// What the gateway does with requests.
+    pub programmed: Vec<i64>,
+    pub is_accepted: bool,
+}
 
 pub struct World {
     pub rollout: Rollout,
     pub revisions: Vec<Revision>,
-    /// What the controller's watch has shown: its own writes, but perhaps not the latest counts of pods.
+    /// What the controller's watch has shown: its own writes, but perhaps not the latest pods.
     pub seen: Vec<Revision>,
-    /// The ReplicaSet that each Service selects.
-    pub services: [Option<String>; 2],
-    pub weight: i64,
+    pub services: BTreeMap<String, Selector>,
+    pub route: Route,
+    pub is_gateway_refusing: bool,
+    /// No ReplicaSet can be made, and none gets more pods.
+    pub is_out_of_quota: bool,
+    pub has_hpa: bool,
     pub second: i64,
     /// What checks find.
     pub verdict: Option<bool>,
+    pub audit: Audit,
     created: u32,
+}
+
+pub fn backend(service: &str) -> usize {
+    BACKENDS.iter().position(|name| *name == service).unwrap()
+}
+
+pub fn check(name: &str) -> Value {
+    let prometheus = json!({"query": "q", "max": "1"});
+    json!({"name": name, "prometheus": prometheus, "interval": "1s", "successes": 2, "failures": 2})
 }
 
 impl World {
     pub fn new(replicas: i32, strategy: Value) -> Self {
-        let check = json!({"name": "c", "prometheus": {"query": "q", "max": "1"}, "interval": "1s", "successes": 2, "failures": 2});
-        let spec = json!({"replicas": replicas, "selector": {}, "template": {}, "strategy": strategy, "revisionHistoryLimit": 2, "checks": [check]});
-        let rollout = serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap();
-        let (revisions, seen, services) = Default::default();
+        Self::behind_route(replicas, strategy, vec![100, 0, 0, 0])
+    }
+
+    pub fn behind_route(replicas: i32, strategy: Value, weights: Vec<i64>) -> Self {
+        let spec = json!({
+            "replicas": replicas, "selector": {"matchLabels": {"app": "web"}}, "template": {},
+            "strategy": strategy, "revisionHistoryLimit": 2, "checks": [check("c"), check("d")],
+        });
+        let route = Route {
+            manifest: weights.clone(),
+            written: weights.clone(),
+            original: None,
+            programmed: weights,
+            is_accepted: true,
+        };
         let mut world = Self {
-            rollout,
-            revisions,
-            seen,
-            services,
-            weight: 0,
+            rollout: serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap(),
+            revisions: Vec::new(),
+            seen: Vec::new(),
+            services: BACKENDS.map(|name| (name.to_owned(), Selector::Unset)).into(),
+            route,
+            is_gateway_refusing: false,
+            is_out_of_quota: false,
+            has_hpa: false,
             second: 0,
             verdict: Some(true),
+            audit: Audit::default(),
             created: 0,
         };
         world.push(1).settle();
         world
     }
 
+    pub fn now(&self) -> Timestamp {
+        Timestamp::from_second(self.second).unwrap()
+    }
+
+    /// Applies a merge patch to the spec.
+    pub fn edit(&mut self, patch: Value) -> &mut Self {
+        let mut spec = json!(self.rollout.spec);
+        json_patch::merge(&mut spec, &patch);
+        self.rollout.spec = serde_json::from_value(spec).unwrap();
+        self.rollout.metadata.generation += 1;
+        self
+    }
+
+    pub fn set_strategy(&mut self, strategy: Value) -> &mut Self {
+        self.edit(json!({"strategy": null})).edit(json!({"strategy": strategy}))
+    }
+
     pub fn push(&mut self, version: u32) -> &mut Self {
-        self.rollout.spec.template = json!({"spec": {"hostname": format!("v{version}")}});
+        self.edit(json!({"template": {"spec": {"hostname": format!("v{version}")}}}))
+    }
+
+    /// As after a restore from a backup.
+    pub fn lose_status(&mut self) -> &mut Self {
+        self.rollout.status = Default::default();
         self
     }
 
-    pub fn promote(&mut self) -> &mut Self {
-        self.rollout.status.update.iter_mut().for_each(|own| own.step += 1);
+    /// As a GitOps tool does.
+    pub fn reapply_route(&mut self) -> &mut Self {
+        self.route.written.clone_from(&self.route.manifest);
+        self.route.is_accepted = false;
         self
     }
 
-    pub fn abort(&mut self) -> &mut Self {
-        self.rollout.status.update.iter_mut().for_each(|own| own.aborted = Some("by hand".to_owned()));
-        self
-    }
-
-    pub fn routing(&self) -> Routing {
-        let select = |index: usize| match self.rollout.spec.services()[index] {
-            None => Selection::Absent,
-            Some(_) => self.services[index]
-                .as_ref()
-                .and_then(|name| position(&self.seen, name))
-                .map_or(Selection::Other, Selection::Revision),
-        };
-        let weight =
-            (!self.rollout.spec.routes().is_empty()).then_some(Weights { most: self.weight, is_exact: true });
-        Routing { services: [0, 1].map(select), weight }
-    }
-
-    /// Makes at most `limit` writes, as a controller that then crashes or loses an answer would. A write
-    /// to a ReplicaSet that has changed meanwhile is refused. Returns whether there was anything to write.
-    pub fn reconcile(&mut self, limit: usize) -> bool {
-        let (rollout, seen, routing, now) = (
-            self.rollout.clone(),
-            self.seen.clone(),
-            self.routing(),
-            Timestamp::from_second(self.second).unwrap(),
-        );
-        let sample = present_check(&rollout.spec, &rollout.status).filter(|(_, due)| *due <= now);
-        let advanced = advance(
-            &rollout,
-            &seen,
-            &routing,
-            sample.map(|_| Sample { is_good: self.verdict, message: String::new() }),
-            now,
-        );
-        let actions = if advanced == rollout.status || !rollout.has_steps() {
-            plan(&rollout, &seen, &routing)
-        } else {
-            Vec::new()
-        };
-        if actions.is_empty() {
-            self.rollout.status = observe(&rollout, advanced, &seen, &Trouble::default(), now);
-            return self.rollout.status != rollout.status;
+    pub fn program_gateway(&mut self) {
+        if !self.is_gateway_refusing {
+            self.route.programmed.clone_from(&self.route.written);
+            self.route.is_accepted = true;
         }
-        actions.iter().take(limit).try_for_each(|action| self.act(action));
-        true
     }
 
-    fn act(&mut self, action: &Action<'_>) -> Option<()> {
-        let bounds = Bounds::of(&self.rollout.spec);
-        let sized_for = Some((bounds.desired, bounds.most));
-        let unchanged = |own: &Revision| {
-            position(&self.revisions, &own.metadata.name).filter(|index| {
-                self.revisions[*index].metadata.resource_version == own.metadata.resource_version
-            })
-        };
-        match *action {
-            Action::AwaitGone(_) => {}
-            Action::Select { service, revision } => {
-                self.services[service] = Some(revision.metadata.name.clone())
+    /// Carries out one write of the controller, once the rules have judged it.
+    pub fn write(&mut self, write: Write) {
+        self.judge(&write);
+
+        match write {
+            Write::Status(status) => self.rollout.status = *status,
+            Write::Selector { service, selector } => drop(self.services.insert(service, selector)),
+            Write::Record { revision, record } => {
+                let index = position(&self.revisions, &revision).unwrap();
+                self.revisions[index].record = (*record).clone();
+                self.seen[index].record = *record;
             }
-            Action::Weigh(percent) => self.weight = percent,
-            Action::Delete(gone) => {
-                let index = unchanged(gone)?;
-                self.revisions.remove(index);
-                self.seen.remove(index);
+            Write::Weights(weights) => {
+                self.route.is_accepted &= weights == self.route.written;
+                self.route.written = weights;
             }
-            Action::Create { replicas, number } => {
-                let (source, meaning) = (self.rollout.source(), meaning(&self.rollout.spec.template));
-                let mut new =
-                    Revision { replicas, number, source, meaning, sized_for, ..Revision::default() };
-                self.created += 1;
-                new.metadata.name = self.created.to_string();
-                self.seen.push(new.clone());
-                self.revisions.push(new);
-            }
-            Action::Update { revision, replicas, number } => {
-                let index = unchanged(revision)?;
-                self.revisions[index] =
-                    Revision { replicas, number, sized_for, is_observed: false, ..revision.clone() };
-                self.seen[index] = self.revisions[index].clone();
-            }
+            Write::Revision(mut revision) => match position(&self.revisions, &revision.metadata.name) {
+                Some(index) => {
+                    self.revisions[index] = (*revision).clone();
+                    self.seen[index] = *revision;
+                }
+                None => {
+                    self.created += 1;
+                    revision.metadata.name = self.created.to_string();
+                    revision.labels = [("app", "web"), ("pod-template-hash", &revision.metadata.name)]
+                        .map(|(key, value)| (key.to_owned(), value.to_owned()))
+                        .into();
+                    self.revisions.push((*revision).clone());
+                    self.seen.push(*revision);
+                }
+            },
         }
-        Some(())
     }
 
-    /// A ReplicaSet gets its pods, and up to `ready` more of them become available, or fail.
-    pub fn follow(&mut self, index: usize, ready: i64) {
-        let own = &mut self.revisions[index];
-        (own.pods, own.is_observed, own.available) =
-            (own.replicas, true, (own.available + ready).clamp(0, own.replicas));
-        own.metadata.resource_version = format!("{} {}", own.pods, own.available);
+    /// A ReplicaSet gets its pods, and `change` more of them become ready, or die.
+    pub fn follow(&mut self, index: usize, change: i64) {
+        let Some(revision) = self.revisions.get_mut(index) else { return };
+        let most = if self.is_out_of_quota { revision.pods } else { i64::MAX };
+
+        revision.is_observed = true;
+        revision.pods = revision.replicas.min(most);
+        revision.ready = (revision.ready + change).clamp(0, revision.pods);
+        revision.available = revision.ready;
+        revision.metadata.resource_version = format!("{} {}", revision.pods, revision.ready);
     }
 
     pub fn catch_up(&mut self) {
-        self.seen = self.revisions.clone();
+        self.seen.clone_from(&self.revisions);
     }
 
-    /// Runs until nothing is written for a minute.
-    pub fn settle_with(&mut self, ready: impl Fn(&Revision) -> i64) -> &mut Self {
+    /// Everything follows at once, and the controller gets a turn. Returns whether it wrote.
+    fn turn(&mut self, change: impl Fn(&Revision) -> i64) -> bool {
+        for index in 0..self.revisions.len() {
+            self.follow(index, change(&self.revisions[index]));
+        }
+        self.catch_up();
+        self.program_gateway();
+        self.reconcile(usize::MAX)
+    }
+
+    /// Runs until nothing but samples of background checks has been written for a minute.
+    pub fn settle_with(&mut self, change: impl Fn(&Revision) -> i64) -> &mut Self {
         let mut quiet = 0;
         for _ in 0..500 {
-            (0..self.revisions.len()).for_each(|index| self.follow(index, ready(&self.revisions[index])));
-            self.catch_up();
-            quiet = if self.reconcile(usize::MAX) { 0 } else { quiet + 1 };
-            self.second += if quiet > 0 { 20 } else { 0 };
+            let before = self.rollout.status.clone();
+            let has_written = self.turn(&change);
+            let is_sample = self.is_another_sample(before);
+
+            quiet = if has_written && !is_sample { 0 } else { quiet + i32::from(!has_written) };
             if quiet > 3 {
+                self.judge_rest();
                 return self;
             }
+            if !has_written {
+                self.second += 20;
+            }
         }
-        panic!("it never stops writing: {:#?} {:#?}", self.rollout.status, self.revisions);
+        self.audit.faults.insert("it never stops writing");
+        self
+    }
+
+    /// Whether the status differs only in background checks that were passing or not before too.
+    fn is_another_sample(&self, mut before: RolloutStatus) -> bool {
+        let after = &self.rollout.status;
+        let (Some(old), Some(new)) = (&mut before.update, &after.update) else { return false };
+        let has_sampled = old.background_checks != new.background_checks;
+        for (old, new) in old.background_checks.iter_mut().zip(&new.background_checks) {
+            old.result.clone_from(&new.result);
+        }
+        has_sampled && before == *after
+    }
+
+    /// Half a minute, which is less than any deadline.
+    pub fn settle_briefly(&mut self) -> &mut Self {
+        for _ in 0..30 {
+            self.turn(|_| 1000);
+            self.second += 1;
+        }
+        self
     }
 
     pub fn settle(&mut self) -> &mut Self {
@@ -174,10 +241,23 @@ impl World {
     }
 
     pub fn sizes(&self) -> Vec<i64> {
-        self.revisions.iter().map(|own| own.replicas).collect()
+        self.revisions.iter().map(|revision| revision.replicas).collect()
+    }
+
+    /// The weight of the usual canary Service.
+    pub fn weight(&self) -> i64 {
+        self.route.written[1]
+    }
+
+    /// The name of the revision that a Service selects alone.
+    pub fn selected(&self, service: &str) -> Option<&str> {
+        match &self.services[service] {
+            Selector::Revision(name) => Some(name),
+            _ => None,
+        }
     }
 
     pub fn reason(&self) -> &str {
-        &self.rollout.status.conditions.get("Ready").unwrap().reason
+        self.rollout.status.conditions.get("Ready").map_or("", |ready| &ready.reason)
     }
 }

@@ -1,0 +1,76 @@
+//! Services and routes that have left the spec. Pure.
+//!
+//! A route gives all of its weight back to the stable Service. A Service comes to select every
+//! revision, but not while that would reach pods which have not earned users' traffic. Until then it
+//! follows the revision that users reach.
+
+use windlass_api::v1alpha1::Claims;
+
+use super::{
+    action::Action,
+    by_count,
+    course::Course,
+    observed::{Routing, Situation},
+};
+
+/// What the spec names, and what has yet to be let go.
+pub fn claims(situation: Situation<'_>) -> Claims {
+    let mut claims = situation.rollout.spec.claims();
+    claims.services.extend(situation.routing.former_services.iter().map(|former| former.name.clone()));
+    claims.routes.extend(situation.routing.former_routes.iter().cloned());
+    claims
+}
+
+/// The most pods that each revision may have behind a Service that selects them all.
+fn allowances(situation: Situation<'_>, course: Course) -> Vec<i64> {
+    let mut allowances = match situation.rollout.spec.services()[0] {
+        Some(_) => vec![0; situation.revisions.len()],
+        None => by_count::goals(situation, course),
+    };
+    allowances[course.stable] = i64::MAX;
+    allowances
+}
+
+fn may_widen(situation: Situation<'_>, course: Course) -> bool {
+    let revisions = situation.revisions;
+    let is_by_count = situation.rollout.spec.services()[0].is_none();
+    if is_by_count && revisions[course.stable].answering() == 0 {
+        return true;
+    }
+    if !is_by_count && course.target.is_some() {
+        return false;
+    }
+    let allowances = allowances(situation, course);
+    revisions.iter().zip(allowances).all(|(revision, most)| revision.replicas.max(revision.pods) <= most)
+}
+
+/// `front` is the revision that users reach.
+pub fn of_services(situation: Situation<'_>, course: Course, front: usize) -> Vec<Action<'_>> {
+    let Situation { revisions, routing, .. } = situation;
+    let mut moves = Vec::new();
+
+    for former in &routing.former_services {
+        let service = former.name.clone();
+        if may_widen(situation, course) {
+            moves.push(Action::Widen { service });
+        } else if former.revision != front && revisions[front].answering() > 0 {
+            moves.push(Action::Select { service, revision: &revisions[front] });
+        }
+    }
+    moves
+}
+
+pub fn of_routes<'a>(routing: &Routing) -> Vec<Action<'a>> {
+    routing.former_routes.iter().map(|route| Action::Weigh { route: route.clone(), percent: 0 }).collect()
+}
+
+/// For a Rollout that no longer names any Service: the stable revision stays whole, and the others
+/// shrink to what they may have.
+pub fn sizes(situation: Situation<'_>, course: Course) -> Vec<i64> {
+    let allowances = allowances(situation, course);
+    let mut sizes = Vec::from_iter(
+        situation.revisions.iter().zip(allowances).map(|(revision, most)| revision.replicas.min(most)),
+    );
+    sizes[course.stable] = situation.rollout.desired();
+    sizes
+}
