@@ -52,16 +52,10 @@ spec:
         labelSelector:
           matchLabels: {{- include "windlass.selector" $self | nindent 12 }}
       {{- end }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+      securityContext: {{- include "windlass.podSecurityContext" . | nindent 8 }}
       containers:
       - name: {{ .component }}
-        {{- $version := $all.image.digest | empty | ternary (printf ":%s" ($all.image.tag | default .root.Chart.AppVersion)) (printf "@%s" $all.image.digest) }}
-        image: {{ print $all.image.repository $version | quote }}
-        imagePullPolicy: {{ $all.image.pullPolicy }}
+        {{- include "windlass.container" .root | nindent 8 }}
         command: [windlass-{{ .component }}]
         args:
         - --namespace={{ .root.Release.Namespace }}
@@ -84,11 +78,6 @@ spec:
           timeoutSeconds: 5
           failureThreshold: 6
         resources: {{- toYaml $own.resources | nindent 10 }}
-        terminationMessagePolicy: FallbackToLogsOnError
-        securityContext:
-          allowPrivilegeEscalation: false
-          readOnlyRootFilesystem: true
-          capabilities: {drop: [ALL]}
       {{- with .mounts }}
         volumeMounts:
         {{- range $name, $_ := . }}
@@ -108,6 +97,26 @@ spec:
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {{- include "windlass.selector" $self | nindent 6 }}
+{{- end }}
+
+{{- define "windlass.podSecurityContext" -}}
+runAsNonRoot: true
+runAsUser: 65532
+runAsGroup: 65532
+seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{/* The fields that every container of ours has. It takes the root. */}}
+{{- define "windlass.container" -}}
+{{- $image := .Values.image }}
+{{- $version := $image.digest | empty | ternary (printf ":%s" ($image.tag | default .Chart.AppVersion)) (printf "@%s" $image.digest) -}}
+image: {{ print $image.repository $version | quote }}
+imagePullPolicy: {{ $image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
 {{- end }}
 
 {{/* Binds a role to a deployable. It takes root, component, and optionally name and namespace. */}}

@@ -26,6 +26,7 @@ use clap::Parser;
 use windlass_api::SYSTEM_NAMESPACES;
 use windlass_service::{
     Flags, Server, Tasks,
+    client::Lane,
     lease::{Election, Settings},
 };
 
@@ -64,6 +65,9 @@ struct Args {
     /// JSON: by name, each Prometheus that checks and Autoscalers may query, with url, caFile, tokenFile, headers and namespaces
     #[arg(long, value_name = "FILE")]
     metric_sources: Option<PathBuf>,
+    /// Only uncordon the nodes that NodePools were draining, and exit. The chart runs this after an uninstall
+    #[arg(long)]
+    release_nodes: bool,
     #[command(flatten)]
     autoscaler: autoscaler::Settings,
     #[command(flatten)]
@@ -86,6 +90,9 @@ fn main() -> ExitCode {
     // Two, so that a long audit never holds up the Lease or the probes.
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     windlass_service::run(args.flags.clone(), runtime.worker_threads(2), async |server| {
+        if args.release_nodes {
+            return node_pool::release_all(&server.connection.client(Lane::Normal)).await;
+        }
         serve(args, server).await
     })
 }
@@ -111,8 +118,11 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
     if is_on(Name::Autoscaler) {
         tasks.spawn("autoscaler", autoscaler::start(&server, context.clone(), sources, args.autoscaler));
     }
+    let mut pools = None;
     if is_on(Name::NodePool) {
-        tasks.spawn("nodepool", node_pool::start(&server, context.clone(), &args.node_pool)?);
+        let (running, handle) = node_pool::start(&server, context.clone(), &args.node_pool)?;
+        tasks.spawn("nodepool", running);
+        pools = Some(handle);
     }
     if is_on(Name::Audit) {
         tasks.spawn("audit", audit::start(context.clone(), args.audit_interval));
@@ -126,6 +136,9 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
     let drain = async {
         server.shutdown.cancelled().await;
         context.drain().await;
+        if let Some(pools) = pools {
+            pools.stop().await;
+        }
         election.resign().await;
     };
     tasks.beside(drain).await

@@ -16,6 +16,7 @@ pub mod config;
 mod cycle;
 mod decision;
 mod diagnosis;
+pub mod eviction;
 mod explain;
 mod filters;
 mod gang;
@@ -36,6 +37,7 @@ pub use model::{
     Key,
     group::POD_GROUP_LABEL,
     pod::{Pod, Shape},
+    taint::Tolerance,
 };
 pub use plugins::{
     approval::ApprovalEndpoint,

@@ -16,7 +16,7 @@ use crate::{
         pod_view::PodView,
         requests::{CPU, MEMORY},
     },
-    plugins::volume_binding::plan_claims,
+    plugins::{coscheduling::topology_key, volume_binding::plan_claims},
 };
 
 /// The scheduler is as it was once this is dropped. A pod that names no profile gets the first.
@@ -186,9 +186,22 @@ impl Trial<'_> {
         node.allocatable.iter().filter(counts).map(share).collect()
     }
 
-    /// The key of a PodDisruptionBudget that allows no eviction of this pod now.
-    pub fn spent_budget(&self, pod: &Pod) -> Option<Key> {
-        let mut budgets = self.scheduler.cluster.peers.budgets_of(pod);
-        budgets.find(|(_, own)| own.status.disruptions_allowed <= 0).map(|(key, _)| key.clone())
+    /// Why a pod does not fit a node, in the scheduler's words.
+    pub fn misfit(&self, pod: &Pod, node: &str) -> Option<String> {
+        let Scheduler { config, cluster, .. } = &*self.scheduler;
+        let node = cluster.nodes.id(node)?;
+        match Filters::prepare(&config.profiles[self.profile(pod)], pod, cluster) {
+            Ok(filters) => {
+                let (_, rejection) = filters.check(node, &[])?;
+                Some(Vec::from_iter(rejection.reasons.iter().map(ToString::to_string)).join(", "))
+            }
+            Err(refusal) => Some(refusal.message),
+        }
+    }
+
+    /// The node label of which all members of the pod's gang must have one value.
+    pub fn required_topology(&self, pod: &Pod) -> Option<String> {
+        let group = self.scheduler.cluster.groups.get(&pod.group()?)?;
+        topology_key(group, pod, |topology| &topology.required).map(str::to_owned)
     }
 }

@@ -14,7 +14,7 @@ rules:
 - {apiGroups: [apps], resources: [replicasets], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [pods], verbs: [list]}
 - {apiGroups: [""], resources: [services], verbs: [get, list, watch, patch]}
-- {apiGroups: [gateway.networking.k8s.io], resources: [httproutes], verbs: [get, list, watch, patch]}
+- {apiGroups: [gateway.networking.k8s.io], resources: [httproutes, grpcroutes], verbs: [get, list, watch, patch]}
 - {apiGroups: [batch], resources: [jobs], verbs: [get, create]}
 - {apiGroups: [apps], resources: [deployments], verbs: [get, patch, delete]}
 - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, patch]}
@@ -24,6 +24,7 @@ rules:
 # Autoscalers. The three wildcards are those of Kubernetes' own HorizontalPodAutoscaler controller.
 - {apiGroups: [windlass.dev], resources: [autoscalers], verbs: [list, watch]}
 - {apiGroups: [windlass.dev], resources: [autoscalers/status], verbs: [patch]}
+- {apiGroups: [windlass.dev], resources: [rollouts], verbs: [get]}
 - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 - {apiGroups: ["*"], resources: ["*/scale"], verbs: [get, update]}
@@ -42,10 +43,13 @@ rules:
   verbs: [list, watch]
 - {apiGroups: [apps], resources: [replicasets, statefulsets, daemonsets], verbs: [list, watch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+- {apiGroups: [windlass.dev], resources: [rollouts], verbs: [list, watch]}
+- {apiGroups: [apps], resources: [replicasets], verbs: [patch]}
 - apiGroups: [storage.k8s.io]
   resources: [storageclasses, csidrivers, csinodes, csistoragecapacities, volumeattachments]
   verbs: [list, watch]
 - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}
+- {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [get]}
 - {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments], verbs: [get, patch]}
 - {apiGroups: [cluster.x-k8s.io], resources: [machinesets], verbs: [list]}
 - {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [list, patch, delete]}

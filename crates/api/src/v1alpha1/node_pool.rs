@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::number;
 use crate::{condition::Conditions, quantity::Quantity, schema};
 
+/// On a node that a pool has cordoned, the name of the pool.
+pub const DRAINING: &str = "windlass.dev/draining";
+
 /// Machines of one kind, and where they come from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "windlass.dev", version = "v1alpha1", kind = "NodePool")]
@@ -161,6 +164,8 @@ pub struct NodePoolStatus {
     pub backoff: Option<PoolBackoff>,
     /// Pods that did not land on the machine that was added for them.
     pub stranded: Vec<StrandedPod>,
+    /// Up to 20 workloads and gangs that wait, and that no pool adds a machine for.
+    pub declined: Vec<DeclinedPods>,
     pub conditions: Conditions,
 }
 
@@ -194,6 +199,12 @@ pub struct Machine {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "schema::time")]
     pub unneeded_since: Option<Timestamp>,
+    /// During a drain, when its newest pod was created. A newer one has come back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::time")]
+    pub newest_pod: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_drain: Option<FailedDrain>,
     /// Why it stays, or why it goes.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub message: String,
@@ -209,6 +220,33 @@ pub enum MachinePhase {
     Draining,
     Deleting,
     Gone,
+}
+
+/// The last drain that had to be undone.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct FailedDrain {
+    /// What went wrong.
+    pub message: String,
+    /// How many have failed.
+    pub failures: i32,
+    /// When another may begin.
+    #[schemars(schema_with = "schema::time")]
+    pub until: Timestamp,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct DeclinedPods {
+    /// One pod's namespace and name.
+    pub pod: String,
+    /// The UID of its controller, or its own. It stands for all pods of that controller.
+    pub owner: String,
+    /// The namespace and name of its PodGroup.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gang: Option<String>,
+    /// Why this pool adds no machine, and what would change that.
+    pub message: String,
 }
 
 /// Why no machine is being asked for, and until when.

@@ -1,6 +1,7 @@
 //! `why`: why a pod that exists is Pending, and what admission did to it.
 
 mod authorship;
+mod node_pools;
 
 use anyhow::Context;
 use serde::Serialize;
@@ -46,6 +47,9 @@ struct Answer {
     /// For a pod that waits.
     placement: Option<Explanation>,
     remedies: Vec<Remedy>,
+    /// The NodePools that add no machine for it.
+    #[serde(rename = "nodePools", skip_serializing_if = "Vec::is_empty")]
+    node_pools: Vec<node_pools::Decline>,
     sidecars: Vec<Sidecar>,
     /// The defaults and rewrites of today's policies that the pod has, and its author did not write.
     changes: Vec<Violation>,
@@ -77,8 +81,17 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
     let Found { place, mut object } =
         pod.with_context(|| format!("there is no pod {name:?} in the namespace {namespace:?}"))?;
     object["metadata"]["namespace"] = namespace.as_str().into();
-    let answer = answer(&mut args.source.build(objects, namespace)?, &object, !place.is_file())
+    let mut pools = Vec::from_iter(
+        objects.iter().map(|found| &found.object).filter(|object| object["kind"] == "NodePool").cloned(),
+    );
+    let mut answer = answer(&mut args.source.build(objects, namespace)?, &object, !place.is_file())
         .map_err(|error| place.fault(&error))?;
+    if answer.placement.is_some() {
+        if args.source.state.is_empty() {
+            pools = connection.connected(async |session| node_pools::read(&session).await)?;
+        }
+        answer.node_pools = node_pools::declines(&pools, &object);
+    }
     args.output.format.print(&answer, |page| show(page, &answer))?;
     Ok(answer.node.is_some())
 }
@@ -112,6 +125,7 @@ fn answer(state: &mut State, pod: &Value, is_live: bool) -> Result<Answer, Field
         node: Some(node).filter(|own| !own.is_empty()),
         placement,
         remedies,
+        node_pools: Vec::new(),
         sidecars: sidecars(state, pod, is_live),
         changes,
     })
@@ -195,6 +209,9 @@ fn show(page: &mut Page, answer: &Answer) {
             if index == 0 { "to fit" } else { "or" },
             &format!("{}, for {node}", changes.join(" and ")),
         );
+    }
+    for node_pools::Decline { name, message } in &answer.node_pools {
+        page.note(BAD, "pool", &format!("{name} will not grow for it: {message}"));
     }
     for Sidecar { template, containers, reason } in &answer.sidecars {
         page.note(GOOD, "sidecar", &format!("[{template}] {}: {reason}", containers.join(", ")));

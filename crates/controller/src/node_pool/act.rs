@@ -3,24 +3,23 @@
 use std::collections::HashSet;
 
 use serde::de::IgnoredAny;
-use serde_json::json;
-use windlass_api::v1alpha1::MachinePhase;
+use serde_json::{Value, json};
+use windlass_api::v1alpha1::{MachinePhase, REPLACING};
 use windlass_service::{
     client::{describe, refusal},
-    health::Gate,
     rest::{Patch, Url},
     watch::{Key, LIVE_PODS, split_key},
 };
 
 use super::{
-    Pool, Pools, ledger,
-    plan::{Action, cordon},
+    Pool, Pools,
+    action::{Action, Eviction},
     provider::{Fault, Provider},
     views,
 };
 use crate::context::Failed;
 
-fn node_url(name: &str) -> Url {
+pub fn node_url(name: &str) -> Url {
     Url::new("v1", "nodes", "").join(name)
 }
 
@@ -45,90 +44,83 @@ impl Pools {
     /// action, and the next pass tries it again.
     pub(super) async fn carry_out(
         &self,
-        key: &Key,
         pool: &Pool,
         provider: &Provider,
         actions: &[Action],
     ) -> Option<(Fault, Vec<String>)> {
-        let client = &self.context.client;
-        let record = |is_warning, reason, note| {
-            self.context.record(("NodePool", key, &pool.metadata.uid), is_warning, reason, note)
-        };
         let mut last = None;
         for action in actions {
-            let outcome = match action {
-                Action::PatchNode(name, patch) => {
-                    node_url(name).patch::<IgnoredAny>(client, Patch::Merge, patch).await.map(drop)
-                }
-                Action::DeleteNode(name, uid) => {
-                    let outcome = node_url(name).delete(client, json!({"uid": uid})).await;
-                    outcome.map(|()| record(false, "DeletedNode", format!("{name}: its machine is gone")))
-                }
-                Action::Evict(pod, uid) => {
-                    let (namespace, name) = split_key(pod);
-                    let options = json!({"preconditions": {"uid": uid}});
-                    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}, "deleteOptions": options});
-                    let url = Url::new("v1", "pods", namespace).join(name).join("eviction");
-                    let outcome = url.post::<IgnoredAny>(&self.evictor, &eviction).await;
-                    outcome.map(|_| record(false, "Evicted", format!("evicted the pod {pod}")))
-                }
+            match action {
                 // A provider that does not answer is asked once in a pass.
-                Action::DeleteMachine(_) if matches!(last, Some((Fault::Unknown(_), _))) => continue,
-                Action::DeleteMachine(id) => {
-                    let fault = provider.delete(id).await.err().filter(|own| !matches!(own, Fault::Stale));
-                    last = fault.map(|own| (own, Vec::new())).or(last);
-                    continue;
-                }
+                Action::DeleteMachine(_) if matches!(last, Some((Fault::Unknown(_), _))) => {}
+                Action::DeleteMachine(id) => match provider.delete(id).await {
+                    Ok(()) | Err(Fault::Stale) => {}
+                    Err(fault) => last = Some((fault, Vec::new())),
+                },
                 Action::Ensure(keys) => {
-                    last = provider
-                        .ensure(keys)
-                        .await
-                        .err()
-                        .map(|(fault, keys)| (fault, keys.to_vec()))
-                        .or(last);
-                    continue;
+                    if let Err((fault, keys)) = provider.ensure(keys).await {
+                        last = Some((fault, keys.to_vec()));
+                    }
                 }
-            };
-            // 429 is how a disruption budget says "not yet".
-            if let Some(error) = outcome.err().filter(|own| !matches!(refusal(own), Some(404 | 409 | 429))) {
-                record(true, "FailedStep", describe(&error));
+                _ => match self.change_cluster(pool, action).await {
+                    // 429 is how a disruption budget says "not yet".
+                    Err(error) if !matches!(refusal(&error), Some(404 | 409 | 429)) => {
+                        self.record(pool, true, "FailedStep", describe(&error));
+                    }
+                    _ => {}
+                },
             }
         }
         last
     }
 
-    /// Undoes, for ever, the drains of pools that cannot: those that are deleted, since a pool has no
-    /// finalizer, and those whose provider is out of reach.
-    pub(super) async fn reopen_orphans(&self, loaded: &Gate) {
-        let mut ticks = tokio::time::interval(self.period);
-        loop {
-            ticks.tick().await;
-            if !loaded.is_open() || !self.context.leadership.is_leader() {
-                continue;
+    pub(super) fn record(&self, pool: &Pool, is_warning: bool, reason: &'static str, note: String) {
+        let key = Key::from(&*pool.metadata.name);
+        self.context.record(("NodePool", &key, &pool.metadata.uid), is_warning, reason, note);
+    }
+
+    async fn change_cluster(&self, pool: &Pool, action: &Action) -> kube::Result<()> {
+        let client = &self.context.client;
+        match action {
+            Action::PatchNode(name, patch) => {
+                drop(node_url(name).patch::<Value>(client, Patch::Merge, patch).await?)
             }
-            let orphans = {
-                let facts = &self.world.lock().await.facts;
-                let is_orphan = |own: &views::Node| {
-                    own.metadata.annotations.draining.as_deref().is_some_and(|pool| {
-                        let mut machines =
-                            facts.pools.get(pool).into_iter().flat_map(|own| &own.status.machines);
-                        !machines.any(|machine| {
-                            ledger::is_leaving(machine) && machine.provider_id == own.spec.provider_id
-                        })
-                    })
-                };
-                Vec::from_iter(
-                    facts.nodes.iter().filter(|(_, (node, _))| is_orphan(node)).map(|(name, _)| name.clone()),
-                )
-            };
-            for name in orphans {
-                if let Err(error) = node_url(&name)
-                    .patch::<IgnoredAny>(&self.context.client, Patch::Merge, &cordon(None))
-                    .await
-                {
-                    tracing::warn!(node = &*name, error = describe(&error), "cannot uncordon a node");
+            Action::Replace { replica_set, node } => self.replace(replica_set, Some(node)).await?,
+            Action::DeleteNode(name, uid) => {
+                node_url(name).delete(client, json!({"uid": uid})).await?;
+                self.record(pool, false, "DeletedNode", format!("{name}: its machine is gone"));
+            }
+            Action::Evict { now, later } => {
+                // An admission webhook can refuse an eviction too, and only a dry run shows that.
+                for eviction in now.iter().chain(later) {
+                    self.evict(eviction, &["All"]).await?;
+                }
+                for eviction in now {
+                    self.evict(eviction, &[]).await?;
+                    self.record(pool, false, "Evicted", format!("evicted the pod {}", eviction.pod));
+                    if let Some(replica_set) = &eviction.replica_set {
+                        self.replace(replica_set, None).await?;
+                    }
                 }
             }
+            Action::DeleteMachine(_) | Action::Ensure(_) => {}
         }
+        Ok(())
+    }
+
+    async fn evict(&self, Eviction { pod, uid, .. }: &Eviction, dry_run: &[&str]) -> kube::Result<()> {
+        let (namespace, name) = split_key(pod);
+        let options = json!({"preconditions": {"uid": uid}, "dryRun": dry_run});
+        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}, "deleteOptions": options});
+        let url = Url::new("v1", "pods", namespace).join(name).join("eviction");
+        url.post::<IgnoredAny>(&self.evictor, &eviction).await.map(drop)
+    }
+
+    /// Asks a ReplicaSet's Rollout for a second pod while `node` is drained, or withdraws that.
+    pub(super) async fn replace(&self, replica_set: &Key, node: Option<&str>) -> kube::Result<()> {
+        let (namespace, name) = split_key(replica_set);
+        let patch = json!({"metadata": {"annotations": {REPLACING: node}}});
+        let url = Url::new("apps/v1", "replicasets", namespace).join(name);
+        url.patch::<IgnoredAny>(&self.context.client, Patch::Merge, &patch).await.map(drop)
     }
 }

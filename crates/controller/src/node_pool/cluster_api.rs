@@ -20,6 +20,7 @@ const REQUESTED: &str = "windlass.dev/requested";
 const RELEASED: &str = "windlass.dev/released";
 /// A MachineSet that shrinks picks these Machines, after those that are being deleted.
 const DELETE_FIRST: &str = "cluster.x-k8s.io/delete-machine";
+const PAUSED: &str = "cluster.x-k8s.io/paused";
 const OURS: &str = "windlass";
 const CLUSTER_AUTOSCALER: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-m";
 
@@ -33,6 +34,8 @@ struct Snapshot {
     deployment: Value,
     sets: Vec<Value>,
     machines: Vec<Value>,
+    /// Null if there is none.
+    cluster: Value,
 }
 
 fn name(object: &Value) -> &str {
@@ -65,7 +68,24 @@ fn hindrance(machine: &Value) -> &str {
         .map_or("", |own| own["message"].text())
 }
 
+/// The annotation counts whatever its value. In v1beta1 the condition is under `status.v1beta2`.
+fn is_paused(object: &Value) -> bool {
+    let status = &object["status"];
+    let mut conditions =
+        [status, &status["v1beta2"]].into_iter().flat_map(|status| status["conditions"].items());
+    object["spec"]["paused"] == true
+        || object["metadata"]["annotations"].get(PAUSED).is_some()
+        || conditions.any(|condition| condition["type"] == "Paused" && condition["status"] == "True")
+}
+
 impl Snapshot {
+    /// While any part is paused, Cluster API may be moving the cluster, or a person mending it.
+    fn paused(&self) -> Option<String> {
+        let mut parts = [&self.cluster, &self.deployment].into_iter().chain(&self.sets).chain(&self.machines);
+        let paused = parts.find(|part| is_paused(part))?;
+        Some(format!("the {} {} is paused", paused["kind"].text(), name(paused)))
+    }
+
     /// Why lowering the count might cost another Machine than the one we choose.
     fn frozen(&self) -> Option<String> {
         let (deployment, status) = (&self.deployment, &self.deployment["status"]);
@@ -77,8 +97,8 @@ impl Snapshot {
         let is_marked = |own: &&Value| {
             own["metadata"]["annotations"].get(DELETE_FIRST).is_some_and(|by| by != OURS) && !is_deleting(own)
         };
-        if deployment["spec"]["paused"] == true {
-            Some("the MachineDeployment is paused".to_owned())
+        if let Some(why) = self.paused() {
+            Some(why)
         } else if is_unsettled {
             Some("the MachineDeployment is rolling".to_owned())
         } else {
@@ -133,7 +153,11 @@ impl MachineDeployment {
                 return Err(Fault::Refused(format!("{} has no {resource}", self.api_version)));
             }
         }
-        Ok(Snapshot { deployment, sets, machines })
+        let cluster = match deployment["spec"]["clusterName"].as_str() {
+            Some(name) => self.url("clusters").join(name).get(&self.client).await?.unwrap_or_default(),
+            None => Value::Null,
+        };
+        Ok(Snapshot { deployment, sets, machines, cluster })
     }
 
     async fn resize(
@@ -192,6 +216,9 @@ impl MachineDeployment {
         let snapshot = self.snapshot().await?;
         let find = |id: &str| snapshot.machines.iter().find(|own| name(own) == id);
         let Some(machine) = find(id).filter(|own| !is_deleting(own)) else { return Ok(()) };
+        if snapshot.paused().is_some() {
+            return Err(Fault::Stale);
+        }
         let (deployment, url) = (&snapshot.deployment, self.url("machines").join(id));
         let (mut released, uid) = (noted(deployment, RELEASED), &machine["metadata"]["uid"]);
         if !released.contains(&id) {
@@ -223,6 +250,20 @@ impl MachineDeployment {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_way_to_pause_is_seen() {
+        let conditions = |status: &str| json!({"conditions": [{"type": "Paused", "status": status}]});
+        for paused in [
+            json!({"spec": {"paused": true}}),
+            json!({"metadata": {"annotations": {PAUSED: ""}}}),
+            json!({"status": conditions("True")}),
+            json!({"status": {"v1beta2": conditions("True")}}),
+        ] {
+            assert!(is_paused(&paused), "{paused}");
+        }
+        assert!(!is_paused(&json!({"spec": {"paused": false}, "status": conditions("False")})));
+    }
 
     #[test]
     fn a_machine_s_trouble_is_read_from_either_version() {

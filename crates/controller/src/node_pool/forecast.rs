@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc};
 
 use jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Value, json};
 use windlass_api::json::Lenient;
 use windlass_placement::{Pod, Trial};
 use windlass_service::watch::Key;
@@ -14,6 +14,7 @@ use super::{
     world::{Facts, World},
 };
 
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
 /// The labels that a kubelet sets, and what to assume of a pool that has no node yet.
 const PLATFORM: [(&str, &str); 2] = [("kubernetes.io/os", "linux"), ("kubernetes.io/arch", "amd64")];
 
@@ -64,17 +65,26 @@ impl<'a> Forecast<'a> {
         let _ = self.trial.set_node(node, None);
     }
 
+    /// The labels that a new node of the pool will have, but for its hostname.
+    pub fn labels(&self, pool: &Pool) -> Value {
+        let mut labels = json!(pool.spec.template.labels);
+        let real = pool.status.machines.iter().find_map(|machine| self.facts.node_of(&machine.provider_id));
+        for (key, usual) in PLATFORM {
+            labels
+                .fill(key, real.and_then(|node| node.metadata.labels.get(key)).map_or(usual, String::as_str));
+        }
+        labels[POOL_LABEL] = json!(pool.metadata.name);
+        labels
+    }
+
     /// Adds a node as the pool's template describes it, with the DaemonSets' pods.
     pub fn add(&mut self, pool: &Pool) -> Key {
         self.stand_ins += 1;
-        let (name, template) =
-            (Key::from(format!("~{:08} {}", self.stand_ins, pool.metadata.name)), &pool.spec.template);
-        let (mut labels, mut allocatable) = (json!(template.labels), json!(template.allocatable));
-        let real = pool.status.machines.iter().find_map(|own| self.facts.node_of(&own.provider_id));
-        for (key, usual) in PLATFORM {
-            labels.fill(key, real.and_then(|own| own.metadata.labels.get(key)).map_or(usual, String::as_str));
-        }
-        (labels["kubernetes.io/hostname"], labels[POOL_LABEL]) = (json!(name), json!(pool.metadata.name));
+        let name = Key::from(format!("~{:08} {}", self.stand_ins, pool.metadata.name));
+        let template = &pool.spec.template;
+        let mut labels = self.labels(pool);
+        labels[HOSTNAME] = json!(name);
+        let mut allocatable = json!(template.allocatable);
         allocatable.fill("pods", windlass_api::pod::DEFAULT_PODS_PER_NODE);
         let node = json!({"metadata": {"name": name, "labels": labels}, "spec": {"taints": template.taints}, "status": {"allocatable": allocatable}});
         // It is made of typed parts.

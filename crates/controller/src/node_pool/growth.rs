@@ -24,12 +24,25 @@ pub struct Order<'a> {
     node: Key,
 }
 
-pub struct Growth<'f, 'a> {
-    forecast: &'f mut Forecast<'a>,
-    orders: Vec<Order<'a>>,
+/// A single pod or a gang that no pool can add machines for.
+pub struct Unhoused<'a> {
+    pub pods: Vec<&'a Resident>,
+    pub gang: Option<Key>,
 }
 
-pub fn orders<'a>(forecast: &mut Forecast<'a>) -> Vec<Order<'a>> {
+/// New machines, and where a gang's members sit on them.
+pub struct Housing {
+    pub nodes: Vec<Key>,
+    seats: Vec<(Key, Key)>,
+}
+
+pub struct Growth<'f, 'a> {
+    pub forecast: &'f mut Forecast<'a>,
+    pub orders: Vec<Order<'a>>,
+    pub unhoused: Vec<Unhoused<'a>>,
+}
+
+pub fn plan<'f, 'a>(forecast: &'f mut Forecast<'a>) -> Growth<'f, 'a> {
     let mut waiting =
         Vec::from_iter(forecast.facts.residents_on("").filter(|own| own.is_expected(forecast.now)));
     // Pods that a scheduler has yet to try need no machine, and must not take room that is on its way.
@@ -42,21 +55,22 @@ pub fn orders<'a>(forecast: &mut Forecast<'a>) -> Vec<Order<'a>> {
         }
     }
     let broken = ledger::broken_gangs(forecast.facts.pools.values(), forecast.now);
-    let mut growth = Growth { forecast, orders: Vec::new() };
+    let mut growth = Growth { forecast, orders: Vec::new(), unhoused: Vec::new() };
     for (gang, members) in gangs.into_iter().filter(|(gang, _)| !broken.contains(&**gang)) {
         singles.extend(growth.start_gang(&gang, members));
     }
     singles.retain(|own| !growth.seat(own) && own.is_unschedulable);
-    growth.spread(singles);
-    growth.orders
+    let left = growth.spread(singles);
+    growth.unhoused.extend(left.into_iter().map(|pod| Unhoused { pods: vec![pod], gang: None }));
+    growth
 }
 
 impl<'a> Growth<'_, 'a> {
-    fn is_stranded(&self, pool: &Pool, resident: &Resident) -> bool {
+    pub fn is_stranded(&self, pool: &Pool, resident: &Resident) -> bool {
         pool.status.stranded.iter().any(|own| own.owner == *resident.owner && self.forecast.now < own.until)
     }
 
-    fn room(&self, pool: &Pool) -> usize {
+    pub fn room(&self, pool: &Pool) -> usize {
         if ledger::is_holding(&pool.status) || ledger::is_backing_off(&pool.status, self.forecast.now) {
             return 0;
         }
@@ -92,10 +106,12 @@ impl<'a> Growth<'_, 'a> {
         best.map(|(_, pool)| grow(self, pool))
     }
 
-    fn spread(&mut self, mut left: Vec<&'a Resident>) {
+    /// Returns the pods that no pool takes.
+    fn spread(&mut self, mut left: Vec<&'a Resident>) -> Vec<&'a Resident> {
         while let Some(rest) = self.best_of(|growth, pool| growth.pack(pool, &left)) {
             left = rest;
         }
+        left
     }
 
     /// First fit, largest first. Returns the pods that are left.
@@ -144,7 +160,12 @@ impl<'a> Growth<'_, 'a> {
                 .flatten()
                 .or_else(|| self.house_apart(&members, &pods));
         }
-        let Some(seats) = seats else { return Vec::new() };
+        let Some(seats) = seats else {
+            if members.iter().any(|member| member.is_unschedulable) {
+                self.unhoused.push(Unhoused { pods: members, gang: Some(gang.clone()) });
+            }
+            return Vec::new();
+        };
         self.orders[before..].iter_mut().for_each(|order| order.gang = Some(gang.clone()));
         let (seated, nodes): (HashSet<Key>, Vec<Key>) = seats.into_iter().unzip();
         self.forecast.needed.extend(nodes);
@@ -152,19 +173,34 @@ impl<'a> Growth<'_, 'a> {
         members
     }
 
-    /// The fewest machines of one pool with which the scheduler would start the gang.
-    fn house(&mut self, pool: &'a Pool, pods: &[Arc<Pod>]) -> Option<Vec<(Key, Key)>> {
-        let (mark, counts) =
-            (self.forecast.trial.mark(), Vec::from_iter(1..=self.room(pool).min(pods.len())));
+    /// Adds the fewest machines of one pool with which the scheduler would start the gang. The error
+    /// says what is missing with `most` of them.
+    pub fn fewest_machines(
+        &mut self,
+        pool: &Pool,
+        pods: &[Arc<Pod>],
+        most: usize,
+    ) -> Result<Housing, String> {
+        let mark = self.forecast.trial.mark();
+        let most = most.min(pods.len());
         let mut attempt = |count: usize| {
             self.forecast.trial.rewind(mark);
             let nodes = Vec::from_iter((0..count).map(|_| self.forecast.add(pool)));
-            let seats = self.forecast.trial.seat_gang(pods).inspect_err(|_| self.forecast.trial.rewind(mark));
-            seats.ok().map(|seats| (nodes, seats))
+            let seats = self.forecast.trial.seat_gang(pods);
+            if seats.is_err() {
+                self.forecast.trial.rewind(mark);
+            }
+            seats.map(|seats| Housing { nodes, seats })
         };
-        attempt(*counts.last()?)?;
-        let fewest = counts.partition_point(|count| attempt(*count).is_none());
-        let (nodes, seats) = attempt(*counts.get(fewest).or(counts.last())?)?;
+
+        attempt(most)?;
+        let too_few = Vec::from_iter(1..most).partition_point(|count| attempt(*count).is_err());
+        attempt(too_few + 1)
+    }
+
+    fn house(&mut self, pool: &'a Pool, pods: &[Arc<Pod>]) -> Option<Vec<(Key, Key)>> {
+        let room = Some(self.room(pool)).filter(|room| *room > 0)?;
+        let Housing { nodes, seats } = self.fewest_machines(pool, pods, room).ok()?;
         self.orders.extend(nodes.into_iter().map(|node| Order {
             pool,
             pod: pods[0].key.clone(),

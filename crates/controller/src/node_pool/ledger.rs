@@ -30,8 +30,11 @@ pub const GANG_LOST: &str = "its gang did not get all its machines";
 const MAX_STRANDED: usize = 100;
 
 pub fn enter(machine: &mut Machine, phase: Phase, message: impl Into<String>, now: Timestamp) {
-    (machine.phase, machine.since, machine.message, machine.unneeded_since) =
-        (phase, now, message.into(), None);
+    machine.phase = phase;
+    machine.since = now;
+    machine.message = message.into();
+    machine.unneeded_since = None;
+    machine.newest_pod = None;
 }
 
 pub fn has_lasted(machine: &Machine, span: SignedDuration, now: Timestamp) -> bool {
@@ -61,7 +64,7 @@ pub fn is_backing_off(status: &NodePoolStatus, now: Timestamp) -> bool {
     status.backoff.as_ref().is_some_and(|own| now < own.until)
 }
 
-fn doubled(first: i64, failures: i32, longest: i64, now: Timestamp) -> Timestamp {
+pub fn doubled(first: i64, failures: i32, longest: i64, now: Timestamp) -> Timestamp {
     let seconds = (first << (failures - 1).clamp(0, 20)).min(longest);
     now.checked_add(SignedDuration::from_secs(seconds)).unwrap_or(now)
 }

@@ -9,19 +9,26 @@
 //! action can be repeated, so a controller that stops after any write doubles and leaks nothing.
 
 mod act;
+mod action;
 mod cluster_api;
+mod declines;
+mod drain;
 mod forecast;
 mod growth;
 mod http;
 mod ledger;
+mod marks;
 mod news;
+mod pins;
 mod plan;
 mod provider;
+mod release;
 mod setbacks;
 mod shrinkage;
 #[cfg(test)]
 mod tests;
 mod views;
+mod workloads;
 mod world;
 
 use std::{
@@ -50,6 +57,7 @@ use windlass_service::{
     watch::{Key, together},
 };
 
+pub use self::release::release_all;
 use self::{plan::Observed, provider::Fault, world::World};
 use crate::{
     context::{Context, Failed, lock},
@@ -85,11 +93,20 @@ struct Pools {
     passes: Mutex<HashMap<Key, Instant>>,
 }
 
+pub struct Handle(Arc<Pools>);
+
+impl Handle {
+    /// To be called once no more passes begin, and before the Lease is given up.
+    pub async fn stop(self) {
+        self.0.suspend_drains().await;
+    }
+}
+
 pub fn start(
     server: &Server,
     context: Context,
     settings: &Settings,
-) -> anyhow::Result<impl Future<Output = ()> + Send + use<>> {
+) -> anyhow::Result<(impl Future<Output = ()> + Send + use<>, Handle)> {
     let config = match &settings.scheduler_config {
         Some(path) => Config::from_file(path, &[])?,
         None => Config::standard()?,
@@ -120,9 +137,11 @@ pub fn start(
         }
     });
     let reconciling = reconciler::start(Arc::clone(&pools), changes.flatten(), loaded.clone());
-    Ok(async move {
-        tokio::join!(reconciling, namespaces.follow(client, ranges_loaded), pools.reopen_orphans(&loaded));
-    })
+    let handle = Handle(Arc::clone(&pools));
+    let running = async move {
+        tokio::join!(reconciling, namespaces.follow(client, ranges_loaded), pools.release_orphans(&loaded));
+    };
+    Ok((running, handle))
 }
 
 impl Reconciler for Pools {
@@ -194,7 +213,7 @@ impl Pools {
             block_in_place(|| plan::plan(&mut world, &pool, &observed))
         };
         self.store(key, &mut pool, plan.status).await?;
-        if let Some((fault, asked)) = self.carry_out(key, &pool, &provider, &plan.actions).await {
+        if let Some((fault, asked)) = self.carry_out(&pool, &provider, &plan.actions).await {
             let status = setbacks::rebuffed(&pool, &fault, &asked, Timestamp::now());
             self.store(key, &mut pool, status).await?;
         }
@@ -213,7 +232,7 @@ impl Pools {
         let stored: Pool =
             url_of(key).join("status").patch(&self.context.client, Patch::Merge, &patch).await?;
         for (is_warning, reason, note) in news::between(&pool.status, &stored.status) {
-            self.context.record(("NodePool", key, &pool.metadata.uid), is_warning, reason, note);
+            self.record(pool, is_warning, reason, note);
         }
         *pool = stored;
         let facts = &mut self.world.lock().await.facts;

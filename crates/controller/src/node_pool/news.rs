@@ -4,10 +4,17 @@ use std::collections::HashMap;
 
 use windlass_api::{
     condition::{READY, Truth},
-    v1alpha1::{MachinePhase as Phase, NodePoolStatus},
+    v1alpha1::{DeclinedPods, MachinePhase as Phase, NodePoolStatus},
 };
 
 use super::plan::RESIZING;
+
+pub fn declined(DeclinedPods { pod, gang, message, .. }: &DeclinedPods) -> String {
+    match gang {
+        Some(gang) => format!("no machine is added for the gang {gang}: {message}"),
+        None => format!("no machine is added for the pod {pod}: {message}"),
+    }
+}
 
 /// The events that a change of status is worth: whether each is a warning, its reason and its note.
 pub fn between(before: &NodePoolStatus, after: &NodePoolStatus) -> Vec<(bool, &'static str, String)> {
@@ -46,5 +53,19 @@ pub fn between(before: &NodePoolStatus, after: &NodePoolStatus) -> Vec<(bool, &'
         before.conditions.get(READY).is_none_or(|old| old.reason != own.reason)
     };
     news.extend(problem.filter(is_new).map(|own| (true, "CannotGrow", own.message.clone())));
+
+    let is_known = |now: &DeclinedPods| {
+        before.declined.iter().any(|then| then.owner == now.owner && then.gang == now.gang)
+    };
+    // While the pool is in trouble, that has had its event.
+    if problem.is_none() {
+        news.extend(
+            after
+                .declined
+                .iter()
+                .filter(|pods| !is_known(pods))
+                .map(|pods| (true, "CannotGrow", declined(pods))),
+        );
+    }
     news
 }

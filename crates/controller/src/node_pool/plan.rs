@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::json;
 use windlass_api::{
     condition::{Observation, READY, whole_seconds},
     v1alpha1::{MachinePhase as Phase, NodePoolStatus},
@@ -12,12 +12,15 @@ use windlass_service::watch::Key;
 
 use super::{
     Pool,
+    action::Action,
+    drain::Drain,
     forecast::Forecast,
     growth, ledger,
+    marks::Mark,
+    news,
     provider::{Listing, State},
     setbacks::{PROVIDER_ERROR, UNLISTED},
     shrinkage,
-    views::DRAINING,
     world::{Facts, World},
 };
 
@@ -29,18 +32,6 @@ pub struct Observed {
     /// The provider IDs of cordoned nodes on which the API server itself has just shown no pod but fixtures.
     pub drained: HashSet<String>,
     pub now: Timestamp,
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Action {
-    /// A merge patch that names the node's resourceVersion.
-    PatchNode(Key, Value),
-    /// With the pod's UID.
-    Evict(Key, Key),
-    /// With the node's UID.
-    DeleteNode(Key, String),
-    DeleteMachine(String),
-    Ensure(Vec<String>),
 }
 
 pub struct Plan {
@@ -76,7 +67,10 @@ pub fn plan(world: &mut World, stored: &Pool, observed: &Observed) -> Plan {
     world.facts.pools.insert(name.clone(), pool.clone());
     {
         let mut forecast = Forecast::new(world, now);
-        for order in growth::orders(&mut forecast).iter().filter(|own| own.pool.metadata.name == *name) {
+        let facts = forecast.facts;
+        let mut growth = growth::plan(&mut forecast);
+        pool.status.declined = growth.declined_by(&facts.pools[&name]);
+        for order in growth.orders.iter().filter(|order| order.pool.metadata.name == *name) {
             ledger::request(&mut pool, &order.pod, order.gang.as_deref().unwrap_or_default(), now);
         }
         let hold =
@@ -113,13 +107,15 @@ pub fn report(pool: &mut Pool, holding: Option<String>, now: Timestamp) {
     } else if status.ready_nodes < status.nodes {
         (false, RESIZING, format!("{} of {} machines are Ready nodes", status.ready_nodes, status.nodes))
     } else {
-        (true, if status.nodes >= pool.spec.max_nodes { "AtMaxNodes" } else { "Steady" }, String::new())
+        let declined = status.declined.first().map(news::declined);
+        let reason = match declined {
+            _ if status.nodes >= pool.spec.max_nodes => "AtMaxNodes",
+            Some(_) => "CannotGrow",
+            None => "Steady",
+        };
+        (true, reason, declined.unwrap_or_default())
     };
     status.conditions.set(Observation { generation, now }, READY, is_ready, reason, message);
-}
-
-pub fn cordon(pool: Option<&str>) -> Value {
-    json!({"metadata": {"annotations": {DRAINING: pool}}, "spec": {"unschedulable": pool.map(|_| true)}})
 }
 
 fn actions(pool: &Pool, facts: &Facts, listing: &Listing, now: Timestamp) -> Vec<Action> {
@@ -141,18 +137,16 @@ fn actions(pool: &Pool, facts: &Facts, listing: &Listing, now: Timestamp) -> Vec
             Phase::Deleting | Phase::Gone => {
                 let may_go = state.is_none() && (machine.phase == Phase::Deleting || !node.is_ready());
                 actions.extend(may_go.then(|| Action::DeleteNode(key.clone(), node.metadata.uid.clone())));
-                (state.is_some() && !node.spec.unschedulable).then(|| cordon(Some(name)))
+                state.and_then(|_| node.marking(Mark::Cordoned(name)))
             }
-            Phase::Draining if !node.spec.unschedulable => Some(cordon(Some(name))),
+            Phase::Draining if !node.spec.unschedulable => node.marking(Mark::Cordoned(name)),
             Phase::Draining => {
-                let staying = facts.residents_on(key).filter(|own| !own.is_leaving);
-                actions
-                    .extend(staying.map(|own| Action::Evict(own.draft.key.clone(), own.draft.uid.clone())));
+                actions.extend(Drain::of(facts, key).next_actions());
                 None
             }
-            _ if node.metadata.annotations.draining.is_some() => Some(cordon(None)),
-            Phase::Joining => node.adornment(name, &pool.spec.template),
-            _ => None,
+            Phase::Ready if machine.unneeded_since.is_some() => node.marking(Mark::Unneeded),
+            Phase::Joining => node.marking(Mark::None).or_else(|| node.adornment(name, &pool.spec.template)),
+            _ => node.marking(Mark::None),
         };
         actions.extend(patch.map(|mut patch| {
             patch["metadata"]["resourceVersion"] = json!(version);

@@ -1,20 +1,34 @@
-//! Which nodes can go, because their pods fit elsewhere.
+//! Which nodes can go, because their pods fit elsewhere and can stay there.
 
-use std::{cmp::Reverse, collections::HashMap};
+use std::{
+    cmp::Reverse,
+    collections::{HashMap, HashSet},
+};
 
-use jiff::SignedDuration;
-use windlass_api::v1alpha1::{Machine, MachinePhase as Phase};
+use jiff::{SignedDuration, Timestamp};
+use windlass_api::{
+    json::Lenient,
+    v1alpha1::{FailedDrain, Machine, MachinePhase as Phase},
+};
+use windlass_placement::{Pod, Tolerance};
 use windlass_service::watch::Key;
 
 use super::{
     Pool,
+    drain::Drain,
     forecast::Forecast,
-    ledger::{enter, has_lasted, is_leaving},
+    ledger::{doubled, enter, has_lasted, is_leaving},
     plan::Observed,
+    views::Node,
 };
 
 const AFTER: SignedDuration = SignedDuration::from_mins(10);
 const DRAIN: SignedDuration = SignedDuration::from_mins(10);
+/// The wait after a failed drain, in seconds. It doubles up to a day.
+const FIRST_BACKOFF: i64 = 600;
+const LONGEST_BACKOFF: i64 = 86_400;
+const NEEDED_FOR_MINIMUM: &str = "minNodes needs it";
+const FITS_ELSEWHERE: &str = "its pods fit elsewhere";
 
 /// Each trial looks at every node, so only so many are made in a pass.
 const MAX_TRIALS: usize = 200;
@@ -23,116 +37,253 @@ struct Shrinkage<'f, 'a> {
     forecast: &'f mut Forecast<'a>,
     /// The real nodes, by how full they are. Pods move to the fullest, which leaves the emptiest free to go.
     ranks: HashMap<Key, (Reverse<u64>, Key)>,
+    /// The nodes that other pools mean to remove.
+    unneeded: HashSet<&'a str>,
+    /// Why no node may go now. It is empty for a pool that never shrinks.
+    hold: Option<&'f str>,
+    /// How many more nodes may go before the pool is at its minimum.
+    spare: i32,
+    trials_left: usize,
+}
+
+/// How a drain that is under way stands.
+enum Outlook {
+    Drained,
+    GoingOn,
+    /// It is called off for a reason that is not the node's.
+    CalledOff(String),
+    Failed(String),
 }
 
 /// Starts, ends and undoes drains. With `hold`, which says why, none starts or goes on.
 pub fn shrink(forecast: &mut Forecast<'_>, pool: &mut Pool, observed: &Observed, hold: Option<&str>) {
-    let (facts, now) = (forecast.facts, forecast.now);
+    let facts = forecast.facts;
+    let others = facts.pools.values().filter(|other| other.metadata.name != pool.metadata.name);
+    let others = Vec::from_iter(others.flat_map(|other| &other.status.machines));
     let fullness = |name: &Key| (forecast.trial.shares(name).into_iter().fold(0.0, f64::max) * 1e6) as u64;
-    let ranks =
-        facts.nodes.keys().map(|name| (name.clone(), (Reverse(fullness(name)), name.clone()))).collect();
-    let mut shrinkage = Shrinkage { forecast, ranks };
-    let others = facts.pools.values().filter(|own| own.metadata.name != pool.metadata.name);
-    for machine in others.flat_map(|own| &own.status.machines).filter(|own| own.phase == Phase::Draining) {
+    let working =
+        pool.status.machines.iter().filter(|machine| matches!(machine.phase, Phase::Ready | Phase::Draining));
+
+    let mut shrinkage = Shrinkage {
+        ranks: facts
+            .nodes
+            .keys()
+            .map(|name| (name.clone(), (Reverse(fullness(name)), name.clone())))
+            .collect(),
+        unneeded: others
+            .iter()
+            .filter(|machine| machine.unneeded_since.is_some())
+            .map(|machine| &*machine.node)
+            .collect(),
+        hold: hold.or(pool.spec.scale_down.is_none().then_some("")),
+        spare: working.count() as i32 - pool.spec.min_nodes,
+        trials_left: MAX_TRIALS,
+        forecast,
+    };
+    for machine in others.iter().filter(|machine| machine.phase == Phase::Draining) {
         // Their own pool acts on a failure.
         let _ = shrinkage.rehouse(&machine.node);
     }
-    let (spec, machines) = (&pool.spec, &mut pool.status.machines);
-    let hold = hold.or(spec.scale_down.is_none().then_some(""));
-    let mut spare = machines.iter().filter(|own| matches!(own.phase, Phase::Ready | Phase::Draining)).count()
-        as i32
-        - spec.min_nodes;
-    let patience = spec.timeouts.drain.unwrap_or(DRAIN);
-    for machine in machines.iter_mut().filter(|own| own.phase == Phase::Draining) {
-        let outcome = match hold.or((spare <= 0).then_some("minNodes needs it")) {
-            Some(why) => Err(why.to_owned()),
-            None if observed.drained.contains(&machine.provider_id) => Ok(true),
-            None if has_lasted(machine, patience, now) => {
-                Err(format!("its pods had not left after {patience:#}"))
-            }
-            None => shrinkage.check(machine).and_then(|()| shrinkage.rehouse(&machine.node)).map(|()| false),
-        };
-        spare -= i32::from(outcome.is_ok());
-        match outcome {
-            Ok(true) => enter(machine, Phase::Deleting, "it is not needed, and has been drained", now),
-            Ok(false) => {}
-            Err(why) => enter(machine, Phase::Ready, why, now),
-        }
-    }
-    let (after, most) =
-        spec.scale_down.as_ref().map_or((AFTER, 0), |own| (own.after.unwrap_or(AFTER), own.max_unavailable));
-    let mut slots =
-        most - machines.iter().filter(|own| is_leaving(own) && own.phase != Phase::Gone).count() as i32;
-    let mut candidates =
-        Vec::from_iter(machines.iter_mut().filter(|own| own.phase == Phase::Ready && own.since < now));
-    candidates.sort_by_cached_key(|own| {
-        (own.unneeded_since.is_none(), own.unneeded_since, Reverse(shrinkage.ranks.get(&*own.node).cloned()))
-    });
-    let mut trials = MAX_TRIALS;
-    for machine in candidates {
-        let outcome = match hold {
-            // A provider that is busy for a moment does not restart the clock.
-            Some(why) if !why.is_empty() && machine.unneeded_since.is_some() => continue,
-            Some(why) => Err(why.to_owned()),
-            None if spare <= 0 => Err("minNodes needs it".to_owned()),
-            None => shrinkage.vacate(machine, &mut trials),
-        };
-        if let Err(why) = outcome {
-            (machine.message, machine.unneeded_since) = (why, None);
-            continue;
-        }
-        spare -= 1;
-        machine.message = "its pods fit elsewhere".to_owned();
-        if now.duration_since(*machine.unneeded_since.get_or_insert(now)) >= after && slots > 0 {
-            enter(machine, Phase::Draining, "its pods fit elsewhere", now);
-            slots -= 1;
-        }
-    }
+    shrinkage.follow_drains(pool, observed);
+    shrinkage.begin_drains(pool);
+}
+
+/// Whether a pod that lands on a node would be left there.
+fn is_lasting_home(node: &Node, pod: &Pod) -> bool {
+    let evicting = node.spec.taints.iter().filter(|taint| taint["effect"] == "NoExecute");
+    let mut tolerances =
+        evicting.map(|taint| pod.tolerance(taint["key"].text(), taint["value"].text(), "NoExecute"));
+    node.is_ready()
+        && !node.spec.unschedulable
+        && node.metadata.deletion_timestamp.is_none()
+        && tolerances.all(|tolerance| tolerance == Tolerance::Lasting)
+}
+
+fn fail(machine: &mut Machine, why: String, now: Timestamp) {
+    let failures = machine.failed_drain.as_ref().map_or(0, |failed| failed.failures).saturating_add(1);
+    let until = doubled(FIRST_BACKOFF, failures, LONGEST_BACKOFF, now);
+    machine.failed_drain = Some(FailedDrain { message: why.clone(), failures, until });
+    enter(machine, Phase::Ready, why, now);
 }
 
 impl Shrinkage<'_, '_> {
-    /// Why the node must stay, whatever room there is.
-    fn check(&self, machine: &Machine) -> Result<(), String> {
-        let facts = self.forecast.facts;
-        let node = facts.node_of(&machine.provider_id).ok_or("it has no Node")?;
-        if node.metadata.annotations.scale_down_disabled == "true" {
-            return Err("it is annotated scale-down-disabled".to_owned());
+    fn follow_drains(&mut self, pool: &mut Pool, observed: &Observed) {
+        let now = self.forecast.now;
+        let patience = pool.spec.timeouts.drain.unwrap_or(DRAIN);
+
+        for machine in pool.status.machines.iter_mut().filter(|machine| machine.phase == Phase::Draining) {
+            let outlook = self.outlook(machine, observed, patience);
+            self.spare -= i32::from(matches!(outlook, Outlook::Drained | Outlook::GoingOn));
+            match outlook {
+                Outlook::Drained => {
+                    enter(machine, Phase::Deleting, "it is not needed, and has been drained", now)
+                }
+                Outlook::GoingOn => self.note_pods(machine),
+                Outlook::CalledOff(why) => enter(machine, Phase::Ready, why, now),
+                Outlook::Failed(why) => fail(machine, why, now),
+            }
         }
-        if node.spec.unschedulable && node.metadata.annotations.draining.is_none() {
-            return Err("someone else has cordoned it".to_owned());
+    }
+
+    fn outlook(&mut self, machine: &Machine, observed: &Observed, patience: SignedDuration) -> Outlook {
+        let drain = Drain::of(self.forecast.facts, &machine.node);
+        if let Some(why) = self.hold {
+            return Outlook::CalledOff(why.to_owned());
         }
-        let mut staying = facts.residents_on(&machine.node).filter(|own| !own.is_leaving);
-        staying.find_map(|own| Some(format!("the pod {} {}", own.draft.key, own.pin?))).map_or(Ok(()), Err)
+        if self.spare <= 0 {
+            return Outlook::CalledOff(NEEDED_FOR_MINIMUM.to_owned());
+        }
+        if observed.drained.contains(&machine.provider_id) {
+            return Outlook::Drained;
+        }
+        if has_lasted(machine, patience, self.forecast.now) {
+            return Outlook::Failed(format!("its pods had not left after {patience:#}"));
+        }
+        if let Some(why) = self.protection(machine).or_else(|| drain.updating_rollout()) {
+            return Outlook::CalledOff(why);
+        }
+
+        if self.is_cordoned(machine)
+            && let Some(pod) = machine.newest_pod.and_then(|newest| drain.newcomer(newest))
+        {
+            return Outlook::Failed(format!("the pod {pod} landed on it although it was cordoned"));
+        }
+        match drain.obstacle().or_else(|| self.rehouse(&machine.node).err()) {
+            None => Outlook::GoingOn,
+            Some(why) if machine.newest_pod.is_some() => Outlook::Failed(why),
+            Some(why) => Outlook::CalledOff(why),
+        }
+    }
+
+    fn is_cordoned(&self, machine: &Machine) -> bool {
+        self.forecast.facts.node_of(&machine.provider_id).is_some_and(|node| node.spec.unschedulable)
+    }
+
+    /// Before the first eviction, so that a pod which comes back is known by its age.
+    fn note_pods(&self, machine: &mut Machine) {
+        if !self.is_cordoned(machine) {
+            machine.newest_pod = None;
+        } else if machine.newest_pod.is_none() {
+            machine.newest_pod = Drain::of(self.forecast.facts, &machine.node).newest_pod();
+        }
+    }
+
+    fn begin_drains(&mut self, pool: &mut Pool) {
+        let now = self.forecast.now;
+        let scale_down = pool.spec.scale_down.as_ref();
+        let after = scale_down.and_then(|scale_down| scale_down.after).unwrap_or(AFTER);
+        let machines = &mut pool.status.machines;
+        let leaving =
+            machines.iter().filter(|machine| is_leaving(machine) && machine.phase != Phase::Gone).count();
+        let mut slots = scale_down.map_or(0, |scale_down| scale_down.max_unavailable) - leaving as i32;
+
+        let mut candidates = Vec::from_iter(
+            machines.iter_mut().filter(|machine| machine.phase == Phase::Ready && machine.since < now),
+        );
+        candidates.sort_by_cached_key(|machine| {
+            (
+                machine.unneeded_since.is_none(),
+                machine.unneeded_since,
+                Reverse(self.ranks.get(&*machine.node).cloned()),
+            )
+        });
+        for machine in candidates {
+            let outcome = match self.hold {
+                // A provider that is busy for a moment does not restart the clock.
+                Some(why) if !why.is_empty() && machine.unneeded_since.is_some() => {
+                    why.clone_into(&mut machine.message);
+                    continue;
+                }
+                Some(why) => Err(why.to_owned()),
+                None if self.spare <= 0 => Err(NEEDED_FOR_MINIMUM.to_owned()),
+                None => self.vacate(machine),
+            };
+            if let Err(why) = outcome {
+                machine.message = why;
+                machine.unneeded_since = None;
+                continue;
+            }
+
+            self.spare -= 1;
+            FITS_ELSEWHERE.clone_into(&mut machine.message);
+            if now.duration_since(*machine.unneeded_since.get_or_insert(now)) >= after && slots > 0 {
+                enter(machine, Phase::Draining, FITS_ELSEWHERE, now);
+                slots -= 1;
+            }
+        }
+    }
+
+    /// Why the node must stay, whatever is on it.
+    fn protection(&self, machine: &Machine) -> Option<String> {
+        let Some(node) = self.forecast.facts.node_of(&machine.provider_id) else {
+            return Some("it has no Node".to_owned());
+        };
+        let annotations = &node.metadata.annotations;
+        let why = if annotations.scale_down_disabled == "true" {
+            "it is annotated scale-down-disabled"
+        } else if annotations.forbids_disruption() {
+            "it is annotated karpenter.sh/do-not-disrupt"
+        } else if node.spec.unschedulable && annotations.draining.is_none() {
+            "someone else has cordoned it"
+        } else {
+            return None;
+        };
+        Some(why.to_owned())
     }
 
     /// Seats the pods of a node that has been taken out of the trial: all of them, or none.
     fn rehouse(&mut self, node: &str) -> Result<(), String> {
         let Forecast { trial, facts, needed, .. } = &mut *self.forecast;
-        let mut moving =
-            Vec::from_iter(facts.residents_on(node).filter(|own| !own.is_leaving && !node.is_empty()));
-        moving.sort_by_key(|own| Reverse(own.draft.bulk()));
-        let (mark, rank) = (trial.mark(), |name: &Key| self.ranks.get(name));
-        let homes =
-            moving.iter().map(|own| trial.seat_by(&own.draft, rank).ok_or("its pods do not fit elsewhere"));
-        let homes = homes.collect::<Result<Vec<_>, _>>();
-        needed.extend(homes.inspect_err(|_| trial.rewind(mark))?);
+        let mut moving = Drain::of(facts, node).homeless();
+        moving.sort_by_key(|pod| Reverse(pod.draft.bulk()));
+        let mark = trial.mark();
+
+        let mut homes = Vec::new();
+        for pod in moving {
+            let is_home = |name: &Key| {
+                !self.unneeded.contains(&**name)
+                    && facts.nodes.get(name).is_some_and(|(node, _)| is_lasting_home(node, &pod.draft))
+            };
+            let Some(home) =
+                trial.seat_by(&pod.draft, |name| self.ranks.get(name).filter(|(_, name)| is_home(name)))
+            else {
+                trial.rewind(mark);
+                return Err("its pods do not fit elsewhere".to_owned());
+            };
+            homes.push(home);
+        }
+        needed.extend(homes);
         Ok(())
     }
 
     /// Takes the node out of the trial if it can go, so that the next is judged without it.
-    fn vacate(&mut self, machine: &Machine, trials: &mut usize) -> Result<(), String> {
-        self.check(machine)?;
-        let Forecast { trial, facts, needed, .. } = &*self.forecast;
-        if !machine.for_pod.is_empty() || needed.contains(&*machine.node) {
+    fn vacate(&mut self, machine: &Machine) -> Result<(), String> {
+        let drain = Drain::of(self.forecast.facts, &machine.node);
+        if let Some(why) =
+            self.protection(machine).or_else(|| drain.obstacle()).or_else(|| drain.updating_rollout())
+        {
+            return Err(why);
+        }
+        // An empty node has nothing left to fail at.
+        if let Some(failed) = machine.failed_drain.as_ref().filter(|failed| self.forecast.now < failed.until)
+            && !drain.homeless().is_empty()
+        {
+            return Err(format!("{}; the next drain is not before {}", failed.message, failed.until));
+        }
+        if !machine.for_pod.is_empty() || self.forecast.needed.contains(&*machine.node) {
             return Err("other pods need its room".to_owned());
         }
-        if let Some(budget) = facts.residents_on(&machine.node).find_map(|own| trial.spent_budget(&own.draft))
-        {
-            return Err(format!("the PodDisruptionBudget {budget} allows no eviction"));
+        if let Some(why) = drain.spent_budget() {
+            return Err(why);
         }
-        *trials = trials.checked_sub(1).ok_or("emptier nodes are tried first")?;
-        let mark = trial.mark();
+
+        self.trials_left = self.trials_left.checked_sub(1).ok_or("emptier nodes are tried first")?;
+        let mark = self.forecast.trial.mark();
         self.forecast.remove(&machine.node);
-        self.rehouse(&machine.node).inspect_err(|_| self.forecast.trial.rewind(mark))
+        let outcome = self.rehouse(&machine.node);
+        if outcome.is_err() {
+            self.forecast.trial.rewind(mark);
+        }
+        outcome
     }
 }

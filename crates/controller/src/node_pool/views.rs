@@ -5,11 +5,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 use windlass_api::v1alpha1::NodeTemplate;
+use windlass_placement::eviction::Health;
 
 /// The label of a pool's nodes. Only the provider ID says whose a node is.
 pub const POOL_LABEL: &str = "windlass.dev/node-pool";
-/// On a node that we cordoned, the name of its pool.
-pub const DRAINING: &str = "windlass.dev/draining";
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
@@ -48,13 +47,22 @@ pub struct Annotations {
     #[serde(rename = "cluster-autoscaler.kubernetes.io/scale-down-disabled")]
     pub scale_down_disabled: String,
     #[serde(rename = "cluster-autoscaler.kubernetes.io/safe-to-evict")]
-    safe_to_evict: String,
+    pub safe_to_evict: String,
+    /// Names, with commas between them.
+    #[serde(rename = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes")]
+    pub safe_local_volumes: String,
+    #[serde(rename = "karpenter.sh/do-not-disrupt")]
+    do_not_disrupt: Option<String>,
+    #[serde(rename = "windlass.dev/replacing")]
+    pub replacing: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
-struct Owner {
-    kind: String,
+#[serde(default, rename_all = "camelCase")]
+pub struct Owner {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
     uid: String,
     controller: bool,
 }
@@ -65,7 +73,7 @@ pub struct NodeSpec {
     #[serde(rename = "providerID")]
     pub provider_id: String,
     pub unschedulable: bool,
-    taints: Vec<Value>,
+    pub taints: Vec<Value>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -73,11 +81,29 @@ pub struct NodeSpec {
 pub struct PodSpec {
     pub node_name: String,
     pub scheduling_gates: Vec<IgnoredAny>,
+    pub restart_policy: String,
+    pub volumes: Vec<Volume>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Volume {
+    pub name: String,
+    pub empty_dir: Option<EmptyDir>,
+    pub host_path: Option<IgnoredAny>,
+    pub ephemeral: Option<IgnoredAny>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct EmptyDir {
+    pub medium: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
+    phase: String,
     conditions: Vec<Condition>,
     nominated_node_name: String,
 }
@@ -90,9 +116,28 @@ struct Condition {
     reason: String,
 }
 
+impl Metadata {
+    pub fn controller(&self) -> Option<&Owner> {
+        self.owner_references.iter().find(|owner| owner.controller)
+    }
+}
+
+impl Annotations {
+    /// Karpenter also takes a duration here. We take that as a yes for as long as it stands.
+    pub fn forbids_disruption(&self) -> bool {
+        self.do_not_disrupt.as_ref().is_some_and(|value| value != "false")
+    }
+}
+
+impl Status {
+    fn is_ready(&self) -> bool {
+        self.conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True")
+    }
+}
+
 impl Node {
     pub fn is_ready(&self) -> bool {
-        self.status.conditions.iter().any(|own| own.r#type == "Ready" && own.status == "True")
+        self.status.is_ready()
     }
 
     /// The merge patch that gives it the template's labels and taints, unless it has them.
@@ -117,18 +162,14 @@ impl Node {
 }
 
 impl Pod {
-    fn controller(&self) -> Option<&Owner> {
-        self.metadata.owner_references.iter().find(|own| own.controller)
-    }
-
     /// The UID of its controller, or else its own.
     pub fn owner(&self) -> &str {
-        self.controller().map_or(&self.metadata.uid, |own| &own.uid)
+        self.metadata.controller().map_or(&self.metadata.uid, |own| &own.uid)
     }
 
     /// A DaemonSet's pod or a static one, which comes and goes with its node.
     pub fn is_fixture(&self) -> bool {
-        self.controller().is_some_and(|own| own.kind == "DaemonSet" || own.kind == "Node")
+        self.metadata.controller().is_some_and(|own| own.kind == "DaemonSet" || own.kind == "Node")
     }
 
     /// Whether a scheduler would bind it if there were room, or keeps room for it.
@@ -145,16 +186,7 @@ impl Pod {
         self.status.nominated_node_name.is_empty() && self.status.conditions.iter().any(says_so)
     }
 
-    /// Why it must not be evicted.
-    pub fn pin(&self) -> Option<&'static str> {
-        match self.metadata.annotations.safe_to_evict.as_str() {
-            "true" => None,
-            "false" => Some("is annotated safe-to-evict: \"false\""),
-            _ if self.controller().is_none() => Some("has no controller to replace it"),
-            _ if self.metadata.labels.contains_key(windlass_placement::POD_GROUP_LABEL) => {
-                Some("is part of a running gang")
-            }
-            _ => None,
-        }
+    pub fn health(&self) -> Health {
+        Health::new(&self.status.phase, self.status.is_ready(), self.metadata.deletion_timestamp.is_some())
     }
 }

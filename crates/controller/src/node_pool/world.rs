@@ -9,13 +9,18 @@ use jiff::{SignedDuration, Timestamp};
 use kube::Client;
 use serde_json::Value;
 use windlass_api::{API_VERSION, pod::defaults, workload::Workload};
-use windlass_placement::{Config, Kind, Scheduler};
+use windlass_placement::{Config, Kind, Scheduler, eviction::Health};
 use windlass_service::{
     namespaces::Namespaces,
     watch::{Key, LIVE_PODS, Watch, resource, split_key},
 };
 
-use super::{Pool, views};
+use super::{
+    Pool,
+    pins::{self, Pin},
+    views,
+    workloads::Workloads,
+};
 
 /// A pod that no scheduler has taken up after this long may never be.
 const FIRST_TRY: SignedDuration = SignedDuration::from_mins(5);
@@ -24,6 +29,7 @@ const FIRST_TRY: SignedDuration = SignedDuration::from_mins(5);
 pub enum Source {
     Placement(Kind),
     DaemonSet,
+    Rollout,
     Pool,
 }
 
@@ -33,6 +39,7 @@ pub fn watches(client: &Client) -> Vec<(Source, Watch)> {
         .map(|&(kind, api_version, name, plural)| (Source::Placement(kind), api_version, name, plural));
     let own = [
         (Source::DaemonSet, "apps/v1", "DaemonSet", "daemonsets"),
+        (Source::Rollout, API_VERSION, "Rollout", "rollouts"),
         (Source::Pool, API_VERSION, "NodePool", "nodepools"),
     ];
     let watch = |(source, api_version, kind, plural): (Source, &str, &str, &str)| {
@@ -47,19 +54,20 @@ pub struct Resident {
     /// As it would be placed anew.
     pub draft: Arc<windlass_placement::Pod>,
     pub owner: Box<str>,
-    pub pin: Option<&'static str>,
+    pub pin: Option<Pin>,
+    pub health: Health,
+    pub created: Option<Timestamp>,
     pub is_leaving: bool,
     pub is_unschedulable: bool,
     /// Empty while it waits.
     node: Box<str>,
-    /// When it was created, unless a scheduler is working on it.
-    neglected_since: Option<Timestamp>,
+    is_being_scheduled: bool,
 }
 
 impl Resident {
     /// Whether a waiting pod will take room. One that was denied, or names no scheduler, must not keep a machine.
     pub fn is_expected(&self, now: Timestamp) -> bool {
-        self.neglected_since.is_none_or(|since| now.duration_since(since) < FIRST_TRY)
+        self.is_being_scheduled || self.created.is_none_or(|since| now.duration_since(since) < FIRST_TRY)
     }
 }
 
@@ -80,6 +88,7 @@ pub struct Facts {
     /// The pod of each DaemonSet.
     daemons: BTreeMap<Key, Value>,
     namespaces: Namespaces,
+    pub workloads: Workloads,
 }
 
 impl World {
@@ -103,6 +112,12 @@ impl World {
                 self.engine.apply(Kind::Node, key, json)?;
                 return facts.store_node(key, json);
             }
+            Source::Placement(Kind::Budget) => facts.workloads.store_budget(key, json)?,
+            Source::Placement(Kind::ReplicaSet) => {
+                self.engine.apply(Kind::ReplicaSet, key, json)?;
+                facts.workloads.store_replica_set(key, json)?;
+            }
+            Source::Rollout => facts.workloads.store_rollout(key, json)?,
             Source::Placement(kind) => self.engine.apply(kind, key, json)?,
             Source::Pool => facts.store_pool(key, json.map(serde_json::from_str).transpose()?),
             Source::DaemonSet => {
@@ -133,13 +148,16 @@ impl World {
                 && (is_bound || own.metadata.deletion_timestamp.is_none())
         };
         let Some((view, json)) = view.zip(json).filter(counts) else { return Ok(false) };
+        let draft = self.engine.draft(key, json)?;
         let resident = Resident {
-            draft: self.engine.draft(key, json)?,
             owner: view.owner().into(),
-            pin: view.pin(),
+            pin: pins::of(&view, &draft),
+            draft,
+            health: view.health(),
+            created: view.metadata.creation_timestamp,
             is_leaving: view.metadata.deletion_timestamp.is_some(),
             is_unschedulable: !is_bound && view.is_unschedulable(),
-            neglected_since: view.metadata.creation_timestamp.filter(|_| !view.is_being_scheduled()),
+            is_being_scheduled: view.is_being_scheduled(),
             node: view.spec.node_name.into(),
         };
         let is_news = resident.is_unschedulable && before.is_none_or(|own| !own.is_unschedulable);

@@ -15,7 +15,7 @@ use super::{
     requests::{CPU, MEMORY, Requests},
     split_key,
     storage::Disk,
-    taint::Toleration,
+    taint::{Taint, Tolerance, Toleration},
 };
 use crate::pool::Pools;
 
@@ -102,6 +102,12 @@ impl Pod {
     /// The profile that it names, until it is bound.
     pub fn scheduler(&self) -> &str {
         &self.needs.scheduler
+    }
+
+    /// Of a taint, until it is bound.
+    pub fn tolerance(&self, key: &str, value: &str, effect: &str) -> Tolerance {
+        let taint = Taint { key: key.to_owned(), value: value.to_owned(), effect: effect.to_owned() };
+        taint.tolerance(&self.needs.tolerations)
     }
 
     /// The key of its PodGroup.

@@ -17,6 +17,16 @@ pub(crate) struct Toleration {
     operator: String,
     value: String,
     effect: String,
+    #[serde(rename = "tolerationSeconds")]
+    seconds: Option<i64>,
+}
+
+/// For how long a pod puts up with a taint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tolerance {
+    None,
+    Timed,
+    Lasting,
 }
 
 impl Taint {
@@ -28,15 +38,28 @@ impl Taint {
         self.effect == "PreferNoSchedule"
     }
 
-    pub fn is_tolerated(&self, tolerations: &[Toleration]) -> bool {
-        tolerations.iter().any(|own| {
-            let value_fits = match own.operator.as_str() {
-                "" | "Equal" => own.value == self.value,
+    fn toleration<'a>(&self, tolerations: &'a [Toleration]) -> Option<&'a Toleration> {
+        tolerations.iter().find(|toleration| {
+            let value_fits = match toleration.operator.as_str() {
+                "" | "Equal" => toleration.value == self.value,
                 operator => operator == "Exists",
             };
             value_fits
-                && (own.key.is_empty() || own.key == self.key)
-                && (own.effect.is_empty() || own.effect == self.effect)
+                && (toleration.key.is_empty() || toleration.key == self.key)
+                && (toleration.effect.is_empty() || toleration.effect == self.effect)
         })
+    }
+
+    pub fn is_tolerated(&self, tolerations: &[Toleration]) -> bool {
+        self.toleration(tolerations).is_some()
+    }
+
+    /// The taint manager goes by the first toleration that matches.
+    pub fn tolerance(&self, tolerations: &[Toleration]) -> Tolerance {
+        match self.toleration(tolerations) {
+            None => Tolerance::None,
+            Some(Toleration { seconds: Some(_), .. }) => Tolerance::Timed,
+            Some(_) => Tolerance::Lasting,
+        }
     }
 }

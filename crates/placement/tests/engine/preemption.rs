@@ -92,15 +92,3 @@ fn a_report_from_before_a_nomination_is_outdated() {
     assert_eq!(world.after(300).decide(), ["a evicts y"]);
     assert!(world.engine.has_outdated(&a, &earlier) && !world.engine.has_outdated(&a, &world.reports["a"]));
 }
-
-#[test]
-fn a_budget_with_an_empty_selector_guards_its_namespace_against_drains() {
-    for (spec, is_spent) in [("{selector: {}}", true), ("{}", false)] {
-        let budget = format!(
-            "apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {{namespace: shop, name: b}}, spec: {spec}"
-        );
-        let mut world = World::with([crate::world::merged(serde_json::json!({}), &budget)]);
-        let draft = world.engine.draft(&"shop/a".into(), &pod("a", 1, "").to_string()).unwrap();
-        assert_eq!(world.engine.trial().spent_budget(&draft).is_some(), is_spent);
-    }
-}

@@ -18,7 +18,7 @@ const OF_DEPLOYMENT: &str = "cluster.x-k8s.io/deployment-name";
 const OF_SET: &str = "cluster.x-k8s.io/set-name";
 
 pub async fn start(client: &Client) -> anyhow::Result<()> {
-    for kind in ["MachineDeployment", "MachineSet", "Machine"] {
+    for kind in ["Cluster", "MachineDeployment", "MachineSet", "Machine"] {
         let (plural, schema) = (
             kind.to_lowercase() + "s",
             json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true}),

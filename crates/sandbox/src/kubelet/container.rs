@@ -47,7 +47,7 @@ impl Drop for Container<'_> {
     }
 }
 
-/// Restarts the process until the pod is deleted. Returns the exit code.
+/// Restarts the process until the pod is deleted, or has run to completion. Returns the exit code.
 pub async fn run(pod: &Pod<'_>) -> i32 {
     let (site, object) = (pod.site, pod.object.borrow().clone());
     let address = Ipv4Addr::new(127, fastrand::u8(100..255), fastrand::u8(..), fastrand::u8(1..255));
@@ -64,6 +64,9 @@ pub async fn run(pod: &Pod<'_>) -> i32 {
                     let child = running.insert(child);
                     tokio::select! { _ = child.wait() => {}, () = container.probe(pod, restarts) => {} }
                     let _ = child.kill().await;
+                    if container.pod["spec"]["restartPolicy"] == "Never" {
+                        break;
+                    }
                 }
                 Err(error) => {
                     drop(fs::write(site.places.log(&container.name()), format!("cannot start: {error:#}\n")))
@@ -81,6 +84,7 @@ pub async fn run(pod: &Pod<'_>) -> i32 {
     {
         let _ = kill_process(pid, Signal::TERM);
     }
+    // A process that has ended answers at once, however short the grace.
     timeout(grace, child.wait()).await.ok().and_then(|status| status.ok()?.code()).unwrap_or(137)
 }
 

@@ -4,12 +4,19 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
-use windlass_api::{condition::READY, json::Lenient, key::key_of, v1alpha1::MachinePhase};
+use windlass_api::{
+    condition::READY,
+    json::Lenient,
+    key::key_of,
+    v1alpha1::{MachinePhase, REPLACING},
+};
 use windlass_placement::{Config, Kind};
 
 use crate::node_pool::{
     Pool,
-    plan::{self, Action, Observed},
+    action::Action,
+    drain::finished_replacements,
+    plan::{self, Observed},
     provider::{Fault, Listed, Listing, State},
     setbacks,
     world::{Source, World},
@@ -27,6 +34,8 @@ pub struct Cloud {
     pub real_nodes: Value,
     pub frozen: Option<String>,
     pub evictions_pass: bool,
+    /// The keys of the pods that have been evicted, in order.
+    pub evicted: Vec<String>,
     /// Whether the controller dies after the write that it has just made.
     pub dies: Box<dyn FnMut() -> bool>,
     now: Timestamp,
@@ -63,6 +72,7 @@ impl Cloud {
             real_nodes: json!({}),
             frozen: None,
             evictions_pass: true,
+            evicted: Vec::new(),
             dies: Box::new(|| false),
             now: "2026-01-01T00:00:00Z".parse().unwrap(),
         };
@@ -83,7 +93,10 @@ impl Cloud {
     fn feed(&mut self, object: &Value, exists: bool) {
         let kind = Kind::named(object["apiVersion"].text(), object["kind"].text());
         self.world.apply(
-            kind.map_or(Source::DaemonSet, Source::Placement),
+            kind.map_or(
+                if object["kind"] == "Rollout" { Source::Rollout } else { Source::DaemonSet },
+                Source::Placement,
+            ),
             &key_of(object),
             exists.then(|| object.to_string()).as_deref(),
         );
@@ -136,6 +149,9 @@ impl Cloud {
                         self.pools.iter().map(|(name, pool)| (name.as_str().into(), pool.clone())).collect();
                 }
             }
+            for replica_set in finished_replacements(&self.world.facts) {
+                self.set_replacing(&replica_set, None);
+            }
             self.schedule();
         }
         self
@@ -178,6 +194,10 @@ impl Cloud {
         seats.iter().for_each(|(pod, node)| self.patch("Pod", pod, &json!({"spec": {"nodeName": node}})));
     }
 
+    fn set_replacing(&mut self, replica_set: &str, node: Option<&str>) {
+        self.patch("ReplicaSet", replica_set, &json!({"metadata": {"annotations": {REPLACING: node}}}));
+    }
+
     fn survives(&mut self) -> Option<()> {
         (!(self.dies)()).then_some(())
     }
@@ -207,10 +227,16 @@ impl Cloud {
             match action {
                 Action::PatchNode(node, patch) => self.patch("Node", &node, &patch),
                 Action::DeleteNode(node, _) => drop(self.remove("Node", &node)),
-                Action::Evict(pod, _) if self.evictions_pass => {
-                    self.patch("Pod", &pod, &json!({"spec": {"nodeName": null}}))
+                Action::Evict { now, .. } if self.evictions_pass => {
+                    for eviction in now {
+                        let anew =
+                            json!({"metadata": {"creationTimestamp": self.now}, "spec": {"nodeName": null}});
+                        self.patch("Pod", &eviction.pod, &anew);
+                        self.evicted.push(eviction.pod.to_string());
+                    }
                 }
-                Action::Evict(..) => {}
+                Action::Evict { .. } => {}
+                Action::Replace { replica_set, node } => self.set_replacing(&replica_set, Some(&node)),
                 Action::DeleteMachine(id) => {
                     self.machines.iter_mut().find(|(_, own)| own.id == id)?.1.state = State::Deleting
                 }

@@ -181,3 +181,41 @@ fn kube_scheduler_s_pods_are_no_gang_whatever_their_labels() {
     cloud.put(merged(pod("a", "1"), &changes));
     assert_eq!(cloud.run(20).created, 1);
 }
+
+fn declined(cloud: &Cloud) -> &str {
+    &cloud.pools["p"].status.declined[0].message
+}
+
+#[test]
+fn a_gang_past_max_nodes_is_told_how_many_it_needs() {
+    let mut cloud = Cloud::new(json!({"maxNodes": 2}));
+    gang(&mut cloud, &pods(6, "2"));
+
+    assert_eq!(cloud.run(60).reason(), "CannotGrow");
+    assert!(declined(&cloud).starts_with("it needs 3 more machines, and maxNodes of 2 leaves room for 2"));
+    cloud.pools.get_mut("p").unwrap().spec.max_nodes = 3;
+    assert_eq!((cloud.run(60).created, cloud.pools["p"].status.declined.len()), (3, 0));
+}
+
+#[test]
+fn a_template_that_lacks_a_gang_s_topology_label_is_named() {
+    let mut cloud = Cloud::new(json!({}));
+    gang(&mut cloud, &pods(2, "4"));
+    cloud.patch(
+        "PodGroup",
+        "n/g",
+        &json!({"metadata": {"annotations": {"windlass.dev/required-topology": "rack"}}}),
+    );
+
+    assert_eq!(cloud.run(60).created, 0);
+    assert!(declined(&cloud).contains("within one rack, which the machines lack"));
+}
+
+#[test]
+fn pods_that_fit_no_machine_are_declined_once_for_their_controller() {
+    let mut cloud = Cloud::new(json!({}));
+    pods(3, "5").into_iter().for_each(|pod| cloud.put(pod));
+
+    assert_eq!(cloud.run(60).pools["p"].status.declined.len(), 1);
+    assert!(declined(&cloud).ends_with("an empty machine of spec.template: Insufficient cpu"));
+}

@@ -1,4 +1,5 @@
 mod cloud;
+mod draining;
 mod growing;
 mod histories;
 mod shrinking;

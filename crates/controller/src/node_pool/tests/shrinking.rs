@@ -3,8 +3,10 @@ use windlass_api::v1alpha1::MachinePhase as Phase;
 
 use super::cloud::{Cloud, merged, pod};
 
+pub const SAFE: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+
 /// Two machines, with a pod of one CPU on each.
-fn half_empty(changes: &Value) -> Cloud {
+pub fn half_empty(changes: &Value) -> Cloud {
     let mut cloud = Cloud::new(json!({"minNodes": 2}));
     cloud.run(50).pools.get_mut("p").unwrap().spec.min_nodes = 0;
     for node in ["m1", "m2"] {
@@ -27,23 +29,75 @@ fn a_node_goes_only_after_its_time_and_when_its_pods_fit_elsewhere() {
     );
 }
 
+fn annotated(key: &str, value: &str) -> Value {
+    json!({"metadata": {"annotations": {key: value}}})
+}
+
+fn with_volume(source: &Value) -> Value {
+    json!({"spec": {"volumes": [merged(json!({"name": "data"}), source)]}})
+}
+
 #[test]
-fn pods_that_must_stay_keep_their_node() {
+fn pods_that_must_stay_keep_their_node_unless_they_are_marked_safe() {
+    let job = json!({"kind": "Job", "uid": "job", "controller": true});
     for (changes, why) in [
-        (
-            json!({"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}}),
-            "safe-to-evict",
-        ),
-        (json!({"ownerReferences": null}), "no controller"),
-        (json!({"labels": {"scheduling.x-k8s.io/pod-group": "g"}}), "running gang"),
-        (json!({"labels": {"guarded": "yes"}}), "PodDisruptionBudget n/b"),
+        (annotated(SAFE, "false"), "safe-to-evict"),
+        (annotated("karpenter.sh/do-not-disrupt", "true"), "do-not-disrupt"),
+        (json!({"metadata": {"ownerReferences": null}}), "no controller"),
+        (json!({"metadata": {"labels": {"scheduling.x-k8s.io/pod-group": "g"}}}), "running gang"),
+        (json!({"metadata": {"ownerReferences": [job]}}), "is a Job's"),
+        (json!({"spec": {"restartPolicy": "Never"}}), "runs to completion"),
+        (with_volume(&json!({"emptyDir": {}})), "its volume data"),
+        (with_volume(&json!({"hostPath": {"path": "/data"}})), "its volume data"),
+        (json!({"spec": {"tolerations": [{"operator": "Exists"}]}}), "tolerates a cordon"),
     ] {
-        let mut cloud = half_empty(&json!({"metadata": changes}));
-        let spec = json!({"selector": {"matchLabels": {"guarded": "yes"}}});
-        cloud.put(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"namespace": "n", "name": "b"}, "spec": spec}));
-        assert_eq!(cloud.run(600).phases(), [Phase::Ready; 2]);
+        let mut cloud = half_empty(&changes);
+        assert_eq!(cloud.run(600).phases(), [Phase::Ready; 2], "{why}");
         assert!(cloud.pools["p"].status.machines[0].message.contains(why), "{why}");
+        assert!(cloud.evicted.is_empty(), "{why}");
+
+        let mut cloud = half_empty(&merged(changes, &annotated(SAFE, "true")));
+        cloud.put(json!({"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", "metadata": {"namespace": "n", "name": "g"}}));
+        assert_eq!(cloud.run(600).evicted.len(), 1, "{why}");
     }
+}
+
+#[test]
+fn volumes_in_memory_and_those_listed_as_safe_keep_no_node() {
+    let listed = annotated(&format!("{SAFE}-local-volumes"), "cache,data");
+    for changes in [
+        with_volume(&json!({"emptyDir": {"medium": "Memory"}})),
+        with_volume(&json!({"configMap": {"name": "settings"}})),
+        merged(with_volume(&json!({"emptyDir": {}})), &listed),
+    ] {
+        assert_eq!(half_empty(&changes).run(600).phases(), [Phase::Ready], "{changes}");
+    }
+}
+
+#[test]
+fn a_node_that_would_evict_the_pod_again_is_no_home() {
+    for (seconds, evictions) in [(Some(60), 0), (None, 1)] {
+        let toleration = json!({"key": "spot", "operator": "Exists", "tolerationSeconds": seconds});
+        let mut cloud = half_empty(&json!({"spec": {"tolerations": [toleration]}}));
+        for node in ["m1", "m2"] {
+            cloud.patch("Node", node, &json!({"spec": {"taints": [{"key": "spot", "effect": "NoExecute"}]}}));
+        }
+
+        assert_eq!(cloud.run(600).evicted.len(), evictions);
+    }
+}
+
+#[test]
+fn no_pod_is_moved_to_a_node_that_is_next_to_go() {
+    let mut cloud = Cloud::new(json!({"minNodes": 4}));
+    cloud.run(50).pools.get_mut("p").unwrap().spec.min_nodes = 0;
+    for node in ["m1", "m2", "m3", "m4"] {
+        cloud.put(merged(pod(node, "1"), &json!({"spec": {"nodeName": node}})));
+    }
+
+    assert_eq!(cloud.run(900).phases(), [Phase::Ready]);
+    assert_eq!(cloud.evicted.len(), 3, "{:?}", cloud.evicted);
+    assert!(!cloud.all("Node")[0].to_string().contains("unneeded"));
 }
 
 #[test]

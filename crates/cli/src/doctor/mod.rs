@@ -1,5 +1,7 @@
 //! `doctor`: whether Windlass is installed and works, and how to fix what does not.
 
+mod leftovers;
+
 use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
@@ -76,7 +78,13 @@ pub async fn run(args: &Args, session: &Session) -> anyhow::Result<bool> {
         Ok(kubernetes(&Url::raw("/version").require(&session.client).await.map_err(words)?)),
     );
     doctor.note("definitions", doctor.definitions().await);
-    match doctor.list(ours(Url::new("apps/v1", "deployments", ""))).await {
+    let deployments = doctor.list(ours(Url::new("apps/v1", "deployments", ""))).await;
+    let is_controller = |deployment: &Value| {
+        deployment["metadata"]["labels"]["app.kubernetes.io/component"] == "controller"
+            && deployment["status"]["readyReplicas"].as_u64() > Some(0)
+    };
+    let has_controller = deployments.as_ref().map_or(true, |all| all.iter().any(is_controller));
+    match deployments {
         Ok(all) if all.is_empty() => doctor
             .note("deployables", Ok(failed("none is installed", "install the chart, as the README shows"))),
         Ok(all) => doctor.deployables(&all).await,
@@ -84,6 +92,7 @@ pub async fn run(args: &Args, session: &Session) -> anyhow::Result<bool> {
     }
     doctor.note("policies", doctor.policies().await);
     doctor.note("dry-run pod", doctor.pod().await);
+    doctor.leftovers(has_controller).await;
     let checks = &doctor.checks;
     args.output.format.print(&json!({"checks": checks}), |page| {
         for Check { name, result, message, fix } in checks {

@@ -1,0 +1,54 @@
+//! What NodePools say of a pod that waits.
+
+use serde::Serialize;
+use serde_json::Value;
+use windlass_api::{
+    API_VERSION,
+    json::{Lenient, controller_of},
+};
+use windlass_placement::POD_GROUP_LABEL;
+use windlass_service::{client::refusal, rest::Url};
+
+use crate::{
+    session::{Session, words},
+    terminal,
+};
+
+#[derive(Serialize)]
+pub struct Decline {
+    /// The NodePool's.
+    pub name: String,
+    /// Why it adds no machine for the pod.
+    pub message: String,
+}
+
+pub async fn read(session: &Session) -> anyhow::Result<Vec<Value>> {
+    match Url::new(API_VERSION, "nodepools", "").list_as(&session.client).await {
+        Err(error) if refusal(&error) == Some(403) => {
+            terminal::warn("you may not list nodepools, so what they say of the pod is left out");
+            Ok(Vec::new())
+        }
+        outcome => outcome.map_err(words),
+    }
+}
+
+pub fn declines(pools: &[Value], pod: &Value) -> Vec<Decline> {
+    let metadata = &pod["metadata"];
+    let owner = &controller_of(pod).unwrap_or(metadata)["uid"];
+    let gang = metadata["labels"][POD_GROUP_LABEL]
+        .as_str()
+        .map(|name| format!("{}/{name}", metadata["namespace"].text()));
+    let is_about_pod = |entry: &&Value| match entry["gang"].as_str() {
+        Some(declined) => Some(declined) == gang.as_deref(),
+        None => entry["owner"] == *owner,
+    };
+
+    let decline = |pool: &Value| {
+        let entry = pool["status"]["declined"].items().iter().find(is_about_pod)?;
+        Some(Decline {
+            name: pool["metadata"]["name"].text().to_owned(),
+            message: entry["message"].text().to_owned(),
+        })
+    };
+    pools.iter().filter_map(decline).collect()
+}

@@ -1,0 +1,152 @@
+//! Whether all of a node's pods can be evicted, and in which order. Pure.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use windlass_api::v1alpha1::MachinePhase;
+use windlass_placement::eviction::{Health, Verdict, predict};
+use windlass_service::watch::Key;
+
+use super::{
+    action::{Action, Eviction},
+    workloads::Revision,
+    world::{Facts, Resident},
+};
+
+pub struct Drain<'a> {
+    facts: &'a Facts,
+    node: &'a str,
+    /// The pods that have yet to be evicted.
+    pods: Vec<&'a Resident>,
+}
+
+impl<'a> Drain<'a> {
+    pub fn of(facts: &'a Facts, node: &'a str) -> Self {
+        let mut pods = Vec::new();
+        if !node.is_empty() {
+            pods.extend(facts.residents_on(node).filter(|pod| !pod.is_leaving));
+        }
+        Self { facts, node, pods }
+    }
+
+    fn verdict(&self, pod: &Resident) -> Verdict<'a> {
+        predict(&pod.draft, pod.health, self.facts.workloads.budgets_in(pod.draft.namespace()))
+    }
+
+    /// The pod's ReplicaSet, if another pod must run before this one goes.
+    fn replaced_first(&self, pod: &Resident) -> Option<&'a Revision> {
+        let (revision, rollout) = self.facts.workloads.rollout_of(&pod.owner)?;
+        (rollout.wants_replacement_first() && pod.health == Health::Ready).then_some(revision)
+    }
+
+    /// The pods that need room elsewhere. One whose replacement has been started needs no more.
+    pub fn homeless(&self) -> Vec<&'a Resident> {
+        let has_replacement =
+            |pod: &Resident| self.replaced_first(pod).is_some_and(|revision| revision.replacing.is_some());
+        self.pods.iter().copied().filter(|pod| !has_replacement(pod)).collect()
+    }
+
+    /// By the API server's clock.
+    pub fn newest_pod(&self) -> Option<Timestamp> {
+        self.pods.iter().filter_map(|pod| pod.created).max()
+    }
+
+    pub fn newcomer(&self, newest_known: Timestamp) -> Option<&'a Key> {
+        self.pods.iter().find(|pod| pod.created > Some(newest_known)).map(|pod| &pod.draft.key)
+    }
+
+    /// A pod that must not or cannot be evicted, however long we wait.
+    pub fn obstacle(&self) -> Option<String> {
+        self.pods.iter().find_map(|pod| match (&pod.pin, self.verdict(pod)) {
+            (Some(pin), _) => Some(format!("the pod {} {pin}", pod.draft.key)),
+            (_, verdict @ Verdict::Ambiguous(_)) => {
+                Some(format!("the pod {} cannot be evicted: {verdict}", pod.draft.key))
+            }
+            _ => None,
+        })
+    }
+
+    /// A Rollout whose update an eviction would disturb.
+    pub fn updating_rollout(&self) -> Option<String> {
+        let mut rollouts = self.pods.iter().filter_map(|pod| self.facts.workloads.rollout_of(&pod.owner));
+        let (revision, _) = rollouts.find(|(_, rollout)| rollout.is_updating())?;
+        Some(format!("the Rollout {} is updating", revision.rollout))
+    }
+
+    /// A budget that keeps the drain from beginning.
+    pub fn spent_budget(&self) -> Option<String> {
+        self.pods.iter().find_map(|pod| match self.verdict(pod) {
+            Verdict::Refused(_, budget)
+                if self.replaced_first(pod).is_some() && budget.yields_to_another_pod() =>
+            {
+                None
+            }
+            verdict @ Verdict::Refused(..) => Some(verdict.to_string()),
+            _ => None,
+        })
+    }
+
+    /// What could stall the drain goes first, so that no other pod is evicted in vain: replacements
+    /// that must start, and then the pods of budgets that cannot spare them all at once.
+    pub fn next_actions(&self) -> Vec<Action> {
+        let singles = self.pods.iter().filter_map(|pod| self.replaced_first(pod));
+        let unreplaced = Vec::from_iter(singles.filter(|revision| revision.available < 2));
+        if !unreplaced.is_empty() {
+            let unasked = unreplaced.into_iter().filter(|revision| revision.replacing.is_none());
+            let ask = |revision: &Revision| Action::Replace {
+                replica_set: revision.key.clone(),
+                node: self.node.to_owned(),
+            };
+            return unasked.map(ask).collect();
+        }
+
+        let mut draws = HashMap::<&Key, usize>::new();
+        let mut due = Vec::new();
+        let mut scarce = Vec::new();
+        for pod in &self.pods {
+            match self.verdict(pod) {
+                Verdict::Refused(..) | Verdict::Ambiguous(_) => return Vec::new(),
+                Verdict::Free => due.push((None, *pod)),
+                Verdict::Allowed(key, budget) => {
+                    let drawn = draws.entry(key).or_default();
+                    *drawn += 1;
+                    if *drawn <= budget.allowance() { due.push((Some(key), *pod)) } else { scarce.push(key) }
+                }
+            }
+        }
+
+        let is_first =
+            |budget: Option<&Key>| scarce.is_empty() || budget.is_some_and(|key| scarce.contains(&key));
+        let (now, later): (Vec<_>, Vec<_>) = due.into_iter().partition(|(budget, _)| is_first(*budget));
+        let [now, later] =
+            [now, later].map(|pods| Vec::from_iter(pods.into_iter().map(|(_, pod)| self.eviction(pod))));
+        if now.is_empty() { Vec::new() } else { vec![Action::Evict { now, later }] }
+    }
+
+    fn eviction(&self, pod: &Resident) -> Eviction {
+        let revision = self.facts.workloads.rollout_of(&pod.owner).map(|(revision, _)| revision);
+        let replaced = revision.filter(|revision| revision.replacing.is_some());
+        Eviction {
+            pod: pod.draft.key.clone(),
+            uid: pod.draft.uid.clone(),
+            replica_set: replaced.map(|revision| revision.key.clone()),
+        }
+    }
+}
+
+/// The ReplicaSets that were asked for a second pod by a drain that is over.
+pub fn finished_replacements(facts: &Facts) -> Vec<Key> {
+    let is_draining = |node: &str| {
+        let mut machines = facts.pools.values().flat_map(|pool| &pool.status.machines);
+        machines.any(|machine| machine.phase == MachinePhase::Draining && machine.node == node)
+    };
+
+    let mut replica_sets = Vec::new();
+    for (uid, revision) in facts.workloads.revisions() {
+        let Some(node) = &revision.replacing else { continue };
+        if !is_draining(node) || Drain::of(facts, node).pods.iter().all(|pod| *pod.owner != *uid) {
+            replica_sets.push(revision.key.clone());
+        }
+    }
+    replica_sets
+}

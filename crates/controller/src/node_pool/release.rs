@@ -1,0 +1,106 @@
+//! Takes a pool's marks off nodes when no pool will: after it is deleted, and when Windlass stops.
+
+use kube::Client;
+use serde::de::IgnoredAny;
+use windlass_api::v1alpha1::MachinePhase;
+use windlass_service::{
+    client::{describe, refusal},
+    health::Gate,
+    rest::{Patch, Url},
+};
+
+use super::{Pools, act::node_url, drain, ledger, marks::Mark, views::Node, world::Facts};
+
+/// A node changes with each heartbeat, and with each taint that follows a cordon.
+const TRIES: usize = 5;
+
+async fn unmark(client: &Client, name: &str) -> kube::Result<()> {
+    let url = node_url(name);
+    for tries_left in (0..TRIES).rev() {
+        let Some(node) = url.clone().get::<Node>(client).await? else { break };
+        let Some(mut patch) = node.marking(Mark::None) else { break };
+        patch["metadata"]["resourceVersion"] = node.metadata.resource_version.into();
+
+        match url.clone().patch::<IgnoredAny>(client, Patch::Merge, &patch).await {
+            Err(error) if refusal(&error) == Some(409) && tries_left > 0 => {}
+            outcome => return outcome.map(|_| tracing::info!(node = name, "released a node")),
+        }
+    }
+    Ok(())
+}
+
+/// Every node, whichever pool it is in. One that fails does not stop the others.
+pub async fn release_all(client: &Client) -> anyhow::Result<()> {
+    let mut outcome = Ok(());
+    for node in Url::new("v1", "nodes", "").list_as::<Node>(client).await? {
+        if node.marking(Mark::None).is_some() {
+            outcome = outcome.and(unmark(client, &node.metadata.name).await);
+        }
+    }
+    Ok(outcome?)
+}
+
+/// The marked nodes that no pool means to remove.
+fn orphans(facts: &Facts) -> Vec<String> {
+    let is_meant = |node: &Node| {
+        let mut machines = facts.pools.values().flat_map(|pool| &pool.status.machines);
+        machines.any(|machine| {
+            machine.provider_id == node.spec.provider_id
+                && (ledger::is_leaving(machine) || machine.unneeded_since.is_some())
+        })
+    };
+    let marked = facts.nodes.values().map(|(node, _)| node).filter(|node| node.marking(Mark::None).is_some());
+    marked.filter(|node| !is_meant(node)).map(|node| node.metadata.name.clone()).collect()
+}
+
+impl Pools {
+    async fn unmark_each(&self, names: Vec<String>) {
+        for name in names {
+            if let Err(error) = unmark(&self.context.client, &name).await {
+                tracing::warn!(node = name, error = describe(&error), "cannot release a node");
+            }
+        }
+    }
+
+    /// Undoes, for ever, the drains of pools that cannot: those that are deleted, since a pool has no
+    /// finalizer, and those whose provider is out of reach.
+    pub(super) async fn release_orphans(&self, loaded: &Gate) {
+        let mut ticks = tokio::time::interval(self.period);
+        loop {
+            ticks.tick().await;
+            if !loaded.is_open() || !self.context.leadership.is_leader() {
+                continue;
+            }
+
+            let world = self.world.lock().await;
+            let names = orphans(&world.facts);
+            let replica_sets = drain::finished_replacements(&world.facts);
+            drop(world);
+
+            self.unmark_each(names).await;
+            for replica_set in &replica_sets {
+                if let Err(error) = self.replace(replica_set, None).await {
+                    tracing::warn!(
+                        replica_set = &**replica_set,
+                        error = describe(&error),
+                        "cannot withdraw the request for a second pod"
+                    );
+                }
+            }
+        }
+    }
+
+    /// For a leader that is stopping, and may have no successor. One that follows cordons them again.
+    pub(super) async fn suspend_drains(&self) {
+        if !self.context.leadership.is_leader() {
+            return;
+        }
+        let world = self.world.lock().await;
+        let machines = world.facts.pools.values().flat_map(|pool| &pool.status.machines);
+        let draining = machines.filter(|machine| machine.phase == MachinePhase::Draining);
+        let names = draining.map(|machine| machine.node.clone()).collect();
+        drop(world);
+
+        self.unmark_each(names).await;
+    }
+}
