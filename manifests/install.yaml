@@ -185,7 +185,7 @@ rules:
 - {apiGroups: [apps], resources: [replicasets], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [pods], verbs: [list]}
 - {apiGroups: [""], resources: [services], verbs: [get, list, watch, patch]}
-- {apiGroups: [gateway.networking.k8s.io], resources: [httproutes], verbs: [get, list, watch, patch]}
+- {apiGroups: [gateway.networking.k8s.io], resources: [httproutes, grpcroutes], verbs: [get, list, watch, patch]}
 - {apiGroups: [batch], resources: [jobs], verbs: [get, create]}
 - {apiGroups: [apps], resources: [deployments], verbs: [get, patch, delete]}
 - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, patch]}
@@ -193,6 +193,7 @@ rules:
 # Autoscalers. The three wildcards are those of Kubernetes' own HorizontalPodAutoscaler controller.
 - {apiGroups: [windlass.dev], resources: [autoscalers], verbs: [list, watch]}
 - {apiGroups: [windlass.dev], resources: [autoscalers/status], verbs: [patch]}
+- {apiGroups: [windlass.dev], resources: [rollouts], verbs: [get]}
 - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 - {apiGroups: ["*"], resources: ["*/scale"], verbs: [get, update]}
@@ -572,6 +573,11 @@ spec:
       - name: controller
         image: "windlass:0.1.0"
         imagePullPolicy: IfNotPresent
+        terminationMessagePolicy: FallbackToLogsOnError
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities: {drop: [ALL]}
         command: [windlass-controller]
         args:
         - --namespace=windlass-system
@@ -599,11 +605,6 @@ spec:
           requests:
             cpu: 50m
             memory: 32Mi
-        terminationMessagePolicy: FallbackToLogsOnError
-        securityContext:
-          allowPrivilegeEscalation: false
-          readOnlyRootFilesystem: true
-          capabilities: {drop: [ALL]}
         volumeMounts:
         - {name: config, mountPath: /etc/windlass/config, readOnly: true}
       volumes:
@@ -674,6 +675,11 @@ spec:
       - name: scheduler
         image: "windlass:0.1.0"
         imagePullPolicy: IfNotPresent
+        terminationMessagePolicy: FallbackToLogsOnError
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities: {drop: [ALL]}
         command: [windlass-scheduler]
         args:
         - --namespace=windlass-system
@@ -698,11 +704,6 @@ spec:
           requests:
             cpu: 100m
             memory: 64Mi
-        terminationMessagePolicy: FallbackToLogsOnError
-        securityContext:
-          allowPrivilegeEscalation: false
-          readOnlyRootFilesystem: true
-          capabilities: {drop: [ALL]}
         volumeMounts:
         - {name: config, mountPath: /etc/windlass/config, readOnly: true}
       volumes:
@@ -772,6 +773,11 @@ spec:
       - name: webhook
         image: "windlass:0.1.0"
         imagePullPolicy: IfNotPresent
+        terminationMessagePolicy: FallbackToLogsOnError
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities: {drop: [ALL]}
         command: [windlass-webhook]
         args:
         - --namespace=windlass-system
@@ -801,11 +807,6 @@ spec:
           requests:
             cpu: 100m
             memory: 32Mi
-        terminationMessagePolicy: FallbackToLogsOnError
-        securityContext:
-          allowPrivilegeEscalation: false
-          readOnlyRootFilesystem: true
-          capabilities: {drop: [ALL]}
 ---
 # Source: windlass/templates/webhook/registration.yaml
 # The webhook writes `rules`, and with its own CA `caBundle`. Without rules, an entry admits everything.

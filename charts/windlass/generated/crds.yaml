@@ -198,6 +198,8 @@ spec:
                 size(self.match.namespaceSelector.matchLabels) > 0) || (has(self.match.namespaceSelector.matchExpressions) &&
                 size(self.match.namespaceSelector.matchExpressions) > 0)))
           status:
+            default:
+              observedGeneration: -1
             description: Whether the exception is in effect.
             properties:
               conditions:
@@ -637,6 +639,8 @@ spec:
                 type: string
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: Whether the policy is in effect, and what breaks it today.
             properties:
               audit:
@@ -1476,6 +1480,8 @@ spec:
             - message: fallback.replicas is above maxReplicas; lower it
               rule: "!has(self.fallback) || self.fallback.replicas <= self.maxReplicas"
           status:
+            default:
+              observedGeneration: -1
             description: The last decision, and what the next one must remember.
             properties:
               conditions:
@@ -1795,6 +1801,8 @@ spec:
                     b.metadata.name))
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: Whether every matching namespace has the objects.
             properties:
               conditions:
@@ -2072,6 +2080,8 @@ spec:
             - message: minNodes is above maxNodes; lower it
               rule: self.?minNodes.orValue(0) <= self.maxNodes
           status:
+            default:
+              observedGeneration: -1
             description: The pool's machines. Each step is written here before it is taken.
             properties:
               backoff:
@@ -2132,10 +2142,46 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              declined:
+                description: Up to 20 workloads and gangs that wait, and that no pool adds a machine for.
+                items:
+                  properties:
+                    gang:
+                      description: The namespace and name of its PodGroup.
+                      type: string
+                    message:
+                      description: Why this pool adds no machine, and what would change that.
+                      type: string
+                    owner:
+                      description: >-
+                        The UID of its controller, or its own. It stands for all pods of that
+                        controller.
+                      type: string
+                    pod:
+                      description: One pod's namespace and name.
+                      type: string
+                  type: object
+                type: array
               machines:
                 description: Each machine.
                 items:
                   properties:
+                    failedDrain:
+                      description: The last drain that had to be undone.
+                      properties:
+                        failures:
+                          description: How many have failed.
+                          format: int32
+                          type: integer
+                        message:
+                          description: What went wrong.
+                          type: string
+                        until:
+                          default: "1970-01-01T00:00:00Z"
+                          description: When another may begin.
+                          format: date-time
+                          type: string
+                      type: object
                     forGang:
                       description: The gang that it was asked for, until a pod has landed on it.
                       type: string
@@ -2150,6 +2196,10 @@ spec:
                       type: string
                     message:
                       description: Why it stays, or why it goes.
+                      type: string
+                    newestPod:
+                      description: During a drain, when its newest pod was created. A newer one has come back.
+                      format: date-time
                       type: string
                     node:
                       description: The name of its Node.
@@ -2314,6 +2364,8 @@ spec:
             - message: Allow needs pod.specHash; `kubectl windlass approve` fills it in
               rule: self.decision == 'Deny' || self.pod.?specHash.orValue('') != ''
           status:
+            default:
+              observedGeneration: -1
             description: Whether the decision fits the pod as it is.
             properties:
               conditions:
@@ -2643,6 +2695,25 @@ spec:
                   canary:
                     description: Moves to a new revision in steps.
                     properties:
+                      backgroundChecks:
+                        description: >-
+                          They run beside the steps while the new revision has a share, and abort the
+                          update if one fails.
+                        items:
+                          description: A check that must pass.
+                          properties:
+                            name:
+                              description: One of `spec.checks`.
+                              maxLength: 63
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        maxItems: 8
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        x-kubernetes-list-type: map
                       steps:
                         description: After the last one, the new revision gets everything.
                         items:
@@ -2675,7 +2746,9 @@ spec:
                               description: The new revision's share from here on.
                               properties:
                                 percent:
-                                  description: Of the traffic, or without a router of the pods, rounded up.
+                                  description: >-
+                                    Of the traffic, or without a router of the pods. From 1 to 99, both revisions
+                                    have a pod.
                                   format: int32
                                   maximum: 100.0
                                   minimum: 0.0
@@ -2699,8 +2772,8 @@ spec:
                             type: string
                           routes:
                             description: >-
-                              Each has rules that list both Services as backends. Only those backends'
-                              weights are written.
+                              Each has rules that list both Services as backends. Other backends keep their
+                              share.
                             items:
                               description: A route in the Rollout's namespace.
                               properties:
@@ -2709,6 +2782,7 @@ spec:
                                   description: The kind of route.
                                   enum:
                                   - HTTPRoute
+                                  - GRPCRoute
                                   type: string
                                 name:
                                   description: The route's name.
@@ -2921,9 +2995,13 @@ spec:
               rule: self.progressDeadlineSeconds > self.?minReadySeconds.orValue(0)
             - message: a step names a check that is not in spec.checks; add it there
               rule: "!has(self.strategy) || !has(self.strategy.canary) || !has(self.strategy.canary.steps) || self.strategy.canary.steps.all(s, !has(s.check) || has(self.checks) && self.checks.exists(c, c.name == s.check.name))"
+            - message: canary.backgroundChecks names a check that is not in spec.checks; add it there
+              rule: "!has(self.strategy) || !has(self.strategy.canary) || !has(self.strategy.canary.backgroundChecks) || self.strategy.canary.backgroundChecks.all(s, has(self.checks) && self.checks.exists(c, c.name == s.name))"
             - message: blueGreen.checks names a check that is not in spec.checks; add it there
               rule: "!has(self.strategy) || !has(self.strategy.blueGreen) || !has(self.strategy.blueGreen.checks) || self.strategy.blueGreen.checks.all(s, has(self.checks) && self.checks.exists(c, c.name == s.name))"
           status:
+            default:
+              observedGeneration: -1
             description: The pods that exist, and how the latest update is going.
             properties:
               adoptedUID:
@@ -2935,6 +3013,41 @@ spec:
                 description: Pods that have been ready for minReadySeconds.
                 format: int32
                 type: integer
+              claims:
+                description: >-
+                  What the Rollout writes to. What leaves the spec stays here until it has been
+                  let go.
+                properties:
+                  routes:
+                    description: Routes, each with the two backends whose weights are written.
+                    items:
+                      properties:
+                        canaryService:
+                          description: The backend of the new revision.
+                          type: string
+                        kind:
+                          default: HTTPRoute
+                          description: The kind of route.
+                          enum:
+                          - HTTPRoute
+                          - GRPCRoute
+                          type: string
+                        name:
+                          description: The route's name.
+                          pattern: ^[^/%]*[^/%.][^/%]*$
+                          type: string
+                        stableService:
+                          description: The backend of the stable revision.
+                          type: string
+                      type: object
+                    type: array
+                  services:
+                    description: The names of Services.
+                    items:
+                      pattern: ^[^/%]*[^/%.][^/%]*$
+                      type: string
+                    type: array
+                type: object
               collisionCount:
                 description: How often a ReplicaSet's name was taken; it changes the next name.
                 format: int32
@@ -2978,6 +3091,32 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              failover:
+                description: Set while the stable revision has no ready pod behind its Service.
+                properties:
+                  replicaSet:
+                    description: The ReplicaSet that serves in its place, if there is one.
+                    type: string
+                  since:
+                    default: "1970-01-01T00:00:00Z"
+                    description: Since when.
+                    format: date-time
+                    type: string
+                type: object
+              held:
+                description: >-
+                  An HPA sees one revision of a routed canary, and so only part of the load.
+                  While this is set, the Rollout does not shrink.
+                properties:
+                  replicas:
+                    description: The count that stands in for a lower `spec.replicas`.
+                    format: int32
+                    type: integer
+                  until:
+                    description: When the hold ends; not set during the update.
+                    format: date-time
+                    type: string
+                type: object
               lastProgressTime:
                 description: When the update under way last made progress.
                 format: date-time
@@ -3015,8 +3154,17 @@ spec:
                       type: string
                   type: object
                 type: array
+              selectedReplicas:
+                description: Pods that `selector` selects.
+                format: int32
+                type: integer
               selector:
-                description: The selector as a query, for the scale subresource.
+                description: >-
+                  The pods that an HPA measures, through the scale subresource. Where two
+                  revisions together have more pods than `replicas`, it selects one of them.
+                type: string
+              servingSelector:
+                description: The pods that get users' traffic. An Autoscaler measures these.
                 type: string
               stableReplicaSet:
                 description: The ReplicaSet that an abort goes back to.
@@ -3033,15 +3181,89 @@ spec:
                   aborted:
                     description: Why the Rollout has gone back to the stable revision.
                     type: string
+                  activeServices:
+                    description: >-
+                      The Services that have been users' way in. None gets the new revision before
+                      the last gate.
+                    items:
+                      type: string
+                    type: array
+                  backgroundChecks:
+                    description: The checks that run beside the steps.
+                    items:
+                      description: A check that runs beside the steps.
+                      properties:
+                        check:
+                          description: A check, as it was defined at one time.
+                          properties:
+                            hash:
+                              description: A hash of its definition.
+                              type: string
+                            name:
+                              description: The check's name.
+                              type: string
+                          type: object
+                        isJob:
+                          description: >-
+                            A Job holds only the end of the update. A query holds every step that raises
+                            the share.
+                          type: boolean
+                        passing:
+                          description: Whether it has its successes, and its latest sample was good.
+                          type: boolean
+                        result:
+                          description: How one check stands.
+                          properties:
+                            failures:
+                              description: Bad samples.
+                              format: int32
+                              type: integer
+                            job:
+                              description: The Job that is running.
+                              maxLength: 253
+                              pattern: ^[^/%]*[^/%.][^/%]*$
+                              type: string
+                            lastSampleTime:
+                              default: "1970-01-01T00:00:00Z"
+                              description: When it was taken.
+                              format: date-time
+                              type: string
+                            message:
+                              description: What the latest sample found.
+                              type: string
+                            name:
+                              description: The check's name.
+                              type: string
+                            step:
+                              description: >-
+                                The position of its step, or for a background check of the step at which it
+                                began.
+                              format: int32
+                              type: integer
+                            successes:
+                              description: Good samples.
+                              format: int32
+                              type: integer
+                            unknown:
+                              description: Whether the latest sample had no answer.
+                              type: boolean
+                          type: object
+                      type: object
+                    type: array
                   checks:
                     description: Of the checks that have begun.
                     items:
-                      description: How one step's check stands.
+                      description: How one check stands.
                       properties:
                         failures:
                           description: Bad samples.
                           format: int32
                           type: integer
+                        job:
+                          description: The Job that is running.
+                          maxLength: 253
+                          pattern: ^[^/%]*[^/%.][^/%]*$
+                          type: string
                         lastSampleTime:
                           default: "1970-01-01T00:00:00Z"
                           description: When it was taken.
@@ -3054,7 +3276,9 @@ spec:
                           description: The check's name.
                           type: string
                         step:
-                          description: The position of its step.
+                          description: >-
+                            The position of its step, or for a background check of the step at which it
+                            began.
                           format: int32
                           type: integer
                         successes:
@@ -3078,13 +3302,56 @@ spec:
                     description: When the present step began.
                     format: date-time
                     type: string
+                  steps:
+                    description: The spec's steps, and any gate that was edited out of them before it had passed.
+                    items:
+                      description: One step of the update.
+                      properties:
+                        check:
+                          description: A check, as it was defined at one time.
+                          properties:
+                            hash:
+                              description: A hash of its definition.
+                              type: string
+                            name:
+                              description: The check's name.
+                              type: string
+                          type: object
+                        duration:
+                          description: How long a pause lasts, in ISO 8601.
+                          pattern: ^PT([0-9]{1,7}H)?([0-9]{1,2}M)?([0-9]{1,2}(\.[0-9]{1,9})?S)?$
+                          type: string
+                        kind:
+                          default: Approval
+                          description: What it waits for.
+                          enum:
+                          - Preview
+                          - Weight
+                          - Pause
+                          - Check
+                          - Approval
+                          type: string
+                        percent:
+                          description: The new revision's share during it.
+                          format: int32
+                          type: integer
+                        removed:
+                          description: An edit has removed or changed this gate, so only a promotion opens it.
+                          type: boolean
+                      type: object
+                    type: array
+                  stepsHash:
+                    description: A hash of the steps and checks that the spec had when `steps` was written.
+                    type: string
                 type: object
               updatedReplicas:
                 description: Pods of the present template.
                 format: int32
                 type: integer
               weight:
-                description: The percentage of traffic that the routes give the canary Service.
+                description: >-
+                  The percentage of traffic that the gateway has agreed to give the canary
+                  Service.
                 format: int32
                 type: integer
             type: object
@@ -3098,7 +3365,7 @@ spec:
       scale:
         labelSelectorPath: .status.selector
         specReplicasPath: .spec.replicas
-        statusReplicasPath: .status.replicas
+        statusReplicasPath: .status.selectedReplicas
       status: {}
 ---
 apiVersion: apiextensions.k8s.io/v1
@@ -3477,6 +3744,8 @@ spec:
             - message: give every container a name
               rule: "!has(self.containers) || self.containers.all(c, c.name != '')"
           status:
+            default:
+              observedGeneration: -1
             description: Whether the template is in effect, and who has it.
             properties:
               conditions:

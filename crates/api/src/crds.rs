@@ -73,7 +73,10 @@ pub fn all() -> Vec<Value> {
         let version = &mut crd["spec"]["versions"][0];
         let column = |(name, kind, path)| json!({"name": name, "type": kind, "jsonPath": path});
         version["additionalPrinterColumns"] = columns.into_iter().map(column).collect();
-        tidy(&mut version["schema"]["openAPIV3Schema"]);
+        let schema = &mut version["schema"]["openAPIV3Schema"];
+        tidy(schema);
+        // Helm and Flux take an object without a status for one that is ready.
+        schema["properties"]["status"]["default"] = json!({"observedGeneration": -1});
         // Deleting a definition deletes its objects, and with a Rollout its pods.
         crd["metadata"]["annotations"] = json!({
             "helm.sh/resource-policy": "keep",

@@ -26,7 +26,7 @@ pub fn machine_deployment(name: &str) -> Value {
     json!({"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "MachineDeployment", "metadata": {"name": name}, "spec": spec})
 }
 
-fn nodes(stage: &Stage) -> Vec<Value> {
+pub fn nodes(stage: &Stage) -> Vec<Value> {
     stage.list("nodes -l pool=$NS")
 }
 

@@ -192,10 +192,14 @@ impl Stage {
 
     #[track_caller]
     pub fn expect_event(&self, name: &str, reason: &str) {
+        // A cluster-scoped object's events are in another namespace.
+        let scope = if name == "$NS" { "--all-namespaces " } else { "" };
         becomes(
             || {
-                self.list(&format!("events --field-selector=involvedObject.name={name},reason={reason}"))
-                    .is_empty()
+                self.list(&format!(
+                    "events {scope}--field-selector=involvedObject.name={name},reason={reason}"
+                ))
+                .is_empty()
             },
             false,
         );
