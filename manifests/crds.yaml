@@ -3169,6 +3169,11 @@ spec:
               stableReplicaSet:
                 description: The ReplicaSet that an abort goes back to.
                 type: string
+              stableTemplateHash:
+                description: >-
+                  The hash of its template. If that ReplicaSet is deleted while the spec has that
+                  template, it is made again.
+                type: string
               unavailableReplicas:
                 description: Pods that are wanted and not available.
                 format: int32

@@ -180,13 +180,13 @@ rules:
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
 # Rollouts
 - {apiGroups: [windlass.dev], resources: [rollouts], verbs: [get, list, watch, patch]}
-- {apiGroups: [windlass.dev], resources: [rollouts/status], verbs: [patch]}
+- {apiGroups: [windlass.dev], resources: [rollouts/status, rollouts/scale], verbs: [patch]}
 - {apiGroups: [windlass.dev], resources: [rollouts/finalizers], verbs: [update]}
 - {apiGroups: [apps], resources: [replicasets], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [pods], verbs: [list]}
 - {apiGroups: [""], resources: [services], verbs: [get, list, watch, patch]}
 - {apiGroups: [gateway.networking.k8s.io], resources: [httproutes, grpcroutes], verbs: [get, list, watch, patch]}
-- {apiGroups: [batch], resources: [jobs], verbs: [get, create]}
+- {apiGroups: [batch], resources: [jobs], verbs: [get, create, patch]}
 - {apiGroups: [apps], resources: [deployments], verbs: [get, patch, delete]}
 - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, patch]}
 - {apiGroups: [windlass.dev], resources: [autoscalers], verbs: [list, patch]}

@@ -64,6 +64,11 @@ impl Flags {
                 config.auth_info.impersonate.clone_from(&self.as_user);
                 config.auth_info.impersonate_groups = Some(self.as_group.clone());
             }
+            // The API server takes the field manager's name from this.
+            config.headers.push((
+                "user-agent".parse()?,
+                concat!("kubectl-windlass/", env!("CARGO_PKG_VERSION")).parse()?,
+            ));
             let namespace = self.namespace_or(&config.default_namespace);
             work(Session { client: Client::try_from(config)?, namespace }).await
         })

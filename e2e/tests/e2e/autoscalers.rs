@@ -183,7 +183,12 @@ fn prometheus_is_queried_a_silent_source_delays_nobody_else_and_history_survives
     };
     expect(("web", "default", "vector(35)", "vector(35) 35 at 10 for each pod → 4"));
     // The silent source has a hundred callers and lets a few wait at a time, so some still have no answer.
-    assert!(cluster.list("windlass.dev/v1alpha1", "autoscalers").iter().any(|own| own["status"].is_null()));
+    assert!(
+        cluster
+            .list("windlass.dev/v1alpha1", "autoscalers")
+            .iter()
+            .any(|autoscaler| autoscaler["status"]["observedGeneration"] == -1)
+    );
     [
         (
             "empty",

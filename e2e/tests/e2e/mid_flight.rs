@@ -76,15 +76,16 @@ fn a_check_s_job_goes_on_while_the_steps_are_edited() {
     let checks = "checks: [{name: slow, job: {spec: {template: {spec: {containers: [{name: a, image: 'busybox:1.37', command: [sleep, '3600']}]}}}}}]";
     let spec = |steps: &str| format!("{{{}, {checks}}}", canary(steps));
     begin(&stage, 2, &spec("[{weight: {percent: 10}}, {weight: {percent: 50}}, {check: {name: slow}}]"));
-    let running = reaches(&stage, "CheckPending");
+    let running = reaches(&stage, "Checking");
 
     stage.apply(rollout(2, &version(2), &spec("[{weight: {percent: 50}}, {check: {name: slow}}]")));
-    assert_eq!(reaches(&stage, "CheckPending"), running.replace("3 of 3", "2 of 2"));
+    assert_eq!(reaches(&stage, "Checking"), running.replace("3 of 3", "2 of 2"));
     assert_eq!(stage.list("jobs").len(), 1);
 
     stage.apply(rollout(2, &version(2), &spec("[{weight: {percent: 50}}]")));
     assert_says(&reaches(&stage, "AwaitingPromotion"), &["the check slow was changed or removed"]);
     stage.expect_event("web", "GateKept");
+    stage.kubectl("wait jobs --all --for=condition=Failed");
 }
 
 #[test]
@@ -119,6 +120,7 @@ fn undo_and_restart_pass_over_an_aborted_revision() {
     command("undo");
     reaches(&stage, "Complete");
     assert_eq!(running_version(&stage), "1");
+    command("status --watch=false");
 
     assert_says(
         &stage.windlass("rollout set image web ap=busybox:1.36").unwrap_err(),
@@ -131,6 +133,19 @@ fn undo_and_restart_pass_over_an_aborted_revision() {
         stage.get("rollout/web")["spec"]["template"]["spec"]["containers"][0]["image"],
         "busybox:1.37"
     );
+}
+
+#[test]
+fn undo_never_goes_to_a_revision_that_was_not_stable() {
+    let stage = Stage::shared();
+    begin(&stage, 2, &canary("[{weight: {percent: 50}}, {approval: {}}]"));
+    reaches(&stage, "AwaitingPromotion");
+    stage.windlass("rollout undo web").unwrap();
+    reaches(&stage, "Complete");
+
+    assert_says(&stage.windlass("rollout undo web").unwrap_err(), &["no earlier revision was stable"]);
+    let managers = stage.kubectl("get rollout/web -o jsonpath={.metadata.managedFields[*].manager}");
+    assert_says(&managers, &["kubectl-windlass"]);
 }
 
 #[test]

@@ -130,14 +130,13 @@ fn neither_kind_of_autoscaler_grows_for_a_canary_s_extra_pods() {
     let Some(stage) = Stage::simulated() else { return };
     stage.apply(SERVICES);
     stage.apply(route("HTTPRoute", 0));
-    for (cpu, reason) in [(1, "Complete"), (2, "AwaitingPromotion")] {
-        stage.apply(rollout(3, &loaded(cpu, 60), &routed("HTTPRoute")));
+    for (memory, reason) in [(60, "Complete"), (59, "AwaitingPromotion")] {
+        stage.apply(rollout(3, &loaded(1, memory), &routed("HTTPRoute")));
         reaches(&stage, reason);
     }
 
     stage.apply(autoscaler("Rollout", "web", MEMORY));
-    let explanation =
-        "memory 60% of a 80% target on 5 pods → 4, held at 3 so as not to move against the metric";
+    let explanation = "memory 60% of a 80% target on 3 pods of the busier revision → 3";
     stage.expect("autoscaler/web", "/status/explanation", explanation);
     stage.kubectl("delete autoscaler/web");
 

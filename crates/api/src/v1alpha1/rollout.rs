@@ -170,6 +170,8 @@ pub struct RolloutStatus {
     pub last_progress_time: Option<Timestamp>,
     /// The ReplicaSet that an abort goes back to.
     pub stable_replica_set: String,
+    /// The hash of its template. If that ReplicaSet is deleted while the spec has that template, it is made again.
+    pub stable_template_hash: String,
     /// The one that was stable before it.
     pub previous_replica_set: String,
     pub update: Option<Update>,

@@ -212,6 +212,16 @@ pub struct Adopt {
     pub deployment: String,
 }
 
+impl Adopt {
+    /// For a Deployment that is back after its adoption.
+    pub fn conflict(&self) -> String {
+        format!(
+            "the Deployment {:?} exists again, and runs pods of its own; remove it from what you deploy",
+            self.deployment
+        )
+    }
+}
+
 impl RolloutSpec {
     pub fn canary(&self) -> Option<&Canary> {
         self.strategy.canary.as_ref().filter(|_| self.strategy.r#type == StrategyType::Canary)

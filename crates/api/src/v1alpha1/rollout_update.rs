@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::schema;
 
+/// On a ReplicaSet that a Rollout has made: the fingerprint of the template as it was written there.
+pub const SOURCE: &str = "windlass.dev/template-hash";
 /// On a ReplicaSet that has been the stable revision: a number that is higher for each later one.
 pub const PROMOTION: &str = "windlass.dev/promotion";
 /// On a ReplicaSet whose update was aborted: why.
@@ -170,6 +172,18 @@ impl fmt::Display for PlannedStep {
 }
 
 impl Update {
+    /// The names of the checks' Jobs that are running.
+    pub fn jobs(&self) -> impl Iterator<Item = &str> {
+        let background = self.background_checks.iter().filter_map(|background| background.result.as_ref());
+        self.checks.iter().chain(background).filter_map(|result| result.job.as_deref())
+    }
+
+    pub fn results_mut(&mut self) -> impl Iterator<Item = &mut CheckResult> {
+        let background =
+            self.background_checks.iter_mut().filter_map(|background| background.result.as_mut());
+        self.checks.iter_mut().chain(background)
+    }
+
     /// The controller gives it the steps that the spec has then.
     pub fn begin(replica_set: &str, now: Timestamp) -> Self {
         Self { replica_set: replica_set.to_owned(), step_since: now, ..Self::default() }

@@ -17,7 +17,10 @@ use windlass_api::{
     v1alpha1::{ABORTED, RolloutSpec, RolloutStatus},
     workload,
 };
-use windlass_service::{client::refusal, rest::Patch};
+use windlass_service::{
+    client::refusal,
+    rest::{Patch, Url},
+};
 
 use crate::{
     session::{POLL, Session, name_in, words},
@@ -37,7 +40,7 @@ pub enum Command {
         #[command(flatten)]
         target: Target,
         /// Keep showing them until the update is complete or has failed
-        #[arg(long, short)]
+        #[arg(long, short, num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true", action = clap::ArgAction::Set)]
         watch: bool,
         /// Stop watching after this long, with exit code 1
         #[arg(long, value_name = "DURATION", value_parser = windlass_api::duration::parse, requires = "watch")]
@@ -101,6 +104,8 @@ struct Seen {
     spec: RolloutSpec,
     status: RolloutStatus,
     revisions: Vec<Value>,
+    /// What is wrong, if the Deployment that it adopted exists again.
+    conflict: Option<String>,
 }
 
 fn number(revision: &Value) -> u64 {
@@ -112,12 +117,21 @@ impl Seen {
         let object = session.rollout(name).await?;
         let mut revisions = session.replica_sets(&object).await?;
         revisions.sort_by_key(|own| std::cmp::Reverse(number(own)));
-        Ok(Self {
-            spec: typed(&object["spec"])?,
-            status: typed::<Option<_>>(&object["status"])?.unwrap_or_default(),
-            object,
-            revisions,
-        })
+        let spec: RolloutSpec = typed(&object["spec"])?;
+        let status: RolloutStatus = typed::<Option<_>>(&object["status"])?.unwrap_or_default();
+
+        // The controller looks only now and then, and a pipeline asks right after its apply.
+        let mut conflict =
+            status.conditions.get("DeploymentConflict").map(|condition| condition.message.clone());
+        if let Some((adopt, uid)) = spec.adopt.as_ref().zip(status.adopted_uid.as_ref())
+            && let url = Url::new("apps/v1", "deployments", &session.namespace).join(&adopt.deployment)
+            && let Ok(deployment) = session.get(url).await
+        {
+            conflict = deployment
+                .filter(|deployment| deployment["metadata"]["uid"] != **uid)
+                .map(|_| adopt.conflict());
+        }
+        Ok(Self { object, spec, status, revisions, conflict })
     }
 
     async fn read_current(session: &Session, name: &str) -> anyhow::Result<Self> {
@@ -156,7 +170,7 @@ impl Seen {
         };
         let is_retried = self.status.conditions.get("Stalled").is_some_and(|own| own.reason == "Aborted")
             && self.status.update.as_ref().is_some_and(|own| own.aborted.is_none());
-        if holds("DeploymentConflict") {
+        if self.conflict.is_some() {
             return Some(false);
         }
         (holds("Ready") || holds("Stalled") && !is_retried).then(|| holds("Ready"))

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use windlass_api::{
     condition::whole_seconds,
     json::{Lenient, drop_nulls},
-    v1alpha1::PROMOTION,
+    v1alpha1::{PROMOTION, SOURCE},
     workload::TEMPLATE_HASH,
 };
 use windlass_service::rest::Patch;
@@ -68,7 +68,16 @@ impl Seen {
             |revision: &Value| revision["metadata"]["annotations"][PROMOTION].text().parse::<u32>().ok();
         let earlier =
             self.revisions.iter().filter(|revision| number(revision) < self.status.revision.unsigned_abs());
-        let sound = earlier.filter(|revision| promotion(revision).is_some() || !self.is_aborted(revision));
+        let created = |revision: &Value| revision["metadata"]["creationTimestamp"].text().to_owned();
+        let recorded_since =
+            self.revisions.iter().filter(|revision| promotion(revision).is_some()).map(created).min();
+        let is_unrecorded = |revision: &Value| {
+            revision["metadata"]["annotations"][SOURCE].is_null()
+                || recorded_since.as_ref().is_none_or(|since| created(revision) < *since)
+        };
+        let sound = earlier.filter(|revision| {
+            promotion(revision).is_some() || is_unrecorded(revision) && !self.is_aborted(revision)
+        });
         self.revision(&self.status.previous_replica_set)
             .or(sound.max_by_key(|revision| (promotion(revision), number(revision))))
     }
@@ -78,11 +87,15 @@ pub async fn undo(session: &Session, name: &str, to_revision: Option<u64>) -> an
     // The status must describe the template that is being undone.
     let seen = Seen::read_current(session, name).await?;
     let revision = match to_revision {
-        None | Some(0) => seen.way_back(),
-        Some(wanted) => seen.revisions.iter().find(|revision| number(revision) == wanted),
+        None | Some(0) => {
+            seen.way_back().context("no earlier revision was stable; name one with --to-revision")?
+        }
+        Some(wanted) => seen
+            .revisions
+            .iter()
+            .find(|revision| number(revision) == wanted)
+            .context("there is no such revision; `rollout history` lists those that are kept")?,
     };
-    let revision =
-        revision.context("there is no such revision; `rollout history` lists those that are kept")?;
 
     replace(session, &seen, template_of(revision)).await?;
     Ok("rolled back")

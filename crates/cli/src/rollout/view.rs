@@ -93,11 +93,10 @@ pub(super) fn status(seen: &Seen) -> String {
         seen.object["metadata"]["name"].text(),
         spec.strategy.r#type
     )];
-    for warning in
-        ["DeploymentConflict", "FailedOver"].into_iter().filter_map(|kind| status.conditions.get(kind))
-    {
-        rows.push(format!("{}: {}", warning.r#type, warning.message));
-    }
+    rows.extend(seen.conflict.iter().map(|conflict| format!("DeploymentConflict: {conflict}")));
+    rows.extend(
+        status.conditions.get("FailedOver").map(|condition| format!("FailedOver: {}", condition.message)),
+    );
     if let Some(held) = status.held.as_ref().filter(|held| held.replicas > spec.replicas) {
         rows.push(format!("replicas: held at {} until the HPA sees all of the load again", held.replicas));
     }

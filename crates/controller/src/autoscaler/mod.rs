@@ -285,6 +285,7 @@ impl Autoscalers {
             replicas,
             running,
             readings,
+            is_divided: serving.is_some(),
             rival: lock(&self.rivals).of(key, &spec.scale_target_ref),
             last_pass,
             default_window: self.settings.window,

@@ -27,6 +27,8 @@ pub struct Observed {
     pub replicas: i32,
     pub running: i32,
     pub readings: Readings,
+    /// Whether a route divides the traffic between two revisions.
+    pub is_divided: bool,
     /// Another scaler of the target.
     pub rival: Option<String>,
     pub last_pass: Option<Timestamp>,
@@ -191,8 +193,9 @@ fn may_scale(spec: &AutoscalerSpec, history: &ScalingHistory, observed: &Observe
 
 /// What each metric asks for, and why the others cannot say.
 fn consult(spec: &AutoscalerSpec, observed: &Observed, pace: &Pace<'_>) -> (Vec<Proposal>, Vec<String>) {
-    let &Observed { replicas, running, now, ref readings, .. } = observed;
-    let scene = Scene { replicas, running, pods: &readings.pods, tolerated: pace.tolerated(), now };
+    let &Observed { replicas, running, is_divided, now, ref readings, .. } = observed;
+    let scene =
+        Scene { replicas, running, pods: &readings.pods, is_divided, tolerated: pace.tolerated(), now };
     let (mut proposals, mut errors) = (Vec::new(), Vec::new());
     for (metric, reading) in
         metrics(spec).iter().zip(&readings.values).filter(|(own, _)| replicas > 0 || !is_of_pods(own))

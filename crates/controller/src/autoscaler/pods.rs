@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use kube::Client;
 use serde::{Deserialize, de::IgnoredAny};
 use tokio::sync::{Notify, watch};
-use windlass_api::{quantity::Quantity, selector::LabelSelector};
+use windlass_api::{quantity::Quantity, selector::LabelSelector, workload::TEMPLATE_HASH};
 use windlass_service::watch::{Key, Watch, resource, split_key, together};
 
 use crate::context::lock;
@@ -63,6 +63,10 @@ impl Requests {
 }
 
 impl Pod {
+    pub fn revision(&self) -> Option<&str> {
+        self.labels.get(TEMPLATE_HASH).map(String::as_str)
+    }
+
     /// Whether it takes load, or will.
     pub fn is_at_work(&self) -> bool {
         !matches!(self.stage, Stage::Over | Stage::Running { is_leaving: true })

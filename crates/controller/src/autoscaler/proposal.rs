@@ -3,7 +3,11 @@
 //! That arithmetic counts pods, of which there may be more or fewer than `replicas`. Unlike the HPA,
 //! we never let it raise the count for a metric under its target, or lower it for one above.
 
-use std::{collections::HashMap, ops::RangeInclusive, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::RangeInclusive,
+    sync::Arc,
+};
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
@@ -28,6 +32,8 @@ pub struct Scene<'a> {
     /// What the target's status counts, which includes surge pods.
     pub running: i32,
     pub pods: &'a Result<Vec<Arc<Pod>>, String>,
+    /// A route divides the traffic between revisions, each of which grows in proportion to `replicas`.
+    pub is_divided: bool,
     /// The ratios that change nothing.
     pub tolerated: RangeInclusive<f64>,
     pub now: Timestamp,
@@ -93,7 +99,8 @@ pub fn propose(metric: &Metric, reading: &Reading, scene: &Scene<'_>) -> Result<
             let of_container =
                 metric.container_resource.as_ref().map(|own| (&*own.name, Some(&*own.container)));
             let resource = metric.resource.as_ref().map(|own| (&*own.name, None)).or(of_container);
-            (scene.by_pod(samples, resource, target)?, None)
+            let measure = |scene: &Scene<'_>| scene.by_pod(samples, resource, target);
+            (if scene.is_divided { scene.by_busiest_revision(measure)? } else { measure(scene)? }, None)
         }
         Reading::Total(total) => {
             let activation = [
@@ -138,6 +145,40 @@ impl Scene<'_> {
         if pods.is_empty() { Err("the target has no pods".to_owned()) } else { Ok(pods) }
     }
 
+    /// What a ratio that was measured on this many pods applies to.
+    fn multiplier(&self, pods: usize) -> f64 {
+        if self.is_divided { self.replicas.into() } else { pods as f64 }
+    }
+
+    /// An average over revisions would hide a busy canary behind a stable revision that is kept whole.
+    fn by_busiest_revision(
+        &self,
+        measure: impl Fn(&Scene<'_>) -> Result<Working, String>,
+    ) -> Result<Working, String> {
+        let mut revisions = BTreeMap::<_, Vec<_>>::new();
+        for pod in self.pods()? {
+            revisions.entry(pod.revision()).or_default().push(Arc::clone(pod));
+        }
+
+        let mut workings = Vec::new();
+        let mut unknown = None;
+        for pods in revisions.into_values() {
+            match measure(&Scene { pods: &Ok(pods), tolerated: self.tolerated.clone(), ..*self }) {
+                Ok(working) => workings.push(working),
+                Err(why) => unknown = Some(why),
+            }
+        }
+        let busiest = workings
+            .into_iter()
+            .max_by(|one, other| one.replicas.cmp(&other.replicas).then(one.ratio.total_cmp(&other.ratio)));
+
+        // A revision that cannot be measured may be the busier one.
+        match busiest.filter(|busiest| unknown.is_none() || busiest.replicas >= self.replicas) {
+            Some(busiest) => Ok(Working { words: busiest.words + " of the busier revision", ..busiest }),
+            None => Err(unknown.unwrap_or_default()),
+        }
+    }
+
     fn by_total(&self, total: i64, target: &MetricTarget) -> Result<Working, String> {
         let (value, tolerance) = (shown(total.into()), ", within the tolerance");
         let is_whole = target.average_value.is_none() || target.r#type == TargetType::Value;
@@ -149,16 +190,16 @@ impl Scene<'_> {
                 (self.replicas, tolerance.to_owned())
             } else {
                 let ready = self.pods()?.iter().filter(|pod| pod.is_ready()).count();
-                (ceiling(ratio * ready as f64), format!(" on {}", counted(ready, "ready pod")))
+                (ceiling(ratio * self.multiplier(ready)), format!(" on {}", counted(ready, "ready pod")))
             };
             // With no replicas, any load at all is above what they can take.
             let ratio = if self.replicas == 0 { f64::INFINITY } else { ratio };
             return Ok(Working { replicas, ratio, words: said + &how, current: json!({"value": value}) });
         }
         let goal = target.average_value.ok_or("set target.value or target.averageValue")?;
-        let pods = if self.replicas == 0 { 0 } else { self.running };
+        let pods = if self.replicas == 0 { 0 } else { self.running.max(1) };
         let ratio = total as f64 / (goal.milli() as f64 * f64::from(pods));
-        let is_near = self.tolerated.contains(&ratio);
+        let is_near = self.running > 0 && self.tolerated.contains(&ratio);
         let replicas = if is_near { self.running } else { ceiling(total as f64 / goal.milli() as f64) };
         let average = shown((total as f64 / f64::from(self.running.max(1))).ceil() as i128);
         let words = format!("{value} at {goal} for each pod{}", if is_near { tolerance } else { "" });
@@ -232,7 +273,7 @@ impl Scene<'_> {
         }
         let (assumed, cautious) =
             (measured.len() - ready, level(&measured).unwrap_or(seen) as f64 / goal as f64);
-        let replicas = ceiling(cautious * measured.len() as f64);
+        let replicas = ceiling(cautious * self.multiplier(measured.len()));
         if assumed > 0 {
             working +=
                 &format!(", with {assumed} more taken as {}", if ratio < 1.0 { "busy" } else { "idle" });

@@ -21,6 +21,8 @@ struct World {
     surge: i32,
     /// The phases of finished pods that the selector also finds. They request nothing.
     finished: Vec<&'static str>,
+    /// How many of the pods, from the first, are of a canary behind a route.
+    canaries: i32,
     rival: Option<String>,
     now: Timestamp,
 }
@@ -61,6 +63,7 @@ impl World {
             replicas,
             surge: 0,
             finished: Vec::new(),
+            canaries: 0,
             rival: None,
             now,
         }
@@ -69,11 +72,13 @@ impl World {
     /// The status goes through JSON, as it would across a restart.
     fn pass(&mut self, values: &[Read]) -> i32 {
         let pod = |index: i32| {
+            let labels =
+                json!({"pod-template-hash": if index < self.canaries { "canary" } else { "stable" }});
             let spec = json!({"containers": [{"name": "app", "resources": {"requests": {"cpu": "1"}}}]});
             let status = json!({"phase": "Running", "startTime": "2026-01-01T00:00:00Z", "conditions": [{"type": "Ready", "status": "True"}]});
             Arc::new(
                 serde_json::from_value(
-                    json!({"metadata": {"name": format!("p{index}")}, "spec": spec, "status": status}),
+                    json!({"metadata": {"name": format!("p{index}"), "labels": labels}, "spec": spec, "status": status}),
                 )
                 .unwrap(),
             )
@@ -94,6 +99,7 @@ impl World {
                 values: values.to_vec(),
                 pods: Ok((0..running).map(pod).chain(finished).collect()),
             },
+            is_divided: self.canaries > 0,
             rival: self.rival.clone(),
             last_pass,
             default_window: Duration::from_mins(5),
@@ -113,6 +119,22 @@ impl World {
 
     fn reason(&self) -> &str {
         &self.status.conditions.get(READY).unwrap().reason
+    }
+}
+
+#[test]
+fn behind_a_route_the_busier_revision_decides() {
+    for (canary, stable, wanted) in [(100, 10, 20), (50, 5, 10), (10, 75, 15), (25, 5, 5)] {
+        let mut world = World {
+            canaries: 9,
+            surge: 9,
+            ..World::new(10, json!({"behavior": {"scaleDown": {"stabilizationWindowSeconds": 0}}}))
+        };
+        let sample =
+            |index| Sample { value: 10 * if index < 9 { canary } else { stable }, from: Timestamp::MAX };
+        let samples = (0..19).map(|index| (format!("p{index}"), sample(index)));
+
+        assert_eq!(world.pass(&[Ok(Reading::Each(samples.collect()))]), wanted, "{canary}% and {stable}%");
     }
 }
 

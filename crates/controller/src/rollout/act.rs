@@ -110,6 +110,14 @@ impl Rollouts {
                     )
                     .await?;
                 }
+                Action::Rescale(replicas) => {
+                    let metadata = json!({"resourceVersion": rollout.metadata.resource_version});
+                    let patch = json!({"metadata": metadata, "spec": {"replicas": replicas}});
+                    url_of(key)
+                        .join("scale")
+                        .patch::<IgnoredAny>(&self.context.client, Patch::Merge, &patch)
+                        .await?;
+                }
                 Action::Select { ref service, revision } => {
                     self.select(key, rollout, service, revision).await?
                 }

@@ -23,6 +23,8 @@ pub enum Action<'a> {
         record: Box<Record>,
     },
     Delete(&'a Revision),
+    /// Writes the Rollout's own `spec.replicas`.
+    Rescale(i32),
     /// Points a Service at one revision.
     Select {
         service: String,

@@ -8,7 +8,7 @@ use windlass_api::{
     API_VERSION,
     condition::{Observation, READY},
     json::{Lenient, controller_of},
-    v1alpha1::{RECORD, RolloutStatus},
+    v1alpha1::{Adopt, RECORD, RolloutStatus},
 };
 use windlass_service::{
     handover,
@@ -53,7 +53,7 @@ fn under_way(rollout: &Rollout, adopted: Option<&str>, reason: &str, message: St
 impl Rollouts {
     /// Takes one step; each can be repeated.
     pub(super) async fn adopt(&self, key: &Key, rollout: &Rollout) -> Result<Adoption, Failed> {
-        let Some(name) = rollout.spec.adopt.as_ref().map(|own| &own.deployment) else {
+        let Some(adopt @ Adopt { deployment: name }) = &rollout.spec.adopt else {
             return Ok(Adoption::Done { conflict: None });
         };
         let (client, namespace, claimed) =
@@ -76,12 +76,7 @@ impl Rollouts {
             // The claim is stored first, so that a Deployment which comes back is never taken for this one.
             None => return Ok(waiting()),
             Some(claimed) if claimed != uid || uid == NOBODY => {
-                let advice = || {
-                    format!(
-                        "the Deployment {name:?} exists again, and runs pods of its own; remove it from what you deploy"
-                    )
-                };
-                return Ok(Adoption::Done { conflict: deployment.is_object().then(advice) });
+                return Ok(Adoption::Done { conflict: deployment.is_object().then(|| adopt.conflict()) });
             }
             Some(_) => {}
         }

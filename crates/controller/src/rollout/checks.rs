@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use jiff::Timestamp;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use windlass_api::{
     json::Lenient,
-    v1alpha1::{JobCheck, PrometheusCheck},
+    v1alpha1::{JobCheck, PrometheusCheck, RolloutStatus, Update},
 };
 use windlass_service::{
     client::{describe, refusal},
-    rest::Url,
+    rest::{Patch, Url},
     watch::{Key, split_key},
 };
 
@@ -19,7 +20,7 @@ use super::{
     Rollouts,
     course::Course,
     observed::{Revision, Rollout, Situation},
-    samples::{Probe, Sample, probes},
+    samples::{Probe, Sample, Verdict, probes},
 };
 
 const MAX_MESSAGE: usize = 512;
@@ -27,11 +28,8 @@ const KEEP_JOBS_SECONDS: u32 = 86_400;
 /// How long a query waits for its turn.
 const QUEUEING: Duration = Duration::from_millis(200);
 
-enum Finding {
-    Good(String),
-    Bad(String),
-    Unknown(String),
-}
+/// A verdict, and what it rests on.
+struct Finding(Verdict, String);
 
 /// What a check is about.
 #[derive(Clone, Copy)]
@@ -46,13 +44,13 @@ fn judge(check: &PrometheusCheck, values: &[f64]) -> Finding {
     let [min, max] = [&check.min, &check.max].map(|bound| bound.as_ref()?.parse::<f64>().ok());
     for value in values {
         if let Some(min) = min.filter(|min| value < min) {
-            return Finding::Bad(format!("measured {value}, below the min of {min}"));
+            return Finding(Verdict::Bad, format!("measured {value}, below the min of {min}"));
         }
         if let Some(max) = max.filter(|max| value > max) {
-            return Finding::Bad(format!("measured {value}, above the max of {max}"));
+            return Finding(Verdict::Bad, format!("measured {value}, above the max of {max}"));
         }
     }
-    Finding::Good(format!("measured {}", values[0]))
+    Finding(Verdict::Good, format!("measured {}", values[0]))
 }
 
 fn job_for(subject: Subject<'_>, check: &JobCheck, name: &str) -> Value {
@@ -85,6 +83,27 @@ impl Rollouts {
         join_all(due.map(|probe| self.sample(subject, probe))).await
     }
 
+    /// Ends the Jobs that no check waits for any more. One that has finished stays as it is.
+    pub(super) async fn stop_jobs(&self, key: &Key, before: &RolloutStatus, after: &RolloutStatus) {
+        let awaited = Vec::from_iter(after.update.iter().flat_map(Update::jobs));
+        let patch = json!({"spec": {"activeDeadlineSeconds": 1}});
+
+        for job in before.update.iter().flat_map(Update::jobs).filter(|job| !awaited.contains(job)) {
+            let url = Url::new("batch/v1", "jobs", split_key(key).0).join(job);
+            match url.patch::<IgnoredAny>(&self.context.client, Patch::Merge, &patch).await {
+                Err(error) if refusal(&error) != Some(404) => {
+                    tracing::warn!(
+                        rollout = &**key,
+                        job,
+                        error = describe(&error),
+                        "cannot stop a check's Job"
+                    );
+                }
+                _ => {}
+            }
+        }
+    }
+
     async fn sample<'a>(&self, subject: Subject<'_>, probe: Probe<'a>) -> Sample<'a> {
         let finding = match (&probe.check.prometheus, probe.check.job.as_ref().zip(probe.job.as_ref())) {
             (Some(check), _) => self.query(subject, check).await.map_err(|error| format!("{error:#}")),
@@ -94,14 +113,10 @@ impl Rollouts {
             _ => Err("give the check either prometheus or job".to_owned()),
         };
 
-        let (is_good, mut message) = match finding {
-            Ok(Finding::Good(message)) => (Some(true), message),
-            Ok(Finding::Bad(message)) => (Some(false), message),
-            Ok(Finding::Unknown(message)) => (None, message),
-            Err(why) => (None, format!("unknown: {why}")),
-        };
+        let Finding(verdict, mut message) =
+            finding.unwrap_or_else(|why| Finding(Verdict::Unknown, format!("unknown: {why}")));
         message.truncate(message.floor_char_boundary(MAX_MESSAGE));
-        Sample { probe, is_good, message }
+        Sample { probe, verdict, message }
     }
 
     async fn query(&self, subject: Subject<'_>, check: &PrometheusCheck) -> anyhow::Result<Finding> {
@@ -130,7 +145,10 @@ impl Rollouts {
                 .await
             {
                 Err(error) if matches!(refusal(&error), Some(400 | 422)) => {
-                    return Ok(Finding::Bad(format!("the Job {name} is not valid: {}", describe(&error))));
+                    return Ok(Finding(
+                        Verdict::Bad,
+                        format!("the Job {name} is not valid: {}", describe(&error)),
+                    ));
                 }
                 outcome => outcome?,
             },
@@ -141,9 +159,15 @@ impl Rollouts {
             conditions.iter().find(|condition| condition["type"] == kind && condition["status"] == "True")
         };
         Ok(match (holds("Complete"), holds("Failed")) {
-            (Some(_), _) => Finding::Good(format!("the Job {name} has completed")),
-            (_, Some(why)) => Finding::Bad(format!("the Job {name} has failed: {}", why["message"].text())),
-            _ => Finding::Unknown(format!("the Job {name} is running")),
+            (Some(_), _) => Finding(Verdict::Good, format!("the Job {name} has completed")),
+            (_, Some(why)) => {
+                Finding(Verdict::Bad, format!("the Job {name} has failed: {}", why["message"].text()))
+            }
+            // Its own deadline runs only once it has started.
+            _ if job["status"]["startTime"].is_null() || job["spec"]["suspend"] == true => {
+                Finding(Verdict::Unknown, format!("the Job {name} has not started"))
+            }
+            _ => Finding(Verdict::Running, format!("the Job {name} is running")),
         })
     }
 }

@@ -4,7 +4,9 @@ use jiff::Timestamp;
 use windlass_api::v1alpha1::Claims;
 
 use super::{
+    action::Action,
     observed::{Revision, Rollout, Situation},
+    plan::plan,
     progress, record,
     samples::Sample,
     scaling,
@@ -13,7 +15,9 @@ use super::{
 /// The Rollout as decisions see it: with what its ReplicaSets remember, and the replicas that it must run.
 pub fn prepare(stored: &Rollout, revisions: &[Revision]) -> Rollout {
     let mut rollout = stored.clone();
-    record::restore(&mut rollout.status, revisions);
+    if !rollout.has_lost_stable(revisions) {
+        record::restore(&mut rollout.status, revisions);
+    }
     rollout.spec.replicas = scaling::replicas(&rollout, revisions);
     rollout
 }
@@ -21,8 +25,25 @@ pub fn prepare(stored: &Rollout, revisions: &[Revision]) -> Rollout {
 pub struct Decision {
     /// With its progress brought up to date.
     pub rollout: Rollout,
-    /// False while that progress has yet to be stored.
-    pub may_act: bool,
+    pub next: Next,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Next {
+    /// A hold ends, and the spec must say what is running first.
+    WriteReplicas(i32),
+    StoreProgress,
+    Act,
+}
+
+impl Next {
+    pub fn actions(self, situation: Situation<'_>) -> Vec<Action<'_>> {
+        match self {
+            Self::WriteReplicas(replicas) => vec![Action::Rescale(replicas)],
+            Self::StoreProgress => Vec::new(),
+            Self::Act => plan(situation),
+        }
+    }
 }
 
 pub fn decide(
@@ -37,5 +58,10 @@ pub fn decide(
     // A plain rolling update can be worked out again from the ReplicaSets, so it need not wait.
     let needs_status =
         rollout.has_steps() || situation.rollout.has_steps() || rollout.status.claims != Claims::default();
-    Decision { may_act: !needs_status || rollout.status == stored.status, rollout }
+    let next = match scaling::owed_to_spec(stored, &rollout.status, situation.routing) {
+        Some(replicas) => Next::WriteReplicas(replicas),
+        None if needs_status && rollout.status != stored.status => Next::StoreProgress,
+        None => Next::Act,
+    };
+    Decision { rollout, next }
 }

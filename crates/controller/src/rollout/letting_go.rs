@@ -1,16 +1,16 @@
 //! Services and routes that have left the spec. Pure.
 //!
 //! A route gives all of its weight back to the stable Service. A Service comes to select every
-//! revision, but not while that would reach pods which have not earned users' traffic. Until then it
-//! follows the revision that users reach.
+//! revision, but not while that could reach pods which have not earned users' traffic, as it always
+//! could while other Services make previews. Until then it follows the revision that users reach.
 
-use windlass_api::v1alpha1::Claims;
+use windlass_api::v1alpha1::{Claims, PlannedStep, Update};
 
 use super::{
     action::Action,
     by_count,
     course::Course,
-    observed::{Routing, Situation},
+    observed::{FadingRoute, Routing, Situation},
 };
 
 /// What the spec names, and what has yet to be let go.
@@ -18,30 +18,54 @@ pub fn claims(situation: Situation<'_>) -> Claims {
     let mut claims = situation.rollout.spec.claims();
     claims.services.extend(situation.routing.former_services.iter().map(|former| former.name.clone()));
     claims.routes.extend(situation.routing.former_routes.iter().cloned());
+    for FadingRoute { claim, .. } in &situation.routing.fading_routes {
+        // Two claims that give weight to each other's canary Service would undo each other for ever.
+        let is_superseded = claims
+            .routes
+            .iter()
+            .any(|other| other.name == claim.name && other.stable_service == claim.canary_service);
+        claims.routes.extend((!is_superseded).then(|| claim.clone()));
+    }
     claims
 }
 
 /// The most pods that each revision may have behind a Service that selects them all.
 fn allowances(situation: Situation<'_>, course: Course) -> Vec<i64> {
-    let mut allowances = match situation.rollout.spec.services()[0] {
-        Some(_) => vec![0; situation.revisions.len()],
-        None => by_count::goals(situation, course),
-    };
+    let mut allowances = by_count::goals(situation, course);
     allowances[course.stable] = i64::MAX;
     allowances
 }
 
+/// One pod of a few is a far larger share than a route gave it, which nobody has approved.
+pub fn waits_for_promotion(situation: Situation<'_>, course: Course) -> bool {
+    let Situation { rollout, revisions, routing } = situation;
+    let Some(target) = course.target.map(|index| &revisions[index]) else { return false };
+    let is_at_approval =
+        rollout.update().and_then(Update::present_step).is_some_and(PlannedStep::awaits_promotion);
+    let is_by_count = rollout.spec.services()[0].is_none();
+
+    is_at_approval
+        && is_by_count
+        && !routing.former_services.is_empty()
+        && course.percent > 0
+        && 100 * target.replicas.min(allowances(situation, course)[course.leading()])
+            > course.percent * rollout.desired()
+}
+
 fn may_widen(situation: Situation<'_>, course: Course) -> bool {
     let revisions = situation.revisions;
-    let is_by_count = situation.rollout.spec.services()[0].is_none();
-    if is_by_count && revisions[course.stable].answering() == 0 {
-        return true;
-    }
-    if !is_by_count && course.target.is_some() {
+    if situation.rollout.spec.services()[0].is_some() {
         return false;
     }
+    if revisions[course.stable].answering() == 0 {
+        return true;
+    }
     let allowances = allowances(situation, course);
-    revisions.iter().zip(allowances).all(|(revision, most)| revision.replicas.max(revision.pods) <= most)
+    !waits_for_promotion(situation, course)
+        && revisions
+            .iter()
+            .zip(allowances)
+            .all(|(revision, most)| revision.replicas.max(revision.pods) <= most)
 }
 
 /// `front` is the revision that users reach.

@@ -64,7 +64,7 @@ use windlass_service::{
 use self::{
     act::Halt,
     adoption::Adoption,
-    decision::Decision,
+    decision::{Decision, Next},
     news::News,
     observed::{Revision, Rollout, Situation, Watched, position},
     revisions::Revisions,
@@ -181,14 +181,17 @@ impl Rollouts {
         let prepared = decision::prepare(stored, revisions);
         let routing = self.read_routing(key, &prepared, revisions).await?;
         let situation = Situation { rollout: &prepared, revisions, routing: &routing };
-        let Decision { mut rollout, may_act } =
+        let Decision { mut rollout, next } =
             decision::decide(stored, situation, Vec::new(), Timestamp::now());
 
-        let actions =
-            if may_act { plan::plan(Situation { rollout: &rollout, ..situation }) } else { Vec::new() };
-        tracing::debug!(may_act, actions = actions.len(), "decided");
+        let actions = next.actions(Situation { rollout: &rollout, ..situation });
+        tracing::debug!(?next, actions = actions.len(), "decided");
         let halt = self.carry_out(key, &rollout, &actions).await.err();
         let refused = match &halt {
+            Some(Halt::Failed(_)) if matches!(next, Next::WriteReplicas(_)) => {
+                rollout.status.held.clone_from(&stored.status.held);
+                None
+            }
             // The watch event of our write brings us back, to a status worth writing.
             None if !actions.is_empty() => return Ok(Some(revisions::PATIENCE)),
             Some(Halt::Stale) => return Ok(Some(POLL)),
@@ -240,6 +243,7 @@ impl Rollouts {
         for News { is_warning, reason, note } in news::since(rollout, status) {
             self.record(key, rollout, is_warning, reason, note);
         }
+        self.stop_jobs(key, &rollout.status, status).await;
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use windlass_api::{condition::Condition, v1alpha1::RolloutStatus};
 
 use super::{
     observed::Rollout,
-    status::{ABORTED, CONFLICT, FAILED_OVER, MISROUTED, PROGRESSING, REFUSED, STALLED},
+    status::{ABORTED, CONFLICT, FAILED_OVER, MISROUTED, PROGRESSING, REFUSED, STABLE_LOST, STALLED},
 };
 
 pub struct News {
@@ -23,8 +23,9 @@ pub fn since(stored: &Rollout, after: &RolloutStatus) -> Vec<News> {
     let mut news = Vec::new();
 
     if let Some(progressing) = changed(PROGRESSING)
-        && let Some(reason) =
-            [STALLED, REFUSED, ABORTED, MISROUTED].into_iter().find(|bad| *bad == progressing.reason)
+        && let Some(reason) = [STALLED, REFUSED, ABORTED, MISROUTED, STABLE_LOST]
+            .into_iter()
+            .find(|bad| *bad == progressing.reason)
     {
         news.push(News { is_warning: true, reason, note: progressing.message.clone() });
     }

@@ -14,14 +14,13 @@ use windlass_api::{
 
 use super::template;
 pub use crate::metadata::Metadata;
+pub use windlass_api::v1alpha1::SOURCE;
 
 // A Deployment's own annotations, so that kubectl and a Deployment can read our ReplicaSets.
 pub use windlass_api::workload::REVISION;
 pub const DESIRED: &str = "deployment.kubernetes.io/desired-replicas";
 pub const MAX: &str = "deployment.kubernetes.io/max-replicas";
 pub const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
-/// The fingerprint of the template as it was written in the Rollout.
-pub const SOURCE: &str = "windlass.dev/template-hash";
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct Rollout {
@@ -51,9 +50,11 @@ pub struct Routing {
     pub former_services: Vec<FormerService>,
     /// Routes that have left the spec, and still have weights of ours.
     pub former_routes: Vec<RouteClaim>,
+    /// Routes that have left the spec and have their weights back, which a gateway has yet to accept.
+    pub fading_routes: Vec<FadingRoute>,
     /// What is wrong, if a Service or a route is missing or unusable.
     pub problem: Option<String>,
-    /// Whether a HorizontalPodAutoscaler scales the Rollout. It is asked only during a routed canary.
+    /// Whether a HorizontalPodAutoscaler scales the Rollout. It is asked only during a routed canary or a hold.
     pub has_hpa: bool,
 }
 
@@ -61,6 +62,12 @@ pub struct Routing {
 pub struct FormerService {
     pub name: String,
     pub revision: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct FadingRoute {
+    pub claim: RouteClaim,
+    pub refusal: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -112,6 +119,16 @@ impl Rollout {
 
     pub fn source(&self) -> String {
         fingerprint::label(fingerprint::of(&self.spec.template))
+    }
+
+    /// Whether someone has deleted the stable ReplicaSet of a Rollout that has gates to keep.
+    pub fn has_lost_stable(&self, revisions: &[Revision]) -> bool {
+        let stable = &self.status.stable_replica_set;
+        self.has_steps() && !stable.is_empty() && position(revisions, stable).is_none()
+    }
+
+    pub fn has_stable_template(&self) -> bool {
+        self.status.stable_template_hash == self.source()
     }
 
     /// The position of the oldest revision that has the present template.

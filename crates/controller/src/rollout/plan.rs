@@ -28,8 +28,8 @@ struct Layout<'a> {
 pub fn plan(situation: Situation<'_>) -> Vec<Action<'_>> {
     let Situation { rollout, revisions, .. } = situation;
     let records = record::outdated(rollout, revisions);
-    if !records.is_empty() {
-        let write = |(revision, record)| Action::Record { revision, record: Box::new(record) };
+    let write = |(revision, record)| Action::Record { revision, record: Box::new(record) };
+    if records.iter().any(|(revision, record)| record::is_urgent(rollout, revision, record)) {
         return records.into_iter().map(write).collect();
     }
 
@@ -49,6 +49,7 @@ pub fn plan(situation: Situation<'_>) -> Vec<Action<'_>> {
         let replicas = if layout.may_start_full { bounds.room(revisions).min(bounds.desired) } else { 0 };
         actions.push(Action::Create { replicas, number: next_number });
     }
+    actions.extend(records.into_iter().map(write));
 
     if actions.is_empty() && (rollout.spec.paused || others.iter().all(|revision| revision.replicas == 0)) {
         return prune(rollout, others);
@@ -59,7 +60,8 @@ pub fn plan(situation: Situation<'_>) -> Vec<Action<'_>> {
 fn layout(situation: Situation<'_>, current: Option<usize>) -> Layout<'_> {
     let Situation { rollout, revisions, routing } = situation;
     let Some(course) = Course::of(rollout, revisions) else {
-        return Layout { may_start_full: true, ..Layout::default() };
+        let may_start_full = !rollout.has_lost_stable(revisions) || rollout.has_stable_template();
+        return Layout { may_start_full, ..Layout::default() };
     };
     if let Some(traffic) = Traffic::of(situation, course) {
         return Layout { sizes: traffic.sizes(), moves: traffic.moves(), ..Layout::default() };

@@ -53,11 +53,17 @@ pub fn advance(situation: Situation<'_>, samples: Vec<Sample<'_>>, now: Timestam
         weights => weights.as_ref().map(|weights| weights.most as i32),
     };
 
-    let Some(stable) = find_stable(situation) else { return status };
+    let Some(stable) = find_stable(situation) else {
+        status.update = follow_spec(situation, None, now);
+        return status;
+    };
     status.stable_replica_set.clone_from(&revisions[stable].metadata.name);
+    if rollout.current(revisions) == Some(stable) {
+        status.stable_template_hash = rollout.source();
+    }
     status.failover = failover::follow(situation, stable, now);
     status.held = scaling::hold(situation, &revisions[stable], now);
-    status.update = follow_spec(situation, stable, now);
+    status.update = follow_spec(situation, Some(stable), now);
 
     let name = |update: &Option<Update>| update.as_ref().map(|update| update.replica_set.clone());
     if name(&status.update) != name(&rollout.status.update) {
@@ -73,6 +79,12 @@ pub fn advance(situation: Situation<'_>, samples: Vec<Sample<'_>>, now: Timestam
 /// A Rollout that is new, or has adopted ReplicaSets, trusts what served before its template did.
 fn find_stable(Situation { rollout, revisions, routing }: Situation<'_>) -> Option<usize> {
     let current = rollout.current(revisions);
+    if rollout.has_lost_stable(revisions) {
+        let promoted =
+            rollout.update().filter(|update| update.steps_hash.is_some() && update.present_step().is_none());
+        let promoted = promoted.and_then(|update| position(revisions, &update.replica_set));
+        return if rollout.has_stable_template() { current } else { promoted };
+    }
     let trust = |index: &usize| {
         let revision = &revisions[*index];
         let is_older = revision.replicas > 0 && Some(*index) != current;
@@ -86,18 +98,21 @@ fn find_stable(Situation { rollout, revisions, routing }: Situation<'_>) -> Opti
 /// The update that the spec calls for: the stored one, a new one or none.
 fn follow_spec(
     Situation { rollout, revisions, .. }: Situation<'_>,
-    stable: usize,
+    stable: Option<usize>,
     now: Timestamp,
 ) -> Option<Update> {
     let stored = rollout.status.update.as_ref();
     let pursued = stored.and_then(|update| position(revisions, &update.replica_set));
     let wanted = if rollout.spec.paused { pursued } else { rollout.current(revisions).or(pursued) };
-    let wanted = wanted.filter(|wanted| *wanted != stable)?;
+    let wanted = wanted.filter(|wanted| Some(*wanted) != stable)?;
 
     let mut update = match stored {
         Some(stored) if pursued == Some(wanted) => stored.clone(),
         _ => Update::begin(&revisions[wanted].metadata.name, now),
     };
+    if update.aborted.is_some() {
+        update.results_mut().for_each(|result| result.job = None);
+    }
     if update.aborted.is_none() || update.steps_hash.is_none() {
         steps::follow_spec(&mut update, rollout, now);
     }
@@ -127,12 +142,18 @@ fn take_step(situation: Situation<'_>, status: &mut RolloutStatus, samples: Vec<
     match wait::of(situation, course, update, now) {
         Some(wait) if wait.is_timed && is_overdue && rollout.has_steps() => {
             let deadline = rollout.spec.progress_deadline_seconds;
-            update.abort(format!("no progress for {deadline} seconds; {}", wait.detail.unwrap_or_default()));
+            let failure = revisions[course.leading()].failure.as_ref();
+            let cause = failure.map(|(_, message)| format!("; {message:.300}")).unwrap_or_default();
+            update.abort(format!(
+                "no progress for {deadline} seconds; {}{cause}",
+                wait.detail.unwrap_or_default()
+            ));
         }
         Some(_) => {}
         None if course.is_finishing => {
             status.previous_replica_set =
                 std::mem::replace(&mut status.stable_replica_set, update.replica_set.clone());
+            status.stable_template_hash = rollout.source();
             status.update = None;
             status.failover = None;
         }

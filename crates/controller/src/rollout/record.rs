@@ -22,6 +22,7 @@ pub fn restore(status: &mut RolloutStatus, revisions: &[Revision]) {
         status.update = revisions.iter().find_map(|revision| revision.record.update.clone());
     }
     status.stable_replica_set.clone_from(&stable.metadata.name);
+    status.stable_template_hash.clone_from(&stable.source);
     status.previous_replica_set =
         promoted.pop().map(|previous| previous.metadata.name.clone()).unwrap_or_default();
 }
@@ -62,6 +63,12 @@ fn wanted(revision: &Revision, rollout: &Rollout, revisions: &[Revision]) -> Rec
         }
     }
     record
+}
+
+/// Whether a restore without this record could act on an older state. Otherwise it is only history,
+/// and a ReplicaSet that refuses it must not hold up the others.
+pub fn is_urgent(rollout: &Rollout, revision: &Revision, record: &Record) -> bool {
+    revision.metadata.name == rollout.status.stable_replica_set || record.update != revision.record.update
 }
 
 /// The records that differ from the status, in an order that may be cut short at any point: the

@@ -74,16 +74,19 @@ fn is_same_parent(wanted: &Value, reported: &Value, namespace: &str) -> bool {
     defaults.into_iter().all(agrees) && ["sectionName", "port"].into_iter().all(may_agree)
 }
 
+pub fn has_parents(route: &Value) -> bool {
+    !route["spec"]["parentRefs"].items().is_empty()
+}
+
 /// Why not every parent has accepted the route as it is now.
 pub fn refusal(route: &Value) -> Option<String> {
     let metadata = &route["metadata"];
     let subject = format!("the {} {}", route["kind"].text(), metadata["name"]);
-    let parents = route["spec"]["parentRefs"].items();
-    if parents.is_empty() {
+    if !has_parents(route) {
         return Some(format!("{subject} has no parentRefs, so no gateway follows its weights; add one"));
     }
 
-    for parent in parents {
+    for parent in route["spec"]["parentRefs"].items() {
         let reports = route["status"]["parents"].items().iter();
         let reports = reports
             .filter(|report| is_same_parent(parent, &report["parentRef"], metadata["namespace"].text()));

@@ -11,7 +11,7 @@ use windlass_service::{
 
 use super::{
     Rollouts,
-    observed::{FormerService, Revision, Rollout, Routing, Selection, Weights},
+    observed::{FadingRoute, FormerService, Revision, Rollout, Routing, Selection, Weights},
     ownership, route,
     split::Split,
     template::TEMPLATE_HASH,
@@ -78,7 +78,7 @@ impl Rollouts {
         self.read_weights(key, rollout, &mut routing).await?;
         self.read_former(key, rollout, revisions, &mut routing).await?;
 
-        if !rollout.spec.routes().is_empty() && rollout.update().is_some() {
+        if !rollout.spec.routes().is_empty() && rollout.update().is_some() || rollout.status.held.is_some() {
             let (namespace, name) = split_key(key);
             let scalers = handover::scalers(&self.context.client, namespace, "Rollout", name).await?;
             routing.has_hpa = scalers.iter().any(handover::Scaler::is_hpa);
@@ -168,6 +168,10 @@ impl Rollouts {
             let Some(route) = self.read(key, &routes(claim.kind), &claim.name).await? else { continue };
             if route::weighing(&route, claim, 0).is_some() || ownership::is_ours(&route) {
                 routing.former_routes.push(claim.clone());
+            } else if route::has_parents(&route)
+                && let Some(refusal) = route::refusal(&route)
+            {
+                routing.fading_routes.push(FadingRoute { claim: claim.clone(), refusal });
             }
         }
         Ok(())

@@ -36,9 +36,17 @@ pub struct Probe<'a> {
 /// What one look at a check found.
 pub struct Sample<'a> {
     pub probe: Probe<'a>,
-    /// `None` if there is no answer, or none yet.
-    pub is_good: Option<bool>,
+    pub verdict: Verdict,
     pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verdict {
+    Good,
+    Bad,
+    /// A Job, which has a deadline of its own.
+    Running,
+    Unknown,
 }
 
 fn probe<'a>(
@@ -146,7 +154,8 @@ pub fn interrupt_jobs(situation: Situation<'_>, course: Course, update: &mut Upd
         {
             let probe = Probe { slot, check, due: now, job: None };
             let message = format!("the new revision had no ready pod while the Job {job} ran");
-            interrupted.push(Sample { probe, is_good: (spec.replicas > 0).then_some(false), message });
+            let verdict = if spec.replicas > 0 { Verdict::Bad } else { Verdict::Unknown };
+            interrupted.push(Sample { probe, verdict, message });
         }
     }
     for sample in interrupted {
@@ -158,7 +167,7 @@ pub fn interrupt_jobs(situation: Situation<'_>, course: Course, update: &mut Upd
 }
 
 /// Only real successes pass a check, and enough failures abort the update.
-pub fn count(update: &mut Update, Sample { probe, is_good, message }: Sample<'_>, now: Timestamp) {
+pub fn count(update: &mut Update, Sample { probe, verdict, message }: Sample<'_>, now: Timestamp) {
     let check = probe.check;
     let blank = CheckResult { step: update.step, name: check.name.clone(), ..CheckResult::default() };
     let mut result = match probe.slot {
@@ -169,13 +178,13 @@ pub fn count(update: &mut Update, Sample { probe, is_good, message }: Sample<'_>
 
     // Another look at a Job that is still running is no news.
     if check.job.is_none() || result.message != message {
-        result.successes = result.successes.saturating_add((is_good == Some(true)).into());
-        result.failures = result.failures.saturating_add((is_good == Some(false)).into());
-        result.unknown = is_good.is_none();
+        result.successes = result.successes.saturating_add((verdict == Verdict::Good).into());
+        result.failures = result.failures.saturating_add((verdict == Verdict::Bad).into());
+        result.unknown = verdict == Verdict::Unknown;
         result.message = message;
         result.last_sample_time = now;
     }
-    result.job = if is_good.is_none() { probe.job } else { None };
+    result.job = if matches!(verdict, Verdict::Running | Verdict::Unknown) { probe.job } else { None };
     if result.failures >= check.failures {
         update.abort(format!("check {} failed: {}", check.name, result.message));
     }
@@ -184,7 +193,7 @@ pub fn count(update: &mut Update, Sample { probe, is_good, message }: Sample<'_>
         Slot::Step => update.checks.push(result),
         Slot::Background(index) => {
             let background = &mut update.background_checks[index];
-            background.passing = is_good == Some(true) && result.successes >= check.successes;
+            background.passing = verdict == Verdict::Good && result.successes >= check.successes;
             background.result = Some(result);
         }
     }

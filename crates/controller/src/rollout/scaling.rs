@@ -7,12 +7,12 @@ use jiff::{SignedDuration, Timestamp};
 use windlass_api::{
     condition::whole_seconds,
     selector::{Operator, Requirement},
-    v1alpha1::HeldReplicas,
+    v1alpha1::{HeldReplicas, RolloutStatus},
 };
 
 use super::{
     course::Course,
-    observed::{Revision, Rollout, Selection, Situation, position},
+    observed::{Revision, Rollout, Routing, Selection, Situation, position},
     template::TEMPLATE_HASH,
 };
 
@@ -38,10 +38,10 @@ pub fn replicas(rollout: &Rollout, revisions: &[Revision]) -> i32 {
 
 pub fn hold(situation: Situation<'_>, stable: &Revision, now: Timestamp) -> Option<HeldReplicas> {
     let rollout = situation.rollout;
-    if rollout.desired() == 0 || rollout.spec.routes().is_empty() {
+    if rollout.desired() == 0 || rollout.spec.routes().is_empty() || !situation.routing.has_hpa {
         return None;
     }
-    if situation.routing.has_hpa && rollout.update().is_some() {
+    if rollout.update().is_some() {
         let running = if stable.is_replacing { 0 } else { i32::try_from(stable.replicas).unwrap_or(0) };
         return Some(HeldReplicas { replicas: rollout.spec.replicas.max(running), until: None });
     }
@@ -49,6 +49,13 @@ pub fn hold(situation: Situation<'_>, stable: &Revision, now: Timestamp) -> Opti
     let held = rollout.status.held.as_ref()?;
     let until = held.until.or(whole_seconds(now).checked_add(HOLD).ok())?;
     (now < until).then_some(HeldReplicas { replicas: held.replicas, until: Some(until) })
+}
+
+/// The count of a hold that ends. An HPA whose pods are within its tolerance keeps whatever the spec
+/// says, so it would never take back what it took away while it saw part of the load.
+pub fn owed_to_spec(stored: &Rollout, next: &RolloutStatus, routing: &Routing) -> Option<i32> {
+    let held = stored.status.held.as_ref()?.replicas;
+    (routing.has_hpa && next.held.is_none() && (1..held).contains(&stored.spec.replicas)).then_some(held)
 }
 
 /// Some of the revisions, by position; `None` stands for every one.
@@ -65,6 +72,9 @@ pub fn measured(situation: Situation<'_>) -> Measured {
     let Situation { rollout, revisions, routing } = situation;
     let Some(course) = Course::of(rollout, revisions) else { return Measured { scale: None, serving: None } };
 
+    if rollout.spec.services()[0].is_none() && !routing.former_services.is_empty() {
+        return Measured { scale: Some(vec![course.stable]), serving: Some(vec![course.stable]) };
+    }
     if rollout.spec.services()[0].is_none() {
         let is_split = rollout.desired() == 1 && (1..100).contains(&course.percent);
         return Measured { scale: is_split.then(|| vec![course.stable]), serving: None };

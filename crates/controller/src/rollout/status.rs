@@ -10,7 +10,7 @@ use windlass_api::{
 
 use super::{
     course::Course,
-    observed::{Revision, Rollout, Situation},
+    observed::{FormerService, Revision, Rollout, Situation},
     scaling,
     sizes::Bounds,
     wait::{self, Wait},
@@ -23,6 +23,7 @@ pub const STALLED: &str = "ProgressDeadlineExceeded";
 pub const REFUSED: &str = "ReplicaSetCreateError";
 pub const ABORTED: &str = "Aborted";
 pub const MISROUTED: &str = "RoutingError";
+pub const STABLE_LOST: &str = "StableRevisionLost";
 const COMPLETE: &str = "NewReplicaSetAvailable";
 
 #[derive(Default)]
@@ -65,7 +66,7 @@ pub fn observe(
     let current = rollout.current(revisions).map(|index| &revisions[index]);
     let mut status = counted(situation, current);
 
-    let is_alone = current.is_some() && is_alone(situation, &status);
+    let is_alone = current.is_some() && !rollout.has_lost_stable(revisions) && is_alone(situation, &status);
     let is_whole = current.is_some_and(|current| [current.pods, current.available] == [rollout.desired(); 2]);
     let is_complete = is_alone && is_whole && situation.routing.problem.is_none();
     let was_complete = status.revision == before.revision
@@ -120,10 +121,11 @@ fn is_alone(Situation { rollout, revisions, routing }: Situation<'_>, status: &R
     let kept: i64 = revisions.iter().filter(is_kept).map(|revision| revision.pods).sum();
     let active = routing.services[0].revision().map(|index| &revisions[index].metadata.name);
     let is_reached = rollout.spec.services()[0].is_none() || active == Some(&status.stable_replica_set);
+    let follows_active = |former: &FormerService| routing.services[0].revision() == Some(former.revision);
 
     i64::from(status.replicas - status.updated_replicas) <= kept
         && (status.update.is_none() || !rollout.has_steps())
-        && routing.former_services.is_empty()
+        && routing.former_services.iter().all(follows_active)
         && is_reached
 }
 
@@ -160,6 +162,13 @@ impl Standing<'_> {
                 Truth::False,
                 cause(REFUSED, format!("the running pods stay; fix spec.template: {why}")),
             );
+        }
+        if rollout.has_lost_stable(self.situation.revisions) && !rollout.has_stable_template() {
+            let message = format!(
+                "the stable ReplicaSet {} has been deleted; apply its template to make it again, or `promote --full` the new one",
+                status.stable_replica_set
+            );
+            return (Truth::False, cause(STABLE_LOST, message));
         }
         if let Some(why) = self.aborted() {
             return (Truth::False, cause(ABORTED, why));
@@ -226,7 +235,9 @@ impl Standing<'_> {
         });
         let has_enough = serving >= Bounds::of(&rollout.spec).least_available;
         let reason = if has_enough { "MinimumReplicasAvailable" } else { "MinimumReplicasUnavailable" };
-        status.conditions.set(at, "Available", has_enough, reason, "");
+        let message =
+            if has_enough { String::new() } else { format!("users reach {serving} available pods") };
+        status.conditions.set(at, "Available", has_enough, reason, message);
         status.conditions.set(at, PROGRESSING, progressing, &state.reason, state.message.clone());
 
         let failure = current.into_iter().chain(revisions).find_map(|revision| revision.failure.as_ref());

@@ -44,10 +44,28 @@ impl<'a> Traffic<'a> {
         self.routing.weight.as_ref().map_or(0, |weights| weights.most)
     }
 
+    /// Why a route that was let go may still give users to the new revision's Service.
+    fn fading_refusal(&self) -> Option<&'a str> {
+        let preview = self.rollout.spec.services()[1]?;
+        let fading =
+            self.routing.fading_routes.iter().find(|fading| fading.claim.canary_service == preview)?;
+        Some(&fading.refusal)
+    }
+
     /// Whether the gateway does just what the routes say.
     fn is_weight_known(&self) -> bool {
         let is_accepted = self.routing.weight.as_ref().is_some_and(|weights| weights.refusal.is_none());
-        self.routing.former_routes.is_empty() && (is_accepted || !self.is_routed())
+        self.routing.former_routes.is_empty()
+            && self.fading_refusal().is_none()
+            && (is_accepted || !self.is_routed())
+    }
+
+    /// The revision that was stable before takes over by one selector, which needs no gateway.
+    fn is_going_back(&self) -> bool {
+        let status = &self.rollout.status;
+        self.rollout.update().is_some_and(|update| {
+            update.steps.is_empty() && update.replica_set == status.previous_replica_set
+        })
     }
 
     /// The new revision's pods for a share of the traffic: at least one, unless none is wanted at all.
@@ -82,7 +100,11 @@ impl<'a> Traffic<'a> {
     fn wanted_weight(&self) -> i64 {
         let present = self.weight();
         let percent = self.course.percent;
-        let wanted = match self.course.target.filter(|target| self.preview == Some(*target)) {
+        let wanted = match self
+            .course
+            .target
+            .filter(|target| self.preview == Some(*target) && !self.is_going_back())
+        {
             Some(target) if self.revisions[target].serving() >= self.pods_for(percent) => percent,
             Some(target) => percent.min(present).min(self.capacity(target)),
             None => 0,
@@ -103,6 +125,9 @@ impl<'a> Traffic<'a> {
         let percent = self.course.percent;
         let traffic = |why: String| Some(Shortfall::Traffic(why));
 
+        if self.is_going_back() {
+            return Shortfall::of_pods(&self.revisions[target], self.bounds.desired);
+        }
         if let Some(problem) = &self.routing.problem {
             return traffic(problem.clone());
         }
@@ -113,6 +138,9 @@ impl<'a> Traffic<'a> {
         }
         if let Some(pods) = Shortfall::of_pods(&self.revisions[target], self.pods_for(percent)) {
             return Some(pods);
+        }
+        if let Some(refusal) = self.fading_refusal() {
+            return Some(Shortfall::Gateway(refusal.to_owned()));
         }
         if let Some(weights) = &self.routing.weight {
             if let Some(refusal) = &weights.refusal {
@@ -225,7 +253,7 @@ impl<'a> Traffic<'a> {
         let present = revision.replicas.min(desired);
         let is_previewed = self.preview == Some(index);
 
-        if index == self.course.stable || self.active == Some(index) {
+        if index == self.course.stable || self.active == Some(index) || index == self.front() {
             return desired;
         }
         if Some(index) == self.course.target {

@@ -6,6 +6,7 @@ use windlass_api::v1alpha1::{CheckResult, StepKind, Update};
 use super::{
     by_count,
     course::{Course, Shortfall},
+    letting_go,
     observed::Situation,
     steps::definition,
     traffic::Traffic,
@@ -75,6 +76,11 @@ pub fn of(situation: Situation<'_>, course: Course, update: &Update, now: Timest
         let detail = "there are no pods to check; it goes on when spec.replicas is above 0".to_owned();
         return Some(Wait { detail: Some(detail), ..Wait::untimed("WaitingForReplicas") });
     }
+    if letting_go::waits_for_promotion(situation, course) {
+        let detail =
+            "until then it has no traffic, since its share of the pods is above its weight".to_owned();
+        return Some(Wait { detail: Some(detail), ..Wait::untimed("AwaitingPromotion") });
+    }
     if let Some(shortfall) = shortfall(situation, course) {
         return Some(Wait::for_share(&shortfall, update));
     }
@@ -95,5 +101,10 @@ pub fn of(situation: Situation<'_>, course: Course, update: &Update, now: Timest
         let wait = Wait::for_check(&background.check.name, background.result.as_ref());
         return Some(Wait { is_timed: wait.is_timed && !step.awaits_promotion(), ..wait });
     }
-    step.awaits_promotion().then(|| Wait::untimed("AwaitingPromotion"))
+
+    let is_stable_down =
+        situation.rollout.status.failover.as_ref().is_some_and(|failover| failover.replica_set.is_none());
+    let detail = is_stable_down
+        .then(|| "users reach no ready pod; `promote --full` gives them this revision".to_owned());
+    step.awaits_promotion().then(|| Wait { detail, ..Wait::untimed("AwaitingPromotion") })
 }

@@ -1,5 +1,6 @@
 //! The real decisions and commands, with the simulated cluster at their edges.
 
+use serde_json::json;
 use windlass_api::v1alpha1::{RouteClaim, Update};
 
 use super::{
@@ -9,9 +10,10 @@ use super::{
 use crate::rollout::{
     action::Action,
     decision::{Decision, decide, prepare},
-    observed::{FormerService, Revision, Rollout, Routing, Selection, Situation, Weights, position},
-    plan::plan,
-    samples::{Sample, probes},
+    observed::{
+        FadingRoute, FormerService, Revision, Rollout, Routing, Selection, Situation, Weights, position,
+    },
+    samples::{Sample, Verdict, probes},
     sizes::Bounds,
     split::Split,
     status::{Trouble, observe},
@@ -69,6 +71,11 @@ impl World {
             |name: &String| Some(FormerService { name: name.clone(), revision: revision(name)? });
         let is_former_route =
             |claim: &&RouteClaim| !named.routes.contains(claim) && !self.split(claim).is_at(0);
+        let is_fading_route = |claim: &&RouteClaim| {
+            !named.routes.contains(claim) && !is_former_route(claim) && !self.route.is_accepted
+        };
+        let fading =
+            |claim: &RouteClaim| FadingRoute { claim: claim.clone(), refusal: "not accepted".to_owned() };
 
         let mut routing = Routing {
             services: rollout.spec.services().map(|service| service.map_or(Selection::Absent, selection)),
@@ -79,7 +86,8 @@ impl World {
                 .filter_map(former_service)
                 .collect(),
             former_routes: claimed.routes.iter().filter(is_former_route).cloned().collect(),
-            has_hpa: self.has_hpa && !named.routes.is_empty(),
+            fading_routes: claimed.routes.iter().filter(is_fading_route).map(fading).collect(),
+            has_hpa: self.has_hpa,
             ..Routing::default()
         };
         match named.routes.first().map(|claim| self.split(claim)) {
@@ -102,13 +110,13 @@ impl World {
             if probe.due > self.now() {
                 continue;
             }
-            if self.verdict == Some(true) {
+            if self.verdict == Verdict::Good {
                 let name = situation.rollout.update().unwrap().replica_set.clone();
                 self.audit.passes.entry(name).or_default().good_samples.push(probe.check.clone());
             }
             samples.push(Sample {
                 probe,
-                is_good: self.verdict,
+                verdict: self.verdict,
                 message: format!("found {:?}", self.verdict),
             });
         }
@@ -122,10 +130,10 @@ impl World {
         let prepared = prepare(&self.rollout, &revisions);
         let routing = self.routing(&prepared);
         let situation = Situation { rollout: &prepared, revisions: &revisions, routing: &routing };
-        let Decision { mut rollout, may_act } = decide(&self.rollout, situation, Vec::new(), self.now());
+        let Decision { mut rollout, next } = decide(&self.rollout, situation, Vec::new(), self.now());
 
-        let actions = if may_act { plan(Situation { rollout: &rollout, ..situation }) } else { Vec::new() };
-        let is_refused = self.is_out_of_quota && matches!(actions[..], [Action::Create { .. }]);
+        let actions = next.actions(Situation { rollout: &rollout, ..situation });
+        let is_refused = self.is_out_of_quota && matches!(actions[..], [Action::Create { .. }, ..]);
         if !actions.is_empty() && !is_refused {
             actions.iter().take(limit).try_for_each(|action| self.carry_out(&rollout, action));
             return true;
@@ -156,6 +164,10 @@ impl World {
 
         let write = match *action {
             Action::AwaitGone(_) => return Some(()),
+            Action::Rescale(replicas) => {
+                self.edit(json!({"replicas": replicas}));
+                return Some(());
+            }
             Action::Delete(revision) => {
                 let index = self.unchanged(revision)?;
                 self.revisions.remove(index);

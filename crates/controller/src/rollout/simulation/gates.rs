@@ -6,7 +6,7 @@ use super::{
 };
 
 /// An update whose checks find this.
-fn checked(strategy: Value, verdict: Option<bool>) -> World {
+fn checked(strategy: Value, verdict: Verdict) -> World {
     let mut world = World::new(4, strategy);
     world.verdict = verdict;
     world.push(2).settle_briefly();
@@ -17,6 +17,7 @@ fn in_background(mut strategy: Value) -> Value {
     strategy["canary"]["backgroundChecks"] = json!([{"name": "c"}]);
     strategy
 }
+use crate::rollout::samples::Verdict;
 
 #[test]
 fn no_edit_of_the_steps_or_the_strategy_passes_an_approval() {
@@ -55,17 +56,17 @@ fn an_edit_that_takes_no_gate_away_is_followed_and_what_has_passed_stays_passed(
 #[test]
 fn a_check_that_is_added_behind_the_update_is_run() {
     let mut world = updating(by_count("25 50 ok"));
-    world.verdict = Some(false);
+    world.verdict = Verdict::Bad;
 
     assert_eq!(world.set_strategy(by_count("25 c 50 ok")).settle().reason(), "Aborted");
 }
 
 #[test]
 fn a_check_that_is_changed_before_it_has_passed_also_needs_a_promotion() {
-    let mut world = checked(by_count("25 c"), None);
+    let mut world = checked(by_count("25 c"), Verdict::Unknown);
     let mut lenient = check("c");
     lenient["prometheus"]["max"] = "100".into();
-    world.verdict = Some(true);
+    world.verdict = Verdict::Good;
 
     assert_eq!(world.edit(json!({"checks": [lenient]})).settle().reason(), "AwaitingPromotion");
     assert_eq!(world.promote().settle().reason(), "Complete");
@@ -73,17 +74,17 @@ fn a_check_that_is_changed_before_it_has_passed_also_needs_a_promotion() {
 
 #[test]
 fn a_check_that_is_put_back_runs_again() {
-    let mut world = checked(by_count("25 c"), None);
+    let mut world = checked(by_count("25 c"), Verdict::Unknown);
     assert_eq!(world.set_strategy(by_count("25")).settle().reason(), "AwaitingPromotion");
-    world.verdict = Some(true);
+    world.verdict = Verdict::Good;
 
     assert_eq!(world.set_strategy(by_count("25 c")).settle().reason(), "Complete");
 }
 
 #[test]
 fn only_real_successes_pass_a_check_and_silence_ends_at_the_deadline() {
-    let mut world = checked(by_count("25 c"), None);
-    for verdict in [Some(false), None, Some(true), None, None] {
+    let mut world = checked(by_count("25 c"), Verdict::Unknown);
+    for verdict in [Verdict::Bad, Verdict::Unknown, Verdict::Good, Verdict::Unknown, Verdict::Unknown] {
         world.verdict = verdict;
         world.second += 1;
         world.reconcile(usize::MAX);
@@ -107,19 +108,19 @@ fn a_check_waits_for_replicas() {
 
 #[test]
 fn a_background_check_holds_the_next_weight_while_unknown_and_aborts_at_any_step() {
-    let mut world = checked(in_background(by_count("25 50 ok")), None);
+    let mut world = checked(in_background(by_count("25 50 ok")), Verdict::Unknown);
     assert_eq!((world.reason(), world.sizes()), ("CheckPending", vec![3, 1]));
 
-    world.verdict = Some(true);
+    world.verdict = Verdict::Good;
     assert_eq!(world.settle_briefly().reason(), "AwaitingPromotion");
-    world.verdict = Some(false);
+    world.verdict = Verdict::Bad;
     assert_eq!(world.settle().sizes(), [4, 0]);
     assert_eq!(world.reason(), "Aborted");
 }
 
 #[test]
 fn a_background_check_that_is_removed_leaves_an_approval() {
-    let mut world = checked(in_background(by_count("25 50")), None);
+    let mut world = checked(in_background(by_count("25 50")), Verdict::Unknown);
 
     assert_eq!(world.set_strategy(by_count("25 50")).settle().sizes(), [3, 1]);
     assert_eq!(world.reason(), "AwaitingPromotion");
@@ -155,4 +156,16 @@ fn no_edit_of_the_services_gives_users_the_preview() {
         let is_empty = world.services["a"] == Selector::EveryRevision && world.sizes() == [4, 0];
         assert!(is_shielded || is_empty, "{edited}");
     }
+}
+
+#[test]
+fn a_job_that_runs_for_longer_than_the_progress_deadline_is_not_aborted() {
+    let mut world = World::new(4, in_background(by_count("25")));
+    let job = |name: &str| json!({"name": name, "job": {"spec": {"activeDeadlineSeconds": 7200}}});
+    world.verdict = Verdict::Running;
+    world.edit(json!({"checks": [job("c"), job("d")]})).push(2).settle().second += 3600;
+    assert_eq!(world.settle().reason(), "Checking");
+
+    world.verdict = Verdict::Good;
+    assert_eq!(world.settle().reason(), "Complete");
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use windlass_api::v1alpha1::StrategyType;
 
 use super::world::{Selector, World, check};
-use crate::rollout::{observed::Revision, sizes::Bounds};
+use crate::rollout::{observed::Revision, samples::Verdict, sizes::Bounds};
 
 const HISTORIES: u64 = 10_000;
 const ACTIONS: usize = 100;
@@ -146,7 +146,10 @@ fn act(world: &mut World, random: &mut Rng) {
         11..14 => _ = world.promote(),
         14 => _ = if random.bool() { world.abort() } else { world.retry() },
         15 | 16 => _ = world.lose_status(),
-        17 => world.verdict = random.choice([None, Some(false), Some(true), Some(true)]).unwrap(),
+        17 => {
+            world.verdict =
+                random.choice([Verdict::Unknown, Verdict::Bad, Verdict::Good, Verdict::Good]).unwrap()
+        }
         18 => world.is_out_of_quota = random.u8(..3) == 0,
         19 => world.is_gateway_refusing = random.u8(..3) == 0,
         20 => _ = world.reapply_route(),
@@ -164,7 +167,7 @@ fn act(world: &mut World, random: &mut Rng) {
 
 /// Once nothing is in its way, a new revision must get everything, and the route be as it was.
 fn finish(world: &mut World, random: &mut Rng) {
-    world.verdict = Some(true);
+    world.verdict = Verdict::Good;
     world.is_out_of_quota = false;
     world.is_gateway_refusing = false;
     world.edit(json!({"paused": false, "replicas": random.u8(1..12), "revisionHistoryLimit": 2}));

@@ -26,6 +26,8 @@ pub struct Audit {
     pub passes: BTreeMap<String, Passes>,
     /// The revisions that have been stable.
     proven: BTreeSet<String>,
+    /// The templates of stable revisions that someone has deleted.
+    pub deleted_while_stable: BTreeSet<String>,
     /// The revision of the present update, and the specs that the controller has followed during it.
     pursued: Option<String>,
     followed: Vec<RolloutSpec>,
@@ -106,7 +108,11 @@ impl World {
 
     /// The greatest share that a revision may get; `None` once it has passed every gate.
     fn ceiling_of(&self, revision: &str) -> Option<i64> {
-        if self.audit.proven.is_empty() || self.audit.proven.contains(revision) {
+        let source = position(&self.seen, revision).map(|index| &self.seen[index].source);
+        let is_remade = self.audit.deleted_while_stable.iter().any(|deleted| {
+            source.map_or_else(|| *deleted == self.rollout.source(), |source| deleted == source)
+        });
+        if self.audit.proven.is_empty() || self.audit.proven.contains(revision) || is_remade {
             return None;
         }
         let passes = self.audit.passes.get(revision).cloned().unwrap_or_default();
@@ -255,7 +261,8 @@ impl World {
 
         let is_in_vain = self.ready(&stable) > 0 && BACKENDS.into_iter().any(is_dead);
         let is_wasted = match spec.services() {
-            [Some(active), Some(canary)] if is_routed => {
+            // The pods of a ReplicaSet that was deleted may still run, out of the controller's sight.
+            [Some(active), Some(canary)] if is_routed && !self.rollout.has_lost_stable(&self.seen) => {
                 is_dead(active)
                     && !is_dead(canary)
                     && self.selected(canary).is_some()
@@ -263,8 +270,10 @@ impl World {
             }
             _ => false,
         };
-        let is_pinned =
-            |service: &&str| !spec.services().contains(&Some(service)) && self.selected(service).is_some();
+        let is_left_behind = |name: &str| spec.services()[0].is_none() || name != stable;
+        let is_pinned = |service: &&str| {
+            !spec.services().contains(&Some(service)) && self.selected(service).is_some_and(is_left_behind)
+        };
         let is_forgotten = self.reason() == "Complete" && BACKENDS.iter().any(is_pinned);
 
         self.audit

@@ -8,7 +8,10 @@ use serde_json::{Value, json};
 use windlass_api::v1alpha1::RolloutStatus;
 
 use super::rules::{Audit, Write};
-use crate::rollout::observed::{Revision, Rollout, position};
+use crate::rollout::{
+    observed::{Revision, Rollout, position},
+    samples::Verdict,
+};
 
 /// The route's backends, in its order. No Rollout ever names the last.
 pub const BACKENDS: [&str; 4] = ["a", "b", "c", "legacy"];
@@ -45,7 +48,7 @@ pub struct World {
     pub has_hpa: bool,
     pub second: i64,
     /// What checks find.
-    pub verdict: Option<bool>,
+    pub verdict: Verdict,
     pub audit: Audit,
     created: u32,
 }
@@ -86,7 +89,7 @@ impl World {
             is_out_of_quota: false,
             has_hpa: false,
             second: 0,
-            verdict: Some(true),
+            verdict: Verdict::Good,
             audit: Audit::default(),
             created: 0,
         };
@@ -118,6 +121,13 @@ impl World {
     /// As after a restore from a backup.
     pub fn lose_status(&mut self) -> &mut Self {
         self.rollout.status = Default::default();
+        self
+    }
+
+    pub fn delete_stable(&mut self) -> &mut Self {
+        let index = position(&self.revisions, &self.rollout.status.stable_replica_set).unwrap();
+        self.audit.deleted_while_stable.insert(self.revisions.remove(index).source);
+        self.catch_up();
         self
     }
 
