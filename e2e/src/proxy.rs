@@ -168,7 +168,8 @@ async fn forward(
         ));
     }
     head.headers.remove(header::HOST);
-    let is_write = head.method != Method::GET;
+    let is_write =
+        head.method != Method::GET && head.uri.query().is_none_or(|query| !query.contains("dryRun"));
     let response =
         upstream.send(Request::from_parts(head, body.collect().await.ok()?.to_bytes().into())).await.ok()?;
     if is_write && response.status().is_success() {

@@ -25,6 +25,7 @@ kind: ClusterRole
   annotations: {{ toJson $annotations }}
 rules:
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
+- {apiGroups: [apps], resources: [replicasets], verbs: [list, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

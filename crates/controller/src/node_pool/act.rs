@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use kube::Client;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use windlass_api::v1alpha1::{MachinePhase, REPLACING};
@@ -85,7 +86,9 @@ impl Pools {
             Action::PatchNode(name, patch) => {
                 drop(node_url(name).patch::<Value>(client, Patch::Merge, patch).await?)
             }
-            Action::Replace { replica_set, node } => self.replace(replica_set, Some(node)).await?,
+            Action::Replace { replica_set, node } => {
+                replace(&self.context.client, replica_set, Some(node)).await?
+            }
             Action::DeleteNode(name, uid) => {
                 node_url(name).delete(client, json!({"uid": uid})).await?;
                 self.record(pool, false, "DeletedNode", format!("{name}: its machine is gone"));
@@ -99,7 +102,7 @@ impl Pools {
                     self.evict(eviction, &[]).await?;
                     self.record(pool, false, "Evicted", format!("evicted the pod {}", eviction.pod));
                     if let Some(replica_set) = &eviction.replica_set {
-                        self.replace(replica_set, None).await?;
+                        replace(&self.context.client, replica_set, None).await?;
                     }
                 }
             }
@@ -113,14 +116,16 @@ impl Pools {
         let options = json!({"preconditions": {"uid": uid}, "dryRun": dry_run});
         let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}, "deleteOptions": options});
         let url = Url::new("v1", "pods", namespace).join(name).join("eviction");
+        // Admission webhooks learn of a dry run only from the query.
+        let url = dry_run.iter().fold(url, |url, stage| url.query("dryRun", stage));
         url.post::<IgnoredAny>(&self.evictor, &eviction).await.map(drop)
     }
+}
 
-    /// Asks a ReplicaSet's Rollout for a second pod while `node` is drained, or withdraws that.
-    pub(super) async fn replace(&self, replica_set: &Key, node: Option<&str>) -> kube::Result<()> {
-        let (namespace, name) = split_key(replica_set);
-        let patch = json!({"metadata": {"annotations": {REPLACING: node}}});
-        let url = Url::new("apps/v1", "replicasets", namespace).join(name);
-        url.patch::<IgnoredAny>(&self.context.client, Patch::Merge, &patch).await.map(drop)
-    }
+/// Asks a ReplicaSet's Rollout for a second pod while `node` is drained, or withdraws that.
+pub async fn replace(client: &Client, replica_set: &str, node: Option<&str>) -> kube::Result<()> {
+    let (namespace, name) = split_key(replica_set);
+    let patch = json!({"metadata": {"annotations": {REPLACING: node}}});
+    let url = Url::new("apps/v1", "replicasets", namespace).join(name);
+    url.patch::<IgnoredAny>(client, Patch::Merge, &patch).await.map(drop)
 }

@@ -1,6 +1,6 @@
 //! Whether all of a node's pods can be evicted, and in which order. Pure.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 use windlass_api::v1alpha1::MachinePhase;
@@ -59,6 +59,9 @@ impl<'a> Drain<'a> {
     pub fn obstacle(&self) -> Option<String> {
         self.pods.iter().find_map(|pod| match (&pod.pin, self.verdict(pod)) {
             (Some(pin), _) => Some(format!("the pod {} {pin}", pod.draft.key)),
+            _ if self.facts.workloads.owner(&pod.owner).is_some_and(|owner| owner.names_a_node) => {
+                Some(format!("the pod {} has nodeName in its template, and would come back", pod.draft.key))
+            }
             (_, verdict @ Verdict::Ambiguous(_)) => {
                 Some(format!("the pod {} cannot be evicted: {verdict}", pod.draft.key))
             }
@@ -71,6 +74,35 @@ impl<'a> Drain<'a> {
         let mut rollouts = self.pods.iter().filter_map(|pod| self.facts.workloads.rollout_of(&pod.owner));
         let (revision, _) = rollouts.find(|(_, rollout)| rollout.is_updating())?;
         Some(format!("the Rollout {} is updating", revision.rollout))
+    }
+
+    /// A pod whose controller lacks others already, and so may be unable to replace this one.
+    pub fn short_owner(&self) -> Option<String> {
+        self.pods.iter().find_map(|pod| {
+            let wanted = self.facts.workloads.owner(&pod.owner)?.replicas;
+            let placed = self.facts.placed.get(&pod.owner).copied().unwrap_or(0);
+            (placed < wanted).then(|| {
+                format!(
+                    "the controller of the pod {} has only {placed} of its {wanted} pods on nodes",
+                    pod.draft.key
+                )
+            })
+        })
+    }
+
+    /// The pods whose replacement must find room while they still run.
+    pub fn doubled(&self) -> Vec<&'a Resident> {
+        self.homeless().into_iter().filter(|pod| self.replaced_first(pod).is_some()).collect()
+    }
+
+    /// What a drain that is under way waits for.
+    pub fn delay(&self) -> Option<String> {
+        let is_unreplaced =
+            |pod: &&&Resident| self.replaced_first(pod).is_some_and(|revision| revision.available < 2);
+        let unreplaced = self.pods.iter().find(is_unreplaced);
+        let unreplaced =
+            unreplaced.map(|pod| format!("the replacement of the pod {} is not available", pod.draft.key));
+        self.short_owner().or(unreplaced).or_else(|| self.spent_budget())
     }
 
     /// A budget that keeps the drain from beginning.
@@ -100,9 +132,14 @@ impl<'a> Drain<'a> {
             return unasked.map(ask).collect();
         }
 
+        if self.short_owner().is_some() {
+            return Vec::new();
+        }
+
         let mut draws = HashMap::<&Key, usize>::new();
         let mut due = Vec::new();
         let mut scarce = Vec::new();
+        let mut beyond_budget = Vec::new();
         for pod in &self.pods {
             match self.verdict(pod) {
                 Verdict::Refused(..) | Verdict::Ambiguous(_) => return Vec::new(),
@@ -110,14 +147,25 @@ impl<'a> Drain<'a> {
                 Verdict::Allowed(key, budget) => {
                     let drawn = draws.entry(key).or_default();
                     *drawn += 1;
-                    if *drawn <= budget.allowance() { due.push((Some(key), *pod)) } else { scarce.push(key) }
+                    if *drawn <= budget.allowance() {
+                        due.push((Some(key), *pod));
+                    } else {
+                        scarce.push(key);
+                        beyond_budget.push((Some(key), *pod));
+                    }
                 }
             }
         }
 
         let is_first =
             |budget: Option<&Key>| scarce.is_empty() || budget.is_some_and(|key| scarce.contains(&key));
-        let (now, later): (Vec<_>, Vec<_>) = due.into_iter().partition(|(budget, _)| is_first(*budget));
+        // A quota or a policy may refuse a controller's new pods, which only its first replacement shows.
+        let mut owners = HashSet::new();
+        let mut is_next =
+            |pod: &'a Resident| self.facts.workloads.owner(&pod.owner).is_none() || owners.insert(&pod.owner);
+        let (now, mut later): (Vec<_>, Vec<_>) =
+            due.into_iter().partition(|(budget, pod)| is_first(*budget) && is_next(pod));
+        later.append(&mut beyond_budget);
         let [now, later] =
             [now, later].map(|pods| Vec::from_iter(pods.into_iter().map(|(_, pod)| self.eviction(pod))));
         if now.is_empty() { Vec::new() } else { vec![Action::Evict { now, later }] }

@@ -2,14 +2,25 @@
 
 use kube::Client;
 use serde::de::IgnoredAny;
-use windlass_api::v1alpha1::MachinePhase;
+use windlass_api::{
+    json::Lenient,
+    v1alpha1::{MachinePhase, REPLACING},
+};
 use windlass_service::{
     client::{describe, refusal},
     health::Gate,
     rest::{Patch, Url},
+    watch::Key,
 };
 
-use super::{Pools, act::node_url, drain, ledger, marks::Mark, views::Node, world::Facts};
+use super::{
+    Pools,
+    act::{node_url, replace},
+    drain, ledger,
+    marks::Mark,
+    views::Node,
+    world::Facts,
+};
 
 /// A node changes with each heartbeat, and with each taint that follows a cordon.
 const TRIES: usize = 5;
@@ -29,13 +40,25 @@ async fn unmark(client: &Client, name: &str) -> kube::Result<()> {
     Ok(())
 }
 
-/// Every node, whichever pool it is in. One that fails does not stop the others.
+/// Every node, whichever pool it is in, and every second pod that a drain has asked for. One that fails does not stop the others.
 pub async fn release_all(client: &Client) -> anyhow::Result<()> {
     let mut outcome = Ok(());
     for node in Url::new("v1", "nodes", "").list_as::<Node>(client).await? {
         if node.marking(Mark::None).is_some() {
             outcome = outcome.and(unmark(client, &node.metadata.name).await);
         }
+    }
+
+    let mut replacing = Vec::new();
+    let note = |replica_set: serde_json::Value| {
+        let metadata = &replica_set["metadata"];
+        if metadata["annotations"][REPLACING].is_string() {
+            replacing.push(format!("{}/{}", metadata["namespace"].text(), metadata["name"].text()));
+        }
+    };
+    Url::new("apps/v1", "replicasets", "").list(client, note).await?;
+    for replica_set in replacing {
+        outcome = outcome.and(replace(client, &replica_set, None).await);
     }
     Ok(outcome?)
 }
@@ -62,6 +85,18 @@ impl Pools {
         }
     }
 
+    async fn withdraw_each(&self, replica_sets: Vec<Key>) {
+        for replica_set in &replica_sets {
+            if let Err(error) = replace(&self.context.client, replica_set, None).await {
+                tracing::warn!(
+                    replica_set = &**replica_set,
+                    error = describe(&error),
+                    "cannot withdraw the request for a second pod"
+                );
+            }
+        }
+    }
+
     /// Undoes, for ever, the drains of pools that cannot: those that are deleted, since a pool has no
     /// finalizer, and those whose provider is out of reach.
     pub(super) async fn release_orphans(&self, loaded: &Gate) {
@@ -78,15 +113,7 @@ impl Pools {
             drop(world);
 
             self.unmark_each(names).await;
-            for replica_set in &replica_sets {
-                if let Err(error) = self.replace(replica_set, None).await {
-                    tracing::warn!(
-                        replica_set = &**replica_set,
-                        error = describe(&error),
-                        "cannot withdraw the request for a second pod"
-                    );
-                }
-            }
+            self.withdraw_each(replica_sets).await;
         }
     }
 
@@ -99,8 +126,12 @@ impl Pools {
         let machines = world.facts.pools.values().flat_map(|pool| &pool.status.machines);
         let draining = machines.filter(|machine| machine.phase == MachinePhase::Draining);
         let names = draining.map(|machine| machine.node.clone()).collect();
+        let replacing =
+            world.facts.workloads.revisions().filter(|(_, revision)| revision.replacing.is_some());
+        let replica_sets = replacing.map(|(_, revision)| revision.key.clone()).collect();
         drop(world);
 
         self.unmark_each(names).await;
+        self.withdraw_each(replica_sets).await;
     }
 }

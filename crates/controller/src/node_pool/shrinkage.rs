@@ -18,6 +18,7 @@ use super::{
     drain::Drain,
     forecast::Forecast,
     ledger::{doubled, enter, has_lasted, is_leaving},
+    pins::Pin,
     plan::Observed,
     views::Node,
 };
@@ -118,7 +119,11 @@ impl Shrinkage<'_, '_> {
                 Outlook::Drained => {
                     enter(machine, Phase::Deleting, "it is not needed, and has been drained", now)
                 }
-                Outlook::GoingOn => self.note_pods(machine),
+                Outlook::GoingOn => {
+                    let delay = Drain::of(self.forecast.facts, &machine.node).delay();
+                    machine.message = delay.unwrap_or_else(|| FITS_ELSEWHERE.to_owned());
+                    self.note_pods(machine);
+                }
                 Outlook::CalledOff(why) => enter(machine, Phase::Ready, why, now),
                 Outlook::Failed(why) => fail(machine, why, now),
             }
@@ -137,7 +142,8 @@ impl Shrinkage<'_, '_> {
             return Outlook::Drained;
         }
         if has_lasted(machine, patience, self.forecast.now) {
-            return Outlook::Failed(format!("its pods had not left after {patience:#}"));
+            let delay = drain.delay().map(|delay| format!(": {delay}")).unwrap_or_default();
+            return Outlook::Failed(format!("its pods had not left after {patience:#}{delay}"));
         }
         if let Some(why) = self.protection(machine).or_else(|| drain.updating_rollout()) {
             return Outlook::CalledOff(why);
@@ -218,6 +224,12 @@ impl Shrinkage<'_, '_> {
         let Some(node) = self.forecast.facts.node_of(&machine.provider_id) else {
             return Some("it has no Node".to_owned());
         };
+        if let Some((pod, _)) =
+            self.forecast.facts.guards.iter().find(|(_, guarded)| **guarded == machine.node)
+        {
+            return Some(format!("the pod {pod} {}", Pin::DoNotDisrupt));
+        }
+
         let annotations = &node.metadata.annotations;
         let why = if annotations.scale_down_disabled == "true" {
             "it is annotated scale-down-disabled"
@@ -273,12 +285,21 @@ impl Shrinkage<'_, '_> {
         if !machine.for_pod.is_empty() || self.forecast.needed.contains(&*machine.node) {
             return Err("other pods need its room".to_owned());
         }
-        if let Some(why) = drain.spent_budget() {
+        if let Some(why) = drain.spent_budget().or_else(|| drain.short_owner()) {
             return Err(why);
         }
 
         self.trials_left = self.trials_left.checked_sub(1).ok_or("emptier nodes are tried first")?;
         let mark = self.forecast.trial.mark();
+        for pod in drain.doubled() {
+            let home =
+                self.forecast.trial.seat_by(&pod.draft, |name| (**name != *machine.node).then_some(()));
+            self.forecast.trial.rewind(mark);
+            home.ok_or_else(|| {
+                format!("a replacement for the pod {} does not fit while that one runs", pod.draft.key)
+            })?;
+        }
+
         self.forecast.remove(&machine.node);
         let outcome = self.rehouse(&machine.node);
         if outcome.is_err() {

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, de::IgnoredAny};
 use windlass_api::{API_VERSION, v1alpha1::StrategyType};
-use windlass_placement::eviction::Budget;
+use windlass_placement::{Kind, eviction::Budget};
 use windlass_service::watch::{Key, split_key};
 
-use super::views::Metadata;
+use super::views::{Metadata, Pod};
 
 #[derive(Default)]
 pub struct Workloads {
@@ -17,6 +17,16 @@ pub struct Workloads {
     /// By UID, as a pod names its owner.
     revisions: HashMap<Box<str>, Revision>,
     uids: HashMap<Key, Box<str>>,
+    /// By UID.
+    owners: HashMap<Box<str>, Owner>,
+    owner_uids: HashMap<(Kind, Key), Box<str>>,
+}
+
+/// A controller that keeps a count of pods.
+pub struct Owner {
+    pub replicas: usize,
+    /// Its template has a `nodeName`.
+    pub names_a_node: bool,
 }
 
 /// A ReplicaSet that a Rollout controls.
@@ -33,6 +43,20 @@ pub struct Revision {
 struct ReplicaSet {
     metadata: Metadata,
     status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct OwnerView {
+    metadata: Metadata,
+    spec: OwnerSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct OwnerSpec {
+    replicas: usize,
+    template: Pod,
 }
 
 #[derive(Default, Deserialize)]
@@ -127,6 +151,27 @@ impl Workloads {
         self.uids.insert(key.clone(), metadata.uid.as_str().into());
         self.revisions.insert(metadata.uid.into(), revision);
         Ok(())
+    }
+
+    pub fn store_owner(&mut self, kind: Kind, key: &Key, json: Option<&str>) -> serde_json::Result<()> {
+        if let Some(uid) = self.owner_uids.remove(&(kind, key.clone())) {
+            self.owners.remove(&uid);
+        }
+        let Some(json) = json else { return Ok(()) };
+        let OwnerView { metadata, spec } = serde_json::from_str(json)?;
+
+        if spec.replicas > 0 {
+            let owner =
+                Owner { replicas: spec.replicas, names_a_node: !spec.template.spec.node_name.is_empty() };
+            self.owner_uids.insert((kind, key.clone()), metadata.uid.as_str().into());
+            self.owners.insert(metadata.uid.into(), owner);
+        }
+        Ok(())
+    }
+
+    /// By the UID of a pod's controller.
+    pub fn owner(&self, uid: &str) -> Option<&Owner> {
+        self.owners.get(uid)
     }
 
     pub fn budgets_in(&self, namespace: &str) -> impl Iterator<Item = (&Key, &Budget)> + use<'_> {

@@ -65,6 +65,10 @@ pub struct Resident {
 }
 
 impl Resident {
+    fn is_placed(&self) -> bool {
+        !self.node.is_empty() && !self.is_leaving
+    }
+
     /// Whether a waiting pod will take room. One that was denied, or names no scheduler, must not keep a machine.
     pub fn is_expected(&self, now: Timestamp) -> bool {
         self.is_being_scheduled || self.created.is_none_or(|since| now.duration_since(since) < FIRST_TRY)
@@ -85,6 +89,10 @@ pub struct Facts {
     by_provider: HashMap<String, Key>,
     pub residents: HashMap<Key, Resident>,
     by_node: HashMap<Box<str>, BTreeSet<Key>>,
+    /// By the UID of a controller, how many of its pods are bound and staying.
+    pub placed: HashMap<Box<str>, usize>,
+    /// The fixtures that forbid disruption, each with its node.
+    pub guards: BTreeMap<Key, String>,
     /// The pod of each DaemonSet.
     daemons: BTreeMap<Key, Value>,
     namespaces: Namespaces,
@@ -113,9 +121,14 @@ impl World {
                 return facts.store_node(key, json);
             }
             Source::Placement(Kind::Budget) => facts.workloads.store_budget(key, json)?,
-            Source::Placement(Kind::ReplicaSet) => {
-                self.engine.apply(Kind::ReplicaSet, key, json)?;
-                facts.workloads.store_replica_set(key, json)?;
+            Source::Placement(
+                kind @ (Kind::ReplicaSet | Kind::StatefulSet | Kind::ReplicationController),
+            ) => {
+                self.engine.apply(kind, key, json)?;
+                facts.workloads.store_owner(kind, key, json)?;
+                if kind == Kind::ReplicaSet {
+                    facts.workloads.store_replica_set(key, json)?;
+                }
             }
             Source::Rollout => facts.workloads.store_rollout(key, json)?,
             Source::Placement(kind) => self.engine.apply(kind, key, json)?,
@@ -136,11 +149,23 @@ impl World {
         self.engine.apply(Kind::Pod, key, json.filter(|_| is_bound))?;
         let before = facts.residents.remove(key);
         if let Some(before) = &before {
+            if before.is_placed()
+                && let Some(count) = facts.placed.remove(&before.owner).filter(|count| *count > 1)
+            {
+                facts.placed.insert(before.owner.clone(), count - 1);
+            }
             let others = facts.by_node.entry(before.node.clone()).or_default();
             others.remove(key);
             if others.is_empty() {
                 facts.by_node.remove(&before.node);
             }
+        }
+        facts.guards.remove(key);
+        if let Some(view) = &view
+            && view.is_fixture()
+            && view.metadata.annotations.forbids_disruption()
+        {
+            facts.guards.insert(key.clone(), view.spec.node_name.clone());
         }
         let counts = |(own, _): &(views::Pod, &str)| {
             !own.is_fixture()
@@ -161,6 +186,9 @@ impl World {
             node: view.spec.node_name.into(),
         };
         let is_news = resident.is_unschedulable && before.is_none_or(|own| !own.is_unschedulable);
+        if resident.is_placed() {
+            *facts.placed.entry(resident.owner.clone()).or_default() += 1;
+        }
         facts.by_node.entry(resident.node.clone()).or_default().insert(key.clone());
         facts.residents.insert(key.clone(), resident);
         Ok(is_news)

@@ -34,6 +34,7 @@ pub struct Cloud {
     pub real_nodes: Value,
     pub frozen: Option<String>,
     pub evictions_pass: bool,
+    pub replaces_pods: bool,
     /// The keys of the pods that have been evicted, in order.
     pub evicted: Vec<String>,
     /// Whether the controller dies after the write that it has just made.
@@ -72,6 +73,7 @@ impl Cloud {
             real_nodes: json!({}),
             frozen: None,
             evictions_pass: true,
+            replaces_pods: true,
             evicted: Vec::new(),
             dies: Box::new(|| false),
             now: "2026-01-01T00:00:00Z".parse().unwrap(),
@@ -232,6 +234,9 @@ impl Cloud {
                         let anew =
                             json!({"metadata": {"creationTimestamp": self.now}, "spec": {"nodeName": null}});
                         self.patch("Pod", &eviction.pod, &anew);
+                        if !self.replaces_pods {
+                            self.remove("Pod", &eviction.pod);
+                        }
                         self.evicted.push(eviction.pod.to_string());
                     }
                 }

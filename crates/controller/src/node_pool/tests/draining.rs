@@ -115,3 +115,37 @@ fn a_single_replica_is_evicted_only_when_its_replacement_is_available() {
     assert_eq!(cloud.run(60).evicted, ["n/bystander", "n/web"]);
     assert_eq!(replacing(&cloud), Value::Null);
 }
+
+#[test]
+fn a_workload_whose_new_pods_are_refused_loses_only_one() {
+    let mut cloud = about_to_drain(&[running("web-a", "web"), running("web-b", "web")]);
+    let metadata = json!({"namespace": "n", "name": "web", "uid": "owner"});
+    cloud.remove("Pod", "n/m2");
+    cloud.put(merged(
+        running("anchor", "other"),
+        &json!({"metadata": {"ownerReferences": null}, "spec": {"nodeName": "m2"}}),
+    ));
+    cloud.put(
+        json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": metadata, "spec": {"replicas": 2}}),
+    );
+    cloud.replaces_pods = false;
+
+    assert_eq!(cloud.run(3600).evicted, ["n/web-a"]);
+    assert_eq!(cloud.phases(), [Phase::Ready; 2]);
+    assert!(message(&cloud).contains("has only 1 of its 2 pods"), "{}", message(&cloud));
+}
+
+#[test]
+fn a_single_replica_that_shuns_its_own_kind_begins_no_drain() {
+    let term = json!({"topologyKey": "zone", "labelSelector": {"matchLabels": {"app": "web"}}});
+    let affinity = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+    let mut cloud =
+        about_to_drain(&[merged(running("web", "web"), &json!({"spec": {"affinity": affinity}}))]);
+    for node in ["m1", "m2"] {
+        cloud.patch("Node", node, &json!({"metadata": {"labels": {"zone": "a"}}}));
+    }
+    add_rollout(&mut cloud, &json!({"spec": {"replicas": 1}}));
+
+    assert_eq!(cloud.run(300).phases(), [Phase::Ready; 2]);
+    assert_eq!(message(&cloud), "a replacement for the pod n/web does not fit while that one runs");
+}

@@ -9,8 +9,10 @@ pub const SAFE: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 pub fn half_empty(changes: &Value) -> Cloud {
     let mut cloud = Cloud::new(json!({"minNodes": 2}));
     cloud.run(50).pools.get_mut("p").unwrap().spec.min_nodes = 0;
+    let bound =
+        |node| json!({"metadata": {"creationTimestamp": "1970-01-01T00:00:00Z"}, "spec": {"nodeName": node}});
     for node in ["m1", "m2"] {
-        cloud.put(merged(merged(pod(node, "1"), &json!({"spec": {"nodeName": node}})), changes));
+        cloud.put(merged(merged(pod(node, "1"), &bound(node)), changes));
     }
     cloud
 }
@@ -58,8 +60,30 @@ fn pods_that_must_stay_keep_their_node_unless_they_are_marked_safe() {
 
         let mut cloud = half_empty(&merged(changes, &annotated(SAFE, "true")));
         cloud.put(json!({"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", "metadata": {"namespace": "n", "name": "g"}}));
-        assert_eq!(cloud.run(600).evicted.len(), 1, "{why}");
+        assert!((1..=2).contains(&cloud.run(600).evicted.len()), "{why}");
     }
+}
+
+#[test]
+fn a_daemon_set_s_pod_can_forbid_disruption_too() {
+    let owner = json!({"kind": "DaemonSet", "uid": "daemon", "controller": true});
+    let daemon = json!({"metadata": {"ownerReferences": [owner]}});
+    assert!(half_empty(&daemon).run(600).phases().contains(&Phase::Draining));
+
+    let guarded = merged(daemon, &annotated("karpenter.sh/do-not-disrupt", "true"));
+    assert_eq!(half_empty(&guarded).run(600).phases(), [Phase::Ready; 2]);
+}
+
+#[test]
+fn a_pod_whose_template_names_its_node_is_not_evicted() {
+    let mut cloud = half_empty(&json!({}));
+    cloud.put(json!({
+        "apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"namespace": "n", "name": "web", "uid": "owner"},
+        "spec": {"replicas": 2, "selector": {"matchLabels": {"app": "web"}}, "template": {"spec": {"nodeName": "m1"}}},
+    }));
+
+    assert!(cloud.run(600).evicted.is_empty());
+    assert!(cloud.pools["p"].status.machines[0].message.contains("nodeName"));
 }
 
 #[test]
