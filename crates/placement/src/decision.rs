@@ -34,6 +34,13 @@ pub struct ApprovalStep {
     pub endpoint: Option<Arc<ApprovalEndpoint>>,
 }
 
+/// A pod that would preempt, and for which an approval endpoint may give leave.
+pub struct Question {
+    pub endpoint: Arc<ApprovalEndpoint>,
+    /// The node that would be cleared for it.
+    pub node: Arc<str>,
+}
+
 /// The custom plugins at each point after a node is chosen.
 pub struct Steps {
     pub reserve: Hooks,

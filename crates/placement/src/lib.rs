@@ -31,7 +31,7 @@ mod trial;
 
 pub use cluster::{Kind, storage::ClaimPlan};
 pub use config::Config;
-pub use decision::{ApprovalStep, Decision, Outcome, Report, Reservation, Steps};
+pub use decision::{ApprovalStep, Decision, Outcome, Question, Report, Reservation, Steps};
 pub use explain::{Explanation, NodeVerdict};
 pub use model::{
     Key,

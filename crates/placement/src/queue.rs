@@ -1,7 +1,11 @@
 //! The order in which pods are tried, and where those that fit nowhere wait.
 //!
-//! Pods of one shape wait as a group. An event that could help wakes only the first of them; the
+//! Pods of one class wait as a group. An event that could help wakes only the first of them; the
 //! next follows if that one does not come back. So an event costs the same however many pods wait.
+//!
+//! Two rules keep a backlog of many classes from starving the pods behind it. Freed room is offered
+//! to the groups in turn, and wakes none that it no longer suits by then. And once many retries have
+//! failed, a group that fails again waits for the next round, which begins when all others are tried.
 
 use std::{
     cmp::Reverse,
@@ -13,35 +17,81 @@ use std::{
 use rustc_hash::FxHashMap;
 
 use crate::{
+    cluster::Class,
     diagnosis::Blame,
-    model::{
-        Key,
-        pod::{Pod, Shape},
-    },
+    model::{Key, Name, pod::Pod},
 };
 
-/// Higher priority first, then the older pod, then the one that we heard of first.
-type Ticket = (Reverse<i32>, i64, u64);
+/// After this many more failed retries than placements, a round admits no group a second time.
+const FAILED_RETRIES_PER_ROUND: usize = 64;
 
-/// A nominated pod waits alone, since it does not get the answer of its shape.
-type GroupKey = (Shape, Option<Key>);
+/// Up to this many groups are all tried when room is freed, which also renews their messages.
+const FEW_OFFERS: usize = 8;
+
+/// Higher priority first, then the older pod, then the one that we heard of first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Ticket {
+    priority: Reverse<i32>,
+    since: i64,
+    arrival: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Turn {
+    round: u64,
+    ticket: Ticket,
+}
+
+/// Pods that are alike in this get the same decision.
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) struct Likeness {
+    pub class: Class,
+    pub awaits_approval: bool,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct GroupKey {
+    likeness: Arc<Likeness>,
+    /// A nominated pod waits alone, since it does not get the answer of its class.
+    alone: Option<Key>,
+}
 
 /// What the last attempt for a group's pods found.
 #[derive(Clone)]
 pub(crate) struct Failure {
     pub blame: Blame,
     pub message: Arc<str>,
-    /// Of the cluster.
+    /// The version of the cluster for which it holds.
     pub version: u64,
+    /// The node that would be cleared for the pod, if it were approved.
+    pub node_once_approved: Option<Name>,
+}
+
+impl Failure {
+    /// A failure that says nothing about other pods. No cluster has the version 0.
+    pub fn unshared(blame: Blame, message: &str) -> Self {
+        Self { blame, message: message.into(), version: 0, node_once_approved: None }
+    }
 }
 
 struct Group {
     pods: BTreeMap<Ticket, Arc<Pod>>,
     failure: Failure,
+    /// The first round in which it may be tried again.
+    round: u64,
+    /// Its place among the groups to which freed room is being offered.
+    offer: Option<Offer>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Offer {
+    turn: Turn,
+    serial: u64,
 }
 
 enum Place {
-    Active,
+    /// In this round.
+    Active(u64),
     Waiting(GroupKey),
     /// Until this time.
     Resting(Duration),
@@ -51,8 +101,10 @@ enum Place {
 
 struct Entry {
     pod: Arc<Pod>,
+    likeness: Arc<Likeness>,
     ticket: Ticket,
     place: Place,
+    has_failed: bool,
 }
 
 /// How many of our pods have no node, by why.
@@ -68,16 +120,25 @@ pub struct Backlog {
 #[derive(Default)]
 pub(crate) struct Queue {
     entries: FxHashMap<Key, Entry>,
-    active: BTreeMap<Ticket, Key>,
+    active: BTreeMap<Turn, Key>,
     resting: BTreeSet<(Duration, Key)>,
     groups: FxHashMap<GroupKey, Group>,
+    offers: BTreeMap<Offer, GroupKey>,
+    has_many_offers: bool,
     waiting: usize,
-    arrivals: u64,
+    /// It numbers arrivals and offers.
+    serial: u64,
+    round: u64,
+    failed_retries: usize,
 }
 
 impl Queue {
     pub fn get(&self, key: &str) -> Option<&Arc<Pod>> {
         self.entries.get(key).map(|entry| &entry.pod)
+    }
+
+    pub fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.entries.values().map(|entry| &entry.pod)
     }
 
     pub fn has_waiting(&self) -> bool {
@@ -92,26 +153,46 @@ impl Queue {
     }
 
     /// Adds a pod or replaces it, and sets it aside.
-    pub fn hold(&mut self, pod: Arc<Pod>) {
-        let arrival = self.remove(&pod.key).unwrap_or(self.arrivals);
-        self.arrivals += 1;
-        let ticket = (Reverse(pod.priority), pod.since, arrival);
-        self.entries.insert(pod.key.clone(), Entry { pod, ticket, place: Place::Aside });
+    pub fn hold(&mut self, pod: Arc<Pod>, likeness: Likeness) {
+        let arrival = self.remove(&pod.key).unwrap_or(self.serial);
+        self.serial += 1;
+
+        let ticket = Ticket { priority: Reverse(pod.priority), since: pod.since, arrival };
+        let entry =
+            Entry { pod, likeness: Arc::new(likeness), ticket, place: Place::Aside, has_failed: false };
+        self.entries.insert(entry.pod.key.clone(), entry);
     }
 
     /// Returns its number of arrival.
     pub fn remove(&mut self, key: &str) -> Option<u64> {
-        let was_active = matches!(self.entries.get(key)?.place, Place::Active);
+        let was_active = matches!(self.entries.get(key)?.place, Place::Active(_));
         self.shift(key, Place::Aside);
-        let entry = self.entries.remove(key)?;
         if was_active {
-            self.wake_like(&entry.pod);
+            self.wake_like(key);
         }
-        Some(entry.ticket.2)
+        Some(self.entries.remove(key)?.ticket.arrival)
+    }
+
+    /// A pod that is no longer like the rest of its group is tried again.
+    pub fn reclassify(&mut self, key: &str, likeness: Likeness) {
+        let Some(entry) = self.entries.get(key).filter(|entry| *entry.likeness != likeness) else { return };
+        match entry.place {
+            Place::Active(_) => self.wake_like(key),
+            Place::Waiting(_) => self.activate(key),
+            Place::Resting(_) | Place::Aside => {}
+        }
+
+        if let Some(entry) = self.entries.get_mut(key) {
+            entry.likeness = Arc::new(likeness);
+        }
     }
 
     pub fn activate(&mut self, key: &str) {
-        self.shift(key, Place::Active);
+        let round = match self.entries.get(key).map(|entry| &entry.place) {
+            Some(Place::Waiting(group)) => self.groups.get(group).map_or(0, |group| group.round),
+            _ => 0,
+        };
+        self.shift(key, Place::Active(round.max(self.round)));
     }
 
     pub fn set_aside(&mut self, key: &str) {
@@ -119,7 +200,7 @@ impl Queue {
     }
 
     pub fn first_priority(&self) -> Option<i32> {
-        self.active.first_key_value().map(|((Reverse(priority), ..), _)| *priority)
+        self.active.first_key_value().map(|(turn, _)| turn.ticket.priority.0)
     }
 
     pub fn rest(&mut self, key: &str, until: Duration) {
@@ -130,78 +211,155 @@ impl Queue {
         self.resting.first().map(|(until, _)| *until)
     }
 
-    /// The pod to try, which is set aside.
-    pub fn pop(&mut self, now: Duration) -> Option<Arc<Pod>> {
+    pub fn wake_rested(&mut self, now: Duration) {
         while let Some((_, key)) = self.resting.first().filter(|(until, _)| *until <= now).cloned() {
             self.activate(&key);
         }
-        let key = self.active.first_key_value()?.1.clone();
+    }
+
+    /// The pod to try, which is set aside.
+    pub fn pop(&mut self) -> Option<Arc<Pod>> {
+        let Some((turn, key)) = self.active.first_key_value() else {
+            self.begin_round(self.round + 1);
+            return None;
+        };
+
+        let key = key.clone();
+        if turn.round > self.round {
+            self.begin_round(turn.round);
+        }
         self.shift(&key, Place::Aside);
         self.get(&key).cloned()
     }
 
-    pub fn park(&mut self, pod: &Arc<Pod>, alone: bool, failure: Failure) {
+    fn begin_round(&mut self, round: u64) {
+        self.round = round;
+        self.failed_retries = 0;
+    }
+
+    /// The pod has found room, so the next one like it may too.
+    pub fn note_placed(&mut self, key: &str) {
+        self.failed_retries = self.failed_retries.saturating_sub(1);
+        self.set_aside(key);
+        self.wake_like(key);
+    }
+
+    pub fn park(&mut self, pod: &Pod, is_alone: bool, failure: Failure) {
         self.set_aside(&pod.key);
-        let key = (pod.shape(), alone.then(|| pod.key.clone()));
-        let group = self
-            .groups
-            .entry(key.clone())
-            .or_insert_with(|| Group { pods: BTreeMap::new(), failure: failure.clone() });
-        group.failure = failure;
+        let Some(entry) = self.entries.get_mut(&pod.key) else { return };
+        if std::mem::replace(&mut entry.has_failed, true) {
+            self.failed_retries += 1;
+        }
+
+        let key =
+            GroupKey { likeness: Arc::clone(&entry.likeness), alone: is_alone.then(|| pod.key.clone()) };
+        let round = self.round + u64::from(self.failed_retries > FAILED_RETRIES_PER_ROUND);
+        let pods = self.groups.remove(&key).map(|group| group.pods).unwrap_or_default();
+        self.groups.insert(key.clone(), Group { pods, failure, round, offer: None });
         self.shift(&pod.key, Place::Waiting(key));
     }
 
-    /// How the last pod of this shape failed, if such pods are waiting.
-    pub fn failure_like(&self, pod: &Pod) -> Option<&Failure> {
-        self.groups.get(&(pod.shape(), None)).map(|group| &group.failure)
+    fn group_like(&self, key: &str) -> Option<&Group> {
+        let likeness = Arc::clone(&self.entries.get(key)?.likeness);
+        self.groups.get(&GroupKey { likeness, alone: None })
     }
 
-    /// Wakes the next pod of this shape.
-    pub fn wake_like(&mut self, pod: &Pod) {
-        if let Some((_, next)) =
-            self.groups.get(&(pod.shape(), None)).and_then(|group| group.pods.first_key_value())
-        {
+    /// How the last pod like this one failed, if such pods are waiting.
+    pub fn failure_like(&self, key: &str) -> Option<&Failure> {
+        self.group_like(key).map(|group| &group.failure)
+    }
+
+    /// Wakes the next pod like this one.
+    pub fn wake_like(&mut self, key: &str) {
+        if let Some(next) = self.group_like(key).and_then(|group| group.pods.values().next()) {
             self.activate(&next.key.clone());
         }
     }
 
     /// Wakes each group for which there is `hope`.
     pub fn wake(&mut self, mut hope: impl FnMut(&Pod, Blame) -> bool) {
-        let firsts = self
-            .groups
-            .values()
-            .filter_map(|group| Some((group.pods.first_key_value()?.1, group.failure.blame)));
-        let woken: Vec<Key> =
-            firsts.filter(|(pod, blame)| hope(pod, *blame)).map(|(pod, _)| pod.key.clone()).collect();
+        let mut woken = Vec::new();
+        for group in self.groups.values() {
+            if let Some(first) = group.pods.values().next()
+                && hope(first, group.failure.blame)
+            {
+                woken.push(first.key.clone());
+            }
+        }
         woken.iter().for_each(|key| self.activate(key));
+    }
+
+    /// Lines up the groups that freed room `suits`. They stay waiting until their turn.
+    pub fn offer_room(&mut self, suits: impl Fn(&Pod, Blame) -> bool) {
+        for (key, group) in &mut self.groups {
+            let Some((ticket, first)) = group.pods.first_key_value() else { continue };
+            if group.offer.is_some() || !suits(first, group.failure.blame) {
+                continue;
+            }
+
+            self.serial += 1;
+            let turn = Turn { round: group.round.max(self.round), ticket: *ticket };
+            let offer = Offer { turn, serial: self.serial };
+            group.offer = Some(offer);
+            self.offers.insert(offer, key.clone());
+        }
+        self.has_many_offers = self.offers.len() > FEW_OFFERS;
+    }
+
+    pub fn has_offers(&self) -> bool {
+        !self.offers.is_empty()
+    }
+
+    /// Of the groups whose turn has come, wakes the first that the room still `suits`.
+    pub fn wake_for_offer(&mut self, suits: impl Fn(&Pod, Blame) -> bool) {
+        while let Some(first_offer) = self.offers.first_entry() {
+            if self.active.first_key_value().is_some_and(|(turn, _)| *turn < first_offer.key().turn) {
+                return;
+            }
+
+            let (offer, key) = first_offer.remove_entry();
+            let Some(group) = self.groups.get_mut(&key).filter(|group| group.offer == Some(offer)) else {
+                continue;
+            };
+            group.offer = None;
+
+            if let Some(first) = group.pods.values().next()
+                && (!self.has_many_offers || suits(first, group.failure.blame))
+            {
+                let key = first.key.clone();
+                return self.activate(&key);
+            }
+        }
     }
 
     fn shift(&mut self, key: &str, place: Place) {
         let Some(entry) = self.entries.get_mut(key) else { return };
         let key = &entry.pod.key;
+        let ticket = entry.ticket;
+
         match std::mem::replace(&mut entry.place, place) {
-            Place::Active => drop(self.active.remove(&entry.ticket)),
+            Place::Active(round) => drop(self.active.remove(&Turn { round, ticket })),
             Place::Resting(until) => drop(self.resting.remove(&(until, key.clone()))),
-            Place::Waiting(group) => {
+            Place::Waiting(group_key) => {
                 self.waiting -= 1;
-                if self
-                    .groups
-                    .get_mut(&group)
-                    .is_some_and(|own| own.pods.remove(&entry.ticket).is_some() && own.pods.is_empty())
-                {
-                    self.groups.remove(&group);
+                if let Some(group) = self.groups.get_mut(&group_key) {
+                    group.pods.remove(&ticket);
+                    if group.pods.is_empty() {
+                        self.groups.remove(&group_key);
+                    }
                 }
             }
             Place::Aside => {}
         }
+
         match &entry.place {
-            Place::Active => drop(self.active.insert(entry.ticket, key.clone())),
+            Place::Active(round) => drop(self.active.insert(Turn { round: *round, ticket }, key.clone())),
             Place::Resting(until) => drop(self.resting.insert((*until, key.clone()))),
-            Place::Waiting(group) => {
+            Place::Waiting(group_key) => {
                 self.waiting += 1;
-                self.groups
-                    .entry(group.clone())
-                    .and_modify(|own| _ = own.pods.insert(entry.ticket, Arc::clone(&entry.pod)));
+                if let Some(group) = self.groups.get_mut(group_key) {
+                    group.pods.insert(ticket, Arc::clone(&entry.pod));
+                }
             }
             Place::Aside => {}
         }

@@ -51,7 +51,8 @@ impl Scheduler {
         let mut view = parse::<PodView>(Some(json))?.unwrap_or_default();
         let node = view.renew();
         let view = view.with_excerpt(json, &self.config.reach.pod);
-        Ok((Pod::read(key.clone(), view, &mut self.cluster.pools).0, node))
+        let (pod, _) = Pod::read(key.clone(), view, &mut self.cluster.pools);
+        Ok((Pod { spec_hash: self.hash_for_approval(json)?, ..pod }, node))
     }
 
     pub(crate) fn read_node(&self, json: Option<&str>) -> Result<Option<Node>, FieldError> {

@@ -8,10 +8,13 @@ use anyhow::{Context, bail};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use windlass_api::{json::Lenient, v1alpha1::spec_hash};
-use windlass_placement::{ApprovalEndpoint, ApprovalStep, Config, Pod, Report};
+use windlass_placement::{ApprovalEndpoint, ApprovalStep, Config, Pod, Question, Report};
 use windlass_service::outside::{Endpoint, Method, TooLarge};
 
-use crate::{prepare::Setback, shared::Shared};
+use crate::{
+    prepare::Setback,
+    shared::{Shared, url_of},
+};
 
 const MAX_CALLS: usize = 32;
 const ASK_AGAIN: Duration = Duration::from_secs(5);
@@ -114,11 +117,7 @@ pub async fn obtain(
                 }
                 Ok(Answer::Wait(reason, again)) => (format!("; the endpoint says to wait: {reason}"), again),
                 Err(error) if args.fails_open() => {
-                    tracing::warn!(
-                        pod = &*pod.key,
-                        error = format!("{error:#}"),
-                        "the approval endpoint failed, and failurePolicy is Ignore"
-                    );
+                    warn_of_failing_open(pod, &error);
                     return Ok(());
                 }
                 Err(error) => (format!("; the endpoint failed: {error:#}"), ASK_AGAIN),
@@ -137,4 +136,70 @@ pub async fn obtain(
             pause: step.timeout,
         }),
     }
+}
+
+/// Asks the endpoint about a pod that fits only by evicting others, until it says yes or the pod no
+/// longer needs that. The pod holds no room meanwhile, so there is no timeout.
+pub async fn ask_to_preempt(shared: &Shared, pod: Arc<Pod>, mut question: Question) {
+    let mut last_message = String::new();
+    let approved = loop {
+        let setback = match ask_once(shared, &pod, &question).await {
+            Ok(hash) => break Some(hash),
+            Err(setback) => setback,
+        };
+
+        if setback.message != last_message && shared.engine.borrow().question(&pod).is_some() {
+            let report =
+                Report { reason: setback.reason, message: setback.message.as_str().into(), nominated: None };
+            shared.reports.tell(Arc::clone(&pod), report);
+            last_message = setback.message;
+        }
+        tokio::time::sleep(setback.pause).await;
+
+        match shared.engine.borrow().question(&pod) {
+            Some(current) => question = current,
+            None => break None,
+        }
+    };
+    shared.engine.borrow_mut().close_question(&pod, approved.as_deref());
+}
+
+/// Returns the hash of the spec that the endpoint allows.
+async fn ask_once(shared: &Shared, pod: &Pod, question: &Question) -> Result<String, Setback> {
+    let waiting = |detail: String, pause: Duration| Setback {
+        reason: "WaitingForApproval",
+        message: format!("waiting for approval, before anything is evicted for it; {detail}"),
+        pause,
+    };
+
+    let stored = shared.reports.in_passing(async |client| url_of(pod).get::<Value>(client).await).await;
+    let stored = match stored {
+        Ok(Some(stored)) if stored["metadata"]["uid"] == *pod.uid => stored,
+        _ => return Err(waiting("the pod could not be read".to_owned(), ASK_AGAIN)),
+    };
+
+    let hash = spec_hash(&stored);
+    let request = json!({"pod": stored, "node": question.node, "specHash": hash});
+    match shared.approvers.ask(&question.endpoint, &request).await {
+        Ok(Answer::Allow) => Ok(hash),
+        Ok(Answer::Deny(reason)) => {
+            Err(denied(format!("denied by the approval endpoint: {reason}"), AFTER_DENIAL))
+        }
+        Ok(Answer::Wait(reason, again)) => {
+            Err(waiting(format!("the endpoint says to wait: {reason}"), again))
+        }
+        Err(error) if question.endpoint.fails_open() => {
+            warn_of_failing_open(pod, &error);
+            Ok(hash)
+        }
+        Err(error) => Err(waiting(format!("the endpoint failed: {error:#}"), ASK_AGAIN)),
+    }
+}
+
+fn warn_of_failing_open(pod: &Pod, error: &anyhow::Error) {
+    tracing::warn!(
+        pod = &*pod.key,
+        error = format!("{error:#}"),
+        "the approval endpoint failed, and failurePolicy is Ignore"
+    );
 }

@@ -24,8 +24,15 @@ use windlass_service::{
 };
 
 use crate::{
-    approval::Approvers, approval_status, bind, binds::Binds, catch_up, evict, group_status,
-    metrics::Metrics, prepare, reports::Reports, settings, shared::Shared,
+    approval::{self, Approvers},
+    approval_status, bind,
+    binds::Binds,
+    catch_up, evict, group_status,
+    metrics::Metrics,
+    prepare,
+    reports::Reports,
+    settings,
+    shared::Shared,
 };
 
 /// How long decisions may keep the thread from the watches, the lease and the probes.
@@ -168,6 +175,9 @@ fn decide<'a>(shared: &'a Shared, writes: &mut FuturesUnordered<LocalBoxFuture<'
             }
             Outcome::Wait { report, is_news, victims } => {
                 shared.metrics.count(&pod, "unschedulable");
+                if let Some(question) = shared.engine.borrow_mut().open_question(&pod) {
+                    writes.push(approval::ask_to_preempt(shared, pod.clone(), question).boxed_local());
+                }
                 if !victims.is_empty() {
                     writes.push(
                         evict::run(shared, pod, report, victims, shared.binds.take_turn()).boxed_local(),

@@ -2,6 +2,7 @@
 
 mod cache;
 pub(crate) mod census;
+mod classes;
 mod demand;
 pub(crate) mod ledger;
 pub(crate) mod nodes;
@@ -19,6 +20,7 @@ use rustc_hash::FxHashMap;
 pub use self::objects::Kind;
 pub(crate) use self::{
     census::{NodeCounts, Query},
+    classes::Class,
     nodes::NodeId,
     objects::parse,
 };
@@ -34,6 +36,7 @@ pub(crate) struct Cluster {
     pub nodes: nodes::Nodes,
     pub ledger: ledger::Ledger,
     pub census: census::Census,
+    pub classes: classes::Classes,
     pub storage: storage::Storage,
     pub peers: peers::Peers,
     pub groups: FxHashMap<Key, Group>,
@@ -91,6 +94,15 @@ impl Cluster {
 
     pub fn count(&self, query: &Query) -> Arc<NodeCounts> {
         self.census.count(query, self.placed.values().map(|(pod, node)| (&**pod, *node)))
+    }
+
+    /// Forgets the selectors of objects that have gone.
+    pub fn reread_selectors<'a>(&mut self, waiting: impl Iterator<Item = &'a Arc<Pod>>) {
+        self.classes = classes::Classes::default();
+        waiting.for_each(|pod| self.classes.note_pod(pod));
+        self.placed.values().for_each(|(pod, _)| self.classes.note_pod(pod));
+        self.nominees.values().for_each(|(pod, _)| self.classes.note_pod(pod));
+        self.peers.services.values().for_each(|selector| self.classes.note_selector(selector));
     }
 
     fn claim(&mut self, name: &str) -> NodeId {

@@ -115,7 +115,14 @@ impl Cluster {
                 let labels = parse::<Namespace>(json)?.map(|own| own.metadata.labels);
                 (self.census.set_namespace(key, labels), Event::Namespace)
             }
-            Kind::Service => (peers.services.store(key, plain_selector(json)?), Event::Peers),
+            Kind::Service => {
+                let is_changed = peers.services.store(key, plain_selector(json)?);
+                // A profile's default spread constraints use it.
+                if let Some(selector) = peers.services.get(key) {
+                    self.classes.note_selector(selector);
+                }
+                (is_changed, Event::Peers)
+            }
             Kind::ReplicationController => {
                 (store(&mut peers.replication_controllers, key, plain_selector(json)?), Event::Peers)
             }

@@ -22,13 +22,6 @@ pub(crate) struct Budget {
     pub status: BudgetStatus,
 }
 
-impl Budget {
-    /// An empty selector covers a whole namespace against evictions, but kube-scheduler's preemption passes over it.
-    pub fn deters_preemption(&self, pod: &Pod) -> bool {
-        self.spec.selector.as_ref().is_some_and(|own| !own.is_empty()) && pod.labels.iter().next().is_some()
-    }
-}
-
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct BudgetStatus {
@@ -46,7 +39,15 @@ impl<T> Default for ByNamespace<T> {
 }
 
 impl<T: PartialEq> ByNamespace<T> {
-    fn within(&self, namespace: &str) -> impl Iterator<Item = (&Key, &T)> {
+    pub fn get(&self, key: &str) -> Option<&T> {
+        self.0.get(split_key(key).0)?.get(key)
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &T> {
+        self.0.values().flat_map(FxHashMap::values)
+    }
+
+    pub fn within(&self, namespace: &str) -> impl Iterator<Item = (&Key, &T)> {
         self.0.get(namespace).into_iter().flatten()
     }
 

@@ -28,6 +28,10 @@ impl Labels {
         self.0.iter().map(|(key, value)| (&**key, &**value))
     }
 
+    pub fn pairs(&self) -> &[(Name, Name)] {
+        &self.0
+    }
+
     pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut Name> {
         self.0.iter_mut().flat_map(|(key, value)| [key, value])
     }

@@ -37,6 +37,8 @@ pub struct Pod {
     pub(crate) terminating: bool,
     /// A scheduler is evicting it.
     pub(crate) preempted: bool,
+    /// What an approval must name. It is known only for a pending pod, and if a profile has approvals.
+    pub(crate) spec_hash: Option<Arc<str>>,
 }
 
 /// What a pod means to the other pods.
@@ -140,7 +142,7 @@ impl Pod {
 
     /// The pod as it will be seen once it is bound.
     pub(crate) fn as_bound(&self, pools: &mut Pools) -> Self {
-        Self { needs: pools.needs.share(Needs::default()), since: i64::MAX, ..self.clone() }
+        Self { needs: pools.needs.share(Needs::default()), since: i64::MAX, spec_hash: None, ..self.clone() }
     }
 
     /// Whether other pods cannot tell the two apart.
@@ -177,6 +179,7 @@ impl Pod {
             since: since.map_or(i64::MAX, |time| time.as_second()),
             terminating,
             preempted: preempted && terminating,
+            spec_hash: None,
         };
         (pod, stage)
     }

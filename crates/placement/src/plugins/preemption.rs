@@ -152,13 +152,10 @@ fn spare_most(filters: &Filters<'_>, node: NodeId, lower: Vec<&Pod>) -> Candidat
 fn split_by_budget<'a>(pods: &[&'a Pod], cluster: &Cluster) -> (Vec<&'a Pod>, Vec<&'a Pod>) {
     let mut left = FxHashMap::default();
     pods.iter().partition(|pod| {
-        cluster.peers.budgets_of(pod).filter(|(_, own)| own.deters_preemption(pod)).fold(
-            false,
-            |broken, (key, budget)| {
-                let left = left.entry(key.clone()).or_insert(i64::from(budget.status.disruptions_allowed));
-                *left -= 1;
-                broken | (*left < 0)
-            },
-        )
+        cluster.peers.budgets_of(pod).fold(false, |broken, (key, budget)| {
+            let left = left.entry(key.clone()).or_insert(i64::from(budget.status.disruptions_allowed));
+            *left -= 1;
+            broken | (*left < 0)
+        })
     })
 }

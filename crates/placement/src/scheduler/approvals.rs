@@ -1,12 +1,13 @@
-//! The PodApprovals, by the pod that they are about.
+//! The PodApprovals, by the pod that they are about, and whether a pod may preempt yet.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use windlass_api::v1alpha1::{ApprovalDecision, PodApprovalSpec};
 
-use crate::{Key, Pod, model::split_key};
+use super::Scheduler;
+use crate::{Key, Pod, Question, model::split_key};
 
 #[derive(Deserialize)]
 pub(super) struct View {
@@ -58,5 +59,73 @@ impl Approvals {
                 .trim_end_matches([':', ' '])
                 .to_owned(),
         )
+    }
+}
+
+impl Scheduler {
+    /// Whether the pod needs an approval of its present spec, and has none. Nothing is evicted for it.
+    pub(crate) fn awaits_approval(&self, pod: &Pod) -> bool {
+        let profile = self.config.profile(pod.scheduler()).unwrap_or(0);
+        if self.approval(pod, profile).is_none() {
+            return false;
+        }
+
+        let Some(hash) = &pod.spec_hash else { return true };
+        let by_endpoint =
+            self.histories.get(&pod.key).and_then(|history| history.approved_by_endpoint.as_ref());
+        let mut allowing = self.approvals.about(pod, ApprovalDecision::Allow);
+        by_endpoint != Some(hash) && !allowing.any(|(_, approval)| approval.pod.spec_hash == **hash)
+    }
+
+    /// What to ask the approval endpoint about a pod that may not preempt yet. It is handed out once,
+    /// until [`Self::close_question`].
+    pub fn open_question(&mut self, pod: &Pod) -> Option<Question> {
+        let question = self.question(pod)?;
+        let history = self.histories.get_mut(&pod.key)?;
+        if std::mem::replace(&mut history.is_being_asked_about, true) {
+            return None;
+        }
+        Some(question)
+    }
+
+    /// The question as it stands now, or `None` if no answer is needed any more.
+    pub fn question(&self, pod: &Pod) -> Option<Question> {
+        let pod = self.queue.get(&pod.key).filter(|current| current.uid == pod.uid)?;
+        let node = self.histories.get(&pod.key)?.node_once_approved.clone()?;
+        let endpoint = self.approval(pod, self.config.profile(pod.scheduler())?)?.endpoint.clone()?;
+        (self.is_waiting(pod) && self.awaits_approval(pod)).then_some(Question { endpoint, node })
+    }
+
+    /// `approved` is the hash of the spec that the endpoint has allowed, if it has.
+    pub fn close_question(&mut self, pod: &Pod, approved: Option<&str>) {
+        if self.queue.get(&pod.key).is_none_or(|current| current.uid != pod.uid) {
+            return;
+        }
+        if let Some(history) = self.histories.get_mut(&pod.key) {
+            history.is_being_asked_about = false;
+        }
+
+        if let Some(hash) = approved {
+            self.set_endpoint_approval(&pod.key, Some(hash.into()));
+            self.heed_approval(&pod.key);
+        }
+    }
+
+    pub(super) fn set_endpoint_approval(&mut self, key: &str, hash: Option<Arc<str>>) {
+        if let Some(history) = self.histories.get_mut(key) {
+            history.approved_by_endpoint = hash;
+        }
+        self.reclassify(key);
+    }
+
+    /// Someone has decided about the pod, so it is tried at once.
+    pub(super) fn heed_approval(&mut self, key: &str) {
+        self.reclassify(key);
+
+        let Some(pod) = self.queue.get(key) else { return };
+        if self.is_waiting(pod) && !pod.needs.gated {
+            self.gangs.delay(pod, Duration::ZERO);
+            self.queue.activate(key);
+        }
     }
 }

@@ -20,6 +20,9 @@ use crate::{
     queue::Failure,
 };
 
+/// How the message begins of a pod or a gang that fits only by evicting others, and is not approved.
+pub(crate) const PREEMPTS_ONCE_APPROVED: &str = "waiting for approval, before anything is evicted for it";
+
 impl Scheduler {
     /// Decides for the next pod, if any is due.
     pub fn next(&mut self, now: Duration) -> Option<Decision> {
@@ -28,8 +31,11 @@ impl Scheduler {
             self.queue.wake(|_, _| true);
         }
         while self.outbox.is_empty() {
+            self.heed_new_selectors();
+            self.queue.wake_rested(now);
             self.wake_for_room();
-            let pod = self.pressing_member(now).or_else(|| self.queue.pop(now))?;
+
+            let pod = self.pressing_member(now).or_else(|| self.queue.pop())?;
             let Some(profile) = self.config.profile(pod.scheduler()).filter(|_| !pod.terminating) else {
                 continue;
             };
@@ -55,7 +61,7 @@ impl Scheduler {
     }
 
     fn attempt(&mut self, pod: &Arc<Pod>, profile: usize) -> Outcome {
-        let known = self.queue.failure_like(pod).filter(|own| own.version == self.cluster.version());
+        let known = self.queue.failure_like(&pod.key).filter(|own| own.version == self.cluster.version());
         if let Some(failure) = known.filter(|_| self.cluster.nomination(&pod.key).is_none()).cloned() {
             return self.park(pod, failure, Vec::new(), true);
         }
@@ -97,16 +103,23 @@ impl Scheduler {
         let bound = Arc::new(pod.as_bound(&mut self.cluster.pools));
         self.cluster.place(bound, &reservation.node);
         self.reservations.insert(pod.key.clone(), reservation.clone());
-        self.queue.wake_like(pod);
+        self.queue.note_placed(&pod.key);
         self.announce(&Event::PodCame(pod));
         reservation
     }
 
     fn fail(&mut self, pod: &Arc<Pod>, diagnosis: &Diagnosis, preemption: Preemption) -> Outcome {
         let mut victims = Vec::new();
+        let mut node_once_approved = None;
+        let mut message = diagnosis.to_string();
         match preemption {
             Preemption::UnderWay => {}
             Preemption::None => self.withdraw(&pod.key),
+            Preemption::Found(candidate) if self.awaits_approval(pod) => {
+                self.withdraw(&pod.key);
+                node_once_approved = Some(self.cluster.nodes.name(candidate.node).clone());
+                message = format!("{PREEMPTS_ONCE_APPROVED}: {message}");
+            }
             Preemption::Found(candidate) => {
                 let node = self.cluster.nodes.name(candidate.node).clone();
                 self.displace_nominees(&node, pod);
@@ -116,12 +129,13 @@ impl Scheduler {
             }
         }
         if self.cluster.nomination(&pod.key).is_some() {
-            self.queue.wake_like(pod);
+            self.queue.wake_like(&pod.key);
         }
         let failure = Failure {
             blame: diagnosis.blame,
-            message: diagnosis.to_string().into(),
+            message: message.into(),
             version: self.cluster.version(),
+            node_once_approved,
         };
         self.park(pod, failure, victims, true)
     }
@@ -143,12 +157,9 @@ impl Scheduler {
     /// A denied pod takes no room, and so evicts nobody.
     fn refuse(&mut self, pod: &Arc<Pod>, message: String) -> Outcome {
         self.withdraw(&pod.key);
-        self.queue.wake_like(pod);
-        self.queue.park(
-            pod,
-            true,
-            Failure { blame: Blame::default(), message: message.as_str().into(), version: 0 },
-        );
+        self.queue.wake_like(&pod.key);
+        self.queue.park(pod, true, Failure::unshared(Blame::default(), &message));
+        self.histories.entry(pod.key.clone()).or_default().node_once_approved = None;
         self.report(
             pod,
             Report { reason: "ApprovalDenied", message: message.into(), nominated: None },
@@ -163,13 +174,18 @@ impl Scheduler {
         victims: Vec<Arc<Pod>>,
         tells_nomination: bool,
     ) -> Outcome {
-        let (message, nomination) = (failure.message.clone(), self.cluster.nomination(&pod.key).cloned());
-        self.queue.park(pod, nomination.is_some(), failure);
-        self.report(
-            pod,
-            Report { reason: "Unschedulable", message, nominated: nomination.filter(|_| tells_nomination) },
-            victims,
-        )
+        let nomination = self.cluster.nomination(&pod.key).cloned();
+        let is_nominated = nomination.is_some();
+        let report = Report {
+            reason: if failure.node_once_approved.is_some() { "WaitingForApproval" } else { "Unschedulable" },
+            message: failure.message.clone(),
+            nominated: if tells_nomination { nomination } else { None },
+        };
+
+        let history = self.histories.entry(pod.key.clone()).or_default();
+        history.node_once_approved.clone_from(&failure.node_once_approved);
+        self.queue.park(pod, is_nominated, failure);
+        self.report(pod, report, victims)
     }
 
     fn report(&mut self, pod: &Pod, report: Report, victims: Vec<Arc<Pod>>) -> Outcome {

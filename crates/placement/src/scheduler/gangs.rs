@@ -51,7 +51,7 @@ impl Gangs {
     }
 
     /// Room has been freed.
-    pub fn press_holder(&mut self) {
+    pub fn press_for_room(&mut self) {
         self.pressing.extend(self.holder.as_ref().map(|(key, _)| key.clone()));
     }
 
@@ -331,8 +331,8 @@ impl Scheduler {
         } else {
             message.to_owned()
         };
-        // Version 0 matches no cluster: what held for the gang says nothing about one of its pods alone.
-        let failure = Failure { blame: Blame::ALL, message: message.into(), version: 0 };
+        // What held for the gang says nothing about one of its pods alone.
+        let failure = Failure::unshared(Blame::ALL, &message);
         for member in &gang.members {
             let victims = self
                 .cluster

@@ -1,8 +1,8 @@
 //! How watched objects change the scheduler's state.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use windlass_api::decode::FieldError;
+use windlass_api::{decode::FieldError, v1alpha1::spec_hash};
 
 use super::{History, Scheduler};
 use crate::{
@@ -15,6 +15,7 @@ use crate::{
 impl Scheduler {
     /// Stores an object, or without `json` removes it. An object that cannot be read changes nothing.
     pub fn apply(&mut self, kind: Kind, key: &Key, json: Option<&str>) -> Result<(), FieldError> {
+        self.forget_unused_selectors();
         match kind {
             Kind::Pod => match self.read_pod(key, json)? {
                 Some((pod, Stage::Bound(node))) => self.see_bound(pod, &node),
@@ -24,23 +25,22 @@ impl Scheduler {
             Kind::Node => {
                 let node = self.read_node(json)?;
                 if let Some(node) = self.cluster.set_node(key, node).filter(|_| self.queue.has_waiting()) {
-                    self.loosened.insert(node, true);
+                    self.waking.loosened.insert(node, true);
                     self.announce(&Event::Node);
                     self.wake_nominees_of(key);
                 }
             }
             Kind::Approval => {
                 for key in self.approvals.store(key, parse(json)?) {
-                    let waiting =
-                        self.queue.get(&key).filter(|pod| self.is_waiting(pod) && !pod.needs.gated).cloned();
-                    waiting
-                        .inspect(|pod| self.gangs.delay(pod, Duration::ZERO))
-                        .inspect(|_| self.queue.activate(&key));
+                    self.heed_approval(&key);
                 }
             }
             other => {
                 if let Some(event) = self.cluster.set_object(other, key, json)? {
                     self.announce(&event);
+                    if kind == Kind::Namespace && self.config.reads(Kind::Approval) {
+                        self.reclassify_those(|pod| pod.namespace() == &**key);
+                    }
                 }
             }
         }
@@ -49,12 +49,24 @@ impl Scheduler {
 
     fn read_pod(&mut self, key: &Key, json: Option<&str>) -> Result<Option<(Pod, Stage)>, FieldError> {
         let Some((view, json)) = parse::<PodView>(json)?.zip(json) else { return Ok(None) };
-        let read =
-            Pod::read(key.clone(), view.with_excerpt(json, &self.config.reach.pod), &mut self.cluster.pools);
-        if !self.histories.contains_key(key) && self.cluster.placed(key).is_none() {
-            self.cluster.demand.note(&read.0.footprint.requests);
+        let view = view.with_excerpt(json, &self.config.reach.pod);
+        let (mut pod, stage) = Pod::read(key.clone(), view, &mut self.cluster.pools);
+        if matches!(stage, Stage::Pending { .. }) {
+            pod.spec_hash = self.hash_for_approval(json)?;
         }
-        Ok(Some(read))
+
+        self.cluster.classes.note_pod(&pod);
+        if !self.histories.contains_key(key) && self.cluster.placed(key).is_none() {
+            self.cluster.demand.note(&pod.footprint.requests);
+        }
+        Ok(Some((pod, stage)))
+    }
+
+    pub(crate) fn hash_for_approval(&self, json: &str) -> Result<Option<Arc<str>>, FieldError> {
+        if !self.config.reads(Kind::Approval) {
+            return Ok(None);
+        }
+        Ok(parse(Some(json))?.map(|pod| spec_hash(&pod).into()))
     }
 
     /// Their node may have gone, or turned against them; they must then preempt elsewhere.
@@ -162,6 +174,7 @@ impl Scheduler {
     fn replace(&mut self, known: Option<&Pod>, pod: Arc<Pod>) {
         known.filter(|known| known.group() != pod.group()).inspect(|known| self.leave_gang(known));
         self.join_gang(&pod);
-        self.queue.hold(pod);
+        let likeness = self.likeness(&pod);
+        self.queue.hold(pod, likeness);
     }
 }

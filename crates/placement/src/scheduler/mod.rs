@@ -4,6 +4,7 @@ mod approvals;
 mod attempt;
 mod gangs;
 mod intake;
+mod waking;
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
@@ -13,9 +14,8 @@ use windlass_api::v1alpha1::ApprovalDecision;
 
 use crate::{
     Backlog, Config, Decision, Pod, Report, Reservation,
-    cluster::{Cluster, NodeId},
+    cluster::Cluster,
     cycle::Cycle,
-    filters::might_fit,
     model::{Key, Name},
     plugin::{Event, WhatIf},
     plugins::volume_binding::are_bound,
@@ -34,6 +34,12 @@ struct History {
     seen_nomination: Option<Name>,
     /// Binds and evictions that have failed.
     failures: u32,
+    /// The node that would be cleared for it, if it were approved.
+    node_once_approved: Option<Name>,
+    /// The hash of the spec that an approval endpoint has allowed to preempt.
+    approved_by_endpoint: Option<Arc<str>>,
+    /// Whether the caller is putting a [`Question`](crate::Question) about it to an endpoint.
+    is_being_asked_about: bool,
 }
 
 /// Times are monotonic, from any fixed start.
@@ -48,8 +54,7 @@ pub struct Scheduler {
     serial: u64,
     /// Victims whose eviction we have asked for.
     doomed: FxHashSet<Key>,
-    /// The nodes that may have gained room; `true` if the node itself has changed.
-    loosened: FxHashMap<NodeId, bool>,
+    waking: waking::Waking,
     retry_all_at: Duration,
     gangs: gangs::Gangs,
     pub(crate) approvals: approvals::Approvals,
@@ -73,7 +78,7 @@ impl Scheduler {
             reservations: FxHashMap::default(),
             serial: 0,
             doomed: FxHashSet::default(),
-            loosened: FxHashMap::default(),
+            waking: waking::Waking::default(),
             retry_all_at: RETRY_ALL,
             gangs: gangs::Gangs::default(),
             approvals: approvals::Approvals::default(),
@@ -181,6 +186,7 @@ impl Scheduler {
             self.unreserve(&pod.key);
             self.unplace(&pod.key);
             self.back_off(&pod.key, now, pause);
+            self.set_endpoint_approval(&pod.key, None);
         }
     }
 
@@ -222,6 +228,7 @@ impl Scheduler {
         self.outbox.clear();
         for (key, history) in &mut self.histories {
             history.told = None;
+            history.is_being_asked_about = false;
             if self.queue.get(key).is_some_and(|pod| !pod.needs.gated) {
                 self.queue.activate(key);
             }
@@ -250,47 +257,5 @@ impl Scheduler {
         if let Some((pod, node)) = self.cluster.remove(key) {
             self.vacated(&pod, Some(node));
         }
-    }
-
-    /// A pod no longer holds, or waits for, room on a node.
-    fn vacated(&mut self, pod: &Pod, node: Option<NodeId>) {
-        if let Some(node) = node.filter(|_| self.queue.has_waiting()) {
-            self.loosened.entry(node).or_default();
-        }
-        self.announce(&Event::PodLeft(pod));
-    }
-
-    /// Wakes the pods that a plugin which looks beyond one node has rejected, if the event could help.
-    fn announce(&mut self, event: &Event<'_>) {
-        let (config, cluster) = (&self.config, &self.cluster);
-        self.queue.wake(|pod, blame| {
-            let filters = config
-                .profile(pod.scheduler())
-                .into_iter()
-                .flat_map(|own| config.profiles[own].filters.iter().enumerate());
-            filters.filter(|(id, _)| blame.has(*id)).any(|(_, own)| own.plugin.may_help(pod, event, cluster))
-        });
-    }
-
-    /// Wakes the pods that might now fit on a node that has loosened.
-    fn wake_for_room(&mut self) {
-        if self.loosened.is_empty() {
-            return;
-        }
-        self.gangs.press_holder();
-        let (config, cluster, loosened) = (&self.config, &self.cluster, std::mem::take(&mut self.loosened));
-        self.queue.wake(|pod, blame| {
-            let Some(profile) = config.profile(pod.scheduler()).map(|own| &config.profiles[own]) else {
-                return false;
-            };
-            let lacked_room = profile
-                .filters
-                .iter()
-                .enumerate()
-                .any(|(id, own)| blame.has(id) && own.plugin.filters_locally());
-            let nodes =
-                loosened.iter().filter(|(_, changed)| lacked_room || **changed).map(|(node, _)| *node);
-            might_fit(profile, pod, cluster, nodes)
-        });
     }
 }

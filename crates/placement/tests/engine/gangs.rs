@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::world::{NOTHING, World, merged, node, pod};
 
-fn group(name: &str, min_member: usize, changes: &str) -> Value {
+pub fn group(name: &str, min_member: usize, changes: &str) -> Value {
     let metadata = json!({"name": name, "namespace": "shop"});
     merged(
         json!({"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", "metadata": metadata, "spec": {"minMember": min_member}}),
@@ -15,21 +15,21 @@ fn group(name: &str, min_member: usize, changes: &str) -> Value {
 }
 
 /// The first letter of its name is its gang.
-fn member(name: &str, cpu: u32, changes: &str) -> Value {
+pub fn member(name: &str, cpu: u32, changes: &str) -> Value {
     merged(
         pod(name, cpu, changes),
         &format!("metadata: {{labels: {{scheduling.x-k8s.io/pod-group: {}}}}}", &name[..1]),
     )
 }
 
-fn gang(name: &str, size: usize, cpu: u32, changes: &str) -> Vec<Value> {
+pub fn gang(name: &str, size: usize, cpu: u32, changes: &str) -> Vec<Value> {
     (0..size)
         .map(|index| member(&format!("{name}{index}"), cpu, ""))
         .chain([group(name, size, changes)])
         .collect()
 }
 
-fn nodes(count: usize, cpu: u32) -> Vec<Value> {
+pub fn nodes(count: usize, cpu: u32) -> Vec<Value> {
     (0..count)
         .map(|index| {
             node(&format!("n{index}"), cpu, &format!("metadata: {{labels: {{rack: r{}}}}}", index / 2))

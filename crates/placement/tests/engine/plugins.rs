@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use crate::world::{NOTHING, World, config, merged, node, pod};
 
-fn with(plugin: &str, args: &str) -> String {
+pub fn with(plugin: &str, args: &str) -> String {
     format!(
         "profiles: [{{plugins: {{multiPoint: {{enabled: [{{name: {plugin}}}]}}}}, pluginConfig: [{{name: {plugin}, args: {{{args}}}}}]}}]"
     )

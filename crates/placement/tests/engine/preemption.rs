@@ -1,4 +1,6 @@
-use crate::world::{NOTHING, World, node, pod};
+use serde_json::json;
+
+use crate::world::{NOTHING, World, merged, node, pod};
 
 #[test]
 fn the_preemptor_keeps_its_room_from_a_small_pod() {
@@ -91,4 +93,27 @@ fn a_report_from_before_a_nomination_is_outdated() {
     world.delete("x").add(pod("y", 1, "spec: {nodeName: n1}"));
     assert_eq!(world.after(300).decide(), ["a evicts y"]);
     assert!(world.engine.has_outdated(&a, &earlier) && !world.engine.has_outdated(&a, &world.reports["a"]));
+}
+
+#[test]
+fn a_budget_guards_every_pod_that_it_selects_even_with_an_empty_selector_or_no_labels() {
+    for (selector, victim) in [
+        ("{}", "other"),
+        ("{matchExpressions: [{key: tier, operator: DoesNotExist}]}", "other"),
+        ("null", "guarded"),
+    ] {
+        let budget = merged(
+            json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget"}),
+            &format!("metadata: {{name: all, namespace: shop}}, spec: {{selector: {selector}}}"),
+        );
+        let mut world = World::with([
+            node("n1", 1, ""),
+            node("n2", 1, ""),
+            budget,
+            pod("guarded", 1, "spec: {nodeName: n1}"),
+            pod("other", 1, "metadata: {namespace: lab}, spec: {nodeName: n2, priority: 1}"),
+            pod("top", 1, "spec: {priority: 9}"),
+        ]);
+        assert_eq!(world.decide(), [format!("top evicts {victim}")], "{selector}");
+    }
 }

@@ -1,0 +1,110 @@
+//! Which waiting pods an event wakes, and which of them wait together.
+
+use rustc_hash::FxHashMap;
+
+use super::Scheduler;
+use crate::{
+    Config, Key, Pod,
+    cluster::{Cluster, NodeId},
+    diagnosis::Blame,
+    filters::might_fit,
+    plugin::Event,
+    queue::Likeness,
+};
+
+/// The selectors are read afresh when their labels have doubled, and grown by this many.
+const SPARE_LABELS: usize = 1024;
+
+/// Nodes that may have gained room. The value is `true` if the node itself has changed.
+type Loosened = FxHashMap<NodeId, bool>;
+
+#[derive(Default)]
+pub(super) struct Waking {
+    /// No waiting pod has heard of these yet.
+    pub loosened: Loosened,
+    /// These are being offered to the waiting pods in turn.
+    offered: Loosened,
+    /// How many labels were read when the selectors were last read afresh.
+    labels_in_use: usize,
+}
+
+fn suits(nodes: &Loosened, pod: &Pod, blame: Blame, config: &Config, cluster: &Cluster) -> bool {
+    let Some(profile) = config.profile(pod.scheduler()) else { return false };
+    let profile = &config.profiles[profile];
+
+    let mut filters = profile.filters.iter().enumerate();
+    let lacked_room = filters.any(|(id, filter)| blame.has(id) && filter.plugin.filters_locally());
+    let helpful = nodes.iter().filter(|(_, is_changed)| lacked_room || **is_changed);
+    might_fit(profile, pod, cluster, helpful.map(|(node, _)| *node))
+}
+
+impl Scheduler {
+    /// A pod no longer holds, or waits for, room on a node.
+    pub(super) fn vacated(&mut self, pod: &Pod, node: Option<NodeId>) {
+        if let Some(node) = node
+            && self.queue.has_waiting()
+        {
+            self.waking.loosened.entry(node).or_default();
+        }
+        self.announce(&Event::PodLeft(pod));
+    }
+
+    /// Wakes the pods that a plugin which looks beyond one node has rejected, if the event could help.
+    pub(super) fn announce(&mut self, event: &Event<'_>) {
+        self.queue.wake(|pod, blame| {
+            let Some(profile) = self.config.profile(pod.scheduler()) else { return false };
+            let mut filters = self.config.profiles[profile].filters.iter().enumerate();
+            filters.any(|(id, filter)| blame.has(id) && filter.plugin.may_help(pod, event, &self.cluster))
+        });
+    }
+
+    /// Wakes the next pod that might now fit on a node that has loosened.
+    pub(super) fn wake_for_room(&mut self) {
+        if !self.waking.loosened.is_empty() {
+            self.gangs.press_for_room();
+
+            let loosened = std::mem::take(&mut self.waking.loosened);
+            self.queue.offer_room(|pod, blame| suits(&loosened, pod, blame, &self.config, &self.cluster));
+            for (node, is_changed) in loosened {
+                *self.waking.offered.entry(node).or_default() |= is_changed;
+            }
+        }
+
+        let offered = &self.waking.offered;
+        self.queue.wake_for_offer(|pod, blame| suits(offered, pod, blame, &self.config, &self.cluster));
+        if !self.queue.has_offers() {
+            self.waking.offered.clear();
+        }
+    }
+
+    pub(super) fn likeness(&self, pod: &Pod) -> Likeness {
+        Likeness { class: self.cluster.classes.of(pod), awaits_approval: self.awaits_approval(pod) }
+    }
+
+    pub(super) fn reclassify(&mut self, key: &str) {
+        if let Some(pod) = self.queue.get(key) {
+            self.queue.reclassify(key, self.likeness(pod));
+        }
+    }
+
+    pub(super) fn reclassify_those(&mut self, is_concerned: impl Fn(&Pod) -> bool) {
+        let concerned = self.queue.pods().filter(|pod| is_concerned(pod));
+        let keys: Vec<Key> = concerned.map(|pod| pod.key.clone()).collect();
+        keys.iter().for_each(|key| self.reclassify(key));
+    }
+
+    /// Parts the waiting pods that a new selector tells apart.
+    pub(super) fn heed_new_selectors(&mut self) {
+        let newly_read = self.cluster.classes.take_newly_read();
+        if newly_read.size() > 0 {
+            self.reclassify_those(|pod| newly_read.reads_any_of(&pod.labels));
+        }
+    }
+
+    pub(super) fn forget_unused_selectors(&mut self) {
+        if self.cluster.classes.size() > 2 * self.waking.labels_in_use + SPARE_LABELS {
+            self.cluster.reread_selectors(self.queue.pods());
+            self.waking.labels_in_use = self.cluster.classes.size();
+        }
+    }
+}
