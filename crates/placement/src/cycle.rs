@@ -14,7 +14,7 @@ use crate::{
     filters::Filters,
     model::pod::{Footprint, Needs, Pod},
     plugin::{Reason, Scores},
-    plugins::preemption::{Candidate, DefaultPreemption},
+    plugins::preemption::{Candidate, DefaultPreemption, GangVictims},
 };
 
 /// How many kinds of pod are remembered.
@@ -99,7 +99,13 @@ impl Cycle {
                 Preemption::UnderWay,
             )
         } else {
-            match preemption.search(&filters, &diagnosis.curable, &mut self.random, &mut diagnosis.blame) {
+            match preemption.search(
+                &filters,
+                &diagnosis.curable,
+                &GangVictims::default(),
+                &mut self.random,
+                &mut diagnosis.blame,
+            ) {
                 Ok(candidate) => (None, Preemption::Found(candidate)),
                 Err(why) => (Some(why), Preemption::None),
             }

@@ -10,7 +10,7 @@ use crate::{
     cluster::NodeId,
     cycle::{Cycle, Preemption, Verdict},
     filters::Filters,
-    gang::{Gang, Means},
+    gang::{Means, Plan, Progress},
     plugin::Scores,
 };
 
@@ -26,7 +26,7 @@ pub struct Explanation {
     /// The node that would be cleared for it, if it fits nowhere as things are.
     #[serde(skip_serializing_if = "Option::is_none", rename = "nominatedNode")]
     pub nominated_node: Option<String>,
-    /// The pods that would be evicted from that node.
+    /// The pods that would be evicted from that node, or for all of its gang.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub victims: Vec<Key>,
     #[serde(skip)]
@@ -47,6 +47,14 @@ pub struct NodeVerdict {
     pub rejected_by: Option<&'static str>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub reasons: Vec<String>,
+}
+
+/// A plugin that keeps the pod off every node, whatever the node has.
+struct Veto {
+    plugin: &'static str,
+    message: String,
+    /// How the pod's gang would start by evicting others.
+    eviction: Option<Plan>,
 }
 
 impl Scheduler {
@@ -70,6 +78,10 @@ impl Scheduler {
                 .push(format!("schedulerName {asked:?} is no profile of ours; explained with {used:?}"));
         }
 
+        if chosen.is_empty() {
+            explanation.warnings.extend(profile.unsimulated());
+        }
+
         let mut nodes: Vec<NodeId> = cluster.nodes.present().ones().collect();
         nodes.sort_unstable_by_key(|node| cluster.nodes.name(*node));
         let filters = Filters::prepare(profile, &pod, cluster);
@@ -85,7 +97,7 @@ impl Scheduler {
                 {
                     Some(("TaintToleration", vec!["node(s) had untolerated taint(s)".to_owned()]))
                 }
-                _ if veto.is_some() => veto.clone().map(|(plugin, message)| (plugin, vec![message])),
+                _ if let Some(veto) = &veto => Some((veto.plugin, vec![veto.message.clone()])),
                 Err(refusal) => Some((
                     refusal.filter.map_or("Unsupported", |id| profile.filters[id].name),
                     vec![refusal.message.clone()],
@@ -129,8 +141,17 @@ impl Scheduler {
         if explanation.node.is_some() {
             return Ok(explanation);
         }
-        if let Some((_, message)) = veto.clone() {
-            explanation.message = Some(message);
+        if let Some(veto) = &veto {
+            explanation.message = Some(veto.message.clone());
+            if let Some(plan) = &veto.eviction {
+                let seat = plan
+                    .seats
+                    .iter()
+                    .find(|(member, _)| member.key == pod.copy(0).key)
+                    .or(plan.seats.first());
+                explanation.nominated_node = seat.map(|(_, node)| node.to_string());
+                explanation.victims = plan.victims.iter().map(|(victim, _)| victim.key.clone()).collect();
+            }
         } else if !chosen.is_empty() {
             explanation.message =
                 Some(format!("the node {chosen:?} does not exist, or its kubelet would refuse the pod"));
@@ -146,39 +167,41 @@ impl Scheduler {
         Ok(explanation)
     }
 
-    /// The plugin that keeps the pod off every node, whatever the node has, and why.
-    fn veto(
-        &mut self,
-        pod: &Pod,
-        profile: usize,
-        warnings: &mut Vec<String>,
-    ) -> Option<(&'static str, String)> {
+    fn veto(&mut self, pod: &Pod, profile: usize, warnings: &mut Vec<String>) -> Option<Veto> {
         if pod.needs.gated {
-            return Some(("SchedulingGates", GATED.to_owned()));
+            return Some(Veto { plugin: "SchedulingGates", message: GATED.to_owned(), eviction: None });
         }
         if let Some(approval) = self.approval(pod, profile) {
             warnings.push(format!(
-                "Approval: the pod is bound only once it is approved, and its node is kept for {:?}",
+                "Approval: the pod is bound, or evicts others, only once it is approved; its node is kept for {:?}",
                 approval.timeout
             ));
             if let Some(message) = self.approvals.denial(pod) {
-                return Some(("Approval", message));
+                return Some(Veto { plugin: "Approval", message, eviction: None });
             }
         }
-        let mut gang = Gang::incomplete(&self.gang_of(pod)?.0, &self.cluster)?;
-        gang.members = self.members(&gang.key).filter(|own| own.key != pod.key).cloned().collect();
-        let unknown = gang.needed().saturating_sub(gang.members.len()).clamp(1, MAX_ASSUMED);
+
+        let (key, _) = self.gang_of(pod)?;
+        let others: Vec<_> = self.members(&key).filter(|member| member.key != pod.key).cloned().collect();
+        let mut gang = Progress::of(pod, &self.cluster)?.into_gang(others.len() + 1)?;
+        let unknown = gang.needed.saturating_sub(others.len()).clamp(1, MAX_ASSUMED);
+        gang.members = others;
         gang.members.extend((0..unknown).map(|index| pod.copy(index)));
+
         let assumed = if unknown > 1 {
             format!("; {} that the state lacks are taken to be like it", unknown - 1)
         } else {
             String::new()
         };
-        warnings.push(format!(
-            "Coscheduling: {}",
-            gang.say(&format!("this pod starts only with {} others{assumed}", gang.needed() - 1))
-        ));
-        self.planner(profile).plan(&gang, Means::FreeRoom).err().map(|message| ("Coscheduling", message))
+        if gang.needed > 1 || !gang.has_started {
+            let company = format!("this pod starts only with {} others{assumed}", gang.needed - 1);
+            warnings.push(format!("Coscheduling: {}", gang.say(&company)));
+        }
+
+        let message = self.planner(profile).plan(&gang, Means::FreeRoom).err()?;
+        let may_preempt = self.cluster.has_pods_below(pod.priority);
+        let eviction = if may_preempt { self.plan_evictions(&gang, profile) } else { None };
+        Some(Veto { plugin: "Coscheduling", message, eviction })
     }
 }
 
@@ -188,4 +211,4 @@ const MAX_ASSUMED: usize = 200_000;
 const GATED: &str = "Scheduling is blocked due to non-empty scheduling gates";
 
 /// The filters that a kubelet repeats for a pod that names its node.
-const KUBELET_CHECKS: [&str; 3] = ["NodeAffinity", "NodePorts", "NodeResourcesFit"];
+pub(crate) const KUBELET_CHECKS: [&str; 3] = ["NodeAffinity", "NodePorts", "NodeResourcesFit"];

@@ -35,7 +35,7 @@ pub use decision::{ApprovalStep, Decision, Outcome, Question, Report, Reservatio
 pub use explain::{Explanation, NodeVerdict};
 pub use model::{
     Key,
-    group::POD_GROUP_LABEL,
+    group::{NO_CONTROLLER, POD_GROUP_LABEL},
     pod::{Pod, Shape},
     taint::Tolerance,
 };
@@ -45,5 +45,8 @@ pub use plugins::{
 };
 pub use queue::Backlog;
 pub use remedy::Remedy;
-pub use scheduler::Scheduler;
+pub use scheduler::{
+    Scheduler,
+    outlook::{Blocker, BlockerReason, Forecast, Outlook, ROOM_KEPT_FOR_APPROVAL},
+};
 pub use trial::{Mark, Trial};

@@ -28,10 +28,11 @@ const FAILED_RETRIES_PER_ROUND: usize = 64;
 /// Up to this many groups are all tried when room is freed, which also renews their messages.
 const FEW_OFFERS: usize = 8;
 
-/// Higher priority first, then the older pod, then the one that we heard of first.
+/// Higher priority first, then the rest of a gang that has started, then the older pod, then the one that we heard of first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Ticket {
     priority: Reverse<i32>,
+    is_finishing: Reverse<bool>,
     since: i64,
     arrival: u64,
 }
@@ -47,6 +48,8 @@ struct Turn {
 pub(crate) struct Likeness {
     pub class: Class,
     pub awaits_approval: bool,
+    /// Whether its gang has started, and is to be finished first.
+    pub is_finishing: bool,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -157,7 +160,8 @@ impl Queue {
         let arrival = self.remove(&pod.key).unwrap_or(self.serial);
         self.serial += 1;
 
-        let ticket = Ticket { priority: Reverse(pod.priority), since: pod.since, arrival };
+        let is_finishing = Reverse(likeness.is_finishing);
+        let ticket = Ticket { priority: Reverse(pod.priority), is_finishing, since: pod.since, arrival };
         let entry =
             Entry { pod, likeness: Arc::new(likeness), ticket, place: Place::Aside, has_failed: false };
         self.entries.insert(entry.pod.key.clone(), entry);
@@ -176,14 +180,21 @@ impl Queue {
     /// A pod that is no longer like the rest of its group is tried again.
     pub fn reclassify(&mut self, key: &str, likeness: Likeness) {
         let Some(entry) = self.entries.get(key).filter(|entry| *entry.likeness != likeness) else { return };
-        match entry.place {
-            Place::Active(_) => self.wake_like(key),
-            Place::Waiting(_) => self.activate(key),
-            Place::Resting(_) | Place::Aside => {}
+        let was_active = matches!(entry.place, Place::Active(_));
+        let is_due = was_active || matches!(entry.place, Place::Waiting(_));
+        if is_due {
+            self.set_aside(key);
+        }
+        if was_active {
+            self.wake_like(key);
         }
 
         if let Some(entry) = self.entries.get_mut(key) {
+            entry.ticket.is_finishing = Reverse(likeness.is_finishing);
             entry.likeness = Arc::new(likeness);
+        }
+        if is_due {
+            self.activate(key);
         }
     }
 
@@ -199,8 +210,11 @@ impl Queue {
         self.shift(key, Place::Aside);
     }
 
-    pub fn first_priority(&self) -> Option<i32> {
-        self.active.first_key_value().map(|(turn, _)| turn.ticket.priority.0)
+    /// The next pod that is due, if it goes before this one by more than its age.
+    pub fn outranking(&self, key: &str) -> Option<&Arc<Pod>> {
+        let (turn, first) = self.active.first_key_value()?;
+        let rank = |ticket: Ticket| (ticket.priority, ticket.is_finishing);
+        if rank(turn.ticket) < rank(self.entries.get(key)?.ticket) { self.get(first) } else { None }
     }
 
     pub fn rest(&mut self, key: &str, until: Duration) {
@@ -274,6 +288,12 @@ impl Queue {
         if let Some(next) = self.group_like(key).and_then(|group| group.pods.values().next()) {
             self.activate(&next.key.clone());
         }
+    }
+
+    pub fn wake_all_like(&mut self, key: &str) {
+        let Some(group) = self.group_like(key) else { return };
+        let keys: Vec<Key> = group.pods.values().map(|pod| pod.key.clone()).collect();
+        keys.iter().for_each(|key| self.activate(key));
     }
 
     /// Wakes each group for which there is `hope`.

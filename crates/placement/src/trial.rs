@@ -7,8 +7,9 @@ use windlass_api::decode::FieldError;
 use crate::{
     ClaimPlan, Key, Pod, Scheduler,
     cluster::{NodeId, parse},
+    explain::KUBELET_CHECKS,
     filters::Filters,
-    gang::{Gang, Means},
+    gang::{Gang, Means, Progress},
     model::{
         Name,
         excerpt::excerpt,
@@ -16,6 +17,7 @@ use crate::{
         pod_view::PodView,
         requests::{CPU, MEMORY},
     },
+    plugin::WhatIf,
     plugins::{coscheduling::topology_key, volume_binding::plan_claims},
 };
 
@@ -149,22 +151,51 @@ impl Trial<'_> {
         Some(self.put(pod, node))
     }
 
+    /// Places a pod that names its node, if that node's kubelet would take it. No scheduler sees such a pod.
+    pub fn pin(&mut self, pod: &Arc<Pod>, node: &str) -> Option<Key> {
+        let Scheduler { config, cluster, .. } = &*self.scheduler;
+        let node = cluster.nodes.id(node).filter(|id| cluster.nodes.get(*id).is_some())?;
+
+        for check in &config.profiles[self.profile(pod)].filters {
+            if KUBELET_CHECKS.contains(&check.name)
+                && let Some(filter) = check.plugin.filter(pod, cluster).ok()?
+                && filter.check(node, WhatIf::default()).is_some()
+            {
+                return None;
+            }
+        }
+        Some(self.put(pod, node))
+    }
+
     /// How many more members the pod's gang needs before it may start. `None` if the pod goes alone.
     pub fn gang_needs(&self, pod: &Pod) -> Option<usize> {
-        Some(Gang::incomplete(&self.scheduler.gang_of(pod)?.0, &self.scheduler.cluster)?.needed())
+        self.scheduler.gang_of(pod)?;
+        Some(Progress::of(pod, &self.scheduler.cluster)?.into_gang(1)?.needed)
+    }
+
+    fn gang(&self, members: &[Arc<Pod>]) -> Option<Gang> {
+        let mut gang = Progress::of(members.first()?, &self.scheduler.cluster)?.into_gang(members.len())?;
+        gang.members = members.to_vec();
+        Some(gang)
+    }
+
+    /// The pods that would be evicted so that a gang, which does not fit as things are, can start.
+    pub fn victims_of_gang(&mut self, members: &[Arc<Pod>]) -> Vec<Key> {
+        let Some(gang) = self.gang(members) else { return Vec::new() };
+        let plan = self.scheduler.plan_evictions(&gang, self.profile(&members[0])).unwrap_or_default();
+        plan.victims.iter().map(|(victim, _)| victim.key.clone()).collect()
     }
 
     /// Places as many of a gang's waiting members as fit, if that is enough for it to start. The
     /// error says what is missing.
     pub fn seat_gang(&mut self, members: &[Arc<Pod>]) -> Result<Vec<(Key, Key)>, String> {
-        let incomplete = |pod: &Arc<Pod>| {
-            Some((Gang::incomplete(&pod.group()?, &self.scheduler.cluster)?, self.profile(pod)))
+        let Some(gang) = self.gang(members) else {
+            let seat = |pod: &Arc<Pod>| Some((pod.key.clone(), self.seat(pod)?));
+            return Ok(members.iter().filter_map(seat).collect());
         };
-        let Some((gang, profile)) = members.first().and_then(incomplete) else { return Ok(Vec::new()) };
-        let plan = self
-            .scheduler
-            .planner(profile)
-            .plan(&Gang { members: members.to_vec(), ..gang }, Means::FreeRoom)?;
+
+        let profile = self.profile(&members[0]);
+        let plan = self.scheduler.planner(profile).plan(&gang, Means::FreeRoom)?;
         let put = |(pod, node): &(Arc<Pod>, Name)| {
             let node = self.scheduler.cluster.nodes.id(node)?;
             Some((pod.key.clone(), self.put(pod, node)))

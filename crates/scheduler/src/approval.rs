@@ -8,7 +8,9 @@ use anyhow::{Context, bail};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use windlass_api::{json::Lenient, v1alpha1::spec_hash};
-use windlass_placement::{ApprovalEndpoint, ApprovalStep, Config, Pod, Question, Report};
+use windlass_placement::{
+    ApprovalEndpoint, ApprovalStep, Config, Pod, Question, ROOM_KEPT_FOR_APPROVAL, Report,
+};
 use windlass_service::outside::{Endpoint, Method, TooLarge};
 
 use crate::{
@@ -94,7 +96,7 @@ pub async fn obtain(
         Err(message) => Some(Err(denied(message, Duration::ZERO))),
     });
     let announce = async |detail: String| {
-        let message = format!("waiting for approval, with room kept on {node}{detail}");
+        let message = format!("{ROOM_KEPT_FOR_APPROVAL}{node}{detail}");
         if last_word.replace(detail.clone()) != detail || detail.is_empty() {
             let report = Report { reason: "WaitingForApproval", message: message.into(), nominated: None };
             let _ = shared

@@ -70,7 +70,7 @@ pub async fn run(server: Server, config: Config) -> anyhow::Result<()> {
         } else {
             tracing::warn!("some binds have no outcome, so the Lease is left to run out");
         },
-        () = group_status::run(&spare, &shared.leadership, &profiles), if has_groups => {}
+        () = group_status::run(&spare, &shared, &profiles), if has_groups => {}
         () = approval_status::run(&spare, &shared.leadership), if has_approvals => {}
         () = shared.reports.run(&shared) => {}
     }

@@ -12,13 +12,17 @@ use kube::Client;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 use windlass_api::{condition::whole_seconds, json::Lenient};
-use windlass_placement::POD_GROUP_LABEL;
+use windlass_placement::{NO_CONTROLLER, POD_GROUP_LABEL};
 use windlass_service::{
     client::describe,
-    lease::Leadership,
     status::Update,
     watch::{Key, Watch, resource, split_key, together},
 };
+
+use crate::shared::Shared;
+
+/// A PodGroup has this condition while a ResourceQuota keeps the rest of its pods from being created.
+const QUOTA_EXCEEDED: &str = "QuotaExceeded";
 
 /// Changes are gathered for this long.
 const PACE: Duration = Duration::from_millis(500);
@@ -32,9 +36,18 @@ struct Member {
 }
 
 #[derive(Clone, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Metadata {
     labels: Labels,
+    owner_references: Vec<Owner>,
+    creation_timestamp: Option<Timestamp>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Owner {
+    uid: String,
+    controller: bool,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -52,9 +65,51 @@ struct Spec {
 }
 
 #[derive(Clone, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Status {
     phase: String,
+    start_time: Option<Timestamp>,
+}
+
+impl Member {
+    fn controller(&self) -> &str {
+        let mut owners = self.metadata.owner_references.iter();
+        owners.find(|owner| owner.controller).map_or(NO_CONTROLLER, |owner| &owner.uid)
+    }
+}
+
+/// The controllers whose pods started together with a member that has succeeded. The engine sees no
+/// pod that has ended, and tells by this whether a waiting pod finishes a run or begins another.
+fn occupants(group: &Value, members: &HashMap<Key, Member>) -> String {
+    let succeeded = members.values().filter(|member| member.status.phase == "Succeeded");
+    let last_start = succeeded.map(|member| member.status.start_time.unwrap_or(Timestamp::MAX)).max();
+
+    let mut controllers = BTreeSet::new();
+    for member in members.values().filter(|member| member.spec.node_name.is_some()) {
+        if last_start.is_some() && member.metadata.creation_timestamp <= last_start {
+            controllers.insert(member.controller());
+        }
+    }
+
+    // A Job goes on after its pods that succeeded have been collected.
+    if controllers.is_empty() {
+        let earlier = group["status"]["occupiedBy"].text().split(',');
+        controllers.extend(earlier.filter(|uid| *uid != NO_CONTROLLER));
+    }
+    Vec::from_iter(controllers).join(",")
+}
+
+fn with_quota<'a>(update: Update<'a>, group: &Value, quota: Option<&String>) -> Update<'a> {
+    let mut stored = group["status"]["conditions"].items().iter();
+    match quota {
+        Some(message) => {
+            update.conditions(|all, at| all.set(at, QUOTA_EXCEEDED, true, "TooFewPods", message))
+        }
+        None if stored.any(|condition| condition["type"] == QUOTA_EXCEEDED) => {
+            update.conditions(|all, _| all.remove(QUOTA_EXCEEDED))
+        }
+        None => update,
+    }
 }
 
 /// With the phases that scheduler-plugins writes.
@@ -63,12 +118,13 @@ fn group_status<'a>(group: &'a Value, members: &HashMap<Key, Member>) -> Update<
     let [running, succeeded, failed] = ["Running", "Succeeded", "Failed"].map(count);
     let bound = members.values().filter(|own| own.spec.node_name.is_some()).count();
     let minimum = group["spec"]["minMember"].as_u64().unwrap_or(0).max(1) as usize;
+    let update = Update::of(group).field("occupiedBy", occupants(group, members));
     let phase = match () {
         () if succeeded >= minimum => "Finished",
         () if running + succeeded >= minimum => "Running",
         () if failed > 0 && failed + running + succeeded >= minimum => "Failed",
         // Its pods are being collected.
-        () if ["Finished", "Failed"].contains(&group["status"]["phase"].text()) => return Update::of(group),
+        () if ["Finished", "Failed"].contains(&group["status"]["phase"].text()) => return update,
         () if bound > 0 => "Scheduling",
         () => "Pending",
     };
@@ -76,7 +132,7 @@ fn group_status<'a>(group: &'a Value, members: &HashMap<Key, Member>) -> Update<
         .get("scheduleStartTime")
         .cloned()
         .unwrap_or_else(|| json!(whole_seconds(Timestamp::now())));
-    let update = Update::of(group).field("phase", phase).field("scheduleStartTime", started);
+    let update = update.field("phase", phase).field("scheduleStartTime", started);
     update.field("running", running).field("succeeded", succeeded).field("failed", failed)
 }
 
@@ -86,6 +142,8 @@ struct Roster {
     /// By group. One that has lost its last member stays until its status says so.
     members: HashMap<Key, HashMap<Key, Member>>,
     group_of: HashMap<Key, Key>,
+    /// By group, what the engine says of the quota that blocks it.
+    quotas: HashMap<Key, String>,
     /// The groups that have changed since they were last settled.
     stale: BTreeSet<Key>,
 }
@@ -112,12 +170,24 @@ impl Roster {
         }
     }
 
+    fn follow_quotas(&mut self, blocking_quota: impl Fn(&Key) -> Option<String>) {
+        let blocked = self.members.keys().filter_map(|key| Some((key.clone(), blocking_quota(key)?)));
+        let quotas: HashMap<Key, String> = blocked.collect();
+
+        for key in quotas.keys().chain(self.quotas.keys()) {
+            if quotas.get(key) != self.quotas.get(key) {
+                self.stale.insert(key.clone());
+            }
+        }
+        self.quotas = quotas;
+    }
+
     /// Gives each stale group's status to `write`, which says whether it is stored.
     async fn settle(&mut self, write: impl AsyncFn(&Key, Update<'_>) -> bool) {
         for key in std::mem::take(&mut self.stale) {
             let Some(members) = self.members.get(&key) else { continue };
             if let Some(group) = self.groups.get(&key)
-                && !write(&key, group_status(group, members)).await
+                && !write(&key, with_quota(group_status(group, members), group, self.quotas.get(&key))).await
             {
                 self.stale.insert(key);
             } else if members.is_empty() {
@@ -128,15 +198,15 @@ impl Roster {
 }
 
 /// Only the leader watches for this.
-pub async fn run(client: &Client, leadership: &Leadership, profiles: &[Arc<str>]) {
-    let mut leadership = leadership.clone();
+pub async fn run(client: &Client, shared: &Shared, profiles: &[Arc<str>]) {
+    let mut leadership = shared.leadership.clone();
     loop {
         leadership.wait_until(true).await;
-        tokio::select! { () = follow_groups(client, profiles) => {}, () = leadership.wait_until(false) => {} }
+        tokio::select! { () = follow_groups(client, shared, profiles) => {}, () = leadership.wait_until(false) => {} }
     }
 }
 
-async fn follow_groups(client: &Client, profiles: &[Arc<str>]) {
+async fn follow_groups(client: &Client, shared: &Shared, profiles: &[Arc<str>]) {
     let kind = resource("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups");
     let mut group_batches = together::<(), Value>([((), Watch::new(client, kind.clone()))]);
     let mut pod_batches = together::<(), Member>([(
@@ -163,7 +233,10 @@ async fn follow_groups(client: &Client, profiles: &[Arc<str>]) {
                 has_pods = batch.is_loaded;
                 batch.changes.into_iter().for_each(|((), key, pod)| roster.set_pod(key, pod.filter(is_ours)));
             }
-            _ = pace.tick(), if has_pods && !roster.stale.is_empty() => roster.settle(&write).await,
+            _ = pace.tick(), if has_pods && !(roster.stale.is_empty() && roster.members.is_empty()) => {
+                roster.follow_quotas(|group| Some(shared.engine.borrow().gang_quota_blocker(group)?.message));
+                roster.settle(&write).await;
+            }
         }
     }
 }
@@ -196,12 +269,43 @@ mod tests {
         count.get()
     }
 
+    fn bound(controller: Option<&str>, phase: &str, minute: u8) -> Member {
+        let time = format!("2026-01-01T00:{minute:02}:00Z");
+        let owners = Vec::from_iter(controller.map(|uid| json!({"uid": uid, "controller": true})));
+        let pod = json!({
+            "metadata": {"ownerReferences": owners, "creationTimestamp": time},
+            "spec": {"nodeName": "n1"},
+            "status": {"phase": phase, "startTime": time},
+        });
+        serde_json::from_value(pod).unwrap()
+    }
+
+    #[test]
+    fn a_group_is_occupied_by_the_controllers_of_a_run_in_which_a_pod_succeeded() {
+        let occupied = |before: &str, members: Vec<Member>| {
+            let members = members.into_iter().enumerate().map(|(index, pod)| (index.to_string().into(), pod));
+            occupants(&json!({"status": {"occupiedBy": before}}), &members.collect())
+        };
+
+        assert_eq!(occupied("", vec![bound(Some("a"), "Running", 0)]), "");
+        assert_eq!(
+            occupied("", vec![bound(Some("a"), "Succeeded", 0), bound(Some("b"), "Failed", 0)]),
+            "a,b"
+        );
+        assert_eq!(
+            occupied("a", vec![bound(Some("a"), "Succeeded", 0), bound(Some("later"), "Running", 9)]),
+            "a"
+        );
+        assert_eq!(occupied("", vec![bound(None, "Succeeded", 0)]), "none");
+        assert_eq!(occupied("a,none", Vec::new()), "a");
+    }
+
     #[test]
     fn nothing_is_kept_of_a_group_that_goes_right_after_its_pods() {
         let mut roster = emptied();
         roster.set_group("n/g".into(), None);
         assert_eq!(writes(&mut roster, true), 0);
-        let Roster { groups, members, group_of, stale } = roster;
+        let Roster { groups, members, group_of, stale, .. } = roster;
         assert_eq!([groups.len(), members.len(), group_of.len(), stale.len()], [0; 4]);
     }
 

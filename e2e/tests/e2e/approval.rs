@@ -152,3 +152,49 @@ fn an_endpoint_that_fails_open_is_not_passed_by_a_pod_that_it_refuses_to_read() 
         );
     }
 }
+
+#[test]
+fn nothing_is_evicted_for_a_pod_until_a_pod_approval_or_the_endpoint_says_yes() {
+    let Some(stage) = Stage::simulated() else { return };
+    node(&stage, "a", "{}");
+    stage.apply("{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: $NS}, value: 100}");
+    for name in ["low-1", "low-2"] {
+        stage.apply(wanting(name, "500m", "{}"));
+    }
+    stage.wait("pod/low-1 pod/low-2", "Ready");
+    let survivors = || ["pod/low-1", "pod/low-2"].iter().filter(|name| !stage.get(name).is_null()).count();
+
+    let decision = Arc::new(Mutex::new("Wait"));
+    let answer = Arc::clone(&decision);
+    let approver = Responder::secure(move |_| {
+        (
+            200,
+            json!({"decision": *answer.lock().unwrap(), "reason": "in review", "retryAfterSeconds": 1})
+                .to_string(),
+        )
+    });
+    let endpoint =
+        json!({"url": approver.url, "caFile": approver.ca_file(), "tokenFile": approver.token_file()});
+    let profile = json!({
+        "plugins": {"permit": {"enabled": [{"name": "Approval"}]}},
+        "pluginConfig": [{"name": "Approval", "args": {"endpoint": endpoint}}],
+    });
+    let _scheduler = start(&stage, "windlass-scheduler", &profile);
+
+    for name in ["by-hand", "by-endpoint"] {
+        stage.apply(wanting(name, "500m", "spec: {schedulerName: $NS, priorityClassName: $NS}"));
+        eventually(|| {
+            let message = stage.expect_reason(&format!("pod/{name}"), "PodScheduled", "WaitingForApproval");
+            if message.contains("in review") { Ok(()) } else { Err(message) }
+        });
+    }
+    assert_eq!(survivors(), 2);
+
+    approve(&stage, "by-hand");
+    stage.wait("pod/by-hand", "Ready");
+    assert_eq!(survivors(), 1);
+
+    *decision.lock().unwrap() = "Allow";
+    stage.wait("pod/by-endpoint", "Ready");
+    assert_eq!(survivors(), 0);
+}

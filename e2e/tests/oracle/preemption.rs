@@ -108,3 +108,46 @@ fn preemption_evicts_the_victims_of_kube_scheduler() {
     println!("{cases} preemptions");
     assert!(cases >= PREEMPTORS / 2);
 }
+
+/// This is a departure. kube-scheduler 1.34 passes over a budget with `selector: {}`, which upstream
+/// has since fixed, and we follow the fix.
+#[test]
+fn unlike_kube_scheduler_we_heed_a_budget_with_an_empty_selector() {
+    let cluster = Cluster::bare("empty-selector");
+    let mut dice = Dice::new(0);
+    let mut engine = Scheduler::new(Config::from_json(&config(0)).unwrap(), 0);
+
+    for (name, value) in [("guarded", 1), ("other", 2), ("top", 1000)] {
+        cluster.create(&class(name, value));
+    }
+    for (name, namespace) in [("guarded", "shop"), ("other", "lab")] {
+        cluster.create_namespace(namespace, &json!({}));
+        let capacity = json!({"cpu": "1", "memory": "20Gi", "pods": "20"});
+        let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": {"capacity": capacity}});
+        feed(&mut engine, &cluster.create(&node));
+
+        let place = json!({"metadata": {"namespace": namespace}, "spec": {"nodeName": name}});
+        let running = merged(pod(&mut dice, name, name, "1"), &place);
+        eventually(|| cluster.dry_run(&running));
+        feed(&mut engine, &cluster.create(&running));
+    }
+    let metadata = json!({"name": "all", "namespace": "shop"});
+    let spec = json!({"selector": {}, "maxUnavailable": 0});
+    let budget =
+        json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata, "spec": spec});
+    feed(&mut engine, &cluster.create(&budget));
+
+    let _stock = KubeScheduler::start(&cluster, &config(0));
+    let preemptor = pod(&mut dice, "top", "top", "1");
+    eventually(|| cluster.dry_run(&preemptor));
+    let preemptor = cluster.create(&preemptor);
+
+    let ours = engine.explain(&key_of(&preemptor), &preemptor.to_string()).unwrap();
+    assert_eq!(ours.victims, ["lab/other".into()]);
+
+    let evicted_by_stock = eventually(|| {
+        let mut pods = cluster.list("v1", "pods").into_iter();
+        pods.find(|pod| pod["metadata"]["deletionTimestamp"].is_string()).ok_or("nothing is evicted")
+    });
+    assert_eq!(evicted_by_stock["metadata"]["name"], "guarded");
+}

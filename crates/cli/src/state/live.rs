@@ -62,6 +62,11 @@ pub async fn read(client: &Client, part: Part) -> anyhow::Result<Vec<Found>> {
                     ))
                 });
             }
+            Err(error) if resource == "resourcequotas" && refusal(&error) == Some(403) => {
+                progress.suspend(|| {
+                    terminal::warn("you may not list resourcequotas, so none is named as a cause")
+                });
+            }
             outcome => drop(outcome.map_err(|error| anyhow!("{resource}: {}", describe(&error)))?),
         }
     }

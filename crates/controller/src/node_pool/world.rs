@@ -34,7 +34,7 @@ pub enum Source {
 }
 
 pub fn watches(client: &Client) -> Vec<(Source, Watch)> {
-    let placement = Kind::ALL.iter().filter(|own| own.0 != Kind::Approval);
+    let placement = Kind::ALL.iter().filter(|(kind, ..)| !matches!(kind, Kind::Approval | Kind::Quota));
     let placement = placement
         .map(|&(kind, api_version, name, plural)| (Source::Placement(kind), api_version, name, plural));
     let own = [

@@ -25,7 +25,7 @@ pub(crate) use self::{
     objects::parse,
 };
 use crate::{
-    model::{Key, Name, group::Group, node::Node, pod::Pod},
+    model::{Key, Name, group::Group, node::Node, pod::Pod, quota::Quota},
     pool::Pools,
 };
 
@@ -40,6 +40,7 @@ pub(crate) struct Cluster {
     pub storage: storage::Storage,
     pub peers: peers::Peers,
     pub groups: FxHashMap<Key, Group>,
+    pub quotas: peers::ByNamespace<Quota>,
     pub demand: demand::Demand,
     pub pools: Pools,
     /// The pods that are bound, or for which room is reserved.

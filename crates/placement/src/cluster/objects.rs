@@ -34,6 +34,7 @@ pub enum Kind {
     Attachment,
     PodGroup,
     Approval,
+    Quota,
 }
 
 const STORAGE: &str = "storage.k8s.io/v1";
@@ -58,6 +59,7 @@ impl Kind {
         (Self::Attachment, STORAGE, "VolumeAttachment", "volumeattachments"),
         (Self::PodGroup, "scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups"),
         (Self::Approval, windlass_api::API_VERSION, "PodApproval", "podapprovals"),
+        (Self::Quota, "v1", "ResourceQuota", "resourcequotas"),
     ];
 
     pub fn named(api_version: &str, kind: &str) -> Option<Self> {
@@ -109,7 +111,7 @@ impl Cluster {
     ) -> Result<Option<Event<'static>>, FieldError> {
         let (peers, storage) = (&mut self.peers, &mut self.storage);
         let (changed, event) = match kind {
-            Kind::Pod | Kind::Node | Kind::Approval => return Ok(None),
+            Kind::Pod | Kind::Node | Kind::Approval | Kind::Quota => return Ok(None),
             Kind::PodGroup => (store(&mut self.groups, key, parse(json)?), Event::PodGroup(key.clone())),
             Kind::Namespace => {
                 let labels = parse::<Namespace>(json)?.map(|own| own.metadata.labels);

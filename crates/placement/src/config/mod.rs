@@ -1,6 +1,7 @@
 //! A KubeSchedulerConfiguration.
 
 mod profile;
+mod simulation;
 pub(crate) mod strict;
 
 use std::{
@@ -112,6 +113,15 @@ const WITHOUT_EFFECT: [&str; 5] = [
     "delayCacheUntilActive",
 ];
 
+fn read_file(path: &Path) -> Result<Vec<Document>, ConfigError> {
+    manifest::read_file(path).map_err(|error| ConfigError(format!("{}: {error}", path.display())))
+}
+
+fn locate(error: &FieldError, path: &Path, documents: &[Document]) -> ConfigError {
+    let line = documents.first().map_or(1, |document| document.origin.line_of(&error.field));
+    ConfigError(format!("{}:{line}: {error}", path.display()))
+}
+
 impl Config {
     /// One profile, `windlass`, with kube-scheduler's default plugins.
     pub fn standard() -> Result<Self, FieldError> {
@@ -120,12 +130,8 @@ impl Config {
 
     /// An error names the file, and the line if there is one.
     pub fn from_file(path: &Path, custom: &[Custom]) -> Result<Self, ConfigError> {
-        let documents =
-            manifest::read_file(path).map_err(|error| ConfigError(format!("{}: {error}", path.display())))?;
-        Self::from_documents(&documents, custom).map_err(|error| {
-            let line = documents.first().map_or(1, |own| own.origin.line_of(&error.field));
-            ConfigError(format!("{}:{line}: {error}", path.display()))
-        })
+        let documents = read_file(path)?;
+        Self::from_documents(&documents, custom).map_err(|error| locate(&error, path, &documents))
     }
 
     /// The configuration in a file that holds nothing else.
@@ -217,7 +223,7 @@ impl Config {
     /// Whether any profile has a use for objects of this kind.
     pub fn reads(&self, kind: Kind) -> bool {
         self.profiles.iter().any(|own| match kind {
-            Kind::PodGroup => Enabled::find::<Coscheduling>(&own.filters).is_some(),
+            Kind::PodGroup | Kind::Quota => Enabled::find::<Coscheduling>(&own.filters).is_some(),
             Kind::Approval => Enabled::find::<Approval>(&own.permits).is_some(),
             _ => true,
         })

@@ -1,12 +1,20 @@
 //! Finds room for a whole gang, or for none of it. The cluster is left as it was found.
 
+mod progress;
+mod search;
 mod trial;
+mod victims;
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
-pub(crate) use self::trial::{Means, Plan};
+use self::search::Found;
+pub(crate) use self::{
+    progress::Progress,
+    search::SEARCH_EFFORT,
+    trial::{Means, Plan},
+};
 use crate::{
     cluster::{Cluster, NodeId},
     config::Profile,
@@ -19,10 +27,13 @@ use crate::{
         requests::{amount, describe},
         split_key,
     },
-    plugins::coscheduling::{placed, topology_key},
+    plugins::coscheduling::topology_key,
 };
 
+const GAVE_UP: &str = " (the search for a tighter fit gave up, so one may exist)";
+
 /// A gang that does not yet have its `minMember`.
+#[derive(Clone, Default)]
 pub(crate) struct Gang {
     pub key: Key,
     /// The pods that wait.
@@ -30,35 +41,52 @@ pub(crate) struct Gang {
     /// By member, the node that was being cleared or kept for it.
     pub hints: FxHashMap<Key, Name>,
     pub minimum: usize,
-    /// The members that hold room, or have done their part.
-    pub settled: usize,
+    /// How many of the members must find room together.
+    pub needed: usize,
+    /// Whether a member holds room or has succeeded.
+    pub has_started: bool,
+    holds_room: bool,
+    /// Whether a member with a hint may go nowhere else.
+    is_pinned: bool,
+    /// If this is given, it may evict members of no other gangs.
+    breakable: Option<Vec<Key>>,
 }
 
 pub(crate) struct Planner<'a> {
     pub profile: &'a Profile,
     pub cycle: &'a mut Cycle,
     pub cluster: &'a mut Cluster,
+    /// What is left of [`SEARCH_EFFORT`].
+    pub effort: usize,
+}
+
+/// A try that did not start the gang.
+struct Miss<'a> {
+    order: &'a [Arc<Pod>],
+    within: Option<&'a [NodeId]>,
+    fitting: usize,
+    /// The gang as a search has seated it, if the try followed one.
+    pinned: Option<Gang>,
+}
+
+#[derive(Default)]
+struct Misses<'a> {
+    /// This one seated the most members.
+    nearest: Option<Miss<'a>>,
+    has_given_up: bool,
+}
+
+impl<'a> Misses<'a> {
+    fn note(&mut self, miss: Miss<'a>) {
+        if self.nearest.as_ref().is_none_or(|nearest| miss.fitting > nearest.fitting) {
+            self.nearest = Some(miss);
+        }
+    }
 }
 
 impl Gang {
-    /// `None` if the PodGroup does not exist, or has what it needs; its pods are then placed one by one.
-    pub fn incomplete(key: &Key, cluster: &Cluster) -> Option<Self> {
-        let group = cluster.groups.get(key)?;
-        let count = |number: i64| usize::try_from(number).unwrap_or(0);
-        let holding = count(placed(key, cluster).iter().map(|(_, count)| count).sum());
-        let settled = if holding == 0 { 0 } else { holding + count(group.status.succeeded.into()) };
-        let minimum = count(group.spec.min_member.into()).max(1);
-        (settled < minimum).then(|| Self {
-            key: key.clone(),
-            members: Vec::new(),
-            hints: FxHashMap::default(),
-            minimum,
-            settled,
-        })
-    }
-
-    pub fn needed(&self) -> usize {
-        self.minimum - self.settled
+    pub fn too_few_pods(&self) -> String {
+        self.say(&format!("fewer than its minMember of {} pods are ready to be placed.", self.minimum))
     }
 
     pub fn say(&self, what: &str) -> String {
@@ -69,51 +97,94 @@ impl Gang {
 impl Planner<'_> {
     /// The error says what is missing.
     pub fn plan(&mut self, gang: &Gang, means: Means) -> Result<Plan, String> {
-        let Some(first) = gang.members.first().filter(|_| gang.members.len() >= gang.needed()) else {
-            return Err(gang
-                .say(&format!("fewer than its minMember of {} pods are ready to be placed.", gang.minimum)));
+        gang.members.iter().for_each(|member| self.cluster.classes.note_pod(member));
+
+        let plan = self.seat_members(gang, means)?;
+        Ok(if means == Means::Eviction { self.break_fewer_gangs(gang, plan) } else { plan })
+    }
+
+    fn seat_members(&mut self, gang: &Gang, means: Means) -> Result<Plan, String> {
+        let Some(first) = gang.members.first().filter(|_| gang.members.len() >= gang.needed) else {
+            return Err(gang.too_few_pods());
         };
-        let order = self.hardest_first(&gang.members);
         let label = |which: fn(&Topology) -> &Option<String>| {
             Some(topology_key(self.cluster.groups.get(&gang.key)?, first, which)?.to_owned())
         };
-        let (required, preferred) =
-            (label(|own| &own.required), label(|own| &own.preferred).filter(|_| means == Means::FreeRoom));
-        // Once a member has a node, the plugin keeps the others near it.
-        let mut places: Vec<Option<Vec<NodeId>>> = Vec::new();
-        for label in [&preferred, &required].into_iter().flatten().filter(|_| gang.settled == 0) {
-            places.extend(self.domains(label, gang, &order, means).into_iter().map(Some));
-        }
-        if required.is_none() || places.is_empty() {
-            places.push(None);
-        }
-        // A large optional member may take the room of several small ones.
-        let has_choice = order.len() > gang.needed() && order.iter().any(|own| own.build() != first.build());
-        let orders = [Some(order.clone()), has_choice.then(|| order.iter().rev().cloned().collect())];
-        let mut nearest: Option<(_, _, usize)> = None;
-        for (within, order) in places
-            .iter()
-            .flat_map(|within| orders.iter().flatten().map(move |order| (within.as_deref(), order)))
-        {
-            match self.attempt(gang, order, within, means, false) {
-                Ok(plan) => return Ok(plan),
-                Err((fitting, _)) if nearest.is_none_or(|(.., most)| fitting > most) => {
-                    nearest = Some((order, within, fitting))
-                }
-                Err(_) => {}
+        let required = label(|topology| &topology.required);
+        let preferred = if means == Means::FreeRoom { label(|topology| &topology.preferred) } else { None };
+        let order = self.hardest_first(&gang.members);
+
+        // The places of one tier are equally good. Once a member has a node, the plugin keeps the others near it.
+        let mut tiers: Vec<Vec<Option<Vec<NodeId>>>> = Vec::new();
+        if !gang.holds_room {
+            for label in [&preferred, &required].into_iter().flatten() {
+                tiers.push(self.domains(label, gang, &order, means).into_iter().map(Some).collect());
             }
         }
-        let Some((order, within, _)) = nearest.filter(|_| means == Means::FreeRoom) else {
+        if required.is_none() || tiers.iter().all(Vec::is_empty) {
+            tiers.push(vec![None]);
+        }
+
+        // A large optional member may take the room of several small ones.
+        let mut orders = vec![order.clone()];
+        if order.len() > gang.needed && order.iter().any(|member| member.build() != first.build()) {
+            orders.push(order.iter().rev().cloned().collect());
+        }
+
+        let mut misses = Misses::default();
+        for places in &tiers {
+            if let Some(plan) = self.seat_in_any(gang, places, &orders, means, &mut misses) {
+                return Ok(plan);
+            }
+        }
+
+        let Some(nearest) = misses.nearest.filter(|_| means == Means::FreeRoom) else {
             return Err(String::new());
         };
-        self.attempt(gang, order, within, means, true).map_err(|(fitting, why)| {
+        let gang = nearest.pinned.as_ref().unwrap_or(gang);
+        let order = if gang.is_pinned { &gang.members } else { nearest.order };
+        self.attempt(gang, order, nearest.within, means, true).map_err(|(fitting, why)| {
+            let doubt = if misses.has_given_up && fitting < gang.needed { GAVE_UP } else { "" };
+            let fitting = (gang.minimum - gang.needed + fitting).min(gang.minimum);
             let place = required.map(|label| format!(" within one {label}")).unwrap_or_default();
-            gang.say(&format!(
-                "{} of {} fit{place}; {why}",
-                (gang.settled + fitting).min(gang.minimum),
-                gang.minimum
-            ))
+            gang.say(&format!("{fitting} of {} fit{place}{doubt}; {why}", gang.minimum))
         })
+    }
+
+    /// Seats the members one by one in each place, and only then searches the places for a tighter fit.
+    fn seat_in_any<'a>(
+        &mut self,
+        gang: &Gang,
+        places: &'a [Option<Vec<NodeId>>],
+        orders: &'a [Vec<Arc<Pod>>],
+        means: Means,
+        misses: &mut Misses<'a>,
+    ) -> Option<Plan> {
+        for within in places.iter().map(Option::as_deref) {
+            for order in orders {
+                match self.attempt(gang, order, within, means, false) {
+                    Ok(plan) => return Some(plan),
+                    Err((fitting, _)) => misses.note(Miss { order, within, fitting, pinned: None }),
+                }
+            }
+        }
+
+        let order = &orders[0];
+        for within in places.iter().map(Option::as_deref) {
+            let pinned = match self.search(gang, order, within, means) {
+                Found::Seats(seats) => search::pinned(gang, seats),
+                Found::Nothing => continue,
+                Found::GaveUp => {
+                    misses.has_given_up = true;
+                    continue;
+                }
+            };
+            match self.attempt(&pinned, &pinned.members, within, means, false) {
+                Ok(plan) => return Some(plan),
+                Err((fitting, _)) => misses.note(Miss { order, within, fitting, pinned: Some(pinned) }),
+            }
+        }
+        None
     }
 
     /// Those with the fewest nodes to choose from, and then the largest.
@@ -160,7 +231,7 @@ impl Planner<'_> {
         let mut ranked: Vec<(i64, Vec<NodeId>)> =
             nodes.into_iter().filter(|own| !own.is_empty()).map(|own| (holds(&own, true), own)).collect();
         ranked.sort_by_key(|(free, _)| Reverse(*free));
-        let is_enough = |(free, own): &(i64, Vec<NodeId>)| if means == Means::FreeRoom { *free } else { holds(own, false) } >= gang.needed() as i64;
+        let is_enough = |(free, own): &(i64, Vec<NodeId>)| if means == Means::FreeRoom { *free } else { holds(own, false) } >= gang.needed as i64;
         // The emptiest is kept in any case, to say how near the gang came.
         let emptiest = ranked.first().filter(|own| !is_enough(own)).cloned();
         ranked.retain(is_enough);
@@ -180,7 +251,7 @@ impl Planner<'_> {
         within: Option<&[NodeId]>,
     ) -> Option<String> {
         let (cluster, group) =
-            (&*self.cluster, self.cluster.groups.get(&gang.key).filter(|_| gang.settled == 0)?);
+            (&*self.cluster, self.cluster.groups.get(&gang.key).filter(|_| !gang.has_started)?);
         let all = Vec::from_iter(cluster.nodes.present().ones());
         let open = || {
             within

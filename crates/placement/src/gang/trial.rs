@@ -7,15 +7,15 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{Gang, Planner, shortfall};
 use crate::{
     ClaimPlan,
-    cluster::NodeId,
+    cluster::{Class, NodeId},
     config::Enabled,
     diagnosis::{Blame, Diagnosis},
     filters::Filters,
-    model::{
-        Name,
-        pod::{Pod, Shape},
+    model::{Key, Name, pod::Pod},
+    plugins::{
+        preemption::{DefaultPreemption, GangVictims, running_gang},
+        volume_binding::plan_claims,
     },
-    plugins::{preemption::DefaultPreemption, volume_binding::plan_claims},
 };
 
 /// Where a gang's room may come from, beside what is free.
@@ -34,11 +34,25 @@ pub(crate) struct Plan {
     pub victims: Vec<(Arc<Pod>, Name)>,
     /// Whether the gang can start now, whatever means the search had.
     pub is_ready: bool,
+    pub(super) broken_budgets: usize,
+    /// The gangs that the victims belong to.
+    hit_gangs: Vec<Key>,
     claims: Vec<ClaimPlan>,
 }
 
 /// By shape: the nodes that are still worth waiting for, the nearest to having room last.
 type Prospects = FxHashMap<(usize, usize), Vec<NodeId>>;
+
+impl Gang {
+    fn pin(&self, member: &Pod) -> Option<&Name> {
+        if self.is_pinned { self.hints.get(&member.key) } else { None }
+    }
+
+    /// An optional member must not take the room that the search found for a pinned one.
+    fn waits_for_pins(&self, plan: &Plan) -> bool {
+        self.is_pinned && plan.seats.len() < self.needed
+    }
+}
 
 impl Planner<'_> {
     /// The error is how many fit, and if `explains`, what is missing.
@@ -56,24 +70,37 @@ impl Planner<'_> {
         for (means, is_last) in
             [(Means::FreeRoom, false), (Means::FreeRoom, means == Means::FreeRoom), (means, true)]
         {
-            let mut hopeless: FxHashSet<Shape> = FxHashSet::default();
-            let mut misses = 0;
-            left.retain(|pod| {
+            let mut unschedulable: FxHashSet<Class> = FxHashSet::default();
+            let mut missed = Vec::new();
+            for pod in left {
                 // The other means cost far more, and are given up as soon as too many have missed.
                 let is_wanted = means == Means::FreeRoom
-                    || plan.seats.len() < gang.needed() && misses + gang.needed() <= order.len();
-                let node = (is_wanted && !hopeless.contains(&pod.shape()))
-                    .then(|| self.find(gang, pod, within, means, &mut plan, &mut prospects));
-                let node = node.flatten().inspect(|node| self.seat(pod, *node, &mut plan));
-                misses += usize::from(node.is_none());
-                hopeless.extend(node.is_none().then(|| pod.shape()));
-                node.is_none()
-            });
+                    || plan.seats.len() < gang.needed && missed.len() + gang.needed <= order.len();
+                let class = self.cluster.classes.of(&pod);
+                let pin = gang.pin(&pod).and_then(|name| self.cluster.nodes.id(name));
+
+                let node = if let Some(pin) = pin {
+                    self.find(gang, &pod, Some(&[pin]), means, &mut plan, &mut Prospects::default())
+                } else if is_wanted && !unschedulable.contains(&class) && !gang.waits_for_pins(&plan) {
+                    self.find(gang, &pod, within, means, &mut plan, &mut prospects)
+                } else {
+                    None
+                };
+
+                match node {
+                    Some(node) => self.seat(&pod, node, &mut plan),
+                    None => {
+                        unschedulable.insert(class);
+                        missed.push(pod);
+                    }
+                }
+            }
+            left = missed;
             if is_last {
                 break;
             }
         }
-        let absent = gang.needed().saturating_sub(plan.seats.len());
+        let absent = gang.needed.saturating_sub(plan.seats.len());
         let problem = match absent {
             0 if means == Means::Patience => {
                 plan.is_ready &= self.lack_of_resources(gang, &plan.seats, within).is_none();
@@ -161,10 +188,18 @@ impl Planner<'_> {
         }
         let preemption = Enabled::find::<DefaultPreemption>(&profile.post_filters)
             .filter(|_| !pod.needs.never_preempts)?;
-        let candidate =
-            preemption.search(&filters, &curable(), &mut self.cycle.random, &mut Blame::default()).ok()?;
+        let gangs = GangVictims { breakable: gang.breakable.as_deref(), broken: &plan.hit_gangs };
+        let candidate = preemption
+            .search(&filters, &curable(), &gangs, &mut self.cycle.random, &mut Blame::default())
+            .ok()?;
         drop(filters);
+
+        plan.broken_budgets += candidate.broken_budgets;
         for victim in candidate.victims {
+            if let Some(key) = running_gang(&victim, self.cluster).filter(|key| !plan.hit_gangs.contains(key))
+            {
+                plan.hit_gangs.push(key);
+            }
             self.cluster.remove(&victim.key);
             plan.victims.push((victim, self.cluster.nodes.name(candidate.node).clone()));
         }
@@ -174,11 +209,11 @@ impl Planner<'_> {
     /// Why these members found no room, while the others hold theirs.
     fn lack_of_room(&self, absent: &[Arc<Pod>]) -> String {
         let (mut diagnoses, mut missing) =
-            (FxHashMap::<Shape, Diagnosis>::default(), BTreeMap::<&str, i64>::new());
+            (FxHashMap::<Class, Diagnosis>::default(), BTreeMap::<&str, i64>::new());
         for pod in absent {
-            // Members that each have a claim are all of different shapes; one stands for the rest.
-            let shape = if diagnoses.len() < 8 { pod.shape() } else { absent[0].shape() };
-            let diagnosis = diagnoses.entry(shape).or_insert_with(|| {
+            // Members that each have a claim are all of different classes; one stands for the rest.
+            let class = self.cluster.classes.of(if diagnoses.len() < 8 { pod } else { &absent[0] });
+            let diagnosis = diagnoses.entry(class).or_insert_with(|| {
                 match Filters::prepare(self.profile, pod, self.cluster) {
                     Ok(filters) => Diagnosis::of(&filters, self.profile),
                     Err(refusal) => Diagnosis::of_refusal(&refusal, self.cluster),
@@ -195,7 +230,7 @@ impl Planner<'_> {
         }
         let next = absent
             .first()
-            .and_then(|pod| diagnoses.get(&pod.shape()))
+            .and_then(|pod| diagnoses.get(&self.cluster.classes.of(pod)))
             .map(ToString::to_string)
             .unwrap_or_default();
         shortfall(&missing).map_or_else(

@@ -5,10 +5,13 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use windlass_api::quantity::Quantity;
 
-use super::Name;
+use super::{Name, Owner};
 
 /// The label by which a pod joins a PodGroup in its namespace.
 pub const POD_GROUP_LABEL: &str = "scheduling.x-k8s.io/pod-group";
+
+/// In a PodGroup's `status.occupiedBy`, this stands for the pods that have no controller.
+pub const NO_CONTROLLER: &str = "none";
 
 /// The annotations, on a PodGroup or a pod, that name a label of nodes within one value of which a gang lands.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
@@ -43,7 +46,19 @@ pub(crate) struct Spec {
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct Status {
     pub succeeded: i32,
+    pub failed: i32,
+    /// The UIDs, parted by commas, of the controllers whose pods ran beside a member that has succeeded.
+    occupied_by: Option<String>,
+}
+
+impl Status {
+    /// Whether a member has succeeded in the run of this controller. A later Job may use the PodGroup again.
+    pub fn has_success_for(&self, controller: Option<&Owner>) -> bool {
+        let Some(occupants) = &self.occupied_by else { return self.succeeded > 0 };
+        let uid = controller.map_or(NO_CONTROLLER, |owner| &owner.uid);
+        !uid.is_empty() && occupants.split(',').any(|occupant| occupant == uid)
+    }
 }

@@ -8,6 +8,7 @@ pub(crate) mod node;
 pub(crate) mod node_selector;
 pub(crate) mod pod;
 pub(crate) mod pod_view;
+pub(crate) mod quota;
 pub(crate) mod requests;
 pub(crate) mod storage;
 pub(crate) mod taint;

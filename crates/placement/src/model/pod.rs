@@ -12,6 +12,7 @@ use super::{
     labels::Labels,
     node_selector::{NodeSelector, Preference},
     pod_view::{PodView, Port},
+    quota::Charge,
     requests::{CPU, MEMORY, Requests},
     split_key,
     storage::Disk,
@@ -73,6 +74,7 @@ pub(crate) struct Needs {
     pub never_preempts: bool,
     pub gated: bool,
     pub topology: Topology,
+    pub charge: Charge,
     pub excerpt: Option<Arc<Value>>,
     /// Why we cannot place it, if it has a hard constraint that we do not handle.
     pub unsupported: Option<&'static str>,
@@ -223,6 +225,7 @@ impl Footprint {
 impl Needs {
     fn take(namespace: &str, footprint: &Footprint, view: &mut PodView) -> Self {
         use std::mem::take;
+        let charge = Charge::of(view);
         let (spec, metadata) = (&mut view.spec, &mut view.metadata);
         let affinity = take(&mut spec.affinity.node_affinity);
         let mut spread = take(&mut spec.topology_spread_constraints);
@@ -258,6 +261,7 @@ impl Needs {
             never_preempts: spec.preemption_policy == "Never",
             gated: !spec.scheduling_gates.is_empty(),
             topology: take(&mut metadata.annotations),
+            charge,
             excerpt: view.excerpt.take(),
             unsupported,
         }

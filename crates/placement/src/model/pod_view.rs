@@ -62,6 +62,8 @@ pub(super) struct Spec {
     pub node_name: String,
     pub scheduler_name: String,
     pub priority: i32,
+    pub priority_class_name: String,
+    pub active_deadline_seconds: Option<IgnoredAny>,
     pub preemption_policy: String,
     pub containers: Vec<Container>,
     pub init_containers: Vec<Container>,

@@ -26,6 +26,7 @@ pub(super) type Quantities = BTreeMap<Name, Quantity>;
 #[serde(default)]
 pub(super) struct Resources {
     requests: Quantities,
+    pub limits: Quantities,
 }
 
 /// Millicores of CPU, and whole units of anything else.

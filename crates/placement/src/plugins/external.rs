@@ -8,7 +8,10 @@ use windlass_api::decode::FieldError;
 use super::Registration;
 use crate::{
     cluster::{Cluster, NodeId},
-    config::{Enabled, Point::*},
+    config::{
+        Enabled,
+        Point::{self, *},
+    },
     model::{excerpt::Reach, pod::Pod},
     plugin::{self, Event, MAX_SCORE, Prepared, Rejection, Scores, predicate},
 };
@@ -68,6 +71,8 @@ pub trait Plugin: Send + Sync + 'static {
     }
 }
 
+const POINTS: &[Point] = &[PreFilter, Filter, PreScore, Score, Reserve, Permit, PreBind, Bind];
+
 /// A plugin's name, and how to make it from its `args`.
 pub struct Custom(pub(crate) &'static Registration);
 
@@ -81,16 +86,30 @@ impl Custom {
             Ok(plugin) => Ok(Arc::new(External(Arc::new(plugin))) as Arc<dyn plugin::Plugin>),
             Err(message) => Err(FieldError::new(".", message)),
         };
-        let points = &[PreFilter, Filter, PreScore, Score, Reserve, Permit, PreBind, Bind];
         Self(Box::leak(Box::new(Registration {
             name,
-            points,
+            points: POINTS,
             is_default: false,
             weight: 1,
             build: Box::leak(Box::new(build)),
         })))
     }
+
+    /// It takes the place of a plugin that this program was built without, and lives as long as the program.
+    pub(crate) fn stand_in(name: &str) -> Self {
+        Self(Box::leak(Box::new(Registration {
+            name: name.to_owned().leak(),
+            points: POINTS,
+            is_default: false,
+            weight: 1,
+            build: &|_: &Value| Ok(Arc::new(StandIn) as Arc<dyn plugin::Plugin>),
+        })))
+    }
 }
+
+pub(crate) struct StandIn;
+
+impl plugin::Plugin for StandIn {}
 
 /// The custom plugins at one extension point, with their names.
 pub type Hooks = Vec<(&'static str, Arc<dyn Plugin>)>;

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, sync::Arc};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Deserialize;
 use windlass_api::decode::FieldError;
 
@@ -11,7 +11,7 @@ use crate::{
     cluster::{Cluster, NodeId},
     diagnosis::{Blame, Histogram},
     filters::Filters,
-    model::pod::Pod,
+    model::{Key, pod::Pod},
     plugin::{Plugin, Reason},
 };
 
@@ -42,8 +42,34 @@ pub(crate) struct Candidate {
     pub node: NodeId,
     /// The most important first.
     pub victims: Vec<Arc<Pod>>,
-    broken_budgets: usize,
+    pub broken_budgets: usize,
+    broken_gangs: usize,
     gang_members: usize,
+}
+
+/// The pod's PodGroup, if its members need each other.
+pub(crate) fn running_gang(pod: &Pod, cluster: &Cluster) -> Option<Key> {
+    pod.group().filter(|key| cluster.groups.get(key).is_some_and(|group| group.spec.min_member > 1))
+}
+
+/// How members of running gangs count as victims.
+#[derive(Default)]
+pub(crate) struct GangVictims<'a> {
+    /// If this is given, no other gang may lose a member.
+    pub breakable: Option<&'a [Key]>,
+    /// These lose members anyway, so one more does no further harm.
+    pub broken: &'a [Key],
+}
+
+impl GangVictims<'_> {
+    pub fn allows(&self, pod: &Pod, cluster: &Cluster) -> bool {
+        let Some(breakable) = self.breakable else { return true };
+        running_gang(pod, cluster).is_none_or(|key| breakable.contains(&key))
+    }
+
+    fn intact_gang(&self, pod: &Pod, cluster: &Cluster) -> Option<Key> {
+        running_gang(pod, cluster).filter(|key| !self.broken.contains(key))
+    }
 }
 
 impl Candidate {
@@ -53,6 +79,7 @@ impl Candidate {
         let first = self.victims.first().map(|pod| (pod.priority, pod.since));
         (
             self.broken_budgets,
+            self.broken_gangs,
             self.gang_members,
             first.map(|own| own.0),
             priorities,
@@ -72,6 +99,7 @@ impl DefaultPreemption {
         &self,
         filters: &Filters<'_>,
         nodes: &[NodeId],
+        gangs: &GangVictims<'_>,
         random: &mut fastrand::Rng,
         blame: &mut Blame,
     ) -> Result<Candidate, String> {
@@ -92,6 +120,7 @@ impl DefaultPreemption {
             if let Some(gang) = pod.group() {
                 lower.retain(|own| own.group().as_ref() != Some(&gang));
             }
+            lower.retain(|victim| gangs.allows(victim, cluster));
             if lower.is_empty() {
                 continue;
             }
@@ -101,7 +130,7 @@ impl DefaultPreemption {
                 continue;
             }
             lower.sort_unstable_by(|a, b| importance(a).cmp(&importance(b)));
-            let candidate = spare_most(filters, node, lower);
+            let candidate = spare_most(filters, node, lower, gangs);
             keeps_budgets |= candidate.broken_budgets + candidate.gang_members == 0;
             candidates.push(candidate);
             if keeps_budgets && candidates.len() as i64 >= enough {
@@ -123,13 +152,14 @@ impl DefaultPreemption {
 }
 
 /// Puts pods back, the protected and important first, for as long as the new pod still fits.
-fn spare_most(filters: &Filters<'_>, node: NodeId, lower: Vec<&Pod>) -> Candidate {
+fn spare_most(filters: &Filters<'_>, node: NodeId, lower: Vec<&Pod>, gangs: &GangVictims<'_>) -> Candidate {
     let cluster = filters.cluster;
-    let in_gang = |pod: &Pod| {
-        pod.group().and_then(|key| cluster.groups.get(&key)).is_some_and(|group| group.spec.min_member > 1)
-    };
     let (protected, mut others) = split_by_budget(&lower, cluster);
-    others.sort_by_cached_key(|pod| !in_gang(pod));
+    // The members of a gang are put back in a row, so that the victims are of few gangs.
+    others.sort_by_cached_key(|pod| {
+        let gang = gangs.intact_gang(pod, cluster);
+        (gang.is_none(), Reverse(pod.priority), gang)
+    });
     let (mut removed, mut broken_budgets) = (lower, 0);
     for (index, pod) in protected.iter().chain(&others).enumerate() {
         removed.retain(|own| !std::ptr::eq(*own, *pod));
@@ -140,12 +170,9 @@ fn spare_most(filters: &Filters<'_>, node: NodeId, lower: Vec<&Pod>) -> Candidat
     }
     removed.sort_unstable_by(|a, b| importance(a).cmp(&importance(b)));
     let victims = removed.iter().filter_map(|pod| Some(Arc::clone(&cluster.placed(&pod.key)?.0))).collect();
-    Candidate {
-        node,
-        victims,
-        broken_budgets,
-        gang_members: removed.iter().filter(|pod| in_gang(pod)).count(),
-    }
+    let hit: Vec<Key> = removed.iter().filter_map(|pod| gangs.intact_gang(pod, cluster)).collect();
+    let broken_gangs = FxHashSet::from_iter(&hit).len();
+    Candidate { node, victims, broken_budgets, broken_gangs, gang_members: hit.len() }
 }
 
 /// The pods whose eviction, after those before them, would break a disruption budget; and the rest.

@@ -9,7 +9,6 @@ use crate::{
     config::Enabled,
     cycle::{Preemption, Verdict},
     diagnosis::{Blame, Diagnosis, stock_part},
-    gang::Gang,
     model::Name,
     plugin::Event,
     plugins::{
@@ -32,6 +31,7 @@ impl Scheduler {
         }
         while self.outbox.is_empty() {
             self.heed_new_selectors();
+            self.heed_progress_of_gangs();
             self.queue.wake_rested(now);
             self.wake_for_room();
 
@@ -47,9 +47,7 @@ impl Scheduler {
                 self.approval(&pod, profile).and_then(|_| self.approvals.denial(&pod))
             {
                 self.refuse(&pod, message)
-            } else if let Some(gang) =
-                self.gang_of(&pod).and_then(|(key, _)| Gang::incomplete(&key, &self.cluster))
-            {
+            } else if let Some(gang) = self.incomplete_gang(&pod) {
                 self.attempt_gang(&pod, gang, profile, now);
                 continue;
             } else {
@@ -131,6 +129,14 @@ impl Scheduler {
         if self.cluster.nomination(&pod.key).is_some() {
             self.queue.wake_like(&pod.key);
         }
+
+        // Each pod is approved by itself, so each must say when approval is what it waits for.
+        let earlier = self.queue.failure_like(&pod.key);
+        if earlier.is_some_and(|earlier| earlier.node_once_approved.is_some() != node_once_approved.is_some())
+        {
+            self.queue.wake_all_like(&pod.key);
+        }
+
         let failure = Failure {
             blame: diagnosis.blame,
             message: message.into(),

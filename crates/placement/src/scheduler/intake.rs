@@ -8,7 +8,7 @@ use super::{History, Scheduler};
 use crate::{
     Key, Kind, Pod, Report,
     cluster::parse,
-    model::{Name, pod::Stage, pod_view::PodView},
+    model::{Name, pod::Stage, pod_view::PodView, split_key},
     plugin::Event,
 };
 
@@ -33,6 +33,11 @@ impl Scheduler {
             Kind::Approval => {
                 for key in self.approvals.store(key, parse(json)?) {
                     self.heed_approval(&key);
+                }
+            }
+            Kind::Quota => {
+                if self.cluster.quotas.store(key, parse(json)?) {
+                    self.wake_gangs_short_of_pods(split_key(key).0);
                 }
             }
             other => {

@@ -4,6 +4,8 @@ mod approvals;
 mod attempt;
 mod gangs;
 mod intake;
+pub(crate) mod outlook;
+mod quotas;
 mod waking;
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};

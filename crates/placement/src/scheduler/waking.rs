@@ -51,6 +51,7 @@ impl Scheduler {
 
     /// Wakes the pods that a plugin which looks beyond one node has rejected, if the event could help.
     pub(super) fn announce(&mut self, event: &Event<'_>) {
+        self.gangs.note(event);
         self.queue.wake(|pod, blame| {
             let Some(profile) = self.config.profile(pod.scheduler()) else { return false };
             let mut filters = self.config.profiles[profile].filters.iter().enumerate();
@@ -58,17 +59,23 @@ impl Scheduler {
         });
     }
 
-    /// Wakes the next pod that might now fit on a node that has loosened.
-    pub(super) fn wake_for_room(&mut self) {
-        if !self.waking.loosened.is_empty() {
-            self.gangs.press_for_room();
-
-            let loosened = std::mem::take(&mut self.waking.loosened);
-            self.queue.offer_room(|pod, blame| suits(&loosened, pod, blame, &self.config, &self.cluster));
-            for (node, is_changed) in loosened {
-                *self.waking.offered.entry(node).or_default() |= is_changed;
-            }
+    /// Lines up the pods that might now fit on a node that has loosened.
+    pub(super) fn offer_loosened_room(&mut self) {
+        if self.waking.loosened.is_empty() {
+            return;
         }
+        self.gangs.press_for_room();
+
+        let loosened = std::mem::take(&mut self.waking.loosened);
+        self.queue.offer_room(|pod, blame| suits(&loosened, pod, blame, &self.config, &self.cluster));
+        for (node, is_changed) in loosened {
+            *self.waking.offered.entry(node).or_default() |= is_changed;
+        }
+    }
+
+    /// Wakes the next of those pods.
+    pub(super) fn wake_for_room(&mut self) {
+        self.offer_loosened_room();
 
         let offered = &self.waking.offered;
         self.queue.wake_for_offer(|pod, blame| suits(offered, pod, blame, &self.config, &self.cluster));
@@ -78,7 +85,11 @@ impl Scheduler {
     }
 
     pub(super) fn likeness(&self, pod: &Pod) -> Likeness {
-        Likeness { class: self.cluster.classes.of(pod), awaits_approval: self.awaits_approval(pod) }
+        Likeness {
+            class: self.cluster.classes.of(pod),
+            awaits_approval: self.awaits_approval(pod),
+            is_finishing: self.gangs.is_finishing(pod),
+        }
     }
 
     pub(super) fn reclassify(&mut self, key: &str) {

@@ -57,3 +57,15 @@ fn an_endpoint_is_asked_once_and_its_yes_lasts_until_the_room_is_given_up() {
     assert_eq!(world.fail("urgent").add(pod("next", 1, "spec: {nodeName: n1}")).decide(), NOTHING);
     assert_eq!(world.after(1).decide(), ["urgent waits"]);
 }
+
+#[test]
+fn every_pod_that_comes_to_wait_for_approval_says_so() {
+    let mut world = World::configured(
+        &with("Approval", ""),
+        ["a", "b", "c"].map(|name| pod(name, 1, "spec: {priority: 9}")),
+    );
+    world.add(node("n1", 0, "")).decide();
+
+    world.add(pod("low", 1, "spec: {nodeName: n2}")).add(node("n2", 1, "")).decide();
+    assert_eq!(Vec::from_iter(world.reports.values().map(|report| report.reason)), ["WaitingForApproval"; 3]);
+}

@@ -3,8 +3,13 @@ use std::collections::BTreeSet;
 use fastrand::Rng;
 use rayon::prelude::*;
 use serde_json::{Value, json};
+use windlass_api::v1alpha1::spec_hash;
 
-use crate::world::{NOTHING, World, merged, node, pod};
+use crate::{
+    approvals::approval,
+    plugins::with,
+    world::{NOTHING, World, merged, node, pod},
+};
 
 pub fn group(name: &str, min_member: usize, changes: &str) -> Value {
     let metadata = json!({"name": name, "namespace": "shop"});
@@ -253,4 +258,228 @@ fn whatever_happens_gangs_start_whole_no_node_is_overfilled_and_all_run_in_the_e
         }
         assert_eq!(started, sizes.iter().sum::<usize>(), "seed {seed}");
     });
+}
+
+fn owned_by(job: &str, member: Value) -> Value {
+    merged(
+        member,
+        &format!("metadata: {{ownerReferences: [{{kind: Job, name: {job}, uid: {job}, controller: true}}]}}"),
+    )
+}
+
+#[test]
+fn a_gang_that_has_started_waits_for_no_member_that_has_ended() {
+    for (status, running) in [
+        ("succeeded: 4, occupiedBy: first", 0),
+        ("succeeded: 3, failed: 1, occupiedBy: first", 0),
+        ("succeeded: 1, failed: 3, occupiedBy: 'other,first'", 0),
+        ("succeeded: 0, occupiedBy: first", 0),
+        ("succeeded: 3", 0),
+        ("failed: 2, occupiedBy: ''", 2),
+    ] {
+        let mut world = World::with([node("n1", 9, ""), group("a", 4, &format!("status: {{{status}}}"))]);
+        for index in 0..running {
+            world.add(member(&format!("a{index}"), 1, "spec: {nodeName: n1}"));
+        }
+        assert_eq!(world.add(owned_by("first", member("a4", 1, ""))).placed(), ["a4"], "{status}");
+    }
+}
+
+#[test]
+fn a_later_job_in_the_same_pod_group_starts_whole() {
+    let mut world =
+        World::with([node("n1", 9, ""), group("a", 2, "status: {succeeded: 2, occupiedBy: first}")]);
+    assert_eq!(world.add(owned_by("second", member("a0", 1, ""))).placed(), NOTHING);
+    assert_eq!(world.add(owned_by("second", member("a1", 1, ""))).placed(), ["a0", "a1"]);
+}
+
+#[test]
+fn gangs_that_have_started_go_before_older_pods_and_after_more_important_ones() {
+    let mut world = World::with(nodes(3, 1));
+    for index in 0..3 {
+        world.add(pod(&format!("x{index}"), 1, &format!("spec: {{nodeName: n{index}, priority: 9}}")));
+    }
+    world.add(pod("older", 1, "")).add(pod("important", 1, "spec: {priority: 5}"));
+    world.add(group("a", 4, "")).add(member("a4", 1, "")).add(group("b", 4, "")).add(member("b4", 1, ""));
+    assert_eq!(world.placed(), NOTHING);
+
+    world.add(group("a", 4, "status: {succeeded: 4}")).add(group("b", 4, "status: {succeeded: 4}")).decide();
+    assert_eq!(world.delete("x0").delete("x1").delete("x2").placed(), ["important", "a4", "b4"]);
+}
+
+fn unlike_gang(cpus: &[u32], changes: &str) -> Vec<Value> {
+    let members = cpus.iter().enumerate().map(|(index, cpu)| member(&format!("a{index}"), *cpu, changes));
+    members.chain([group("a", cpus.len(), "")]).collect()
+}
+
+#[test]
+fn unlike_members_are_packed_tightly_into_free_room_or_that_of_victims() {
+    let mut world = World::with([nodes(2, 10), unlike_gang(&[5, 5, 4, 3, 3], "")].concat());
+    assert_eq!(world.placed().len(), 5);
+
+    let low = vec![pod("x", 10, "spec: {nodeName: n0}"), pod("y", 1, "spec: {nodeName: n1}")];
+    let mut world =
+        World::with([nodes(2, 10), low, unlike_gang(&[5, 5, 4, 3, 3], "spec: {priority: 9}")].concat());
+    assert_eq!(victims(&mut world), ["x", "y"]);
+    assert_eq!(world.delete("x").delete("y").placed().len(), 5);
+}
+
+#[test]
+fn a_search_says_that_it_gave_up_only_if_it_did() {
+    let mut world = World::with([nodes(2, 10), unlike_gang(&[6, 7, 6], "")].concat());
+    assert_eq!(world.placed(), NOTHING);
+    assert!(world.reports["a0"].message.contains("2 of 3 fit; short of 6 cpu"), "{:?}", world.reports["a0"]);
+
+    // No node holds three of them, which the sums do not show.
+    let cpus = Vec::from_iter(340..357);
+    let mut world = World::with([nodes(8, 1000), unlike_gang(&cpus, "")].concat());
+    assert_eq!(world.placed(), NOTHING);
+    assert!(world.reports["a0"].message.contains("gave up"), "{:?}", world.reports["a0"]);
+}
+
+fn victims(world: &mut World) -> Vec<String> {
+    let decisions = world.decide();
+    let lists = decisions.iter().filter_map(|decision| decision.split_once(" evicts "));
+    let mut names: Vec<String> = lists.flat_map(|(_, names)| names.split(',')).map(str::to_owned).collect();
+    names.sort();
+    names
+}
+
+#[test]
+fn an_urgent_gang_breaks_as_few_gangs_as_can_be() {
+    (0..60).into_par_iter().for_each(|seed| {
+        let mut random = Rng::with_seed(seed);
+        let mut sizes: Vec<usize> = (0..4).map(|_| random.usize(2..=5)).collect();
+        let total = sizes.iter().sum();
+        let mut free_nodes = Vec::from_iter(0..total);
+        random.shuffle(&mut free_nodes);
+
+        let mut world = World::with(nodes(total, 1));
+        for (name, size) in ["a", "b", "c", "d"].into_iter().zip(&sizes) {
+            world.add(group(name, *size, ""));
+            let priority = random.u8(..3);
+            for (index, node) in free_nodes.drain(..size).enumerate() {
+                world.add(member(
+                    &format!("{name}{index}"),
+                    1,
+                    &format!("spec: {{nodeName: n{node}, priority: {priority}}}"),
+                ));
+            }
+        }
+
+        let needed = random.usize(2..=8);
+        world.add(group("u", needed, ""));
+        for index in 0..needed {
+            world.add(member(&format!("u{index}"), 1, "spec: {priority: 9}"));
+        }
+
+        sizes.sort_by(|one, other| other.cmp(one));
+        let fewest = (1..=4).find(|count| sizes[..*count].iter().sum::<usize>() >= needed).unwrap();
+        let evicted = victims(&mut world);
+        let broken: BTreeSet<&str> = evicted.iter().map(|name| &name[..1]).collect();
+        assert_eq!((evicted.len(), broken.len()), (needed, fewest), "seed {seed}: {evicted:?}");
+    });
+}
+
+#[test]
+fn a_smaller_gang_is_broken_if_only_its_nodes_are_enough() {
+    let mut world = World::with(nodes(8, 1));
+    for (name, hosts) in [("a", &[0, 4, 5, 6][..]), ("b", &[1, 7]), ("c", &[2, 3])] {
+        world.add(group(name, hosts.len(), ""));
+        for host in hosts {
+            world.add(member(&format!("{name}{host}"), 1, &format!("spec: {{nodeName: n{host}}}")));
+        }
+    }
+    for host in 4..8 {
+        world.add(node(&format!("n{host}"), 1, "spec: {unschedulable: true}"));
+    }
+
+    world.add(group("u", 2, "")).add(member("u0", 1, "spec: {priority: 9}")).add(member(
+        "u1",
+        1,
+        "spec: {priority: 9}",
+    ));
+    assert_eq!(victims(&mut world), ["c2", "c3"]);
+}
+
+fn quota(spec: &str, used: &str) -> Value {
+    let metadata = json!({"name": "team", "namespace": "shop"});
+    merged(
+        json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata}),
+        &format!("spec: {{{spec}}}, status: {{used: {{{used}}}}}"),
+    )
+}
+
+#[test]
+fn gangs_that_share_too_small_a_quota_name_it_and_the_way_out() {
+    let mut world = World::with([node("n1", 99, ""), group("a", 4, ""), group("b", 4, "")]);
+    for name in ["a0", "a1", "a2", "b0", "b1"] {
+        world.add(member(name, 2, "")).decide();
+    }
+
+    world.add(quota("hard: {requests.cpu: 11}", "requests.cpu: 10")).decide();
+    for (name, enough, rival) in [("a0", 12, "b"), ("a2", 12, "b"), ("b1", 14, "a")] {
+        let message = &world.reports[name].message;
+        let way_out = format!(
+            "raise its requests.cpu to {enough} cpu, or delete or suspend the workload of the PodGroup {rival:?}"
+        );
+        assert!(
+            message.contains("ResourceQuota \"team\" allows 11 cpu") && message.contains(&way_out),
+            "{message}"
+        );
+    }
+
+    for (spec, used, is_named) in [
+        ("hard: {pods: 5}", "pods: 5", true),
+        ("hard: {cpu: 10}, scopes: [NotTerminating]", "cpu: 10", true),
+        ("hard: {cpu: 10}, scopes: [Terminating]", "cpu: 10", false),
+        ("hard: {cpu: 12}", "cpu: 10", false),
+        ("hard: {memory: 1Gi}", "memory: 1Gi", false),
+    ] {
+        world.add(quota(spec, used)).decide();
+        assert_eq!(world.reports["a1"].message.contains("ResourceQuota"), is_named, "{spec}");
+    }
+}
+
+#[test]
+fn a_gang_evicts_nobody_until_all_of_it_is_approved() {
+    let members = ["a0", "a1"].map(|name| member(name, 1, "spec: {priority: 9}"));
+    let objects =
+        [nodes(2, 1), vec![pod("low", 1, "spec: {nodeName: n0}"), group("a", 2, "")], members.to_vec()];
+    let mut world = World::configured(&with("Approval", ""), objects.concat());
+
+    for member in &members {
+        assert_eq!(victims(&mut world), NOTHING);
+        assert_eq!(world.reports["a1"].reason, "WaitingForApproval");
+        world.add(approval(member, &spec_hash(member)));
+    }
+    assert_eq!(victims(&mut world), ["low"]);
+}
+
+#[test]
+fn a_tight_fit_within_one_rack_is_found_before_a_gang_spreads() {
+    for annotation in ["required", "preferred"] {
+        let mut world = World::with([nodes(4, 10), unlike_gang(&[5, 5, 4, 3, 3], "")].concat());
+        world.add(group(
+            "a",
+            5,
+            &format!("metadata: {{annotations: {{windlass.dev/{annotation}-topology: rack}}}}"),
+        ));
+
+        assert_eq!(world.placed().len(), 5);
+        let used = BTreeSet::from_iter(world.reserved.values().map(|(_, reservation)| &reservation.node));
+        assert_eq!(used.len(), 2, "{annotation}");
+    }
+}
+
+#[test]
+fn equal_members_that_need_each_other_find_the_rack_that_holds_them_all() {
+    let term = "{topologyKey: rack, labelSelector: {matchLabels: {scheduling.x-k8s.io/pod-group: a}}}";
+    let together = format!(
+        "spec: {{affinity: {{podAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: [{term}]}}}}}}"
+    );
+    let tempting = node("large", 3, "metadata: {labels: {rack: lone}}");
+
+    let mut world = World::with([nodes(2, 2), vec![tempting], unlike_gang(&[2, 2], &together)].concat());
+    assert_eq!(world.placed(), ["a0", "a1"]);
 }

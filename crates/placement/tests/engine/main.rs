@@ -1,6 +1,7 @@
 //! Objects go in, and we look at the decisions. `e2e/tests/oracle` compares them with kube-scheduler's.
 
 mod approvals;
+mod at_rest;
 mod backlogs;
 mod configuration;
 mod gangs;

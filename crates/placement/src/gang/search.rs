@@ -1,0 +1,387 @@
+//! A search by backtracking, for a gang that seating the members one by one did not place.
+//!
+//! It first looks for a proof that there is no room, which settles most cases at once.
+
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Gang, Means, Planner};
+use crate::{
+    cluster::{Cluster, NodeId},
+    filters::Filters,
+    model::{
+        Key, Name,
+        affinity::{Pull, Term},
+        pod::Pod,
+    },
+    plugins::{preemption::GangVictims, volume_binding::plan_claims},
+};
+
+/// How many nodes the searches for one decision may look at.
+pub(crate) const SEARCH_EFFORT: usize = 500_000;
+/// Each step counts as this many nodes more, for preparing the filters.
+const EFFORT_PER_STEP: usize = 40;
+/// The search recurses once for each member.
+const MAX_MEMBERS: usize = 256;
+/// Room that is not free yet is searched only if at most this many pods have to be thought away.
+const MAX_LIFTED: usize = 512;
+
+pub(super) struct Seat {
+    pub pod: Arc<Pod>,
+    pub node: Name,
+}
+
+pub(super) enum Found {
+    /// They fit in this order.
+    Seats(Vec<Seat>),
+    Nothing,
+    GaveUp,
+}
+
+/// Members of one class, of which the search takes the first ones.
+struct Batch {
+    pods: Vec<Arc<Pod>>,
+    /// No other node can ever take one of them.
+    nodes: Vec<NodeId>,
+    seated: usize,
+    last_node: NodeId,
+    is_closed: bool,
+}
+
+impl Batch {
+    fn left(&self) -> usize {
+        if self.is_closed { 0 } else { self.pods.len() - self.seated }
+    }
+}
+
+struct Search {
+    batches: Vec<Batch>,
+    seats: Vec<Seat>,
+    needed: usize,
+    resources: Vec<String>,
+    /// Whether a member may fit only after another has been placed.
+    order_matters: bool,
+    /// Whether members meet only in the resources of a node.
+    only_room_matters: bool,
+    has_given_up: bool,
+}
+
+fn hard_terms(pod: &Pod) -> impl Iterator<Item = &Term> {
+    pod.footprint.terms.iter().filter(|term| matches!(term.pull, Pull::Required | Pull::Forbidden))
+}
+
+fn hard_spreads(pod: &Pod) -> usize {
+    pod.needs.spread.iter().filter(|spread| spread.is_hard()).count()
+}
+
+fn has_affinity(pod: &Pod) -> bool {
+    hard_terms(pod).any(|term| term.pull == Pull::Required)
+}
+
+/// Whether another pod's arrival can make a node feasible for this one.
+fn depends_on_order(pod: &Pod) -> bool {
+    has_affinity(pod) || hard_spreads(pod) > 0
+}
+
+fn needs_only_room(pod: &Pod) -> bool {
+    let footprint = &pod.footprint;
+    let shares_nothing =
+        footprint.ports.is_empty() && footprint.claims.is_empty() && footprint.disks.is_empty();
+    shares_nothing && hard_terms(pod).next().is_none() && hard_spreads(pod) == 0
+}
+
+impl Planner<'_> {
+    pub(super) fn search(
+        &mut self,
+        gang: &Gang,
+        order: &[Arc<Pod>],
+        within: Option<&[NodeId]>,
+        means: Means,
+    ) -> Found {
+        let batches = self.batches(order);
+        // Seating equal members one by one misses nothing, unless their constraints interact.
+        let first = &order[0];
+        if batches.len() == 1 && !has_affinity(first) && hard_terms(first).count() + hard_spreads(first) <= 1
+        {
+            return Found::Nothing;
+        }
+
+        let Some(lifted) = self.pods_in_the_way(gang, within, means) else { return Found::GaveUp };
+        for seat in &lifted {
+            self.cluster.remove(&seat.pod.key);
+        }
+        let found = self.search_free_room(batches, gang.needed, within);
+        for seat in lifted {
+            self.cluster.place(seat.pod, &seat.node);
+        }
+        found
+    }
+
+    fn batches(&self, order: &[Arc<Pod>]) -> Vec<Batch> {
+        let mut positions = FxHashMap::default();
+        let mut batches = Vec::new();
+        for pod in order {
+            let position = *positions.entry(self.cluster.classes.of(pod)).or_insert(batches.len());
+            if position == batches.len() {
+                batches.push(Batch {
+                    pods: Vec::new(),
+                    nodes: Vec::new(),
+                    seated: 0,
+                    last_node: 0,
+                    is_closed: false,
+                });
+            }
+            batches[position].pods.push(Arc::clone(pod));
+        }
+        batches
+    }
+
+    /// The pods whose room these means could give to the gang, or `None` if they are too many.
+    fn pods_in_the_way(&self, gang: &Gang, within: Option<&[NodeId]>, means: Means) -> Option<Vec<Seat>> {
+        if means == Means::FreeRoom {
+            return Some(Vec::new());
+        }
+
+        let nodes = &self.cluster.nodes;
+        let priority = gang.members.iter().map(|member| member.priority).min()?;
+        let victims = GangVictims { breakable: gang.breakable.as_deref(), broken: &[] };
+        let may_go = |pod: &Pod| match means {
+            Means::Eviction => pod.priority < priority && victims.allows(pod, self.cluster),
+            _ => !pod.footprint.is_fixture,
+        };
+
+        let mut lifted = Vec::new();
+        for node in within.map_or_else(|| nodes.present().ones().collect(), <[NodeId]>::to_vec) {
+            for pod in nodes.pods(node) {
+                if may_go(pod) && pod.group().as_ref() != Some(&gang.key) {
+                    lifted.push(Seat { pod: Arc::clone(pod), node: nodes.name(node).clone() });
+                }
+            }
+            if lifted.len() > MAX_LIFTED {
+                return None;
+            }
+        }
+        Some(lifted)
+    }
+
+    fn search_free_room(
+        &mut self,
+        mut batches: Vec<Batch>,
+        needed: usize,
+        within: Option<&[NodeId]>,
+    ) -> Found {
+        for batch in &mut batches {
+            batch.nodes = self.possible_nodes(&batch.pods[0], within);
+        }
+
+        let samples = || batches.iter().map(|batch| &*batch.pods[0]);
+        let requests = samples().flat_map(|pod| pod.footprint.requests.real());
+        let mut resources: Vec<String> = requests.map(|(resource, _)| resource.to_owned()).collect();
+        resources.sort_unstable();
+        resources.dedup();
+
+        let mut search = Search {
+            order_matters: samples().any(depends_on_order),
+            only_room_matters: samples().all(needs_only_room),
+            batches,
+            seats: Vec::new(),
+            needed,
+            resources,
+            has_given_up: false,
+        };
+        if search.is_hopeless(self.cluster) {
+            return Found::Nothing;
+        }
+        if needed > MAX_MEMBERS {
+            return Found::GaveUp;
+        }
+
+        match self.extend(&mut search) {
+            true => Found::Seats(search.seats),
+            false if search.has_given_up => Found::GaveUp,
+            false => Found::Nothing,
+        }
+    }
+
+    fn possible_nodes(&mut self, pod: &Pod, within: Option<&[NodeId]>) -> Vec<NodeId> {
+        let Ok(filters) = Filters::prepare(self.profile, pod, self.cluster) else { return Vec::new() };
+        if !depends_on_order(pod) {
+            return self.cycle.feasible(self.profile, &filters, within).0;
+        }
+
+        let mut nodes =
+            within.map_or_else(|| self.cluster.nodes.present().ones().collect(), <[NodeId]>::to_vec);
+        filters.retain_local(&mut nodes);
+        nodes
+    }
+
+    /// Seats more members, and returns whether that made enough. The cluster is left as it was.
+    fn extend(&mut self, search: &mut Search) -> bool {
+        if search.seats.len() == search.needed {
+            return true;
+        }
+
+        let mut closed = Vec::new();
+        let mut is_done = false;
+        for position in 0..search.batches.len() {
+            if search.batches[position].left() == 0 {
+                continue;
+            }
+            if search.has_given_up || search.seats.len() + search.left() < search.needed {
+                break;
+            }
+
+            is_done = self.extend_with(position, search);
+            if is_done {
+                break;
+            }
+            // Every seating with one more of this batch has been tried, if order is of no account.
+            if !search.order_matters {
+                search.batches[position].is_closed = true;
+                closed.push(position);
+            }
+        }
+
+        for position in closed {
+            search.batches[position].is_closed = false;
+        }
+        is_done
+    }
+
+    fn extend_with(&mut self, position: usize, search: &mut Search) -> bool {
+        let batch = &search.batches[position];
+        self.effort = self.effort.saturating_sub(batch.nodes.len() + EFFORT_PER_STEP);
+        if self.effort == 0 {
+            search.has_given_up = true;
+            return false;
+        }
+
+        let pod = Arc::clone(&batch.pods[batch.seated]);
+        let previous_node = batch.last_node;
+        for node in self.choices(&pod, batch, search) {
+            let name = self.cluster.nodes.name(node).clone();
+            let claims = plan_claims(&pod, node, self.cluster);
+            self.cluster.promise(&claims, &name);
+            self.cluster.place(Arc::clone(&pod), &name);
+            search.seats.push(Seat { pod: Arc::clone(&pod), node: name });
+            search.batches[position].seated += 1;
+            search.batches[position].last_node = node;
+
+            let is_done = self.extend(search);
+
+            self.cluster.remove(&pod.key);
+            self.cluster.release(&claims);
+            if is_done {
+                return true;
+            }
+            search.seats.pop();
+            search.batches[position].seated -= 1;
+            search.batches[position].last_node = previous_node;
+            if search.has_given_up {
+                break;
+            }
+        }
+        false
+    }
+
+    /// The nodes to try for the batch's next pod, less those that would repeat an earlier try.
+    fn choices(&self, pod: &Pod, batch: &Batch, search: &Search) -> Vec<NodeId> {
+        let cluster = &*self.cluster;
+        let Ok(filters) = Filters::prepare(self.profile, pod, cluster) else { return Vec::new() };
+
+        let mut nodes = batch.nodes.clone();
+        if !search.order_matters {
+            nodes.retain(|node| *node >= batch.last_node);
+        }
+        filters.retain_local(&mut nodes);
+        filters.retain_rest(&mut nodes);
+
+        if search.only_room_matters {
+            let promised: FxHashSet<&Name> = cluster.nominees().map(|(_, node)| node).collect();
+            let mut seen = FxHashSet::default();
+            nodes.retain(|node| {
+                promised.contains(cluster.nodes.name(*node)) || seen.insert(search.room(*node, cluster))
+            });
+        }
+        nodes
+    }
+}
+
+/// Two nodes with the same room are interchangeable for members that need only room.
+#[derive(PartialEq, Eq, Hash)]
+struct Room {
+    free: Vec<i64>,
+    /// By batch, whether the node is open to it.
+    is_open: Vec<bool>,
+}
+
+impl Search {
+    fn left(&self) -> usize {
+        self.batches.iter().map(Batch::left).sum()
+    }
+
+    fn room(&self, node: NodeId, cluster: &Cluster) -> Room {
+        Room {
+            free: self
+                .resources
+                .iter()
+                .map(|resource| cluster.ledger.column(resource)[node].free())
+                .collect(),
+            is_open: self.batches.iter().map(|batch| batch.nodes.binary_search(&node).is_ok()).collect(),
+        }
+    }
+
+    /// Whether too few would fit even if no batch were in another's way, or if room could be pooled.
+    fn is_hopeless(&self, cluster: &Cluster) -> bool {
+        let capacities: Vec<usize> = self.batches.iter().map(|batch| capacity(batch, cluster)).collect();
+        if capacities.iter().sum::<usize>() < self.needed {
+            return true;
+        }
+
+        let nodes: FxHashSet<NodeId> = self.batches.iter().flat_map(|batch| &batch.nodes).copied().collect();
+        self.resources.iter().any(|resource| {
+            let pods =
+                self.batches.iter().zip(&capacities).flat_map(|(batch, capacity)| &batch.pods[..*capacity]);
+            let mut amounts: Vec<i64> = pods.map(|pod| pod.footprint.requests.get(resource)).collect();
+            amounts.sort_unstable();
+            let least = amounts.into_iter().take(self.needed).fold(0, i64::saturating_add);
+
+            let column = cluster.ledger.column(resource);
+            least > nodes.iter().map(|node| column[*node].free().max(0)).fold(0, i64::saturating_add)
+        })
+    }
+}
+
+/// At most this many of the batch fit, with the cluster to themselves.
+fn capacity(batch: &Batch, cluster: &Cluster) -> usize {
+    let pod = &batch.pods[0];
+    let on_node = |node: &NodeId| {
+        let requests = pod.footprint.requests.real();
+        let fitting =
+            requests.map(|(resource, amount)| cluster.ledger.column(resource)[*node].free() / amount);
+        fitting.min().unwrap_or(0).clamp(1, batch.pods.len() as i64) as usize
+    };
+    let mut most = batch.nodes.iter().map(on_node).sum::<usize>().min(batch.pods.len());
+
+    for term in hard_terms(pod) {
+        if term.pull != Pull::Forbidden || !cluster.census.namespaces.in_scope(&term.scope, pod) {
+            continue;
+        }
+        let domains = cluster.nodes.domains(&term.topology_key);
+        let values: Option<FxHashSet<usize>> = batch.nodes.iter().map(|node| domains.get(*node)).collect();
+        if let Some(values) = values {
+            most = most.min(values.len());
+        }
+    }
+    most
+}
+
+/// The gang with these members pinned to their nodes, and the order in which to seat all of it.
+pub(super) fn pinned(gang: &Gang, seats: Vec<Seat>) -> Gang {
+    let hints: FxHashMap<Key, Name> =
+        seats.iter().map(|seat| (seat.pod.key.clone(), seat.node.clone())).collect();
+    let others = gang.members.iter().filter(|member| !hints.contains_key(&member.key)).cloned();
+    let members = seats.into_iter().map(|seat| seat.pod).chain(others).collect();
+    Gang { members, hints, is_pinned: true, ..gang.clone() }
+}

@@ -1,0 +1,281 @@
+//! What the scheduler will do with the pods that wait, found by letting it decide for all of them.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use serde::Serialize;
+
+use super::Scheduler;
+use crate::{
+    Decision, Key, Outcome, Pod, Report,
+    filters::Filters,
+    gang::Means,
+    model::{Name, split_key},
+};
+
+/// How the condition begins of a pod that has room and waits for approval. The node's name follows.
+pub const ROOM_KEPT_FOR_APPROVAL: &str = "waiting for approval, with room kept on ";
+
+/// A message names at most this many pods or gangs.
+const NAMED: usize = 3;
+
+/// What keeps a pod from running, other than the nodes as they are.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Blocker {
+    pub reason: BlockerReason,
+    /// The object in the way, as `namespace/name`.
+    pub name: String,
+    /// It says what is in the way, and what can be done.
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum BlockerReason {
+    /// The room is kept for a gang that has waited long, or has started.
+    HeldGang,
+    /// The room goes to a pod or a gang that is ahead in the queue, or has preempted for it.
+    EarlierPod,
+    Quota,
+    Approval,
+}
+
+/// The scheduler's decision for one pod, after those for all that go before it.
+#[derive(Clone, Debug, Default)]
+pub struct Outlook {
+    /// The node that it gets now. It is bound there unless there is a blocker.
+    pub node: Option<String>,
+    /// What its condition says, if it gets no node.
+    pub report: Option<Report>,
+    /// The pods that are evicted for it, or for its gang.
+    pub victims: Vec<Key>,
+    pub blocker: Option<Blocker>,
+}
+
+/// A cluster whose waiting pods have all been decided for.
+pub struct Forecast {
+    scheduler: Scheduler,
+    reports: BTreeMap<Key, Report>,
+    victims_of_pods: BTreeMap<Key, Vec<Key>>,
+    victims_of_gangs: BTreeMap<Key, Vec<Key>>,
+}
+
+/// Room that a waiting pod has been given or promised.
+struct Claim {
+    pod: Arc<Pod>,
+    node: Name,
+    is_reserved: bool,
+}
+
+impl Scheduler {
+    /// Decides for every waiting pod, and binds none. `unix_time` says how long gangs have waited.
+    pub fn forecast(mut self, unix_time: i64) -> Forecast {
+        self.recall_room_kept_for_approval();
+        self.recall_long_waits(unix_time);
+
+        let mut reports = BTreeMap::new();
+        let mut victims_of_pods: BTreeMap<Key, Vec<Key>> = BTreeMap::new();
+        let mut victims_of_gangs: BTreeMap<Key, Vec<Key>> = BTreeMap::new();
+        while let Some(Decision { pod, outcome }) = self.next(Duration::ZERO) {
+            match outcome {
+                Outcome::Bind(_) => {}
+                Outcome::BindGang { members, .. } => {
+                    if !members.iter().any(|(member, _)| self.awaits_approval(member)) {
+                        members.iter().for_each(|(member, _)| self.settle(member));
+                    }
+                }
+                Outcome::Wait { report, victims, .. } => {
+                    let evicted = match pod.group() {
+                        Some(group) => victims_of_gangs.entry(group).or_default(),
+                        None => victims_of_pods.entry(pod.key.clone()).or_default(),
+                    };
+                    evicted.extend(victims.iter().map(|victim| victim.key.clone()));
+                    reports.insert(pod.key.clone(), report);
+                }
+            }
+        }
+        Forecast { scheduler: self, reports, victims_of_pods, victims_of_gangs }
+    }
+
+    /// The running scheduler keeps such room in its memory, and says so only in the pod's condition.
+    fn recall_room_kept_for_approval(&mut self) {
+        for pod in self.waiting() {
+            let told = self.histories.get(&pod.key).and_then(|history| history.told.as_ref());
+            let Some(rest) = told.and_then(|told| told.message.strip_prefix(ROOM_KEPT_FOR_APPROVAL)) else {
+                continue;
+            };
+            let node = rest.split(';').next().map(Name::from);
+            self.nominate(&pod, node);
+        }
+    }
+}
+
+impl Forecast {
+    /// It is `None` for a pod that the scheduler does not decide for: another's, or one with a gate.
+    pub fn outlook(&mut self, key: &str) -> Option<Outlook> {
+        let pod = Arc::clone(self.scheduler.queue.get(key).filter(|pod| !pod.needs.gated)?);
+        if let Some(reservation) = self.scheduler.reservations.get(key) {
+            let node = Some(reservation.node.to_string());
+            return Some(Outlook { node, blocker: self.approval_blocker(&pod), ..Outlook::default() });
+        }
+
+        let Some(report) = self.reports.get(key).cloned() else {
+            // It follows once its gang has started.
+            return Some(Outlook { blocker: self.approval_blocker(&pod), ..Outlook::default() });
+        };
+        let victims = match pod.group() {
+            Some(group) => self.victims_of_gangs.get(&group),
+            None => self.victims_of_pods.get(key),
+        };
+        let victims = victims.cloned().unwrap_or_default();
+
+        let blocker = if report.reason != "Unschedulable" {
+            self.approval_blocker(&pod)
+        } else if report.nominated.is_some() {
+            None
+        } else {
+            let by_quota = pod.group().and_then(|group| self.scheduler.gang_quota_blocker(&group));
+            by_quota.or_else(|| self.rival_blocker(&pod))
+        };
+        Some(Outlook { node: None, report: Some(report), victims, blocker })
+    }
+
+    fn approval_blocker(&self, pod: &Arc<Pod>) -> Option<Blocker> {
+        let scheduler = &self.scheduler;
+        let blocker =
+            |name: &str, message| Blocker { reason: BlockerReason::Approval, name: name.to_owned(), message };
+        let approve = format!("kubectl windlass approve -n {}", pod.namespace());
+
+        let profile = scheduler.config.profile(pod.scheduler())?;
+        if let Some(denial) = scheduler.approval(pod, profile).and_then(|_| scheduler.approvals.denial(pod)) {
+            return Some(blocker(&pod.key, format!("it is {denial}; an approver can delete or change that")));
+        }
+        if scheduler.awaits_approval(pod) && pod.group().is_none() {
+            let message = format!("it needs approval; an approver can run `{approve} pod/{}`", pod.name());
+            return Some(blocker(&pod.key, message));
+        }
+
+        // A gang is held up only by the members that it would start with.
+        let group = pod.group()?;
+        let is_seated = |member: &Pod| scheduler.reservations.contains_key(&member.key);
+        let members = scheduler.gangs.pods_of(&group).filter_map(|key| scheduler.queue.get(key));
+        let has_seats = members.clone().any(|member| is_seated(member));
+        let unapproved = members.filter(|member| {
+            (member.key == pod.key || !has_seats || is_seated(member)) && scheduler.awaits_approval(member)
+        });
+        let names: Vec<&str> = unapproved.map(|member| member.name()).collect();
+        if names.is_empty() {
+            return None;
+        }
+
+        let message = format!(
+            "its gang needs approval for {}; an approver can run `{approve} podgroup/{}`",
+            listed(&names),
+            split_key(&group).1
+        );
+        Some(blocker(&group, message))
+    }
+
+    /// Who has the room that the pod, or its gang, would get if nobody else were waiting.
+    fn rival_blocker(&mut self, pod: &Arc<Pod>) -> Option<Blocker> {
+        let claims = self.claims_against(pod);
+        let cluster = &mut self.scheduler.cluster;
+        for claim in &claims {
+            cluster.remove(&claim.pod.key);
+            cluster.withdraw(&claim.pod.key);
+        }
+
+        let nodes = if claims.is_empty() { Vec::new() } else { self.free_nodes_for(pod) };
+
+        let cluster = &mut self.scheduler.cluster;
+        for claim in &claims {
+            if claim.is_reserved {
+                cluster.place(Arc::clone(&claim.pod), &claim.node);
+            } else {
+                cluster.nominate(&claim.pod, Some(claim.node.clone()));
+            }
+        }
+
+        // A rival on another node can be in the way too, by an affinity or a spread constraint.
+        let mut rivals: Vec<&Claim> = claims.iter().filter(|claim| nodes.contains(&claim.node)).collect();
+        if rivals.is_empty() && !nodes.is_empty() {
+            rivals.extend(&claims);
+        }
+        self.describe_rivals(&rivals)
+    }
+
+    fn claims_against(&self, pod: &Pod) -> Vec<Claim> {
+        let Scheduler { cluster, reservations, .. } = &self.scheduler;
+        let mut claims = Vec::new();
+        for (key, reservation) in reservations {
+            if let Some((reserved, _)) = cluster.placed(key) {
+                claims.push(Claim {
+                    pod: Arc::clone(reserved),
+                    node: reservation.node.clone(),
+                    is_reserved: true,
+                });
+            }
+        }
+        for (nominee, node) in cluster.nominees().filter(|(nominee, _)| nominee.priority >= pod.priority) {
+            claims.push(Claim { pod: Arc::clone(nominee), node: node.clone(), is_reserved: false });
+        }
+
+        claims.sort_by(|one, other| one.pod.key.cmp(&other.pod.key));
+        claims.retain(|claim| claim.pod.key != pod.key);
+        if self.scheduler.incomplete_gang(pod).is_some() {
+            claims.retain(|claim| claim.pod.group() != pod.group());
+        }
+        claims
+    }
+
+    fn free_nodes_for(&mut self, pod: &Arc<Pod>) -> Vec<Name> {
+        let scheduler = &mut self.scheduler;
+        let Some(profile) = scheduler.config.profile(pod.scheduler()) else { return Vec::new() };
+
+        if let Some(mut gang) = scheduler.incomplete_gang(pod) {
+            gang.members = scheduler.members(&gang.key).cloned().collect();
+            let plan = scheduler.planner(profile).plan(&gang, Means::FreeRoom).unwrap_or_default();
+            return plan.seats.into_iter().map(|(_, node)| node).collect();
+        }
+
+        let profile = &scheduler.config.profiles[profile];
+        let Ok(filters) = Filters::prepare(profile, pod, &scheduler.cluster) else { return Vec::new() };
+        let (nodes, _) = scheduler.cycle.feasible(profile, &filters, None);
+        nodes.into_iter().map(|node| scheduler.cluster.nodes.name(node).clone()).collect()
+    }
+
+    fn describe_rivals(&self, rivals: &[&Claim]) -> Option<Blocker> {
+        let holder = self.scheduler.gangs.holder();
+        if let Some(holder) = holder
+            && let Some(claim) = rivals.iter().find(|claim| claim.pod.group().as_ref() == Some(holder))
+        {
+            let message = format!(
+                "the room on {} is held for the PodGroup {holder}, which is first in line; it is free again once \
+                 that gang starts or is deleted, and a pod of higher priority may take it",
+                claim.node
+            );
+            return Some(Blocker { reason: BlockerReason::HeldGang, name: holder.to_string(), message });
+        }
+
+        let first = rivals.first()?;
+        let (kind, name) = match first.pod.group() {
+            Some(group) => ("PodGroup", group),
+            None => ("pod", first.pod.key.clone()),
+        };
+        let waiting = self.scheduler.queue.get(&first.pod.key);
+        let why = if !first.is_reserved {
+            "for which that node is being cleared"
+        } else if waiting.is_some_and(|pod| self.scheduler.awaits_approval(pod)) {
+            "which waits for approval"
+        } else {
+            "which is ahead of it in the queue"
+        };
+        let message = format!("the room on {} is kept for the {kind} {name}, {why}", first.node);
+        Some(Blocker { reason: BlockerReason::EarlierPod, name: name.to_string(), message })
+    }
+}
+
+fn listed(names: &[&str]) -> String {
+    match names.split_at_checked(NAMED) {
+        Some((shown, rest @ [_, ..])) => format!("{} and {} more", shown.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
+}
