@@ -11,6 +11,7 @@ use windlass_e2e::{
 };
 
 use crate::{
+    node_pools::pool,
     scheduling::{expect_waiting, node, wanting},
     stage::{CLUSTER, Stage, assert_says, pod, pod_with},
 };
@@ -163,4 +164,33 @@ fn the_example_configurations_show_in_explain() {
             ["explain", &config, "-f", manifest, "--state", state.to_str().unwrap(), gang.to_str().unwrap()];
         assert_says(&CLUSTER.run("kubectl-windlass", &args, &pod.to_string()).unwrap().0, parts);
     }
+}
+
+#[test]
+fn a_plugin_that_the_image_lacks_stops_no_controller_and_is_named_by_the_pools_and_by_doctor() {
+    let cluster = Cluster::sandbox("unknown-plugin", &["--with=cloud"]);
+    let mut values = yaml(
+        "{webhook: {enabled: false}, scheduler: {replicas: 1}, controller: {replicas: 1, controllers: {nodePool: true}}}",
+    );
+    cluster.install(&values);
+
+    values["scheduler"]["config"] =
+        yaml("profiles: [{plugins: {multiPoint: {enabled: [{name: CoolNodes}]}}}]");
+    let upgrade = "upgrade windlass charts/windlass --namespace windlass-system --values -";
+    cluster.run("helm", &Vec::from_iter(upgrade.split(' ')), &values.to_string()).unwrap();
+
+    let report = eventually(|| {
+        cluster
+            .run("kubectl-windlass", &["doctor"], "")
+            .err()
+            .filter(|report| report.contains("cannot start"))
+            .ok_or("no crash is named")
+    });
+    assert_says(&report, &["unknown plugin \"CoolNodes\"", "helm upgrade"]);
+
+    let pool = cluster.create(&pool("cool", json!({"http": {"url": cluster.cloud_url()}}), "{}"));
+    eventually(|| {
+        let conditions = cluster.get(&pool)["status"]["conditions"].to_string();
+        if conditions.contains("cannot simulate CoolNodes") { Ok(()) } else { Err(conditions) }
+    });
 }

@@ -7,7 +7,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 use serde_json::{Value, json};
 use windlass_admission::Catalog;
-use windlass_api::{API_VERSION, crds, image::Image, json::Lenient, manifest};
+use windlass_api::{API_VERSION, crds, image::Image, json::Lenient, manifest, selector::LabelSelector};
+use windlass_placement::Config;
 use windlass_service::{
     client::{describe, refusal},
     rest::Url,
@@ -112,6 +113,29 @@ fn kubernetes(version: &Value) -> Finding {
     } else {
         failed(format!("{shown} is too old"), format!("upgrade to 1.{OLDEST_MINOR} or later"))
     }
+}
+
+/// The state of a container that has crashed and is not ready again, or whose image cannot be had.
+fn start_failure(pod: &Value) -> Option<&str> {
+    const STUCK: [&str; 5] = [
+        "CrashLoopBackOff",
+        "ErrImagePull",
+        "ImagePullBackOff",
+        "InvalidImageName",
+        "CreateContainerConfigError",
+    ];
+    if !pod["metadata"]["deletionTimestamp"].is_null() || pod["status"]["phase"] == "Failed" {
+        return None;
+    }
+
+    pod["status"]["containerStatuses"].items().iter().find_map(|container| {
+        let state = &container["state"];
+        match state["waiting"]["reason"].as_str() {
+            Some(reason) if STUCK.contains(&reason) => Some(reason),
+            _ if state["terminated"]["exitCode"].as_i64().is_some_and(|code| code != 0) => Some("Error"),
+            _ => None,
+        }
+    })
 }
 
 /// Whether a stored schema has every field of ours.
@@ -219,7 +243,12 @@ impl Doctor<'_> {
                 ),
                 _ => fine(message),
             };
-            self.note(part, Ok(finding));
+            let finding = match self.failed_start(deployment).await {
+                Ok(Some(failure)) if finding.0 != Grade::Failed || failure.0 == Grade::Failed => Ok(failure),
+                Err(error) if finding.0 == Grade::Ok => Err(error),
+                _ => Ok(finding),
+            };
+            self.note(part, finding);
             self.note(&format!("{part} leader"), self.leader(home, name, &logs).await);
             if part == "webhook" {
                 self.note("registration", self.registration(name, &logs).await);
@@ -227,6 +256,58 @@ impl Doctor<'_> {
                 self.note("webhook call", self.call().await);
             }
         }
+    }
+
+    /// After an upgrade the old pods stay ready, and so hide new ones that cannot start.
+    async fn failed_start(&self, deployment: &Value) -> kube::Result<Option<Finding>> {
+        if deployment["status"]["unavailableReplicas"].as_u64().unwrap_or(0) == 0 {
+            return Ok(None);
+        }
+
+        let home = deployment["metadata"]["namespace"].text();
+        let selector: LabelSelector =
+            serde_json::from_value(deployment["spec"]["selector"].clone()).unwrap_or_default();
+        let pods =
+            self.list(Url::new("v1", "pods", home).query("labelSelector", &selector.to_query())).await?;
+        let failing = pods.iter().find_map(|pod| Some((pod["metadata"]["name"].text(), start_failure(pod)?)));
+        let config_error = self.scheduler_config_error(deployment).await?;
+
+        let mend =
+            "correct scheduler.config or use an image that has the plugin, and run `helm upgrade` again";
+        Ok(match (failing, config_error) {
+            (Some((pod, state)), Some(error)) => Some(failed(
+                format!("the pod {pod} cannot start ({state}); its configuration has {error}"),
+                mend,
+            )),
+            (Some((pod, state)), None) => Some(failed(
+                format!("the pod {pod} cannot start ({state})"),
+                format!("read `kubectl -n {home} describe pod {pod}` and `kubectl -n {home} logs {pod}`"),
+            )),
+            // An image with plugins in Rust may yet start with it.
+            (None, Some(error)) => Some((
+                Grade::Warning,
+                format!("a pod is not ready, and its configuration has {error}"),
+                mend.to_owned(),
+            )),
+            (None, None) => None,
+        })
+    }
+
+    /// Why the scheduler that Windlass ships would refuse the configuration of this Deployment.
+    async fn scheduler_config_error(&self, deployment: &Value) -> kube::Result<Option<String>> {
+        let metadata = &deployment["metadata"];
+        if metadata["labels"]["app.kubernetes.io/component"] != "scheduler" {
+            return Ok(None);
+        }
+
+        let map = self
+            .get(Url::new("v1", "configmaps", metadata["namespace"].text()).join(metadata["name"].text()))
+            .await?;
+        let Some(text) = map["data"]["config.yaml"].as_str() else { return Ok(None) };
+        Ok(match manifest::read(text.as_bytes()) {
+            Ok(documents) => Config::from_documents(&documents, &[]).err().map(|error| error.to_string()),
+            Err(error) => Some(error.to_string()),
+        })
     }
 
     async fn leader(&self, home: &str, name: &str, logs: &str) -> kube::Result<Finding> {

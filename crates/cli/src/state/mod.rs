@@ -61,7 +61,7 @@ impl Source {
     }
 
     pub fn build(&self, objects: Vec<Found>, namespace: String) -> anyhow::Result<State> {
-        let config = self.scheduler_config.as_ref().map(|path| Config::from_file(path, &[]));
+        let config = self.scheduler_config.as_ref().map(|path| Config::simulating_draft(path));
         State::new(objects, namespace, config.transpose()?)
     }
 }
@@ -105,7 +105,7 @@ fn installed_config(objects: &[Found], exempt: Option<&[String]>) -> anyhow::Res
         texts.all(|(_, other)| other == text),
         "{place} is one of several scheduler configurations; pass --scheduler-config"
     );
-    let read = || anyhow::Ok(Config::from_documents(&manifest::read(text.as_bytes())?, &[])?);
+    let read = || anyhow::Ok(Config::simulating(&manifest::read(text.as_bytes())?)?);
     read().with_context(|| place.to_string())
 }
 

@@ -44,7 +44,9 @@ use serde::de::IgnoredAny;
 use serde_json::{json, value::RawValue};
 use tokio::task::block_in_place;
 use windlass_api::{
-    API_VERSION, duration,
+    API_VERSION,
+    condition::Observation,
+    duration,
     v1alpha1::{MachinePhase, NodePoolSpec, NodePoolStatus},
 };
 use windlass_placement::Config;
@@ -70,6 +72,9 @@ type Pool = Object<NodePoolSpec, NodePoolStatus>;
 /// The least time between two passes over a pool, which gathers a burst of pods into one.
 const PACE: Duration = Duration::from_secs(1);
 
+/// A pool has this condition, as False, while the scheduler has plugins that its trials leave out.
+const SIMULATED: &str = "SchedulerSimulated";
+
 #[derive(clap::Args)]
 #[group(id = "node_pool")]
 pub struct Settings {
@@ -91,6 +96,8 @@ struct Pools {
     discovery: Discovery,
     world: tokio::sync::Mutex<World>,
     passes: Mutex<HashMap<Key, Instant>>,
+    /// What the scheduler's configuration has that this program lacks.
+    unsimulated: Vec<String>,
 }
 
 pub struct Handle(Arc<Pools>);
@@ -108,9 +115,14 @@ pub fn start(
     settings: &Settings,
 ) -> anyhow::Result<(impl Future<Output = ()> + Send + use<>, Handle)> {
     let config = match &settings.scheduler_config {
-        Some(path) => Config::from_file(path, &[])?,
+        Some(path) => Config::simulating_file(path)?,
         None => Config::standard()?,
     };
+    let unsimulated = config.unsimulated();
+    for gap in &unsimulated {
+        tracing::warn!(gap, "NodePools may misjudge where some pods fit");
+    }
+
     let (loaded, ranges_loaded) =
         (context.health.gate("nodes and pods"), context.health.gate("limitranges for node pools"));
     let (client, namespaces) = (context.client.clone(), Namespaces::default());
@@ -121,6 +133,7 @@ pub fn start(
         evictor: server.connection.fenced_client(Lane::Urgent, &context.leadership),
         discovery: Discovery::default(),
         passes: Mutex::default(),
+        unsimulated,
         context,
     });
     let (fed, gate) = (Arc::clone(&pools), loaded.clone());
@@ -204,7 +217,7 @@ impl Pools {
             }
         };
         let observed = Observed { drained: self.drained(&pool).await?, listing, now: Timestamp::now() };
-        let plan = {
+        let mut plan = {
             let mut world = self.world.lock().await;
             // The watch alone says that a pool exists, or one that was deleted meanwhile would be remembered.
             if !world.facts.knows(&pool) {
@@ -212,6 +225,7 @@ impl Pools {
             }
             block_in_place(|| plan::plan(&mut world, &pool, &observed))
         };
+        self.admit_gaps(&mut plan.status, observed.now);
         self.store(key, &mut pool, plan.status).await?;
         if let Some((fault, asked)) = self.carry_out(&pool, &provider, &plan.actions).await {
             let status = setbacks::rebuffed(&pool, &fault, &asked, Timestamp::now());
@@ -220,6 +234,14 @@ impl Pools {
         let is_moving = |phase| matches!(phase, MachinePhase::Draining | MachinePhase::Deleting);
         let is_busy = !plan.actions.is_empty() || pool.status.machines.iter().any(|own| is_moving(own.phase));
         Ok(Some(if is_busy { self.period.min(PACE * 2) } else { self.period }))
+    }
+
+    fn admit_gaps(&self, status: &mut NodePoolStatus, now: Timestamp) {
+        if self.unsimulated.is_empty() {
+            return status.conditions.remove(SIMULATED);
+        }
+        let observation = Observation { generation: status.observed_generation, now };
+        status.conditions.set(observation, SIMULATED, false, "UnknownPlugin", self.unsimulated.join("; "));
     }
 
     /// Only onto the version that was read.
