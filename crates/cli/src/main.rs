@@ -51,7 +51,7 @@ struct Args {
 enum Command {
     /// Show how manifests would be admitted and placed
     Explain(explain::Args),
-    /// Show why a pod is Pending, and where its sidecars and defaults come from
+    /// Show why a pod, a workload or a PodGroup waits, and where a pod's sidecars and defaults come from
     Why(why::Args),
     /// Run tests of your policies, offline
     Test(policy_test::Args),

@@ -20,6 +20,9 @@ fn verdict(Outcome { admission, placement, replicas, gang, is_barren, .. }: &Out
     match (placement, replicas, gang) {
         _ if !admission.allowed => "denied".to_owned(),
         _ if *is_barren => "admitted, but its pods are denied".to_owned(),
+        (.., Some(Replicas { wanted, victims, .. })) if !victims.is_empty() => {
+            format!("admitted, and the gang of {wanted} fits only by preemption")
+        }
         (.., Some(Replicas { wanted, fit: 0, .. })) => {
             format!("admitted, but the gang of {wanted} does not fit")
         }
@@ -69,6 +72,7 @@ pub fn outcome(outcome: &Outcome) -> Page {
     if let Some(message) = lack.or(placement.as_ref().and_then(|own| own.message.as_ref())) {
         page.note(BAD, "pending", message);
     }
+    gang.iter().flat_map(|gang| &gang.victims).for_each(|victim| page.note(DOUBTFUL, "evicts", victim));
     if let Some(placement) = placement {
         placement.victims.iter().for_each(|victim| page.note(DOUBTFUL, "evicts", victim));
         nodes(page, &placement.nodes);

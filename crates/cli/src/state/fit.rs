@@ -10,7 +10,7 @@ use windlass_api::{
     key::key_of,
     workload::{TEMPLATE_HASH, Workload},
 };
-use windlass_placement::{Explanation, Key, Kind, Pod};
+use windlass_placement::{Explanation, Key, Kind, Pod, Trial};
 
 use super::State;
 
@@ -25,6 +25,24 @@ pub struct Replicas {
     /// What a gang lacks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
+    /// The pods that would be evicted so that the gang can start.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub victims: Vec<Key>,
+}
+
+impl Replicas {
+    fn counted(wanted: usize, fit: usize) -> Self {
+        Self { wanted, fit, message: None, victims: Vec::new() }
+    }
+
+    fn of_gang(trial: &mut Trial<'_>, members: &[Arc<Pod>], wanted: usize) -> Self {
+        match trial.seat_gang(members) {
+            Ok(seats) => Self::counted(wanted, seats.len()),
+            Err(message) => {
+                Self { wanted, fit: 0, message: Some(message), victims: trial.victims_of_gang(members) }
+            }
+        }
+    }
 }
 
 pub struct Fit {
@@ -90,11 +108,8 @@ impl State {
             let meant = Vec::from_iter(
                 nodes.filter(|own| !matches!(own.rejected_by, Some("NodeAffinity" | "TaintToleration"))),
             );
-            fit.replicas = Some(Replicas {
-                wanted: meant.len(),
-                fit: meant.iter().filter(|own| own.feasible).count(),
-                message: None,
-            });
+            let feasible = meant.iter().filter(|node| node.feasible).count();
+            fit.replicas = Some(Replicas::counted(meant.len(), feasible));
         }
         if kind == Some("DaemonSet") || fit.explanation.nodes.is_empty() || kind.is_none() && !is_member {
             return Ok(fit);
@@ -111,14 +126,10 @@ impl State {
                 own.map_or(Ok(Arc::clone(&draft)), |json| self.scheduler.draft(&key, &json))?.copy(ordinal),
             );
         }
-        let is_held = fit.explanation.node.is_none() && !is_member;
-        fit.replicas = kind.map(|_| {
-            if is_held {
-                Replicas { wanted, fit: 0, message: None }
-            } else {
-                self.seat_all(&pods, wanted, pod["spec"]["nodeName"].as_str())
-            }
-        });
+        let node = pod["spec"]["nodeName"].as_str().filter(|name| !name.is_empty());
+        let is_held = fit.explanation.node.is_none() && (!is_member || node.is_some());
+        fit.replicas = kind
+            .map(|_| if is_held { Replicas::counted(wanted, 0) } else { self.seat_all(&pods, wanted, node) });
         fit.members = if is_member { pods } else { Vec::new() };
         Ok(fit)
     }
@@ -126,23 +137,21 @@ impl State {
     /// A gang that has enough members here is placed whole or not at all.
     fn seat_all(&mut self, pods: &[Arc<Pod>], wanted: usize, node: Option<&str>) -> Replicas {
         let mut trial = self.scheduler.trial();
-        if pods.first().and_then(|own| trial.gang_needs(own)).is_some_and(|needed| needed <= pods.len()) {
-            let seats = trial.seat_gang(pods);
-            return Replicas { wanted, fit: seats.as_ref().map_or(0, Vec::len), message: seats.err() };
+        if let Some(node) = node {
+            return Replicas::counted(wanted, pods.iter().map_while(|pod| trial.pin(pod, node)).count());
         }
-        let seat = |pod| if let Some(node) = node { trial.seat_on(pod, node) } else { trial.seat(pod) };
-        // The first may have a node that only its kubelet judges.
-        Replicas {
-            wanted,
-            fit: pods.iter().map_while(seat).count().max(node.map_or(0, |_| wanted.min(1))),
-            message: None,
+
+        let needed = pods.first().and_then(|first| trial.gang_needs(first));
+        if needed.is_some_and(|needed| needed <= pods.len()) {
+            return Replicas::of_gang(&mut trial, pods, wanted);
         }
+        Replicas::counted(wanted, pods.iter().map_while(|pod| trial.seat(pod)).count())
     }
 
     /// Whether a gang starts with these members. `None` if it has started already.
     pub(super) fn fit_gang(&mut self, members: &[Arc<Pod>]) -> Option<Replicas> {
         let mut trial = self.scheduler.trial();
-        let (wanted, seats) = (trial.gang_needs(members.first()?)?, trial.seat_gang(members));
-        Some(Replicas { wanted, fit: seats.as_ref().map_or(0, Vec::len), message: seats.err() })
+        let wanted = trial.gang_needs(members.first()?)?;
+        Some(Replicas::of_gang(&mut trial, members, wanted))
     }
 }

@@ -1,23 +1,34 @@
 //! `why`: why a pod that exists is Pending, and what admission did to it.
+//!
+//! The scheduler's own engine decides for every pod that waits, so the answer takes in those that go first.
 
 mod authorship;
 mod node_pools;
+mod workload;
 
-use anyhow::Context;
+use std::collections::HashMap;
+
+use anyhow::{Context, ensure};
+use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 use windlass_admission::{Violation, sidecar};
 use windlass_api::{
-    decode::FieldError, field, json::Lenient, key::key_of, pod::has_finished, v1alpha1::Inject,
+    decode::FieldError,
+    field,
+    json::Lenient,
+    key::key_of,
+    pod::has_finished,
+    v1alpha1::{Inject, spec_hash},
 };
-use windlass_placement::{Explanation, Remedy};
+use windlass_placement::{Blocker, BlockerReason, Config, Explanation, Kind, Outlook, Remedy, Scheduler};
 use windlass_service::rest::Url;
 
+use self::workload::Target;
 use crate::{
     connection,
     explain::text,
     files::Found,
-    session::name_in,
     state::{Identity, Source, State},
     terminal::{BAD, BOLD, DOUBTFUL, FAINT, GOOD, Output, Page},
 };
@@ -27,11 +38,15 @@ use crate::{
   # Why it is Pending, and what would let it fit
   kubectl windlass why -n shop web-6c9f8-x2x7k
 
-  # The same, from a snapshot
+  # What holds up a Job, or a gang
+  kubectl windlass why -n lab job/train
+  kubectl windlass why -n lab podgroup/train
+
+  # From a snapshot
   kubectl windlass why -n shop web-6c9f8-x2x7k --state cluster.yaml")]
 pub struct Args {
-    /// NAME or pod/NAME
-    pod: String,
+    /// A pod as NAME or pod/NAME, podgroup/NAME, or a workload such as job/NAME or deployment/NAME
+    target: String,
     #[command(flatten)]
     source: Source,
     #[command(flatten)]
@@ -46,6 +61,9 @@ struct Answer {
     status: Vec<String>,
     /// For a pod that waits.
     placement: Option<Explanation>,
+    /// What is in its way, if that is not the nodes as they are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    blocker: Option<Blocker>,
     remedies: Vec<Remedy>,
     /// The NodePools that add no machine for it.
     #[serde(rename = "nodePools", skip_serializing_if = "Vec::is_empty")]
@@ -62,38 +80,170 @@ struct Sidecar {
     reason: String,
 }
 
-/// Returns whether the pod has a node.
+/// A cluster about whose pods one question can be asked.
+struct Inquiry {
+    state: State,
+    pools: Vec<Value>,
+}
+
+/// An object in a file that names no namespace is in any that is asked about.
+fn is_in(object: &Value, namespace: &str) -> bool {
+    object["metadata"]["namespace"].as_str().is_none_or(|home| home == namespace)
+}
+
+/// Returns whether the pod has a node, or all that the workload wants do.
 pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> {
-    let (name, (objects, namespace)) = (name_in(&args.pod, "pod")?, args.source.objects(connection)?);
-    let pod = if args.source.state.is_empty() {
-        // This time with its managedFields, and even if it has finished.
-        connection
-            .connected(async |session| session.get(Url::new("v1", "pods", &namespace).join(name)).await)?
-            .map(Found::live)
-    } else {
-        let is_it = |Found { object, .. }: &&Found| {
-            object["kind"] == "Pod"
-                && object["metadata"]["name"] == name
-                && object["metadata"]["namespace"].as_str().is_none_or(|own| own == namespace)
-        };
-        objects.iter().rfind(is_it).cloned()
+    let target = Target::parse(&args.target)?;
+    let (objects, namespace) = args.source.objects(connection)?;
+    let absent = || {
+        format!("there is no {} {:?} in the namespace {namespace:?}", target.kind.to_lowercase(), target.name)
     };
-    let Found { place, mut object } =
-        pod.with_context(|| format!("there is no pod {name:?} in the namespace {namespace:?}"))?;
-    object["metadata"]["namespace"] = namespace.as_str().into();
-    let mut pools = Vec::from_iter(
-        objects.iter().map(|found| &found.object).filter(|object| object["kind"] == "NodePool").cloned(),
-    );
-    let mut answer = answer(&mut args.source.build(objects, namespace)?, &object, !place.is_file())
-        .map_err(|error| place.fault(&error))?;
-    if answer.placement.is_some() {
-        if args.source.state.is_empty() {
-            pools = connection.connected(async |session| node_pools::read(&session).await)?;
-        }
-        answer.node_pools = node_pools::declines(&pools, &object);
+
+    let mut found = if args.source.state.is_empty() {
+        // This time a pod comes with its managedFields, and even if it has finished.
+        let url = Url::new(&target.api_version, target.resource, &namespace).join(&target.name);
+        connection.connected(async |session| session.get(url).await)?.map(Found::live)
+    } else {
+        let is_target = |Found { object, .. }: &&Found| {
+            object["kind"] == target.kind
+                && object["metadata"]["name"] == target.name
+                && is_in(object, &namespace)
+        };
+        objects.iter().rfind(is_target).cloned()
+    };
+    if let Some(Found { object, .. }) = &mut found {
+        object["metadata"]["namespace"] = namespace.as_str().into();
     }
-    args.output.format.print(&answer, |page| show(page, &answer))?;
-    Ok(answer.node.is_some())
+
+    if target.kind == "Pod" {
+        let pod = found.with_context(absent)?;
+        let inquiry = Inquiry::open(args, connection, objects, &namespace, std::slice::from_ref(&pod))?;
+        let answer = inquiry.answer(&[&pod])?.remove(0);
+        args.output.format.print(&answer, |page| show(page, &answer))?;
+        return Ok(answer.node.is_some());
+    }
+
+    let object = found.map(|found| found.object).unwrap_or_default();
+    let pods = target.pods(&object, &objects, &namespace);
+    ensure!(!object.is_null() || !pods.is_empty(), absent());
+
+    let inquiry = Inquiry::open(args, connection, objects, &namespace, &pods)?;
+    let identity = Identity {
+        api_version: target.api_version,
+        kind: target.kind.to_owned(),
+        namespace,
+        name: target.name,
+    };
+    let summary = workload::summarize(inquiry, identity, &object, &pods)?;
+    args.output.format.print(&summary, |page| summary.show(page))?;
+    Ok(summary.is_scheduled())
+}
+
+impl Inquiry {
+    fn open(
+        args: &Args,
+        connection: &connection::Flags,
+        objects: Vec<Found>,
+        namespace: &str,
+        pods: &[Found],
+    ) -> anyhow::Result<Self> {
+        let is_live = args.source.state.is_empty();
+        let any_waits = pods.iter().any(|pod| pod.object["spec"]["nodeName"].text().is_empty());
+        let pools = if is_live && any_waits {
+            connection.connected(async |session| node_pools::read(&session).await)?
+        } else {
+            of_kind(&objects, "NodePool", namespace).collect()
+        };
+
+        let approved = if is_live { Vec::new() } else { approved_pods(&objects, namespace) };
+        let mut state = args.source.build(objects, namespace.to_owned())?;
+        state.mention(namespace)?;
+        for Approved { mut approval, pod } in approved {
+            approval["spec"]["pod"]["specHash"] = spec_hash(&state.as_stored(pod)).into();
+            state.scheduler.apply(Kind::Approval, &key_of(&approval), Some(&approval.to_string()))?;
+        }
+        Ok(Self { state, pools })
+    }
+
+    fn answer(mut self, pods: &[&Found]) -> anyhow::Result<Vec<Answer>> {
+        let mut answers = Vec::new();
+        for Found { place, object: pod } in pods {
+            answers
+                .push(answer(&mut self.state, pod, !place.is_file()).map_err(|error| place.fault(&error))?);
+        }
+        if answers.iter().all(|answer| answer.placement.is_none()) {
+            return Ok(answers);
+        }
+
+        let scheduler = std::mem::replace(&mut self.state.scheduler, Scheduler::new(Config::standard()?, 0));
+        let mut forecast = scheduler.forecast(Timestamp::now().as_second());
+        for (answer, Found { object: pod, .. }) in answers.iter_mut().zip(pods) {
+            if answer.placement.is_some() {
+                answer.node_pools = node_pools::declines(&self.pools, pod);
+            }
+            if let Some(outlook) = forecast.outlook(&key_of(pod)) {
+                answer.follow(outlook);
+            }
+        }
+        Ok(answers)
+    }
+}
+
+impl Answer {
+    /// The explanation judges the pod alone, and the outlook after all that go before it.
+    fn follow(&mut self, outlook: Outlook) {
+        let Some(placement) = &mut self.placement else { return };
+        // It assumes members that do not exist.
+        placement.warnings.retain(|warning| !warning.starts_with("Coscheduling:"));
+
+        if let Some(report) = outlook.report {
+            placement.node = None;
+            placement.message = Some(report.message.to_string());
+            placement.nominated_node = report.nominated.as_deref().map(str::to_owned);
+            placement.victims = outlook.victims;
+        } else if outlook.node.is_some() {
+            placement.node = outlook.node;
+            placement.message = None;
+            placement.nominated_node = None;
+            placement.victims.clear();
+        }
+        self.blocker = outlook.blocker;
+    }
+}
+
+/// The objects of a kind, each with a namespace.
+fn of_kind<'a>(objects: &'a [Found], kind: &'a str, namespace: &'a str) -> impl Iterator<Item = Value> + 'a {
+    objects.iter().filter(move |found| found.object["kind"] == kind).map(move |found| {
+        let mut object = found.object.clone();
+        object.slot("metadata").fill("namespace", namespace);
+        object
+    })
+}
+
+struct Approved {
+    approval: Value,
+    pod: Value,
+}
+
+/// The approvals in files that are in effect. Their hashes cannot be compared as they are, since a
+/// snapshot redacts a pod's spec and a pod that was written by hand gains defaults.
+fn approved_pods(objects: &[Found], namespace: &str) -> Vec<Approved> {
+    let approvals = Vec::from_iter(of_kind(objects, "PodApproval", namespace));
+    if approvals.is_empty() {
+        return Vec::new();
+    }
+
+    let pods: HashMap<_, _> = of_kind(objects, "Pod", namespace).map(|pod| (key_of(&pod), pod)).collect();
+    let in_effect = |approval: Value| {
+        let subject = &approval["spec"]["pod"];
+        let pod =
+            pods.get(&*format!("{}/{}", approval["metadata"]["namespace"].text(), subject["name"].text()))?;
+        let mut conditions = approval["status"]["conditions"].items().iter();
+        let is_ready =
+            conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True");
+        (is_ready || subject["specHash"] == spec_hash(pod)).then(|| Approved { approval, pod: pod.clone() })
+    };
+    approvals.into_iter().filter_map(in_effect).collect()
 }
 
 fn answer(state: &mut State, pod: &Value, is_live: bool) -> Result<Answer, FieldError> {
@@ -124,6 +274,7 @@ fn answer(state: &mut State, pod: &Value, is_live: bool) -> Result<Answer, Field
         status: status(pod),
         node: Some(node).filter(|own| !own.is_empty()),
         placement,
+        blocker: None,
         remedies,
         node_pools: Vec::new(),
         sidecars: sidecars(state, pod, is_live),
@@ -185,6 +336,15 @@ fn show(page: &mut Page, answer: &Answer) {
     let (style, verdict) = match &answer.placement {
         None if let Some(node) = &answer.node => (GOOD, format!("on {node}")),
         None => (BAD, "ended without a node".to_owned()),
+        Some(_) if let Some(blocker) = &answer.blocker => {
+            let cause = match blocker.reason {
+                BlockerReason::HeldGang => format!("its room is held for the PodGroup {}", blocker.name),
+                BlockerReason::EarlierPod => format!("its room goes to {}", blocker.name),
+                BlockerReason::Quota => format!("the ResourceQuota {} blocks its gang", blocker.name),
+                BlockerReason::Approval => "an approval is missing".to_owned(),
+            };
+            (BAD, format!("Pending, because {cause}"))
+        }
         Some(Explanation { node: Some(node), .. }) => {
             (DOUBTFUL, format!("Pending, though it fits {node} now"))
         }
@@ -195,6 +355,9 @@ fn show(page: &mut Page, answer: &Answer) {
     };
     page.add(&[(BOLD, &format!("{}: ", answer.object)), (style.bold(), &verdict)]);
     answer.status.iter().for_each(|own| page.note(FAINT, "status", own));
+    if let Some(blocker) = &answer.blocker {
+        page.note(BAD, "blocked", &blocker.message);
+    }
     if let Some(placement) = &answer.placement {
         let unsaid =
             placement.message.iter().filter(|own| !answer.status.iter().any(|said| said.ends_with(*own)));

@@ -2,6 +2,7 @@
 
 mod explain;
 mod habits;
+mod placement;
 mod policy_tests;
 mod why;
 
