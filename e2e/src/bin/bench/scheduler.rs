@@ -1,6 +1,9 @@
 //! Each contender gets a fresh API server that holds the same nodes and the same pending pods.
 
-use std::time::{Duration, Instant};
+use std::{
+    ops::Range,
+    time::{Duration, Instant},
+};
 
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
@@ -9,6 +12,7 @@ use windlass_e2e::{
     cluster::Cluster,
     merged,
     programs::{Running, tethered},
+    within,
 };
 use windlass_service::rest::Url;
 
@@ -24,7 +28,21 @@ const SCENARIOS: [(usize, usize, Pods); 5] = [
     (5000, 10_000, Pods::Plain),
 ];
 
+const BACKLOG: &str = "Indexed Job backlog";
+const BACKLOG_NODES: usize = 1000;
+const BACKLOG_PODS: usize = 2000;
+const ENDINGS: usize = 100;
+const BETWEEN_ENDINGS: Duration = Duration::from_millis(100);
+
 pub fn run(filter: &str, windlass_only: bool) {
+    compare_throughput(filter, windlass_only);
+    if BACKLOG.contains(filter) {
+        println!("\n| {BACKLOG} | A newer small pod is bound after | CPU per pod that ends |\n|---|---|---|");
+        println!("| {BACKLOG_PODS} pods wait on {BACKLOG_NODES} full nodes | {} |", drain_backlog());
+    }
+}
+
+fn compare_throughput(filter: &str, windlass_only: bool) {
     println!(
         "| Nodes, pods | Pods | Scheduler | CPU per pod | Peak memory | Pods/s | Events |\n|---|---|---|---|---|---|---|"
     );
@@ -63,16 +81,74 @@ fn await_pods(cluster: &Cluster, fields: &str, exist: bool) -> Instant {
     Instant::now()
 }
 
+fn start(cluster: &Cluster, program: &str, args: &[&str]) -> Running {
+    let path = cluster.scratch.path().join("config.json");
+    let config = merged(config(), &json!({"clientConnection": {"kubeconfig": cluster.kubeconfig}}));
+    std::fs::write(&path, config.to_string()).unwrap();
+    Running::logged(tethered(program).args(args).arg("--config").arg(path), program)
+}
+
+/// The first pods of the Job each fill a node, but for room that only a small pod can use.
+fn indexed_pod(index: usize) -> Value {
+    let index_key = "batch.kubernetes.io/job-completion-index";
+    let owner =
+        json!({"apiVersion": "batch/v1", "kind": "Job", "name": "train", "uid": "train", "controller": true});
+    let metadata = json!({
+        "labels": {"app": "train", index_key: index.to_string()},
+        "annotations": {index_key: index.to_string()},
+        "ownerReferences": [owner],
+    });
+    let container = json!({"name": "app", "image": "app:1", "resources": {"requests": {"cpu": "31"}}});
+    let node_name = (index < BACKLOG_NODES).then(|| format!("node-{index}"));
+    let spec =
+        json!({"hostname": format!("train-{index}"), "nodeName": node_name, "containers": [container]});
+    merged(Pods::Plain.pod(index), &json!({"metadata": metadata, "spec": spec}))
+}
+
+/// Running pods end at a steady pace, and the small pod comes half way through. The CPU is all that
+/// the scheduler uses meanwhile, with the bind of each pod's successor.
+fn drain_backlog() -> String {
+    let total = BACKLOG_NODES + BACKLOG_PODS;
+    let cluster = Cluster::bare("bench");
+    cluster.create_namespace("bench", &json!({}));
+    cluster.create_all((0..BACKLOG_NODES).map(node).chain((0..total).map(indexed_pod)));
+
+    let scheduler = start(&cluster, "windlass-scheduler", &["--metrics-port=0"]);
+    within(Duration::from_mins(5), || {
+        let pods = cluster.list("v1", "pods");
+        let answered = pods.iter().filter(|pod| pod["status"]["conditions"].is_array()).count();
+        if answered >= BACKLOG_PODS { Ok(()) } else { Err(answered) }
+    });
+    let cpu_before = usage::cpu_at_rest(scheduler.0.id());
+
+    let end_pods = |indices: Range<usize>| {
+        for index in indices {
+            cluster.delete(&indexed_pod(index));
+            std::thread::sleep(BETWEEN_ENDINGS);
+        }
+    };
+    end_pods(0..ENDINGS / 2);
+    let wait = std::thread::scope(|scope| {
+        scope.spawn(|| end_pods(ENDINGS / 2..ENDINGS));
+
+        let began = Instant::now();
+        let small = cluster.create(&Pods::Plain.pod(total));
+        while cluster.get(&small)["spec"]["nodeName"].is_null() {
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        began.elapsed()
+    });
+
+    let cpu = usage::cpu_at_rest(scheduler.0.id()) - cpu_before;
+    let waiting = cluster.list("v1", "pods").iter().filter(|pod| pod["spec"]["nodeName"].is_null()).count();
+    assert_eq!(waiting, BACKLOG_PODS - ENDINGS, "each pod that ended has a successor");
+    format!("{} ms | {:.2} ms", wait.as_millis(), cpu.as_secs_f64() * 1000.0 / ENDINGS as f64)
+}
+
 /// CPU covers the whole process, from its start until it has written its events too. The rate runs
 /// from the first bind to the last.
 fn contend(cluster: &Cluster, program: &str, args: &[&str], pods: usize) -> String {
-    let path = cluster.scratch.path().join("config.json");
-    std::fs::write(
-        &path,
-        merged(config(), &json!({"clientConnection": {"kubeconfig": cluster.kubeconfig}})).to_string(),
-    )
-    .unwrap();
-    let process = Running::logged(tethered(program).args(args).arg("--config").arg(path), program);
+    let process = start(cluster, program, args);
     let (first, last) =
         (await_pods(cluster, "spec.nodeName!=", true), await_pods(cluster, "spec.nodeName=", false));
     let (cpu, memory) = (usage::cpu_at_rest(process.0.id()), usage::peak_memory(process.0.id()));
