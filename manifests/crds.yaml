@@ -36,11 +36,21 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Waives parts of one AdmissionPolicy in chosen namespaces.
+        description: Waives parts of one AdmissionPolicy in chosen namespaces, or for chosen objects.
         properties:
           spec:
             description: Which parts of which policy are waived, for whom, and why.
             properties:
+              clusterObjects:
+                description: >-
+                  The names or globs of objects that lie in no namespace, such as
+                  ClusterRoleBindings.
+                items:
+                  maxLength: 253
+                  minLength: 1
+                  type: string
+                maxItems: 256
+                type: array
               expires:
                 description: When the exception stops working.
                 format: date-time
@@ -56,7 +66,9 @@ spec:
                 maxItems: 256
                 type: array
               match:
-                description: Whom the exception is for. It must limit the namespaces.
+                description: >-
+                  Whom the exception is for. It must limit the namespaces, unless
+                  `clusterObjects` is given.
                 properties:
                   excludeNamespaces:
                     description: Namespace names or globs to leave out.
@@ -184,19 +196,19 @@ spec:
                 minItems: 1
                 type: array
             required:
-            - match
             - policy
             - reason
             - rules
             type: object
             x-kubernetes-validations:
-            - message: "match must limit the namespaces: set match.namespaces or match.namespaceSelector"
+            - message: "match must limit the namespaces: set match.namespaces or match.namespaceSelector, or for objects that lie in no namespace clusterObjects"
               rule: >-
-                (has(self.match.namespaces) && size(self.match.namespaces) > 0 &&
-                self.match.namespaces.all(n, !n.matches('^[*?]+$'))) || (has(self.match.namespaceSelector) &&
-                ((has(self.match.namespaceSelector.matchLabels) &&
+                (has(self.clusterObjects) && size(self.clusterObjects) > 0) || has(self.match)
+                && ((has(self.match.namespaces) && size(self.match.namespaces) > 0 &&
+                self.match.namespaces.all(n, !n.matches('^[*?]+$'))) || (has(self.match.namespaceSelector)
+                && ((has(self.match.namespaceSelector.matchLabels) &&
                 size(self.match.namespaceSelector.matchLabels) > 0) || (has(self.match.namespaceSelector.matchExpressions) &&
-                size(self.match.namespaceSelector.matchExpressions) > 0)))
+                size(self.match.namespaceSelector.matchExpressions) > 0))))
           status:
             default:
               observedGeneration: -1
@@ -647,7 +659,7 @@ spec:
                 description: What the controller's audit of existing objects found.
                 properties:
                   fail:
-                    description: Objects that Enforce would deny.
+                    description: Objects that break it.
                     format: int64
                     type: integer
                   notAudited:
@@ -661,6 +673,14 @@ spec:
                     type: integer
                   pass:
                     description: Objects that meet the policy.
+                    format: int64
+                    type: integer
+                  restartMends:
+                    description: Of those, the pods that a restart would mend.
+                    format: int64
+                    type: integer
+                  skip:
+                    description: Objects that break it only where an exception waives it.
                     format: int64
                     type: integer
                 type: object
@@ -3792,6 +3812,39 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              lagging:
+                description: >-
+                  Workloads that have not become healthy since their restart. Each holds up its
+                  own namespace.
+                items:
+                  description: >-
+                    The workload that the controller is restarting. The next one waits until it is
+                    healthy, or for ten minutes.
+                  properties:
+                    kind:
+                      description: Deployment, StatefulSet, DaemonSet or Rollout.
+                      type: string
+                    name:
+                      description: The workload's name.
+                      type: string
+                    namespace:
+                      description: The workload's namespace.
+                      type: string
+                    revision:
+                      description: The revision that it is to get.
+                      type: string
+                    since:
+                      description: When the restart began.
+                      format: date-time
+                      type: string
+                  required:
+                  - kind
+                  - name
+                  - namespace
+                  - revision
+                  - since
+                  type: object
+                type: array
               observedGeneration:
                 description: The generation of the spec that this describes.
                 format: int64
@@ -3811,7 +3864,7 @@ spec:
               restarting:
                 description: >-
                   The workload that the controller is restarting. The next one waits until it is
-                  healthy.
+                  healthy, or for ten minutes.
                 properties:
                   kind:
                     description: Deployment, StatefulSet, DaemonSet or Rollout.

@@ -788,6 +788,7 @@ spec:
         - "--service-name=windlass-webhook"
         - "--registration=windlass-webhook"
         - "--shutdown-delay=5s"
+        - "--exempt-namespaces=kube-system,kube-public,kube-node-lease,windlass-system"
         - "--tls-secret=windlass-webhook-tls"
         ports:
         - {name: https, containerPort: 8443}

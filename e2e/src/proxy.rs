@@ -28,6 +28,8 @@ pub struct Weather {
     pub slow: u8,
     /// 429, with Retry-After.
     pub throttled: u8,
+    /// A request about AdmissionPolicies is forbidden.
+    pub policies_refused: u8,
     /// A watch is told that its version is too old.
     pub expired: u8,
 }
@@ -139,18 +141,22 @@ async fn forward(
 ) -> Option<Response<Body>> {
     let (mut head, body) = request.into_parts();
     let write = Write { sent: Instant::now(), path: head.uri.path().to_owned() };
-    let ([is_dropped, is_lost, is_slow, is_throttled, is_expired], delay) = {
+    let ([is_dropped, is_lost, is_slow, is_throttled, is_expired], delay, is_refused) = {
         let mut state = state.lock().unwrap();
-        let Weather { dropped, lost, slow, throttled, expired } = state.weather;
+        let Weather { dropped, lost, slow, throttled, expired, policies_refused } = state.weather;
         state.requests += 1;
         (
             [dropped, lost, slow, throttled, expired].map(|chance| state.dice.u8(..100) < chance),
             state.dice.u64(..3000),
+            write.path.contains("/admissionpolicies") && state.dice.u8(..100) < policies_refused,
         )
     };
     let status = |code: u16, reason: &str| json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "reason": reason, "message": reason});
     if is_dropped {
         return None;
+    }
+    if is_refused {
+        return Response::builder().status(403).body(status(403, "Forbidden").to_string().into()).ok();
     }
     if is_throttled {
         return Response::builder()

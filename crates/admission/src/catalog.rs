@@ -7,7 +7,7 @@ use windlass_api::{decode::FieldError, json::Lenient};
 
 use crate::{Exception, Policy, PolicySet, Template};
 
-/// A stored object and what became of it. One that is broken has no effect.
+/// A stored object and what became of it. One that is broken has no effect, but for the sound parts of a policy.
 #[derive(Debug)]
 pub struct Stored<T> {
     /// Without its spec, which lives on in `compiled`.
@@ -36,7 +36,11 @@ impl Catalog {
     /// Stores `object`, and says what is wrong with it, if anything is.
     pub fn apply(&mut self, kind: &str, object: Value) -> Option<FieldError> {
         match kind {
-            "AdmissionPolicy" => shelve(&mut self.policies, object, Policy::compile),
+            "AdmissionPolicy" => {
+                let name = object["metadata"]["name"].text().to_owned();
+                shelve(&mut self.policies, object, Policy::salvage)
+                    .or_else(|| self.policy(&name)?.fault.clone())
+            }
             "AdmissionException" => shelve(&mut self.exceptions, object, Exception::compile),
             "SidecarTemplate" => shelve(&mut self.templates, object, Template::compile),
             _ => None,
@@ -55,6 +59,10 @@ impl Catalog {
             _ => {}
         }
         None
+    }
+
+    pub fn policy(&self, name: &str) -> Option<&Policy> {
+        self.policies.get(name)?.compiled.as_deref().ok()
     }
 
     pub fn set(&self) -> PolicySet {

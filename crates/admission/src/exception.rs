@@ -1,26 +1,41 @@
 //! AdmissionExceptions, and what they waive for one object.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use serde_json::Value;
 use windlass_api::{
     decode::{FieldError, typed},
     image::Image,
+    json::Lenient,
     matching::glob,
     v1alpha1::AdmissionExceptionSpec,
 };
 
-use crate::{policy::is_address, review::Place};
+use crate::{
+    Policy,
+    policy::is_address,
+    review::{Place, labels},
+};
 
 #[derive(Debug)]
 pub struct Exception {
+    pub name: Arc<str>,
     pub spec: AdmissionExceptionSpec,
 }
 
 impl Exception {
     pub fn compile(object: &Value) -> Result<Self, FieldError> {
         let spec: AdmissionExceptionSpec = typed(&object["spec"]).map_err(|error| error.under("spec"))?;
-        if !spec.r#match.limits_namespaces() {
-            let fix = "must limit the namespaces; set match.namespaces or match.namespaceSelector";
+        let names_namespaces =
+            !spec.r#match.namespaces.is_empty() || !spec.r#match.namespace_selector.is_empty();
+        if !spec.cluster_objects.is_empty() && names_namespaces {
+            let fix = "is for objects that lie in no namespace; remove match.namespaces and match.namespaceSelector";
+            return Err(FieldError::new("spec.clusterObjects", fix));
+        }
+        if spec.cluster_objects.is_empty() && !spec.r#match.limits_namespaces() {
+            let fix = "must limit the namespaces; set match.namespaces or match.namespaceSelector, \
+                or for objects that lie in no namespace spec.clusterObjects";
             return Err(FieldError::new("spec.match", fix));
         }
         if spec.reason.trim().is_empty() {
@@ -34,19 +49,35 @@ impl Exception {
                 )
             })?;
         }
-        Ok(Self { spec })
+        Ok(Self { name: object["metadata"]["name"].text().into(), spec })
     }
 
     pub fn has_expired(&self, now: Timestamp) -> bool {
         self.spec.expires.is_some_and(|expires| now >= expires)
     }
 
-    pub(crate) fn applies(&self, place: Place<'_>, labels: &Value, now: Timestamp) -> bool {
+    pub(crate) fn applies(&self, place: Place<'_>, object: &Value, now: Timestamp) -> bool {
         let scope = &self.spec.r#match;
-        !self.has_expired(now) && place.within(scope) && scope.object_selector.matches(labels)
+        let is_meant = match &self.spec.cluster_objects[..] {
+            [] => place.within(scope),
+            names => {
+                place.name.is_empty()
+                    && names.iter().any(|name| glob(name, object["metadata"]["name"].text()))
+            }
+        };
+        !self.has_expired(now) && is_meant && scope.object_selector.matches(labels(object))
     }
 
-    fn names(&self, rule: &str) -> bool {
+    /// Why it can have no effect on its policy.
+    pub fn mismatch(&self, policy: &Policy) -> Option<FieldError> {
+        let address = self.spec.rules.iter().find(|address| policy.is_cluster_scoped(address))?;
+        let fix = format!(
+            "{address} is about objects that lie in no namespace; list their names in spec.clusterObjects, in place of the namespaces"
+        );
+        self.spec.cluster_objects.is_empty().then(|| FieldError::new("spec.match", fix))
+    }
+
+    pub(crate) fn names(&self, rule: &str) -> bool {
         self.spec.rules.iter().any(|address| covers(address, rule))
     }
 

@@ -11,18 +11,34 @@ use windlass_api::{
 
 use crate::{Catalog, Entry, Policy, PolicySet};
 
-/// The `rules` of each webhook entry, in a stable order and as the API server stores them.
+/// Their resources have one version, so no rule on them needs a conversion.
+const SINGLE_VERSIONED: [&str; 4] = ["", "apps", "batch", GROUP];
+
+/// The `rules` of an entry, and then of each copy that it needs. The API server sends an entry one
+/// version of an object, so rules that name different versions of a resource cannot share one.
+pub type Layers = Vec<Vec<Value>>;
+
+/// The rules of each webhook entry, in a stable order and as the API server stores them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Interests {
-    pub mutate: Vec<Value>,
-    pub enforce: Vec<Value>,
-    pub advise: Vec<Value>,
+    pub mutate: Layers,
+    pub enforce: Layers,
+    pub advise: Layers,
+    /// For a registration with one validating entry.
+    pub validate: Layers,
 }
 
 /// Operations by group, version, resource and scope. One rule for each keeps wildcards from
 /// clashing, which the API server refuses.
 #[derive(Default)]
 struct Rules<'a>(BTreeMap<[&'a str; 4], BTreeSet<&'a str>>);
+
+fn needs_conversion([group, version, resource, _]: [&str; 4], other: [&str; 4]) -> bool {
+    let overlap = |one: &str, other: &str| one == other || one.starts_with('*') || other.starts_with('*');
+    let is_fixed = [group, other[0]].iter().any(|group| SINGLE_VERSIONED.contains(group));
+    let base = |resource: &'_ str| resource.split('/').next().unwrap_or_default().to_owned();
+    version != other[1] && !is_fixed && overlap(group, other[0]) && overlap(&base(resource), &base(other[2]))
+}
 
 impl<'a> Rules<'a> {
     fn add(&mut self, key: [&'a str; 4], operations: impl IntoIterator<Item = &'a str>) {
@@ -50,7 +66,18 @@ impl<'a> Rules<'a> {
             .for_each(|(_, resource, operation)| self.core(resource, operation));
     }
 
-    fn finish(self) -> Vec<Value> {
+    fn finish(self) -> Layers {
+        let mut layers = vec![Self::default()];
+        for (key, operations) in self.0 {
+            let has_room = |layer: &Self| layer.0.keys().all(|other| !needs_conversion(key, *other));
+            let index = layers.iter().position(has_room).unwrap_or(layers.len());
+            layers.resize_with(layers.len().max(index + 1), Self::default);
+            layers[index].0.insert(key, operations);
+        }
+        layers.into_iter().map(Self::into_json).collect()
+    }
+
+    fn into_json(self) -> Vec<Value> {
         let rule = |([group, version, resource, scope], operations): ([&str; 4], BTreeSet<&str>)| {
             let operations = if operations.contains("*") { BTreeSet::from(["*"]) } else { operations };
             json!({"apiGroups": [group], "apiVersions": [version], "resources": [resource], "scope": scope, "operations": operations})
@@ -92,7 +119,9 @@ impl PolicySet {
                 if policy.spec.require.resources.is_some() {
                     own.core("pods/resize", "UPDATE");
                 }
-                for kind in WORKLOADS.iter().filter(|_| policy.spec.workloads != WorkloadMode::Ignore) {
+            }
+            if policy.judges_templates() && policy.spec.workloads != WorkloadMode::Ignore {
+                for kind in &WORKLOADS {
                     entries[entry(kind.group, true)]
                         .add([kind.group, kind.version, kind.resource, "*"], WRITES);
                 }
@@ -112,8 +141,13 @@ impl PolicySet {
                 }
             }
         }
+
+        let mut validate = Rules::default();
+        for (key, operations) in entries.iter().flat_map(|entry| &entry.0) {
+            validate.add(*key, operations.iter().copied());
+        }
         let [enforce, advise] = entries.map(Rules::finish);
-        Interests { mutate: mutate.finish(), enforce, advise }
+        Interests { mutate: mutate.finish(), enforce, advise, validate: validate.finish() }
     }
 
     /// Whether the mutating webhook is called for new pods at all.

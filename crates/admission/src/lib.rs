@@ -3,14 +3,14 @@
 //! ```text
 //! Policy, Exception, Template ── compile ──▶ PolicySet ─┬─ mutate ───▶ Mutation ──▶ patch
 //!                                                       ├─ validate ─▶ Verdict
-//!                          Review + Surroundings ───────┤─ audit ────▶ what Enforce would deny
+//!                          Review + Surroundings ───────┤─ audit ────▶ what breaks a policy
 //!                                                       └─ interests ▶ the webhooks' rules
 //! ```
 //!
 //! It has no client and no clock: the webhook, the audit and `explain` pass in what they know.
 #![forbid(unsafe_code)]
 
-mod audit;
+pub mod audit;
 mod catalog;
 mod defaults;
 mod edit;
@@ -32,7 +32,6 @@ mod validate;
 mod verdict;
 pub mod wire;
 
-pub use audit::{Scope, Target};
 pub use catalog::{Catalog, Shelf, Stored};
 pub use exception::Exception;
 pub use interests::Interests;

@@ -4,6 +4,7 @@ use serde_json::Value;
 use windlass_api::{
     json::Lenient,
     pod::{self, EPHEMERAL, containers},
+    stored,
     v1alpha1::Mode,
     workload::Workload,
 };
@@ -11,7 +12,7 @@ use windlass_api::{
 use crate::{
     Policy, PolicySet, Review, Surroundings, Verdict, Violation, defaults,
     edit::{Edit, Slot},
-    review::{Place, labels},
+    review::Place,
     rewrite,
     set::Applied,
     sidecar,
@@ -38,22 +39,22 @@ impl PolicySet {
         let verdict = if review.creates("pods") {
             self.mutate_new_pod(&mut object, place, around)
         } else {
-            let applied = self.enforcing(place, labels(review.object), around);
+            let applied = self.enforcing(place, review.object, around);
             Verdict { violations: change(&applied, review, &mut object, around), ..Verdict::default() }
         };
         Mutation { object: Some(object), verdict }
     }
 
-    fn enforcing(&self, place: Place<'_>, labels: &Value, around: &Surroundings<'_>) -> Vec<Applied<'_>> {
+    fn enforcing(&self, place: Place<'_>, object: &Value, around: &Surroundings<'_>) -> Vec<Applied<'_>> {
         let enforced =
             self.covering(place).into_iter().filter(|policy: &&Policy| policy.spec.mode == Mode::Enforce);
-        enforced.filter_map(|policy| self.select(policy, place, labels, around)).collect()
+        enforced.filter_map(|policy| self.select(policy, place, object, around)).collect()
     }
 
     fn mutate_new_pod(&self, pod: &mut Value, place: Place<'_>, around: &Surroundings<'_>) -> Verdict {
         let mut verdict = Verdict::default();
         for _ in 0..MAX_PASSES {
-            let applied = self.enforcing(place, labels(pod), around);
+            let applied = self.enforcing(place, pod, around);
             let moved = |image: &str| rewrite::destination(&applied, image).map(|(_, moved)| moved);
             let injected = sidecar::inject(&self.templates, pod, place, around, &moved);
             // What an earlier pass could not find or match, this one has looked for again.
@@ -79,11 +80,13 @@ impl PolicySet {
         around: &Surroundings<'_>,
     ) -> (Value, Verdict) {
         let mut pod = kind.pod(object, place.name);
+        kind.label(&mut pod, object);
         pod::defaults::pod(pod.slot("spec"), around.limit_ranges);
         let verdict = self.mutate_new_pod(&mut pod, place, around);
         if !verdict.violations.is_empty() {
             pod::defaults::pod(pod.slot("spec"), around.limit_ranges);
         }
+        stored::fill(&mut pod, around.now);
         (pod, verdict)
     }
 }

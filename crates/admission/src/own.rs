@@ -9,7 +9,7 @@ use windlass_api::{
     v1alpha1::AutoscalerSpec,
 };
 
-use crate::{Catalog, Exception, Policy, Reason, Review, Template, Violation};
+use crate::{Catalog, Exception, Policy, PolicySet, Reason, Review, Template, Violation};
 
 /// Whether the request is about an object that configures admission itself.
 pub(crate) fn is_configuration(review: &Review<'_>) -> bool {
@@ -36,6 +36,18 @@ pub(crate) fn check(review: &Review<'_>, now: Timestamp) -> Option<Violation> {
         _ => None,
     };
     Some(Violation::invalid(object, error?))
+}
+
+impl PolicySet {
+    /// Refuses an exception that could have no effect on its policy.
+    pub(crate) fn check_exception(&self, review: &Review<'_>) -> Option<Violation> {
+        if review.group != GROUP || review.resource != "admissionexceptions" || !has_new(review, "/spec") {
+            return None;
+        }
+        let exception = Exception::compile(review.object).ok()?;
+        let policy = self.policies.iter().find(|policy| *policy.name == *exception.spec.policy)?;
+        Some(Violation::invalid(review.object, exception.mismatch(policy)?))
+    }
 }
 
 impl Violation {

@@ -36,6 +36,8 @@ pub struct Policy {
     pub name: Arc<str>,
     /// Without its `rules`, which are kept compiled.
     pub spec: AdmissionPolicySpec,
+    /// The first thing that is wrong with it.
+    pub fault: Option<FieldError>,
     pub(crate) moves: Vec<Move>,
     pub(crate) registries: Vec<Prefix>,
     pub(crate) rules: Vec<Rule>,
@@ -43,38 +45,52 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// For a policy that is being applied: any fault refuses it.
     pub fn compile(object: &Value) -> Result<Self, FieldError> {
-        let name = object["metadata"]["name"].text().into();
-        Self::from_spec(name, &object["spec"]).map_err(|error| error.under("spec"))
+        let policy = Self::salvage(object)?;
+        policy.fault.clone().map_or(Ok(policy), Err)
     }
 
-    fn from_spec(name: Arc<str>, spec: &Value) -> Result<Self, FieldError> {
-        let mut spec: AdmissionPolicySpec =
-            if spec.is_null() { AdmissionPolicySpec::default() } else { typed(spec)? };
-        defaults::check(&spec.defaults).map_err(|error| error.under("defaults"))?;
-        require::check(&spec.require).map_err(|error| error.under("require"))?;
-        let moves = spec.rewrite.images.iter().enumerate().map(|(index, entry)| {
-            let end = |key, text| prefix(text, format!("rewrite.images[{index}].{key}"));
-            Ok(Move { from: end("from", &entry.from)?, to: end("to", &entry.to)? })
-        });
-        let moves = moves.collect::<Result<Vec<_>, FieldError>>()?;
-        let registries = spec.require.images.iter().flat_map(|images| &images.registries).enumerate();
-        let registries =
-            registries.map(|(index, text)| prefix(text, format!("require.images.registries[{index}]")));
-        let registries = registries.collect::<Result<_, _>>()?;
-        let rules = std::mem::take(&mut spec.rules).into_iter().enumerate();
-        let rules = rules.map(|(index, rule)| {
-            Rule::compile(rule).map_err(|error| error.under(&format!("rules[{index}]")))
-        });
+    /// For a policy that is stored: the parts that compile are in force, whatever the others are.
+    pub fn salvage(object: &Value) -> Result<Self, FieldError> {
+        let spec: Option<AdmissionPolicySpec> =
+            typed(&object["spec"]).map_err(|error| error.under("spec"))?;
+        let mut spec = spec.unwrap_or_default();
+        let mut faults = Vec::new();
+
+        if let Err(fault) = defaults::check(&spec.defaults) {
+            faults.push(fault.under("defaults"));
+            spec.defaults = Defaults::default();
+        }
+        if let Err(fault) = require::check(&spec.require) {
+            faults.push(fault.under("require"));
+            // The latest version is the strictest.
+            spec.require.pod_security.iter_mut().for_each(|standard| standard.version = None);
+        }
+        let moves = moves(&spec, &mut faults);
+        let registries = registries(&spec, &mut faults);
+        let rules = rules(&mut spec, &mut faults);
+
         let for_pods = Defaults { storage_class_name: None, ..spec.defaults.clone() };
         Ok(Self {
+            name: object["metadata"]["name"].text().into(),
+            fault: faults.into_iter().next().map(|fault| fault.under("spec")),
             changes_pods: !moves.is_empty() || for_pods != Defaults::default(),
-            rules: rules.collect::<Result<_, _>>()?,
-            name,
             spec,
             moves,
             registries,
+            rules,
         })
+    }
+
+    /// Whether workloads are judged by the pod that they would make.
+    pub(crate) fn judges_templates(&self) -> bool {
+        self.judges_pods() || self.rules.iter().any(Rule::judges_new_pods)
+    }
+
+    /// Whether an exception's address is that of a rule about objects that lie in no namespace.
+    pub fn is_cluster_scoped(&self, address: &str) -> bool {
+        self.rules.iter().any(|rule| *rule.address == *address && rule.constraints.is_cluster_scoped())
     }
 
     pub(crate) fn judges_pods(&self) -> bool {
@@ -90,6 +106,47 @@ impl Policy {
     pub fn has_part(&self, address: &str) -> bool {
         !address.starts_with("rules/") || self.rules.iter().any(|rule| *rule.address == *address)
     }
+}
+
+fn moves(spec: &AdmissionPolicySpec, faults: &mut Vec<FieldError>) -> Vec<Move> {
+    let mut moves = Vec::new();
+    for (index, entry) in spec.rewrite.images.iter().enumerate() {
+        let end = |key, text| prefix(text, format!("rewrite.images[{index}].{key}"));
+        match (end("from", &entry.from), end("to", &entry.to)) {
+            (Ok(from), Ok(to)) => moves.push(Move { from, to }),
+            (Err(fault), _) | (_, Err(fault)) => faults.push(fault),
+        }
+    }
+    moves
+}
+
+/// A bad entry stays, and matches no image, since an empty list would allow every registry.
+fn registries(spec: &AdmissionPolicySpec, faults: &mut Vec<FieldError>) -> Vec<Prefix> {
+    let mut registries = Vec::new();
+    for (index, text) in spec.require.images.iter().flat_map(|images| &images.registries).enumerate() {
+        faults.extend(prefix(text, format!("require.images.registries[{index}]")).err());
+        registries.push(Prefix::parse(if text.is_empty() { "none.invalid" } else { text }));
+    }
+    registries
+}
+
+fn rules(spec: &mut AdmissionPolicySpec, faults: &mut Vec<FieldError>) -> Vec<Rule> {
+    let is_for_namespaces =
+        !spec.r#match.namespaces.is_empty() || !spec.r#match.namespace_selector.is_empty();
+    let mut rules = Vec::new();
+
+    for (index, rule) in std::mem::take(&mut spec.rules).into_iter().enumerate() {
+        let mut found = Vec::new();
+        let rule = Rule::compile(rule, &mut found);
+        if is_for_namespaces && rule.as_ref().is_some_and(|rule| rule.constraints.is_cluster_scoped()) {
+            let fix = "names only objects that lie in no namespace, which spec.match leaves out; \
+                remove its namespaces and namespaceSelector, or move the rule to a policy without them";
+            found.push(FieldError::new("spec.matchConstraints.resourceRules", fix));
+        }
+        faults.extend(found.into_iter().map(|fault| fault.under(&format!("rules[{index}]"))));
+        rules.extend(rule);
+    }
+    rules
 }
 
 fn prefix(text: &str, field: String) -> Result<Prefix, FieldError> {

@@ -1,11 +1,14 @@
 //! The whole admission chain for a manifest, with no API server.
 
-use serde_json::Value;
-use windlass_api::{json::Lenient, pod::defaults, workload::Workload};
+use serde_json::{Value, json};
+use windlass_api::{json::Lenient, pod::defaults, stored, workload::Workload};
 
 use crate::{
     PODS_DENIED, PolicySet, Review, Surroundings, Verdict, create_request, patch, sidecar::REQUESTED,
 };
+
+const CONTROLLER_GROUPS: [&str; 3] =
+    ["system:serviceaccounts", "system:serviceaccounts:kube-system", "system:authenticated"];
 
 #[derive(Debug)]
 pub struct Preview {
@@ -22,15 +25,12 @@ impl PolicySet {
     /// Judges `manifest` as a CREATE; a workload, and then its first pod.
     pub fn preview(&self, manifest: &Value, resource: &str, around: &Surroundings<'_>) -> Preview {
         let Some(kind) = Workload::of(manifest) else { return self.create(manifest, resource, around) };
-        let mut stored = manifest.clone();
-        let template = kind.template_path.split('.').fold(&mut stored, |parent, key| parent.slot(key));
-        defaults::template(template.slot("spec"));
-        if !["DaemonSet", "Job", "CronJob"].contains(&kind.kind) {
-            stored["spec"].fill("replicas", 1);
-        }
-        let mut verdict = self.create(&stored, resource, around).verdict;
-        let pod = self.create(&kind.pod(manifest, manifest["metadata"]["namespace"].text()), "pods", around);
-        // Add what only the pod's own admission says: its changes, and CEL rules on pods.
+        let mut verdict = self.create(manifest, resource, around).verdict;
+        let controller = json!({"username": kind.controller_account(), "groups": CONTROLLER_GROUPS});
+        let around = Surroundings { caller: Some(&controller), ..*around };
+        let pod = kind.pod(manifest, manifest["metadata"]["namespace"].text());
+        let pod = self.admit(&pod, "pods", &around, |pod| kind.label(pod, manifest));
+        // Add what only the pod's own admission says: its changes, and rules that read the caller.
         let said = |rule: &str, policy: &str| {
             verdict.violations.iter().any(|own| *own.rule == *rule && *own.policy == *policy)
         };
@@ -42,8 +42,41 @@ impl PolicySet {
         Preview { verdict, pod: pod.pod.filter(|_| pod.verdict.allowed()), ..pod }
     }
 
+    /// Judges `object` as an UPDATE of `stored`.
+    pub fn preview_update(
+        &self,
+        object: &Value,
+        stored: &Value,
+        resource: &str,
+        around: &Surroundings<'_>,
+    ) -> Verdict {
+        let mut request = create_request(object, resource);
+        request["operation"] = "UPDATE".into();
+        request["options"]["kind"] = "UpdateOptions".into();
+        if let Some(caller) = around.caller {
+            request["userInfo"] = caller.clone();
+        }
+
+        let mutated = self.mutate(&Review::new(&request, object, stored), around).object;
+        self.validate(&Review::new(&request, mutated.as_ref().unwrap_or(object), stored), around, None)
+    }
+
     fn create(&self, manifest: &Value, resource: &str, around: &Surroundings<'_>) -> Preview {
-        let request = create_request(manifest, resource);
+        self.admit(manifest, resource, around, |_| {})
+    }
+
+    /// `complete` adds what the object's maker would, which is no part of the patch.
+    fn admit(
+        &self,
+        manifest: &Value,
+        resource: &str,
+        around: &Surroundings<'_>,
+        complete: impl Fn(&mut Value),
+    ) -> Preview {
+        let mut request = create_request(manifest, resource);
+        if let Some(caller) = around.caller {
+            request["userInfo"] = caller.clone();
+        }
         let is_pod = Review::new(&request, manifest, &Value::Null).creates("pods");
         let with_defaults = |mut object: Value| {
             if is_pod {
@@ -52,7 +85,8 @@ impl PolicySet {
             windlass_api::defaults::fill(&mut object);
             object
         };
-        let before = with_defaults(manifest.clone());
+        let mut before = with_defaults(manifest.clone());
+        complete(&mut before);
         let mut mutation = crate::Mutation::default();
         if !is_pod || self.mutates_new_pods() {
             mutation = self.mutate(&Review::new(&request, &before, &Value::Null), around);
@@ -65,12 +99,16 @@ impl PolicySet {
         let (after, mut verdict) = (mutation.object.unwrap_or_else(|| before.clone()), mutation.verdict);
         let mut mutated = manifest.clone();
         patch::replay(&mut mutated, &before, &after);
-        let stored = with_defaults(after);
+        let admitted = with_defaults(after);
         if verdict.allowed() {
-            let judged = self.validate(&Review::new(&request, &stored, &Value::Null), around, None);
+            let mut sent = admitted.clone();
+            stored::fill(&mut sent, around.now);
+            request["name"] = sent["metadata"]["name"].clone();
+            let judged = self.validate(&Review::new(&request, &sent, &Value::Null), around, None);
             verdict.violations.extend(judged.violations);
+            verdict.notes.extend(judged.notes);
             verdict.annotations = judged.annotations;
         }
-        Preview { verdict, patch: patch::diff(manifest, &mutated), mutated, pod: is_pod.then_some(stored) }
+        Preview { verdict, patch: patch::diff(manifest, &mutated), mutated, pod: is_pod.then_some(admitted) }
     }
 }

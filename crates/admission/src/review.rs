@@ -134,12 +134,16 @@ pub struct Surroundings<'a> {
     /// The stored controller of the object, when [`crate::Verdict::owner_may_help`] is set and the
     /// caller is trusted to act for it.
     pub owner: Option<&'a Value>,
+    /// For a preview: the `userInfo` of whoever would apply the object.
+    pub caller: Option<&'a Value>,
+    /// The API server sends the object once in each version that a rule names, as only it can.
+    pub is_converted: bool,
     pub now: Timestamp,
 }
 
 impl<'a> Surroundings<'a> {
     pub fn new(namespace: &'a Value, limit_ranges: &'a LimitRanges, now: Timestamp) -> Self {
-        Self { namespace, limit_ranges, pod: None, owner: None, now }
+        Self { namespace, limit_ranges, pod: None, owner: None, caller: None, is_converted: false, now }
     }
 }
 

@@ -5,10 +5,14 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use serde_json::Value;
 
-use crate::{Exception, Policy, Review, Surroundings, Template, exception::Waivers, review::Place};
+use crate::{
+    Exception, Policy, Review, Surroundings, Template,
+    exception::Waivers,
+    review::{Place, labels},
+};
 
 /// An immutable snapshot. Build another when an object changes.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct PolicySet {
     /// By name.
     pub(crate) policies: Vec<Arc<Policy>>,
@@ -56,6 +60,14 @@ impl PolicySet {
         set
     }
 
+    pub fn templates(&self) -> &[Arc<Template>] {
+        &self.templates
+    }
+
+    pub(crate) fn with_templates(&self, templates: Vec<Arc<Template>>) -> Self {
+        Self { templates, ..self.clone() }
+    }
+
     /// The policies that cover a namespace, by name.
     pub(crate) fn covering(&self, place: Place<'_>) -> Vec<&Policy> {
         let listed = self.by_namespace.get(place.name).into_iter().flatten();
@@ -65,20 +77,24 @@ impl PolicySet {
         positions.into_iter().map(|position| &*self.policies[position]).collect()
     }
 
-    /// `policy`, which covers the namespace, if it also selects an object with these labels.
+    /// `policy`, which covers the namespace, if it also selects the object.
     pub(crate) fn select<'a>(
         &'a self,
         policy: &'a Policy,
         place: Place<'_>,
-        labels: &Value,
+        object: &Value,
         around: &Surroundings<'_>,
     ) -> Option<Applied<'a>> {
-        policy.spec.r#match.object_selector.matches(labels).then(|| {
+        policy.spec.r#match.object_selector.matches(labels(object)).then(|| {
             let own = self.exceptions.get(&*policy.name).into_iter().flatten().map(Arc::as_ref);
             let waivers =
-                Waivers(own.filter(|exception| exception.applies(place, labels, around.now)).collect());
+                Waivers(own.filter(|exception| exception.applies(place, object, around.now)).collect());
             Applied { policy, waivers }
         })
+    }
+
+    pub(crate) fn has_exceptions(&self, policy: &Policy) -> bool {
+        self.exceptions.contains_key(&*policy.name)
     }
 
     /// Whether the request enters a pod, which it does not carry, and the pod's labels or images matter.

@@ -1,6 +1,11 @@
 //! Judges a request by every policy that matches it.
 
-use std::{borrow::Cow, cell::OnceCell, collections::BTreeMap};
+use std::{
+    borrow::Cow,
+    cell::{OnceCell, RefCell},
+    collections::BTreeMap,
+    sync::Arc,
+};
 
 use rustc_hash::FxHashSet;
 use serde_json::Value;
@@ -13,11 +18,11 @@ use windlass_api::{
 };
 
 use crate::{
-    PODS_DENIED, Policy, PolicySet, Review, Surroundings, Verdict, Violation,
+    PODS_DENIED, Policy, PolicySet, Review, Surroundings, Verdict, Violation, create_request,
     edit::images,
     mutate::{change, change_new_pod},
     own, require,
-    review::{Place, labels},
+    review::Place,
     rule::Rule,
     set::Applied,
 };
@@ -46,6 +51,9 @@ impl PolicySet {
         let mut verdict = Verdict::default();
         let wanted = |own: Entry| entry.is_none_or(|entry| entry == own);
         verdict.violations.extend(own::check(review, around.now).filter(|_| wanted(Entry::Advise)));
+        if wanted(Entry::Advise) {
+            verdict.violations.extend(self.check_exception(review));
+        }
         // No policy applies to those that configure admission, so that a bad one can always be repaired.
         if own::is_configuration(review) || review.mirrors_static_pod() {
             return verdict;
@@ -64,6 +72,9 @@ impl PolicySet {
                         .iter_mut()
                         .for_each(|violation| violation.soften(&format!("its {PODS_DENIED}")));
                 }
+                // A rule that names both pods and workloads has said this already.
+                in_template
+                    .retain(|violation| found.iter().all(|said| said.identity() != violation.identity()));
                 found.extend(in_template);
             }
             let replaces =
@@ -81,6 +92,7 @@ impl PolicySet {
         if wanted(Entry::Advise) && !self.templates.is_empty() {
             verdict.violations.extend(trial.sidecar_refusals());
         }
+        verdict.notes.extend(trial.unconverted.take());
         verdict
     }
 }
@@ -94,6 +106,12 @@ pub(crate) struct Trial<'a> {
     workload: Option<&'static Workload>,
     /// For the object, and for the old object.
     pods: [OnceCell<(Value, Verdict)>; 2],
+    /// For an audit, which also reports what is waived.
+    pub ignores_exceptions: bool,
+    /// For an audit: the object is judged without what Warn and Audit policies would change in it.
+    pub is_as_stored: bool,
+    /// A note for each rule that wants the object in another version.
+    unconverted: RefCell<Vec<String>>,
 }
 
 impl<'a> Trial<'a> {
@@ -105,11 +123,18 @@ impl<'a> Trial<'a> {
             place: review.place(around),
             workload: review.written_workload(),
             pods: Default::default(),
+            ignores_exceptions: false,
+            is_as_stored: false,
+            unconverted: RefCell::default(),
         }
     }
 
     fn select(&self, policy: &'a Policy, object: &Value) -> Option<Applied<'a>> {
-        self.set.select(policy, self.place, labels(object), self.around)
+        let mut applied = self.set.select(policy, self.place, object, self.around)?;
+        if self.ignores_exceptions {
+            applied.waivers.0.clear();
+        }
+        Some(applied)
     }
 
     pub fn next_pod(&self) -> Option<&(Value, Verdict)> {
@@ -148,7 +173,7 @@ impl<'a> Trial<'a> {
         let mut object = Cow::Borrowed(review.object);
         let changes =
             if review.writes_pod() { policy.changes_pods } else { review.creates("persistentvolumeclaims") };
-        if selected && changes && policy.spec.mode != Mode::Enforce {
+        if selected && changes && !self.is_as_stored && policy.spec.mode != Mode::Enforce {
             found.extend(change(std::slice::from_ref(&applied), review, object.to_mut(), around));
             if review.creates("pods") {
                 pod::defaults::resources(object.to_mut().slot("spec"), around.limit_ranges);
@@ -171,11 +196,7 @@ impl<'a> Trial<'a> {
             }
             found.extend(violations);
         }
-        let images = match self.workload {
-            _ if applied.waivers.0.is_empty() => Vec::new(),
-            Some(kind) => images(&kind.template(subject)["spec"]),
-            None => images(&subject["spec"]),
-        };
+        let images = if applied.waivers.0.is_empty() { Vec::new() } else { self.images(subject) };
         if review.enters_pod() {
             found.extend(require::exec(&applied, review, &images));
         }
@@ -183,25 +204,61 @@ impl<'a> Trial<'a> {
         for rule in
             policy.rules.iter().filter(|rule| rule.constraints.matches(&review, self.place) && uses(rule))
         {
-            judged |= !applied.waivers.cover(&rule.address, &images)
-                && rule.judge(policy, &review, around, found, annotations);
+            if applied.waivers.cover(&rule.address, &images) || self.was_judged_alike(policy, rule) {
+                continue;
+            }
+            if rule.constraints.wants_version(&review) {
+                judged |= rule.judge(policy, &review, around, found, annotations);
+            } else if !around.is_converted {
+                self.unconverted.borrow_mut().push(format!(
+                    "[{} {}] is not checked, since it names another version than {}, and only the API server can convert",
+                    policy.name, rule.address, review.version
+                ));
+            }
         }
         judged
     }
 
-    /// The requirements that a workload's pod breaks, after what the policy would change in it.
+    fn images<'o>(&self, object: &'o Value) -> Vec<&'o str> {
+        images(&self.workload.map_or(object, |kind| kind.template(object))["spec"])
+    }
+
+    /// Whether the stored object was under the rule too, and the update changes nothing for it.
+    fn was_judged_alike(&self, policy: &'a Policy, rule: &Rule) -> bool {
+        let old = self.review.old_object;
+        rule.ignores_update(self.review, self.place)
+            && self
+                .select(policy, old)
+                .is_some_and(|applied| !applied.waivers.cover(&rule.address, &self.images(old)))
+    }
+
+    /// The requirements and rules that a workload's pod breaks, after what the policy would change in it.
     fn judge_pod(&self, policy: &'a Policy, pod: &Value) -> Option<Vec<Violation>> {
         let applied = self.select(policy, pod)?;
         let mut pod = Cow::Borrowed(pod);
         if policy.changes_pods && policy.spec.mode != Mode::Enforce {
             change_new_pod(std::slice::from_ref(&applied), pod.to_mut(), self.around);
         }
-        Some(require::pod(&applied, &pod))
+        let mut found = require::pod(&applied, &pod);
+        let mut is_judged = policy.judges_pods();
+
+        let request = create_request(&pod, "pods");
+        let review = Review::new(&request, &pod, &Value::Null);
+        let images = if applied.waivers.0.is_empty() { Vec::new() } else { images(&pod["spec"]) };
+        for rule in policy.rules.iter().filter(|rule| rule.judges_new_pods()) {
+            if rule.constraints.matches(&review, self.place)
+                && rule.constraints.wants_version(&review)
+                && !applied.waivers.cover(&rule.address, &images)
+            {
+                is_judged |= rule.judge(policy, &review, self.around, &mut found, &mut BTreeMap::new());
+            }
+        }
+        is_judged.then_some(found)
     }
 
     /// Judges the pod that the request's workload would make. `None` if the policy says nothing of it.
     pub fn judge_template(&self, policy: &'a Policy) -> Option<Vec<Violation>> {
-        let (pod, _) = policy.judges_pods().then(|| self.next_pod())??;
+        let (pod, _) = policy.judges_templates().then(|| self.next_pod())??;
         let mut found = self.judge_pod(policy, pod)?;
         if !found.is_empty() {
             let before = self.last_pod().and_then(|(pod, _)| self.judge_pod(policy, pod)).unwrap_or_default();
@@ -215,6 +272,14 @@ impl<'a> Trial<'a> {
         Some(found)
     }
 
+    /// The name of an exception that waives a part for the object, or for its next pod.
+    pub fn waiver_of(&self, policy: &'a Policy, address: &str) -> Option<Arc<str>> {
+        let subjects = [self.review.object].into_iter().chain(self.next_pod().map(|(pod, _)| pod));
+        let mut exceptions =
+            subjects.filter_map(|subject| self.select(policy, subject)).flat_map(|applied| applied.waivers.0);
+        exceptions.find(|exception| exception.names(address)).map(|exception| exception.name.clone())
+    }
+
     /// What the stored controller's own pods break.
     fn inherited(&self, policy: &'a Policy) -> Vec<Violation> {
         let Some((owner, kind)) = self.around.owner.and_then(|owner| Some((owner, Workload::of(owner)?)))
@@ -222,7 +287,6 @@ impl<'a> Trial<'a> {
             return Vec::new();
         };
         let (pod, _) = self.set.pod_of(kind, owner, self.place, self.around);
-        // Not CEL rules on pods: no template is refused for those, so any new workload could inherit them.
         self.judge_pod(policy, &pod).unwrap_or_default()
     }
 

@@ -26,8 +26,11 @@ pub mod origin;
 pub mod pod;
 pub mod quantity;
 mod schema;
+pub mod scope;
 pub mod selector;
+pub mod stored;
 pub mod v1alpha1;
+mod wire_form;
 pub mod workload;
 
 /// The namespaces that admission leaves alone unless the chart is told otherwise, beside our own.
@@ -36,3 +39,4 @@ pub const SYSTEM_NAMESPACES: [&str; 3] = ["kube-system", "kube-public", "kube-no
 pub const GROUP: &str = "windlass.dev";
 /// The `apiVersion` of every Windlass kind.
 pub const API_VERSION: &str = "windlass.dev/v1alpha1";
+mod yaml;

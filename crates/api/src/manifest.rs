@@ -10,16 +10,11 @@ use std::{
 };
 
 use serde_json::Value;
-use serde_saphyr::Spanned;
 
-use crate::{json::Lenient, origin::Origin};
+use crate::{json::Lenient, origin::Origin, yaml};
 
 /// The largest file that is read.
 const MAX_BYTES: usize = 256 << 20;
-/// The deepest nesting of maps and lists.
-const MAX_DEPTH: usize = 100;
-/// The most anchors, aliases and merge keys. What they expand to has the parser's own limit.
-const MAX_REFERENCES: usize = 1_000_000;
 /// YAML that is longer than this is parsed in parts, on up to `MAX_THREADS` cores.
 const SMALL_BYTES: usize = 256 << 10;
 const MAX_THREADS: usize = 4;
@@ -105,27 +100,6 @@ fn parse_json(text: &str) -> Option<Vec<(u64, Value)>> {
     }
 }
 
-/// The file's size bounds what is written out; the alias limits bound what is repeated.
-pub(crate) fn options() -> serde_saphyr::Options {
-    serde_saphyr::options! {
-        legacy_octal_numbers: true,
-        duplicate_keys: serde_saphyr::DuplicateKeyPolicy::PassThrough,
-        emit_comments: false,
-        with_snippet: false,
-        budget: serde_saphyr::budget! {
-            max_depth: MAX_DEPTH,
-            max_documents: usize::MAX,
-            max_anchors: MAX_REFERENCES,
-            max_aliases: MAX_REFERENCES,
-            max_merge_keys: MAX_REFERENCES,
-            max_events: usize::MAX,
-            max_nodes: usize::MAX,
-            max_total_scalar_bytes: MAX_BYTES,
-            enforce_alias_anchor_ratio: false,
-        },
-    }
-}
-
 fn parse_yaml(text: &str) -> Result<Vec<(u64, Value)>, Error> {
     // Only the whole text gives an error its line.
     (text.len() > SMALL_BYTES).then(|| parse_in_parts(text)).flatten().map_or_else(|| parse_part(text, 0), Ok)
@@ -156,23 +130,9 @@ fn parse_in_parts(text: &str) -> Option<Vec<(u64, Value)>> {
 }
 
 fn parse_part(text: &str, lines_before: u64) -> Result<Vec<(u64, Value)>, Error> {
-    let mut parsed: Vec<Spanned<Value>> = serde_saphyr::from_multiple_with_options(text, options())
-        .map_err(|error| Error::Syntax(error.to_string()))?;
-    parsed.iter_mut().for_each(|item| make_integers(&mut item.value));
-    Ok(parsed.into_iter().map(|item| (lines_before + item.referenced.line(), item.value)).collect())
-}
-
-/// Helm prints a large integer as `1.000001e+06`, and kubectl reads that as an integer again.
-fn make_integers(value: &mut Value) {
-    match value {
-        Value::Number(number) if number.is_f64() => {
-            let whole = number.as_f64().filter(|own| own.fract() == 0.0 && own.abs() < 9e18);
-            whole.inspect(|own| *number = (*own as i64).into());
-        }
-        Value::Array(items) => items.iter_mut().for_each(make_integers),
-        Value::Object(fields) => fields.values_mut().for_each(make_integers),
-        _ => {}
-    }
+    let mut documents = yaml::documents(text).map_err(Error::Syntax)?;
+    documents.iter_mut().for_each(|(line, _)| *line += lines_before);
+    Ok(documents)
 }
 
 fn unpack(Document { origin, mut object }: Document, into: &mut Vec<Document>) -> Result<(), Error> {

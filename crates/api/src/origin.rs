@@ -47,10 +47,20 @@ impl Origin {
         }
         let read = || {
             let text = file.get(bytes.clone()).unwrap_or_default();
-            let documents = serde_saphyr::from_multiple_with_options(text, crate::manifest::options());
+            let documents = serde_saphyr::from_multiple_with_options(text, options());
             documents.ok().and_then(|all: Vec<Outline>| all.into_iter().next()).unwrap_or_default()
         };
         line + outline.get_or_init(read).line_of(&path).unwrap_or(1).saturating_sub(1)
+    }
+}
+
+/// The document has been read once, within limits.
+fn options() -> serde_saphyr::Options {
+    serde_saphyr::options! {
+        duplicate_keys: serde_saphyr::DuplicateKeyPolicy::PassThrough,
+        emit_comments: false,
+        with_snippet: false,
+        budget: None,
     }
 }
 

@@ -142,6 +142,28 @@ impl fmt::Display for Quantity {
     }
 }
 
+/// A quantity as the API server writes it: in the shortest form of the notation that it came in.
+pub fn canonical(written: &Value) -> Option<String> {
+    let Quantity(nanos) = Quantity::from_json(written)?;
+    let text = written.as_str().unwrap_or_default();
+    if nanos == 0 {
+        return Some("0".to_owned());
+    }
+
+    if text.ends_with('i') && nanos % NANO == 0 && nanos.abs() >= 1024 * NANO {
+        let steps = BINARY.into_iter().zip(1..).map(|(suffix, power)| (NANO * 1024_i128.pow(power), suffix));
+        let (step, suffix) = steps.filter(|(step, _)| nanos % step == 0).max().unwrap_or((NANO, ""));
+        return Some(format!("{}{suffix}", nanos / step));
+    }
+    let power = (0..DECIMAL.len()).rfind(|power| nanos % 1000_i128.pow(*power as u32) == 0)?;
+    let mantissa = nanos / 1000_i128.pow(power as u32);
+    let has_exponent = text.contains(['e', 'E']) && text.ends_with(|last: char| last.is_ascii_digit());
+    Some(match 3 * power as i32 - 9 {
+        exponent if has_exponent && exponent != 0 => format!("{mantissa}e{exponent}"),
+        _ => format!("{mantissa}{}", DECIMAL[power]),
+    })
+}
+
 impl From<Quantity> for Value {
     fn from(quantity: Quantity) -> Self {
         Value::String(quantity.to_string())

@@ -2,7 +2,12 @@
 
 use serde_json::{Value, json};
 
-use crate::json::{Lenient, split_api_version};
+use crate::{
+    json::{Lenient, split_api_version},
+    stored::STAND_IN_UID,
+};
+
+const STAND_IN_HASH: &str = "bbbbbbbbbb";
 
 /// The label by which a Deployment or a Rollout tells its revisions' pods apart.
 pub const TEMPLATE_HASH: &str = "pod-template-hash";
@@ -56,6 +61,43 @@ impl Workload {
 
     pub fn template<'a>(&self, object: &'a Value) -> &'a Value {
         self.template_path.split('.').fold(object, |parent, key| &parent[key])
+    }
+
+    /// The user that creates its pods.
+    pub fn controller_account(&self) -> String {
+        let controller = match self.kind {
+            "StatefulSet" => "statefulset",
+            "DaemonSet" => "daemon-set",
+            "ReplicationController" => "replication",
+            "Job" | "CronJob" => "job",
+            _ => "replicaset",
+        };
+        format!("system:serviceaccount:kube-system:{controller}-controller")
+    }
+
+    /// Adds the labels that the controllers put on a pod. Hashes and UIDs have stand-ins.
+    pub fn label(&self, pod: &mut Value, object: &Value) {
+        let name = object["metadata"]["name"].text();
+        let first = format!("{name}-0");
+        let labels: &[(&str, &str)] = match self.kind {
+            "Deployment" | "Rollout" => &[(TEMPLATE_HASH, STAND_IN_HASH)],
+            "DaemonSet" => &[("controller-revision-hash", STAND_IN_HASH), ("pod-template-generation", "1")],
+            "StatefulSet" => &[
+                ("controller-revision-hash", STAND_IN_HASH),
+                ("statefulset.kubernetes.io/pod-name", &first),
+                ("apps.kubernetes.io/pod-index", "0"),
+            ],
+            "Job" | "CronJob" => &[
+                ("job-name", name),
+                ("batch.kubernetes.io/job-name", name),
+                ("controller-uid", STAND_IN_UID),
+                ("batch.kubernetes.io/controller-uid", STAND_IN_UID),
+            ],
+            _ => &[],
+        };
+        for (key, value) in labels {
+            pod.slot("metadata").slot("labels").fill(key, *value);
+        }
     }
 
     /// The pod that `object`'s controller would submit, before any default.

@@ -5,8 +5,11 @@ use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 use anyhow::ensure;
 use serde::Serialize;
 use serde_json::Value;
-use windlass_admission::{Catalog, PolicySet, Scope, Target, Violation};
-use windlass_api::json::{Lenient, controller_of};
+use windlass_admission::{
+    Violation,
+    audit::{Audit, RESTART_MENDS, Scope, Standing, Target, rank},
+};
+use windlass_api::json::Lenient;
 use windlass_service::{
     client::{describe, is_out_of_reach},
     discovery::Discovery,
@@ -15,8 +18,8 @@ use windlass_service::{
 use crate::{
     connection, files,
     session::{Session, words},
-    state::{Identity, State, live},
-    terminal::{self, BAD, BOLD, DOUBTFUL, GOOD, Output, Page},
+    state::{Identity, State, inventory, live},
+    terminal::{self, BAD, BOLD, DOUBTFUL, FAINT, GOOD, Output, Page},
 };
 
 #[derive(clap::Args)]
@@ -47,6 +50,9 @@ struct Report {
     audited: usize,
     /// Those that break one.
     results: Vec<Finding>,
+    /// Those for which an exception waives one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    skipped: Vec<Finding>,
     not_audited: BTreeSet<String>,
     /// Whether some kind could not be listed.
     #[serde(skip)]
@@ -56,7 +62,18 @@ struct Report {
 #[derive(Serialize)]
 struct Finding {
     object: Identity,
-    violations: Vec<Violation>,
+    violations: Vec<Reported>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Reported {
+    #[serde(flatten)]
+    violation: Violation,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    restart_mends: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    exception: Option<Arc<str>>,
 }
 
 struct Auditor {
@@ -77,20 +94,15 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
         })?
     } else {
         let (objects, namespace) = (files::read(&args.state)?, connection.offline_namespace());
+        inventory::report(&objects, inventory::Purpose::Audit);
         let mut auditor = Auditor::new(args, objects.clone(), given, namespace.clone())?;
-        let present = BTreeSet::from_iter(
-            objects.iter().map(|own| format!("{} {}", own.object["kind"], own.object["metadata"]["name"])),
-        );
-        for mut object in objects.into_iter().map(|own| own.object) {
-            // Only a controller that is in the files can stand for what it makes.
-            let is_orphan = controller_of(&object)
-                .is_some_and(|own| !present.contains(&format!("{} {}", own["kind"], own["name"])));
-            if is_orphan && object["spec"]["replicas"] != 0 {
-                object["metadata"].unset("ownerReferences");
-            }
-            let resource = auditor.state.kinds.locate(&mut object, &namespace);
-            auditor.judge(object, &resource);
-        }
+        let locate = |mut object: Value| (auditor.state.kinds.locate(&mut object, &namespace), object);
+        let mut objects = Vec::from_iter(objects.into_iter().map(|found| locate(found.object)));
+        objects.sort_by_key(|(resource, _)| rank(resource));
+
+        let policies = Arc::clone(&auditor.state.policies);
+        let mut audit = Audit::new(&policies);
+        objects.into_iter().for_each(|(resource, object)| auditor.judge(&mut audit, object, &resource));
         auditor.report
     };
     args.output.format.print(&report, |page| show(page, &report))?;
@@ -125,15 +137,13 @@ impl Auditor {
     }
 
     fn scopes(&self) -> Vec<Scope> {
-        let Catalog { policies, .. } = &self.state.catalog;
-        self.policies
-            .iter()
-            .filter_map(|name| Some(policies.get(&**name)?.compiled.as_ref().ok()?.audit_scope()))
-            .collect()
+        self.policies.iter().filter_map(|name| Some(self.state.catalog.policy(name)?.audit_scope())).collect()
     }
 
     async fn live(mut self, Session { client, .. }: &Session) -> anyhow::Result<Report> {
         let (scopes, discovery, progress) = (self.scopes(), Discovery::default(), terminal::progress());
+        let policies = Arc::clone(&self.state.policies);
+        let mut audit = Audit::new(&policies);
         for target in Target::of_all(&scopes) {
             progress.set_message(format!("auditing {target}"));
             let url = discovery
@@ -141,7 +151,7 @@ impl Auditor {
                 .await
                 .map_err(words)?;
             let judge = |object| {
-                self.judge(object, &target.resource);
+                self.judge(&mut audit, object, &target.resource);
                 progress.inc(1);
             };
             match url.list(client, judge).await {
@@ -155,35 +165,47 @@ impl Auditor {
         Ok(self.report)
     }
 
-    fn judge(&mut self, mut object: Value, resource: &str) {
+    fn judge(&mut self, audit: &mut Audit<'_>, mut object: Value, resource: &str) {
         let identity = Identity::of(&object);
         let is_in_scope = self.namespace.is_empty() || self.namespace == identity.namespace;
         if !is_in_scope
             || self.state.is_exempt(&object, resource)
-            || !PolicySet::is_audited(&object)
             || self.state.mention(&identity.namespace).is_err()
         {
             return;
         }
         object.slot("metadata").unset("managedFields");
-        let mut outcomes = self.state.policies.audit(
-            &object,
-            resource,
-            &self.state.namespaces.surroundings(&identity.namespace),
-        );
-        outcomes.retain(|(policy, _)| self.policies.contains(policy));
+        let mut outcomes =
+            audit.judge(&object, resource, &self.state.namespaces.surroundings(&identity.namespace));
+        outcomes.retain(|outcome| self.policies.contains(&outcome.policy));
         self.report.audited += usize::from(!outcomes.is_empty());
-        let violations = Vec::from_iter(outcomes.into_iter().flat_map(|(_, found)| found));
-        self.report
-            .results
-            .extend((!violations.is_empty()).then_some(Finding { object: identity, violations }));
+
+        let reported = outcomes.into_iter().flat_map(|outcome| outcome.findings).map(|finding| Reported {
+            violation: finding.violation,
+            restart_mends: finding.standing == Standing::RestartMends,
+            exception: if let Standing::Waived(name) = finding.standing { Some(name) } else { None },
+        });
+        let (waived, failing): (Vec<_>, Vec<_>) = reported.partition(|reported| reported.exception.is_some());
+        for (violations, list) in [(failing, &mut self.report.results), (waived, &mut self.report.skipped)] {
+            if !violations.is_empty() {
+                list.push(Finding { object: Identity::of(&object), violations });
+            }
+        }
     }
 }
 
-fn show(page: &mut Page, Report { audited, results, not_audited, .. }: &Report) {
-    for Finding { object, violations } in results {
+fn show(page: &mut Page, Report { audited, results, skipped, not_audited, .. }: &Report) {
+    for Finding { object, violations } in results.iter().chain(skipped) {
         page.add(&[(BOLD, &object.to_string())]);
-        violations.iter().for_each(|own| page.note(BAD, own.mode.as_str(), &own.to_string()));
+        for Reported { violation, restart_mends, exception } in violations {
+            match exception {
+                Some(exception) => page.note(FAINT, "skip", &format!("{violation} (waived by {exception})")),
+                None if *restart_mends => {
+                    page.note(DOUBTFUL, violation.mode.as_str(), &format!("{violation} ({RESTART_MENDS})"))
+                }
+                None => page.note(BAD, violation.mode.as_str(), &violation.to_string()),
+            }
+        }
     }
     not_audited.iter().for_each(|own| page.add(&[(DOUBTFUL, &format!("not audited: {own}"))]));
     let style = if results.is_empty() { GOOD } else { BAD };

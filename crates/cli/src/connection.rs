@@ -7,6 +7,7 @@ use kube::{
     Client, Config,
     config::{KubeConfigOptions, Kubeconfig},
 };
+use serde_json::{Value, json};
 
 use crate::session::Session;
 
@@ -37,6 +38,23 @@ impl Flags {
 
     pub fn offline_namespace(&self) -> String {
         self.namespace_or("default")
+    }
+
+    /// The `userInfo` that the API server would make of `--as` and `--as-group`.
+    pub fn offline_caller(&self) -> Option<Value> {
+        let user = self.as_user.as_ref()?;
+        let mut groups = self.as_group.clone();
+        let account = user.strip_prefix("system:serviceaccount:").and_then(|account| account.split_once(':'));
+        if let Some((namespace, _)) = account
+            && groups.is_empty()
+        {
+            groups = vec!["system:serviceaccounts".to_owned(), format!("system:serviceaccounts:{namespace}")];
+        }
+        groups.push(
+            if user == "system:anonymous" { "system:unauthenticated" } else { "system:authenticated" }
+                .to_owned(),
+        );
+        Some(json!({"username": user, "groups": groups}))
     }
 
     async fn config(&self) -> anyhow::Result<Config> {

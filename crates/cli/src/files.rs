@@ -17,6 +17,8 @@ use windlass_api::{
     origin::Origin,
 };
 
+use crate::terminal;
+
 /// Deeper than this, a folder is taken to link to itself.
 const MAX_FOLDERS: usize = 32;
 /// What a file of policy tests ends with.
@@ -125,6 +127,26 @@ pub fn read_file(path: &Path) -> anyhow::Result<Vec<Found>> {
     Ok(documents.with_context(|| name.clone())?.into_iter().map(found).collect())
 }
 
+/// Leaves out what is for Kustomize or Helm, and no manifest.
+fn skip_other_tools(entries: &mut Vec<PathBuf>) {
+    let stem = |entry: &Path| entry.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+    let is_chart = entries.iter().any(|entry| entry.ends_with("Chart.yaml"));
+
+    entries.retain(|entry| {
+        let tool = match stem(entry).as_str() {
+            "kustomization" if !entry.is_dir() => "kubectl kustomize",
+            "Chart" | "templates" | "charts" if is_chart => "helm template",
+            stem if is_chart && stem.starts_with("values") => "helm template",
+            _ => return true,
+        };
+        terminal::warn(&format!(
+            "{} is skipped; to judge what it makes, pipe in the output of `{tool}`",
+            entry.display()
+        ));
+        false
+    });
+}
+
 /// The files that are named, and those below the folders that `is_wanted`.
 fn list(paths: &[PathBuf], is_wanted: fn(&Path) -> bool) -> anyhow::Result<Vec<PathBuf>> {
     let (mut files, mut left) =
@@ -150,6 +172,7 @@ fn list(paths: &[PathBuf], is_wanted: fn(&Path) -> bool) -> anyhow::Result<Vec<P
             if entry.is_dir() { !is_hidden } else { is_manifest && is_wanted(entry) }
         });
         entries.sort();
+        skip_other_tools(&mut entries);
         left.extend(entries.into_iter().rev().map(|entry| (entry, depth + 1)));
     }
     Ok(files)

@@ -102,7 +102,7 @@ fn run(Args { connection, command }: Args) -> anyhow::Result<bool> {
     match command {
         Command::Explain(args) => explain::run(&args, &connection),
         Command::Why(args) => why::run(&args, &connection),
-        Command::Test(args) => policy_test::run(&args),
+        Command::Test(args) => policy_test::run(&args, &connection),
         Command::Audit(args) => audit::run(&args, &connection),
         Command::Snapshot(args) => connection.connected(async |session| snapshot::run(&args, &session).await),
         Command::Doctor(args) => connection.connected(async |session| doctor::run(&args, &session).await),

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, ensure};
 use kube::Client;
-use serde_json::Value;
+use serde_json::{Value, json};
 use windlass_api::{API_VERSION, json::controller_of};
 use windlass_service::{
     client::describe,
@@ -50,6 +50,13 @@ impl Session {
         self.get(self.rollouts().join(name))
             .await?
             .with_context(|| format!("there is no Rollout {name:?} in the namespace {:?}", self.namespace))
+    }
+
+    /// Our own `userInfo`, as the API server sees it.
+    pub async fn caller(&self) -> anyhow::Result<Value> {
+        let reviews = Url::new("authentication.k8s.io/v1", "selfsubjectreviews", "");
+        let mut review: Value = reviews.post(&self.client, &json!({})).await.map_err(words)?;
+        Ok(review["status"]["userInfo"].take())
     }
 
     pub async fn patch(&self, url: Url, kind: Patch, patch: &Value) -> anyhow::Result<()> {

@@ -80,6 +80,10 @@ pub fn progress() -> ProgressBar {
     spinner
 }
 
+pub fn note(text: &str) {
+    let _ = writeln!(io::stderr(), "note: {}", line(text));
+}
+
 pub fn warn(text: &str) {
     let _ = writeln!(io::stderr(), "warning: {}", line(text));
 }

@@ -10,10 +10,11 @@ use std::{
 use futures::{FutureExt, Stream, StreamExt, stream};
 use kube::runtime::{
     Controller,
-    controller::{Action, Config},
+    controller::Action,
     reflector::{ObjectRef, store::Writer},
     watcher::Event,
 };
+use tokio::sync::Semaphore;
 use windlass_api::API_VERSION;
 use windlass_service::{
     client::backoff,
@@ -21,7 +22,10 @@ use windlass_service::{
     watch::{Key, Viewed, Watch, Watchable, resource, split_key},
 };
 
-use crate::context::{Context, Failed, lock};
+use crate::{
+    context::{Context, Failed, lock},
+    turnstiles::Turnstiles,
+};
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 
@@ -38,7 +42,7 @@ pub trait Reconciler: Send + Sync + 'static {
     type View: Watchable + Sync;
     /// The controller's name, the kind and the resource.
     const NAMES: (&str, &str, &str);
-    /// How many objects are reconciled at once; 0 for no limit.
+    /// How many objects are reconciled at once; 0 for no limit. Namespaces take turns.
     const CONCURRENCY: u16 = 16;
 
     fn context(&self) -> &Context;
@@ -51,6 +55,18 @@ pub trait Reconciler: Send + Sync + 'static {
         key: &Key,
         object: &Self::View,
     ) -> impl Future<Output = Result<Requeue, Failed>> + Send;
+}
+
+/// One queue, in which no namespace has more than a few places.
+struct Turns {
+    by_namespace: Turnstiles<16>,
+    places: Semaphore,
+}
+
+impl Turns {
+    async fn take(&self, namespace: &str) -> impl Send {
+        (self.by_namespace.enter(namespace, Duration::MAX).await, self.places.acquire().await)
+    }
 }
 
 /// Reconciles for ever. `others` follows whatever else the reconciler reads; it must trigger all
@@ -104,16 +120,28 @@ pub fn start<R: Reconciler>(
             })
         });
 
+    let turns = Arc::new(Turns {
+        by_namespace: Turnstiles::default(),
+        places: Semaphore::new(R::CONCURRENCY.into()),
+    });
+    let latest = (store.clone(), resource.clone());
     let reconcile = move |object: Arc<Viewed<R::View>>, failures: Arc<Mutex<HashMap<Key, u32>>>| {
         let (reconciler, others_loaded) = (Arc::clone(&reconciler), others_loaded.clone());
+        let (turns, store) = (Arc::clone(&turns), latest.0.clone());
+        let reference = ObjectRef::from_obj_with(&*object, latest.1.clone());
         async move {
             let (context, key) = (reconciler.context(), object.key());
+            drop(object);
+            let _turn = if R::CONCURRENCY > 0 { Some(turns.take(split_key(&key).0).await) } else { None };
+            let Some(object) = store.get(&reference) else { return Ok(Action::await_change()) };
+
             let requeue = match &object.view {
                 _ if !context.leadership.is_leader() => Some(LONGEST_BACKOFF),
                 _ if !others_loaded.is_open() => None,
                 Ok(view) => {
                     // Otherwise one object would take down every controller, and then the next leader's.
-                    let guarded = AssertUnwindSafe(reconciler.reconcile(&key, view)).catch_unwind();
+                    // The box keeps small the many that wait for a turn.
+                    let guarded = AssertUnwindSafe(Box::pin(reconciler.reconcile(&key, view))).catch_unwind();
                     let work = guarded.map(|outcome| {
                         outcome.unwrap_or_else(|_| {
                             tracing::error!(kind, object = &*key, "a reconcile panicked; please report this");
@@ -145,8 +173,29 @@ pub fn start<R: Reconciler>(
             Action::requeue(backoff(*count - 1, LONGEST_BACKOFF))
         };
     Controller::for_stream_with(stream::pending(), store, resource)
-        .with_config(Config::default().concurrency(R::CONCURRENCY))
         .reconcile_on(triggers)
         .run(reconcile, retry, failures)
         .for_each(|_| std::future::ready(()))
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::future::join_all;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_namespace_with_a_backlog_delays_another_by_one_round() {
+        let turns = Turns { by_namespace: Turnstiles::default(), places: Semaphore::new(16) };
+        let began = tokio::time::Instant::now();
+        let work = async |namespace: &str| {
+            let _turn = turns.take(namespace).await;
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            began.elapsed().as_secs()
+        };
+
+        let (greedy, modest) = tokio::join!(join_all((0..1600).map(|_| work("greedy"))), work("modest"));
+        assert!(modest <= 2, "{modest}");
+        assert_eq!(greedy.iter().max(), Some(&101));
+    }
 }

@@ -29,10 +29,22 @@ impl<'a> Activation<'a> {
 
     /// `program` must come from this activation's environment.
     pub fn eval(&mut self, program: &'a Program) -> Result<Val<'a>> {
-        let allowed = EXPRESSION_BUDGET.min(ACTIVATION_BUDGET - self.spent);
+        let allowed = EXPRESSION_BUDGET.min(ACTIVATION_BUDGET.saturating_sub(self.spent));
         self.meter.left = allowed;
         let outcome = self.node(&program.root);
         self.spent += allowed - self.meter.left;
+        outcome
+    }
+
+    /// A variable has a budget of its own, and leaves that of the expression which reads it alone.
+    fn variable(&mut self, index: usize) -> Result<Val<'a>> {
+        let left = self.meter.left;
+        // What the reader has used counts meanwhile, so that a chain of variables stays within the whole.
+        let used = EXPRESSION_BUDGET - left;
+        self.spent += used;
+        let outcome = self.eval(&self.environment.variables[index].1);
+        self.spent -= used;
+        self.meter.left = left;
         outcome
     }
 
@@ -78,7 +90,7 @@ impl<'a> Activation<'a> {
             Node::Variable(index) => match &self.variables[*index] {
                 Some(known) => known.clone(),
                 None => {
-                    let outcome = self.node(&self.environment.variables[*index].1.root);
+                    let outcome = self.variable(*index);
                     self.variables[*index].insert(outcome).clone()
                 }
             },
@@ -108,10 +120,11 @@ impl<'a> Activation<'a> {
             Node::Search(search, regex, args) => {
                 self.call(args, |meter, args| search.run(meter, regex, &args[0], args.get(1)))
             }
-            Node::Fallback(operands, unwrap) => match self.node(&operands[0])?.inner()? {
-                Some(value) if *unwrap => Ok(value),
-                Some(value) => Ok(Val::optional(Some(value))),
-                None => self.node(&operands[1]),
+            Node::Fallback(operands, unwrap) => match self.node(&operands[0])? {
+                Val::Optional(None) => self.node(&operands[1]),
+                Val::Optional(Some(value)) if *unwrap => Ok((*value).clone()),
+                // As in cel-go, a value that is not optional stands for itself.
+                value => Ok(value),
             },
             Node::Bind(parts, binding) => {
                 let value = self.node(&parts[0])?;

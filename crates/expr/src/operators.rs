@@ -3,9 +3,10 @@
 use std::cmp::Ordering;
 
 use cel::common::ast::operators as op;
-use jiff::SignedDuration;
+use jiff::{SignedDuration, civil::DateTime};
 
 use crate::{
+    library::time,
     meter::{Meter, Result, failure, no_overload},
     value::{List, Val},
 };
@@ -66,10 +67,8 @@ impl Operator {
         meter.charge(left.weight() + right.weight())?;
         let overflow = || failure("integer overflow");
         let narrow = |number: i128| i64::try_from(number).map_err(|_| overflow());
-        let shift = |time: &jiff::Timestamp, nanos: i128| {
-            let shifted = time.checked_add(SignedDuration::from_nanos(narrow(nanos)?));
-            shifted.map(Val::Timestamp).map_err(|_| failure("timestamp overflow"))
-        };
+        let shift =
+            |time: &DateTime, nanos: i128| time::shifted(*time, SignedDuration::from_nanos(narrow(nanos)?));
         Ok(match (left, self, right) {
             (Val::Int(a), _, Val::Int(b)) => Val::Int(narrow(self.integers((*a).into(), (*b).into())?)?),
             (Val::Uint(a), _, Val::Uint(b)) => {
@@ -90,7 +89,7 @@ impl Operator {
             | (Val::Duration(nanos), Self::Add, Val::Timestamp(time)) => shift(time, (*nanos).into())?,
             (Val::Timestamp(time), Self::Subtract, Val::Duration(nanos)) => shift(time, -i128::from(*nanos))?,
             (Val::Timestamp(a), Self::Subtract, Val::Timestamp(b)) => {
-                Val::Duration(narrow(a.as_nanosecond() - b.as_nanosecond())?)
+                Val::Duration(narrow(a.duration_since(*b).as_nanos())?)
             }
             _ => return no_overload(),
         })

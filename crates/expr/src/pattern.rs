@@ -2,24 +2,21 @@
 
 use regex::{Regex, RegexBuilder};
 
-const MAX_COMPILED_BYTES: usize = 1 << 20;
-/// Most patterns fit in this, and compile in well under a millisecond.
-const SMALL_BYTES: usize = 32 << 10;
+/// Enough for 253 repetitions of a class such as `\p{L}`, which is compiled down to bytes.
+const MAX_COMPILED_BYTES: usize = 16 << 20;
 
 /// The error says what is wrong with the pattern.
 pub fn compile(source: &str) -> Result<Regex, String> {
-    build(source, MAX_COMPILED_BYTES).map_err(|error| {
-        let report = error.to_string();
-        let cause = report.lines().last().unwrap_or_default().trim_start_matches("error: ");
-        format!("invalid regular expression {:?}: {cause}", &source[..source.floor_char_boundary(128)])
-    })
+    build(source, MAX_COMPILED_BYTES).map_err(|error| describe(source, &error))
 }
 
-pub(crate) fn compile_if_small(source: &str) -> Option<Regex> {
-    build(source, SMALL_BYTES).ok()
+pub(crate) fn describe(source: &str, error: &regex::Error) -> String {
+    let report = error.to_string();
+    let cause = report.lines().last().unwrap_or_default().trim_start_matches("error: ");
+    format!("invalid regular expression {:?}: {cause}", &source[..source.floor_char_boundary(128)])
 }
 
-fn build(source: &str, limit: usize) -> Result<Regex, regex::Error> {
+pub(crate) fn build(source: &str, limit: usize) -> Result<Regex, regex::Error> {
     RegexBuilder::new(&translate(source)).size_limit(limit).octal(true).build()
 }
 

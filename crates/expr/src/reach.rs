@@ -1,6 +1,9 @@
 //! Which parts of a global a program can read.
 
-use crate::program::{Node, Program};
+use crate::{
+    Environment,
+    program::{Node, Program},
+};
 
 /// The keys that lead to a value, all of which may be read.
 pub type Path = Vec<String>;
@@ -16,6 +19,13 @@ impl Program {
             }
         }
         paths
+    }
+}
+
+impl Environment {
+    /// As [`Program::reach`], for all of its variables.
+    pub fn reach(&self, global: usize) -> Vec<Path> {
+        self.variables.iter().flat_map(|(_, program)| program.reach(global)).collect()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{cmp::Ordering, collections::BTreeMap, net::IpAddr, ops::Deref, rc::Rc};
 
 use ipnet::IpNet;
-use jiff::Timestamp;
+use jiff::civil::DateTime;
 use serde_json::Value;
 use windlass_api::quantity::Quantity;
 
@@ -26,7 +26,8 @@ pub enum Val<'a> {
     Optional(Option<Rc<Val<'a>>>),
     /// Nanoseconds.
     Duration(i64),
-    Timestamp(Timestamp),
+    /// In UTC. jiff's own timestamps end a day before CEL's do.
+    Timestamp(DateTime),
     Type(&'static str),
     Opaque(Rc<Opaque>),
 }

@@ -23,7 +23,7 @@ pub struct Health {
     shutdown: CancellationToken,
 }
 
-/// One thing that readiness waits for. It never closes again.
+/// One thing that readiness waits for.
 #[derive(Clone)]
 pub struct Gate {
     name: &'static str,
@@ -33,6 +33,10 @@ pub struct Gate {
 impl Gate {
     pub fn open(&self) {
         self.health.closed().remove(self.name);
+    }
+
+    pub fn close(&self) {
+        self.health.closed().insert(self.name);
     }
 
     pub fn is_open(&self) -> bool {

@@ -4,7 +4,13 @@
 //! last successful renewal; a candidate waits nearly all of `lease_duration` from the last renewal
 //! that it has itself seen. Both use their own monotonic clock, so clocks need not agree.
 
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
@@ -80,8 +86,27 @@ impl Leadership {
     }
 }
 
+/// Lets a replica that is unfit to lead stand aside, and learn whether another has taken its place.
+#[derive(Default)]
+pub struct Candidacy {
+    abstains: AtomicBool,
+    is_led_by_another: AtomicBool,
+}
+
+impl Candidacy {
+    pub fn abstain(&self, abstains: bool) {
+        self.abstains.store(abstains, Ordering::Relaxed);
+    }
+
+    /// False while the Lease cannot be read.
+    pub fn is_led_by_another(&self) -> bool {
+        self.is_led_by_another.load(Ordering::Relaxed)
+    }
+}
+
 /// A campaign that goes on in the background. A leader that loses its Lease campaigns again.
 pub struct Election {
+    pub candidacy: Arc<Candidacy>,
     leadership: Leadership,
     stop: CancellationToken,
     campaign: Option<JoinHandle<()>>,
@@ -102,6 +127,7 @@ impl Election {
         let first = if settings.is_some() { Term::Follower } else { Term::Uncontested };
         let ((term, receiver), stop) = (watch::channel(first), CancellationToken::new());
         let leadership = Leadership(receiver);
+        let candidacy = Arc::<Candidacy>::default();
         let campaign = settings.map(|settings| {
             let gauges: Labelled<1, Gauge, String> =
                 server.metrics.add("leader_election_master_status", "1 while this replica leads");
@@ -110,6 +136,7 @@ impl Election {
                 identity: server.identity.clone(),
                 gauge: gauges.get_or_create_owned(&[("name", settings.name.clone())]),
                 leadership: leadership.clone(),
+                candidacy: Arc::clone(&candidacy),
                 seen: None,
                 term,
                 settings,
@@ -120,7 +147,7 @@ impl Election {
                 candidate.campaign(stop).await;
             })
         });
-        Self { leadership, stop, campaign }
+        Self { candidacy, leadership, stop, campaign }
     }
 
     pub fn leadership(&self) -> Leadership {
@@ -143,6 +170,7 @@ struct Candidate {
     term: watch::Sender<Term>,
     leadership: Leadership,
     gauge: Gauge,
+    candidacy: Arc<Candidacy>,
     /// The Lease as last read, and since when it has been so.
     seen: Option<(Lease, Instant)>,
 }
@@ -158,7 +186,11 @@ impl Candidate {
         while !stop.is_cancelled() {
             let began = Instant::now();
             let lease = self.settings.name.clone();
-            match timeout(patience, self.claim()).await {
+            let outcome = timeout(patience, self.claim()).await;
+            let is_led_by_another = matches!(outcome, Ok(Ok(false)))
+                && self.expiry().is_some_and(|expiry| Instant::now() < expiry);
+            self.candidacy.is_led_by_another.store(is_led_by_another, Ordering::Relaxed);
+            match outcome {
                 Ok(Ok(true)) => drop(self.term.send(Term::Until(began + self.settings.renew_deadline))),
                 Ok(Ok(false)) => drop(self.term.send(Term::Follower)),
                 Ok(Err(error)) if refusal(&error) == Some(409) => {}
@@ -210,6 +242,14 @@ impl Candidate {
         if self.expiry().is_some_and(|own| Instant::now() < own) {
             return Ok(false);
         }
+        if self.candidacy.abstains.load(Ordering::Relaxed) {
+            let _ = self.term.send(Term::Follower);
+            if stored.is_some_and(|lease| holder(&lease) == self.identity) {
+                self.release().await?;
+            }
+            return Ok(false);
+        }
+
         let exists = stored.is_some();
         let mut lease = stored.unwrap_or_default();
         let now = Some(MicroTime(Timestamp::now()));

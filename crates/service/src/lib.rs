@@ -21,6 +21,7 @@ mod limiter;
 pub mod metrics;
 pub mod namespaces;
 pub mod net;
+pub mod outages;
 pub mod outside;
 pub mod rest;
 mod server;

@@ -13,11 +13,15 @@ use windlass_api::{
 
 use crate::{
     health::Gate,
+    outages::Outages,
     watch::{Change, Key, Watch, resource, split_key},
 };
 
 #[derive(Clone, Default)]
-pub struct Namespaces(Arc<RwLock<Known>>);
+pub struct Namespaces {
+    known: Arc<RwLock<Known>>,
+    pub outages: Outages,
+}
 
 #[derive(Default)]
 struct Known {
@@ -27,19 +31,29 @@ struct Known {
 
 impl Namespaces {
     pub fn get(&self, name: &str) -> (Option<Arc<Value>>, Arc<LimitRanges>) {
-        let known = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        let known = self.known.read().unwrap_or_else(PoisonError::into_inner);
         (known.objects.get(name).cloned(), known.limit_ranges.get(name).cloned().unwrap_or_default())
+    }
+
+    /// In order.
+    pub fn names(&self) -> Vec<Key> {
+        let mut names =
+            Vec::from_iter(self.known.read().unwrap_or_else(PoisonError::into_inner).objects.keys().cloned());
+        names.sort();
+        names
     }
 
     /// Follows the cluster for ever. Opens `loaded` once both kinds are listed.
     pub async fn follow(self, client: Client, loaded: Gate) {
-        let namespaces = Watch::new(&client, resource("v1", "Namespace", "namespaces")).changes::<Value>();
-        let ranges = Watch::new(&client, resource("v1", "LimitRange", "limitranges")).changes::<LimitRange>();
+        let watch =
+            |kind, plural| Watch::new(&client, resource("v1", kind, plural)).reporting_to(&self.outages);
+        let namespaces = watch("Namespace", "namespaces").changes::<Value>();
+        let ranges = watch("LimitRange", "limitranges").changes::<LimitRange>();
         let mut changes =
             std::pin::pin!(stream::select(namespaces.map(Either::Left), ranges.map(Either::Right)));
         let mut lists = 0;
         while let Some(change) = changes.next().await {
-            let mut known = self.0.write().unwrap_or_else(PoisonError::into_inner);
+            let mut known = self.known.write().unwrap_or_else(PoisonError::into_inner);
             match change {
                 Either::Left(Change::Apply(name, mut object)) => {
                     object.slot("metadata").unset("managedFields");

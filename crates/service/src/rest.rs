@@ -168,8 +168,10 @@ impl Url {
                     continue;
                 };
                 // The items of a built-in list do not repeat their kind.
-                (item["apiVersion"], item["kind"]) =
-                    (page.api_version.as_str().into(), page.kind.trim_end_matches("List").into());
+                (item["apiVersion"], item["kind"]) = (
+                    page.api_version.as_str().into(),
+                    page.kind.strip_suffix("List").unwrap_or(&page.kind).into(),
+                );
                 visit(item);
             }
         };

@@ -21,7 +21,13 @@ use serde_json::value::RawValue;
 use windlass_api::json::split_api_version;
 pub use windlass_api::key::{Key, split_key};
 
-use crate::client::{backoff, refusal};
+use crate::{
+    client::{backoff, refusal},
+    outages::Outages,
+};
+
+/// This many failures with no event between them are an outage.
+const OUTAGE: u32 = 3;
 
 /// The field selector for pods that have not finished.
 pub const LIVE_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
@@ -123,12 +129,19 @@ pub struct Watch {
     resource: ApiResource,
     namespace: Option<String>,
     config: watcher::Config,
+    outages: Option<Outages>,
 }
 
 impl Watch {
     /// Every object of a resource, in every namespace.
     pub fn new(client: &Client, resource: ApiResource) -> Self {
-        Self { client: client.clone(), resource, namespace: None, config: watcher::Config::default() }
+        Self {
+            client: client.clone(),
+            resource,
+            namespace: None,
+            config: watcher::Config::default(),
+            outages: None,
+        }
     }
 
     pub fn within(self, namespace: &str) -> Self {
@@ -148,6 +161,12 @@ impl Watch {
         self.fields(&format!("metadata.name={name}"))
     }
 
+    /// For a consumer that must know when it is out of date. An outage ends with a list, since a
+    /// watch that resumes gives no sign of it.
+    pub fn reporting_to(self, outages: &Outages) -> Self {
+        Self { outages: Some(outages.clone()), ..self }
+    }
+
     /// kube's own events, with errors logged and waited out.
     pub fn events<T: Watchable>(self) -> impl Stream<Item = Event<Viewed<T>>> + Send {
         let api = match &self.namespace {
@@ -155,8 +174,8 @@ impl Watch {
             None => Api::all_with(self.client, &self.resource),
         };
         let start = move || watcher::watcher(api.clone(), self.config.clone()).boxed();
-        let state = (start(), start, self.resource.plural, 0);
-        let batches = stream::unfold(state, async |(mut source, start, resource, mut failures)| {
+        let state = (start(), start, self.resource.plural, self.outages, 0);
+        let batches = stream::unfold(state, async |(mut source, start, resource, outages, mut failures)| {
             if failures > 0 {
                 tokio::time::sleep(backoff(failures - 1, Duration::from_secs(5))).await;
             }
@@ -168,7 +187,10 @@ impl Watch {
                         let restarted =
                             failures > 0 && matches!(event, Event::InitApply(_) | Event::InitDone);
                         let events = [restarted.then_some(Event::Init), Some(event)];
-                        return Some((events, (source, start, resource, 0)));
+                        if let (Some(outages), Some(Event::InitDone)) = (&outages, &events[1]) {
+                            outages.end(&resource);
+                        }
+                        return Some((events, (source, start, resource, outages, 0)));
                     }
                     Err(error) => break error,
                 }
@@ -178,16 +200,21 @@ impl Watch {
                     if refusal(cause) == Some(404) =>
                 {
                     source = start();
+                    outages.iter().for_each(|outages| outages.end(&resource));
                     [Some(Event::Init), Some(Event::InitDone)]
                 }
                 watcher::Error::WatchError(status) if status.code == 410 => [None, None],
                 _ => {
                     tracing::warn!(resource, %error, "a watch failed, and will resume");
+                    if let Some(outages) = outages.as_ref().filter(|_| failures + 1 >= OUTAGE) {
+                        outages.begin(&resource);
+                        source = start();
+                    }
                     [None, None]
                 }
             };
             failures += 1;
-            Some((events, (source, start, resource, failures)))
+            Some((events, (source, start, resource, outages, failures)))
         });
         batches.flat_map(|events| stream::iter(events.into_iter().flatten()))
     }

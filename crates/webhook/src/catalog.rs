@@ -9,6 +9,7 @@ use windlass_admission::{Catalog, PolicySet};
 use windlass_api::API_VERSION;
 use windlass_service::{
     health::Gate,
+    outages::Outages,
     watch::{Watch, resource, together},
 };
 
@@ -20,9 +21,15 @@ pub struct Snapshot {
 /// `None` until every kind is loaded.
 pub type Snapshots = watch::Receiver<Option<Arc<Snapshot>>>;
 
-pub async fn follow(client: Client, publish: watch::Sender<Option<Arc<Snapshot>>>, loaded: Gate) {
-    let watches =
-        Catalog::KINDS.map(|(kind, plural)| (kind, Watch::new(&client, resource(API_VERSION, kind, plural))));
+pub async fn follow(
+    client: Client,
+    publish: watch::Sender<Option<Arc<Snapshot>>>,
+    loaded: Gate,
+    outages: Outages,
+) {
+    let watches = Catalog::KINDS.map(|(kind, plural)| {
+        (kind, Watch::new(&client, resource(API_VERSION, kind, plural)).reporting_to(&outages))
+    });
     let (mut batches, mut catalog) = (together(watches), Catalog::default());
     while let Some(batch) = batches.next().await {
         for (kind, name, object) in batch.changes {
@@ -31,7 +38,7 @@ pub async fn follow(client: Client, publish: watch::Sender<Option<Arc<Snapshot>>
                     kind,
                     name = &*name,
                     error = error.to_string(),
-                    "an object is broken, and has no effect"
+                    "an object is broken; of a policy, the parts that compile stay in force"
                 );
             }
         }

@@ -19,7 +19,7 @@ use windlass_service::{
     rest::Url,
 };
 
-use crate::catalog::Snapshots;
+use crate::{catalog::Snapshots, clashes::Clashes};
 
 /// Under the registration's timeout, so that the caller gets our reason.
 const LOOKUP_LIMIT: Duration = Duration::from_secs(3);
@@ -39,13 +39,15 @@ pub struct Judge {
     pub snapshots: Snapshots,
     pub namespaces: Namespaces,
     pub namespaces_loaded: Gate,
+    pub clashes: Clashes,
 }
 
 impl Judge {
     /// The verdict and the patch, or why there is none yet. Then the registration's failure policy decides.
     pub async fn decide(&self, stage: Stage, review: &Review<'_>) -> Result<(Verdict, Vec<Value>), String> {
         let snapshot = self.snapshots.borrow().clone().filter(|_| self.namespaces_loaded.is_open());
-        let set = &snapshot.ok_or("this replica has not loaded its policies yet")?.set;
+        let snapshot = snapshot.ok_or("this replica has not loaded its policies yet")?;
+        let set = &snapshot.set;
         let (namespace, limit_ranges) = self.namespaces.get(review.namespace);
         let namespace = match namespace {
             Some(known) => known,
@@ -56,7 +58,10 @@ impl Judge {
                 Arc::new(live.unwrap_or_else(|| windlass_admission::bare_namespace(review.namespace)))
             }
         };
-        let around = Surroundings::new(&namespace, &limit_ranges, Timestamp::now());
+        let around = Surroundings {
+            is_converted: true,
+            ..Surroundings::new(&namespace, &limit_ranges, Timestamp::now())
+        };
         let Stage::Validate(entry) = stage else {
             let mutation = set.mutate(review, &around);
             let patch = mutation.object.filter(|_| mutation.verdict.allowed()).map(|mut after| {
@@ -81,6 +86,7 @@ impl Judge {
         }
         if verdict.allowed() && entry != Some(Entry::Enforce) {
             verdict.violations.extend(self.probe(review).await);
+            verdict.notes.extend(self.clashes.warnings(&snapshot, review));
         }
         Ok((verdict, Vec::new()))
     }

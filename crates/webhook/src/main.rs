@@ -9,6 +9,8 @@
 #![forbid(unsafe_code)]
 
 mod catalog;
+mod clashes;
+mod freshness;
 mod intake;
 mod judge;
 mod listener;
@@ -73,6 +75,9 @@ struct Args {
     /// Users, beside Kubernetes' own controllers, that `existingWorkloads: Warn` trusts
     #[arg(long, value_name = "USERS", value_delimiter = ',')]
     trusted_controllers: Vec<String>,
+    /// The namespaces that the registration leaves out, beside our own
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    exempt_namespaces: Vec<String>,
     /// How long to go on answering after SIGTERM, while the Service forgets this replica
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = windlass_api::duration::parse)]
     shutdown_delay: Duration,
@@ -100,7 +105,10 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
 
     let (publish, snapshots) = watch::channel(None);
     let namespaces = Namespaces::default();
-    tasks.spawn("catalog", catalog::follow(client.clone(), publish, policies_loaded));
+    let outages = namespaces.outages.clone();
+    tasks.spawn("catalog", catalog::follow(client.clone(), publish, policies_loaded, outages.clone()));
+    let is_needed = server.health.gate("a working watch of policies and namespaces");
+    tasks.spawn("freshness", freshness::run(outages, Arc::clone(&election.candidacy), is_needed));
     tasks.spawn("namespaces", namespaces.clone().follow(client.clone(), namespaces_loaded.clone()));
 
     let terminator = tls::Terminator::new(&server, has_certificate, args.client_names.clone());
@@ -129,8 +137,10 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
         registered,
     };
     tasks.spawn("registration", registrar.run(args.registration));
+    let exempt = args.exempt_namespaces.into_iter().chain([server.namespace.clone()]).collect();
+    let clashes = clashes::Clashes { namespaces: namespaces.clone(), exempt };
     let writer = server.connection.fenced_client(Lane::Normal, &election.leadership());
-    tasks.spawn("status", status::run(writer, election.leadership(), in_effect));
+    tasks.spawn("status", status::run(writer, election.leadership(), in_effect, clashes.clone()));
 
     let judge = judge::Judge {
         client: server.connection.client(Lane::Urgent),
@@ -139,6 +149,7 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
         snapshots,
         namespaces,
         namespaces_loaded,
+        clashes,
     };
     let routes = routes::router(Arc::new(judge), &server);
     let socket = net::listen(server.flags.bind_address, args.port).await?;

@@ -29,6 +29,8 @@ const KINDS: [(&str, &str); 2] = [
     ("MutatingWebhookConfiguration", "mutatingwebhookconfigurations"),
     ("ValidatingWebhookConfiguration", "validatingwebhookconfigurations"),
 ];
+/// Begins the name of a copy of an entry, which is for other versions of resources.
+const COPY: &str = "versions-";
 /// The least time between two writes, in case something else keeps undoing ours.
 const PACE: Duration = Duration::from_millis(100);
 
@@ -117,8 +119,7 @@ impl Registrar {
             if object.is_null() {
                 return Err(format!("the {kind} {name:?} does not exist; install the chart again"));
             }
-            let entries: Vec<Value> =
-                object["webhooks"].items().iter().filter_map(|entry| amend(entry, interests, ca)).collect();
+            let entries = amendments(object["webhooks"].items(), interests, ca);
             if entries.is_empty() {
                 continue;
             }
@@ -144,16 +145,46 @@ fn bundle(entry: &Value) -> String {
         .unwrap_or_default()
 }
 
-/// The patch for one entry, which we know by its path, if it needs one.
-fn amend(entry: &Value, interests: &Interests, ca: Option<&OwnCa>) -> Option<Value> {
+/// The entries of a strategic merge patch. We know ours by their paths.
+fn amendments(entries: &[Value], interests: &Interests, ca: Option<&OwnCa>) -> Vec<Value> {
+    let (mut copies, originals): (Vec<_>, Vec<_>) =
+        entries.iter().partition(|entry| entry["name"].text().starts_with(COPY));
+    let mut patches = Vec::new();
+
+    for entry in originals {
+        let Some((rules, further)) = layers(entry, interests).and_then(<[_]>::split_first) else { continue };
+        let patch = amend(entry, rules, ca);
+        let mut amended = entry.clone();
+        patch.iter().for_each(|patch| json_patch::merge(&mut amended, patch));
+        patches.extend(patch);
+
+        for (number, rules) in (2..).zip(further) {
+            let mut copy = amended.clone();
+            copy["name"] = format!("{COPY}{number}.{}", entry["name"].text()).into();
+            copy["rules"] = json!(rules);
+            let stored = copies.extract_if(.., |stored| stored["name"] == copy["name"]).next();
+            let mut merged = stored.cloned().unwrap_or_default();
+            json_patch::merge(&mut merged, &copy);
+            patches.extend((stored != Some(&merged)).then_some(copy));
+        }
+    }
+    patches.extend(copies.iter().map(|unneeded| json!({"name": unneeded["name"], "$patch": "delete"})));
+    patches
+}
+
+fn layers<'a>(entry: &Value, interests: &'a Interests) -> Option<&'a [Vec<Value>]> {
     let config = &entry["clientConfig"];
     let address = config["url"].as_str().unwrap_or(config["service"]["path"].text());
-    let rules = match PATHS.into_iter().find(|(path, _)| address.ends_with(path))?.1 {
-        Stage::Mutate => interests.mutate.clone(),
-        Stage::Validate(Some(Entry::Enforce)) => interests.enforce.clone(),
-        Stage::Validate(Some(Entry::Advise)) => interests.advise.clone(),
-        Stage::Validate(None) => [&interests.enforce[..], &interests.advise].concat(),
-    };
+    Some(match PATHS.into_iter().find(|(path, _)| address.ends_with(path))?.1 {
+        Stage::Mutate => &interests.mutate,
+        Stage::Validate(Some(Entry::Enforce)) => &interests.enforce,
+        Stage::Validate(Some(Entry::Advise)) => &interests.advise,
+        Stage::Validate(None) => &interests.validate,
+    })
+}
+
+/// The patch for one entry, if it needs one.
+fn amend(entry: &Value, rules: &[Value], ca: Option<&OwnCa>) -> Option<Value> {
     let present = bundle(entry);
     let wanted = ca.map(|OwnCa { pem, keep_others }| match (keep_others, present.contains(pem)) {
         (true, true) => present.clone(),

@@ -1,6 +1,10 @@
 //! The `Ready` condition of policies, exceptions and templates.
 
-use std::time::Duration;
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use jiff::Timestamp;
 use kube::Client;
@@ -9,14 +13,45 @@ use windlass_admission::{Catalog, Exception, Stored};
 use windlass_api::API_VERSION;
 use windlass_service::{client::describe, lease::Leadership, status::Update, watch::resource};
 
-use crate::registration::Effect;
+use crate::{catalog::Snapshot, clashes::Clashes, registration::Effect};
+
+/// A new namespace, or a new label on one, can bring a sidecar under a policy.
+const RECHECK: Duration = Duration::from_secs(30);
+
+/// The templates whose sidecars a policy denies, as of one snapshot.
+struct Survey {
+    snapshot: Arc<Snapshot>,
+    taken: Instant,
+    by_template: HashMap<Arc<str>, String>,
+}
+
+impl Survey {
+    fn take(snapshot: &Arc<Snapshot>, clashes: &Clashes) -> Self {
+        let set = &snapshot.set;
+        let found = set
+            .templates()
+            .iter()
+            .filter_map(|template| Some((template.name.clone(), clashes.of(set, template)?)));
+        Self { snapshot: Arc::clone(snapshot), taken: Instant::now(), by_template: found.collect() }
+    }
+
+    fn is_of(&self, snapshot: &Arc<Snapshot>) -> bool {
+        Arc::ptr_eq(&self.snapshot, snapshot) && self.taken.elapsed() < RECHECK
+    }
+}
 
 /// A reason and a message.
 type Problem = (&'static str, String);
 
-pub async fn run(client: Client, leadership: Leadership, mut in_effect: watch::Receiver<Effect>) {
+pub async fn run(
+    client: Client,
+    leadership: Leadership,
+    mut in_effect: watch::Receiver<Effect>,
+    clashes: Clashes,
+) {
     let [exceptions, policies, templates] =
         Catalog::KINDS.map(|(kind, plural)| resource(API_VERSION, kind, plural));
+    let mut survey = None::<Survey>;
     loop {
         // The timeout notices an exception that expires, a failed write, and new leadership.
         if let Ok(Err(_)) = tokio::time::timeout(Duration::from_secs(2), in_effect.changed()).await {
@@ -31,11 +66,18 @@ pub async fn run(client: Client, leadership: Leadership, mut in_effect: watch::R
         let unregistered = || registered.clone().err().map(|problem| ("NotRegistered", problem));
         let mut updates = Vec::new();
         for stored in catalog.policies.values() {
-            updates.push((&policies, readiness(stored, unregistered())));
+            let fault = stored.compiled.as_ref().ok().and_then(|policy| policy.fault.as_ref());
+            let fault =
+                fault.map(|fault| ("Invalid", format!("{fault} (the parts that compile are in force)")));
+            updates.push((&policies, readiness(stored, fault.or_else(unregistered))));
         }
-        for stored in catalog.templates.values() {
+        survey.take_if(|survey| !survey.is_of(&snapshot));
+        let survey = survey.get_or_insert_with(|| Survey::take(&snapshot, &clashes));
+        for (name, stored) in &catalog.templates {
+            let clash = survey.by_template.get(name.as_str()).map(|clash| ("BreaksPolicy", clash.clone()));
             let revision = stored.compiled.as_ref().map_or("", |template| &template.revision);
-            updates.push((&templates, readiness(stored, unregistered()).field("revision", revision)));
+            updates
+                .push((&templates, readiness(stored, unregistered().or(clash)).field("revision", revision)));
         }
         for stored in catalog.exceptions.values() {
             let problem = stored.compiled.as_ref().ok().and_then(|exception| why_idle(exception, catalog));
@@ -59,12 +101,15 @@ fn why_idle(exception: &Exception, catalog: &Catalog) -> Option<Problem> {
         return Some(("Expired", "spec.expires has passed; delete the exception, or extend it".to_owned()));
     }
     let name = &exception.spec.policy;
-    let Some(policy) = catalog.policies.get(name).and_then(|stored| stored.compiled.as_ref().ok()) else {
+    let Some(policy) = catalog.policy(name) else {
         return Some((
             "NoSuchPolicy",
             format!("spec.policy: the AdmissionPolicy {name:?} does not exist or is broken"),
         ));
     };
+    if let Some(mismatch) = exception.mismatch(policy) {
+        return Some(("NoEffect", mismatch.to_string()));
+    }
     let unknown = exception.spec.rules.iter().find(|address| !policy.has_part(address))?;
     Some(("NoSuchRule", format!("spec.rules: the AdmissionPolicy {name:?} has no {unknown:?}")))
 }

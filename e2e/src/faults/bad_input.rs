@@ -45,7 +45,7 @@ pub fn run() {
         (
             "A regular expression of 10^9 states",
             Some(with_rule("'a'.matches('((a{1000}){1000}){1000}')")),
-            "expression",
+            "exceeds size limit",
         ),
     ] {
         let path = state.as_ref().map_or("/dev/zero".into(), |_| folder.path().join("state"));

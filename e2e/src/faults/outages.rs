@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{becomes, eventually, proxy::Weather, scrape::Scrape, webhook::review_of};
 
-const CALM: Weather = Weather { dropped: 0, lost: 0, slow: 0, throttled: 0, expired: 0 };
+const CALM: Weather = Weather { dropped: 0, lost: 0, slow: 0, throttled: 0, expired: 0, policies_refused: 0 };
 const STORMS: [(&str, Weather); 4] = [
     ("Every request is dropped", Weather { dropped: 100, ..CALM }),
     ("Every request gets 429", Weather { throttled: 100, ..CALM }),

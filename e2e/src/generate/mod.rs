@@ -1,8 +1,10 @@
 //! Seeded input for comparisons with stock Kubernetes.
 
+pub mod manifests;
 pub mod placement;
 pub mod scaling;
 pub mod security;
+pub mod spelling;
 mod storage;
 
 use serde_json::Value;

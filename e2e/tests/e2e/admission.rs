@@ -219,3 +219,48 @@ fn a_sidecar_under_a_limit_range_leaves_a_valid_pod() {
         json!({"requests": {"cpu": "100m"}, "limits": {"cpu": "100m"}})
     );
 }
+
+#[test]
+fn each_rule_sees_the_version_that_it_names() {
+    let stage = Stage::shared();
+    let rule = |version: &str, expression: &str| {
+        let target = json!({"apiGroups": ["autoscaling"], "apiVersions": [version], "operations": ["CREATE"], "resources": ["horizontalpodautoscalers"]});
+        json!({"name": version, "spec": {"matchConstraints": {"resourceRules": [target]}, "validations": [{"expression": expression}]}})
+    };
+    let rules = [
+        rule("v1", "object.spec.targetCPUUtilizationPercentage <= 80"),
+        rule("v2", "object.spec.metrics[0].resource.target.averageUtilization >= 50"),
+    ];
+    stage.enact(POLICY, &json!({"rules": rules}).to_string());
+
+    let create = |version: &str, percent: u32| {
+        let target = json!({"type": "Utilization", "averageUtilization": percent});
+        let goal = match version {
+            "v1" => json!({"targetCPUUtilizationPercentage": percent}),
+            _ => json!({"metrics": [{"type": "Resource", "resource": {"name": "cpu", "target": target}}]}),
+        };
+        let spec = merged(
+            yaml("{maxReplicas: 2, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: d}}"),
+            &goal,
+        );
+        stage.dry_run(&json!({"apiVersion": format!("autoscaling/{version}"), "kind": "HorizontalPodAutoscaler", "metadata": {"name": "h"}, "spec": spec}))
+    };
+    for version in ["v1", "v2"] {
+        assert_says(
+            &eventually(|| create(version, 40).err().ok_or("admitted")),
+            &["rules/v2] failed expression"],
+        );
+        assert_says(&create(version, 90).unwrap_err(), &["rules/v1] failed expression"]);
+        create(version, 60).unwrap();
+    }
+
+    stage.kubectl("delete admissionpolicy/$NS");
+    becomes(
+        || {
+            stage.kubectl(
+                "get validatingwebhookconfiguration/windlass-webhook -o jsonpath={.webhooks[*].name}",
+            )
+        },
+        "enforce.windlass.dev advise.windlass.dev",
+    );
+}

@@ -108,3 +108,42 @@ fn doctor_passes_a_sound_installation_and_gives_the_fix_for_a_broken_one() {
     stage.kubectl("-n windlass-system rollout status deployment/windlass-webhook");
     eventually(|| stage.windlass("doctor"));
 }
+
+#[test]
+fn explain_judges_an_object_that_exists_as_the_update_that_an_apply_would_send() {
+    let stage = Stage::shared();
+    let config = |mode: &str, more: &str| {
+        yaml(&format!(
+            "{{apiVersion: v1, kind: ConfigMap, metadata: {{name: c}}, data: {{mode: {mode}, {more}}}}}"
+        ))
+    };
+    let deployment = |replicas, image: &str| {
+        workload("Deployment", "old", replicas, &pod_with("", &format!("image: {image}")))
+    };
+    let run = |program, line: &str, manifest: &Value| {
+        stage.run(program, &Vec::from_iter(line.split(' ')), &manifest.to_string())
+    };
+    for manifest in [config("a", "owner: me"), deployment(0, "busybox")] {
+        run("kubectl", "apply -f -", &manifest).unwrap();
+    }
+    let rule = "{name: r, spec: {matchConstraints: {resourceRules: [{apiGroups: [''], apiVersions: [v1], resources: [configmaps], operations: [UPDATE]}]},
+        validations: [{expression: \"object.data.mode == oldObject.data.mode && 'owner' in object.data\"}]}}";
+    stage.enact(
+        "AdmissionPolicy",
+        &format!("{{require: {{images: {{forbidLatest: true}}}}, rules: [{rule}]}}"),
+    );
+
+    for (manifest, is_allowed) in [
+        (config("b", "owner: me"), false),
+        (config("a", "owner: you"), true),
+        (config("a", ""), false),
+        (deployment(0, "busybox"), true),
+        (deployment(2, "busybox"), true),
+        (deployment(0, "alpine"), false),
+    ] {
+        becomes(|| run("kubectl", "apply --dry-run=server -f -", &manifest).is_ok(), is_allowed);
+        let said = run("kubectl-windlass", "explain -o json -f -", &manifest)
+            .map_or_else(|both| both, |(out, _)| out);
+        assert_says(&said, &[&format!("\"allowed\": {is_allowed}")]);
+    }
+}

@@ -8,6 +8,7 @@ use windlass_e2e::{
     cluster::Cluster,
     merged,
     programs::{Signal, free_port, signal},
+    proxy::{Proxy, Weather},
     webhook::{Authority, Standalone, review_of},
 };
 
@@ -86,4 +87,39 @@ fn nothing_is_allowed_before_the_policies_are_loaded() {
     let unreachable = Cluster::given(kubeconfig);
     let webhook = Standalone::start(&unreachable, Authority::default(), &[]);
     assert_eq!(webhook.connect(None).post("/validate", &review().to_string()).unwrap().0, 503);
+}
+
+#[test]
+fn a_replica_whose_policies_are_stale_turns_unready_unless_all_are() {
+    let proxies = [0, 1].map(|seed| Proxy::new(&CLUSTER, &CLUSTER.client, seed));
+    let start = |proxy: &Proxy| {
+        Standalone::start(
+            &CLUSTER,
+            Authority::default(),
+            &["--service-name=stale", "--kubeconfig", proxy.kubeconfig.to_str().unwrap()],
+        )
+    };
+    let is_ready = |replica: &Standalone| {
+        let client = CLUSTER.client_of(&format!("http://127.0.0.1:{}", replica.metrics_port));
+        CLUSTER
+            .runtime
+            .block_on(client.request_text(hyper::Request::get("/readyz").body(Vec::new()).unwrap()))
+            .is_ok()
+    };
+    let refuse = |proxy: &Proxy, policies_refused| {
+        proxy.set(Weather { policies_refused, ..Weather::default() });
+        proxy.cut();
+    };
+    let leader = start(&proxies[0]);
+    becomes(|| is_ready(&leader), true);
+    let replicas = [leader, start(&proxies[1])];
+    let readiness = || replicas.each_ref().map(is_ready);
+    becomes(readiness, [true, true]);
+
+    refuse(&proxies[0], 100);
+    becomes(readiness, [false, true]);
+    refuse(&proxies[1], 100);
+    becomes(readiness, [true, true]);
+    refuse(&proxies[0], 0);
+    becomes(readiness, [true, false]);
 }

@@ -1,5 +1,5 @@
 use serde_json::json;
-use windlass_e2e::becomes;
+use windlass_e2e::{becomes, merged, yaml};
 
 use crate::stage::{Stage, assert_says, pod, pod_with, workload};
 
@@ -72,4 +72,54 @@ fn a_workload_whose_new_pods_would_be_denied_is_not_restarted() {
         &stage.expect_reason("sidecartemplate/$NS", "Updated", "Skipped"),
         &["would not get its pods back"],
     );
+}
+
+#[test]
+fn whoever_makes_a_sidecar_break_a_policy_is_told_and_the_template_says_so() {
+    let stage = Stage::shared();
+    let policy = stage.ours("AdmissionPolicy", "require: {images: {registries: [mirror.example]}}");
+    let told = ["pods will be denied in the namespace", "require/images"];
+    stage.enact(TEMPLATE, &template("Manual", "[sleep, '1000']"));
+
+    assert_says(&stage.apply(&policy), &told);
+    assert_says(&stage.expect_reason("sidecartemplate/$NS", "Ready", "BreaksPolicy"), &told);
+    assert_says(&stage.apply(stage.ours(TEMPLATE, &template("Manual", "[sleep, '2000']"))), &told);
+
+    stage.enact("AdmissionException", "{policy: $NS, rules: [require/images], reason: the sidecar}");
+    stage.wait("sidecartemplate/$NS", "Ready");
+}
+
+#[test]
+fn a_workload_that_never_finishes_its_restart_holds_up_only_its_namespace() {
+    let stage = Stage::shared();
+    let enact = |command: &str| {
+        stage.enact(
+            TEMPLATE,
+            &merged(yaml(&template("Restart", command)), &yaml("match: {namespaces: [$NS, $NS-b]}"))
+                .to_string(),
+        )
+    };
+    let in_other = |line: &str, input: &str| {
+        stage.run("kubectl", &Vec::from_iter(line.split(' ').chain(["-n", "$NS-b"])), input).unwrap().0
+    };
+    stage.apply("{apiVersion: v1, kind: Namespace, metadata: {name: $NS-b}}");
+    enact("[sleep, '1000']");
+    stage.apply(merged(
+        workload("Deployment", "a", 1, &pod("", "{}")),
+        &yaml("spec: {progressDeadlineSeconds: 3}"),
+    ));
+    stage.apply(workload("Deployment", "b", 1, &pod("", "{}")));
+    in_other("apply -f -", &workload("Deployment", "c", 1, &pod("", "{}")).to_string());
+    in_other("rollout status deployment/c", "");
+    ["deployment/a", "deployment/b"].iter().for_each(|name| stage.wait(name, "Available"));
+
+    stage.kubectl("create quota full --hard=pods=2");
+    stage.expect("quota/full", "/status/used/pods", "2");
+    enact("[sleep, '2000']");
+    assert_says(
+        &stage.expect_reason("sidecartemplate/$NS", "Updated", "Halted"),
+        &["/a is not healthy", "its namespace"],
+    );
+    assert_eq!(in_other("get deployment/c -o jsonpath={.metadata.generation}", ""), "2");
+    assert_eq!(stage.get("deployment/b")["metadata"]["generation"], 1);
 }

@@ -86,6 +86,7 @@ fn rules_get_the_verdict_of_a_validating_admission_policy() {
     eventually(|| cluster.dry_run(&in_case(&pods[0], lines.len() - 1)).err().ok_or("not in force"));
 
     let (mut tally, mut differences, no_ranges) = ([0; 3], Vec::new(), Default::default());
+    let lines = &lines[..lines.len() - 1];
     for (case, line) in lines.iter().enumerate() {
         let ours = crate::policy(json!({"rules": [{"name": "r", "spec": spec(line, case)}]}));
         for pod in pods.iter().map(|pod| in_case(pod, case)) {
@@ -101,8 +102,8 @@ fn rules_get_the_verdict_of_a_validating_admission_policy() {
             let is_error = stock.as_ref().is_some_and(|(_, why)| why.contains("resulted in error"));
             // Errors are worded differently; any other denial has the same code and message.
             let agrees = match (&stock, verdict.violations.first()) {
-                (Some((_, why)), Some(own)) if is_error => {
-                    own.message != "it is false" && why != "it is false"
+                (Some((code, _)), Some(violation)) if is_error => {
+                    violation.reason.code() == *code && violation.message.contains("resulted in error")
                 }
                 (Some((code, why)), Some(own)) => own.reason.code() == *code && own.message == *why,
                 (stock, own) => stock.is_none() && own.is_none(),

@@ -2,6 +2,7 @@
 
 mod cel;
 mod eviction;
+mod explain;
 mod kube_scheduler;
 mod placement;
 mod placement_index;

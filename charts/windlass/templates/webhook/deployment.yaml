@@ -4,6 +4,7 @@
 {{- $name := include "windlass.name" $self }}
 {{- $args := list (printf "--port=%v" $own.port) (print "--service-name=" $name) (print "--registration=" $name) }}
 {{- $args = append $args "--shutdown-delay=5s" }}
+{{- $args = append $args (print "--exempt-namespaces=" (include "windlass.exemptNamespaces" . | fromJsonArray | join ",")) }}
 {{- with $own.trustedControllers }}
 {{- $args = append $args (print "--trusted-controllers=" (join "," .)) }}
 {{- end }}

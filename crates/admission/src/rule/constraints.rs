@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::Value;
-use windlass_api::{decode::FieldError, json::Lenient, selector::LabelSelector};
+use windlass_api::{decode::FieldError, json::Lenient, scope, selector::LabelSelector};
 
 use crate::{
     Review,
@@ -70,6 +70,21 @@ impl ResourceRule {
         })
     }
 
+    pub fn covers_new_pods(&self) -> bool {
+        self.names_resource("pods", "") && lists(&self.api_groups, "") && lists(&self.operations, "CREATE")
+    }
+
+    /// Whether all that it names lies in no namespace. A Namespace counts as lying in itself.
+    fn is_cluster_scoped(&self) -> bool {
+        let is_cluster_scoped = |pattern: &String| {
+            let resource = pattern.split('/').next().unwrap_or_default();
+            let is_built_in = self.api_groups.iter().all(|group| scope::is_cluster_scoped(group, resource));
+            !["namespaces", "*"].contains(&resource)
+                && (is_built_in || self.scope.as_deref() == Some("Cluster"))
+        };
+        self.resources.iter().all(is_cluster_scoped)
+    }
+
     fn matches(&self, review: &Review<'_>, group: &str, version: Option<&str>) -> bool {
         self.names_resource(review.resource, review.subresource)
             && lists(&self.operations, review.operation)
@@ -82,6 +97,10 @@ impl ResourceRule {
 }
 
 impl Constraints {
+    pub fn is_cluster_scoped(&self) -> bool {
+        self.resource_rules.iter().all(ResourceRule::is_cluster_scoped)
+    }
+
     pub fn check(&self) -> Result<(), FieldError> {
         if self.resource_rules.is_empty() {
             return Err(FieldError::new("resourceRules", "is empty; say which resources the rule is for"));
@@ -96,9 +115,19 @@ impl Constraints {
         Ok(())
     }
 
+    /// For a request that they match: whether the object is in the version that the rule is to see.
+    /// That is the one that was written if the rule names it, and otherwise one that the rule names.
+    pub fn wants_version(&self, review: &Review<'_>) -> bool {
+        let names = |version: &str| {
+            self.resource_rules.iter().any(|rule| rule.matches(review, review.group, Some(version)))
+        };
+        match review.request["requestResource"]["version"].as_str() {
+            Some(written) if names(written) => written == review.version,
+            _ => names(review.version),
+        }
+    }
+
     pub fn matches(&self, review: &Review<'_>, place: Place<'_>) -> bool {
-        // The API server converts an object only if no rule of any policy names its version, so an
-        // equivalent one may arrive as it was written.
         let (group, version) = match self.match_policy {
             MatchPolicy::Exact if let Some(asked) = review.request.get("requestResource") => {
                 (asked["group"].text(), Some(asked["version"].text()))

@@ -1,61 +1,24 @@
 //! A ValidatingAdmissionPolicy's spec as a rule, with the stock meaning.
 
+mod compile;
 pub(crate) mod constraints;
+mod reads;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use serde::Deserialize;
 use serde_json::Value;
-use windlass_api::{
-    decode::{FieldError, typed},
-    json::drop_nulls,
-    v1alpha1,
-};
 use windlass_expr::{Activation, Environment, Error, Program, Val};
 
-use self::constraints::Constraints;
-use crate::{Policy, Reason, Review, Surroundings, Violation};
+use self::{
+    constraints::{Constraints, ResourceRule},
+    reads::Reads,
+};
+use crate::{Policy, Reason, Review, Surroundings, Violation, review::Place};
 
 const GLOBALS: [&str; 5] = ["object", "oldObject", "request", "namespaceObject", "params"];
 const MAX_MESSAGE_BYTES: usize = 5 << 10;
 const MAX_ANNOTATION_BYTES: usize = 10 << 10;
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
-struct Spec {
-    param_kind: Value,
-    match_constraints: Constraints,
-    match_conditions: Vec<Named>,
-    variables: Vec<Named>,
-    validations: Vec<ValidationSpec>,
-    audit_annotations: Vec<AnnotationSpec>,
-    failure_policy: FailurePolicy,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Named {
-    name: String,
-    expression: String,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct ValidationSpec {
-    expression: String,
-    #[serde(default)]
-    message: String,
-    #[serde(default)]
-    message_expression: String,
-    reason: Option<Reason>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct AnnotationSpec {
-    key: String,
-    value_expression: String,
-}
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
 enum FailurePolicy {
@@ -67,7 +30,17 @@ enum FailurePolicy {
 #[derive(Debug)]
 struct Expression {
     source: String,
-    program: Program,
+    /// One that does not compile is an error each time that it is evaluated, as in Kubernetes.
+    program: Result<Program, String>,
+}
+
+impl Expression {
+    fn eval<'a>(&'a self, activation: &mut Activation<'a>) -> Result<Val<'a>, Error> {
+        match &self.program {
+            Ok(program) => activation.eval(program),
+            Err(why) => Err(Error::Failed(format!("it does not compile: {why}").into())),
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -82,8 +55,7 @@ struct Validation {
 pub(crate) struct Rule {
     pub address: Arc<str>,
     pub constraints: Constraints,
-    /// An audit cannot know who would ask.
-    pub reads_caller: bool,
+    pub reads: Reads,
     environment: Environment,
     params: Value,
     conditions: Vec<Expression>,
@@ -93,65 +65,27 @@ pub(crate) struct Rule {
 }
 
 impl Rule {
-    pub fn compile(mut rule: v1alpha1::Rule) -> Result<Self, FieldError> {
-        drop_nulls(&mut rule.spec);
-        let spec: Spec = typed(&rule.spec).map_err(|error| error.under("spec"))?;
-        spec.match_constraints.check().map_err(|error| error.under("spec.matchConstraints"))?;
-        if !spec.param_kind.is_null() && rule.params.is_null() {
-            return Err(FieldError::new(
-                "params",
-                "is missing, and the spec has a paramKind; put the parameter object here",
-            ));
+    /// Whether an update leaves the rule's verdict as it was on the stored object, which must not be
+    /// wedged by it. Rules on the old object or on the caller are about the update itself.
+    pub fn ignores_update(&self, review: &Review<'_>, place: Place<'_>) -> bool {
+        if review.operation != "UPDATE" || self.reads.old_object || self.reads.caller {
+            return false;
         }
-        if spec.validations.is_empty() && spec.audit_annotations.is_empty() {
-            return Err(FieldError::new(
-                "spec.validations",
-                "is empty; give validations or auditAnnotations",
-            ));
+        if reads::only_lets_go(review.old_object, review.object) && !self.reads.names_finalizers() {
+            return true;
         }
-        let mut environment = Environment::new(&GLOBALS);
-        for (index, Named { name, expression }) in spec.variables.iter().enumerate() {
-            let field = format!("spec.variables[{index}].expression");
-            environment
-                .define(name, expression)
-                .map_err(|error| FieldError::new(field, error.to_string()))?;
-        }
-        let compile = |list: &str, index: usize, key: &str, source: &str| match environment.compile(source) {
-            Ok(program) => Ok(Expression { source: source.trim().to_owned(), program }),
-            Err(error) => Err(FieldError::new(format!("spec.{list}[{index}].{key}"), error.to_string())),
-        };
-        let conditions = spec.match_conditions.iter().enumerate();
-        let conditions =
-            conditions.map(|(index, own)| compile("matchConditions", index, "expression", &own.expression));
-        let validations = spec.validations.iter().enumerate().map(|(index, own)| {
-            let computed = Some(own.message_expression.as_str()).filter(|source| !source.trim().is_empty());
-            Ok(Validation {
-                test: compile("validations", index, "expression", &own.expression)?,
-                computed_message: computed
-                    .map(|source| compile("validations", index, "messageExpression", source))
-                    .transpose()?,
-                message: own.message.trim().to_owned(),
-                reason: own.reason.unwrap_or(Reason::Invalid),
-            })
-        });
-        let annotations = spec.audit_annotations.iter().enumerate().map(|(index, own)| {
-            if !is_annotation_key(&own.key) {
-                let fix = "use up to 63 letters, digits, '-', '_' and '.', other than \"violations\" and \"changes\"";
-                return Err(FieldError::new(format!("spec.auditAnnotations[{index}].key"), format!("is not allowed; {fix}")));
-            }
-            Ok((own.key.clone(), compile("auditAnnotations", index, "valueExpression", &own.value_expression)?))
-        });
-        Ok(Self {
-            address: format!("rules/{}", rule.name).into(),
-            reads_caller: rule.spec.to_string().contains("userInfo"),
-            conditions: conditions.collect::<Result<_, _>>()?,
-            validations: validations.collect::<Result<_, FieldError>>()?,
-            annotations: annotations.collect::<Result<_, _>>()?,
-            constraints: spec.match_constraints,
-            failure_policy: spec.failure_policy,
-            params: rule.params,
-            environment,
-        })
+
+        // A rule that is for updates alone, or tells them apart, may forbid any update of some objects.
+        let creation =
+            Review { operation: "CREATE", object: review.old_object, old_object: &Value::Null, ..*review };
+        !self.reads.operation
+            && self.constraints.matches(&creation, place)
+            && !self.reads.sees_change(review.old_object, review.object)
+    }
+
+    /// Whether it is applied to the pod that a workload would make.
+    pub fn judges_new_pods(&self) -> bool {
+        !self.reads.caller && self.constraints.resource_rules.iter().any(ResourceRule::covers_new_pods)
     }
 
     /// Judges a request that the constraints match. False if a matchCondition turned it away.
@@ -177,7 +111,7 @@ impl Rule {
         };
         let mut undecided = None;
         for condition in &self.conditions {
-            match truth(activation.eval(&condition.program)) {
+            match truth(condition.eval(&mut activation)) {
                 Ok(true) => {}
                 Ok(false) => return false,
                 Err(error) => undecided = undecided.or(Some((condition, error))),
@@ -188,13 +122,13 @@ impl Rule {
             return true;
         }
         for validation in &self.validations {
-            match truth(activation.eval(&validation.test.program)) {
+            match truth(validation.test.eval(&mut activation)) {
                 Ok(true) => {}
                 Ok(false) => {
                     let computed = validation
                         .computed_message
                         .as_ref()
-                        .and_then(|own| activation.eval(&own.program).ok());
+                        .and_then(|message| message.eval(&mut activation).ok());
                     let computed = computed.as_ref().and_then(Val::as_str).map(str::trim);
                     let usable = computed.filter(|text| {
                         !text.is_empty() && text.len() <= MAX_MESSAGE_BYTES && !text.contains('\n')
@@ -209,7 +143,7 @@ impl Rule {
             }
         }
         for (key, expression) in &self.annotations {
-            match activation.eval(&expression.program) {
+            match expression.eval(&mut activation) {
                 Ok(Val::Null) => {}
                 Ok(value) => match value.as_str() {
                     Some(text) => annotate(annotations, key, text.trim()),
@@ -237,13 +171,4 @@ fn truth(outcome: Result<Val<'_>, Error>) -> Result<bool, Error> {
 
 fn wrong_type(value: &Val<'_>, wanted: &str) -> Error {
     Error::Failed(format!("it gives a {}, not a {wanted}", value.type_name()).into())
-}
-
-fn is_annotation_key(key: &str) -> bool {
-    let edge = |c: char| c.is_ascii_alphanumeric();
-    key.len() <= 63
-        && key.starts_with(edge)
-        && key.ends_with(edge)
-        && key.chars().all(|c| edge(c) || "-_.".contains(c))
-        && !["violations", "changes"].contains(&key)
 }

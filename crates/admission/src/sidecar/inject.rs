@@ -170,17 +170,34 @@ impl<'a> Injection<'a> {
                 if !picked || sidecars.contains(&name) {
                     continue;
                 }
-                for (field, key, items) in
-                    [("env", "name", &parts.env), ("volumeMounts", "mountPath", &parts.volume_mounts)]
-                {
-                    for item in items {
-                        if container[field].items().iter().all(|own| own[key] != item[key]) {
-                            container.slot(field).list().push(item.clone());
-                        }
+                add_variables(container, &parts.env);
+                for mount in &parts.volume_mounts {
+                    if container["volumeMounts"]
+                        .items()
+                        .iter()
+                        .all(|other| other["mountPath"] != mount["mountPath"])
+                    {
+                        container.slot("volumeMounts").list().push(mount.clone());
                     }
                 }
             }
         }
+    }
+}
+
+/// `$(NAME)` is expanded only from earlier variables. So each goes before its first use, and otherwise
+/// last, where it can use the container's own. They keep their order.
+fn add_variables(container: &mut Value, variables: &[Value]) {
+    let mut limit = container["env"].items().len();
+    for variable in variables.iter().rev() {
+        if position(&container["env"], &variable["name"]).is_some() {
+            continue;
+        }
+        let reference = format!("$({})", variable["name"].text());
+        let env = container.slot("env").list();
+        limit =
+            env[..limit].iter().position(|other| other["value"].text().contains(&reference)).unwrap_or(limit);
+        env.insert(limit, variable.clone());
     }
 }
 

@@ -1,5 +1,6 @@
 //! SidecarTemplates: which a pod gets, with which parameters, and the record of it.
 
+mod clash;
 mod fit;
 mod inject;
 mod params;

@@ -1,6 +1,8 @@
 //! The engine's semantics. `e2e/` compares it with a real API server.
 
+mod audit;
 mod defaults;
+mod lifecycle;
 mod properties;
 mod requirements;
 mod rules;

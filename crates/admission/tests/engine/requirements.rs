@@ -115,16 +115,16 @@ fn only_what_can_deny_goes_through_the_entry_that_fails_closed() {
         rules.iter().map(|rule| rule["resources"][0].to_string()).collect::<String>()
     };
     let nothing = World::default().set().interests();
-    assert!(nothing.mutate.is_empty() && nothing.enforce.is_empty());
+    assert!(nothing.mutate[0].is_empty() && nothing.enforce[0].is_empty());
     let audit = policy("{mode: Audit, defaults: {labels: {a: b}}, require: {nonRoot: {}}}").set().interests();
     assert!(
-        audit.mutate.is_empty()
-            && audit.enforce.is_empty()
-            && resources(&audit.advise).contains("deployments")
+        audit.mutate[0].is_empty()
+            && audit.enforce[0].is_empty()
+            && resources(&audit.advise[0]).contains("deployments")
     );
 
     let world = policy("{workloads: Warn, require: {nonRoot: {}}}");
-    assert_eq!(resources(&world.set().interests().enforce), r#""pods""pods/ephemeralcontainers""#);
+    assert_eq!(resources(&world.set().interests().enforce[0]), r#""pods""pods/ephemeralcontainers""#);
     let request = create(&deployment(&pod("{}")));
     let count =
         |entry| world.set().validate(&request.review(), &world.around(), Some(entry)).violations.len();

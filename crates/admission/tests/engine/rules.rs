@@ -17,7 +17,9 @@ fn a_rule_sees_params_variables_and_the_namespace() {
         auditAnnotations: [{key: count, valueExpression: "string(variables.count)"}]"#,
     ));
     world.namespace = yaml("{metadata: {name: shop}}");
-    let (_, verdict) = world.admit(create(&with(deployment(&pod("{}")), "spec.replicas", "3")));
+    let (_, verdict) = world.admit(create(&yaml(
+        "{apiVersion: a.example/v1, kind: Herd, metadata: {namespace: shop}, spec: {replicas: 3}}",
+    )));
     let (reason, message) = verdict.denial().unwrap();
     assert_eq!((reason.code(), &*message), (403, "[main rules/r] 3 is too many for shop"));
     assert_eq!(verdict.audit_annotations()["count"], "3");
@@ -81,16 +83,55 @@ fn what_is_unsupported_or_malformed_is_refused_by_name() {
 }
 
 #[test]
-fn another_version_of_a_resource_does_not_slip_past_an_equivalent_rule() {
-    let spec = |policy: &str| {
-        let other =
-            "[{apiGroups: [apps], apiVersions: [v2], operations: [CREATE], resources: [deployments]}]";
-        format!(
-            "{{rules: [{{name: r, spec: {{matchConstraints: {{matchPolicy: {policy}, resourceRules: {other}}}, validations: [{{expression: 'false'}}]}}}}]}}"
-        )
-    };
-    assert_eq!(
-        ["Equivalent", "Exact"].map(|own| policy(&spec(own)).allows(create(&deployment(&pod("{}"))))),
-        [false, true]
+fn a_preview_says_when_a_rule_wants_another_version() {
+    let world =
+        policy(&rules(&[rule("r", ["autoscaling", "v2", "horizontalpodautoscalers"], "CREATE", "false")]));
+    let scaler = yaml(
+        "{apiVersion: autoscaling/v1, kind: HorizontalPodAutoscaler, metadata: {name: a, namespace: shop}}",
     );
+    let verdict = world.set().preview(&scaler, "horizontalpodautoscalers", &world.around()).verdict;
+
+    assert!(verdict.allowed() && verdict.notes[0].contains("[main rules/r] is not checked"), "{verdict:?}");
+}
+
+#[test]
+fn only_rules_that_name_different_versions_need_another_entry() {
+    let layers = |others: &[[&str; 3]]| {
+        let all = [["autoscaling", "v2", "horizontalpodautoscalers"]].iter().chain(others);
+        let all =
+            all.enumerate().map(|(index, target)| rule(&format!("r{index}"), *target, "CREATE", "true"));
+        policy(&rules(&Vec::from_iter(all))).set().interests().enforce.len()
+    };
+
+    assert_eq!(layers(&[["", "v1", "pods"], ["policy", "v1", "poddisruptionbudgets"]]), 1);
+    assert_eq!(layers(&[["autoscaling", "v1", "horizontalpodautoscalers"]]), 2);
+    assert_eq!(layers(&[["*", "*", "*"]]), 2);
+}
+
+#[test]
+fn a_rule_on_objects_in_no_namespace_is_refused_under_a_match_of_namespaces() {
+    let rule = rule("r", ["rbac.authorization.k8s.io", "v1", "clusterrolebindings"], "CREATE", "false");
+    let spec = format!("{{match: {{namespaces: ['*']}}, rules: [{rule}]}}");
+
+    assert!(Policy::compile(&named("p", &spec)).unwrap_err().message.contains("lie in no namespace"));
+}
+
+#[test]
+fn an_exception_covers_objects_in_no_namespace_by_name() {
+    let spec =
+        rules(&[rule("r", ["rbac.authorization.k8s.io", "v1", "clusterrolebindings"], "CREATE", "false")]);
+    let world =
+        policy(&spec).exception("{policy: main, reason: test, rules: [rules/r], clusterObjects: ['ops-*']}");
+    let binding = |name: &str| {
+        yaml(&format!(
+            "{{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {{name: {name}}}}}"
+        ))
+    };
+    assert_eq!(["ops-admin", "dev-admin"].map(|name| world.allows(create(&binding(name)))), [true, false]);
+
+    let idle = yaml(
+        "{apiVersion: windlass.dev/v1alpha1, kind: AdmissionException, metadata: {name: e},
+        spec: {policy: main, reason: r, rules: [rules/r], match: {namespaces: ['*']}}}",
+    );
+    assert!(world.denial(create(&idle)).contains("clusterObjects"));
 }

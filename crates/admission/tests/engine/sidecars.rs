@@ -148,3 +148,21 @@ fn an_update_gets_no_sidecar() {
         pod("{}")
     );
 }
+
+#[test]
+fn a_variable_comes_before_its_use() {
+    let world = template(
+        "{inject: Always, app: {env: [{name: AGENT, value: localhost}, {name: TAG, value: '$(TEAM)'}]}}",
+    );
+    let env = "[{name: TEAM, value: a}, {name: URL, value: 'http://$(AGENT)/v1'}]";
+    let after = world.mutated(&pod(&format!("{{containers: [{{name: app, image: app, env: {env}}}]}}")));
+
+    let names = after["spec"]["containers"][0]["env"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|variable| variable["name"].as_str().unwrap());
+    let names = Vec::from_iter(names);
+    let position = |name: &str| names.iter().position(|other| *other == name).unwrap();
+    assert!(position("AGENT") < position("URL") && position("TEAM") < position("TAG"), "{names:?}");
+}

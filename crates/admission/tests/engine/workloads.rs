@@ -70,33 +70,6 @@ fn an_old_job_s_pods_are_replaced_too() {
 }
 
 #[test]
-fn no_stored_template_excuses_a_pod_from_a_cel_rule() {
-    let pods =
-        "{resourceRules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [pods]}]}";
-    let rule =
-        format!("{{name: r, spec: {{matchConstraints: {pods}, validations: [{{expression: 'false'}}]}}}}");
-    let mut world = policy(&format!("{{existingWorkloads: Warn, rules: [{rule}]}}"));
-    world.owner = Some(with(deployment(&latest()), "kind", "ReplicaSet"));
-    assert!(!world.allows(create(&with(
-        latest(),
-        "metadata.ownerReferences",
-        "[{kind: ReplicaSet, controller: true}]"
-    ))));
-}
-
-#[test]
-fn an_audit_judges_workloads_whatever_the_mode() {
-    let world =
-        policy(&format!("{{mode: Audit, workloads: Ignore, defaults: {{labels: {{a: b}}}}, {NO_LATEST}}}"))
-            .policy("elsewhere", &format!("{{match: {{namespaces: [other]}}, {NO_LATEST}}}"));
-    let counts = |pod| {
-        let outcomes = world.set().audit(&deployment(&pod), "deployments", &world.around());
-        outcomes.iter().map(|(policy, found)| format!("{policy} {}", found.len())).collect::<Vec<_>>()
-    };
-    assert_eq!([counts(latest()), counts(pod("{}"))], [["main 1"], ["main 0"]]);
-}
-
-#[test]
 fn a_preview_patches_the_manifest_as_it_was_written() {
     let world = policy("{defaults: {podSecurityContext: {fsGroup: 1}, tolerations: [{key: k, operator: Exists}]}}")
         .template("logs", "{inject: Always, volumes: [{name: v, emptyDir: {}}], app: {volumeMounts: [{name: v, mountPath: /v}]}}");

@@ -42,6 +42,20 @@ pub fn deployment(pod: &Value) -> Value {
     })
 }
 
+/// A CEL rule on a group, a version and a resource.
+pub fn rule(name: &str, [group, version, resource]: [&str; 3], operations: &str, expression: &str) -> String {
+    let target = format!(
+        "{{apiGroups: ['{group}'], apiVersions: ['{version}'], resources: ['{resource}'], operations: [{operations}]}}"
+    );
+    format!(
+        "{{name: {name}, spec: {{matchConstraints: {{resourceRules: [{target}]}}, validations: [{{expression: {expression:?}}}]}}}}"
+    )
+}
+
+pub fn rules(rules: &[String]) -> String {
+    format!("{{rules: [{}]}}", rules.join(", "))
+}
+
 pub struct Request {
     pub fields: Value,
     object: Value,
@@ -104,14 +118,23 @@ impl World {
         self
     }
 
+    /// As one that got in while the webhook was down.
+    pub fn stored_policy(mut self, spec: &str) -> Self {
+        self.policies.push(Arc::new(Policy::salvage(&named("main", spec)).unwrap()));
+        self
+    }
+
     pub fn template(mut self, name: &str, spec: &str) -> Self {
         self.templates.push(Arc::new(Template::compile(&named(name, spec)).unwrap()));
         self
     }
 
-    pub fn except(mut self, fields: &str) -> Self {
-        let spec = format!("{{policy: main, reason: test, match: {{namespaces: [shop]}}, {fields}}}");
-        self.exceptions.push(Arc::new(Exception::compile(&named("waiver", &spec)).unwrap()));
+    pub fn except(self, fields: &str) -> Self {
+        self.exception(&format!("{{policy: main, reason: test, match: {{namespaces: [shop]}}, {fields}}}"))
+    }
+
+    pub fn exception(mut self, spec: &str) -> Self {
+        self.exceptions.push(Arc::new(Exception::compile(&named("waiver", spec)).unwrap()));
         self
     }
 

@@ -9,14 +9,16 @@ use crate::{condition::Conditions, matching::Match};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "windlass.dev", version = "v1alpha1", kind = "AdmissionException")]
 #[kube(status = "AdmissionExceptionStatus", shortname = "wex", category = "windlass")]
-#[kube(doc = "Waives parts of one AdmissionPolicy in chosen namespaces.")]
+#[kube(doc = "Waives parts of one AdmissionPolicy in chosen namespaces, or for chosen objects.")]
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "(has(self.match.namespaces) && size(self.match.namespaces) > 0 \
+    "rule": "(has(self.clusterObjects) && size(self.clusterObjects) > 0) || has(self.match) && (\
+        (has(self.match.namespaces) && size(self.match.namespaces) > 0 \
         && self.match.namespaces.all(n, !n.matches('^[*?]+$'))) || (has(self.match.namespaceSelector) && (\
         (has(self.match.namespaceSelector.matchLabels) && size(self.match.namespaceSelector.matchLabels) > 0) || \
-        (has(self.match.namespaceSelector.matchExpressions) && size(self.match.namespaceSelector.matchExpressions) > 0)))",
-    "message": "match must limit the namespaces: set match.namespaces or match.namespaceSelector",
+        (has(self.match.namespaceSelector.matchExpressions) && size(self.match.namespaceSelector.matchExpressions) > 0))))",
+    "message": "match must limit the namespaces: set match.namespaces or match.namespaceSelector, or for objects that lie in no namespace clusterObjects",
 }]))]
+#[serde(rename_all = "camelCase")]
 pub struct AdmissionExceptionSpec {
     /// The name of the AdmissionPolicy.
     #[schemars(length(min = 1, max = 253))]
@@ -25,8 +27,13 @@ pub struct AdmissionExceptionSpec {
     /// also covers those below it.
     #[schemars(length(min = 1, max = 256))]
     pub rules: Vec<String>,
-    /// Whom the exception is for. It must limit the namespaces.
+    /// Whom the exception is for. It must limit the namespaces, unless `clusterObjects` is given.
+    #[serde(default)]
     pub r#match: Match,
+    /// The names or globs of objects that lie in no namespace, such as ClusterRoleBindings.
+    #[serde(default)]
+    #[schemars(length(max = 256), inner(length(min = 1, max = 253)))]
+    pub cluster_objects: Vec<String>,
     /// Waive only for containers with these images, which may be globs. A finding about the whole
     /// pod is waived only if every container's image is listed.
     #[serde(default)]

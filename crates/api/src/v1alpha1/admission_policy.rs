@@ -235,8 +235,12 @@ pub struct AuditSummary {
     pub observed_generation: i64,
     /// Objects that meet the policy.
     pub pass: i64,
-    /// Objects that Enforce would deny.
+    /// Objects that break it.
     pub fail: i64,
+    /// Of those, the pods that a restart would mend.
+    pub restart_mends: i64,
+    /// Objects that break it only where an exception waives it.
+    pub skip: i64,
     /// What the policy covers and the audit does not, each with the reason.
     pub not_audited: Vec<String>,
 }

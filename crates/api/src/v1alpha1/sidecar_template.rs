@@ -127,9 +127,11 @@ pub struct SidecarTemplateStatus {
     pub revision: String,
     pub pods: Option<SidecarPods>,
     pub restarting: Option<SidecarRestart>,
+    /// Workloads that have not become healthy since their restart. Each holds up its own namespace.
+    pub lagging: Vec<SidecarRestart>,
 }
 
-/// The workload that the controller is restarting. The next one waits until it is healthy.
+/// The workload that the controller is restarting. The next one waits until it is healthy, or for ten minutes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SidecarRestart {
     /// Deployment, StatefulSet, DaemonSet or Rollout.

@@ -46,9 +46,12 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
     ensure!(!manifests.is_empty(), "no object was found; give -f a file that holds a manifest");
     let (objects, namespace) = args.source.objects(connection)?;
     let mut state = args.source.build(objects, namespace)?;
+    state.caller = connection.offline_caller();
     if args.source.state.is_empty() {
         connection.connected(async |session| {
             state.kinds.discover(&session.client, &manifests).await;
+            state.find_stored(&session.client, &manifests).await;
+            state.caller = Some(session.caller().await?);
             Ok(())
         })?;
     }

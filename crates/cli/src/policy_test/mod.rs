@@ -7,12 +7,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 use serde::Serialize;
+use serde_json::Value;
 use windlass_api::decode::FieldError;
 
 use self::suite::{Case, Suite};
 use crate::{
+    connection,
     files::{self, Found, Location, Place},
-    state::{Outcome, Source},
+    state::{Outcome, Source, State, inventory},
     terminal::{self, BAD, BOLD, FAINT, Format, GOOD, PLAIN},
 };
 
@@ -60,11 +62,15 @@ struct Verdict {
 }
 
 /// Returns whether every case passed.
-pub fn run(args: &Args) -> anyhow::Result<bool> {
+pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> {
     let mut cases = Vec::new();
     for file in files::tests(&args.paths)? {
         for found in files::read_file(&file)? {
-            cases.extend(run_suite(&found, file.parent().unwrap_or(Path::new("")))?);
+            cases.extend(run_suite(
+                &found,
+                file.parent().unwrap_or(Path::new("")),
+                &connection.offline_caller(),
+            )?);
         }
     }
     ensure!(!cases.is_empty(), "no test was found; name a folder that holds files ending in .test.yaml");
@@ -99,20 +105,30 @@ pub fn run(args: &Args) -> anyhow::Result<bool> {
     Ok(failed == 0)
 }
 
-fn run_suite(Found { place, object }: &Found, folder: &Path) -> anyhow::Result<Vec<Verdict>> {
+fn run_suite(
+    Found { place, object }: &Found,
+    folder: &Path,
+    caller: &Option<Value>,
+) -> anyhow::Result<Vec<Verdict>> {
     let suite = Suite::read(object).map_err(|error| place.fault(&error))?;
     let source = Source {
         state: suite.state.iter().map(|own| folder.join(own)).collect(),
         scheduler_config: suite.scheduler_config.as_ref().map(|own| folder.join(own)),
     };
     let (objects, namespace) = (files::read(&source.state)?, suite.namespace.as_deref().unwrap_or("default"));
+    if objects.is_empty() || !objects.iter().all(|found| inventory::is_read(&found.object)) {
+        inventory::report(&objects, inventory::Purpose::Preview);
+    }
     let fresh = || source.build(objects.clone(), namespace.to_owned());
     let (mut state, mut verdicts) = (fresh()?, Vec::new());
     for (index, case) in suite.cases.iter().enumerate() {
         let field = format!("cases[{index}]");
-        let outcomes = state.judge(inputs(case, place, &field, folder)?)?;
-        // A PodGroup has joined the state, and must not reach the next case.
-        if outcomes.iter().any(|own| own.object.kind == "PodGroup") {
+        let inputs = inputs(case, place, &field, folder)?;
+        let changes_state = inputs.iter().any(|input| State::is_joined_by(&input.object));
+        state.caller = caller.clone();
+        let outcomes = state.judge(inputs)?;
+        // What has joined the state must not reach the next case.
+        if changes_state {
             state = fresh()?;
         }
         let of = |outcome: &Outcome| {

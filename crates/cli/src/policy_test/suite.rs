@@ -106,7 +106,7 @@ impl Expectation {
         let addresses = BTreeSet::from_iter(found.iter().map(|own| format!("{}/{}", own.policy, own.rule)));
         let is_placed = (outcome.placement.is_some() || outcome.gang.is_some()).then(|| outcome.fits());
         for (name, wanted, actual) in [
-            ("allowed", json!(self.allowed), json!(admission.allowed)),
+            ("allowed", json!(self.allowed), json!(admission.allowed && !outcome.is_barren)),
             ("violations", json!(self.violations), json!(addresses)),
             ("changed", json!(self.changed), json!(!admission.patch.is_empty())),
             ("fits", json!(self.fits), json!(is_placed)),

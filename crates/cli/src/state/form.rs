@@ -19,7 +19,7 @@ use windlass_api::{
     workload::Workload,
 };
 
-use super::kinds::OUR_DEFINITIONS;
+use super::{built_in, kinds::OUR_DEFINITIONS};
 
 /// The groups in which a misspelt kind would otherwise pass for one that makes no pod.
 const BUILT_IN: [(&str, &str); 3] = [
@@ -46,6 +46,11 @@ pub fn check(object: &Value) -> Result<(), FieldError> {
     typed::<Option<ObjectMeta>>(&object["metadata"]).map_err(|error| error.under("metadata"))?;
     if ["name", "generateName"].iter().all(|key| object["metadata"][key].text().is_empty()) {
         return Err(FieldError::new("metadata.name", "is missing; give the object a name"));
+    }
+    let group = split_api_version(api_version).0;
+    let is_near_miss = group.starts_with("windlass") || strsim::damerau_levenshtein(group, GROUP) <= 2;
+    if group != GROUP && is_near_miss {
+        return Err(FieldError::new("apiVersion", format!("use {API_VERSION}")));
     }
     let lists = |kinds: &str| kinds.split(' ').any(|own| own == kind);
     // A group without a dot is Kubernetes' own, or a typo.
@@ -119,9 +124,26 @@ fn within_bounds(value: &Value, schema: &Value) -> Result<(), FieldError> {
     })
 }
 
-/// Refuses a pod or a workload that the API server would. Returns a warning for each field of the pod
-/// that we do not know, which may be a typo or newer than we are.
-pub fn check_pod(object: &Value) -> Result<Vec<String>, FieldError> {
+/// Refuses a manifest that the API server could not decode. Returns a warning for each field that we
+/// do not know, which may be a typo or newer than we are.
+pub fn check_fields(object: &Value) -> Result<Vec<String>, FieldError> {
+    let mut unknown = check_pod(object)?;
+    if let Some(known) = built_in::decode(object).transpose()? {
+        unknown.clear();
+        unknown_fields(object, &known, &String::new, &mut unknown);
+    }
+
+    let warning = |field: &String| {
+        format!(
+            "{} is no field that we know, and is ignored; kubectl refuses a typo",
+            field.trim_start_matches('.')
+        )
+    };
+    Ok(unknown.iter().map(warning).collect())
+}
+
+/// For a pod or a workload. Returns the unknown fields of the pod.
+fn check_pod(object: &Value) -> Result<Vec<String>, FieldError> {
     let (template, path) = match Workload::of(object) {
         Some(kind) => (kind.template(object), format!("{}.", kind.template_path)),
         None if object["apiVersion"] == "v1" && object["kind"] == "Pod" => (object, String::new()),
@@ -150,10 +172,7 @@ pub fn check_pod(object: &Value) -> Result<Vec<String>, FieldError> {
     }
     let mut unknown = Vec::new();
     unknown_fields(&template["spec"], &json!(known.spec), &|| format!("{path}spec"), &mut unknown);
-    Ok(unknown
-        .iter()
-        .map(|own| format!("{own} is no field that we know, and is ignored; kubectl refuses a typo"))
-        .collect())
+    Ok(unknown)
 }
 
 /// Refuses a field that Kubernetes' type `T` lacks.
@@ -170,6 +189,7 @@ fn unknown_fields(given: &Value, known: &Value, path: &dyn Fn() -> String, unkno
         let path = || format!("{}.{key}", path());
         match known.get(key) {
             Some(known) => unknown_fields(child, known, &path, unknown),
+            None if child.is_null() => {}
             None => unknown.push(path()),
         }
     }

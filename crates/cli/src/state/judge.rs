@@ -1,15 +1,17 @@
-//! One manifest, judged alone against the state, as a CREATE.
+//! One manifest, judged alone against the state.
 
 use std::{collections::HashMap, sync::Arc};
 
 use rayon::prelude::*;
 use serde::Serialize;
 use serde_json::Value;
-use windlass_admission::{PolicySet, Preview, Violation};
-use windlass_api::{decode::FieldError, field, json::Lenient, v1alpha1::Mode, workload::Workload};
+use windlass_admission::{Catalog, PolicySet, Preview, Surroundings, Violation};
+use windlass_api::{
+    decode::FieldError, field, json::Lenient, key::key_of, v1alpha1::Mode, workload::Workload,
+};
 use windlass_placement::{Explanation, Pod};
 
-use super::{Namespaces, Replicas, State, form};
+use super::{Namespaces, Replicas, State, form, inventory, reapply};
 use crate::{
     files::{Found, Location, Place},
     terminal,
@@ -38,7 +40,7 @@ pub struct Outcome {
     members: Vec<Arc<Pod>>,
 }
 
-#[derive(Serialize)]
+#[derive(PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Identity {
     pub api_version: String,
@@ -124,6 +126,8 @@ fn as_written(path: &str, manifest: &Value, pod: &Value) -> String {
 struct Case {
     place: Place,
     manifest: Value,
+    /// What it would update.
+    stored: Option<Value>,
     object: Identity,
     resource: String,
     had_namespace: bool,
@@ -131,27 +135,88 @@ struct Case {
 }
 
 impl Case {
-    fn admit(self, policies: &PolicySet, namespaces: &Namespaces) -> anyhow::Result<(Self, Preview)> {
+    fn admit(
+        self,
+        policies: &PolicySet,
+        namespaces: &Namespaces,
+        caller: Option<&Value>,
+    ) -> anyhow::Result<(Self, Preview)> {
         let Identity { namespace, name, .. } = &self.object;
-        let mut notes = form::check_pod(&self.manifest).map_err(|error| self.place.fault(&error))?;
+        let mut notes = form::check_fields(&self.manifest).map_err(|error| self.place.fault(&error))?;
         let home = if namespace.is_empty() { name } else { namespace };
         notes.extend(self.is_exempt.then(|| format!("the namespace {home:?} is exempt from admission")));
         let none = self.is_exempt.then(PolicySet::default);
-        let around = namespaces.surroundings(namespace);
-        let mut preview = none.as_ref().unwrap_or(policies).preview(&self.manifest, &self.resource, &around);
+        let around = Surroundings { caller, ..namespaces.surroundings(namespace) };
+        let policies = none.as_ref().unwrap_or(policies);
+        let mut preview = policies.preview(&self.manifest, &self.resource, &around);
+
+        if let Some(stored) = &self.stored {
+            let update = reapply::applied(stored, &self.manifest)
+                .map(|object| policies.preview_update(&object, stored, &self.resource, &around));
+            let of_pods = std::mem::replace(&mut preview.verdict, update.unwrap_or_default());
+            // What its next pods would meet is still worth knowing.
+            if Workload::of(&self.manifest).is_some() && preview.verdict.violations.is_empty() {
+                let warn = |violation| Violation { mode: Mode::Warn, ..violation };
+                let violations = of_pods.violations.into_iter();
+                preview.verdict.violations.extend(
+                    violations.map(|violation| if violation.denies() { warn(violation) } else { violation }),
+                );
+            }
+            notes.push("it exists, and is judged as an update".to_owned());
+        }
         preview.verdict.notes.extend(notes);
         Ok((self, preview))
     }
 }
 
 impl State {
-    /// Their PodGroups and definitions join the state, since the other manifests mean nothing without.
-    pub fn judge(&mut self, manifests: Vec<Found>) -> anyhow::Result<Vec<Outcome>> {
-        let joins =
-            |own: &&Found| ["PodGroup", "CustomResourceDefinition"].contains(&own.object["kind"].text());
-        for Found { place, object } in manifests.iter().filter(joins) {
-            self.add(object.clone()).map_err(|error| place.fault(&error))?;
+    /// Whether a manifest changes what becomes of the others. Pods and workloads are each judged alone.
+    pub fn is_joined_by(manifest: &Value) -> bool {
+        inventory::is_read(manifest) && manifest["kind"] != "Pod" && Workload::of(manifest).is_none()
+    }
+
+    /// Namespaces, classes, claims and policies among the manifests take effect, as they would when applied.
+    fn join(&mut self, manifests: &[Found]) -> anyhow::Result<()> {
+        let mut joining = Vec::from_iter(manifests.iter().filter(|found| Self::is_joined_by(&found.object)));
+        joining.sort_by_key(|found| found.object["kind"] == "PersistentVolumeClaim");
+
+        for Found { place, object } in joining {
+            form::check(object).map_err(|error| place.fault(&error))?;
+            let mut object = object.clone();
+            let name = object["metadata"]["name"].text();
+            match object["kind"].text() {
+                // An apply keeps the labels that others have set.
+                "Namespace" if let Some(mut stored) = self.namespaces.objects.get(name).cloned() => {
+                    json_patch::merge(&mut stored, &object);
+                    object = stored;
+                }
+                // Only its kubelet says how much room a node has.
+                "Node" => continue,
+                // It keeps its volume.
+                "PersistentVolumeClaim" if self.has_claim(&object) => continue,
+                // The API server would refuse a broken one, and the stored one would stay.
+                kind if inventory::is_policy(&object)
+                    && Catalog::default().apply(kind, object.clone()).is_some() =>
+                {
+                    continue;
+                }
+                _ => {}
+            }
+            self.add(object).map_err(|error| place.fault(&error))?;
         }
+        self.policies = Arc::new(self.catalog.set());
+        Ok(())
+    }
+
+    fn has_claim(&self, object: &Value) -> bool {
+        let mut object = object.clone();
+        self.kinds.locate(&mut object, &self.namespace);
+        self.claims.contains(&key_of(&object))
+    }
+
+    pub fn judge(&mut self, manifests: Vec<Found>) -> anyhow::Result<Vec<Outcome>> {
+        self.join(&manifests)?;
+        let caller = self.caller.clone();
         let (mut results, progress) =
             (Vec::with_capacity(manifests.len()), terminal::progress().with_message("judging"));
         let (mut left, mut admitted) = (manifests.into_iter(), Vec::new());
@@ -162,7 +227,9 @@ impl State {
             let ready: Vec<anyhow::Result<(Case, Preview)>> = std::mem::take(&mut admitted);
             rayon::in_place_scope(|scope| {
                 scope.spawn(|_| {
-                    admitted.par_extend(cases.into_par_iter().map(|own| own.admit(&policies, &namespaces)));
+                    admitted.par_extend(
+                        cases.into_par_iter().map(|own| own.admit(&policies, &namespaces, caller.as_ref())),
+                    );
                 });
                 for own in ready {
                     let (case, preview) = own?;
@@ -191,7 +258,15 @@ impl State {
         let resource = self.kinds.locate(&mut manifest, &self.namespace);
         self.mention(manifest["metadata"]["namespace"].text())?;
         let (object, is_exempt) = (Identity::of(&manifest), self.is_exempt(&manifest, &resource));
-        Ok(Case { place, manifest, object, resource, had_namespace, is_exempt })
+        Ok(Case {
+            place,
+            manifest,
+            stored: self.stored.get(&object).cloned(),
+            object,
+            resource,
+            had_namespace,
+            is_exempt,
+        })
     }
 
     fn place(&mut self, case: Case, mut preview: Preview) -> Result<Outcome, FieldError> {

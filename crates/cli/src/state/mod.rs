@@ -1,17 +1,26 @@
 //! A cluster made of objects, and what it would do with one more.
 
+mod built_in;
 mod claims;
 mod classes;
 mod fit;
 mod form;
+pub mod inventory;
 mod judge;
 mod kinds;
 pub mod live;
 mod namespaces;
+mod reapply;
 
-use std::{collections::HashSet, path::PathBuf, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    path::PathBuf,
+    sync::Arc,
+};
 
 use anyhow::Context;
+use futures::{StreamExt, stream};
+use kube::Client;
 use serde_json::Value;
 use windlass_admission::{Catalog, PolicySet, bare_namespace};
 use windlass_api::{
@@ -23,6 +32,7 @@ use windlass_api::{
     pod::defaults,
 };
 use windlass_placement::{Config, Key, Kind, Scheduler};
+use windlass_service::{client::describe, rest::Url};
 
 use self::{claims::Storage, classes::Classes, namespaces::Namespaces};
 pub use self::{
@@ -57,7 +67,9 @@ impl Source {
             });
             return read.context("cannot read the cluster; to work offline, pass --state");
         }
-        Ok((files::read(&self.state)?, connection.offline_namespace()))
+        let objects = files::read(&self.state)?;
+        inventory::report(&objects, inventory::Purpose::Preview);
+        Ok((objects, connection.offline_namespace()))
     }
 
     pub fn build(&self, objects: Vec<Found>, namespace: String) -> anyhow::Result<State> {
@@ -65,6 +77,8 @@ impl Source {
         State::new(objects, namespace, config.transpose()?)
     }
 }
+
+const READS_AT_ONCE: usize = 16;
 
 /// The label of the chart's objects.
 pub const OURS: (&str, &str) = ("app.kubernetes.io/name", "windlass");
@@ -80,6 +94,10 @@ pub struct State {
     pub catalog: Catalog,
     pub policies: Arc<PolicySet>,
     pub scheduler: Scheduler,
+    /// The `userInfo` of whoever would apply the manifests, if that is known.
+    pub caller: Option<Value>,
+    /// The manifests that the cluster has already, as it has them.
+    stored: HashMap<Identity, Value>,
 }
 
 fn is_ours(object: &Value, kind: &str) -> bool {
@@ -110,7 +128,7 @@ fn installed_config(objects: &[Found], exempt: Option<&[String]>) -> anyhow::Res
 }
 
 impl State {
-    /// A cluster may have stored a broken policy, which then has no effect. Written by hand, it is bad input.
+    /// A cluster may have stored a broken policy, whose broken parts are then left out. Written by hand, it is bad input.
     pub fn new(mut objects: Vec<Found>, namespace: String, config: Option<Config>) -> anyhow::Result<Self> {
         let exempt = exempt_namespaces(&objects);
         let mut state = Self {
@@ -129,6 +147,8 @@ impl State {
             namespaces: Arc::default(),
             catalog: Catalog::default(),
             policies: Arc::default(),
+            caller: None,
+            stored: HashMap::new(),
         };
         // These take defaults from the other objects.
         objects.sort_by_key(|own| ["Pod", "PersistentVolumeClaim"].contains(&own.object["kind"].text()));
@@ -138,12 +158,35 @@ impl State {
             let was_stored = object["metadata"]["resourceVersion"].is_string()
                 && (checked.is_ok() || !form::is_ours(&object));
             match checked.and_then(|()| state.add(object)) {
-                Err(error) if was_stored => terminal::warn(&format!("{place} has no effect: {error}")),
+                Err(error) if was_stored => terminal::warn(&format!("{place} is broken: {error}")),
                 outcome => outcome.map_err(|error| place.fault(&error))?,
             }
         }
         state.policies = Arc::new(state.catalog.set());
         Ok(state)
+    }
+
+    /// Finds the manifests that an apply would update. One that cannot be read is taken to be new, with a warning.
+    pub async fn find_stored(&mut self, client: &Client, manifests: &[Found]) {
+        let read = async |found: &Found| {
+            let mut object = found.object.clone();
+            let resource = self.kinds.locate(&mut object, &self.namespace);
+            let identity = Identity::of(&object);
+            object["metadata"]["name"].as_str().filter(|name| !name.is_empty())?;
+
+            let url = Url::new(&identity.api_version, &resource, &identity.namespace).join(&identity.name);
+            let warn = |error| {
+                terminal::warn(&format!(
+                    "{identity} is judged as new, since it cannot be read: {}",
+                    describe(&error)
+                ))
+            };
+            let mut stored = url.get::<Value>(client).await.map_err(warn).ok()??;
+            stored["metadata"].unset("managedFields");
+            Some((identity, stored))
+        };
+        let found: Vec<_> = stream::iter(manifests).map(read).buffered(READS_AT_ONCE).collect().await;
+        self.stored = found.into_iter().flatten().collect();
     }
 
     /// Whether admission leaves an object of this resource alone.

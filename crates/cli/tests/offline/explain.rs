@@ -17,7 +17,8 @@ fn the_json_has_the_documented_shape() {
         &[NODE, &small, &policy("defaults: {labels: {team: a}}")],
         "json",
     );
-    let result = &serde_json::from_str::<Value>(&text).unwrap()["results"][0];
+    let result = &serde_json::from_str::<Value>(text.split("note: the state has").next().unwrap()).unwrap()["results"]
+        [0];
     assert_eq!(
         (code, &result["object"]),
         (0, &json!({"apiVersion": "v1", "kind": "Pod", "namespace": "shop", "name": "p"}))
@@ -50,7 +51,12 @@ fn the_exit_code_and_the_text_say_what_happens() {
         (pod(""), &[&policy("require: {nonRoot: {}}")], 1, "Pod shop/p: denied"),
         (pod("resource: {}"), &[NODE], 0, "spec.containers[0].resource is no field that we know"),
         (pod("").replace("name: p", "name: \"a\\u001b[2J\""), &[], 0, "Pod shop/a\\u{1b}[2J: admitted"),
-        (workload("Deployment", ""), &[NODE, &no_pods], 1, "admitted, but its pods are denied"),
+        (
+            workload("Deployment", ""),
+            &[NODE, &no_pods.replace("rules: [", "workloads: Ignore, rules: [")],
+            1,
+            "admitted, but its pods are denied",
+        ),
         (
             workload("StatefulSet", "volumeClaimTemplates: [{metadata: {name: data}, spec: {}}]"),
             &[NODE, class],

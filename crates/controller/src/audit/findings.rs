@@ -3,69 +3,113 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::{Value, json};
-use windlass_admission::Violation;
-use windlass_api::json::Lenient;
+use windlass_admission::audit::{Audited, Finding, RESTART_MENDS, Standing};
+use windlass_api::{json::Lenient, v1alpha1::AuditSummary};
 
-/// The most failures that one report lists. Its summary counts them all.
+/// The most results that one report lists. Its summary counts them all.
 const MAX_RESULTS: usize = 500;
 const MAX_MESSAGE: usize = 1024;
 
 #[derive(Default)]
 struct Report {
-    results: Vec<Value>,
+    failures: Vec<Value>,
+    skips: Vec<Value>,
     pass: i64,
     fail: i64,
+    skip: i64,
 }
 
 #[derive(Default)]
 pub struct Findings {
     /// By namespace; the empty one is the cluster's.
     reports: BTreeMap<String, Report>,
-    /// By policy: the objects that pass, and those that fail.
-    counts: BTreeMap<Arc<str>, (i64, i64)>,
+    /// By policy.
+    counts: BTreeMap<Arc<str>, AuditSummary>,
+}
+
+fn clipped(text: &str) -> &str {
+    &text[..text.floor_char_boundary(MAX_MESSAGE)]
+}
+
+fn result(object: &Value, Finding { violation, standing }: &Finding) -> Value {
+    let metadata = &object["metadata"];
+    let mut subject = json!({"apiVersion": object["apiVersion"], "kind": object["kind"]});
+    for key in ["namespace", "name", "uid"].into_iter().filter(|key| metadata[key].is_string()) {
+        subject[key] = metadata[key].clone();
+    }
+
+    let mut result = json!({
+        "source": "windlass",
+        "policy": violation.policy,
+        "rule": violation.rule,
+        "result": "fail",
+        "message": clipped(&violation.message),
+        "properties": {"field": clipped(&violation.field)},
+        "resources": [subject],
+    });
+    match standing {
+        Standing::Failing => {}
+        Standing::RestartMends => {
+            result["message"] = format!("{} ({RESTART_MENDS})", clipped(&violation.message)).into();
+            result["properties"]["restartMends"] = "true".into();
+        }
+        Standing::Waived(exception) => {
+            result["result"] = "skip".into();
+            result["properties"]["exception"] = json!(exception);
+        }
+    }
+    result
 }
 
 impl Findings {
-    pub fn add(&mut self, object: &Value, outcomes: Vec<(Arc<str>, Vec<Violation>)>) {
-        let metadata = &object["metadata"];
-        for (policy, violations) in outcomes {
-            let report = self.reports.entry(metadata["namespace"].text().to_owned()).or_default();
-            let (pass, fail) = self.counts.entry(policy).or_default();
-            *if violations.is_empty() { pass } else { fail } += 1;
-            report.pass += i64::from(violations.is_empty());
-            report.fail += violations.len() as i64;
-            for own in violations.into_iter().take(MAX_RESULTS - report.results.len()) {
-                let mut subject = json!({"apiVersion": object["apiVersion"], "kind": object["kind"]});
-                for key in ["namespace", "name", "uid"].into_iter().filter(|key| metadata[key].is_string()) {
-                    subject[key] = metadata[key].clone();
+    pub fn add(&mut self, object: &Value, outcomes: Vec<Audited>) {
+        for Audited { policy, findings } in outcomes {
+            let report = self.reports.entry(object["metadata"]["namespace"].text().to_owned()).or_default();
+            let counts = self.counts.entry(policy).or_default();
+            let has = |standing: Standing| findings.iter().any(|finding| finding.standing == standing);
+
+            if has(Standing::Failing) {
+                counts.fail += 1;
+            } else if has(Standing::RestartMends) {
+                counts.fail += 1;
+                counts.restart_mends += 1;
+            } else if findings.is_empty() {
+                counts.pass += 1;
+                report.pass += 1;
+            } else {
+                counts.skip += 1;
+            }
+
+            for finding in &findings {
+                let (count, listed) = match finding.standing {
+                    Standing::Waived(_) => (&mut report.skip, &mut report.skips),
+                    _ => (&mut report.fail, &mut report.failures),
+                };
+                *count += 1;
+                if listed.len() < MAX_RESULTS {
+                    listed.push(result(object, finding));
                 }
-                report.results.push(json!({
-                    "source": "windlass",
-                    "policy": own.policy,
-                    "rule": own.rule,
-                    "result": "fail",
-                    "message": own.message[..own.message.floor_char_boundary(MAX_MESSAGE)],
-                    "properties": {"field": own.field[..own.field.floor_char_boundary(MAX_MESSAGE)]},
-                    "resources": [subject],
-                }));
             }
         }
     }
 
-    pub fn counts(&self, policy: &str) -> (i64, i64) {
-        self.counts.get(policy).copied().unwrap_or_default()
+    pub fn counts(&self, policy: &str) -> AuditSummary {
+        self.counts.get(policy).cloned().unwrap_or_default()
     }
 
-    /// The `summary` and `results` for each namespace in which a policy applies.
+    /// The `summary` and `results` for each namespace in which a policy applies. Failures are listed first.
     pub fn into_reports(self) -> BTreeMap<String, Value> {
-        let body = |Report { results, pass, fail }| json!({"summary": {"pass": pass, "fail": fail, "warn": 0, "error": 0, "skip": 0}, "results": results});
+        let body = |Report { failures, skips, pass, fail, skip }| {
+            let results = Vec::from_iter(failures.into_iter().chain(skips).take(MAX_RESULTS));
+            json!({"summary": {"pass": pass, "fail": fail, "warn": 0, "error": 0, "skip": skip}, "results": results})
+        };
         self.reports.into_iter().map(|(namespace, report)| (namespace, body(report))).collect()
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use windlass_admission::{Catalog, Surroundings, bare_namespace};
+    use windlass_admission::{Catalog, Surroundings, audit::Audit, bare_namespace};
 
     use super::*;
 
@@ -84,9 +128,12 @@ mod tests {
             let metadata = json!({"name": index.to_string(), "namespace": "shop", "labels": labels});
             let pod =
                 json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": []}});
-            findings.add(&pod, set.audit(&pod, "pods", &around));
+            findings.add(&pod, Audit::new(&set).judge(&pod, "pods", &around));
         }
-        assert_eq!(findings.counts("team"), (1000, 2000));
+        assert_eq!(
+            findings.counts("team"),
+            AuditSummary { pass: 1000, fail: 2000, ..AuditSummary::default() }
+        );
         let report = &findings.into_reports()["shop"];
         assert_eq!(
             (report["results"].items().len(), &report["summary"]["fail"]),

@@ -1,7 +1,7 @@
 //! Judges what already runs, so that a team can see what Enforce would break.
 //!
 //! An audit lists the cluster a page at a time and keeps only its findings, so its memory grows with
-//! namespaces and violations, not with pods.
+//! namespaces, workloads and violations, not with pods.
 
 mod findings;
 mod reports;
@@ -16,7 +16,11 @@ use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::{sync::watch, time::Instant};
-use windlass_admission::{Catalog, PolicySet, Scope, Surroundings, Target, bare_namespace};
+use windlass_admission::{
+    Catalog, Surroundings,
+    audit::{Audit, Scope, Target},
+    bare_namespace,
+};
 use windlass_api::{API_VERSION, json::Lenient, v1alpha1::AuditSummary};
 use windlass_service::{
     client::{describe, is_out_of_reach, refusal},
@@ -154,8 +158,9 @@ impl Auditor {
         let scopes = Vec::from_iter(policies().map(|(_, policy)| policy.audit_scope()));
         let (client, discovery) = (&self.context.spare_client, Discovery::default());
         let (set, mut findings, mut unread) = (catalog.set(), Findings::default(), BTreeMap::new());
+        let mut audit = Audit::new(&set);
         for target in Target::of_all(&scopes) {
-            let judge = |object: Value| self.judge(&set, object, &target.resource, &mut findings);
+            let judge = |object: Value| self.judge(&mut audit, object, &target.resource, &mut findings);
             match discovery
                 .collection(client, &target.api_version, &target.resource, "")
                 .await?
@@ -180,13 +185,12 @@ impl Auditor {
             let mut not_audited: Vec<String> = missed.chain(scope.gaps).collect();
             not_audited.sort();
             not_audited.dedup();
-            let (pass, fail) = findings.counts(&policy.name);
             let observed_generation = metadata["generation"].as_i64().unwrap_or_default();
             (
                 policy.name.to_string(),
                 (
                     metadata["uid"].text().to_owned(),
-                    AuditSummary { observed_generation, pass, fail, not_audited },
+                    AuditSummary { observed_generation, not_audited, ..findings.counts(&policy.name) },
                 ),
             )
         };
@@ -196,15 +200,14 @@ impl Auditor {
         written
     }
 
-    fn judge(&self, set: &PolicySet, mut object: Value, resource: &str, findings: &mut Findings) {
+    fn judge(&self, audit: &mut Audit<'_>, mut object: Value, resource: &str, findings: &mut Findings) {
         let home = object["metadata"]["namespace"].text().to_owned();
         let is_exempt = self.context.is_exempt(if resource == "namespaces" {
             object["metadata"]["name"].text()
         } else {
             &home
         });
-        if is_exempt || !PolicySet::is_audited(&object) || !object["metadata"]["deletionTimestamp"].is_null()
-        {
+        if is_exempt {
             return;
         }
         object.slot("metadata").unset("managedFields");
@@ -213,7 +216,7 @@ impl Auditor {
             .unwrap_or_else(|| Arc::new(if home.is_empty() { Value::Null } else { bare_namespace(&home) }));
         findings.add(
             &object,
-            set.audit(&object, resource, &Surroundings::new(&namespace, &limit_ranges, Timestamp::now())),
+            audit.judge(&object, resource, &Surroundings::new(&namespace, &limit_ranges, Timestamp::now())),
         );
     }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use windlass_placement::{POD_GROUP_LABEL, Tolerance};
+use windlass_placement::{POD_GROUP_LABEL, Scheduler, Tolerance};
 
 use super::views::{Pod, Volume};
 
@@ -20,6 +20,7 @@ pub enum Pin {
     /// With the volume's name.
     LocalData(Box<str>),
     ToleratesCordon,
+    UnknownFilter,
 }
 
 impl Volume {
@@ -31,7 +32,7 @@ impl Volume {
 }
 
 /// `draft` is the same pod, as the placement engine reads it.
-pub fn of(pod: &Pod, draft: &windlass_placement::Pod) -> Option<Pin> {
+pub fn of(pod: &Pod, draft: &windlass_placement::Pod, engine: &Scheduler) -> Option<Pin> {
     let annotations = &pod.metadata.annotations;
     match annotations.safe_to_evict.as_str() {
         "true" => return None,
@@ -54,6 +55,9 @@ pub fn of(pod: &Pod, draft: &windlass_placement::Pod) -> Option<Pin> {
     if let Some(volume) = pod.spec.volumes.iter().find(|volume| volume.is_local() && !is_expendable(volume)) {
         return Some(Pin::LocalData(volume.name.as_str().into()));
     }
+    if engine.has_unknown_filter(draft) {
+        return Some(Pin::UnknownFilter);
+    }
     (draft.tolerance(CORDON, "", "NoSchedule") != Tolerance::None).then_some(Pin::ToleratesCordon)
 }
 
@@ -71,6 +75,10 @@ impl fmt::Display for Pin {
             Self::LocalData(volume) => write!(
                 f,
                 "would lose the data in its volume {volume}; if it may, list that in the annotation cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
+            ),
+            Self::UnknownFilter => write!(
+                f,
+                "is placed by a plugin that only your scheduler has, and may fit nowhere else; {MARK_IT_SAFE}"
             ),
             Self::ToleratesCordon => write!(
                 f,

@@ -176,7 +176,7 @@ impl World {
         let draft = self.engine.draft(key, json)?;
         let resident = Resident {
             owner: view.owner().into(),
-            pin: pins::of(&view, &draft),
+            pin: pins::of(&view, &draft, &self.engine),
             draft,
             health: view.health(),
             created: view.metadata.creation_timestamp,

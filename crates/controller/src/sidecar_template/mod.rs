@@ -1,6 +1,7 @@
 //! Counts the pods that have each SidecarTemplate, and with `update: Restart` rolls the stale ones.
 
 mod pods;
+mod troubles;
 mod workload;
 
 use std::{
@@ -18,7 +19,7 @@ use windlass_api::{
     API_VERSION,
     condition::whole_seconds,
     json::{Lenient, controller_of},
-    v1alpha1::{SidecarRestart, SidecarUpdate},
+    v1alpha1::{SidecarRestart, SidecarTemplateStatus, SidecarUpdate},
     workload::{WORKLOADS, Workload},
 };
 use windlass_service::{
@@ -31,6 +32,7 @@ use windlass_service::{
 
 use self::{
     pods::{Census, Injected, Owner},
+    troubles::Troubles,
     workload::Health,
 };
 use crate::{
@@ -105,14 +107,18 @@ impl Reconciler for Sidecars {
         let began = std::time::Instant::now();
         let census = lock(&self.pods).census(name, &template.revision);
         let rest = (began.elapsed() * REST).max(PACE / 4);
-        let progress = self.advance(object, &template, &census).await?;
+        let status = serde_json::from_value(object["status"].clone()).unwrap_or_default();
+        let mut lagging = Vec::new();
+        let progress = self.advance(&status, &template, &census, &mut lagging).await?;
         let requeue = match progress.reason {
             "Restarting" => Some(PACE),
             "Halted" | "Skipped" => Some(RECHECK),
             _ => None,
         };
-        let update =
-            Update::of(object).field("pods", &census.counts).field("restarting", &progress.restarting);
+        let update = Update::of(object)
+            .field("pods", &census.counts)
+            .field("restarting", &progress.restarting)
+            .field("lagging", (!lagging.is_empty()).then_some(&lagging));
         let update = update.conditions(|all, at| {
             all.set(at, UPDATED, progress.reason == "AllCurrent", progress.reason, progress.message)
         });
@@ -126,67 +132,49 @@ impl Sidecars {
     /// A workload is named in the status before it is touched, so a crash cannot lead to two at once.
     async fn advance(
         &self,
-        object: &Value,
+        status: &SidecarTemplateStatus,
         template: &Template,
         census: &Census,
+        lagging: &mut Vec<SidecarRestart>,
     ) -> Result<Progress, Failed> {
-        let (client, revision) = (&self.context.client, &template.revision);
+        let revision = &template.revision;
         let restarts = template.spec.update == SidecarUpdate::Restart;
-        let stored: Option<SidecarRestart> =
-            serde_json::from_value(object["status"]["restarting"].clone()).ok();
-        let is_in_effect = object["status"]["revision"] == *revision;
-        if let Some(restart) = stored.filter(|_| restarts)
-            && let Some(kind) = WORKLOADS.iter().find(|own| own.kind == restart.kind)
-            && let url = url_of(kind, &restart.namespace, &restart.name)
-            && let Some(live) = url.clone().get::<Value>(client).await?
-        {
+        let is_in_effect = status.revision == *revision;
+        let anew = |restart: &SidecarRestart| SidecarRestart {
+            revision: revision.clone(),
+            since: whole_seconds(Timestamp::now()),
+            ..restart.clone()
+        };
+
+        for restart in status.lagging.iter().filter(|_| restarts) {
+            let live = self.read(restart).await?;
+            lagging.extend(
+                live.filter(|(_, live)| workload::health(live) != Health::Healthy).map(|_| restart.clone()),
+            );
+        }
+        if let Some(restart) = status.restarting.as_ref().filter(|_| restarts) {
             // The template has changed meanwhile, perhaps to mend this very workload; so it goes first.
             if restart.revision != *revision {
-                let again = SidecarRestart {
-                    revision: revision.clone(),
-                    since: whole_seconds(Timestamp::now()),
-                    ..restart.clone()
-                };
-                return Ok(Progress::waiting(if is_in_effect { again } else { restart }));
+                return Ok(Progress::waiting(if is_in_effect { anew(restart) } else { restart.clone() }));
             }
-            let health = match workload::restart_patch(&live, template, restart.since) {
-                Some(patch) => match url.patch::<IgnoredAny>(client, Patch::Merge, &patch).await {
-                    Err(error) if matches!(refusal(&error), Some(400 | 403 | 422)) => {
-                        return Ok(Progress::idle(
-                            "Skipped",
-                            format!("{restart} may not be changed: {}", describe(&error)),
-                        ));
-                    }
-                    outcome => {
-                        outcome?;
-                        let (object, detail) = (
-                            format!("{}/{}", restart.namespace, restart.name),
-                            format!("for the SidecarTemplate {}", template.name),
-                        );
-                        audit::log(audit::Entry {
-                            decision: "Restarted",
-                            kind: &restart.kind,
-                            object: &object,
-                            user: None,
-                            detail: &detail,
-                        });
-                        Health::Rolling
-                    }
-                },
-                None => workload::health(&live, restart.since, Timestamp::now()),
-            };
-            match health {
-                Health::Rolling => return Ok(Progress::waiting(restart)),
-                Health::Stuck => {
-                    let message = format!(
-                        "{restart} is not healthy since its restart; fix it or this template, and the rest follow"
-                    );
-                    return Ok(Progress { restarting: Some(restart), reason: "Halted", message });
+            match self.restart(restart, template).await? {
+                Ok(Health::Healthy) => {}
+                Ok(Health::Rolling)
+                    if Timestamp::now().duration_since(restart.since) < workload::DEADLINE =>
+                {
+                    return Ok(Progress::waiting(restart.clone()));
                 }
-                Health::Healthy => {}
+                Ok(_) => lagging.push(restart.clone()),
+                Err(why) => return Ok(Progress::idle("Skipped", why)),
             }
         }
-        if census.counts.stale == 0 {
+        if let Some(outdated) =
+            lagging.extract_if(.., |restart| is_in_effect && restart.revision != *revision).next()
+        {
+            return Ok(Progress::waiting(anew(&outdated)));
+        }
+
+        if census.counts.stale == 0 && lagging.is_empty() {
             return Ok(Progress::idle("AllCurrent", ""));
         }
         if !restarts {
@@ -198,18 +186,53 @@ impl Sidecars {
         if !is_in_effect {
             return Ok(Progress::idle("NotInEffect", "the webhook does not inject this revision yet"));
         }
-        if let Some(pod) = &census.unready_after_restart {
-            return Ok(Progress::idle(
-                "Halted",
-                format!(
-                    "the pod {pod} is not ready since its restart; fix it or this template, and the rest follow"
-                ),
-            ));
-        }
-        self.choose(template, &census.stale_owners).await
+
+        // Namespaces take turns, so that one which always has another workload keeps nobody waiting.
+        let troubles = Troubles::of(census, lagging);
+        let last = status.restarting.as_ref().map_or("", |restart| &restart.namespace);
+        let mut owners =
+            Vec::from_iter(census.stale_owners.iter().filter(|owner| !troubles.holds(&owner.namespace)));
+        owners.sort_by_key(|owner| *owner.namespace <= *last);
+
+        let progress = self.choose(template, &owners).await?;
+        let halt = troubles.message().filter(|_| progress.restarting.is_none());
+        Ok(halt.map_or(progress, |message| Progress::idle("Halted", message)))
     }
 
-    async fn choose(&self, template: &Template, owners: &BTreeSet<Owner>) -> Result<Progress, Failed> {
+    async fn read(&self, restart: &SidecarRestart) -> Result<Option<(Url, Value)>, Failed> {
+        let Some(kind) = WORKLOADS.iter().find(|kind| kind.kind == restart.kind) else { return Ok(None) };
+        let url = url_of(kind, &restart.namespace, &restart.name);
+        Ok(url.clone().get(&self.context.client).await?.map(|live| (url, live)))
+    }
+
+    /// Restarts a workload unless that has been done. Returns how it stands, or why it may not be changed.
+    async fn restart(
+        &self,
+        restart: &SidecarRestart,
+        template: &Template,
+    ) -> Result<Result<Health, String>, Failed> {
+        let Some((url, live)) = self.read(restart).await? else { return Ok(Ok(Health::Healthy)) };
+        let Some(patch) = workload::restart_patch(&live, template, restart.since) else {
+            return Ok(Ok(workload::health(&live)));
+        };
+
+        match url.patch::<IgnoredAny>(&self.context.client, Patch::Merge, &patch).await {
+            Err(error) if matches!(refusal(&error), Some(400 | 403 | 422)) => {
+                return Ok(Err(format!("{restart} may not be changed: {}", describe(&error))));
+            }
+            outcome => outcome?,
+        };
+        audit::log(audit::Entry {
+            decision: "Restarted",
+            kind: &restart.kind,
+            object: &format!("{}/{}", restart.namespace, restart.name),
+            user: None,
+            detail: &format!("for the SidecarTemplate {}", template.name),
+        });
+        Ok(Ok(Health::Rolling))
+    }
+
+    async fn choose(&self, template: &Template, owners: &[&Owner]) -> Result<Progress, Failed> {
         let mut skipped = None;
         for owner in owners.iter().filter(|own| !self.context.is_exempt(&own.namespace)) {
             let Some((kind, live)) = self.workload_of(owner).await? else { continue };

@@ -66,8 +66,8 @@ struct Pod {
 pub struct Census {
     pub counts: SidecarPods,
     pub stale_owners: BTreeSet<Owner>,
-    /// A pod that we restarted for this revision, and that is not ready.
-    pub unready_after_restart: Option<Key>,
+    /// The namespaces that have pods which we restarted for this revision, each with one that is not ready.
+    pub restarted: BTreeMap<String, Option<Key>>,
 }
 
 #[derive(Default)]
@@ -107,8 +107,9 @@ impl Injected {
                 }
                 None => continue,
             }
-            if !pod.is_ready && is_current(&pod.records.restarted_for) == Some(true) {
-                census.unready_after_restart.get_or_insert_with(|| key.clone());
+            if is_current(&pod.records.restarted_for) == Some(true) {
+                let unready = census.restarted.entry(split_key(key).0.to_owned()).or_default();
+                *unready = unready.take().or_else(|| (!pod.is_ready).then(|| key.clone()));
             }
         }
         census

@@ -7,8 +7,8 @@ use windlass_api::json::Lenient;
 
 /// In a pod template: the revisions for which we have restarted it, as `template=revision`.
 const RESTARTED_FOR: &str = "windlass.dev/restarted-for";
-/// For kinds that have no progress deadline of their own.
-const DEADLINE: SignedDuration = SignedDuration::from_mins(10);
+/// How long the other namespaces wait for one workload, whatever its own progress deadline is.
+pub const DEADLINE: SignedDuration = SignedDuration::from_mins(10);
 
 #[derive(Debug, PartialEq)]
 pub enum Health {
@@ -17,7 +17,7 @@ pub enum Health {
     Stuck,
 }
 
-pub fn health(workload: &Value, since: Timestamp, now: Timestamp) -> Health {
+pub fn health(workload: &Value) -> Health {
     let (spec, status) = (&workload["spec"], &workload["status"]);
     let count = |value: &Value| value.as_i64().unwrap_or(0);
     let (wanted, fields) = match workload["kind"].text() {
@@ -28,10 +28,8 @@ pub fn health(workload: &Value, since: Timestamp, now: Timestamp) -> Health {
         _ => (&spec["replicas"], ["replicas", "updatedReplicas", "availableReplicas"]),
     };
     let is_observed = count(&status["observedGeneration"]) >= count(&workload["metadata"]["generation"]);
-    let has_stalled = match status["conditions"].items().iter().find(|own| own["type"] == "Progressing") {
-        Some(progressing) => is_observed && progressing["status"] == "False",
-        None => now.duration_since(since) > DEADLINE,
-    };
+    let is_stall = |condition: &Value| condition["type"] == "Progressing" && condition["status"] == "False";
+    let has_stalled = is_observed && status["conditions"].items().iter().any(is_stall);
     match fields.iter().all(|field| count(&status[field]) == count(wanted)) {
         true if is_observed => Health::Healthy,
         _ if has_stalled => Health::Stuck,
@@ -61,7 +59,6 @@ pub fn obstacle(workload: &Value, template: &Template) -> Option<&'static str> {
     } else if restart_patch(workload, template, any_time).is_none() {
         Some("has been restarted, and still has stale pods")
     } else {
-        (health(workload, any_time, any_time) != Health::Healthy)
-            .then_some("is not healthy, and is left alone until it is")
+        (health(workload) != Health::Healthy).then_some("is not healthy, and is left alone until it is")
     }
 }

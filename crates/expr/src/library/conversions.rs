@@ -24,7 +24,7 @@ pub(super) const FUNCTIONS: &[Declaration] = &[
         other => meter.charge(other.weight()).and_then(|()| to_text(other)).map(Val::from),
     }),
     global("int", 1..=1, |meter, args| match &args[0] {
-        Val::Timestamp(time) => Ok(Val::Int(time.as_second())),
+        Val::Timestamp(time) => Ok(Val::Int(time::unix_seconds(*time))),
         Val::Duration(nanos) => Ok(Val::Int(*nanos)),
         other => integer(meter, other)?.try_into().map(Val::Int).map_err(|_| failure("integer overflow")),
     }),
@@ -85,7 +85,7 @@ pub(super) fn to_text(value: &Val<'_>) -> Result<String> {
         Val::Bytes(bytes) => {
             std::str::from_utf8(bytes).map_err(|_| failure("invalid UTF-8 in bytes"))?.to_owned()
         }
-        Val::Timestamp(time) => time.to_string(),
+        Val::Timestamp(time) => format!("{time}Z"),
         Val::Duration(nanos) => format!("{}s", time::seconds(*nanos)),
         other => match other.opaque()? {
             Opaque::Ip(address) => address.to_string(),

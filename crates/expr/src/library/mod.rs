@@ -11,7 +11,7 @@ mod optionals;
 mod printf;
 pub(crate) mod regex;
 mod strings;
-mod time;
+pub(crate) mod time;
 pub(crate) mod url;
 
 use std::ops::RangeInclusive;

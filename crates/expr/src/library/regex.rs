@@ -13,8 +13,16 @@ use crate::{
 
 /// Patterns that come from `params` or an object are kept, up to this many for each thread.
 const CACHED_PATTERNS: usize = 32;
-const COMPILE_COST: usize = 1000;
-const LARGE_COMPILE_COST: usize = 50_000;
+
+/// A limit on a pattern's compiled size, and what it costs to try within it.
+struct Tier {
+    bytes: usize,
+    cost: usize,
+}
+
+/// Most patterns fit the first, and compile in well under a millisecond.
+const TIERS: [Tier; 2] = [Tier { bytes: 32 << 10, cost: 1000 }, Tier { bytes: 1 << 20, cost: 50_000 }];
+const HUGE_COMPILE_COST: usize = 600_000;
 
 pub(super) const FUNCTIONS: &[Declaration] = &[
     global("matches", 2..=2, |meter, args| Search::Matches.run_computed(meter, args)),
@@ -22,6 +30,18 @@ pub(super) const FUNCTIONS: &[Declaration] = &[
     method("find", 2..=2, |meter, args| Search::Find.run_computed(meter, args)),
     method("findAll", 2..=3, |meter, args| Search::FindAll.run_computed(meter, args)),
 ];
+
+/// `None` if the pattern is larger than every tier.
+fn compile_by_tier(meter: &mut Meter, source: &str) -> Result<Option<Regex>> {
+    for tier in TIERS {
+        meter.charge(tier.cost)?;
+        match pattern::build(source, tier.bytes) {
+            Err(regex::Error::CompiledTooBig(_)) => {}
+            outcome => return outcome.map(Some).map_err(|error| failure(pattern::describe(source, &error))),
+        }
+    }
+    Ok(None)
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Search {
@@ -69,12 +89,15 @@ impl Search {
         let source = scan(meter, &args[1])?;
         CACHE.with_borrow_mut(|cache| {
             if !cache.contains_key(source) {
-                meter.charge(COMPILE_COST + source.len())?;
-                let regex = match pattern::compile_if_small(source) {
+                meter.charge(source.len())?;
+                let regex = match compile_by_tier(meter, source)? {
                     Some(regex) => regex,
-                    None => meter
-                        .charge(LARGE_COMPILE_COST)
-                        .and_then(|()| pattern::compile(source).map_err(failure))?,
+                    None => {
+                        meter.charge(HUGE_COMPILE_COST)?;
+                        // Only one of this size is kept.
+                        cache.clear();
+                        pattern::compile(source).map_err(failure)?
+                    }
                 };
                 if cache.len() == CACHED_PATTERNS {
                     cache.clear();

@@ -1,7 +1,9 @@
 //! Timestamps and durations.
 
 use jiff::{
-    Timestamp, Zoned,
+    SignedDuration, Timestamp,
+    civil::{DateTime, date},
+    fmt::temporal::Pieces,
     tz::{Offset, TimeZone},
 };
 
@@ -12,11 +14,12 @@ use crate::{
 };
 
 const SECOND: i64 = 1_000_000_000;
+const EPOCH: DateTime = date(1970, 1, 1).at(0, 0, 0, 0);
 
 pub(super) const FUNCTIONS: &[Declaration] = &[
     global("timestamp", 1..=1, |meter, args| match &args[0] {
         Val::Timestamp(time) => Ok(Val::Timestamp(*time)),
-        Val::Int(seconds) => Timestamp::from_second(*seconds).map(Val::Timestamp).map_err(failure),
+        Val::Int(seconds) => shifted(EPOCH, SignedDuration::from_secs(*seconds)),
         other => parse_timestamp(scan(meter, other)?)
             .map(Val::Timestamp)
             .ok_or_else(|| failure("not an RFC 3339 time")),
@@ -44,12 +47,15 @@ pub(super) const FUNCTIONS: &[Declaration] = &[
 ];
 
 /// A field of a timestamp, or a duration in whole `unit`s.
-fn part<'a>(args: &[Val<'a>], unit: Option<i64>, field: fn(&Zoned) -> i64) -> Result<Val<'a>> {
+fn part<'a>(args: &[Val<'a>], unit: Option<i64>, field: fn(DateTime) -> i64) -> Result<Val<'a>> {
     match (args, unit) {
         ([Val::Duration(nanos)], Some(unit)) => Ok(Val::Int(nanos / unit)),
-        ([Val::Timestamp(time)], _) => Ok(field(&time.to_zoned(TimeZone::UTC)).into()),
+        ([Val::Timestamp(time)], _) => Ok(field(*time).into()),
         ([Val::Timestamp(time), Val::Text(name)], _) => {
-            Ok(field(&time.to_zoned(zone(name).ok_or_else(|| failure("unknown time zone"))?)).into())
+            let zone = zone(name).ok_or_else(|| failure("unknown time zone"))?;
+            let offset = zone.to_offset(Offset::UTC.to_timestamp(*time).unwrap_or(Timestamp::MAX));
+            let local = time.checked_add(offset.duration_since(Offset::UTC)).map_err(failure)?;
+            Ok(field(local).into())
         }
         _ => no_overload(),
     }
@@ -62,15 +68,35 @@ fn zone(name: &str) -> Option<TimeZone> {
     Offset::from_seconds(if name.starts_with('-') { -seconds } else { seconds }).ok().map(TimeZone::fixed)
 }
 
+/// CEL's timestamps run from the year 1 to 9999.
+pub(crate) fn shifted<'a>(time: DateTime, by: SignedDuration) -> Result<Val<'a>> {
+    match time.checked_add(by) {
+        Ok(time) if time.year() >= 1 => Ok(Val::Timestamp(time)),
+        _ => Err(failure("timestamp overflow")),
+    }
+}
+
+pub(super) fn unix_seconds(time: DateTime) -> i64 {
+    time.duration_since(EPOCH).as_nanos().div_euclid(SECOND.into()) as i64
+}
+
 pub(super) fn seconds(nanos: i64) -> f64 {
     nanos as f64 / SECOND as f64
 }
 
 /// RFC 3339 only: jiff alone also takes ISO 8601's shorter forms.
-pub(super) fn parse_timestamp(text: &str) -> Option<Timestamp> {
+pub(super) fn parse_timestamp(text: &str) -> Option<DateTime> {
     let shaped =
         [(4, b'-'), (10, b'T'), (16, b':')].iter().all(|(at, mark)| text.as_bytes().get(*at) == Some(mark));
-    text.parse().ok().filter(|_| shaped)
+    if !shaped {
+        return None;
+    }
+    let pieces = Pieces::parse(text).ok()?;
+    let local = pieces.date().to_datetime(pieces.time()?);
+    local
+        .checked_sub(pieces.to_numeric_offset()?.duration_since(Offset::UTC))
+        .ok()
+        .filter(|time| time.year() >= 1)
 }
 
 /// Go's syntax, such as `1h30m` or `-1.5s`.

@@ -62,6 +62,16 @@ impl Config {
     }
 }
 
+impl crate::Scheduler {
+    /// Whether a filter that only the real scheduler has may refuse this pod a node.
+    pub fn has_unknown_filter(&self, pod: &crate::Pod) -> bool {
+        let profile = self.config.profile(pod.scheduler()).map(|index| &self.config.profiles[index]);
+        profile.is_some_and(|profile| {
+            profile.filters.iter().any(|enabled| enabled.downcast::<StandIn>().is_some())
+        })
+    }
+}
+
 impl Profile {
     pub(crate) fn unsimulated(&self) -> Option<String> {
         let points =

@@ -1,7 +1,13 @@
 use serde_json::{Value, json};
 use windlass_api::v1alpha1::MachinePhase as Phase;
 
+use windlass_placement::{Config, Kind};
+
 use super::cloud::{Cloud, merged, pod};
+use crate::node_pool::{
+    pins::Pin,
+    world::{Source, World},
+};
 
 pub const SAFE: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 
@@ -62,6 +68,19 @@ fn pods_that_must_stay_keep_their_node_unless_they_are_marked_safe() {
         cloud.put(json!({"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", "metadata": {"namespace": "n", "name": "g"}}));
         assert!((1..=2).contains(&cloud.run(600).evicted.len()), "{why}");
     }
+}
+
+#[test]
+fn a_pod_under_a_filter_that_cannot_be_simulated_keeps_its_node() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let profile =
+        json!({"schedulerName": "windlass", "plugins": {"filter": {"enabled": [{"name": "HouseRules"}]}}});
+    let config = json!({"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration", "profiles": [profile]});
+    std::fs::write(&file, config.to_string()).unwrap();
+    let mut world = World::new(Config::simulating_file(file.path()).unwrap(), Default::default());
+
+    world.apply(Source::Placement(Kind::Pod), &"n/p".into(), Some(&pod("p", "1").to_string()));
+    assert_eq!(world.facts.residents["n/p"].pin, Some(Pin::UnknownFilter));
 }
 
 #[test]

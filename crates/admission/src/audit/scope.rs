@@ -1,18 +1,11 @@
-//! What Enforce would deny, among objects that already exist.
+//! What an audit lists, and what it must leave out.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::fmt;
 
-use serde_json::Value;
-use windlass_api::{
-    json::{controller_of, split_api_version},
-    workload::{WORKLOADS, Workload},
-};
+use windlass_api::{json::split_api_version, workload::WORKLOADS};
 
-use crate::{
-    Policy, PolicySet, Review, Surroundings, Violation, create_request,
-    rule::{Rule, constraints::lists},
-    validate::Trial,
-};
+use super::rank;
+use crate::{Policy, rule::constraints::lists};
 
 /// Beside pods and workloads, what a rule with a wildcard is audited on. The chart lets us list these.
 const COMMON: [(&str, &str); 4] = [
@@ -35,17 +28,25 @@ impl Target {
         Self { resource: resource.to_owned(), api_version: api_version.to_owned() }
     }
 
+    fn is_any_version(&self) -> bool {
+        split_api_version(&self.api_version).1 == "*"
+    }
+
     /// Pods and workloads.
     pub fn standing() -> Vec<Self> {
         let workloads = WORKLOADS.iter().map(|own| Self::new((&own.api_version(), own.resource)));
         workloads.chain([Self::new(("v1", "pods"))]).collect()
     }
 
-    /// Each resource once, whatever its versions.
+    /// In the order in which an audit must see them. A resource comes once for each version that a rule names.
     pub fn of_all(scopes: &[Scope]) -> Vec<&Self> {
         let mut targets: Vec<&Self> = scopes.iter().flat_map(|own| &own.targets).collect();
-        targets.sort_by_cached_key(ToString::to_string);
-        targets.dedup_by_key(|own| own.to_string());
+        targets.sort_by_cached_key(|target| {
+            (rank(&target.resource), target.to_string(), target.is_any_version(), *target)
+        });
+        targets.dedup_by(|next, kept| {
+            next.to_string() == kept.to_string() && (next.is_any_version() || next == kept)
+        });
         targets
     }
 }
@@ -65,48 +66,6 @@ pub struct Scope {
     pub targets: Vec<Target>,
     /// What is left out, each with the reason.
     pub gaps: Vec<String>,
-}
-
-impl PolicySet {
-    /// Judges a stored object as if it were created now; a workload, also by its next pod. Gives
-    /// each policy that applies, with its violations.
-    pub fn audit(
-        &self,
-        object: &Value,
-        resource: &str,
-        around: &Surroundings<'_>,
-    ) -> Vec<(Arc<str>, Vec<Violation>)> {
-        let request = create_request(object, resource);
-        let review = Review::new(&request, object, &Value::Null);
-        let mutated = self.mutate(&review, around).object;
-        let review = Review { object: mutated.as_ref().unwrap_or(object), ..review };
-        let trial = Trial::new(self, &review, around);
-        let (usable, mut notes) = (|rule: &Rule| !rule.reads_caller, BTreeMap::new());
-        let outcomes = self.covering(trial.place).into_iter().filter_map(|policy| {
-            let mut found = Vec::new();
-            let mut judged = trial.judge_object(policy, &mut found, &mut notes, &usable);
-            if let Some(in_template) = trial.judge_template(policy) {
-                found.extend(in_template);
-                judged = true;
-            }
-            if let Some((pod, _)) = (!policy.rules.is_empty()).then(|| trial.next_pod()).flatten() {
-                let (request, mut in_pod) = (create_request(pod, "pods"), Vec::new());
-                let review = Review::new(&request, pod, &Value::Null);
-                judged |=
-                    Trial::new(self, &review, around).judge_object(policy, &mut in_pod, &mut notes, &usable);
-                found.extend(in_pod.into_iter().filter(|violation| violation.rule.starts_with("rules/")));
-            }
-            found.retain(|violation| !violation.is_change);
-            judged.then(|| (policy.name.clone(), found))
-        });
-        outcomes.collect()
-    }
-
-    /// Whether an audit should look at an object: one that a workload makes is covered by that workload.
-    pub fn is_audited(object: &Value) -> bool {
-        let finished = windlass_api::pod::has_finished(object);
-        !finished && controller_of(object).and_then(Workload::of).is_none()
-    }
 }
 
 impl Policy {
@@ -130,7 +89,7 @@ impl Policy {
         let rules = self
             .rules
             .iter()
-            .filter(|rule| !rule.reads_caller)
+            .filter(|rule| !rule.reads.caller)
             .flat_map(|rule| &rule.constraints.resource_rules);
         rules.filter(|rule| lists(&rule.operations, "CREATE")).flat_map(|rule| {
             let versions = rule
@@ -148,8 +107,8 @@ impl Policy {
         let rules = self.rules.iter().filter_map(|rule| {
             let creates = rule.constraints.resource_rules.iter().any(|own| lists(&own.operations, "CREATE"));
             let why =
-                if rule.reads_caller { "it reads request.userInfo" } else { "it does not apply to CREATE" };
-            (rule.reads_caller || !creates).then(|| format!("{}: {why}", rule.address))
+                if rule.reads.caller { "it reads request.userInfo" } else { "it does not apply to CREATE" };
+            (rule.reads.caller || !creates).then(|| format!("{}: {why}", rule.address))
         });
         self.spec
             .require

@@ -1,0 +1,120 @@
+//! A policy fails closed, and wedges nothing.
+
+use serde_json::Value;
+use windlass_admission::bare_namespace;
+
+use crate::world::*;
+
+const PODS: [&str; 3] = ["", "v1", "pods"];
+const NO_HOST_PID: &str = "!object.spec.?hostPID.orValue(false)";
+
+fn on_pods(settings: &str, expression: &str) -> World {
+    policy(&format!("{{{settings} rules: [{}]}}", rule("r", PODS, "CREATE, UPDATE", expression)))
+}
+
+fn held_pod() -> Value {
+    with(pod("{hostPID: true}"), "metadata.finalizers", "[batch.kubernetes.io/job-tracking]")
+}
+
+#[test]
+fn a_broken_part_leaves_the_others_in_force_and_a_broken_rule_follows_its_failure_policy() {
+    let misspelt = rule("r", ["", "v1", "services"], "CREATE", "objct.spec.type == 'ClusterIP'");
+    let ignored = misspelt.replace("validations", "failurePolicy: Ignore, validations");
+    let service = yaml("{apiVersion: v1, kind: Service, metadata: {name: s, namespace: shop}}");
+
+    for (broken, allows_services) in [
+        (format!("rules: [{misspelt}]"), false),
+        (format!("rules: [{ignored}]"), true),
+        (format!("rules: [{}]", misspelt.replace("validations", "validation")), false),
+        ("rewrite: {images: [{from: 'https://a', to: b}]}".to_owned(), true),
+    ] {
+        let world = World::default()
+            .stored_policy(&format!("{{require: {{podSecurity: {{level: baseline}}}}, {broken}}}"));
+
+        assert_eq!(
+            ["{}", "{hostPID: true}"].map(|spec| world.allows(create(&pod(spec)))),
+            [true, false],
+            "{broken}"
+        );
+        assert_eq!(world.allows(create(&service)), allows_services, "{broken}");
+    }
+}
+
+#[test]
+fn an_update_is_denied_only_if_it_changes_what_the_rule_reads() {
+    let world = on_pods("", "object.spec.containers.all(c, c.image.startsWith('ok/'))");
+    let old = held_pod();
+    let allows = |path, value| world.allows(update(&old, &with(old.clone(), path, value)));
+
+    assert!(allows("metadata.finalizers", "[]"));
+    assert!(allows("metadata.labels", "{a: b}"));
+    assert!(!allows("spec.containers.0.image", "other"));
+}
+
+#[test]
+fn a_finalizer_can_go_even_under_a_rule_that_reads_all_metadata() {
+    let world = on_pods("", "'labels' in object.metadata");
+    assert!(world.allows(update(&held_pod(), &with(held_pod(), "metadata.finalizers", "[]"))));
+}
+
+#[test]
+fn rules_on_the_old_object_or_the_caller_see_every_update() {
+    for expression in
+        ["oldObject == null || !has(oldObject.spec.hostPID)", "request.userInfo.username == 'root'"]
+    {
+        let released = with(held_pod(), "metadata.finalizers", "[]");
+        assert!(!on_pods("", expression).allows(update(&held_pod(), &released)), "{expression}");
+    }
+}
+
+#[test]
+fn a_rule_on_pods_refuses_a_new_workload_and_lets_an_old_one_be_scaled() {
+    let world = on_pods("", NO_HOST_PID);
+    let breaking = deployment(&pod("{hostPID: true}"));
+
+    assert!(world.allows(create(&deployment(&pod("{}")))));
+    assert_eq!(world.says(create(&breaking)), ["Enforce rules/r spec.template"]);
+    assert_eq!(
+        world.says(update(&breaking, &with(breaking.clone(), "spec.replicas", "5"))),
+        ["Warn rules/r spec.template"]
+    );
+}
+
+#[test]
+fn an_old_workload_s_pods_are_spared_only_what_its_template_breaks() {
+    let mut world = on_pods("existingWorkloads: Warn,", NO_HOST_PID);
+    let owned =
+        with(pod("{hostPID: true}"), "metadata.ownerReferences", "[{kind: ReplicaSet, controller: true}]");
+
+    for (template, is_allowed) in [("{hostPID: true}", true), ("{}", false)] {
+        world.owner = Some(with(deployment(&pod(template)), "kind", "ReplicaSet"));
+        assert_eq!(world.allows(create(&owned)), is_allowed, "{template}");
+    }
+}
+
+#[test]
+fn a_sidecar_that_a_policy_denies_is_found_without_a_pod() {
+    let clash = |spec: &str, sidecar: &str| {
+        let mut world = policy(spec)
+            .template("logs", &format!("{{inject: Always, containers: [{{name: logs, {sidecar}}}]}}"));
+        world.namespace = bare_namespace("shop");
+        let set = world.set();
+        set.clash(&set.templates()[0], &world.around()).map(|denial| denial.rule.to_string())
+    };
+    let strict = "{require: {nonRoot: {}, labels: [{key: team}], images: {forbidLatest: true}}}";
+    let limited = rules(&[rule(
+        "r",
+        PODS,
+        "CREATE",
+        "object.spec.?initContainers.orValue([]).all(c, has(c.resources.limits))",
+    )]);
+
+    assert_eq!(clash(strict, "image: 'logs:1'"), None);
+    assert_eq!(clash(strict, "image: logs").as_deref(), Some("require/images"));
+    assert_eq!(
+        clash(strict, "image: 'logs:1', securityContext: {runAsUser: 0}").as_deref(),
+        Some("require/nonRoot")
+    );
+    assert_eq!(clash(&limited, "image: logs").as_deref(), Some("rules/r"));
+    assert_eq!(clash("{mode: Warn, require: {images: {forbidLatest: true}}}", "image: logs"), None);
+}
