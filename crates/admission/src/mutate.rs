@@ -80,7 +80,7 @@ impl PolicySet {
         around: &Surroundings<'_>,
     ) -> (Value, Verdict) {
         let mut pod = kind.pod(object, place.name);
-        kind.label(&mut pod, object);
+        kind.complete(&mut pod, object);
         pod::defaults::pod(pod.slot("spec"), around.limit_ranges);
         let verdict = self.mutate_new_pod(&mut pod, place, around);
         if !verdict.violations.is_empty() {

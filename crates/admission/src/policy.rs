@@ -58,10 +58,9 @@ impl Policy {
         let mut spec = spec.unwrap_or_default();
         let mut faults = Vec::new();
 
-        if let Err(fault) = defaults::check(&spec.defaults) {
-            faults.push(fault.under("defaults"));
-            spec.defaults = Defaults::default();
-        }
+        faults.extend(
+            defaults::drop_faulty(&mut spec.defaults).into_iter().map(|fault| fault.under("defaults")),
+        );
         if let Err(fault) = require::check(&spec.require) {
             faults.push(fault.under("require"));
             // The latest version is the strictest.
@@ -138,8 +137,8 @@ fn rules(spec: &mut AdmissionPolicySpec, faults: &mut Vec<FieldError>) -> Vec<Ru
     for (index, rule) in std::mem::take(&mut spec.rules).into_iter().enumerate() {
         let mut found = Vec::new();
         let rule = Rule::compile(rule, &mut found);
-        if is_for_namespaces && rule.as_ref().is_some_and(|rule| rule.constraints.is_cluster_scoped()) {
-            let fix = "names only objects that lie in no namespace, which spec.match leaves out; \
+        if is_for_namespaces && rule.as_ref().is_some_and(|rule| rule.constraints.names_cluster_scoped()) {
+            let fix = "names objects that lie in no namespace, which spec.match leaves out; \
                 remove its namespaces and namespaceSelector, or move the rule to a policy without them";
             found.push(FieldError::new("spec.matchConstraints.resourceRules", fix));
         }

@@ -29,7 +29,7 @@ impl PolicySet {
         let controller = json!({"username": kind.controller_account(), "groups": CONTROLLER_GROUPS});
         let around = Surroundings { caller: Some(&controller), ..*around };
         let pod = kind.pod(manifest, manifest["metadata"]["namespace"].text());
-        let pod = self.admit(&pod, "pods", &around, |pod| kind.label(pod, manifest));
+        let pod = self.admit(&pod, "pods", &around, |pod| kind.complete(pod, manifest));
         // Add what only the pod's own admission says: its changes, and rules that read the caller.
         let said = |rule: &str, policy: &str| {
             verdict.violations.iter().any(|own| *own.rule == *rule && *own.policy == *policy)

@@ -120,7 +120,7 @@ pub fn create_request(object: &Value, resource: &str) -> Value {
 /// A Namespace of which only the name is known.
 pub fn bare_namespace(name: &str) -> Value {
     let metadata = json!({"name": name, "labels": {NAME_LABEL: name}});
-    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata, "spec": {"finalizers": ["kubernetes"]}, "status": {"phase": "Active"}})
 }
 
 /// What a request does not carry.

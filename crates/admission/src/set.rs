@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// An immutable snapshot. Build another when an object changes.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct PolicySet {
     /// By name.
     pub(crate) policies: Vec<Arc<Policy>>,
@@ -64,17 +64,28 @@ impl PolicySet {
         &self.templates
     }
 
-    pub(crate) fn with_templates(&self, templates: Vec<Arc<Template>>) -> Self {
-        Self { templates, ..self.clone() }
+    /// Only what covers one namespace, and at most one template.
+    pub(crate) fn narrowed(&self, place: Place<'_>, template: Option<Arc<Template>>) -> Self {
+        let policies = Vec::from_iter(
+            self.positions(place).into_iter().map(|position| Arc::clone(&self.policies[position])),
+        );
+        let exceptions = policies.iter().filter_map(|policy| self.exceptions.get(&*policy.name)).flatten();
+        let exceptions =
+            Vec::from_iter(exceptions.filter(|exception| place.within(&exception.spec.r#match)).cloned());
+        Self::new(policies, exceptions, template)
     }
 
     /// The policies that cover a namespace, by name.
     pub(crate) fn covering(&self, place: Place<'_>) -> Vec<&Policy> {
+        self.positions(place).into_iter().map(|position| &*self.policies[position]).collect()
+    }
+
+    fn positions(&self, place: Place<'_>) -> Vec<usize> {
         let listed = self.by_namespace.get(place.name).into_iter().flatten();
         let covers = |position: &usize| place.within(&self.policies[*position].spec.r#match);
         let mut positions: Vec<usize> = self.anywhere.iter().chain(listed).copied().filter(covers).collect();
         positions.sort();
-        positions.into_iter().map(|position| &*self.policies[position]).collect()
+        positions
     }
 
     /// `policy`, which covers the namespace, if it also selects the object.

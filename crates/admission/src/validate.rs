@@ -103,7 +103,7 @@ pub(crate) struct Trial<'a> {
     review: &'a Review<'a>,
     around: &'a Surroundings<'a>,
     pub place: Place<'a>,
-    workload: Option<&'static Workload>,
+    pub workload: Option<&'static Workload>,
     /// For the object, and for the old object.
     pods: [OnceCell<(Value, Verdict)>; 2],
     /// For an audit, which also reports what is waived.
@@ -261,12 +261,27 @@ impl<'a> Trial<'a> {
         let (pod, _) = policy.judges_templates().then(|| self.next_pod())??;
         let mut found = self.judge_pod(policy, pod)?;
         if !found.is_empty() {
-            let before = self.last_pod().and_then(|(pod, _)| self.judge_pod(policy, pod)).unwrap_or_default();
+            let last_pod = self.last_pod().map(|(last_pod, _)| last_pod);
+            let mut before =
+                last_pod.and_then(|last_pod| self.judge_pod(policy, last_pod)).unwrap_or_default();
+            // A rule's message may be the same for a worse violation.
+            for rule in policy
+                .rules
+                .iter()
+                .filter(|rule| last_pod.is_some_and(|last_pod| rule.reads.sees_change(last_pod, pod)))
+            {
+                before.retain(|violation| violation.rule != rule.address);
+            }
+
             let outlook = match policy.spec.existing_workloads {
                 ExistingWorkloads::Deny => &format!("not new, but its next {PODS_DENIED}"),
                 ExistingWorkloads::Warn => "not new",
             };
             soften_known(&mut found, &before, outlook);
+            // Also those that are too many to compare.
+            if last_pod == Some(pod) && !before.is_empty() {
+                found.iter_mut().for_each(|violation| violation.soften(outlook));
+            }
             found.iter_mut().for_each(|violation| self.locate(violation, pod));
         }
         Some(found)

@@ -150,6 +150,16 @@ pub fn canonical(written: &Value) -> Option<String> {
         return Some("0".to_owned());
     }
 
+    // Its parser keeps a text that it takes for short enough, although it would print another.
+    let fraction = text.split_once('.').map_or("", |(_, rest)| rest.trim_end_matches(char::is_alphabetic));
+    let is_kept = !fraction.is_empty()
+        && fraction.len().is_multiple_of(3)
+        && !fraction.ends_with("000")
+        && fraction.bytes().all(|digit| digit.is_ascii_digit());
+    if is_kept && !text.starts_with(['0', '.']) && !text.ends_with('i') {
+        return Some(text.to_owned());
+    }
+
     if text.ends_with('i') && nanos % NANO == 0 && nanos.abs() >= 1024 * NANO {
         let steps = BINARY.into_iter().zip(1..).map(|(suffix, power)| (NANO * 1024_i128.pow(power), suffix));
         let (step, suffix) = steps.filter(|(step, _)| nanos % step == 0).max().unwrap_or((NANO, ""));

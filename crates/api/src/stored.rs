@@ -130,7 +130,7 @@ fn first_status(object: &Value) -> Option<Value> {
     })
 }
 
-fn is_custom(api_version: &str) -> bool {
+pub fn is_custom(api_version: &str) -> bool {
     let group = crate::json::split_api_version(api_version).0;
     group.contains('.') && (!group.ends_with(".k8s.io") || group == "gateway.networking.k8s.io")
 }

@@ -66,7 +66,7 @@ fn walk(value: &mut Value, key: &str, is_service: bool) {
         Value::Object(_) if is_text_map(key) => {}
         Value::Object(amounts) if QUANTITY_MAPS.contains(&key) => amounts.values_mut().for_each(respell),
         Value::Object(fields) => fields.retain(|name, child| {
-            let is_kept = ALWAYS.contains(&name.as_str()) || key == "roleRef";
+            let is_kept = ALWAYS.contains(&name.as_str()) || key == "roleRef" || key == "hostPath";
             walk(child, name, is_service);
             match child {
                 Value::Null => false,

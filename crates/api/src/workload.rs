@@ -100,6 +100,24 @@ impl Workload {
         }
     }
 
+    /// Makes a pod the first of its workload, with all that its controller adds.
+    pub fn complete(&self, pod: &mut Value, object: &Value) {
+        self.label(pod, object);
+        let first = format!("{}-0", object["metadata"]["name"].text());
+        let job = if self.kind == "CronJob" { &object["spec"]["jobTemplate"] } else { object };
+
+        if self.kind == "StatefulSet" {
+            *pod.slot("metadata").slot("name") = first.as_str().into();
+            *pod.slot("spec").slot("hostname") = first.into();
+            *pod.slot("spec").slot("subdomain") = object["spec"]["serviceName"].clone();
+        } else if job["spec"]["completionMode"] == "Indexed" {
+            *pod.slot("spec").slot("hostname") = first.into();
+            for map in ["labels", "annotations"] {
+                pod.slot("metadata").slot(map).fill("batch.kubernetes.io/job-completion-index", "0");
+            }
+        }
+    }
+
     /// The pod that `object`'s controller would submit, before any default.
     pub fn pod(&self, object: &Value, namespace: &str) -> Value {
         let template = self.template(object);

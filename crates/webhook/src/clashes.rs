@@ -9,6 +9,9 @@ use windlass_service::namespaces::Namespaces;
 
 use crate::catalog::Snapshot;
 
+/// An apply waits for the answer, so no more namespaces that differ are tried.
+const MAX_REGIMES: usize = 500;
+
 #[derive(Clone)]
 pub struct Clashes {
     pub namespaces: Namespaces,
@@ -21,6 +24,9 @@ impl Clashes {
     pub fn of(&self, set: &PolicySet, template: &Arc<Template>) -> Option<String> {
         let mut tried = HashSet::new();
         for name in self.namespaces.names() {
+            if tried.len() == MAX_REGIMES {
+                break;
+            }
             let (Some(namespace), limit_ranges) = self.namespaces.get(&name) else { continue };
             let around = Surroundings::new(&namespace, &limit_ranges, Timestamp::now());
 

@@ -19,7 +19,7 @@ use windlass_service::{
     rest::Url,
 };
 
-use crate::{catalog::Snapshots, clashes::Clashes};
+use crate::{catalog::Snapshots, clashes::Clashes, typos};
 
 /// Under the registration's timeout, so that the caller gets our reason.
 const LOOKUP_LIMIT: Duration = Duration::from_secs(3);
@@ -87,6 +87,8 @@ impl Judge {
         if verdict.allowed() && entry != Some(Entry::Enforce) {
             verdict.violations.extend(self.probe(review).await);
             verdict.notes.extend(self.clashes.warnings(&snapshot, review));
+            let typos = tokio::time::timeout(LOOKUP_LIMIT, typos::warnings(&self.client, review));
+            verdict.notes.extend(typos.await.unwrap_or_default());
         }
         Ok((verdict, Vec::new()))
     }

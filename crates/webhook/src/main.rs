@@ -18,6 +18,7 @@ mod registration;
 mod routes;
 mod status;
 mod tls;
+mod typos;
 
 use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 

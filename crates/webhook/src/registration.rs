@@ -1,6 +1,6 @@
 //! Writes and repairs `rules` and `caBundle` in the chart's two webhook configurations.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use futures::StreamExt;
@@ -119,15 +119,16 @@ impl Registrar {
             if object.is_null() {
                 return Err(format!("the {kind} {name:?} does not exist; install the chart again"));
             }
-            let entries = amendments(object["webhooks"].items(), interests, ca);
-            if entries.is_empty() {
+            let entries = wanted_entries(object["webhooks"].items(), interests, ca);
+            let by_name = |entries: &[Value]| {
+                BTreeMap::from_iter(entries.iter().map(|entry| (entry["name"].to_string(), entry.clone())))
+            };
+            if by_name(&entries) == by_name(object["webhooks"].items()) {
                 continue;
             }
             let patch = json!({"metadata": {"resourceVersion": object["metadata"]["resourceVersion"]}, "webhooks": entries});
-            let outcome = Url::new(API_VERSION, plural, "")
-                .join(name)
-                .patch(&self.client, Patch::Strategic, &patch)
-                .await;
+            let outcome =
+                Url::new(API_VERSION, plural, "").join(name).patch(&self.client, Patch::Merge, &patch).await;
             tokio::time::sleep(PACE).await;
             match outcome {
                 Ok(written) => *object = written,
@@ -145,31 +146,25 @@ fn bundle(entry: &Value) -> String {
         .unwrap_or_default()
 }
 
-/// The entries of a strategic merge patch. We know ours by their paths.
-fn amendments(entries: &[Value], interests: &Interests, ca: Option<&OwnCa>) -> Vec<Value> {
-    let (mut copies, originals): (Vec<_>, Vec<_>) =
-        entries.iter().partition(|entry| entry["name"].text().starts_with(COPY));
-    let mut patches = Vec::new();
+/// The entries as they should be. We know ours by their paths.
+fn wanted_entries(entries: &[Value], interests: &Interests, ca: Option<&OwnCa>) -> Vec<Value> {
+    let mut wanted = Vec::new();
+    for entry in entries.iter().filter(|entry| !entry["name"].text().starts_with(COPY)) {
+        let Some(layers) = layers(entry, interests) else {
+            wanted.push(entry.clone());
+            continue;
+        };
 
-    for entry in originals {
-        let Some((rules, further)) = layers(entry, interests).and_then(<[_]>::split_first) else { continue };
-        let patch = amend(entry, rules, ca);
-        let mut amended = entry.clone();
-        patch.iter().for_each(|patch| json_patch::merge(&mut amended, patch));
-        patches.extend(patch);
-
-        for (number, rules) in (2..).zip(further) {
-            let mut copy = amended.clone();
-            copy["name"] = format!("{COPY}{number}.{}", entry["name"].text()).into();
-            copy["rules"] = json!(rules);
-            let stored = copies.extract_if(.., |stored| stored["name"] == copy["name"]).next();
-            let mut merged = stored.cloned().unwrap_or_default();
-            json_patch::merge(&mut merged, &copy);
-            patches.extend((stored != Some(&merged)).then_some(copy));
+        for (number, rules) in (1..).zip(layers) {
+            let mut amended = entry.clone();
+            amend(entry, rules, ca).iter().for_each(|patch| json_patch::merge(&mut amended, patch));
+            if number > 1 {
+                amended["name"] = format!("{COPY}{number}.{}", entry["name"].text()).into();
+            }
+            wanted.push(amended);
         }
     }
-    patches.extend(copies.iter().map(|unneeded| json!({"name": unneeded["name"], "$patch": "delete"})));
-    patches
+    wanted
 }
 
 fn layers<'a>(entry: &Value, interests: &'a Interests) -> Option<&'a [Vec<Value>]> {

@@ -142,6 +142,7 @@ fn pod(dice: &mut Dice, restart_policy: &str) -> Value {
             "{env: [{name: A, value: ''}, {name: B, value: 'on'}], args: [], stdin: false}",
             "securityContext: {privileged: false, runAsUser: 1000}",
             "securityContext: {privileged: true}",
+"resources: {requests: {cpu: '1.125', memory: '1e6'}, limits: {cpu: '1.50', memory: 1.5Gi}}",
             "{securityContext: {}, resources: {}}",
         ]);
         container = merged(container, &more);
@@ -150,6 +151,7 @@ fn pod(dice: &mut Dice, restart_policy: &str) -> Value {
         "{}",
         "{hostNetwork: false, nodeSelector: {}, tolerations: []}",
         "{automountServiceAccountToken: false, terminationGracePeriodSeconds: 0}",
+        "volumes: [{name: a, hostPath: {path: /var/log}}]",
         "volumes: [{name: a, emptyDir: {}}, {name: b, configMap: {name: c, defaultMode: 256}}]",
     ]);
     let spec = merged(json!({"containers": [container], "restartPolicy": restart_policy}), &more);

@@ -264,3 +264,12 @@ fn each_rule_sees_the_version_that_it_names() {
         "enforce.windlass.dev advise.windlass.dev",
     );
 }
+
+#[test]
+fn a_rule_on_a_resource_that_does_not_exist_gets_a_warning() {
+    let stage = Stage::shared();
+    let apply = |resources: &str| stage.apply(stage.ours(POLICY, &rule(resources, "CREATE", "true")));
+
+    assert_says(&apply("pod"), &["does not apply to \"pod\"", "did you mean \"pods\""]);
+    assert_eq!(apply("pods/exec, deployments"), "");
+}

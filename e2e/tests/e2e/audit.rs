@@ -13,7 +13,7 @@ fn a_report_shows_what_enforce_would_break_and_is_rewritten_only_on_change() {
     stage.expect(
         "admissionpolicy/$NS",
         "/status/audit",
-        json!({"observedGeneration": 1, "pass": 1, "fail": 1, "notAudited": []}),
+        json!({"observedGeneration": 1, "pass": 1, "fail": 1, "restartMends": 0, "skip": 0, "notAudited": []}),
     );
     let report = stage.get("policyreport/windlass");
     let failure = &report["results"][0];
@@ -51,6 +51,6 @@ fn a_policy_says_what_was_not_audited_until_a_role_allows_it() {
     stage.expect(
         "admissionpolicy/$NS",
         "/status/audit",
-        json!({"observedGeneration": 1, "pass": 0, "fail": 1, "notAudited": []}),
+        json!({"observedGeneration": 1, "pass": 0, "fail": 1, "restartMends": 0, "skip": 0, "notAudited": []}),
     );
 }

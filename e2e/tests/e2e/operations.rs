@@ -97,7 +97,9 @@ fn with_the_webhook_down_the_cluster_can_start_and_our_objects_can_be_edited() {
         &stage.expect_reason("admissionpolicy/$NS-broken", "Ready", "Invalid"),
         &["validations[0].expression"],
     );
-    stage.dry_run(&pod("p", "{}")).unwrap();
+    assert_says(&stage.dry_run(&pod("p", "{}")).unwrap_err(), &["-broken rules/all", "does not compile"]);
+    stage.kubectl("delete admissionpolicy/$NS-broken");
+    eventually(|| stage.dry_run(&pod("p", "{}")));
     assert_says(&stage.dry_run(&pod("forbidden", "{}")).unwrap_err(), &["rules/all"]);
 }
 

@@ -1,6 +1,6 @@
 //! The webhook's process, called directly.
 
-use std::sync::LazyLock;
+use std::{io::Write, net::TcpStream, sync::LazyLock};
 
 use serde_json::json;
 use windlass_e2e::{
@@ -100,11 +100,9 @@ fn a_replica_whose_policies_are_stale_turns_unready_unless_all_are() {
         )
     };
     let is_ready = |replica: &Standalone| {
-        let client = CLUSTER.client_of(&format!("http://127.0.0.1:{}", replica.metrics_port));
-        CLUSTER
-            .runtime
-            .block_on(client.request_text(hyper::Request::get("/readyz").body(Vec::new()).unwrap()))
-            .is_ok()
+        let Ok(mut socket) = TcpStream::connect(("127.0.0.1", replica.metrics_port)) else { return false };
+        socket.write_all(b"GET /readyz HTTP/1.0\r\n\r\n").unwrap();
+        std::io::read_to_string(socket).is_ok_and(|answer| answer.ends_with("\nok\n"))
     };
     let refuse = |proxy: &Proxy, policies_refused| {
         proxy.set(Weather { policies_refused, ..Weather::default() });

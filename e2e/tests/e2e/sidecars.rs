@@ -113,8 +113,9 @@ fn a_workload_that_never_finishes_its_restart_holds_up_only_its_namespace() {
     in_other("rollout status deployment/c", "");
     ["deployment/a", "deployment/b"].iter().for_each(|name| stage.wait(name, "Available"));
 
-    stage.kubectl("create quota full --hard=pods=2");
-    stage.expect("quota/full", "/status/used/pods", "2");
+    stage.apply(pod("odd", "metadata: {ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: '%', uid: x, controller: true}]}"));
+    stage.kubectl("create quota full --hard=pods=3");
+    stage.expect("quota/full", "/status/used/pods", "3");
     enact("[sleep, '2000']");
     assert_says(
         &stage.expect_reason("sidecartemplate/$NS", "Updated", "Halted"),

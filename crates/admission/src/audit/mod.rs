@@ -42,8 +42,8 @@ pub enum Standing {
     Waived(Arc<str>),
 }
 
-/// A policy's name, a part's address and a message.
-type Identity = (Arc<str>, Arc<str>, String);
+/// A policy's name, a part's address, a message, and whether it is waived.
+type Identity = (Arc<str>, Arc<str>, String, bool);
 
 /// What has been reported of a workload and its pods.
 #[derive(Default)]
@@ -72,12 +72,24 @@ pub fn rank(resource: &str) -> u8 {
     }
 }
 
-fn identity(violation: &Violation) -> Identity {
-    (violation.policy.clone(), violation.rule.clone(), violation.message.clone())
+fn identity(Finding { violation, standing }: &Finding) -> Identity {
+    let is_waived = matches!(standing, Standing::Waived(_));
+    (violation.policy.clone(), violation.rule.clone(), violation.message.clone(), is_waived)
 }
 
-fn address(object: &Value, kind: &Value, name: &Value) -> String {
-    format!("{}/{}/{}", object["metadata"]["namespace"].text(), kind.text(), name.text())
+/// `named` is the object's metadata, or a reference to its owner.
+fn address(object: &Value, kind: &Value, named: &Value) -> String {
+    let [name, uid] = ["name", "uid"].map(|field| named[field].text());
+    format!("{}/{}/{name}/{uid}", object["metadata"]["namespace"].text(), kind.text())
+}
+
+fn can_make(owner: &Value, object: &Value) -> bool {
+    match object["kind"].text() {
+        "Pod" => Workload::of(owner).is_some(),
+        "ReplicaSet" => ["Deployment", "Rollout"].contains(&owner["kind"].text()),
+        "Job" => owner["kind"] == "CronJob",
+        _ => false,
+    }
 }
 
 impl<'a> Audit<'a> {
@@ -89,9 +101,9 @@ impl<'a> Audit<'a> {
         if has_finished(object) || !object["metadata"]["deletionTimestamp"].is_null() {
             return Vec::new();
         }
-        let owner = controller_of(object).filter(|owner| Workload::of(owner).is_some());
-        let family = owner
-            .and_then(|owner| self.members.get(&address(object, &owner["kind"], &owner["name"])).copied());
+        let owner = controller_of(object).filter(|owner| can_make(owner, object));
+        let family =
+            owner.and_then(|owner| self.members.get(&address(object, &owner["kind"], owner)).copied());
 
         if Workload::of(object).is_some() {
             return self.judge_workload(object, resource, around, family);
@@ -105,14 +117,14 @@ impl<'a> Audit<'a> {
 
     /// An object may come in several versions, and shows only what is news.
     fn judge_other(&mut self, object: &Value, resource: &str, around: &Surroundings<'_>) -> Vec<Audited> {
-        let address = address(object, &object["kind"], &object["metadata"]["name"]);
+        let address = address(object, &object["kind"], &object["metadata"]);
         let group = split_api_version(object["apiVersion"].text()).0;
         let mut outcomes = self.set.audit(object, resource, around);
 
         outcomes.retain_mut(|Audited { policy, findings }| {
             let is_first = self.told.insert(FxBuildHasher.hash_one((group, &address, &*policy)));
             findings.retain(|finding| {
-                self.told.insert(FxBuildHasher.hash_one((group, &address, identity(&finding.violation))))
+                self.told.insert(FxBuildHasher.hash_one((group, &address, identity(finding))))
             });
             is_first || !findings.is_empty()
         });
@@ -127,16 +139,25 @@ impl<'a> Audit<'a> {
         owner: Option<usize>,
     ) -> Vec<Audited> {
         let family = owner.unwrap_or(self.families.len());
-        self.members.insert(address(object, &object["kind"], &object["metadata"]["name"]), family);
-        if owner.is_some() {
-            return Vec::new();
+        self.members.insert(address(object, &object["kind"], &object["metadata"]), family);
+        // Its owner stands for its template, but not for the rules on its own kind.
+        if let Some(family) = owner.map(|owner| &mut self.families[owner]) {
+            let mut outcomes = self.set.audit_alone(object, resource, around);
+            outcomes.iter_mut().for_each(|outcome| {
+                outcome.findings.retain(|finding| family.reported.insert(identity(finding)))
+            });
+            outcomes.retain(|outcome| !outcome.findings.is_empty());
+            return outcomes;
         }
 
         let outcomes = self.set.audit(object, resource, around);
         let mut family = Family::default();
-        for Finding { violation, .. } in outcomes.iter().flat_map(|outcome| &outcome.findings) {
-            family.reported.insert(identity(violation));
-            family.broken.insert((violation.policy.clone(), violation.rule.clone()));
+        for finding @ Finding { violation, standing } in outcomes.iter().flat_map(|outcome| &outcome.findings)
+        {
+            family.reported.insert(identity(finding));
+            if *standing == Standing::Failing {
+                family.broken.insert((violation.policy.clone(), violation.rule.clone()));
+            }
         }
         self.families.push(family);
         outcomes
@@ -148,7 +169,7 @@ impl<'a> Audit<'a> {
         let mut outcomes = self.set.audit(pod, "pods", around);
 
         for Audited { findings, .. } in &mut outcomes {
-            findings.retain(|finding| family.reported.insert(identity(&finding.violation)));
+            findings.retain(|finding| family.reported.insert(identity(finding)));
             for Finding { violation, standing } in findings {
                 if *standing == Standing::Failing
                     && !family.broken.contains(&(violation.policy.clone(), violation.rule.clone()))
@@ -203,12 +224,28 @@ fn violations<'a>(trial: &Trial<'a>, policy: &'a Policy) -> Option<Vec<Violation
 impl PolicySet {
     /// Judges a stored object as it is; a workload, also by its next pod.
     fn audit(&self, object: &Value, resource: &str, around: &Surroundings<'_>) -> Vec<Audited> {
+        self.audit_by(object, resource, around, |_| {})
+    }
+
+    /// Leaves a workload's pod out.
+    fn audit_alone(&self, object: &Value, resource: &str, around: &Surroundings<'_>) -> Vec<Audited> {
+        self.audit_by(object, resource, around, |trial| trial.workload = None)
+    }
+
+    fn audit_by(
+        &self,
+        object: &Value,
+        resource: &str,
+        around: &Surroundings<'_>,
+        adjust: fn(&mut Trial<'_>),
+    ) -> Vec<Audited> {
         let request = create_request(object, resource);
         let review = Review::new(&request, object, &Value::Null);
         let [as_admitted, unwaived] = [false, true].map(|ignores_exceptions| {
             let mut trial = Trial::new(self, &review, around);
             trial.is_as_stored = true;
             trial.ignores_exceptions = ignores_exceptions;
+            adjust(&mut trial);
             trial
         });
 
@@ -217,9 +254,9 @@ impl PolicySet {
             let failing = violations(&as_admitted, policy);
             let mut waived = Vec::new();
             if self.has_exceptions(policy) {
-                let known = FxHashSet::from_iter(failing.iter().flatten().map(identity));
+                let known = FxHashSet::from_iter(failing.iter().flatten().map(Violation::identity));
                 let all = violations(&unwaived, policy).into_iter().flatten();
-                for violation in all.filter(|violation| !known.contains(&identity(violation))) {
+                for violation in all.filter(|violation| !known.contains(&violation.identity())) {
                     let exception = as_admitted.waiver_of(policy, &violation.rule);
                     waived.extend(
                         exception.map(|name| Finding { violation, standing: Standing::Waived(name) }),

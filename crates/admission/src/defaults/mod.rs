@@ -16,20 +16,38 @@ use windlass_api::{
 
 use crate::{Violation, edit::Edit, set::Applied};
 
-pub(crate) fn check(defaults: &Defaults) -> Result<(), FieldError> {
-    security::check(defaults)?;
-    let is_preempted = |own: &Value| {
-        ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"].contains(&own["key"].text())
-            && own["effect"] == "NoExecute"
+/// Takes out the parts that are wrong, and says what was wrong with each.
+pub(crate) fn drop_faulty(defaults: &mut Defaults) -> Vec<FieldError> {
+    let mut faults = Vec::new();
+    let of_pod =
+        Defaults { pod_security_context: defaults.pod_security_context.clone(), ..Defaults::default() };
+    if let Err(fault) = security::check(&of_pod) {
+        faults.push(fault);
+        defaults.pod_security_context.clear();
+    }
+    if let Err(fault) = security::check(defaults) {
+        faults.push(fault);
+        defaults.container_security_context.clear();
+    }
+
+    let is_preempted = |toleration: &Value| {
+        ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"].contains(&toleration["key"].text())
+            && toleration["effect"] == "NoExecute"
     };
     if let Some(index) = defaults.tolerations.iter().position(is_preempted) {
         let fix = "the API server gives every pod this one first; set its --default-not-ready-toleration-seconds and --default-unreachable-toleration-seconds";
-        return Err(FieldError::new(
+        faults.push(FieldError::new(
             format!("tolerations[{index}]"),
             format!("would have no effect, since {fix}"),
         ));
+        defaults.tolerations.retain(|toleration| !is_preempted(toleration));
     }
-    resources::check(&defaults.resources).map_err(|error| error.under("resources"))
+
+    if let Err(fault) = resources::check(&defaults.resources) {
+        faults.push(fault.under("resources"));
+        defaults.resources = Default::default();
+    }
+    faults
 }
 
 /// `policies` are in order of name, so that the first to fill a field wins.

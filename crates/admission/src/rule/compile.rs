@@ -76,6 +76,7 @@ impl Rule {
         let annotations = compiler.annotations(&spec.audit_annotations);
 
         let tests = conditions.iter().chain(validations.iter().map(|validation| &validation.test));
+        let tests = tests.chain(annotations.iter().map(|(_, expression)| expression));
         let reads = Reads::of(&compiler.environment, tests.map(|test| test.program.as_ref().ok()));
         Some(Self {
             address: format!("rules/{}", rule.name).into(),
@@ -109,10 +110,8 @@ fn read_spec(rule: &v1alpha1::Rule) -> Result<Spec, FieldError> {
 
 /// A spec that cannot be read as a whole still says which requests it is for, and how it fails.
 fn unreadable(spec: &Value, fault: &FieldError) -> Option<Spec> {
-    let match_constraints: Constraints = typed(&spec["matchConstraints"]).ok()?;
-    match_constraints.check().ok()?;
     Some(Spec {
-        match_constraints,
+        match_constraints: Constraints::salvage(&spec["matchConstraints"])?,
         match_conditions: typed(&spec["matchConditions"]).unwrap_or_default(),
         failure_policy: typed(&spec["failurePolicy"]).unwrap_or_default(),
         fault: Some(fault.to_string()),

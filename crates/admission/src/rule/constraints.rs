@@ -1,8 +1,15 @@
 //! A ValidatingAdmissionPolicy's `matchConstraints`.
 
+use std::convert::identity;
+
 use serde::Deserialize;
 use serde_json::Value;
-use windlass_api::{decode::FieldError, json::Lenient, scope, selector::LabelSelector};
+use windlass_api::{
+    decode::{FieldError, typed},
+    json::Lenient,
+    scope,
+    selector::LabelSelector,
+};
 
 use crate::{
     Review,
@@ -74,15 +81,15 @@ impl ResourceRule {
         self.names_resource("pods", "") && lists(&self.api_groups, "") && lists(&self.operations, "CREATE")
     }
 
-    /// Whether all that it names lies in no namespace. A Namespace counts as lying in itself.
-    fn is_cluster_scoped(&self) -> bool {
+    /// For each resource, whether it lies in no namespace. A Namespace counts as lying in itself.
+    fn cluster_scopes(&self) -> impl Iterator<Item = bool> {
         let is_cluster_scoped = |pattern: &String| {
             let resource = pattern.split('/').next().unwrap_or_default();
-            let is_built_in = self.api_groups.iter().all(|group| scope::is_cluster_scoped(group, resource));
+            let is_built_in = self.api_groups.iter().any(|group| scope::is_cluster_scoped(group, resource));
             !["namespaces", "*"].contains(&resource)
                 && (is_built_in || self.scope.as_deref() == Some("Cluster"))
         };
-        self.resources.iter().all(is_cluster_scoped)
+        self.resources.iter().map(is_cluster_scoped)
     }
 
     fn matches(&self, review: &Review<'_>, group: &str, version: Option<&str>) -> bool {
@@ -98,7 +105,27 @@ impl ResourceRule {
 
 impl Constraints {
     pub fn is_cluster_scoped(&self) -> bool {
-        self.resource_rules.iter().all(ResourceRule::is_cluster_scoped)
+        self.resource_rules.iter().flat_map(ResourceRule::cluster_scopes).all(identity)
+    }
+
+    pub fn names_cluster_scoped(&self) -> bool {
+        self.resource_rules.iter().flat_map(ResourceRule::cluster_scopes).any(identity)
+    }
+
+    /// The parts that can be read, if they name any resource.
+    pub fn salvage(written: &Value) -> Option<Self> {
+        let sound = |list: &str| {
+            let rules = written[list].items().iter().filter_map(|rule| typed::<ResourceRule>(rule).ok());
+            Vec::from_iter(rules.filter(|rule| rule.check().is_ok()))
+        };
+        let constraints = Self {
+            namespace_selector: typed(&written["namespaceSelector"]).unwrap_or_default(),
+            object_selector: typed(&written["objectSelector"]).unwrap_or_default(),
+            resource_rules: sound("resourceRules"),
+            exclude_resource_rules: sound("excludeResourceRules"),
+            match_policy: typed(&written["matchPolicy"]).unwrap_or_default(),
+        };
+        (!constraints.resource_rules.is_empty()).then_some(constraints)
     }
 
     pub fn check(&self) -> Result<(), FieldError> {

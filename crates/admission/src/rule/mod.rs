@@ -66,18 +66,31 @@ pub(crate) struct Rule {
 
 impl Rule {
     /// Whether an update leaves the rule's verdict as it was on the stored object, which must not be
-    /// wedged by it. Rules on the old object or on the caller are about the update itself.
+    /// wedged by it. Rules on the old object, the caller or a subresource are about the update itself.
     pub fn ignores_update(&self, review: &Review<'_>, place: Place<'_>) -> bool {
-        if review.operation != "UPDATE" || self.reads.old_object || self.reads.caller {
+        if review.operation != "UPDATE" || !["", "status"].contains(&review.subresource) {
             return false;
         }
-        if reads::only_lets_go(review.old_object, review.object) && !self.reads.names_finalizers() {
+        let is_about_updates = self.reads.old_object || self.reads.caller;
+        let is_leaving = review.old_object["metadata"]["deletionTimestamp"].is_string();
+        if (is_leaving || !is_about_updates)
+            && !self.reads.names_finalizers()
+            && reads::only_lets_go(review.old_object, review.object)
+        {
             return true;
+        }
+        if is_about_updates {
+            return false;
         }
 
         // A rule that is for updates alone, or tells them apart, may forbid any update of some objects.
-        let creation =
-            Review { operation: "CREATE", object: review.old_object, old_object: &Value::Null, ..*review };
+        let creation = Review {
+            operation: "CREATE",
+            subresource: "",
+            object: review.old_object,
+            old_object: &Value::Null,
+            ..*review
+        };
         !self.reads.operation
             && self.constraints.matches(&creation, place)
             && !self.reads.sees_change(review.old_object, review.object)
@@ -85,7 +98,9 @@ impl Rule {
 
     /// Whether it is applied to the pod that a workload would make.
     pub fn judges_new_pods(&self) -> bool {
-        !self.reads.caller && self.constraints.resource_rules.iter().any(ResourceRule::covers_new_pods)
+        !self.reads.caller
+            && !self.reads.names_what_a_class_gives()
+            && self.constraints.resource_rules.iter().any(ResourceRule::covers_new_pods)
     }
 
     /// Judges a request that the constraints match. False if a matchCondition turned it away.

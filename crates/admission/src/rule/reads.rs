@@ -8,14 +8,19 @@ use windlass_expr::{Environment, Path, Program};
 const OBJECT: usize = 0;
 const OLD_OBJECT: usize = 1;
 const REQUEST: usize = 2;
+const NAMESPACE_OBJECT: usize = 3;
 
 /// What the API server changes with every write.
 const BOOKKEEPING: [&str; 3] = ["resourceVersion", "managedFields", "generation"];
+
+/// What a pod's spec gets from its PriorityClass, RuntimeClass or ServiceAccount.
+const FROM_OTHER_OBJECTS: [&str; 4] = ["priority", "preemptionPolicy", "overhead", "imagePullSecrets"];
 
 #[derive(Debug)]
 pub(crate) struct Reads {
     object: Vec<Path>,
     pub old_object: bool,
+    pub namespace: bool,
     /// Neither an audit nor a workload's admission can know who would ask.
     pub caller: bool,
     /// It can tell an update from a creation.
@@ -44,13 +49,25 @@ impl Reads {
         Self {
             object,
             old_object: !reach(OLD_OBJECT).is_empty(),
+            namespace: !reach(NAMESPACE_OBJECT).is_empty()
+                || reads_request("namespace")
+                || reach(OBJECT).iter().any(|path| path.iter().eq(["metadata", "namespace"])),
             caller: reads_request("userInfo"),
-            operation: reads_request("operation") || reads_request("options"),
+            operation: ["operation", "options", "subResource", "requestSubResource"]
+                .into_iter()
+                .any(reads_request),
         }
     }
 
     pub fn sees_change(&self, old: &Value, new: &Value) -> bool {
         self.object.iter().any(|path| at(old, path) != at(new, path))
+    }
+
+    /// Only a real pod has these.
+    pub fn names_what_a_class_gives(&self) -> bool {
+        let is_given =
+            |path: &Path| FROM_OTHER_OBJECTS.iter().any(|field| path.iter().take(2).eq(["spec", field]));
+        self.object.iter().any(is_given)
     }
 
     pub fn names_finalizers(&self) -> bool {

@@ -11,7 +11,7 @@ use crate::{
     review::{Place, labels},
 };
 
-/// What tells namespaces apart, for one template: the policies that cover them, and the exceptions.
+/// What tells namespaces apart, for one template: the policies, rules and exceptions that apply there, and its own name where more of it matters.
 pub type Regime = Vec<Arc<str>>;
 
 /// With no container of its own, and all that a tenant could do for the sidecar at the level of the pod.
@@ -31,23 +31,34 @@ impl PolicySet {
         }
 
         let pod = bare_pod(template, place.name);
+        let request = create_request(&pod, "pods");
+        let review = Review::new(&request, &pod, &Value::Null);
         let mut regime = Regime::new();
+        let mut is_unique = !around.limit_ranges.is_empty();
+
         for applied in
             self.covering(place).into_iter().filter_map(|policy| self.select(policy, place, &pod, around))
         {
             regime.push(applied.policy.name.clone());
             regime.extend(applied.waivers.0.iter().map(|exception| exception.name.clone()));
+            for rule in applied.policy.rules.iter().filter(|rule| rule.constraints.matches(&review, place)) {
+                regime.push(rule.address.clone());
+                is_unique |= rule.reads.namespace;
+            }
         }
+        regime.extend(is_unique.then(|| place.name.into()));
         Some(regime)
     }
 
     /// The first denial that the template alone brings on a pod of this namespace.
     pub fn clash(&self, template: &Arc<Template>, around: &Surroundings<'_>) -> Option<Violation> {
         let mut pod = bare_pod(template, around.namespace["metadata"]["name"].text());
-        let without = self.with_templates(Vec::new()).denials(&pod, around);
+        let place =
+            Place { name: around.namespace["metadata"]["name"].text(), labels: labels(around.namespace) };
+        let without = self.narrowed(place, None).denials(&pod, around);
 
         pod["metadata"]["annotations"] = json!({REQUESTED: *template.name});
-        let with = self.with_templates(vec![Arc::clone(template)]).denials(&pod, around);
+        let with = self.narrowed(place, Some(Arc::clone(template))).denials(&pod, around);
         with.into_iter().find(|denial| without.iter().all(|known| known.identity() != denial.identity()))
     }
 

@@ -71,6 +71,10 @@ fn a_false_owner_hides_no_pod_and_a_true_one_is_reported_once() {
 
     assert_eq!(counts(&[owned(latest(), "absent")]), [1]);
     assert_eq!(counts(&[deployment(&pod("{}")), owned(latest(), "web")]), [0, 1]);
+    assert_eq!(
+        counts(&[deployment(&pod("{}")), owned(with(deployment(&latest()), "metadata.name", "b"), "web")]),
+        [0, 1]
+    );
     assert_eq!(counts(&[deployment(&latest()), owned(latest(), "web")]), [1, 0]);
 }
 

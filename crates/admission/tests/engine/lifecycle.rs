@@ -26,6 +26,10 @@ fn a_broken_part_leaves_the_others_in_force_and_a_broken_rule_follows_its_failur
         (format!("rules: [{misspelt}]"), false),
         (format!("rules: [{ignored}]"), true),
         (format!("rules: [{}]", misspelt.replace("validations", "validation")), false),
+        (
+            format!("rules: [{}]", misspelt.replace("{resourceRules", "{matchPolicy: exact, resourceRules")),
+            false,
+        ),
         ("rewrite: {images: [{from: 'https://a', to: b}]}".to_owned(), true),
     ] {
         let world = World::default()
@@ -58,12 +62,16 @@ fn a_finalizer_can_go_even_under_a_rule_that_reads_all_metadata() {
 }
 
 #[test]
-fn rules_on_the_old_object_or_the_caller_see_every_update() {
+fn rules_on_the_old_object_or_the_caller_see_every_update_but_the_end_of_a_deletion() {
     for expression in
         ["oldObject == null || !has(oldObject.spec.hostPID)", "request.userInfo.username == 'root'"]
     {
         let released = with(held_pod(), "metadata.finalizers", "[]");
         assert!(!on_pods("", expression).allows(update(&held_pod(), &released)), "{expression}");
+
+        let [held, released] = [held_pod(), released]
+            .map(|pod| with(pod, "metadata.deletionTimestamp", "'2030-01-01T00:00:00Z'"));
+        assert!(on_pods("", expression).allows(update(&held, &released)), "{expression}");
     }
 }
 
@@ -117,4 +125,53 @@ fn a_sidecar_that_a_policy_denies_is_found_without_a_pod() {
     );
     assert_eq!(clash(&limited, "image: logs").as_deref(), Some("rules/r"));
     assert_eq!(clash("{mode: Warn, require: {images: {forbidLatest: true}}}", "image: logs"), None);
+}
+
+#[test]
+fn a_faulty_default_leaves_the_other_defaults() {
+    let idle = "{key: node.kubernetes.io/not-ready, effect: NoExecute, operator: Exists}";
+    let world = World::default()
+        .stored_policy(&format!("{{defaults: {{nodeSelector: {{pool: a}}, tolerations: [{idle}]}}}}"));
+
+    assert_eq!(world.mutated(&pod("{}"))["spec"]["nodeSelector"]["pool"], "a");
+}
+
+#[test]
+fn a_rule_on_a_subresource_sees_every_request() {
+    for resource in ["pods/ephemeralcontainers", "pods/*"] {
+        let world = policy(&rules(&[rule("r", ["", "v1", resource], "'*'", "false")]));
+        let debugged = with(pod("{}"), "spec.ephemeralContainers", "[{name: d, image: d}]");
+        assert!(
+            !world.allows(update(&pod("{}"), &debugged).field("subResource", "ephemeralcontainers")),
+            "{resource}"
+        );
+    }
+}
+
+#[test]
+fn an_old_violation_of_a_rule_excuses_no_other() {
+    let world =
+        on_pods("existingWorkloads: Warn,", "object.spec.?volumes.orValue([]).all(v, !has(v.hostPath))");
+    let old = deployment(&pod("{volumes: [{name: v, hostPath: {path: /var/log}}]}"));
+    let allows = |path: &str, value| {
+        world.allows(update(&old, &with(old.clone(), &format!("spec.template.spec.{path}"), value)))
+    };
+
+    assert!(allows("containers.0.image", "'app:2'"));
+    assert!(!allows("volumes.0.hostPath.path", "/"));
+}
+
+#[test]
+fn no_workload_is_denied_for_what_only_its_real_pod_will_have() {
+    let stateful = with(deployment(&pod("{}")), "kind", "StatefulSet");
+    for (workload, expression) in [
+        (deployment(&pod("{priorityClassName: high}")), "object.spec.priority < 1000000"),
+        (
+            deployment(&pod("{volumes: [{name: v, hostPath: {path: /a}}]}")),
+            "object.spec.volumes[0].hostPath.type == ''",
+        ),
+        (stateful, "object.metadata.name == 'web-0' && object.spec.hostname == 'web-0'"),
+    ] {
+        assert!(on_pods("", expression).allows(create(&workload)), "{expression}");
+    }
 }

@@ -284,7 +284,10 @@ impl Sidecars {
             };
             let live = url_of(kind, &owner.namespace, reference["name"].text())
                 .get::<Value>(&self.context.client)
-                .await?;
+                .await;
+            // An ownerReference may hold a name that no object can have.
+            let live =
+                live.or_else(|error| if refusal(&error) == Some(400) { Ok(None) } else { Err(error) })?;
             let Some(live) = live.filter(|own| own["metadata"]["uid"] == reference["uid"]) else { break };
             if kind.kind != "ReplicaSet" {
                 return Ok(Some((kind, live)));
