@@ -146,4 +146,12 @@ fn explain_judges_an_object_that_exists_as_the_update_that_an_apply_would_send()
             .map_or_else(|both| both, |(out, _)| out);
         assert_says(&said, &[&format!("\"allowed\": {is_allowed}")]);
     }
+
+    stage.enact("AdmissionPolicy", "{existingWorkloads: Warn, require: {images: {forbidLatest: true}}}");
+    run("kubectl-windlass", "explain -f -", &deployment(1, "busybox")).unwrap();
+    let homeless = merged(config("a", ""), &yaml("metadata: {namespace: $NS-absent}"));
+    assert_says(
+        &run("kubectl-windlass", "explain -f -", &homeless).unwrap_err(),
+        &["the cluster lacks the namespace"],
+    );
 }

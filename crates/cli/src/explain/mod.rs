@@ -12,8 +12,11 @@ use serde::Serialize;
 use crate::{
     connection, files,
     state::{Outcome, Source},
-    terminal::Output,
+    terminal::{self, Output},
 };
+
+const NOT_CHECKED: &str = "not checked: the API server's own validation and admission, and other webhooks; \
+    `kubectl apply --dry-run=server` runs them";
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -47,9 +50,11 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
     let (objects, namespace) = args.source.objects(connection)?;
     let mut state = args.source.build(objects, namespace)?;
     state.caller = connection.offline_caller();
+    let mut lacks_groundwork = false;
     if args.source.state.is_empty() {
         connection.connected(async |session| {
             state.kinds.discover(&session.client, &manifests).await;
+            lacks_groundwork = state.lacks_groundwork(&manifests);
             state.find_stored(&session.client, &manifests).await;
             state.caller = Some(session.caller().await?);
             Ok(())
@@ -64,7 +69,8 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
             page.append(&own);
         }
     })?;
-    let is_fine = answer.results.iter().all(|own| own.admission.allowed && own.fits());
+    terminal::note(NOT_CHECKED);
+    let is_fine = !lacks_groundwork && answer.results.iter().all(|own| own.admission.allowed && own.fits());
     // The process ends next, and freeing thousands of objects one by one takes long.
     std::mem::forget(answer);
     Ok(is_fine)

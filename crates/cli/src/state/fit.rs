@@ -28,19 +28,24 @@ pub struct Replicas {
     /// The pods that would be evicted so that the gang can start.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub victims: Vec<Key>,
+    /// A gang's members, each with its node.
+    #[serde(skip)]
+    pub seats: Vec<(Key, Key)>,
 }
 
 impl Replicas {
-    fn counted(wanted: usize, fit: usize) -> Self {
-        Self { wanted, fit, message: None, victims: Vec::new() }
+    pub(super) fn counted(wanted: usize, fit: usize) -> Self {
+        Self { wanted, fit, message: None, victims: Vec::new(), seats: Vec::new() }
     }
 
     fn of_gang(trial: &mut Trial<'_>, members: &[Arc<Pod>], wanted: usize) -> Self {
         match trial.seat_gang(members) {
-            Ok(seats) => Self::counted(wanted, seats.len()),
-            Err(message) => {
-                Self { wanted, fit: 0, message: Some(message), victims: trial.victims_of_gang(members) }
-            }
+            Ok(seats) => Self { fit: seats.len(), seats, ..Self::counted(wanted, 0) },
+            Err(message) => Self {
+                message: Some(message),
+                victims: trial.victims_of_gang(members),
+                ..Self::counted(wanted, 0)
+            },
         }
     }
 }

@@ -108,6 +108,24 @@ impl Outcome {
     }
 }
 
+/// Alone, a member was tried beside copies of itself. Where its real gang fits, that answer counts.
+fn seat_members(results: &mut [Outcome]) {
+    let gangs = results.iter_mut().filter_map(|outcome| outcome.gang.as_mut());
+    let seats = HashMap::<_, _>::from_iter(gangs.flat_map(|gang| std::mem::take(&mut gang.seats)));
+
+    for outcome in results {
+        let nodes = Vec::from_iter(outcome.members.iter().filter_map(|member| seats.get(&member.key)));
+        if let Some((placement, node)) = outcome.placement.as_mut().zip(nodes.first())
+            && placement.node.is_none()
+        {
+            placement.node = Some(node.to_string());
+            placement.message = None;
+            outcome.replicas =
+                outcome.replicas.as_ref().map(|replicas| Replicas::counted(replicas.wanted, nodes.len()));
+        }
+    }
+}
+
 /// A field of the mutated pod, as the manifest numbers it: sidecars shift the author's own entries.
 fn as_written(path: &str, manifest: &Value, pod: &Value) -> String {
     let prefix = Workload::of(manifest).map(|own| format!("{}.", own.template_path)).unwrap_or_default();
@@ -146,13 +164,15 @@ impl Case {
         let home = if namespace.is_empty() { name } else { namespace };
         notes.extend(self.is_exempt.then(|| format!("the namespace {home:?} is exempt from admission")));
         let none = self.is_exempt.then(PolicySet::default);
-        let around = Surroundings { caller, ..namespaces.surroundings(namespace) };
+        let owner = self.stored.as_ref().filter(|stored| Workload::of(stored).is_some());
+        let around = Surroundings { caller, owner, ..namespaces.surroundings(namespace) };
         let policies = none.as_ref().unwrap_or(policies);
         let mut preview = policies.preview(&self.manifest, &self.resource, &around);
 
         if let Some(stored) = &self.stored {
-            let update = reapply::applied(stored, &self.manifest)
-                .map(|object| policies.preview_update(&object, stored, &self.resource, &around));
+            let update = reapply::applied(stored, &self.manifest).map(|object| {
+                policies.preview_update(&object, &reapply::as_sent(stored.clone()), &self.resource, &around)
+            });
             let of_pods = std::mem::replace(&mut preview.verdict, update.unwrap_or_default());
             // What its next pods would meet is still worth knowing.
             if Workload::of(&self.manifest).is_some() && preview.verdict.violations.is_empty() {
@@ -186,9 +206,8 @@ impl State {
             let name = object["metadata"]["name"].text();
             match object["kind"].text() {
                 // An apply keeps the labels that others have set.
-                "Namespace" if let Some(mut stored) = self.namespaces.objects.get(name).cloned() => {
-                    json_patch::merge(&mut stored, &object);
-                    object = stored;
+                "Namespace" if let Some(stored) = self.namespaces.objects.get(name) => {
+                    object = reapply::applied(stored, &object).unwrap_or_else(|| stored.clone());
                 }
                 // Only its kubelet says how much room a node has.
                 "Node" => continue,
@@ -249,6 +268,7 @@ impl State {
             let key = format!("{}/{}", group.object.namespace, group.object.name).into();
             group.gang = gangs.get(&Some(key)).and_then(|members| self.fit_gang(members));
         }
+        seat_members(&mut results);
         Ok(results)
     }
 

@@ -68,6 +68,11 @@ impl Kinds {
         self.defined.insert(kind, (names["plural"].text().to_owned(), spec["scope"] != "Cluster"));
     }
 
+    pub fn is_defined(&self, object: &Value) -> bool {
+        let group = split_api_version(object["apiVersion"].text()).0;
+        self.defined.contains_key(&(group.to_owned(), object["kind"].text().to_owned()))
+    }
+
     /// Asks the cluster about the versions that these objects have.
     pub async fn discover(&mut self, client: &Client, objects: &[Found]) {
         let discovery = Discovery::default();

@@ -13,7 +13,7 @@ mod namespaces;
 mod reapply;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     path::PathBuf,
     sync::Arc,
 };
@@ -21,7 +21,7 @@ use std::{
 use anyhow::Context;
 use futures::{StreamExt, stream};
 use kube::Client;
-use serde_json::Value;
+use serde_json::{Value, json};
 use windlass_admission::{Catalog, PolicySet, bare_namespace};
 use windlass_api::{
     API_VERSION, SYSTEM_NAMESPACES,
@@ -164,6 +164,40 @@ impl State {
         }
         state.policies = Arc::new(state.catalog.set());
         Ok(state)
+    }
+
+    /// Warns of the namespaces and kinds that neither the cluster nor the manifests have. Returns whether there are any.
+    pub fn lacks_groundwork(&mut self, manifests: &[Found]) -> bool {
+        let of_kind = |kind: &'static str| {
+            manifests.iter().map(|found| &found.object).filter(move |object| object["kind"] == kind)
+        };
+        of_kind("CustomResourceDefinition").for_each(|definition| self.kinds.define(definition));
+        let coming = HashSet::<&str>::from_iter(
+            of_kind("Namespace").map(|namespace| namespace["metadata"]["name"].text()),
+        );
+
+        let mut missing = BTreeSet::new();
+        for Found { object, .. } in manifests {
+            let mut head = json!({"apiVersion": object["apiVersion"], "kind": object["kind"], "metadata": {"namespace": object["metadata"]["namespace"]}});
+            self.kinds.locate(&mut head, &self.namespace);
+            let namespace = head["metadata"]["namespace"].text();
+
+            if !self.kinds.is_defined(object) {
+                missing.insert(format!(
+                    "the kind {} of {}; install its definition",
+                    object["kind"], object["apiVersion"]
+                ));
+            } else if !namespace.is_empty()
+                && !coming.contains(namespace)
+                && !self.namespaces.objects.contains_key(namespace)
+            {
+                missing.insert(format!("the namespace {namespace:?}; create it, or add it to the files"));
+            }
+        }
+        missing
+            .iter()
+            .for_each(|what| terminal::warn(&format!("an apply would fail, since the cluster lacks {what}")));
+        !missing.is_empty()
     }
 
     /// Finds the manifests that an apply would update. One that cannot be read is taken to be new, with a warning.

@@ -59,6 +59,8 @@ pub struct Summary {
     blocker: Option<Blocker>,
     /// One waiting pod of each sort.
     pods: Vec<Answer>,
+    #[serde(skip)]
+    is_stalled: bool,
 }
 
 impl Target {
@@ -150,13 +152,19 @@ fn wanted(object: &Value) -> usize {
     count as usize
 }
 
+/// Whether a condition says that pods which are due cannot be made, or that an update is stuck.
+fn is_stall(condition: &Value) -> bool {
+    [("ReplicaFailure", "True"), ("Progressing", "False")]
+        .contains(&(condition["type"].text(), condition["status"].text()))
+}
+
 fn status(object: &Value) -> Vec<String> {
     let mut lines = Vec::new();
     if object["spec"]["suspend"] == true {
         lines.push("it is suspended, and makes no pod until spec.suspend is false".to_owned());
     }
     for condition in object["status"]["conditions"].items() {
-        if condition["status"] == "True" && ["ReplicaFailure", "Failed"].contains(&condition["type"].text()) {
+        if is_stall(condition) || condition["status"] == "True" && condition["type"] == "Failed" {
             lines.push(format!(
                 "its controller says {}: {}",
                 condition["reason"].text(),
@@ -214,12 +222,13 @@ pub fn summarize(
         status,
         blocker: quota.or_else(|| answers.iter().find_map(|answer| answer.blocker.clone())),
         pods: answers,
+        is_stalled: object["status"]["conditions"].items().iter().any(is_stall),
     })
 }
 
 impl Summary {
     pub fn is_scheduled(&self) -> bool {
-        self.scheduled >= self.wanted
+        self.scheduled >= self.wanted && !self.is_stalled
     }
 
     pub fn show(&self, page: &mut Page) {

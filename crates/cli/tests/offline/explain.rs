@@ -1,6 +1,6 @@
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::{NODE, expect, plugin, pod, policy, run, stream};
+use crate::{NODE, expect, json_in, plugin, pod, policy, run, stream};
 
 const TEMPLATE: &str = "selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {containers: [{name: c, image: c}]}}";
 
@@ -17,8 +17,7 @@ fn the_json_has_the_documented_shape() {
         &[NODE, &small, &policy("defaults: {labels: {team: a}}")],
         "json",
     );
-    let result = &serde_json::from_str::<Value>(text.split("note: the state has").next().unwrap()).unwrap()["results"]
-        [0];
+    let result = &json_in(&text)["results"][0];
     assert_eq!(
         (code, &result["object"]),
         (0, &json!({"apiVersion": "v1", "kind": "Pod", "namespace": "shop", "name": "p"}))

@@ -49,3 +49,8 @@ fn expect((exit, text): (i32, String), code: i32, parts: &[&str]) {
         "expected {code} and {parts:?}, and got {exit}:\n{text}"
     );
 }
+
+/// Standard output comes first.
+fn json_in(text: &str) -> serde_json::Value {
+    serde_json::Deserializer::from_str(text).into_iter().next().unwrap().unwrap()
+}

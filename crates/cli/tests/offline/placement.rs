@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use windlass_api::v1alpha1::spec_hash;
 
-use crate::{expect, plugin, run};
+use crate::{expect, json_in, plugin, run};
 
 fn node(cpu: u32) -> Value {
     json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "n1"}, "status": {"allocatable": {"cpu": cpu}}})
@@ -75,7 +75,7 @@ fn why_names_the_gang_that_room_is_held_for() {
     let held = [node(4), running.clone(), group(1), old, pod("small", 1)];
 
     expect(why("small", &held), 1, &["Pending, because its room is held for the PodGroup default/train"]);
-    let answer: Value = serde_json::from_str(&why("small -o json", &held).1).unwrap();
+    let answer: Value = json_in(&why("small -o json", &held).1);
     assert_eq!(answer["blocker"]["reason"], "HeldGang");
     assert_eq!(answer["placement"]["node"], Value::Null);
 
@@ -173,4 +173,22 @@ fn explain_says_which_plugin_it_cannot_simulate_and_still_refuses_a_misspelt_one
             &[said],
         );
     }
+}
+
+#[test]
+fn explain_places_the_members_of_a_gang_beside_each_other() {
+    let mut second = node(10);
+    second["metadata"]["name"] = "n2".into();
+    let members =
+        [5, 5, 4, 3, 3].into_iter().enumerate().map(|(index, cpus)| member(&format!("m{index}"), cpus));
+
+    expect(explain(&Vec::from_iter(members.chain([group(5)])), &[node(10), second]), 0, &[]);
+}
+
+#[test]
+fn why_names_what_keeps_an_update_from_its_pods() {
+    let stalled = json!({"type": "Progressing", "status": "False", "reason": "ReplicaSetCreateError", "message": "denied"});
+    let deployment = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": {"replicas": 0}, "status": {"conditions": [stalled]}});
+
+    expect(why("deploy/web", &[node(1), deployment]), 1, &["ReplicaSetCreateError: denied"]);
 }
