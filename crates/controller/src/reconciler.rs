@@ -10,7 +10,7 @@ use std::{
 use futures::{FutureExt, Stream, StreamExt, stream};
 use kube::runtime::{
     Controller,
-    controller::Action,
+    controller::{Action, Config},
     reflector::{ObjectRef, store::Writer},
     watcher::Event,
 };
@@ -28,6 +28,8 @@ use crate::{
 };
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
+/// How many objects wait for their turn. kube polls each of them at every wake, so the rest wait in its queue.
+const MAX_IN_LINE: u16 = 1024;
 
 /// When to look again, if no change comes first.
 pub type Requeue = Option<Duration>;
@@ -173,6 +175,7 @@ pub fn start<R: Reconciler>(
             Action::requeue(backoff(*count - 1, LONGEST_BACKOFF))
         };
     Controller::for_stream_with(stream::pending(), store, resource)
+        .with_config(Config::default().concurrency(if R::CONCURRENCY > 0 { MAX_IN_LINE } else { 0 }))
         .reconcile_on(triggers)
         .run(reconcile, retry, failures)
         .for_each(|_| std::future::ready(()))
