@@ -17,6 +17,7 @@ mod reconciler;
 mod rollout;
 mod sidecar_template;
 mod sources;
+mod turns;
 mod turnstiles;
 
 use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};

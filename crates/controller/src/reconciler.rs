@@ -10,11 +10,11 @@ use std::{
 use futures::{FutureExt, Stream, StreamExt, stream};
 use kube::runtime::{
     Controller,
-    controller::{Action, Config},
+    controller::{self, Action, Config},
     reflector::{ObjectRef, store::Writer},
     watcher::Event,
 };
-use tokio::sync::Semaphore;
+use tokio::sync::mpsc;
 use windlass_api::API_VERSION;
 use windlass_service::{
     client::backoff,
@@ -24,12 +24,10 @@ use windlass_service::{
 
 use crate::{
     context::{Context, Failed, lock},
-    turnstiles::Turnstiles,
+    turns::Turns,
 };
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
-/// How many objects wait for their turn. kube polls each of them at every wake, so the rest wait in its queue.
-const MAX_IN_LINE: u16 = 1024;
 
 /// When to look again, if no change comes first.
 pub type Requeue = Option<Duration>;
@@ -59,15 +57,31 @@ pub trait Reconciler: Send + Sync + 'static {
     ) -> impl Future<Output = Result<Requeue, Failed>> + Send;
 }
 
-/// One queue, in which no namespace has more than a few places.
-struct Turns {
-    by_namespace: Turnstiles<16>,
-    places: Semaphore,
+/// An object that finds no place leaves kube's queue, and is triggered again when its turn comes.
+struct Places {
+    turns: Mutex<Turns>,
+    calls: mpsc::UnboundedSender<Trigger>,
 }
 
-impl Turns {
-    async fn take(&self, namespace: &str) -> impl Send {
-        (self.by_namespace.enter(namespace, Duration::MAX).await, self.places.acquire().await)
+struct Place(Arc<Places>);
+
+impl Places {
+    fn take(self: &Arc<Self>, key: &Key) -> Option<Place> {
+        let is_free = lock(&self.turns).take(key);
+        is_free.then(|| Place(Arc::clone(self)))
+    }
+
+    fn call(&self, next: Option<Key>) {
+        if let Some(key) = next {
+            // The receiver goes only with the whole controller.
+            let _ = self.calls.send(Trigger::One(key));
+        }
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.0.call(lock(&self.0.turns).give_back());
     }
 }
 
@@ -110,8 +124,10 @@ pub fn start<R: Reconciler>(
         Some((Trigger::All, (leadership, !led)))
     });
     let (known, of_kind) = (store.clone(), resource.clone());
-    let triggers =
-        stream::select_all([own.boxed(), others.boxed(), elected.boxed()]).flat_map(move |trigger| {
+    let (calls, mut called) = mpsc::unbounded_channel();
+    let called = stream::poll_fn(move |waker| called.poll_recv(waker));
+    let triggers = stream::select_all([own.boxed(), others.boxed(), elected.boxed(), called.boxed()])
+        .flat_map(move |trigger| {
             let reference = |key: Key| match split_key(&key) {
                 ("", name) => ObjectRef::new_with(name, of_kind.clone()),
                 (namespace, name) => ObjectRef::new_with(name, of_kind.clone()).within(namespace),
@@ -122,28 +138,24 @@ pub fn start<R: Reconciler>(
             })
         });
 
-    let turns = Arc::new(Turns {
-        by_namespace: Turnstiles::default(),
-        places: Semaphore::new(R::CONCURRENCY.into()),
-    });
-    let latest = (store.clone(), resource.clone());
+    let count = if R::CONCURRENCY == 0 { usize::MAX } else { R::CONCURRENCY.into() };
+    let places = Arc::new(Places { turns: Mutex::new(Turns::new(count)), calls });
+    let offered = Arc::clone(&places);
     let reconcile = move |object: Arc<Viewed<R::View>>, failures: Arc<Mutex<HashMap<Key, u32>>>| {
-        let (reconciler, others_loaded) = (Arc::clone(&reconciler), others_loaded.clone());
-        let (turns, store) = (Arc::clone(&turns), latest.0.clone());
-        let reference = ObjectRef::from_obj_with(&*object, latest.1.clone());
+        let reconciler = Arc::clone(&reconciler);
+        let others_loaded = others_loaded.clone();
+        let key = object.key();
+        let place = offered.take(&key);
         async move {
-            let (context, key) = (reconciler.context(), object.key());
-            drop(object);
-            let _turn = if R::CONCURRENCY > 0 { Some(turns.take(split_key(&key).0).await) } else { None };
-            let Some(object) = store.get(&reference) else { return Ok(Action::await_change()) };
+            let Some(_place) = place else { return Ok(Action::await_change()) };
+            let context = reconciler.context();
 
             let requeue = match &object.view {
                 _ if !context.leadership.is_leader() => Some(LONGEST_BACKOFF),
                 _ if !others_loaded.is_open() => None,
                 Ok(view) => {
                     // Otherwise one object would take down every controller, and then the next leader's.
-                    // The box keeps small the many that wait for a turn.
-                    let guarded = AssertUnwindSafe(Box::pin(reconciler.reconcile(&key, view))).catch_unwind();
+                    let guarded = AssertUnwindSafe(reconciler.reconcile(&key, view)).catch_unwind();
                     let work = guarded.map(|outcome| {
                         outcome.unwrap_or_else(|_| {
                             tracing::error!(kind, object = &*key, "a reconcile panicked; please report this");
@@ -175,30 +187,18 @@ pub fn start<R: Reconciler>(
             Action::requeue(backoff(*count - 1, LONGEST_BACKOFF))
         };
     Controller::for_stream_with(stream::pending(), store, resource)
-        .with_config(Config::default().concurrency(if R::CONCURRENCY > 0 { MAX_IN_LINE } else { 0 }))
+        // Twice the places, so that objects can get in line while all are taken.
+        .with_config(Config::default().concurrency(R::CONCURRENCY * 2))
         .reconcile_on(triggers)
         .run(reconcile, retry, failures)
-        .for_each(|_| std::future::ready(()))
-}
-
-#[cfg(test)]
-mod tests {
-    use futures::future::join_all;
-
-    use super::*;
-
-    #[tokio::test(start_paused = true)]
-    async fn a_namespace_with_a_backlog_delays_another_by_one_round() {
-        let turns = Turns { by_namespace: Turnstiles::default(), places: Semaphore::new(16) };
-        let began = tokio::time::Instant::now();
-        let work = async |namespace: &str| {
-            let _turn = turns.take(namespace).await;
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            began.elapsed().as_secs()
-        };
-
-        let (greedy, modest) = tokio::join!(join_all((0..1600).map(|_| work("greedy"))), work("modest"));
-        assert!(modest <= 2, "{modest}");
-        assert_eq!(greedy.iter().max(), Some(&101));
-    }
+        .for_each(move |outcome| {
+            if let Err(controller::Error::ObjectNotFound(gone)) = outcome {
+                let key = match &gone.namespace {
+                    Some(namespace) => format!("{namespace}/{}", gone.name),
+                    None => gone.name.clone(),
+                };
+                places.call(lock(&places.turns).pass_on(&key.into()));
+            }
+            std::future::ready(())
+        })
 }
