@@ -3892,6 +3892,20 @@ spec:
               revision:
                 description: The revision that new pods get.
                 type: string
+              witnesses:
+                description: >-
+                  The first namespaces in which the controller has restarted a workload. How
+                  their pods fare tells whether the sidecar works.
+                properties:
+                  namespaces:
+                    description: At most 40.
+                    items:
+                      type: string
+                    type: array
+                  revision:
+                    description: The revision that they were restarted for.
+                    type: string
+                type: object
             type: object
         required:
         - spec

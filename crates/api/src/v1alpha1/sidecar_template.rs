@@ -129,6 +129,17 @@ pub struct SidecarTemplateStatus {
     pub restarting: Option<SidecarRestart>,
     /// Workloads that have not become healthy since their restart. Each holds up its own namespace.
     pub lagging: Vec<SidecarRestart>,
+    pub witnesses: Option<SidecarWitnesses>,
+}
+
+/// The first namespaces in which the controller has restarted a workload. How their pods fare tells whether the sidecar works.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct SidecarWitnesses {
+    /// The revision that they were restarted for.
+    pub revision: String,
+    /// At most 40.
+    pub namespaces: Vec<String>,
 }
 
 /// The workload that the controller is restarting. The next one waits until it is healthy, or for ten minutes.

@@ -115,7 +115,10 @@ impl Reconciler for Sidecars {
             "Halted" | "Skipped" => Some(RECHECK),
             _ => None,
         };
+        let witnesses =
+            troubles::witnesses(status.witnesses.as_ref(), &template.revision, progress.restarting.as_ref());
         let update = Update::of(object)
+            .field("witnesses", witnesses)
             .field("pods", &census.counts)
             .field("restarting", &progress.restarting)
             .field("lagging", (!lagging.is_empty()).then_some(&lagging));
@@ -188,11 +191,15 @@ impl Sidecars {
         }
 
         // Namespaces take turns, so that one which always has another workload keeps nobody waiting.
-        let troubles = Troubles::of(census, lagging);
-        let last = status.restarting.as_ref().map_or("", |restart| &restart.namespace);
+        let witnesses = troubles::witnesses(status.witnesses.as_ref(), revision, None).unwrap_or_default();
+        let troubles = Troubles::of(census, lagging, &witnesses.namespaces);
+        let last = status.restarting.as_ref().map(|restart| troubles::rank(&restart.namespace, revision));
         let mut owners =
             Vec::from_iter(census.stale_owners.iter().filter(|owner| !troubles.holds(&owner.namespace)));
-        owners.sort_by_key(|owner| *owner.namespace <= *last);
+        owners.sort_by_cached_key(|owner| {
+            let rank = troubles::rank(&owner.namespace, revision);
+            (Some(rank) <= last, rank)
+        });
 
         let progress = self.choose(template, &owners).await?;
         let halt = troubles.message().filter(|_| progress.restarting.is_none());

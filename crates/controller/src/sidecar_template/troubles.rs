@@ -1,25 +1,57 @@
 //! Whether restarts that went wrong are the sidecar's fault, or a tenant's. Pure.
 //!
-//! One namespace can fail for its own reasons, or on purpose, so it holds up only itself.
+//! A namespace can fail for its own reasons, or on purpose, so it holds up only itself. It speaks
+//! against the sidecar only if we have restarted it, and no tenant can choose to be among the first.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use windlass_api::v1alpha1::SidecarRestart;
+use serde_json::json;
+use windlass_api::{
+    fingerprint,
+    v1alpha1::{SidecarRestart, SidecarWitnesses},
+};
 
 use super::pods::Census;
 
 /// This many namespaces halt the rest, however many others are well.
 const MOST: usize = 20;
 
+/// A namespace's place in the order of restarts, which is another for each revision.
+pub fn rank(namespace: &str, revision: &str) -> u64 {
+    // The hash of similar names has similar high bits, so it is taken twice.
+    fingerprint::of(&json!(fingerprint::of(&json!([namespace, revision]))))
+}
+
+/// The witnesses of a revision, once `restarting` has begun.
+pub fn witnesses(
+    stored: Option<&SidecarWitnesses>,
+    revision: &str,
+    restarting: Option<&SidecarRestart>,
+) -> Option<SidecarWitnesses> {
+    let kept = stored.filter(|witnesses| witnesses.revision == revision);
+    let mut namespaces = kept.map(|witnesses| witnesses.namespaces.clone()).unwrap_or_default();
+
+    if let Some(restart) = restarting
+        && restart.revision == revision
+        && namespaces.len() < 2 * MOST
+        && !namespaces.contains(&restart.namespace)
+    {
+        namespaces.push(restart.namespace.clone());
+    }
+    (!namespaces.is_empty()).then(|| SidecarWitnesses { revision: revision.to_owned(), namespaces })
+}
+
 pub struct Troubles {
     /// What is wrong in each namespace.
     by_namespace: BTreeMap<String, String>,
-    /// How many namespaces have restarted workloads, and no trouble.
+    /// How many of those we have restarted.
+    failed: usize,
+    /// How many witnesses have restarted pods, and no trouble.
     well: usize,
 }
 
 impl Troubles {
-    pub fn of(census: &Census, lagging: &[SidecarRestart]) -> Self {
+    pub fn of(census: &Census, lagging: &[SidecarRestart], witnesses: &[String]) -> Self {
         let mut by_namespace = BTreeMap::new();
         for (namespace, unready) in &census.restarted {
             by_namespace
@@ -29,8 +61,12 @@ impl Troubles {
             lagging.iter().map(|restart| (restart.namespace.clone(), format!("{restart} is not healthy"))),
         );
 
-        let well = census.restarted.keys().filter(|namespace| !by_namespace.contains_key(*namespace)).count();
-        Self { by_namespace, well }
+        let restarted =
+            BTreeSet::from_iter(witnesses.iter().chain(lagging.iter().map(|restart| &restart.namespace)));
+        let (failed, others): (Vec<&String>, Vec<&String>) =
+            restarted.into_iter().partition(|namespace| by_namespace.contains_key(*namespace));
+        let well = others.into_iter().filter(|namespace| census.restarted.contains_key(*namespace)).count();
+        Self { failed: failed.len(), well, by_namespace }
     }
 
     pub fn holds(&self, namespace: &str) -> bool {
@@ -38,7 +74,7 @@ impl Troubles {
     }
 
     fn halts_all(&self) -> bool {
-        self.by_namespace.len() > self.well.clamp(1, MOST - 1)
+        self.failed > self.well.clamp(1, MOST - 1)
     }
 
     pub fn message(&self) -> Option<String> {
@@ -52,10 +88,34 @@ impl Troubles {
 mod tests {
     use super::*;
 
-    fn holds_a_bystander(troubled: usize, well: usize) -> bool {
+    fn census(troubled: usize, well: usize) -> Census {
         let namespace = |index: usize| (format!("n{index}"), (index < troubled).then(|| "pod".into()));
-        let census = Census { restarted: (0..troubled + well).map(namespace).collect(), ..Census::default() };
-        Troubles::of(&census, &[]).holds("bystander")
+        Census { restarted: (0..troubled + well).map(namespace).collect(), ..Census::default() }
+    }
+
+    fn holds_a_bystander(troubled: usize, well: usize) -> bool {
+        let census = census(troubled, well);
+        Troubles::of(&census, &[], &Vec::from_iter(census.restarted.keys().cloned())).holds("bystander")
+    }
+
+    #[test]
+    fn pods_that_only_claim_to_be_restarted_hold_up_their_own_namespaces_alone() {
+        let troubles = Troubles::of(&census(100, 0), &[], &[]);
+        assert!(troubles.holds("n0") && !troubles.holds("bystander"));
+    }
+
+    #[test]
+    fn no_choice_of_names_puts_a_tenant_first() {
+        let tenant = ["0", "00"];
+        let all =
+            Vec::from_iter((0..18).map(|index| format!("team-{index}")).chain(tenant.map(String::from)));
+        let goes_first = |revision: &u32| {
+            let mut order = all.clone();
+            order.sort_by_key(|namespace| rank(namespace, &revision.to_string()));
+            order[..2].iter().all(|namespace| tenant.contains(&namespace.as_str()))
+        };
+        // By chance alone it is 1 in 190.
+        assert!((0..1900).filter(goes_first).count() < 25);
     }
 
     #[test]
