@@ -588,6 +588,8 @@ spec:
         - "--exempt-namespaces=kube-system,kube-public,kube-node-lease,windlass-system"
         - "--lease-name=windlass-controller"
         - "--metric-sources=/etc/windlass/config/metric-sources.json"
+        env:
+        - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
         ports:
         - {name: metrics, containerPort: 8080}
         readinessProbe:
@@ -687,6 +689,8 @@ spec:
         - --log-format=text
         - --log-level=info
         - "--config=/etc/windlass/config/config.yaml"
+        env:
+        - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
         ports:
         - {name: metrics, containerPort: 8080}
         readinessProbe:
@@ -790,6 +794,8 @@ spec:
         - "--shutdown-delay=5s"
         - "--exempt-namespaces=kube-system,kube-public,kube-node-lease,windlass-system"
         - "--tls-secret=windlass-webhook-tls"
+        env:
+        - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
         ports:
         - {name: https, containerPort: 8443}
         - {name: metrics, containerPort: 8080}

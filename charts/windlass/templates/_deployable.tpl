@@ -65,6 +65,8 @@ spec:
         {{- range concat .args ($own.extraArgs | default list) }}
         - {{ quote . }}
         {{- end }}
+        env:
+        - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
         ports:
         {{- range $name, $port := merge (dict "metrics" $own.metricsPort) (.ports | default dict) }}
         - {name: {{ $name }}, containerPort: {{ $port }}}

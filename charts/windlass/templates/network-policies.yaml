@@ -12,14 +12,18 @@ spec:
   ingress:
   - ports: [{port: metrics}]
     from: {{ $own.metricsFrom | default (list (dict "namespaceSelector" dict)) | toJson }}
+  {{- $peers := list (dict "podSelector" (dict "matchLabels" (include "windlass.selector" (list $ $component) | fromYaml))) }}
+  {{- $ports := list (dict "port" "metrics") }}
   {{- if eq $component "webhook" }}
+  # A replica that has lost the API server asks the others whether they have.
+  - {{ dict "ports" $ports "from" $peers | toJson }}
   - ports: [{port: https}]
     {{- with $own.webhookFrom }}
     from: {{ toJson . }}
     {{- end }}
   {{- end }}
   {{- with $own.egress }}
-  egress: {{ toJson . }}
+  egress: {{ eq $component "webhook" | ternary (append . (dict "ports" $ports "to" $peers)) . | toJson }}
   {{- end }}
 {{- end }}
 {{- end }}

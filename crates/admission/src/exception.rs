@@ -9,6 +9,7 @@ use windlass_api::{
     image::Image,
     json::Lenient,
     matching::glob,
+    scope::ClusterScoped,
     v1alpha1::AdmissionExceptionSpec,
 };
 
@@ -69,8 +70,8 @@ impl Exception {
     }
 
     /// Why it can have no effect on its policy.
-    pub fn mismatch(&self, policy: &Policy) -> Option<FieldError> {
-        let address = self.spec.rules.iter().find(|address| policy.is_cluster_scoped(address))?;
+    pub fn mismatch(&self, policy: &Policy, scoped: &ClusterScoped) -> Option<FieldError> {
+        let address = self.spec.rules.iter().find(|address| policy.is_cluster_scoped(address, scoped))?;
         let fix = format!(
             "{address} is about objects that lie in no namespace; list their names in spec.clusterObjects, in place of the namespaces"
         );

@@ -6,6 +6,7 @@ use windlass_api::{
     GROUP,
     decode::{FieldError, typed},
     json::Lenient,
+    scope::ClusterScoped,
     v1alpha1::AutoscalerSpec,
 };
 
@@ -46,7 +47,7 @@ impl PolicySet {
         }
         let exception = Exception::compile(review.object).ok()?;
         let policy = self.policies.iter().find(|policy| *policy.name == *exception.spec.policy)?;
-        Some(Violation::invalid(review.object, exception.mismatch(policy)?))
+        Some(Violation::invalid(review.object, exception.mismatch(policy, &ClusterScoped::default())?))
     }
 }
 

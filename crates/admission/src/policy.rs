@@ -7,6 +7,7 @@ use windlass_api::{
     decode::{FieldError, suggest, typed},
     image::Prefix,
     json::Lenient,
+    scope::ClusterScoped,
     v1alpha1::{AdmissionPolicySpec, Defaults},
 };
 
@@ -88,8 +89,22 @@ impl Policy {
     }
 
     /// Whether an exception's address is that of a rule about objects that lie in no namespace.
-    pub fn is_cluster_scoped(&self, address: &str) -> bool {
-        self.rules.iter().any(|rule| *rule.address == *address && rule.constraints.is_cluster_scoped())
+    pub fn is_cluster_scoped(&self, address: &str, scoped: &ClusterScoped) -> bool {
+        self.rules.iter().any(|rule| *rule.address == *address && rule.constraints.is_cluster_scoped(scoped))
+    }
+
+    /// The API groups that its rules name.
+    pub fn groups(&self) -> impl Iterator<Item = &str> {
+        let resource_rules = self.rules.iter().flat_map(|rule| &rule.constraints.resource_rules);
+        resource_rules.flat_map(|rule| &rule.api_groups).map(String::as_str)
+    }
+
+    /// The first rule that `spec.match` switches off, by what is known of a cluster's custom resources.
+    pub fn unreachable_rule(&self, scoped: &ClusterScoped) -> Option<FieldError> {
+        let mut rules = self.rules.iter().enumerate();
+        rules.find_map(|(index, rule)| {
+            Some(out_of_reach(&self.spec, rule, scoped)?.under(&format!("spec.rules[{index}]")))
+        })
     }
 
     pub(crate) fn judges_pods(&self) -> bool {
@@ -129,19 +144,23 @@ fn registries(spec: &AdmissionPolicySpec, faults: &mut Vec<FieldError>) -> Vec<P
     registries
 }
 
-fn rules(spec: &mut AdmissionPolicySpec, faults: &mut Vec<FieldError>) -> Vec<Rule> {
+fn out_of_reach(spec: &AdmissionPolicySpec, rule: &Rule, scoped: &ClusterScoped) -> Option<FieldError> {
     let is_for_namespaces =
         !spec.r#match.namespaces.is_empty() || !spec.r#match.namespace_selector.is_empty();
+    let fix = "names objects that lie in no namespace, which spec.match leaves out; \
+        remove its namespaces and namespaceSelector, or move the rule to a policy without them";
+
+    (is_for_namespaces && rule.constraints.names_cluster_scoped(scoped))
+        .then(|| FieldError::new("spec.matchConstraints.resourceRules", fix))
+}
+
+fn rules(spec: &mut AdmissionPolicySpec, faults: &mut Vec<FieldError>) -> Vec<Rule> {
     let mut rules = Vec::new();
 
     for (index, rule) in std::mem::take(&mut spec.rules).into_iter().enumerate() {
         let mut found = Vec::new();
         let rule = Rule::compile(rule, &mut found);
-        if is_for_namespaces && rule.as_ref().is_some_and(|rule| rule.constraints.names_cluster_scoped()) {
-            let fix = "names objects that lie in no namespace, which spec.match leaves out; \
-                remove its namespaces and namespaceSelector, or move the rule to a policy without them";
-            found.push(FieldError::new("spec.matchConstraints.resourceRules", fix));
-        }
+        found.extend(rule.as_ref().and_then(|rule| out_of_reach(spec, rule, &ClusterScoped::default())));
         faults.extend(found.into_iter().map(|fault| fault.under(&format!("rules[{index}]"))));
         rules.extend(rule);
     }

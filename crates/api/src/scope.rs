@@ -1,6 +1,6 @@
-//! Which of Kubernetes' own resources lie in no namespace.
+//! Which resources lie in no namespace.
 
-/// By group.
+/// Kubernetes' own, by group.
 const CLUSTER_SCOPED: [(&str, &[&str]); 12] = [
     ("", &["namespaces", "nodes", "persistentvolumes"]),
     (
@@ -29,9 +29,19 @@ const CLUSTER_SCOPED: [(&str, &[&str]); 12] = [
     ),
 ];
 
-/// The group may be `*`.
-pub fn is_cluster_scoped(group: &str, resource: &str) -> bool {
-    CLUSTER_SCOPED
-        .iter()
-        .any(|(known, resources)| ["*", *known].contains(&group) && resources.contains(&resource))
+/// Kubernetes' own, and those that have been added.
+#[derive(Default)]
+pub struct ClusterScoped(Vec<(String, String)>);
+
+impl ClusterScoped {
+    pub fn add(&mut self, group: &str, resource: &str) {
+        self.0.push((group.to_owned(), resource.to_owned()));
+    }
+
+    /// The group may be `*`.
+    pub fn contains(&self, group: &str, resource: &str) -> bool {
+        let is_group = |known: &str| group == "*" || group == known;
+        CLUSTER_SCOPED.iter().any(|(known, resources)| is_group(known) && resources.contains(&resource))
+            || self.0.iter().any(|(known, added)| is_group(known) && added == resource)
+    }
 }

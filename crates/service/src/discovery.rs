@@ -51,6 +51,16 @@ impl Discovery {
         Ok(answer["preferredVersion"]["groupVersion"].as_str().map(str::to_owned))
     }
 
+    /// Every `apiVersion` of a named group.
+    pub async fn versions(&self, client: &Client, group: &str) -> kube::Result<Vec<String>> {
+        let answer = self.read(client, Url::raw("/apis").join(group)).await?;
+        Ok(answer["versions"]
+            .items()
+            .iter()
+            .map(|version| version["groupVersion"].text().to_owned())
+            .collect())
+    }
+
     /// As `Url::new`, where the version may be `*`.
     pub async fn collection(
         &self,

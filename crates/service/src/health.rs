@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
     time::{Duration, Instant},
 };
 
@@ -11,7 +11,10 @@ use http::{StatusCode, header::CONTENT_TYPE};
 use tokio::{net::TcpListener, sync::watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::metrics::Metrics;
+use crate::{lease::Leadership, metrics::Metrics};
+
+/// Where a replica tells the others who it is, and whether it leads.
+pub const REPLICA_PATH: &str = "/replica";
 
 const STALL: Duration = Duration::from_secs(30);
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -21,6 +24,12 @@ const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=
 pub struct Health {
     closed: Arc<Mutex<BTreeSet<&'static str>>>,
     shutdown: CancellationToken,
+    replica: Arc<OnceLock<Replica>>,
+}
+
+struct Replica {
+    identity: String,
+    leadership: Leadership,
 }
 
 /// One thing that readiness waits for.
@@ -46,7 +55,11 @@ impl Gate {
 
 impl Health {
     pub(crate) fn new(shutdown: CancellationToken) -> Self {
-        Self { closed: Arc::default(), shutdown }
+        Self { closed: Arc::default(), shutdown, replica: Arc::default() }
+    }
+
+    pub fn introduce(&self, identity: &str, leadership: Leadership) {
+        self.replica.get_or_init(|| Replica { identity: identity.to_owned(), leadership });
     }
 
     pub fn gate(&self, name: &'static str) -> Gate {
@@ -82,7 +95,15 @@ impl Health {
             silence if silence < STALL => (StatusCode::OK, "ok\n"),
             _ => (StatusCode::INTERNAL_SERVER_ERROR, "stalled\n"),
         };
+        let replica = Arc::clone(&self.replica);
+        let introduction = async move || match replica.get() {
+            Some(Replica { identity, leadership }) => {
+                Ok(serde_json::json!({"identity": identity, "leads": leadership.is_leader()}).to_string())
+            }
+            None => Err(StatusCode::NOT_FOUND),
+        };
         let routes = Router::new()
+            .route(REPLICA_PATH, get(introduction))
             .route("/healthz", get(liveness))
             .route("/readyz", get(async move || self.readiness()))
             .route("/metrics", get(async move || ([(CONTENT_TYPE, OPENMETRICS)], metrics.encode())));

@@ -1,23 +1,33 @@
-//! Takes a replica whose watches fail out of the Service, if another can do its work.
+//! Takes a replica whose policies may be out of date out of the Service, if another can do its work.
 //!
 //! Only a replica with working watches stands for the Lease, so a leader is the proof of one.
 
 use std::{sync::Arc, time::Duration};
 
+use tokio::time::{Instant, sleep, timeout};
 use windlass_service::{health::Gate, lease::Candidacy, outages::Outages};
+
+use crate::peers::Peers;
 
 /// Longer than a watch takes to find an API server that is back.
 const PATIENCE: Duration = Duration::from_secs(10);
-const PERIOD: Duration = Duration::from_secs(1);
+const PERIOD: Duration = Duration::from_secs(2);
 
-pub async fn run(outages: Outages, candidacy: Arc<Candidacy>, is_needed: Gate) {
-    let mut ticks = tokio::time::interval(PERIOD);
+pub async fn run(outages: Outages, candidacy: Arc<Candidacy>, mut peers: Peers, is_needed: Gate) {
+    let mut last_contact = Instant::now();
+    is_needed.open();
+
     loop {
-        ticks.tick().await;
-        let is_stale = outages.longest() >= PATIENCE;
+        sleep(PERIOD).await;
+        // A watch whose packets are dropped takes a minute or more to fail, so this call stands in for it.
+        if let Ok(Ok(())) = timeout(PATIENCE / 2, peers.refresh()).await {
+            last_contact = Instant::now();
+        }
+        let is_stale = outages.longest().max(last_contact.elapsed()) >= PATIENCE;
         candidacy.abstain(is_stale);
 
-        if !is_stale || !candidacy.is_led_by_another() {
+        let is_relieved = is_stale && (candidacy.is_led_by_another() || peers.any_leads().await);
+        if !is_relieved {
             is_needed.open();
         } else if is_needed.is_open() {
             tracing::warn!(

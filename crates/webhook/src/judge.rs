@@ -6,8 +6,11 @@ use jiff::Timestamp;
 use kube::Client;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use windlass_admission::{Entry, Review, Surroundings, Verdict, Violation, patch, probe_template};
+use windlass_admission::{
+    Catalog, Entry, Exception, Policy, Review, Surroundings, Verdict, Violation, patch, probe_template,
+};
 use windlass_api::{
+    GROUP,
     decode::FieldError,
     json::{Lenient, controller_of},
     workload::Workload,
@@ -19,7 +22,7 @@ use windlass_service::{
     rest::Url,
 };
 
-use crate::{catalog::Snapshots, clashes::Clashes, typos};
+use crate::{catalog::Snapshots, clashes::Clashes, scopes, typos};
 
 /// Under the registration's timeout, so that the caller gets our reason.
 const LOOKUP_LIMIT: Duration = Duration::from_secs(3);
@@ -86,11 +89,37 @@ impl Judge {
         }
         if verdict.allowed() && entry != Some(Entry::Enforce) {
             verdict.violations.extend(self.probe(review).await);
+            let reach = self.check_reach(&snapshot.catalog, review, &mut verdict);
+            let _ = tokio::time::timeout(LOOKUP_LIMIT, reach).await;
             verdict.notes.extend(self.clashes.warnings(&snapshot, review));
             let typos = tokio::time::timeout(LOOKUP_LIMIT, typos::warnings(&self.client, review));
             verdict.notes.extend(typos.await.unwrap_or_default());
         }
         Ok((verdict, Vec::new()))
+    }
+
+    /// Speaks up about a policy or an exception that would have no effect in this cluster.
+    async fn check_reach(&self, catalog: &Catalog, review: &Review<'_>, verdict: &mut Verdict) {
+        if review.group != GROUP || review.object["spec"] == review.old_object["spec"] {
+            return;
+        }
+
+        let fault = match review.resource {
+            "admissionpolicies" if let Ok(policy) = Policy::compile(review.object) => {
+                policy.unreachable_rule(&scopes::discover(&self.client, &[&policy]).await)
+            }
+            "admissionexceptions" if let Ok(exception) = Exception::compile(review.object) => {
+                let name = &exception.spec.policy;
+                let Some(policy) = catalog.policy(name) else {
+                    let warning =
+                        format!("spec.policy: it waives nothing until the AdmissionPolicy {name:?} exists");
+                    return verdict.notes.push(warning);
+                };
+                exception.mismatch(policy, &scopes::discover(&self.client, &[policy]).await)
+            }
+            _ => None,
+        };
+        verdict.violations.extend(fault.map(|fault| Violation::invalid(review.object, fault)));
     }
 
     async fn look_up(&self, url: Url) -> Result<Option<Value>, String> {

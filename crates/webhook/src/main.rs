@@ -14,13 +14,21 @@ mod freshness;
 mod intake;
 mod judge;
 mod listener;
+mod peers;
 mod registration;
 mod routes;
+mod scopes;
 mod status;
 mod tls;
 mod typos;
 
-use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+    process::ExitCode,
+    sync::Arc,
+    time::Duration,
+};
 
 use clap::Parser;
 
@@ -31,6 +39,7 @@ use windlass_service::{
     lease::{Election, Settings},
     namespaces::Namespaces,
     net,
+    rest::Url,
 };
 
 // A review is mostly small allocations.
@@ -46,6 +55,9 @@ struct Args {
     /// The port of /mutate and /validate
     #[arg(long, default_value_t = 8443)]
     port: u16,
+    /// Where the other replicas reach this one's metrics port, unless --bind-address says so
+    #[arg(long, value_name = "IP", env = "POD_IP")]
+    advertise_address: Option<IpAddr>,
     /// Serve this certificate, reloading it when it changes, and leave caBundle to its owner
     #[arg(long, value_name = "FILE", requires = "tls_private_key_file")]
     tls_cert_file: Option<PathBuf>,
@@ -93,6 +105,17 @@ fn main() -> ExitCode {
     })
 }
 
+fn peers(args: &Args, server: &Server) -> peers::Peers {
+    let bound = server.flags.bind_address.filter(|address| !address.is_unspecified());
+    let address = match server.flags.metrics_port {
+        0 => None,
+        port => bound.or(args.advertise_address).map(|address| SocketAddr::new(address, port)),
+    };
+
+    let lease = Url::new("coordination.k8s.io/v1", "leases", &server.namespace).join(&args.service_name);
+    peers::Peers::new(server.connection.client(Lane::Urgent), lease, server.identity.clone(), address)
+}
+
 async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
     let gates =
         ["policies", "namespaces", "certificate", "registration"].map(|name| server.health.gate(name));
@@ -109,7 +132,12 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
     let outages = namespaces.outages.clone();
     tasks.spawn("catalog", catalog::follow(client.clone(), publish, policies_loaded, outages.clone()));
     let is_needed = server.health.gate("a working watch of policies and namespaces");
-    tasks.spawn("freshness", freshness::run(outages, Arc::clone(&election.candidacy), is_needed));
+    server.health.introduce(&server.identity, election.leadership());
+    let peers = peers(&args, &server);
+    tasks.spawn(
+        "freshness",
+        freshness::run(outages, Arc::clone(&election.candidacy), peers, is_needed.clone()),
+    );
     tasks.spawn("namespaces", namespaces.clone().follow(client.clone(), namespaces_loaded.clone()));
 
     let terminator = tls::Terminator::new(&server, has_certificate, args.client_names.clone());
@@ -152,7 +180,7 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
         namespaces_loaded,
         clashes,
     };
-    let routes = routes::router(Arc::new(judge), &server);
+    let routes = routes::router(Arc::new(judge), &server, is_needed);
     let socket = net::listen(server.flags.bind_address, args.port).await?;
     let stop = async {
         server.shutdown.cancelled().await;

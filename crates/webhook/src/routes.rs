@@ -17,6 +17,7 @@ use windlass_admission::{Entry, Review, Verdict, sidecar, wire};
 use windlass_api::{json::Lenient, v1alpha1::Mode};
 use windlass_service::{
     Server, audit,
+    health::Gate,
     metrics::{Counter, Durations, Labelled},
 };
 
@@ -35,6 +36,8 @@ pub const PATHS: [(&str, Stage); 4] = [
 struct Shared {
     judge: Arc<Judge>,
     server: Server,
+    /// Closed while this replica is out of date, and another is not.
+    is_needed: Gate,
     intake: Intake,
     reviews: Labelled<2, Counter>,
     durations: Durations<1>,
@@ -42,11 +45,12 @@ struct Shared {
     changes: Labelled<3, Counter, String>,
 }
 
-pub fn router(judge: Arc<Judge>, server: &Server) -> Router {
+pub fn router(judge: Arc<Judge>, server: &Server, is_needed: Gate) -> Router {
     let metrics = &server.metrics;
     let shared = Arc::new(Shared {
         judge,
         server: server.clone(),
+        is_needed,
         intake: Intake::default(),
         reviews: metrics.add("windlass_admission_reviews", "Reviews, by path and outcome"),
         durations: metrics.durations("windlass_admission_duration_seconds", "Time to answer a review"),
@@ -91,7 +95,8 @@ impl Shared {
             }
         };
         // The caller must leave a kept connection before we close it, or a review that crosses the close fails.
-        if self.server.shutdown.is_cancelled() {
+        // It also goes on using one to a replica that has left the Service.
+        if self.server.shutdown.is_cancelled() || !self.is_needed.is_open() {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         self.reviews.get_or_create(&[("path", path), ("outcome", outcome)]).inc();

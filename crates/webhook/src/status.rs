@@ -10,29 +10,42 @@ use jiff::Timestamp;
 use kube::Client;
 use tokio::sync::watch;
 use windlass_admission::{Catalog, Exception, Stored};
-use windlass_api::API_VERSION;
+use windlass_api::{API_VERSION, scope::ClusterScoped};
 use windlass_service::{client::describe, lease::Leadership, status::Update, watch::resource};
 
-use crate::{catalog::Snapshot, clashes::Clashes, registration::Effect};
+use crate::{catalog::Snapshot, clashes::Clashes, registration::Effect, scopes};
 
-/// A new namespace, or a new label on one, can bring a sidecar under a policy.
+/// A new namespace or label can bring a sidecar under a policy, and a new definition gives a kind its scope.
 const RECHECK: Duration = Duration::from_secs(30);
+/// An aggregated API that hangs must not hold up every status.
+const DISCOVERY_LIMIT: Duration = Duration::from_secs(3);
 
-/// The templates whose sidecars a policy denies, as of one snapshot.
+/// What the cluster makes of one snapshot.
 struct Survey {
     snapshot: Arc<Snapshot>,
     taken: Instant,
+    /// The templates whose sidecars a policy denies.
     by_template: HashMap<Arc<str>, String>,
+    scoped: ClusterScoped,
 }
 
 impl Survey {
-    fn take(snapshot: &Arc<Snapshot>, clashes: &Clashes) -> Self {
+    async fn take(snapshot: &Arc<Snapshot>, clashes: &Clashes, client: &Client) -> Self {
+        let catalog = &snapshot.catalog;
+        let policies = Vec::from_iter(catalog.policies.keys().filter_map(|name| catalog.policy(name)));
+        let scoped = tokio::time::timeout(DISCOVERY_LIMIT, scopes::discover(client, &policies)).await;
+
         let set = &snapshot.set;
         let found = set
             .templates()
             .iter()
             .filter_map(|template| Some((template.name.clone(), clashes.of(set, template)?)));
-        Self { snapshot: Arc::clone(snapshot), taken: Instant::now(), by_template: found.collect() }
+        Self {
+            snapshot: Arc::clone(snapshot),
+            taken: Instant::now(),
+            by_template: found.collect(),
+            scoped: scoped.unwrap_or_default(),
+        }
     }
 
     fn is_of(&self, snapshot: &Arc<Snapshot>) -> bool {
@@ -64,15 +77,21 @@ pub async fn run(
         };
         let catalog = &snapshot.catalog;
         let unregistered = || registered.clone().err().map(|problem| ("NotRegistered", problem));
+        if !survey.as_ref().is_some_and(|survey| survey.is_of(&snapshot)) {
+            survey = Some(Survey::take(&snapshot, &clashes, &client).await);
+        }
+        let Some(survey) = &survey else { continue };
+
         let mut updates = Vec::new();
         for stored in catalog.policies.values() {
-            let fault = stored.compiled.as_ref().ok().and_then(|policy| policy.fault.as_ref());
+            let fault =
+                stored.compiled.as_ref().ok().and_then(|policy| {
+                    policy.fault.clone().or_else(|| policy.unreachable_rule(&survey.scoped))
+                });
             let fault =
                 fault.map(|fault| ("Invalid", format!("{fault} (the parts that compile are in force)")));
             updates.push((&policies, readiness(stored, fault.or_else(unregistered))));
         }
-        survey.take_if(|survey| !survey.is_of(&snapshot));
-        let survey = survey.get_or_insert_with(|| Survey::take(&snapshot, &clashes));
         for (name, stored) in &catalog.templates {
             let clash = survey.by_template.get(name.as_str()).map(|clash| ("BreaksPolicy", clash.clone()));
             let revision = stored.compiled.as_ref().map_or("", |template| &template.revision);
@@ -80,7 +99,11 @@ pub async fn run(
                 .push((&templates, readiness(stored, unregistered().or(clash)).field("revision", revision)));
         }
         for stored in catalog.exceptions.values() {
-            let problem = stored.compiled.as_ref().ok().and_then(|exception| why_idle(exception, catalog));
+            let problem = stored
+                .compiled
+                .as_ref()
+                .ok()
+                .and_then(|exception| why_idle(exception, catalog, &survey.scoped));
             updates.push((&exceptions, readiness(stored, problem)));
         }
         for (resource, update) in updates {
@@ -96,7 +119,7 @@ fn readiness<T>(stored: &Stored<T>, problem: Option<Problem>) -> Update<'_> {
     Update::of(&stored.object).readiness("InEffect", problem)
 }
 
-fn why_idle(exception: &Exception, catalog: &Catalog) -> Option<Problem> {
+fn why_idle(exception: &Exception, catalog: &Catalog, scoped: &ClusterScoped) -> Option<Problem> {
     if exception.has_expired(Timestamp::now()) {
         return Some(("Expired", "spec.expires has passed; delete the exception, or extend it".to_owned()));
     }
@@ -107,7 +130,7 @@ fn why_idle(exception: &Exception, catalog: &Catalog) -> Option<Problem> {
             format!("spec.policy: the AdmissionPolicy {name:?} does not exist or is broken"),
         ));
     };
-    if let Some(mismatch) = exception.mismatch(policy) {
+    if let Some(mismatch) = exception.mismatch(policy, scoped) {
         return Some(("NoEffect", mismatch.to_string()));
     }
     let unknown = exception.spec.rules.iter().find(|address| !policy.has_part(address))?;

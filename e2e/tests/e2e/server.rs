@@ -91,12 +91,21 @@ fn nothing_is_allowed_before_the_policies_are_loaded() {
 
 #[test]
 fn a_replica_whose_policies_are_stale_turns_unready_unless_all_are() {
+    check_readiness_under("stale", Weather { policies_refused: 100, ..Weather::default() });
+}
+
+#[test]
+fn a_replica_that_cannot_reach_the_api_server_turns_unready_unless_none_can() {
+    check_readiness_under("cut-off", Weather { dropped: 100, ..Weather::default() });
+}
+
+fn check_readiness_under(lease: &str, outage: Weather) {
     let proxies = [0, 1].map(|seed| Proxy::new(&CLUSTER, &CLUSTER.client, seed));
     let start = |proxy: &Proxy| {
         Standalone::start(
             &CLUSTER,
             Authority::default(),
-            &["--service-name=stale", "--kubeconfig", proxy.kubeconfig.to_str().unwrap()],
+            &["--service-name", lease, "--kubeconfig", proxy.kubeconfig.to_str().unwrap()],
         )
     };
     let is_ready = |replica: &Standalone| {
@@ -104,8 +113,8 @@ fn a_replica_whose_policies_are_stale_turns_unready_unless_all_are() {
         socket.write_all(b"GET /readyz HTTP/1.0\r\n\r\n").unwrap();
         std::io::read_to_string(socket).is_ok_and(|answer| answer.ends_with("\nok\n"))
     };
-    let refuse = |proxy: &Proxy, policies_refused| {
-        proxy.set(Weather { policies_refused, ..Weather::default() });
+    let refuse = |proxy: &Proxy, weather| {
+        proxy.set(weather);
         proxy.cut();
     };
     let leader = start(&proxies[0]);
@@ -113,11 +122,19 @@ fn a_replica_whose_policies_are_stale_turns_unready_unless_all_are() {
     let replicas = [leader, start(&proxies[1])];
     let readiness = || replicas.each_ref().map(is_ready);
     becomes(readiness, [true, true]);
+    let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": lease, "namespace": "default"}});
+    becomes(|| CLUSTER.get(&lease)["metadata"]["annotations"].to_string().matches("127.0.0.1").count(), 2);
+    let reads = proxies.each_ref().map(Proxy::requests);
+    becomes(|| proxies.iter().zip(reads).all(|(proxy, before)| proxy.requests() > before + 6), true);
 
-    refuse(&proxies[0], 100);
+    refuse(&proxies[0], outage);
     becomes(readiness, [false, true]);
-    refuse(&proxies[1], 100);
+    let mut kept = replicas[0].connect(None);
+    assert_eq!(kept.post("/validate", &review().to_string()).unwrap().0, 200);
+    assert!(kept.post("/validate", &review().to_string()).is_err(), "the API server would stay with it");
+
+    refuse(&proxies[1], outage);
     becomes(readiness, [true, true]);
-    refuse(&proxies[0], 0);
+    refuse(&proxies[0], Weather::default());
     becomes(readiness, [true, false]);
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use windlass_api::{
     decode::{FieldError, typed},
     json::Lenient,
-    scope,
+    scope::ClusterScoped,
     selector::LabelSelector,
 };
 
@@ -82,12 +82,11 @@ impl ResourceRule {
     }
 
     /// For each resource, whether it lies in no namespace. A Namespace counts as lying in itself.
-    fn cluster_scopes(&self) -> impl Iterator<Item = bool> {
+    fn cluster_scopes(&self, scoped: &ClusterScoped) -> impl Iterator<Item = bool> {
         let is_cluster_scoped = |pattern: &String| {
             let resource = pattern.split('/').next().unwrap_or_default();
-            let is_built_in = self.api_groups.iter().any(|group| scope::is_cluster_scoped(group, resource));
-            !["namespaces", "*"].contains(&resource)
-                && (is_built_in || self.scope.as_deref() == Some("Cluster"))
+            let is_known = self.api_groups.iter().any(|group| scoped.contains(group, resource));
+            !["namespaces", "*"].contains(&resource) && (is_known || self.scope.as_deref() == Some("Cluster"))
         };
         self.resources.iter().map(is_cluster_scoped)
     }
@@ -104,12 +103,12 @@ impl ResourceRule {
 }
 
 impl Constraints {
-    pub fn is_cluster_scoped(&self) -> bool {
-        self.resource_rules.iter().flat_map(ResourceRule::cluster_scopes).all(identity)
+    pub fn is_cluster_scoped(&self, scoped: &ClusterScoped) -> bool {
+        self.resource_rules.iter().flat_map(|rule| rule.cluster_scopes(scoped)).all(identity)
     }
 
-    pub fn names_cluster_scoped(&self) -> bool {
-        self.resource_rules.iter().flat_map(ResourceRule::cluster_scopes).any(identity)
+    pub fn names_cluster_scoped(&self, scoped: &ClusterScoped) -> bool {
+        self.resource_rules.iter().flat_map(|rule| rule.cluster_scopes(scoped)).any(identity)
     }
 
     /// The parts that can be read, if they name any resource.

@@ -13,42 +13,13 @@ use serde_json::Value;
 use windlass_api::{
     crds,
     json::{Lenient, split_api_version},
+    scope::ClusterScoped,
 };
 use windlass_service::{client::describe, discovery::Discovery};
 
 use crate::{files::Found, terminal};
 
 pub(super) static OUR_DEFINITIONS: LazyLock<Vec<Value>> = LazyLock::new(crds::all);
-
-const CLUSTER_SCOPED: [&str; 27] = [
-    "APIService",
-    "CSIDriver",
-    "CSINode",
-    "CertificateSigningRequest",
-    "ClusterPolicyReport",
-    "ClusterRole",
-    "ClusterRoleBinding",
-    "CustomResourceDefinition",
-    "DeviceClass",
-    "FlowSchema",
-    "IPAddress",
-    "IngressClass",
-    "MutatingWebhookConfiguration",
-    "Namespace",
-    "Node",
-    "PersistentVolume",
-    "PriorityClass",
-    "PriorityLevelConfiguration",
-    "ResourceSlice",
-    "RuntimeClass",
-    "ServiceCIDR",
-    "StorageClass",
-    "ValidatingAdmissionPolicy",
-    "ValidatingAdmissionPolicyBinding",
-    "ValidatingWebhookConfiguration",
-    "VolumeAttachment",
-    "VolumeAttributesClass",
-];
 
 pub struct Kinds {
     /// By group and kind: the resource, and whether it is namespaced.
@@ -93,10 +64,10 @@ impl Kinds {
         let ((group, version), kind) =
             (split_api_version(object["apiVersion"].text()), object["kind"].text());
         let guess = || {
-            (
-                ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind)).plural,
-                !CLUSTER_SCOPED.contains(&kind),
-            )
+            let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind)).plural;
+            let is_report = resource == "clusterpolicyreports";
+            let is_namespaced = !is_report && !ClusterScoped::default().contains(group, &resource);
+            (resource, is_namespaced)
         };
         let (resource, is_namespaced) =
             self.defined.get(&(group.to_owned(), kind.to_owned())).cloned().unwrap_or_else(guess);

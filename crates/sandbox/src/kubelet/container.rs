@@ -124,7 +124,11 @@ impl Container<'_> {
             let field = own["valueFrom"]["fieldRef"]["fieldPath"]
                 .as_str()
                 .map(|path| path.split('.').fold(&self.pod, |at, key| &at[key]));
-            (own["name"].text().to_owned(), field.unwrap_or(&own["value"]).text().to_owned())
+            let text = match own["valueFrom"]["fieldRef"]["fieldPath"].as_str() {
+                Some("status.podIP") => self.address.to_string(),
+                _ => field.unwrap_or(&own["value"]).text().to_owned(),
+            };
+            (own["name"].text().to_owned(), text)
         };
         let env: Vec<_> = self.spec()["env"].items().iter().map(value).collect();
         let localize = |word: &Value| {
