@@ -8,6 +8,10 @@ use crate::{
 };
 
 const STAND_IN_HASH: &str = "bbbbbbbbbb";
+/// A CronJob names each Job for the minute at which it is due.
+const STAND_IN_MINUTE: &str = "30000000";
+const STAND_IN_NODE: &str = "node";
+const COMPLETION_INDEX: &str = "batch.kubernetes.io/job-completion-index";
 
 /// The label by which a Deployment or a Rollout tells its revisions' pods apart.
 pub const TEMPLATE_HASH: &str = "pod-template-hash";
@@ -106,6 +110,16 @@ impl Workload {
         let first = format!("{}-0", object["metadata"]["name"].text());
         let job = if self.kind == "CronJob" { &object["spec"]["jobTemplate"] } else { object };
 
+        match self.kind {
+            "Deployment" | "Rollout" => rename_owner(pod, STAND_IN_HASH),
+            "CronJob" => rename_owner(pod, STAND_IN_MINUTE),
+            "DaemonSet" => pin_to_node(pod),
+            _ => {}
+        }
+        if self.group == "batch" {
+            pod.slot("metadata").slot("finalizers").list().push("batch.kubernetes.io/job-tracking".into());
+        }
+
         if self.kind == "StatefulSet" {
             *pod.slot("metadata").slot("name") = first.as_str().into();
             *pod.slot("spec").slot("hostname") = first.into();
@@ -113,8 +127,9 @@ impl Workload {
         } else if job["spec"]["completionMode"] == "Indexed" {
             *pod.slot("spec").slot("hostname") = first.into();
             for map in ["labels", "annotations"] {
-                pod.slot("metadata").slot(map).fill("batch.kubernetes.io/job-completion-index", "0");
+                pod.slot("metadata").slot(map).fill(COMPLETION_INDEX, "0");
             }
+            expose_index(pod);
         }
     }
 
@@ -166,5 +181,37 @@ impl Workload {
             volumes.push(json!({"name": volume, "persistentVolumeClaim": source}));
         }
         pod
+    }
+}
+
+/// For a pod whose owner is made by the workload, under the workload's name and a suffix.
+fn rename_owner(pod: &mut Value, suffix: &str) {
+    let name = format!("{}{suffix}", pod["metadata"]["generateName"].text());
+    let metadata = pod.slot("metadata");
+    *metadata.slot("generateName") = format!("{name}-").into();
+    for owner in metadata.items_mut("ownerReferences") {
+        *owner.slot("name") = name.as_str().into();
+    }
+}
+
+/// The DaemonSet controller has evaluated the template's required affinity, and puts one node in its place.
+fn pin_to_node(pod: &mut Value) {
+    let requirement = json!({"key": "metadata.name", "operator": "In", "values": [STAND_IN_NODE]});
+    let affinity = pod.slot("spec").slot("affinity").slot("nodeAffinity");
+    *affinity.slot("requiredDuringSchedulingIgnoredDuringExecution") =
+        json!({"nodeSelectorTerms": [{"matchFields": [requirement]}]});
+}
+
+fn expose_index(pod: &mut Value) {
+    const NAME: &str = "JOB_COMPLETION_INDEX";
+    let source = json!({"apiVersion": "v1", "fieldPath": format!("metadata.labels['{COMPLETION_INDEX}']")});
+
+    for list in ["initContainers", "containers"] {
+        for container in pod.slot("spec").items_mut(list) {
+            let variables = container.slot("env").list();
+            if variables.iter().all(|variable| variable["name"] != NAME) {
+                variables.push(json!({"name": NAME, "valueFrom": {"fieldRef": source}}));
+            }
+        }
     }
 }

@@ -90,6 +90,14 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
     let report = if args.state.is_empty() {
         connection.connected(async |session| {
             let objects = live::read(&session.client, live::Part::Admission).await?;
+            let is_meant = |found: &files::Found| {
+                found.object["kind"] == "Namespace" && found.object["metadata"]["name"] == session.namespace
+            };
+            ensure!(
+                args.all_namespaces || objects.iter().any(is_meant),
+                "there is no namespace {:?}; check -n, or pass -A",
+                session.namespace
+            );
             Auditor::new(args, objects, given, session.namespace.clone())?.live(&session).await
         })?
     } else {
@@ -132,7 +140,13 @@ impl Auditor {
             if args.all_namespaces { String::new() } else { namespace },
         );
         let mut auditor = Self { state, policies, namespace, report: Report::default() };
-        auditor.report.not_audited = auditor.scopes().into_iter().flat_map(|own| own.gaps).collect();
+        for name in &auditor.policies {
+            let gaps = auditor.state.catalog.policy(name).map(|policy| policy.audit_scope().gaps);
+            auditor
+                .report
+                .not_audited
+                .extend(gaps.into_iter().flatten().map(|gap| format!("{gap} [{name}]")));
+        }
         Ok(auditor)
     }
 

@@ -27,6 +27,12 @@ impl Scheduler {
         let Ok(filters) = Filters::prepare(profile, pod, &self.cluster) else { return Vec::new() };
         let (nodes, mut kinds, mut remedies) = (&self.cluster.nodes, Vec::new(), Vec::new());
         let mut nearest = Vec::from_iter(nodes.present().ones());
+        // A DaemonSet's pod is of use on its own node alone.
+        if let Some(named) = pod.needs.selector.as_ref().and_then(|selector| selector.named_nodes())
+            && nearest.iter().any(|node| named.contains(&**nodes.name(*node)))
+        {
+            nearest.retain(|node| named.contains(&**nodes.name(*node)));
+        }
         nearest.sort_by_cached_key(|node| {
             (distance(pod, filters.objections(*node, &[]).map(|(_, own)| own)), nodes.name(*node))
         });
@@ -43,7 +49,9 @@ impl Scheduler {
                 let changes = objections
                     .iter()
                     .flat_map(|(id, own)| self.changes(pod, node, profile.filters[*id].name, own));
-                remedies.push(Remedy { node: nodes.name(node).to_string(), changes: changes.collect() });
+                let mut changes = Vec::from_iter(changes);
+                changes.dedup();
+                remedies.push(Remedy { node: nodes.name(node).to_string(), changes });
                 kinds.push(kind);
             }
         }

@@ -69,6 +69,7 @@ fn a_snapshot_has_no_env_value_and_gives_the_live_answer_and_audit_sees_an_unapp
         );
     }
     assert_says(&stage.windlass("audit").unwrap(), &["0 of the "]);
+    assert_says(&stage.windlass("audit -n $NS-absent").unwrap_err(), &["there is no namespace"]);
 }
 
 #[test]
@@ -88,6 +89,14 @@ fn explain_takes_a_custom_kind_s_scope_and_plural_from_the_cluster() {
     becomes(|| stage.dry_run(&cactus).is_err_and(|own| own.contains("too prickly")), true);
     let said = stage.run("kubectl-windlass", &["explain", "-f", "-"], &cactus.to_string()).unwrap_err();
     assert_says(&said, &["Cactus tall", "too prickly"]);
+
+    let mut narrowed = stage.get("admissionpolicy/$NS")["spec"].take();
+    narrowed["rules"][0]["spec"]["matchConstraints"]["resourceRules"][0].unset("scope");
+    narrowed["match"] = yaml("namespaces: ['*']");
+    let refusal = stage.try_apply(stage.ours("AdmissionPolicy", &narrowed.to_string())).unwrap_err();
+    assert_says(&refusal, &["lie in no namespace"]);
+    let stray = stage.ours("AdmissionException", "{policy: absent, rules: [rules/r], reason: a test}");
+    assert_says(&stage.apply(stray), &["waives nothing until"]);
 }
 
 #[test]
@@ -154,4 +163,44 @@ fn explain_judges_an_object_that_exists_as_the_update_that_an_apply_would_send()
         &run("kubectl-windlass", "explain -f -", &homeless).unwrap_err(),
         &["the cluster lacks the namespace"],
     );
+}
+
+#[test]
+fn explain_is_refused_whatever_the_api_server_refuses() {
+    let stage = Stage::shared();
+    let run = |program, line: &str, manifests: &[&Value]| {
+        let input = String::from_iter(manifests.iter().map(|manifest| format!("---\n{manifest}\n")));
+        stage.run(program, &Vec::from_iter(line.split(' ')), &input)
+    };
+    let deployment = workload("Deployment", "web", 0, &pod("", "{}"));
+    run("kubectl", "apply -f -", &[&deployment]).unwrap();
+    stage.expect("deployment/web", "/status/conditions/1/status", "True");
+    stage.kubectl("label namespace/$NS pod-security.kubernetes.io/enforce=baseline");
+    stage.kubectl("create quota none --hard=secrets=0");
+    stage.expect("quota/none", "/status/used/secrets", "0");
+
+    let borrower = pod("p", "spec: {serviceAccountName: robot}");
+    let moved = "spec: {selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}}}";
+    for (manifest, refusal) in [
+        (pod("p", "{}"), ""),
+        (merged(deployment.clone(), &yaml("spec: {strategy: {type: Recreate}}")), ""),
+        (pod("Not_A_Name", "{}"), "RFC 1123"),
+        (pod("p", "spec: {hostPID: true}"), "violates PodSecurity"),
+        (pod("p", "spec: {priorityClassName: absent}"), "no PriorityClass"),
+        (pod("p", "spec: {colour: red}"), "unknown field"),
+        (borrower.clone(), "service account"),
+        (yaml("{apiVersion: v1, kind: Secret, metadata: {name: s}}"), "exceeded quota"),
+        (merged(deployment.clone(), &yaml(moved)), "field is immutable"),
+    ] {
+        becomes(|| run("kubectl", "apply --dry-run=server -f -", &[&manifest]).is_ok(), refusal.is_empty());
+        match run("kubectl-windlass", "explain -f -", &[&manifest]) {
+            Ok((said, notes)) => assert!(refusal.is_empty() && notes.is_empty(), "{said}{notes}"),
+            Err(said) => assert!(!refusal.is_empty() && said.contains(refusal), "{said}"),
+        }
+    }
+
+    let account = yaml("{apiVersion: v1, kind: ServiceAccount, metadata: {name: robot}}");
+    let (said, _) = run("kubectl-windlass", "explain -f -", &[&account, &borrower]).unwrap();
+    assert_says(&said, &["which the ServiceAccount", "among the files may change"]);
+    assert!(stage.get("serviceaccount/robot").is_null() && stage.list("pods").is_empty());
 }

@@ -9,6 +9,7 @@ mod placement_index;
 mod pod_defaults;
 mod pod_security;
 mod preemption;
+mod why;
 
 use serde_json::Value;
 use windlass_admission::{Catalog, PolicySet};

@@ -11,12 +11,12 @@ use serde::Serialize;
 
 use crate::{
     connection, files,
-    state::{Outcome, Source},
+    state::{Outcome, Source, rehearsal},
     terminal::{self, Output},
 };
 
 const NOT_CHECKED: &str = "not checked: the API server's own validation and admission, and other webhooks; \
-    `kubectl apply --dry-run=server` runs them";
+    without --state, they are";
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -51,16 +51,19 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
     let mut state = args.source.build(objects, namespace)?;
     state.caller = connection.offline_caller();
     let mut lacks_groundwork = false;
+    let mut rehearsed = Vec::new();
     if args.source.state.is_empty() {
         connection.connected(async |session| {
             state.kinds.discover(&session.client, &manifests).await;
             lacks_groundwork = state.lacks_groundwork(&manifests);
             state.find_stored(&session.client, &manifests).await;
+            rehearsed = state.rehearse(&session.client, &manifests).await;
             state.caller = Some(session.caller().await?);
             Ok(())
         })?;
     }
-    let answer = Results { results: state.judge(manifests)? };
+    let mut answer = Results { results: state.judge(manifests)? };
+    rehearsal::heed(rehearsed, &mut answer.results);
     args.output.format.print(&answer, |page| {
         for (index, own) in
             answer.results.par_iter().map(text::outcome).collect::<Vec<_>>().into_iter().enumerate()
@@ -69,7 +72,9 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
             page.append(&own);
         }
     })?;
-    terminal::note(NOT_CHECKED);
+    if !args.source.state.is_empty() {
+        terminal::note(NOT_CHECKED);
+    }
     let is_fine = !lacks_groundwork && answer.results.iter().all(|own| own.admission.allowed && own.fits());
     // The process ends next, and freeing thousands of objects one by one takes long.
     std::mem::forget(answer);

@@ -64,6 +64,9 @@ pub fn outcome(outcome: &Outcome) -> Page {
     let source = source.as_ref().map(|own| format!("  ({own})")).unwrap_or_default();
     page.add(&[(BOLD, &format!("{object}: ")), (style.bold(), &verdict(outcome)), (FAINT, &source)]);
     admission.violations.iter().for_each(|own| violation(page, &own.violation, own.location.as_ref()));
+    if let Some(refusal) = &admission.refusal {
+        page.note(BAD, "denied", &format!("by the API server: {refusal}"));
+    }
     admission.notes.iter().for_each(|note| page.note(DOUBTFUL, "warning", note));
     if admission.allowed && !admission.patch.is_empty() {
         diff::show(page, &admission.original, &admission.mutated);

@@ -4,12 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::Value;
-use windlass_api::{
-    decode::FieldError,
-    json::Lenient,
-    key::key_of,
-    workload::{TEMPLATE_HASH, Workload},
-};
+use windlass_api::{decode::FieldError, json::Lenient, key::key_of, workload::Workload};
 use windlass_placement::{Explanation, Key, Kind, Pod, Trial};
 
 use super::State;
@@ -66,13 +61,11 @@ fn wanted(manifest: &Value) -> usize {
 impl State {
     pub(super) fn fit(&mut self, manifest: &Value, mut pod: Value) -> Result<Fit, FieldError> {
         let mut claims = Vec::new();
-        // Its own value of these tells it from older revisions, for `matchLabelKeys`.
-        let revision = match manifest["kind"].text() {
-            "Deployment" | "Rollout" => Some(TEMPLATE_HASH),
-            "StatefulSet" | "DaemonSet" => Some("controller-revision-hash"),
-            _ => None,
-        };
-        revision.inspect(|key| pod.slot("metadata").slot("labels").fill(key, "new"));
+        // Its pod is pinned to a node that stands in for each of those that the template selects.
+        if manifest["kind"] == "DaemonSet" {
+            *pod.slot("spec").slot("affinity") = manifest["spec"]["template"]["spec"]["affinity"].clone();
+            windlass_api::json::drop_nulls(&mut pod);
+        }
         let fit = self.fit_with(manifest, &pod, &mut claims);
         claims.iter().try_for_each(|key| self.scheduler.apply(Kind::Claim, key, None))?;
         fit

@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use jiff::Timestamp;
 use rayon::prelude::*;
 use serde::Serialize;
 use serde_json::Value;
@@ -9,7 +10,7 @@ use windlass_admission::{Catalog, PolicySet, Preview, Surroundings, Violation};
 use windlass_api::{
     decode::FieldError, field, json::Lenient, key::key_of, v1alpha1::Mode, workload::Workload,
 };
-use windlass_placement::{Explanation, Pod};
+use windlass_placement::{Explanation, POD_GROUP_LABEL, Pod};
 
 use super::{Namespaces, Replicas, State, form, inventory, reapply};
 use crate::{
@@ -56,6 +57,9 @@ pub struct Admission {
     pub mutated: Value,
     pub warnings: Vec<String>,
     pub violations: Vec<Located>,
+    /// What the API server says against an object that our policies admit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<String>,
     /// What `patch` applies to.
     #[serde(skip)]
     pub original: Value,
@@ -227,6 +231,18 @@ impl State {
         Ok(())
     }
 
+    /// Room that is held for a gang is not there for the manifests, unless they are that gang.
+    fn hold_room(&mut self, manifests: &[Found]) {
+        let gang_of = |Found { object, .. }: &Found| {
+            let pod = Workload::of(object).map_or(object, |kind| kind.template(object));
+            let name = pod["metadata"]["labels"][POD_GROUP_LABEL].as_str()?;
+            let namespace = object["metadata"]["namespace"].as_str().unwrap_or(&self.namespace);
+            Some(format!("{namespace}/{name}"))
+        };
+        let gangs = Vec::from_iter(manifests.iter().filter_map(gang_of));
+        self.scheduler.hold_room(Timestamp::now().as_second(), &gangs);
+    }
+
     fn has_claim(&self, object: &Value) -> bool {
         let mut object = object.clone();
         self.kinds.locate(&mut object, &self.namespace);
@@ -235,6 +251,7 @@ impl State {
 
     pub fn judge(&mut self, manifests: Vec<Found>) -> anyhow::Result<Vec<Outcome>> {
         self.join(&manifests)?;
+        self.hold_room(&manifests);
         let caller = self.caller.clone();
         let (mut results, progress) =
             (Vec::with_capacity(manifests.len()), terminal::progress().with_message("judging"));
@@ -320,7 +337,8 @@ impl State {
                 .for_each(|own| own["metadata"].unset("namespace"));
         }
         let (patch, mutated, notes) = (preview.patch, preview.mutated, preview.verdict.notes);
-        let admission = Admission { allowed, patch, mutated, warnings, violations, original, notes };
+        let admission =
+            Admission { allowed, patch, mutated, warnings, violations, refusal: None, original, notes };
         Ok(Outcome {
             object,
             source: place.locate(""),

@@ -11,6 +11,7 @@ mod kinds;
 pub mod live;
 mod namespaces;
 mod reapply;
+pub mod rehearsal;
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},

@@ -74,6 +74,14 @@ impl Merger {
                 last.entries()
                     .filter(|(key, _)| !fields.contains_key(*key))
                     .for_each(|(key, _)| stored.unset(key));
+                // A new type of strategy takes the defaults of the old one away.
+                if self.is_built_in
+                    && field == "strategy"
+                    && stored["type"] != wanted["type"]
+                    && !wanted["type"].is_null()
+                {
+                    *stored = json!({});
+                }
                 fields.iter().for_each(|(key, value)| self.merge(stored.slot(key), &last[key], value, key));
             }
             (Value::Array(present), Value::Array(items)) if let Some(key) = self.key_of(field, items) => {

@@ -196,6 +196,21 @@ pub fn summarize(
     let waiting = Vec::from_iter(pods.iter().filter(|pod| pod.object["spec"]["nodeName"].text().is_empty()));
     let mut status = status(object);
 
+    if object["kind"] == "Job"
+        && let Some(member) = waiting.first()
+        && wanted == pods.len()
+    {
+        let state = &mut inquiry.state;
+        let json = state.as_stored(member.object.clone()).to_string();
+        let draft = state.scheduler.draft(&key_of(&member.object), &json)?;
+        if let missing @ 1.. = state.scheduler.missing_members(&draft) {
+            status.push(format!(
+                "it runs {wanted} pods at once, and their gang needs {missing} more; unless another workload \
+                 makes those, raise its parallelism and completions, or lower the PodGroup's minMember"
+            ));
+        }
+    }
+
     let mut quota = None;
     let missing = wanted - pods.len();
     if missing > 0 && object["spec"]["suspend"] != true {

@@ -192,3 +192,33 @@ fn why_names_what_keeps_an_update_from_its_pods() {
 
     expect(why("deploy/web", &[node(1), deployment]), 1, &["ReplicaSetCreateError: denied"]);
 }
+
+#[test]
+fn explain_leaves_the_room_that_is_held_for_a_gang_to_that_gang() {
+    let mut old = member("m0", 4);
+    old["metadata"]["creationTimestamp"] = json!("2020-01-01T00:00:00Z");
+    let running = with(pod("running", 2), "nodeName", "n1");
+    let held = [node(4), running.clone(), group(1), old];
+
+    expect(explain(&[pod("small", 1)], &held), 1, &["fits on no node"]);
+    expect(explain(&[with(pod("urgent", 1), "priority", 9)], &held), 0, &["placed on n1"]);
+    expect(explain(&[pod("small", 1)], &[node(4), running, group(1), member("m0", 4)]), 0, &["placed on n1"]);
+}
+
+#[test]
+fn why_says_that_a_job_runs_too_few_pods_for_its_gang() {
+    let state = [node(9), group(3), job(2, &member("", 1)), member("m0", 1), member("m1", 1)];
+    expect(why("job/train", &state), 1, &["their gang needs 1 more", "raise its parallelism"]);
+}
+
+#[test]
+fn why_suggests_no_other_node_for_the_pod_of_a_daemon_set() {
+    let mut spare = node(8);
+    spare["metadata"]["name"] = "n2".into();
+    let term = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n1"]}]});
+    let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}});
+    let daemon = with(pod("daemon", 2), "affinity", json!({"nodeAffinity": required}));
+
+    let answer = json_in(&why("daemon -o json", &[node(1), spare, daemon]).1);
+    assert_eq!(answer["remedies"], json!([{"node": "n1", "changes": ["request at most 1 cpu in all"]}]));
+}

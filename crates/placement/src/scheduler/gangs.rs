@@ -63,6 +63,10 @@ impl Gangs {
         self.alarms.first().map(|(at, _)| *at)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty()
+    }
+
     pub fn holder(&self) -> Option<&Key> {
         self.holder.as_ref().map(|(key, _)| key)
     }
@@ -140,7 +144,7 @@ impl Scheduler {
     }
 
     /// How many more pods must be created before the pod's gang can be placed.
-    pub(super) fn missing_members(&self, pod: &Pod) -> usize {
+    pub fn missing_members(&self, pod: &Pod) -> usize {
         self.incomplete_gang(pod).map_or(0, |gang| gang.needed.saturating_sub(self.gangs.unplaced(&gang.key)))
     }
 
