@@ -2,7 +2,13 @@
 //!
 //! It dials nothing but the loopback addresses of the sandbox's own processes.
 
-use std::{cell::RefCell, collections::HashMap, net::Ipv4Addr, rc::Rc};
+use std::{
+    cell::RefCell,
+    collections::HashMap,
+    net::Ipv4Addr,
+    rc::Rc,
+    time::{Duration, Instant},
+};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use kube::Client;
@@ -16,11 +22,28 @@ use windlass_service::watch::{Key, Watch, resource, together};
 
 use crate::process::Places;
 
+/// As with kube-proxy, a Service follows its pods' readiness a moment later.
+const SERVICE_LAG: Duration = Duration::from_millis(500);
+
 /// A pod that runs as a process.
 pub struct Route {
     pub pod: Value,
     pub address: Ipv4Addr,
     pub is_ready: bool,
+    pub changed_at: Option<Instant>,
+}
+
+impl Route {
+    pub fn set_ready(&mut self, is_ready: bool) {
+        if std::mem::replace(&mut self.is_ready, is_ready) != is_ready {
+            self.changed_at = Some(Instant::now());
+        }
+    }
+
+    fn is_in_service(&self) -> bool {
+        let is_news = self.changed_at.is_some_and(|time| time.elapsed() < SERVICE_LAG);
+        self.is_ready != is_news
+    }
 }
 
 /// By the IP that the pod's status gives.
@@ -98,7 +121,7 @@ impl Egress {
         let service = services.values().find(|own| own["spec"]["clusterIP"] == host)?;
         let serves = |route: &&Route| {
             let metadata = &route.pod["metadata"];
-            route.is_ready
+            route.is_in_service()
                 && metadata["namespace"] == service["metadata"]["namespace"]
                 && contains(&metadata["labels"], &service["spec"]["selector"])
         };

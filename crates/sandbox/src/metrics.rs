@@ -73,9 +73,10 @@ pub async fn start(client: &Client, places: &Places, routes: &Routes) -> anyhow:
     let config = ServerConfig::builder().with_no_client_auth().with_single_cert(vec![chain], key)?;
     let router = Router::new().fallback(answer).with_state((client.clone(), Arc::<Discovery>::default()));
     tokio::spawn(serve(listener, config, router));
-    routes
-        .borrow_mut()
-        .insert(HOST.to_owned(), Route { pod: Value::Null, address: Ipv4Addr::LOCALHOST, is_ready: false });
+    routes.borrow_mut().insert(
+        HOST.to_owned(),
+        Route { pod: Value::Null, address: Ipv4Addr::LOCALHOST, is_ready: false, changed_at: None },
+    );
     let service =
         json!({"metadata": {"name": "metrics"}, "spec": {"type": "ExternalName", "externalName": HOST}});
     let services = Url::new("v1", "services", "kube-system");

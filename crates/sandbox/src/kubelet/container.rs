@@ -26,6 +26,8 @@ use crate::egress::{Route, port_number};
 /// Much more often than a kubelet, so that tests need not wait.
 const PROBE_PERIOD: Duration = Duration::from_millis(200);
 const RESTART_DELAY: Duration = Duration::from_secs(1);
+/// A kubelet takes a minute or more to show a changed Secret or ConfigMap. This is every ten seconds.
+const PROBES_PER_MOUNT: u64 = 50;
 
 pub fn is_windlass(pod: &Value) -> bool {
     Image::parse(pod["spec"]["containers"][0]["image"].text()).name.rsplit('/').next() == Some("windlass")
@@ -52,12 +54,17 @@ pub async fn run(pod: &Pod<'_>) -> i32 {
     let (site, object) = (pod.site, pod.object.borrow().clone());
     let address = Ipv4Addr::new(127, fastrand::u8(100..255), fastrand::u8(..), fastrand::u8(1..255));
     let root = site.places.home.join(object["metadata"]["uid"].text());
-    site.routes
-        .borrow_mut()
-        .insert(pod.ip.to_string(), Route { pod: object.clone(), address, is_ready: false });
+    site.routes.borrow_mut().insert(
+        pod.ip.to_string(),
+        Route { pod: object.clone(), address, is_ready: false, changed_at: None },
+    );
     let container = Container { site, pod: object, ip: pod.ip.to_string(), address, root };
     let mut running: Option<Child> = None;
     let keep_running = async {
+        while container.mount().await.is_err() {
+            pod.report(State::Creating, 0).await;
+            sleep(RESTART_DELAY).await;
+        }
         for restarts in 0.. {
             match container.start().await {
                 Ok(child) => {
@@ -102,13 +109,13 @@ impl Container<'_> {
     }
 
     fn set_ready(&self, is_ready: bool) {
-        self.site.routes.borrow_mut().entry(self.ip.clone()).and_modify(|route| route.is_ready = is_ready);
+        self.site.routes.borrow_mut().entry(self.ip.clone()).and_modify(|route| route.set_ready(is_ready));
     }
 
     async fn start(&self) -> anyhow::Result<Child> {
         let (metadata, site) = (&self.pod["metadata"], self.site);
         fs::create_dir_all(&self.root)?;
-        self.mount().await?;
+        let _ = self.mount().await;
         let bound =
             json!({"apiVersion": "v1", "kind": "Pod", "name": metadata["name"], "uid": metadata["uid"]});
         let request = json!({"spec": {"expirationSeconds": 7 * 86_400, "boundObjectRef": bound}});
@@ -197,7 +204,7 @@ impl Container<'_> {
             } else if alive_at.elapsed().as_secs() > seconds("periodSeconds") * seconds("failureThreshold") {
                 return;
             }
-            if round % 10 == 0 {
+            if round % PROBES_PER_MOUNT == 0 {
                 let _ = self.mount().await;
             }
             sleep(PROBE_PERIOD).await;

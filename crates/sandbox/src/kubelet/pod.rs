@@ -17,6 +17,13 @@ use super::{
     status::{self, State},
 };
 
+/// A container that fails at once is seen running, and so without a probe ready, for this long.
+const MOMENT: Duration = Duration::from_millis(300);
+const FIRST_BACKOFF: Duration = Duration::from_secs(10);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
+/// How long a pod takes to stop, within its grace period.
+const STOPPING: Duration = Duration::from_secs(2);
+
 pub struct Pod<'a> {
     pub site: &'a Site,
     pub object: watch::Receiver<Value>,
@@ -99,21 +106,42 @@ impl Pod<'_> {
         )
     }
 
+    /// Goes on for ever.
+    async fn flicker(&self) {
+        let mut backoff = FIRST_BACKOFF;
+        for restarts in 0.. {
+            self.report(State::Running { is_ready: true }, restarts).await;
+            sleep(MOMENT).await;
+            self.report(State::CrashLoop, restarts).await;
+            sleep(backoff).await;
+            backoff = (backoff * 2).min(LONGEST_BACKOFF);
+        }
+    }
+
     /// Runs no container. A command of `false` fails, one that mentions `sleep` goes on for ever, and
     /// any other succeeds at once; so the same manifests behave alike on a real cluster.
     async fn pretend(&self, pod: &Value) -> i32 {
-        let (spec, delay) =
-            (&pod["spec"], |name: &str| windlass_api::duration::parse(script(pod, name)).unwrap_or_default());
-        let fails = script(pod, "crash") == "true"
-            || containers(spec).any(|own| own.value["command"] == json!(["false"]));
+        let spec = &pod["spec"];
+        let delay = |name: &str| windlass_api::duration::parse(script(pod, name)).ok();
+        let failing = Vec::from_iter(
+            containers(spec).filter(|container| container.value["command"] == json!(["false"])),
+        );
+        let fails = script(pod, "crash") == "true" || !failing.is_empty();
+        let flickers = !failing.is_empty()
+            && failing.iter().all(|container| {
+                container.value["readinessProbe"].is_null() && container.value["startupProbe"].is_null()
+            });
         let lingers = |own: &Value| {
             [&own["command"], &own["args"]].iter().any(|words| words.to_string().contains("sleep"))
         };
         let restarts = spec["restartPolicy"] == "Always" || fails && spec["restartPolicy"] == "OnFailure";
         let work = async {
-            sleep(delay("start-after")).await;
+            sleep(delay("start-after").unwrap_or_default()).await;
             if !restarts && (fails || !spec["containers"].items().iter().any(lingers)) {
                 return i32::from(fails);
+            }
+            if flickers {
+                self.flicker().await;
             }
             self.report(
                 if fails { State::CrashLoop } else { State::Running { is_ready: true } },
@@ -125,7 +153,7 @@ impl Pod<'_> {
         tokio::select! {
             code = work => code,
             grace = self.deletion() => {
-                sleep(delay("stop-after").min(grace)).await;
+                sleep(delay("stop-after").unwrap_or(STOPPING).min(grace)).await;
                 143
             }
         }

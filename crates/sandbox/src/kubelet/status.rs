@@ -8,9 +8,15 @@ use windlass_api::{condition::whole_seconds, json::Lenient};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum State {
-    Running { is_ready: bool },
+    /// It waits for the source of a volume.
+    Creating,
+    Running {
+        is_ready: bool,
+    },
     CrashLoop,
-    Exited { code: i32 },
+    Exited {
+        code: i32,
+    },
 }
 
 pub fn of(pod: &Value, ip: Ipv4Addr, state: State, restarts: u32) -> Value {
@@ -18,6 +24,7 @@ pub fn of(pod: &Value, ip: Ipv4Addr, state: State, restarts: u32) -> Value {
     let ended = |code: i32| json!({"terminated": {"exitCode": code, "startedAt": now, "finishedAt": now}});
     let (phase, shown) = match state {
         State::Running { .. } => ("Running", json!({"running": {"startedAt": now}})),
+        State::Creating => ("Pending", json!({"waiting": {"reason": "ContainerCreating"}})),
         State::CrashLoop => ("Running", json!({"waiting": {"reason": "CrashLoopBackOff"}})),
         State::Exited { code } => (if code == 0 { "Succeeded" } else { "Failed" }, ended(code)),
     };
