@@ -566,9 +566,8 @@ spec:
             app.kubernetes.io/component: controller
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+        seccompProfile:
+          type: RuntimeDefault
       containers:
       - name: controller
         image: "windlass:0.1.0"
@@ -588,8 +587,6 @@ spec:
         - "--exempt-namespaces=kube-system,kube-public,kube-node-lease,windlass-system"
         - "--lease-name=windlass-controller"
         - "--metric-sources=/etc/windlass/config/metric-sources.json"
-        env:
-        - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
         ports:
         - {name: metrics, containerPort: 8080}
         readinessProbe:
@@ -670,9 +667,8 @@ spec:
             app.kubernetes.io/component: scheduler
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+        seccompProfile:
+          type: RuntimeDefault
       containers:
       - name: scheduler
         image: "windlass:0.1.0"
@@ -689,8 +685,6 @@ spec:
         - --log-format=text
         - --log-level=info
         - "--config=/etc/windlass/config/config.yaml"
-        env:
-        - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
         ports:
         - {name: metrics, containerPort: 8080}
         readinessProbe:
@@ -726,6 +720,8 @@ metadata:
   namespace: "windlass-system"
 spec:
   replicas: 2
+  # A Service takes a moment to send reviews to a pod that has turned ready.
+  minReadySeconds: 2
   selector:
     matchLabels:
       app.kubernetes.io/name: windlass
@@ -770,9 +766,8 @@ spec:
             app.kubernetes.io/component: webhook
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+        seccompProfile:
+          type: RuntimeDefault
       containers:
       - name: webhook
         image: "windlass:0.1.0"
@@ -795,7 +790,10 @@ spec:
         - "--exempt-namespaces=kube-system,kube-public,kube-node-lease,windlass-system"
         - "--tls-secret=windlass-webhook-tls"
         env:
-        - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+        - name: POD_IP
+          valueFrom:
+            fieldRef:
+              fieldPath: status.podIP
         ports:
         - {name: https, containerPort: 8443}
         - {name: metrics, containerPort: 8080}
@@ -816,7 +814,7 @@ spec:
             memory: 32Mi
 ---
 # Source: windlass/templates/webhook/registration.yaml
-# The webhook writes `rules`, and with its own CA `caBundle`. Without rules, an entry admits everything.
+# The webhook writes `rules` and `caBundle`. Without rules, an entry admits everything.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -826,6 +824,9 @@ metadata:
     app.kubernetes.io/instance: "windlass"
     app.kubernetes.io/component: webhook
     app.kubernetes.io/version: "0.1.0"
+  annotations:
+    admissions.enforcer/disabled: "true"
+    windlass.dev/ca-keeper: webhook
 webhooks:
 - name: mutate.windlass.dev
   admissionReviewVersions: [v1]
@@ -853,6 +854,9 @@ metadata:
     app.kubernetes.io/instance: "windlass"
     app.kubernetes.io/component: webhook
     app.kubernetes.io/version: "0.1.0"
+  annotations:
+    admissions.enforcer/disabled: "true"
+    windlass.dev/ca-keeper: webhook
 webhooks:
 - name: enforce.windlass.dev
   admissionReviewVersions: [v1]
@@ -892,7 +896,3 @@ webhooks:
     expression: >-
       !(request.resource.group in ['coordination.k8s.io', 'authentication.k8s.io', 'authorization.k8s.io']) &&
       !(request.resource.resource == 'nodes' && 'system:nodes' in request.userInfo.?groups.orValue([]))
----
-# Source: windlass/templates/user-roles.yaml
-# Whoever may see or edit Deployments in a namespace may do the same with Rollouts and Autoscalers.
-# Promoting and aborting write the status.

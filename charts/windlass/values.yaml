@@ -1,5 +1,5 @@
 image:
-  # One image holds the three programs. Build it from the Dockerfile, and push it to your registry.
+  # One image holds the three programs. Build it with hack/image, and push it to your registry.
   repository: windlass
   # Empty means the chart's appVersion. A digest, if given, is used in its place.
   tag: ""
@@ -12,11 +12,17 @@ crds:
   install: true
 
 # Admission, audits, sidecar restarts and NamespaceTemplates leave these namespaces alone, and the
-# release's own. Add your CNI's, so that the cluster can start while the webhook cannot.
+# release's own. Add your CNI's, so that the cluster can start while the webhook cannot. An entry that
+# ends with * is a prefix. On OpenShift, openshift and openshift-* are added.
 exemptNamespaces: [kube-system, kube-public, kube-node-lease]
 
 # An existing PriorityClass for our pods. Empty makes one, just below the system's.
 priorityClassName: ""
+
+# Of our pods. It names no user, so that OpenShift can choose one; elsewhere the image's is used.
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
 
 # The Prometheus servers that Rollouts' checks and Autoscalers may query, by name. For example:
 #   default:
@@ -24,7 +30,7 @@ priorityClassName: ""
 #     caFile: /etc/windlass/prometheus/ca.crt     # see controller.secrets
 #     tokenFile: /etc/windlass/prometheus/token
 #     headers: {X-Scope-OrgID: shop}
-#     namespaces: ["shop-*"]                      # none means all
+#     namespaces: ["shop-*"]                      # required; ["*"] means all
 metricSources: {}
 
 monitoring:
@@ -75,6 +81,8 @@ webhook:
   timeoutSeconds: 10
   # Users, beside Kubernetes' own controllers, that `existingWorkloads: Warn` trusts.
   trustedControllers: []
+  # For the two webhook configurations.
+  registrationAnnotations: {}
   # Without certManager or existingSecret, the replicas keep and rotate a CA of their own.
   tls:
     certManager:
@@ -92,6 +100,8 @@ webhook:
   extraArgs: []
   podLabels: {}
   podAnnotations: {}
+  serviceAccountAnnotations: {}
+  env: []
   nodeSelector: {}
   tolerations: []
   affinity: {}
@@ -115,6 +125,8 @@ scheduler:
   extraArgs: []
   podLabels: {}
   podAnnotations: {}
+  serviceAccountAnnotations: {}
+  env: []
   nodeSelector: {}
   tolerations: []
   affinity: {}
@@ -143,6 +155,8 @@ controller:
   extraArgs: []
   podLabels: {}
   podAnnotations: {}
+  serviceAccountAnnotations: {}
+  env: []
   nodeSelector: {}
   tolerations: []
   affinity: {}

@@ -146,6 +146,11 @@ impl Cluster {
         .unwrap();
     }
 
+    /// PodGroup and the reports.
+    pub fn add_shared_definitions(&self) {
+        self.run("kubectl-windlass", &["add-definitions", "gangs", "reports"], "").unwrap();
+    }
+
     /// Returns the object as it is stored, with its status if it has one.
     pub fn create(&self, object: &Value) -> Value {
         self.runtime.block_on(self.store(object))

@@ -50,6 +50,17 @@ impl Authority {
         files.iter().zip(texts).for_each(|(file, text)| fs::write(file, text).unwrap());
     }
 
+    /// A Secret for the chart's `webhook.tls.existingSecret`.
+    pub fn secret(&self, name: &str) -> Value {
+        let (certificate, key) = self.issue("windlass-webhook.windlass-system.svc");
+        json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": name, "namespace": "windlass-system"},
+            "stringData": {"tls.crt": certificate, "tls.key": key, "ca.crt": self.pem()},
+        })
+    }
+
     /// A certificate and its key, as PEM.
     pub fn issue(&self, name: &str) -> (String, String) {
         let (key, mut params) =

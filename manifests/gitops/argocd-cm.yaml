@@ -19,10 +19,13 @@ data:
       end
     end
     return {status = "Progressing", message = "waiting for the controller"}
-  # The selectors and weights that a Rollout writes.
+  # The selectors that a Rollout writes.
   resource.customizations.ignoreDifferences._Service: |
     managedFieldsManagers: [windlass]
+  # The weights of the routes that you annotate, in Git, with windlass.dev/weighted: "true".
   resource.customizations.ignoreDifferences.gateway.networking.k8s.io_HTTPRoute: |
-    jqPathExpressions: [".spec.rules[].backendRefs[].weight"]
+    jqPathExpressions:
+    - select(.metadata.annotations["windlass.dev/weighted"] == "true") | .spec.rules[]?.backendRefs[]?.weight
   resource.customizations.ignoreDifferences.gateway.networking.k8s.io_GRPCRoute: |
-    jqPathExpressions: [".spec.rules[].backendRefs[].weight"]
+    jqPathExpressions:
+    - select(.metadata.annotations["windlass.dev/weighted"] == "true") | .spec.rules[]?.backendRefs[]?.weight

@@ -1,5 +1,5 @@
 # The PodGroup that Kubeflow, KubeRay and Spark create, for clusters that lack it.
-# Helm installs what is in this folder only if it is absent, and never changes or removes it.
+# It belongs to another project, so create it and never apply it, as `kubectl windlass add-definitions` does.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

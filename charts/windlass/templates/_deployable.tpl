@@ -1,7 +1,7 @@
 {{/*
 What the three deployables share. It takes:
   root, component
-  args, ports, annotations: for the pod
+  args, env, ports, annotations: for the pod
   mounts: by name, a volume source that appears under /etc/windlass/<name>
 */}}
 {{- define "windlass.deployable" -}}
@@ -11,12 +11,19 @@ What the three deployables share. It takes:
 apiVersion: v1
 kind: ServiceAccount
 {{ include "windlass.metadata" $self }}
+  {{- with $own.serviceAccountAnnotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
 {{ include "windlass.metadata" $self }}
 spec:
   replicas: {{ $own.replicas }}
+  {{- if eq .component "webhook" }}
+  # A Service takes a moment to send reviews to a pod that has turned ready.
+  minReadySeconds: 2
+  {{- end }}
   selector:
     matchLabels: {{- include "windlass.selector" $self | nindent 6 }}
   strategy:
@@ -52,7 +59,7 @@ spec:
         labelSelector:
           matchLabels: {{- include "windlass.selector" $self | nindent 12 }}
       {{- end }}
-      securityContext: {{- include "windlass.podSecurityContext" . | nindent 8 }}
+      securityContext: {{- toYaml $all.podSecurityContext | nindent 8 }}
       containers:
       - name: {{ .component }}
         {{- include "windlass.container" .root | nindent 8 }}
@@ -65,8 +72,9 @@ spec:
         {{- range concat .args ($own.extraArgs | default list) }}
         - {{ quote . }}
         {{- end }}
-        env:
-        - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+        {{- with concat (.env | default list) ($own.env | default list) }}
+        env: {{- toYaml . | nindent 8 }}
+        {{- end }}
         ports:
         {{- range $name, $port := merge (dict "metrics" $own.metricsPort) (.ports | default dict) }}
         - {name: {{ $name }}, containerPort: {{ $port }}}
@@ -99,13 +107,6 @@ spec:
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {{- include "windlass.selector" $self | nindent 6 }}
-{{- end }}
-
-{{- define "windlass.podSecurityContext" -}}
-runAsNonRoot: true
-runAsUser: 65532
-runAsGroup: 65532
-seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
 {{/* The fields that every container of ours has. It takes the root. */}}

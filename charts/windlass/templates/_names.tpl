@@ -32,9 +32,30 @@ metadata:
   namespace: {{ (first .).Release.Namespace | quote }}
 {{- end }}
 
-{{/* A JSON list. */}}
+{{/* A JSON list of names, and of prefixes that end with a star. */}}
 {{- define "windlass.exemptNamespaces" -}}
-{{ append (.Values.exemptNamespaces | default list) .Release.Namespace | uniq | toJson }}
+{{- $all := append (.Values.exemptNamespaces | default list) .Release.Namespace }}
+{{- if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}
+{{- $all = concat $all (list "openshift" "openshift-*") }}
+{{- end }}
+{{- uniq $all | toJson }}
+{{- end }}
+
+{{/* The same as a JSON object: `names`, and `prefixes` without their stars. */}}
+{{- define "windlass.exemptions" -}}
+{{- $names := list }}
+{{- $prefixes := list }}
+{{- range include "windlass.exemptNamespaces" . | fromJsonArray }}
+{{- if hasSuffix "*" . }}{{ $prefixes = append $prefixes (trimSuffix "*" .) }}{{ else }}{{ $names = append $names . }}{{ end }}
+{{- end }}
+{{- dict "names" $names "prefixes" $prefixes | toJson }}
+{{- end }}
+
+{{/* A CEL expression that holds for a request outside the exempt namespaces. */}}
+{{- define "windlass.isNotExempt" -}}
+{{- $exemptions := include "windlass.exemptions" . | fromJson -}}
+!has(request.namespace) || !(request.namespace in {{ toJson $exemptions.names }}
+{{- range $exemptions.prefixes }} || request.namespace.startsWith('{{ . }}'){{ end }})
 {{- end }}
 
 {{- define "windlass.controllerUser" -}}

@@ -1,5 +1,7 @@
-# Whoever may see or edit Deployments in a namespace may do the same with Rollouts and Autoscalers.
-# Promoting and aborting write the status.
+{{- /*
+Whoever may see or edit Deployments in a namespace may do the same with Rollouts and Autoscalers.
+Promoting and aborting write the status.
+*/}}
 {{- range $role, $verbs := dict "view" "get, list, watch" "edit" "create, update, patch, delete, deletecollection" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,24 +1,12 @@
 //! The cluster that kubectl would talk to.
 
-use std::{path::PathBuf, time::Duration};
-
-use anyhow::Context;
-use kube::{
-    Client, Config,
-    config::{KubeConfigOptions, Kubeconfig},
-};
+use kube::Client;
 use serde_json::{Value, json};
 
-use crate::session::Session;
+use crate::{kubeconfig::Access, session::Session};
 
 #[derive(clap::Args)]
 pub struct Flags {
-    /// A kubeconfig file [default: $KUBECONFIG, then ~/.kube/config]
-    #[arg(long, global = true, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// A context in the kubeconfig
-    #[arg(long, global = true, value_name = "NAME")]
-    context: Option<String>,
     /// A user or service account to act as
     #[arg(long = "as", global = true, value_name = "USER")]
     as_user: Option<String>,
@@ -28,6 +16,8 @@ pub struct Flags {
     /// The namespace of objects that name none [default: the context's; offline, "default"]
     #[arg(long, short, global = true)]
     namespace: Option<String>,
+    #[command(flatten)]
+    access: Access,
 }
 
 impl Flags {
@@ -57,27 +47,9 @@ impl Flags {
         Some(json!({"username": user, "groups": groups}))
     }
 
-    async fn config(&self) -> anyhow::Result<Config> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        match self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
-            Err(_)
-                if self.kubeconfig.is_none()
-                    && self.context.is_none()
-                    && std::env::var_os("KUBECONFIG").is_none()
-                    && let Ok(config) = Config::incluster() =>
-            {
-                Ok(config)
-            }
-            file => Config::from_custom_kubeconfig(file.context("cannot read the kubeconfig")?, &options)
-                .await
-                .context("bad kubeconfig"),
-        }
-    }
-
     pub fn connected<T>(&self, work: impl AsyncFnOnce(Session) -> anyhow::Result<T>) -> anyhow::Result<T> {
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-            let mut config = self.config().await?;
-            (config.default_retry, config.read_timeout) = (false, Some(Duration::from_secs(60)));
+            let mut config = self.access.config().await?;
             if self.as_user.is_some() {
                 config.auth_info.impersonate.clone_from(&self.as_user);
                 config.auth_info.impersonate_groups = Some(self.as_group.clone());

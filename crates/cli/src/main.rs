@@ -11,10 +11,12 @@ mod approve;
 mod audit;
 mod completion;
 mod connection;
+mod definitions;
 mod doctor;
 mod explain;
 mod files;
 mod handover;
+mod kubeconfig;
 mod policy_test;
 mod rollout;
 mod session;
@@ -61,6 +63,8 @@ enum Command {
     Snapshot(snapshot::Args),
     /// Check that Windlass is installed and works
     Doctor(doctor::Args),
+    /// Create the definitions that gangs or audit reports need, unless the cluster has them
+    AddDefinitions(definitions::Args),
     /// Let the scheduler bind pods that wait for approval, or forbid it
     #[command(
         after_help = "Examples:\n  kubectl windlass approve podgroup/training --reason 'within budget'"
@@ -106,6 +110,9 @@ fn run(Args { connection, command }: Args) -> anyhow::Result<bool> {
         Command::Audit(args) => audit::run(&args, &connection),
         Command::Snapshot(args) => connection.connected(async |session| snapshot::run(&args, &session).await),
         Command::Doctor(args) => connection.connected(async |session| doctor::run(&args, &session).await),
+        Command::AddDefinitions(args) => {
+            connection.connected(async |session| definitions::run(&args, &session).await)
+        }
         Command::Approve(args) => connection.connected(async |session| approve::run(&args, &session).await),
         Command::Rollout(command) => {
             connection.connected(async |session| rollout::run(&command, &session).await)

@@ -7,7 +7,7 @@ use std::{
 
 use kube::Client;
 use tokio::sync::RwLock;
-use windlass_api::{API_VERSION, key::Key};
+use windlass_api::{API_VERSION, key::Key, matching::glob};
 use windlass_service::{
     Server,
     client::{Lane, describe},
@@ -62,7 +62,7 @@ impl Context {
     }
 
     pub fn is_exempt(&self, namespace: &str) -> bool {
-        self.exempt.iter().any(|own| own == namespace)
+        self.exempt.iter().any(|pattern| glob(pattern, namespace))
     }
 
     /// Leaves an Event on one of our objects, given by its kind, key and UID.

@@ -12,7 +12,7 @@ use windlass_api::{
 };
 use windlass_service::outside::{Endpoint, Method};
 
-/// Each with the namespaces that may use it; none means all.
+/// Each with the namespaces that may use it.
 #[derive(Default)]
 pub struct Sources(BTreeMap<String, (Vec<String>, Endpoint)>);
 
@@ -32,9 +32,11 @@ impl Sources {
         let read = |mut source: Value| {
             let namespaces: Option<Vec<String>> =
                 typed(&source["namespaces"]).map_err(|error| error.under("namespaces"))?;
+            let namespaces = namespaces.unwrap_or_default();
+            ensure!(!namespaces.is_empty(), "namespaces: list those that may query it, or [\"*\"] for all");
             source.unset("namespaces");
             let endpoint: Endpoint = typed(&source)?;
-            endpoint.check().map(|()| (namespaces.unwrap_or_default(), endpoint))
+            endpoint.check().map(|()| (namespaces, endpoint))
         };
         all.into_iter()
             .map(|(name, source)| Ok((name.clone(), read(source).context(name)?)))
@@ -45,9 +47,7 @@ impl Sources {
     /// At least one value, and each a number.
     pub async fn query(&self, source: &str, namespace: &str, query: &str) -> anyhow::Result<Vec<f64>> {
         let open = || {
-            self.0.iter().filter(|(_, (allowed, _))| {
-                allowed.is_empty() || allowed.iter().any(|own| glob(own, namespace))
-            })
+            self.0.iter().filter(|(_, (allowed, _))| allowed.iter().any(|pattern| glob(pattern, namespace)))
         };
         let Some((_, (_, endpoint))) = open().find(|(name, _)| *name == source) else {
             let advice = open().next().map(|_| suggest(source, open().map(|(name, _)| name.as_str())));

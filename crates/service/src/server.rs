@@ -3,11 +3,7 @@
 use std::{process::ExitCode, time::Duration};
 
 use anyhow::Context;
-use tokio::{
-    runtime,
-    signal::unix::{SignalKind, signal},
-    task::JoinSet,
-};
+use tokio::{runtime, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Flags, client::Connection, health::Health, metrics::Metrics, net};
@@ -46,8 +42,28 @@ pub fn run(
     }
 }
 
+#[cfg(unix)]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    Ok(async move {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+    })
+}
+
+/// The plugin links this crate, and is built for Windows too.
+#[cfg(windows)]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    let mut interrupt = tokio::signal::windows::ctrl_c()?;
+    Ok(async move {
+        interrupt.recv().await;
+    })
+}
+
 async fn supervise(flags: Flags, work: impl AsyncFnOnce(Server) -> anyhow::Result<()>) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = stop_signal()?;
     let (shutdown, metrics) = (CancellationToken::new(), Metrics::default());
     let health = Health::new(shutdown.clone());
     let starting = health.gate("start");
@@ -70,7 +86,7 @@ async fn supervise(flags: Flags, work: impl AsyncFnOnce(Server) -> anyhow::Resul
     let drain = async {
         // `work` is polled first, and has closed its own gates by now.
         starting.open();
-        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        stop.await;
         tracing::info!("draining");
         shutdown.cancel();
         tokio::time::sleep(DRAIN_LIMIT).await;

@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use jiff::Timestamp;
 use windlass_admission::{Catalog, PODS_DENIED, PolicySet, Review, Surroundings, Template};
-use windlass_api::{GROUP, json::Lenient};
+use windlass_api::{GROUP, json::Lenient, matching::glob};
 use windlass_service::namespaces::Namespaces;
 
 use crate::catalog::Snapshot;
@@ -30,7 +30,7 @@ impl Clashes {
             let (Some(namespace), limit_ranges) = self.namespaces.get(&name) else { continue };
             let around = Surroundings::new(&namespace, &limit_ranges, Timestamp::now());
 
-            if !self.exempt.iter().any(|exempt| **exempt == *name)
+            if !self.exempt.iter().any(|pattern| glob(pattern, &name))
                 && set.regime(template, &around).is_some_and(|regime| tried.insert(regime))
                 && let Some(denial) = set.clash(template, &around)
             {

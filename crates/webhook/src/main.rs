@@ -58,12 +58,15 @@ struct Args {
     /// Where the other replicas reach this one's metrics port, unless --bind-address says so
     #[arg(long, value_name = "IP", env = "POD_IP")]
     advertise_address: Option<IpAddr>,
-    /// Serve this certificate, reloading it when it changes, and leave caBundle to its owner
+    /// Serve this certificate, reloading it when it changes
     #[arg(long, value_name = "FILE", requires = "tls_private_key_file")]
     tls_cert_file: Option<PathBuf>,
     /// The key of --tls-cert-file
     #[arg(long, value_name = "FILE", requires = "tls_cert_file")]
     tls_private_key_file: Option<PathBuf>,
+    /// The CA of --tls-cert-file, to keep in caBundle [default: leave caBundle to its owner]
+    #[arg(long, value_name = "FILE", requires = "tls_cert_file")]
+    tls_ca_file: Option<PathBuf>,
     /// Otherwise, the Secret in which the replicas keep their own CA and certificate
     #[arg(long, value_name = "NAME", default_value = "windlass-webhook-tls")]
     tls_secret: String,
@@ -88,7 +91,7 @@ struct Args {
     /// Users, beside Kubernetes' own controllers, that `existingWorkloads: Warn` trusts
     #[arg(long, value_name = "USERS", value_delimiter = ',')]
     trusted_controllers: Vec<String>,
-    /// The namespaces that the registration leaves out, beside our own
+    /// The namespaces that the registration leaves out, beside our own; an entry may end with *
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     exempt_namespaces: Vec<String>,
     /// How long to go on answering after SIGTERM, while the Service forgets this replica
@@ -143,9 +146,11 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
     let terminator = tls::Terminator::new(&server, has_certificate, args.client_names.clone());
     let (announce_ca, own_ca) = watch::channel(None);
     let (announce_trust, trusted) = watch::channel(None);
-    let files = tls::Files {
+    let mut files = tls::Files {
         identity: args.tls_cert_file.clone().zip(args.tls_private_key_file.clone()),
+        ca: args.tls_ca_file.clone().map(|path| (path, announce_ca.clone())),
         client_ca: args.client_ca_file.clone(),
+        ca_replaced_at: None,
     };
     let keeps_ca = files.identity.is_none();
     files.load(&terminator)?;
@@ -160,7 +165,8 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
         client: server.connection.client(Lane::Urgent),
         leadership: election.leadership(),
         snapshots: snapshots.clone(),
-        own_ca: keeps_ca.then_some(own_ca),
+        own_ca: (keeps_ca || args.tls_ca_file.is_some()).then_some(own_ca),
+        ca_overlap: args.ca_overlap,
         trusted: announce_trust,
         in_effect: announce_effect,
         registered,

@@ -1,6 +1,10 @@
 //! Writes and repairs `rules` and `caBundle` in the chart's two webhook configurations.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use futures::StreamExt;
@@ -43,6 +47,8 @@ pub struct Registrar {
     pub snapshots: Snapshots,
     /// `None` when someone else owns the caBundle.
     pub own_ca: Option<watch::Receiver<Option<OwnCa>>>,
+    /// How long a CA that is not ours stays in the bundle: replicas of another release may serve it.
+    pub ca_overlap: Duration,
     pub trusted: watch::Sender<Option<String>>,
     pub in_effect: watch::Sender<Effect>,
     pub registered: Gate,
@@ -62,6 +68,7 @@ impl Registrar {
             .map(|(kind, plural)| Watch::new(&self.client, resource(API_VERSION, kind, plural)).named(&name));
         let mut batches = together::<usize, Value>(watches.into_iter().enumerate());
         let (mut stored, mut is_loaded, mut reported) = ([Value::Null, Value::Null], false, Ok(()));
+        let mut bundle_changed_at = Instant::now();
         loop {
             tokio::select! {
                 Some(batch) = batches.next() => {
@@ -75,15 +82,23 @@ impl Registrar {
                 () = tokio::time::sleep(Duration::from_secs(2)), if reported.is_err() => {}
             }
             let bundles = stored.iter().flat_map(|object| object["webhooks"].items()).map(bundle);
-            self.trusted.send_replace(bundles.min_by_key(String::len));
-            let own_ca = self.own_ca.as_ref().map(|own| own.borrow().clone());
+            let trusted = bundles.min_by_key(String::len);
+            if self.trusted.send_replace(trusted.clone()) != trusted {
+                bundle_changed_at = Instant::now();
+            }
+            let mut own_ca = self.own_ca.as_ref().map(|receiver| receiver.borrow().clone());
+            let mut is_distrusted = false;
+            if let Some(Some(ca)) = &mut own_ca {
+                let mut entries = stored.iter().flat_map(|object| object["webhooks"].items());
+                is_distrusted = entries.any(|entry| stage_of(entry).is_some() && !ca.is_in(&bundle(entry)));
+                ca.keep_others |= is_distrusted || bundle_changed_at.elapsed() < self.ca_overlap;
+            }
+
             let snapshot = self.snapshots.borrow().clone().filter(|_| is_loaded && own_ca != Some(None));
             // A starting replica writes once, since on a new install nobody leads or is ready yet.
-            let Some(snapshot) =
-                snapshot.filter(|_| self.leadership.is_leader() || !self.registered.is_open())
-            else {
-                continue;
-            };
+            // The leader may not know another replica's CA.
+            let may_write = self.leadership.is_leader() || !self.registered.is_open() || is_distrusted;
+            let Some(snapshot) = snapshot.filter(|_| may_write) else { continue };
             let outcome =
                 self.repair(&name, &mut stored, &snapshot.set.interests(), own_ca.flatten().as_ref()).await;
             match &outcome {
@@ -157,7 +172,12 @@ fn wanted_entries(entries: &[Value], interests: &Interests, ca: Option<&OwnCa>) 
 
         for (number, rules) in (1..).zip(layers) {
             let mut amended = entry.clone();
-            amend(entry, rules, ca).iter().for_each(|patch| json_patch::merge(&mut amended, patch));
+            if entry["rules"].items() != rules {
+                amended["rules"] = json!(rules);
+            }
+            if let Some(bundle) = ca.and_then(|ca| ca.amend(&bundle(entry))) {
+                amended["clientConfig"]["caBundle"] = STANDARD.encode(bundle).into();
+            }
             if number > 1 {
                 amended["name"] = format!("{COPY}{number}.{}", entry["name"].text()).into();
             }
@@ -167,29 +187,17 @@ fn wanted_entries(entries: &[Value], interests: &Interests, ca: Option<&OwnCa>) 
     wanted
 }
 
-fn layers<'a>(entry: &Value, interests: &'a Interests) -> Option<&'a [Vec<Value>]> {
+fn stage_of(entry: &Value) -> Option<Stage> {
     let config = &entry["clientConfig"];
     let address = config["url"].as_str().unwrap_or(config["service"]["path"].text());
-    Some(match PATHS.into_iter().find(|(path, _)| address.ends_with(path))?.1 {
+    PATHS.into_iter().find(|(path, _)| address.ends_with(path)).map(|(_, stage)| stage)
+}
+
+fn layers<'a>(entry: &Value, interests: &'a Interests) -> Option<&'a [Vec<Value>]> {
+    Some(match stage_of(entry)? {
         Stage::Mutate => &interests.mutate,
         Stage::Validate(Some(Entry::Enforce)) => &interests.enforce,
         Stage::Validate(Some(Entry::Advise)) => &interests.advise,
         Stage::Validate(None) => &interests.validate,
     })
-}
-
-/// The patch for one entry, if it needs one.
-fn amend(entry: &Value, rules: &[Value], ca: Option<&OwnCa>) -> Option<Value> {
-    let present = bundle(entry);
-    let wanted = ca.map(|OwnCa { pem, keep_others }| match (keep_others, present.contains(pem)) {
-        (true, true) => present.clone(),
-        (true, false) if present.ends_with("-----END CERTIFICATE-----\n") => format!("{present}{pem}"),
-        _ => pem.clone(),
-    });
-    let mut patch = json!({"name": entry["name"], "rules": rules});
-    if let Some(wanted) = wanted.filter(|wanted| *wanted != present) {
-        patch["clientConfig"] = json!({"caBundle": STANDARD.encode(wanted)});
-        return Some(patch);
-    }
-    (entry["rules"].items() != rules).then_some(patch)
 }

@@ -99,12 +99,15 @@ pub async fn run(
                 .push((&templates, readiness(stored, unregistered().or(clash)).field("revision", revision)));
         }
         for stored in catalog.exceptions.values() {
-            let problem = stored
-                .compiled
-                .as_ref()
-                .ok()
-                .and_then(|exception| why_idle(exception, catalog, &survey.scoped));
-            updates.push((&exceptions, readiness(stored, problem)));
+            let update = match &stored.compiled {
+                // It has done what it was written for, and Helm and Flux wait until all is `Ready`.
+                Ok(exception) if exception.has_expired(Timestamp::now()) => {
+                    Update::of(&stored.object).readiness("Expired", None)
+                }
+                Ok(exception) => readiness(stored, why_idle(exception, catalog, &survey.scoped)),
+                Err(_) => readiness(stored, None),
+            };
+            updates.push((&exceptions, update));
         }
         for (resource, update) in updates {
             if let Err(error) = update.write(&client, resource).await {
@@ -120,9 +123,6 @@ fn readiness<T>(stored: &Stored<T>, problem: Option<Problem>) -> Update<'_> {
 }
 
 fn why_idle(exception: &Exception, catalog: &Catalog, scoped: &ClusterScoped) -> Option<Problem> {
-    if exception.has_expired(Timestamp::now()) {
-        return Some(("Expired", "spec.expires has passed; delete the exception, or extend it".to_owned()));
-    }
     let name = &exception.spec.policy;
     let Some(policy) = catalog.policy(name) else {
         return Some((

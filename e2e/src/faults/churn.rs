@@ -72,7 +72,7 @@ pub fn run(span: Duration, seed: u64) -> Vec<[f64; 3]> {
 pub fn scale(factor: usize) -> Vec<f64> {
     let (cluster, [nodes, pods, policies, namespaces]) =
         (Cluster::bare("scale"), [100, 1000, 20, 100].map(|own| own * factor));
-    cluster.run("kubectl", &["create", "-f", "charts/windlass/crds"], "").unwrap();
+    cluster.add_shared_definitions();
     cluster.install_definitions();
     let team = |index: usize| format!("team-{}", index % namespaces);
     (0..namespaces).for_each(|index| _ = cluster.create_namespace(&team(index), &json!({})));

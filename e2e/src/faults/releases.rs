@@ -26,6 +26,7 @@ pub fn run(certificates: usize, authorities: usize, seed: u64) {
     let values = ["webhook", "scheduler", "controller"]
         .iter()
         .fold(values, |all, part| merged(all, &json!({*part: {"resources": {"requests": {"cpu": "0"}}}})));
+    cluster.add_shared_definitions();
     cluster.install(&values);
     cluster.create(&load::policy());
     await_judgement(&cluster);

@@ -48,7 +48,7 @@ pub struct Rig {
 impl Rig {
     pub fn new(name: &str, lease: u64, seed: u64) -> Self {
         let cluster = Cluster::sandbox(name, &["--without=kube-scheduler", "--with=cloud"]);
-        cluster.run("kubectl", &["create", "-f", "charts/windlass/crds"], "").unwrap();
+        cluster.add_shared_definitions();
         cluster.install_definitions();
         cluster.create(&load::policy());
         let webhook_proxy = Proxy::new(&cluster, &cluster.client, seed);

@@ -187,6 +187,7 @@ fn an_exception_covers_one_control_and_one_image_until_it_expires() {
     );
     stage.apply(stage.ours("AdmissionException", &exception.replace("2100", "2020")));
     stage.expect_reason("admissionexception/$NS", "Ready", "Expired");
+    stage.wait("admissionexception/$NS", "Ready");
     assert_says(&stage.dry_run(&listening("")).unwrap_err(), &["hostPorts"]);
 }
 

@@ -83,8 +83,9 @@ fn a_gang_is_bound_only_when_all_of_it_is_approved() {
 }
 
 #[test]
+#[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn an_endpoint_allows_denies_or_delays_and_a_timeout_frees_the_room() {
-    let Some(stage) = Stage::simulated() else { return };
+    let stage = Stage::simulated();
     node(&stage, "a", "{}");
     let verdicts = Arc::new(Mutex::new(json!({"yes": "Allow", "no": "Deny", "later": "Wait"})));
     let shared = Arc::clone(&verdicts);
@@ -124,8 +125,9 @@ fn an_endpoint_allows_denies_or_delays_and_a_timeout_frees_the_room() {
 }
 
 #[test]
+#[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn an_endpoint_that_fails_open_is_not_passed_by_a_pod_that_it_refuses_to_read() {
-    let Some(stage) = Stage::simulated() else { return };
+    let stage = Stage::simulated();
     node(&stage, "a", "{}");
     let approver = Responder::secure(|body: &str| {
         let request: Value = serde_json::from_str(body).unwrap();
@@ -154,8 +156,9 @@ fn an_endpoint_that_fails_open_is_not_passed_by_a_pod_that_it_refuses_to_read() 
 }
 
 #[test]
+#[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn nothing_is_evicted_for_a_pod_until_a_pod_approval_or_the_endpoint_says_yes() {
-    let Some(stage) = Stage::simulated() else { return };
+    let stage = Stage::simulated();
     node(&stage, "a", "{}");
     stage.apply("{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: $NS}, value: 100}");
     for name in ["low-1", "low-2"] {

@@ -17,8 +17,9 @@ pub fn autoscaler(kind: &str, name: &str, changes: &str) -> Value {
 pub const QUEUE: &str = "metrics: [{type: External, external: {metric: {name: queue}, target: {type: AverageValue, averageValue: 10}}}]";
 
 #[test]
+#[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn it_recommends_beside_an_hpa_holds_against_it_and_scales_alone() {
-    let Some(stage) = Stage::simulated() else { return };
+    let stage = Stage::simulated();
     let busy = merged(
         pod_with("", "resources: {requests: {cpu: 100m}}"),
         &yaml("metadata: {annotations: {sandbox.windlass.dev/cpu: 80m}}"),
@@ -48,8 +49,9 @@ fn it_recommends_beside_an_hpa_holds_against_it_and_scales_alone() {
 }
 
 #[test]
+#[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn targets_that_select_the_same_pods_are_held_until_one_autoscaler_goes() {
-    let Some(stage) = Stage::simulated() else { return };
+    let stage = Stage::simulated();
     let load = |length: u32| {
         stage.kubectl(&format!(
             "annotate --overwrite namespace/$NS sandbox.windlass.dev/metric.queue={length}"
@@ -73,8 +75,9 @@ fn targets_that_select_the_same_pods_are_held_until_one_autoscaler_goes() {
 }
 
 #[test]
+#[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn it_scales_to_zero_and_back() {
-    let Some(stage) = Stage::simulated() else { return };
+    let stage = Stage::simulated();
     stage.apply(workload("StatefulSet", "worker", 2, &pod_with("", "{}")));
     stage.apply(autoscaler("StatefulSet", "worker", &format!("{{minReplicas: 0, idleAfter: 1s, {QUEUE}}}")));
     assert_says(&stage.expect_reason("autoscaler/worker", "Ready", "MetricUnknown"), &["queue is unknown"]);
@@ -150,8 +153,8 @@ fn prometheus_is_queried_a_silent_source_delays_nobody_else_and_history_survives
     let answer = json!({"status": "success", "warnings": ["a store is down"], "data": {"resultType": "scalar", "result": [0, "0"]}});
     let partial = Responder::plain(move |_: &str| (200, answer.to_string()));
     let all = json!({
-        "partial": {"url": partial.url},
-        "default": {"url": prometheus.url}, "silent": {"url": silent.url}, "wordy": {"url": wordy.url},
+        "partial": {"url": partial.url, "namespaces": ["*"]},
+        "default": {"url": prometheus.url, "namespaces": ["*"]}, "silent": {"url": silent.url, "namespaces": ["*"]}, "wordy": {"url": wordy.url, "namespaces": ["*"]},
         "theirs": {"url": prometheus.url, "namespaces": ["other"]},
     });
     std::fs::write(&sources, all.to_string()).unwrap();

@@ -23,8 +23,9 @@ fn on_node(node: &Value, pod: &Value) -> Value {
 }
 
 #[test]
+#[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn a_job_keeps_its_node_and_a_single_replica_is_replaced_before_it_is_evicted() {
-    let Some(stage) = Stage::simulated_alone() else { return };
+    let stage = Stage::simulated_alone();
     let provider = json!({"http": {"url": CLUSTER.cloud_url()}});
     stage.apply(pool("$NS", provider, "minNodes: 2"));
     stage.expect("nodepool/$NS", "/status/readyNodes", 2);
@@ -49,8 +50,9 @@ fn a_job_keeps_its_node_and_a_single_replica_is_replaced_before_it_is_evicted() 
 }
 
 #[test]
+#[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn nothing_is_removed_while_the_cluster_or_the_machine_deployment_is_paused() {
-    let Some(stage) = Stage::simulated_alone() else { return };
+    let stage = Stage::simulated_alone();
     stage.apply("{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, metadata: {name: fleet}, spec: {paused: true}}");
     stage.apply(merged(machine_deployment("$NS"), &yaml("spec: {clusterName: fleet, replicas: 1}")));
     stage.apply(pool("$NS", json!({"clusterApi": {"namespace": "$NS", "machineDeployment": "$NS"}}), "{}"));
@@ -66,8 +68,9 @@ fn nothing_is_removed_while_the_cluster_or_the_machine_deployment_is_paused() {
 }
 
 #[test]
+#[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn the_pool_an_event_and_why_say_that_a_gang_is_too_large() {
-    let Some(stage) = Stage::simulated_alone() else { return };
+    let stage = Stage::simulated_alone();
     stage.apply(pool("$NS", json!({"http": {"url": CLUSTER.cloud_url()}}), "maxNodes: 1"));
     stage.apply("{apiVersion: scheduling.x-k8s.io/v1alpha1, kind: PodGroup, metadata: {name: team}, spec: {minMember: 3}}");
     for name in ["a", "b", "c"] {

@@ -25,8 +25,9 @@ fn the_example_runs_to_its_end() {
 }
 
 #[test]
+#[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn of_two_interleaved_gangs_one_runs_and_the_other_says_what_is_missing() {
-    let Some(stage) = Stage::simulated() else { return };
+    let stage = Stage::simulated();
     ["x", "y"].iter().for_each(|suffix| _ = node(&stage, suffix, "{}"));
     let pods = ["a0", "b0", "a1", "b1", "a2", "b2"].map(|name| member(wanting(name, "500m", "{}")));
     stage.apply(
@@ -40,8 +41,9 @@ fn of_two_interleaved_gangs_one_runs_and_the_other_says_what_is_missing() {
 }
 
 #[test]
+#[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn a_gang_preempts_as_one() {
-    let Some(stage) = Stage::simulated() else { return };
+    let stage = Stage::simulated();
     ["x", "y"].iter().for_each(|suffix| _ = node(&stage, suffix, "{}"));
     stage.apply("{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: $NS}, value: 100}");
     stage.apply(wanting("low", "1", "{}"));
@@ -61,8 +63,9 @@ fn job(gang: &str, pod_changes: &str, spec: &str) -> Value {
 }
 
 #[test]
+#[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn a_job_with_more_completions_than_its_gang_has_members_runs_to_its_end() {
-    let Some(stage) = Stage::simulated() else { return };
+    let stage = Stage::simulated();
     node(&stage, "x", "{}");
     stage.apply(group("a", 4));
 
@@ -74,8 +77,9 @@ fn a_job_with_more_completions_than_its_gang_has_members_runs_to_its_end() {
 }
 
 #[test]
+#[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn gangs_that_a_quota_keeps_incomplete_name_it_in_their_status_and_in_why() {
-    let Some(stage) = Stage::simulated() else { return };
+    let stage = Stage::simulated();
     node(&stage, "x", "{}");
     stage.apply(
         "{apiVersion: v1, kind: ResourceQuota, metadata: {name: team}, spec: {hard: {requests.cpu: 400m}}}",

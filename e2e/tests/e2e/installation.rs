@@ -33,6 +33,21 @@ fn the_plain_manifests_work_even_if_the_definitions_come_last() {
         &kubectl(&cluster, "apply -f manifests/examples/workloads/pod-with-conflict.yaml", "").unwrap_err(),
         &["require/nonRoot"],
     );
+
+    let command = "`kubectl windlass add-definitions gangs`";
+    let member = "{metadata: {labels: {scheduling.x-k8s.io/pod-group: g}}, spec: {schedulerName: windlass}}";
+    kubectl(&cluster, "create -f -", &pod("member", member).to_string()).unwrap();
+    becomes(
+        || kubectl(&cluster, "get pod/member -o jsonpath={.status}", "").unwrap().contains(command),
+        true,
+    );
+    assert_says(
+        &eventually(|| kubectl(&cluster, "windlass doctor", "")),
+        &[command, "add-definitions reports"],
+    );
+    kubectl(&cluster, "windlass add-definitions gangs", "").unwrap();
+    kubectl(&cluster, "create -f -", &crate::gangs::group("g", 1).to_string()).unwrap();
+    kubectl(&cluster, "wait --timeout=120s --for=condition=Ready pod/member", "").unwrap();
 }
 
 #[test]

@@ -26,8 +26,9 @@ fn the_largest_pod_that_the_api_server_stores_is_mutated_and_updated() {
 }
 
 #[test]
+#[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn an_outside_answer_that_is_too_large_or_too_deep_is_refused() {
-    let Some(stage) = Stage::simulated() else { return };
+    let stage = Stage::simulated();
     for (answer, says) in [
         (format!("{{\"machines\": [{}]}}", " ".repeat(2 << 20)), "larger than 1 MiB"),
         ("[".repeat(100_000), "list is unusable"),

@@ -174,8 +174,9 @@ pub fn loaded(cpu: u32, memory: u32) -> Value {
 pub const MEMORY: &str = "{maxReplicas: 12, metrics: [{type: Resource, resource: {name: memory, target: {type: Utilization, averageUtilization: 80}}}]}";
 
 #[test]
+#[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn an_idle_preview_neither_raises_the_count_nor_hides_the_load() {
-    let Some(stage) = Stage::simulated() else { return };
+    let stage = Stage::simulated();
     stage.apply(SERVICES);
     stage.apply(rollout(3, &loaded(0, 60), BLUE_GREEN));
     reaches(&stage, "Complete");

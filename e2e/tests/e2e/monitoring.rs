@@ -19,8 +19,9 @@ pub fn rendered(cluster: &Cluster, values: &Value) -> Vec<Value> {
 }
 
 #[test]
+#[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn every_query_of_the_dashboard_and_every_metric_of_the_alerts_has_data() {
-    let Some(stage) = Stage::simulated() else { return };
+    let stage = Stage::simulated();
     let kubeconfig = manifest::read_file(&CLUSTER.kubeconfig).unwrap().remove(0).object;
     let job = |pod: &Value| {
         let (name, part) =
@@ -83,8 +84,9 @@ fn the_optional_objects_are_valid_and_select_what_they_should() {
 }
 
 #[test]
+#[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn a_denial_a_mutation_and_a_bind_each_leave_one_audit_line_without_values() {
-    let Some(stage) = Stage::simulated() else { return };
+    let stage = Stage::simulated();
     stage.enact(
         "AdmissionPolicy",
         "{defaults: {schedulerName: windlass}, require: {labels: [{key: team, values: [a]}]}}",

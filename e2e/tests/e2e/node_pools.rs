@@ -31,8 +31,9 @@ pub fn nodes(stage: &Stage) -> Vec<Value> {
 }
 
 #[test]
+#[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn quota_shows_a_budget_keeps_a_node_and_deleting_the_pool_deletes_nothing() {
-    let Some(stage) = Stage::simulated_alone() else { return };
+    let stage = Stage::simulated_alone();
     let http = json!({"http": {"url": CLUSTER.cloud_url()}});
     stage.apply(pool(
         "$NS",
@@ -83,8 +84,9 @@ fn quota_shows_a_budget_keeps_a_node_and_deleting_the_pool_deletes_nothing() {
 }
 
 #[test]
+#[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn a_machine_deployment_is_refused_under_cluster_autoscaler_and_not_shrunk_while_it_rolls() {
-    let Some(stage) = Stage::simulated_alone() else { return };
+    let stage = Stage::simulated_alone();
     let (provider, managed) = (
         json!({"clusterApi": {"namespace": "$NS", "machineDeployment": "$NS"}}),
         "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size",
@@ -130,8 +132,9 @@ fn a_machine_deployment_is_refused_under_cluster_autoscaler_and_not_shrunk_while
 }
 
 #[test]
+#[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn a_provider_is_called_with_its_secret_and_a_bad_list_is_no_empty_list() {
-    let Some(stage) = Stage::simulated() else { return };
+    let stage = Stage::simulated();
     let provider =
         Responder::secure(|_: &str| (200, r#"{"machines": [{"id": "a", "state": "Stopped"}]}"#.to_owned()));
     let [ca, token] =

@@ -1,6 +1,12 @@
 //! What happens to Windlass itself in production.
 
-use serde_json::Value;
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::{Value, json};
 use windlass_api::json::Lenient;
 use windlass_e2e::{becomes, eventually, merged, webhook::Authority, yaml};
 
@@ -38,36 +44,46 @@ fn when_the_leaders_are_killed_the_others_take_over() {
     settle(&stage);
 }
 
+/// Sends pods through the webhook for as long as `disturb` takes.
+fn with_every_request_judged(stage: &Stage, disturb: impl FnOnce()) {
+    stage.enact("AdmissionPolicy", "defaults: {labels: {seen: 'yes'}}");
+    let probe = merged(pod("p", "{}"), &json!({"metadata": {"namespace": stage.namespace}}));
+    let is_judged = || CLUSTER.dry_run(&probe).map(|pod| pod["metadata"]["labels"]["seen"] == "yes");
+    becomes(|| (0..20).all(|_| is_judged() == Ok(true)), true);
+
+    let is_over = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        let load = scope.spawn(|| {
+            while !is_over.load(Ordering::Relaxed) {
+                assert_eq!(is_judged(), Ok(true));
+            }
+        });
+        let disturbed = catch_unwind(AssertUnwindSafe(disturb));
+        is_over.store(true, Ordering::Relaxed);
+        assert!(load.join().is_ok() && disturbed.is_ok());
+    });
+}
+
 #[test]
 fn no_request_fails_while_the_ca_is_replaced_or_the_webhook_restarts() {
     let stage = Stage::alone();
-    stage.enact("AdmissionPolicy", "defaults: {labels: {seen: 'yes'}}");
-    let probe = merged(pod("p", "{}"), &serde_json::json!({"metadata": {"namespace": stage.namespace}}));
-    let is_over = std::sync::atomic::AtomicBool::new(false);
     let bundle = || {
         stage.get("mutatingwebhookconfiguration/windlass-webhook")["webhooks"][0]["clientConfig"]["caBundle"]
             .take()
     };
     let stored = || stage.get(&format!("{HOME} secret/windlass-webhook-tls"))["data"]["ca.crt"].take();
-    std::thread::scope(|scope| {
-        let load = scope.spawn(|| {
-            while !is_over.load(std::sync::atomic::Ordering::Relaxed) {
-                assert_eq!(CLUSTER.dry_run(&probe).unwrap()["metadata"]["labels"]["seen"], "yes");
-            }
-        });
-        let disturbed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-            let old = bundle();
-            stage.patch(&format!("{HOME} secret/windlass-webhook-tls"), "data: {ca.key: null}");
-            becomes(|| bundle().text().len() > old.text().len() * 3 / 2, true);
-            becomes(|| bundle().text().len() < old.text().len() * 3 / 2 && bundle() == stored(), true);
-            assert_ne!(bundle(), old);
-            // New processes force new connections, which the new CA alone must vouch for.
-            stage.kubectl(&format!("{HOME} rollout restart deployment/windlass-webhook"));
-            settle(&stage);
-            becomes(|| stage.list(&format!("{HOME} pods -l app.kubernetes.io/component=webhook")).len(), 2);
-        }));
-        is_over.store(true, std::sync::atomic::Ordering::Relaxed);
-        assert!(load.join().is_ok() && disturbed.is_ok());
+    becomes(|| bundle() == stored(), true);
+
+    with_every_request_judged(&stage, || {
+        let old = bundle();
+        stage.patch(&format!("{HOME} secret/windlass-webhook-tls"), "data: {ca.key: null}");
+        becomes(|| bundle().text().len() > old.text().len() * 3 / 2, true);
+        becomes(|| bundle().text().len() < old.text().len() * 3 / 2 && bundle() == stored(), true);
+        assert_ne!(bundle(), old);
+        // New processes force new connections, which the new CA alone must vouch for.
+        stage.kubectl(&format!("{HOME} rollout restart deployment/windlass-webhook"));
+        settle(&stage);
+        becomes(|| stage.list(&format!("{HOME} pods -l app.kubernetes.io/component=webhook")).len(), 2);
     });
 }
 
@@ -128,25 +144,22 @@ fn applying_the_chart_again_changes_nothing() {
 }
 
 #[test]
-fn a_given_certificate_is_served() {
+fn no_request_fails_or_goes_unjudged_while_the_source_of_the_certificate_changes() {
     let stage = Stage::alone();
     let authority = Authority::default();
-    let (certificate, key) = authority.issue("windlass-webhook.windlass-system.svc");
-    let secret = serde_json::json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "given"}, "stringData": {"tls.crt": certificate, "tls.key": key}});
-    CLUSTER.run("kubectl", &["-n", "windlass-system", "apply", "-f", "-"], &secret.to_string()).unwrap();
-    stage.enact("AdmissionPolicy", "defaults: {labels: {seen: 'yes'}}");
-    let given =
-        serde_json::json!({"webhook": {"tls": {"existingSecret": "given", "caBundle": authority.pem()}}});
-    // A change of the CA's owner goes through a release without the webhook, as the manual says.
-    for values in [merged(values("{}"), &given), values("{}")] {
-        CLUSTER.install(&merged(values.clone(), &yaml("webhook: {enabled: false}")));
-        becomes(|| stage.list(&format!("{HOME} pods -l app.kubernetes.io/component=webhook")).len(), 0);
-        CLUSTER.install(&values);
-        becomes(
-            || stage.dry_run(&pod("p", "{}")).map(|own| own["metadata"]["labels"]["seen"].clone()),
-            Ok("yes".into()),
-        );
-    }
+    CLUSTER.run("kubectl", &["apply", "-f", "-"], &authority.secret("given").to_string()).unwrap();
+    let given = json!({"webhook": {"tls": {"existingSecret": "given", "caBundle": authority.pem()}}});
+    let bundle = || {
+        let registration = stage.get("mutatingwebhookconfiguration/windlass-webhook");
+        STANDARD.decode(registration["webhooks"][0]["clientConfig"]["caBundle"].text()).unwrap()
+    };
+
+    with_every_request_judged(&stage, || {
+        CLUSTER.install(&merged(values("{}"), &given));
+        becomes(bundle, authority.pem().into_bytes());
+        CLUSTER.install(&values("{}"));
+        becomes(|| String::from_utf8(bundle()).unwrap().contains(&authority.pem()), false);
+    });
 }
 
 #[test]

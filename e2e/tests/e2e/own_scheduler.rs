@@ -33,8 +33,9 @@ pub fn start(stage: &Stage, program: &str, profile: &Value) -> Running {
 }
 
 #[test]
+#[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn the_example_of_a_rust_plugin_takes_part_in_every_step() {
-    let Some(stage) = Stage::simulated() else { return };
+    let stage = Stage::simulated();
     let [_, cool, _] = ["60", "20", "90"].map(|degrees| {
         node(&stage, degrees, &format!("metadata: {{labels: {{example.com/celsius: '{degrees}'}}}}"))
     });

@@ -19,7 +19,7 @@ use windlass_e2e::{
 use crate::{
     examples::example,
     rollouts::{history, uids, version},
-    stage::{Stage, assert_says, pod_with, workload},
+    stage::{Stage, assert_says, crashing, workload},
 };
 
 pub fn sizes(stage: &Stage, name: &str) -> Vec<i64> {
@@ -60,7 +60,7 @@ fn a_canary_by_pod_count_is_steered_by_the_commands() {
     assert_eq!(listed["revisions"][2]["replicaSet"], stage.get("rollout/web")["status"]["stableReplicaSet"]);
 
     stage.patch("rollout/web", "spec: {progressDeadlineSeconds: 2}");
-    push(&pod_with("", "command: ['false']"));
+    push(&crashing());
     assert_says(&stage.expect_reason("rollout/web", "Ready", "Aborted"), &["no progress for 2 seconds"]);
     stage.expect("rollout/web", "/status/updatedReplicas", 0);
 }

@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 use windlass_api::json::Lenient;
 use windlass_e2e::{becomes, merged, yaml};
 
-use crate::stage::{Stage, assert_says, pod, pod_with, workload};
+use crate::stage::{Stage, assert_says, crashing, pod, pod_with, workload};
 
 pub fn version(number: u32) -> Value {
     pod_with("", &format!("env: [{{name: VERSION, value: '{number}'}}]"))
@@ -28,7 +28,7 @@ pub fn history(stage: &Stage, name: &str) -> Vec<(String, i64)> {
 #[test]
 fn a_rollout_and_a_deployment_given_the_same_edits_end_in_the_same_state() {
     let stage = Stage::shared();
-    let broken = pod_with("", "command: ['false']");
+    let broken = crashing();
     for (replicas, pod, expected) in [
         (4, version(1), &[("1", 4)][..]),
         (4, version(2), &[("1", 0), ("2", 4)]),

@@ -14,7 +14,7 @@ use crate::{
     autoscalers::autoscaler,
     mid_flight::{MEMORY, SERVICES, begin, loaded, reaches, rollout},
     rollouts::version,
-    stage::{CLUSTER, Stage, assert_says, pod_with},
+    stage::{CLUSTER, Stage, assert_says, crashing},
 };
 
 static GATEWAY: LazyLock<Gateway> = LazyLock::new(|| Gateway::start(&CLUSTER));
@@ -91,13 +91,9 @@ fn helm_keeps_its_route_and_other_backends_keep_their_share() {
 }
 
 #[test]
-fn helm_waits_for_a_rollout_that_never_starts() {
+fn helm_4_waits_for_a_rollout_that_never_starts() {
     let stage = Stage::shared();
-    // Helm 3 waits for no custom kind.
-    if stage.run("helm", &["version", "--short"], "").unwrap().0.starts_with("v3") {
-        return println!("skipped: it needs Helm 4");
-    }
-    let broken = rollout(1, &pod_with("", "command: ['false']"), "{}");
+    let broken = rollout(1, &crashing(), "{}");
     assert_eq!(stage.dry_run(&broken).unwrap()["status"]["observedGeneration"], -1);
 
     assert_says(&helm(&stage, &[broken], &["--wait", "--timeout=3s"]).unwrap_err(), &["Rollout"]);
@@ -126,8 +122,9 @@ fn a_grpc_route_s_weight_waits_for_the_gateway_and_follows_the_pods() {
 }
 
 #[test]
+#[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn neither_kind_of_autoscaler_grows_for_a_canary_s_extra_pods() {
-    let Some(stage) = Stage::simulated() else { return };
+    let stage = Stage::simulated();
     stage.apply(SERVICES);
     stage.apply(route("HTTPRoute", 0));
     for (memory, reason) in [(60, "Complete"), (59, "AwaitingPromotion")] {

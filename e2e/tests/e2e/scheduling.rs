@@ -60,8 +60,9 @@ fn it_binds_only_the_pods_that_name_it_and_ignores_no_constraint() {
 }
 
 #[test]
+#[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn a_pod_that_fits_nowhere_says_how_near_it_came_and_is_bound_when_room_appears() {
-    let Some(stage) = Stage::simulated() else { return };
+    let stage = Stage::simulated();
     let name = node(&stage, "a", "{}");
     stage.apply(wanting("first", "750m", "{}"));
     stage.wait("pod/first", "Ready");
@@ -77,8 +78,9 @@ fn a_pod_that_fits_nowhere_says_how_near_it_came_and_is_bound_when_room_appears(
 }
 
 #[test]
+#[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn a_node_that_turns_ready_and_a_new_toleration_each_wake_a_pod() {
-    let Some(stage) = Stage::simulated() else { return };
+    let stage = Stage::simulated();
     let name = node(&stage, "a", "metadata: {annotations: {sandbox.windlass.dev/ready: 'false'}}");
     stage.apply(wanting("patient", "100m", "{}"));
     stage.apply(wanting("intolerant", "100m", "spec: {tolerations: null}"));
@@ -91,8 +93,9 @@ fn a_node_that_turns_ready_and_a_new_toleration_each_wake_a_pod() {
 }
 
 #[test]
+#[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn a_preemptor_evicts_its_victim_and_keeps_the_room() {
-    let Some(stage) = Stage::simulated() else { return };
+    let stage = Stage::simulated();
     let name = node(&stage, "a", "{}");
     stage.apply("{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: $NS}, value: 100}");
     let lingering = "{metadata: {annotations: {sandbox.windlass.dev/stop-after: 1h}}, spec: {terminationGracePeriodSeconds: 3600}}";
@@ -110,8 +113,9 @@ fn a_preemptor_evicts_its_victim_and_keeps_the_room() {
 }
 
 #[test]
+#[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn claims_that_wait_for_a_consumer_are_bound_before_the_pod() {
-    let Some(stage) = Stage::simulated() else { return };
+    let stage = Stage::simulated();
     let [_, near] = ["a", "b"].map(|suffix| node(&stage, suffix, "{}"));
     stage.apply("{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: $NS}, provisioner: example.com/disks, volumeBindingMode: WaitForFirstConsumer}");
     let shape = "storageClassName: $NS, accessModes: [ReadWriteOnce]";
@@ -140,8 +144,9 @@ fn claims_that_wait_for_a_consumer_are_bound_before_the_pod() {
 }
 
 #[test]
+#[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn beside_the_default_scheduler_every_replica_runs_and_no_room_leaks() {
-    let Some(stage) = Stage::simulated() else { return };
+    let stage = Stage::simulated();
     let nodes = ["a", "b", "c", "d"].map(|suffix| node(&stage, suffix, "{}"));
     nodes.iter().for_each(|name| _ = stage.expect(&format!("node/{name}"), "/spec/taints/1", Value::Null));
     let sets = ["windlass", "default-scheduler"].map(|name| {

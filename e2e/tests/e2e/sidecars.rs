@@ -1,7 +1,7 @@
 use serde_json::json;
 use windlass_e2e::{becomes, merged, yaml};
 
-use crate::stage::{Stage, assert_says, pod, pod_with, workload};
+use crate::stage::{CRASHING, Stage, assert_says, pod, pod_with, workload};
 
 const TEMPLATE: &str = "SidecarTemplate";
 
@@ -53,7 +53,7 @@ fn stale_workloads_restart_one_at_a_time_and_an_unhealthy_one_stops_the_rest() {
             .map(|own| stage.get(own)["metadata"]["generation"].as_i64().unwrap())
     };
     assert_eq!(generations(), [2, 2, 2]);
-    stage.enact(TEMPLATE, &template("Restart", "['false']"));
+    stage.enact(TEMPLATE, &template("Restart", CRASHING));
     assert_says(&stage.expect_reason("sidecartemplate/$NS", "Updated", "Halted"), &["Deployment", "/a"]);
     assert_eq!(generations(), [3, 2, 2]);
     stage.enact(TEMPLATE, &template("Restart", "[sleep, '3000']"));

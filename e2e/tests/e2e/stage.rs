@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::{Value, json};
 use windlass_api::json::Lenient;
-use windlass_e2e::{PATIENCE, becomes, cluster::Cluster, eventually, merged, yaml};
+use windlass_e2e::{PATIENCE, becomes, cluster::Cluster, eventually, merged, programs::logs, yaml};
 
 pub static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
     let given = std::env::var_os("WINDLASS_E2E_KUBECONFIG");
@@ -15,9 +15,12 @@ pub static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
         || Cluster::sandbox("e2e", &["--with=metrics,cloud"]),
         |path| Cluster::given(path.into()),
     );
+    cluster.add_shared_definitions();
     cluster.install(&values("{}"));
     cluster
 });
+
+const NEEDS_SANDBOX: &str = "mark this test with #[cfg_attr(given_cluster, ignore)]";
 
 /// Tests that disturb Windlass itself run alone.
 static TURNS: RwLock<()> = RwLock::new(());
@@ -25,6 +28,7 @@ static TURNS: RwLock<()> = RwLock::new(());
 pub fn values(changes: &str) -> Value {
     let usual = json!({
         "image": {"tag": std::env::var("WINDLASS_E2E_IMAGE_TAG").unwrap_or_default()},
+        "exemptNamespaces": ["kube-system", "kube-public", "kube-node-lease", "exempt-*"],
         "webhook": {"extraArgs": ["--ca-overlap=10s"]},
         "scheduler": {"config": yaml(include_str!("../../../manifests/scheduler-configs/approval.yaml"))},
         "controller": {
@@ -54,13 +58,15 @@ impl Stage {
     }
 
     /// For a test that makes nodes of its own, which only the sandbox brings to life.
-    pub fn simulated() -> Option<Self> {
-        CLUSTER.is_sandbox().then(Self::shared)
+    pub fn simulated() -> Self {
+        assert!(CLUSTER.is_sandbox(), "{NEEDS_SANDBOX}");
+        Self::shared()
     }
 
     /// For one whose nodes come and go, which other tests' pods must not land on.
-    pub fn simulated_alone() -> Option<Self> {
-        CLUSTER.is_sandbox().then(Self::alone)
+    pub fn simulated_alone() -> Self {
+        assert!(CLUSTER.is_sandbox(), "{NEEDS_SANDBOX}");
+        Self::alone()
     }
 
     fn new(turn: Box<dyn std::any::Any>) -> Self {
@@ -213,8 +219,28 @@ impl Stage {
     }
 }
 
+impl Stage {
+    /// The namespace is about to go, and on a real cluster its pods' logs with it.
+    fn keep_evidence(&self) {
+        let test = std::thread::current().name().unwrap_or_default().replace("::", "-");
+        let mut evidence = String::new();
+        for namespace in ["$NS", "windlass-system"] {
+            for line in
+                ["get all,windlass -o yaml", "events", "logs -l !absent --all-containers --prefix --tail=500"]
+            {
+                let said = self.try_kubectl(&format!("-n {namespace} {line}")).unwrap_or_else(|error| error);
+                evidence += &format!("### kubectl -n {namespace} {line}\n{said}\n");
+            }
+        }
+        let _ = std::fs::write(logs("failures").join(format!("{test}.txt")), evidence);
+    }
+}
+
 impl Drop for Stage {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.keep_evidence();
+        }
         let mut created = self.created.take();
         created.reverse();
         let _ = self.try_kubectl(&format!("delete --wait=false --ignore-not-found {}", created.join(" ")));
@@ -237,6 +263,13 @@ pub fn container(changes: &str) -> Value {
 /// A pod whose one container has these changes.
 pub fn pod_with(name: &str, changes: &str) -> Value {
     merged(pod(name, "{}"), &json!({"spec": {"containers": [container(changes)]}}))
+}
+
+/// Without its probe, a container that fails at once is ready for a moment.
+pub const CRASHING: &str = "['false'], readinessProbe: {exec: {command: ['false']}}";
+
+pub fn crashing() -> Value {
+    pod_with("", &format!("{{command: {CRASHING}}}"))
 }
 
 pub fn workload(kind: &str, name: &str, replicas: u32, pod: &Value) -> Value {

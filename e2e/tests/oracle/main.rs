@@ -1,6 +1,7 @@
 //! Our engines beside stock Kubernetes, on seeded input. Each test starts a sandbox of its own.
 
 mod cel;
+mod connection;
 mod eviction;
 mod explain;
 mod kube_scheduler;

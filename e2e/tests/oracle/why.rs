@@ -66,8 +66,7 @@ fn why_gives_each_waiting_pod_the_answer_of_the_scheduler() {
     for round in 0..crate::rounds(2) {
         let cluster = Cluster::bare("why");
         cluster.install_definitions();
-        cluster.run("kubectl", &["create", "-f", "charts/windlass/crds"], "").unwrap();
-        cluster.run("kubectl", &["wait", "--for=condition=Established", "crd", "--all"], "").unwrap();
+        cluster.add_shared_definitions();
         populate(&cluster, &mut Dice::new(round));
 
         let config = cluster.scratch.path().join("config.json");

@@ -19,7 +19,7 @@ spec:
   - name: isGrant
     expression: request.resource.resource == 'rolebindings' && request.operation != 'DELETE'
   validations:
-  - expression: '!(request.namespace in {{ include "windlass.exemptNamespaces" . }})'
+  - expression: {{ include "windlass.isNotExempt" . | quote }}
     message: NamespaceTemplates do not reach into exempt namespaces; see the chart's exemptNamespaces
   - expression: >-
       !variables.isGrant ||

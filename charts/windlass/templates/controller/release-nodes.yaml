@@ -55,10 +55,13 @@ spec:
       nodeSelector: {{- merge (dict) (.Values.controller.nodeSelector | default dict) (dict "kubernetes.io/os" "linux") | toYaml | nindent 8 }}
       {{- $cordon := dict "key" "node.kubernetes.io/unschedulable" "operator" "Exists" }}
       tolerations: {{- append (.Values.controller.tolerations | default list) $cordon | toYaml | nindent 6 }}
-      securityContext: {{- include "windlass.podSecurityContext" . | nindent 8 }}
+      securityContext: {{- toYaml .Values.podSecurityContext | nindent 8 }}
       containers:
       - name: release
         {{- include "windlass.container" . | nindent 8 }}
+        {{- with .Values.controller.env }}
+        env: {{- toYaml . | nindent 8 }}
+        {{- end }}
         command: [windlass-controller]
         args: [--release-nodes, --metrics-port=0, --log-format={{ .Values.logFormat }}]
         resources: {{- toYaml .Values.controller.resources | nindent 10 }}

@@ -34,7 +34,7 @@ spec:
       resources: [pods, pods/ephemeralcontainers, pods/resize]
   matchConditions:
   - name: not-exempt
-    expression: '!(request.namespace in {{ include "windlass.exemptNamespaces" $ }})'
+    expression: {{ include "windlass.isNotExempt" $ | quote }}
   - name: not-a-static-pod
     expression: "!('system:nodes' in request.userInfo.?groups.orValue([]))"
   {{- range $field, $not := dict "namespaces" "" "excludeNamespaces" "!" }}

@@ -41,5 +41,11 @@ spec:
 apiVersion: v1
 kind: Secret
 {{ include "windlass.metadata" (list . "webhook-tls") }}
+{{- else if $tls.caBundle }}
+apiVersion: v1
+kind: ConfigMap
+{{ include "windlass.metadata" (list . "webhook-ca") }}
+data:
+  ca.crt: {{ quote $tls.caBundle }}
 {{- end }}
 {{- end }}

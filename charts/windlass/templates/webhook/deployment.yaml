@@ -9,9 +9,17 @@
 {{- $args = append $args (print "--trusted-controllers=" (join "," .)) }}
 {{- end }}
 {{- $mounts := dict }}
+{{- $annotations := dict }}
 {{- if or $own.tls.certManager.enabled $own.tls.existingSecret }}
 {{- $args = concat $args (list "--tls-cert-file=/etc/windlass/tls/tls.crt" "--tls-private-key-file=/etc/windlass/tls/tls.key") }}
 {{- $_ := set $mounts "tls" (dict "secret" (dict "secretName" ($own.tls.existingSecret | default (print $name "-certificate")))) }}
+{{- if $own.tls.certManager.enabled }}
+{{- $args = append $args "--tls-ca-file=/etc/windlass/tls/ca.crt" }}
+{{- else if $own.tls.caBundle }}
+{{- $args = append $args "--tls-ca-file=/etc/windlass/ca/ca.crt" }}
+{{- $_ := set $mounts "ca" (dict "configMap" (dict "name" (print $name "-ca"))) }}
+{{- $_ := set $annotations "windlass.dev/ca-checksum" (sha256sum $own.tls.caBundle) }}
+{{- end }}
 {{- else }}
 {{- $args = append $args (print "--tls-secret=" $name "-tls") }}
 {{- end }}
@@ -23,7 +31,8 @@
 {{- $_ := required "webhook.tls.clientAuth.names needs webhook.tls.clientAuth.caConfigMap" $own.tls.clientAuth.caConfigMap }}
 {{- $args = append $args (print "--client-names=" (join "," .)) }}
 {{- end }}
-{{- include "windlass.deployable" (dict "root" . "component" "webhook" "args" $args "mounts" $mounts "ports" (dict "https" $own.port)) }}
+{{- $env := list (dict "name" "POD_IP" "valueFrom" (dict "fieldRef" (dict "fieldPath" "status.podIP"))) }}
+{{- include "windlass.deployable" (dict "root" . "component" "webhook" "args" $args "env" $env "mounts" $mounts "annotations" $annotations "ports" (dict "https" $own.port)) }}
 ---
 apiVersion: v1
 kind: Service

@@ -1,5 +1,6 @@
 {{- define "windlass.webhookEntry" -}}
 {{- $own := .root.Values.webhook }}
+{{- $exemptions := include "windlass.exemptions" .root | fromJson }}
 - name: {{ .name }}.windlass.dev
   admissionReviewVersions: [v1]
   sideEffects: None
@@ -10,16 +11,22 @@
       name: {{ include "windlass.name" (list .root "webhook") }}
       namespace: {{ quote .root.Release.Namespace }}
       path: {{ .path }}
-    {{- if and $own.tls.existingSecret $own.tls.caBundle }}
+    {{- if include "windlass.helmKeepsCa" .root }}
     caBundle: {{ b64enc $own.tls.caBundle }}
     {{- end }}
   # What a cluster needs in order to start never waits for us.
   namespaceSelector:
     matchExpressions:
-    - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ include "windlass.exemptNamespaces" .root }}}
+    - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ toJson $exemptions.names }}}
   {{- /* Only pods and claims are mutated, and a condition costs the API server time on each. */}}
-  {{- if ne .name "mutate" }}
+  {{- if or (ne .name "mutate") $exemptions.prefixes }}
   matchConditions:
+  {{- end }}
+  {{- if $exemptions.prefixes }}
+  - name: not-exempt
+    expression: {{ include "windlass.isNotExempt" .root | quote }}
+  {{- end }}
+  {{- if ne .name "mutate" }}
   - name: not-needed-to-start
     expression: >-
       !(request.resource.group in ['coordination.k8s.io', 'authentication.k8s.io', 'authorization.k8s.io'
@@ -28,16 +35,35 @@
   {{- end }}
 {{- end }}
 
-{{- define "windlass.registrationMetadata" -}}
-{{ include "windlass.clusterMetadata" (list . "webhook") }}
-{{- if .Values.webhook.tls.certManager.enabled }}
-  annotations:
-    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ include "windlass.name" (list . "webhook") }}
+{{- /*
+Not empty where Helm has written the given caBundle. If the chart then left it out, Helm would
+remove it, and every review would fail until a new pod had started.
+*/}}
+{{- define "windlass.helmKeepsCa" -}}
+{{- $tls := .Values.webhook.tls }}
+{{- if and $tls.existingSecret $tls.caBundle }}
+{{- with lookup "admissionregistration.k8s.io/v1" "ValidatingWebhookConfiguration" "" (include "windlass.name" (list . "webhook")) }}
+{{- $isTheWebhooks := hasKey (.metadata.annotations | default dict) "windlass.dev/ca-keeper" }}
+{{- if and (not $isTheWebhooks) (eq ((first .webhooks).clientConfig.caBundle | default "") (b64enc $tls.caBundle)) }}true{{ end }}
+{{- end }}
 {{- end }}
 {{- end }}
 
+{{- define "windlass.registrationMetadata" -}}
+{{- /* Without this, AKS adds to namespaceSelector, and Helm 4 then meets a conflict at every upgrade. */}}
+{{- $annotations := dict "admissions.enforcer/disabled" "true" }}
+{{- with (include "windlass.exemptions" . | fromJson).prefixes }}
+{{- $_ := set $annotations "windlass.dev/exempt-prefixes" (join "," .) }}
+{{- end }}
+{{- if not (include "windlass.helmKeepsCa" .) }}
+{{- $_ := set $annotations "windlass.dev/ca-keeper" "webhook" }}
+{{- end }}
+{{- include "windlass.clusterMetadata" (list . "webhook") }}
+  annotations: {{- merge (dict) (.Values.webhook.registrationAnnotations | default dict) $annotations | toYaml | nindent 4 }}
+{{- end }}
+
 {{- if .Values.webhook.enabled }}
-# The webhook writes `rules`, and with its own CA `caBundle`. Without rules, an entry admits everything.
+# The webhook writes `rules` and `caBundle`. Without rules, an entry admits everything.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 {{ include "windlass.registrationMetadata" . }}

@@ -16,6 +16,7 @@ use windlass_service::{
 use x509_parser::pem::Pem;
 
 use crate::{
+    definitions::{self, Feature, is_established},
     session::{Session, words},
     state::live::ours,
     terminal::{BAD, DOUBTFUL, FAINT, GOOD, Output, PLAIN},
@@ -79,6 +80,8 @@ pub async fn run(args: &Args, session: &Session) -> anyhow::Result<bool> {
         Ok(kubernetes(&Url::raw("/version").require(&session.client).await.map_err(words)?)),
     );
     doctor.note("definitions", doctor.definitions().await);
+    doctor.note("gangs", doctor.shared_definitions(Feature::Gangs, "gangs").await);
+    doctor.note("reports", doctor.shared_definitions(Feature::Reports, "reports").await);
     let deployments = doctor.list(ours(Url::new("apps/v1", "deployments", ""))).await;
     let is_controller = |deployment: &Value| {
         deployment["metadata"]["labels"]["app.kubernetes.io/component"] == "controller"
@@ -194,14 +197,8 @@ impl Doctor<'_> {
         let mut findings = Vec::new();
         for ours in &all {
             let name = ours["metadata"]["name"].text();
-            let stored = self
-                .get(Url::new("apiextensions.k8s.io/v1", "customresourcedefinitions", "").join(name))
-                .await?;
-            if !stored["status"]["conditions"]
-                .items()
-                .iter()
-                .any(|own| own["type"] == "Established" && own["status"] == "True")
-            {
+            let stored = self.get(definitions::collection().join(name)).await?;
+            if !is_established(&stored) {
                 return Ok(failed(format!("{name} is not installed"), fix));
             }
             if !covers(&crds::schema_of(&stored), &crds::schema_of(ours)) {
@@ -213,6 +210,25 @@ impl Doctor<'_> {
             }
         }
         Ok(worst(findings).unwrap_or_else(|| fine(format!("all {} are installed", all.len()))))
+    }
+
+    async fn shared_definitions(&self, feature: Feature, word: &str) -> kube::Result<Finding> {
+        for wanted in feature.definitions() {
+            let name = wanted["metadata"]["name"].text();
+            let version = wanted["spec"]["versions"][0]["name"].text();
+            let stored = self.get(definitions::collection().join(name)).await?;
+            let is_served = |served: &Value| served["name"] == version && served["served"] == true;
+
+            if !is_established(&stored) {
+                let fix = format!("to use {word}, run `kubectl windlass add-definitions {word}`");
+                return Ok((Grade::Warning, format!("{name} is not installed"), fix));
+            }
+            if !stored["spec"]["versions"].items().iter().any(is_served) {
+                let fix = "install a release of its project that does".to_owned();
+                return Ok((Grade::Warning, format!("{name} does not serve {version}"), fix));
+            }
+        }
+        Ok(fine("what they need is defined"))
     }
 
     async fn deployables(&mut self, deployments: &[Value]) {
@@ -404,7 +420,10 @@ impl Doctor<'_> {
                     object["status"]["conditions"].items().iter().find(|own| own["type"] == "Ready"),
                     object["metadata"]["name"].text(),
                 );
-                if ready.is_none_or(|own| own["status"] != "True") {
+                if ready.is_some_and(|ready| ready["reason"] == "Expired") {
+                    let fix = format!("extend it, or run `kubectl delete {plural} {name}`");
+                    findings.push((Grade::Warning, format!("the {kind} {name} has expired"), fix));
+                } else if ready.is_none_or(|own| own["status"] != "True") {
                     let grade = if ready.is_some_and(|own| own["reason"] == "Invalid") {
                         Grade::Failed
                     } else {

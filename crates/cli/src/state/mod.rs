@@ -30,6 +30,7 @@ use windlass_api::{
     json::Lenient,
     key::key_of,
     manifest,
+    matching::glob,
     pod::defaults,
 };
 use windlass_placement::{Config, Key, Kind, Scheduler};
@@ -110,7 +111,9 @@ fn exempt_namespaces(objects: &[Found]) -> Option<Vec<String>> {
     let registration =
         &objects.iter().rfind(|own| is_ours(&own.object, "ValidatingWebhookConfiguration"))?.object;
     let names = registration["webhooks"][0]["namespaceSelector"]["matchExpressions"][0]["values"].items();
-    Some(names.iter().map(|own| own.text().to_owned()).collect())
+    let prefixes = registration["metadata"]["annotations"]["windlass.dev/exempt-prefixes"].text();
+    let globs = prefixes.split_terminator(',').map(|prefix| format!("{prefix}*"));
+    Some(names.iter().map(|name| name.text().to_owned()).chain(globs).collect())
 }
 
 /// Anyone can label a ConfigMap, so it must be in one of the `exempt` namespaces, or else the only one.
@@ -227,7 +230,7 @@ impl State {
     /// Whether admission leaves an object of this resource alone.
     pub fn is_exempt(&self, object: &Value, resource: &str) -> bool {
         let home = &object["metadata"][if resource == "namespaces" { "name" } else { "namespace" }];
-        self.exempt.iter().any(|own| own == home)
+        self.exempt.iter().any(|pattern| glob(pattern, home.text()))
     }
 
     /// A pod that was written by hand gains the API server's defaults.

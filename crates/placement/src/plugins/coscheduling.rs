@@ -66,10 +66,13 @@ pub(crate) fn topology_key<'a>(
 impl Plugin for Coscheduling {
     fn filter<'a>(&'a self, pod: &'a Pod, cluster: &'a Cluster) -> Prepared<'a> {
         let Some(key) = pod.group() else { return Ok(None) };
-        let group = cluster
-            .groups
-            .get(&key)
-            .ok_or_else(|| format!("the PodGroup {:?} does not exist", split_key(&key).1))?;
+        let group = cluster.groups.get(&key).ok_or_else(|| {
+            format!(
+                "the PodGroup {:?} does not exist; create it, after `kubectl windlass add-definitions gangs` \
+                     if the cluster lacks that kind",
+                split_key(&key).1
+            )
+        })?;
         let Some(domains) =
             topology_key(group, pod, |own| &own.required).map(|label| cluster.nodes.domains(label))
         else {

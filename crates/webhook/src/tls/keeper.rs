@@ -23,7 +23,7 @@ use windlass_service::{
 };
 
 use super::{
-    Terminator,
+    OwnCa, Terminator,
     authority::{Credentials, validity},
 };
 use crate::Args;
@@ -32,14 +32,6 @@ const KEYS: [&str; 4] = ["ca.crt", "ca.key", "tls.crt", "tls.key"];
 
 /// A deleted Secret is made again only after this long, by when an uninstall has taken our rights too.
 const UNINSTALL: Duration = Duration::from_secs(3);
-
-/// What the registration must trust.
-#[derive(Clone, PartialEq)]
-pub struct OwnCa {
-    pub pem: String,
-    /// The CA is so new that some replica may still serve a certificate of the one before it.
-    pub keep_others: bool,
-}
 
 pub struct Keeper {
     client: Client,

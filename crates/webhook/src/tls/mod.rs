@@ -1,6 +1,7 @@
 //! The certificate that we serve, and the clients that we accept.
 
 mod authority;
+mod bundle;
 mod files;
 mod keeper;
 
@@ -16,8 +17,9 @@ use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use windlass_service::{Server, health::Gate, metrics::Gauge};
 
+pub use bundle::OwnCa;
 pub use files::Files;
-pub use keeper::{Keeper, OwnCa};
+pub use keeper::Keeper;
 
 /// PEM texts.
 #[derive(Clone, Default, PartialEq)]

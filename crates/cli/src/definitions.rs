@@ -1,0 +1,64 @@
+//! `add-definitions`: other projects' kinds that Windlass uses, for a cluster that lacks them.
+
+use serde_json::Value;
+use windlass_api::{json::Lenient, manifest};
+use windlass_service::{client::refusal, rest::Url};
+
+use crate::{
+    session::{Session, words},
+    terminal,
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kubectl windlass add-definitions gangs reports
+
+Install Kyverno or scheduler-plugins first, if you plan to: their charts bring these definitions.")]
+pub struct Args {
+    #[arg(value_enum, required = true)]
+    features: Vec<Feature>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Feature {
+    /// PodGroup, of scheduler-plugins
+    Gangs,
+    /// PolicyReport and ClusterPolicyReport, of the Policy Working Group
+    Reports,
+}
+
+impl Feature {
+    pub fn definitions(self) -> Vec<Value> {
+        let text = match self {
+            Self::Gangs => include_str!("../../../manifests/shared/pod-groups.yaml"),
+            Self::Reports => include_str!("../../../manifests/shared/policy-reports.yaml"),
+        };
+        manifest::read(text.as_bytes()).into_iter().flatten().map(|document| document.object).collect()
+    }
+}
+
+pub fn collection() -> Url {
+    Url::new("apiextensions.k8s.io/v1", "customresourcedefinitions", "")
+}
+
+pub fn is_established(definition: &Value) -> bool {
+    let mut conditions = definition["status"]["conditions"].items().iter();
+    conditions.any(|condition| condition["type"] == "Established" && condition["status"] == "True")
+}
+
+pub async fn run(args: &Args, session: &Session) -> anyhow::Result<bool> {
+    for definition in args.features.iter().flat_map(|feature| feature.definitions()) {
+        let name = definition["metadata"]["name"].text();
+        let outcome = match collection().post::<Value>(&session.client, &definition).await {
+            Ok(_) => "created",
+            Err(error) if refusal(&error) == Some(409) => "exists, and is left as it is",
+            Err(error) => return Err(words(error)),
+        };
+
+        let is_served =
+            async || Ok(session.get(collection().join(name)).await?.as_ref().is_some_and(is_established));
+        session.until(name, is_served).await?;
+        terminal::print(&format!("{name} {outcome}\n"))?;
+    }
+    Ok(true)
+}

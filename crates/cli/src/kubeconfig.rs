@@ -1,0 +1,210 @@
+//! The flags that say which cluster to call and as whom, read as kubectl reads them.
+
+use std::{env, net::IpAddr, path::PathBuf, time::Duration};
+
+use anyhow::{Context, ensure};
+use kube::{
+    Config,
+    config::{AuthInfo, Cluster, KubeConfigOptions, Kubeconfig, NamedAuthInfo, NamedCluster, NamedContext},
+};
+
+/// The name of the cluster, the user and the context that the files and the flags add up to.
+const CHOSEN: &str = "chosen";
+
+const NO_SERVER: &str = "no cluster is named; set KUBECONFIG, or pass --kubeconfig or --server";
+
+#[derive(clap::Args)]
+#[group(id = "access")]
+#[command(next_help_heading = "Connection, as in kubectl")]
+pub struct Access {
+    /// A kubeconfig file [default: $KUBECONFIG, then ~/.kube/config]
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// A context in the kubeconfig
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
+    /// A cluster in the kubeconfig
+    #[arg(long, global = true, value_name = "NAME", hide_short_help = true)]
+    cluster: Option<String>,
+    /// A user in the kubeconfig
+    #[arg(long, global = true, value_name = "NAME", hide_short_help = true)]
+    user: Option<String>,
+    /// The API server's address
+    #[arg(long, short, global = true, value_name = "URL", hide_short_help = true)]
+    server: Option<String>,
+    /// A bearer token
+    #[arg(long, global = true, hide_short_help = true)]
+    token: Option<String>,
+    /// The CA that vouches for the server
+    #[arg(long, global = true, value_name = "FILE", hide_short_help = true)]
+    certificate_authority: Option<String>,
+    /// A client certificate
+    #[arg(long, global = true, value_name = "FILE", hide_short_help = true)]
+    client_certificate: Option<String>,
+    /// Its key
+    #[arg(long, global = true, value_name = "FILE", hide_short_help = true)]
+    client_key: Option<String>,
+    /// The name that the server's certificate must have
+    #[arg(long, global = true, value_name = "NAME", hide_short_help = true)]
+    tls_server_name: Option<String>,
+    /// Accept any certificate from the server
+    #[arg(long, global = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(value_name = "BOOL", hide_short_help = true)]
+    insecure_skip_tls_verify: Option<bool>,
+    /// How long to wait for the server, such as 30s; 0 for no limit
+    #[arg(long, global = true, value_name = "DURATION", default_value = "1m", value_parser = timeout)]
+    #[arg(hide_short_help = true)]
+    request_timeout: Duration,
+}
+
+/// A bare number is seconds.
+fn timeout(text: &str) -> Result<Duration, &'static str> {
+    let unit = if text.ends_with(|last: char| last.is_ascii_digit()) { "s" } else { "" };
+    windlass_api::duration::parse(&format!("{text}{unit}"))
+}
+
+/// As in kubectl, an empty flag is none.
+fn given(flag: &Option<String>) -> Option<String> {
+    flag.clone().filter(|text| !text.is_empty())
+}
+
+fn is_loopback(host: &str) -> bool {
+    host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+}
+
+fn with_scheme(address: String) -> String {
+    if address.contains("://") { address } else { format!("http://{address}") }
+}
+
+impl Access {
+    pub async fn config(&self) -> anyhow::Result<Config> {
+        let chosen = self.choose(self.read_files()?)?;
+        let mut config = match chosen {
+            Some(file) => from_file(file).await?,
+            None => Config::incluster().ok().context(NO_SERVER)?,
+        };
+
+        if let Some(token) = given(&self.token) {
+            let auth = &mut config.auth_info;
+            auth.token = Some(token.into());
+            auth.auth_provider = None;
+            auth.exec = None;
+        }
+        // A token that is sent in the clear is lost, so kubectl sends none.
+        if config.cluster_url.scheme_str() == Some("http") {
+            config.auth_info = AuthInfo::default();
+        }
+
+        let limit = Some(self.request_timeout).filter(|limit| !limit.is_zero());
+        config.read_timeout = limit;
+        config.connect_timeout = config.connect_timeout.into_iter().chain(limit).min();
+        config.default_retry = false;
+        Ok(config)
+    }
+
+    /// A file that the flag names must exist. Any other that does not is passed over.
+    fn read_files(&self) -> anyhow::Result<Kubeconfig> {
+        let mut paths = Vec::from_iter(env::var_os("KUBECONFIG").iter().flat_map(env::split_paths));
+        if paths.iter().all(|path| path.as_os_str().is_empty()) {
+            paths.extend(env::home_dir().map(|home| home.join(".kube").join("config")));
+        }
+        paths.retain(|path| path.exists());
+        if let Some(path) = self.kubeconfig.as_ref().filter(|path| !path.as_os_str().is_empty()) {
+            paths = vec![path.clone()];
+        }
+
+        let mut merged = Kubeconfig::default();
+        for path in paths {
+            let failure = || format!("cannot read the kubeconfig {}", path.display());
+            merged =
+                merged.merge(Kubeconfig::read_from(&path).with_context(failure)?).with_context(failure)?;
+        }
+        Ok(merged)
+    }
+
+    /// A kubeconfig with one context. `None` if nothing names a server.
+    fn choose(&self, files: Kubeconfig) -> anyhow::Result<Option<Kubeconfig>> {
+        let mut context = kube::config::Context::default();
+        if let Some(name) = given(&self.context).or(given(&files.current_context)) {
+            let named = files.contexts.into_iter().find(|named| named.name == name);
+            let missing = || format!("the kubeconfig has no context {name:?}; check --context");
+            context = named.and_then(|named| named.context).with_context(missing)?;
+        }
+
+        let name = given(&self.cluster).unwrap_or(context.cluster);
+        let named = files.clusters.into_iter().find(|named| named.name == name);
+        ensure!(named.is_some() || given(&self.cluster).is_none(), "the kubeconfig has no cluster {name:?}");
+        let cluster = self.override_cluster(named.and_then(|named| named.cluster).unwrap_or_default());
+
+        let name = given(&self.user).or(context.user).unwrap_or_default();
+        let named = files.auth_infos.into_iter().find(|named| named.name == name);
+        ensure!(named.is_some() || given(&self.user).is_none(), "the kubeconfig has no user {name:?}");
+        let user = self.override_user(named.and_then(|named| named.auth_info).unwrap_or_default());
+
+        if cluster.server.is_none() {
+            return Ok(None);
+        }
+        let context = kube::config::Context { cluster: CHOSEN.into(), user: Some(CHOSEN.into()), ..context };
+        Ok(Some(Kubeconfig {
+            clusters: vec![NamedCluster {
+                name: CHOSEN.into(),
+                cluster: Some(cluster),
+                ..Default::default()
+            }],
+            auth_infos: vec![NamedAuthInfo {
+                name: CHOSEN.into(),
+                auth_info: Some(user),
+                ..Default::default()
+            }],
+            contexts: vec![NamedContext {
+                name: CHOSEN.into(),
+                context: Some(context),
+                ..Default::default()
+            }],
+            current_context: Some(CHOSEN.into()),
+            ..Kubeconfig::default()
+        }))
+    }
+
+    fn override_cluster(&self, mut cluster: Cluster) -> Cluster {
+        if given(&self.server).is_some() || given(&self.tls_server_name).is_some() {
+            cluster.tls_server_name = given(&self.tls_server_name);
+        }
+        if given(&self.certificate_authority).is_some() || self.insecure_skip_tls_verify == Some(true) {
+            cluster.certificate_authority = given(&self.certificate_authority);
+            cluster.certificate_authority_data = None;
+            cluster.insecure_skip_tls_verify = self.insecure_skip_tls_verify;
+        }
+        cluster.server = given(&self.server).or(given(&cluster.server)).map(with_scheme);
+        cluster
+    }
+
+    fn override_user(&self, mut user: AuthInfo) -> AuthInfo {
+        if let Some(path) = given(&self.client_certificate) {
+            user.client_certificate = Some(path);
+            user.client_certificate_data = None;
+        }
+        if let Some(path) = given(&self.client_key) {
+            user.client_key = Some(path);
+            user.client_key_data = None;
+        }
+        user
+    }
+}
+
+async fn from_file(file: Kubeconfig) -> anyhow::Result<Config> {
+    let named_proxy = file.clusters.iter().find_map(|named| given(&named.cluster.as_ref()?.proxy_url));
+    let options = KubeConfigOptions::default();
+    let mut config = Config::from_custom_kubeconfig(file, &options).await.context("bad kubeconfig")?;
+
+    let server = &config.cluster_url;
+    let host = server.host().filter(|host| !host.is_empty());
+    let host = host.with_context(|| format!("the server {server} has no host; give https://HOST:PORT"))?;
+
+    // kube applies HTTPS_PROXY to every server, and NO_PROXY to a proxy that the file names.
+    let is_direct = is_loopback(host) || server.scheme_str() == Some("http");
+    let from_environment = config.proxy_url.take().filter(|_| !is_direct).map(|proxy| proxy.to_string());
+    let proxy = named_proxy.or(from_environment).map(|proxy| with_scheme(proxy).parse());
+    config.proxy_url = proxy.transpose().context("the proxy is no URL")?;
+    Ok(config)
+}
