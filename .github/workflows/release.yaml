@@ -19,7 +19,6 @@ jobs:
         - {arch: arm64, runner: ubuntu-24.04-arm}
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 45
-    permissions: {contents: read, packages: write}
     steps:
     - uses: actions/checkout@v5
       with:
@@ -27,21 +26,11 @@ jobs:
     - name: The tag is the version
       run: grep -qx "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
     - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
-    - run: hack/dist
-    - name: Push an image of the same programs
-      env:
-        ARCH: ${{ matrix.arch }}
-        TOKEN: ${{ github.token }}
-      run: |
-        image=ghcr.io/${GITHUB_REPOSITORY,,}:${GITHUB_REF_NAME#v}-$ARCH
-        mkdir -p programs/out && tar -xf dist/windlass_*.tar.gz -C programs/out
-        docker build --build-context build=programs --tag "$image" .
-        docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
-        docker push "$image"
+    - run: IMAGE=ghcr.io/${GITHUB_REPOSITORY,,} hack/dist
     - uses: actions/upload-artifact@v4
       with:
         name: archives-${{ matrix.arch }}
-        path: dist/*.tar.gz
+        path: dist/*.tar*
   publish:
     needs: build
     runs-on: ubuntu-24.04
@@ -59,7 +48,12 @@ jobs:
         export IMAGE=ghcr.io/${GITHUB_REPOSITORY,,} PATH=$PWD/.tools/bin:$PATH
         version=${GITHUB_REF_NAME#v}
         hack/dist --no-build
-        docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
-        docker buildx imagetools create --tag "$IMAGE:$version" "$IMAGE:$version"-{amd64,arm64}
+        hack/tools --only crane
+        crane auth login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
+        for arch in amd64 arm64; do
+          mkdir "$arch" && tar -xf "dist/image_${version}_$arch.tar" -C "$arch"
+          crane push "$arch" "$IMAGE:$version-$arch"
+        done
+        crane index append --tag "$IMAGE:$version" --manifest "$IMAGE:$version-amd64" --manifest "$IMAGE:$version-arm64"
         helm push "dist/windlass-$version.tgz" "oci://${IMAGE%/*}/charts"
         gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes dist/*

@@ -34,7 +34,7 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
     folder.parent().unwrap().to_owned()
 });
 
-fn describes_package(variable: &str) -> bool {
+pub fn describes_package(variable: &str) -> bool {
     variable.starts_with("CARGO_PKG_") || variable.starts_with("CARGO_MANIFEST_")
 }
 
