@@ -29,7 +29,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (namespace, ranges) = (bare_namespace("shop"), Default::default());
     let (review, around) = (
         Review::new(&fields, &object, &old_object),
-        Surroundings::new(&namespace, &ranges, jiff::Timestamp::UNIX_EPOCH),
+        Surroundings::new(&namespace, &ranges, &Default::default(), jiff::Timestamp::UNIX_EPOCH),
     );
     wire::encode(&fields["uid"], &POLICIES.validate(&review, &around, None), &[]);
     if let Some(mut after) = POLICIES.mutate(&review, &around).object {

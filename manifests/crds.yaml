@@ -3830,6 +3830,11 @@ spec:
                     namespace:
                       description: The workload's namespace.
                       type: string
+                    retry:
+                      description: >-
+                        It goes first because its restart for an earlier revision did not end well, so
+                        it says nothing of this one.
+                      type: boolean
                     revision:
                       description: The revision that it is to get.
                       type: string
@@ -3875,6 +3880,11 @@ spec:
                   namespace:
                     description: The workload's namespace.
                     type: string
+                  retry:
+                    description: >-
+                      It goes first because its restart for an earlier revision did not end well, so
+                      it says nothing of this one.
+                    type: boolean
                   revision:
                     description: The revision that it is to get.
                     type: string

@@ -20,6 +20,8 @@ use windlass_service::rest::{Patch, Url};
 
 use crate::programs::{Signal, command, logs, signal};
 
+pub const BARE: &str = "--without=kube-scheduler,kube-controller-manager,kubelets";
+
 pub struct Cluster {
     pub kubeconfig: PathBuf,
     pub client: Client,
@@ -67,7 +69,7 @@ impl Cluster {
 
     /// Only etcd and the API server, so that nothing changes behind a test's back.
     pub fn bare(name: &str) -> Self {
-        Self::sandbox(name, &["--without=kube-scheduler,kube-controller-manager,kubelets"])
+        Self::sandbox(name, &[BARE])
     }
 
     pub fn given(kubeconfig: PathBuf) -> Self {

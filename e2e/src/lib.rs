@@ -27,9 +27,13 @@ use std::{
 };
 
 use serde_json::Value;
+use windlass_api::version::KubeVersion;
 
 /// Generous, since it only ends a test that has failed anyway.
 pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// The version of the control plane that the comparisons run beside.
+pub const STOCK: KubeVersion = KubeVersion::new(34);
 
 /// Polls until `probe` succeeds. Its last error explains a failure.
 #[track_caller]

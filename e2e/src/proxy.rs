@@ -51,6 +51,7 @@ struct State {
     writes: Vec<Write>,
     hook: Hook,
     holds_pods: watch::Sender<bool>,
+    claimed_minor: Option<u32>,
 }
 
 pub struct Proxy {
@@ -86,6 +87,7 @@ impl Proxy {
             writes: Vec::new(),
             hook: Box::new(|_| {}),
             holds_pods: watch::Sender::new(false),
+            claimed_minor: None,
         };
         let (state, cuts) = (Arc::new(Mutex::new(state)), watch::Sender::new(()));
         let (shared, upstream, cutter) = (Arc::clone(&state), upstream.clone(), cuts.clone());
@@ -121,6 +123,11 @@ impl Proxy {
         self.state.lock().unwrap().holds_pods.send_replace(holds);
     }
 
+    /// Makes the server seem to be another version of Kubernetes.
+    pub fn claim_version(&self, minor: u32) {
+        self.state.lock().unwrap().claimed_minor = Some(minor);
+    }
+
     pub fn on_write(&self, hook: impl FnMut(&Write) + Send + 'static) {
         self.state.lock().unwrap().hook = Box::new(hook);
     }
@@ -154,6 +161,11 @@ async fn forward(
     let status = |code: u16, reason: &str| json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "reason": reason, "message": reason});
     if is_dropped {
         return None;
+    }
+    let claimed_minor = state.lock().unwrap().claimed_minor;
+    if let Some(minor) = claimed_minor.filter(|_| write.path == "/version") {
+        let info = json!({"major": "1", "minor": minor.to_string(), "gitVersion": format!("v1.{minor}.0")});
+        return Some(Response::new(info.to_string().into()));
     }
     if is_refused {
         return Response::builder().status(403).body(status(403, "Forbidden").to_string().into()).ok();

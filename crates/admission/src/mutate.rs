@@ -81,11 +81,12 @@ impl PolicySet {
     ) -> (Value, Verdict) {
         let mut pod = kind.pod(object, place.name);
         kind.complete(&mut pod, object);
-        pod::defaults::pod(pod.slot("spec"), around.limit_ranges);
+        pod::defaults::pod(pod.slot("spec"), around.limit_ranges, around.platform.version);
         let verdict = self.mutate_new_pod(&mut pod, place, around);
         if !verdict.violations.is_empty() {
-            pod::defaults::pod(pod.slot("spec"), around.limit_ranges);
+            pod::defaults::pod(pod.slot("spec"), around.limit_ranges, around.platform.version);
         }
+        pod::whole::fill_resources(pod.slot("spec"), around.platform.version);
         stored::fill(&mut pod, around.now);
         (pod, verdict)
     }
@@ -104,7 +105,7 @@ pub(crate) fn change_new_pod<'a>(
         changes: &mut changes,
     };
     rewrite::apply(applied, &mut edit);
-    defaults::apply(applied, &mut edit, around.limit_ranges);
+    defaults::apply(applied, &mut edit, around);
     changes
 }
 
@@ -132,7 +133,7 @@ pub(crate) fn change<'a>(
         Edit { slots: fresh.map(Slot::of).collect(), pod: object, whole: false, changes: &mut changes };
     rewrite::apply(applied, &mut edit);
     if debugs {
-        defaults::apply(applied, &mut edit, around.limit_ranges);
+        defaults::apply(applied, &mut edit, around);
     }
     changes
 }

@@ -64,7 +64,6 @@ impl Policy {
         );
         if let Err(fault) = require::check(&spec.require) {
             faults.push(fault.under("require"));
-            // The latest version is the strictest.
             spec.require.pod_security.iter_mut().for_each(|standard| standard.version = None);
         }
         let moves = moves(&spec, &mut faults);

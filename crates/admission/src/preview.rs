@@ -1,7 +1,12 @@
 //! The whole admission chain for a manifest, with no API server.
 
 use serde_json::{Value, json};
-use windlass_api::{json::Lenient, pod::defaults, stored, workload::Workload};
+use windlass_api::{
+    json::Lenient,
+    pod::{defaults, whole},
+    stored,
+    workload::Workload,
+};
 
 use crate::{
     PODS_DENIED, PolicySet, Review, Surroundings, Verdict, create_request, patch, sidecar::REQUESTED,
@@ -80,7 +85,7 @@ impl PolicySet {
         let is_pod = Review::new(&request, manifest, &Value::Null).creates("pods");
         let with_defaults = |mut object: Value| {
             if is_pod {
-                defaults::pod(object.slot("spec"), around.limit_ranges);
+                defaults::pod(object.slot("spec"), around.limit_ranges, around.platform.version);
             }
             windlass_api::defaults::fill(&mut object);
             object
@@ -99,7 +104,10 @@ impl PolicySet {
         let (after, mut verdict) = (mutation.object.unwrap_or_else(|| before.clone()), mutation.verdict);
         let mut mutated = manifest.clone();
         patch::replay(&mut mutated, &before, &after);
-        let admitted = with_defaults(after);
+        let mut admitted = with_defaults(after);
+        if is_pod {
+            whole::fill_resources(admitted.slot("spec"), around.platform.version);
+        }
         if verdict.allowed() {
             let mut sent = admitted.clone();
             stored::fill(&mut sent, around.now);

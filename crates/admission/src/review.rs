@@ -6,6 +6,7 @@ use windlass_api::{
     defaults::NAME_LABEL,
     json::{Lenient, split_api_version},
     matching::Match,
+    platform::Platform,
     pod::limit_range::LimitRanges,
     workload::Workload,
 };
@@ -129,6 +130,7 @@ pub struct Surroundings<'a> {
     /// The Namespace object, or null.
     pub namespace: &'a Value,
     pub limit_ranges: &'a LimitRanges,
+    pub platform: &'a Platform,
     /// The stored pod, when [`crate::PolicySet::needs_pod`] asks for it.
     pub pod: Option<&'a Value>,
     /// The stored controller of the object, when [`crate::Verdict::owner_may_help`] is set and the
@@ -142,8 +144,22 @@ pub struct Surroundings<'a> {
 }
 
 impl<'a> Surroundings<'a> {
-    pub fn new(namespace: &'a Value, limit_ranges: &'a LimitRanges, now: Timestamp) -> Self {
-        Self { namespace, limit_ranges, pod: None, owner: None, caller: None, is_converted: false, now }
+    pub fn new(
+        namespace: &'a Value,
+        limit_ranges: &'a LimitRanges,
+        platform: &'a Platform,
+        now: Timestamp,
+    ) -> Self {
+        Self {
+            namespace,
+            limit_ranges,
+            platform,
+            pod: None,
+            owner: None,
+            caller: None,
+            is_converted: false,
+            now,
+        }
     }
 }
 

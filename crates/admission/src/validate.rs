@@ -176,7 +176,11 @@ impl<'a> Trial<'a> {
         if selected && changes && !self.is_as_stored && policy.spec.mode != Mode::Enforce {
             found.extend(change(std::slice::from_ref(&applied), review, object.to_mut(), around));
             if review.creates("pods") {
-                pod::defaults::resources(object.to_mut().slot("spec"), around.limit_ranges);
+                pod::defaults::resources(
+                    object.to_mut().slot("spec"),
+                    around.limit_ranges,
+                    around.platform.version,
+                );
             }
         }
         let mut judged = selected && review.writes_pod() && policy.judges_pods();
@@ -186,11 +190,11 @@ impl<'a> Trial<'a> {
             && !(review.old_object.is_object()
                 && ["/spec", "/metadata/labels", "/metadata/annotations"].into_iter().all(is_same))
         {
-            let mut violations = require::pod(&applied, &object);
+            let mut violations = require::pod(&applied, &object, around.platform.version);
             if !violations.is_empty() && review.old_object.is_object() {
                 let before = self
                     .select(policy, review.old_object)
-                    .map(|applied| require::pod(&applied, review.old_object));
+                    .map(|applied| require::pod(&applied, review.old_object, around.platform.version));
                 let before: FxHashSet<_> = before.iter().flatten().filter_map(Violation::identity).collect();
                 violations.retain(|violation| violation.identity().is_none_or(|own| !before.contains(&own)));
             }
@@ -239,7 +243,7 @@ impl<'a> Trial<'a> {
         if policy.changes_pods && policy.spec.mode != Mode::Enforce {
             change_new_pod(std::slice::from_ref(&applied), pod.to_mut(), self.around);
         }
-        let mut found = require::pod(&applied, &pod);
+        let mut found = require::pod(&applied, &pod, self.around.platform.version);
         let mut is_judged = policy.judges_pods();
 
         let request = create_request(&pod, "pods");

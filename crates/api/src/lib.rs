@@ -23,6 +23,7 @@ pub mod key;
 pub mod manifest;
 pub mod matching;
 pub mod origin;
+pub mod platform;
 pub mod pod;
 pub mod quantity;
 mod schema;
@@ -30,6 +31,7 @@ pub mod scope;
 pub mod selector;
 pub mod stored;
 pub mod v1alpha1;
+pub mod version;
 mod wire_form;
 pub mod workload;
 

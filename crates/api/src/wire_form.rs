@@ -7,13 +7,14 @@ use serde_json::Value;
 use crate::quantity;
 
 /// Maps whose keys users choose, and whose values stay as they are.
-const TEXT_MAPS: [&str; 9] = [
+const TEXT_MAPS: [&str; 10] = [
     "annotations",
     "binaryData",
     "data",
     "labels",
     "matchLabels",
     "nodeSelector",
+    "openAPIV3Schema",
     "options",
     "parameters",
     "volumeAttributes",

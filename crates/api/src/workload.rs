@@ -79,9 +79,15 @@ impl Workload {
         format!("system:serviceaccount:kube-system:{controller}-controller")
     }
 
+    /// Of the workload, or of the Job that a CronJob makes.
+    fn maker_name(&self, object: &Value) -> String {
+        let name = object["metadata"]["name"].text();
+        if self.kind == "CronJob" { format!("{name}-{STAND_IN_MINUTE}") } else { name.to_owned() }
+    }
+
     /// Adds the labels that the controllers put on a pod. Hashes and UIDs have stand-ins.
     pub fn label(&self, pod: &mut Value, object: &Value) {
-        let name = object["metadata"]["name"].text();
+        let name = &*self.maker_name(object);
         let first = format!("{name}-0");
         let labels: &[(&str, &str)] = match self.kind {
             "Deployment" | "Rollout" => &[(TEMPLATE_HASH, STAND_IN_HASH)],
@@ -91,6 +97,7 @@ impl Workload {
                 ("statefulset.kubernetes.io/pod-name", &first),
                 ("apps.kubernetes.io/pod-index", "0"),
             ],
+            "Job" if object["spec"]["manualSelector"] == true => &[],
             "Job" | "CronJob" => &[
                 ("job-name", name),
                 ("batch.kubernetes.io/job-name", name),
@@ -107,7 +114,7 @@ impl Workload {
     /// Makes a pod the first of its workload, with all that its controller adds.
     pub fn complete(&self, pod: &mut Value, object: &Value) {
         self.label(pod, object);
-        let first = format!("{}-0", object["metadata"]["name"].text());
+        let first = format!("{}-0", self.maker_name(object));
         let job = if self.kind == "CronJob" { &object["spec"]["jobTemplate"] } else { object };
 
         match self.kind {
@@ -115,6 +122,12 @@ impl Workload {
             "CronJob" => rename_owner(pod, STAND_IN_MINUTE),
             "DaemonSet" => pin_to_node(pod),
             _ => {}
+        }
+        for owner in pod.slot("metadata").items_mut("ownerReferences") {
+            *owner.slot("blockOwnerDeletion") = true.into();
+        }
+        for finalizer in self.template(object)["metadata"]["finalizers"].items() {
+            pod.slot("metadata").slot("finalizers").list().push(finalizer.clone());
         }
         if self.group == "batch" {
             pod.slot("metadata").slot("finalizers").list().push("batch.kubernetes.io/job-tracking".into());
@@ -125,6 +138,7 @@ impl Workload {
             *pod.slot("spec").slot("hostname") = first.into();
             *pod.slot("spec").slot("subdomain") = object["spec"]["serviceName"].clone();
         } else if job["spec"]["completionMode"] == "Indexed" {
+            *pod.slot("metadata").slot("generateName") = format!("{first}-").into();
             *pod.slot("spec").slot("hostname") = first.into();
             for map in ["labels", "annotations"] {
                 pod.slot("metadata").slot(map).fill(COMPLETION_INDEX, "0");
@@ -169,7 +183,14 @@ impl Workload {
                 .chain(lasting.map(|key| (key, "NoSchedule")))
             {
                 let toleration = json!({"key": format!("node.kubernetes.io/{key}"), "operator": "Exists", "effect": effect});
-                pod["spec"].slot("tolerations").list().push(toleration);
+                let is_same = |other: &&mut Value| {
+                    ["key", "operator", "effect"].iter().all(|field| other[field] == toleration[field])
+                };
+                let tolerations = pod["spec"].slot("tolerations").list();
+                match tolerations.iter_mut().find(is_same) {
+                    Some(written) => *written = toleration,
+                    None => tolerations.push(toleration),
+                }
             }
         }
         // A StatefulSet's pods gain one volume for each claim template.

@@ -98,12 +98,12 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
                 "there is no namespace {:?}; check -n, or pass -A",
                 session.namespace
             );
-            Auditor::new(args, objects, given, session.namespace.clone())?.live(&session).await
+            Auditor::new(args, connection, objects, given, session.namespace.clone())?.live(&session).await
         })?
     } else {
         let (objects, namespace) = (files::read(&args.state)?, connection.offline_namespace());
         inventory::report(&objects, inventory::Purpose::Audit);
-        let mut auditor = Auditor::new(args, objects.clone(), given, namespace.clone())?;
+        let mut auditor = Auditor::new(args, connection, objects.clone(), given, namespace.clone())?;
         let locate = |mut object: Value| (auditor.state.kinds.locate(&mut object, &namespace), object);
         let mut objects = Vec::from_iter(objects.into_iter().map(|found| locate(found.object)));
         objects.sort_by_key(|(resource, _)| rank(resource));
@@ -120,6 +120,7 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
 impl Auditor {
     fn new(
         args: &Args,
+        connection: &connection::Flags,
         mut objects: Vec<files::Found>,
         mut given: Vec<files::Found>,
         namespace: String,
@@ -133,7 +134,12 @@ impl Auditor {
         // They may be edited exports, whose faults must not pass for those of stored objects.
         given.iter_mut().for_each(|own| own.object.slot("metadata").unset("resourceVersion"));
         objects.extend(given);
-        let state = State::new(objects, namespace.clone(), Some(windlass_placement::Config::standard()?))?;
+        let state = State::new(
+            objects,
+            namespace.clone(),
+            Some(windlass_placement::Config::standard()?),
+            connection.kube_version,
+        )?;
         let names = state.catalog.policies.keys().filter(|name| chosen.is_empty() || chosen.contains(name));
         let (policies, namespace) = (
             names.map(|name| name.as_str().into()).collect(),

@@ -2,6 +2,7 @@
 
 use kube::Client;
 use serde_json::{Value, json};
+use windlass_api::version::KubeVersion;
 
 use crate::{kubeconfig::Access, session::Session};
 
@@ -16,6 +17,9 @@ pub struct Flags {
     /// The namespace of objects that name none [default: the context's; offline, "default"]
     #[arg(long, short, global = true)]
     namespace: Option<String>,
+    /// Answer as this version of Kubernetes does, such as 1.35 [default: the cluster's or the snapshot's, or else the newest]
+    #[arg(long, global = true, value_name = "VERSION")]
+    pub kube_version: Option<KubeVersion>,
     #[command(flatten)]
     access: Access,
 }

@@ -37,6 +37,8 @@ pub struct Place {
     written: Option<(Arc<str>, Origin)>,
     /// For an object inside another, the path to it.
     prefix: String,
+    /// The object as it was written, if it had a null.
+    with_nulls: Option<Arc<Value>>,
 }
 
 #[derive(Clone, Serialize)]
@@ -54,6 +56,17 @@ impl fmt::Display for Location {
 impl Place {
     pub fn is_file(&self) -> bool {
         self.written.is_some()
+    }
+
+    /// The manifest with its nulls, which in an apply remove fields. It may have gained a namespace since.
+    pub fn restore_nulls(&self, manifest: &Value) -> Value {
+        let Some(written) = &self.with_nulls else { return manifest.clone() };
+        let mut restored = Value::clone(written);
+        restored["metadata"].unset("namespace");
+        if let Some(namespace) = manifest["metadata"].get("namespace") {
+            *restored.slot("metadata").slot("namespace") = namespace.clone();
+        }
+        restored
     }
 
     pub fn locate(&self, field: &str) -> Option<Location> {
@@ -88,15 +101,25 @@ impl fmt::Display for Place {
 impl Found {
     fn new(written: Option<(Arc<str>, Origin)>, prefix: String, mut object: Value) -> Self {
         // In a test, null says that a field must be absent.
-        if object["kind"] != "PolicyTest" {
+        let mut with_nulls = None;
+        if object["kind"] != "PolicyTest" && has_null(&object) {
+            with_nulls = written.is_some().then(|| Arc::new(object.clone()));
             drop_nulls(&mut object);
         }
         let label = format!("{} {:?}", object["kind"].text(), object["metadata"]["name"].text());
-        Self { place: Place { label, written, prefix }, object }
+        Self { place: Place { label, written, prefix, with_nulls }, object }
     }
 
     pub fn live(object: Value) -> Self {
         Self::new(None, String::new(), object)
+    }
+}
+
+fn has_null(value: &Value) -> bool {
+    match value {
+        Value::Object(fields) => fields.values().any(has_null),
+        Value::Array(items) => items.iter().any(has_null),
+        scalar => scalar.is_null(),
     }
 }
 

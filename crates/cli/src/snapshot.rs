@@ -5,7 +5,7 @@ use windlass_api::json::Lenient;
 
 use crate::{
     session::Session,
-    state::live,
+    state::{live, version},
     terminal::{self, Format},
 };
 
@@ -63,6 +63,7 @@ pub async fn run(args: &Args, session: &Session) -> anyhow::Result<bool> {
 fn cleaned(mut object: Value) -> Option<Value> {
     let is_namespace = object["kind"] == "Namespace";
     match object["kind"].text() {
+        _ if version::is_record(&object) => {}
         "ConfigMap" => object["data"] = json!({"config.yaml": object["data"].get("config.yaml")?}),
         "ReplicaSet" | "StatefulSet" | "ReplicationController" => {
             object

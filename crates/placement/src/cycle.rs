@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use windlass_api::version::Behavior;
 
 use crate::{
     cluster::{Cluster, NodeId},
@@ -106,6 +107,14 @@ impl Cycle {
                 &mut self.random,
                 &mut diagnosis.blame,
             ) {
+                Ok(candidate) if cluster.has(Behavior::PreemptionSaysWhere) => {
+                    let found = format!(
+                        "found a potential placement for pod on node {}, preempting {} victims",
+                        cluster.nodes.name(candidate.node),
+                        candidate.victims.len()
+                    );
+                    (Some(found), Preemption::Found(candidate))
+                }
                 Ok(candidate) => (None, Preemption::Found(candidate)),
                 Err(why) => (Some(why), Preemption::None),
             }

@@ -211,4 +211,5 @@ const MAX_ASSUMED: usize = 200_000;
 const GATED: &str = "Scheduling is blocked due to non-empty scheduling gates";
 
 /// The filters that a kubelet repeats for a pod that names its node.
-pub(crate) const KUBELET_CHECKS: [&str; 3] = ["NodeAffinity", "NodePorts", "NodeResourcesFit"];
+pub(crate) const KUBELET_CHECKS: [&str; 4] =
+    ["NodeAffinity", "NodeDeclaredFeatures", "NodePorts", "NodeResourcesFit"];

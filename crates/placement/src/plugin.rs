@@ -131,7 +131,14 @@ impl<'a> Rejection<'a> {
 pub(crate) enum Reason<'a> {
     Text(&'a str),
     Taint(&'a Taint),
-    Short { resource: &'a str, missing: i64 },
+    Short {
+        resource: &'a str,
+        missing: i64,
+    },
+    /// With the CSI driver's name.
+    NoDriver(&'a str),
+    /// The node could have this resource only through a DeviceClass.
+    Device(&'a str),
 }
 
 impl fmt::Display for Reason<'_> {
@@ -139,6 +146,11 @@ impl fmt::Display for Reason<'_> {
         match self {
             Self::Text(text) => f.write_str(text),
             Self::Taint(_) => f.write_str("node(s) had untolerated taint(s)"),
+            Self::NoDriver(driver) => write!(f, "{driver} CSI driver is not installed on the node"),
+            Self::Device(resource) => write!(
+                f,
+                "node(s) do not advertise {resource} (Windlass does not allocate a DeviceClass's extendedResourceName; use default-scheduler)"
+            ),
             Self::Short { resource: "pods", .. } => f.write_str("Too many pods"),
             Self::Short { resource, .. } => write!(f, "Insufficient {resource}"),
         }

@@ -81,6 +81,8 @@ impl Scheduler {
                     left => format!("request at most {} in all", describe(resource, left)),
                 }
             }
+            (Reason::Device(_), _) => "set its schedulerName to default-scheduler".to_owned(),
+            (Reason::NoDriver(driver), _) => format!("install the CSI driver {driver} on the node"),
             (_, "NodeUnschedulable") => "uncordon the node".to_owned(),
             (_, "NodeAffinity") => {
                 "relax its nodeSelector or node affinity, or label the node to match".to_owned()

@@ -53,7 +53,7 @@ impl Scheduler {
         let mut view = parse::<PodView>(Some(json))?.unwrap_or_default();
         let node = view.renew();
         let view = view.with_excerpt(json, &self.config.reach.pod);
-        let (pod, _) = Pod::read(key.clone(), view, &mut self.cluster.pools);
+        let (pod, _) = Pod::read(key.clone(), view, self.version(), &mut self.cluster.pools);
         Ok((Pod { spec_hash: self.hash_for_approval(json)?, ..pod }, node))
     }
 
@@ -88,9 +88,9 @@ impl Trial<'_> {
         }
     }
 
-    /// Adds a node, or without `json` takes one away. Its pods stay until they are lifted.
+    /// Adds a node that is yet to come, or without `json` takes one away. Its pods stay until they are lifted.
     pub fn set_node(&mut self, name: &str, json: Option<&str>) -> Result<(), FieldError> {
-        let node = self.scheduler.read_node(json)?;
+        let node = self.scheduler.read_node(json)?.map(|node| Node { is_planned: true, ..node });
         let cluster = &mut self.scheduler.cluster;
         let before = cluster.nodes.id(name).and_then(|id| cluster.nodes.get(id)).cloned();
         self.steps.push(Step::NodeSet(name.into(), before));

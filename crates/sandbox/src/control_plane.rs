@@ -58,7 +58,7 @@ fn reserve_port() -> std::io::Result<u16> {
 }
 
 impl ControlPlane {
-    pub async fn start(places: &Places, without: &[Part]) -> anyhow::Result<Self> {
+    pub async fn start(places: &Places, without: &[Part], gates: &str) -> anyhow::Result<Self> {
         let url = || reserve_port().map(|port| format!("http://127.0.0.1:{port}"));
         let (etcd, peer, port) = (url()?, url()?, reserve_port()?);
         let credentials = Credentials::write(&places.home, port)?;
@@ -86,7 +86,7 @@ impl ControlPlane {
                  --token-auth-file=tokens.csv --authorization-mode=RBAC --allow-privileged \
                  --service-account-key-file=sa.pub --service-account-signing-key-file=sa.key \
                  --service-account-issuer=https://kubernetes.default.svc --service-cluster-ip-range=127.96.0.0/16 \
-                 --egress-selector-config-file=egress.json"
+                 --egress-selector-config-file=egress.json --feature-gates={gates}"
             ),
         )?;
         let client = plane.client.clone();
@@ -100,7 +100,9 @@ impl ControlPlane {
             ready = until("kube-apiserver", is_ready) => ready?,
             failed = plane.failure() => failed?,
         }
-        let common = "--leader-elect=false --secure-port=0 --kube-api-qps=500 --kube-api-burst=1000";
+        let common = format!(
+            "--leader-elect=false --secure-port=0 --kube-api-qps=500 --kube-api-burst=1000 --feature-gates={gates}"
+        );
         if !without.contains(&Part::KubeControllerManager) {
             plane.spawn(
                 "kube-controller-manager",

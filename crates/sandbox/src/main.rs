@@ -49,6 +49,9 @@ struct Options {
     /// Parts to add
     #[arg(long, value_delimiter = ',')]
     with: Vec<Extra>,
+    /// Feature gates for the stock programs, such as DRAExtendedResource=true
+    #[arg(long, value_name = "GATES", default_value = "")]
+    feature_gates: String,
     /// Where logs go [default: a folder that is removed at the end]
     #[arg(long, value_name = "DIR")]
     logs: Option<PathBuf>,
@@ -105,7 +108,8 @@ async fn main() -> anyhow::Result<()> {
 
 async fn up(options: &Options, places: &process::Places) -> anyhow::Result<()> {
     let egress = egress::Egress::bind(places)?;
-    let mut plane = control_plane::ControlPlane::start(places, &options.without).await?;
+    let mut plane =
+        control_plane::ControlPlane::start(places, &options.without, &options.feature_gates).await?;
     let (client, simulates) = (plane.client.clone(), !options.without.contains(&Part::Kubelets));
     let site = kubelet::Site {
         client: client.clone(),

@@ -98,7 +98,8 @@ pub async fn obtain(
     let announce = async |detail: String| {
         let message = format!("{ROOM_KEPT_FOR_APPROVAL}{node}{detail}");
         if last_word.replace(detail.clone()) != detail || detail.is_empty() {
-            let report = Report { reason: "WaitingForApproval", message: message.into(), nominated: None };
+            let nominated = shared.nominates_while_binding().then(|| node.into());
+            let report = Report { reason: "WaitingForApproval", message: message.into(), nominated };
             let _ = shared
                 .reports
                 .in_passing(async |client| shared.reports.tell_now(shared, client, pod, &report).await)

@@ -20,6 +20,7 @@ use windlass_service::{
     events::Recorder,
     health::Gate,
     lease::Election,
+    version,
     watch::{Key, LIVE_PODS, Watch, resource, together},
 };
 
@@ -86,9 +87,20 @@ async fn drive(
     stand: oneshot::Sender<()>,
 ) -> bool {
     let client = server.connection.client(Lane::Urgent);
+    // How a pod is counted depends on the version.
+    let mut versions = pin!(version::changes(client.clone()));
+    match server.shutdown.run_until_cancelled(versions.next()).await.flatten() {
+        Some(version) => shared.engine.borrow_mut().set_version(version),
+        None => return true,
+    }
+
     let watches = kinds.iter().map(|&&(kind, api_version, name, plural)| {
         let watch = Watch::new(&client, resource(api_version, name, plural));
-        (kind, if kind == Kind::Pod { watch.fields(LIVE_PODS) } else { watch })
+        match kind {
+            Kind::Pod => (kind, watch.fields(LIVE_PODS)),
+            _ if kind.is_advisory() => (kind, watch.optional()),
+            _ => (kind, watch),
+        }
     });
     let mut batches = together::<_, Box<RawValue>>(watches);
     let (mut leadership, mut has_led, mut stand) = (shared.leadership.clone(), false, Some(stand));
@@ -124,6 +136,7 @@ async fn drive(
                     let _ = stand.send(());
                 }
             }
+            Some(version) = versions.next() => shared.engine.borrow_mut().set_version(version),
             Some(()) = writes.next() => while let Some(Some(())) = writes.next().now_or_never() {},
             Some(()) = OptionFuture::from(catching_up.as_mut()) => catching_up = None,
             () = tokio::task::yield_now(), if has_more => {}

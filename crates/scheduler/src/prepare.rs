@@ -5,11 +5,12 @@ use std::{cell::Cell, sync::Arc, time::Duration};
 
 use futures::{StreamExt, future::try_join_all, stream};
 use kube::Client;
-use serde_json::Value;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
 use tokio::time::timeout;
 use windlass_api::v1alpha1::spec_hash;
 use windlass_placement::{PluginFuture, Pod, Report, Reservation, Steps};
-use windlass_service::client::describe;
+use windlass_service::{client::describe, rest::Patch};
 
 use crate::{
     approval, bind,
@@ -74,7 +75,24 @@ impl Member<'_> {
             .ok_or_else(|| "the pod has been deleted".to_owned())
     }
 
+    /// An approval says this in its own report. A failure costs others a hint, and stops nothing.
+    async fn nominate(&self) {
+        let waits =
+            !self.reservation.claims.is_empty() || self.hooks().any(|steps| !steps.pre_bind.is_empty());
+        if !waits || !self.shared.nominates_while_binding() {
+            return;
+        }
+
+        let patch = json!({"metadata": {"uid": self.pod.uid}, "status": {"nominatedNodeName": self.reservation.node}});
+        let written =
+            url_of(&self.pod).join("status").patch::<IgnoredAny>(&self.shared.client, Patch::Merge, &patch);
+        if let Err(error) = written.await {
+            tracing::debug!(pod = &*self.pod.key, error = describe(&error), "cannot write a nomination");
+        }
+    }
+
     async fn permit(&self) -> Result<(), Setback> {
+        self.nominate().await;
         let node = &self.reservation.node;
         for (name, plugin) in self.hooks().flat_map(|own| &own.reserve) {
             self.reserved.update(|count| count + 1);

@@ -7,6 +7,7 @@ use std::{
 
 use kube::Client;
 use tokio::sync::Notify;
+use windlass_api::version::Behavior;
 use windlass_placement::{Pod, Scheduler};
 use windlass_service::{
     events::{Event, Recorder, Subject},
@@ -43,6 +44,11 @@ impl Shared {
     /// The engine's time.
     pub fn now(&self) -> Duration {
         self.started.elapsed()
+    }
+
+    /// Whether a pod that waits to be bound names its node, which other schedulers and autoscalers heed.
+    pub fn nominates_while_binding(&self) -> bool {
+        self.engine.borrow().version().has(Behavior::NominateWhileBinding)
     }
 
     /// Resolves when `probe` has an answer. It is asked again after each change.

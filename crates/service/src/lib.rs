@@ -27,6 +27,7 @@ pub mod rest;
 mod server;
 pub mod status;
 mod transport;
+pub mod version;
 pub mod watch;
 
 pub use flags::{Flags, rate};

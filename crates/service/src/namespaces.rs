@@ -1,19 +1,22 @@
-//! Every Namespace and its LimitRanges, which admission and its audit both consult.
+//! Every Namespace, its LimitRanges and the platform, which admission and its audit both consult.
 
 use std::sync::{Arc, PoisonError, RwLock};
 
-use futures::{StreamExt, future::Either, stream};
+use futures::{StreamExt, stream};
 use kube::Client;
 use rustc_hash::FxHashMap;
 use serde_json::Value;
 use windlass_api::{
     json::Lenient,
+    platform::{DeviceClass, Platform},
     pod::limit_range::{LimitRange, LimitRanges},
+    version::KubeVersion,
 };
 
 use crate::{
     health::Gate,
     outages::Outages,
+    version,
     watch::{Change, Key, Watch, resource, split_key},
 };
 
@@ -27,12 +30,24 @@ pub struct Namespaces {
 struct Known {
     objects: FxHashMap<Key, Arc<Value>>,
     limit_ranges: FxHashMap<String, Arc<LimitRanges>>,
+    platform: Arc<Platform>,
+}
+
+enum News {
+    Namespace(Change<Value>),
+    LimitRange(Change<LimitRange>),
+    DeviceClass(Change<DeviceClass>),
+    Version(KubeVersion),
 }
 
 impl Namespaces {
     pub fn get(&self, name: &str) -> (Option<Arc<Value>>, Arc<LimitRanges>) {
         let known = self.known.read().unwrap_or_else(PoisonError::into_inner);
         (known.objects.get(name).cloned(), known.limit_ranges.get(name).cloned().unwrap_or_default())
+    }
+
+    pub fn platform(&self) -> Arc<Platform> {
+        Arc::clone(&self.known.read().unwrap_or_else(PoisonError::into_inner).platform)
     }
 
     /// In order.
@@ -43,28 +58,44 @@ impl Namespaces {
         names
     }
 
-    /// Follows the cluster for ever. Opens `loaded` once both kinds are listed.
+    /// Follows the cluster for ever. Opens `loaded` once all is known.
     pub async fn follow(self, client: Client, loaded: Gate) {
         let watch =
             |kind, plural| Watch::new(&client, resource("v1", kind, plural)).reporting_to(&self.outages);
-        let namespaces = watch("Namespace", "namespaces").changes::<Value>();
-        let ranges = watch("LimitRange", "limitranges").changes::<LimitRange>();
-        let mut changes =
-            std::pin::pin!(stream::select(namespaces.map(Either::Left), ranges.map(Either::Right)));
-        let mut lists = 0;
-        while let Some(change) = changes.next().await {
+        let classes = Watch::new(&client, resource(DeviceClass::API_VERSION, "DeviceClass", "deviceclasses"));
+        let watches = [
+            watch("Namespace", "namespaces").changes().map(News::Namespace).boxed(),
+            watch("LimitRange", "limitranges").changes().map(News::LimitRange).boxed(),
+            classes.optional().changes().map(News::DeviceClass).boxed(),
+        ];
+        let mut loading = watches.len();
+        let mut has_version = false;
+        let versions = version::changes(client.clone()).map(News::Version).boxed();
+        let mut all = stream::select_all(watches.into_iter().chain([versions]));
+
+        while let Some(news) = all.next().await {
             let mut known = self.known.write().unwrap_or_else(PoisonError::into_inner);
-            match change {
-                Either::Left(Change::Apply(name, mut object)) => {
+            match news {
+                News::Namespace(Change::Apply(name, mut object)) => {
                     object.slot("metadata").unset("managedFields");
                     known.objects.insert(name, Arc::new(object));
                 }
-                Either::Left(Change::Delete(name)) => drop(known.objects.remove(&name)),
-                Either::Right(Change::Apply(key, range)) => known.set_range(&key, Some(range)),
-                Either::Right(Change::Delete(key)) => known.set_range(&key, None),
-                Either::Left(Change::Loaded) | Either::Right(Change::Loaded) => lists += 1,
+                News::Namespace(Change::Delete(name)) => drop(known.objects.remove(&name)),
+                News::LimitRange(Change::Apply(key, range)) => known.set_range(&key, Some(range)),
+                News::LimitRange(Change::Delete(key)) => known.set_range(&key, None),
+                News::DeviceClass(Change::Apply(name, class)) => known.set_class(&name, Some(class)),
+                News::DeviceClass(Change::Delete(name)) => known.set_class(&name, None),
+                News::Namespace(Change::Loaded)
+                | News::LimitRange(Change::Loaded)
+                | News::DeviceClass(Change::Loaded) => {
+                    loading -= 1;
+                }
+                News::Version(version) => {
+                    Arc::make_mut(&mut known.platform).version = version;
+                    has_version = true;
+                }
             }
-            if lists == 2 {
+            if loading == 0 && has_version {
                 loaded.open();
             }
         }
@@ -72,6 +103,10 @@ impl Namespaces {
 }
 
 impl Known {
+    fn set_class(&mut self, name: &str, class: Option<DeviceClass>) {
+        Arc::make_mut(&mut self.platform).store_device_class(name, class);
+    }
+
     fn set_range(&mut self, key: &str, range: Option<LimitRange>) {
         let (namespace, name) = split_key(key);
         let ranges = Arc::make_mut(self.limit_ranges.entry(namespace.to_owned()).or_default());

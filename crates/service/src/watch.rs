@@ -130,6 +130,7 @@ pub struct Watch {
     namespace: Option<String>,
     config: watcher::Config,
     outages: Option<Outages>,
+    is_optional: bool,
 }
 
 impl Watch {
@@ -141,6 +142,7 @@ impl Watch {
             namespace: None,
             config: watcher::Config::default(),
             outages: None,
+            is_optional: false,
         }
     }
 
@@ -167,55 +169,65 @@ impl Watch {
         Self { outages: Some(outages.clone()), ..self }
     }
 
+    /// For a kind that only adds to what a consumer says: while it is forbidden, it counts as empty.
+    pub fn optional(self) -> Self {
+        Self { is_optional: true, ..self }
+    }
+
     /// kube's own events, with errors logged and waited out.
     pub fn events<T: Watchable>(self) -> impl Stream<Item = Event<Viewed<T>>> + Send {
         let api = match &self.namespace {
             Some(namespace) => Api::namespaced_with(self.client, namespace, &self.resource),
             None => Api::all_with(self.client, &self.resource),
         };
+        let is_optional = self.is_optional;
         let start = move || watcher::watcher(api.clone(), self.config.clone()).boxed();
         let state = (start(), start, self.resource.plural, self.outages, 0);
-        let batches = stream::unfold(state, async |(mut source, start, resource, outages, mut failures)| {
-            if failures > 0 {
-                tokio::time::sleep(backoff(failures - 1, Duration::from_secs(5))).await;
-            }
-            let error = loop {
-                match source.next().await? {
-                    // `Init` comes before the list is even asked for, so it is no sign of health.
-                    Ok(Event::Init) if failures > 0 => {}
-                    Ok(event) => {
-                        let restarted =
-                            failures > 0 && matches!(event, Event::InitApply(_) | Event::InitDone);
-                        let events = [restarted.then_some(Event::Init), Some(event)];
-                        if let (Some(outages), Some(Event::InitDone)) = (&outages, &events[1]) {
-                            outages.end(&resource);
+        let batches =
+            stream::unfold(state, move |(mut source, start, resource, outages, mut failures)| async move {
+                if failures > 0 {
+                    tokio::time::sleep(backoff(failures - 1, Duration::from_secs(5))).await;
+                }
+                let error = loop {
+                    match source.next().await? {
+                        // `Init` comes before the list is even asked for, so it is no sign of health.
+                        Ok(Event::Init) if failures > 0 => {}
+                        Ok(event) => {
+                            let restarted =
+                                failures > 0 && matches!(event, Event::InitApply(_) | Event::InitDone);
+                            let events = [restarted.then_some(Event::Init), Some(event)];
+                            if let (Some(outages), Some(Event::InitDone)) = (&outages, &events[1]) {
+                                outages.end(&resource);
+                            }
+                            return Some((events, (source, start, resource, outages, 0)));
                         }
-                        return Some((events, (source, start, resource, outages, 0)));
+                        Err(error) => break error,
                     }
-                    Err(error) => break error,
-                }
-            };
-            let events = match &error {
-                watcher::Error::InitialListFailed(cause) | watcher::Error::WatchStartFailed(cause)
-                    if refusal(cause) == Some(404) =>
-                {
-                    source = start();
-                    outages.iter().for_each(|outages| outages.end(&resource));
-                    [Some(Event::Init), Some(Event::InitDone)]
-                }
-                watcher::Error::WatchError(status) if status.code == 410 => [None, None],
-                _ => {
-                    tracing::warn!(resource, %error, "a watch failed, and will resume");
-                    if let Some(outages) = outages.as_ref().filter(|_| failures + 1 >= OUTAGE) {
-                        outages.begin(&resource);
+                };
+                let events = match &error {
+                    watcher::Error::InitialListFailed(cause) | watcher::Error::WatchStartFailed(cause)
+                        if refusal(cause) == Some(404) || is_optional && refusal(cause) == Some(403) =>
+                    {
+                        if failures == 0 && refusal(cause) == Some(403) {
+                            tracing::warn!(resource, "these may not be read, and are taken to be absent");
+                        }
                         source = start();
+                        outages.iter().for_each(|outages| outages.end(&resource));
+                        [Some(Event::Init), Some(Event::InitDone)]
                     }
-                    [None, None]
-                }
-            };
-            failures += 1;
-            Some((events, (source, start, resource, outages, failures)))
-        });
+                    watcher::Error::WatchError(status) if status.code == 410 => [None, None],
+                    _ => {
+                        tracing::warn!(resource, %error, "a watch failed, and will resume");
+                        if let Some(outages) = outages.as_ref().filter(|_| failures + 1 >= OUTAGE) {
+                            outages.begin(&resource);
+                            source = start();
+                        }
+                        [None, None]
+                    }
+                };
+                failures += 1;
+                Some((events, (source, start, resource, outages, failures)))
+            });
         batches.flat_map(|events| stream::iter(events.into_iter().flatten()))
     }
 

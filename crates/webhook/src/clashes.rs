@@ -22,13 +22,14 @@ pub struct Clashes {
 impl Clashes {
     /// Says where the first one is, and what it breaks.
     pub fn of(&self, set: &PolicySet, template: &Arc<Template>) -> Option<String> {
+        let platform = self.namespaces.platform();
         let mut tried = HashSet::new();
         for name in self.namespaces.names() {
             if tried.len() == MAX_REGIMES {
                 break;
             }
             let (Some(namespace), limit_ranges) = self.namespaces.get(&name) else { continue };
-            let around = Surroundings::new(&namespace, &limit_ranges, Timestamp::now());
+            let around = Surroundings::new(&namespace, &limit_ranges, &platform, Timestamp::now());
 
             if !self.exempt.iter().any(|pattern| glob(pattern, &name))
                 && set.regime(template, &around).is_some_and(|regime| tried.insert(regime))

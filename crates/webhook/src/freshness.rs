@@ -13,6 +13,13 @@ use crate::peers::Peers;
 const PATIENCE: Duration = Duration::from_secs(10);
 const PERIOD: Duration = Duration::from_secs(2);
 
+/// A replica that led before it had loaded would take the others out of the Service for nothing.
+pub async fn loaded(gates: [Gate; 2]) {
+    while !gates.iter().all(Gate::is_open) {
+        sleep(PERIOD / 100).await;
+    }
+}
+
 pub async fn run(outages: Outages, candidacy: Arc<Candidacy>, mut peers: Peers, is_needed: Gate) {
     let mut last_contact = Instant::now();
     is_needed.open();

@@ -61,9 +61,10 @@ impl Judge {
                 Arc::new(live.unwrap_or_else(|| windlass_admission::bare_namespace(review.namespace)))
             }
         };
+        let platform = self.namespaces.platform();
         let around = Surroundings {
             is_converted: true,
-            ..Surroundings::new(&namespace, &limit_ranges, Timestamp::now())
+            ..Surroundings::new(&namespace, &limit_ranges, &platform, Timestamp::now())
         };
         let Stage::Validate(entry) = stage else {
             let mutation = set.mutate(review, &around);
@@ -89,8 +90,7 @@ impl Judge {
         }
         if verdict.allowed() && entry != Some(Entry::Enforce) {
             verdict.violations.extend(self.probe(review).await);
-            let reach = self.check_reach(&snapshot.catalog, review, &mut verdict);
-            let _ = tokio::time::timeout(LOOKUP_LIMIT, reach).await;
+            self.check_reach(&snapshot.catalog, review, &mut verdict).await;
             verdict.notes.extend(self.clashes.warnings(&snapshot, review));
             let typos = tokio::time::timeout(LOOKUP_LIMIT, typos::warnings(&self.client, review));
             verdict.notes.extend(typos.await.unwrap_or_default());

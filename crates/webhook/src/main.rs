@@ -124,9 +124,10 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
         ["policies", "namespaces", "certificate", "registration"].map(|name| server.health.gate(name));
     let [policies_loaded, namespaces_loaded, has_certificate, registered] = gates;
     let client = server.connection.client(Lane::Normal);
-    let election = Election::start(
+    let election = Election::start_after(
         &server,
         Some(Settings::new(&server.namespace, &args.service_name, Duration::from_secs(15))),
+        freshness::loaded([policies_loaded.clone(), namespaces_loaded.clone()]),
     );
     let mut tasks = Tasks::default();
 

@@ -1,33 +1,44 @@
 //! Which of the custom resources that a policy names lie in no namespace.
 
+use std::time::Duration;
+
+use futures::future::join_all;
 use kube::Client;
+use tokio::time::timeout;
 use windlass_admission::Policy;
 use windlass_api::{json::Lenient, scope::ClusterScoped};
-use windlass_service::{client::describe, discovery::Discovery};
+use windlass_service::discovery::Discovery;
+
+/// An aggregated API that hangs must hold up neither a review nor the other groups.
+const LIMIT: Duration = Duration::from_secs(2);
 
 /// A group that cannot be read is left out, so its rules stay as they were written.
 pub async fn discover(client: &Client, policies: &[&Policy]) -> ClusterScoped {
     let mut groups = Vec::from_iter(policies.iter().flat_map(|policy| policy.groups()));
+    groups.retain(|group| group.contains('.'));
     groups.sort_unstable();
     groups.dedup();
 
+    let reads = Vec::from_iter(groups.iter().map(|group| timeout(LIMIT, cluster_scoped(client, group))));
     let mut scoped = ClusterScoped::default();
-    for group in groups.into_iter().filter(|group| group.contains('.')) {
-        if let Err(error) = add_group(client, group, &mut scoped).await {
-            tracing::debug!(group, error = describe(&error), "cannot discover a group");
+    for (group, answer) in groups.iter().zip(join_all(reads).await) {
+        match answer {
+            Ok(Ok(resources)) => resources.iter().for_each(|resource| scoped.add(group, resource)),
+            _ => tracing::debug!(group, "cannot discover a group"),
         }
     }
     scoped
 }
 
-async fn add_group(client: &Client, group: &str, scoped: &mut ClusterScoped) -> kube::Result<()> {
+async fn cluster_scoped(client: &Client, group: &str) -> kube::Result<Vec<String>> {
     let discovery = Discovery::default();
+    let mut names = Vec::new();
     for api_version in discovery.versions(client, group).await? {
         for resource in discovery.resources(client, &api_version).await? {
             if resource["namespaced"] == false {
-                scoped.add(group, resource["name"].text());
+                names.push(resource["name"].text().to_owned());
             }
         }
     }
-    Ok(())
+    Ok(names)
 }

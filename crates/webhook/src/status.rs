@@ -17,8 +17,6 @@ use crate::{catalog::Snapshot, clashes::Clashes, registration::Effect, scopes};
 
 /// A new namespace or label can bring a sidecar under a policy, and a new definition gives a kind its scope.
 const RECHECK: Duration = Duration::from_secs(30);
-/// An aggregated API that hangs must not hold up every status.
-const DISCOVERY_LIMIT: Duration = Duration::from_secs(3);
 
 /// What the cluster makes of one snapshot.
 struct Survey {
@@ -33,19 +31,14 @@ impl Survey {
     async fn take(snapshot: &Arc<Snapshot>, clashes: &Clashes, client: &Client) -> Self {
         let catalog = &snapshot.catalog;
         let policies = Vec::from_iter(catalog.policies.keys().filter_map(|name| catalog.policy(name)));
-        let scoped = tokio::time::timeout(DISCOVERY_LIMIT, scopes::discover(client, &policies)).await;
+        let scoped = scopes::discover(client, &policies).await;
 
         let set = &snapshot.set;
         let found = set
             .templates()
             .iter()
             .filter_map(|template| Some((template.name.clone(), clashes.of(set, template)?)));
-        Self {
-            snapshot: Arc::clone(snapshot),
-            taken: Instant::now(),
-            by_template: found.collect(),
-            scoped: scoped.unwrap_or_default(),
-        }
+        Self { snapshot: Arc::clone(snapshot), taken: Instant::now(), by_template: found.collect(), scoped }
     }
 
     fn is_of(&self, snapshot: &Arc<Snapshot>) -> bool {

@@ -1,6 +1,6 @@
 //! `kubectl windlass` against a cluster.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use windlass_api::json::Lenient;
 use windlass_e2e::{becomes, eventually, merged, yaml};
 
@@ -179,11 +179,38 @@ fn explain_is_refused_whatever_the_api_server_refuses() {
     stage.kubectl("create quota none --hard=secrets=0");
     stage.expect("quota/none", "/status/used/secrets", "0");
 
+    let ports = "[{name: udp, port: 53, protocol: UDP}, {name: tcp, port: 53, protocol: TCP}]";
+    let dns = yaml(&format!(
+        "{{apiVersion: v1, kind: Service, metadata: {{name: dns}}, spec: {{ports: {ports}}}}}"
+    ));
+    run("kubectl", "apply -f -", &[&dns]).unwrap();
+    let made = |volume: &str, probe: &str| {
+        let pod = merged(
+            pod_with("", &format!("livenessProbe: {probe}")),
+            &yaml(&format!("spec: {{volumes: [{volume}]}}")),
+        );
+        workload("Deployment", "made", 0, &pod)
+    };
+    run("kubectl", "create -f -", &[&made("{name: v, emptyDir: {}}", "{httpGet: {port: 80}}")]).unwrap();
+    stage.expect("deployment/made", "/status/conditions/1/status", "True");
+    let mut remade = made("{name: v, configMap: {name: c}}", "{tcpSocket: {port: 80}}");
+    remade["spec"]["template"]["spec"]["containers"][0]["livenessProbe"]["httpGet"] = Value::Null;
+    let mut definition = CLUSTER.get(&yaml("{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: rollouts.windlass.dev}}"));
+    definition["metadata"] = yaml("{name: rollouts.windlass.dev, labels: {new: label}}");
+    let large = merged(
+        yaml("{apiVersion: v1, kind: ConfigMap, metadata: {name: c}}"),
+        &json!({"data": {"a": "a".repeat(300_000)}}),
+    );
+
     let borrower = pod("p", "spec: {serviceAccountName: robot}");
     let moved = "spec: {selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}}}";
     for (manifest, refusal) in [
         (pod("p", "{}"), ""),
         (merged(deployment.clone(), &yaml("spec: {strategy: {type: Recreate}}")), ""),
+        (merged(dns, &yaml("metadata: {labels: {a: b}}")), ""),
+        (remade, ""),
+        (definition, ""),
+        (large, "Too long"),
         (pod("Not_A_Name", "{}"), "RFC 1123"),
         (pod("p", "spec: {hostPID: true}"), "violates PodSecurity"),
         (pod("p", "spec: {priorityClassName: absent}"), "no PriorityClass"),
@@ -202,5 +229,14 @@ fn explain_is_refused_whatever_the_api_server_refuses() {
     let account = yaml("{apiVersion: v1, kind: ServiceAccount, metadata: {name: robot}}");
     let (said, _) = run("kubectl-windlass", "explain -f -", &[&account, &borrower]).unwrap();
     assert_says(&said, &["which the ServiceAccount", "among the files may change"]);
+    let other = merged(account, &yaml("metadata: {name: other}"));
+    let policy = stage.ours("AdmissionPolicy", "mode: Audit");
+    assert_says(
+        &run("kubectl-windlass", "explain -f -", &[&other, &policy, &borrower]).unwrap_err(),
+        &["by the API server"],
+    );
+
+    stage.apply(workload("Job", "stuck", 1, &borrower));
+    becomes(|| stage.windlass("why job/stuck").is_err_and(|said| said.contains("\"robot\" not found")), true);
     assert!(stage.get("serviceaccount/robot").is_null() && stage.list("pods").is_empty());
 }

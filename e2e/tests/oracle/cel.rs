@@ -92,7 +92,7 @@ fn rules_get_the_verdict_of_a_validating_admission_policy() {
         for pod in pods.iter().map(|pod| in_case(pod, case)) {
             let (request, around) = (
                 create_request(&pod, "pods"),
-                Surroundings::new(&namespace, &no_ranges, jiff::Timestamp::now()),
+                Surroundings::new(&namespace, &no_ranges, &crate::PLATFORM, jiff::Timestamp::now()),
             );
             let verdict = ours.validate(&Review::new(&request, &pod, &Value::Null), &around, None);
             let stock = cluster

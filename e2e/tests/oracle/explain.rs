@@ -83,7 +83,7 @@ fn predicted(result: &Value, text: &str) -> Value {
     }
     if object["kind"] == "Pod" {
         let ranges = LimitRanges([("l".to_owned(), typed(&yaml(LIMITS)).unwrap())].into());
-        pod::defaults::pod(&mut object["spec"], &ranges);
+        pod::defaults::pod(&mut object["spec"], &ranges, windlass_e2e::STOCK);
     }
     windlass_api::defaults::fill(&mut object);
     stored::fill(&mut object, Timestamp::now());

@@ -38,12 +38,17 @@ fn field(line: &str, key: &str) -> String {
 
 impl KubeScheduler {
     pub fn start(cluster: &Cluster, config: &Value) -> Self {
+        Self::start_with(cluster, config, "")
+    }
+
+    pub fn start_with(cluster: &Cluster, config: &Value, gates: &str) -> Self {
         let path = cluster.scratch.path().join("kube-scheduler.json");
         let client =
             json!({"clientConnection": {"kubeconfig": cluster.kubeconfig, "qps": 1000, "burst": 1000}});
         std::fs::write(&path, merged(config.clone(), &client).to_string()).unwrap();
         let mut command = tethered("kube-scheduler");
         command.args(["--secure-port=0", "--vmodule=schedule_one=10,binder=4", "--config"]).arg(path);
+        command.arg(format!("--feature-gates={gates}"));
         let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
         let (log, (sender, lines)) = (BufReader::new(child.stderr.take().unwrap()), channel());
         std::thread::spawn(move || log.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));

@@ -4,6 +4,7 @@ mod cel;
 mod connection;
 mod eviction;
 mod explain;
+mod gates;
 mod kube_scheduler;
 mod placement;
 mod placement_index;
@@ -14,12 +15,21 @@ mod why;
 
 use serde_json::Value;
 use windlass_admission::{Catalog, PolicySet};
-use windlass_api::{json::Lenient, key::key_of};
-use windlass_placement::{Kind, Scheduler};
+use windlass_api::{json::Lenient, key::key_of, platform::Platform};
+use windlass_e2e::STOCK;
+use windlass_placement::{Config, Kind, Scheduler};
 
 /// How many clusters a scheduling test generates. CI runs few; the full run sets WINDLASS_ROUNDS.
 fn rounds(usual: u64) -> u64 {
     std::env::var("WINDLASS_ROUNDS").map_or(usual, |text| text.parse().unwrap())
+}
+
+static PLATFORM: Platform = Platform::new(STOCK);
+
+fn engine(config: &Value, seed: u64) -> Scheduler {
+    let mut engine = Scheduler::new(Config::from_json(config).unwrap(), seed);
+    engine.set_version(STOCK);
+    engine
 }
 
 fn policy(spec: Value) -> PolicySet {

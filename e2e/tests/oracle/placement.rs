@@ -63,7 +63,7 @@ fn difference(ours: &Explanation, stock: &Attempt) -> Option<String> {
 }
 
 /// With no volume controller running, a claim stays as kube-scheduler has left it.
-fn follow_claim(cluster: &Cluster, engine: &mut Scheduler, claim: &Value) {
+pub fn follow_claim(cluster: &Cluster, engine: &mut Scheduler, claim: &Value) {
     let written = eventually(|| {
         let mut all = [cluster.list("v1", "persistentvolumes"), cluster.list("v1", "persistentvolumeclaims")]
             .concat()
@@ -83,7 +83,7 @@ fn generated_pods_get_the_nodes_and_scores_of_kube_scheduler() {
     let (mut differences, mut counts, mut plugins) = (Vec::new(), [0, 0], BTreeSet::new());
     for round in 0..crate::rounds(5) {
         let (cluster, mut dice, config) = (Cluster::bare("placement"), Dice::new(round), make::config(round));
-        let mut engine = Scheduler::new(Config::from_json(&config).unwrap(), 0);
+        let mut engine = crate::engine(&config, 0);
         cluster.create(&yaml("{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: heavy}, handler: h, overhead: {podFixed: {cpu: 150m, memory: 100Mi}}}"));
         NAMESPACES.iter().for_each(|name| {
             feed(&mut engine, &cluster.create_namespace(name, &make::namespace_labels(&mut dice)))

@@ -10,7 +10,7 @@ use windlass_e2e::{
     },
     merged,
 };
-use windlass_placement::{Config, Decision, Explanation, Key, Outcome, Scheduler};
+use windlass_placement::{Decision, Explanation, Key, Outcome, Scheduler};
 
 use crate::{feed, key_of, kind};
 
@@ -29,7 +29,7 @@ impl World {
     }
 
     fn rebuilt(&self) -> Scheduler {
-        let mut fresh = Scheduler::new(Config::from_json(&self.config).unwrap(), 0);
+        let mut fresh = crate::engine(&self.config, 0);
         self.objects.values().rev().for_each(|object| feed(&mut fresh, object));
         fresh
     }
@@ -81,11 +81,7 @@ fn after_any_events_the_index_the_memos_and_the_queue_agree_with_a_fresh_engine(
     let (mut binds, mut waits) = (0, 0);
     for seed in 0..30 {
         let (mut dice, config) = (Dice::new(seed), make::config(seed));
-        let mut world = World {
-            engine: Scheduler::new(Config::from_json(&config).unwrap(), seed),
-            config,
-            objects: BTreeMap::new(),
-        };
+        let mut world = World { engine: crate::engine(&config, seed), config, objects: BTreeMap::new() };
         for step in 0..150 {
             world.disturb(&mut dice, step);
             if dice.chance(80) {

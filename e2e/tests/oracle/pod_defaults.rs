@@ -57,7 +57,7 @@ fn our_defaults_are_those_of_a_dry_run() {
             .for_each(|key| pod["spec"].unset(key));
         let Ok(mut stored) = cluster.dry_run(&pod) else { continue };
         stored["spec"].unset("priority");
-        defaults::pod(&mut pod["spec"], ranges);
+        defaults::pod(&mut pod["spec"], ranges, windlass_e2e::STOCK);
         let difference = json_patch::diff(&plain(&pod["spec"], ""), &plain(&stored["spec"], ""));
         assert!(difference.is_empty(), "{difference} for {pod}");
         compared += 1;

@@ -38,7 +38,11 @@ fn generated_pods_get_the_verdict_of_built_in_pod_security() {
         };
         verdicts[usize::from(stock.is_some())] += 1;
         let denial = ours
-            .preview(&pod, "pods", &Surroundings::new(namespace, &no_ranges, jiff::Timestamp::now()))
+            .preview(
+                &pod,
+                "pods",
+                &Surroundings::new(namespace, &no_ranges, &crate::PLATFORM, jiff::Timestamp::now()),
+            )
             .verdict
             .denial();
         if denial.is_some() != stock.is_some() {

@@ -7,7 +7,7 @@ use windlass_e2e::{
     generate::{Dice, placement::config},
     merged,
 };
-use windlass_placement::{Config, Kind, Scheduler};
+use windlass_placement::Kind;
 
 use crate::{feed, key_of, kube_scheduler::KubeScheduler};
 
@@ -35,7 +35,7 @@ fn preemption_evicts_the_victims_of_kube_scheduler() {
     let mut cases = 0;
     for round in 0..crate::rounds(2) {
         let (cluster, mut dice) = (Cluster::bare("preemption"), Dice::new(round));
-        let mut engine = Scheduler::new(Config::from_json(&config(0)).unwrap(), 0);
+        let mut engine = crate::engine(&config(0), 0);
         cluster.create_namespace("shop", &json!({}));
         let mut priorities = Vec::from_iter(0..NODES * PODS_PER_NODE);
         cluster.create_all(
@@ -115,7 +115,7 @@ fn preemption_evicts_the_victims_of_kube_scheduler() {
 fn unlike_kube_scheduler_we_heed_a_budget_with_an_empty_selector() {
     let cluster = Cluster::bare("empty-selector");
     let mut dice = Dice::new(0);
-    let mut engine = Scheduler::new(Config::from_json(&config(0)).unwrap(), 0);
+    let mut engine = crate::engine(&config(0), 0);
 
     for (name, value) in [("guarded", 1), ("other", 2), ("top", 1000)] {
         cluster.create(&class(name, value));

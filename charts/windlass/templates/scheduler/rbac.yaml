@@ -15,6 +15,7 @@ rules:
 - apiGroups: [storage.k8s.io]
   resources: [storageclasses, csidrivers, csinodes, csistoragecapacities, volumeattachments]
   verbs: [list, watch]
+- {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch]}
 - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}
 - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups/status], verbs: [patch]}
 - {apiGroups: [windlass.dev], resources: [podapprovals], verbs: [list, watch]}

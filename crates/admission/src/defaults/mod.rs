@@ -10,11 +10,12 @@ use serde_json::Value;
 use windlass_api::{
     decode::FieldError,
     json::{Lenient, controller_of},
-    pod::limit_range::LimitRanges,
+    platform::Platform,
+    pod::containers,
     v1alpha1::Defaults,
 };
 
-use crate::{Violation, edit::Edit, set::Applied};
+use crate::{Surroundings, Violation, edit::Edit, set::Applied};
 
 /// Takes out the parts that are wrong, and says what was wrong with each.
 pub(crate) fn drop_faulty(defaults: &mut Defaults) -> Vec<FieldError> {
@@ -51,16 +52,16 @@ pub(crate) fn drop_faulty(defaults: &mut Defaults) -> Vec<FieldError> {
 }
 
 /// `policies` are in order of name, so that the first to fill a field wins.
-pub(crate) fn apply<'a>(policies: &'a [Applied<'a>], edit: &mut Edit<'_>, limit_ranges: &LimitRanges) {
+pub(crate) fn apply<'a>(policies: &'a [Applied<'a>], edit: &mut Edit<'_>, around: &Surroundings<'_>) {
     user::apply(policies, edit);
     security::apply(policies, edit);
     if edit.whole {
-        resources::apply(policies, edit, limit_ranges);
-        policies.iter().for_each(|applied| pod_fields(applied, edit));
+        resources::apply(policies, edit, around);
+        policies.iter().for_each(|applied| pod_fields(applied, edit, around.platform));
     }
 }
 
-fn pod_fields<'a>(applied: &'a Applied<'a>, edit: &mut Edit<'_>) {
+fn pod_fields<'a>(applied: &'a Applied<'a>, edit: &mut Edit<'_>, platform: &Platform) {
     let defaults = &applied.policy.spec.defaults;
     let pinned = !edit.spec()["nodeName"].text().is_empty()
         || controller_of(edit.pod).is_some_and(|owner| owner["kind"] == "DaemonSet");
@@ -105,11 +106,22 @@ fn pod_fields<'a>(applied: &'a Applied<'a>, edit: &mut Edit<'_>) {
         && ["", "default-scheduler"].contains(&edit.spec()["schedulerName"].text())
         && edit.spec()["schedulerName"] != **name
         && !pinned
-        && edit.spec()["resourceClaims"].items().is_empty()
+        && !needs_stock_scheduler(edit.spec(), platform)
         && !edit.is_waived(author, None)
     {
         edit.set(author, None, &["spec", "schedulerName"], name.as_str().into());
     }
+}
+
+/// Whether the pod asks for what our scheduler does not handle.
+fn needs_stock_scheduler(spec: &Value, platform: &Platform) -> bool {
+    let amounts = containers(spec).flat_map(|container| container.value["resources"].entries());
+    let mut resources = amounts.flat_map(|(_, amounts)| amounts.entries());
+
+    !spec["resourceClaims"].items().is_empty()
+        || !spec["schedulingGroup"].is_null()
+        || !spec["workloadRef"].is_null()
+        || resources.any(|(name, _)| platform.is_device(name))
 }
 
 fn chooses_nodes_by(spec: &Value, key: &str) -> bool {

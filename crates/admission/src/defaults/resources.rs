@@ -5,12 +5,13 @@ use serde_json::Value;
 use windlass_api::{
     decode::{FieldError, suggest},
     json::Lenient,
-    pod::{self, EPHEMERAL, amount, limit_range::LimitRanges},
+    pod::{self, EPHEMERAL, amount},
     quantity::Quantity,
     v1alpha1::ResourceDefaults,
 };
 
 use crate::{
+    Surroundings,
     edit::{Author, Edit, Slot},
     set::Applied,
 };
@@ -35,14 +36,14 @@ pub(super) fn check(defaults: &ResourceDefaults) -> Result<(), FieldError> {
     Ok(())
 }
 
-pub(super) fn apply<'a>(policies: &'a [Applied<'a>], edit: &mut Edit<'_>, limit_ranges: &LimitRanges) {
+pub(super) fn apply<'a>(policies: &'a [Applied<'a>], edit: &mut Edit<'_>, around: &Surroundings<'_>) {
     for side in ["requests", "limits"] {
         for applied in policies {
             let defaults = &applied.policy.spec.defaults.resources;
             for (resource, value) in if side == "requests" { &defaults.requests } else { &defaults.limits } {
                 let default =
                     Amount { author: applied.part("defaults/resources"), side, resource, value: *value };
-                for slot in default.takers(edit, limit_ranges) {
+                for slot in default.takers(edit, around) {
                     edit.set(default.author, Some(slot), &["resources", side, resource], (*value).into());
                 }
             }
@@ -58,13 +59,14 @@ struct Amount<'a> {
 }
 
 impl Amount<'_> {
-    fn takers(&self, edit: &Edit<'_>, limit_ranges: &LimitRanges) -> Vec<Slot> {
+    fn takers(&self, edit: &Edit<'_>, around: &Surroundings<'_>) -> Vec<Slot> {
+        let limit_ranges = around.limit_ranges;
         let Self { side, resource, .. } = *self;
         if ["requests", "limits"].iter().any(|side| amount(edit.spec(), side, resource).is_some()) {
             return Vec::new();
         }
         let settle = |mut spec: Value| {
-            pod::defaults::resources(&mut spec, limit_ranges);
+            pod::defaults::resources(&mut spec, limit_ranges, around.platform.version);
             spec
         };
         // What the API server will make of the pod if we do nothing.

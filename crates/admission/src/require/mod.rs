@@ -11,6 +11,7 @@ use windlass_api::{
     pod::{EPHEMERAL, amount, is_windows},
     quantity::Quantity,
     v1alpha1::{ImageRequirement, NonRoot, Require, ResourceRequirement},
+    version::KubeVersion,
 };
 
 use self::findings::Findings;
@@ -146,11 +147,11 @@ impl Findings<'_> {
     }
 }
 
-pub(crate) fn pod<'a>(applied: &'a Applied<'a>, pod: &'a Value) -> Vec<Violation> {
+pub(crate) fn pod<'a>(applied: &'a Applied<'a>, pod: &'a Value, cluster: KubeVersion) -> Vec<Violation> {
     let require = &applied.policy.spec.require;
     let mut findings = Findings::new(applied, pod);
     require.non_root.iter().for_each(|rule| findings.non_root(rule));
-    require.pod_security.iter().for_each(|standard| pod_security::check(standard, &mut findings));
+    require.pod_security.iter().for_each(|standard| pod_security::check(standard, cluster, &mut findings));
     require.images.iter().for_each(|rule| findings.images(rule));
     findings.labels();
     require.resources.iter().for_each(|rule| findings.resources(rule));

@@ -8,6 +8,7 @@ use windlass_api::{
         PodSecurity,
         SecurityLevel::{self, Baseline, Restricted},
     },
+    version::KubeVersion,
 };
 
 use super::Findings;
@@ -19,6 +20,8 @@ struct Standard {
     minor: u32,
     /// From 1.25, a Windows pod is spared the restricted controls that only Linux has.
     linux: bool,
+    /// From 1.35, a pod in a user namespace may be root there.
+    in_user_namespace: bool,
 }
 
 type Control = (&'static str, SecurityLevel, u32, fn(&mut Findings<'_>, Standard));
@@ -70,7 +73,7 @@ const RESTRICTED_VOLUMES: [&str; 9] = [
     "secret",
 ];
 /// Each with the version that first allowed it.
-const SYSCTLS: [(&str, u32); 12] = [
+const SYSCTLS: [(&str, u32); 14] = [
     ("kernel.shm_rmid_forced", 0),
     ("net.ipv4.ip_local_port_range", 0),
     ("net.ipv4.ip_unprivileged_port_start", 0),
@@ -83,6 +86,8 @@ const SYSCTLS: [(&str, u32); 12] = [
     ("net.ipv4.tcp_keepalive_time", 29),
     ("net.ipv4.tcp_rmem", 32),
     ("net.ipv4.tcp_wmem", 32),
+    ("net.ipv4.tcp_notsent_lowat", 37),
+    ("net.ipv4.tcp_slow_start_after_idle", 37),
 ];
 const SE_LINUX_TYPES: [(&str, u32); 5] = [
     ("", 0),
@@ -103,10 +108,16 @@ pub(super) fn minor_version(version: Option<&str>) -> Option<u32> {
     }
 }
 
-pub(super) fn check(asked: &PodSecurity, findings: &mut Findings<'_>) {
-    let minor = minor_version(asked.version.as_deref()).unwrap_or(u32::MAX);
-    let standard =
-        Standard { level: asked.level, minor, linux: minor < 25 || findings.spec["os"]["name"] != "windows" };
+pub(super) fn check(asked: &PodSecurity, cluster: KubeVersion, findings: &mut Findings<'_>) {
+    let known = minor_version(asked.version.as_deref()).filter(|minor| *minor <= KubeVersion::NEWEST.minor());
+    let minor = known.unwrap_or(cluster.minor());
+    let standard = Standard {
+        level: asked.level,
+        minor,
+        linux: minor < 25 || findings.spec["os"]["name"] != "windows",
+        in_user_namespace: minor >= 35 && findings.spec["hostUsers"] == false,
+    };
+
     for (address, level, since, control) in CONTROLS {
         if asked.level >= level && minor >= since {
             findings.rule = address;
@@ -282,7 +293,10 @@ fn se_linux(findings: &mut Findings<'_>, standard: Standard) {
     }
 }
 
-fn proc_mount(findings: &mut Findings<'_>, _: Standard) {
+fn proc_mount(findings: &mut Findings<'_>, standard: Standard) {
+    if standard.in_user_namespace && standard.level != Restricted {
+        return;
+    }
     findings.forbid("procMount", "remove it", |value| value != "Default");
 }
 
@@ -329,11 +343,17 @@ fn escalation(findings: &mut Findings<'_>, standard: Standard) {
     }
 }
 
-fn run_as_non_root(findings: &mut Findings<'_>, _: Standard) {
+fn run_as_non_root(findings: &mut Findings<'_>, standard: Standard) {
+    if standard.in_user_namespace {
+        return;
+    }
     findings.forbid("runAsNonRoot", "set it to true", |value| value == false);
     findings.demand("runAsNonRoot", "runAsNonRoot", "set it to true, there or on the pod");
 }
 
-fn run_as_user(findings: &mut Findings<'_>, _: Standard) {
+fn run_as_user(findings: &mut Findings<'_>, standard: Standard) {
+    if standard.in_user_namespace {
+        return;
+    }
     findings.forbid("runAsUser", "choose a user other than root", |value| value == 0);
 }

@@ -66,7 +66,7 @@ impl PolicySet {
         let request = create_request(pod, "pods");
         let mut pod =
             self.mutate(&Review::new(&request, pod, &Value::Null), around).object.unwrap_or_default();
-        windlass_api::pod::defaults::pod(pod.slot("spec"), around.limit_ranges);
+        windlass_api::pod::defaults::admitted(pod.slot("spec"), around.limit_ranges, around.platform.version);
         stored::fill(&mut pod, around.now);
 
         let mut violations =

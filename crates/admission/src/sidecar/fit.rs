@@ -3,27 +3,28 @@
 use serde_json::Value;
 use windlass_api::{
     json::Lenient,
-    pod::{self, amount, container_total, containers, limit_range::LimitRanges},
+    pod::{self, amount, container_total, containers},
     quantity::Quantity,
 };
 
 use super::Template;
-use crate::Violation;
+use crate::{Surroundings, Violation};
 
 /// LimitRanger runs again after us, and may give the sidecar a default limit below its request.
 pub(super) fn settle(
     template: &Template,
     spec: &mut Value,
     name: &str,
-    limit_ranges: &LimitRanges,
+    around: &Surroundings<'_>,
 ) -> Vec<Violation> {
+    let limit_ranges = around.limit_ranges;
     if limit_ranges.is_empty() && spec["resources"].is_null() {
         return Vec::new();
     }
     let Some(own) = containers(spec).find(|container| container.name() == name) else { return Vec::new() };
     let (list, index, field) = (own.list, own.index, own.path("resources"));
     let mut settled = spec.clone();
-    pod::defaults::resources(&mut settled, limit_ranges);
+    pod::defaults::resources(&mut settled, limit_ranges, around.platform.version);
     for (resource, request) in settled[list][index]["resources"]["requests"].clone().entries() {
         let limit = amount(&settled[list][index], "limits", resource);
         if limit.is_some() && limit < Quantity::from_json(request) {
@@ -40,10 +41,10 @@ pub(super) fn settle(
         .collect();
     for resource in ["cpu", "memory"] {
         let sidecar = |side| amount(&settled[list][index], side, resource);
-        let needs = [
-            ("requests", sidecar("requests").and(container_total(&settled, "requests", resource))),
-            ("limits", sidecar("limits")),
-        ];
+        let requested = sidecar("requests").and(container_total(&settled, "requests", resource));
+        // A request that the pod leaves open becomes that total, which its limit must cover.
+        let open_request = if amount(&settled, "requests", resource).is_none() { requested } else { None };
+        let needs = [("requests", requested), ("limits", sidecar("limits").max(open_request))];
         for (side, needed) in needs {
             if let (Some(needed), Some(whole)) = (needed, amount(&settled, side, resource))
                 && needed > whole

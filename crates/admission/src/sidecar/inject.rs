@@ -59,12 +59,7 @@ pub(crate) fn inject(
             record.insert(&template.name, &template.revision);
         }
         for name in added {
-            verdict.violations.extend(fit::settle(
-                template,
-                injection.spec,
-                name.text(),
-                around.limit_ranges,
-            ));
+            verdict.violations.extend(fit::settle(template, injection.spec, name.text(), around));
             let change =
                 Violation::new(&template.name, "sidecars", "spec", format!("given the container {name}"));
             verdict.violations.push(Violation { is_change: true, ..change });

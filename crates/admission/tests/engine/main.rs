@@ -7,5 +7,6 @@ mod properties;
 mod requirements;
 mod rules;
 mod sidecars;
+mod versions;
 mod workloads;
 mod world;

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use windlass_admission::{
     Exception, Policy, PolicySet, Review, Surroundings, Template, Verdict, create_request, patch,
 };
-use windlass_api::{manifest, pod::limit_range::LimitRanges};
+use windlass_api::{manifest, platform::Platform, pod::limit_range::LimitRanges};
 
 pub fn yaml(text: &str) -> Value {
     let wrapped = format!("{{apiVersion: v1, kind: X, value: {text}}}");
@@ -100,6 +100,7 @@ pub struct World {
     templates: Vec<Arc<Template>>,
     pub namespace: Value,
     pub limit_ranges: LimitRanges,
+    pub platform: Platform,
     pub pod: Option<Value>,
     pub owner: Option<Value>,
 }
@@ -149,8 +150,12 @@ impl World {
     }
 
     pub fn around(&self) -> Surroundings<'_> {
-        let base =
-            Surroundings::new(&self.namespace, &self.limit_ranges, "2030-01-01T00:00:00Z".parse().unwrap());
+        let base = Surroundings::new(
+            &self.namespace,
+            &self.limit_ranges,
+            &self.platform,
+            "2030-01-01T00:00:00Z".parse().unwrap(),
+        );
         Surroundings { pod: self.pod.as_ref(), owner: self.owner.as_ref(), ..base }
     }
 

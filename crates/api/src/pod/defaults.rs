@@ -4,8 +4,12 @@
 
 use serde_json::{Value, json};
 
-use super::{CONTAINER_LISTS, SIZED_LISTS, container_total, limit_range::LimitRanges};
-use crate::{image::Image, json::Lenient};
+use super::{CONTAINER_LISTS, SIZED_LISTS, limit_range::LimitRanges, whole};
+use crate::{
+    image::Image,
+    json::Lenient,
+    version::{Behavior, KubeVersion},
+};
 
 /// The default `defaultMode` of a volume, 0644.
 const FILE_MODE: i32 = 420;
@@ -34,7 +38,7 @@ pub fn template(spec: &mut Value) {
 }
 
 /// The defaults that decide a pod's resources and ports. They apply again after every webhook.
-pub fn resources(spec: &mut Value, limit_ranges: &LimitRanges) {
+pub fn resources(spec: &mut Value, limit_ranges: &LimitRanges, version: KubeVersion) {
     let host_network = spec["hostNetwork"] == true;
     for list in SIZED_LISTS {
         for container in spec.items_mut(list) {
@@ -48,27 +52,28 @@ pub fn resources(spec: &mut Value, limit_ranges: &LimitRanges) {
             }
         }
     }
-    if spec["resources"]["limits"].entries().next().is_some() {
-        for resource in ["cpu", "memory"] {
-            let total = container_total(spec, "requests", resource).map(Value::from);
-            if let Some(request) = total.or_else(|| spec["resources"]["limits"].get(resource).cloned()) {
-                spec["resources"].slot("requests").fill(resource, request);
-            }
-        }
+    if !version.has(Behavior::LatePodDefaults) {
+        whole::fill_resources(spec, version);
     }
     limit_ranges.apply_defaults(spec);
 }
 
-/// Everything that a stock API server adds to a new pod's spec.
+/// As `pod`, and what is added once no webhook can change the pod any more.
+pub fn admitted(spec: &mut Value, limit_ranges: &LimitRanges, version: KubeVersion) {
+    pod(spec, limit_ranges, version);
+    whole::fill_resources(spec, version);
+}
+
+/// Everything that a stock API server adds to a new pod's spec before it calls a webhook.
 ///
 /// Left out, because they need other objects: a PriorityClass's value, a RuntimeClass's overhead,
 /// and what a ServiceAccount says about tokens and pull secrets.
-pub fn pod(spec: &mut Value, limit_ranges: &LimitRanges) {
+pub fn pod(spec: &mut Value, limit_ranges: &LimitRanges, version: KubeVersion) {
     if spec["serviceAccountName"].text().is_empty() && spec["serviceAccount"].text().is_empty() {
         *spec.slot("serviceAccountName") = "default".into();
     }
     template(spec);
-    resources(spec, limit_ranges);
+    resources(spec, limit_ranges, version);
     spec.fill("enableServiceLinks", true);
     spec.fill("preemptionPolicy", "PreemptLowerPriority");
     if spec["automountServiceAccountToken"] != false {

@@ -2,6 +2,7 @@
 
 pub mod defaults;
 pub mod limit_range;
+pub mod whole;
 
 use serde_json::Value;
 

@@ -156,6 +156,9 @@ pub struct SidecarRestart {
     /// When the restart began.
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub since: jiff::Timestamp,
+    /// It goes first because its restart for an earlier revision did not end well, so it says nothing of this one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub retry: bool,
 }
 
 /// Live pods that were injected, counted by the controller.

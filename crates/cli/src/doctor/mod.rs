@@ -7,7 +7,9 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 use serde_json::{Value, json};
 use windlass_admission::Catalog;
-use windlass_api::{API_VERSION, crds, image::Image, json::Lenient, manifest, selector::LabelSelector};
+use windlass_api::{
+    API_VERSION, crds, image::Image, json::Lenient, manifest, selector::LabelSelector, version::KubeVersion,
+};
 use windlass_placement::Config;
 use windlass_service::{
     client::{describe, refusal},
@@ -22,7 +24,6 @@ use crate::{
     terminal::{BAD, DOUBTFUL, FAINT, GOOD, Output, PLAIN},
 };
 
-const OLDEST_MINOR: u32 = 33;
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const REGISTRATIONS: &str = "admissionregistration.k8s.io/v1";
 
@@ -108,13 +109,15 @@ pub async fn run(args: &Args, session: &Session) -> anyhow::Result<bool> {
     Ok(checks.iter().all(|own| own.result != Grade::Failed))
 }
 
-fn kubernetes(version: &Value) -> Finding {
-    let (shown, minor) =
-        (version["gitVersion"].text(), version["minor"].text().trim_end_matches('+').parse().unwrap_or(0));
-    if OLDEST_MINOR <= minor {
-        fine(shown)
-    } else {
-        failed(format!("{shown} is too old"), format!("upgrade to 1.{OLDEST_MINOR} or later"))
+fn kubernetes(info: &Value) -> Finding {
+    let shown = info["gitVersion"].text();
+    let version = KubeVersion::of_server(info).unwrap_or_default();
+    match version.caveat() {
+        None => fine(shown),
+        Some(_) if version < KubeVersion::OLDEST => {
+            failed(format!("{shown} is too old"), format!("upgrade to {} or later", KubeVersion::OLDEST))
+        }
+        Some(caveat) => (Grade::Warning, caveat, "upgrade Windlass".to_owned()),
     }
 }
 

@@ -48,7 +48,7 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
     let manifests = files::read(&args.filename)?;
     ensure!(!manifests.is_empty(), "no object was found; give -f a file that holds a manifest");
     let (objects, namespace) = args.source.objects(connection)?;
-    let mut state = args.source.build(objects, namespace)?;
+    let mut state = args.source.build(objects, namespace, connection.kube_version)?;
     state.caller = connection.offline_caller();
     let mut lacks_groundwork = false;
     let mut rehearsed = Vec::new();

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 use serde::Serialize;
-use serde_json::Value;
 use windlass_api::decode::FieldError;
 
 use self::suite::{Case, Suite};
@@ -66,11 +65,7 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
     let mut cases = Vec::new();
     for file in files::tests(&args.paths)? {
         for found in files::read_file(&file)? {
-            cases.extend(run_suite(
-                &found,
-                file.parent().unwrap_or(Path::new("")),
-                &connection.offline_caller(),
-            )?);
+            cases.extend(run_suite(&found, file.parent().unwrap_or(Path::new("")), connection)?);
         }
     }
     ensure!(!cases.is_empty(), "no test was found; name a folder that holds files ending in .test.yaml");
@@ -108,7 +103,7 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
 fn run_suite(
     Found { place, object }: &Found,
     folder: &Path,
-    caller: &Option<Value>,
+    connection: &connection::Flags,
 ) -> anyhow::Result<Vec<Verdict>> {
     let suite = Suite::read(object).map_err(|error| place.fault(&error))?;
     let source = Source {
@@ -119,13 +114,15 @@ fn run_suite(
     if objects.is_empty() || !objects.iter().all(|found| inventory::is_read(&found.object)) {
         inventory::report(&objects, inventory::Purpose::Preview);
     }
-    let fresh = || source.build(objects.clone(), namespace.to_owned());
+    let pinned = suite.kube_version.as_deref().map(str::parse).transpose();
+    let pinned = pinned.map_err(|advice: String| place.fault(&FieldError::new("kubeVersion", advice)))?;
+    let fresh = || source.build(objects.clone(), namespace.to_owned(), connection.kube_version.or(pinned));
     let (mut state, mut verdicts) = (fresh()?, Vec::new());
     for (index, case) in suite.cases.iter().enumerate() {
         let field = format!("cases[{index}]");
         let inputs = inputs(case, place, &field, folder)?;
         let changes_state = inputs.iter().any(|input| State::is_joined_by(&input.object));
-        state.caller = caller.clone();
+        state.caller = connection.offline_caller();
         let outcomes = state.judge(inputs)?;
         // What has joined the state must not reach the next case.
         if changes_state {

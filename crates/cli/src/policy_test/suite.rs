@@ -22,6 +22,7 @@ pub struct Suite {
     /// Policies, namespaces, nodes and so on, from the test file's folder.
     pub state: Vec<PathBuf>,
     pub scheduler_config: Option<PathBuf>,
+    pub kube_version: Option<String>,
     /// For inputs that name none.
     pub namespace: Option<String>,
     pub cases: Vec<Case>,

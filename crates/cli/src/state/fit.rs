@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::Value;
 use windlass_api::{decode::FieldError, json::Lenient, key::key_of, workload::Workload};
-use windlass_placement::{Explanation, Key, Kind, Pod, Trial};
+use windlass_placement::{Blocker, Explanation, Key, Kind, Pod, Trial};
 
 use super::State;
 
@@ -49,6 +49,8 @@ pub struct Fit {
     pub explanation: Explanation,
     pub replicas: Option<Replicas>,
     pub members: Vec<Arc<Pod>>,
+    /// A ResourceQuota that has no room for a workload's first pod.
+    pub quota: Option<Blocker>,
 }
 
 /// How many pods a workload runs at once.
@@ -100,7 +102,7 @@ impl State {
             Workload::of(manifest).map(|own| own.kind),
             pod["metadata"]["labels"].get(windlass_placement::POD_GROUP_LABEL).is_some(),
         );
-        let mut fit = Fit { explanation, replicas: None, members: Vec::new() };
+        let mut fit = Fit { explanation, replicas: None, members: Vec::new(), quota: None };
         if kind == Some("DaemonSet") {
             let nodes = fit.explanation.nodes.iter();
             let meant = Vec::from_iter(
@@ -114,6 +116,9 @@ impl State {
         }
         let (wanted, draft) =
             (if kind.is_some() { wanted(manifest) } else { 1 }, self.scheduler.draft(&key, &first)?);
+        if kind.is_some() && wanted > 0 {
+            fit.quota = self.scheduler.quota_blocker(&draft, wanted);
+        }
         let has_own_claims = manifest["spec"]["volumeClaimTemplates"].is_array() || !made.is_empty();
         let mut pods = Vec::new();
         for ordinal in 0..wanted.min(MAX_REPLICAS) {

@@ -10,7 +10,7 @@ use windlass_admission::{Catalog, PolicySet, Preview, Surroundings, Violation};
 use windlass_api::{
     decode::FieldError, field, json::Lenient, key::key_of, v1alpha1::Mode, workload::Workload,
 };
-use windlass_placement::{Explanation, POD_GROUP_LABEL, Pod};
+use windlass_placement::{Explanation, Key, POD_GROUP_LABEL, Pod};
 
 use super::{Namespaces, Replicas, State, form, inventory, reapply};
 use crate::{
@@ -74,6 +74,13 @@ pub struct Located {
     pub violation: Violation,
     #[serde(flatten)]
     pub location: Option<Location>,
+}
+
+impl Admission {
+    pub fn warn(&mut self, warning: String) {
+        self.warnings.push(warning.clone());
+        self.notes.push(warning);
+    }
 }
 
 impl Identity {
@@ -174,7 +181,7 @@ impl Case {
         let mut preview = policies.preview(&self.manifest, &self.resource, &around);
 
         if let Some(stored) = &self.stored {
-            let update = reapply::applied(stored, &self.manifest).map(|object| {
+            let update = reapply::applied(stored, &self.place.restore_nulls(&self.manifest)).map(|object| {
                 policies.preview_update(&object, &reapply::as_sent(stored.clone()), &self.resource, &around)
             });
             let of_pods = std::mem::replace(&mut preview.verdict, update.unwrap_or_default());
@@ -232,7 +239,7 @@ impl State {
     }
 
     /// Room that is held for a gang is not there for the manifests, unless they are that gang.
-    fn hold_room(&mut self, manifests: &[Found]) {
+    fn hold_room(&mut self, manifests: &[Found]) -> Option<Key> {
         let gang_of = |Found { object, .. }: &Found| {
             let pod = Workload::of(object).map_or(object, |kind| kind.template(object));
             let name = pod["metadata"]["labels"][POD_GROUP_LABEL].as_str()?;
@@ -240,7 +247,7 @@ impl State {
             Some(format!("{namespace}/{name}"))
         };
         let gangs = Vec::from_iter(manifests.iter().filter_map(gang_of));
-        self.scheduler.hold_room(Timestamp::now().as_second(), &gangs);
+        self.scheduler.hold_room(Timestamp::now().as_second(), &gangs)
     }
 
     fn has_claim(&self, object: &Value) -> bool {
@@ -251,7 +258,7 @@ impl State {
 
     pub fn judge(&mut self, manifests: Vec<Found>) -> anyhow::Result<Vec<Outcome>> {
         self.join(&manifests)?;
-        self.hold_room(&manifests);
+        let holder = self.hold_room(&manifests);
         let caller = self.caller.clone();
         let (mut results, progress) =
             (Vec::with_capacity(manifests.len()), terminal::progress().with_message("judging"));
@@ -286,6 +293,14 @@ impl State {
             group.gang = gangs.get(&Some(key)).and_then(|members| self.fit_gang(members));
         }
         seat_members(&mut results);
+        if let Some(holder) = holder {
+            for outcome in results.iter_mut().filter(|outcome| outcome.placement.is_some() && !outcome.fits())
+            {
+                outcome
+                    .admission
+                    .warn(format!("some room is held for the PodGroup {holder}, and counts as taken"));
+            }
+        }
         Ok(results)
     }
 
@@ -307,7 +322,7 @@ impl State {
     }
 
     fn place(&mut self, case: Case, mut preview: Preview) -> Result<Outcome, FieldError> {
-        let (Case { place, manifest, object, had_namespace, .. }, mut notes) = (case, Vec::new());
+        let (Case { place, manifest, object, had_namespace, stored, .. }, mut notes) = (case, Vec::new());
         let (allowed, workload) = (preview.verdict.allowed(), Workload::of(&manifest));
         let (mut placement, mut replicas, mut members) = (None, None, Vec::new());
         let is_barren = workload.is_some() && preview.pod.is_none();
@@ -318,6 +333,8 @@ impl State {
                 fit.map_err(|error| workload.map_or(error.clone(), |kind| error.under(kind.template_path)))?;
             if allowed && !fit.explanation.nodes.is_empty() {
                 notes.extend(fit.explanation.warnings.iter().cloned());
+                // The pods of one that exists are in the quota already.
+                notes.extend(fit.quota.filter(|_| stored.is_none()).map(|blocker| blocker.message));
                 (placement, replicas, members) = (Some(fit.explanation), fit.replicas, fit.members);
             }
         }

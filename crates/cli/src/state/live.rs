@@ -12,8 +12,8 @@ use windlass_service::{
     watch::LIVE_PODS,
 };
 
-use super::OURS;
-use crate::{files::Found, terminal};
+use super::{OURS, version};
+use crate::{files::Found, session::words, terminal};
 
 const CLASSES: [(&str, &str); 2] =
     [("scheduling.k8s.io/v1", "priorityclasses"), ("node.k8s.io/v1", "runtimeclasses")];
@@ -35,7 +35,8 @@ pub fn ours(url: Url) -> Url {
 pub async fn read(client: &Client, part: Part) -> anyhow::Result<Vec<Found>> {
     let placement =
         Kind::ALL.iter().map(|(_, api_version, _, resource)| (*api_version, *resource)).chain(CLASSES);
-    let placement = placement.filter(|(_, resource)| part == Part::All || *resource == "namespaces");
+    let placement = placement
+        .filter(|(_, resource)| part == Part::All || ["namespaces", "deviceclasses"].contains(resource));
     let admission = Catalog::KINDS
         .map(|(_, resource)| (API_VERSION, resource))
         .into_iter()
@@ -62,13 +63,18 @@ pub async fn read(client: &Client, part: Part) -> anyhow::Result<Vec<Found>> {
                     ))
                 });
             }
-            Err(error) if resource == "resourcequotas" && refusal(&error) == Some(403) => {
+            Err(error)
+                if ["resourcequotas", "deviceclasses"].contains(&resource)
+                    && refusal(&error) == Some(403) =>
+            {
                 progress.suspend(|| {
-                    terminal::warn("you may not list resourcequotas, so none is named as a cause")
+                    terminal::warn(&format!("you may not list {resource}, so none is named as a cause"))
                 });
             }
             outcome => drop(outcome.map_err(|error| anyhow!("{resource}: {}", describe(&error)))?),
         }
     }
+    let cluster_version = windlass_service::version::read(client).await.map_err(words)?;
+    found.push(Found::live(version::record(cluster_version)));
     Ok(found)
 }

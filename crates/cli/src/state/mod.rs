@@ -12,6 +12,7 @@ pub mod live;
 mod namespaces;
 mod reapply;
 pub mod rehearsal;
+pub mod version;
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
@@ -32,6 +33,7 @@ use windlass_api::{
     manifest,
     matching::glob,
     pod::defaults,
+    version::KubeVersion,
 };
 use windlass_placement::{Config, Key, Kind, Scheduler};
 use windlass_service::{client::describe, rest::Url};
@@ -74,9 +76,14 @@ impl Source {
         Ok((objects, connection.offline_namespace()))
     }
 
-    pub fn build(&self, objects: Vec<Found>, namespace: String) -> anyhow::Result<State> {
+    pub fn build(
+        &self,
+        objects: Vec<Found>,
+        namespace: String,
+        version: Option<KubeVersion>,
+    ) -> anyhow::Result<State> {
         let config = self.scheduler_config.as_ref().map(|path| Config::simulating_draft(path));
-        State::new(objects, namespace, config.transpose()?)
+        State::new(objects, namespace, config.transpose()?, version)
     }
 }
 
@@ -133,7 +140,12 @@ fn installed_config(objects: &[Found], exempt: Option<&[String]>) -> anyhow::Res
 
 impl State {
     /// A cluster may have stored a broken policy, whose broken parts are then left out. Written by hand, it is bad input.
-    pub fn new(mut objects: Vec<Found>, namespace: String, config: Option<Config>) -> anyhow::Result<Self> {
+    pub fn new(
+        mut objects: Vec<Found>,
+        namespace: String,
+        config: Option<Config>,
+        version: Option<KubeVersion>,
+    ) -> anyhow::Result<Self> {
         let exempt = exempt_namespaces(&objects);
         let mut state = Self {
             scheduler: Scheduler::new(
@@ -154,6 +166,10 @@ impl State {
             caller: None,
             stored: HashMap::new(),
         };
+        let version = version::choose(version, &objects);
+        state.scheduler.set_version(version);
+        Arc::make_mut(&mut state.namespaces).platform.version = version;
+
         // These take defaults from the other objects.
         objects.sort_by_key(|own| ["Pod", "PersistentVolumeClaim"].contains(&own.object["kind"].text()));
         for Found { place, object } in objects {
@@ -237,7 +253,7 @@ impl State {
     pub fn as_stored(&self, mut pod: Value) -> Value {
         if pod["metadata"]["resourceVersion"].is_null() {
             let ranges = self.namespaces.surroundings(pod["metadata"]["namespace"].text()).limit_ranges;
-            defaults::pod(pod.slot("spec"), ranges);
+            defaults::admitted(pod.slot("spec"), ranges, self.scheduler.version());
             self.classes.apply(pod.slot("spec"));
         }
         pod
@@ -264,6 +280,9 @@ impl State {
             "Namespace" => {
                 windlass_api::defaults::fill(&mut object);
                 Arc::make_mut(&mut self.namespaces).objects.insert(name, object.clone());
+            }
+            "DeviceClass" => {
+                Arc::make_mut(&mut self.namespaces).platform.store_device_class(&name, Some(typed(&object)?));
             }
             "StorageClass" => drop(self.storage.0.insert(name, object.clone())),
             "PersistentVolumeClaim" => {

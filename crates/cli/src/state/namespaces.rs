@@ -5,12 +5,13 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use serde_json::Value;
 use windlass_admission::Surroundings;
-use windlass_api::pod::limit_range::LimitRanges;
+use windlass_api::{platform::Platform, pod::limit_range::LimitRanges};
 
 #[derive(Clone, Default)]
 pub struct Namespaces {
     pub(super) objects: HashMap<String, Value>,
     pub(super) limit_ranges: HashMap<String, LimitRanges>,
+    pub(super) platform: Platform,
     /// For a namespace that has none.
     no_ranges: LimitRanges,
 }
@@ -21,6 +22,7 @@ impl Namespaces {
         Surroundings::new(
             self.objects.get(namespace).unwrap_or(&Value::Null),
             self.limit_ranges.get(namespace).unwrap_or(&self.no_ranges),
+            &self.platform,
             Timestamp::now(),
         )
     }

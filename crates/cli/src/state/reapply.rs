@@ -23,28 +23,43 @@ const MERGE_KEYS: [(&str, &[&str]); 10] = [
     ("volumes", &["name"]),
 ];
 
-/// `None` if the manifest is as it was last applied and nothing has drifted, so that kubectl sends nothing.
-pub fn applied(stored: &Value, manifest: &Value) -> Option<Value> {
-    let record = &stored["metadata"]["annotations"][LAST_APPLIED];
-    let last: Value = serde_json::from_str(record.text()).unwrap_or_default();
-    let mut wanted = manifest.clone();
-    wanted.unset("status");
-    ["uid", "creationTimestamp", "resourceVersion"].iter().for_each(|key| wanted["metadata"].unset(key));
-    wanted["metadata"].fill("annotations", json!({}));
-    wanted["metadata"]["annotations"].unset(LAST_APPLIED);
+/// The manifest as kubectl records it in the object.
+fn recorded(manifest: &Value) -> Value {
+    let mut record = manifest.clone();
+    record["metadata"].fill("annotations", json!({}));
+    record["metadata"]["annotations"].unset(LAST_APPLIED);
+    record
+}
 
-    let mut object = stored.clone();
-    let merger = Merger { is_built_in: !stored::is_custom(stored["apiVersion"].text()) };
-    merger.merge(&mut object, &last, &wanted, "");
-    for pointer in ["/status", "/metadata/uid", "/metadata/creationTimestamp", "/metadata/resourceVersion"] {
-        let Some((parent, key)) = pointer.rsplit_once('/') else { continue };
-        if let Some((parent, value)) = object.pointer_mut(parent).zip(stored.pointer(pointer)) {
-            *parent.slot(key) = value.clone();
+/// The object with the record that kubectl adds, which counts towards the limit on annotations.
+pub fn with_record(mut object: Value, manifest: &Value) -> Value {
+    *object.slot("metadata").slot("annotations").slot(LAST_APPLIED) = recorded(manifest).to_string().into();
+    object
+}
+
+/// The object after kubectl's patch, before any default. A null in the manifest removes a field.
+///
+/// `None` if the manifest is as it was last applied and nothing has drifted, so that kubectl sends nothing.
+pub fn patched(stored: &Value, manifest: &Value) -> Option<Value> {
+    let record = &stored["metadata"]["annotations"][LAST_APPLIED];
+    let mut last: Value = serde_json::from_str(record.text()).unwrap_or_default();
+    let mut wanted = recorded(manifest);
+    for written in [&mut last, &mut wanted] {
+        written.unset("status");
+        if let Some(metadata) = written.get_mut("metadata") {
+            ["uid", "creationTimestamp", "resourceVersion"].iter().for_each(|key| metadata.unset(key));
         }
     }
 
-    let object = as_sent(object);
-    (last.is_null() || object != as_sent(stored.clone())).then_some(object)
+    let mut object = stored.clone();
+    Merger { object: stored }.merge(&mut object, &last, &wanted, "");
+    drop_nulls(&mut object);
+    (last.is_null() || as_sent(object.clone()) != as_sent(stored.clone())).then_some(object)
+}
+
+/// As `patched`, in the form in which a webhook gets it.
+pub fn applied(stored: &Value, manifest: &Value) -> Option<Value> {
+    patched(stored, manifest).map(as_sent)
 }
 
 pub fn as_sent(mut object: Value) -> Value {
@@ -57,14 +72,55 @@ pub fn as_sent(mut object: Value) -> Value {
     object
 }
 
-struct Merger {
-    is_built_in: bool,
+struct Merger<'a> {
+    /// Only its kind is read.
+    object: &'a Value,
 }
 
-impl Merger {
+/// The position of the item that is the same as `items[index]`. Of those with one key, such as a port
+/// that has two protocols, the first goes with the first.
+fn counterpart(list: &[Value], items: &[Value], index: usize, key: &str) -> Option<usize> {
+    let is_same = |other: &Value| other[key] == items[index][key];
+    let earlier = items[..index].iter().filter(|other| is_same(other)).count();
+    (0..list.len()).filter(|position| is_same(&list[*position])).nth(earlier)
+}
+
+impl Merger<'_> {
+    fn is_built_in(&self) -> bool {
+        !stored::is_custom(self.object["apiVersion"].text())
+    }
+
     fn key_of(&self, list: &str, items: &[Value]) -> Option<&'static str> {
-        let (_, keys) = MERGE_KEYS.iter().find(|(name, _)| self.is_built_in && *name == list)?;
+        let has_atomic_lists =
+            ["NetworkPolicy", "EndpointSlice", "Endpoints"].contains(&self.object["kind"].text());
+        let (_, keys) =
+            MERGE_KEYS.iter().find(|(name, _)| self.is_built_in() && !has_atomic_lists && *name == list)?;
         keys.iter().copied().find(|key| items.iter().all(|item| !item[key].is_null()))
+    }
+
+    fn merge_list(&self, present: &mut Vec<Value>, last: &[Value], items: &[Value], field: &str, key: &str) {
+        let is_kept = |index: &usize| {
+            counterpart(items, present, *index, key).is_some()
+                || counterpart(last, present, *index, key).is_none()
+        };
+        *present = (0..present.len()).filter(is_kept).map(|index| present[index].clone()).collect();
+
+        for (index, item) in items.iter().enumerate() {
+            let before =
+                counterpart(last, items, index, key).map_or(&Value::Null, |position| &last[position]);
+            let Some(position) = counterpart(present, items, index, key) else {
+                present.push(item.clone());
+                continue;
+            };
+            // A volume has one source, so a new one takes the old one away.
+            if field == "volumes"
+                && item.entries().count() > 1
+                && let Value::Object(fields) = &mut present[position]
+            {
+                fields.retain(|name, _| item.get(name).is_some());
+            }
+            self.merge(&mut present[position], before, item, "");
+        }
     }
 
     /// What has left the manifest goes, and what others have added stays.
@@ -75,7 +131,7 @@ impl Merger {
                     .filter(|(key, _)| !fields.contains_key(*key))
                     .for_each(|(key, _)| stored.unset(key));
                 // A new type of strategy takes the defaults of the old one away.
-                if self.is_built_in
+                if self.is_built_in()
                     && field == "strategy"
                     && stored["type"] != wanted["type"]
                     && !wanted["type"].is_null()
@@ -85,16 +141,7 @@ impl Merger {
                 fields.iter().for_each(|(key, value)| self.merge(stored.slot(key), &last[key], value, key));
             }
             (Value::Array(present), Value::Array(items)) if let Some(key) = self.key_of(field, items) => {
-                let find =
-                    |list: &[Value], item: &Value| list.iter().position(|other| other[key] == item[key]);
-                present.retain(|item| find(items, item).is_some() || find(last.items(), item).is_none());
-                for item in items {
-                    let before = find(last.items(), item).map_or(&Value::Null, |index| &last[index]);
-                    match find(present, item) {
-                        Some(index) => self.merge(&mut present[index], before, item, ""),
-                        None => present.push(item.clone()),
-                    }
-                }
+                self.merge_list(present, last.items(), items, field, key);
             }
             // The API server has only added its defaults.
             (stored, Value::Array(items))

@@ -11,19 +11,17 @@ use windlass_service::{
     rest::Url,
 };
 
-use super::{Identity, Outcome, READS_AT_ONCE, State, inventory, reapply};
+use super::{Identity, Outcome, READS_AT_ONCE, State, reapply};
 use crate::{files::Found, terminal};
 
-/// Kinds beside the engines' own that bear on whether the API server admits other objects.
-const GROUNDWORK: [&str; 11] = [
-    "ClusterRole",
-    "ClusterRoleBinding",
+/// What other admission is configured with. The API server's refusal names it.
+const JUDGES: [&str; 9] = [
+    "AdmissionException",
+    "AdmissionPolicy",
     "MutatingAdmissionPolicy",
     "MutatingAdmissionPolicyBinding",
     "MutatingWebhookConfiguration",
-    "Role",
-    "RoleBinding",
-    "ServiceAccount",
+    "SidecarTemplate",
     "ValidatingAdmissionPolicy",
     "ValidatingAdmissionPolicyBinding",
     "ValidatingWebhookConfiguration",
@@ -49,55 +47,63 @@ pub enum Answer {
 impl State {
     /// One answer for each manifest. Nothing is stored.
     pub async fn rehearse(&self, client: &Client, manifests: &[Found]) -> Vec<Answer> {
-        let writes = Vec::from_iter(manifests.iter().map(|found| self.write_for(&found.object)));
-        let groundwork = Vec::from_iter(writes.iter().flatten().filter(|write| write.is_groundwork()));
+        let writes = Vec::from_iter(manifests.iter().map(|found| self.write_for(found)));
+        let all = Vec::from_iter(writes.iter().flatten());
 
         let answer = async |write: &Option<Write>| match write {
-            Some(write) => write.rehearse(client, &groundwork).await,
+            Some(write) => write.rehearse(client, &all).await,
             None => Answer::Accepted,
         };
         stream::iter(&writes).map(answer).buffered(READS_AT_ONCE).collect().await
     }
 
     /// `None` if kubectl would send nothing.
-    fn write_for(&self, manifest: &Value) -> Option<Write> {
-        let mut object = manifest.clone();
-        let resource = self.kinds.locate(&mut object, &self.namespace);
-        let identity = Identity::of(&object);
+    fn write_for(&self, found: &Found) -> Option<Write> {
+        let mut manifest = found.object.clone();
+        let resource = self.kinds.locate(&mut manifest, &self.namespace);
+        let identity = Identity::of(&manifest);
 
         let stored = self.stored.get(&identity);
-        match stored {
-            Some(stored) => object = reapply::applied(stored, &object)?,
-            None => object["metadata"].unset("resourceVersion"),
+        let mut object = match stored {
+            Some(stored) => reapply::patched(stored, &found.place.restore_nulls(&manifest))?,
+            None => manifest.clone(),
+        };
+        if stored.is_none() {
+            object["metadata"].unset("resourceVersion");
         }
+        let object = reapply::with_record(object, &manifest);
         Some(Write { identity, resource, object, is_update: stored.is_some() })
     }
 }
 
-impl Write {
-    fn is_groundwork(&self) -> bool {
-        State::is_joined_by(&self.object) || GROUNDWORK.contains(&&*self.identity.kind)
-    }
+/// Whether a message has this name as a whole word.
+fn names(message: &str, name: &str) -> bool {
+    message.split([' ', '"', '/', ':']).any(|word| word == name)
+}
 
-    /// Whether storing this first could turn a refusal of `other` into an acceptance.
-    fn may_mend(&self, other: &Self, code: u16) -> bool {
+impl Write {
+    /// Whether storing this first could undo the refusal of `other`. Only the message says who has refused.
+    fn may_mend(&self, other: &Self, code: u16, message: &str) -> bool {
         let Identity { kind, namespace, name, .. } = &self.identity;
-        let is_about_fields = matches!(code, 400 | 422);
+        let is_by_a_judge = message.contains("webhook \"") || message.contains("AdmissionPolicy '");
+        let is_by_a_plugin = matches!(code, 403 | 404) && !is_by_a_judge;
         let is_near = namespace.is_empty() || *namespace == other.identity.namespace;
-        let is_about_rights = |kind: &str| kind.contains("Role");
 
         match kind.as_str() {
             _ if self.identity == other.identity => false,
             "CustomResourceDefinition" => *name == format!("{}.{}", other.resource, other.group()),
-            "Namespace" => *name == other.identity.namespace && !is_about_fields,
-            "LimitRange" | "ResourceQuota" => is_near && (!is_about_fields || other.identity.kind == "Pod"),
+            "Namespace" => *name == other.identity.namespace && (is_by_a_judge || is_by_a_plugin),
+            "LimitRange" => is_near && ["Pod", "PersistentVolumeClaim"].contains(&&*other.identity.kind),
+            "ResourceQuota" => self.is_update && is_near && is_by_a_plugin && message.contains(name),
             "ServiceAccount" | "PriorityClass" | "RuntimeClass" => {
-                is_near && !is_about_fields && other.identity.kind == "Pod"
+                is_near && is_by_a_plugin && names(message, name)
             }
-            _ if is_about_rights(kind) => {
-                is_near && !is_about_fields && is_about_rights(&other.identity.kind)
+            "StorageClass" => is_by_a_plugin && other.object["spec"]["storageClassName"] == *name,
+            "Service" => self.is_update && message.contains("already allocated"),
+            "Role" | "ClusterRole" | "RoleBinding" | "ClusterRoleBinding" => {
+                is_near && is_by_a_plugin && other.group() == self.group()
             }
-            _ => inventory::is_policy(&self.object) || GROUNDWORK.contains(&kind.as_str()),
+            kind => is_by_a_judge && JUDGES.contains(&kind),
         }
     }
 
@@ -129,7 +135,7 @@ impl Write {
         review.is_ok_and(|review| review["status"]["allowed"] == true)
     }
 
-    async fn rehearse(&self, client: &Client, groundwork: &[&Self]) -> Answer {
+    async fn rehearse(&self, client: &Client, all: &[&Self]) -> Answer {
         let Err(error) = self.send(client).await else { return Answer::Accepted };
         let message = describe(&error);
 
@@ -140,7 +146,7 @@ impl Write {
             Some(code @ (400 | 403 | 404 | 413 | 422 | 500)) => code,
             _ => return Answer::NotChecked(message),
         };
-        match groundwork.iter().find(|write| write.may_mend(self, code)) {
+        match all.iter().find(|write| write.may_mend(self, code, &message)) {
             None => Answer::Refused(message),
             Some(write) if code == 404 => Answer::NotChecked(format!("the {} comes first", write.identity)),
             Some(write) => Answer::Doubtful(format!(
@@ -160,10 +166,7 @@ pub fn heed(answers: Vec<Answer>, outcomes: &mut [Outcome]) {
             _ if !admission.allowed => {}
             Answer::Accepted => {}
             Answer::NotChecked(reason) => *unchecked.entry(reason).or_default() += 1,
-            Answer::Doubtful(warning) => {
-                admission.warnings.push(warning.clone());
-                admission.notes.push(warning);
-            }
+            Answer::Doubtful(warning) => admission.warn(warning),
             Answer::Refused(message) => {
                 admission.allowed = false;
                 admission.refusal = Some(message);

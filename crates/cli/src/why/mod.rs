@@ -69,7 +69,7 @@ struct Answer {
     #[serde(rename = "nodePools", skip_serializing_if = "Vec::is_empty")]
     node_pools: Vec<node_pools::Decline>,
     sidecars: Vec<Sidecar>,
-    /// The defaults and rewrites of today's policies that the pod has, and its author did not write.
+    /// The defaults of today's policies that the pod has, and its author did not write.
     changes: Vec<Violation>,
 }
 
@@ -134,7 +134,12 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
         namespace,
         name: target.name,
     };
-    let summary = workload::summarize(inquiry, identity, &object, &pods)?;
+    let mut refusal = None;
+    if args.source.state.is_empty() {
+        refusal =
+            connection.connected(async |session| Ok(workload::last_refusal(&session, &object).await))?;
+    }
+    let summary = workload::summarize(inquiry, identity, &object, &pods, refusal)?;
     args.output.format.print(&summary, |page| summary.show(page))?;
     Ok(summary.is_scheduled())
 }
@@ -156,7 +161,7 @@ impl Inquiry {
         };
 
         let approved = if is_live { Vec::new() } else { approved_pods(&objects, namespace) };
-        let mut state = args.source.build(objects, namespace.to_owned())?;
+        let mut state = args.source.build(objects, namespace.to_owned(), connection.kube_version)?;
         state.mention(namespace)?;
         for Approved { mut approval, pod } in approved {
             approval["spec"]["pod"]["specHash"] = spec_hash(&state.as_stored(pod)).into();

@@ -13,10 +13,12 @@ use windlass_api::{
     workload::{WORKLOADS, Workload},
 };
 use windlass_placement::{Blocker, POD_GROUP_LABEL};
+use windlass_service::rest::Url;
 
 use super::{Answer, Inquiry};
 use crate::{
     files::Found,
+    session::Session,
     state::Identity,
     terminal::{BAD, BOLD, FAINT, GOOD, Page},
 };
@@ -105,7 +107,10 @@ impl Target {
         let stem = owner["name"].text().rsplit_once('-').map(|(stem, _)| stem);
         match self.kind {
             "Deployment" | "Rollout" => owner["kind"] == "ReplicaSet" && stem == Some(&self.name),
-            "CronJob" => owner["kind"] == "Job" && stem == Some(&self.name),
+            "CronJob" => {
+                let is_scheduled = owner["name"].text().ends_with(|last: char| last.is_ascii_digit());
+                owner["kind"] == "Job" && stem == Some(&self.name) && is_scheduled
+            }
             kind => owner["kind"] == kind && owner["name"] == self.name,
         }
     }
@@ -130,6 +135,25 @@ fn has_condition(object: &Value, kinds: &[&str]) -> bool {
     conditions.any(|condition| kinds.contains(&condition["type"].text()) && condition["status"] == "True")
 }
 
+/// They are written as ranges, such as `1,3-5`.
+fn failed_indexes(job: &Value) -> u64 {
+    let size = |range: &str| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some(u64::from(last.parse::<u32>().ok()?.checked_sub(first.parse().ok()?)?) + 1)
+    };
+    job["status"]["failedIndexes"].text().split(',').filter_map(size).sum()
+}
+
+/// The latest refusal of one of its pods, which most controllers tell only in an Event.
+pub async fn last_refusal(session: &Session, object: &Value) -> Option<String> {
+    let selector = format!("reason=FailedCreate,involvedObject.uid={}", object["metadata"]["uid"].as_str()?);
+    let url = Url::new("v1", "events", &session.namespace).query("fieldSelector", &selector);
+    let events: Vec<Value> = url.list_as(&session.client).await.ok()?;
+
+    let latest = events.iter().max_by_key(|event| event["lastTimestamp"].text())?;
+    Some(format!("its controller last said: {}", latest["message"].text()))
+}
+
 /// How many pods the object should have now, if it says.
 fn wanted(object: &Value) -> usize {
     let spec = &object["spec"];
@@ -141,9 +165,10 @@ fn wanted(object: &Value) -> usize {
         "DaemonSet" => object["status"]["desiredNumberScheduled"].as_u64().unwrap_or(0),
         "Job" if has_condition(object, &["Complete", "Failed"]) => 0,
         "Job" => match spec["completions"].as_u64() {
-            Some(completions) => {
-                spec["parallelism"].as_u64().unwrap_or(1).min(completions.saturating_sub(succeeded))
-            }
+            Some(completions) => spec["parallelism"]
+                .as_u64()
+                .unwrap_or(1)
+                .min(completions.saturating_sub(succeeded + failed_indexes(object))),
             None if succeeded > 0 => 0,
             None => spec["parallelism"].as_u64().unwrap_or(1),
         },
@@ -191,6 +216,7 @@ pub fn summarize(
     identity: Identity,
     object: &Value,
     pods: &[Found],
+    refusal: Option<String>,
 ) -> anyhow::Result<Summary> {
     let wanted = wanted(object).max(pods.len());
     let waiting = Vec::from_iter(pods.iter().filter(|pod| pod.object["spec"]["nodeName"].text().is_empty()));
@@ -215,6 +241,7 @@ pub fn summarize(
     let missing = wanted - pods.len();
     if missing > 0 && object["spec"]["suspend"] != true {
         status.push(format!("{missing} of its pods have not been created"));
+        status.extend(refusal);
 
         // A pod that exists shows what admission adds to the template.
         let from_template = || Some(Workload::of(object)?.pod(object, &identity.namespace));

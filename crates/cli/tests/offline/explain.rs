@@ -26,9 +26,9 @@ fn the_json_has_the_documented_shape() {
         result["admission"]["patch"],
         json!([{"op": "add", "path": "/metadata/labels", "value": {"team": "a"}}])
     );
-    let scores = json!({"ImageLocality": 0, "NodeResourcesBalancedAllocation": 75, "NodeResourcesFit": 72, "TaintToleration": 300});
+    let scores = json!({"ImageLocality": 0, "NodeResourcesBalancedAllocation": 62, "NodeResourcesFit": 72, "TaintToleration": 300});
     let nodes = json!([
-        {"name": "n1", "feasible": true, "scores": scores, "total": 447},
+        {"name": "n1", "feasible": true, "scores": scores, "total": 434},
         {"name": "n2", "feasible": false, "rejectedBy": "NodeResourcesFit", "reasons": ["Insufficient cpu"]},
     ]);
     assert_eq!(result["placement"], json!({"node": "n1", "nodes": nodes}));

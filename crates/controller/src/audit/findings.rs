@@ -121,7 +121,8 @@ mod tests {
             json!({"metadata": {"name": "team"}, "spec": {"require": {"labels": [{"key": "team"}]}}}),
         );
         let (set, namespace, ranges) = (catalog.set(), bare_namespace("shop"), Default::default());
-        let around = Surroundings::new(&namespace, &ranges, jiff::Timestamp::UNIX_EPOCH);
+        let platform = Default::default();
+        let around = Surroundings::new(&namespace, &ranges, &platform, jiff::Timestamp::UNIX_EPOCH);
         let mut findings = Findings::default();
         for index in 0..3000 {
             let labels = if index % 3 == 0 { json!({"team": "a"}) } else { json!({}) };

@@ -216,7 +216,11 @@ impl Auditor {
             .unwrap_or_else(|| Arc::new(if home.is_empty() { Value::Null } else { bare_namespace(&home) }));
         findings.add(
             &object,
-            audit.judge(&object, resource, &Surroundings::new(&namespace, &limit_ranges, Timestamp::now())),
+            audit.judge(
+                &object,
+                resource,
+                &Surroundings::new(&namespace, &limit_ranges, &self.namespaces.platform(), Timestamp::now()),
+            ),
         );
     }
 

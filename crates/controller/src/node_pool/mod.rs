@@ -141,6 +141,7 @@ pub fn start(
         let (pools, loaded) = (Arc::clone(&fed), gate.clone());
         async move {
             let mut world = pools.world.lock().await;
+            world.follow_version();
             let mut is_news = batch.is_loaded && !loaded.is_open();
             for (source, key, json) in &batch.changes {
                 is_news |= world.apply(*source, key, json.as_deref().map(RawValue::get));

@@ -34,7 +34,9 @@ pub enum Source {
 }
 
 pub fn watches(client: &Client) -> Vec<(Source, Watch)> {
-    let placement = Kind::ALL.iter().filter(|(kind, ..)| !matches!(kind, Kind::Approval | Kind::Quota));
+    let placement = Kind::ALL
+        .iter()
+        .filter(|(kind, ..)| !matches!(kind, Kind::Approval | Kind::Quota | Kind::DeviceClass));
     let placement = placement
         .map(|&(kind, api_version, name, plural)| (Source::Placement(kind), api_version, name, plural));
     let own = [
@@ -102,6 +104,10 @@ pub struct Facts {
 impl World {
     pub fn new(config: Config, namespaces: Namespaces) -> Self {
         Self { engine: Scheduler::new(config, 0), facts: Facts { namespaces, ..Facts::default() } }
+    }
+
+    pub fn follow_version(&mut self) {
+        self.engine.set_version(self.facts.namespaces.platform().version);
     }
 
     /// Returns whether the pools should look at once.
@@ -196,9 +202,10 @@ impl World {
 
     /// The pods that DaemonSets would put on a new node, if they fit it.
     pub fn daemons(&mut self) -> Vec<Arc<windlass_placement::Pod>> {
+        let version = self.engine.version();
         let draft = |(key, pod): (&Key, &Value)| {
             let mut pod = pod.clone();
-            defaults::pod(&mut pod["spec"], &self.facts.namespaces.get(split_key(key).0).1);
+            defaults::admitted(&mut pod["spec"], &self.facts.namespaces.get(split_key(key).0).1, version);
             self.engine.draft(key, &pod.to_string()).ok()
         };
         self.facts.daemons.iter().filter_map(draft).collect()

@@ -146,6 +146,7 @@ impl Sidecars {
         let anew = |restart: &SidecarRestart| SidecarRestart {
             revision: revision.clone(),
             since: whole_seconds(Timestamp::now()),
+            retry: true,
             ..restart.clone()
         };
 
@@ -254,6 +255,7 @@ impl Sidecars {
                 name,
                 revision: template.revision.clone(),
                 since,
+                retry: false,
             };
             let why = match workload::obstacle(&live, template) {
                 Some(why) => why,

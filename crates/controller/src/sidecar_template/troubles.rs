@@ -33,6 +33,7 @@ pub fn witnesses(
 
     if let Some(restart) = restarting
         && restart.revision == revision
+        && !restart.retry
         && namespaces.len() < 2 * MOST
         && !namespaces.contains(&restart.namespace)
     {
@@ -61,8 +62,9 @@ impl Troubles {
             lagging.iter().map(|restart| (restart.namespace.clone(), format!("{restart} is not healthy"))),
         );
 
+        let first_tries = lagging.iter().filter(|restart| !restart.retry);
         let restarted =
-            BTreeSet::from_iter(witnesses.iter().chain(lagging.iter().map(|restart| &restart.namespace)));
+            BTreeSet::from_iter(witnesses.iter().chain(first_tries.map(|restart| &restart.namespace)));
         let (failed, others): (Vec<&String>, Vec<&String>) =
             restarted.into_iter().partition(|namespace| by_namespace.contains_key(*namespace));
         let well = others.into_iter().filter(|namespace| census.restarted.contains_key(*namespace)).count();
@@ -102,6 +104,17 @@ mod tests {
     fn pods_that_only_claim_to_be_restarted_hold_up_their_own_namespaces_alone() {
         let troubles = Troubles::of(&census(100, 0), &[], &[]);
         assert!(troubles.holds("n0") && !troubles.holds("bystander"));
+    }
+
+    #[test]
+    fn workloads_that_were_broken_before_halt_no_later_revision() {
+        let retries = ["n0", "n1"].map(|namespace| {
+            let since = jiff::Timestamp::UNIX_EPOCH;
+            let restart = json!({"kind": "Deployment", "namespace": namespace, "name": "a", "revision": "r", "since": since, "retry": true});
+            serde_json::from_value::<SidecarRestart>(restart).unwrap()
+        });
+        assert_eq!(witnesses(None, "r", Some(&retries[0])), None);
+        assert!(!Troubles::of(&census(2, 0), &retries, &[]).holds("bystander"));
     }
 
     #[test]

@@ -16,6 +16,7 @@ use std::{
 };
 
 use rustc_hash::FxHashMap;
+use windlass_api::{platform::Platform, version::Behavior};
 
 pub use self::objects::Kind;
 pub(crate) use self::{
@@ -33,6 +34,7 @@ const RECENT_CHANGES: usize = 1024;
 
 #[derive(Default)]
 pub(crate) struct Cluster {
+    pub platform: Platform,
     pub nodes: nodes::Nodes,
     pub ledger: ledger::Ledger,
     pub census: census::Census,
@@ -70,6 +72,16 @@ fn store<T: PartialEq>(map: &mut FxHashMap<Key, T>, key: &Key, object: Option<T>
 impl Cluster {
     pub fn version(&self) -> u64 {
         self.version
+    }
+
+    pub fn has(&self, behavior: Behavior) -> bool {
+        self.platform.version.has(behavior)
+    }
+
+    /// No answer that was worked out before holds any more.
+    pub fn touch_all(&mut self) {
+        self.version += 1;
+        (0..self.changed.len()).for_each(|id| self.touch(id));
     }
 
     /// The nodes, gone ones too, that have changed after a version.
@@ -129,12 +141,23 @@ impl Cluster {
         }
         if let Some(node) = &mut node {
             let named = node.images.iter_mut().chain(&mut node.allocatable).map(|(name, _)| name);
-            node.labels.texts_mut().chain(named).for_each(|text| self.pools.names.intern(text));
+            node.labels
+                .texts_mut()
+                .chain(named)
+                .chain(&mut node.declared_features)
+                .for_each(|text| self.pools.names.intern(text));
         }
         let id = self.claim(name);
         let [old, new] = [self.nodes.get(id), node.as_ref()].map(|node| {
             node.map(|node| {
-                (&node.labels, &node.taints, node.unschedulable, &node.allocatable, &node.excerpt)
+                (
+                    &node.labels,
+                    &node.taints,
+                    node.unschedulable,
+                    &node.allocatable,
+                    &node.declared_features,
+                    &node.excerpt,
+                )
             })
         });
         let matters = old != new;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, de::DeserializeOwned};
-use windlass_api::{decode::FieldError, selector::LabelSelector};
+use windlass_api::{decode::FieldError, platform::DeviceClass, selector::LabelSelector};
 
 use super::{Cluster, peers::Selecting, storage::ClaimPlan, store};
 use crate::{
@@ -35,6 +35,7 @@ pub enum Kind {
     PodGroup,
     Approval,
     Quota,
+    DeviceClass,
 }
 
 const STORAGE: &str = "storage.k8s.io/v1";
@@ -60,7 +61,13 @@ impl Kind {
         (Self::PodGroup, "scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups"),
         (Self::Approval, windlass_api::API_VERSION, "PodApproval", "podapprovals"),
         (Self::Quota, "v1", "ResourceQuota", "resourcequotas"),
+        (Self::DeviceClass, DeviceClass::API_VERSION, "DeviceClass", "deviceclasses"),
     ];
+
+    /// Whether its objects only give a waiting pod a better message.
+    pub fn is_advisory(self) -> bool {
+        matches!(self, Self::Quota | Self::DeviceClass)
+    }
 
     pub fn named(api_version: &str, kind: &str) -> Option<Self> {
         Self::ALL.iter().find(|own| (own.1, own.2) == (api_version, kind)).map(|own| own.0)
@@ -111,7 +118,7 @@ impl Cluster {
     ) -> Result<Option<Event<'static>>, FieldError> {
         let (peers, storage) = (&mut self.peers, &mut self.storage);
         let (changed, event) = match kind {
-            Kind::Pod | Kind::Node | Kind::Approval | Kind::Quota => return Ok(None),
+            Kind::Pod | Kind::Node | Kind::Approval | Kind::Quota | Kind::DeviceClass => return Ok(None),
             Kind::PodGroup => (store(&mut self.groups, key, parse(json)?), Event::PodGroup(key.clone())),
             Kind::Namespace => {
                 let labels = parse::<Namespace>(json)?.map(|own| own.metadata.labels);

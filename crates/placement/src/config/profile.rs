@@ -45,6 +45,9 @@ pub(crate) enum Point {
     PreBind,
     Bind,
     PostBind,
+    PlacementGenerate,
+    PlacementScore,
+    PodGroupPostFilter,
 }
 
 impl Point {

@@ -102,8 +102,12 @@ impl Planner<'_> {
         let batches = self.batches(order);
         // Seating equal members one by one misses nothing, unless their constraints interact.
         let first = &order[0];
-        if batches.len() == 1 && !has_affinity(first) && hard_terms(first).count() + hard_spreads(first) <= 1
-        {
+        let is_unentangled = !has_affinity(first) && hard_terms(first).count() + hard_spreads(first) <= 1;
+        let shares_open_claim =
+            first.footprint.claims.iter().any(|used| {
+                self.cluster.storage.claims.get(&used.key).is_some_and(|claim| !claim.is_bound())
+            });
+        if batches.len() == 1 && is_unentangled && !shares_open_claim {
             return Found::Nothing;
         }
 
@@ -180,6 +184,10 @@ impl Planner<'_> {
         let mut resources: Vec<String> = requests.map(|(resource, _)| resource.to_owned()).collect();
         resources.sort_unstable();
         resources.dedup();
+        // One that no node has is ignored by the profile, or no node would be possible.
+        resources.retain(|resource| {
+            self.cluster.ledger.column(resource).iter().any(|stock| stock.allocatable > 0)
+        });
 
         let mut search = Search {
             order_matters: samples().any(depends_on_order),
@@ -358,8 +366,9 @@ fn capacity(batch: &Batch, cluster: &Cluster) -> usize {
     let pod = &batch.pods[0];
     let on_node = |node: &NodeId| {
         let requests = pod.footprint.requests.real();
+        let stocks = requests.map(|(resource, amount)| (cluster.ledger.column(resource)[*node], amount));
         let fitting =
-            requests.map(|(resource, amount)| cluster.ledger.column(resource)[*node].free() / amount);
+            stocks.filter(|(stock, _)| stock.allocatable > 0).map(|(stock, amount)| stock.free() / amount);
         fitting.min().unwrap_or(0).clamp(1, batch.pods.len() as i64) as usize
     };
     let mut most = batch.nodes.iter().map(on_node).sum::<usize>().min(batch.pods.len());

@@ -26,6 +26,9 @@ pub(crate) struct Node {
     pub allocatable: Vec<(Name, i64)>,
     /// Each name of each image, with the image's size.
     pub images: Vec<(Name, i64)>,
+    pub declared_features: Vec<Name>,
+    /// It does not exist yet, and is taken to get the features and the CSI drivers that pods need.
+    pub is_planned: bool,
     /// What custom plugins read of it.
     pub excerpt: Option<Arc<Value>>,
 }
@@ -60,8 +63,9 @@ struct Spec {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Status {
+    declared_features: Vec<Name>,
     capacity: BTreeMap<Name, Quantity>,
     allocatable: Option<BTreeMap<Name, Quantity>>,
     images: Vec<Image>,
@@ -90,6 +94,8 @@ impl From<View> for Node {
                 .map(|(name, quantity)| (name.clone(), amount(&name, quantity)))
                 .collect(),
             images: images.collect(),
+            declared_features: status.declared_features,
+            is_planned: false,
             excerpt: None,
         }
     }

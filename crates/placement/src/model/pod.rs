@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::Value;
-use windlass_api::selector::Operator;
+use windlass_api::{selector::Operator, version::KubeVersion};
 
 use super::{
     Key, Name, Owner,
@@ -70,6 +70,8 @@ pub(crate) struct Needs {
     pub preferences: Vec<Preference>,
     pub spread: Vec<Spread>,
     pub images: Vec<String>,
+    pub volume_images: Vec<String>,
+    pub features: Vec<&'static str>,
     pub controller: Option<Owner>,
     pub never_preempts: bool,
     pub gated: bool,
@@ -153,8 +155,13 @@ impl Pod {
             == (&other.labels, &other.footprint, other.terminating)
     }
 
-    pub(crate) fn read(key: Key, mut view: PodView, pools: &mut Pools) -> (Self, Stage) {
-        let footprint = pools.footprints.share(Footprint::take(&key, &mut view));
+    pub(crate) fn read(
+        key: Key,
+        mut view: PodView,
+        version: KubeVersion,
+        pools: &mut Pools,
+    ) -> (Self, Stage) {
+        let footprint = pools.footprints.share(Footprint::take(&key, &mut view, version));
         let status = &mut view.status;
         let condition = |kind: &str| status.conditions.iter().find(|own| own.r#type == kind);
         let preempted =
@@ -188,8 +195,8 @@ impl Pod {
 }
 
 impl Footprint {
-    fn take(key: &str, view: &mut PodView) -> Self {
-        let (requests, namespace) = (Requests::of(view), split_key(key).0);
+    fn take(key: &str, view: &mut PodView, version: KubeVersion) -> Self {
+        let (requests, namespace) = (Requests::of(view, version), split_key(key).0);
         // The API server applies `matchLabelKeys` once, when it stores the pod.
         let (spec, none) = (&mut view.spec, Labels::default());
         let labels = if view.metadata.creation_timestamp.is_some() { &none } else { &view.metadata.labels };
@@ -232,10 +239,10 @@ impl Needs {
         for own in &mut spread {
             narrow(&mut own.label_selector, &own.match_label_keys, Operator::In, &metadata.labels);
         }
-        let images = spec.init_containers.iter().chain(&spec.containers).map(|container| {
-            let tagged = container.image.rfind(':') > container.image.rfind('/');
-            if tagged { container.image.clone() } else { format!("{}:latest", container.image) }
-        });
+        let images =
+            spec.init_containers.iter().chain(&spec.containers).map(|container| tagged(&container.image));
+        let volume_images =
+            spec.volumes.iter().filter_map(|volume| Some(tagged(&volume.image.as_ref()?.reference)));
         let unsupported = if !spec.resource_claims.is_empty() {
             Some(
                 "pod has spec.resourceClaims, which Windlass does not allocate; use default-scheduler for it",
@@ -244,6 +251,8 @@ impl Needs {
             Some("pod has more than 256 pod affinity terms and spread constraints; merge some")
         } else if footprint.requests.real().count() > MAX_RESOURCES {
             Some("pod requests more than 64 kinds of resource; ask for fewer")
+        } else if spec.scheduling_group.is_some() {
+            Some("pod has spec.schedulingGroup, which Windlass does not handle; use default-scheduler for it")
         } else {
             spec.workload_ref.map(
                 |_| "pod has spec.workloadRef, which Windlass does not handle; use default-scheduler for it",
@@ -252,6 +261,8 @@ impl Needs {
         Self {
             namespace: namespace.to_owned(),
             images: images.collect(),
+            volume_images: volume_images.collect(),
+            features: spec.needed_features(),
             scheduler: take(&mut spec.scheduler_name),
             tolerations: take(&mut spec.tolerations),
             selector: NodeSelector::combine(take(&mut spec.node_selector), affinity.required),
@@ -266,4 +277,8 @@ impl Needs {
             unsupported,
         }
     }
+}
+
+fn tagged(image: &str) -> String {
+    if image.rfind(':') > image.rfind('/') { image.to_owned() } else { format!("{image}:latest") }
 }

@@ -77,6 +77,25 @@ pub(super) struct Spec {
     pub scheduling_gates: Vec<IgnoredAny>,
     pub resource_claims: Vec<IgnoredAny>,
     pub workload_ref: Option<IgnoredAny>,
+    pub scheduling_group: Option<IgnoredAny>,
+    host_network: bool,
+    host_users: Option<bool>,
+}
+
+impl Spec {
+    /// What a node must have in `status.declaredFeatures`.
+    pub fn needed_features(&self) -> Vec<&'static str> {
+        let containers = || self.init_containers.iter().chain(&self.containers);
+        let mut rules = containers().flat_map(|container| &container.restart_policy_rules);
+        let mut mounts = containers().flat_map(|container| &container.volume_mounts);
+
+        let features = [
+            ("RestartAllContainersOnContainerExits", rules.any(|rule| rule.action == "RestartAllContainers")),
+            ("UserNamespacesHostNetworkSupport", self.host_network && self.host_users == Some(false)),
+            ("VolumeBindMountOptions", mounts.any(|mount| !mount.bind_mount_options.is_empty())),
+        ];
+        features.into_iter().filter(|(_, is_needed)| *is_needed).map(|(name, _)| name).collect()
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -95,6 +114,20 @@ pub(super) struct Container {
     pub resources: Resources,
     pub ports: Vec<Port>,
     restart_policy: String,
+    restart_policy_rules: Vec<RestartRule>,
+    volume_mounts: Vec<Mount>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RestartRule {
+    action: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Mount {
+    bind_mount_options: Vec<IgnoredAny>,
 }
 
 impl Container {
@@ -122,6 +155,8 @@ pub(super) struct Status {
     pub conditions: Vec<Condition>,
     pub container_statuses: Vec<ContainerStatus>,
     pub init_container_statuses: Vec<ContainerStatus>,
+    pub resources: Option<Resources>,
+    pub allocated_resources: Option<Quantities>,
 }
 
 #[derive(Default, Deserialize)]

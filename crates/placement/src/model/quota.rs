@@ -111,7 +111,9 @@ impl Quota {
 
     /// What a pod that has no node yet counts under one of the quota's entries.
     pub fn charge(&self, entry: &str, pod: &Pod) -> i64 {
-        if !self.covers(pod) {
+        // An extended resource counts only under `requests.`.
+        let is_bare_device = entry.contains('/') && entry == resource_of(entry);
+        if is_bare_device || !self.covers(pod) {
             return 0;
         }
 

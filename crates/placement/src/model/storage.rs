@@ -14,6 +14,7 @@ pub(super) struct Source {
     pub name: String,
     pub persistent_volume_claim: Option<ClaimSource>,
     pub ephemeral: Option<IgnoredAny>,
+    pub image: Option<ImageSource>,
     aws_elastic_block_store: Option<Box<Device>>,
     gce_persistent_disk: Option<Box<Device>>,
     azure_disk: Option<Box<Device>>,
@@ -27,6 +28,12 @@ pub(super) struct Source {
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct ClaimSource {
     pub claim_name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct ImageSource {
+    pub reference: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -304,7 +311,7 @@ impl Class {
 pub(crate) struct Capacity {
     storage_class_name: String,
     pub node_topology: Option<LabelSelector>,
-    capacity: Option<Quantity>,
+    pub capacity: Option<Quantity>,
     maximum_volume_size: Option<Quantity>,
 }
 
@@ -326,6 +333,7 @@ pub(crate) struct Specified<T: Default> {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Driver {
     pub storage_capacity: bool,
+    pub prevent_pod_scheduling_if_missing: bool,
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
@@ -342,6 +350,10 @@ struct NodeDriver {
 }
 
 impl NodeDrivers {
+    pub fn has(&self, driver: &str) -> bool {
+        self.drivers.iter().flatten().any(|installed| installed.name == driver)
+    }
+
     /// How many volumes of a driver the node can attach.
     pub fn limit(&self, driver: &str) -> Option<usize> {
         self.drivers.iter().flatten().find(|own| own.name == driver)?.allocatable.get("count").copied()

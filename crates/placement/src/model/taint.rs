@@ -1,5 +1,7 @@
 //! Taints and tolerations.
 
+use std::cmp::Ordering;
+
 use serde::Deserialize;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
@@ -38,10 +40,18 @@ impl Taint {
         self.effect == "PreferNoSchedule"
     }
 
+    /// Both values must be whole numbers, written in the one plain way.
+    fn compared_to(&self, toleration: &Toleration) -> Option<Ordering> {
+        let number = |text: &str| text.parse::<i64>().ok().filter(|number| number.to_string() == text);
+        Some(number(&self.value)?.cmp(&number(&toleration.value)?))
+    }
+
     fn toleration<'a>(&self, tolerations: &'a [Toleration]) -> Option<&'a Toleration> {
         tolerations.iter().find(|toleration| {
             let value_fits = match toleration.operator.as_str() {
                 "" | "Equal" => toleration.value == self.value,
+                "Gt" => self.compared_to(toleration) == Some(Ordering::Greater),
+                "Lt" => self.compared_to(toleration) == Some(Ordering::Less),
                 operator => operator == "Exists",
             };
             value_fits

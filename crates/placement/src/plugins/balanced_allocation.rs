@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use smallvec::SmallVec;
-use windlass_api::decode::FieldError;
+use windlass_api::{decode::FieldError, version::Behavior};
 
 use super::{Args, node_resources_fit::Weights};
 use crate::{
@@ -10,6 +10,8 @@ use crate::{
     model::pod::Pod,
     plugin::{MAX_SCORE, Plugin, Scores},
 };
+
+const HALF: i64 = MAX_SCORE / 2;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -31,17 +33,23 @@ impl Plugin for BalancedAllocation {
             return Scores::Skipped;
         }
         let mut shares = vec![0.0; columns.len()];
-        let score = |node: &NodeId| {
+        let mut balance = |node: NodeId, with_pod: bool| {
             let mut count = 0;
             for (column, amount) in &columns {
-                let stock = column[*node];
+                let stock = column[node];
                 if stock.allocatable != 0 {
-                    shares[count] =
-                        (stock.requested.saturating_add(*amount) as f64 / stock.allocatable as f64).min(1.0);
+                    let requested = stock.requested.saturating_add(if with_pod { *amount } else { 0 });
+                    shares[count] = (requested as f64 / stock.allocatable as f64).min(1.0);
                     count += 1;
                 }
             }
             ((1.0 - deviation(&shares[..count])) * MAX_SCORE as f64) as i64
+        };
+
+        let by_change = cluster.has(Behavior::BalanceByChange);
+        let score = |node: &NodeId| {
+            let after = balance(*node, true);
+            if by_change { HALF + (HALF + after - balance(*node, false)) / 2 } else { after }
         };
         Scores::Each(nodes.iter().map(score).collect())
     }

@@ -2,6 +2,7 @@
 //! those nodes are not crowded.
 
 use serde::Deserialize;
+use windlass_api::version::Behavior;
 
 use super::Args;
 use crate::{
@@ -21,7 +22,9 @@ impl Args for ImageLocality {}
 
 impl Plugin for ImageLocality {
     fn score(&self, pod: &Pod, cluster: &Cluster, nodes: &[NodeId]) -> Scores {
-        let mut held = pod.needs.images.iter().filter_map(|image| cluster.nodes.image(image)).peekable();
+        let volumes = |behavior| if cluster.has(behavior) { &pod.needs.volume_images[..] } else { &[] };
+        let images = pod.needs.images.iter().chain(volumes(Behavior::ImageVolumesScore));
+        let mut held = images.filter_map(|image| cluster.nodes.image(image)).peekable();
         if held.peek().is_none() {
             return Scores::Same(0);
         }
@@ -32,7 +35,8 @@ impl Plugin for ImageLocality {
                 bytes[*node] = bytes[*node].saturating_add((*size as f64 * share) as i64);
             }
         }
-        let most = MOST_BYTES_PER_CONTAINER * pod.needs.images.len() as i64;
+        let count = pod.needs.images.len() + volumes(Behavior::ImageVolumesScale).len();
+        let most = MOST_BYTES_PER_CONTAINER * count.max(1) as i64;
         let score = |bytes: i64| {
             MAX_SCORE * (bytes.clamp(WORTHLESS_BYTES, most) - WORTHLESS_BYTES) / (most - WORTHLESS_BYTES)
         };

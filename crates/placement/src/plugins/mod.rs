@@ -4,11 +4,13 @@ mod accelerator_packing;
 pub(crate) mod approval;
 mod balanced_allocation;
 pub(crate) mod coscheduling;
+mod curve;
 mod expression;
 pub(crate) mod external;
 mod image_locality;
 mod inter_pod_affinity;
 mod node_affinity;
+mod node_declared_features;
 mod node_ports;
 mod node_resources_fit;
 mod node_unschedulable;
@@ -75,7 +77,11 @@ pub(crate) const REGISTRY: &[Registration] = &[
     stock::<taint_toleration::TaintToleration>("TaintToleration", 3, FILTER_AND_SCORE),
     stock::<node_affinity::NodeAffinity>("NodeAffinity", 2, FILTER_AND_SCORE),
     stock::<node_ports::NodePorts>("NodePorts", 1, FILTER),
-    stock::<node_resources_fit::NodeResourcesFit>("NodeResourcesFit", 1, FILTER_AND_SCORE),
+    stock::<node_resources_fit::NodeResourcesFit>(
+        "NodeResourcesFit",
+        1,
+        &[PreFilter, Filter, PreScore, Score, PlacementScore],
+    ),
     stock::<volume_restrictions::VolumeRestrictions>("VolumeRestrictions", 1, FILTER),
     stock::<node_volume_limits::NodeVolumeLimits>("NodeVolumeLimits", 1, FILTER),
     stock::<volume_binding::VolumeBinding>(
@@ -89,9 +95,13 @@ pub(crate) const REGISTRY: &[Registration] = &[
     stock::<DynamicResources>(
         "DynamicResources",
         1,
-        &[PreEnqueue, PreFilter, Filter, PostFilter, Reserve, PreBind],
+        &[PreEnqueue, PreFilter, Filter, PostFilter, PodGroupPostFilter, Score, Reserve, PreBind],
     ),
-    stock::<preemption::DefaultPreemption>("DefaultPreemption", 1, &[PreEnqueue, PostFilter]),
+    stock::<preemption::DefaultPreemption>(
+        "DefaultPreemption",
+        1,
+        &[PreEnqueue, PostFilter, PodGroupPostFilter],
+    ),
     stock::<balanced_allocation::BalancedAllocation>(
         "NodeResourcesBalancedAllocation",
         1,
@@ -99,6 +109,11 @@ pub(crate) const REGISTRY: &[Registration] = &[
     ),
     stock::<image_locality::ImageLocality>("ImageLocality", 1, &[Score]),
     stock::<Inherent>("DefaultBinder", 1, &[Bind]),
+    stock::<node_declared_features::NodeDeclaredFeatures>("NodeDeclaredFeatures", 1, FILTER),
+    optional::<Inherent>("GangScheduling", 1, &[PreEnqueue, Permit]),
+    optional::<Inherent>("TopologyPlacementGenerator", 1, &[PlacementGenerate]),
+    optional::<Inherent>("PodGroupPodsCount", 1, &[PlacementScore]),
+    optional::<Inherent>("DeferredPodScheduling", 1, &[PreEnqueue, PreFilter, Filter, Permit]),
     // The points beyond Filter and Score are those that files for scheduler-plugins name.
     stock::<coscheduling::Coscheduling>(
         "Coscheduling",
@@ -111,7 +126,8 @@ pub(crate) const REGISTRY: &[Registration] = &[
 ];
 
 /// A stock plugin whose work the engine does itself: gates, queue order and binding. NodeName has
-/// none, since a pod that names its node is never scheduled.
+/// none, since a pod that names its node is never scheduled, and nor have the plugins for
+/// `spec.schedulingGroup` and resizes, since such a pod is refused.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Inherent {}
@@ -125,6 +141,8 @@ impl Args for Inherent {}
 struct DynamicResources {
     #[serde(default, rename = "filterTimeout")]
     _filter_timeout: Option<String>,
+    #[serde(default, rename = "bindingTimeout")]
+    _binding_timeout: Option<String>,
 }
 
 impl Plugin for DynamicResources {}

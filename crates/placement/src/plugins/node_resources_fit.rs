@@ -4,14 +4,18 @@ use serde::Deserialize;
 use smallvec::SmallVec;
 use windlass_api::decode::FieldError;
 
-use super::{Args, within};
+use super::{
+    Args,
+    curve::{Curve, percent},
+    within,
+};
 use crate::{
     cluster::{Cluster, NodeId, ledger::Stock},
     model::{
         pod::Pod,
         requests::{CPU, FLOORS, MEMORY, PODS, STORAGE},
     },
-    plugin::{Filter, MAX_SCORE, Plugin, Prepared, Reason, Rejection, Scores, WhatIf},
+    plugin::{Filter, Plugin, Prepared, Reason, Rejection, Scores, WhatIf},
 };
 
 #[derive(Default, Deserialize)]
@@ -27,7 +31,7 @@ pub(super) struct NodeResourcesFit {
 struct Strategy {
     r#type: StrategyType,
     resources: Weights,
-    requested_to_capacity_ratio: Curve,
+    requested_to_capacity_ratio: Ratio,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
@@ -40,16 +44,8 @@ enum StrategyType {
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Curve {
-    shape: Vec<CurvePoint>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct CurvePoint {
-    utilization: i64,
-    /// From 0 to 10.
-    score: i64,
+struct Ratio {
+    shape: Curve,
 }
 
 /// The resources that a score looks at. None means CPU and memory.
@@ -91,13 +87,7 @@ impl Args for NodeResourcesFit {
         if strategy.r#type == StrategyType::RequestedToCapacityRatio && shape.is_empty() {
             return Err(FieldError::new(field, "give at least one point"));
         }
-        let mut least = 0;
-        for (index, point) in shape.iter().enumerate() {
-            within(&format!("{field}[{index}].utilization"), point.utilization, least..=100)?;
-            within(&format!("{field}[{index}].score"), point.score, 0..=10)?;
-            least = point.utilization + 1;
-        }
-        Ok(())
+        shape.validate(field)
     }
 }
 
@@ -116,7 +106,10 @@ impl<'a> Filter<'a> for Room<'a> {
                 exact => exact.saturating_add(what_if.change(of)).max(0),
             };
             let missing = amount.saturating_sub(stock.allocatable - requested);
-            if missing > 0 {
+            if missing > 0 && stock.allocatable == 0 && self.cluster.platform.is_device(resource) {
+                rejection.reasons.push(Reason::Device(resource));
+                rejection.curable = false;
+            } else if missing > 0 {
                 rejection.reasons.push(Reason::Short { resource, missing });
                 rejection.curable &= resource == PODS || amount <= stock.allocatable;
             }
@@ -174,7 +167,7 @@ impl Plugin for NodeResourcesFit {
                     StrategyType::LeastAllocated => percent(allocatable - used, allocatable),
                     StrategyType::MostAllocated => percent(used, allocatable),
                     StrategyType::RequestedToCapacityRatio => {
-                        match strategy.requested_to_capacity_ratio.at(percent(used, allocatable)) {
+                        match strategy.requested_to_capacity_ratio.shape.at(percent(used, allocatable)) {
                             0 => continue,
                             score => score,
                         }
@@ -194,27 +187,5 @@ impl Plugin for NodeResourcesFit {
 
     fn scores_locally(&self) -> bool {
         true
-    }
-}
-
-fn percent(part: i64, whole: i64) -> i64 {
-    match part.checked_mul(MAX_SCORE) {
-        Some(scaled) => scaled / whole,
-        None => (i128::from(part) * i128::from(MAX_SCORE) / i128::from(whole)) as i64,
-    }
-}
-
-impl Curve {
-    fn at(&self, utilization: i64) -> i64 {
-        let scaled = |point: &CurvePoint| point.score * MAX_SCORE / 10;
-        match self.shape.iter().position(|point| utilization <= point.utilization) {
-            None => self.shape.last().map_or(0, scaled),
-            Some(0) => scaled(&self.shape[0]),
-            Some(index) => {
-                let (low, high) = (&self.shape[index - 1], &self.shape[index]);
-                let rise = (scaled(high) - scaled(low)) * (utilization - low.utilization);
-                scaled(low) + rise / (high.utilization - low.utilization)
-            }
-        }
     }
 }

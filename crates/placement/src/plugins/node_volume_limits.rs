@@ -2,12 +2,13 @@
 
 use rustc_hash::FxHashSet;
 use serde::Deserialize;
+use smallvec::smallvec;
 
 use super::Args;
 use crate::{
     cluster::{Cluster, storage::Storage},
     model::pod::Pod,
-    plugin::{Event, Plugin, Prepared, Rejection, predicate},
+    plugin::{Event, Plugin, Prepared, Reason, Rejection, predicate},
 };
 
 #[derive(Deserialize)]
@@ -35,8 +36,21 @@ impl Plugin for NodeVolumeLimits {
         if wanted.is_empty() {
             return Ok(None);
         }
+        let insists = |driver: &&str| {
+            storage.drivers.get(*driver).is_some_and(|driver| driver.prevent_pod_scheduling_if_missing)
+        };
+        let required = Vec::from_iter(handles(pod, storage).map(|(driver, _)| driver).filter(insists));
+
         predicate(move |node, what_if| {
             let name = cluster.nodes.name(node);
+            let is_installed =
+                |driver: &str| storage.node_drivers.get(name).is_some_and(|drivers| drivers.has(driver));
+            if let Some(missing) = required.iter().find(|driver| !is_installed(driver))
+                && !cluster.nodes.get(node)?.is_planned
+            {
+                return Some(Rejection { reasons: smallvec![Reason::NoDriver(missing)], curable: true });
+            }
+
             let drivers = storage.node_drivers.get(name)?;
             let lowest = wanted.iter().filter_map(|(driver, _)| drivers.limit(driver)).min()?;
             if what_if.added.is_empty() && storage.most_attached(node, name) + wanted.len() <= lowest {

@@ -3,10 +3,13 @@
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use serde::{Deserialize, de::IgnoredAny};
-use windlass_api::selector::LabelSelector;
+use serde::Deserialize;
+use windlass_api::{decode::FieldError, version::Behavior};
 
-use super::Args;
+use super::{
+    Args,
+    curve::{Curve, percent},
+};
 use crate::{
     cluster::{
         Cluster, NodeId,
@@ -17,9 +20,9 @@ use crate::{
         node::{HOSTNAME, Node},
         pod::{ClaimUse, Pod},
         split_key,
-        storage::{Claim, Class, Volume},
+        storage::{Capacity, Claim, Class, Volume},
     },
-    plugin::{Event, Plugin, Prepared, Reason, Rejection, predicate},
+    plugin::{Event, MAX_SCORE, Plugin, Prepared, Reason, Rejection, Scores, predicate},
 };
 
 const UNREACHABLE: &str = "node(s) didn't match PersistentVolume's node affinity";
@@ -31,12 +34,15 @@ const VOLUME_GONE: &str = "node(s) unavailable due to one or more pvc(s) bound t
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct VolumeBinding {
     bind_timeout_seconds: Option<u32>,
-    /// Stock scoring by capacity is behind a feature gate that is off.
-    #[serde(rename = "shape")]
-    _shape: IgnoredAny,
+    /// Without one, the emptiest storage wins. One that is given switches scoring on in every version.
+    shape: Curve,
 }
 
-impl Args for VolumeBinding {}
+impl Args for VolumeBinding {
+    fn validate(&self) -> Result<(), FieldError> {
+        self.shape.validate("shape")
+    }
+}
 
 impl VolumeBinding {
     pub fn timeout(&self) -> Duration {
@@ -93,10 +99,17 @@ struct Open<'a> {
     selected: Option<&'a str>,
     volumes: ByHost<'a, (&'a Key, &'a Volume)>,
     /// Where there is space for it, if its driver reports that.
-    space: Option<ByHost<'a, &'a LabelSelector>>,
+    space: Option<ByHost<'a, &'a Capacity>>,
 }
 
 impl<'a> Open<'a> {
+    fn space_for(&self, node: &Node) -> impl Iterator<Item = &'a Capacity> {
+        let near = self.space.iter().flat_map(|space| space.near(node));
+        near.filter(|space| {
+            space.node_topology.as_ref().is_some_and(|topology| topology.matches(&node.labels))
+        })
+    }
+
     fn new(key: &'a Key, claim: &'a Claim, class: &'a Class, storage: &'a Storage) -> Self {
         let promise = storage.promises.get(key);
         let provisioning = promise.filter(|own| own.volume.is_none()).map(|own| &*own.node);
@@ -110,11 +123,7 @@ impl<'a> Open<'a> {
         let free = suitable()
             .filter(|(name, own)| promised.is_none() && own.is_free_for(claim) && !taken.contains(name));
         let reports_space = storage.drivers.get(class.driver()).is_some_and(|own| own.storage_capacity);
-        let space = storage
-            .capacities
-            .values()
-            .filter(|own| own.can_hold(claim))
-            .filter_map(|own| own.node_topology.as_ref());
+        let space = storage.capacities.values().filter(|own| own.can_hold(claim));
         Self {
             key,
             claim,
@@ -123,8 +132,11 @@ impl<'a> Open<'a> {
             volumes: ByHost::new(free.chain(promised), |(_, own)| {
                 own.spec.node_affinity.required.as_ref()?.hostnames()
             }),
-            space: reports_space
-                .then(|| ByHost::new(space, |own| Some([own.match_labels.get(HOSTNAME)?.as_str()]))),
+            space: reports_space.then(|| {
+                ByHost::new(space, |own| {
+                    Some([own.node_topology.as_ref()?.match_labels.get(HOSTNAME)?.as_str()])
+                })
+            }),
         }
     }
 }
@@ -201,11 +213,7 @@ impl<'a> Claims<'a> {
                 {
                     return Err(NO_VOLUME);
                 }
-                if open
-                    .space
-                    .as_ref()
-                    .is_some_and(|space| !space.near(node).any(|own| own.matches(&node.labels)))
-                {
+                if open.space.is_some() && open.space_for(node).next().is_none() {
                     return Err(NO_SPACE);
                 }
             }
@@ -221,6 +229,32 @@ impl<'a> Claims<'a> {
             });
         }
         Ok(plans)
+    }
+
+    /// For each class, the percentage of the volumes that the claims would take; or if all are to be
+    /// provisioned, of the free space.
+    fn utilizations(&self, node: &Node, storage: &Storage) -> Vec<i64> {
+        let plans = self.plan(node).unwrap_or_default();
+        let takes_volumes = plans.iter().any(|plan| plan.volume.is_some());
+
+        let mut by_class = FxHashMap::<&str, (i64, i64)>::default();
+        for (open, plan) in self.open.iter().zip(&plans) {
+            let size = match &plan.volume {
+                Some(name) => storage.volumes.get(name).map(Volume::size),
+                None if takes_volumes => None,
+                None => open.space_for(node).map(|space| space.capacity.unwrap_or_default()).max(),
+            };
+            let Some(size) = size else { continue };
+
+            let (requested, capacity) = by_class.entry(open.claim.class()).or_default();
+            *requested = requested.saturating_add(open.claim.size().units());
+            *capacity = size.units().saturating_add(if takes_volumes { *capacity } else { 0 });
+        }
+
+        let utilization = |(requested, capacity)| {
+            if capacity <= 0 || requested > capacity { MAX_SCORE } else { percent(requested, capacity) }
+        };
+        by_class.into_values().map(utilization).collect()
     }
 }
 
@@ -262,6 +296,26 @@ impl Plugin for VolumeBinding {
             Some(Rejection { reasons: reasons.collect(), curable: false })
                 .filter(|own| !own.reasons.is_empty())
         })
+    }
+
+    fn score(&self, pod: &Pod, cluster: &Cluster, nodes: &[NodeId]) -> Scores {
+        let is_on = cluster.has(Behavior::StorageCapacityScoring) || !self.shape.is_empty();
+        if !is_on || pod.footprint.claims.is_empty() {
+            return Scores::Skipped;
+        }
+        let Ok(claims) = Claims::of(pod, &cluster.storage) else { return Scores::Skipped };
+
+        let shaped = |utilization: &i64| {
+            if self.shape.is_empty() { MAX_SCORE - utilization } else { self.shape.at(*utilization) }
+        };
+        let score = |node: &NodeId| {
+            let node = cluster.nodes.get(*node);
+            let utilizations =
+                node.map(|node| claims.utilizations(node, &cluster.storage)).unwrap_or_default();
+            let count = utilizations.len().max(1) as i64;
+            (2 * utilizations.iter().map(shaped).sum::<i64>() + count) / (2 * count)
+        };
+        Scores::Each(nodes.iter().map(score).collect())
     }
 
     fn may_help(&self, pod: &Pod, event: &Event<'_>, _: &Cluster) -> bool {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use windlass_api::{decode::FieldError, v1alpha1::spec_hash};
+use windlass_api::{decode::FieldError, v1alpha1::spec_hash, version::KubeVersion};
 
 use super::{History, Scheduler};
 use crate::{
@@ -40,6 +40,11 @@ impl Scheduler {
                     self.wake_gangs_short_of_pods(split_key(key).0);
                 }
             }
+            Kind::DeviceClass => {
+                if self.cluster.platform.store_device_class(key, parse(json)?) {
+                    self.reconsider_all();
+                }
+            }
             other => {
                 if let Some(event) = self.cluster.set_object(other, key, json)? {
                     self.announce(&event);
@@ -52,10 +57,26 @@ impl Scheduler {
         Ok(())
     }
 
+    pub fn version(&self) -> KubeVersion {
+        self.cluster.platform.version
+    }
+
+    /// It is the newest until this is called. Pods that are being resized keep their count until they change.
+    pub fn set_version(&mut self, version: KubeVersion) {
+        if std::mem::replace(&mut self.cluster.platform.version, version) != version {
+            self.reconsider_all();
+        }
+    }
+
+    fn reconsider_all(&mut self) {
+        self.cluster.touch_all();
+        self.queue.wake(|_, _| true);
+    }
+
     fn read_pod(&mut self, key: &Key, json: Option<&str>) -> Result<Option<(Pod, Stage)>, FieldError> {
         let Some((view, json)) = parse::<PodView>(json)?.zip(json) else { return Ok(None) };
         let view = view.with_excerpt(json, &self.config.reach.pod);
-        let (mut pod, stage) = Pod::read(key.clone(), view, &mut self.cluster.pools);
+        let (mut pod, stage) = Pod::read(key.clone(), view, self.version(), &mut self.cluster.pools);
         if matches!(stage, Stage::Pending { .. }) {
             pod.spec_hash = self.hash_for_approval(json)?;
         }

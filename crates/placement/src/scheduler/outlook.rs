@@ -95,16 +95,17 @@ impl Scheduler {
         Forecast { scheduler: self, reports, victims_of_pods, victims_of_gangs }
     }
 
-    /// Holds the room that the running scheduler holds for a gang, unless one of `rivals` waits too.
-    pub fn hold_room(&mut self, unix_time: i64, rivals: &[String]) {
+    /// Holds the room that the running scheduler holds for a gang, unless one of `rivals` waits too. Returns that gang.
+    pub fn hold_room(&mut self, unix_time: i64, rivals: &[String]) -> Option<Key> {
         let has_waiting_rival = rivals.iter().any(|gang| self.gangs.pods_of(gang).next().is_some());
         if self.gangs.is_empty() || has_waiting_rival {
-            return;
+            return None;
         }
 
         self.recall_long_waits(unix_time);
         while self.next(Duration::ZERO).is_some() {}
         self.start_over();
+        self.gangs.holder().cloned()
     }
 
     /// The running scheduler keeps such room in its memory, and says so only in the pod's condition.

@@ -9,5 +9,6 @@ mod limits;
 mod plugins;
 mod preemption;
 mod reservations;
+mod versions;
 mod waiting;
 mod world;

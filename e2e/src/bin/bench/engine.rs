@@ -16,7 +16,7 @@ const PLACEMENTS: usize = 10_000;
 const GANG: usize = 1000;
 
 fn store(engine: &mut Scheduler, mut pod: Value, index: usize) {
-    defaults::pod(&mut pod["spec"], &Default::default());
+    defaults::pod(&mut pod["spec"], &Default::default(), Default::default());
     pod["metadata"]["uid"] = format!("{index:036}").into();
     engine
         .apply(Kind::Pod, &format!("bench/{}", pod["metadata"]["name"].text()).into(), Some(&pod.to_string()))

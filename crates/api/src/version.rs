@@ -1,0 +1,137 @@
+//! The versions of Kubernetes, and what each has changed for Windlass.
+
+use std::{fmt, str::FromStr};
+
+use serde_json::Value;
+
+use crate::json::Lenient;
+
+/// A minor version of Kubernetes 1. The default is the newest that is known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct KubeVersion(u32);
+
+/// What a version does by default, and the one before it does not.
+///
+/// A field that only a feature gate lets into an object is not here: it is heeded wherever it is set.
+/// Nor is Pod Security, whose controls each name their versions.
+#[derive(Clone, Copy, Debug)]
+pub enum Behavior {
+    /// A pod that waits to be bound names its node in `status.nominatedNodeName`.
+    NominateWhileBinding,
+    /// A node must declare the features that a pod needs.
+    DeclaredFeatures,
+    /// BalancedAllocation scores what a pod does to a node's balance, and not the balance that results.
+    BalanceByChange,
+    /// ImageLocality counts the bytes of image volumes.
+    ImageVolumesScore,
+    /// An image volume also raises the size at which ImageLocality gives its highest score.
+    ImageVolumesScale,
+    /// VolumeBinding scores nodes by their storage capacity.
+    StorageCapacityScoring,
+    /// A pod that is being resized holds the largest of three sums, and not the sum of the largest amounts.
+    LargestOfSums,
+    /// Pod-level resources are defaulted after the mutating webhooks, limits too.
+    LatePodDefaults,
+    /// The condition of a pod that preempts says where.
+    PreemptionSaysWhere,
+}
+
+impl Behavior {
+    fn since(self) -> u32 {
+        match self {
+            Self::NominateWhileBinding => 35,
+            Self::DeclaredFeatures | Self::BalanceByChange | Self::ImageVolumesScore => 36,
+            Self::ImageVolumesScale
+            | Self::StorageCapacityScoring
+            | Self::LargestOfSums
+            | Self::LatePodDefaults
+            | Self::PreemptionSaysWhere => 37,
+        }
+    }
+}
+
+impl KubeVersion {
+    pub const OLDEST: Self = Self(33);
+    pub const NEWEST: Self = Self(37);
+
+    pub const fn new(minor: u32) -> Self {
+        Self(minor)
+    }
+
+    /// From the API server's `/version`. One that emulates an older version behaves as that one.
+    pub fn of_server(info: &Value) -> Option<Self> {
+        let minor = |field: &str| info[field].text().trim_end_matches('+').parse().ok().map(Self);
+        minor("emulationMinor").or(minor("minor")).or(info["gitVersion"].text().parse().ok())
+    }
+
+    pub fn minor(self) -> u32 {
+        self.0
+    }
+
+    pub fn has(self, behavior: Behavior) -> bool {
+        self.0 >= behavior.since()
+    }
+
+    /// What to tell the user of a version outside the known ones.
+    pub fn caveat(self) -> Option<String> {
+        let nearest = self.clamp(Self::OLDEST, Self::NEWEST);
+        let side = if self > nearest { "newer" } else { "older" };
+        (self != nearest).then(|| {
+            format!(
+                "Kubernetes {self} is {side} than this Windlass knows, which gives the answers of {nearest}"
+            )
+        })
+    }
+}
+
+impl Default for KubeVersion {
+    fn default() -> Self {
+        Self::NEWEST
+    }
+}
+
+impl fmt::Display for KubeVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "1.{}", self.0)
+    }
+}
+
+impl FromStr for KubeVersion {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let rest = text.strip_prefix('v').unwrap_or(text).strip_prefix("1.").unwrap_or_default();
+        let minor = rest.split('.').next().and_then(|digits| digits.parse().ok()).map(Self);
+        minor.filter(|version| *version >= Self::OLDEST).ok_or_else(|| {
+            format!(
+                "{text:?} is no supported version; give {} or later, such as {}",
+                Self::OLDEST,
+                Self::NEWEST
+            )
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn versions_are_read_as_people_and_providers_write_them() {
+        for text in ["1.35", "v1.35", "1.35.2", "v1.35.2-eks-1a2b3c"] {
+            assert_eq!(text.parse(), Ok(KubeVersion(35)));
+        }
+        for text in ["", "35", "2.35", "1.x", "1.32", "1.4", "latest"] {
+            assert!(text.parse::<KubeVersion>().is_err(), "{text}");
+        }
+        for info in [
+            json!({"minor": "35+"}),
+            json!({"minor": "37", "emulationMinor": "35"}),
+            json!({"minor": "", "gitVersion": "v1.35.0+k3s1"}),
+        ] {
+            assert_eq!(KubeVersion::of_server(&info), Some(KubeVersion(35)), "{info}");
+        }
+    }
+}
