@@ -59,7 +59,7 @@ spec:
         labelSelector:
           matchLabels: {{- include "windlass.selector" $self | nindent 12 }}
       {{- end }}
-      securityContext: {{- toYaml $all.podSecurityContext | nindent 8 }}
+      securityContext: {{- include "windlass.podSecurityContext" .root | nindent 8 }}
       containers:
       - name: {{ .component }}
         {{- include "windlass.container" .root | nindent 8 }}
@@ -107,6 +107,12 @@ spec:
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {{- include "windlass.selector" $self | nindent 6 }}
+{{- end }}
+
+{{/* It takes the root. `helm upgrade --reuse-values` leaves out the values that a chart has gained. */}}
+{{- define "windlass.podSecurityContext" -}}
+{{- $restricted := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+{{- .Values.podSecurityContext | default $restricted | toYaml }}
 {{- end }}
 
 {{/* The fields that every container of ours has. It takes the root. */}}

@@ -14,6 +14,9 @@ pub struct Flags {
     /// A group to act as; repeat it for more
     #[arg(long, global = true, value_name = "GROUP", requires = "as_user")]
     as_group: Vec<String>,
+    /// The UID to act as
+    #[arg(long, global = true, value_name = "UID", requires = "as_user", hide_short_help = true)]
+    as_uid: Option<String>,
     /// The namespace of objects that name none [default: the context's; offline, "default"]
     #[arg(long, short, global = true)]
     namespace: Option<String>,
@@ -48,14 +51,19 @@ impl Flags {
             if user == "system:anonymous" { "system:unauthenticated" } else { "system:authenticated" }
                 .to_owned(),
         );
-        Some(json!({"username": user, "groups": groups}))
+        let mut caller = json!({"username": user, "groups": groups});
+        if let Some(uid) = &self.as_uid {
+            caller["uid"] = uid.as_str().into();
+        }
+        Some(caller)
     }
 
     pub fn connected<T>(&self, work: impl AsyncFnOnce(Session) -> anyhow::Result<T>) -> anyhow::Result<T> {
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-            let mut config = self.access.config().await?;
+            let mut config = self.access.config()?;
             if self.as_user.is_some() {
                 config.auth_info.impersonate.clone_from(&self.as_user);
+                config.auth_info.impersonate_uid.clone_from(&self.as_uid);
                 config.auth_info.impersonate_groups = Some(self.as_group.clone());
             }
             // The API server takes the field manager's name from this.

@@ -60,5 +60,8 @@ pub async fn run(args: &Args, session: &Session) -> anyhow::Result<bool> {
         session.until(name, is_served).await?;
         terminal::print(&format!("{name} {outcome}\n"))?;
     }
+    terminal::note(
+        "a chart that brings these later needs `helm install --take-ownership`, and with Helm 4 `--force-conflicts` too",
+    );
     Ok(true)
 }

@@ -37,7 +37,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 ///
 /// Each command exits with 0 if all is well, 1 if it found something that is not, and 2 on bad input.
 #[derive(Parser)]
-#[command(name = "kubectl-windlass", bin_name = "kubectl windlass", version)]
+#[command(name = "kubectl-windlass", bin_name = "kubectl windlass", version, args_override_self = true)]
 #[command(after_help = "Examples:
   kubectl windlass explain -f deployment.yaml
   kubectl windlass why web-6c9f8-x2x7k
@@ -108,7 +108,8 @@ fn run(Args { connection, command }: Args) -> anyhow::Result<bool> {
         Command::Why(args) => why::run(&args, &connection),
         Command::Test(args) => policy_test::run(&args, &connection),
         Command::Audit(args) => audit::run(&args, &connection),
-        Command::Snapshot(args) => connection.connected(async |session| snapshot::run(&args, &session).await),
+        Command::Snapshot(args) => connection
+            .connected(async |session| snapshot::run(&args, &session, connection.kube_version).await),
         Command::Doctor(args) => connection.connected(async |session| doctor::run(&args, &session).await),
         Command::AddDefinitions(args) => {
             connection.connected(async |session| definitions::run(&args, &session).await)

@@ -1,9 +1,10 @@
 //! `snapshot`: the cluster as a `--state` file that is safe to pass on.
 
 use serde_json::{Value, json};
-use windlass_api::json::Lenient;
+use windlass_api::{json::Lenient, version::KubeVersion};
 
 use crate::{
+    files::Found,
     session::Session,
     state::{live, version},
     terminal::{self, Format},
@@ -49,8 +50,12 @@ const ANNOTATIONS: [&str; 6] = [
     "storage.alpha.kubernetes.io/",
 ];
 
-pub async fn run(args: &Args, session: &Session) -> anyhow::Result<bool> {
-    let found = live::read(&session.client, live::Part::All).await?;
+pub async fn run(args: &Args, session: &Session, asked: Option<KubeVersion>) -> anyhow::Result<bool> {
+    let mut found = live::read(&session.client, live::Part::All).await?;
+    if let Some(asked) = asked {
+        found.retain(|found| !version::is_record(&found.object));
+        found.push(Found::live(version::record(asked)));
+    }
     let items = Vec::from_iter(found.into_iter().filter_map(|own| cleaned(own.object)));
     if args.output == "json" {
         Format::Json.print(&json!({"apiVersion": "v1", "kind": "List", "items": items}), |_| {})?;

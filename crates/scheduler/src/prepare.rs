@@ -75,14 +75,14 @@ impl Member<'_> {
             .ok_or_else(|| "the pod has been deleted".to_owned())
     }
 
-    /// An approval says this in its own report. A failure costs others a hint, and stops nothing.
-    async fn nominate(&self) {
-        let waits =
-            !self.reservation.claims.is_empty() || self.hooks().any(|steps| !steps.pre_bind.is_empty());
-        if !waits || !self.shared.nominates_while_binding() {
-            return;
-        }
+    fn may_wait(&self) -> bool {
+        !self.reservation.claims.is_empty()
+            || self.reservation.approval.is_some()
+            || self.hooks().any(|steps| !steps.permit.is_empty() || !steps.pre_bind.is_empty())
+    }
 
+    /// A failure costs others a hint, and stops nothing.
+    async fn nominate(&self) {
         let patch = json!({"metadata": {"uid": self.pod.uid}, "status": {"nominatedNodeName": self.reservation.node}});
         let written =
             url_of(&self.pod).join("status").patch::<IgnoredAny>(&self.shared.client, Patch::Merge, &patch);
@@ -92,7 +92,6 @@ impl Member<'_> {
     }
 
     async fn permit(&self) -> Result<(), Setback> {
-        self.nominate().await;
         let node = &self.reservation.node;
         for (name, plugin) in self.hooks().flat_map(|own| &own.reserve) {
             self.reserved.update(|count| count + 1);
@@ -213,6 +212,11 @@ async fn prepare(
     try_join_all(readers.map(&read)).await?;
     let members = &*members;
     let steps = async {
+        // A pod that waits for approval names its node in that report.
+        if shared.nominates_while_binding() && members.iter().any(Member::may_wait) {
+            let silent = members.iter().filter(|member| member.reservation.approval.is_none());
+            stream::iter(silent).for_each_concurrent(CONCURRENT_BINDS, Member::nominate).await;
+        }
         try_join_all(members.iter().map(async |own| own.permit().await.map_err(|why| blame(own, why))))
             .await?;
         try_join_all(members.iter().map(async |own| own.pre_bind().await.map_err(|why| blame(own, why))))

@@ -91,11 +91,17 @@ impl Leadership {
 pub struct Candidacy {
     abstains: AtomicBool,
     is_led_by_another: AtomicBool,
+    is_leader_silent: AtomicBool,
 }
 
 impl Candidacy {
     pub fn abstain(&self, abstains: bool) {
         self.abstains.store(abstains, Ordering::Relaxed);
+    }
+
+    /// Whether this replica is fit to lead, and only waits out a Lease whose holder has stopped renewing it.
+    pub fn is_heir(&self) -> bool {
+        self.is_leader_silent.load(Ordering::Relaxed) && !self.abstains.load(Ordering::Relaxed)
     }
 
     /// False while the Lease cannot be read.
@@ -190,6 +196,9 @@ impl Candidate {
             let is_led_by_another = matches!(outcome, Ok(Ok(false)))
                 && self.expiry().is_some_and(|expiry| Instant::now() < expiry);
             self.candidacy.is_led_by_another.store(is_led_by_another, Ordering::Relaxed);
+            let silence = self.seen.as_ref().map(|(_, since)| since.elapsed()).unwrap_or_default();
+            let is_silent = is_led_by_another && silence > self.settings.retry_period * 3;
+            self.candidacy.is_leader_silent.store(is_silent, Ordering::Relaxed);
             match outcome {
                 Ok(Ok(true)) => drop(self.term.send(Term::Until(began + self.settings.renew_deadline))),
                 Ok(Ok(false)) => drop(self.term.send(Term::Follower)),

@@ -165,9 +165,10 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
     let registrar = registration::Registrar {
         client: server.connection.client(Lane::Urgent),
         leadership: election.leadership(),
+        candidacy: Arc::clone(&election.candidacy),
         snapshots: snapshots.clone(),
         own_ca: (keeps_ca || args.tls_ca_file.is_some()).then_some(own_ca),
-        ca_overlap: args.ca_overlap,
+        strangers: tls::Strangers::new(args.ca_overlap),
         trusted: announce_trust,
         in_effect: announce_effect,
         registered,

@@ -16,7 +16,7 @@ use windlass_api::json::Lenient;
 use windlass_service::{
     client::{describe, refusal},
     health::Gate,
-    lease::Leadership,
+    lease::{Candidacy, Leadership},
     rest::{Patch, Url},
     watch::{Watch, resource, together},
 };
@@ -25,7 +25,7 @@ use crate::{
     catalog::{Snapshot, Snapshots},
     judge::Stage,
     routes::PATHS,
-    tls::OwnCa,
+    tls::{OwnCa, Strangers},
 };
 
 const API_VERSION: &str = "admissionregistration.k8s.io/v1";
@@ -44,11 +44,11 @@ pub type Effect = Option<(Arc<Snapshot>, Result<(), String>)>;
 pub struct Registrar {
     pub client: Client,
     pub leadership: Leadership,
+    pub candidacy: Arc<Candidacy>,
     pub snapshots: Snapshots,
     /// `None` when someone else owns the caBundle.
     pub own_ca: Option<watch::Receiver<Option<OwnCa>>>,
-    /// How long a CA that is not ours stays in the bundle: replicas of another release may serve it.
-    pub ca_overlap: Duration,
+    pub strangers: Strangers,
     pub trusted: watch::Sender<Option<String>>,
     pub in_effect: watch::Sender<Effect>,
     pub registered: Gate,
@@ -68,7 +68,6 @@ impl Registrar {
             .map(|(kind, plural)| Watch::new(&self.client, resource(API_VERSION, kind, plural)).named(&name));
         let mut batches = together::<usize, Value>(watches.into_iter().enumerate());
         let (mut stored, mut is_loaded, mut reported) = ([Value::Null, Value::Null], false, Ok(()));
-        let mut bundle_changed_at = Instant::now();
         loop {
             tokio::select! {
                 Some(batch) = batches.next() => {
@@ -81,23 +80,24 @@ impl Registrar {
                 () = self.leadership.changed() => {}
                 () = tokio::time::sleep(Duration::from_secs(2)), if reported.is_err() => {}
             }
-            let bundles = stored.iter().flat_map(|object| object["webhooks"].items()).map(bundle);
-            let trusted = bundles.min_by_key(String::len);
-            if self.trusted.send_replace(trusted.clone()) != trusted {
-                bundle_changed_at = Instant::now();
-            }
+            let entries = stored.iter().flat_map(|object| object["webhooks"].items());
+            let bundles = Vec::from_iter(entries.filter(|entry| stage_of(entry).is_some()).map(bundle));
+            self.trusted.send_replace(bundles.iter().min_by_key(|bundle| bundle.len()).cloned());
+
             let mut own_ca = self.own_ca.as_ref().map(|receiver| receiver.borrow().clone());
             let mut is_distrusted = false;
             if let Some(Some(ca)) = &mut own_ca {
-                let mut entries = stored.iter().flat_map(|object| object["webhooks"].items());
-                is_distrusted = entries.any(|entry| stage_of(entry).is_some() && !ca.is_in(&bundle(entry)));
-                ca.keep_others |= is_distrusted || bundle_changed_at.elapsed() < self.ca_overlap;
+                is_distrusted = !bundles.iter().all(|bundle| ca.is_in(bundle));
+                ca.keep_others |= self.strangers.may_stay(ca, &bundles, Instant::now()) || is_distrusted;
             }
 
             let snapshot = self.snapshots.borrow().clone().filter(|_| is_loaded && own_ca != Some(None));
             // A starting replica writes once, since on a new install nobody leads or is ready yet.
-            // The leader may not know another replica's CA.
-            let may_write = self.leadership.is_leader() || !self.registered.is_open() || is_distrusted;
+            // The leader may not know another replica's CA, and a new policy must not wait out a dead leader's Lease.
+            let may_write = self.leadership.is_leader()
+                || self.candidacy.is_heir()
+                || !self.registered.is_open()
+                || is_distrusted;
             let Some(snapshot) = snapshot.filter(|_| may_write) else { continue };
             let outcome =
                 self.repair(&name, &mut stored, &snapshot.set.interests(), own_ca.flatten().as_ref()).await;

@@ -11,6 +11,8 @@ use crate::stage::{CLUSTER, Stage, assert_says, pod};
 /// An example, moved into the test's namespace and out of other tests' way.
 pub fn example(path: &str) -> String {
     let text = std::fs::read_to_string(repository().join("manifests/examples").join(path)).unwrap();
+    // A kubelet would pull an image with no tag each time.
+    let text = text.replace("image: busybox\n", "image: busybox:1.37\n");
     let names = ["non-root", "logging", "restricted", "house-rules", "ingress-host-ports", "tenant"];
     let renamed = |text: String, name: &str| {
         ["\n  name: ", "sidecars: ", "policy: "]

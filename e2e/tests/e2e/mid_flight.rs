@@ -73,7 +73,7 @@ fn no_edit_and_no_restore_passes_an_approval() {
 #[test]
 fn a_check_s_job_goes_on_while_the_steps_are_edited() {
     let stage = Stage::shared();
-    let checks = "checks: [{name: slow, job: {spec: {template: {spec: {containers: [{name: a, image: 'busybox:1.37', command: [sleep, '3600']}]}}}}}]";
+    let checks = "checks: [{name: slow, job: {spec: {template: {spec: {terminationGracePeriodSeconds: 0, containers: [{name: a, image: 'busybox:1.37', command: [sleep, '3600']}]}}}}}]";
     let spec = |steps: &str| format!("{{{}, {checks}}}", canary(steps));
     begin(&stage, 2, &spec("[{weight: {percent: 10}}, {weight: {percent: 50}}, {check: {name: slow}}]"));
     let running = reaches(&stage, "Checking");
@@ -85,7 +85,7 @@ fn a_check_s_job_goes_on_while_the_steps_are_edited() {
     stage.apply(rollout(2, &version(2), &spec("[{weight: {percent: 50}}]")));
     assert_says(&reaches(&stage, "AwaitingPromotion"), &["the check slow was changed or removed"]);
     stage.expect_event("web", "GateKept");
-    stage.kubectl("wait jobs --all --for=condition=Failed");
+    stage.wait("jobs --all", "Failed");
 }
 
 #[test]

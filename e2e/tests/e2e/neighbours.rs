@@ -132,7 +132,9 @@ fn upgrade_from_the_release(helm: &Helm) {
 
     std::thread::scope(|scope| {
         let story = scope.spawn(|| {
-            helm.release(OURS, &given);
+            helm.run("upgrade windlass charts/windlass -n windlass-system --wait --reuse-values", "");
+            let deployment = cluster.list("apps/v1", "deployments").remove(0);
+            assert_eq!(deployment["spec"]["template"]["spec"]["securityContext"]["runAsNonRoot"], true);
             helm.release(OURS, &given);
             helm.run("rollback windlass 1 -n windlass-system --wait", "");
         });
@@ -143,6 +145,12 @@ fn upgrade_from_the_release(helm: &Helm) {
     });
     becomes(|| helm.theirs(), before);
     assert_eq!(cluster.get(&policy)["metadata"]["uid"], policy["metadata"]["uid"]);
+
+    let flags =
+        if helm.program == "helm3" { "--take-ownership" } else { "--take-ownership --force-conflicts" };
+    let groups = cluster.list("scheduling.x-k8s.io/v1alpha1", "podgroups");
+    helm.run(&format!("install neighbour {} {flags}", helm.write_neighbour().display()), "");
+    assert_eq!(cluster.get(&groups[0])["metadata"]["uid"], groups[0]["metadata"]["uid"]);
 }
 
 #[test]

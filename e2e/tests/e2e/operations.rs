@@ -154,9 +154,21 @@ fn no_request_fails_or_goes_unjudged_while_the_source_of_the_certificate_changes
         STANDARD.decode(registration["webhooks"][0]["clientConfig"]["caBundle"].text()).unwrap()
     };
 
+    let writes = || {
+        stage.get("mutatingwebhookconfiguration/windlass-webhook")["metadata"]["generation"].as_i64().unwrap()
+    };
+    // The default overlap outlasts a rollout, as the suite's short one may not.
+    let patient = values("webhook: {extraArgs: []}");
+
     with_every_request_judged(&stage, || {
-        CLUSTER.install(&merged(values("{}"), &given));
-        becomes(bundle, authority.pem().into_bytes());
+        CLUSTER.install(&patient);
+        becomes(|| stage.list(&format!("{HOME} pods -l app.kubernetes.io/component=webhook")).len(), 2);
+        let before = writes();
+        CLUSTER.install(&merged(patient.clone(), &given));
+        assert_eq!(writes(), before + 1);
+        assert!(String::from_utf8(bundle()).unwrap().contains(&authority.pem()));
+
+        CLUSTER.install(&patient);
         CLUSTER.install(&values("{}"));
         becomes(|| String::from_utf8(bundle()).unwrap().contains(&authority.pem()), false);
     });

@@ -10,6 +10,7 @@ use windlass_e2e::{
     programs::{Signal, free_port, signal},
     proxy::{Proxy, Weather},
     webhook::{Authority, Standalone, review_of},
+    yaml,
 };
 
 use crate::stage::{assert_says, pod};
@@ -137,4 +138,24 @@ fn check_readiness_under(lease: &str, outage: Weather) {
     becomes(readiness, [true, true]);
     refuse(&proxies[0], Weather::default());
     becomes(readiness, [true, false]);
+}
+
+#[test]
+fn a_new_policy_does_not_wait_out_a_dead_leader_s_lease() {
+    let cluster = Cluster::bare("heir");
+    cluster.install_definitions();
+    cluster.create(&yaml(
+        "{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: windlass-webhook, namespace: default},
+          spec: {holderIdentity: dead, leaseDurationSeconds: 3600}}",
+    ));
+    let webhook = Standalone::start(&cluster, Authority::default(), &["--registration=windlass-webhook"]);
+    webhook.register(&cluster, "kube-system");
+    let rules = |kind: &str| {
+        let stored = cluster.list("admissionregistration.k8s.io/v1", &format!("{kind}webhookconfigurations"));
+        stored[0]["webhooks"].to_string().matches("apiGroups").count()
+    };
+    becomes(|| rules("validating") > 0, true);
+
+    cluster.create(&yaml("{apiVersion: windlass.dev/v1alpha1, kind: AdmissionPolicy, metadata: {name: p}, spec: {defaults: {labels: {a: b}}}}"));
+    becomes(|| rules("mutating") > 0, true);
 }

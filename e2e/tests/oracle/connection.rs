@@ -33,9 +33,13 @@ fn the_plugin_connects_as_kubectl_does() {
     let bare_tls = write("bare-tls", "/clusters/0/cluster/server", json!(server.strip_prefix("https://")));
     let proxied = write("proxied", "/clusters/0/cluster/proxy-url", json!(closed));
     let stranger = write("stranger", "/users/0/user/token", json!("wrong"));
+    let token_file = cluster.scratch.path().join("token");
+    std::fs::write(&token_file, format!("{token}\n")).unwrap();
+    let filed = write("filed", "/users/0/user", json!({"tokenFile": token_file}));
     let empty = cluster.scratch.path().join("empty");
-    std::fs::write(&empty, "").unwrap();
+    std::fs::write(&empty, "{apiVersion: v1, kind: Config, current-context: ''}").unwrap();
 
+    let usual_again = usual.clone();
     let rows = [
         (format!("/absent:{}:{usual}", empty.display()), String::new(), true),
         (usual.clone(), "--kubeconfig=/absent".to_owned(), false),
@@ -47,7 +51,13 @@ fn the_plugin_connects_as_kubectl_does() {
         (usual.clone(), "--request-timeout=soon".to_owned(), false),
         (usual.clone(), "--tls-server-name=other.test".to_owned(), false),
         (usual, format!("--request-timeout=200ms --server=http://{}", silent.local_addr().unwrap()), false),
+        (
+            usual_again,
+            "--kubeconfig= -v=0 --cache-dir=/absent --disable-compression -n a -n b".to_owned(),
+            true,
+        ),
         (bare, String::new(), true),
+        (filed, String::new(), true),
         (bare_tls, String::new(), false),
         (proxied, String::new(), false),
         (stranger.clone(), String::new(), false),
@@ -60,7 +70,7 @@ fn the_plugin_connects_as_kubectl_does() {
             let mut command = command(program);
             command.args(line.split(' ')).args(flags.split_whitespace());
             command.env("KUBECONFIG", &files).env("HTTPS_PROXY", &closed).env("HOME", Path::new("/absent"));
-            let output = command.env_remove("NO_PROXY").env_remove("no_proxy").output().unwrap();
+            let output = command.env("NO_PROXY", "169.254/16,,").output().unwrap();
             (output.status.code(), String::from_utf8(output.stderr).unwrap())
         };
         let (code, said) = run("kubectl", "get --raw /api/v1/namespaces");

@@ -55,7 +55,7 @@ spec:
       nodeSelector: {{- merge (dict) (.Values.controller.nodeSelector | default dict) (dict "kubernetes.io/os" "linux") | toYaml | nindent 8 }}
       {{- $cordon := dict "key" "node.kubernetes.io/unschedulable" "operator" "Exists" }}
       tolerations: {{- append (.Values.controller.tolerations | default list) $cordon | toYaml | nindent 6 }}
-      securityContext: {{- toYaml .Values.podSecurityContext | nindent 8 }}
+      securityContext: {{- include "windlass.podSecurityContext" . | nindent 8 }}
       containers:
       - name: release
         {{- include "windlass.container" . | nindent 8 }}

@@ -279,6 +279,14 @@ impl Doctor<'_> {
 
     /// After an upgrade the old pods stay ready, and so hide new ones that cannot start.
     async fn failed_start(&self, deployment: &Value) -> kube::Result<Option<Finding>> {
+        let mut conditions = deployment["status"]["conditions"].items().iter();
+        if let Some(refusal) = conditions.find(|condition| condition["type"] == "ReplicaFailure") {
+            let message = format!("its new pods are refused: {}", refusal["message"].text());
+            return Ok(Some(failed(
+                message,
+                "correct that, or the chart's values, and run `helm upgrade` again",
+            )));
+        }
         if deployment["status"]["unavailableReplicas"].as_u64().unwrap_or(0) == 0 {
             return Ok(None);
         }
@@ -348,11 +356,18 @@ impl Doctor<'_> {
         // With room for this machine's clock to be off.
         let limit =
             SignedDuration::from_secs(lease["spec"]["leaseDurationSeconds"].as_i64().unwrap_or(0) + 30);
-        Ok(match holder.split('_').next().unwrap_or_default() {
+        let pod = holder.split('_').next().unwrap_or_default();
+        let is_ours = pod.starts_with(name);
+        let is_gone = is_ours && self.get(Url::new("v1", "pods", home).join(pod)).await?.is_null();
+        Ok(match pod {
             _ if election["leaderElect"] == false => fine("leader election is off"),
             "" => failed(format!("nobody holds the Lease {home}/{name}"), logs),
             pod if Timestamp::now().duration_since(renewed) > limit => {
                 failed(format!("{pod} last renewed the Lease at {renewed:.0}"), logs)
+            }
+            pod if is_gone => {
+                let fix = "wait for the Lease to run out, and run this again".to_owned();
+                (Grade::Warning, format!("{pod} holds the Lease, and no longer exists"), fix)
             }
             pod => fine(pod),
         })

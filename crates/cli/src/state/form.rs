@@ -124,6 +124,9 @@ fn within_bounds(value: &Value, schema: &Value) -> Result<(), FieldError> {
     })
 }
 
+/// Fields of a pod that came after the types that we decode with.
+const NEWER_FIELDS: [&str; 4] = ["bindMountOptions", "evictionResponders", "schedulingGroup", "workloadRef"];
+
 /// Refuses a manifest that the API server could not decode. Returns a warning for each field that we
 /// do not know, which may be a typo or newer than we are.
 pub fn check_fields(object: &Value) -> Result<Vec<String>, FieldError> {
@@ -132,6 +135,8 @@ pub fn check_fields(object: &Value) -> Result<Vec<String>, FieldError> {
         unknown.clear();
         unknown_fields(object, &known, &String::new, &mut unknown);
     }
+
+    unknown.retain(|field| !NEWER_FIELDS.contains(&field.rsplit('.').next().unwrap_or_default()));
 
     let warning = |field: &String| {
         format!(

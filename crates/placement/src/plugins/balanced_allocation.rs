@@ -6,7 +6,7 @@ use windlass_api::{decode::FieldError, version::Behavior};
 
 use super::{Args, node_resources_fit::Weights};
 use crate::{
-    cluster::{Cluster, NodeId},
+    cluster::{Cluster, NodeId, ledger::Stock},
     model::pod::Pod,
     plugin::{MAX_SCORE, Plugin, Scores},
 };
@@ -32,24 +32,23 @@ impl Plugin for BalancedAllocation {
         if columns.iter().all(|(_, amount)| *amount == 0) {
             return Scores::Skipped;
         }
-        let mut shares = vec![0.0; columns.len()];
-        let mut balance = |node: NodeId, with_pod: bool| {
+        let by_change = cluster.has(Behavior::BalanceByChange);
+        let mut before = vec![0.0; columns.len()];
+        let mut after = before.clone();
+
+        let score = |node: &NodeId| {
             let mut count = 0;
             for (column, amount) in &columns {
-                let stock = column[node];
-                if stock.allocatable != 0 {
-                    let requested = stock.requested.saturating_add(if with_pod { *amount } else { 0 });
-                    shares[count] = (requested as f64 / stock.allocatable as f64).min(1.0);
+                let Stock { allocatable, requested } = column[*node];
+                if allocatable != 0 {
+                    before[count] = share(requested, allocatable);
+                    after[count] = share(requested.saturating_add(*amount), allocatable);
                     count += 1;
                 }
             }
-            ((1.0 - deviation(&shares[..count])) * MAX_SCORE as f64) as i64
-        };
 
-        let by_change = cluster.has(Behavior::BalanceByChange);
-        let score = |node: &NodeId| {
-            let after = balance(*node, true);
-            if by_change { HALF + (HALF + after - balance(*node, false)) / 2 } else { after }
+            let balanced = balance(&after[..count]);
+            if by_change { HALF + (HALF + balanced - balance(&before[..count])) / 2 } else { balanced }
         };
         Scores::Each(nodes.iter().map(score).collect())
     }
@@ -57,6 +56,16 @@ impl Plugin for BalancedAllocation {
     fn scores_locally(&self) -> bool {
         true
     }
+}
+
+#[inline]
+fn share(requested: i64, allocatable: i64) -> f64 {
+    (requested as f64 / allocatable as f64).min(1.0)
+}
+
+#[inline]
+fn balance(shares: &[f64]) -> i64 {
+    ((1.0 - deviation(shares)) * MAX_SCORE as f64) as i64
 }
 
 #[inline]

@@ -17,7 +17,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use windlass_service::{Server, health::Gate, metrics::Gauge};
 
-pub use bundle::OwnCa;
+pub use bundle::{OwnCa, Strangers};
 pub use files::Files;
 pub use keeper::Keeper;
 

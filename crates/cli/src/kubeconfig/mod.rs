@@ -1,15 +1,17 @@
 //! The flags that say which cluster to call and as whom, read as kubectl reads them.
 
-use std::{env, net::IpAddr, path::PathBuf, time::Duration};
+mod proxy;
+
+use std::{env, ffi::OsString, fs, time::Duration};
 
 use anyhow::{Context, ensure};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use http::Uri;
 use kube::{
     Config,
-    config::{AuthInfo, Cluster, KubeConfigOptions, Kubeconfig, NamedAuthInfo, NamedCluster, NamedContext},
+    config::{AuthInfo, Cluster, Kubeconfig},
 };
-
-/// The name of the cluster, the user and the context that the files and the flags add up to.
-const CHOSEN: &str = "chosen";
+use x509_parser::pem::Pem;
 
 const NO_SERVER: &str = "no cluster is named; set KUBECONFIG, or pass --kubeconfig or --server";
 
@@ -19,7 +21,7 @@ const NO_SERVER: &str = "no cluster is named; set KUBECONFIG, or pass --kubeconf
 pub struct Access {
     /// A kubeconfig file [default: $KUBECONFIG, then ~/.kube/config]
     #[arg(long, global = true, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
+    kubeconfig: Option<OsString>,
     /// A context in the kubeconfig
     #[arg(long, global = true, value_name = "NAME")]
     context: Option<String>,
@@ -39,7 +41,7 @@ pub struct Access {
     #[arg(long, global = true, value_name = "FILE", hide_short_help = true)]
     certificate_authority: Option<String>,
     /// A client certificate
-    #[arg(long, global = true, value_name = "FILE", hide_short_help = true)]
+    #[arg(long, global = true, value_name = "FILE", requires = "client_key", hide_short_help = true)]
     client_certificate: Option<String>,
     /// Its key
     #[arg(long, global = true, value_name = "FILE", hide_short_help = true)]
@@ -55,6 +57,15 @@ pub struct Access {
     #[arg(long, global = true, value_name = "DURATION", default_value = "1m", value_parser = timeout)]
     #[arg(hide_short_help = true)]
     request_timeout: Duration,
+    /// Accepted as kubectl has it, with no effect
+    #[arg(long = "v", short = 'v', global = true, hide = true)]
+    verbosity: Option<u8>,
+    /// Accepted as kubectl has it; nothing is cached
+    #[arg(long, global = true, hide = true)]
+    cache_dir: Option<OsString>,
+    /// Accepted as kubectl has it; nothing is compressed
+    #[arg(long, global = true, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    disable_compression: Option<bool>,
 }
 
 /// A bare number is seconds.
@@ -68,19 +79,15 @@ fn given(flag: &Option<String>) -> Option<String> {
     flag.clone().filter(|text| !text.is_empty())
 }
 
-fn is_loopback(host: &str) -> bool {
-    host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-}
-
 fn with_scheme(address: String) -> String {
     if address.contains("://") { address } else { format!("http://{address}") }
 }
 
 impl Access {
-    pub async fn config(&self) -> anyhow::Result<Config> {
+    pub fn config(&self) -> anyhow::Result<Config> {
         let chosen = self.choose(self.read_files()?)?;
         let mut config = match chosen {
-            Some(file) => from_file(file).await?,
+            Some(config) => config,
             None => Config::incluster().ok().context(NO_SERVER)?,
         };
 
@@ -109,21 +116,22 @@ impl Access {
             paths.extend(env::home_dir().map(|home| home.join(".kube").join("config")));
         }
         paths.retain(|path| path.exists());
-        if let Some(path) = self.kubeconfig.as_ref().filter(|path| !path.as_os_str().is_empty()) {
-            paths = vec![path.clone()];
+        if let Some(path) = self.kubeconfig.as_ref().filter(|path| !path.is_empty()) {
+            paths = vec![path.into()];
         }
 
         let mut merged = Kubeconfig::default();
         for path in paths {
             let failure = || format!("cannot read the kubeconfig {}", path.display());
-            merged =
-                merged.merge(Kubeconfig::read_from(&path).with_context(failure)?).with_context(failure)?;
+            let mut file = Kubeconfig::read_from(&path).with_context(failure)?;
+            file.current_context = given(&file.current_context);
+            merged = merged.merge(file).with_context(failure)?;
         }
         Ok(merged)
     }
 
-    /// A kubeconfig with one context. `None` if nothing names a server.
-    fn choose(&self, files: Kubeconfig) -> anyhow::Result<Option<Kubeconfig>> {
+    /// `None` if nothing names a server.
+    fn choose(&self, files: Kubeconfig) -> anyhow::Result<Option<Config>> {
         let mut context = kube::config::Context::default();
         if let Some(name) = given(&self.context).or(given(&files.current_context)) {
             let named = files.contexts.into_iter().find(|named| named.name == name);
@@ -144,26 +152,9 @@ impl Access {
         if cluster.server.is_none() {
             return Ok(None);
         }
-        let context = kube::config::Context { cluster: CHOSEN.into(), user: Some(CHOSEN.into()), ..context };
-        Ok(Some(Kubeconfig {
-            clusters: vec![NamedCluster {
-                name: CHOSEN.into(),
-                cluster: Some(cluster),
-                ..Default::default()
-            }],
-            auth_infos: vec![NamedAuthInfo {
-                name: CHOSEN.into(),
-                auth_info: Some(user),
-                ..Default::default()
-            }],
-            contexts: vec![NamedContext {
-                name: CHOSEN.into(),
-                context: Some(context),
-                ..Default::default()
-            }],
-            current_context: Some(CHOSEN.into()),
-            ..Kubeconfig::default()
-        }))
+        let mut config = configure(&cluster, user)?;
+        config.default_namespace = given(&context.namespace).unwrap_or(config.default_namespace);
+        Ok(Some(config))
     }
 
     fn override_cluster(&self, mut cluster: Cluster) -> Cluster {
@@ -192,19 +183,40 @@ impl Access {
     }
 }
 
-async fn from_file(file: Kubeconfig) -> anyhow::Result<Config> {
-    let named_proxy = file.clusters.iter().find_map(|named| given(&named.cluster.as_ref()?.proxy_url));
-    let options = KubeConfigOptions::default();
-    let mut config = Config::from_custom_kubeconfig(file, &options).await.context("bad kubeconfig")?;
+/// kube's own loader reads the proxy variables in another way than kubectl, and refuses some.
+fn configure(cluster: &Cluster, mut user: AuthInfo) -> anyhow::Result<Config> {
+    let address = cluster.server.as_deref().unwrap_or_default();
+    let server =
+        address.parse().ok().filter(|server: &Uri| server.host().is_some_and(|host| !host.is_empty()));
+    let server =
+        server.with_context(|| format!("the server {address:?} is no URL; give https://HOST:PORT"))?;
 
-    let server = &config.cluster_url;
-    let host = server.host().filter(|host| !host.is_empty());
-    let host = host.with_context(|| format!("the server {server} has no host; give https://HOST:PORT"))?;
+    let proxy = given(&cluster.proxy_url).or_else(|| proxy::for_server(&server));
+    let mut config = Config::new(server);
+    config.proxy_url =
+        proxy.map(|proxy| with_scheme(proxy).parse()).transpose().context("the proxy is no URL")?;
+    config.accept_invalid_certs = cluster.insecure_skip_tls_verify == Some(true);
+    config.tls_server_name = given(&cluster.tls_server_name);
+    config.root_cert = authorities(cluster)?;
 
-    // kube applies HTTPS_PROXY to every server, and NO_PROXY to a proxy that the file names.
-    let is_direct = is_loopback(host) || server.scheme_str() == Some("http");
-    let from_environment = config.proxy_url.take().filter(|_| !is_direct).map(|proxy| proxy.to_string());
-    let proxy = named_proxy.or(from_environment).map(|proxy| with_scheme(proxy).parse());
-    config.proxy_url = proxy.transpose().context("the proxy is no URL")?;
+    if let Some(path) = user.token_file.take().filter(|path| !path.is_empty()) {
+        let token = fs::read_to_string(&path).with_context(|| format!("cannot read the tokenFile {path}"))?;
+        user.token = Some(token.trim().into());
+    }
+    if let Some(exec) = user.exec.as_mut().filter(|exec| exec.provide_cluster_info) {
+        exec.cluster = Some(cluster.try_into()?);
+    }
+    config.auth_info = user;
     Ok(config)
+}
+
+/// `None` for the system's.
+fn authorities(cluster: &Cluster) -> anyhow::Result<Option<Vec<Vec<u8>>>> {
+    let pem = match (given(&cluster.certificate_authority_data), given(&cluster.certificate_authority)) {
+        (Some(data), _) => STANDARD.decode(data.trim()).context("certificate-authority-data is no base64")?,
+        (None, Some(path)) => fs::read(&path).with_context(|| format!("cannot read the CA {path}"))?,
+        (None, None) => return Ok(None),
+    };
+    let certificates = Pem::iter_from_buffer(&pem).map(|block| Ok(block?.contents));
+    certificates.collect::<anyhow::Result<_>>().map(Some).context("the CA is not in PEM format")
 }

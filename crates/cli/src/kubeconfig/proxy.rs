@@ -1,0 +1,61 @@
+//! Which proxy the environment names for a server, by the rules of kubectl.
+
+use std::{env, net::IpAddr};
+
+use http::Uri;
+use ipnet::IpNet;
+
+pub fn for_server(server: &Uri) -> Option<String> {
+    let variable = |name: &str| {
+        let mut values = [name.to_owned(), name.to_lowercase()].into_iter().flat_map(env::var);
+        values.find(|value| !value.is_empty())
+    };
+    let proxy = variable(if server.scheme_str() == Some("http") { "HTTP_PROXY" } else { "HTTPS_PROXY" })?;
+    (!is_direct(server, &variable("NO_PROXY").unwrap_or_default())).then_some(proxy)
+}
+
+fn is_direct(server: &Uri, no_proxy: &str) -> bool {
+    let host = server.host().unwrap_or_default().to_lowercase();
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>().ok();
+    let usual_port = if server.scheme_str() == Some("http") { 80 } else { 443 };
+    let port = format!(":{}", server.port_u16().unwrap_or(usual_port));
+
+    let covers = |entry: &str| {
+        if let Ok(network) = entry.parse::<IpNet>() {
+            return address.is_some_and(|address| network.contains(&address));
+        }
+        let name = entry.strip_suffix(&port).unwrap_or(entry);
+        match address {
+            Some(address) => name.trim_matches(['[', ']']).parse() == Ok(address),
+            None => match name.strip_prefix("*.").or(name.strip_prefix('.')) {
+                Some(parent) => host.ends_with(&format!(".{parent}")),
+                None => host == name || host.ends_with(&format!(".{name}")),
+            },
+        }
+    };
+    host == "localhost"
+        || address.is_some_and(|address| address.is_loopback())
+        || no_proxy.to_lowercase().split(',').map(str::trim).any(|entry| entry == "*" || covers(entry))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_proxy_takes_names_networks_and_ports_and_passes_over_what_it_cannot_read() {
+        for (server, no_proxy, expected) in [
+            ("https://[::1]:6443", "", true),
+            ("https://api.corp.example", "169.254/16,,CORP.example", true),
+            ("https://corp.example", ".corp.example", false),
+            ("https://api.corp.example", "*.corp.example:443", true),
+            ("https://notcorp.example", "corp.example,", false),
+            ("https://192.0.2.1:6443", "192.0.2.1:6443", true),
+            ("https://192.0.2.1:6443", "192.0.2.1:443", false),
+            ("https://192.0.2.1", "192.0.2.0/24", true),
+            ("https://192.0.2.1", "*", true),
+        ] {
+            assert_eq!(is_direct(&server.parse().unwrap(), no_proxy), expected, "{server}, {no_proxy}");
+        }
+    }
+}
