@@ -18,23 +18,41 @@ static POLICIES: LazyLock<PolicySet> = LazyLock::new(|| {
             if document.object["kind"] != "AdmissionException" {
                 document.object["spec"].unset("match");
             }
-            assert_eq!(catalog.apply(document.object["kind"].text(), document.object.clone()), None);
+            assert_eq!(
+                catalog.apply(document.object["kind"].text(), document.object.clone()),
+                None
+            );
         }
     }
     catalog.set()
 });
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let Ok([fields, mut object, old_object]) = wire::decode(bytes) else { return };
+    let Ok([fields, mut object, old_object]) = wire::decode(bytes) else {
+        return;
+    };
     let (namespace, ranges) = (bare_namespace("shop"), Default::default());
     let (review, around) = (
         Review::new(&fields, &object, &old_object),
-        Surroundings::new(&namespace, &ranges, &Default::default(), jiff::Timestamp::UNIX_EPOCH),
+        Surroundings::new(
+            &namespace,
+            &ranges,
+            &Default::default(),
+            jiff::Timestamp::UNIX_EPOCH,
+        ),
     );
-    wire::encode(&fields["uid"], &POLICIES.validate(&review, &around, None), &[]);
+    wire::encode(
+        &fields["uid"],
+        &POLICIES.validate(&review, &around, None),
+        &[],
+    );
     if let Some(mut after) = POLICIES.mutate(&review, &around).object {
-        after.get_mut("spec").into_iter().for_each(|spec| defaults::share_token(&object["spec"], spec));
-        let steps: json_patch::Patch = serde_json::from_value(patch::diff(&object, &after).into()).unwrap();
+        after
+            .get_mut("spec")
+            .into_iter()
+            .for_each(|spec| defaults::share_token(&object["spec"], spec));
+        let steps: json_patch::Patch =
+            serde_json::from_value(patch::diff(&object, &after).into()).unwrap();
         json_patch::patch(&mut object, &steps).unwrap();
     }
 });

@@ -13,10 +13,19 @@ use windlass_api::{
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let (first, second) = text.split_once('\n').unwrap_or((text, "0 9 * * *"));
     if let Ok(quantity) = first.parse::<Quantity>() {
-        assert_eq!(quantity.to_string().parse::<Quantity>().map(Quantity::milli), Ok(quantity.milli()));
+        assert_eq!(
+            quantity
+                .to_string()
+                .parse::<Quantity>()
+                .map(Quantity::milli),
+            Ok(quantity.milli())
+        );
     }
     if let Some(selector) = LabelSelector::from_query(first) {
-        assert_eq!(LabelSelector::from_query(&selector.to_query()), Some(selector));
+        assert_eq!(
+            LabelSelector::from_query(&selector.to_query()),
+            Some(selector)
+        );
     }
     let image = Image::parse(first);
     let _ = (
@@ -26,7 +35,15 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         glob(first, second),
         duration::parse(first),
     );
-    let (start, time_zone) = (first.chars().take(256).collect(), Some("Europe/Berlin".to_owned()));
-    let schedule = Schedule { start, end: "0 9 * * *".to_owned(), time_zone, min_replicas: 1 };
+    let (start, time_zone) = (
+        first.chars().take(256).collect(),
+        Some("Europe/Berlin".to_owned()),
+    );
+    let schedule = Schedule {
+        start,
+        end: "0 9 * * *".to_owned(),
+        time_zone,
+        min_replicas: 1,
+    };
     let _ = schedule.is_active(jiff::Timestamp::constant(1_792_890_000, 0));
 });

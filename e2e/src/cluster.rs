@@ -40,7 +40,11 @@ impl Drop for Cluster {
 /// The collection that an object belongs to.
 pub fn collection(object: &Value) -> Url {
     let (group, version) = split_api_version(object["apiVersion"].text());
-    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, object["kind"].text()));
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(
+        group,
+        version,
+        object["kind"].text(),
+    ));
     Url::of(&resource, object["metadata"]["namespace"].text())
 }
 
@@ -50,7 +54,9 @@ pub fn url(object: &Value) -> Url {
 
 async fn config(kubeconfig: &Path) -> Config {
     let file = Kubeconfig::read_from(kubeconfig).unwrap();
-    Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.unwrap()
+    Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
+        .await
+        .unwrap()
 }
 
 impl Cluster {
@@ -58,11 +64,21 @@ impl Cluster {
     pub fn sandbox(name: &str, args: &[&str]) -> Self {
         std::fs::remove_dir_all(logs(name)).unwrap();
         let mut up = command("windlass-sandbox");
-        up.args(["up", "--until-stdin-closes", "--logs"]).arg(logs(name)).args(args);
-        let mut child = up.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        up.args(["up", "--until-stdin-closes", "--logs"])
+            .arg(logs(name))
+            .args(args);
+        let mut child = up
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
         let kubeconfig = BufReader::new(child.stdout.take().unwrap()).lines().next();
-        let mut cluster =
-            Self::given(kubeconfig.expect("the sandbox did not start; run hack/tools").unwrap().into());
+        let mut cluster = Self::given(
+            kubeconfig
+                .expect("the sandbox did not start; run hack/tools")
+                .unwrap()
+                .into(),
+        );
         cluster.sandbox = Some(child);
         cluster
     }
@@ -73,10 +89,20 @@ impl Cluster {
     }
 
     pub fn given(kubeconfig: PathBuf) -> Self {
-        let runtime =
-            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let client = runtime.block_on(async { Client::try_from(config(&kubeconfig).await).unwrap() });
-        Self { kubeconfig, client, runtime, scratch: TempDir::new().unwrap(), sandbox: None }
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
+        let client =
+            runtime.block_on(async { Client::try_from(config(&kubeconfig).await).unwrap() });
+        Self {
+            kubeconfig,
+            client,
+            runtime,
+            scratch: TempDir::new().unwrap(),
+            sandbox: None,
+        }
     }
 
     pub fn is_sandbox(&self) -> bool {
@@ -85,13 +111,22 @@ impl Cluster {
 
     /// Kills the sandbox's API server, which starts again at once.
     pub fn crash(&self, with_etcd: bool) {
-        signal(self.sandbox.as_ref().unwrap(), if with_etcd { Signal::USR2 } else { Signal::USR1 });
+        signal(
+            self.sandbox.as_ref().unwrap(),
+            if with_etcd {
+                Signal::USR2
+            } else {
+                Signal::USR1
+            },
+        );
     }
 
     /// The sandbox's machine API.
     pub fn cloud_url(&self) -> String {
-        let found =
-            self.list("v1", "configmaps").into_iter().find(|own| own["metadata"]["name"] == "sandbox-cloud");
+        let found = self
+            .list("v1", "configmaps")
+            .into_iter()
+            .find(|own| own["metadata"]["name"] == "sandbox-cloud");
         found.unwrap()["data"]["url"].text().to_owned()
     }
 
@@ -106,43 +141,77 @@ impl Cluster {
 
     /// A client of a plain HTTP server on loopback.
     pub fn client_of(&self, url: &str) -> Client {
-        self.runtime.block_on(async { Client::try_from(Config::new(url.parse().unwrap())).unwrap() })
+        self.runtime
+            .block_on(async { Client::try_from(Config::new(url.parse().unwrap())).unwrap() })
     }
 
     /// Null if the object is not there.
     pub fn get(&self, object: &Value) -> Value {
-        self.runtime.block_on(url(object).get(&self.client)).unwrap().unwrap_or_default()
+        self.runtime
+            .block_on(url(object).get(&self.client))
+            .unwrap()
+            .unwrap_or_default()
     }
 
     pub fn patch(&self, object: &Value, patch: &Value) -> Value {
-        self.runtime.block_on(url(object).patch(&self.client, Patch::Merge, patch)).unwrap()
+        self.runtime
+            .block_on(url(object).patch(&self.client, Patch::Merge, patch))
+            .unwrap()
     }
 
     /// Standard output and standard error; on failure, the two as one.
-    pub fn run(&self, program: &str, args: &[&str], input: &str) -> Result<(String, String), String> {
+    pub fn run(
+        &self,
+        program: &str,
+        args: &[&str],
+        input: &str,
+    ) -> Result<(String, String), String> {
         let mut command = command(program);
-        command.args(args).env("KUBECONFIG", &self.kubeconfig).env("KUBECACHEDIR", self.scratch.path());
-        let mut child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        command
+            .args(args)
+            .env("KUBECONFIG", &self.kubeconfig)
+            .env("KUBECACHEDIR", self.scratch.path());
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
         // A program that has no use for its input may close it.
         let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
         let output = child.wait_with_output().unwrap();
-        let [out, err] =
-            [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        if output.status.success() { Ok((out, err)) } else { Err(out + &err) }
+        let [out, err] = [output.stdout, output.stderr]
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        if output.status.success() {
+            Ok((out, err))
+        } else {
+            Err(out + &err)
+        }
     }
 
     /// Installs or upgrades the chart, and waits until its pods are ready.
     pub fn install(&self, values: &Value) {
         let words = "upgrade --install windlass charts/windlass --namespace windlass-system --create-namespace --wait --values -";
-        self.run("helm", &Vec::from_iter(words.split(' ')), &values.to_string()).unwrap();
+        self.run(
+            "helm",
+            &Vec::from_iter(words.split(' ')),
+            &values.to_string(),
+        )
+        .unwrap();
     }
 
     pub fn install_definitions(&self) {
-        self.run("kubectl", &["create", "-f", "manifests/crds.yaml"], "").unwrap();
+        self.run("kubectl", &["create", "-f", "manifests/crds.yaml"], "")
+            .unwrap();
         self.run(
             "kubectl",
-            &["wait", "--timeout=2m", "--for=condition=Established", "-f", "manifests/crds.yaml"],
+            &[
+                "wait",
+                "--timeout=2m",
+                "--for=condition=Established",
+                "-f",
+                "manifests/crds.yaml",
+            ],
             "",
         )
         .unwrap();
@@ -150,7 +219,12 @@ impl Cluster {
 
     /// PodGroup and the reports.
     pub fn add_shared_definitions(&self) {
-        self.run("kubectl-windlass", &["add-definitions", "gangs", "reports"], "").unwrap();
+        self.run(
+            "kubectl-windlass",
+            &["add-definitions", "gangs", "reports"],
+            "",
+        )
+        .unwrap();
     }
 
     /// Returns the object as it is stored, with its status if it has one.
@@ -159,22 +233,29 @@ impl Cluster {
     }
 
     pub fn create_all(&self, objects: impl IntoIterator<Item = Value>) {
-        let all = stream::iter(objects).for_each_concurrent(16, async |object| _ = self.store(&object).await);
+        let all = stream::iter(objects)
+            .for_each_concurrent(16, async |object| _ = self.store(&object).await);
         self.runtime.block_on(all);
     }
 
     async fn store(&self, object: &Value) -> Value {
         let fail = |error: kube::Error| -> Value { panic!("{error} for {object}") };
-        let stored = collection(object).post(&self.client, object).await.unwrap_or_else(fail);
+        let stored = collection(object)
+            .post(&self.client, object)
+            .await
+            .unwrap_or_else(fail);
         let (url, patch) = match object.get("status") {
             // The API server taints a new node as not ready.
-            _ if object["kind"] == "Node" => {
-                (url(object), json!({"spec": {"taints": object["spec"]["taints"]}}))
-            }
+            _ if object["kind"] == "Node" => (
+                url(object),
+                json!({"spec": {"taints": object["spec"]["taints"]}}),
+            ),
             Some(status) => (url(object).join("status"), json!({"status": status})),
             None => return stored,
         };
-        url.patch(&self.client, Patch::Merge, &patch).await.unwrap_or_else(fail)
+        url.patch(&self.client, Patch::Merge, &patch)
+            .await
+            .unwrap_or_else(fail)
     }
 
     /// A namespace in which pods can be created although no controller runs.
@@ -188,10 +269,16 @@ impl Cluster {
 
     /// The error is the status code and the message.
     pub fn dry_run(&self, object: &Value) -> Result<Value, (u16, String)> {
-        let outcome =
-            self.runtime.block_on(collection(object).query("dryRun", "All").post(&self.client, object));
+        let outcome = self.runtime.block_on(
+            collection(object)
+                .query("dryRun", "All")
+                .post(&self.client, object),
+        );
         outcome.map_err(|error| {
-            (windlass_service::client::refusal(&error).unwrap(), windlass_service::client::describe(&error))
+            (
+                windlass_service::client::refusal(&error).unwrap(),
+                windlass_service::client::describe(&error),
+            )
         })
     }
 
@@ -204,7 +291,10 @@ impl Cluster {
     pub fn list(&self, api_version: &str, resource: &str) -> Vec<Value> {
         let mut objects = Vec::new();
         self.runtime
-            .block_on(Url::new(api_version, resource, "").list(&self.client, |object| objects.push(object)))
+            .block_on(
+                Url::new(api_version, resource, "")
+                    .list(&self.client, |object| objects.push(object)),
+            )
             .unwrap();
         objects
     }

@@ -67,15 +67,18 @@ impl Gateway {
         }
 
         let client = cluster.client.clone();
-        let watches =
-            KINDS.map(|(kind, plural)| ((), Watch::new(&client, resource(API_VERSION, kind, plural))));
+        let watches = KINDS
+            .map(|(kind, plural)| ((), Watch::new(&client, resource(API_VERSION, kind, plural))));
         Self(cluster.runtime.spawn(async move {
             let mut batches = together::<(), Value>(watches);
             while let Some(batch) = batches.next().await {
                 for route in batch.changes.into_iter().filter_map(|(.., route)| route) {
                     let patch = json!({"status": status(&route)});
                     // A route that has gone needs no status.
-                    let _ = url(&route).join("status").patch::<Value>(&client, Patch::Merge, &patch).await;
+                    let _ = url(&route)
+                        .join("status")
+                        .patch::<Value>(&client, Patch::Merge, &patch)
+                        .await;
                 }
             }
         }))

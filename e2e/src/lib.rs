@@ -48,7 +48,9 @@ pub fn within<T, E: Debug>(patience: Duration, mut probe: impl FnMut() -> Result
     loop {
         match probe() {
             Ok(value) => return value,
-            Err(last) if began.elapsed() > patience => panic!("waited in vain; last seen: {last:#?}"),
+            Err(last) if began.elapsed() > patience => {
+                panic!("waited in vain; last seen: {last:#?}")
+            }
             Err(_) => std::thread::sleep(
                 (began.elapsed() / 4).clamp(Duration::from_millis(10), Duration::from_millis(400)),
             ),
@@ -69,7 +71,11 @@ pub fn becomes<T: Debug + PartialEq<W>, W>(mut read: impl FnMut() -> T, wanted: 
 pub fn yaml(text: &str) -> Value {
     let indented: String = text.lines().map(|line| format!("  {line}\n")).collect();
     let wrapped = format!("apiVersion: v1\nkind: Value\nvalue:\n{indented}");
-    windlass_api::manifest::read(wrapped.as_bytes()).unwrap().remove(0).object["value"].take()
+    windlass_api::manifest::read(wrapped.as_bytes())
+        .unwrap()
+        .remove(0)
+        .object["value"]
+        .take()
 }
 
 /// `base`, with `changes` merged into it.

@@ -28,9 +28,19 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
         .filter(|(name, _)| name.to_str().is_some_and(describes_package))
         .for_each(|(name, _)| _ = cargo.env_remove(name));
     cargo
-        .args(["build", "--quiet", "--workspace", "--bins", "--tests", "--examples"])
+        .args([
+            "build",
+            "--quiet",
+            "--workspace",
+            "--bins",
+            "--tests",
+            "--examples",
+        ])
         .args((!cfg!(debug_assertions)).then_some("--release"));
-    assert!(cargo.current_dir(repository()).status().unwrap().success(), "cannot build our programs");
+    assert!(
+        cargo.current_dir(repository()).status().unwrap().success(),
+        "cannot build our programs"
+    );
     folder.parent().unwrap().to_owned()
 });
 
@@ -48,18 +58,26 @@ pub fn logs(name: &str) -> PathBuf {
 /// One of ours, one that `hack/tools` installed, or one on PATH.
 pub fn command(program: &str) -> Command {
     let inherited = env::var_os("PATH").unwrap_or_default();
-    let path = [BUILT.clone(), BUILT.join("examples"), repository().join(".tools/bin")]
-        .into_iter()
-        .chain(env::split_paths(&inherited));
+    let path = [
+        BUILT.clone(),
+        BUILT.join("examples"),
+        repository().join(".tools/bin"),
+    ]
+    .into_iter()
+    .chain(env::split_paths(&inherited));
     let mut command = Command::new(program);
-    command.env("PATH", env::join_paths(path).unwrap()).current_dir(repository());
+    command
+        .env("PATH", env::join_paths(path).unwrap())
+        .current_dir(repository());
     command
 }
 
 /// A command that is killed when the calling thread ends.
 pub fn tethered(program: &str) -> Command {
     let mut command = command("windlass-sandbox");
-    command.args(["tether", &std::process::id().to_string(), program]).stdin(Stdio::null());
+    command
+        .args(["tether", &std::process::id().to_string(), program])
+        .stdin(Stdio::null());
     command
 }
 
@@ -78,12 +96,24 @@ impl Running {
     /// A program and its arguments, with this kubeconfig.
     pub fn start(line: &str, kubeconfig: &Path, log: &str) -> Self {
         let (program, args) = line.split_once(' ').unwrap_or((line, ""));
-        Self::logged(tethered(program).args(args.split_whitespace()).arg("--kubeconfig").arg(kubeconfig), log)
+        Self::logged(
+            tethered(program)
+                .args(args.split_whitespace())
+                .arg("--kubeconfig")
+                .arg(kubeconfig),
+            log,
+        )
     }
 
     pub fn logged(command: &mut Command, name: &str) -> Self {
         let log = File::create(logs("programs").join(format!("{name}.log"))).unwrap();
-        Self(command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap())
+        Self(
+            command
+                .stdout(log.try_clone().unwrap())
+                .stderr(log)
+                .spawn()
+                .unwrap(),
+        )
     }
 }
 

@@ -21,9 +21,15 @@ impl Prometheus {
     pub fn start(config: &Value) -> Self {
         let (folder, port) = (TempDir::new().unwrap(), free_port());
         let usual = json!({"global": {"scrape_interval": "300ms", "evaluation_interval": "1s"}});
-        std::fs::write(folder.path().join("prometheus.yml"), merged(usual, config).to_string()).unwrap();
+        std::fs::write(
+            folder.path().join("prometheus.yml"),
+            merged(usual, config).to_string(),
+        )
+        .unwrap();
         let mut command = tethered("prometheus");
-        command.current_dir(folder.path()).arg(format!("--web.listen-address=127.0.0.1:{port}"));
+        command
+            .current_dir(folder.path())
+            .arg(format!("--web.listen-address=127.0.0.1:{port}"));
         let started = Self {
             url: format!("http://127.0.0.1:{port}"),
             _process: Running::logged(&mut command, &format!("prometheus-{port}")),
@@ -35,9 +41,17 @@ impl Prometheus {
 
     /// The series of an instant query.
     pub fn query(&self, query: &str) -> Result<Value, kube::Error> {
-        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-            let client = Client::try_from(Config::new(self.url.parse().unwrap()))?;
-            Ok(Url::raw("/api/v1/query").query("query", query).require::<Value>(&client).await?["data"]["result"].take())
-        })
+        tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap()
+            .block_on(async {
+                let client = Client::try_from(Config::new(self.url.parse().unwrap()))?;
+                Ok(Url::raw("/api/v1/query")
+                    .query("query", query)
+                    .require::<Value>(&client)
+                    .await?["data"]["result"]
+                    .take())
+            })
     }
 }

@@ -9,7 +9,9 @@ use std::{
 use axum::body::Body;
 use futures::StreamExt;
 use http_body_util::BodyExt;
-use hyper::{Method, Request, Response, body::Incoming, header, server::conn::http1, service::service_fn};
+use hyper::{
+    Method, Request, Response, body::Incoming, header, server::conn::http1, service::service_fn,
+};
 use hyper_util::rt::TokioIo;
 use kube::Client;
 use serde_json::json;
@@ -71,10 +73,18 @@ impl Drop for Proxy {
 impl Proxy {
     /// Callers have the rights of `upstream`.
     pub fn new(cluster: &Cluster, upstream: &Client, seed: u64) -> Self {
-        let listener = cluster.runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let listener = cluster
+            .runtime
+            .block_on(TcpListener::bind("127.0.0.1:0"))
+            .unwrap();
         let address = listener.local_addr().unwrap();
-        let (url, kubeconfig) =
-            (format!("http://{address}"), cluster.scratch.path().join(format!("via-{}", address.port())));
+        let (url, kubeconfig) = (
+            format!("http://{address}"),
+            cluster
+                .scratch
+                .path()
+                .join(format!("via-{}", address.port())),
+        );
         let file = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "it",
             "clusters": [{"name": "it", "cluster": {"server": url}}], "contexts": [{"name": "it", "context": {"cluster": "it"}}],
@@ -93,20 +103,31 @@ impl Proxy {
         let (shared, upstream, cutter) = (Arc::clone(&state), upstream.clone(), cuts.clone());
         let task = cluster.runtime.spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
-                let (state, upstream, mut cut, _) =
-                    (Arc::clone(&shared), upstream.clone(), cutter.subscribe(), socket.set_nodelay(true));
+                let (state, upstream, mut cut, _) = (
+                    Arc::clone(&shared),
+                    upstream.clone(),
+                    cutter.subscribe(),
+                    socket.set_nodelay(true),
+                );
                 // Spawned, so that a request goes on when its caller has died.
                 let service = service_fn(move |request| {
                     let task = tokio::spawn(forward(Arc::clone(&state), upstream.clone(), request));
                     async { task.await.ok().flatten().ok_or("no reply") }
                 });
-                let connection = http1::Builder::new().serve_connection(TokioIo::new(socket), service);
+                let connection =
+                    http1::Builder::new().serve_connection(TokioIo::new(socket), service);
                 tokio::spawn(async move {
                     tokio::select! { _ = connection => {}, _ = cut.changed() => {} }
                 });
             }
         });
-        Self { url, kubeconfig, state, cuts, task: task.abort_handle() }
+        Self {
+            url,
+            kubeconfig,
+            state,
+            cuts,
+            task: task.abort_handle(),
+        }
     }
 
     pub fn set(&self, weather: Weather) {
@@ -147,10 +168,20 @@ async fn forward(
     request: Request<Incoming>,
 ) -> Option<Response<Body>> {
     let (mut head, body) = request.into_parts();
-    let write = Write { sent: Instant::now(), path: head.uri.path().to_owned() };
+    let write = Write {
+        sent: Instant::now(),
+        path: head.uri.path().to_owned(),
+    };
     let ([is_dropped, is_lost, is_slow, is_throttled, is_expired], delay, is_refused) = {
         let mut state = state.lock().unwrap();
-        let Weather { dropped, lost, slow, throttled, expired, policies_refused } = state.weather;
+        let Weather {
+            dropped,
+            lost,
+            slow,
+            throttled,
+            expired,
+            policies_refused,
+        } = state.weather;
         state.requests += 1;
         (
             [dropped, lost, slow, throttled, expired].map(|chance| state.dice.u8(..100) < chance),
@@ -168,7 +199,10 @@ async fn forward(
         return Some(Response::new(info.to_string().into()));
     }
     if is_refused {
-        return Response::builder().status(403).body(status(403, "Forbidden").to_string().into()).ok();
+        return Response::builder()
+            .status(403)
+            .body(status(403, "Forbidden").to_string().into())
+            .ok();
     }
     if is_throttled {
         return Response::builder()
@@ -177,19 +211,34 @@ async fn forward(
             .body(status(429, "TooManyRequests").to_string().into())
             .ok();
     }
-    let is_watch = head.uri.query().is_some_and(|query| query.contains("watch=true"));
-    let held =
-        (is_watch && write.path.ends_with("/pods")).then(|| state.lock().unwrap().holds_pods.subscribe());
+    let is_watch = head
+        .uri
+        .query()
+        .is_some_and(|query| query.contains("watch=true"));
+    let held = (is_watch && write.path.ends_with("/pods"))
+        .then(|| state.lock().unwrap().holds_pods.subscribe());
     if is_expired && is_watch {
         return Some(Response::new(
-            format!("{}\n", json!({"type": "ERROR", "object": status(410, "Expired")})).into(),
+            format!(
+                "{}\n",
+                json!({"type": "ERROR", "object": status(410, "Expired")})
+            )
+            .into(),
         ));
     }
     head.headers.remove(header::HOST);
-    let is_write =
-        head.method != Method::GET && head.uri.query().is_none_or(|query| !query.contains("dryRun"));
-    let response =
-        upstream.send(Request::from_parts(head, body.collect().await.ok()?.to_bytes().into())).await.ok()?;
+    let is_write = head.method != Method::GET
+        && head
+            .uri
+            .query()
+            .is_none_or(|query| !query.contains("dryRun"));
+    let response = upstream
+        .send(Request::from_parts(
+            head,
+            body.collect().await.ok()?.to_bytes().into(),
+        ))
+        .await
+        .ok()?;
     if is_write && response.status().is_success() {
         let mut state = state.lock().unwrap();
         (state.hook)(&write);
@@ -207,5 +256,6 @@ async fn forward(
             chunk
         }
     };
-    (!is_lost).then(|| response.map(|body| Body::from_stream(body.into_data_stream().then(pass).boxed())))
+    (!is_lost)
+        .then(|| response.map(|body| Body::from_stream(body.into_data_stream().then(pass).boxed())))
 }

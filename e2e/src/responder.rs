@@ -29,24 +29,34 @@ pub trait Handler: Fn(&str) -> (u16, String) + Send + 'static {}
 
 impl<F: Fn(&str) -> (u16, String) + Send + 'static> Handler for F {}
 
-fn exchange(stream: impl Read + Write, needs_token: bool, handler: &impl Handler) -> io::Result<()> {
+fn exchange(
+    stream: impl Read + Write,
+    needs_token: bool,
+    handler: &impl Handler,
+) -> io::Result<()> {
     let (mut stream, mut head) = (BufReader::new(stream), String::new());
     while !head.ends_with("\r\n\r\n") && stream.read_line(&mut head)? > 0 {}
     let head = head.to_lowercase();
-    let mut body =
-        vec![
-            0;
-            head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).unwrap_or(0)
-        ];
+    let mut body = vec![
+        0;
+        head.lines()
+            .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok())
+            .unwrap_or(0)
+    ];
     stream.read_exact(&mut body)?;
     let is_let_in = !needs_token || head.contains(&format!("authorization: bearer {TOKEN}\r\n"));
-    let (status, answer) =
-        if is_let_in { handler(&String::from_utf8_lossy(&body)) } else { (401, String::new()) };
+    let (status, answer) = if is_let_in {
+        handler(&String::from_utf8_lossy(&body))
+    } else {
+        (401, String::new())
+    };
     let headers = format!(
         "Connection: close\r\nContent-Type: text/plain; version=0.0.4\r\nContent-Length: {}",
         answer.len()
     );
-    stream.get_mut().write_all(format!("HTTP/1.1 {status} Answer\r\n{headers}\r\n\r\n{answer}").as_bytes())
+    stream
+        .get_mut()
+        .write_all(format!("HTTP/1.1 {status} Answer\r\n{headers}\r\n\r\n{answer}").as_bytes())
 }
 
 impl Responder {
@@ -54,14 +64,23 @@ impl Responder {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         std::thread::spawn(move || {
-            listener.incoming().flatten().for_each(|socket| _ = exchange(socket, false, &handler))
+            listener
+                .incoming()
+                .flatten()
+                .for_each(|socket| _ = exchange(socket, false, &handler))
         });
-        Self { url, files: TempDir::new().unwrap() }
+        Self {
+            url,
+            files: TempDir::new().unwrap(),
+        }
     }
 
     /// Over TLS, and only for callers with the token.
     pub fn secure(handler: impl Handler) -> Self {
-        let (listener, authority) = (TcpListener::bind("127.0.0.1:0").unwrap(), Authority::default());
+        let (listener, authority) = (
+            TcpListener::bind("127.0.0.1:0").unwrap(),
+            Authority::default(),
+        );
         let responder = Self {
             url: format!("https://{}", listener.local_addr().unwrap()),
             files: TempDir::new().unwrap(),
@@ -73,9 +92,15 @@ impl Responder {
             vec![CertificateDer::from_pem_slice(certificate.as_bytes()).unwrap()],
             PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap(),
         );
-        let builder =
-            ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
-        let config = Arc::new(builder.with_no_client_auth().with_single_cert(chain, key).unwrap());
+        let builder = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .unwrap();
+        let config = Arc::new(
+            builder
+                .with_no_client_auth()
+                .with_single_cert(chain, key)
+                .unwrap(),
+        );
         let serve = move |socket| {
             _ = exchange(
                 StreamOwned::new(ServerConnection::new(Arc::clone(&config)).unwrap(), socket),

@@ -12,7 +12,9 @@ pub fn get(port: u16, path: &str) -> io::Result<(u16, String)> {
     socket.set_read_timeout(Some(Duration::from_secs(5)))?;
     socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
     socket.read_to_string(&mut answer)?;
-    let (head, body) = answer.split_once("\r\n\r\n").ok_or(io::ErrorKind::UnexpectedEof)?;
+    let (head, body) = answer
+        .split_once("\r\n\r\n")
+        .ok_or(io::ErrorKind::UnexpectedEof)?;
     Ok((head[9..12].parse().unwrap(), body.to_owned()))
 }
 
@@ -33,5 +35,8 @@ impl Scrape {
 }
 
 pub fn await_ready(port: u16) {
-    crate::becomes(|| get(port, "/readyz").is_ok_and(|(status, _)| status == 200), true);
+    crate::becomes(
+        || get(port, "/readyz").is_ok_and(|(status, _)| status == 200),
+        true,
+    );
 }

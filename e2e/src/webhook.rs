@@ -47,7 +47,10 @@ impl Authority {
 
     fn issue_into(&self, files: &[PathBuf; 2]) {
         let texts: [String; 2] = self.issue("127.0.0.1").into();
-        files.iter().zip(texts).for_each(|(file, text)| fs::write(file, text).unwrap());
+        files
+            .iter()
+            .zip(texts)
+            .for_each(|(file, text)| fs::write(file, text).unwrap());
     }
 
     /// A Secret for the chart's `webhook.tls.existingSecret`.
@@ -63,16 +66,28 @@ impl Authority {
 
     /// A certificate and its key, as PEM.
     pub fn issue(&self, name: &str) -> (String, String) {
-        let (key, mut params) =
-            (KeyPair::generate().unwrap(), CertificateParams::new([name.to_owned()]).unwrap());
+        let (key, mut params) = (
+            KeyPair::generate().unwrap(),
+            CertificateParams::new([name.to_owned()]).unwrap(),
+        );
         params.distinguished_name.push(DnType::CommonName, name);
-        (params.signed_by(&key, &self.0).unwrap().pem(), key.serialize_pem())
+        (
+            params.signed_by(&key, &self.0).unwrap().pem(),
+            key.serialize_pem(),
+        )
     }
 }
 
 /// The certificate that a new connection to `address` gets, if the CAs in `bundle` vouch for it.
-pub fn handshake(address: SocketAddr, name: &str, bundle: &[u8]) -> io::Result<CertificateDer<'static>> {
-    assert!(address.ip().is_loopback(), "{address} is outside the sandbox");
+pub fn handshake(
+    address: SocketAddr,
+    name: &str,
+    bundle: &[u8],
+) -> io::Result<CertificateDer<'static>> {
+    assert!(
+        address.ip().is_loopback(),
+        "{address} is outside the sandbox"
+    );
     let config = Arc::new(trusting(bundle).with_no_client_auth());
     let mut session = ClientConnection::new(config, name.to_owned().try_into().unwrap()).unwrap();
     session.complete_io(&mut TcpStream::connect(address)?)?;
@@ -82,8 +97,9 @@ pub fn handshake(address: SocketAddr, name: &str, bundle: &[u8]) -> io::Result<C
 fn trusting(bundle: &[u8]) -> ConfigBuilder<ClientConfig, WantsClientCert> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(CertificateDer::pem_slice_iter(bundle).flatten());
-    let builder =
-        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
+    let builder = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .unwrap();
     builder.with_root_certificates(roots)
 }
 
@@ -107,9 +123,14 @@ impl Standalone {
     pub fn start(cluster: &Cluster, authority: Authority, args: &[&str]) -> Self {
         let [port, metrics_port] = [free_port(), free_port()];
         let mut command = tethered("windlass-webhook");
-        let files = ["crt", "key"].map(|suffix| cluster.scratch.path().join(format!("{port}.{suffix}")));
+        let files =
+            ["crt", "key"].map(|suffix| cluster.scratch.path().join(format!("{port}.{suffix}")));
         authority.issue_into(&files);
-        command.arg("--tls-cert-file").arg(&files[0]).arg("--tls-private-key-file").arg(&files[1]);
+        command
+            .arg("--tls-cert-file")
+            .arg(&files[0])
+            .arg("--tls-private-key-file")
+            .arg(&files[1]);
         command.args([
             "--bind-address=127.0.0.1",
             &format!("--metrics-port={metrics_port}"),
@@ -119,7 +140,13 @@ impl Standalone {
             command.env("KUBECONFIG", &cluster.kubeconfig).args(args),
             &format!("windlass-webhook-{port}"),
         );
-        Self { process, port, metrics_port, authority, files }
+        Self {
+            process,
+            port,
+            metrics_port,
+            authority,
+            files,
+        }
     }
 
     /// Rewrites its files with a certificate from a new CA.
@@ -134,7 +161,9 @@ impl Standalone {
             "template windlass charts/windlass -n windlass-system --kube-version 1.34.0 --set exemptNamespaces={{{exempt}}} \
              --show-only templates/webhook/registration.yaml"
         );
-        let (text, _) = cluster.run("helm", &Vec::from_iter(words.split_whitespace()), "").unwrap();
+        let (text, _) = cluster
+            .run("helm", &Vec::from_iter(words.split_whitespace()), "")
+            .unwrap();
         for mut document in manifest::read(text.as_bytes()).unwrap() {
             for entry in document.object.items_mut("webhooks") {
                 let url = format!(
@@ -157,14 +186,18 @@ impl Standalone {
             Some((certificate, key)) => {
                 let chain = vec![CertificateDer::from_pem_slice(certificate.as_bytes()).unwrap()];
                 builder
-                    .with_client_auth_cert(chain, PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap())
+                    .with_client_auth_cert(
+                        chain,
+                        PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap(),
+                    )
                     .unwrap()
             }
         };
         let socket = eventually(|| TcpStream::connect(("127.0.0.1", self.port)));
         socket.set_nodelay(true).unwrap();
         socket.set_read_timeout(Some(crate::PATIENCE)).unwrap();
-        let session = ClientConnection::new(Arc::new(config), "127.0.0.1".try_into().unwrap()).unwrap();
+        let session =
+            ClientConnection::new(Arc::new(config), "127.0.0.1".try_into().unwrap()).unwrap();
         Connection(BufReader::new(StreamOwned::new(session, socket)))
     }
 }
@@ -178,7 +211,13 @@ impl Connection {
     }
 
     /// `length` is what the header claims.
-    pub fn send(&mut self, path: &str, kind: &str, length: usize, body: &str) -> io::Result<(u16, String)> {
+    pub fn send(
+        &mut self,
+        path: &str,
+        kind: &str,
+        length: usize,
+        body: &str,
+    ) -> io::Result<(u16, String)> {
         let request = format!(
             "POST {path} HTTP/1.1\r\nHost: webhook\r\nContent-Type: {kind}\r\nContent-Length: {length}\r\n\r\n{body}"
         );
@@ -189,9 +228,14 @@ impl Connection {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
         }
-        let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+        let length = head
+            .lines()
+            .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
         let mut answer = vec![0; length.unwrap_or(0)];
         self.0.read_exact(&mut answer)?;
-        Ok((head[9..12].parse().unwrap(), String::from_utf8(answer).unwrap()))
+        Ok((
+            head[9..12].parse().unwrap(),
+            String::from_utf8(answer).unwrap(),
+        ))
     }
 }

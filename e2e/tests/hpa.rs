@@ -26,7 +26,12 @@ const STOCK: &str = "kube-controller-manager --controllers=horizontalpodautoscal
 const OURS: &str = "windlass-controller --controllers=autoscaler --leader-elect=false --metrics-port=0 \
     --autoscaler-period=6s --autoscaler-downscale-stabilization=0s";
 const SCALERS: [[&str; 4]; 2] = [
-    ["stock", "autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers"],
+    [
+        "stock",
+        "autoscaling/v2",
+        "HorizontalPodAutoscaler",
+        "horizontalpodautoscalers",
+    ],
     ["ours", API_VERSION, "Autoscaler", "autoscalers"],
 ];
 
@@ -42,12 +47,18 @@ fn objects(namespace: &str, case: &scaling::Case) -> Vec<Value> {
         "spec": {"replicas": case.replicas, "selector": {"matchLabels": {"app": "web"}}, "template": template},
         "status": {"replicas": case.running},
     });
-    let service = json!({"metadata": {"annotations": case.annotations}, "spec": {"clusterIP": "None"}});
+    let service =
+        json!({"metadata": {"annotations": case.annotations}, "spec": {"clusterIP": "None"}});
     let mut objects = [&case.pods[..], &[object("v1", "Service", "web", service)]].concat();
     for [name, api_version, kind, _] in SCALERS {
         let target = json!({"scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": name}});
         objects.push(object("apps/v1", "Deployment", name, deployment.clone()));
-        objects.push(object(api_version, kind, name, json!({"spec": merged(target, &case.spec)})));
+        objects.push(object(
+            api_version,
+            kind,
+            name,
+            json!({"spec": merged(target, &case.spec)}),
+        ));
     }
     objects
 }
@@ -55,17 +66,24 @@ fn objects(namespace: &str, case: &scaling::Case) -> Vec<Value> {
 /// By Deployment, each count that it has had.
 fn follow(cluster: &Cluster) -> Arc<Mutex<BTreeMap<Key, Vec<i64>>>> {
     let counts = Arc::<Mutex<BTreeMap<Key, Vec<i64>>>>::default();
-    let (noted, watch) =
-        (Arc::clone(&counts), Watch::new(&cluster.client, resource("apps/v1", "Deployment", "deployments")));
-    cluster.runtime.spawn(together::<(), Value>([((), watch)]).for_each(move |batch| {
-        for ((), key, deployment) in batch.changes {
-            let mut all = noted.lock().unwrap();
-            let own = all.entry(key).or_default();
-            own.extend(deployment.and_then(|own| own["spec"]["replicas"].as_i64()));
-            own.dedup();
-        }
-        std::future::ready(())
-    }));
+    let (noted, watch) = (
+        Arc::clone(&counts),
+        Watch::new(
+            &cluster.client,
+            resource("apps/v1", "Deployment", "deployments"),
+        ),
+    );
+    cluster
+        .runtime
+        .spawn(together::<(), Value>([((), watch)]).for_each(move |batch| {
+            for ((), key, deployment) in batch.changes {
+                let mut all = noted.lock().unwrap();
+                let own = all.entry(key).or_default();
+                own.extend(deployment.and_then(|own| own["spec"]["replicas"].as_i64()));
+                own.dedup();
+            }
+            std::future::ready(())
+        }));
     counts
 }
 
@@ -73,11 +91,19 @@ fn follow(cluster: &Cluster) -> Arc<Mutex<BTreeMap<Key, Vec<i64>>>> {
 fn every_step_is_the_hpa_controller_s() {
     let cluster = Cluster::sandbox(
         "autoscaling",
-        &["--without=kube-scheduler,kube-controller-manager,kubelets", "--with=metrics"],
+        &[
+            "--without=kube-scheduler,kube-controller-manager,kubelets",
+            "--with=metrics",
+        ],
     );
     cluster.install_definitions();
     let cases: BTreeMap<_, _> = (0..220)
-        .map(|seed| (format!("case-{seed}"), scaling::case(&mut Dice::new(seed), &format!("case-{seed}"))))
+        .map(|seed| {
+            (
+                format!("case-{seed}"),
+                scaling::case(&mut Dice::new(seed), &format!("case-{seed}")),
+            )
+        })
         .collect();
     let each = |make: fn(&str, &scaling::Case) -> Vec<Value>| {
         cluster.create_all(cases.iter().flat_map(|(name, case)| make(name, case)))
@@ -103,10 +129,15 @@ fn every_step_is_the_hpa_controller_s() {
     // A scaler has settled once it has seen the present count and left it alone.
     let counts = within(PATIENCE * 2, || {
         std::thread::sleep(std::time::Duration::from_secs(2));
-        let scalers = SCALERS.map(|[_, api_version, _, plural]| cluster.list(api_version, plural)).concat();
+        let scalers = SCALERS
+            .map(|[_, api_version, _, plural]| cluster.list(api_version, plural))
+            .concat();
         let counts = counts.lock().unwrap().clone();
-        let is_restrained =
-            |scaler: &&Value| scaler["status"]["explanation"].text().contains("against the metric");
+        let is_restrained = |scaler: &&Value| {
+            scaler["status"]["explanation"]
+                .text()
+                .contains("against the metric")
+        };
         restrained.extend(
             scalers
                 .iter()
@@ -114,11 +145,20 @@ fn every_step_is_the_hpa_controller_s() {
                 .map(|scaler| scaler["metadata"]["namespace"].text().to_owned()),
         );
         let is_settled = |own: &&Value| {
-            let (status, last) = (&own["status"], counts.get(&key_of(own)).and_then(|all| all.last()));
-            let (current, desired) =
-                (status["currentReplicas"].as_i64().unwrap_or(0), status["desiredReplicas"].as_i64());
-            let says =
-                |field: &str, value: &str| status["conditions"].items().iter().any(|own| own[field] == value);
+            let (status, last) = (
+                &own["status"],
+                counts.get(&key_of(own)).and_then(|all| all.last()),
+            );
+            let (current, desired) = (
+                status["currentReplicas"].as_i64().unwrap_or(0),
+                status["desiredReplicas"].as_i64(),
+            );
+            let says = |field: &str, value: &str| {
+                status["conditions"]
+                    .items()
+                    .iter()
+                    .any(|own| own[field] == value)
+            };
             let is_ours = own["kind"] == "Autoscaler";
             last == Some(&current)
                 && if is_ours {
@@ -127,27 +167,48 @@ fn every_step_is_the_hpa_controller_s() {
                     says("type", "AbleToScale") && !says("reason", "SucceededRescale")
                 }
         };
-        scalers.iter().find(|own| !is_settled(own)).map_or(Ok(()), |own| Err(own.to_string()))?;
+        scalers
+            .iter()
+            .find(|own| !is_settled(own))
+            .map_or(Ok(()), |own| Err(own.to_string()))?;
         // On a busy machine a metric may fail to arrive for a pass, which looks settled too.
         let of = |case: &str, side: &str| &counts[&*format!("{case}/{side}")];
-        let differences = cases
-            .iter()
-            .filter(|(name, _)| of(name, "stock") != of(name, "ours") && !restrained.contains(*name));
+        let differences = cases.iter().filter(|(name, _)| {
+            of(name, "stock") != of(name, "ours") && !restrained.contains(*name)
+        });
         let differences = Vec::from_iter(differences.map(|(name, case)| {
-            format!("{name}: {:?} and ours {:?} for {}", of(name, "stock"), of(name, "ours"), case.spec)
+            format!(
+                "{name}: {:?} and ours {:?} for {}",
+                of(name, "stock"),
+                of(name, "ours"),
+                case.spec
+            )
         }));
-        if differences.is_empty() { Ok(counts) } else { Err(differences.join("\n")) }
+        if differences.is_empty() {
+            Ok(counts)
+        } else {
+            Err(differences.join("\n"))
+        }
     });
     let of = |case: &str, side: &str| &counts[&*format!("{case}/{side}")];
     let moved = |way| {
-        cases.keys().filter(|name| of(name, "ours").last().cmp(&of(name, "ours").first()) == way).count()
+        cases
+            .keys()
+            .filter(|name| of(name, "ours").last().cmp(&of(name, "ours").first()) == way)
+            .count()
     };
     let [down, up] = [std::cmp::Ordering::Less, std::cmp::Ordering::Greater].map(moved);
-    let departures = restrained.iter().filter(|name| of(name, "stock") != of(name, "ours")).count();
+    let departures = restrained
+        .iter()
+        .filter(|name| of(name, "stock") != of(name, "ours"))
+        .count();
     println!(
         "{} cases: {up} scaled up, {down} down; in {departures} the HPA moved against a metric",
         cases.len()
     );
     assert!(departures * 8 < cases.len(), "too few cases are compared");
-    assert!(up * 8 > cases.len() && down * 8 > cases.len(), "the cases are too tame");
+    assert!(
+        up * 8 > cases.len() && down * 8 > cases.len(),
+        "the cases are too tame"
+    );
 }

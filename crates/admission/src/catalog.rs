@@ -66,7 +66,11 @@ impl Catalog {
     }
 
     pub fn set(&self) -> PolicySet {
-        PolicySet::new(sound(&self.policies), sound(&self.exceptions), sound(&self.templates))
+        PolicySet::new(
+            sound(&self.policies),
+            sound(&self.exceptions),
+            sound(&self.templates),
+        )
     }
 }
 
@@ -77,17 +81,24 @@ fn shelve<T>(
 ) -> Option<FieldError> {
     let name = object["metadata"]["name"].text().to_owned();
     let generation = object["metadata"].get("generation");
-    let same_spec = shelf
-        .get(&name)
-        .filter(|old| generation.is_some() && old.object["metadata"].get("generation") == generation);
-    let compiled = same_spec.map_or_else(|| compile(&object).map(Arc::new), |old| old.compiled.clone());
+    let same_spec = shelf.get(&name).filter(|old| {
+        generation.is_some() && old.object["metadata"].get("generation") == generation
+    });
+    let compiled = same_spec.map_or_else(
+        || compile(&object).map(Arc::new),
+        |old| old.compiled.clone(),
+    );
     let problem = compiled.as_ref().err().cloned();
     object.unset("spec");
-    ["managedFields", "annotations"].into_iter().for_each(|key| object.slot("metadata").unset(key));
+    ["managedFields", "annotations"]
+        .into_iter()
+        .for_each(|key| object.slot("metadata").unset(key));
     shelf.insert(name, Arc::new(Stored { object, compiled }));
     problem
 }
 
 fn sound<T>(shelf: &Shelf<T>) -> impl Iterator<Item = Arc<T>> {
-    shelf.values().filter_map(|stored| stored.compiled.clone().ok())
+    shelf
+        .values()
+        .filter_map(|stored| stored.compiled.clone().ok())
 }

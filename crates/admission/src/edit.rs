@@ -17,7 +17,10 @@ pub(crate) struct Slot {
 
 impl Slot {
     pub fn of(container: Container<'_>) -> Self {
-        Self { list: container.list, index: container.index }
+        Self {
+            list: container.list,
+            index: container.index,
+        }
     }
 }
 
@@ -30,7 +33,10 @@ pub(crate) struct Author<'a> {
 
 impl<'a> Applied<'a> {
     pub fn part(&'a self, rule: &'static str) -> Author<'a> {
-        Author { applied: self, rule }
+        Author {
+            applied: self,
+            rule,
+        }
     }
 }
 
@@ -74,13 +80,20 @@ impl Edit<'_> {
 
     /// Adds to a list of the pod's spec.
     pub fn append(&mut self, author: Author<'_>, list: &str, item: &Value) {
-        self.record(author, None, &format!("spec.{list}"), format!("given {item}"));
+        self.record(
+            author,
+            None,
+            &format!("spec.{list}"),
+            format!("given {item}"),
+        );
         self.pod.slot("spec").slot(list).list().push(item.clone());
     }
 
     pub fn record(&mut self, author: Author<'_>, slot: Option<Slot>, field: &str, what: String) {
-        let field = slot
-            .map_or_else(|| field.to_owned(), |Slot { list, index }| format!("spec.{list}[{index}].{field}"));
+        let field = slot.map_or_else(
+            || field.to_owned(),
+            |Slot { list, index }| format!("spec.{list}[{index}].{field}"),
+        );
         self.changes.push(author.change(field, what));
     }
 }
@@ -89,12 +102,21 @@ impl Author<'_> {
     pub fn change(self, field: String, what: String) -> Violation {
         let policy = self.applied.policy;
         let mode = policy.spec.mode;
-        let message =
-            if mode == windlass_api::v1alpha1::Mode::Enforce { what } else { format!("would be {what}") };
-        Violation { mode, is_change: true, ..Violation::new(&policy.name, self.rule, field, message) }
+        let message = if mode == windlass_api::v1alpha1::Mode::Enforce {
+            what
+        } else {
+            format!("would be {what}")
+        };
+        Violation {
+            mode,
+            is_change: true,
+            ..Violation::new(&policy.name, self.rule, field, message)
+        }
     }
 }
 
 pub(crate) fn images(spec: &Value) -> Vec<&str> {
-    containers(spec).map(|container| container.image()).collect()
+    containers(spec)
+        .map(|container| container.image())
+        .collect()
 }

@@ -27,7 +27,8 @@ pub struct Exception {
 
 impl Exception {
     pub fn compile(object: &Value) -> Result<Self, FieldError> {
-        let spec: AdmissionExceptionSpec = typed(&object["spec"]).map_err(|error| error.under("spec"))?;
+        let spec: AdmissionExceptionSpec =
+            typed(&object["spec"]).map_err(|error| error.under("spec"))?;
         let names_namespaces =
             !spec.r#match.namespaces.is_empty() || !spec.r#match.namespace_selector.is_empty();
         if !spec.cluster_objects.is_empty() && names_namespaces {
@@ -40,7 +41,10 @@ impl Exception {
             return Err(FieldError::new("spec.match", fix));
         }
         if spec.reason.trim().is_empty() {
-            return Err(FieldError::new("spec.reason", "is empty; say why the exception is needed"));
+            return Err(FieldError::new(
+                "spec.reason",
+                "is empty; say why the exception is needed",
+            ));
         }
         for (index, address) in spec.rules.iter().enumerate() {
             is_address(address).map_err(|advice| {
@@ -50,7 +54,10 @@ impl Exception {
                 )
             })?;
         }
-        Ok(Self { name: object["metadata"]["name"].text().into(), spec })
+        Ok(Self {
+            name: object["metadata"]["name"].text().into(),
+            spec,
+        })
     }
 
     pub fn has_expired(&self, now: Timestamp) -> bool {
@@ -63,7 +70,9 @@ impl Exception {
             [] => place.within(scope),
             names => {
                 place.name.is_empty()
-                    && names.iter().any(|name| glob(name, object["metadata"]["name"].text()))
+                    && names
+                        .iter()
+                        .any(|name| glob(name, object["metadata"]["name"].text()))
             }
         };
         !self.has_expired(now) && is_meant && scope.object_selector.matches(labels(object))
@@ -71,11 +80,18 @@ impl Exception {
 
     /// Why it can have no effect on its policy.
     pub fn mismatch(&self, policy: &Policy, scoped: &ClusterScoped) -> Option<FieldError> {
-        let address = self.spec.rules.iter().find(|address| policy.is_cluster_scoped(address, scoped))?;
+        let address = self
+            .spec
+            .rules
+            .iter()
+            .find(|address| policy.is_cluster_scoped(address, scoped))?;
         let fix = format!(
             "{address} is about objects that lie in no namespace; list their names in spec.clusterObjects, in place of the namespaces"
         );
-        self.spec.cluster_objects.is_empty().then(|| FieldError::new("spec.match", fix))
+        self.spec
+            .cluster_objects
+            .is_empty()
+            .then(|| FieldError::new("spec.match", fix))
     }
 
     pub(crate) fn names(&self, rule: &str) -> bool {
@@ -86,18 +102,22 @@ impl Exception {
     fn lists(&self, reference: &str) -> bool {
         let image = Image::parse(reference);
         let version = image.version();
-        let (bare, full) =
-            (&reference[..reference.len() - version.len()], format!("{}{version}", image.name));
-        self.spec
-            .images
-            .iter()
-            .any(|pattern| [reference, bare, &full, &image.name].iter().any(|form| glob(pattern, form)))
+        let (bare, full) = (
+            &reference[..reference.len() - version.len()],
+            format!("{}{version}", image.name),
+        );
+        self.spec.images.iter().any(|pattern| {
+            [reference, bare, &full, &image.name]
+                .iter()
+                .any(|form| glob(pattern, form))
+        })
     }
 }
 
 /// Whether `rule` is `address` or lies below it.
 pub(crate) fn covers(address: &str, rule: &str) -> bool {
-    rule.strip_prefix(address).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    rule.strip_prefix(address)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 /// The exceptions that apply to one object under one policy.

@@ -31,7 +31,9 @@ pub struct Mutation {
 
 impl PolicySet {
     pub fn mutate(&self, review: &Review<'_>, around: &Surroundings<'_>) -> Mutation {
-        if !(review.writes_pod() || review.creates("persistentvolumeclaims")) || review.mirrors_static_pod() {
+        if !(review.writes_pod() || review.creates("persistentvolumeclaims"))
+            || review.mirrors_static_pod()
+        {
             return Mutation::default();
         }
         let place = review.place(around);
@@ -40,29 +42,53 @@ impl PolicySet {
             self.mutate_new_pod(&mut object, place, around)
         } else {
             let applied = self.enforcing(place, review.object, around);
-            Verdict { violations: change(&applied, review, &mut object, around), ..Verdict::default() }
+            Verdict {
+                violations: change(&applied, review, &mut object, around),
+                ..Verdict::default()
+            }
         };
-        Mutation { object: Some(object), verdict }
+        Mutation {
+            object: Some(object),
+            verdict,
+        }
     }
 
-    fn enforcing(&self, place: Place<'_>, object: &Value, around: &Surroundings<'_>) -> Vec<Applied<'_>> {
-        let enforced =
-            self.covering(place).into_iter().filter(|policy: &&Policy| policy.spec.mode == Mode::Enforce);
-        enforced.filter_map(|policy| self.select(policy, place, object, around)).collect()
+    fn enforcing(
+        &self,
+        place: Place<'_>,
+        object: &Value,
+        around: &Surroundings<'_>,
+    ) -> Vec<Applied<'_>> {
+        let enforced = self
+            .covering(place)
+            .into_iter()
+            .filter(|policy: &&Policy| policy.spec.mode == Mode::Enforce);
+        enforced
+            .filter_map(|policy| self.select(policy, place, object, around))
+            .collect()
     }
 
-    fn mutate_new_pod(&self, pod: &mut Value, place: Place<'_>, around: &Surroundings<'_>) -> Verdict {
+    fn mutate_new_pod(
+        &self,
+        pod: &mut Value,
+        place: Place<'_>,
+        around: &Surroundings<'_>,
+    ) -> Verdict {
         let mut verdict = Verdict::default();
         for _ in 0..MAX_PASSES {
             let applied = self.enforcing(place, pod, around);
             let moved = |image: &str| rewrite::destination(&applied, image).map(|(_, moved)| moved);
             let injected = sidecar::inject(&self.templates, pod, place, around, &moved);
             // What an earlier pass could not find or match, this one has looked for again.
-            verdict.violations.retain(|earlier| !earlier.denies() || !earlier.field.starts_with("metadata"));
+            verdict
+                .violations
+                .retain(|earlier| !earlier.denies() || !earlier.field.starts_with("metadata"));
             verdict.violations.extend(injected.violations);
             verdict.notes = injected.notes;
             let changes = change_new_pod(&applied, pod, around);
-            let settled = !changes.iter().any(|change| change.field.starts_with("metadata"));
+            let settled = !changes
+                .iter()
+                .any(|change| change.field.starts_with("metadata"));
             verdict.violations.extend(changes);
             if settled {
                 break;
@@ -81,10 +107,18 @@ impl PolicySet {
     ) -> (Value, Verdict) {
         let mut pod = kind.pod(object, place.name);
         kind.complete(&mut pod, object);
-        pod::defaults::pod(pod.slot("spec"), around.limit_ranges, around.platform.version);
+        pod::defaults::pod(
+            pod.slot("spec"),
+            around.limit_ranges,
+            around.platform.version,
+        );
         let verdict = self.mutate_new_pod(&mut pod, place, around);
         if !verdict.violations.is_empty() {
-            pod::defaults::pod(pod.slot("spec"), around.limit_ranges, around.platform.version);
+            pod::defaults::pod(
+                pod.slot("spec"),
+                around.limit_ranges,
+                around.platform.version,
+            );
         }
         pod::whole::fill_resources(pod.slot("spec"), around.platform.version);
         stored::fill(&mut pod, around.now);
@@ -123,14 +157,20 @@ pub(crate) fn change<'a>(
         return Vec::from_iter(defaults::storage_class(applied, object));
     }
     // On UPDATE only new images, and new ephemeral containers, may change.
-    let before: rustc_hash::FxHashMap<_, _> =
-        containers(&review.old_object["spec"]).map(|old| (old.name(), old.image())).collect();
+    let before: rustc_hash::FxHashMap<_, _> = containers(&review.old_object["spec"])
+        .map(|old| (old.name(), old.image()))
+        .collect();
     let debugs = review.subresource == "ephemeralcontainers";
-    let fresh = containers(&review.object["spec"])
-        .filter(|own| (own.list == EPHEMERAL) == debugs && before.get(own.name()) != Some(&own.image()));
+    let fresh = containers(&review.object["spec"]).filter(|own| {
+        (own.list == EPHEMERAL) == debugs && before.get(own.name()) != Some(&own.image())
+    });
     let mut changes = Vec::new();
-    let mut edit =
-        Edit { slots: fresh.map(Slot::of).collect(), pod: object, whole: false, changes: &mut changes };
+    let mut edit = Edit {
+        slots: fresh.map(Slot::of).collect(),
+        pod: object,
+        whole: false,
+        changes: &mut changes,
+    };
     rewrite::apply(applied, &mut edit);
     if debugs {
         defaults::apply(applied, &mut edit, around);

@@ -14,7 +14,10 @@ use crate::{Catalog, Exception, Policy, PolicySet, Reason, Review, Template, Vio
 
 /// Whether the request is about an object that configures admission itself.
 pub(crate) fn is_configuration(review: &Review<'_>) -> bool {
-    review.group == GROUP && Catalog::KINDS.iter().any(|(_, resource)| *resource == review.resource)
+    review.group == GROUP
+        && Catalog::KINDS
+            .iter()
+            .any(|(_, resource)| *resource == review.resource)
 }
 
 /// A broken object that got in can still be relabelled, or lose a finalizer.
@@ -42,12 +45,21 @@ pub(crate) fn check(review: &Review<'_>, now: Timestamp) -> Option<Violation> {
 impl PolicySet {
     /// Refuses an exception that could have no effect on its policy.
     pub(crate) fn check_exception(&self, review: &Review<'_>) -> Option<Violation> {
-        if review.group != GROUP || review.resource != "admissionexceptions" || !has_new(review, "/spec") {
+        if review.group != GROUP
+            || review.resource != "admissionexceptions"
+            || !has_new(review, "/spec")
+        {
             return None;
         }
         let exception = Exception::compile(review.object).ok()?;
-        let policy = self.policies.iter().find(|policy| *policy.name == *exception.spec.policy)?;
-        Some(Violation::invalid(review.object, exception.mismatch(policy, &ClusterScoped::default())?))
+        let policy = self
+            .policies
+            .iter()
+            .find(|policy| *policy.name == *exception.spec.policy)?;
+        Some(Violation::invalid(
+            review.object,
+            exception.mismatch(policy, &ClusterScoped::default())?,
+        ))
     }
 }
 
@@ -55,11 +67,19 @@ impl Violation {
     /// A fault in one of our own objects. Its `policy` is the object's name, and its `rule` the kind.
     pub fn invalid(object: &Value, FieldError { field, message }: FieldError) -> Self {
         // The kind becomes a metric's label, so it is never the caller's text.
-        let mut kinds = Catalog::KINDS.iter().map(|(kind, _)| *kind).chain(["Autoscaler", "Rollout"]);
+        let mut kinds = Catalog::KINDS
+            .iter()
+            .map(|(kind, _)| *kind)
+            .chain(["Autoscaler", "Rollout"]);
         let kind = kinds.find(|own| object["kind"] == *own).unwrap_or("Object");
         Self {
             reason: Reason::Invalid,
-            ..Self::new(&object["metadata"]["name"].text().into(), kind, field, message)
+            ..Self::new(
+                &object["metadata"]["name"].text().into(),
+                kind,
+                field,
+                message,
+            )
         }
     }
 }

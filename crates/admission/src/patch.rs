@@ -16,13 +16,18 @@ pub fn diff(before: &Value, after: &Value) -> Vec<Value> {
 /// For each item of `after`, the item of `before` that it came from. Those keep their order.
 fn origins(before: &[Value], after: &[Value]) -> Vec<Option<usize>> {
     let mut places = rustc_hash::FxHashMap::<&str, std::collections::VecDeque<usize>>::default();
-    before
-        .iter()
-        .enumerate()
-        .for_each(|(index, item)| places.entry(item["name"].text()).or_default().push_back(index));
+    before.iter().enumerate().for_each(|(index, item)| {
+        places
+            .entry(item["name"].text())
+            .or_default()
+            .push_back(index)
+    });
     let mut next = 0;
     let origin = |item: &Value| {
-        let index = places.get_mut(item["name"].text())?.pop_front().filter(|index| *index >= next)?;
+        let index = places
+            .get_mut(item["name"].text())?
+            .pop_front()
+            .filter(|index| *index >= next)?;
         next = index + 1;
         Some(index)
     };
@@ -38,14 +43,19 @@ fn walk(before: &Value, after: &Value, path: &mut String, operations: &mut Vec<V
         path.extend(["/", &key.replace('~', "~0").replace('/', "~1")]);
         match (before, after) {
             (Some(before), Some(after)) => walk(before, after, path, operations),
-            (None, Some(value)) => operations.push(json!({"op": "add", "path": path, "value": value})),
+            (None, Some(value)) => {
+                operations.push(json!({"op": "add", "path": path, "value": value}))
+            }
             (_, None) => operations.push(json!({"op": "remove", "path": path})),
         }
         path.truncate(length);
     };
     match (before, after) {
         (Value::Object(before), Value::Object(after)) => {
-            before.keys().filter(|key| !after.contains_key(*key)).for_each(|key| step(key, None, None));
+            before
+                .keys()
+                .filter(|key| !after.contains_key(*key))
+                .for_each(|key| step(key, None, None));
             after
                 .iter()
                 .filter(|(key, value)| before.get(*key) != Some(value))
@@ -54,11 +64,18 @@ fn walk(before: &Value, after: &Value, path: &mut String, operations: &mut Vec<V
         (Value::Array(before), Value::Array(after)) => {
             let origins = origins(before, after);
             let kept: Vec<usize> = origins.iter().flatten().copied().collect();
-            for gone in (0..before.len()).rev().filter(|index| kept.binary_search(index).is_err()) {
+            for gone in (0..before.len())
+                .rev()
+                .filter(|index| kept.binary_search(index).is_err())
+            {
                 step(&gone.to_string(), None, None);
             }
             for (index, (item, origin)) in after.iter().zip(origins).enumerate() {
-                step(&index.to_string(), origin.map(|origin| &before[origin]), Some(item));
+                step(
+                    &index.to_string(),
+                    origin.map(|origin| &before[origin]),
+                    Some(item),
+                );
             }
         }
         _ => operations.push(json!({"op": "replace", "path": path, "value": after})),
@@ -71,8 +88,13 @@ pub(crate) fn replay(written: &mut Value, before: &Value, after: &Value) {
     match (before, after) {
         _ if before == after => {}
         (Value::Object(old), Value::Object(new)) => {
-            old.keys().filter(|key| !new.contains_key(*key)).for_each(|key| written.unset(key));
-            for (key, value) in new.iter().filter(|(key, value)| old.get(*key) != Some(value)) {
+            old.keys()
+                .filter(|key| !new.contains_key(*key))
+                .for_each(|key| written.unset(key));
+            for (key, value) in new
+                .iter()
+                .filter(|(key, value)| old.get(*key) != Some(value))
+            {
                 replay(written.slot(key), &before[key], value);
             }
         }

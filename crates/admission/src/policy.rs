@@ -60,17 +60,25 @@ impl Policy {
         let mut faults = Vec::new();
 
         faults.extend(
-            defaults::drop_faulty(&mut spec.defaults).into_iter().map(|fault| fault.under("defaults")),
+            defaults::drop_faulty(&mut spec.defaults)
+                .into_iter()
+                .map(|fault| fault.under("defaults")),
         );
         if let Err(fault) = require::check(&spec.require) {
             faults.push(fault.under("require"));
-            spec.require.pod_security.iter_mut().for_each(|standard| standard.version = None);
+            spec.require
+                .pod_security
+                .iter_mut()
+                .for_each(|standard| standard.version = None);
         }
         let moves = moves(&spec, &mut faults);
         let registries = registries(&spec, &mut faults);
         let rules = rules(&mut spec, &mut faults);
 
-        let for_pods = Defaults { storage_class_name: None, ..spec.defaults.clone() };
+        let for_pods = Defaults {
+            storage_class_name: None,
+            ..spec.defaults.clone()
+        };
         Ok(Self {
             name: object["metadata"]["name"].text().into(),
             fault: faults.into_iter().next().map(|fault| fault.under("spec")),
@@ -89,13 +97,20 @@ impl Policy {
 
     /// Whether an exception's address is that of a rule about objects that lie in no namespace.
     pub fn is_cluster_scoped(&self, address: &str, scoped: &ClusterScoped) -> bool {
-        self.rules.iter().any(|rule| *rule.address == *address && rule.constraints.is_cluster_scoped(scoped))
+        self.rules
+            .iter()
+            .any(|rule| *rule.address == *address && rule.constraints.is_cluster_scoped(scoped))
     }
 
     /// The API groups that its rules name.
     pub fn groups(&self) -> impl Iterator<Item = &str> {
-        let resource_rules = self.rules.iter().flat_map(|rule| &rule.constraints.resource_rules);
-        resource_rules.flat_map(|rule| &rule.api_groups).map(String::as_str)
+        let resource_rules = self
+            .rules
+            .iter()
+            .flat_map(|rule| &rule.constraints.resource_rules);
+        resource_rules
+            .flat_map(|rule| &rule.api_groups)
+            .map(String::as_str)
     }
 
     /// The first rule that `spec.match` switches off, by what is known of a cluster's custom resources.
@@ -136,14 +151,28 @@ fn moves(spec: &AdmissionPolicySpec, faults: &mut Vec<FieldError>) -> Vec<Move> 
 /// A bad entry stays, and matches no image, since an empty list would allow every registry.
 fn registries(spec: &AdmissionPolicySpec, faults: &mut Vec<FieldError>) -> Vec<Prefix> {
     let mut registries = Vec::new();
-    for (index, text) in spec.require.images.iter().flat_map(|images| &images.registries).enumerate() {
+    for (index, text) in spec
+        .require
+        .images
+        .iter()
+        .flat_map(|images| &images.registries)
+        .enumerate()
+    {
         faults.extend(prefix(text, format!("require.images.registries[{index}]")).err());
-        registries.push(Prefix::parse(if text.is_empty() { "none.invalid" } else { text }));
+        registries.push(Prefix::parse(if text.is_empty() {
+            "none.invalid"
+        } else {
+            text
+        }));
     }
     registries
 }
 
-fn out_of_reach(spec: &AdmissionPolicySpec, rule: &Rule, scoped: &ClusterScoped) -> Option<FieldError> {
+fn out_of_reach(
+    spec: &AdmissionPolicySpec,
+    rule: &Rule,
+    scoped: &ClusterScoped,
+) -> Option<FieldError> {
     let is_for_namespaces =
         !spec.r#match.namespaces.is_empty() || !spec.r#match.namespace_selector.is_empty();
     let fix = "names objects that lie in no namespace, which spec.match leaves out; \
@@ -159,19 +188,33 @@ fn rules(spec: &mut AdmissionPolicySpec, faults: &mut Vec<FieldError>) -> Vec<Ru
     for (index, rule) in std::mem::take(&mut spec.rules).into_iter().enumerate() {
         let mut found = Vec::new();
         let rule = Rule::compile(rule, &mut found);
-        found.extend(rule.as_ref().and_then(|rule| out_of_reach(spec, rule, &ClusterScoped::default())));
-        faults.extend(found.into_iter().map(|fault| fault.under(&format!("rules[{index}]"))));
+        found.extend(
+            rule.as_ref()
+                .and_then(|rule| out_of_reach(spec, rule, &ClusterScoped::default())),
+        );
+        faults.extend(
+            found
+                .into_iter()
+                .map(|fault| fault.under(&format!("rules[{index}]"))),
+        );
         rules.extend(rule);
     }
     rules
 }
 
 fn prefix(text: &str, field: String) -> Result<Prefix, FieldError> {
-    let tagged = text.split_once('/').is_some_and(|(_, path)| path.contains(':'));
-    let plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_/:[]".contains(&byte));
+    let tagged = text
+        .split_once('/')
+        .is_some_and(|(_, path)| path.contains(':'));
+    let plain = text
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b".-_/:[]".contains(&byte));
     if text.is_empty() || tagged || !plain || text.contains("//") {
         let fix = "give a host and an optional path, such as ghcr.io/acme, with no scheme, tag or wildcard";
-        return Err(FieldError::new(field, format!("{text:?} is no registry; {fix}")));
+        return Err(FieldError::new(
+            field,
+            format!("{text:?} is no registry; {fix}"),
+        ));
     }
     Ok(Prefix::parse(text))
 }

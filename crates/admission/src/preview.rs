@@ -9,11 +9,15 @@ use windlass_api::{
 };
 
 use crate::{
-    PODS_DENIED, PolicySet, Review, Surroundings, Verdict, create_request, patch, sidecar::REQUESTED,
+    PODS_DENIED, PolicySet, Review, Surroundings, Verdict, create_request, patch,
+    sidecar::REQUESTED,
 };
 
-const CONTROLLER_GROUPS: [&str; 3] =
-    ["system:serviceaccounts", "system:serviceaccounts:kube-system", "system:authenticated"];
+const CONTROLLER_GROUPS: [&str; 3] = [
+    "system:serviceaccounts",
+    "system:serviceaccounts:kube-system",
+    "system:authenticated",
+];
 
 #[derive(Debug)]
 pub struct Preview {
@@ -29,22 +33,41 @@ pub struct Preview {
 impl PolicySet {
     /// Judges `manifest` as a CREATE; a workload, and then its first pod.
     pub fn preview(&self, manifest: &Value, resource: &str, around: &Surroundings<'_>) -> Preview {
-        let Some(kind) = Workload::of(manifest) else { return self.create(manifest, resource, around) };
+        let Some(kind) = Workload::of(manifest) else {
+            return self.create(manifest, resource, around);
+        };
         let mut verdict = self.create(manifest, resource, around).verdict;
-        let controller = json!({"username": kind.controller_account(), "groups": CONTROLLER_GROUPS});
-        let around = Surroundings { caller: Some(&controller), ..*around };
+        let controller =
+            json!({"username": kind.controller_account(), "groups": CONTROLLER_GROUPS});
+        let around = Surroundings {
+            caller: Some(&controller),
+            ..*around
+        };
         let pod = kind.pod(manifest, manifest["metadata"]["namespace"].text());
         let pod = self.admit(&pod, "pods", &around, |pod| kind.complete(pod, manifest));
         // Add what only the pod's own admission says: its changes, and rules that read the caller.
         let said = |rule: &str, policy: &str| {
-            verdict.violations.iter().any(|own| *own.rule == *rule && *own.policy == *policy)
+            verdict
+                .violations
+                .iter()
+                .any(|own| *own.rule == *rule && *own.policy == *policy)
         };
-        let mut more: Vec<_> =
-            pod.verdict.violations.iter().filter(|own| !said(&own.rule, &own.policy)).cloned().collect();
-        more.iter_mut().for_each(|violation| violation.soften(&format!("its {PODS_DENIED}")));
+        let mut more: Vec<_> = pod
+            .verdict
+            .violations
+            .iter()
+            .filter(|own| !said(&own.rule, &own.policy))
+            .cloned()
+            .collect();
+        more.iter_mut()
+            .for_each(|violation| violation.soften(&format!("its {PODS_DENIED}")));
         verdict.violations.extend(more);
         verdict.notes.extend(pod.verdict.notes.iter().cloned());
-        Preview { verdict, pod: pod.pod.filter(|_| pod.verdict.allowed()), ..pod }
+        Preview {
+            verdict,
+            pod: pod.pod.filter(|_| pod.verdict.allowed()),
+            ..pod
+        }
     }
 
     /// Judges `object` as an UPDATE of `stored`.
@@ -62,8 +85,14 @@ impl PolicySet {
             request["userInfo"] = caller.clone();
         }
 
-        let mutated = self.mutate(&Review::new(&request, object, stored), around).object;
-        self.validate(&Review::new(&request, mutated.as_ref().unwrap_or(object), stored), around, None)
+        let mutated = self
+            .mutate(&Review::new(&request, object, stored), around)
+            .object;
+        self.validate(
+            &Review::new(&request, mutated.as_ref().unwrap_or(object), stored),
+            around,
+            None,
+        )
     }
 
     fn create(&self, manifest: &Value, resource: &str, around: &Surroundings<'_>) -> Preview {
@@ -85,7 +114,11 @@ impl PolicySet {
         let is_pod = Review::new(&request, manifest, &Value::Null).creates("pods");
         let with_defaults = |mut object: Value| {
             if is_pod {
-                defaults::pod(object.slot("spec"), around.limit_ranges, around.platform.version);
+                defaults::pod(
+                    object.slot("spec"),
+                    around.limit_ranges,
+                    around.platform.version,
+                );
             }
             windlass_api::defaults::fill(&mut object);
             object
@@ -96,12 +129,14 @@ impl PolicySet {
         if !is_pod || self.mutates_new_pods() {
             mutation = self.mutate(&Review::new(&request, &before, &Value::Null), around);
         } else if manifest["metadata"]["annotations"].get(REQUESTED).is_some() {
-            mutation
-                .verdict
-                .notes
-                .push(format!("{REQUESTED} has no effect, since there is no SidecarTemplate"));
+            mutation.verdict.notes.push(format!(
+                "{REQUESTED} has no effect, since there is no SidecarTemplate"
+            ));
         }
-        let (after, mut verdict) = (mutation.object.unwrap_or_else(|| before.clone()), mutation.verdict);
+        let (after, mut verdict) = (
+            mutation.object.unwrap_or_else(|| before.clone()),
+            mutation.verdict,
+        );
         let mut mutated = manifest.clone();
         patch::replay(&mut mutated, &before, &after);
         let mut admitted = with_defaults(after);
@@ -117,6 +152,11 @@ impl PolicySet {
             verdict.notes.extend(judged.notes);
             verdict.annotations = judged.annotations;
         }
-        Preview { verdict, patch: patch::diff(manifest, &mutated), mutated, pod: is_pod.then_some(admitted) }
+        Preview {
+            verdict,
+            patch: patch::diff(manifest, &mutated),
+            mutated,
+            pod: is_pod.then_some(admitted),
+        }
     }
 }

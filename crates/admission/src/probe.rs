@@ -13,12 +13,20 @@ pub fn probe_template(review: &Review<'_>) -> Option<Value> {
     }
     let mut app = json!({"name": "windlass-probe", "image": "probe"});
     match review.resource {
-        "rollouts" if has_new(review, "/spec/template") => Some(review.object["spec"]["template"].clone()),
+        "rollouts" if has_new(review, "/spec/template") => {
+            Some(review.object["spec"]["template"].clone())
+        }
         "admissionpolicies" if has_new(review, "/spec/defaults") => {
             let defaults = &review.object["spec"]["defaults"];
             app["securityContext"] = defaults["containerSecurityContext"].clone();
-            let mut spec = json!({"containers": [app], "securityContext": defaults["podSecurityContext"]});
-            for key in ["nodeSelector", "tolerations", "imagePullSecrets", "schedulerName"] {
+            let mut spec =
+                json!({"containers": [app], "securityContext": defaults["podSecurityContext"]});
+            for key in [
+                "nodeSelector",
+                "tolerations",
+                "imagePullSecrets",
+                "schedulerName",
+            ] {
                 spec[key] = defaults[key].clone();
             }
             Some(
@@ -40,12 +48,16 @@ pub fn probe_template(review: &Review<'_>) -> Option<Value> {
             });
             (app["env"], app["volumeMounts"]) = (json!(parts.env), json!(parts.volume_mounts));
             let mut containers = parts.containers;
-            containers.iter_mut().for_each(|container| container.unset("restartPolicy"));
+            containers
+                .iter_mut()
+                .for_each(|container| container.unset("restartPolicy"));
             containers.push(app);
             // A sidecar may mount a volume that the pod brings.
             let mut volumes = parts.volumes;
-            for mount in
-                containers.iter().chain(&parts.init_containers).flat_map(|own| own["volumeMounts"].items())
+            for mount in containers
+                .iter()
+                .chain(&parts.init_containers)
+                .flat_map(|own| own["volumeMounts"].items())
             {
                 if volumes.iter().all(|volume| volume["name"] != mount["name"]) {
                     volumes.push(json!({"name": mount["name"], "emptyDir": {}}));

@@ -42,7 +42,11 @@ impl<'a> Review<'a> {
             version,
             resource,
             subresource: request["subResource"].text(),
-            namespace: if is_namespace { "" } else { request["namespace"].text() },
+            namespace: if is_namespace {
+                ""
+            } else {
+                request["namespace"].text()
+            },
             name: request["name"].text(),
         }
     }
@@ -58,7 +62,9 @@ impl<'a> Review<'a> {
 
     /// Whether the object is a whole pod whose spec or labels may be new.
     pub(crate) fn writes_pod(&self) -> bool {
-        self.is("pods") && self.writes() && ["", "ephemeralcontainers", "resize"].contains(&self.subresource)
+        self.is("pods")
+            && self.writes()
+            && ["", "ephemeralcontainers", "resize"].contains(&self.subresource)
     }
 
     pub(crate) fn written_workload(&self) -> Option<&'static Workload> {
@@ -81,23 +87,38 @@ impl<'a> Review<'a> {
     }
 
     pub(crate) fn user_is_in(&self, group: &str) -> bool {
-        self.request["userInfo"]["groups"].items().iter().any(|own| own == group)
+        self.request["userInfo"]["groups"]
+            .items()
+            .iter()
+            .any(|own| own == group)
     }
 
     /// A kubelet's record of a static pod, which already runs whatever we say.
     pub(crate) fn mirrors_static_pod(&self) -> bool {
         self.creates("pods")
             && self.user_is_in("system:nodes")
-            && self.object["metadata"]["annotations"].get("kubernetes.io/config.mirror").is_some()
+            && self.object["metadata"]["annotations"]
+                .get("kubernetes.io/config.mirror")
+                .is_some()
     }
 
     /// The namespace that selectors are tested against. A Namespace lies in itself.
     pub(crate) fn place(&self, around: &Surroundings<'a>) -> Place<'a> {
         if self.is("namespaces") {
-            let metadata = &if self.object.is_null() { self.old_object } else { self.object }["metadata"];
-            return Place { name: metadata["name"].text(), labels: &metadata["labels"] };
+            let metadata = &if self.object.is_null() {
+                self.old_object
+            } else {
+                self.object
+            }["metadata"];
+            return Place {
+                name: metadata["name"].text(),
+                labels: &metadata["labels"],
+            };
         }
-        Place { name: self.namespace, labels: labels(around.namespace) }
+        Place {
+            name: self.namespace,
+            labels: labels(around.namespace),
+        }
     }
 }
 
@@ -112,7 +133,10 @@ pub fn create_request(object: &Value, resource: &str) -> Value {
         "userInfo": {"username": "", "groups": ["system:authenticated"]},
         "options": {"apiVersion": "meta.k8s.io/v1", "kind": "CreateOptions"},
     });
-    for key in ["name", "namespace"].into_iter().filter(|key| object["metadata"][key].is_string()) {
+    for key in ["name", "namespace"]
+        .into_iter()
+        .filter(|key| object["metadata"][key].is_string())
+    {
         request[key] = object["metadata"][key].clone();
     }
     request

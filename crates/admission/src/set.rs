@@ -42,7 +42,8 @@ impl PolicySet {
             ..Self::default()
         };
         set.policies.sort_by(|a, b| a.name.cmp(&b.name));
-        set.templates.sort_by(|a, b| (a.spec.order, &a.name).cmp(&(b.spec.order, &b.name)));
+        set.templates
+            .sort_by(|a, b| (a.spec.order, &a.name).cmp(&(b.spec.order, &b.name)));
         for (position, policy) in set.policies.iter().enumerate() {
             let listed = &policy.spec.r#match.namespaces;
             if listed.is_empty() || listed.iter().any(|name| name.contains(['*', '?'])) {
@@ -55,7 +56,10 @@ impl PolicySet {
             }
         }
         for exception in exceptions {
-            set.exceptions.entry(exception.spec.policy.clone()).or_default().push(exception);
+            set.exceptions
+                .entry(exception.spec.policy.clone())
+                .or_default()
+                .push(exception);
         }
         set
     }
@@ -67,23 +71,40 @@ impl PolicySet {
     /// Only what covers one namespace, and at most one template.
     pub(crate) fn narrowed(&self, place: Place<'_>, template: Option<Arc<Template>>) -> Self {
         let policies = Vec::from_iter(
-            self.positions(place).into_iter().map(|position| Arc::clone(&self.policies[position])),
+            self.positions(place)
+                .into_iter()
+                .map(|position| Arc::clone(&self.policies[position])),
         );
-        let exceptions = policies.iter().filter_map(|policy| self.exceptions.get(&*policy.name)).flatten();
-        let exceptions =
-            Vec::from_iter(exceptions.filter(|exception| place.within(&exception.spec.r#match)).cloned());
+        let exceptions = policies
+            .iter()
+            .filter_map(|policy| self.exceptions.get(&*policy.name))
+            .flatten();
+        let exceptions = Vec::from_iter(
+            exceptions
+                .filter(|exception| place.within(&exception.spec.r#match))
+                .cloned(),
+        );
         Self::new(policies, exceptions, template)
     }
 
     /// The policies that cover a namespace, by name.
     pub(crate) fn covering(&self, place: Place<'_>) -> Vec<&Policy> {
-        self.positions(place).into_iter().map(|position| &*self.policies[position]).collect()
+        self.positions(place)
+            .into_iter()
+            .map(|position| &*self.policies[position])
+            .collect()
     }
 
     fn positions(&self, place: Place<'_>) -> Vec<usize> {
         let listed = self.by_namespace.get(place.name).into_iter().flatten();
         let covers = |position: &usize| place.within(&self.policies[*position].spec.r#match);
-        let mut positions: Vec<usize> = self.anywhere.iter().chain(listed).copied().filter(covers).collect();
+        let mut positions: Vec<usize> = self
+            .anywhere
+            .iter()
+            .chain(listed)
+            .copied()
+            .filter(covers)
+            .collect();
         positions.sort();
         positions
     }
@@ -96,12 +117,24 @@ impl PolicySet {
         object: &Value,
         around: &Surroundings<'_>,
     ) -> Option<Applied<'a>> {
-        policy.spec.r#match.object_selector.matches(labels(object)).then(|| {
-            let own = self.exceptions.get(&*policy.name).into_iter().flatten().map(Arc::as_ref);
-            let waivers =
-                Waivers(own.filter(|exception| exception.applies(place, object, around.now)).collect());
-            Applied { policy, waivers }
-        })
+        policy
+            .spec
+            .r#match
+            .object_selector
+            .matches(labels(object))
+            .then(|| {
+                let own = self
+                    .exceptions
+                    .get(&*policy.name)
+                    .into_iter()
+                    .flatten()
+                    .map(Arc::as_ref);
+                let waivers = Waivers(
+                    own.filter(|exception| exception.applies(place, object, around.now))
+                        .collect(),
+                );
+                Applied { policy, waivers }
+            })
     }
 
     pub(crate) fn has_exceptions(&self, policy: &Policy) -> bool {
@@ -112,11 +145,15 @@ impl PolicySet {
     pub fn needs_pod(&self, review: &Review<'_>, around: &Surroundings<'_>) -> bool {
         let selective = |policy: &&Policy| {
             let narrow = |exception: &Arc<Exception>| {
-                !exception.spec.r#match.object_selector.is_empty() || !exception.spec.images.is_empty()
+                !exception.spec.r#match.object_selector.is_empty()
+                    || !exception.spec.images.is_empty()
             };
             (policy.spec.require.exec.is_some() || !policy.rules.is_empty())
                 && (!policy.spec.r#match.object_selector.is_empty()
-                    || self.exceptions.get(&*policy.name).is_some_and(|own| own.iter().any(narrow)))
+                    || self
+                        .exceptions
+                        .get(&*policy.name)
+                        .is_some_and(|own| own.iter().any(narrow)))
         };
         review.enters_pod() && self.covering(review.place(around)).iter().any(selective)
     }

@@ -41,16 +41,27 @@ impl Entry {
     pub(crate) fn of(policy: &Policy, group: &str, judges_template: bool) -> Self {
         let denies = policy.spec.mode == Mode::Enforce
             && (!judges_template || policy.spec.workloads == WorkloadMode::Enforce);
-        if denies && group != GROUP { Self::Enforce } else { Self::Advise }
+        if denies && group != GROUP {
+            Self::Enforce
+        } else {
+            Self::Advise
+        }
     }
 }
 
 impl PolicySet {
     /// The verdict of one entry, or with `None` of both.
-    pub fn validate(&self, review: &Review<'_>, around: &Surroundings<'_>, entry: Option<Entry>) -> Verdict {
+    pub fn validate(
+        &self,
+        review: &Review<'_>,
+        around: &Surroundings<'_>,
+        entry: Option<Entry>,
+    ) -> Verdict {
         let mut verdict = Verdict::default();
         let wanted = |own: Entry| entry.is_none_or(|entry| entry == own);
-        verdict.violations.extend(own::check(review, around.now).filter(|_| wanted(Entry::Advise)));
+        verdict
+            .violations
+            .extend(own::check(review, around.now).filter(|_| wanted(Entry::Advise)));
         if wanted(Entry::Advise) {
             verdict.violations.extend(self.check_exception(review));
         }
@@ -64,7 +75,8 @@ impl PolicySet {
             if wanted(Entry::of(policy, review.group, false)) {
                 trial.judge_object(policy, &mut found, &mut verdict.annotations, &|_| true);
             }
-            if wanted(Entry::of(policy, review.group, true)) && policy.spec.workloads != WorkloadMode::Ignore
+            if wanted(Entry::of(policy, review.group, true))
+                && policy.spec.workloads != WorkloadMode::Ignore
             {
                 let mut in_template = trial.judge_template(policy).unwrap_or_default();
                 if policy.spec.workloads == WorkloadMode::Warn {
@@ -73,13 +85,19 @@ impl PolicySet {
                         .for_each(|violation| violation.soften(&format!("its {PODS_DENIED}")));
                 }
                 // A rule that names both pods and workloads has said this already.
-                in_template
-                    .retain(|violation| found.iter().all(|said| said.identity() != violation.identity()));
+                in_template.retain(|violation| {
+                    found
+                        .iter()
+                        .all(|said| said.identity() != violation.identity())
+                });
                 found.extend(in_template);
             }
-            let replaces =
-                policy.spec.existing_workloads == ExistingWorkloads::Warn && review.operation == "CREATE";
-            if replaces && found.iter().any(Violation::denies) && controller_of(review.object).is_some() {
+            let replaces = policy.spec.existing_workloads == ExistingWorkloads::Warn
+                && review.operation == "CREATE";
+            if replaces
+                && found.iter().any(Violation::denies)
+                && controller_of(review.object).is_some()
+            {
                 verdict.owner_may_help = true;
                 soften_known(
                     &mut found,
@@ -139,7 +157,10 @@ impl<'a> Trial<'a> {
 
     pub fn next_pod(&self) -> Option<&(Value, Verdict)> {
         let kind = self.workload?;
-        Some(self.pods[0].get_or_init(|| self.set.pod_of(kind, self.review.object, self.place, self.around)))
+        Some(self.pods[0].get_or_init(|| {
+            self.set
+                .pod_of(kind, self.review.object, self.place, self.around)
+        }))
     }
 
     fn last_pod(&self) -> Option<&(Value, Verdict)> {
@@ -147,8 +168,9 @@ impl<'a> Trial<'a> {
         if kind.template(old) == kind.template(self.review.object) {
             return self.next_pod();
         }
-        old.is_object()
-            .then(|| self.pods[1].get_or_init(|| self.set.pod_of(kind, old, self.place, self.around)))
+        old.is_object().then(|| {
+            self.pods[1].get_or_init(|| self.set.pod_of(kind, old, self.place, self.around))
+        })
     }
 
     /// Judges the request's own object. False if no part of the policy applied to it.
@@ -160,21 +182,35 @@ impl<'a> Trial<'a> {
         uses: &dyn Fn(&Rule) -> bool,
     ) -> bool {
         let (review, around) = (self.review, self.around);
-        let subject =
-            around.pod.unwrap_or(if review.object.is_null() { review.old_object } else { review.object });
+        let subject = around.pod.unwrap_or(if review.object.is_null() {
+            review.old_object
+        } else {
+            review.object
+        });
         let current = self.select(policy, subject);
         let selected = current.is_some();
         // As in Kubernetes, a rule also sees the update that takes an object out of its selector.
-        let Some(applied) = current
-            .or_else(|| review.old_object.is_object().then(|| self.select(policy, review.old_object))?)
-        else {
+        let Some(applied) = current.or_else(|| {
+            review
+                .old_object
+                .is_object()
+                .then(|| self.select(policy, review.old_object))?
+        }) else {
             return false;
         };
         let mut object = Cow::Borrowed(review.object);
-        let changes =
-            if review.writes_pod() { policy.changes_pods } else { review.creates("persistentvolumeclaims") };
+        let changes = if review.writes_pod() {
+            policy.changes_pods
+        } else {
+            review.creates("persistentvolumeclaims")
+        };
         if selected && changes && !self.is_as_stored && policy.spec.mode != Mode::Enforce {
-            found.extend(change(std::slice::from_ref(&applied), review, object.to_mut(), around));
+            found.extend(change(
+                std::slice::from_ref(&applied),
+                review,
+                object.to_mut(),
+                around,
+            ));
             if review.creates("pods") {
                 pod::defaults::resources(
                     object.to_mut().slot("spec"),
@@ -188,27 +224,47 @@ impl<'a> Trial<'a> {
         let is_same = |pointer| object.pointer(pointer) == review.old_object.pointer(pointer);
         if judged
             && !(review.old_object.is_object()
-                && ["/spec", "/metadata/labels", "/metadata/annotations"].into_iter().all(is_same))
+                && ["/spec", "/metadata/labels", "/metadata/annotations"]
+                    .into_iter()
+                    .all(is_same))
         {
             let mut violations = require::pod(&applied, &object, around.platform.version);
             if !violations.is_empty() && review.old_object.is_object() {
-                let before = self
-                    .select(policy, review.old_object)
-                    .map(|applied| require::pod(&applied, review.old_object, around.platform.version));
-                let before: FxHashSet<_> = before.iter().flatten().filter_map(Violation::identity).collect();
-                violations.retain(|violation| violation.identity().is_none_or(|own| !before.contains(&own)));
+                let before = self.select(policy, review.old_object).map(|applied| {
+                    require::pod(&applied, review.old_object, around.platform.version)
+                });
+                let before: FxHashSet<_> = before
+                    .iter()
+                    .flatten()
+                    .filter_map(Violation::identity)
+                    .collect();
+                violations.retain(|violation| {
+                    violation
+                        .identity()
+                        .is_none_or(|own| !before.contains(&own))
+                });
             }
             found.extend(violations);
         }
-        let images = if applied.waivers.0.is_empty() { Vec::new() } else { self.images(subject) };
+        let images = if applied.waivers.0.is_empty() {
+            Vec::new()
+        } else {
+            self.images(subject)
+        };
         if review.enters_pod() {
             found.extend(require::exec(&applied, review, &images));
         }
-        let review = Review { object: &object, ..*review };
-        for rule in
-            policy.rules.iter().filter(|rule| rule.constraints.matches(&review, self.place) && uses(rule))
+        let review = Review {
+            object: &object,
+            ..*review
+        };
+        for rule in policy
+            .rules
+            .iter()
+            .filter(|rule| rule.constraints.matches(&review, self.place) && uses(rule))
         {
-            if applied.waivers.cover(&rule.address, &images) || self.was_judged_alike(policy, rule) {
+            if applied.waivers.cover(&rule.address, &images) || self.was_judged_alike(policy, rule)
+            {
                 continue;
             }
             if rule.constraints.wants_version(&review) {
@@ -248,13 +304,23 @@ impl<'a> Trial<'a> {
 
         let request = create_request(&pod, "pods");
         let review = Review::new(&request, &pod, &Value::Null);
-        let images = if applied.waivers.0.is_empty() { Vec::new() } else { images(&pod["spec"]) };
+        let images = if applied.waivers.0.is_empty() {
+            Vec::new()
+        } else {
+            images(&pod["spec"])
+        };
         for rule in policy.rules.iter().filter(|rule| rule.judges_new_pods()) {
             if rule.constraints.matches(&review, self.place)
                 && rule.constraints.wants_version(&review)
                 && !applied.waivers.cover(&rule.address, &images)
             {
-                is_judged |= rule.judge(policy, &review, self.around, &mut found, &mut BTreeMap::new());
+                is_judged |= rule.judge(
+                    policy,
+                    &review,
+                    self.around,
+                    &mut found,
+                    &mut BTreeMap::new(),
+                );
             }
         }
         is_judged.then_some(found)
@@ -266,14 +332,13 @@ impl<'a> Trial<'a> {
         let mut found = self.judge_pod(policy, pod)?;
         if !found.is_empty() {
             let last_pod = self.last_pod().map(|(last_pod, _)| last_pod);
-            let mut before =
-                last_pod.and_then(|last_pod| self.judge_pod(policy, last_pod)).unwrap_or_default();
+            let mut before = last_pod
+                .and_then(|last_pod| self.judge_pod(policy, last_pod))
+                .unwrap_or_default();
             // A rule's message may be the same for a worse violation.
-            for rule in policy
-                .rules
-                .iter()
-                .filter(|rule| last_pod.is_some_and(|last_pod| rule.reads.sees_change(last_pod, pod)))
-            {
+            for rule in policy.rules.iter().filter(|rule| {
+                last_pod.is_some_and(|last_pod| rule.reads.sees_change(last_pod, pod))
+            }) {
                 before.retain(|violation| violation.rule != rule.address);
             }
 
@@ -284,24 +349,36 @@ impl<'a> Trial<'a> {
             soften_known(&mut found, &before, outlook);
             // Also those that are too many to compare.
             if last_pod == Some(pod) && !before.is_empty() {
-                found.iter_mut().for_each(|violation| violation.soften(outlook));
+                found
+                    .iter_mut()
+                    .for_each(|violation| violation.soften(outlook));
             }
-            found.iter_mut().for_each(|violation| self.locate(violation, pod));
+            found
+                .iter_mut()
+                .for_each(|violation| self.locate(violation, pod));
         }
         Some(found)
     }
 
     /// The name of an exception that waives a part for the object, or for its next pod.
     pub fn waiver_of(&self, policy: &'a Policy, address: &str) -> Option<Arc<str>> {
-        let subjects = [self.review.object].into_iter().chain(self.next_pod().map(|(pod, _)| pod));
-        let mut exceptions =
-            subjects.filter_map(|subject| self.select(policy, subject)).flat_map(|applied| applied.waivers.0);
-        exceptions.find(|exception| exception.names(address)).map(|exception| exception.name.clone())
+        let subjects = [self.review.object]
+            .into_iter()
+            .chain(self.next_pod().map(|(pod, _)| pod));
+        let mut exceptions = subjects
+            .filter_map(|subject| self.select(policy, subject))
+            .flat_map(|applied| applied.waivers.0);
+        exceptions
+            .find(|exception| exception.names(address))
+            .map(|exception| exception.name.clone())
     }
 
     /// What the stored controller's own pods break.
     fn inherited(&self, policy: &'a Policy) -> Vec<Violation> {
-        let Some((owner, kind)) = self.around.owner.and_then(|owner| Some((owner, Workload::of(owner)?)))
+        let Some((owner, kind)) = self
+            .around
+            .owner
+            .and_then(|owner| Some((owner, Workload::of(owner)?)))
         else {
             return Vec::new();
         };
@@ -310,13 +387,27 @@ impl<'a> Trial<'a> {
     }
 
     fn sidecar_refusals(&self) -> Vec<Violation> {
-        let Some((pod, verdict)) = self.next_pod() else { return Vec::new() };
-        let mut found: Vec<_> =
-            verdict.violations.iter().filter(|violation| violation.denies()).cloned().collect();
+        let Some((pod, verdict)) = self.next_pod() else {
+            return Vec::new();
+        };
+        let mut found: Vec<_> = verdict
+            .violations
+            .iter()
+            .filter(|violation| violation.denies())
+            .cloned()
+            .collect();
         if !found.is_empty() {
-            let before = self.last_pod().map_or(&[][..], |(_, verdict)| &verdict.violations);
-            soften_known(&mut found, before, &format!("not new, but its next {PODS_DENIED}"));
-            found.iter_mut().for_each(|violation| self.locate(violation, pod));
+            let before = self
+                .last_pod()
+                .map_or(&[][..], |(_, verdict)| &verdict.violations);
+            soften_known(
+                &mut found,
+                before,
+                &format!("not new, but its next {PODS_DENIED}"),
+            );
+            found
+                .iter_mut()
+                .for_each(|violation| self.locate(violation, pod));
         }
         found
     }
@@ -327,10 +418,16 @@ impl<'a> Trial<'a> {
         let parts = || {
             let (list, rest) = violation.field.strip_prefix("spec.")?.split_once('[')?;
             let (index, rest) = rest.split_once(']')?;
-            Some((list, pod["spec"][list][index.parse::<usize>().ok()?].get("name")?, rest))
+            Some((
+                list,
+                pod["spec"][list][index.parse::<usize>().ok()?].get("name")?,
+                rest,
+            ))
         };
         violation.field = match parts() {
-            None => format!("{}.{}", kind.template_path, violation.field).trim_end_matches('.').to_owned(),
+            None => format!("{}.{}", kind.template_path, violation.field)
+                .trim_end_matches('.')
+                .to_owned(),
             Some((list, name, rest)) => {
                 match kind.template(self.review.object)["spec"][list]
                     .items()

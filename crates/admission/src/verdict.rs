@@ -92,9 +92,18 @@ impl Violation {
 impl fmt::Display for Violation {
     /// One line, whatever users put into the parts.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { policy, rule, field, message, .. } = self;
+        let Self {
+            policy,
+            rule,
+            field,
+            message,
+            ..
+        } = self;
         let separator = if field.is_empty() { "" } else { ": " };
-        f.write_str(&format!("[{policy} {rule}] {field}{separator}{message}").replace(char::is_control, " "))
+        f.write_str(
+            &format!("[{policy} {rule}] {field}{separator}{message}")
+                .replace(char::is_control, " "),
+        )
     }
 }
 
@@ -116,13 +125,20 @@ impl Verdict {
 
     /// The reason of the first denying violation, and a message that lists them all.
     pub fn denial(&self) -> Option<(Reason, String)> {
-        let denying: Vec<_> = self.violations.iter().filter(|violation| violation.denies()).collect();
+        let denying: Vec<_> = self
+            .violations
+            .iter()
+            .filter(|violation| violation.denies())
+            .collect();
         let message = match denying.as_slice() {
             [] => return None,
             [only] => only.to_string(),
             many => {
-                let lines: String =
-                    many.iter().take(MAX_LISTED).map(|violation| format!("\n- {violation}")).collect();
+                let lines: String = many
+                    .iter()
+                    .take(MAX_LISTED)
+                    .map(|violation| format!("\n- {violation}"))
+                    .collect();
                 let rest = if many.len() > MAX_LISTED {
                     format!("\nand {} more", many.len() - MAX_LISTED)
                 } else {
@@ -135,8 +151,15 @@ impl Verdict {
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        let warned = self.violations.iter().filter(|violation| violation.mode == Mode::Warn);
-        self.notes.iter().cloned().chain(warned.take(MAX_LISTED).map(Violation::to_string)).collect()
+        let warned = self
+            .violations
+            .iter()
+            .filter(|violation| violation.mode == Mode::Warn);
+        self.notes
+            .iter()
+            .cloned()
+            .chain(warned.take(MAX_LISTED).map(Violation::to_string))
+            .collect()
     }
 
     /// For the audit log: the rules' own annotations, `violations`, and the `changes` that were made.
@@ -149,7 +172,10 @@ impl Verdict {
         for (key, mut listed) in [("changes", changes), ("violations", violations)] {
             listed.truncate(MAX_LISTED);
             if !listed.is_empty() {
-                annotations.insert(key.to_owned(), serde_json::to_string(&listed).unwrap_or_default());
+                annotations.insert(
+                    key.to_owned(),
+                    serde_json::to_string(&listed).unwrap_or_default(),
+                );
             }
         }
         annotations

@@ -18,7 +18,11 @@ pub fn decode(body: &[u8]) -> Result<[Value; 3], String> {
         kind: String,
         request: serde_json::Map<String, Value>,
     }
-    let Envelope { api_version, kind, mut request } = serde_json::from_slice(body)
+    let Envelope {
+        api_version,
+        kind,
+        mut request,
+    } = serde_json::from_slice(body)
         .map_err(|error| format!("this is no AdmissionReview: {:.200}", error.to_string()))?;
     if api_version != VERSION || kind != "AdmissionReview" {
         return Err(format!(
@@ -27,13 +31,20 @@ pub fn decode(body: &[u8]) -> Result<[Value; 3], String> {
             format!("{api_version:.64}")
         ));
     }
-    let [object, old_object] = ["object", "oldObject"].map(|key| request.remove(key).unwrap_or_default());
+    let [object, old_object] =
+        ["object", "oldObject"].map(|key| request.remove(key).unwrap_or_default());
     let fields = Value::Object(request);
     let writes = ["CREATE", "UPDATE"].contains(&fields["operation"].text());
     let required = [
         ("uid", !fields["uid"].text().is_empty()),
-        ("operation", writes || ["DELETE", "CONNECT"].contains(&fields["operation"].text())),
-        ("resource.resource", !fields["resource"]["resource"].text().is_empty()),
+        (
+            "operation",
+            writes || ["DELETE", "CONNECT"].contains(&fields["operation"].text()),
+        ),
+        (
+            "resource.resource",
+            !fields["resource"]["resource"].text().is_empty(),
+        ),
         ("object", object.is_object() || !writes),
     ];
     match required.into_iter().find(|(_, valid)| !valid) {
@@ -81,22 +92,36 @@ pub fn deny_unread(body: &[u8], why: &str) -> Option<Vec<u8>> {
         group: String,
     }
     let head = serde_json::from_slice::<Envelope>(body).ok()?.request;
-    (head.resource.group == GROUP && head.operation != "DELETE" && !head.namespace.is_empty()).then(|| {
-        let violation =
-            Violation::new(&"windlass".into(), "limits", "", format!("the object cannot be judged: {why}"));
-        encode(&head.uid.into(), &Verdict { violations: vec![violation], ..Verdict::default() }, &[])
-    })
+    (head.resource.group == GROUP && head.operation != "DELETE" && !head.namespace.is_empty()).then(
+        || {
+            let violation = Violation::new(
+                &"windlass".into(),
+                "limits",
+                "",
+                format!("the object cannot be judged: {why}"),
+            );
+            encode(
+                &head.uid.into(),
+                &Verdict {
+                    violations: vec![violation],
+                    ..Verdict::default()
+                },
+                &[],
+            )
+        },
+    )
 }
 
 pub fn encode(uid: &Value, verdict: &Verdict, patch: &[Value]) -> Vec<u8> {
     let mut response = json!({"uid": uid, "allowed": verdict.allowed()});
     if let Some((reason, message)) = verdict.denial() {
-        response["status"] =
-            json!({"status": "Failure", "code": reason.code(), "reason": reason, "message": message});
+        response["status"] = json!({"status": "Failure", "code": reason.code(), "reason": reason, "message": message});
     }
     if !patch.is_empty() {
         response["patchType"] = "JSONPatch".into();
-        response["patch"] = STANDARD.encode(serde_json::to_vec(patch).unwrap_or_default()).into();
+        response["patch"] = STANDARD
+            .encode(serde_json::to_vec(patch).unwrap_or_default())
+            .into();
     }
     let (warnings, annotations) = (verdict.warnings(), verdict.audit_annotations());
     if !warnings.is_empty() {

@@ -11,14 +11,22 @@ fn merging(schema: &Value) -> Option<Value> {
             json!({"type": "array", "items": items, "x-kubernetes-patch-strategy": "merge", "x-kubernetes-patch-merge-key": key}),
         );
     }
-    let properties: Value =
-        schema["properties"].entries().filter_map(|(name, child)| Some((name, merging(child)?))).collect();
-    properties.entries().next().map(|_| json!({"type": "object", "properties": properties}))
+    let properties: Value = schema["properties"]
+        .entries()
+        .filter_map(|(name, child)| Some((name, merging(child)?)))
+        .collect();
+    properties
+        .entries()
+        .next()
+        .map(|_| json!({"type": "object", "properties": properties}))
 }
 
 fn main() {
     let definition = |crd: Value| {
-        let (kind, mut schema) = (crd["spec"]["names"]["kind"].text(), merging(&crds::schema_of(&crd))?);
+        let (kind, mut schema) = (
+            crd["spec"]["names"]["kind"].text(),
+            merging(&crds::schema_of(&crd))?,
+        );
         schema["properties"].unset("status");
         schema["x-kubernetes-group-version-kind"] =
             json!([{"group": GROUP, "version": "v1alpha1", "kind": kind}]);

@@ -22,18 +22,33 @@ fn rows(path: &str, schema: &Value) {
     for (name, field) in schema["properties"].entries() {
         let path = format!("{path}.{name}");
         let is_required = schema["required"].items().iter().any(|own| own == name);
-        let default =
-            field.get("default").map(|own| format!("`{own}`")).or(is_required.then(|| "required".to_owned()));
-        let meaning =
-            field["description"].text().replace('|', "\\|").replace('<', "&lt;").replace('*', "\\*");
-        println!("| `{path}` | {} | {} | {meaning} |", kind_of(field), default.unwrap_or_default());
+        let default = field
+            .get("default")
+            .map(|own| format!("`{own}`"))
+            .or(is_required.then(|| "required".to_owned()));
+        let meaning = field["description"]
+            .text()
+            .replace('|', "\\|")
+            .replace('<', "&lt;")
+            .replace('*', "\\*");
+        println!(
+            "| `{path}` | {} | {} | {meaning} |",
+            kind_of(field),
+            default.unwrap_or_default()
+        );
         // Kubernetes' own shapes are documented there.
         let inner = field.get("items").unwrap_or(field);
         if inner["x-kubernetes-preserve-unknown-fields"] != true
             && !["conditions", "selector"].contains(&&**name)
             && !name.ends_with("Selector")
         {
-            rows(&format!("{path}{}", if field["items"].is_object() { "[]" } else { "" }), inner);
+            rows(
+                &format!(
+                    "{path}{}",
+                    if field["items"].is_object() { "[]" } else { "" }
+                ),
+                inner,
+            );
         }
     }
 }
@@ -45,10 +60,19 @@ fn main() {
     );
     for crd in crds::all() {
         let (spec, schema) = (&crd["spec"], crds::schema_of(&crd));
-        let [kind, short, scope] =
-            [&spec["names"]["kind"], &spec["names"]["shortNames"][0], &spec["scope"]].map(Value::text);
-        println!("\n## {kind}\n\n{} Short name: `{short}`. Scope: {scope}.\n", schema["description"].text());
+        let [kind, short, scope] = [
+            &spec["names"]["kind"],
+            &spec["names"]["shortNames"][0],
+            &spec["scope"],
+        ]
+        .map(Value::text);
+        println!(
+            "\n## {kind}\n\n{} Short name: `{short}`. Scope: {scope}.\n",
+            schema["description"].text()
+        );
         println!("| Field | Type | Default | Meaning |\n|---|---|---|---|");
-        ["spec", "status"].into_iter().for_each(|part| rows(part, &schema["properties"][part]));
+        ["spec", "status"]
+            .into_iter()
+            .for_each(|part| rows(part, &schema["properties"][part]));
     }
 }

@@ -79,7 +79,8 @@ impl Conditions {
             reason: reason.to_owned(),
             message: message.into(),
             observed_generation: at.generation,
-            last_transition_time: unchanged.map_or(whole_seconds(at.now), |old| old.last_transition_time),
+            last_transition_time: unchanged
+                .map_or(whole_seconds(at.now), |old| old.last_transition_time),
         };
         match self.0.iter_mut().find(|old| old.r#type == kind) {
             Some(old) => *old = condition,
@@ -100,10 +101,20 @@ mod tests {
     fn the_transition_time_moves_only_when_the_status_flips() {
         let mut conditions = Conditions::default();
         let mut set = |second, holds, reason| {
-            let at = Observation { generation: 1, now: Timestamp::from_second(second).unwrap() };
+            let at = Observation {
+                generation: 1,
+                now: Timestamp::from_second(second).unwrap(),
+            };
             conditions.set(at, READY, holds, reason, "");
-            conditions.get(READY).unwrap().last_transition_time.as_second()
+            conditions
+                .get(READY)
+                .unwrap()
+                .last_transition_time
+                .as_second()
         };
-        assert_eq!([set(1, false, "A"), set(2, false, "B"), set(3, true, "C")], [1, 1, 3]);
+        assert_eq!(
+            [set(1, false, "A"), set(2, false, "B"), set(3, true, "C")],
+            [1, 1, 3]
+        );
     }
 }

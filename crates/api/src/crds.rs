@@ -6,22 +6,32 @@ use serde_json::{Value, json};
 use crate::{
     json::Lenient,
     v1alpha1::{
-        AdmissionException, AdmissionPolicy, Autoscaler, NamespaceTemplate, NodePool, PodApproval, Rollout,
-        SidecarTemplate,
+        AdmissionException, AdmissionPolicy, Autoscaler, NamespaceTemplate, NodePool, PodApproval,
+        Rollout, SidecarTemplate,
     },
 };
 
 /// Every definition, as JSON.
 pub fn all() -> Vec<Value> {
-    let ready = ("Ready", "string", r#".status.conditions[?(@.type=="Ready")].status"#);
+    let ready = (
+        "Ready",
+        "string",
+        r#".status.conditions[?(@.type=="Ready")].status"#,
+    );
     let derived = [
         (
             AdmissionException::crd(),
-            vec![("Policy", "string", ".spec.policy"), ("Expires", "string", ".spec.expires")],
+            vec![
+                ("Policy", "string", ".spec.policy"),
+                ("Expires", "string", ".spec.expires"),
+            ],
         ),
         (
             AdmissionPolicy::crd(),
-            vec![("Mode", "string", ".spec.mode"), ("Failing", "integer", ".status.audit.fail")],
+            vec![
+                ("Mode", "string", ".spec.mode"),
+                ("Failing", "integer", ".status.audit.fail"),
+            ],
         ),
         (
             Autoscaler::crd(),
@@ -33,7 +43,10 @@ pub fn all() -> Vec<Value> {
                 ("Why", "string", ".status.explanation"),
             ],
         ),
-        (NamespaceTemplate::crd(), vec![("Namespaces", "integer", ".status.namespaces")]),
+        (
+            NamespaceTemplate::crd(),
+            vec![("Namespaces", "integer", ".status.namespaces")],
+        ),
         (
             NodePool::crd(),
             vec![
@@ -41,12 +54,19 @@ pub fn all() -> Vec<Value> {
                 ("Max", "integer", ".spec.maxNodes"),
                 ("Nodes", "integer", ".status.nodes"),
                 ("Ready nodes", "integer", ".status.readyNodes"),
-                ("State", "string", r#".status.conditions[?(@.type=="Ready")].reason"#),
+                (
+                    "State",
+                    "string",
+                    r#".status.conditions[?(@.type=="Ready")].reason"#,
+                ),
             ],
         ),
         (
             PodApproval::crd(),
-            vec![("Pod", "string", ".spec.pod.name"), ("Decision", "string", ".spec.decision")],
+            vec![
+                ("Pod", "string", ".spec.pod.name"),
+                ("Decision", "string", ".spec.decision"),
+            ],
         ),
         (
             Rollout::crd(),
@@ -55,7 +75,11 @@ pub fn all() -> Vec<Value> {
                 ("Up-to-date", "integer", ".status.updatedReplicas"),
                 ("Available", "integer", ".status.availableReplicas"),
                 ("Revision", "integer", ".status.revision"),
-                ("State", "string", r#".status.conditions[?(@.type=="Ready")].reason"#),
+                (
+                    "State",
+                    "string",
+                    r#".status.conditions[?(@.type=="Ready")].reason"#,
+                ),
             ],
         ),
         (
@@ -91,14 +115,18 @@ pub fn all() -> Vec<Value> {
 /// The schema of a whole object, from its definition.
 pub fn schema_of(definition: &Value) -> Value {
     let mut schema = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"].clone();
-    ["apiVersion", "kind", "metadata"].into_iter().for_each(|key| schema["properties"][key] = json!({}));
+    ["apiVersion", "kind", "metadata"]
+        .into_iter()
+        .for_each(|key| schema["properties"][key] = json!({}));
     schema
 }
 
 /// Keeps only the defaults that say something, so that stored objects stay as they were written.
 fn tidy(schema: &mut Value) {
     let default = &schema["default"];
-    if !(default == true || !default.text().is_empty() || default.as_i64().is_some_and(|number| number != 0))
+    if !(default == true
+        || !default.text().is_empty()
+        || default.as_i64().is_some_and(|number| number != 0))
     {
         schema.unset("default");
     }

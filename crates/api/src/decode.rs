@@ -15,7 +15,10 @@ pub struct FieldError {
 
 impl FieldError {
     pub fn new(field: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { field: field.into(), message: message.into() }
+        Self {
+            field: field.into(),
+            message: message.into(),
+        }
     }
 
     /// The same error, seen from an enclosing object.
@@ -32,7 +35,10 @@ impl FieldError {
 pub fn typed<T: DeserializeOwned>(value: &Value) -> Result<T, FieldError> {
     // The path to a key that is itself wrong ends in a question mark.
     serde_path_to_error::deserialize(value).map_err(|error| {
-        FieldError::new(error.path().to_string().trim_end_matches(".?"), error.inner().to_string())
+        FieldError::new(
+            error.path().to_string().trim_end_matches(".?"),
+            error.inner().to_string(),
+        )
     })
 }
 
@@ -40,10 +46,16 @@ pub fn typed<T: DeserializeOwned>(value: &Value) -> Result<T, FieldError> {
 pub fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<&str> = known.into_iter().collect();
     let short: String = name.chars().take(64).flat_map(char::to_lowercase).collect();
-    let distances =
-        known.iter().map(|other| (strsim::damerau_levenshtein(&short, &other.to_lowercase()), other));
+    let distances = known.iter().map(|other| {
+        (
+            strsim::damerau_levenshtein(&short, &other.to_lowercase()),
+            other,
+        )
+    });
     match distances.min() {
-        Some((distance, nearest)) if distance <= 1 + short.len() / 4 => format!("did you mean {nearest:?}?"),
+        Some((distance, nearest)) if distance <= 1 + short.len() / 4 => {
+            format!("did you mean {nearest:?}?")
+        }
         Some(_) => format!("use one of {}", known.join(", ")),
         None => "remove it".to_owned(),
     }
@@ -53,17 +65,26 @@ pub fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Stri
 pub fn known_fields(value: &Value, schema: &Value) -> Result<(), FieldError> {
     let properties = &schema["properties"];
     for (key, child) in value.entries() {
-        let child_schema = properties.get(key).or_else(|| schema.get("additionalProperties"));
+        let child_schema = properties
+            .get(key)
+            .or_else(|| schema.get("additionalProperties"));
         match child_schema {
-            Some(child_schema) => known_fields(child, child_schema).map_err(|error| error.under(key))?,
-            None if properties.is_null() || schema["x-kubernetes-preserve-unknown-fields"] == true => {}
+            Some(child_schema) => {
+                known_fields(child, child_schema).map_err(|error| error.under(key))?
+            }
+            None if properties.is_null()
+                || schema["x-kubernetes-preserve-unknown-fields"] == true => {}
             None => {
                 let advice = suggest(key, properties.entries().map(|(name, _)| name.as_str()));
                 return Err(FieldError::new(key, format!("unknown field; {advice}")));
             }
         }
     }
-    value.items().iter().enumerate().try_for_each(|(index, item)| {
-        known_fields(item, &schema["items"]).map_err(|error| error.under(&format!("[{index}]")))
-    })
+    value
+        .items()
+        .iter()
+        .enumerate()
+        .try_for_each(|(index, item)| {
+            known_fields(item, &schema["items"]).map_err(|error| error.under(&format!("[{index}]")))
+        })
 }

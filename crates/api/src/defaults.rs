@@ -21,7 +21,9 @@ pub fn fill(object: &mut Value) {
         ("rbac.authorization.k8s.io/v1", "RoleBinding" | "ClusterRoleBinding") => binding(object),
         ("networking.k8s.io/v1", "NetworkPolicy") => network_policy(object.slot("spec")),
         ("autoscaling/v2", "HorizontalPodAutoscaler") => autoscaler(object.slot("spec")),
-        ("scheduling.k8s.io/v1", "PriorityClass") => object.fill("preemptionPolicy", "PreemptLowerPriority"),
+        ("scheduling.k8s.io/v1", "PriorityClass") => {
+            object.fill("preemptionPolicy", "PreemptLowerPriority")
+        }
         ("storage.k8s.io/v1", "StorageClass") => {
             object.fill("reclaimPolicy", "Delete");
             object.fill("volumeBindingMode", "Immediate");
@@ -31,7 +33,10 @@ pub fn fill(object: &mut Value) {
 }
 
 fn workload(object: &mut Value, kind: &Workload) {
-    let template = kind.template_path.split('.').fold(&mut *object, |parent, key| parent.slot(key));
+    let template = kind
+        .template_path
+        .split('.')
+        .fold(&mut *object, |parent, key| parent.slot(key));
     template.fill("metadata", json!({}));
     pod::defaults::template(template.slot("spec"));
 
@@ -45,9 +50,15 @@ fn workload(object: &mut Value, kind: &Workload) {
     match kind.kind {
         "Deployment" => {
             spec.fill("progressDeadlineSeconds", 600);
-            rolling(spec.slot("strategy"), json!({"maxSurge": "25%", "maxUnavailable": "25%"}));
+            rolling(
+                spec.slot("strategy"),
+                json!({"maxSurge": "25%", "maxUnavailable": "25%"}),
+            );
         }
-        "DaemonSet" => rolling(spec.slot("updateStrategy"), json!({"maxSurge": 0, "maxUnavailable": 1})),
+        "DaemonSet" => rolling(
+            spec.slot("updateStrategy"),
+            json!({"maxSurge": 0, "maxUnavailable": 1}),
+        ),
         "StatefulSet" => stateful_set(spec),
         "Job" => job(spec),
         "CronJob" => {
@@ -74,7 +85,9 @@ fn stateful_set(spec: &mut Value) {
     spec.fill("serviceName", "");
     spec.fill("podManagementPolicy", "OrderedReady");
     // A strategy that is named gets no partition.
-    if spec["updateStrategy"]["type"].is_null() || spec["updateStrategy"]["rollingUpdate"].is_object() {
+    if spec["updateStrategy"]["type"].is_null()
+        || spec["updateStrategy"]["rollingUpdate"].is_object()
+    {
         rolling(spec.slot("updateStrategy"), json!({"partition": 0}));
     }
     for claim in spec.items_mut("volumeClaimTemplates") {
@@ -84,7 +97,8 @@ fn stateful_set(spec: &mut Value) {
         claim.slot("status").fill("phase", "Pending");
     }
     for when in ["whenDeleted", "whenScaled"] {
-        spec.slot("persistentVolumeClaimRetentionPolicy").fill(when, "Retain");
+        spec.slot("persistentVolumeClaimRetentionPolicy")
+            .fill(when, "Retain");
     }
 }
 
@@ -93,20 +107,33 @@ fn job(spec: &mut Value) {
         spec.fill("completions", 1);
     }
     spec.fill("parallelism", 1);
-    spec.fill("backoffLimit", if spec["backoffLimitPerIndex"].is_null() { 6 } else { i32::MAX });
+    spec.fill(
+        "backoffLimit",
+        if spec["backoffLimitPerIndex"].is_null() {
+            6
+        } else {
+            i32::MAX
+        },
+    );
     spec.fill("completionMode", "NonIndexed");
     spec.fill("suspend", false);
     spec.fill("manualSelector", false);
     spec.fill(
         "podReplacementPolicy",
-        if spec["podFailurePolicy"].is_null() { "TerminatingOrFailed" } else { "Failed" },
+        if spec["podFailurePolicy"].is_null() {
+            "TerminatingOrFailed"
+        } else {
+            "Failed"
+        },
     );
 }
 
 fn namespace(object: &mut Value) {
     let name = object["metadata"]["name"].clone();
     *object.slot("metadata").slot("labels").slot(NAME_LABEL) = name;
-    object.slot("spec").fill("finalizers", json!(["kubernetes"]));
+    object
+        .slot("spec")
+        .fill("finalizers", json!(["kubernetes"]));
 }
 
 fn secret(object: &mut Value) {
@@ -122,7 +149,9 @@ fn service(spec: &mut Value) {
     spec.fill("type", "ClusterIP");
     spec.fill("sessionAffinity", "None");
     if spec["sessionAffinity"] == "ClientIP" {
-        spec.slot("sessionAffinityConfig").slot("clientIP").fill("timeoutSeconds", 10_800);
+        spec.slot("sessionAffinityConfig")
+            .slot("clientIP")
+            .fill("timeoutSeconds", 10_800);
     }
     if spec["type"] != "ExternalName" {
         spec.fill("internalTrafficPolicy", "Cluster");
@@ -141,8 +170,10 @@ fn service(spec: &mut Value) {
 
 fn binding(object: &mut Value) {
     object.slot("roleRef").fill("apiGroup", RBAC);
-    for subject in
-        object.items_mut("subjects").iter_mut().filter(|subject| subject["kind"] != "ServiceAccount")
+    for subject in object
+        .items_mut("subjects")
+        .iter_mut()
+        .filter(|subject| subject["kind"] != "ServiceAccount")
     {
         subject.fill("apiGroup", RBAC);
     }
@@ -151,10 +182,19 @@ fn binding(object: &mut Value) {
 fn network_policy(spec: &mut Value) {
     spec.fill("podSelector", json!({}));
     let has_egress = !spec["egress"].items().is_empty();
-    spec.fill("policyTypes", if has_egress { json!(["Ingress", "Egress"]) } else { json!(["Ingress"]) });
+    spec.fill(
+        "policyTypes",
+        if has_egress {
+            json!(["Ingress", "Egress"])
+        } else {
+            json!(["Ingress"])
+        },
+    );
     for direction in ["ingress", "egress"] {
         for rule in spec.items_mut(direction) {
-            rule.items_mut("ports").iter_mut().for_each(|port| port.fill("protocol", "TCP"));
+            rule.items_mut("ports")
+                .iter_mut()
+                .for_each(|port| port.fill("protocol", "TCP"));
         }
     }
 }
@@ -162,13 +202,27 @@ fn network_policy(spec: &mut Value) {
 fn autoscaler(spec: &mut Value) {
     spec.fill("minReplicas", 1);
     let target = json!({"type": "Utilization", "averageUtilization": 80});
-    spec.fill("metrics", json!([{"type": "Resource", "resource": {"name": "cpu", "target": target}}]));
+    spec.fill(
+        "metrics",
+        json!([{"type": "Resource", "resource": {"name": "cpu", "target": target}}]),
+    );
 
-    let Some(behavior) = spec.get_mut("behavior").filter(|behavior| behavior.is_object()) else { return };
-    let policy = |kind: &str, value: i32| json!({"type": kind, "value": value, "periodSeconds": 15});
-    behavior.slot("scaleUp").fill("stabilizationWindowSeconds", 0);
+    let Some(behavior) = spec
+        .get_mut("behavior")
+        .filter(|behavior| behavior.is_object())
+    else {
+        return;
+    };
+    let policy =
+        |kind: &str, value: i32| json!({"type": kind, "value": value, "periodSeconds": 15});
+    behavior
+        .slot("scaleUp")
+        .fill("stabilizationWindowSeconds", 0);
     for (direction, policies) in [
-        ("scaleUp", json!([policy("Pods", 4), policy("Percent", 100)])),
+        (
+            "scaleUp",
+            json!([policy("Pods", 4), policy("Percent", 100)]),
+        ),
         ("scaleDown", json!([policy("Percent", 100)])),
     ] {
         behavior.slot(direction).fill("selectPolicy", "Max");

@@ -11,11 +11,16 @@ pub(crate) fn enter_map<'p, 'k, T>(
 ) -> Option<(T, &'p str)> {
     let rest_after = |key: &str| match path.strip_prefix("[\"") {
         Some(quoted) => quoted.strip_prefix(key)?.strip_prefix("\"]"),
-        None => path.strip_prefix(key).filter(|rest| rest.is_empty() || rest.starts_with(['.', '['])),
+        None => path
+            .strip_prefix(key)
+            .filter(|rest| rest.is_empty() || rest.starts_with(['.', '['])),
     };
-    let found =
-        entries.filter(|(key, _)| !key.is_empty()).filter_map(|(key, entry)| Some((entry, rest_after(key)?)));
-    found.min_by_key(|(_, rest)| rest.len()).map(|(entry, rest)| (entry, rest.trim_start_matches('.')))
+    let found = entries
+        .filter(|(key, _)| !key.is_empty())
+        .filter_map(|(key, entry)| Some((entry, rest_after(key)?)));
+    found
+        .min_by_key(|(_, rest)| rest.len())
+        .map(|(entry, rest)| (entry, rest.trim_start_matches('.')))
 }
 
 /// The index that a path begins with, and the rest of the path.
@@ -30,7 +35,10 @@ pub fn at<'a>(value: &'a Value, path: &str) -> Option<&'a Value> {
     }
     let (child, rest) = match enter_list(path) {
         Some((index, rest)) => (value.get(index)?, rest),
-        None => enter_map(path, value.entries().map(|(key, child)| (key.as_str(), child)))?,
+        None => enter_map(
+            path,
+            value.entries().map(|(key, child)| (key.as_str(), child)),
+        )?,
     };
     at(child, rest)
 }

@@ -28,7 +28,8 @@ mod tests {
     #[test]
     fn is_fnv_1a_and_ignores_key_order() {
         assert_eq!(of(&serde_json::json!(1)), 0xaf63_ac4c_8601_9afc);
-        let [one, other] = [r#"{"a":1,"b":2}"#, r#"{"b":2,"a":1}"#].map(|text| text.parse().unwrap());
+        let [one, other] =
+            [r#"{"a":1,"b":2}"#, r#"{"b":2,"a":1}"#].map(|text| text.parse().unwrap());
         assert_eq!(of(&one), of(&other));
         assert_eq!(label(28), "ccbbbbbbbb");
     }

@@ -11,13 +11,17 @@ pub struct Image<'a> {
 
 impl<'a> Image<'a> {
     pub fn parse(reference: &'a str) -> Self {
-        let (named, digest) = reference.split_once('@').map_or((reference, None), |(n, d)| (n, Some(d)));
+        let (named, digest) = reference
+            .split_once('@')
+            .map_or((reference, None), |(n, d)| (n, Some(d)));
         let (name, tag) = match named.rsplit_once(':') {
             Some((name, tag)) if !tag.contains('/') => (name, Some(tag)),
             _ => (named, None),
         };
-        let (host, path) =
-            name.split_once('/').filter(|(host, _)| is_host(host)).unwrap_or(("docker.io", name));
+        let (host, path) = name
+            .split_once('/')
+            .filter(|(host, _)| is_host(host))
+            .unwrap_or(("docker.io", name));
         let mut name = canonical_host(host);
         let official = name == "docker.io" && !path.contains('/');
         name.push_str(if official { "/library/" } else { "/" });
@@ -32,17 +36,23 @@ impl<'a> Image<'a> {
 
     /// The `:tag@digest` part, as written.
     pub fn version(&self) -> String {
-        let part = |mark, text: Option<&str>| text.map(|text| format!("{mark}{text}")).unwrap_or_default();
+        let part =
+            |mark, text: Option<&str>| text.map(|text| format!("{mark}{text}")).unwrap_or_default();
         part(':', self.tag) + &part('@', self.digest)
     }
 }
 
 fn is_host(segment: &str) -> bool {
-    segment == "localhost" || segment.contains(|c: char| c == '.' || c == ':' || c.is_ascii_uppercase())
+    segment == "localhost"
+        || segment.contains(|c: char| c == '.' || c == ':' || c.is_ascii_uppercase())
 }
 
 fn canonical_host(host: &str) -> String {
-    if host == "index.docker.io" { "docker.io".to_owned() } else { host.to_ascii_lowercase() }
+    if host == "index.docker.io" {
+        "docker.io".to_owned()
+    } else {
+        host.to_ascii_lowercase()
+    }
 }
 
 /// A registry, with or without a path, compared by whole host and whole segments.
@@ -53,12 +63,19 @@ impl Prefix {
     pub fn parse(prefix: &str) -> Self {
         let prefix = prefix.trim_end_matches('/');
         let (first, rest) = prefix.split_at(prefix.find('/').unwrap_or(prefix.len()));
-        Self(if is_host(first) { canonical_host(first) + rest } else { format!("docker.io/{prefix}") })
+        Self(if is_host(first) {
+            canonical_host(first) + rest
+        } else {
+            format!("docker.io/{prefix}")
+        })
     }
 
     /// What follows the prefix in the image's name, if the image is under it.
     pub fn strip<'a>(&self, image: &'a Image<'_>) -> Option<&'a str> {
-        image.name.strip_prefix(&self.0).filter(|rest| rest.is_empty() || rest.starts_with('/'))
+        image
+            .name
+            .strip_prefix(&self.0)
+            .filter(|rest| rest.is_empty() || rest.starts_with('/'))
     }
 
     pub fn as_str(&self) -> &str {
@@ -73,7 +90,10 @@ mod tests {
     #[test]
     fn a_port_is_not_a_tag() {
         let image = Image::parse("reg.example:5000/app");
-        assert_eq!((image.name.as_str(), image.tag, image.is_latest()), ("reg.example:5000/app", None, true));
+        assert_eq!(
+            (image.name.as_str(), image.tag, image.is_latest()),
+            ("reg.example:5000/app", None, true)
+        );
         assert!(!Image::parse("app:latest@sha256:ab").is_latest());
     }
 

@@ -53,7 +53,9 @@ impl Lenient for Value {
     }
 
     fn items_mut(&mut self, key: &str) -> &mut [Value] {
-        self.get_mut(key).and_then(Value::as_array_mut).map_or(&mut [], Vec::as_mut_slice)
+        self.get_mut(key)
+            .and_then(Value::as_array_mut)
+            .map_or(&mut [], Vec::as_mut_slice)
     }
 
     fn fill(&mut self, key: &str, value: impl Into<Value>) {
@@ -74,7 +76,9 @@ pub fn contains(whole: &Value, part: &Value) -> bool {
     match part {
         Value::Null => true,
         Value::Object(map) => map.iter().all(|(key, value)| contains(&whole[key], value)),
-        Value::Array(items) => items.iter().all(|item| whole.items().iter().any(|own| contains(own, item))),
+        Value::Array(items) => items
+            .iter()
+            .all(|item| whole.items().iter().any(|own| contains(own, item))),
         scalar => whole == scalar,
     }
 }
@@ -93,7 +97,10 @@ pub fn drop_nulls(value: &mut Value) {
 
 /// The ownerReference that controls `object`.
 pub fn controller_of(object: &Value) -> Option<&Value> {
-    object["metadata"]["ownerReferences"].items().iter().find(|owner| owner["controller"] == true)
+    object["metadata"]["ownerReferences"]
+        .items()
+        .iter()
+        .find(|owner| owner["controller"] == true)
 }
 
 /// The group and the version in an `apiVersion`.

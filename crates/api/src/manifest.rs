@@ -52,19 +52,40 @@ pub fn read(input: impl Read) -> Result<Vec<Document>, Error> {
     }
     let text = decode(bytes)?;
     // Joined files keep their byte order marks, at the start of a line; DOS tools end with Ctrl-Z.
-    let text = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}').replace("\n\u{feff}", "\n");
-    let text = if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text };
+    let text = text
+        .trim_start_matches('\u{feff}')
+        .trim_end_matches('\u{1a}')
+        .replace("\n\u{feff}", "\n");
+    let text = if text.contains('\r') {
+        text.replace("\r\n", "\n").replace('\r', "\n")
+    } else {
+        text
+    };
     let (text, mut documents) = (Arc::<str>::from(text), Vec::new());
     let parsed = parse_json(&text).map_or_else(|| parse_yaml(&text), Ok)?;
-    let mut line_starts =
-        [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).zip(1..).peekable();
+    let mut line_starts = [0]
+        .into_iter()
+        .chain(text.match_indices('\n').map(|(at, _)| at + 1))
+        .zip(1..)
+        .peekable();
     let mut start_of = |line: u64| {
         while line_starts.next_if(|(_, own)| *own < line).is_some() {}
         line_starts.peek().map_or(text.len(), |(at, _)| *at)
     };
-    let starts = Vec::from_iter(parsed.iter().map(|(line, _)| start_of(*line)).chain([text.len()]));
+    let starts = Vec::from_iter(
+        parsed
+            .iter()
+            .map(|(line, _)| start_of(*line))
+            .chain([text.len()]),
+    );
     for ((line, object), bounds) in parsed.into_iter().zip(starts.windows(2)) {
-        unpack(Document { origin: Origin::new(&text, bounds[0]..bounds[1], line), object }, &mut documents)?;
+        unpack(
+            Document {
+                origin: Origin::new(&text, bounds[0]..bounds[1], line),
+                object,
+            },
+            &mut documents,
+        )?;
     }
     Ok(documents)
 }
@@ -102,24 +123,35 @@ fn parse_json(text: &str) -> Option<Vec<(u64, Value)>> {
 
 fn parse_yaml(text: &str) -> Result<Vec<(u64, Value)>, Error> {
     // Only the whole text gives an error its line.
-    (text.len() > SMALL_BYTES).then(|| parse_in_parts(text)).flatten().map_or_else(|| parse_part(text, 0), Ok)
+    (text.len() > SMALL_BYTES)
+        .then(|| parse_in_parts(text))
+        .flatten()
+        .map_or_else(|| parse_part(text, 0), Ok)
 }
 
 /// A line of three dashes begins a document wherever it stands.
 fn parse_in_parts(text: &str) -> Option<Vec<(u64, Value)>> {
-    let count = thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS);
+    let count = thread::available_parallelism()
+        .map_or(1, NonZero::get)
+        .min(MAX_THREADS);
     let cut = |part: usize| {
         let from = text.floor_char_boundary(text.len() / count * part);
         Some(from + text[from..].find("\n---\n")? + 1)
     };
-    let cuts = Vec::from_iter([0].into_iter().chain((1..count).filter_map(cut)).chain([text.len()]));
+    let cuts = Vec::from_iter(
+        [0].into_iter()
+            .chain((1..count).filter_map(cut))
+            .chain([text.len()]),
+    );
     (cuts.len() > 2).then_some(())?;
     thread::scope(|scope| {
         let start = |bounds: &[usize]| {
             let (before, part) = (&text[..bounds[0]], &text[bounds[0]..bounds[1]]);
             thread::Builder::new()
                 .stack_size(8 << 20)
-                .spawn_scoped(scope, || parse_part(part, before.matches('\n').count() as u64))
+                .spawn_scoped(scope, || {
+                    parse_part(part, before.matches('\n').count() as u64)
+                })
         };
         let mut documents = Vec::new();
         for thread in Vec::from_iter(cuts.windows(2).map(start)) {
@@ -131,29 +163,52 @@ fn parse_in_parts(text: &str) -> Option<Vec<(u64, Value)>> {
 
 fn parse_part(text: &str, lines_before: u64) -> Result<Vec<(u64, Value)>, Error> {
     let mut documents = yaml::documents(text).map_err(Error::Syntax)?;
-    documents.iter_mut().for_each(|(line, _)| *line += lines_before);
+    documents
+        .iter_mut()
+        .for_each(|(line, _)| *line += lines_before);
     Ok(documents)
 }
 
-fn unpack(Document { origin, mut object }: Document, into: &mut Vec<Document>) -> Result<(), Error> {
+fn unpack(
+    Document { origin, mut object }: Document,
+    into: &mut Vec<Document>,
+) -> Result<(), Error> {
     if object.is_null() {
         return Ok(());
     }
-    if let Some(field) = ["apiVersion", "kind"].into_iter().find(|field| object[field].text().is_empty()) {
-        return Err(Error::Untyped { line: origin.line_of(""), field });
+    if let Some(field) = ["apiVersion", "kind"]
+        .into_iter()
+        .find(|field| object[field].text().is_empty())
+    {
+        return Err(Error::Untyped {
+            line: origin.line_of(""),
+            field,
+        });
     }
-    let list = object["kind"].text().strip_suffix("List").filter(|_| object.get("items").is_some());
+    let list = object["kind"]
+        .text()
+        .strip_suffix("List")
+        .filter(|_| object.get("items").is_some());
     let Some(item_kind) = list.map(str::to_owned) else {
         into.push(Document { origin, object });
         return Ok(());
     };
-    for (index, mut item) in std::mem::take(object["items"].list()).into_iter().enumerate() {
+    for (index, mut item) in std::mem::take(object["items"].list())
+        .into_iter()
+        .enumerate()
+    {
         // The items of a PodList, as the API server sends it, name no type.
         if !item_kind.is_empty() {
             item.fill("apiVersion", object["apiVersion"].clone());
             item.fill("kind", item_kind.as_str());
         }
-        unpack(Document { origin: origin.item(index), object: item }, into)?;
+        unpack(
+            Document {
+                origin: origin.item(index),
+                object: item,
+            },
+            into,
+        )?;
     }
     Ok(())
 }
@@ -166,13 +221,20 @@ mod tests {
     const CLEAN: &str = "apiVersion: v1\nkind: Pod\nspec:\n  text: |\n    a\n    b\n";
 
     fn objects(bytes: impl AsRef<[u8]>) -> Vec<Value> {
-        read(bytes.as_ref()).unwrap().into_iter().map(|document| document.object).collect()
+        read(bytes.as_ref())
+            .unwrap()
+            .into_iter()
+            .map(|document| document.object)
+            .collect()
     }
 
     #[test]
     fn files_read_the_same_however_they_were_saved() {
         let clean = objects(CLEAN);
-        let utf16: Vec<u8> = format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let utf16: Vec<u8> = format!("\u{feff}{CLEAN}")
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect();
         let list = json!({"apiVersion": "v1", "kind": "List", "items": clean});
         let typed_list =
             json!({"apiVersion": "v1", "kind": "PodList", "items": [{"spec": clean[0]["spec"]}]});
@@ -190,10 +252,17 @@ mod tests {
 
     #[test]
     fn scalars_mean_what_they_mean_to_kubectl() {
-        let read =
-            objects("{apiVersion: v1, kind: X, v: [0644, yes, off, 'yes', 1e3, 0x10, 1Gi, 2024-01-01, ~]}");
-        assert_eq!(read[0]["v"], json!([420, true, false, "yes", 1000, 16, "1Gi", "2024-01-01", null]));
-        assert_eq!(objects("{apiVersion: v1, kind: X, v: 1, v: 0.5}")[0]["v"], 0.5);
+        let read = objects(
+            "{apiVersion: v1, kind: X, v: [0644, yes, off, 'yes', 1e3, 0x10, 1Gi, 2024-01-01, ~]}",
+        );
+        assert_eq!(
+            read[0]["v"],
+            json!([420, true, false, "yes", 1000, 16, "1Gi", "2024-01-01", null])
+        );
+        assert_eq!(
+            objects("{apiVersion: v1, kind: X, v: 1, v: 0.5}")[0]["v"],
+            0.5
+        );
     }
 
     #[test]
@@ -201,9 +270,17 @@ mod tests {
         let text = "apiVersion: v\nkind: X\n<<: {}\n---\n".repeat(10_001);
         let documents = read(text.as_bytes()).unwrap();
         assert!(
-            documents.iter().map(|own| own.origin.line_of("")).eq((0..10_001).map(|index| index * 4 + 1))
+            documents
+                .iter()
+                .map(|own| own.origin.line_of(""))
+                .eq((0..10_001).map(|index| index * 4 + 1))
         );
-        assert!(read((text + "a: ]").as_bytes()).unwrap_err().to_string().contains("line 40005"));
+        assert!(
+            read((text + "a: ]").as_bytes())
+                .unwrap_err()
+                .to_string()
+                .contains("line 40005")
+        );
     }
 
     #[test]
@@ -214,8 +291,7 @@ mod tests {
             ["", "kind", "a.b.absent", "[\"a.b\"].c[1]"].map(|field| item.line_of(field)),
             [7, 8, 9, 11]
         );
-        let json =
-            "{\"apiVersion\": \"v1\", \"kind\": \"A\"}\n{\n\t\"apiVersion\": \"v1\",\n\t\"kind\": \"B\"\n}";
+        let json = "{\"apiVersion\": \"v1\", \"kind\": \"A\"}\n{\n\t\"apiVersion\": \"v1\",\n\t\"kind\": \"B\"\n}";
         assert_eq!(read(json.as_bytes()).unwrap()[1].origin.line_of("kind"), 4);
     }
 

@@ -10,10 +10,16 @@ use crate::selector::{LabelSelector, Labels};
 #[serde(default, rename_all = "camelCase")]
 pub struct Match {
     /// Namespace names, or globs with `*` and `?`.
-    #[schemars(length(max = 1024), inner(length(max = 63), regex(pattern = r"^[a-z0-9*?-]+$")))]
+    #[schemars(
+        length(max = 1024),
+        inner(length(max = 63), regex(pattern = r"^[a-z0-9*?-]+$"))
+    )]
     pub namespaces: Vec<String>,
     /// Namespace names or globs to leave out.
-    #[schemars(length(max = 1024), inner(length(max = 63), regex(pattern = r"^[a-z0-9*?-]+$")))]
+    #[schemars(
+        length(max = 1024),
+        inner(length(max = 63), regex(pattern = r"^[a-z0-9*?-]+$"))
+    )]
     pub exclude_namespaces: Vec<String>,
     /// Tested against the namespace's labels.
     pub namespace_selector: LabelSelector,
@@ -46,7 +52,9 @@ pub fn glob(pattern: &str, text: &str) -> bool {
         match (pattern.get(p), last_star) {
             (Some(b'*'), _) => (p, last_star) = (p + 1, Some((p + 1, t))),
             (Some(&byte), _) if byte == b'?' || byte == text[t] => (p, t) = (p + 1, t + 1),
-            (_, Some((after, from))) => (p, t, last_star) = (after, from + 1, Some((after, from + 1))),
+            (_, Some((after, from))) => {
+                (p, t, last_star) = (after, from + 1, Some((after, from + 1)))
+            }
             (_, None) => return false,
         }
     }

@@ -30,27 +30,50 @@ impl Origin {
     /// `bytes` are the document's in `file`, and begin on `line`.
     pub(crate) fn new(file: &Arc<str>, bytes: std::ops::Range<usize>, line: u64) -> Self {
         Self {
-            text: Arc::new(Text { file: Arc::clone(file), bytes, line, outline: OnceLock::new() }),
+            text: Arc::new(Text {
+                file: Arc::clone(file),
+                bytes,
+                line,
+                outline: OnceLock::new(),
+            }),
             item: String::new(),
         }
     }
 
     pub(crate) fn item(&self, index: usize) -> Self {
-        Self { text: Arc::clone(&self.text), item: format!("{}items[{index}].", self.item) }
+        Self {
+            text: Arc::clone(&self.text),
+            item: format!("{}items[{index}].", self.item),
+        }
     }
 
     /// The line of a field; if it is not written, of the nearest one around it that is.
     pub fn line_of(&self, field: &str) -> u64 {
-        let (Text { file, bytes, line, outline }, path) = (&*self.text, format!("{}{field}", self.item));
+        let (
+            Text {
+                file,
+                bytes,
+                line,
+                outline,
+            },
+            path,
+        ) = (&*self.text, format!("{}{field}", self.item));
         if path.is_empty() {
             return *line;
         }
         let read = || {
             let text = file.get(bytes.clone()).unwrap_or_default();
             let documents = serde_saphyr::from_multiple_with_options(text, options());
-            documents.ok().and_then(|all: Vec<Outline>| all.into_iter().next()).unwrap_or_default()
+            documents
+                .ok()
+                .and_then(|all: Vec<Outline>| all.into_iter().next())
+                .unwrap_or_default()
         };
-        line + outline.get_or_init(read).line_of(&path).unwrap_or(1).saturating_sub(1)
+        line + outline
+            .get_or_init(read)
+            .line_of(&path)
+            .unwrap_or(1)
+            .saturating_sub(1)
     }
 }
 
@@ -109,7 +132,8 @@ impl<'de> Visitor<'de> for Outline {
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
         while let Some(item) = items.next_element::<Spanned<Self>>()? {
-            self.0.push((String::new(), item.referenced.line(), item.value));
+            self.0
+                .push((String::new(), item.referenced.line(), item.value));
         }
         Ok(self)
     }

@@ -35,14 +35,19 @@ impl DeviceClass {
 impl Platform {
     /// With no DeviceClass.
     pub const fn new(version: KubeVersion) -> Self {
-        Self { version, device_resources: BTreeMap::new() }
+        Self {
+            version,
+            device_resources: BTreeMap::new(),
+        }
     }
 
     /// Returns whether that has changed which resources are devices.
     pub fn store_device_class(&mut self, name: &str, class: Option<DeviceClass>) -> bool {
         let resource = class.and_then(|class| class.spec.extended_resource_name);
         let before = match &resource {
-            Some(resource) => self.device_resources.insert(name.to_owned(), resource.clone()),
+            Some(resource) => self
+                .device_resources
+                .insert(name.to_owned(), resource.clone()),
             None => self.device_resources.remove(name),
         };
         before != resource
@@ -50,6 +55,7 @@ impl Platform {
 
     /// Whether a node that does not advertise this resource may have it through Dynamic Resource Allocation.
     pub fn is_device(&self, resource: &str) -> bool {
-        resource.starts_with(IMPLICIT_PREFIX) || self.device_resources.values().any(|name| name == resource)
+        resource.starts_with(IMPLICIT_PREFIX)
+            || self.device_resources.values().any(|name| name == resource)
     }
 }

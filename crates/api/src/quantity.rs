@@ -14,7 +14,9 @@ const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
 pub struct Quantity(i128);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0:?} is not a quantity; write a number with an optional suffix, such as 250m, 2 or 512Mi")]
+#[error(
+    "{0:?} is not a quantity; write a number with an optional suffix, such as 250m, 2 or 512Mi"
+)]
 pub struct InvalidQuantity(String);
 
 impl Quantity {
@@ -49,7 +51,9 @@ impl Quantity {
 
     /// The amount, if it is a whole number that fits.
     pub fn as_integer(self) -> Option<i64> {
-        (self.0 % NANO == 0).then(|| i64::try_from(self.0 / NANO).ok()).flatten()
+        (self.0 % NANO == 0)
+            .then(|| i64::try_from(self.0 / NANO).ok())
+            .flatten()
     }
 
     pub fn approximate(self) -> f64 {
@@ -88,7 +92,10 @@ fn exponents(suffix: &str) -> Option<(i64, usize)> {
     if let Some(index) = DECIMAL.iter().position(|known| *known == suffix) {
         return Some((index as i64 * 3 - 9, 0));
     }
-    Some((suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?.into(), 0))
+    Some((
+        suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?.into(),
+        0,
+    ))
 }
 
 impl FromStr for Quantity {
@@ -97,7 +104,9 @@ impl FromStr for Quantity {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let invalid = || InvalidQuantity(text.chars().take(64).collect());
         let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
-        let end = unsigned.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(unsigned.len());
+        let end = unsigned
+            .find(|c: char| !c.is_ascii_digit() && c != '.')
+            .unwrap_or(unsigned.len());
         let (number, suffix) = unsigned.split_at(end);
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
         if fraction.contains('.') || whole.len() + fraction.len() == 0 {
@@ -106,8 +115,12 @@ impl FromStr for Quantity {
         let (tens, kibis) = exponents(suffix).ok_or_else(invalid)?;
 
         // Long multiplication on the digits, least significant first, keeps any input exact.
-        let mut digits: smallvec::SmallVec<[u8; 64]> =
-            whole.bytes().chain(fraction.bytes()).rev().map(|digit| digit - b'0').collect();
+        let mut digits: smallvec::SmallVec<[u8; 64]> = whole
+            .bytes()
+            .chain(fraction.bytes())
+            .rev()
+            .map(|digit| digit - b'0')
+            .collect();
         for _ in 0..kibis {
             digits.extend([0; 4]);
             let mut carry = 0;
@@ -119,11 +132,17 @@ impl FromStr for Quantity {
         let shift = tens + 9 - fraction.len() as i64;
         let (dropped, kept) = digits.split_at((-shift).clamp(0, digits.len() as i64) as usize);
         let nanos = (kept.iter().rev())
-            .fold(0_i128, |sum, digit| sum.saturating_mul(10).saturating_add((*digit).into()))
+            .fold(0_i128, |sum, digit| {
+                sum.saturating_mul(10).saturating_add((*digit).into())
+            })
             .saturating_mul(10_i128.saturating_pow(shift.clamp(0, 64) as u32))
             .saturating_add(dropped.iter().any(|digit| *digit != 0).into());
         // Kubernetes caps binary amounts at the largest 64-bit integer.
-        let nanos = if kibis > 0 { nanos.min(i128::from(i64::MAX) * NANO) } else { nanos };
+        let nanos = if kibis > 0 {
+            nanos.min(i128::from(i64::MAX) * NANO)
+        } else {
+            nanos
+        };
         Ok(Self(if text.starts_with('-') { -nanos } else { nanos }))
     }
 }
@@ -134,8 +153,14 @@ impl fmt::Display for Quantity {
         if self.0 == 0 {
             return f.write_str("0");
         }
-        let decimal = DECIMAL.iter().zip(0..).map(|(suffix, power)| (1000_i128.pow(power), suffix));
-        let binary = BINARY.iter().zip(1..).map(|(suffix, power)| (NANO * 1024_i128.pow(power), suffix));
+        let decimal = DECIMAL
+            .iter()
+            .zip(0..)
+            .map(|(suffix, power)| (1000_i128.pow(power), suffix));
+        let binary = BINARY
+            .iter()
+            .zip(1..)
+            .map(|(suffix, power)| (NANO * 1024_i128.pow(power), suffix));
         let exact = decimal.chain(binary).filter(|(step, _)| self.0 % step == 0);
         let (step, suffix) = exact.max().unwrap_or((1, &"n"));
         write!(f, "{}{suffix}", self.0 / step)
@@ -151,7 +176,9 @@ pub fn canonical(written: &Value) -> Option<String> {
     }
 
     // Its parser keeps a text that it takes for short enough, although it would print another.
-    let fraction = text.split_once('.').map_or("", |(_, rest)| rest.trim_end_matches(char::is_alphabetic));
+    let fraction = text
+        .split_once('.')
+        .map_or("", |(_, rest)| rest.trim_end_matches(char::is_alphabetic));
     let is_kept = !fraction.is_empty()
         && fraction.len().is_multiple_of(3)
         && !fraction.ends_with("000")
@@ -161,13 +188,20 @@ pub fn canonical(written: &Value) -> Option<String> {
     }
 
     if text.ends_with('i') && nanos % NANO == 0 && nanos.abs() >= 1024 * NANO {
-        let steps = BINARY.into_iter().zip(1..).map(|(suffix, power)| (NANO * 1024_i128.pow(power), suffix));
-        let (step, suffix) = steps.filter(|(step, _)| nanos % step == 0).max().unwrap_or((NANO, ""));
+        let steps = BINARY
+            .into_iter()
+            .zip(1..)
+            .map(|(suffix, power)| (NANO * 1024_i128.pow(power), suffix));
+        let (step, suffix) = steps
+            .filter(|(step, _)| nanos % step == 0)
+            .max()
+            .unwrap_or((NANO, ""));
         return Some(format!("{}{suffix}", nanos / step));
     }
     let power = (0..DECIMAL.len()).rfind(|power| nanos % 1000_i128.pow(*power as u32) == 0)?;
     let mantissa = nanos / 1000_i128.pow(power as u32);
-    let has_exponent = text.contains(['e', 'E']) && text.ends_with(|last: char| last.is_ascii_digit());
+    let has_exponent =
+        text.contains(['e', 'E']) && text.ends_with(|last: char| last.is_ascii_digit());
     Some(match 3 * power as i32 - 9 {
         exponent if has_exponent && exponent != 0 => format!("{mantissa}e{exponent}"),
         _ => format!("{mantissa}{}", DECIMAL[power]),

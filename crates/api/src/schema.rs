@@ -25,7 +25,10 @@ impl JsonSchema for Quantity {
 /// A quantity that is usually a fraction. Schemas cannot say "a string or any number".
 pub(crate) fn share(_: &mut SchemaGenerator) -> Schema {
     let mut schema = any(&mut SchemaGenerator::default());
-    schema.insert("pattern".to_owned(), r"^([0-9]+(\.[0-9]*)?|\.[0-9]+)m?$".into());
+    schema.insert(
+        "pattern".to_owned(),
+        r"^([0-9]+(\.[0-9]*)?|\.[0-9]+)m?$".into(),
+    );
     schema.insert("minimum".to_owned(), 0.into());
     schema
 }
@@ -48,8 +51,7 @@ pub(crate) fn count_or_percent(_: &mut SchemaGenerator) -> Schema {
 
 /// A Go duration, such as `90s`, `1h30m` or `1.5h`.
 pub(crate) fn duration(_: &mut SchemaGenerator) -> Schema {
-    let pattern =
-        r"^([0-9]{1,5}\.[0-9]{1,3}[hms]|([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?)$";
+    let pattern = r"^([0-9]{1,5}\.[0-9]{1,3}[hms]|([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?)$";
     json_schema!({"type": "string", "minLength": 2, "pattern": pattern})
 }
 
@@ -66,7 +68,9 @@ pub(crate) fn time(_: &mut SchemaGenerator) -> Schema {
 
 fn keyed(key: &str, children: &[(&str, Schema)]) -> Schema {
     let mut properties = serde_json::json!({key: {"type": "string"}});
-    children.iter().for_each(|(name, schema)| properties[name] = schema.clone().into());
+    children
+        .iter()
+        .for_each(|(name, schema)| properties[name] = schema.clone().into());
     json_schema!({
         "type": "array",
         "x-kubernetes-list-type": "map",
@@ -95,7 +99,13 @@ fn optional(mut list: Schema) -> Schema {
 }
 
 pub(crate) fn containers(generator: &mut SchemaGenerator) -> Schema {
-    keyed("name", &[("env", optional(named(generator))), ("volumeMounts", optional(mounts(generator)))])
+    keyed(
+        "name",
+        &[
+            ("env", optional(named(generator))),
+            ("volumeMounts", optional(mounts(generator))),
+        ],
+    )
 }
 
 pub(crate) fn pod_template(generator: &mut SchemaGenerator) -> Schema {

@@ -16,16 +16,34 @@ const CLUSTER_SCOPED: [(&str, &[&str]); 12] = [
     ),
     ("apiextensions.k8s.io", &["customresourcedefinitions"]),
     ("apiregistration.k8s.io", &["apiservices"]),
-    ("certificates.k8s.io", &["certificatesigningrequests", "clustertrustbundles"]),
-    ("flowcontrol.apiserver.k8s.io", &["flowschemas", "prioritylevelconfigurations"]),
-    ("networking.k8s.io", &["ingressclasses", "ipaddresses", "servicecidrs"]),
+    (
+        "certificates.k8s.io",
+        &["certificatesigningrequests", "clustertrustbundles"],
+    ),
+    (
+        "flowcontrol.apiserver.k8s.io",
+        &["flowschemas", "prioritylevelconfigurations"],
+    ),
+    (
+        "networking.k8s.io",
+        &["ingressclasses", "ipaddresses", "servicecidrs"],
+    ),
     ("node.k8s.io", &["runtimeclasses"]),
-    ("rbac.authorization.k8s.io", &["clusterrolebindings", "clusterroles"]),
+    (
+        "rbac.authorization.k8s.io",
+        &["clusterrolebindings", "clusterroles"],
+    ),
     ("resource.k8s.io", &["deviceclasses", "resourceslices"]),
     ("scheduling.k8s.io", &["priorityclasses"]),
     (
         "storage.k8s.io",
-        &["csidrivers", "csinodes", "storageclasses", "volumeattachments", "volumeattributesclasses"],
+        &[
+            "csidrivers",
+            "csinodes",
+            "storageclasses",
+            "volumeattachments",
+            "volumeattributesclasses",
+        ],
     ),
 ];
 
@@ -41,7 +59,12 @@ impl ClusterScoped {
     /// The group may be `*`.
     pub fn contains(&self, group: &str, resource: &str) -> bool {
         let is_group = |known: &str| group == "*" || group == known;
-        CLUSTER_SCOPED.iter().any(|(known, resources)| is_group(known) && resources.contains(&resource))
-            || self.0.iter().any(|(known, added)| is_group(known) && added == resource)
+        CLUSTER_SCOPED
+            .iter()
+            .any(|(known, resources)| is_group(known) && resources.contains(&resource))
+            || self
+                .0
+                .iter()
+                .any(|(known, added)| is_group(known) && added == resource)
     }
 }

@@ -81,8 +81,13 @@ impl LabelSelector {
     }
 
     pub fn matches(&self, labels: &impl Labels) -> bool {
-        self.match_labels.iter().all(|(key, value)| labels.label(key) == Some(value))
-            && self.match_expressions.iter().all(|part| part.accepts(labels.label(&part.key)))
+        self.match_labels
+            .iter()
+            .all(|(key, value)| labels.label(key) == Some(value))
+            && self
+                .match_expressions
+                .iter()
+                .all(|part| part.accepts(labels.label(&part.key)))
     }
 
     /// Reads what `to_query` writes, and `==` and `!=`.
@@ -93,7 +98,10 @@ impl LabelSelector {
             c == ',' && !is_in_set
         };
         let word = |text: &str| {
-            let is_plain = text.trim().chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
+            let is_plain = text
+                .trim()
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
             is_plain.then(|| text.trim().to_owned())
         };
         for part in query.split(ends_part).map(str::trim) {
@@ -104,7 +112,11 @@ impl LabelSelector {
                     "notin" => Operator::NotIn,
                     _ => return None,
                 };
-                (key, operator, Vec::from_iter(set.strip_suffix(')')?.split(',')))
+                (
+                    key,
+                    operator,
+                    Vec::from_iter(set.strip_suffix(')')?.split(',')),
+                )
             } else if let Some((key, value)) = part.split_once("!=") {
                 (key, Operator::NotIn, vec![value])
             } else if let Some((key, value)) = part.split_once("==").or(part.split_once('=')) {
@@ -120,7 +132,11 @@ impl LabelSelector {
                 (Operator::In, [only]) if !selector.match_labels.contains_key(&key) => {
                     selector.match_labels.insert(key, only.clone());
                 }
-                _ => selector.match_expressions.push(Requirement { key, operator, values }),
+                _ => selector.match_expressions.push(Requirement {
+                    key,
+                    operator,
+                    values,
+                }),
             }
         }
         Some(selector)
@@ -128,14 +144,22 @@ impl LabelSelector {
 
     /// The form that `kubectl -l` and the scale subresource use.
     pub fn to_query(&self) -> String {
-        let equalities = self.match_labels.iter().map(|(key, value)| format!("{key}={value}"));
-        let others =
-            self.match_expressions.iter().map(|Requirement { key, operator, values }| match operator {
+        let equalities = self
+            .match_labels
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"));
+        let others = self.match_expressions.iter().map(
+            |Requirement {
+                 key,
+                 operator,
+                 values,
+             }| match operator {
                 Operator::In => format!("{key} in ({})", values.join(",")),
                 Operator::NotIn => format!("{key} notin ({})", values.join(",")),
                 Operator::Exists => key.clone(),
                 Operator::DoesNotExist => format!("!{key}"),
-            });
+            },
+        );
         equalities.chain(others).collect::<Vec<_>>().join(",")
     }
 }
@@ -160,7 +184,10 @@ mod tests {
         assert!(!selector.matches(&json!({"app": "web", "old": ""})));
         assert!(!selector.matches(&Value::Null));
         assert_eq!(selector.to_query(), "app=web,tier notin (db,cache),!old");
-        assert_eq!(LabelSelector::from_query(&selector.to_query()), Some(selector));
+        assert_eq!(
+            LabelSelector::from_query(&selector.to_query()),
+            Some(selector)
+        );
     }
 
     #[test]

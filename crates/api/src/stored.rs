@@ -13,8 +13,13 @@ pub const STAND_IN_UID: &str = "00000000-0000-4000-8000-000000000000";
 /// For the five random characters of a generated name.
 const STAND_IN_SUFFIX: &str = "bbbbb";
 const MAX_GENERATED_PREFIX: usize = 58;
-const WITHOUT_GENERATION: [&str; 5] =
-    ["HorizontalPodAutoscaler", "Namespace", "PersistentVolumeClaim", "ResourceQuota", "Service"];
+const WITHOUT_GENERATION: [&str; 5] = [
+    "HorizontalPodAutoscaler",
+    "Namespace",
+    "PersistentVolumeClaim",
+    "ResourceQuota",
+    "Service",
+];
 
 /// Leaves out what the API server's types leave out, and spells quantities as they do.
 pub fn respell(object: &mut Value) {
@@ -22,7 +27,9 @@ pub fn respell(object: &mut Value) {
         wire_form::normalize(object);
     }
     // This list has no `omitempty`.
-    if object["apiVersion"] == "rbac.authorization.k8s.io/v1" && object["kind"].text().ends_with("Role") {
+    if object["apiVersion"] == "rbac.authorization.k8s.io/v1"
+        && object["kind"].text().ends_with("Role")
+    {
         object.slot("rules");
     }
 }
@@ -32,9 +39,11 @@ pub fn fill(object: &mut Value, now: Timestamp) {
     let metadata = object.slot("metadata");
     if metadata["name"].text().is_empty() {
         let prefix = metadata["generateName"].text();
-        *metadata.slot("name") =
-            format!("{}{STAND_IN_SUFFIX}", &prefix[..prefix.floor_char_boundary(MAX_GENERATED_PREFIX)])
-                .into();
+        *metadata.slot("name") = format!(
+            "{}{STAND_IN_SUFFIX}",
+            &prefix[..prefix.floor_char_boundary(MAX_GENERATED_PREFIX)]
+        )
+        .into();
     }
     *metadata.slot("uid") = STAND_IN_UID.into();
     metadata["creationTimestamp"] = json!(whole_seconds(now));
@@ -48,17 +57,20 @@ pub fn fill(object: &mut Value, now: Timestamp) {
         ("v1", "Pod") if object["spec"]["priorityClassName"].is_null() => {
             object.slot("spec").fill("priority", 0)
         }
-        ("v1", "PersistentVolumeClaim") => {
-            object["metadata"].slot("finalizers").list().push("kubernetes.io/pvc-protection".into())
-        }
-        ("apps/v1", "DaemonSet") => {
-            object["metadata"].slot("annotations").fill("deprecated.daemonset.template.generation", "1")
-        }
+        ("v1", "PersistentVolumeClaim") => object["metadata"]
+            .slot("finalizers")
+            .list()
+            .push("kubernetes.io/pvc-protection".into()),
+        ("apps/v1", "DaemonSet") => object["metadata"]
+            .slot("annotations")
+            .fill("deprecated.daemonset.template.generation", "1"),
         ("batch/v1", "Job") => select_pods(object),
         _ => {}
     }
 
-    let Some(status) = first_status(object) else { return };
+    let Some(status) = first_status(object) else {
+        return;
+    };
     if !status.is_null() {
         object["status"] = status;
     }
@@ -69,7 +81,9 @@ pub fn fill(object: &mut Value, now: Timestamp) {
 
 /// A Job gets a selector and its labels. One with no labels of its own takes those of its pods.
 fn select_pods(job: &mut Value) {
-    let Some(kind) = Workload::of(job) else { return };
+    let Some(kind) = Workload::of(job) else {
+        return;
+    };
     let mut template = job["spec"]["template"].clone();
     let has_labels = template["metadata"]["labels"].is_object();
     if job["spec"]["manualSelector"] != true {
@@ -88,19 +102,29 @@ fn select_pods(job: &mut Value) {
 
 fn quality_of_service(spec: &Value) -> &'static str {
     let containers = SIZED_LISTS.iter().flat_map(|list| spec[list].items());
-    let holders = if spec["resources"].is_object() { vec![spec] } else { containers.collect() };
+    let holders = if spec["resources"].is_object() {
+        vec![spec]
+    } else {
+        containers.collect()
+    };
     let amounts = |holder: &Value, name: &str| {
         ["requests", "limits"].map(|side| {
-            Quantity::from_json(&holder["resources"][side][name]).filter(|amount| amount.milli() > 0)
+            Quantity::from_json(&holder["resources"][side][name])
+                .filter(|amount| amount.milli() > 0)
         })
     };
     let all = Vec::from_iter(
-        holders.into_iter().flat_map(|holder| ["cpu", "memory"].map(|name| amounts(holder, name))),
+        holders
+            .into_iter()
+            .flat_map(|holder| ["cpu", "memory"].map(|name| amounts(holder, name))),
     );
 
     if all.iter().flatten().all(Option::is_none) {
         "BestEffort"
-    } else if all.iter().all(|[request, limit]| limit.is_some() && request == limit) {
+    } else if all
+        .iter()
+        .all(|[request, limit]| limit.is_some() && request == limit)
+    {
         "Guaranteed"
     } else {
         "Burstable"
@@ -110,7 +134,9 @@ fn quality_of_service(spec: &Value) -> &'static str {
 /// `None` for a kind that has no spec. Null for one that has no status.
 fn first_status(object: &Value) -> Option<Value> {
     Some(match (object["apiVersion"].text(), object["kind"].text()) {
-        ("v1", "Pod") => json!({"phase": "Pending", "qosClass": quality_of_service(&object["spec"])}),
+        ("v1", "Pod") => {
+            json!({"phase": "Pending", "qosClass": quality_of_service(&object["spec"])})
+        }
         ("v1", "PersistentVolumeClaim") => json!({"phase": "Pending"}),
         ("v1", "Namespace") => json!({"phase": "Active"}),
         ("v1", "Service") | ("networking.k8s.io/v1", "Ingress") => json!({"loadBalancer": {}}),

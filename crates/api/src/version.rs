@@ -60,8 +60,17 @@ impl KubeVersion {
 
     /// From the API server's `/version`. One that emulates an older version behaves as that one.
     pub fn of_server(info: &Value) -> Option<Self> {
-        let minor = |field: &str| info[field].text().trim_end_matches('+').parse().ok().map(Self);
-        minor("emulationMinor").or(minor("minor")).or(info["gitVersion"].text().parse().ok())
+        let minor = |field: &str| {
+            info[field]
+                .text()
+                .trim_end_matches('+')
+                .parse()
+                .ok()
+                .map(Self)
+        };
+        minor("emulationMinor")
+            .or(minor("minor"))
+            .or(info["gitVersion"].text().parse().ok())
     }
 
     pub fn minor(self) -> u32 {
@@ -100,15 +109,25 @@ impl FromStr for KubeVersion {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let rest = text.strip_prefix('v').unwrap_or(text).strip_prefix("1.").unwrap_or_default();
-        let minor = rest.split('.').next().and_then(|digits| digits.parse().ok()).map(Self);
-        minor.filter(|version| *version >= Self::OLDEST).ok_or_else(|| {
-            format!(
-                "{text:?} is no supported version; give {} or later, such as {}",
-                Self::OLDEST,
-                Self::NEWEST
-            )
-        })
+        let rest = text
+            .strip_prefix('v')
+            .unwrap_or(text)
+            .strip_prefix("1.")
+            .unwrap_or_default();
+        let minor = rest
+            .split('.')
+            .next()
+            .and_then(|digits| digits.parse().ok())
+            .map(Self);
+        minor
+            .filter(|version| *version >= Self::OLDEST)
+            .ok_or_else(|| {
+                format!(
+                    "{text:?} is no supported version; give {} or later, such as {}",
+                    Self::OLDEST,
+                    Self::NEWEST
+                )
+            })
     }
 }
 
@@ -131,7 +150,11 @@ mod tests {
             json!({"minor": "37", "emulationMinor": "35"}),
             json!({"minor": "", "gitVersion": "v1.35.0+k3s1"}),
         ] {
-            assert_eq!(KubeVersion::of_server(&info), Some(KubeVersion(35)), "{info}");
+            assert_eq!(
+                KubeVersion::of_server(&info),
+                Some(KubeVersion(35)),
+                "{info}"
+            );
         }
     }
 }

@@ -53,7 +53,13 @@ const ZERO_IS_ABSENT: [&str; 16] = [
     "tty",
 ];
 /// Fields that are written even when they are empty.
-const ALWAYS: [&str; 5] = ["containers", "serviceName", "storageClassName", "service", "ingressClassName"];
+const ALWAYS: [&str; 5] = [
+    "containers",
+    "serviceName",
+    "storageClassName",
+    "service",
+    "ingressClassName",
+];
 
 pub fn normalize(object: &mut Value) {
     let is_service = object["kind"] == "Service";
@@ -65,7 +71,9 @@ fn walk(value: &mut Value, key: &str, is_service: bool) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(|item| walk(item, "", is_service)),
         Value::Object(_) if is_text_map(key) => {}
-        Value::Object(amounts) if QUANTITY_MAPS.contains(&key) => amounts.values_mut().for_each(respell),
+        Value::Object(amounts) if QUANTITY_MAPS.contains(&key) => {
+            amounts.values_mut().for_each(respell)
+        }
         Value::Object(fields) => fields.retain(|name, child| {
             let is_kept = ALWAYS.contains(&name.as_str()) || key == "roleRef" || key == "hostPath";
             walk(child, name, is_service);
@@ -75,7 +83,8 @@ fn walk(value: &mut Value, key: &str, is_service: bool) {
                 Value::String(text) => !text.is_empty(),
                 Value::Array(items) => !items.is_empty(),
                 Value::Object(map) => {
-                    !map.is_empty() || !(is_text_map(name) || QUANTITY_MAPS.contains(&name.as_str()))
+                    !map.is_empty()
+                        || !(is_text_map(name) || QUANTITY_MAPS.contains(&name.as_str()))
                 }
                 _ => !(ZERO_IS_ABSENT.contains(&name.as_str()) && (*child == false || *child == 0)),
             }

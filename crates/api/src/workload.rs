@@ -30,7 +30,13 @@ pub struct Workload {
 }
 
 const fn workload(group: &'static str, kind: &'static str, resource: &'static str) -> Workload {
-    Workload { group, version: "v1", kind, resource, template_path: "spec.template" }
+    Workload {
+        group,
+        version: "v1",
+        kind,
+        resource,
+        template_path: "spec.template",
+    }
 }
 
 pub static WORKLOADS: [Workload; 8] = [
@@ -40,19 +46,29 @@ pub static WORKLOADS: [Workload; 8] = [
     workload("apps", "DaemonSet", "daemonsets"),
     workload("", "ReplicationController", "replicationcontrollers"),
     workload("batch", "Job", "jobs"),
-    Workload { template_path: "spec.jobTemplate.spec.template", ..workload("batch", "CronJob", "cronjobs") },
-    Workload { version: "v1alpha1", ..workload(crate::GROUP, "Rollout", "rollouts") },
+    Workload {
+        template_path: "spec.jobTemplate.spec.template",
+        ..workload("batch", "CronJob", "cronjobs")
+    },
+    Workload {
+        version: "v1alpha1",
+        ..workload(crate::GROUP, "Rollout", "rollouts")
+    },
 ];
 
 impl Workload {
     pub fn by_resource(group: &str, resource: &str) -> Option<&'static Self> {
-        WORKLOADS.iter().find(|known| known.resource == resource && known.group == group)
+        WORKLOADS
+            .iter()
+            .find(|known| known.resource == resource && known.group == group)
     }
 
     /// The kind of an object or of an ownerReference.
     pub fn of(typed: &Value) -> Option<&'static Self> {
         let (group, _) = split_api_version(typed["apiVersion"].text());
-        WORKLOADS.iter().find(|known| typed["kind"] == known.kind && known.group == group)
+        WORKLOADS
+            .iter()
+            .find(|known| typed["kind"] == known.kind && known.group == group)
     }
 
     pub fn api_version(&self) -> String {
@@ -64,7 +80,9 @@ impl Workload {
     }
 
     pub fn template<'a>(&self, object: &'a Value) -> &'a Value {
-        self.template_path.split('.').fold(object, |parent, key| &parent[key])
+        self.template_path
+            .split('.')
+            .fold(object, |parent, key| &parent[key])
     }
 
     /// The user that creates its pods.
@@ -82,7 +100,11 @@ impl Workload {
     /// Of the workload, or of the Job that a CronJob makes.
     fn maker_name(&self, object: &Value) -> String {
         let name = object["metadata"]["name"].text();
-        if self.kind == "CronJob" { format!("{name}-{STAND_IN_MINUTE}") } else { name.to_owned() }
+        if self.kind == "CronJob" {
+            format!("{name}-{STAND_IN_MINUTE}")
+        } else {
+            name.to_owned()
+        }
     }
 
     /// Adds the labels that the controllers put on a pod. Hashes and UIDs have stand-ins.
@@ -91,7 +113,10 @@ impl Workload {
         let first = format!("{name}-0");
         let labels: &[(&str, &str)] = match self.kind {
             "Deployment" | "Rollout" => &[(TEMPLATE_HASH, STAND_IN_HASH)],
-            "DaemonSet" => &[("controller-revision-hash", STAND_IN_HASH), ("pod-template-generation", "1")],
+            "DaemonSet" => &[
+                ("controller-revision-hash", STAND_IN_HASH),
+                ("pod-template-generation", "1"),
+            ],
             "StatefulSet" => &[
                 ("controller-revision-hash", STAND_IN_HASH),
                 ("statefulset.kubernetes.io/pod-name", &first),
@@ -115,7 +140,11 @@ impl Workload {
     pub fn complete(&self, pod: &mut Value, object: &Value) {
         self.label(pod, object);
         let first = format!("{}-0", self.maker_name(object));
-        let job = if self.kind == "CronJob" { &object["spec"]["jobTemplate"] } else { object };
+        let job = if self.kind == "CronJob" {
+            &object["spec"]["jobTemplate"]
+        } else {
+            object
+        };
 
         match self.kind {
             "Deployment" | "Rollout" => rename_owner(pod, STAND_IN_HASH),
@@ -127,10 +156,16 @@ impl Workload {
             *owner.slot("blockOwnerDeletion") = true.into();
         }
         for finalizer in self.template(object)["metadata"]["finalizers"].items() {
-            pod.slot("metadata").slot("finalizers").list().push(finalizer.clone());
+            pod.slot("metadata")
+                .slot("finalizers")
+                .list()
+                .push(finalizer.clone());
         }
         if self.group == "batch" {
-            pod.slot("metadata").slot("finalizers").list().push("batch.kubernetes.io/job-tracking".into());
+            pod.slot("metadata")
+                .slot("finalizers")
+                .list()
+                .push("batch.kubernetes.io/job-tracking".into());
         }
 
         if self.kind == "StatefulSet" {
@@ -169,14 +204,23 @@ impl Workload {
             },
             "spec": template["spec"],
         });
-        for key in ["labels", "annotations"].into_iter().filter(|key| template["metadata"][key].is_object()) {
+        for key in ["labels", "annotations"]
+            .into_iter()
+            .filter(|key| template["metadata"][key].is_object())
+        {
             pod["metadata"][key] = template["metadata"][key].clone();
         }
         if self.kind == "DaemonSet" {
-            let network = (template["spec"]["hostNetwork"] == true).then_some("network-unavailable");
-            let lasting = ["disk-pressure", "memory-pressure", "pid-pressure", "unschedulable"]
-                .into_iter()
-                .chain(network);
+            let network =
+                (template["spec"]["hostNetwork"] == true).then_some("network-unavailable");
+            let lasting = [
+                "disk-pressure",
+                "memory-pressure",
+                "pid-pressure",
+                "unschedulable",
+            ]
+            .into_iter()
+            .chain(network);
             for (key, effect) in ["not-ready", "unreachable"]
                 .map(|key| (key, "NoExecute"))
                 .into_iter()
@@ -184,7 +228,9 @@ impl Workload {
             {
                 let toleration = json!({"key": format!("node.kubernetes.io/{key}"), "operator": "Exists", "effect": effect});
                 let is_same = |other: &&mut Value| {
-                    ["key", "operator", "effect"].iter().all(|field| other[field] == toleration[field])
+                    ["key", "operator", "effect"]
+                        .iter()
+                        .all(|field| other[field] == toleration[field])
                 };
                 let tolerations = pod["spec"].slot("tolerations").list();
                 match tolerations.iter_mut().find(is_same) {
@@ -225,7 +271,8 @@ fn pin_to_node(pod: &mut Value) {
 
 fn expose_index(pod: &mut Value) {
     const NAME: &str = "JOB_COMPLETION_INDEX";
-    let source = json!({"apiVersion": "v1", "fieldPath": format!("metadata.labels['{COMPLETION_INDEX}']")});
+    let source =
+        json!({"apiVersion": "v1", "fieldPath": format!("metadata.labels['{COMPLETION_INDEX}']")});
 
     for list in ["initContainers", "containers"] {
         for container in pod.slot("spec").items_mut(list) {

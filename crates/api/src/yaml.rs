@@ -32,8 +32,12 @@ struct Reader<'a> {
 /// Each document with the line on which it begins.
 pub fn documents(text: &str) -> Result<Vec<(u64, Value)>, String> {
     let copies_left = MAX_COPIED_BYTES + 4 * text.len();
-    let mut reader =
-        Reader { parser: Parser::new_from_str(text), line: 1, anchors: HashMap::new(), copies_left };
+    let mut reader = Reader {
+        parser: Parser::new_from_str(text),
+        line: 1,
+        anchors: HashMap::new(),
+        copies_left,
+    };
     let mut documents = Vec::new();
 
     while let Some(event) = reader.next()? {
@@ -83,12 +87,20 @@ impl<'a> Reader<'a> {
 
         let anchor = event.anchor_id();
         let node = match event {
-            Event::Scalar { value, style, tag, .. } => {
-                let read = scalar(&value, style, tag.as_deref()).map_err(|what| self.fault(what))?;
-                Node { value: read, bytes: NODE_BYTES + value.len(), depth: 0 }
+            Event::Scalar {
+                value, style, tag, ..
+            } => {
+                let read =
+                    scalar(&value, style, tag.as_deref()).map_err(|what| self.fault(what))?;
+                Node {
+                    value: read,
+                    bytes: NODE_BYTES + value.len(),
+                    depth: 0,
+                }
             }
             Event::Alias { anchor_id, .. } => {
-                let unknown = || self.fault("an alias names no anchor that ends before it, in this document");
+                let unknown =
+                    || self.fault("an alias names no anchor that ends before it, in this document");
                 let node = self.anchors.get(&anchor_id).cloned().ok_or_else(unknown)?;
                 self.copy(node.bytes)?;
                 node
@@ -108,7 +120,12 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads one value, and counts it towards the collection that holds it.
-    fn child(&mut self, event: Event<'a>, level: usize, parent: &mut Node) -> Result<Value, String> {
+    fn child(
+        &mut self,
+        event: Event<'a>,
+        level: usize,
+        parent: &mut Node,
+    ) -> Result<Value, String> {
         let child = self.node(event, level)?;
         parent.bytes += child.bytes;
         parent.depth = parent.depth.max(child.depth + 1);
@@ -116,16 +133,27 @@ impl<'a> Reader<'a> {
     }
 
     fn list(&mut self, level: usize) -> Result<Node, String> {
-        let mut node = Node { value: Value::Null, bytes: NODE_BYTES, depth: 1 };
+        let mut node = Node {
+            value: Value::Null,
+            bytes: NODE_BYTES,
+            depth: 1,
+        };
         let mut items = Vec::new();
         while let Some(event) = self.next()? {
             items.push(self.child(event, level, &mut node)?);
         }
-        Ok(Node { value: items.into(), ..node })
+        Ok(Node {
+            value: items.into(),
+            ..node
+        })
     }
 
     fn map(&mut self, level: usize) -> Result<Node, String> {
-        let mut node = Node { value: Value::Null, bytes: NODE_BYTES, depth: 1 };
+        let mut node = Node {
+            value: Value::Null,
+            bytes: NODE_BYTES,
+            depth: 1,
+        };
         let mut fields = Map::new();
 
         while let Some(event) = self.next()? {
@@ -133,9 +161,15 @@ impl<'a> Reader<'a> {
             let key = match self.child(event, level, &mut node)? {
                 Value::String(key) => key,
                 key @ (Value::Bool(_) | Value::Number(_)) => key.to_string(),
-                _ => return Err(self.fault("a key is empty, null, a list or a map; put it in quotes")),
+                _ => {
+                    return Err(
+                        self.fault("a key is empty, null, a list or a map; put it in quotes")
+                    );
+                }
             };
-            let event = self.next()?.ok_or_else(|| self.fault("a key has no value"))?;
+            let event = self
+                .next()?
+                .ok_or_else(|| self.fault("a key has no value"))?;
             let value = self.child(event, level, &mut node)?;
 
             if !is_merge {
@@ -143,7 +177,11 @@ impl<'a> Reader<'a> {
                 continue;
             }
             // Among several, the first wins.
-            let sources = if let Value::Array(sources) = value { sources } else { vec![value] };
+            let sources = if let Value::Array(sources) = value {
+                sources
+            } else {
+                vec![value]
+            };
             for source in sources.into_iter().rev() {
                 let Value::Object(source) = source else {
                     return Err(self.fault("<< needs a map, or a list of maps"));
@@ -151,15 +189,23 @@ impl<'a> Reader<'a> {
                 fields.extend(source);
             }
         }
-        Ok(Node { value: fields.into(), ..node })
+        Ok(Node {
+            value: fields.into(),
+            ..node
+        })
     }
 }
 
 fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, &'static str> {
     let Some(tag) = tag else {
-        return if matches!(style, ScalarStyle::Plain { .. }) { plain(text) } else { Ok(text.into()) };
+        return if matches!(style, ScalarStyle::Plain { .. }) {
+            plain(text)
+        } else {
+            Ok(text.into())
+        };
     };
-    let is_kind: fn(&Value) -> bool = match tag.suffix_in_namespace("tag:yaml.org,2002:").as_deref() {
+    let is_kind: fn(&Value) -> bool = match tag.suffix_in_namespace("tag:yaml.org,2002:").as_deref()
+    {
         Some("int" | "float") => Value::is_number,
         Some("bool") => Value::is_boolean,
         Some("null") => Value::is_null,
@@ -171,14 +217,20 @@ fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, &'
         }
         _ => return Ok(text.into()),
     };
-    Some(plain(text)?).filter(is_kind).ok_or("a value is not what its tag says")
+    Some(plain(text)?)
+        .filter(is_kind)
+        .ok_or("a value is not what its tag says")
 }
 
 fn plain(text: &str) -> Result<Value, &'static str> {
     Ok(match text {
         "" | "~" | "null" | "Null" | "NULL" => Value::Null,
-        "y" | "Y" | "yes" | "Yes" | "YES" | "true" | "True" | "TRUE" | "on" | "On" | "ON" => true.into(),
-        "n" | "N" | "no" | "No" | "NO" | "false" | "False" | "FALSE" | "off" | "Off" | "OFF" => false.into(),
+        "y" | "Y" | "yes" | "Yes" | "YES" | "true" | "True" | "TRUE" | "on" | "On" | "ON" => {
+            true.into()
+        }
+        "n" | "N" | "no" | "No" | "NO" | "false" | "False" | "FALSE" | "off" | "Off" | "OFF" => {
+            false.into()
+        }
         _ if [".inf", ".Inf", ".INF", ".nan", ".NaN", ".NAN"]
             .contains(&text.trim_start_matches(['+', '-'])) =>
         {
@@ -215,6 +267,14 @@ fn integer(text: &str) -> Option<i128> {
         [b'0', ..] => (8, unsigned),
         _ => (10, unsigned),
     };
-    let magnitude = i128::from(u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))?);
-    Some(if text.starts_with('-') { -magnitude } else { magnitude })
+    let magnitude = i128::from(
+        u64::from_str_radix(digits, radix)
+            .ok()
+            .filter(|_| !digits.starts_with('+'))?,
+    );
+    Some(if text.starts_with('-') {
+        -magnitude
+    } else {
+        magnitude
+    })
 }

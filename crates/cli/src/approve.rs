@@ -33,26 +33,41 @@ pub async fn run(args: &Args, Session { client, namespace }: &Session) -> anyhow
     for target in &args.targets {
         let found = pods.len();
         match target.split_once('/').unwrap_or(("pod", target)) {
-            ("pod" | "pods" | "po", name) if !name.is_empty() => {
-                pods.extend(all.clone().join(name).get::<Value>(client).await.map_err(words)?)
-            }
+            ("pod" | "pods" | "po", name) if !name.is_empty() => pods.extend(
+                all.clone()
+                    .join(name)
+                    .get::<Value>(client)
+                    .await
+                    .map_err(words)?,
+            ),
             ("podgroup" | "podgroups" | "pg", name) => {
                 let url = all
                     .clone()
                     .query("labelSelector", POD_GROUP_LABEL)
                     .query("fieldSelector", &format!("{LIVE_PODS},spec.nodeName="));
                 url.list(client, |pod| {
-                    pods.extend(Some(pod).filter(|own| own["metadata"]["labels"][POD_GROUP_LABEL] == name))
+                    pods.extend(
+                        Some(pod).filter(|own| own["metadata"]["labels"][POD_GROUP_LABEL] == name),
+                    )
                 })
                 .await
                 .map_err(words)?;
             }
             _ => anyhow::bail!("{target:?} is neither pod/NAME nor podgroup/NAME"),
         }
-        ensure!(pods.len() > found, "{target:?} names no waiting pod in the namespace {namespace:?}");
+        ensure!(
+            pods.len() > found,
+            "{target:?} names no waiting pod in the namespace {namespace:?}"
+        );
     }
-    if let Some(bound) = pods.iter().find(|own| !own["spec"]["nodeName"].text().is_empty()) {
-        anyhow::bail!("the pod {} already has a node; to stop it, delete it", bound["metadata"]["name"]);
+    if let Some(bound) = pods
+        .iter()
+        .find(|own| !own["spec"]["nodeName"].text().is_empty())
+    {
+        anyhow::bail!(
+            "the pod {} already has a node; to stop it, delete it",
+            bound["metadata"]["name"]
+        );
     }
     for pod in &pods {
         let (name, uid) = (pod["metadata"]["name"].text(), &pod["metadata"]["uid"]);
@@ -66,9 +81,14 @@ pub async fn run(args: &Args, Session { client, namespace }: &Session) -> anyhow
             .join(name)
             .patch::<Value>(client, Patch::Apply, &approval)
             .await;
-        written.map_err(words).with_context(|| format!("pod/{name}"))?;
+        written
+            .map_err(words)
+            .with_context(|| format!("pod/{name}"))?;
         let images = Vec::from_iter(containers(&pod["spec"]).map(|own| own.image())).join(", ");
-        terminal::say(&format!("pod/{name} {} ({images})", if args.deny { "denied" } else { "approved" }))?;
+        terminal::say(&format!(
+            "pod/{name} {} ({images})",
+            if args.deny { "denied" } else { "approved" }
+        ))?;
     }
     Ok(true)
 }

@@ -91,29 +91,38 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
         connection.connected(async |session| {
             let objects = live::read(&session.client, live::Part::Admission).await?;
             let is_meant = |found: &files::Found| {
-                found.object["kind"] == "Namespace" && found.object["metadata"]["name"] == session.namespace
+                found.object["kind"] == "Namespace"
+                    && found.object["metadata"]["name"] == session.namespace
             };
             ensure!(
                 args.all_namespaces || objects.iter().any(is_meant),
                 "there is no namespace {:?}; check -n, or pass -A",
                 session.namespace
             );
-            Auditor::new(args, connection, objects, given, session.namespace.clone())?.live(&session).await
+            Auditor::new(args, connection, objects, given, session.namespace.clone())?
+                .live(&session)
+                .await
         })?
     } else {
         let (objects, namespace) = (files::read(&args.state)?, connection.offline_namespace());
         inventory::report(&objects, inventory::Purpose::Audit);
-        let mut auditor = Auditor::new(args, connection, objects.clone(), given, namespace.clone())?;
-        let locate = |mut object: Value| (auditor.state.kinds.locate(&mut object, &namespace), object);
+        let mut auditor =
+            Auditor::new(args, connection, objects.clone(), given, namespace.clone())?;
+        let locate =
+            |mut object: Value| (auditor.state.kinds.locate(&mut object, &namespace), object);
         let mut objects = Vec::from_iter(objects.into_iter().map(|found| locate(found.object)));
         objects.sort_by_key(|(resource, _)| rank(resource));
 
         let policies = Arc::clone(&auditor.state.policies);
         let mut audit = Audit::new(&policies);
-        objects.into_iter().for_each(|(resource, object)| auditor.judge(&mut audit, object, &resource));
+        objects
+            .into_iter()
+            .for_each(|(resource, object)| auditor.judge(&mut audit, object, &resource));
         auditor.report
     };
-    args.output.format.print(&report, |page| show(page, &report))?;
+    args.output
+        .format
+        .print(&report, |page| show(page, &report))?;
     Ok(report.results.is_empty() && !report.is_partial)
 }
 
@@ -125,14 +134,19 @@ impl Auditor {
         mut given: Vec<files::Found>,
         namespace: String,
     ) -> anyhow::Result<Self> {
-        let policies = given.iter().filter(|own| own.object["kind"] == "AdmissionPolicy");
-        let chosen = Vec::from_iter(policies.map(|own| own.object["metadata"]["name"].text().to_owned()));
+        let policies = given
+            .iter()
+            .filter(|own| own.object["kind"] == "AdmissionPolicy");
+        let chosen =
+            Vec::from_iter(policies.map(|own| own.object["metadata"]["name"].text().to_owned()));
         ensure!(
             args.filename.is_empty() || !chosen.is_empty(),
             "no AdmissionPolicy was found; give -f a file that holds one"
         );
         // They may be edited exports, whose faults must not pass for those of stored objects.
-        given.iter_mut().for_each(|own| own.object.slot("metadata").unset("resourceVersion"));
+        given
+            .iter_mut()
+            .for_each(|own| own.object.slot("metadata").unset("resourceVersion"));
         objects.extend(given);
         let state = State::new(
             objects,
@@ -140,34 +154,61 @@ impl Auditor {
             Some(windlass_placement::Config::standard()?),
             connection.kube_version,
         )?;
-        let names = state.catalog.policies.keys().filter(|name| chosen.is_empty() || chosen.contains(name));
+        let names = state
+            .catalog
+            .policies
+            .keys()
+            .filter(|name| chosen.is_empty() || chosen.contains(name));
         let (policies, namespace) = (
             names.map(|name| name.as_str().into()).collect(),
-            if args.all_namespaces { String::new() } else { namespace },
+            if args.all_namespaces {
+                String::new()
+            } else {
+                namespace
+            },
         );
-        let mut auditor = Self { state, policies, namespace, report: Report::default() };
+        let mut auditor = Self {
+            state,
+            policies,
+            namespace,
+            report: Report::default(),
+        };
         for name in &auditor.policies {
-            let gaps = auditor.state.catalog.policy(name).map(|policy| policy.audit_scope().gaps);
-            auditor
-                .report
-                .not_audited
-                .extend(gaps.into_iter().flatten().map(|gap| format!("{gap} [{name}]")));
+            let gaps = auditor
+                .state
+                .catalog
+                .policy(name)
+                .map(|policy| policy.audit_scope().gaps);
+            auditor.report.not_audited.extend(
+                gaps.into_iter()
+                    .flatten()
+                    .map(|gap| format!("{gap} [{name}]")),
+            );
         }
         Ok(auditor)
     }
 
     fn scopes(&self) -> Vec<Scope> {
-        self.policies.iter().filter_map(|name| Some(self.state.catalog.policy(name)?.audit_scope())).collect()
+        self.policies
+            .iter()
+            .filter_map(|name| Some(self.state.catalog.policy(name)?.audit_scope()))
+            .collect()
     }
 
     async fn live(mut self, Session { client, .. }: &Session) -> anyhow::Result<Report> {
-        let (scopes, discovery, progress) = (self.scopes(), Discovery::default(), terminal::progress());
+        let (scopes, discovery, progress) =
+            (self.scopes(), Discovery::default(), terminal::progress());
         let policies = Arc::clone(&self.state.policies);
         let mut audit = Audit::new(&policies);
         for target in Target::of_all(&scopes) {
             progress.set_message(format!("auditing {target}"));
             let url = discovery
-                .collection(client, &target.api_version, &target.resource, &self.namespace)
+                .collection(
+                    client,
+                    &target.api_version,
+                    &target.resource,
+                    &self.namespace,
+                )
                 .await
                 .map_err(words)?;
             let judge = |object| {
@@ -177,7 +218,9 @@ impl Auditor {
             match url.list(client, judge).await {
                 Err(error) if is_out_of_reach(&error) => {
                     self.report.is_partial = true;
-                    self.report.not_audited.extend([format!("{target}: {}", describe(&error))]);
+                    self.report
+                        .not_audited
+                        .extend([format!("{target}: {}", describe(&error))]);
                 }
                 outcome => drop(outcome.map_err(words)?),
             }
@@ -195,42 +238,84 @@ impl Auditor {
             return;
         }
         object.slot("metadata").unset("managedFields");
-        let mut outcomes =
-            audit.judge(&object, resource, &self.state.namespaces.surroundings(&identity.namespace));
+        let mut outcomes = audit.judge(
+            &object,
+            resource,
+            &self.state.namespaces.surroundings(&identity.namespace),
+        );
         outcomes.retain(|outcome| self.policies.contains(&outcome.policy));
         self.report.audited += usize::from(!outcomes.is_empty());
 
-        let reported = outcomes.into_iter().flat_map(|outcome| outcome.findings).map(|finding| Reported {
-            violation: finding.violation,
-            restart_mends: finding.standing == Standing::RestartMends,
-            exception: if let Standing::Waived(name) = finding.standing { Some(name) } else { None },
-        });
-        let (waived, failing): (Vec<_>, Vec<_>) = reported.partition(|reported| reported.exception.is_some());
-        for (violations, list) in [(failing, &mut self.report.results), (waived, &mut self.report.skipped)] {
+        let reported = outcomes
+            .into_iter()
+            .flat_map(|outcome| outcome.findings)
+            .map(|finding| Reported {
+                violation: finding.violation,
+                restart_mends: finding.standing == Standing::RestartMends,
+                exception: if let Standing::Waived(name) = finding.standing {
+                    Some(name)
+                } else {
+                    None
+                },
+            });
+        let (waived, failing): (Vec<_>, Vec<_>) =
+            reported.partition(|reported| reported.exception.is_some());
+        for (violations, list) in [
+            (failing, &mut self.report.results),
+            (waived, &mut self.report.skipped),
+        ] {
             if !violations.is_empty() {
-                list.push(Finding { object: Identity::of(&object), violations });
+                list.push(Finding {
+                    object: Identity::of(&object),
+                    violations,
+                });
             }
         }
     }
 }
 
-fn show(page: &mut Page, Report { audited, results, skipped, not_audited, .. }: &Report) {
+fn show(
+    page: &mut Page,
+    Report {
+        audited,
+        results,
+        skipped,
+        not_audited,
+        ..
+    }: &Report,
+) {
     for Finding { object, violations } in results.iter().chain(skipped) {
         page.add(&[(BOLD, &object.to_string())]);
-        for Reported { violation, restart_mends, exception } in violations {
+        for Reported {
+            violation,
+            restart_mends,
+            exception,
+        } in violations
+        {
             match exception {
-                Some(exception) => page.note(FAINT, "skip", &format!("{violation} (waived by {exception})")),
-                None if *restart_mends => {
-                    page.note(DOUBTFUL, violation.mode.as_str(), &format!("{violation} ({RESTART_MENDS})"))
-                }
+                Some(exception) => page.note(
+                    FAINT,
+                    "skip",
+                    &format!("{violation} (waived by {exception})"),
+                ),
+                None if *restart_mends => page.note(
+                    DOUBTFUL,
+                    violation.mode.as_str(),
+                    &format!("{violation} ({RESTART_MENDS})"),
+                ),
                 None => page.note(BAD, violation.mode.as_str(), &violation.to_string()),
             }
         }
     }
-    not_audited.iter().for_each(|own| page.add(&[(DOUBTFUL, &format!("not audited: {own}"))]));
+    not_audited
+        .iter()
+        .for_each(|own| page.add(&[(DOUBTFUL, &format!("not audited: {own}"))]));
     let style = if results.is_empty() { GOOD } else { BAD };
     page.add(&[(
         style.bold(),
-        &format!("{} of the {audited} objects that a policy applies to break one", results.len()),
+        &format!(
+            "{} of the {audited} objects that a policy applies to break one",
+            results.len()
+        ),
     )]);
 }

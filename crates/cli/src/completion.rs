@@ -33,8 +33,12 @@ pub fn script(args: &Args, mut command: Command) -> anyhow::Result<bool> {
 /// kubectl's protocol: a candidate on each line, and then `:4`, or `:0` to have files completed.
 pub fn candidates(words: &[String], mut root: Command) -> anyhow::Result<bool> {
     root.build();
-    let (partial, before) = words.split_last().map_or(("", words), |(last, rest)| (last.as_str(), rest));
-    let command = before.iter().fold(&root, |command, word| command.find_subcommand(word).unwrap_or(command));
+    let (partial, before) = words
+        .split_last()
+        .map_or(("", words), |(last, rest)| (last.as_str(), rest));
+    let command = before.iter().fold(&root, |command, word| {
+        command.find_subcommand(word).unwrap_or(command)
+    });
     let spellings = |own: &clap::Arg| {
         own.get_long()
             .map(|long| format!("--{long}"))
@@ -45,7 +49,11 @@ pub fn candidates(words: &[String], mut root: Command) -> anyhow::Result<bool> {
         own.get_action().takes_values() && spellings(own).any(|flag| Some(&flag) == before.last())
     };
     let mut found = match command.get_arguments().find(is_last) {
-        Some(flag) => Vec::from_iter(flag.get_possible_values().iter().map(|own| own.get_name().to_owned())),
+        Some(flag) => Vec::from_iter(
+            flag.get_possible_values()
+                .iter()
+                .map(|own| own.get_name().to_owned()),
+        ),
         None if partial.starts_with('-') => command
             .get_arguments()
             .filter(|own| !own.is_hide_set())

@@ -15,7 +15,13 @@ pub struct Flags {
     #[arg(long, global = true, value_name = "GROUP", requires = "as_user")]
     as_group: Vec<String>,
     /// The UID to act as
-    #[arg(long, global = true, value_name = "UID", requires = "as_user", hide_short_help = true)]
+    #[arg(
+        long,
+        global = true,
+        value_name = "UID",
+        requires = "as_user",
+        hide_short_help = true
+    )]
     as_uid: Option<String>,
     /// The namespace of objects that name none [default: the context's; offline, "default"]
     #[arg(long, short, global = true)]
@@ -30,7 +36,11 @@ pub struct Flags {
 impl Flags {
     /// As in kubectl, an empty one is none.
     fn namespace_or(&self, otherwise: &str) -> String {
-        self.namespace.as_deref().filter(|own| !own.is_empty()).unwrap_or(otherwise).to_owned()
+        self.namespace
+            .as_deref()
+            .filter(|own| !own.is_empty())
+            .unwrap_or(otherwise)
+            .to_owned()
     }
 
     pub fn offline_namespace(&self) -> String {
@@ -41,15 +51,24 @@ impl Flags {
     pub fn offline_caller(&self) -> Option<Value> {
         let user = self.as_user.as_ref()?;
         let mut groups = self.as_group.clone();
-        let account = user.strip_prefix("system:serviceaccount:").and_then(|account| account.split_once(':'));
+        let account = user
+            .strip_prefix("system:serviceaccount:")
+            .and_then(|account| account.split_once(':'));
         if let Some((namespace, _)) = account
             && groups.is_empty()
         {
-            groups = vec!["system:serviceaccounts".to_owned(), format!("system:serviceaccounts:{namespace}")];
+            groups = vec![
+                "system:serviceaccounts".to_owned(),
+                format!("system:serviceaccounts:{namespace}"),
+            ];
         }
         groups.push(
-            if user == "system:anonymous" { "system:unauthenticated" } else { "system:authenticated" }
-                .to_owned(),
+            if user == "system:anonymous" {
+                "system:unauthenticated"
+            } else {
+                "system:authenticated"
+            }
+            .to_owned(),
         );
         let mut caller = json!({"username": user, "groups": groups});
         if let Some(uid) = &self.as_uid {
@@ -58,21 +77,31 @@ impl Flags {
         Some(caller)
     }
 
-    pub fn connected<T>(&self, work: impl AsyncFnOnce(Session) -> anyhow::Result<T>) -> anyhow::Result<T> {
-        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-            let mut config = self.access.config()?;
-            if self.as_user.is_some() {
-                config.auth_info.impersonate.clone_from(&self.as_user);
-                config.auth_info.impersonate_uid.clone_from(&self.as_uid);
-                config.auth_info.impersonate_groups = Some(self.as_group.clone());
-            }
-            // The API server takes the field manager's name from this.
-            config.headers.push((
-                "user-agent".parse()?,
-                concat!("kubectl-windlass/", env!("CARGO_PKG_VERSION")).parse()?,
-            ));
-            let namespace = self.namespace_or(&config.default_namespace);
-            work(Session { client: Client::try_from(config)?, namespace }).await
-        })
+    pub fn connected<T>(
+        &self,
+        work: impl AsyncFnOnce(Session) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?
+            .block_on(async {
+                let mut config = self.access.config()?;
+                if self.as_user.is_some() {
+                    config.auth_info.impersonate.clone_from(&self.as_user);
+                    config.auth_info.impersonate_uid.clone_from(&self.as_uid);
+                    config.auth_info.impersonate_groups = Some(self.as_group.clone());
+                }
+                // The API server takes the field manager's name from this.
+                config.headers.push((
+                    "user-agent".parse()?,
+                    concat!("kubectl-windlass/", env!("CARGO_PKG_VERSION")).parse()?,
+                ));
+                let namespace = self.namespace_or(&config.default_namespace);
+                work(Session {
+                    client: Client::try_from(config)?,
+                    namespace,
+                })
+                .await
+            })
     }
 }

@@ -33,7 +33,11 @@ impl Feature {
             Self::Gangs => include_str!("../../../manifests/shared/pod-groups.yaml"),
             Self::Reports => include_str!("../../../manifests/shared/policy-reports.yaml"),
         };
-        manifest::read(text.as_bytes()).into_iter().flatten().map(|document| document.object).collect()
+        manifest::read(text.as_bytes())
+            .into_iter()
+            .flatten()
+            .map(|document| document.object)
+            .collect()
     }
 }
 
@@ -47,16 +51,28 @@ pub fn is_established(definition: &Value) -> bool {
 }
 
 pub async fn run(args: &Args, session: &Session) -> anyhow::Result<bool> {
-    for definition in args.features.iter().flat_map(|feature| feature.definitions()) {
+    for definition in args
+        .features
+        .iter()
+        .flat_map(|feature| feature.definitions())
+    {
         let name = definition["metadata"]["name"].text();
-        let outcome = match collection().post::<Value>(&session.client, &definition).await {
+        let outcome = match collection()
+            .post::<Value>(&session.client, &definition)
+            .await
+        {
             Ok(_) => "created",
             Err(error) if refusal(&error) == Some(409) => "exists, and is left as it is",
             Err(error) => return Err(words(error)),
         };
 
-        let is_served =
-            async || Ok(session.get(collection().join(name)).await?.as_ref().is_some_and(is_established));
+        let is_served = async || {
+            Ok(session
+                .get(collection().join(name))
+                .await?
+                .as_ref()
+                .is_some_and(is_established))
+        };
         session.until(name, is_served).await?;
         terminal::print(&format!("{name} {outcome}\n"))?;
     }

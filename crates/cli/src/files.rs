@@ -60,7 +60,9 @@ impl Place {
 
     /// The manifest with its nulls, which in an apply remove fields. It may have gained a namespace since.
     pub fn restore_nulls(&self, manifest: &Value) -> Value {
-        let Some(written) = &self.with_nulls else { return manifest.clone() };
+        let Some(written) = &self.with_nulls else {
+            return manifest.clone();
+        };
         let mut restored = Value::clone(written);
         restored["metadata"].unset("namespace");
         if let Some(namespace) = manifest["metadata"].get("namespace") {
@@ -71,13 +73,17 @@ impl Place {
 
     pub fn locate(&self, field: &str) -> Option<Location> {
         let (file, origin) = self.written.as_ref()?;
-        Some(Location { file: Arc::clone(file), line: origin.line_of(&format!("{}{field}", self.prefix)) })
+        Some(Location {
+            file: Arc::clone(file),
+            line: origin.line_of(&format!("{}{field}", self.prefix)),
+        })
     }
 
     fn name(&self, field: &str) -> String {
         format!(
             "{}: {}",
-            self.locate(field).map_or_else(|| "the cluster".to_owned(), |own| own.to_string()),
+            self.locate(field)
+                .map_or_else(|| "the cluster".to_owned(), |own| own.to_string()),
             self.label
         )
     }
@@ -106,8 +112,20 @@ impl Found {
             with_nulls = written.is_some().then(|| Arc::new(object.clone()));
             drop_nulls(&mut object);
         }
-        let label = format!("{} {:?}", object["kind"].text(), object["metadata"]["name"].text());
-        Self { place: Place { label, written, prefix, with_nulls }, object }
+        let label = format!(
+            "{} {:?}",
+            object["kind"].text(),
+            object["metadata"]["name"].text()
+        );
+        Self {
+            place: Place {
+                label,
+                written,
+                prefix,
+                with_nulls,
+            },
+            object,
+        }
     }
 
     pub fn live(object: Value) -> Self {
@@ -124,14 +142,26 @@ fn has_null(value: &Value) -> bool {
 }
 
 fn is_test(path: &Path) -> bool {
-    TEST_SUFFIXES.iter().any(|suffix| path.as_os_str().as_encoded_bytes().ends_with(suffix.as_bytes()))
+    TEST_SUFFIXES.iter().any(|suffix| {
+        path.as_os_str()
+            .as_encoded_bytes()
+            .ends_with(suffix.as_bytes())
+    })
 }
 
 pub fn read(paths: &[PathBuf]) -> anyhow::Result<Vec<Found>> {
     let mut found = Vec::new();
-    for objects in list(paths, |_| true)?.par_iter().map(|file| read_file(file)).collect::<Vec<_>>() {
+    for objects in list(paths, |_| true)?
+        .par_iter()
+        .map(|file| read_file(file))
+        .collect::<Vec<_>>()
+    {
         // A folder of manifests may hold their tests too.
-        found.extend(objects?.into_iter().filter(|own| own.object["kind"] != "PolicyTest"));
+        found.extend(
+            objects?
+                .into_iter()
+                .filter(|own| own.object["kind"] != "PolicyTest"),
+        );
     }
     Ok(found)
 }
@@ -142,17 +172,31 @@ pub fn tests(paths: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
 
 pub fn read_file(path: &Path) -> anyhow::Result<Vec<Found>> {
     let (documents, name) = match path.to_str() {
-        Some("-") => (manifest::read(std::io::stdin()), Arc::<str>::from("<stdin>")),
+        Some("-") => (
+            manifest::read(std::io::stdin()),
+            Arc::<str>::from("<stdin>"),
+        ),
         _ => (manifest::read_file(path), path.display().to_string().into()),
     };
-    let found =
-        |Document { origin, object }| Found::new(Some((Arc::clone(&name), origin)), String::new(), object);
-    Ok(documents.with_context(|| name.clone())?.into_iter().map(found).collect())
+    let found = |Document { origin, object }| {
+        Found::new(Some((Arc::clone(&name), origin)), String::new(), object)
+    };
+    Ok(documents
+        .with_context(|| name.clone())?
+        .into_iter()
+        .map(found)
+        .collect())
 }
 
 /// Leaves out what is for Kustomize or Helm, and no manifest.
 fn skip_other_tools(entries: &mut Vec<PathBuf>) {
-    let stem = |entry: &Path| entry.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+    let stem = |entry: &Path| {
+        entry
+            .file_stem()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
+    };
     let is_chart = entries.iter().any(|entry| entry.ends_with("Chart.yaml"));
 
     entries.retain(|entry| {
@@ -172,8 +216,10 @@ fn skip_other_tools(entries: &mut Vec<PathBuf>) {
 
 /// The files that are named, and those below the folders that `is_wanted`.
 fn list(paths: &[PathBuf], is_wanted: fn(&Path) -> bool) -> anyhow::Result<Vec<PathBuf>> {
-    let (mut files, mut left) =
-        (Vec::new(), Vec::from_iter(paths.iter().rev().map(|path| (path.clone(), 0))));
+    let (mut files, mut left) = (
+        Vec::new(),
+        Vec::from_iter(paths.iter().rev().map(|path| (path.clone(), 0))),
+    );
     while let Some((path, depth)) = left.pop() {
         if !path.is_dir() {
             files.push(path);
@@ -184,15 +230,25 @@ fn list(paths: &[PathBuf], is_wanted: fn(&Path) -> bool) -> anyhow::Result<Vec<P
             depth < MAX_FOLDERS,
             "{shown}: folders nest more than {MAX_FOLDERS} deep; remove the link that loops"
         );
-        let entries =
-            path.read_dir().and_then(|all| all.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, _>>());
+        let entries = path.read_dir().and_then(|all| {
+            all.map(|entry| Ok(entry?.path()))
+                .collect::<Result<Vec<_>, _>>()
+        });
         let mut entries = entries.with_context(|| shown.to_string())?;
         entries.retain(|entry| {
             let is_manifest = entry.extension().is_some_and(|own| {
-                ["yaml", "yml", "json"].iter().any(|known| own.eq_ignore_ascii_case(known))
+                ["yaml", "yml", "json"]
+                    .iter()
+                    .any(|known| own.eq_ignore_ascii_case(known))
             });
-            let is_hidden = entry.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-            if entry.is_dir() { !is_hidden } else { is_manifest && is_wanted(entry) }
+            let is_hidden = entry
+                .file_name()
+                .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+            if entry.is_dir() {
+                !is_hidden
+            } else {
+                is_manifest && is_wanted(entry)
+            }
         });
         entries.sort();
         skip_other_tools(&mut entries);

@@ -37,7 +37,12 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 ///
 /// Each command exits with 0 if all is well, 1 if it found something that is not, and 2 on bad input.
 #[derive(Parser)]
-#[command(name = "kubectl-windlass", bin_name = "kubectl windlass", version, args_override_self = true)]
+#[command(
+    name = "kubectl-windlass",
+    bin_name = "kubectl windlass",
+    version,
+    args_override_self = true
+)]
 #[command(after_help = "Examples:
   kubectl windlass explain -f deployment.yaml
   kubectl windlass why web-6c9f8-x2x7k
@@ -87,9 +92,15 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let words = Vec::from_iter(std::env::args_os().skip(1).map(|own| own.to_string_lossy().into_owned()));
+    let words = Vec::from_iter(
+        std::env::args_os()
+            .skip(1)
+            .map(|own| own.to_string_lossy().into_owned()),
+    );
     let outcome = match words.split_first() {
-        Some((first, rest)) if first == "__complete" => completion::candidates(rest, Args::command()),
+        Some((first, rest)) if first == "__complete" => {
+            completion::candidates(rest, Args::command())
+        }
         _ => run(Args::parse()),
     };
     match outcome {
@@ -102,23 +113,35 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(Args { connection, command }: Args) -> anyhow::Result<bool> {
+fn run(
+    Args {
+        connection,
+        command,
+    }: Args,
+) -> anyhow::Result<bool> {
     match command {
         Command::Explain(args) => explain::run(&args, &connection),
         Command::Why(args) => why::run(&args, &connection),
         Command::Test(args) => policy_test::run(&args, &connection),
         Command::Audit(args) => audit::run(&args, &connection),
-        Command::Snapshot(args) => connection
-            .connected(async |session| snapshot::run(&args, &session, connection.kube_version).await),
-        Command::Doctor(args) => connection.connected(async |session| doctor::run(&args, &session).await),
+        Command::Snapshot(args) => connection.connected(async |session| {
+            snapshot::run(&args, &session, connection.kube_version).await
+        }),
+        Command::Doctor(args) => {
+            connection.connected(async |session| doctor::run(&args, &session).await)
+        }
         Command::AddDefinitions(args) => {
             connection.connected(async |session| definitions::run(&args, &session).await)
         }
-        Command::Approve(args) => connection.connected(async |session| approve::run(&args, &session).await),
+        Command::Approve(args) => {
+            connection.connected(async |session| approve::run(&args, &session).await)
+        }
         Command::Rollout(command) => {
             connection.connected(async |session| rollout::run(&command, &session).await)
         }
-        Command::Adopt(args) => connection.connected(async |session| handover::adopt(&args, &session).await),
+        Command::Adopt(args) => {
+            connection.connected(async |session| handover::adopt(&args, &session).await)
+        }
         Command::Release(args) => {
             connection.connected(async |session| handover::release(&args, &session).await)
         }

@@ -38,8 +38,15 @@ const FREE_TEXT: [&str; 14] = [
     "attachmentMetadata",
 ];
 /// Below these, keys are the user's own words.
-const OPAQUE: [&str; 7] =
-    ["labels", "matchLabels", "selector", "nodeSelector", "annotations", "rules", "allocatable"];
+const OPAQUE: [&str; 7] = [
+    "labels",
+    "matchLabels",
+    "selector",
+    "nodeSelector",
+    "annotations",
+    "rules",
+    "allocatable",
+];
 /// The annotations that the engines read.
 const ANNOTATIONS: [&str; 6] = [
     "windlass.dev/",
@@ -50,7 +57,11 @@ const ANNOTATIONS: [&str; 6] = [
     "storage.alpha.kubernetes.io/",
 ];
 
-pub async fn run(args: &Args, session: &Session, asked: Option<KubeVersion>) -> anyhow::Result<bool> {
+pub async fn run(
+    args: &Args,
+    session: &Session,
+    asked: Option<KubeVersion>,
+) -> anyhow::Result<bool> {
     let mut found = live::read(&session.client, live::Part::All).await?;
     if let Some(asked) = asked {
         found.retain(|found| !version::is_record(&found.object));
@@ -58,7 +69,10 @@ pub async fn run(args: &Args, session: &Session, asked: Option<KubeVersion>) -> 
     }
     let items = Vec::from_iter(found.into_iter().filter_map(|own| cleaned(own.object)));
     if args.output == "json" {
-        Format::Json.print(&json!({"apiVersion": "v1", "kind": "List", "items": items}), |_| {})?;
+        Format::Json.print(
+            &json!({"apiVersion": "v1", "kind": "List", "items": items}),
+            |_| {},
+        )?;
     } else {
         terminal::print(&serde_saphyr::to_string_multiple(&items)?)?;
     }
@@ -97,7 +111,10 @@ fn scrub(value: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(scrub),
         Value::Object(fields) => {
             fields.retain(|key, _| !FREE_TEXT.contains(&key.as_str()));
-            for (key, child) in fields.iter_mut().filter(|(key, _)| !OPAQUE.contains(&key.as_str())) {
+            for (key, child) in fields
+                .iter_mut()
+                .filter(|(key, _)| !OPAQUE.contains(&key.as_str()))
+            {
                 if key == "env" {
                     child.list().iter_mut().for_each(|own| own.unset("value"));
                 }

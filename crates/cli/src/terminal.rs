@@ -33,7 +33,11 @@ pub struct Output {
 }
 
 impl Format {
-    pub fn print(self, answer: &impl Serialize, text: impl FnOnce(&mut Page)) -> anyhow::Result<()> {
+    pub fn print(
+        self,
+        answer: &impl Serialize,
+        text: impl FnOnce(&mut Page),
+    ) -> anyhow::Result<()> {
         let mut page = Page::default();
         match self {
             Self::Text => text(&mut page),
@@ -50,8 +54,9 @@ pub struct Page(String);
 
 impl Page {
     pub fn add(&mut self, parts: &[(Style, &str)]) {
-        static IS_COLOURED: LazyLock<bool> =
-            LazyLock::new(|| anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never);
+        static IS_COLOURED: LazyLock<bool> = LazyLock::new(|| {
+            anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never
+        });
         for (style, text) in parts {
             let style = if *IS_COLOURED { *style } else { PLAIN };
             self.0 += &format!("{style}{}{style:#}", line(text));
@@ -73,7 +78,9 @@ impl Page {
 pub fn progress() -> ProgressBar {
     let style = ProgressStyle::with_template("{spinner} {msg} ({human_pos})")
         .unwrap_or_else(|_| ProgressStyle::default_spinner());
-    let spinner = ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear);
+    let spinner = ProgressBar::new_spinner()
+        .with_style(style)
+        .with_finish(ProgressFinish::AndClear);
     if !spinner.is_hidden() {
         spinner.enable_steady_tick(Duration::from_millis(150));
     }
@@ -89,7 +96,11 @@ pub fn warn(text: &str) {
 }
 
 pub fn fail(text: &str) {
-    let _ = writeln!(io::stderr(), "error: {}", Vec::from_iter(text.lines().map(line)).join("\n"));
+    let _ = writeln!(
+        io::stderr(),
+        "error: {}",
+        Vec::from_iter(text.lines().map(line)).join("\n")
+    );
 }
 
 /// Control characters, and those that reorder a line, are written as escapes.
@@ -97,7 +108,13 @@ pub fn line(text: &str) -> String {
     let is_unsafe =
         |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut safe = String::with_capacity(text.len());
-    text.chars().for_each(|c| if is_unsafe(c) { safe.extend(c.escape_default()) } else { safe.push(c) });
+    text.chars().for_each(|c| {
+        if is_unsafe(c) {
+            safe.extend(c.escape_default())
+        } else {
+            safe.push(c)
+        }
+    });
     safe
 }
 
@@ -112,14 +129,27 @@ pub fn print(text: &str) -> io::Result<()> {
 /// Columns as wide as their widest cell.
 pub fn table(rows: &[Vec<String>]) -> Vec<String> {
     let width = |column: usize| {
-        rows.iter().filter(|row| row.len() > column + 1).map(|row| row[column].chars().count()).max()
+        rows.iter()
+            .filter(|row| row.len() > column + 1)
+            .map(|row| row[column].chars().count())
+            .max()
     };
     let widths: Vec<usize> = (0..).map_while(width).collect();
     let padded = |(column, cell): (usize, &String)| {
-        format!("{cell:0$}  ", widths.get(column).copied().unwrap_or(0).min(300))
+        format!(
+            "{cell:0$}  ",
+            widths.get(column).copied().unwrap_or(0).min(300)
+        )
     };
     rows.iter()
-        .map(|row| row.iter().enumerate().map(padded).collect::<String>().trim_end().to_owned())
+        .map(|row| {
+            row.iter()
+                .enumerate()
+                .map(padded)
+                .collect::<String>()
+                .trim_end()
+                .to_owned()
+        })
         .collect()
 }
 

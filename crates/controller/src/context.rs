@@ -53,10 +53,18 @@ impl Context {
             spare_client: server.connection.fenced_client(Lane::Spare, &leadership),
             recorder: Recorder::new(server, &server.connection),
             health: server.health.clone(),
-            exempt: exempt.into_iter().chain([server.namespace.clone()]).collect(),
+            exempt: exempt
+                .into_iter()
+                .chain([server.namespace.clone()])
+                .collect(),
             working: Arc::default(),
-            reconciles: server.metrics.add("windlass_reconciles", "Reconciles, by controller and result"),
-            durations: server.metrics.durations("windlass_reconcile_duration_seconds", "Time to reconcile"),
+            reconciles: server.metrics.add(
+                "windlass_reconciles",
+                "Reconciles, by controller and result",
+            ),
+            durations: server
+                .metrics
+                .durations("windlass_reconcile_duration_seconds", "Time to reconcile"),
             leadership,
         }
     }
@@ -73,9 +81,21 @@ impl Context {
         reason: &'static str,
         note: String,
     ) {
-        let subject = Subject { api_version: API_VERSION, kind, key: key.clone(), uid: uid.into() };
+        let subject = Subject {
+            api_version: API_VERSION,
+            kind,
+            key: key.clone(),
+            uid: uid.into(),
+        };
         let source = "windlass-controller".into();
-        self.recorder.record(Event { subject, warning, reason, action: "Reconcile", note, source });
+        self.recorder.record(Event {
+            subject,
+            warning,
+            reason,
+            action: "Reconcile",
+            note,
+            source,
+        });
     }
 
     /// Counts and times one piece of work.
@@ -87,8 +107,12 @@ impl Context {
         let began = Instant::now();
         let outcome = work.await;
         let result = if outcome.is_ok() { "success" } else { "error" };
-        self.reconciles.get_or_create(&[("controller", controller), ("result", result)]).inc();
-        self.durations.get_or_create(&[("controller", controller)]).observe(began.elapsed().as_secs_f64());
+        self.reconciles
+            .get_or_create(&[("controller", controller), ("result", result)])
+            .inc();
+        self.durations
+            .get_or_create(&[("controller", controller)])
+            .observe(began.elapsed().as_secs_f64());
         outcome
     }
 

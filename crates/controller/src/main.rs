@@ -90,12 +90,16 @@ fn main() -> ExitCode {
     let args = Args::parse();
     // Two, so that a long audit never holds up the Lease or the probes.
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    windlass_service::run(args.flags.clone(), runtime.worker_threads(2), async |server| {
-        if args.release_nodes {
-            return node_pool::release_all(&server.connection.client(Lane::Normal)).await;
-        }
-        serve(args, server).await
-    })
+    windlass_service::run(
+        args.flags.clone(),
+        runtime.worker_threads(2),
+        async |server| {
+            if args.release_nodes {
+                return node_pool::release_all(&server.connection.client(Lane::Normal)).await;
+            }
+            serve(args, server).await
+        },
+    )
 }
 
 async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
@@ -107,17 +111,24 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
     let sources = Arc::new(sources.unwrap_or_default());
     let election = Election::start(
         &server,
-        args.leader_elect.then(|| Settings::new(&server.namespace, &args.lease_name, args.lease_duration)),
+        args.leader_elect
+            .then(|| Settings::new(&server.namespace, &args.lease_name, args.lease_duration)),
     );
     let context = Context::new(&server, election.leadership(), args.exempt_namespaces);
     let mut tasks = Tasks::default();
     tasks.spawn("events", context.recorder.clone().run(|| async {}));
     let is_on = |name| args.controllers.contains(&name);
     if is_on(Name::Rollout) {
-        tasks.spawn("rollout", rollout::start(context.clone(), Arc::clone(&sources)));
+        tasks.spawn(
+            "rollout",
+            rollout::start(context.clone(), Arc::clone(&sources)),
+        );
     }
     if is_on(Name::Autoscaler) {
-        tasks.spawn("autoscaler", autoscaler::start(&server, context.clone(), sources, args.autoscaler));
+        tasks.spawn(
+            "autoscaler",
+            autoscaler::start(&server, context.clone(), sources, args.autoscaler),
+        );
     }
     let mut pools = None;
     if is_on(Name::NodePool) {
@@ -132,7 +143,10 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
         tasks.spawn("sidecartemplate", sidecar_template::start(context.clone()));
     }
     if is_on(Name::NamespaceTemplate) {
-        tasks.spawn("namespacetemplate", namespace_template::start(context.clone()));
+        tasks.spawn(
+            "namespacetemplate",
+            namespace_template::start(context.clone()),
+        );
     }
     let drain = async {
         server.shutdown.cancelled().await;

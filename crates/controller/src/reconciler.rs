@@ -93,53 +93,79 @@ pub fn start<R: Reconciler>(
     others_loaded: Gate,
 ) -> impl Future<Output = ()> + Send {
     let (context, (name, kind, plural)) = (reconciler.context().clone(), R::NAMES);
-    let (resource, loaded) = (resource(API_VERSION, kind, plural), context.health.gate(plural));
+    let (resource, loaded) = (
+        resource(API_VERSION, kind, plural),
+        context.health.gate(plural),
+    );
     let mut writer = Writer::<Viewed<R::View>>::new(resource.clone());
     let store = writer.as_reader();
     let failures: Arc<Mutex<HashMap<Key, u32>>> = Arc::default();
-    let (stored, keeper, failed) = (store.clone(), Arc::clone(&reconciler), Arc::clone(&failures));
-    let own = Watch::new(&context.client, resource.clone()).events().filter_map(move |event| {
-        let keys = || HashSet::<Key>::from_iter(stored.state().iter().map(|own| own.key()));
-        let before = matches!(event, Event::InitDone).then(keys);
-        writer.apply_watcher_event(&event);
-        let gone = match &event {
-            Event::Delete(object) => HashSet::from([object.key()]),
-            _ => before.map(|before| &before - &keys()).unwrap_or_default(),
-        };
-        for key in &gone {
-            keeper.forget(key);
-            lock(&failed).remove(key);
-        }
-        std::future::ready(match event {
-            Event::Apply(object) => Some(Trigger::One(object.key())),
-            Event::InitDone => {
-                loaded.open();
-                Some(Trigger::All)
+    let (stored, keeper, failed) = (
+        store.clone(),
+        Arc::clone(&reconciler),
+        Arc::clone(&failures),
+    );
+    let own = Watch::new(&context.client, resource.clone())
+        .events()
+        .filter_map(move |event| {
+            let keys = || HashSet::<Key>::from_iter(stored.state().iter().map(|own| own.key()));
+            let before = matches!(event, Event::InitDone).then(keys);
+            writer.apply_watcher_event(&event);
+            let gone = match &event {
+                Event::Delete(object) => HashSet::from([object.key()]),
+                _ => before.map(|before| &before - &keys()).unwrap_or_default(),
+            };
+            for key in &gone {
+                keeper.forget(key);
+                lock(&failed).remove(key);
             }
-            _ => None,
-        })
-    });
-    let elected = stream::unfold((context.leadership.clone(), false), async |(mut leadership, led)| {
-        leadership.wait_until(!led).await;
-        Some((Trigger::All, (leadership, !led)))
-    });
+            std::future::ready(match event {
+                Event::Apply(object) => Some(Trigger::One(object.key())),
+                Event::InitDone => {
+                    loaded.open();
+                    Some(Trigger::All)
+                }
+                _ => None,
+            })
+        });
+    let elected = stream::unfold(
+        (context.leadership.clone(), false),
+        async |(mut leadership, led)| {
+            leadership.wait_until(!led).await;
+            Some((Trigger::All, (leadership, !led)))
+        },
+    );
     let (known, of_kind) = (store.clone(), resource.clone());
     let (calls, mut called) = mpsc::unbounded_channel();
     let called = stream::poll_fn(move |waker| called.poll_recv(waker));
-    let triggers = stream::select_all([own.boxed(), others.boxed(), elected.boxed(), called.boxed()])
-        .flat_map(move |trigger| {
-            let reference = |key: Key| match split_key(&key) {
-                ("", name) => ObjectRef::new_with(name, of_kind.clone()),
-                (namespace, name) => ObjectRef::new_with(name, of_kind.clone()).within(namespace),
-            };
-            stream::iter(match trigger {
-                Trigger::One(key) => vec![reference(key)],
-                Trigger::All => known.state().iter().map(|object| reference(object.key())).collect(),
-            })
-        });
+    let triggers =
+        stream::select_all([own.boxed(), others.boxed(), elected.boxed(), called.boxed()])
+            .flat_map(move |trigger| {
+                let reference = |key: Key| match split_key(&key) {
+                    ("", name) => ObjectRef::new_with(name, of_kind.clone()),
+                    (namespace, name) => {
+                        ObjectRef::new_with(name, of_kind.clone()).within(namespace)
+                    }
+                };
+                stream::iter(match trigger {
+                    Trigger::One(key) => vec![reference(key)],
+                    Trigger::All => known
+                        .state()
+                        .iter()
+                        .map(|object| reference(object.key()))
+                        .collect(),
+                })
+            });
 
-    let count = if R::CONCURRENCY == 0 { usize::MAX } else { R::CONCURRENCY.into() };
-    let places = Arc::new(Places { turns: Mutex::new(Turns::new(count)), calls });
+    let count = if R::CONCURRENCY == 0 {
+        usize::MAX
+    } else {
+        R::CONCURRENCY.into()
+    };
+    let places = Arc::new(Places {
+        turns: Mutex::new(Turns::new(count)),
+        calls,
+    });
     let offered = Arc::clone(&places);
     let reconcile = move |object: Arc<Viewed<R::View>>, failures: Arc<Mutex<HashMap<Key, u32>>>| {
         let reconciler = Arc::clone(&reconciler);
@@ -147,7 +173,9 @@ pub fn start<R: Reconciler>(
         let key = object.key();
         let place = offered.take(&key);
         async move {
-            let Some(_place) = place else { return Ok(Action::await_change()) };
+            let Some(_place) = place else {
+                return Ok(Action::await_change());
+            };
             let context = reconciler.context();
 
             let requeue = match &object.view {
@@ -158,7 +186,11 @@ pub fn start<R: Reconciler>(
                     let guarded = AssertUnwindSafe(reconciler.reconcile(&key, view)).catch_unwind();
                     let work = guarded.map(|outcome| {
                         outcome.unwrap_or_else(|_| {
-                            tracing::error!(kind, object = &*key, "a reconcile panicked; please report this");
+                            tracing::error!(
+                                kind,
+                                object = &*key,
+                                "a reconcile panicked; please report this"
+                            );
                             Ok(Some(LONGEST_BACKOFF))
                         })
                     });
@@ -173,19 +205,20 @@ pub fn start<R: Reconciler>(
             Ok::<_, Failed>(requeue.map_or_else(Action::await_change, Action::requeue))
         }
     };
-    let retry =
-        move |object: Arc<Viewed<R::View>>, error: &Failed, failures: Arc<Mutex<HashMap<Key, u32>>>| {
-            tracing::warn!(
-                kind,
-                object = &*object.key(),
-                error = error.to_string(),
-                "cannot reconcile, and will retry"
-            );
-            let mut failures = lock(&failures);
-            let count = failures.entry(object.key()).or_default();
-            *count = count.saturating_add(1);
-            Action::requeue(backoff(*count - 1, LONGEST_BACKOFF))
-        };
+    let retry = move |object: Arc<Viewed<R::View>>,
+                      error: &Failed,
+                      failures: Arc<Mutex<HashMap<Key, u32>>>| {
+        tracing::warn!(
+            kind,
+            object = &*object.key(),
+            error = error.to_string(),
+            "cannot reconcile, and will retry"
+        );
+        let mut failures = lock(&failures);
+        let count = failures.entry(object.key()).or_default();
+        *count = count.saturating_add(1);
+        Action::requeue(backoff(*count - 1, LONGEST_BACKOFF))
+    };
     Controller::for_stream_with(stream::pending(), store, resource)
         // Twice the places, so that objects can get in line while all are taken.
         .with_config(Config::default().concurrency(R::CONCURRENCY * 2))

@@ -33,7 +33,10 @@ impl Sources {
             let namespaces: Option<Vec<String>> =
                 typed(&source["namespaces"]).map_err(|error| error.under("namespaces"))?;
             let namespaces = namespaces.unwrap_or_default();
-            ensure!(!namespaces.is_empty(), "namespaces: list those that may query it, or [\"*\"] for all");
+            ensure!(
+                !namespaces.is_empty(),
+                "namespaces: list those that may query it, or [\"*\"] for all"
+            );
             source.unset("namespaces");
             let endpoint: Endpoint = typed(&source)?;
             endpoint.check().map(|()| (namespaces, endpoint))
@@ -45,20 +48,36 @@ impl Sources {
     }
 
     /// At least one value, and each a number.
-    pub async fn query(&self, source: &str, namespace: &str, query: &str) -> anyhow::Result<Vec<f64>> {
+    pub async fn query(
+        &self,
+        source: &str,
+        namespace: &str,
+        query: &str,
+    ) -> anyhow::Result<Vec<f64>> {
         let open = || {
-            self.0.iter().filter(|(_, (allowed, _))| allowed.iter().any(|pattern| glob(pattern, namespace)))
+            self.0
+                .iter()
+                .filter(|(_, (allowed, _))| allowed.iter().any(|pattern| glob(pattern, namespace)))
         };
         let Some((_, (_, endpoint))) = open().find(|(name, _)| *name == source) else {
-            let advice = open().next().map(|_| suggest(source, open().map(|(name, _)| name.as_str())));
+            let advice = open()
+                .next()
+                .map(|_| suggest(source, open().map(|(name, _)| name.as_str())));
             bail!(
                 "this namespace has no metric source {source:?}; {}",
-                advice.as_deref().unwrap_or("add it to the chart's metricSources")
+                advice
+                    .as_deref()
+                    .unwrap_or("add it to the chart's metricSources")
             );
         };
         let form = format!("query={}", utf8_percent_encode(query, NON_ALPHANUMERIC));
         let (status, answer) = endpoint
-            .call(Method::POST, "/api/v1/query", "application/x-www-form-urlencoded", form.into_bytes())
+            .call(
+                Method::POST,
+                "/api/v1/query",
+                "application/x-www-form-urlencoded",
+                form.into_bytes(),
+            )
             .await?;
         ensure!(
             status == 200 && answer["status"] == "success",
@@ -72,12 +91,26 @@ impl Sources {
         let result = &answer["data"]["result"];
         let pairs = match answer["data"]["resultType"].text() {
             "scalar" => vec![result],
-            "vector" => result.items().iter().map(|series| &series["value"]).collect(),
+            "vector" => result
+                .items()
+                .iter()
+                .map(|series| &series["value"])
+                .collect(),
             other => bail!("the query gives a {other}; make it an instant vector or a scalar"),
         };
         ensure!(!pairs.is_empty(), "the query has no result");
-        let number = |pair: &&Value| pair[1].text().parse().ok().filter(|own: &f64| !own.is_nan());
-        pairs.iter().map(number).collect::<Option<_>>().context("the query's result is not a number")
+        let number = |pair: &&Value| {
+            pair[1]
+                .text()
+                .parse()
+                .ok()
+                .filter(|own: &f64| !own.is_nan())
+        };
+        pairs
+            .iter()
+            .map(number)
+            .collect::<Option<_>>()
+            .context("the query's result is not a number")
     }
 }
 
@@ -91,8 +124,14 @@ mod tests {
     fn a_warning_makes_an_answer_partial_and_a_hint_does_not() {
         let hint = "PromQL info: metric might not be a counter";
 
-        assert_eq!(gap_in(&json!({"warnings": [hint, "store down"]})), Some("store down"));
+        assert_eq!(
+            gap_in(&json!({"warnings": [hint, "store down"]})),
+            Some("store down")
+        );
         assert!(gap_in(&json!({"isPartial": true})).is_some());
-        assert_eq!(gap_in(&json!({"warnings": [hint], "infos": ["fine"], "isPartial": false})), None);
+        assert_eq!(
+            gap_in(&json!({"warnings": [hint], "infos": ["fine"], "isPartial": false})),
+            None
+        );
     }
 }

@@ -59,7 +59,11 @@ impl Turns {
 
     /// As `give_back`, for a place that may be kept for an object that is gone.
     pub fn pass_on(&mut self, gone: &Key) -> Option<Key> {
-        if self.called.remove(gone) { self.give_back() } else { None }
+        if self.called.remove(gone) {
+            self.give_back()
+        } else {
+            None
+        }
     }
 
     fn next_in_line(&mut self) -> Option<Key> {
@@ -84,7 +88,11 @@ mod tests {
     fn a_namespace_with_a_backlog_delays_another_by_one_turn() {
         let mut turns = Turns::new(1);
         let greedy = Vec::from_iter((0..5000).map(|index| Key::from(format!("greedy/{index}"))));
-        let placed = greedy.iter().chain(&greedy[1..]).filter(|key| turns.take(key)).count();
+        let placed = greedy
+            .iter()
+            .chain(&greedy[1..])
+            .filter(|key| turns.take(key))
+            .count();
         assert_eq!(placed, 1);
         assert!(!turns.take(&"modest/a".into()));
 
@@ -94,14 +102,20 @@ mod tests {
             order.push(key);
         }
         assert_eq!(order.len(), 5000);
-        assert_eq!(order[..3], ["greedy/1".into(), "modest/a".into(), "greedy/2".into()]);
+        assert_eq!(
+            order[..3],
+            ["greedy/1".into(), "modest/a".into(), "greedy/2".into()]
+        );
     }
 
     #[test]
     fn the_place_of_an_object_that_is_gone_goes_to_the_next() {
         let mut turns = Turns::new(1);
         let [working, gone, next] = ["a/working", "a/gone", "a/next"].map(Key::from);
-        assert_eq!([&working, &gone, &next].map(|key| turns.take(key)), [true, false, false]);
+        assert_eq!(
+            [&working, &gone, &next].map(|key| turns.take(key)),
+            [true, false, false]
+        );
 
         assert_eq!(turns.pass_on(&gone), None);
         assert_eq!(turns.give_back().as_ref(), Some(&gone));

@@ -30,6 +30,9 @@ impl<const WIDTH: usize> Turnstiles<WIDTH> {
                 new
             })
         };
-        timeout(patience, turnstile.acquire_owned()).await.ok()?.ok()
+        timeout(patience, turnstile.acquire_owned())
+            .await
+            .ok()?
+            .ok()
     }
 }

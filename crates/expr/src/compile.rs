@@ -1,7 +1,9 @@
 //! From source to [`Program`]: every name, function and literal pattern is resolved here.
 
 use cel::{
-    common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, IdedExpr, LiteralValue, operators as op},
+    common::ast::{
+        CallExpr, ComprehensionExpr, EntryExpr, Expr, IdedExpr, LiteralValue, operators as op,
+    },
     parser::PrattParser,
 };
 use serde_json::Value;
@@ -21,15 +23,34 @@ const MAX_DEPTH: usize = 128;
 /// so a source longer than this is parsed on a stack of its own.
 const SHALLOW_BYTES: usize = 256;
 const DEEP_STACK: usize = 64 << 20;
-const TYPES: [&str; 11] =
-    ["bool", "bytes", "double", "int", "list", "map", "null_type", "optional_type", "string", "type", "uint"];
-const QUALIFIED_TYPES: [&str; 4] =
-    ["google.protobuf.Duration", "google.protobuf.Timestamp", "net.IP", "net.CIDR"];
+const TYPES: [&str; 11] = [
+    "bool",
+    "bytes",
+    "double",
+    "int",
+    "list",
+    "map",
+    "null_type",
+    "optional_type",
+    "string",
+    "type",
+    "uint",
+];
+const QUALIFIED_TYPES: [&str; 4] = [
+    "google.protobuf.Duration",
+    "google.protobuf.Timestamp",
+    "net.IP",
+    "net.CIDR",
+];
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CompileError {
     #[error("syntax error at line {line}, column {column}: {message}")]
-    Syntax { line: isize, column: isize, message: String },
+    Syntax {
+        line: isize,
+        column: isize,
+        message: String,
+    },
     #[error("{0}")]
     Invalid(String),
 }
@@ -50,13 +71,18 @@ pub struct Environment {
 impl Environment {
     /// An activation gives the globals' values in this order. There can be 32.
     pub fn new(globals: &'static [&'static str]) -> Self {
-        Self { globals, variables: Vec::new() }
+        Self {
+            globals,
+            variables: Vec::new(),
+        }
     }
 
     /// Adds a variable, which may read the earlier ones and is evaluated at most once, when read.
     pub fn define(&mut self, name: &str, source: &str) -> Result<()> {
         if self.variables.iter().any(|(known, _)| known == name) {
-            return invalid(format!("the variable {name:?} is defined twice; rename one"));
+            return invalid(format!(
+                "the variable {name:?} is defined twice; rename one"
+            ));
         }
         let program = self.compile(source)?;
         self.variables.push((name.to_owned(), program));
@@ -65,7 +91,9 @@ impl Environment {
 
     pub fn compile(&self, source: &str) -> Result<Program> {
         if source.len() > MAX_SOURCE_BYTES {
-            return invalid(format!("longer than {MAX_SOURCE_BYTES} bytes; split it into variables"));
+            return invalid(format!(
+                "longer than {MAX_SOURCE_BYTES} bytes; split it into variables"
+            ));
         }
         if source.len() <= SHALLOW_BYTES {
             return self.parse_and_lower(source);
@@ -76,27 +104,43 @@ impl Environment {
             let thread = roomy
                 .spawn_scoped(scope, || self.parse_and_lower(source))
                 .expect("the process cannot start a thread");
-            thread
-                .join()
-                .unwrap_or_else(|_| invalid("the parser failed on this expression; write it another way"))
+            thread.join().unwrap_or_else(|_| {
+                invalid("the parser failed on this expression; write it another way")
+            })
         })
     }
 
     fn parse_and_lower(&self, source: &str) -> Result<Program> {
-        let parser = PrattParser::new().enable_optional_syntax(true).enable_ident_escape_syntax(true);
-        let ast = parser.max_expression_node_count(MAX_NODES).parse(source).map_err(|failed| {
-            let first = failed.errors.into_iter().next();
-            let ((line, column), message) = first.map(|error| (error.pos, error.msg)).unwrap_or_default();
-            CompileError::Syntax {
-                line,
-                column,
-                message: message.trim_start_matches("Syntax error: ").to_owned(),
-            }
-        })?;
-        let mut lowering =
-            Lowering { environment: self, locals: Vec::new(), depth: 0, deepest: 0, globals: 0 };
+        let parser = PrattParser::new()
+            .enable_optional_syntax(true)
+            .enable_ident_escape_syntax(true);
+        let ast = parser
+            .max_expression_node_count(MAX_NODES)
+            .parse(source)
+            .map_err(|failed| {
+                let first = failed.errors.into_iter().next();
+                let ((line, column), message) = first
+                    .map(|error| (error.pos, error.msg))
+                    .unwrap_or_default();
+                CompileError::Syntax {
+                    line,
+                    column,
+                    message: message.trim_start_matches("Syntax error: ").to_owned(),
+                }
+            })?;
+        let mut lowering = Lowering {
+            environment: self,
+            locals: Vec::new(),
+            depth: 0,
+            deepest: 0,
+            globals: 0,
+        };
         let root = lowering.node(&ast)?;
-        Ok(Program { root, depth: lowering.deepest, globals: lowering.globals })
+        Ok(Program {
+            root,
+            depth: lowering.deepest,
+            globals: lowering.globals,
+        })
     }
 }
 
@@ -111,19 +155,29 @@ struct Lowering<'a> {
 fn dotted_name(ast: &IdedExpr, parts_left: usize) -> Option<String> {
     match &ast.expr {
         Expr::Ident(name) => Some(name.clone()),
-        Expr::Select(select) if !select.test => {
-            Some(format!("{}.{}", dotted_name(&select.operand, parts_left.checked_sub(1)?)?, select.field))
-        }
+        Expr::Select(select) if !select.test => Some(format!(
+            "{}.{}",
+            dotted_name(&select.operand, parts_left.checked_sub(1)?)?,
+            select.field
+        )),
         _ => None,
     }
 }
 
 fn literal_text(ast: &IdedExpr) -> Option<&str> {
-    if let Expr::Literal(LiteralValue::String(text)) = &ast.expr { Some(text.inner()) } else { None }
+    if let Expr::Literal(LiteralValue::String(text)) = &ast.expr {
+        Some(text.inner())
+    } else {
+        None
+    }
 }
 
 fn arguments(ast: &IdedExpr) -> &[IdedExpr] {
-    if let Expr::Call(call) = &ast.expr { &call.args } else { &[] }
+    if let Expr::Call(call) = &ast.expr {
+        &call.args
+    } else {
+        &[]
+    }
 }
 
 impl<'a> Lowering<'a> {
@@ -152,27 +206,39 @@ impl<'a> Lowering<'a> {
             Expr::Ident(name) => self.identifier(name),
             Expr::Select(select) => {
                 let name = dotted_name(ast, 2);
-                match QUALIFIED_TYPES.iter().find(|known| name.as_deref() == Some(known)) {
+                match QUALIFIED_TYPES
+                    .iter()
+                    .find(|known| name.as_deref() == Some(known))
+                {
                     Some(known) => Ok(Node::Type(known)),
-                    None if select.test => self.select(&select.operand, &select.field, Access::Presence),
+                    None if select.test => {
+                        self.select(&select.operand, &select.field, Access::Presence)
+                    }
                     None => self.select(&select.operand, &select.field, Access::Required),
                 }
             }
             Expr::List(list) => self.list(&list.elements, &list.optional_indices),
             Expr::Map(map) => {
                 let entry = |entry: &'a cel::common::ast::IdedEntryExpr| match &entry.expr {
-                    EntryExpr::MapEntry(entry) => {
-                        Ok((self.node(&entry.key)?, self.node(&entry.value)?, entry.optional))
-                    }
+                    EntryExpr::MapEntry(entry) => Ok((
+                        self.node(&entry.key)?,
+                        self.node(&entry.value)?,
+                        entry.optional,
+                    )),
                     EntryExpr::StructField(_) => invalid("a map's keys must be expressions"),
                 };
-                map.entries.iter().map(entry).collect::<Result<_>>().map(Node::Map)
+                map.entries
+                    .iter()
+                    .map(entry)
+                    .collect::<Result<_>>()
+                    .map(Node::Map)
             }
             Expr::Call(call) => self.call(call),
             Expr::Comprehension(expanded) => self.standard_macro(expanded),
-            Expr::Struct(object) => {
-                invalid(format!("{}{{...}} is not supported; use a map", object.type_name))
-            }
+            Expr::Struct(object) => invalid(format!(
+                "{}{{...}} is not supported; use a map",
+                object.type_name
+            )),
             Expr::Unspecified => invalid("the expression is empty"),
         };
         self.depth -= 1;
@@ -180,8 +246,14 @@ impl<'a> Lowering<'a> {
     }
 
     fn nodes<const N: usize>(&mut self, asts: [&'a IdedExpr; N]) -> Result<Box<[Node; N]>> {
-        let nodes: Vec<Node> = asts.into_iter().map(|ast| self.node(ast)).collect::<Result<_>>()?;
-        nodes.into_boxed_slice().try_into().or_else(|_| invalid("wrong number of operands"))
+        let nodes: Vec<Node> = asts
+            .into_iter()
+            .map(|ast| self.node(ast))
+            .collect::<Result<_>>()?;
+        nodes
+            .into_boxed_slice()
+            .try_into()
+            .or_else(|_| invalid("wrong number of operands"))
     }
 
     fn identifier(&mut self, name: &str) -> Result<Node> {
@@ -199,19 +271,28 @@ impl<'a> Lowering<'a> {
             )
         } else {
             let known = globals.iter().chain(&self.locals).copied();
-            invalid(format!("undeclared reference to {name:?}; {}", suggest(name, known)))
+            invalid(format!(
+                "undeclared reference to {name:?}; {}",
+                suggest(name, known)
+            ))
         }
     }
 
     fn select(&mut self, operand: &'a IdedExpr, field: &str, access: Access) -> Result<Node> {
         if !matches!(&operand.expr, Expr::Ident(name) if name == "variables" && !self.locals.contains(&"variables"))
         {
-            return Ok(Node::Select(Box::new(self.node(operand)?), field.into(), access));
+            return Ok(Node::Select(
+                Box::new(self.node(operand)?),
+                field.into(),
+                access,
+            ));
         }
         let variables = &self.environment.variables;
         let Some(index) = variables.iter().position(|(name, _)| name == field) else {
             let advice = suggest(field, variables.iter().map(|(name, _)| name.as_str()));
-            return invalid(format!("variables.{field} is not defined before this point; {advice}"));
+            return invalid(format!(
+                "variables.{field} is not defined before this point; {advice}"
+            ));
         };
         self.reach(self.depth + variables[index].1.depth)?;
         self.globals |= variables[index].1.globals;
@@ -224,7 +305,8 @@ impl<'a> Lowering<'a> {
 
     fn list(&mut self, items: &'a [IdedExpr], optional: &[usize]) -> Result<Node> {
         let lower = |(index, item)| Ok((self.node(item)?, optional.contains(&index)));
-        let items: Vec<(Node, bool)> = items.iter().enumerate().map(lower).collect::<Result<_>>()?;
+        let items: Vec<(Node, bool)> =
+            items.iter().enumerate().map(lower).collect::<Result<_>>()?;
         let constant = |item: &(Node, bool)| match item {
             (Node::Constant(value), false) => Some(value.clone()),
             _ => None,
@@ -244,27 +326,42 @@ impl<'a> Lowering<'a> {
         let target = call.target.as_deref();
         let namespace = target.and_then(|target| dotted_name(target, 0));
         let namespace = namespace.filter(|name| library::NAMESPACES.contains(&name.as_str()));
-        let qualified = namespace.as_ref().map(|namespace| format!("{namespace}.{name}"));
+        let qualified = namespace
+            .as_ref()
+            .map(|namespace| format!("{namespace}.{name}"));
         // A macro's variable may be called `ip` or `format`; a function of that full name still wins.
         let shadowed = namespace.is_some_and(|namespace| self.locals.contains(&namespace.as_str()));
-        let qualified = qualified.filter(|name| !shadowed || library::names().any(|known| known == name));
-        let (name, target) = qualified.as_deref().map_or((name, target), |name| (name, None));
+        let qualified =
+            qualified.filter(|name| !shadowed || library::names().any(|known| known == name));
+        let (name, target) = qualified
+            .as_deref()
+            .map_or((name, target), |name| (name, None));
         Ok(match (name, target, &call.args[..]) {
             (op::LOGICAL_AND, _, [left, right]) => Node::Logical(self.nodes([left, right])?, false),
             (op::LOGICAL_OR, _, [left, right]) => Node::Logical(self.nodes([left, right])?, true),
-            (op::CONDITIONAL, _, [test, yes, no]) => Node::Conditional(self.nodes([test, yes, no])?),
-            (op::INDEX, _, [operand, index]) => Node::Index(self.nodes([operand, index])?, Access::Required),
+            (op::CONDITIONAL, _, [test, yes, no]) => {
+                Node::Conditional(self.nodes([test, yes, no])?)
+            }
+            (op::INDEX, _, [operand, index]) => {
+                Node::Index(self.nodes([operand, index])?, Access::Required)
+            }
             (op::OPT_INDEX, _, [operand, index]) => {
                 Node::Index(self.nodes([operand, index])?, Access::Optional)
             }
-            (op::OPT_SELECT, _, [operand, field]) => {
-                self.select(operand, literal_text(field).unwrap_or_default(), Access::Optional)?
-            }
+            (op::OPT_SELECT, _, [operand, field]) => self.select(
+                operand,
+                literal_text(field).unwrap_or_default(),
+                Access::Optional,
+            )?,
             ("or" | "orValue", Some(first), [other]) => {
                 Node::Fallback(self.nodes([first, other])?, name == "orValue")
             }
-            ("cel.bind", None, [local, value, body]) => self.bind(local, value, body, Binding::Plain)?,
-            ("optMap", Some(value), [local, body]) => self.bind(local, value, body, Binding::OptMap)?,
+            ("cel.bind", None, [local, value, body]) => {
+                self.bind(local, value, body, Binding::Plain)?
+            }
+            ("optMap", Some(value), [local, body]) => {
+                self.bind(local, value, body, Binding::OptMap)?
+            }
             ("optFlatMap", Some(value), [local, body]) => {
                 self.bind(local, value, body, Binding::OptFlatMap)?
             }
@@ -274,16 +371,34 @@ impl<'a> Lowering<'a> {
             (_, Some(range), [first, second, filter @ .., body])
                 if let Some(kind) = pair_macro(name, filter.len()) =>
             {
-                self.repeat(kind, range, &[Self::local(first)?, Self::local(second)?], filter.first(), body)?
+                self.repeat(
+                    kind,
+                    range,
+                    &[Self::local(first)?, Self::local(second)?],
+                    filter.first(),
+                    body,
+                )?
             }
             _ => self.function(name, target, &call.args)?,
         })
     }
 
-    fn function(&mut self, name: &str, target: Option<&'a IdedExpr>, args: &'a [IdedExpr]) -> Result<Node> {
+    fn function(
+        &mut self,
+        name: &str,
+        target: Option<&'a IdedExpr>,
+        args: &'a [IdedExpr],
+    ) -> Result<Node> {
         let asts: Vec<&IdedExpr> = target.into_iter().chain(args).collect();
-        let mut nodes: Vec<Node> = asts.iter().map(|ast| self.node(ast)).collect::<Result<_>>()?;
-        let style = if target.is_some() { Style::Method } else { Style::Global };
+        let mut nodes: Vec<Node> = asts
+            .iter()
+            .map(|ast| self.node(ast))
+            .collect::<Result<_>>()?;
+        let style = if target.is_some() {
+            Style::Method
+        } else {
+            Style::Global
+        };
         let Some(function) = library::find(name, style, nodes.len()) else {
             return if library::names().any(|known| known == name) {
                 invalid(format!(
@@ -291,15 +406,25 @@ impl<'a> Lowering<'a> {
                 ))
             } else {
                 let advice = suggest(name, library::names());
-                let advice =
-                    if advice.len() < 80 { &advice } else { "use one from the Kubernetes CEL library" };
+                let advice = if advice.len() < 80 {
+                    &advice
+                } else {
+                    "use one from the Kubernetes CEL library"
+                };
                 invalid(format!("the function {name:?} is not supported; {advice}"))
             };
         };
-        match (Search::named(name), asts.get(1).and_then(|ast| literal_text(ast))) {
+        match (
+            Search::named(name),
+            asts.get(1).and_then(|ast| literal_text(ast)),
+        ) {
             (Some(search), Some(source)) => {
                 nodes.remove(1);
-                Ok(Node::Search(search, Box::new(pattern::compile(source).or_else(invalid)?), nodes))
+                Ok(Node::Search(
+                    search,
+                    Box::new(pattern::compile(source).or_else(invalid)?),
+                    nodes,
+                ))
             }
             _ => Ok(Node::Call(function, nodes)),
         }
@@ -327,7 +452,13 @@ impl<'a> Lowering<'a> {
         body: &'a IdedExpr,
         how: Binding,
     ) -> Result<Node> {
-        Ok(Node::Bind(Box::new([self.node(value)?, self.scoped(&[Self::local(local)?], body)?]), how))
+        Ok(Node::Bind(
+            Box::new([
+                self.node(value)?,
+                self.scoped(&[Self::local(local)?], body)?,
+            ]),
+            how,
+        ))
     }
 
     fn repeat(
@@ -342,7 +473,9 @@ impl<'a> Lowering<'a> {
             kind,
             range: self.node(range)?,
             pair: locals.len() == 2,
-            filter: filter.map(|filter| self.scoped(locals, filter)).transpose()?,
+            filter: filter
+                .map(|filter| self.scoped(locals, filter))
+                .transpose()?,
             body: self.scoped(locals, body)?,
         })))
     }
@@ -355,14 +488,22 @@ impl<'a> Lowering<'a> {
             _ => None,
         };
         let (kind, filter, body) = match (&fold.accu_init.expr, arguments(&fold.loop_step)) {
-            (Expr::Literal(LiteralValue::Boolean(start)), [_, test]) => {
-                (if **start { LoopKind::All } else { LoopKind::Exists }, None, Some(test))
-            }
+            (Expr::Literal(LiteralValue::Boolean(start)), [_, test]) => (
+                if **start {
+                    LoopKind::All
+                } else {
+                    LoopKind::Exists
+                },
+                None,
+                Some(test),
+            ),
             (Expr::Literal(_), [test, _, _]) => (LoopKind::ExistsOne, None, Some(test)),
             (_, [filter, step, _]) => (LoopKind::ToList, Some(filter), appended(step)),
             _ => (LoopKind::ToList, None, appended(&fold.loop_step)),
         };
-        let Some(body) = body else { return invalid("this macro is not supported") };
+        let Some(body) = body else {
+            return invalid("this macro is not supported");
+        };
         self.repeat(kind, &fold.iter_range, &[&fold.iter_var], filter, body)
     }
 }

@@ -24,7 +24,14 @@ pub struct Activation<'a> {
 impl<'a> Activation<'a> {
     pub fn new(environment: &'a Environment, globals: &'a [&'a Value]) -> Self {
         let variables = vec![None; environment.variables.len()];
-        Self { environment, globals, variables, locals: SmallVec::new(), meter: Meter { left: 0 }, spent: 0 }
+        Self {
+            environment,
+            globals,
+            variables,
+            locals: SmallVec::new(),
+            meter: Meter { left: 0 },
+            spent: 0,
+        }
     }
 
     /// `program` must come from this activation's environment.
@@ -52,11 +59,18 @@ impl<'a> Activation<'a> {
         self.meter.charge(1)?;
         match node {
             Node::Constant(value) => Ok(value.into()),
-            Node::Global(index) => Ok(self.globals.get(*index).map_or(Val::Null, |value| (*value).into())),
+            Node::Global(index) => Ok(self
+                .globals
+                .get(*index)
+                .map_or(Val::Null, |value| (*value).into())),
             Node::Local(distance) => Ok(self.locals[self.locals.len() - 1 - distance].clone()),
             Node::Select(operand, field, access) => match (self.node(operand)?, access) {
-                (Val::Map(Map::Json(map)), Access::Presence) => Ok(map.contains_key(&**field).into()),
-                (Val::Map(Map::Json(map)), Access::Required) if let Some(value) = map.get(&**field) => {
+                (Val::Map(Map::Json(map)), Access::Presence) => {
+                    Ok(map.contains_key(&**field).into())
+                }
+                (Val::Map(Map::Json(map)), Access::Required)
+                    if let Some(value) = map.get(&**field) =>
+                {
                     Ok(value.into())
                 }
                 (operand, _) => look_up(&operand, &Val::from(&**field), *access),
@@ -85,7 +99,10 @@ impl<'a> Activation<'a> {
     fn rare(&mut self, node: &'a Node) -> Result<Val<'a>> {
         match node {
             Node::Uint(number) => Ok(Val::Uint(*number)),
-            Node::Bytes(bytes) => self.meter.charge_bytes(bytes.len()).map(|()| Val::Bytes((**bytes).into())),
+            Node::Bytes(bytes) => self
+                .meter
+                .charge_bytes(bytes.len())
+                .map(|()| Val::Bytes((**bytes).into())),
             Node::Type(name) => Ok(Val::Type(name)),
             Node::Variable(index) => match &self.variables[*index] {
                 Some(known) => known.clone(),
@@ -102,9 +119,10 @@ impl<'a> Activation<'a> {
                     look_up(&operand, &key, *access)
                 }
             },
-            Node::List(items) => {
-                items.iter().filter_map(|(item, maybe)| self.item(item, *maybe).transpose()).collect()
-            }
+            Node::List(items) => items
+                .iter()
+                .filter_map(|(item, maybe)| self.item(item, *maybe).transpose())
+                .collect(),
             Node::Map(pairs) => {
                 let mut entries = Entries::new();
                 for (key, value, maybe) in pairs {
@@ -117,9 +135,9 @@ impl<'a> Activation<'a> {
                 let branch = if self.node(&parts[0])?.bool()? { 1 } else { 2 };
                 self.node(&parts[branch])
             }
-            Node::Search(search, regex, args) => {
-                self.call(args, |meter, args| search.run(meter, regex, &args[0], args.get(1)))
-            }
+            Node::Search(search, regex, args) => self.call(args, |meter, args| {
+                search.run(meter, regex, &args[0], args.get(1))
+            }),
             Node::Fallback(operands, unwrap) => match self.node(&operands[0])? {
                 Val::Optional(None) => self.node(&operands[1]),
                 Val::Optional(Some(value)) if *unwrap => Ok((*value).clone()),
@@ -128,12 +146,22 @@ impl<'a> Activation<'a> {
             },
             Node::Bind(parts, binding) => {
                 let value = self.node(&parts[0])?;
-                let value = if *binding == Binding::Plain { Some(value) } else { value.inner()? };
-                let Some(value) = value else { return Ok(Val::Optional(None)) };
+                let value = if *binding == Binding::Plain {
+                    Some(value)
+                } else {
+                    value.inner()?
+                };
+                let Some(value) = value else {
+                    return Ok(Val::Optional(None));
+                };
                 self.locals.push(value);
                 let outcome = self.node(&parts[1]);
                 self.locals.pop();
-                if *binding == Binding::OptMap { Ok(Val::optional(Some(outcome?))) } else { outcome }
+                if *binding == Binding::OptMap {
+                    Ok(Val::optional(Some(outcome?)))
+                } else {
+                    outcome
+                }
             }
             common => self.node(common),
         }
@@ -141,7 +169,11 @@ impl<'a> Activation<'a> {
 
     fn item(&mut self, node: &'a Node, optional: bool) -> Result<Option<Val<'a>>> {
         let value = self.node(node)?;
-        if optional { value.inner() } else { Ok(Some(value)) }
+        if optional {
+            value.inner()
+        } else {
+            Ok(Some(value))
+        }
     }
 
     fn call(
@@ -158,7 +190,12 @@ impl<'a> Activation<'a> {
 
     /// Whether `test` has the value that settles a logical operator or a quantifier. Its error is
     /// kept in `outcome`, to count only if nothing settles it.
-    fn decides(&mut self, test: &'a Node, decides: bool, outcome: &mut Result<Val<'a>>) -> Result<bool> {
+    fn decides(
+        &mut self,
+        test: &'a Node,
+        decides: bool,
+        outcome: &mut Result<Val<'a>>,
+    ) -> Result<bool> {
         match self.node(test).and_then(|value| value.bool()) {
             Ok(value) => return Ok(value == decides),
             Err(Error::Budget) => return Err(Error::Budget),
@@ -179,7 +216,10 @@ impl<'a> Activation<'a> {
         let mut visit = |first: Val<'a>, second: Option<Val<'a>>| -> Result<bool> {
             self.locals.push(first);
             self.locals.extend(second);
-            let wanted = repeat.filter.as_ref().map_or(Ok(true), |filter| self.node(filter)?.bool());
+            let wanted = repeat
+                .filter
+                .as_ref()
+                .map_or(Ok(true), |filter| self.node(filter)?.bool());
             let done = wanted.and_then(|wanted| if wanted { step(self, base) } else { Ok(false) });
             self.locals.truncate(base);
             done
@@ -187,7 +227,11 @@ impl<'a> Activation<'a> {
         match &range {
             Val::List(list) => {
                 for (item, index) in list.iter().zip(0..) {
-                    if if repeat.pair { visit(Val::Int(index), Some(item))? } else { visit(item, None)? } {
+                    if if repeat.pair {
+                        visit(Val::Int(index), Some(item))?
+                    } else {
+                        visit(item, None)?
+                    } {
                         break;
                     }
                 }
@@ -200,7 +244,10 @@ impl<'a> Activation<'a> {
                 }
             }
             other => {
-                return Err(failure(format_args!("cannot loop over a value of type {}", other.type_name())));
+                return Err(failure(format_args!(
+                    "cannot loop over a value of type {}",
+                    other.type_name()
+                )));
             }
         }
         Ok(())
@@ -229,7 +276,11 @@ impl<'a> Activation<'a> {
 }
 
 /// Builds a loop's result from each body's value and first variable.
-fn gather<'a>(meter: &mut Meter, kind: LoopKind, results: Vec<(Val<'a>, Val<'a>)>) -> Result<Val<'a>> {
+fn gather<'a>(
+    meter: &mut Meter,
+    kind: LoopKind,
+    results: Vec<(Val<'a>, Val<'a>)>,
+) -> Result<Val<'a>> {
     let mut entries = Entries::new();
     let mut insert = |key: Key<'a>, value| match entries.insert(key, value) {
         Some(_) => Err(failure("insert failed: the key already exists")),
@@ -237,17 +288,24 @@ fn gather<'a>(meter: &mut Meter, kind: LoopKind, results: Vec<(Val<'a>, Val<'a>)
     };
     match kind {
         LoopKind::ExistsOne => {
-            let count =
-                results.iter().map(|(test, _)| test.bool().map(usize::from)).sum::<Result<usize>>()?;
+            let count = results
+                .iter()
+                .map(|(test, _)| test.bool().map(usize::from))
+                .sum::<Result<usize>>()?;
             return Ok((count == 1).into());
         }
         LoopKind::SortBy => return sort_by_keys(meter, results),
-        LoopKind::ToMap => results.into_iter().try_for_each(|(value, key)| insert(key.key()?, value))?,
+        LoopKind::ToMap => results
+            .into_iter()
+            .try_for_each(|(value, key)| insert(key.key()?, value))?,
         LoopKind::ToEntries => {
             for (map, _) in results {
                 meter.charge(map.weight())?;
-                let Val::Map(map) = map else { return no_overload() };
-                map.iter().try_for_each(|(key, value)| insert(key.key()?, value))?;
+                let Val::Map(map) = map else {
+                    return no_overload();
+                };
+                map.iter()
+                    .try_for_each(|(key, value)| insert(key.key()?, value))?;
             }
         }
         LoopKind::ToList | LoopKind::All | LoopKind::Exists => {
@@ -261,21 +319,38 @@ fn look_up<'a>(operand: &Val<'a>, key: &Val<'a>, access: Access) -> Result<Val<'
     let found = match operand {
         // Once a chain is optional, so is the rest of it.
         Val::Optional(inner) => {
-            let access = if access == Access::Presence { access } else { Access::Optional };
+            let access = if access == Access::Presence {
+                access
+            } else {
+                Access::Optional
+            };
             return look_up(inner.as_deref().unwrap_or(&Val::Null), key, access);
         }
         Val::Map(map) => map.get(key),
         Val::List(list) => match key.key()? {
-            Key::Integer(index) => usize::try_from(index).ok().and_then(|index| list.get(index)),
-            _ => return Err(failure(format_args!("unsupported index type {} in list", key.type_name()))),
+            Key::Integer(index) => usize::try_from(index)
+                .ok()
+                .and_then(|index| list.get(index)),
+            _ => {
+                return Err(failure(format_args!(
+                    "unsupported index type {} in list",
+                    key.type_name()
+                )));
+            }
         },
         _ => None,
     };
     match (access, key) {
         (Access::Presence, _) => Ok(found.is_some().into()),
         (Access::Optional, _) => Ok(Val::optional(found)),
-        (_, Val::Int(index)) => found.ok_or_else(|| failure(format_args!("index out of bounds: {index}"))),
-        _ => found
-            .ok_or_else(|| failure(format_args!("no such key: {}", key.as_str().unwrap_or(key.type_name())))),
+        (_, Val::Int(index)) => {
+            found.ok_or_else(|| failure(format_args!("index out of bounds: {index}")))
+        }
+        _ => found.ok_or_else(|| {
+            failure(format_args!(
+                "no such key: {}",
+                key.as_str().unwrap_or(key.type_name())
+            ))
+        }),
     }
 }

@@ -46,7 +46,12 @@ impl Operator {
         })
     }
 
-    pub(crate) fn apply<'a>(self, meter: &mut Meter, left: &Val<'a>, right: &Val<'a>) -> Result<Val<'a>> {
+    pub(crate) fn apply<'a>(
+        self,
+        meter: &mut Meter,
+        left: &Val<'a>,
+        right: &Val<'a>,
+    ) -> Result<Val<'a>> {
         Ok(Val::Bool(match self {
             Self::Equal => equal(meter, left, right)?,
             Self::NotEqual => !equal(meter, left, right)?,
@@ -56,7 +61,9 @@ impl Operator {
             Self::GreaterOrEqual => compare(meter, left, right)?.is_ge(),
             Self::In => match right {
                 Val::List(list) => contains(meter, list, left)?,
-                Val::Map(map) => meter.charge(left.weight()).map(|()| map.get(left).is_some())?,
+                Val::Map(map) => meter
+                    .charge(left.weight())
+                    .map(|()| map.get(left).is_some())?,
                 _ => return no_overload(),
             },
             _ => return self.arithmetic(meter, left, right),
@@ -67,13 +74,18 @@ impl Operator {
         meter.charge(left.weight() + right.weight())?;
         let overflow = || failure("integer overflow");
         let narrow = |number: i128| i64::try_from(number).map_err(|_| overflow());
-        let shift =
-            |time: &DateTime, nanos: i128| time::shifted(*time, SignedDuration::from_nanos(narrow(nanos)?));
+        let shift = |time: &DateTime, nanos: i128| {
+            time::shifted(*time, SignedDuration::from_nanos(narrow(nanos)?))
+        };
         Ok(match (left, self, right) {
-            (Val::Int(a), _, Val::Int(b)) => Val::Int(narrow(self.integers((*a).into(), (*b).into())?)?),
-            (Val::Uint(a), _, Val::Uint(b)) => {
-                Val::Uint(self.integers((*a).into(), (*b).into())?.try_into().map_err(|_| overflow())?)
+            (Val::Int(a), _, Val::Int(b)) => {
+                Val::Int(narrow(self.integers((*a).into(), (*b).into())?)?)
             }
+            (Val::Uint(a), _, Val::Uint(b)) => Val::Uint(
+                self.integers((*a).into(), (*b).into())?
+                    .try_into()
+                    .map_err(|_| overflow())?,
+            ),
             (Val::Double(a), Self::Add, Val::Double(b)) => Val::Double(a + b),
             (Val::Double(a), Self::Subtract, Val::Double(b)) => Val::Double(a - b),
             (Val::Double(a), Self::Multiply, Val::Double(b)) => Val::Double(a * b),
@@ -86,8 +98,12 @@ impl Operator {
                 Val::Duration(narrow(self.integers((*a).into(), (*b).into())?)?)
             }
             (Val::Timestamp(time), Self::Add, Val::Duration(nanos))
-            | (Val::Duration(nanos), Self::Add, Val::Timestamp(time)) => shift(time, (*nanos).into())?,
-            (Val::Timestamp(time), Self::Subtract, Val::Duration(nanos)) => shift(time, -i128::from(*nanos))?,
+            | (Val::Duration(nanos), Self::Add, Val::Timestamp(time)) => {
+                shift(time, (*nanos).into())?
+            }
+            (Val::Timestamp(time), Self::Subtract, Val::Duration(nanos)) => {
+                shift(time, -i128::from(*nanos))?
+            }
             (Val::Timestamp(a), Self::Subtract, Val::Timestamp(b)) => {
                 Val::Duration(narrow(a.duration_since(*b).as_nanos())?)
             }

@@ -12,12 +12,22 @@ pub fn compile(source: &str) -> Result<Regex, String> {
 
 pub(crate) fn describe(source: &str, error: &regex::Error) -> String {
     let report = error.to_string();
-    let cause = report.lines().last().unwrap_or_default().trim_start_matches("error: ");
-    format!("invalid regular expression {:?}: {cause}", &source[..source.floor_char_boundary(128)])
+    let cause = report
+        .lines()
+        .last()
+        .unwrap_or_default()
+        .trim_start_matches("error: ");
+    format!(
+        "invalid regular expression {:?}: {cause}",
+        &source[..source.floor_char_boundary(128)]
+    )
 }
 
 pub(crate) fn build(source: &str, limit: usize) -> Result<Regex, regex::Error> {
-    RegexBuilder::new(&translate(source)).size_limit(limit).octal(true).build()
+    RegexBuilder::new(&translate(source))
+        .size_limit(limit)
+        .octal(true)
+        .build()
 }
 
 /// In Go the Perl classes are ASCII, classes neither nest nor have set operators, `\Q...\E` quotes,
@@ -37,7 +47,8 @@ fn translate(source: &str) -> String {
                 class_start = Some(out.len());
             }
             ('[', Some(_))
-                if let Some((name, after)) = rest.strip_prefix(':').and_then(|r| r.split_once(":]")) =>
+                if let Some((name, after)) =
+                    rest.strip_prefix(':').and_then(|r| r.split_once(":]")) =>
             {
                 out.extend(["[:", name, ":]"]);
                 rest = after;
@@ -57,7 +68,9 @@ fn translate(source: &str) -> String {
 
 fn starts_repetition(rest: &str) -> bool {
     rest.starts_with(|c: char| c.is_ascii_digit())
-        && rest.trim_start_matches(|c: char| c.is_ascii_digit() || c == ',').starts_with('}')
+        && rest
+            .trim_start_matches(|c: char| c.is_ascii_digit() || c == ',')
+            .starts_with('}')
 }
 
 /// Translates what follows a backslash, and returns the rest.

@@ -25,7 +25,10 @@ impl Program {
 impl Environment {
     /// As [`Program::reach`], for all of its variables.
     pub fn reach(&self, global: usize) -> Vec<Path> {
-        self.variables.iter().flat_map(|(_, program)| program.reach(global)).collect()
+        self.variables
+            .iter()
+            .flat_map(|(_, program)| program.reach(global))
+            .collect()
     }
 }
 
@@ -54,8 +57,14 @@ fn children(node: &Node) -> Vec<&Node> {
         | Node::Bind(pair, _) => pair.iter().collect(),
         Node::Conditional(parts) => parts.iter().collect(),
         Node::List(items) => items.iter().map(|(item, _)| item).collect(),
-        Node::Map(entries) => entries.iter().flat_map(|(key, value, _)| [key, value]).collect(),
+        Node::Map(entries) => entries
+            .iter()
+            .flat_map(|(key, value, _)| [key, value])
+            .collect(),
         Node::Call(_, args) | Node::Search(_, _, args) => args.iter().collect(),
-        Node::Loop(own) => [&own.range, &own.body].into_iter().chain(&own.filter).collect(),
+        Node::Loop(own) => [&own.range, &own.body]
+            .into_iter()
+            .chain(&own.filter)
+            .collect(),
     }
 }

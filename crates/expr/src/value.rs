@@ -142,11 +142,16 @@ impl<'a> Map<'a> {
             Self::Json(map) => (Some(*map), None),
             Self::Built(map) => (None, Some(&**map)),
         };
-        let json = json.into_iter().flatten().map(|(key, value)| (key.as_str().into(), value.into()));
+        let json = json
+            .into_iter()
+            .flatten()
+            .map(|(key, value)| (key.as_str().into(), value.into()));
         json.chain(built.into_iter().flatten().map(|(key, value)| {
             let key = match key {
                 Key::Bool(flag) => Val::Bool(*flag),
-                Key::Integer(number) => i64::try_from(*number).map_or(Val::Uint(*number as u64), Val::Int),
+                Key::Integer(number) => {
+                    i64::try_from(*number).map_or(Val::Uint(*number as u64), Val::Int)
+                }
                 Key::Text(text) => Val::Text(text.clone()),
             };
             (key, value.clone())
@@ -156,11 +161,19 @@ impl<'a> Map<'a> {
 
 impl<'a> Val<'a> {
     pub fn as_bool(&self) -> Option<bool> {
-        if let Self::Bool(flag) = self { Some(*flag) } else { None }
+        if let Self::Bool(flag) = self {
+            Some(*flag)
+        } else {
+            None
+        }
     }
 
     pub fn as_str(&self) -> Option<&str> {
-        if let Self::Text(text) = self { Some(text) } else { None }
+        if let Self::Text(text) = self {
+            Some(text)
+        } else {
+            None
+        }
     }
 
     pub fn type_name(&self) -> &'static str {
@@ -198,7 +211,11 @@ impl<'a> Val<'a> {
     }
 
     pub(crate) fn int(&self) -> Result<i64> {
-        if let Self::Int(number) = self { Ok(*number) } else { no_overload() }
+        if let Self::Int(number) = self {
+            Ok(*number)
+        } else {
+            no_overload()
+        }
     }
 
     pub(crate) fn bool(&self) -> Result<bool> {
@@ -206,15 +223,27 @@ impl<'a> Val<'a> {
     }
 
     pub(crate) fn list(&self) -> Result<&List<'a>> {
-        if let Self::List(list) = self { Ok(list) } else { no_overload() }
+        if let Self::List(list) = self {
+            Ok(list)
+        } else {
+            no_overload()
+        }
     }
 
     pub(crate) fn opaque(&self) -> Result<&Opaque> {
-        if let Self::Opaque(opaque) = self { Ok(opaque) } else { no_overload() }
+        if let Self::Opaque(opaque) = self {
+            Ok(opaque)
+        } else {
+            no_overload()
+        }
     }
 
     pub(crate) fn inner(&self) -> Result<Option<Self>> {
-        if let Self::Optional(inner) = self { Ok(inner.as_deref().cloned()) } else { no_overload() }
+        if let Self::Optional(inner) = self {
+            Ok(inner.as_deref().cloned())
+        } else {
+            no_overload()
+        }
     }
 
     pub(crate) fn key(&self) -> Result<Key<'a>> {
@@ -246,9 +275,10 @@ impl<'a> From<&'a Value> for Val<'a> {
         match value {
             Value::Null => Self::Null,
             Value::Bool(flag) => Self::Bool(*flag),
-            Value::Number(number) => {
-                number.as_i64().map_or_else(|| Self::Double(number.as_f64().unwrap_or(f64::NAN)), Self::Int)
-            }
+            Value::Number(number) => number.as_i64().map_or_else(
+                || Self::Double(number.as_f64().unwrap_or(f64::NAN)),
+                Self::Int,
+            ),
             Value::String(text) => Self::Text(Text::Borrowed(text)),
             Value::Array(items) => Self::List(List::Json(items)),
             Value::Object(map) => Self::Map(Map::Json(map)),
@@ -294,6 +324,8 @@ impl<'a> From<Entries<'a>> for Val<'a> {
 
 impl<'a, T: Into<Val<'a>>> FromIterator<T> for Val<'a> {
     fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
-        Self::List(List::Built(Rc::new(items.into_iter().map(Into::into).collect())))
+        Self::List(List::Built(Rc::new(
+            items.into_iter().map(Into::into).collect(),
+        )))
     }
 }

@@ -6,7 +6,9 @@ use windlass_expr::{Activation, CompileError, Environment, Error};
 
 fn eval_in(environment: &Environment, source: &str, object: &Value) -> Result<Option<bool>, Error> {
     let program = environment.compile(source).unwrap();
-    Activation::new(environment, &[object]).eval(&program).map(|value| value.as_bool())
+    Activation::new(environment, &[object])
+        .eval(&program)
+        .map(|value| value.as_bool())
 }
 
 fn eval(source: &str, object: &Value) -> Result<Option<bool>, Error> {
@@ -14,47 +16,84 @@ fn eval(source: &str, object: &Value) -> Result<Option<bool>, Error> {
 }
 
 fn refusal(source: &str) -> String {
-    Environment::new(&["object"]).compile(source).unwrap_err().to_string()
+    Environment::new(&["object"])
+        .compile(source)
+        .unwrap_err()
+        .to_string()
 }
 
 #[test]
 fn a_syntax_error_has_its_position() {
-    let error = Environment::new(&["object"]).compile("object.a &&\n  object.b ==)").unwrap_err();
-    assert!(matches!(error, CompileError::Syntax { line: 2, column: 14, .. }), "{error}");
+    let error = Environment::new(&["object"])
+        .compile("object.a &&\n  object.b ==)")
+        .unwrap_err();
+    assert!(
+        matches!(
+            error,
+            CompileError::Syntax {
+                line: 2,
+                column: 14,
+                ..
+            }
+        ),
+        "{error}"
+    );
 }
 
 #[test]
 fn what_is_unsupported_is_refused_by_name() {
     for (source, expected) in [
-        ("authorizer.group('').resource('pods').check('get').allowed()", "authorizer is not supported"),
+        (
+            "authorizer.group('').resource('pods').check('get').allowed()",
+            "authorizer is not supported",
+        ),
         ("objet.spec", "did you mean \"object\""),
         ("object.name.startWith('a')", "did you mean \"startsWith\""),
-        ("math.greatest(1, 2) == 2", "\"math.greatest\" is not supported"),
+        (
+            "math.greatest(1, 2) == 2",
+            "\"math.greatest\" is not supported",
+        ),
         ("object.name.contains()", "no overload of \"contains\""),
         ("variables.missing", "variables.missing is not defined"),
-        ("object.name.matches('(')", "invalid regular expression \"(\""),
+        (
+            "object.name.matches('(')",
+            "invalid regular expression \"(\"",
+        ),
     ] {
-        assert!(refusal(source).contains(expected), "{source}: {}", refusal(source));
+        assert!(
+            refusal(source).contains(expected),
+            "{source}: {}",
+            refusal(source)
+        );
     }
 }
 
 #[test]
 fn huge_and_deep_expressions_are_refused() {
-    for source in
-        ["(".repeat(50_000), "1+".repeat(40_000) + "1", "1+".repeat(2000) + "1", "!".repeat(200_000)]
-    {
+    for source in [
+        "(".repeat(50_000),
+        "1+".repeat(40_000) + "1",
+        "1+".repeat(2000) + "1",
+        "!".repeat(200_000),
+    ] {
         assert!(!refusal(&source).is_empty());
     }
     assert!(!refusal(&format!("object{}", ".a".repeat(4000))).is_empty());
-    assert_eq!(eval(&("1+".repeat(120) + "1 == 121"), &Value::Null), Ok(Some(true)));
+    assert_eq!(
+        eval(&("1+".repeat(120) + "1 == 121"), &Value::Null),
+        Ok(Some(true))
+    );
 }
 
 #[test]
 fn a_chain_of_variables_counts_towards_the_depth() {
     let mut environment = Environment::new(&[]);
     environment.define("v0", "1").unwrap();
-    let refused = (1..1000)
-        .find(|n| environment.define(&format!("v{n}"), &format!("variables.v{} + 1", n - 1)).is_err());
+    let refused = (1..1000).find(|n| {
+        environment
+            .define(&format!("v{n}"), &format!("variables.v{} + 1", n - 1))
+            .is_err()
+    });
     assert_eq!(refused, Some(64));
 }
 
@@ -81,9 +120,14 @@ fn no_operator_or_function_gets_round_the_budget() {
 fn a_variable_is_evaluated_only_when_read_and_only_once() {
     let mut environment = Environment::new(&["object"]);
     environment.define("broken", "object.missing").unwrap();
-    environment.define("costly", "object.all(a, a >= 0)").unwrap();
+    environment
+        .define("costly", "object.all(a, a >= 0)")
+        .unwrap();
     let object = json!((0..2000).collect::<Vec<_>>());
-    assert_eq!(eval_in(&environment, "object.all(a, variables.costly)", &object), Ok(Some(true)));
+    assert_eq!(
+        eval_in(&environment, "object.all(a, variables.costly)", &object),
+        Ok(Some(true))
+    );
 }
 
 #[test]

@@ -54,7 +54,11 @@ pub(crate) struct Cycle {
 
 impl Cycle {
     pub fn new(seed: u64) -> Self {
-        Self { memos: FxHashMap::default(), cycles: 0, random: fastrand::Rng::with_seed(seed) }
+        Self {
+            memos: FxHashMap::default(),
+            cycles: 0,
+            random: fastrand::Rng::with_seed(seed),
+        }
     }
 
     /// `is_leaving` says whether a placed pod is being evicted by a scheduler.
@@ -65,8 +69,8 @@ impl Cycle {
         cluster: &Cluster,
         is_leaving: impl Fn(&Pod) -> bool,
     ) -> Verdict {
-        let preemption =
-            Enabled::find::<DefaultPreemption>(&profile.post_filters).filter(|_| cluster.nodes.count() > 0);
+        let preemption = Enabled::find::<DefaultPreemption>(&profile.post_filters)
+            .filter(|_| cluster.nodes.count() > 0);
         let filters = match Filters::prepare(profile, pod, cluster) {
             Ok(filters) => filters,
             Err(refusal) => {
@@ -80,20 +84,29 @@ impl Cycle {
                 return Verdict::FitsNowhere(diagnosis, Preemption::None);
             }
         };
-        let nominated = cluster.nomination(&pod.key).and_then(|name| cluster.nodes.id(name));
+        let nominated = cluster
+            .nomination(&pod.key)
+            .and_then(|name| cluster.nodes.id(name));
         let nominated = nominated.filter(|node| cluster.nodes.get(*node).is_some());
         let objection = nominated.and_then(|node| filters.check(node, &[]));
-        if let Some(node) =
-            nominated.filter(|_| objection.is_none()).or_else(|| self.best(profile, &filters, None))
+        if let Some(node) = nominated
+            .filter(|_| objection.is_none())
+            .or_else(|| self.best(profile, &filters, None))
         {
             return Verdict::Fits(node);
         }
         let mut diagnosis = Diagnosis::of(&filters, profile);
-        let Some(preemption) = preemption else { return Verdict::FitsNowhere(diagnosis, Preemption::None) };
-        let clearing = nominated.filter(|_| objection.is_some_and(|(_, rejection)| rejection.curable));
+        let Some(preemption) = preemption else {
+            return Verdict::FitsNowhere(diagnosis, Preemption::None);
+        };
+        let clearing =
+            nominated.filter(|_| objection.is_some_and(|(_, rejection)| rejection.curable));
         let is_victim = |other: &Arc<Pod>| other.priority < pod.priority && is_leaving(other);
         let (why, outcome) = if pod.needs.never_preempts {
-            (Some("not eligible due to preemptionPolicy=Never.".to_owned()), Preemption::None)
+            (
+                Some("not eligible due to preemptionPolicy=Never.".to_owned()),
+                Preemption::None,
+            )
         } else if clearing.is_some_and(|node| cluster.nodes.pods(node).iter().any(is_victim)) {
             (
                 Some("not eligible due to a terminating pod on the nominated node.".to_owned()),
@@ -154,9 +167,14 @@ impl Cycle {
             return nodes.first().copied();
         }
         let mut totals: Vec<i64> = nodes.iter().map(|node| local[*node]).collect();
-        for own in profile.scores.iter().filter(|own| !own.plugin.scores_locally()) {
+        for own in profile
+            .scores
+            .iter()
+            .filter(|own| !own.plugin.scores_locally())
+        {
             // A score that is the same everywhere decides nothing.
-            if let scores @ Scores::Each(_) = own.plugin.score(filters.pod, filters.cluster, &nodes) {
+            if let scores @ Scores::Each(_) = own.plugin.score(filters.pod, filters.cluster, &nodes)
+            {
                 scores.add_to(&mut totals, own.weight);
             }
         }
@@ -177,19 +195,32 @@ impl Cycle {
             self.memos.retain(|_, memo| Some(memo.used) != oldest);
         }
         let shape = || Some((Arc::clone(&pod.needs), Arc::clone(&pod.footprint)));
-        let memo = self.memos.entry(key).or_insert_with(|| Memo { _shape: shape(), ..Memo::default() });
+        let memo = self.memos.entry(key).or_insert_with(|| Memo {
+            _shape: shape(),
+            ..Memo::default()
+        });
         self.cycles += 1;
         memo.used = self.cycles;
         memo.totals.resize(cluster.nodes.slots(), REJECTED);
-        let mut nodes = cluster.changed_since(std::mem::replace(&mut memo.version, cluster.version()));
+        let mut nodes =
+            cluster.changed_since(std::mem::replace(&mut memo.version, cluster.version()));
         nodes.iter().for_each(|node| memo.totals[*node] = REJECTED);
         nodes.retain(|node| cluster.nodes.present().contains(*node));
         filters.retain_local(&mut nodes);
         let mut totals = vec![0; nodes.len()];
-        for own in profile.scores.iter().filter(|own| own.plugin.scores_locally()) {
-            own.plugin.score(pod, cluster, &nodes).add_to(&mut totals, own.weight);
+        for own in profile
+            .scores
+            .iter()
+            .filter(|own| own.plugin.scores_locally())
+        {
+            own.plugin
+                .score(pod, cluster, &nodes)
+                .add_to(&mut totals, own.weight);
         }
-        nodes.into_iter().zip(totals).for_each(|(node, total)| memo.totals[node] = total);
+        nodes
+            .into_iter()
+            .zip(totals)
+            .for_each(|(node, total)| memo.totals[node] = total);
         &memo.totals
     }
 }

@@ -48,7 +48,10 @@ impl<'a> Histogram<'a> {
 
     pub fn add(&mut self, rejection: &Rejection<'a>) {
         self.nodes += 1;
-        rejection.reasons.iter().for_each(|reason| self.count(*reason, 1));
+        rejection
+            .reasons
+            .iter()
+            .for_each(|reason| self.count(*reason, 1));
     }
 
     pub fn add_nodes(&mut self, reason: Reason<'a>, nodes: usize) {
@@ -58,7 +61,12 @@ impl<'a> Histogram<'a> {
 
     fn count(&mut self, reason: Reason<'a>, nodes: usize) {
         let reads_the_same = |own: &Reason<'_>| match (own, &reason) {
-            (Reason::Short { resource: one, .. }, Reason::Short { resource: other, .. }) => one == other,
+            (
+                Reason::Short { resource: one, .. },
+                Reason::Short {
+                    resource: other, ..
+                },
+            ) => one == other,
             (Reason::Taint(_), Reason::Taint(_)) => true,
             (one, other) => one == other,
         };
@@ -71,10 +79,18 @@ impl<'a> Histogram<'a> {
 
 impl fmt::Display for Histogram<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut parts: Vec<_> =
-            self.counts.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
+        let mut parts: Vec<_> = self
+            .counts
+            .iter()
+            .map(|(reason, count)| format!("{count} {reason}"))
+            .collect();
         parts.sort_unstable();
-        write!(f, "0/{} nodes are available: {}.", self.nodes, parts.join(", "))
+        write!(
+            f,
+            "0/{} nodes are available: {}.",
+            self.nodes,
+            parts.join(", ")
+        )
     }
 }
 
@@ -94,22 +110,38 @@ pub(crate) struct Diagnosis {
 impl Diagnosis {
     pub fn of_refusal(refusal: &Refusal, cluster: &Cluster) -> Self {
         let mut blame = Blame::default();
-        refusal.filter.into_iter().for_each(|filter| blame.add(filter));
-        let summary = format!("0/{} nodes are available: {}.", cluster.nodes.count(), refusal.message);
-        Self { blame, summary, ..Self::default() }
+        refusal
+            .filter
+            .into_iter()
+            .for_each(|filter| blame.add(filter));
+        let summary = format!(
+            "0/{} nodes are available: {}.",
+            cluster.nodes.count(),
+            refusal.message
+        );
+        Self {
+            blame,
+            summary,
+            ..Self::default()
+        }
     }
 
     /// For a pod that no node passes.
     pub fn of(filters: &Filters<'_>, profile: &Profile) -> Self {
         let nodes = &filters.cluster.nodes;
-        let (mut diagnosis, mut reasons, mut nearest) = (Self::default(), Histogram::default(), None);
+        let (mut diagnosis, mut reasons, mut nearest) =
+            (Self::default(), Histogram::default(), None);
         for node in nodes.present().ones() {
             let mut objections = filters.objections(node, &[]);
-            let Some((filter, first)) = objections.next() else { continue };
+            let Some((filter, first)) = objections.next() else {
+                continue;
+            };
             diagnosis.blame.add(filter);
             diagnosis.curable.extend(first.curable.then_some(node));
             reasons.add(&first);
-            let all = [first].into_iter().chain(objections.map(|(_, rejection)| rejection));
+            let all = [first]
+                .into_iter()
+                .chain(objections.map(|(_, rejection)| rejection));
             let rank = (distance(filters.pod, all), nodes.name(node), node);
             nearest = Some(nearest.map_or(rank, |other| rank.min(other)));
         }
@@ -119,10 +151,15 @@ impl Diagnosis {
             reasons.to_string()
         };
         diagnosis.closest = nearest.map(|(_, name, node)| {
-            let mut misses: Vec<_> =
-                filters.objections(node, &[]).map(|(id, own)| miss(profile.filters[id].name, &own)).collect();
+            let mut misses: Vec<_> = filters
+                .objections(node, &[])
+                .map(|(id, own)| miss(profile.filters[id].name, &own))
+                .collect();
             misses.dedup();
-            for reason in filters.objections(node, &[]).flat_map(|(_, own)| own.reasons) {
+            for reason in filters
+                .objections(node, &[])
+                .flat_map(|(_, own)| own.reasons)
+            {
                 if let Reason::Short { resource, .. } = reason {
                     diagnosis.lacking.push(resource.to_owned());
                 }
@@ -135,7 +172,10 @@ impl Diagnosis {
 
 /// How far a node is from taking a pod. Fewer objections are nearer; then those that time can cure;
 /// then the smaller shortfall.
-pub(crate) fn distance<'a>(pod: &Pod, objections: impl Iterator<Item = Rejection<'a>>) -> (u32, u32, u64) {
+pub(crate) fn distance<'a>(
+    pod: &Pod,
+    objections: impl Iterator<Item = Rejection<'a>>,
+) -> (u32, u32, u64) {
     let share = |reason: &Reason<'_>| match *reason {
         Reason::Short { resource, missing } => {
             (1e6 * missing as f64 / pod.footprint.requests.get(resource).max(missing) as f64) as u64
@@ -143,7 +183,11 @@ pub(crate) fn distance<'a>(pod: &Pod, objections: impl Iterator<Item = Rejection
         _ => 1_000_000,
     };
     objections.fold((0, 0, 0), |sum, own| {
-        (sum.0 + 1, sum.1 + u32::from(!own.curable), sum.2 + own.reasons.iter().map(share).sum::<u64>())
+        (
+            sum.0 + 1,
+            sum.1 + u32::from(!own.curable),
+            sum.2 + own.reasons.iter().map(share).sum::<u64>(),
+        )
     })
 }
 
@@ -153,7 +197,9 @@ fn miss(plugin: &str, rejection: &Rejection<'_>) -> String {
         _ => None,
     });
     match rejection.reasons.first() {
-        Some(Reason::Short { .. }) => format!("short of {}", lacking.collect::<Vec<_>>().join(" and ")),
+        Some(Reason::Short { .. }) => {
+            format!("short of {}", lacking.collect::<Vec<_>>().join(" and "))
+        }
         Some(Reason::Taint(Taint { key, effect, .. })) => format!("tainted {key}:{effect}"),
         _ => format!("ruled out by {plugin}"),
     }
@@ -162,7 +208,11 @@ fn miss(plugin: &str, rejection: &Rejection<'_>) -> String {
 impl fmt::Display for Diagnosis {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.summary)?;
-        self.preemption.iter().try_for_each(|why| write!(f, " preemption: {why}"))?;
-        self.closest.iter().try_for_each(|miss| write!(f, "{CLOSEST}{miss}"))
+        self.preemption
+            .iter()
+            .try_for_each(|why| write!(f, " preemption: {why}"))?;
+        self.closest
+            .iter()
+            .try_for_each(|miss| write!(f, "{CLOSEST}{miss}"))
     }
 }

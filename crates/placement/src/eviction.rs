@@ -89,11 +89,16 @@ impl Budget {
 
     /// Whether one more ready pod would make room for an eviction. A percentage grows with the pods.
     pub fn yields_to_another_pod(&self) -> bool {
-        self.spec.min_available.is_number() && self.status.current_healthy >= self.status.desired_healthy
+        self.spec.min_available.is_number()
+            && self.status.current_healthy >= self.status.desired_healthy
     }
 
     fn lets_unready_pods_go(&self) -> bool {
-        let Status { current_healthy, desired_healthy, .. } = self.status;
+        let Status {
+            current_healthy,
+            desired_healthy,
+            ..
+        } = self.status;
         self.spec.unhealthy_pod_eviction_policy.as_deref() == Some("AlwaysAllow")
             || desired_healthy > 0 && current_healthy >= desired_healthy
     }
@@ -109,7 +114,11 @@ pub fn predict<'a>(
         return Verdict::Free;
     }
     let covers = |budget: &Budget| {
-        budget.spec.selector.as_ref().is_some_and(|selector| selector.matches(&*pod.labels))
+        budget
+            .spec
+            .selector
+            .as_ref()
+            .is_some_and(|selector| selector.matches(&*pod.labels))
     };
     let mut covering = budgets.into_iter().filter(|(_, budget)| covers(budget));
 

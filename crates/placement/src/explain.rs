@@ -63,8 +63,9 @@ impl Scheduler {
         let (pod, chosen) = self.renewed(key, json)?;
         let mut explanation = Explanation::default();
         let profile = self.config.profile(pod.scheduler());
-        let veto =
-            self.veto(&pod, profile.unwrap_or(0), &mut explanation.warnings).filter(|_| chosen.is_empty());
+        let veto = self
+            .veto(&pod, profile.unwrap_or(0), &mut explanation.warnings)
+            .filter(|_| chosen.is_empty());
         let (cluster, profile_is_own) = (&self.cluster, profile.is_some());
         let profile = &self.config.profiles[profile.unwrap_or(0)];
         if !chosen.is_empty() {
@@ -73,9 +74,9 @@ impl Scheduler {
             ));
         } else if !profile_is_own {
             let (asked, used) = (pod.scheduler(), &profile.name);
-            explanation
-                .warnings
-                .push(format!("schedulerName {asked:?} is no profile of ours; explained with {used:?}"));
+            explanation.warnings.push(format!(
+                "schedulerName {asked:?} is no profile of ours; explained with {used:?}"
+            ));
         }
 
         if chosen.is_empty() {
@@ -85,31 +86,40 @@ impl Scheduler {
         let mut nodes: Vec<NodeId> = cluster.nodes.present().ones().collect();
         nodes.sort_unstable_by_key(|node| cluster.nodes.name(*node));
         let filters = Filters::prepare(profile, &pod, cluster);
-        let objection =
-            |node: NodeId| match &filters {
-                _ if !chosen.is_empty() && **cluster.nodes.name(node) != *chosen => {
-                    Some(("NodeName", vec!["node(s) didn't match the requested node name".to_owned()]))
-                }
-                _ if !chosen.is_empty()
-                    && cluster.nodes.get(node)?.taints.iter().any(|own| {
-                        own.effect == "NoExecute" && !own.is_tolerated(&pod.needs.tolerations)
-                    }) =>
-                {
-                    Some(("TaintToleration", vec!["node(s) had untolerated taint(s)".to_owned()]))
-                }
-                _ if let Some(veto) = &veto => Some((veto.plugin, vec![veto.message.clone()])),
-                Err(refusal) => Some((
-                    refusal.filter.map_or("Unsupported", |id| profile.filters[id].name),
-                    vec![refusal.message.clone()],
-                )),
-                Ok(filters) => {
-                    let mut objections =
-                        filters.objections(node, &[]).map(|(id, own)| (profile.filters[id].name, own));
-                    let (plugin, rejection) = objections
-                        .find(|(plugin, _)| chosen.is_empty() || KUBELET_CHECKS.contains(plugin))?;
-                    Some((plugin, rejection.reasons.iter().map(ToString::to_string).collect()))
-                }
-            };
+        let objection = |node: NodeId| match &filters {
+            _ if !chosen.is_empty() && **cluster.nodes.name(node) != *chosen => Some((
+                "NodeName",
+                vec!["node(s) didn't match the requested node name".to_owned()],
+            )),
+            _ if !chosen.is_empty()
+                && cluster.nodes.get(node)?.taints.iter().any(|own| {
+                    own.effect == "NoExecute" && !own.is_tolerated(&pod.needs.tolerations)
+                }) =>
+            {
+                Some((
+                    "TaintToleration",
+                    vec!["node(s) had untolerated taint(s)".to_owned()],
+                ))
+            }
+            _ if let Some(veto) = &veto => Some((veto.plugin, vec![veto.message.clone()])),
+            Err(refusal) => Some((
+                refusal
+                    .filter
+                    .map_or("Unsupported", |id| profile.filters[id].name),
+                vec![refusal.message.clone()],
+            )),
+            Ok(filters) => {
+                let mut objections = filters
+                    .objections(node, &[])
+                    .map(|(id, own)| (profile.filters[id].name, own));
+                let (plugin, rejection) = objections
+                    .find(|(plugin, _)| chosen.is_empty() || KUBELET_CHECKS.contains(plugin))?;
+                Some((
+                    plugin,
+                    rejection.reasons.iter().map(ToString::to_string).collect(),
+                ))
+            }
+        };
         let mut feasible = Vec::new();
         for node in nodes {
             let (rejected_by, reasons) = objection(node).unzip();
@@ -124,18 +134,31 @@ impl Scheduler {
             });
         }
         for own in &profile.scores {
-            let (scores, mut weighted) =
-                (own.plugin.score(&pod, cluster, &feasible), vec![0; feasible.len()]);
+            let (scores, mut weighted) = (
+                own.plugin.score(&pod, cluster, &feasible),
+                vec![0; feasible.len()],
+            );
             scores.add_to(&mut weighted, own.weight);
-            let tables = explanation.nodes.iter_mut().filter_map(|verdict| verdict.scores.as_mut());
-            for (table, score) in tables.zip(weighted).filter(|_| !matches!(scores, Scores::Skipped)) {
+            let tables = explanation
+                .nodes
+                .iter_mut()
+                .filter_map(|verdict| verdict.scores.as_mut());
+            for (table, score) in tables
+                .zip(weighted)
+                .filter(|_| !matches!(scores, Scores::Skipped))
+            {
                 table.insert(own.name, score);
             }
         }
         for verdict in &mut explanation.nodes {
             verdict.total = verdict.scores.as_ref().map(|table| table.values().sum());
         }
-        let best = explanation.nodes.iter().rev().filter(|own| own.feasible).max_by_key(|own| own.total);
+        let best = explanation
+            .nodes
+            .iter()
+            .rev()
+            .filter(|own| own.feasible)
+            .max_by_key(|own| own.total);
         explanation.node = best.map(|own| own.name.clone());
 
         if explanation.node.is_some() {
@@ -150,18 +173,27 @@ impl Scheduler {
                     .find(|(member, _)| member.key == pod.copy(0).key)
                     .or(plan.seats.first());
                 explanation.nominated_node = seat.map(|(_, node)| node.to_string());
-                explanation.victims = plan.victims.iter().map(|(victim, _)| victim.key.clone()).collect();
+                explanation.victims = plan
+                    .victims
+                    .iter()
+                    .map(|(victim, _)| victim.key.clone())
+                    .collect();
             }
         } else if !chosen.is_empty() {
-            explanation.message =
-                Some(format!("the node {chosen:?} does not exist, or its kubelet would refuse the pod"));
+            explanation.message = Some(format!(
+                "the node {chosen:?} does not exist, or its kubelet would refuse the pod"
+            ));
         } else if let Verdict::FitsNowhere(diagnosis, preemption) =
             Cycle::new(0).run(profile, &pod, cluster, |other| other.preempted)
         {
             explanation.message = Some(diagnosis.to_string());
             if let Preemption::Found(candidate) = preemption {
                 explanation.nominated_node = Some(cluster.nodes.name(candidate.node).to_string());
-                explanation.victims = candidate.victims.iter().map(|victim| victim.key.clone()).collect();
+                explanation.victims = candidate
+                    .victims
+                    .iter()
+                    .map(|victim| victim.key.clone())
+                    .collect();
             }
         }
         Ok(explanation)
@@ -169,7 +201,11 @@ impl Scheduler {
 
     fn veto(&mut self, pod: &Pod, profile: usize, warnings: &mut Vec<String>) -> Option<Veto> {
         if pod.needs.gated {
-            return Some(Veto { plugin: "SchedulingGates", message: GATED.to_owned(), eviction: None });
+            return Some(Veto {
+                plugin: "SchedulingGates",
+                message: GATED.to_owned(),
+                eviction: None,
+            });
         }
         if let Some(approval) = self.approval(pod, profile) {
             warnings.push(format!(
@@ -177,31 +213,57 @@ impl Scheduler {
                 approval.timeout
             ));
             if let Some(message) = self.approvals.denial(pod) {
-                return Some(Veto { plugin: "Approval", message, eviction: None });
+                return Some(Veto {
+                    plugin: "Approval",
+                    message,
+                    eviction: None,
+                });
             }
         }
 
         let (key, _) = self.gang_of(pod)?;
-        let others: Vec<_> = self.members(&key).filter(|member| member.key != pod.key).cloned().collect();
+        let others: Vec<_> = self
+            .members(&key)
+            .filter(|member| member.key != pod.key)
+            .cloned()
+            .collect();
         let mut gang = Progress::of(pod, &self.cluster)?.into_gang(others.len() + 1)?;
-        let unknown = gang.needed.saturating_sub(others.len()).clamp(1, MAX_ASSUMED);
+        let unknown = gang
+            .needed
+            .saturating_sub(others.len())
+            .clamp(1, MAX_ASSUMED);
         gang.members = others;
-        gang.members.extend((0..unknown).map(|index| pod.copy(index)));
+        gang.members
+            .extend((0..unknown).map(|index| pod.copy(index)));
 
         let assumed = if unknown > 1 {
-            format!("; {} that the state lacks are taken to be like it", unknown - 1)
+            format!(
+                "; {} that the state lacks are taken to be like it",
+                unknown - 1
+            )
         } else {
             String::new()
         };
         if gang.needed > 1 || !gang.has_started {
-            let company = format!("this pod starts only with {} others{assumed}", gang.needed - 1);
+            let company = format!(
+                "this pod starts only with {} others{assumed}",
+                gang.needed - 1
+            );
             warnings.push(format!("Coscheduling: {}", gang.say(&company)));
         }
 
         let message = self.planner(profile).plan(&gang, Means::FreeRoom).err()?;
         let may_preempt = self.cluster.has_pods_below(pod.priority);
-        let eviction = if may_preempt { self.plan_evictions(&gang, profile) } else { None };
-        Some(Veto { plugin: "Coscheduling", message, eviction })
+        let eviction = if may_preempt {
+            self.plan_evictions(&gang, profile)
+        } else {
+            None
+        };
+        Some(Veto {
+            plugin: "Coscheduling",
+            message,
+            eviction,
+        })
     }
 }
 
@@ -211,5 +273,9 @@ const MAX_ASSUMED: usize = 200_000;
 const GATED: &str = "Scheduling is blocked due to non-empty scheduling gates";
 
 /// The filters that a kubelet repeats for a pod that names its node.
-pub(crate) const KUBELET_CHECKS: [&str; 4] =
-    ["NodeAffinity", "NodeDeclaredFeatures", "NodePorts", "NodeResourcesFit"];
+pub(crate) const KUBELET_CHECKS: [&str; 4] = [
+    "NodeAffinity",
+    "NodeDeclaredFeatures",
+    "NodePorts",
+    "NodeResourcesFit",
+];

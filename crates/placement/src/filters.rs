@@ -37,21 +37,50 @@ pub(crate) struct Filters<'a> {
 }
 
 impl<'a> Filters<'a> {
-    pub fn prepare(profile: &'a Profile, pod: &'a Pod, cluster: &'a Cluster) -> Result<Self, Refusal> {
+    pub fn prepare(
+        profile: &'a Profile,
+        pod: &'a Pod,
+        cluster: &'a Cluster,
+    ) -> Result<Self, Refusal> {
         if let Some(why) = pod.needs.unsupported {
-            return Err(Refusal { filter: None, message: why.to_owned() });
+            return Err(Refusal {
+                filter: None,
+                message: why.to_owned(),
+            });
         }
         let mut ready = Vec::new();
         for (id, own) in profile.filters.iter().enumerate() {
-            let filter =
-                own.plugin.filter(pod, cluster).map_err(|message| Refusal { filter: Some(id), message })?;
-            ready.extend(filter.map(|filter| Ready { id, is_local: own.plugin.filters_locally(), filter }));
+            let filter = own.plugin.filter(pod, cluster).map_err(|message| Refusal {
+                filter: Some(id),
+                message,
+            })?;
+            ready.extend(filter.map(|filter| Ready {
+                id,
+                is_local: own.plugin.filters_locally(),
+                filter,
+            }));
         }
-        let named = pod.needs.selector.as_ref().and_then(|selector| selector.named_nodes());
+        let named = pod
+            .needs
+            .selector
+            .as_ref()
+            .and_then(|selector| selector.named_nodes());
         let named = named.and_then(|names| {
-            Some((profile.filters.iter().position(|own| own.name == "NodeAffinity")?, names))
+            Some((
+                profile
+                    .filters
+                    .iter()
+                    .position(|own| own.name == "NodeAffinity")?,
+                names,
+            ))
         });
-        Ok(Self { pod, cluster, ready, nominees: cluster.nominees_before(pod), named })
+        Ok(Self {
+            pod,
+            cluster,
+            ready,
+            nominees: cluster.nominees_before(pod),
+            named,
+        })
     }
 
     /// Every filter's objection to a node, once `removed` have left it. The node must do with the
@@ -61,14 +90,31 @@ impl<'a> Filters<'a> {
         node: NodeId,
         removed: &[&Pod],
     ) -> impl Iterator<Item = (FilterId, Rejection<'a>)> {
-        let unnamed =
-            self.named.as_ref().filter(|(_, names)| !names.contains(&**self.cluster.nodes.name(node)));
-        let unnamed = unnamed
-            .map(|(id, _)| (*id, Rejection::lasting("node(s) didn't satisfy plugin(s) [NodeAffinity]")));
+        let unnamed = self
+            .named
+            .as_ref()
+            .filter(|(_, names)| !names.contains(&**self.cluster.nodes.name(node)));
+        let unnamed = unnamed.map(|(id, _)| {
+            (
+                *id,
+                Rejection::lasting("node(s) didn't satisfy plugin(s) [NodeAffinity]"),
+            )
+        });
         let added = self.nominees.get(&node);
         let filters = self.ready.iter().filter_map(move |own| {
             let with = added.and_then(|added| own.filter.check(node, WhatIf { removed, added }));
-            Some((own.id, with.or_else(|| own.filter.check(node, WhatIf { removed, added: &[] }))?))
+            Some((
+                own.id,
+                with.or_else(|| {
+                    own.filter.check(
+                        node,
+                        WhatIf {
+                            removed,
+                            added: &[],
+                        },
+                    )
+                })?,
+            ))
         });
         unnamed.into_iter().chain(filters)
     }
@@ -79,14 +125,22 @@ impl<'a> Filters<'a> {
 
     /// Keeps the nodes that pass the local filters, as if no pod were nominated.
     pub fn retain_local(&self, nodes: &mut Vec<NodeId>) {
-        self.ready.iter().filter(|own| own.is_local).for_each(|own| own.filter.retain(nodes));
+        self.ready
+            .iter()
+            .filter(|own| own.is_local)
+            .for_each(|own| own.filter.retain(nodes));
     }
 
     /// Of the nodes that `retain_local` kept, keeps those that pass altogether.
     pub fn retain_rest(&self, nodes: &mut Vec<NodeId>) {
-        self.ready.iter().filter(|own| !own.is_local).for_each(|own| own.filter.retain(nodes));
+        self.ready
+            .iter()
+            .filter(|own| !own.is_local)
+            .for_each(|own| own.filter.retain(nodes));
         if !self.nominees.is_empty() {
-            nodes.retain(|node| !self.nominees.contains_key(node) || self.check(*node, &[]).is_none());
+            nodes.retain(|node| {
+                !self.nominees.contains_key(node) || self.check(*node, &[]).is_none()
+            });
         }
     }
 }
@@ -99,17 +153,36 @@ pub(crate) fn might_fit(
     cluster: &Cluster,
     mut nodes: impl Iterator<Item = NodeId>,
 ) -> bool {
-    let local = profile.filters.iter().filter(|own| own.plugin.filters_locally());
-    let Ok(filters) = local.map(|own| own.plugin.filter(pod, cluster)).collect::<Result<Vec<_>, _>>() else {
+    let local = profile
+        .filters
+        .iter()
+        .filter(|own| own.plugin.filters_locally());
+    let Ok(filters) = local
+        .map(|own| own.plugin.filter(pod, cluster))
+        .collect::<Result<Vec<_>, _>>()
+    else {
         return false;
     };
     let preempts = !pod.needs.never_preempts && cluster.has_pods_below(pod.priority);
     nodes.any(|node| {
-        let others = if preempts { cluster.nodes.pods(node) } else { &[] };
-        let removed: Vec<&Pod> =
-            others.iter().map(|own| &**own).filter(|own| own.priority < pod.priority).collect();
-        let what_if = WhatIf { removed: &removed, added: &[] };
+        let others = if preempts {
+            cluster.nodes.pods(node)
+        } else {
+            &[]
+        };
+        let removed: Vec<&Pod> = others
+            .iter()
+            .map(|own| &**own)
+            .filter(|own| own.priority < pod.priority)
+            .collect();
+        let what_if = WhatIf {
+            removed: &removed,
+            added: &[],
+        };
         cluster.nodes.get(node).is_some()
-            && filters.iter().flatten().all(|own| own.check(node, what_if).is_none())
+            && filters
+                .iter()
+                .flatten()
+                .all(|own| own.check(node, what_if).is_none())
     })
 }

@@ -103,7 +103,8 @@ impl<'a> WhatIf<'a> {
     /// The pods that the node would have.
     pub fn pods(self, cluster: &'a Cluster, node: NodeId) -> impl Iterator<Item = &'a Pod> {
         let present = cluster.nodes.pods(node).iter().map(|pod| &**pod);
-        let staying = present.filter(move |pod| !self.removed.iter().any(|gone| std::ptr::eq(*gone, *pod)));
+        let staying =
+            present.filter(move |pod| !self.removed.iter().any(|gone| std::ptr::eq(*gone, *pod)));
         staying.chain(self.added.iter().copied())
     }
 }
@@ -117,12 +118,18 @@ pub(crate) struct Rejection<'a> {
 impl<'a> Rejection<'a> {
     #[inline]
     pub fn curable(reason: &'a str) -> Self {
-        Self { reasons: smallvec![Reason::Text(reason)], curable: true }
+        Self {
+            reasons: smallvec![Reason::Text(reason)],
+            curable: true,
+        }
     }
 
     #[inline]
     pub fn lasting(reason: &'a str) -> Self {
-        Self { curable: false, ..Self::curable(reason) }
+        Self {
+            curable: false,
+            ..Self::curable(reason)
+        }
     }
 }
 
@@ -151,7 +158,9 @@ impl fmt::Display for Reason<'_> {
                 f,
                 "node(s) do not advertise {resource} (Windlass does not allocate a DeviceClass's extendedResourceName; use default-scheduler)"
             ),
-            Self::Short { resource: "pods", .. } => f.write_str("Too many pods"),
+            Self::Short {
+                resource: "pods", ..
+            } => f.write_str("Too many pods"),
             Self::Short { resource, .. } => write!(f, "Insufficient {resource}"),
         }
     }
@@ -180,9 +189,10 @@ impl Scores {
         match self {
             Self::Skipped => {}
             Self::Same(score) => totals.iter_mut().for_each(|total| *total += score * weight),
-            Self::Each(scores) => {
-                totals.iter_mut().zip(scores).for_each(|(total, score)| *total += score * weight)
-            }
+            Self::Each(scores) => totals
+                .iter_mut()
+                .zip(scores)
+                .for_each(|(total, score)| *total += score * weight),
         }
     }
 }

@@ -16,7 +16,10 @@ pub(crate) struct Pool<T: ?Sized> {
 
 impl<T: ?Sized> Default for Pool<T> {
     fn default() -> Self {
-        Self { values: HashSet::default(), sweep_at: 0 }
+        Self {
+            values: HashSet::default(),
+            sweep_at: 0,
+        }
     }
 }
 
@@ -34,13 +37,20 @@ impl<T: Hash + Eq + ?Sized> Pool<T> {
 
 impl<T: Hash + Eq> Pool<T> {
     pub fn share(&mut self, value: T) -> Arc<T> {
-        self.values.get(&value).cloned().unwrap_or_else(|| self.add(Arc::new(value)))
+        self.values
+            .get(&value)
+            .cloned()
+            .unwrap_or_else(|| self.add(Arc::new(value)))
     }
 }
 
 impl Pool<str> {
     pub fn intern(&mut self, name: &mut Name) {
-        *name = self.values.get(&**name).cloned().unwrap_or_else(|| self.add(name.clone()));
+        *name = self
+            .values
+            .get(&**name)
+            .cloned()
+            .unwrap_or_else(|| self.add(name.clone()));
     }
 }
 

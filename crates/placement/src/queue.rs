@@ -73,7 +73,12 @@ pub(crate) struct Failure {
 impl Failure {
     /// A failure that says nothing about other pods. No cluster has the version 0.
     pub fn unshared(blame: Blame, message: &str) -> Self {
-        Self { blame, message: message.into(), version: 0, node_once_approved: None }
+        Self {
+            blame,
+            message: message.into(),
+            version: 0,
+            node_once_approved: None,
+        }
     }
 }
 
@@ -150,9 +155,19 @@ impl Queue {
 
     /// `binding` is how many of the pods that are set aside have a reservation.
     pub fn backlog(&self, binding: usize) -> Backlog {
-        let (active, backoff, unschedulable) = (self.active.len(), self.resting.len(), self.waiting);
-        let gated = self.entries.len().saturating_sub(active + backoff + unschedulable + binding);
-        Backlog { active, backoff, unschedulable, gated, binding }
+        let (active, backoff, unschedulable) =
+            (self.active.len(), self.resting.len(), self.waiting);
+        let gated = self
+            .entries
+            .len()
+            .saturating_sub(active + backoff + unschedulable + binding);
+        Backlog {
+            active,
+            backoff,
+            unschedulable,
+            gated,
+            binding,
+        }
     }
 
     /// Adds a pod or replaces it, and sets it aside.
@@ -161,9 +176,19 @@ impl Queue {
         self.serial += 1;
 
         let is_finishing = Reverse(likeness.is_finishing);
-        let ticket = Ticket { priority: Reverse(pod.priority), is_finishing, since: pod.since, arrival };
-        let entry =
-            Entry { pod, likeness: Arc::new(likeness), ticket, place: Place::Aside, has_failed: false };
+        let ticket = Ticket {
+            priority: Reverse(pod.priority),
+            is_finishing,
+            since: pod.since,
+            arrival,
+        };
+        let entry = Entry {
+            pod,
+            likeness: Arc::new(likeness),
+            ticket,
+            place: Place::Aside,
+            has_failed: false,
+        };
         self.entries.insert(entry.pod.key.clone(), entry);
     }
 
@@ -179,7 +204,13 @@ impl Queue {
 
     /// A pod that is no longer like the rest of its group is tried again.
     pub fn reclassify(&mut self, key: &str, likeness: Likeness) {
-        let Some(entry) = self.entries.get(key).filter(|entry| *entry.likeness != likeness) else { return };
+        let Some(entry) = self
+            .entries
+            .get(key)
+            .filter(|entry| *entry.likeness != likeness)
+        else {
+            return;
+        };
         let was_active = matches!(entry.place, Place::Active(_));
         let is_due = was_active || matches!(entry.place, Place::Waiting(_));
         if is_due {
@@ -214,7 +245,11 @@ impl Queue {
     pub fn outranking(&self, key: &str) -> Option<&Arc<Pod>> {
         let (turn, first) = self.active.first_key_value()?;
         let rank = |ticket: Ticket| (ticket.priority, ticket.is_finishing);
-        if rank(turn.ticket) < rank(self.entries.get(key)?.ticket) { self.get(first) } else { None }
+        if rank(turn.ticket) < rank(self.entries.get(key)?.ticket) {
+            self.get(first)
+        } else {
+            None
+        }
     }
 
     pub fn rest(&mut self, key: &str, until: Duration) {
@@ -226,7 +261,12 @@ impl Queue {
     }
 
     pub fn wake_rested(&mut self, now: Duration) {
-        while let Some((_, key)) = self.resting.first().filter(|(until, _)| *until <= now).cloned() {
+        while let Some((_, key)) = self
+            .resting
+            .first()
+            .filter(|(until, _)| *until <= now)
+            .cloned()
+        {
             self.activate(&key);
         }
     }
@@ -260,22 +300,41 @@ impl Queue {
 
     pub fn park(&mut self, pod: &Pod, is_alone: bool, failure: Failure) {
         self.set_aside(&pod.key);
-        let Some(entry) = self.entries.get_mut(&pod.key) else { return };
+        let Some(entry) = self.entries.get_mut(&pod.key) else {
+            return;
+        };
         if std::mem::replace(&mut entry.has_failed, true) {
             self.failed_retries += 1;
         }
 
-        let key =
-            GroupKey { likeness: Arc::clone(&entry.likeness), alone: is_alone.then(|| pod.key.clone()) };
+        let key = GroupKey {
+            likeness: Arc::clone(&entry.likeness),
+            alone: is_alone.then(|| pod.key.clone()),
+        };
         let round = self.round + u64::from(self.failed_retries > FAILED_RETRIES_PER_ROUND);
-        let pods = self.groups.remove(&key).map(|group| group.pods).unwrap_or_default();
-        self.groups.insert(key.clone(), Group { pods, failure, round, offer: None });
+        let pods = self
+            .groups
+            .remove(&key)
+            .map(|group| group.pods)
+            .unwrap_or_default();
+        self.groups.insert(
+            key.clone(),
+            Group {
+                pods,
+                failure,
+                round,
+                offer: None,
+            },
+        );
         self.shift(&pod.key, Place::Waiting(key));
     }
 
     fn group_like(&self, key: &str) -> Option<&Group> {
         let likeness = Arc::clone(&self.entries.get(key)?.likeness);
-        self.groups.get(&GroupKey { likeness, alone: None })
+        self.groups.get(&GroupKey {
+            likeness,
+            alone: None,
+        })
     }
 
     /// How the last pod like this one failed, if such pods are waiting.
@@ -285,13 +344,18 @@ impl Queue {
 
     /// Wakes the next pod like this one.
     pub fn wake_like(&mut self, key: &str) {
-        if let Some(next) = self.group_like(key).and_then(|group| group.pods.values().next()) {
+        if let Some(next) = self
+            .group_like(key)
+            .and_then(|group| group.pods.values().next())
+        {
             self.activate(&next.key.clone());
         }
     }
 
     pub fn wake_all_like(&mut self, key: &str) {
-        let Some(group) = self.group_like(key) else { return };
+        let Some(group) = self.group_like(key) else {
+            return;
+        };
         let keys: Vec<Key> = group.pods.values().map(|pod| pod.key.clone()).collect();
         keys.iter().for_each(|key| self.activate(key));
     }
@@ -312,14 +376,22 @@ impl Queue {
     /// Lines up the groups that freed room `suits`. They stay waiting until their turn.
     pub fn offer_room(&mut self, suits: impl Fn(&Pod, Blame) -> bool) {
         for (key, group) in &mut self.groups {
-            let Some((ticket, first)) = group.pods.first_key_value() else { continue };
+            let Some((ticket, first)) = group.pods.first_key_value() else {
+                continue;
+            };
             if group.offer.is_some() || !suits(first, group.failure.blame) {
                 continue;
             }
 
             self.serial += 1;
-            let turn = Turn { round: group.round.max(self.round), ticket: *ticket };
-            let offer = Offer { turn, serial: self.serial };
+            let turn = Turn {
+                round: group.round.max(self.round),
+                ticket: *ticket,
+            };
+            let offer = Offer {
+                turn,
+                serial: self.serial,
+            };
             group.offer = Some(offer);
             self.offers.insert(offer, key.clone());
         }
@@ -333,12 +405,20 @@ impl Queue {
     /// Of the groups whose turn has come, wakes the first that the room still `suits`.
     pub fn wake_for_offer(&mut self, suits: impl Fn(&Pod, Blame) -> bool) {
         while let Some(first_offer) = self.offers.first_entry() {
-            if self.active.first_key_value().is_some_and(|(turn, _)| *turn < first_offer.key().turn) {
+            if self
+                .active
+                .first_key_value()
+                .is_some_and(|(turn, _)| *turn < first_offer.key().turn)
+            {
                 return;
             }
 
             let (offer, key) = first_offer.remove_entry();
-            let Some(group) = self.groups.get_mut(&key).filter(|group| group.offer == Some(offer)) else {
+            let Some(group) = self
+                .groups
+                .get_mut(&key)
+                .filter(|group| group.offer == Some(offer))
+            else {
                 continue;
             };
             group.offer = None;
@@ -353,7 +433,9 @@ impl Queue {
     }
 
     fn shift(&mut self, key: &str, place: Place) {
-        let Some(entry) = self.entries.get_mut(key) else { return };
+        let Some(entry) = self.entries.get_mut(key) else {
+            return;
+        };
         let key = &entry.pod.key;
         let ticket = entry.ticket;
 
@@ -373,7 +455,13 @@ impl Queue {
         }
 
         match &entry.place {
-            Place::Active(round) => drop(self.active.insert(Turn { round: *round, ticket }, key.clone())),
+            Place::Active(round) => drop(self.active.insert(
+                Turn {
+                    round: *round,
+                    ticket,
+                },
+                key.clone(),
+            )),
             Place::Resting(until) => drop(self.resting.insert((*until, key.clone()))),
             Place::Waiting(group_key) => {
                 self.waiting += 1;

@@ -40,7 +40,10 @@ enum Step {
 
 impl Scheduler {
     pub fn trial(&mut self) -> Trial<'_> {
-        Trial { scheduler: self, steps: Vec::new() }
+        Trial {
+            scheduler: self,
+            steps: Vec::new(),
+        }
     }
 
     /// The pod as it would be if it were created now, with no node. Nothing is stored.
@@ -54,12 +57,21 @@ impl Scheduler {
         let node = view.renew();
         let view = view.with_excerpt(json, &self.config.reach.pod);
         let (pod, _) = Pod::read(key.clone(), view, self.version(), &mut self.cluster.pools);
-        Ok((Pod { spec_hash: self.hash_for_approval(json)?, ..pod }, node))
+        Ok((
+            Pod {
+                spec_hash: self.hash_for_approval(json)?,
+                ..pod
+            },
+            node,
+        ))
     }
 
     pub(crate) fn read_node(&self, json: Option<&str>) -> Result<Option<Node>, FieldError> {
         let read = parse::<Node>(json)?.zip(json);
-        Ok(read.map(|(node, json)| Node { excerpt: excerpt(json, &self.config.reach.node), ..node }))
+        Ok(read.map(|(node, json)| Node {
+            excerpt: excerpt(json, &self.config.reach.node),
+            ..node
+        }))
     }
 }
 
@@ -90,9 +102,16 @@ impl Trial<'_> {
 
     /// Adds a node that is yet to come, or without `json` takes one away. Its pods stay until they are lifted.
     pub fn set_node(&mut self, name: &str, json: Option<&str>) -> Result<(), FieldError> {
-        let node = self.scheduler.read_node(json)?.map(|node| Node { is_planned: true, ..node });
+        let node = self.scheduler.read_node(json)?.map(|node| Node {
+            is_planned: true,
+            ..node
+        });
         let cluster = &mut self.scheduler.cluster;
-        let before = cluster.nodes.id(name).and_then(|id| cluster.nodes.get(id)).cloned();
+        let before = cluster
+            .nodes
+            .id(name)
+            .and_then(|id| cluster.nodes.get(id))
+            .cloned();
         self.steps.push(Step::NodeSet(name.into(), before));
         cluster.set_node(name, node);
         Ok(())
@@ -101,8 +120,15 @@ impl Trial<'_> {
     /// Takes a pod off its node.
     pub fn lift(&mut self, key: &str) {
         let cluster = &mut self.scheduler.cluster;
-        let node = cluster.placed(key).map(|(_, id)| cluster.nodes.name(*id).clone());
-        self.steps.extend(cluster.remove(key).zip(node).map(|((pod, _), node)| Step::Lifted(pod, node)));
+        let node = cluster
+            .placed(key)
+            .map(|(_, id)| cluster.nodes.name(*id).clone());
+        self.steps.extend(
+            cluster
+                .remove(key)
+                .zip(node)
+                .map(|((pod, _), node)| Step::Lifted(pod, node)),
+        );
     }
 
     fn profile(&self, pod: &Pod) -> usize {
@@ -123,16 +149,30 @@ impl Trial<'_> {
     /// Places a pod where the scheduler would, without preemption.
     pub fn seat(&mut self, pod: &Arc<Pod>) -> Option<Key> {
         let profile = self.profile(pod);
-        let Scheduler { config, cluster, cycle, .. } = &mut *self.scheduler;
+        let Scheduler {
+            config,
+            cluster,
+            cycle,
+            ..
+        } = &mut *self.scheduler;
         let profile = &config.profiles[profile];
-        let node = cycle.best(profile, &Filters::prepare(profile, pod, cluster).ok()?, None)?;
+        let node = cycle.best(
+            profile,
+            &Filters::prepare(profile, pod, cluster).ok()?,
+            None,
+        )?;
         Some(self.put(pod, node))
     }
 
     /// Places a pod on this node, if it fits there.
     pub fn seat_on(&mut self, pod: &Arc<Pod>, node: &str) -> Option<Key> {
-        let Scheduler { config, cluster, .. } = &*self.scheduler;
-        let node = cluster.nodes.id(node).filter(|id| cluster.nodes.get(*id).is_some())?;
+        let Scheduler {
+            config, cluster, ..
+        } = &*self.scheduler;
+        let node = cluster
+            .nodes
+            .id(node)
+            .filter(|id| cluster.nodes.get(*id).is_some())?;
         let fits = Filters::prepare(&config.profiles[self.profile(pod)], pod, cluster)
             .ok()?
             .check(node, &[])
@@ -141,20 +181,42 @@ impl Trial<'_> {
     }
 
     /// Places a pod on the feasible node of the lowest rank. A node without a rank is left out.
-    pub fn seat_by<R: Ord>(&mut self, pod: &Arc<Pod>, rank: impl Fn(&Key) -> Option<R>) -> Option<Key> {
+    pub fn seat_by<R: Ord>(
+        &mut self,
+        pod: &Arc<Pod>,
+        rank: impl Fn(&Key) -> Option<R>,
+    ) -> Option<Key> {
         let profile = self.profile(pod);
-        let Scheduler { config, cluster, cycle, .. } = &mut *self.scheduler;
+        let Scheduler {
+            config,
+            cluster,
+            cycle,
+            ..
+        } = &mut *self.scheduler;
         let profile = &config.profiles[profile];
-        let feasible = cycle.feasible(profile, &Filters::prepare(profile, pod, cluster).ok()?, None).0;
-        let (_, node) =
-            feasible.into_iter().filter_map(|id| Some((rank(cluster.nodes.name(id))?, id))).min()?;
+        let feasible = cycle
+            .feasible(
+                profile,
+                &Filters::prepare(profile, pod, cluster).ok()?,
+                None,
+            )
+            .0;
+        let (_, node) = feasible
+            .into_iter()
+            .filter_map(|id| Some((rank(cluster.nodes.name(id))?, id)))
+            .min()?;
         Some(self.put(pod, node))
     }
 
     /// Places a pod that names its node, if that node's kubelet would take it. No scheduler sees such a pod.
     pub fn pin(&mut self, pod: &Arc<Pod>, node: &str) -> Option<Key> {
-        let Scheduler { config, cluster, .. } = &*self.scheduler;
-        let node = cluster.nodes.id(node).filter(|id| cluster.nodes.get(*id).is_some())?;
+        let Scheduler {
+            config, cluster, ..
+        } = &*self.scheduler;
+        let node = cluster
+            .nodes
+            .id(node)
+            .filter(|id| cluster.nodes.get(*id).is_some())?;
 
         for check in &config.profiles[self.profile(pod)].filters {
             if KUBELET_CHECKS.contains(&check.name)
@@ -170,20 +232,33 @@ impl Trial<'_> {
     /// How many more members the pod's gang needs before it may start. `None` if the pod goes alone.
     pub fn gang_needs(&self, pod: &Pod) -> Option<usize> {
         self.scheduler.gang_of(pod)?;
-        Some(Progress::of(pod, &self.scheduler.cluster)?.into_gang(1)?.needed)
+        Some(
+            Progress::of(pod, &self.scheduler.cluster)?
+                .into_gang(1)?
+                .needed,
+        )
     }
 
     fn gang(&self, members: &[Arc<Pod>]) -> Option<Gang> {
-        let mut gang = Progress::of(members.first()?, &self.scheduler.cluster)?.into_gang(members.len())?;
+        let mut gang =
+            Progress::of(members.first()?, &self.scheduler.cluster)?.into_gang(members.len())?;
         gang.members = members.to_vec();
         Some(gang)
     }
 
     /// The pods that would be evicted so that a gang, which does not fit as things are, can start.
     pub fn victims_of_gang(&mut self, members: &[Arc<Pod>]) -> Vec<Key> {
-        let Some(gang) = self.gang(members) else { return Vec::new() };
-        let plan = self.scheduler.plan_evictions(&gang, self.profile(&members[0])).unwrap_or_default();
-        plan.victims.iter().map(|(victim, _)| victim.key.clone()).collect()
+        let Some(gang) = self.gang(members) else {
+            return Vec::new();
+        };
+        let plan = self
+            .scheduler
+            .plan_evictions(&gang, self.profile(&members[0]))
+            .unwrap_or_default();
+        plan.victims
+            .iter()
+            .map(|(victim, _)| victim.key.clone())
+            .collect()
     }
 
     /// Places as many of a gang's waiting members as fit, if that is enough for it to start. The
@@ -195,7 +270,10 @@ impl Trial<'_> {
         };
 
         let profile = self.profile(&members[0]);
-        let plan = self.scheduler.planner(profile).plan(&gang, Means::FreeRoom)?;
+        let plan = self
+            .scheduler
+            .planner(profile)
+            .plan(&gang, Means::FreeRoom)?;
         let put = |(pod, node): &(Arc<Pod>, Name)| {
             let node = self.scheduler.cluster.nodes.id(node)?;
             Some((pod.key.clone(), self.put(pod, node)))
@@ -206,21 +284,27 @@ impl Trial<'_> {
     /// The requested share of a node's CPU, of its memory, and of each kind of device.
     pub fn shares(&self, node: &str) -> Vec<f64> {
         let cluster = &self.scheduler.cluster;
-        let Some((id, node)) = cluster.nodes.id(node).and_then(|id| Some((id, cluster.nodes.get(id)?)))
+        let Some((id, node)) = cluster
+            .nodes
+            .id(node)
+            .and_then(|id| Some((id, cluster.nodes.get(id)?)))
         else {
             return Vec::new();
         };
         let counts = |(name, amount): &&(Name, i64)| {
             *amount > 0 && (name.contains('/') || [CPU, MEMORY].contains(&&**name))
         };
-        let share =
-            |(name, amount): &(Name, i64)| cluster.ledger.column(name)[id].requested as f64 / *amount as f64;
+        let share = |(name, amount): &(Name, i64)| {
+            cluster.ledger.column(name)[id].requested as f64 / *amount as f64
+        };
         node.allocatable.iter().filter(counts).map(share).collect()
     }
 
     /// Why a pod does not fit a node, in the scheduler's words.
     pub fn misfit(&self, pod: &Pod, node: &str) -> Option<String> {
-        let Scheduler { config, cluster, .. } = &*self.scheduler;
+        let Scheduler {
+            config, cluster, ..
+        } = &*self.scheduler;
         let node = cluster.nodes.id(node)?;
         match Filters::prepare(&config.profiles[self.profile(pod)], pod, cluster) {
             Ok(filters) => {

@@ -38,7 +38,9 @@ pub async fn until(what: &str, holds: impl AsyncFn() -> bool) -> anyhow::Result<
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
     };
-    tokio::time::timeout(STARTUP, poll).await.with_context(|| format!("waited in vain for {what}"))
+    tokio::time::timeout(STARTUP, poll)
+        .await
+        .with_context(|| format!("waited in vain for {what}"))
 }
 
 /// Until pods can be created.
@@ -63,7 +65,8 @@ impl ControlPlane {
         let (etcd, peer, port) = (url()?, url()?, reserve_port()?);
         let credentials = Credentials::write(&places.home, port)?;
         let file = Kubeconfig::read_from(places.home.join("kubelet.kubeconfig"))?;
-        let mut config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
+        let mut config =
+            Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
         config.default_retry = false;
         let mut plane = Self {
             client: Client::try_from(config)?,
@@ -91,7 +94,8 @@ impl ControlPlane {
         )?;
         let client = plane.client.clone();
         let is_ready = async || {
-            let Ok(request) = kube::core::Request::new("").get("readyz", &Default::default()) else {
+            let Ok(request) = kube::core::Request::new("").get("readyz", &Default::default())
+            else {
                 return false;
             };
             client.request_text(request).await.is_ok()
@@ -114,7 +118,10 @@ impl ControlPlane {
             )?;
         }
         if !without.contains(&Part::KubeScheduler) {
-            plane.spawn("kube-scheduler", &format!("{common} --kubeconfig=kube-scheduler.kubeconfig"))?;
+            plane.spawn(
+                "kube-scheduler",
+                &format!("{common} --kubeconfig=kube-scheduler.kubeconfig"),
+            )?;
         }
         Ok(plane)
     }
@@ -132,30 +139,41 @@ impl ControlPlane {
 
     /// As `failure`. Meanwhile SIGUSR1 kills and restarts the API server, and SIGUSR2 etcd with it.
     pub async fn supervise(&mut self) -> anyhow::Result<()> {
-        let [mut first, mut second] =
-            [signal(SignalKind::user_defined1())?, signal(SignalKind::user_defined2())?];
+        let [mut first, mut second] = [
+            signal(SignalKind::user_defined1())?,
+            signal(SignalKind::user_defined2())?,
+        ];
         loop {
             let programs: &[&str] = tokio::select! {
                 outcome = self.failure() => return outcome,
                 _ = first.recv() => &["kube-apiserver"],
                 _ = second.recv() => &["etcd", "kube-apiserver"],
             };
-            let mut stopped =
-                Vec::from_iter(self.children.extract_if(.., |(program, ..)| programs.contains(program)));
+            let mut stopped = Vec::from_iter(
+                self.children
+                    .extract_if(.., |(program, ..)| programs.contains(program)),
+            );
             for (.., child) in &mut stopped {
                 child.kill().await?;
             }
-            stopped.iter().try_for_each(|(program, args, _)| self.spawn(program, args))?;
+            stopped
+                .iter()
+                .try_for_each(|(program, args, _)| self.spawn(program, args))?;
         }
     }
 
     /// Resolves, with the end of its log, when one of the programs stops.
     async fn failure(&mut self) -> anyhow::Result<()> {
-        let exits =
-            self.children.iter_mut().map(|(program, _, child)| Box::pin(child.wait().map(|_| *program)));
+        let exits = self
+            .children
+            .iter_mut()
+            .map(|(program, _, child)| Box::pin(child.wait().map(|_| *program)));
         let (program, ..) = select_all(exits).await;
         let log = std::fs::read_to_string(self.places.log(program))?;
         let lines: Vec<&str> = log.lines().collect();
-        bail!("{program} stopped:\n{}", lines[lines.len().saturating_sub(10)..].join("\n"))
+        bail!(
+            "{program} stopped:\n{}",
+            lines[lines.len().saturating_sub(10)..].join("\n")
+        )
     }
 }

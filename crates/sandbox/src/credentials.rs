@@ -9,9 +9,21 @@ use serde_json::json;
 /// Each with the file name of its kubeconfig, and its groups.
 const USERS: [(&str, &str, &str); 4] = [
     ("admin", "kubeconfig", "system:masters"),
-    ("system:node:sandbox", "kubelet.kubeconfig", "system:masters,system:nodes"),
-    ("system:kube-controller-manager", "kube-controller-manager.kubeconfig", "control-plane"),
-    ("system:kube-scheduler", "kube-scheduler.kubeconfig", "control-plane"),
+    (
+        "system:node:sandbox",
+        "kubelet.kubeconfig",
+        "system:masters,system:nodes",
+    ),
+    (
+        "system:kube-controller-manager",
+        "kube-controller-manager.kubeconfig",
+        "control-plane",
+    ),
+    (
+        "system:kube-scheduler",
+        "kube-scheduler.kubeconfig",
+        "control-plane",
+    ),
 ];
 
 #[derive(Clone)]
@@ -24,12 +36,17 @@ impl Credentials {
     pub fn write(home: &Path, port: u16) -> anyhow::Result<Self> {
         let mut authority = CertificateParams::default();
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        authority.distinguished_name.push(DnType::CommonName, "sandbox CA");
+        authority
+            .distinguished_name
+            .push(DnType::CommonName, "sandbox CA");
         let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
         let (serving, signing) = (KeyPair::generate()?, KeyPair::generate()?);
         let certificate =
             CertificateParams::new(["127.0.0.1".to_owned()])?.signed_by(&serving, &authority)?;
-        let credentials = Self { server: format!("https://127.0.0.1:{port}"), ca: authority.pem() };
+        let credentials = Self {
+            server: format!("https://127.0.0.1:{port}"),
+            ca: authority.pem(),
+        };
         let mut tokens = String::new();
         for (user, file, groups) in USERS {
             // A fresh key is the secure randomness that we have at hand.
@@ -56,7 +73,8 @@ impl Credentials {
     }
 
     pub fn kubeconfig(&self, token: &str, namespace: &str) -> String {
-        let cluster = json!({"server": self.server, "certificate-authority-data": STANDARD.encode(&self.ca)});
+        let cluster =
+            json!({"server": self.server, "certificate-authority-data": STANDARD.encode(&self.ca)});
         let file = json!({
             "apiVersion": "v1",
             "kind": "Config",

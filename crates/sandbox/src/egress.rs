@@ -41,7 +41,9 @@ impl Route {
     }
 
     fn is_in_service(&self) -> bool {
-        let is_news = self.changed_at.is_some_and(|time| time.elapsed() < SERVICE_LAG);
+        let is_news = self
+            .changed_at
+            .is_some_and(|time| time.elapsed() < SERVICE_LAG);
         self.is_ready != is_news
     }
 }
@@ -56,7 +58,10 @@ pub struct Egress {
 
 /// A port, which may be the name of one of the pod's.
 pub fn port_number(pod: &Value, port: &Value) -> Option<u16> {
-    let mut ports = pod["spec"]["containers"].items().iter().flat_map(|own| own["ports"].items());
+    let mut ports = pod["spec"]["containers"]
+        .items()
+        .iter()
+        .flat_map(|own| own["ports"].items());
     port.as_u64()
         .or_else(|| ports.find(|own| own["name"] == *port)?["containerPort"].as_u64())?
         .try_into()
@@ -66,14 +71,18 @@ pub fn port_number(pod: &Value, port: &Value) -> Option<u16> {
 impl Egress {
     pub fn bind(places: &Places) -> anyhow::Result<Self> {
         let socket = places.home.join("egress.sock");
-        let connection = json!({"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": socket}}});
+        let connection =
+            json!({"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": socket}}});
         let config = json!({
             "apiVersion": "apiserver.k8s.io/v1beta1",
             "kind": "EgressSelectorConfiguration",
             "egressSelections": [{"name": "cluster", "connection": connection}],
         });
         std::fs::write(places.home.join("egress.json"), config.to_string())?;
-        Ok(Self { listener: UnixListener::bind(socket)?, routes: Routes::default() })
+        Ok(Self {
+            listener: UnixListener::bind(socket)?,
+            routes: Routes::default(),
+        })
     }
 
     pub fn routes(&self) -> Routes {
@@ -82,7 +91,10 @@ impl Egress {
 
     pub async fn serve(&self, client: &Client) -> anyhow::Result<()> {
         let services: RefCell<HashMap<Key, Value>> = RefCell::default();
-        let mut batches = together([((), Watch::new(client, resource("v1", "Service", "services")))]);
+        let mut batches = together([(
+            (),
+            Watch::new(client, resource("v1", "Service", "services")),
+        )]);
         let mut tunnels = FuturesUnordered::new();
         loop {
             tokio::select! {
@@ -102,7 +114,10 @@ impl Egress {
     ) -> std::io::Result<()> {
         let (mut caller, mut head) = (BufReader::new(caller), String::new());
         while !head.ends_with("\r\n\r\n") && caller.read_line(&mut head).await? > 0 {}
-        let target = head.split(' ').nth(1).and_then(|target| self.resolve(target, &services.borrow()));
+        let target = head
+            .split(' ')
+            .nth(1)
+            .and_then(|target| self.resolve(target, &services.borrow()));
         let Some(target) = target else {
             return caller.write_all(b"HTTP/1.1 503 No ready pod\r\n\r\n").await;
         };
@@ -118,7 +133,9 @@ impl Egress {
         if let Some(route) = routes.get(host) {
             return Some((route.address, port));
         }
-        let service = services.values().find(|own| own["spec"]["clusterIP"] == host)?;
+        let service = services
+            .values()
+            .find(|own| own["spec"]["clusterIP"] == host)?;
         let serves = |route: &&Route| {
             let metadata = &route.pod["metadata"];
             route.is_in_service()
@@ -126,7 +143,10 @@ impl Egress {
                 && contains(&metadata["labels"], &service["spec"]["selector"])
         };
         let route = fastrand::choice(Vec::from_iter(routes.values().filter(serves)))?;
-        let port = service["spec"]["ports"].items().iter().find(|own| own["port"] == port)?;
+        let port = service["spec"]["ports"]
+            .items()
+            .iter()
+            .find(|own| own["port"] == port)?;
         Some((route.address, port_number(&route.pod, &port["targetPort"])?))
     }
 }

@@ -25,7 +25,10 @@ use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
 
 #[derive(Parser)]
-#[command(name = "windlass-sandbox", about = "Runs a local Kubernetes with simulated nodes")]
+#[command(
+    name = "windlass-sandbox",
+    about = "Runs a local Kubernetes with simulated nodes"
+)]
 enum Command {
     /// Start the cluster, print the path of its kubeconfig, and run until interrupted
     Up(Options),
@@ -82,8 +85,11 @@ async fn main() -> anyhow::Result<()> {
         Command::Up(options) => options,
         Command::Tether { parent, command } => return process::tether(parent, &command),
     };
-    let [mut interrupt, mut terminate, mut hangup] =
-        [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?];
+    let [mut interrupt, mut terminate, mut hangup] = [
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::hangup())?,
+    ];
     let (closed, stdin_closed) = tokio::sync::oneshot::channel::<()>();
     if options.until_stdin_closes {
         std::thread::spawn(move || {
@@ -91,10 +97,18 @@ async fn main() -> anyhow::Result<()> {
             drop(closed);
         });
     }
-    let home = tempfile::Builder::new().prefix("windlass-sandbox-").tempdir()?;
-    let logs = options.logs.clone().unwrap_or_else(|| home.path().join("logs"));
+    let home = tempfile::Builder::new()
+        .prefix("windlass-sandbox-")
+        .tempdir()?;
+    let logs = options
+        .logs
+        .clone()
+        .unwrap_or_else(|| home.path().join("logs"));
     std::fs::create_dir_all(&logs).with_context(|| logs.display().to_string())?;
-    let places = process::Places { home: home.path().to_owned(), logs };
+    let places = process::Places {
+        home: home.path().to_owned(),
+        logs,
+    };
     let outcome = tokio::select! {
         outcome = up(&options, &places) => outcome,
         _ = interrupt.recv() => Ok(()),
@@ -109,8 +123,12 @@ async fn main() -> anyhow::Result<()> {
 async fn up(options: &Options, places: &process::Places) -> anyhow::Result<()> {
     let egress = egress::Egress::bind(places)?;
     let mut plane =
-        control_plane::ControlPlane::start(places, &options.without, &options.feature_gates).await?;
-    let (client, simulates) = (plane.client.clone(), !options.without.contains(&Part::Kubelets));
+        control_plane::ControlPlane::start(places, &options.without, &options.feature_gates)
+            .await?;
+    let (client, simulates) = (
+        plane.client.clone(),
+        !options.without.contains(&Part::Kubelets),
+    );
     let site = kubelet::Site {
         client: client.clone(),
         places: places.clone(),

@@ -43,8 +43,18 @@ const HOST: &str = "metrics.sandbox.invalid";
 /// Each group with its version, a resource and the kind of its items.
 const APIS: [[&str; 4]; 3] = [
     ["metrics.k8s.io", "v1beta1", "pods", "PodMetrics"],
-    ["custom.metrics.k8s.io", "v1beta2", "pods/requests", "MetricValue"],
-    ["external.metrics.k8s.io", "v1beta1", "queue", "ExternalMetricValue"],
+    [
+        "custom.metrics.k8s.io",
+        "v1beta2",
+        "pods/requests",
+        "MetricValue",
+    ],
+    [
+        "external.metrics.k8s.io",
+        "v1beta1",
+        "queue",
+        "ExternalMetricValue",
+    ],
 ];
 
 /// Offers HTTP/2, and lets no handshake hold up another. The API server's probe would otherwise time
@@ -55,41 +65,72 @@ async fn serve(mut listener: TcpListener, mut config: ServerConfig, router: Rout
     loop {
         let (stream, _) = Listener::accept(&mut listener).await;
         let _ = stream.set_nodelay(true);
-        let (handshake, service) = (acceptor.accept(stream), TowerToHyperService::new(router.clone()));
+        let (handshake, service) = (
+            acceptor.accept(stream),
+            TowerToHyperService::new(router.clone()),
+        );
         tokio::spawn(async move {
-            Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(handshake.await?), service).await
+            Builder::new(TokioExecutor::new())
+                .serve_connection(TokioIo::new(handshake.await?), service)
+                .await
         });
     }
 }
 
 pub async fn start(client: &Client, places: &Places, routes: &Routes) -> anyhow::Result<()> {
-    let (listener, home) = (TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?, &places.home);
+    let (listener, home) = (
+        TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?,
+        &places.home,
+    );
     let port = listener.local_addr()?.port();
     let (chain, key) = (
         CertificateDer::from_pem_file(home.join("server.crt"))?,
         PrivateKeyDer::from_pem_file(home.join("server.key"))?,
     );
     #[expect(deprecated, reason = "ring is the only provider that we build")]
-    let config = ServerConfig::builder().with_no_client_auth().with_single_cert(vec![chain], key)?;
-    let router = Router::new().fallback(answer).with_state((client.clone(), Arc::<Discovery>::default()));
+    let config = ServerConfig::builder()
+        .with_no_client_auth()
+        .with_single_cert(vec![chain], key)?;
+    let router = Router::new()
+        .fallback(answer)
+        .with_state((client.clone(), Arc::<Discovery>::default()));
     tokio::spawn(serve(listener, config, router));
     routes.borrow_mut().insert(
         HOST.to_owned(),
-        Route { pod: Value::Null, address: Ipv4Addr::LOCALHOST, is_ready: false, changed_at: None },
+        Route {
+            pod: Value::Null,
+            address: Ipv4Addr::LOCALHOST,
+            is_ready: false,
+            changed_at: None,
+        },
     );
-    let service =
-        json!({"metadata": {"name": "metrics"}, "spec": {"type": "ExternalName", "externalName": HOST}});
+    let service = json!({"metadata": {"name": "metrics"}, "spec": {"type": "ExternalName", "externalName": HOST}});
     let services = Url::new("v1", "services", "kube-system");
-    until("kube-system", async || services.clone().post::<Value>(client, &service).await.is_ok()).await?;
+    until("kube-system", async || {
+        services
+            .clone()
+            .post::<Value>(client, &service)
+            .await
+            .is_ok()
+    })
+    .await?;
     for [group, version, ..] in APIS {
         let spec = json!({
             "group": group, "version": version, "groupPriorityMinimum": 100, "versionPriority": 100, "insecureSkipTLSVerify": true,
             "service": {"namespace": "kube-system", "name": "metrics", "port": port},
         });
-        let registration = json!({"metadata": {"name": format!("{version}.{group}")}, "spec": spec});
-        Url::new("apiregistration.k8s.io/v1", "apiservices", "").post::<Value>(client, &registration).await?;
+        let registration =
+            json!({"metadata": {"name": format!("{version}.{group}")}, "spec": spec});
+        Url::new("apiregistration.k8s.io/v1", "apiservices", "")
+            .post::<Value>(client, &registration)
+            .await?;
         until(group, async || {
-            Url::raw("/apis").join(group).join(version).require::<Value>(client).await.is_ok()
+            Url::raw("/apis")
+                .join(group)
+                .join(version)
+                .require::<Value>(client)
+                .await
+                .is_ok()
         })
         .await?;
     }
@@ -106,8 +147,10 @@ async fn answer(
         (StatusCode::NOT_FOUND, Json(status))
     };
     let path = Vec::from_iter(uri.path().split('/').skip(2));
-    let [group, version, resource, kind] =
-        APIS.into_iter().find(|own| path.starts_with(&own[..2])).ok_or_else(absent)?;
+    let [group, version, resource, kind] = APIS
+        .into_iter()
+        .find(|own| path.starts_with(&own[..2]))
+        .ok_or_else(absent)?;
     let api_version = format!("{group}/{version}");
     let ["namespaces", namespace, rest @ ..] = &path[2..] else {
         let resources = json!([{"name": resource, "singularName": "", "namespaced": true, "kind": kind, "verbs": ["get"]}]);
@@ -116,7 +159,9 @@ async fn answer(
         ));
     };
     let selector = query.get("labelSelector").map_or("", String::as_str);
-    let items = items(&client, &discovery, group, namespace, rest, selector).await.ok_or_else(absent)?;
+    let items = items(&client, &discovery, group, namespace, rest, selector)
+        .await
+        .ok_or_else(absent)?;
     Ok(Json(
         json!({"apiVersion": api_version, "kind": format!("{kind}List"), "metadata": {}, "items": items}),
     ))
@@ -131,7 +176,12 @@ async fn items(
     selector: &str,
 ) -> Option<Vec<Value>> {
     let now = whole_seconds(Timestamp::now());
-    let read = async |url: Url| url.query("resourceVersion", "0").require::<Value>(client).await.ok();
+    let read = async |url: Url| {
+        url.query("resourceVersion", "0")
+            .require::<Value>(client)
+            .await
+            .ok()
+    };
     let pods = async || {
         Some(std::mem::take(
             read(Url::new("v1", "pods", namespace).query("labelSelector", selector)).await?["items"].list(),
@@ -148,37 +198,64 @@ async fn items(
         )
     };
     Some(match (group, path) {
-        ("metrics.k8s.io", ["pods"]) => pods().await?.iter().filter_map(|pod| usage(pod, now)).collect(),
+        ("metrics.k8s.io", ["pods"]) => pods()
+            .await?
+            .iter()
+            .filter_map(|pod| usage(pod, now))
+            .collect(),
         ("external.metrics.k8s.io", [metric]) => {
-            let series = |value: &str| json!({"metricName": metric, "timestamp": now, "value": value});
-            value(&own_namespace().await?, metric)?.split(',').map(series).collect()
+            let series =
+                |value: &str| json!({"metricName": metric, "timestamp": now, "value": value});
+            value(&own_namespace().await?, metric)?
+                .split(',')
+                .map(series)
+                .collect()
         }
         (_, ["metrics", metric]) => vec![custom(&own_namespace().await?, metric)?],
-        (_, ["pods", "*" | "%2A", metric]) => {
-            pods().await?.iter().filter_map(|pod| custom(pod, metric)).collect()
-        }
+        (_, ["pods", "*" | "%2A", metric]) => pods()
+            .await?
+            .iter()
+            .filter_map(|pod| custom(pod, metric))
+            .collect(),
         (_, [resource, name, metric]) => {
             let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
             let api_version = discovery.preferred(client, group).await.ok()??;
-            vec![custom(&read(Url::new(&api_version, plural, namespace).join(name)).await?, metric)?]
+            vec![custom(
+                &read(Url::new(&api_version, plural, namespace).join(name)).await?,
+                metric,
+            )?]
         }
         _ => return None,
     })
 }
 
 fn usage(pod: &Value, now: Timestamp) -> Option<Value> {
-    let sidecars =
-        pod["spec"]["initContainers"].items().iter().filter(|own| own["restartPolicy"] == "Always");
+    let sidecars = pod["spec"]["initContainers"]
+        .items()
+        .iter()
+        .filter(|own| own["restartPolicy"] == "Always");
     let container = |own: &Value| {
         let amount = |resource: &str| {
-            let given = [script(pod, &format!("{resource}.{}", own["name"].text())), script(pod, resource)];
-            given.into_iter().find(|own| !own.is_empty()).map(|amount| (resource.to_owned(), json!(amount)))
+            let given = [
+                script(pod, &format!("{resource}.{}", own["name"].text())),
+                script(pod, resource),
+            ];
+            given
+                .into_iter()
+                .find(|own| !own.is_empty())
+                .map(|amount| (resource.to_owned(), json!(amount)))
         };
-        let usage: serde_json::Map<_, _> = ["cpu", "memory"].into_iter().filter_map(amount).collect();
+        let usage: serde_json::Map<_, _> =
+            ["cpu", "memory"].into_iter().filter_map(amount).collect();
         (!usage.is_empty()).then(|| json!({"name": own["name"], "usage": usage}))
     };
-    let containers: Vec<Value> =
-        pod["spec"]["containers"].items().iter().chain(sidecars).map(container).collect::<Option<_>>()?;
-    let metadata = json!({"namespace": pod["metadata"]["namespace"], "name": pod["metadata"]["name"]});
+    let containers: Vec<Value> = pod["spec"]["containers"]
+        .items()
+        .iter()
+        .chain(sidecars)
+        .map(container)
+        .collect::<Option<_>>()?;
+    let metadata =
+        json!({"namespace": pod["metadata"]["namespace"], "name": pod["metadata"]["name"]});
     Some(json!({"metadata": metadata, "timestamp": now, "window": "1s", "containers": containers}))
 }

@@ -9,7 +9,9 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use rustix::process::{Pid, Signal, WaitOptions, getpid, getppid, set_parent_process_death_signal, wait};
+use rustix::process::{
+    Pid, Signal, WaitOptions, getpid, getppid, set_parent_process_death_signal, wait,
+};
 use tokio::process::Command;
 
 #[derive(Clone)]
@@ -25,17 +27,30 @@ impl Places {
 
     /// The child is killed when its handle is dropped. Ctrl-C reaches only the sandbox.
     pub fn command(&self, program: impl AsRef<OsStr>, log: &str) -> anyhow::Result<Command> {
-        let log = OpenOptions::new().create(true).append(true).open(self.log(log))?;
+        let log = OpenOptions::new()
+            .create(true)
+            .append(true)
+            .open(self.log(log))?;
         let mut command = Command::new("/proc/self/exe");
-        command.args(["tether", &getpid().as_raw_nonzero().to_string()]).arg(program);
-        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).process_group(0).kill_on_drop(true);
+        command
+            .args(["tether", &getpid().as_raw_nonzero().to_string()])
+            .arg(program);
+        command
+            .stdin(Stdio::null())
+            .stdout(log.try_clone()?)
+            .stderr(log)
+            .process_group(0)
+            .kill_on_drop(true);
         Ok(command)
     }
 }
 
 pub fn tether(parent: i32, command: &[OsString]) -> anyhow::Result<()> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
-    ensure!(getppid() == Pid::from_raw(parent), "the sandbox has already stopped");
+    ensure!(
+        getppid() == Pid::from_raw(parent),
+        "the sandbox has already stopped"
+    );
     let (program, args) = command.split_first().context("no program was given")?;
     let error = std::process::Command::new(program).args(args).exec();
     Err(error).with_context(|| format!("cannot run {}; hack/tools installs it", program.display()))

@@ -14,7 +14,10 @@ struct CoolNodes {
 }
 
 fn celsius(node: &Value) -> Option<u64> {
-    node["metadata"]["labels"]["example.com/celsius"].as_str()?.parse().ok()
+    node["metadata"]["labels"]["example.com/celsius"]
+        .as_str()?
+        .parse()
+        .ok()
 }
 
 /// The steps after a node is chosen only log here; a real plugin would talk to the cooling system.
@@ -24,7 +27,11 @@ fn log(step: &str, pod: &Value, node: &str) {
 
 impl Plugin for CoolNodes {
     fn filter(&self, _pod: &Value, node: &Value) -> Result<(), Objection> {
-        if celsius(node) > Some(self.max_celsius) { Err("node(s) were too hot".into()) } else { Ok(()) }
+        if celsius(node) > Some(self.max_celsius) {
+            Err("node(s) were too hot".into())
+        } else {
+            Ok(())
+        }
     }
 
     fn score(&self, _pod: &Value, node: &Value) -> u8 {
@@ -44,7 +51,11 @@ impl Plugin for CoolNodes {
         Box::pin(async move {
             log("permit", pod, node);
             let is_furnace = pod["metadata"]["labels"]["example.com/heat"] == "extreme";
-            if is_furnace { Err("no room can cool this pod".to_owned()) } else { Ok(()) }
+            if is_furnace {
+                Err("no room can cool this pod".to_owned())
+            } else {
+                Ok(())
+            }
         })
     }
 
@@ -65,7 +76,11 @@ impl Plugin for CoolNodes {
 
 fn main() -> ExitCode {
     let make = |args: &Value| {
-        Ok(CoolNodes { max_celsius: args["maxCelsius"].as_u64().ok_or("set maxCelsius to a whole number")? })
+        Ok(CoolNodes {
+            max_celsius: args["maxCelsius"]
+                .as_u64()
+                .ok_or("set maxCelsius to a whole number")?,
+        })
     };
     Scheduler::new().plugin("CoolNodes", make).run()
 }

@@ -39,47 +39,74 @@ impl Approvers {
     pub fn new(config: &Config) -> anyhow::Result<Self> {
         let open = |args: &Arc<ApprovalEndpoint>| {
             let endpoint = Endpoint::new(&args.url, args.ca_file.clone(), args.token_file.clone());
-            endpoint.check().context("Approval's endpoint").map(|()| (Arc::clone(args), endpoint))
+            endpoint
+                .check()
+                .context("Approval's endpoint")
+                .map(|()| (Arc::clone(args), endpoint))
         };
         Ok(Self {
-            endpoints: config.approval_endpoints().map(open).collect::<Result<_, _>>()?,
+            endpoints: config
+                .approval_endpoints()
+                .map(open)
+                .collect::<Result<_, _>>()?,
             calls: Semaphore::new(MAX_CALLS),
         })
     }
 
     async fn ask(&self, args: &Arc<ApprovalEndpoint>, request: &Value) -> anyhow::Result<Answer> {
-        let (_, endpoint) =
-            self.endpoints.iter().find(|(own, _)| Arc::ptr_eq(own, args)).context("no such endpoint")?;
+        let (_, endpoint) = self
+            .endpoints
+            .iter()
+            .find(|(own, _)| Arc::ptr_eq(own, args))
+            .context("no such endpoint")?;
         let _turn = self.calls.acquire().await?;
         let (status, answer) = match endpoint
-            .call(Method::POST, "", "application/json", request.to_string().into_bytes())
+            .call(
+                Method::POST,
+                "",
+                "application/json",
+                request.to_string().into_bytes(),
+            )
             .await
         {
             // A denial that quotes a large pod must not fail open.
-            Err(error) if error.is::<TooLarge>() => return Ok(Answer::Wait(error.to_string(), ASK_AGAIN)),
+            Err(error) if error.is::<TooLarge>() => {
+                return Ok(Answer::Wait(error.to_string(), ASK_AGAIN));
+            }
             outcome => outcome?,
         };
-        let reason =
-            answer["reason"].text().chars().take(MAX_REASON).filter(|own| !own.is_control()).collect();
+        let reason = answer["reason"]
+            .text()
+            .chars()
+            .take(MAX_REASON)
+            .filter(|own| !own.is_control())
+            .collect();
         let again = answer["retryAfterSeconds"]
             .as_u64()
-            .map_or(ASK_AGAIN, |seconds| Duration::from_secs(seconds.clamp(1, 3600)));
+            .map_or(ASK_AGAIN, |seconds| {
+                Duration::from_secs(seconds.clamp(1, 3600))
+            });
         Ok(match (status, answer["decision"].text()) {
             (200, "Allow") => Answer::Allow,
             (200, "Deny") => Answer::Deny(reason),
             (200, "Wait") => Answer::Wait(reason, again),
             (200, _) => bail!("its answer has no decision of Allow, Deny or Wait"),
             // A pod's author can provoke these, so they must never fail open.
-            (400 | 413 | 422, _) => {
-                Answer::Wait(format!("it refused the request with status {status}"), again)
-            }
+            (400 | 413 | 422, _) => Answer::Wait(
+                format!("it refused the request with status {status}"),
+                again,
+            ),
             (status, _) => bail!("it answered with status {status}"),
         })
     }
 }
 
 fn denied(message: String, pause: Duration) -> Setback {
-    Setback { reason: "ApprovalDenied", message, pause }
+    Setback {
+        reason: "ApprovalDenied",
+        message,
+        pause,
+    }
 }
 
 /// Resolves once the spec in `stored` is approved, with whether a PodApproval did it.
@@ -99,10 +126,16 @@ pub async fn obtain(
         let message = format!("{ROOM_KEPT_FOR_APPROVAL}{node}{detail}");
         if last_word.replace(detail.clone()) != detail || detail.is_empty() {
             let nominated = shared.nominates_while_binding().then(|| node.into());
-            let report = Report { reason: "WaitingForApproval", message: message.into(), nominated };
+            let report = Report {
+                reason: "WaitingForApproval",
+                message: message.into(),
+                nominated,
+            };
             let _ = shared
                 .reports
-                .in_passing(async |client| shared.reports.tell_now(shared, client, pod, &report).await)
+                .in_passing(async |client| {
+                    shared.reports.tell_now(shared, client, pod, &report).await
+                })
                 .await;
         }
     };
@@ -116,9 +149,14 @@ pub async fn obtain(
             let (detail, again) = match shared.approvers.ask(args, &request).await {
                 Ok(Answer::Allow) => return Ok(()),
                 Ok(Answer::Deny(reason)) => {
-                    return Err(denied(format!("denied by the approval endpoint: {reason}"), AFTER_DENIAL));
+                    return Err(denied(
+                        format!("denied by the approval endpoint: {reason}"),
+                        AFTER_DENIAL,
+                    ));
                 }
-                Ok(Answer::Wait(reason, again)) => (format!("; the endpoint says to wait: {reason}"), again),
+                Ok(Answer::Wait(reason, again)) => {
+                    (format!("; the endpoint says to wait: {reason}"), again)
+                }
                 Err(error) if args.fails_open() => {
                     warn_of_failing_open(pod, &error);
                     return Ok(());
@@ -152,8 +190,11 @@ pub async fn ask_to_preempt(shared: &Shared, pod: Arc<Pod>, mut question: Questi
         };
 
         if setback.message != last_message && shared.engine.borrow().question(&pod).is_some() {
-            let report =
-                Report { reason: setback.reason, message: setback.message.as_str().into(), nominated: None };
+            let report = Report {
+                reason: setback.reason,
+                message: setback.message.as_str().into(),
+                nominated: None,
+            };
             shared.reports.tell(Arc::clone(&pod), report);
             last_message = setback.message;
         }
@@ -164,7 +205,10 @@ pub async fn ask_to_preempt(shared: &Shared, pod: Arc<Pod>, mut question: Questi
             None => break None,
         }
     };
-    shared.engine.borrow_mut().close_question(&pod, approved.as_deref());
+    shared
+        .engine
+        .borrow_mut()
+        .close_question(&pod, approved.as_deref());
 }
 
 /// Returns the hash of the spec that the endpoint allows.
@@ -175,7 +219,10 @@ async fn ask_once(shared: &Shared, pod: &Pod, question: &Question) -> Result<Str
         pause,
     };
 
-    let stored = shared.reports.in_passing(async |client| url_of(pod).get::<Value>(client).await).await;
+    let stored = shared
+        .reports
+        .in_passing(async |client| url_of(pod).get::<Value>(client).await)
+        .await;
     let stored = match stored {
         Ok(Some(stored)) if stored["metadata"]["uid"] == *pod.uid => stored,
         _ => return Err(waiting("the pod could not be read".to_owned(), ASK_AGAIN)),
@@ -185,17 +232,22 @@ async fn ask_once(shared: &Shared, pod: &Pod, question: &Question) -> Result<Str
     let request = json!({"pod": stored, "node": question.node, "specHash": hash});
     match shared.approvers.ask(&question.endpoint, &request).await {
         Ok(Answer::Allow) => Ok(hash),
-        Ok(Answer::Deny(reason)) => {
-            Err(denied(format!("denied by the approval endpoint: {reason}"), AFTER_DENIAL))
-        }
-        Ok(Answer::Wait(reason, again)) => {
-            Err(waiting(format!("the endpoint says to wait: {reason}"), again))
-        }
+        Ok(Answer::Deny(reason)) => Err(denied(
+            format!("denied by the approval endpoint: {reason}"),
+            AFTER_DENIAL,
+        )),
+        Ok(Answer::Wait(reason, again)) => Err(waiting(
+            format!("the endpoint says to wait: {reason}"),
+            again,
+        )),
         Err(error) if question.endpoint.fails_open() => {
             warn_of_failing_open(pod, &error);
             Ok(hash)
         }
-        Err(error) => Err(waiting(format!("the endpoint failed: {error:#}"), ASK_AGAIN)),
+        Err(error) => Err(waiting(
+            format!("the endpoint failed: {error:#}"),
+            ASK_AGAIN,
+        )),
     }
 }
 

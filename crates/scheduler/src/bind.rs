@@ -18,7 +18,13 @@ const PATIENCE: u32 = 3;
 
 /// For a pod that has nothing to wait for.
 pub async fn run<'a>(shared: &'a Shared, pod: Arc<Pod>, reservation: Reservation, turn: Turn<'a>) {
-    conclude(shared, &pod, &reservation, post(shared, &pod, &reservation, &Value::Null, turn)).await;
+    conclude(
+        shared,
+        &pod,
+        &reservation,
+        post(shared, &pod, &reservation, &Value::Null, turn),
+    )
+    .await;
 }
 
 /// Returns whether the pod is bound.
@@ -46,12 +52,24 @@ pub async fn conclude(
         }
         Ok(false) => {}
         Err(message) => {
-            tracing::warn!(pod = &*pod.key, node = &*reservation.node, error = message, "cannot bind a pod");
+            tracing::warn!(
+                pod = &*pod.key,
+                node = &*reservation.node,
+                error = message,
+                "cannot bind a pod"
+            );
             shared.metrics.count(pod, "error");
-            shared.engine.borrow_mut().fail_bind(pod, reservation, shared.now());
+            shared
+                .engine
+                .borrow_mut()
+                .fail_bind(pod, reservation, shared.now());
             shared.reports.tell(
                 Arc::clone(pod),
-                Report { reason: "SchedulerError", message: message.as_str().into(), nominated: None },
+                Report {
+                    reason: "SchedulerError",
+                    message: message.as_str().into(),
+                    nominated: None,
+                },
             );
         }
     }
@@ -78,25 +96,39 @@ pub async fn post(
         if !shared.engine.borrow().holds(pod, reservation) {
             break;
         }
-        let Err(error) = url_of(pod).join("binding").post::<IgnoredAny>(&shared.client, &binding).await
+        let Err(error) = url_of(pod)
+            .join("binding")
+            .post::<IgnoredAny>(&shared.client, &binding)
+            .await
         else {
             return Ok(true);
         };
         // Without a verdict, as after a timeout, the write may yet land: the same bind is sent again.
         // A 429 says nothing of the tries before it.
-        let is_refused =
-            refusal(&error).is_some_and(|code| code < 500 && code != 408 && (code != 429 || failures == 0));
+        let is_refused = refusal(&error)
+            .is_some_and(|code| code < 500 && code != 408 && (code != 429 || failures == 0));
         if is_refused && let Ok(stored) = Box::pin(url_of(pod).get::<Value>(&shared.client)).await {
             return match stored.filter(|own| own["metadata"]["uid"] == *pod.uid) {
-                Some(own) if own["spec"]["nodeName"].text().is_empty() => {
-                    Err(format!("running Bind plugin \"DefaultBinder\": {}", describe(&error)))
+                Some(own) if own["spec"]["nodeName"].text().is_empty() => Err(format!(
+                    "running Bind plugin \"DefaultBinder\": {}",
+                    describe(&error)
+                )),
+                stored => {
+                    Ok(stored.is_some_and(|own| own["spec"]["nodeName"] == *reservation.node))
                 }
-                stored => Ok(stored.is_some_and(|own| own["spec"]["nodeName"] == *reservation.node)),
             };
         }
-        tracing::warn!(pod = &*pod.key, error = describe(&error), "a bind has no outcome yet");
+        tracing::warn!(
+            pod = &*pod.key,
+            error = describe(&error),
+            "a bind has no outcome yet"
+        );
         if failures == PATIENCE {
-            let note = format!("its bind to {} has no outcome yet: {}", reservation.node, describe(&error));
+            let note = format!(
+                "its bind to {} has no outcome yet: {}",
+                reservation.node,
+                describe(&error)
+            );
             shared.record(pod, pod, ("FailedScheduling", "Binding"), note);
         }
         // A pod that the API server answers with errors must not hold up the others.

@@ -36,17 +36,23 @@ pub async fn run(shared: &Shared) {
     let unbound = unbound(shared).await;
     doubted.retain(|pod| !unbound.contains(&*pod.uid));
     let caught_up = async {
-        while doubted.iter().any(|pod| shared.engine.borrow().is_waiting(pod)) {
+        while doubted
+            .iter()
+            .any(|pod| shared.engine.borrow().is_waiting(pod))
+        {
             sleep(Duration::from_millis(20)).await;
         }
     };
     if timeout(PATIENCE, caught_up).await.is_err() {
-        tracing::warn!("the watch of pods is behind the last leader's binds; deciding all the same");
+        tracing::warn!(
+            "the watch of pods is behind the last leader's binds; deciding all the same"
+        );
     }
 }
 
 async fn unbound(shared: &Shared) -> HashSet<String> {
-    let url = Url::new("v1", "pods", "").query("fieldSelector", &format!("spec.nodeName=,{LIVE_PODS}"));
+    let url =
+        Url::new("v1", "pods", "").query("fieldSelector", &format!("spec.nodeName=,{LIVE_PODS}"));
     let mut failures = 0;
     loop {
         match url.clone().list_as::<Listed>(&shared.client).await {

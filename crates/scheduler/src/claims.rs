@@ -13,13 +13,23 @@ use windlass_service::{
 use crate::{binds::Turn, shared::Shared};
 
 /// `turn` ends with the writes, before the wait for the volumes.
-pub async fn bind(shared: &Shared, reservation: &Reservation, turn: Turn<'_>) -> Result<(), String> {
+pub async fn bind(
+    shared: &Shared,
+    reservation: &Reservation,
+    turn: Turn<'_>,
+) -> Result<(), String> {
     for plan in &reservation.claims {
-        write_plan(shared, plan, &reservation.node).await.map_err(|error| describe(&error))?;
+        write_plan(shared, plan, &reservation.node)
+            .await
+            .map_err(|error| describe(&error))?;
     }
     drop(turn);
-    let bound =
-        shared.when(|engine| engine.are_claims_bound(reservation).map(|all| all.then_some(())).transpose());
+    let bound = shared.when(|engine| {
+        engine
+            .are_claims_bound(reservation)
+            .map(|all| all.then_some(()))
+            .transpose()
+    });
     let timeout = reservation.claim_timeout;
     tokio::time::timeout(timeout, bound)
         .await
@@ -47,12 +57,23 @@ async fn write_plan(shared: &Shared, plan: &ClaimPlan, node: &str) -> kube::Resu
             json!({"metadata": {"resourceVersion": plan.resource_version, "annotations": {"volume.kubernetes.io/selected-node": node}}}),
         ),
     };
-    match url.clone().patch::<IgnoredAny>(&shared.client, Patch::Merge, &patch).await {
+    match url
+        .clone()
+        .patch::<IgnoredAny>(&shared.client, Patch::Merge, &patch)
+        .await
+    {
         // Another pod that shares the claim may have written just this.
         Err(error) if refusal(&error) == Some(409) => {
-            let (stored, mut wanted) = (url.get::<Value>(&shared.client).await?.unwrap_or_default(), patch);
+            let (stored, mut wanted) = (
+                url.get::<Value>(&shared.client).await?.unwrap_or_default(),
+                patch,
+            );
             wanted["metadata"].unset("resourceVersion");
-            if contains(&stored, &wanted) { Ok(()) } else { Err(error) }
+            if contains(&stored, &wanted) {
+                Ok(())
+            } else {
+                Err(error)
+            }
         }
         outcome => outcome.map(drop),
     }

@@ -44,14 +44,22 @@ pub async fn run(server: Server, config: Config) -> anyhow::Result<()> {
     let loaded = server.health.gate("caches");
     // A list shows the cluster as it was when the list began, so a replica that led sooner would miss binds.
     let (stand, standing) = oneshot::channel();
-    let election =
-        Election::start_after(&server, settings::election(&config, &server.namespace), standing.map(drop));
+    let election = Election::start_after(
+        &server,
+        settings::election(&config, &server.namespace),
+        standing.map(drop),
+    );
     let leadership = election.leadership();
-    tracing::info!(profiles = Vec::from_iter(config.profile_names()).join(","), "serving");
+    tracing::info!(
+        profiles = Vec::from_iter(config.profile_names()).join(","),
+        "serving"
+    );
     let kinds: Vec<_> = Kind::ALL.iter().filter(|own| config.reads(own.0)).collect();
     let profiles = Vec::from_iter(config.profile_names().map(Into::into));
-    let (for_pods, spare) =
-        (server.connection.multiplexed()?, server.connection.fenced_client(Lane::Spare, &leadership));
+    let (for_pods, spare) = (
+        server.connection.multiplexed()?,
+        server.connection.fenced_client(Lane::Spare, &leadership),
+    );
     let (has_groups, has_approvals) = (config.reads(Kind::PodGroup), config.reads(Kind::Approval));
     let shared = Shared {
         approvers: Approvers::new(&config)?,
@@ -89,7 +97,12 @@ async fn drive(
     let client = server.connection.client(Lane::Urgent);
     // How a pod is counted depends on the version.
     let mut versions = pin!(version::changes(client.clone()));
-    match server.shutdown.run_until_cancelled(versions.next()).await.flatten() {
+    match server
+        .shutdown
+        .run_until_cancelled(versions.next())
+        .await
+        .flatten()
+    {
         Some(version) => shared.engine.borrow_mut().set_version(version),
         None => return true,
     }
@@ -111,7 +124,8 @@ async fn drive(
     loop {
         let is_in_office = leadership.is_leader();
         if is_in_office != std::mem::replace(&mut was_in_office, is_in_office) {
-            catching_up = (is_in_office && loaded.is_open()).then(|| catch_up::run(shared).boxed_local());
+            catching_up =
+                (is_in_office && loaded.is_open()).then(|| catch_up::run(shared).boxed_local());
         }
         let leads = loaded.is_open() && is_in_office && catching_up.is_none();
         if has_led && !leads {
@@ -157,10 +171,17 @@ async fn drive(
 
 fn absorb(shared: &Shared, kind: Kind, key: &Key, json: Option<&str>) {
     if let Err(error) = shared.engine.borrow_mut().apply(kind, key, json) {
-        tracing::warn!(?kind, object = &**key, error = error.to_string(), "cannot read an object");
+        tracing::warn!(
+            ?kind,
+            object = &**key,
+            error = error.to_string(),
+            "cannot read an object"
+        );
     }
-    if matches!(kind, Kind::Claim | Kind::Volume | Kind::Node | Kind::Approval)
-        || json.is_none_or(|text| text.contains("\"deletionTimestamp\""))
+    if matches!(
+        kind,
+        Kind::Claim | Kind::Volume | Kind::Node | Kind::Approval
+    ) || json.is_none_or(|text| text.contains("\"deletionTimestamp\""))
     {
         shared.changed.notify_waiters();
     }
@@ -174,26 +195,39 @@ fn decide<'a>(shared: &'a Shared, writes: &mut FuturesUnordered<LocalBoxFuture<'
         if now - start > TURN {
             return true;
         }
-        let Some(Decision { pod, outcome }) = shared.engine.borrow_mut().next(now) else { break };
+        let Some(Decision { pod, outcome }) = shared.engine.borrow_mut().next(now) else {
+            break;
+        };
         shared.metrics.decided(shared.now() - now);
         match outcome {
             Outcome::BindGang { members, timeout } => {
                 writes.push(prepare::run(shared, members, timeout).boxed_local())
             }
-            Outcome::Bind(own) if !own.claims.is_empty() || own.approval.is_some() || own.hooks.is_some() => {
+            Outcome::Bind(own)
+                if !own.claims.is_empty() || own.approval.is_some() || own.hooks.is_some() =>
+            {
                 writes.push(prepare::run(shared, vec![(pod, own)], None).boxed_local());
             }
             Outcome::Bind(reservation) => {
-                writes.push(bind::run(shared, pod, reservation, shared.binds.take_turn()).boxed_local());
+                writes.push(
+                    bind::run(shared, pod, reservation, shared.binds.take_turn()).boxed_local(),
+                );
             }
-            Outcome::Wait { report, is_news, victims } => {
+            Outcome::Wait {
+                report,
+                is_news,
+                victims,
+            } => {
                 shared.metrics.count(&pod, "unschedulable");
                 if let Some(question) = shared.engine.borrow_mut().open_question(&pod) {
-                    writes.push(approval::ask_to_preempt(shared, pod.clone(), question).boxed_local());
+                    writes.push(
+                        approval::ask_to_preempt(shared, pod.clone(), question).boxed_local(),
+                    );
                 }
                 if !victims.is_empty() {
                     writes.push(
-                        evict::run(shared, pod, report, victims, shared.binds.take_turn()).boxed_local(),
+                        evict::run(shared, pod, report, victims, shared.binds.take_turn())
+                            .boxed_local(),
                     );
                 } else if is_news {
                     shared.reports.tell(pod, report);

@@ -20,8 +20,17 @@ use crate::{
 
 /// The nomination is stored first: other schedulers then leave the room alone, and so does our
 /// successor if we stop half way.
-pub async fn run(shared: &Shared, pod: Arc<Pod>, report: Report, victims: Vec<Arc<Pod>>, _turn: Turn<'_>) {
-    let nominated = shared.reports.tell_now(shared, &shared.client, &pod, &report).await;
+pub async fn run(
+    shared: &Shared,
+    pod: Arc<Pod>,
+    report: Report,
+    victims: Vec<Arc<Pod>>,
+    _turn: Turn<'_>,
+) {
+    let nominated = shared
+        .reports
+        .tell_now(shared, &shared.client, &pod, &report)
+        .await;
     let node = report.nominated.as_deref().unwrap_or_default();
     let evictions = victims.iter().map(async |victim| {
         let outcome = match &nominated {
@@ -34,7 +43,9 @@ pub async fn run(shared: &Shared, pod: Arc<Pod>, report: Report, victims: Vec<Ar
             {
                 return shared.changed.notify_waiters();
             }
-            Ok(_) => evict(shared, victim, &pod).await.map_err(|error| describe(&error)),
+            Ok(_) => evict(shared, victim, &pod)
+                .await
+                .map_err(|error| describe(&error)),
             Err(error) => Err(describe(error)),
         };
         match outcome {
@@ -44,7 +55,12 @@ pub async fn run(shared: &Shared, pod: Arc<Pod>, report: Report, victims: Vec<Ar
                 shared.record(victim, &pod, ("Preempted", "Preempting"), note);
             }
             Err(error) => {
-                tracing::warn!(pod = &*pod.key, victim = &*victim.key, error, "a victim was not evicted");
+                tracing::warn!(
+                    pod = &*pod.key,
+                    victim = &*victim.key,
+                    error,
+                    "a victim was not evicted"
+                );
                 shared.engine.borrow_mut().spare(&pod, victim, shared.now());
             }
         }
@@ -61,9 +77,17 @@ async fn evict(shared: &Shared, victim: &Pod, preemptor: &Pod) -> kube::Result<(
         "lastTransitionTime": whole_seconds(Timestamp::now()),
     });
     let patch = json!({"metadata": {"uid": victim.uid}, "status": {"conditions": [condition]}});
-    match url_of(victim).join("status").patch::<IgnoredAny>(&shared.client, Patch::Strategic, &patch).await {
+    match url_of(victim)
+        .join("status")
+        .patch::<IgnoredAny>(&shared.client, Patch::Strategic, &patch)
+        .await
+    {
         Err(error) if refusal(&error) == Some(404) => Ok(()),
         Err(error) => Err(error),
-        Ok(_) => url_of(victim).delete(&shared.client, json!({"uid": victim.uid})).await,
+        Ok(_) => {
+            url_of(victim)
+                .delete(&shared.client, json!({"uid": victim.uid}))
+                .await
+        }
     }
 }

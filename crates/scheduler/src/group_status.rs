@@ -74,18 +74,27 @@ struct Status {
 impl Member {
     fn controller(&self) -> &str {
         let mut owners = self.metadata.owner_references.iter();
-        owners.find(|owner| owner.controller).map_or(NO_CONTROLLER, |owner| &owner.uid)
+        owners
+            .find(|owner| owner.controller)
+            .map_or(NO_CONTROLLER, |owner| &owner.uid)
     }
 }
 
 /// The controllers whose pods started together with a member that has succeeded. The engine sees no
 /// pod that has ended, and tells by this whether a waiting pod finishes a run or begins another.
 fn occupants(group: &Value, members: &HashMap<Key, Member>) -> String {
-    let succeeded = members.values().filter(|member| member.status.phase == "Succeeded");
-    let last_start = succeeded.map(|member| member.status.start_time.unwrap_or(Timestamp::MAX)).max();
+    let succeeded = members
+        .values()
+        .filter(|member| member.status.phase == "Succeeded");
+    let last_start = succeeded
+        .map(|member| member.status.start_time.unwrap_or(Timestamp::MAX))
+        .max();
 
     let mut controllers = BTreeSet::new();
-    for member in members.values().filter(|member| member.spec.node_name.is_some()) {
+    for member in members
+        .values()
+        .filter(|member| member.spec.node_name.is_some())
+    {
         if last_start.is_some() && member.metadata.creation_timestamp <= last_start {
             controllers.insert(member.controller());
         }
@@ -114,9 +123,17 @@ fn with_quota<'a>(update: Update<'a>, group: &Value, quota: Option<&String>) -> 
 
 /// With the phases that scheduler-plugins writes.
 fn group_status<'a>(group: &'a Value, members: &HashMap<Key, Member>) -> Update<'a> {
-    let count = |phase: &str| members.values().filter(|own| own.status.phase == phase).count();
+    let count = |phase: &str| {
+        members
+            .values()
+            .filter(|own| own.status.phase == phase)
+            .count()
+    };
     let [running, succeeded, failed] = ["Running", "Succeeded", "Failed"].map(count);
-    let bound = members.values().filter(|own| own.spec.node_name.is_some()).count();
+    let bound = members
+        .values()
+        .filter(|own| own.spec.node_name.is_some())
+        .count();
     let minimum = group["spec"]["minMember"].as_u64().unwrap_or(0).max(1) as usize;
     let update = Update::of(group).field("occupiedBy", occupants(group, members));
     let phase = match () {
@@ -132,8 +149,13 @@ fn group_status<'a>(group: &'a Value, members: &HashMap<Key, Member>) -> Update<
         .get("scheduleStartTime")
         .cloned()
         .unwrap_or_else(|| json!(whole_seconds(Timestamp::now())));
-    let update = update.field("phase", phase).field("scheduleStartTime", started);
-    update.field("running", running).field("succeeded", succeeded).field("failed", failed)
+    let update = update
+        .field("phase", phase)
+        .field("scheduleStartTime", started);
+    update
+        .field("running", running)
+        .field("succeeded", succeeded)
+        .field("failed", failed)
 }
 
 #[derive(Default)]
@@ -164,14 +186,20 @@ impl Roster {
         }
         if let Some(pod) = pod {
             let group: Key = format!("{}/{}", split_key(&key).0, pod.metadata.labels.group).into();
-            self.members.entry(group.clone()).or_default().insert(key.clone(), pod);
+            self.members
+                .entry(group.clone())
+                .or_default()
+                .insert(key.clone(), pod);
             self.group_of.insert(key, group.clone());
             self.stale.insert(group);
         }
     }
 
     fn follow_quotas(&mut self, blocking_quota: impl Fn(&Key) -> Option<String>) {
-        let blocked = self.members.keys().filter_map(|key| Some((key.clone(), blocking_quota(key)?)));
+        let blocked = self
+            .members
+            .keys()
+            .filter_map(|key| Some((key.clone(), blocking_quota(key)?)));
         let quotas: HashMap<Key, String> = blocked.collect();
 
         for key in quotas.keys().chain(self.quotas.keys()) {
@@ -185,9 +213,15 @@ impl Roster {
     /// Gives each stale group's status to `write`, which says whether it is stored.
     async fn settle(&mut self, write: impl AsyncFn(&Key, Update<'_>) -> bool) {
         for key in std::mem::take(&mut self.stale) {
-            let Some(members) = self.members.get(&key) else { continue };
+            let Some(members) = self.members.get(&key) else {
+                continue;
+            };
             if let Some(group) = self.groups.get(&key)
-                && !write(&key, with_quota(group_status(group, members), group, self.quotas.get(&key))).await
+                && !write(
+                    &key,
+                    with_quota(group_status(group, members), group, self.quotas.get(&key)),
+                )
+                .await
             {
                 self.stale.insert(key);
             } else if members.is_empty() {
@@ -214,11 +248,19 @@ async fn follow_groups(client: &Client, shared: &Shared, profiles: &[Arc<str>]) 
         Watch::new(client, resource("v1", "Pod", "pods")).labels(POD_GROUP_LABEL),
     )]);
     let (mut roster, mut has_pods) = (Roster::default(), false);
-    let is_ours = |pod: &Member| profiles.iter().any(|name| **name == pod.spec.scheduler_name);
+    let is_ours = |pod: &Member| {
+        profiles
+            .iter()
+            .any(|name| **name == pod.spec.scheduler_name)
+    };
     let write = async |group: &Key, update: Update<'_>| {
         let outcome = update.write(client, &kind).await;
         if let Err(error) = &outcome {
-            tracing::warn!(group = &**group, error = describe(error), "cannot write a PodGroup's status");
+            tracing::warn!(
+                group = &**group,
+                error = describe(error),
+                "cannot write a PodGroup's status"
+            );
         }
         outcome.is_ok()
     };
@@ -283,17 +325,35 @@ mod tests {
     #[test]
     fn a_group_is_occupied_by_the_controllers_of_a_run_in_which_a_pod_succeeded() {
         let occupied = |before: &str, members: Vec<Member>| {
-            let members = members.into_iter().enumerate().map(|(index, pod)| (index.to_string().into(), pod));
-            occupants(&json!({"status": {"occupiedBy": before}}), &members.collect())
+            let members = members
+                .into_iter()
+                .enumerate()
+                .map(|(index, pod)| (index.to_string().into(), pod));
+            occupants(
+                &json!({"status": {"occupiedBy": before}}),
+                &members.collect(),
+            )
         };
 
         assert_eq!(occupied("", vec![bound(Some("a"), "Running", 0)]), "");
         assert_eq!(
-            occupied("", vec![bound(Some("a"), "Succeeded", 0), bound(Some("b"), "Failed", 0)]),
+            occupied(
+                "",
+                vec![
+                    bound(Some("a"), "Succeeded", 0),
+                    bound(Some("b"), "Failed", 0)
+                ]
+            ),
             "a,b"
         );
         assert_eq!(
-            occupied("a", vec![bound(Some("a"), "Succeeded", 0), bound(Some("later"), "Running", 9)]),
+            occupied(
+                "a",
+                vec![
+                    bound(Some("a"), "Succeeded", 0),
+                    bound(Some("later"), "Running", 9)
+                ]
+            ),
             "a"
         );
         assert_eq!(occupied("", vec![bound(None, "Succeeded", 0)]), "none");
@@ -305,13 +365,25 @@ mod tests {
         let mut roster = emptied();
         roster.set_group("n/g".into(), None);
         assert_eq!(writes(&mut roster, true), 0);
-        let Roster { groups, members, group_of, stale, .. } = roster;
-        assert_eq!([groups.len(), members.len(), group_of.len(), stale.len()], [0; 4]);
+        let Roster {
+            groups,
+            members,
+            group_of,
+            stale,
+            ..
+        } = roster;
+        assert_eq!(
+            [groups.len(), members.len(), group_of.len(), stale.len()],
+            [0; 4]
+        );
     }
 
     #[test]
     fn the_status_of_an_emptied_group_is_written_until_it_is_stored() {
         let mut roster = emptied();
-        assert_eq!([false, true, true].map(|is_stored| writes(&mut roster, is_stored)), [1, 1, 0]);
+        assert_eq!(
+            [false, true, true].map(|is_stored| writes(&mut roster, is_stored)),
+            [1, 1, 0]
+        );
     }
 }

@@ -75,8 +75,17 @@ impl Scheduler {
 
     /// Reads the command line, and serves until SIGTERM.
     pub fn run(self) -> ExitCode {
-        let Args { mut flags, config, replace_default_scheduler } = Args::parse();
-        match settings::load(config.as_deref(), replace_default_scheduler, &self.custom, &mut flags) {
+        let Args {
+            mut flags,
+            config,
+            replace_default_scheduler,
+        } = Args::parse();
+        match settings::load(
+            config.as_deref(),
+            replace_default_scheduler,
+            &self.custom,
+            &mut flags,
+        ) {
             Ok(config) => windlass_service::run(flags, &mut pace::runtime(), async |server| {
                 driver::run(server, config).await
             }),

@@ -18,28 +18,47 @@ pub struct Metrics {
 impl Metrics {
     pub fn new(registry: &metrics::Metrics) -> Self {
         Self {
-            attempts: registry
-                .add("scheduler_schedule_attempts", "Attempts to place a pod, by profile and result"),
-            decisions: registry
-                .durations("scheduler_scheduling_algorithm_duration_seconds", "Time to decide"),
+            attempts: registry.add(
+                "scheduler_schedule_attempts",
+                "Attempts to place a pod, by profile and result",
+            ),
+            decisions: registry.durations(
+                "scheduler_scheduling_algorithm_duration_seconds",
+                "Time to decide",
+            ),
             binds: registry.durations("windlass_scheduler_bind_duration_seconds", "Time to bind"),
-            pending: registry.add("scheduler_pending_pods", "Our pods that have no node, by queue"),
-            reserved: registry
-                .add("windlass_scheduler_reserved_pods", "Pods that hold room, and are not bound yet"),
-            known: registry.add("scheduler_cache_size", "Nodes, and pods that hold room on them"),
-            victims: registry
-                .add("windlass_scheduler_preemption_victims", "Pods that were evicted for another"),
+            pending: registry.add(
+                "scheduler_pending_pods",
+                "Our pods that have no node, by queue",
+            ),
+            reserved: registry.add(
+                "windlass_scheduler_reserved_pods",
+                "Pods that hold room, and are not bound yet",
+            ),
+            known: registry.add(
+                "scheduler_cache_size",
+                "Nodes, and pods that hold room on them",
+            ),
+            victims: registry.add(
+                "windlass_scheduler_preemption_victims",
+                "Pods that were evicted for another",
+            ),
         }
     }
 
     pub fn count(&self, pod: &Pod, result: &str) {
         self.attempts
-            .get_or_create(&[("profile", pod.scheduler().to_owned()), ("result", result.to_owned())])
+            .get_or_create(&[
+                ("profile", pod.scheduler().to_owned()),
+                ("result", result.to_owned()),
+            ])
             .inc();
     }
 
     pub fn decided(&self, taken: Duration) {
-        self.decisions.get_or_create(&[]).observe(taken.as_secs_f64());
+        self.decisions
+            .get_or_create(&[])
+            .observe(taken.as_secs_f64());
     }
 
     pub fn bound(&self, taken: Duration) {
@@ -54,11 +73,15 @@ impl Metrics {
             ("unschedulable", backlog.unschedulable),
             ("gated", backlog.gated),
         ] {
-            self.pending.get_or_create(&[("queue", queue)]).set(count as i64);
+            self.pending
+                .get_or_create(&[("queue", queue)])
+                .set(count as i64);
         }
         self.reserved.set(backlog.binding as i64);
         for (kind, count) in [("nodes", nodes), ("pods", pods)] {
-            self.known.get_or_create(&[("type", kind)]).set(count as i64);
+            self.known
+                .get_or_create(&[("type", kind)])
+                .set(count as i64);
         }
     }
 }

@@ -19,7 +19,11 @@ thread_local! {
 pub fn runtime() -> Builder {
     let mut builder = Builder::new_current_thread();
     builder.on_thread_park(|| {
-        thread::sleep(LOOKED.get().map_or(Duration::ZERO, |last| BEAT.saturating_sub(last.elapsed())));
+        thread::sleep(
+            LOOKED
+                .get()
+                .map_or(Duration::ZERO, |last| BEAT.saturating_sub(last.elapsed())),
+        );
         LOOKED.set(Some(Instant::now()));
     });
     builder

@@ -32,7 +32,11 @@ pub struct Setback {
 
 impl From<String> for Setback {
     fn from(message: String) -> Self {
-        Self { reason: "SchedulerError", message, pause: Duration::ZERO }
+        Self {
+            reason: "SchedulerError",
+            message,
+            pause: Duration::ZERO,
+        }
     }
 }
 
@@ -51,8 +55,13 @@ struct Member<'a> {
 
 impl Drop for Member<'_> {
     fn drop(&mut self) {
-        let told = self.reservation.hooks.iter().flat_map(|own| &own.reserve[..self.reserved.get()]);
-        told.rev().for_each(|(_, plugin)| plugin.unreserve(&self.stored, &self.reservation.node));
+        let told = self
+            .reservation
+            .hooks
+            .iter()
+            .flat_map(|own| &own.reserve[..self.reserved.get()]);
+        told.rev()
+            .for_each(|(_, plugin)| plugin.unreserve(&self.stored, &self.reservation.node));
     }
 }
 
@@ -69,7 +78,10 @@ impl Member<'_> {
     }
 
     async fn read(&self, client: &Client) -> Result<Value, String> {
-        let stored = url_of(&self.pod).get::<Value>(client).await.map_err(|error| describe(&error))?;
+        let stored = url_of(&self.pod)
+            .get::<Value>(client)
+            .await
+            .map_err(|error| describe(&error))?;
         stored
             .filter(|own| own["metadata"]["uid"] == *self.pod.uid)
             .ok_or_else(|| "the pod has been deleted".to_owned())
@@ -78,16 +90,25 @@ impl Member<'_> {
     fn may_wait(&self) -> bool {
         !self.reservation.claims.is_empty()
             || self.reservation.approval.is_some()
-            || self.hooks().any(|steps| !steps.permit.is_empty() || !steps.pre_bind.is_empty())
+            || self
+                .hooks()
+                .any(|steps| !steps.permit.is_empty() || !steps.pre_bind.is_empty())
     }
 
     /// A failure costs others a hint, and stops nothing.
     async fn nominate(&self) {
         let patch = json!({"metadata": {"uid": self.pod.uid}, "status": {"nominatedNodeName": self.reservation.node}});
-        let written =
-            url_of(&self.pod).join("status").patch::<IgnoredAny>(&self.shared.client, Patch::Merge, &patch);
+        let written = url_of(&self.pod).join("status").patch::<IgnoredAny>(
+            &self.shared.client,
+            Patch::Merge,
+            &patch,
+        );
         if let Err(error) = written.await {
-            tracing::debug!(pod = &*self.pod.key, error = describe(&error), "cannot write a nomination");
+            tracing::debug!(
+                pod = &*self.pod.key,
+                error = describe(&error),
+                "cannot write a nomination"
+            );
         }
     }
 
@@ -111,12 +132,23 @@ impl Member<'_> {
 
     async fn pre_bind(&self) -> Result<(), Setback> {
         if !self.reservation.claims.is_empty() {
-            let failed = |why| format!("running PreBind plugin \"VolumeBinding\": binding volumes: {why}");
-            let turn = self.turn.take().unwrap_or_else(|| self.shared.binds.take_turn());
-            claims::bind(self.shared, &self.reservation, turn).await.map_err(failed)?;
+            let failed =
+                |why| format!("running PreBind plugin \"VolumeBinding\": binding volumes: {why}");
+            let turn = self
+                .turn
+                .take()
+                .unwrap_or_else(|| self.shared.binds.take_turn());
+            claims::bind(self.shared, &self.reservation, turn)
+                .await
+                .map_err(failed)?;
         }
         for (name, plugin) in self.hooks().flat_map(|own| &own.pre_bind) {
-            bounded("PreBind", name, plugin.pre_bind(&self.stored, &self.reservation.node)).await?;
+            bounded(
+                "PreBind",
+                name,
+                plugin.pre_bind(&self.stored, &self.reservation.node),
+            )
+            .await?;
         }
         Ok(())
     }
@@ -126,26 +158,50 @@ impl Member<'_> {
     async fn confirm(&self) -> Result<Value, String> {
         let mut version = Value::Null;
         if self.reservation.approval.is_some() {
-            let (mut now, hash) = (self.read(&self.shared.client).await?, spec_hash(&self.stored));
-            let is_approved = self.shared.engine.borrow().approved_specs(&self.pod)?.contains(&hash)
+            let (mut now, hash) = (
+                self.read(&self.shared.client).await?,
+                spec_hash(&self.stored),
+            );
+            let is_approved = self
+                .shared
+                .engine
+                .borrow()
+                .approved_specs(&self.pod)?
+                .contains(&hash)
                 || !self.has_pod_approval.get();
             if !is_approved || spec_hash(&now) != hash {
                 return Err("its approval has been withdrawn, or its spec has changed".to_owned());
             }
             version = now["metadata"]["resourceVersion"].take();
         }
-        self.shared.engine.borrow().check_node(&self.pod, &self.reservation).map(|()| version)
+        self.shared
+            .engine
+            .borrow()
+            .check_node(&self.pod, &self.reservation)
+            .map(|()| version)
     }
 
     async fn bind(&self, version: Value) {
         let by_plugin = async {
             for (name, plugin) in self.hooks().flat_map(|own| &own.bind) {
-                if bounded("Bind", name, plugin.bind(&self.stored, &self.reservation.node)).await? {
+                if bounded(
+                    "Bind",
+                    name,
+                    plugin.bind(&self.stored, &self.reservation.node),
+                )
+                .await?
+                {
                     return Ok(true);
                 }
             }
-            bind::post(self.shared, &self.pod, &self.reservation, &version, self.shared.binds.take_turn())
-                .await
+            bind::post(
+                self.shared,
+                &self.pod,
+                &self.reservation,
+                &version,
+                self.shared.binds.take_turn(),
+            )
+            .await
         };
         if bind::conclude(self.shared, &self.pod, &self.reservation, by_plugin).await {
             self.reserved.set(0);
@@ -159,9 +215,13 @@ pub fn run(
     members: Vec<(Arc<Pod>, Reservation)>,
     limit: Option<Duration>,
 ) -> impl Future<Output = ()> {
-    let is_direct = members.iter().all(|(_, own)| own.approval.is_none() && own.hooks.is_none());
+    let is_direct = members
+        .iter()
+        .all(|(_, own)| own.approval.is_none() && own.hooks.is_none());
     let member = |(pod, reservation): (_, Reservation)| Member {
-        turn: Cell::new((is_direct && !reservation.claims.is_empty()).then(|| shared.binds.take_turn())),
+        turn: Cell::new(
+            (is_direct && !reservation.claims.is_empty()).then(|| shared.binds.take_turn()),
+        ),
         shared,
         pod,
         reservation,
@@ -181,17 +241,34 @@ async fn conduct(shared: &Shared, mut members: Vec<Member<'_>>, limit: Option<Du
         }
         Err(failure) => failure,
     };
-    for Member { pod, reservation, .. } in &members {
+    for Member {
+        pod, reservation, ..
+    } in &members
+    {
         let blame = culprit
             .as_ref()
             .filter(|own| own.key != pod.key)
             .map(|own| format!("its gang waits for {}: ", own.name()));
         let message = blame.unwrap_or_default() + &setback.message;
-        shared.metrics.count(pod, if setback.reason == "SchedulerError" { "error" } else { "unschedulable" });
-        shared.engine.borrow_mut().release(pod, reservation, shared.now(), setback.pause);
+        shared.metrics.count(
+            pod,
+            if setback.reason == "SchedulerError" {
+                "error"
+            } else {
+                "unschedulable"
+            },
+        );
+        shared
+            .engine
+            .borrow_mut()
+            .release(pod, reservation, shared.now(), setback.pause);
         shared.reports.tell(
             Arc::clone(pod),
-            Report { reason: setback.reason, message: message.into(), nominated: None },
+            Report {
+                reason: setback.reason,
+                message: message.into(),
+                nominated: None,
+            },
         );
     }
 }
@@ -206,28 +283,49 @@ async fn prepare(
         .iter_mut()
         .filter(|own| own.reservation.approval.is_some() || own.reservation.hooks.is_some());
     let read = async |own: &mut Member<'_>| {
-        let stored = shared.reports.in_passing(async |client| own.read(client).await).await;
-        stored.map(|stored| own.stored = stored).map_err(|why| blame(own, why.into()))
+        let stored = shared
+            .reports
+            .in_passing(async |client| own.read(client).await)
+            .await;
+        stored
+            .map(|stored| own.stored = stored)
+            .map_err(|why| blame(own, why.into()))
     };
     try_join_all(readers.map(&read)).await?;
     let members = &*members;
     let steps = async {
         // A pod that waits for approval names its node in that report.
         if shared.nominates_while_binding() && members.iter().any(Member::may_wait) {
-            let silent = members.iter().filter(|member| member.reservation.approval.is_none());
-            stream::iter(silent).for_each_concurrent(CONCURRENT_BINDS, Member::nominate).await;
+            let silent = members
+                .iter()
+                .filter(|member| member.reservation.approval.is_none());
+            stream::iter(silent)
+                .for_each_concurrent(CONCURRENT_BINDS, Member::nominate)
+                .await;
         }
-        try_join_all(members.iter().map(async |own| own.permit().await.map_err(|why| blame(own, why))))
-            .await?;
-        try_join_all(members.iter().map(async |own| own.pre_bind().await.map_err(|why| blame(own, why))))
-            .await?;
         try_join_all(
-            members.iter().map(async |own| own.confirm().await.map_err(|why| blame(own, why.into()))),
+            members
+                .iter()
+                .map(async |own| own.permit().await.map_err(|why| blame(own, why))),
+        )
+        .await?;
+        try_join_all(
+            members
+                .iter()
+                .map(async |own| own.pre_bind().await.map_err(|why| blame(own, why))),
+        )
+        .await?;
+        try_join_all(
+            members
+                .iter()
+                .map(async |own| own.confirm().await.map_err(|why| blame(own, why.into()))),
         )
         .await
     };
     let lost = shared.when(|engine| {
-        members.iter().find_map(|own| Some((own, engine.check(&own.pod, &own.reservation).err()?)))
+        members
+            .iter()
+            .find_map(|own| Some((own, engine.check(&own.pod, &own.reservation).err()?)))
     });
     let limit = limit.unwrap_or(Duration::MAX);
     tokio::select! {

@@ -58,7 +58,10 @@ impl Reports {
     pub fn tell(&self, pod: Arc<Pod>, report: Report) {
         let (order, letters) = &mut *self.letters.borrow_mut();
         let key = pod.key.clone();
-        if letters.insert(key.clone(), Letter { pod, report }).is_none() {
+        if letters
+            .insert(key.clone(), Letter { pod, report })
+            .is_none()
+        {
             order.push_back(key);
         }
         self.posted.notify_one();
@@ -73,7 +76,10 @@ impl Reports {
         report: &Report,
     ) -> kube::Result<bool> {
         self.letters.borrow_mut().1.remove(&pod.key);
-        let letter = Letter { pod: Arc::clone(pod), report: report.clone() };
+        let letter = Letter {
+            pod: Arc::clone(pod),
+            report: report.clone(),
+        };
         letter.deliver(shared, client).await
     }
 
@@ -86,7 +92,8 @@ impl Reports {
     /// Runs for ever.
     pub async fn run(&self, shared: &Shared) {
         let conditions = join_all((0..WRITERS).map(|_| self.write_conditions(shared)));
-        let events = join_all((0..EVENT_WRITERS).map(|_| shared.recorder.clone().run(|| turn(shared))));
+        let events =
+            join_all((0..EVENT_WRITERS).map(|_| shared.recorder.clone().run(|| turn(shared))));
         tokio::join!(conditions, events);
     }
 
@@ -104,7 +111,9 @@ impl Reports {
                 continue;
             };
             self.posted.notify_one();
-            let Err(error) = letter.deliver(shared, &self.client).await else { continue };
+            let Err(error) = letter.deliver(shared, &self.client).await else {
+                continue;
+            };
             tracing::debug!(
                 pod = &*letter.pod.key,
                 error = describe(&error),
@@ -139,7 +148,9 @@ impl Letter {
             "observedGeneration": stored["metadata"]["generation"],
         });
         let conditions = stored["status"]["conditions"].items();
-        let before = conditions.iter().find(|own| own["type"] == "PodScheduled" && own["status"] == "False");
+        let before = conditions
+            .iter()
+            .find(|own| own["type"] == "PodScheduled" && own["status"] == "False");
         if before.is_none_or(|own| own["lastTransitionTime"].is_null()) {
             condition["lastTransitionTime"] = json!(whole_seconds(Timestamp::now()));
         }
@@ -147,8 +158,15 @@ impl Letter {
             "metadata": {"resourceVersion": stored["metadata"]["resourceVersion"]},
             "status": {"conditions": [condition], "nominatedNodeName": report.nominated},
         });
-        url_of(pod).join("status").patch::<IgnoredAny>(client, Patch::Strategic, &patch).await?;
-        let reason = if report.reason == "WaitingForApproval" { report.reason } else { "FailedScheduling" };
+        url_of(pod)
+            .join("status")
+            .patch::<IgnoredAny>(client, Patch::Strategic, &patch)
+            .await?;
+        let reason = if report.reason == "WaitingForApproval" {
+            report.reason
+        } else {
+            "FailedScheduling"
+        };
         shared.record(pod, pod, (reason, "Scheduling"), report.message.to_string());
         Ok(true)
     }

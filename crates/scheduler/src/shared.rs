@@ -48,7 +48,10 @@ impl Shared {
 
     /// Whether a pod that waits to be bound names its node, which other schedulers and autoscalers heed.
     pub fn nominates_while_binding(&self) -> bool {
-        self.engine.borrow().version().has(Behavior::NominateWhileBinding)
+        self.engine
+            .borrow()
+            .version()
+            .has(Behavior::NominateWhileBinding)
     }
 
     /// Resolves when `probe` has an answer. It is asked again after each change.
@@ -70,8 +73,20 @@ impl Shared {
         (reason, action): (&'static str, &'static str),
         note: String,
     ) {
-        let subject = Subject { api_version: "v1", kind: "Pod", key: pod.key.clone(), uid: pod.uid.clone() };
+        let subject = Subject {
+            api_version: "v1",
+            kind: "Pod",
+            key: pod.key.clone(),
+            uid: pod.uid.clone(),
+        };
         let (warning, source) = (reason == "FailedScheduling", decided.scheduler().into());
-        self.recorder.record(Event { subject, warning, reason, action, note, source });
+        self.recorder.record(Event {
+            subject,
+            warning,
+            reason,
+            action,
+            note,
+            source,
+        });
     }
 }

@@ -18,6 +18,14 @@ pub struct Entry<'a> {
     pub detail: &'a str,
 }
 
-pub fn log(Entry { decision, kind, object, user, detail }: Entry<'_>) {
+pub fn log(
+    Entry {
+        decision,
+        kind,
+        object,
+        user,
+        detail,
+    }: Entry<'_>,
+) {
     tracing::info!(target: TARGET, decision, kind, object, user, detail, "audit");
 }

@@ -52,11 +52,18 @@ impl Connection {
             None => Kubeconfig::from_env(),
         };
         let mut config = match from_file.context("cannot read the kubeconfig")? {
-            Some(file) => Config::from_custom_kubeconfig(file, &options).await.context("bad kubeconfig")?,
-            None => Config::incluster().context("not in a cluster; set --kubeconfig or KUBECONFIG")?,
+            Some(file) => Config::from_custom_kubeconfig(file, &options)
+                .await
+                .context("bad kubeconfig")?,
+            None => {
+                Config::incluster().context("not in a cluster; set --kubeconfig or KUBECONFIG")?
+            }
         };
         // The API server takes the field manager's name from this.
-        config.headers.push((header::USER_AGENT, concat!("windlass/", env!("CARGO_PKG_VERSION")).parse()?));
+        config.headers.push((
+            header::USER_AGENT,
+            concat!("windlass/", env!("CARGO_PKG_VERSION")).parse()?,
+        ));
         Ok(Self {
             transport: transport::open(&config, Sharing::None).context("cannot make a client")?,
             config: Arc::new(config),
@@ -64,8 +71,10 @@ impl Connection {
                 flags.kube_api_qps.unwrap_or(50.0),
                 flags.kube_api_burst.unwrap_or(100),
             )),
-            requests: metrics
-                .add("rest_client_requests", "Requests to the API server, by status code and method"),
+            requests: metrics.add(
+                "rest_client_requests",
+                "Requests to the API server, by status code and method",
+            ),
         })
     }
 
@@ -75,17 +84,27 @@ impl Connection {
 
     /// The same pool under a rate limit of its own, which takes nothing from this one.
     pub fn apart(&self, qps: f64) -> Self {
-        Self { limiter: Arc::new(Limiter::new(qps, (qps as u32).max(1))), ..self.clone() }
+        Self {
+            limiter: Arc::new(Limiter::new(qps, (qps as u32).max(1))),
+            ..self.clone()
+        }
     }
 
     /// The same rate limit over one HTTP/2 connection, for many short requests.
     pub fn multiplexed(&self) -> anyhow::Result<Self> {
         let transport =
             transport::open(&self.config, Sharing::Multiplexed).context("cannot make a client")?;
-        let connection = Self { transport, ..self.clone() };
+        let connection = Self {
+            transport,
+            ..self.clone()
+        };
         // Until one handshake has shown that the server speaks HTTP/2, each request would dial for itself.
         let client = connection.client(Lane::Urgent);
-        tokio::spawn(async move { Url::raw("/version").get::<serde::de::IgnoredAny>(&client).await });
+        tokio::spawn(async move {
+            Url::raw("/version")
+                .get::<serde::de::IgnoredAny>(&client)
+                .await
+        });
         Ok(connection)
     }
 
@@ -115,30 +134,44 @@ impl Connection {
         fence: Option<&Leadership>,
     ) -> Result<Response<Incoming>, BoxError> {
         let (parts, body) = request.into_parts();
-        let mut retries = if lane == Lane::Urgent { 0 } else { THROTTLED_RETRIES };
+        let mut retries = if lane == Lane::Urgent {
+            0
+        } else {
+            THROTTLED_RETRIES
+        };
         loop {
             match lane {
                 Lane::Urgent => {}
                 Lane::Normal => self.limiter.acquire().await,
                 Lane::Spare => self.limiter.acquire_spare().await,
             }
-            if parts.method != Method::GET && fence.is_some_and(|leadership| !leadership.is_leader()) {
+            if parts.method != Method::GET
+                && fence.is_some_and(|leadership| !leadership.is_leader())
+            {
                 return Err("this replica is not the leader".into());
             }
-            let attempt =
-                Request::from_parts(parts.clone(), body.try_clone().ok_or("streamed request body")?);
-            let outcome = tokio::time::timeout(DEADLINE, self.transport.clone().oneshot(attempt)).await;
+            let attempt = Request::from_parts(
+                parts.clone(),
+                body.try_clone().ok_or("streamed request body")?,
+            );
+            let outcome =
+                tokio::time::timeout(DEADLINE, self.transport.clone().oneshot(attempt)).await;
             let code = match &outcome {
                 Ok(Ok(response)) => response.status().as_str().to_owned(),
                 _ => "<error>".to_owned(),
             };
-            self.requests.get_or_create(&[("code", code), ("method", parts.method.to_string())]).inc();
+            self.requests
+                .get_or_create(&[("code", code), ("method", parts.method.to_string())])
+                .inc();
             let response = outcome??;
             if response.status() != StatusCode::TOO_MANY_REQUESTS || retries == 0 {
                 return Ok(response);
             }
             retries -= 1;
-            let asked = response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok());
+            let asked = response
+                .headers()
+                .get(header::RETRY_AFTER)
+                .and_then(|value| value.to_str().ok());
             let seconds = asked.and_then(|text| text.parse().ok()).unwrap_or(1_u64);
             tokio::time::sleep(Duration::from_secs(seconds.min(10))).await;
         }
@@ -163,7 +196,9 @@ pub fn describe(error: &kube::Error) -> String {
     match error {
         kube::Error::Api(status) => status.message.clone(),
         other => {
-            let causes = std::iter::successors(Some(other as &dyn std::error::Error), |cause| cause.source());
+            let causes = std::iter::successors(Some(other as &dyn std::error::Error), |cause| {
+                cause.source()
+            });
             format!(
                 "cannot reach the API server: {}",
                 causes.last().map(ToString::to_string).unwrap_or_default()
@@ -174,5 +209,7 @@ pub fn describe(error: &kube::Error) -> String {
 
 /// Doubles from a quarter of a second up to `limit`, with jitter.
 pub fn backoff(failures: u32, limit: Duration) -> Duration {
-    (Duration::from_millis(250) * (1 << failures.min(12))).min(limit).mul_f64(0.75 + fastrand::f64() / 4.0)
+    (Duration::from_millis(250) * (1 << failures.min(12)))
+        .min(limit)
+        .mul_f64(0.75 + fastrand::f64() / 4.0)
 }

@@ -32,10 +32,14 @@ pub struct Discovery(Mutex<HashMap<Url, (Instant, std::sync::Arc<Value>)>>);
 impl Discovery {
     async fn read(&self, client: &Client, url: Url) -> kube::Result<std::sync::Arc<Value>> {
         let known = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, answer)) = known().get(&url).filter(|(read, _)| read.elapsed() < MEMORY) {
+        if let Some((_, answer)) = known()
+            .get(&url)
+            .filter(|(read, _)| read.elapsed() < MEMORY)
+        {
             return Ok(answer.clone());
         }
-        let answer = std::sync::Arc::new(url.clone().get::<Value>(client).await?.unwrap_or_default());
+        let answer =
+            std::sync::Arc::new(url.clone().get::<Value>(client).await?.unwrap_or_default());
         if answer.is_object() {
             known().insert(url, (Instant::now(), answer.clone()));
         }
@@ -48,7 +52,9 @@ impl Discovery {
             return Ok(Some("v1".to_owned()));
         }
         let answer = self.read(client, Url::raw("/apis").join(group)).await?;
-        Ok(answer["preferredVersion"]["groupVersion"].as_str().map(str::to_owned))
+        Ok(answer["preferredVersion"]["groupVersion"]
+            .as_str()
+            .map(str::to_owned))
     }
 
     /// Every `apiVersion` of a named group.
@@ -73,20 +79,37 @@ impl Discovery {
             Some(group) => self.preferred(client, group).await?,
             None => None,
         };
-        Ok(Url::new(preferred.as_deref().unwrap_or(api_version), plural, namespace))
+        Ok(Url::new(
+            preferred.as_deref().unwrap_or(api_version),
+            plural,
+            namespace,
+        ))
     }
 
     /// The APIResources of a version, without their subresources. Empty if it is not served.
     pub async fn resources(&self, client: &Client, api_version: &str) -> kube::Result<Vec<Value>> {
         let listed = self.read(client, Url::version(api_version)).await?;
-        Ok(listed["resources"].items().iter().filter(|own| is_whole(own)).cloned().collect())
+        Ok(listed["resources"]
+            .items()
+            .iter()
+            .filter(|own| is_whole(own))
+            .cloned()
+            .collect())
     }
 
     /// Looks in the given version and then in the preferred one, since a reference outlives versions.
-    pub async fn find(&self, client: &Client, api_version: &str, kind: &str) -> kube::Result<Option<Served>> {
+    pub async fn find(
+        &self,
+        client: &Client,
+        api_version: &str,
+        kind: &str,
+    ) -> kube::Result<Option<Served>> {
         let (group, version) = split_api_version(api_version);
         let given = (!version.is_empty()).then(|| api_version.to_owned());
-        for api_version in given.into_iter().chain(self.preferred(client, group).await?) {
+        for api_version in given
+            .into_iter()
+            .chain(self.preferred(client, group).await?)
+        {
             let url = Url::version(&api_version);
             let listed = self.read(client, url.clone()).await?;
             let found = listed["resources"]
@@ -94,9 +117,15 @@ impl Discovery {
                 .iter()
                 .find(|own| own["kind"] == kind && own["namespaced"] == true && is_whole(own));
             if let Some(found) = found {
-                return Ok(Some(Served { plural: found["name"].text().to_owned(), api_version }));
+                return Ok(Some(Served {
+                    plural: found["name"].text().to_owned(),
+                    api_version,
+                }));
             }
-            self.0.lock().unwrap_or_else(PoisonError::into_inner).remove(&url);
+            self.0
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .remove(&url);
         }
         Ok(None)
     }

@@ -87,7 +87,9 @@ impl Recorder {
     pub fn new(server: &Server, connection: &Connection) -> Self {
         Self {
             shared: Arc::default(),
-            dropped: server.metrics.add("windlass_events_dropped", "Events that were never written"),
+            dropped: server
+                .metrics
+                .add("windlass_events_dropped", "Events that were never written"),
             client: connection.client(Lane::Spare),
             instance: server.identity.as_str().into(),
         }
@@ -100,11 +102,19 @@ impl Recorder {
     /// Never waits. The audit log gets it even if the queue has no room.
     pub fn record(&self, mut event: Event) {
         if event.note.len() > MAX_NOTE {
-            event.note.truncate(event.note.floor_char_boundary(MAX_NOTE - 4));
+            event
+                .note
+                .truncate(event.note.floor_char_boundary(MAX_NOTE - 4));
             event.note.push_str(" ...");
         }
         let (Subject { kind, key, .. }, decision) = (&event.subject, event.reason);
-        audit::log(audit::Entry { decision, kind, object: key, user: None, detail: &event.note });
+        audit::log(audit::Entry {
+            decision,
+            kind,
+            object: key,
+            user: None,
+            detail: &event.note,
+        });
         if self.queue().push(event) {
             self.dropped.inc();
         }
@@ -148,13 +158,22 @@ impl Recorder {
         before: Option<(String, u32)>,
     ) -> kube::Result<(String, u32)> {
         let (namespace, name) = crate::watch::split_key(&event.subject.key);
-        let home = if namespace.is_empty() { "default" } else { namespace };
+        let home = if namespace.is_empty() {
+            "default"
+        } else {
+            namespace
+        };
         let url = Url::new("events.k8s.io/v1", "events", home);
         let now = Timestamp::now();
         let series = |count: u32| json!({"count": count, "lastObservedTime": MicroTime(now)});
         if let Some((name, earlier)) = before {
             let patch = json!({"series": series(earlier + count)});
-            match url.clone().join(&name).patch::<IgnoredAny>(&self.client, Patch::Merge, &patch).await {
+            match url
+                .clone()
+                .join(&name)
+                .patch::<IgnoredAny>(&self.client, Patch::Merge, &patch)
+                .await
+            {
                 Err(error) if refusal(&error) == Some(404) => {}
                 outcome => return outcome.map(|_| (name, earlier + count)),
             }
@@ -191,7 +210,12 @@ mod tests {
     use super::*;
 
     fn event(note: usize) -> Event {
-        let subject = Subject { api_version: "v1", kind: "Pod", key: "a/b".into(), uid: "1".into() };
+        let subject = Subject {
+            api_version: "v1",
+            kind: "Pod",
+            key: "a/b".into(),
+            uid: "1".into(),
+        };
         Event {
             subject,
             warning: true,
@@ -205,7 +229,11 @@ mod tests {
     #[test]
     fn repeats_merge_and_a_full_queue_drops_its_oldest() {
         let mut queue = Queue::default();
-        assert!((0..CAPACITY).chain([1]).all(|note| !queue.push(event(note))));
+        assert!(
+            (0..CAPACITY)
+                .chain([1])
+                .all(|note| !queue.push(event(note)))
+        );
         assert!(queue.push(event(CAPACITY)));
         assert_eq!(queue.pop(), Some((Arc::new(event(1)), 2)));
     }

@@ -42,7 +42,10 @@ enum LogFormat {
 /// Parses the value of a flag that is a number of requests a second.
 pub fn rate(text: &str) -> Result<f64, &'static str> {
     let valid = |qps: &f64| *qps == 0.0 || (0.001..=1e9).contains(qps);
-    text.parse().ok().filter(valid).ok_or("give a positive number, or 0 for no limit")
+    text.parse()
+        .ok()
+        .filter(valid)
+        .ok_or("give a positive number, or 0 for no limit")
 }
 
 impl Flags {
@@ -56,8 +59,15 @@ impl Flags {
         let layer = fmt::layer().with_writer(std::io::stderr).with_target(false);
         let layer = match self.log_format {
             LogFormat::Text => layer.with_ansi(std::io::stderr().is_terminal()).boxed(),
-            LogFormat::Json => layer.json().flatten_event(true).with_span_list(false).boxed(),
+            LogFormat::Json => layer
+                .json()
+                .flatten_event(true)
+                .with_span_list(false)
+                .boxed(),
         };
-        tracing_subscriber::registry().with(layer).with(targets).init();
+        tracing_subscriber::registry()
+            .with(layer)
+            .with(targets)
+            .init();
     }
 }

@@ -25,7 +25,12 @@ impl fmt::Display for Scaler {
 }
 
 /// Those that scale a workload.
-pub async fn scalers(client: &Client, namespace: &str, kind: &str, name: &str) -> kube::Result<Vec<Scaler>> {
+pub async fn scalers(
+    client: &Client,
+    namespace: &str,
+    kind: &str,
+    name: &str,
+) -> kube::Result<Vec<Scaler>> {
     let mut found = Vec::new();
     for (api_version, scaler) in [("autoscaling/v2", HPA), (API_VERSION, "autoscaler")] {
         let collection = Url::new(api_version, &format!("{scaler}s"), namespace);
@@ -33,7 +38,11 @@ pub async fn scalers(client: &Client, namespace: &str, kind: &str, name: &str) -
             let target = &own["spec"]["scaleTargetRef"];
             if target["kind"] == kind && target["name"] == name {
                 let name = own["metadata"]["name"].text().to_owned();
-                found.push(Scaler { kind: scaler, name, collection: collection.clone() });
+                found.push(Scaler {
+                    kind: scaler,
+                    name,
+                    collection: collection.clone(),
+                });
             }
         };
         collection.clone().list(client, note).await?;
@@ -46,10 +55,18 @@ impl Scaler {
         self.kind == HPA
     }
 
-    pub async fn retarget(&self, client: &Client, [api_version, kind, name]: [&str; 3]) -> kube::Result<()> {
+    pub async fn retarget(
+        &self,
+        client: &Client,
+        [api_version, kind, name]: [&str; 3],
+    ) -> kube::Result<()> {
         let target = json!({"apiVersion": api_version, "kind": kind, "name": name});
-        let (url, patch) =
-            (self.collection.clone().join(&self.name), json!({"spec": {"scaleTargetRef": target}}));
-        url.patch::<IgnoredAny>(client, Patch::Merge, &patch).await.map(drop)
+        let (url, patch) = (
+            self.collection.clone().join(&self.name),
+            json!({"spec": {"scaleTargetRef": target}}),
+        );
+        url.patch::<IgnoredAny>(client, Patch::Merge, &patch)
+            .await
+            .map(drop)
     }
 }

@@ -55,16 +55,26 @@ impl Gate {
 
 impl Health {
     pub(crate) fn new(shutdown: CancellationToken) -> Self {
-        Self { closed: Arc::default(), shutdown, replica: Arc::default() }
+        Self {
+            closed: Arc::default(),
+            shutdown,
+            replica: Arc::default(),
+        }
     }
 
     pub fn introduce(&self, identity: &str, leadership: Leadership) {
-        self.replica.get_or_init(|| Replica { identity: identity.to_owned(), leadership });
+        self.replica.get_or_init(|| Replica {
+            identity: identity.to_owned(),
+            leadership,
+        });
     }
 
     pub fn gate(&self, name: &'static str) -> Gate {
         self.closed().insert(name);
-        Gate { name, health: self.clone() }
+        Gate {
+            name,
+            health: self.clone(),
+        }
     }
 
     fn closed(&self) -> MutexGuard<'_, BTreeSet<&'static str>> {
@@ -78,13 +88,20 @@ impl Health {
         } else if closed.is_empty() {
             (StatusCode::OK, "ok\n".to_owned())
         } else {
-            (StatusCode::SERVICE_UNAVAILABLE, format!("waiting for: {}\n", closed.join(", ")))
+            (
+                StatusCode::SERVICE_UNAVAILABLE,
+                format!("waiting for: {}\n", closed.join(", ")),
+            )
         }
     }
 
     /// On a thread of its own, so that a server which is only busy is never taken for dead. It is dead
     /// once its own threads have run nothing new for a long time.
-    pub(crate) fn serve(self, listener: std::net::TcpListener, metrics: Metrics) -> std::io::Result<()> {
+    pub(crate) fn serve(
+        self,
+        listener: std::net::TcpListener,
+        metrics: Metrics,
+    ) -> std::io::Result<()> {
         let (beat, pulse) = watch::channel(Instant::now());
         tokio::spawn(async move {
             while beat.send(Instant::now()).is_ok() {
@@ -97,24 +114,36 @@ impl Health {
         };
         let replica = Arc::clone(&self.replica);
         let introduction = async move || match replica.get() {
-            Some(Replica { identity, leadership }) => {
-                Ok(serde_json::json!({"identity": identity, "leads": leadership.is_leader()}).to_string())
-            }
+            Some(Replica {
+                identity,
+                leadership,
+            }) => Ok(
+                serde_json::json!({"identity": identity, "leads": leadership.is_leader()})
+                    .to_string(),
+            ),
             None => Err(StatusCode::NOT_FOUND),
         };
         let routes = Router::new()
             .route(REPLICA_PATH, get(introduction))
             .route("/healthz", get(liveness))
             .route("/readyz", get(async move || self.readiness()))
-            .route("/metrics", get(async move || ([(CONTENT_TYPE, OPENMETRICS)], metrics.encode())));
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            .route(
+                "/metrics",
+                get(async move || ([(CONTENT_TYPE, OPENMETRICS)], metrics.encode())),
+            );
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
         let serve = move || {
-            if let Err(error) =
-                runtime.block_on(async { axum::serve(TcpListener::from_std(listener)?, routes).await })
+            if let Err(error) = runtime
+                .block_on(async { axum::serve(TcpListener::from_std(listener)?, routes).await })
             {
                 tracing::error!(%error, "health and metrics are no longer served");
             }
         };
-        std::thread::Builder::new().name("health".to_owned()).spawn(serve).map(drop)
+        std::thread::Builder::new()
+            .name("health".to_owned())
+            .spawn(serve)
+            .map(drop)
     }
 }

@@ -130,13 +130,19 @@ impl Election {
         settings: Option<Settings>,
         is_fit: impl Future<Output = ()> + Send + 'static,
     ) -> Self {
-        let first = if settings.is_some() { Term::Follower } else { Term::Uncontested };
+        let first = if settings.is_some() {
+            Term::Follower
+        } else {
+            Term::Uncontested
+        };
         let ((term, receiver), stop) = (watch::channel(first), CancellationToken::new());
         let leadership = Leadership(receiver);
         let candidacy = Arc::<Candidacy>::default();
         let campaign = settings.map(|settings| {
-            let gauges: Labelled<1, Gauge, String> =
-                server.metrics.add("leader_election_master_status", "1 while this replica leads");
+            let gauges: Labelled<1, Gauge, String> = server.metrics.add(
+                "leader_election_master_status",
+                "1 while this replica leads",
+            );
             let candidate = Candidate {
                 api: Api::namespaced(server.connection.client(Lane::Urgent), &settings.namespace),
                 identity: server.identity.clone(),
@@ -153,7 +159,12 @@ impl Election {
                 candidate.campaign(stop).await;
             })
         });
-        Self { candidacy, leadership, stop, campaign }
+        Self {
+            candidacy,
+            leadership,
+            stop,
+            campaign,
+        }
     }
 
     pub fn leadership(&self) -> Leadership {
@@ -182,7 +193,11 @@ struct Candidate {
 }
 
 fn holder(lease: &Lease) -> &str {
-    lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or_default()
+    lease
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.holder_identity.as_deref())
+        .unwrap_or_default()
 }
 
 impl Candidate {
@@ -195,20 +210,41 @@ impl Candidate {
             let outcome = timeout(patience, self.claim()).await;
             let is_led_by_another = matches!(outcome, Ok(Ok(false)))
                 && self.expiry().is_some_and(|expiry| Instant::now() < expiry);
-            self.candidacy.is_led_by_another.store(is_led_by_another, Ordering::Relaxed);
-            let silence = self.seen.as_ref().map(|(_, since)| since.elapsed()).unwrap_or_default();
+            self.candidacy
+                .is_led_by_another
+                .store(is_led_by_another, Ordering::Relaxed);
+            let silence = self
+                .seen
+                .as_ref()
+                .map(|(_, since)| since.elapsed())
+                .unwrap_or_default();
             let is_silent = is_led_by_another && silence > self.settings.retry_period * 3;
-            self.candidacy.is_leader_silent.store(is_silent, Ordering::Relaxed);
+            self.candidacy
+                .is_leader_silent
+                .store(is_silent, Ordering::Relaxed);
             match outcome {
-                Ok(Ok(true)) => drop(self.term.send(Term::Until(began + self.settings.renew_deadline))),
+                Ok(Ok(true)) => drop(
+                    self.term
+                        .send(Term::Until(began + self.settings.renew_deadline)),
+                ),
                 Ok(Ok(false)) => drop(self.term.send(Term::Follower)),
                 Ok(Err(error)) if refusal(&error) == Some(409) => {}
-                Ok(Err(error)) => tracing::warn!(lease, error = describe(&error), "cannot claim the lease"),
+                Ok(Err(error)) => {
+                    tracing::warn!(lease, error = describe(&error), "cannot claim the lease")
+                }
                 Err(_) => tracing::warn!(lease, "the API server did not answer about the lease"),
             }
             let leading = self.leadership.is_leader();
             if leading != std::mem::replace(&mut was_leading, leading) {
-                tracing::info!(lease, "{}", if leading { "leading" } else { "no longer leading" });
+                tracing::info!(
+                    lease,
+                    "{}",
+                    if leading {
+                        "leading"
+                    } else {
+                        "no longer leading"
+                    }
+                );
                 self.gauge.set(leading.into());
                 self.term.send_modify(|_| {});
             }
@@ -218,8 +254,11 @@ impl Candidate {
             } else {
                 began + self.settings.retry_period / 2
             };
-            let expiry = self.expiry().filter(|own| !leading && *own > Instant::now());
-            stop.run_until_cancelled(sleep_until(expiry.map_or(next, |own| own.min(next)))).await;
+            let expiry = self
+                .expiry()
+                .filter(|own| !leading && *own > Instant::now());
+            stop.run_until_cancelled(sleep_until(expiry.map_or(next, |own| own.min(next))))
+                .await;
         }
         let _ = self.term.send(Term::Follower);
         if !matches!(timeout(patience, self.release()).await, Ok(Ok(()))) {
@@ -229,8 +268,10 @@ impl Candidate {
 
     /// When the last Lease that we saw runs out, if another holds it.
     fn expiry(&self) -> Option<Instant> {
-        let (seen, since) =
-            self.seen.as_ref().filter(|(own, _)| !["", &self.identity].contains(&holder(own)))?;
+        let (seen, since) = self
+            .seen
+            .as_ref()
+            .filter(|(own, _)| !["", &self.identity].contains(&holder(own)))?;
         let seconds = seen.spec.as_ref()?.lease_duration_seconds?;
         Some(*since + Duration::from_secs(seconds.try_into().ok()?))
     }
@@ -239,13 +280,23 @@ impl Candidate {
         let stored = self.api.get_opt(&self.settings.name).await?;
         // A deleted Lease may still have a leader who acts on it: the last one seen runs out first.
         if let Some(lease) = &stored
-            && self.seen.as_ref().is_none_or(|(seen, _)| seen.spec != lease.spec)
+            && self
+                .seen
+                .as_ref()
+                .is_none_or(|(seen, _)| seen.spec != lease.spec)
         {
             // It was renewed some time before we looked. Counting from then keeps a takeover within the
             // Lease, and spends at most half of the margin that the holder leaves.
-            let Settings { lease_duration, renew_deadline, retry_period, .. } = self.settings;
-            let (now, credit) =
-                (Instant::now(), retry_period.min(lease_duration.saturating_sub(renew_deadline) / 2));
+            let Settings {
+                lease_duration,
+                renew_deadline,
+                retry_period,
+                ..
+            } = self.settings;
+            let (now, credit) = (
+                Instant::now(),
+                retry_period.min(lease_duration.saturating_sub(renew_deadline) / 2),
+            );
             self.seen = Some((lease.clone(), now.checked_sub(credit).unwrap_or(now)));
         }
         if self.expiry().is_some_and(|own| Instant::now() < own) {
@@ -268,13 +319,19 @@ impl Candidate {
         if taking_over {
             spec.holder_identity = Some(self.identity.clone());
             spec.acquire_time = now.clone();
-            spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
+            spec.lease_transitions = Some(
+                spec.lease_transitions
+                    .map_or(0, |count| count.saturating_add(1)),
+            );
         }
         spec.renew_time = now;
-        spec.lease_duration_seconds = Some(self.settings.lease_duration.as_secs_f64().ceil() as i32);
+        spec.lease_duration_seconds =
+            Some(self.settings.lease_duration.as_secs_f64().ceil() as i32);
         let params = PostParams::default();
         if exists {
-            self.api.replace(&self.settings.name, &params, &lease).await?;
+            self.api
+                .replace(&self.settings.name, &params, &lease)
+                .await?;
         } else {
             self.api.create(&params, &lease).await?;
         }
@@ -285,7 +342,9 @@ impl Candidate {
         let stored = self.api.get_opt(&self.settings.name).await?;
         if let Some(mut lease) = stored.filter(|lease| holder(lease) == self.identity) {
             lease.spec.get_or_insert_default().holder_identity = None;
-            self.api.replace(&self.settings.name, &PostParams::default(), &lease).await?;
+            self.api
+                .replace(&self.settings.name, &PostParams::default(), &lease)
+                .await?;
         }
         Ok(())
     }
@@ -297,7 +356,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_term_ends_by_the_clock_even_if_nobody_says_so() {
-        let (_term, receiver) = watch::channel(Term::Until(Instant::now() + Duration::from_secs(10)));
+        let (_term, receiver) =
+            watch::channel(Term::Until(Instant::now() + Duration::from_secs(10)));
         let leadership = Leadership(receiver);
         assert!(leadership.is_leader());
         tokio::time::advance(Duration::from_secs(10)).await;

@@ -25,7 +25,12 @@ impl Limiter {
     pub(crate) fn new(qps: f64, burst: u32) -> Self {
         let interval = Duration::try_from_secs_f64(qps.recip()).unwrap_or_default();
         let [full_at, spared_at] = [Instant::now(); 2].map(Mutex::new);
-        Self { interval, window: interval.saturating_mul(burst), full_at, spared_at }
+        Self {
+            interval,
+            window: interval.saturating_mul(burst),
+            full_at,
+            spared_at,
+        }
     }
 
     /// How long until a token is free. It is taken if it is free now, or if `queue` is set.
@@ -53,7 +58,10 @@ impl Limiter {
         let began = Instant::now();
         loop {
             let (wait, is_served) = {
-                let mut spared_at = self.spared_at.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut spared_at = self
+                    .spared_at
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner);
                 let is_starved = spared_at.max(began).elapsed() >= FAMINE.max(self.interval * 5);
                 let wait = self.take(is_starved);
                 let is_served = is_starved || wait.is_zero();

@@ -27,19 +27,26 @@ impl Metrics {
 
     /// Registers a histogram of seconds, from 50 µs to about a minute.
     pub fn durations<const N: usize>(&self, name: &str, help: &str) -> Labelled<N, Histogram> {
-        let histogram: fn() -> Histogram = || Histogram::new(exponential_buckets(0.000_05, 2.5, 16));
+        let histogram: fn() -> Histogram =
+            || Histogram::new(exponential_buckets(0.000_05, 2.5, 16));
         self.register(name, help, Family::new_with_constructor(histogram))
     }
 
     fn register<M: Metric + Clone>(&self, name: &str, help: &str, metric: M) -> M {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).register(name, help, metric.clone());
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .register(name, help, metric.clone());
         metric
     }
 
     pub(crate) fn encode(&self) -> String {
         let mut text = String::new();
         // Writing to a String cannot fail.
-        let _ = encode(&mut text, &self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        let _ = encode(
+            &mut text,
+            &self.0.lock().unwrap_or_else(PoisonError::into_inner),
+        );
         text
     }
 }

@@ -43,29 +43,54 @@ enum News {
 impl Namespaces {
     pub fn get(&self, name: &str) -> (Option<Arc<Value>>, Arc<LimitRanges>) {
         let known = self.known.read().unwrap_or_else(PoisonError::into_inner);
-        (known.objects.get(name).cloned(), known.limit_ranges.get(name).cloned().unwrap_or_default())
+        (
+            known.objects.get(name).cloned(),
+            known.limit_ranges.get(name).cloned().unwrap_or_default(),
+        )
     }
 
     pub fn platform(&self) -> Arc<Platform> {
-        Arc::clone(&self.known.read().unwrap_or_else(PoisonError::into_inner).platform)
+        Arc::clone(
+            &self
+                .known
+                .read()
+                .unwrap_or_else(PoisonError::into_inner)
+                .platform,
+        )
     }
 
     /// In order.
     pub fn names(&self) -> Vec<Key> {
-        let mut names =
-            Vec::from_iter(self.known.read().unwrap_or_else(PoisonError::into_inner).objects.keys().cloned());
+        let mut names = Vec::from_iter(
+            self.known
+                .read()
+                .unwrap_or_else(PoisonError::into_inner)
+                .objects
+                .keys()
+                .cloned(),
+        );
         names.sort();
         names
     }
 
     /// Follows the cluster for ever. Opens `loaded` once all is known.
     pub async fn follow(self, client: Client, loaded: Gate) {
-        let watch =
-            |kind, plural| Watch::new(&client, resource("v1", kind, plural)).reporting_to(&self.outages);
-        let classes = Watch::new(&client, resource(DeviceClass::API_VERSION, "DeviceClass", "deviceclasses"));
+        let watch = |kind, plural| {
+            Watch::new(&client, resource("v1", kind, plural)).reporting_to(&self.outages)
+        };
+        let classes = Watch::new(
+            &client,
+            resource(DeviceClass::API_VERSION, "DeviceClass", "deviceclasses"),
+        );
         let watches = [
-            watch("Namespace", "namespaces").changes().map(News::Namespace).boxed(),
-            watch("LimitRange", "limitranges").changes().map(News::LimitRange).boxed(),
+            watch("Namespace", "namespaces")
+                .changes()
+                .map(News::Namespace)
+                .boxed(),
+            watch("LimitRange", "limitranges")
+                .changes()
+                .map(News::LimitRange)
+                .boxed(),
             classes.optional().changes().map(News::DeviceClass).boxed(),
         ];
         let mut loading = watches.len();
@@ -83,7 +108,9 @@ impl Namespaces {
                 News::Namespace(Change::Delete(name)) => drop(known.objects.remove(&name)),
                 News::LimitRange(Change::Apply(key, range)) => known.set_range(&key, Some(range)),
                 News::LimitRange(Change::Delete(key)) => known.set_range(&key, None),
-                News::DeviceClass(Change::Apply(name, class)) => known.set_class(&name, Some(class)),
+                News::DeviceClass(Change::Apply(name, class)) => {
+                    known.set_class(&name, Some(class))
+                }
                 News::DeviceClass(Change::Delete(name)) => known.set_class(&name, None),
                 News::Namespace(Change::Loaded)
                 | News::LimitRange(Change::Loaded)

@@ -16,7 +16,9 @@ impl Outages {
     }
 
     pub(crate) fn begin(&self, resource: &str) {
-        self.all().entry(resource.to_owned()).or_insert_with(Instant::now);
+        self.all()
+            .entry(resource.to_owned())
+            .or_insert_with(Instant::now);
     }
 
     pub(crate) fn end(&self, resource: &str) {
@@ -24,6 +26,10 @@ impl Outages {
     }
 
     pub fn longest(&self) -> Duration {
-        self.all().values().map(Instant::elapsed).max().unwrap_or_default()
+        self.all()
+            .values()
+            .map(Instant::elapsed)
+            .max()
+            .unwrap_or_default()
     }
 }

@@ -68,8 +68,17 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn new(url: &str, ca_file: Option<PathBuf>, token_file: Option<PathBuf>) -> Self {
-        let (ca, token) = (ca_file.map(Credential::File), token_file.map(Credential::File));
-        Self { url: url.to_owned(), ca, token, headers: BTreeMap::new(), client: Mutex::default() }
+        let (ca, token) = (
+            ca_file.map(Credential::File),
+            token_file.map(Credential::File),
+        );
+        Self {
+            url: url.to_owned(),
+            ca,
+            token,
+            headers: BTreeMap::new(),
+            client: Mutex::default(),
+        }
     }
 
     /// With the `ca.crt` and the `token` of a Secret.
@@ -83,11 +92,17 @@ impl Endpoint {
 
     /// Finds a bad URL, header or file before the first call does.
     pub fn check(&self) -> anyhow::Result<()> {
-        self.client().and_then(|_| self.request(Method::POST, "", "", Vec::new())).map(drop)
+        self.client()
+            .and_then(|_| self.request(Method::POST, "", "", Vec::new()))
+            .map(drop)
     }
 
     fn uri(&self, suffix: &str) -> anyhow::Result<Uri> {
-        let base = if suffix.is_empty() { &self.url } else { self.url.trim_end_matches('/') };
+        let base = if suffix.is_empty() {
+            &self.url
+        } else {
+            self.url.trim_end_matches('/')
+        };
         let uri = format!("{base}{suffix}")
             .parse()
             .ok()
@@ -96,17 +111,26 @@ impl Endpoint {
     }
 
     fn client(&self) -> anyhow::Result<Client> {
-        let (name, ca) =
-            self.ca.as_ref().map(|own| own.read(["caFile", "ca.crt"])).transpose()?.unwrap_or_default();
+        let (name, ca) = self
+            .ca
+            .as_ref()
+            .map(|own| own.read(["caFile", "ca.crt"]))
+            .transpose()?
+            .unwrap_or_default();
         let mut known = self.client.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, client)) = known.as_ref().filter(|(trusted, _)| *trusted == ca) {
             return Ok(client.clone());
         }
         let mut origin = self.uri("")?.into_parts();
         origin.path_and_query = Some("/".parse()?);
-        let roots: Vec<Vec<u8>> =
-            CertificateDer::pem_slice_iter(&ca).flatten().map(|own| own.to_vec()).collect();
-        ensure!(self.ca.is_none() || !roots.is_empty(), "{name}: it holds no PEM certificate");
+        let roots: Vec<Vec<u8>> = CertificateDer::pem_slice_iter(&ca)
+            .flatten()
+            .map(|own| own.to_vec())
+            .collect();
+        ensure!(
+            self.ca.is_none() || !roots.is_empty(),
+            "{name}: it holds no PEM certificate"
+        );
         let mut config = Config::new(Uri::from_parts(origin)?);
         (config.default_retry, config.root_cert) = (false, self.ca.as_ref().map(|_| roots));
         Ok(known.insert((ca, Client::try_from(config)?)).1.clone())
@@ -119,11 +143,18 @@ impl Endpoint {
         kind: &str,
         body: Vec<u8>,
     ) -> anyhow::Result<Request<kube::client::Body>> {
-        let path = self.uri(suffix)?.path_and_query().map_or_else(|| "/".to_owned(), ToString::to_string);
-        let mut request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, kind);
+        let path = self
+            .uri(suffix)?
+            .path_and_query()
+            .map_or_else(|| "/".to_owned(), ToString::to_string);
+        let mut request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::CONTENT_TYPE, kind);
         for (name, value) in &self.headers {
             request = request.header(
-                HeaderName::try_from(name).with_context(|| format!("headers: {name:?} is no header name"))?,
+                HeaderName::try_from(name)
+                    .with_context(|| format!("headers: {name:?} is no header name"))?,
                 value,
             );
         }
@@ -147,17 +178,25 @@ impl Endpoint {
     ) -> anyhow::Result<(u16, Value)> {
         let (client, request) = (self.client()?, self.request(method, suffix, kind, body)?);
         let exchange = async {
-            let response =
-                client.send(request).await.map_err(|error| anyhow!("{}", anyhow!(error).root_cause()))?;
+            let response = client
+                .send(request)
+                .await
+                .map_err(|error| anyhow!("{}", anyhow!(error).root_cause()))?;
             let status = response.status().as_u16();
-            let bytes = Limited::new(response.into_body(), MAX_ANSWER).collect().await.map_err(|error| {
-                if error.is::<LengthLimitError>() {
-                    anyhow!(TooLarge)
-                } else {
-                    anyhow!("bad answer: {error}")
-                }
-            })?;
-            Ok((status, serde_json::from_slice(&bytes.to_bytes()).unwrap_or_default()))
+            let bytes = Limited::new(response.into_body(), MAX_ANSWER)
+                .collect()
+                .await
+                .map_err(|error| {
+                    if error.is::<LengthLimitError>() {
+                        anyhow!(TooLarge)
+                    } else {
+                        anyhow!("bad answer: {error}")
+                    }
+                })?;
+            Ok((
+                status,
+                serde_json::from_slice(&bytes.to_bytes()).unwrap_or_default(),
+            ))
         };
         tokio::time::timeout(DEADLINE, exchange)
             .await

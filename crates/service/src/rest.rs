@@ -59,7 +59,12 @@ impl Url {
     /// A collection: in one namespace, or with an empty `namespace` in the whole cluster.
     pub fn new(api_version: &str, plural: &str, namespace: &str) -> Self {
         let url = Self::version(api_version);
-        if namespace.is_empty() { url } else { url.join("namespaces").join(namespace) }.join(plural)
+        if namespace.is_empty() {
+            url
+        } else {
+            url.join("namespaces").join(namespace)
+        }
+        .join(plural)
     }
 
     pub fn of(resource: &ApiResource, namespace: &str) -> Self {
@@ -74,7 +79,8 @@ impl Url {
     }
 
     pub fn query(mut self, key: &str, value: &str) -> Self {
-        self.0.extend([if self.0.contains('?') { "&" } else { "?" }, key, "="]);
+        self.0
+            .extend([if self.0.contains('?') { "&" } else { "?" }, key, "="]);
         self.0.extend(utf8_percent_encode(value, ESCAPED));
         self
     }
@@ -86,18 +92,24 @@ impl Url {
         kind: &str,
         body: Option<&Value>,
     ) -> kube::Result<T> {
-        let body = body.map(serde_json::to_vec).transpose().map_err(kube::Error::SerdeError)?;
+        let body = body
+            .map(serde_json::to_vec)
+            .transpose()
+            .map_err(kube::Error::SerdeError)?;
         let request = Request::builder()
             .method(method)
             .uri(self.0)
             .header(CONTENT_TYPE, kind)
             .body(body.unwrap_or_default());
-        client.request(request.map_err(kube::Error::HttpError)?).await
+        client
+            .request(request.map_err(kube::Error::HttpError)?)
+            .await
     }
 
     /// As `get`, but with the server's words for what is not there.
     pub async fn require<T: DeserializeOwned>(self, client: &Client) -> kube::Result<T> {
-        self.send(client, Method::GET, "application/json", None).await
+        self.send(client, Method::GET, "application/json", None)
+            .await
     }
 
     /// `None` if there is no such thing.
@@ -106,11 +118,13 @@ impl Url {
     }
 
     pub async fn post<T: DeserializeOwned>(self, client: &Client, body: &Value) -> kube::Result<T> {
-        self.send(client, Method::POST, "application/json", Some(body)).await
+        self.send(client, Method::POST, "application/json", Some(body))
+            .await
     }
 
     pub async fn put(self, client: &Client, body: &Value) -> kube::Result<Value> {
-        self.send(client, Method::PUT, "application/json", Some(body)).await
+        self.send(client, Method::PUT, "application/json", Some(body))
+            .await
     }
 
     pub async fn patch<T: DeserializeOwned>(
@@ -124,7 +138,8 @@ impl Url {
             Patch::Json => (self, "application/json-patch+json"),
             Patch::Strategic => (self, "application/strategic-merge-patch+json"),
             Patch::Apply => (
-                self.query("fieldManager", FIELD_MANAGER).query("force", "true"),
+                self.query("fieldManager", FIELD_MANAGER)
+                    .query("force", "true"),
                 "application/apply-patch+yaml",
             ),
         };
@@ -132,11 +147,19 @@ impl Url {
     }
 
     /// Tries a merge patch without storing it. Returns the API server's warnings; `None` if it refuses.
-    pub async fn rehearse(self, client: &Client, patch: &Value) -> kube::Result<Option<Vec<String>>> {
+    pub async fn rehearse(
+        self,
+        client: &Client,
+        patch: &Value,
+    ) -> kube::Result<Option<Vec<String>>> {
         let request = Request::patch(self.query("dryRun", "All").0)
             .header(CONTENT_TYPE, "application/merge-patch+json");
         let response = client
-            .send(request.body(patch.to_string().into_bytes().into()).map_err(kube::Error::HttpError)?)
+            .send(
+                request
+                    .body(patch.to_string().into_bytes().into())
+                    .map_err(kube::Error::HttpError)?,
+            )
             .await?;
         let warnings = response
             .headers()
@@ -148,12 +171,14 @@ impl Url {
 
     /// `preconditions` may hold a `uid` and a `resourceVersion`. An object that is gone is no error.
     pub async fn delete(self, client: &Client, preconditions: Value) -> kube::Result<()> {
-        self.delete_with(client, &serde_json::json!({"preconditions": preconditions})).await
+        self.delete_with(client, &serde_json::json!({"preconditions": preconditions}))
+            .await
     }
 
     pub async fn delete_with(self, client: &Client, options: &Value) -> kube::Result<()> {
         absent_is_none(
-            self.send::<IgnoredAny>(client, Method::DELETE, "application/json", Some(options)).await,
+            self.send::<IgnoredAny>(client, Method::DELETE, "application/json", Some(options))
+                .await,
         )
         .map(drop)
     }
@@ -181,7 +206,10 @@ impl Url {
     /// A whole collection, through a view that every object fits. What the view leaves out may nest to any depth.
     pub async fn list_as<T: DeserializeOwned>(self, client: &Client) -> kube::Result<Vec<T>> {
         let mut all = Vec::new();
-        self.pages(client, |page| all.extend(page.items.take().into_iter().flatten())).await?;
+        self.pages(client, |page| {
+            all.extend(page.items.take().into_iter().flatten())
+        })
+        .await?;
         Ok(all)
     }
 
@@ -193,7 +221,9 @@ impl Url {
         let mut token = String::new();
         loop {
             let url = self.clone().query("limit", "250").query("continue", &token);
-            let Some(mut page) = url.get::<Page<T>>(client).await? else { return Ok(false) };
+            let Some(mut page) = url.get::<Page<T>>(client).await? else {
+                return Ok(false);
+            };
             visit(&mut page);
             match page.metadata["continue"].as_str() {
                 Some(next) if !next.is_empty() => next.clone_into(&mut token),
@@ -216,7 +246,12 @@ mod tests {
 
     #[test]
     fn a_name_stays_one_segment() {
-        let url = Url::new("apps/v1", "replicasets", "a").join("../../secrets/x?y#z").query("q", "a&b=c");
-        assert_eq!(url.0, "/apis/apps/v1/namespaces/a/replicasets/..%2F..%2Fsecrets%2Fx%3Fy%23z?q=a%26b%3Dc");
+        let url = Url::new("apps/v1", "replicasets", "a")
+            .join("../../secrets/x?y#z")
+            .query("q", "a&b=c");
+        assert_eq!(
+            url.0,
+            "/apis/apps/v1/namespaces/a/replicasets/..%2F..%2Fsecrets%2Fx%3Fy%23z?q=a%26b%3Dc"
+        );
     }
 }

@@ -32,7 +32,10 @@ pub fn run(
     work: impl AsyncFnOnce(Server) -> anyhow::Result<()>,
 ) -> ExitCode {
     flags.start_logging();
-    let runtime = builder.enable_all().build().context("cannot start the runtime");
+    let runtime = builder
+        .enable_all()
+        .build()
+        .context("cannot start the runtime");
     match runtime.and_then(|runtime| runtime.block_on(supervise(flags, work))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -62,7 +65,10 @@ fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     })
 }
 
-async fn supervise(flags: Flags, work: impl AsyncFnOnce(Server) -> anyhow::Result<()>) -> anyhow::Result<()> {
+async fn supervise(
+    flags: Flags,
+    work: impl AsyncFnOnce(Server) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
     let stop = stop_signal()?;
     let (shutdown, metrics) = (CancellationToken::new(), Metrics::default());
     let health = Health::new(shutdown.clone());
@@ -70,11 +76,16 @@ async fn supervise(flags: Flags, work: impl AsyncFnOnce(Server) -> anyhow::Resul
     let connection = Connection::open(&flags, &metrics).await?;
     if flags.metrics_port != 0 {
         let listener = net::listen(flags.bind_address, flags.metrics_port).await?;
-        health.clone().serve(listener.into_std()?, metrics.clone())?;
+        health
+            .clone()
+            .serve(listener.into_std()?, metrics.clone())?;
     }
     let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "windlass".to_owned());
     let server = Server {
-        namespace: flags.namespace.clone().unwrap_or_else(|| connection.default_namespace().to_owned()),
+        namespace: flags
+            .namespace
+            .clone()
+            .unwrap_or_else(|| connection.default_namespace().to_owned()),
         identity: format!("{host}_{:08x}", fastrand::u32(..)),
         shutdown: shutdown.clone(),
         flags,
@@ -82,7 +93,11 @@ async fn supervise(flags: Flags, work: impl AsyncFnOnce(Server) -> anyhow::Resul
         health,
         metrics,
     };
-    tracing::info!(version = env!("CARGO_PKG_VERSION"), identity = server.identity, "starting");
+    tracing::info!(
+        version = env!("CARGO_PKG_VERSION"),
+        identity = server.identity,
+        "starting"
+    );
     let drain = async {
         // `work` is polled first, and has closed its own gates by now.
         starting.open();

@@ -18,11 +18,16 @@ pub struct Update<'a> {
 
 impl<'a> Update<'a> {
     pub fn of(object: &'a Value) -> Self {
-        Self { object, fields: json!({}) }
+        Self {
+            object,
+            fields: json!({}),
+        }
     }
 
     fn generation(&self) -> i64 {
-        self.object["metadata"]["generation"].as_i64().unwrap_or_default()
+        self.object["metadata"]["generation"]
+            .as_i64()
+            .unwrap_or_default()
     }
 
     pub fn field(mut self, name: &str, value: impl serde::Serialize) -> Self {
@@ -34,30 +39,41 @@ impl<'a> Update<'a> {
     pub fn conditions(self, edit: impl FnOnce(&mut Conditions, Observation)) -> Self {
         let stored = self.object["status"]["conditions"].clone();
         let mut conditions: Conditions = serde_json::from_value(stored).unwrap_or_default();
-        edit(&mut conditions, Observation { generation: self.generation(), now: jiff::Timestamp::now() });
+        edit(
+            &mut conditions,
+            Observation {
+                generation: self.generation(),
+                now: jiff::Timestamp::now(),
+            },
+        );
         self.field("conditions", conditions)
     }
 
     /// Sets `observedGeneration` and `Ready`: true for `reason`, unless there is a reason and a message against it.
     pub fn readiness(self, reason: &str, problem: Option<(&str, String)>) -> Self {
         let generation = self.generation();
-        self.field("observedGeneration", generation).conditions(|all, at| match problem {
-            None => all.set(at, READY, true, reason, ""),
-            Some((reason, message)) => all.set(at, READY, false, reason, message),
-        })
+        self.field("observedGeneration", generation)
+            .conditions(|all, at| match problem {
+                None => all.set(at, READY, true, reason, ""),
+                Some((reason, message)) => all.set(at, READY, false, reason, message),
+            })
     }
 
     /// Writes only on change, and only onto the version that was read: a conflict or a deleted
     /// object is no error, since a watch event for it is on its way.
     pub async fn write(self, client: &Client, resource: &ApiResource) -> kube::Result<()> {
-        if self.fields.entries().all(|(name, value)| self.object["status"][name] == *value) {
+        if self
+            .fields
+            .entries()
+            .all(|(name, value)| self.object["status"][name] == *value)
+        {
             return Ok(());
         }
         let metadata = &self.object["metadata"];
-        let patch =
-            json!({"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": self.fields});
-        let url =
-            Url::of(resource, metadata["namespace"].text()).join(metadata["name"].text()).join("status");
+        let patch = json!({"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": self.fields});
+        let url = Url::of(resource, metadata["namespace"].text())
+            .join(metadata["name"].text())
+            .join("status");
         match url.patch::<IgnoredAny>(client, Patch::Merge, &patch).await {
             Err(error) if !matches!(crate::client::refusal(&error), Some(404 | 409)) => Err(error),
             _ => Ok(()),

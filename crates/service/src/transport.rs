@@ -40,8 +40,9 @@ pub(crate) fn open(config: &Config, sharing: Sharing) -> anyhow::Result<Transpor
     tcp.set_keepalive(Some(SILENCE));
     tcp.set_keepalive_interval(Some(SILENCE / PROBES));
     tcp.set_keepalive_retries(Some(PROBES));
-    let mut tls =
-        HttpsConnectorBuilder::new().with_tls_config(config.rustls_client_config()?).https_or_http();
+    let mut tls = HttpsConnectorBuilder::new()
+        .with_tls_config(config.rustls_client_config()?)
+        .https_or_http();
     if let Some(name) = &config.tls_server_name {
         tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name.clone().try_into()?));
     }
@@ -50,8 +51,10 @@ pub(crate) fn open(config: &Config, sharing: Sharing) -> anyhow::Result<Transpor
     let mut connector = TimeoutConnector::new(match sharing {
         Sharing::None => tls.enable_http1().wrap_connector(tcp),
         Sharing::Multiplexed => {
-            pool.pool_idle_timeout(None).http2_keep_alive_while_idle(true);
-            pool.http2_keep_alive_interval(SILENCE).http2_keep_alive_timeout(SILENCE);
+            pool.pool_idle_timeout(None)
+                .http2_keep_alive_while_idle(true);
+            pool.http2_keep_alive_interval(SILENCE)
+                .http2_keep_alive_timeout(SILENCE);
             tls.enable_all_versions().wrap_connector(tcp)
         }
     });
@@ -63,5 +66,7 @@ pub(crate) fn open(config: &Config, sharing: Sharing) -> anyhow::Result<Transpor
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
         .map_err(BoxError::from);
-    Ok(BoxCloneSyncService::new(layers.service(pool.build(connector))))
+    Ok(BoxCloneSyncService::new(
+        layers.service(pool.build(connector)),
+    ))
 }

@@ -41,7 +41,10 @@ async fn next(client: &Client, known: Option<KubeVersion>) -> KubeVersion {
         match read(client).await {
             Ok(version) if known != Some(version) => return version,
             Err(error) if known.is_none() => {
-                tracing::warn!(error = describe(&error), "cannot read the cluster's version, and will retry");
+                tracing::warn!(
+                    error = describe(&error),
+                    "cannot read the cluster's version, and will retry"
+                );
                 tokio::time::sleep(backoff(failures, Duration::from_secs(5))).await;
                 failures += 1;
             }

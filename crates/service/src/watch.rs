@@ -62,10 +62,10 @@ impl<T> fmt::Debug for Viewed<T> {
 impl<T> Viewed<T> {
     pub fn key(&self) -> Key {
         let name = self.meta.name.as_deref().unwrap_or_default();
-        self.meta
-            .namespace
-            .as_ref()
-            .map_or_else(|| name.into(), |namespace| format!("{namespace}/{name}").into())
+        self.meta.namespace.as_ref().map_or_else(
+            || name.into(),
+            |namespace| format!("{namespace}/{name}").into(),
+        )
     }
 }
 
@@ -85,9 +85,20 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for Viewed<T> {
         }
         let raw = <&RawValue>::deserialize(deserializer)?.get();
         let head: Head = serde_json::from_str(raw).map_err(serde::de::Error::custom)?;
-        let Identity { name, namespace, uid, resource_version } = head.metadata;
+        let Identity {
+            name,
+            namespace,
+            uid,
+            resource_version,
+        } = head.metadata;
         Ok(Self {
-            meta: ObjectMeta { name, namespace, uid, resource_version, ..ObjectMeta::default() },
+            meta: ObjectMeta {
+                name,
+                namespace,
+                uid,
+                resource_version,
+                ..ObjectMeta::default()
+            },
             view: serde_json::from_str(raw).map_err(|error| error.to_string()),
         })
     }
@@ -147,15 +158,24 @@ impl Watch {
     }
 
     pub fn within(self, namespace: &str) -> Self {
-        Self { namespace: Some(namespace.to_owned()), ..self }
+        Self {
+            namespace: Some(namespace.to_owned()),
+            ..self
+        }
     }
 
     pub fn fields(self, selector: &str) -> Self {
-        Self { config: self.config.fields(selector), ..self }
+        Self {
+            config: self.config.fields(selector),
+            ..self
+        }
     }
 
     pub fn labels(self, selector: &str) -> Self {
-        Self { config: self.config.labels(selector), ..self }
+        Self {
+            config: self.config.labels(selector),
+            ..self
+        }
     }
 
     /// One object. RBAC can limit such a watch to that name.
@@ -166,12 +186,18 @@ impl Watch {
     /// For a consumer that must know when it is out of date. An outage ends with a list, since a
     /// watch that resumes gives no sign of it.
     pub fn reporting_to(self, outages: &Outages) -> Self {
-        Self { outages: Some(outages.clone()), ..self }
+        Self {
+            outages: Some(outages.clone()),
+            ..self
+        }
     }
 
     /// For a kind that only adds to what a consumer says: while it is forbidden, it counts as empty.
     pub fn optional(self) -> Self {
-        Self { is_optional: true, ..self }
+        Self {
+            is_optional: true,
+            ..self
+        }
     }
 
     /// kube's own events, with errors logged and waited out.
@@ -183,8 +209,9 @@ impl Watch {
         let is_optional = self.is_optional;
         let start = move || watcher::watcher(api.clone(), self.config.clone()).boxed();
         let state = (start(), start, self.resource.plural, self.outages, 0);
-        let batches =
-            stream::unfold(state, move |(mut source, start, resource, outages, mut failures)| async move {
+        let batches = stream::unfold(
+            state,
+            move |(mut source, start, resource, outages, mut failures)| async move {
                 if failures > 0 {
                     tokio::time::sleep(backoff(failures - 1, Duration::from_secs(5))).await;
                 }
@@ -193,8 +220,8 @@ impl Watch {
                         // `Init` comes before the list is even asked for, so it is no sign of health.
                         Ok(Event::Init) if failures > 0 => {}
                         Ok(event) => {
-                            let restarted =
-                                failures > 0 && matches!(event, Event::InitApply(_) | Event::InitDone);
+                            let restarted = failures > 0
+                                && matches!(event, Event::InitApply(_) | Event::InitDone);
                             let events = [restarted.then_some(Event::Init), Some(event)];
                             if let (Some(outages), Some(Event::InitDone)) = (&outages, &events[1]) {
                                 outages.end(&resource);
@@ -205,11 +232,16 @@ impl Watch {
                     }
                 };
                 let events = match &error {
-                    watcher::Error::InitialListFailed(cause) | watcher::Error::WatchStartFailed(cause)
-                        if refusal(cause) == Some(404) || is_optional && refusal(cause) == Some(403) =>
+                    watcher::Error::InitialListFailed(cause)
+                    | watcher::Error::WatchStartFailed(cause)
+                        if refusal(cause) == Some(404)
+                            || is_optional && refusal(cause) == Some(403) =>
                     {
                         if failures == 0 && refusal(cause) == Some(403) {
-                            tracing::warn!(resource, "these may not be read, and are taken to be absent");
+                            tracing::warn!(
+                                resource,
+                                "these may not be read, and are taken to be absent"
+                            );
                         }
                         source = start();
                         outages.iter().for_each(|outages| outages.end(&resource));
@@ -227,14 +259,19 @@ impl Watch {
                 };
                 failures += 1;
                 Some((events, (source, start, resource, outages, failures)))
-            });
+            },
+        );
         batches.flat_map(|events| stream::iter(events.into_iter().flatten()))
     }
 
     /// The changes to the watched objects, for ever.
     pub fn changes<T: Watchable>(self) -> impl Stream<Item = Change<T>> + Send {
-        let mut known = Known { resource: self.resource.plural.clone(), ..Known::default() };
-        self.events().flat_map(move |event| stream::iter(known.changes(event)))
+        let mut known = Known {
+            resource: self.resource.plural.clone(),
+            ..Known::default()
+        };
+        self.events()
+            .flat_map(move |event| stream::iter(known.changes(event)))
     }
 }
 
@@ -250,7 +287,8 @@ pub struct Batch<Tag, T> {
 pub fn together<Tag: Copy + Send + 'static, T: Watchable>(
     watches: impl IntoIterator<Item = (Tag, Watch)>,
 ) -> BoxStream<'static, Batch<Tag, T>> {
-    let tagged = |(tag, watch): (Tag, Watch)| watch.changes().map(move |change| (tag, change)).boxed();
+    let tagged =
+        |(tag, watch): (Tag, Watch)| watch.changes().map(move |change| (tag, change)).boxed();
     let all = stream::select_all(watches.into_iter().map(tagged));
     let mut loading = all.len();
     let batch = move |ready: Vec<(Tag, Change<T>)>| {
@@ -262,7 +300,10 @@ pub fn together<Tag: Copy + Send + 'static, T: Watchable>(
                 Change::Loaded => loading -= 1,
             }
         }
-        Batch { changes, is_loaded: loading == 0 }
+        Batch {
+            changes,
+            is_loaded: loading == 0,
+        }
     };
     all.ready_chunks(256).map(batch).boxed()
 }
@@ -301,26 +342,45 @@ impl Known {
                     Some((key, before)) => (key, Some(before)),
                     None => (key, None),
                 };
-                self.objects.insert(key.clone(), Seen { uid, version, list: self.list });
+                self.objects.insert(
+                    key.clone(),
+                    Seen {
+                        uid,
+                        version,
+                        list: self.list,
+                    },
+                );
                 match before {
-                    Some(before) if before.uid != uid => changes.push_back(Change::Delete(key.clone())),
+                    Some(before) if before.uid != uid => {
+                        changes.push_back(Change::Delete(key.clone()))
+                    }
                     Some(before) if before.version == version => return changes,
                     _ => {}
                 }
                 match object.view {
                     Ok(view) => changes.push_back(Change::Apply(key, view)),
                     Err(error) => {
-                        tracing::warn!(self.resource, object = &*key, error, "cannot read an object")
+                        tracing::warn!(
+                            self.resource,
+                            object = &*key,
+                            error,
+                            "cannot read an object"
+                        )
                     }
                 }
             }
             Event::Delete(object) => {
-                changes.extend(self.objects.remove_entry(&object.key()).map(|(key, _)| Change::Delete(key)));
+                changes.extend(
+                    self.objects
+                        .remove_entry(&object.key())
+                        .map(|(key, _)| Change::Delete(key)),
+                );
             }
             Event::InitDone => {
                 let gone = self.objects.extract_if(|_, seen| seen.list != self.list);
                 changes.extend(gone.map(|(key, _)| Change::Delete(key)));
-                changes.extend((!std::mem::replace(&mut self.loaded, true)).then_some(Change::Loaded));
+                changes
+                    .extend((!std::mem::replace(&mut self.loaded, true)).then_some(Change::Loaded));
             }
         }
         changes
@@ -339,18 +399,26 @@ mod tests {
 
     fn list(known: &mut Known, objects: &[(&str, &str, &str)]) -> Vec<String> {
         let read = |(name, uid, size): &(&str, &str, &str)| {
-            let metadata = format!(r#"{{"name": "{name}", "uid": "{uid}", "resourceVersion": "{size}"}}"#);
+            let metadata =
+                format!(r#"{{"name": "{name}", "uid": "{uid}", "resourceVersion": "{size}"}}"#);
             Event::InitApply(
-                serde_json::from_str(&format!(r#"{{"metadata": {metadata}, "size": {size}}}"#)).unwrap(),
+                serde_json::from_str(&format!(r#"{{"metadata": {metadata}, "size": {size}}}"#))
+                    .unwrap(),
             )
         };
-        let events = [Event::Init].into_iter().chain(objects.iter().map(read)).chain([Event::InitDone]);
+        let events = [Event::Init]
+            .into_iter()
+            .chain(objects.iter().map(read))
+            .chain([Event::InitDone]);
         let describe = |change: Change<Size>| match change {
             Change::Apply(key, _) => format!("apply {key}"),
             Change::Delete(key) => format!("delete {key}"),
             Change::Loaded => "loaded".to_owned(),
         };
-        events.flat_map(|event| known.changes(event)).map(describe).collect()
+        events
+            .flat_map(|event| known.changes(event))
+            .map(describe)
+            .collect()
     }
 
     #[test]
@@ -358,16 +426,39 @@ mod tests {
         let mut known = Known::default();
         list(
             &mut known,
-            &[("same", "1", "1"), ("edited", "2", "1"), ("recreated", "3", "1"), ("gone", "4", "1")],
+            &[
+                ("same", "1", "1"),
+                ("edited", "2", "1"),
+                ("recreated", "3", "1"),
+                ("gone", "4", "1"),
+            ],
         );
-        let changes = list(&mut known, &[("same", "1", "1"), ("edited", "2", "2"), ("recreated", "5", "2")]);
-        assert_eq!(changes, ["apply edited", "delete recreated", "apply recreated", "delete gone"]);
+        let changes = list(
+            &mut known,
+            &[
+                ("same", "1", "1"),
+                ("edited", "2", "2"),
+                ("recreated", "5", "2"),
+            ],
+        );
+        assert_eq!(
+            changes,
+            [
+                "apply edited",
+                "delete recreated",
+                "apply recreated",
+                "delete gone"
+            ]
+        );
     }
 
     #[test]
     fn an_unreadable_object_does_not_stop_the_others() {
         assert_eq!(
-            list(&mut Known::default(), &[("bad", "1", "-1"), ("good", "2", "1")]),
+            list(
+                &mut Known::default(),
+                &[("bad", "1", "-1"), ("good", "2", "1")]
+            ),
             ["apply good", "loaded"]
         );
     }

@@ -28,7 +28,10 @@ pub async fn follow(
     outages: Outages,
 ) {
     let watches = Catalog::KINDS.map(|(kind, plural)| {
-        (kind, Watch::new(&client, resource(API_VERSION, kind, plural)).reporting_to(&outages))
+        (
+            kind,
+            Watch::new(&client, resource(API_VERSION, kind, plural)).reporting_to(&outages),
+        )
     });
     let (mut batches, mut catalog) = (together(watches), Catalog::default());
     while let Some(batch) = batches.next().await {
@@ -43,7 +46,10 @@ pub async fn follow(
             }
         }
         if batch.is_loaded {
-            publish.send_replace(Some(Arc::new(Snapshot { set: catalog.set(), catalog: catalog.clone() })));
+            publish.send_replace(Some(Arc::new(Snapshot {
+                set: catalog.set(),
+                catalog: catalog.clone(),
+            })));
             loaded.open();
         }
     }

@@ -28,11 +28,15 @@ impl Clashes {
             if tried.len() == MAX_REGIMES {
                 break;
             }
-            let (Some(namespace), limit_ranges) = self.namespaces.get(&name) else { continue };
+            let (Some(namespace), limit_ranges) = self.namespaces.get(&name) else {
+                continue;
+            };
             let around = Surroundings::new(&namespace, &limit_ranges, &platform, Timestamp::now());
 
             if !self.exempt.iter().any(|pattern| glob(pattern, &name))
-                && set.regime(template, &around).is_some_and(|regime| tried.insert(regime))
+                && set
+                    .regime(template, &around)
+                    .is_some_and(|regime| tried.insert(regime))
                 && let Some(denial) = set.clash(template, &around)
             {
                 return Some(format!(
@@ -50,7 +54,8 @@ impl Clashes {
         let kind = Catalog::KINDS
             .into_iter()
             .find(|(_, resource)| review.group == GROUP && *resource == review.resource);
-        let Some((kind, _)) = kind.filter(|_| review.object["spec"] != review.old_object["spec"]) else {
+        let Some((kind, _)) = kind.filter(|_| review.object["spec"] != review.old_object["spec"])
+        else {
             return Vec::new();
         };
         let name = review.object["metadata"]["name"].text();

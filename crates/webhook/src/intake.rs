@@ -27,7 +27,9 @@ pub struct Intake {
 
 /// How many reviews are judged at once. At least two, so that a slow one never holds up all others.
 pub fn workers() -> usize {
-    std::thread::available_parallelism().map_or(2, NonZero::get).clamp(2, 4)
+    std::thread::available_parallelism()
+        .map_or(2, NonZero::get)
+        .clamp(2, 4)
 }
 
 /// Holds its share of both bounds until it is dropped.
@@ -56,17 +58,29 @@ impl Default for Intake {
 impl Intake {
     /// Bytes count as they arrive, and a review once it is whole, so a slow sender holds only what it has sent.
     pub async fn receive(&self, body: Body) -> Result<Received<'_>, Refusal> {
-        let too_large =
-            || (StatusCode::PAYLOAD_TOO_LARGE, format!("a review may hold at most {MAX_REVIEW_BYTES} bytes"));
+        let too_large = || {
+            (
+                StatusCode::PAYLOAD_TOO_LARGE,
+                format!("a review may hold at most {MAX_REVIEW_BYTES} bytes"),
+            )
+        };
         if body.size_hint().lower() > MAX_REVIEW_BYTES as u64 {
             return Err(too_large());
         }
-        let mut kept = self.bytes.try_acquire_many(0).ok().map(|share| (Vec::new(), share));
+        let mut kept = self
+            .bytes
+            .try_acquire_many(0)
+            .ok()
+            .map(|share| (Vec::new(), share));
         let (mut size, mut chunks) = (0, body.into_data_stream());
         let read = async {
             while let Some(chunk) = chunks.next().await {
-                let chunk =
-                    chunk.map_err(|_| (StatusCode::BAD_REQUEST, "the review was cut short".to_owned()))?;
+                let chunk = chunk.map_err(|_| {
+                    (
+                        StatusCode::BAD_REQUEST,
+                        "the review was cut short".to_owned(),
+                    )
+                })?;
                 size += chunk.len();
                 if size > MAX_REVIEW_BYTES {
                     return Err(too_large());
@@ -81,11 +95,21 @@ impl Intake {
             }
             Ok(())
         };
-        let late = |_| (StatusCode::REQUEST_TIMEOUT, "the review did not arrive in time".to_owned());
-        tokio::time::timeout(BODY_LIMIT, read).await.map_err(late)??;
+        let late = |_| {
+            (
+                StatusCode::REQUEST_TIMEOUT,
+                "the review did not arrive in time".to_owned(),
+            )
+        };
+        tokio::time::timeout(BODY_LIMIT, read)
+            .await
+            .map_err(late)??;
         let (whole, share) = kept.ok_or(()).map_err(busy)?;
         let turn = self.reviews.try_acquire().map_err(busy)?;
-        Ok(Received { body: whole, _shares: [share, turn] })
+        Ok(Received {
+            body: whole,
+            _shares: [share, turn],
+        })
     }
 
     /// Takes the room for decoding a review that has been received.
@@ -97,7 +121,9 @@ impl Intake {
                 "a review may hold at most about 60,000 maps; make the object smaller".to_owned(),
             ));
         }
-        self.bytes.try_acquire_many((weight - body.len()) as u32).map_err(busy)
+        self.bytes
+            .try_acquire_many((weight - body.len()) as u32)
+            .map_err(busy)
     }
 
     /// In order of arrival. A review that waits for a lookup gives its worker to the next.
@@ -123,34 +149,57 @@ mod tests {
         let list = |item: &str| format!("[{}0]", item.repeat(100_000));
         let intake = Intake::default();
         assert_eq!(
-            intake.make_room(list(r#"{"key":"a"},"#).as_bytes()).err().unwrap().0,
+            intake
+                .make_room(list(r#"{"key":"a"},"#).as_bytes())
+                .err()
+                .unwrap()
+                .0,
             StatusCode::PAYLOAD_TOO_LARGE
         );
-        assert!(intake.make_room(list(r#""{\"key\":\"a\"},\\","#).as_bytes()).is_ok());
+        assert!(
+            intake
+                .make_room(list(r#""{\"key\":\"a\"},\\","#).as_bytes())
+                .is_ok()
+        );
     }
 
     #[tokio::test]
     async fn a_review_that_runs_out_of_room_frees_its_share_and_is_read_to_its_end() {
         let intake = Arc::new(Intake::default());
-        let _others = intake.bytes.try_acquire_many(MAX_BYTES_AT_ONCE as u32 - 10).unwrap();
+        let _others = intake
+            .bytes
+            .try_acquire_many(MAX_BYTES_AT_ONCE as u32 - 10)
+            .unwrap();
         let (seen, free) = mpsc::channel();
         let watched = Arc::clone(&intake);
-        let chunks = futures::stream::iter(0..5)
-            .map(move |_| seen.send(watched.bytes.available_permits()).map(|()| "1234"));
-        let refusal = intake.receive(Body::from_stream(chunks)).await.err().unwrap();
+        let chunks = futures::stream::iter(0..5).map(move |_| {
+            seen.send(watched.bytes.available_permits())
+                .map(|()| "1234")
+        });
+        let refusal = intake
+            .receive(Body::from_stream(chunks))
+            .await
+            .err()
+            .unwrap();
         assert_eq!(refusal.0, StatusCode::TOO_MANY_REQUESTS);
         assert_eq!(Vec::from_iter(free.try_iter()), [10, 6, 2, 10, 10]);
     }
 
     #[tokio::test]
     async fn past_either_bound_a_review_is_refused_until_others_are_done() {
-        for (size, count) in
-            [(1, MAX_REVIEWS_AT_ONCE), (MAX_REVIEW_BYTES, MAX_BYTES_AT_ONCE / MAX_REVIEW_BYTES)]
-        {
+        for (size, count) in [
+            (1, MAX_REVIEWS_AT_ONCE),
+            (MAX_REVIEW_BYTES, MAX_BYTES_AT_ONCE / MAX_REVIEW_BYTES),
+        ] {
             let intake = Intake::default();
             let receive = async || intake.receive(vec![0; size].into()).await;
-            let mut held = futures::future::try_join_all((0..count).map(|_| receive())).await.unwrap();
-            assert_eq!(receive().await.err().unwrap().0, StatusCode::TOO_MANY_REQUESTS);
+            let mut held = futures::future::try_join_all((0..count).map(|_| receive()))
+                .await
+                .unwrap();
+            assert_eq!(
+                receive().await.err().unwrap().0,
+                StatusCode::TOO_MANY_REQUESTS
+            );
             held.pop();
             assert!(receive().await.is_ok());
         }

@@ -31,23 +31,33 @@ pub async fn serve(
     stop: impl Future<Output = ()>,
 ) {
     let mut http = Builder::new(TokioExecutor::new());
-    http.http1().header_read_timeout(None).max_buf_size(MAX_HEAD_BYTES);
+    http.http1()
+        .header_read_timeout(None)
+        .max_buf_size(MAX_HEAD_BYTES);
     http.http2().max_concurrent_streams(256);
-    let (http, room, open) =
-        (Arc::new(http), Arc::new(Semaphore::new(MAX_CONNECTIONS)), GracefulShutdown::new());
+    let (http, room, open) = (
+        Arc::new(http),
+        Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+        GracefulShutdown::new(),
+    );
     let mut stop = pin!(stop);
     loop {
-        let accepted = tokio::select! { accepted = socket.accept() => accepted, () = &mut stop => break };
+        let accepted =
+            tokio::select! { accepted = socket.accept() => accepted, () = &mut stop => break };
         let Ok((stream, peer)) =
             accepted.inspect_err(|error| tracing::warn!(%error, "cannot accept a connection"))
         else {
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let Ok(place) = room.clone().try_acquire_owned() else { continue };
+        let Ok(place) = room.clone().try_acquire_owned() else {
+            continue;
+        };
         let (terminator, http, watcher) = (terminator.clone(), http.clone(), open.watcher());
-        let (routes, (note_use, last_use)) =
-            (TowerToHyperService::new(routes.clone()), watch::channel(Instant::now()));
+        let (routes, (note_use, last_use)) = (
+            TowerToHyperService::new(routes.clone()),
+            watch::channel(Instant::now()),
+        );
         let service = service_fn(move |request| {
             note_use.send_replace(Instant::now());
             routes.call(request)
@@ -59,7 +69,9 @@ pub async fn serve(
                     _ = watcher.watch(http.serve_connection(TokioIo::new(stream), service)) => {}
                     () = idleness(last_use) => {}
                 },
-                Ok(Err(error)) => tracing::info!(%peer, error = error.to_string(), "a TLS handshake failed"),
+                Ok(Err(error)) => {
+                    tracing::info!(%peer, error = error.to_string(), "a TLS handshake failed")
+                }
                 Err(_) => tracing::info!(%peer, "a TLS handshake timed out"),
             }
             drop(place);

@@ -83,7 +83,12 @@ struct Args {
     #[arg(long, value_name = "FILE")]
     client_ca_file: Option<PathBuf>,
     /// The common names that a client certificate may have [default: any]
-    #[arg(long, value_name = "NAMES", value_delimiter = ',', requires = "client_ca_file")]
+    #[arg(
+        long,
+        value_name = "NAMES",
+        value_delimiter = ',',
+        requires = "client_ca_file"
+    )]
     client_names: Vec<String>,
     /// The name of the two webhook configurations whose rules and caBundle we keep [default: none]
     #[arg(long, value_name = "NAME")]
@@ -103,30 +108,52 @@ fn main() -> ExitCode {
     let args = Args::parse();
     // One more than reviews can fill, so that the watches go on and a refusal is quick.
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    windlass_service::run(args.flags.clone(), runtime.worker_threads(intake::workers() + 1), async |server| {
-        serve(args, server).await
-    })
+    windlass_service::run(
+        args.flags.clone(),
+        runtime.worker_threads(intake::workers() + 1),
+        async |server| serve(args, server).await,
+    )
 }
 
 fn peers(args: &Args, server: &Server) -> peers::Peers {
-    let bound = server.flags.bind_address.filter(|address| !address.is_unspecified());
+    let bound = server
+        .flags
+        .bind_address
+        .filter(|address| !address.is_unspecified());
     let address = match server.flags.metrics_port {
         0 => None,
-        port => bound.or(args.advertise_address).map(|address| SocketAddr::new(address, port)),
+        port => bound
+            .or(args.advertise_address)
+            .map(|address| SocketAddr::new(address, port)),
     };
 
-    let lease = Url::new("coordination.k8s.io/v1", "leases", &server.namespace).join(&args.service_name);
-    peers::Peers::new(server.connection.client(Lane::Urgent), lease, server.identity.clone(), address)
+    let lease =
+        Url::new("coordination.k8s.io/v1", "leases", &server.namespace).join(&args.service_name);
+    peers::Peers::new(
+        server.connection.client(Lane::Urgent),
+        lease,
+        server.identity.clone(),
+        address,
+    )
 }
 
 async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
-    let gates =
-        ["policies", "namespaces", "certificate", "registration"].map(|name| server.health.gate(name));
-    let [policies_loaded, namespaces_loaded, has_certificate, registered] = gates;
+    let gates = ["policies", "namespaces", "certificate", "registration"]
+        .map(|name| server.health.gate(name));
+    let [
+        policies_loaded,
+        namespaces_loaded,
+        has_certificate,
+        registered,
+    ] = gates;
     let client = server.connection.client(Lane::Normal);
     let election = Election::start_after(
         &server,
-        Some(Settings::new(&server.namespace, &args.service_name, Duration::from_secs(15))),
+        Some(Settings::new(
+            &server.namespace,
+            &args.service_name,
+            Duration::from_secs(15),
+        )),
         freshness::loaded([policies_loaded.clone(), namespaces_loaded.clone()]),
     );
     let mut tasks = Tasks::default();
@@ -134,22 +161,45 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
     let (publish, snapshots) = watch::channel(None);
     let namespaces = Namespaces::default();
     let outages = namespaces.outages.clone();
-    tasks.spawn("catalog", catalog::follow(client.clone(), publish, policies_loaded, outages.clone()));
-    let is_needed = server.health.gate("a working watch of policies and namespaces");
-    server.health.introduce(&server.identity, election.leadership());
+    tasks.spawn(
+        "catalog",
+        catalog::follow(client.clone(), publish, policies_loaded, outages.clone()),
+    );
+    let is_needed = server
+        .health
+        .gate("a working watch of policies and namespaces");
+    server
+        .health
+        .introduce(&server.identity, election.leadership());
     let peers = peers(&args, &server);
     tasks.spawn(
         "freshness",
-        freshness::run(outages, Arc::clone(&election.candidacy), peers, is_needed.clone()),
+        freshness::run(
+            outages,
+            Arc::clone(&election.candidacy),
+            peers,
+            is_needed.clone(),
+        ),
     );
-    tasks.spawn("namespaces", namespaces.clone().follow(client.clone(), namespaces_loaded.clone()));
+    tasks.spawn(
+        "namespaces",
+        namespaces
+            .clone()
+            .follow(client.clone(), namespaces_loaded.clone()),
+    );
 
     let terminator = tls::Terminator::new(&server, has_certificate, args.client_names.clone());
     let (announce_ca, own_ca) = watch::channel(None);
     let (announce_trust, trusted) = watch::channel(None);
     let mut files = tls::Files {
-        identity: args.tls_cert_file.clone().zip(args.tls_private_key_file.clone()),
-        ca: args.tls_ca_file.clone().map(|path| (path, announce_ca.clone())),
+        identity: args
+            .tls_cert_file
+            .clone()
+            .zip(args.tls_private_key_file.clone()),
+        ca: args
+            .tls_ca_file
+            .clone()
+            .map(|path| (path, announce_ca.clone())),
         client_ca: args.client_ca_file.clone(),
         ca_replaced_at: None,
     };
@@ -158,7 +208,10 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
     tasks.spawn("files", files.follow(terminator.clone()));
     if keeps_ca {
         let keeper = tls::Keeper::new(&server, &args, terminator.clone());
-        tasks.spawn("certificate", keeper.run(announce_ca, args.registration.is_some().then_some(trusted)));
+        tasks.spawn(
+            "certificate",
+            keeper.run(announce_ca, args.registration.is_some().then_some(trusted)),
+        );
     }
 
     let (announce_effect, in_effect) = watch::channel(None);
@@ -174,10 +227,22 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
         registered,
     };
     tasks.spawn("registration", registrar.run(args.registration));
-    let exempt = args.exempt_namespaces.into_iter().chain([server.namespace.clone()]).collect();
-    let clashes = clashes::Clashes { namespaces: namespaces.clone(), exempt };
-    let writer = server.connection.fenced_client(Lane::Normal, &election.leadership());
-    tasks.spawn("status", status::run(writer, election.leadership(), in_effect, clashes.clone()));
+    let exempt = args
+        .exempt_namespaces
+        .into_iter()
+        .chain([server.namespace.clone()])
+        .collect();
+    let clashes = clashes::Clashes {
+        namespaces: namespaces.clone(),
+        exempt,
+    };
+    let writer = server
+        .connection
+        .fenced_client(Lane::Normal, &election.leadership());
+    tasks.spawn(
+        "status",
+        status::run(writer, election.leadership(), in_effect, clashes.clone()),
+    );
 
     let judge = judge::Judge {
         client: server.connection.client(Lane::Urgent),
@@ -194,5 +259,7 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
         server.shutdown.cancelled().await;
         tokio::join!(election.resign(), tokio::time::sleep(args.shutdown_delay));
     };
-    tasks.beside(listener::serve(socket, terminator, routes, stop)).await
+    tasks
+        .beside(listener::serve(socket, terminator, routes, stop))
+        .await
 }

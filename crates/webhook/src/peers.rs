@@ -35,17 +35,28 @@ pub struct Peers {
 
 impl Peers {
     pub fn new(client: Client, lease: Url, identity: String, address: Option<SocketAddr>) -> Self {
-        Self { client, lease, identity, address, roster: Roster::new(), enlisted_at: None }
+        Self {
+            client,
+            lease,
+            identity,
+            address,
+            roster: Roster::new(),
+            enlisted_at: None,
+        }
     }
 
     /// Reads the roster, and joins it. It succeeds if the API server has answered about the Lease.
     pub async fn refresh(&mut self) -> kube::Result<()> {
-        let Some(lease) = self.lease.clone().get::<Value>(&self.client).await? else { return Ok(()) };
+        let Some(lease) = self.lease.clone().get::<Value>(&self.client).await? else {
+            return Ok(());
+        };
         self.roster = roster_of(&lease);
 
         if let Some(address) = self.address
             && !self.roster.contains_key(&self.identity)
-            && self.enlisted_at.is_none_or(|time| time.elapsed() >= ENLIST_PAUSE)
+            && self
+                .enlisted_at
+                .is_none_or(|time| time.elapsed() >= ENLIST_PAUSE)
             && let Err(error) = self.enlist(address).await
         {
             tracing::debug!(%error, "cannot join the roster of replicas yet");
@@ -54,7 +65,10 @@ impl Peers {
     }
 
     pub async fn any_leads(&self) -> bool {
-        self.roll_call().await.values().any(|answer| answer["leads"] == true)
+        self.roll_call()
+            .await
+            .values()
+            .any(|answer| answer["leads"] == true)
     }
 
     async fn enlist(&mut self, address: SocketAddr) -> kube::Result<()> {
@@ -62,7 +76,9 @@ impl Peers {
         let mut lease: Value = self.lease.clone().require(&self.client).await?;
 
         let mut roster = roster_of(&lease);
-        roster.retain(|identity, _| answers.contains_key(identity) || !self.roster.contains_key(identity));
+        roster.retain(|identity, _| {
+            answers.contains_key(identity) || !self.roster.contains_key(identity)
+        });
         roster.insert(self.identity.clone(), address);
         *lease.slot("metadata").slot("annotations").slot(ROSTER) = json!(roster).to_string().into();
 
@@ -73,9 +89,16 @@ impl Peers {
 
     /// What the others say of themselves, by identity. An address may have gone to another pod since.
     async fn roll_call(&self) -> BTreeMap<String, Value> {
-        let others = self.roster.iter().filter(|(identity, _)| **identity != self.identity);
+        let others = self
+            .roster
+            .iter()
+            .filter(|(identity, _)| **identity != self.identity);
         let calls = others.map(|(identity, address)| ask(identity.clone(), *address));
-        join_all(Vec::from_iter(calls)).await.into_iter().flatten().collect()
+        join_all(Vec::from_iter(calls))
+            .await
+            .into_iter()
+            .flatten()
+            .collect()
     }
 }
 

@@ -30,8 +30,14 @@ use crate::{
 
 const API_VERSION: &str = "admissionregistration.k8s.io/v1";
 const KINDS: [(&str, &str); 2] = [
-    ("MutatingWebhookConfiguration", "mutatingwebhookconfigurations"),
-    ("ValidatingWebhookConfiguration", "validatingwebhookconfigurations"),
+    (
+        "MutatingWebhookConfiguration",
+        "mutatingwebhookconfigurations",
+    ),
+    (
+        "ValidatingWebhookConfiguration",
+        "validatingwebhookconfigurations",
+    ),
 ];
 /// Begins the name of a copy of an entry, which is for other versions of resources.
 const COPY: &str = "versions-";
@@ -59,13 +65,18 @@ impl Registrar {
         let Some(name) = name else {
             self.registered.open();
             while self.snapshots.changed().await.is_ok() {
-                self.in_effect
-                    .send_replace(self.snapshots.borrow().clone().map(|snapshot| (snapshot, Ok(()))));
+                self.in_effect.send_replace(
+                    self.snapshots
+                        .borrow()
+                        .clone()
+                        .map(|snapshot| (snapshot, Ok(()))),
+                );
             }
             return;
         };
-        let watches = KINDS
-            .map(|(kind, plural)| Watch::new(&self.client, resource(API_VERSION, kind, plural)).named(&name));
+        let watches = KINDS.map(|(kind, plural)| {
+            Watch::new(&self.client, resource(API_VERSION, kind, plural)).named(&name)
+        });
         let mut batches = together::<usize, Value>(watches.into_iter().enumerate());
         let (mut stored, mut is_loaded, mut reported) = ([Value::Null, Value::Null], false, Ok(()));
         loop {
@@ -81,26 +92,47 @@ impl Registrar {
                 () = tokio::time::sleep(Duration::from_secs(2)), if reported.is_err() => {}
             }
             let entries = stored.iter().flat_map(|object| object["webhooks"].items());
-            let bundles = Vec::from_iter(entries.filter(|entry| stage_of(entry).is_some()).map(bundle));
-            self.trusted.send_replace(bundles.iter().min_by_key(|bundle| bundle.len()).cloned());
+            let bundles = Vec::from_iter(
+                entries
+                    .filter(|entry| stage_of(entry).is_some())
+                    .map(bundle),
+            );
+            self.trusted
+                .send_replace(bundles.iter().min_by_key(|bundle| bundle.len()).cloned());
 
-            let mut own_ca = self.own_ca.as_ref().map(|receiver| receiver.borrow().clone());
+            let mut own_ca = self
+                .own_ca
+                .as_ref()
+                .map(|receiver| receiver.borrow().clone());
             let mut is_distrusted = false;
             if let Some(Some(ca)) = &mut own_ca {
                 is_distrusted = !bundles.iter().all(|bundle| ca.is_in(bundle));
-                ca.keep_others |= self.strangers.may_stay(ca, &bundles, Instant::now()) || is_distrusted;
+                ca.keep_others |=
+                    self.strangers.may_stay(ca, &bundles, Instant::now()) || is_distrusted;
             }
 
-            let snapshot = self.snapshots.borrow().clone().filter(|_| is_loaded && own_ca != Some(None));
+            let snapshot = self
+                .snapshots
+                .borrow()
+                .clone()
+                .filter(|_| is_loaded && own_ca != Some(None));
             // A starting replica writes once, since on a new install nobody leads or is ready yet.
             // The leader may not know another replica's CA, and a new policy must not wait out a dead leader's Lease.
             let may_write = self.leadership.is_leader()
                 || self.candidacy.is_heir()
                 || !self.registered.is_open()
                 || is_distrusted;
-            let Some(snapshot) = snapshot.filter(|_| may_write) else { continue };
-            let outcome =
-                self.repair(&name, &mut stored, &snapshot.set.interests(), own_ca.flatten().as_ref()).await;
+            let Some(snapshot) = snapshot.filter(|_| may_write) else {
+                continue;
+            };
+            let outcome = self
+                .repair(
+                    &name,
+                    &mut stored,
+                    &snapshot.set.interests(),
+                    own_ca.flatten().as_ref(),
+                )
+                .await;
             match &outcome {
                 Ok(true) => self.registered.open(),
                 Ok(false) => continue,
@@ -132,23 +164,36 @@ impl Registrar {
     ) -> Result<bool, String> {
         for ((kind, plural), object) in KINDS.into_iter().zip(stored) {
             if object.is_null() {
-                return Err(format!("the {kind} {name:?} does not exist; install the chart again"));
+                return Err(format!(
+                    "the {kind} {name:?} does not exist; install the chart again"
+                ));
             }
             let entries = wanted_entries(object["webhooks"].items(), interests, ca);
             let by_name = |entries: &[Value]| {
-                BTreeMap::from_iter(entries.iter().map(|entry| (entry["name"].to_string(), entry.clone())))
+                BTreeMap::from_iter(
+                    entries
+                        .iter()
+                        .map(|entry| (entry["name"].to_string(), entry.clone())),
+                )
             };
             if by_name(&entries) == by_name(object["webhooks"].items()) {
                 continue;
             }
             let patch = json!({"metadata": {"resourceVersion": object["metadata"]["resourceVersion"]}, "webhooks": entries});
-            let outcome =
-                Url::new(API_VERSION, plural, "").join(name).patch(&self.client, Patch::Merge, &patch).await;
+            let outcome = Url::new(API_VERSION, plural, "")
+                .join(name)
+                .patch(&self.client, Patch::Merge, &patch)
+                .await;
             tokio::time::sleep(PACE).await;
             match outcome {
                 Ok(written) => *object = written,
                 Err(error) if refusal(&error) == Some(409) => return Ok(false),
-                Err(error) => return Err(format!("cannot update the {kind} {name:?}: {}", describe(&error))),
+                Err(error) => {
+                    return Err(format!(
+                        "cannot update the {kind} {name:?}: {}",
+                        describe(&error)
+                    ));
+                }
             }
             tracing::info!(kind, name, "updated the registration");
         }
@@ -157,14 +202,21 @@ impl Registrar {
 }
 
 fn bundle(entry: &Value) -> String {
-    String::from_utf8(STANDARD.decode(entry["clientConfig"]["caBundle"].text()).unwrap_or_default())
-        .unwrap_or_default()
+    String::from_utf8(
+        STANDARD
+            .decode(entry["clientConfig"]["caBundle"].text())
+            .unwrap_or_default(),
+    )
+    .unwrap_or_default()
 }
 
 /// The entries as they should be. We know ours by their paths.
 fn wanted_entries(entries: &[Value], interests: &Interests, ca: Option<&OwnCa>) -> Vec<Value> {
     let mut wanted = Vec::new();
-    for entry in entries.iter().filter(|entry| !entry["name"].text().starts_with(COPY)) {
+    for entry in entries
+        .iter()
+        .filter(|entry| !entry["name"].text().starts_with(COPY))
+    {
         let Some(layers) = layers(entry, interests) else {
             wanted.push(entry.clone());
             continue;
@@ -189,8 +241,13 @@ fn wanted_entries(entries: &[Value], interests: &Interests, ca: Option<&OwnCa>) 
 
 fn stage_of(entry: &Value) -> Option<Stage> {
     let config = &entry["clientConfig"];
-    let address = config["url"].as_str().unwrap_or(config["service"]["path"].text());
-    PATHS.into_iter().find(|(path, _)| address.ends_with(path)).map(|(_, stage)| stage)
+    let address = config["url"]
+        .as_str()
+        .unwrap_or(config["service"]["path"].text());
+    PATHS
+        .into_iter()
+        .find(|(path, _)| address.ends_with(path))
+        .map(|(_, stage)| stage)
 }
 
 fn layers<'a>(entry: &Value, interests: &'a Interests) -> Option<&'a [Vec<Value>]> {

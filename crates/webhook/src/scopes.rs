@@ -19,11 +19,17 @@ pub async fn discover(client: &Client, policies: &[&Policy]) -> ClusterScoped {
     groups.sort_unstable();
     groups.dedup();
 
-    let reads = Vec::from_iter(groups.iter().map(|group| timeout(LIMIT, cluster_scoped(client, group))));
+    let reads = Vec::from_iter(
+        groups
+            .iter()
+            .map(|group| timeout(LIMIT, cluster_scoped(client, group))),
+    );
     let mut scoped = ClusterScoped::default();
     for (group, answer) in groups.iter().zip(join_all(reads).await) {
         match answer {
-            Ok(Ok(resources)) => resources.iter().for_each(|resource| scoped.add(group, resource)),
+            Ok(Ok(resources)) => resources
+                .iter()
+                .for_each(|resource| scoped.add(group, resource)),
             _ => tracing::debug!(group, "cannot discover a group"),
         }
     }

@@ -30,7 +30,12 @@ struct Survey {
 impl Survey {
     async fn take(snapshot: &Arc<Snapshot>, clashes: &Clashes, client: &Client) -> Self {
         let catalog = &snapshot.catalog;
-        let policies = Vec::from_iter(catalog.policies.keys().filter_map(|name| catalog.policy(name)));
+        let policies = Vec::from_iter(
+            catalog
+                .policies
+                .keys()
+                .filter_map(|name| catalog.policy(name)),
+        );
         let scoped = scopes::discover(client, &policies).await;
 
         let set = &snapshot.set;
@@ -38,7 +43,12 @@ impl Survey {
             .templates()
             .iter()
             .filter_map(|template| Some((template.name.clone(), clashes.of(set, template)?)));
-        Self { snapshot: Arc::clone(snapshot), taken: Instant::now(), by_template: found.collect(), scoped }
+        Self {
+            snapshot: Arc::clone(snapshot),
+            taken: Instant::now(),
+            by_template: found.collect(),
+            scoped,
+        }
     }
 
     fn is_of(&self, snapshot: &Arc<Snapshot>) -> bool {
@@ -60,36 +70,61 @@ pub async fn run(
     let mut survey = None::<Survey>;
     loop {
         // The timeout notices an exception that expires, a failed write, and new leadership.
-        if let Ok(Err(_)) = tokio::time::timeout(Duration::from_secs(2), in_effect.changed()).await {
+        if let Ok(Err(_)) = tokio::time::timeout(Duration::from_secs(2), in_effect.changed()).await
+        {
             return;
         }
-        let Some((snapshot, registered)) =
-            in_effect.borrow_and_update().clone().filter(|_| leadership.is_leader())
+        let Some((snapshot, registered)) = in_effect
+            .borrow_and_update()
+            .clone()
+            .filter(|_| leadership.is_leader())
         else {
             continue;
         };
         let catalog = &snapshot.catalog;
-        let unregistered = || registered.clone().err().map(|problem| ("NotRegistered", problem));
-        if !survey.as_ref().is_some_and(|survey| survey.is_of(&snapshot)) {
+        let unregistered = || {
+            registered
+                .clone()
+                .err()
+                .map(|problem| ("NotRegistered", problem))
+        };
+        if !survey
+            .as_ref()
+            .is_some_and(|survey| survey.is_of(&snapshot))
+        {
             survey = Some(Survey::take(&snapshot, &clashes, &client).await);
         }
         let Some(survey) = &survey else { continue };
 
         let mut updates = Vec::new();
         for stored in catalog.policies.values() {
-            let fault =
-                stored.compiled.as_ref().ok().and_then(|policy| {
-                    policy.fault.clone().or_else(|| policy.unreachable_rule(&survey.scoped))
-                });
-            let fault =
-                fault.map(|fault| ("Invalid", format!("{fault} (the parts that compile are in force)")));
+            let fault = stored.compiled.as_ref().ok().and_then(|policy| {
+                policy
+                    .fault
+                    .clone()
+                    .or_else(|| policy.unreachable_rule(&survey.scoped))
+            });
+            let fault = fault.map(|fault| {
+                (
+                    "Invalid",
+                    format!("{fault} (the parts that compile are in force)"),
+                )
+            });
             updates.push((&policies, readiness(stored, fault.or_else(unregistered))));
         }
         for (name, stored) in &catalog.templates {
-            let clash = survey.by_template.get(name.as_str()).map(|clash| ("BreaksPolicy", clash.clone()));
-            let revision = stored.compiled.as_ref().map_or("", |template| &template.revision);
-            updates
-                .push((&templates, readiness(stored, unregistered().or(clash)).field("revision", revision)));
+            let clash = survey
+                .by_template
+                .get(name.as_str())
+                .map(|clash| ("BreaksPolicy", clash.clone()));
+            let revision = stored
+                .compiled
+                .as_ref()
+                .map_or("", |template| &template.revision);
+            updates.push((
+                &templates,
+                readiness(stored, unregistered().or(clash)).field("revision", revision),
+            ));
         }
         for stored in catalog.exceptions.values() {
             let update = match &stored.compiled {
@@ -104,14 +139,23 @@ pub async fn run(
         }
         for (resource, update) in updates {
             if let Err(error) = update.write(&client, resource).await {
-                tracing::warn!(kind = resource.kind, error = describe(&error), "cannot write a status");
+                tracing::warn!(
+                    kind = resource.kind,
+                    error = describe(&error),
+                    "cannot write a status"
+                );
             }
         }
     }
 }
 
 fn readiness<T>(stored: &Stored<T>, problem: Option<Problem>) -> Update<'_> {
-    let problem = stored.compiled.as_ref().err().map(|error| ("Invalid", error.to_string())).or(problem);
+    let problem = stored
+        .compiled
+        .as_ref()
+        .err()
+        .map(|error| ("Invalid", error.to_string()))
+        .or(problem);
     Update::of(&stored.object).readiness("InEffect", problem)
 }
 
@@ -126,6 +170,13 @@ fn why_idle(exception: &Exception, catalog: &Catalog, scoped: &ClusterScoped) ->
     if let Some(mismatch) = exception.mismatch(policy, scoped) {
         return Some(("NoEffect", mismatch.to_string()));
     }
-    let unknown = exception.spec.rules.iter().find(|address| !policy.has_part(address))?;
-    Some(("NoSuchRule", format!("spec.rules: the AdmissionPolicy {name:?} has no {unknown:?}")))
+    let unknown = exception
+        .spec
+        .rules
+        .iter()
+        .find(|address| !policy.has_part(address))?;
+    Some((
+        "NoSuchRule",
+        format!("spec.rules: the AdmissionPolicy {name:?} has no {unknown:?}"),
+    ))
 }

@@ -13,7 +13,11 @@ fn texts(list: &Value) -> impl Iterator<Item = &str> {
 }
 
 /// `None` if there is no telling.
-async fn served(client: &Client, discovery: &Discovery, target: &Value) -> Option<BTreeSet<String>> {
+async fn served(
+    client: &Client,
+    discovery: &Discovery,
+    target: &Value,
+) -> Option<BTreeSet<String>> {
     let mut names = BTreeSet::new();
     for group in texts(&target["apiGroups"]) {
         for version in texts(&target["apiVersions"]) {
@@ -23,9 +27,15 @@ async fn served(client: &Client, discovery: &Discovery, target: &Value) -> Optio
                 ("", _) => Some(version.to_owned()),
                 _ => Some(format!("{group}/{version}")),
             };
-            let Some(api_version) = api_version else { continue };
+            let Some(api_version) = api_version else {
+                continue;
+            };
             let resources = discovery.resources(client, &api_version).await.ok()?;
-            names.extend(resources.iter().map(|resource| resource["name"].text().to_owned()));
+            names.extend(
+                resources
+                    .iter()
+                    .map(|resource| resource["name"].text().to_owned()),
+            );
         }
     }
     Some(names)
@@ -44,10 +54,13 @@ pub async fn warnings(client: &Client, review: &Review<'_>) -> Vec<String> {
     let discovery = Discovery::default();
     for rule in review.object["spec"]["rules"].items() {
         for target in rule["spec"]["matchConstraints"]["resourceRules"].items() {
-            let Some(served) = served(client, &discovery, target).await else { continue };
+            let Some(served) = served(client, &discovery, target).await else {
+                continue;
+            };
             let named = texts(&target["resources"]).filter_map(|pattern| pattern.split('/').next());
 
-            for resource in named.filter(|resource| *resource != "*" && !served.contains(*resource)) {
+            for resource in named.filter(|resource| *resource != "*" && !served.contains(*resource))
+            {
                 let advice = match served.len() {
                     0 => "check apiGroups and apiVersions".to_owned(),
                     _ => suggest(&resource.to_lowercase(), served.iter().map(String::as_str)),

@@ -11,25 +11,42 @@ fn with_rule(expression: &str) -> String {
     let pods = yaml(
         "{resourceRules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [pods]}]}",
     );
-    let rule =
-        json!({"name": "r", "spec": {"matchConstraints": pods, "validations": [{"expression": expression}]}});
+    let rule = json!({"name": "r", "spec": {"matchConstraints": pods, "validations": [{"expression": expression}]}});
     merged(load::policy(), &json!({"spec": {"rules": [rule]}})).to_string()
 }
 
 pub fn run() {
     let folder = tempfile::tempdir().unwrap();
-    let aliases: String = (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
+    let aliases: String = (1..40)
+        .map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1))
+        .collect();
     let range = "lists.range(1000)";
-    let doubling = (0..40).fold("s == ''".to_owned(), |inner, _| format!("cel.bind(s, s + s, {inner})"));
+    let doubling = (0..40).fold("s == ''".to_owned(), |inner, _| {
+        format!("cel.bind(s, s + s, {inner})")
+    });
     std::fs::write(folder.path().join("pod"), load::pod("p", 1).to_string()).unwrap();
     for (name, state, says) in [
         ("An endless file", None, "larger than 256 MiB"),
-        ("YAML aliases, 2^40", Some(format!("a0: &a0 [x, x]\n{aliases}")), "not valid YAML"),
-        ("A million levels of YAML", Some("[".repeat(1_000_000)), "not valid YAML"),
-        ("A million levels of JSON", Some("{\"a\":".repeat(1_000_000)), "not valid YAML"),
+        (
+            "YAML aliases, 2^40",
+            Some(format!("a0: &a0 [x, x]\n{aliases}")),
+            "not valid YAML",
+        ),
+        (
+            "A million levels of YAML",
+            Some("[".repeat(1_000_000)),
+            "not valid YAML",
+        ),
+        (
+            "A million levels of JSON",
+            Some("{\"a\":".repeat(1_000_000)),
+            "not valid YAML",
+        ),
         (
             "CEL of 10^9 steps",
-            Some(with_rule(&format!("{range}.all(a, {range}.all(b, {range}.all(c, c >= 0)))"))),
+            Some(with_rule(&format!(
+                "{range}.all(a, {range}.all(b, {range}.all(c, c >= 0)))"
+            ))),
             "cost",
         ),
         (
@@ -39,7 +56,11 @@ pub fn run() {
         ),
         (
             "CEL nested 20,000 deep",
-            Some(with_rule(&format!("{}1{} == []", "[".repeat(20_000), "]".repeat(20_000)))),
+            Some(with_rule(&format!(
+                "{}1{} == []",
+                "[".repeat(20_000),
+                "]".repeat(20_000)
+            ))),
             "expression",
         ),
         (
@@ -48,8 +69,12 @@ pub fn run() {
             "exceeds size limit",
         ),
     ] {
-        let path = state.as_ref().map_or("/dev/zero".into(), |_| folder.path().join("state"));
-        state.iter().for_each(|text| std::fs::write(&path, text).unwrap());
+        let path = state
+            .as_ref()
+            .map_or("/dev/zero".into(), |_| folder.path().join("state"));
+        state
+            .iter()
+            .for_each(|text| std::fs::write(&path, text).unwrap());
         let (began, script) = (
             Instant::now(),
             "ulimit -d 1048576 -t 20 && exec kubectl-windlass explain -f \"$1\" --state \"$2\"",

@@ -23,7 +23,10 @@ fn object(kind: &str, name: &str) -> Value {
 }
 
 fn policy(name: &str) -> Value {
-    merged(load::policy(), &json!({"metadata": {"name": name}, "spec": {"match": {"namespaces": [name]}}}))
+    merged(
+        load::policy(),
+        &json!({"metadata": {"name": name}, "spec": {"match": {"namespaces": [name]}}}),
+    )
 }
 
 /// Beside the load's pods and gangs, a node, a namespace, a policy and a Rollout come and go every two seconds.
@@ -31,7 +34,11 @@ fn policy(name: &str) -> Value {
 pub fn run(span: Duration, seed: u64) -> Vec<[f64; 3]> {
     let mut rig = Rig::new("churn", 15, seed);
     let replicas = PARTS.map(|part| rig.replica(part));
-    let pids = [rig.webhook.process.0.id(), replicas[0].process.0.id(), replicas[1].process.0.id()];
+    let pids = [
+        rig.webhook.process.0.id(),
+        replicas[0].process.0.id(),
+        replicas[1].process.0.id(),
+    ];
     let (began, mut standing, mut heaps, mut longest_queue) =
         (Instant::now(), Vec::new(), Vec::new(), 0.0_f64);
     for serial in 0.. {
@@ -40,22 +47,40 @@ pub fn run(span: Duration, seed: u64) -> Vec<[f64; 3]> {
             load::rollout(),
             &json!({"metadata": {"name": name}, "spec": {"replicas": 1, "template": {"metadata": {"labels": {"of": name}}}}}),
         );
-        let fresh = [object("Node", &name), object("Namespace", &name), policy(&name), rollout]
-            .map(|own| rig.cluster.create(&own));
-        std::mem::replace(&mut standing, fresh.to_vec()).iter().for_each(|own| rig.cluster.delete(own));
+        let fresh = [
+            object("Node", &name),
+            object("Namespace", &name),
+            policy(&name),
+            rollout,
+        ]
+        .map(|own| rig.cluster.create(&own));
+        std::mem::replace(&mut standing, fresh.to_vec())
+            .iter()
+            .for_each(|own| rig.cluster.delete(own));
         std::thread::sleep(Duration::from_secs(2));
-        longest_queue =
-            longest_queue.max(Scrape::of(replicas[0].port).unwrap().sum("scheduler_pending_pods"));
+        longest_queue = longest_queue.max(
+            Scrape::of(replicas[0].port)
+                .unwrap()
+                .sum("scheduler_pending_pods"),
+        );
         let mark = span * (heaps.len() as u32 + 1) / 6;
         if began.elapsed() >= mark {
             let [webhook, scheduler, controller] = pids.map(usage::heap);
-            let (finished, queue) = (rig.load.tally().finished, std::mem::take(&mut longest_queue));
-            let dropped = Scrape::of(replicas[0].port).unwrap().sum("windlass_events_dropped_total");
+            let (finished, queue) = (
+                rig.load.tally().finished,
+                std::mem::take(&mut longest_queue),
+            );
+            let dropped = Scrape::of(replicas[0].port)
+                .unwrap()
+                .sum("windlass_events_dropped_total");
             println!(
                 "After {mark:.0?} and {finished} pods and gangs: {webhook:.1}, {scheduler:.1} and {controller:.1} MiB; at most {queue} pods waited; {dropped} Events dropped"
             );
             // The load never has more than 27 pods, and a few Rollouts have one each.
-            assert!(queue < 50.0, "the scheduler's queue holds pods that are gone");
+            assert!(
+                queue < 50.0,
+                "the scheduler's queue holds pods that are gone"
+            );
             heaps.push([webhook, scheduler, controller]);
         }
         if heaps.len() == 6 {
@@ -70,8 +95,10 @@ pub fn run(span: Duration, seed: u64) -> Vec<[f64; 3]> {
 /// Each program starts on a cluster that has everything, and runs until it rests. Returns the CPU seconds and
 /// the peak memory of each in turn.
 pub fn scale(factor: usize) -> Vec<f64> {
-    let (cluster, [nodes, pods, policies, namespaces]) =
-        (Cluster::bare("scale"), [100, 1000, 20, 100].map(|own| own * factor));
+    let (cluster, [nodes, pods, policies, namespaces]) = (
+        Cluster::bare("scale"),
+        [100, 1000, 20, 100].map(|own| own * factor),
+    );
     cluster.add_shared_definitions();
     cluster.install_definitions();
     let team = |index: usize| format!("team-{}", index % namespaces);
@@ -79,26 +106,48 @@ pub fn scale(factor: usize) -> Vec<f64> {
     let roomy = yaml(
         "{metadata: {labels: {topology.kubernetes.io/zone: a}}, status: {capacity: {cpu: '16', pods: '110'}}}",
     );
-    cluster.create_all((0..nodes).map(|index| merged(object("Node", &format!("node-{index}")), &roomy)));
+    cluster.create_all(
+        (0..nodes).map(|index| merged(object("Node", &format!("node-{index}")), &roomy)),
+    );
     cluster.create_all((0..policies).map(|index| policy(&team(index))));
     cluster.create_all((0..pods).map(|index| {
-        merged(load::pod(&format!("p{index}"), 1), &json!({"metadata": {"namespace": team(index)}}))
+        merged(
+            load::pod(&format!("p{index}"), 1),
+            &json!({"metadata": {"namespace": team(index)}}),
+        )
     }));
     let (mut figures, mut costs) = (Vec::new(), Vec::new());
     let mut measure = |part: &str, process: &Running, port: u16| {
         scrape::await_ready(port);
-        let (cpu, memory) = (usage::cpu_at_rest(process.0.id()), usage::peak_memory(process.0.id()));
+        let (cpu, memory) = (
+            usage::cpu_at_rest(process.0.id()),
+            usage::peak_memory(process.0.id()),
+        );
         costs.extend([cpu.as_secs_f64(), memory]);
-        figures.push(format!("{part} {:.2} s and {memory:.0} MiB", cpu.as_secs_f64()));
+        figures.push(format!(
+            "{part} {:.2} s and {memory:.0} MiB",
+            cpu.as_secs_f64()
+        ));
     };
     let webhook = Standalone::start(&cluster, Authority::default(), &["--kube-api-qps=0"]);
     measure("webhook", &webhook.process, webhook.metrics_port);
     for part in PARTS {
         let port = free_port();
-        let line = format!("windlass-{part} --kube-api-qps=0 --bind-address=127.0.0.1 --metrics-port={port}");
-        measure(part, &Running::start(&line, &cluster.kubeconfig, part), port);
+        let line = format!(
+            "windlass-{part} --kube-api-qps=0 --bind-address=127.0.0.1 --metrics-port={port}"
+        );
+        measure(
+            part,
+            &Running::start(&line, &cluster.kubeconfig, part),
+            port,
+        );
     }
-    assert!(cluster.list("v1", "pods").iter().all(|own| own["spec"]["nodeName"].is_string()));
+    assert!(
+        cluster
+            .list("v1", "pods")
+            .iter()
+            .all(|own| own["spec"]["nodeName"].is_string())
+    );
     println!(
         "{nodes} nodes, {pods} pending pods, {policies} policies and {namespaces} namespaces: {}",
         figures.join(", ")

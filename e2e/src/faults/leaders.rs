@@ -22,9 +22,15 @@ pub enum Fate {
 
 /// Each of `kills` and `others` counts both leaders once. `lease` is in seconds. Returns how long each takeover took.
 pub fn run(kills: usize, others: usize, lease: u64, seed: u64) -> Vec<(Fate, Duration)> {
-    let (mut rig, mut dice) = (Rig::new("leaders", lease, seed), fastrand::Rng::with_seed(seed));
-    let mut fates =
-        [vec![Fate::Killed; kills], [Fate::Stopped, Fate::Frozen, Fate::CutOff].repeat(others)].concat();
+    let (mut rig, mut dice) = (
+        Rig::new("leaders", lease, seed),
+        fastrand::Rng::with_seed(seed),
+    );
+    let mut fates = [
+        vec![Fate::Killed; kills],
+        [Fate::Stopped, Fate::Frozen, Fate::CutOff].repeat(others),
+    ]
+    .concat();
     dice.shuffle(&mut fates);
     let mut pairs = PARTS.map(|part| [rig.replica(part), rig.replica(part)]);
     let (mut logs, mut takeovers) = (Vec::new(), Vec::new());
@@ -47,7 +53,10 @@ pub fn run(kills: usize, others: usize, lease: u64, seed: u64) -> Vec<(Fate, Dur
                 Fate::Killed => signal(&leader.process.0, Signal::KILL),
                 Fate::Stopped => signal(&leader.process.0, Signal::TERM),
                 Fate::Frozen => signal(&leader.process.0, Signal::STOP),
-                Fate::CutOff => leader.proxy.set(Weather { dropped: 100, ..Weather::default() }),
+                Fate::CutOff => leader.proxy.set(Weather {
+                    dropped: 100,
+                    ..Weather::default()
+                }),
             }
         }
         rig.load.resume();
@@ -77,20 +86,33 @@ pub fn run(kills: usize, others: usize, lease: u64, seed: u64) -> Vec<(Fate, Dur
         }
     }
     rig.expect_sound();
-    logs.extend(pairs.iter().flatten().map(|own| (own.part, own.proxy.writes())));
+    logs.extend(
+        pairs
+            .iter()
+            .flatten()
+            .map(|own| (own.part, own.proxy.writes())),
+    );
     let checked: usize = PARTS
         .iter()
         .map(|part| only_holders_wrote(logs.iter().filter(|own| own.0 == *part).map(|own| &own.1)))
         .sum();
     for fate in [Fate::Killed, Fate::Stopped, Fate::Frozen, Fate::CutOff] {
-        let mut times = Vec::from_iter(takeovers.iter().filter(|own| own.0 == fate).map(|own| own.1));
+        let mut times = Vec::from_iter(
+            takeovers
+                .iter()
+                .filter(|own| own.0 == fate)
+                .map(|own| own.1),
+        );
         println!(
             "{} leaders {fate:?}, with a Lease of {lease} s: takeover {}",
             times.len(),
             spread(&mut times)
         );
     }
-    println!("{checked} writes, all by the Lease's holder; {} pods and gangs ran", rig.load.tally().finished);
+    println!(
+        "{checked} writes, all by the Lease's holder; {} pods and gangs ran",
+        rig.load.tally().finished
+    );
     takeovers
 }
 
@@ -101,7 +123,8 @@ fn is_lease(write: &Write) -> bool {
 /// Events are left out: a replica may still report what it did while it led.
 fn only_holders_wrote<'a>(logs: impl Iterator<Item = &'a Vec<Write>>) -> usize {
     let mut all = Vec::from_iter(
-        logs.enumerate().flat_map(|(process, log)| log.iter().map(move |write| (write, process))),
+        logs.enumerate()
+            .flat_map(|(process, log)| log.iter().map(move |write| (write, process))),
     );
     all.retain(|(write, _)| !write.path.contains("/events"));
     all.sort_by_key(|(write, _)| write.sent);

@@ -97,9 +97,14 @@ impl Load {
         let (state, client) = (Arc::<Mutex<State>>::default(), || cluster.client.clone());
         let tasks = [
             cluster.runtime.spawn(follow(client(), Arc::clone(&state))),
-            cluster.runtime.spawn(create(client(), Arc::clone(&state), seed)),
+            cluster
+                .runtime
+                .spawn(create(client(), Arc::clone(&state), seed)),
         ];
-        Self { state, tasks: tasks.map(|own| own.abort_handle()) }
+        Self {
+            state,
+            tasks: tasks.map(|own| own.abort_handle()),
+        }
     }
 
     pub fn tally(&self) -> Tally {
@@ -117,8 +122,10 @@ impl Load {
         self.state.lock().unwrap().is_paused = true;
         eventually(|| {
             let state = self.state.lock().unwrap();
-            let partial =
-                state.units.iter().find(|(unit, size)| ![0, **size].contains(&state.bound_of(unit)));
+            let partial = state
+                .units
+                .iter()
+                .find(|(unit, size)| ![0, **size].contains(&state.bound_of(unit)));
             if state.is_resting && partial.is_none() {
                 Ok(())
             } else {
@@ -134,14 +141,20 @@ impl Load {
 }
 
 async fn follow(client: Client, state: Arc<Mutex<State>>) {
-    let mut batches =
-        together::<(), Value>([((), Watch::new(&client, resource("v1", "Pod", "pods")).within("default"))]);
+    let mut batches = together::<(), Value>([(
+        (),
+        Watch::new(&client, resource("v1", "Pod", "pods")).within("default"),
+    )]);
     while let Some(batch) = batches.next().await {
         let mut state = state.lock().unwrap();
         for ((), key, pod) in batch.changes {
             state.bound.remove(&key);
-            let Some(pod) = pod.filter(|own| own["spec"]["nodeName"].is_string()) else { continue };
-            let cpu = amount(&pod["spec"]["containers"][0], "requests", "cpu").unwrap_or_default().units();
+            let Some(pod) = pod.filter(|own| own["spec"]["nodeName"].is_string()) else {
+                continue;
+            };
+            let cpu = amount(&pod["spec"]["containers"][0], "requests", "cpu")
+                .unwrap_or_default()
+                .units();
             state.bound.insert(
                 key,
                 (
@@ -166,14 +179,19 @@ async fn follow(client: Client, state: Arc<Mutex<State>>) {
 }
 
 async fn create(client: Client, state: Arc<Mutex<State>>, seed: u64) {
-    let (mut dice, groups) =
-        (fastrand::Rng::with_seed(seed), Url::new("scheduling.x-k8s.io/v1alpha1", "podgroups", "default"));
+    let (mut dice, groups) = (
+        fastrand::Rng::with_seed(seed),
+        Url::new("scheduling.x-k8s.io/v1alpha1", "podgroups", "default"),
+    );
     for serial in 0_u64.. {
         tokio::time::sleep(PACE).await;
         let (done, has_room) = {
             let mut state = state.lock().unwrap();
             state.is_resting = state.is_paused;
-            let whole = state.units.iter().find(|(unit, size)| state.bound_of(unit) == **size);
+            let whole = state
+                .units
+                .iter()
+                .find(|(unit, size)| state.bound_of(unit) == **size);
             let done = whole
                 .filter(|_| !state.is_paused && state.units.len() >= UNITS)
                 .map(|(unit, _)| unit.clone());
@@ -181,7 +199,8 @@ async fn create(client: Client, state: Arc<Mutex<State>>, seed: u64) {
             (done, !state.is_paused && state.units.len() < UNITS)
         };
         if let Some(unit) = done {
-            let pods = Url::new("v1", "pods", "default").query("labelSelector", &format!("unit={unit}"));
+            let pods =
+                Url::new("v1", "pods", "default").query("labelSelector", &format!("unit={unit}"));
             for url in [pods, groups.clone().join(&unit)] {
                 while url.clone().delete_with(&client, &json!({})).await.is_err() {
                     tokio::time::sleep(PACE).await;
@@ -209,7 +228,11 @@ async fn create(client: Client, state: Arc<Mutex<State>>, seed: u64) {
             };
             objects = (0..3).map(member).chain([group]).collect();
         }
-        state.lock().unwrap().units.insert(unit, objects.len().min(3));
+        state
+            .lock()
+            .unwrap()
+            .units
+            .insert(unit, objects.len().min(3));
         for object in &objects {
             while !admit(&client, &state, object, false).await {
                 tokio::time::sleep(PACE).await;
@@ -219,14 +242,23 @@ async fn create(client: Client, state: Arc<Mutex<State>>, seed: u64) {
 }
 
 async fn admit(client: &Client, state: &Mutex<State>, object: &Value, is_dry_run: bool) -> bool {
-    let url = if is_dry_run { collection(object).query("dryRun", "All") } else { collection(object) };
+    let url = if is_dry_run {
+        collection(object).query("dryRun", "All")
+    } else {
+        collection(object)
+    };
     let outcome = url.post::<Value>(client, object).await;
     let tally = &mut state.lock().unwrap().tally;
     match outcome {
         Ok(stored) if stored["kind"] == "Pod" => {
             let is_judged = stored["metadata"]["labels"]["judged"] == "yes";
-            (tally.admitted, tally.unjudged) = (tally.admitted + 1, tally.unjudged + usize::from(!is_judged));
-            tally.last_unjudged = if is_judged { tally.last_unjudged } else { Some(Instant::now()) };
+            (tally.admitted, tally.unjudged) =
+                (tally.admitted + 1, tally.unjudged + usize::from(!is_judged));
+            tally.last_unjudged = if is_judged {
+                tally.last_unjudged
+            } else {
+                Some(Instant::now())
+            };
         }
         Err(error) if refusal(&error) != Some(409) => {
             tally.failures.push(describe(&error));

@@ -17,5 +17,9 @@ use std::time::Duration;
 fn spread(times: &mut [Duration]) -> String {
     times.sort_unstable();
     let at = |index: usize| times.get(index).copied().unwrap_or_default().as_secs_f64();
-    format!("median {:.2} s, longest {:.2} s", at(times.len() / 2), at(times.len().saturating_sub(1)))
+    format!(
+        "median {:.2} s, longest {:.2} s",
+        at(times.len() / 2),
+        at(times.len().saturating_sub(1))
+    )
 }

@@ -8,12 +8,44 @@ use super::{
 };
 use crate::{becomes, eventually, proxy::Weather, scrape::Scrape, webhook::review_of};
 
-const CALM: Weather = Weather { dropped: 0, lost: 0, slow: 0, throttled: 0, expired: 0, policies_refused: 0 };
+const CALM: Weather = Weather {
+    dropped: 0,
+    lost: 0,
+    slow: 0,
+    throttled: 0,
+    expired: 0,
+    policies_refused: 0,
+};
 const STORMS: [(&str, Weather); 4] = [
-    ("Every request is dropped", Weather { dropped: 100, ..CALM }),
-    ("Every request gets 429", Weather { throttled: 100, ..CALM }),
-    ("Watches are cut, and half expire", Weather { expired: 50, ..CALM }),
-    ("A fifth of replies are lost, and a fifth are late", Weather { lost: 20, slow: 20, ..CALM }),
+    (
+        "Every request is dropped",
+        Weather {
+            dropped: 100,
+            ..CALM
+        },
+    ),
+    (
+        "Every request gets 429",
+        Weather {
+            throttled: 100,
+            ..CALM
+        },
+    ),
+    (
+        "Watches are cut, and half expire",
+        Weather {
+            expired: 50,
+            ..CALM
+        },
+    ),
+    (
+        "A fifth of replies are lost, and a fifth are late",
+        Weather {
+            lost: 20,
+            slow: 20,
+            ..CALM
+        },
+    ),
 ];
 
 /// `lease` is in seconds; a storm that is longer ends the leaders' terms. Returns the highest rate of requests.
@@ -23,7 +55,10 @@ pub fn run(span: Duration, lease: u64, seed: u64) -> f64 {
     let review = review_of(&load::pod("p", 0)).to_string();
     let expect_answer = |rig: &Rig| {
         let (status, answer) = rig.webhook.connect(None).post("/mutate", &review).unwrap();
-        assert!(status == 200 && answer.contains("JSONPatch"), "{status} {answer}");
+        assert!(
+            status == 200 && answer.contains("JSONPatch"),
+            "{status} {answer}"
+        );
     };
     for (name, weather) in STORMS {
         rig.stir();
@@ -36,7 +71,10 @@ pub fn run(span: Duration, lease: u64, seed: u64) -> f64 {
             expect_answer(&rig);
             std::thread::sleep(span / 4);
         }
-        let (rate, ended) = ((requests() - before) as f64 / began.elapsed().as_secs_f64(), Instant::now());
+        let (rate, ended) = (
+            (requests() - before) as f64 / began.elapsed().as_secs_f64(),
+            Instant::now(),
+        );
         highest = highest.max(rate);
         proxies.iter().for_each(|own| own.set(CALM));
         rig.load.expect_progress();
@@ -47,36 +85,72 @@ pub fn run(span: Duration, lease: u64, seed: u64) -> f64 {
         rig.expect_sound();
         rig.load.resume();
     }
-    for (name, with_etcd) in [("The API server is killed", false), ("It is killed with etcd", true)] {
+    for (name, with_etcd) in [
+        ("The API server is killed", false),
+        ("It is killed with etcd", true),
+    ] {
         rig.stir();
-        let is_up = || rig.cluster.run("kubectl", &["get", "--raw=/readyz", "--request-timeout=1s"], "");
+        let is_up = || {
+            rig.cluster.run(
+                "kubectl",
+                &["get", "--raw=/readyz", "--request-timeout=1s"],
+                "",
+            )
+        };
         rig.cluster.crash(with_etcd);
         becomes(|| is_up().is_ok(), false);
         expect_answer(&rig);
         eventually(is_up);
         let back = Instant::now();
         rig.load.expect_progress();
-        println!("{name}: pods are bound again {:.1?} after it is ready", back.elapsed());
+        println!(
+            "{name}: pods are bound again {:.1?} after it is ready",
+            back.elapsed()
+        );
         rig.expect_sound();
         rig.load.resume();
     }
     rig.load.pause();
     expect_exact_index(&rig, replicas[0].port);
-    let processes = replicas.iter_mut().map(|own| &mut own.process).chain([&mut rig.webhook.process]);
-    assert!(processes.into_iter().all(|own| own.0.try_wait().unwrap().is_none()));
+    let processes = replicas
+        .iter_mut()
+        .map(|own| &mut own.process)
+        .chain([&mut rig.webhook.process]);
+    assert!(
+        processes
+            .into_iter()
+            .all(|own| own.0.try_wait().unwrap().is_none())
+    );
     highest
 }
 
 /// It counts what the cluster has, and once the load has gone it fills every node to the last CPU and no further.
 fn expect_exact_index(Rig { cluster, .. }: &Rig, port: u16) {
-    cluster.run("kubectl", &["delete", "pods", "--selector=unit!=web", "--wait=false"], "").unwrap();
+    cluster
+        .run(
+            "kubectl",
+            &["delete", "pods", "--selector=unit!=web", "--wait=false"],
+            "",
+        )
+        .unwrap();
     cluster.create_all((0..25).map(|index| load::pod(&format!("filler-{index}"), 1)));
     eventually(|| {
         let (pods, scrape) = (cluster.list("v1", "pods"), Scrape::of(port).unwrap());
-        let bound = pods.iter().filter(|own| own["spec"]["nodeName"].is_string()).count();
+        let bound = pods
+            .iter()
+            .filter(|own| own["spec"]["nodeName"].is_string())
+            .count();
         let known = ["nodes", "pods"]
             .map(|kind| scrape.sum(&format!("scheduler_cache_size{{type=\"{kind}\"}}")) as usize);
-        let seen = (known, pods.len() - bound, scrape.sum("scheduler_pending_pods{queue=\"unschedulable\"}"));
-        if seen == ([cluster.list("v1", "nodes").len(), bound], 1, 1.0) { Ok(()) } else { Err(seen) }
+        let seen = (
+            known,
+            pods.len() - bound,
+            scrape.sum("scheduler_pending_pods{queue=\"unschedulable\"}"),
+        );
+        if seen == ([cluster.list("v1", "nodes").len(), bound], 1, 1.0) {
+            Ok(())
+        } else {
+            Err(seen)
+        }
     });
 }

@@ -27,16 +27,28 @@ const CONNECTIONS: usize = 2048;
 /// `steps` sets what a review costs, so that two cores can offer many times the capacity. Returns the peak memory.
 pub fn run(span: Duration, steps: usize) -> f64 {
     let files = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
+    setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: files.maximum,
+            ..files
+        },
+    )
+    .unwrap();
     let cluster = Cluster::bare("overload");
     cluster.install_definitions();
     let pods = yaml(
         "{resourceRules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [pods]}]}",
     );
     let spec = json!({"matchConstraints": pods, "validations": [{"expression": format!("lists.range({steps}).all(n, n >= 0)")}]});
-    cluster.create(&merged(load::policy(), &json!({"spec": {"rules": [{"name": "costly", "spec": spec}]}})));
-    let (webhook, review) =
-        (Standalone::start(&cluster, Authority::default(), &[]), review_of(&load::pod("p", 0)).to_string());
+    cluster.create(&merged(
+        load::policy(),
+        &json!({"spec": {"rules": [{"name": "costly", "spec": spec}]}}),
+    ));
+    let (webhook, review) = (
+        Standalone::start(&cluster, Authority::default(), &[]),
+        review_of(&load::pod("p", 0)).to_string(),
+    );
     let is_allowed = || {
         webhook
             .connect(None)
@@ -48,17 +60,30 @@ pub fn run(span: Duration, steps: usize) -> f64 {
     let capacity = flood(&webhook, &review, 4, span / 4).0 as f64 / (span / 4).as_secs_f64();
     let (answered, mut refusals, mut probes) = flood(&webhook, &review, CALLERS, span);
     assert!(answered > 0 && !refusals.is_empty() && is_allowed());
-    let [served, refused] = [answered, refusals.len()].map(|count| count as f64 / span.as_secs_f64());
+    let [served, refused] =
+        [answered, refusals.len()].map(|count| count as f64 / span.as_secs_f64());
     println!(
         "Capacity {capacity:.0} reviews a second; offered {:.1} times that: {served:.0} answered and {refused:.0} refused",
         (served + refused) / capacity
     );
-    println!("Refusals: {}; probes: {}", spread(&mut refusals), spread(&mut probes));
+    println!(
+        "Refusals: {}; probes: {}",
+        spread(&mut refusals),
+        spread(&mut probes)
+    );
 
     let began = Instant::now();
-    let idle = Vec::from_iter((0..CALLERS).map(|_| TcpStream::connect(("127.0.0.1", webhook.port)).unwrap()));
+    let idle = Vec::from_iter(
+        (0..CALLERS).map(|_| TcpStream::connect(("127.0.0.1", webhook.port)).unwrap()),
+    );
     std::thread::scope(|scope| {
-        let dawdle = || webhook.connect(None).send("/validate", "application/json", 1 << 20, "{").unwrap().0;
+        let dawdle = || {
+            webhook
+                .connect(None)
+                .send("/validate", "application/json", 1 << 20, "{")
+                .unwrap()
+                .0
+        };
         let slow = Vec::from_iter((0..CALLERS / 4).map(|_| scope.spawn(dawdle)));
         while !slow.iter().all(|own| own.is_finished()) {
             assert!(is_allowed());
@@ -84,7 +109,11 @@ pub fn run(span: Duration, steps: usize) -> f64 {
         }
         kept.push(connection);
     }
-    assert!((CONNECTIONS / 2..=CONNECTIONS).contains(&kept.len()), "{} connections were kept", kept.len());
+    assert!(
+        (CONNECTIONS / 2..=CONNECTIONS).contains(&kept.len()),
+        "{} connections were kept",
+        kept.len()
+    );
     let (count, peak) = (kept.len(), usage::peak_memory(webhook.process.0.id()));
     drop(kept);
     becomes(is_allowed, true);
@@ -111,15 +140,21 @@ fn flood(
             gate.wait();
             let (began, mut outcomes) = (Instant::now(), Vec::new());
             while began.elapsed() < span {
-                let (sent, (status, _)) = (Instant::now(), connection.post("/validate", review).unwrap());
+                let (sent, (status, _)) = (
+                    Instant::now(),
+                    connection.post("/validate", review).unwrap(),
+                );
                 assert!([200, 429].contains(&status), "{status}");
                 outcomes.extend((began.elapsed() < span).then(|| (status, sent.elapsed())));
                 std::thread::sleep(Duration::from_millis(if status == 429 { 50 } else { 0 }));
             }
             outcomes
         };
-        let threads =
-            Vec::from_iter(connections.iter_mut().map(|connection| scope.spawn(move || call(connection))));
+        let threads = Vec::from_iter(
+            connections
+                .iter_mut()
+                .map(|connection| scope.spawn(move || call(connection))),
+        );
         gate.wait();
         let mut probes = Vec::new();
         while !threads.iter().all(|own| own.is_finished()) {
@@ -128,8 +163,14 @@ fn flood(
             probes.push(sent.elapsed());
             std::thread::sleep(Duration::from_millis(100));
         }
-        let (answered, refused): (Vec<_>, Vec<_>) =
-            threads.into_iter().flat_map(|own| own.join().unwrap()).partition(|own| own.0 == 200);
-        (answered.len(), refused.into_iter().map(|own| own.1).collect(), probes)
+        let (answered, refused): (Vec<_>, Vec<_>) = threads
+            .into_iter()
+            .flat_map(|own| own.join().unwrap())
+            .partition(|own| own.0 == 200);
+        (
+            answered.len(),
+            refused.into_iter().map(|own| own.1).collect(),
+            probes,
+        )
     })
 }

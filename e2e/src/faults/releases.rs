@@ -12,7 +12,9 @@ use serde_json::{Value, json};
 use windlass_api::json::Lenient;
 
 use super::load::{self, Load};
-use crate::{becomes, cluster::Cluster, eventually, merged, programs::logs, webhook::handshake, yaml};
+use crate::{
+    becomes, cluster::Cluster, eventually, merged, programs::logs, webhook::handshake, yaml,
+};
 
 struct Release {
     cluster: Cluster,
@@ -20,18 +22,28 @@ struct Release {
 }
 
 pub fn run(certificates: usize, authorities: usize, seed: u64) {
-    let (cluster, values) =
-        (Cluster::sandbox("releases", &[]), yaml("webhook: {extraArgs: [--ca-overlap=10s]}"));
+    let (cluster, values) = (
+        Cluster::sandbox("releases", &[]),
+        yaml("webhook: {extraArgs: [--ca-overlap=10s]}"),
+    );
     // Our own pods must not take the CPUs that the load counts on.
     let values = ["webhook", "scheduler", "controller"]
         .iter()
-        .fold(values, |all, part| merged(all, &json!({*part: {"resources": {"requests": {"cpu": "0"}}}})));
+        .fold(values, |all, part| {
+            merged(
+                all,
+                &json!({*part: {"resources": {"requests": {"cpu": "0"}}}}),
+            )
+        });
     cluster.add_shared_definitions();
     cluster.install(&values);
     cluster.create(&load::policy());
     await_judgement(&cluster);
     cluster.create(&load::rollout());
-    let release = Release { load: Load::start(&cluster, seed), cluster };
+    let release = Release {
+        load: Load::start(&cluster, seed),
+        cluster,
+    };
     let Release { cluster, load } = &release;
     release.run("kubectl wait --timeout=2m --for=condition=Ready --namespace=default rollout/web");
     let workload = || {
@@ -64,18 +76,34 @@ pub fn run(certificates: usize, authorities: usize, seed: u64) {
     );
 
     release.run("kubectl delete secret windlass-webhook-tls");
-    eventually(|| release.secret()["ca.crt"].as_str().map(drop).ok_or("no Secret"));
+    eventually(|| {
+        release.secret()["ca.crt"]
+            .as_str()
+            .map(drop)
+            .ok_or("no Secret")
+    });
     release.await_trust();
     load.expect_progress();
-    println!("The TLS Secret deleted: {} admissions failed", load.tally().failures.len());
+    println!(
+        "The TLS Secret deleted: {} admissions failed",
+        load.tally().failures.len()
+    );
 
     let began = Instant::now();
     release.run("kubectl delete pods --all --force --wait=false");
-    cluster.dry_run(&merged(load::pod("p", 0), &yaml("metadata: {namespace: kube-system}"))).unwrap();
+    cluster
+        .dry_run(&merged(
+            load::pod("p", 0),
+            &yaml("metadata: {namespace: kube-system}"),
+        ))
+        .unwrap();
     release.settle();
     load.expect_progress();
-    let outage =
-        load.tally().last_failure.map(|own| own.saturating_duration_since(began)).unwrap_or_default();
+    let outage = load
+        .tally()
+        .last_failure
+        .map(|own| own.saturating_duration_since(began))
+        .unwrap_or_default();
     println!(
         "Every pod of ours deleted: admissions failed for {outage:.1?}, and pods were bound again after {:.1?}",
         began.elapsed()
@@ -88,7 +116,9 @@ pub fn run(certificates: usize, authorities: usize, seed: u64) {
     cluster.install(&values);
     await_judgement(cluster);
     load.expect_progress();
-    let Some(last) = load.tally().last_unjudged else { unreachable!() };
+    let Some(last) = load.tally().last_unjudged else {
+        unreachable!()
+    };
     println!(
         "Reinstalled: pods were admitted unjudged until {:.1?} after `helm install` began",
         last.saturating_duration_since(began)
@@ -105,8 +135,11 @@ pub fn run(certificates: usize, authorities: usize, seed: u64) {
 
 /// Each replica, and the API server's cache of the registration, must have caught up.
 fn await_judgement(cluster: &Cluster) {
-    let is_judged =
-        |_| cluster.dry_run(&load::pod("p", 0)).is_ok_and(|own| own["metadata"]["labels"]["judged"] == "yes");
+    let is_judged = |_| {
+        cluster
+            .dry_run(&load::pod("p", 0))
+            .is_ok_and(|own| own["metadata"]["labels"]["judged"] == "yes")
+    };
     becomes(|| (0..20).all(is_judged), true);
 }
 
@@ -117,21 +150,32 @@ fn decode(text: &Value) -> Vec<u8> {
 impl Release {
     fn run(&self, line: &str) -> String {
         let (program, words) = line.split_once(' ').unwrap();
-        let args = Vec::from_iter(["--namespace=windlass-system"].into_iter().chain(words.split(' ')));
+        let args = Vec::from_iter(
+            ["--namespace=windlass-system"]
+                .into_iter()
+                .chain(words.split(' ')),
+        );
         self.cluster.run(program, &args, "").unwrap().0
     }
 
     fn settle(&self) {
         self.run("kubectl rollout status deployment");
         becomes(
-            || self.run("kubectl get pods --no-headers").lines().filter(|own| own.contains(" 1/1 ")).count(),
+            || {
+                self.run("kubectl get pods --no-headers")
+                    .lines()
+                    .filter(|own| own.contains(" 1/1 "))
+                    .count()
+            },
             6,
         );
     }
 
     fn secret(&self) -> Value {
         serde_json::from_str(
-            &self.run("kubectl get secret windlass-webhook-tls --ignore-not-found -o jsonpath={.data}"),
+            &self.run(
+                "kubectl get secret windlass-webhook-tls --ignore-not-found -o jsonpath={.data}",
+            ),
         )
         .unwrap_or_default()
     }
@@ -152,8 +196,10 @@ impl Release {
     }
 
     fn bundle(&self) -> Vec<u8> {
-        let registrations =
-            self.cluster.list("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations");
+        let registrations = self.cluster.list(
+            "admissionregistration.k8s.io/v1",
+            "mutatingwebhookconfigurations",
+        );
         decode(&registrations[0]["webhooks"][0]["clientConfig"]["caBundle"])
     }
 
@@ -162,10 +208,13 @@ impl Release {
         let replicas = eventually(|| {
             let all = self.run("kubectl get pods --selector=app.kubernetes.io/component=webhook -o jsonpath={.items[*].metadata.name}");
             let address = |pod| {
-                let ip = fs::read_to_string(logs("releases").join(format!("{pod}.address"))).ok()?;
+                let ip =
+                    fs::read_to_string(logs("releases").join(format!("{pod}.address"))).ok()?;
                 Some(SocketAddr::new(ip.parse().ok()?, 8443))
             };
-            Option::<Vec<_>>::from_iter(all.split(' ').map(address)).filter(|own| own.len() == 2).ok_or(all)
+            Option::<Vec<_>>::from_iter(all.split(' ').map(address))
+                .filter(|own| own.len() == 2)
+                .ok_or(all)
         });
         let served = |replica: &SocketAddr, bundle: &[u8]| {
             handshake(*replica, "windlass-webhook.windlass-system.svc", bundle)
@@ -173,7 +222,11 @@ impl Release {
         let mut count = 0;
         std::thread::scope(|scope| {
             let rotations = scope.spawn(rotations);
-            for replica in replicas.iter().cycle().take_while(|_| !rotations.is_finished()) {
+            for replica in replicas
+                .iter()
+                .cycle()
+                .take_while(|_| !rotations.is_finished())
+            {
                 let bundle = self.bundle();
                 let outcome = served(replica, &bundle);
                 assert!(outcome.is_ok() || bundle != self.bundle(), "{outcome:?}");
@@ -182,8 +235,12 @@ impl Release {
             }
         });
         for replica in &replicas {
-            let stored = || CertificateDer::from_pem_slice(&decode(&self.secret()["tls.crt"])).unwrap();
-            becomes(|| served(replica, &self.bundle()).is_ok_and(|own| own == stored()), true);
+            let stored =
+                || CertificateDer::from_pem_slice(&decode(&self.secret()["tls.crt"])).unwrap();
+            becomes(
+                || served(replica, &self.bundle()).is_ok_and(|own| own == stored()),
+                true,
+            );
         }
         count
     }

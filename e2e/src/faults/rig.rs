@@ -52,8 +52,11 @@ impl Rig {
         cluster.install_definitions();
         cluster.create(&load::policy());
         let webhook_proxy = Proxy::new(&cluster, &cluster.client, seed);
-        let flags =
-            ["--registration=windlass-webhook", "--kubeconfig", webhook_proxy.kubeconfig.to_str().unwrap()];
+        let flags = [
+            "--registration=windlass-webhook",
+            "--kubeconfig",
+            webhook_proxy.kubeconfig.to_str().unwrap(),
+        ];
         let webhook = Standalone::start(&cluster, Authority::default(), &flags);
         webhook.register(&cluster, "kube-system");
         becomes(
@@ -86,12 +89,16 @@ impl Rig {
     /// Returns once it is ready.
     pub fn replica(&mut self, part: &'static str) -> Replica {
         self.seed += 1;
-        let (proxy, port, lease) =
-            (Proxy::new(&self.cluster, &self.cluster.client, self.seed), free_port(), self.lease * 1000);
+        let (proxy, port, lease) = (
+            Proxy::new(&self.cluster, &self.cluster.client, self.seed),
+            free_port(),
+            self.lease * 1000,
+        );
         let [whole, renewal, retry] =
             [lease, lease * 2 / 3, lease * 2 / 15].map(|millis| format!("{millis}ms"));
         let own = if part == "scheduler" {
-            let election = json!({"leaseDuration": whole, "renewDeadline": renewal, "retryPeriod": retry});
+            let election =
+                json!({"leaseDuration": whole, "renewDeadline": renewal, "retryPeriod": retry});
             let config = json!({"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration", "leaderElection": election});
             let path = self.cluster.scratch.path().join(port.to_string());
             std::fs::write(&path, config.to_string()).unwrap();
@@ -106,7 +113,12 @@ impl Rig {
         );
         let process = Running::start(&line, &proxy.kubeconfig, &format!("{part}-{port}"));
         scrape::await_ready(port);
-        Replica { part, process, proxy, port }
+        Replica {
+            part,
+            process,
+            proxy,
+            port,
+        }
     }
 
     /// Gives the controller work: a new revision, and a machine.
@@ -114,7 +126,8 @@ impl Rig {
         (self.versions, self.machines) = (self.versions + 1, self.machines + 1);
         let version = json!({"spec": {"template": {"metadata": {"annotations": {"version": self.versions.to_string()}}}}});
         self.cluster.patch(&load::rollout(), &version);
-        self.cluster.patch(&self.pool, &json!({"spec": {"minNodes": self.machines}}));
+        self.cluster
+            .patch(&self.pool, &json!({"spec": {"minNodes": self.machines}}));
     }
 
     /// Waits for the work to be done, with nothing doubled and no node ever overfilled.
@@ -135,16 +148,23 @@ impl Rig {
                 .map(drop)
                 .ok_or(rollout["status"].to_string())
         });
-        becomes(|| self.cluster.get(&self.pool)["status"]["readyNodes"].as_u64(), Some(self.machines as u64));
+        becomes(
+            || self.cluster.get(&self.pool)["status"]["readyNodes"].as_u64(),
+            Some(self.machines as u64),
+        );
         let mut sets = self.cluster.list("apps/v1", "replicasets");
         sets.retain(|own| own["metadata"]["name"].text().starts_with("web-"));
         let versions = std::collections::HashSet::<&str>::from_iter(
-            sets.iter().map(|own| own["spec"]["template"]["metadata"]["annotations"]["version"].text()),
+            sets.iter()
+                .map(|own| own["spec"]["template"]["metadata"]["annotations"]["version"].text()),
         );
         assert_eq!(versions.len(), sets.len(), "a ReplicaSet is doubled");
         let cloud = self.cluster.client_of(&self.cluster.cloud_url());
-        let listed: Value =
-            self.cluster.runtime.block_on(Url::raw("/machines").query("pool", "p").require(&cloud)).unwrap();
+        let listed: Value = self
+            .cluster
+            .runtime
+            .block_on(Url::raw("/machines").query("pool", "p").require(&cloud))
+            .unwrap();
         assert_eq!(listed["created"], self.machines, "a machine is doubled");
         let tally = self.load.tally();
         assert_eq!((tally.overfilled, tally.unjudged), (0, 0));

@@ -10,7 +10,12 @@ const RBAC: &str = "rbac.authorization.k8s.io/v1";
 const NETWORKING: &str = "networking.k8s.io/v1";
 
 /// A version, a kind, the least that it needs, and what an author may add.
-type Kind = (&'static str, &'static str, &'static str, &'static [&'static str]);
+type Kind = (
+    &'static str,
+    &'static str,
+    &'static str,
+    &'static [&'static str],
+);
 
 pub const KINDS: [Kind; 22] = [
     ("v1", "Pod", "{}", &[]),
@@ -35,12 +40,23 @@ pub const KINDS: [Kind; 22] = [
             "spec: {volumeClaimTemplates: [{metadata: {name: v}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1024Mi}}}}]}",
         ],
     ),
-    (APPS, "DaemonSet", "{}", &["spec: {updateStrategy: {type: OnDelete}}", "spec: {minReadySeconds: 30}"]),
+    (
+        APPS,
+        "DaemonSet",
+        "{}",
+        &[
+            "spec: {updateStrategy: {type: OnDelete}}",
+            "spec: {minReadySeconds: 30}",
+        ],
+    ),
     (
         "batch/v1",
         "Job",
         "{}",
-        &["spec: {parallelism: 2}", "spec: {completions: 3, suspend: true, backoffLimit: 0}"],
+        &[
+            "spec: {parallelism: 2}",
+            "spec: {completions: 3, suspend: true, backoffLimit: 0}",
+        ],
     ),
     (
         "batch/v1",
@@ -63,10 +79,30 @@ pub const KINDS: [Kind; 22] = [
         "v1",
         "ConfigMap",
         "{}",
-        &["data: {}", "data: {a: 'yes', b: '010', c: '', d: \"two\\nlines\"}", "immutable: false"],
+        &[
+            "data: {}",
+            "data: {a: 'yes', b: '010', c: '', d: \"two\\nlines\"}",
+            "immutable: false",
+        ],
     ),
-    ("v1", "Secret", "{}", &["stringData: {a: plain}", "{data: {a: YQ==, b: Yg==}, stringData: {a: wins}}"]),
-    ("v1", "ServiceAccount", "{}", &["automountServiceAccountToken: false", "imagePullSecrets: []"]),
+    (
+        "v1",
+        "Secret",
+        "{}",
+        &[
+            "stringData: {a: plain}",
+            "{data: {a: YQ==, b: Yg==}, stringData: {a: wins}}",
+        ],
+    ),
+    (
+        "v1",
+        "ServiceAccount",
+        "{}",
+        &[
+            "automountServiceAccountToken: false",
+            "imagePullSecrets: []",
+        ],
+    ),
     (
         "v1",
         "PersistentVolumeClaim",
@@ -101,8 +137,21 @@ pub const KINDS: [Kind; 22] = [
             "spec: {egress: [{to: [{namespaceSelector: {}}], ports: [{port: 53}]}]}",
         ],
     ),
-    (RBAC, "Role", "{}", &["rules: []", "rules: [{apiGroups: [''], resources: [pods], verbs: [get]}]"]),
-    (RBAC, "ClusterRole", "{}", &["rules: [{nonResourceURLs: [/metrics], verbs: [get]}]"]),
+    (
+        RBAC,
+        "Role",
+        "{}",
+        &[
+            "rules: []",
+            "rules: [{apiGroups: [''], resources: [pods], verbs: [get]}]",
+        ],
+    ),
+    (
+        RBAC,
+        "ClusterRole",
+        "{}",
+        &["rules: [{nonResourceURLs: [/metrics], verbs: [get]}]"],
+    ),
     (
         RBAC,
         "RoleBinding",
@@ -113,7 +162,10 @@ pub const KINDS: [Kind; 22] = [
         "policy/v1",
         "PodDisruptionBudget",
         "spec: {selector: {}}",
-        &["spec: {maxUnavailable: 0}", "spec: {minAvailable: 50%, selector: {matchLabels: {app: web}}}"],
+        &[
+            "spec: {maxUnavailable: 0}",
+            "spec: {minAvailable: 50%, selector: {matchLabels: {app: web}}}",
+        ],
     ),
     (
         "autoscaling/v2",
@@ -154,16 +206,24 @@ fn pod(dice: &mut Dice, restart_policy: &str) -> Value {
         "volumes: [{name: a, hostPath: {path: /var/log}}]",
         "volumes: [{name: a, emptyDir: {}}, {name: b, configMap: {name: c, defaultMode: 256}}]",
     ]);
-    let spec = merged(json!({"containers": [container], "restartPolicy": restart_policy}), &more);
+    let spec = merged(
+        json!({"containers": [container], "restartPolicy": restart_policy}),
+        &more,
+    );
     json!({"metadata": {"labels": {"app": "web", "tier": "front"}}, "spec": spec})
 }
 
 pub fn manifest(dice: &mut Dice, (api_version, kind, least, choices): Kind, name: &str) -> Value {
-    let mut object = merged(json!({"apiVersion": api_version, "kind": kind}), &yaml(least));
+    let mut object = merged(
+        json!({"apiVersion": api_version, "kind": kind}),
+        &yaml(least),
+    );
     let pods = match kind {
         "Pod" => pod(dice, "Always"),
         "Job" => json!({"spec": {"template": pod(dice, "Never")}}),
-        "CronJob" => json!({"spec": {"jobTemplate": {"spec": {"template": pod(dice, "OnFailure")}}}}),
+        "CronJob" => {
+            json!({"spec": {"jobTemplate": {"spec": {"template": pod(dice, "OnFailure")}}}})
+        }
         _ if api_version == APPS => {
             json!({"spec": {"selector": {"matchLabels": {"app": "web"}}, "template": pod(dice, "Always")}})
         }
@@ -180,7 +240,10 @@ pub fn manifest(dice: &mut Dice, (api_version, kind, least, choices): Kind, name
         "{labels: {}, annotations: {note: '1e3'}}",
         "labels: {app: web, forbidden: 'true'}",
     ]);
-    object = merged(object, &json!({"metadata": merged(metadata, &json!({"name": name}))}));
+    object = merged(
+        object,
+        &json!({"metadata": merged(metadata, &json!({"name": name}))}),
+    );
     if dice.chance(20) {
         object["metadata"]["creationTimestamp"] = Value::Null;
     }

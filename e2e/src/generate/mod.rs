@@ -38,6 +38,8 @@ impl Dice {
         most: usize,
         mut make: impl FnMut(&mut Self, usize) -> Value,
     ) -> Value {
-        (0..self.0.usize(least..=most)).map(|index| make(self, index)).collect()
+        (0..self.0.usize(least..=most))
+            .map(|index| make(self, index))
+            .collect()
     }
 }

@@ -12,8 +12,12 @@ pub(super) const ZONE: &str = "topology.kubernetes.io/zone";
 pub(super) const HOST: &str = "kubernetes.io/hostname";
 pub(super) const ZONES: [&str; 3] = ["a", "b", "c"];
 const APPS: [&str; 5] = ["web", "db", "cache", "queue", "batch"];
-const IMAGES: [(&str, i64); 4] =
-    [("small:1", 30 << 20), ("medium:latest", 400 << 20), ("large:2", 1500 << 20), ("huge:3", 4000 << 20)];
+const IMAGES: [(&str, i64); 4] = [
+    ("small:1", 30 << 20),
+    ("medium:latest", 400 << 20),
+    ("large:2", 1500 << 20),
+    ("huge:3", 4000 << 20),
+];
 
 /// Changes to the default profile, for rounds 0, 1, 2 and so on.
 const PROFILES: [&str; 5] = [
@@ -70,9 +74,11 @@ pub fn namespace_labels(dice: &mut Dice) -> Value {
 pub fn node(dice: &mut Dice, index: usize) -> Value {
     let name = format!("n{index}");
     let mut labels = json!({HOST: name, "cores": dice.pick(&["4", "8", "16"])});
-    for (key, percent, values) in
-        [(ZONE, 90, &ZONES[..]), ("rack", 85, &["r0", "r1", "r2", "r3", "r4"]), ("disk", 50, &["ssd", "hdd"])]
-    {
+    for (key, percent, values) in [
+        (ZONE, 90, &ZONES[..]),
+        ("rack", 85, &["r0", "r1", "r2", "r3", "r4"]),
+        ("disk", 50, &["ssd", "hdd"]),
+    ] {
         if dice.chance(percent) {
             labels[key] = dice.pick(values).into();
         }
@@ -111,13 +117,18 @@ pub fn node(dice: &mut Dice, index: usize) -> Value {
 /// The Services and ReplicaSets by which pods are spread when they say nothing themselves.
 pub fn peers(dice: &mut Dice) -> Vec<Value> {
     let mut objects = Vec::new();
-    for (namespace, app) in NAMESPACES.into_iter().flat_map(|namespace| APPS.map(|app| (namespace, app))) {
-        let (metadata, labels) = (json!({"name": app, "namespace": namespace}), json!({"app": app}));
+    for (namespace, app) in NAMESPACES
+        .into_iter()
+        .flat_map(|namespace| APPS.map(|app| (namespace, app)))
+    {
+        let (metadata, labels) = (
+            json!({"name": app, "namespace": namespace}),
+            json!({"app": app}),
+        );
         if dice.chance(30) {
             objects.push(json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"selector": labels, "ports": [{"port": 80}]}}));
         }
-        let template =
-            json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "c", "image": "c"}]}});
+        let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "c", "image": "c"}]}});
         objects.push(json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": metadata, "spec": {"selector": {"matchLabels": labels}, "template": template}}));
     }
     objects
@@ -132,7 +143,11 @@ fn container(dice: &mut Dice, name: String) -> Value {
         ("example.com/gpu", 6, &["1", "2"]),
     ] {
         if dice.chance(percent) {
-            let side = if resource.contains('/') || dice.chance(10) { "limits" } else { "requests" };
+            let side = if resource.contains('/') || dice.chance(10) {
+                "limits"
+            } else {
+                "requests"
+            };
             *container["resources"].slot(side).slot(resource) = dice.pick(amounts).into();
         }
     }
@@ -200,7 +215,10 @@ fn affinity(dice: &mut Dice, app: &str) -> Value {
             |dice, _| json!({"weight": dice.0.u8(1..=100), "preference": node_term(dice)}),
         );
     }
-    for (kind, keys) in [("podAffinity", [ZONE, "rack", HOST]), ("podAntiAffinity", [HOST, HOST, "rack"])] {
+    for (kind, keys) in [
+        ("podAffinity", [ZONE, "rack", HOST]),
+        ("podAntiAffinity", [HOST, HOST, "rack"]),
+    ] {
         if dice.chance(9) {
             affinity[kind][REQUIRED] = dice.several(1, 2, |dice, _| pod_term(dice, app, &keys));
         }
@@ -247,17 +265,19 @@ pub fn pod(dice: &mut Dice, name: &str) -> Value {
     });
     if dice.chance(30) {
         let kind = |dice: &mut Dice| dice.pick_yaml(&["{}", "restartPolicy: Always"]);
-        spec["initContainers"] =
-            dice.several(1, 3, |dice, index| merged(container(dice, format!("i{index}")), &kind(dice)));
+        spec["initContainers"] = dice.several(1, 3, |dice, index| {
+            merged(container(dice, format!("i{index}")), &kind(dice))
+        });
     }
     if dice.chance(25) {
         spec["topologySpreadConstraints"] = spread(dice, app);
     }
     if dice.chance(12) {
-        let port =
-            json!({"containerPort": 80, "hostPort": 8080, "protocol": dice.pick(&["TCP", "TCP", "UDP"])});
-        spec["containers"][0]["ports"] =
-            json!([merged(port, &dice.pick_yaml(&["{}", "hostIP: 127.0.0.1", "hostIP: 127.0.0.2"]))]);
+        let port = json!({"containerPort": 80, "hostPort": 8080, "protocol": dice.pick(&["TCP", "TCP", "UDP"])});
+        spec["containers"][0]["ports"] = json!([merged(
+            port,
+            &dice.pick_yaml(&["{}", "hostIP: 127.0.0.1", "hostIP: 127.0.0.2"])
+        )]);
     }
     let extras = [
         "nodeSelector: {disk: ssd}",
@@ -277,7 +297,9 @@ pub fn pod(dice: &mut Dice, name: &str) -> Value {
             "limits: {cpu: '1', memory: 1Gi}",
         ]);
         spec.unset("initContainers");
-        spec.items_mut("containers").iter_mut().for_each(|own| own.unset("resources"));
+        spec.items_mut("containers")
+            .iter_mut()
+            .for_each(|own| own.unset("resources"));
     } else if spec.get("resources").is_some() {
         spec["resources"] = yaml("requests: {cpu: '13', memory: 16Gi}");
     }
@@ -289,10 +311,13 @@ pub fn running_pod(dice: &mut Dice, name: &str, nodes: usize) -> Value {
     let mut pod = pod(dice, name);
     pod["spec"]["nodeName"] = format!("n{}", dice.0.usize(..nodes)).into();
     if dice.chance(15) {
-        let held = json!({"cpu": dice.pick(&["100m", "2"]), "memory": dice.pick(&["100Mi", "2Gi"])});
+        let held =
+            json!({"cpu": dice.pick(&["100m", "2"]), "memory": dice.pick(&["100Mi", "2Gi"])});
         let status = json!({"name": "c0", "image": "c", "imageID": "", "ready": true, "restartCount": 0, "resources": {"requests": held}, "allocatedResources": held});
-        let conditions =
-            dice.pick_yaml(&["[]", "[{type: PodResizePending, status: 'True', reason: Infeasible}]"]);
+        let conditions = dice.pick_yaml(&[
+            "[]",
+            "[{type: PodResizePending, status: 'True', reason: Infeasible}]",
+        ]);
         pod["status"] = json!({"containerStatuses": [status], "conditions": conditions});
     }
     pod

@@ -20,9 +20,12 @@ pub struct Case {
 /// No rule's outcome changes within some minutes: each time is far from any limit.
 pub fn case(dice: &mut Dice, namespace: &str) -> Case {
     let replicas = dice.0.u32(0..9).max(u32::from(dice.chance(90)));
-    let running = (replicas as usize + dice.pick(&[0, 0, 0, 1, 2])).saturating_sub(dice.chance(15).into());
+    let running =
+        (replicas as usize + dice.pick(&[0, 0, 0, 1, 2])).saturating_sub(dice.chance(15).into());
     let load = dice.pick(&[5, 20, 45, 50, 55, 90, 200]);
-    let pods = (0..running).map(|index| pod(dice, namespace, index, load)).collect();
+    let pods = (0..running)
+        .map(|index| pod(dice, namespace, index, load))
+        .collect();
     let series = format!("{},{}", dice.0.u32(..200), dice.0.u32(..50));
     let annotations = json!({
         "sandbox.windlass.dev/metric.queue": dice.chance(90).then_some(series),
@@ -39,7 +42,13 @@ pub fn case(dice: &mut Dice, namespace: &str) -> Case {
         "behavior": dice.chance(45).then(|| json!({"scaleUp": rules(dice), "scaleDown": dice.chance(80).then(|| rules(dice))})),
     });
     drop_nulls(&mut spec);
-    Case { replicas, running, pods, annotations, spec }
+    Case {
+        replicas,
+        running,
+        pods,
+        annotations,
+        spec,
+    }
 }
 
 fn pod(dice: &mut Dice, namespace: &str, index: usize, load: u32) -> Value {
@@ -55,8 +64,10 @@ fn pod(dice: &mut Dice, namespace: &str, index: usize, load: u32) -> Value {
     let mut spec = json!({"containers": [container("app", dice.pick(&["500m", "500m", "333m"]))]});
     match dice.0.u8(..100) {
         0..20 => {
-            spec["initContainers"] =
-                json!([merged(container("proxy", "100m"), &json!({"restartPolicy": "Always"}))])
+            spec["initContainers"] = json!([merged(
+                container("proxy", "100m"),
+                &json!({"restartPolicy": "Always"})
+            )])
         }
         20..30 => spec["initContainers"] = json!([container("setup", "2")]),
         30 => spec["containers"][0]["resources"] = json!({}),
@@ -78,9 +89,11 @@ fn pod(dice: &mut Dice, namespace: &str, index: usize, load: u32) -> Value {
 }
 
 fn metric(dice: &mut Dice) -> Value {
-    let utilization = json!({"type": "Utilization", "averageUtilization": dice.pick(&[30, 50, 50, 150])});
+    let utilization =
+        json!({"type": "Utilization", "averageUtilization": dice.pick(&[30, 50, 50, 150])});
     let average = |amount: &str| json!({"type": "AverageValue", "averageValue": amount});
-    let total = [average("25"), json!({"type": "Value", "value": "100"})][dice.0.usize(..2)].clone();
+    let total =
+        [average("25"), json!({"type": "Value", "value": "100"})][dice.0.usize(..2)].clone();
     let described = dice.pick_yaml(&[
         "{apiVersion: v1, kind: Service, name: web}",
         "{apiVersion: v1, kind: Namespace, name: other}",
@@ -94,18 +107,27 @@ fn metric(dice: &mut Dice) -> Value {
         5 => {
             json!({"type": "ContainerResource", "containerResource": {"name": "cpu", "container": dice.pick(&["app", "app", "proxy"]), "target": utilization}})
         }
-        6 => json!({"type": "Pods", "pods": {"metric": {"name": "requests"}, "target": average("10")}}),
+        6 => {
+            json!({"type": "Pods", "pods": {"metric": {"name": "requests"}, "target": average("10")}})
+        }
         7 => {
             json!({"type": "Object", "object": {"metric": {"name": "hits"}, "describedObject": described, "target": total}})
         }
-        _ => json!({"type": "External", "external": {"metric": {"name": "queue"}, "target": total}}),
+        _ => {
+            json!({"type": "External", "external": {"metric": {"name": "queue"}, "target": total}})
+        }
     }
 }
 
 fn rules(dice: &mut Dice) -> Value {
     let policy = |dice: &mut Dice, _| {
-        let (unit, value) =
-            dice.pick(&[("Pods", 1), ("Pods", 3), ("Percent", 10), ("Percent", 35), ("Percent", 100)]);
+        let (unit, value) = dice.pick(&[
+            ("Pods", 1),
+            ("Pods", 3),
+            ("Percent", 10),
+            ("Percent", 35),
+            ("Percent", 100),
+        ]);
         json!({"type": unit, "value": value, "periodSeconds": 1800})
     };
     json!({

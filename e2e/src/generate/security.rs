@@ -82,7 +82,10 @@ const POD: &[&str] = &[
 /// A restricted pod with up to three changes. A few come out invalid.
 pub fn pod(dice: &mut Dice, namespace: &str) -> Value {
     let (pod_level, container_level) = match dice.0.u8(..10) {
-        0 => ("{os: {name: windows}, securityContext: {runAsNonRoot: true}}", "{}"),
+        0 => (
+            "{os: {name: windows}, securityContext: {runAsNonRoot: true}}",
+            "{}",
+        ),
         1..4 => (
             "{}",
             "{runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}",
@@ -92,12 +95,14 @@ pub fn pod(dice: &mut Dice, namespace: &str) -> Value {
             "{allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}",
         ),
     };
-    let container =
-        |name: String| json!({"name": name, "image": "app:1", "securityContext": yaml(container_level)});
+    let container = |name: String| json!({"name": name, "image": "app:1", "securityContext": yaml(container_level)});
     let mut spec = yaml(pod_level);
     spec["containers"] = dice.several(1, 2, |_, index| container(format!("c{index}")));
     spec["initContainers"] = dice.several(0, 1, |_, index| {
-        merged(container(format!("i{index}")), &json!({"restartPolicy": "Always"}))
+        merged(
+            container(format!("i{index}")),
+            &json!({"restartPolicy": "Always"}),
+        )
     });
     let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p", "namespace": namespace}, "spec": spec});
     for _ in 0..dice.0.u8(..4) {
@@ -109,8 +114,14 @@ pub fn pod(dice: &mut Dice, namespace: &str) -> Value {
         let index = dice.0.usize(..pod["spec"][list].items().len());
         let (target, change) = match dice.0.u8(..8) {
             0..2 => (&mut pod, dice.pick_yaml(POD)),
-            2 | 3 => (&mut pod["spec"], json!({"securityContext": dice.pick_yaml(EITHER)})),
-            4 => (&mut pod["spec"][list][index], json!({"securityContext": dice.pick_yaml(EITHER)})),
+            2 | 3 => (
+                &mut pod["spec"],
+                json!({"securityContext": dice.pick_yaml(EITHER)}),
+            ),
+            4 => (
+                &mut pod["spec"][list][index],
+                json!({"securityContext": dice.pick_yaml(EITHER)}),
+            ),
             _ => (&mut pod["spec"][list][index], dice.pick_yaml(CONTAINER)),
         };
         json_patch::merge(target, &change);

@@ -12,9 +12,13 @@ pub struct Speller<'a> {
 
 impl<'a> Speller<'a> {
     pub fn document(dice: &'a mut Dice, object: &Value) -> String {
-        let mut speller = Self { dice, anchored: Vec::new() };
+        let mut speller = Self {
+            dice,
+            anchored: Vec::new(),
+        };
         let fields = object.as_object().unwrap().iter();
-        let lines = fields.map(|(key, value)| format!("{key}: {}\n", speller.value(value, Some(2))));
+        let lines =
+            fields.map(|(key, value)| format!("{key}: {}\n", speller.value(value, Some(2))));
         format!("---\n{}", String::from_iter(lines))
     }
 
@@ -23,15 +27,23 @@ impl<'a> Speller<'a> {
         let indent = indent.filter(|_| self.dice.chance(80));
         match value {
             Value::Null => self.dice.pick(&["null", "~", "Null"]).to_owned(),
-            Value::Bool(true) => self.dice.pick(&["true", "True", "yes", "on", "Y", "TRUE"]).to_owned(),
-            Value::Bool(false) => self.dice.pick(&["false", "False", "no", "OFF", "n"]).to_owned(),
-            Value::Number(number) => {
-                number.as_u64().map_or_else(|| number.to_string(), |whole| self.whole(whole))
-            }
+            Value::Bool(true) => self
+                .dice
+                .pick(&["true", "True", "yes", "on", "Y", "TRUE"])
+                .to_owned(),
+            Value::Bool(false) => self
+                .dice
+                .pick(&["false", "False", "no", "OFF", "n"])
+                .to_owned(),
+            Value::Number(number) => number
+                .as_u64()
+                .map_or_else(|| number.to_string(), |whole| self.whole(whole)),
             Value::String(text) => self.text(text, indent),
             Value::Array(items) => {
                 let items = Vec::from_iter(
-                    items.iter().map(|item| self.value(item, indent.map(|indent| indent + 2))),
+                    items
+                        .iter()
+                        .map(|item| self.value(item, indent.map(|indent| indent + 2))),
                 );
                 collection(&items, indent, "- ", ['[', ']'])
             }
@@ -54,8 +66,9 @@ impl<'a> Speller<'a> {
     }
 
     fn text(&mut self, text: &str, indent: Option<usize>) -> String {
-        let is_word =
-            text.len() > 5 && text.starts_with(char::is_alphabetic) && !text.contains([' ', '\n', ':', '*']);
+        let is_word = text.len() > 5
+            && text.starts_with(char::is_alphabetic)
+            && !text.contains([' ', '\n', ':', '*']);
         match (self.dice.0.u8(..6), indent) {
             (0, Some(indent)) if !text.is_empty() && !text.ends_with('\n') => {
                 let lines = text.lines().map(|line| format!("\n{:indent$}{line}", ""));
@@ -70,26 +83,50 @@ impl<'a> Speller<'a> {
 
     fn map(&mut self, fields: &Map<String, Value>, indent: Option<usize>) -> String {
         let is_part = |known: &Map<String, Value>| {
-            !known.is_empty() && known.iter().all(|(key, value)| fields.get(key) == Some(value))
+            !known.is_empty()
+                && known
+                    .iter()
+                    .all(|(key, value)| fields.get(key) == Some(value))
         };
-        let part = self.anchored.iter().position(is_part).filter(|_| self.dice.chance(70));
-        let merged = part.map(|index| self.anchored[index].clone()).unwrap_or_default();
+        let part = self
+            .anchored
+            .iter()
+            .position(is_part)
+            .filter(|_| self.dice.chance(70));
+        let merged = part
+            .map(|index| self.anchored[index].clone())
+            .unwrap_or_default();
         if let Some(index) = part.filter(|_| merged == *fields && self.dice.chance(60)) {
             return format!("*a{index} ");
         }
 
         let mut entries = Vec::from_iter(part.map(|index| format!("<<: *a{index} ")));
         for (key, value) in fields.iter().filter(|(key, _)| !merged.contains_key(*key)) {
-            entries.push(format!("{key}: {}", self.value(value, indent.map(|indent| indent + 2))));
+            entries.push(format!(
+                "{key}: {}",
+                self.value(value, indent.map(|indent| indent + 2))
+            ));
         }
         self.anchored.push(fields.clone());
-        format!("&a{} {}", self.anchored.len() - 1, collection(&entries, indent, "", ['{', '}']))
+        format!(
+            "&a{} {}",
+            self.anchored.len() - 1,
+            collection(&entries, indent, "", ['{', '}'])
+        )
     }
 }
 
-fn collection(entries: &[String], indent: Option<usize>, mark: &str, [open, close]: [char; 2]) -> String {
+fn collection(
+    entries: &[String],
+    indent: Option<usize>,
+    mark: &str,
+    [open, close]: [char; 2],
+) -> String {
     match indent.filter(|_| !entries.is_empty()) {
-        Some(indent) => entries.iter().map(|entry| format!("\n{:indent$}{mark}{entry}", "")).collect(),
+        Some(indent) => entries
+            .iter()
+            .map(|entry| format!("\n{:indent$}{mark}{entry}", ""))
+            .collect(),
         None => format!("{open}{}{close}", entries.join(", ")),
     }
 }

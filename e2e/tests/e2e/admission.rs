@@ -19,19 +19,30 @@ fn rule(resources: &str, operation: &str, expression: &str) -> String {
 #[test]
 fn one_denial_lists_every_violation_and_warn_only_warns() {
     let stage = Stage::shared();
-    let require =
-        "require: {labels: [{key: team}], images: {forbidLatest: true}, podSecurity: {level: baseline}}";
+    let require = "require: {labels: [{key: team}], images: {forbidLatest: true}, podSecurity: {level: baseline}}";
     stage.enact(POLICY, require);
-    let bad = pod_with("bad", "{image: 'reg.example:5000/app', securityContext: {privileged: true}}");
-    let parts =
-        ["require/labels", "require/images", "require/podSecurity/privileged", "spec.containers[0].image"];
+    let bad = pod_with(
+        "bad",
+        "{image: 'reg.example:5000/app', securityContext: {privileged: true}}",
+    );
+    let parts = [
+        "require/labels",
+        "require/images",
+        "require/podSecurity/privileged",
+        "spec.containers[0].image",
+    ];
     assert_says(&stage.try_apply(&bad).unwrap_err(), &parts);
     assert_says(
-        &stage.try_apply(workload("Deployment", "bad", 0, &bad)).unwrap_err(),
+        &stage
+            .try_apply(workload("Deployment", "bad", 0, &bad))
+            .unwrap_err(),
         &["spec.template.spec.containers[0].image"],
     );
     stage.enact(POLICY, &format!("mode: Warn\n{require}"));
-    assert_says(&stage.apply(workload("Rollout", "bad", 0, &bad)), &parts[..3]);
+    assert_says(
+        &stage.apply(workload("Rollout", "bad", 0, &bad)),
+        &parts[..3],
+    );
 }
 
 #[test]
@@ -43,10 +54,16 @@ fn a_workload_is_judged_by_its_mutated_pod_and_is_not_changed() {
     );
     stage.apply(workload("Deployment", "web", 1, &pod("", "{}")));
     let deployment = stage.expect("deployment/web", "/status/availableReplicas", 1);
-    assert_eq!(deployment["spec"]["template"]["metadata"]["labels"], json!({"app": "web"}));
+    assert_eq!(
+        deployment["spec"]["template"]["metadata"]["labels"],
+        json!({"app": "web"})
+    );
     let made = &stage.list("pods")[0];
     assert_eq!(
-        (made["metadata"]["labels"]["team"].text(), made["spec"]["schedulerName"].text()),
+        (
+            made["metadata"]["labels"]["team"].text(),
+            made["spec"]["schedulerName"].text()
+        ),
         ("a", "windlass")
     );
 }
@@ -57,12 +74,21 @@ fn old_workloads_can_be_scaled_and_their_pods_replaced_but_not_imitated() {
     stage.apply(workload("Deployment", "old", 1, &pod("", "{}")));
     stage.apply(pod("held", "metadata: {finalizers: [example.com/hold]}"));
     stage.wait("deployment/old", "Available");
-    stage.enact(POLICY, "{existingWorkloads: Warn, require: {labels: [{key: team}]}}");
+    stage.enact(
+        POLICY,
+        "{existingWorkloads: Warn, require: {labels: [{key: team}]}}",
+    );
     stage.patch("pod/held", "metadata: {finalizers: null}");
-    assert_says(&stage.patch("deployment/old", "spec: {replicas: 2}"), &["require/labels"]);
+    assert_says(
+        &stage.patch("deployment/old", "spec: {replicas: 2}"),
+        &["require/labels"],
+    );
     stage.expect("deployment/old", "/status/availableReplicas", 2);
     let owners = &stage.list("pods -l app=old")[0]["metadata"]["ownerReferences"];
-    let imitation = merged(pod("imitation", "{}"), &json!({"metadata": {"ownerReferences": owners}}));
+    let imitation = merged(
+        pod("imitation", "{}"),
+        &json!({"metadata": {"ownerReferences": owners}}),
+    );
     assert_says(&stage.dry_run(&imitation).unwrap_err(), &["require/labels"]);
 }
 
@@ -79,11 +105,23 @@ fn rules_see_subresources_and_deletions() {
     );
     stage.apply(workload("Deployment", "web", 0, &pod("", "{}")));
     assert_says(
-        &stage.try_kubectl("scale deployment/web --replicas=3").unwrap_err(),
+        &stage
+            .try_kubectl("scale deployment/web --replicas=3")
+            .unwrap_err(),
         &["rules/r", "refused"],
     );
-    stage.enact(POLICY, &rule("deployments", "DELETE", "oldObject.metadata.name != 'web' && object == null"));
-    assert_says(&stage.try_kubectl("delete deployment/web").unwrap_err(), &["rules/r"]);
+    stage.enact(
+        POLICY,
+        &rule(
+            "deployments",
+            "DELETE",
+            "oldObject.metadata.name != 'web' && object == null",
+        ),
+    );
+    assert_says(
+        &stage.try_kubectl("delete deployment/web").unwrap_err(),
+        &["rules/r"],
+    );
 }
 
 #[test]
@@ -92,7 +130,11 @@ fn a_bad_policy_or_template_is_refused_when_it_is_applied() {
     for (kind, spec, parts) in [
         (
             POLICY,
-            rule("pods", "CREATE", "authorizer.path('/').check('get').allowed()"),
+            rule(
+                "pods",
+                "CREATE",
+                "authorizer.path('/').check('get').allowed()",
+            ),
             ["authorizer", "validations[0].expression"],
         ),
         (
@@ -111,7 +153,10 @@ fn a_bad_policy_or_template_is_refused_when_it_is_applied() {
             ["match", "namespace"],
         ),
     ] {
-        assert_says(&stage.try_apply(stage.ours(kind, &spec)).unwrap_err(), &parts);
+        assert_says(
+            &stage.try_apply(stage.ours(kind, &spec)).unwrap_err(),
+            &parts,
+        );
     }
 }
 
@@ -125,10 +170,16 @@ fn exec_is_judged_by_the_labels_of_the_stored_pod() {
         POLICY,
         "{match: {objectSelector: {matchLabels: {tier: secret}}}, require: {exec: {allowedGroups: [sre]}}}",
     );
-    let is_denied = |line: &str| stage.try_kubectl(line).is_err_and(|why| why.contains("require/exec"));
+    let is_denied = |line: &str| {
+        stage
+            .try_kubectl(line)
+            .is_err_and(|why| why.contains("require/exec"))
+    };
     assert!(is_denied("exec vault -- true"));
     assert!(!is_denied("exec web -- true"));
-    assert!(!is_denied("--as=a --as-group=sre --as-group=system:masters exec vault -- true"));
+    assert!(!is_denied(
+        "--as=a --as-group=sre --as-group=system:masters exec vault -- true"
+    ));
 }
 
 #[test]
@@ -138,7 +189,9 @@ fn a_second_debug_container_is_defaulted_and_judged_alone() {
     stage.kubectl("debug web --profile=baseline --container=first --image=busybox:latest");
     stage.enact(POLICY, "{defaults: {containerSecurityContext: {readOnlyRootFilesystem: true}, resources: {requests: {cpu: 1m}}}, require: {images: {forbidLatest: true}}}");
     assert_says(
-        &stage.try_kubectl("debug web --profile=baseline --image=busybox").unwrap_err(),
+        &stage
+            .try_kubectl("debug web --profile=baseline --image=busybox")
+            .unwrap_err(),
         &["ephemeralContainers[1].image"],
     );
     stage.kubectl("debug web --profile=baseline --container=second --image=busybox:1.37");
@@ -165,7 +218,17 @@ fn a_resize_is_judged() {
         let patch =
             json!({"spec": {"containers": [{"name": "app", "resources": {"requests": {"cpu": cpu}}}]}})
                 .to_string();
-        stage.run("kubectl", &["patch", "pod/web", "--subresource=resize", "--patch", &patch], "")
+        stage.run(
+            "kubectl",
+            &[
+                "patch",
+                "pod/web",
+                "--subresource=resize",
+                "--patch",
+                &patch,
+            ],
+            "",
+        )
     };
     resize("20m").unwrap();
     assert_says(&resize("60m").unwrap_err(), &["rules/r"]);
@@ -177,12 +240,21 @@ fn an_exception_covers_one_control_and_one_image_until_it_expires() {
     stage.enact(POLICY, "require: {podSecurity: {level: baseline}}");
     let exception = "{policy: $NS, rules: [require/podSecurity/hostPorts], images: [docker.io/library/busybox], reason: ingress, expires: '2100-01-01T00:00:00Z'}";
     stage.enact("AdmissionException", exception);
-    let listening =
-        |rest: &str| pod_with("p", &format!("{{ports: [{{containerPort: 80, hostPort: 80}}], {rest}}}"));
+    let listening = |rest: &str| {
+        pod_with(
+            "p",
+            &format!("{{ports: [{{containerPort: 80, hostPort: 80}}], {rest}}}"),
+        )
+    };
     stage.dry_run(&listening("")).unwrap();
-    assert_says(&stage.dry_run(&listening("image: 'other:1'")).unwrap_err(), &["hostPorts"]);
     assert_says(
-        &stage.dry_run(&listening("securityContext: {privileged: true}")).unwrap_err(),
+        &stage.dry_run(&listening("image: 'other:1'")).unwrap_err(),
+        &["hostPorts"],
+    );
+    assert_says(
+        &stage
+            .dry_run(&listening("securityContext: {privileged: true}"))
+            .unwrap_err(),
         &["privileged"],
     );
     stage.apply(stage.ours("AdmissionException", &exception.replace("2100", "2020")));
@@ -199,11 +271,17 @@ fn our_storage_class_wins_over_the_clusters_default_only() {
         "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}",
     );
     let class = |changes: &str| {
-        stage.dry_run(&merged(claim.clone(), &yaml(changes))).unwrap()["spec"]["storageClassName"].take()
+        stage
+            .dry_run(&merged(claim.clone(), &yaml(changes)))
+            .unwrap()["spec"]["storageClassName"]
+            .take()
     };
     becomes(|| class("{}"), stage.namespace.as_str());
     stage.enact(POLICY, "defaults: {storageClassName: fast}");
-    assert_eq!([class("{}"), class("spec: {storageClassName: $NS}")], ["fast", stage.namespace.as_str()]);
+    assert_eq!(
+        [class("{}"), class("spec: {storageClassName: $NS}")],
+        ["fast", stage.namespace.as_str()]
+    );
 }
 
 #[test]
@@ -214,7 +292,8 @@ fn a_sidecar_under_a_limit_range_leaves_a_valid_pod() {
         "SidecarTemplate",
         "{inject: Always, containers: [{name: proxy, image: 'proxy:1', resources: {requests: {cpu: 100m}}}]}",
     );
-    let stored = eventually(|| stage.dry_run(&pod("", "metadata: {name: null, generateName: web-}")));
+    let stored =
+        eventually(|| stage.dry_run(&pod("", "metadata: {name: null, generateName: web-}")));
     assert_eq!(
         stored["spec"]["initContainers"][0]["resources"],
         json!({"requests": {"cpu": "100m"}, "limits": {"cpu": "100m"}})
@@ -230,7 +309,10 @@ fn each_rule_sees_the_version_that_it_names() {
     };
     let rules = [
         rule("v1", "object.spec.targetCPUUtilizationPercentage <= 80"),
-        rule("v2", "object.spec.metrics[0].resource.target.averageUtilization >= 50"),
+        rule(
+            "v2",
+            "object.spec.metrics[0].resource.target.averageUtilization >= 50",
+        ),
     ];
     stage.enact(POLICY, &json!({"rules": rules}).to_string());
 
@@ -238,10 +320,14 @@ fn each_rule_sees_the_version_that_it_names() {
         let target = json!({"type": "Utilization", "averageUtilization": percent});
         let goal = match version {
             "v1" => json!({"targetCPUUtilizationPercentage": percent}),
-            _ => json!({"metrics": [{"type": "Resource", "resource": {"name": "cpu", "target": target}}]}),
+            _ => {
+                json!({"metrics": [{"type": "Resource", "resource": {"name": "cpu", "target": target}}]})
+            }
         };
         let spec = merged(
-            yaml("{maxReplicas: 2, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: d}}"),
+            yaml(
+                "{maxReplicas: 2, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: d}}",
+            ),
             &goal,
         );
         stage.dry_run(&json!({"apiVersion": format!("autoscaling/{version}"), "kind": "HorizontalPodAutoscaler", "metadata": {"name": "h"}, "spec": spec}))
@@ -251,7 +337,10 @@ fn each_rule_sees_the_version_that_it_names() {
             &eventually(|| create(version, 40).err().ok_or("admitted")),
             &["rules/v2] failed expression"],
         );
-        assert_says(&create(version, 90).unwrap_err(), &["rules/v1] failed expression"]);
+        assert_says(
+            &create(version, 90).unwrap_err(),
+            &["rules/v1] failed expression"],
+        );
         create(version, 60).unwrap();
     }
 
@@ -269,8 +358,12 @@ fn each_rule_sees_the_version_that_it_names() {
 #[test]
 fn a_rule_on_a_resource_that_does_not_exist_gets_a_warning() {
     let stage = Stage::shared();
-    let apply = |resources: &str| stage.apply(stage.ours(POLICY, &rule(resources, "CREATE", "true")));
+    let apply =
+        |resources: &str| stage.apply(stage.ours(POLICY, &rule(resources, "CREATE", "true")));
 
-    assert_says(&apply("pod"), &["does not apply to \"pod\"", "did you mean \"pods\""]);
+    assert_says(
+        &apply("pod"),
+        &["does not apply to \"pod\"", "did you mean \"pods\""],
+    );
     assert_eq!(apply("pods/exec, deployments"), "");
 }

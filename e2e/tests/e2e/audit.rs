@@ -9,7 +9,10 @@ fn a_report_shows_what_enforce_would_break_and_is_rewritten_only_on_change() {
     let stage = Stage::shared();
     stage.apply(workload("Deployment", "bad", 2, &pod("", "{}")));
     stage.apply(pod("good", "metadata: {labels: {team: a}}"));
-    stage.enact("AdmissionPolicy", "{mode: Audit, require: {labels: [{key: team}]}}");
+    stage.enact(
+        "AdmissionPolicy",
+        "{mode: Audit, require: {labels: [{key: team}]}}",
+    );
     stage.expect(
         "admissionpolicy/$NS",
         "/status/audit",
@@ -18,7 +21,11 @@ fn a_report_shows_what_enforce_would_break_and_is_rewritten_only_on_change() {
     let report = stage.get("policyreport/windlass");
     let failure = &report["results"][0];
     assert_eq!(
-        [&failure["rule"], &failure["resources"][0]["kind"], &report["summary"]["fail"]],
+        [
+            &failure["rule"],
+            &failure["resources"][0]["kind"],
+            &report["summary"]["fail"]
+        ],
         [&json!("require/labels"), &json!("Deployment"), &json!(1)]
     );
 
@@ -26,7 +33,10 @@ fn a_report_shows_what_enforce_would_break_and_is_rewritten_only_on_change() {
     stage.expect("admissionpolicy/$NS", "/status/audit/observedGeneration", 2);
     assert_eq!(stage.get("policyreport/windlass"), report);
 
-    stage.patch("deployment/bad", "spec: {template: {metadata: {labels: {team: b}}}}");
+    stage.patch(
+        "deployment/bad",
+        "spec: {template: {metadata: {labels: {team: b}}}}",
+    );
     stage.expect("policyreport/windlass", "/summary/fail", 0);
     stage.kubectl("delete admissionpolicy/$NS");
     becomes(|| stage.get("policyreport/windlass").is_null(), true);

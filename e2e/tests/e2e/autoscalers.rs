@@ -8,8 +8,7 @@ use windlass_e2e::{
 use crate::stage::{CLUSTER, Stage, assert_says, pod_with, workload};
 
 pub fn autoscaler(kind: &str, name: &str, changes: &str) -> Value {
-    let target =
-        json!({"apiVersion": workload(kind, "", 0, &Value::Null)["apiVersion"], "kind": kind, "name": name});
+    let target = json!({"apiVersion": workload(kind, "", 0, &Value::Null)["apiVersion"], "kind": kind, "name": name});
     let spec = json!({"scaleTargetRef": target, "maxReplicas": 4, "behavior": {"scaleDown": {"stabilizationWindowSeconds": 0}}});
     json!({"apiVersion": "windlass.dev/v1alpha1", "kind": "Autoscaler", "metadata": {"name": name}, "spec": merged(spec, &yaml(changes))})
 }
@@ -61,12 +60,22 @@ fn targets_that_select_the_same_pods_are_held_until_one_autoscaler_goes() {
     let canary = yaml("spec: {template: {metadata: {labels: {tier: web}}}}");
     let web = json!({"spec": {"selector": {"matchLabels": {"app": null, "tier": "web"}}, "template": canary["spec"]["template"]}});
     for (name, changes) in [("web", web), ("canary", canary)] {
-        stage.apply(merged(workload("Deployment", name, 1, &pod_with("", "{}")), &changes));
+        stage.apply(merged(
+            workload("Deployment", name, 1, &pod_with("", "{}")),
+            &changes,
+        ));
         stage.apply(autoscaler("Deployment", name, QUEUE));
     }
     for (name, other) in [("web", "canary"), ("canary", "web")] {
-        let said = || stage.get(&format!("autoscaler/{name}"))["status"]["explanation"].text().to_owned();
-        becomes(|| said().contains(&format!("{other:?} selects some of the same pods")), true);
+        let said = || {
+            stage.get(&format!("autoscaler/{name}"))["status"]["explanation"]
+                .text()
+                .to_owned()
+        };
+        becomes(
+            || said().contains(&format!("{other:?} selects some of the same pods")),
+            true,
+        );
     }
     load(30);
     stage.kubectl("delete autoscaler/canary");
@@ -79,8 +88,15 @@ fn targets_that_select_the_same_pods_are_held_until_one_autoscaler_goes() {
 fn it_scales_to_zero_and_back() {
     let stage = Stage::simulated();
     stage.apply(workload("StatefulSet", "worker", 2, &pod_with("", "{}")));
-    stage.apply(autoscaler("StatefulSet", "worker", &format!("{{minReplicas: 0, idleAfter: 1s, {QUEUE}}}")));
-    assert_says(&stage.expect_reason("autoscaler/worker", "Ready", "MetricUnknown"), &["queue is unknown"]);
+    stage.apply(autoscaler(
+        "StatefulSet",
+        "worker",
+        &format!("{{minReplicas: 0, idleAfter: 1s, {QUEUE}}}"),
+    ));
+    assert_says(
+        &stage.expect_reason("autoscaler/worker", "Ready", "MetricUnknown"),
+        &["queue is unknown"],
+    );
     for (length, replicas) in [(0, 0), (25, 3)] {
         stage.kubectl(&format!(
             "annotate --overwrite namespace/$NS sandbox.windlass.dev/metric.queue={length}"
@@ -99,7 +115,9 @@ fn a_warning_that_comes_again_is_counted_in_its_first_event() {
     stage.kubectl("delete deployment/web");
     let counts = || {
         let events = stage.list("events --field-selector=reason=CannotScale");
-        let absent = events.iter().filter(|own| own["message"].text().contains("there is no Deployment"));
+        let absent = events
+            .iter()
+            .filter(|own| own["message"].text().contains("there is no Deployment"));
         Vec::from_iter(absent.map(|own| own["series"]["count"].as_u64()))
     };
     becomes(counts, vec![Some(2)]);
@@ -111,15 +129,27 @@ fn mistakes_are_refused_with_the_field() {
     for (changes, says) in [
         ("minReplicas: 0", "nothing would bring a pod back"),
         ("metrics: [{type: Pods}]", "set the field that type names"),
-        ("scaleTargetRef: {name: ../other}", "spec.scaleTargetRef.name"),
+        (
+            "scaleTargetRef: {name: ../other}",
+            "spec.scaleTargetRef.name",
+        ),
         (
             "schedules: [{start: '0 8 * * *', end: '0 9 * * *', timeZone: Seoul, minReplicas: 1}]",
             "spec.schedules[0].timeZone",
         ),
     ] {
-        assert_says(&stage.try_apply(autoscaler("Deployment", "web", changes)).unwrap_err(), &[says]);
+        assert_says(
+            &stage
+                .try_apply(autoscaler("Deployment", "web", changes))
+                .unwrap_err(),
+            &[says],
+        );
     }
-    stage.apply(autoscaler("Deployment", "web", "behavior: {scaleUp: {tolerance: 0.05}}"));
+    stage.apply(autoscaler(
+        "Deployment",
+        "web",
+        "behavior: {scaleUp: {tolerance: 0.05}}",
+    ));
     assert_says(
         &stage.expect_reason("autoscaler/web", "Ready", "FailedGetScale"),
         &["there is no Deployment \"web\""],
@@ -161,8 +191,11 @@ fn prometheus_is_queried_a_silent_source_delays_nobody_else_and_history_survives
     cluster.install_definitions();
     let scaled = |name: &str, source: &str, query: &str| {
         let metric = json!({"type": "Prometheus", "prometheus": {"source": source, "query": query, "target": {"type": "AverageValue", "averageValue": "10"}}});
-        let ours =
-            autoscaler("Deployment", name, &json!({"behavior": null, "metrics": [metric]}).to_string());
+        let ours = autoscaler(
+            "Deployment",
+            name,
+            &json!({"behavior": null, "metrics": [metric]}).to_string(),
+        );
         [workload("Deployment", name, 2, &pod_with("", "{}")), ours]
             .map(|own| merged(own, &yaml("metadata: {namespace: default}")))
     };
@@ -174,9 +207,19 @@ fn prometheus_is_queried_a_silent_source_delays_nobody_else_and_history_survives
     let controller = Running::start(&line, &cluster.kubeconfig, "autoscalers");
     let says = |object: &Value, words: &str| {
         eventually(|| {
-            Some(cluster.get(object)["status"]["explanation"].text().to_owned())
-                .map(|own| if own.contains(words) { Ok(()) } else { Err(own) })
-                .unwrap()
+            Some(
+                cluster.get(object)["status"]["explanation"]
+                    .text()
+                    .to_owned(),
+            )
+            .map(|own| {
+                if own.contains(words) {
+                    Ok(())
+                } else {
+                    Err(own)
+                }
+            })
+            .unwrap()
         })
     };
     let expect = |(name, source, query, words)| {
@@ -184,7 +227,12 @@ fn prometheus_is_queried_a_silent_source_delays_nobody_else_and_history_survives
         cluster.create_all(objects.clone());
         says(&objects[1], words);
     };
-    expect(("web", "default", "vector(35)", "vector(35) 35 at 10 for each pod → 4"));
+    expect((
+        "web",
+        "default",
+        "vector(35)",
+        "vector(35) 35 at 10 for each pod → 4",
+    ));
     // The silent source has a hundred callers and lets a few wait at a time, so some still have no answer.
     assert!(
         cluster
@@ -208,7 +256,12 @@ fn prometheus_is_queried_a_silent_source_delays_nobody_else_and_history_survives
             "stays at 2 (up or vector(0) is unknown: the answer is partial: a store is down)",
         ),
         ("large", "wordy", "up", "larger than 1 MiB"),
-        ("foreign", "theirs", "vector(35)", "this namespace has no metric source \"theirs\""),
+        (
+            "foreign",
+            "theirs",
+            "vector(35)",
+            "this namespace has no metric source \"theirs\"",
+        ),
     ]
     .into_iter()
     .for_each(expect);

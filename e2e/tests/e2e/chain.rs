@@ -39,8 +39,14 @@ fn with_the_controller_killed_after_every_write_no_machine_is_doubled_or_leaked(
     let controller = Arc::new(Mutex::new(None::<Running>));
     for proxy in &proxies {
         let victim = Arc::clone(&controller);
-        proxy
-            .on_write(move |write| drop(victim.lock().unwrap().take_if(|_| !write.path.contains("/events"))));
+        proxy.on_write(move |write| {
+            drop(
+                victim
+                    .lock()
+                    .unwrap()
+                    .take_if(|_| !write.path.contains("/events")),
+            )
+        });
     }
     let load = |length: u32| {
         let annotations = json!({"sandbox.windlass.dev/metric.queue": length.to_string()});
@@ -52,12 +58,19 @@ fn with_the_controller_killed_after_every_write_no_machine_is_doubled_or_leaked(
     let machines = || {
         cluster
             .runtime
-            .block_on(Url::raw("/machines").query("pool", "http").require::<Value>(&cloud))
+            .block_on(
+                Url::raw("/machines")
+                    .query("pool", "http")
+                    .require::<Value>(&cloud),
+            )
             .unwrap()
     };
     let seen = || {
-        let running =
-            cluster.list("v1", "pods").iter().filter(|own| own["status"]["phase"] == "Running").count();
+        let running = cluster
+            .list("v1", "pods")
+            .iter()
+            .filter(|own| own["status"]["phase"] == "Running")
+            .count();
         let at_providers = [
             machines()["machines"].as_array().unwrap().len(),
             cluster.list("cluster.x-k8s.io/v1beta2", "machines").len(),
@@ -79,7 +92,16 @@ fn with_the_controller_killed_after_every_write_no_machine_is_doubled_or_leaked(
             std::thread::sleep(std::time::Duration::from_millis(10));
         }
     });
-    assert_eq!([&machines()["created"], &cluster.get(&deployment)["status"]["created"]], [3, 3]);
+    assert_eq!(
+        [
+            &machines()["created"],
+            &cluster.get(&deployment)["status"]["created"]
+        ],
+        [3, 3]
+    );
     assert_eq!(cluster.get(&deployment)["spec"]["replicas"], 0);
-    println!("{} writes", proxies.iter().map(|own| own.writes().len()).sum::<usize>());
+    println!(
+        "{} writes",
+        proxies.iter().map(|own| own.writes().len()).sum::<usize>()
+    );
 }

@@ -14,21 +14,29 @@ pub fn group(name: &str, min_member: u32) -> Value {
 /// The first letter of its name is its gang.
 pub fn member(pod: Value) -> Value {
     let gang = pod["metadata"]["name"].as_str().unwrap()[..1].to_owned();
-    merged(pod, &json!({"metadata": {"labels": {"scheduling.x-k8s.io/pod-group": gang}}}))
+    merged(
+        pod,
+        &json!({"metadata": {"labels": {"scheduling.x-k8s.io/pod-group": gang}}}),
+    )
 }
 
 #[test]
 fn the_example_runs_to_its_end() {
     let stage = Stage::shared();
     stage.apply(example("scheduling/gang.yaml"));
-    assert_eq!(stage.expect("podgroup/train", "/status/phase", "Finished")["status"]["succeeded"], 4);
+    assert_eq!(
+        stage.expect("podgroup/train", "/status/phase", "Finished")["status"]["succeeded"],
+        4
+    );
 }
 
 #[test]
 #[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn of_two_interleaved_gangs_one_runs_and_the_other_says_what_is_missing() {
     let stage = Stage::simulated();
-    ["x", "y"].iter().for_each(|suffix| _ = node(&stage, suffix, "{}"));
+    ["x", "y"]
+        .iter()
+        .for_each(|suffix| _ = node(&stage, suffix, "{}"));
     let pods = ["a0", "b0", "a1", "b1", "a2", "b2"].map(|name| member(wanting(name, "500m", "{}")));
     stage.apply(
         json!({"apiVersion": "v1", "kind": "List", "items": ([vec![group("a", 3)], pods.to_vec()].concat())}),
@@ -44,14 +52,16 @@ fn of_two_interleaved_gangs_one_runs_and_the_other_says_what_is_missing() {
 #[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn a_gang_preempts_as_one() {
     let stage = Stage::simulated();
-    ["x", "y"].iter().for_each(|suffix| _ = node(&stage, suffix, "{}"));
+    ["x", "y"]
+        .iter()
+        .for_each(|suffix| _ = node(&stage, suffix, "{}"));
     stage.apply("{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: $NS}, value: 100}");
     stage.apply(wanting("low", "1", "{}"));
     stage.wait("pod/low", "Ready");
     stage.apply(group("a", 2));
-    ["a0", "a1"]
-        .iter()
-        .for_each(|name| _ = stage.apply(member(wanting(name, "1", "spec: {priorityClassName: $NS}"))));
+    ["a0", "a1"].iter().for_each(|name| {
+        _ = stage.apply(member(wanting(name, "1", "spec: {priorityClassName: $NS}")))
+    });
     stage.wait("pod/a0 pod/a1", "Ready");
     becomes(|| stage.get("pod/low"), Value::Null);
 }
@@ -59,7 +69,10 @@ fn a_gang_preempts_as_one() {
 /// An Indexed Job that is named as its gang is.
 fn job(gang: &str, pod_changes: &str, spec: &str) -> Value {
     let job = workload("Job", gang, 0, &member(wanting(gang, "100m", pod_changes)));
-    merged(job, &yaml(&format!("spec: {{completionMode: Indexed, {spec}}}")))
+    merged(
+        job,
+        &yaml(&format!("spec: {{completionMode: Indexed, {spec}}}")),
+    )
 }
 
 #[test]
@@ -72,7 +85,11 @@ fn a_job_with_more_completions_than_its_gang_has_members_runs_to_its_end() {
     let brief = "spec: {containers: [{name: app, image: busybox, command: ['true']}]}";
     stage.apply(job("a", brief, "parallelism: 4, completions: 5"));
     stage.wait("job/a", "Complete");
-    stage.expect("podgroup/a", "/status/occupiedBy", stage.get("job/a")["metadata"]["uid"].clone());
+    stage.expect(
+        "podgroup/a",
+        "/status/occupiedBy",
+        stage.get("job/a")["metadata"]["uid"].clone(),
+    );
     assert_says(&stage.windlass("why job/a").unwrap(), &["wants no pod now"]);
 }
 
@@ -93,16 +110,27 @@ fn gangs_that_a_quota_keeps_incomplete_name_it_in_their_status_and_in_why() {
     stage.expect("resourcequota/team", "/status/used/requests.cpu", "400m");
     stage.patch("job/a", "spec: {parallelism: 3}");
 
-    let way_out = ["ResourceQuota \"team\"", "raise its requests.cpu to 500m cpu", "the PodGroup \"b\""];
+    let way_out = [
+        "ResourceQuota \"team\"",
+        "raise its requests.cpu to 500m cpu",
+        "the PodGroup \"b\"",
+    ];
     eventually(|| {
         let message = stage.expect_reason("podgroup/a", "QuotaExceeded", "TooFewPods");
-        if way_out.iter().all(|part| message.contains(part)) { Ok(()) } else { Err(message) }
+        if way_out.iter().all(|part| message.contains(part)) {
+            Ok(())
+        } else {
+            Err(message)
+        }
     });
     let waiting = stage.list("pods -l job-name=a");
     let name = waiting[0]["metadata"]["name"].as_str().unwrap();
     expect_waiting(&stage, name, &way_out);
     for target in ["job/a", "podgroup/a", name] {
-        assert_says(&stage.windlass(&format!("why {target}")).unwrap_err(), &way_out);
+        assert_says(
+            &stage.windlass(&format!("why {target}")).unwrap_err(),
+            &way_out,
+        );
     }
 
     stage.kubectl("delete job/b --cascade=foreground");

@@ -25,24 +25,45 @@ fn pods_pass_to_a_rollout_and_back_and_keep_their_uids() {
         &["with 3 pods", "retarget horizontalpodautoscaler/web"],
     );
     assert!(stage.get("rollout/web").is_null());
-    [0, 1].iter().for_each(|_| _ = stage.windlass("adopt deployment/web").unwrap());
+    [0, 1]
+        .iter()
+        .for_each(|_| _ = stage.windlass("adopt deployment/web").unwrap());
     stage.wait("rollout/web", "Ready");
     assert_eq!(
-        (uids(&stage), stage.get("deployment/web"), history(&stage, "web").len()),
+        (
+            uids(&stage),
+            stage.get("deployment/web"),
+            history(&stage, "web").len()
+        ),
         (before.clone(), Value::Null, 1)
     );
-    assert_eq!(stage.get("hpa/web")["spec"]["scaleTargetRef"]["kind"], "Rollout");
+    assert_eq!(
+        stage.get("hpa/web")["spec"]["scaleTargetRef"]["kind"],
+        "Rollout"
+    );
 
     stage.kubectl("annotate rollout/web example.com/team=shop");
     stage.windlass("release rollout/web --dry-run").unwrap();
-    [0, 1].iter().for_each(|_| _ = stage.windlass("release rollout/web").unwrap());
+    [0, 1]
+        .iter()
+        .for_each(|_| _ = stage.windlass("release rollout/web").unwrap());
     stage.kubectl("rollout status deployment/web");
     assert_eq!(
-        (uids(&stage), stage.get("rollout/web"), history(&stage, "web").len()),
+        (
+            uids(&stage),
+            stage.get("rollout/web"),
+            history(&stage, "web").len()
+        ),
         (before, Value::Null, 1)
     );
-    assert_eq!(stage.get("hpa/web")["spec"]["scaleTargetRef"]["kind"], "Deployment");
-    assert_eq!(stage.get("deployment/web")["metadata"]["annotations"]["example.com/team"], "shop");
+    assert_eq!(
+        stage.get("hpa/web")["spec"]["scaleTargetRef"]["kind"],
+        "Deployment"
+    );
+    assert_eq!(
+        stage.get("deployment/web")["metadata"]["annotations"]["example.com/team"],
+        "shop"
+    );
 }
 
 #[test]
@@ -60,7 +81,10 @@ fn a_declared_adoption_keeps_the_autoscaled_size_and_reports_a_deployment_that_c
     stage.apply(workload("Deployment", "web", 0, &version(2)));
     stage.kubectl("annotate rollout/web looked=again");
     stage.expect_reason("rollout/web", "DeploymentConflict", "DeploymentIsBack");
-    assert_says(&stage.windlass("rollout status web").unwrap_err(), &["DeploymentConflict", "exists again"]);
+    assert_says(
+        &stage.windlass("rollout status web").unwrap_err(),
+        &["DeploymentConflict", "exists again"],
+    );
     assert!(stage.get("deployment/web")["spec"]["paused"].is_null());
 }
 
@@ -70,8 +94,12 @@ fn an_interrupted_release_is_finished_by_running_it_again() {
     stage.apply(workload("Rollout", "web", 2, &version(1)));
     stage.wait("rollout/web", "Ready");
     let before = uids(&stage);
-    let begun = yaml("{metadata: {annotations: {windlass.dev/releasing: running}}, spec: {paused: true}}");
-    stage.apply(merged(workload("Deployment", "web", 2, &version(1)), &begun));
+    let begun =
+        yaml("{metadata: {annotations: {windlass.dev/releasing: running}}, spec: {paused: true}}");
+    stage.apply(merged(
+        workload("Deployment", "web", 2, &version(1)),
+        &begun,
+    ));
     stage.kubectl("delete rollout/web --cascade=orphan --wait=false");
     stage.windlass("release web").unwrap();
     stage.kubectl("rollout status deployment/web");
@@ -85,7 +113,10 @@ fn a_rollout_takes_back_the_replica_sets_that_its_namesake_left() {
     stage.wait("rollout/web", "Ready");
     stage.kubectl("delete rollout/web --cascade=orphan");
     stage.apply(workload("Rollout", "web", 2, &version(2)));
-    becomes(|| history(&stage, "web"), [("1".to_owned(), 0), ("2".to_owned(), 2)]);
+    becomes(
+        || history(&stage, "web"),
+        [("1".to_owned(), 0), ("2".to_owned(), 2)],
+    );
 }
 
 #[test]
@@ -95,13 +126,26 @@ fn kustomize_merges_containers_with_our_openapi_file() {
     let kustomization = json!({"resources": ["rollout.json"], "openapi": {"path": "openapi.json"}, "patches": [{"patch": patch.to_string()}]});
     for (name, text) in [
         ("kustomization.yaml", kustomization.to_string()),
-        ("rollout.json", workload("Rollout", "web", 1, &version(1)).to_string()),
-        ("openapi.json", include_str!("../../../manifests/gitops/kustomize-openapi.json").to_owned()),
+        (
+            "rollout.json",
+            workload("Rollout", "web", 1, &version(1)).to_string(),
+        ),
+        (
+            "openapi.json",
+            include_str!("../../../manifests/gitops/kustomize-openapi.json").to_owned(),
+        ),
     ] {
         std::fs::write(folder.path().join(name), text).unwrap();
     }
     assert_says(
-        &CLUSTER.run("kubectl", &["kustomize", folder.path().to_str().unwrap()], "").unwrap().0,
+        &CLUSTER
+            .run(
+                "kubectl",
+                &["kustomize", folder.path().to_str().unwrap()],
+                "",
+            )
+            .unwrap()
+            .0,
         &["image: new:2", "VERSION"],
     );
 }

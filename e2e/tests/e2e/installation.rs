@@ -6,13 +6,25 @@ use windlass_e2e::{becomes, cluster::Cluster, eventually, yaml};
 use crate::stage::{assert_says, pod, workload};
 
 fn kubectl(cluster: &Cluster, line: &str, input: &str) -> Result<String, String> {
-    cluster.run("kubectl", &Vec::from_iter(line.split(' ')), input).map(|(out, _)| out)
+    cluster
+        .run("kubectl", &Vec::from_iter(line.split(' ')), input)
+        .map(|(out, _)| out)
 }
 
 fn run_rollout(cluster: &Cluster, scheduler: &str) {
-    let rollout = workload("Rollout", "web", 2, &pod("", &format!("spec: {{schedulerName: {scheduler}}}")));
+    let rollout = workload(
+        "Rollout",
+        "web",
+        2,
+        &pod("", &format!("spec: {{schedulerName: {scheduler}}}")),
+    );
     eventually(|| kubectl(cluster, "apply -f -", &rollout.to_string()));
-    kubectl(cluster, "wait --timeout=120s --for=condition=Ready rollout/web", "").unwrap();
+    kubectl(
+        cluster,
+        "wait --timeout=120s --for=condition=Ready rollout/web",
+        "",
+    )
+    .unwrap();
 }
 
 #[test]
@@ -28,17 +40,32 @@ fn the_plain_manifests_work_even_if_the_definitions_come_last() {
     cluster.install_definitions();
     run_rollout(&cluster, "windlass");
     kubectl(&cluster, "apply -f manifests/examples/setup", "").unwrap();
-    kubectl(&cluster, "wait --timeout=120s --for=condition=Ready admissionpolicy/non-root", "").unwrap();
+    kubectl(
+        &cluster,
+        "wait --timeout=120s --for=condition=Ready admissionpolicy/non-root",
+        "",
+    )
+    .unwrap();
     assert_says(
-        &kubectl(&cluster, "apply -f manifests/examples/workloads/pod-with-conflict.yaml", "").unwrap_err(),
+        &kubectl(
+            &cluster,
+            "apply -f manifests/examples/workloads/pod-with-conflict.yaml",
+            "",
+        )
+        .unwrap_err(),
         &["require/nonRoot"],
     );
 
     let command = "`kubectl windlass add-definitions gangs`";
-    let member = "{metadata: {labels: {scheduling.x-k8s.io/pod-group: g}}, spec: {schedulerName: windlass}}";
+    let member =
+        "{metadata: {labels: {scheduling.x-k8s.io/pod-group: g}}, spec: {schedulerName: windlass}}";
     kubectl(&cluster, "create -f -", &pod("member", member).to_string()).unwrap();
     becomes(
-        || kubectl(&cluster, "get pod/member -o jsonpath={.status}", "").unwrap().contains(command),
+        || {
+            kubectl(&cluster, "get pod/member -o jsonpath={.status}", "")
+                .unwrap()
+                .contains(command)
+        },
         true,
     );
     assert_says(
@@ -46,18 +73,32 @@ fn the_plain_manifests_work_even_if_the_definitions_come_last() {
         &[command, "add-definitions reports"],
     );
     kubectl(&cluster, "windlass add-definitions gangs", "").unwrap();
-    kubectl(&cluster, "create -f -", &crate::gangs::group("g", 1).to_string()).unwrap();
-    kubectl(&cluster, "wait --timeout=120s --for=condition=Ready pod/member", "").unwrap();
+    kubectl(
+        &cluster,
+        "create -f -",
+        &crate::gangs::group("g", 1).to_string(),
+    )
+    .unwrap();
+    kubectl(
+        &cluster,
+        "wait --timeout=120s --for=condition=Ready pod/member",
+        "",
+    )
+    .unwrap();
 }
 
 #[test]
 fn one_deployable_works_alone_and_uninstalling_leaves_the_workloads() {
     let cluster = Cluster::sandbox("alone", &[]);
     assert_says(
-        &cluster.run("helm", &["install", "windlass", "charts/windlass"], "").unwrap_err(),
+        &cluster
+            .run("helm", &["install", "windlass", "charts/windlass"], "")
+            .unwrap_err(),
         &["cannot live in default"],
     );
-    cluster.install(&yaml("{webhook: {enabled: false}, scheduler: {enabled: false}}"));
+    cluster.install(&yaml(
+        "{webhook: {enabled: false}, scheduler: {enabled: false}}",
+    ));
     assert_eq!(cluster.list("apps/v1", "deployments").len(), 1);
     run_rollout(&cluster, "default-scheduler");
     let uids = || {
@@ -68,8 +109,17 @@ fn one_deployable_works_alone_and_uninstalling_leaves_the_workloads() {
                 .map(|own| json!([own["metadata"]["namespace"], own["metadata"]["uid"]])),
         )
     };
-    let ours: Vec<_> = uids().into_iter().filter(|own| own[0] == "default").collect();
-    cluster.run("helm", &["uninstall", "windlass", "--namespace", "windlass-system"], "").unwrap();
+    let ours: Vec<_> = uids()
+        .into_iter()
+        .filter(|own| own[0] == "default")
+        .collect();
+    cluster
+        .run(
+            "helm",
+            &["uninstall", "windlass", "--namespace", "windlass-system"],
+            "",
+        )
+        .unwrap();
     becomes(uids, ours);
     kubectl(&cluster, "get rollout/web", "").unwrap();
 }

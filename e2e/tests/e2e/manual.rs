@@ -20,28 +20,43 @@ fn every_yaml_example_is_accepted() {
         .chain([repository().join("README.md")]);
     for page in pages.filter(|own| own.extension().is_some_and(|own| own == "md")) {
         let text = std::fs::read_to_string(&page).unwrap();
-        for example in text.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap()) {
+        for example in text
+            .split("```yaml\n")
+            .skip(1)
+            .map(|rest| rest.split("```").next().unwrap())
+        {
             let object = yaml(example);
             let outcome = match object["kind"].text() {
                 "PolicyTest" => {
                     let folder = repository().join("manifests/examples/tests");
-                    assert!(
-                        folder.read_dir().unwrap().any(|own| std::fs::read_to_string(own.unwrap().path())
+                    assert!(folder.read_dir().unwrap().any(|own| {
+                        std::fs::read_to_string(own.unwrap().path())
                             .unwrap()
-                            .contains(example))
-                    );
+                            .contains(example)
+                    }));
                     stage.run("kubectl-windlass", &["test", folder.to_str().unwrap()], "")
                 }
                 // The chart's values.
                 "" => {
                     let objects = rendered(&CLUSTER, &object);
-                    let config = objects.iter().find_map(|own| own["data"]["config.yaml"].as_str()).unwrap();
+                    let config = objects
+                        .iter()
+                        .find_map(|own| own["data"]["config.yaml"].as_str())
+                        .unwrap();
                     windlass_placement::Config::from_json(&yaml(config)).unwrap();
                     let objects = Vec::from_iter(
-                        objects.iter().filter(|own| own["apiVersion"] != "monitoring.coreos.com/v1"),
+                        objects
+                            .iter()
+                            .filter(|own| own["apiVersion"] != "monitoring.coreos.com/v1"),
                     );
-                    let words =
-                        ["apply", "--server-side", "--force-conflicts", "--dry-run=server", "-f", "-"];
+                    let words = [
+                        "apply",
+                        "--server-side",
+                        "--force-conflicts",
+                        "--dry-run=server",
+                        "-f",
+                        "-",
+                    ];
                     CLUSTER.run(
                         "kubectl",
                         &words,

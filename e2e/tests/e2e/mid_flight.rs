@@ -17,7 +17,10 @@ pub const SERVICES: &str = "{apiVersion: v1, kind: List, items: [
 const BLUE_GREEN: &str = "strategy: {type: BlueGreen, blueGreen: {activeService: web, previewService: web-new, autoPromote: false}}";
 
 pub fn rollout(replicas: u32, pod: &Value, spec: &str) -> Value {
-    merged(workload("Rollout", "web", replicas, pod), &json!({"spec": yaml(spec)}))
+    merged(
+        workload("Rollout", "web", replicas, pod),
+        &json!({"spec": yaml(spec)}),
+    )
 }
 
 fn canary(steps: &str) -> String {
@@ -34,8 +37,13 @@ pub fn reaches(stage: &Stage, reason: &str) -> String {
                 && ready["reason"] == reason
                 && ready["observedGeneration"] == rollout["metadata"]["generation"]
         };
-        let ready = rollout["status"]["conditions"].items().iter().find(is_wanted);
-        ready.map(|ready| ready["message"].text().to_owned()).ok_or(rollout["status"].to_string())
+        let ready = rollout["status"]["conditions"]
+            .items()
+            .iter()
+            .find(is_wanted);
+        ready
+            .map(|ready| ready["message"].text().to_owned())
+            .ok_or(rollout["status"].to_string())
     })
 }
 
@@ -53,12 +61,20 @@ fn running_version(stage: &Stage) -> Value {
 #[test]
 fn no_edit_and_no_restore_passes_an_approval() {
     let stage = Stage::shared();
-    begin(&stage, 4, &canary("[{weight: {percent: 25}}, {pause: {duration: 1s}}, {approval: {}}]"));
+    begin(
+        &stage,
+        4,
+        &canary("[{weight: {percent: 25}}, {pause: {duration: 1s}}, {approval: {}}]"),
+    );
     reaches(&stage, "AwaitingPromotion");
     becomes(|| uids(&stage).len(), 4);
     let pods = uids(&stage);
 
-    stage.apply(rollout(4, &version(2), &canary("[{weight: {percent: 25}}, {approval: {}}]")));
+    stage.apply(rollout(
+        4,
+        &version(2),
+        &canary("[{weight: {percent: 25}}, {approval: {}}]"),
+    ));
     assert_says(&reaches(&stage, "AwaitingPromotion"), &["step 2 of 2"]);
 
     stage.kubectl("delete rollout/web --cascade=orphan");
@@ -75,15 +91,29 @@ fn a_check_s_job_goes_on_while_the_steps_are_edited() {
     let stage = Stage::shared();
     let checks = "checks: [{name: slow, job: {spec: {template: {spec: {terminationGracePeriodSeconds: 0, containers: [{name: a, image: 'busybox:1.37', command: [sleep, '3600']}]}}}}}]";
     let spec = |steps: &str| format!("{{{}, {checks}}}", canary(steps));
-    begin(&stage, 2, &spec("[{weight: {percent: 10}}, {weight: {percent: 50}}, {check: {name: slow}}]"));
+    begin(
+        &stage,
+        2,
+        &spec("[{weight: {percent: 10}}, {weight: {percent: 50}}, {check: {name: slow}}]"),
+    );
     let running = reaches(&stage, "Checking");
 
-    stage.apply(rollout(2, &version(2), &spec("[{weight: {percent: 50}}, {check: {name: slow}}]")));
-    assert_eq!(reaches(&stage, "Checking"), running.replace("3 of 3", "2 of 2"));
+    stage.apply(rollout(
+        2,
+        &version(2),
+        &spec("[{weight: {percent: 50}}, {check: {name: slow}}]"),
+    ));
+    assert_eq!(
+        reaches(&stage, "Checking"),
+        running.replace("3 of 3", "2 of 2")
+    );
     assert_eq!(stage.list("jobs").len(), 1);
 
     stage.apply(rollout(2, &version(2), &spec("[{weight: {percent: 50}}]")));
-    assert_says(&reaches(&stage, "AwaitingPromotion"), &["the check slow was changed or removed"]);
+    assert_says(
+        &reaches(&stage, "AwaitingPromotion"),
+        &["the check slow was changed or removed"],
+    );
     stage.expect_event("web", "GateKept");
     stage.wait("jobs --all", "Failed");
 }
@@ -123,10 +153,14 @@ fn undo_and_restart_pass_over_an_aborted_revision() {
     command("status --watch=false");
 
     assert_says(
-        &stage.windlass("rollout set image web ap=busybox:1.36").unwrap_err(),
+        &stage
+            .windlass("rollout set image web ap=busybox:1.36")
+            .unwrap_err(),
         &["no container \"ap\"; it has app"],
     );
-    stage.windlass("rollout set image web app=busybox:1.36").unwrap();
+    stage
+        .windlass("rollout set image web app=busybox:1.36")
+        .unwrap();
     command("abort");
     assert_says(&command("restart"), &["the stable revision's template"]);
     assert_eq!(
@@ -138,13 +172,21 @@ fn undo_and_restart_pass_over_an_aborted_revision() {
 #[test]
 fn undo_never_goes_to_a_revision_that_was_not_stable() {
     let stage = Stage::shared();
-    begin(&stage, 2, &canary("[{weight: {percent: 50}}, {approval: {}}]"));
+    begin(
+        &stage,
+        2,
+        &canary("[{weight: {percent: 50}}, {approval: {}}]"),
+    );
     reaches(&stage, "AwaitingPromotion");
     stage.windlass("rollout undo web").unwrap();
     reaches(&stage, "Complete");
 
-    assert_says(&stage.windlass("rollout undo web").unwrap_err(), &["no earlier revision was stable"]);
-    let managers = stage.kubectl("get rollout/web -o jsonpath={.metadata.managedFields[*].manager}");
+    assert_says(
+        &stage.windlass("rollout undo web").unwrap_err(),
+        &["no earlier revision was stable"],
+    );
+    let managers =
+        stage.kubectl("get rollout/web -o jsonpath={.metadata.managedFields[*].manager}");
     assert_says(&managers, &["kubectl-windlass"]);
 }
 
@@ -187,13 +229,27 @@ fn an_idle_preview_neither_raises_the_count_nor_hides_the_load() {
         autoscaler("Rollout", "web", MEMORY),
         &yaml("{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler}"),
     ));
-    let hpa = stage.expect("hpa/web", "/status/currentMetrics/0/resource/current/averageUtilization", 60);
+    let hpa = stage.expect(
+        "hpa/web",
+        "/status/currentMetrics/0/resource/current/averageUtilization",
+        60,
+    );
     assert_eq!(hpa["status"]["desiredReplicas"], 3);
     stage.kubectl("delete hpa/web");
 
     stage.apply(autoscaler("Rollout", "web", MEMORY));
-    stage.expect("autoscaler/web", "/status/explanation", "memory 60% of a 80% target on 3 pods → 3");
+    stage.expect(
+        "autoscaler/web",
+        "/status/explanation",
+        "memory 60% of a 80% target on 3 pods → 3",
+    );
     let live = stage.get("rollout/web")["status"]["selector"].take();
-    stage.kubectl(&format!("annotate pods --overwrite -l {} sandbox.windlass.dev/memory=160Mi", live.text()));
-    becomes(|| stage.get("rollout/web")["spec"]["replicas"].as_u64() > Some(3), true);
+    stage.kubectl(&format!(
+        "annotate pods --overwrite -l {} sandbox.windlass.dev/memory=160Mi",
+        live.text()
+    ));
+    becomes(
+        || stage.get("rollout/web")["spec"]["replicas"].as_u64() > Some(3),
+        true,
+    );
 }

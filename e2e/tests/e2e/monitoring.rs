@@ -12,20 +12,34 @@ use crate::{
 };
 
 pub fn rendered(cluster: &Cluster, values: &Value) -> Vec<Value> {
-    let words =
-        "template windlass charts/windlass --namespace windlass-system --kube-version 1.34.0 --values -";
-    let (text, _) = cluster.run("helm", &Vec::from_iter(words.split(' ')), &values.to_string()).unwrap();
-    manifest::read(text.as_bytes()).unwrap().into_iter().map(|own| own.object).collect()
+    let words = "template windlass charts/windlass --namespace windlass-system --kube-version 1.34.0 --values -";
+    let (text, _) = cluster
+        .run(
+            "helm",
+            &Vec::from_iter(words.split(' ')),
+            &values.to_string(),
+        )
+        .unwrap();
+    manifest::read(text.as_bytes())
+        .unwrap()
+        .into_iter()
+        .map(|own| own.object)
+        .collect()
 }
 
 #[test]
 #[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn every_query_of_the_dashboard_and_every_metric_of_the_alerts_has_data() {
     let stage = Stage::simulated();
-    let kubeconfig = manifest::read_file(&CLUSTER.kubeconfig).unwrap().remove(0).object;
+    let kubeconfig = manifest::read_file(&CLUSTER.kubeconfig)
+        .unwrap()
+        .remove(0)
+        .object;
     let job = |pod: &Value| {
-        let (name, part) =
-            (pod["metadata"]["name"].text(), pod["metadata"]["labels"]["app.kubernetes.io/component"].text());
+        let (name, part) = (
+            pod["metadata"]["name"].text(),
+            pod["metadata"]["labels"]["app.kubernetes.io/component"].text(),
+        );
         let target = &kubeconfig["clusters"][0]["cluster"]["server"].text()["https://".len()..];
         json!({
             "job_name": name, "scheme": "https", "tls_config": {"insecure_skip_verify": true},
@@ -38,14 +52,24 @@ fn every_query_of_the_dashboard_and_every_metric_of_the_alerts_has_data() {
         &json!({"scrape_configs": Vec::from_iter(stage.list("-n windlass-system pods").iter().map(job))}),
     );
     stage.enact("AdmissionPolicy", "{mode: Warn, require: {nonRoot: {}}}");
-    stage.apply(workload("Rollout", "web", 1, &pod("", "spec: {schedulerName: windlass}")));
+    stage.apply(workload(
+        "Rollout",
+        "web",
+        1,
+        &pod("", "spec: {schedulerName: windlass}"),
+    ));
     stage.apply(autoscaler("Rollout", "web", "{}"));
     let read = |file: &str| {
         std::fs::read_to_string(repository().join("charts/windlass/monitoring").join(file)).unwrap()
     };
-    let (dashboard, alerts) =
-        (serde_json::from_str::<Value>(&read("dashboard.json")).unwrap(), read("alerts.yaml"));
-    let panels = dashboard["panels"].items().iter().flat_map(|own| own["targets"].items());
+    let (dashboard, alerts) = (
+        serde_json::from_str::<Value>(&read("dashboard.json")).unwrap(),
+        read("alerts.yaml"),
+    );
+    let panels = dashboard["panels"]
+        .items()
+        .iter()
+        .flat_map(|own| own["targets"].items());
     let names = alerts
         .split(|c: char| !c.is_ascii_lowercase() && c != '_')
         .filter(|own| own.matches('_').count() > 1 && !own.ends_with("_time"));
@@ -56,7 +80,14 @@ fn every_query_of_the_dashboard_and_every_metric_of_the_alerts_has_data() {
     );
     assert!(queries.len() > 20);
     for query in queries {
-        eventually(|| prometheus.query(&query).unwrap().get(0).cloned().ok_or(&query));
+        eventually(|| {
+            prometheus
+                .query(&query)
+                .unwrap()
+                .get(0)
+                .cloned()
+                .ok_or(&query)
+        });
     }
 }
 
@@ -65,16 +96,31 @@ fn the_optional_objects_are_valid_and_select_what_they_should() {
     let _stage = Stage::shared();
     let on = "{networkPolicies: {enabled: true, egress: [{ports: [{port: 443}]}]},
         monitoring: {serviceMonitors: {enabled: true}, alerts: {enabled: true, labels: {release: a}}, dashboard: {enabled: true}}}";
-    let (all, usual) = (rendered(&CLUSTER, &yaml(on)), rendered(&CLUSTER, &json!({})));
+    let (all, usual) = (
+        rendered(&CLUSTER, &yaml(on)),
+        rendered(&CLUSTER, &json!({})),
+    );
     let added = Vec::from_iter(all.iter().filter(|own| !usual.contains(own)));
     let of = |kind: &'static str| added.iter().filter(move |own| own["kind"] == kind);
     assert_eq!(
-        ["NetworkPolicy", "Service", "ServiceMonitor", "PrometheusRule", "ConfigMap"]
-            .map(|kind| of(kind).count()),
+        [
+            "NetworkPolicy",
+            "Service",
+            "ServiceMonitor",
+            "PrometheusRule",
+            "ConfigMap"
+        ]
+        .map(|kind| of(kind).count()),
         [3, 3, 3, 1, 1]
     );
     let built_in = json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(of("NetworkPolicy").chain(of("Service")).chain(of("ConfigMap")))});
-    CLUSTER.run("kubectl", &["create", "--dry-run=server", "-f", "-"], &built_in.to_string()).unwrap();
+    CLUSTER
+        .run(
+            "kubectl",
+            &["create", "--dry-run=server", "-f", "-"],
+            &built_in.to_string(),
+        )
+        .unwrap();
     for (monitor, service) in of("ServiceMonitor").zip(of("Service")) {
         assert!(windlass_api::json::contains(
             &service["metadata"]["labels"],
@@ -91,17 +137,27 @@ fn a_denial_a_mutation_and_a_bind_each_leave_one_audit_line_without_values() {
         "AdmissionPolicy",
         "{defaults: {schedulerName: windlass}, require: {labels: [{key: team, values: [a]}]}}",
     );
-    stage.try_apply(pod("refused", "metadata: {labels: {team: hunter2}}")).unwrap_err();
-    stage.apply(merged(pod("changed", "{}"), &yaml("metadata: {labels: {team: a}}")));
+    stage
+        .try_apply(pod("refused", "metadata: {labels: {team: hunter2}}"))
+        .unwrap_err();
+    stage.apply(merged(
+        pod("changed", "{}"),
+        &yaml("metadata: {labels: {team: a}}"),
+    ));
     let lines = |name: &str, decision: &str| {
         let logs = windlass_e2e::programs::logs("e2e")
             .read_dir()
             .unwrap()
             .map(|own| std::fs::read_to_string(own.unwrap().path()).unwrap_or_default());
-        let about =
-            format!("audit decision=\"{decision}\" kind=\"Pod\" object=\"{}/{name}\"", stage.namespace);
+        let about = format!(
+            "audit decision=\"{decision}\" kind=\"Pod\" object=\"{}/{name}\"",
+            stage.namespace
+        );
         Vec::from_iter(
-            logs.collect::<String>().lines().filter(|line| line.contains(&about)).map(str::to_owned),
+            logs.collect::<String>()
+                .lines()
+                .filter(|line| line.contains(&about))
+                .map(str::to_owned),
         )
     };
     for (name, decision, says) in [
@@ -109,8 +165,15 @@ fn a_denial_a_mutation_and_a_bind_each_leave_one_audit_line_without_values() {
         ("changed", "Mutated", "defaults/schedulerName"),
         ("refused", "Denied", "require/labels"),
     ] {
-        let found = eventually(|| Some(lines(name, decision)).filter(|own| !own.is_empty()).ok_or(decision));
+        let found = eventually(|| {
+            Some(lines(name, decision))
+                .filter(|own| !own.is_empty())
+                .ok_or(decision)
+        });
         assert_says(&found[0], &[says]);
-        assert!(found.len() == 1 && !found[0].contains("hunter2"), "{found:?}");
+        assert!(
+            found.len() == 1 && !found[0].contains("hunter2"),
+            "{found:?}"
+        );
     }
 }

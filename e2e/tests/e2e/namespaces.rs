@@ -17,18 +17,31 @@ fn binding(role: &str, subject: &str) -> String {
 fn objects_are_created_repaired_replaced_and_pruned() {
     let stage = Stage::shared();
     let team = "{kind: Group, name: team}";
-    stage.enact(TEMPLATE, &format!("resources: [{CLOSED}, {}]", binding("view", team)));
-    stage.patch("networkpolicy/closed", "{metadata: {labels: {theirs: kept}}, spec: {ingress: [{}]}}");
+    stage.enact(
+        TEMPLATE,
+        &format!("resources: [{CLOSED}, {}]", binding("view", team)),
+    );
+    stage.patch(
+        "networkpolicy/closed",
+        "{metadata: {labels: {theirs: kept}}, spec: {ingress: [{}]}}",
+    );
     assert_eq!(
         stage.expect("networkpolicy/closed", "/spec/ingress", Value::Null)["metadata"]["labels"]["theirs"],
         "kept"
     );
     stage.kubectl("delete networkpolicy/closed --wait=false");
-    stage.expect("networkpolicy/closed", "/metadata/labels", json!({"windlass.dev/templated": "true"}));
+    stage.expect(
+        "networkpolicy/closed",
+        "/metadata/labels",
+        json!({"windlass.dev/templated": "true"}),
+    );
     stage.enact(TEMPLATE, &format!("resources: [{}]", binding("edit", team)));
     stage.expect("rolebinding/team", "/roleRef/name", "edit");
     becomes(|| stage.get("networkpolicy/closed"), Value::Null);
-    stage.patch("namespacetemplate/$NS", "spec: {match: {namespaces: [elsewhere]}}");
+    stage.patch(
+        "namespacetemplate/$NS",
+        "spec: {match: {namespaces: [elsewhere]}}",
+    );
     becomes(|| stage.get("rolebinding/team"), Value::Null);
 }
 
@@ -36,7 +49,9 @@ fn objects_are_created_repaired_replaced_and_pruned() {
 fn what_leaves_the_template_leaves_the_object() {
     let stage = Stage::shared();
     let account = |rest: &str| {
-        format!("resources: [{{apiVersion: v1, kind: ServiceAccount, metadata: {{name: app{rest}}}]")
+        format!(
+            "resources: [{{apiVersion: v1, kind: ServiceAccount, metadata: {{name: app{rest}}}]"
+        )
     };
     stage.enact(
         TEMPLATE,
@@ -71,13 +86,24 @@ fn only_listed_roles_are_bound_and_never_to_the_controller() {
             "{kind: ServiceAccount, name: windlass-controller, namespace: windlass-system}",
             "own account",
         ),
-        ("edit", "{kind: Group, name: 'system:authenticated'}", "own account"),
+        (
+            "edit",
+            "{kind: Group, name: 'system:authenticated'}",
+            "own account",
+        ),
     ] {
-        stage.apply(stage.ours(TEMPLATE, &format!("resources: [{}]", binding(role, subject))));
-        assert_says(&stage.expect_reason("namespacetemplate/$NS", "Ready", "NotApplied"), &[why]);
+        stage.apply(stage.ours(
+            TEMPLATE,
+            &format!("resources: [{}]", binding(role, subject)),
+        ));
+        assert_says(
+            &stage.expect_reason("namespacetemplate/$NS", "Ready", "NotApplied"),
+            &[why],
+        );
         stage.kubectl("delete namespacetemplate/$NS");
     }
-    let as_controller = "--as=system:serviceaccount:windlass-system:windlass-controller -n kube-system";
+    let as_controller =
+        "--as=system:serviceaccount:windlass-system:windlass-controller -n kube-system";
     let refusal = stage
         .try_kubectl(&format!(
             "{as_controller} create rolebinding x --clusterrole=view --group=a --dry-run=server"

@@ -25,34 +25,54 @@ struct Helm {
 
 impl Helm {
     fn on_a_sandbox(program: &'static str, major: u8, story: &str) -> Self {
-        let helm = Self { program, cluster: Cluster::sandbox(&format!("{story}-{major}"), &[]) };
-        assert!(helm.run("version --short", "").starts_with(&format!("v{major}.")));
+        let helm = Self {
+            program,
+            cluster: Cluster::sandbox(&format!("{story}-{major}"), &[]),
+        };
+        assert!(
+            helm.run("version --short", "")
+                .starts_with(&format!("v{major}."))
+        );
         helm
     }
 
     #[track_caller]
     fn run(&self, line: &str, input: &str) -> String {
-        self.cluster.run(self.program, &Vec::from_iter(line.split(' ')), input).unwrap().0
+        self.cluster
+            .run(self.program, &Vec::from_iter(line.split(' ')), input)
+            .unwrap()
+            .0
     }
 
     /// Returns the notes.
     #[track_caller]
     fn release(&self, chart: &str, changes: &Value) -> String {
-        let line =
-            format!("upgrade --install windlass {chart} -n windlass-system --create-namespace --wait -f -");
+        let line = format!(
+            "upgrade --install windlass {chart} -n windlass-system --create-namespace --wait -f -"
+        );
         self.run(&line, &merged(yaml(SMALL), changes).to_string())
     }
 
     /// The definitions of other projects and their objects, whole.
     fn theirs(&self) -> Vec<Value> {
-        let mut objects = self.cluster.list("apiextensions.k8s.io/v1", "customresourcedefinitions");
+        let mut objects = self
+            .cluster
+            .list("apiextensions.k8s.io/v1", "customresourcedefinitions");
         objects.retain(|definition| definition["spec"]["group"] != "windlass.dev");
-        objects.extend(THEIR_OBJECTS.map(|object| merged(self.cluster.get(&yaml(object)), &SCHEDULERS_OWN)));
+        objects.extend(
+            THEIR_OBJECTS.map(|object| merged(self.cluster.get(&yaml(object)), &SCHEDULERS_OWN)),
+        );
         objects
     }
 
     fn create_their_objects(&self) -> Vec<Value> {
-        self.cluster.run("kubectl", &["wait", "--for=condition=Established", "crd", "--all"], "").unwrap();
+        self.cluster
+            .run(
+                "kubectl",
+                &["wait", "--for=condition=Established", "crd", "--all"],
+                "",
+            )
+            .unwrap();
         self.cluster.create_all(THEIR_OBJECTS.map(yaml));
         self.theirs()
     }
@@ -61,14 +81,21 @@ impl Helm {
     fn write_neighbour(&self) -> PathBuf {
         let chart = self.cluster.scratch.path().join("neighbour");
         fs::create_dir_all(chart.join("templates")).unwrap();
-        fs::write(chart.join("Chart.yaml"), "{apiVersion: v2, name: neighbour, version: 1.0.0}").unwrap();
+        fs::write(
+            chart.join("Chart.yaml"),
+            "{apiVersion: v2, name: neighbour, version: 1.0.0}",
+        )
+        .unwrap();
 
         for file in repository().join("manifests/shared").read_dir().unwrap() {
             for document in manifest::read_file(&file.unwrap().path()).unwrap() {
                 let mut definition = document.object;
                 definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["description"] =
                     "Theirs".into();
-                let path = chart.join(format!("templates/{}.yaml", definition["metadata"]["name"].text()));
+                let path = chart.join(format!(
+                    "templates/{}.yaml",
+                    definition["metadata"]["name"].text()
+                ));
                 fs::write(path, serde_saphyr::to_string(&definition).unwrap()).unwrap();
             }
         }
@@ -84,20 +111,37 @@ static SCHEDULERS_OWN: std::sync::LazyLock<Value> = std::sync::LazyLock::new(|| 
 fn live_beside_a_neighbour(helm: &Helm) {
     let commands = ["add-definitions gangs", "add-definitions reports"];
     assert_says(&helm.release(OURS, &json!({})), &commands);
-    helm.run(&format!("install neighbour {}", helm.write_neighbour().display()), "");
+    helm.run(
+        &format!("install neighbour {}", helm.write_neighbour().display()),
+        "",
+    );
     let before = helm.create_their_objects();
     assert_eq!(before.len(), 5);
 
-    assert!(!helm.release(OURS, &json!({"logFormat": "json"})).contains("add-definitions"));
+    assert!(
+        !helm
+            .release(OURS, &json!({"logFormat": "json"}))
+            .contains("add-definitions")
+    );
     helm.run("rollback windlass 1 -n windlass-system --wait", "");
     helm.run("uninstall windlass -n windlass-system --wait", "");
     helm.release(OURS, &json!({}));
-    let added = helm.cluster.run("kubectl-windlass", &["add-definitions", "gangs", "reports"], "").unwrap().0;
+    let added = helm
+        .cluster
+        .run(
+            "kubectl-windlass",
+            &["add-definitions", "gangs", "reports"],
+            "",
+        )
+        .unwrap()
+        .0;
     assert_eq!(added.matches("left as it is").count(), 3);
 
     // This is what Argo CD applies.
-    let rendered = helm
-        .run("template windlass charts/windlass -n windlass-system --kube-version 1.34.0 --include-crds", "");
+    let rendered = helm.run(
+        "template windlass charts/windlass -n windlass-system --kube-version 1.34.0 --include-crds",
+        "",
+    );
     let apply = ["apply", "--server-side", "--force-conflicts", "-f", "-"];
     helm.cluster.run("kubectl", &apply, &rendered).unwrap();
     assert_eq!(helm.theirs(), before);
@@ -117,9 +161,12 @@ fn helm_4_leaves_a_neighbour_s_definitions_alone_whoever_comes_first() {
 fn upgrade_from_the_release(helm: &Helm) {
     let cluster = &helm.cluster;
     let authority = Authority::default();
-    cluster.create(&yaml("{apiVersion: v1, kind: Namespace, metadata: {name: windlass-system}}"));
+    cluster.create(&yaml(
+        "{apiVersion: v1, kind: Namespace, metadata: {name: windlass-system}}",
+    ));
     cluster.create(&authority.secret("given"));
-    let given = json!({"webhook": {"tls": {"existingSecret": "given", "caBundle": authority.pem()}}});
+    let given =
+        json!({"webhook": {"tls": {"existingSecret": "given", "caBundle": authority.pem()}}});
 
     helm.release(RELEASED, &given);
     let before = helm.create_their_objects();
@@ -127,14 +174,29 @@ fn upgrade_from_the_release(helm: &Helm) {
         "{apiVersion: windlass.dev/v1alpha1, kind: AdmissionPolicy, metadata: {name: p}, spec: {defaults: {labels: {seen: 'yes'}}}}",
     ));
     let probe = pod("p", "metadata: {namespace: default}");
-    let is_judged = || cluster.dry_run(&probe).map(|pod| pod["metadata"]["labels"]["seen"] == "yes");
-    eventually(|| (0..20).all(|_| is_judged() == Ok(true)).then_some(()).ok_or("the policy is not in force"));
+    let is_judged = || {
+        cluster
+            .dry_run(&probe)
+            .map(|pod| pod["metadata"]["labels"]["seen"] == "yes")
+    };
+    eventually(|| {
+        (0..20)
+            .all(|_| is_judged() == Ok(true))
+            .then_some(())
+            .ok_or("the policy is not in force")
+    });
 
     std::thread::scope(|scope| {
         let story = scope.spawn(|| {
-            helm.run("upgrade windlass charts/windlass -n windlass-system --wait --reuse-values", "");
+            helm.run(
+                "upgrade windlass charts/windlass -n windlass-system --wait --reuse-values",
+                "",
+            );
             let deployment = cluster.list("apps/v1", "deployments").remove(0);
-            assert_eq!(deployment["spec"]["template"]["spec"]["securityContext"]["runAsNonRoot"], true);
+            assert_eq!(
+                deployment["spec"]["template"]["spec"]["securityContext"]["runAsNonRoot"],
+                true
+            );
             helm.release(OURS, &given);
             helm.run("rollback windlass 1 -n windlass-system --wait", "");
         });
@@ -144,13 +206,28 @@ fn upgrade_from_the_release(helm: &Helm) {
         }
     });
     becomes(|| helm.theirs(), before);
-    assert_eq!(cluster.get(&policy)["metadata"]["uid"], policy["metadata"]["uid"]);
+    assert_eq!(
+        cluster.get(&policy)["metadata"]["uid"],
+        policy["metadata"]["uid"]
+    );
 
-    let flags =
-        if helm.program == "helm3" { "--take-ownership" } else { "--take-ownership --force-conflicts" };
+    let flags = if helm.program == "helm3" {
+        "--take-ownership"
+    } else {
+        "--take-ownership --force-conflicts"
+    };
     let groups = cluster.list("scheduling.x-k8s.io/v1alpha1", "podgroups");
-    helm.run(&format!("install neighbour {} {flags}", helm.write_neighbour().display()), "");
-    assert_eq!(cluster.get(&groups[0])["metadata"]["uid"], groups[0]["metadata"]["uid"]);
+    helm.run(
+        &format!(
+            "install neighbour {} {flags}",
+            helm.write_neighbour().display()
+        ),
+        "",
+    );
+    assert_eq!(
+        cluster.get(&groups[0])["metadata"]["uid"],
+        groups[0]["metadata"]["uid"]
+    );
 }
 
 #[test]

@@ -16,9 +16,11 @@ fn capacity() -> Value {
 }
 
 pub fn tenant(pool: &str) -> Value {
-    let spec =
-        json!({"nodeSelector": {"pool": pool}, "tolerations": [{"key": "pool", "operator": "Exists"}]});
-    merged(pod_with("", "resources: {requests: {cpu: 1}}"), &json!({"spec": spec}))
+    let spec = json!({"nodeSelector": {"pool": pool}, "tolerations": [{"key": "pool", "operator": "Exists"}]});
+    merged(
+        pod_with("", "resources: {requests: {cpu: 1}}"),
+        &json!({"spec": spec}),
+    )
 }
 
 pub fn machine_deployment(name: &str) -> Value {
@@ -41,18 +43,24 @@ fn quota_shows_a_budget_keeps_a_node_and_deleting_the_pool_deletes_nothing() {
         "{scaleDown: null, template: {labels: {sandbox.windlass.dev/quota: '2'}}}",
     ));
     stage.apply(workload("Deployment", "web", 5, &tenant("$NS")));
-    assert_says(&stage.expect_reason("nodepool/$NS", "Ready", "OutOfQuota"), &["the quota is used up"]);
-    stage.expect("deployment/web", "/status/readyReplicas", 4);
-    assert!(
-        nodes(&stage)
-            .iter()
-            .all(|node| node["spec"]["taints"].items().iter().any(|own| own["key"] == "pool"))
+    assert_says(
+        &stage.expect_reason("nodepool/$NS", "Ready", "OutOfQuota"),
+        &["the quota is used up"],
     );
+    stage.expect("deployment/web", "/status/readyReplicas", 4);
+    assert!(nodes(&stage).iter().all(|node| {
+        node["spec"]["taints"]
+            .items()
+            .iter()
+            .any(|own| own["key"] == "pool")
+    }));
 
     let pods = stage.list("pods --field-selector=spec.nodeName!=");
-    let doomed = nodes(&stage)
-        .into_iter()
-        .map(|node| pods.iter().find(|own| own["spec"]["nodeName"] == node["metadata"]["name"]).unwrap());
+    let doomed = nodes(&stage).into_iter().map(|node| {
+        pods.iter()
+            .find(|own| own["spec"]["nodeName"] == node["metadata"]["name"])
+            .unwrap()
+    });
     doomed.for_each(|own| {
         _ = stage.kubectl(&format!(
             "annotate pod/{} controller.kubernetes.io/pod-deletion-cost=-1",
@@ -66,7 +74,10 @@ fn quota_shows_a_budget_keeps_a_node_and_deleting_the_pool_deletes_nothing() {
     stage.expect(
         "nodepool/$NS",
         "/status/machines/0/message",
-        format!("the PodDisruptionBudget {}/web allows no eviction", stage.namespace),
+        format!(
+            "the PodDisruptionBudget {}/web allows no eviction",
+            stage.namespace
+        ),
     );
     stage.patch("poddisruptionbudget/web", "spec: {minAvailable: 1}");
     becomes(|| nodes(&stage).len(), 1);
@@ -75,8 +86,10 @@ fn quota_shows_a_budget_keeps_a_node_and_deleting_the_pool_deletes_nothing() {
     // As if the pool went in the middle of a drain.
     stage.kubectl("delete nodepool/$NS");
     let node = format!("node/{}", nodes(&stage)[0]["metadata"]["name"].text());
-    stage
-        .patch(&node, "{metadata: {annotations: {windlass.dev/draining: $NS}}, spec: {unschedulable: true}}");
+    stage.patch(
+        &node,
+        "{metadata: {annotations: {windlass.dev/draining: $NS}}, spec: {unschedulable: true}}",
+    );
     stage.expect(&node, "/spec/unschedulable", Value::Null);
     stage.kubectl("delete deployment/web");
     stage.apply(pool("$NS", http, "{}"));
@@ -106,7 +119,11 @@ fn a_machine_deployment_is_refused_under_cluster_autoscaler_and_not_shrunk_while
     stage.expect("nodepool/$NS", "/status/readyNodes", 3);
     stage.apply(pool("$NS", provider, "minNodes: 0"));
     stage.expect("nodepool/$NS", "/status/observedGeneration", 2);
-    stage.expect("nodepool/$NS", "/status/machines/0/message", "the MachineDeployment is rolling");
+    stage.expect(
+        "nodepool/$NS",
+        "/status/machines/0/message",
+        "the MachineDeployment is rolling",
+    );
     assert_eq!(stage.get("machinedeployment/$NS")["spec"]["replicas"], 2);
 
     // The MachineSet would by itself pick the first Machine, which is the one that must stay.
@@ -114,10 +131,18 @@ fn a_machine_deployment_is_refused_under_cluster_autoscaler_and_not_shrunk_while
     stage.kubectl("annotate machinedeployment/$NS sandbox.windlass.dev/stall-");
     let kept = format!("{}-3", stage.namespace);
     becomes(
-        || Vec::from_iter(nodes(&stage).iter().map(|own| own["metadata"]["name"].text().to_owned())),
+        || {
+            Vec::from_iter(
+                nodes(&stage)
+                    .iter()
+                    .map(|own| own["metadata"]["name"].text().to_owned()),
+            )
+        },
         [kept.clone(), format!("{}-4", stage.namespace)],
     );
-    stage.kubectl(&format!("annotate node/{kept} cluster-autoscaler.kubernetes.io/scale-down-disabled=true"));
+    stage.kubectl(&format!(
+        "annotate node/{kept} cluster-autoscaler.kubernetes.io/scale-down-disabled=true"
+    ));
     stage.patch("nodepool/$NS", "spec: {scaleDown: {after: 1s}}");
     stage.expect("nodepool/$NS", "/status/nodes", 1);
     assert_eq!(
@@ -127,7 +152,9 @@ fn a_machine_deployment_is_refused_under_cluster_autoscaler_and_not_shrunk_while
         ),
         (&*kept, &json!(4))
     );
-    stage.kubectl(&format!("annotate node/{kept} cluster-autoscaler.kubernetes.io/scale-down-disabled-"));
+    stage.kubectl(&format!(
+        "annotate node/{kept} cluster-autoscaler.kubernetes.io/scale-down-disabled-"
+    ));
     becomes(|| nodes(&stage).len(), 0);
 }
 
@@ -135,16 +162,31 @@ fn a_machine_deployment_is_refused_under_cluster_autoscaler_and_not_shrunk_while
 #[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn a_provider_is_called_with_its_secret_and_a_bad_list_is_no_empty_list() {
     let stage = Stage::simulated();
-    let provider =
-        Responder::secure(|_: &str| (200, r#"{"machines": [{"id": "a", "state": "Stopped"}]}"#.to_owned()));
-    let [ca, token] =
-        [provider.ca_file(), provider.token_file()].map(|path| std::fs::read_to_string(path).unwrap());
+    let provider = Responder::secure(|_: &str| {
+        (
+            200,
+            r#"{"machines": [{"id": "a", "state": "Stopped"}]}"#.to_owned(),
+        )
+    });
+    let [ca, token] = [provider.ca_file(), provider.token_file()]
+        .map(|path| std::fs::read_to_string(path).unwrap());
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "machines"}, "stringData": {"ca.crt": ca, "token": token}});
-    CLUSTER.run("kubectl", &["-n", "windlass-system", "apply", "-f", "-"], &secret.to_string()).unwrap();
-    for (secret, says) in
-        [("windlass-webhook-tls", "controller.providerSecrets"), ("machines", "machines[0].state")]
-    {
-        stage.apply(pool("$NS", json!({"http": {"url": provider.url, "secretName": secret}}), "{}"));
+    CLUSTER
+        .run(
+            "kubectl",
+            &["-n", "windlass-system", "apply", "-f", "-"],
+            &secret.to_string(),
+        )
+        .unwrap();
+    for (secret, says) in [
+        ("windlass-webhook-tls", "controller.providerSecrets"),
+        ("machines", "machines[0].state"),
+    ] {
+        stage.apply(pool(
+            "$NS",
+            json!({"http": {"url": provider.url, "secretName": secret}}),
+            "{}",
+        ));
         eventually(|| {
             Some(stage.expect_reason("nodepool/$NS", "Ready", "ProviderUnusable"))
                 .filter(|own| own.contains(says))

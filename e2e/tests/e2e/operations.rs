@@ -19,36 +19,61 @@ const PARTS: [&str; 3] = ["webhook", "scheduler", "controller"];
 fn leader(stage: &Stage, part: &str) -> String {
     eventually(|| {
         let lease = stage.get(&format!("{HOME} lease/windlass-{part}"));
-        let name = lease["spec"]["holderIdentity"].text().split('_').next().unwrap().to_owned();
-        let holder = if name.is_empty() { Value::Null } else { stage.get(&format!("{HOME} pod/{name}")) };
-        (holder.is_object() && holder["metadata"]["deletionTimestamp"].is_null()).then_some(name).ok_or(lease)
+        let name = lease["spec"]["holderIdentity"]
+            .text()
+            .split('_')
+            .next()
+            .unwrap()
+            .to_owned();
+        let holder = if name.is_empty() {
+            Value::Null
+        } else {
+            stage.get(&format!("{HOME} pod/{name}"))
+        };
+        (holder.is_object() && holder["metadata"]["deletionTimestamp"].is_null())
+            .then_some(name)
+            .ok_or(lease)
     })
 }
 
 fn settle(stage: &Stage) {
-    PARTS
-        .iter()
-        .for_each(|part| _ = stage.kubectl(&format!("{HOME} rollout status deployment/windlass-{part}")));
+    PARTS.iter().for_each(|part| {
+        _ = stage.kubectl(&format!("{HOME} rollout status deployment/windlass-{part}"))
+    });
 }
 
 #[test]
 fn when_the_leaders_are_killed_the_others_take_over() {
     let stage = Stage::alone();
     let before = PARTS.map(|part| leader(&stage, part));
-    stage.kubectl(&format!("{HOME} delete --force --wait=false pod {}", before.join(" ")));
+    stage.kubectl(&format!(
+        "{HOME} delete --force --wait=false pod {}",
+        before.join(" ")
+    ));
     stage.enact("AdmissionPolicy", "defaults: {schedulerName: windlass}");
     stage.apply(workload("Rollout", "web", 2, &pod("", "{}")));
     stage.wait("rollout/web", "Ready");
     assert_eq!(stage.list("pods")[0]["spec"]["schedulerName"], "windlass");
-    assert!(PARTS.iter().all(|part| !before.contains(&leader(&stage, part))));
+    assert!(
+        PARTS
+            .iter()
+            .all(|part| !before.contains(&leader(&stage, part)))
+    );
     settle(&stage);
 }
 
 /// Sends pods through the webhook for as long as `disturb` takes.
 fn with_every_request_judged(stage: &Stage, disturb: impl FnOnce()) {
     stage.enact("AdmissionPolicy", "defaults: {labels: {seen: 'yes'}}");
-    let probe = merged(pod("p", "{}"), &json!({"metadata": {"namespace": stage.namespace}}));
-    let is_judged = || CLUSTER.dry_run(&probe).map(|pod| pod["metadata"]["labels"]["seen"] == "yes");
+    let probe = merged(
+        pod("p", "{}"),
+        &json!({"metadata": {"namespace": stage.namespace}}),
+    );
+    let is_judged = || {
+        CLUSTER
+            .dry_run(&probe)
+            .map(|pod| pod["metadata"]["labels"]["seen"] == "yes")
+    };
     becomes(|| (0..20).all(|_| is_judged() == Ok(true)), true);
 
     let is_over = AtomicBool::new(false);
@@ -71,34 +96,65 @@ fn no_request_fails_while_the_ca_is_replaced_or_the_webhook_restarts() {
         stage.get("mutatingwebhookconfiguration/windlass-webhook")["webhooks"][0]["clientConfig"]["caBundle"]
             .take()
     };
-    let stored = || stage.get(&format!("{HOME} secret/windlass-webhook-tls"))["data"]["ca.crt"].take();
+    let stored =
+        || stage.get(&format!("{HOME} secret/windlass-webhook-tls"))["data"]["ca.crt"].take();
     becomes(|| bundle() == stored(), true);
 
     with_every_request_judged(&stage, || {
         let old = bundle();
-        stage.patch(&format!("{HOME} secret/windlass-webhook-tls"), "data: {ca.key: null}");
+        stage.patch(
+            &format!("{HOME} secret/windlass-webhook-tls"),
+            "data: {ca.key: null}",
+        );
         becomes(|| bundle().text().len() > old.text().len() * 3 / 2, true);
-        becomes(|| bundle().text().len() < old.text().len() * 3 / 2 && bundle() == stored(), true);
+        becomes(
+            || bundle().text().len() < old.text().len() * 3 / 2 && bundle() == stored(),
+            true,
+        );
         assert_ne!(bundle(), old);
         // New processes force new connections, which the new CA alone must vouch for.
-        stage.kubectl(&format!("{HOME} rollout restart deployment/windlass-webhook"));
+        stage.kubectl(&format!(
+            "{HOME} rollout restart deployment/windlass-webhook"
+        ));
         settle(&stage);
-        becomes(|| stage.list(&format!("{HOME} pods -l app.kubernetes.io/component=webhook")).len(), 2);
+        becomes(
+            || {
+                stage
+                    .list(&format!(
+                        "{HOME} pods -l app.kubernetes.io/component=webhook"
+                    ))
+                    .len()
+            },
+            2,
+        );
     });
 }
 
 #[test]
 fn with_the_webhook_down_the_cluster_can_start_and_our_objects_can_be_edited() {
     let stage = Stage::alone();
-    let everything =
-        "{apiGroups: ['*'], apiVersions: ['*'], operations: ['*'], resources: ['*'], scope: Namespaced}";
+    let everything = "{apiGroups: ['*'], apiVersions: ['*'], operations: ['*'], resources: ['*'], scope: Namespaced}";
     let spec = format!(
         "rules: [{{name: all, spec: {{matchConstraints: {{resourceRules: [{everything}]}}, validations: [{{expression: \"request.name != 'forbidden'\"}}]}}}}]"
     );
     stage.enact("AdmissionPolicy", &spec);
-    stage.kubectl(&format!("{HOME} scale deployment/windlass-webhook --replicas=0"));
-    becomes(|| stage.list(&format!("{HOME} pods -l app.kubernetes.io/component=webhook")).len(), 0);
-    assert_says(&stage.dry_run(&pod("p", "{}")).unwrap_err(), &["failed calling webhook"]);
+    stage.kubectl(&format!(
+        "{HOME} scale deployment/windlass-webhook --replicas=0"
+    ));
+    becomes(
+        || {
+            stage
+                .list(&format!(
+                    "{HOME} pods -l app.kubernetes.io/component=webhook"
+                ))
+                .len()
+        },
+        0,
+    );
+    assert_says(
+        &stage.dry_run(&pod("p", "{}")).unwrap_err(),
+        &["failed calling webhook"],
+    );
     stage.kubectl("-n kube-system run p --image=a --dry-run=server");
     stage.apply("{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: held}}");
     let broken = merged(
@@ -107,37 +163,63 @@ fn with_the_webhook_down_the_cluster_can_start_and_our_objects_can_be_edited() {
     );
     stage.apply(broken);
 
-    stage.kubectl(&format!("{HOME} scale deployment/windlass-webhook --replicas=2"));
+    stage.kubectl(&format!(
+        "{HOME} scale deployment/windlass-webhook --replicas=2"
+    ));
     settle(&stage);
     assert_says(
         &stage.expect_reason("admissionpolicy/$NS-broken", "Ready", "Invalid"),
         &["validations[0].expression"],
     );
-    assert_says(&stage.dry_run(&pod("p", "{}")).unwrap_err(), &["-broken rules/all", "does not compile"]);
+    assert_says(
+        &stage.dry_run(&pod("p", "{}")).unwrap_err(),
+        &["-broken rules/all", "does not compile"],
+    );
     stage.kubectl("delete admissionpolicy/$NS-broken");
     eventually(|| stage.dry_run(&pod("p", "{}")));
-    assert_says(&stage.dry_run(&pod("forbidden", "{}")).unwrap_err(), &["rules/all"]);
+    assert_says(
+        &stage.dry_run(&pod("forbidden", "{}")).unwrap_err(),
+        &["rules/all"],
+    );
 }
 
 #[test]
 fn a_lockout_ends_with_the_registration_and_an_upgrade_puts_it_back() {
     let stage = Stage::alone();
     stage.enact("AdmissionPolicy", "require: {labels: [{key: team}]}");
-    stage.kubectl("delete mutatingwebhookconfiguration,validatingwebhookconfiguration windlass-webhook");
+    stage.kubectl(
+        "delete mutatingwebhookconfiguration,validatingwebhookconfiguration windlass-webhook",
+    );
     eventually(|| stage.dry_run(&pod("p", "{}")));
     CLUSTER.install(&values("{}"));
-    becomes(|| stage.dry_run(&pod("p", "{}")).is_err_and(|own| own.contains("require/labels")), true);
+    becomes(
+        || {
+            stage
+                .dry_run(&pod("p", "{}"))
+                .is_err_and(|own| own.contains("require/labels"))
+        },
+        true,
+    );
 }
 
 #[test]
 fn applying_the_chart_again_changes_nothing() {
     let stage = Stage::alone();
-    stage.enact("AdmissionPolicy", "{defaults: {labels: {a: b}}, require: {nonRoot: {}}}");
+    stage.enact(
+        "AdmissionPolicy",
+        "{defaults: {labels: {a: b}}, require: {nonRoot: {}}}",
+    );
     let objects = format!(
         "{HOME} mutatingwebhookconfiguration/windlass-webhook validatingwebhookconfiguration/windlass-webhook secret/windlass-webhook-tls"
     );
-    let versions =
-        || Vec::from_iter(stage.list(&objects).iter().map(|own| own["metadata"]["resourceVersion"].clone()));
+    let versions = || {
+        Vec::from_iter(
+            stage
+                .list(&objects)
+                .iter()
+                .map(|own| own["metadata"]["resourceVersion"].clone()),
+        )
+    };
     let before = versions();
     CLUSTER.install(&values("{}"));
     assert_eq!(versions(), before);
@@ -147,30 +229,61 @@ fn applying_the_chart_again_changes_nothing() {
 fn no_request_fails_or_goes_unjudged_while_the_source_of_the_certificate_changes() {
     let stage = Stage::alone();
     let authority = Authority::default();
-    CLUSTER.run("kubectl", &["apply", "-f", "-"], &authority.secret("given").to_string()).unwrap();
-    let given = json!({"webhook": {"tls": {"existingSecret": "given", "caBundle": authority.pem()}}});
+    CLUSTER
+        .run(
+            "kubectl",
+            &["apply", "-f", "-"],
+            &authority.secret("given").to_string(),
+        )
+        .unwrap();
+    let given =
+        json!({"webhook": {"tls": {"existingSecret": "given", "caBundle": authority.pem()}}});
     let bundle = || {
         let registration = stage.get("mutatingwebhookconfiguration/windlass-webhook");
-        STANDARD.decode(registration["webhooks"][0]["clientConfig"]["caBundle"].text()).unwrap()
+        STANDARD
+            .decode(registration["webhooks"][0]["clientConfig"]["caBundle"].text())
+            .unwrap()
     };
 
     let writes = || {
-        stage.get("mutatingwebhookconfiguration/windlass-webhook")["metadata"]["generation"].as_i64().unwrap()
+        stage.get("mutatingwebhookconfiguration/windlass-webhook")["metadata"]["generation"]
+            .as_i64()
+            .unwrap()
     };
     // The default overlap outlasts a rollout, as the suite's short one may not.
     let patient = values("webhook: {extraArgs: []}");
 
     with_every_request_judged(&stage, || {
         CLUSTER.install(&patient);
-        becomes(|| stage.list(&format!("{HOME} pods -l app.kubernetes.io/component=webhook")).len(), 2);
+        becomes(
+            || {
+                stage
+                    .list(&format!(
+                        "{HOME} pods -l app.kubernetes.io/component=webhook"
+                    ))
+                    .len()
+            },
+            2,
+        );
         let before = writes();
         CLUSTER.install(&merged(patient.clone(), &given));
         assert_eq!(writes(), before + 1);
-        assert!(String::from_utf8(bundle()).unwrap().contains(&authority.pem()));
+        assert!(
+            String::from_utf8(bundle())
+                .unwrap()
+                .contains(&authority.pem())
+        );
 
         CLUSTER.install(&patient);
         CLUSTER.install(&values("{}"));
-        becomes(|| String::from_utf8(bundle()).unwrap().contains(&authority.pem()), false);
+        becomes(
+            || {
+                String::from_utf8(bundle())
+                    .unwrap()
+                    .contains(&authority.pem())
+            },
+            false,
+        );
     });
 }
 
@@ -199,17 +312,27 @@ fn our_pods_are_restricted_read_no_secrets_and_report_metrics() {
         let rights = stage.kubectl(&format!(
             "auth can-i --list --as=system:serviceaccount:windlass-system:windlass-{part}"
         ));
-        let as_for_an_hpa = ["*.*/scale", "*.custom.metrics.k8s.io", "*.external.metrics.k8s.io"];
+        let as_for_an_hpa = [
+            "*.*/scale",
+            "*.custom.metrics.k8s.io",
+            "*.external.metrics.k8s.io",
+        ];
         let mut resources = rights.lines().filter_map(|line| line.split(' ').next());
         assert!(
-            !resources.any(|own| own == "secrets" || own.contains('*') && !as_for_an_hpa.contains(&own)),
+            !resources
+                .any(|own| own == "secrets" || own.contains('*') && !as_for_an_hpa.contains(&own)),
             "{rights}"
         );
-        let path =
-            format!("/api/v1/namespaces/windlass-system/pods/{}:8080/proxy/metrics", leader(&stage, part));
+        let path = format!(
+            "/api/v1/namespaces/windlass-system/pods/{}:8080/proxy/metrics",
+            leader(&stage, part)
+        );
         assert_says(
             &stage.kubectl(&format!("get --raw {path}")),
-            &[metric, &format!("leader_election_master_status{{name=\"windlass-{part}\"}} 1")],
+            &[
+                metric,
+                &format!("leader_election_master_status{{name=\"windlass-{part}\"}} 1"),
+            ],
         );
     }
 }

@@ -21,7 +21,11 @@ pub fn start(stage: &Stage, program: &str, profile: &Value) -> Running {
     let profile = merged(profile.clone(), &json!({"schedulerName": stage.namespace}));
     let head = "{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration, leaderElection: {leaderElect: false}}";
     let path = CLUSTER.scratch.path().join(&stage.namespace);
-    std::fs::write(&path, merged(yaml(head), &json!({"profiles": [profile]})).to_string()).unwrap();
+    std::fs::write(
+        &path,
+        merged(yaml(head), &json!({"profiles": [profile]})).to_string(),
+    )
+    .unwrap();
     Running::logged(
         tethered(program)
             .args(["--metrics-port=0", "--config"])
@@ -37,7 +41,11 @@ pub fn start(stage: &Stage, program: &str, profile: &Value) -> Running {
 fn the_example_of_a_rust_plugin_takes_part_in_every_step() {
     let stage = Stage::simulated();
     let [_, cool, _] = ["60", "20", "90"].map(|degrees| {
-        node(&stage, degrees, &format!("metadata: {{labels: {{example.com/celsius: '{degrees}'}}}}"))
+        node(
+            &stage,
+            degrees,
+            &format!("metadata: {{labels: {{example.com/celsius: '{degrees}'}}}}"),
+        )
     });
     stage.expect(&format!("node/{cool}"), "/spec/taints/1", Value::Null);
     let profile = "{plugins: {multiPoint: {enabled: [{name: CoolNodes, weight: 5}]}}, pluginConfig: [{name: CoolNodes, args: {maxCelsius: 70}}]}";
@@ -59,9 +67,21 @@ fn the_example_of_a_rust_plugin_takes_part_in_every_step() {
         &stage.expect_reason("pod/c", "PodScheduled", "SchedulerError"),
         &["Permit plugin \"CoolNodes\"", "no room can cool"],
     );
-    let steps = ["reserve \"a\"", "permit \"a\"", "pre_bind \"a\"", ": bind \"a\"", "unreserve \"c\""];
-    let log = || std::fs::read_to_string(logs("programs").join(format!("{}.log", stage.namespace))).unwrap();
-    eventually(|| Some(log()).filter(|text| steps.iter().all(|step| text.contains(step))).ok_or_else(log));
+    let steps = [
+        "reserve \"a\"",
+        "permit \"a\"",
+        "pre_bind \"a\"",
+        ": bind \"a\"",
+        "unreserve \"c\"",
+    ];
+    let log = || {
+        std::fs::read_to_string(logs("programs").join(format!("{}.log", stage.namespace))).unwrap()
+    };
+    eventually(|| {
+        Some(log())
+            .filter(|text| steps.iter().all(|step| text.contains(step)))
+            .ok_or_else(log)
+    });
     assert!(!log().contains("unreserve \"a\""));
 }
 
@@ -74,28 +94,50 @@ fn a_starting_scheduler_counts_every_pod_first_and_binds_before_it_reports() {
         "{apiVersion: v1, kind: Node, metadata: {name: only}, status: {capacity: {cpu: 3, pods: 9}}}",
     ));
     let asking = |name: &str, cpu: u32, rest: &str| {
-        let place = format!("{{metadata: {{namespace: shop}}, spec: {{schedulerName: windlass, {rest}}}}}");
-        merged(pod_with(name, &format!("resources: {{requests: {{cpu: {cpu}}}}}")), &yaml(&place))
+        let place =
+            format!("{{metadata: {{namespace: shop}}, spec: {{schedulerName: windlass, {rest}}}}}");
+        merged(
+            pod_with(name, &format!("resources: {{requests: {{cpu: {cpu}}}}}")),
+            &yaml(&place),
+        )
     };
     // The pod that fills the node is on the last page of the list, and the one that fits is last in the queue.
     cluster.create_all((0..HOPELESS).map(|index| asking(&format!("a{index}"), 2, "")));
-    cluster.create_all([asking("y-fits", 1, ""), asking("z-running", 2, "nodeName: only")]);
+    cluster.create_all([
+        asking("y-fits", 1, ""),
+        asking("z-running", 2, "nodeName: only"),
+    ]);
     let mut command = tethered("windlass-scheduler");
     command
-        .args(["--metrics-port=0", "--kube-api-qps=5", "--kube-api-burst=1", "--kubeconfig"])
+        .args([
+            "--metrics-port=0",
+            "--kube-api-qps=5",
+            "--kube-api-burst=1",
+            "--kubeconfig",
+        ])
         .arg(&cluster.kubeconfig);
     let _scheduler = Running::logged(&mut command, "backlog");
     let pods = eventually(|| {
         let pods = cluster.list("v1", "pods");
         Some(pods)
-            .filter(|all| all.iter().filter(|own| own["spec"]["nodeName"].is_string()).count() > 1)
+            .filter(|all| {
+                all.iter()
+                    .filter(|own| own["spec"]["nodeName"].is_string())
+                    .count()
+                    > 1
+            })
             .ok_or("nothing is bound")
     });
-    let bound =
-        pods.iter().filter(|own| own["spec"]["nodeName"].is_string()).map(|own| &own["metadata"]["name"]);
+    let bound = pods
+        .iter()
+        .filter(|own| own["spec"]["nodeName"].is_string())
+        .map(|own| &own["metadata"]["name"]);
     assert_eq!(Vec::from_iter(bound), ["y-fits", "z-running"]);
     assert!(
-        pods.iter().filter(|own| own["status"]["conditions"][0]["status"] == "False").count() < HOPELESS / 2
+        pods.iter()
+            .filter(|own| own["status"]["conditions"][0]["status"] == "False")
+            .count()
+            < HOPELESS / 2
     );
 }
 
@@ -108,24 +150,49 @@ fn a_new_leader_waits_until_its_watch_shows_the_last_one_s_binds() {
     ));
     let [first, second] = ["first", "second"].map(|name| {
         let place = yaml("{metadata: {namespace: shop}, spec: {schedulerName: windlass}}");
-        cluster.create(&merged(pod_with(name, "resources: {requests: {cpu: 1}}"), &place))
+        cluster.create(&merged(
+            pod_with(name, "resources: {requests: {cpu: 1}}"),
+            &place,
+        ))
     });
     let lease = cluster.create(&yaml(
         "{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {namespace: shop, name: windlass-scheduler},
           spec: {holderIdentity: last, leaseDurationSeconds: 3600}}",
     ));
     let (proxy, port) = (Proxy::new(&cluster, &cluster.client, 0), free_port());
-    let line = format!("windlass-scheduler --namespace=shop --bind-address=127.0.0.1 --metrics-port={port}");
+    let line = format!(
+        "windlass-scheduler --namespace=shop --bind-address=127.0.0.1 --metrics-port={port}"
+    );
     let _heir = Running::start(&line, &proxy.kubeconfig, "succession");
     scrape::await_ready(port);
     proxy.hold_pods(true);
     let binding = json!({"metadata": {"name": "second"}, "target": {"name": "only"}});
-    cluster.runtime.block_on(url(&second).join("binding").post::<Value>(&cluster.client, &binding)).unwrap();
+    cluster
+        .runtime
+        .block_on(
+            url(&second)
+                .join("binding")
+                .post::<Value>(&cluster.client, &binding),
+        )
+        .unwrap();
     cluster.patch(&lease, &yaml("spec: {holderIdentity: ''}"));
     // By its first renewal, a leader that did not wait has bound the other pod.
-    becomes(|| proxy.writes().iter().filter(|own| own.path.contains("/leases")).count() > 1, true);
+    becomes(
+        || {
+            proxy
+                .writes()
+                .iter()
+                .filter(|own| own.path.contains("/leases"))
+                .count()
+                > 1
+        },
+        true,
+    );
     proxy.hold_pods(false);
-    becomes(|| cluster.get(&first)["status"]["conditions"][0]["type"].clone(), "PodScheduled");
+    becomes(
+        || cluster.get(&first)["status"]["conditions"][0]["type"].clone(),
+        "PodScheduled",
+    );
     assert_eq!(cluster.get(&first)["spec"]["nodeName"], Value::Null);
 }
 
@@ -133,13 +200,17 @@ fn a_new_leader_waits_until_its_watch_shows_the_last_one_s_binds() {
 fn the_example_configurations_show_in_explain() {
     let state = CLUSTER.scratch.path().join("priced.yaml");
     let node = |name: &str, model: &str, price: &str| {
-        let metadata =
-            json!({"name": name, "labels": {"nvidia.com/gpu.product": model, "example.com/price": price}});
+        let metadata = json!({"name": name, "labels": {"nvidia.com/gpu.product": model, "example.com/price": price}});
         json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": {"allocatable": {"cpu": 8, "nvidia.com/gpu": 8}}}).to_string()
     };
     std::fs::write(
         &state,
-        [node("a-dear", "H100", "9"), node("b-cheap", "H100", "4"), node("c-other", "T4", "1")].concat(),
+        [
+            node("a-dear", "H100", "9"),
+            node("b-cheap", "H100", "4"),
+            node("c-other", "T4", "1"),
+        ]
+        .concat(),
     )
     .unwrap();
     let gang = repository().join("manifests/examples/scheduling/gang.yaml");
@@ -151,7 +222,11 @@ fn the_example_configurations_show_in_explain() {
         (
             "expression",
             "-",
-            &["placed on b-cheap", "Expression 500", "Expression: node(s) had another GPU model"][..],
+            &[
+                "placed on b-cheap",
+                "Expression 500",
+                "Expression: node(s) had another GPU model",
+            ][..],
         ),
         ("accelerator-packing", "-", &["AcceleratorPacking 1000"]),
         (
@@ -161,9 +236,22 @@ fn the_example_configurations_show_in_explain() {
         ),
     ] {
         let config = format!("--scheduler-config=manifests/scheduler-configs/{config}.yaml");
-        let args =
-            ["explain", &config, "-f", manifest, "--state", state.to_str().unwrap(), gang.to_str().unwrap()];
-        assert_says(&CLUSTER.run("kubectl-windlass", &args, &pod.to_string()).unwrap().0, parts);
+        let args = [
+            "explain",
+            &config,
+            "-f",
+            manifest,
+            "--state",
+            state.to_str().unwrap(),
+            gang.to_str().unwrap(),
+        ];
+        assert_says(
+            &CLUSTER
+                .run("kubectl-windlass", &args, &pod.to_string())
+                .unwrap()
+                .0,
+            parts,
+        );
     }
 }
 
@@ -178,7 +266,13 @@ fn a_plugin_that_the_image_lacks_stops_no_controller_and_is_named_by_the_pools_a
     values["scheduler"]["config"] =
         yaml("profiles: [{plugins: {multiPoint: {enabled: [{name: CoolNodes}]}}}]");
     let upgrade = "upgrade windlass charts/windlass --namespace windlass-system --values -";
-    cluster.run("helm", &Vec::from_iter(upgrade.split(' ')), &values.to_string()).unwrap();
+    cluster
+        .run(
+            "helm",
+            &Vec::from_iter(upgrade.split(' ')),
+            &values.to_string(),
+        )
+        .unwrap();
 
     let report = eventually(|| {
         cluster
@@ -189,9 +283,17 @@ fn a_plugin_that_the_image_lacks_stops_no_controller_and_is_named_by_the_pools_a
     });
     assert_says(&report, &["unknown plugin \"CoolNodes\"", "helm upgrade"]);
 
-    let pool = cluster.create(&pool("cool", json!({"http": {"url": cluster.cloud_url()}}), "{}"));
+    let pool = cluster.create(&pool(
+        "cool",
+        json!({"http": {"url": cluster.cloud_url()}}),
+        "{}",
+    ));
     eventually(|| {
         let conditions = cluster.get(&pool)["status"]["conditions"].to_string();
-        if conditions.contains("cannot simulate CoolNodes") { Ok(()) } else { Err(conditions) }
+        if conditions.contains("cannot simulate CoolNodes") {
+            Ok(())
+        } else {
+            Err(conditions)
+        }
     });
 }

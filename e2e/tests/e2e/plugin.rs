@@ -9,8 +9,17 @@ use crate::stage::{CLUSTER, Stage, assert_says, container, pod, pod_with, worklo
 #[test]
 fn why_names_the_source_of_a_user_and_a_sidecar_and_a_remedy() {
     let stage = Stage::shared();
-    stage.enact("AdmissionPolicy", "defaults: {podSecurityContext: {runAsUser: 1234, runAsGroup: 7}}");
-    stage.enact("SidecarTemplate", &format!("{{inject: Always, containers: [{}]}}", container("name: logs")));
+    stage.enact(
+        "AdmissionPolicy",
+        "defaults: {podSecurityContext: {runAsUser: 1234, runAsGroup: 7}}",
+    );
+    stage.enact(
+        "SidecarTemplate",
+        &format!(
+            "{{inject: Always, containers: [{}]}}",
+            container("name: logs")
+        ),
+    );
     stage.apply(pod("p", "spec: {securityContext: {runAsGroup: 7}}"));
     stage.wait("pod/p", "Ready");
     let said = stage.windlass("why p").unwrap();
@@ -23,14 +32,22 @@ fn why_names_the_source_of_a_user_and_a_sidecar_and_a_remedy() {
     );
     assert!(!said.contains("runAsGroup"), "{said}");
 
-    let wanting =
-        |name: &str, memory: &str| pod_with(name, &format!("resources: {{requests: {{memory: {memory}}}}}"));
+    let wanting = |name: &str, memory: &str| {
+        pod_with(
+            name,
+            &format!("resources: {{requests: {{memory: {memory}}}}}"),
+        )
+    };
     stage.apply(wanting("large", "900Ti"));
     stage.expect_reason("pod/large", "PodScheduled", "Unschedulable");
     let said = stage.windlass("why pod/large").unwrap_err();
     assert_says(
         &said,
-        &["fits on no node", "default-scheduler says Unschedulable", "to fit   request at most "],
+        &[
+            "fits on no node",
+            "default-scheduler says Unschedulable",
+            "to fit   request at most ",
+        ],
     );
 }
 
@@ -38,16 +55,27 @@ fn why_names_the_source_of_a_user_and_a_sidecar_and_a_remedy() {
 fn a_snapshot_has_no_env_value_and_gives_the_live_answer_and_audit_sees_an_unapplied_policy() {
     let stage = Stage::shared();
     stage.enact("AdmissionPolicy", "defaults: {labels: {seen: 'yes'}}");
-    let secretive = pod_with("", "{env: [{name: PASSWORD, value: hunter2}], args: [hunter2]}");
+    let secretive = pod_with(
+        "",
+        "{env: [{name: PASSWORD, value: hunter2}], args: [hunter2]}",
+    );
     stage
-        .run("kubectl", &["apply", "-f", "-"], &workload("StatefulSet", "db", 1, &secretive).to_string())
+        .run(
+            "kubectl",
+            &["apply", "-f", "-"],
+            &workload("StatefulSet", "db", 1, &secretive).to_string(),
+        )
         .unwrap();
     stage.kubectl("create secret generic s --from-literal=a=hunter2");
     eventually(|| stage.try_kubectl("get pod/db-0"));
-    let (snapshot, file) =
-        (stage.windlass("snapshot").unwrap(), CLUSTER.scratch.path().join(&stage.namespace));
+    let (snapshot, file) = (
+        stage.windlass("snapshot").unwrap(),
+        CLUSTER.scratch.path().join(&stage.namespace),
+    );
     assert!(
-        snapshot.contains("PASSWORD") && !snapshot.contains("hunter2") && !snapshot.contains("kind: Secret")
+        snapshot.contains("PASSWORD")
+            && !snapshot.contains("hunter2")
+            && !snapshot.contains("kind: Secret")
     );
     std::fs::write(&file, snapshot).unwrap();
 
@@ -57,7 +85,11 @@ fn a_snapshot_has_no_env_value_and_gives_the_live_answer_and_audit_sees_an_unapp
     );
     for source in [&[][..], &["--state", file.to_str().unwrap()]] {
         let run = |words: &[&str], input: &Value| {
-            stage.run("kubectl-windlass", &[words, &["-f", "-"], source].concat(), &input.to_string())
+            stage.run(
+                "kubectl-windlass",
+                &[words, &["-f", "-"], source].concat(),
+                &input.to_string(),
+            )
         };
         assert_says(
             &run(&["explain"], &pod("p", "{}")).unwrap().0,
@@ -69,7 +101,10 @@ fn a_snapshot_has_no_env_value_and_gives_the_live_answer_and_audit_sees_an_unapp
         );
     }
     assert_says(&stage.windlass("audit").unwrap(), &["0 of the "]);
-    assert_says(&stage.windlass("audit -n $NS-absent").unwrap_err(), &["there is no namespace"]);
+    assert_says(
+        &stage.windlass("audit -n $NS-absent").unwrap_err(),
+        &["there is no namespace"],
+    );
 }
 
 #[test]
@@ -86,16 +121,34 @@ fn explain_takes_a_custom_kind_s_scope_and_plural_from_the_cluster() {
           {resourceRules: [{apiGroups: [$NS.example.com], apiVersions: [v1], operations: [CREATE], resources: [cacti], scope: Cluster}]}}}]}",
     );
     let cactus = yaml("{apiVersion: $NS.example.com/v1, kind: Cactus, metadata: {name: tall}}");
-    becomes(|| stage.dry_run(&cactus).is_err_and(|own| own.contains("too prickly")), true);
-    let said = stage.run("kubectl-windlass", &["explain", "-f", "-"], &cactus.to_string()).unwrap_err();
+    becomes(
+        || {
+            stage
+                .dry_run(&cactus)
+                .is_err_and(|own| own.contains("too prickly"))
+        },
+        true,
+    );
+    let said = stage
+        .run(
+            "kubectl-windlass",
+            &["explain", "-f", "-"],
+            &cactus.to_string(),
+        )
+        .unwrap_err();
     assert_says(&said, &["Cactus tall", "too prickly"]);
 
     let mut narrowed = stage.get("admissionpolicy/$NS")["spec"].take();
     narrowed["rules"][0]["spec"]["matchConstraints"]["resourceRules"][0].unset("scope");
     narrowed["match"] = yaml("namespaces: ['*']");
-    let refusal = stage.try_apply(stage.ours("AdmissionPolicy", &narrowed.to_string())).unwrap_err();
+    let refusal = stage
+        .try_apply(stage.ours("AdmissionPolicy", &narrowed.to_string()))
+        .unwrap_err();
     assert_says(&refusal, &["lie in no namespace"]);
-    let stray = stage.ours("AdmissionException", "{policy: absent, rules: [rules/r], reason: a test}");
+    let stray = stage.ours(
+        "AdmissionException",
+        "{policy: absent, rules: [rules/r], reason: a test}",
+    );
     assert_says(&stage.apply(stray), &["waives nothing until"]);
 }
 
@@ -105,9 +158,22 @@ fn doctor_passes_a_sound_installation_and_gives_the_fix_for_a_broken_one() {
     stage.enact("AdmissionPolicy", "defaults: {labels: {a: b}}");
     eventually(|| stage.windlass("doctor"));
     stage.kubectl("-n windlass-system scale deployment/windlass-webhook --replicas=0");
-    becomes(|| stage.list("-n windlass-system pods -l app.kubernetes.io/component=webhook").len(), 0);
-    let report: Value = serde_json::from_str(&stage.windlass("doctor -o json").unwrap_err()).unwrap();
-    let failed = Vec::from_iter(report["checks"].items().iter().filter(|own| own["result"] == "Failed"));
+    becomes(
+        || {
+            stage
+                .list("-n windlass-system pods -l app.kubernetes.io/component=webhook")
+                .len()
+        },
+        0,
+    );
+    let report: Value =
+        serde_json::from_str(&stage.windlass("doctor -o json").unwrap_err()).unwrap();
+    let failed = Vec::from_iter(
+        report["checks"]
+            .items()
+            .iter()
+            .filter(|own| own["result"] == "Failed"),
+    );
     assert_eq!(
         Vec::from_iter(failed.iter().map(|own| own["name"].text())),
         ["webhook", "webhook leader", "webhook call", "dry-run pod"]
@@ -127,10 +193,19 @@ fn explain_judges_an_object_that_exists_as_the_update_that_an_apply_would_send()
         ))
     };
     let deployment = |replicas, image: &str| {
-        workload("Deployment", "old", replicas, &pod_with("", &format!("image: {image}")))
+        workload(
+            "Deployment",
+            "old",
+            replicas,
+            &pod_with("", &format!("image: {image}")),
+        )
     };
     let run = |program, line: &str, manifest: &Value| {
-        stage.run(program, &Vec::from_iter(line.split(' ')), &manifest.to_string())
+        stage.run(
+            program,
+            &Vec::from_iter(line.split(' ')),
+            &manifest.to_string(),
+        )
     };
     for manifest in [config("a", "owner: me"), deployment(0, "busybox")] {
         run("kubectl", "apply -f -", &manifest).unwrap();
@@ -150,14 +225,25 @@ fn explain_judges_an_object_that_exists_as_the_update_that_an_apply_would_send()
         (deployment(2, "busybox"), true),
         (deployment(0, "alpine"), false),
     ] {
-        becomes(|| run("kubectl", "apply --dry-run=server -f -", &manifest).is_ok(), is_allowed);
+        becomes(
+            || run("kubectl", "apply --dry-run=server -f -", &manifest).is_ok(),
+            is_allowed,
+        );
         let said = run("kubectl-windlass", "explain -o json -f -", &manifest)
             .map_or_else(|both| both, |(out, _)| out);
         assert_says(&said, &[&format!("\"allowed\": {is_allowed}")]);
     }
 
-    stage.enact("AdmissionPolicy", "{existingWorkloads: Warn, require: {images: {forbidLatest: true}}}");
-    run("kubectl-windlass", "explain -f -", &deployment(1, "busybox")).unwrap();
+    stage.enact(
+        "AdmissionPolicy",
+        "{existingWorkloads: Warn, require: {images: {forbidLatest: true}}}",
+    );
+    run(
+        "kubectl-windlass",
+        "explain -f -",
+        &deployment(1, "busybox"),
+    )
+    .unwrap();
     let homeless = merged(config("a", ""), &yaml("metadata: {namespace: $NS-absent}"));
     assert_says(
         &run("kubectl-windlass", "explain -f -", &homeless).unwrap_err(),
@@ -169,7 +255,11 @@ fn explain_judges_an_object_that_exists_as_the_update_that_an_apply_would_send()
 fn explain_is_refused_whatever_the_api_server_refuses() {
     let stage = Stage::shared();
     let run = |program, line: &str, manifests: &[&Value]| {
-        let input = String::from_iter(manifests.iter().map(|manifest| format!("---\n{manifest}\n")));
+        let input = String::from_iter(
+            manifests
+                .iter()
+                .map(|manifest| format!("---\n{manifest}\n")),
+        );
         stage.run(program, &Vec::from_iter(line.split(' ')), &input)
     };
     let deployment = workload("Deployment", "web", 0, &pod("", "{}"));
@@ -191,7 +281,12 @@ fn explain_is_refused_whatever_the_api_server_refuses() {
         );
         workload("Deployment", "made", 0, &pod)
     };
-    run("kubectl", "create -f -", &[&made("{name: v, emptyDir: {}}", "{httpGet: {port: 80}}")]).unwrap();
+    run(
+        "kubectl",
+        "create -f -",
+        &[&made("{name: v, emptyDir: {}}", "{httpGet: {port: 80}}")],
+    )
+    .unwrap();
     stage.expect("deployment/made", "/status/conditions/1/status", "True");
     let mut remade = made("{name: v, configMap: {name: c}}", "{tcpSocket: {port: 80}}");
     remade["spec"]["template"]["spec"]["containers"][0]["livenessProbe"]["httpGet"] = Value::Null;
@@ -206,20 +301,38 @@ fn explain_is_refused_whatever_the_api_server_refuses() {
     let moved = "spec: {selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}}}";
     for (manifest, refusal) in [
         (pod("p", "{}"), ""),
-        (merged(deployment.clone(), &yaml("spec: {strategy: {type: Recreate}}")), ""),
+        (
+            merged(
+                deployment.clone(),
+                &yaml("spec: {strategy: {type: Recreate}}"),
+            ),
+            "",
+        ),
         (merged(dns, &yaml("metadata: {labels: {a: b}}")), ""),
         (remade, ""),
         (definition, ""),
         (large, "Too long"),
         (pod("Not_A_Name", "{}"), "RFC 1123"),
         (pod("p", "spec: {hostPID: true}"), "violates PodSecurity"),
-        (pod("p", "spec: {priorityClassName: absent}"), "no PriorityClass"),
+        (
+            pod("p", "spec: {priorityClassName: absent}"),
+            "no PriorityClass",
+        ),
         (pod("p", "spec: {colour: red}"), "unknown field"),
         (borrower.clone(), "service account"),
-        (yaml("{apiVersion: v1, kind: Secret, metadata: {name: s}}"), "exceeded quota"),
-        (merged(deployment.clone(), &yaml(moved)), "field is immutable"),
+        (
+            yaml("{apiVersion: v1, kind: Secret, metadata: {name: s}}"),
+            "exceeded quota",
+        ),
+        (
+            merged(deployment.clone(), &yaml(moved)),
+            "field is immutable",
+        ),
     ] {
-        becomes(|| run("kubectl", "apply --dry-run=server -f -", &[&manifest]).is_ok(), refusal.is_empty());
+        becomes(
+            || run("kubectl", "apply --dry-run=server -f -", &[&manifest]).is_ok(),
+            refusal.is_empty(),
+        );
         match run("kubectl-windlass", "explain -f -", &[&manifest]) {
             Ok((said, notes)) => assert!(refusal.is_empty() && notes.is_empty(), "{said}{notes}"),
             Err(said) => assert!(!refusal.is_empty() && said.contains(refusal), "{said}"),
@@ -228,15 +341,30 @@ fn explain_is_refused_whatever_the_api_server_refuses() {
 
     let account = yaml("{apiVersion: v1, kind: ServiceAccount, metadata: {name: robot}}");
     let (said, _) = run("kubectl-windlass", "explain -f -", &[&account, &borrower]).unwrap();
-    assert_says(&said, &["which the ServiceAccount", "among the files may change"]);
+    assert_says(
+        &said,
+        &["which the ServiceAccount", "among the files may change"],
+    );
     let other = merged(account, &yaml("metadata: {name: other}"));
     let policy = stage.ours("AdmissionPolicy", "mode: Audit");
     assert_says(
-        &run("kubectl-windlass", "explain -f -", &[&other, &policy, &borrower]).unwrap_err(),
+        &run(
+            "kubectl-windlass",
+            "explain -f -",
+            &[&other, &policy, &borrower],
+        )
+        .unwrap_err(),
         &["by the API server"],
     );
 
     stage.apply(workload("Job", "stuck", 1, &borrower));
-    becomes(|| stage.windlass("why job/stuck").is_err_and(|said| said.contains("\"robot\" not found")), true);
+    becomes(
+        || {
+            stage
+                .windlass("why job/stuck")
+                .is_err_and(|said| said.contains("\"robot\" not found"))
+        },
+        true,
+    );
     assert!(stage.get("serviceaccount/robot").is_null() && stage.list("pods").is_empty());
 }

@@ -23,7 +23,10 @@ use crate::{
 };
 
 pub fn sizes(stage: &Stage, name: &str) -> Vec<i64> {
-    history(stage, name).into_iter().map(|(_, size)| size).collect()
+    history(stage, name)
+        .into_iter()
+        .map(|(_, size)| size)
+        .collect()
 }
 
 #[test]
@@ -38,12 +41,18 @@ fn a_canary_by_pod_count_is_steered_by_the_commands() {
     );
     push(&version(1));
     command("status --watch").unwrap();
-    assert_says(&command("promote").unwrap_err(), &["no update is under way"]);
+    assert_says(
+        &command("promote").unwrap_err(),
+        &["no update is under way"],
+    );
     push(&version(2));
     stage.expect_reason("rollout/web", "Ready", "AwaitingPromotion");
     becomes(|| sizes(&stage, "web"), [3, 1]);
     command("abort").unwrap();
-    assert_says(&command("status --watch").unwrap_err(), &["Aborted", "FAIL  3. wait for promotion"]);
+    assert_says(
+        &command("status --watch").unwrap_err(),
+        &["Aborted", "FAIL  3. wait for promotion"],
+    );
     becomes(|| sizes(&stage, "web"), [4, 0]);
     command("retry").unwrap();
     stage.expect_reason("rollout/web", "Ready", "AwaitingPromotion");
@@ -51,17 +60,33 @@ fn a_canary_by_pod_count_is_steered_by_the_commands() {
     command("status --watch").unwrap();
     assert_eq!(sizes(&stage, "web"), [0, 4]);
 
-    ["pause", "undo", "resume", "status --watch"].iter().for_each(|line| _ = command(line).unwrap());
-    assert_eq!(history(&stage, "web"), [("2".to_owned(), 0), ("3".to_owned(), 4)]);
-    ["restart", "promote --full", "status --watch"].iter().for_each(|line| _ = command(line).unwrap());
+    ["pause", "undo", "resume", "status --watch"]
+        .iter()
+        .for_each(|line| _ = command(line).unwrap());
+    assert_eq!(
+        history(&stage, "web"),
+        [("2".to_owned(), 0), ("3".to_owned(), 4)]
+    );
+    ["restart", "promote --full", "status --watch"]
+        .iter()
+        .for_each(|line| _ = command(line).unwrap());
     assert_eq!(command("history").unwrap().lines().count(), 4);
     let listed = yaml(&command("history -o json").unwrap());
-    assert_eq!([0, 1, 2].map(|index| listed["revisions"][index]["revision"].clone()), [2, 3, 4]);
-    assert_eq!(listed["revisions"][2]["replicaSet"], stage.get("rollout/web")["status"]["stableReplicaSet"]);
+    assert_eq!(
+        [0, 1, 2].map(|index| listed["revisions"][index]["revision"].clone()),
+        [2, 3, 4]
+    );
+    assert_eq!(
+        listed["revisions"][2]["replicaSet"],
+        stage.get("rollout/web")["status"]["stableReplicaSet"]
+    );
 
     stage.patch("rollout/web", "spec: {progressDeadlineSeconds: 2}");
     push(&crashing());
-    assert_says(&stage.expect_reason("rollout/web", "Ready", "Aborted"), &["no progress for 2 seconds"]);
+    assert_says(
+        &stage.expect_reason("rollout/web", "Ready", "Aborted"),
+        &["no progress for 2 seconds"],
+    );
     stage.expect("rollout/web", "/status/updatedReplicas", 0);
 }
 
@@ -78,8 +103,14 @@ fn blue_green_checks_the_preview_switches_once_and_keeps_the_way_back() {
     becomes(|| selected("api"), blue.clone());
     stage.expect_event("api", "SelectorRepaired");
 
-    stage.apply(text.replace("1.36", "1.35").replace("[\"true\"]", "[\"false\"]"));
-    assert_says(&stage.expect_reason("rollout/api", "Ready", "Aborted"), &["check smoke failed"]);
+    stage.apply(
+        text.replace("1.36", "1.35")
+            .replace("[\"true\"]", "[\"false\"]"),
+    );
+    assert_says(
+        &stage.expect_reason("rollout/api", "Ready", "Aborted"),
+        &["check smoke failed"],
+    );
     stage.apply(text.replace("1.36", "1.37"));
     stage.expect_reason("rollout/api", "Ready", "AwaitingPromotion");
     let green = selected("api-preview");
@@ -95,11 +126,15 @@ fn blue_green_checks_the_preview_switches_once_and_keeps_the_way_back() {
 /// On a sandbox of its own, with a controller that is killed after each thing that it has done.
 #[test]
 fn a_routed_canary_survives_a_crash_at_every_step_and_a_real_prometheus_rolls_it_back() {
-    let (cluster, ratios) = (Cluster::sandbox("canary", &[]), Arc::new(Mutex::new(String::new())));
-    let (shared, scratch) = (Arc::clone(&ratios), |name: &str| cluster.scratch.path().join(name));
+    let (cluster, ratios) = (
+        Cluster::sandbox("canary", &[]),
+        Arc::new(Mutex::new(String::new())),
+    );
+    let (shared, scratch) = (Arc::clone(&ratios), |name: &str| {
+        cluster.scratch.path().join(name)
+    });
     let exporter = Responder::plain(move |_| (200, shared.lock().unwrap().clone()));
-    let scraping =
-        json!({"scrape_configs": [{"job_name": "a", "static_configs": [{"targets": [&exporter.url[7..]]}]}]});
+    let scraping = json!({"scrape_configs": [{"job_name": "a", "static_configs": [{"targets": [&exporter.url[7..]]}]}]});
     let prometheus = Prometheus::start(&scraping);
     std::fs::write(
         scratch("sources.json"),
@@ -108,21 +143,36 @@ fn a_routed_canary_survives_a_crash_at_every_step_and_a_real_prometheus_rolls_it
     .unwrap();
 
     let kubectl = |line: &str, input: &str| {
-        cluster.run("kubectl", &Vec::from_iter(line.split(' ')), input).map(|(out, _)| out)
+        cluster
+            .run("kubectl", &Vec::from_iter(line.split(' ')), input)
+            .map(|(out, _)| out)
     };
     cluster.install_definitions();
     let _gateway = Gateway::start(&cluster);
     let text = example("rollouts/canary.yaml").replace("30s", "1s");
     let first = |api_version: &str, resource: &str| cluster.list(api_version, resource).remove(0);
     let weights = || {
-        [0, 1].map(|index| first("gateway.networking.k8s.io/v1", "httproutes")["spec"]["rules"][0]["backendRefs"][index]["weight"].as_i64().unwrap())
+        [0, 1].map(|index| {
+            first("gateway.networking.k8s.io/v1", "httproutes")["spec"]["rules"][0]["backendRefs"]
+                [index]["weight"]
+                .as_i64()
+                .unwrap()
+        })
     };
     let start = || {
         let mut command = tethered("windlass-controller");
         command
-            .args(["--controllers=rollout", "--leader-elect=false", "--metrics-port=0", "--metric-sources"])
+            .args([
+                "--controllers=rollout",
+                "--leader-elect=false",
+                "--metrics-port=0",
+                "--metric-sources",
+            ])
             .arg(scratch("sources.json"));
-        Running::logged(command.arg("--kubeconfig").arg(&cluster.kubeconfig), "canary-controller")
+        Running::logged(
+            command.arg("--kubeconfig").arg(&cluster.kubeconfig),
+            "canary-controller",
+        )
     };
     let (mut controller, mut last) = (start(), Value::Null);
     let mut reach = |reason: &str| {
@@ -130,7 +180,11 @@ fn a_routed_canary_survives_a_crash_at_every_step_and_a_real_prometheus_rolls_it
             let rollout = first("windlass.dev/v1alpha1", "rollouts");
             let (status, state) = (
                 &rollout["status"],
-                json!([rollout["status"]["update"]["step"], rollout["status"]["routed"], weights()]),
+                json!([
+                    rollout["status"]["update"]["step"],
+                    rollout["status"]["routed"],
+                    weights()
+                ]),
             );
             if std::mem::replace(&mut last, state) != last {
                 controller.0.kill().unwrap();
@@ -150,8 +204,11 @@ fn a_routed_canary_survives_a_crash_at_every_step_and_a_real_prometheus_rolls_it
         })
     };
     let export = |status: &Value, ratio: f64| {
-        let hash = status["update"]["replicaSet"].text().trim_start_matches("shop-");
-        *ratios.lock().unwrap() = format!("error_ratio{{team=\"default\",revision=\"{hash}\"}} {ratio}\n");
+        let hash = status["update"]["replicaSet"]
+            .text()
+            .trim_start_matches("shop-");
+        *ratios.lock().unwrap() =
+            format!("error_ratio{{team=\"default\",revision=\"{hash}\"}} {ratio}\n");
     };
     eventually(|| kubectl("apply -f -", &text));
     reach("Complete");
@@ -161,27 +218,46 @@ fn a_routed_canary_survives_a_crash_at_every_step_and_a_real_prometheus_rolls_it
     assert_says(&message, &["unknown"]);
     assert_eq!(weights(), [90, 10]);
     export(&status, 0.25);
-    assert_says(&reach("Aborted").0, &["measured 0.25, above the max of 0.01"]);
+    assert_says(
+        &reach("Aborted").0,
+        &["measured 0.25, above the max of 0.01"],
+    );
     becomes(weights, [100, 0]);
 
     kubectl("apply -f -", &text.replace("1.36", "1.37")).unwrap();
     export(&reach("CheckPending").1, 0.001);
     reach("AwaitingPromotion");
     assert_eq!(weights(), [50, 50]);
-    cluster.run("kubectl-windlass", &["rollout", "promote", "shop"], "").unwrap();
+    cluster
+        .run("kubectl-windlass", &["rollout", "promote", "shop"], "")
+        .unwrap();
     reach("Complete");
-    becomes(|| (weights(), cluster.list("v1", "pods").len()), ([100, 0], 4));
+    becomes(
+        || (weights(), cluster.list("v1", "pods").len()),
+        ([100, 0], 4),
+    );
 }
 
 #[test]
 fn a_second_rollout_does_not_take_the_first_one_s_service() {
     let stage = Stage::shared();
-    stage.apply("{apiVersion: v1, kind: Service, metadata: {name: front}, spec: {ports: [{port: 80}]}}");
+    stage.apply(
+        "{apiVersion: v1, kind: Service, metadata: {name: front}, spec: {ports: [{port: 80}]}}",
+    );
     let strategy = yaml("spec: {strategy: {type: BlueGreen, blueGreen: {activeService: front}}}");
-    stage.apply(merged(workload("Rollout", "first", 1, &version(1)), &strategy));
+    stage.apply(merged(
+        workload("Rollout", "first", 1, &version(1)),
+        &strategy,
+    ));
     stage.wait("rollout/first", "Ready");
-    stage.apply(merged(workload("Rollout", "copy", 1, &version(1)), &strategy));
+    stage.apply(merged(
+        workload("Rollout", "copy", 1, &version(1)),
+        &strategy,
+    ));
     let status = stage.expect("rollout/copy", "/status/availableReplicas", 1)["status"].to_string();
     assert_says(&status, &["has the Service"]);
-    assert_eq!(stage.get("service/front")["spec"]["selector"]["app"], "first");
+    assert_eq!(
+        stage.get("service/front")["spec"]["selector"]["app"],
+        "first"
+    );
 }

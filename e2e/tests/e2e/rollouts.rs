@@ -9,18 +9,28 @@ pub fn version(number: u32) -> Value {
 }
 
 pub fn uids(stage: &Stage) -> Vec<Value> {
-    stage.list("pods").iter().map(|own| own["metadata"]["uid"].clone()).collect()
+    stage
+        .list("pods")
+        .iter()
+        .map(|own| own["metadata"]["uid"].clone())
+        .collect()
 }
 
 /// The revision and size of each ReplicaSet.
 pub fn history(stage: &Stage, name: &str) -> Vec<(String, i64)> {
     let entry = |own: &Value| {
         (
-            own["metadata"]["annotations"]["deployment.kubernetes.io/revision"].text().to_owned(),
+            own["metadata"]["annotations"]["deployment.kubernetes.io/revision"]
+                .text()
+                .to_owned(),
             own["spec"]["replicas"].as_i64().unwrap(),
         )
     };
-    let mut all: Vec<_> = stage.list(&format!("replicasets -l app={name}")).iter().map(entry).collect();
+    let mut all: Vec<_> = stage
+        .list(&format!("replicasets -l app={name}"))
+        .iter()
+        .map(entry)
+        .collect();
     all.sort();
     all
 }
@@ -42,14 +52,22 @@ fn a_rollout_and_a_deployment_given_the_same_edits_end_in_the_same_state() {
                 &yaml("spec: {revisionHistoryLimit: 1}"),
             ));
         }
-        let expected: Vec<_> =
-            expected.iter().map(|(revision, size)| (revision.to_string(), *size)).collect();
-        becomes(|| [history(&stage, "stock"), history(&stage, "ours")], [expected.clone(), expected]);
+        let expected: Vec<_> = expected
+            .iter()
+            .map(|(revision, size)| (revision.to_string(), *size))
+            .collect();
+        becomes(
+            || [history(&stage, "stock"), history(&stage, "ours")],
+            [expected.clone(), expected],
+        );
         let counts = |object: &str| {
             ["replicas", "updatedReplicas", "availableReplicas"]
                 .map(|key| stage.get(object)["status"][key].as_i64())
         };
-        becomes(|| counts("deployment/stock") == counts("rollout/ours"), true);
+        becomes(
+            || counts("deployment/stock") == counts("rollout/ours"),
+            true,
+        );
     }
     stage.wait("rollout/ours", "Ready");
     stage.expect_event("ours", "ScalingReplicaSet");
@@ -58,7 +76,12 @@ fn a_rollout_and_a_deployment_given_the_same_edits_end_in_the_same_state() {
 #[test]
 fn it_scales_through_the_subresource_and_keeps_its_pods_for_a_respelled_template() {
     let stage = Stage::shared();
-    stage.apply(workload("Rollout", "web", 1, &pod_with("", "resources: {requests: {cpu: 0.01}}")));
+    stage.apply(workload(
+        "Rollout",
+        "web",
+        1,
+        &pod_with("", "resources: {requests: {cpu: 0.01}}"),
+    ));
     stage.kubectl("scale rollout/web --replicas=2");
     stage.expect("rollout/web", "/status/availableReplicas", 2);
     assert_eq!(
@@ -70,7 +93,10 @@ fn it_scales_through_the_subresource_and_keeps_its_pods_for_a_respelled_template
         "Rollout",
         "web",
         2,
-        &pod_with("", "{imagePullPolicy: IfNotPresent, resources: {requests: {cpu: 10m}}}"),
+        &pod_with(
+            "",
+            "{imagePullPolicy: IfNotPresent, resources: {requests: {cpu: 10m}}}",
+        ),
     ));
     stage.wait("rollout/web", "Ready");
     assert_eq!(uids(&stage), before);
@@ -79,8 +105,12 @@ fn it_scales_through_the_subresource_and_keeps_its_pods_for_a_respelled_template
 #[test]
 fn recreate_waits_until_the_old_pods_have_gone() {
     let stage = Stage::shared();
-    let recreating =
-        |pod: &Value| merged(workload("Rollout", "web", 1, pod), &yaml("spec: {strategy: {type: Recreate}}"));
+    let recreating = |pod: &Value| {
+        merged(
+            workload("Rollout", "web", 1, pod),
+            &yaml("spec: {strategy: {type: Recreate}}"),
+        )
+    };
     let slow = pod(
         "",
         "{metadata: {annotations: {sandbox.windlass.dev/stop-after: 3s}}, spec: {terminationGracePeriodSeconds: 3}}",
@@ -91,8 +121,13 @@ fn recreate_waits_until_the_old_pods_have_gone() {
     let versions = || {
         let pods = stage.list("pods");
         let live = pods.iter().filter(|own| own["status"]["phase"] != "Failed");
-        let versions: Vec<_> =
-            live.map(|own| own["spec"]["containers"][0]["env"][0]["value"].text().to_owned()).collect();
+        let versions: Vec<_> = live
+            .map(|own| {
+                own["spec"]["containers"][0]["env"][0]["value"]
+                    .text()
+                    .to_owned()
+            })
+            .collect();
         assert!(versions.len() <= 1, "two revisions run at once");
         versions
     };
@@ -107,20 +142,38 @@ fn a_template_that_cannot_run_is_reported_and_the_pods_stay() {
     let before = uids(&stage);
     assert_says(
         &stage
-            .try_apply(workload("Rollout", "web", 2, &pod_with("", "imagePullPolicy: Sometimes")))
+            .try_apply(workload(
+                "Rollout",
+                "web",
+                2,
+                &pod_with("", "imagePullPolicy: Sometimes"),
+            ))
             .unwrap_err(),
         &["imagePullPolicy"],
     );
-    stage.apply(workload("Rollout", "web", 2, &pod("", "spec: {restartPolicy: Never}")));
+    stage.apply(workload(
+        "Rollout",
+        "web",
+        2,
+        &pod("", "spec: {restartPolicy: Never}"),
+    ));
     assert_says(
         &stage.expect_reason("rollout/web", "Progressing", "ReplicaSetCreateError"),
         &["restartPolicy"],
     );
     stage.apply(merged(
-        workload("Rollout", "web", 2, &pod("", "spec: {serviceAccountName: missing}")),
+        workload(
+            "Rollout",
+            "web",
+            2,
+            &pod("", "spec: {serviceAccountName: missing}"),
+        ),
         &yaml("spec: {progressDeadlineSeconds: 1}"),
     ));
-    assert_says(&stage.expect_reason("rollout/web", "ReplicaFailure", "FailedCreate"), &["missing"]);
+    assert_says(
+        &stage.expect_reason("rollout/web", "ReplicaFailure", "FailedCreate"),
+        &["missing"],
+    );
     stage.expect_reason("rollout/web", "Ready", "ProgressDeadlineExceeded");
     assert_eq!(uids(&stage), before);
 }

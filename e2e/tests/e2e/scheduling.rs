@@ -23,7 +23,10 @@ pub fn wanting(name: &str, cpu: &str, changes: &str) -> Value {
         "spec: {schedulerName: windlass, nodeSelector: {stage: $NS}, tolerations: [{key: stage, operator: Exists}]}",
     );
     merged(
-        merged(pod_with(name, &format!("resources: {{requests: {{cpu: '{cpu}'}}}}")), &placed),
+        merged(
+            pod_with(name, &format!("resources: {{requests: {{cpu: '{cpu}'}}}}")),
+            &placed,
+        ),
         &yaml(changes),
     )
 }
@@ -31,7 +34,11 @@ pub fn wanting(name: &str, cpu: &str, changes: &str) -> Value {
 pub fn expect_waiting(stage: &Stage, name: &str, parts: &[&str]) {
     eventually(|| {
         let message = stage.expect_reason(&format!("pod/{name}"), "PodScheduled", "Unschedulable");
-        parts.iter().all(|part| message.contains(part)).then_some(()).ok_or(message)
+        parts
+            .iter()
+            .all(|part| message.contains(part))
+            .then_some(())
+            .ok_or(message)
     });
 }
 
@@ -39,7 +46,10 @@ pub fn expect_waiting(stage: &Stage, name: &str, parts: &[&str]) {
 fn it_binds_only_the_pods_that_name_it_and_ignores_no_constraint() {
     let stage = Stage::shared();
     stage.apply(pod("theirs", "spec: {schedulerName: someone-else}"));
-    stage.apply(pod("gated", "spec: {schedulerName: windlass, schedulingGates: [{name: example.com/wait}]}"));
+    stage.apply(pod(
+        "gated",
+        "spec: {schedulerName: windlass, schedulingGates: [{name: example.com/wait}]}",
+    ));
     stage.apply(pod(
         "claiming",
         "spec: {schedulerName: windlass, resourceClaims: [{name: gpu, resourceClaimName: gpu}]}",
@@ -70,7 +80,10 @@ fn a_pod_that_fits_nowhere_says_how_near_it_came_and_is_bound_when_room_appears(
     expect_waiting(
         &stage,
         "second",
-        &["nodes are available: 1 Insufficient cpu", &format!("closest: {name}, short of 250m cpu")],
+        &[
+            "nodes are available: 1 Insufficient cpu",
+            &format!("closest: {name}, short of 250m cpu"),
+        ],
     );
     stage.expect_event("second", "FailedScheduling");
     stage.kubectl("delete pod/first");
@@ -81,7 +94,11 @@ fn a_pod_that_fits_nowhere_says_how_near_it_came_and_is_bound_when_room_appears(
 #[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn a_node_that_turns_ready_and_a_new_toleration_each_wake_a_pod() {
     let stage = Stage::simulated();
-    let name = node(&stage, "a", "metadata: {annotations: {sandbox.windlass.dev/ready: 'false'}}");
+    let name = node(
+        &stage,
+        "a",
+        "metadata: {annotations: {sandbox.windlass.dev/ready: 'false'}}",
+    );
     stage.apply(wanting("patient", "100m", "{}"));
     stage.apply(wanting("intolerant", "100m", "spec: {tolerations: null}"));
     // The nearest miss may be another test's node.
@@ -134,10 +151,17 @@ fn claims_that_wait_for_a_consumer_are_bound_before_the_pod() {
     stage.expect("pv/$NS-static", "/status/phase", "Available");
     consume("static");
     stage.expect("pod/static", "/spec/nodeName", near.as_str());
-    assert_eq!(stage.get("pvc/static")["spec"]["volumeName"], format!("{}-static", stage.namespace));
+    assert_eq!(
+        stage.get("pvc/static")["spec"]["volumeName"],
+        format!("{}-static", stage.namespace)
+    );
 
     consume("dynamic");
-    stage.expect("pvc/dynamic", "/metadata/annotations/volume.kubernetes.io~1selected-node", near.as_str());
+    stage.expect(
+        "pvc/dynamic",
+        "/metadata/annotations/volume.kubernetes.io~1selected-node",
+        near.as_str(),
+    );
     assert!(stage.get("pod/dynamic")["spec"]["nodeName"].is_null());
     stage.apply(volume("made", "claimRef: {namespace: $NS, name: dynamic}"));
     stage.expect("pod/dynamic", "/spec/nodeName", near.as_str());
@@ -148,12 +172,26 @@ fn claims_that_wait_for_a_consumer_are_bound_before_the_pod() {
 fn beside_the_default_scheduler_every_replica_runs_and_no_room_leaks() {
     let stage = Stage::simulated();
     let nodes = ["a", "b", "c", "d"].map(|suffix| node(&stage, suffix, "{}"));
-    nodes.iter().for_each(|name| _ = stage.expect(&format!("node/{name}"), "/spec/taints/1", Value::Null));
+    nodes
+        .iter()
+        .for_each(|name| _ = stage.expect(&format!("node/{name}"), "/spec/taints/1", Value::Null));
     let sets = ["windlass", "default-scheduler"].map(|name| {
-        workload("ReplicaSet", name, 20, &wanting("", "100m", &format!("spec: {{schedulerName: {name}}}")))
+        workload(
+            "ReplicaSet",
+            name,
+            20,
+            &wanting("", "100m", &format!("spec: {{schedulerName: {name}}}")),
+        )
     });
     stage.apply(json!({"apiVersion": "v1", "kind": "List", "items": sets}));
-    becomes(|| stage.list("pods --field-selector=status.phase=Running").len(), 40);
+    becomes(
+        || {
+            stage
+                .list("pods --field-selector=status.phase=Running")
+                .len()
+        },
+        40,
+    );
     stage.kubectl("delete replicasets --all");
     stage.apply(workload("ReplicaSet", "whole", 4, &wanting("", "1", "{}")));
     stage.expect("replicaset/whole", "/status/readyReplicas", 4);
@@ -162,7 +200,10 @@ fn beside_the_default_scheduler_every_replica_runs_and_no_room_leaks() {
 #[test]
 fn an_upgrade_with_a_changed_configuration_serves_the_new_profile() {
     let stage = Stage::alone();
-    stage.apply(pod("ray", "spec: {schedulerName: scheduler-plugins-scheduler}"));
+    stage.apply(pod(
+        "ray",
+        "spec: {schedulerName: scheduler-plugins-scheduler}",
+    ));
     let mut changed = values("{}");
     changed["scheduler"]["config"]["profiles"]
         .list()

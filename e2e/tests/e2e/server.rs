@@ -25,19 +25,43 @@ fn review() -> serde_json::Value {
 #[test]
 fn a_malformed_oversized_or_wrong_version_review_gets_a_clear_refusal() {
     let webhook = Standalone::start(&CLUSTER, Authority::default(), &[]);
-    becomes(|| webhook.connect(None).post("/validate", &review().to_string()).unwrap().0, 200);
+    becomes(
+        || {
+            webhook
+                .connect(None)
+                .post("/validate", &review().to_string())
+                .unwrap()
+                .0
+        },
+        200,
+    );
     let old = merged(review(), &json!({"apiVersion": "admission.k8s.io/v1beta1"})).to_string();
     let deep = format!(r#"{{"request": {{"object": {}}}}}"#, "[".repeat(100_000));
     for (kind, length, body, status, advice) in [
         ("application/json", 1, "{", 400, "AdmissionReview"),
         ("application/json", 2, "{}", 400, "admission.k8s.io/v1"),
-        ("application/json", old.len(), &old, 400, "admission.k8s.io/v1"),
-        ("application/json", deep.len(), &deep, 400, "AdmissionReview"),
+        (
+            "application/json",
+            old.len(),
+            &old,
+            400,
+            "admission.k8s.io/v1",
+        ),
+        (
+            "application/json",
+            deep.len(),
+            &deep,
+            400,
+            "AdmissionReview",
+        ),
         ("application/json", 25 << 20, "", 413, "at most"),
         ("text/plain", 2, "{}", 415, "application/json"),
     ] {
         for path in ["/mutate", "/validate"] {
-            let (code, text) = webhook.connect(None).send(path, kind, length, body).unwrap();
+            let (code, text) = webhook
+                .connect(None)
+                .send(path, kind, length, body)
+                .unwrap();
             assert_eq!(code, status, "{text}");
             assert_says(&text, &[advice]);
         }
@@ -46,16 +70,32 @@ fn a_malformed_oversized_or_wrong_version_review_gets_a_clear_refusal() {
 
 #[test]
 fn only_the_named_client_certificate_is_let_in() {
-    let (clients, file) = (Authority::default(), CLUSTER.scratch.path().join("clients.crt"));
+    let (clients, file) = (
+        Authority::default(),
+        CLUSTER.scratch.path().join("clients.crt"),
+    );
     std::fs::write(&file, clients.pem()).unwrap();
-    let args = ["--client-names=apiserver", "--client-ca-file", file.to_str().unwrap()];
+    let args = [
+        "--client-names=apiserver",
+        "--client-ca-file",
+        file.to_str().unwrap(),
+    ];
     let webhook = Standalone::start(&CLUSTER, Authority::default(), &args);
     let status = |identity| {
-        webhook.connect(identity).post("/mutate", &review().to_string()).ok().map(|(code, _)| code)
+        webhook
+            .connect(identity)
+            .post("/mutate", &review().to_string())
+            .ok()
+            .map(|(code, _)| code)
     };
     becomes(|| status(Some(clients.issue("apiserver"))), Some(200));
     assert_eq!(
-        [None, Some(clients.issue("other")), Some(Authority::default().issue("apiserver"))].map(status),
+        [
+            None,
+            Some(clients.issue("other")),
+            Some(Authority::default().issue("apiserver"))
+        ]
+        .map(status),
         [None; 3]
     );
 }
@@ -64,7 +104,15 @@ fn only_the_named_client_certificate_is_let_in() {
 fn a_given_certificate_is_reloaded() {
     let mut webhook = Standalone::start(&CLUSTER, Authority::default(), &[]);
     for _ in 0..2 {
-        becomes(|| webhook.connect(None).post("/validate", &review().to_string()).is_ok(), true);
+        becomes(
+            || {
+                webhook
+                    .connect(None)
+                    .post("/validate", &review().to_string())
+                    .is_ok()
+            },
+            true,
+        );
         webhook.reissue();
     }
 }
@@ -73,10 +121,23 @@ fn a_given_certificate_is_reloaded() {
 fn a_draining_replica_answers_and_then_ends_each_kept_connection() {
     let webhook = Standalone::start(&CLUSTER, Authority::default(), &["--shutdown-delay=1h"]);
     let mut kept = webhook.connect(None);
-    becomes(|| kept.post("/validate", &review().to_string()).unwrap().0, 200);
+    becomes(
+        || kept.post("/validate", &review().to_string()).unwrap().0,
+        200,
+    );
     signal(&webhook.process.0, Signal::TERM);
-    becomes(|| kept.post("/validate", &review().to_string()).is_err(), true);
-    assert_eq!(webhook.connect(None).post("/validate", &review().to_string()).unwrap().0, 200);
+    becomes(
+        || kept.post("/validate", &review().to_string()).is_err(),
+        true,
+    );
+    assert_eq!(
+        webhook
+            .connect(None)
+            .post("/validate", &review().to_string())
+            .unwrap()
+            .0,
+        200
+    );
 }
 
 #[test]
@@ -87,17 +148,36 @@ fn nothing_is_allowed_before_the_policies_are_loaded() {
     std::fs::write(&kubeconfig, file.to_string()).unwrap();
     let unreachable = Cluster::given(kubeconfig);
     let webhook = Standalone::start(&unreachable, Authority::default(), &[]);
-    assert_eq!(webhook.connect(None).post("/validate", &review().to_string()).unwrap().0, 503);
+    assert_eq!(
+        webhook
+            .connect(None)
+            .post("/validate", &review().to_string())
+            .unwrap()
+            .0,
+        503
+    );
 }
 
 #[test]
 fn a_replica_whose_policies_are_stale_turns_unready_unless_all_are() {
-    check_readiness_under("stale", Weather { policies_refused: 100, ..Weather::default() });
+    check_readiness_under(
+        "stale",
+        Weather {
+            policies_refused: 100,
+            ..Weather::default()
+        },
+    );
 }
 
 #[test]
 fn a_replica_that_cannot_reach_the_api_server_turns_unready_unless_none_can() {
-    check_readiness_under("cut-off", Weather { dropped: 100, ..Weather::default() });
+    check_readiness_under(
+        "cut-off",
+        Weather {
+            dropped: 100,
+            ..Weather::default()
+        },
+    );
 }
 
 fn check_readiness_under(lease: &str, outage: Weather) {
@@ -106,11 +186,18 @@ fn check_readiness_under(lease: &str, outage: Weather) {
         Standalone::start(
             &CLUSTER,
             Authority::default(),
-            &["--service-name", lease, "--kubeconfig", proxy.kubeconfig.to_str().unwrap()],
+            &[
+                "--service-name",
+                lease,
+                "--kubeconfig",
+                proxy.kubeconfig.to_str().unwrap(),
+            ],
         )
     };
     let is_ready = |replica: &Standalone| {
-        let Ok(mut socket) = TcpStream::connect(("127.0.0.1", replica.metrics_port)) else { return false };
+        let Ok(mut socket) = TcpStream::connect(("127.0.0.1", replica.metrics_port)) else {
+            return false;
+        };
         socket.write_all(b"GET /readyz HTTP/1.0\r\n\r\n").unwrap();
         std::io::read_to_string(socket).is_ok_and(|answer| answer.ends_with("\nok\n"))
     };
@@ -124,15 +211,37 @@ fn check_readiness_under(lease: &str, outage: Weather) {
     let readiness = || replicas.each_ref().map(is_ready);
     becomes(readiness, [true, true]);
     let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": lease, "namespace": "default"}});
-    becomes(|| CLUSTER.get(&lease)["metadata"]["annotations"].to_string().matches("127.0.0.1").count(), 2);
+    becomes(
+        || {
+            CLUSTER.get(&lease)["metadata"]["annotations"]
+                .to_string()
+                .matches("127.0.0.1")
+                .count()
+        },
+        2,
+    );
     let reads = proxies.each_ref().map(Proxy::requests);
-    becomes(|| proxies.iter().zip(reads).all(|(proxy, before)| proxy.requests() > before + 6), true);
+    becomes(
+        || {
+            proxies
+                .iter()
+                .zip(reads)
+                .all(|(proxy, before)| proxy.requests() > before + 6)
+        },
+        true,
+    );
 
     refuse(&proxies[0], outage);
     becomes(readiness, [false, true]);
     let mut kept = replicas[0].connect(None);
-    assert_eq!(kept.post("/validate", &review().to_string()).unwrap().0, 200);
-    assert!(kept.post("/validate", &review().to_string()).is_err(), "the API server would stay with it");
+    assert_eq!(
+        kept.post("/validate", &review().to_string()).unwrap().0,
+        200
+    );
+    assert!(
+        kept.post("/validate", &review().to_string()).is_err(),
+        "the API server would stay with it"
+    );
 
     refuse(&proxies[1], outage);
     becomes(readiness, [true, true]);
@@ -148,11 +257,21 @@ fn a_new_policy_does_not_wait_out_a_dead_leader_s_lease() {
         "{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: windlass-webhook, namespace: default},
           spec: {holderIdentity: dead, leaseDurationSeconds: 3600}}",
     ));
-    let webhook = Standalone::start(&cluster, Authority::default(), &["--registration=windlass-webhook"]);
+    let webhook = Standalone::start(
+        &cluster,
+        Authority::default(),
+        &["--registration=windlass-webhook"],
+    );
     webhook.register(&cluster, "kube-system");
     let rules = |kind: &str| {
-        let stored = cluster.list("admissionregistration.k8s.io/v1", &format!("{kind}webhookconfigurations"));
-        stored[0]["webhooks"].to_string().matches("apiGroups").count()
+        let stored = cluster.list(
+            "admissionregistration.k8s.io/v1",
+            &format!("{kind}webhookconfigurations"),
+        );
+        stored[0]["webhooks"]
+            .to_string()
+            .matches("apiGroups")
+            .count()
     };
     becomes(|| rules("validating") > 0, true);
 

@@ -50,11 +50,15 @@ pub struct Stage {
 
 impl Stage {
     pub fn shared() -> Self {
-        Self::new(Box::new(TURNS.read().unwrap_or_else(PoisonError::into_inner)))
+        Self::new(Box::new(
+            TURNS.read().unwrap_or_else(PoisonError::into_inner),
+        ))
     }
 
     pub fn alone() -> Self {
-        Self::new(Box::new(TURNS.write().unwrap_or_else(PoisonError::into_inner)))
+        Self::new(Box::new(
+            TURNS.write().unwrap_or_else(PoisonError::into_inner),
+        ))
     }
 
     /// For a test that makes nodes of its own, which only the sandbox brings to life.
@@ -75,21 +79,34 @@ impl Stage {
             created: RefCell::default(),
             _turn: turn,
         };
-        stage.apply("{apiVersion: v1, kind: Namespace, metadata: {name: $NS, labels: {stage: $NS}}}");
+        stage.apply(
+            "{apiVersion: v1, kind: Namespace, metadata: {name: $NS, labels: {stage: $NS}}}",
+        );
         eventually(|| stage.try_kubectl("get serviceaccount default"));
         stage
     }
 
-    pub fn run(&self, program: &str, words: &[&str], input: &str) -> Result<(String, String), String> {
-        let words: Vec<String> = words.iter().map(|word| word.replace("$NS", &self.namespace)).collect();
+    pub fn run(
+        &self,
+        program: &str,
+        words: &[&str],
+        input: &str,
+    ) -> Result<(String, String), String> {
+        let words: Vec<String> = words
+            .iter()
+            .map(|word| word.replace("$NS", &self.namespace))
+            .collect();
         let args = Vec::from_iter(
-            ["--namespace", &self.namespace].into_iter().chain(words.iter().map(String::as_str)),
+            ["--namespace", &self.namespace]
+                .into_iter()
+                .chain(words.iter().map(String::as_str)),
         );
         CLUSTER.run(program, &args, &input.replace("$NS", &self.namespace))
     }
 
     pub fn try_kubectl(&self, line: &str) -> Result<String, String> {
-        self.run("kubectl", &Vec::from_iter(line.split(' ')), "").map(|(out, _)| out)
+        self.run("kubectl", &Vec::from_iter(line.split(' ')), "")
+            .map(|(out, _)| out)
     }
 
     #[track_caller]
@@ -101,13 +118,20 @@ impl Stage {
     #[track_caller]
     pub fn can(&self, user: &str, deed: &str) -> bool {
         let answer = self.try_kubectl(&format!("auth can-i {deed} --as={user}"));
-        assert!(answer.as_ref().err().is_none_or(|own| own.starts_with("no\n")), "{answer:?}");
+        assert!(
+            answer
+                .as_ref()
+                .err()
+                .is_none_or(|own| own.starts_with("no\n")),
+            "{answer:?}"
+        );
         answer.is_ok()
     }
 
     /// Runs `kubectl windlass`.
     pub fn windlass(&self, line: &str) -> Result<String, String> {
-        self.run("kubectl-windlass", &Vec::from_iter(line.split(' ')), "").map(|(out, _)| out)
+        self.run("kubectl-windlass", &Vec::from_iter(line.split(' ')), "")
+            .map(|(out, _)| out)
     }
 
     /// Returns the warnings.
@@ -115,12 +139,23 @@ impl Stage {
         let manifest = format!("---\n{}", manifest.to_string());
         let (names, warnings) = self.run(
             "kubectl",
-            &["apply", "--server-side", "--force-conflicts", "-o", "name", "-f", "-"],
+            &[
+                "apply",
+                "--server-side",
+                "--force-conflicts",
+                "-o",
+                "name",
+                "-f",
+                "-",
+            ],
             &manifest,
         )?;
-        self.created
-            .borrow_mut()
-            .extend(names.lines().filter(|name| name.contains(&self.namespace)).map(str::to_owned));
+        self.created.borrow_mut().extend(
+            names
+                .lines()
+                .filter(|name| name.contains(&self.namespace))
+                .map(str::to_owned),
+        );
         Ok(warnings)
     }
 
@@ -143,18 +178,24 @@ impl Stage {
 
     #[track_caller]
     pub fn wait(&self, object: &str, condition: &str) {
-        if let Err(error) =
-            self.try_kubectl(&format!("wait --timeout={PATIENCE:?} --for=condition={condition} {object}"))
-        {
-            panic!("{error}{:?}", self.try_kubectl(&format!("get {object} -o jsonpath={{.status}}")));
+        if let Err(error) = self.try_kubectl(&format!(
+            "wait --timeout={PATIENCE:?} --for=condition={condition} {object}"
+        )) {
+            panic!(
+                "{error}{:?}",
+                self.try_kubectl(&format!("get {object} -o jsonpath={{.status}}"))
+            );
         }
     }
 
     /// Returns the warnings.
     pub fn try_patch(&self, object: &str, patch: &str) -> Result<String, String> {
         let patch = yaml(patch).to_string();
-        let words = ["patch", "--type=merge", "--patch", &patch].into_iter().chain(object.split(' '));
-        self.run("kubectl", &Vec::from_iter(words), "").map(|(_, warnings)| warnings)
+        let words = ["patch", "--type=merge", "--patch", &patch]
+            .into_iter()
+            .chain(object.split(' '));
+        self.run("kubectl", &Vec::from_iter(words), "")
+            .map(|(_, warnings)| warnings)
     }
 
     #[track_caller]
@@ -191,15 +232,24 @@ impl Stage {
     pub fn expect_reason(&self, object: &str, kind: &str, reason: &str) -> String {
         eventually(|| {
             let conditions = self.get(object)["status"]["conditions"].take();
-            let found = conditions.items().iter().find(|own| own["type"] == kind && own["reason"] == reason);
-            found.map(|own| own["message"].text().to_owned()).ok_or(conditions.to_string())
+            let found = conditions
+                .items()
+                .iter()
+                .find(|own| own["type"] == kind && own["reason"] == reason);
+            found
+                .map(|own| own["message"].text().to_owned())
+                .ok_or(conditions.to_string())
         })
     }
 
     #[track_caller]
     pub fn expect_event(&self, name: &str, reason: &str) {
         // A cluster-scoped object's events are in another namespace.
-        let scope = if name == "$NS" { "--all-namespaces " } else { "" };
+        let scope = if name == "$NS" {
+            "--all-namespaces "
+        } else {
+            ""
+        };
         becomes(
             || {
                 self.list(&format!(
@@ -213,8 +263,11 @@ impl Stage {
 
     /// The pod as it would be stored.
     pub fn dry_run(&self, pod: &Value) -> Result<Value, String> {
-        let created =
-            self.run("kubectl", &["create", "--dry-run=server", "-o", "json", "-f", "-"], &pod.to_string());
+        let created = self.run(
+            "kubectl",
+            &["create", "--dry-run=server", "-o", "json", "-f", "-"],
+            &pod.to_string(),
+        );
         created.map(|(out, _)| serde_json::from_str(&out).unwrap())
     }
 }
@@ -222,13 +275,20 @@ impl Stage {
 impl Stage {
     /// The namespace is about to go, and on a real cluster its pods' logs with it.
     fn keep_evidence(&self) {
-        let test = std::thread::current().name().unwrap_or_default().replace("::", "-");
+        let test = std::thread::current()
+            .name()
+            .unwrap_or_default()
+            .replace("::", "-");
         let mut evidence = String::new();
         for namespace in ["$NS", "windlass-system"] {
-            for line in
-                ["get all,windlass -o yaml", "events", "logs -l !absent --all-containers --prefix --tail=500"]
-            {
-                let said = self.try_kubectl(&format!("-n {namespace} {line}")).unwrap_or_else(|error| error);
+            for line in [
+                "get all,windlass -o yaml",
+                "events",
+                "logs -l !absent --all-containers --prefix --tail=500",
+            ] {
+                let said = self
+                    .try_kubectl(&format!("-n {namespace} {line}"))
+                    .unwrap_or_else(|error| error);
                 evidence += &format!("### kubectl -n {namespace} {line}\n{said}\n");
             }
         }
@@ -243,7 +303,10 @@ impl Drop for Stage {
         }
         let mut created = self.created.take();
         created.reverse();
-        let _ = self.try_kubectl(&format!("delete --wait=false --ignore-not-found {}", created.join(" ")));
+        let _ = self.try_kubectl(&format!(
+            "delete --wait=false --ignore-not-found {}",
+            created.join(" ")
+        ));
     }
 }
 
@@ -257,12 +320,18 @@ pub fn pod(name: &str, changes: &str) -> Value {
 }
 
 pub fn container(changes: &str) -> Value {
-    merged(json!({"name": "app", "image": "busybox:1.37", "command": ["sleep", "3600"]}), &yaml(changes))
+    merged(
+        json!({"name": "app", "image": "busybox:1.37", "command": ["sleep", "3600"]}),
+        &yaml(changes),
+    )
 }
 
 /// A pod whose one container has these changes.
 pub fn pod_with(name: &str, changes: &str) -> Value {
-    merged(pod(name, "{}"), &json!({"spec": {"containers": [container(changes)]}}))
+    merged(
+        pod(name, "{}"),
+        &json!({"spec": {"containers": [container(changes)]}}),
+    )
 }
 
 /// Without its probe, a container that fails at once is ready for a moment.
@@ -273,7 +342,10 @@ pub fn crashing() -> Value {
 }
 
 pub fn workload(kind: &str, name: &str, replicas: u32, pod: &Value) -> Value {
-    let metadata = merged(pod["metadata"].clone(), &json!({"name": null, "labels": {"app": name}}));
+    let metadata = merged(
+        pod["metadata"].clone(),
+        &json!({"name": null, "labels": {"app": name}}),
+    );
     let mut spec = json!({"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": {"metadata": metadata, "spec": pod["spec"]}});
     let api_version = match kind {
         "Rollout" => "windlass.dev/v1alpha1",
@@ -291,5 +363,8 @@ pub fn workload(kind: &str, name: &str, replicas: u32, pod: &Value) -> Value {
 
 #[track_caller]
 pub fn assert_says(text: &str, parts: &[&str]) {
-    assert!(parts.iter().all(|part| text.contains(part)), "expected {parts:?} in:\n{text}");
+    assert!(
+        parts.iter().all(|part| text.contains(part)),
+        "expected {parts:?} in:\n{text}"
+    );
 }

@@ -47,7 +47,10 @@ fn a_tenant_holds_no_right_that_steers_windlass_itself() {
         "namespaces",
     ] {
         for verb in ["create", "patch", "delete"] {
-            assert!(!tenant.0.can("tenant", &format!("{verb} {resource}")), "{verb} {resource}");
+            assert!(
+                !tenant.0.can("tenant", &format!("{verb} {resource}")),
+                "{verb} {resource}"
+            );
         }
     }
 }
@@ -66,7 +69,8 @@ fn a_viewer_reads_rollouts_and_autoscalers_and_writes_neither() {
 fn no_label_annotation_owner_or_subresource_dodges_a_policy() {
     let tenant = Tenant::new();
     let spec = "{existingWorkloads: Warn, require: {podSecurity: {level: baseline}, images: {registries: [docker.io]}}}";
-    let privileged = json!({"spec": {"containers": [container("securityContext: {privileged: true}")]}});
+    let privileged =
+        json!({"spec": {"containers": [container("securityContext: {privileged: true}")]}});
     let old = workload("ReplicaSet", "old", 0, &merged(pod("", "{}"), &privileged));
     tenant.create(&old).unwrap();
     let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "old", "uid": tenant.0.get("replicaset/old")["metadata"]["uid"], "controller": true});
@@ -76,7 +80,10 @@ fn no_label_annotation_owner_or_subresource_dodges_a_policy() {
         json!({"annotations": {"kubernetes.io/config.source": "file", "windlass.dev/injected": "x=y", "windlass.dev/skip-sidecars": "*"}}),
         json!({"labels": {"app": "old"}, "ownerReferences": [owner]}),
     ] {
-        let disguised = merged(merged(pod("p", "{}"), &privileged), &json!({"metadata": metadata}));
+        let disguised = merged(
+            merged(pod("p", "{}"), &privileged),
+            &json!({"metadata": metadata}),
+        );
         eventually(|| {
             tenant
                 .kubectl("create --dry-run=server -f -", &disguised)
@@ -89,18 +96,31 @@ fn no_label_annotation_owner_or_subresource_dodges_a_policy() {
         "{metadata: {annotations: {kubernetes.io/config.mirror: a}}, spec: {nodeName: any, automountServiceAccountToken: false}}",
     );
     assert_says(
-        &tenant.create(&merged(merged(pod("p", "{}"), &privileged), &mirror)).unwrap_err(),
+        &tenant
+            .create(&merged(merged(pod("p", "{}"), &privileged), &mirror))
+            .unwrap_err(),
         &["require/podSecurity"],
     );
     tenant.create(&pod("plain", "{}")).unwrap();
     assert_says(
-        &tenant.kubectl("set image pod/plain app=other.test/a:1", "").unwrap_err(),
+        &tenant
+            .kubectl("set image pod/plain app=other.test/a:1", "")
+            .unwrap_err(),
         &["require/images"],
     );
     let debugger = json!({"spec": {"ephemeralContainers": [container("{name: debug, securityContext: {privileged: true}}")]}});
     // `edit` lacks this subresource; teams often grant it.
-    let line = ["patch", "pod/plain", "--subresource=ephemeralcontainers", "--patch", &debugger.to_string()];
-    assert_says(&tenant.0.run("kubectl", &line, "").unwrap_err(), &["require/podSecurity"]);
+    let line = [
+        "patch",
+        "pod/plain",
+        "--subresource=ephemeralcontainers",
+        "--patch",
+        &debugger.to_string(),
+    ];
+    assert_says(
+        &tenant.0.run("kubectl", &line, "").unwrap_err(),
+        &["require/podSecurity"],
+    );
 }
 
 #[test]
@@ -108,11 +128,17 @@ fn a_tenant_s_objects_reach_no_other_namespace_and_no_address() {
     let (tenant, (called, calls)) = (Tenant::new(), std::sync::mpsc::channel());
     let bait = Responder::plain(move |_: &str| (200, format!("{:?}", called.send(()))));
     let metric = |prometheus: Value| {
-        let query = merged(yaml("{query: up, target: {type: Value, value: 1}}"), &prometheus);
+        let query = merged(
+            yaml("{query: up, target: {type: Value, value: 1}}"),
+            &prometheus,
+        );
         json!({"metrics": [{"type": "Prometheus", "prometheus": query}]}).to_string()
     };
     for (changes, says) in [
-        (format!("{{scaleTargetRef: {{namespace: windlass-system}}, {QUEUE}}}"), "unknown field"),
+        (
+            format!("{{scaleTargetRef: {{namespace: windlass-system}}, {QUEUE}}}"),
+            "unknown field",
+        ),
         (
             "scaleTargetRef: {name: ../../windlass-system/deployments/windlass-webhook}".to_owned(),
             "scaleTargetRef.name",
@@ -123,7 +149,12 @@ fn a_tenant_s_objects_reach_no_other_namespace_and_no_address() {
         ),
         (metric(json!({"url": bait.url})), "unknown field"),
     ] {
-        assert_says(&tenant.create(&autoscaler("Deployment", "web", &changes)).unwrap_err(), &[says]);
+        assert_says(
+            &tenant
+                .create(&autoscaler("Deployment", "web", &changes))
+                .unwrap_err(),
+            &[says],
+        );
     }
     let elsewhere = yaml("metadata: {namespace: kube-system}");
     tenant
@@ -132,18 +163,44 @@ fn a_tenant_s_objects_reach_no_other_namespace_and_no_address() {
             &json!({"spec": {"template": elsewhere}}),
         ))
         .unwrap();
-    tenant.create(&autoscaler("Rollout", "web", &metric(json!({"source": bait.url})))).unwrap();
-    tenant.create(&autoscaler("Deployment", "windlass-webhook", "{}")).unwrap();
-    tenant.create(&autoscaler("Deployment", "node", "scaleTargetRef: {apiVersion: v1, kind: Node}")).unwrap();
+    tenant
+        .create(&autoscaler(
+            "Rollout",
+            "web",
+            &metric(json!({"source": bait.url})),
+        ))
+        .unwrap();
+    tenant
+        .create(&autoscaler("Deployment", "windlass-webhook", "{}"))
+        .unwrap();
+    tenant
+        .create(&autoscaler(
+            "Deployment",
+            "node",
+            "scaleTargetRef: {apiVersion: v1, kind: Node}",
+        ))
+        .unwrap();
     let stage = &tenant.0;
-    assert_says(&stage.expect_reason("autoscaler/web", "Ready", "MetricUnknown"), &["has no metric source"]);
+    assert_says(
+        &stage.expect_reason("autoscaler/web", "Ready", "MetricUnknown"),
+        &["has no metric source"],
+    );
     assert_says(
         &stage.expect_reason("autoscaler/windlass-webhook", "Ready", "FailedGetScale"),
         &["there is no Deployment"],
     );
-    assert_says(&stage.expect_reason("autoscaler/node", "Ready", "FailedGetScale"), &["no namespaced kind"]);
+    assert_says(
+        &stage.expect_reason("autoscaler/node", "Ready", "FailedGetScale"),
+        &["no namespaced kind"],
+    );
     stage.wait("rollout/web", "Ready");
-    assert_eq!((stage.list("pods").len(), stage.list("-n kube-system replicasets -l app=web").len()), (1, 0));
+    assert_eq!(
+        (
+            stage.list("pods").len(),
+            stage.list("-n kube-system replicasets -l app=web").len()
+        ),
+        (1, 0)
+    );
     assert!(calls.try_recv().is_err());
 }
 
@@ -151,29 +208,52 @@ fn a_tenant_s_objects_reach_no_other_namespace_and_no_address() {
 fn the_names_in_a_rollout_and_in_its_status_stay_in_its_namespace() {
     let (tenant, other) = (Tenant::new(), "../../windlass-system");
     let rollout = |name: &str, spec: Value| {
-        tenant.create(&merged(workload("Rollout", name, 1, &pod("", "{}")), &json!({"spec": spec})))
+        tenant.create(&merged(
+            workload("Rollout", name, 1, &pod("", "{}")),
+            &json!({"spec": spec}),
+        ))
     };
-    for name in [format!("{other}/services/windlass-webhook"), "web/status".to_owned(), "..".to_owned()] {
-        let service = json!({"strategy": {"type": "BlueGreen", "blueGreen": {"activeService": name}}});
-        assert_says(&rollout("a", service).unwrap_err(), &["blueGreen.activeService", "should match"]);
+    for name in [
+        format!("{other}/services/windlass-webhook"),
+        "web/status".to_owned(),
+        "..".to_owned(),
+    ] {
+        let service =
+            json!({"strategy": {"type": "BlueGreen", "blueGreen": {"activeService": name}}});
+        assert_says(
+            &rollout("a", service).unwrap_err(),
+            &["blueGreen.activeService", "should match"],
+        );
         assert_says(
             &rollout("a", json!({"adopt": {"deployment": name}})).unwrap_err(),
             &["adopt.deployment", "should match"],
         );
     }
     rollout("forged", json!({})).unwrap();
-    let theirs = || tenant.0.list("-n windlass-system services,deployments,replicasets");
+    let theirs = || {
+        tenant
+            .0
+            .list("-n windlass-system services,deployments,replicasets")
+    };
     let specs = || {
-        Vec::from_iter(theirs().iter().map(|own| json!([own["spec"], own["metadata"]["ownerReferences"]])))
+        Vec::from_iter(
+            theirs()
+                .iter()
+                .map(|own| json!([own["spec"], own["metadata"]["ownerReferences"]])),
+        )
     };
     let (before, set) = (specs(), theirs().pop().unwrap());
     let path = format!("{other}/replicasets/{}", set["metadata"]["name"].text());
-    let status =
-        json!({"status": {"observedGeneration": 0, "stableReplicaSet": path, "previousReplicaSet": path}});
+    let status = json!({"status": {"observedGeneration": 0, "stableReplicaSet": path, "previousReplicaSet": path}});
     tenant
-        .kubectl(&format!("patch rollout/forged --subresource=status --type=merge --patch={status}"), "")
+        .kubectl(
+            &format!("patch rollout/forged --subresource=status --type=merge --patch={status}"),
+            "",
+        )
         .unwrap();
-    tenant.0.expect("rollout/forged", "/status/observedGeneration", 1);
+    tenant
+        .0
+        .expect("rollout/forged", "/status/observedGeneration", 1);
     assert_eq!(specs(), before);
 }
 
@@ -181,10 +261,12 @@ fn the_names_in_a_rollout_and_in_its_status_stay_in_its_namespace() {
 fn an_object_too_deep_to_read_is_denied_and_stops_no_list() {
     let tenant = Tenant::new();
     let deep = format!("{}1{}", "{\"a\":".repeat(300), "}".repeat(300));
-    let job = workload("Rollout", "deep", 0, &pod("", "{}")).to_string().replace(
-        "\"replicas\"",
-        &format!("\"checks\":[{{\"name\":\"a\",\"job\":{{\"spec\":{deep}}}}}],\"replicas\""),
-    );
+    let job = workload("Rollout", "deep", 0, &pod("", "{}"))
+        .to_string()
+        .replace(
+            "\"replicas\"",
+            &format!("\"checks\":[{{\"name\":\"a\",\"job\":{{\"spec\":{deep}}}}}],\"replicas\""),
+        );
     assert_says(
         &eventually(|| {
             tenant
@@ -196,15 +278,34 @@ fn an_object_too_deep_to_read_is_denied_and_stops_no_list() {
     );
     // The webhook is never asked about this namespace.
     CLUSTER
-        .run("kubectl", &["create", "--namespace=kube-system", "--validate=false", "-f", "-"], &job)
+        .run(
+            "kubectl",
+            &[
+                "create",
+                "--namespace=kube-system",
+                "--validate=false",
+                "-f",
+                "-",
+            ],
+            &job,
+        )
         .unwrap();
-    tenant.create(&workload("Rollout", "web", 1, &pod("", "{}"))).unwrap();
+    tenant
+        .create(&workload("Rollout", "web", 1, &pod("", "{}")))
+        .unwrap();
     tenant.0.wait("rollout/web", "Ready");
-    tenant.0.enact("AdmissionPolicy", "{mode: Audit, require: {labels: [{key: team}]}}");
+    tenant.0.enact(
+        "AdmissionPolicy",
+        "{mode: Audit, require: {labels: [{key: team}]}}",
+    );
     assert!(
-        tenant.0.expect("admissionpolicy/$NS", "/status/audit/fail", 1)["status"]["audit"]["notAudited"]
+        tenant
+            .0
+            .expect("admissionpolicy/$NS", "/status/audit/fail", 1)["status"]["audit"]["notAudited"]
             .items()
             .is_empty()
     );
-    tenant.0.kubectl("delete --namespace=kube-system rollout/deep");
+    tenant
+        .0
+        .kubectl("delete --namespace=kube-system rollout/deep");
 }

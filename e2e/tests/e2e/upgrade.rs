@@ -2,16 +2,23 @@
 
 use serde_json::{Value, json};
 use windlass_api::manifest;
-use windlass_e2e::{becomes, cluster::Cluster, eventually, gateway::Gateway, merged, programs::Running};
+use windlass_e2e::{
+    becomes, cluster::Cluster, eventually, gateway::Gateway, merged, programs::Running,
+};
 
 /// Stores the objects as they were, but for the UID and the generation that the API server gives.
 fn restore(cluster: &Cluster, text: &str) -> Value {
     let documents = manifest::read(text.as_bytes()).unwrap();
-    let mut objects = documents
-        .into_iter()
-        .map(|document| merged(document.object, &json!({"metadata": {"namespace": "default"}})));
-    let rollout =
-        cluster.create(&merged(objects.next().unwrap(), &json!({"status": {"observedGeneration": 1}})));
+    let mut objects = documents.into_iter().map(|document| {
+        merged(
+            document.object,
+            &json!({"metadata": {"namespace": "default"}}),
+        )
+    });
+    let rollout = cluster.create(&merged(
+        objects.next().unwrap(),
+        &json!({"status": {"observedGeneration": 1}}),
+    ));
 
     for mut object in objects {
         if let Some(uid) = object.pointer_mut("/metadata/ownerReferences/0/uid") {
@@ -28,7 +35,14 @@ fn a_canary_that_0_1_0_stored_goes_on_with_the_same_pods() {
     let _gateway = Gateway::start(&cluster);
     cluster.install_definitions();
     let stored = restore(&cluster, include_str!("../stored/canary.yaml"));
-    let pods = || Vec::from_iter(cluster.list("v1", "pods").iter().map(|pod| pod["metadata"]["uid"].clone()));
+    let pods = || {
+        Vec::from_iter(
+            cluster
+                .list("v1", "pods")
+                .iter()
+                .map(|pod| pod["metadata"]["uid"].clone()),
+        )
+    };
     let available = || {
         cluster
             .list("apps/v1", "replicasets")
@@ -41,8 +55,17 @@ fn a_canary_that_0_1_0_stored_goes_on_with_the_same_pods() {
 
     let line = "windlass-controller --controllers=rollout --leader-elect=false --metrics-port=0";
     let _controller = Running::start(line, &cluster.kubeconfig, "upgrade");
-    let is_recorded = |set: &Value| set["metadata"]["annotations"]["windlass.dev/update"].is_string();
-    becomes(|| cluster.list("apps/v1", "replicasets").iter().any(is_recorded), true);
+    let is_recorded =
+        |set: &Value| set["metadata"]["annotations"]["windlass.dev/update"].is_string();
+    becomes(
+        || {
+            cluster
+                .list("apps/v1", "replicasets")
+                .iter()
+                .any(is_recorded)
+        },
+        true,
+    );
     let status = cluster.get(&stored)["status"].take();
     for field in [
         "/update/step",
@@ -52,15 +75,28 @@ fn a_canary_that_0_1_0_stored_goes_on_with_the_same_pods() {
         "/weight",
         "/conditions/0/message",
     ] {
-        assert_eq!(status.pointer(field), stored["status"].pointer(field), "{field}");
+        assert_eq!(
+            status.pointer(field),
+            stored["status"].pointer(field),
+            "{field}"
+        );
     }
     assert_eq!(pods(), before);
 
     for command in [&["promote"][..], &["status", "--watch"]] {
-        cluster.run("kubectl-windlass", &[&["rollout"], command, &["shop"]].concat(), "").unwrap();
+        cluster
+            .run(
+                "kubectl-windlass",
+                &[&["rollout"], command, &["shop"]].concat(),
+                "",
+            )
+            .unwrap();
     }
-    let after =
-        eventually(|| Some(pods()).filter(|pods| pods.len() == 4).ok_or("the old revision still runs"));
+    let after = eventually(|| {
+        Some(pods())
+            .filter(|pods| pods.len() == 4)
+            .ok_or("the old revision still runs")
+    });
     assert_eq!(after.iter().filter(|uid| before.contains(uid)).count(), 2);
     assert!(cluster.list("batch/v1", "jobs").is_empty());
 }

@@ -18,8 +18,7 @@ fn spec(line: &str, case: usize) -> Value {
     } else {
         json!({"validations": [{"expression": line, "message": "it is false"}]})
     };
-    let pods =
-        json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]});
+    let pods = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]});
     merged(
         body,
         &json!({"matchConstraints": {"resourceRules": [pods], "objectSelector": {"matchLabels": {"case": case.to_string()}}}}),
@@ -27,7 +26,11 @@ fn spec(line: &str, case: usize) -> Value {
 }
 
 fn pod(dice: &mut Dice, index: usize) -> Value {
-    let mut pod = if index.is_multiple_of(2) { security::pod(dice, "") } else { placement::pod(dice, "p") };
+    let mut pod = if index.is_multiple_of(2) {
+        security::pod(dice, "")
+    } else {
+        placement::pod(dice, "p")
+    };
     let images = [
         "nginx",
         "nginx:1.27.3",
@@ -36,10 +39,16 @@ fn pod(dice: &mut Dice, index: usize) -> Value {
         "localhost:5000/a@sha256:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef",
     ];
     // The pod is sent a second time, and the API server cannot narrow its selectors twice.
-    pod = merged(pod, &json!({"spec": {"affinity": null, "topologySpreadConstraints": null}}));
+    pod = merged(
+        pod,
+        &json!({"spec": {"affinity": null, "topologySpreadConstraints": null}}),
+    );
     pod["spec"]["containers"][0]["image"] = dice.pick(&images).into();
-    pod["spec"]["containers"][0]["env"] =
-        dice.pick_yaml(&["[]", "[{name: DB_PASSWORD, value: x}]", "[{name: A, value: '1'}, {name: B}]"]);
+    pod["spec"]["containers"][0]["env"] = dice.pick_yaml(&[
+        "[]",
+        "[{name: DB_PASSWORD, value: x}]",
+        "[{name: A, value: '1'}, {name: B}]",
+    ]);
     let annotations = json!({
         "url": dice.pick(&["https://example.com:8443/a%20b?x=1&x=2", "http://[::1]/", "/path", "no url"]),
         "ip": dice.pick(&["10.1.2.3", "127.0.0.1", "2001:db8::1", "010.0.0.1", "::ffff:1.2.3.4", "fe80::1"]),
@@ -62,10 +71,15 @@ fn rules_get_the_verdict_of_a_validating_admission_policy() {
     let cluster = Cluster::bare("cel");
     let namespace = cluster.create_namespace("shop", &json!({"env": "prod"}));
     let mut dice = Dice::new(3);
-    let pods: Vec<Value> =
-        (0..).filter_map(|index| cluster.dry_run(&pod(&mut dice, index)).ok()).take(PODS).collect();
+    let pods: Vec<Value> = (0..)
+        .filter_map(|index| cluster.dry_run(&pod(&mut dice, index)).ok())
+        .take(PODS)
+        .collect();
     let in_case = |pod: &Value, case: usize| {
-        merged(pod.clone(), &json!({"metadata": {"labels": {"case": case.to_string()}}}))
+        merged(
+            pod.clone(),
+            &json!({"metadata": {"labels": {"case": case.to_string()}}}),
+        )
     };
 
     // The last one shows when all are in force.
@@ -81,9 +95,17 @@ fn rules_get_the_verdict_of_a_validating_admission_policy() {
             &json!({"kind": "ValidatingAdmissionPolicy", "spec": spec(line, case)}),
         ));
         let binding = json!({"policyName": format!("case-{case}"), "validationActions": ["Deny"]});
-        cluster.create(&merged(head, &json!({"kind": "ValidatingAdmissionPolicyBinding", "spec": binding})));
+        cluster.create(&merged(
+            head,
+            &json!({"kind": "ValidatingAdmissionPolicyBinding", "spec": binding}),
+        ));
     }
-    eventually(|| cluster.dry_run(&in_case(&pods[0], lines.len() - 1)).err().ok_or("not in force"));
+    eventually(|| {
+        cluster
+            .dry_run(&in_case(&pods[0], lines.len() - 1))
+            .err()
+            .ok_or("not in force")
+    });
 
     let (mut tally, mut differences, no_ranges) = ([0; 3], Vec::new(), Default::default());
     let lines = &lines[..lines.len() - 1];
@@ -92,18 +114,28 @@ fn rules_get_the_verdict_of_a_validating_admission_policy() {
         for pod in pods.iter().map(|pod| in_case(pod, case)) {
             let (request, around) = (
                 create_request(&pod, "pods"),
-                Surroundings::new(&namespace, &no_ranges, &crate::PLATFORM, jiff::Timestamp::now()),
+                Surroundings::new(
+                    &namespace,
+                    &no_ranges,
+                    &crate::PLATFORM,
+                    jiff::Timestamp::now(),
+                ),
             );
             let verdict = ours.validate(&Review::new(&request, &pod, &Value::Null), &around, None);
-            let stock = cluster
-                .dry_run(&pod)
-                .err()
-                .map(|(code, why)| (code, why.rsplit("denied request: ").next().unwrap().to_owned()));
-            let is_error = stock.as_ref().is_some_and(|(_, why)| why.contains("resulted in error"));
+            let stock = cluster.dry_run(&pod).err().map(|(code, why)| {
+                (
+                    code,
+                    why.rsplit("denied request: ").next().unwrap().to_owned(),
+                )
+            });
+            let is_error = stock
+                .as_ref()
+                .is_some_and(|(_, why)| why.contains("resulted in error"));
             // Errors are worded differently; any other denial has the same code and message.
             let agrees = match (&stock, verdict.violations.first()) {
                 (Some((code, _)), Some(violation)) if is_error => {
-                    violation.reason.code() == *code && violation.message.contains("resulted in error")
+                    violation.reason.code() == *code
+                        && violation.message.contains("resulted in error")
                 }
                 (Some((code, why)), Some(own)) => own.reason.code() == *code && own.message == *why,
                 (stock, own) => stock.is_none() && own.is_none(),
@@ -132,5 +164,8 @@ fn rules_get_the_verdict_of_a_validating_admission_policy() {
         differences.len(),
         differences[..differences.len().min(12)].join("\n")
     );
-    assert!(tally.iter().all(|count| *count >= 100), "the verdicts are lopsided: {tally:?}");
+    assert!(
+        tally.iter().all(|count| *count >= 100),
+        "the verdicts are lopsided: {tally:?}"
+    );
 }

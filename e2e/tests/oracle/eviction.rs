@@ -50,9 +50,23 @@ fn budget(dice: &mut Dice, namespace: &str, index: usize) -> Value {
 }
 
 fn pod(dice: &mut Dice, namespace: &str, index: usize) -> Value {
-    let labels = dice.pick_yaml(&["{}", "{app: a}", "{app: a, tier: web}", "{app: b}", "{app: c, tier: db}"]);
-    let phase =
-        dice.pick(&["Pending", "Succeeded", "Failed", "Unknown", "Running", "Running", "Running", "Running"]);
+    let labels = dice.pick_yaml(&[
+        "{}",
+        "{app: a}",
+        "{app: a, tier: web}",
+        "{app: b}",
+        "{app: c, tier: db}",
+    ]);
+    let phase = dice.pick(&[
+        "Pending",
+        "Succeeded",
+        "Failed",
+        "Unknown",
+        "Running",
+        "Running",
+        "Running",
+        "Running",
+    ]);
     let conditions = dice.pick_yaml(&[
         "[]",
         "[{type: Ready, status: 'False'}]",
@@ -69,16 +83,23 @@ fn pod(dice: &mut Dice, namespace: &str, index: usize) -> Value {
 
 fn health(pod: &Value) -> Health {
     let conditions = pod["status"]["conditions"].items();
-    let is_ready =
-        conditions.iter().any(|condition| condition["type"] == "Ready" && condition["status"] == "True");
-    Health::new(pod["status"]["phase"].text(), is_ready, pod["metadata"]["deletionTimestamp"].is_string())
+    let is_ready = conditions
+        .iter()
+        .any(|condition| condition["type"] == "Ready" && condition["status"] == "True");
+    Health::new(
+        pod["status"]["phase"].text(),
+        is_ready,
+        pod["metadata"]["deletionTimestamp"].is_string(),
+    )
 }
 
 fn dry_run(cluster: &Cluster, client: &Client, pod: &Value) -> &'static str {
-    let eviction =
-        json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod["metadata"]["name"]}});
+    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod["metadata"]["name"]}});
     let eviction = merged(eviction, &json!({"deleteOptions": {"dryRun": ["All"]}}));
-    match cluster.runtime.block_on(url(pod).join("eviction").post::<Value>(client, &eviction)) {
+    match cluster
+        .runtime
+        .block_on(url(pod).join("eviction").post::<Value>(client, &eviction))
+    {
         Ok(_) => "evicted",
         Err(error) if describe(&error).contains("more than one PodDisruptionBudget") => "ambiguous",
         Err(error) if matches!(refusal(&error), Some(403 | 429)) => "refused",
@@ -100,7 +121,10 @@ fn every_prediction_is_a_dry_run_s_answer() {
         let mut budgets = BTreeMap::new();
         for index in 0..dice.0.usize(1..4) {
             let stored = cluster.create(&budget(&mut dice, &namespace, index));
-            budgets.insert(key_of(&stored), serde_json::from_value::<Budget>(stored).unwrap());
+            budgets.insert(
+                key_of(&stored),
+                serde_json::from_value::<Budget>(stored).unwrap(),
+            );
         }
 
         for index in 0..PODS {
@@ -116,7 +140,11 @@ fn every_prediction_is_a_dry_run_s_answer() {
                 Verdict::Ambiguous(_) => "ambiguous",
             };
 
-            assert_eq!(predicted, dry_run(&cluster, &client, &pod), "seed {seed}: {pod}");
+            assert_eq!(
+                predicted,
+                dry_run(&cluster, &client, &pod),
+                "seed {seed}: {pod}"
+            );
             *answers.entry(predicted).or_default() += 1;
         }
     }

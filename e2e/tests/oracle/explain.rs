@@ -23,7 +23,8 @@ const POLICY: &str = "{apiVersion: windlass.dev/v1alpha1, kind: AdmissionPolicy,
     rules: [{name: r, spec: {
       matchConstraints: {resourceRules: [{apiGroups: ['*'], apiVersions: ['*'], operations: [CREATE], resources: ['*']}]},
       validations: [{expression: '!has(object.metadata.labels) || !(\"forbidden\" in object.metadata.labels)'}]}}]}}";
-const TEMPLATE: &str = "{apiVersion: windlass.dev/v1alpha1, kind: SidecarTemplate, metadata: {name: logs},
+const TEMPLATE: &str =
+    "{apiVersion: windlass.dev/v1alpha1, kind: SidecarTemplate, metadata: {name: logs},
     spec: {inject: Always, containers: [{name: logs, image: 'logs:1'}]}}";
 const LIMITS: &str = "{apiVersion: v1, kind: LimitRange, metadata: {name: l}, spec: {limits: [{type: Container, default: {cpu: 2}, defaultRequest: {cpu: 100m}}]}}";
 
@@ -54,12 +55,17 @@ const CHOSEN: [&str; 12] = [
 
 fn comparable(value: &Value) -> Value {
     match value {
-        Value::String(name) if name.starts_with("kube-api-access-") => pod::defaults::TOKEN_VOLUME.into(),
+        Value::String(name) if name.starts_with("kube-api-access-") => {
+            pod::defaults::TOKEN_VOLUME.into()
+        }
         Value::Array(items) => items.iter().map(comparable).collect(),
         Value::Object(fields) => {
-            let kept = fields.iter().filter(|(key, _)| !CHOSEN.contains(&key.as_str()));
+            let kept = fields
+                .iter()
+                .filter(|(key, _)| !CHOSEN.contains(&key.as_str()));
             let kept = kept.map(|(key, child)| (key.clone(), comparable(child)));
-            kept.filter(|(key, child)| key != "annotations" || *child != json!({})).collect()
+            kept.filter(|(key, child)| key != "annotations" || *child != json!({}))
+                .collect()
         }
         other => other.clone(),
     }
@@ -69,15 +75,23 @@ fn comparable(value: &Value) -> Value {
 fn output(cluster: &Cluster, program: &str, line: &str, input: &str) -> (Value, String) {
     let outcome = cluster.run(program, &Vec::from_iter(line.split(' ')), input);
     let text = outcome.map_or_else(|both| both, |(out, err)| out + &err);
-    let json = serde_json::Deserializer::from_str(&text).into_iter::<Value>().next();
+    let json = serde_json::Deserializer::from_str(&text)
+        .into_iter::<Value>()
+        .next();
     (json.and_then(Result::ok).unwrap_or_default(), text)
 }
 
 /// The object as `explain` shows it to rules.
 fn predicted(result: &Value, text: &str) -> Value {
-    let read = windlass_api::manifest::read(text.as_bytes()).unwrap().remove(0).object;
-    let mut object =
-        if Workload::of(&read).is_some() { read } else { result["admission"]["mutated"].clone() };
+    let read = windlass_api::manifest::read(text.as_bytes())
+        .unwrap()
+        .remove(0)
+        .object;
+    let mut object = if Workload::of(&read).is_some() {
+        read
+    } else {
+        result["admission"]["mutated"].clone()
+    };
     if result["object"]["namespace"] != "" {
         object["metadata"]["namespace"] = result["object"]["namespace"].clone();
     }
@@ -94,7 +108,11 @@ fn predicted(result: &Value, text: &str) -> Value {
 fn explain_gives_the_verdict_and_the_object_of_an_apply() {
     let cluster = Cluster::bare("explain");
     cluster.install_definitions();
-    let webhook = Standalone::start(&cluster, Authority::default(), &["--registration=windlass-webhook"]);
+    let webhook = Standalone::start(
+        &cluster,
+        Authority::default(),
+        &["--registration=windlass-webhook"],
+    );
     webhook.register(&cluster, "kube-system");
 
     let mut dice = Dice::new(14);
@@ -116,9 +134,15 @@ fn explain_gives_the_verdict_and_the_object_of_an_apply() {
         &(groundwork.clone() + &generated),
     );
     let results = explained["results"].items();
-    assert_eq!(results.len(), GROUNDWORK.len() + documents.len(), "{said:.2000}");
+    assert_eq!(
+        results.len(),
+        GROUNDWORK.len() + documents.len(),
+        "{said:.2000}"
+    );
 
-    cluster.run("kubectl", &["apply", "-n", "shop", "-f", "-"], &groundwork).unwrap();
+    cluster
+        .run("kubectl", &["apply", "-n", "shop", "-f", "-"], &groundwork)
+        .unwrap();
     let probe = yaml(
         "{apiVersion: v1, kind: Pod, metadata: {name: p, namespace: shop}, spec: {containers: [{name: a, image: 'a:1'}]}}",
     );
@@ -126,39 +150,71 @@ fn explain_gives_the_verdict_and_the_object_of_an_apply() {
         pod["metadata"]["labels"]["team"] == "a"
             && pod["spec"]["initContainers"][0]["resources"]["limits"]["cpu"] == "2"
     };
-    cluster.run("kubectl", &["wait", "--for=condition=Ready", "admissionpolicy/p"], "").unwrap();
+    cluster
+        .run(
+            "kubectl",
+            &["wait", "--for=condition=Ready", "admissionpolicy/p"],
+            "",
+        )
+        .unwrap();
     becomes(|| cluster.dry_run(&probe).is_ok_and(is_laid), true);
     // kubectl prints no JSON if it refuses anything.
-    let (_, refusals) =
-        output(&cluster, "kubectl", "apply -n shop --dry-run=server -o name -f -", &generated);
-    let accepted = documents.iter().filter(|(name, _)| refusals.contains(&format!("/{name}\n")));
+    let (_, refusals) = output(
+        &cluster,
+        "kubectl",
+        "apply -n shop --dry-run=server -o name -f -",
+        &generated,
+    );
+    let accepted = documents
+        .iter()
+        .filter(|(name, _)| refusals.contains(&format!("/{name}\n")));
     let accepted = String::from_iter(accepted.map(|(_, text)| text.as_str()));
-    let (applied, _) = output(&cluster, "kubectl", "apply -n shop --dry-run=server -o json -f -", &accepted);
+    let (applied, _) = output(
+        &cluster,
+        "kubectl",
+        "apply -n shop --dry-run=server -o json -f -",
+        &accepted,
+    );
 
     let mut differences = BTreeSet::new();
     let mut admitted = 0;
     for result in &results[GROUNDWORK.len()..] {
         let [kind, name] = ["kind", "name"].map(|field| result["object"][field].text());
-        let stored = applied["items"].items().iter().find(|item| item["metadata"]["name"] == name);
+        let stored = applied["items"]
+            .items()
+            .iter()
+            .find(|item| item["metadata"]["name"] == name);
         if result["admission"]["allowed"] != stored.is_some() {
             differences.insert(format!("{name}: the verdict, for {}", documents[name]));
         } else if let Some(stored) = stored {
-            let changes =
-                json_patch::diff(&comparable(&predicted(result, &documents[name])), &comparable(stored));
+            let changes = json_patch::diff(
+                &comparable(&predicted(result, &documents[name])),
+                &comparable(stored),
+            );
             differences.extend(changes.0.iter().map(|change| format!("{kind}: {change}")));
             admitted += 1;
         }
     }
 
-    let errors = Vec::from_iter(
-        refusals
-            .lines()
-            .filter(|line| line.to_lowercase().starts_with("error") && !line.contains("windlass.dev")),
-    );
+    let errors =
+        Vec::from_iter(refusals.lines().filter(|line| {
+            line.to_lowercase().starts_with("error") && !line.contains("windlass.dev")
+        }));
     assert!(errors.is_empty(), "{errors:#?}");
-    assert!(differences.is_empty(), "{}", Vec::from_iter(differences).join("\n"));
-    println!("{} manifests of {} kinds, {admitted} admitted", documents.len(), manifests::KINDS.len());
-    assert!((documents.len() / 2..documents.len() * 9 / 10).contains(&admitted), "{admitted}");
+    assert!(
+        differences.is_empty(),
+        "{}",
+        Vec::from_iter(differences).join("\n")
+    );
+    println!(
+        "{} manifests of {} kinds, {admitted} admitted",
+        documents.len(),
+        manifests::KINDS.len()
+    );
+    assert!(
+        (documents.len() / 2..documents.len() * 9 / 10).contains(&admitted),
+        "{admitted}"
+    );
 }
 
 #[test]
@@ -240,7 +296,11 @@ fn scalars_and_keys_are_read_as_kubectl_reads_them() {
     };
     let line = "create --dry-run=client --validate=false -o jsonpath={@}{'\\n'} -f -";
     let (text, _) = cluster
-        .run("kubectl", &Vec::from_iter(line.split(' ')), &String::from_iter(spellings.map(document)))
+        .run(
+            "kubectl",
+            &Vec::from_iter(line.split(' ')),
+            &String::from_iter(spellings.map(document)),
+        )
         .unwrap();
     assert_eq!(text.lines().count(), spellings.len());
 
@@ -248,7 +308,8 @@ fn scalars_and_keys_are_read_as_kubectl_reads_them() {
         let stock = serde_json::from_str::<Value>(line).unwrap()["value"].take();
         let ours = windlass_api::manifest::read(document(spelling).as_bytes())
             .map(|mut read| read.remove(0).object["value"].take());
-        let is_same = |ours: &Value| *ours == stock || ours.is_number() && ours.as_f64() == stock.as_f64();
+        let is_same =
+            |ours: &Value| *ours == stock || ours.is_number() && ours.as_f64() == stock.as_f64();
         if !ours.as_ref().is_ok_and(is_same) {
             differences.push(format!("{spelling}: {stock}, and we read {ours:?}"));
         }

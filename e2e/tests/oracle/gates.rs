@@ -21,8 +21,7 @@ use windlass_e2e::{
 
 use crate::{feed, key_of, kube_scheduler::KubeScheduler, placement::follow_claim};
 
-const NODE: &str =
-    "{apiVersion: v1, kind: Node, metadata: {name: n1}, status: {capacity: {cpu: 8, memory: 8Gi, pods: 20}}}";
+const NODE: &str = "{apiVersion: v1, kind: Node, metadata: {name: n1}, status: {capacity: {cpu: 8, memory: 8Gi, pods: 20}}}";
 
 fn with_gate(name: &str, gate: &str) -> Cluster {
     let cluster = Cluster::sandbox(name, &[BARE, &format!("--feature-gates={gate}")]);
@@ -31,12 +30,20 @@ fn with_gate(name: &str, gate: &str) -> Cluster {
 }
 
 fn pod(name: &str, spec: &str) -> Value {
-    let head = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "namespace": "shop"}});
-    merged(head, &json!({"spec": merged(yaml("containers: [{name: a, image: 'a:1'}]"), &yaml(spec))}))
+    let head =
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "namespace": "shop"}});
+    merged(
+        head,
+        &json!({"spec": merged(yaml("containers: [{name: a, image: 'a:1'}]"), &yaml(spec))}),
+    )
 }
 
 fn our_scheduler(proxy: &Proxy) -> Running {
-    Running::start("windlass-scheduler --metrics-port=0", &proxy.kubeconfig, "gates")
+    Running::start(
+        "windlass-scheduler --metrics-port=0",
+        &proxy.kubeconfig,
+        "gates",
+    )
 }
 
 #[test]
@@ -73,7 +80,11 @@ fn storage_is_scored_by_its_capacity_as_in_1_37() {
         let ours = engine.explain(&key_of(&pod), &pod.to_string()).unwrap();
         let attempt = stock.attempt(&key_of(&pod), true);
         for (node, scores) in &attempt.scores {
-            let verdict = ours.nodes.iter().find(|verdict| verdict.name == *node).unwrap();
+            let verdict = ours
+                .nodes
+                .iter()
+                .find(|verdict| verdict.name == *node)
+                .unwrap();
             assert_eq!(
                 verdict.scores.as_ref().unwrap()["VolumeBinding"],
                 scores["VolumeBinding"],
@@ -84,7 +95,10 @@ fn storage_is_scored_by_its_capacity_as_in_1_37() {
 
         match attempt.node {
             Some(node) => {
-                feed(&mut engine, &merged(pod, &json!({"spec": {"nodeName": node}})));
+                feed(
+                    &mut engine,
+                    &merged(pod, &json!({"spec": {"nodeName": node}})),
+                );
                 follow_claim(&cluster, &mut engine, &claim);
             }
             None => cluster.delete(&pod),
@@ -105,10 +119,16 @@ fn a_pod_that_waits_for_its_volume_names_its_node_as_in_1_35() {
               spec: {{storageClassName: late, accessModes: [ReadWriteOnce], resources: {{requests: {{storage: 1Gi}}}}}}}}"
         )));
         let volumes = format!("[{{name: v, persistentVolumeClaim: {{claimName: {name}}}}}]");
-        let pod = cluster.create(&pod(name, &format!("{{schedulerName: {scheduler}, volumes: {volumes}}}")));
+        let pod = cluster.create(&pod(
+            name,
+            &format!("{{schedulerName: {scheduler}, volumes: {volumes}}}"),
+        ));
         // The nomination is written before the claim.
         becomes(
-            || cluster.get(&claim)["metadata"]["annotations"]["volume.kubernetes.io/selected-node"].take(),
+            || {
+                cluster.get(&claim)["metadata"]["annotations"]["volume.kubernetes.io/selected-node"]
+                    .take()
+            },
             "n1",
         );
         cluster.get(&pod)["status"]["nominatedNodeName"].take()
@@ -126,7 +146,9 @@ fn a_pod_that_waits_for_its_volume_names_its_node_as_in_1_35() {
         let name = names.next().unwrap();
         let nominated = nomination(&name, "windlass");
         cluster.delete(&pod(&name, "{}"));
-        (nominated == "n1").then_some(()).ok_or("the running scheduler has not followed the upgrade")
+        (nominated == "n1")
+            .then_some(())
+            .ok_or("the running scheduler has not followed the upgrade")
     });
 }
 
@@ -139,15 +161,24 @@ fn pods_in_a_user_namespace_get_the_verdict_of_1_35() {
         let namespace =
             cluster.create_namespace(level, &json!({"pod-security.kubernetes.io/enforce": level}));
         let is_allowed = |pod: &Value, version: &str| {
-            let set =
-                crate::policy(json!({"require": {"podSecurity": {"level": level, "version": version}}}));
+            let set = crate::policy(
+                json!({"require": {"podSecurity": {"level": level, "version": version}}}),
+            );
             let no_ranges = Default::default();
-            let around = Surroundings::new(&namespace, &no_ranges, &crate::PLATFORM, jiff::Timestamp::now());
+            let around = Surroundings::new(
+                &namespace,
+                &no_ranges,
+                &crate::PLATFORM,
+                jiff::Timestamp::now(),
+            );
             set.preview(pod, "pods", &around).verdict.allowed()
         };
 
         for _ in 0..500 {
-            let pod = merged(security::pod(&mut dice, level), &yaml("spec: {hostUsers: false}"));
+            let pod = merged(
+                security::pod(&mut dice, level),
+                &yaml("spec: {hostUsers: false}"),
+            );
             // The gate relaxes this at the restricted level too, which 1.35 does not.
             if level == "restricted" && pod.to_string().contains("Unmasked") {
                 continue;
@@ -156,7 +187,11 @@ fn pods_in_a_user_namespace_get_the_verdict_of_1_35() {
                 Err((422, _)) => continue,
                 outcome => outcome,
             };
-            assert_eq!(is_allowed(&pod, "v1.35"), stock.is_ok(), "{level}: {stock:?} for {pod}");
+            assert_eq!(
+                is_allowed(&pod, "v1.35"),
+                stock.is_ok(),
+                "{level}: {stock:?} for {pod}"
+            );
             relaxed += usize::from(stock.is_ok() && !is_allowed(&pod, "v1.34"));
         }
     }
@@ -171,12 +206,20 @@ fn a_resource_that_a_device_class_supplies_is_left_to_the_stock_scheduler() {
     cluster.create(&yaml("{apiVersion: resource.k8s.io/v1, kind: DeviceClass, metadata: {name: gpu}, spec: {extendedResourceName: example.com/gpu}}"));
     cluster.create(&yaml("{apiVersion: windlass.dev/v1alpha1, kind: AdmissionPolicy, metadata: {name: p}, spec: {defaults: {schedulerName: windlass}}}"));
     let wanting = |resource: &str| {
-        pod("p", &format!("containers: [{{name: a, image: a, resources: {{limits: {{{resource}: 1}}}}}}]"))
+        pod(
+            "p",
+            &format!(
+                "containers: [{{name: a, image: a, resources: {{limits: {{{resource}: 1}}}}}}]"
+            ),
+        )
     };
 
     let webhook = Standalone::start(&cluster, Authority::default(), &[]);
     let is_captured = |pod: &Value| {
-        let (code, answer) = webhook.connect(None).post("/mutate", &review_of(pod).to_string()).unwrap();
+        let (code, answer) = webhook
+            .connect(None)
+            .post("/mutate", &review_of(pod).to_string())
+            .unwrap();
         (code == 200).then(|| answer.contains("patchType"))
     };
     becomes(|| is_captured(&wanting("example.com/fpga")), Some(true));
@@ -184,9 +227,16 @@ fn a_resource_that_a_device_class_supplies_is_left_to_the_stock_scheduler() {
 
     let proxy = Proxy::new(&cluster, &cluster.client, 0);
     let _ours = our_scheduler(&proxy);
-    let named = cluster.create(&merged(wanting("example.com/gpu"), &yaml("spec: {schedulerName: windlass}")));
+    let named = cluster.create(&merged(
+        wanting("example.com/gpu"),
+        &yaml("spec: {schedulerName: windlass}"),
+    ));
     becomes(
-        || cluster.get(&named)["status"]["conditions"][0]["message"].text().contains("extendedResourceName"),
+        || {
+            cluster.get(&named)["status"]["conditions"][0]["message"]
+                .text()
+                .contains("extendedResourceName")
+        },
         true,
     );
 }
@@ -206,7 +256,10 @@ fn the_webhook_and_the_plugin_follow_the_cluster_s_version_past_the_newest_known
     let kubeconfig = format!("--kubeconfig={}", proxy.kubeconfig.display());
     let webhook = Standalone::start(&cluster, Authority::default(), &[&kubeconfig]);
     let verdict = || {
-        let (_, answer) = webhook.connect(None).post("/validate", &review_of(&unmasked).to_string()).unwrap();
+        let (_, answer) = webhook
+            .connect(None)
+            .post("/validate", &review_of(&unmasked).to_string())
+            .unwrap();
         serde_json::from_str::<Value>(&answer).unwrap_or_default()["response"]["allowed"].take()
     };
     let plugin = |line: &str| {

@@ -35,7 +35,10 @@ fn engine(config: &Value, seed: u64) -> Scheduler {
 fn policy(spec: Value) -> PolicySet {
     let mut catalog = Catalog::default();
     assert_eq!(
-        catalog.apply("AdmissionPolicy", serde_json::json!({"metadata": {"name": "p"}, "spec": spec})),
+        catalog.apply(
+            "AdmissionPolicy",
+            serde_json::json!({"metadata": {"name": "p"}, "spec": spec})
+        ),
         None,
         "{spec}"
     );
@@ -47,5 +50,7 @@ fn kind(object: &Value) -> Kind {
 }
 
 fn feed(engine: &mut Scheduler, object: &Value) {
-    engine.apply(kind(object), &key_of(object), Some(&object.to_string())).unwrap();
+    engine
+        .apply(kind(object), &key_of(object), Some(&object.to_string()))
+        .unwrap();
 }

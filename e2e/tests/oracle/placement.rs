@@ -23,36 +23,61 @@ const PODS_PER_ROUND: usize = 100;
 type Table = BTreeMap<String, BTreeMap<String, i64>>;
 
 fn without_zeros(mut table: Table) -> Table {
-    table.values_mut().for_each(|scores| scores.retain(|_, score| *score != 0));
+    table
+        .values_mut()
+        .for_each(|scores| scores.retain(|_, score| *score != 0));
     table
 }
 
 fn difference(ours: &Explanation, stock: &Attempt) -> Option<String> {
-    let feasible = ours.nodes.iter().filter_map(|own| Some((own.name.clone(), own.scores.as_ref()?)));
+    let feasible = ours
+        .nodes
+        .iter()
+        .filter_map(|own| Some((own.name.clone(), own.scores.as_ref()?)));
     let table = without_zeros(
         feasible
             .map(|(node, scores)| {
-                (node, scores.iter().map(|(plugin, score)| (plugin.to_string(), *score)).collect())
+                (
+                    node,
+                    scores
+                        .iter()
+                        .map(|(plugin, score)| (plugin.to_string(), *score))
+                        .collect(),
+                )
             })
             .collect(),
     );
     match &stock.node {
         None => {
-            let message = ours.message.as_deref().unwrap_or_default().split(" closest: ").next().unwrap();
+            let message = ours
+                .message
+                .as_deref()
+                .unwrap_or_default()
+                .split(" closest: ")
+                .next()
+                .unwrap();
             // When no node is even looked at, 1.34 prints a stray error in place of the part on preemption.
             let agrees = stock
                 .message
                 .strip_suffix(" not found")
                 .map_or(message == stock.message, |head| message.starts_with(head));
-            (!agrees).then(|| format!("stock: {}\nours: {message} {:?}", stock.message, table.keys()))
+            (!agrees).then(|| {
+                format!(
+                    "stock: {}\nours: {message} {:?}",
+                    stock.message,
+                    table.keys()
+                )
+            })
         }
         Some(node) if stock.scores.is_empty() => {
             (!table.keys().eq([node])).then(|| format!("stock: only {node}\nours: {ours:?}"))
         }
         Some(_) => {
             let theirs = without_zeros(stock.scores.clone());
-            let node =
-                table.keys().chain(theirs.keys()).find(|node| table.get(*node) != theirs.get(*node))?;
+            let node = table
+                .keys()
+                .chain(theirs.keys())
+                .find(|node| table.get(*node) != theirs.get(*node))?;
             Some(format!(
                 "stock: {:?}\nours: {:?}",
                 theirs.get(node),
@@ -65,15 +90,22 @@ fn difference(ours: &Explanation, stock: &Attempt) -> Option<String> {
 /// With no volume controller running, a claim stays as kube-scheduler has left it.
 pub fn follow_claim(cluster: &Cluster, engine: &mut Scheduler, claim: &Value) {
     let written = eventually(|| {
-        let mut all = [cluster.list("v1", "persistentvolumes"), cluster.list("v1", "persistentvolumeclaims")]
-            .concat()
-            .into_iter();
+        let mut all = [
+            cluster.list("v1", "persistentvolumes"),
+            cluster.list("v1", "persistentvolumeclaims"),
+        ]
+        .concat()
+        .into_iter();
         let is_selected = |own: &Value| {
             key_of(own) == key_of(claim)
-                && own["metadata"]["annotations"].get("volume.kubernetes.io/selected-node").is_some()
+                && own["metadata"]["annotations"]
+                    .get("volume.kubernetes.io/selected-node")
+                    .is_some()
         };
-        all.find(|own| own["spec"]["claimRef"]["uid"] == claim["metadata"]["uid"] || is_selected(own))
-            .ok_or("the claim has no volume")
+        all.find(|own| {
+            own["spec"]["claimRef"]["uid"] == claim["metadata"]["uid"] || is_selected(own)
+        })
+        .ok_or("the claim has no volume")
     });
     feed(engine, &written);
 }
@@ -82,19 +114,31 @@ pub fn follow_claim(cluster: &Cluster, engine: &mut Scheduler, claim: &Value) {
 fn generated_pods_get_the_nodes_and_scores_of_kube_scheduler() {
     let (mut differences, mut counts, mut plugins) = (Vec::new(), [0, 0], BTreeSet::new());
     for round in 0..crate::rounds(5) {
-        let (cluster, mut dice, config) = (Cluster::bare("placement"), Dice::new(round), make::config(round));
+        let (cluster, mut dice, config) = (
+            Cluster::bare("placement"),
+            Dice::new(round),
+            make::config(round),
+        );
         let mut engine = crate::engine(&config, 0);
         cluster.create(&yaml("{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: heavy}, handler: h, overhead: {podFixed: {cpu: 150m, memory: 100Mi}}}"));
         NAMESPACES.iter().for_each(|name| {
-            feed(&mut engine, &cluster.create_namespace(name, &make::namespace_labels(&mut dice)))
+            feed(
+                &mut engine,
+                &cluster.create_namespace(name, &make::namespace_labels(&mut dice)),
+            )
         });
         let nodes = dice.0.usize(12..36);
-        let mut objects: Vec<Value> = (0..nodes).map(|index| make::node(&mut dice, index)).collect();
+        let mut objects: Vec<Value> = (0..nodes)
+            .map(|index| make::node(&mut dice, index))
+            .collect();
         objects.extend([make::peers(&mut dice), make::storage(&mut dice, nodes)].concat());
         objects.extend(
-            (0..nodes * 2).map(|index| make::running_pod(&mut dice, &format!("running-{index}"), nodes)),
+            (0..nodes * 2)
+                .map(|index| make::running_pod(&mut dice, &format!("running-{index}"), nodes)),
         );
-        objects.iter().for_each(|object| feed(&mut engine, &cluster.create(object)));
+        objects
+            .iter()
+            .for_each(|object| feed(&mut engine, &cluster.create(object)));
         // The claims come before kube-scheduler starts, so that it cannot see a pod before its claim.
         let mut pods = Vec::new();
         for index in 0..PODS_PER_ROUND {
@@ -115,8 +159,9 @@ fn generated_pods_get_the_nodes_and_scores_of_kube_scheduler() {
                 stock.attempt(&key_of(&pod), claim.is_some()),
             );
             differences.extend(
-                difference(&ours, &attempt)
-                    .map(|what| format!("round {round}, {}\n{what}\n{}\n", key_of(&pod), pod["spec"])),
+                difference(&ours, &attempt).map(|what| {
+                    format!("round {round}, {}\n{what}\n{}\n", key_of(&pod), pod["spec"])
+                }),
             );
             plugins.extend(ours.nodes.iter().filter_map(|own| own.rejected_by));
             counts[usize::from(attempt.node.is_none())] += 1;
@@ -124,8 +169,13 @@ fn generated_pods_get_the_nodes_and_scores_of_kube_scheduler() {
                 cluster.delete(&pod);
                 continue;
             };
-            feed(&mut engine, &merged(pod, &json!({"spec": {"nodeName": node}})));
-            claim.iter().for_each(|claim| follow_claim(&cluster, &mut engine, claim));
+            feed(
+                &mut engine,
+                &merged(pod, &json!({"spec": {"nodeName": node}})),
+            );
+            claim
+                .iter()
+                .for_each(|claim| follow_claim(&cluster, &mut engine, claim));
         }
     }
     println!("{} placed, {} unschedulable", counts[0], counts[1]);
@@ -135,7 +185,11 @@ fn generated_pods_get_the_nodes_and_scores_of_kube_scheduler() {
         differences.len(),
         differences[..differences.len().min(4)].join("\n")
     );
-    assert_eq!(plugins.len(), 11, "some filter never rejected a node: {plugins:?}");
+    assert_eq!(
+        plugins.len(),
+        11,
+        "some filter never rejected a node: {plugins:?}"
+    );
 }
 
 #[test]

@@ -25,21 +25,33 @@ struct World {
 impl World {
     fn store(&mut self, object: Value) {
         feed(&mut self.engine, &object);
-        self.objects.insert((object["kind"].to_string(), key_of(&object)), object);
+        self.objects
+            .insert((object["kind"].to_string(), key_of(&object)), object);
     }
 
     fn rebuilt(&self) -> Scheduler {
         let mut fresh = crate::engine(&self.config, 0);
-        self.objects.values().rev().for_each(|object| feed(&mut fresh, object));
+        self.objects
+            .values()
+            .rev()
+            .for_each(|object| feed(&mut fresh, object));
         fresh
     }
 
     fn disturb(&mut self, dice: &mut Dice, step: usize) {
         let object = match dice.0.u8(..20) {
             0..5 if !self.objects.is_empty() => {
-                let chosen = self.objects.keys().nth(dice.0.usize(..self.objects.len())).cloned().unwrap();
+                let chosen = self
+                    .objects
+                    .keys()
+                    .nth(dice.0.usize(..self.objects.len()))
+                    .cloned()
+                    .unwrap();
                 let gone = self.objects.remove(&chosen).unwrap();
-                return self.engine.apply(kind(&gone), &key_of(&gone), None).unwrap();
+                return self
+                    .engine
+                    .apply(kind(&gone), &key_of(&gone), None)
+                    .unwrap();
             }
             0..9 => {
                 let index = dice.0.usize(..NODES);
@@ -66,9 +78,15 @@ impl World {
                 )
             }
             // Few seeds, so that shapes repeat.
-            _ => make::pod(&mut Dice::new(dice.0.u64(..14)), &format!("p{}", dice.0.u8(..60))),
+            _ => make::pod(
+                &mut Dice::new(dice.0.u64(..14)),
+                &format!("p{}", dice.0.u8(..60)),
+            ),
         };
-        self.store(merged(object, &json!({"metadata": {"uid": step.to_string()}})));
+        self.store(merged(
+            object,
+            &json!({"metadata": {"uid": step.to_string()}}),
+        ));
     }
 }
 
@@ -81,7 +99,11 @@ fn after_any_events_the_index_the_memos_and_the_queue_agree_with_a_fresh_engine(
     let (mut binds, mut waits) = (0, 0);
     for seed in 0..30 {
         let (mut dice, config) = (Dice::new(seed), make::config(seed));
-        let mut world = World { engine: crate::engine(&config, seed), config, objects: BTreeMap::new() };
+        let mut world = World {
+            engine: crate::engine(&config, seed),
+            config,
+            objects: BTreeMap::new(),
+        };
         for step in 0..150 {
             world.disturb(&mut dice, step);
             if dice.chance(80) {
@@ -94,11 +116,17 @@ fn after_any_events_the_index_the_memos_and_the_queue_agree_with_a_fresh_engine(
                 "seed {seed}, step {step}"
             );
             while let Some(Decision { pod, outcome }) = world.engine.next(Duration::ZERO) {
-                let Outcome::Bind(reservation) = outcome else { continue };
+                let Outcome::Bind(reservation) = outcome else {
+                    continue;
+                };
                 let pod = world.objects[&("\"Pod\"".to_owned(), pod.key.clone())].clone();
                 let nodes = explain(&mut fresh, &pod).nodes;
                 let (chosen, best) = (
-                    nodes.iter().find(|own| *own.name == *reservation.node).unwrap().total,
+                    nodes
+                        .iter()
+                        .find(|own| *own.name == *reservation.node)
+                        .unwrap()
+                        .total,
                     nodes.iter().filter_map(|own| own.total).max(),
                 );
                 assert!(
@@ -111,8 +139,10 @@ fn after_any_events_the_index_the_memos_and_the_queue_agree_with_a_fresh_engine(
                 world.store(bound);
                 binds += 1;
             }
-            for pod in
-                world.objects.values().filter(|own| own["kind"] == "Pod" && own["spec"]["nodeName"].is_null())
+            for pod in world
+                .objects
+                .values()
+                .filter(|own| own["kind"] == "Pod" && own["spec"]["nodeName"].is_null())
             {
                 assert_eq!(
                     explain(&mut fresh, pod).node,
@@ -124,5 +154,8 @@ fn after_any_events_the_index_the_memos_and_the_queue_agree_with_a_fresh_engine(
             }
         }
     }
-    assert!(binds > 300 && waits > 300, "{binds} binds and {waits} waits prove little");
+    assert!(
+        binds > 300 && waits > 300,
+        "{binds} binds and {waits} waits prove little"
+    );
 }

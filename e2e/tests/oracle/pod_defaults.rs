@@ -17,11 +17,17 @@ fn plain(value: &Value, parent: &str) -> Value {
         _ if ["cpu", "memory", "ephemeral-storage", "example.com/gpu"].contains(&parent) => {
             Quantity::from_json(value).unwrap().into()
         }
-        Value::String(name) if name.starts_with("kube-api-access-") => defaults::TOKEN_VOLUME.into(),
+        Value::String(name) if name.starts_with("kube-api-access-") => {
+            defaults::TOKEN_VOLUME.into()
+        }
         Value::Array(items) => items.iter().map(|item| plain(item, "")).collect(),
         Value::Object(fields) => {
-            let children = fields.iter().map(|(key, child)| (key.clone(), plain(child, key)));
-            children.filter(|(_, child)| *child != json!({}) && *child != json!([])).collect()
+            let children = fields
+                .iter()
+                .map(|(key, child)| (key.clone(), plain(child, key)));
+            children
+                .filter(|(_, child)| *child != json!({}) && *child != json!([]))
+                .collect()
         }
         other => other.clone(),
     }
@@ -38,7 +44,10 @@ fn our_defaults_are_those_of_a_dry_run() {
     ));
     let ranges = [
         ("plain", LimitRanges::default()),
-        ("limited", LimitRanges([("a".to_owned(), typed(&range).unwrap())].into())),
+        (
+            "limited",
+            LimitRanges([("a".to_owned(), typed(&range).unwrap())].into()),
+        ),
     ];
     let extras = [
         "{}",
@@ -49,13 +58,21 @@ fn our_defaults_are_those_of_a_dry_run() {
     let (mut dice, mut compared) = (Dice::new(2), 0);
     for _ in 0..300 {
         let (namespace, ranges) = &ranges[dice.0.usize(..2)];
-        let changes = json!({"metadata": {"namespace": namespace}, "spec": dice.pick_yaml(&extras)});
+        let changes =
+            json!({"metadata": {"namespace": namespace}, "spec": dice.pick_yaml(&extras)});
         let mut pod = merged(placement::pod(&mut dice, "p"), &changes);
         // These need other objects, or are narrowed by the pod's labels; placement does that itself.
-        ["runtimeClassName", "overhead", "affinity", "topologySpreadConstraints"]
-            .into_iter()
-            .for_each(|key| pod["spec"].unset(key));
-        let Ok(mut stored) = cluster.dry_run(&pod) else { continue };
+        [
+            "runtimeClassName",
+            "overhead",
+            "affinity",
+            "topologySpreadConstraints",
+        ]
+        .into_iter()
+        .for_each(|key| pod["spec"].unset(key));
+        let Ok(mut stored) = cluster.dry_run(&pod) else {
+            continue;
+        };
         stored["spec"].unset("priority");
         defaults::pod(&mut pod["spec"], ranges, windlass_e2e::STOCK);
         let difference = json_patch::diff(&plain(&pod["spec"], ""), &plain(&stored["spec"], ""));

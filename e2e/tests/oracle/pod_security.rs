@@ -12,17 +12,25 @@ const PODS: usize = 4000;
 fn generated_pods_get_the_verdict_of_built_in_pod_security() {
     let cluster = Cluster::bare("pod-security");
     let versions = [
-        "v1.0", "v1.8", "v1.18", "v1.19", "v1.22", "v1.23", "v1.25", "v1.27", "v1.29", "v1.31", "v1.32",
-        "v1.33", "v1.34", "latest", "latest",
+        "v1.0", "v1.8", "v1.18", "v1.19", "v1.22", "v1.23", "v1.25", "v1.27", "v1.29", "v1.31",
+        "v1.32", "v1.33", "v1.34", "latest", "latest",
     ];
     let mut standards = Vec::new();
-    for (level, version) in
-        ["baseline", "restricted"].into_iter().flat_map(|level| versions.map(|version| (level, version)))
+    for (level, version) in ["baseline", "restricted"]
+        .into_iter()
+        .flat_map(|level| versions.map(|version| (level, version)))
     {
         let labels = json!({"pod-security.kubernetes.io/enforce": level, "pod-security.kubernetes.io/enforce-version": version});
         let name = format!("standard-{}", standards.len());
-        let ours = crate::policy(json!({"require": {"podSecurity": {"level": level, "version": version}}}));
-        standards.push((cluster.create_namespace(&name, &labels), name, ours, format!("{level}:{version}")));
+        let ours = crate::policy(
+            json!({"require": {"podSecurity": {"level": level, "version": version}}}),
+        );
+        standards.push((
+            cluster.create_namespace(&name, &labels),
+            name,
+            ours,
+            format!("{level}:{version}"),
+        ));
     }
     eventually(|| cluster.dry_run(&security::pod(&mut Dice::new(0), "standard-0")));
     let (mut dice, mut verdicts, mut differences, no_ranges) =
@@ -41,12 +49,19 @@ fn generated_pods_get_the_verdict_of_built_in_pod_security() {
             .preview(
                 &pod,
                 "pods",
-                &Surroundings::new(namespace, &no_ranges, &crate::PLATFORM, jiff::Timestamp::now()),
+                &Surroundings::new(
+                    namespace,
+                    &no_ranges,
+                    &crate::PLATFORM,
+                    jiff::Timestamp::now(),
+                ),
             )
             .verdict
             .denial();
         if denial.is_some() != stock.is_some() {
-            differences.push(format!("{standard}\n  stock: {stock:?}\n  ours: {denial:?}\n  {pod}"));
+            differences.push(format!(
+                "{standard}\n  stock: {stock:?}\n  ours: {denial:?}\n  {pod}"
+            ));
         }
     }
     println!("{} admitted, {} denied", verdicts[0], verdicts[1]);
@@ -56,5 +71,8 @@ fn generated_pods_get_the_verdict_of_built_in_pod_security() {
         differences.len(),
         differences[..differences.len().min(6)].join("\n")
     );
-    assert!(verdicts.iter().all(|count| *count > PODS / 5), "the verdicts are lopsided: {verdicts:?}");
+    assert!(
+        verdicts.iter().all(|count| *count > PODS / 5),
+        "the verdicts are lopsided: {verdicts:?}"
+    );
 }

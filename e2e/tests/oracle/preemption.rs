@@ -39,16 +39,30 @@ fn preemption_evicts_the_victims_of_kube_scheduler() {
         cluster.create_namespace("shop", &json!({}));
         let mut priorities = Vec::from_iter(0..NODES * PODS_PER_NODE);
         cluster.create_all(
-            priorities.iter().map(|value| class(&format!("p{value}"), *value)).chain([class("top", 1000)]),
+            priorities
+                .iter()
+                .map(|value| class(&format!("p{value}"), *value))
+                .chain([class("top", 1000)]),
         );
         dice.0.shuffle(&mut priorities);
         let mut objects = Vec::new();
         for (index, priorities) in priorities.chunks(PODS_PER_NODE).enumerate() {
-            let (name, capacity) = (format!("n{index}"), json!({"cpu": "8", "memory": "20Gi", "pods": "20"}));
+            let (name, capacity) = (
+                format!("n{index}"),
+                json!({"cpu": "8", "memory": "20Gi", "pods": "20"}),
+            );
             objects.push(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": {"host": name}}, "status": {"capacity": capacity}}));
-            for (value, cpu) in priorities.iter().zip(["500m", "1", "1", "1500m", "1500m", "2"]) {
+            for (value, cpu) in priorities
+                .iter()
+                .zip(["500m", "1", "1", "1500m", "1500m", "2"])
+            {
                 objects.push(merged(
-                    pod(&mut dice, &format!("running-{value}"), &format!("p{value}"), cpu),
+                    pod(
+                        &mut dice,
+                        &format!("running-{value}"),
+                        &format!("p{value}"),
+                        cpu,
+                    ),
                     &json!({"spec": {"nodeName": name}}),
                 ));
             }
@@ -65,8 +79,13 @@ fn preemption_evicts_the_victims_of_kube_scheduler() {
         priorities.iter().for_each(|value| {
             _ = eventually(|| cluster.dry_run(&pod(&mut dice, "p", &format!("p{value}"), "1")))
         });
-        objects.iter().for_each(|object| feed(&mut engine, &cluster.create(object)));
-        let stock = KubeScheduler::start(&cluster, &merged(config(0), &json!({"podMaxBackoffSeconds": 1})));
+        objects
+            .iter()
+            .for_each(|object| feed(&mut engine, &cluster.create(object)));
+        let stock = KubeScheduler::start(
+            &cluster,
+            &merged(config(0), &json!({"podMaxBackoffSeconds": 1})),
+        );
 
         // With no kubelet, victims stay until we remove them; so stock cannot preempt twice on a stale cache.
         let leaving = || {
@@ -81,27 +100,43 @@ fn preemption_evicts_the_victims_of_kube_scheduler() {
             );
             if dice.chance(30) {
                 let term = json!({"topologyKey": "host", "labelSelector": {"matchLabels": {"app": dice.pick(&["a", "c"])}}});
-                preemptor["spec"]["affinity"] =
-                    json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+                preemptor["spec"]["affinity"] = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
             }
             let preemptor = cluster.create(&preemptor);
-            let ours = engine.explain(&key_of(&preemptor), &preemptor.to_string()).unwrap();
-            let (victims, case) = (BTreeSet::from_iter(ours.victims), format!("round {round}, pod {index}"));
+            let ours = engine
+                .explain(&key_of(&preemptor), &preemptor.to_string())
+                .unwrap();
+            let (victims, case) = (
+                BTreeSet::from_iter(ours.victims),
+                format!("round {round}, pod {index}"),
+            );
             let evicted = eventually(|| {
-                let (seen, keys) = (leaving(), |pods: &[Value]| BTreeSet::from_iter(pods.iter().map(key_of)));
+                let (seen, keys) = (leaving(), |pods: &[Value]| {
+                    BTreeSet::from_iter(pods.iter().map(key_of))
+                });
                 (keys(&seen) == victims)
                     .then(|| seen.clone())
                     .ok_or_else(|| format!("{case}: {:?}, not {victims:?}", keys(&seen)))
             });
             evicted.iter().for_each(|victim| cluster.delete(victim));
-            let node = (0..20).find_map(|_| stock.attempt(&key_of(&preemptor), false).node).unwrap();
+            let node = (0..20)
+                .find_map(|_| stock.attempt(&key_of(&preemptor), false).node)
+                .unwrap();
             assert_eq!(
                 (ours.nominated_node, leaving()),
-                (Some(node.clone()).filter(|_| !victims.is_empty()), Vec::new()),
+                (
+                    Some(node.clone()).filter(|_| !victims.is_empty()),
+                    Vec::new()
+                ),
                 "{case}"
             );
-            victims.iter().for_each(|victim| engine.apply(Kind::Pod, victim, None).unwrap());
-            feed(&mut engine, &merged(preemptor, &json!({"spec": {"nodeName": node}})));
+            victims
+                .iter()
+                .for_each(|victim| engine.apply(Kind::Pod, victim, None).unwrap());
+            feed(
+                &mut engine,
+                &merged(preemptor, &json!({"spec": {"nodeName": node}})),
+            );
             cases += usize::from(!victims.is_empty());
         }
     }
@@ -133,8 +168,7 @@ fn unlike_kube_scheduler_we_heed_a_budget_with_an_empty_selector() {
     }
     let metadata = json!({"name": "all", "namespace": "shop"});
     let spec = json!({"selector": {}, "maxUnavailable": 0});
-    let budget =
-        json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata, "spec": spec});
+    let budget = json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata, "spec": spec});
     feed(&mut engine, &cluster.create(&budget));
 
     let _stock = KubeScheduler::start(&cluster, &config(0));
@@ -142,12 +176,15 @@ fn unlike_kube_scheduler_we_heed_a_budget_with_an_empty_selector() {
     eventually(|| cluster.dry_run(&preemptor));
     let preemptor = cluster.create(&preemptor);
 
-    let ours = engine.explain(&key_of(&preemptor), &preemptor.to_string()).unwrap();
+    let ours = engine
+        .explain(&key_of(&preemptor), &preemptor.to_string())
+        .unwrap();
     assert_eq!(ours.victims, ["lab/other".into()]);
 
     let evicted_by_stock = eventually(|| {
         let mut pods = cluster.list("v1", "pods").into_iter();
-        pods.find(|pod| pod["metadata"]["deletionTimestamp"].is_string()).ok_or("nothing is evicted")
+        pods.find(|pod| pod["metadata"]["deletionTimestamp"].is_string())
+            .ok_or("nothing is evicted")
     });
     assert_eq!(evicted_by_stock["metadata"]["name"], "guarded");
 }

@@ -43,7 +43,12 @@ fn populate(cluster: &Cluster, dice: &mut Dice) {
             "metadata": {"name": name, "namespace": member["metadata"]["namespace"]},
             "spec": {"minMember": size + usize::from(dice.chance(30))},
         }));
-        let named = |index| merged(member.clone(), &json!({"metadata": {"name": format!("{name}-{index}")}}));
+        let named = |index| {
+            merged(
+                member.clone(),
+                &json!({"metadata": {"name": format!("{name}-{index}")}}),
+            )
+        };
         pods.extend((0..size).map(named));
     }
     cluster.create_all(pods);
@@ -51,7 +56,9 @@ fn populate(cluster: &Cluster, dice: &mut Dice) {
 
 fn condition(pod: &Value) -> &str {
     let conditions = pod["status"]["conditions"].items();
-    let scheduled = conditions.iter().find(|condition| condition["type"] == "PodScheduled");
+    let scheduled = conditions
+        .iter()
+        .find(|condition| condition["type"] == "PodScheduled");
     scheduled.map_or("", |condition| condition["message"].text())
 }
 
@@ -72,7 +79,10 @@ fn why_gives_each_waiting_pod_the_answer_of_the_scheduler() {
         let config = cluster.scratch.path().join("config.json");
         let head = "{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration, leaderElection: {leaderElect: false}}";
         std::fs::write(&config, yaml(head).to_string()).unwrap();
-        let line = format!("windlass-scheduler --metrics-port=0 --config={}", config.display());
+        let line = format!(
+            "windlass-scheduler --metrics-port=0 --config={}",
+            config.display()
+        );
         let start = || Running::start(&line, &cluster.kubeconfig, "why");
 
         let waiting = || {
@@ -81,27 +91,50 @@ fn why_gives_each_waiting_pod_the_answer_of_the_scheduler() {
             pods
         };
         let differs = |pod: &Value| {
-            let [namespace, name] = ["namespace", "name"].map(|field| pod["metadata"][field].text());
-            let said = cluster.run("kubectl-windlass", &["why", "-n", namespace, name, "-o", "json"], "");
+            let [namespace, name] =
+                ["namespace", "name"].map(|field| pod["metadata"][field].text());
+            let said = cluster.run(
+                "kubectl-windlass",
+                &["why", "-n", namespace, name, "-o", "json"],
+                "",
+            );
             let answer: Value =
                 serde_json::from_str(&said.map_or_else(|text| text, |(text, _)| text)).unwrap();
 
             let message = answer["placement"]["message"].text();
             let agrees = !message.is_empty() && stock_part(message) == stock_part(condition(pod));
-            (!agrees).then(|| format!("round {round}, {name}: {:?}, and why says {answer}", condition(pod)))
+            (!agrees).then(|| {
+                format!(
+                    "round {round}, {name}: {:?}, and why says {answer}",
+                    condition(pod)
+                )
+            })
         };
 
         // A condition is written when its pod is tried, so each is renewed by a scheduler that starts afresh.
         let pods = eventually(|| {
             let _scheduler = start();
-            eventually(|| waiting().iter().all(|pod| !condition(pod).is_empty()).then_some(()).ok_or(round));
+            eventually(|| {
+                waiting()
+                    .iter()
+                    .all(|pod| !condition(pod).is_empty())
+                    .then_some(())
+                    .ok_or(round)
+            });
             let pods = waiting();
             let differences = Vec::from_iter(pods.iter().filter_map(differs));
-            if differences.is_empty() { Ok(pods) } else { Err(differences) }
+            if differences.is_empty() {
+                Ok(pods)
+            } else {
+                Err(differences)
+            }
         });
         answers.extend(pods.iter().map(|pod| stock_part(condition(pod)).to_owned()));
     }
 
     println!("{} different answers", answers.len());
-    assert!(answers.len() >= 8 && answers.iter().any(|answer| answer.contains("PodGroup")), "{answers:#?}");
+    assert!(
+        answers.len() >= 8 && answers.iter().any(|answer| answer.contains("PodGroup")),
+        "{answers:#?}"
+    );
 }

@@ -72,15 +72,29 @@ pub fn rank(resource: &str) -> u8 {
     }
 }
 
-fn identity(Finding { violation, standing }: &Finding) -> Identity {
+fn identity(
+    Finding {
+        violation,
+        standing,
+    }: &Finding,
+) -> Identity {
     let is_waived = matches!(standing, Standing::Waived(_));
-    (violation.policy.clone(), violation.rule.clone(), violation.message.clone(), is_waived)
+    (
+        violation.policy.clone(),
+        violation.rule.clone(),
+        violation.message.clone(),
+        is_waived,
+    )
 }
 
 /// `named` is the object's metadata, or a reference to its owner.
 fn address(object: &Value, kind: &Value, named: &Value) -> String {
     let [name, uid] = ["name", "uid"].map(|field| named[field].text());
-    format!("{}/{}/{name}/{uid}", object["metadata"]["namespace"].text(), kind.text())
+    format!(
+        "{}/{}/{name}/{uid}",
+        object["metadata"]["namespace"].text(),
+        kind.text()
+    )
 }
 
 fn can_make(owner: &Value, object: &Value) -> bool {
@@ -94,16 +108,29 @@ fn can_make(owner: &Value, object: &Value) -> bool {
 
 impl<'a> Audit<'a> {
     pub fn new(set: &'a PolicySet) -> Self {
-        Self { set, members: FxHashMap::default(), families: Vec::new(), told: FxHashSet::default() }
+        Self {
+            set,
+            members: FxHashMap::default(),
+            families: Vec::new(),
+            told: FxHashSet::default(),
+        }
     }
 
-    pub fn judge(&mut self, object: &Value, resource: &str, around: &Surroundings<'_>) -> Vec<Audited> {
+    pub fn judge(
+        &mut self,
+        object: &Value,
+        resource: &str,
+        around: &Surroundings<'_>,
+    ) -> Vec<Audited> {
         if has_finished(object) || !object["metadata"]["deletionTimestamp"].is_null() {
             return Vec::new();
         }
         let owner = controller_of(object).filter(|owner| can_make(owner, object));
-        let family =
-            owner.and_then(|owner| self.members.get(&address(object, &owner["kind"], owner)).copied());
+        let family = owner.and_then(|owner| {
+            self.members
+                .get(&address(object, &owner["kind"], owner))
+                .copied()
+        });
 
         if Workload::of(object).is_some() {
             return self.judge_workload(object, resource, around, family);
@@ -116,15 +143,23 @@ impl<'a> Audit<'a> {
     }
 
     /// An object may come in several versions, and shows only what is news.
-    fn judge_other(&mut self, object: &Value, resource: &str, around: &Surroundings<'_>) -> Vec<Audited> {
+    fn judge_other(
+        &mut self,
+        object: &Value,
+        resource: &str,
+        around: &Surroundings<'_>,
+    ) -> Vec<Audited> {
         let address = address(object, &object["kind"], &object["metadata"]);
         let group = split_api_version(object["apiVersion"].text()).0;
         let mut outcomes = self.set.audit(object, resource, around);
 
         outcomes.retain_mut(|Audited { policy, findings }| {
-            let is_first = self.told.insert(FxBuildHasher.hash_one((group, &address, &*policy)));
+            let is_first = self
+                .told
+                .insert(FxBuildHasher.hash_one((group, &address, &*policy)));
             findings.retain(|finding| {
-                self.told.insert(FxBuildHasher.hash_one((group, &address, identity(finding))))
+                self.told
+                    .insert(FxBuildHasher.hash_one((group, &address, identity(finding))))
             });
             is_first || !findings.is_empty()
         });
@@ -139,12 +174,17 @@ impl<'a> Audit<'a> {
         owner: Option<usize>,
     ) -> Vec<Audited> {
         let family = owner.unwrap_or(self.families.len());
-        self.members.insert(address(object, &object["kind"], &object["metadata"]), family);
+        self.members.insert(
+            address(object, &object["kind"], &object["metadata"]),
+            family,
+        );
         // Its owner stands for its template, but not for the rules on its own kind.
         if let Some(family) = owner.map(|owner| &mut self.families[owner]) {
             let mut outcomes = self.set.audit_alone(object, resource, around);
             outcomes.iter_mut().for_each(|outcome| {
-                outcome.findings.retain(|finding| family.reported.insert(identity(finding)))
+                outcome
+                    .findings
+                    .retain(|finding| family.reported.insert(identity(finding)))
             });
             outcomes.retain(|outcome| !outcome.findings.is_empty());
             return outcomes;
@@ -152,11 +192,16 @@ impl<'a> Audit<'a> {
 
         let outcomes = self.set.audit(object, resource, around);
         let mut family = Family::default();
-        for finding @ Finding { violation, standing } in outcomes.iter().flat_map(|outcome| &outcome.findings)
+        for finding @ Finding {
+            violation,
+            standing,
+        } in outcomes.iter().flat_map(|outcome| &outcome.findings)
         {
             family.reported.insert(identity(finding));
             if *standing == Standing::Failing {
-                family.broken.insert((violation.policy.clone(), violation.rule.clone()));
+                family
+                    .broken
+                    .insert((violation.policy.clone(), violation.rule.clone()));
             }
         }
         self.families.push(family);
@@ -164,15 +209,26 @@ impl<'a> Audit<'a> {
     }
 
     /// A pod of a workload shows only what is news, so a thousand replicas are reported once.
-    fn judge_member(&mut self, pod: &Value, around: &Surroundings<'_>, family: usize) -> Vec<Audited> {
+    fn judge_member(
+        &mut self,
+        pod: &Value,
+        around: &Surroundings<'_>,
+        family: usize,
+    ) -> Vec<Audited> {
         let family = &mut self.families[family];
         let mut outcomes = self.set.audit(pod, "pods", around);
 
         for Audited { findings, .. } in &mut outcomes {
             findings.retain(|finding| family.reported.insert(identity(finding)));
-            for Finding { violation, standing } in findings {
+            for Finding {
+                violation,
+                standing,
+            } in findings
+            {
                 if *standing == Standing::Failing
-                    && !family.broken.contains(&(violation.policy.clone(), violation.rule.clone()))
+                    && !family
+                        .broken
+                        .contains(&(violation.policy.clone(), violation.rule.clone()))
                 {
                     *standing = Standing::RestartMends;
                 }
@@ -189,7 +245,10 @@ impl<'a> Audit<'a> {
         }
 
         let request = create_request(pod, "pods");
-        let mutated = self.set.mutate(&Review::new(&request, pod, &Value::Null), around).object;
+        let mutated = self
+            .set
+            .mutate(&Review::new(&request, pod, &Value::Null), around)
+            .object;
         let anew = self.set.validate(
             &Review::new(&request, mutated.as_ref().unwrap_or(pod), &Value::Null),
             around,
@@ -200,7 +259,13 @@ impl<'a> Audit<'a> {
                 .iter()
                 .any(|new| !new.is_change && new.policy == old.policy && new.rule == old.rule)
         };
-        for Finding { violation, standing } in outcomes.iter_mut().flat_map(|outcome| &mut outcome.findings) {
+        for Finding {
+            violation,
+            standing,
+        } in outcomes
+            .iter_mut()
+            .flat_map(|outcome| &mut outcome.findings)
+        {
             if *standing == Standing::Failing && !is_lasting(violation) {
                 *standing = Standing::RestartMends;
             }
@@ -212,7 +277,9 @@ impl<'a> Audit<'a> {
 /// `None` if the policy says nothing of the object.
 fn violations<'a>(trial: &Trial<'a>, policy: &'a Policy) -> Option<Vec<Violation>> {
     let mut found = Vec::new();
-    let is_judged = trial.judge_object(policy, &mut found, &mut BTreeMap::new(), &|rule| !rule.reads.caller);
+    let is_judged = trial.judge_object(policy, &mut found, &mut BTreeMap::new(), &|rule| {
+        !rule.reads.caller
+    });
     let in_template = trial.judge_template(policy);
     if !is_judged && in_template.is_none() {
         return None;
@@ -228,7 +295,12 @@ impl PolicySet {
     }
 
     /// Leaves a workload's pod out.
-    fn audit_alone(&self, object: &Value, resource: &str, around: &Surroundings<'_>) -> Vec<Audited> {
+    fn audit_alone(
+        &self,
+        object: &Value,
+        resource: &str,
+        around: &Surroundings<'_>,
+    ) -> Vec<Audited> {
         self.audit_by(object, resource, around, |trial| trial.workload = None)
     }
 
@@ -258,19 +330,22 @@ impl PolicySet {
                 let all = violations(&unwaived, policy).into_iter().flatten();
                 for violation in all.filter(|violation| !known.contains(&violation.identity())) {
                     let exception = as_admitted.waiver_of(policy, &violation.rule);
-                    waived.extend(
-                        exception.map(|name| Finding { violation, standing: Standing::Waived(name) }),
-                    );
+                    waived.extend(exception.map(|name| Finding {
+                        violation,
+                        standing: Standing::Waived(name),
+                    }));
                 }
             }
 
             if failing.is_some() || !waived.is_empty() {
-                let failing = failing
-                    .into_iter()
-                    .flatten()
-                    .map(|violation| Finding { violation, standing: Standing::Failing });
-                outcomes
-                    .push(Audited { policy: policy.name.clone(), findings: failing.chain(waived).collect() });
+                let failing = failing.into_iter().flatten().map(|violation| Finding {
+                    violation,
+                    standing: Standing::Failing,
+                });
+                outcomes.push(Audited {
+                    policy: policy.name.clone(),
+                    findings: failing.chain(waived).collect(),
+                });
             }
         }
         outcomes

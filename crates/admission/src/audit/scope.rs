@@ -25,7 +25,10 @@ pub struct Target {
 
 impl Target {
     fn new((api_version, resource): (&str, &str)) -> Self {
-        Self { resource: resource.to_owned(), api_version: api_version.to_owned() }
+        Self {
+            resource: resource.to_owned(),
+            api_version: api_version.to_owned(),
+        }
     }
 
     fn is_any_version(&self) -> bool {
@@ -34,7 +37,9 @@ impl Target {
 
     /// Pods and workloads.
     pub fn standing() -> Vec<Self> {
-        let workloads = WORKLOADS.iter().map(|own| Self::new((&own.api_version(), own.resource)));
+        let workloads = WORKLOADS
+            .iter()
+            .map(|own| Self::new((&own.api_version(), own.resource)));
         workloads.chain([Self::new(("v1", "pods"))]).collect()
     }
 
@@ -42,7 +47,12 @@ impl Target {
     pub fn of_all(scopes: &[Scope]) -> Vec<&Self> {
         let mut targets: Vec<&Self> = scopes.iter().flat_map(|own| &own.targets).collect();
         targets.sort_by_cached_key(|target| {
-            (rank(&target.resource), target.to_string(), target.is_any_version(), *target)
+            (
+                rank(&target.resource),
+                target.to_string(),
+                target.is_any_version(),
+                *target,
+            )
         });
         targets.dedup_by(|next, kept| {
             next.to_string() == kept.to_string() && (next.is_any_version() || next == kept)
@@ -70,14 +80,20 @@ pub struct Scope {
 
 impl Policy {
     pub fn audit_scope(&self) -> Scope {
-        let mut scope = Scope { targets: Target::standing(), gaps: self.unauditable_parts() };
+        let mut scope = Scope {
+            targets: Target::standing(),
+            gaps: self.unauditable_parts(),
+        };
         for (group, version, resource) in self.created_resources() {
             if group == "*" || resource.starts_with('*') {
                 scope.targets.extend(COMMON.map(Target::new));
                 scope.gaps.push("rules with a wildcard: only pods, workloads, Services, Ingresses, claims and Namespaces are read".to_owned());
             } else if !resource.contains('/') {
-                let api_version =
-                    if group.is_empty() { "v1".to_owned() } else { format!("{group}/{version}") };
+                let api_version = if group.is_empty() {
+                    "v1".to_owned()
+                } else {
+                    format!("{group}/{version}")
+                };
                 scope.targets.push(Target::new((&api_version, resource)));
             }
         }
@@ -91,23 +107,35 @@ impl Policy {
             .iter()
             .filter(|rule| !rule.reads.caller)
             .flat_map(|rule| &rule.constraints.resource_rules);
-        rules.filter(|rule| lists(&rule.operations, "CREATE")).flat_map(|rule| {
-            let versions = rule
-                .api_groups
-                .iter()
-                .flat_map(|group| rule.api_versions.iter().map(move |version| (group, version)));
-            versions.flat_map(|(group, version)| {
-                rule.resources.iter().map(move |resource| (&**group, &**version, &**resource))
+        rules
+            .filter(|rule| lists(&rule.operations, "CREATE"))
+            .flat_map(|rule| {
+                let versions = rule.api_groups.iter().flat_map(|group| {
+                    rule.api_versions
+                        .iter()
+                        .map(move |version| (group, version))
+                });
+                versions.flat_map(|(group, version)| {
+                    rule.resources
+                        .iter()
+                        .map(move |resource| (&**group, &**version, &**resource))
+                })
             })
-        })
     }
 
     /// The parts that no audit can judge, each with the reason.
     fn unauditable_parts(&self) -> Vec<String> {
         let rules = self.rules.iter().filter_map(|rule| {
-            let creates = rule.constraints.resource_rules.iter().any(|own| lists(&own.operations, "CREATE"));
-            let why =
-                if rule.reads.caller { "it reads request.userInfo" } else { "it does not apply to CREATE" };
+            let creates = rule
+                .constraints
+                .resource_rules
+                .iter()
+                .any(|own| lists(&own.operations, "CREATE"));
+            let why = if rule.reads.caller {
+                "it reads request.userInfo"
+            } else {
+                "it does not apply to CREATE"
+            };
             (rule.reads.caller || !creates).then(|| format!("{}: {why}", rule.address))
         });
         self.spec

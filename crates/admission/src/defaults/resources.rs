@@ -20,7 +20,10 @@ use crate::{
 const RESOURCES: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
 
 pub(super) fn check(defaults: &ResourceDefaults) -> Result<(), FieldError> {
-    for (side, amounts) in [("requests", &defaults.requests), ("limits", &defaults.limits)] {
+    for (side, amounts) in [
+        ("requests", &defaults.requests),
+        ("limits", &defaults.limits),
+    ] {
         for (resource, value) in amounts {
             let problem = match defaults.limits.get(resource) {
                 _ if !RESOURCES.contains(&resource.as_str()) => {
@@ -36,15 +39,32 @@ pub(super) fn check(defaults: &ResourceDefaults) -> Result<(), FieldError> {
     Ok(())
 }
 
-pub(super) fn apply<'a>(policies: &'a [Applied<'a>], edit: &mut Edit<'_>, around: &Surroundings<'_>) {
+pub(super) fn apply<'a>(
+    policies: &'a [Applied<'a>],
+    edit: &mut Edit<'_>,
+    around: &Surroundings<'_>,
+) {
     for side in ["requests", "limits"] {
         for applied in policies {
             let defaults = &applied.policy.spec.defaults.resources;
-            for (resource, value) in if side == "requests" { &defaults.requests } else { &defaults.limits } {
-                let default =
-                    Amount { author: applied.part("defaults/resources"), side, resource, value: *value };
+            for (resource, value) in if side == "requests" {
+                &defaults.requests
+            } else {
+                &defaults.limits
+            } {
+                let default = Amount {
+                    author: applied.part("defaults/resources"),
+                    side,
+                    resource,
+                    value: *value,
+                };
                 for slot in default.takers(edit, around) {
-                    edit.set(default.author, Some(slot), &["resources", side, resource], (*value).into());
+                    edit.set(
+                        default.author,
+                        Some(slot),
+                        &["resources", side, resource],
+                        (*value).into(),
+                    );
                 }
             }
         }
@@ -62,7 +82,10 @@ impl Amount<'_> {
     fn takers(&self, edit: &Edit<'_>, around: &Surroundings<'_>) -> Vec<Slot> {
         let limit_ranges = around.limit_ranges;
         let Self { side, resource, .. } = *self;
-        if ["requests", "limits"].iter().any(|side| amount(edit.spec(), side, resource).is_some()) {
+        if ["requests", "limits"]
+            .iter()
+            .any(|side| amount(edit.spec(), side, resource).is_some())
+        {
             return Vec::new();
         }
         let settle = |mut spec: Value| {
@@ -76,23 +99,36 @@ impl Amount<'_> {
             let unset = |side: &str| container["resources"][side][resource].is_null();
             let fits = match side {
                 "requests" => unset("requests"),
-                _ => amount(container, "requests", resource).is_none_or(|request| request <= self.value),
+                _ => amount(container, "requests", resource)
+                    .is_none_or(|request| request <= self.value),
             };
-            slot.list != EPHEMERAL && unset("limits") && fits && !edit.is_waived(self.author, Some(*slot))
+            slot.list != EPHEMERAL
+                && unset("limits")
+                && fits
+                && !edit.is_waived(self.author, Some(*slot))
         };
         let mut takers: Vec<Slot> = edit.slots.iter().copied().filter(open).collect();
         if let Some(settled) = &settled {
             let mut trial = edit.spec().clone();
             for slot in &takers {
-                *trial[slot.list][slot.index].slot("resources").slot(side).slot(resource) = self.value.into();
+                *trial[slot.list][slot.index]
+                    .slot("resources")
+                    .slot(side)
+                    .slot(resource) = self.value.into();
             }
-            let (before, after) =
-                (FxHashSet::from_iter(limit_ranges.breaches(settled)), limit_ranges.breaches(&settle(trial)));
+            let (before, after) = (
+                FxHashSet::from_iter(limit_ranges.breaches(settled)),
+                limit_ranges.breaches(&settle(trial)),
+            );
             let spoilt = FxHashSet::from_iter(
-                after.iter().filter(|own| !before.contains(own)).map(|own| own.container.as_deref()),
+                after
+                    .iter()
+                    .filter(|own| !before.contains(own))
+                    .map(|own| own.container.as_deref()),
             );
             takers.retain(|slot| {
-                !spoilt.contains(&None) && !spoilt.contains(&Some(edit.container(*slot)["name"].text()))
+                !spoilt.contains(&None)
+                    && !spoilt.contains(&Some(edit.container(*slot)["name"].text()))
             });
         }
         takers

@@ -32,11 +32,14 @@ pub(super) fn check(defaults: &Defaults) -> Result<(), FieldError> {
         .map_err(|error| error.under("containerSecurityContext"))
 }
 
-fn check_context<T: DeserializeOwned + Serialize>(context: &Map<String, Value>) -> Result<(), FieldError> {
+fn check_context<T: DeserializeOwned + Serialize>(
+    context: &Map<String, Value>,
+) -> Result<(), FieldError> {
     let context = Value::Object(context.clone());
     let understood = json!(typed::<T>(&context)?);
-    if let Some((key, _)) =
-        context.entries().find(|(key, value)| !windlass_api::json::contains(&understood[key], value))
+    if let Some((key, _)) = context
+        .entries()
+        .find(|(key, value)| !windlass_api::json::contains(&understood[key], value))
     {
         return Err(FieldError::new(
             key,
@@ -44,27 +47,46 @@ fn check_context<T: DeserializeOwned + Serialize>(context: &Map<String, Value>) 
         ));
     }
     if context["runAsNonRoot"] == true && context["runAsUser"] == 0 {
-        return Err(FieldError::new("runAsUser", "is 0, which runAsNonRoot forbids; choose another user"));
+        return Err(FieldError::new(
+            "runAsUser",
+            "is 0, which runAsNonRoot forbids; choose another user",
+        ));
     }
     Ok(())
 }
 
 pub(super) fn apply<'a>(policies: &'a [Applied<'a>], edit: &mut Edit<'_>) {
-    let is_annotated =
-        |mark: &str| edit.pod["metadata"]["annotations"].entries().any(|(key, _)| key.contains(mark));
-    let annotated =
-        Vec::from_iter(ANNOTATED.into_iter().filter(|(_, mark)| is_annotated(mark)).map(|(field, _)| field));
+    let is_annotated = |mark: &str| {
+        edit.pod["metadata"]["annotations"]
+            .entries()
+            .any(|(key, _)| key.contains(mark))
+    };
+    let annotated = Vec::from_iter(
+        ANNOTATED
+            .into_iter()
+            .filter(|(_, mark)| is_annotated(mark))
+            .map(|(field, _)| field),
+    );
     // A container's default must not override what is said for the whole pod.
     for applied in policies {
         let (defaults, author) = (&applied.policy.spec.defaults, applied.part(POD_RULE));
-        for (field, value) in defaults.pod_security_context.iter().filter(|_| edit.whole).collect::<Vec<_>>()
+        for (field, value) in defaults
+            .pod_security_context
+            .iter()
+            .filter(|_| edit.whole)
+            .collect::<Vec<_>>()
         {
             if edit.spec()["securityContext"][field].is_null()
                 && !annotated.contains(&field.as_str())
                 && suits(edit, None, field, value)
                 && !edit.is_waived(author, None)
             {
-                edit.set(author, None, &["spec", "securityContext", field], value.clone());
+                edit.set(
+                    author,
+                    None,
+                    &["spec", "securityContext", field],
+                    value.clone(),
+                );
             }
         }
         for slot in edit.slots.clone() {
@@ -84,13 +106,26 @@ fn container<'a>(applied: &'a Applied<'a>, edit: &mut Edit<'_>, slot: Slot, anno
             continue;
         }
         if own.is_null() && edit.spec()["securityContext"][field].is_null() {
-            edit.set(author, Some(slot), &["securityContext", field], value.clone());
+            edit.set(
+                author,
+                Some(slot),
+                &["securityContext", field],
+                value.clone(),
+            );
         } else if field == "capabilities" && own["drop"].items().is_empty() {
             // Dropping ALL leaves what the author adds; dropping one of those by name would not.
-            let kept: Vec<_> =
-                value["drop"].items().iter().filter(|name| !own["add"].items().contains(name)).collect();
+            let kept: Vec<_> = value["drop"]
+                .items()
+                .iter()
+                .filter(|name| !own["add"].items().contains(name))
+                .collect();
             if !kept.is_empty() {
-                edit.set(author, Some(slot), &["securityContext", field, "drop"], json!(kept));
+                edit.set(
+                    author,
+                    Some(slot),
+                    &["securityContext", field, "drop"],
+                    json!(kept),
+                );
             }
         }
     }
@@ -99,9 +134,15 @@ fn container<'a>(applied: &'a Applied<'a>, edit: &mut Edit<'_>, slot: Slot, anno
 /// Whether the pod stays valid, and means what its author meant, with this field.
 fn suits(edit: &Edit<'_>, slot: Option<Slot>, field: &str, value: &Value) -> bool {
     let spec = edit.spec();
-    let own = slot.map_or(&Value::Null, |slot| &edit.container(slot)["securityContext"]);
+    let own = slot.map_or(
+        &Value::Null,
+        |slot| &edit.container(slot)["securityContext"],
+    );
     let adds_admin = |capabilities: &Value| {
-        capabilities["add"].items().iter().any(|name| ["SYS_ADMIN", "CAP_SYS_ADMIN"].contains(&name.text()))
+        capabilities["add"]
+            .items()
+            .iter()
+            .any(|name| ["SYS_ADMIN", "CAP_SYS_ADMIN"].contains(&name.text()))
     };
     let shares = |namespace: &str| spec[namespace] == true;
     match field {
@@ -113,7 +154,8 @@ fn suits(edit: &Edit<'_>, slot: Option<Slot>, field: &str, value: &Value) -> boo
         }
         "privileged" => value == false || own["allowPrivilegeEscalation"] != false,
         "capabilities" => {
-            own["privileged"] != true && !(adds_admin(value) && own["allowPrivilegeEscalation"] == false)
+            own["privileged"] != true
+                && !(adds_admin(value) && own["allowPrivilegeEscalation"] == false)
         }
         "procMount" => value == "Default" || spec["hostUsers"] == false,
         "sysctls" => !shares("hostNetwork") && !shares("hostIPC"),

@@ -57,7 +57,9 @@ impl<'a> Findings<'a> {
             ..MAX_FOUND => (clipped(field), clipped(message.to_string())),
             MAX_FOUND => (
                 OVERFLOW.to_owned(),
-                format!("there are more than {MAX_FOUND} violations; mend those that are listed first"),
+                format!(
+                    "there are more than {MAX_FOUND} violations; mend those that are listed first"
+                ),
             ),
             _ => return,
         };
@@ -100,15 +102,23 @@ impl<'a> Findings<'a> {
             let mut users = FxHashMap::<_, Vec<_>>::default();
             for container in containers(self.spec) {
                 for mount in container.value["volumeMounts"].items() {
-                    users.entry(mount["name"].text()).or_default().push(container.image());
+                    users
+                        .entry(mount["name"].text())
+                        .or_default()
+                        .push(container.image());
                 }
             }
             users
         });
         let name = &self.spec["volumes"][index]["name"];
-        let (field, message) =
-            (format!("spec.volumes[{index}].{field}"), format_args!("volume {name} {message}"));
-        match users.get(name.text()).map(|images| self.applied.waivers.cover(self.rule, images)) {
+        let (field, message) = (
+            format!("spec.volumes[{index}].{field}"),
+            format_args!("volume {name} {message}"),
+        );
+        match users
+            .get(name.text())
+            .map(|images| self.applied.waivers.cover(self.rule, images))
+        {
             None => self.of_pod(field, message),
             Some(false) => self.push(field, message),
             Some(true) => {}

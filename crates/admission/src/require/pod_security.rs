@@ -24,25 +24,75 @@ struct Standard {
     in_user_namespace: bool,
 }
 
-type Control = (&'static str, SecurityLevel, u32, fn(&mut Findings<'_>, Standard));
+type Control = (
+    &'static str,
+    SecurityLevel,
+    u32,
+    fn(&mut Findings<'_>, Standard),
+);
 
 /// Address, lowest level, first version, check.
 const CONTROLS: [Control; 16] = [
-    ("require/podSecurity/windowsHostProcess", Baseline, 0, host_process),
-    ("require/podSecurity/hostNamespaces", Baseline, 0, host_namespaces),
+    (
+        "require/podSecurity/windowsHostProcess",
+        Baseline,
+        0,
+        host_process,
+    ),
+    (
+        "require/podSecurity/hostNamespaces",
+        Baseline,
+        0,
+        host_namespaces,
+    ),
     ("require/podSecurity/privileged", Baseline, 0, privileged),
-    ("require/podSecurity/capabilities", Baseline, 0, capabilities),
-    ("require/podSecurity/hostPathVolumes", Baseline, 0, host_paths),
+    (
+        "require/podSecurity/capabilities",
+        Baseline,
+        0,
+        capabilities,
+    ),
+    (
+        "require/podSecurity/hostPathVolumes",
+        Baseline,
+        0,
+        host_paths,
+    ),
     ("require/podSecurity/hostPorts", Baseline, 0, host_ports),
-    ("require/podSecurity/hostProbesAndHostLifecycle", Baseline, 34, host_probes),
-    ("require/podSecurity/appArmorProfile", Baseline, 0, app_armor),
+    (
+        "require/podSecurity/hostProbesAndHostLifecycle",
+        Baseline,
+        34,
+        host_probes,
+    ),
+    (
+        "require/podSecurity/appArmorProfile",
+        Baseline,
+        0,
+        app_armor,
+    ),
     ("require/podSecurity/seLinuxOptions", Baseline, 0, se_linux),
     ("require/podSecurity/procMount", Baseline, 0, proc_mount),
     ("require/podSecurity/seccompProfile", Baseline, 0, seccomp),
     ("require/podSecurity/sysctls", Baseline, 0, sysctls),
-    ("require/podSecurity/restrictedVolumes", Restricted, 0, volume_types),
-    ("require/podSecurity/allowPrivilegeEscalation", Restricted, 8, escalation),
-    ("require/podSecurity/runAsNonRoot", Restricted, 0, run_as_non_root),
+    (
+        "require/podSecurity/restrictedVolumes",
+        Restricted,
+        0,
+        volume_types,
+    ),
+    (
+        "require/podSecurity/allowPrivilegeEscalation",
+        Restricted,
+        8,
+        escalation,
+    ),
+    (
+        "require/podSecurity/runAsNonRoot",
+        Restricted,
+        0,
+        run_as_non_root,
+    ),
     ("require/podSecurity/runAsUser", Restricted, 23, run_as_user),
 ];
 
@@ -109,7 +159,8 @@ pub(super) fn minor_version(version: Option<&str>) -> Option<u32> {
 }
 
 pub(super) fn check(asked: &PodSecurity, cluster: KubeVersion, findings: &mut Findings<'_>) {
-    let known = minor_version(asked.version.as_deref()).filter(|minor| *minor <= KubeVersion::NEWEST.minor());
+    let known = minor_version(asked.version.as_deref())
+        .filter(|minor| *minor <= KubeVersion::NEWEST.minor());
     let minor = known.unwrap_or(cluster.minor());
     let standard = Standard {
         level: asked.level,
@@ -130,8 +181,11 @@ impl Findings<'_> {
     /// Checks one securityContext field wherever it is set: on the pod, and on each container.
     fn forbid(&mut self, path: &str, fix: &str, is_bad: impl Fn(&Value) -> bool) {
         let bad = |context| {
-            Some(path.split('.').fold(context, |parent: &Value, key| &parent[key]))
-                .filter(|value| !value.is_null() && is_bad(value))
+            Some(
+                path.split('.')
+                    .fold(context, |parent: &Value, key| &parent[key]),
+            )
+            .filter(|value| !value.is_null() && is_bad(value))
         };
         if let Some(value) = bad(&self.spec["securityContext"]) {
             self.of_pod(
@@ -153,7 +207,10 @@ impl Findings<'_> {
     /// Checks that each container has a field, or inherits it from the pod.
     fn demand(&mut self, key: &str, path: &str, fix: &str) {
         let inherited = !self.spec["securityContext"][key].is_null();
-        for container in self.containers().filter(|own| !inherited && own.security_context()[key].is_null()) {
+        for container in self
+            .containers()
+            .filter(|own| !inherited && own.security_context()[key].is_null())
+        {
             self.of_container(
                 container,
                 &format!("securityContext.{path}"),
@@ -163,10 +220,14 @@ impl Findings<'_> {
     }
 
     fn forbid_annotations(&mut self, applies: impl Fn(&str) -> bool, allowed: &[&str]) {
-        for (key, value) in self.pod["metadata"]["annotations"].entries().filter(|(key, _)| applies(key)) {
+        for (key, value) in self.pod["metadata"]["annotations"]
+            .entries()
+            .filter(|(key, _)| applies(key))
+        {
             if !allowed.contains(&value.text()) && !value.text().starts_with("localhost/") {
-                let message =
-                    format!("the annotation {key:?} is {value}; use runtime/default or localhost/...");
+                let message = format!(
+                    "the annotation {key:?} is {value}; use runtime/default or localhost/..."
+                );
                 self.of_pod(format!("metadata.annotations[{key:?}]"), message);
             }
         }
@@ -174,13 +235,18 @@ impl Findings<'_> {
 }
 
 fn host_process(findings: &mut Findings<'_>, _: Standard) {
-    findings.forbid("windowsOptions.hostProcess", "remove it", |value| value == true);
+    findings.forbid("windowsOptions.hostProcess", "remove it", |value| {
+        value == true
+    });
 }
 
 fn host_namespaces(findings: &mut Findings<'_>, _: Standard) {
     for key in ["hostNetwork", "hostPID", "hostIPC"] {
         if findings.spec[key] == true {
-            findings.of_pod(format!("spec.{key}"), format!("the pod sets {key}; remove it"));
+            findings.of_pod(
+                format!("spec.{key}"),
+                format!("the pod sets {key}; remove it"),
+            );
         }
     }
 }
@@ -191,10 +257,18 @@ fn privileged(findings: &mut Findings<'_>, _: Standard) {
 
 fn capabilities(findings: &mut Findings<'_>, standard: Standard) {
     let strict = standard.level == Restricted && standard.minor >= 22 && standard.linux;
-    let allowed = if strict { &["NET_BIND_SERVICE"][..] } else { &BASELINE_CAPABILITIES };
+    let allowed = if strict {
+        &["NET_BIND_SERVICE"][..]
+    } else {
+        &BASELINE_CAPABILITIES
+    };
     for container in findings.containers() {
         let own = &container.security_context()["capabilities"];
-        for name in own["add"].items().iter().filter(|name| !allowed.contains(&name.text())) {
+        for name in own["add"]
+            .items()
+            .iter()
+            .filter(|name| !allowed.contains(&name.text()))
+        {
             findings.of_container(
                 container,
                 "securityContext.capabilities.add",
@@ -217,7 +291,10 @@ fn host_paths(findings: &mut Findings<'_>, _: Standard) {
             findings.of_volume(
                 index,
                 "hostPath",
-                format_args!("mounts the node's path {}; use another kind of volume", source["path"]),
+                format_args!(
+                    "mounts the node's path {}; use another kind of volume",
+                    source["path"]
+                ),
             );
         }
     }
@@ -226,12 +303,19 @@ fn host_paths(findings: &mut Findings<'_>, _: Standard) {
 fn volume_types(findings: &mut Findings<'_>, _: Standard) {
     for (index, volume) in findings.spec["volumes"].items().iter().enumerate() {
         // hostPath has its own control, so that one exception is enough for it.
-        let allowed = |kind: &str| ["name", "hostPath"].contains(&kind) || RESTRICTED_VOLUMES.contains(&kind);
-        for (kind, _) in volume.entries().filter(|(kind, source)| !allowed(kind) && !source.is_null()) {
+        let allowed =
+            |kind: &str| ["name", "hostPath"].contains(&kind) || RESTRICTED_VOLUMES.contains(&kind);
+        for (kind, _) in volume
+            .entries()
+            .filter(|(kind, source)| !allowed(kind) && !source.is_null())
+        {
             findings.of_volume(
                 index,
                 kind,
-                format_args!("is of the kind {kind}; use one of {}", RESTRICTED_VOLUMES.join(", ")),
+                format_args!(
+                    "is of the kind {kind}; use one of {}",
+                    RESTRICTED_VOLUMES.join(", ")
+                ),
             );
         }
     }
@@ -252,11 +336,18 @@ fn host_ports(findings: &mut Findings<'_>, _: Standard) {
 }
 
 fn host_probes(findings: &mut Findings<'_>, _: Standard) {
-    let handlers =
-        ["livenessProbe", "readinessProbe", "startupProbe", "lifecycle.postStart", "lifecycle.preStop"];
+    let handlers = [
+        "livenessProbe",
+        "readinessProbe",
+        "startupProbe",
+        "lifecycle.postStart",
+        "lifecycle.preStop",
+    ];
     for container in findings.containers() {
         for path in handlers {
-            let handler = path.split('.').fold(container.value, |parent, key| &parent[key]);
+            let handler = path
+                .split('.')
+                .fold(container.value, |parent, key| &parent[key]);
             for action in ["httpGet", "tcpSocket"]
                 .into_iter()
                 .filter(|action| !handler[action]["host"].text().is_empty())
@@ -277,7 +368,11 @@ fn is_unconfined(kind: &Value) -> bool {
 }
 
 fn app_armor(findings: &mut Findings<'_>, _: Standard) {
-    findings.forbid("appArmorProfile.type", "use RuntimeDefault or Localhost", is_unconfined);
+    findings.forbid(
+        "appArmorProfile.type",
+        "use RuntimeDefault or Localhost",
+        is_unconfined,
+    );
     findings.forbid_annotations(
         |key| key.starts_with("container.apparmor.security.beta.kubernetes.io/"),
         &["", "runtime/default"],
@@ -285,9 +380,16 @@ fn app_armor(findings: &mut Findings<'_>, _: Standard) {
 }
 
 fn se_linux(findings: &mut Findings<'_>, standard: Standard) {
-    let allowed =
-        |kind: &Value| SE_LINUX_TYPES.iter().any(|(name, since)| kind == name && standard.minor >= *since);
-    findings.forbid("seLinuxOptions.type", "remove it, or use container_t", |kind| !allowed(kind));
+    let allowed = |kind: &Value| {
+        SE_LINUX_TYPES
+            .iter()
+            .any(|(name, since)| kind == name && standard.minor >= *since)
+    };
+    findings.forbid(
+        "seLinuxOptions.type",
+        "remove it, or use container_t",
+        |kind| !allowed(kind),
+    );
     for path in ["seLinuxOptions.user", "seLinuxOptions.role"] {
         findings.forbid(path, "remove it", |value| value != "");
     }
@@ -303,8 +405,10 @@ fn proc_mount(findings: &mut Findings<'_>, standard: Standard) {
 fn seccomp(findings: &mut Findings<'_>, standard: Standard) {
     const FIX: &str = "use RuntimeDefault or Localhost";
     if standard.minor < 19 {
-        let names: Vec<&str> =
-            findings.containers().map(|container: Container<'_>| container.name()).collect();
+        let names: Vec<&str> = findings
+            .containers()
+            .map(|container: Container<'_>| container.name())
+            .collect();
         let applies = |key: &str| {
             key == "seccomp.security.alpha.kubernetes.io/pod"
                 || key
@@ -320,8 +424,15 @@ fn seccomp(findings: &mut Findings<'_>, standard: Standard) {
 }
 
 fn sysctls(findings: &mut Findings<'_>, standard: Standard) {
-    for (index, sysctl) in findings.spec["securityContext"]["sysctls"].items().iter().enumerate() {
-        if !SYSCTLS.iter().any(|(name, since)| sysctl["name"] == *name && standard.minor >= *since) {
+    for (index, sysctl) in findings.spec["securityContext"]["sysctls"]
+        .items()
+        .iter()
+        .enumerate()
+    {
+        if !SYSCTLS
+            .iter()
+            .any(|(name, since)| sysctl["name"] == *name && standard.minor >= *since)
+        {
             findings.of_pod(
                 format!("spec.securityContext.sysctls[{index}]"),
                 format!("the sysctl {} is not a safe one; remove it", sysctl["name"]),
@@ -348,12 +459,18 @@ fn run_as_non_root(findings: &mut Findings<'_>, standard: Standard) {
         return;
     }
     findings.forbid("runAsNonRoot", "set it to true", |value| value == false);
-    findings.demand("runAsNonRoot", "runAsNonRoot", "set it to true, there or on the pod");
+    findings.demand(
+        "runAsNonRoot",
+        "runAsNonRoot",
+        "set it to true, there or on the pod",
+    );
 }
 
 fn run_as_user(findings: &mut Findings<'_>, standard: Standard) {
     if standard.in_user_namespace {
         return;
     }
-    findings.forbid("runAsUser", "choose a user other than root", |value| value == 0);
+    findings.forbid("runAsUser", "choose a user other than root", |value| {
+        value == 0
+    });
 }

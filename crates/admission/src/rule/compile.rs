@@ -9,7 +9,9 @@ use windlass_api::{
 };
 use windlass_expr::Environment;
 
-use super::{Expression, FailurePolicy, GLOBALS, Rule, Validation, constraints::Constraints, reads::Reads};
+use super::{
+    Expression, FailurePolicy, GLOBALS, Rule, Validation, constraints::Constraints, reads::Reads,
+};
 use crate::Reason;
 
 #[derive(Default, Deserialize)]
@@ -69,15 +71,23 @@ impl Rule {
             }
         };
 
-        let mut compiler = Compiler { environment: Environment::new(&GLOBALS), faults };
+        let mut compiler = Compiler {
+            environment: Environment::new(&GLOBALS),
+            faults,
+        };
         compiler.define(&spec.variables);
         let conditions = compiler.conditions(&spec.match_conditions);
         let validations = compiler.validations(&spec);
         let annotations = compiler.annotations(&spec.audit_annotations);
 
-        let tests = conditions.iter().chain(validations.iter().map(|validation| &validation.test));
+        let tests = conditions
+            .iter()
+            .chain(validations.iter().map(|validation| &validation.test));
         let tests = tests.chain(annotations.iter().map(|(_, expression)| expression));
-        let reads = Reads::of(&compiler.environment, tests.map(|test| test.program.as_ref().ok()));
+        let reads = Reads::of(
+            &compiler.environment,
+            tests.map(|test| test.program.as_ref().ok()),
+        );
         Some(Self {
             address: format!("rules/{}", rule.name).into(),
             constraints: spec.match_constraints,
@@ -94,7 +104,9 @@ impl Rule {
 
 fn read_spec(rule: &v1alpha1::Rule) -> Result<Spec, FieldError> {
     let spec: Spec = typed(&rule.spec).map_err(|error| error.under("spec"))?;
-    spec.match_constraints.check().map_err(|error| error.under("spec.matchConstraints"))?;
+    spec.match_constraints
+        .check()
+        .map_err(|error| error.under("spec.matchConstraints"))?;
 
     if !spec.param_kind.is_null() && rule.params.is_null() {
         return Err(FieldError::new(
@@ -103,7 +115,10 @@ fn read_spec(rule: &v1alpha1::Rule) -> Result<Spec, FieldError> {
         ));
     }
     if spec.validations.is_empty() && spec.audit_annotations.is_empty() {
-        return Err(FieldError::new("spec.validations", "is empty; give validations or auditAnnotations"));
+        return Err(FieldError::new(
+            "spec.validations",
+            "is empty; give validations or auditAnnotations",
+        ));
     }
     Ok(spec)
 }
@@ -121,33 +136,47 @@ fn unreadable(spec: &Value, fault: &FieldError) -> Option<Spec> {
 
 impl Compiler<'_> {
     fn expression(&mut self, field: String, source: &str) -> Expression {
-        let program = self.environment.compile(source).map_err(|error| error.to_string());
+        let program = self
+            .environment
+            .compile(source)
+            .map_err(|error| error.to_string());
         if let Err(why) = &program {
             self.faults.push(FieldError::new(field, why));
         }
-        Expression { source: source.trim().to_owned(), program }
+        Expression {
+            source: source.trim().to_owned(),
+            program,
+        }
     }
 
     /// One that does not compile stays undefined, and so do the expressions that read it.
     fn define(&mut self, variables: &[Named]) {
         for (index, Named { name, expression }) in variables.iter().enumerate() {
             if let Err(error) = self.environment.define(name, expression) {
-                self.faults
-                    .push(FieldError::new(format!("spec.variables[{index}].expression"), error.to_string()));
+                self.faults.push(FieldError::new(
+                    format!("spec.variables[{index}].expression"),
+                    error.to_string(),
+                ));
             }
         }
     }
 
     fn conditions(&mut self, conditions: &[Named]) -> Vec<Expression> {
         let compile = |(index, condition): (usize, &Named)| {
-            self.expression(format!("spec.matchConditions[{index}].expression"), &condition.expression)
+            self.expression(
+                format!("spec.matchConditions[{index}].expression"),
+                &condition.expression,
+            )
         };
         conditions.iter().enumerate().map(compile).collect()
     }
 
     fn validations(&mut self, spec: &Spec) -> Vec<Validation> {
         if let Some(fault) = &spec.fault {
-            let test = Expression { source: "spec".to_owned(), program: Err(fault.clone()) };
+            let test = Expression {
+                source: "spec".to_owned(),
+                program: Err(fault.clone()),
+            };
             return vec![Validation {
                 test,
                 message: String::new(),
@@ -158,8 +187,10 @@ impl Compiler<'_> {
 
         let mut validations = Vec::new();
         for (index, validation) in spec.validations.iter().enumerate() {
-            let test =
-                self.expression(format!("spec.validations[{index}].expression"), &validation.expression);
+            let test = self.expression(
+                format!("spec.validations[{index}].expression"),
+                &validation.expression,
+            );
             let computed_message = match validation.message_expression.trim() {
                 "" => None,
                 _ => Some(self.expression(
@@ -180,7 +211,14 @@ impl Compiler<'_> {
 
     fn annotations(&mut self, specs: &[AnnotationSpec]) -> Vec<(String, Expression)> {
         let mut annotations = Vec::new();
-        for (index, AnnotationSpec { key, value_expression }) in specs.iter().enumerate() {
+        for (
+            index,
+            AnnotationSpec {
+                key,
+                value_expression,
+            },
+        ) in specs.iter().enumerate()
+        {
             let field = format!("spec.auditAnnotations[{index}]");
             if is_annotation_key(key) {
                 annotations.push((
@@ -189,7 +227,10 @@ impl Compiler<'_> {
                 ));
             } else {
                 let fix = "use up to 63 letters, digits, '-', '_' and '.', other than \"violations\" and \"changes\"";
-                self.faults.push(FieldError::new(format!("{field}.key"), format!("is not allowed; {fix}")));
+                self.faults.push(FieldError::new(
+                    format!("{field}.key"),
+                    format!("is not allowed; {fix}"),
+                ));
             }
         }
         annotations

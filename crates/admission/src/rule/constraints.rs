@@ -45,7 +45,9 @@ pub(crate) struct ResourceRule {
 }
 
 pub(crate) fn lists(patterns: &[String], value: &str) -> bool {
-    patterns.iter().any(|pattern| pattern == value || pattern == "*")
+    patterns
+        .iter()
+        .any(|pattern| pattern == value || pattern == "*")
 }
 
 impl ResourceRule {
@@ -54,19 +56,45 @@ impl ResourceRule {
         let operation: fn(&str) -> bool =
             |text| ["*", "CREATE", "UPDATE", "DELETE", "CONNECT"].contains(&text);
         let fields = [
-            ("operations", &self.operations, operation, "list CREATE, UPDATE, DELETE or CONNECT"),
-            ("apiGroups", &self.api_groups, |_| true, r#"list groups; "" is the core group"#),
-            ("apiVersions", &self.api_versions, |text| !text.is_empty(), "list versions, such as v1"),
-            ("resources", &self.resources, |text| !text.is_empty(), "list resources, such as pods"),
+            (
+                "operations",
+                &self.operations,
+                operation,
+                "list CREATE, UPDATE, DELETE or CONNECT",
+            ),
+            (
+                "apiGroups",
+                &self.api_groups,
+                |_| true,
+                r#"list groups; "" is the core group"#,
+            ),
+            (
+                "apiVersions",
+                &self.api_versions,
+                |text| !text.is_empty(),
+                "list versions, such as v1",
+            ),
+            (
+                "resources",
+                &self.resources,
+                |text| !text.is_empty(),
+                "list resources, such as pods",
+            ),
         ];
         for (field, values, valid, fix) in fields {
             if values.is_empty() || !values.iter().all(|value| valid(value)) {
-                return Err(FieldError::new(field, format!("is empty or has a bad entry; {fix}")));
+                return Err(FieldError::new(
+                    field,
+                    format!("is empty or has a bad entry; {fix}"),
+                ));
             }
         }
         match self.scope.as_deref() {
             None | Some("*" | "Cluster" | "Namespaced") => Ok(()),
-            Some(_) => Err(FieldError::new("scope", "is unknown; use Cluster, Namespaced or *")),
+            Some(_) => Err(FieldError::new(
+                "scope",
+                "is unknown; use Cluster, Namespaced or *",
+            )),
         }
     }
 
@@ -78,15 +106,21 @@ impl ResourceRule {
     }
 
     pub fn covers_new_pods(&self) -> bool {
-        self.names_resource("pods", "") && lists(&self.api_groups, "") && lists(&self.operations, "CREATE")
+        self.names_resource("pods", "")
+            && lists(&self.api_groups, "")
+            && lists(&self.operations, "CREATE")
     }
 
     /// For each resource, whether it lies in no namespace. A Namespace counts as lying in itself.
     fn cluster_scopes(&self, scoped: &ClusterScoped) -> impl Iterator<Item = bool> {
         let is_cluster_scoped = |pattern: &String| {
             let resource = pattern.split('/').next().unwrap_or_default();
-            let is_known = self.api_groups.iter().any(|group| scoped.contains(group, resource));
-            !["namespaces", "*"].contains(&resource) && (is_known || self.scope.as_deref() == Some("Cluster"))
+            let is_known = self
+                .api_groups
+                .iter()
+                .any(|group| scoped.contains(group, resource));
+            !["namespaces", "*"].contains(&resource)
+                && (is_known || self.scope.as_deref() == Some("Cluster"))
         };
         self.resources.iter().map(is_cluster_scoped)
     }
@@ -97,24 +131,38 @@ impl ResourceRule {
             && lists(&self.api_groups, group)
             && version.is_none_or(|own| lists(&self.api_versions, own))
             && self.scope.as_deref()
-                != Some(if review.namespace.is_empty() { "Namespaced" } else { "Cluster" })
-            && (self.resource_names.is_empty() || self.resource_names.iter().any(|name| name == review.name))
+                != Some(if review.namespace.is_empty() {
+                    "Namespaced"
+                } else {
+                    "Cluster"
+                })
+            && (self.resource_names.is_empty()
+                || self.resource_names.iter().any(|name| name == review.name))
     }
 }
 
 impl Constraints {
     pub fn is_cluster_scoped(&self, scoped: &ClusterScoped) -> bool {
-        self.resource_rules.iter().flat_map(|rule| rule.cluster_scopes(scoped)).all(identity)
+        self.resource_rules
+            .iter()
+            .flat_map(|rule| rule.cluster_scopes(scoped))
+            .all(identity)
     }
 
     pub fn names_cluster_scoped(&self, scoped: &ClusterScoped) -> bool {
-        self.resource_rules.iter().flat_map(|rule| rule.cluster_scopes(scoped)).any(identity)
+        self.resource_rules
+            .iter()
+            .flat_map(|rule| rule.cluster_scopes(scoped))
+            .any(identity)
     }
 
     /// The parts that can be read, if they name any resource.
     pub fn salvage(written: &Value) -> Option<Self> {
         let sound = |list: &str| {
-            let rules = written[list].items().iter().filter_map(|rule| typed::<ResourceRule>(rule).ok());
+            let rules = written[list]
+                .items()
+                .iter()
+                .filter_map(|rule| typed::<ResourceRule>(rule).ok());
             Vec::from_iter(rules.filter(|rule| rule.check().is_ok()))
         };
         let constraints = Self {
@@ -129,13 +177,18 @@ impl Constraints {
 
     pub fn check(&self) -> Result<(), FieldError> {
         if self.resource_rules.is_empty() {
-            return Err(FieldError::new("resourceRules", "is empty; say which resources the rule is for"));
+            return Err(FieldError::new(
+                "resourceRules",
+                "is empty; say which resources the rule is for",
+            ));
         }
-        for (list, rules) in
-            [("resourceRules", &self.resource_rules), ("excludeResourceRules", &self.exclude_resource_rules)]
-        {
+        for (list, rules) in [
+            ("resourceRules", &self.resource_rules),
+            ("excludeResourceRules", &self.exclude_resource_rules),
+        ] {
             for (index, rule) in rules.iter().enumerate() {
-                rule.check().map_err(|error| error.under(&format!("{list}[{index}]")))?;
+                rule.check()
+                    .map_err(|error| error.under(&format!("{list}[{index}]")))?;
             }
         }
         Ok(())
@@ -145,7 +198,9 @@ impl Constraints {
     /// That is the one that was written if the rule names it, and otherwise one that the rule names.
     pub fn wants_version(&self, review: &Review<'_>) -> bool {
         let names = |version: &str| {
-            self.resource_rules.iter().any(|rule| rule.matches(review, review.group, Some(version)))
+            self.resource_rules
+                .iter()
+                .any(|rule| rule.matches(review, review.group, Some(version)))
         };
         match review.request["requestResource"]["version"].as_str() {
             Some(written) if names(written) => written == review.version,
@@ -161,12 +216,19 @@ impl Constraints {
             MatchPolicy::Exact => (review.group, Some(review.version)),
             MatchPolicy::Equivalent => (review.group, None),
         };
-        let any = |rules: &[ResourceRule]| rules.iter().any(|rule| rule.matches(review, group, version));
-        let selects =
-            |object: &Value| !object["metadata"].is_null() && self.object_selector.matches(labels(object));
+        let any = |rules: &[ResourceRule]| {
+            rules
+                .iter()
+                .any(|rule| rule.matches(review, group, version))
+        };
+        let selects = |object: &Value| {
+            !object["metadata"].is_null() && self.object_selector.matches(labels(object))
+        };
         any(&self.resource_rules)
             && !any(&self.exclude_resource_rules)
             && (place.name.is_empty() || self.namespace_selector.matches(place.labels))
-            && (self.object_selector.is_empty() || selects(review.object) || selects(review.old_object))
+            && (self.object_selector.is_empty()
+                || selects(review.object)
+                || selects(review.old_object))
     }
 }

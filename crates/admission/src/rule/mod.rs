@@ -16,7 +16,13 @@ use self::{
 };
 use crate::{Policy, Reason, Review, Surroundings, Violation, review::Place};
 
-const GLOBALS: [&str; 5] = ["object", "oldObject", "request", "namespaceObject", "params"];
+const GLOBALS: [&str; 5] = [
+    "object",
+    "oldObject",
+    "request",
+    "namespaceObject",
+    "params",
+];
 const MAX_MESSAGE_BYTES: usize = 5 << 10;
 const MAX_ANNOTATION_BYTES: usize = 10 << 10;
 
@@ -100,7 +106,11 @@ impl Rule {
     pub fn judges_new_pods(&self) -> bool {
         !self.reads.caller
             && !self.reads.names_what_a_class_gives()
-            && self.constraints.resource_rules.iter().any(ResourceRule::covers_new_pods)
+            && self
+                .constraints
+                .resource_rules
+                .iter()
+                .any(ResourceRule::covers_new_pods)
     }
 
     /// Judges a request that the constraints match. False if a matchCondition turned it away.
@@ -112,8 +122,18 @@ impl Rule {
         found: &mut Vec<Violation>,
         annotations: &mut BTreeMap<String, String>,
     ) -> bool {
-        let namespace = if review.namespace.is_empty() { &Value::Null } else { around.namespace };
-        let globals = [review.object, review.old_object, review.request, namespace, &self.params];
+        let namespace = if review.namespace.is_empty() {
+            &Value::Null
+        } else {
+            around.namespace
+        };
+        let globals = [
+            review.object,
+            review.old_object,
+            review.request,
+            namespace,
+            &self.params,
+        ];
         let mut activation = Activation::new(&self.environment, &globals);
         let violation = |reason, message| Violation {
             mode: policy.spec.mode,
@@ -121,8 +141,12 @@ impl Rule {
             ..Violation::new(&policy.name, self.address.clone(), "", message)
         };
         let broke = |expression: &Expression, error: Error| {
-            let message = format!("expression '{}' resulted in error: {error}", expression.source);
-            (self.failure_policy == FailurePolicy::Fail).then(|| violation(Reason::Invalid, message))
+            let message = format!(
+                "expression '{}' resulted in error: {error}",
+                expression.source
+            );
+            (self.failure_policy == FailurePolicy::Fail)
+                .then(|| violation(Reason::Invalid, message))
         };
         let mut undecided = None;
         for condition in &self.conditions {

@@ -14,7 +14,12 @@ const NAMESPACE_OBJECT: usize = 3;
 const BOOKKEEPING: [&str; 3] = ["resourceVersion", "managedFields", "generation"];
 
 /// What a pod's spec gets from its PriorityClass, RuntimeClass or ServiceAccount.
-const FROM_OTHER_OBJECTS: [&str; 4] = ["priority", "preemptionPolicy", "overhead", "imagePullSecrets"];
+const FROM_OTHER_OBJECTS: [&str; 4] = [
+    "priority",
+    "preemptionPolicy",
+    "overhead",
+    "imagePullSecrets",
+];
 
 #[derive(Debug)]
 pub(crate) struct Reads {
@@ -35,12 +40,20 @@ impl Reads {
     ) -> Self {
         let reach = |global: usize| {
             let mut paths = environment.reach(global);
-            paths.extend(programs.clone().flatten().flat_map(|program| program.reach(global)));
+            paths.extend(
+                programs
+                    .clone()
+                    .flatten()
+                    .flat_map(|program| program.reach(global)),
+            );
             paths
         };
         let request = reach(REQUEST);
-        let reads_request =
-            |field: &str| request.iter().any(|path| path.first().is_none_or(|first| first == field));
+        let reads_request = |field: &str| {
+            request
+                .iter()
+                .any(|path| path.first().is_none_or(|first| first == field))
+        };
 
         let mut object = reach(OBJECT);
         if programs.clone().any(|program| program.is_none()) {
@@ -51,7 +64,9 @@ impl Reads {
             old_object: !reach(OLD_OBJECT).is_empty(),
             namespace: !reach(NAMESPACE_OBJECT).is_empty()
                 || reads_request("namespace")
-                || reach(OBJECT).iter().any(|path| path.iter().eq(["metadata", "namespace"])),
+                || reach(OBJECT)
+                    .iter()
+                    .any(|path| path.iter().eq(["metadata", "namespace"])),
             caller: reads_request("userInfo"),
             operation: ["operation", "options", "subResource", "requestSubResource"]
                 .into_iter()
@@ -60,32 +75,45 @@ impl Reads {
     }
 
     pub fn sees_change(&self, old: &Value, new: &Value) -> bool {
-        self.object.iter().any(|path| at(old, path) != at(new, path))
+        self.object
+            .iter()
+            .any(|path| at(old, path) != at(new, path))
     }
 
     /// Only a real pod has these.
     pub fn names_what_a_class_gives(&self) -> bool {
-        let is_given =
-            |path: &Path| FROM_OTHER_OBJECTS.iter().any(|field| path.iter().take(2).eq(["spec", field]));
+        let is_given = |path: &Path| {
+            FROM_OTHER_OBJECTS
+                .iter()
+                .any(|field| path.iter().take(2).eq(["spec", field]))
+        };
         self.object.iter().any(is_given)
     }
 
     pub fn names_finalizers(&self) -> bool {
-        self.object.iter().any(|path| path.iter().take(2).eq(["metadata", "finalizers"]))
+        self.object
+            .iter()
+            .any(|path| path.iter().take(2).eq(["metadata", "finalizers"]))
     }
 }
 
 /// With how far the path leads, since a missing parent is an error where a missing child may not be.
 fn at<'a>(object: &'a Value, path: &Path) -> Result<&'a Value, usize> {
-    path.iter().enumerate().try_fold(object, |parent, (depth, key)| parent.get(key).ok_or(depth))
+    path.iter()
+        .enumerate()
+        .try_fold(object, |parent, (depth, key)| parent.get(key).ok_or(depth))
 }
 
 /// Whether an update does nothing but take finalizers away.
 pub(crate) fn only_lets_go(old: &Value, new: &Value) -> bool {
     let keeps = |list: &str| {
-        new["metadata"][list].items().iter().all(|item| old["metadata"][list].items().contains(item))
+        new["metadata"][list]
+            .items()
+            .iter()
+            .all(|item| old["metadata"][list].items().contains(item))
     };
-    let has_fewer = new["metadata"]["finalizers"].items().len() < old["metadata"]["finalizers"].items().len();
+    let has_fewer =
+        new["metadata"]["finalizers"].items().len() < old["metadata"]["finalizers"].items().len();
     let is_same_but = |old: &Value, new: &Value, free: &[&str]| {
         old.entries()
             .chain(new.entries())
@@ -95,5 +123,9 @@ pub(crate) fn only_lets_go(old: &Value, new: &Value) -> bool {
     has_fewer
         && keeps("finalizers")
         && is_same_but(old, new, &["metadata"])
-        && is_same_but(&old["metadata"], &new["metadata"], &[&BOOKKEEPING[..], &["finalizers"]].concat())
+        && is_same_but(
+            &old["metadata"],
+            &new["metadata"],
+            &[&BOOKKEEPING[..], &["finalizers"]].concat(),
+        )
 }

@@ -24,8 +24,10 @@ fn bare_pod(template: &Template, namespace: &str) -> Value {
 impl PolicySet {
     /// `None` if the template is not for this namespace. Namespaces of one regime have the same clash.
     pub fn regime(&self, template: &Template, around: &Surroundings<'_>) -> Option<Regime> {
-        let place =
-            Place { name: around.namespace["metadata"]["name"].text(), labels: labels(around.namespace) };
+        let place = Place {
+            name: around.namespace["metadata"]["name"].text(),
+            labels: labels(around.namespace),
+        };
         if !place.within(&template.spec.r#match) {
             return None;
         }
@@ -36,12 +38,25 @@ impl PolicySet {
         let mut regime = Regime::new();
         let mut is_unique = !around.limit_ranges.is_empty();
 
-        for applied in
-            self.covering(place).into_iter().filter_map(|policy| self.select(policy, place, &pod, around))
+        for applied in self
+            .covering(place)
+            .into_iter()
+            .filter_map(|policy| self.select(policy, place, &pod, around))
         {
             regime.push(applied.policy.name.clone());
-            regime.extend(applied.waivers.0.iter().map(|exception| exception.name.clone()));
-            for rule in applied.policy.rules.iter().filter(|rule| rule.constraints.matches(&review, place)) {
+            regime.extend(
+                applied
+                    .waivers
+                    .0
+                    .iter()
+                    .map(|exception| exception.name.clone()),
+            );
+            for rule in applied
+                .policy
+                .rules
+                .iter()
+                .filter(|rule| rule.constraints.matches(&review, place))
+            {
                 regime.push(rule.address.clone());
                 is_unique |= rule.reads.namespace;
             }
@@ -53,24 +68,39 @@ impl PolicySet {
     /// The first denial that the template alone brings on a pod of this namespace.
     pub fn clash(&self, template: &Arc<Template>, around: &Surroundings<'_>) -> Option<Violation> {
         let mut pod = bare_pod(template, around.namespace["metadata"]["name"].text());
-        let place =
-            Place { name: around.namespace["metadata"]["name"].text(), labels: labels(around.namespace) };
+        let place = Place {
+            name: around.namespace["metadata"]["name"].text(),
+            labels: labels(around.namespace),
+        };
         let without = self.narrowed(place, None).denials(&pod, around);
 
         pod["metadata"]["annotations"] = json!({REQUESTED: *template.name});
-        let with = self.narrowed(place, Some(Arc::clone(template))).denials(&pod, around);
-        with.into_iter().find(|denial| without.iter().all(|known| known.identity() != denial.identity()))
+        let with = self
+            .narrowed(place, Some(Arc::clone(template)))
+            .denials(&pod, around);
+        with.into_iter().find(|denial| {
+            without
+                .iter()
+                .all(|known| known.identity() != denial.identity())
+        })
     }
 
     fn denials(&self, pod: &Value, around: &Surroundings<'_>) -> Vec<Violation> {
         let request = create_request(pod, "pods");
-        let mut pod =
-            self.mutate(&Review::new(&request, pod, &Value::Null), around).object.unwrap_or_default();
-        windlass_api::pod::defaults::admitted(pod.slot("spec"), around.limit_ranges, around.platform.version);
+        let mut pod = self
+            .mutate(&Review::new(&request, pod, &Value::Null), around)
+            .object
+            .unwrap_or_default();
+        windlass_api::pod::defaults::admitted(
+            pod.slot("spec"),
+            around.limit_ranges,
+            around.platform.version,
+        );
         stored::fill(&mut pod, around.now);
 
-        let mut violations =
-            self.validate(&Review::new(&request, &pod, &Value::Null), around, None).violations;
+        let mut violations = self
+            .validate(&Review::new(&request, &pod, &Value::Null), around, None)
+            .violations;
         violations.retain(Violation::denies);
         violations
     }

@@ -21,15 +21,23 @@ pub(super) fn settle(
     if limit_ranges.is_empty() && spec["resources"].is_null() {
         return Vec::new();
     }
-    let Some(own) = containers(spec).find(|container| container.name() == name) else { return Vec::new() };
+    let Some(own) = containers(spec).find(|container| container.name() == name) else {
+        return Vec::new();
+    };
     let (list, index, field) = (own.list, own.index, own.path("resources"));
     let mut settled = spec.clone();
     pod::defaults::resources(&mut settled, limit_ranges, around.platform.version);
-    for (resource, request) in settled[list][index]["resources"]["requests"].clone().entries() {
+    for (resource, request) in settled[list][index]["resources"]["requests"]
+        .clone()
+        .entries()
+    {
         let limit = amount(&settled[list][index], "limits", resource);
         if limit.is_some() && limit < Quantity::from_json(request) {
             for holder in [&mut *spec, &mut settled] {
-                holder[list][index].slot("resources").slot("limits").fill(resource, request.clone());
+                holder[list][index]
+                    .slot("resources")
+                    .slot("limits")
+                    .fill(resource, request.clone());
             }
             settled[list][index]["resources"]["limits"][resource] = request.clone();
         }
@@ -43,8 +51,15 @@ pub(super) fn settle(
         let sidecar = |side| amount(&settled[list][index], side, resource);
         let requested = sidecar("requests").and(container_total(&settled, "requests", resource));
         // A request that the pod leaves open becomes that total, which its limit must cover.
-        let open_request = if amount(&settled, "requests", resource).is_none() { requested } else { None };
-        let needs = [("requests", requested), ("limits", sidecar("limits").max(open_request))];
+        let open_request = if amount(&settled, "requests", resource).is_none() {
+            requested
+        } else {
+            None
+        };
+        let needs = [
+            ("requests", requested),
+            ("limits", sidecar("limits").max(open_request)),
+        ];
         for (side, needed) in needs {
             if let (Some(needed), Some(whole)) = (needed, amount(&settled, side, resource))
                 && needed > whole

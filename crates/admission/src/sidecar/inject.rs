@@ -24,7 +24,10 @@ pub(crate) fn inject(
     let mut rendered = Vec::new();
     for template in chosen(templates, pod, place, &mut verdict.violations) {
         if is_windows(&pod["spec"]) {
-            verdict.notes.push(format!("the sidecar {:?} is not injected into a Windows pod", template.name));
+            verdict.notes.push(format!(
+                "the sidecar {:?} is not injected into a Windows pod",
+                template.name
+            ));
             continue;
         }
         if pod["metadata"]["annotations"][SKIPPED]
@@ -47,10 +50,16 @@ pub(crate) fn inject(
     }
     let stored = pod["metadata"]["annotations"][INJECTED].text().to_owned();
     let mut record = revisions(&stored);
-    let sidecars =
-        rendered.iter().flat_map(|(_, parts)| parts.containers.iter().chain(&parts.init_containers));
+    let sidecars = rendered
+        .iter()
+        .flat_map(|(_, parts)| parts.containers.iter().chain(&parts.init_containers));
     let sidecars: Vec<&Value> = sidecars.map(|container| &container["name"]).collect();
-    let mut injection = Injection { spec: pod.slot("spec"), cursor: 0, claimed: Vec::new(), moved };
+    let mut injection = Injection {
+        spec: pod.slot("spec"),
+        cursor: 0,
+        claimed: Vec::new(),
+        moved,
+    };
     for (template, parts) in &rendered {
         let recorded = record.get(&*template.name).copied();
         let added = injection.add(template, parts, recorded);
@@ -59,15 +68,26 @@ pub(crate) fn inject(
             record.insert(&template.name, &template.revision);
         }
         for name in added {
-            verdict.violations.extend(fit::settle(template, injection.spec, name.text(), around));
-            let change =
-                Violation::new(&template.name, "sidecars", "spec", format!("given the container {name}"));
-            verdict.violations.push(Violation { is_change: true, ..change });
+            verdict
+                .violations
+                .extend(fit::settle(template, injection.spec, name.text(), around));
+            let change = Violation::new(
+                &template.name,
+                "sidecars",
+                "spec",
+                format!("given the container {name}"),
+            );
+            verdict.violations.push(Violation {
+                is_change: true,
+                ..change
+            });
         }
     }
     if !record.is_empty() {
-        let entries: Vec<String> =
-            record.iter().map(|(name, revision)| format!("{name}={revision}")).collect();
+        let entries: Vec<String> = record
+            .iter()
+            .map(|(name, revision)| format!("{name}={revision}"))
+            .collect();
         *pod.slot("metadata").slot("annotations").slot(INJECTED) = entries.join(",").into();
     }
     verdict
@@ -84,17 +104,31 @@ struct Injection<'a> {
 
 impl<'a> Injection<'a> {
     /// Returns the names of the containers that it added or replaced.
-    fn add(&mut self, template: &Template, parts: &'a Parts, recorded: Option<&str>) -> Vec<&'a Value> {
+    fn add(
+        &mut self,
+        template: &Template,
+        parts: &'a Parts,
+        recorded: Option<&str>,
+    ) -> Vec<&'a Value> {
         let replace = template.spec.on_conflict == OnConflict::Replace;
         let finishes = ["Never", "OnFailure"].contains(&self.spec["restartPolicy"].text());
         let native = template.spec.style == SidecarStyle::Native || finishes;
         let mut added = Vec::new();
-        let setup = parts.init_containers.iter().map(|container| (container, false));
-        for (source, is_sidecar) in setup.chain(parts.containers.iter().map(|container| (container, true))) {
+        let setup = parts
+            .init_containers
+            .iter()
+            .map(|container| (container, false));
+        for (source, is_sidecar) in
+            setup.chain(parts.containers.iter().map(|container| (container, true)))
+        {
             if !self.claim("container", &source["name"]) {
                 continue;
             }
-            let list = if is_sidecar && !native { "containers" } else { "initContainers" };
+            let list = if is_sidecar && !native {
+                "containers"
+            } else {
+                "initContainers"
+            };
             let mut wanted = source.clone();
             if is_sidecar && native {
                 *wanted.slot("restartPolicy") = "Always".into();
@@ -102,7 +136,11 @@ impl<'a> Injection<'a> {
             let found = SIZED_LISTS
                 .into_iter()
                 .find_map(|list| Some((list, position(&self.spec[list], &source["name"])?)));
-            let mut at = if list == "containers" { self.spec[list].items().len() } else { self.cursor };
+            let mut at = if list == "containers" {
+                self.spec[list].items().len()
+            } else {
+                self.cursor
+            };
             if let Some((its_list, index)) = found {
                 let ours = recorded == Some(&template.revision)
                     && its_list == list
@@ -125,7 +163,10 @@ impl<'a> Injection<'a> {
             self.cursor += usize::from(list == "initContainers");
             added.push(&source["name"]);
         }
-        for (list, items) in [("volumes", &parts.volumes), ("imagePullSecrets", &parts.image_pull_secrets)] {
+        for (list, items) in [
+            ("volumes", &parts.volumes),
+            ("imagePullSecrets", &parts.image_pull_secrets),
+        ] {
             for item in items {
                 let may_replace = self.claim(list, &item["name"]) && replace;
                 match position(&self.spec[list], &item["name"]) {
@@ -150,9 +191,14 @@ impl<'a> Injection<'a> {
     /// since anyone can write it.
     fn is_copy(&self, found: &Value, wanted: &Value) -> bool {
         let image = wanted["image"].text();
-        (found["image"] == image || (self.moved)(image).is_some_and(|moved| found["image"] == moved))
-            && ["command", "args"].iter().all(|key| found[key].items() == wanted[key].items())
-            && wanted.entries().all(|(key, value)| key == "image" || says(&found[key], value))
+        (found["image"] == image
+            || (self.moved)(image).is_some_and(|moved| found["image"] == moved))
+            && ["command", "args"]
+                .iter()
+                .all(|key| found[key].items() == wanted[key].items())
+            && wanted
+                .entries()
+                .all(|(key, value)| key == "image" || says(&found[key], value))
     }
 
     fn change_app(&mut self, template: &Template, parts: &Parts, sidecars: &[&Value]) {
@@ -160,8 +206,11 @@ impl<'a> Injection<'a> {
         for list in SIZED_LISTS {
             for container in self.spec.items_mut(list) {
                 let name = &container["name"];
-                let picked =
-                    if named.is_empty() { list == "containers" } else { named.iter().any(|own| name == own) };
+                let picked = if named.is_empty() {
+                    list == "containers"
+                } else {
+                    named.iter().any(|own| name == own)
+                };
                 if !picked || sidecars.contains(&name) {
                     continue;
                 }
@@ -190,8 +239,10 @@ fn add_variables(container: &mut Value, variables: &[Value]) {
         }
         let reference = format!("$({})", variable["name"].text());
         let env = container.slot("env").list();
-        limit =
-            env[..limit].iter().position(|other| other["value"].text().contains(&reference)).unwrap_or(limit);
+        limit = env[..limit]
+            .iter()
+            .position(|other| other["value"].text().contains(&reference))
+            .unwrap_or(limit);
         env.insert(limit, variable.clone());
     }
 }
@@ -206,8 +257,12 @@ fn says(stored: &Value, written: &Value) -> bool {
     use windlass_api::quantity::Quantity;
     match written {
         Value::Null => true,
-        Value::Object(map) => stored.is_object() && map.iter().all(|(key, value)| says(&stored[key], value)),
-        Value::Array(items) => items.iter().all(|item| stored.items().iter().any(|own| says(own, item))),
+        Value::Object(map) => {
+            stored.is_object() && map.iter().all(|(key, value)| says(&stored[key], value))
+        }
+        Value::Array(items) => items
+            .iter()
+            .all(|item| stored.items().iter().any(|own| says(own, item))),
         scalar if stored.is_null() => scalar == false || scalar == 0 || scalar == "",
         scalar => {
             stored == scalar

@@ -31,7 +31,10 @@ pub const INJECTED: &str = "windlass.dev/injected";
 
 /// The templates and revisions in the value of [`INJECTED`].
 pub fn revisions(record: &str) -> BTreeMap<&str, &str> {
-    record.split(',').filter_map(|entry| entry.split_once('=')).collect()
+    record
+        .split(',')
+        .filter_map(|entry| entry.split_once('='))
+        .collect()
 }
 
 #[derive(Debug)]
@@ -45,14 +48,18 @@ pub struct Template {
 
 impl Template {
     pub fn compile(object: &Value) -> Result<Self, FieldError> {
-        let spec: SidecarTemplateSpec = typed(&object["spec"]).map_err(|error| error.under("spec"))?;
+        let spec: SidecarTemplateSpec =
+            typed(&object["spec"]).map_err(|error| error.under("spec"))?;
         let mut names = Vec::new();
-        for (list, containers) in
-            [("initContainers", &spec.init_containers), ("containers", &spec.containers)]
-        {
+        for (list, containers) in [
+            ("initContainers", &spec.init_containers),
+            ("containers", &spec.containers),
+        ] {
             for (index, container) in containers.iter().enumerate() {
                 let field = |key: &str| format!("spec.{list}[{index}].{key}");
-                if let Some(key) = ["name", "image"].into_iter().find(|key| container[key].text().is_empty())
+                if let Some(key) = ["name", "image"]
+                    .into_iter()
+                    .find(|key| container[key].text().is_empty())
                 {
                     return Err(FieldError::new(
                         field(key),
@@ -60,13 +67,21 @@ impl Template {
                     ));
                 }
                 if names.contains(&&container["name"]) {
-                    return Err(FieldError::new(field("name"), "is used twice; rename one container"));
+                    return Err(FieldError::new(
+                        field("name"),
+                        "is used twice; rename one container",
+                    ));
                 }
                 names.push(&container["name"]);
             }
         }
         let patterns = params::check(&spec)?;
-        Ok(Self { name: object["metadata"]["name"].text().into(), revision: spec.revision(), spec, patterns })
+        Ok(Self {
+            name: object["metadata"]["name"].text().into(),
+            revision: spec.revision(),
+            spec,
+            patterns,
+        })
     }
 
     fn refusal(&self, field: impl Into<String>, message: String) -> Violation {
@@ -92,25 +107,39 @@ fn chosen<'a>(
     let (requested, skipped) = (listed(REQUESTED), listed(SKIPPED));
     let field = || format!("metadata.annotations[{REQUESTED:?}]");
     // One is enough to deny, and advice for thousands of names would be slow.
-    for name in
-        requested.iter().filter(|name| templates.iter().all(|template| *template.name != ***name)).take(10)
+    for name in requested
+        .iter()
+        .filter(|name| templates.iter().all(|template| *template.name != ***name))
+        .take(10)
     {
         let advice = suggest(name, templates.iter().map(|template| &*template.name));
-        let message = format!("the SidecarTemplate {name:?} does not exist or is not Ready; {advice}");
-        refusals.push(Violation::new(&"SidecarTemplate".into(), "sidecars", field(), message));
+        let message =
+            format!("the SidecarTemplate {name:?} does not exist or is not Ready; {advice}");
+        refusals.push(Violation::new(
+            &"SidecarTemplate".into(),
+            "sidecars",
+            field(),
+            message,
+        ));
     }
     let mut gets = |template: &&Template| {
         let (spec, name) = (&template.spec, &*template.name);
         let asked = requested.contains(&name);
-        let matches = || place.within(&spec.r#match) && spec.r#match.object_selector.matches(labels(pod));
+        let matches =
+            || place.within(&spec.r#match) && spec.r#match.object_selector.matches(labels(pod));
         if asked && !matches() {
             let message = format!(
                 "the SidecarTemplate {name:?} does not match this pod or its namespace; remove it here, or widen its spec.match"
             );
             refusals.push(template.refusal(field(), message));
         }
-        let opted_out = skipped.contains(&name) && (spec.allow_opt_out || spec.inject == Inject::OnRequest);
+        let opted_out =
+            skipped.contains(&name) && (spec.allow_opt_out || spec.inject == Inject::OnRequest);
         (asked || spec.inject == Inject::Always) && !opted_out && matches()
     };
-    templates.iter().map(Arc::as_ref).filter(|template| gets(template)).collect()
+    templates
+        .iter()
+        .map(Arc::as_ref)
+        .filter(|template| gets(template))
+        .collect()
 }

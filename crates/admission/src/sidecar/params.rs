@@ -29,7 +29,9 @@ impl Parts {
     pub fn of(spec: &SidecarTemplateSpec, value: &mut dyn FnMut(&str) -> String) -> Self {
         let mut render = |items: &[Value]| {
             let mut items = items.to_vec();
-            items.iter_mut().for_each(|item| substitute(item, false, value));
+            items
+                .iter_mut()
+                .for_each(|item| substitute(item, false, value));
             items
         };
         Self {
@@ -49,19 +51,33 @@ fn substitute(node: &mut Value, expanded: bool, value: &mut dyn FnMut(&str) -> S
     match node {
         Value::String(text) if text.contains(OPENING) => {
             let (mut done, mut rest) = (String::new(), text.as_str());
-            while let Some((before, (name, after))) =
-                rest.split_once(OPENING).and_then(|(before, open)| Some((before, open.split_once(')')?)))
+            while let Some((before, (name, after))) = rest
+                .split_once(OPENING)
+                .and_then(|(before, open)| Some((before, open.split_once(')')?)))
             {
                 let found = value(name);
-                done.extend([before, &if expanded { found.replace('$', "$$") } else { found }]);
+                done.extend([
+                    before,
+                    &if expanded {
+                        found.replace('$', "$$")
+                    } else {
+                        found
+                    },
+                ]);
                 rest = after;
             }
             *text = done + rest;
         }
-        Value::Array(items) => items.iter_mut().for_each(|item| substitute(item, expanded, value)),
+        Value::Array(items) => items
+            .iter_mut()
+            .for_each(|item| substitute(item, expanded, value)),
         Value::Object(map) => {
             for (key, child) in map {
-                substitute(child, ["command", "args", "value", "subPathExpr"].contains(&key.as_str()), value);
+                substitute(
+                    child,
+                    ["command", "args", "value", "subPathExpr"].contains(&key.as_str()),
+                    value,
+                );
             }
         }
         _ => {}
@@ -73,7 +89,9 @@ pub(super) fn check(spec: &SidecarTemplateSpec) -> Result<Vec<Option<Regex>>, Fi
     let declared = || spec.params.iter().map(|param| param.name.as_str());
     let mut unknown = None;
     Parts::of(spec, &mut |name| {
-        unknown = unknown.take().or_else(|| declared().all(|own| own != name).then(|| name.to_owned()));
+        unknown = unknown
+            .take()
+            .or_else(|| declared().all(|own| own != name).then(|| name.to_owned()));
         String::new()
     });
     if let Some(name) = unknown {
@@ -84,12 +102,19 @@ pub(super) fn check(spec: &SidecarTemplateSpec) -> Result<Vec<Option<Regex>>, Fi
         return Err(FieldError::new("spec.params", message));
     }
     let patterns = spec.params.iter().enumerate().map(|(index, param)| {
-        let Some(source) = &param.pattern else { return Ok(None) };
+        let Some(source) = &param.pattern else {
+            return Ok(None);
+        };
         // Compiled alone first, so that it cannot close our group and escape the anchors.
         let whole = windlass_expr::pattern::compile(source)
             .and_then(|_| windlass_expr::pattern::compile(&format!("^(?:{source})$")));
-        let whole = whole.map_err(|error| FieldError::new(format!("spec.params[{index}].pattern"), error))?;
-        if param.default.as_ref().is_some_and(|default| !whole.is_match(default)) {
+        let whole = whole
+            .map_err(|error| FieldError::new(format!("spec.params[{index}].pattern"), error))?;
+        if param
+            .default
+            .as_ref()
+            .is_some_and(|default| !whole.is_match(default))
+        {
             return Err(FieldError::new(
                 format!("spec.params[{index}].default"),
                 format!("does not match {source:?}; change one of them"),
@@ -101,32 +126,56 @@ pub(super) fn check(spec: &SidecarTemplateSpec) -> Result<Vec<Option<Regex>>, Fi
 }
 
 /// The template's parts for one pod.
-pub(super) fn render(template: &Template, pod: &Value, namespace: &Value) -> Result<Parts, Box<Violation>> {
+pub(super) fn render(
+    template: &Template,
+    pod: &Value,
+    namespace: &Value,
+) -> Result<Parts, Box<Violation>> {
     let mut values = Vec::new();
     for (param, pattern) in template.spec.params.iter().zip(&template.patterns) {
         let key = format!("params.windlass.dev/{}.{}", template.name, param.name);
         let given = [("pod", pod), ("namespace", namespace)]
             .into_iter()
-            .find_map(|(holder, object)| Some((holder, object["metadata"]["annotations"][&key].as_str()?)));
-        let problem = match given.or(param.default.as_deref().map(|default| ("template", default))) {
+            .find_map(|(holder, object)| {
+                Some((holder, object["metadata"]["annotations"][&key].as_str()?))
+            });
+        let problem = match given.or(param
+            .default
+            .as_deref()
+            .map(|default| ("template", default)))
+        {
             None => {
-                "is missing, and the parameter has no default; set it on the pod or its namespace".to_owned()
+                "is missing, and the parameter has no default; set it on the pod or its namespace"
+                    .to_owned()
             }
             Some((holder, value)) if value.len() > MAX_VALUE_BYTES => {
                 format!("the {holder}'s value is longer than {MAX_VALUE_BYTES} bytes; shorten it")
             }
-            Some((holder, value)) if pattern.as_ref().is_some_and(|pattern| !pattern.is_match(value)) => {
+            Some((holder, value))
+                if pattern
+                    .as_ref()
+                    .is_some_and(|pattern| !pattern.is_match(value)) =>
+            {
                 let source = param.pattern.as_deref().unwrap_or_default();
-                format!("the {holder}'s value {value:?} is not allowed; give one that matches {source:?}")
+                format!(
+                    "the {holder}'s value {value:?} is not allowed; give one that matches {source:?}"
+                )
             }
             Some((_, value)) => {
                 values.push((param.name.as_str(), value));
                 continue;
             }
         };
-        return Err(Box::new(template.refusal(format!("metadata.annotations[{key:?}]"), problem)));
+        return Err(Box::new(
+            template.refusal(format!("metadata.annotations[{key:?}]"), problem),
+        ));
     }
-    let value =
-        |name: &str| values.iter().find(|(own, _)| *own == name).map_or("", |(_, value)| value).to_owned();
+    let value = |name: &str| {
+        values
+            .iter()
+            .find(|(own, _)| *own == name)
+            .map_or("", |(_, value)| value)
+            .to_owned()
+    };
     Ok(Parts::of(&template.spec, &mut { value }))
 }

@@ -12,10 +12,15 @@ fn the_user_defaults_follow_the_table() {
         ("{runAsNonRoot: true}", "{runAsNonRoot: true}", true),
         ("{runAsUser: 7}", "{runAsNonRoot: true, runAsUser: 7}", true),
         ("{runAsUser: 0}", "{runAsUser: 0}", false),
-        ("{runAsUser: 0, runAsNonRoot: true}", "{runAsUser: 0, runAsNonRoot: true}", false),
+        (
+            "{runAsUser: 0, runAsNonRoot: true}",
+            "{runAsUser: 0, runAsNonRoot: true}",
+            false,
+        ),
     ];
     for (said, result, allowed) in rows {
-        let (after, verdict) = policy(USER).admit(create(&pod(&format!("{{securityContext: {said}}}"))));
+        let (after, verdict) =
+            policy(USER).admit(create(&pod(&format!("{{securityContext: {said}}}"))));
         assert_eq!(
             (&after["spec"]["securityContext"], verdict.allowed()),
             (&yaml(result), allowed),
@@ -28,7 +33,10 @@ fn the_user_defaults_follow_the_table() {
         );
         let (after, verdict) = policy(USER).admit(create(&pod(&two)));
         let effective = |index: usize| {
-            let mut context = after["spec"]["securityContext"].as_object().cloned().unwrap_or_default();
+            let mut context = after["spec"]["securityContext"]
+                .as_object()
+                .cloned()
+                .unwrap_or_default();
             context.extend(
                 after["spec"]["containers"][index]["securityContext"]
                     .as_object()
@@ -47,18 +55,32 @@ fn the_user_defaults_follow_the_table() {
 
 #[test]
 fn a_conflict_is_denied_with_the_field_and_the_fix() {
-    let denial = policy(USER).denial(create(&pod("{securityContext: {runAsUser: 0, runAsNonRoot: true}}")));
-    assert!(denial.starts_with("[main require/nonRoot] spec.securityContext.runAsUser: "), "{denial}");
+    let denial = policy(USER).denial(create(&pod(
+        "{securityContext: {runAsUser: 0, runAsNonRoot: true}}",
+    )));
+    assert!(
+        denial.starts_with("[main require/nonRoot] spec.securityContext.runAsUser: "),
+        "{denial}"
+    );
     assert!(denial.contains("set a non-zero runAsUser"), "{denial}");
 }
 
 #[test]
 fn the_first_policy_by_name_wins_field_by_field() {
     let world = World::default()
-        .policy("b", "{defaults: {podSecurityContext: {runAsUser: 2, fsGroup: 2}, labels: {team: b}}}")
-        .policy("a", "{defaults: {podSecurityContext: {runAsNonRoot: true, fsGroup: 1}, labels: {team: a}}}");
+        .policy(
+            "b",
+            "{defaults: {podSecurityContext: {runAsUser: 2, fsGroup: 2}, labels: {team: b}}}",
+        )
+        .policy(
+            "a",
+            "{defaults: {podSecurityContext: {runAsNonRoot: true, fsGroup: 1}, labels: {team: a}}}",
+        );
     let after = world.mutated(&pod("{}"));
-    assert_eq!(after["spec"]["securityContext"], yaml("{runAsNonRoot: true, runAsUser: 2, fsGroup: 1}"));
+    assert_eq!(
+        after["spec"]["securityContext"],
+        yaml("{runAsNonRoot: true, runAsUser: 2, fsGroup: 1}")
+    );
     assert_eq!(after["metadata"]["labels"]["team"], "a");
 }
 
@@ -68,7 +90,10 @@ fn a_default_label_brings_another_policy_into_play() {
         "a",
         "{match: {objectSelector: {matchLabels: {tier: web}}}, defaults: {nodeSelector: {pool: web}}}",
     );
-    assert_eq!(world.mutated(&pod("{}"))["spec"]["nodeSelector"]["pool"], "web");
+    assert_eq!(
+        world.mutated(&pod("{}"))["spec"]["nodeSelector"]["pool"],
+        "web"
+    );
 }
 
 #[test]
@@ -78,7 +103,10 @@ fn a_container_default_never_contradicts_the_author() {
     );
     let rows = [
         ("{privileged: true}", "{privileged: true}"),
-        ("{capabilities: {add: [SYS_ADMIN]}}", "{capabilities: {add: [SYS_ADMIN], drop: [ALL]}}"),
+        (
+            "{capabilities: {add: [SYS_ADMIN]}}",
+            "{capabilities: {add: [SYS_ADMIN], drop: [ALL]}}",
+        ),
         (
             "{capabilities: {drop: [NET_RAW]}}",
             "{allowPrivilegeEscalation: false, capabilities: {drop: [NET_RAW]}}",
@@ -90,7 +118,10 @@ fn a_container_default_never_contradicts_the_author() {
             "spec.containers.0.securityContext",
             said,
         );
-        assert_eq!(world.mutated(&own)["spec"]["containers"][0]["securityContext"], yaml(result));
+        assert_eq!(
+            world.mutated(&own)["spec"]["containers"][0]["securityContext"],
+            yaml(result)
+        );
     }
 }
 
@@ -98,7 +129,10 @@ fn a_container_default_never_contradicts_the_author() {
 fn a_windows_pod_gets_nothing_that_is_for_linux() {
     let world = policy("{defaults: {podSecurityContext: {runAsNonRoot: true, runAsUser: 1, fsGroup: 1}, containerSecurityContext: {readOnlyRootFilesystem: true}}}")
         .template("logs", "{inject: Always, containers: [{name: logs, image: logs}]}");
-    for spec in ["{os: {name: windows}}", "{nodeSelector: {kubernetes.io/os: windows}}"] {
+    for spec in [
+        "{os: {name: windows}}",
+        "{nodeSelector: {kubernetes.io/os: windows}}",
+    ] {
         assert_eq!(
             world.mutated(&pod(spec)),
             with(pod(spec), "spec.securityContext", "{runAsNonRoot: true}")
@@ -117,10 +151,19 @@ fn resource_defaults_yield_to_limits_and_to_the_pod() {
     ];
     for (spec, said, result) in rows {
         let after = world.mutated(&with(pod(spec), "spec.containers.0.resources", said));
-        assert_eq!(after["spec"]["containers"][0]["resources"], yaml(result), "{spec} {said}");
+        assert_eq!(
+            after["spec"]["containers"][0]["resources"],
+            yaml(result),
+            "{spec} {said}"
+        );
     }
-    let limited = world.limit("{type: Pod, max: {cpu: 150m}}").mutated(&pod("{}"));
-    assert_eq!(limited["spec"]["containers"][0]["resources"]["requests"]["cpu"], "100m");
+    let limited = world
+        .limit("{type: Pod, max: {cpu: 150m}}")
+        .mutated(&pod("{}"));
+    assert_eq!(
+        limited["spec"]["containers"][0]["resources"]["requests"]["cpu"],
+        "100m"
+    );
     let defaulted = policy("{defaults: {resources: {requests: {cpu: 100m}}}}")
         .limit("{type: Container, default: {cpu: 50m}}");
     assert_eq!(defaulted.mutated(&pod("{}")), pod("{}"));
@@ -139,9 +182,22 @@ fn a_second_debug_session_changes_and_judges_only_the_new_container() {
     };
     let (after, verdict) = world.admit(debug("busybox:1"));
     let expected = "[{name: one, image: busybox}, {name: two, image: 'busybox:1', securityContext: {readOnlyRootFilesystem: true}}]";
-    assert_eq!((after, verdict.allowed()), (with(old.clone(), "spec.ephemeralContainers", expected), true));
-    assert_eq!(world.says(debug("tools")), ["Enforce require/images spec.ephemeralContainers[1].image"]);
-    assert!(world.except("rules: [require/images], images: [tools]").allows(debug("tools")));
+    assert_eq!(
+        (after, verdict.allowed()),
+        (
+            with(old.clone(), "spec.ephemeralContainers", expected),
+            true
+        )
+    );
+    assert_eq!(
+        world.says(debug("tools")),
+        ["Enforce require/images spec.ephemeralContainers[1].image"]
+    );
+    assert!(
+        world
+            .except("rules: [require/images], images: [tools]")
+            .allows(debug("tools"))
+    );
 }
 
 #[test]
@@ -149,14 +205,26 @@ fn placement_defaults_leave_pinned_pods_alone() {
     let world = policy(
         "{defaults: {schedulerName: windlass, nodeSelector: {pool: a}, tolerations: [{key: k, operator: Exists}], imagePullSecrets: [{name: s}]}}",
     );
-    let plain = world.mutated(&pod("{schedulerName: default-scheduler, imagePullSecrets: [{name: own}]}"));
+    let plain = world.mutated(&pod(
+        "{schedulerName: default-scheduler, imagePullSecrets: [{name: own}]}",
+    ));
     let expected = "{schedulerName: windlass, nodeSelector: {pool: a}, tolerations: [{key: k, operator: Exists}], imagePullSecrets: [{name: own}, {name: s}]}";
     assert_eq!(plain, pod(expected));
-    let daemon = with(pod("{}"), "metadata.ownerReferences", "[{kind: DaemonSet, controller: true}]");
-    for own in
-        [daemon, pod("{nodeName: n1}"), pod("{resourceClaims: [{name: gpu}]}"), pod("{schedulerName: other}")]
-    {
-        assert_eq!(world.mutated(&own)["spec"]["schedulerName"], own["spec"]["schedulerName"]);
+    let daemon = with(
+        pod("{}"),
+        "metadata.ownerReferences",
+        "[{kind: DaemonSet, controller: true}]",
+    );
+    for own in [
+        daemon,
+        pod("{nodeName: n1}"),
+        pod("{resourceClaims: [{name: gpu}]}"),
+        pod("{schedulerName: other}"),
+    ] {
+        assert_eq!(
+            world.mutated(&own)["spec"]["schedulerName"],
+            own["spec"]["schedulerName"]
+        );
     }
 }
 
@@ -165,8 +233,16 @@ fn our_storage_class_wins_only_over_the_clusters_default() {
     let world = policy("{defaults: {storageClassName: fast}}");
     let rows = [
         ("{}", "[]", "fast"),
-        ("{storageClassName: standard}", "[{fieldsV1: {'f:spec': {'f:resources': {}}}}]", "fast"),
-        ("{storageClassName: standard}", "[{fieldsV1: {'f:spec': {'f:storageClassName': {}}}}]", "standard"),
+        (
+            "{storageClassName: standard}",
+            "[{fieldsV1: {'f:spec': {'f:resources': {}}}}]",
+            "fast",
+        ),
+        (
+            "{storageClassName: standard}",
+            "[{fieldsV1: {'f:spec': {'f:storageClassName': {}}}}]",
+            "standard",
+        ),
         ("{storageClassName: ''}", "[]", ""),
     ];
     for (spec, writers, class) in rows {
@@ -189,11 +265,19 @@ fn images_move_by_the_longest_prefix_and_only_once() {
         ("docker.io.example/app", "docker.io.example/app"),
     ];
     for (image, moved) in rows {
-        let after = world.mutated(&with(pod("{}"), "spec.containers.0.image", &format!("'{image}'")));
+        let after = world.mutated(&with(
+            pod("{}"),
+            "spec.containers.0.image",
+            &format!("'{image}'"),
+        ));
         assert_eq!(after["spec"]["containers"][0]["image"], moved);
     }
     let old = pod("{}");
-    assert_eq!(world.admit(update(&old, &old)).0, old, "an update must not restart a container");
+    assert_eq!(
+        world.admit(update(&old, &old)).0,
+        old,
+        "an update must not restart a container"
+    );
 }
 
 #[test]
@@ -208,7 +292,10 @@ fn warn_reports_its_changes_and_judges_the_pod_after_them() {
 #[test]
 fn a_bad_policy_is_refused_by_field() {
     let rows = [
-        ("{defaults: {podSecurityContext: {runAsUsr: 1}}}", "spec.defaults.podSecurityContext.runAsUsr"),
+        (
+            "{defaults: {podSecurityContext: {runAsUsr: 1}}}",
+            "spec.defaults.podSecurityContext.runAsUsr",
+        ),
         (
             "{defaults: {podSecurityContext: {privileged: false}}}",
             "spec.defaults.podSecurityContext.privileged",
@@ -217,11 +304,20 @@ fn a_bad_policy_is_refused_by_field() {
             "{defaults: {resources: {requests: {cpu: '2'}, limits: {cpu: '1'}}}}",
             "spec.defaults.resources.requests.cpu",
         ),
-        ("{require: {images: {registries: ['https://a.example']}}}", "spec.require.images.registries[0]"),
-        ("{rewrite: {images: [{from: docker.io, to: 'a.example/*'}]}}", "spec.rewrite.images[0].to"),
+        (
+            "{require: {images: {registries: ['https://a.example']}}}",
+            "spec.require.images.registries[0]",
+        ),
+        (
+            "{rewrite: {images: [{from: docker.io, to: 'a.example/*'}]}}",
+            "spec.rewrite.images[0].to",
+        ),
     ];
     for (spec, field) in rows {
-        assert_eq!(Policy::compile(&named("bad", spec)).unwrap_err().field, field);
+        assert_eq!(
+            Policy::compile(&named("bad", spec)).unwrap_err().field,
+            field
+        );
     }
 }
 
@@ -229,7 +325,9 @@ fn a_bad_policy_is_refused_by_field() {
 fn a_toleration_that_the_api_server_gives_first_is_refused() {
     let spec = "{defaults: {tolerations: [{key: node.kubernetes.io/not-ready, effect: NoExecute, tolerationSeconds: 30}]}}";
     assert_eq!(
-        windlass_admission::Policy::compile(&named("p", spec)).unwrap_err().field,
+        windlass_admission::Policy::compile(&named("p", spec))
+            .unwrap_err()
+            .field,
         "spec.defaults.tolerations[0]"
     );
 }

@@ -13,7 +13,14 @@ fn random_world(random: &mut fastrand::Rng) -> World {
     let mut world = World::default();
     for name in ["a", "b"] {
         let defaults = [
-            pick(random, &["labels: {}", "labels: {tier: web}", "annotations: {'a/b~c': x}"]),
+            pick(
+                random,
+                &[
+                    "labels: {}",
+                    "labels: {tier: web}",
+                    "annotations: {'a/b~c': x}",
+                ],
+            ),
             pick(
                 random,
                 &[
@@ -38,7 +45,10 @@ fn random_world(random: &mut fastrand::Rng) -> World {
                 ],
             ),
         ];
-        let scope = pick(random, &["{}", "{}", "{objectSelector: {matchLabels: {tier: web}}}"]);
+        let scope = pick(
+            random,
+            &["{}", "{}", "{objectSelector: {matchLabels: {tier: web}}}"],
+        );
         let moves = pick(random, &["[]", "[{from: docker.io, to: m.example}]"]);
         world = world.policy(
             name,
@@ -60,23 +70,42 @@ fn random_world(random: &mut fastrand::Rng) -> World {
         let parts = format!(
             "containers: [{{name: {sidecar}, image: {name}}}], volumes: [{{name: v{name}}}], app: {{env: [{{name: E}}]}}"
         );
-        world = world.template(name, &format!("{{inject: Always, match: {scope}, {manner}, {parts}}}"));
+        world = world.template(
+            name,
+            &format!("{{inject: Always, match: {scope}, {manner}, {parts}}}"),
+        );
     }
     world
 }
 
 fn random_pod(random: &mut fastrand::Rng) -> Value {
-    let contexts =
-        ["{}", "{runAsUser: 0}", "{runAsUser: 5}", "{runAsNonRoot: false}", "{runAsNonRoot: true}"];
+    let contexts = [
+        "{}",
+        "{runAsUser: 0}",
+        "{runAsUser: 5}",
+        "{runAsNonRoot: false}",
+        "{runAsNonRoot: true}",
+    ];
     let mut own = pod(pick(
         random,
-        &["{future: [1]}", "{restartPolicy: Never, volumes: [{name: z}]}", "{os: {name: windows}}"],
+        &[
+            "{future: [1]}",
+            "{restartPolicy: Never, volumes: [{name: z}]}",
+            "{os: {name: windows}}",
+        ],
     ));
     own["spec"]["securityContext"] = yaml(pick(random, &contexts));
     for (list, least) in [("initContainers", 0), ("containers", 1)] {
         let container = |index| {
-            let context = if random.u8(..5) == 0 { "{privileged: true}" } else { pick(random, &contexts) };
-            let resources = pick(random, &["{}", "{limits: {cpu: 10m}}", "{requests: {cpu: '1'}}"]);
+            let context = if random.u8(..5) == 0 {
+                "{privileged: true}"
+            } else {
+                pick(random, &contexts)
+            };
+            let resources = pick(
+                random,
+                &["{}", "{limits: {cpu: 10m}}", "{requests: {cpu: '1'}}"],
+            );
             json!({"name": format!("{list}{index}"), "image": "r.example/a", "future": {"x": index}, "securityContext": yaml(context), "resources": yaml(resources)})
         };
         own["spec"][list] = (0..least + 2).map(container).collect();
@@ -124,21 +153,32 @@ fn no_shape_of_json_causes_a_panic() {
     for seed in 0..600 {
         let random = &mut fastrand::Rng::with_seed(seed);
         let world = random_world(random).policy("c", "{mode: Warn, defaults: {resources: {limits: {memory: 1Gi}}}, require: {podSecurity: {level: restricted}}}");
-        let world = if random.bool() { world.limit("{type: Container, default: {cpu: 50m}}") } else { world };
+        let world = if random.bool() {
+            world.limit("{type: Container, default: {cpu: 50m}}")
+        } else {
+            world
+        };
         let own = random_pod(random);
         let mut object = if random.bool() { deployment(&own) } else { own };
         let request = create(&object);
         let mut paths = Vec::new();
         places(&object, String::new(), &mut paths);
-        *object.pointer_mut(&paths[random.usize(..paths.len())]).unwrap() =
-            yaml(pick(random, &["null", "7", "x", "[]", "[7]", "{}"]));
-        let (set, review) =
-            (world.set(), windlass_admission::Review::new(&request.fields, &object, &Value::Null));
-        let after = set.mutate(&review, &world.around()).object.unwrap_or_else(|| object.clone());
+        *object
+            .pointer_mut(&paths[random.usize(..paths.len())])
+            .unwrap() = yaml(pick(random, &["null", "7", "x", "[]", "[7]", "{}"]));
+        let (set, review) = (
+            world.set(),
+            windlass_admission::Review::new(&request.fields, &object, &Value::Null),
+        );
+        let after = set
+            .mutate(&review, &world.around())
+            .object
+            .unwrap_or_else(|| object.clone());
         set.validate(&review, &world.around(), None);
         set.preview(&object, review.resource, &world.around());
         let patch: json_patch::Patch =
-            serde_json::from_value(json!(windlass_admission::patch::diff(&object, &after))).unwrap();
+            serde_json::from_value(json!(windlass_admission::patch::diff(&object, &after)))
+                .unwrap();
         json_patch::patch(&mut object, &patch).unwrap();
         assert_eq!(object, after, "seed {seed}");
     }

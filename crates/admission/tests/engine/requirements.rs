@@ -17,7 +17,11 @@ fn registries_are_compared_by_whole_hosts_and_segments() {
     ];
     for (image, allowed) in rows {
         assert_eq!(
-            world.allows(create(&with(pod("{}"), "spec.containers.0.image", &format!("'{image}'")))),
+            world.allows(create(&with(
+                pod("{}"),
+                "spec.containers.0.image",
+                &format!("'{image}'")
+            ))),
             allowed,
             "{image}"
         );
@@ -41,18 +45,29 @@ fn one_denial_lists_every_violation() {
 
 #[test]
 fn an_update_is_denied_only_for_what_it_adds() {
-    let world = policy("{require: {nonRoot: {}, images: {forbidLatest: true}, resources: {limits: [cpu]}}}");
-    let old = with(pod("{}"), "spec.containers.0.resources", "{limits: {cpu: '1'}}");
-    assert!(world.allows(update(&with(old.clone(), "metadata.finalizers", "[a/b]"), &old)));
-    assert!(!world.allows(update(&old, &with(old.clone(), "spec.containers.0.image", "app"))));
+    let world = policy(
+        "{require: {nonRoot: {}, images: {forbidLatest: true}, resources: {limits: [cpu]}}}",
+    );
+    let old = with(
+        pod("{}"),
+        "spec.containers.0.resources",
+        "{limits: {cpu: '1'}}",
+    );
+    assert!(world.allows(update(
+        &with(old.clone(), "metadata.finalizers", "[a/b]"),
+        &old
+    )));
+    assert!(!world.allows(update(
+        &old,
+        &with(old.clone(), "spec.containers.0.image", "app")
+    )));
     assert!(!world.allows(update(&old, &pod("{}")).field("subResource", "resize")));
 }
 
 #[test]
 fn an_exception_covers_one_control_and_one_image_until_it_expires() {
     let baseline = || policy("{require: {podSecurity: {level: baseline}}}");
-    let agent =
-        "{name: agent, image: 'reg.example/agent:2', ports: [{hostPort: 80}], volumeMounts: [{name: logs}]}";
+    let agent = "{name: agent, image: 'reg.example/agent:2', ports: [{hostPort: 80}], volumeMounts: [{name: logs}]}";
     let spec = |other: &str| {
         pod(&format!(
             "{{volumes: [{{name: logs, hostPath: {{path: /var/log}}}}], containers: [{agent}, {other}]}}"
@@ -69,8 +84,13 @@ fn an_exception_covers_one_control_and_one_image_until_it_expires() {
             "Enforce require/podSecurity/hostPorts spec.containers[1].ports[0].hostPort"
         ]
     );
-    for (expires, allowed) in [("2030-01-01T00:00:01Z", true), ("2030-01-01T00:00:00Z", false)] {
-        let world = baseline().except(&format!("rules: [require/podSecurity], expires: '{expires}'"));
+    for (expires, allowed) in [
+        ("2030-01-01T00:00:01Z", true),
+        ("2030-01-01T00:00:00Z", false),
+    ] {
+        let world = baseline().except(&format!(
+            "rules: [require/podSecurity], expires: '{expires}'"
+        ));
         assert_eq!(world.allows(create(&spec("{name: b, image: b}"))), allowed);
     }
 }
@@ -96,7 +116,10 @@ fn exec_is_judged_by_the_stored_pods_labels() {
     );
     assert!(world.set().needs_pod(&exec("[]").review(), &world.around()));
     world.pod = Some(with(pod("{}"), "metadata.labels", "{tier: db}"));
-    assert_eq!([exec("[dev]"), exec("[sre]")].map(|request| world.allows(request)), [false, true]);
+    assert_eq!(
+        [exec("[dev]"), exec("[sre]")].map(|request| world.allows(request)),
+        [false, true]
+    );
     world.pod = Some(pod("{}"));
     assert!(world.allows(exec("[dev]")));
 }
@@ -104,7 +127,11 @@ fn exec_is_judged_by_the_stored_pods_labels() {
 #[test]
 fn only_a_node_can_pass_a_pod_off_as_a_mirror() {
     let world = policy("{require: {nonRoot: {}}}");
-    let mirror = with(pod("{}"), "metadata.annotations", "{kubernetes.io/config.mirror: x}");
+    let mirror = with(
+        pod("{}"),
+        "metadata.annotations",
+        "{kubernetes.io/config.mirror: x}",
+    );
     assert!(!world.allows(create(&mirror)));
     assert!(world.allows(create(&mirror).field("userInfo.groups", "['system:nodes']")));
 }
@@ -112,11 +139,16 @@ fn only_a_node_can_pass_a_pod_off_as_a_mirror() {
 #[test]
 fn only_what_can_deny_goes_through_the_entry_that_fails_closed() {
     let resources = |rules: &[serde_json::Value]| {
-        rules.iter().map(|rule| rule["resources"][0].to_string()).collect::<String>()
+        rules
+            .iter()
+            .map(|rule| rule["resources"][0].to_string())
+            .collect::<String>()
     };
     let nothing = World::default().set().interests();
     assert!(nothing.mutate[0].is_empty() && nothing.enforce[0].is_empty());
-    let audit = policy("{mode: Audit, defaults: {labels: {a: b}}, require: {nonRoot: {}}}").set().interests();
+    let audit = policy("{mode: Audit, defaults: {labels: {a: b}}, require: {nonRoot: {}}}")
+        .set()
+        .interests();
     assert!(
         audit.mutate[0].is_empty()
             && audit.enforce[0].is_empty()
@@ -124,10 +156,18 @@ fn only_what_can_deny_goes_through_the_entry_that_fails_closed() {
     );
 
     let world = policy("{workloads: Warn, require: {nonRoot: {}}}");
-    assert_eq!(resources(&world.set().interests().enforce[0]), r#""pods""pods/ephemeralcontainers""#);
+    assert_eq!(
+        resources(&world.set().interests().enforce[0]),
+        r#""pods""pods/ephemeralcontainers""#
+    );
     let request = create(&deployment(&pod("{}")));
-    let count =
-        |entry| world.set().validate(&request.review(), &world.around(), Some(entry)).violations.len();
+    let count = |entry| {
+        world
+            .set()
+            .validate(&request.review(), &world.around(), Some(entry))
+            .violations
+            .len()
+    };
     assert_eq!([count(Entry::Enforce), count(Entry::Advise)], [0, 1]);
 }
 
@@ -135,20 +175,44 @@ fn only_what_can_deny_goes_through_the_entry_that_fails_closed() {
 fn a_limit_of_zero_is_no_limit() {
     let world = policy("{require: {resources: {limits: [memory]}}}");
     let limited = |amount| {
-        with(pod("{}"), "spec.containers.0.resources", &format!("{{limits: {{memory: '{amount}'}}}}"))
+        with(
+            pod("{}"),
+            "spec.containers.0.resources",
+            &format!("{{limits: {{memory: '{amount}'}}}}"),
+        )
     };
-    assert_eq!(["0", "1Mi"].map(|amount| world.allows(create(&limited(amount)))), [false, true]);
+    assert_eq!(
+        ["0", "1Mi"].map(|amount| world.allows(create(&limited(amount)))),
+        [false, true]
+    );
 }
 
 #[test]
 fn a_flood_of_violations_is_bounded_and_hides_no_new_one() {
-    let (world, mut old) = (policy("{require: {podSecurity: {level: baseline}}}"), pod("{}"));
+    let (world, mut old) = (
+        policy("{require: {podSecurity: {level: baseline}}}"),
+        pod("{}"),
+    );
     old["spec"]["containers"][0]["name"] = "n".repeat(100_000).into();
     old["spec"]["containers"][0]["securityContext"] =
         serde_json::json!({"capabilities": {"add": vec!["X"; 10_000]}});
     let (_, verdict) = world.admit(create(&old));
-    assert!(verdict.violations.iter().map(|own| own.message.len()).sum::<usize>() < 3 << 20);
-    let worse = with(old.clone(), "spec.securityContext", "{sysctls: [{name: kernel.panic}]}");
+    assert!(
+        verdict
+            .violations
+            .iter()
+            .map(|own| own.message.len())
+            .sum::<usize>()
+            < 3 << 20
+    );
+    let worse = with(
+        old.clone(),
+        "spec.securityContext",
+        "{sysctls: [{name: kernel.panic}]}",
+    );
     assert!(!world.allows(update(&deployment(&old), &deployment(&worse))));
-    assert!(world.allows(update(&old, &with(old.clone(), "metadata.finalizers", "[]"))));
+    assert!(world.allows(update(
+        &old,
+        &with(old.clone(), "metadata.finalizers", "[]")
+    )));
 }

@@ -5,8 +5,12 @@ use crate::world::*;
 const LOGS: &str = "containers: [{name: logs, image: 'logs:1'}]";
 
 fn names(pod: &Value, list: &str) -> String {
-    let names: Vec<_> =
-        pod["spec"][list].as_array().into_iter().flatten().map(|own| own["name"].as_str().unwrap()).collect();
+    let names: Vec<_> = pod["spec"][list]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(|own| own["name"].as_str().unwrap())
+        .collect();
     names.join(" ")
 }
 
@@ -18,8 +22,9 @@ fn asking(annotations: &str) -> Value {
 fn sidecars_start_in_order_before_the_pods_own_init_containers() {
     let world = template(&format!("{{inject: Always, {LOGS}, volumes: [{{name: a}}, {{name: b}}]}}"))
         .template("proxy", "{inject: Always, order: -1, initContainers: [{name: setup, image: s}], containers: [{name: proxy, image: p}]}");
-    let after =
-        world.mutated(&pod("{initContainers: [{name: own, image: o, future: 1}], volumes: [{name: z}]}"));
+    let after = world.mutated(&pod(
+        "{initContainers: [{name: own, image: o, future: 1}], volumes: [{name: z}]}",
+    ));
     assert_eq!(
         [names(&after, "initContainers"), names(&after, "volumes")],
         ["setup proxy logs own", "z a b"]
@@ -31,24 +36,47 @@ fn sidecars_start_in_order_before_the_pods_own_init_containers() {
         .map(|own| own["restartPolicy"] == "Always");
     assert_eq!(Vec::from_iter(policies), [false, true, true, false]);
     assert_eq!(after["spec"]["initContainers"][3]["future"], 1);
-    let record = after["metadata"]["annotations"]["windlass.dev/injected"].as_str().unwrap();
-    assert_eq!(Vec::from_iter(windlass_admission::sidecar::revisions(record).into_keys()), ["logs", "proxy"]);
+    let record = after["metadata"]["annotations"]["windlass.dev/injected"]
+        .as_str()
+        .unwrap();
+    assert_eq!(
+        Vec::from_iter(windlass_admission::sidecar::revisions(record).into_keys()),
+        ["logs", "proxy"]
+    );
 }
 
 #[test]
 fn a_classic_sidecar_turns_native_so_that_a_job_completes() {
     let world = template(&format!("{{inject: Always, style: Classic, {LOGS}}}"));
     assert_eq!(names(&world.mutated(&pod("{}")), "containers"), "app logs");
-    assert_eq!(names(&world.mutated(&pod("{restartPolicy: Never}")), "initContainers"), "logs");
+    assert_eq!(
+        names(
+            &world.mutated(&pod("{restartPolicy: Never}")),
+            "initContainers"
+        ),
+        "logs"
+    );
 }
 
 #[test]
 fn pods_opt_in_and_out() {
     let rows = [
         ("inject: OnRequest", "{}", ""),
-        ("inject: OnRequest", "{windlass.dev/sidecars: ' logs, '}", "logs"),
-        ("inject: Always", "{windlass.dev/skip-sidecars: logs}", "logs"),
-        ("inject: Always, allowOptOut: true", "{windlass.dev/skip-sidecars: logs}", ""),
+        (
+            "inject: OnRequest",
+            "{windlass.dev/sidecars: ' logs, '}",
+            "logs",
+        ),
+        (
+            "inject: Always",
+            "{windlass.dev/skip-sidecars: logs}",
+            "logs",
+        ),
+        (
+            "inject: Always, allowOptOut: true",
+            "{windlass.dev/skip-sidecars: logs}",
+            "",
+        ),
     ];
     for (fields, annotations, expected) in rows {
         assert_eq!(
@@ -69,10 +97,16 @@ fn asking_for_a_missing_or_unmatched_template_is_an_error() {
             .denial(create(&asking("{windlass.dev/sidecars: log}")))
             .contains(r#"does not exist or is not Ready; did you mean "logs""#)
     );
-    assert!(world.denial(create(&asking("{windlass.dev/sidecars: logs}"))).contains("does not match"));
     assert!(
         world
-            .denial(create(&deployment(&asking("{windlass.dev/sidecars: logs}"))))
+            .denial(create(&asking("{windlass.dev/sidecars: logs}")))
+            .contains("does not match")
+    );
+    assert!(
+        world
+            .denial(create(&deployment(&asking(
+                "{windlass.dev/sidecars: logs}"
+            ))))
             .contains("spec.template.metadata.annotations")
     );
 }
@@ -82,16 +116,24 @@ fn a_parameter_comes_from_the_pod_then_the_namespace_and_stays_text() {
     let mut world = template(
         "{inject: Always, params: [{name: out, default: d, pattern: '[^!]+'}], containers: [{name: logs, image: l, args: ['--to=$(params.out)']}]}",
     );
-    let argument =
-        |world: &World, pod: &Value| world.mutated(pod)["spec"]["initContainers"][0]["args"][0].clone();
+    let argument = |world: &World, pod: &Value| {
+        world.mutated(pod)["spec"]["initContainers"][0]["args"][0].clone()
+    };
     assert_eq!(argument(&world, &pod("{}")), "--to=d");
     world.namespace = yaml("{metadata: {annotations: {params.windlass.dev/logs.out: shared}}}");
     assert_eq!(argument(&world, &pod("{}")), "--to=shared");
     assert_eq!(
-        argument(&world, &asking(r#"{params.windlass.dev/logs.out: '"$(TOKEN) $(params.out)'}"#)),
+        argument(
+            &world,
+            &asking(r#"{params.windlass.dev/logs.out: '"$(TOKEN) $(params.out)'}"#)
+        ),
         r#"--to="$$(TOKEN) $$(params.out)"#
     );
-    assert!(world.denial(create(&asking("{params.windlass.dev/logs.out: 'a!'}"))).contains("is not allowed"));
+    assert!(
+        world
+            .denial(create(&asking("{params.windlass.dev/logs.out: 'a!'}")))
+            .contains("is not allowed")
+    );
 }
 
 #[test]
@@ -99,35 +141,60 @@ fn the_app_gains_variables_and_mounts_that_it_lacks() {
     let world = template(&format!(
         "{{inject: Always, style: Classic, {LOGS}, app: {{env: [{{name: A, value: x}}, {{name: B, value: x}}], volumeMounts: [{{name: v, mountPath: /v}}]}}}}"
     ));
-    let after = world.mutated(&with(pod("{}"), "spec.containers.0.env", "[{name: A, value: own}]"));
+    let after = world.mutated(&with(
+        pod("{}"),
+        "spec.containers.0.env",
+        "[{name: A, value: own}]",
+    ));
     let app = "{name: app, image: 'app:1', env: [{name: A, value: own}, {name: B, value: x}], volumeMounts: [{name: v, mountPath: /v}]}";
-    assert_eq!(after["spec"]["containers"], yaml(&format!("[{app}, {{name: logs, image: 'logs:1'}}]")));
+    assert_eq!(
+        after["spec"]["containers"],
+        yaml(&format!("[{app}, {{name: logs, image: 'logs:1'}}]"))
+    );
 }
 
 #[test]
 fn replace_spares_our_edited_output_and_not_a_forgery() {
     let world = template(&format!("{{inject: Always, onConflict: Replace, {LOGS}}}"));
     let ours = world.mutated(&pod("{}"));
-    let edited = with(ours.clone(), "spec.initContainers.0.env", "[{name: ADDED, value: x}]");
+    let edited = with(
+        ours.clone(),
+        "spec.initContainers.0.env",
+        "[{name: ADDED, value: x}]",
+    );
     assert_eq!(world.mutated(&edited), edited);
     for (field, value) in [("image", "evil"), ("command", "[sleep]")] {
         assert_eq!(
-            world.mutated(&with(ours.clone(), &format!("spec.initContainers.0.{field}"), value)),
+            world.mutated(&with(
+                ours.clone(),
+                &format!("spec.initContainers.0.{field}"),
+                value
+            )),
             ours
         );
     }
     let own = pod("{containers: [{name: app, image: a}, {name: logs, image: own}]}");
     assert_eq!(names(&world.mutated(&own), "containers"), "app");
-    assert_eq!(template(&format!("{{inject: Always, {LOGS}}}")).mutated(&own), own);
+    assert_eq!(
+        template(&format!("{{inject: Always, {LOGS}}}")).mutated(&own),
+        own
+    );
 }
 
 #[test]
 fn a_sidecar_fits_a_limit_range_or_the_denial_names_it() {
     let hungry = || {
-        template("{inject: Always, containers: [{name: logs, image: l, resources: {requests: {cpu: 100m}}}]}")
+        template(
+            "{inject: Always, containers: [{name: logs, image: l, resources: {requests: {cpu: 100m}}}]}",
+        )
     };
-    let after = hungry().limit("{type: Container, default: {cpu: 50m}}").mutated(&pod("{}"));
-    assert_eq!(after["spec"]["initContainers"][0]["resources"]["limits"]["cpu"], "100m");
+    let after = hungry()
+        .limit("{type: Container, default: {cpu: 50m}}")
+        .mutated(&pod("{}"));
+    assert_eq!(
+        after["spec"]["initContainers"][0]["resources"]["limits"]["cpu"],
+        "100m"
+    );
     assert!(
         hungry()
             .limit("{type: Container, max: {cpu: 50m}}")
@@ -144,7 +211,9 @@ fn a_sidecar_fits_a_limit_range_or_the_denial_names_it() {
 #[test]
 fn an_update_gets_no_sidecar() {
     assert_eq!(
-        template(&format!("{{inject: Always, {LOGS}}}")).admit(update(&pod("{}"), &pod("{}"))).0,
+        template(&format!("{{inject: Always, {LOGS}}}"))
+            .admit(update(&pod("{}"), &pod("{}")))
+            .0,
         pod("{}")
     );
 }
@@ -155,7 +224,9 @@ fn a_variable_comes_before_its_use() {
         "{inject: Always, app: {env: [{name: AGENT, value: localhost}, {name: TAG, value: '$(TEAM)'}]}}",
     );
     let env = "[{name: TEAM, value: a}, {name: URL, value: 'http://$(AGENT)/v1'}]";
-    let after = world.mutated(&pod(&format!("{{containers: [{{name: app, image: app, env: {env}}}]}}")));
+    let after = world.mutated(&pod(&format!(
+        "{{containers: [{{name: app, image: app, env: {env}}}]}}"
+    )));
 
     let names = after["spec"]["containers"][0]["env"]
         .as_array()
@@ -164,5 +235,8 @@ fn a_variable_comes_before_its_use() {
         .map(|variable| variable["name"].as_str().unwrap());
     let names = Vec::from_iter(names);
     let position = |name: &str| names.iter().position(|other| *other == name).unwrap();
-    assert!(position("AGENT") < position("URL") && position("TEAM") < position("TAG"), "{names:?}");
+    assert!(
+        position("AGENT") < position("URL") && position("TEAM") < position("TAG"),
+        "{names:?}"
+    );
 }

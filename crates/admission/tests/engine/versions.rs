@@ -26,20 +26,33 @@ fn pod_security_relaxes_by_the_version_that_is_named_or_else_the_cluster_s() {
 
     for (object, level, allowed_from) in [
         (&root, "restricted", Some(35)),
-        (&with(root.clone(), "spec.hostUsers", "true"), "restricted", None),
+        (
+            &with(root.clone(), "spec.hostUsers", "true"),
+            "restricted",
+            None,
+        ),
         (&unmasked, "baseline", Some(35)),
         (&unmasked, "restricted", None),
         (&tuned, "baseline", Some(37)),
     ] {
         for minor in 33..=38 {
             let is_allowed = |version: &str, cluster: u32| {
-                let world =
-                    policy(&format!("{{require: {{podSecurity: {{level: {level}, version: {version}}}}}}}"));
+                let world = policy(&format!(
+                    "{{require: {{podSecurity: {{level: {level}, version: {version}}}}}}}"
+                ));
                 on(cluster, world).admit(create(object)).1.allowed()
             };
             let expected = allowed_from.is_some_and(|first| minor >= first);
-            assert_eq!(is_allowed("latest", minor), expected, "latest on 1.{minor}: {object}");
-            assert_eq!(is_allowed(&format!("v1.{}", minor.min(37)), 34), expected, "v1.{minor}: {object}");
+            assert_eq!(
+                is_allowed("latest", minor),
+                expected,
+                "latest on 1.{minor}: {object}"
+            );
+            assert_eq!(
+                is_allowed(&format!("v1.{}", minor.min(37)), 34),
+                expected,
+                "v1.{minor}: {object}"
+            );
         }
     }
 }
@@ -47,7 +60,9 @@ fn pod_security_relaxes_by_the_version_that_is_named_or_else_the_cluster_s() {
 #[test]
 fn from_1_37_a_sidecar_fits_under_pod_level_limits() {
     let app = "containers: [{name: app, image: a, resources: {requests: {cpu: 100m}}}]";
-    let web = deployment(&pod(&format!("{{resources: {{limits: {{cpu: 1}}}}, {app}}}")));
+    let web = deployment(&pod(&format!(
+        "{{resources: {{limits: {{cpu: 1}}}}, {app}}}"
+    )));
     let preview = |minor: u32, request: &str| {
         let sidecar = format!(
             "{{inject: Always, containers: [{{name: s, image: s, resources: {{requests: {{cpu: {request}}}}}}}]}}"
@@ -57,7 +72,10 @@ fn from_1_37_a_sidecar_fits_under_pod_level_limits() {
     };
 
     assert!(!preview(36, "50m").verdict.allowed());
-    assert_eq!(preview(37, "50m").pod.unwrap()["spec"]["resources"]["requests"], json!({"cpu": "150m"}));
+    assert_eq!(
+        preview(37, "50m").pod.unwrap()["spec"]["resources"]["requests"],
+        json!({"cpu": "150m"})
+    );
     assert!(
         preview(37, "950m")
             .verdict
@@ -72,7 +90,9 @@ fn from_1_37_a_sidecar_fits_under_pod_level_limits() {
 fn a_pod_that_our_scheduler_cannot_place_keeps_its_scheduler() {
     let mut world = policy("{defaults: {schedulerName: windlass}}");
     let class = json!({"spec": {"extendedResourceName": "example.com/gpu"}});
-    world.platform.store_device_class("gpu", serde_json::from_value(class).ok());
+    world
+        .platform
+        .store_device_class("gpu", serde_json::from_value(class).ok());
     let wanting = |resource: &str| {
         format!("{{containers: [{{name: a, image: a, resources: {{limits: {{{resource}: 1}}}}}}]}}")
     };

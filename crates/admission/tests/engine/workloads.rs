@@ -14,10 +14,14 @@ fn a_workload_is_judged_by_its_pod_after_mutation_and_never_changed() {
             .admit(create(&own));
     assert_eq!((after, verdict.allowed()), (own, true));
 
-    let world = policy(&format!("{{{NO_LATEST}}}"))
-        .template("logs", "{inject: Always, containers: [{name: logs, image: logs}]}");
+    let world = policy(&format!("{{{NO_LATEST}}}")).template(
+        "logs",
+        "{inject: Always, containers: [{name: logs, image: logs}]}",
+    );
     assert_eq!(
-        world.says(create(&deployment(&pod("{initContainers: [{name: own, image: own}]}")))),
+        world.says(create(&deployment(&pod(
+            "{initContainers: [{name: own, image: own}]}"
+        )))),
         [
             r#"Enforce require/images injected initContainers["logs"].image"#,
             "Enforce require/images spec.template.spec.initContainers[0].image"
@@ -30,7 +34,10 @@ fn workloads_can_warn_or_be_ignored() {
     let says = |mode: &str| {
         policy(&format!("{{workloads: {mode}, {NO_LATEST}}}")).says(create(&deployment(&latest())))
     };
-    assert_eq!(says("Warn"), ["Warn require/images spec.template.spec.containers[0].image"]);
+    assert_eq!(
+        says("Warn"),
+        ["Warn require/images spec.template.spec.containers[0].image"]
+    );
     assert!(says("Ignore").is_empty());
 }
 
@@ -42,26 +49,45 @@ fn an_old_workload_can_be_scaled_with_a_warning() {
         verdict.allowed() && verdict.warnings()[0].contains("its next pods will be denied"),
         "{verdict:?}"
     );
-    assert!(
-        !world.allows(update(&old, &with(old.clone(), "spec.template.spec.containers.0.image", "other")))
-    );
+    assert!(!world.allows(update(
+        &old,
+        &with(
+            old.clone(),
+            "spec.template.spec.containers.0.image",
+            "other"
+        )
+    )));
 }
 
 #[test]
 fn a_controller_may_replace_pods_with_the_violations_of_its_stored_template() {
     let mut world = policy(&format!("{{existingWorkloads: Warn, {NO_LATEST}}}"));
-    let owned = with(latest(), "metadata.ownerReferences", "[{kind: ReplicaSet, controller: true}]");
+    let owned = with(
+        latest(),
+        "metadata.ownerReferences",
+        "[{kind: ReplicaSet, controller: true}]",
+    );
     let (_, verdict) = world.admit(create(&owned));
-    assert!(!verdict.allowed() && verdict.owner_may_help, "an ownerReference alone is not enough");
+    assert!(
+        !verdict.allowed() && verdict.owner_may_help,
+        "an ownerReference alone is not enough"
+    );
     world.owner = Some(with(deployment(&latest()), "kind", "ReplicaSet"));
-    assert_eq!(world.says(create(&owned)), ["Warn require/images spec.containers[0].image"]);
+    assert_eq!(
+        world.says(create(&owned)),
+        ["Warn require/images spec.containers[0].image"]
+    );
     assert!(!world.allows(create(&with(owned, "spec.containers.0.image", "other"))));
 }
 
 #[test]
 fn an_old_job_s_pods_are_replaced_too() {
     let mut world = policy(&format!("{{existingWorkloads: Warn, {NO_LATEST}}}"));
-    world.owner = Some(with(with(deployment(&latest()), "kind", "Job"), "apiVersion", "batch/v1"));
+    world.owner = Some(with(
+        with(deployment(&latest()), "kind", "Job"),
+        "apiVersion",
+        "batch/v1",
+    ));
     assert!(world.allows(create(&with(
         latest(),
         "metadata.ownerReferences",
@@ -75,5 +101,11 @@ fn a_preview_patches_the_manifest_as_it_was_written() {
         .template("logs", "{inject: Always, volumes: [{name: v, emptyDir: {}}], app: {volumeMounts: [{name: v, mountPath: /v}]}}");
     let preview = world.set().preview(&pod("{}"), "pods", &world.around());
     assert_eq!(preview.mutated, world.mutated(&pod("{}")));
-    assert_eq!(preview.pod.unwrap()["spec"]["tolerations"].as_array().unwrap().len(), 3);
+    assert_eq!(
+        preview.pod.unwrap()["spec"]["tolerations"]
+            .as_array()
+            .unwrap()
+            .len(),
+        3
+    );
 }

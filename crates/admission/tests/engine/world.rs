@@ -43,7 +43,12 @@ pub fn deployment(pod: &Value) -> Value {
 }
 
 /// A CEL rule on a group, a version and a resource.
-pub fn rule(name: &str, [group, version, resource]: [&str; 3], operations: &str, expression: &str) -> String {
+pub fn rule(
+    name: &str,
+    [group, version, resource]: [&str; 3],
+    operations: &str,
+    expression: &str,
+) -> String {
     let target = format!(
         "{{apiGroups: ['{group}'], apiVersions: ['{version}'], resources: ['{resource}'], operations: [{operations}]}}"
     );
@@ -64,19 +69,31 @@ pub struct Request {
 
 pub fn create(object: &Value) -> Request {
     let resource = object["kind"].as_str().unwrap().to_lowercase() + "s";
-    Request { fields: create_request(object, &resource), object: object.clone(), old: Value::Null }
+    Request {
+        fields: create_request(object, &resource),
+        object: object.clone(),
+        old: Value::Null,
+    }
 }
 
 pub fn update(old: &Value, object: &Value) -> Request {
-    Request { old: old.clone(), ..create(object).field("operation", "UPDATE") }
+    Request {
+        old: old.clone(),
+        ..create(object).field("operation", "UPDATE")
+    }
 }
 
 pub fn delete(old: &Value) -> Request {
-    Request { object: Value::Null, ..update(old, old).field("operation", "DELETE") }
+    Request {
+        object: Value::Null,
+        ..update(old, old).field("operation", "DELETE")
+    }
 }
 
 pub fn exec(groups: &str) -> Request {
-    let request = create(&pod("{}")).field("operation", "CONNECT").field("subResource", "exec");
+    let request = create(&pod("{}"))
+        .field("operation", "CONNECT")
+        .field("subResource", "exec");
     Request {
         object: json!({"command": ["sh"]}),
         ..request.field("userInfo", &format!("{{username: dev, groups: {groups}}}"))
@@ -85,7 +102,10 @@ pub fn exec(groups: &str) -> Request {
 
 impl Request {
     pub fn field(self, path: &str, value: &str) -> Self {
-        Self { fields: with(self.fields, path, value), ..self }
+        Self {
+            fields: with(self.fields, path, value),
+            ..self
+        }
     }
 
     pub fn review(&self) -> Review<'_> {
@@ -115,38 +135,51 @@ pub fn template(spec: &str) -> World {
 
 impl World {
     pub fn policy(mut self, name: &str, spec: &str) -> Self {
-        self.policies.push(Arc::new(Policy::compile(&named(name, spec)).unwrap()));
+        self.policies
+            .push(Arc::new(Policy::compile(&named(name, spec)).unwrap()));
         self
     }
 
     /// As one that got in while the webhook was down.
     pub fn stored_policy(mut self, spec: &str) -> Self {
-        self.policies.push(Arc::new(Policy::salvage(&named("main", spec)).unwrap()));
+        self.policies
+            .push(Arc::new(Policy::salvage(&named("main", spec)).unwrap()));
         self
     }
 
     pub fn template(mut self, name: &str, spec: &str) -> Self {
-        self.templates.push(Arc::new(Template::compile(&named(name, spec)).unwrap()));
+        self.templates
+            .push(Arc::new(Template::compile(&named(name, spec)).unwrap()));
         self
     }
 
     pub fn except(self, fields: &str) -> Self {
-        self.exception(&format!("{{policy: main, reason: test, match: {{namespaces: [shop]}}, {fields}}}"))
+        self.exception(&format!(
+            "{{policy: main, reason: test, match: {{namespaces: [shop]}}, {fields}}}"
+        ))
     }
 
     pub fn exception(mut self, spec: &str) -> Self {
-        self.exceptions.push(Arc::new(Exception::compile(&named("waiver", spec)).unwrap()));
+        self.exceptions.push(Arc::new(
+            Exception::compile(&named("waiver", spec)).unwrap(),
+        ));
         self
     }
 
     pub fn limit(mut self, item: &str) -> Self {
         let range = named("limits", &format!("{{limits: [{item}]}}"));
-        self.limit_ranges.0.insert("limits".into(), serde_json::from_value(range).unwrap());
+        self.limit_ranges
+            .0
+            .insert("limits".into(), serde_json::from_value(range).unwrap());
         self
     }
 
     pub fn set(&self) -> PolicySet {
-        PolicySet::new(self.policies.clone(), self.exceptions.clone(), self.templates.clone())
+        PolicySet::new(
+            self.policies.clone(),
+            self.exceptions.clone(),
+            self.templates.clone(),
+        )
     }
 
     pub fn around(&self) -> Surroundings<'_> {
@@ -156,7 +189,11 @@ impl World {
             &self.platform,
             "2030-01-01T00:00:00Z".parse().unwrap(),
         );
-        Surroundings { pod: self.pod.as_ref(), owner: self.owner.as_ref(), ..base }
+        Surroundings {
+            pod: self.pod.as_ref(),
+            owner: self.owner.as_ref(),
+            ..base
+        }
     }
 
     /// Runs both webhooks. The object comes from applying the patch, which is also checked to be idempotent.
@@ -200,7 +237,11 @@ impl World {
             .into_iter()
             .filter(|own| !own.is_change || own.mode.as_str() != "Enforce");
         violations
-            .map(|own| format!("{} {} {}", own.mode.as_str(), own.rule, own.field).trim_end().to_owned())
+            .map(|own| {
+                format!("{} {} {}", own.mode.as_str(), own.rule, own.field)
+                    .trim_end()
+                    .to_owned()
+            })
             .collect()
     }
 
@@ -209,6 +250,10 @@ impl World {
     }
 
     pub fn denial(&self, request: Request) -> String {
-        self.admit(request).1.denial().expect("the request was allowed").1
+        self.admit(request)
+            .1
+            .denial()
+            .expect("the request was allowed")
+            .1
     }
 }

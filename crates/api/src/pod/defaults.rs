@@ -43,9 +43,15 @@ pub fn resources(spec: &mut Value, limit_ranges: &LimitRanges, version: KubeVers
     for list in SIZED_LISTS {
         for container in spec.items_mut(list) {
             for (resource, limit) in container["resources"]["limits"].clone().entries() {
-                container["resources"].slot("requests").fill(resource, limit.clone());
+                container["resources"]
+                    .slot("requests")
+                    .fill(resource, limit.clone());
             }
-            for port in container.items_mut("ports").iter_mut().filter(|_| host_network) {
+            for port in container
+                .items_mut("ports")
+                .iter_mut()
+                .filter(|_| host_network)
+            {
                 if port["hostPort"].as_i64().unwrap_or(0) == 0 {
                     *port.slot("hostPort") = port["containerPort"].clone();
                 }
@@ -79,13 +85,16 @@ pub fn pod(spec: &mut Value, limit_ranges: &LimitRanges, version: KubeVersion) {
     if spec["automountServiceAccountToken"] != false {
         mount_token(spec);
     }
-    for key in ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"] {
+    for key in [
+        "node.kubernetes.io/not-ready",
+        "node.kubernetes.io/unreachable",
+    ] {
         let covers = |own: &Value| {
-            [key, ""].contains(&own["key"].text()) && ["NoExecute", ""].contains(&own["effect"].text())
+            [key, ""].contains(&own["key"].text())
+                && ["NoExecute", ""].contains(&own["effect"].text())
         };
         if !spec["tolerations"].items().iter().any(covers) {
-            let added =
-                json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300});
+            let added = json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300});
             spec.slot("tolerations").list().push(added);
         }
     }
@@ -99,8 +108,9 @@ pub fn share_token(before: &Value, spec: &mut Value) {
         return;
     }
     let mut mounts = spec["containers"][0]["volumeMounts"].items().iter();
-    let given = mounts
-        .find(|own| own["mountPath"] == TOKEN_PATH && own["name"].text().starts_with("kube-api-access-"));
+    let given = mounts.find(|own| {
+        own["mountPath"] == TOKEN_PATH && own["name"].text().starts_with("kube-api-access-")
+    });
     if let Some(volume) = given
         .map(|own| own["name"].text().to_owned())
         .filter(|_| spec["automountServiceAccountToken"] != false)
@@ -110,7 +120,10 @@ pub fn share_token(before: &Value, spec: &mut Value) {
 }
 
 fn has_token(container: &Value) -> bool {
-    container["volumeMounts"].items().iter().any(|mount| mount["mountPath"] == TOKEN_PATH)
+    container["volumeMounts"]
+        .items()
+        .iter()
+        .any(|mount| mount["mountPath"] == TOKEN_PATH)
 }
 
 /// Returns whether any container lacked a token.
@@ -130,7 +143,10 @@ fn mount_everywhere(spec: &mut Value, volume: &str) -> bool {
 
 fn mount_token(spec: &mut Value) {
     if mount_everywhere(spec, TOKEN_VOLUME)
-        && !spec["volumes"].items().iter().any(|volume| volume["name"] == TOKEN_VOLUME)
+        && !spec["volumes"]
+            .items()
+            .iter()
+            .any(|volume| volume["name"] == TOKEN_VOLUME)
     {
         let namespace = json!({"apiVersion": "v1", "fieldPath": "metadata.namespace"});
         let sources = json!([
@@ -139,24 +155,44 @@ fn mount_token(spec: &mut Value) {
             {"downwardAPI": {"items": [{"path": "namespace", "fieldRef": namespace}]}},
         ]);
         let projected = json!({"defaultMode": FILE_MODE, "sources": sources});
-        spec.slot("volumes").list().push(json!({"name": TOKEN_VOLUME, "projected": projected}));
+        spec.slot("volumes")
+            .list()
+            .push(json!({"name": TOKEN_VOLUME, "projected": projected}));
     }
 }
 
 fn container(container: &mut Value) {
     let image = Image::parse(container["image"].text());
     let floating = image.tag == Some("latest") || image.is_latest();
-    container.fill("imagePullPolicy", if floating { "Always" } else { "IfNotPresent" });
+    container.fill(
+        "imagePullPolicy",
+        if floating { "Always" } else { "IfNotPresent" },
+    );
     container.fill("terminationMessagePath", "/dev/termination-log");
     container.fill("terminationMessagePolicy", "File");
     container.fill("resources", json!({}));
-    container.items_mut("ports").iter_mut().for_each(|port| port.fill("protocol", "TCP"));
-    container.items_mut("env").iter_mut().filter_map(|env| env.get_mut("valueFrom")).for_each(field_ref);
+    container
+        .items_mut("ports")
+        .iter_mut()
+        .for_each(|port| port.fill("protocol", "TCP"));
+    container
+        .items_mut("env")
+        .iter_mut()
+        .filter_map(|env| env.get_mut("valueFrom"))
+        .for_each(field_ref);
     for name in ["livenessProbe", "readinessProbe", "startupProbe"] {
-        let Some(probe) = container.get_mut(name) else { continue };
-        let timing =
-            [("timeoutSeconds", 1), ("periodSeconds", 10), ("successThreshold", 1), ("failureThreshold", 3)];
-        timing.into_iter().for_each(|(key, value)| probe.fill(key, value));
+        let Some(probe) = container.get_mut(name) else {
+            continue;
+        };
+        let timing = [
+            ("timeoutSeconds", 1),
+            ("periodSeconds", 10),
+            ("successThreshold", 1),
+            ("failureThreshold", 3),
+        ];
+        timing
+            .into_iter()
+            .for_each(|(key, value)| probe.fill(key, value));
         handler(probe);
     }
     for hook in ["/lifecycle/postStart", "/lifecycle/preStop"] {
@@ -188,7 +224,9 @@ fn volume(volume: &mut Value) {
         volume.fill("emptyDir", json!({}));
     }
     for kind in ["secret", "configMap", "downwardAPI", "projected"] {
-        let Some(source) = volume.get_mut(kind) else { continue };
+        let Some(source) = volume.get_mut(kind) else {
+            continue;
+        };
         source.fill("defaultMode", FILE_MODE);
         source.items_mut("items").iter_mut().for_each(field_ref);
         for projection in source.items_mut("sources") {

@@ -53,7 +53,12 @@ impl LimitRanges {
 
     fn items(&self, kind: &'static str) -> impl Iterator<Item = (&str, &Item)> {
         self.0.iter().flat_map(move |(name, range)| {
-            let items = range.spec.limits.iter().flatten().filter(move |item| item.r#type == kind);
+            let items = range
+                .spec
+                .limits
+                .iter()
+                .flatten()
+                .filter(move |item| item.r#type == kind);
             items.map(move |item| (name.as_str(), item))
         })
     }
@@ -67,9 +72,13 @@ impl LimitRanges {
             for list in SIZED_LISTS {
                 for container in spec.items_mut(list) {
                     let sides = limits().map(|entry| ("limits", entry));
-                    for (side, (resource, value)) in sides.chain(requests().map(|entry| ("requests", entry)))
+                    for (side, (resource, value)) in
+                        sides.chain(requests().map(|entry| ("requests", entry)))
                     {
-                        container.slot("resources").slot(side).fill(resource, *value);
+                        container
+                            .slot("resources")
+                            .slot(side)
+                            .fill(resource, *value);
                     }
                 }
             }
@@ -81,18 +90,24 @@ impl LimitRanges {
         let mut found = Vec::new();
         for (range, item) in self.items("Container") {
             for container in containers(spec).filter(|container| container.list != EPHEMERAL) {
-                let broken = item.broken(range, |side, resource| amount(container.value, side, resource));
+                let broken = item.broken(range, |side, resource| {
+                    amount(container.value, side, resource)
+                });
                 let name = || Some(container.name().to_owned());
-                found.extend(broken.into_iter().map(|message| Breach { container: name(), message }));
+                found.extend(broken.into_iter().map(|message| Breach {
+                    container: name(),
+                    message,
+                }));
             }
         }
         for (range, item) in self.items("Pod") {
             let total = |side: &str, resource: &str| {
                 amount(spec, side, resource).or_else(|| container_total(spec, side, resource))
             };
-            found.extend(
-                item.broken(range, total).into_iter().map(|message| Breach { container: None, message }),
-            );
+            found.extend(item.broken(range, total).into_iter().map(|message| Breach {
+                container: None,
+                message,
+            }));
         }
         found
     }
@@ -104,19 +119,28 @@ impl Item {
         let mut messages = Vec::new();
         for (resource, min) in &self.min {
             let (request, limit) = both(resource);
-            if request.is_none_or(|request| request < *min) || limit.is_some_and(|limit| limit < *min) {
-                messages.push(format!("LimitRange {range:?} needs a {resource} request of at least {min}"));
+            if request.is_none_or(|request| request < *min)
+                || limit.is_some_and(|limit| limit < *min)
+            {
+                messages.push(format!(
+                    "LimitRange {range:?} needs a {resource} request of at least {min}"
+                ));
             }
         }
         for (resource, max) in &self.max {
             let (request, limit) = both(resource);
-            if limit.is_none_or(|limit| limit > *max) || request.is_some_and(|request| request > *max) {
-                messages.push(format!("LimitRange {range:?} needs a {resource} limit of at most {max}"));
+            if limit.is_none_or(|limit| limit > *max)
+                || request.is_some_and(|request| request > *max)
+            {
+                messages.push(format!(
+                    "LimitRange {range:?} needs a {resource} limit of at most {max}"
+                ));
             }
         }
         for (resource, ratio) in &self.max_limit_request_ratio {
             let (request, limit) = both(resource);
-            let [request, limit] = [request, limit].map(|side| side.unwrap_or_default().approximate());
+            let [request, limit] =
+                [request, limit].map(|side| side.unwrap_or_default().approximate());
             if request == 0.0 || limit == 0.0 || limit / request > ratio.approximate() {
                 messages.push(format!(
                     "LimitRange {range:?} needs a {resource} limit of at most {ratio} times the request"

@@ -47,7 +47,11 @@ impl<'a> Container<'a> {
 /// Every container of a pod spec: init, regular, then ephemeral.
 pub fn containers(spec: &Value) -> impl Iterator<Item = Container<'_>> {
     CONTAINER_LISTS.into_iter().flat_map(move |list| {
-        spec[list].items().iter().enumerate().map(move |(index, value)| Container { list, index, value })
+        spec[list]
+            .items()
+            .iter()
+            .enumerate()
+            .map(move |(index, value)| Container { list, index, value })
     })
 }
 

@@ -11,7 +11,10 @@ use crate::{
 };
 
 fn names(holder: &Value, side: &str) -> Vec<String> {
-    holder["resources"][side].entries().map(|(name, _)| name.clone()).collect()
+    holder["resources"][side]
+        .entries()
+        .map(|(name, _)| name.clone())
+        .collect()
 }
 
 fn sized(spec: &Value) -> impl Iterator<Item = &Value> {
@@ -59,7 +62,8 @@ fn fill_requests(spec: &mut Value) {
 fn fill_limits(spec: &mut Value) {
     for name in names(spec, "requests") {
         if sized(spec).all(|container| amount(container, "limits", &name).is_some())
-            && let Some(limit) = container_total(spec, "limits", &name).max(amount(spec, "requests", &name))
+            && let Some(limit) =
+                container_total(spec, "limits", &name).max(amount(spec, "requests", &name))
         {
             spec["resources"].slot("limits").fill(&name, limit);
         }

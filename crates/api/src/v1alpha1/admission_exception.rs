@@ -7,8 +7,16 @@ use crate::{condition::Conditions, matching::Match};
 
 /// Which parts of which policy are waived, for whom, and why.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
-#[kube(group = "windlass.dev", version = "v1alpha1", kind = "AdmissionException")]
-#[kube(status = "AdmissionExceptionStatus", shortname = "wex", category = "windlass")]
+#[kube(
+    group = "windlass.dev",
+    version = "v1alpha1",
+    kind = "AdmissionException"
+)]
+#[kube(
+    status = "AdmissionExceptionStatus",
+    shortname = "wex",
+    category = "windlass"
+)]
 #[kube(doc = "Waives parts of one AdmissionPolicy in chosen namespaces, or for chosen objects.")]
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "(has(self.clusterObjects) && size(self.clusterObjects) > 0) || has(self.match) && (\

@@ -9,8 +9,17 @@ use crate::{condition::Conditions, matching::Match, quantity::Quantity, schema};
 
 /// What is rewritten, defaulted and required, in that order.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
-#[kube(group = "windlass.dev", version = "v1alpha1", kind = "AdmissionPolicy", plural = "admissionpolicies")]
-#[kube(status = "AdmissionPolicyStatus", shortname = "wpol", category = "windlass")]
+#[kube(
+    group = "windlass.dev",
+    version = "v1alpha1",
+    kind = "AdmissionPolicy",
+    plural = "admissionpolicies"
+)]
+#[kube(
+    status = "AdmissionPolicyStatus",
+    shortname = "wpol",
+    category = "windlass"
+)]
 #[kube(doc = "Defaults and requirements for pods, and CEL rules for any resource.")]
 #[serde(default, rename_all = "camelCase")]
 pub struct AdmissionPolicySpec {
@@ -153,7 +162,9 @@ pub struct PodSecurity {
     pub version: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum SecurityLevel {
     Privileged,
@@ -206,7 +217,10 @@ pub struct ExecRequirement {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Rule {
     /// Its address is `rules/<name>`.
-    #[schemars(length(min = 1, max = 253), regex(pattern = r"^[A-Za-z0-9][A-Za-z0-9._-]*$"))]
+    #[schemars(
+        length(min = 1, max = 253),
+        regex(pattern = r"^[A-Za-z0-9][A-Za-z0-9._-]*$")
+    )]
     pub name: String,
     /// Bound to `params`. Required if the spec has a paramKind.
     #[serde(default)]

@@ -9,9 +9,16 @@ use crate::{condition::Conditions, decode::FieldError, quantity::Quantity, schem
 
 /// A HorizontalPodAutoscaler's spec, with Prometheus queries, schedules and scaling to zero.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
-#[kube(group = "windlass.dev", version = "v1alpha1", kind = "Autoscaler", namespaced)]
+#[kube(
+    group = "windlass.dev",
+    version = "v1alpha1",
+    kind = "Autoscaler",
+    namespaced
+)]
 #[kube(status = "AutoscalerStatus", shortname = "was", category = "windlass")]
-#[kube(doc = "Sets the replicas of anything that has a scale subresource, from metrics and schedules.")]
+#[kube(
+    doc = "Sets the replicas of anything that has a scale subresource, from metrics and schedules."
+)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "self.minReplicas <= self.maxReplicas", "message": "minReplicas is above maxReplicas; lower it"},
@@ -62,17 +69,30 @@ impl AutoscalerSpec {
     pub fn scheduled_minimum(&self, now: Timestamp) -> Result<i32, FieldError> {
         for (index, metric) in self.metrics.iter().enumerate() {
             let field = format!("spec.metrics[{index}]");
-            let target =
-                metric.target().ok_or_else(|| FieldError::new(&field, "set the field that type names"))?;
-            if [target.value, target.average_value].iter().flatten().any(|own| *own <= Quantity::ZERO) {
+            let target = metric
+                .target()
+                .ok_or_else(|| FieldError::new(&field, "set the field that type names"))?;
+            if [target.value, target.average_value]
+                .iter()
+                .flatten()
+                .any(|own| *own <= Quantity::ZERO)
+            {
                 return Err(FieldError::new(field, "its target is 0; make it positive"));
             }
         }
-        self.schedules.iter().enumerate().try_fold(0, |floor, (index, own)| {
-            let is_active =
-                own.is_active(now).map_err(|error| error.under(&format!("spec.schedules[{index}]")))?;
-            Ok(if is_active { floor.max(own.min_replicas) } else { floor })
-        })
+        self.schedules
+            .iter()
+            .enumerate()
+            .try_fold(0, |floor, (index, own)| {
+                let is_active = own
+                    .is_active(now)
+                    .map_err(|error| error.under(&format!("spec.schedules[{index}]")))?;
+                Ok(if is_active {
+                    floor.max(own.min_replicas)
+                } else {
+                    floor
+                })
+            })
     }
 }
 

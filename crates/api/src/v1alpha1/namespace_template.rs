@@ -7,8 +7,16 @@ use crate::{condition::Conditions, matching::Match, schema};
 
 /// Which namespaces get which objects.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
-#[kube(group = "windlass.dev", version = "v1alpha1", kind = "NamespaceTemplate")]
-#[kube(status = "NamespaceTemplateStatus", shortname = "wns", category = "windlass")]
+#[kube(
+    group = "windlass.dev",
+    version = "v1alpha1",
+    kind = "NamespaceTemplate"
+)]
+#[kube(
+    status = "NamespaceTemplateStatus",
+    shortname = "wns",
+    category = "windlass"
+)]
 #[kube(doc = "Objects that every matching namespace has.")]
 #[serde(default)]
 pub struct NamespaceTemplateSpec {
@@ -38,5 +46,9 @@ pub const NAMESPACE_KINDS: [(&str, &str, &str); 6] = [
     ("v1", "LimitRange", "limitranges"),
     ("v1", "ConfigMap", "configmaps"),
     ("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies"),
-    ("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings"),
+    (
+        "rbac.authorization.k8s.io/v1",
+        "RoleBinding",
+        "rolebindings",
+    ),
 ];

@@ -15,7 +15,9 @@ pub const DRAINING: &str = "windlass.dev/draining";
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "windlass.dev", version = "v1alpha1", kind = "NodePool")]
 #[kube(status = "NodePoolStatus", shortname = "wnp", category = "windlass")]
-#[kube(doc = "Asks a provider for machines when pods are Pending. Deleting it leaves every machine running.")]
+#[kube(
+    doc = "Asks a provider for machines when pods are Pending. Deleting it leaves every machine running."
+)]
 #[kube(validation = Rule::new("size(self.metadata.name) <= 63").message("the name becomes a label of nodes; use at most 63 characters"))]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [

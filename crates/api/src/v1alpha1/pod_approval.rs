@@ -8,7 +8,12 @@ use crate::{condition::Conditions, json::Lenient};
 
 /// Which pod, and what is decided.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
-#[kube(group = "windlass.dev", version = "v1alpha1", kind = "PodApproval", namespaced)]
+#[kube(
+    group = "windlass.dev",
+    version = "v1alpha1",
+    kind = "PodApproval",
+    namespaced
+)]
 #[kube(status = "PodApprovalStatus", shortname = "wpa", category = "windlass")]
 #[kube(doc = "Lets the scheduler bind one pod that needs approval, or forbids it.")]
 #[schemars(extend("x-kubernetes-validations" = [{
@@ -60,8 +65,14 @@ pub struct PodApprovalStatus {
 /// scheduling itself changes. Approvals store it, so it must never change.
 pub fn spec_hash(pod: &Value) -> String {
     let mut spec = pod["spec"].clone();
-    ["nodeName", "schedulingGates"].into_iter().for_each(|key| spec.unset(key));
-    digest(&SHA256, spec.to_string().as_bytes()).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    ["nodeName", "schedulingGates"]
+        .into_iter()
+        .for_each(|key| spec.unset(key));
+    digest(&SHA256, spec.to_string().as_bytes())
+        .as_ref()
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 #[cfg(test)]
@@ -69,6 +80,9 @@ mod tests {
     #[test]
     fn the_hash_is_sha_256_and_ignores_the_node() {
         let hash = super::spec_hash(&serde_json::json!({"spec": {"nodeName": "a"}}));
-        assert_eq!(hash, "44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a");
+        assert_eq!(
+            hash,
+            "44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a"
+        );
     }
 }

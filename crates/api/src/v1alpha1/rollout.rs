@@ -5,12 +5,19 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Adopt, BlueGreen, Canary, Check, Claims, Failover, HeldReplicas, Routed, Update, number};
+use super::{
+    Adopt, BlueGreen, Canary, Check, Claims, Failover, HeldReplicas, Routed, Update, number,
+};
 use crate::{condition::Conditions, schema, selector::LabelSelector};
 
 /// A Deployment's spec, with more strategies.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
-#[kube(group = "windlass.dev", version = "v1alpha1", kind = "Rollout", namespaced)]
+#[kube(
+    group = "windlass.dev",
+    version = "v1alpha1",
+    kind = "Rollout",
+    namespaced
+)]
 #[kube(status = "RolloutStatus", shortname = "wro", category = "windlass")]
 #[kube(doc = "Runs replicas of a pod, and replaces them when the pod changes.")]
 #[kube(scale(
@@ -134,7 +141,10 @@ pub struct RollingUpdate {
 impl Default for RollingUpdate {
     fn default() -> Self {
         let quarter = || IntOrString::String("25%".to_owned());
-        Self { max_surge: quarter(), max_unavailable: quarter() }
+        Self {
+            max_surge: quarter(),
+            max_unavailable: quarter(),
+        }
     }
 }
 

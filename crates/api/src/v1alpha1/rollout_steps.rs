@@ -224,11 +224,17 @@ impl Adopt {
 
 impl RolloutSpec {
     pub fn canary(&self) -> Option<&Canary> {
-        self.strategy.canary.as_ref().filter(|_| self.strategy.r#type == StrategyType::Canary)
+        self.strategy
+            .canary
+            .as_ref()
+            .filter(|_| self.strategy.r#type == StrategyType::Canary)
     }
 
     pub fn blue_green(&self) -> Option<&BlueGreen> {
-        self.strategy.blue_green.as_ref().filter(|_| self.strategy.r#type == StrategyType::BlueGreen)
+        self.strategy
+            .blue_green
+            .as_ref()
+            .filter(|_| self.strategy.r#type == StrategyType::BlueGreen)
     }
 
     pub fn check(&self, name: &str) -> Option<&Check> {
@@ -237,7 +243,10 @@ impl RolloutSpec {
 
     /// The Service that users reach, and the one of the new revision.
     pub fn services(&self) -> [Option<&str>; 2] {
-        match (self.canary().and_then(|own| own.traffic.as_ref()), self.blue_green()) {
+        match (
+            self.canary().and_then(|own| own.traffic.as_ref()),
+            self.blue_green(),
+        ) {
             (Some(own), _) => [Some(&own.stable_service), Some(&own.canary_service)],
             (_, Some(own)) => [Some(&own.active_service), own.preview_service.as_deref()],
             _ => [None, None],
@@ -245,6 +254,8 @@ impl RolloutSpec {
     }
 
     pub fn routes(&self) -> &[Route] {
-        self.canary().and_then(|own| own.traffic.as_ref()).map_or(&[], |own| &own.routes)
+        self.canary()
+            .and_then(|own| own.traffic.as_ref())
+            .map_or(&[], |own| &own.routes)
     }
 }

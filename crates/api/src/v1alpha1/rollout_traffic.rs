@@ -82,7 +82,10 @@ impl RolloutSpec {
     pub fn claims(&self) -> Claims {
         let services = Vec::from_iter(self.services().into_iter().flatten().map(str::to_owned));
         let Some(traffic) = self.canary().and_then(|canary| canary.traffic.as_ref()) else {
-            return Claims { services, routes: Vec::new() };
+            return Claims {
+                services,
+                routes: Vec::new(),
+            };
         };
 
         let routes = traffic.routes.iter().map(|route| RouteClaim {
@@ -91,6 +94,9 @@ impl RolloutSpec {
             stable_service: traffic.stable_service.clone(),
             canary_service: traffic.canary_service.clone(),
         });
-        Claims { services, routes: routes.collect() }
+        Claims {
+            services,
+            routes: routes.collect(),
+        }
     }
 }

@@ -160,11 +160,17 @@ impl fmt::Display for PlannedStep {
             StepKind::Weight => write!(f, "weight {}%", self.percent),
             StepKind::Pause => write!(f, "pause {:#}", self.duration.unwrap_or_default()),
             StepKind::Check if self.removed => {
-                write!(f, "wait for promotion, since the check {check} was changed or removed")
+                write!(
+                    f,
+                    "wait for promotion, since the check {check} was changed or removed"
+                )
             }
             StepKind::Check => write!(f, "check {check}"),
             StepKind::Approval if self.removed => {
-                write!(f, "wait for promotion, at an approval that was moved or removed")
+                write!(
+                    f,
+                    "wait for promotion, at an approval that was moved or removed"
+                )
             }
             StepKind::Approval => write!(f, "wait for promotion"),
         }
@@ -174,24 +180,38 @@ impl fmt::Display for PlannedStep {
 impl Update {
     /// The names of the checks' Jobs that are running.
     pub fn jobs(&self) -> impl Iterator<Item = &str> {
-        let background = self.background_checks.iter().filter_map(|background| background.result.as_ref());
-        self.checks.iter().chain(background).filter_map(|result| result.job.as_deref())
+        let background = self
+            .background_checks
+            .iter()
+            .filter_map(|background| background.result.as_ref());
+        self.checks
+            .iter()
+            .chain(background)
+            .filter_map(|result| result.job.as_deref())
     }
 
     pub fn results_mut(&mut self) -> impl Iterator<Item = &mut CheckResult> {
-        let background =
-            self.background_checks.iter_mut().filter_map(|background| background.result.as_mut());
+        let background = self
+            .background_checks
+            .iter_mut()
+            .filter_map(|background| background.result.as_mut());
         self.checks.iter_mut().chain(background)
     }
 
     /// The controller gives it the steps that the spec has then.
     pub fn begin(replica_set: &str, now: Timestamp) -> Self {
-        Self { replica_set: replica_set.to_owned(), step_since: now, ..Self::default() }
+        Self {
+            replica_set: replica_set.to_owned(),
+            step_since: now,
+            ..Self::default()
+        }
     }
 
     /// How many of `steps` are done.
     pub fn done(&self) -> usize {
-        usize::try_from(self.step).unwrap_or(0).min(self.steps.len())
+        usize::try_from(self.step)
+            .unwrap_or(0)
+            .min(self.steps.len())
     }
 
     /// `None` once every step is done.
@@ -220,7 +240,10 @@ impl Update {
         }
 
         let holds = |check: &&BackgroundCheck| if check.is_job { is_last } else { raises_share };
-        self.background_checks.iter().filter(holds).find(|check| !check.passing)
+        self.background_checks
+            .iter()
+            .filter(holds)
+            .find(|check| !check.passing)
     }
 
     pub fn end_step(&mut self, now: Timestamp) {
@@ -229,13 +252,18 @@ impl Update {
     }
 
     fn refuse_if_aborted(&self) -> Result<(), SteerError> {
-        self.aborted.clone().map_or(Ok(()), |why| Err(SteerError::Aborted(why)))
+        self.aborted
+            .clone()
+            .map_or(Ok(()), |why| Err(SteerError::Aborted(why)))
     }
 
     /// Ends a pause or an approval.
     pub fn promote(&mut self, now: Timestamp) -> Result<(), SteerError> {
         self.refuse_if_aborted()?;
-        if !self.present_step().is_some_and(|step| step.awaits_promotion() || step.kind == StepKind::Pause) {
+        if !self
+            .present_step()
+            .is_some_and(|step| step.awaits_promotion() || step.kind == StepKind::Pause)
+        {
             return Err(SteerError::NotWaiting);
         }
         if let Some(holding) = self.holding_check() {

@@ -36,8 +36,12 @@ pub struct Schedule {
 /// The latest time that the zone's clocks have shown, so that an hour which repeats happens once.
 fn wall_clock(zone: &TimeZone, now: Timestamp) -> DateTime {
     let second = SignedDuration::from_secs(1);
-    let change = zone.preceding(now.checked_add(second).unwrap_or(now)).next();
-    let before = change.and_then(|own| own.timestamp().checked_sub(second).ok()).unwrap_or(now);
+    let change = zone
+        .preceding(now.checked_add(second).unwrap_or(now))
+        .next();
+    let before = change
+        .and_then(|own| own.timestamp().checked_sub(second).ok())
+        .unwrap_or(now);
     zone.to_datetime(now).max(zone.to_datetime(before))
 }
 
@@ -45,15 +49,22 @@ fn wall_clock(zone: &TimeZone, now: Timestamp) -> DateTime {
 fn last_occurrence(cron: &Cron, wall: DateTime) -> Option<DateTime> {
     let (hours, minutes) = (cron.pattern.hours.values(), cron.pattern.minutes.values());
     let latest_until = |limit: Time| {
-        let all =
-            hours.iter().rev().flat_map(|hour| minutes.iter().rev().map(move |minute| (*hour, *minute)));
+        let all = hours
+            .iter()
+            .rev()
+            .flat_map(|hour| minutes.iter().rev().map(move |minute| (*hour, *minute)));
         all.filter_map(|(hour, minute)| Time::new(hour as i8, minute as i8, 0, 0).ok())
             .find(|own| *own <= limit)
     };
     let (today, latest) = (latest_until(wall.time()), latest_until(Time::MAX)?);
     let earlier = std::iter::successors(wall.date().yesterday().ok(), |day| day.yesterday().ok());
-    let earlier = earlier.take(DAYS_SEARCHED).map(|day| day.to_datetime(latest));
-    let mut candidates = today.map(|time| wall.date().to_datetime(time)).into_iter().chain(earlier);
+    let earlier = earlier
+        .take(DAYS_SEARCHED)
+        .map(|day| day.to_datetime(latest));
+    let mut candidates = today
+        .map(|time| wall.date().to_datetime(time))
+        .into_iter()
+        .chain(earlier);
     candidates.find(|own| cron.is_time_matching(own).unwrap_or(false))
 }
 
@@ -61,21 +72,31 @@ impl Schedule {
     pub fn is_active(&self, now: Timestamp) -> Result<bool, FieldError> {
         let name = self.time_zone.as_deref().unwrap_or("UTC");
         let zone = tz::db().get(name).map_err(|_| {
-            FieldError::new("timeZone", format!("{name:?} is no time zone; use a name such as Europe/Berlin"))
+            FieldError::new(
+                "timeZone",
+                format!("{name:?} is no time zone; use a name such as Europe/Berlin"),
+            )
         })?;
         let wall = wall_clock(&zone, now);
-        let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).build();
+        let parser = CronParser::builder()
+            .seconds(Seconds::Disallowed)
+            .year(Year::Disallowed)
+            .build();
         let last = |field: &str, text: &str| {
             let cron = parser.parse(text).map_err(|error| error.to_string());
-            let found =
-                cron.and_then(|cron| last_occurrence(&cron, wall).ok_or("it never happens".to_owned()));
+            let found = cron
+                .and_then(|cron| last_occurrence(&cron, wall).ok_or("it never happens".to_owned()));
             found.map_err(|error| {
-                let advice = "write five cron fields that name a real time, such as \"0 8 * * 1-5\"";
+                let advice =
+                    "write five cron fields that name a real time, such as \"0 8 * * 1-5\"";
                 FieldError::new(field, format!("{}; {advice}", error.trim_end_matches('.')))
             })
         };
         if self.start == self.end {
-            return Err(FieldError::new("end", "is the same as start; make it a later time"));
+            return Err(FieldError::new(
+                "end",
+                "is the same as start; make it a later time",
+            ));
         }
         Ok(last("start", &self.start)? > last("end", &self.end)?)
     }
@@ -86,7 +107,12 @@ mod tests {
     use super::*;
 
     fn schedule(start: &str, end: &str, zone: &str) -> Schedule {
-        Schedule { start: start.into(), end: end.into(), time_zone: Some(zone.into()), min_replicas: 1 }
+        Schedule {
+            start: start.into(),
+            end: end.into(),
+            time_zone: Some(zone.into()),
+            min_replicas: 1,
+        }
     }
 
     /// The quarter hours of a day, in UTC, at which it turns on or off.
@@ -95,7 +121,9 @@ mod tests {
         let at = |quarter: i64| midnight + SignedDuration::from_mins(15 * quarter);
         let is_on = |quarter| schedule.is_active(at(quarter)).unwrap();
         let turning = (0..96).filter(|quarter| is_on(*quarter) != is_on(quarter - 1));
-        turning.map(|own| format!("{} {}", at(own).strftime("%H:%M"), is_on(own))).collect()
+        turning
+            .map(|own| format!("{} {}", at(own).strftime("%H:%M"), is_on(own)))
+            .collect()
     }
 
     #[test]
@@ -111,14 +139,22 @@ mod tests {
         let skipped = schedule("30 2 * * *", "0 5 * * *", "Europe/Berlin");
         assert_eq!(turns(&skipped, "2026-03-29"), ["01:00 true", "03:00 false"]);
         let repeated = schedule("15 2 * * *", "45 2 * * *", "Europe/Berlin");
-        assert_eq!(turns(&repeated, "2026-10-25"), ["00:15 true", "00:45 false"]);
+        assert_eq!(
+            turns(&repeated, "2026-10-25"),
+            ["00:15 true", "00:45 false"]
+        );
     }
 
     #[test]
     fn an_empty_list_never_happens() {
         for start in [",, * ,, * 1", ", * * * *", "* , * * *", "* * * , *"] {
-            let error = schedule(start, "0 9 * * *", "UTC").is_active(Timestamp::UNIX_EPOCH).unwrap_err();
-            assert!(error.to_string().contains("it never happens"), "{start}: {error}");
+            let error = schedule(start, "0 9 * * *", "UTC")
+                .is_active(Timestamp::UNIX_EPOCH)
+                .unwrap_err();
+            assert!(
+                error.to_string().contains("it never happens"),
+                "{start}: {error}"
+            );
         }
     }
 
@@ -138,9 +174,14 @@ mod tests {
         for text in patterns {
             let cron: Cron = text.parse().unwrap();
             for _ in 0..40 {
-                let wall = TimeZone::UTC.to_datetime(Timestamp::constant(dice.i64(0..5_000_000_000), 0));
+                let wall =
+                    TimeZone::UTC.to_datetime(Timestamp::constant(dice.i64(0..5_000_000_000), 0));
                 let expected = cron.find_previous_occurrence(&wall, true).unwrap();
-                assert_eq!(last_occurrence(&cron, wall), Some(expected), "{text} at {wall}");
+                assert_eq!(
+                    last_occurrence(&cron, wall),
+                    Some(expected),
+                    "{text} at {wall}"
+                );
             }
         }
     }
@@ -154,7 +195,13 @@ mod tests {
             ("0 8 * * *", "Mars/Olympus", "timeZone"),
         ] {
             let now = "2026-01-01T00:00:00Z".parse().unwrap();
-            assert_eq!(schedule(start, "0 9 * * *", zone).is_active(now).unwrap_err().field, field);
+            assert_eq!(
+                schedule(start, "0 9 * * *", zone)
+                    .is_active(now)
+                    .unwrap_err()
+                    .field,
+                field
+            );
         }
     }
 }

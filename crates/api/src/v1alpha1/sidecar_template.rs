@@ -8,7 +8,11 @@ use crate::{condition::Conditions, fingerprint, matching::Match, schema};
 /// What is injected, and into which pods.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "windlass.dev", version = "v1alpha1", kind = "SidecarTemplate")]
-#[kube(status = "SidecarTemplateStatus", shortname = "wsc", category = "windlass")]
+#[kube(
+    status = "SidecarTemplateStatus",
+    shortname = "wsc",
+    category = "windlass"
+)]
 #[kube(doc = "Containers that are added to new pods.")]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
@@ -51,8 +55,17 @@ pub struct SidecarTemplateSpec {
 impl SidecarTemplateSpec {
     /// Names what is injected. Whom it is injected into, and how it is updated, do not count.
     pub fn revision(&self) -> String {
-        let defaults: Vec<_> = self.params.iter().map(|param| (&param.name, &param.default)).collect();
-        let parts = [&self.containers, &self.init_containers, &self.volumes, &self.image_pull_secrets];
+        let defaults: Vec<_> = self
+            .params
+            .iter()
+            .map(|param| (&param.name, &param.default))
+            .collect();
+        let parts = [
+            &self.containers,
+            &self.init_containers,
+            &self.volumes,
+            &self.image_pull_secrets,
+        ];
         let app = (&self.app.containers, &self.app.env, &self.app.volume_mounts);
         fingerprint::label(fingerprint::of(&json!([self.style, defaults, parts, app])))
     }
@@ -91,7 +104,10 @@ pub enum SidecarUpdate {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Param {
     /// The parameter's name.
-    #[schemars(length(max = 60), regex(pattern = r"^[A-Za-z0-9]([A-Za-z0-9_-]*[A-Za-z0-9])?$"))]
+    #[schemars(
+        length(max = 60),
+        regex(pattern = r"^[A-Za-z0-9]([A-Za-z0-9_-]*[A-Za-z0-9])?$")
+    )]
     pub name: String,
     /// Without one, a pod that gives no value is denied.
     #[serde(default)]

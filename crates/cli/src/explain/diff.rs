@@ -37,7 +37,8 @@ fn trimmed(before: &Value, after: &Value) -> [Value; 2] {
 }
 
 pub fn show(page: &mut Page, before: &Value, after: &Value) {
-    let [before, after] = trimmed(before, after).map(|own| serde_saphyr::to_string(&own).unwrap_or_default());
+    let [before, after] =
+        trimmed(before, after).map(|own| serde_saphyr::to_string(&own).unwrap_or_default());
     // A map with no entries left leads to what is added below it.
     let opened = |line: &str| {
         if line.ends_with(": {}") && !after.contains(line) {
@@ -46,8 +47,11 @@ pub fn show(page: &mut Page, before: &Value, after: &Value) {
             line.to_owned()
         }
     };
-    let before: String =
-        before.lines().filter(|line| *line != "{}").map(|line| opened(line) + "\n").collect();
+    let before: String = before
+        .lines()
+        .filter(|line| *line != "{}")
+        .map(|line| opened(line) + "\n")
+        .collect();
     for change in TextDiff::from_lines(&before, &after).iter_all_changes() {
         let (style, sign) = match change.tag() {
             ChangeTag::Equal => (FAINT, ' '),

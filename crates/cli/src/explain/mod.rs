@@ -46,9 +46,14 @@ struct Results {
 /// Returns whether everything is admitted and placeable.
 pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> {
     let manifests = files::read(&args.filename)?;
-    ensure!(!manifests.is_empty(), "no object was found; give -f a file that holds a manifest");
+    ensure!(
+        !manifests.is_empty(),
+        "no object was found; give -f a file that holds a manifest"
+    );
     let (objects, namespace) = args.source.objects(connection)?;
-    let mut state = args.source.build(objects, namespace, connection.kube_version)?;
+    let mut state = args
+        .source
+        .build(objects, namespace, connection.kube_version)?;
     state.caller = connection.offline_caller();
     let mut lacks_groundwork = false;
     let mut rehearsed = Vec::new();
@@ -62,11 +67,18 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
             Ok(())
         })?;
     }
-    let mut answer = Results { results: state.judge(manifests)? };
+    let mut answer = Results {
+        results: state.judge(manifests)?,
+    };
     rehearsal::heed(rehearsed, &mut answer.results);
     args.output.format.print(&answer, |page| {
-        for (index, own) in
-            answer.results.par_iter().map(text::outcome).collect::<Vec<_>>().into_iter().enumerate()
+        for (index, own) in answer
+            .results
+            .par_iter()
+            .map(text::outcome)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .enumerate()
         {
             (index > 0).then(|| page.add(&[]));
             page.append(&own);
@@ -75,7 +87,11 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
     if !args.source.state.is_empty() {
         terminal::note(NOT_CHECKED);
     }
-    let is_fine = !lacks_groundwork && answer.results.iter().all(|own| own.admission.allowed && own.fits());
+    let is_fine = !lacks_groundwork
+        && answer
+            .results
+            .iter()
+            .all(|own| own.admission.allowed && own.fits());
     // The process ends next, and freeing thousands of objects one by one takes long.
     std::mem::forget(answer);
     Ok(is_fine)

@@ -41,7 +41,13 @@ pub struct Access {
     #[arg(long, global = true, value_name = "FILE", hide_short_help = true)]
     certificate_authority: Option<String>,
     /// A client certificate
-    #[arg(long, global = true, value_name = "FILE", requires = "client_key", hide_short_help = true)]
+    #[arg(
+        long,
+        global = true,
+        value_name = "FILE",
+        requires = "client_key",
+        hide_short_help = true
+    )]
     client_certificate: Option<String>,
     /// Its key
     #[arg(long, global = true, value_name = "FILE", hide_short_help = true)]
@@ -70,7 +76,11 @@ pub struct Access {
 
 /// A bare number is seconds.
 fn timeout(text: &str) -> Result<Duration, &'static str> {
-    let unit = if text.ends_with(|last: char| last.is_ascii_digit()) { "s" } else { "" };
+    let unit = if text.ends_with(|last: char| last.is_ascii_digit()) {
+        "s"
+    } else {
+        ""
+    };
     windlass_api::duration::parse(&format!("{text}{unit}"))
 }
 
@@ -80,7 +90,11 @@ fn given(flag: &Option<String>) -> Option<String> {
 }
 
 fn with_scheme(address: String) -> String {
-    if address.contains("://") { address } else { format!("http://{address}") }
+    if address.contains("://") {
+        address
+    } else {
+        format!("http://{address}")
+    }
 }
 
 impl Access {
@@ -136,17 +150,29 @@ impl Access {
         if let Some(name) = given(&self.context).or(given(&files.current_context)) {
             let named = files.contexts.into_iter().find(|named| named.name == name);
             let missing = || format!("the kubeconfig has no context {name:?}; check --context");
-            context = named.and_then(|named| named.context).with_context(missing)?;
+            context = named
+                .and_then(|named| named.context)
+                .with_context(missing)?;
         }
 
         let name = given(&self.cluster).unwrap_or(context.cluster);
         let named = files.clusters.into_iter().find(|named| named.name == name);
-        ensure!(named.is_some() || given(&self.cluster).is_none(), "the kubeconfig has no cluster {name:?}");
-        let cluster = self.override_cluster(named.and_then(|named| named.cluster).unwrap_or_default());
+        ensure!(
+            named.is_some() || given(&self.cluster).is_none(),
+            "the kubeconfig has no cluster {name:?}"
+        );
+        let cluster =
+            self.override_cluster(named.and_then(|named| named.cluster).unwrap_or_default());
 
         let name = given(&self.user).or(context.user).unwrap_or_default();
-        let named = files.auth_infos.into_iter().find(|named| named.name == name);
-        ensure!(named.is_some() || given(&self.user).is_none(), "the kubeconfig has no user {name:?}");
+        let named = files
+            .auth_infos
+            .into_iter()
+            .find(|named| named.name == name);
+        ensure!(
+            named.is_some() || given(&self.user).is_none(),
+            "the kubeconfig has no user {name:?}"
+        );
         let user = self.override_user(named.and_then(|named| named.auth_info).unwrap_or_default());
 
         if cluster.server.is_none() {
@@ -161,12 +187,16 @@ impl Access {
         if given(&self.server).is_some() || given(&self.tls_server_name).is_some() {
             cluster.tls_server_name = given(&self.tls_server_name);
         }
-        if given(&self.certificate_authority).is_some() || self.insecure_skip_tls_verify == Some(true) {
+        if given(&self.certificate_authority).is_some()
+            || self.insecure_skip_tls_verify == Some(true)
+        {
             cluster.certificate_authority = given(&self.certificate_authority);
             cluster.certificate_authority_data = None;
             cluster.insecure_skip_tls_verify = self.insecure_skip_tls_verify;
         }
-        cluster.server = given(&self.server).or(given(&cluster.server)).map(with_scheme);
+        cluster.server = given(&self.server)
+            .or(given(&cluster.server))
+            .map(with_scheme);
         cluster
     }
 
@@ -186,21 +216,26 @@ impl Access {
 /// kube's own loader reads the proxy variables in another way than kubectl, and refuses some.
 fn configure(cluster: &Cluster, mut user: AuthInfo) -> anyhow::Result<Config> {
     let address = cluster.server.as_deref().unwrap_or_default();
-    let server =
-        address.parse().ok().filter(|server: &Uri| server.host().is_some_and(|host| !host.is_empty()));
-    let server =
-        server.with_context(|| format!("the server {address:?} is no URL; give https://HOST:PORT"))?;
+    let server = address
+        .parse()
+        .ok()
+        .filter(|server: &Uri| server.host().is_some_and(|host| !host.is_empty()));
+    let server = server
+        .with_context(|| format!("the server {address:?} is no URL; give https://HOST:PORT"))?;
 
     let proxy = given(&cluster.proxy_url).or_else(|| proxy::for_server(&server));
     let mut config = Config::new(server);
-    config.proxy_url =
-        proxy.map(|proxy| with_scheme(proxy).parse()).transpose().context("the proxy is no URL")?;
+    config.proxy_url = proxy
+        .map(|proxy| with_scheme(proxy).parse())
+        .transpose()
+        .context("the proxy is no URL")?;
     config.accept_invalid_certs = cluster.insecure_skip_tls_verify == Some(true);
     config.tls_server_name = given(&cluster.tls_server_name);
     config.root_cert = authorities(cluster)?;
 
     if let Some(path) = user.token_file.take().filter(|path| !path.is_empty()) {
-        let token = fs::read_to_string(&path).with_context(|| format!("cannot read the tokenFile {path}"))?;
+        let token = fs::read_to_string(&path)
+            .with_context(|| format!("cannot read the tokenFile {path}"))?;
         user.token = Some(token.trim().into());
     }
     if let Some(exec) = user.exec.as_mut().filter(|exec| exec.provide_cluster_info) {
@@ -212,11 +247,21 @@ fn configure(cluster: &Cluster, mut user: AuthInfo) -> anyhow::Result<Config> {
 
 /// `None` for the system's.
 fn authorities(cluster: &Cluster) -> anyhow::Result<Option<Vec<Vec<u8>>>> {
-    let pem = match (given(&cluster.certificate_authority_data), given(&cluster.certificate_authority)) {
-        (Some(data), _) => STANDARD.decode(data.trim()).context("certificate-authority-data is no base64")?,
-        (None, Some(path)) => fs::read(&path).with_context(|| format!("cannot read the CA {path}"))?,
+    let pem = match (
+        given(&cluster.certificate_authority_data),
+        given(&cluster.certificate_authority),
+    ) {
+        (Some(data), _) => STANDARD
+            .decode(data.trim())
+            .context("certificate-authority-data is no base64")?,
+        (None, Some(path)) => {
+            fs::read(&path).with_context(|| format!("cannot read the CA {path}"))?
+        }
         (None, None) => return Ok(None),
     };
     let certificates = Pem::iter_from_buffer(&pem).map(|block| Ok(block?.contents));
-    certificates.collect::<anyhow::Result<_>>().map(Some).context("the CA is not in PEM format")
+    certificates
+        .collect::<anyhow::Result<_>>()
+        .map(Some)
+        .context("the CA is not in PEM format")
 }

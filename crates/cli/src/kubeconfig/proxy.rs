@@ -7,17 +7,27 @@ use ipnet::IpNet;
 
 pub fn for_server(server: &Uri) -> Option<String> {
     let variable = |name: &str| {
-        let mut values = [name.to_owned(), name.to_lowercase()].into_iter().flat_map(env::var);
+        let mut values = [name.to_owned(), name.to_lowercase()]
+            .into_iter()
+            .flat_map(env::var);
         values.find(|value| !value.is_empty())
     };
-    let proxy = variable(if server.scheme_str() == Some("http") { "HTTP_PROXY" } else { "HTTPS_PROXY" })?;
+    let proxy = variable(if server.scheme_str() == Some("http") {
+        "HTTP_PROXY"
+    } else {
+        "HTTPS_PROXY"
+    })?;
     (!is_direct(server, &variable("NO_PROXY").unwrap_or_default())).then_some(proxy)
 }
 
 fn is_direct(server: &Uri, no_proxy: &str) -> bool {
     let host = server.host().unwrap_or_default().to_lowercase();
     let address = host.trim_matches(['[', ']']).parse::<IpAddr>().ok();
-    let usual_port = if server.scheme_str() == Some("http") { 80 } else { 443 };
+    let usual_port = if server.scheme_str() == Some("http") {
+        80
+    } else {
+        443
+    };
     let port = format!(":{}", server.port_u16().unwrap_or(usual_port));
 
     let covers = |entry: &str| {
@@ -35,7 +45,11 @@ fn is_direct(server: &Uri, no_proxy: &str) -> bool {
     };
     host == "localhost"
         || address.is_some_and(|address| address.is_loopback())
-        || no_proxy.to_lowercase().split(',').map(str::trim).any(|entry| entry == "*" || covers(entry))
+        || no_proxy
+            .to_lowercase()
+            .split(',')
+            .map(str::trim)
+            .any(|entry| entry == "*" || covers(entry))
 }
 
 #[cfg(test)]
@@ -55,7 +69,11 @@ mod tests {
             ("https://192.0.2.1", "192.0.2.0/24", true),
             ("https://192.0.2.1", "*", true),
         ] {
-            assert_eq!(is_direct(&server.parse().unwrap(), no_proxy), expected, "{server}, {no_proxy}");
+            assert_eq!(
+                is_direct(&server.parse().unwrap(), no_proxy),
+                expected,
+                "{server}, {no_proxy}"
+            );
         }
     }
 }

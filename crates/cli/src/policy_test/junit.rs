@@ -4,9 +4,19 @@ use super::Report;
 use crate::terminal;
 
 fn escaped(text: &str) -> String {
-    let entities =
-        [("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("\"", "&quot;"), ("\u{fffe}", ""), ("\u{ffff}", "")];
-    entities.iter().fold(terminal::line(text), |text, (plain, entity)| text.replace(plain, entity))
+    let entities = [
+        ("&", "&amp;"),
+        ("<", "&lt;"),
+        (">", "&gt;"),
+        ("\"", "&quot;"),
+        ("\u{fffe}", ""),
+        ("\u{ffff}", ""),
+    ];
+    entities
+        .iter()
+        .fold(terminal::line(text), |text, (plain, entity)| {
+            text.replace(plain, entity)
+        })
 }
 
 pub(super) fn of(report: &Report) -> String {
@@ -16,9 +26,14 @@ pub(super) fn of(report: &Report) -> String {
         report.failed
     );
     for cases in report.cases.chunk_by(|one, other| one.suite == other.suite) {
-        let (suite, failed) =
-            (escaped(&cases[0].suite), cases.iter().filter(|own| !own.failures.is_empty()).count());
-        xml += &format!("  <testsuite name=\"{suite}\" tests=\"{}\" failures=\"{failed}\">\n", cases.len());
+        let (suite, failed) = (
+            escaped(&cases[0].suite),
+            cases.iter().filter(|own| !own.failures.is_empty()).count(),
+        );
+        xml += &format!(
+            "  <testsuite name=\"{suite}\" tests=\"{}\" failures=\"{failed}\">\n",
+            cases.len()
+        );
         for case in cases {
             let place = case
                 .location
@@ -31,7 +46,11 @@ pub(super) fn of(report: &Report) -> String {
             );
             xml += &match &Vec::from_iter(case.failures.iter().map(|own| escaped(own)))[..] {
                 [] => "/>\n".to_owned(),
-                all => format!("><failure message=\"{}\">{}</failure></testcase>\n", all[0], all.join("\n")),
+                all => format!(
+                    "><failure message=\"{}\">{}</failure></testcase>\n",
+                    all[0],
+                    all.join("\n")
+                ),
             };
         }
         xml += "  </testsuite>\n";

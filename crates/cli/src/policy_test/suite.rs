@@ -66,12 +66,22 @@ impl Suite {
         }
         let settings =
             schemars::generate::SchemaSettings::openapi3().with(|own| own.inline_subschemas = true);
-        known_fields(object, &json!(settings.into_generator().into_root_schema_for::<Self>()))?;
+        known_fields(
+            object,
+            &json!(settings.into_generator().into_root_schema_for::<Self>()),
+        )?;
         let suite: Self = typed(object)?;
         if suite.api_version != API_VERSION {
-            return Err(FieldError::new("apiVersion", format!("use {API_VERSION} for a {}", suite.kind)));
+            return Err(FieldError::new(
+                "apiVersion",
+                format!("use {API_VERSION} for a {}", suite.kind),
+            ));
         }
-        match suite.cases.iter().position(|own| own.expect == Expectation::default()) {
+        match suite
+            .cases
+            .iter()
+            .position(|own| own.expect == Expectation::default())
+        {
             Some(index) => Err(FieldError::new(
                 format!("cases[{index}].expect"),
                 "expects nothing; set allowed, at the least",
@@ -84,12 +94,16 @@ impl Suite {
 /// The first field of `wanted` that `actual` does not have so. A list may have more items, unless none is wanted.
 fn difference(actual: &Value, wanted: &Value, path: &str) -> Option<String> {
     match wanted {
-        Value::Object(_) => {
-            wanted.entries().find_map(|(key, own)| difference(&actual[key], own, &format!("{path}.{key}")))
-        }
+        Value::Object(_) => wanted
+            .entries()
+            .find_map(|(key, own)| difference(&actual[key], own, &format!("{path}.{key}"))),
         Value::Array(items) if !items.is_empty() => {
-            let is_absent =
-                |item: &&Value| actual.items().iter().all(|own| difference(own, item, "").is_some());
+            let is_absent = |item: &&Value| {
+                actual
+                    .items()
+                    .iter()
+                    .all(|own| difference(own, item, "").is_some())
+            };
             items
                 .iter()
                 .find(is_absent)
@@ -104,30 +118,61 @@ impl Expectation {
     pub fn failures(&self, outcome: &Outcome) -> Vec<String> {
         let (admission, mut failures) = (&outcome.admission, Vec::new());
         let found = Vec::from_iter(admission.violations.iter().map(|own| &own.violation));
-        let addresses = BTreeSet::from_iter(found.iter().map(|own| format!("{}/{}", own.policy, own.rule)));
-        let is_placed = (outcome.placement.is_some() || outcome.gang.is_some()).then(|| outcome.fits());
+        let addresses = BTreeSet::from_iter(
+            found
+                .iter()
+                .map(|own| format!("{}/{}", own.policy, own.rule)),
+        );
+        let is_placed =
+            (outcome.placement.is_some() || outcome.gang.is_some()).then(|| outcome.fits());
         for (name, wanted, actual) in [
-            ("allowed", json!(self.allowed), json!(admission.allowed && !outcome.is_barren)),
+            (
+                "allowed",
+                json!(self.allowed),
+                json!(admission.allowed && !outcome.is_barren),
+            ),
             ("violations", json!(self.violations), json!(addresses)),
-            ("changed", json!(self.changed), json!(!admission.patch.is_empty())),
+            (
+                "changed",
+                json!(self.changed),
+                json!(!admission.patch.is_empty()),
+            ),
             ("fits", json!(self.fits), json!(is_placed)),
-            ("node", json!(self.node), json!(outcome.placement.as_ref().map(|own| &own.node))),
+            (
+                "node",
+                json!(self.node),
+                json!(outcome.placement.as_ref().map(|own| &own.node)),
+            ),
         ] {
             failures.extend(
                 (!wanted.is_null() && wanted != actual)
                     .then(|| format!("{name}: expected {wanted}, got {actual}")),
             );
         }
-        let said =
-            Vec::from_iter(found.iter().map(ToString::to_string).chain(admission.notes.iter().cloned()));
-        let unsaid = self.message.iter().filter(|text| !said.iter().any(|own| own.contains(*text)));
+        let said = Vec::from_iter(
+            found
+                .iter()
+                .map(ToString::to_string)
+                .chain(admission.notes.iter().cloned()),
+        );
+        let unsaid = self
+            .message
+            .iter()
+            .filter(|text| !said.iter().any(|own| own.contains(*text)));
         failures.extend(unsaid.map(|text| format!("message: nothing says {text:?}")));
         failures.extend(
-            self.mutated.as_ref().and_then(|wanted| difference(&admission.mutated, wanted, "mutated")),
+            self.mutated
+                .as_ref()
+                .and_then(|wanted| difference(&admission.mutated, wanted, "mutated")),
         );
         if !failures.is_empty() {
             failures.extend(
-                said.into_iter().chain(outcome.placement.as_ref().and_then(|own| own.message.clone())),
+                said.into_iter().chain(
+                    outcome
+                        .placement
+                        .as_ref()
+                        .and_then(|own| own.message.clone()),
+                ),
             );
         }
         failures

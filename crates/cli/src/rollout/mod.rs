@@ -109,7 +109,10 @@ struct Seen {
 }
 
 fn number(revision: &Value) -> u64 {
-    revision["metadata"]["annotations"][workload::REVISION].text().parse().unwrap_or(0)
+    revision["metadata"]["annotations"][workload::REVISION]
+        .text()
+        .parse()
+        .unwrap_or(0)
 }
 
 impl Seen {
@@ -121,25 +124,40 @@ impl Seen {
         let status: RolloutStatus = typed::<Option<_>>(&object["status"])?.unwrap_or_default();
 
         // The controller looks only now and then, and a pipeline asks right after its apply.
-        let mut conflict =
-            status.conditions.get("DeploymentConflict").map(|condition| condition.message.clone());
+        let mut conflict = status
+            .conditions
+            .get("DeploymentConflict")
+            .map(|condition| condition.message.clone());
         if let Some((adopt, uid)) = spec.adopt.as_ref().zip(status.adopted_uid.as_ref())
-            && let url = Url::new("apps/v1", "deployments", &session.namespace).join(&adopt.deployment)
+            && let url =
+                Url::new("apps/v1", "deployments", &session.namespace).join(&adopt.deployment)
             && let Ok(deployment) = session.get(url).await
         {
             conflict = deployment
                 .filter(|deployment| deployment["metadata"]["uid"] != **uid)
                 .map(|_| adopt.conflict());
         }
-        Ok(Self { object, spec, status, revisions, conflict })
+        Ok(Self {
+            object,
+            spec,
+            status,
+            revisions,
+            conflict,
+        })
     }
 
     async fn read_current(session: &Session, name: &str) -> anyhow::Result<Self> {
         let is_current = async || {
             let seen = Self::read(session, name).await?;
-            Ok(seen.is_current() && seen.status.update.is_none_or(|update| update.steps_hash.is_some()))
+            Ok(seen.is_current()
+                && seen
+                    .status
+                    .update
+                    .is_none_or(|update| update.steps_hash.is_some()))
         };
-        session.until("the controller to see the latest spec", is_current).await?;
+        session
+            .until("the controller to see the latest spec", is_current)
+            .await?;
         Self::read(session, name).await
     }
 
@@ -148,12 +166,19 @@ impl Seen {
     }
 
     fn revision(&self, replica_set: &str) -> Option<&Value> {
-        self.revisions.iter().find(|revision| revision["metadata"]["name"] == replica_set)
+        self.revisions
+            .iter()
+            .find(|revision| revision["metadata"]["name"] == replica_set)
     }
 
     fn is_aborted(&self, revision: &Value) -> bool {
         let metadata = &revision["metadata"];
-        match self.status.update.as_ref().filter(|update| metadata["name"] == *update.replica_set) {
+        match self
+            .status
+            .update
+            .as_ref()
+            .filter(|update| metadata["name"] == *update.replica_set)
+        {
             Some(update) => update.aborted.is_some(),
             None => metadata["annotations"][ABORTED].is_string(),
         }
@@ -166,10 +191,23 @@ impl Seen {
     /// Whether the update has succeeded; `None` while it is under way.
     fn outcome(&self) -> Option<bool> {
         let holds = |kind: &str| {
-            self.is_current() && self.status.conditions.get(kind).is_some_and(|own| own.status == true.into())
+            self.is_current()
+                && self
+                    .status
+                    .conditions
+                    .get(kind)
+                    .is_some_and(|own| own.status == true.into())
         };
-        let is_retried = self.status.conditions.get("Stalled").is_some_and(|own| own.reason == "Aborted")
-            && self.status.update.as_ref().is_some_and(|own| own.aborted.is_none());
+        let is_retried = self
+            .status
+            .conditions
+            .get("Stalled")
+            .is_some_and(|own| own.reason == "Aborted")
+            && self
+                .status
+                .update
+                .as_ref()
+                .is_some_and(|own| own.aborted.is_none());
         if self.conflict.is_some() {
             return Some(false);
         }
@@ -190,23 +228,36 @@ pub async fn run(command: &Command, session: &Session) -> anyhow::Result<bool> {
     | Pause(target)
     | Resume(target)) = command;
     let name = name_in(&target.rollout, "rollout")?;
-    let (seen, url) = (Seen::read(session, name).await?, session.rollouts().join(name));
+    let (seen, url) = (
+        Seen::read(session, name).await?,
+        session.rollouts().join(name),
+    );
     let done = match command {
-        Status { watch: true, timeout, .. } => return follow(session, name, *timeout).await,
+        Status {
+            watch: true,
+            timeout,
+            ..
+        } => return follow(session, name, *timeout).await,
         Status { .. } => {
-            return Ok(terminal::print(&view::status(&seen)).map(|()| seen.outcome() != Some(false))?);
+            return Ok(
+                terminal::print(&view::status(&seen)).map(|()| seen.outcome() != Some(false))?
+            );
         }
         History { output, .. } => return view::history(&seen, output.format).map(|()| true),
         Promote { .. } | Abort(_) | Retry(_) => steer(command, session, name).await?,
         Undo { to_revision, .. } => template::undo(session, name, *to_revision).await?,
         Restart(_) => template::restart(session, seen).await?,
-        Set(self::Set::Image { changes, .. }) => template::set_images(session, &seen, changes).await?,
-        Pause(_) => {
-            session.patch(url, Patch::Merge, &json!({"spec": {"paused": true}})).await.map(|()| "paused")?
+        Set(self::Set::Image { changes, .. }) => {
+            template::set_images(session, &seen, changes).await?
         }
-        Resume(_) => {
-            session.patch(url, Patch::Merge, &json!({"spec": {"paused": false}})).await.map(|()| "resumed")?
-        }
+        Pause(_) => session
+            .patch(url, Patch::Merge, &json!({"spec": {"paused": true}}))
+            .await
+            .map(|()| "paused")?,
+        Resume(_) => session
+            .patch(url, Patch::Merge, &json!({"spec": {"paused": false}}))
+            .await
+            .map(|()| "resumed")?,
     };
     terminal::say(&format!("rollout/{name} {done}"))?;
     Ok(true)
@@ -219,8 +270,10 @@ async fn steer(command: &Command, session: &Session, name: &str) -> anyhow::Resu
         let seen = Seen::read_current(session, name).await?;
         let mut update = seen.status.update.context("no update is under way")?;
         let is_one_step = matches!(command, Command::Promote { full: false, .. });
-        let place =
-            (update.replica_set.clone(), is_one_step.then(|| (update.step, update.steps_hash.clone())));
+        let place = (
+            update.replica_set.clone(),
+            is_one_step.then(|| (update.step, update.steps_hash.clone())),
+        );
         ensure!(
             *first.get_or_insert(place.clone()) == place,
             "the update has moved on; look at its status, and decide again"
@@ -229,7 +282,9 @@ async fn steer(command: &Command, session: &Session, name: &str) -> anyhow::Resu
         let now = Timestamp::now();
         let done = match command {
             Command::Retry(_) => update.retry(now).map(|()| "retried")?,
-            Command::Promote { full: true, .. } => update.promote_fully(now).map(|()| "promoted")?,
+            Command::Promote { full: true, .. } => {
+                update.promote_fully(now).map(|()| "promoted")?
+            }
             Command::Promote { .. } => update.promote(now).map(|()| "promoted")?,
             _ => {
                 update.abort("aborted by `kubectl windlass rollout abort`");
@@ -253,7 +308,11 @@ async fn steer(command: &Command, session: &Session, name: &str) -> anyhow::Resu
 /// A terminal is redrawn; anything else gets each new picture below the last.
 async fn follow(session: &Session, name: &str, timeout: Option<Duration>) -> anyhow::Result<bool> {
     let (began, mut shown) = (Instant::now(), String::new());
-    let separator = if std::io::stdout().is_terminal() { "\x1b[H\x1b[2J" } else { "\n" };
+    let separator = if std::io::stdout().is_terminal() {
+        "\x1b[H\x1b[2J"
+    } else {
+        "\n"
+    };
     loop {
         let seen = Seen::read(session, name).await?;
         let picture = view::status(&seen);

@@ -24,9 +24,14 @@ pub struct ImageChange {
 pub fn image_change(text: &str) -> Result<ImageChange, &'static str> {
     match text.split_once('=') {
         Some((container, image))
-            if !container.is_empty() && !image.is_empty() && !image.contains(char::is_whitespace) =>
+            if !container.is_empty()
+                && !image.is_empty()
+                && !image.contains(char::is_whitespace) =>
         {
-            Ok(ImageChange { container: container.to_owned(), image: image.to_owned() })
+            Ok(ImageChange {
+                container: container.to_owned(),
+                image: image.to_owned(),
+            })
         }
         _ => Err("write it as CONTAINER=IMAGE, such as app=nginx:1.29"),
     }
@@ -34,7 +39,10 @@ pub fn image_change(text: &str) -> Result<ImageChange, &'static str> {
 
 fn template_of(revision: &Value) -> Value {
     let mut template = revision["spec"]["template"].clone();
-    template.slot("metadata").slot("labels").unset(TEMPLATE_HASH);
+    template
+        .slot("metadata")
+        .slot("labels")
+        .unset(TEMPLATE_HASH);
     drop_nulls(&mut template);
     template
 }
@@ -45,15 +53,19 @@ async fn replace(session: &Session, seen: &Seen, template: Value) -> anyhow::Res
         {"op": "test", "path": "/spec/template", "value": seen.object["spec"]["template"]},
         {"op": "replace", "path": "/spec/template", "value": template},
     ]);
-    session.patch(session.rollouts().join(seen.name()), Patch::Json, &patch).await
+    session
+        .patch(session.rollouts().join(seen.name()), Patch::Json, &patch)
+        .await
 }
 
 impl Seen {
     /// Whether the spec's template is another than the stable revision's. One that is refused or paused has no ReplicaSet.
     fn has_left_stable(&self) -> bool {
         let status = &self.status;
-        let is_refused =
-            status.conditions.get("Stalled").is_some_and(|stalled| stalled.reason == "ReplicaSetCreateError");
+        let is_refused = status
+            .conditions
+            .get("Stalled")
+            .is_some_and(|stalled| stalled.reason == "ReplicaSetCreateError");
         status.update.is_some() || is_refused || status.updated_replicas == 0 && status.replicas > 0
     }
 
@@ -64,16 +76,29 @@ impl Seen {
             return stable;
         }
 
-        let promotion =
-            |revision: &Value| revision["metadata"]["annotations"][PROMOTION].text().parse::<u32>().ok();
-        let earlier =
-            self.revisions.iter().filter(|revision| number(revision) < self.status.revision.unsigned_abs());
-        let created = |revision: &Value| revision["metadata"]["creationTimestamp"].text().to_owned();
-        let recorded_since =
-            self.revisions.iter().filter(|revision| promotion(revision).is_some()).map(created).min();
+        let promotion = |revision: &Value| {
+            revision["metadata"]["annotations"][PROMOTION]
+                .text()
+                .parse::<u32>()
+                .ok()
+        };
+        let earlier = self
+            .revisions
+            .iter()
+            .filter(|revision| number(revision) < self.status.revision.unsigned_abs());
+        let created =
+            |revision: &Value| revision["metadata"]["creationTimestamp"].text().to_owned();
+        let recorded_since = self
+            .revisions
+            .iter()
+            .filter(|revision| promotion(revision).is_some())
+            .map(created)
+            .min();
         let is_unrecorded = |revision: &Value| {
             revision["metadata"]["annotations"][SOURCE].is_null()
-                || recorded_since.as_ref().is_none_or(|since| created(revision) < *since)
+                || recorded_since
+                    .as_ref()
+                    .is_none_or(|since| created(revision) < *since)
         };
         let sound = earlier.filter(|revision| {
             promotion(revision).is_some() || is_unrecorded(revision) && !self.is_aborted(revision)
@@ -83,13 +108,17 @@ impl Seen {
     }
 }
 
-pub async fn undo(session: &Session, name: &str, to_revision: Option<u64>) -> anyhow::Result<&'static str> {
+pub async fn undo(
+    session: &Session,
+    name: &str,
+    to_revision: Option<u64>,
+) -> anyhow::Result<&'static str> {
     // The status must describe the template that is being undone.
     let seen = Seen::read_current(session, name).await?;
     let revision = match to_revision {
-        None | Some(0) => {
-            seen.way_back().context("no earlier revision was stable; name one with --to-revision")?
-        }
+        None | Some(0) => seen
+            .way_back()
+            .context("no earlier revision was stable; name one with --to-revision")?,
         Some(wanted) => seen
             .revisions
             .iter()
@@ -103,7 +132,12 @@ pub async fn undo(session: &Session, name: &str, to_revision: Option<u64>) -> an
 
 /// After an abort the pods that run are the stable revision's, and those are the ones to restart.
 pub async fn restart(session: &Session, mut seen: Seen) -> anyhow::Result<&'static str> {
-    let is_aborted = |seen: &Seen| seen.status.update.as_ref().is_some_and(|update| update.aborted.is_some());
+    let is_aborted = |seen: &Seen| {
+        seen.status
+            .update
+            .as_ref()
+            .is_some_and(|update| update.aborted.is_some())
+    };
     if is_aborted(&seen) {
         seen = Seen::read_current(session, seen.name()).await?;
     }
@@ -128,7 +162,11 @@ pub async fn set_images(
     changes: &[ImageChange],
 ) -> anyhow::Result<&'static str> {
     let mut template = seen.object["spec"]["template"].clone();
-    for ImageChange { container: wanted, image } in changes {
+    for ImageChange {
+        container: wanted,
+        image,
+    } in changes
+    {
         let mut names = Vec::new();
         let mut is_found = false;
 
@@ -141,7 +179,12 @@ pub async fn set_images(
                 }
             }
         }
-        ensure!(is_found, "rollout/{} has no container {wanted:?}; it has {}", seen.name(), names.join(", "));
+        ensure!(
+            is_found,
+            "rollout/{} has no container {wanted:?}; it has {}",
+            seen.name(),
+            names.join(", ")
+        );
     }
 
     if template == seen.object["spec"]["template"] {

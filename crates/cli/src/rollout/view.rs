@@ -12,11 +12,15 @@ use super::{Seen, number};
 use crate::terminal::{self, Format, PLAIN};
 
 fn images(revision: &Value) -> Vec<&str> {
-    containers(&revision["spec"]["template"]["spec"]).map(|own| own.image()).collect()
+    containers(&revision["spec"]["template"]["spec"])
+        .map(|own| own.image())
+        .collect()
 }
 
 fn lines(rows: impl IntoIterator<Item = String>) -> String {
-    rows.into_iter().map(|row| terminal::line(row.trim_end()) + "\n").collect()
+    rows.into_iter()
+        .map(|row| terminal::line(row.trim_end()) + "\n")
+        .collect()
 }
 
 #[derive(Serialize)]
@@ -42,17 +46,29 @@ fn standing(seen: &Seen, revision: &Value) -> Option<&'static str> {
         Some("stable")
     } else if seen.is_aborted(revision) {
         Some("aborted")
-    } else if seen.status.update.as_ref().is_some_and(|update| metadata["name"] == *update.replica_set) {
+    } else if seen
+        .status
+        .update
+        .as_ref()
+        .is_some_and(|update| metadata["name"] == *update.replica_set)
+    {
         Some("updating")
     } else {
-        metadata["annotations"][PROMOTION].is_string().then_some("was stable")
+        metadata["annotations"][PROMOTION]
+            .is_string()
+            .then_some("was stable")
     }
 }
 
 fn tally(result: Option<&CheckResult>) -> String {
     let sampled = result.filter(|result| !result.message.is_empty());
     sampled
-        .map(|result| format!(": {} good, {} bad; {}", result.successes, result.failures, result.message))
+        .map(|result| {
+            format!(
+                ": {} good, {} bad; {}",
+                result.successes, result.failures, result.message
+            )
+        })
         .unwrap_or_default()
 }
 
@@ -64,10 +80,15 @@ pub(super) fn history(seen: &Seen, format: Format) -> anyhow::Result<()> {
         change_cause: own["metadata"]["annotations"]["kubernetes.io/change-cause"].text(),
         status: standing(seen, own),
     });
-    let history = History { revisions: revisions.collect() };
+    let history = History {
+        revisions: revisions.collect(),
+    };
     format.print(&history, |page| {
-        let mut rows =
-            vec![["REVISION", "REPLICASET", "IMAGES", "CHANGE-CAUSE", "STATUS"].map(str::to_owned).to_vec()];
+        let mut rows = vec![
+            ["REVISION", "REPLICASET", "IMAGES", "CHANGE-CAUSE", "STATUS"]
+                .map(str::to_owned)
+                .to_vec(),
+        ];
         rows.extend(history.revisions.iter().map(|own| {
             vec![
                 own.revision.to_string(),
@@ -77,7 +98,9 @@ pub(super) fn history(seen: &Seen, format: Format) -> anyhow::Result<()> {
                 own.status.unwrap_or_default().to_owned(),
             ]
         }));
-        terminal::table(&rows).iter().for_each(|row| page.add(&[(PLAIN, row)]));
+        terminal::table(&rows)
+            .iter()
+            .for_each(|row| page.add(&[(PLAIN, row)]));
     })
 }
 
@@ -93,14 +116,32 @@ pub(super) fn status(seen: &Seen) -> String {
         seen.object["metadata"]["name"].text(),
         spec.strategy.r#type
     )];
-    rows.extend(seen.conflict.iter().map(|conflict| format!("DeploymentConflict: {conflict}")));
     rows.extend(
-        status.conditions.get("FailedOver").map(|condition| format!("FailedOver: {}", condition.message)),
+        seen.conflict
+            .iter()
+            .map(|conflict| format!("DeploymentConflict: {conflict}")),
     );
-    if let Some(held) = status.held.as_ref().filter(|held| held.replicas > spec.replicas) {
-        rows.push(format!("replicas: held at {} until the HPA sees all of the load again", held.replicas));
+    rows.extend(
+        status
+            .conditions
+            .get("FailedOver")
+            .map(|condition| format!("FailedOver: {}", condition.message)),
+    );
+    if let Some(held) = status
+        .held
+        .as_ref()
+        .filter(|held| held.replicas > spec.replicas)
+    {
+        rows.push(format!(
+            "replicas: held at {} until the HPA sees all of the load again",
+            held.replicas
+        ));
     }
-    rows.extend(status.weight.map(|percent| format!("traffic: {}% stable, {percent}% new", 100 - percent)));
+    rows.extend(
+        status
+            .weight
+            .map(|percent| format!("traffic: {}% stable, {percent}% new", 100 - percent)),
+    );
     if let Some(update) = &status.update {
         for (index, step) in (0..).zip(&update.steps) {
             let mark = match index.cmp(&update.step) {
@@ -110,7 +151,11 @@ pub(super) fn status(seen: &Seen) -> String {
                 std::cmp::Ordering::Greater => "",
             };
             let result = update.checks.iter().find(|result| result.step == index);
-            rows.push(format!("  {mark:<4} {:>2}. {step}{}", index + 1, tally(result)));
+            rows.push(format!(
+                "  {mark:<4} {:>2}. {step}{}",
+                index + 1,
+                tally(result)
+            ));
         }
         for background in &update.background_checks {
             rows.push(format!(
@@ -120,11 +165,21 @@ pub(super) fn status(seen: &Seen) -> String {
             ));
         }
     }
-    let mut table = vec![["REVISION", "ROLE", "AVAILABLE", "IMAGES"].map(str::to_owned).to_vec()];
+    let mut table = vec![
+        ["REVISION", "ROLE", "AVAILABLE", "IMAGES"]
+            .map(str::to_owned)
+            .to_vec(),
+    ];
     for own in &seen.revisions {
         let role = match own["metadata"]["name"].text() {
             name if name == status.stable_replica_set => "stable",
-            name if status.update.as_ref().is_some_and(|update| update.replica_set == name) => "new",
+            name if status
+                .update
+                .as_ref()
+                .is_some_and(|update| update.replica_set == name) =>
+            {
+                "new"
+            }
             _ if own["spec"]["replicas"] == 0 => continue,
             _ => "old",
         };
@@ -133,7 +188,12 @@ pub(super) fn status(seen: &Seen) -> String {
             own["status"]["availableReplicas"].as_i64().unwrap_or(0),
             own["spec"]["replicas"]
         );
-        table.push(vec![number(own).to_string(), role.to_owned(), available, images(own).join(", ")]);
+        table.push(vec![
+            number(own).to_string(),
+            role.to_owned(),
+            available,
+            images(own).join(", "),
+        ]);
     }
     lines(rows.into_iter().chain(terminal::table(&table)))
 }

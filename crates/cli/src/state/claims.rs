@@ -29,7 +29,9 @@ impl Storage {
         exists: impl Fn(&str) -> bool,
     ) -> Vec<Value> {
         let (owner, mut claims) = (manifest["metadata"]["name"].text(), Vec::new());
-        let Some(Value::Array(volumes)) = pod["spec"].get_mut("volumes") else { return claims };
+        let Some(Value::Array(volumes)) = pod["spec"].get_mut("volumes") else {
+            return claims;
+        };
         volumes.retain_mut(|volume| {
             let listed = manifest["spec"]["volumeClaimTemplates"].items().iter().find(|own| own["metadata"]["name"] == volume["name"]);
             let Some(template) = listed.or(volume["ephemeral"].get("volumeClaimTemplate")) else { return true };

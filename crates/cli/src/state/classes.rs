@@ -12,9 +12,14 @@ pub struct Classes {
 
 impl Classes {
     pub fn new() -> Self {
-        let built_in = [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)];
+        let built_in = [
+            ("system-cluster-critical", 2_000_000_000),
+            ("system-node-critical", 2_000_001_000),
+        ];
         Self {
-            priority: built_in.map(|(name, value)| (name.to_owned(), json!({"value": value}))).into(),
+            priority: built_in
+                .map(|(name, value)| (name.to_owned(), json!({"value": value})))
+                .into(),
             runtime: BTreeMap::new(),
         }
     }
@@ -30,10 +35,16 @@ impl Classes {
             warnings.extend((!classes.contains_key(name)).then_some(missing));
             Some(classes.get(name).cloned().unwrap_or_default())
         };
-        let (priority, runtime) =
-            (named(&self.priority, "priorityClassName"), named(&self.runtime, "runtimeClassName"));
-        let priority =
-            priority.or_else(|| self.priority.values().find(|own| own["globalDefault"] == true).cloned());
+        let (priority, runtime) = (
+            named(&self.priority, "priorityClassName"),
+            named(&self.runtime, "runtimeClassName"),
+        );
+        let priority = priority.or_else(|| {
+            self.priority
+                .values()
+                .find(|own| own["globalDefault"] == true)
+                .cloned()
+        });
         if let Some(class) = priority.filter(|own| own["value"].is_i64()) {
             spec.fill("priority", class["value"].clone());
             if class["preemptionPolicy"] == "Never" {

@@ -28,12 +28,18 @@ const BUILT_IN: [(&str, &str); 3] = [
         "Pod Binding ConfigMap Endpoints Event LimitRange Namespace Node PersistentVolume PersistentVolumeClaim PodTemplate \
          ReplicationController ResourceQuota Secret Service ServiceAccount",
     ),
-    ("apps/v1", "ControllerRevision DaemonSet Deployment ReplicaSet StatefulSet"),
+    (
+        "apps/v1",
+        "ControllerRevision DaemonSet Deployment ReplicaSet StatefulSet",
+    ),
     ("batch/v1", "CronJob Job"),
 ];
 
 static SCHEMAS: LazyLock<BTreeMap<&str, Value>> = LazyLock::new(|| {
-    OUR_DEFINITIONS.iter().map(|own| (own["spec"]["names"]["kind"].text(), crds::schema_of(own))).collect()
+    OUR_DEFINITIONS
+        .iter()
+        .map(|own| (own["spec"]["names"]["kind"].text(), crds::schema_of(own)))
+        .collect()
 });
 
 pub fn is_ours(object: &Value) -> bool {
@@ -44,23 +50,36 @@ pub fn is_ours(object: &Value) -> bool {
 pub fn check(object: &Value) -> Result<(), FieldError> {
     let (api_version, kind) = (object["apiVersion"].text(), object["kind"].text());
     typed::<Option<ObjectMeta>>(&object["metadata"]).map_err(|error| error.under("metadata"))?;
-    if ["name", "generateName"].iter().all(|key| object["metadata"][key].text().is_empty()) {
-        return Err(FieldError::new("metadata.name", "is missing; give the object a name"));
+    if ["name", "generateName"]
+        .iter()
+        .all(|key| object["metadata"][key].text().is_empty())
+    {
+        return Err(FieldError::new(
+            "metadata.name",
+            "is missing; give the object a name",
+        ));
     }
     let group = split_api_version(api_version).0;
-    let is_near_miss = group.starts_with("windlass") || strsim::damerau_levenshtein(group, GROUP) <= 2;
+    let is_near_miss =
+        group.starts_with("windlass") || strsim::damerau_levenshtein(group, GROUP) <= 2;
     if group != GROUP && is_near_miss {
         return Err(FieldError::new("apiVersion", format!("use {API_VERSION}")));
     }
     let lists = |kinds: &str| kinds.split(' ').any(|own| own == kind);
     // A group without a dot is Kubernetes' own, or a typo.
     let may_be_built_in = !split_api_version(api_version).0.contains('.');
-    match BUILT_IN.iter().find(|(_, kinds)| may_be_built_in && lists(kinds)) {
+    match BUILT_IN
+        .iter()
+        .find(|(_, kinds)| may_be_built_in && lists(kinds))
+    {
         Some((right, _)) if *right != api_version => {
             Err(FieldError::new("apiVersion", format!("use {right}")))
         }
         None if let Some((_, kinds)) = BUILT_IN.iter().find(|(own, _)| *own == api_version) => {
-            Err(FieldError::new("kind", format!("unknown kind; {}", suggest(kind, kinds.split(' ')))))
+            Err(FieldError::new(
+                "kind",
+                format!("unknown kind; {}", suggest(kind, kinds.split(' '))),
+            ))
         }
         _ if is_ours(object) => check_ours(object),
         _ => Ok(()),
@@ -72,8 +91,12 @@ fn check_ours(object: &Value) -> Result<(), FieldError> {
         return Err(FieldError::new("apiVersion", format!("use {API_VERSION}")));
     }
     let (kind, spec) = (object["kind"].text(), &object["spec"]);
-    let unknown =
-        || FieldError::new("kind", format!("unknown kind; {}", suggest(kind, SCHEMAS.keys().copied())));
+    let unknown = || {
+        FieldError::new(
+            "kind",
+            format!("unknown kind; {}", suggest(kind, SCHEMAS.keys().copied())),
+        )
+    };
     let schema = SCHEMAS.get(kind).ok_or_else(unknown)?;
     known_fields(object, schema)?;
     no_typo::<ObjectMeta>(&object["metadata"], "metadata")?;
@@ -83,7 +106,10 @@ fn check_ours(object: &Value) -> Result<(), FieldError> {
         "NodePool" => typed::<NodePoolSpec>(spec).map(drop),
         "PodApproval" => typed::<PodApprovalSpec>(spec).map(drop),
         "SidecarTemplate" => no_typo::<Vec<Container>>(&spec["containers"], "containers")
-            .and(no_typo::<Vec<Container>>(&spec["initContainers"], "initContainers"))
+            .and(no_typo::<Vec<Container>>(
+                &spec["initContainers"],
+                "initContainers",
+            ))
             .and(no_typo::<Vec<Volume>>(&spec["volumes"], "volumes")),
         _ => Ok(()),
     };
@@ -94,28 +120,46 @@ fn check_ours(object: &Value) -> Result<(), FieldError> {
 
 /// The numbers, lengths and patterns of an OpenAPI schema. Its CEL rules are left to the API server.
 fn within_bounds(value: &Value, schema: &Value) -> Result<(), FieldError> {
-    static PATTERNS: LazyLock<Mutex<HashMap<String, Option<Regex>>>> = LazyLock::new(Mutex::default);
+    static PATTERNS: LazyLock<Mutex<HashMap<String, Option<Regex>>>> =
+        LazyLock::new(Mutex::default);
     let (size, [least, most], unit) = match value {
         Value::Number(number) => (number.as_f64(), ["minimum", "maximum"], ""),
-        Value::String(text) => (Some(text.chars().count() as f64), ["minLength", "maxLength"], " characters"),
+        Value::String(text) => (
+            Some(text.chars().count() as f64),
+            ["minLength", "maxLength"],
+            " characters",
+        ),
         Value::Array(items) => (Some(items.len() as f64), ["minItems", "maxItems"], " items"),
         _ => (None, ["", ""], ""),
     };
-    if let Some((_, bound)) = size.zip(schema[least].as_f64()).filter(|(size, bound)| size < bound) {
+    if let Some((_, bound)) = size
+        .zip(schema[least].as_f64())
+        .filter(|(size, bound)| size < bound)
+    {
         return Err(FieldError::new(".", format!("give at least {bound}{unit}")));
     }
-    if let Some((_, bound)) = size.zip(schema[most].as_f64()).filter(|(size, bound)| size > bound) {
+    if let Some((_, bound)) = size
+        .zip(schema[most].as_f64())
+        .filter(|(size, bound)| size > bound)
+    {
         return Err(FieldError::new(".", format!("give at most {bound}{unit}")));
     }
     if let Some((text, pattern)) = value.as_str().zip(schema["pattern"].as_str()) {
         let mut patterns = PATTERNS.lock().unwrap_or_else(PoisonError::into_inner);
-        let regex = patterns.entry(pattern.to_owned()).or_insert_with(|| Regex::new(pattern).ok());
+        let regex = patterns
+            .entry(pattern.to_owned())
+            .or_insert_with(|| Regex::new(pattern).ok());
         if regex.as_ref().is_some_and(|own| !own.is_match(text)) {
-            return Err(FieldError::new(".", format!("{text:?} is not valid; make it match {pattern}")));
+            return Err(FieldError::new(
+                ".",
+                format!("{text:?} is not valid; make it match {pattern}"),
+            ));
         }
     }
     for (key, child) in value.entries() {
-        let schema = schema["properties"].get(key).unwrap_or(&schema["additionalProperties"]);
+        let schema = schema["properties"]
+            .get(key)
+            .unwrap_or(&schema["additionalProperties"]);
         within_bounds(child, schema).map_err(|error| error.under(key))?;
     }
     let mut items = value.items().iter().enumerate();
@@ -125,7 +169,12 @@ fn within_bounds(value: &Value, schema: &Value) -> Result<(), FieldError> {
 }
 
 /// Fields of a pod that came after the types that we decode with.
-const NEWER_FIELDS: [&str; 4] = ["bindMountOptions", "evictionResponders", "schedulingGroup", "workloadRef"];
+const NEWER_FIELDS: [&str; 4] = [
+    "bindMountOptions",
+    "evictionResponders",
+    "schedulingGroup",
+    "workloadRef",
+];
 
 /// Refuses a manifest that the API server could not decode. Returns a warning for each field that we
 /// do not know, which may be a typo or newer than we are.
@@ -160,8 +209,10 @@ fn check_pod(object: &Value) -> Result<Vec<String>, FieldError> {
             "is missing; list at least one container",
         ));
     }
-    let known: PodTemplateSpec =
-        typed(template).map_err(|error| FieldError { field: format!("{path}{}", error.field), ..error })?;
+    let known: PodTemplateSpec = typed(template).map_err(|error| FieldError {
+        field: format!("{path}{}", error.field),
+        ..error
+    })?;
     let spec = &object["spec"];
     typed::<Option<u32>>(&spec["replicas"]).map_err(|error| error.under("spec.replicas"))?;
     if object["kind"] == "Rollout" {
@@ -176,7 +227,12 @@ fn check_pod(object: &Value) -> Result<Vec<String>, FieldError> {
         ));
     }
     let mut unknown = Vec::new();
-    unknown_fields(&template["spec"], &json!(known.spec), &|| format!("{path}spec"), &mut unknown);
+    unknown_fields(
+        &template["spec"],
+        &json!(known.spec),
+        &|| format!("{path}spec"),
+        &mut unknown,
+    );
     Ok(unknown)
 }
 
@@ -186,10 +242,17 @@ fn no_typo<T: DeserializeOwned + Serialize>(given: &Value, path: &str) -> Result
     if let Ok(known) = T::deserialize(given) {
         unknown_fields(given, &json!(known), &|| path.to_owned(), &mut unknown);
     }
-    unknown.first().map_or(Ok(()), |own| Err(FieldError::new(own, "unknown field; check its spelling")))
+    unknown.first().map_or(Ok(()), |own| {
+        Err(FieldError::new(own, "unknown field; check its spelling"))
+    })
 }
 
-fn unknown_fields(given: &Value, known: &Value, path: &dyn Fn() -> String, unknown: &mut Vec<String>) {
+fn unknown_fields(
+    given: &Value,
+    known: &Value,
+    path: &dyn Fn() -> String,
+    unknown: &mut Vec<String>,
+) {
     for (key, child) in given.entries() {
         let path = || format!("{}.{key}", path());
         match known.get(key) {

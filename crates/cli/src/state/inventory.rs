@@ -11,8 +11,13 @@ use super::is_ours;
 use crate::{files::Found, terminal};
 
 /// What joins the state beside the kinds of the two engines.
-const OTHERS: [&str; 5] =
-    ["CustomResourceDefinition", "LimitRange", "NodePool", "PriorityClass", "RuntimeClass"];
+const OTHERS: [&str; 5] = [
+    "CustomResourceDefinition",
+    "LimitRange",
+    "NodePool",
+    "PriorityClass",
+    "RuntimeClass",
+];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
@@ -22,7 +27,10 @@ pub enum Purpose {
 }
 
 pub fn is_policy(object: &Value) -> bool {
-    object["apiVersion"] == API_VERSION && Catalog::KINDS.iter().any(|(kind, _)| object["kind"] == *kind)
+    object["apiVersion"] == API_VERSION
+        && Catalog::KINDS
+            .iter()
+            .any(|(kind, _)| object["kind"] == *kind)
 }
 
 /// Whether an object bears on what becomes of others.
@@ -37,9 +45,13 @@ pub fn is_read(object: &Value) -> bool {
 
 fn is_foreign_policy(object: &Value) -> bool {
     let api_version = object["apiVersion"].text();
-    ["kyverno.io/", "gatekeeper.sh/", "admissionregistration.k8s.io/"]
-        .iter()
-        .any(|group| api_version.contains(group))
+    [
+        "kyverno.io/",
+        "gatekeeper.sh/",
+        "admissionregistration.k8s.io/",
+    ]
+    .iter()
+    .any(|group| api_version.contains(group))
 }
 
 fn tally<'a>(objects: impl Iterator<Item = &'a Value>, label: fn(&Value) -> String) -> String {
@@ -49,15 +61,29 @@ fn tally<'a>(objects: impl Iterator<Item = &'a Value>, label: fn(&Value) -> Stri
 }
 
 pub fn report(objects: &[Found], purpose: Purpose) {
-    let is_used =
-        |object: &&Value| is_read(object) || purpose == Purpose::Audit && !is_foreign_policy(object);
+    let is_used = |object: &&Value| {
+        is_read(object) || purpose == Purpose::Audit && !is_foreign_policy(object)
+    };
     let all = || objects.iter().map(|found| &found.object);
-    let loaded = tally(all().filter(is_used), |object| object["kind"].text().to_owned());
+    let loaded = tally(all().filter(is_used), |object| {
+        object["kind"].text().to_owned()
+    });
     let ignored = tally(all().filter(|object| !is_used(object)), |object| {
-        format!("{} ({})", object["kind"].text(), object["apiVersion"].text())
+        format!(
+            "{} ({})",
+            object["kind"].text(),
+            object["apiVersion"].text()
+        )
     });
 
-    terminal::note(&format!("the state has {}", if loaded.is_empty() { "nothing" } else { &loaded }));
+    terminal::note(&format!(
+        "the state has {}",
+        if loaded.is_empty() {
+            "nothing"
+        } else {
+            &loaded
+        }
+    ));
     if !ignored.is_empty() {
         terminal::warn(&format!("ignored in the state: {ignored}"));
     }

@@ -90,7 +90,10 @@ impl Identity {
             api_version: object["apiVersion"].text().to_owned(),
             kind: object["kind"].text().to_owned(),
             namespace: metadata["namespace"].text().to_owned(),
-            name: metadata["name"].as_str().unwrap_or(metadata["generateName"].text()).to_owned(),
+            name: metadata["name"]
+                .as_str()
+                .unwrap_or(metadata["generateName"].text())
+                .to_owned(),
         }
     }
 }
@@ -111,7 +114,10 @@ impl std::fmt::Display for Identity {
 impl Outcome {
     /// Whether all its pods would run as things are.
     pub fn fits(&self) -> bool {
-        let have_room = [&self.replicas, &self.gang].into_iter().flatten().all(|own| own.fit >= own.wanted);
+        let have_room = [&self.replicas, &self.gang]
+            .into_iter()
+            .flatten()
+            .all(|own| own.fit >= own.wanted);
         let wants_none = self.replicas.as_ref().is_some_and(|own| own.wanted == 0);
         !self.is_barren
             && have_room
@@ -121,32 +127,46 @@ impl Outcome {
 
 /// Alone, a member was tried beside copies of itself. Where its real gang fits, that answer counts.
 fn seat_members(results: &mut [Outcome]) {
-    let gangs = results.iter_mut().filter_map(|outcome| outcome.gang.as_mut());
+    let gangs = results
+        .iter_mut()
+        .filter_map(|outcome| outcome.gang.as_mut());
     let seats = HashMap::<_, _>::from_iter(gangs.flat_map(|gang| std::mem::take(&mut gang.seats)));
 
     for outcome in results {
-        let nodes = Vec::from_iter(outcome.members.iter().filter_map(|member| seats.get(&member.key)));
+        let nodes = Vec::from_iter(
+            outcome
+                .members
+                .iter()
+                .filter_map(|member| seats.get(&member.key)),
+        );
         if let Some((placement, node)) = outcome.placement.as_mut().zip(nodes.first())
             && placement.node.is_none()
         {
             placement.node = Some(node.to_string());
             placement.message = None;
-            outcome.replicas =
-                outcome.replicas.as_ref().map(|replicas| Replicas::counted(replicas.wanted, nodes.len()));
+            outcome.replicas = outcome
+                .replicas
+                .as_ref()
+                .map(|replicas| Replicas::counted(replicas.wanted, nodes.len()));
         }
     }
 }
 
 /// A field of the mutated pod, as the manifest numbers it: sidecars shift the author's own entries.
 fn as_written(path: &str, manifest: &Value, pod: &Value) -> String {
-    let prefix = Workload::of(manifest).map(|own| format!("{}.", own.template_path)).unwrap_or_default();
+    let prefix = Workload::of(manifest)
+        .map(|own| format!("{}.", own.template_path))
+        .unwrap_or_default();
     let renumbered = || {
         let list = &path[..path.find('[')?];
         let (index, rest) = field::enter_list(&path[list.len()..])?;
         let name = field::at(pod, list.strip_prefix(&prefix)?)?[index].get("name")?;
         let written = field::at(manifest, list)
             .and_then(|own| own.items().iter().position(|item| item["name"] == *name));
-        Some(written.map_or_else(|| list.to_owned(), |index| format!("{list}[{index}].{rest}")))
+        Some(written.map_or_else(
+            || list.to_owned(),
+            |index| format!("{list}[{index}].{rest}"),
+        ))
     };
     renumbered().unwrap_or_else(|| path.to_owned())
 }
@@ -170,28 +190,61 @@ impl Case {
         namespaces: &Namespaces,
         caller: Option<&Value>,
     ) -> anyhow::Result<(Self, Preview)> {
-        let Identity { namespace, name, .. } = &self.object;
-        let mut notes = form::check_fields(&self.manifest).map_err(|error| self.place.fault(&error))?;
-        let home = if namespace.is_empty() { name } else { namespace };
-        notes.extend(self.is_exempt.then(|| format!("the namespace {home:?} is exempt from admission")));
+        let Identity {
+            namespace, name, ..
+        } = &self.object;
+        let mut notes =
+            form::check_fields(&self.manifest).map_err(|error| self.place.fault(&error))?;
+        let home = if namespace.is_empty() {
+            name
+        } else {
+            namespace
+        };
+        notes.extend(
+            self.is_exempt
+                .then(|| format!("the namespace {home:?} is exempt from admission")),
+        );
         let none = self.is_exempt.then(PolicySet::default);
-        let owner = self.stored.as_ref().filter(|stored| Workload::of(stored).is_some());
-        let around = Surroundings { caller, owner, ..namespaces.surroundings(namespace) };
+        let owner = self
+            .stored
+            .as_ref()
+            .filter(|stored| Workload::of(stored).is_some());
+        let around = Surroundings {
+            caller,
+            owner,
+            ..namespaces.surroundings(namespace)
+        };
         let policies = none.as_ref().unwrap_or(policies);
         let mut preview = policies.preview(&self.manifest, &self.resource, &around);
 
         if let Some(stored) = &self.stored {
-            let update = reapply::applied(stored, &self.place.restore_nulls(&self.manifest)).map(|object| {
-                policies.preview_update(&object, &reapply::as_sent(stored.clone()), &self.resource, &around)
-            });
+            let update =
+                reapply::applied(stored, &self.place.restore_nulls(&self.manifest)).map(|object| {
+                    policies.preview_update(
+                        &object,
+                        &reapply::as_sent(stored.clone()),
+                        &self.resource,
+                        &around,
+                    )
+                });
             let of_pods = std::mem::replace(&mut preview.verdict, update.unwrap_or_default());
             // What its next pods would meet is still worth knowing.
             if Workload::of(&self.manifest).is_some() && preview.verdict.violations.is_empty() {
-                let warn = |violation| Violation { mode: Mode::Warn, ..violation };
+                let warn = |violation| Violation {
+                    mode: Mode::Warn,
+                    ..violation
+                };
                 let violations = of_pods.violations.into_iter();
-                preview.verdict.violations.extend(
-                    violations.map(|violation| if violation.denies() { warn(violation) } else { violation }),
-                );
+                preview
+                    .verdict
+                    .violations
+                    .extend(violations.map(|violation| {
+                        if violation.denies() {
+                            warn(violation)
+                        } else {
+                            violation
+                        }
+                    }));
             }
             notes.push("it exists, and is judged as an update".to_owned());
         }
@@ -203,12 +256,18 @@ impl Case {
 impl State {
     /// Whether a manifest changes what becomes of the others. Pods and workloads are each judged alone.
     pub fn is_joined_by(manifest: &Value) -> bool {
-        inventory::is_read(manifest) && manifest["kind"] != "Pod" && Workload::of(manifest).is_none()
+        inventory::is_read(manifest)
+            && manifest["kind"] != "Pod"
+            && Workload::of(manifest).is_none()
     }
 
     /// Namespaces, classes, claims and policies among the manifests take effect, as they would when applied.
     fn join(&mut self, manifests: &[Found]) -> anyhow::Result<()> {
-        let mut joining = Vec::from_iter(manifests.iter().filter(|found| Self::is_joined_by(&found.object)));
+        let mut joining = Vec::from_iter(
+            manifests
+                .iter()
+                .filter(|found| Self::is_joined_by(&found.object)),
+        );
         joining.sort_by_key(|found| found.object["kind"] == "PersistentVolumeClaim");
 
         for Found { place, object } in joining {
@@ -243,11 +302,14 @@ impl State {
         let gang_of = |Found { object, .. }: &Found| {
             let pod = Workload::of(object).map_or(object, |kind| kind.template(object));
             let name = pod["metadata"]["labels"][POD_GROUP_LABEL].as_str()?;
-            let namespace = object["metadata"]["namespace"].as_str().unwrap_or(&self.namespace);
+            let namespace = object["metadata"]["namespace"]
+                .as_str()
+                .unwrap_or(&self.namespace);
             Some(format!("{namespace}/{name}"))
         };
         let gangs = Vec::from_iter(manifests.iter().filter_map(gang_of));
-        self.scheduler.hold_room(Timestamp::now().as_second(), &gangs)
+        self.scheduler
+            .hold_room(Timestamp::now().as_second(), &gangs)
     }
 
     fn has_claim(&self, object: &Value) -> bool {
@@ -260,24 +322,33 @@ impl State {
         self.join(&manifests)?;
         let holder = self.hold_room(&manifests);
         let caller = self.caller.clone();
-        let (mut results, progress) =
-            (Vec::with_capacity(manifests.len()), terminal::progress().with_message("judging"));
+        let (mut results, progress) = (
+            Vec::with_capacity(manifests.len()),
+            terminal::progress().with_message("judging"),
+        );
         let (mut left, mut admitted) = (manifests.into_iter(), Vec::new());
         // Admission changes nothing in the state, so it runs on every core, a batch ahead of placement.
         while left.len() > 0 || !admitted.is_empty() {
-            let cases = Result::<Vec<_>, _>::from_iter(left.by_ref().take(BATCH).map(|own| self.open(own)))?;
+            let cases = Result::<Vec<_>, _>::from_iter(
+                left.by_ref().take(BATCH).map(|own| self.open(own)),
+            )?;
             let (policies, namespaces) = (Arc::clone(&self.policies), Arc::clone(&self.namespaces));
             let ready: Vec<anyhow::Result<(Case, Preview)>> = std::mem::take(&mut admitted);
             rayon::in_place_scope(|scope| {
                 scope.spawn(|_| {
                     admitted.par_extend(
-                        cases.into_par_iter().map(|own| own.admit(&policies, &namespaces, caller.as_ref())),
+                        cases
+                            .into_par_iter()
+                            .map(|own| own.admit(&policies, &namespaces, caller.as_ref())),
                     );
                 });
                 for own in ready {
                     let (case, preview) = own?;
                     let place = case.place.clone();
-                    results.push(self.place(case, preview).map_err(|error| place.fault(&error))?);
+                    results.push(
+                        self.place(case, preview)
+                            .map_err(|error| place.fault(&error))?,
+                    );
                 }
                 anyhow::Ok(())
             })?;
@@ -288,28 +359,44 @@ impl State {
             .iter()
             .flat_map(|own| &own.members)
             .for_each(|pod| gangs.entry(pod.group()).or_default().push(pod.clone()));
-        for group in results.iter_mut().filter(|own| own.object.kind == "PodGroup") {
+        for group in results
+            .iter_mut()
+            .filter(|own| own.object.kind == "PodGroup")
+        {
             let key = format!("{}/{}", group.object.namespace, group.object.name).into();
-            group.gang = gangs.get(&Some(key)).and_then(|members| self.fit_gang(members));
+            group.gang = gangs
+                .get(&Some(key))
+                .and_then(|members| self.fit_gang(members));
         }
         seat_members(&mut results);
         if let Some(holder) = holder {
-            for outcome in results.iter_mut().filter(|outcome| outcome.placement.is_some() && !outcome.fits())
+            for outcome in results
+                .iter_mut()
+                .filter(|outcome| outcome.placement.is_some() && !outcome.fits())
             {
-                outcome
-                    .admission
-                    .warn(format!("some room is held for the PodGroup {holder}, and counts as taken"));
+                outcome.admission.warn(format!(
+                    "some room is held for the PodGroup {holder}, and counts as taken"
+                ));
             }
         }
         Ok(results)
     }
 
-    fn open(&mut self, Found { place, object: mut manifest }: Found) -> anyhow::Result<Case> {
+    fn open(
+        &mut self,
+        Found {
+            place,
+            object: mut manifest,
+        }: Found,
+    ) -> anyhow::Result<Case> {
         form::check(&manifest).map_err(|error| place.fault(&error))?;
         let had_namespace = manifest["metadata"].get("namespace").is_some();
         let resource = self.kinds.locate(&mut manifest, &self.namespace);
         self.mention(manifest["metadata"]["namespace"].text())?;
-        let (object, is_exempt) = (Identity::of(&manifest), self.is_exempt(&manifest, &resource));
+        let (object, is_exempt) = (
+            Identity::of(&manifest),
+            self.is_exempt(&manifest, &resource),
+        );
         Ok(Case {
             place,
             manifest,
@@ -322,40 +409,69 @@ impl State {
     }
 
     fn place(&mut self, case: Case, mut preview: Preview) -> Result<Outcome, FieldError> {
-        let (Case { place, manifest, object, had_namespace, stored, .. }, mut notes) = (case, Vec::new());
+        let (
+            Case {
+                place,
+                manifest,
+                object,
+                had_namespace,
+                stored,
+                ..
+            },
+            mut notes,
+        ) = (case, Vec::new());
         let (allowed, workload) = (preview.verdict.allowed(), Workload::of(&manifest));
         let (mut placement, mut replicas, mut members) = (None, None, Vec::new());
         let is_barren = workload.is_some() && preview.pod.is_none();
         if let Some(mut pod) = preview.pod {
             notes.extend(self.classes.apply(pod.slot("spec")));
             let fit = self.fit(&manifest, pod);
-            let fit =
-                fit.map_err(|error| workload.map_or(error.clone(), |kind| error.under(kind.template_path)))?;
+            let fit = fit.map_err(|error| {
+                workload.map_or(error.clone(), |kind| error.under(kind.template_path))
+            })?;
             if allowed && !fit.explanation.nodes.is_empty() {
                 notes.extend(fit.explanation.warnings.iter().cloned());
                 // The pods of one that exists are in the quota already.
-                notes.extend(fit.quota.filter(|_| stored.is_none()).map(|blocker| blocker.message));
+                notes.extend(
+                    fit.quota
+                        .filter(|_| stored.is_none())
+                        .map(|blocker| blocker.message),
+                );
                 (placement, replicas, members) = (Some(fit.explanation), fit.replicas, fit.members);
             }
         }
         preview.verdict.notes.extend(notes);
         let warnings = preview.verdict.warnings();
         let is_made = |own: &Violation| own.is_change && own.mode == Mode::Enforce;
-        let violations = preview.verdict.violations.into_iter().filter(|own| !is_made(own));
+        let violations = preview
+            .verdict
+            .violations
+            .into_iter()
+            .filter(|own| !is_made(own));
         let locate = |violation: Violation| Located {
             location: place.locate(&as_written(&violation.field, &manifest, &preview.mutated)),
             violation,
         };
         let violations = violations.map(locate).collect();
-        let mut original = workload.map(|kind| kind.pod(&manifest, &object.namespace)).unwrap_or(manifest);
+        let mut original = workload
+            .map(|kind| kind.pod(&manifest, &object.namespace))
+            .unwrap_or(manifest);
         if !had_namespace && workload.is_none() {
             [&mut original, &mut preview.mutated]
                 .into_iter()
                 .for_each(|own| own["metadata"].unset("namespace"));
         }
         let (patch, mutated, notes) = (preview.patch, preview.mutated, preview.verdict.notes);
-        let admission =
-            Admission { allowed, patch, mutated, warnings, violations, refusal: None, original, notes };
+        let admission = Admission {
+            allowed,
+            patch,
+            mutated,
+            warnings,
+            violations,
+            refusal: None,
+            original,
+            notes,
+        };
         Ok(Outcome {
             object,
             source: place.locate(""),

@@ -15,12 +15,19 @@ use windlass_service::{
 use super::{OURS, version};
 use crate::{files::Found, session::words, terminal};
 
-const CLASSES: [(&str, &str); 2] =
-    [("scheduling.k8s.io/v1", "priorityclasses"), ("node.k8s.io/v1", "runtimeclasses")];
+const CLASSES: [(&str, &str); 2] = [
+    ("scheduling.k8s.io/v1", "priorityclasses"),
+    ("node.k8s.io/v1", "runtimeclasses"),
+];
 
 /// Where the chart says which namespaces are exempt, and how the scheduler is configured.
-const SETTINGS: [(&str, &str); 2] =
-    [("admissionregistration.k8s.io/v1", "validatingwebhookconfigurations"), ("v1", "configmaps")];
+const SETTINGS: [(&str, &str); 2] = [
+    (
+        "admissionregistration.k8s.io/v1",
+        "validatingwebhookconfigurations",
+    ),
+    ("v1", "configmaps"),
+];
 
 #[derive(PartialEq)]
 pub enum Part {
@@ -33,10 +40,13 @@ pub fn ours(url: Url) -> Url {
 }
 
 pub async fn read(client: &Client, part: Part) -> anyhow::Result<Vec<Found>> {
-    let placement =
-        Kind::ALL.iter().map(|(_, api_version, _, resource)| (*api_version, *resource)).chain(CLASSES);
-    let placement = placement
-        .filter(|(_, resource)| part == Part::All || ["namespaces", "deviceclasses"].contains(resource));
+    let placement = Kind::ALL
+        .iter()
+        .map(|(_, api_version, _, resource)| (*api_version, *resource))
+        .chain(CLASSES);
+    let placement = placement.filter(|(_, resource)| {
+        part == Part::All || ["namespaces", "deviceclasses"].contains(resource)
+    });
     let admission = Catalog::KINDS
         .map(|(_, resource)| (API_VERSION, resource))
         .into_iter()
@@ -68,13 +78,17 @@ pub async fn read(client: &Client, part: Part) -> anyhow::Result<Vec<Found>> {
                     && refusal(&error) == Some(403) =>
             {
                 progress.suspend(|| {
-                    terminal::warn(&format!("you may not list {resource}, so none is named as a cause"))
+                    terminal::warn(&format!(
+                        "you may not list {resource}, so none is named as a cause"
+                    ))
                 });
             }
             outcome => drop(outcome.map_err(|error| anyhow!("{resource}: {}", describe(&error)))?),
         }
     }
-    let cluster_version = windlass_service::version::read(client).await.map_err(words)?;
+    let cluster_version = windlass_service::version::read(client)
+        .await
+        .map_err(words)?;
     found.push(Found::live(version::record(cluster_version)));
     Ok(found)
 }

@@ -67,7 +67,10 @@ impl Source {
     pub fn objects(&self, connection: &connection::Flags) -> anyhow::Result<(Vec<Found>, String)> {
         if self.state.is_empty() {
             let read = connection.connected(async |session| {
-                Ok((live::read(&session.client, live::Part::All).await?, session.namespace))
+                Ok((
+                    live::read(&session.client, live::Part::All).await?,
+                    session.namespace,
+                ))
             });
             return read.context("cannot read the cluster; to work offline, pass --state");
         }
@@ -82,7 +85,10 @@ impl Source {
         namespace: String,
         version: Option<KubeVersion>,
     ) -> anyhow::Result<State> {
-        let config = self.scheduler_config.as_ref().map(|path| Config::simulating_draft(path));
+        let config = self
+            .scheduler_config
+            .as_ref()
+            .map(|path| Config::simulating_draft(path));
         State::new(objects, namespace, config.transpose()?, version)
     }
 }
@@ -115,21 +121,38 @@ fn is_ours(object: &Value, kind: &str) -> bool {
 
 /// By the chart's registration, if there is one.
 fn exempt_namespaces(objects: &[Found]) -> Option<Vec<String>> {
-    let registration =
-        &objects.iter().rfind(|own| is_ours(&own.object, "ValidatingWebhookConfiguration"))?.object;
-    let names = registration["webhooks"][0]["namespaceSelector"]["matchExpressions"][0]["values"].items();
+    let registration = &objects
+        .iter()
+        .rfind(|own| is_ours(&own.object, "ValidatingWebhookConfiguration"))?
+        .object;
+    let names =
+        registration["webhooks"][0]["namespaceSelector"]["matchExpressions"][0]["values"].items();
     let prefixes = registration["metadata"]["annotations"]["windlass.dev/exempt-prefixes"].text();
-    let globs = prefixes.split_terminator(',').map(|prefix| format!("{prefix}*"));
-    Some(names.iter().map(|name| name.text().to_owned()).chain(globs).collect())
+    let globs = prefixes
+        .split_terminator(',')
+        .map(|prefix| format!("{prefix}*"));
+    Some(
+        names
+            .iter()
+            .map(|name| name.text().to_owned())
+            .chain(globs)
+            .collect(),
+    )
 }
 
 /// Anyone can label a ConfigMap, so it must be in one of the `exempt` namespaces, or else the only one.
 fn installed_config(objects: &[Found], exempt: Option<&[String]>) -> anyhow::Result<Config> {
-    let is_trusted =
-        |own: &Value| exempt.is_none_or(|all| all.iter().any(|name| own["metadata"]["namespace"] == *name));
-    let maps = objects.iter().filter(|own| is_ours(&own.object, "ConfigMap") && is_trusted(&own.object));
-    let mut texts = maps.filter_map(|own| Some((&own.place, own.object["data"]["config.yaml"].as_str()?)));
-    let Some((place, text)) = texts.next() else { return Ok(Config::standard()?) };
+    let is_trusted = |own: &Value| {
+        exempt.is_none_or(|all| all.iter().any(|name| own["metadata"]["namespace"] == *name))
+    };
+    let maps = objects
+        .iter()
+        .filter(|own| is_ours(&own.object, "ConfigMap") && is_trusted(&own.object));
+    let mut texts =
+        maps.filter_map(|own| Some((&own.place, own.object["data"]["config.yaml"].as_str()?)));
+    let Some((place, text)) = texts.next() else {
+        return Ok(Config::standard()?);
+    };
     anyhow::ensure!(
         texts.all(|(_, other)| other == text),
         "{place} is one of several scheduler configurations; pass --scheduler-config"
@@ -153,7 +176,11 @@ impl State {
                 0,
             ),
             exempt: exempt.unwrap_or_else(|| {
-                SYSTEM_NAMESPACES.iter().chain(&["windlass-system"]).map(ToString::to_string).collect()
+                SYSTEM_NAMESPACES
+                    .iter()
+                    .chain(&["windlass-system"])
+                    .map(ToString::to_string)
+                    .collect()
             }),
             namespace,
             kinds: Kinds::new(),
@@ -171,9 +198,15 @@ impl State {
         Arc::make_mut(&mut state.namespaces).platform.version = version;
 
         // These take defaults from the other objects.
-        objects.sort_by_key(|own| ["Pod", "PersistentVolumeClaim"].contains(&own.object["kind"].text()));
+        objects.sort_by_key(|own| {
+            ["Pod", "PersistentVolumeClaim"].contains(&own.object["kind"].text())
+        });
         for Found { place, object } in objects {
-            let checked = if place.is_file() { form::check(&object) } else { Ok(()) };
+            let checked = if place.is_file() {
+                form::check(&object)
+            } else {
+                Ok(())
+            };
             // The API server would not have stored that, so it has been edited since.
             let was_stored = object["metadata"]["resourceVersion"].is_string()
                 && (checked.is_ok() || !form::is_ours(&object));
@@ -189,7 +222,10 @@ impl State {
     /// Warns of the namespaces and kinds that neither the cluster nor the manifests have. Returns whether there are any.
     pub fn lacks_groundwork(&mut self, manifests: &[Found]) -> bool {
         let of_kind = |kind: &'static str| {
-            manifests.iter().map(|found| &found.object).filter(move |object| object["kind"] == kind)
+            manifests
+                .iter()
+                .map(|found| &found.object)
+                .filter(move |object| object["kind"] == kind)
         };
         of_kind("CustomResourceDefinition").for_each(|definition| self.kinds.define(definition));
         let coming = HashSet::<&str>::from_iter(
@@ -211,12 +247,16 @@ impl State {
                 && !coming.contains(namespace)
                 && !self.namespaces.objects.contains_key(namespace)
             {
-                missing.insert(format!("the namespace {namespace:?}; create it, or add it to the files"));
+                missing.insert(format!(
+                    "the namespace {namespace:?}; create it, or add it to the files"
+                ));
             }
         }
-        missing
-            .iter()
-            .for_each(|what| terminal::warn(&format!("an apply would fail, since the cluster lacks {what}")));
+        missing.iter().for_each(|what| {
+            terminal::warn(&format!(
+                "an apply would fail, since the cluster lacks {what}"
+            ))
+        });
         !missing.is_empty()
     }
 
@@ -226,9 +266,12 @@ impl State {
             let mut object = found.object.clone();
             let resource = self.kinds.locate(&mut object, &self.namespace);
             let identity = Identity::of(&object);
-            object["metadata"]["name"].as_str().filter(|name| !name.is_empty())?;
+            object["metadata"]["name"]
+                .as_str()
+                .filter(|name| !name.is_empty())?;
 
-            let url = Url::new(&identity.api_version, &resource, &identity.namespace).join(&identity.name);
+            let url = Url::new(&identity.api_version, &resource, &identity.namespace)
+                .join(&identity.name);
             let warn = |error| {
                 terminal::warn(&format!(
                     "{identity} is judged as new, since it cannot be read: {}",
@@ -239,20 +282,31 @@ impl State {
             stored["metadata"].unset("managedFields");
             Some((identity, stored))
         };
-        let found: Vec<_> = stream::iter(manifests).map(read).buffered(READS_AT_ONCE).collect().await;
+        let found: Vec<_> = stream::iter(manifests)
+            .map(read)
+            .buffered(READS_AT_ONCE)
+            .collect()
+            .await;
         self.stored = found.into_iter().flatten().collect();
     }
 
     /// Whether admission leaves an object of this resource alone.
     pub fn is_exempt(&self, object: &Value, resource: &str) -> bool {
-        let home = &object["metadata"][if resource == "namespaces" { "name" } else { "namespace" }];
+        let home = &object["metadata"][if resource == "namespaces" {
+            "name"
+        } else {
+            "namespace"
+        }];
         self.exempt.iter().any(|pattern| glob(pattern, home.text()))
     }
 
     /// A pod that was written by hand gains the API server's defaults.
     pub fn as_stored(&self, mut pod: Value) -> Value {
         if pod["metadata"]["resourceVersion"].is_null() {
-            let ranges = self.namespaces.surroundings(pod["metadata"]["namespace"].text()).limit_ranges;
+            let ranges = self
+                .namespaces
+                .surroundings(pod["metadata"]["namespace"].text())
+                .limit_ranges;
             defaults::admitted(pod.slot("spec"), ranges, self.scheduler.version());
             self.classes.apply(pod.slot("spec"));
         }
@@ -262,7 +316,8 @@ impl State {
     fn add(&mut self, mut object: Value) -> Result<(), FieldError> {
         self.kinds.locate(&mut object, &self.namespace);
         let [api_version, kind] = ["apiVersion", "kind"].map(|key| object[key].text().to_owned());
-        let [namespace, name] = ["namespace", "name"].map(|key| object["metadata"][key].text().to_owned());
+        let [namespace, name] =
+            ["namespace", "name"].map(|key| object["metadata"][key].text().to_owned());
         self.mention(&namespace)?;
         match kind.as_str() {
             _ if api_version == API_VERSION && kind != "PodApproval" => {
@@ -274,15 +329,22 @@ impl State {
             "PriorityClass" => drop(self.classes.priority.insert(name, object.clone())),
             "RuntimeClass" => drop(self.classes.runtime.insert(name, object.clone())),
             "LimitRange" => {
-                let ranges = Arc::make_mut(&mut self.namespaces).limit_ranges.entry(namespace).or_default();
+                let ranges = Arc::make_mut(&mut self.namespaces)
+                    .limit_ranges
+                    .entry(namespace)
+                    .or_default();
                 ranges.0.insert(name, typed(&object)?);
             }
             "Namespace" => {
                 windlass_api::defaults::fill(&mut object);
-                Arc::make_mut(&mut self.namespaces).objects.insert(name, object.clone());
+                Arc::make_mut(&mut self.namespaces)
+                    .objects
+                    .insert(name, object.clone());
             }
             "DeviceClass" => {
-                Arc::make_mut(&mut self.namespaces).platform.store_device_class(&name, Some(typed(&object)?));
+                Arc::make_mut(&mut self.namespaces)
+                    .platform
+                    .store_device_class(&name, Some(typed(&object)?));
             }
             "StorageClass" => drop(self.storage.0.insert(name, object.clone())),
             "PersistentVolumeClaim" => {
@@ -292,15 +354,23 @@ impl State {
                 }
             }
             "Node" => {
-                let side =
-                    if object["status"]["allocatable"].is_object() { "allocatable" } else { "capacity" };
-                object.slot("status").slot(side).fill("pods", windlass_api::pod::DEFAULT_PODS_PER_NODE);
+                let side = if object["status"]["allocatable"].is_object() {
+                    "allocatable"
+                } else {
+                    "capacity"
+                };
+                object
+                    .slot("status")
+                    .slot(side)
+                    .fill("pods", windlass_api::pod::DEFAULT_PODS_PER_NODE);
             }
             "Pod" => object = self.as_stored(object),
             _ => {}
         }
-        Kind::named(&api_version, &kind)
-            .map_or(Ok(()), |kind| self.scheduler.apply(kind, &key_of(&object), Some(&object.to_string())))
+        Kind::named(&api_version, &kind).map_or(Ok(()), |kind| {
+            self.scheduler
+                .apply(kind, &key_of(&object), Some(&object.to_string()))
+        })
     }
 
     /// A namespace that the state lacks exists all the same, with only its name label.
@@ -309,7 +379,10 @@ impl State {
             return Ok(());
         }
         let objects = &mut Arc::make_mut(&mut self.namespaces).objects;
-        let bare = objects.entry(namespace.to_owned()).or_insert(bare_namespace(namespace));
-        self.scheduler.apply(Kind::Namespace, &namespace.into(), Some(&bare.to_string()))
+        let bare = objects
+            .entry(namespace.to_owned())
+            .or_insert(bare_namespace(namespace));
+        self.scheduler
+            .apply(Kind::Namespace, &namespace.into(), Some(&bare.to_string()))
     }
 }

@@ -33,7 +33,10 @@ fn recorded(manifest: &Value) -> Value {
 
 /// The object with the record that kubectl adds, which counts towards the limit on annotations.
 pub fn with_record(mut object: Value, manifest: &Value) -> Value {
-    *object.slot("metadata").slot("annotations").slot(LAST_APPLIED) = recorded(manifest).to_string().into();
+    *object
+        .slot("metadata")
+        .slot("annotations")
+        .slot(LAST_APPLIED) = recorded(manifest).to_string().into();
     object
 }
 
@@ -47,7 +50,9 @@ pub fn patched(stored: &Value, manifest: &Value) -> Option<Value> {
     for written in [&mut last, &mut wanted] {
         written.unset("status");
         if let Some(metadata) = written.get_mut("metadata") {
-            ["uid", "creationTimestamp", "resourceVersion"].iter().for_each(|key| metadata.unset(key));
+            ["uid", "creationTimestamp", "resourceVersion"]
+                .iter()
+                .for_each(|key| metadata.unset(key));
         }
     }
 
@@ -82,7 +87,9 @@ struct Merger<'a> {
 fn counterpart(list: &[Value], items: &[Value], index: usize, key: &str) -> Option<usize> {
     let is_same = |other: &Value| other[key] == items[index][key];
     let earlier = items[..index].iter().filter(|other| is_same(other)).count();
-    (0..list.len()).filter(|position| is_same(&list[*position])).nth(earlier)
+    (0..list.len())
+        .filter(|position| is_same(&list[*position]))
+        .nth(earlier)
 }
 
 impl Merger<'_> {
@@ -93,21 +100,34 @@ impl Merger<'_> {
     fn key_of(&self, list: &str, items: &[Value]) -> Option<&'static str> {
         let has_atomic_lists =
             ["NetworkPolicy", "EndpointSlice", "Endpoints"].contains(&self.object["kind"].text());
-        let (_, keys) =
-            MERGE_KEYS.iter().find(|(name, _)| self.is_built_in() && !has_atomic_lists && *name == list)?;
-        keys.iter().copied().find(|key| items.iter().all(|item| !item[key].is_null()))
+        let (_, keys) = MERGE_KEYS
+            .iter()
+            .find(|(name, _)| self.is_built_in() && !has_atomic_lists && *name == list)?;
+        keys.iter()
+            .copied()
+            .find(|key| items.iter().all(|item| !item[key].is_null()))
     }
 
-    fn merge_list(&self, present: &mut Vec<Value>, last: &[Value], items: &[Value], field: &str, key: &str) {
+    fn merge_list(
+        &self,
+        present: &mut Vec<Value>,
+        last: &[Value],
+        items: &[Value],
+        field: &str,
+        key: &str,
+    ) {
         let is_kept = |index: &usize| {
             counterpart(items, present, *index, key).is_some()
                 || counterpart(last, present, *index, key).is_none()
         };
-        *present = (0..present.len()).filter(is_kept).map(|index| present[index].clone()).collect();
+        *present = (0..present.len())
+            .filter(is_kept)
+            .map(|index| present[index].clone())
+            .collect();
 
         for (index, item) in items.iter().enumerate() {
-            let before =
-                counterpart(last, items, index, key).map_or(&Value::Null, |position| &last[position]);
+            let before = counterpart(last, items, index, key)
+                .map_or(&Value::Null, |position| &last[position]);
             let Some(position) = counterpart(present, items, index, key) else {
                 present.push(item.clone());
                 continue;
@@ -138,14 +158,20 @@ impl Merger<'_> {
                 {
                     *stored = json!({});
                 }
-                fields.iter().for_each(|(key, value)| self.merge(stored.slot(key), &last[key], value, key));
+                fields
+                    .iter()
+                    .for_each(|(key, value)| self.merge(stored.slot(key), &last[key], value, key));
             }
-            (Value::Array(present), Value::Array(items)) if let Some(key) = self.key_of(field, items) => {
+            (Value::Array(present), Value::Array(items))
+                if let Some(key) = self.key_of(field, items) =>
+            {
                 self.merge_list(present, last.items(), items, field, key);
             }
             // The API server has only added its defaults.
             (stored, Value::Array(items))
-                if stored.items().len() == items.len() && last == wanted && contains(stored, wanted) => {}
+                if stored.items().len() == items.len()
+                    && last == wanted
+                    && contains(stored, wanted) => {}
             (stored, _) => stored.clone_from(wanted),
         }
     }
@@ -159,12 +185,15 @@ mod tests {
     fn an_unchanged_manifest_sends_nothing_whatever_others_have_added() {
         let mounts = json!([{"name": "v", "mountPath": "/a", "subPath": "a"}, {"name": "v", "mountPath": "/b", "subPath": "b"}]);
         let spec = json!({"containers": [{"name": "c", "image": "c:1", "volumeMounts": mounts}]});
-        let manifest = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": spec});
+        let manifest =
+            json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": spec});
         let mut last = manifest.clone();
         last["metadata"]["annotations"] = json!({});
         let mut stored = manifest.clone();
         stored["metadata"]["annotations"] = json!({"owner": "x", LAST_APPLIED: last.to_string()});
-        stored["spec"]["containers"].list().push(json!({"name": "sidecar", "image": "s:1"}));
+        stored["spec"]["containers"]
+            .list()
+            .push(json!({"name": "sidecar", "image": "s:1"}));
         assert_eq!(applied(&stored, &manifest), None);
 
         let mut changed = manifest;

@@ -54,7 +54,11 @@ impl State {
             Some(write) => write.rehearse(client, &all).await,
             None => Answer::Accepted,
         };
-        stream::iter(&writes).map(answer).buffered(READS_AT_ONCE).collect().await
+        stream::iter(&writes)
+            .map(answer)
+            .buffered(READS_AT_ONCE)
+            .collect()
+            .await
     }
 
     /// `None` if kubectl would send nothing.
@@ -72,7 +76,12 @@ impl State {
             object["metadata"].unset("resourceVersion");
         }
         let object = reapply::with_record(object, &manifest);
-        Some(Write { identity, resource, object, is_update: stored.is_some() })
+        Some(Write {
+            identity,
+            resource,
+            object,
+            is_update: stored.is_some(),
+        })
     }
 }
 
@@ -84,7 +93,12 @@ fn names(message: &str, name: &str) -> bool {
 impl Write {
     /// Whether storing this first could undo the refusal of `other`. Only the message says who has refused.
     fn may_mend(&self, other: &Self, code: u16, message: &str) -> bool {
-        let Identity { kind, namespace, name, .. } = &self.identity;
+        let Identity {
+            kind,
+            namespace,
+            name,
+            ..
+        } = &self.identity;
         let is_by_a_judge = message.contains("webhook \"") || message.contains("AdmissionPolicy '");
         let is_by_a_plugin = matches!(code, 403 | 404) && !is_by_a_judge;
         let is_near = namespace.is_empty() || *namespace == other.identity.namespace;
@@ -93,8 +107,12 @@ impl Write {
             _ if self.identity == other.identity => false,
             "CustomResourceDefinition" => *name == format!("{}.{}", other.resource, other.group()),
             "Namespace" => *name == other.identity.namespace && (is_by_a_judge || is_by_a_plugin),
-            "LimitRange" => is_near && ["Pod", "PersistentVolumeClaim"].contains(&&*other.identity.kind),
-            "ResourceQuota" => self.is_update && is_near && is_by_a_plugin && message.contains(name),
+            "LimitRange" => {
+                is_near && ["Pod", "PersistentVolumeClaim"].contains(&&*other.identity.kind)
+            }
+            "ResourceQuota" => {
+                self.is_update && is_near && is_by_a_plugin && message.contains(name)
+            }
             "ServiceAccount" | "PriorityClass" | "RuntimeClass" => {
                 is_near && is_by_a_plugin && names(message, name)
             }
@@ -112,10 +130,19 @@ impl Write {
     }
 
     async fn send(&self, client: &Client) -> kube::Result<Value> {
-        let collection = Url::new(&self.identity.api_version, &self.resource, &self.identity.namespace);
-        let dry = |url: Url| url.query("dryRun", "All").query("fieldValidation", "Strict");
+        let collection = Url::new(
+            &self.identity.api_version,
+            &self.resource,
+            &self.identity.namespace,
+        );
+        let dry = |url: Url| {
+            url.query("dryRun", "All")
+                .query("fieldValidation", "Strict")
+        };
         if self.is_update {
-            dry(collection.join(&self.identity.name)).put(client, &self.object).await
+            dry(collection.join(&self.identity.name))
+                .put(client, &self.object)
+                .await
         } else {
             dry(collection).post(client, &self.object).await
         }
@@ -130,13 +157,16 @@ impl Write {
             "name": if self.is_update { self.identity.name.as_str() } else { "" },
         });
         let reviews = Url::new("authorization.k8s.io/v1", "selfsubjectaccessreviews", "");
-        let review =
-            reviews.post::<Value>(client, &json!({"spec": {"resourceAttributes": attributes}})).await;
+        let review = reviews
+            .post::<Value>(client, &json!({"spec": {"resourceAttributes": attributes}}))
+            .await;
         review.is_ok_and(|review| review["status"]["allowed"] == true)
     }
 
     async fn rehearse(&self, client: &Client, all: &[&Self]) -> Answer {
-        let Err(error) = self.send(client).await else { return Answer::Accepted };
+        let Err(error) = self.send(client).await else {
+            return Answer::Accepted;
+        };
         let message = describe(&error);
 
         let code = match refusal(&error) {
@@ -146,9 +176,14 @@ impl Write {
             Some(code @ (400 | 403 | 404 | 413 | 422 | 500)) => code,
             _ => return Answer::NotChecked(message),
         };
-        match all.iter().find(|write| write.may_mend(self, code, &message)) {
+        match all
+            .iter()
+            .find(|write| write.may_mend(self, code, &message))
+        {
             None => Answer::Refused(message),
-            Some(write) if code == 404 => Answer::NotChecked(format!("the {} comes first", write.identity)),
+            Some(write) if code == 404 => {
+                Answer::NotChecked(format!("the {} comes first", write.identity))
+            }
             Some(write) => Answer::Doubtful(format!(
                 "the API server refuses it now, which the {} among the files may change: {message}",
                 write.identity
@@ -178,6 +213,8 @@ pub fn heed(answers: Vec<Answer>, outcomes: &mut [Outcome]) {
     }
 
     for (reason, count) in unchecked {
-        terminal::note(&format!("not checked by the API server: {count} of the objects, since {reason}"));
+        terminal::note(&format!(
+            "not checked by the API server: {count} of the objects, since {reason}"
+        ));
     }
 }

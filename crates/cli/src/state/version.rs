@@ -16,14 +16,21 @@ pub fn record(version: KubeVersion) -> Value {
 }
 
 pub fn is_record(object: &Value) -> bool {
-    is_ours(object, "ConfigMap") && object["metadata"]["name"] == NAME && object["metadata"]["uid"].is_null()
+    is_ours(object, "ConfigMap")
+        && object["metadata"]["name"] == NAME
+        && object["metadata"]["uid"].is_null()
 }
 
 /// The one that is asked for, or else the recorded one, or else the newest.
 pub fn choose(asked: Option<KubeVersion>, objects: &[Found]) -> KubeVersion {
     let record = objects.iter().rfind(|found| is_record(&found.object));
-    let recorded =
-        record.and_then(|found| found.object["data"][KEY].as_str()?.strip_prefix("1.")?.parse().ok());
+    let recorded = record.and_then(|found| {
+        found.object["data"][KEY]
+            .as_str()?
+            .strip_prefix("1.")?
+            .parse()
+            .ok()
+    });
     let version = asked.or(recorded.map(KubeVersion::new)).unwrap_or_default();
 
     if let Some(caveat) = version.caveat() {

@@ -8,7 +8,10 @@ const MAPS: [&str; 2] = ["securityContext", "resources"];
 
 /// A pod that has no `managedFields` is taken as it is.
 pub fn as_written(pod: &Value) -> Value {
-    let writers = pod["metadata"]["managedFields"].items().iter().filter(|own| own["subresource"].is_null());
+    let writers = pod["metadata"]["managedFields"]
+        .items()
+        .iter()
+        .filter(|own| own["subresource"].is_null());
     let sets = Vec::from_iter(writers.map(|own| &own["fieldsV1"]));
     if sets.is_empty() {
         return pod.clone();
@@ -26,8 +29,16 @@ fn owned(value: &Value, sets: &[&Value]) -> Value {
         let inner = Vec::from_iter(sets.iter().filter_map(|set| set.get(format!("f:{key}"))));
         let is_whole =
             inner.iter().all(|own| own.entries().next().is_none()) && !MAPS.contains(&key.as_str());
-        (!inner.is_empty())
-            .then(|| (key.clone(), if is_whole { child.clone() } else { owned(child, &inner) }))
+        (!inner.is_empty()).then(|| {
+            (
+                key.clone(),
+                if is_whole {
+                    child.clone()
+                } else {
+                    owned(child, &inner)
+                },
+            )
+        })
     };
     let item = |item: &Value| {
         let names_it = |key: &str| {
@@ -36,7 +47,10 @@ fn owned(value: &Value, sets: &[&Value]) -> Value {
                 .is_some_and(|id: Value| contains(item, &id))
         };
         let inner = Vec::from_iter(
-            sets.iter().flat_map(|set| set.entries()).filter(|(key, _)| names_it(key)).map(|(_, own)| own),
+            sets.iter()
+                .flat_map(|set| set.entries())
+                .filter(|(key, _)| names_it(key))
+                .map(|(_, own)| own),
         );
         (!inner.is_empty()).then(|| {
             if inner.iter().all(|own| own.entries().next().is_none()) {

@@ -21,7 +21,9 @@ use windlass_api::{
     pod::has_finished,
     v1alpha1::{Inject, spec_hash},
 };
-use windlass_placement::{Blocker, BlockerReason, Config, Explanation, Kind, Outlook, Remedy, Scheduler};
+use windlass_placement::{
+    Blocker, BlockerReason, Config, Explanation, Kind, Outlook, Remedy, Scheduler,
+};
 use windlass_service::rest::Url;
 
 use self::workload::Target;
@@ -88,7 +90,9 @@ struct Inquiry {
 
 /// An object in a file that names no namespace is in any that is asked about.
 fn is_in(object: &Value, namespace: &str) -> bool {
-    object["metadata"]["namespace"].as_str().is_none_or(|home| home == namespace)
+    object["metadata"]["namespace"]
+        .as_str()
+        .is_none_or(|home| home == namespace)
 }
 
 /// Returns whether the pod has a node, or all that the workload wants do.
@@ -96,13 +100,19 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
     let target = Target::parse(&args.target)?;
     let (objects, namespace) = args.source.objects(connection)?;
     let absent = || {
-        format!("there is no {} {:?} in the namespace {namespace:?}", target.kind.to_lowercase(), target.name)
+        format!(
+            "there is no {} {:?} in the namespace {namespace:?}",
+            target.kind.to_lowercase(),
+            target.name
+        )
     };
 
     let mut found = if args.source.state.is_empty() {
         // This time a pod comes with its managedFields, and even if it has finished.
         let url = Url::new(&target.api_version, target.resource, &namespace).join(&target.name);
-        connection.connected(async |session| session.get(url).await)?.map(Found::live)
+        connection
+            .connected(async |session| session.get(url).await)?
+            .map(Found::live)
     } else {
         let is_target = |Found { object, .. }: &&Found| {
             object["kind"] == target.kind
@@ -117,9 +127,17 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
 
     if target.kind == "Pod" {
         let pod = found.with_context(absent)?;
-        let inquiry = Inquiry::open(args, connection, objects, &namespace, std::slice::from_ref(&pod))?;
+        let inquiry = Inquiry::open(
+            args,
+            connection,
+            objects,
+            &namespace,
+            std::slice::from_ref(&pod),
+        )?;
         let answer = inquiry.answer(&[&pod])?.remove(0);
-        args.output.format.print(&answer, |page| show(page, &answer))?;
+        args.output
+            .format
+            .print(&answer, |page| show(page, &answer))?;
         return Ok(answer.node.is_some());
     }
 
@@ -136,11 +154,13 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
     };
     let mut refusal = None;
     if args.source.state.is_empty() {
-        refusal =
-            connection.connected(async |session| Ok(workload::last_refusal(&session, &object).await))?;
+        refusal = connection
+            .connected(async |session| Ok(workload::last_refusal(&session, &object).await))?;
     }
     let summary = workload::summarize(inquiry, identity, &object, &pods, refusal)?;
-    args.output.format.print(&summary, |page| summary.show(page))?;
+    args.output
+        .format
+        .print(&summary, |page| summary.show(page))?;
     Ok(summary.is_scheduled())
 }
 
@@ -153,19 +173,31 @@ impl Inquiry {
         pods: &[Found],
     ) -> anyhow::Result<Self> {
         let is_live = args.source.state.is_empty();
-        let any_waits = pods.iter().any(|pod| pod.object["spec"]["nodeName"].text().is_empty());
+        let any_waits = pods
+            .iter()
+            .any(|pod| pod.object["spec"]["nodeName"].text().is_empty());
         let pools = if is_live && any_waits {
             connection.connected(async |session| node_pools::read(&session).await)?
         } else {
             of_kind(&objects, "NodePool", namespace).collect()
         };
 
-        let approved = if is_live { Vec::new() } else { approved_pods(&objects, namespace) };
-        let mut state = args.source.build(objects, namespace.to_owned(), connection.kube_version)?;
+        let approved = if is_live {
+            Vec::new()
+        } else {
+            approved_pods(&objects, namespace)
+        };
+        let mut state =
+            args.source
+                .build(objects, namespace.to_owned(), connection.kube_version)?;
         state.mention(namespace)?;
         for Approved { mut approval, pod } in approved {
             approval["spec"]["pod"]["specHash"] = spec_hash(&state.as_stored(pod)).into();
-            state.scheduler.apply(Kind::Approval, &key_of(&approval), Some(&approval.to_string()))?;
+            state.scheduler.apply(
+                Kind::Approval,
+                &key_of(&approval),
+                Some(&approval.to_string()),
+            )?;
         }
         Ok(Self { state, pools })
     }
@@ -173,14 +205,19 @@ impl Inquiry {
     fn answer(mut self, pods: &[&Found]) -> anyhow::Result<Vec<Answer>> {
         let mut answers = Vec::new();
         for Found { place, object: pod } in pods {
-            answers
-                .push(answer(&mut self.state, pod, !place.is_file()).map_err(|error| place.fault(&error))?);
+            answers.push(
+                answer(&mut self.state, pod, !place.is_file())
+                    .map_err(|error| place.fault(&error))?,
+            );
         }
         if answers.iter().all(|answer| answer.placement.is_none()) {
             return Ok(answers);
         }
 
-        let scheduler = std::mem::replace(&mut self.state.scheduler, Scheduler::new(Config::standard()?, 0));
+        let scheduler = std::mem::replace(
+            &mut self.state.scheduler,
+            Scheduler::new(Config::standard()?, 0),
+        );
         let mut forecast = scheduler.forecast(Timestamp::now().as_second());
         for (answer, Found { object: pod, .. }) in answers.iter_mut().zip(pods) {
             if answer.placement.is_some() {
@@ -197,9 +234,13 @@ impl Inquiry {
 impl Answer {
     /// The explanation judges the pod alone, and the outlook after all that go before it.
     fn follow(&mut self, outlook: Outlook) {
-        let Some(placement) = &mut self.placement else { return };
+        let Some(placement) = &mut self.placement else {
+            return;
+        };
         // It assumes members that do not exist.
-        placement.warnings.retain(|warning| !warning.starts_with("Coscheduling:"));
+        placement
+            .warnings
+            .retain(|warning| !warning.starts_with("Coscheduling:"));
 
         if let Some(report) = outlook.report {
             placement.node = None;
@@ -217,12 +258,19 @@ impl Answer {
 }
 
 /// The objects of a kind, each with a namespace.
-fn of_kind<'a>(objects: &'a [Found], kind: &'a str, namespace: &'a str) -> impl Iterator<Item = Value> + 'a {
-    objects.iter().filter(move |found| found.object["kind"] == kind).map(move |found| {
-        let mut object = found.object.clone();
-        object.slot("metadata").fill("namespace", namespace);
-        object
-    })
+fn of_kind<'a>(
+    objects: &'a [Found],
+    kind: &'a str,
+    namespace: &'a str,
+) -> impl Iterator<Item = Value> + 'a {
+    objects
+        .iter()
+        .filter(move |found| found.object["kind"] == kind)
+        .map(move |found| {
+            let mut object = found.object.clone();
+            object.slot("metadata").fill("namespace", namespace);
+            object
+        })
 }
 
 struct Approved {
@@ -238,15 +286,23 @@ fn approved_pods(objects: &[Found], namespace: &str) -> Vec<Approved> {
         return Vec::new();
     }
 
-    let pods: HashMap<_, _> = of_kind(objects, "Pod", namespace).map(|pod| (key_of(&pod), pod)).collect();
+    let pods: HashMap<_, _> = of_kind(objects, "Pod", namespace)
+        .map(|pod| (key_of(&pod), pod))
+        .collect();
     let in_effect = |approval: Value| {
         let subject = &approval["spec"]["pod"];
-        let pod =
-            pods.get(&*format!("{}/{}", approval["metadata"]["namespace"].text(), subject["name"].text()))?;
+        let pod = pods.get(&*format!(
+            "{}/{}",
+            approval["metadata"]["namespace"].text(),
+            subject["name"].text()
+        ))?;
         let mut conditions = approval["status"]["conditions"].items().iter();
-        let is_ready =
-            conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True");
-        (is_ready || subject["specHash"] == spec_hash(pod)).then(|| Approved { approval, pod: pod.clone() })
+        let is_ready = conditions
+            .any(|condition| condition["type"] == "Ready" && condition["status"] == "True");
+        (is_ready || subject["specHash"] == spec_hash(pod)).then(|| Approved {
+            approval,
+            pod: pod.clone(),
+        })
     };
     approvals.into_iter().filter_map(in_effect).collect()
 }
@@ -269,10 +325,17 @@ fn answer(state: &mut State, pod: &Value, is_live: bool) -> Result<Answer, Field
             &state.namespaces.surroundings(&object.namespace),
         );
         let is_there = |own: &Violation| {
-            field::at(pod, &own.field).is_some_and(|now| field::at(&preview.mutated, &own.field) == Some(now))
+            field::at(pod, &own.field)
+                .is_some_and(|now| field::at(&preview.mutated, &own.field) == Some(now))
         };
-        changes
-            .extend(preview.verdict.violations.iter().filter(|own| own.is_change && is_there(own)).cloned());
+        changes.extend(
+            preview
+                .verdict
+                .violations
+                .iter()
+                .filter(|own| own.is_change && is_there(own))
+                .cloned(),
+        );
     }
     Ok(Answer {
         object,
@@ -290,21 +353,44 @@ fn answer(state: &mut State, pod: &Value, is_live: bool) -> Result<Answer, Field
 fn status(pod: &Value) -> Vec<String> {
     let (spec, status) = (&pod["spec"], &pod["status"]);
     if spec["nodeName"].is_string() || has_finished(pod) {
-        let all =
-            ["initContainerStatuses", "containerStatuses"].into_iter().flat_map(|list| status[list].items());
-        let waiting = all.filter_map(|own| Some((own["name"].text(), own["state"].get("waiting")?)));
+        let all = ["initContainerStatuses", "containerStatuses"]
+            .into_iter()
+            .flat_map(|list| status[list].items());
+        let waiting =
+            all.filter_map(|own| Some((own["name"].text(), own["state"].get("waiting")?)));
         let says = |(name, state): (&str, &Value)| {
-            format!("the container {name} waits: {} {}", state["reason"].text(), state["message"].text())
+            format!(
+                "the container {name} waits: {} {}",
+                state["reason"].text(),
+                state["message"].text()
+            )
         };
-        return status["message"].as_str().map(str::to_owned).into_iter().chain(waiting.map(says)).collect();
+        return status["message"]
+            .as_str()
+            .map(str::to_owned)
+            .into_iter()
+            .chain(waiting.map(says))
+            .collect();
     }
-    let scheduler = spec["schedulerName"].as_str().unwrap_or("default-scheduler");
-    let gates = spec["schedulingGates"]
+    let scheduler = spec["schedulerName"]
+        .as_str()
+        .unwrap_or("default-scheduler");
+    let gates = spec["schedulingGates"].items().iter().map(|own| {
+        format!(
+            "the scheduling gate {} holds it; whoever set it must remove it",
+            own["name"]
+        )
+    });
+    let said = match status["conditions"]
         .items()
         .iter()
-        .map(|own| format!("the scheduling gate {} holds it; whoever set it must remove it", own["name"]));
-    let said = match status["conditions"].items().iter().find(|own| own["type"] == "PodScheduled") {
-        Some(own) => format!("{scheduler} says {}: {}", own["reason"].text(), own["message"].text()),
+        .find(|own| own["type"] == "PodScheduled")
+    {
+        Some(own) => format!(
+            "{scheduler} says {}: {}",
+            own["reason"].text(),
+            own["message"].text()
+        ),
         None => format!("no scheduler has answered; check that one named {scheduler:?} runs"),
     };
     gates.chain([said]).collect()
@@ -314,27 +400,46 @@ fn status(pod: &Value) -> Vec<String> {
 fn sidecars(state: &State, pod: &Value, is_live: bool) -> Vec<Sidecar> {
     let annotation = |key: &str| pod["metadata"]["annotations"][key].text();
     let explain = |(name, revision): (&str, &str)| {
-        let template = state.catalog.templates.get(name).and_then(|own| own.compiled.as_ref().ok());
-        let is_asked = annotation(sidecar::REQUESTED).split(',').any(|own| own.trim() == name);
+        let template = state
+            .catalog
+            .templates
+            .get(name)
+            .and_then(|own| own.compiled.as_ref().ok());
+        let is_asked = annotation(sidecar::REQUESTED)
+            .split(',')
+            .any(|own| own.trim() == name);
         let mut reason = match template {
-            _ if is_asked => format!("the pod asks for it in its annotation {}", sidecar::REQUESTED),
+            _ if is_asked => format!(
+                "the pod asks for it in its annotation {}",
+                sidecar::REQUESTED
+            ),
             Some(own) if own.spec.inject == Inject::Always => {
                 "the template has inject: Always, and its match covers the pod".to_owned()
             }
             _ => "the template matched when the pod was created".to_owned(),
         };
         reason += template.map_or("; it no longer exists", |own| {
-            if own.revision == revision || !is_live { "" } else { "; it has changed since" }
+            if own.revision == revision || !is_live {
+                ""
+            } else {
+                "; it has changed since"
+            }
         });
-        let containers =
-            template.iter().flat_map(|own| own.spec.init_containers.iter().chain(&own.spec.containers));
+        let containers = template
+            .iter()
+            .flat_map(|own| own.spec.init_containers.iter().chain(&own.spec.containers));
         Sidecar {
             template: name.to_owned(),
-            containers: containers.map(|own| own["name"].text().to_owned()).collect(),
+            containers: containers
+                .map(|own| own["name"].text().to_owned())
+                .collect(),
             reason,
         }
     };
-    sidecar::revisions(annotation(sidecar::INJECTED)).into_iter().map(explain).collect()
+    sidecar::revisions(annotation(sidecar::INJECTED))
+        .into_iter()
+        .map(explain)
+        .collect()
 }
 
 fn show(page: &mut Page, answer: &Answer) {
@@ -343,32 +448,51 @@ fn show(page: &mut Page, answer: &Answer) {
         None => (BAD, "ended without a node".to_owned()),
         Some(_) if let Some(blocker) = &answer.blocker => {
             let cause = match blocker.reason {
-                BlockerReason::HeldGang => format!("its room is held for the PodGroup {}", blocker.name),
+                BlockerReason::HeldGang => {
+                    format!("its room is held for the PodGroup {}", blocker.name)
+                }
                 BlockerReason::EarlierPod => format!("its room goes to {}", blocker.name),
-                BlockerReason::Quota => format!("the ResourceQuota {} blocks its gang", blocker.name),
+                BlockerReason::Quota => {
+                    format!("the ResourceQuota {} blocks its gang", blocker.name)
+                }
                 BlockerReason::Approval => "an approval is missing".to_owned(),
             };
             (BAD, format!("Pending, because {cause}"))
         }
-        Some(Explanation { node: Some(node), .. }) => {
-            (DOUBTFUL, format!("Pending, though it fits {node} now"))
-        }
-        Some(Explanation { nominated_node: Some(node), .. }) => {
-            (DOUBTFUL, format!("Pending, and fits {node} by preemption"))
-        }
+        Some(Explanation {
+            node: Some(node), ..
+        }) => (DOUBTFUL, format!("Pending, though it fits {node} now")),
+        Some(Explanation {
+            nominated_node: Some(node),
+            ..
+        }) => (DOUBTFUL, format!("Pending, and fits {node} by preemption")),
         Some(_) => (BAD, "Pending, and fits on no node".to_owned()),
     };
-    page.add(&[(BOLD, &format!("{}: ", answer.object)), (style.bold(), &verdict)]);
-    answer.status.iter().for_each(|own| page.note(FAINT, "status", own));
+    page.add(&[
+        (BOLD, &format!("{}: ", answer.object)),
+        (style.bold(), &verdict),
+    ]);
+    answer
+        .status
+        .iter()
+        .for_each(|own| page.note(FAINT, "status", own));
     if let Some(blocker) = &answer.blocker {
         page.note(BAD, "blocked", &blocker.message);
     }
     if let Some(placement) = &answer.placement {
-        let unsaid =
-            placement.message.iter().filter(|own| !answer.status.iter().any(|said| said.ends_with(*own)));
+        let unsaid = placement
+            .message
+            .iter()
+            .filter(|own| !answer.status.iter().any(|said| said.ends_with(*own)));
         unsaid.for_each(|message| page.note(BAD, "now", message));
-        placement.warnings.iter().for_each(|own| page.note(DOUBTFUL, "warning", own));
-        placement.victims.iter().for_each(|victim| page.note(DOUBTFUL, "evicts", victim));
+        placement
+            .warnings
+            .iter()
+            .for_each(|own| page.note(DOUBTFUL, "warning", own));
+        placement
+            .victims
+            .iter()
+            .for_each(|victim| page.note(DOUBTFUL, "evicts", victim));
         text::nodes(page, &placement.nodes);
     }
     for (index, Remedy { node, changes }) in answer.remedies.iter().enumerate() {
@@ -379,10 +503,26 @@ fn show(page: &mut Page, answer: &Answer) {
         );
     }
     for node_pools::Decline { name, message } in &answer.node_pools {
-        page.note(BAD, "pool", &format!("{name} will not grow for it: {message}"));
+        page.note(
+            BAD,
+            "pool",
+            &format!("{name} will not grow for it: {message}"),
+        );
     }
-    for Sidecar { template, containers, reason } in &answer.sidecars {
-        page.note(GOOD, "sidecar", &format!("[{template}] {}: {reason}", containers.join(", ")));
+    for Sidecar {
+        template,
+        containers,
+        reason,
+    } in &answer.sidecars
+    {
+        page.note(
+            GOOD,
+            "sidecar",
+            &format!("[{template}] {}: {reason}", containers.join(", ")),
+        );
     }
-    answer.changes.iter().for_each(|own| page.note(GOOD, "changed", &own.to_string()));
+    answer
+        .changes
+        .iter()
+        .for_each(|own| page.note(GOOD, "changed", &own.to_string()));
 }

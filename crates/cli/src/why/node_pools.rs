@@ -23,7 +23,10 @@ pub struct Decline {
 }
 
 pub async fn read(session: &Session) -> anyhow::Result<Vec<Value>> {
-    match Url::new(API_VERSION, "nodepools", "").list_as(&session.client).await {
+    match Url::new(API_VERSION, "nodepools", "")
+        .list_as(&session.client)
+        .await
+    {
         Err(error) if refusal(&error) == Some(403) => {
             terminal::warn("you may not list nodepools, so what they say of the pod is left out");
             Ok(Vec::new())
@@ -44,7 +47,10 @@ pub fn declines(pools: &[Value], pod: &Value) -> Vec<Decline> {
     };
 
     let decline = |pool: &Value| {
-        let entry = pool["status"]["declined"].items().iter().find(is_about_pod)?;
+        let entry = pool["status"]["declined"]
+            .items()
+            .iter()
+            .find(is_about_pod)?;
         Some(Decline {
             name: pool["metadata"]["name"].text().to_owned(),
             message: entry["message"].text().to_owned(),

@@ -68,7 +68,10 @@ pub struct Summary {
 impl Target {
     pub fn parse(text: &str) -> anyhow::Result<Self> {
         let (given, name) = text.split_once('/').unwrap_or(("pod", text));
-        ensure!(!name.is_empty(), "{text:?} names nothing; give NAME or KIND/NAME");
+        ensure!(
+            !name.is_empty(),
+            "{text:?} names nothing; give NAME or KIND/NAME"
+        );
 
         let given = given.split('.').next().unwrap_or_default().to_lowercase();
         let singular = match SHORT_NAMES.iter().find(|(short, _)| *short == given) {
@@ -82,12 +85,21 @@ impl Target {
             resource,
             name: name.to_owned(),
         };
-        match WORKLOADS.iter().find(|workload| workload.kind.eq_ignore_ascii_case(singular)) {
-            Some(workload) => Ok(target(&workload.api_version(), workload.kind, workload.resource)),
+        match WORKLOADS
+            .iter()
+            .find(|workload| workload.kind.eq_ignore_ascii_case(singular))
+        {
+            Some(workload) => Ok(target(
+                &workload.api_version(),
+                workload.kind,
+                workload.resource,
+            )),
             None if singular == "pod" => Ok(target("v1", "Pod", "pods")),
-            None if singular == "podgroup" => {
-                Ok(target("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups"))
-            }
+            None if singular == "podgroup" => Ok(target(
+                "scheduling.x-k8s.io/v1alpha1",
+                "PodGroup",
+                "podgroups",
+            )),
             None => bail!("{text:?} is not pod/NAME, podgroup/NAME or a workload such as job/NAME"),
         }
     }
@@ -108,7 +120,9 @@ impl Target {
         match self.kind {
             "Deployment" | "Rollout" => owner["kind"] == "ReplicaSet" && stem == Some(&self.name),
             "CronJob" => {
-                let is_scheduled = owner["name"].text().ends_with(|last: char| last.is_ascii_digit());
+                let is_scheduled = owner["name"]
+                    .text()
+                    .ends_with(|last: char| last.is_ascii_digit());
                 owner["kind"] == "Job" && stem == Some(&self.name) && is_scheduled
             }
             kind => owner["kind"] == kind && owner["name"] == self.name,
@@ -118,21 +132,25 @@ impl Target {
     /// Its pods that have not ended and are not being deleted. `object` is null if it is not known.
     pub fn pods(&self, object: &Value, objects: &[Found], namespace: &str) -> Vec<Found> {
         let is_live_pod = |pod: &Value| {
-            pod["kind"] == "Pod" && !has_finished(pod) && pod["metadata"]["deletionTimestamp"].is_null()
+            pod["kind"] == "Pod"
+                && !has_finished(pod)
+                && pod["metadata"]["deletionTimestamp"].is_null()
         };
         let pods = objects.iter().filter(|Found { object: pod, .. }| {
             is_live_pod(pod) && super::is_in(pod, namespace) && self.has_pod(object, pod)
         });
 
         let mut pods: Vec<Found> = pods.cloned().collect();
-        pods.iter_mut().for_each(|pod| pod.object["metadata"]["namespace"] = namespace.into());
+        pods.iter_mut()
+            .for_each(|pod| pod.object["metadata"]["namespace"] = namespace.into());
         pods
     }
 }
 
 fn has_condition(object: &Value, kinds: &[&str]) -> bool {
     let mut conditions = object["status"]["conditions"].items().iter();
-    conditions.any(|condition| kinds.contains(&condition["type"].text()) && condition["status"] == "True")
+    conditions
+        .any(|condition| kinds.contains(&condition["type"].text()) && condition["status"] == "True")
 }
 
 /// They are written as ranges, such as `1,3-5`.
@@ -141,17 +159,29 @@ fn failed_indexes(job: &Value) -> u64 {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         Some(u64::from(last.parse::<u32>().ok()?.checked_sub(first.parse().ok()?)?) + 1)
     };
-    job["status"]["failedIndexes"].text().split(',').filter_map(size).sum()
+    job["status"]["failedIndexes"]
+        .text()
+        .split(',')
+        .filter_map(size)
+        .sum()
 }
 
 /// The latest refusal of one of its pods, which most controllers tell only in an Event.
 pub async fn last_refusal(session: &Session, object: &Value) -> Option<String> {
-    let selector = format!("reason=FailedCreate,involvedObject.uid={}", object["metadata"]["uid"].as_str()?);
+    let selector = format!(
+        "reason=FailedCreate,involvedObject.uid={}",
+        object["metadata"]["uid"].as_str()?
+    );
     let url = Url::new("v1", "events", &session.namespace).query("fieldSelector", &selector);
     let events: Vec<Value> = url.list_as(&session.client).await.ok()?;
 
-    let latest = events.iter().max_by_key(|event| event["lastTimestamp"].text())?;
-    Some(format!("its controller last said: {}", latest["message"].text()))
+    let latest = events
+        .iter()
+        .max_by_key(|event| event["lastTimestamp"].text())?;
+    Some(format!(
+        "its controller last said: {}",
+        latest["message"].text()
+    ))
 }
 
 /// How many pods the object should have now, if it says.
@@ -161,8 +191,13 @@ fn wanted(object: &Value) -> usize {
     let count = match object["kind"].text() {
         "" | "CronJob" => 0,
         "PodGroup" if object["status"]["phase"] == "Finished" => 0,
-        "PodGroup" => spec["minMember"].as_u64().unwrap_or(1).saturating_sub(succeeded),
-        "DaemonSet" => object["status"]["desiredNumberScheduled"].as_u64().unwrap_or(0),
+        "PodGroup" => spec["minMember"]
+            .as_u64()
+            .unwrap_or(1)
+            .saturating_sub(succeeded),
+        "DaemonSet" => object["status"]["desiredNumberScheduled"]
+            .as_u64()
+            .unwrap_or(0),
         "Job" if has_condition(object, &["Complete", "Failed"]) => 0,
         "Job" => match spec["completions"].as_u64() {
             Some(completions) => spec["parallelism"]
@@ -203,12 +238,27 @@ fn status(object: &Value) -> Vec<String> {
 /// Pods that are equal in this most likely wait for the same reason.
 fn sort_of(pod: &Value) -> String {
     let spec = &pod["spec"];
-    let resources =
-        Vec::from_iter(spec["containers"].items().iter().map(|container| &container["resources"]));
-    let reasons =
-        Vec::from_iter(pod["status"]["conditions"].items().iter().map(|condition| &condition["reason"]));
+    let resources = Vec::from_iter(
+        spec["containers"]
+            .items()
+            .iter()
+            .map(|container| &container["resources"]),
+    );
+    let reasons = Vec::from_iter(
+        pod["status"]["conditions"]
+            .items()
+            .iter()
+            .map(|condition| &condition["reason"]),
+    );
     let owner = controller_of(pod).map(|owner| &owner["name"]);
-    json!([owner, resources, reasons, spec["nodeSelector"], spec["schedulingGates"]]).to_string()
+    json!([
+        owner,
+        resources,
+        reasons,
+        spec["nodeSelector"],
+        spec["schedulingGates"]
+    ])
+    .to_string()
 }
 
 pub fn summarize(
@@ -219,7 +269,10 @@ pub fn summarize(
     refusal: Option<String>,
 ) -> anyhow::Result<Summary> {
     let wanted = wanted(object).max(pods.len());
-    let waiting = Vec::from_iter(pods.iter().filter(|pod| pod.object["spec"]["nodeName"].text().is_empty()));
+    let waiting = Vec::from_iter(
+        pods.iter()
+            .filter(|pod| pod.object["spec"]["nodeName"].text().is_empty()),
+    );
     let mut status = status(object);
 
     if object["kind"] == "Job"
@@ -245,7 +298,11 @@ pub fn summarize(
 
         // A pod that exists shows what admission adds to the template.
         let from_template = || Some(Workload::of(object)?.pod(object, &identity.namespace));
-        if let Some(sample) = pods.first().map(|pod| pod.object.clone()).or_else(from_template) {
+        if let Some(sample) = pods
+            .first()
+            .map(|pod| pod.object.clone())
+            .or_else(from_template)
+        {
             let state = &mut inquiry.state;
             let json = state.as_stored(sample.clone()).to_string();
             let draft = state.scheduler.draft(&key_of(&sample), &json)?;
@@ -254,7 +311,11 @@ pub fn summarize(
     }
 
     let mut sorts = HashSet::new();
-    let shown = waiting.iter().copied().filter(|pod| sorts.insert(sort_of(&pod.object))).take(PODS_SHOWN);
+    let shown = waiting
+        .iter()
+        .copied()
+        .filter(|pod| sorts.insert(sort_of(&pod.object)))
+        .take(PODS_SHOWN);
     let answers = inquiry.answer(&Vec::from_iter(shown))?;
     Ok(Summary {
         object: identity,
@@ -277,13 +338,24 @@ impl Summary {
         let style = if self.is_scheduled() { GOOD } else { BAD };
         let verdict = match self.wanted {
             0 => "it wants no pod now".to_owned(),
-            wanted => format!("{} of {wanted} pods have a node, and {} wait", self.scheduled, self.waiting),
+            wanted => format!(
+                "{} of {wanted} pods have a node, and {} wait",
+                self.scheduled, self.waiting
+            ),
         };
-        page.add(&[(BOLD, &format!("{}: ", self.object)), (style.bold(), &verdict)]);
+        page.add(&[
+            (BOLD, &format!("{}: ", self.object)),
+            (style.bold(), &verdict),
+        ]);
 
-        self.status.iter().for_each(|line| page.note(FAINT, "status", line));
+        self.status
+            .iter()
+            .for_each(|line| page.note(FAINT, "status", line));
         if let Some(blocker) = &self.blocker
-            && self.pods.iter().all(|answer| answer.blocker.as_ref() != Some(blocker))
+            && self
+                .pods
+                .iter()
+                .all(|answer| answer.blocker.as_ref() != Some(blocker))
         {
             page.note(BAD, "blocked", &blocker.message);
         }

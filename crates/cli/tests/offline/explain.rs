@@ -5,8 +5,13 @@ use crate::{NODE, expect, json_in, plugin, pod, policy, run, stream};
 const TEMPLATE: &str = "selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {containers: [{name: c, image: c}]}}";
 
 fn explain(manifest: &str, state: &[&str], format: &str) -> (i32, String) {
-    let command = plugin(&format!("explain -f manifest.yaml --state state.yaml -n shop -o {format}"));
-    run(command, &[("manifest.yaml", manifest), ("state.yaml", &stream(state))])
+    let command = plugin(&format!(
+        "explain -f manifest.yaml --state state.yaml -n shop -o {format}"
+    ));
+    run(
+        command,
+        &[("manifest.yaml", manifest), ("state.yaml", &stream(state))],
+    )
 }
 
 #[test]
@@ -20,7 +25,10 @@ fn the_json_has_the_documented_shape() {
     let result = &json_in(&text)["results"][0];
     assert_eq!(
         (code, &result["object"]),
-        (0, &json!({"apiVersion": "v1", "kind": "Pod", "namespace": "shop", "name": "p"}))
+        (
+            0,
+            &json!({"apiVersion": "v1", "kind": "Pod", "namespace": "shop", "name": "p"})
+        )
     );
     assert_eq!(
         result["admission"]["patch"],
@@ -37,7 +45,9 @@ fn the_json_has_the_documented_shape() {
 #[test]
 fn the_exit_code_and_the_text_say_what_happens() {
     let workload = |kind: &str, rest: &str| {
-        format!("{{apiVersion: apps/v1, kind: {kind}, metadata: {{name: w}}, spec: {{{TEMPLATE}, {rest}}}}}")
+        format!(
+            "{{apiVersion: apps/v1, kind: {kind}, metadata: {{name: w}}, spec: {{{TEMPLATE}, {rest}}}}}"
+        )
     };
     let no_pods = policy(
         "rules: [{name: r, spec: {validations: [{expression: 'false'}], matchConstraints: {resourceRules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [pods]}]}}}]",
@@ -46,18 +56,44 @@ fn the_exit_code_and_the_text_say_what_happens() {
         metadata: {name: fast, annotations: {storageclass.kubernetes.io/is-default-class: 'true'}}}";
     let cordoned = NODE.replace("status:", "spec: {unschedulable: true}, status:");
     for (manifest, state, code, expected) in [
-        (pod("resources: {requests: {cpu: 3}}"), &[NODE][..], 1, "closest: n1, short of 1 cpu"),
-        (pod(""), &[&policy("require: {nonRoot: {}}")], 1, "Pod shop/p: denied"),
-        (pod("resource: {}"), &[NODE], 0, "spec.containers[0].resource is no field that we know"),
-        (pod("").replace("name: p", "name: \"a\\u001b[2J\""), &[], 0, "Pod shop/a\\u{1b}[2J: admitted"),
+        (
+            pod("resources: {requests: {cpu: 3}}"),
+            &[NODE][..],
+            1,
+            "closest: n1, short of 1 cpu",
+        ),
+        (
+            pod(""),
+            &[&policy("require: {nonRoot: {}}")],
+            1,
+            "Pod shop/p: denied",
+        ),
+        (
+            pod("resource: {}"),
+            &[NODE],
+            0,
+            "spec.containers[0].resource is no field that we know",
+        ),
+        (
+            pod("").replace("name: p", "name: \"a\\u001b[2J\""),
+            &[],
+            0,
+            "Pod shop/a\\u{1b}[2J: admitted",
+        ),
         (
             workload("Deployment", ""),
-            &[NODE, &no_pods.replace("rules: [", "workloads: Ignore, rules: [")],
+            &[
+                NODE,
+                &no_pods.replace("rules: [", "workloads: Ignore, rules: ["),
+            ],
             1,
             "admitted, but its pods are denied",
         ),
         (
-            workload("StatefulSet", "volumeClaimTemplates: [{metadata: {name: data}, spec: {}}]"),
+            workload(
+                "StatefulSet",
+                "volumeClaimTemplates: [{metadata: {name: data}, spec: {}}]",
+            ),
             &[NODE, class],
             0,
             "placed on n1",
@@ -69,15 +105,30 @@ fn the_exit_code_and_the_text_say_what_happens() {
             2,
             "manifest.yaml:1: Deployment \"w\": spec.replicas",
         ),
-        (pod("resources: {requests: {cpu: lots}}"), &[NODE], 2, "spec.containers[0].resources.requests.cpu"),
+        (
+            pod("resources: {requests: {cpu: lots}}"),
+            &[NODE],
+            2,
+            "spec.containers[0].resources.requests.cpu",
+        ),
         (
             pod(""),
             &[&policy("requires: {}")],
             2,
             "state.yaml:2: AdmissionPolicy \"rules\": spec.requires: unknown field; did you mean",
         ),
-        (pod("").replace("Pod", "pod"), &[], 2, "kind: unknown kind; did you mean \"Pod\"?"),
-        (workload("Deployment", "").replace("apps/v1", "v1"), &[], 2, "apiVersion: use apps/v1"),
+        (
+            pod("").replace("Pod", "pod"),
+            &[],
+            2,
+            "kind: unknown kind; did you mean \"Pod\"?",
+        ),
+        (
+            workload("Deployment", "").replace("apps/v1", "v1"),
+            &[],
+            2,
+            "apiVersion: use apps/v1",
+        ),
         (
             workload("Deployment", "").replace("apps/v1", "extensions/v1beta1"),
             &[],
@@ -90,7 +141,12 @@ fn the_exit_code_and_the_text_say_what_happens() {
             2,
             "spec.requires",
         ),
-        (policy("match: {namespaces: [Shop]}"), &[], 2, "spec.match.namespaces[0]: \"Shop\" is not valid"),
+        (
+            policy("match: {namespaces: [Shop]}"),
+            &[],
+            2,
+            "spec.match.namespaces[0]: \"Shop\" is not valid",
+        ),
         (
             policy("").replace("name: rules", "name: rules, lables: {}"),
             &[],
@@ -105,7 +161,8 @@ fn the_exit_code_and_the_text_say_what_happens() {
             "spec.containers[0].comand: unknown field",
         ),
         (
-            "{apiVersion: v1, kind: Service, metadata: {name: s}, spec: {ports: [{port: 80}]}}".to_owned(),
+            "{apiVersion: v1, kind: Service, metadata: {name: s}, spec: {ports: [{port: 80}]}}"
+                .to_owned(),
             &[&no_pods
                 .replace("[pods]", "[services]")
                 .replace("'false'", "\"object.spec.type != 'LoadBalancer'\"")],
@@ -133,7 +190,10 @@ fn a_verdict_has_the_line_that_its_author_wrote_and_a_mutation_is_a_diff() {
     expect(
         explain(mistyped, &[], "text"),
         2,
-        &["manifest.yaml:6: NodePool \"p\": spec.scaleDown.afetr", "did you mean \"after\"?"],
+        &[
+            "manifest.yaml:6: NodePool \"p\": spec.scaleDown.afetr",
+            "did you mean \"after\"?",
+        ],
     );
 }
 
@@ -145,20 +205,43 @@ fn replicas_are_counted_a_gang_fits_whole_or_not_and_victims_are_named() {
             "{{apiVersion: apps/v1, kind: Deployment, metadata: {{name: w}}, spec: {{replicas: {replicas}, {template}}}}}"
         )
     };
-    expect(explain(&deployment(3), &[NODE], "text"), 0, &["all 3 replicas fit"]);
-    expect(explain(&deployment(5), &[NODE], "yaml"), 1, &["replicas:\n    wanted: 5\n    fit: 3"]);
-    for (size, code, says) in [(3, 0, "the gang of 3 fits"), (4, 1, "the gang of 4 does not fit")] {
+    expect(
+        explain(&deployment(3), &[NODE], "text"),
+        0,
+        &["all 3 replicas fit"],
+    );
+    expect(
+        explain(&deployment(5), &[NODE], "yaml"),
+        1,
+        &["replicas:\n    wanted: 5\n    fit: 3"],
+    );
+    for (size, code, says) in [
+        (3, 0, "the gang of 3 fits"),
+        (4, 1, "the gang of 4 does not fit"),
+    ] {
         let group = format!(
             "{{apiVersion: scheduling.x-k8s.io/v1alpha1, kind: PodGroup, metadata: {{name: g}}, spec: {{minMember: {size}}}}}"
         );
-        let members =
-            deployment(size).replace("labels: {a: b}", "labels: {a: b, scheduling.x-k8s.io/pod-group: g}");
-        expect(explain(&stream(&[&group, &members]), &[NODE], "text"), code, &[says]);
+        let members = deployment(size).replace(
+            "labels: {a: b}",
+            "labels: {a: b, scheduling.x-k8s.io/pod-group: g}",
+        );
+        expect(
+            explain(&stream(&[&group, &members]), &[NODE], "text"),
+            code,
+            &[says],
+        );
     }
     let full = pod("resources: {requests: {cpu: 2}}");
-    let victim = full.replace("name: p", "name: low").replace("spec: {", "spec: {nodeName: n1, ");
+    let victim = full
+        .replace("name: p", "name: low")
+        .replace("spec: {", "spec: {nodeName: n1, ");
     expect(
-        explain(&full.replace("spec: {", "spec: {priority: 9, "), &[NODE, &victim], "text"),
+        explain(
+            &full.replace("spec: {", "spec: {priority: 9, "),
+            &[NODE, &victim],
+            "text",
+        ),
         1,
         &["only by preemption", "evicts   shop/low"],
     );
@@ -171,12 +254,18 @@ fn a_folder_is_read_as_kubectl_reads_it_and_an_empty_namespace_is_none() {
     let files = [
         (".a.yaml", &*hidden),
         ("b.test.yaml", &suffixed),
-        ("c.test.yaml", "{apiVersion: windlass.dev/v1alpha1, kind: PolicyTest}"),
+        (
+            "c.test.yaml",
+            "{apiVersion: windlass.dev/v1alpha1, kind: PolicyTest}",
+        ),
         ("state", NODE),
     ];
     for paths in [".", ".a.yaml,b.test.yaml"] {
         expect(
-            run(plugin(&format!("explain -f {paths} --state state --namespace=")), &files),
+            run(
+                plugin(&format!("explain -f {paths} --state state --namespace=")),
+                &files,
+            ),
             0,
             &["default/hidden", "default/suffixed"],
         );
@@ -194,6 +283,10 @@ fn a_tenant_s_config_map_is_not_taken_for_the_scheduler_s() {
         let broken = format!(
             "{{apiVersion: v1, kind: ConfigMap, metadata: {{name: c, namespace: {namespace}, {labels}}}, data: {{config.yaml: x}}}}"
         );
-        expect(explain(&pod(""), &[NODE, &registration, &broken], "text"), code, &[]);
+        expect(
+            explain(&pod(""), &[NODE, &registration, &broken], "text"),
+            code,
+            &[],
+        );
     }
 }

@@ -9,8 +9,7 @@ mod why;
 
 use std::process::Command;
 
-const NODE: &str =
-    "{apiVersion: v1, kind: Node, metadata: {name: n1}, status: {allocatable: {cpu: 2, memory: 4Gi}}}";
+const NODE: &str = "{apiVersion: v1, kind: Node, metadata: {name: n1}, status: {allocatable: {cpu: 2, memory: 4Gi}}}";
 
 fn pod(container: &str) -> String {
     format!(
@@ -25,7 +24,10 @@ fn policy(spec: &str) -> String {
 }
 
 fn stream(documents: &[&str]) -> String {
-    documents.iter().map(|own| format!("---\n{own}\n")).collect()
+    documents
+        .iter()
+        .map(|own| format!("---\n{own}\n"))
+        .collect()
 }
 
 fn plugin(line: &str) -> Command {
@@ -37,9 +39,14 @@ fn plugin(line: &str) -> Command {
 /// The exit code and all that is printed, in a folder that holds these files.
 fn run(mut command: Command, files: &[(&str, &str)]) -> (i32, String) {
     let folder = tempfile::tempdir().unwrap();
-    files.iter().for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
+    files
+        .iter()
+        .for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
     let output = command.current_dir(&folder).output().unwrap();
-    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    (
+        output.status.code().unwrap(),
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+    )
 }
 
 #[track_caller]
@@ -52,5 +59,9 @@ fn expect((exit, text): (i32, String), code: i32, parts: &[&str]) {
 
 /// Standard output comes first.
 fn json_in(text: &str) -> serde_json::Value {
-    serde_json::Deserializer::from_str(text).into_iter().next().unwrap().unwrap()
+    serde_json::Deserializer::from_str(text)
+        .into_iter()
+        .next()
+        .unwrap()
+        .unwrap()
 }

@@ -1,18 +1,31 @@
 use crate::{expect, plugin, pod, policy, run};
 
 fn test(expectation: &str, flags: &str) -> (i32, String) {
-    let head =
-        "apiVersion: windlass.dev/v1alpha1\nkind: PolicyTest\nmetadata: {name: 'a<b'}\nstate: [.]\ncases:\n";
-    let suite = format!("{head}- name: one\n  object: {}\n  expect: {{{expectation}}}\n", pod(""));
+    let head = "apiVersion: windlass.dev/v1alpha1\nkind: PolicyTest\nmetadata: {name: 'a<b'}\nstate: [.]\ncases:\n";
+    let suite = format!(
+        "{head}- name: one\n  object: {}\n  expect: {{{expectation}}}\n",
+        pod("")
+    );
     let policy = policy("defaults: {labels: {a: b}}, require: {labels: [{key: team}]}");
-    run(plugin(&format!("test . {flags}")), &[("policy.yaml", &policy), ("a.test.yaml", &suite)])
+    run(
+        plugin(&format!("test . {flags}")),
+        &[("policy.yaml", &policy), ("a.test.yaml", &suite)],
+    )
 }
 
 #[test]
 fn each_expectation_can_pass_and_can_fail() {
     for (right, wrong, says) in [
-        ("allowed: false", "allowed: true", "allowed: expected true, got false"),
-        ("violations: [rules/require/labels]", "violations: []", "violations: expected []"),
+        (
+            "allowed: false",
+            "allowed: true",
+            "allowed: expected true, got false",
+        ),
+        (
+            "violations: [rules/require/labels]",
+            "violations: []",
+            "violations: expected []",
+        ),
         ("message: team", "message: tier", "nothing says \"tier\""),
         ("changed: true", "changed: false", "changed: expected false"),
         (
@@ -25,21 +38,40 @@ fn each_expectation_can_pass_and_can_fail() {
             "mutated: {spec: {containers: [{image: null}]}}",
             "expected an item like",
         ),
-        ("allowed: false", "fits: false", "fits: expected false, got null"),
+        (
+            "allowed: false",
+            "fits: false",
+            "fits: expected false, got null",
+        ),
     ] {
         expect(test(right, "-o text"), 0, &["1 passed, 0 failed"]);
-        expect(test(wrong, "-o text"), 1, &["FAIL  a<b: one  (./a.test.yaml:6)", says]);
+        expect(
+            test(wrong, "-o text"),
+            1,
+            &["FAIL  a<b: one  (./a.test.yaml:6)", says],
+        );
     }
     expect(
         test("allowed: true", "-o junit"),
         1,
-        &["<testsuite name=\"a&lt;b\" tests=\"1\" failures=\"1\">", "<failure message=\"allowed: "],
+        &[
+            "<testsuite name=\"a&lt;b\" tests=\"1\" failures=\"1\">",
+            "<failure message=\"allowed: ",
+        ],
     );
 }
 
 #[test]
 fn a_test_that_could_not_fail_is_bad_input() {
-    expect(test("", "-o text"), 2, &["a.test.yaml:8", "expects nothing"]);
-    expect(test("alowed: true", "-o text"), 2, &["a.test.yaml:8", "did you mean \"allowed\"?"]);
+    expect(
+        test("", "-o text"),
+        2,
+        &["a.test.yaml:8", "expects nothing"],
+    );
+    expect(
+        test("alowed: true", "-o text"),
+        2,
+        &["a.test.yaml:8", "did you mean \"allowed\"?"],
+    );
     expect(run(plugin("test ."), &[]), 2, &["no test was found"]);
 }

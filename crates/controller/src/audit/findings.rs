@@ -31,10 +31,19 @@ fn clipped(text: &str) -> &str {
     &text[..text.floor_char_boundary(MAX_MESSAGE)]
 }
 
-fn result(object: &Value, Finding { violation, standing }: &Finding) -> Value {
+fn result(
+    object: &Value,
+    Finding {
+        violation,
+        standing,
+    }: &Finding,
+) -> Value {
     let metadata = &object["metadata"];
     let mut subject = json!({"apiVersion": object["apiVersion"], "kind": object["kind"]});
-    for key in ["namespace", "name", "uid"].into_iter().filter(|key| metadata[key].is_string()) {
+    for key in ["namespace", "name", "uid"]
+        .into_iter()
+        .filter(|key| metadata[key].is_string())
+    {
         subject[key] = metadata[key].clone();
     }
 
@@ -64,9 +73,13 @@ fn result(object: &Value, Finding { violation, standing }: &Finding) -> Value {
 impl Findings {
     pub fn add(&mut self, object: &Value, outcomes: Vec<Audited>) {
         for Audited { policy, findings } in outcomes {
-            let report = self.reports.entry(object["metadata"]["namespace"].text().to_owned()).or_default();
+            let report = self
+                .reports
+                .entry(object["metadata"]["namespace"].text().to_owned())
+                .or_default();
             let counts = self.counts.entry(policy).or_default();
-            let has = |standing: Standing| findings.iter().any(|finding| finding.standing == standing);
+            let has =
+                |standing: Standing| findings.iter().any(|finding| finding.standing == standing);
 
             if has(Standing::Failing) {
                 counts.fail += 1;
@@ -99,11 +112,20 @@ impl Findings {
 
     /// The `summary` and `results` for each namespace in which a policy applies. Failures are listed first.
     pub fn into_reports(self) -> BTreeMap<String, Value> {
-        let body = |Report { failures, skips, pass, fail, skip }| {
+        let body = |Report {
+                        failures,
+                        skips,
+                        pass,
+                        fail,
+                        skip,
+                    }| {
             let results = Vec::from_iter(failures.into_iter().chain(skips).take(MAX_RESULTS));
             json!({"summary": {"pass": pass, "fail": fail, "warn": 0, "error": 0, "skip": skip}, "results": results})
         };
-        self.reports.into_iter().map(|(namespace, report)| (namespace, body(report))).collect()
+        self.reports
+            .into_iter()
+            .map(|(namespace, report)| (namespace, body(report)))
+            .collect()
     }
 }
 
@@ -125,15 +147,23 @@ mod tests {
         let around = Surroundings::new(&namespace, &ranges, &platform, jiff::Timestamp::UNIX_EPOCH);
         let mut findings = Findings::default();
         for index in 0..3000 {
-            let labels = if index % 3 == 0 { json!({"team": "a"}) } else { json!({}) };
-            let metadata = json!({"name": index.to_string(), "namespace": "shop", "labels": labels});
-            let pod =
-                json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": []}});
+            let labels = if index % 3 == 0 {
+                json!({"team": "a"})
+            } else {
+                json!({})
+            };
+            let metadata =
+                json!({"name": index.to_string(), "namespace": "shop", "labels": labels});
+            let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": []}});
             findings.add(&pod, Audit::new(&set).judge(&pod, "pods", &around));
         }
         assert_eq!(
             findings.counts("team"),
-            AuditSummary { pass: 1000, fail: 2000, ..AuditSummary::default() }
+            AuditSummary {
+                pass: 1000,
+                fail: 2000,
+                ..AuditSummary::default()
+            }
         );
         let report = &findings.into_reports()["shop"];
         assert_eq!(

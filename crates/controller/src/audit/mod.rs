@@ -50,8 +50,10 @@ struct Auditor {
 }
 
 pub fn start(context: Context, interval: Duration) -> impl Future<Output = ()> + Send {
-    let (loaded, namespaces_loaded) =
-        (context.health.gate("policies"), context.health.gate("audited namespaces"));
+    let (loaded, namespaces_loaded) = (
+        context.health.gate("policies"),
+        context.health.gate("audited namespaces"),
+    );
     let (publish, catalog) = watch::channel(None);
     let auditor = Auditor {
         context,
@@ -63,8 +65,12 @@ pub fn start(context: Context, interval: Duration) -> impl Future<Output = ()> +
     async move {
         let client = &auditor.context.client;
         let follow_catalog = async {
-            let watches = Catalog::KINDS
-                .map(|(kind, plural)| (kind, Watch::new(client, resource(API_VERSION, kind, plural))));
+            let watches = Catalog::KINDS.map(|(kind, plural)| {
+                (
+                    kind,
+                    Watch::new(client, resource(API_VERSION, kind, plural)),
+                )
+            });
             let (mut batches, mut catalog) = (together(watches), Catalog::default());
             while let Some(batch) = batches.next().await {
                 batch
@@ -92,15 +98,22 @@ fn edition(catalog: &Catalog) -> Value {
     let all = policies
         .chain(catalog.exceptions.values().map(|own| &own.object))
         .chain(catalog.templates.values().map(|own| &own.object));
-    all.map(|object| json!([object["metadata"]["uid"], object["metadata"]["generation"]])).collect()
+    all.map(|object| json!([object["metadata"]["uid"], object["metadata"]["generation"]]))
+        .collect()
 }
 
 impl Auditor {
     /// One item for each burst of changes among the kinds that are always audited.
     fn stirrings(&self) -> BoxStream<'static, ()> {
-        let watches = Target::standing()
-            .into_iter()
-            .map(|own| ((), Watch::new(&self.context.client, resource(&own.api_version, "", &own.resource))));
+        let watches = Target::standing().into_iter().map(|own| {
+            (
+                (),
+                Watch::new(
+                    &self.context.client,
+                    resource(&own.api_version, "", &own.resource),
+                ),
+            )
+        });
         together::<(), IgnoredAny>(watches).map(drop).boxed()
     }
 
@@ -143,8 +156,13 @@ impl Auditor {
         let outcome = self.context.measure("audit", self.audit(catalog)).await;
         let earliest = Instant::now() + (began.elapsed() * REST).max(LEAST_REST);
         let latest = Instant::now() + interval.max(LEAST_REST);
-        let Err(error) = outcome else { return (earliest, latest) };
-        tracing::warn!(error = error.to_string(), "an audit failed, and will be repeated");
+        let Err(error) = outcome else {
+            return (earliest, latest);
+        };
+        tracing::warn!(
+            error = error.to_string(),
+            "an audit failed, and will be repeated"
+        );
         (earliest, latest.min(earliest + RETRY))
     }
 
@@ -160,7 +178,8 @@ impl Auditor {
         let (set, mut findings, mut unread) = (catalog.set(), Findings::default(), BTreeMap::new());
         let mut audit = Audit::new(&set);
         for target in Target::of_all(&scopes) {
-            let judge = |object: Value| self.judge(&mut audit, object, &target.resource, &mut findings);
+            let judge =
+                |object: Value| self.judge(&mut audit, object, &target.resource, &mut findings);
             match discovery
                 .collection(client, &target.api_version, &target.resource, "")
                 .await?
@@ -177,30 +196,41 @@ impl Auditor {
                 outcome => drop(outcome?),
             }
         }
-        let summary = |((metadata, policy), scope): ((&Value, &Arc<windlass_admission::Policy>), Scope)| {
-            let missed = scope
-                .targets
-                .iter()
-                .filter_map(|own| Some(format!("{own}: {}", unread.get(&own.to_string())?)));
-            let mut not_audited: Vec<String> = missed.chain(scope.gaps).collect();
-            not_audited.sort();
-            not_audited.dedup();
-            let observed_generation = metadata["generation"].as_i64().unwrap_or_default();
-            (
-                policy.name.to_string(),
+        let summary =
+            |((metadata, policy), scope): ((&Value, &Arc<windlass_admission::Policy>), Scope)| {
+                let missed = scope
+                    .targets
+                    .iter()
+                    .filter_map(|own| Some(format!("{own}: {}", unread.get(&own.to_string())?)));
+                let mut not_audited: Vec<String> = missed.chain(scope.gaps).collect();
+                not_audited.sort();
+                not_audited.dedup();
+                let observed_generation = metadata["generation"].as_i64().unwrap_or_default();
                 (
-                    metadata["uid"].text().to_owned(),
-                    AuditSummary { observed_generation, not_audited, ..findings.counts(&policy.name) },
-                ),
-            )
-        };
+                    policy.name.to_string(),
+                    (
+                        metadata["uid"].text().to_owned(),
+                        AuditSummary {
+                            observed_generation,
+                            not_audited,
+                            ..findings.counts(&policy.name)
+                        },
+                    ),
+                )
+            };
         let summaries = policies().zip(scopes).map(summary).collect();
         let written = reports::write(&self.context.spare_client, findings.into_reports()).await;
         self.summaries.send_replace(summaries);
         written
     }
 
-    fn judge(&self, audit: &mut Audit<'_>, mut object: Value, resource: &str, findings: &mut Findings) {
+    fn judge(
+        &self,
+        audit: &mut Audit<'_>,
+        mut object: Value,
+        resource: &str,
+        findings: &mut Findings,
+    ) {
         let home = object["metadata"]["namespace"].text().to_owned();
         let is_exempt = self.context.is_exempt(if resource == "namespaces" {
             object["metadata"]["name"].text()
@@ -212,14 +242,24 @@ impl Auditor {
         }
         object.slot("metadata").unset("managedFields");
         let (namespace, limit_ranges) = self.namespaces.get(&home);
-        let namespace = namespace
-            .unwrap_or_else(|| Arc::new(if home.is_empty() { Value::Null } else { bare_namespace(&home) }));
+        let namespace = namespace.unwrap_or_else(|| {
+            Arc::new(if home.is_empty() {
+                Value::Null
+            } else {
+                bare_namespace(&home)
+            })
+        });
         findings.add(
             &object,
             audit.judge(
                 &object,
                 resource,
-                &Surroundings::new(&namespace, &limit_ranges, &self.namespaces.platform(), Timestamp::now()),
+                &Surroundings::new(
+                    &namespace,
+                    &limit_ranges,
+                    &self.namespaces.platform(),
+                    Timestamp::now(),
+                ),
             ),
         );
     }
@@ -230,14 +270,19 @@ impl Auditor {
         let policies = resource(API_VERSION, "AdmissionPolicy", "admissionpolicies");
         loop {
             tokio::select! { _ = catalog.changed() => {}, _ = summaries.changed() => {} }
-            let Some(catalog) = catalog.borrow().clone().filter(|_| self.context.leadership.is_leader())
+            let Some(catalog) = catalog
+                .borrow()
+                .clone()
+                .filter(|_| self.context.leadership.is_leader())
             else {
                 continue;
             };
             let summaries = summaries.borrow().clone();
             for (name, (uid, summary)) in summaries {
-                let Some(stored) =
-                    catalog.policies.get(&name).filter(|own| own.object["metadata"]["uid"] == uid)
+                let Some(stored) = catalog
+                    .policies
+                    .get(&name)
+                    .filter(|own| own.object["metadata"]["uid"] == uid)
                 else {
                     continue;
                 };
@@ -246,7 +291,11 @@ impl Auditor {
                     .write(&self.context.client, &policies)
                     .await
                 {
-                    tracing::warn!(policy = name, error = describe(&error), "cannot write an audit's counts");
+                    tracing::warn!(
+                        policy = name,
+                        error = describe(&error),
+                        "cannot write an audit's counts"
+                    );
                 }
             }
         }

@@ -32,22 +32,36 @@ pub async fn write(client: &Client, wanted: BTreeMap<String, Value>) -> Result<(
     for is_cluster in [false, true] {
         let (kind, resource) = kind_and_resource(is_cluster);
         let url = |namespace: &str| Url::new(API_VERSION, resource, namespace).join(NAME);
-        let ours =
-            Url::new(API_VERSION, resource, "").query("labelSelector", &format!("{MANAGED_BY}={NAME}"));
+        let ours = Url::new(API_VERSION, resource, "")
+            .query("labelSelector", &format!("{MANAGED_BY}={NAME}"));
         let mut stored = BTreeMap::new();
         let note = |report: Value| {
-            _ = stored.insert(report["metadata"]["namespace"].text().to_owned(), content(&report))
+            _ = stored.insert(
+                report["metadata"]["namespace"].text().to_owned(),
+                content(&report),
+            )
         };
-        if !ours.query("fieldSelector", &format!("metadata.name={NAME}")).list(client, note).await? {
+        if !ours
+            .query("fieldSelector", &format!("metadata.name={NAME}"))
+            .list(client, note)
+            .await?
+        {
             continue;
         }
-        for (namespace, body) in wanted.iter().filter(|(namespace, _)| namespace.is_empty() == is_cluster) {
+        for (namespace, body) in wanted
+            .iter()
+            .filter(|(namespace, _)| namespace.is_empty() == is_cluster)
+        {
             if stored.remove(namespace) != Some(content(body)) {
                 let mut report = json!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": NAME, "labels": {MANAGED_BY: NAME}}});
                 json_patch::merge(&mut report, body);
                 // One namespace that refuses, as a terminating one does, must not hold up the rest.
-                outcome = outcome
-                    .and(url(namespace).patch::<IgnoredAny>(client, Patch::Apply, &report).await.map(drop));
+                outcome = outcome.and(
+                    url(namespace)
+                        .patch::<IgnoredAny>(client, Patch::Apply, &report)
+                        .await
+                        .map(drop),
+                );
             }
         }
         for namespace in stored.keys() {

@@ -6,16 +6,23 @@ use jiff::Timestamp;
 use windlass_api::{
     condition::whole_seconds,
     v1alpha1::{
-        Behavior, Recommendation, ScalingHistory, ScalingPolicy, ScalingRules, ScalingUnit, SelectPolicy,
+        Behavior, Recommendation, ScalingHistory, ScalingPolicy, ScalingRules, ScalingUnit,
+        SelectPolicy,
     },
 };
 
 const fn every_15s(r#type: ScalingUnit, value: i32) -> ScalingPolicy {
-    ScalingPolicy { r#type, value, period_seconds: 15 }
+    ScalingPolicy {
+        r#type,
+        value,
+        period_seconds: 15,
+    }
 }
 
-const DEFAULT_UP: [ScalingPolicy; 2] =
-    [every_15s(ScalingUnit::Pods, 4), every_15s(ScalingUnit::Percent, 100)];
+const DEFAULT_UP: [ScalingPolicy; 2] = [
+    every_15s(ScalingUnit::Pods, 4),
+    every_15s(ScalingUnit::Percent, 100),
+];
 const DEFAULT_DOWN: [ScalingPolicy; 1] = [every_15s(ScalingUnit::Percent, 100)];
 
 /// The recommendation that stood was last made at `last_pass`.
@@ -35,9 +42,12 @@ pub struct Pace<'a> {
 impl Pace<'_> {
     pub fn tolerated(&self) -> RangeInclusive<f64> {
         let of = |rules: Option<&ScalingRules>| {
-            rules.and_then(|own| own.tolerance).map_or(0.1, |own| own.approximate())
+            rules
+                .and_then(|own| own.tolerance)
+                .map_or(0.1, |own| own.approximate())
         };
-        1.0 - of(self.behavior.map(|own| &own.scale_down))..=1.0 + of(self.behavior.map(|own| &own.scale_up))
+        1.0 - of(self.behavior.map(|own| &own.scale_down))
+            ..=1.0 + of(self.behavior.map(|own| &own.scale_up))
     }
 
     fn is_within(&self, time: Option<Timestamp>, seconds: f64) -> bool {
@@ -46,10 +56,11 @@ impl Pace<'_> {
 
     /// Whether a recommendation lies in the window for scaling up, and in that for scaling down.
     fn covers(&self, own: &Recommendation) -> [bool; 2] {
-        let window = |rules: Option<&ScalingRules>| rules?.stabilization_window_seconds.map(f64::from);
+        let window =
+            |rules: Option<&ScalingRules>| rules?.stabilization_window_seconds.map(f64::from);
         let up = window(self.behavior.map(|own| &own.scale_up)).unwrap_or(0.0);
-        let down =
-            window(self.behavior.map(|own| &own.scale_down)).unwrap_or(self.default_window.as_secs_f64());
+        let down = window(self.behavior.map(|own| &own.scale_down))
+            .unwrap_or(self.default_window.as_secs_f64());
         [up, down].map(|seconds| self.is_within(own.until, seconds))
     }
 
@@ -57,7 +68,10 @@ impl Pace<'_> {
     /// The same one again changes nothing, so a steady Autoscaler has nothing to write.
     pub fn remember(&self, history: &mut ScalingHistory, replicas: i32) {
         let all = &mut history.recommendations;
-        all.push(Recommendation { replicas, until: None });
+        all.push(Recommendation {
+            replicas,
+            until: None,
+        });
         let (mut lowest, mut highest) = (i64::MAX, i64::MIN);
         all.reverse();
         all.retain(|own| {
@@ -72,9 +86,16 @@ impl Pace<'_> {
     /// A window can hold a change back. It never raises the count beyond what the metrics ask for now.
     pub fn stabilise(&self, history: &ScalingHistory, current: i32, asked: i32) -> i32 {
         let within = |side: usize| {
-            history.recommendations.iter().filter(move |own| self.covers(own)[side]).map(|own| own.replicas)
+            history
+                .recommendations
+                .iter()
+                .filter(move |own| self.covers(own)[side])
+                .map(|own| own.replicas)
         };
-        let (lowest, highest) = (within(0).min().unwrap_or(current), within(1).max().unwrap_or(current));
+        let (lowest, highest) = (
+            within(0).min().unwrap_or(current),
+            within(1).max().unwrap_or(current),
+        );
         if self.behavior.is_some() {
             current.max(lowest).min(highest)
         } else {
@@ -83,15 +104,23 @@ impl Pace<'_> {
     }
 
     pub fn forget_changes(&self, history: &mut ScalingHistory) {
-        let policies =
-            self.behavior.iter().flat_map(|own| own.scale_up.policies.iter().chain(&own.scale_down.policies));
+        let policies = self
+            .behavior
+            .iter()
+            .flat_map(|own| own.scale_up.policies.iter().chain(&own.scale_down.policies));
         let longest = policies.map(|own| own.period_seconds).fold(15, i32::max);
-        history.changes.retain(|own| self.is_within(Some(own.time), longest.into()));
+        history
+            .changes
+            .retain(|own| self.is_within(Some(own.time), longest.into()));
     }
 
     /// The counts that the policies allow now.
     pub fn reach(&self, history: &ScalingHistory, current: i32) -> RangeInclusive<i32> {
-        let Some(Behavior { scale_up, scale_down }) = self.behavior else {
+        let Some(Behavior {
+            scale_up,
+            scale_down,
+        }) = self.behavior
+        else {
             return 0..=current.saturating_mul(2).max(4);
         };
         let furthest = |rules: &ScalingRules, defaults: &[ScalingPolicy], sign: f64| {
@@ -100,14 +129,21 @@ impl Pace<'_> {
                     .changes
                     .iter()
                     .filter(|own| self.is_within(Some(own.time), policy.period_seconds.into()));
-                let start = f64::from(current) - recent.map(|own| f64::from(own.replicas)).sum::<f64>();
+                let start =
+                    f64::from(current) - recent.map(|own| f64::from(own.replicas)).sum::<f64>();
                 let limit = match policy.r#type {
                     ScalingUnit::Pods => start + sign * f64::from(policy.value),
                     ScalingUnit::Percent => start * (1.0 + sign * f64::from(policy.value) / 100.0),
                 };
                 (limit * sign).ceil() as i64
             };
-            let steps = if rules.policies.is_empty() { defaults } else { &rules.policies }.iter().map(step);
+            let steps = if rules.policies.is_empty() {
+                defaults
+            } else {
+                &rules.policies
+            }
+            .iter()
+            .map(step);
             let chosen = match rules.select_policy {
                 SelectPolicy::Max => steps.max(),
                 SelectPolicy::Min => steps.min(),

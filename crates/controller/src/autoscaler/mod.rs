@@ -114,17 +114,24 @@ pub fn start(
     sources: Arc<Sources>,
     settings: Settings,
 ) -> impl Future<Output = ()> + Send + use<> {
-    let (loaded, pods, rivals) =
-        (context.health.gate("horizontalpodautoscalers"), Arc::<Pods>::default(), Arc::default());
+    let (loaded, pods, rivals) = (
+        context.health.gate("horizontalpodautoscalers"),
+        Arc::<Pods>::default(),
+        Arc::default(),
+    );
     let others = stream::select(
         rivals::follow(&context.client, Arc::clone(&rivals), loaded.clone()),
         stream::once(Arc::clone(&pods).follow(context.client.clone())).filter_map(async |()| None),
     );
     let autoscalers = Autoscalers {
-        client: server.connection.apart(settings.qps).fenced_client(Lane::Normal, &context.leadership),
-        delays: server
-            .metrics
-            .durations("windlass_autoscaler_delay_seconds", "How long after its time a pass began"),
+        client: server
+            .connection
+            .apart(settings.qps)
+            .fenced_client(Lane::Normal, &context.leadership),
+        delays: server.metrics.durations(
+            "windlass_autoscaler_delay_seconds",
+            "How long after its time a pass began",
+        ),
         discovery: Discovery::default(),
         turnstiles: Default::default(),
         passes: Mutex::default(),
@@ -153,9 +160,12 @@ impl Reconciler for Autoscalers {
     async fn reconcile(&self, key: &Key, autoscaler: &Autoscaler) -> Result<Requeue, Failed> {
         let (Autoscaler { metadata, spec, .. }, period) = (autoscaler, self.settings.period);
         // After a long gap, another replica may have led, and the stored status is the later one.
-        let is_fresh = |own: &&Pass| own.uid == metadata.uid && own.ended.elapsed() < period + DEADLINE;
+        let is_fresh =
+            |own: &&Pass| own.uid == metadata.uid && own.ended.elapsed() < period + DEADLINE;
         let last = lock(&self.passes).get(key).filter(is_fresh).cloned();
-        let same = last.as_ref().filter(|own| own.status.observed_generation == metadata.generation);
+        let same = last
+            .as_ref()
+            .filter(|own| own.status.observed_generation == metadata.generation);
         if let Some(left) = same.and_then(|own| period.checked_sub(own.began.elapsed())) {
             return Ok(Some(left));
         }
@@ -166,25 +176,48 @@ impl Reconciler for Autoscalers {
         // Counting from here spreads out Autoscalers that all began at once.
         let began = Instant::now();
         same.inspect(|own| {
-            self.delays.get_or_create(&[]).observe((began - own.began).saturating_sub(period).as_secs_f64());
+            self.delays
+                .get_or_create(&[])
+                .observe((began - own.began).saturating_sub(period).as_secs_f64());
         });
         let before = last.as_ref().map_or(&autoscaler.status, |own| &own.status);
         let (status, at) = (
-            self.decide(key, autoscaler, before, last.as_ref().map(|own| own.at), target).await,
+            self.decide(
+                key,
+                autoscaler,
+                before,
+                last.as_ref().map(|own| own.at),
+                target,
+            )
+            .await,
             Timestamp::now(),
         );
         if let Some(note) = plan::new_problem(before, &status) {
-            self.context.record(("Autoscaler", key, &metadata.uid), true, "CannotScale", note);
+            self.context.record(
+                ("Autoscaler", key, &metadata.uid),
+                true,
+                "CannotScale",
+                note,
+            );
         }
         lock(&self.passes).insert(
             key.clone(),
-            Pass { uid: metadata.uid.clone(), began, ended: Instant::now(), at, status: status.clone() },
+            Pass {
+                uid: metadata.uid.clone(),
+                began,
+                ended: Instant::now(),
+                at,
+                status: status.clone(),
+            },
         );
         if status != autoscaler.status {
             let (namespace, name) = split_key(key);
-            let url = Url::new(API_VERSION, "autoscalers", namespace).join(name).join("status");
+            let url = Url::new(API_VERSION, "autoscalers", namespace)
+                .join(name)
+                .join("status");
             let patch = json!({"metadata": {"uid": metadata.uid}, "status": status});
-            url.patch::<IgnoredAny>(&self.client, Patch::Merge, &patch).await?;
+            url.patch::<IgnoredAny>(&self.client, Patch::Merge, &patch)
+                .await?;
         }
         Ok(Some(period.saturating_sub(began.elapsed())))
     }
@@ -205,7 +238,12 @@ impl Autoscalers {
             .enter(&format!("{namespace}/{source}"), DEADLINE * 2)
             .await
             .ok_or_else(crowded)?;
-        let _shared = self.turnstiles.0.enter(source, DEADLINE * 2).await.ok_or_else(crowded)?;
+        let _shared = self
+            .turnstiles
+            .0
+            .enter(source, DEADLINE * 2)
+            .await
+            .ok_or_else(crowded)?;
         tokio::time::timeout(DEADLINE, call)
             .await
             .unwrap_or_else(|_| Err(format!("no answer within {DEADLINE:?}")))
@@ -215,14 +253,30 @@ impl Autoscalers {
         let target = &spec.scale_target_ref;
         let read = async {
             let served = self.find(target).await?;
-            let url =
-                Url::new(&served.api_version, &served.plural, namespace).join(&target.name).join("scale");
-            let scale = url.clone().get(&self.client).await.map_err(|error| describe(&error))?;
-            let absent = || format!("there is no {} {:?} that can be scaled", target.kind, target.name);
+            let url = Url::new(&served.api_version, &served.plural, namespace)
+                .join(&target.name)
+                .join("scale");
+            let scale = url
+                .clone()
+                .get(&self.client)
+                .await
+                .map_err(|error| describe(&error))?;
+            let absent = || {
+                format!(
+                    "there is no {} {:?} that can be scaled",
+                    target.kind, target.name
+                )
+            };
             let scale: Value = scale.ok_or_else(absent)?;
-            let serving =
-                self.serving_selector(namespace, target, &scale).await.map_err(|error| describe(&error))?;
-            Ok(Target { url, scale, serving })
+            let serving = self
+                .serving_selector(namespace, target, &scale)
+                .await
+                .map_err(|error| describe(&error))?;
+            Ok(Target {
+                url,
+                scale,
+                serving,
+            })
         };
         let outcome = self.call(&target.api_version, namespace, read).await;
         outcome.map_err(|why| Problem("FailedGetScale", format!("spec.scaleTargetRef: {why}")))
@@ -242,8 +296,10 @@ impl Autoscalers {
             return Ok(None);
         }
 
-        let rollout: Value =
-            Url::new(API_VERSION, "rollouts", namespace).join(&target.name).require(&self.client).await?;
+        let rollout: Value = Url::new(API_VERSION, "rollouts", namespace)
+            .join(&target.name)
+            .require(&self.client)
+            .await?;
         let serving = rollout["status"]["servingSelector"].text();
         Ok((!serving.is_empty() && serving != selector).then(|| serving.to_owned()))
     }
@@ -258,26 +314,42 @@ impl Autoscalers {
         target: Result<Target, Problem>,
     ) -> AutoscalerStatus {
         let namespace = split_key(key).0;
-        let Target { url, mut scale, serving } = match target {
+        let Target {
+            url,
+            mut scale,
+            serving,
+        } = match target {
             Ok(target) => target,
             Err(problem) => {
                 let _ = lock(&self.rivals).select(key, &[]);
-                let mut status = plan::halted(before, metadata.generation, problem, Timestamp::now());
-                behavior::lapse(&mut status.history, last_pass.unwrap_or_else(Timestamp::now));
+                let mut status =
+                    plan::halted(before, metadata.generation, problem, Timestamp::now());
+                behavior::lapse(
+                    &mut status.history,
+                    last_pass.unwrap_or_else(Timestamp::now),
+                );
                 return status;
             }
         };
-        let count =
-            |part: &str| scale[part]["replicas"].as_i64().and_then(|own| own.try_into().ok()).unwrap_or(0);
+        let count = |part: &str| {
+            scale[part]["replicas"]
+                .as_i64()
+                .and_then(|own| own.try_into().ok())
+                .unwrap_or(0)
+        };
         let (replicas, running) = (count("spec"), count("status"));
-        let query = serving.as_deref().unwrap_or(scale["status"]["selector"].text());
+        let query = serving
+            .as_deref()
+            .unwrap_or(scale["status"]["selector"].text());
         let mut readings = self.read_metrics(namespace, spec, &scale, query).await;
         let pods = readings
             .pods
             .iter()
             .flatten()
             .filter(|pod| pod.is_at_work() && spec.mode == AutoscalerMode::Scale);
-        if let Err(why) = lock(&self.rivals).select(key, &Vec::from_iter(pods.map(|own| own.name.as_str()))) {
+        if let Err(why) =
+            lock(&self.rivals).select(key, &Vec::from_iter(pods.map(|own| own.name.as_str())))
+        {
             readings.values.fill(Err(why));
         }
         let observed = Observed {
@@ -298,18 +370,31 @@ impl Autoscalers {
         // The scale carries its resourceVersion, so a change by someone else is never overwritten.
         scale["spec"]["replicas"] = status.desired_replicas.into();
         match self
-            .call(&spec.scale_target_ref.api_version, namespace, self.write_scale(url, scale, replicas))
+            .call(
+                &spec.scale_target_ref.api_version,
+                namespace,
+                self.write_scale(url, scale, replicas),
+            )
             .await
         {
             Ok(()) => {
-                let note = format!("from {replicas} to {}: {}", status.desired_replicas, status.explanation);
-                self.context.record(("Autoscaler", key, &metadata.uid), false, "Scaled", note);
+                let note = format!(
+                    "from {replicas} to {}: {}",
+                    status.desired_replicas, status.explanation
+                );
+                self.context
+                    .record(("Autoscaler", key, &metadata.uid), false, "Scaled", note);
                 plan::note_change(spec, &mut status, observed.now);
                 status
             }
             Err(why) => {
                 status.conditions = before.conditions.clone();
-                plan::halted(&status, metadata.generation, Problem("FailedUpdateScale", why), observed.now)
+                plan::halted(
+                    &status,
+                    metadata.generation,
+                    Problem("FailedUpdateScale", why),
+                    observed.now,
+                )
             }
         }
     }
@@ -321,8 +406,11 @@ impl Autoscalers {
                 Err(error) if refusal(&error) == Some(409) => {}
                 outcome => return outcome.map(drop).map_err(|error| describe(&error)),
             }
-            let mut fresh: Value =
-                url.clone().require(&self.client).await.map_err(|error| describe(&error))?;
+            let mut fresh: Value = url
+                .clone()
+                .require(&self.client)
+                .await
+                .map_err(|error| describe(&error))?;
             if fresh["spec"]["replicas"].as_i64().unwrap_or(0) != i64::from(replicas) {
                 break;
             }

@@ -19,13 +19,16 @@ impl Overlaps {
     /// Replaces an Autoscaler's pods, and says if another has one of them.
     pub fn claim(&mut self, autoscaler: &Key, pods: &[&str]) -> Result<(), String> {
         self.release(autoscaler);
-        let hashes =
-            Vec::from_iter(pods.iter().map(|pod| self.hasher.hash_one((split_key(autoscaler).0, pod))));
+        let hashes = Vec::from_iter(
+            pods.iter()
+                .map(|pod| self.hasher.hash_one((split_key(autoscaler).0, pod))),
+        );
         let other = hashes.iter().find_map(|&pod| {
             let (claimed, other) = self.claims.range((pod, Key::default())..).next()?;
             (*claimed == pod).then(|| split_key(other).1.to_owned())
         });
-        self.claims.extend(hashes.iter().map(|&pod| (pod, autoscaler.clone())));
+        self.claims
+            .extend(hashes.iter().map(|&pod| (pod, autoscaler.clone())));
         self.pods.insert(autoscaler.clone(), hashes);
         other.map_or(Ok(()), |other| {
             Err(format!(
@@ -47,16 +50,30 @@ mod tests {
 
     #[test]
     fn both_are_told_until_no_pod_of_a_namespace_is_shared() {
-        let (mut overlaps, [web, canary, far]) =
-            (Overlaps::default(), ["a/web", "a/canary", "b/web"].map(Key::from));
+        let (mut overlaps, [web, canary, far]) = (
+            Overlaps::default(),
+            ["a/web", "a/canary", "b/web"].map(Key::from),
+        );
         assert_eq!(overlaps.claim(&web, &["p", "q"]), Ok(()));
         assert_eq!(overlaps.claim(&web, &["p", "q"]), Ok(()));
         assert_eq!(overlaps.claim(&far, &["p", "q"]), Ok(()));
-        assert!(overlaps.claim(&canary, &["q"]).unwrap_err().contains("\"web\""));
-        assert!(overlaps.claim(&web, &["p", "q"]).unwrap_err().contains("\"canary\""));
+        assert!(
+            overlaps
+                .claim(&canary, &["q"])
+                .unwrap_err()
+                .contains("\"web\"")
+        );
+        assert!(
+            overlaps
+                .claim(&web, &["p", "q"])
+                .unwrap_err()
+                .contains("\"canary\"")
+        );
         assert_eq!(overlaps.claim(&canary, &["r"]), Ok(()));
         assert_eq!(overlaps.claim(&web, &["p", "q"]), Ok(()));
-        [web, canary, far].iter().for_each(|own| overlaps.release(own));
+        [web, canary, far]
+            .iter()
+            .for_each(|own| overlaps.release(own));
         assert!(overlaps.claims.is_empty() && overlaps.pods.is_empty());
     }
 }

@@ -53,12 +53,19 @@ struct Requests {
 
 impl Requests {
     fn new(amounts: &Amounts, overhead: &Amounts) -> Self {
-        let of = |name| Some((*amounts.get(name)? + overhead.get(name).copied().unwrap_or_default()).milli());
-        Self { cpu: of("cpu"), memory: of("memory") }
+        let of = |name| {
+            Some((*amounts.get(name)? + overhead.get(name).copied().unwrap_or_default()).milli())
+        };
+        Self {
+            cpu: of("cpu"),
+            memory: of("memory"),
+        }
     }
 
     fn get(self, resource: &str) -> Option<i64> {
-        self.cpu.filter(|_| resource == "cpu").or(self.memory.filter(|_| resource == "memory"))
+        self.cpu
+            .filter(|_| resource == "cpu")
+            .or(self.memory.filter(|_| resource == "memory"))
     }
 }
 
@@ -69,11 +76,17 @@ impl Pod {
 
     /// Whether it takes load, or will.
     pub fn is_at_work(&self) -> bool {
-        !matches!(self.stage, Stage::Over | Stage::Running { is_leaving: true })
+        !matches!(
+            self.stage,
+            Stage::Over | Stage::Running { is_leaving: true }
+        )
     }
 
     pub fn is_ready(&self) -> bool {
-        matches!((self.stage, self.readiness), (Stage::Running { .. }, Some((Some(true), _))))
+        matches!(
+            (self.stage, self.readiness),
+            (Stage::Running { .. }, Some((Some(true), _)))
+        )
     }
 
     /// What the pod, or one container of it, requests, in thousandths. As for the HPA, an absent
@@ -82,10 +95,16 @@ impl Pod {
         if let Some(whole) = self.whole.get(resource).filter(|_| container.is_none()) {
             return Ok(whole.into());
         }
-        let counted = self.containers.iter().filter(|(name, _)| container.is_none_or(|own| own == name));
+        let counted = self
+            .containers
+            .iter()
+            .filter(|(name, _)| container.is_none_or(|own| own == name));
         let of = |(name, requests): &(String, Requests)| {
             let missing = || {
-                format!("the container {name} of the pod {} requests no {resource}; add a request", self.name)
+                format!(
+                    "the container {name} of the pod {} requests no {resource}; add a request",
+                    self.name
+                )
             };
             requests.get(resource).map(i128::from).ok_or_else(missing)
         };
@@ -149,9 +168,23 @@ struct Condition {
 }
 
 impl From<View> for Pod {
-    fn from(View { metadata, spec, status }: View) -> Self {
-        let sidecars = spec.init_containers.into_iter().filter(|own| own.restart_policy == "Always");
-        let sized = |own: Container| (own.name, Requests::new(&own.resources.requests, &Amounts::new()));
+    fn from(
+        View {
+            metadata,
+            spec,
+            status,
+        }: View,
+    ) -> Self {
+        let sidecars = spec
+            .init_containers
+            .into_iter()
+            .filter(|own| own.restart_policy == "Always");
+        let sized = |own: Container| {
+            (
+                own.name,
+                Requests::new(&own.resources.requests, &Amounts::new()),
+            )
+        };
         let (ready, is_leaving) = (
             status.conditions.iter().find(|own| own.r#type == "Ready"),
             metadata.deletion_timestamp.is_some(),
@@ -164,12 +197,20 @@ impl From<View> for Pod {
                 _ => Stage::Other,
             },
             readiness: ready.map(|own| {
-                (own.status.to_lowercase().parse().ok(), own.last_transition_time.unwrap_or_default())
+                (
+                    own.status.to_lowercase().parse().ok(),
+                    own.last_transition_time.unwrap_or_default(),
+                )
             }),
             name: metadata.name,
             labels: metadata.labels,
             started: status.start_time,
-            containers: spec.containers.into_iter().chain(sidecars).map(sized).collect(),
+            containers: spec
+                .containers
+                .into_iter()
+                .chain(sidecars)
+                .map(sized)
+                .collect(),
             whole: Requests::new(&spec.resources.requests, &spec.overhead),
         }
     }
@@ -185,13 +226,22 @@ struct Index {
 
 impl Index {
     fn hashes(&self, namespace: &str, labels: &BTreeMap<String, String>) -> Vec<u64> {
-        let pairs = labels.iter().map(|(key, value)| (key.as_str(), value.as_str())).chain([("", "")]);
-        pairs.map(|pair| self.hasher.hash_one((namespace, pair))).collect()
+        let pairs = labels
+            .iter()
+            .map(|(key, value)| (key.as_str(), value.as_str()))
+            .chain([("", "")]);
+        pairs
+            .map(|pair| self.hasher.hash_one((namespace, pair)))
+            .collect()
     }
 
     fn store(&mut self, key: Key, pod: Option<Pod>) {
         let namespace = split_key(&key).0;
-        for hash in self.pods.remove(&key).map(|old| self.hashes(namespace, &old.labels)).unwrap_or_default()
+        for hash in self
+            .pods
+            .remove(&key)
+            .map(|old| self.hashes(namespace, &old.labels))
+            .unwrap_or_default()
         {
             let others = self.labelled.entry(hash).or_default();
             others.remove(&key);
@@ -207,11 +257,21 @@ impl Index {
     }
 
     fn select(&self, namespace: &str, selector: &LabelSelector) -> Vec<Arc<Pod>> {
-        let sets =
-            self.hashes(namespace, &selector.match_labels).into_iter().map(|hash| self.labelled.get(&hash));
-        let fewest = sets.min_by_key(|own| own.map_or(0, BTreeSet::len)).flatten().into_iter().flatten();
-        let near = fewest.filter(|key| split_key(key).0 == namespace).filter_map(|key| self.pods.get(key));
-        near.filter(|pod| selector.matches(&pod.labels)).cloned().collect()
+        let sets = self
+            .hashes(namespace, &selector.match_labels)
+            .into_iter()
+            .map(|hash| self.labelled.get(&hash));
+        let fewest = sets
+            .min_by_key(|own| own.map_or(0, BTreeSet::len))
+            .flatten()
+            .into_iter()
+            .flatten();
+        let near = fewest
+            .filter(|key| split_key(key).0 == namespace)
+            .filter_map(|key| self.pods.get(key));
+        near.filter(|pod| selector.matches(&pod.labels))
+            .cloned()
+            .collect()
     }
 }
 
@@ -226,7 +286,11 @@ impl Pods {
     /// Waits until every pod is known.
     pub async fn select(&self, namespace: &str, selector: &LabelSelector) -> Vec<Arc<Pod>> {
         self.wanted.notify_one();
-        let _ = self.is_loaded.subscribe().wait_for(|is_loaded| *is_loaded).await;
+        let _ = self
+            .is_loaded
+            .subscribe()
+            .wait_for(|is_loaded| *is_loaded)
+            .await;
         lock(&self.index).select(namespace, selector)
     }
 
@@ -235,7 +299,10 @@ impl Pods {
         let mut batches = together([((), Watch::new(&client, resource("v1", "Pod", "pods")))]);
         while let Some(batch) = batches.next().await {
             let mut index = lock(&self.index);
-            batch.changes.into_iter().for_each(|((), key, pod)| index.store(key, pod));
+            batch
+                .changes
+                .into_iter()
+                .for_each(|((), key, pod)| index.store(key, pod));
             self.is_loaded.send_replace(batch.is_loaded);
         }
     }

@@ -44,8 +44,19 @@ pub struct Rivals {
     overlaps: Overlaps,
 }
 
-fn address(scaler: &str, ObjectName { api_version, kind, name }: &ObjectName) -> String {
-    format!("{}/{}/{kind}/{name}", split_key(scaler).0, split_api_version(api_version).0)
+fn address(
+    scaler: &str,
+    ObjectName {
+        api_version,
+        kind,
+        name,
+    }: &ObjectName,
+) -> String {
+    format!(
+        "{}/{}/{kind}/{name}",
+        split_key(scaler).0,
+        split_api_version(api_version).0
+    )
 }
 
 impl Rivals {
@@ -76,7 +87,10 @@ impl Rivals {
         }
         if let Some(spec) = spec.filter(|own| own.mode == AutoscalerMode::Scale) {
             let target = address(&scaler.1, &spec.scale_target_ref);
-            self.scalers.entry(target.clone()).or_default().insert(scaler.clone());
+            self.scalers
+                .entry(target.clone())
+                .or_default()
+                .insert(scaler.clone());
             self.targets.insert(scaler, target);
         } else if scaler.0 == "Autoscaler" {
             self.overlaps.release(&scaler.1);
@@ -90,11 +104,19 @@ pub fn follow(
     loaded: Gate,
 ) -> impl Stream<Item = Trigger> + use<> {
     let kinds = [
-        ("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers"),
+        (
+            "autoscaling/v2",
+            "HorizontalPodAutoscaler",
+            "horizontalpodautoscalers",
+        ),
         (API_VERSION, "Autoscaler", "autoscalers"),
     ];
-    let watches = kinds
-        .map(|(api_version, kind, plural)| (kind, Watch::new(client, resource(api_version, kind, plural))));
+    let watches = kinds.map(|(api_version, kind, plural)| {
+        (
+            kind,
+            Watch::new(client, resource(api_version, kind, plural)),
+        )
+    });
     together::<_, View>(watches).filter_map(move |batch| {
         let mut rivals = lock(&rivals);
         batch

@@ -33,7 +33,11 @@ pub struct Address {
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}/{}", NAMESPACE_KINDS[self.kind].1, self.namespace, self.name)
+        write!(
+            f,
+            "{} {}/{}",
+            NAMESPACE_KINDS[self.kind].1, self.namespace, self.name
+        )
     }
 }
 
@@ -45,9 +49,10 @@ pub fn owner_of(object: &Value) -> Option<&str> {
 /// Everything that a template decides about an object.
 fn substance(object: &Value) -> Value {
     let mut rest = object.clone();
-    ["apiVersion", "kind", "status"].into_iter().for_each(|key| rest.unset(key));
-    *rest.slot("metadata") =
-        json!({"labels": object["metadata"]["labels"], "annotations": object["metadata"]["annotations"]});
+    ["apiVersion", "kind", "status"]
+        .into_iter()
+        .for_each(|key| rest.unset(key));
+    *rest.slot("metadata") = json!({"labels": object["metadata"]["labels"], "annotations": object["metadata"]["annotations"]});
     rest
 }
 
@@ -60,33 +65,58 @@ pub struct Wanted {
 
 impl Wanted {
     pub fn new(resource: &Value, template: &Value) -> Option<Self> {
-        let kind = NAMESPACE_KINDS.iter().position(|(_, kind, _)| resource["kind"] == *kind)?;
+        let kind = NAMESPACE_KINDS
+            .iter()
+            .position(|(_, kind, _)| resource["kind"] == *kind)?;
         let (mut object, owner) = (resource.clone(), &template["metadata"]);
         let metadata = object.slot("metadata");
         metadata.unset("namespace");
-        let keys = ["labels", "annotations"]
-            .into_iter()
-            .flat_map(|map| resource["metadata"][map].entries().map(move |(key, _)| format!("{map}/{key}")));
+        let keys = ["labels", "annotations"].into_iter().flat_map(|map| {
+            resource["metadata"][map]
+                .entries()
+                .map(move |(key, _)| format!("{map}/{key}"))
+        });
         let keys = Vec::from_iter(
-            keys.chain(SHARED.into_iter().filter(|key| resource.get(key).is_some()).map(str::to_owned)),
+            keys.chain(
+                SHARED
+                    .into_iter()
+                    .filter(|key| resource.get(key).is_some())
+                    .map(str::to_owned),
+            ),
         );
         if !keys.is_empty() {
             *metadata.slot("annotations").slot(OWN_KEYS) = keys.join(",").into();
         }
         *metadata.slot("labels").slot(LABEL) = "true".into();
         metadata["ownerReferences"] = json!([{"apiVersion": API_VERSION, "kind": "NamespaceTemplate", "name": owner["name"], "uid": owner["uid"], "controller": true}]);
-        Some(Self { kind, fingerprint: fingerprint::of(&substance(&object)), object })
+        Some(Self {
+            kind,
+            fingerprint: fingerprint::of(&substance(&object)),
+            object,
+        })
     }
 
     /// Replaces `live`, so that rules added to it go too. Other people's labels and annotations stay.
     pub fn onto(&self, live: &Value) -> Value {
         let (mut object, mut metadata) = (self.object.clone(), live["metadata"].clone());
-        let ours: Vec<&str> = live["metadata"]["annotations"][OWN_KEYS].text().split(',').collect();
-        for (map, key) in ours.iter().filter_map(|own| own.split_once('/')).chain([("annotations", OWN_KEYS)])
+        let ours: Vec<&str> = live["metadata"]["annotations"][OWN_KEYS]
+            .text()
+            .split(',')
+            .collect();
+        for (map, key) in ours
+            .iter()
+            .filter_map(|own| own.split_once('/'))
+            .chain([("annotations", OWN_KEYS)])
         {
-            metadata.get_mut(map).into_iter().for_each(|entries| entries.unset(key));
+            metadata
+                .get_mut(map)
+                .into_iter()
+                .for_each(|entries| entries.unset(key));
         }
-        for key in ["labels", "annotations"].into_iter().filter(|key| object["metadata"][key].is_object()) {
+        for key in ["labels", "annotations"]
+            .into_iter()
+            .filter(|key| object["metadata"][key].is_object())
+        {
             json_patch::merge(metadata.slot(key), &object["metadata"][key]);
         }
         object["metadata"] = metadata;
@@ -121,12 +151,18 @@ impl Known {
         let Some(kind) = kind else {
             let labels = object.map(|own| own["metadata"]["labels"].clone());
             let changed = self.namespaces.remove(key) != labels;
-            self.namespaces.extend(labels.map(|labels| (key.clone(), labels)));
+            self.namespaces
+                .extend(labels.map(|labels| (key.clone(), labels)));
             return changed;
         };
         let (namespace, name) = split_key(key);
-        let address = Address { namespace: namespace.to_owned(), kind, name: name.to_owned() };
-        let seen = object.and_then(|own| Some((owner_of(own)?.to_owned(), fingerprint::of(&substance(own)))));
+        let address = Address {
+            namespace: namespace.to_owned(),
+            kind,
+            name: name.to_owned(),
+        };
+        let seen = object
+            .and_then(|own| Some((owner_of(own)?.to_owned(), fingerprint::of(&substance(own)))));
         let changed = self.objects.remove(&address) != seen;
         match seen {
             Some(seen) => drop(self.objects.insert(address, seen)),
@@ -136,7 +172,10 @@ impl Known {
     }
 
     pub fn settle(&mut self, address: &Address, wanted: &Wanted, written: &Value) {
-        self.settled.insert(address.clone(), (wanted.fingerprint, fingerprint::of(&substance(written))));
+        self.settled.insert(
+            address.clone(),
+            (wanted.fingerprint, fingerprint::of(&substance(written))),
+        );
     }
 
     /// How many namespaces match, and what is to be done.
@@ -147,8 +186,12 @@ impl Known {
         wanted: &'a [Wanted],
         is_exempt: impl Fn(&str) -> bool,
     ) -> (usize, Vec<Step<'a>>) {
-        let mut surplus: BTreeSet<&Address> =
-            self.objects.iter().filter(|(_, (owner, _))| owner == uid).map(|(own, _)| own).collect();
+        let mut surplus: BTreeSet<&Address> = self
+            .objects
+            .iter()
+            .filter(|(_, (owner, _))| owner == uid)
+            .map(|(own, _)| own)
+            .collect();
         let (mut count, mut steps) = (0, Vec::new());
         for (namespace, labels) in &self.namespaces {
             if is_exempt(namespace)
@@ -160,19 +203,33 @@ impl Known {
             count += 1;
             for own in wanted {
                 let name = own.object["metadata"]["name"].text().to_owned();
-                let address = Address { namespace: namespace.to_string(), kind: own.kind, name };
-                let live =
-                    self.objects.get(&address).filter(|_| surplus.remove(&address)).map(|(_, live)| *live);
+                let address = Address {
+                    namespace: namespace.to_string(),
+                    kind: own.kind,
+                    name,
+                };
+                let live = self
+                    .objects
+                    .get(&address)
+                    .filter(|_| surplus.remove(&address))
+                    .map(|(_, live)| *live);
                 if !live.is_some_and(|live| {
-                    live == own.fingerprint || self.settled.get(&address) == Some(&(own.fingerprint, live))
+                    live == own.fingerprint
+                        || self.settled.get(&address) == Some(&(own.fingerprint, live))
                 }) {
-                    steps.push(Step { address, wanted: Some(own) });
+                    steps.push(Step {
+                        address,
+                        wanted: Some(own),
+                    });
                 }
             }
         }
         // A namespace that is being deleted keeps its policies and quotas until its pods have gone.
         surplus.retain(|own| self.namespaces.contains_key(own.namespace.as_str()));
-        steps.extend(surplus.into_iter().map(|address| Step { address: address.clone(), wanted: None }));
+        steps.extend(surplus.into_iter().map(|address| Step {
+            address: address.clone(),
+            wanted: None,
+        }));
         (count, steps)
     }
 }

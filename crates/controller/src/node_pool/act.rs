@@ -28,13 +28,27 @@ impl Pools {
     /// Asks the API server itself, since the watch may not show a pod that was bound just before the cordon.
     pub(super) async fn drained(&self, pool: &Pool) -> Result<HashSet<String>, Failed> {
         let (client, mut drained) = (&self.context.client, HashSet::new());
-        for machine in pool.status.machines.iter().filter(|own| own.phase == MachinePhase::Draining) {
+        for machine in pool
+            .status
+            .machines
+            .iter()
+            .filter(|own| own.phase == MachinePhase::Draining)
+        {
             let node = node_url(&machine.node).get::<views::Node>(client).await?;
-            let is_cordoned =
-                node.is_some_and(|own| own.spec.unschedulable && own.spec.provider_id == machine.provider_id);
-            let pods = Url::new("v1", "pods", "")
-                .query("fieldSelector", &format!("spec.nodeName={},{LIVE_PODS}", machine.node));
-            if is_cordoned && pods.list_as(client).await?.iter().all(views::Pod::is_fixture) {
+            let is_cordoned = node.is_some_and(|own| {
+                own.spec.unschedulable && own.spec.provider_id == machine.provider_id
+            });
+            let pods = Url::new("v1", "pods", "").query(
+                "fieldSelector",
+                &format!("spec.nodeName={},{LIVE_PODS}", machine.node),
+            );
+            if is_cordoned
+                && pods
+                    .list_as(client)
+                    .await?
+                    .iter()
+                    .all(views::Pod::is_fixture)
+            {
                 drained.insert(machine.provider_id.clone());
             }
         }
@@ -77,21 +91,33 @@ impl Pools {
 
     pub(super) fn record(&self, pool: &Pool, is_warning: bool, reason: &'static str, note: String) {
         let key = Key::from(&*pool.metadata.name);
-        self.context.record(("NodePool", &key, &pool.metadata.uid), is_warning, reason, note);
+        self.context.record(
+            ("NodePool", &key, &pool.metadata.uid),
+            is_warning,
+            reason,
+            note,
+        );
     }
 
     async fn change_cluster(&self, pool: &Pool, action: &Action) -> kube::Result<()> {
         let client = &self.context.client;
         match action {
-            Action::PatchNode(name, patch) => {
-                drop(node_url(name).patch::<Value>(client, Patch::Merge, patch).await?)
-            }
+            Action::PatchNode(name, patch) => drop(
+                node_url(name)
+                    .patch::<Value>(client, Patch::Merge, patch)
+                    .await?,
+            ),
             Action::Replace { replica_set, node } => {
                 replace(&self.context.client, replica_set, Some(node)).await?
             }
             Action::DeleteNode(name, uid) => {
                 node_url(name).delete(client, json!({"uid": uid})).await?;
-                self.record(pool, false, "DeletedNode", format!("{name}: its machine is gone"));
+                self.record(
+                    pool,
+                    false,
+                    "DeletedNode",
+                    format!("{name}: its machine is gone"),
+                );
             }
             Action::Evict { now, later } => {
                 // An admission webhook can refuse an eviction too, and only a dry run shows that.
@@ -100,7 +126,12 @@ impl Pools {
                 }
                 for eviction in now {
                     self.evict(eviction, &[]).await?;
-                    self.record(pool, false, "Evicted", format!("evicted the pod {}", eviction.pod));
+                    self.record(
+                        pool,
+                        false,
+                        "Evicted",
+                        format!("evicted the pod {}", eviction.pod),
+                    );
                     if let Some(replica_set) = &eviction.replica_set {
                         replace(&self.context.client, replica_set, None).await?;
                     }
@@ -111,14 +142,24 @@ impl Pools {
         Ok(())
     }
 
-    async fn evict(&self, Eviction { pod, uid, .. }: &Eviction, dry_run: &[&str]) -> kube::Result<()> {
+    async fn evict(
+        &self,
+        Eviction { pod, uid, .. }: &Eviction,
+        dry_run: &[&str],
+    ) -> kube::Result<()> {
         let (namespace, name) = split_key(pod);
         let options = json!({"preconditions": {"uid": uid}, "dryRun": dry_run});
         let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}, "deleteOptions": options});
-        let url = Url::new("v1", "pods", namespace).join(name).join("eviction");
+        let url = Url::new("v1", "pods", namespace)
+            .join(name)
+            .join("eviction");
         // Admission webhooks learn of a dry run only from the query.
-        let url = dry_run.iter().fold(url, |url, stage| url.query("dryRun", stage));
-        url.post::<IgnoredAny>(&self.evictor, &eviction).await.map(drop)
+        let url = dry_run
+            .iter()
+            .fold(url, |url, stage| url.query("dryRun", stage));
+        url.post::<IgnoredAny>(&self.evictor, &eviction)
+            .await
+            .map(drop)
     }
 }
 
@@ -127,5 +168,7 @@ pub async fn replace(client: &Client, replica_set: &str, node: Option<&str>) -> 
     let (namespace, name) = split_key(replica_set);
     let patch = json!({"metadata": {"annotations": {REPLACING: node}}});
     let url = Url::new("apps/v1", "replicasets", namespace).join(name);
-    url.patch::<IgnoredAny>(client, Patch::Merge, &patch).await.map(drop)
+    url.patch::<IgnoredAny>(client, Patch::Merge, &patch)
+        .await
+        .map(drop)
 }

@@ -20,7 +20,13 @@ impl<'a> Growth<'_, 'a> {
     /// One entry for each gang, and for each controller's single pods.
     pub fn declined_by(&mut self, pool: &'a Pool) -> Vec<DeclinedPods> {
         let mut unhoused = std::mem::take(&mut self.unhoused);
-        unhoused.sort_by_key(|group| (group.gang.is_none(), &group.pods[0].owner, &group.pods[0].draft.key));
+        unhoused.sort_by_key(|group| {
+            (
+                group.gang.is_none(),
+                &group.pods[0].owner,
+                &group.pods[0].draft.key,
+            )
+        });
         unhoused.dedup_by(|a, b| a.gang == b.gang && a.pods[0].owner == b.pods[0].owner);
 
         let mut declined = Vec::new();
@@ -48,8 +54,11 @@ impl<'a> Growth<'_, 'a> {
             Err(why) => return why,
         };
 
-        if let Some(backoff) =
-            pool.status.backoff.as_ref().filter(|backoff| self.forecast.now < backoff.until)
+        if let Some(backoff) = pool
+            .status
+            .backoff
+            .as_ref()
+            .filter(|backoff| self.forecast.now < backoff.until)
         {
             return format!("the pool is backing off: {}", backoff.message);
         }
@@ -70,7 +79,9 @@ impl<'a> Growth<'_, 'a> {
         if group.gang.is_none() {
             let node = self.forecast.add(pool);
             return match self.forecast.trial.misfit(first, &node) {
-                Some(why) => Err(format!("it does not fit an empty machine of spec.template: {why}")),
+                Some(why) => Err(format!(
+                    "it does not fit an empty machine of spec.template: {why}"
+                )),
                 None => Ok(1),
             };
         }
@@ -86,7 +97,9 @@ impl<'a> Growth<'_, 'a> {
         let pods = Vec::from_iter(group.pods.iter().map(|pod| Arc::clone(&pod.draft)));
         match self.fewest_machines(pool, &pods, MAX_NODES) {
             Ok(housing) => Ok(housing.nodes.len()),
-            Err(why) => Err(format!("no number of machines of spec.template would start its gang: {why}")),
+            Err(why) => Err(format!(
+                "no number of machines of spec.template would start its gang: {why}"
+            )),
         }
     }
 }

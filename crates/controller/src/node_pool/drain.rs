@@ -30,7 +30,11 @@ impl<'a> Drain<'a> {
     }
 
     fn verdict(&self, pod: &Resident) -> Verdict<'a> {
-        predict(&pod.draft, pod.health, self.facts.workloads.budgets_in(pod.draft.namespace()))
+        predict(
+            &pod.draft,
+            pod.health,
+            self.facts.workloads.budgets_in(pod.draft.namespace()),
+        )
     }
 
     /// The pod's ReplicaSet, if another pod must run before this one goes.
@@ -41,9 +45,15 @@ impl<'a> Drain<'a> {
 
     /// The pods that need room elsewhere. One whose replacement has been started needs no more.
     pub fn homeless(&self) -> Vec<&'a Resident> {
-        let has_replacement =
-            |pod: &Resident| self.replaced_first(pod).is_some_and(|revision| revision.replacing.is_some());
-        self.pods.iter().copied().filter(|pod| !has_replacement(pod)).collect()
+        let has_replacement = |pod: &Resident| {
+            self.replaced_first(pod)
+                .is_some_and(|revision| revision.replacing.is_some())
+        };
+        self.pods
+            .iter()
+            .copied()
+            .filter(|pod| !has_replacement(pod))
+            .collect()
     }
 
     /// By the API server's clock.
@@ -52,26 +62,43 @@ impl<'a> Drain<'a> {
     }
 
     pub fn newcomer(&self, newest_known: Timestamp) -> Option<&'a Key> {
-        self.pods.iter().find(|pod| pod.created > Some(newest_known)).map(|pod| &pod.draft.key)
+        self.pods
+            .iter()
+            .find(|pod| pod.created > Some(newest_known))
+            .map(|pod| &pod.draft.key)
     }
 
     /// A pod that must not or cannot be evicted, however long we wait.
     pub fn obstacle(&self) -> Option<String> {
-        self.pods.iter().find_map(|pod| match (&pod.pin, self.verdict(pod)) {
-            (Some(pin), _) => Some(format!("the pod {} {pin}", pod.draft.key)),
-            _ if self.facts.workloads.owner(&pod.owner).is_some_and(|owner| owner.names_a_node) => {
-                Some(format!("the pod {} has nodeName in its template, and would come back", pod.draft.key))
-            }
-            (_, verdict @ Verdict::Ambiguous(_)) => {
-                Some(format!("the pod {} cannot be evicted: {verdict}", pod.draft.key))
-            }
-            _ => None,
-        })
+        self.pods
+            .iter()
+            .find_map(|pod| match (&pod.pin, self.verdict(pod)) {
+                (Some(pin), _) => Some(format!("the pod {} {pin}", pod.draft.key)),
+                _ if self
+                    .facts
+                    .workloads
+                    .owner(&pod.owner)
+                    .is_some_and(|owner| owner.names_a_node) =>
+                {
+                    Some(format!(
+                        "the pod {} has nodeName in its template, and would come back",
+                        pod.draft.key
+                    ))
+                }
+                (_, verdict @ Verdict::Ambiguous(_)) => Some(format!(
+                    "the pod {} cannot be evicted: {verdict}",
+                    pod.draft.key
+                )),
+                _ => None,
+            })
     }
 
     /// A Rollout whose update an eviction would disturb.
     pub fn updating_rollout(&self) -> Option<String> {
-        let mut rollouts = self.pods.iter().filter_map(|pod| self.facts.workloads.rollout_of(&pod.owner));
+        let mut rollouts = self
+            .pods
+            .iter()
+            .filter_map(|pod| self.facts.workloads.rollout_of(&pod.owner));
         let (revision, _) = rollouts.find(|(_, rollout)| rollout.is_updating())?;
         Some(format!("the Rollout {} is updating", revision.rollout))
     }
@@ -92,17 +119,28 @@ impl<'a> Drain<'a> {
 
     /// The pods whose replacement must find room while they still run.
     pub fn doubled(&self) -> Vec<&'a Resident> {
-        self.homeless().into_iter().filter(|pod| self.replaced_first(pod).is_some()).collect()
+        self.homeless()
+            .into_iter()
+            .filter(|pod| self.replaced_first(pod).is_some())
+            .collect()
     }
 
     /// What a drain that is under way waits for.
     pub fn delay(&self) -> Option<String> {
-        let is_unreplaced =
-            |pod: &&&Resident| self.replaced_first(pod).is_some_and(|revision| revision.available < 2);
+        let is_unreplaced = |pod: &&&Resident| {
+            self.replaced_first(pod)
+                .is_some_and(|revision| revision.available < 2)
+        };
         let unreplaced = self.pods.iter().find(is_unreplaced);
-        let unreplaced =
-            unreplaced.map(|pod| format!("the replacement of the pod {} is not available", pod.draft.key));
-        self.short_owner().or(unreplaced).or_else(|| self.spent_budget())
+        let unreplaced = unreplaced.map(|pod| {
+            format!(
+                "the replacement of the pod {} is not available",
+                pod.draft.key
+            )
+        });
+        self.short_owner()
+            .or(unreplaced)
+            .or_else(|| self.spent_budget())
     }
 
     /// A budget that keeps the drain from beginning.
@@ -124,7 +162,9 @@ impl<'a> Drain<'a> {
         let singles = self.pods.iter().filter_map(|pod| self.replaced_first(pod));
         let unreplaced = Vec::from_iter(singles.filter(|revision| revision.available < 2));
         if !unreplaced.is_empty() {
-            let unasked = unreplaced.into_iter().filter(|revision| revision.replacing.is_none());
+            let unasked = unreplaced
+                .into_iter()
+                .filter(|revision| revision.replacing.is_none());
             let ask = |revision: &Revision| Action::Replace {
                 replica_set: revision.key.clone(),
                 node: self.node.to_owned(),
@@ -157,22 +197,33 @@ impl<'a> Drain<'a> {
             }
         }
 
-        let is_first =
-            |budget: Option<&Key>| scarce.is_empty() || budget.is_some_and(|key| scarce.contains(&key));
+        let is_first = |budget: Option<&Key>| {
+            scarce.is_empty() || budget.is_some_and(|key| scarce.contains(&key))
+        };
         // A quota or a policy may refuse a controller's new pods, which only its first replacement shows.
         let mut owners = HashSet::new();
-        let mut is_next =
-            |pod: &'a Resident| self.facts.workloads.owner(&pod.owner).is_none() || owners.insert(&pod.owner);
-        let (now, mut later): (Vec<_>, Vec<_>) =
-            due.into_iter().partition(|(budget, pod)| is_first(*budget) && is_next(pod));
+        let mut is_next = |pod: &'a Resident| {
+            self.facts.workloads.owner(&pod.owner).is_none() || owners.insert(&pod.owner)
+        };
+        let (now, mut later): (Vec<_>, Vec<_>) = due
+            .into_iter()
+            .partition(|(budget, pod)| is_first(*budget) && is_next(pod));
         later.append(&mut beyond_budget);
-        let [now, later] =
-            [now, later].map(|pods| Vec::from_iter(pods.into_iter().map(|(_, pod)| self.eviction(pod))));
-        if now.is_empty() { Vec::new() } else { vec![Action::Evict { now, later }] }
+        let [now, later] = [now, later]
+            .map(|pods| Vec::from_iter(pods.into_iter().map(|(_, pod)| self.eviction(pod))));
+        if now.is_empty() {
+            Vec::new()
+        } else {
+            vec![Action::Evict { now, later }]
+        }
     }
 
     fn eviction(&self, pod: &Resident) -> Eviction {
-        let revision = self.facts.workloads.rollout_of(&pod.owner).map(|(revision, _)| revision);
+        let revision = self
+            .facts
+            .workloads
+            .rollout_of(&pod.owner)
+            .map(|(revision, _)| revision);
         let replaced = revision.filter(|revision| revision.replacing.is_some());
         Eviction {
             pod: pod.draft.key.clone(),
@@ -191,8 +242,15 @@ pub fn finished_replacements(facts: &Facts) -> Vec<Key> {
 
     let mut replica_sets = Vec::new();
     for (uid, revision) in facts.workloads.revisions() {
-        let Some(node) = &revision.replacing else { continue };
-        if !is_draining(node) || Drain::of(facts, node).pods.iter().all(|pod| *pod.owner != *uid) {
+        let Some(node) = &revision.replacing else {
+            continue;
+        };
+        if !is_draining(node)
+            || Drain::of(facts, node)
+                .pods
+                .iter()
+                .all(|pod| *pod.owner != *uid)
+        {
             replica_sets.push(revision.key.clone());
         }
     }

@@ -16,7 +16,10 @@ use super::{
 
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 /// The labels that a kubelet sets, and what to assume of a pool that has no node yet.
-const PLATFORM: [(&str, &str); 2] = [("kubernetes.io/os", "linux"), ("kubernetes.io/arch", "amd64")];
+const PLATFORM: [(&str, &str); 2] = [
+    ("kubernetes.io/os", "linux"),
+    ("kubernetes.io/arch", "amd64"),
+];
 
 pub struct Forecast<'a> {
     pub trial: Trial<'a>,
@@ -36,7 +39,11 @@ pub fn pool_of(node: &str) -> Option<&str> {
 impl<'a> Forecast<'a> {
     pub fn new(world: &'a mut World, now: Timestamp) -> Self {
         let has_waiting = world.facts.residents_on("").next().is_some();
-        let daemons = if has_waiting { world.daemons() } else { Vec::new() };
+        let daemons = if has_waiting {
+            world.daemons()
+        } else {
+            Vec::new()
+        };
         let mut forecast = Self {
             trial: world.engine.trial(),
             facts: &world.facts,
@@ -60,7 +67,9 @@ impl<'a> Forecast<'a> {
     }
 
     pub fn remove(&mut self, node: &str) {
-        self.facts.residents_on(node).for_each(|own| self.trial.lift(&own.draft.key));
+        self.facts
+            .residents_on(node)
+            .for_each(|own| self.trial.lift(&own.draft.key));
         // Only a node's JSON can be at fault.
         let _ = self.trial.set_node(node, None);
     }
@@ -68,10 +77,17 @@ impl<'a> Forecast<'a> {
     /// The labels that a new node of the pool will have, but for its hostname.
     pub fn labels(&self, pool: &Pool) -> Value {
         let mut labels = json!(pool.spec.template.labels);
-        let real = pool.status.machines.iter().find_map(|machine| self.facts.node_of(&machine.provider_id));
+        let real = pool
+            .status
+            .machines
+            .iter()
+            .find_map(|machine| self.facts.node_of(&machine.provider_id));
         for (key, usual) in PLATFORM {
-            labels
-                .fill(key, real.and_then(|node| node.metadata.labels.get(key)).map_or(usual, String::as_str));
+            labels.fill(
+                key,
+                real.and_then(|node| node.metadata.labels.get(key))
+                    .map_or(usual, String::as_str),
+            );
         }
         labels[POOL_LABEL] = json!(pool.metadata.name);
         labels

@@ -43,38 +43,65 @@ pub struct Growth<'f, 'a> {
 }
 
 pub fn plan<'f, 'a>(forecast: &'f mut Forecast<'a>) -> Growth<'f, 'a> {
-    let mut waiting =
-        Vec::from_iter(forecast.facts.residents_on("").filter(|own| own.is_expected(forecast.now)));
+    let mut waiting = Vec::from_iter(
+        forecast
+            .facts
+            .residents_on("")
+            .filter(|own| own.is_expected(forecast.now)),
+    );
     // Pods that a scheduler has yet to try need no machine, and must not take room that is on its way.
     waiting.sort_by_key(|own| (!own.is_unschedulable, Reverse(own.draft.bulk())));
     let (mut gangs, mut singles) = (BTreeMap::<Key, Vec<&Resident>>::new(), Vec::new());
     for resident in waiting {
-        match resident.draft.group().filter(|_| forecast.trial.gang_needs(&resident.draft).is_some()) {
+        match resident
+            .draft
+            .group()
+            .filter(|_| forecast.trial.gang_needs(&resident.draft).is_some())
+        {
             Some(gang) => gangs.entry(gang).or_default().push(resident),
             None => singles.push(resident),
         }
     }
     let broken = ledger::broken_gangs(forecast.facts.pools.values(), forecast.now);
-    let mut growth = Growth { forecast, orders: Vec::new(), unhoused: Vec::new() };
-    for (gang, members) in gangs.into_iter().filter(|(gang, _)| !broken.contains(&**gang)) {
+    let mut growth = Growth {
+        forecast,
+        orders: Vec::new(),
+        unhoused: Vec::new(),
+    };
+    for (gang, members) in gangs
+        .into_iter()
+        .filter(|(gang, _)| !broken.contains(&**gang))
+    {
         singles.extend(growth.start_gang(&gang, members));
     }
     singles.retain(|own| !growth.seat(own) && own.is_unschedulable);
     let left = growth.spread(singles);
-    growth.unhoused.extend(left.into_iter().map(|pod| Unhoused { pods: vec![pod], gang: None }));
+    growth.unhoused.extend(left.into_iter().map(|pod| Unhoused {
+        pods: vec![pod],
+        gang: None,
+    }));
     growth
 }
 
 impl<'a> Growth<'_, 'a> {
     pub fn is_stranded(&self, pool: &Pool, resident: &Resident) -> bool {
-        pool.status.stranded.iter().any(|own| own.owner == *resident.owner && self.forecast.now < own.until)
+        pool.status
+            .stranded
+            .iter()
+            .any(|own| own.owner == *resident.owner && self.forecast.now < own.until)
     }
 
     pub fn room(&self, pool: &Pool) -> usize {
-        if ledger::is_holding(&pool.status) || ledger::is_backing_off(&pool.status, self.forecast.now) {
+        if ledger::is_holding(&pool.status)
+            || ledger::is_backing_off(&pool.status, self.forecast.now)
+        {
             return 0;
         }
-        let ordered = self.orders.iter().filter(|own| own.pool.metadata.name == pool.metadata.name).count();
+        let ordered = self
+            .orders
+            .iter()
+            .filter(|own| own.pool.metadata.name == pool.metadata.name)
+            .count();
         (pool.spec.max_nodes as usize).saturating_sub(pool.status.machines.len() + ordered)
     }
 
@@ -82,21 +109,34 @@ impl<'a> Growth<'_, 'a> {
     fn seat(&mut self, resident: &Resident) -> bool {
         let pools = self.forecast.facts.pools.iter();
         let barred = Vec::from_iter(
-            pools.filter(|(_, pool)| self.is_stranded(pool, resident)).map(|(name, _)| &**name),
+            pools
+                .filter(|(_, pool)| self.is_stranded(pool, resident))
+                .map(|(name, _)| &**name),
         );
-        let is_open = |node: &Key| pool_of(node).map_or(barred.is_empty(), |pool| !barred.contains(&pool));
-        let node = self.forecast.trial.seat_by(&resident.draft, |node| is_open(node).then(|| node.clone()));
+        let is_open =
+            |node: &Key| pool_of(node).map_or(barred.is_empty(), |pool| !barred.contains(&pool));
+        let node = self
+            .forecast
+            .trial
+            .seat_by(&resident.draft, |node| is_open(node).then(|| node.clone()));
         node.map(|node| self.forecast.needed.insert(node)).is_some()
     }
 
     /// Runs `grow`, which may order machines of one pool, for the pool where they waste least.
     fn best_of<T>(&mut self, grow: impl Fn(&mut Self, &'a Pool) -> T) -> Option<T> {
-        let (mark, before, mut best) = (self.forecast.trial.mark(), self.orders.len(), None::<(f64, &Pool)>);
+        let (mark, before, mut best) = (
+            self.forecast.trial.mark(),
+            self.orders.len(),
+            None::<(f64, &Pool)>,
+        );
         for pool in self.forecast.facts.pools.values() {
             grow(self, pool);
             let (new, trial) = (self.orders.split_off(before), &mut self.forecast.trial);
-            let unused: f64 =
-                new.iter().flat_map(|own| trial.shares(&own.node)).map(|share| 1.0 - share).sum();
+            let unused: f64 = new
+                .iter()
+                .flat_map(|own| trial.shares(&own.node))
+                .map(|share| 1.0 - share)
+                .sum();
             let waste = unused / new.len() as f64;
             trial.rewind(mark);
             if !new.is_empty() && best.is_none_or(|(least, _)| waste < least) {
@@ -120,7 +160,8 @@ impl<'a> Growth<'_, 'a> {
         if room == 0 {
             return pods.to_vec();
         }
-        let is_own = |node: &Key| (pool_of(node) == Some(&pool.metadata.name)).then(|| node.clone());
+        let is_own =
+            |node: &Key| (pool_of(node) == Some(&pool.metadata.name)).then(|| node.clone());
         for resident in pods {
             let (pod, mark) = (&resident.draft, self.forecast.trial.mark());
             if self.is_stranded(pool, resident) || hopeless.contains(&pod.shape()) {
@@ -133,7 +174,12 @@ impl<'a> Growth<'_, 'a> {
             let new = (room > 0).then(|| self.forecast.add(pool));
             match new.and_then(|new| self.forecast.trial.seat_on(pod, &new)) {
                 Some(node) => {
-                    self.orders.push(Order { pool, pod: pod.key.clone(), gang: None, node });
+                    self.orders.push(Order {
+                        pool,
+                        pod: pod.key.clone(),
+                        gang: None,
+                        node,
+                    });
                     room -= 1;
                 }
                 None => {
@@ -150,7 +196,11 @@ impl<'a> Growth<'_, 'a> {
     fn start_gang(&mut self, gang: &Key, mut members: Vec<&'a Resident>) -> Vec<&'a Resident> {
         let pods = Vec::from_iter(members.iter().map(|own| Arc::clone(&own.draft)));
         let (facts, before) = (self.forecast.facts, self.orders.len());
-        if facts.pools.values().any(|pool| members.iter().any(|own| self.is_stranded(pool, own))) {
+        if facts
+            .pools
+            .values()
+            .any(|pool| members.iter().any(|own| self.is_stranded(pool, own)))
+        {
             return Vec::new();
         }
         let mut seats = self.forecast.trial.seat_gang(&pods).ok();
@@ -162,11 +212,16 @@ impl<'a> Growth<'_, 'a> {
         }
         let Some(seats) = seats else {
             if members.iter().any(|member| member.is_unschedulable) {
-                self.unhoused.push(Unhoused { pods: members, gang: Some(gang.clone()) });
+                self.unhoused.push(Unhoused {
+                    pods: members,
+                    gang: Some(gang.clone()),
+                });
             }
             return Vec::new();
         };
-        self.orders[before..].iter_mut().for_each(|order| order.gang = Some(gang.clone()));
+        self.orders[before..]
+            .iter_mut()
+            .for_each(|order| order.gang = Some(gang.clone()));
         let (seated, nodes): (HashSet<Key>, Vec<Key>) = seats.into_iter().unzip();
         self.forecast.needed.extend(nodes);
         members.retain(|own| !seated.contains(&own.draft.key));
@@ -211,12 +266,20 @@ impl<'a> Growth<'_, 'a> {
     }
 
     /// For a gang whose members need different pools.
-    fn house_apart(&mut self, members: &[&'a Resident], pods: &[Arc<Pod>]) -> Option<Vec<(Key, Key)>> {
+    fn house_apart(
+        &mut self,
+        members: &[&'a Resident],
+        pods: &[Arc<Pod>],
+    ) -> Option<Vec<(Key, Key)>> {
         let (mark, before) = (self.forecast.trial.mark(), self.orders.len());
-        let homeless =
-            members.iter().copied().filter(|own| self.forecast.trial.seat(&own.draft).is_none()).collect();
+        let homeless = members
+            .iter()
+            .copied()
+            .filter(|own| self.forecast.trial.seat(&own.draft).is_none())
+            .collect();
         self.spread(homeless);
-        pods.iter().for_each(|pod| self.forecast.trial.lift(&pod.key));
+        pods.iter()
+            .for_each(|pod| self.forecast.trial.lift(&pod.key));
         let seats = self.forecast.trial.seat_gang(pods).ok();
         if seats.is_none() {
             self.forecast.trial.rewind(mark);

@@ -39,15 +39,22 @@ impl MachineApi {
     ) -> Result<Self, Fault> {
         let secret = match &spec.secret_name {
             None => Value::Null,
-            Some(name) => Url::new("v1", "secrets", home).join(name).require(&context.client).await.map_err(
-                |error| {
-                    let advice =
-                        format!("create it in {home}, and list it in the chart's controller.providerSecrets");
-                    Fault::Refused(format!("spec.provider.http.secretName: {}; {advice}", describe(&error)))
-                },
-            )?,
+            Some(name) => Url::new("v1", "secrets", home)
+                .join(name)
+                .require(&context.client)
+                .await
+                .map_err(|error| {
+                    let advice = format!(
+                        "create it in {home}, and list it in the chart's controller.providerSecrets"
+                    );
+                    Fault::Refused(format!(
+                        "spec.provider.http.secretName: {}; {advice}",
+                        describe(&error)
+                    ))
+                })?,
         };
-        let [ca, token] = ["ca.crt", "token"].map(|key| STANDARD.decode(secret["data"][key].as_str()?).ok());
+        let [ca, token] =
+            ["ca.crt", "token"].map(|key| STANDARD.decode(secret["data"][key].as_str()?).ok());
         Ok(Self {
             endpoint: Endpoint::with_secret(&spec.url, ca, token),
             leadership: context.leadership.clone(),
@@ -56,18 +63,33 @@ impl MachineApi {
         })
     }
 
-    async fn call(&self, method: Method, suffix: &str, body: Option<Value>) -> Result<Value, Fault> {
+    async fn call(
+        &self,
+        method: Method,
+        suffix: &str,
+        body: Option<Value>,
+    ) -> Result<Value, Fault> {
         if !self.leadership.is_leader() {
             return Err(Fault::Stale);
         }
-        let (body, is_deletion) =
-            (body.map(|own| own.to_string().into_bytes()).unwrap_or_default(), method == Method::DELETE);
-        let outcome = self.endpoint.call(method, suffix, "application/json", body).await;
-        let (status, answer) =
-            outcome.map_err(|error| Fault::Unknown(format!("the provider cannot be reached: {error:#}")))?;
-        let said = format!("the provider answered with status {status} {:.300}", answer["message"].text())
-            .trim_end()
-            .to_owned();
+        let (body, is_deletion) = (
+            body.map(|own| own.to_string().into_bytes())
+                .unwrap_or_default(),
+            method == Method::DELETE,
+        );
+        let outcome = self
+            .endpoint
+            .call(method, suffix, "application/json", body)
+            .await;
+        let (status, answer) = outcome.map_err(|error| {
+            Fault::Unknown(format!("the provider cannot be reached: {error:#}"))
+        })?;
+        let said = format!(
+            "the provider answered with status {status} {:.300}",
+            answer["message"].text()
+        )
+        .trim_end()
+        .to_owned();
         match status {
             200..300 => Ok(answer),
             404 if is_deletion => Ok(answer),
@@ -79,13 +101,18 @@ impl MachineApi {
 
     /// An answer that is not wholly understood is never taken for a list with fewer machines.
     pub async fn list(&self) -> Result<Listing, Fault> {
-        let answer = self.call(Method::GET, &format!("/machines?pool={}", self.pool), None).await?;
-        let bad = |why: String| Fault::Refused(format!("the provider's list is unusable: {why:.300}"));
+        let answer = self
+            .call(Method::GET, &format!("/machines?pool={}", self.pool), None)
+            .await?;
+        let bad =
+            |why: String| Fault::Refused(format!("the provider's list is unusable: {why:.300}"));
         let machines: Vec<Listed> =
             typed(&answer["machines"]).map_err(|error| bad(error.under("machines").to_string()))?;
         let mut ids = HashSet::new();
         let is_unfit = |own: &&Listed| {
-            let is_long = [&own.id, &own.key, &own.provider_id].iter().any(|text| text.len() > MAX_ID);
+            let is_long = [&own.id, &own.key, &own.provider_id]
+                .iter()
+                .any(|text| text.len() > MAX_ID);
             is_long || own.id.trim_matches('.').is_empty() || !ids.insert(own.id.clone())
         };
         match machines.iter().find(is_unfit) {
@@ -96,17 +123,27 @@ impl MachineApi {
             None if machines.len() > MAX_MACHINES => {
                 Err(bad(format!("it has more than {MAX_MACHINES} machines")))
             }
-            None => Ok(Listing { machines, ..Listing::default() }),
+            None => Ok(Listing {
+                machines,
+                ..Listing::default()
+            }),
         }
     }
 
     pub async fn ensure(&self, key: &str) -> Result<(), Fault> {
         let body = json!({"pool": self.pool, "key": key, "template": self.template});
-        self.call(Method::POST, "/machines", Some(body)).await.map(drop)
+        self.call(Method::POST, "/machines", Some(body))
+            .await
+            .map(drop)
     }
 
     pub async fn delete(&self, id: &str) -> Result<(), Fault> {
-        let id = utf8_percent_encode(id, const { &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_') });
-        self.call(Method::DELETE, &format!("/machines/{id}"), None).await.map(drop)
+        let id = utf8_percent_encode(
+            id,
+            const { &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_') },
+        );
+        self.call(Method::DELETE, &format!("/machines/{id}"), None)
+            .await
+            .map(drop)
     }
 }

@@ -30,7 +30,13 @@ impl Node {
         };
 
         let is_wanted = mark == Mark::Unneeded;
-        if self.spec.taints.iter().any(|taint| taint["key"] == UNNEEDED) != is_wanted {
+        if self
+            .spec
+            .taints
+            .iter()
+            .any(|taint| taint["key"] == UNNEEDED)
+            != is_wanted
+        {
             let mut taints = self.spec.taints.clone();
             taints.retain(|taint| taint["key"] != UNNEEDED);
             if is_wanted {

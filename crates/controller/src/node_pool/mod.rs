@@ -123,14 +123,18 @@ pub fn start(
         tracing::warn!(gap, "NodePools may misjudge where some pods fit");
     }
 
-    let (loaded, ranges_loaded) =
-        (context.health.gate("nodes and pods"), context.health.gate("limitranges for node pools"));
+    let (loaded, ranges_loaded) = (
+        context.health.gate("nodes and pods"),
+        context.health.gate("limitranges for node pools"),
+    );
     let (client, namespaces) = (context.client.clone(), Namespaces::default());
     let pools = Arc::new(Pools {
         world: World::new(config.with_stock_profile()?, namespaces.clone()).into(),
         home: server.namespace.clone(),
         period: settings.node_pool_period,
-        evictor: server.connection.fenced_client(Lane::Urgent, &context.leadership),
+        evictor: server
+            .connection
+            .fenced_client(Lane::Urgent, &context.leadership),
         discovery: Discovery::default(),
         passes: Mutex::default(),
         unsimulated,
@@ -153,7 +157,11 @@ pub fn start(
     let reconciling = reconciler::start(Arc::clone(&pools), changes.flatten(), loaded.clone());
     let handle = Handle(Arc::clone(&pools));
     let running = async move {
-        tokio::join!(reconciling, namespaces.follow(client, ranges_loaded), pools.release_orphans(&loaded));
+        tokio::join!(
+            reconciling,
+            namespaces.follow(client, ranges_loaded),
+            pools.release_orphans(&loaded)
+        );
     };
     Ok((running, handle))
 }
@@ -172,8 +180,9 @@ impl Reconciler for Pools {
     }
 
     async fn reconcile(&self, key: &Key, _: &IgnoredAny) -> Result<Requeue, Failed> {
-        if let Some(left) =
-            lock(&self.passes).get(key).and_then(|last| PACE.min(self.period).checked_sub(last.elapsed()))
+        if let Some(left) = lock(&self.passes)
+            .get(key)
+            .and_then(|last| PACE.min(self.period).checked_sub(last.elapsed()))
         {
             return Ok(Some(left));
         }
@@ -214,10 +223,17 @@ impl Pools {
             Ok(opened) => opened,
             Err(fault) => {
                 let status = setbacks::unlisted(&pool, &fault, Timestamp::now());
-                return self.store(key, &mut pool, status).await.map(|()| Some(PACE));
+                return self
+                    .store(key, &mut pool, status)
+                    .await
+                    .map(|()| Some(PACE));
             }
         };
-        let observed = Observed { drained: self.drained(&pool).await?, listing, now: Timestamp::now() };
+        let observed = Observed {
+            drained: self.drained(&pool).await?,
+            listing,
+            now: Timestamp::now(),
+        };
         let mut plan = {
             let mut world = self.world.lock().await;
             // The watch alone says that a pool exists, or one that was deleted meanwhile would be remembered.
@@ -233,27 +249,47 @@ impl Pools {
             self.store(key, &mut pool, status).await?;
         }
         let is_moving = |phase| matches!(phase, MachinePhase::Draining | MachinePhase::Deleting);
-        let is_busy = !plan.actions.is_empty() || pool.status.machines.iter().any(|own| is_moving(own.phase));
-        Ok(Some(if is_busy { self.period.min(PACE * 2) } else { self.period }))
+        let is_busy =
+            !plan.actions.is_empty() || pool.status.machines.iter().any(|own| is_moving(own.phase));
+        Ok(Some(if is_busy {
+            self.period.min(PACE * 2)
+        } else {
+            self.period
+        }))
     }
 
     fn admit_gaps(&self, status: &mut NodePoolStatus, now: Timestamp) {
         if self.unsimulated.is_empty() {
             return status.conditions.remove(SIMULATED);
         }
-        let observation = Observation { generation: status.observed_generation, now };
-        status.conditions.set(observation, SIMULATED, false, "UnknownPlugin", self.unsimulated.join("; "));
+        let observation = Observation {
+            generation: status.observed_generation,
+            now,
+        };
+        status.conditions.set(
+            observation,
+            SIMULATED,
+            false,
+            "UnknownPlugin",
+            self.unsimulated.join("; "),
+        );
     }
 
     /// Only onto the version that was read.
-    async fn store(&self, key: &Key, pool: &mut Pool, status: NodePoolStatus) -> Result<(), Failed> {
+    async fn store(
+        &self,
+        key: &Key,
+        pool: &mut Pool,
+        status: NodePoolStatus,
+    ) -> Result<(), Failed> {
         if status == pool.status {
             return Ok(());
         }
-        let patch =
-            json!({"metadata": {"resourceVersion": pool.metadata.resource_version}, "status": status});
-        let stored: Pool =
-            url_of(key).join("status").patch(&self.context.client, Patch::Merge, &patch).await?;
+        let patch = json!({"metadata": {"resourceVersion": pool.metadata.resource_version}, "status": status});
+        let stored: Pool = url_of(key)
+            .join("status")
+            .patch(&self.context.client, Patch::Merge, &patch)
+            .await?;
         for (is_warning, reason, note) in news::between(&pool.status, &stored.status) {
             self.record(pool, is_warning, reason, note);
         }

@@ -26,7 +26,10 @@ pub enum Pin {
 impl Volume {
     /// Whether its data stays behind, or is deleted with the pod.
     fn is_local(&self) -> bool {
-        let is_on_disk = self.empty_dir.as_ref().is_some_and(|empty_dir| empty_dir.medium != "Memory");
+        let is_on_disk = self
+            .empty_dir
+            .as_ref()
+            .is_some_and(|empty_dir| empty_dir.medium != "Memory");
         is_on_disk || self.host_path.is_some() || self.ephemeral.is_some()
     }
 }
@@ -43,16 +46,29 @@ pub fn of(pod: &Pod, draft: &windlass_placement::Pod, engine: &Scheduler) -> Opt
     if annotations.forbids_disruption() {
         return Some(Pin::DoNotDisrupt);
     }
-    let Some(controller) = pod.metadata.controller() else { return Some(Pin::NoController) };
+    let Some(controller) = pod.metadata.controller() else {
+        return Some(Pin::NoController);
+    };
     if pod.metadata.labels.contains_key(POD_GROUP_LABEL) {
         return Some(Pin::Gang);
     }
-    if controller.kind == "Job" || ["Never", "OnFailure"].contains(&pod.spec.restart_policy.as_str()) {
+    if controller.kind == "Job"
+        || ["Never", "OnFailure"].contains(&pod.spec.restart_policy.as_str())
+    {
         return Some(Pin::RunsToCompletion);
     }
-    let is_expendable =
-        |volume: &Volume| annotations.safe_local_volumes.split(',').any(|name| name.trim() == volume.name);
-    if let Some(volume) = pod.spec.volumes.iter().find(|volume| volume.is_local() && !is_expendable(volume)) {
+    let is_expendable = |volume: &Volume| {
+        annotations
+            .safe_local_volumes
+            .split(',')
+            .any(|name| name.trim() == volume.name)
+    };
+    if let Some(volume) = pod
+        .spec
+        .volumes
+        .iter()
+        .find(|volume| volume.is_local() && !is_expendable(volume))
+    {
         return Some(Pin::LocalData(volume.name.as_str().into()));
     }
     if engine.has_unknown_filter(draft) {
@@ -70,7 +86,10 @@ impl fmt::Display for Pin {
             Self::NoController => write!(f, "has no controller to replace it; {MARK_IT_SAFE}"),
             Self::Gang => write!(f, "is part of a running gang"),
             Self::RunsToCompletion => {
-                write!(f, "is a Job's, or runs to completion like one, and would lose its work")
+                write!(
+                    f,
+                    "is a Job's, or runs to completion like one, and would lose its work"
+                )
             }
             Self::LocalData(volume) => write!(
                 f,

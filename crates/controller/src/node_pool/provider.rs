@@ -68,13 +68,15 @@ impl Pools {
     pub(super) async fn open(&self, pool: &Pool) -> Result<Provider, Fault> {
         let (client, provider) = (&self.context.client, &pool.spec.provider);
         match (&provider.cluster_api, &provider.http) {
-            (Some(own), _) => {
-                MachineDeployment::find(client, &self.discovery, own).await.map(Provider::ClusterApi)
-            }
-            (_, Some(own)) => {
-                Ok(Provider::Http(Box::new(MachineApi::open(&self.context, &self.home, pool, own).await?)))
-            }
-            _ => Err(Fault::Refused("spec.provider: set clusterApi or http".to_owned())),
+            (Some(own), _) => MachineDeployment::find(client, &self.discovery, own)
+                .await
+                .map(Provider::ClusterApi),
+            (_, Some(own)) => Ok(Provider::Http(Box::new(
+                MachineApi::open(&self.context, &self.home, pool, own).await?,
+            ))),
+            _ => Err(Fault::Refused(
+                "spec.provider: set clusterApi or http".to_owned(),
+            )),
         }
     }
 }
@@ -93,7 +95,9 @@ impl Provider {
             Self::ClusterApi(own) => own.ensure(keys).await.map_err(|fault| (fault, keys)),
             Self::Http(own) => {
                 for (index, key) in keys.iter().enumerate() {
-                    own.ensure(key).await.map_err(|fault| (fault, &keys[index..=index]))?;
+                    own.ensure(key)
+                        .await
+                        .map_err(|fault| (fault, &keys[index..=index]))?;
                 }
                 Ok(())
             }

@@ -28,11 +28,19 @@ const TRIES: usize = 5;
 async fn unmark(client: &Client, name: &str) -> kube::Result<()> {
     let url = node_url(name);
     for tries_left in (0..TRIES).rev() {
-        let Some(node) = url.clone().get::<Node>(client).await? else { break };
-        let Some(mut patch) = node.marking(Mark::None) else { break };
+        let Some(node) = url.clone().get::<Node>(client).await? else {
+            break;
+        };
+        let Some(mut patch) = node.marking(Mark::None) else {
+            break;
+        };
         patch["metadata"]["resourceVersion"] = node.metadata.resource_version.into();
 
-        match url.clone().patch::<IgnoredAny>(client, Patch::Merge, &patch).await {
+        match url
+            .clone()
+            .patch::<IgnoredAny>(client, Patch::Merge, &patch)
+            .await
+        {
             Err(error) if refusal(&error) == Some(409) && tries_left > 0 => {}
             outcome => return outcome.map(|_| tracing::info!(node = name, "released a node")),
         }
@@ -53,10 +61,16 @@ pub async fn release_all(client: &Client) -> anyhow::Result<()> {
     let note = |replica_set: serde_json::Value| {
         let metadata = &replica_set["metadata"];
         if metadata["annotations"][REPLACING].is_string() {
-            replacing.push(format!("{}/{}", metadata["namespace"].text(), metadata["name"].text()));
+            replacing.push(format!(
+                "{}/{}",
+                metadata["namespace"].text(),
+                metadata["name"].text()
+            ));
         }
     };
-    Url::new("apps/v1", "replicasets", "").list(client, note).await?;
+    Url::new("apps/v1", "replicasets", "")
+        .list(client, note)
+        .await?;
     for replica_set in replacing {
         outcome = outcome.and(replace(client, &replica_set, None).await);
     }
@@ -72,15 +86,26 @@ fn orphans(facts: &Facts) -> Vec<String> {
                 && (ledger::is_leaving(machine) || machine.unneeded_since.is_some())
         })
     };
-    let marked = facts.nodes.values().map(|(node, _)| node).filter(|node| node.marking(Mark::None).is_some());
-    marked.filter(|node| !is_meant(node)).map(|node| node.metadata.name.clone()).collect()
+    let marked = facts
+        .nodes
+        .values()
+        .map(|(node, _)| node)
+        .filter(|node| node.marking(Mark::None).is_some());
+    marked
+        .filter(|node| !is_meant(node))
+        .map(|node| node.metadata.name.clone())
+        .collect()
 }
 
 impl Pools {
     async fn unmark_each(&self, names: Vec<String>) {
         for name in names {
             if let Err(error) = unmark(&self.context.client, &name).await {
-                tracing::warn!(node = name, error = describe(&error), "cannot release a node");
+                tracing::warn!(
+                    node = name,
+                    error = describe(&error),
+                    "cannot release a node"
+                );
             }
         }
     }
@@ -123,12 +148,21 @@ impl Pools {
             return;
         }
         let world = self.world.lock().await;
-        let machines = world.facts.pools.values().flat_map(|pool| &pool.status.machines);
+        let machines = world
+            .facts
+            .pools
+            .values()
+            .flat_map(|pool| &pool.status.machines);
         let draining = machines.filter(|machine| machine.phase == MachinePhase::Draining);
         let names = draining.map(|machine| machine.node.clone()).collect();
-        let replacing =
-            world.facts.workloads.revisions().filter(|(_, revision)| revision.replacing.is_some());
-        let replica_sets = replacing.map(|(_, revision)| revision.key.clone()).collect();
+        let replacing = world
+            .facts
+            .workloads
+            .revisions()
+            .filter(|(_, revision)| revision.replacing.is_some());
+        let replica_sets = replacing
+            .map(|(_, revision)| revision.key.clone())
+            .collect();
         drop(world);
 
         self.unmark_each(names).await;

@@ -15,7 +15,11 @@ pub const PROVIDER_ERROR: &str = "ProviderError";
 
 /// How long a provider that could not list its machines is still left alone.
 pub fn silence(pool: &Pool, now: Timestamp) -> Option<Duration> {
-    let backoff = pool.status.backoff.as_ref().filter(|own| own.reason == UNLISTED && now < own.until)?;
+    let backoff = pool
+        .status
+        .backoff
+        .as_ref()
+        .filter(|own| own.reason == UNLISTED && now < own.until)?;
     (pool.status.observed_generation == pool.metadata.generation)
         .then(|| backoff.until.duration_since(now).unsigned_abs())
 }
@@ -40,8 +44,17 @@ fn failed(
 /// The status of a pool whose provider cannot list its machines. Its drains end, and nothing else changes.
 pub fn unlisted(pool: &Pool, fault: &Fault, now: Timestamp) -> NodePoolStatus {
     failed(pool, UNLISTED, fault, now, |status| {
-        for machine in status.machines.iter_mut().filter(|own| own.phase == Phase::Draining) {
-            ledger::enter(machine, Phase::Ready, "the provider cannot be used", whole_seconds(now));
+        for machine in status
+            .machines
+            .iter_mut()
+            .filter(|own| own.phase == Phase::Draining)
+        {
+            ledger::enter(
+                machine,
+                Phase::Ready,
+                "the provider cannot be used",
+                whole_seconds(now),
+            );
         }
     })
 }
@@ -55,13 +68,30 @@ pub fn rebuffed(pool: &Pool, fault: &Fault, keys: &[String], now: Timestamp) -> 
         _ => return failed(pool, PROVIDER_ERROR, fault, now, |_| {}),
     };
     failed(pool, reason, fault, now, |status| {
-        let first =
-            status.machines.iter().position(|own| keys.contains(&own.key)).unwrap_or(status.machines.len());
-        let withdrawn = status.machines.extract_if(first.., |own| own.phase == Phase::Requested);
-        let gangs =
-            HashSet::<String>::from_iter(withdrawn.map(|own| own.for_gang).filter(|own| !own.is_empty()));
-        for machine in status.machines.iter_mut().filter(|own| gangs.contains(&own.for_gang)) {
-            ledger::enter(machine, Phase::Deleting, ledger::GANG_LOST, whole_seconds(now));
+        let first = status
+            .machines
+            .iter()
+            .position(|own| keys.contains(&own.key))
+            .unwrap_or(status.machines.len());
+        let withdrawn = status
+            .machines
+            .extract_if(first.., |own| own.phase == Phase::Requested);
+        let gangs = HashSet::<String>::from_iter(
+            withdrawn
+                .map(|own| own.for_gang)
+                .filter(|own| !own.is_empty()),
+        );
+        for machine in status
+            .machines
+            .iter_mut()
+            .filter(|own| gangs.contains(&own.for_gang))
+        {
+            ledger::enter(
+                machine,
+                Phase::Deleting,
+                ledger::GANG_LOST,
+                whole_seconds(now),
+            );
         }
     })
 }

@@ -57,13 +57,25 @@ enum Outlook {
 }
 
 /// Starts, ends and undoes drains. With `hold`, which says why, none starts or goes on.
-pub fn shrink(forecast: &mut Forecast<'_>, pool: &mut Pool, observed: &Observed, hold: Option<&str>) {
+pub fn shrink(
+    forecast: &mut Forecast<'_>,
+    pool: &mut Pool,
+    observed: &Observed,
+    hold: Option<&str>,
+) {
     let facts = forecast.facts;
-    let others = facts.pools.values().filter(|other| other.metadata.name != pool.metadata.name);
+    let others = facts
+        .pools
+        .values()
+        .filter(|other| other.metadata.name != pool.metadata.name);
     let others = Vec::from_iter(others.flat_map(|other| &other.status.machines));
-    let fullness = |name: &Key| (forecast.trial.shares(name).into_iter().fold(0.0, f64::max) * 1e6) as u64;
-    let working =
-        pool.status.machines.iter().filter(|machine| matches!(machine.phase, Phase::Ready | Phase::Draining));
+    let fullness =
+        |name: &Key| (forecast.trial.shares(name).into_iter().fold(0.0, f64::max) * 1e6) as u64;
+    let working = pool
+        .status
+        .machines
+        .iter()
+        .filter(|machine| matches!(machine.phase, Phase::Ready | Phase::Draining));
 
     let mut shrinkage = Shrinkage {
         ranks: facts
@@ -81,7 +93,10 @@ pub fn shrink(forecast: &mut Forecast<'_>, pool: &mut Pool, observed: &Observed,
         trials_left: MAX_TRIALS,
         forecast,
     };
-    for machine in others.iter().filter(|machine| machine.phase == Phase::Draining) {
+    for machine in others
+        .iter()
+        .filter(|machine| machine.phase == Phase::Draining)
+    {
         // Their own pool acts on a failure.
         let _ = shrinkage.rehouse(&machine.node);
     }
@@ -91,9 +106,13 @@ pub fn shrink(forecast: &mut Forecast<'_>, pool: &mut Pool, observed: &Observed,
 
 /// Whether a pod that lands on a node would be left there.
 fn is_lasting_home(node: &Node, pod: &Pod) -> bool {
-    let evicting = node.spec.taints.iter().filter(|taint| taint["effect"] == "NoExecute");
-    let mut tolerances =
-        evicting.map(|taint| pod.tolerance(taint["key"].text(), taint["value"].text(), "NoExecute"));
+    let evicting = node
+        .spec
+        .taints
+        .iter()
+        .filter(|taint| taint["effect"] == "NoExecute");
+    let mut tolerances = evicting
+        .map(|taint| pod.tolerance(taint["key"].text(), taint["value"].text(), "NoExecute"));
     node.is_ready()
         && !node.spec.unschedulable
         && node.metadata.deletion_timestamp.is_none()
@@ -101,9 +120,17 @@ fn is_lasting_home(node: &Node, pod: &Pod) -> bool {
 }
 
 fn fail(machine: &mut Machine, why: String, now: Timestamp) {
-    let failures = machine.failed_drain.as_ref().map_or(0, |failed| failed.failures).saturating_add(1);
+    let failures = machine
+        .failed_drain
+        .as_ref()
+        .map_or(0, |failed| failed.failures)
+        .saturating_add(1);
     let until = doubled(FIRST_BACKOFF, failures, LONGEST_BACKOFF, now);
-    machine.failed_drain = Some(FailedDrain { message: why.clone(), failures, until });
+    machine.failed_drain = Some(FailedDrain {
+        message: why.clone(),
+        failures,
+        until,
+    });
     enter(machine, Phase::Ready, why, now);
 }
 
@@ -112,13 +139,21 @@ impl Shrinkage<'_, '_> {
         let now = self.forecast.now;
         let patience = pool.spec.timeouts.drain.unwrap_or(DRAIN);
 
-        for machine in pool.status.machines.iter_mut().filter(|machine| machine.phase == Phase::Draining) {
+        for machine in pool
+            .status
+            .machines
+            .iter_mut()
+            .filter(|machine| machine.phase == Phase::Draining)
+        {
             let outlook = self.outlook(machine, observed, patience);
             self.spare -= i32::from(matches!(outlook, Outlook::Drained | Outlook::GoingOn));
             match outlook {
-                Outlook::Drained => {
-                    enter(machine, Phase::Deleting, "it is not needed, and has been drained", now)
-                }
+                Outlook::Drained => enter(
+                    machine,
+                    Phase::Deleting,
+                    "it is not needed, and has been drained",
+                    now,
+                ),
                 Outlook::GoingOn => {
                     let delay = Drain::of(self.forecast.facts, &machine.node).delay();
                     machine.message = delay.unwrap_or_else(|| FITS_ELSEWHERE.to_owned());
@@ -130,7 +165,12 @@ impl Shrinkage<'_, '_> {
         }
     }
 
-    fn outlook(&mut self, machine: &Machine, observed: &Observed, patience: SignedDuration) -> Outlook {
+    fn outlook(
+        &mut self,
+        machine: &Machine,
+        observed: &Observed,
+        patience: SignedDuration,
+    ) -> Outlook {
         let drain = Drain::of(self.forecast.facts, &machine.node);
         if let Some(why) = self.hold {
             return Outlook::CalledOff(why.to_owned());
@@ -142,19 +182,30 @@ impl Shrinkage<'_, '_> {
             return Outlook::Drained;
         }
         if has_lasted(machine, patience, self.forecast.now) {
-            let delay = drain.delay().map(|delay| format!(": {delay}")).unwrap_or_default();
+            let delay = drain
+                .delay()
+                .map(|delay| format!(": {delay}"))
+                .unwrap_or_default();
             return Outlook::Failed(format!("its pods had not left after {patience:#}{delay}"));
         }
-        if let Some(why) = self.protection(machine).or_else(|| drain.updating_rollout()) {
+        if let Some(why) = self
+            .protection(machine)
+            .or_else(|| drain.updating_rollout())
+        {
             return Outlook::CalledOff(why);
         }
 
         if self.is_cordoned(machine)
             && let Some(pod) = machine.newest_pod.and_then(|newest| drain.newcomer(newest))
         {
-            return Outlook::Failed(format!("the pod {pod} landed on it although it was cordoned"));
+            return Outlook::Failed(format!(
+                "the pod {pod} landed on it although it was cordoned"
+            ));
         }
-        match drain.obstacle().or_else(|| self.rehouse(&machine.node).err()) {
+        match drain
+            .obstacle()
+            .or_else(|| self.rehouse(&machine.node).err())
+        {
             None => Outlook::GoingOn,
             Some(why) if machine.newest_pod.is_some() => Outlook::Failed(why),
             Some(why) => Outlook::CalledOff(why),
@@ -162,7 +213,10 @@ impl Shrinkage<'_, '_> {
     }
 
     fn is_cordoned(&self, machine: &Machine) -> bool {
-        self.forecast.facts.node_of(&machine.provider_id).is_some_and(|node| node.spec.unschedulable)
+        self.forecast
+            .facts
+            .node_of(&machine.provider_id)
+            .is_some_and(|node| node.spec.unschedulable)
     }
 
     /// Before the first eviction, so that a pod which comes back is known by its age.
@@ -177,14 +231,21 @@ impl Shrinkage<'_, '_> {
     fn begin_drains(&mut self, pool: &mut Pool) {
         let now = self.forecast.now;
         let scale_down = pool.spec.scale_down.as_ref();
-        let after = scale_down.and_then(|scale_down| scale_down.after).unwrap_or(AFTER);
+        let after = scale_down
+            .and_then(|scale_down| scale_down.after)
+            .unwrap_or(AFTER);
         let machines = &mut pool.status.machines;
-        let leaving =
-            machines.iter().filter(|machine| is_leaving(machine) && machine.phase != Phase::Gone).count();
-        let mut slots = scale_down.map_or(0, |scale_down| scale_down.max_unavailable) - leaving as i32;
+        let leaving = machines
+            .iter()
+            .filter(|machine| is_leaving(machine) && machine.phase != Phase::Gone)
+            .count();
+        let mut slots =
+            scale_down.map_or(0, |scale_down| scale_down.max_unavailable) - leaving as i32;
 
         let mut candidates = Vec::from_iter(
-            machines.iter_mut().filter(|machine| machine.phase == Phase::Ready && machine.since < now),
+            machines
+                .iter_mut()
+                .filter(|machine| machine.phase == Phase::Ready && machine.since < now),
         );
         candidates.sort_by_cached_key(|machine| {
             (
@@ -212,7 +273,8 @@ impl Shrinkage<'_, '_> {
 
             self.spare -= 1;
             FITS_ELSEWHERE.clone_into(&mut machine.message);
-            if now.duration_since(*machine.unneeded_since.get_or_insert(now)) >= after && slots > 0 {
+            if now.duration_since(*machine.unneeded_since.get_or_insert(now)) >= after && slots > 0
+            {
                 enter(machine, Phase::Draining, FITS_ELSEWHERE, now);
                 slots -= 1;
             }
@@ -224,8 +286,12 @@ impl Shrinkage<'_, '_> {
         let Some(node) = self.forecast.facts.node_of(&machine.provider_id) else {
             return Some("it has no Node".to_owned());
         };
-        if let Some((pod, _)) =
-            self.forecast.facts.guards.iter().find(|(_, guarded)| **guarded == machine.node)
+        if let Some((pod, _)) = self
+            .forecast
+            .facts
+            .guards
+            .iter()
+            .find(|(_, guarded)| **guarded == machine.node)
         {
             return Some(format!("the pod {pod} {}", Pin::DoNotDisrupt));
         }
@@ -245,7 +311,12 @@ impl Shrinkage<'_, '_> {
 
     /// Seats the pods of a node that has been taken out of the trial: all of them, or none.
     fn rehouse(&mut self, node: &str) -> Result<(), String> {
-        let Forecast { trial, facts, needed, .. } = &mut *self.forecast;
+        let Forecast {
+            trial,
+            facts,
+            needed,
+            ..
+        } = &mut *self.forecast;
         let mut moving = Drain::of(facts, node).homeless();
         moving.sort_by_key(|pod| Reverse(pod.draft.bulk()));
         let mark = trial.mark();
@@ -254,11 +325,14 @@ impl Shrinkage<'_, '_> {
         for pod in moving {
             let is_home = |name: &Key| {
                 !self.unneeded.contains(&**name)
-                    && facts.nodes.get(name).is_some_and(|(node, _)| is_lasting_home(node, &pod.draft))
+                    && facts
+                        .nodes
+                        .get(name)
+                        .is_some_and(|(node, _)| is_lasting_home(node, &pod.draft))
             };
-            let Some(home) =
-                trial.seat_by(&pod.draft, |name| self.ranks.get(name).filter(|(_, name)| is_home(name)))
-            else {
+            let Some(home) = trial.seat_by(&pod.draft, |name| {
+                self.ranks.get(name).filter(|(_, name)| is_home(name))
+            }) else {
                 trial.rewind(mark);
                 return Err("its pods do not fit elsewhere".to_owned());
             };
@@ -271,16 +345,24 @@ impl Shrinkage<'_, '_> {
     /// Takes the node out of the trial if it can go, so that the next is judged without it.
     fn vacate(&mut self, machine: &Machine) -> Result<(), String> {
         let drain = Drain::of(self.forecast.facts, &machine.node);
-        if let Some(why) =
-            self.protection(machine).or_else(|| drain.obstacle()).or_else(|| drain.updating_rollout())
+        if let Some(why) = self
+            .protection(machine)
+            .or_else(|| drain.obstacle())
+            .or_else(|| drain.updating_rollout())
         {
             return Err(why);
         }
         // An empty node has nothing left to fail at.
-        if let Some(failed) = machine.failed_drain.as_ref().filter(|failed| self.forecast.now < failed.until)
+        if let Some(failed) = machine
+            .failed_drain
+            .as_ref()
+            .filter(|failed| self.forecast.now < failed.until)
             && !drain.homeless().is_empty()
         {
-            return Err(format!("{}; the next drain is not before {}", failed.message, failed.until));
+            return Err(format!(
+                "{}; the next drain is not before {}",
+                failed.message, failed.until
+            ));
         }
         if !machine.for_pod.is_empty() || self.forecast.needed.contains(&*machine.node) {
             return Err("other pods need its room".to_owned());
@@ -289,14 +371,22 @@ impl Shrinkage<'_, '_> {
             return Err(why);
         }
 
-        self.trials_left = self.trials_left.checked_sub(1).ok_or("emptier nodes are tried first")?;
+        self.trials_left = self
+            .trials_left
+            .checked_sub(1)
+            .ok_or("emptier nodes are tried first")?;
         let mark = self.forecast.trial.mark();
         for pod in drain.doubled() {
-            let home =
-                self.forecast.trial.seat_by(&pod.draft, |name| (**name != *machine.node).then_some(()));
+            let home = self
+                .forecast
+                .trial
+                .seat_by(&pod.draft, |name| (**name != *machine.node).then_some(()));
             self.forecast.trial.rewind(mark);
             home.ok_or_else(|| {
-                format!("a replacement for the pod {} does not fit while that one runs", pod.draft.key)
+                format!(
+                    "a replacement for the pod {} does not fit while that one runs",
+                    pod.draft.key
+                )
             })?;
         }
 

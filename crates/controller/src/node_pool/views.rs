@@ -125,13 +125,17 @@ impl Metadata {
 impl Annotations {
     /// Karpenter also takes a duration here. We take that as a yes for as long as it stands.
     pub fn forbids_disruption(&self) -> bool {
-        self.do_not_disrupt.as_ref().is_some_and(|value| value != "false")
+        self.do_not_disrupt
+            .as_ref()
+            .is_some_and(|value| value != "false")
     }
 }
 
 impl Status {
     fn is_ready(&self) -> bool {
-        self.conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True")
+        self.conditions
+            .iter()
+            .any(|condition| condition.r#type == "Ready" && condition.status == "True")
     }
 }
 
@@ -164,29 +168,39 @@ impl Node {
 impl Pod {
     /// The UID of its controller, or else its own.
     pub fn owner(&self) -> &str {
-        self.metadata.controller().map_or(&self.metadata.uid, |own| &own.uid)
+        self.metadata
+            .controller()
+            .map_or(&self.metadata.uid, |own| &own.uid)
     }
 
     /// A DaemonSet's pod or a static one, which comes and goes with its node.
     pub fn is_fixture(&self) -> bool {
-        self.metadata.controller().is_some_and(|own| own.kind == "DaemonSet" || own.kind == "Node")
+        self.metadata
+            .controller()
+            .is_some_and(|own| own.kind == "DaemonSet" || own.kind == "Node")
     }
 
     /// Whether a scheduler would bind it if there were room, or keeps room for it.
     pub fn is_being_scheduled(&self) -> bool {
         let says_so = |own: &Condition| {
-            own.r#type == "PodScheduled" && ["Unschedulable", "WaitingForApproval"].contains(&&*own.reason)
+            own.r#type == "PodScheduled"
+                && ["Unschedulable", "WaitingForApproval"].contains(&&*own.reason)
         };
         !self.status.nominated_node_name.is_empty() || self.status.conditions.iter().any(says_so)
     }
 
     /// Whether a scheduler has given up on it. One that preempts will have room soon.
     pub fn is_unschedulable(&self) -> bool {
-        let says_so = |own: &Condition| own.r#type == "PodScheduled" && own.reason == "Unschedulable";
+        let says_so =
+            |own: &Condition| own.r#type == "PodScheduled" && own.reason == "Unschedulable";
         self.status.nominated_node_name.is_empty() && self.status.conditions.iter().any(says_so)
     }
 
     pub fn health(&self) -> Health {
-        Health::new(&self.status.phase, self.status.is_ready(), self.metadata.deletion_timestamp.is_some())
+        Health::new(
+            &self.status.phase,
+            self.status.is_ready(),
+            self.metadata.deletion_timestamp.is_some(),
+        )
     }
 }

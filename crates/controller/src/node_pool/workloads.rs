@@ -126,7 +126,9 @@ impl Workloads {
 
     pub fn store_rollout(&mut self, key: &Key, json: Option<&str>) -> serde_json::Result<()> {
         match json {
-            Some(json) => self.rollouts.insert(key.clone(), serde_json::from_str(json)?),
+            Some(json) => self
+                .rollouts
+                .insert(key.clone(), serde_json::from_str(json)?),
             None => self.rollouts.remove(key),
         };
         Ok(())
@@ -138,7 +140,10 @@ impl Workloads {
         }
         let Some(json) = json else { return Ok(()) };
         let ReplicaSet { metadata, status } = serde_json::from_str(json)?;
-        let Some(owner) = metadata.controller().filter(|owner| owner.api_version == API_VERSION) else {
+        let Some(owner) = metadata
+            .controller()
+            .filter(|owner| owner.api_version == API_VERSION)
+        else {
             return Ok(());
         };
 
@@ -153,7 +158,12 @@ impl Workloads {
         Ok(())
     }
 
-    pub fn store_owner(&mut self, kind: Kind, key: &Key, json: Option<&str>) -> serde_json::Result<()> {
+    pub fn store_owner(
+        &mut self,
+        kind: Kind,
+        key: &Key,
+        json: Option<&str>,
+    ) -> serde_json::Result<()> {
         if let Some(uid) = self.owner_uids.remove(&(kind, key.clone())) {
             self.owners.remove(&uid);
         }
@@ -161,9 +171,12 @@ impl Workloads {
         let OwnerView { metadata, spec } = serde_json::from_str(json)?;
 
         if spec.replicas > 0 {
-            let owner =
-                Owner { replicas: spec.replicas, names_a_node: !spec.template.spec.node_name.is_empty() };
-            self.owner_uids.insert((kind, key.clone()), metadata.uid.as_str().into());
+            let owner = Owner {
+                replicas: spec.replicas,
+                names_a_node: !spec.template.spec.node_name.is_empty(),
+            };
+            self.owner_uids
+                .insert((kind, key.clone()), metadata.uid.as_str().into());
             self.owners.insert(metadata.uid.into(), owner);
         }
         Ok(())
@@ -186,6 +199,8 @@ impl Workloads {
 
     /// Each with its UID.
     pub fn revisions(&self) -> impl Iterator<Item = (&str, &Revision)> {
-        self.revisions.iter().map(|(uid, revision)| (&**uid, revision))
+        self.revisions
+            .iter()
+            .map(|(uid, revision)| (&**uid, revision))
     }
 }

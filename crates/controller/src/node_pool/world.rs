@@ -37,8 +37,9 @@ pub fn watches(client: &Client) -> Vec<(Source, Watch)> {
     let placement = Kind::ALL
         .iter()
         .filter(|(kind, ..)| !matches!(kind, Kind::Approval | Kind::Quota | Kind::DeviceClass));
-    let placement = placement
-        .map(|&(kind, api_version, name, plural)| (Source::Placement(kind), api_version, name, plural));
+    let placement = placement.map(|&(kind, api_version, name, plural)| {
+        (Source::Placement(kind), api_version, name, plural)
+    });
     let own = [
         (Source::DaemonSet, "apps/v1", "DaemonSet", "daemonsets"),
         (Source::Rollout, API_VERSION, "Rollout", "rollouts"),
@@ -46,7 +47,14 @@ pub fn watches(client: &Client) -> Vec<(Source, Watch)> {
     ];
     let watch = |(source, api_version, kind, plural): (Source, &str, &str, &str)| {
         let watch = Watch::new(client, resource(api_version, kind, plural));
-        (source, if kind == "Pod" { watch.fields(LIVE_PODS) } else { watch })
+        (
+            source,
+            if kind == "Pod" {
+                watch.fields(LIVE_PODS)
+            } else {
+                watch
+            },
+        )
     };
     placement.chain(own).map(watch).collect()
 }
@@ -73,7 +81,10 @@ impl Resident {
 
     /// Whether a waiting pod will take room. One that was denied, or names no scheduler, must not keep a machine.
     pub fn is_expected(&self, now: Timestamp) -> bool {
-        self.is_being_scheduled || self.created.is_none_or(|since| now.duration_since(since) < FIRST_TRY)
+        self.is_being_scheduled
+            || self
+                .created
+                .is_none_or(|since| now.duration_since(since) < FIRST_TRY)
     }
 }
 
@@ -103,17 +114,29 @@ pub struct Facts {
 
 impl World {
     pub fn new(config: Config, namespaces: Namespaces) -> Self {
-        Self { engine: Scheduler::new(config, 0), facts: Facts { namespaces, ..Facts::default() } }
+        Self {
+            engine: Scheduler::new(config, 0),
+            facts: Facts {
+                namespaces,
+                ..Facts::default()
+            },
+        }
     }
 
     pub fn follow_version(&mut self) {
-        self.engine.set_version(self.facts.namespaces.platform().version);
+        self.engine
+            .set_version(self.facts.namespaces.platform().version);
     }
 
     /// Returns whether the pools should look at once.
     pub fn apply(&mut self, source: Source, key: &Key, json: Option<&str>) -> bool {
         self.store(source, key, json).unwrap_or_else(|error| {
-            tracing::warn!(?source, object = &**key, error = error.to_string(), "cannot read an object");
+            tracing::warn!(
+                ?source,
+                object = &**key,
+                error = error.to_string(),
+                "cannot read an object"
+            );
             false
         })
     }
@@ -140,23 +163,38 @@ impl World {
             Source::Placement(kind) => self.engine.apply(kind, key, json)?,
             Source::Pool => facts.store_pool(key, json.map(serde_json::from_str).transpose()?),
             Source::DaemonSet => {
-                let object: Value = json.map(serde_json::from_str).transpose()?.unwrap_or_default();
-                let kind = Workload::by_resource("apps", "daemonsets").filter(|_| object.is_object());
+                let object: Value = json
+                    .map(serde_json::from_str)
+                    .transpose()?
+                    .unwrap_or_default();
+                let kind =
+                    Workload::by_resource("apps", "daemonsets").filter(|_| object.is_object());
                 facts.daemons.remove(key);
-                facts.daemons.extend(kind.map(|kind| (key.clone(), kind.pod(&object, split_key(key).0))));
+                facts
+                    .daemons
+                    .extend(kind.map(|kind| (key.clone(), kind.pod(&object, split_key(key).0))));
             }
         }
         Ok(false)
     }
 
     fn store_pod(&mut self, key: &Key, json: Option<&str>) -> anyhow::Result<bool> {
-        let (facts, view) = (&mut self.facts, json.map(serde_json::from_str::<views::Pod>).transpose()?);
-        let is_bound = view.as_ref().is_some_and(|own| !own.spec.node_name.is_empty());
-        self.engine.apply(Kind::Pod, key, json.filter(|_| is_bound))?;
+        let (facts, view) = (
+            &mut self.facts,
+            json.map(serde_json::from_str::<views::Pod>).transpose()?,
+        );
+        let is_bound = view
+            .as_ref()
+            .is_some_and(|own| !own.spec.node_name.is_empty());
+        self.engine
+            .apply(Kind::Pod, key, json.filter(|_| is_bound))?;
         let before = facts.residents.remove(key);
         if let Some(before) = &before {
             if before.is_placed()
-                && let Some(count) = facts.placed.remove(&before.owner).filter(|count| *count > 1)
+                && let Some(count) = facts
+                    .placed
+                    .remove(&before.owner)
+                    .filter(|count| *count > 1)
             {
                 facts.placed.insert(before.owner.clone(), count - 1);
             }
@@ -171,14 +209,18 @@ impl World {
             && view.is_fixture()
             && view.metadata.annotations.forbids_disruption()
         {
-            facts.guards.insert(key.clone(), view.spec.node_name.clone());
+            facts
+                .guards
+                .insert(key.clone(), view.spec.node_name.clone());
         }
         let counts = |(own, _): &(views::Pod, &str)| {
             !own.is_fixture()
                 && own.spec.scheduling_gates.is_empty()
                 && (is_bound || own.metadata.deletion_timestamp.is_none())
         };
-        let Some((view, json)) = view.zip(json).filter(counts) else { return Ok(false) };
+        let Some((view, json)) = view.zip(json).filter(counts) else {
+            return Ok(false);
+        };
         let draft = self.engine.draft(key, json)?;
         let resident = Resident {
             owner: view.owner().into(),
@@ -195,7 +237,11 @@ impl World {
         if resident.is_placed() {
             *facts.placed.entry(resident.owner.clone()).or_default() += 1;
         }
-        facts.by_node.entry(resident.node.clone()).or_default().insert(key.clone());
+        facts
+            .by_node
+            .entry(resident.node.clone())
+            .or_default()
+            .insert(key.clone());
         facts.residents.insert(key.clone(), resident);
         Ok(is_news)
     }
@@ -205,7 +251,11 @@ impl World {
         let version = self.engine.version();
         let draft = |(key, pod): (&Key, &Value)| {
             let mut pod = pod.clone();
-            defaults::admitted(&mut pod["spec"], &self.facts.namespaces.get(split_key(key).0).1, version);
+            defaults::admitted(
+                &mut pod["spec"],
+                &self.facts.namespaces.get(split_key(key).0).1,
+                version,
+            );
             self.engine.draft(key, &pod.to_string()).ok()
         };
         self.facts.daemons.iter().filter_map(draft).collect()
@@ -215,19 +265,24 @@ impl World {
 impl Facts {
     fn store_node(&mut self, name: &Key, json: Option<&str>) -> anyhow::Result<bool> {
         // The version is kept apart, since a heartbeat is no news.
-        let node = json.map(serde_json::from_str::<views::Node>).transpose()?.map(|mut node| {
-            let version = std::mem::take(&mut node.metadata.resource_version);
-            (node, version)
-        });
+        let node = json
+            .map(serde_json::from_str::<views::Node>)
+            .transpose()?
+            .map(|mut node| {
+                let version = std::mem::take(&mut node.metadata.resource_version);
+                (node, version)
+            });
         let before = self.nodes.remove(name).map(|(node, _)| node);
-        if let Some(before) =
-            before.as_ref().filter(|own| self.by_provider.get(&own.spec.provider_id) == Some(name))
+        if let Some(before) = before
+            .as_ref()
+            .filter(|own| self.by_provider.get(&own.spec.provider_id) == Some(name))
         {
             self.by_provider.remove(&before.spec.provider_id);
         }
         let is_news = before.as_ref() != node.as_ref().map(|(node, _)| node);
         if let Some(node) = node {
-            self.by_provider.insert(node.0.spec.provider_id.clone(), name.clone());
+            self.by_provider
+                .insert(node.0.spec.provider_id.clone(), name.clone());
             self.nodes.insert(name.clone(), node);
         }
         Ok(is_news)
@@ -249,7 +304,9 @@ impl Facts {
     }
 
     pub fn knows(&self, pool: &Pool) -> bool {
-        self.pools.get(&*pool.metadata.name).is_some_and(|own| own.metadata.uid == pool.metadata.uid)
+        self.pools
+            .get(&*pool.metadata.name)
+            .is_some_and(|own| own.metadata.uid == pool.metadata.uid)
     }
 
     /// An older pool with the same MachineDeployment.
@@ -265,11 +322,24 @@ impl Facts {
     }
 
     pub fn node_of(&self, provider_id: &str) -> Option<&views::Node> {
-        Some(&self.nodes.get(self.by_provider.get(provider_id).filter(|_| !provider_id.is_empty())?)?.0)
+        Some(
+            &self
+                .nodes
+                .get(
+                    self.by_provider
+                        .get(provider_id)
+                        .filter(|_| !provider_id.is_empty())?,
+                )?
+                .0,
+        )
     }
 
     /// With an empty name, those that wait.
     pub fn residents_on(&self, node: &str) -> impl Iterator<Item = &Resident> + use<'_> {
-        self.by_node.get(node).into_iter().flatten().filter_map(|key| self.residents.get(key))
+        self.by_node
+            .get(node)
+            .into_iter()
+            .flatten()
+            .filter_map(|key| self.residents.get(key))
     }
 }

@@ -33,7 +33,11 @@ pub enum Halt {
 
 impl From<kube::Error> for Halt {
     fn from(error: kube::Error) -> Self {
-        if matches!(refusal(&error), Some(404 | 409)) { Self::Stale } else { Self::Failed(error.into()) }
+        if matches!(refusal(&error), Some(404 | 409)) {
+            Self::Stale
+        } else {
+            Self::Failed(error.into())
+        }
     }
 }
 
@@ -46,7 +50,8 @@ fn replica_sets(key: &Key) -> Url {
 fn sizing(rollout: &Rollout, replicas: i64, number: i64, is_current: bool) -> Value {
     let bounds = Bounds::of(&rollout.spec);
     let annotations = json!({REVISION: number.to_string(), DESIRED: bounds.desired.to_string(), MAX: bounds.most.to_string()});
-    let mut sizing = json!({"metadata": {"annotations": annotations}, "spec": {"replicas": replicas}});
+    let mut sizing =
+        json!({"metadata": {"annotations": annotations}, "spec": {"replicas": replicas}});
     if is_current {
         sizing["spec"]["minReadySeconds"] = rollout.spec.min_ready_seconds.into();
         rollout
@@ -54,7 +59,9 @@ fn sizing(rollout: &Rollout, replicas: i64, number: i64, is_current: bool) -> Va
             .annotations
             .change_cause
             .iter()
-            .for_each(|cause| sizing["metadata"]["annotations"][CHANGE_CAUSE] = cause.as_str().into());
+            .for_each(|cause| {
+                sizing["metadata"]["annotations"][CHANGE_CAUSE] = cause.as_str().into()
+            });
     }
     sizing
 }
@@ -70,9 +77,14 @@ impl Rollouts {
             match *action {
                 Action::AwaitGone(ref old) => self.await_gone(key, rollout, old).await?,
                 Action::Create { replicas, number } => {
-                    self.create(key, rollout, &sizing(rollout, replicas, number, true)).await?
+                    self.create(key, rollout, &sizing(rollout, replicas, number, true))
+                        .await?
                 }
-                Action::Update { revision, replicas, number } => {
+                Action::Update {
+                    revision,
+                    replicas,
+                    number,
+                } => {
                     let mut patch = sizing(
                         rollout,
                         replicas,
@@ -80,7 +92,8 @@ impl Rollouts {
                         rollout.current(std::slice::from_ref(revision)).is_some(),
                     );
                     let metadata = &revision.metadata;
-                    patch["metadata"]["resourceVersion"] = metadata.resource_version.as_str().into();
+                    patch["metadata"]["resourceVersion"] =
+                        metadata.resource_version.as_str().into();
                     let outcome = replica_sets(key)
                         .join(&metadata.name)
                         .patch(&self.context.client, Patch::Merge, &patch)
@@ -100,8 +113,12 @@ impl Rollouts {
                         .delete(&self.context.client, preconditions)
                         .await?;
                 }
-                Action::Record { revision, ref record } => {
-                    let metadata = json!({"uid": revision.metadata.uid, "annotations": record.annotations()});
+                Action::Record {
+                    revision,
+                    ref record,
+                } => {
+                    let metadata =
+                        json!({"uid": revision.metadata.uid, "annotations": record.annotations()});
                     let url = replica_sets(key).join(&revision.metadata.name);
                     url.patch::<IgnoredAny>(
                         &self.context.client,
@@ -118,11 +135,14 @@ impl Rollouts {
                         .patch::<IgnoredAny>(&self.context.client, Patch::Merge, &patch)
                         .await?;
                 }
-                Action::Select { ref service, revision } => {
-                    self.select(key, rollout, service, revision).await?
-                }
+                Action::Select {
+                    ref service,
+                    revision,
+                } => self.select(key, rollout, service, revision).await?,
                 Action::Widen { ref service } => self.widen(key, rollout, service).await?,
-                Action::Weigh { ref route, percent } => self.weigh(key, rollout, route, percent).await?,
+                Action::Weigh { ref route, percent } => {
+                    self.weigh(key, rollout, route, percent).await?
+                }
             }
         }
         Ok(())
@@ -141,7 +161,11 @@ impl Rollouts {
                 lock(&self.revisions).expect(key, name, generation + 1);
             }
         })?;
-        lock(&self.revisions).expect(key, name, written["metadata"]["generation"].as_i64().unwrap_or(0));
+        lock(&self.revisions).expect(
+            key,
+            name,
+            written["metadata"]["generation"].as_i64().unwrap_or(0),
+        );
         let to = written["spec"]["replicas"].as_i64().unwrap_or(0);
         if from != to {
             let note = format!(
@@ -161,16 +185,26 @@ impl Rollouts {
         json_patch::merge(&mut wanted, sizing);
         let (name, outcome) = (
             wanted["metadata"]["name"].text(),
-            replica_sets(key).query("fieldValidation", "Strict").post(client, &wanted).await,
+            replica_sets(key)
+                .query("fieldValidation", "Strict")
+                .post(client, &wanted)
+                .await,
         );
-        let Err(error) = self.note(key, rollout, (name, 0, 0), outcome) else { return Ok(()) };
+        let Err(error) = self.note(key, rollout, (name, 0, 0), outcome) else {
+            return Ok(());
+        };
         match refusal(&error) {
             Some(409) => {}
             Some(400 | 403 | 422) => return Err(Halt::Refused(error.into())),
             _ => return Err(error.into()),
         }
-        let existing: Value = replica_sets(key).join(name).get(client).await?.ok_or(Halt::Stale)?;
-        let is_ours = controller_of(&existing).is_some_and(|owner| owner["uid"] == rollout.metadata.uid)
+        let existing: Value = replica_sets(key)
+            .join(name)
+            .get(client)
+            .await?
+            .ok_or(Halt::Stale)?;
+        let is_ours = controller_of(&existing)
+            .is_some_and(|owner| owner["uid"] == rollout.metadata.uid)
             && existing["metadata"]["annotations"][SOURCE] == rollout.source()
             && existing["metadata"]["deletionTimestamp"].is_null();
         let is_claimed = is_orphan(&existing)
@@ -179,18 +213,30 @@ impl Rollouts {
                 .await?
                 .iter()
                 .any(|claimed| claimed == name);
-        Err(if is_ours || is_claimed { Halt::Stale } else { Halt::NameTaken })
+        Err(if is_ours || is_claimed {
+            Halt::Stale
+        } else {
+            Halt::NameTaken
+        })
     }
 
     /// A Rollout that is being deleted with orphaning has lost its ReplicaSets, and must neither replace
     /// them nor take them back. The watch may not show that yet.
     pub(super) async fn is_alive(&self, key: &Key, rollout: &Rollout) -> kube::Result<bool> {
-        let stored = url_of(key).get::<Value>(&self.context.client).await?.unwrap_or_default();
+        let stored = url_of(key)
+            .get::<Value>(&self.context.client)
+            .await?
+            .unwrap_or_default();
         Ok(stored["metadata"]["uid"] == rollout.metadata.uid
             && stored["metadata"]["deletionTimestamp"].is_null())
     }
 
-    async fn await_gone(&self, key: &Key, rollout: &Rollout, old: &[&Revision]) -> Result<(), Halt> {
+    async fn await_gone(
+        &self,
+        key: &Key,
+        rollout: &Rollout,
+        old: &[&Revision],
+    ) -> Result<(), Halt> {
         let pods = Url::new("v1", "pods", split_key(key).0).query("fieldSelector", LIVE_PODS);
         let mut remain = false;
         let look = |pod: Value| {
@@ -200,7 +246,11 @@ impl Rollouts {
         pods.query("labelSelector", &rollout.spec.selector.to_query())
             .list(&self.context.client, look)
             .await?;
-        if remain { Err(Halt::OldPodsRemain) } else { Ok(()) }
+        if remain {
+            Err(Halt::OldPodsRemain)
+        } else {
+            Ok(())
+        }
     }
 
     pub(super) fn record(
@@ -211,6 +261,11 @@ impl Rollouts {
         reason: &'static str,
         note: String,
     ) {
-        self.context.record(("Rollout", key, &rollout.metadata.uid), warning, reason, note);
+        self.context.record(
+            ("Rollout", key, &rollout.metadata.uid),
+            warning,
+            reason,
+            note,
+        );
     }
 }

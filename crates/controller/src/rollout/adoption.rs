@@ -40,7 +40,16 @@ pub enum Adoption {
 
 fn under_way(rollout: &Rollout, adopted: Option<&str>, reason: &str, message: String) -> Adoption {
     let (generation, mut status) = (rollout.metadata.generation, rollout.status.clone());
-    status.conditions.set(Observation { generation, now: Timestamp::now() }, READY, false, reason, message);
+    status.conditions.set(
+        Observation {
+            generation,
+            now: Timestamp::now(),
+        },
+        READY,
+        false,
+        reason,
+        message,
+    );
     let (adopted_uid, selector) = (adopted.map(str::to_owned), rollout.spec.selector.to_query());
     Adoption::UnderWay(Box::new(RolloutStatus {
         observed_generation: generation,
@@ -56,14 +65,25 @@ impl Rollouts {
         let Some(adopt @ Adopt { deployment: name }) = &rollout.spec.adopt else {
             return Ok(Adoption::Done { conflict: None });
         };
-        let (client, namespace, claimed) =
-            (&self.context.client, split_key(key).0, rollout.status.adopted_uid.as_deref());
+        let (client, namespace, claimed) = (
+            &self.context.client,
+            split_key(key).0,
+            rollout.status.adopted_uid.as_deref(),
+        );
         let url = Url::new("apps/v1", "deployments", namespace).join(name);
         let deployment = url.clone().get::<Value>(client).await?.unwrap_or_default();
-        let (metadata, uid) =
-            (&deployment["metadata"], deployment["metadata"]["uid"].as_str().unwrap_or(NOBODY));
-        let waiting =
-            || under_way(rollout, Some(uid), "Adopting", format!("taking over the Deployment {name:?}"));
+        let (metadata, uid) = (
+            &deployment["metadata"],
+            deployment["metadata"]["uid"].as_str().unwrap_or(NOBODY),
+        );
+        let waiting = || {
+            under_way(
+                rollout,
+                Some(uid),
+                "Adopting",
+                format!("taking over the Deployment {name:?}"),
+            )
+        };
         match claimed {
             None if deployment.is_object()
                 && deployment["spec"]["selector"] != json!(rollout.spec.selector) =>
@@ -76,7 +96,9 @@ impl Rollouts {
             // The claim is stored first, so that a Deployment which comes back is never taken for this one.
             None => return Ok(waiting()),
             Some(claimed) if claimed != uid || uid == NOBODY => {
-                return Ok(Adoption::Done { conflict: deployment.is_object().then(|| adopt.conflict()) });
+                return Ok(Adoption::Done {
+                    conflict: deployment.is_object().then(|| adopt.conflict()),
+                });
             }
             Some(_) => {}
         }
@@ -106,12 +128,18 @@ impl Rollouts {
                 .await?;
             return Ok(waiting());
         }
-        self.claim_replica_sets(key, rollout, Source::Deployment { uid }).await?;
-        for autoscaler in &autoscalers {
-            autoscaler.retarget(client, [API_VERSION, "Rollout", &rollout.metadata.name]).await?;
-        }
-        url.delete_with(client, &json!({"propagationPolicy": "Orphan", "preconditions": {"uid": uid}}))
+        self.claim_replica_sets(key, rollout, Source::Deployment { uid })
             .await?;
+        for autoscaler in &autoscalers {
+            autoscaler
+                .retarget(client, [API_VERSION, "Rollout", &rollout.metadata.name])
+                .await?;
+        }
+        url.delete_with(
+            client,
+            &json!({"propagationPolicy": "Orphan", "preconditions": {"uid": uid}}),
+        )
+        .await?;
         self.record(
             key,
             rollout,
@@ -124,7 +152,11 @@ impl Rollouts {
 
     /// Takes back the ReplicaSets that a Rollout of this name left, before anything is decided on some of
     /// them. Returns the names that the cache must show first.
-    pub(super) async fn claim_orphans(&self, key: &Key, rollout: &Rollout) -> kube::Result<Vec<String>> {
+    pub(super) async fn claim_orphans(
+        &self,
+        key: &Key,
+        rollout: &Rollout,
+    ) -> kube::Result<Vec<String>> {
         let is_undecided = rollout.status.stable_replica_set.is_empty();
         if is_undecided
             && lock(&self.revisions).may_have_orphans(key, &rollout.metadata)
@@ -145,12 +177,17 @@ impl Rollouts {
         let client = &self.context.client;
         let replica_sets = Url::new("apps/v1", "replicasets", split_key(key).0);
         let mut selected = Vec::new();
-        let listing = replica_sets.clone().query("labelSelector", &rollout.spec.selector.to_query());
-        listing.list(client, |replica_set| selected.push(replica_set)).await?;
+        let listing = replica_sets
+            .clone()
+            .query("labelSelector", &rollout.spec.selector.to_query());
+        listing
+            .list(client, |replica_set| selected.push(replica_set))
+            .await?;
 
         let mut names = Vec::new();
-        for replica_set in
-            selected.iter().filter(|replica_set| replica_set["metadata"]["deletionTimestamp"].is_null())
+        for replica_set in selected
+            .iter()
+            .filter(|replica_set| replica_set["metadata"]["deletionTimestamp"].is_null())
         {
             let name = replica_set["metadata"]["name"].text();
             let is_controlled_by =
@@ -162,7 +199,11 @@ impl Rollouts {
 
             if is_wanted {
                 let patch = claim(replica_set, rollout, source);
-                replica_sets.clone().join(name).patch::<IgnoredAny>(client, Patch::Merge, &patch).await?;
+                replica_sets
+                    .clone()
+                    .join(name)
+                    .patch::<IgnoredAny>(client, Patch::Merge, &patch)
+                    .await?;
                 lock(&self.revisions).expect(key, name, 0);
             }
             if is_wanted || is_controlled_by(&rollout.metadata.uid) {
@@ -175,15 +216,18 @@ impl Rollouts {
 
 fn claim(replica_set: &Value, rollout: &Rollout, source: Source<'_>) -> Value {
     let metadata = &replica_set["metadata"];
-    let others =
-        metadata["ownerReferences"].items().iter().filter(|owner| owner["controller"] != true).cloned();
+    let others = metadata["ownerReferences"]
+        .items()
+        .iter()
+        .filter(|owner| owner["controller"] != true)
+        .cloned();
     let owners = Value::from_iter(others.chain([template::owner_reference(rollout)]));
-    let mut patch =
-        json!({"metadata": {"resourceVersion": metadata["resourceVersion"], "ownerReferences": owners}});
+    let mut patch = json!({"metadata": {"resourceVersion": metadata["resourceVersion"], "ownerReferences": owners}});
 
     // What an earlier Rollout recorded says nothing of the time under a Deployment.
     if matches!(source, Source::Deployment { .. }) {
-        patch["metadata"]["annotations"] = RECORD.into_iter().map(|key| (key, Value::Null)).collect();
+        patch["metadata"]["annotations"] =
+            RECORD.into_iter().map(|key| (key, Value::Null)).collect();
     }
     patch
 }

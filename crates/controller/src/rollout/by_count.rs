@@ -29,27 +29,40 @@ pub fn sizes(situation: Situation<'_>, course: Course) -> Vec<i64> {
     // A single replica has to surge, whatever maxSurge says.
     bounds.most = bounds.most.max(goals.iter().sum());
 
-    approach(&mut sizes, &goals, situation.revisions, course.leading(), bounds);
+    approach(
+        &mut sizes,
+        &goals,
+        situation.revisions,
+        course.leading(),
+        bounds,
+    );
     sizes
 }
 
 pub fn shortfall(situation: Situation<'_>, course: Course) -> Option<Shortfall> {
-    let Situation { revisions, routing, .. } = situation;
+    let Situation {
+        revisions, routing, ..
+    } = situation;
     let target = course.leading();
     if let Some(pods) = Shortfall::of_pods(&revisions[target], goals(situation, course)[target]) {
         return Some(pods);
     }
     if let Some(former) = routing.former_services.first() {
-        return Some(Shortfall::Traffic(format!("the Service {:?} selects only one revision", former.name)));
+        return Some(Shortfall::Traffic(format!(
+            "the Service {:?} selects only one revision",
+            former.name
+        )));
     }
 
     // Older revisions make way first, unless they stand in for a stable one that is not healthy.
     let stable = &revisions[course.stable];
-    let is_stray = |index: &usize| ![target, course.stable].contains(index) && revisions[*index].replicas > 0;
+    let is_stray =
+        |index: &usize| ![target, course.stable].contains(index) && revisions[*index].replicas > 0;
     match (0..revisions.len()).find(is_stray) {
-        Some(stray) if stable.serving() >= stable.replicas => {
-            Some(Shortfall::Traffic(format!("{} still has pods", revisions[stray].metadata.name)))
-        }
+        Some(stray) if stable.serving() >= stable.replicas => Some(Shortfall::Traffic(format!(
+            "{} still has pods",
+            revisions[stray].metadata.name
+        ))),
         _ => None,
     }
 }

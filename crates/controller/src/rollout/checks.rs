@@ -44,10 +44,16 @@ fn judge(check: &PrometheusCheck, values: &[f64]) -> Finding {
     let [min, max] = [&check.min, &check.max].map(|bound| bound.as_ref()?.parse::<f64>().ok());
     for value in values {
         if let Some(min) = min.filter(|min| value < min) {
-            return Finding(Verdict::Bad, format!("measured {value}, below the min of {min}"));
+            return Finding(
+                Verdict::Bad,
+                format!("measured {value}, below the min of {min}"),
+            );
         }
         if let Some(max) = max.filter(|max| value > max) {
-            return Finding(Verdict::Bad, format!("measured {value}, above the max of {max}"));
+            return Finding(
+                Verdict::Bad,
+                format!("measured {value}, above the max of {max}"),
+            );
         }
     }
     Finding(Verdict::Good, format!("measured {}", values[0]))
@@ -56,21 +62,33 @@ fn judge(check: &PrometheusCheck, values: &[f64]) -> Finding {
 fn job_for(subject: Subject<'_>, check: &JobCheck, name: &str) -> Value {
     let mut spec = check.spec.clone();
     spec.fill("backoffLimit", 0);
-    spec.fill("activeDeadlineSeconds", subject.rollout.spec.progress_deadline_seconds);
+    spec.fill(
+        "activeDeadlineSeconds",
+        subject.rollout.spec.progress_deadline_seconds,
+    );
     spec.fill("ttlSecondsAfterFinished", KEEP_JOBS_SECONDS);
-    spec.slot("template").slot("spec").fill("restartPolicy", "Never");
+    spec.slot("template")
+        .slot("spec")
+        .fill("restartPolicy", "Never");
 
     let revision = &subject.new.metadata;
-    let owner =
-        json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": revision.name, "uid": revision.uid});
+    let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": revision.name, "uid": revision.uid});
     json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name, "ownerReferences": [owner]}, "spec": spec})
 }
 
 impl Rollouts {
     /// One for each check that is due.
-    pub(super) async fn take_samples<'a>(&self, key: &Key, situation: Situation<'a>) -> Vec<Sample<'a>> {
-        let Situation { rollout, revisions, .. } = situation;
-        let Some(course) = Course::of(rollout, revisions) else { return Vec::new() };
+    pub(super) async fn take_samples<'a>(
+        &self,
+        key: &Key,
+        situation: Situation<'a>,
+    ) -> Vec<Sample<'a>> {
+        let Situation {
+            rollout, revisions, ..
+        } = situation;
+        let Some(course) = Course::of(rollout, revisions) else {
+            return Vec::new();
+        };
         let subject = Subject {
             namespace: split_key(key).0,
             rollout,
@@ -79,7 +97,9 @@ impl Rollouts {
         };
 
         let now = Timestamp::now();
-        let due = probes(situation).into_iter().filter(|probe| probe.due <= now);
+        let due = probes(situation)
+            .into_iter()
+            .filter(|probe| probe.due <= now);
         join_all(due.map(|probe| self.sample(subject, probe))).await
     }
 
@@ -88,9 +108,17 @@ impl Rollouts {
         let awaited = Vec::from_iter(after.update.iter().flat_map(Update::jobs));
         let patch = json!({"spec": {"activeDeadlineSeconds": 1}});
 
-        for job in before.update.iter().flat_map(Update::jobs).filter(|job| !awaited.contains(job)) {
+        for job in before
+            .update
+            .iter()
+            .flat_map(Update::jobs)
+            .filter(|job| !awaited.contains(job))
+        {
             let url = Url::new("batch/v1", "jobs", split_key(key).0).join(job);
-            match url.patch::<IgnoredAny>(&self.context.client, Patch::Merge, &patch).await {
+            match url
+                .patch::<IgnoredAny>(&self.context.client, Patch::Merge, &patch)
+                .await
+            {
                 Err(error) if refusal(&error) != Some(404) => {
                     tracing::warn!(
                         rollout = &**key,
@@ -105,21 +133,36 @@ impl Rollouts {
     }
 
     async fn sample<'a>(&self, subject: Subject<'_>, probe: Probe<'a>) -> Sample<'a> {
-        let finding = match (&probe.check.prometheus, probe.check.job.as_ref().zip(probe.job.as_ref())) {
-            (Some(check), _) => self.query(subject, check).await.map_err(|error| format!("{error:#}")),
-            (_, Some((check, name))) => {
-                self.run_job(subject, check, name).await.map_err(|error| describe(&error))
-            }
+        let finding = match (
+            &probe.check.prometheus,
+            probe.check.job.as_ref().zip(probe.job.as_ref()),
+        ) {
+            (Some(check), _) => self
+                .query(subject, check)
+                .await
+                .map_err(|error| format!("{error:#}")),
+            (_, Some((check, name))) => self
+                .run_job(subject, check, name)
+                .await
+                .map_err(|error| describe(&error)),
             _ => Err("give the check either prometheus or job".to_owned()),
         };
 
         let Finding(verdict, mut message) =
             finding.unwrap_or_else(|why| Finding(Verdict::Unknown, format!("unknown: {why}")));
         message.truncate(message.floor_char_boundary(MAX_MESSAGE));
-        Sample { probe, verdict, message }
+        Sample {
+            probe,
+            verdict,
+            message,
+        }
     }
 
-    async fn query(&self, subject: Subject<'_>, check: &PrometheusCheck) -> anyhow::Result<Finding> {
+    async fn query(
+        &self,
+        subject: Subject<'_>,
+        check: &PrometheusCheck,
+    ) -> anyhow::Result<Finding> {
         let query = check
             .query
             .replace("$(rollout.name)", &subject.rollout.metadata.name)
@@ -129,12 +172,33 @@ impl Rollouts {
         let source = check.source.as_deref().unwrap_or("default");
 
         let crowded = || anyhow::anyhow!("other checks are still waiting for their answers");
-        let _namespace_turn = self.queries.0.enter(subject.namespace, QUEUEING).await.ok_or_else(crowded)?;
-        let _source_turn = self.queries.1.enter(source, QUEUEING).await.ok_or_else(crowded)?;
-        Ok(judge(check, &self.sources.query(source, subject.namespace, &query).await?))
+        let _namespace_turn = self
+            .queries
+            .0
+            .enter(subject.namespace, QUEUEING)
+            .await
+            .ok_or_else(crowded)?;
+        let _source_turn = self
+            .queries
+            .1
+            .enter(source, QUEUEING)
+            .await
+            .ok_or_else(crowded)?;
+        Ok(judge(
+            check,
+            &self
+                .sources
+                .query(source, subject.namespace, &query)
+                .await?,
+        ))
     }
 
-    async fn run_job(&self, subject: Subject<'_>, check: &JobCheck, name: &str) -> kube::Result<Finding> {
+    async fn run_job(
+        &self,
+        subject: Subject<'_>,
+        check: &JobCheck,
+        name: &str,
+    ) -> kube::Result<Finding> {
         let client = &self.context.client;
         let jobs = Url::new("batch/v1", "jobs", subject.namespace);
         let job = match jobs.clone().join(name).get::<Value>(client).await? {
@@ -156,13 +220,16 @@ impl Rollouts {
 
         let conditions = job["status"]["conditions"].items();
         let holds = |kind: &str| {
-            conditions.iter().find(|condition| condition["type"] == kind && condition["status"] == "True")
+            conditions
+                .iter()
+                .find(|condition| condition["type"] == kind && condition["status"] == "True")
         };
         Ok(match (holds("Complete"), holds("Failed")) {
             (Some(_), _) => Finding(Verdict::Good, format!("the Job {name} has completed")),
-            (_, Some(why)) => {
-                Finding(Verdict::Bad, format!("the Job {name} has failed: {}", why["message"].text()))
-            }
+            (_, Some(why)) => Finding(
+                Verdict::Bad,
+                format!("the Job {name} has failed: {}", why["message"].text()),
+            ),
             // Its own deadline runs only once it has started.
             _ if job["status"]["startTime"].is_null() || job["spec"]["suspend"] == true => {
                 Finding(Verdict::Unknown, format!("the Job {name} has not started"))

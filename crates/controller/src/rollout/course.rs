@@ -34,8 +34,15 @@ pub fn share(count: i64, percent: i64) -> i64 {
 impl Course {
     pub fn of(rollout: &Rollout, revisions: &[Revision]) -> Option<Self> {
         let stable = position(revisions, &rollout.status.stable_replica_set)?;
-        let at_rest = Self { stable, target: None, percent: 0, is_finishing: false };
-        let Some(update) = rollout.update() else { return Some(at_rest) };
+        let at_rest = Self {
+            stable,
+            target: None,
+            percent: 0,
+            is_finishing: false,
+        };
+        let Some(update) = rollout.update() else {
+            return Some(at_rest);
+        };
 
         Some(match position(revisions, &update.replica_set) {
             Some(target) if target != stable => Self {
@@ -64,7 +71,9 @@ impl Shortfall {
 impl std::fmt::Display for Shortfall {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Pods { available, wanted } => write!(f, "{available} of its {wanted} pods are available"),
+            Self::Pods { available, wanted } => {
+                write!(f, "{available} of its {wanted} pods are available")
+            }
             Self::Gateway(why) | Self::Traffic(why) => f.write_str(why),
         }
     }

@@ -53,11 +53,16 @@ pub fn decide(
     now: Timestamp,
 ) -> Decision {
     let status = progress::advance(situation, samples, now);
-    let rollout = Rollout { status, metadata: stored.metadata.clone(), spec: situation.rollout.spec.clone() };
+    let rollout = Rollout {
+        status,
+        metadata: stored.metadata.clone(),
+        spec: situation.rollout.spec.clone(),
+    };
 
     // A plain rolling update can be worked out again from the ReplicaSets, so it need not wait.
-    let needs_status =
-        rollout.has_steps() || situation.rollout.has_steps() || rollout.status.claims != Claims::default();
+    let needs_status = rollout.has_steps()
+        || situation.rollout.has_steps()
+        || rollout.status.claims != Claims::default();
     let next = match scaling::owed_to_spec(stored, &rollout.status, situation.routing) {
         Some(replicas) => Next::WriteReplicas(replicas),
         None if needs_status && rollout.status != stored.status => Next::StoreProgress,

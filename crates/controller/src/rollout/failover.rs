@@ -15,7 +15,11 @@ use super::{
 pub const GRACE: SignedDuration = SignedDuration::from_secs(10);
 
 pub fn follow(situation: Situation<'_>, stable: usize, now: Timestamp) -> Option<Failover> {
-    let Situation { rollout, revisions, routing } = situation;
+    let Situation {
+        rollout,
+        revisions,
+        routing,
+    } = situation;
     let before = rollout.status.failover.as_ref();
     let [active, preview] = routing.services.map(Selection::revision);
     let answering = |index: usize| revisions[index].answering();
@@ -25,8 +29,11 @@ pub fn follow(situation: Situation<'_>, stable: usize, now: Timestamp) -> Option
 
     if answering(stable) > 0 {
         let stand_in = position(revisions, before?.replica_set.as_ref()?)?;
-        let needed = Bounds::of(&rollout.spec).least_available.min(answering(stand_in));
-        let is_too_weak = stand_in != stable && active == Some(stand_in) && answering(stable) < needed;
+        let needed = Bounds::of(&rollout.spec)
+            .least_available
+            .min(answering(stand_in));
+        let is_too_weak =
+            stand_in != stable && active == Some(stand_in) && answering(stable) < needed;
         return if is_too_weak { before.cloned() } else { None };
     }
 
@@ -34,10 +41,20 @@ pub fn follow(situation: Situation<'_>, stable: usize, now: Timestamp) -> Option
     let mut candidates = vec![active];
     if now.duration_since(since) >= GRACE {
         candidates.push(position(revisions, &rollout.status.previous_replica_set));
-        if routing.weight.as_ref().is_some_and(|weights| weights.most > 0) {
+        if routing
+            .weight
+            .as_ref()
+            .is_some_and(|weights| weights.most > 0)
+        {
             candidates.push(preview);
         }
     }
-    let stand_in = candidates.into_iter().flatten().find(|index| answering(*index) > 0);
-    Some(Failover { since, replica_set: stand_in.map(|index| revisions[index].metadata.name.clone()) })
+    let stand_in = candidates
+        .into_iter()
+        .flatten()
+        .find(|index| answering(*index) > 0);
+    Some(Failover {
+        since,
+        replica_set: stand_in.map(|index| revisions[index].metadata.name.clone()),
+    })
 }

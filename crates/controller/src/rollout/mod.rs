@@ -93,9 +93,14 @@ struct Rollouts {
 }
 
 pub fn start(context: Context, sources: Arc<Sources>) -> impl Future<Output = ()> + Send {
-    let (loaded, watch) = (context.health.gate("replicasets"), |kind| Watch::new(&context.client, kind));
+    let (loaded, watch) = (context.health.gate("replicasets"), |kind| {
+        Watch::new(&context.client, kind)
+    });
     let changes = watch(resource("apps/v1", "ReplicaSet", "replicasets")).changes::<Watched>();
-    let routing = RouteKind::ALL.map(routing::routes).into_iter().chain([routing::services()]);
+    let routing = RouteKind::ALL
+        .map(routing::routes)
+        .into_iter()
+        .chain([routing::services()]);
     let routing = together::<(), IgnoredAny>(routing.map(|kind| ((), watch(kind))));
     let rollouts = Arc::new(Rollouts {
         context,
@@ -118,8 +123,11 @@ pub fn start(context: Context, sources: Arc<Sources>) -> impl Future<Output = ()
     });
     let cache = Arc::clone(&rollouts);
     let of_routing = routing.flat_map(move |batch| {
-        let readers =
-            batch.changes.iter().filter_map(|((), key, _)| lock(&cache.readers).remove(key)).flatten();
+        let readers = batch
+            .changes
+            .iter()
+            .filter_map(|((), key, _)| lock(&cache.readers).remove(key))
+            .flatten();
         stream::iter(Vec::from_iter(readers.map(Trigger::One)))
     });
     reconciler::start(rollouts, stream::select(of_revisions, of_routing), loaded)
@@ -140,11 +148,17 @@ impl Reconciler for Rollouts {
 
     fn forget(&self, key: &Key) {
         lock(&self.revisions).forget(key);
-        let (mut readers, prefix) = (lock(&self.readers), Key::from(format!("{}/", split_key(key).0)));
-        let near = readers.range_mut(prefix.clone()..).take_while(|(name, _)| name.starts_with(&*prefix));
-        let unread = Vec::from_iter(
-            near.filter_map(|(name, all)| (all.remove(key) && all.is_empty()).then(|| name.clone())),
+        let (mut readers, prefix) = (
+            lock(&self.readers),
+            Key::from(format!("{}/", split_key(key).0)),
         );
+        let near = readers
+            .range_mut(prefix.clone()..)
+            .take_while(|(name, _)| name.starts_with(&*prefix));
+        let unread =
+            Vec::from_iter(near.filter_map(|(name, all)| {
+                (all.remove(key) && all.is_empty()).then(|| name.clone())
+            }));
         unread.iter().for_each(|name| _ = readers.remove(name));
     }
 
@@ -155,7 +169,13 @@ impl Reconciler for Rollouts {
         }
         let claimed = self.claim_orphans(key, stored).await?;
         let revisions = match lock(&self.revisions).of(key, &stored.metadata, Instant::now()) {
-            Ok(revisions) if claimed.iter().all(|name| position(&revisions, name).is_some()) => revisions,
+            Ok(revisions)
+                if claimed
+                    .iter()
+                    .all(|name| position(&revisions, name).is_some()) =>
+            {
+                revisions
+            }
             Ok(_) => return Ok(Some(POLL)),
             Err(patience) => return Ok(Some(patience)),
         };
@@ -164,7 +184,11 @@ impl Reconciler for Rollouts {
             Adoption::Done { conflict } => self.drive(key, stored, &revisions, conflict).await,
             Adoption::UnderWay(status) => {
                 self.write_status(key, stored, &status).await?;
-                Ok(Some(if status.adopted_uid.is_some() { POLL } else { PATROL }))
+                Ok(Some(if status.adopted_uid.is_some() {
+                    POLL
+                } else {
+                    PATROL
+                }))
             }
         }
     }
@@ -180,11 +204,18 @@ impl Rollouts {
     ) -> Result<Requeue, Failed> {
         let prepared = decision::prepare(stored, revisions);
         let routing = self.read_routing(key, &prepared, revisions).await?;
-        let situation = Situation { rollout: &prepared, revisions, routing: &routing };
+        let situation = Situation {
+            rollout: &prepared,
+            revisions,
+            routing: &routing,
+        };
         let Decision { mut rollout, next } =
             decision::decide(stored, situation, Vec::new(), Timestamp::now());
 
-        let actions = next.actions(Situation { rollout: &rollout, ..situation });
+        let actions = next.actions(Situation {
+            rollout: &rollout,
+            ..situation
+        });
         tracing::debug!(?next, actions = actions.len(), "decided");
         let halt = self.carry_out(key, &rollout, &actions).await.err();
         let refused = match &halt {
@@ -206,8 +237,15 @@ impl Rollouts {
             rollout = decision::decide(stored, situation, samples, now).rollout;
         }
         let trouble = Trouble { refused, conflict };
-        rollout.status =
-            status::observe(Situation { rollout: &rollout, ..situation }, &stored.status, &trouble, now);
+        rollout.status = status::observe(
+            Situation {
+                rollout: &rollout,
+                ..situation
+            },
+            &stored.status,
+            &trouble,
+            now,
+        );
         rollout.status.collision_count += i32::from(matches!(halt, Some(Halt::NameTaken)));
         self.write_status(key, stored, &rollout.status).await?;
 
@@ -215,24 +253,40 @@ impl Rollouts {
             Some(Halt::Refused(error) | Halt::Failed(error)) => Err(error),
             Some(_) => Ok(Some(POLL)),
             None => {
-                let next =
-                    progress::next_look(Situation { rollout: &rollout, revisions, routing: &routing }, now);
+                let next = progress::next_look(
+                    Situation {
+                        rollout: &rollout,
+                        revisions,
+                        routing: &routing,
+                    },
+                    now,
+                );
                 let is_patrolled = rollout.spec.adopt.is_some() || routing.problem.is_some();
                 Ok(next.into_iter().chain(is_patrolled.then_some(PATROL)).min())
             }
         }
     }
 
-    async fn write_status(&self, key: &Key, rollout: &Rollout, status: &RolloutStatus) -> Result<(), Failed> {
+    async fn write_status(
+        &self,
+        key: &Key,
+        rollout: &Rollout,
+        status: &RolloutStatus,
+    ) -> Result<(), Failed> {
         if *status == rollout.status {
             return Ok(());
         }
-        let patch =
-            json!({"metadata": {"resourceVersion": rollout.metadata.resource_version}, "status": status});
-        let outcome =
-            url_of(key).join("status").patch::<IgnoredAny>(&self.context.client, Patch::Merge, &patch).await;
+        let patch = json!({"metadata": {"resourceVersion": rollout.metadata.resource_version}, "status": status});
+        let outcome = url_of(key)
+            .join("status")
+            .patch::<IgnoredAny>(&self.context.client, Patch::Merge, &patch)
+            .await;
         if rollout.has_steps()
-            && outcome.as_ref().err().and_then(refusal).is_none_or(|code| code == 409 || code >= 500)
+            && outcome
+                .as_ref()
+                .err()
+                .and_then(refusal)
+                .is_none_or(|code| code == 409 || code >= 500)
         {
             lock(&self.revisions).outdate(key, &rollout.metadata);
         }
@@ -240,7 +294,12 @@ impl Rollouts {
             Err(error) if matches!(refusal(&error), Some(404 | 409)) => return Ok(()),
             outcome => outcome?,
         };
-        for News { is_warning, reason, note } in news::since(rollout, status) {
+        for News {
+            is_warning,
+            reason,
+            note,
+        } in news::since(rollout, status)
+        {
             self.record(key, rollout, is_warning, reason, note);
         }
         self.stop_jobs(key, &rollout.status, status).await;

@@ -4,7 +4,9 @@ use windlass_api::{condition::Condition, v1alpha1::RolloutStatus};
 
 use super::{
     observed::Rollout,
-    status::{ABORTED, CONFLICT, FAILED_OVER, MISROUTED, PROGRESSING, REFUSED, STABLE_LOST, STALLED},
+    status::{
+        ABORTED, CONFLICT, FAILED_OVER, MISROUTED, PROGRESSING, REFUSED, STABLE_LOST, STALLED,
+    },
 };
 
 pub struct News {
@@ -16,8 +18,12 @@ pub struct News {
 pub fn since(stored: &Rollout, after: &RolloutStatus) -> Vec<News> {
     let before = &stored.status;
     let changed = |kind: &str| {
-        let is_new =
-            |now: &&Condition| before.conditions.get(kind).is_none_or(|then| then.reason != now.reason);
+        let is_new = |now: &&Condition| {
+            before
+                .conditions
+                .get(kind)
+                .is_none_or(|then| then.reason != now.reason)
+        };
         after.conditions.get(kind).filter(is_new)
     };
     let mut news = Vec::new();
@@ -27,7 +33,11 @@ pub fn since(stored: &Rollout, after: &RolloutStatus) -> Vec<News> {
             .into_iter()
             .find(|bad| *bad == progressing.reason)
     {
-        news.push(News { is_warning: true, reason, note: progressing.message.clone() });
+        news.push(News {
+            is_warning: true,
+            reason,
+            note: progressing.message.clone(),
+        });
     }
     for reason in [CONFLICT, FAILED_OVER] {
         news.extend(changed(reason).map(|condition| News {
@@ -40,7 +50,11 @@ pub fn since(stored: &Rollout, after: &RolloutStatus) -> Vec<News> {
     if let (Some(old), Some(new)) = (&before.update, &after.update)
         && old.replica_set == new.replica_set
     {
-        let kept = new.steps.iter().skip(new.done()).filter(|step| step.removed && !old.steps.contains(step));
+        let kept = new
+            .steps
+            .iter()
+            .skip(new.done())
+            .filter(|step| step.removed && !old.steps.contains(step));
         news.extend(kept.map(|step| News {
             is_warning: true,
             reason: "GateKept",
@@ -50,15 +64,25 @@ pub fn since(stored: &Rollout, after: &RolloutStatus) -> Vec<News> {
             && old.steps == new.steps
             && old.step < new.step
         {
-            news.push(News { is_warning: false, reason: "StepCompleted", note: step.to_string() });
+            news.push(News {
+                is_warning: false,
+                reason: "StepCompleted",
+                note: step.to_string(),
+            });
         }
     }
 
-    let is_promoted =
-        before.update.as_ref().is_some_and(|update| update.replica_set == after.stable_replica_set);
+    let is_promoted = before
+        .update
+        .as_ref()
+        .is_some_and(|update| update.replica_set == after.stable_replica_set);
     if stored.has_steps() && is_promoted {
         let note = format!("{} is the stable revision", after.stable_replica_set);
-        news.push(News { is_warning: false, reason: "Promoted", note });
+        news.push(News {
+            is_warning: false,
+            reason: "Promoted",
+            note,
+        });
     }
     news
 }

@@ -8,7 +8,8 @@ use windlass_api::{
     GROUP, fingerprint,
     json::{Lenient, controller_of, split_api_version},
     v1alpha1::{
-        ABORTED, CLAIMS, Claims, PROMOTION, REPLACING, RolloutSpec, RolloutStatus, RouteClaim, UPDATE, Update,
+        ABORTED, CLAIMS, Claims, PROMOTION, REPLACING, RolloutSpec, RolloutStatus, RouteClaim,
+        UPDATE, Update,
     },
 };
 
@@ -92,7 +93,11 @@ pub struct Weights {
 
 impl Selection {
     pub fn revision(self) -> Option<usize> {
-        if let Self::Revision(index) = self { Some(index) } else { None }
+        if let Self::Revision(index) = self {
+            Some(index)
+        } else {
+            None
+        }
     }
 }
 
@@ -105,12 +110,17 @@ impl Rollout {
     pub fn has_steps(&self) -> bool {
         self.spec.canary().is_some()
             || self.spec.blue_green().is_some()
-            || self.update().is_some_and(|update| update.present_step().is_some())
+            || self
+                .update()
+                .is_some_and(|update| update.present_step().is_some())
     }
 
     /// The update under way, unless it has been aborted.
     pub fn update(&self) -> Option<&Update> {
-        self.status.update.as_ref().filter(|update| update.aborted.is_none())
+        self.status
+            .update
+            .as_ref()
+            .filter(|update| update.aborted.is_none())
     }
 
     pub fn desired(&self) -> i64 {
@@ -134,10 +144,13 @@ impl Rollout {
     /// The position of the oldest revision that has the present template.
     pub fn current(&self, revisions: &[Revision]) -> Option<usize> {
         let source = self.source();
-        revisions.iter().position(|own| own.source == source).or_else(|| {
-            let meaning = template::meaning(&self.spec.template);
-            revisions.iter().position(|own| own.meaning == meaning)
-        })
+        revisions
+            .iter()
+            .position(|own| own.source == source)
+            .or_else(|| {
+                let meaning = template::meaning(&self.spec.template);
+                revisions.iter().position(|own| own.meaning == meaning)
+            })
     }
 }
 
@@ -217,7 +230,9 @@ impl Revision {
     }
 
     pub fn hash(&self) -> &str {
-        self.labels.get(template::TEMPLATE_HASH).map_or("", String::as_str)
+        self.labels
+            .get(template::TEMPLATE_HASH)
+            .map_or("", String::as_str)
     }
 
     pub fn read(object: &Value) -> Option<Self> {
@@ -231,7 +246,10 @@ impl Revision {
             .iter()
             .find(|own| own["type"] == "ReplicaFailure" && own["status"] == "True");
         Some(Self {
-            owner: (owner["name"].text().to_owned(), owner["uid"].text().to_owned()),
+            owner: (
+                owner["name"].text().to_owned(),
+                owner["uid"].text().to_owned(),
+            ),
             number: annotation(REVISION).parse::<u32>().unwrap_or(0).into(),
             labels: BTreeMap::deserialize(&spec["selector"]["matchLabels"]).unwrap_or_default(),
             source: annotation(SOURCE).to_owned(),
@@ -247,7 +265,12 @@ impl Revision {
             pods: count(&status["replicas"]),
             ready: count(&status["readyReplicas"]),
             available: count(&status["availableReplicas"]),
-            failure: failure.map(|own| (own["reason"].text().to_owned(), own["message"].text().to_owned())),
+            failure: failure.map(|own| {
+                (
+                    own["reason"].text().to_owned(),
+                    own["message"].text().to_owned(),
+                )
+            }),
             record: Record::read(&object["metadata"]["annotations"]),
             is_replacing: !annotation(REPLACING).is_empty(),
             metadata,

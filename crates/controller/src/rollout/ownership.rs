@@ -16,7 +16,9 @@ fn rules_of(entry: &Value) -> &Value {
 }
 
 fn is_our_hold(entry: &Value) -> bool {
-    entry["manager"] == FIELD_MANAGER && entry["operation"] == "Update" && !rules_of(entry).is_null()
+    entry["manager"] == FIELD_MANAGER
+        && entry["operation"] == "Update"
+        && !rules_of(entry).is_null()
 }
 
 pub fn is_ours(route: &Value) -> bool {
@@ -33,9 +35,14 @@ pub fn handing_back(route: &Value, before: &Value) -> Option<Value> {
         managers.remove(ours);
     }
 
-    for owner in entries(before).iter().filter(|entry| !rules_of(entry).is_null() && !is_our_hold(entry)) {
+    for owner in entries(before)
+        .iter()
+        .filter(|entry| !rules_of(entry).is_null() && !is_our_hold(entry))
+    {
         let is_same = |entry: &Value| {
-            ["manager", "operation", "apiVersion", "subresource"].iter().all(|key| entry[key] == owner[key])
+            ["manager", "operation", "apiVersion", "subresource"]
+                .iter()
+                .all(|key| entry[key] == owner[key])
         };
         let fields = json!({"f:spec": {"f:rules": rules_of(owner)}});
         match managers.iter_mut().find(|entry| is_same(entry)) {

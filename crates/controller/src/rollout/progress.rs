@@ -23,28 +23,52 @@ const SOONEST: Duration = Duration::from_millis(50);
 pub fn next_look(situation: Situation<'_>, now: Timestamp) -> Option<Duration> {
     let rollout = situation.rollout;
     let status = &rollout.status;
-    let pause_end = rollout
-        .update()
-        .and_then(|update| update.step_since.checked_add(update.present_step()?.duration?).ok());
-    let grace_end =
-        status.failover.as_ref().and_then(|failover| failover.since.checked_add(failover::GRACE).ok());
+    let pause_end = rollout.update().and_then(|update| {
+        update
+            .step_since
+            .checked_add(update.present_step()?.duration?)
+            .ok()
+    });
+    let grace_end = status
+        .failover
+        .as_ref()
+        .and_then(|failover| failover.since.checked_add(failover::GRACE).ok());
 
     // These two may have passed without effect, and then need no other look.
-    let mut times = Vec::from_iter([pause_end, grace_end].into_iter().flatten().filter(|time| *time > now));
+    let mut times = Vec::from_iter(
+        [pause_end, grace_end]
+            .into_iter()
+            .flatten()
+            .filter(|time| *time > now),
+    );
     times.extend(status.routed.iter().filter_map(|routed| routed.until));
     times.extend(status.held.as_ref().and_then(|held| held.until));
     let mut spans = Vec::from_iter(times.into_iter().map(|time| time.duration_since(now)));
     for probe in samples::probes(situation) {
-        spans.push(if probe.job.is_some() { JOB_POLL } else { probe.due.duration_since(now) });
+        spans.push(if probe.job.is_some() {
+            JOB_POLL
+        } else {
+            probe.due.duration_since(now)
+        });
     }
 
-    let waits = spans.into_iter().map(|span| Duration::try_from(span).unwrap_or_default().max(SOONEST));
+    let waits = spans
+        .into_iter()
+        .map(|span| Duration::try_from(span).unwrap_or_default().max(SOONEST));
     waits.chain(until_deadline(rollout, status, now)).min()
 }
 
 /// The status with its progress brought up to date, by at most one step.
-pub fn advance(situation: Situation<'_>, samples: Vec<Sample<'_>>, now: Timestamp) -> RolloutStatus {
-    let Situation { rollout, revisions, routing } = situation;
+pub fn advance(
+    situation: Situation<'_>,
+    samples: Vec<Sample<'_>>,
+    now: Timestamp,
+) -> RolloutStatus {
+    let Situation {
+        rollout,
+        revisions,
+        routing,
+    } = situation;
     let mut status = rollout.status.clone();
     status.claims = letting_go::claims(situation);
     status.routed = follow_services(situation, now);
@@ -57,7 +81,9 @@ pub fn advance(situation: Situation<'_>, samples: Vec<Sample<'_>>, now: Timestam
         status.update = follow_spec(situation, None, now);
         return status;
     };
-    status.stable_replica_set.clone_from(&revisions[stable].metadata.name);
+    status
+        .stable_replica_set
+        .clone_from(&revisions[stable].metadata.name);
     if rollout.current(revisions) == Some(stable) {
         status.stable_template_hash = rollout.source();
     }
@@ -77,18 +103,34 @@ pub fn advance(situation: Situation<'_>, samples: Vec<Sample<'_>>, now: Timestam
 }
 
 /// A Rollout that is new, or has adopted ReplicaSets, trusts what served before its template did.
-fn find_stable(Situation { rollout, revisions, routing }: Situation<'_>) -> Option<usize> {
+fn find_stable(
+    Situation {
+        rollout,
+        revisions,
+        routing,
+    }: Situation<'_>,
+) -> Option<usize> {
     let current = rollout.current(revisions);
     if rollout.has_lost_stable(revisions) {
-        let promoted =
-            rollout.update().filter(|update| update.steps_hash.is_some() && update.present_step().is_none());
+        let promoted = rollout
+            .update()
+            .filter(|update| update.steps_hash.is_some() && update.present_step().is_none());
         let promoted = promoted.and_then(|update| position(revisions, &update.replica_set));
-        return if rollout.has_stable_template() { current } else { promoted };
+        return if rollout.has_stable_template() {
+            current
+        } else {
+            promoted
+        };
     }
     let trust = |index: &usize| {
         let revision = &revisions[*index];
         let is_older = revision.replicas > 0 && Some(*index) != current;
-        (is_older, revision.serving(), revision.replicas, revision.number)
+        (
+            is_older,
+            revision.serving(),
+            revision.replicas,
+            revision.number,
+        )
     };
     position(revisions, &rollout.status.stable_replica_set)
         .or(routing.services[0].revision())
@@ -97,13 +139,19 @@ fn find_stable(Situation { rollout, revisions, routing }: Situation<'_>) -> Opti
 
 /// The update that the spec calls for: the stored one, a new one or none.
 fn follow_spec(
-    Situation { rollout, revisions, .. }: Situation<'_>,
+    Situation {
+        rollout, revisions, ..
+    }: Situation<'_>,
     stable: Option<usize>,
     now: Timestamp,
 ) -> Option<Update> {
     let stored = rollout.status.update.as_ref();
     let pursued = stored.and_then(|update| position(revisions, &update.replica_set));
-    let wanted = if rollout.spec.paused { pursued } else { rollout.current(revisions).or(pursued) };
+    let wanted = if rollout.spec.paused {
+        pursued
+    } else {
+        rollout.current(revisions).or(pursued)
+    };
     let wanted = wanted.filter(|wanted| Some(*wanted) != stable)?;
 
     let mut update = match stored {
@@ -124,18 +172,34 @@ fn follow_spec(
     Some(update)
 }
 
-fn take_step(situation: Situation<'_>, status: &mut RolloutStatus, samples: Vec<Sample<'_>>, now: Timestamp) {
-    let Situation { rollout, revisions, .. } = situation;
-    let Some(course) = Course::of(rollout, revisions).filter(|course| course.target.is_some()) else {
+fn take_step(
+    situation: Situation<'_>,
+    status: &mut RolloutStatus,
+    samples: Vec<Sample<'_>>,
+    now: Timestamp,
+) {
+    let Situation {
+        rollout, revisions, ..
+    } = situation;
+    let Some(course) = Course::of(rollout, revisions).filter(|course| course.target.is_some())
+    else {
         return;
     };
-    let is_overdue = status.last_progress_time.is_some() && until_deadline(rollout, status, now).is_none();
-    let Some(update) = &mut status.update else { return };
+    let is_overdue =
+        status.last_progress_time.is_some() && until_deadline(rollout, status, now).is_none();
+    let Some(update) = &mut status.update else {
+        return;
+    };
 
-    samples.into_iter().for_each(|sample| samples::count(update, sample, now));
+    samples
+        .into_iter()
+        .for_each(|sample| samples::count(update, sample, now));
     samples::interrupt_jobs(situation, course, update, now);
     samples::begin_background(situation, course, update, now);
-    if update.aborted.is_some() || rollout.spec.paused || rollout.current(revisions) != course.target {
+    if update.aborted.is_some()
+        || rollout.spec.paused
+        || rollout.current(revisions) != course.target
+    {
         return;
     }
 
@@ -143,7 +207,9 @@ fn take_step(situation: Situation<'_>, status: &mut RolloutStatus, samples: Vec<
         Some(wait) if wait.is_timed && is_overdue && rollout.has_steps() => {
             let deadline = rollout.spec.progress_deadline_seconds;
             let failure = revisions[course.leading()].failure.as_ref();
-            let cause = failure.map(|(_, message)| format!("; {message:.300}")).unwrap_or_default();
+            let cause = failure
+                .map(|(_, message)| format!("; {message:.300}"))
+                .unwrap_or_default();
             update.abort(format!(
                 "no progress for {deadline} seconds; {}{cause}",
                 wait.detail.unwrap_or_default()
@@ -165,25 +231,45 @@ fn take_step(situation: Situation<'_>, status: &mut RolloutStatus, samples: Vec<
 }
 
 /// A revision stays listed for a while after its Service has left it, since endpoints follow late.
-fn follow_services(Situation { rollout, revisions, routing }: Situation<'_>, now: Timestamp) -> Vec<Routed> {
+fn follow_services(
+    Situation {
+        rollout,
+        revisions,
+        routing,
+    }: Situation<'_>,
+    now: Timestamp,
+) -> Vec<Routed> {
     let spec = &rollout.spec;
     let delay = match spec.blue_green() {
         Some(blue_green) => blue_green.scale_down_delay,
-        None => spec.canary().and_then(|canary| canary.traffic.as_ref()?.scale_down_delay),
+        None => spec
+            .canary()
+            .and_then(|canary| canary.traffic.as_ref()?.scale_down_delay),
     };
     let end = now.saturating_add(delay.unwrap_or(DEFAULT_DELAY)).ok();
     let former = routing.former_services.iter().map(|former| former.revision);
-    let selected = routing.services.iter().filter_map(|selection| selection.revision()).chain(former);
+    let selected = routing
+        .services
+        .iter()
+        .filter_map(|selection| selection.revision())
+        .chain(former);
     let selected = Vec::from_iter(selected.map(|index| &revisions[index].metadata.name));
 
     let mut routed = rollout.status.routed.clone();
     for entry in &mut routed {
-        entry.until = if selected.contains(&&entry.replica_set) { None } else { entry.until.or(end) };
+        entry.until = if selected.contains(&&entry.replica_set) {
+            None
+        } else {
+            entry.until.or(end)
+        };
     }
     routed.retain(|entry| entry.until.is_none_or(|until| now < until));
     for name in selected {
         if routed.iter().all(|entry| entry.replica_set != *name) {
-            routed.push(Routed { replica_set: name.clone(), until: None });
+            routed.push(Routed {
+                replica_set: name.clone(),
+                until: None,
+            });
         }
     }
     routed

@@ -27,11 +27,20 @@ impl Revisions {
     /// Returns the Rollouts that this concerns.
     pub fn store(&mut self, key: &Key, watched: Watched) -> Vec<Key> {
         self.orphans.remove(key);
-        self.orphans.extend(matches!(watched, Watched::Orphan).then(|| key.clone()));
-        let revision = if let Watched::Ours(revision) = watched { Some(*revision) } else { None };
+        self.orphans
+            .extend(matches!(watched, Watched::Orphan).then(|| key.clone()));
+        let revision = if let Watched::Ours(revision) = watched {
+            Some(*revision)
+        } else {
+            None
+        };
         let mut concerned = Vec::from_iter(self.owners.remove(key));
         for owner in &concerned {
-            if self.by_owner.get_mut(owner).is_some_and(|own| own.remove(key).is_some() && own.is_empty()) {
+            if self
+                .by_owner
+                .get_mut(owner)
+                .is_some_and(|own| own.remove(key).is_some() && own.is_empty())
+            {
                 self.by_owner.remove(owner);
             }
             if revision.is_none() {
@@ -40,7 +49,10 @@ impl Revisions {
         }
         if let Some(revision) = revision {
             let owner: Key = format!("{}/{}", split_key(key).0, revision.owner.0).into();
-            self.by_owner.entry(owner.clone()).or_default().insert(key.clone(), revision);
+            self.by_owner
+                .entry(owner.clone())
+                .or_default()
+                .insert(key.clone(), revision);
             self.owners.insert(key.clone(), owner.clone());
             concerned.push(owner);
         }
@@ -52,16 +64,27 @@ impl Revisions {
     /// The ReplicaSets of an earlier Rollout of its name may be orphans that the watch has yet to show.
     pub fn may_have_orphans(&self, owner: &Key, rollout: &Metadata) -> bool {
         let prefix: Key = format!("{}/", split_key(owner).0).into();
-        let mut namesakes = self.by_owner.get(owner).into_iter().flat_map(BTreeMap::values);
-        self.orphans.range(prefix.clone()..).next().is_some_and(|key| key.starts_with(&*prefix))
+        let mut namesakes = self
+            .by_owner
+            .get(owner)
+            .into_iter()
+            .flat_map(BTreeMap::values);
+        self.orphans
+            .range(prefix.clone()..)
+            .next()
+            .is_some_and(|key| key.starts_with(&*prefix))
             || namesakes.any(|revision| revision.owner.1 != rollout.uid)
     }
 
     /// The Rollout of the revision that has exactly these labels.
     pub fn owner_of(&self, namespace: &str, labels: &BTreeMap<String, String>) -> Option<Key> {
         let prefix: Key = format!("{namespace}/").into();
-        let mut near = self.by_owner.range(prefix.clone()..).take_while(|(key, _)| key.starts_with(&*prefix));
-        near.find(|(_, all)| all.values().any(|own| own.labels == *labels)).map(|(key, _)| key.clone())
+        let mut near = self
+            .by_owner
+            .range(prefix.clone()..)
+            .take_while(|(key, _)| key.starts_with(&*prefix));
+        near.find(|(_, all)| all.values().any(|own| own.labels == *labels))
+            .map(|(key, _)| key.clone())
     }
 
     pub fn forget(&mut self, owner: &Key) {
@@ -70,30 +93,53 @@ impl Revisions {
     }
 
     pub fn expect(&mut self, owner: &Key, name: &str, generation: i64) {
-        self.awaited.entry(owner.clone()).or_default().push((name.to_owned(), generation, Instant::now()));
+        self.awaited.entry(owner.clone()).or_default().push((
+            name.to_owned(),
+            generation,
+            Instant::now(),
+        ));
     }
 
     pub fn outdate(&mut self, owner: &Key, rollout: &Metadata) {
-        self.outdated.insert(owner.clone(), (rollout.resource_version.clone(), Instant::now()));
+        self.outdated.insert(
+            owner.clone(),
+            (rollout.resource_version.clone(), Instant::now()),
+        );
     }
 
     /// Oldest first. While they lag behind our own writes, it says how long to wait for them.
-    pub fn of(&mut self, owner: &Key, rollout: &Metadata, now: Instant) -> Result<Vec<Revision>, Duration> {
-        let outdated = self.outdated.get(owner).filter(|(version, _)| *version == rollout.resource_version);
-        if let Some(left) =
-            outdated.and_then(|(_, since)| PATIENCE.checked_sub(now.saturating_duration_since(*since)))
+    pub fn of(
+        &mut self,
+        owner: &Key,
+        rollout: &Metadata,
+        now: Instant,
+    ) -> Result<Vec<Revision>, Duration> {
+        let outdated = self
+            .outdated
+            .get(owner)
+            .filter(|(version, _)| *version == rollout.resource_version);
+        if let Some(left) = outdated
+            .and_then(|(_, since)| PATIENCE.checked_sub(now.saturating_duration_since(*since)))
         {
             return Err(left);
         }
         self.outdated.remove(owner);
-        let known = self.by_owner.get(owner).into_iter().flat_map(BTreeMap::values);
-        let mut revisions: Vec<Revision> = known.filter(|own| own.owner.1 == rollout.uid).cloned().collect();
+        let known = self
+            .by_owner
+            .get(owner)
+            .into_iter()
+            .flat_map(BTreeMap::values);
+        let mut revisions: Vec<Revision> = known
+            .filter(|own| own.owner.1 == rollout.uid)
+            .cloned()
+            .collect();
         for (name, generation, written) in self.awaited.get(owner).into_iter().flatten() {
             let is_seen = revisions
                 .iter()
                 .any(|own| own.metadata.name == *name && own.metadata.generation >= *generation);
-            if let Some(left) =
-                PATIENCE.checked_sub(now.saturating_duration_since(*written)).filter(|_| !is_seen)
+            if let Some(left) = PATIENCE
+                .checked_sub(now.saturating_duration_since(*written))
+                .filter(|_| !is_seen)
             {
                 return Err(left);
             }

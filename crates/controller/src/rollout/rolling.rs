@@ -16,14 +16,27 @@ pub struct Rolling<'a> {
 }
 
 pub fn sizes(situation: Situation<'_>, current: Option<usize>) -> Rolling<'_> {
-    let Situation { rollout, revisions, .. } = situation;
+    let Situation {
+        rollout, revisions, ..
+    } = situation;
     let bounds = Bounds::of(&rollout.spec);
     let sizes = Vec::from_iter(revisions.iter().map(|revision| revision.replicas));
-    let is_aborted = rollout.status.update.as_ref().is_some_and(|update| update.aborted.is_some());
-    let mut rolling = Rolling { sizes, has_room_for_new: !is_aborted, awaited: Vec::new() };
+    let is_aborted = rollout
+        .status
+        .update
+        .as_ref()
+        .is_some_and(|update| update.aborted.is_some());
+    let mut rolling = Rolling {
+        sizes,
+        has_room_for_new: !is_aborted,
+        awaited: Vec::new(),
+    };
 
     let is_resized = |revision: &Revision| {
-        revision.replicas > 0 && revision.sized_for.is_some_and(|(replicas, _)| replicas != bounds.desired)
+        revision.replicas > 0
+            && revision
+                .sized_for
+                .is_some_and(|(replicas, _)| replicas != bounds.desired)
     };
     if !is_aborted && (rollout.spec.paused || revisions.iter().any(is_resized)) {
         rescale(&mut rolling.sizes, revisions, current, bounds);
@@ -31,7 +44,11 @@ pub fn sizes(situation: Situation<'_>, current: Option<usize>) -> Rolling<'_> {
         return rolling;
     }
 
-    let goal = if is_aborted { position(revisions, &rollout.status.stable_replica_set) } else { current };
+    let goal = if is_aborted {
+        position(revisions, &rollout.status.stable_replica_set)
+    } else {
+        current
+    };
     let Some(goal) = goal else { return rolling };
     if rollout.spec.strategy.r#type == StrategyType::Recreate {
         rolling.recreate(revisions, goal, bounds.desired);
@@ -46,7 +63,9 @@ pub fn sizes(situation: Situation<'_>, current: Option<usize>) -> Rolling<'_> {
 impl<'a> Rolling<'a> {
     fn recreate(&mut self, revisions: &'a [Revision], goal: usize, desired: i64) {
         let old = Vec::from_iter(
-            (0..revisions.len()).filter(|index| *index != goal).map(|index| &revisions[index]),
+            (0..revisions.len())
+                .filter(|index| *index != goal)
+                .map(|index| &revisions[index]),
         );
         let present = self.sizes[goal];
         self.sizes.fill(0);

@@ -20,7 +20,11 @@ use super::{
 use crate::context::{Failed, lock};
 
 pub fn routes(kind: RouteKind) -> ApiResource {
-    resource("gateway.networking.k8s.io/v1", kind.name(), &format!("{}s", kind.name().to_lowercase()))
+    resource(
+        "gateway.networking.k8s.io/v1",
+        kind.name(),
+        &format!("{}s", kind.name().to_lowercase()),
+    )
 }
 
 pub fn services() -> ApiResource {
@@ -28,12 +32,19 @@ pub fn services() -> ApiResource {
 }
 
 fn selected(service: &Value, revisions: &[Revision]) -> Option<usize> {
-    revisions.iter().position(|revision| service["spec"]["selector"] == json!(revision.labels))
+    revisions
+        .iter()
+        .position(|revision| service["spec"]["selector"] == json!(revision.labels))
 }
 
 /// Why a route's weights cannot be used.
 fn defect(claim: &RouteClaim, splits: &[Split], is_updating: bool) -> Option<String> {
-    let RouteClaim { kind, name, stable_service, canary_service } = claim;
+    let RouteClaim {
+        kind,
+        name,
+        stable_service,
+        canary_service,
+    } = claim;
     let subject = format!("the {} {name:?}", kind.name());
 
     if splits.is_empty() {
@@ -41,7 +52,10 @@ fn defect(claim: &RouteClaim, splits: &[Split], is_updating: bool) -> Option<Str
             "{subject} has no rule with both {stable_service:?} and {canary_service:?} in backendRefs; add one"
         ));
     }
-    if splits.iter().any(|split| split.at(is_updating.into()).is_none()) {
+    if splits
+        .iter()
+        .any(|split| split.at(is_updating.into()).is_none())
+    {
         return Some(format!(
             "a rule of {subject} has weights that cannot be divided; give {stable_service:?} one above 0, and keep all under 10000"
         ));
@@ -53,18 +67,29 @@ impl Rollouts {
     /// Any change of the object brings the Rollout back.
     async fn read(&self, key: &Key, kind: &ApiResource, name: &str) -> kube::Result<Option<Value>> {
         let namespace = split_key(key).0;
-        lock(&self.readers).entry(format!("{namespace}/{name}").into()).or_default().insert(key.clone());
-        Url::of(kind, namespace).join(name).get(&self.context.client).await
+        lock(&self.readers)
+            .entry(format!("{namespace}/{name}").into())
+            .or_default()
+            .insert(key.clone());
+        Url::of(kind, namespace)
+            .join(name)
+            .get(&self.context.client)
+            .await
     }
 
     /// Another Rollout that names this Service, and whose pods it selects. The two would take it from each other for ever.
     async fn rival(&self, key: &Key, name: &str, selector: &Value) -> kube::Result<Option<String>> {
-        let labels =
-            serde_json::from_value(selector.clone()).ok().filter(|_| selector[TEMPLATE_HASH].is_string());
+        let labels = serde_json::from_value(selector.clone())
+            .ok()
+            .filter(|_| selector[TEMPLATE_HASH].is_string());
         let owner = labels.and_then(|own| lock(&self.revisions).owner_of(split_key(key).0, &own));
-        let Some(owner) = owner.filter(|own| own != key) else { return Ok(None) };
+        let Some(owner) = owner.filter(|own| own != key) else {
+            return Ok(None);
+        };
         let other = url_of(&owner).get::<Rollout>(&self.context.client).await?;
-        Ok(other.filter(|own| own.spec.services().contains(&Some(name))).map(|own| own.metadata.name))
+        Ok(other
+            .filter(|own| own.spec.services().contains(&Some(name)))
+            .map(|own| own.metadata.name))
     }
 
     pub(super) async fn read_routing(
@@ -74,13 +99,18 @@ impl Rollouts {
         revisions: &[Revision],
     ) -> Result<Routing, Failed> {
         let mut routing = Routing::default();
-        self.read_services(key, rollout, revisions, &mut routing).await?;
+        self.read_services(key, rollout, revisions, &mut routing)
+            .await?;
         self.read_weights(key, rollout, &mut routing).await?;
-        self.read_former(key, rollout, revisions, &mut routing).await?;
+        self.read_former(key, rollout, revisions, &mut routing)
+            .await?;
 
-        if !rollout.spec.routes().is_empty() && rollout.update().is_some() || rollout.status.held.is_some() {
+        if !rollout.spec.routes().is_empty() && rollout.update().is_some()
+            || rollout.status.held.is_some()
+        {
             let (namespace, name) = split_key(key);
-            let scalers = handover::scalers(&self.context.client, namespace, "Rollout", name).await?;
+            let scalers =
+                handover::scalers(&self.context.client, namespace, "Rollout", name).await?;
             routing.has_hpa = scalers.iter().any(handover::Scaler::is_hpa);
         }
         Ok(routing)
@@ -105,9 +135,9 @@ impl Rollouts {
             if let Some(revision) = selected(&service, revisions) {
                 routing.services[index] = Selection::Revision(revision);
             } else if let Some(rival) = self.rival(key, name, &service["spec"]["selector"]).await? {
-                routing
-                    .problem
-                    .get_or_insert(format!("the Rollout {rival:?} has the Service {name:?}; name another"));
+                routing.problem.get_or_insert(format!(
+                    "the Rollout {rival:?} has the Service {name:?}; name another"
+                ));
             } else {
                 routing.services[index] = Selection::Other;
             }
@@ -115,7 +145,12 @@ impl Rollouts {
         Ok(())
     }
 
-    async fn read_weights(&self, key: &Key, rollout: &Rollout, routing: &mut Routing) -> kube::Result<()> {
+    async fn read_weights(
+        &self,
+        key: &Key,
+        rollout: &Rollout,
+        routing: &mut Routing,
+    ) -> kube::Result<()> {
         let mut all = Vec::new();
         let mut refusal = None;
         let mut is_still_ours = false;
@@ -142,7 +177,11 @@ impl Rollouts {
 
         routing.weight = all.iter().map(Split::percent).max().map(|most| {
             let is_exact = !is_still_ours && all.iter().all(|split| split.is_at(most));
-            Weights { most, is_exact, refusal }
+            Weights {
+                most,
+                is_exact,
+                refusal,
+            }
         });
         Ok(())
     }
@@ -158,20 +197,36 @@ impl Rollouts {
         let named = rollout.spec.claims();
         let claimed = &rollout.status.claims;
 
-        for name in claimed.services.iter().filter(|name| !named.services.contains(name)) {
+        for name in claimed
+            .services
+            .iter()
+            .filter(|name| !named.services.contains(name))
+        {
             let service = self.read(key, &services(), name).await?;
             if let Some(revision) = service.and_then(|service| selected(&service, revisions)) {
-                routing.former_services.push(FormerService { name: name.clone(), revision });
+                routing.former_services.push(FormerService {
+                    name: name.clone(),
+                    revision,
+                });
             }
         }
-        for claim in claimed.routes.iter().filter(|claim| !named.routes.contains(claim)) {
-            let Some(route) = self.read(key, &routes(claim.kind), &claim.name).await? else { continue };
+        for claim in claimed
+            .routes
+            .iter()
+            .filter(|claim| !named.routes.contains(claim))
+        {
+            let Some(route) = self.read(key, &routes(claim.kind), &claim.name).await? else {
+                continue;
+            };
             if route::weighing(&route, claim, 0).is_some() || ownership::is_ours(&route) {
                 routing.former_routes.push(claim.clone());
             } else if route::has_parents(&route)
                 && let Some(refusal) = route::refusal(&route)
             {
-                routing.fading_routes.push(FadingRoute { claim: claim.clone(), refusal });
+                routing.fading_routes.push(FadingRoute {
+                    claim: claim.clone(),
+                    refusal,
+                });
             }
         }
         Ok(())

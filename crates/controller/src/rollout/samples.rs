@@ -62,8 +62,16 @@ fn probe<'a>(
     };
     let latest = result.map_or(update.step_since, |result| result.last_sample_time);
     if check.job.is_none() {
-        let interval = check.interval.unwrap_or(DEFAULT_INTERVAL).max(SignedDuration::from_secs(1));
-        return Probe { slot, check, due: latest.saturating_add(interval).unwrap_or(latest), job: None };
+        let interval = check
+            .interval
+            .unwrap_or(DEFAULT_INTERVAL)
+            .max(SignedDuration::from_secs(1));
+        return Probe {
+            slot,
+            check,
+            due: latest.saturating_add(interval).unwrap_or(latest),
+            job: None,
+        };
     }
 
     let samples = result.map_or(0, |result| result.successes.saturating_add(result.failures));
@@ -73,19 +81,33 @@ fn probe<'a>(
     };
     let name = &situation.rollout.metadata.name;
     let stem = name[..name.floor_char_boundary(46)].trim_end_matches('.');
-    let fresh = format!("{stem}-check-{}", fingerprint::label(fingerprint::of(&identity)));
-    let job = result.and_then(|result| result.job.clone()).unwrap_or(fresh);
-    Probe { slot, check, due: Timestamp::MIN, job: Some(job) }
+    let fresh = format!(
+        "{stem}-check-{}",
+        fingerprint::label(fingerprint::of(&identity))
+    );
+    let job = result
+        .and_then(|result| result.job.clone())
+        .unwrap_or(fresh);
+    Probe {
+        slot,
+        check,
+        due: Timestamp::MIN,
+        job: Some(job),
+    }
 }
 
 /// A step's check runs while the revision has its whole share, so that a sample is about that share.
 /// Background checks run while it has any, and while the Rollout is paused too.
 pub fn probes(situation: Situation<'_>) -> Vec<Probe<'_>> {
-    let Situation { rollout, revisions, .. } = situation;
+    let Situation {
+        rollout, revisions, ..
+    } = situation;
     let (Some(course), Some(update)) = (Course::of(rollout, revisions), rollout.update()) else {
         return Vec::new();
     };
-    let Some(target) = course.target.map(|index| &revisions[index]) else { return Vec::new() };
+    let Some(target) = course.target.map(|index| &revisions[index]) else {
+        return Vec::new();
+    };
     let mut probes = Vec::new();
 
     if let Some(version) = update.present_step().and_then(|step| step.check.as_ref())
@@ -107,15 +129,29 @@ pub fn probes(situation: Situation<'_>) -> Vec<Probe<'_>> {
             && background.result.is_some()
             && !is_over
         {
-            probes.push(probe(situation, target, update, Slot::Background(index), check));
+            probes.push(probe(
+                situation,
+                target,
+                update,
+                Slot::Background(index),
+                check,
+            ));
         }
     }
     probes
 }
 
 /// Background checks begin once the revision has a share.
-pub fn begin_background(situation: Situation<'_>, course: Course, update: &mut Update, now: Timestamp) {
-    let has_all_begun = update.background_checks.iter().all(|background| background.result.is_some());
+pub fn begin_background(
+    situation: Situation<'_>,
+    course: Course,
+    update: &mut Update,
+    now: Timestamp,
+) {
+    let has_all_begun = update
+        .background_checks
+        .iter()
+        .all(|background| background.result.is_some());
     if has_all_begun
         || course.percent == 0
         || situation.rollout.desired() == 0
@@ -136,7 +172,12 @@ pub fn begin_background(situation: Situation<'_>, course: Course, update: &mut U
 
 /// A Job that runs while the new revision has no pod says nothing good of it: its Service may be
 /// answering with the stable revision. At zero replicas that is nobody's fault, and another Job follows.
-pub fn interrupt_jobs(situation: Situation<'_>, course: Course, update: &mut Update, now: Timestamp) {
+pub fn interrupt_jobs(
+    situation: Situation<'_>,
+    course: Course,
+    update: &mut Update,
+    now: Timestamp,
+) {
     let spec = &situation.rollout.spec;
     let target = &situation.revisions[course.leading()];
     let needs_pods = course.percent > 0 || spec.services()[0].is_some();
@@ -149,13 +190,30 @@ pub fn interrupt_jobs(situation: Situation<'_>, course: Course, update: &mut Upd
         background.map(|(index, background)| (Slot::Background(index), background.result.as_ref()));
     let mut interrupted = Vec::new();
     for (slot, result) in background.chain([(Slot::Step, update.present_result())]) {
-        if let Some(CheckResult { name, job: Some(job), .. }) = result
+        if let Some(CheckResult {
+            name,
+            job: Some(job),
+            ..
+        }) = result
             && let Some(check) = spec.check(name)
         {
-            let probe = Probe { slot, check, due: now, job: None };
+            let probe = Probe {
+                slot,
+                check,
+                due: now,
+                job: None,
+            };
             let message = format!("the new revision had no ready pod while the Job {job} ran");
-            let verdict = if spec.replicas > 0 { Verdict::Bad } else { Verdict::Unknown };
-            interrupted.push(Sample { probe, verdict, message });
+            let verdict = if spec.replicas > 0 {
+                Verdict::Bad
+            } else {
+                Verdict::Unknown
+            };
+            interrupted.push(Sample {
+                probe,
+                verdict,
+                message,
+            });
         }
     }
     for sample in interrupted {
@@ -167,9 +225,21 @@ pub fn interrupt_jobs(situation: Situation<'_>, course: Course, update: &mut Upd
 }
 
 /// Only real successes pass a check, and enough failures abort the update.
-pub fn count(update: &mut Update, Sample { probe, verdict, message }: Sample<'_>, now: Timestamp) {
+pub fn count(
+    update: &mut Update,
+    Sample {
+        probe,
+        verdict,
+        message,
+    }: Sample<'_>,
+    now: Timestamp,
+) {
     let check = probe.check;
-    let blank = CheckResult { step: update.step, name: check.name.clone(), ..CheckResult::default() };
+    let blank = CheckResult {
+        step: update.step,
+        name: check.name.clone(),
+        ..CheckResult::default()
+    };
     let mut result = match probe.slot {
         Slot::Step => update.checks.pop_if(|result| result.step == blank.step),
         Slot::Background(index) => update.background_checks[index].result.take(),
@@ -178,13 +248,21 @@ pub fn count(update: &mut Update, Sample { probe, verdict, message }: Sample<'_>
 
     // Another look at a Job that is still running is no news.
     if check.job.is_none() || result.message != message {
-        result.successes = result.successes.saturating_add((verdict == Verdict::Good).into());
-        result.failures = result.failures.saturating_add((verdict == Verdict::Bad).into());
+        result.successes = result
+            .successes
+            .saturating_add((verdict == Verdict::Good).into());
+        result.failures = result
+            .failures
+            .saturating_add((verdict == Verdict::Bad).into());
         result.unknown = verdict == Verdict::Unknown;
         result.message = message;
         result.last_sample_time = now;
     }
-    result.job = if matches!(verdict, Verdict::Running | Verdict::Unknown) { probe.job } else { None };
+    result.job = if matches!(verdict, Verdict::Running | Verdict::Unknown) {
+        probe.job
+    } else {
+        None
+    };
     if result.failures >= check.failures {
         update.abort(format!("check {} failed: {}", check.name, result.message));
     }

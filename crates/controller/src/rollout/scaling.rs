@@ -23,7 +23,8 @@ const HOLD: SignedDuration = SignedDuration::from_mins(5);
 pub fn replicas(rollout: &Rollout, revisions: &[Revision]) -> i32 {
     let status = &rollout.status;
     let stable = position(revisions, &status.stable_replica_set).map(|index| &revisions[index]);
-    let is_replacing = rollout.update().is_none() && stable.is_some_and(|stable| stable.is_replacing);
+    let is_replacing =
+        rollout.update().is_none() && stable.is_some_and(|stable| stable.is_replacing);
     let held = match &status.held {
         Some(held) if !rollout.spec.routes().is_empty() => held.replicas,
         _ => 0,
@@ -42,20 +43,31 @@ pub fn hold(situation: Situation<'_>, stable: &Revision, now: Timestamp) -> Opti
         return None;
     }
     if rollout.update().is_some() {
-        let running = if stable.is_replacing { 0 } else { i32::try_from(stable.replicas).unwrap_or(0) };
-        return Some(HeldReplicas { replicas: rollout.spec.replicas.max(running), until: None });
+        let running = if stable.is_replacing {
+            0
+        } else {
+            i32::try_from(stable.replicas).unwrap_or(0)
+        };
+        return Some(HeldReplicas {
+            replicas: rollout.spec.replicas.max(running),
+            until: None,
+        });
     }
 
     let held = rollout.status.held.as_ref()?;
     let until = held.until.or(whole_seconds(now).checked_add(HOLD).ok())?;
-    (now < until).then_some(HeldReplicas { replicas: held.replicas, until: Some(until) })
+    (now < until).then_some(HeldReplicas {
+        replicas: held.replicas,
+        until: Some(until),
+    })
 }
 
 /// The count of a hold that ends. An HPA whose pods are within its tolerance keeps whatever the spec
 /// says, so it would never take back what it took away while it saw part of the load.
 pub fn owed_to_spec(stored: &Rollout, next: &RolloutStatus, routing: &Routing) -> Option<i32> {
     let held = stored.status.held.as_ref()?.replicas;
-    (routing.has_hpa && next.held.is_none() && (1..held).contains(&stored.spec.replicas)).then_some(held)
+    (routing.has_hpa && next.held.is_none() && (1..held).contains(&stored.spec.replicas))
+        .then_some(held)
 }
 
 /// Some of the revisions, by position; `None` stands for every one.
@@ -69,40 +81,71 @@ pub struct Measured {
 }
 
 pub fn measured(situation: Situation<'_>) -> Measured {
-    let Situation { rollout, revisions, routing } = situation;
-    let Some(course) = Course::of(rollout, revisions) else { return Measured { scale: None, serving: None } };
+    let Situation {
+        rollout,
+        revisions,
+        routing,
+    } = situation;
+    let Some(course) = Course::of(rollout, revisions) else {
+        return Measured {
+            scale: None,
+            serving: None,
+        };
+    };
 
     if rollout.spec.services()[0].is_none() && !routing.former_services.is_empty() {
-        return Measured { scale: Some(vec![course.stable]), serving: Some(vec![course.stable]) };
+        return Measured {
+            scale: Some(vec![course.stable]),
+            serving: Some(vec![course.stable]),
+        };
     }
     if rollout.spec.services()[0].is_none() {
         let is_split = rollout.desired() == 1 && (1..100).contains(&course.percent);
-        return Measured { scale: is_split.then(|| vec![course.stable]), serving: None };
+        return Measured {
+            scale: is_split.then(|| vec![course.stable]),
+            serving: None,
+        };
     }
 
     let [active, preview] = routing.services.map(Selection::revision);
     let active = active.unwrap_or(course.stable);
     let weight = rollout.status.weight.unwrap_or(0);
     let Some(canary) = preview.filter(|canary| *canary != active && weight > 0) else {
-        return Measured { scale: Some(vec![active]), serving: Some(vec![active]) };
+        return Measured {
+            scale: Some(vec![active]),
+            serving: Some(vec![active]),
+        };
     };
 
     let is_canary_ahead = weight > 50 && revisions[canary].replicas >= rollout.desired();
     Measured {
         scale: Some(vec![if is_canary_ahead { canary } else { active }]),
-        serving: Some(if weight < 100 { vec![active, canary] } else { vec![canary] }),
+        serving: Some(if weight < 100 {
+            vec![active, canary]
+        } else {
+            vec![canary]
+        }),
     }
 }
 
 /// The label query for the pods of some revisions.
 pub fn query(rollout: &Rollout, revisions: &[Revision], chosen: &Chosen) -> String {
     let mut selector = rollout.spec.selector.clone();
-    let hashes = Vec::from_iter(chosen.iter().flatten().map(|index| revisions[*index].hash().to_owned()));
+    let hashes = Vec::from_iter(
+        chosen
+            .iter()
+            .flatten()
+            .map(|index| revisions[*index].hash().to_owned()),
+    );
 
     match &hashes[..] {
         // A ReplicaSet that was not made for a workload has no hash.
         all if all.is_empty() || all.iter().any(String::is_empty) => {}
-        [only] => drop(selector.match_labels.insert(TEMPLATE_HASH.to_owned(), only.clone())),
+        [only] => drop(
+            selector
+                .match_labels
+                .insert(TEMPLATE_HASH.to_owned(), only.clone()),
+        ),
         _ => selector.match_expressions.push(Requirement {
             key: TEMPLATE_HASH.to_owned(),
             operator: Operator::In,

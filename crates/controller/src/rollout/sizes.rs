@@ -22,7 +22,11 @@ impl Bounds {
     }
 
     fn exactly(desired: i64) -> Self {
-        Self { desired, most: desired, least_available: desired }
+        Self {
+            desired,
+            most: desired,
+            least_available: desired,
+        }
     }
 
     /// By `strategy.rollingUpdate`, whatever the strategy is.
@@ -34,7 +38,13 @@ impl Bounds {
         let count = |bound: &IntOrString, rounding: i64| match bound {
             IntOrString::Int(count) => i64::from(*count),
             IntOrString::String(text) => {
-                (desired * text.trim_end_matches('%').parse::<u32>().map_or(0, i64::from) + rounding) / 100
+                (desired
+                    * text
+                        .trim_end_matches('%')
+                        .parse::<u32>()
+                        .map_or(0, i64::from)
+                    + rounding)
+                    / 100
             }
         };
         let limits = &spec.strategy.rolling_update;
@@ -50,13 +60,24 @@ impl Bounds {
 
     /// How many pods may still be added.
     pub fn room(self, revisions: &[Revision]) -> i64 {
-        (self.most - revisions.iter().map(|own| own.replicas.max(own.pods)).sum::<i64>()).max(0)
+        (self.most
+            - revisions
+                .iter()
+                .map(|own| own.replicas.max(own.pods))
+                .sum::<i64>())
+        .max(0)
     }
 }
 
 /// One step towards `goals`: growing if there is room, and otherwise shrinking as far as is safe.
 /// While pods of `leading` are not available, no others are given up for them.
-pub fn approach(sizes: &mut [i64], goals: &[i64], revisions: &[Revision], leading: usize, bounds: Bounds) {
+pub fn approach(
+    sizes: &mut [i64],
+    goals: &[i64],
+    revisions: &[Revision],
+    leading: usize,
+    bounds: Bounds,
+) {
     let (mut room, mut has_grown) = (bounds.room(revisions), false);
     for index in [leading].into_iter().chain(0..sizes.len()) {
         let growth = (goals[index] - sizes[index]).clamp(0, room);
@@ -72,7 +93,9 @@ pub fn approach(sizes: &mut [i64], goals: &[i64], revisions: &[Revision], leadin
     let mut surplus = revisions.iter().map(Revision::serving).sum::<i64>() - bounds.least_available;
     // Unavailable pods go first: they serve nobody, and would block the surge for ever.
     for (index, size) in sizes.iter_mut().enumerate() {
-        let cut = (*size - goals[index].max(revisions[index].serving())).min(spare).max(0);
+        let cut = (*size - goals[index].max(revisions[index].serving()))
+            .min(spare)
+            .max(0);
         *size -= cut;
         spare -= cut;
     }
@@ -87,8 +110,9 @@ pub fn approach(sizes: &mut [i64], goals: &[i64], revisions: &[Revision], leadin
 /// Follows a change of `replicas` without moving the update on: the revisions keep their shares.
 pub fn rescale(sizes: &mut [i64], revisions: &[Revision], current: Option<usize>, bounds: Bounds) {
     let mut active: Vec<usize> = (0..sizes.len()).filter(|index| sizes[*index] > 0).collect();
-    let is_complete =
-        |index: &usize| sizes[*index] == bounds.desired && revisions[*index].serving() == bounds.desired;
+    let is_complete = |index: &usize| {
+        sizes[*index] == bounds.desired && revisions[*index].serving() == bounds.desired
+    };
     let only = match active[..] {
         [] => current.or_else(|| (0..sizes.len()).max_by_key(|index| revisions[*index].number)),
         [only] => Some(only),
@@ -105,7 +129,10 @@ pub fn rescale(sizes: &mut [i64], revisions: &[Revision], current: Option<usize>
     let direction = left.signum();
     active.sort_by_key(|index| (-sizes[*index], -direction * *index as i64));
     for &index in &active {
-        let before = revisions[index].sized_for.map_or(total, |(_, most)| most).max(1);
+        let before = revisions[index]
+            .sized_for
+            .map_or(total, |(_, most)| most)
+            .max(1);
         let share = (sizes[index] * bounds.most + before / 2) / before;
         let change = (share - sizes[index]).clamp(left.min(0), left.max(0));
         sizes[index] += change;

@@ -21,7 +21,10 @@ fn has_same_shares(weights: &[i64], others: &[i64]) -> bool {
     let other_total: i64 = others.iter().sum();
     weights.len() == others.len()
         && other_total > 0
-        && weights.iter().zip(others).all(|(weight, other)| weight * other_total == other * total)
+        && weights
+            .iter()
+            .zip(others)
+            .all(|(weight, other)| weight * other_total == other * total)
 }
 
 impl Split {
@@ -43,7 +46,10 @@ impl Split {
         split.weights[self.canary] = 0;
 
         if percent == 0 {
-            let original = split.original.take().filter(|original| has_same_shares(&split.weights, original));
+            let original = split
+                .original
+                .take()
+                .filter(|original| has_same_shares(&split.weights, original));
             split.weights = original.unwrap_or(split.weights);
         } else if split.pair() * percent % 100 != 0 {
             split.refine();
@@ -57,8 +63,14 @@ impl Split {
 
     /// Multiplies all weights until the pair's can be divided into hundredths, if the limit allows.
     fn refine(&mut self) {
-        let factor = (1..=100).find(|factor| self.pair() * factor % 100 == 0).unwrap_or(100);
-        if self.weights.iter().all(|weight| weight * factor <= MAX_WEIGHT) {
+        let factor = (1..=100)
+            .find(|factor| self.pair() * factor % 100 == 0)
+            .unwrap_or(100);
+        if self
+            .weights
+            .iter()
+            .all(|weight| weight * factor <= MAX_WEIGHT)
+        {
             self.original = Some(self.weights.clone());
             self.weights.iter_mut().for_each(|weight| *weight *= factor);
         }
@@ -75,7 +87,12 @@ mod tests {
     use super::*;
 
     fn split(weights: &[i64]) -> Split {
-        Split { weights: weights.to_vec(), stable: 0, canary: 1, original: None }
+        Split {
+            weights: weights.to_vec(),
+            stable: 0,
+            canary: 1,
+            original: None,
+        }
     }
 
     #[test]
@@ -100,7 +117,10 @@ mod tests {
         assert_eq!(split(&[0, 0, 5]).at(10), None);
         assert_eq!(split(&[1, 0, 1_000_000]).at(10), None);
         assert!(split(&[0, 0, 5]).is_at(0));
-        assert_eq!(split(&[999_999, 0, 3]).at(10).unwrap().weights, [900_000, 99_999, 3]);
+        assert_eq!(
+            split(&[999_999, 0, 3]).at(10).unwrap().weights,
+            [900_000, 99_999, 3]
+        );
     }
 
     #[test]
@@ -111,8 +131,14 @@ mod tests {
             let percent = random.i64(0..=100);
             let after = before.at(percent).unwrap();
 
-            assert!(after.is_at(percent) && after.weights[1] * 100 == after.pair() * percent, "{before:?}");
-            assert!(has_same_shares(&[before.pair(), before.weights[2]], &[after.pair(), after.weights[2]]));
+            assert!(
+                after.is_at(percent) && after.weights[1] * 100 == after.pair() * percent,
+                "{before:?}"
+            );
+            assert!(has_same_shares(
+                &[before.pair(), before.weights[2]],
+                &[after.pair(), after.weights[2]]
+            ));
         }
     }
 }

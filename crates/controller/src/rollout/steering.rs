@@ -40,10 +40,13 @@ impl Rollouts {
         service: &str,
         revision: &Revision,
     ) -> Result<(), Halt> {
-        let before = self.set_selector(key, service, json!(revision.labels)).await?;
+        let before = self
+            .set_selector(key, service, json!(revision.labels))
+            .await?;
 
         let was_set = before.entries().next().is_some();
-        if was_set && (before[TEMPLATE_HASH].is_null() || before[TEMPLATE_HASH] == revision.hash()) {
+        if was_set && (before[TEMPLATE_HASH].is_null() || before[TEMPLATE_HASH] == revision.hash())
+        {
             let note = format!(
                 "the Service {service} had the selector {before}; the Rollout owns it, so remove it from the Service's manifest"
             );
@@ -55,10 +58,17 @@ impl Rollouts {
         Ok(())
     }
 
-    pub(super) async fn widen(&self, key: &Key, rollout: &Rollout, service: &str) -> Result<(), Halt> {
-        self.set_selector(key, service, rollout.spec.service_selector()).await?;
+    pub(super) async fn widen(
+        &self,
+        key: &Key,
+        rollout: &Rollout,
+        service: &str,
+    ) -> Result<(), Halt> {
+        self.set_selector(key, service, rollout.spec.service_selector())
+            .await?;
 
-        let note = format!("the Service {service} has left the Rollout, and selects every revision");
+        let note =
+            format!("the Service {service} has left the Rollout, and selects every revision");
         self.record(key, rollout, false, "ServiceReleased", note);
         Ok(())
     }
@@ -77,15 +87,26 @@ impl Rollouts {
 
         if let Some(patch) = route::weighing(&before, claim, percent) {
             route = url.clone().patch(client, Patch::Merge, &patch).await?;
-            let note =
-                format!("the {} {} gives the canary Service {percent}%", claim.kind.name(), claim.name);
+            let note = format!(
+                "the {} {} gives the canary Service {percent}%",
+                claim.kind.name(),
+                claim.name
+            );
             self.record(key, rollout, false, "WeightSet", note);
         }
 
         for _ in 0..HAND_BACK_TRIES {
-            let Some(patch) = ownership::handing_back(&route, &before) else { return Ok(()) };
-            match url.clone().patch::<IgnoredAny>(client, Patch::Merge, &patch).await {
-                Err(error) if refusal(&error) == Some(409) => route = url.clone().require(client).await?,
+            let Some(patch) = ownership::handing_back(&route, &before) else {
+                return Ok(());
+            };
+            match url
+                .clone()
+                .patch::<IgnoredAny>(client, Patch::Merge, &patch)
+                .await
+            {
+                Err(error) if refusal(&error) == Some(409) => {
+                    route = url.clone().require(client).await?
+                }
                 outcome => return Ok(outcome.map(drop)?),
             }
         }

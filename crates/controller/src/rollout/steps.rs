@@ -10,8 +10,8 @@ use windlass_api::{
     fingerprint,
     json::drop_nulls,
     v1alpha1::{
-        BackgroundCheck, BlueGreen, Canary, Check, CheckName, CheckVersion, PlannedStep, RolloutSpec, Step,
-        StepKind, Update,
+        BackgroundCheck, BlueGreen, Canary, Check, CheckName, CheckVersion, PlannedStep,
+        RolloutSpec, Step, StepKind, Update,
     },
 };
 
@@ -37,19 +37,30 @@ fn hash(mut value: serde_json::Value) -> String {
 
 /// The definition that a step was planned with, if the spec still has it.
 pub fn definition<'a>(spec: &'a RolloutSpec, version: &CheckVersion) -> Option<&'a Check> {
-    spec.check(&version.name).filter(|check| hash(json!(check)) == version.hash)
+    spec.check(&version.name)
+        .filter(|check| hash(json!(check)) == version.hash)
 }
 
 fn version(spec: &RolloutSpec, named: &CheckName) -> CheckVersion {
-    CheckVersion { name: named.name.clone(), hash: hash(json!(spec.check(&named.name))) }
+    CheckVersion {
+        name: named.name.clone(),
+        hash: hash(json!(spec.check(&named.name))),
+    }
 }
 
 fn plain(kind: StepKind, percent: i32) -> PlannedStep {
-    PlannedStep { kind, percent, ..PlannedStep::default() }
+    PlannedStep {
+        kind,
+        percent,
+        ..PlannedStep::default()
+    }
 }
 
 fn checking(check: CheckVersion, percent: i32) -> PlannedStep {
-    PlannedStep { check: Some(check), ..plain(StepKind::Check, percent) }
+    PlannedStep {
+        check: Some(check),
+        ..plain(StepKind::Check, percent)
+    }
 }
 
 impl Wanted {
@@ -71,13 +82,23 @@ impl Wanted {
         let mut percent = 0;
         let mut steps = Vec::new();
         for step in &canary.steps {
-            percent = step.weight.as_ref().map_or(percent, |weight| weight.percent);
+            percent = step
+                .weight
+                .as_ref()
+                .map_or(percent, |weight| weight.percent);
             steps.push(match step {
-                Step { weight: Some(_), .. } => plain(StepKind::Weight, percent),
-                Step { check: Some(named), .. } => checking(version(spec, named), percent),
-                Step { pause: Some(pause), .. } if pause.duration.is_some() => {
-                    PlannedStep { duration: pause.duration, ..plain(StepKind::Pause, percent) }
-                }
+                Step {
+                    weight: Some(_), ..
+                } => plain(StepKind::Weight, percent),
+                Step {
+                    check: Some(named), ..
+                } => checking(version(spec, named), percent),
+                Step {
+                    pause: Some(pause), ..
+                } if pause.duration.is_some() => PlannedStep {
+                    duration: pause.duration,
+                    ..plain(StepKind::Pause, percent)
+                },
                 _ => plain(StepKind::Approval, percent),
             });
         }
@@ -86,21 +107,37 @@ impl Wanted {
         if percent == 0 && !canary.background_checks.is_empty() {
             steps.push(plain(StepKind::Weight, 100));
         }
-        let background = canary.background_checks.iter().map(|named| BackgroundCheck {
-            check: version(spec, named),
-            is_job: spec.check(&named.name).is_some_and(|check| check.job.is_some()),
-            ..BackgroundCheck::default()
-        });
-        Self { steps, background: background.collect() }
+        let background = canary
+            .background_checks
+            .iter()
+            .map(|named| BackgroundCheck {
+                check: version(spec, named),
+                is_job: spec
+                    .check(&named.name)
+                    .is_some_and(|check| check.job.is_some()),
+                ..BackgroundCheck::default()
+            });
+        Self {
+            steps,
+            background: background.collect(),
+        }
     }
 
     fn of_blue_green(spec: &RolloutSpec, blue_green: &BlueGreen) -> Self {
         let mut steps = vec![plain(StepKind::Preview, 0)];
-        steps.extend(blue_green.checks.iter().map(|named| checking(version(spec, named), 0)));
+        steps.extend(
+            blue_green
+                .checks
+                .iter()
+                .map(|named| checking(version(spec, named), 0)),
+        );
         if !blue_green.auto_promote {
             steps.push(plain(StepKind::Approval, 0));
         }
-        Self { steps, background: Vec::new() }
+        Self {
+            steps,
+            background: Vec::new(),
+        }
     }
 }
 
@@ -151,21 +188,35 @@ fn replan(update: &mut Update, wanted: Wanted, now: Timestamp) {
     let dropped = carry_background(update, wanted.background);
     let mut owed = pending.to_vec();
     if !pending.is_empty() {
-        owed.splice(0..0, dropped.into_iter().map(|check| checking(check, share)));
+        owed.splice(
+            0..0,
+            dropped.into_iter().map(|check| checking(check, share)),
+        );
     }
     keep_gates(&mut ahead, &owed);
     // A background check that is new needs a step to hold.
-    let has_open_background = update.background_checks.iter().any(|background| !background.passing);
+    let has_open_background = update
+        .background_checks
+        .iter()
+        .any(|background| !background.passing);
     if has_open_background && ahead.last().is_none_or(|step| step.percent == 0) {
         ahead.push(plain(StepKind::Weight, last_percent));
     }
 
     // A step that goes on keeps its clock, its samples and its Job.
-    let goes_on = pending.first().zip(ahead.first()).is_some_and(|(before, after)| {
-        is_same(before, after) && before.percent == after.percent && before.removed == after.removed
-    });
+    let goes_on = pending
+        .first()
+        .zip(ahead.first())
+        .is_some_and(|(before, after)| {
+            is_same(before, after)
+                && before.percent == after.percent
+                && before.removed == after.removed
+        });
     if goes_on {
-        moves.push(Moved { from: former_done, to: done });
+        moves.push(Moved {
+            from: former_done,
+            to: done,
+        });
     } else {
         update.step_since = now;
     }
@@ -180,7 +231,12 @@ fn replan(update: &mut Update, wanted: Wanted, now: Timestamp) {
 
 /// How many of the first `steps` the revision has been through. A gate counts if an equal one was
 /// passed at that share or a higher one, and each pass counts once.
-fn count_earned(steps: &[PlannedStep], passed: &[PlannedStep], share: i32, moves: &mut Vec<Moved>) -> usize {
+fn count_earned(
+    steps: &[PlannedStep],
+    passed: &[PlannedStep],
+    share: i32,
+    moves: &mut Vec<Moved>,
+) -> usize {
     let reached = passed.iter().map(|step| step.percent).max();
     for (to, step) in steps.iter().enumerate() {
         let is_credit = |from: &usize| {
@@ -213,11 +269,20 @@ fn keep_gates(ahead: &mut Vec<PlannedStep>, owed: &[PlannedStep]) {
             continue;
         }
 
-        let limit = ahead.iter().position(|step| step.percent > ceiling).unwrap_or(ahead.len());
+        let limit = ahead
+            .iter()
+            .position(|step| step.percent > ceiling)
+            .unwrap_or(ahead.len());
         match (0..limit).find(|index| !is_spoken_for[*index] && is_same(&ahead[*index], gate)) {
             Some(index) => is_spoken_for[index] = true,
             None => {
-                ahead.insert(limit, PlannedStep { removed: true, ..gate.clone() });
+                ahead.insert(
+                    limit,
+                    PlannedStep {
+                        removed: true,
+                        ..gate.clone()
+                    },
+                );
                 is_spoken_for.insert(limit, true);
             }
         }
@@ -228,7 +293,10 @@ fn keep_gates(ahead: &mut Vec<PlannedStep>, owed: &[PlannedStep]) {
 fn carry_background(update: &mut Update, wanted: Vec<BackgroundCheck>) -> Vec<CheckVersion> {
     let mut former = std::mem::replace(&mut update.background_checks, wanted);
     for running in &mut update.background_checks {
-        if let Some(index) = former.iter().position(|earlier| earlier.check == running.check) {
+        if let Some(index) = former
+            .iter()
+            .position(|earlier| earlier.check == running.check)
+        {
             *running = former.remove(index);
         }
     }

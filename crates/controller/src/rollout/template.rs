@@ -8,13 +8,23 @@ use super::observed::{Rollout, SOURCE};
 pub use windlass_api::workload::TEMPLATE_HASH;
 
 /// Fields whose `false` the API server does not store.
-const OFF_BY_DEFAULT: [&str; 7] =
-    ["hostNetwork", "hostPID", "hostIPC", "readOnly", "stdin", "stdinOnce", "tty"];
+const OFF_BY_DEFAULT: [&str; 7] = [
+    "hostNetwork",
+    "hostPID",
+    "hostIPC",
+    "readOnly",
+    "stdin",
+    "stdinOnce",
+    "tty",
+];
 
 /// The same for a template as it is written and as the API server stores it.
 pub fn meaning(template: &Value) -> u64 {
     let mut template = template.clone();
-    template.slot("metadata").slot("labels").unset(TEMPLATE_HASH);
+    template
+        .slot("metadata")
+        .slot("labels")
+        .unset(TEMPLATE_HASH);
     defaults::template(template.slot("spec"));
     simplify(&mut template, "");
     fingerprint::of(&template)
@@ -24,7 +34,8 @@ fn simplify(value: &mut Value, parent: &str) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(|item| simplify(item, parent)),
         // Keys that users choose say something even with an empty value.
-        Value::Object(_) if ["labels", "annotations", "nodeSelector", "matchLabels"].contains(&parent) => {}
+        Value::Object(_)
+            if ["labels", "annotations", "nodeSelector", "matchLabels"].contains(&parent) => {}
         Value::Object(amounts) if ["requests", "limits", "overhead"].contains(&parent) => {
             for amount in amounts.values_mut() {
                 *amount = Quantity::from_json(amount).map_or_else(|| amount.clone(), Value::from);
@@ -39,7 +50,8 @@ fn simplify(value: &mut Value, parent: &str) {
                 Value::Array(items) => !items.is_empty(),
                 // An empty label selector selects everything, and an absent one nothing.
                 Value::Object(map) => {
-                    !map.is_empty() || ["labelSelector", "namespaceSelector"].contains(&key.as_str())
+                    !map.is_empty()
+                        || ["labelSelector", "namespaceSelector"].contains(&key.as_str())
                 }
                 Value::Number(_) => true,
             }
@@ -55,9 +67,12 @@ pub fn owner_reference(rollout: &Rollout) -> Value {
 
 /// For the present template, without its size and number.
 pub fn replica_set(rollout: &Rollout) -> Value {
-    let hash =
-        fingerprint::label(fingerprint::of(&json!([rollout.spec.template, rollout.status.collision_count])));
-    let (mut template, mut selector) = (rollout.spec.template.clone(), json!(rollout.spec.selector));
+    let hash = fingerprint::label(fingerprint::of(&json!([
+        rollout.spec.template,
+        rollout.status.collision_count
+    ])));
+    let (mut template, mut selector) =
+        (rollout.spec.template.clone(), json!(rollout.spec.selector));
     *template.slot("metadata").slot("labels").slot(TEMPLATE_HASH) = hash.as_str().into();
     *selector.slot("matchLabels").slot(TEMPLATE_HASH) = hash.as_str().into();
     let name = &rollout.metadata.name;
@@ -89,8 +104,14 @@ mod tests {
         let plain = of(json!({"image": "a:1", "resources": {"limits": {"cpu": 0.5}}}));
         let spelled = json!({"image": "a:1", "imagePullPolicy": "IfNotPresent", "env": [], "tty": false, "resources": {"limits": {"cpu": "500m"}}});
         assert_eq!(of(spelled), plain);
-        assert_ne!(of(json!({"image": "a:2", "resources": {"limits": {"cpu": 0.5}}})), plain);
-        assert_ne!(of(json!({"securityContext": {"runAsNonRoot": false}})), of(json!({})));
+        assert_ne!(
+            of(json!({"image": "a:2", "resources": {"limits": {"cpu": 0.5}}})),
+            plain
+        );
+        assert_ne!(
+            of(json!({"securityContext": {"runAsNonRoot": false}})),
+            of(json!({}))
+        );
         assert_ne!(of(json!({"args": [""]})), of(json!({})));
     }
 }

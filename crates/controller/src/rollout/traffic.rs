@@ -21,10 +21,25 @@ pub struct Traffic<'a> {
 
 impl<'a> Traffic<'a> {
     /// `None` if the Rollout names no Service.
-    pub fn of(Situation { rollout, revisions, routing }: Situation<'a>, course: Course) -> Option<Self> {
+    pub fn of(
+        Situation {
+            rollout,
+            revisions,
+            routing,
+        }: Situation<'a>,
+        course: Course,
+    ) -> Option<Self> {
         rollout.spec.services()[0]?;
         let [active, preview] = routing.services.map(Selection::revision);
-        Some(Self { rollout, revisions, routing, course, bounds: Bounds::of(&rollout.spec), active, preview })
+        Some(Self {
+            rollout,
+            revisions,
+            routing,
+            course,
+            bounds: Bounds::of(&rollout.spec),
+            active,
+            preview,
+        })
     }
 
     fn answering(&self, revision: Option<usize>) -> i64 {
@@ -41,20 +56,30 @@ impl<'a> Traffic<'a> {
     }
 
     fn weight(&self) -> i64 {
-        self.routing.weight.as_ref().map_or(0, |weights| weights.most)
+        self.routing
+            .weight
+            .as_ref()
+            .map_or(0, |weights| weights.most)
     }
 
     /// Why a route that was let go may still give users to the new revision's Service.
     fn fading_refusal(&self) -> Option<&'a str> {
         let preview = self.rollout.spec.services()[1]?;
-        let fading =
-            self.routing.fading_routes.iter().find(|fading| fading.claim.canary_service == preview)?;
+        let fading = self
+            .routing
+            .fading_routes
+            .iter()
+            .find(|fading| fading.claim.canary_service == preview)?;
         Some(&fading.refusal)
     }
 
     /// Whether the gateway does just what the routes say.
     fn is_weight_known(&self) -> bool {
-        let is_accepted = self.routing.weight.as_ref().is_some_and(|weights| weights.refusal.is_none());
+        let is_accepted = self
+            .routing
+            .weight
+            .as_ref()
+            .is_some_and(|weights| weights.refusal.is_none());
         self.routing.former_routes.is_empty()
             && self.fading_refusal().is_none()
             && (is_accepted || !self.is_routed())
@@ -92,7 +117,9 @@ impl<'a> Traffic<'a> {
     /// The most that a new revision which is short of pods should carry.
     fn capacity(&self, target: usize) -> i64 {
         let pods = self.revisions[target].answering();
-        let whole = (pods + self.answering(self.active)).min(self.bounds.desired).max(1);
+        let whole = (pods + self.answering(self.active))
+            .min(self.bounds.desired)
+            .max(1);
         (100 * pods / whole).max(pods.min(1))
     }
 
@@ -109,13 +136,22 @@ impl<'a> Traffic<'a> {
             Some(target) => percent.min(present).min(self.capacity(target)),
             None => 0,
         };
-        if wanted < present && !self.active_can_take(100 - wanted) { present } else { wanted }
+        if wanted < present && !self.active_can_take(100 - wanted) {
+            present
+        } else {
+            wanted
+        }
     }
 
     /// The name of the new revision's Service, if users have come in through it during this update.
     fn forbidden_preview(&self) -> Option<&'a str> {
         let preview = self.rollout.spec.services()[1]?;
-        let was_active = self.rollout.update()?.active_services.iter().any(|service| service == preview);
+        let was_active = self
+            .rollout
+            .update()?
+            .active_services
+            .iter()
+            .any(|service| service == preview);
         (was_active && !self.course.is_finishing).then_some(preview)
     }
 
@@ -147,7 +183,9 @@ impl<'a> Traffic<'a> {
                 return Some(Shortfall::Gateway(refusal.clone()));
             }
             if weights.most > percent && self.wanted_weight() == weights.most {
-                return traffic("the stable revision has too few ready pods to take traffic back".to_owned());
+                return traffic(
+                    "the stable revision has too few ready pods to take traffic back".to_owned(),
+                );
             }
             if weights.most != percent || !weights.is_exact {
                 return traffic(format!("the routes give it {}%", weights.most));
@@ -169,9 +207,15 @@ impl<'a> Traffic<'a> {
         {
             return target;
         }
-        let stand_in =
-            self.rollout.status.failover.as_ref().and_then(|failover| failover.replica_set.as_ref());
-        stand_in.and_then(|name| position(self.revisions, name)).unwrap_or(self.course.stable)
+        let stand_in = self
+            .rollout
+            .status
+            .failover
+            .as_ref()
+            .and_then(|failover| failover.replica_set.as_ref());
+        stand_in
+            .and_then(|name| position(self.revisions, name))
+            .unwrap_or(self.course.stable)
     }
 
     /// Whether the new revision's Service may move to the target, with the weight that it has.
@@ -179,7 +223,8 @@ impl<'a> Traffic<'a> {
         self.is_weight_known()
             && self.weight() <= self.course.percent
             && self.forbidden_preview().is_none()
-            && self.revisions[target].serving() >= self.pods_for(self.weight()).min(self.pods_to_aim())
+            && self.revisions[target].serving()
+                >= self.pods_for(self.weight()).min(self.pods_to_aim())
     }
 
     /// A preview is reachable from its first pod on. A canary needs the pods for its weight.
@@ -190,7 +235,10 @@ impl<'a> Traffic<'a> {
     /// Whether a route that is let go will give its traffic to what is now the new revision's Service.
     fn is_preview_owed_weight(&self) -> bool {
         let preview = self.rollout.spec.services()[1];
-        self.routing.former_routes.iter().any(|route| Some(&*route.stable_service) == preview)
+        self.routing
+            .former_routes
+            .iter()
+            .any(|route| Some(&*route.stable_service) == preview)
     }
 
     /// Where the new revision's Service should move to. Moving it to the revision that users reach needs
@@ -198,7 +246,9 @@ impl<'a> Traffic<'a> {
     fn next_preview(&self) -> Option<usize> {
         match self.course.target {
             Some(target)
-                if self.preview == Some(target) && self.is_up(target) && !self.is_preview_owed_weight() =>
+                if self.preview == Some(target)
+                    && self.is_up(target)
+                    && !self.is_preview_owed_weight() =>
             {
                 return None;
             }
@@ -213,17 +263,29 @@ impl<'a> Traffic<'a> {
 
     /// The changes of selectors and weights whose pods are there.
     pub fn moves(&self) -> Vec<Action<'a>> {
-        let situation = Situation { rollout: self.rollout, revisions: self.revisions, routing: self.routing };
+        let situation = Situation {
+            rollout: self.rollout,
+            revisions: self.revisions,
+            routing: self.routing,
+        };
         let front = self.front();
         let next_active = (self.active != Some(front) && self.is_up(front)).then_some(front);
 
         let mut moves = Vec::new();
-        let services = self.rollout.spec.services().into_iter().zip(self.routing.services);
+        let services = self
+            .rollout
+            .spec
+            .services()
+            .into_iter()
+            .zip(self.routing.services);
         for ((service, selection), next) in services.zip([next_active, self.next_preview()]) {
             if let (Some(service), Some(next)) = (service, next)
                 && selection != Selection::Absent
             {
-                moves.push(Action::Select { service: service.to_owned(), revision: &self.revisions[next] });
+                moves.push(Action::Select {
+                    service: service.to_owned(),
+                    revision: &self.revisions[next],
+                });
             }
         }
         moves.extend(letting_go::of_services(situation, self.course, front));
@@ -232,18 +294,28 @@ impl<'a> Traffic<'a> {
         }
 
         let percent = self.wanted_weight();
-        let is_outdated =
-            self.routing.weight.as_ref().is_some_and(|weights| weights.most != percent || !weights.is_exact);
+        let is_outdated = self
+            .routing
+            .weight
+            .as_ref()
+            .is_some_and(|weights| weights.most != percent || !weights.is_exact);
         if is_outdated && self.routing.former_routes.is_empty() {
             moves.extend(
-                self.rollout.spec.claims().routes.into_iter().map(|route| Action::Weigh { route, percent }),
+                self.rollout
+                    .spec
+                    .claims()
+                    .routes
+                    .into_iter()
+                    .map(|route| Action::Weigh { route, percent }),
             );
         }
         moves
     }
 
     pub fn sizes(&self) -> Vec<i64> {
-        (0..self.revisions.len()).map(|index| self.size(index)).collect()
+        (0..self.revisions.len())
+            .map(|index| self.size(index))
+            .collect()
     }
 
     /// The stable revision stays whole, so traffic can always return to it.
@@ -263,22 +335,36 @@ impl<'a> Traffic<'a> {
             return present.max(self.pods_for(self.weight()).min(self.pods_to_aim()));
         }
 
-        let is_draining =
-            self.rollout.status.routed.iter().any(|routed| routed.replica_set == revision.metadata.name);
+        let is_draining = self
+            .rollout
+            .status
+            .routed
+            .iter()
+            .any(|routed| routed.replica_set == revision.metadata.name);
         let is_last_resort = revision.answering() > 0
             && self.answering(Some(self.course.stable)) + self.answering(self.course.target) == 0;
-        if is_draining || is_last_resort { present } else { 0 }
+        if is_draining || is_last_resort {
+            present
+        } else {
+            0
+        }
     }
 
     fn target_size(&self, present: i64, is_previewed: bool) -> i64 {
         // A selector that is not ours may reach every revision, so it is mended first.
-        if self.routing.services[0] == Selection::Other && self.answering(Some(self.course.stable)) > 0 {
+        if self.routing.services[0] == Selection::Other
+            && self.answering(Some(self.course.stable)) > 0
+        {
             return present;
         }
 
         let carried = if is_previewed { self.weight() } else { 0 };
         let needed = self.pods_for(self.course.percent.max(carried));
         // Requests may still come by a weight or a selector that has just been changed.
-        if is_previewed && self.is_weight_known() { needed } else { needed.max(present) }
+        if is_previewed && self.is_weight_known() {
+            needed
+        } else {
+            needed.max(present)
+        }
     }
 }

@@ -62,29 +62,50 @@ struct Progress {
 
 impl Progress {
     fn waiting(restart: SidecarRestart) -> Self {
-        Self { message: format!("waiting for {restart}"), restarting: Some(restart), reason: "Restarting" }
+        Self {
+            message: format!("waiting for {restart}"),
+            restarting: Some(restart),
+            reason: "Restarting",
+        }
     }
 
     fn idle(reason: &'static str, message: impl Into<String>) -> Self {
-        Self { restarting: None, reason, message: message.into() }
+        Self {
+            restarting: None,
+            reason,
+            message: message.into(),
+        }
     }
 }
 
 pub fn start(context: Context) -> impl Future<Output = ()> + Send {
     let loaded = context.health.gate("injected pods");
-    let batches =
-        together([((), Watch::new(&context.client, resource("v1", "Pod", "pods")).fields(LIVE_PODS))]);
-    let sidecars = Arc::new(Sidecars { context, pods: Mutex::default() });
+    let batches = together([(
+        (),
+        Watch::new(&context.client, resource("v1", "Pod", "pods")).fields(LIVE_PODS),
+    )]);
+    let sidecars = Arc::new(Sidecars {
+        context,
+        pods: Mutex::default(),
+    });
     let (cache, gate) = (Arc::clone(&sidecars), loaded.clone());
     let triggers = batches.flat_map(move |batch| {
         let mut pods = lock(&cache.pods);
-        let concerned: BTreeSet<Key> =
-            batch.changes.into_iter().flat_map(|((), key, pod)| pods.store(key, pod)).collect();
+        let concerned: BTreeSet<Key> = batch
+            .changes
+            .into_iter()
+            .flat_map(|((), key, pod)| pods.store(key, pod))
+            .collect();
         let is_first = batch.is_loaded && !gate.is_open();
         if is_first {
             gate.open();
         }
-        stream::iter(concerned.into_iter().map(Trigger::One).chain(is_first.then_some(Trigger::All)))
+        stream::iter(
+            concerned
+                .into_iter()
+                .map(Trigger::One)
+                .chain(is_first.then_some(Trigger::All)),
+        )
     });
     reconciler::start(sidecars, triggers, loaded)
 }
@@ -103,29 +124,47 @@ impl Reconciler for Sidecars {
 
     async fn reconcile(&self, name: &Key, object: &Value) -> Result<Requeue, Failed> {
         // The webhook reports a broken template, which has no revision to compare with.
-        let Ok(template) = Template::compile(object) else { return Ok(None) };
+        let Ok(template) = Template::compile(object) else {
+            return Ok(None);
+        };
         let began = std::time::Instant::now();
         let census = lock(&self.pods).census(name, &template.revision);
         let rest = (began.elapsed() * REST).max(PACE / 4);
         let status = serde_json::from_value(object["status"].clone()).unwrap_or_default();
         let mut lagging = Vec::new();
-        let progress = self.advance(&status, &template, &census, &mut lagging).await?;
+        let progress = self
+            .advance(&status, &template, &census, &mut lagging)
+            .await?;
         let requeue = match progress.reason {
             "Restarting" => Some(PACE),
             "Halted" | "Skipped" => Some(RECHECK),
             _ => None,
         };
-        let witnesses =
-            troubles::witnesses(status.witnesses.as_ref(), &template.revision, progress.restarting.as_ref());
+        let witnesses = troubles::witnesses(
+            status.witnesses.as_ref(),
+            &template.revision,
+            progress.restarting.as_ref(),
+        );
         let update = Update::of(object)
             .field("witnesses", witnesses)
             .field("pods", &census.counts)
             .field("restarting", &progress.restarting)
             .field("lagging", (!lagging.is_empty()).then_some(&lagging));
         let update = update.conditions(|all, at| {
-            all.set(at, UPDATED, progress.reason == "AllCurrent", progress.reason, progress.message)
+            all.set(
+                at,
+                UPDATED,
+                progress.reason == "AllCurrent",
+                progress.reason,
+                progress.message,
+            )
         });
-        update.write(&self.context.client, &resource(API_VERSION, Self::NAMES.1, Self::NAMES.2)).await?;
+        update
+            .write(
+                &self.context.client,
+                &resource(API_VERSION, Self::NAMES.1, Self::NAMES.2),
+            )
+            .await?;
         tokio::time::sleep(rest).await;
         Ok(requeue)
     }
@@ -153,13 +192,18 @@ impl Sidecars {
         for restart in status.lagging.iter().filter(|_| restarts) {
             let live = self.read(restart).await?;
             lagging.extend(
-                live.filter(|(_, live)| workload::health(live) != Health::Healthy).map(|_| restart.clone()),
+                live.filter(|(_, live)| workload::health(live) != Health::Healthy)
+                    .map(|_| restart.clone()),
             );
         }
         if let Some(restart) = status.restarting.as_ref().filter(|_| restarts) {
             // The template has changed meanwhile, perhaps to mend this very workload; so it goes first.
             if restart.revision != *revision {
-                return Ok(Progress::waiting(if is_in_effect { anew(restart) } else { restart.clone() }));
+                return Ok(Progress::waiting(if is_in_effect {
+                    anew(restart)
+                } else {
+                    restart.clone()
+                }));
             }
             match self.restart(restart, template).await? {
                 Ok(Health::Healthy) => {}
@@ -172,8 +216,9 @@ impl Sidecars {
                 Err(why) => return Ok(Progress::idle("Skipped", why)),
             }
         }
-        if let Some(outdated) =
-            lagging.extract_if(.., |restart| is_in_effect && restart.revision != *revision).next()
+        if let Some(outdated) = lagging
+            .extract_if(.., |restart| is_in_effect && restart.revision != *revision)
+            .next()
         {
             return Ok(Progress::waiting(anew(&outdated)));
         }
@@ -188,15 +233,26 @@ impl Sidecars {
             ));
         }
         if !is_in_effect {
-            return Ok(Progress::idle("NotInEffect", "the webhook does not inject this revision yet"));
+            return Ok(Progress::idle(
+                "NotInEffect",
+                "the webhook does not inject this revision yet",
+            ));
         }
 
         // Namespaces take turns, so that one which always has another workload keeps nobody waiting.
-        let witnesses = troubles::witnesses(status.witnesses.as_ref(), revision, None).unwrap_or_default();
+        let witnesses =
+            troubles::witnesses(status.witnesses.as_ref(), revision, None).unwrap_or_default();
         let troubles = Troubles::of(census, lagging, &witnesses.namespaces);
-        let last = status.restarting.as_ref().map(|restart| troubles::rank(&restart.namespace, revision));
-        let mut owners =
-            Vec::from_iter(census.stale_owners.iter().filter(|owner| !troubles.holds(&owner.namespace)));
+        let last = status
+            .restarting
+            .as_ref()
+            .map(|restart| troubles::rank(&restart.namespace, revision));
+        let mut owners = Vec::from_iter(
+            census
+                .stale_owners
+                .iter()
+                .filter(|owner| !troubles.holds(&owner.namespace)),
+        );
         owners.sort_by_cached_key(|owner| {
             let rank = troubles::rank(&owner.namespace, revision);
             (Some(rank) <= last, rank)
@@ -208,9 +264,15 @@ impl Sidecars {
     }
 
     async fn read(&self, restart: &SidecarRestart) -> Result<Option<(Url, Value)>, Failed> {
-        let Some(kind) = WORKLOADS.iter().find(|kind| kind.kind == restart.kind) else { return Ok(None) };
+        let Some(kind) = WORKLOADS.iter().find(|kind| kind.kind == restart.kind) else {
+            return Ok(None);
+        };
         let url = url_of(kind, &restart.namespace, &restart.name);
-        Ok(url.clone().get(&self.context.client).await?.map(|live| (url, live)))
+        Ok(url
+            .clone()
+            .get(&self.context.client)
+            .await?
+            .map(|live| (url, live)))
     }
 
     /// Restarts a workload unless that has been done. Returns how it stands, or why it may not be changed.
@@ -219,14 +281,22 @@ impl Sidecars {
         restart: &SidecarRestart,
         template: &Template,
     ) -> Result<Result<Health, String>, Failed> {
-        let Some((url, live)) = self.read(restart).await? else { return Ok(Ok(Health::Healthy)) };
+        let Some((url, live)) = self.read(restart).await? else {
+            return Ok(Ok(Health::Healthy));
+        };
         let Some(patch) = workload::restart_patch(&live, template, restart.since) else {
             return Ok(Ok(workload::health(&live)));
         };
 
-        match url.patch::<IgnoredAny>(&self.context.client, Patch::Merge, &patch).await {
+        match url
+            .patch::<IgnoredAny>(&self.context.client, Patch::Merge, &patch)
+            .await
+        {
             Err(error) if matches!(refusal(&error), Some(400 | 403 | 422)) => {
-                return Ok(Err(format!("{restart} may not be changed: {}", describe(&error))));
+                return Ok(Err(format!(
+                    "{restart} may not be changed: {}",
+                    describe(&error)
+                )));
             }
             outcome => outcome?,
         };
@@ -242,8 +312,13 @@ impl Sidecars {
 
     async fn choose(&self, template: &Template, owners: &[&Owner]) -> Result<Progress, Failed> {
         let mut skipped = None;
-        for owner in owners.iter().filter(|own| !self.context.is_exempt(&own.namespace)) {
-            let Some((kind, live)) = self.workload_of(owner).await? else { continue };
+        for owner in owners
+            .iter()
+            .filter(|own| !self.context.is_exempt(&own.namespace))
+        {
+            let Some((kind, live)) = self.workload_of(owner).await? else {
+                continue;
+            };
             let (namespace, name, since) = (
                 owner.namespace.clone(),
                 live["metadata"]["name"].text().to_owned(),
@@ -277,13 +352,17 @@ impl Sidecars {
         }
         Ok(Progress::idle(
             "Skipped",
-            skipped
-                .unwrap_or_else(|| "the stale pods belong to no workload that can be restarted".to_owned()),
+            skipped.unwrap_or_else(|| {
+                "the stale pods belong to no workload that can be restarted".to_owned()
+            }),
         ))
     }
 
     /// Follows a ReplicaSet up to its own controller.
-    async fn workload_of(&self, owner: &Owner) -> Result<Option<(&'static Workload, Value)>, Failed> {
+    async fn workload_of(
+        &self,
+        owner: &Owner,
+    ) -> Result<Option<(&'static Workload, Value)>, Failed> {
         let mut reference = json!({"apiVersion": owner.api_version, "kind": owner.kind, "name": owner.name, "uid": owner.uid});
         for _ in 0..2 {
             let Some(kind) =
@@ -295,9 +374,16 @@ impl Sidecars {
                 .get::<Value>(&self.context.client)
                 .await;
             // An ownerReference may hold a name that no object can have.
-            let live =
-                live.or_else(|error| if refusal(&error) == Some(400) { Ok(None) } else { Err(error) })?;
-            let Some(live) = live.filter(|own| own["metadata"]["uid"] == reference["uid"]) else { break };
+            let live = live.or_else(|error| {
+                if refusal(&error) == Some(400) {
+                    Ok(None)
+                } else {
+                    Err(error)
+                }
+            })?;
+            let Some(live) = live.filter(|own| own["metadata"]["uid"] == reference["uid"]) else {
+                break;
+            };
             if kind.kind != "ReplicaSet" {
                 return Ok(Some((kind, live)));
             }

@@ -77,20 +77,34 @@ impl Injected {
     /// Returns the templates that this concerns.
     pub fn store(&mut self, key: Key, view: Option<PodView>) -> Vec<Key> {
         let live = view.filter(|own| {
-            own.metadata.deletion_timestamp.is_none() && !own.metadata.annotations.injected.is_empty()
+            own.metadata.deletion_timestamp.is_none()
+                && !own.metadata.annotations.injected.is_empty()
         });
         let pod = live.map(|PodView { metadata, status }| {
-            let owner = metadata.owner_references.into_iter().find(|own| own.controller);
+            let owner = metadata
+                .owner_references
+                .into_iter()
+                .find(|own| own.controller);
             Pod {
                 records: metadata.annotations,
-                owner: owner.map(|own| Box::new(Owner { namespace: split_key(&key).0.to_owned(), ..own })),
-                is_ready: status.conditions.iter().any(|own| own.r#type == "Ready" && own.status == "True"),
+                owner: owner.map(|own| {
+                    Box::new(Owner {
+                        namespace: split_key(&key).0.to_owned(),
+                        ..own
+                    })
+                }),
+                is_ready: status
+                    .conditions
+                    .iter()
+                    .any(|own| own.r#type == "Ready" && own.status == "True"),
             }
         });
         let before = self.0.remove(&key);
         let changed = before.iter().chain(&pod).filter(|_| before != pod);
-        let concerned =
-            changed.flat_map(|own| revisions(&own.records.injected).into_keys()).map(Key::from).collect();
+        let concerned = changed
+            .flat_map(|own| revisions(&own.records.injected).into_keys())
+            .map(Key::from)
+            .collect();
         self.0.extend(pod.map(|pod| (key, pod)));
         concerned
     }
@@ -98,7 +112,8 @@ impl Injected {
     pub fn census(&self, template: &str, revision: &str) -> Census {
         let mut census = Census::default();
         for (key, pod) in &self.0 {
-            let is_current = |record: &str| revisions(record).get(template).map(|own| *own == revision);
+            let is_current =
+                |record: &str| revisions(record).get(template).map(|own| *own == revision);
             match is_current(&pod.records.injected) {
                 Some(true) => census.counts.current += 1,
                 Some(false) => {
@@ -108,8 +123,13 @@ impl Injected {
                 None => continue,
             }
             if is_current(&pod.records.restarted_for) == Some(true) {
-                let unready = census.restarted.entry(split_key(key).0.to_owned()).or_default();
-                *unready = unready.take().or_else(|| (!pod.is_ready).then(|| key.clone()));
+                let unready = census
+                    .restarted
+                    .entry(split_key(key).0.to_owned())
+                    .or_default();
+                *unready = unready
+                    .take()
+                    .or_else(|| (!pod.is_ready).then(|| key.clone()));
             }
         }
         census

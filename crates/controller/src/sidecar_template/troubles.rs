@@ -29,7 +29,9 @@ pub fn witnesses(
     restarting: Option<&SidecarRestart>,
 ) -> Option<SidecarWitnesses> {
     let kept = stored.filter(|witnesses| witnesses.revision == revision);
-    let mut namespaces = kept.map(|witnesses| witnesses.namespaces.clone()).unwrap_or_default();
+    let mut namespaces = kept
+        .map(|witnesses| witnesses.namespaces.clone())
+        .unwrap_or_default();
 
     if let Some(restart) = restarting
         && restart.revision == revision
@@ -39,7 +41,10 @@ pub fn witnesses(
     {
         namespaces.push(restart.namespace.clone());
     }
-    (!namespaces.is_empty()).then(|| SidecarWitnesses { revision: revision.to_owned(), namespaces })
+    (!namespaces.is_empty()).then(|| SidecarWitnesses {
+        revision: revision.to_owned(),
+        namespaces,
+    })
 }
 
 pub struct Troubles {
@@ -55,20 +60,37 @@ impl Troubles {
     pub fn of(census: &Census, lagging: &[SidecarRestart], witnesses: &[String]) -> Self {
         let mut by_namespace = BTreeMap::new();
         for (namespace, unready) in &census.restarted {
-            by_namespace
-                .extend(unready.iter().map(|pod| (namespace.clone(), format!("the pod {pod} is not ready"))));
+            by_namespace.extend(
+                unready
+                    .iter()
+                    .map(|pod| (namespace.clone(), format!("the pod {pod} is not ready"))),
+            );
         }
-        by_namespace.extend(
-            lagging.iter().map(|restart| (restart.namespace.clone(), format!("{restart} is not healthy"))),
-        );
+        by_namespace.extend(lagging.iter().map(|restart| {
+            (
+                restart.namespace.clone(),
+                format!("{restart} is not healthy"),
+            )
+        }));
 
         let first_tries = lagging.iter().filter(|restart| !restart.retry);
-        let restarted =
-            BTreeSet::from_iter(witnesses.iter().chain(first_tries.map(|restart| &restart.namespace)));
-        let (failed, others): (Vec<&String>, Vec<&String>) =
-            restarted.into_iter().partition(|namespace| by_namespace.contains_key(*namespace));
-        let well = others.into_iter().filter(|namespace| census.restarted.contains_key(*namespace)).count();
-        Self { failed: failed.len(), well, by_namespace }
+        let restarted = BTreeSet::from_iter(
+            witnesses
+                .iter()
+                .chain(first_tries.map(|restart| &restart.namespace)),
+        );
+        let (failed, others): (Vec<&String>, Vec<&String>) = restarted
+            .into_iter()
+            .partition(|namespace| by_namespace.contains_key(*namespace));
+        let well = others
+            .into_iter()
+            .filter(|namespace| census.restarted.contains_key(*namespace))
+            .count();
+        Self {
+            failed: failed.len(),
+            well,
+            by_namespace,
+        }
     }
 
     pub fn holds(&self, namespace: &str) -> bool {
@@ -81,8 +103,14 @@ impl Troubles {
 
     pub fn message(&self) -> Option<String> {
         let first = self.by_namespace.values().next()?;
-        let waiting = if self.halts_all() { "the rest follow" } else { "the rest of its namespace follows" };
-        Some(format!("{first} since its restart; fix it or this template, and {waiting}"))
+        let waiting = if self.halts_all() {
+            "the rest follow"
+        } else {
+            "the rest of its namespace follows"
+        };
+        Some(format!(
+            "{first} since its restart; fix it or this template, and {waiting}"
+        ))
     }
 }
 
@@ -91,13 +119,26 @@ mod tests {
     use super::*;
 
     fn census(troubled: usize, well: usize) -> Census {
-        let namespace = |index: usize| (format!("n{index}"), (index < troubled).then(|| "pod".into()));
-        Census { restarted: (0..troubled + well).map(namespace).collect(), ..Census::default() }
+        let namespace = |index: usize| {
+            (
+                format!("n{index}"),
+                (index < troubled).then(|| "pod".into()),
+            )
+        };
+        Census {
+            restarted: (0..troubled + well).map(namespace).collect(),
+            ..Census::default()
+        }
     }
 
     fn holds_a_bystander(troubled: usize, well: usize) -> bool {
         let census = census(troubled, well);
-        Troubles::of(&census, &[], &Vec::from_iter(census.restarted.keys().cloned())).holds("bystander")
+        Troubles::of(
+            &census,
+            &[],
+            &Vec::from_iter(census.restarted.keys().cloned()),
+        )
+        .holds("bystander")
     }
 
     #[test]
@@ -120,12 +161,17 @@ mod tests {
     #[test]
     fn no_choice_of_names_puts_a_tenant_first() {
         let tenant = ["0", "00"];
-        let all =
-            Vec::from_iter((0..18).map(|index| format!("team-{index}")).chain(tenant.map(String::from)));
+        let all = Vec::from_iter(
+            (0..18)
+                .map(|index| format!("team-{index}"))
+                .chain(tenant.map(String::from)),
+        );
         let goes_first = |revision: &u32| {
             let mut order = all.clone();
             order.sort_by_key(|namespace| rank(namespace, &revision.to_string()));
-            order[..2].iter().all(|namespace| tenant.contains(&namespace.as_str()))
+            order[..2]
+                .iter()
+                .all(|namespace| tenant.contains(&namespace.as_str()))
         };
         // By chance alone it is 1 in 190.
         assert!((0..1900).filter(goes_first).count() < 25);
@@ -133,10 +179,20 @@ mod tests {
 
     #[test]
     fn all_halt_only_when_the_sidecar_fails_in_more_namespaces_than_it_works() {
-        let rows =
-            [(1, 0, false), (2, 0, true), (2, 1, true), (2, 2, false), (19, 500, false), (20, 500, true)];
+        let rows = [
+            (1, 0, false),
+            (2, 0, true),
+            (2, 1, true),
+            (2, 2, false),
+            (19, 500, false),
+            (20, 500, true),
+        ];
         for (troubled, well, halts) in rows {
-            assert_eq!(holds_a_bystander(troubled, well), halts, "{troubled} troubled, {well} well");
+            assert_eq!(
+                holds_a_bystander(troubled, well),
+                halts,
+                "{troubled} troubled, {well} well"
+            );
         }
     }
 }

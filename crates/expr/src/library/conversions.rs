@@ -9,9 +9,14 @@ use crate::{
 };
 
 pub(super) const FUNCTIONS: &[Declaration] = &[
-    global(op::LOGICAL_NOT, 1..=1, |_, args| Ok((!args[0].bool()?).into())),
+    global(op::LOGICAL_NOT, 1..=1, |_, args| {
+        Ok((!args[0].bool()?).into())
+    }),
     global(op::NEGATE, 1..=1, |_, args| match args[0] {
-        Val::Int(number) => number.checked_neg().map(Val::Int).ok_or_else(|| failure("integer overflow")),
+        Val::Int(number) => number
+            .checked_neg()
+            .map(Val::Int)
+            .ok_or_else(|| failure("integer overflow")),
         Val::Double(number) => Ok(Val::Double(-number)),
         _ => no_overload(),
     }),
@@ -21,21 +26,33 @@ pub(super) const FUNCTIONS: &[Declaration] = &[
     global("type", 1..=1, |_, args| Ok(Val::Type(args[0].type_name()))),
     global("string", 1..=1, |meter, args| match &args[0] {
         text @ Val::Text(_) => Ok(text.clone()),
-        other => meter.charge(other.weight()).and_then(|()| to_text(other)).map(Val::from),
+        other => meter
+            .charge(other.weight())
+            .and_then(|()| to_text(other))
+            .map(Val::from),
     }),
     global("int", 1..=1, |meter, args| match &args[0] {
         Val::Timestamp(time) => Ok(Val::Int(time::unix_seconds(*time))),
         Val::Duration(nanos) => Ok(Val::Int(*nanos)),
-        other => integer(meter, other)?.try_into().map(Val::Int).map_err(|_| failure("integer overflow")),
+        other => integer(meter, other)?
+            .try_into()
+            .map(Val::Int)
+            .map_err(|_| failure("integer overflow")),
     }),
     global("uint", 1..=1, |meter, args| {
-        integer(meter, &args[0])?.try_into().map(Val::Uint).map_err(|_| failure("unsigned integer overflow"))
+        integer(meter, &args[0])?
+            .try_into()
+            .map(Val::Uint)
+            .map_err(|_| failure("unsigned integer overflow"))
     }),
     global("double", 1..=1, |meter, args| match &args[0] {
         Val::Int(number) => Ok(Val::Double(*number as f64)),
         Val::Uint(number) => Ok(Val::Double(*number as f64)),
         Val::Double(number) => Ok(Val::Double(*number)),
-        other => super::scan(meter, other)?.parse().map(Val::Double).or_else(|_| unconvertible("double")),
+        other => super::scan(meter, other)?
+            .parse()
+            .map(Val::Double)
+            .or_else(|_| unconvertible("double")),
     }),
     global("bool", 1..=1, |_, args| match &args[0] {
         Val::Bool(flag) => Ok(Val::Bool(*flag)),
@@ -52,12 +69,16 @@ pub(super) const FUNCTIONS: &[Declaration] = &[
 ];
 
 fn unconvertible<T>(to: &str) -> Result<T> {
-    Err(failure(format_args!("type conversion error from 'string' to '{to}'")))
+    Err(failure(format_args!(
+        "type conversion error from 'string' to '{to}'"
+    )))
 }
 
 fn size<'a>(meter: &mut Meter, args: &[Val<'a>]) -> Result<Val<'a>> {
     Ok(Val::Int(match &args[0] {
-        Val::Text(text) => meter.charge(text.len() / 100).map(|()| text.chars().count())?,
+        Val::Text(text) => meter
+            .charge(text.len() / 100)
+            .map(|()| text.chars().count())?,
         Val::Bytes(bytes) => bytes.len(),
         Val::List(list) => list.len(),
         Val::Map(map) => map.len(),
@@ -71,7 +92,9 @@ fn integer(meter: &mut Meter, value: &Val<'_>) -> Result<i128> {
         Val::Uint(number) => Ok((*number).into()),
         Val::Double(number) if number.is_nan() => Err(failure("integer overflow")),
         Val::Double(number) => Ok(*number as i128),
-        other => super::scan(meter, other)?.parse().or_else(|_| unconvertible("int")),
+        other => super::scan(meter, other)?
+            .parse()
+            .or_else(|_| unconvertible("int")),
     }
 }
 
@@ -82,9 +105,9 @@ pub(super) fn to_text(value: &Val<'_>) -> Result<String> {
         Val::Int(number) => number.to_string(),
         Val::Uint(number) => number.to_string(),
         Val::Double(number) => shortest(*number),
-        Val::Bytes(bytes) => {
-            std::str::from_utf8(bytes).map_err(|_| failure("invalid UTF-8 in bytes"))?.to_owned()
-        }
+        Val::Bytes(bytes) => std::str::from_utf8(bytes)
+            .map_err(|_| failure("invalid UTF-8 in bytes"))?
+            .to_owned(),
         Val::Timestamp(time) => format!("{time}Z"),
         Val::Duration(nanos) => format!("{}s", time::seconds(*nanos)),
         other => match other.opaque()? {
@@ -97,8 +120,13 @@ pub(super) fn to_text(value: &Val<'_>) -> Result<String> {
 
 /// Rust's `1e6` as Go writes it: `1e+06`.
 pub(super) fn go_exponent(scientific: &str) -> String {
-    let Some((mantissa, exponent)) = scientific.split_once('e') else { return scientific.to_owned() };
-    format!("{mantissa}e{:+03}", exponent.parse::<i32>().unwrap_or_default())
+    let Some((mantissa, exponent)) = scientific.split_once('e') else {
+        return scientific.to_owned();
+    };
+    format!(
+        "{mantissa}e{:+03}",
+        exponent.parse::<i32>().unwrap_or_default()
+    )
 }
 
 /// Go's `%g` with the fewest digits, which turns to an exponent from a million on.

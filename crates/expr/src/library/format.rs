@@ -39,7 +39,10 @@ formats! {
 const NAMED: Declaration = global("format.named", 1..=1, |_, args| {
     let name = args[0].text()?;
     Ok(Val::optional(
-        FORMATS.iter().find(|format| format.0 == name).map(|format| Opaque::Format(format.0).into()),
+        FORMATS
+            .iter()
+            .find(|format| format.0 == name)
+            .map(|format| Opaque::Format(format.0).into()),
     ))
 });
 
@@ -47,13 +50,19 @@ const VALIDATE: Declaration = method("validate", 2..=2, |meter, args| {
     let (Opaque::Format(name), text) = (args[0].opaque()?, scan(meter, &args[1])?) else {
         return no_overload();
     };
-    let broken = FORMATS.iter().find(|(known, valid, _)| known == name && !valid(text));
-    Ok(Val::optional(broken.map(|(.., advice)| Val::from_iter([*advice]))))
+    let broken = FORMATS
+        .iter()
+        .find(|(known, valid, _)| known == name && !valid(text));
+    Ok(Val::optional(
+        broken.map(|(.., advice)| Val::from_iter([*advice])),
+    ))
 });
 
 /// Whether the text starts and ends with an `edge` character, and has only those or `inner` ones.
 fn is_word(text: &str, edge: fn(char) -> bool, inner: &str) -> bool {
-    text.starts_with(edge) && text.ends_with(edge) && text.chars().all(|c| edge(c) || inner.contains(c))
+    text.starts_with(edge)
+        && text.ends_with(edge)
+        && text.chars().all(|c| edge(c) || inner.contains(c))
 }
 
 fn is_lower(c: char) -> bool {
@@ -77,7 +86,10 @@ fn is_name(text: &str) -> bool {
 }
 
 fn is_qualified_name(text: &str) -> bool {
-    text.split_once('/').map_or_else(|| is_name(text), |(domain, name)| is_subdomain(domain) && is_name(name))
+    text.split_once('/').map_or_else(
+        || is_name(text),
+        |(domain, name)| is_subdomain(domain) && is_name(name),
+    )
 }
 
 fn is_uuid(text: &str) -> bool {
@@ -89,7 +101,10 @@ fn is_uuid(text: &str) -> bool {
             .all(|c| c.is_ascii_hexdigit())
             .then(|| (index + 1, &text[text.len() - rest.len() + length..]))
     };
-    [8, 4, 4, 4, 12].into_iter().try_fold((0, text), group).is_some_and(|(_, rest)| rest.is_empty())
+    [8, 4, 4, 4, 12]
+        .into_iter()
+        .try_fold((0, text), group)
+        .is_some_and(|(_, rest)| rest.is_empty())
 }
 
 /// A prefix may end with a dash, since more will follow it.

@@ -12,7 +12,10 @@ use crate::{
 pub(super) const FUNCTIONS: &[Declaration] = &[
     method("isSorted", 1..=1, |meter, args| {
         let list = read(meter, &args[0])?;
-        let mut orders = list.iter().zip(list.iter().skip(1)).map(|(a, b)| compare(meter, &a, &b));
+        let mut orders = list
+            .iter()
+            .zip(list.iter().skip(1))
+            .map(|(a, b)| compare(meter, &a, &b));
         Ok(orders
             .find(|order| !matches!(order, Ok(Ordering::Less | Ordering::Equal)))
             .transpose()?
@@ -24,11 +27,20 @@ pub(super) const FUNCTIONS: &[Declaration] = &[
         let first = items.next().unwrap_or(Val::Int(0));
         items.try_fold(first, |sum, item| Operator::Add.apply(meter, &sum, &item))
     }),
-    method("min", 1..=1, |meter, args| extreme(meter, &args[0], Ordering::Less)),
-    method("max", 1..=1, |meter, args| extreme(meter, &args[0], Ordering::Greater)),
-    method("reverse", 1..=1, |meter, args| Ok(read(meter, &args[0])?.iter().rev().collect())),
+    method("min", 1..=1, |meter, args| {
+        extreme(meter, &args[0], Ordering::Less)
+    }),
+    method("max", 1..=1, |meter, args| {
+        extreme(meter, &args[0], Ordering::Greater)
+    }),
+    method("reverse", 1..=1, |meter, args| {
+        Ok(read(meter, &args[0])?.iter().rev().collect())
+    }),
     method("sort", 1..=1, |meter, args| {
-        let keyed = read(meter, &args[0])?.iter().map(|item| (item.clone(), item)).collect();
+        let keyed = read(meter, &args[0])?
+            .iter()
+            .map(|item| (item.clone(), item))
+            .collect();
         sort_by_keys(meter, keyed)
     }),
     method("slice", 3..=3, |meter, args| {
@@ -39,7 +51,11 @@ pub(super) const FUNCTIONS: &[Declaration] = &[
                 list.len()
             )));
         }
-        Ok(list.iter().take(end as usize).skip(start as usize).collect())
+        Ok(list
+            .iter()
+            .take(end as usize)
+            .skip(start as usize)
+            .collect())
     }),
     method("distinct", 1..=1, |meter, args| {
         let mut seen: Vec<Val<'_>> = Vec::new();
@@ -56,19 +72,30 @@ pub(super) const FUNCTIONS: &[Declaration] = &[
         flatten(
             meter,
             &args[0],
-            depth.try_into().map_err(|_| failure("level must be non-negative"))?,
+            depth
+                .try_into()
+                .map_err(|_| failure("level must be non-negative"))?,
             &mut flat,
         )?;
         Ok(flat.into_iter().collect())
     }),
     global("lists.range", 1..=1, |meter, args| {
         let end = args[0].int()?;
-        meter.charge(end.try_into().unwrap_or(0)).map(|()| (0..end).collect())
+        meter
+            .charge(end.try_into().unwrap_or(0))
+            .map(|()| (0..end).collect())
     }),
-    global("sets.contains", 2..=2, |meter, args| Ok((!any(meter, &args[1], &args[0], false)?).into())),
-    global("sets.intersects", 2..=2, |meter, args| Ok(any(meter, &args[0], &args[1], true)?.into())),
+    global("sets.contains", 2..=2, |meter, args| {
+        Ok((!any(meter, &args[1], &args[0], false)?).into())
+    }),
+    global("sets.intersects", 2..=2, |meter, args| {
+        Ok(any(meter, &args[0], &args[1], true)?.into())
+    }),
     global("sets.equivalent", 2..=2, |meter, args| {
-        Ok((!any(meter, &args[0], &args[1], false)? && !any(meter, &args[1], &args[0], false)?).into())
+        Ok(
+            (!any(meter, &args[0], &args[1], false)? && !any(meter, &args[1], &args[0], false)?)
+                .into(),
+        )
     }),
 ];
 
@@ -90,11 +117,24 @@ fn any<'a>(meter: &mut Meter, items: &Val<'a>, set: &Val<'a>, present: bool) -> 
 
 fn extreme<'a>(meter: &mut Meter, list: &Val<'a>, wanted: Ordering) -> Result<Val<'a>> {
     let mut items = read(meter, list)?.iter();
-    let first = items.next().ok_or_else(|| failure("an empty list has no min or max"))?;
-    items.try_fold(first, |best, item| Ok(if compare(meter, &item, &best)? == wanted { item } else { best }))
+    let first = items
+        .next()
+        .ok_or_else(|| failure("an empty list has no min or max"))?;
+    items.try_fold(first, |best, item| {
+        Ok(if compare(meter, &item, &best)? == wanted {
+            item
+        } else {
+            best
+        })
+    })
 }
 
-fn flatten<'a>(meter: &mut Meter, list: &Val<'a>, depth: u64, into: &mut Vec<Val<'a>>) -> Result<()> {
+fn flatten<'a>(
+    meter: &mut Meter,
+    list: &Val<'a>,
+    depth: u64,
+    into: &mut Vec<Val<'a>>,
+) -> Result<()> {
     for item in read(meter, list)?.iter() {
         match item {
             Val::List(_) if depth > 0 => flatten(meter, &item, depth - 1, into)?,
@@ -119,7 +159,10 @@ pub(super) fn index_of<'a>(
 }
 
 /// Sorts `(key, item)` pairs, and returns the items.
-pub(crate) fn sort_by_keys<'a>(meter: &mut Meter, mut keyed: Vec<(Val<'a>, Val<'a>)>) -> Result<Val<'a>> {
+pub(crate) fn sort_by_keys<'a>(
+    meter: &mut Meter,
+    mut keyed: Vec<(Val<'a>, Val<'a>)>,
+) -> Result<Val<'a>> {
     // Keys of one type that can each be ordered have a total order, which the sort relies on.
     for (key, _) in &keyed {
         meter.charge((1 + key.weight()) * keyed.len().ilog2() as usize)?;

@@ -26,8 +26,9 @@ pub(crate) use optionals::OF as OPTIONAL_OF;
 pub(crate) type Function = for<'a> fn(&mut Meter, &[Val<'a>]) -> Result<Val<'a>>;
 
 /// The words before the dot in global functions such as `sets.contains`.
-pub(crate) const NAMESPACES: [&str; 9] =
-    ["cel", "format", "ip", "lists", "optional", "sets", "strings", "math", "base64"];
+pub(crate) const NAMESPACES: [&str; 9] = [
+    "cel", "format", "ip", "lists", "optional", "sets", "strings", "math", "base64",
+];
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Style {
@@ -43,12 +44,30 @@ struct Declaration {
     function: Function,
 }
 
-const fn global(name: &'static str, arity: RangeInclusive<usize>, function: Function) -> Declaration {
-    Declaration { name, style: Style::Global, arity, function }
+const fn global(
+    name: &'static str,
+    arity: RangeInclusive<usize>,
+    function: Function,
+) -> Declaration {
+    Declaration {
+        name,
+        style: Style::Global,
+        arity,
+        function,
+    }
 }
 
-const fn method(name: &'static str, arity: RangeInclusive<usize>, function: Function) -> Declaration {
-    Declaration { name, style: Style::Method, arity, function }
+const fn method(
+    name: &'static str,
+    arity: RangeInclusive<usize>,
+    function: Function,
+) -> Declaration {
+    Declaration {
+        name,
+        style: Style::Method,
+        arity,
+        function,
+    }
 }
 
 fn declarations() -> impl Iterator<Item = &'static Declaration> {
@@ -69,8 +88,9 @@ fn declarations() -> impl Iterator<Item = &'static Declaration> {
 }
 
 pub(crate) fn find(name: &str, style: Style, arguments: usize) -> Option<Function> {
-    let fits =
-        |known: &&Declaration| known.name == name && known.style == style && known.arity.contains(&arguments);
+    let fits = |known: &&Declaration| {
+        known.name == name && known.style == style && known.arity.contains(&arguments)
+    };
     declarations().find(fits).map(|known| known.function)
 }
 

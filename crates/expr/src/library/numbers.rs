@@ -15,48 +15,84 @@ pub(super) const FUNCTIONS: &[Declaration] = &[
     global("quantity", 1..=1, |meter, args| {
         Ok(Opaque::Quantity(scan(meter, &args[0])?.parse().map_err(failure)?).into())
     }),
-    global("isQuantity", 1..=1, |meter, args| Ok(scan(meter, &args[0])?.parse::<Quantity>().is_ok().into())),
-    global("sign", 1..=1, |_, args| Ok((quantity(&args[0])?.cmp(&Quantity::ZERO) as i64).into())),
-    method("sign", 1..=1, |_, args| Ok((quantity(&args[0])?.cmp(&Quantity::ZERO) as i64).into())),
-    method("isInteger", 1..=1, |_, args| Ok(quantity(&args[0])?.as_integer().is_some().into())),
+    global("isQuantity", 1..=1, |meter, args| {
+        Ok(scan(meter, &args[0])?.parse::<Quantity>().is_ok().into())
+    }),
+    global("sign", 1..=1, |_, args| {
+        Ok((quantity(&args[0])?.cmp(&Quantity::ZERO) as i64).into())
+    }),
+    method("sign", 1..=1, |_, args| {
+        Ok((quantity(&args[0])?.cmp(&Quantity::ZERO) as i64).into())
+    }),
+    method("isInteger", 1..=1, |_, args| {
+        Ok(quantity(&args[0])?.as_integer().is_some().into())
+    }),
     method("asInteger", 1..=1, |_, args| {
         quantity(&args[0])?
             .as_integer()
             .map(Val::Int)
             .ok_or_else(|| failure("cannot convert value to integer"))
     }),
-    method("asApproximateFloat", 1..=1, |_, args| Ok(Val::Double(quantity(&args[0])?.approximate()))),
-    method("add", 2..=2, |_, args| Ok(Opaque::Quantity(quantity(&args[0])? + operand(&args[1])?).into())),
-    method(
-        "sub",
-        2..=2,
-        |_, args| Ok(Opaque::Quantity(quantity(&args[0])?.minus(operand(&args[1])?)).into()),
-    ),
-    method("isLessThan", 2..=2, |_, args| Ok(order(args)?.is_lt().into())),
-    method("isGreaterThan", 2..=2, |_, args| Ok(order(args)?.is_gt().into())),
-    method("compareTo", 2..=2, |_, args| Ok((order(args)? as i64).into())),
+    method("asApproximateFloat", 1..=1, |_, args| {
+        Ok(Val::Double(quantity(&args[0])?.approximate()))
+    }),
+    method("add", 2..=2, |_, args| {
+        Ok(Opaque::Quantity(quantity(&args[0])? + operand(&args[1])?).into())
+    }),
+    method("sub", 2..=2, |_, args| {
+        Ok(Opaque::Quantity(quantity(&args[0])?.minus(operand(&args[1])?)).into())
+    }),
+    method("isLessThan", 2..=2, |_, args| {
+        Ok(order(args)?.is_lt().into())
+    }),
+    method("isGreaterThan", 2..=2, |_, args| {
+        Ok(order(args)?.is_gt().into())
+    }),
+    method("compareTo", 2..=2, |_, args| {
+        Ok((order(args)? as i64).into())
+    }),
     global("semver", 1..=2, |meter, args| {
         let version = parse_version(scan(meter, &args[0])?, args.get(1))?;
         Ok(Opaque::Semver(version.ok_or_else(|| failure("not a semantic version"))?).into())
     }),
     global("isSemver", 1..=2, |meter, args| {
-        Ok(parse_version(scan(meter, &args[0])?, args.get(1))?.is_some().into())
+        Ok(parse_version(scan(meter, &args[0])?, args.get(1))?
+            .is_some()
+            .into())
     }),
-    method("major", 1..=1, |_, args| Ok((version(&args[0])?.major as i64).into())),
-    method("minor", 1..=1, |_, args| Ok((version(&args[0])?.minor as i64).into())),
-    method("patch", 1..=1, |_, args| Ok((version(&args[0])?.patch as i64).into())),
+    method("major", 1..=1, |_, args| {
+        Ok((version(&args[0])?.major as i64).into())
+    }),
+    method("minor", 1..=1, |_, args| {
+        Ok((version(&args[0])?.minor as i64).into())
+    }),
+    method("patch", 1..=1, |_, args| {
+        Ok((version(&args[0])?.patch as i64).into())
+    }),
 ];
 
 fn quantity(value: &Val<'_>) -> Result<Quantity> {
-    if let Opaque::Quantity(quantity) = value.opaque()? { Ok(*quantity) } else { no_overload() }
+    if let Opaque::Quantity(quantity) = value.opaque()? {
+        Ok(*quantity)
+    } else {
+        no_overload()
+    }
 }
 
 fn operand(value: &Val<'_>) -> Result<Quantity> {
-    if let Val::Int(units) = value { Ok(Quantity::from_units(*units)) } else { quantity(value) }
+    if let Val::Int(units) = value {
+        Ok(Quantity::from_units(*units))
+    } else {
+        quantity(value)
+    }
 }
 
 fn version<'v>(value: &'v Val<'_>) -> Result<&'v Version> {
-    if let Opaque::Semver(version) = value.opaque()? { Ok(version) } else { no_overload() }
+    if let Opaque::Semver(version) = value.opaque()? {
+        Ok(version)
+    } else {
+        no_overload()
+    }
 }
 
 fn order(args: &[Val<'_>]) -> Result<Ordering> {
@@ -76,8 +112,12 @@ fn parse_version(text: &str, normalize: Option<&Val<'_>>) -> Result<Option<Versi
             }
             rest => rest.to_owned(),
         };
-        let mut parts: Vec<String> =
-            text.strip_prefix('v').unwrap_or(text).splitn(3, '.').map(trim).collect();
+        let mut parts: Vec<String> = text
+            .strip_prefix('v')
+            .unwrap_or(text)
+            .splitn(3, '.')
+            .map(trim)
+            .collect();
         if parts.len() < 3 && text.contains(['+', '-']) {
             return Ok(None);
         }
@@ -87,5 +127,8 @@ fn parse_version(text: &str, normalize: Option<&Val<'_>>) -> Result<Option<Versi
         Version::parse(text)
     };
     // Build metadata has no part in equality or order.
-    Ok(parsed.ok().map(|version| Version { build: BuildMetadata::EMPTY, ..version }))
+    Ok(parsed.ok().map(|version| Version {
+        build: BuildMetadata::EMPTY,
+        ..version
+    }))
 }

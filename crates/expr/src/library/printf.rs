@@ -19,13 +19,20 @@ pub(super) const FUNCTIONS: &[Declaration] = &[method("format", 2..=2, |meter, a
     while let Some((before, clause)) = rest.split_once('%') {
         out.push_str(before);
         let verb_at = clause.find(|c: char| c != '.' && !c.is_ascii_digit());
-        let (precision, after) = clause.split_at(verb_at.ok_or_else(|| failure("unexpected end of format"))?);
+        let (precision, after) =
+            clause.split_at(verb_at.ok_or_else(|| failure("unexpected end of format"))?);
         let mut after = after.chars();
         match after.next() {
             Some('%') => out.push('%'),
             verb => {
-                let value = values.next().ok_or_else(|| failure("too few arguments for the format"))?;
-                let precision = precision.trim_start_matches('.').parse().unwrap_or(6).min(MAX_PRECISION);
+                let value = values
+                    .next()
+                    .ok_or_else(|| failure("too few arguments for the format"))?;
+                let precision = precision
+                    .trim_start_matches('.')
+                    .parse()
+                    .unwrap_or(6)
+                    .min(MAX_PRECISION);
                 let piece = clause_text(meter, verb.unwrap_or_default(), precision, &value)?;
                 meter.charge(1 + piece.len() / 10)?;
                 out.push_str(&piece);
@@ -56,7 +63,10 @@ fn clause_text(meter: &mut Meter, verb: char, precision: usize, value: &Val<'_>)
         ('f', Val::Double(number), _) => format!("{number:.precision$}"),
         ('e', Val::Double(number), _) => go_exponent(&format!("{number:.precision$e}")),
         _ => {
-            return Err(failure(format_args!("%{verb} cannot format a value of type {}", value.type_name())));
+            return Err(failure(format_args!(
+                "%{verb} cannot format a value of type {}",
+                value.type_name()
+            )));
         }
     })
 }
@@ -69,14 +79,27 @@ fn plain(meter: &mut Meter, value: &Val<'_>, nested: bool) -> Result<String> {
         Val::Text(text) if nested => quote(text),
         Val::Double(number) if nested => format!("{number:.6}"),
         Val::List(list) => {
-            let items: Vec<String> =
-                list.iter().map(|item| plain(meter, &item, true)).collect::<Result<_>>()?;
+            let items: Vec<String> = list
+                .iter()
+                .map(|item| plain(meter, &item, true))
+                .collect::<Result<_>>()?;
             format!("[{}]", items.join(", "))
         }
         Val::Map(map) => {
-            let entry =
-                |(key, value)| Ok(format!("{}:{}", plain(meter, &key, true)?, plain(meter, &value, true)?));
-            format!("{{{}}}", map.iter().map(entry).collect::<Result<Vec<_>>>()?.join(", "))
+            let entry = |(key, value)| {
+                Ok(format!(
+                    "{}:{}",
+                    plain(meter, &key, true)?,
+                    plain(meter, &value, true)?
+                ))
+            };
+            format!(
+                "{{{}}}",
+                map.iter()
+                    .map(entry)
+                    .collect::<Result<Vec<_>>>()?
+                    .join(", ")
+            )
         }
         other => to_text(other)?,
     })

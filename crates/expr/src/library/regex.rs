@@ -21,14 +21,31 @@ struct Tier {
 }
 
 /// Most patterns fit the first, and compile in well under a millisecond.
-const TIERS: [Tier; 2] = [Tier { bytes: 32 << 10, cost: 1000 }, Tier { bytes: 1 << 20, cost: 50_000 }];
+const TIERS: [Tier; 2] = [
+    Tier {
+        bytes: 32 << 10,
+        cost: 1000,
+    },
+    Tier {
+        bytes: 1 << 20,
+        cost: 50_000,
+    },
+];
 const HUGE_COMPILE_COST: usize = 600_000;
 
 pub(super) const FUNCTIONS: &[Declaration] = &[
-    global("matches", 2..=2, |meter, args| Search::Matches.run_computed(meter, args)),
-    method("matches", 2..=2, |meter, args| Search::Matches.run_computed(meter, args)),
-    method("find", 2..=2, |meter, args| Search::Find.run_computed(meter, args)),
-    method("findAll", 2..=3, |meter, args| Search::FindAll.run_computed(meter, args)),
+    global("matches", 2..=2, |meter, args| {
+        Search::Matches.run_computed(meter, args)
+    }),
+    method("matches", 2..=2, |meter, args| {
+        Search::Matches.run_computed(meter, args)
+    }),
+    method("find", 2..=2, |meter, args| {
+        Search::Find.run_computed(meter, args)
+    }),
+    method("findAll", 2..=3, |meter, args| {
+        Search::FindAll.run_computed(meter, args)
+    }),
 ];
 
 /// `None` if the pattern is larger than every tier.
@@ -37,7 +54,11 @@ fn compile_by_tier(meter: &mut Meter, source: &str) -> Result<Option<Regex>> {
         meter.charge(tier.cost)?;
         match pattern::build(source, tier.bytes) {
             Err(regex::Error::CompiledTooBig(_)) => {}
-            outcome => return outcome.map(Some).map_err(|error| failure(pattern::describe(source, &error))),
+            outcome => {
+                return outcome
+                    .map(Some)
+                    .map_err(|error| failure(pattern::describe(source, &error)));
+            }
         }
     }
     Ok(None)
@@ -71,13 +92,23 @@ impl Search {
         let text = text.text()?;
         match self {
             Self::Matches => Ok(regex.is_match(text).into()),
-            Self::Find => Ok(regex.find(text).map_or("", |found| found.as_str()).to_owned().into()),
+            Self::Find => Ok(regex
+                .find(text)
+                .map_or("", |found| found.as_str())
+                .to_owned()
+                .into()),
             Self::FindAll => {
                 // Each search may read to the end of the text.
                 let piece = |found: regex::Match<'_>| {
-                    meter.charge(1 + text.len() / 1000).map(|()| found.as_str().to_owned())
+                    meter
+                        .charge(1 + text.len() / 1000)
+                        .map(|()| found.as_str().to_owned())
                 };
-                regex.find_iter(text).take(limit(count)?).map(piece).collect()
+                regex
+                    .find_iter(text)
+                    .take(limit(count)?)
+                    .map(piece)
+                    .collect()
             }
         }
     }

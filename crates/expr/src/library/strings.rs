@@ -8,29 +8,62 @@ use crate::{
 
 pub(super) const FUNCTIONS: &[Declaration] = &[
     method("contains", 2..=2, |meter, args| {
-        Ok(scan(meter, &args[0])?.contains(scan(meter, &args[1])?).into())
+        Ok(scan(meter, &args[0])?
+            .contains(scan(meter, &args[1])?)
+            .into())
     }),
-    method("startsWith", 2..=2, |meter, args| Ok(args[0].text()?.starts_with(scan(meter, &args[1])?).into())),
-    method("endsWith", 2..=2, |meter, args| Ok(args[0].text()?.ends_with(scan(meter, &args[1])?).into())),
-    method("lowerAscii", 1..=1, |meter, args| Ok(scan(meter, &args[0])?.to_ascii_lowercase().into())),
-    method("upperAscii", 1..=1, |meter, args| Ok(scan(meter, &args[0])?.to_ascii_uppercase().into())),
-    method("trim", 1..=1, |meter, args| Ok(scan(meter, &args[0])?.trim().to_owned().into())),
+    method("startsWith", 2..=2, |meter, args| {
+        Ok(args[0].text()?.starts_with(scan(meter, &args[1])?).into())
+    }),
+    method("endsWith", 2..=2, |meter, args| {
+        Ok(args[0].text()?.ends_with(scan(meter, &args[1])?).into())
+    }),
+    method("lowerAscii", 1..=1, |meter, args| {
+        Ok(scan(meter, &args[0])?.to_ascii_lowercase().into())
+    }),
+    method("upperAscii", 1..=1, |meter, args| {
+        Ok(scan(meter, &args[0])?.to_ascii_uppercase().into())
+    }),
+    method("trim", 1..=1, |meter, args| {
+        Ok(scan(meter, &args[0])?.trim().to_owned().into())
+    }),
     method("charAt", 2..=2, |meter, args| {
         let text = scan(meter, &args[0])?;
-        Ok(text[offset(text, args[1].int()?)?..].chars().take(1).collect::<String>().into())
+        Ok(text[offset(text, args[1].int()?)?..]
+            .chars()
+            .take(1)
+            .collect::<String>()
+            .into())
     }),
     method("substring", 2..=3, |meter, args| {
         let text = scan(meter, &args[0])?;
         let start = offset(text, args[1].int()?)?;
-        let end = args.get(2).map_or(Ok(text.len()), |end| offset(text, end.int()?))?;
-        Ok(text.get(start..end).ok_or_else(|| failure("invalid substring range"))?.to_owned().into())
+        let end = args
+            .get(2)
+            .map_or(Ok(text.len()), |end| offset(text, end.int()?))?;
+        Ok(text
+            .get(start..end)
+            .ok_or_else(|| failure("invalid substring range"))?
+            .to_owned()
+            .into())
     }),
     method("indexOf", 2..=3, |meter, args| index_of(meter, args, false)),
-    method("lastIndexOf", 2..=3, |meter, args| index_of(meter, args, true)),
+    method("lastIndexOf", 2..=3, |meter, args| {
+        index_of(meter, args, true)
+    }),
     method("replace", 3..=4, |meter, args| {
-        let (text, old, new) = (scan(meter, &args[0])?, scan(meter, &args[1])?, args[2].text()?);
+        let (text, old, new) = (
+            scan(meter, &args[0])?,
+            scan(meter, &args[1])?,
+            args[2].text()?,
+        );
         let limit = limit(args.get(3))?;
-        meter.charge_bytes(text.matches(old).take(limit).count().saturating_mul(new.len()))?;
+        meter.charge_bytes(
+            text.matches(old)
+                .take(limit)
+                .count()
+                .saturating_mul(new.len()),
+        )?;
         Ok(text.replacen(old, new, limit).into())
     }),
     method("split", 2..=3, split),
@@ -43,7 +76,9 @@ pub(super) const FUNCTIONS: &[Declaration] = &[
         }
         Ok(joined.into())
     }),
-    global("strings.quote", 1..=1, |meter, args| Ok(quote(scan(meter, &args[0])?).into())),
+    global("strings.quote", 1..=1, |meter, args| {
+        Ok(quote(scan(meter, &args[0])?).into())
+    }),
 ];
 
 /// A count where a negative one, or none, means no limit.
@@ -53,8 +88,13 @@ pub(super) fn limit(count: Option<&Val<'_>>) -> Result<usize> {
 
 /// The byte offset of a code point, or of the end.
 fn offset(text: &str, index: i64) -> Result<usize> {
-    let mut offsets = text.char_indices().map(|(offset, _)| offset).chain([text.len()]);
-    let found = usize::try_from(index).ok().and_then(|index| offsets.nth(index));
+    let mut offsets = text
+        .char_indices()
+        .map(|(offset, _)| offset)
+        .chain([text.len()]);
+    let found = usize::try_from(index)
+        .ok()
+        .and_then(|index| offsets.nth(index));
     found.ok_or_else(|| failure(format_args!("index out of range: {index}")))
 }
 
@@ -72,23 +112,40 @@ fn index_of<'a>(meter: &mut Meter, args: &[Val<'a>], last: bool) -> Result<Val<'
         None => None,
     };
     let found = if last {
-        text[..text.floor_char_boundary(from.map_or(text.len(), |from| from + wanted.len()))].rfind(wanted)
+        text[..text.floor_char_boundary(from.map_or(text.len(), |from| from + wanted.len()))]
+            .rfind(wanted)
     } else {
-        text[from.unwrap_or(0)..].find(wanted).map(|at| at + from.unwrap_or(0))
+        text[from.unwrap_or(0)..]
+            .find(wanted)
+            .map(|at| at + from.unwrap_or(0))
     };
-    Ok(found.map_or(-1, |at| text[..at].chars().count() as i64).into())
+    Ok(found
+        .map_or(-1, |at| text[..at].chars().count() as i64)
+        .into())
 }
 
 fn split<'a>(meter: &mut Meter, args: &[Val<'a>]) -> Result<Val<'a>> {
-    let (text, separator, limit) = (scan(meter, &args[0])?, scan(meter, &args[1])?, limit(args.get(2))?);
+    let (text, separator, limit) = (
+        scan(meter, &args[0])?,
+        scan(meter, &args[1])?,
+        limit(args.get(2))?,
+    );
     let piece = |piece: &str| meter.charge(1).map(|()| piece.to_owned());
     if !separator.is_empty() {
         return text.splitn(limit, separator).map(piece).collect();
     }
     let pieces = text.char_indices().take(limit).enumerate();
-    let end =
-        |index: usize, at: usize, c: char| if index + 1 == limit { text.len() } else { at + c.len_utf8() };
-    pieces.map(|(index, (at, c))| &text[at..end(index, at, c)]).map(piece).collect()
+    let end = |index: usize, at: usize, c: char| {
+        if index + 1 == limit {
+            text.len()
+        } else {
+            at + c.len_utf8()
+        }
+    };
+    pieces
+        .map(|(index, (at, c))| &text[at..end(index, at, c)])
+        .map(piece)
+        .collect()
 }
 
 pub(super) fn quote(text: &str) -> String {

@@ -26,21 +26,39 @@ pub(super) const FUNCTIONS: &[Declaration] = &[
     }),
     global("duration", 1..=1, |meter, args| match &args[0] {
         Val::Duration(nanos) | Val::Int(nanos) => Ok(Val::Duration(*nanos)),
-        other => {
-            parse_duration(scan(meter, other)?).map(Val::Duration).ok_or_else(|| failure("not a duration"))
-        }
+        other => parse_duration(scan(meter, other)?)
+            .map(Val::Duration)
+            .ok_or_else(|| failure("not a duration")),
     }),
-    method("getFullYear", 1..=2, |_, args| part(args, None, |time| time.year().into())),
-    method("getMonth", 1..=2, |_, args| part(args, None, |time| i64::from(time.month()) - 1)),
-    method("getDate", 1..=2, |_, args| part(args, None, |time| time.day().into())),
-    method("getDayOfMonth", 1..=2, |_, args| part(args, None, |time| i64::from(time.day()) - 1)),
-    method("getDayOfYear", 1..=2, |_, args| part(args, None, |time| i64::from(time.day_of_year()) - 1)),
+    method("getFullYear", 1..=2, |_, args| {
+        part(args, None, |time| time.year().into())
+    }),
+    method("getMonth", 1..=2, |_, args| {
+        part(args, None, |time| i64::from(time.month()) - 1)
+    }),
+    method("getDate", 1..=2, |_, args| {
+        part(args, None, |time| time.day().into())
+    }),
+    method("getDayOfMonth", 1..=2, |_, args| {
+        part(args, None, |time| i64::from(time.day()) - 1)
+    }),
+    method("getDayOfYear", 1..=2, |_, args| {
+        part(args, None, |time| i64::from(time.day_of_year()) - 1)
+    }),
     method("getDayOfWeek", 1..=2, |_, args| {
-        part(args, None, |time| time.weekday().to_sunday_zero_offset().into())
+        part(args, None, |time| {
+            time.weekday().to_sunday_zero_offset().into()
+        })
     }),
-    method("getHours", 1..=2, |_, args| part(args, Some(3600 * SECOND), |time| time.hour().into())),
-    method("getMinutes", 1..=2, |_, args| part(args, Some(60 * SECOND), |time| time.minute().into())),
-    method("getSeconds", 1..=2, |_, args| part(args, Some(SECOND), |time| time.second().into())),
+    method("getHours", 1..=2, |_, args| {
+        part(args, Some(3600 * SECOND), |time| time.hour().into())
+    }),
+    method("getMinutes", 1..=2, |_, args| {
+        part(args, Some(60 * SECOND), |time| time.minute().into())
+    }),
+    method("getSeconds", 1..=2, |_, args| {
+        part(args, Some(SECOND), |time| time.second().into())
+    }),
     method("getMilliseconds", 1..=2, |_, args| {
         part(args, Some(SECOND / 1000), |time| time.millisecond().into())
     }),
@@ -54,7 +72,9 @@ fn part<'a>(args: &[Val<'a>], unit: Option<i64>, field: fn(DateTime) -> i64) -> 
         ([Val::Timestamp(time), Val::Text(name)], _) => {
             let zone = zone(name).ok_or_else(|| failure("unknown time zone"))?;
             let offset = zone.to_offset(Offset::UTC.to_timestamp(*time).unwrap_or(Timestamp::MAX));
-            let local = time.checked_add(offset.duration_since(Offset::UTC)).map_err(failure)?;
+            let local = time
+                .checked_add(offset.duration_since(Offset::UTC))
+                .map_err(failure)?;
             Ok(field(local).into())
         }
         _ => no_overload(),
@@ -62,10 +82,18 @@ fn part<'a>(args: &[Val<'a>], unit: Option<i64>, field: fn(DateTime) -> i64) -> 
 }
 
 fn zone(name: &str) -> Option<TimeZone> {
-    let Some((hours, minutes)) = name.split_once(':') else { return TimeZone::get(name).ok() };
-    let seconds =
-        i32::from(hours.parse::<i8>().ok()?).abs() * 3600 + i32::from(minutes.parse::<u8>().ok()?) * 60;
-    Offset::from_seconds(if name.starts_with('-') { -seconds } else { seconds }).ok().map(TimeZone::fixed)
+    let Some((hours, minutes)) = name.split_once(':') else {
+        return TimeZone::get(name).ok();
+    };
+    let seconds = i32::from(hours.parse::<i8>().ok()?).abs() * 3600
+        + i32::from(minutes.parse::<u8>().ok()?) * 60;
+    Offset::from_seconds(if name.starts_with('-') {
+        -seconds
+    } else {
+        seconds
+    })
+    .ok()
+    .map(TimeZone::fixed)
 }
 
 /// CEL's timestamps run from the year 1 to 9999.
@@ -77,7 +105,9 @@ pub(crate) fn shifted<'a>(time: DateTime, by: SignedDuration) -> Result<Val<'a>>
 }
 
 pub(super) fn unix_seconds(time: DateTime) -> i64 {
-    time.duration_since(EPOCH).as_nanos().div_euclid(SECOND.into()) as i64
+    time.duration_since(EPOCH)
+        .as_nanos()
+        .div_euclid(SECOND.into()) as i64
 }
 
 pub(super) fn seconds(nanos: i64) -> f64 {
@@ -86,8 +116,9 @@ pub(super) fn seconds(nanos: i64) -> f64 {
 
 /// RFC 3339 only: jiff alone also takes ISO 8601's shorter forms.
 pub(super) fn parse_timestamp(text: &str) -> Option<DateTime> {
-    let shaped =
-        [(4, b'-'), (10, b'T'), (16, b':')].iter().all(|(at, mark)| text.as_bytes().get(*at) == Some(mark));
+    let shaped = [(4, b'-'), (10, b'T'), (16, b':')]
+        .iter()
+        .all(|(at, mark)| text.as_bytes().get(*at) == Some(mark));
     if !shaped {
         return None;
     }
@@ -121,7 +152,9 @@ fn parse_duration(text: &str) -> Option<i64> {
         };
         let nanos = match number.parse::<i64>() {
             Ok(whole) => whole.checked_mul(unit)?,
-            Err(_) => i64::try_from((number.parse::<f64>().ok()? * unit as f64).round() as i128).ok()?,
+            Err(_) => {
+                i64::try_from((number.parse::<f64>().ok()? * unit as f64).round() as i128).ok()?
+            }
         };
         (total, rest) = (total.checked_add(nanos)?, after);
         if rest.is_empty() {

@@ -19,7 +19,10 @@ pub(super) struct Cache<K, V> {
 
 impl<K, V> Default for Cache<K, V> {
     fn default() -> Self {
-        Self { entries: RefCell::default(), uses: Cell::new(0) }
+        Self {
+            entries: RefCell::default(),
+            uses: Cell::new(0),
+        }
     }
 }
 
@@ -54,6 +57,9 @@ impl<K: Hash + Eq, V> Cache<K, V> {
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (&K, &mut Arc<V>)> {
-        self.entries.get_mut().iter_mut().map(|(question, (answer, _))| (question, answer))
+        self.entries
+            .get_mut()
+            .iter_mut()
+            .map(|(question, (answer, _))| (question, answer))
     }
 }

@@ -59,7 +59,10 @@ impl Namespaces {
             Some(labels) => selector.matches(labels),
             None => selector.matches(&Labels::default()),
         };
-        scope.selector.as_ref().is_some_and(|selector| selector.matches(&*pod.labels))
+        scope
+            .selector
+            .as_ref()
+            .is_some_and(|selector| selector.matches(&*pod.labels))
             && (scope.namespaces.iter().any(|own| own == pod.namespace())
                 || scope.namespace_selector.as_ref().is_some_and(selected))
     }
@@ -81,22 +84,39 @@ fn mark(key: &str, value: &str) -> Mark {
 }
 
 fn marks(pod: &Pod) -> impl Iterator<Item = Mark> {
-    pod.labels.iter().chain([("", pod.namespace())]).map(|(key, value)| mark(key, value))
+    pod.labels
+        .iter()
+        .chain([("", pod.namespace())])
+        .map(|(key, value)| mark(key, value))
 }
 
 /// Marks that every pod in the scope has.
 fn shared_marks(scope: &Scope) -> impl Iterator<Item = Mark> {
     let labels = scope.selector.iter().flat_map(|selector| {
-        let listed = selector.match_expressions.iter().filter(|own| own.operator == Operator::In);
-        let listed =
-            listed.filter_map(|own| Some((&own.key, own.values.first().filter(|_| own.values.len() == 1)?)));
-        selector.match_labels.iter().chain(listed).map(|(key, value)| mark(key, value))
+        let listed = selector
+            .match_expressions
+            .iter()
+            .filter(|own| own.operator == Operator::In);
+        let listed = listed.filter_map(|own| {
+            Some((
+                &own.key,
+                own.values.first().filter(|_| own.values.len() == 1)?,
+            ))
+        });
+        selector
+            .match_labels
+            .iter()
+            .chain(listed)
+            .map(|(key, value)| mark(key, value))
     });
     labels.chain(only_namespace(scope).map(|namespace| mark("", namespace)))
 }
 
 fn only_namespace(scope: &Scope) -> Option<&String> {
-    scope.namespaces.first().filter(|_| scope.namespaces.len() == 1 && scope.namespace_selector.is_none())
+    scope
+        .namespaces
+        .first()
+        .filter(|_| scope.namespaces.len() == 1 && scope.namespace_selector.is_none())
 }
 
 /// Many namespaces install the same chart, so their terms are filed apart.
@@ -151,7 +171,11 @@ impl Census {
                 }
             };
             let carriers = |mark: &Mark| self.marked.get(mark).map_or(0, FxHashMap::len);
-            let rarest = query.scopes.iter().flat_map(shared_marks).min_by_key(carriers);
+            let rarest = query
+                .scopes
+                .iter()
+                .flat_map(shared_marks)
+                .min_by_key(carriers);
             match rarest {
                 Some(mark) => self
                     .marked
@@ -161,13 +185,19 @@ impl Census {
                     .for_each(|(own, node)| consider((&own.0, *node))),
                 None => everyone.for_each(consider),
             }
-            Tally { mark: rarest.unwrap_or(ANY), counts: Arc::new(counts) }
+            Tally {
+                mark: rarest.unwrap_or(ANY),
+                counts: Arc::new(counts),
+            }
         });
         Arc::clone(&tally.counts)
     }
 
     /// The terms of placed pods that speak of `pod`, each with the nodes of the pods that have it.
-    pub fn terms_about<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = (&'a Term, &'a NodeCounts)> {
+    pub fn terms_about<'a>(
+        &'a self,
+        pod: &'a Pod,
+    ) -> impl Iterator<Item = (&'a Term, &'a NodeCounts)> {
         let filed = marks(pod)
             .flat_map(|mark| [mark, within(pod.namespace(), mark)])
             .chain([ANY])
@@ -183,7 +213,9 @@ impl Census {
             let member = Member(Arc::clone(pod));
             match self.marked.entry(*mark) {
                 entry if change > 0 => drop(entry.or_default().insert(member, node)),
-                Entry::Occupied(entry) if entry.get().len() == 1 && entry.get().contains_key(&member) => {
+                Entry::Occupied(entry)
+                    if entry.get().len() == 1 && entry.get().contains_key(&member) =>
+                {
                     drop(entry.remove())
                 }
                 entry => drop(entry.and_modify(|members| _ = members.remove(&member))),
@@ -199,7 +231,8 @@ impl Census {
         }
         for term in &pod.footprint.terms {
             let mark = shared_marks(&term.scope).next().unwrap_or(ANY);
-            let mark = only_namespace(&term.scope).map_or(mark, |namespace| within(namespace, mark));
+            let mark =
+                only_namespace(&term.scope).map_or(mark, |namespace| within(namespace, mark));
             let filed = self.terms.entry(mark).or_default();
             let counts = match filed.get_mut(term) {
                 Some(counts) => counts,
@@ -216,7 +249,12 @@ impl Census {
     pub(super) fn set_namespace(&mut self, name: &Key, labels: Option<Labels>) -> bool {
         let changed = super::store(&mut self.namespaces.0, name, labels);
         if changed {
-            self.tallies.retain(|query| query.scopes.iter().all(|own| own.namespace_selector.is_none()));
+            self.tallies.retain(|query| {
+                query
+                    .scopes
+                    .iter()
+                    .all(|own| own.namespace_selector.is_none())
+            });
         }
         changed
     }

@@ -43,12 +43,16 @@ impl ReadLabels {
     }
 
     pub fn reads_any_of(&self, labels: &Labels) -> bool {
-        labels.iter().any(|(key, value)| self.has(key, None) || self.has(key, Some(value)))
+        labels
+            .iter()
+            .any(|(key, value)| self.has(key, None) || self.has(key, Some(value)))
     }
 
     /// Without a value, the question is whether the label's presence is read.
     fn has(&self, key: &str, value: Option<&str>) -> bool {
-        let Some(reading) = self.by_key.get(key) else { return false };
+        let Some(reading) = self.by_key.get(key) else {
+            return false;
+        };
         match value {
             Some(value) => reading.values.contains(value),
             None => reading.is_presence_read,
@@ -77,12 +81,22 @@ impl Classes {
         let mut labels = Vec::new();
         for (key, value) in pod.labels.pairs() {
             if **key == *POD_GROUP_LABEL || self.read.has(key, Some(value)) {
-                labels.push(ReadLabel { key: key.clone(), value: Some(value.clone()) });
+                labels.push(ReadLabel {
+                    key: key.clone(),
+                    value: Some(value.clone()),
+                });
             } else if self.read.has(key, None) {
-                labels.push(ReadLabel { key: key.clone(), value: None });
+                labels.push(ReadLabel {
+                    key: key.clone(),
+                    value: None,
+                });
             }
         }
-        Class { build: pod.build(), priority: pod.priority, labels }
+        Class {
+            build: pod.build(),
+            priority: pod.priority,
+            labels,
+        }
     }
 
     /// How many labels are read.
@@ -119,7 +133,10 @@ impl Classes {
         }
 
         for requirement in &selector.match_expressions {
-            if matches!(requirement.operator, Operator::Exists | Operator::DoesNotExist) {
+            if matches!(
+                requirement.operator,
+                Operator::Exists | Operator::DoesNotExist
+            ) {
                 self.note_label(&requirement.key, None);
             }
             for value in &requirement.values {

@@ -28,6 +28,8 @@ impl Demand {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&Requests, u32)> {
-        self.counts.iter().map(|(requests, count)| (requests, *count))
+        self.counts
+            .iter()
+            .map(|(requests, count)| (requests, *count))
     }
 }

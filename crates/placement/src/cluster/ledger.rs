@@ -42,14 +42,21 @@ impl Ledger {
 
     /// Takes over what the node now offers.
     pub(super) fn stock(&mut self, id: NodeId, nodes: &Nodes) {
-        self.columns.values_mut().for_each(|column| column[id].allocatable = 0);
+        self.columns
+            .values_mut()
+            .for_each(|column| column[id].allocatable = 0);
         for (resource, amount) in nodes.get(id).iter().flat_map(|node| &node.allocatable) {
-            let floor =
-                FLOORS.iter().find(|(real, ..)| **real == **resource).map(|(_, name, _)| Name::from(*name));
+            let floor = FLOORS
+                .iter()
+                .find(|(real, ..)| **real == **resource)
+                .map(|(_, name, _)| Name::from(*name));
             for name in floor.into_iter().chain([resource.clone()]) {
                 let column = self.columns.entry(name).or_insert_with_key(|name| {
                     (0..nodes.slots())
-                        .map(|id| Stock { allocatable: 0, requested: count(nodes, id, name) })
+                        .map(|id| Stock {
+                            allocatable: 0,
+                            requested: count(nodes, id, name),
+                        })
                         .collect()
                 });
                 column[id].allocatable = *amount;
@@ -71,13 +78,20 @@ impl Ledger {
             if let Some(Stock { requested, .. }) =
                 self.columns.get_mut(resource).map(|column| &mut column[id])
             {
-                *requested =
-                    if *requested == i64::MAX { count(nodes, id, resource) } else { *requested - amount };
+                *requested = if *requested == i64::MAX {
+                    count(nodes, id, resource)
+                } else {
+                    *requested - amount
+                };
             }
         }
     }
 }
 
 fn count(nodes: &Nodes, id: NodeId, resource: &str) -> i64 {
-    nodes.pods(id).iter().map(|pod| pod.footprint.requests.get(resource)).fold(0, i64::saturating_add)
+    nodes
+        .pods(id)
+        .iter()
+        .map(|pod| pod.footprint.requests.get(resource))
+        .fold(0, i64::saturating_add)
 }

@@ -86,11 +86,20 @@ impl Cluster {
 
     /// The nodes, gone ones too, that have changed after a version.
     pub fn changed_since(&self, version: u64) -> Vec<NodeId> {
-        if self.recent.front().is_some_and(|(oldest, _)| *oldest <= version) {
+        if self
+            .recent
+            .front()
+            .is_some_and(|(oldest, _)| *oldest <= version)
+        {
             let newer = self.recent.iter().rev().take_while(|(at, _)| *at > version);
-            return newer.filter(|(at, id)| self.changed[*id] == *at).map(|(_, id)| *id).collect();
+            return newer
+                .filter(|(at, id)| self.changed[*id] == *at)
+                .map(|(_, id)| *id)
+                .collect();
         }
-        (0..self.changed.len()).filter(|id| self.changed[*id] > version).collect()
+        (0..self.changed.len())
+            .filter(|id| self.changed[*id] > version)
+            .collect()
     }
 
     pub fn placed(&self, key: &str) -> Option<&(Arc<Pod>, NodeId)> {
@@ -106,16 +115,26 @@ impl Cluster {
     }
 
     pub fn count(&self, query: &Query) -> Arc<NodeCounts> {
-        self.census.count(query, self.placed.values().map(|(pod, node)| (&**pod, *node)))
+        self.census.count(
+            query,
+            self.placed.values().map(|(pod, node)| (&**pod, *node)),
+        )
     }
 
     /// Forgets the selectors of objects that have gone.
     pub fn reread_selectors<'a>(&mut self, waiting: impl Iterator<Item = &'a Arc<Pod>>) {
         self.classes = classes::Classes::default();
         waiting.for_each(|pod| self.classes.note_pod(pod));
-        self.placed.values().for_each(|(pod, _)| self.classes.note_pod(pod));
-        self.nominees.values().for_each(|(pod, _)| self.classes.note_pod(pod));
-        self.peers.services.values().for_each(|selector| self.classes.note_selector(selector));
+        self.placed
+            .values()
+            .for_each(|(pod, _)| self.classes.note_pod(pod));
+        self.nominees
+            .values()
+            .for_each(|(pod, _)| self.classes.note_pod(pod));
+        self.peers
+            .services
+            .values()
+            .for_each(|selector| self.classes.note_selector(selector));
     }
 
     fn claim(&mut self, name: &str) -> NodeId {
@@ -140,7 +159,11 @@ impl Cluster {
             return None;
         }
         if let Some(node) = &mut node {
-            let named = node.images.iter_mut().chain(&mut node.allocatable).map(|(name, _)| name);
+            let named = node
+                .images
+                .iter_mut()
+                .chain(&mut node.allocatable)
+                .map(|(name, _)| name);
             node.labels
                 .texts_mut()
                 .chain(named)
@@ -183,7 +206,9 @@ impl Cluster {
 
     pub fn remove(&mut self, key: &str) -> Option<(Arc<Pod>, NodeId)> {
         let (pod, id) = self.placed.remove(key)?;
-        self.nodes.pods_mut(id).retain(|own| !Arc::ptr_eq(own, &pod));
+        self.nodes
+            .pods_mut(id)
+            .retain(|own| !Arc::ptr_eq(own, &pod));
         self.ledger.remove(id, &pod, &self.nodes);
         self.census.record(&pod, id, -1);
         self.storage.record(&pod, id, -1);
@@ -205,7 +230,8 @@ impl Cluster {
         let before = self.withdraw(&pod.key).map(|(_, node)| node);
         if let Some(node) = node {
             self.version += 1;
-            self.nominees.insert(pod.key.clone(), (Arc::clone(pod), node));
+            self.nominees
+                .insert(pod.key.clone(), (Arc::clone(pod), node));
         }
         before
     }
@@ -221,8 +247,9 @@ impl Cluster {
     /// By node, the nominated pods that `pod` must leave room for.
     pub fn nominees_before(&self, pod: &Pod) -> FxHashMap<NodeId, Vec<&Pod>> {
         let mut by_node: FxHashMap<NodeId, Vec<&Pod>> = FxHashMap::default();
-        for (other, node) in
-            self.nominees().filter(|(own, _)| own.priority >= pod.priority && own.key != pod.key)
+        for (other, node) in self
+            .nominees()
+            .filter(|(own, _)| own.priority >= pod.priority && own.key != pod.key)
         {
             if let Some(id) = self.nodes.id(node) {
                 by_node.entry(id).or_default().push(other);

@@ -113,7 +113,10 @@ impl Nodes {
                 let next = numbers.len() as u32 + 1;
                 *numbers.entry(value).or_insert(next)
             };
-            let values = self.slots.iter().map(|slot| slot.node.as_ref()?.labels.get(key));
+            let values = self
+                .slots
+                .iter()
+                .map(|slot| slot.node.as_ref()?.labels.get(key));
             let of = values.map(|value| value.map_or(0, &mut number)).collect();
             Domains {
                 of,
@@ -124,15 +127,19 @@ impl Nodes {
     }
 
     pub fn selected_by(&self, selector: &NodeSelector) -> Arc<FixedBitSet> {
-        self.selected.get(selector, || self.those(|node| selector.matches(node)))
+        self.selected
+            .get(selector, || self.those(|node| selector.matches(node)))
     }
 
     pub fn preferred_by(&self, term: &NodeTerm) -> Arc<FixedBitSet> {
-        self.preferred.get(term, || self.those(|node| term.matches(node)))
+        self.preferred
+            .get(term, || self.those(|node| term.matches(node)))
     }
 
     pub fn tolerated_by(&self, tolerations: &[Toleration]) -> Arc<FixedBitSet> {
-        self.tolerated.get(tolerations, || self.those(|node| node.barring_taint(tolerations).is_none()))
+        self.tolerated.get(tolerations, || {
+            self.those(|node| node.barring_taint(tolerations).is_none())
+        })
     }
 
     /// By node, the PreferNoSchedule taints that are not tolerated. Empty if no node has one.
@@ -140,10 +147,16 @@ impl Nodes {
         self.soft_taints.get(tolerations, || {
             let count = |slot: &Slot| {
                 let taints = slot.node.iter().flat_map(|node| &node.taints);
-                taints.filter(|taint| taint.is_soft() && !taint.is_tolerated(tolerations)).count() as i64
+                taints
+                    .filter(|taint| taint.is_soft() && !taint.is_tolerated(tolerations))
+                    .count() as i64
             };
             let counts: Vec<i64> = self.slots.iter().map(count).collect();
-            if counts.iter().any(|count| *count > 0) { counts } else { Vec::new() }
+            if counts.iter().any(|count| *count > 0) {
+                counts
+            } else {
+                Vec::new()
+            }
         })
     }
 
@@ -154,13 +167,27 @@ impl Nodes {
         pod: &Arc<Value>,
         judge: impl Fn(&Value) -> Option<f64>,
     ) -> Arc<Vec<Option<f64>>> {
-        let of = |slot: &Slot| judge(slot.node.as_ref()?.excerpt.as_deref().unwrap_or(&Value::Null));
-        self.judged.get(&(rule, Arc::clone(pod)), || self.slots.iter().map(of).collect())
+        let of = |slot: &Slot| {
+            judge(
+                slot.node
+                    .as_ref()?
+                    .excerpt
+                    .as_deref()
+                    .unwrap_or(&Value::Null),
+            )
+        };
+        self.judged.get(&(rule, Arc::clone(pod)), || {
+            self.slots.iter().map(of).collect()
+        })
     }
 
     fn those(&self, test: impl Fn(&Node) -> bool) -> FixedBitSet {
         let mut set = FixedBitSet::with_capacity(self.slots.len());
-        set.extend(self.present.ones().filter(|id| self.get(*id).is_some_and(&test)));
+        set.extend(
+            self.present
+                .ones()
+                .filter(|id| self.get(*id).is_some_and(&test)),
+        );
         set
     }
 
@@ -168,7 +195,11 @@ impl Nodes {
         if let Some(id) = self.id(name) {
             return id;
         }
-        let slot = Slot { name: name.into(), node: None, pods: Vec::new() };
+        let slot = Slot {
+            name: name.into(),
+            node: None,
+            pods: Vec::new(),
+        };
         let id = self.vacant.pop().unwrap_or(self.slots.len());
         self.ids.insert(slot.name.clone(), id);
         match self.slots.get_mut(id) {
@@ -201,10 +232,15 @@ impl Nodes {
             }
         }
         for (name, size) in node.iter().flat_map(|node| &node.images) {
-            self.images.entry(name.clone()).or_default().insert(id, *size);
+            self.images
+                .entry(name.clone())
+                .or_default()
+                .insert(id, *size);
         }
-        let [old, new] = [&before, &node]
-            .map(|node| node.as_ref().map(|node| (&node.labels, &node.taints, &node.excerpt)));
+        let [old, new] = [&before, &node].map(|node| {
+            node.as_ref()
+                .map(|node| (&node.labels, &node.taints, &node.excerpt))
+        });
         if old != new {
             self.forget_answers();
         }

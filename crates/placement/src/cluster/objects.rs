@@ -47,21 +47,61 @@ impl Kind {
         (Self::Node, "v1", "Node", "nodes"),
         (Self::Namespace, "v1", "Namespace", "namespaces"),
         (Self::Service, "v1", "Service", "services"),
-        (Self::ReplicationController, "v1", "ReplicationController", "replicationcontrollers"),
+        (
+            Self::ReplicationController,
+            "v1",
+            "ReplicationController",
+            "replicationcontrollers",
+        ),
         (Self::ReplicaSet, "apps/v1", "ReplicaSet", "replicasets"),
         (Self::StatefulSet, "apps/v1", "StatefulSet", "statefulsets"),
-        (Self::Budget, "policy/v1", "PodDisruptionBudget", "poddisruptionbudgets"),
-        (Self::Claim, "v1", "PersistentVolumeClaim", "persistentvolumeclaims"),
+        (
+            Self::Budget,
+            "policy/v1",
+            "PodDisruptionBudget",
+            "poddisruptionbudgets",
+        ),
+        (
+            Self::Claim,
+            "v1",
+            "PersistentVolumeClaim",
+            "persistentvolumeclaims",
+        ),
         (Self::Volume, "v1", "PersistentVolume", "persistentvolumes"),
         (Self::Class, STORAGE, "StorageClass", "storageclasses"),
         (Self::Driver, STORAGE, "CSIDriver", "csidrivers"),
         (Self::NodeDrivers, STORAGE, "CSINode", "csinodes"),
-        (Self::Capacity, STORAGE, "CSIStorageCapacity", "csistoragecapacities"),
-        (Self::Attachment, STORAGE, "VolumeAttachment", "volumeattachments"),
-        (Self::PodGroup, "scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups"),
-        (Self::Approval, windlass_api::API_VERSION, "PodApproval", "podapprovals"),
+        (
+            Self::Capacity,
+            STORAGE,
+            "CSIStorageCapacity",
+            "csistoragecapacities",
+        ),
+        (
+            Self::Attachment,
+            STORAGE,
+            "VolumeAttachment",
+            "volumeattachments",
+        ),
+        (
+            Self::PodGroup,
+            "scheduling.x-k8s.io/v1alpha1",
+            "PodGroup",
+            "podgroups",
+        ),
+        (
+            Self::Approval,
+            windlass_api::API_VERSION,
+            "PodApproval",
+            "podapprovals",
+        ),
         (Self::Quota, "v1", "ResourceQuota", "resourcequotas"),
-        (Self::DeviceClass, DeviceClass::API_VERSION, "DeviceClass", "deviceclasses"),
+        (
+            Self::DeviceClass,
+            DeviceClass::API_VERSION,
+            "DeviceClass",
+            "deviceclasses",
+        ),
     ];
 
     /// Whether its objects only give a waiting pod a better message.
@@ -70,7 +110,10 @@ impl Kind {
     }
 
     pub fn named(api_version: &str, kind: &str) -> Option<Self> {
-        Self::ALL.iter().find(|own| (own.1, own.2) == (api_version, kind)).map(|own| own.0)
+        Self::ALL
+            .iter()
+            .find(|own| (own.1, own.2) == (api_version, kind))
+            .map(|own| own.0)
     }
 }
 
@@ -78,7 +121,8 @@ impl Kind {
 pub(crate) fn parse<T: DeserializeOwned>(json: Option<&str>) -> Result<Option<T>, FieldError> {
     let Some(json) = json else { return Ok(None) };
     serde_json::from_str(json).map(Some).or_else(|error| {
-        let value = serde_json::from_str(json).map_err(|_| FieldError::new(".", error.to_string()))?;
+        let value =
+            serde_json::from_str(json).map_err(|_| FieldError::new(".", error.to_string()))?;
         windlass_api::decode::typed(&value).map(Some)
     })
 }
@@ -93,7 +137,10 @@ fn selector(json: Option<&str>) -> Result<Option<LabelSelector>, FieldError> {
 
 fn plain_selector(json: Option<&str>) -> Result<Option<LabelSelector>, FieldError> {
     let labels = spec::<Selecting<BTreeMap<String, String>>>(json)?.map(|spec| spec.selector);
-    Ok(labels.map(|match_labels| LabelSelector { match_labels, ..LabelSelector::default() }))
+    Ok(labels.map(|match_labels| LabelSelector {
+        match_labels,
+        ..LabelSelector::default()
+    }))
 }
 
 #[derive(Default, Deserialize)]
@@ -118,8 +165,13 @@ impl Cluster {
     ) -> Result<Option<Event<'static>>, FieldError> {
         let (peers, storage) = (&mut self.peers, &mut self.storage);
         let (changed, event) = match kind {
-            Kind::Pod | Kind::Node | Kind::Approval | Kind::Quota | Kind::DeviceClass => return Ok(None),
-            Kind::PodGroup => (store(&mut self.groups, key, parse(json)?), Event::PodGroup(key.clone())),
+            Kind::Pod | Kind::Node | Kind::Approval | Kind::Quota | Kind::DeviceClass => {
+                return Ok(None);
+            }
+            Kind::PodGroup => (
+                store(&mut self.groups, key, parse(json)?),
+                Event::PodGroup(key.clone()),
+            ),
             Kind::Namespace => {
                 let labels = parse::<Namespace>(json)?.map(|own| own.metadata.labels);
                 (self.census.set_namespace(key, labels), Event::Namespace)
@@ -132,28 +184,58 @@ impl Cluster {
                 }
                 (is_changed, Event::Peers)
             }
-            Kind::ReplicationController => {
-                (store(&mut peers.replication_controllers, key, plain_selector(json)?), Event::Peers)
-            }
-            Kind::ReplicaSet => (store(&mut peers.replica_sets, key, selector(json)?), Event::Peers),
-            Kind::StatefulSet => (store(&mut peers.stateful_sets, key, selector(json)?), Event::Peers),
+            Kind::ReplicationController => (
+                store(
+                    &mut peers.replication_controllers,
+                    key,
+                    plain_selector(json)?,
+                ),
+                Event::Peers,
+            ),
+            Kind::ReplicaSet => (
+                store(&mut peers.replica_sets, key, selector(json)?),
+                Event::Peers,
+            ),
+            Kind::StatefulSet => (
+                store(&mut peers.stateful_sets, key, selector(json)?),
+                Event::Peers,
+            ),
             // A budget changes who is evicted, never whether a pod can be placed.
             Kind::Budget => {
                 peers.budgets.store(key, parse(json)?);
                 return Ok(None);
             }
-            Kind::Claim => (storage.set_claim(key, parse(json)?), Event::Claim(key.clone())),
+            Kind::Claim => (
+                storage.set_claim(key, parse(json)?),
+                Event::Claim(key.clone()),
+            ),
             Kind::Volume => {
                 let parts = parse::<Volume>(json)?.zip(parse::<VolumeSource>(json)?);
                 (
-                    store(&mut storage.volumes, key, parts.map(|(volume, source)| volume.with(&source))),
+                    store(
+                        &mut storage.volumes,
+                        key,
+                        parts.map(|(volume, source)| volume.with(&source)),
+                    ),
                     Event::Storage,
                 )
             }
-            Kind::Class => (store(&mut storage.classes, key, parse(json)?), Event::Storage),
-            Kind::Driver => (store(&mut storage.drivers, key, spec(json)?), Event::Storage),
-            Kind::NodeDrivers => (store(&mut storage.node_drivers, key, spec(json)?), Event::Storage),
-            Kind::Capacity => (store(&mut storage.capacities, key, parse(json)?), Event::Storage),
+            Kind::Class => (
+                store(&mut storage.classes, key, parse(json)?),
+                Event::Storage,
+            ),
+            Kind::Driver => (
+                store(&mut storage.drivers, key, spec(json)?),
+                Event::Storage,
+            ),
+            Kind::NodeDrivers => (
+                store(&mut storage.node_drivers, key, spec(json)?),
+                Event::Storage,
+            ),
+            Kind::Capacity => (
+                store(&mut storage.capacities, key, parse(json)?),
+                Event::Storage,
+            ),
             Kind::Attachment => (storage.set_attachment(key, spec(json)?), Event::Storage),
         };
         self.version += u64::from(changed);

@@ -76,7 +76,10 @@ impl Peers {
     /// Selects the pods that share all of this pod's Services and its controller.
     pub fn selector_for(&self, pod: &Pod) -> LabelSelector {
         let mut merged = LabelSelector::default();
-        for (_, service) in self.services.within(pod.namespace()).filter(|(_, own)| own.matches(&*pod.labels))
+        for (_, service) in self
+            .services
+            .within(pod.namespace())
+            .filter(|(_, own)| own.matches(&*pod.labels))
         {
             merged.match_labels.extend(service.match_labels.clone());
         }
@@ -90,9 +93,17 @@ impl Peers {
             known.get(format!("{}/{}", pod.namespace(), owner.name).as_str())
         });
         if let Some(own) = controller.cloned() {
-            let equal = |(key, value)| Requirement { key, operator: Operator::In, values: vec![value] };
-            merged.match_expressions =
-                own.match_labels.into_iter().map(equal).chain(own.match_expressions).collect();
+            let equal = |(key, value)| Requirement {
+                key,
+                operator: Operator::In,
+                values: vec![value],
+            };
+            merged.match_expressions = own
+                .match_labels
+                .into_iter()
+                .map(equal)
+                .chain(own.match_expressions)
+                .collect();
         }
         merged
     }
@@ -100,7 +111,11 @@ impl Peers {
     /// The budgets that evicting this pod would draw on.
     pub fn budgets_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = (&'a Key, &'a Budget)> {
         self.budgets.within(pod.namespace()).filter(|(_, budget)| {
-            budget.spec.selector.as_ref().is_some_and(|own| own.matches(&*pod.labels))
+            budget
+                .spec
+                .selector
+                .as_ref()
+                .is_some_and(|own| own.matches(&*pod.labels))
                 && !budget.status.disrupted_pods.contains_key(pod.name())
         })
     }

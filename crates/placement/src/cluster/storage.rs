@@ -60,7 +60,11 @@ impl Storage {
     }
 
     pub fn attachments_on(&self, node: &str) -> impl Iterator<Item = &Attachment> {
-        self.attached.get(node).into_iter().flatten().filter_map(|key| self.attachments.get(key))
+        self.attached
+            .get(node)
+            .into_iter()
+            .flatten()
+            .filter_map(|key| self.attachments.get(key))
     }
 
     /// No more volumes than this are attached to the node, or will be for its pods.
@@ -71,19 +75,26 @@ impl Storage {
 
     pub(super) fn set_attachment(&mut self, key: &Key, attachment: Option<Attachment>) -> bool {
         if let Some(node) = self.attachments.get(key).map(|own| &own.node_name)
-            && self.attached.get_mut(node).is_some_and(|keys| keys.remove(key) && keys.is_empty())
+            && self
+                .attached
+                .get_mut(node)
+                .is_some_and(|keys| keys.remove(key) && keys.is_empty())
         {
             self.attached.remove(node);
         }
         if let Some(own) = &attachment {
-            self.attached.entry(own.node_name.clone()).or_default().insert(key.clone());
+            self.attached
+                .entry(own.node_name.clone())
+                .or_default()
+                .insert(key.clone());
         }
         super::store(&mut self.attachments, key, attachment)
     }
 
     pub(super) fn record(&mut self, pod: &Pod, node: NodeId, change: i64) {
         self.mounts.resize(self.mounts.len().max(node + 1), 0);
-        self.mounts[node] += change * (pod.footprint.claims.len() + pod.footprint.disks.len()) as i64;
+        self.mounts[node] +=
+            change * (pod.footprint.claims.len() + pod.footprint.disks.len()) as i64;
         for claim in &pod.footprint.claims {
             let users = self.users.entry(claim.key.clone()).or_default();
             *users += change;
@@ -95,7 +106,8 @@ impl Storage {
 
     pub(super) fn set_claim(&mut self, key: &Key, claim: Option<Claim>) -> bool {
         if let Some((promise, claim)) = self.promises.get_mut(key).zip(claim.as_ref()) {
-            promise.seen |= claim.metadata.annotations.selected_node.as_deref() == Some(&promise.node);
+            promise.seen |=
+                claim.metadata.annotations.selected_node.as_deref() == Some(&promise.node);
         }
         super::store(&mut self.claims, key, claim)
     }
@@ -112,7 +124,10 @@ impl Storage {
                 seen: selected == Some(node),
                 holders: 0,
             };
-            self.promises.entry(plan.claim.clone()).or_insert(new).holders += 1;
+            self.promises
+                .entry(plan.claim.clone())
+                .or_insert(new)
+                .holders += 1;
         }
     }
 

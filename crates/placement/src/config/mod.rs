@@ -90,7 +90,8 @@ impl Default for LeaderElection {
 }
 
 pub(crate) fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    windlass_api::duration::positive(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+    windlass_api::duration::positive(&String::deserialize(deserializer)?)
+        .map_err(serde::de::Error::custom)
 }
 
 #[derive(Default, Deserialize)]
@@ -118,7 +119,9 @@ fn read_file(path: &Path) -> Result<Vec<Document>, ConfigError> {
 }
 
 fn locate(error: &FieldError, path: &Path, documents: &[Document]) -> ConfigError {
-    let line = documents.first().map_or(1, |document| document.origin.line_of(&error.field));
+    let line = documents
+        .first()
+        .map_or(1, |document| document.origin.line_of(&error.field));
     ConfigError(format!("{}:{line}: {error}", path.display()))
 }
 
@@ -138,7 +141,10 @@ impl Config {
     pub fn from_documents(documents: &[Document], custom: &[Custom]) -> Result<Self, FieldError> {
         match documents {
             [only] => Self::read(&only.object, custom),
-            _ => Err(FieldError::new("kind", format!("found {} objects; give one {KIND}", documents.len()))),
+            _ => Err(FieldError::new(
+                "kind",
+                format!("found {} objects; give one {KIND}", documents.len()),
+            )),
         }
     }
 
@@ -159,19 +165,33 @@ impl Config {
         drop_nulls(&mut rest);
         if let Some(fields) = rest.as_object_mut() {
             fields.retain(|name, _| {
-                !["apiVersion", "kind"].iter().chain(&WITHOUT_EFFECT).any(|own| own == name)
+                !["apiVersion", "kind"]
+                    .iter()
+                    .chain(&WITHOUT_EFFECT)
+                    .any(|own| own == name)
             });
         }
         let mut file: File = typed(&rest)?;
         if let Some(extender) = file.extenders.first() {
-            let advice = format!("the extender {} is not supported; remove it", extender["urlPrefix"]);
+            let advice = format!(
+                "the extender {} is not supported; remove it",
+                extender["urlPrefix"]
+            );
             return Err(FieldError::new("extenders[0]", advice));
         }
-        file.leader_election.validate().map_err(|error| error.under("leaderElection"))?;
-        let (first, longest) =
-            (file.pod_initial_backoff_seconds.unwrap_or(1), file.pod_max_backoff_seconds.unwrap_or(10));
+        file.leader_election
+            .validate()
+            .map_err(|error| error.under("leaderElection"))?;
+        let (first, longest) = (
+            file.pod_initial_backoff_seconds.unwrap_or(1),
+            file.pod_max_backoff_seconds.unwrap_or(10),
+        );
         within("podInitialBackoffSeconds", first.into(), 1..=86_400)?;
-        within("podMaxBackoffSeconds", longest.into(), first.into()..=86_400)?;
+        within(
+            "podMaxBackoffSeconds",
+            longest.into(),
+            first.into()..=86_400,
+        )?;
         if file.profiles.is_empty() {
             file.profiles.push(profile::Spec::default());
         }
@@ -181,7 +201,10 @@ impl Config {
             let field = format!("profiles[{index}]");
             let profile = spec.build(&registry).map_err(|error| error.under(&field))?;
             if profiles.iter().any(|other| other.name == profile.name) {
-                let advice = format!("{:?} is used twice; give each profile its own name", profile.name);
+                let advice = format!(
+                    "{:?} is used twice; give each profile its own name",
+                    profile.name
+                );
                 return Err(FieldError::new("schedulerName", advice).under(&field));
             }
             profiles.push(profile);
@@ -199,7 +222,10 @@ impl Config {
             reach,
             client_connection: file.client_connection,
             leader_election: file.leader_election,
-            backoff: (Duration::from_secs(first.into()), Duration::from_secs(longest.into())),
+            backoff: (
+                Duration::from_secs(first.into()),
+                Duration::from_secs(longest.into()),
+            ),
             profiles,
         })
     }
@@ -208,7 +234,9 @@ impl Config {
     pub fn with_stock_profile(mut self) -> Result<Self, FieldError> {
         let no_gangs = json!({"multiPoint": {"disabled": [{"name": "Coscheduling"}]}});
         let profiles = json!([{"schedulerName": "any-other"}, {"schedulerName": "default-scheduler", "plugins": no_gangs}]);
-        let stock = Self::from_json(&json!({"apiVersion": API_VERSION, "kind": KIND, "profiles": profiles}))?;
+        let stock = Self::from_json(
+            &json!({"apiVersion": API_VERSION, "kind": KIND, "profiles": profiles}),
+        )?;
         if self.profile("default-scheduler").is_none() {
             self.profiles.splice(..0, stock.profiles);
         }
@@ -230,8 +258,12 @@ impl Config {
     }
 
     /// The outside systems that approvals are asked of.
-    pub fn approval_endpoints(&self) -> impl Iterator<Item = &std::sync::Arc<crate::ApprovalEndpoint>> {
-        self.profiles.iter().filter_map(|own| Enabled::find::<Approval>(&own.permits)?.endpoint.as_ref())
+    pub fn approval_endpoints(
+        &self,
+    ) -> impl Iterator<Item = &std::sync::Arc<crate::ApprovalEndpoint>> {
+        self.profiles
+            .iter()
+            .filter_map(|own| Enabled::find::<Approval>(&own.permits)?.endpoint.as_ref())
     }
 
     pub(crate) fn profile(&self, name: &str) -> Option<usize> {
@@ -245,10 +277,16 @@ impl LeaderElection {
             return Err(FieldError::new("resourceLock", "use leases"));
         }
         if self.lease_duration <= self.renew_deadline {
-            return Err(FieldError::new("leaseDuration", "make it longer than renewDeadline"));
+            return Err(FieldError::new(
+                "leaseDuration",
+                "make it longer than renewDeadline",
+            ));
         }
         if self.renew_deadline <= self.retry_period {
-            return Err(FieldError::new("renewDeadline", "make it longer than retryPeriod"));
+            return Err(FieldError::new(
+                "renewDeadline",
+                "make it longer than retryPeriod",
+            ));
         }
         Ok(())
     }

@@ -52,7 +52,11 @@ pub(crate) enum Point {
 
 impl Point {
     fn field(self) -> String {
-        let name = if self == Self::Every { "MultiPoint".to_owned() } else { format!("{self:?}") };
+        let name = if self == Self::Every {
+            "MultiPoint".to_owned()
+        } else {
+            format!("{self:?}")
+        };
         format!("plugins.{}{}", name[..1].to_lowercase(), &name[1..])
     }
 }
@@ -124,24 +128,41 @@ type Listed = (&'static Registration, i64);
 /// Every plugin that a file may name.
 pub(super) type Registry = [&'static Registration];
 
-fn registration(registry: &Registry, name: &str, field: &str) -> Result<&'static Registration, FieldError> {
-    registry.iter().copied().find(|own| own.name == name).ok_or_else(|| {
-        FieldError::new(
-            field,
-            format!("unknown plugin {name:?}; {}", suggest(name, registry.iter().map(|own| own.name))),
-        )
-    })
+fn registration(
+    registry: &Registry,
+    name: &str,
+    field: &str,
+) -> Result<&'static Registration, FieldError> {
+    registry
+        .iter()
+        .copied()
+        .find(|own| own.name == name)
+        .ok_or_else(|| {
+            FieldError::new(
+                field,
+                format!(
+                    "unknown plugin {name:?}; {}",
+                    suggest(name, registry.iter().map(|own| own.name))
+                ),
+            )
+        })
 }
 
 impl Set {
     fn disables(&self, name: &str) -> bool {
-        self.disabled.iter().any(|own| own.name == name || own.name == "*")
+        self.disabled
+            .iter()
+            .any(|own| own.name == name || own.name == "*")
     }
 
     fn resolve(&self, registry: &Registry, point: Point) -> Result<Vec<Listed>, FieldError> {
         for (index, own) in self.disabled.iter().enumerate() {
             if own.name != "*" && !RETIRED.contains(&own.name.as_str()) {
-                registration(registry, &own.name, &format!("{}.disabled[{index}]", point.field()))?;
+                registration(
+                    registry,
+                    &own.name,
+                    &format!("{}.disabled[{index}]", point.field()),
+                )?;
             }
         }
         let mut listed: Vec<Listed> = Vec::new();
@@ -155,10 +176,20 @@ impl Set {
                 ));
             }
             if find(&listed, plugin.name).is_some() {
-                return Err(FieldError::new(field, format!("{} is listed twice; remove one", own.name)));
+                return Err(FieldError::new(
+                    field,
+                    format!("{} is listed twice; remove one", own.name),
+                ));
             }
             let unweighted = if plugin.is_default { 1 } else { plugin.weight };
-            listed.push((plugin, if own.weight == 0 { unweighted } else { own.weight.into() }));
+            listed.push((
+                plugin,
+                if own.weight == 0 {
+                    unweighted
+                } else {
+                    own.weight.into()
+                },
+            ));
         }
         Ok(listed)
     }
@@ -178,33 +209,54 @@ impl Spec {
             .iter()
             .filter(|own| own.is_default && !set.disables(own.name))
             .map(|own| (*own, own.weight));
-        let mut merged: Vec<Listed> = defaults.map(|own| find(&chosen, own.0.name).unwrap_or(own)).collect();
-        let added: Vec<_> = chosen.into_iter().filter(|own| find(&merged, own.0.name).is_none()).collect();
+        let mut merged: Vec<Listed> = defaults
+            .map(|own| find(&chosen, own.0.name).unwrap_or(own))
+            .collect();
+        let added: Vec<_> = chosen
+            .into_iter()
+            .filter(|own| find(&merged, own.0.name).is_none())
+            .collect();
         merged.extend(added);
         Ok(merged)
     }
 
     /// Those that the point names again come first, then the rest of `multi`, then those that it adds.
-    fn at(&self, registry: &Registry, point: Point, multi: &[Listed]) -> Result<Vec<Listed>, FieldError> {
+    fn at(
+        &self,
+        registry: &Registry,
+        point: Point,
+        multi: &[Listed],
+    ) -> Result<Vec<Listed>, FieldError> {
         let none = Set::default();
         let set = self.plugins.get(&point).unwrap_or(&none);
         let chosen = set.resolve(registry, point)?;
         let mut inherited = multi.to_vec();
         inherited.retain(|(own, _)| own.points.contains(&point) && !set.disables(own.name));
-        let (again, added): (Vec<_>, Vec<_>) =
-            chosen.iter().partition(|own| find(&inherited, own.0.name).is_some());
+        let (again, added): (Vec<_>, Vec<_>) = chosen
+            .iter()
+            .partition(|own| find(&inherited, own.0.name).is_some());
         inherited.retain(|(own, _)| find(&chosen, own.name).is_none());
         Ok([again, inherited, added].concat())
     }
 
-    fn configured(&self, registry: &Registry) -> Result<BTreeMap<&'static str, Arc<dyn Plugin>>, FieldError> {
+    fn configured(
+        &self,
+        registry: &Registry,
+    ) -> Result<BTreeMap<&'static str, Arc<dyn Plugin>>, FieldError> {
         let mut built = BTreeMap::new();
         for (index, own) in self.plugin_config.iter().enumerate() {
             let field = format!("pluginConfig[{index}]");
             let plugin = registration(registry, &own.name, &format!("{field}.name"))?;
-            let mut args = if own.args.is_null() { json!({}) } else { own.args.clone() };
-            ["apiVersion", "kind"].into_iter().for_each(|key| args.unset(key));
-            let instance = (plugin.build)(&args).map_err(|error| error.under(&format!("{field}.args")))?;
+            let mut args = if own.args.is_null() {
+                json!({})
+            } else {
+                own.args.clone()
+            };
+            ["apiVersion", "kind"]
+                .into_iter()
+                .for_each(|key| args.unset(key));
+            let instance =
+                (plugin.build)(&args).map_err(|error| error.under(&format!("{field}.args")))?;
             if built.insert(plugin.name, instance).is_some() {
                 return Err(FieldError::new(
                     field,
@@ -218,24 +270,42 @@ impl Spec {
     pub fn build(&self, registry: &Registry) -> Result<Profile, FieldError> {
         let name = self.scheduler_name.as_deref().unwrap_or(DEFAULT_NAME);
         if name.is_empty()
-            || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._/".contains(&byte))
+            || !name
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-._/".contains(&byte))
         {
-            return Err(FieldError::new("schedulerName", "give a name of letters, digits, '-' and '.'"));
+            return Err(FieldError::new(
+                "schedulerName",
+                "give a name of letters, digits, '-' and '.'",
+            ));
         }
         let (multi, mut instances) = (self.multi_point(registry)?, self.configured(registry)?);
         for (point, set) in &self.plugins {
             set.resolve(registry, *point)?;
         }
-        for (point, stock) in [(Point::QueueSort, "PrioritySort"), (Point::Bind, "DefaultBinder")] {
+        for (point, stock) in [
+            (Point::QueueSort, "PrioritySort"),
+            (Point::Bind, "DefaultBinder"),
+        ] {
             if self.at(registry, point, &multi)?.is_empty() {
-                return Err(FieldError::new(point.field(), format!("no plugin is left; enable {stock}")));
+                return Err(FieldError::new(
+                    point.field(),
+                    format!("no plugin is left; enable {stock}"),
+                ));
             }
         }
         // Arguments that have no effect would leave a step, such as approval, silently undone.
-        for name in
-            instances.keys().filter(|name| registry.iter().any(|own| own.name == **name && !own.is_default))
-        {
-            if self.plugins.values().flat_map(|set| &set.enabled).all(|own| own.name != *name) {
+        for name in instances.keys().filter(|name| {
+            registry
+                .iter()
+                .any(|own| own.name == **name && !own.is_default)
+        }) {
+            if self
+                .plugins
+                .values()
+                .flat_map(|set| &set.enabled)
+                .all(|own| own.name != *name)
+            {
                 return Err(FieldError::new(
                     "plugins.multiPoint.enabled",
                     format!("{name} has arguments and is not enabled; add it here"),
@@ -247,9 +317,16 @@ impl Spec {
                 (own.build)(&json!({}))
                     .map_err(|error| error.under(&format!("pluginConfig[{}].args", own.name)))
             };
-            let plugin = instances.get(own.name).cloned().map_or_else(unconfigured, Ok)?;
+            let plugin = instances
+                .get(own.name)
+                .cloned()
+                .map_or_else(unconfigured, Ok)?;
             instances.insert(own.name, Arc::clone(&plugin));
-            Ok(Enabled { name: own.name, plugin, weight })
+            Ok(Enabled {
+                name: own.name,
+                plugin,
+                weight,
+            })
         };
         let mut list = |point| {
             self.at(registry, point, &multi)?

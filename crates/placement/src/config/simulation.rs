@@ -19,22 +19,33 @@ const MAX_TYPOS: usize = 2;
 
 /// The plugins that some profile names, and that Windlass does not ship.
 fn foreign_plugins(file: &Value) -> BTreeSet<&str> {
-    let points = file["profiles"].items().iter().flat_map(|profile| profile["plugins"].entries());
-    let choices = points.flat_map(|(_, set)| set["enabled"].items().iter().chain(set["disabled"].items()));
+    let points = file["profiles"]
+        .items()
+        .iter()
+        .flat_map(|profile| profile["plugins"].entries());
+    let choices =
+        points.flat_map(|(_, set)| set["enabled"].items().iter().chain(set["disabled"].items()));
     let names = choices.filter_map(|choice| choice["name"].as_str());
-    names.filter(|name| REGISTRY.iter().all(|shipped| shipped.name != *name)).collect()
+    names
+        .filter(|name| REGISTRY.iter().all(|shipped| shipped.name != *name))
+        .collect()
 }
 
 fn is_misspelt(name: &str) -> bool {
     let name = name.to_lowercase();
-    REGISTRY
-        .iter()
-        .any(|shipped| strsim::damerau_levenshtein(&name, &shipped.name.to_lowercase()) <= MAX_TYPOS)
+    REGISTRY.iter().any(|shipped| {
+        strsim::damerau_levenshtein(&name, &shipped.name.to_lowercase()) <= MAX_TYPOS
+    })
 }
 
 fn stand_ins(documents: &[Document], is_wanted: impl Fn(&str) -> bool) -> Vec<Custom> {
-    let names = documents.iter().flat_map(|document| foreign_plugins(&document.object));
-    names.filter(|name| is_wanted(name)).map(Custom::stand_in).collect()
+    let names = documents
+        .iter()
+        .flat_map(|document| foreign_plugins(&document.object));
+    names
+        .filter(|name| is_wanted(name))
+        .map(Custom::stand_in)
+        .collect()
 }
 
 impl Config {
@@ -52,31 +63,52 @@ impl Config {
     /// The same for a file that is being tried out, in which a misspelt plugin of ours is an error.
     pub fn simulating_draft(path: &Path) -> Result<Self, ConfigError> {
         let documents = super::read_file(path)?;
-        Self::from_documents(&documents, &stand_ins(&documents, |name| !is_misspelt(name)))
-            .map_err(|error| super::locate(&error, path, &documents))
+        Self::from_documents(
+            &documents,
+            &stand_ins(&documents, |name| !is_misspelt(name)),
+        )
+        .map_err(|error| super::locate(&error, path, &documents))
     }
 
     /// One sentence for each profile that has plugins with stand-ins.
     pub fn unsimulated(&self) -> Vec<String> {
-        self.profiles.iter().filter_map(Profile::unsimulated).collect()
+        self.profiles
+            .iter()
+            .filter_map(Profile::unsimulated)
+            .collect()
     }
 }
 
 impl crate::Scheduler {
     /// Whether a filter that only the real scheduler has may refuse this pod a node.
     pub fn has_unknown_filter(&self, pod: &crate::Pod) -> bool {
-        let profile = self.config.profile(pod.scheduler()).map(|index| &self.config.profiles[index]);
+        let profile = self
+            .config
+            .profile(pod.scheduler())
+            .map(|index| &self.config.profiles[index]);
         profile.is_some_and(|profile| {
-            profile.filters.iter().any(|enabled| enabled.downcast::<StandIn>().is_some())
+            profile
+                .filters
+                .iter()
+                .any(|enabled| enabled.downcast::<StandIn>().is_some())
         })
     }
 }
 
 impl Profile {
     pub(crate) fn unsimulated(&self) -> Option<String> {
-        let points =
-            [&self.filters, &self.scores, &self.reserves, &self.permits, &self.pre_binds, &self.binds];
-        let absent = points.into_iter().flatten().filter(|enabled| enabled.downcast::<StandIn>().is_some());
+        let points = [
+            &self.filters,
+            &self.scores,
+            &self.reserves,
+            &self.permits,
+            &self.pre_binds,
+            &self.binds,
+        ];
+        let absent = points
+            .into_iter()
+            .flatten()
+            .filter(|enabled| enabled.downcast::<StandIn>().is_some());
         let names = BTreeSet::from_iter(absent.map(|enabled| enabled.name));
         if names.is_empty() {
             return None;

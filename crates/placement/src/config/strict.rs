@@ -15,16 +15,21 @@ fn checked<'de, T: DeserializeOwned, D: Deserializer<'de>>(
     schema: &Value,
 ) -> Result<T, D::Error> {
     let value = Value::deserialize(deserializer)?;
-    known_fields(&value, schema).and_then(|()| typed(&value)).map_err(serde::de::Error::custom)
+    known_fields(&value, schema)
+        .and_then(|()| typed(&value))
+        .map_err(serde::de::Error::custom)
 }
 
 fn object(fields: &[&str]) -> Value {
     json!({"properties": fields.iter().map(|name| ((*name).to_owned(), json!({}))).collect::<Map<_, _>>()})
 }
 
-pub(crate) fn node_affinity<'de, D: Deserializer<'de>>(deserializer: D) -> Result<NodeAffinity, D::Error> {
+pub(crate) fn node_affinity<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<NodeAffinity, D::Error> {
     let requirements = json!({"items": object(&["key", "operator", "values"])});
-    let term = json!({"properties": {"matchExpressions": requirements, "matchFields": requirements}});
+    let term =
+        json!({"properties": {"matchExpressions": requirements, "matchFields": requirements}});
     let schema = json!({"properties": {
         "requiredDuringSchedulingIgnoredDuringExecution": {"properties": {"nodeSelectorTerms": {"items": term}}},
         "preferredDuringSchedulingIgnoredDuringExecution": {"items": {"properties": {"weight": {}, "preference": term}}},

@@ -78,7 +78,11 @@ struct Misses<'a> {
 
 impl<'a> Misses<'a> {
     fn note(&mut self, miss: Miss<'a>) {
-        if self.nearest.as_ref().is_none_or(|nearest| miss.fitting > nearest.fitting) {
+        if self
+            .nearest
+            .as_ref()
+            .is_none_or(|nearest| miss.fitting > nearest.fitting)
+        {
             self.nearest = Some(miss);
         }
     }
@@ -86,7 +90,10 @@ impl<'a> Misses<'a> {
 
 impl Gang {
     pub fn too_few_pods(&self) -> String {
-        self.say(&format!("fewer than its minMember of {} pods are ready to be placed.", self.minimum))
+        self.say(&format!(
+            "fewer than its minMember of {} pods are ready to be placed.",
+            self.minimum
+        ))
     }
 
     pub fn say(&self, what: &str) -> String {
@@ -97,28 +104,47 @@ impl Gang {
 impl Planner<'_> {
     /// The error says what is missing.
     pub fn plan(&mut self, gang: &Gang, means: Means) -> Result<Plan, String> {
-        gang.members.iter().for_each(|member| self.cluster.classes.note_pod(member));
+        gang.members
+            .iter()
+            .for_each(|member| self.cluster.classes.note_pod(member));
 
         let plan = self.seat_members(gang, means)?;
-        Ok(if means == Means::Eviction { self.break_fewer_gangs(gang, plan) } else { plan })
+        Ok(if means == Means::Eviction {
+            self.break_fewer_gangs(gang, plan)
+        } else {
+            plan
+        })
     }
 
     fn seat_members(&mut self, gang: &Gang, means: Means) -> Result<Plan, String> {
-        let Some(first) = gang.members.first().filter(|_| gang.members.len() >= gang.needed) else {
+        let Some(first) = gang
+            .members
+            .first()
+            .filter(|_| gang.members.len() >= gang.needed)
+        else {
             return Err(gang.too_few_pods());
         };
         let label = |which: fn(&Topology) -> &Option<String>| {
             Some(topology_key(self.cluster.groups.get(&gang.key)?, first, which)?.to_owned())
         };
         let required = label(|topology| &topology.required);
-        let preferred = if means == Means::FreeRoom { label(|topology| &topology.preferred) } else { None };
+        let preferred = if means == Means::FreeRoom {
+            label(|topology| &topology.preferred)
+        } else {
+            None
+        };
         let order = self.hardest_first(&gang.members);
 
         // The places of one tier are equally good. Once a member has a node, the plugin keeps the others near it.
         let mut tiers: Vec<Vec<Option<Vec<NodeId>>>> = Vec::new();
         if !gang.holds_room {
             for label in [&preferred, &required].into_iter().flatten() {
-                tiers.push(self.domains(label, gang, &order, means).into_iter().map(Some).collect());
+                tiers.push(
+                    self.domains(label, gang, &order, means)
+                        .into_iter()
+                        .map(Some)
+                        .collect(),
+                );
             }
         }
         if required.is_none() || tiers.iter().all(Vec::is_empty) {
@@ -142,13 +168,27 @@ impl Planner<'_> {
             return Err(String::new());
         };
         let gang = nearest.pinned.as_ref().unwrap_or(gang);
-        let order = if gang.is_pinned { &gang.members } else { nearest.order };
-        self.attempt(gang, order, nearest.within, means, true).map_err(|(fitting, why)| {
-            let doubt = if misses.has_given_up && fitting < gang.needed { GAVE_UP } else { "" };
-            let fitting = (gang.minimum - gang.needed + fitting).min(gang.minimum);
-            let place = required.map(|label| format!(" within one {label}")).unwrap_or_default();
-            gang.say(&format!("{fitting} of {} fit{place}{doubt}; {why}", gang.minimum))
-        })
+        let order = if gang.is_pinned {
+            &gang.members
+        } else {
+            nearest.order
+        };
+        self.attempt(gang, order, nearest.within, means, true)
+            .map_err(|(fitting, why)| {
+                let doubt = if misses.has_given_up && fitting < gang.needed {
+                    GAVE_UP
+                } else {
+                    ""
+                };
+                let fitting = (gang.minimum - gang.needed + fitting).min(gang.minimum);
+                let place = required
+                    .map(|label| format!(" within one {label}"))
+                    .unwrap_or_default();
+                gang.say(&format!(
+                    "{fitting} of {} fit{place}{doubt}; {why}",
+                    gang.minimum
+                ))
+            })
     }
 
     /// Seats the members one by one in each place, and only then searches the places for a tighter fit.
@@ -164,7 +204,12 @@ impl Planner<'_> {
             for order in orders {
                 match self.attempt(gang, order, within, means, false) {
                     Ok(plan) => return Some(plan),
-                    Err((fitting, _)) => misses.note(Miss { order, within, fitting, pinned: None }),
+                    Err((fitting, _)) => misses.note(Miss {
+                        order,
+                        within,
+                        fitting,
+                        pinned: None,
+                    }),
                 }
             }
         }
@@ -181,7 +226,12 @@ impl Planner<'_> {
             };
             match self.attempt(&pinned, &pinned.members, within, means, false) {
                 Ok(plan) => return Some(plan),
-                Err((fitting, _)) => misses.note(Miss { order, within, fitting, pinned: Some(pinned) }),
+                Err((fitting, _)) => misses.note(Miss {
+                    order,
+                    within,
+                    fitting,
+                    pinned: Some(pinned),
+                }),
             }
         }
         None
@@ -192,24 +242,42 @@ impl Planner<'_> {
         let (mut choices, mut order) = (FxHashMap::default(), members.to_vec());
         order.sort_by_cached_key(|pod| {
             let count = || {
-                Filters::prepare(self.profile, pod, self.cluster)
-                    .map_or(0, |own| self.cycle.feasible(self.profile, &own, None).0.len())
+                Filters::prepare(self.profile, pod, self.cluster).map_or(0, |own| {
+                    self.cycle.feasible(self.profile, &own, None).0.len()
+                })
             };
             let (_, devices, cpu, _) = pod.bulk();
-            (*choices.entry(pod.build()).or_insert_with(count), Reverse((devices, cpu)))
+            (
+                *choices.entry(pod.build()).or_insert_with(count),
+                Reverse((devices, cpu)),
+            )
         });
         order
     }
 
     /// The nodes of the domains that are worth trying. With free room, the tightest comes first, to
     /// leave large domains for large gangs; otherwise the emptiest.
-    fn domains(&self, label: &str, gang: &Gang, order: &[Arc<Pod>], means: Means) -> Vec<Vec<NodeId>> {
+    fn domains(
+        &self,
+        label: &str,
+        gang: &Gang,
+        order: &[Arc<Pod>],
+        means: Means,
+    ) -> Vec<Vec<NodeId>> {
         let (cluster, domains) = (&*self.cluster, self.cluster.nodes.domains(label));
         let mut nodes = vec![Vec::new(); domains.count];
-        domains.labelled.ones().for_each(|node| nodes[domains.of[node] as usize].push(node));
+        domains
+            .labelled
+            .ones()
+            .for_each(|node| nodes[domains.of[node] as usize].push(node));
         // Any `needed` members ask for at least this much.
-        let least =
-            |resource: &str| order.iter().map(|pod| pod.footprint.requests.get(resource)).min().unwrap_or(0);
+        let least = |resource: &str| {
+            order
+                .iter()
+                .map(|pod| pod.footprint.requests.get(resource))
+                .min()
+                .unwrap_or(0)
+        };
         let wanted: Vec<_> = order[0]
             .footprint
             .requests
@@ -219,17 +287,27 @@ impl Planner<'_> {
         let holds = |nodes: &[NodeId], is_free: bool| -> i64 {
             let on = |node: &NodeId| {
                 let each = wanted.iter().filter_map(|(column, amount)| {
-                    if is_free { column[*node].free() } else { column[*node].allocatable }
-                        .checked_div(*amount)
+                    if is_free {
+                        column[*node].free()
+                    } else {
+                        column[*node].allocatable
+                    }
+                    .checked_div(*amount)
                 });
                 each.min().unwrap_or(0).clamp(0, 1 << 20)
             };
             nodes.iter().map(on).sum()
         };
-        let hinted =
-            gang.hints.values().find_map(|name| cluster.nodes.id(name)).filter(|_| means != Means::Patience);
-        let mut ranked: Vec<(i64, Vec<NodeId>)> =
-            nodes.into_iter().filter(|own| !own.is_empty()).map(|own| (holds(&own, true), own)).collect();
+        let hinted = gang
+            .hints
+            .values()
+            .find_map(|name| cluster.nodes.id(name))
+            .filter(|_| means != Means::Patience);
+        let mut ranked: Vec<(i64, Vec<NodeId>)> = nodes
+            .into_iter()
+            .filter(|own| !own.is_empty())
+            .map(|own| (holds(&own, true), own))
+            .collect();
         ranked.sort_by_key(|(free, _)| Reverse(*free));
         let is_enough = |(free, own): &(i64, Vec<NodeId>)| if means == Means::FreeRoom { *free } else { holds(own, false) } >= gang.needed as i64;
         // The emptiest is kept in any case, to say how near the gang came.
@@ -239,7 +317,11 @@ impl Planner<'_> {
             ranked.reverse();
         }
         ranked.sort_by_key(|(_, own)| hinted.is_none_or(|node| !own.contains(&node)));
-        ranked.into_iter().chain(emptiest).map(|(_, own)| own).collect()
+        ranked
+            .into_iter()
+            .chain(emptiest)
+            .map(|(_, own)| own)
+            .collect()
     }
 
     /// What the cluster's free room lacks of `minResources`, once `seated` hold theirs; without them,
@@ -250,31 +332,39 @@ impl Planner<'_> {
         seated: &[(Arc<Pod>, Name)],
         within: Option<&[NodeId]>,
     ) -> Option<String> {
-        let (cluster, group) =
-            (&*self.cluster, self.cluster.groups.get(&gang.key).filter(|_| !gang.has_started)?);
+        let (cluster, group) = (
+            &*self.cluster,
+            self.cluster
+                .groups
+                .get(&gang.key)
+                .filter(|_| !gang.has_started)?,
+        );
         let all = Vec::from_iter(cluster.nodes.present().ones());
         let open = || {
-            within
-                .unwrap_or(&all)
-                .iter()
-                .filter(|node| cluster.nodes.get(**node).is_some_and(|own| !own.unschedulable))
+            within.unwrap_or(&all).iter().filter(|node| {
+                cluster
+                    .nodes
+                    .get(**node)
+                    .is_some_and(|own| !own.unschedulable)
+            })
         };
         let missing = group.spec.min_resources.iter().map(|(resource, quantity)| {
             let (column, taken) = (
                 cluster.ledger.column(resource),
-                seated.iter().map(|(pod, _)| pod.footprint.requests.get(resource)),
+                seated
+                    .iter()
+                    .map(|(pod, _)| pod.footprint.requests.get(resource)),
             );
-            let room =
-                open()
-                    .map(|node| {
-                        if seated.is_empty() {
-                            column[*node].allocatable
-                        } else {
-                            column[*node].free().max(0)
-                        }
-                    })
-                    .chain(taken)
-                    .fold(0, i64::saturating_add);
+            let room = open()
+                .map(|node| {
+                    if seated.is_empty() {
+                        column[*node].allocatable
+                    } else {
+                        column[*node].free().max(0)
+                    }
+                })
+                .chain(taken)
+                .fold(0, i64::saturating_add);
             (&**resource, amount(resource, *quantity) - room)
         });
         shortfall(&missing.collect()).map(|text| format!("minResources is {text}"))

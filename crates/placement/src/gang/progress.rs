@@ -25,15 +25,30 @@ impl Progress {
         let group = cluster.groups.get(&key)?;
         let count = |number: i64| usize::try_from(number).unwrap_or(0);
 
-        let holding = count(placed(&key, cluster).iter().map(|(_, members)| members).sum());
-        let is_under_way = group.status.has_success_for(member.needs.controller.as_ref());
+        let holding = count(
+            placed(&key, cluster)
+                .iter()
+                .map(|(_, members)| members)
+                .sum(),
+        );
+        let is_under_way = group
+            .status
+            .has_success_for(member.needs.controller.as_ref());
         let has_started = holding > 0 || is_under_way;
         Some(Self {
             key,
             minimum: count(group.spec.min_member.into()).max(1),
             holding,
-            succeeded: if has_started { count(group.status.succeeded.into()) } else { 0 },
-            failed: if has_started { count(group.status.failed.into()) } else { 0 },
+            succeeded: if has_started {
+                count(group.status.succeeded.into())
+            } else {
+                0
+            },
+            failed: if has_started {
+                count(group.status.failed.into())
+            } else {
+                0
+            },
             is_under_way,
         })
     }
@@ -61,9 +76,17 @@ impl Progress {
         }
 
         // A member that has ended may never be replaced, so a gang that has started waits for none.
-        let fewest = if self.is_under_way { 1 } else { self.lacking().saturating_sub(self.failed).max(1) };
+        let fewest = if self.is_under_way {
+            1
+        } else {
+            self.lacking().saturating_sub(self.failed).max(1)
+        };
         let is_new_wave = self.holding == 0 && waiting >= self.minimum;
-        let most = if is_new_wave { self.minimum } else { self.lacking().max(1) };
+        let most = if is_new_wave {
+            self.minimum
+        } else {
+            self.lacking().max(1)
+        };
         Some(Gang {
             needed: waiting.clamp(fewest, most),
             minimum: self.minimum,

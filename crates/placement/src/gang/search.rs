@@ -51,7 +51,11 @@ struct Batch {
 
 impl Batch {
     fn left(&self) -> usize {
-        if self.is_closed { 0 } else { self.pods.len() - self.seated }
+        if self.is_closed {
+            0
+        } else {
+            self.pods.len() - self.seated
+        }
     }
 }
 
@@ -68,11 +72,18 @@ struct Search {
 }
 
 fn hard_terms(pod: &Pod) -> impl Iterator<Item = &Term> {
-    pod.footprint.terms.iter().filter(|term| matches!(term.pull, Pull::Required | Pull::Forbidden))
+    pod.footprint
+        .terms
+        .iter()
+        .filter(|term| matches!(term.pull, Pull::Required | Pull::Forbidden))
 }
 
 fn hard_spreads(pod: &Pod) -> usize {
-    pod.needs.spread.iter().filter(|spread| spread.is_hard()).count()
+    pod.needs
+        .spread
+        .iter()
+        .filter(|spread| spread.is_hard())
+        .count()
 }
 
 fn has_affinity(pod: &Pod) -> bool {
@@ -102,16 +113,22 @@ impl Planner<'_> {
         let batches = self.batches(order);
         // Seating equal members one by one misses nothing, unless their constraints interact.
         let first = &order[0];
-        let is_unentangled = !has_affinity(first) && hard_terms(first).count() + hard_spreads(first) <= 1;
-        let shares_open_claim =
-            first.footprint.claims.iter().any(|used| {
-                self.cluster.storage.claims.get(&used.key).is_some_and(|claim| !claim.is_bound())
-            });
+        let is_unentangled =
+            !has_affinity(first) && hard_terms(first).count() + hard_spreads(first) <= 1;
+        let shares_open_claim = first.footprint.claims.iter().any(|used| {
+            self.cluster
+                .storage
+                .claims
+                .get(&used.key)
+                .is_some_and(|claim| !claim.is_bound())
+        });
         if batches.len() == 1 && is_unentangled && !shares_open_claim {
             return Found::Nothing;
         }
 
-        let Some(lifted) = self.pods_in_the_way(gang, within, means) else { return Found::GaveUp };
+        let Some(lifted) = self.pods_in_the_way(gang, within, means) else {
+            return Found::GaveUp;
+        };
         for seat in &lifted {
             self.cluster.remove(&seat.pod.key);
         }
@@ -126,7 +143,9 @@ impl Planner<'_> {
         let mut positions = FxHashMap::default();
         let mut batches = Vec::new();
         for pod in order {
-            let position = *positions.entry(self.cluster.classes.of(pod)).or_insert(batches.len());
+            let position = *positions
+                .entry(self.cluster.classes.of(pod))
+                .or_insert(batches.len());
             if position == batches.len() {
                 batches.push(Batch {
                     pods: Vec::new(),
@@ -142,14 +161,22 @@ impl Planner<'_> {
     }
 
     /// The pods whose room these means could give to the gang, or `None` if they are too many.
-    fn pods_in_the_way(&self, gang: &Gang, within: Option<&[NodeId]>, means: Means) -> Option<Vec<Seat>> {
+    fn pods_in_the_way(
+        &self,
+        gang: &Gang,
+        within: Option<&[NodeId]>,
+        means: Means,
+    ) -> Option<Vec<Seat>> {
         if means == Means::FreeRoom {
             return Some(Vec::new());
         }
 
         let nodes = &self.cluster.nodes;
         let priority = gang.members.iter().map(|member| member.priority).min()?;
-        let victims = GangVictims { breakable: gang.breakable.as_deref(), broken: &[] };
+        let victims = GangVictims {
+            breakable: gang.breakable.as_deref(),
+            broken: &[],
+        };
         let may_go = |pod: &Pod| match means {
             Means::Eviction => pod.priority < priority && victims.allows(pod, self.cluster),
             _ => !pod.footprint.is_fixture,
@@ -159,7 +186,10 @@ impl Planner<'_> {
         for node in within.map_or_else(|| nodes.present().ones().collect(), <[NodeId]>::to_vec) {
             for pod in nodes.pods(node) {
                 if may_go(pod) && pod.group().as_ref() != Some(&gang.key) {
-                    lifted.push(Seat { pod: Arc::clone(pod), node: nodes.name(node).clone() });
+                    lifted.push(Seat {
+                        pod: Arc::clone(pod),
+                        node: nodes.name(node).clone(),
+                    });
                 }
             }
             if lifted.len() > MAX_LIFTED {
@@ -181,12 +211,17 @@ impl Planner<'_> {
 
         let samples = || batches.iter().map(|batch| &*batch.pods[0]);
         let requests = samples().flat_map(|pod| pod.footprint.requests.real());
-        let mut resources: Vec<String> = requests.map(|(resource, _)| resource.to_owned()).collect();
+        let mut resources: Vec<String> =
+            requests.map(|(resource, _)| resource.to_owned()).collect();
         resources.sort_unstable();
         resources.dedup();
         // One that no node has is ignored by the profile, or no node would be possible.
         resources.retain(|resource| {
-            self.cluster.ledger.column(resource).iter().any(|stock| stock.allocatable > 0)
+            self.cluster
+                .ledger
+                .column(resource)
+                .iter()
+                .any(|stock| stock.allocatable > 0)
         });
 
         let mut search = Search {
@@ -213,13 +248,17 @@ impl Planner<'_> {
     }
 
     fn possible_nodes(&mut self, pod: &Pod, within: Option<&[NodeId]>) -> Vec<NodeId> {
-        let Ok(filters) = Filters::prepare(self.profile, pod, self.cluster) else { return Vec::new() };
+        let Ok(filters) = Filters::prepare(self.profile, pod, self.cluster) else {
+            return Vec::new();
+        };
         if !depends_on_order(pod) {
             return self.cycle.feasible(self.profile, &filters, within).0;
         }
 
-        let mut nodes =
-            within.map_or_else(|| self.cluster.nodes.present().ones().collect(), <[NodeId]>::to_vec);
+        let mut nodes = within.map_or_else(
+            || self.cluster.nodes.present().ones().collect(),
+            <[NodeId]>::to_vec,
+        );
         filters.retain_local(&mut nodes);
         nodes
     }
@@ -259,7 +298,9 @@ impl Planner<'_> {
 
     fn extend_with(&mut self, position: usize, search: &mut Search) -> bool {
         let batch = &search.batches[position];
-        self.effort = self.effort.saturating_sub(batch.nodes.len() + EFFORT_PER_STEP);
+        self.effort = self
+            .effort
+            .saturating_sub(batch.nodes.len() + EFFORT_PER_STEP);
         if self.effort == 0 {
             search.has_given_up = true;
             return false;
@@ -272,7 +313,10 @@ impl Planner<'_> {
             let claims = plan_claims(&pod, node, self.cluster);
             self.cluster.promise(&claims, &name);
             self.cluster.place(Arc::clone(&pod), &name);
-            search.seats.push(Seat { pod: Arc::clone(&pod), node: name });
+            search.seats.push(Seat {
+                pod: Arc::clone(&pod),
+                node: name,
+            });
             search.batches[position].seated += 1;
             search.batches[position].last_node = node;
 
@@ -296,7 +340,9 @@ impl Planner<'_> {
     /// The nodes to try for the batch's next pod, less those that would repeat an earlier try.
     fn choices(&self, pod: &Pod, batch: &Batch, search: &Search) -> Vec<NodeId> {
         let cluster = &*self.cluster;
-        let Ok(filters) = Filters::prepare(self.profile, pod, cluster) else { return Vec::new() };
+        let Ok(filters) = Filters::prepare(self.profile, pod, cluster) else {
+            return Vec::new();
+        };
 
         let mut nodes = batch.nodes.clone();
         if !search.order_matters {
@@ -309,7 +355,8 @@ impl Planner<'_> {
             let promised: FxHashSet<&Name> = cluster.nominees().map(|(_, node)| node).collect();
             let mut seen = FxHashSet::default();
             nodes.retain(|node| {
-                promised.contains(cluster.nodes.name(*node)) || seen.insert(search.room(*node, cluster))
+                promised.contains(cluster.nodes.name(*node))
+                    || seen.insert(search.room(*node, cluster))
             });
         }
         nodes
@@ -336,27 +383,52 @@ impl Search {
                 .iter()
                 .map(|resource| cluster.ledger.column(resource)[node].free())
                 .collect(),
-            is_open: self.batches.iter().map(|batch| batch.nodes.binary_search(&node).is_ok()).collect(),
+            is_open: self
+                .batches
+                .iter()
+                .map(|batch| batch.nodes.binary_search(&node).is_ok())
+                .collect(),
         }
     }
 
     /// Whether too few would fit even if no batch were in another's way, or if room could be pooled.
     fn is_hopeless(&self, cluster: &Cluster) -> bool {
-        let capacities: Vec<usize> = self.batches.iter().map(|batch| capacity(batch, cluster)).collect();
+        let capacities: Vec<usize> = self
+            .batches
+            .iter()
+            .map(|batch| capacity(batch, cluster))
+            .collect();
         if capacities.iter().sum::<usize>() < self.needed {
             return true;
         }
 
-        let nodes: FxHashSet<NodeId> = self.batches.iter().flat_map(|batch| &batch.nodes).copied().collect();
+        let nodes: FxHashSet<NodeId> = self
+            .batches
+            .iter()
+            .flat_map(|batch| &batch.nodes)
+            .copied()
+            .collect();
         self.resources.iter().any(|resource| {
-            let pods =
-                self.batches.iter().zip(&capacities).flat_map(|(batch, capacity)| &batch.pods[..*capacity]);
-            let mut amounts: Vec<i64> = pods.map(|pod| pod.footprint.requests.get(resource)).collect();
+            let pods = self
+                .batches
+                .iter()
+                .zip(&capacities)
+                .flat_map(|(batch, capacity)| &batch.pods[..*capacity]);
+            let mut amounts: Vec<i64> = pods
+                .map(|pod| pod.footprint.requests.get(resource))
+                .collect();
             amounts.sort_unstable();
-            let least = amounts.into_iter().take(self.needed).fold(0, i64::saturating_add);
+            let least = amounts
+                .into_iter()
+                .take(self.needed)
+                .fold(0, i64::saturating_add);
 
             let column = cluster.ledger.column(resource);
-            least > nodes.iter().map(|node| column[*node].free().max(0)).fold(0, i64::saturating_add)
+            least
+                > nodes
+                    .iter()
+                    .map(|node| column[*node].free().max(0))
+                    .fold(0, i64::saturating_add)
         })
     }
 }
@@ -366,19 +438,27 @@ fn capacity(batch: &Batch, cluster: &Cluster) -> usize {
     let pod = &batch.pods[0];
     let on_node = |node: &NodeId| {
         let requests = pod.footprint.requests.real();
-        let stocks = requests.map(|(resource, amount)| (cluster.ledger.column(resource)[*node], amount));
-        let fitting =
-            stocks.filter(|(stock, _)| stock.allocatable > 0).map(|(stock, amount)| stock.free() / amount);
+        let stocks =
+            requests.map(|(resource, amount)| (cluster.ledger.column(resource)[*node], amount));
+        let fitting = stocks
+            .filter(|(stock, _)| stock.allocatable > 0)
+            .map(|(stock, amount)| stock.free() / amount);
         fitting.min().unwrap_or(0).clamp(1, batch.pods.len() as i64) as usize
     };
-    let mut most = batch.nodes.iter().map(on_node).sum::<usize>().min(batch.pods.len());
+    let mut most = batch
+        .nodes
+        .iter()
+        .map(on_node)
+        .sum::<usize>()
+        .min(batch.pods.len());
 
     for term in hard_terms(pod) {
         if term.pull != Pull::Forbidden || !cluster.census.namespaces.in_scope(&term.scope, pod) {
             continue;
         }
         let domains = cluster.nodes.domains(&term.topology_key);
-        let values: Option<FxHashSet<usize>> = batch.nodes.iter().map(|node| domains.get(*node)).collect();
+        let values: Option<FxHashSet<usize>> =
+            batch.nodes.iter().map(|node| domains.get(*node)).collect();
         if let Some(values) = values {
             most = most.min(values.len());
         }
@@ -388,9 +468,24 @@ fn capacity(batch: &Batch, cluster: &Cluster) -> usize {
 
 /// The gang with these members pinned to their nodes, and the order in which to seat all of it.
 pub(super) fn pinned(gang: &Gang, seats: Vec<Seat>) -> Gang {
-    let hints: FxHashMap<Key, Name> =
-        seats.iter().map(|seat| (seat.pod.key.clone(), seat.node.clone())).collect();
-    let others = gang.members.iter().filter(|member| !hints.contains_key(&member.key)).cloned();
-    let members = seats.into_iter().map(|seat| seat.pod).chain(others).collect();
-    Gang { members, hints, is_pinned: true, ..gang.clone() }
+    let hints: FxHashMap<Key, Name> = seats
+        .iter()
+        .map(|seat| (seat.pod.key.clone(), seat.node.clone()))
+        .collect();
+    let others = gang
+        .members
+        .iter()
+        .filter(|member| !hints.contains_key(&member.key))
+        .cloned();
+    let members = seats
+        .into_iter()
+        .map(|seat| seat.pod)
+        .chain(others)
+        .collect();
+    Gang {
+        members,
+        hints,
+        is_pinned: true,
+        ..gang.clone()
+    }
 }

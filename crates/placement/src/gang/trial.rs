@@ -45,7 +45,11 @@ type Prospects = FxHashMap<(usize, usize), Vec<NodeId>>;
 
 impl Gang {
     fn pin(&self, member: &Pod) -> Option<&Name> {
-        if self.is_pinned { self.hints.get(&member.key) } else { None }
+        if self.is_pinned {
+            self.hints.get(&member.key)
+        } else {
+            None
+        }
     }
 
     /// An optional member must not take the room that the search found for a pinned one.
@@ -64,12 +68,15 @@ impl Planner<'_> {
         means: Means,
         explains: bool,
     ) -> Result<Plan, (usize, String)> {
-        let (mut plan, mut left, mut prospects) = (Plan::default(), order.to_vec(), Prospects::default());
+        let (mut plan, mut left, mut prospects) =
+            (Plan::default(), order.to_vec(), Prospects::default());
         plan.is_ready = true;
         // The second pass is for members that need another one near them.
-        for (means, is_last) in
-            [(Means::FreeRoom, false), (Means::FreeRoom, means == Means::FreeRoom), (means, true)]
-        {
+        for (means, is_last) in [
+            (Means::FreeRoom, false),
+            (Means::FreeRoom, means == Means::FreeRoom),
+            (means, true),
+        ] {
             let mut unschedulable: FxHashSet<Class> = FxHashSet::default();
             let mut missed = Vec::new();
             for pod in left {
@@ -80,8 +87,18 @@ impl Planner<'_> {
                 let pin = gang.pin(&pod).and_then(|name| self.cluster.nodes.id(name));
 
                 let node = if let Some(pin) = pin {
-                    self.find(gang, &pod, Some(&[pin]), means, &mut plan, &mut Prospects::default())
-                } else if is_wanted && !unschedulable.contains(&class) && !gang.waits_for_pins(&plan) {
+                    self.find(
+                        gang,
+                        &pod,
+                        Some(&[pin]),
+                        means,
+                        &mut plan,
+                        &mut Prospects::default(),
+                    )
+                } else if is_wanted
+                    && !unschedulable.contains(&class)
+                    && !gang.waits_for_pins(&plan)
+                {
                     self.find(gang, &pod, within, means, &mut plan, &mut prospects)
                 } else {
                     None
@@ -110,8 +127,12 @@ impl Planner<'_> {
             _ if explains => Some(self.lack_of_room(&left[left.len().saturating_sub(absent)..])),
             _ => Some(String::new()),
         };
-        plan.seats.iter().for_each(|(pod, _)| _ = self.cluster.remove(&pod.key));
-        plan.victims.iter().for_each(|(pod, node)| _ = self.cluster.place(Arc::clone(pod), node));
+        plan.seats
+            .iter()
+            .for_each(|(pod, _)| _ = self.cluster.remove(&pod.key));
+        plan.victims
+            .iter()
+            .for_each(|(pod, node)| _ = self.cluster.place(Arc::clone(pod), node));
         self.cluster.release(&plan.claims);
         match problem {
             Some(why) => Err((plan.seats.len(), why)),
@@ -139,9 +160,14 @@ impl Planner<'_> {
     ) -> Option<NodeId> {
         let (profile, cluster) = (self.profile, &*self.cluster);
         let filters = Filters::prepare(profile, pod, cluster).ok()?;
-        let is_allowed =
-            |node: &NodeId| cluster.nodes.get(*node).is_some() && within.is_none_or(|own| own.contains(node));
-        let hinted = gang.hints.get(&pod.key).and_then(|name| cluster.nodes.id(name)).filter(is_allowed);
+        let is_allowed = |node: &NodeId| {
+            cluster.nodes.get(*node).is_some() && within.is_none_or(|own| own.contains(node))
+        };
+        let hinted = gang
+            .hints
+            .get(&pod.key)
+            .and_then(|name| cluster.nodes.id(name))
+            .filter(is_allowed);
         let free = hinted
             .filter(|node| filters.check(*node, &[]).is_none())
             .or_else(|| self.cycle.best(profile, &filters, within));
@@ -150,18 +176,23 @@ impl Planner<'_> {
         }
         plan.is_ready = false;
         let curable = || {
-            let all =
-                within.map_or_else(|| Vec::from_iter(cluster.nodes.present().ones()), <[NodeId]>::to_vec);
-            Vec::from_iter(
-                all.into_iter().filter(|node| filters.check(*node, &[]).is_some_and(|(_, own)| own.curable)),
-            )
+            let all = within.map_or_else(
+                || Vec::from_iter(cluster.nodes.present().ones()),
+                <[NodeId]>::to_vec,
+            );
+            Vec::from_iter(all.into_iter().filter(|node| {
+                filters
+                    .check(*node, &[])
+                    .is_some_and(|(_, own)| own.curable)
+            }))
         };
         if means == Means::Patience {
             let nearest = prospects.entry(pod.build()).or_insert_with(|| {
                 let mut nodes = curable();
                 let lacking = |node: &NodeId| -> f64 {
                     let share = |(name, amount): (&str, i64)| {
-                        (1.0 - cluster.ledger.column(name)[*node].free() as f64 / amount as f64).max(0.0)
+                        (1.0 - cluster.ledger.column(name)[*node].free() as f64 / amount as f64)
+                            .max(0.0)
                     };
                     pod.footprint.requests.real().map(share).sum()
                 };
@@ -177,7 +208,9 @@ impl Planner<'_> {
             while let Some(&node) = nearest.last() {
                 let others = cluster.nodes.pods(node).iter().map(|own| &**own);
                 let passing: Vec<&Pod> = others
-                    .filter(|own| !own.footprint.is_fixture && own.group().as_ref() != Some(&gang.key))
+                    .filter(|own| {
+                        !own.footprint.is_fixture && own.group().as_ref() != Some(&gang.key)
+                    })
                     .collect();
                 if filters.check(node, &passing).is_none() {
                     return Some(node);
@@ -188,31 +221,47 @@ impl Planner<'_> {
         }
         let preemption = Enabled::find::<DefaultPreemption>(&profile.post_filters)
             .filter(|_| !pod.needs.never_preempts)?;
-        let gangs = GangVictims { breakable: gang.breakable.as_deref(), broken: &plan.hit_gangs };
+        let gangs = GangVictims {
+            breakable: gang.breakable.as_deref(),
+            broken: &plan.hit_gangs,
+        };
         let candidate = preemption
-            .search(&filters, &curable(), &gangs, &mut self.cycle.random, &mut Blame::default())
+            .search(
+                &filters,
+                &curable(),
+                &gangs,
+                &mut self.cycle.random,
+                &mut Blame::default(),
+            )
             .ok()?;
         drop(filters);
 
         plan.broken_budgets += candidate.broken_budgets;
         for victim in candidate.victims {
-            if let Some(key) = running_gang(&victim, self.cluster).filter(|key| !plan.hit_gangs.contains(key))
+            if let Some(key) =
+                running_gang(&victim, self.cluster).filter(|key| !plan.hit_gangs.contains(key))
             {
                 plan.hit_gangs.push(key);
             }
             self.cluster.remove(&victim.key);
-            plan.victims.push((victim, self.cluster.nodes.name(candidate.node).clone()));
+            plan.victims
+                .push((victim, self.cluster.nodes.name(candidate.node).clone()));
         }
         Some(candidate.node)
     }
 
     /// Why these members found no room, while the others hold theirs.
     fn lack_of_room(&self, absent: &[Arc<Pod>]) -> String {
-        let (mut diagnoses, mut missing) =
-            (FxHashMap::<Class, Diagnosis>::default(), BTreeMap::<&str, i64>::new());
+        let (mut diagnoses, mut missing) = (
+            FxHashMap::<Class, Diagnosis>::default(),
+            BTreeMap::<&str, i64>::new(),
+        );
         for pod in absent {
             // Members that each have a claim are all of different classes; one stands for the rest.
-            let class = self.cluster.classes.of(if diagnoses.len() < 8 { pod } else { &absent[0] });
+            let class = self
+                .cluster
+                .classes
+                .of(if diagnoses.len() < 8 { pod } else { &absent[0] });
             let diagnosis = diagnoses.entry(class).or_insert_with(|| {
                 match Filters::prepare(self.profile, pod, self.cluster) {
                     Ok(filters) => Diagnosis::of(&filters, self.profile),
@@ -225,7 +274,10 @@ impl Planner<'_> {
                 .real()
                 .filter(|(name, _)| diagnosis.lacking.iter().any(|own| own == name))
             {
-                missing.entry(resource).and_modify(|sum| *sum = sum.saturating_add(amount)).or_insert(amount);
+                missing
+                    .entry(resource)
+                    .and_modify(|sum| *sum = sum.saturating_add(amount))
+                    .or_insert(amount);
             }
         }
         let next = absent

@@ -40,7 +40,11 @@ impl Planner<'_> {
         let mut enough = self.gangs_broken_by(&best);
         while too_few < enough {
             let count = too_few.midpoint(enough);
-            match self.plan_breaking(gang, candidates.iter().take(count).cloned().collect(), &best) {
+            match self.plan_breaking(
+                gang,
+                candidates.iter().take(count).cloned().collect(),
+                &best,
+            ) {
                 Some(plan) => {
                     enough = self.gangs_broken_by(&plan);
                     best = plan;
@@ -54,7 +58,10 @@ impl Planner<'_> {
             let mut chosen = Vec::from_iter(0..count.min(candidates.len()));
             while plans_left > 0 && next_combination(&mut chosen, candidates.len()) {
                 plans_left -= 1;
-                let breakable = chosen.iter().map(|position| candidates[*position].clone()).collect();
+                let breakable = chosen
+                    .iter()
+                    .map(|position| candidates[*position].clone())
+                    .collect();
                 if let Some(plan) = self.plan_breaking(gang, breakable, &best) {
                     best = plan;
                     continue 'fewer;
@@ -67,7 +74,10 @@ impl Planner<'_> {
 
     /// A plan that takes members only of these gangs, if it breaks no more budgets than `rival`.
     fn plan_breaking(&mut self, gang: &Gang, breakable: Vec<Key>, rival: &Plan) -> Option<Plan> {
-        let limited = Gang { breakable: Some(breakable), ..gang.clone() };
+        let limited = Gang {
+            breakable: Some(breakable),
+            ..gang.clone()
+        };
         let plan = self.seat_members(&limited, Means::Eviction).ok()?;
         (plan.broken_budgets <= rival.broken_budgets).then_some(plan)
     }
@@ -75,32 +85,54 @@ impl Planner<'_> {
     /// How many gangs the victims would leave with fewer than `minMember`.
     fn gangs_broken_by(&self, plan: &Plan) -> usize {
         let mut losses: FxHashMap<Key, i64> = FxHashMap::default();
-        for key in plan.victims.iter().filter_map(|(victim, _)| running_gang(victim, self.cluster)) {
+        for key in plan
+            .victims
+            .iter()
+            .filter_map(|(victim, _)| running_gang(victim, self.cluster))
+        {
             *losses.entry(key).or_default() += 1;
         }
 
         let is_broken = |key: &Key, lost: i64| {
-            let holding: i64 = placed(key, self.cluster).iter().map(|(_, members)| members).sum();
-            self.cluster.groups.get(key).is_some_and(|group| holding - lost < group.spec.min_member.into())
+            let holding: i64 = placed(key, self.cluster)
+                .iter()
+                .map(|(_, members)| members)
+                .sum();
+            self.cluster
+                .groups
+                .get(key)
+                .is_some_and(|group| holding - lost < group.spec.min_member.into())
         };
-        losses.iter().filter(|(key, lost)| is_broken(key, **lost)).count()
+        losses
+            .iter()
+            .filter(|(key, lost)| is_broken(key, **lost))
+            .count()
     }
 
     /// The gangs that free the most come first. Of those that free enough, the least important does.
     fn breakable_gangs(&self, gang: &Gang) -> Vec<Key> {
-        let Some(member) = gang.members.iter().max_by_key(|member| member.bulk()) else { return Vec::new() };
+        let Some(member) = gang.members.iter().max_by_key(|member| member.bulk()) else {
+            return Vec::new();
+        };
         let nodes = &self.cluster.nodes;
 
         let mut yields: FxHashMap<Key, Yield> = FxHashMap::default();
         for pod in nodes.present().ones().flat_map(|node| nodes.pods(node)) {
-            let Some(key) = running_gang(pod, self.cluster) else { continue };
+            let Some(key) = running_gang(pod, self.cluster) else {
+                continue;
+            };
             if pod.priority >= member.priority || key == gang.key {
                 continue;
             }
 
-            let wanted = member.footprint.requests.real().filter(|(resource, _)| *resource != "pods");
-            let shares = wanted
-                .map(|(resource, amount)| pod.footprint.requests.get(resource).saturating_mul(1000) / amount);
+            let wanted = member
+                .footprint
+                .requests
+                .real()
+                .filter(|(resource, _)| *resource != "pods");
+            let shares = wanted.map(|(resource, amount)| {
+                pod.footprint.requests.get(resource).saturating_mul(1000) / amount
+            });
             let total = yields.entry(key).or_default();
             total.room = total.room.saturating_add(shares.min().unwrap_or(1000));
             total.priority = pod.priority;
@@ -109,7 +141,12 @@ impl Planner<'_> {
         let enough = 1000 * gang.needed as i64;
         let mut ranked = Vec::from_iter(yields);
         ranked.sort_by_cached_key(|(key, total)| {
-            (Reverse(total.room.min(enough)), total.priority, total.room, key.clone())
+            (
+                Reverse(total.room.min(enough)),
+                total.priority,
+                total.room,
+                key.clone(),
+            )
         });
         ranked.into_iter().map(|(key, _)| key).collect()
     }
@@ -118,7 +155,9 @@ impl Planner<'_> {
 /// Steps ascending positions below `limit` to the next such choice, and returns whether there is one.
 fn next_combination(chosen: &mut [usize], limit: usize) -> bool {
     let count = chosen.len();
-    let Some(moved) = (0..count).rfind(|index| chosen[*index] + count - index < limit) else { return false };
+    let Some(moved) = (0..count).rfind(|index| chosen[*index] + count - index < limit) else {
+        return false;
+    };
 
     chosen[moved] += 1;
     for index in moved + 1..count {

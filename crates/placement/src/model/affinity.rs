@@ -58,22 +58,56 @@ struct TermView {
 }
 
 impl TermsView {
-    pub fn resolve(self, attracts: bool, namespace: &str, labels: &Labels) -> impl Iterator<Item = Term> {
-        let (hard, sign) = if attracts { (Pull::Required, 1) } else { (Pull::Forbidden, -1) };
+    pub fn resolve(
+        self,
+        attracts: bool,
+        namespace: &str,
+        labels: &Labels,
+    ) -> impl Iterator<Item = Term> {
+        let (hard, sign) = if attracts {
+            (Pull::Required, 1)
+        } else {
+            (Pull::Forbidden, -1)
+        };
         let required = self.required.into_iter().map(move |term| (hard, term));
-        let preferred = self
-            .preferred
-            .into_iter()
-            .map(move |own| (Pull::Preferred(own.weight.saturating_mul(sign)), own.pod_affinity_term));
+        let preferred = self.preferred.into_iter().map(move |own| {
+            (
+                Pull::Preferred(own.weight.saturating_mul(sign)),
+                own.pod_affinity_term,
+            )
+        });
         required.chain(preferred).map(|(pull, mut view)| {
             if view.namespaces.is_empty() && view.namespace_selector.is_none() {
                 view.namespaces.push(namespace.to_owned());
             }
-            narrow(&mut view.label_selector, &view.match_label_keys, Operator::In, labels);
-            narrow(&mut view.label_selector, &view.mismatch_label_keys, Operator::NotIn, labels);
-            let TermView { namespaces, namespace_selector, label_selector: selector, topology_key, .. } =
-                view;
-            Term { pull, scope: Scope { namespaces, namespace_selector, selector }, topology_key }
+            narrow(
+                &mut view.label_selector,
+                &view.match_label_keys,
+                Operator::In,
+                labels,
+            );
+            narrow(
+                &mut view.label_selector,
+                &view.mismatch_label_keys,
+                Operator::NotIn,
+                labels,
+            );
+            let TermView {
+                namespaces,
+                namespace_selector,
+                label_selector: selector,
+                topology_key,
+                ..
+            } = view;
+            Term {
+                pull,
+                scope: Scope {
+                    namespaces,
+                    namespace_selector,
+                    selector,
+                },
+                topology_key,
+            }
         })
     }
 }
@@ -87,10 +121,17 @@ pub(crate) fn narrow(
 ) {
     let Some(selector) = selector else { return };
     for key in keys {
-        let merged = selector.match_expressions.iter().any(|own| own.key == *key && own.operator == operator);
+        let merged = selector
+            .match_expressions
+            .iter()
+            .any(|own| own.key == *key && own.operator == operator);
         if let Some(value) = labels.get(key).filter(|_| !merged) {
             let values = vec![value.to_owned()];
-            selector.match_expressions.push(Requirement { key: key.clone(), operator, values });
+            selector.match_expressions.push(Requirement {
+                key: key.clone(),
+                operator,
+                values,
+            });
         }
     }
 }

@@ -15,21 +15,31 @@ pub(crate) struct Reach {
 
 /// `None` if nothing is read.
 pub(crate) fn excerpt(json: &str, paths: &[Path]) -> Option<Arc<Value>> {
-    let mut whole: Value = paths.first().and_then(|_| serde_json::from_str(json).ok())?;
+    let mut whole: Value = paths
+        .first()
+        .and_then(|_| serde_json::from_str(json).ok())?;
     keep(&mut whole, &Vec::from_iter(paths.iter().map(Vec::as_slice)));
     Some(Arc::new(whole))
 }
 
 fn keep(value: &mut Value, paths: &[&[String]]) {
-    let Some(fields) = value.as_object_mut().filter(|_| paths.iter().all(|path| !path.is_empty())) else {
+    let Some(fields) = value
+        .as_object_mut()
+        .filter(|_| paths.iter().all(|path| !path.is_empty()))
+    else {
         return;
     };
-    let kept = std::mem::take(fields).into_iter().filter_map(|(key, mut child)| {
-        let below: Vec<&[String]> =
-            paths.iter().filter(|path| path[0] == key).map(|path| &path[1..]).collect();
-        below.first()?;
-        keep(&mut child, &below);
-        Some((key, child))
-    });
+    let kept = std::mem::take(fields)
+        .into_iter()
+        .filter_map(|(key, mut child)| {
+            let below: Vec<&[String]> = paths
+                .iter()
+                .filter(|path| path[0] == key)
+                .map(|path| &path[1..])
+                .collect();
+            below.first()?;
+            keep(&mut child, &below);
+            Some((key, child))
+        });
     *fields = Map::from_iter(kept);
 }

@@ -57,7 +57,9 @@ pub(crate) struct Status {
 impl Status {
     /// Whether a member has succeeded in the run of this controller. A later Job may use the PodGroup again.
     pub fn has_success_for(&self, controller: Option<&Owner>) -> bool {
-        let Some(occupants) = &self.occupied_by else { return self.succeeded > 0 };
+        let Some(occupants) = &self.occupied_by else {
+            return self.succeeded > 0;
+        };
         let uid = controller.map_or(NO_CONTROLLER, |owner| &owner.uid);
         !uid.is_empty() && occupants.split(',').any(|occupant| occupant == uid)
     }

@@ -36,7 +36,9 @@ pub(crate) struct Node {
 impl Node {
     /// The first taint that keeps a pod with these tolerations away.
     pub fn barring_taint(&self, tolerations: &[Toleration]) -> Option<&Taint> {
-        self.taints.iter().find(|taint| taint.is_hard() && !taint.is_tolerated(tolerations))
+        self.taints
+            .iter()
+            .find(|taint| taint.is_hard() && !taint.is_tolerated(tolerations))
     }
 }
 
@@ -79,12 +81,21 @@ struct Image {
 }
 
 impl From<View> for Node {
-    fn from(View { metadata, spec, status }: View) -> Self {
+    fn from(
+        View {
+            metadata,
+            spec,
+            status,
+        }: View,
+    ) -> Self {
         let allocatable = status.allocatable.unwrap_or(status.capacity).into_iter();
-        let images = status
-            .images
-            .into_iter()
-            .flat_map(|image| image.names.into_iter().flatten().map(move |name| (name, image.size_bytes)));
+        let images = status.images.into_iter().flat_map(|image| {
+            image
+                .names
+                .into_iter()
+                .flatten()
+                .map(move |name| (name, image.size_bytes))
+        });
         Self {
             name: metadata.name.into(),
             labels: metadata.labels,

@@ -47,7 +47,10 @@ pub(crate) struct Preference {
 
 impl NodeAffinity {
     pub fn unknown_operator(&self) -> Option<&str> {
-        let required = self.required.iter().flat_map(|own| &own.node_selector_terms);
+        let required = self
+            .required
+            .iter()
+            .flat_map(|own| &own.node_selector_terms);
         let terms = required.chain(self.preferred.iter().map(|own| &own.preference));
         let parts = terms.flat_map(|term| term.match_expressions.iter().chain(&term.match_fields));
         parts
@@ -83,14 +86,22 @@ impl NodeTerm {
     pub fn matches(&self, node: &Node) -> bool {
         let field = |key: &str| (key == "metadata.name").then_some(&*node.name);
         !(self.match_expressions.is_empty() && self.match_fields.is_empty())
-            && self.match_expressions.iter().all(|part| part.accepts(node.labels.get(&part.key)))
-            && self.match_fields.iter().all(|part| part.accepts(field(&part.key)))
+            && self
+                .match_expressions
+                .iter()
+                .all(|part| part.accepts(node.labels.get(&part.key)))
+            && self
+                .match_fields
+                .iter()
+                .all(|part| part.accepts(field(&part.key)))
     }
 }
 
 impl NodeSelector {
     pub fn matches(&self, node: &Node) -> bool {
-        self.node_selector_terms.iter().any(|term| term.matches(node))
+        self.node_selector_terms
+            .iter()
+            .any(|term| term.matches(node))
     }
 
     /// One selector for a pod's `nodeSelector` and its required affinity.
@@ -98,25 +109,46 @@ impl NodeSelector {
         if labels.is_empty() {
             return affinity;
         }
-        let equal = |(key, value)| NodeRequirement { key, operator: "In".to_owned(), values: vec![value] };
+        let equal = |(key, value)| NodeRequirement {
+            key,
+            operator: "In".to_owned(),
+            values: vec![value],
+        };
         let common: Vec<_> = labels.into_iter().map(equal).collect();
         let mut terms = match affinity {
             None => vec![NodeTerm::default()],
-            Some(own) => {
-                own.node_selector_terms.into_iter().filter(|term| *term != NodeTerm::default()).collect()
-            }
+            Some(own) => own
+                .node_selector_terms
+                .into_iter()
+                .filter(|term| *term != NodeTerm::default())
+                .collect(),
         };
-        terms.iter_mut().for_each(|term| term.match_expressions.extend(common.iter().cloned()));
-        Some(Self { node_selector_terms: terms })
+        terms
+            .iter_mut()
+            .for_each(|term| term.match_expressions.extend(common.iter().cloned()));
+        Some(Self {
+            node_selector_terms: terms,
+        })
     }
 
     /// The only nodes that can match, if every term names its nodes, as a DaemonSet's pods do.
     pub fn named_nodes(&self) -> Option<BTreeSet<&str>> {
         let mut names = BTreeSet::new();
         for term in &self.node_selector_terms {
-            let lists = || term.match_fields.iter().filter(|part| part.lists("metadata.name"));
+            let lists = || {
+                term.match_fields
+                    .iter()
+                    .filter(|part| part.lists("metadata.name"))
+            };
             let in_all = |name: &&String| lists().all(|part| part.values.contains(name));
-            names.extend(lists().next()?.values.iter().filter(in_all).map(String::as_str));
+            names.extend(
+                lists()
+                    .next()?
+                    .values
+                    .iter()
+                    .filter(in_all)
+                    .map(String::as_str),
+            );
         }
         (!self.node_selector_terms.is_empty()).then_some(names)
     }
@@ -125,7 +157,10 @@ impl NodeSelector {
     pub fn hostnames(&self) -> Option<BTreeSet<&str>> {
         let mut names = BTreeSet::new();
         for term in &self.node_selector_terms {
-            let list = term.match_expressions.iter().find(|part| part.lists(HOSTNAME))?;
+            let list = term
+                .match_expressions
+                .iter()
+                .find(|part| part.lists(HOSTNAME))?;
             names.extend(list.values.iter().map(String::as_str));
         }
         Some(names)

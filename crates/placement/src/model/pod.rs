@@ -112,41 +112,75 @@ impl Pod {
 
     /// Of a taint, until it is bound.
     pub fn tolerance(&self, key: &str, value: &str, effect: &str) -> Tolerance {
-        let taint = Taint { key: key.to_owned(), value: value.to_owned(), effect: effect.to_owned() };
+        let taint = Taint {
+            key: key.to_owned(),
+            value: value.to_owned(),
+            effect: effect.to_owned(),
+        };
         taint.tolerance(&self.needs.tolerations)
     }
 
     /// The key of its PodGroup.
     pub fn group(&self) -> Option<Key> {
-        let name = self.labels.get(POD_GROUP_LABEL).filter(|name| !name.is_empty())?;
+        let name = self
+            .labels
+            .get(POD_GROUP_LABEL)
+            .filter(|name| !name.is_empty())?;
         Some(format!("{}/{name}", self.namespace()).into())
     }
 
     /// Identifies pods that are of one shape but for their labels and priority.
     pub(crate) fn build(&self) -> (usize, usize) {
-        (Arc::as_ptr(&self.needs).addr(), Arc::as_ptr(&self.footprint).addr())
+        (
+            Arc::as_ptr(&self.needs).addr(),
+            Arc::as_ptr(&self.footprint).addr(),
+        )
     }
 
     /// Its priority, and what it requests of devices, CPU and memory: the order in which to pack.
     pub fn bulk(&self) -> (i32, i64, i64, i64) {
         let requests = &self.footprint.requests;
-        let devices = requests.real().filter(|(name, _)| name.contains('/')).map(|(_, amount)| amount);
-        (self.priority, devices.fold(0, i64::saturating_add), requests.get(CPU), requests.get(MEMORY))
+        let devices = requests
+            .real()
+            .filter(|(name, _)| name.contains('/'))
+            .map(|(_, amount)| amount);
+        (
+            self.priority,
+            devices.fold(0, i64::saturating_add),
+            requests.get(CPU),
+            requests.get(MEMORY),
+        )
     }
 
     /// Another pod like it.
     pub fn copy(&self, suffix: impl std::fmt::Display) -> Arc<Self> {
-        Arc::new(Self { key: format!("{}#{suffix}", self.key).into(), ..self.clone() })
+        Arc::new(Self {
+            key: format!("{}#{suffix}", self.key).into(),
+            ..self.clone()
+        })
     }
 
     pub fn shape(&self) -> Shape {
-        let (labels, footprint) = (Arc::as_ptr(&self.labels).addr(), Arc::as_ptr(&self.footprint).addr());
-        (labels, footprint, Arc::as_ptr(&self.needs).addr(), self.priority)
+        let (labels, footprint) = (
+            Arc::as_ptr(&self.labels).addr(),
+            Arc::as_ptr(&self.footprint).addr(),
+        );
+        (
+            labels,
+            footprint,
+            Arc::as_ptr(&self.needs).addr(),
+            self.priority,
+        )
     }
 
     /// The pod as it will be seen once it is bound.
     pub(crate) fn as_bound(&self, pools: &mut Pools) -> Self {
-        Self { needs: pools.needs.share(Needs::default()), since: i64::MAX, spec_hash: None, ..self.clone() }
+        Self {
+            needs: pools.needs.share(Needs::default()),
+            since: i64::MAX,
+            spec_hash: None,
+            ..self.clone()
+        }
     }
 
     /// Whether other pods cannot tell the two apart.
@@ -161,21 +195,36 @@ impl Pod {
         version: KubeVersion,
         pools: &mut Pools,
     ) -> (Self, Stage) {
-        let footprint = pools.footprints.share(Footprint::take(&key, &mut view, version));
+        let footprint = pools
+            .footprints
+            .share(Footprint::take(&key, &mut view, version));
         let status = &mut view.status;
         let condition = |kind: &str| status.conditions.iter().find(|own| own.r#type == kind);
         let preempted =
             condition("DisruptionTarget").is_some_and(|own| own.reason == "PreemptionByScheduler");
-        let told =
-            condition("PodScheduled").filter(|own| own.status == "False").map(|own| own.message.clone());
+        let told = condition("PodScheduled")
+            .filter(|own| own.status == "False")
+            .map(|own| own.message.clone());
         let (stage, since, needs) = if status.phase == "Succeeded" || status.phase == "Failed" {
             (Stage::Finished, None, Needs::default())
         } else if view.spec.node_name.is_empty() {
-            let nominated = Some(status.nominated_node_name.as_str()).filter(|name| !name.is_empty());
-            let stage = Stage::Pending { nominated: nominated.map(Name::from), told };
-            (stage, view.metadata.creation_timestamp, Needs::take(split_key(&key).0, &footprint, &mut view))
+            let nominated =
+                Some(status.nominated_node_name.as_str()).filter(|name| !name.is_empty());
+            let stage = Stage::Pending {
+                nominated: nominated.map(Name::from),
+                told,
+            };
+            (
+                stage,
+                view.metadata.creation_timestamp,
+                Needs::take(split_key(&key).0, &footprint, &mut view),
+            )
         } else {
-            (Stage::Bound(view.spec.node_name), status.start_time, Needs::default())
+            (
+                Stage::Bound(view.spec.node_name),
+                status.start_time,
+                Needs::default(),
+            )
         };
         let terminating = view.metadata.deletion_timestamp.is_some();
         let pod = Self {
@@ -199,18 +248,36 @@ impl Footprint {
         let (requests, namespace) = (Requests::of(view, version), split_key(key).0);
         // The API server applies `matchLabelKeys` once, when it stores the pod.
         let (spec, none) = (&mut view.spec, Labels::default());
-        let labels = if view.metadata.creation_timestamp.is_some() { &none } else { &view.metadata.labels };
-        let running = spec.init_containers.iter().filter(|own| own.is_sidecar()).chain(&spec.containers);
-        let ports = running.flat_map(|own| &own.ports).filter(|port| port.number > 0).cloned().collect();
-        let claims = spec.volumes.iter().filter_map(|volume| match &volume.persistent_volume_claim {
-            Some(claim) => {
-                Some(ClaimUse { key: format!("{namespace}/{}", claim.claim_name).into(), ephemeral: false })
-            }
-            None => volume
-                .ephemeral
-                .map(|_| ClaimUse { key: format!("{key}-{}", volume.name).into(), ephemeral: true }),
-        });
-        let attracting = std::mem::take(&mut spec.affinity.pod_affinity).resolve(true, namespace, labels);
+        let labels = if view.metadata.creation_timestamp.is_some() {
+            &none
+        } else {
+            &view.metadata.labels
+        };
+        let running = spec
+            .init_containers
+            .iter()
+            .filter(|own| own.is_sidecar())
+            .chain(&spec.containers);
+        let ports = running
+            .flat_map(|own| &own.ports)
+            .filter(|port| port.number > 0)
+            .cloned()
+            .collect();
+        let claims =
+            spec.volumes
+                .iter()
+                .filter_map(|volume| match &volume.persistent_volume_claim {
+                    Some(claim) => Some(ClaimUse {
+                        key: format!("{namespace}/{}", claim.claim_name).into(),
+                        ephemeral: false,
+                    }),
+                    None => volume.ephemeral.map(|_| ClaimUse {
+                        key: format!("{key}-{}", volume.name).into(),
+                        ephemeral: true,
+                    }),
+                });
+        let attracting =
+            std::mem::take(&mut spec.affinity.pod_affinity).resolve(true, namespace, labels);
         let repelling =
             std::mem::take(&mut spec.affinity.pod_anti_affinity).resolve(false, namespace, labels);
         Self {
@@ -237,12 +304,22 @@ impl Needs {
         let affinity = take(&mut spec.affinity.node_affinity);
         let mut spread = take(&mut spec.topology_spread_constraints);
         for own in &mut spread {
-            narrow(&mut own.label_selector, &own.match_label_keys, Operator::In, &metadata.labels);
+            narrow(
+                &mut own.label_selector,
+                &own.match_label_keys,
+                Operator::In,
+                &metadata.labels,
+            );
         }
-        let images =
-            spec.init_containers.iter().chain(&spec.containers).map(|container| tagged(&container.image));
-        let volume_images =
-            spec.volumes.iter().filter_map(|volume| Some(tagged(&volume.image.as_ref()?.reference)));
+        let images = spec
+            .init_containers
+            .iter()
+            .chain(&spec.containers)
+            .map(|container| tagged(&container.image));
+        let volume_images = spec
+            .volumes
+            .iter()
+            .filter_map(|volume| Some(tagged(&volume.image.as_ref()?.reference)));
         let unsupported = if !spec.resource_claims.is_empty() {
             Some(
                 "pod has spec.resourceClaims, which Windlass does not allocate; use default-scheduler for it",
@@ -252,7 +329,9 @@ impl Needs {
         } else if footprint.requests.real().count() > MAX_RESOURCES {
             Some("pod requests more than 64 kinds of resource; ask for fewer")
         } else if spec.scheduling_group.is_some() {
-            Some("pod has spec.schedulingGroup, which Windlass does not handle; use default-scheduler for it")
+            Some(
+                "pod has spec.schedulingGroup, which Windlass does not handle; use default-scheduler for it",
+            )
         } else {
             spec.workload_ref.map(
                 |_| "pod has spec.workloadRef, which Windlass does not handle; use default-scheduler for it",
@@ -268,7 +347,9 @@ impl Needs {
             selector: NodeSelector::combine(take(&mut spec.node_selector), affinity.required),
             preferences: affinity.preferred,
             spread,
-            controller: take(&mut metadata.owner_references).into_iter().find(|owner| owner.controller),
+            controller: take(&mut metadata.owner_references)
+                .into_iter()
+                .find(|owner| owner.controller),
             never_preempts: spec.preemption_policy == "Never",
             gated: !spec.scheduling_gates.is_empty(),
             topology: take(&mut metadata.annotations),
@@ -280,5 +361,9 @@ impl Needs {
 }
 
 fn tagged(image: &str) -> String {
-    if image.rfind(':') > image.rfind('/') { image.to_owned() } else { format!("{image}:latest") }
+    if image.rfind(':') > image.rfind('/') {
+        image.to_owned()
+    } else {
+        format!("{image}:latest")
+    }
 }

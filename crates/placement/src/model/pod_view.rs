@@ -33,7 +33,12 @@ pub(crate) struct PodView {
 impl PodView {
     /// For a pod that has no node yet, keeps the parts of its JSON that custom plugins read.
     pub(crate) fn with_excerpt(mut self, json: &str, paths: &[Path]) -> Self {
-        self.excerpt = self.spec.node_name.is_empty().then(|| excerpt(json, paths)).flatten();
+        self.excerpt = self
+            .spec
+            .node_name
+            .is_empty()
+            .then(|| excerpt(json, paths))
+            .flatten();
         self
     }
 
@@ -90,11 +95,24 @@ impl Spec {
         let mut mounts = containers().flat_map(|container| &container.volume_mounts);
 
         let features = [
-            ("RestartAllContainersOnContainerExits", rules.any(|rule| rule.action == "RestartAllContainers")),
-            ("UserNamespacesHostNetworkSupport", self.host_network && self.host_users == Some(false)),
-            ("VolumeBindMountOptions", mounts.any(|mount| !mount.bind_mount_options.is_empty())),
+            (
+                "RestartAllContainersOnContainerExits",
+                rules.any(|rule| rule.action == "RestartAllContainers"),
+            ),
+            (
+                "UserNamespacesHostNetworkSupport",
+                self.host_network && self.host_users == Some(false),
+            ),
+            (
+                "VolumeBindMountOptions",
+                mounts.any(|mount| !mount.bind_mount_options.is_empty()),
+            ),
         ];
-        features.into_iter().filter(|(_, is_needed)| *is_needed).map(|(name, _)| name).collect()
+        features
+            .into_iter()
+            .filter(|(_, is_needed)| *is_needed)
+            .map(|(name, _)| name)
+            .collect()
     }
 }
 

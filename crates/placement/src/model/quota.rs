@@ -31,7 +31,11 @@ impl Charge {
 }
 
 fn total_limit(pod: &PodView, resource: &str) -> i64 {
-    let read = |amounts: &Quantities| amounts.get(resource).map(|quantity| amount(resource, *quantity));
+    let read = |amounts: &Quantities| {
+        amounts
+            .get(resource)
+            .map(|quantity| amount(resource, *quantity))
+    };
     let limit = |container: &Container| read(&container.resources.limits).unwrap_or(0);
 
     let mut sidecars: i64 = 0;
@@ -44,7 +48,12 @@ fn total_limit(pod: &PodView, resource: &str) -> i64 {
         }
     }
 
-    let running = pod.spec.containers.iter().map(limit).fold(sidecars, i64::saturating_add);
+    let running = pod
+        .spec
+        .containers
+        .iter()
+        .map(limit)
+        .fold(sidecars, i64::saturating_add);
     match read(&pod.spec.resources.limits).unwrap_or(running.max(peak)) {
         0 => 0,
         total => total.saturating_add(read(&pod.spec.overhead).unwrap_or(0)),
@@ -102,10 +111,20 @@ impl Quota {
             let resource = resource_of(entry);
             let per_pod = self.charge(entry, pod);
             let hard = amount(resource, *hard);
-            let used = self.status.used.get(entry).map_or(0, |used| amount(resource, *used));
+            let used = self
+                .status
+                .used
+                .get(entry)
+                .map_or(0, |used| amount(resource, *used));
 
             let is_exhausted = per_pod > 0 && used.saturating_add(per_pod) > hard;
-            is_exhausted.then_some(Exhausted { entry, resource, hard, used, per_pod })
+            is_exhausted.then_some(Exhausted {
+                entry,
+                resource,
+                hard,
+                used,
+                per_pod,
+            })
         })
     }
 
@@ -127,7 +146,9 @@ impl Quota {
 
     fn covers(&self, pod: &Pod) -> bool {
         let meets = |requirement: &ScopeRequirement| {
-            let is_listed = requirement.values.contains(&pod.needs.charge.priority_class);
+            let is_listed = requirement
+                .values
+                .contains(&pod.needs.charge.priority_class);
             match requirement.operator.as_str() {
                 "In" => is_listed,
                 "NotIn" => !is_listed,
@@ -143,7 +164,10 @@ impl Quota {
 fn resource_of(entry: &str) -> &str {
     match entry {
         "count/pods" => PODS,
-        _ => entry.strip_prefix("requests.").or(entry.strip_prefix("limits.")).unwrap_or(entry),
+        _ => entry
+            .strip_prefix("requests.")
+            .or(entry.strip_prefix("limits."))
+            .unwrap_or(entry),
     }
 }
 
@@ -151,7 +175,12 @@ fn is_in_scope(scope: &str, pod: &Pod) -> bool {
     let charge = &pod.needs.charge;
     let [cpu_limit, memory_limit, _] = charge.limits;
     let requests = &pod.footprint.requests;
-    let is_best_effort = [cpu_limit, memory_limit, requests.get(CPU), requests.get(MEMORY)] == [0; 4];
+    let is_best_effort = [
+        cpu_limit,
+        memory_limit,
+        requests.get(CPU),
+        requests.get(MEMORY),
+    ] == [0; 4];
 
     match scope {
         "Terminating" => charge.has_deadline,

@@ -39,7 +39,13 @@ pub(super) struct ImageSource {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Device {
-    #[serde(alias = "volumeID", alias = "pdName", alias = "diskURI", alias = "iqn", alias = "image")]
+    #[serde(
+        alias = "volumeID",
+        alias = "pdName",
+        alias = "diskURI",
+        alias = "iqn",
+        alias = "image"
+    )]
     id: String,
     pool: String,
     monitors: Vec<String>,
@@ -73,10 +79,20 @@ impl Disk {
             ("iscsi", &source.iscsi),
             ("rbd", &source.rbd),
         ];
-        let (driver, device) =
-            kinds.into_iter().find_map(|(driver, device)| Some((driver, device.as_ref()?)))?;
-        let id = if driver == "rbd" { format!("{}/{}", device.pool, device.id) } else { device.id.clone() };
-        Some(Self { driver, id, monitors: device.monitors.clone(), read_only: device.read_only })
+        let (driver, device) = kinds
+            .into_iter()
+            .find_map(|(driver, device)| Some((driver, device.as_ref()?)))?;
+        let id = if driver == "rbd" {
+            format!("{}/{}", device.pool, device.id)
+        } else {
+            device.id.clone()
+        };
+        Some(Self {
+            driver,
+            id,
+            monitors: device.monitors.clone(),
+            read_only: device.read_only,
+        })
     }
 
     /// Whether two pods on one node cannot use these at once.
@@ -181,7 +197,11 @@ pub(crate) struct Claim {
 
 impl Claim {
     pub fn class(&self) -> &str {
-        self.metadata.annotations.class.as_ref().unwrap_or(&self.spec.storage_class_name)
+        self.metadata
+            .annotations
+            .class
+            .as_ref()
+            .unwrap_or(&self.spec.storage_class_name)
     }
 
     pub fn size(&self) -> Quantity {
@@ -189,7 +209,8 @@ impl Claim {
     }
 
     pub fn is_bound(&self) -> bool {
-        let completed = self.metadata.annotations.bind_completed.is_some() || self.status.phase == "Bound";
+        let completed =
+            self.metadata.annotations.bind_completed.is_some() || self.status.phase == "Bound";
         completed && !self.spec.volume_name.is_empty()
     }
 }
@@ -213,7 +234,10 @@ pub(crate) struct VolumeSource {
 
 impl Volume {
     pub fn with(self, source: &VolumeSource) -> Self {
-        Self { disk: Disk::of(&source.spec), ..self }
+        Self {
+            disk: Disk::of(&source.spec),
+            ..self
+        }
     }
 
     pub fn size(&self) -> Quantity {
@@ -222,12 +246,20 @@ impl Volume {
 
     /// The CSI driver, and its name for this volume.
     pub fn handle(&self) -> Option<(&str, &str)> {
-        let csi = self.spec.csi.as_ref().map(|csi| (&*csi.driver, &*csi.volume_handle));
+        let csi = self
+            .spec
+            .csi
+            .as_ref()
+            .map(|csi| (&*csi.driver, &*csi.volume_handle));
         csi.or_else(|| self.disk.as_ref().map(|disk| (disk.driver, &*disk.id)))
     }
 
     pub fn is_reachable_from(&self, node: &Node) -> bool {
-        self.spec.node_affinity.required.as_ref().is_none_or(|selector| selector.matches(node))
+        self.spec
+            .node_affinity
+            .required
+            .as_ref()
+            .is_none_or(|selector| selector.matches(node))
     }
 
     pub fn is_promised_to(&self, namespace: &str, claim: &Claim) -> bool {
@@ -240,7 +272,12 @@ impl Volume {
     /// What must hold even for a volume that is promised to the claim.
     pub fn can_hold(&self, claim: &Claim) -> bool {
         let is_block = |spec: &Spec| spec.volume_mode.as_deref() == Some("Block");
-        self.metadata.annotations.class.as_ref().unwrap_or(&self.spec.storage_class_name) == claim.class()
+        self.metadata
+            .annotations
+            .class
+            .as_ref()
+            .unwrap_or(&self.spec.storage_class_name)
+            == claim.class()
             && self.size() >= claim.size()
             && is_block(&self.spec) == is_block(&claim.spec)
             && self.spec.volume_attributes_class_name == claim.spec.volume_attributes_class_name
@@ -250,8 +287,16 @@ impl Volume {
     pub fn is_free_for(&self, claim: &Claim) -> bool {
         self.spec.claim_ref.is_none()
             && self.status.phase == "Available"
-            && claim.spec.selector.as_ref().is_none_or(|selector| selector.matches(&self.metadata.labels))
-            && claim.spec.access_modes.iter().all(|mode| self.spec.access_modes.contains(mode))
+            && claim
+                .spec
+                .selector
+                .as_ref()
+                .is_none_or(|selector| selector.matches(&self.metadata.labels))
+            && claim
+                .spec
+                .access_modes
+                .iter()
+                .all(|mode| self.spec.access_modes.contains(mode))
     }
 }
 
@@ -295,10 +340,13 @@ impl Class {
 
     pub fn can_provision_for(&self, node: &Node) -> bool {
         let holds = |label: &TopologyLabel| {
-            node.labels.get(&label.key).is_some_and(|value| label.values.iter().any(|own| own == value))
+            node.labels
+                .get(&label.key)
+                .is_some_and(|value| label.values.iter().any(|own| own == value))
         };
         let allows = |term: &Topology| {
-            !term.match_label_expressions.is_empty() && term.match_label_expressions.iter().all(holds)
+            !term.match_label_expressions.is_empty()
+                && term.match_label_expressions.iter().all(holds)
         };
         !["", "kubernetes.io/no-provisioner"].contains(&self.provisioner.as_str())
             && (self.allowed_topologies.is_empty() || self.allowed_topologies.iter().any(allows))
@@ -351,12 +399,21 @@ struct NodeDriver {
 
 impl NodeDrivers {
     pub fn has(&self, driver: &str) -> bool {
-        self.drivers.iter().flatten().any(|installed| installed.name == driver)
+        self.drivers
+            .iter()
+            .flatten()
+            .any(|installed| installed.name == driver)
     }
 
     /// How many volumes of a driver the node can attach.
     pub fn limit(&self, driver: &str) -> Option<usize> {
-        self.drivers.iter().flatten().find(|own| own.name == driver)?.allocatable.get("count").copied()
+        self.drivers
+            .iter()
+            .flatten()
+            .find(|own| own.name == driver)?
+            .allocatable
+            .get("count")
+            .copied()
     }
 }
 

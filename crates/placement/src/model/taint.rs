@@ -42,7 +42,11 @@ impl Taint {
 
     /// Both values must be whole numbers, written in the one plain way.
     fn compared_to(&self, toleration: &Toleration) -> Option<Ordering> {
-        let number = |text: &str| text.parse::<i64>().ok().filter(|number| number.to_string() == text);
+        let number = |text: &str| {
+            text.parse::<i64>()
+                .ok()
+                .filter(|number| number.to_string() == text)
+        };
         Some(number(&self.value)?.cmp(&number(&toleration.value)?))
     }
 
@@ -68,7 +72,9 @@ impl Taint {
     pub fn tolerance(&self, tolerations: &[Toleration]) -> Tolerance {
         match self.toleration(tolerations) {
             None => Tolerance::None,
-            Some(Toleration { seconds: Some(_), .. }) => Tolerance::Timed,
+            Some(Toleration {
+                seconds: Some(_), ..
+            }) => Tolerance::Timed,
             Some(_) => Tolerance::Lasting,
         }
     }

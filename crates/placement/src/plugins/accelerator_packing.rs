@@ -38,13 +38,21 @@ struct Resource {
 
 impl Default for AcceleratorPacking {
     fn default() -> Self {
-        Self { resources: vec![Resource { name: "nvidia.com/gpu".to_owned() }] }
+        Self {
+            resources: vec![Resource {
+                name: "nvidia.com/gpu".to_owned(),
+            }],
+        }
     }
 }
 
 impl Args for AcceleratorPacking {
     fn validate(&self) -> Result<(), FieldError> {
-        match self.resources.iter().position(|own| !own.name.contains('/')) {
+        match self
+            .resources
+            .iter()
+            .position(|own| !own.name.contains('/'))
+        {
             Some(index) => Err(FieldError::new(
                 format!("resources[{index}].name"),
                 "name an extended resource, such as nvidia.com/gpu",
@@ -64,20 +72,37 @@ fn shapes(resource: &str, own: &Requests, cluster: &Cluster) -> Vec<(Amounts, f6
         let shape = [resource, CPU, MEMORY].map(|name| requests.get(name));
         *asked.entry(shape).or_default() += shape[0] as f64 * f64::from(count);
     }
-    let mut shapes: Vec<_> = asked.into_iter().filter(|(shape, _)| shape[0] > 0).collect();
+    let mut shapes: Vec<_> = asked
+        .into_iter()
+        .filter(|(shape, _)| shape[0] > 0)
+        .collect();
     shapes.sort_unstable_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0)));
     shapes.truncate(SHAPES);
     let total: f64 = shapes.iter().map(|(_, weight)| weight).sum();
-    shapes.into_iter().map(|(shape, weight)| (shape, weight / total)).collect()
+    shapes
+        .into_iter()
+        .map(|(shape, weight)| (shape, weight / total))
+        .collect()
 }
 
 fn stranded(free: Amounts, shapes: &[(Amounts, f64)]) -> f64 {
     let unusable = |shape: &Amounts| {
-        let fitting =
-            free.iter().zip(shape).filter_map(|(free, wanted)| free.checked_div(*wanted)).min().unwrap_or(0);
+        let fitting = free
+            .iter()
+            .zip(shape)
+            .filter_map(|(free, wanted)| free.checked_div(*wanted))
+            .min()
+            .unwrap_or(0);
         (free[0] - fitting * shape[0]) as f64
     };
-    if free[0] == 0 { 0.0 } else { shapes.iter().map(|(shape, share)| unusable(shape) * share).sum() }
+    if free[0] == 0 {
+        0.0
+    } else {
+        shapes
+            .iter()
+            .map(|(shape, share)| unusable(shape) * share)
+            .sum()
+    }
 }
 
 impl Plugin for AcceleratorPacking {
@@ -87,11 +112,15 @@ impl Plugin for AcceleratorPacking {
         let mut harms: Vec<Option<f64>> = vec![None; nodes.len()];
         for Resource { name } in &self.resources {
             let (names, shapes) = ([name, CPU, MEMORY], shapes(name, requests, cluster));
-            let (columns, wanted) =
-                (names.map(|own| cluster.ledger.column(own)), names.map(|own| requests.get(own)));
+            let (columns, wanted) = (
+                names.map(|own| cluster.ledger.column(own)),
+                names.map(|own| requests.get(own)),
+            );
             let mut known: FxHashMap<Amounts, f64> = FxHashMap::default();
-            for (harm, node) in
-                harms.iter_mut().zip(nodes).filter(|(_, node)| columns[0][**node].allocatable > 0)
+            for (harm, node) in harms
+                .iter_mut()
+                .zip(nodes)
+                .filter(|(_, node)| columns[0][**node].allocatable > 0)
             {
                 let before = columns.map(|column| column[*node].free().max(0));
                 *harm.get_or_insert(0.0) += *known.entry(before).or_insert_with(|| {
@@ -101,10 +130,22 @@ impl Plugin for AcceleratorPacking {
             }
         }
         let least = harms.iter().flatten().copied().fold(f64::MAX, f64::min);
-        let wants_none = self.resources.iter().all(|own| requests.get(&own.name) == 0);
-        let best = if wants_none && harms.contains(&None) { MAX_SCORE / 2 } else { MAX_SCORE } as f64;
+        let wants_none = self
+            .resources
+            .iter()
+            .all(|own| requests.get(&own.name) == 0);
+        let best = if wants_none && harms.contains(&None) {
+            MAX_SCORE / 2
+        } else {
+            MAX_SCORE
+        } as f64;
         // Steep near the best, so that a small difference outweighs the plugins that spread pods.
         let score = |harm: f64| (best / (1.0 + 2.0 * (harm - least).sqrt())) as i64;
-        Scores::Each(harms.into_iter().map(|harm| harm.map_or(MAX_SCORE, score)).collect())
+        Scores::Each(
+            harms
+                .into_iter()
+                .map(|harm| harm.map_or(MAX_SCORE, score))
+                .collect(),
+        )
     }
 }

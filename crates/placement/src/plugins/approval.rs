@@ -20,7 +20,11 @@ pub(crate) struct Approval {
 
 impl Default for Approval {
     fn default() -> Self {
-        Self { r#match: Match::default(), timeout: Duration::from_mins(10), endpoint: None }
+        Self {
+            r#match: Match::default(),
+            timeout: Duration::from_mins(10),
+            endpoint: None,
+        }
     }
 }
 

@@ -27,7 +27,12 @@ impl Args for BalancedAllocation {
 
 impl Plugin for BalancedAllocation {
     fn score(&self, pod: &Pod, cluster: &Cluster, nodes: &[NodeId]) -> Scores {
-        let column = |(resource, _)| (cluster.ledger.column(resource), pod.footprint.requests.get(resource));
+        let column = |(resource, _)| {
+            (
+                cluster.ledger.column(resource),
+                pod.footprint.requests.get(resource),
+            )
+        };
         let columns: SmallVec<[_; 4]> = self.resources.for_pod(pod).map(column).collect();
         if columns.iter().all(|(_, amount)| *amount == 0) {
             return Scores::Skipped;
@@ -39,7 +44,10 @@ impl Plugin for BalancedAllocation {
         let score = |node: &NodeId| {
             let mut count = 0;
             for (column, amount) in &columns {
-                let Stock { allocatable, requested } = column[*node];
+                let Stock {
+                    allocatable,
+                    requested,
+                } = column[*node];
                 if allocatable != 0 {
                     before[count] = share(requested, allocatable);
                     after[count] = share(requested.saturating_add(*amount), allocatable);
@@ -48,7 +56,11 @@ impl Plugin for BalancedAllocation {
             }
 
             let balanced = balance(&after[..count]);
-            if by_change { HALF + (HALF + balanced - balance(&before[..count])) / 2 } else { balanced }
+            if by_change {
+                HALF + (HALF + balanced - balance(&before[..count])) / 2
+            } else {
+                balanced
+            }
         };
         Scores::Each(nodes.iter().map(score).collect())
     }
@@ -75,7 +87,11 @@ fn deviation(shares: &[f64]) -> f64 {
         [a, b] => ((a - b) / 2.0).abs(),
         _ => {
             let mean = shares.iter().sum::<f64>() / shares.len() as f64;
-            (shares.iter().map(|share| (share - mean) * (share - mean)).sum::<f64>() / shares.len() as f64)
+            (shares
+                .iter()
+                .map(|share| (share - mean) * (share - mean))
+                .sum::<f64>()
+                / shares.len() as f64)
                 .sqrt()
         }
     }

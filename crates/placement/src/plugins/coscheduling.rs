@@ -32,7 +32,11 @@ pub(crate) struct Coscheduling {
 
 impl Default for Coscheduling {
     fn default() -> Self {
-        Self { hold_after: Duration::from_mins(5), _waiting_time: IgnoredAny, _backoff: IgnoredAny }
+        Self {
+            hold_after: Duration::from_mins(5),
+            _waiting_time: IgnoredAny,
+            _backoff: IgnoredAny,
+        }
     }
 }
 
@@ -45,9 +49,15 @@ pub(crate) fn placed(group: &str, cluster: &Cluster) -> Arc<NodeCounts> {
         match_labels: [(POD_GROUP_LABEL.to_owned(), name.to_owned())].into(),
         ..LabelSelector::default()
     };
-    let scope =
-        Scope { namespaces: vec![namespace.to_owned()], namespace_selector: None, selector: Some(selector) };
-    cluster.count(&Query { scopes: vec![scope], counts_terminating: false })
+    let scope = Scope {
+        namespaces: vec![namespace.to_owned()],
+        namespace_selector: None,
+        selector: Some(selector),
+    };
+    cluster.count(&Query {
+        scopes: vec![scope],
+        counts_terminating: false,
+    })
 }
 
 /// The PodGroup's annotation, or else the pod's.
@@ -65,7 +75,9 @@ pub(crate) fn topology_key<'a>(
 
 impl Plugin for Coscheduling {
     fn filter<'a>(&'a self, pod: &'a Pod, cluster: &'a Cluster) -> Prepared<'a> {
-        let Some(key) = pod.group() else { return Ok(None) };
+        let Some(key) = pod.group() else {
+            return Ok(None);
+        };
         let group = cluster.groups.get(&key).ok_or_else(|| {
             format!(
                 "the PodGroup {:?} does not exist; create it, after `kubectl windlass add-definitions gangs` \
@@ -81,21 +93,31 @@ impl Plugin for Coscheduling {
         let members = domains.sum(&placed(&key, cluster), |_| true);
         let is_first = members[1..].iter().all(|count| *count == 0);
         predicate(move |node, _| match domains.get(node) {
-            None => Some(Rejection::lasting("node(s) lacked the label of the gang's required topology")),
+            None => Some(Rejection::lasting(
+                "node(s) lacked the label of the gang's required topology",
+            )),
             Some(domain) => (!is_first && members[domain] == 0)
                 .then(|| Rejection::lasting("node(s) were outside the gang's topology domain")),
         })
     }
 
     fn score(&self, pod: &Pod, cluster: &Cluster, nodes: &[NodeId]) -> Scores {
-        let preferred = pod
-            .group()
-            .and_then(|key| Some((topology_key(cluster.groups.get(&key)?, pod, |own| &own.preferred)?, key)));
-        let Some((label, key)) = preferred else { return Scores::Skipped };
+        let preferred = pod.group().and_then(|key| {
+            Some((
+                topology_key(cluster.groups.get(&key)?, pod, |own| &own.preferred)?,
+                key,
+            ))
+        });
+        let Some((label, key)) = preferred else {
+            return Scores::Skipped;
+        };
         let domains = cluster.nodes.domains(label);
         let members = domains.sum(&placed(&key, cluster), |_| true);
         Scores::normalized(
-            nodes.iter().map(|node| domains.get(*node).map_or(0, |domain| members[domain])).collect(),
+            nodes
+                .iter()
+                .map(|node| domains.get(*node).map_or(0, |domain| members[domain]))
+                .collect(),
             false,
         )
     }

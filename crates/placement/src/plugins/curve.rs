@@ -25,7 +25,11 @@ impl Curve {
     pub fn validate(&self, field: &str) -> Result<(), FieldError> {
         let mut least = 0;
         for (index, point) in self.0.iter().enumerate() {
-            within(&format!("{field}[{index}].utilization"), point.utilization, least..=100)?;
+            within(
+                &format!("{field}[{index}].utilization"),
+                point.utilization,
+                least..=100,
+            )?;
             within(&format!("{field}[{index}].score"), point.score, 0..=10)?;
             least = point.utilization + 1;
         }
@@ -34,7 +38,11 @@ impl Curve {
 
     pub fn at(&self, utilization: i64) -> i64 {
         let scaled = |point: &Point| point.score * MAX_SCORE / 10;
-        match self.0.iter().position(|point| utilization <= point.utilization) {
+        match self
+            .0
+            .iter()
+            .position(|point| utilization <= point.utilization)
+        {
             None => self.0.last().map_or(0, scaled),
             Some(0) => scaled(&self.0[0]),
             Some(index) => {

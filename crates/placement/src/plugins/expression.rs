@@ -40,12 +40,21 @@ struct ConditionArgs {
 }
 
 impl From<ConditionArgs> for Condition {
-    fn from(ConditionArgs { name, expression, message }: ConditionArgs) -> Self {
-        let unmet = message.unwrap_or_else(|| format!("node(s) didn't satisfy the expression {name}"));
+    fn from(
+        ConditionArgs {
+            name,
+            expression,
+            message,
+        }: ConditionArgs,
+    ) -> Self {
+        let unmet =
+            message.unwrap_or_else(|| format!("node(s) didn't satisfy the expression {name}"));
         Self {
             rule: expression,
             unmet,
-            broken: format!("node(s) made the expression {name} fail, as by lacking a label that it reads"),
+            broken: format!(
+                "node(s) made the expression {name} fail, as by lacking a label that it reads"
+            ),
         }
     }
 }
@@ -63,7 +72,10 @@ struct Rule(Program);
 
 impl<'de> Deserialize<'de> for Rule {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        ENVIRONMENT.compile(&String::deserialize(deserializer)?).map(Self).map_err(D::Error::custom)
+        ENVIRONMENT
+            .compile(&String::deserialize(deserializer)?)
+            .map(Self)
+            .map_err(D::Error::custom)
     }
 }
 
@@ -75,9 +87,22 @@ impl Rule {
         cluster: &Cluster,
         read: fn(&Val<'_>) -> Option<f64>,
     ) -> Arc<Vec<Option<f64>>> {
-        let pod = pod.needs.excerpt.clone().filter(|_| self.0.reads(0)).unwrap_or_default();
-        let judge = |node: &Value| read(&Activation::new(&ENVIRONMENT, &[&pod, node]).eval(&self.0).ok()?);
-        cluster.nodes.judged_by(std::ptr::from_ref(self).addr(), &pod, judge)
+        let pod = pod
+            .needs
+            .excerpt
+            .clone()
+            .filter(|_| self.0.reads(0))
+            .unwrap_or_default();
+        let judge = |node: &Value| {
+            read(
+                &Activation::new(&ENVIRONMENT, &[&pod, node])
+                    .eval(&self.0)
+                    .ok()?,
+            )
+        };
+        cluster
+            .nodes
+            .judged_by(std::ptr::from_ref(self).addr(), &pod, judge)
     }
 }
 
@@ -95,16 +120,25 @@ impl Args for Expression {
     fn validate(&self) -> Result<(), FieldError> {
         let mut weights = self.scores.iter().enumerate();
         weights.try_for_each(|(index, own)| {
-            within(&format!("scores[{index}].weight"), own.weight.unwrap_or(1), 1..=100)
+            within(
+                &format!("scores[{index}].weight"),
+                own.weight.unwrap_or(1),
+                1..=100,
+            )
         })
     }
 }
 
 impl Plugin for Expression {
     fn reach(&self) -> Reach {
-        let rules =
-            || self.filters.iter().map(|own| &own.rule).chain(self.scores.iter().map(|own| &own.expression));
-        let [pod, node] = [0, 1].map(|global| rules().flat_map(|own| own.0.reach(global)).collect());
+        let rules = || {
+            self.filters
+                .iter()
+                .map(|own| &own.rule)
+                .chain(self.scores.iter().map(|own| &own.expression))
+        };
+        let [pod, node] =
+            [0, 1].map(|global| rules().flat_map(|own| own.0.reach(global)).collect());
         Reach { pod, node }
     }
 
@@ -112,13 +146,19 @@ impl Plugin for Expression {
         let results: Vec<_> = self
             .filters
             .iter()
-            .map(|own| own.rule.results(pod, cluster, |value| value.as_bool().map(f64::from)))
+            .map(|own| {
+                own.rule
+                    .results(pod, cluster, |value| value.as_bool().map(f64::from))
+            })
             .collect();
         predicate(move |node, _| {
-            self.filters.iter().zip(&results).find_map(|(own, results)| match results[node] {
-                None => Some(Rejection::lasting(&own.broken)),
-                Some(holds) => (holds == 0.0).then(|| Rejection::lasting(&own.unmet)),
-            })
+            self.filters
+                .iter()
+                .zip(&results)
+                .find_map(|(own, results)| match results[node] {
+                    None => Some(Rejection::lasting(&own.broken)),
+                    Some(holds) => (holds == 0.0).then(|| Rejection::lasting(&own.unmet)),
+                })
         })
     }
 
@@ -132,13 +172,26 @@ impl Plugin for Expression {
         for own in &self.scores {
             let results = own.expression.results(pod, cluster, number);
             let known = || nodes.iter().filter_map(|node| results[*node]);
-            let (least, most) = (known().fold(f64::MAX, f64::min), known().fold(f64::MIN, f64::max));
-            let share = |result: f64| if most > least { (result - least) / (most - least) } else { 1.0 };
+            let (least, most) = (
+                known().fold(f64::MAX, f64::min),
+                known().fold(f64::MIN, f64::max),
+            );
+            let share = |result: f64| {
+                if most > least {
+                    (result - least) / (most - least)
+                } else {
+                    1.0
+                }
+            };
             for (sum, node) in sums.iter_mut().zip(nodes) {
-                *sum +=
-                    (results[*node].map_or(0.0, share) * MAX_SCORE as f64) as i64 * own.weight.unwrap_or(1);
+                *sum += (results[*node].map_or(0.0, share) * MAX_SCORE as f64) as i64
+                    * own.weight.unwrap_or(1);
             }
         }
-        if self.scores.is_empty() { Scores::Skipped } else { Scores::Each(sums) }
+        if self.scores.is_empty() {
+            Scores::Skipped
+        } else {
+            Scores::Each(sums)
+        }
     }
 }

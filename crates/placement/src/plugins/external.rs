@@ -71,7 +71,9 @@ pub trait Plugin: Send + Sync + 'static {
     }
 }
 
-const POINTS: &[Point] = &[PreFilter, Filter, PreScore, Score, Reserve, Permit, PreBind, Bind];
+const POINTS: &[Point] = &[
+    PreFilter, Filter, PreScore, Score, Reserve, Permit, PreBind, Bind,
+];
 
 /// A plugin's name, and how to make it from its `args`.
 pub struct Custom(pub(crate) &'static Registration);
@@ -115,19 +117,31 @@ impl plugin::Plugin for StandIn {}
 pub type Hooks = Vec<(&'static str, Arc<dyn Plugin>)>;
 
 pub(crate) fn hooks(list: &[Enabled]) -> Hooks {
-    list.iter().filter_map(|own| Some((own.name, Arc::clone(&own.downcast::<External>()?.0)))).collect()
+    list.iter()
+        .filter_map(|own| Some((own.name, Arc::clone(&own.downcast::<External>()?.0))))
+        .collect()
 }
 
 struct External(Arc<dyn Plugin>);
 
-fn excerpts<'a>(pod: &'a Pod, cluster: &'a Cluster, node: NodeId) -> Option<(&'a Value, &'a Value)> {
-    pod.needs.excerpt.as_deref().zip(cluster.nodes.get(node)?.excerpt.as_deref())
+fn excerpts<'a>(
+    pod: &'a Pod,
+    cluster: &'a Cluster,
+    node: NodeId,
+) -> Option<(&'a Value, &'a Value)> {
+    pod.needs
+        .excerpt
+        .as_deref()
+        .zip(cluster.nodes.get(node)?.excerpt.as_deref())
 }
 
 impl plugin::Plugin for External {
     fn reach(&self) -> Reach {
         let paths = |all: &[&str]| {
-            Vec::from_iter(all.iter().map(|path| path.split('.').map(str::to_owned).collect()))
+            Vec::from_iter(
+                all.iter()
+                    .map(|path| path.split('.').map(str::to_owned).collect()),
+            )
         };
         let pod = paths(&[
             "metadata.name",
@@ -138,8 +152,11 @@ impl plugin::Plugin for External {
             "spec",
         ]);
         Reach {
-            node: [pod.clone(), paths(&["status.allocatable", "status.capacity", "status.nodeInfo"])]
-                .concat(),
+            node: [
+                pod.clone(),
+                paths(&["status.allocatable", "status.capacity", "status.nodeInfo"]),
+            ]
+            .concat(),
             pod,
         }
     }
@@ -148,15 +165,21 @@ impl plugin::Plugin for External {
         // One cycle may ask about a node twice, and must get one answer.
         let answers = vec![OnceCell::new(); cluster.nodes.slots()];
         predicate(move |node, _| {
-            let ask = || excerpts(pod, cluster, node).and_then(|(pod, node)| self.0.filter(pod, node).err());
-            answers[node].get_or_init(ask).as_ref().map(|own| Rejection::lasting(own.0))
+            let ask = || {
+                excerpts(pod, cluster, node).and_then(|(pod, node)| self.0.filter(pod, node).err())
+            };
+            answers[node]
+                .get_or_init(ask)
+                .as_ref()
+                .map(|own| Rejection::lasting(own.0))
         })
     }
 
     fn score(&self, pod: &Pod, cluster: &Cluster, nodes: &[NodeId]) -> Scores {
         let score = |node: &NodeId| {
-            excerpts(pod, cluster, *node)
-                .map_or(0, |(pod, node)| i64::from(self.0.score(pod, node)).min(MAX_SCORE))
+            excerpts(pod, cluster, *node).map_or(0, |(pod, node)| {
+                i64::from(self.0.score(pod, node)).min(MAX_SCORE)
+            })
         };
         Scores::Each(nodes.iter().map(score).collect())
     }

@@ -22,9 +22,21 @@ impl Args for ImageLocality {}
 
 impl Plugin for ImageLocality {
     fn score(&self, pod: &Pod, cluster: &Cluster, nodes: &[NodeId]) -> Scores {
-        let volumes = |behavior| if cluster.has(behavior) { &pod.needs.volume_images[..] } else { &[] };
-        let images = pod.needs.images.iter().chain(volumes(Behavior::ImageVolumesScore));
-        let mut held = images.filter_map(|image| cluster.nodes.image(image)).peekable();
+        let volumes = |behavior| {
+            if cluster.has(behavior) {
+                &pod.needs.volume_images[..]
+            } else {
+                &[]
+            }
+        };
+        let images = pod
+            .needs
+            .images
+            .iter()
+            .chain(volumes(Behavior::ImageVolumesScore));
+        let mut held = images
+            .filter_map(|image| cluster.nodes.image(image))
+            .peekable();
         if held.peek().is_none() {
             return Scores::Same(0);
         }
@@ -38,7 +50,8 @@ impl Plugin for ImageLocality {
         let count = pod.needs.images.len() + volumes(Behavior::ImageVolumesScale).len();
         let most = MOST_BYTES_PER_CONTAINER * count.max(1) as i64;
         let score = |bytes: i64| {
-            MAX_SCORE * (bytes.clamp(WORTHLESS_BYTES, most) - WORTHLESS_BYTES) / (most - WORTHLESS_BYTES)
+            MAX_SCORE * (bytes.clamp(WORTHLESS_BYTES, most) - WORTHLESS_BYTES)
+                / (most - WORTHLESS_BYTES)
         };
         Scores::Each(nodes.iter().map(|node| score(bytes[*node])).collect())
     }

@@ -24,13 +24,20 @@ pub(super) struct InterPodAffinity {
 
 impl Default for InterPodAffinity {
     fn default() -> Self {
-        Self { hard_pod_affinity_weight: 1, ignore_preferred_terms_of_existing_pods: false }
+        Self {
+            hard_pod_affinity_weight: 1,
+            ignore_preferred_terms_of_existing_pods: false,
+        }
     }
 }
 
 impl Args for InterPodAffinity {
     fn validate(&self) -> Result<(), FieldError> {
-        within("hardPodAffinityWeight", self.hard_pod_affinity_weight, 0..=100)
+        within(
+            "hardPodAffinityWeight",
+            self.hard_pod_affinity_weight,
+            0..=100,
+        )
     }
 }
 
@@ -44,13 +51,22 @@ struct Sums<'a> {
 impl<'a> Sums<'a> {
     fn new(key: &'a str, cluster: &Cluster) -> Self {
         let domains = cluster.nodes.domains(key);
-        Self { key, sums: vec![0; domains.count], domains }
+        Self {
+            key,
+            sums: vec![0; domains.count],
+            domains,
+        }
     }
 
     /// Returns whether any of the counted nodes has the label.
     fn add(&mut self, counts: &NodeCounts, weight: i64) -> bool {
-        let labelled = counts.iter().filter_map(|(node, count)| Some((self.domains.get(node)?, count)));
-        labelled.map(|(domain, count)| self.sums[domain] += count * weight).count() > 0
+        let labelled = counts
+            .iter()
+            .filter_map(|(node, count)| Some((self.domains.get(node)?, count)));
+        labelled
+            .map(|(domain, count)| self.sums[domain] += count * weight)
+            .count()
+            > 0
     }
 
     fn of(term: &'a Term, query: &Query, cluster: &Cluster) -> Self {
@@ -65,20 +81,29 @@ impl<'a> Sums<'a> {
 
     /// The entry for `key` in a list, which gains one if it has none.
     fn among<'l>(list: &'l mut Vec<Self>, key: &'a str, cluster: &Cluster) -> &'l mut Self {
-        let index = list.iter().position(|own| own.key == key).unwrap_or_else(|| {
-            list.push(Self::new(key, cluster));
-            list.len() - 1
-        });
+        let index = list
+            .iter()
+            .position(|own| own.key == key)
+            .unwrap_or_else(|| {
+                list.push(Self::new(key, cluster));
+                list.len() - 1
+            });
         &mut list[index]
     }
 }
 
 fn terms(pod: &Pod, pull: Pull) -> impl Iterator<Item = &Term> {
-    pod.footprint.terms.iter().filter(move |term| term.pull == pull)
+    pod.footprint
+        .terms
+        .iter()
+        .filter(move |term| term.pull == pull)
 }
 
 fn query<'a>(terms: impl IntoIterator<Item = &'a Term>) -> Query {
-    Query { scopes: terms.into_iter().map(|term| term.scope.clone()).collect(), counts_terminating: true }
+    Query {
+        scopes: terms.into_iter().map(|term| term.scope.clone()).collect(),
+        counts_terminating: true,
+    }
 }
 
 struct Neighbours<'a> {
@@ -98,22 +123,41 @@ struct Neighbours<'a> {
 
 impl Neighbours<'_> {
     fn has_friends(&self, node: NodeId, what_if: WhatIf<'_>) -> bool {
-        let change =
-            what_if.change(|other| self.cluster.census.namespaces.answers(&self.friends, other).into());
+        let change = what_if.change(|other| {
+            self.cluster
+                .census
+                .namespaces
+                .answers(&self.friends, other)
+                .into()
+        });
         // The first pod of a group that seeks its own company may go anywhere.
-        let is_first =
-            self.is_own_friend && self.friends_anywhere + change * self.near_friends.len() as i64 == 0;
-        self.near_friends.iter().all(|own| own.at(node).is_some_and(|count| is_first || count + change > 0))
+        let is_first = self.is_own_friend
+            && self.friends_anywhere + change * self.near_friends.len() as i64 == 0;
+        self.near_friends.iter().all(|own| {
+            own.at(node)
+                .is_some_and(|count| is_first || count + change > 0)
+        })
     }
 
     fn is_unwelcome(&self, node: NodeId, what_if: WhatIf<'_>) -> bool {
         let objections = |other: &Pod, counts: &dyn Fn(&str) -> bool| {
-            let about_pod = |term: &&Term| self.cluster.census.namespaces.in_scope(&term.scope, self.pod);
-            terms(other, Pull::Forbidden).filter(|term| counts(&term.topology_key)).filter(about_pod).count()
-                as i64
+            let about_pod = |term: &&Term| {
+                self.cluster
+                    .census
+                    .namespaces
+                    .in_scope(&term.scope, self.pod)
+            };
+            terms(other, Pull::Forbidden)
+                .filter(|term| counts(&term.topology_key))
+                .filter(about_pod)
+                .count() as i64
         };
-        let is_labelled =
-            |key: &str| self.cluster.nodes.get(node).is_some_and(|own| own.labels.get(key).is_some());
+        let is_labelled = |key: &str| {
+            self.cluster
+                .nodes
+                .get(node)
+                .is_some_and(|own| own.labels.get(key).is_some())
+        };
         let standing: i64 = self.unwelcome.iter().filter_map(|own| own.at(node)).sum();
         standing + what_if.change(|other| objections(other, &is_labelled)) > 0
     }
@@ -123,13 +167,22 @@ impl<'a> Filter<'a> for Neighbours<'a> {
     #[inline]
     fn check(&self, node: NodeId, what_if: WhatIf<'_>) -> Option<Rejection<'a>> {
         if !self.near_friends.is_empty() && !self.has_friends(node, what_if) {
-            return Some(Rejection::lasting("node(s) didn't match pod affinity rules"));
+            return Some(Rejection::lasting(
+                "node(s) didn't match pod affinity rules",
+            ));
         }
         for (term, sums) in &self.near_foes {
-            let change =
-                what_if.change(|other| self.cluster.census.namespaces.in_scope(&term.scope, other).into());
+            let change = what_if.change(|other| {
+                self.cluster
+                    .census
+                    .namespaces
+                    .in_scope(&term.scope, other)
+                    .into()
+            });
             if sums.at(node).is_some_and(|count| count + change > 0) {
-                return Some(Rejection::curable("node(s) didn't match pod anti-affinity rules"));
+                return Some(Rejection::curable(
+                    "node(s) didn't match pod anti-affinity rules",
+                ));
             }
         }
         self.is_unwelcome(node, what_if)
@@ -140,7 +193,12 @@ impl<'a> Filter<'a> for Neighbours<'a> {
         if !self.near_friends.is_empty() {
             nodes.retain(|node| self.has_friends(*node, WhatIf::default()));
         }
-        for own in self.near_foes.iter().map(|(_, sums)| sums).chain(&self.unwelcome) {
+        for own in self
+            .near_foes
+            .iter()
+            .map(|(_, sums)| sums)
+            .chain(&self.unwelcome)
+        {
             nodes.retain(|node| own.sums[own.domains.of[*node] as usize] == 0);
         }
     }
@@ -149,13 +207,17 @@ impl<'a> Filter<'a> for Neighbours<'a> {
 impl Plugin for InterPodAffinity {
     fn filter<'a>(&'a self, pod: &'a Pod, cluster: &'a Cluster) -> Prepared<'a> {
         let mut unwelcome = Vec::new();
-        for (term, counts) in cluster.census.terms_about(pod).filter(|(term, _)| term.pull == Pull::Forbidden)
+        for (term, counts) in cluster
+            .census
+            .terms_about(pod)
+            .filter(|(term, _)| term.pull == Pull::Forbidden)
         {
             Sums::among(&mut unwelcome, &term.topology_key, cluster).add(counts, 1);
         }
         let friends = query(terms(pod, Pull::Required));
-        let near_friends: Vec<_> =
-            terms(pod, Pull::Required).map(|term| Sums::of(term, &friends, cluster)).collect();
+        let near_friends: Vec<_> = terms(pod, Pull::Required)
+            .map(|term| Sums::of(term, &friends, cluster))
+            .collect();
         let near_foes =
             terms(pod, Pull::Forbidden).map(|term| (term, Sums::of(term, &query([term]), cluster)));
         Ok(Some(Box::new(Neighbours {
@@ -176,7 +238,8 @@ impl Plugin for InterPodAffinity {
             if let Pull::Preferred(weight) = term.pull {
                 has_wishes = true;
                 let counts = cluster.count(&query([term]));
-                matched |= Sums::among(&mut by_key, &term.topology_key, cluster).add(&counts, weight.into());
+                matched |= Sums::among(&mut by_key, &term.topology_key, cluster)
+                    .add(&counts, weight.into());
             }
         }
         if self.ignore_preferred_terms_of_existing_pods && !has_wishes {
@@ -185,7 +248,9 @@ impl Plugin for InterPodAffinity {
         for (term, counts) in cluster.census.terms_about(pod) {
             let weight = match term.pull {
                 Pull::Preferred(weight) => weight.into(),
-                Pull::Required if self.hard_pod_affinity_weight > 0 => self.hard_pod_affinity_weight,
+                Pull::Required if self.hard_pod_affinity_weight > 0 => {
+                    self.hard_pod_affinity_weight
+                }
                 _ => continue,
             };
             matched |= Sums::among(&mut by_key, &term.topology_key, cluster).add(counts, weight);
@@ -193,12 +258,16 @@ impl Plugin for InterPodAffinity {
         if !matched {
             return Scores::Skipped;
         }
-        let sums: Vec<i64> =
-            nodes.iter().map(|node| by_key.iter().filter_map(|own| own.at(*node)).sum()).collect();
+        let sums: Vec<i64> = nodes
+            .iter()
+            .map(|node| by_key.iter().filter_map(|own| own.at(*node)).sum())
+            .collect();
         let least = sums.iter().copied().min().unwrap_or(0);
         let range = (sums.iter().copied().max().unwrap_or(0) - least).max(1) as f64;
         Scores::Each(
-            sums.into_iter().map(|sum| (MAX_SCORE as f64 * ((sum - least) as f64 / range)) as i64).collect(),
+            sums.into_iter()
+                .map(|sum| (MAX_SCORE as f64 * ((sum - least) as f64 / range)) as i64)
+                .collect(),
         )
     }
 

@@ -58,11 +58,24 @@ fn build<P: Args>(args: &Value) -> Result<Arc<dyn Plugin>, FieldError> {
 }
 
 const fn stock<P: Args>(name: &'static str, weight: i64, points: &'static [Point]) -> Registration {
-    Registration { name, points, is_default: true, weight, build: &build::<P> }
+    Registration {
+        name,
+        points,
+        is_default: true,
+        weight,
+        build: &build::<P>,
+    }
 }
 
-const fn optional<P: Args>(name: &'static str, weight: i64, points: &'static [Point]) -> Registration {
-    Registration { is_default: false, ..stock::<P>(name, weight, points) }
+const fn optional<P: Args>(
+    name: &'static str,
+    weight: i64,
+    points: &'static [Point],
+) -> Registration {
+    Registration {
+        is_default: false,
+        ..stock::<P>(name, weight, points)
+    }
 }
 
 const FILTER: &[Point] = &[PreFilter, Filter];
@@ -95,7 +108,16 @@ pub(crate) const REGISTRY: &[Registration] = &[
     stock::<DynamicResources>(
         "DynamicResources",
         1,
-        &[PreEnqueue, PreFilter, Filter, PostFilter, PodGroupPostFilter, Score, Reserve, PreBind],
+        &[
+            PreEnqueue,
+            PreFilter,
+            Filter,
+            PostFilter,
+            PodGroupPostFilter,
+            Score,
+            Reserve,
+            PreBind,
+        ],
     ),
     stock::<preemption::DefaultPreemption>(
         "DefaultPreemption",
@@ -113,14 +135,24 @@ pub(crate) const REGISTRY: &[Registration] = &[
     optional::<Inherent>("GangScheduling", 1, &[PreEnqueue, Permit]),
     optional::<Inherent>("TopologyPlacementGenerator", 1, &[PlacementGenerate]),
     optional::<Inherent>("PodGroupPodsCount", 1, &[PlacementScore]),
-    optional::<Inherent>("DeferredPodScheduling", 1, &[PreEnqueue, PreFilter, Filter, Permit]),
+    optional::<Inherent>(
+        "DeferredPodScheduling",
+        1,
+        &[PreEnqueue, PreFilter, Filter, Permit],
+    ),
     // The points beyond Filter and Score are those that files for scheduler-plugins name.
     stock::<coscheduling::Coscheduling>(
         "Coscheduling",
         10,
-        &[QueueSort, PreFilter, Filter, PostFilter, Score, Reserve, Permit],
+        &[
+            QueueSort, PreFilter, Filter, PostFilter, Score, Reserve, Permit,
+        ],
     ),
-    optional::<accelerator_packing::AcceleratorPacking>("AcceleratorPacking", 10, &[PreScore, Score]),
+    optional::<accelerator_packing::AcceleratorPacking>(
+        "AcceleratorPacking",
+        10,
+        &[PreScore, Score],
+    ),
     optional::<approval::Approval>("Approval", 1, &[Permit]),
     optional::<expression::Expression>("Expression", 1, FILTER_AND_SCORE),
 ];
@@ -154,6 +186,15 @@ pub(crate) fn within(
     value: i64,
     range: std::ops::RangeInclusive<i64>,
 ) -> Result<(), FieldError> {
-    let advice = || format!("{value} is out of range; use {} to {}", range.start(), range.end());
-    range.contains(&value).then_some(()).ok_or_else(|| FieldError::new(field, advice()))
+    let advice = || {
+        format!(
+            "{value} is out of range; use {} to {}",
+            range.start(),
+            range.end()
+        )
+    };
+    range
+        .contains(&value)
+        .then_some(())
+        .ok_or_else(|| FieldError::new(field, advice()))
 }

@@ -20,14 +20,20 @@ pub(super) struct NodeAffinity {
 impl Args for NodeAffinity {
     fn validate(&self) -> Result<(), FieldError> {
         let field = "addedAffinity.preferredDuringSchedulingIgnoredDuringExecution.weight";
-        self.added_affinity.preferred.iter().try_for_each(|own| within(field, own.weight.into(), 1..=100))
+        self.added_affinity
+            .preferred
+            .iter()
+            .try_for_each(|own| within(field, own.weight.into(), 1..=100))
     }
 }
 
 impl Plugin for NodeAffinity {
     fn filter<'a>(&'a self, pod: &'a Pod, cluster: &'a Cluster) -> Prepared<'a> {
         let own = pod.needs.selector.as_ref();
-        if own.and_then(|own| own.named_nodes()).is_some_and(|names| names.is_empty()) {
+        if own
+            .and_then(|own| own.named_nodes())
+            .is_some_and(|names| names.is_empty())
+        {
             return Err("pod affinity terms conflict".to_owned());
         }
         let [added, own] = [self.added_affinity.required.as_ref(), own]
@@ -37,7 +43,9 @@ impl Plugin for NodeAffinity {
         }
         predicate(move |node, _| {
             if added.as_ref().is_some_and(|set| !set.contains(node)) {
-                return Some(Rejection::lasting("node(s) didn't match scheduler-enforced node affinity"));
+                return Some(Rejection::lasting(
+                    "node(s) didn't match scheduler-enforced node affinity",
+                ));
             }
             (!own.as_ref()?.contains(node))
                 .then(|| Rejection::lasting("node(s) didn't match Pod's node affinity/selector"))
@@ -53,7 +61,12 @@ impl Plugin for NodeAffinity {
             return Scores::Skipped;
         }
         let mut sums = vec![0; nodes.len()];
-        for wish in self.added_affinity.preferred.iter().chain(&pod.needs.preferences) {
+        for wish in self
+            .added_affinity
+            .preferred
+            .iter()
+            .chain(&pod.needs.preferences)
+        {
             let preferred = cluster.nodes.preferred_by(&wish.preference);
             for (sum, node) in sums.iter_mut().zip(nodes) {
                 *sum += i64::from(wish.weight) * i64::from(preferred.contains(*node));

@@ -25,7 +25,11 @@ impl Plugin for NodeDeclaredFeatures {
 
         predicate(move |node, _| {
             let node = cluster.nodes.get(node).filter(|node| !node.is_planned)?;
-            let is_declared = |feature: &&str| node.declared_features.iter().any(|name| **name == **feature);
+            let is_declared = |feature: &&str| {
+                node.declared_features
+                    .iter()
+                    .any(|name| **name == **feature)
+            };
             (!needed.iter().all(is_declared))
                 .then(|| Rejection::lasting("node(s) didn't match Pod's required features"))
         })

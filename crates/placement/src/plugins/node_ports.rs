@@ -22,9 +22,13 @@ impl Plugin for NodePorts {
             return Ok(None);
         }
         predicate(move |node, what_if| {
-            let mut used = what_if.pods(cluster, node).flat_map(|other| &other.footprint.ports);
+            let mut used = what_if
+                .pods(cluster, node)
+                .flat_map(|other| &other.footprint.ports);
             used.any(|used| wanted.iter().any(|own| clash(own, used)))
-                .then(|| Rejection::curable("node(s) didn't have free ports for the requested pod ports"))
+                .then(|| {
+                    Rejection::curable("node(s) didn't have free ports for the requested pod ports")
+                })
         })
     }
 

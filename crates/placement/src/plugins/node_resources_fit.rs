@@ -70,10 +70,16 @@ impl Weights {
 
     /// Each with its weight. An extended resource counts only for a pod that requests it.
     pub fn for_pod<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = (&'a str, i64)> {
-        let defaults = [(CPU, 1), (MEMORY, 1)].into_iter().filter(|_| self.0.is_empty());
-        let named = self.0.iter().map(|own| (own.name.as_str(), own.weight.max(1)));
+        let defaults = [(CPU, 1), (MEMORY, 1)]
+            .into_iter()
+            .filter(|_| self.0.is_empty());
+        let named = self
+            .0
+            .iter()
+            .map(|own| (own.name.as_str(), own.weight.max(1)));
         defaults.chain(named).filter(|(name, _)| {
-            [CPU, MEMORY, STORAGE].contains(name) || *name != PODS && pod.footprint.requests.get(name) > 0
+            [CPU, MEMORY, STORAGE].contains(name)
+                || *name != PODS && pod.footprint.requests.get(name) > 0
         })
     }
 }
@@ -81,9 +87,13 @@ impl Weights {
 impl Args for NodeResourcesFit {
     fn validate(&self) -> Result<(), FieldError> {
         let strategy = &self.scoring_strategy;
-        strategy.resources.validate("scoringStrategy.resources", 100)?;
-        let (field, shape) =
-            ("scoringStrategy.requestedToCapacityRatio.shape", &strategy.requested_to_capacity_ratio.shape);
+        strategy
+            .resources
+            .validate("scoringStrategy.resources", 100)?;
+        let (field, shape) = (
+            "scoringStrategy.requestedToCapacityRatio.shape",
+            &strategy.requested_to_capacity_ratio.shape,
+        );
         if strategy.r#type == StrategyType::RequestedToCapacityRatio && shape.is_empty() {
             return Err(FieldError::new(field, "give at least one point"));
         }
@@ -98,11 +108,19 @@ struct Room<'a> {
 
 impl<'a> Filter<'a> for Room<'a> {
     fn check(&self, node: NodeId, what_if: WhatIf<'_>) -> Option<Rejection<'a>> {
-        let mut rejection = Rejection { reasons: SmallVec::new(), curable: true };
+        let mut rejection = Rejection {
+            reasons: SmallVec::new(),
+            curable: true,
+        };
         for &(resource, amount, column) in &self.wanted {
-            let (stock, of) = (column[node], |pod: &Pod| pod.footprint.requests.get(resource));
+            let (stock, of) = (column[node], |pod: &Pod| {
+                pod.footprint.requests.get(resource)
+            });
             let requested = match stock.requested {
-                i64::MAX => what_if.pods(self.cluster, node).map(of).fold(0, i64::saturating_add),
+                i64::MAX => what_if
+                    .pods(self.cluster, node)
+                    .map(of)
+                    .fold(0, i64::saturating_add),
                 exact => exact.saturating_add(what_if.change(of)).max(0),
             };
             let missing = amount.saturating_sub(stock.allocatable - requested);
@@ -136,9 +154,17 @@ impl NodeResourcesFit {
 
 impl Plugin for NodeResourcesFit {
     fn filter<'a>(&'a self, pod: &'a Pod, cluster: &'a Cluster) -> Prepared<'a> {
-        let counted = pod.footprint.requests.real().filter(|(resource, _)| !self.ignores(resource));
-        let wanted = counted.map(|(resource, amount)| (resource, amount, cluster.ledger.column(resource)));
-        Ok(Some(Box::new(Room { cluster, wanted: wanted.collect() })))
+        let counted = pod
+            .footprint
+            .requests
+            .real()
+            .filter(|(resource, _)| !self.ignores(resource));
+        let wanted =
+            counted.map(|(resource, amount)| (resource, amount, cluster.ledger.column(resource)));
+        Ok(Some(Box::new(Room {
+            cluster,
+            wanted: wanted.collect(),
+        })))
     }
 
     fn filters_locally(&self) -> bool {
@@ -158,7 +184,10 @@ impl Plugin for NodeResourcesFit {
         let score = |node: &NodeId| {
             let (mut sum, mut weights) = (0, 0);
             for (column, amount, weight) in &columns {
-                let Stock { allocatable, requested } = column[*node];
+                let Stock {
+                    allocatable,
+                    requested,
+                } = column[*node];
                 if allocatable == 0 {
                     continue;
                 }
@@ -167,7 +196,11 @@ impl Plugin for NodeResourcesFit {
                     StrategyType::LeastAllocated => percent(allocatable - used, allocatable),
                     StrategyType::MostAllocated => percent(used, allocatable),
                     StrategyType::RequestedToCapacityRatio => {
-                        match strategy.requested_to_capacity_ratio.shape.at(percent(used, allocatable)) {
+                        match strategy
+                            .requested_to_capacity_ratio
+                            .shape
+                            .at(percent(used, allocatable))
+                        {
                             0 => continue,
                             score => score,
                         }

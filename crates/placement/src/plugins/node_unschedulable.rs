@@ -26,7 +26,11 @@ impl Plugin for NodeUnschedulable {
             return Ok(None);
         }
         predicate(|node, _| {
-            cluster.nodes.get(node)?.unschedulable.then(|| Rejection::lasting("node(s) were unschedulable"))
+            cluster
+                .nodes
+                .get(node)?
+                .unschedulable
+                .then(|| Rejection::lasting("node(s) were unschedulable"))
         })
     }
 

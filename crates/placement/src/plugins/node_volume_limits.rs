@@ -26,7 +26,12 @@ fn handles<'a>(pod: &'a Pod, storage: &'a Storage) -> impl Iterator<Item = (&'a 
             None => Some((storage.classes.get(claim.class())?.driver(), &*used.key)),
         }
     });
-    claimed.chain(pod.footprint.disks.iter().map(|disk| (disk.driver, disk.id.as_str())))
+    claimed.chain(
+        pod.footprint
+            .disks
+            .iter()
+            .map(|disk| (disk.driver, disk.id.as_str())),
+    )
 }
 
 impl Plugin for NodeVolumeLimits {
@@ -37,38 +42,60 @@ impl Plugin for NodeVolumeLimits {
             return Ok(None);
         }
         let insists = |driver: &&str| {
-            storage.drivers.get(*driver).is_some_and(|driver| driver.prevent_pod_scheduling_if_missing)
+            storage
+                .drivers
+                .get(*driver)
+                .is_some_and(|driver| driver.prevent_pod_scheduling_if_missing)
         };
-        let required = Vec::from_iter(handles(pod, storage).map(|(driver, _)| driver).filter(insists));
+        let required = Vec::from_iter(
+            handles(pod, storage)
+                .map(|(driver, _)| driver)
+                .filter(insists),
+        );
 
         predicate(move |node, what_if| {
             let name = cluster.nodes.name(node);
-            let is_installed =
-                |driver: &str| storage.node_drivers.get(name).is_some_and(|drivers| drivers.has(driver));
+            let is_installed = |driver: &str| {
+                storage
+                    .node_drivers
+                    .get(name)
+                    .is_some_and(|drivers| drivers.has(driver))
+            };
             if let Some(missing) = required.iter().find(|driver| !is_installed(driver))
                 && !cluster.nodes.get(node)?.is_planned
             {
-                return Some(Rejection { reasons: smallvec![Reason::NoDriver(missing)], curable: true });
+                return Some(Rejection {
+                    reasons: smallvec![Reason::NoDriver(missing)],
+                    curable: true,
+                });
             }
 
             let drivers = storage.node_drivers.get(name)?;
-            let lowest = wanted.iter().filter_map(|(driver, _)| drivers.limit(driver)).min()?;
-            if what_if.added.is_empty() && storage.most_attached(node, name) + wanted.len() <= lowest {
+            let lowest = wanted
+                .iter()
+                .filter_map(|(driver, _)| drivers.limit(driver))
+                .min()?;
+            if what_if.added.is_empty()
+                && storage.most_attached(node, name) + wanted.len() <= lowest
+            {
                 return None;
             }
-            let used: FxHashSet<_> =
-                what_if.pods(cluster, node).flat_map(|other| handles(other, storage)).collect();
+            let used: FxHashSet<_> = what_if
+                .pods(cluster, node)
+                .flat_map(|other| handles(other, storage))
+                .collect();
             let mut all: FxHashSet<_> = used.union(&wanted).copied().collect();
             // A volume stays attached for a while after its pod has gone.
-            all.extend(
-                storage.attachments_on(name).filter_map(|own| {
-                    storage.volumes.get(own.source.persistent_volume_name.as_str())?.handle()
-                }),
-            );
+            all.extend(storage.attachments_on(name).filter_map(|own| {
+                storage
+                    .volumes
+                    .get(own.source.persistent_volume_name.as_str())?
+                    .handle()
+            }));
             let is_full = |driver: &str| {
-                drivers
-                    .limit(driver)
-                    .is_some_and(|limit| all.iter().filter(|(own, _)| *own == driver).count() > limit)
+                drivers.limit(driver).is_some_and(|limit| {
+                    all.iter().filter(|(own, _)| *own == driver).count() > limit
+                })
             };
             let exceeded = wanted.difference(&used).any(|(driver, _)| is_full(driver));
             exceeded.then(|| Rejection::curable("node(s) exceed max volume count"))
@@ -77,7 +104,9 @@ impl Plugin for NodeVolumeLimits {
 
     fn may_help(&self, _: &Pod, event: &Event<'_>, _: &Cluster) -> bool {
         match event {
-            Event::PodLeft(other) => !other.footprint.claims.is_empty() || !other.footprint.disks.is_empty(),
+            Event::PodLeft(other) => {
+                !other.footprint.claims.is_empty() || !other.footprint.disks.is_empty()
+            }
             event => matches!(event, Event::Storage | Event::Claim(_)),
         }
     }

@@ -24,7 +24,10 @@ pub(crate) struct DefaultPreemption {
 
 impl Default for DefaultPreemption {
     fn default() -> Self {
-        Self { min_candidate_nodes_percentage: 10, min_candidate_nodes_absolute: 100 }
+        Self {
+            min_candidate_nodes_percentage: 10,
+            min_candidate_nodes_absolute: 100,
+        }
     }
 }
 
@@ -32,9 +35,17 @@ impl Plugin for DefaultPreemption {}
 
 impl Args for DefaultPreemption {
     fn validate(&self) -> Result<(), FieldError> {
-        within("minCandidateNodesPercentage", self.min_candidate_nodes_percentage, 0..=100)?;
+        within(
+            "minCandidateNodesPercentage",
+            self.min_candidate_nodes_percentage,
+            0..=100,
+        )?;
         let least = i64::from(self.min_candidate_nodes_percentage == 0);
-        within("minCandidateNodesAbsolute", self.min_candidate_nodes_absolute, least..=i32::MAX.into())
+        within(
+            "minCandidateNodesAbsolute",
+            self.min_candidate_nodes_absolute,
+            least..=i32::MAX.into(),
+        )
     }
 }
 
@@ -49,7 +60,12 @@ pub(crate) struct Candidate {
 
 /// The pod's PodGroup, if its members need each other.
 pub(crate) fn running_gang(pod: &Pod, cluster: &Cluster) -> Option<Key> {
-    pod.group().filter(|key| cluster.groups.get(key).is_some_and(|group| group.spec.min_member > 1))
+    pod.group().filter(|key| {
+        cluster
+            .groups
+            .get(key)
+            .is_some_and(|group| group.spec.min_member > 1)
+    })
 }
 
 /// How members of running gangs count as victims.
@@ -63,7 +79,9 @@ pub(crate) struct GangVictims<'a> {
 
 impl GangVictims<'_> {
     pub fn allows(&self, pod: &Pod, cluster: &Cluster) -> bool {
-        let Some(breakable) = self.breakable else { return true };
+        let Some(breakable) = self.breakable else {
+            return true;
+        };
         running_gang(pod, cluster).is_none_or(|key| breakable.contains(&key))
     }
 
@@ -75,7 +93,11 @@ impl GangVictims<'_> {
 impl Candidate {
     /// Lower is better, in kube-scheduler's order of concerns; gangs are our addition.
     fn harm(&self) -> impl Ord + use<> {
-        let priorities: i64 = self.victims.iter().map(|pod| i64::from(pod.priority) + (1 << 31)).sum();
+        let priorities: i64 = self
+            .victims
+            .iter()
+            .map(|pod| i64::from(pod.priority) + (1 << 31))
+            .sum();
         let first = self.victims.first().map(|pod| (pod.priority, pod.since));
         (
             self.broken_budgets,
@@ -109,7 +131,11 @@ impl DefaultPreemption {
         let (mut candidates, mut reasons) = (Vec::<Candidate>::new(), Histogram::default());
         let (before, after) = nodes.split_at(random.usize(..=nodes.len()));
         let mut keeps_budgets = false;
-        for &node in after.iter().chain(before).filter(|_| cluster.has_pods_below(pod.priority)) {
+        for &node in after
+            .iter()
+            .chain(before)
+            .filter(|_| cluster.has_pods_below(pod.priority))
+        {
             let mut lower: Vec<&Pod> = cluster
                 .nodes
                 .pods(node)
@@ -137,22 +163,30 @@ impl DefaultPreemption {
                 break;
             }
         }
-        candidates.into_iter().min_by_key(Candidate::harm).ok_or_else(|| {
-            reasons.add_nodes(
-                Reason::Text("No preemption victims found for incoming pod"),
-                nodes.len() - reasons.nodes(),
-            );
-            reasons.add_nodes(
-                Reason::Text("Preemption is not helpful for scheduling"),
-                cluster.nodes.count() - nodes.len(),
-            );
-            reasons.to_string()
-        })
+        candidates
+            .into_iter()
+            .min_by_key(Candidate::harm)
+            .ok_or_else(|| {
+                reasons.add_nodes(
+                    Reason::Text("No preemption victims found for incoming pod"),
+                    nodes.len() - reasons.nodes(),
+                );
+                reasons.add_nodes(
+                    Reason::Text("Preemption is not helpful for scheduling"),
+                    cluster.nodes.count() - nodes.len(),
+                );
+                reasons.to_string()
+            })
     }
 }
 
 /// Puts pods back, the protected and important first, for as long as the new pod still fits.
-fn spare_most(filters: &Filters<'_>, node: NodeId, lower: Vec<&Pod>, gangs: &GangVictims<'_>) -> Candidate {
+fn spare_most(
+    filters: &Filters<'_>,
+    node: NodeId,
+    lower: Vec<&Pod>,
+    gangs: &GangVictims<'_>,
+) -> Candidate {
     let cluster = filters.cluster;
     let (protected, mut others) = split_by_budget(&lower, cluster);
     // The members of a gang are put back in a row, so that the victims are of few gangs.
@@ -169,20 +203,37 @@ fn spare_most(filters: &Filters<'_>, node: NodeId, lower: Vec<&Pod>, gangs: &Gan
         }
     }
     removed.sort_unstable_by(|a, b| importance(a).cmp(&importance(b)));
-    let victims = removed.iter().filter_map(|pod| Some(Arc::clone(&cluster.placed(&pod.key)?.0))).collect();
-    let hit: Vec<Key> = removed.iter().filter_map(|pod| gangs.intact_gang(pod, cluster)).collect();
+    let victims = removed
+        .iter()
+        .filter_map(|pod| Some(Arc::clone(&cluster.placed(&pod.key)?.0)))
+        .collect();
+    let hit: Vec<Key> = removed
+        .iter()
+        .filter_map(|pod| gangs.intact_gang(pod, cluster))
+        .collect();
     let broken_gangs = FxHashSet::from_iter(&hit).len();
-    Candidate { node, victims, broken_budgets, broken_gangs, gang_members: hit.len() }
+    Candidate {
+        node,
+        victims,
+        broken_budgets,
+        broken_gangs,
+        gang_members: hit.len(),
+    }
 }
 
 /// The pods whose eviction, after those before them, would break a disruption budget; and the rest.
 fn split_by_budget<'a>(pods: &[&'a Pod], cluster: &Cluster) -> (Vec<&'a Pod>, Vec<&'a Pod>) {
     let mut left = FxHashMap::default();
     pods.iter().partition(|pod| {
-        cluster.peers.budgets_of(pod).fold(false, |broken, (key, budget)| {
-            let left = left.entry(key.clone()).or_insert(i64::from(budget.status.disruptions_allowed));
-            *left -= 1;
-            broken | (*left < 0)
-        })
+        cluster
+            .peers
+            .budgets_of(pod)
+            .fold(false, |broken, (key, budget)| {
+                let left = left
+                    .entry(key.clone())
+                    .or_insert(i64::from(budget.status.disruptions_allowed));
+                *left -= 1;
+                broken | (*left < 0)
+            })
     })
 }

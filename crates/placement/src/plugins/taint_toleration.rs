@@ -23,8 +23,14 @@ impl Plugin for TaintToleration {
             if tolerated.contains(node) {
                 return None;
             }
-            let taint = cluster.nodes.get(node)?.barring_taint(&pod.needs.tolerations)?;
-            Some(Rejection { reasons: smallvec![Reason::Taint(taint)], curable: false })
+            let taint = cluster
+                .nodes
+                .get(node)?
+                .barring_taint(&pod.needs.tolerations)?;
+            Some(Rejection {
+                reasons: smallvec![Reason::Taint(taint)],
+                curable: false,
+            })
         })
     }
 

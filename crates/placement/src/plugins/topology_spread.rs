@@ -35,13 +35,19 @@ enum Defaulting {
 impl Args for PodTopologySpread {
     fn validate(&self) -> Result<(), FieldError> {
         if self.defaulting_type == Defaulting::System && !self.default_constraints.is_empty() {
-            return Err(FieldError::new("defaultingType", "set it to List, or remove defaultConstraints"));
+            return Err(FieldError::new(
+                "defaultingType",
+                "set it to List, or remove defaultConstraints",
+            ));
         }
         for (index, own) in self.default_constraints.iter().enumerate() {
             let field = |name: &str| format!("defaultConstraints[{index}].{name}");
             within(&field("maxSkew"), own.max_skew.into(), 1..=i32::MAX.into())?;
             if own.topology_key.is_empty() {
-                return Err(FieldError::new(field("topologyKey"), "name a label of nodes"));
+                return Err(FieldError::new(
+                    field("topologyKey"),
+                    "name a label of nodes",
+                ));
             }
             if !["DoNotSchedule", "ScheduleAnyway"].contains(&own.when_unsatisfiable.as_str()) {
                 return Err(FieldError::new(
@@ -67,42 +73,84 @@ impl PodTopologySpread {
     /// The pod's own constraints of one kind, or else the defaults.
     fn spreads<'a>(&self, pod: &'a Pod, cluster: &Cluster, hard: bool) -> Vec<Cow<'a, Spread>> {
         if !pod.needs.spread.is_empty() {
-            return pod.needs.spread.iter().filter(|own| own.is_hard() == hard).map(Cow::Borrowed).collect();
+            return pod
+                .needs
+                .spread
+                .iter()
+                .filter(|own| own.is_hard() == hard)
+                .map(Cow::Borrowed)
+                .collect();
         }
         let is_system = self.defaulting_type == Defaulting::System;
-        let applies =
-            if is_system { !hard } else { self.default_constraints.iter().any(|own| own.is_hard() == hard) };
-        let Some(selector) = applies.then(|| cluster.peers.selector_for(pod)).filter(|own| !own.is_empty())
+        let applies = if is_system {
+            !hard
+        } else {
+            self.default_constraints
+                .iter()
+                .any(|own| own.is_hard() == hard)
+        };
+        let Some(selector) = applies
+            .then(|| cluster.peers.selector_for(pod))
+            .filter(|own| !own.is_empty())
         else {
             return Vec::new();
         };
-        let system = [(HOSTNAME, 3), ("topology.kubernetes.io/zone", 5)].into_iter().filter(|_| is_system);
+        let system = [(HOSTNAME, 3), ("topology.kubernetes.io/zone", 5)]
+            .into_iter()
+            .filter(|_| is_system);
         let system = system.map(|(key, max_skew)| Spread {
             max_skew,
             topology_key: key.to_owned(),
             ..Spread::default()
         });
-        let listed = self.default_constraints.iter().filter(|own| own.is_hard() == hard).cloned();
+        let listed = self
+            .default_constraints
+            .iter()
+            .filter(|own| own.is_hard() == hard)
+            .cloned();
         system
             .chain(listed)
-            .map(|own| Cow::Owned(Spread { label_selector: Some(selector.clone()), ..own }))
+            .map(|own| {
+                Cow::Owned(Spread {
+                    label_selector: Some(selector.clone()),
+                    ..own
+                })
+            })
             .collect()
     }
 
     fn constraints<'a>(&self, pod: &'a Pod, cluster: &Cluster, hard: bool) -> Vec<Constraint<'a>> {
         let tie = |spread: Cow<'a, Spread>| {
-            let query = spread.label_selector.clone().filter(|own| !own.is_empty()).map(|selector| {
-                let scope = Scope {
-                    namespaces: vec![pod.namespace().to_owned()],
-                    namespace_selector: None,
-                    selector: Some(selector),
-                };
-                Query { scopes: vec![scope], counts_terminating: false }
-            });
-            let counts = query.as_ref().map(|query| cluster.count(query)).unwrap_or_default();
-            Constraint { domains: cluster.nodes.domains(&spread.topology_key), spread, query, counts }
+            let query = spread
+                .label_selector
+                .clone()
+                .filter(|own| !own.is_empty())
+                .map(|selector| {
+                    let scope = Scope {
+                        namespaces: vec![pod.namespace().to_owned()],
+                        namespace_selector: None,
+                        selector: Some(selector),
+                    };
+                    Query {
+                        scopes: vec![scope],
+                        counts_terminating: false,
+                    }
+                });
+            let counts = query
+                .as_ref()
+                .map(|query| cluster.count(query))
+                .unwrap_or_default();
+            Constraint {
+                domains: cluster.nodes.domains(&spread.topology_key),
+                spread,
+                query,
+                counts,
+            }
         };
-        self.spreads(pod, cluster, hard).into_iter().map(tie).collect()
+        self.spreads(pod, cluster, hard)
+            .into_iter()
+            .map(tie)
+            .collect()
     }
 }
 
@@ -125,7 +173,9 @@ impl Constraint<'_> {
 /// The nodes that have the label of every constraint.
 fn labelled(constraints: &[Constraint<'_>], cluster: &Cluster) -> FixedBitSet {
     let mut nodes = cluster.nodes.present().clone();
-    constraints.iter().for_each(|own| nodes.intersect_with(&own.domains.labelled));
+    constraints
+        .iter()
+        .for_each(|own| nodes.intersect_with(&own.domains.labelled));
     nodes
 }
 
@@ -145,18 +195,37 @@ impl<'a> Skew<'a> {
         let (domains, spread) = (&constraint.domains, &constraint.spread);
         let sums = domains.sum(&constraint.counts, |node| eligible.contains(node));
         let mut exists = vec![false; domains.count];
-        eligible.ones().for_each(|node| exists[domains.of[node] as usize] = true);
+        eligible
+            .ones()
+            .for_each(|node| exists[domains.of[node] as usize] = true);
         let (mut emptiest, mut found) = ([(i64::MAX, 0); 2], 0);
-        for entry in sums.iter().copied().zip(0..).filter(|(_, domain)| exists[*domain]) {
-            emptiest = [emptiest[0].min(entry), emptiest[1].min(emptiest[0].max(entry))];
+        for entry in sums
+            .iter()
+            .copied()
+            .zip(0..)
+            .filter(|(_, domain)| exists[*domain])
+        {
+            emptiest = [
+                emptiest[0].min(entry),
+                emptiest[1].min(emptiest[0].max(entry)),
+            ];
             found += 1;
         }
         if found < spread.min_domains.unwrap_or(1).max(1) {
             emptiest = [(0, 0); 2];
         }
-        let counts_itself = spread.label_selector.as_ref().is_some_and(|own| own.matches(&*pod.labels));
+        let counts_itself = spread
+            .label_selector
+            .as_ref()
+            .is_some_and(|own| own.matches(&*pod.labels));
         let allowed = i64::from(spread.max_skew) - i64::from(counts_itself);
-        Self { constraint, eligible, sums, emptiest, allowed }
+        Self {
+            constraint,
+            eligible,
+            sums,
+            emptiest,
+            allowed,
+        }
     }
 }
 
@@ -173,7 +242,14 @@ impl Plugin for PodTopologySpread {
         };
         let skews: Vec<_> = constraints.into_iter().map(measure).collect();
         predicate(move |node, what_if| {
-            for Skew { constraint, eligible, sums, emptiest, allowed } in &skews {
+            for Skew {
+                constraint,
+                eligible,
+                sums,
+                emptiest,
+                allowed,
+            } in &skews
+            {
                 let Some(domain) = constraint.domains.get(node) else {
                     return Some(Rejection::lasting(
                         "node(s) didn't match pod topology spread constraints (missing required label)",
@@ -184,11 +260,14 @@ impl Plugin for PodTopologySpread {
                     && eligible.contains(node)
                     && let Some(query) = &constraint.query
                 {
-                    count += what_if.change(|other| cluster.census.namespaces.answers(query, other).into());
+                    count += what_if
+                        .change(|other| cluster.census.namespaces.answers(query, other).into());
                     least = emptiest[usize::from(emptiest[0].1 == domain)].0.min(count);
                 }
                 if count - least > *allowed {
-                    return Some(Rejection::curable("node(s) didn't match pod topology spread constraints"));
+                    return Some(Rejection::curable(
+                        "node(s) didn't match pod topology spread constraints",
+                    ));
                 }
             }
             None
@@ -202,7 +281,11 @@ impl Plugin for PodTopologySpread {
         }
         // The system defaults also score nodes that lack a zone.
         let lenient = pod.needs.spread.is_empty() && self.defaulting_type == Defaulting::System;
-        let scored = if lenient { cluster.nodes.present().clone() } else { labelled(&constraints, cluster) };
+        let scored = if lenient {
+            cluster.nodes.present().clone()
+        } else {
+            labelled(&constraints, cluster)
+        };
         let mut crowding = vec![0.0; nodes.len()];
         for own in &constraints {
             let (domains, slack) = (&own.domains, f64::from(own.spread.max_skew) - 1.0);
@@ -210,11 +293,15 @@ impl Plugin for PodTopologySpread {
             let mut seen = vec![false; domains.count];
             let by_host = own.spread.topology_key == HOSTNAME;
             for node in nodes.iter().filter(|node| scored.contains(**node)) {
-                size += u32::from(!std::mem::replace(&mut seen[domains.of[*node] as usize], true) || by_host);
+                size += u32::from(
+                    !std::mem::replace(&mut seen[domains.of[*node] as usize], true) || by_host,
+                );
             }
             let sums = if by_host {
                 let mut sums = vec![0; cluster.nodes.slots()];
-                own.counts.iter().for_each(|(node, count)| sums[node] = count);
+                own.counts
+                    .iter()
+                    .for_each(|(node, count)| sums[node] = count);
                 sums
             } else {
                 let eligible = own.eligible(&scored, pod, cluster);
@@ -228,7 +315,11 @@ impl Plugin for PodTopologySpread {
             }
         }
         let rounded = |(crowding, node): (f64, &NodeId)| {
-            if scored.contains(*node) { (crowding + 0.5) as i64 } else { -1 }
+            if scored.contains(*node) {
+                (crowding + 0.5) as i64
+            } else {
+                -1
+            }
         };
         let mut scores: Vec<i64> = crowding.into_iter().zip(nodes).map(rounded).collect();
         let counted = || scores.iter().copied().filter(|score| *score >= 0);
@@ -245,7 +336,9 @@ impl Plugin for PodTopologySpread {
 
     fn may_help(&self, pod: &Pod, event: &Event<'_>, cluster: &Cluster) -> bool {
         match event {
-            Event::PodCame(other) | Event::PodLeft(other) if other.namespace() == pod.namespace() => {
+            Event::PodCame(other) | Event::PodLeft(other)
+                if other.namespace() == pod.namespace() =>
+            {
                 let selects = |selector: &LabelSelector| selector.matches(&*other.labels);
                 self.spreads(pod, cluster, true)
                     .iter()

@@ -28,7 +28,8 @@ use crate::{
 const UNREACHABLE: &str = "node(s) didn't match PersistentVolume's node affinity";
 const NO_VOLUME: &str = "node(s) didn't find available persistent volumes to bind";
 const NO_SPACE: &str = "node(s) did not have enough free storage";
-const VOLUME_GONE: &str = "node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)";
+const VOLUME_GONE: &str =
+    "node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)";
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -72,12 +73,15 @@ impl<'a, T: Copy> ByHost<'a, T> {
         items: impl Iterator<Item = T>,
         hosts: impl Fn(T) -> Option<H>,
     ) -> Self {
-        let mut all = Self { pinned: FxHashMap::default(), others: Vec::new() };
+        let mut all = Self {
+            pinned: FxHashMap::default(),
+            others: Vec::new(),
+        };
         for item in items {
             match hosts(item) {
-                Some(hosts) => {
-                    hosts.into_iter().for_each(|host| all.pinned.entry(host).or_default().push(item))
-                }
+                Some(hosts) => hosts
+                    .into_iter()
+                    .for_each(|host| all.pinned.entry(host).or_default().push(item)),
                 None => all.others.push(item),
             }
         }
@@ -85,7 +89,10 @@ impl<'a, T: Copy> ByHost<'a, T> {
     }
 
     fn near(&self, node: &Node) -> impl Iterator<Item = T> {
-        let pinned = node.labels.get(HOSTNAME).and_then(|host| self.pinned.get(host));
+        let pinned = node
+            .labels
+            .get(HOSTNAME)
+            .and_then(|host| self.pinned.get(host));
         pinned.into_iter().flatten().chain(&self.others).copied()
     }
 }
@@ -106,24 +113,44 @@ impl<'a> Open<'a> {
     fn space_for(&self, node: &Node) -> impl Iterator<Item = &'a Capacity> {
         let near = self.space.iter().flat_map(|space| space.near(node));
         near.filter(|space| {
-            space.node_topology.as_ref().is_some_and(|topology| topology.matches(&node.labels))
+            space
+                .node_topology
+                .as_ref()
+                .is_some_and(|topology| topology.matches(&node.labels))
         })
     }
 
     fn new(key: &'a Key, claim: &'a Claim, class: &'a Class, storage: &'a Storage) -> Self {
         let promise = storage.promises.get(key);
-        let provisioning = promise.filter(|own| own.volume.is_none()).map(|own| &*own.node);
-        let taken: FxHashSet<&Key> =
-            storage.promises.values().filter_map(|own| own.volume.as_ref()).collect();
-        let suitable = || storage.volumes.iter().filter(|(_, volume)| volume.can_hold(claim));
+        let provisioning = promise
+            .filter(|own| own.volume.is_none())
+            .map(|own| &*own.node);
+        let taken: FxHashSet<&Key> = storage
+            .promises
+            .values()
+            .filter_map(|own| own.volume.as_ref())
+            .collect();
+        let suitable = || {
+            storage
+                .volumes
+                .iter()
+                .filter(|(_, volume)| volume.can_hold(claim))
+        };
         let promised = suitable().find(|(name, volume)| {
             volume.is_promised_to(split_key(key).0, claim)
                 || promise.is_some_and(|own| own.volume.as_ref() == Some(name))
         });
-        let free = suitable()
-            .filter(|(name, own)| promised.is_none() && own.is_free_for(claim) && !taken.contains(name));
-        let reports_space = storage.drivers.get(class.driver()).is_some_and(|own| own.storage_capacity);
-        let space = storage.capacities.values().filter(|own| own.can_hold(claim));
+        let free = suitable().filter(|(name, own)| {
+            promised.is_none() && own.is_free_for(claim) && !taken.contains(name)
+        });
+        let reports_space = storage
+            .drivers
+            .get(class.driver())
+            .is_some_and(|own| own.storage_capacity);
+        let space = storage
+            .capacities
+            .values()
+            .filter(|own| own.can_hold(claim));
         Self {
             key,
             claim,
@@ -134,7 +161,12 @@ impl<'a> Open<'a> {
             }),
             space: reports_space.then(|| {
                 ByHost::new(space, |own| {
-                    Some([own.node_topology.as_ref()?.match_labels.get(HOSTNAME)?.as_str()])
+                    Some([own
+                        .node_topology
+                        .as_ref()?
+                        .match_labels
+                        .get(HOSTNAME)?
+                        .as_str()])
                 })
             }),
         }
@@ -151,7 +183,11 @@ pub(crate) struct Claims<'a> {
 fn usable<'a>(used: &ClaimUse, pod: &Pod, storage: &'a Storage) -> Result<&'a Claim, String> {
     let name = split_key(&used.key).1;
     let is_owned = |claim: &Claim| {
-        claim.metadata.owner_references.iter().any(|own| own.controller && *own.uid == *pod.uid)
+        claim
+            .metadata
+            .owner_references
+            .iter()
+            .any(|own| own.controller && *own.uid == *pod.uid)
     };
     match storage.claims.get(&used.key) {
         None if used.ephemeral => Err(format!(
@@ -165,17 +201,25 @@ fn usable<'a>(used: &ClaimUse, pod: &Pod, storage: &'a Storage) -> Result<&'a Cl
         Some(claim) if claim.metadata.deletion_timestamp.is_some() => {
             Err(format!("persistentvolumeclaim {name:?} is being deleted"))
         }
-        Some(claim) if used.ephemeral && !is_owned(claim) => {
-            Err(format!("PVC {} was not created for pod {} (pod is not owner)", used.key, pod.key))
-        }
+        Some(claim) if used.ephemeral && !is_owned(claim) => Err(format!(
+            "PVC {} was not created for pod {} (pod is not owner)",
+            used.key, pod.key
+        )),
         Some(claim) => Ok(claim),
     }
 }
 
 impl<'a> Claims<'a> {
     pub fn of(pod: &'a Pod, storage: &'a Storage) -> Result<Self, String> {
-        let found = pod.footprint.claims.iter().map(|used| Ok((&used.key, usable(used, pod, storage)?)));
-        let mut claims = Self { bound: Vec::new(), open: Vec::new() };
+        let found = pod
+            .footprint
+            .claims
+            .iter()
+            .map(|used| Ok((&used.key, usable(used, pod, storage)?)));
+        let mut claims = Self {
+            bound: Vec::new(),
+            open: Vec::new(),
+        };
         for (key, claim) in found.collect::<Result<Vec<_>, String>>()? {
             match storage.classes.get(claim.class()) {
                 _ if claim.is_bound() => claims.bound.push(storage.volume_of(claim)),
@@ -202,10 +246,9 @@ impl<'a> Claims<'a> {
         let mut plans: Vec<ClaimPlan> = Vec::new();
         for open in &self.open {
             let unused = |name: &Key| plans.iter().all(|plan| plan.volume.as_ref() != Some(name));
-            let near = open
-                .volumes
-                .near(node)
-                .filter(|(name, own)| open.selected.is_none() && unused(name) && own.is_reachable_from(node));
+            let near = open.volumes.near(node).filter(|(name, own)| {
+                open.selected.is_none() && unused(name) && own.is_reachable_from(node)
+            });
             let volume = near.min_by_key(|(name, own)| (own.size(), *name));
             if volume.is_none() {
                 if open.selected.is_some_and(|name| *name != *node.name)
@@ -242,41 +285,74 @@ impl<'a> Claims<'a> {
             let size = match &plan.volume {
                 Some(name) => storage.volumes.get(name).map(Volume::size),
                 None if takes_volumes => None,
-                None => open.space_for(node).map(|space| space.capacity.unwrap_or_default()).max(),
+                None => open
+                    .space_for(node)
+                    .map(|space| space.capacity.unwrap_or_default())
+                    .max(),
             };
             let Some(size) = size else { continue };
 
             let (requested, capacity) = by_class.entry(open.claim.class()).or_default();
             *requested = requested.saturating_add(open.claim.size().units());
-            *capacity = size.units().saturating_add(if takes_volumes { *capacity } else { 0 });
+            *capacity = size
+                .units()
+                .saturating_add(if takes_volumes { *capacity } else { 0 });
         }
 
         let utilization = |(requested, capacity)| {
-            if capacity <= 0 || requested > capacity { MAX_SCORE } else { percent(requested, capacity) }
+            if capacity <= 0 || requested > capacity {
+                MAX_SCORE
+            } else {
+                percent(requested, capacity)
+            }
         };
         by_class.into_values().map(utilization).collect()
     }
 }
 
 /// Whether the planned claims are all bound. An error means that the pod must be placed again.
-pub(crate) fn are_bound(plans: &[ClaimPlan], node: NodeId, cluster: &Cluster) -> Result<bool, String> {
-    let (storage, node) = (&cluster.storage, cluster.nodes.get(node).ok_or("the node has been deleted")?);
+pub(crate) fn are_bound(
+    plans: &[ClaimPlan],
+    node: NodeId,
+    cluster: &Cluster,
+) -> Result<bool, String> {
+    let (storage, node) = (
+        &cluster.storage,
+        cluster.nodes.get(node).ok_or("the node has been deleted")?,
+    );
     plans.iter().try_fold(true, |all, plan| {
-        let claim = storage.claims.get(&plan.claim).filter(|own| own.metadata.uid == plan.claim_uid);
+        let claim = storage
+            .claims
+            .get(&plan.claim)
+            .filter(|own| own.metadata.uid == plan.claim_uid);
         let claim = claim.ok_or_else(|| format!("the claim {} has been deleted", plan.claim))?;
-        let was_selected = storage.promises.get(&plan.claim).is_some_and(|own| own.seen);
+        let was_selected = storage
+            .promises
+            .get(&plan.claim)
+            .is_some_and(|own| own.seen);
         match storage.volume_of(claim).filter(|_| claim.is_bound()) {
             Some(volume) if volume.is_reachable_from(node) => Ok(all),
-            Some(_) => {
-                Err(format!("the claim {} was bound to a volume that {} cannot reach", plan.claim, node.name))
-            }
+            Some(_) => Err(format!(
+                "the claim {} was bound to a volume that {} cannot reach",
+                plan.claim, node.name
+            )),
             None if was_selected
                 && claim.metadata.annotations.selected_node.as_deref() != Some(&node.name) =>
             {
-                Err(format!("provisioning failed for PVC {:?}", claim.metadata.name))
+                Err(format!(
+                    "provisioning failed for PVC {:?}",
+                    claim.metadata.name
+                ))
             }
-            None if plan.volume.as_ref().is_some_and(|name| !storage.volumes.contains_key(name)) => {
-                Err(format!("the volume for the claim {} has been deleted", plan.claim))
+            None if plan
+                .volume
+                .as_ref()
+                .is_some_and(|name| !storage.volumes.contains_key(name)) =>
+            {
+                Err(format!(
+                    "the volume for the claim {} has been deleted",
+                    plan.claim
+                ))
             }
             None => Ok(false),
         }
@@ -291,10 +367,16 @@ impl Plugin for VolumeBinding {
         let claims = Claims::of(pod, &cluster.storage)?;
         predicate(move |node, _| {
             let node = cluster.nodes.get(node)?;
-            let reasons =
-                claims.check_bound(node).into_iter().chain(claims.plan(node).err()).map(Reason::Text);
-            Some(Rejection { reasons: reasons.collect(), curable: false })
-                .filter(|own| !own.reasons.is_empty())
+            let reasons = claims
+                .check_bound(node)
+                .into_iter()
+                .chain(claims.plan(node).err())
+                .map(Reason::Text);
+            Some(Rejection {
+                reasons: reasons.collect(),
+                curable: false,
+            })
+            .filter(|own| !own.reasons.is_empty())
         })
     }
 
@@ -303,15 +385,22 @@ impl Plugin for VolumeBinding {
         if !is_on || pod.footprint.claims.is_empty() {
             return Scores::Skipped;
         }
-        let Ok(claims) = Claims::of(pod, &cluster.storage) else { return Scores::Skipped };
+        let Ok(claims) = Claims::of(pod, &cluster.storage) else {
+            return Scores::Skipped;
+        };
 
         let shaped = |utilization: &i64| {
-            if self.shape.is_empty() { MAX_SCORE - utilization } else { self.shape.at(*utilization) }
+            if self.shape.is_empty() {
+                MAX_SCORE - utilization
+            } else {
+                self.shape.at(*utilization)
+            }
         };
         let score = |node: &NodeId| {
             let node = cluster.nodes.get(*node);
-            let utilizations =
-                node.map(|node| claims.utilizations(node, &cluster.storage)).unwrap_or_default();
+            let utilizations = node
+                .map(|node| claims.utilizations(node, &cluster.storage))
+                .unwrap_or_default();
             let count = utilizations.len().max(1) as i64;
             (2 * utilizations.iter().map(shaped).sum::<i64>() + count) / (2 * count)
         };
@@ -325,6 +414,10 @@ impl Plugin for VolumeBinding {
 
 /// What must be written for the claims of a pod that fits the node.
 pub(crate) fn plan_claims(pod: &Pod, node: NodeId, cluster: &Cluster) -> Vec<ClaimPlan> {
-    let claims = Claims::of(pod, &cluster.storage).ok().zip(cluster.nodes.get(node));
-    claims.and_then(|(claims, node)| claims.plan(node).ok()).unwrap_or_default()
+    let claims = Claims::of(pod, &cluster.storage)
+        .ok()
+        .zip(cluster.nodes.get(node));
+    claims
+        .and_then(|(claims, node)| claims.plan(node).ok())
+        .unwrap_or_default()
 }

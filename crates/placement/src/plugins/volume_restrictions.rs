@@ -22,9 +22,19 @@ impl Plugin for VolumeRestrictions {
     fn filter<'a>(&'a self, pod: &'a Pod, cluster: &'a Cluster) -> Prepared<'a> {
         let (disks, mut exclusive) = (&pod.footprint.disks, Vec::new());
         for used in pod.footprint.claims.iter().filter(|used| !used.ephemeral) {
-            let missing = || format!("persistentvolumeclaim {:?} not found", split_key(&used.key).1);
+            let missing = || {
+                format!(
+                    "persistentvolumeclaim {:?} not found",
+                    split_key(&used.key).1
+                )
+            };
             let claim = cluster.storage.claims.get(&used.key).ok_or_else(missing)?;
-            if claim.spec.access_modes.iter().any(|mode| mode == "ReadWriteOncePod") {
+            if claim
+                .spec
+                .access_modes
+                .iter()
+                .any(|mode| mode == "ReadWriteOncePod")
+            {
                 exclusive.push(&used.key);
             }
         }
@@ -32,13 +42,23 @@ impl Plugin for VolumeRestrictions {
             return Ok(None);
         }
         predicate(move |node, what_if| {
-            let mut held = what_if.pods(cluster, node).flat_map(|other| &other.footprint.disks);
-            if !disks.is_empty() && held.any(|held| disks.iter().any(|own| own.conflicts_with(held))) {
+            let mut held = what_if
+                .pods(cluster, node)
+                .flat_map(|other| &other.footprint.disks);
+            if !disks.is_empty()
+                && held.any(|held| disks.iter().any(|own| own.conflicts_with(held)))
+            {
                 return Some(Rejection::curable("node(s) had no available disk"));
             }
             let taken = exclusive.iter().any(|key| {
-                let uses =
-                    |other: &Pod| other.footprint.claims.iter().filter(|own| own.key == **key).count() as i64;
+                let uses = |other: &Pod| {
+                    other
+                        .footprint
+                        .claims
+                        .iter()
+                        .filter(|own| own.key == **key)
+                        .count() as i64
+                };
                 cluster.storage.users(key) + what_if.change(uses) > 0
             });
             taken.then(|| Rejection::curable(IN_USE))
@@ -49,7 +69,11 @@ impl Plugin for VolumeRestrictions {
         match event {
             Event::PodLeft(other) => {
                 !other.footprint.disks.is_empty()
-                    || other.footprint.claims.iter().any(|own| concerns(pod, &own.key))
+                    || other
+                        .footprint
+                        .claims
+                        .iter()
+                        .any(|own| concerns(pod, &own.key))
             }
             Event::Claim(key) => concerns(pod, key),
             _ => false,

@@ -35,8 +35,17 @@ impl Plugin for VolumeZone {
                 continue;
             }
             let missing = || format!("persistentvolume {:?} not found", claim.spec.volume_name);
-            let labels = &cluster.storage.volume_of(claim).ok_or_else(missing)?.metadata.labels;
-            places.extend(LABELS.iter().filter_map(|keys| Some((keys, labels.get(keys.0)?))));
+            let labels = &cluster
+                .storage
+                .volume_of(claim)
+                .ok_or_else(missing)?
+                .metadata
+                .labels;
+            places.extend(
+                LABELS
+                    .iter()
+                    .filter_map(|keys| Some((keys, labels.get(keys.0)?))),
+            );
         }
         if places.is_empty() {
             return Ok(None);

@@ -24,16 +24,22 @@ impl Approvals {
     /// Returns the pods for which something has changed.
     pub(super) fn store(&mut self, key: &Key, view: Option<View>) -> Vec<Key> {
         let mut concerned = Vec::from_iter(self.pods.remove(key));
-        let before = concerned.first().and_then(|pod| self.by_pod.get_mut(pod)?.remove(key));
-        if let Some(pod) =
-            concerned.first().filter(|pod| self.by_pod.get(*pod).is_some_and(BTreeMap::is_empty))
+        let before = concerned
+            .first()
+            .and_then(|pod| self.by_pod.get_mut(pod)?.remove(key));
+        if let Some(pod) = concerned
+            .first()
+            .filter(|pod| self.by_pod.get(*pod).is_some_and(BTreeMap::is_empty))
         {
             self.by_pod.remove(pod);
         }
         let is_same = before.as_ref() == view.as_ref().map(|own| &own.spec);
         if let Some(View { spec }) = view {
             let pod: Key = format!("{}/{}", split_key(key).0, spec.pod.name).into();
-            self.by_pod.entry(pod.clone()).or_default().insert(key.clone(), spec);
+            self.by_pod
+                .entry(pod.clone())
+                .or_default()
+                .insert(key.clone(), spec);
             self.pods.insert(key.clone(), pod.clone());
             concerned.push(pod);
         }
@@ -55,9 +61,13 @@ impl Approvals {
     pub fn denial(&self, pod: &Pod) -> Option<String> {
         let (key, spec) = self.about(pod, ApprovalDecision::Deny).next()?;
         Some(
-            format!("denied by the PodApproval {:?}: {}", split_key(key).1, spec.reason)
-                .trim_end_matches([':', ' '])
-                .to_owned(),
+            format!(
+                "denied by the PodApproval {:?}: {}",
+                split_key(key).1,
+                spec.reason
+            )
+            .trim_end_matches([':', ' '])
+            .to_owned(),
         )
     }
 }
@@ -70,9 +80,13 @@ impl Scheduler {
             return false;
         }
 
-        let Some(hash) = &pod.spec_hash else { return true };
-        let by_endpoint =
-            self.histories.get(&pod.key).and_then(|history| history.approved_by_endpoint.as_ref());
+        let Some(hash) = &pod.spec_hash else {
+            return true;
+        };
+        let by_endpoint = self
+            .histories
+            .get(&pod.key)
+            .and_then(|history| history.approved_by_endpoint.as_ref());
         let mut allowing = self.approvals.about(pod, ApprovalDecision::Allow);
         by_endpoint != Some(hash) && !allowing.any(|(_, approval)| approval.pod.spec_hash == **hash)
     }
@@ -90,15 +104,25 @@ impl Scheduler {
 
     /// The question as it stands now, or `None` if no answer is needed any more.
     pub fn question(&self, pod: &Pod) -> Option<Question> {
-        let pod = self.queue.get(&pod.key).filter(|current| current.uid == pod.uid)?;
+        let pod = self
+            .queue
+            .get(&pod.key)
+            .filter(|current| current.uid == pod.uid)?;
         let node = self.histories.get(&pod.key)?.node_once_approved.clone()?;
-        let endpoint = self.approval(pod, self.config.profile(pod.scheduler())?)?.endpoint.clone()?;
+        let endpoint = self
+            .approval(pod, self.config.profile(pod.scheduler())?)?
+            .endpoint
+            .clone()?;
         (self.is_waiting(pod) && self.awaits_approval(pod)).then_some(Question { endpoint, node })
     }
 
     /// `approved` is the hash of the spec that the endpoint has allowed, if it has.
     pub fn close_question(&mut self, pod: &Pod, approved: Option<&str>) {
-        if self.queue.get(&pod.key).is_none_or(|current| current.uid != pod.uid) {
+        if self
+            .queue
+            .get(&pod.key)
+            .is_none_or(|current| current.uid != pod.uid)
+        {
             return;
         }
         if let Some(history) = self.histories.get_mut(&pod.key) {
@@ -122,7 +146,9 @@ impl Scheduler {
     pub(super) fn heed_approval(&mut self, key: &str) {
         self.reclassify(key);
 
-        let Some(pod) = self.queue.get(key) else { return };
+        let Some(pod) = self.queue.get(key) else {
+            return;
+        };
         if self.is_waiting(pod) && !pod.needs.gated {
             self.gangs.delay(pod, Duration::ZERO);
             self.queue.activate(key);

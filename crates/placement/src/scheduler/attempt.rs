@@ -20,7 +20,8 @@ use crate::{
 };
 
 /// How the message begins of a pod or a gang that fits only by evicting others, and is not approved.
-pub(crate) const PREEMPTS_ONCE_APPROVED: &str = "waiting for approval, before anything is evicted for it";
+pub(crate) const PREEMPTS_ONCE_APPROVED: &str =
+    "waiting for approval, before anything is evicted for it";
 
 impl Scheduler {
     /// Decides for the next pod, if any is due.
@@ -36,15 +37,20 @@ impl Scheduler {
             self.wake_for_room();
 
             let pod = self.pressing_member(now).or_else(|| self.queue.pop())?;
-            let Some(profile) = self.config.profile(pod.scheduler()).filter(|_| !pod.terminating) else {
+            let Some(profile) = self
+                .config
+                .profile(pod.scheduler())
+                .filter(|_| !pod.terminating)
+            else {
                 continue;
             };
             if self.gangs.defer(&pod) {
                 self.queue.set_aside(&pod.key);
                 continue;
             }
-            let outcome = if let Some(message) =
-                self.approval(&pod, profile).and_then(|_| self.approvals.denial(&pod))
+            let outcome = if let Some(message) = self
+                .approval(&pod, profile)
+                .and_then(|_| self.approvals.denial(&pod))
             {
                 self.refuse(&pod, message)
             } else if let Some(gang) = self.incomplete_gang(&pod) {
@@ -59,12 +65,23 @@ impl Scheduler {
     }
 
     fn attempt(&mut self, pod: &Arc<Pod>, profile: usize) -> Outcome {
-        let known = self.queue.failure_like(&pod.key).filter(|own| own.version == self.cluster.version());
-        if let Some(failure) = known.filter(|_| self.cluster.nomination(&pod.key).is_none()).cloned() {
+        let known = self
+            .queue
+            .failure_like(&pod.key)
+            .filter(|own| own.version == self.cluster.version());
+        if let Some(failure) = known
+            .filter(|_| self.cluster.nomination(&pod.key).is_none())
+            .cloned()
+        {
             return self.park(pod, failure, Vec::new(), true);
         }
         let is_leaving = |other: &Pod| is_leaving(&self.doomed, other);
-        match self.cycle.run(&self.config.profiles[profile], pod, &self.cluster, is_leaving) {
+        match self.cycle.run(
+            &self.config.profiles[profile],
+            pod,
+            &self.cluster,
+            is_leaving,
+        ) {
             Verdict::Fits(node) => Outcome::Bind(self.reserve(pod, node, profile)),
             Verdict::FitsNowhere(diagnosis, preemption) => self.fail(pod, &diagnosis, preemption),
         }
@@ -76,23 +93,38 @@ impl Scheduler {
     }
 
     pub(super) fn reserve(&mut self, pod: &Arc<Pod>, node: NodeId, profile: usize) -> Reservation {
-        let approval = self
-            .approval(pod, profile)
-            .map(|own| ApprovalStep { timeout: own.timeout, endpoint: own.endpoint.clone() });
+        let approval = self.approval(pod, profile).map(|own| ApprovalStep {
+            timeout: own.timeout,
+            endpoint: own.endpoint.clone(),
+        });
         let profile = &self.config.profiles[profile];
-        let binder =
-            Enabled::find::<VolumeBinding>(&profile.pre_binds).filter(|_| !pod.footprint.claims.is_empty());
-        let all =
-            [&profile.reserves, &profile.permits, &profile.pre_binds, &profile.binds].map(|list| hooks(list));
+        let binder = Enabled::find::<VolumeBinding>(&profile.pre_binds)
+            .filter(|_| !pod.footprint.claims.is_empty());
+        let all = [
+            &profile.reserves,
+            &profile.permits,
+            &profile.pre_binds,
+            &profile.binds,
+        ]
+        .map(|list| hooks(list));
         let has_hooks = all.iter().any(|own| !own.is_empty());
         let [reserve, permit, pre_bind, bind] = all;
         self.serial += 1;
         let reservation = Reservation {
             node: self.cluster.nodes.name(node).clone(),
-            claims: binder.map(|_| plan_claims(pod, node, &self.cluster)).unwrap_or_default(),
+            claims: binder
+                .map(|_| plan_claims(pod, node, &self.cluster))
+                .unwrap_or_default(),
             claim_timeout: binder.map(VolumeBinding::timeout).unwrap_or_default(),
             approval,
-            hooks: has_hooks.then(|| Arc::new(Steps { reserve, permit, pre_bind, bind })),
+            hooks: has_hooks.then(|| {
+                Arc::new(Steps {
+                    reserve,
+                    permit,
+                    pre_bind,
+                    bind,
+                })
+            }),
             serial: self.serial,
         };
         self.queue.set_aside(&pod.key);
@@ -100,7 +132,8 @@ impl Scheduler {
         self.cluster.promise(&reservation.claims, &reservation.node);
         let bound = Arc::new(pod.as_bound(&mut self.cluster.pools));
         self.cluster.place(bound, &reservation.node);
-        self.reservations.insert(pod.key.clone(), reservation.clone());
+        self.reservations
+            .insert(pod.key.clone(), reservation.clone());
         self.queue.note_placed(&pod.key);
         self.announce(&Event::PodCame(pod));
         reservation
@@ -132,8 +165,9 @@ impl Scheduler {
 
         // Each pod is approved by itself, so each must say when approval is what it waits for.
         let earlier = self.queue.failure_like(&pod.key);
-        if earlier.is_some_and(|earlier| earlier.node_once_approved.is_some() != node_once_approved.is_some())
-        {
+        if earlier.is_some_and(|earlier| {
+            earlier.node_once_approved.is_some() != node_once_approved.is_some()
+        }) {
             self.queue.wake_all_like(&pod.key);
         }
 
@@ -148,13 +182,18 @@ impl Scheduler {
 
     /// Our own less important pods that were waiting for this node must look again.
     pub(super) fn displace_nominees(&mut self, node: &Name, pod: &Pod) {
-        let below =
-            self.cluster.nominees().filter(|(other, own)| other.priority < pod.priority && *own == node);
+        let below = self
+            .cluster
+            .nominees()
+            .filter(|(other, own)| other.priority < pod.priority && *own == node);
         let below = below.filter(|(other, _)| {
             self.histories.contains_key(&other.key)
                 && other.group().is_none_or(|own| Some(own) != pod.group())
         });
-        for key in below.map(|(other, _)| other.key.clone()).collect::<Vec<_>>() {
+        for key in below
+            .map(|(other, _)| other.key.clone())
+            .collect::<Vec<_>>()
+        {
             self.withdraw(&key);
             self.queue.activate(&key);
         }
@@ -164,11 +203,19 @@ impl Scheduler {
     fn refuse(&mut self, pod: &Arc<Pod>, message: String) -> Outcome {
         self.withdraw(&pod.key);
         self.queue.wake_like(&pod.key);
-        self.queue.park(pod, true, Failure::unshared(Blame::default(), &message));
-        self.histories.entry(pod.key.clone()).or_default().node_once_approved = None;
+        self.queue
+            .park(pod, true, Failure::unshared(Blame::default(), &message));
+        self.histories
+            .entry(pod.key.clone())
+            .or_default()
+            .node_once_approved = None;
         self.report(
             pod,
-            Report { reason: "ApprovalDenied", message: message.into(), nominated: None },
+            Report {
+                reason: "ApprovalDenied",
+                message: message.into(),
+                nominated: None,
+            },
             Vec::new(),
         )
     }
@@ -183,13 +230,19 @@ impl Scheduler {
         let nomination = self.cluster.nomination(&pod.key).cloned();
         let is_nominated = nomination.is_some();
         let report = Report {
-            reason: if failure.node_once_approved.is_some() { "WaitingForApproval" } else { "Unschedulable" },
+            reason: if failure.node_once_approved.is_some() {
+                "WaitingForApproval"
+            } else {
+                "Unschedulable"
+            },
             message: failure.message.clone(),
             nominated: if tells_nomination { nomination } else { None },
         };
 
         let history = self.histories.entry(pod.key.clone()).or_default();
-        history.node_once_approved.clone_from(&failure.node_once_approved);
+        history
+            .node_once_approved
+            .clone_from(&failure.node_once_approved);
         self.queue.park(pod, is_nominated, failure);
         self.report(pod, report, victims)
     }
@@ -198,11 +251,16 @@ impl Scheduler {
         let told = &mut self.histories.entry(pod.key.clone()).or_default().told;
         // The nearest miss moves with every pod that comes or goes, and alone is not worth a write.
         let is_news = !told.as_ref().is_some_and(|told| {
-            told.nominated == report.nominated && stock_part(&told.message) == stock_part(&report.message)
+            told.nominated == report.nominated
+                && stock_part(&told.message) == stock_part(&report.message)
         });
         if is_news {
             *told = Some(report.clone());
         }
-        Outcome::Wait { report, is_news, victims }
+        Outcome::Wait {
+            report,
+            is_news,
+            victims,
+        }
     }
 }

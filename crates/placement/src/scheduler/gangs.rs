@@ -72,21 +72,30 @@ impl Gangs {
     }
 
     pub fn within(&self, namespace: &str) -> impl Iterator<Item = &Key> {
-        self.waiting.keys().filter(move |key| split_key(key).0 == namespace)
+        self.waiting
+            .keys()
+            .filter(move |key| split_key(key).0 == namespace)
     }
 
     /// The gang's pods that have no node yet, reserved and gated ones too.
     pub fn pods_of(&self, key: &str) -> impl Iterator<Item = &Key> + Clone {
-        self.waiting.get(key).into_iter().flat_map(|gang| &gang.pods)
+        self.waiting
+            .get(key)
+            .into_iter()
+            .flat_map(|gang| &gang.pods)
     }
 
     /// How many of those have not been given room together with their gang.
     fn unplaced(&self, key: &str) -> usize {
-        self.waiting.get(key).map_or(0, |gang| gang.pods.len().saturating_sub(gang.starting.len()))
+        self.waiting.get(key).map_or(0, |gang| {
+            gang.pods.len().saturating_sub(gang.starting.len())
+        })
     }
 
     pub fn is_finishing(&self, pod: &Pod) -> bool {
-        pod.group().and_then(|key| self.waiting.get(&key)).is_some_and(|gang| gang.is_finishing)
+        pod.group()
+            .and_then(|key| self.waiting.get(&key))
+            .is_some_and(|gang| gang.is_finishing)
     }
 
     pub fn note(&mut self, event: &Event<'_>) {
@@ -95,24 +104,30 @@ impl Gangs {
             Event::PodGroup(key) => Some(key.clone()),
             _ => None,
         };
-        self.stale.extend(key.filter(|key| self.waiting.contains_key(key)));
+        self.stale
+            .extend(key.filter(|key| self.waiting.contains_key(key)));
     }
 
     /// Room has been freed.
     pub fn press_for_room(&mut self) {
-        self.pressing.extend(self.holder.as_ref().map(|(key, _)| key.clone()));
+        self.pressing
+            .extend(self.holder.as_ref().map(|(key, _)| key.clone()));
     }
 
     /// Whether the pod must wait until its gang has started, or has failed to.
     pub fn defer(&mut self, pod: &Pod) -> bool {
-        let gang =
-            pod.group().and_then(|key| self.waiting.get_mut(&key)).filter(|own| !own.starting.is_empty());
+        let gang = pod
+            .group()
+            .and_then(|key| self.waiting.get_mut(&key))
+            .filter(|own| !own.starting.is_empty());
         gang.map(|own| own.deferred.push(pod.key.clone())).is_some()
     }
 
     /// The pod's reservation has ended. Returns the pods that were deferred, if it was the last.
     pub fn settle(&mut self, pod: &Pod) -> Vec<Key> {
-        let Some(gang) = pod.group().and_then(|key| self.waiting.get_mut(&key)) else { return Vec::new() };
+        let Some(gang) = pod.group().and_then(|key| self.waiting.get_mut(&key)) else {
+            return Vec::new();
+        };
         if gang.starting.remove(&pod.key) && gang.starting.is_empty() {
             std::mem::take(&mut gang.deferred)
         } else {
@@ -133,7 +148,9 @@ impl Scheduler {
         let key = pod.group()?;
         Some((
             key,
-            Enabled::find(&self.config.profiles[self.config.profile(pod.scheduler()).unwrap_or(0)].filters)?,
+            Enabled::find(
+                &self.config.profiles[self.config.profile(pod.scheduler()).unwrap_or(0)].filters,
+            )?,
         ))
     }
 
@@ -145,12 +162,19 @@ impl Scheduler {
 
     /// How many more pods must be created before the pod's gang can be placed.
     pub fn missing_members(&self, pod: &Pod) -> usize {
-        self.incomplete_gang(pod).map_or(0, |gang| gang.needed.saturating_sub(self.gangs.unplaced(&gang.key)))
+        self.incomplete_gang(pod).map_or(0, |gang| {
+            gang.needed.saturating_sub(self.gangs.unplaced(&gang.key))
+        })
     }
 
     pub(super) fn join_gang(&mut self, pod: &Pod) {
-        let Some((key, _)) = self.gang_of(pod) else { return };
-        let told = self.histories.get(&pod.key).and_then(|history| history.told.as_ref());
+        let Some((key, _)) = self.gang_of(pod) else {
+            return;
+        };
+        let told = self
+            .histories
+            .get(&pod.key)
+            .and_then(|history| history.told.as_ref());
         let had_hold = told.is_some_and(|told| told.message.contains(HOLDING));
 
         let gang = self.gangs.waiting.entry(key.clone()).or_default();
@@ -164,9 +188,14 @@ impl Scheduler {
     /// For a gang that no scheduler has answered, the age of its pods says how long it has waited.
     pub(super) fn recall_long_waits(&mut self, unix_time: i64) {
         for pod in self.waiting() {
-            let Some((key, args)) = self.gang_of(&pod) else { continue };
+            let Some((key, args)) = self.gang_of(&pod) else {
+                continue;
+            };
             let is_old = unix_time.saturating_sub(pod.since) >= args.hold_after.as_secs() as i64;
-            let is_answered = self.histories.get(&pod.key).is_some_and(|history| history.told.is_some());
+            let is_answered = self
+                .histories
+                .get(&pod.key)
+                .is_some_and(|history| history.told.is_some());
             if is_old && !is_answered {
                 self.gangs.waiting.entry(key).or_default().is_overdue = true;
             }
@@ -176,12 +205,16 @@ impl Scheduler {
     /// Moves the members of gangs that have started to the front of their priority.
     pub(super) fn heed_progress_of_gangs(&mut self) {
         while let Some(key) = self.gangs.stale.pop_first() {
-            let Some(member) = self.members(&key).next() else { continue };
+            let Some(member) = self.members(&key).next() else {
+                continue;
+            };
             let progress = Progress::of(member, &self.cluster);
             let is_finishing =
                 progress.is_some_and(|progress| progress.is_finishing(self.gangs.unplaced(&key)));
 
-            let Some(gang) = self.gangs.waiting.get_mut(&key) else { continue };
+            let Some(gang) = self.gangs.waiting.get_mut(&key) else {
+                continue;
+            };
             if std::mem::replace(&mut gang.is_finishing, is_finishing) != is_finishing {
                 for member in gang.pods.clone() {
                     self.reclassify(&member);
@@ -193,14 +226,21 @@ impl Scheduler {
     /// A quota has changed, and with it what these gangs should say.
     pub(super) fn wake_gangs_short_of_pods(&mut self, namespace: &str) {
         let is_short = |key: &&Key| self.gangs.waiting[*key].told_too_few.is_some();
-        let short: Vec<Key> = self.gangs.within(namespace).filter(is_short).cloned().collect();
+        let short: Vec<Key> = self
+            .gangs
+            .within(namespace)
+            .filter(is_short)
+            .cloned()
+            .collect();
         short.iter().for_each(|key| self.wake_gang(key));
     }
 
     pub(super) fn leave_gang(&mut self, pod: &Pod) {
         self.settle(pod);
         let Some(key) = pod.group() else { return };
-        let Some(gang) = self.gangs.waiting.get_mut(&key) else { return };
+        let Some(gang) = self.gangs.waiting.get_mut(&key) else {
+            return;
+        };
         gang.pods.remove(&pod.key);
         if gang.pods.is_empty() {
             self.gangs.waiting.remove(&key);
@@ -211,7 +251,8 @@ impl Scheduler {
         }
 
         // The room that the others wait for may no longer be of use, or they may need less now.
-        if self.cluster.nomination(&pod.key).is_some() || !self.reservations.contains_key(&pod.key) {
+        if self.cluster.nomination(&pod.key).is_some() || !self.reservations.contains_key(&pod.key)
+        {
             self.wake_gang(&key);
         }
         self.gangs.stale.insert(key);
@@ -219,7 +260,11 @@ impl Scheduler {
 
     pub(super) fn settle(&mut self, pod: &Pod) {
         for key in self.gangs.settle(pod) {
-            if self.queue.get(&key).is_some_and(|own| self.is_waiting(own) && !own.needs.gated) {
+            if self
+                .queue
+                .get(&key)
+                .is_some_and(|own| self.is_waiting(own) && !own.needs.gated)
+            {
                 self.queue.activate(&key);
             }
         }
@@ -234,7 +279,8 @@ impl Scheduler {
             .into_iter()
             .flat_map(|own| &own.pods)
             .filter(|own| !self.reservations.contains_key(*own));
-        keys.filter_map(|own| self.queue.get(own)).filter(|pod| !pod.needs.gated && !pod.terminating)
+        keys.filter_map(|own| self.queue.get(own))
+            .filter(|pod| !pod.needs.gated && !pod.terminating)
     }
 
     fn wake_gang(&mut self, key: &str) {
@@ -244,9 +290,17 @@ impl Scheduler {
 
     /// The next gang in line may have the hold.
     fn end_hold(&mut self, key: &Key) {
-        if self.gangs.holder.take_if(|(holder, _)| holder == key).is_some() {
-            let failing =
-                self.gangs.waiting.iter().filter(|(other, own)| own.failing_since.is_some() && *other != key);
+        if self
+            .gangs
+            .holder
+            .take_if(|(holder, _)| holder == key)
+            .is_some()
+        {
+            let failing = self
+                .gangs
+                .waiting
+                .iter()
+                .filter(|(other, own)| own.failing_since.is_some() && *other != key);
             failing
                 .map(|(other, _)| other.clone())
                 .collect::<Vec<_>>()
@@ -257,7 +311,13 @@ impl Scheduler {
 
     /// A member of the gang that room is kept for, which goes before older pods of its priority.
     pub(super) fn pressing_member(&mut self, now: Duration) -> Option<Arc<Pod>> {
-        while let Some((at, key)) = self.gangs.alarms.first().filter(|(at, _)| *at <= now).cloned() {
+        while let Some((at, key)) = self
+            .gangs
+            .alarms
+            .first()
+            .filter(|(at, _)| *at <= now)
+            .cloned()
+        {
             self.wake_gang(&key);
             self.gangs.alarms.remove(&(at, key));
         }
@@ -265,22 +325,37 @@ impl Scheduler {
         let mut outranked = Vec::new();
         let mut chosen = None;
         while let Some(key) = self.gangs.pressing.pop_first() {
-            let member = self.members(&key).next().filter(|member| self.incomplete_gang(member).is_some());
+            let member = self
+                .members(&key)
+                .next()
+                .filter(|member| self.incomplete_gang(member).is_some());
             let Some(member) = member.cloned() else {
                 self.end_hold(&key);
                 continue;
             };
 
-            let is_overdue = self.gangs.waiting.get(&key).is_some_and(|gang| gang.is_overdue);
-            let has_claim = self.gangs.holder().map_or(is_overdue, |holder| *holder == key);
+            let is_overdue = self
+                .gangs
+                .waiting
+                .get(&key)
+                .is_some_and(|gang| gang.is_overdue);
+            let has_claim = self
+                .gangs
+                .holder()
+                .map_or(is_overdue, |holder| *holder == key);
             if !has_claim {
                 continue;
             }
 
             // Only a more important pod, or a gang that has started, may take the room from it.
-            let may_take_room =
-                |rival: &Arc<Pod>| rival.priority > member.priority || self.incomplete_gang(rival).is_some();
-            if !self.queue.outranking(&member.key).is_some_and(may_take_room) {
+            let may_take_room = |rival: &Arc<Pod>| {
+                rival.priority > member.priority || self.incomplete_gang(rival).is_some()
+            };
+            if !self
+                .queue
+                .outranking(&member.key)
+                .is_some_and(may_take_room)
+            {
                 chosen = Some(member);
                 break;
             }
@@ -299,16 +374,26 @@ impl Scheduler {
         }
 
         Some(match self.quota_blocker(pod, missing) {
-            Some(quota) => gang
-                .say(&format!("fewer than its minMember of {} pods exist: {}.", gang.minimum, quota.message)),
+            Some(quota) => gang.say(&format!(
+                "fewer than its minMember of {} pods exist: {}.",
+                gang.minimum, quota.message
+            )),
             None => gang.too_few_pods(),
         })
     }
 
     /// Decides for the whole gang of `pod`; the decisions go to the outbox.
-    pub(super) fn attempt_gang(&mut self, pod: &Arc<Pod>, mut gang: Gang, profile: usize, now: Duration) {
+    pub(super) fn attempt_gang(
+        &mut self,
+        pod: &Arc<Pod>,
+        mut gang: Gang,
+        profile: usize,
+        now: Duration,
+    ) {
         let too_few = self.too_few_pods(&gang, pod);
-        let Some(waiting) = self.gangs.waiting.get_mut(&gang.key) else { return };
+        let Some(waiting) = self.gangs.waiting.get_mut(&gang.key) else {
+            return;
+        };
         if now < waiting.not_before {
             return self.queue.rest(&pod.key, waiting.not_before);
         }
@@ -325,8 +410,10 @@ impl Scheduler {
             self.members(&gang.key).filter(is_usable).cloned().collect()
         };
 
-        let nominations =
-            gang.members.iter().filter_map(|own| Some((own.key.clone(), self.cluster.withdraw(&own.key)?.1)));
+        let nominations = gang
+            .members
+            .iter()
+            .filter_map(|own| Some((own.key.clone(), self.cluster.withdraw(&own.key)?.1)));
         gang.hints = nominations.collect();
 
         let mut planner = self.planner(profile);
@@ -338,20 +425,33 @@ impl Scheduler {
             Ok(plan) => (plan, None),
             Err(message) => {
                 let plan = self.find_other_means(&gang, profile, now);
-                let message = if plan.is_ready { None } else { Some(too_few.unwrap_or(message)) };
+                let message = if plan.is_ready {
+                    None
+                } else {
+                    Some(too_few.unwrap_or(message))
+                };
                 (plan, message)
             }
         };
 
-        let is_unapproved =
-            !plan.victims.is_empty() && plan.seats.iter().any(|(member, _)| self.awaits_approval(member));
+        let is_unapproved = !plan.victims.is_empty()
+            && plan
+                .seats
+                .iter()
+                .any(|(member, _)| self.awaits_approval(member));
         let mut seats = FxHashMap::default();
         if !is_unapproved {
-            seats.extend(plan.seats.iter().map(|(member, node)| (member.key.clone(), node.clone())));
+            seats.extend(
+                plan.seats
+                    .iter()
+                    .map(|(member, node)| (member.key.clone(), node.clone())),
+            );
         }
         for member in &gang.members {
-            if let Some(node) =
-                gang.hints.get(&member.key).filter(|node| seats.get(&member.key) != Some(node))
+            if let Some(node) = gang
+                .hints
+                .get(&member.key)
+                .filter(|node| seats.get(&member.key) != Some(node))
             {
                 self.vacated(member, self.cluster.nodes.id(node));
             }
@@ -379,7 +479,9 @@ impl Scheduler {
 
     fn admit_gang(&mut self, gang: &Gang, plan: Plan, profile: usize) {
         // Members beyond `minMember` that found no room go on one by one.
-        gang.members.iter().for_each(|member| self.queue.activate(&member.key));
+        gang.members
+            .iter()
+            .for_each(|member| self.queue.activate(&member.key));
         let mut reserved = Vec::new();
         for (member, node) in plan.seats {
             reserved.extend(
@@ -392,7 +494,10 @@ impl Scheduler {
         let waiting = self.gangs.waiting.entry(gang.key.clone()).or_default();
         waiting.failing_since = None;
         waiting.is_overdue = false;
-        waiting.starting = reserved.iter().map(|(member, _)| member.key.clone()).collect();
+        waiting.starting = reserved
+            .iter()
+            .map(|(member, _)| member.key.clone())
+            .collect();
         self.end_hold(&gang.key);
         let seconds = self
             .cluster
@@ -403,7 +508,10 @@ impl Scheduler {
         if let Some((first, _)) = reserved.first() {
             self.outbox.push_back(Decision {
                 pod: Arc::clone(first),
-                outcome: Outcome::BindGang { members: reserved, timeout },
+                outcome: Outcome::BindGang {
+                    members: reserved,
+                    timeout,
+                },
             });
         }
     }
@@ -411,8 +519,12 @@ impl Scheduler {
     /// Seats that are not free yet: those that victims are leaving, those that evictions would free, or
     /// if the gang has waited long enough, those that it may wait for. Empty if there are none.
     fn find_other_means(&mut self, gang: &Gang, profile: usize, now: Duration) -> Plan {
-        let Some(priority) =
-            gang.members.iter().map(|own| own.priority).min().filter(|_| gang.members.len() >= gang.needed)
+        let Some(priority) = gang
+            .members
+            .iter()
+            .map(|own| own.priority)
+            .min()
+            .filter(|_| gang.members.len() >= gang.needed)
         else {
             self.end_hold(&gang.key);
             return Plan::default();
@@ -423,7 +535,9 @@ impl Scheduler {
             .filter_map(|name| self.cluster.nodes.id(name))
             .flat_map(|node| self.cluster.nodes.pods(node));
         if gang.hints.len() >= gang.needed
-            && hinted.into_iter().any(|own| own.priority < priority && super::is_leaving(&self.doomed, own))
+            && hinted
+                .into_iter()
+                .any(|own| own.priority < priority && super::is_leaving(&self.doomed, own))
         {
             let mut same = Plan::default();
             same.seats.extend(
@@ -439,7 +553,9 @@ impl Scheduler {
             self.end_hold(&gang.key);
             return plan;
         }
-        let hold_after = self.gang_of(&gang.members[0]).map_or(Duration::ZERO, |(_, args)| args.hold_after);
+        let hold_after = self
+            .gang_of(&gang.members[0])
+            .map_or(Duration::ZERO, |(_, args)| args.hold_after);
         let waiting = self.gangs.waiting.entry(gang.key.clone()).or_default();
         let due = *waiting.failing_since.get_or_insert(now) + hold_after;
         if now < due && !gang.has_started && !waiting.is_overdue {
@@ -451,18 +567,31 @@ impl Scheduler {
             Reverse(priority),
             gang.members.iter().map(|own| own.since).min().unwrap_or(0),
         );
-        let rival = self.gangs.holder.clone().filter(|(holder, _)| *holder != gang.key);
+        let rival = self
+            .gangs
+            .holder
+            .clone()
+            .filter(|(holder, _)| *holder != gang.key);
         if rival.as_ref().is_some_and(|(_, other)| *other <= rank) {
             return Plan::default();
         }
-        let rivals: Vec<Arc<Pod>> = rival.iter().flat_map(|(key, _)| self.members(key)).cloned().collect();
-        let kept: Vec<_> = rivals.iter().filter_map(|own| self.cluster.withdraw(&own.key)).collect();
+        let rivals: Vec<Arc<Pod>> = rival
+            .iter()
+            .flat_map(|(key, _)| self.members(key))
+            .cloned()
+            .collect();
+        let kept: Vec<_> = rivals
+            .iter()
+            .filter_map(|own| self.cluster.withdraw(&own.key))
+            .collect();
         let Ok(plan) = self.planner(profile).plan(gang, Means::Patience) else {
-            kept.into_iter().for_each(|(own, node)| _ = self.cluster.nominate(&own, Some(node)));
+            kept.into_iter()
+                .for_each(|(own, node)| _ = self.cluster.nominate(&own, Some(node)));
             self.end_hold(&gang.key);
             return Plan::default();
         };
-        kept.iter().for_each(|(own, node)| self.vacated(own, self.cluster.nodes.id(node)));
+        kept.iter()
+            .for_each(|(own, node)| self.vacated(own, self.cluster.nodes.id(node)));
         self.gangs.holder = Some((gang.key.clone(), rank));
         plan
     }
@@ -470,7 +599,9 @@ impl Scheduler {
     /// The members that are approved go alone, if they are enough.
     pub(crate) fn plan_evictions(&mut self, gang: &Gang, profile: usize) -> Option<Plan> {
         let mut approved = gang.clone();
-        approved.members.retain(|member| !self.awaits_approval(member));
+        approved
+            .members
+            .retain(|member| !self.awaits_approval(member));
         if approved.members.len() < gang.members.len()
             && let Ok(plan) = self.planner(profile).plan(&approved, Means::Eviction)
         {
@@ -481,22 +612,43 @@ impl Scheduler {
 
     /// The gang would fit by `plan`, which evicts others, and so must be approved first.
     fn await_approvals(&mut self, gang: &Gang, plan: &Plan, message: &str) {
-        let seats: FxHashMap<&Key, _> = plan.seats.iter().map(|(member, node)| (&member.key, node)).collect();
-        let failure = Failure::unshared(Blame::ALL, &format!("{PREEMPTS_ONCE_APPROVED}: {message}"));
+        let seats: FxHashMap<&Key, _> = plan
+            .seats
+            .iter()
+            .map(|(member, node)| (&member.key, node))
+            .collect();
+        let failure =
+            Failure::unshared(Blame::ALL, &format!("{PREEMPTS_ONCE_APPROVED}: {message}"));
 
         for member in &gang.members {
             let node_once_approved = seats.get(&member.key).map(|node| Arc::clone(node));
-            let outcome =
-                self.park(member, Failure { node_once_approved, ..failure.clone() }, Vec::new(), true);
-            self.outbox.push_back(Decision { pod: Arc::clone(member), outcome });
+            let outcome = self.park(
+                member,
+                Failure {
+                    node_once_approved,
+                    ..failure.clone()
+                },
+                Vec::new(),
+                true,
+            );
+            self.outbox.push_back(Decision {
+                pod: Arc::clone(member),
+                outcome,
+            });
         }
     }
 
     fn park_gang(&mut self, gang: &Gang, plan: Plan, message: &str, now: Duration) {
-        let is_holder = self.gangs.holder.as_ref().is_some_and(|(holder, _)| *holder == gang.key);
+        let is_holder = self
+            .gangs
+            .holder
+            .as_ref()
+            .is_some_and(|(holder, _)| *holder == gang.key);
         let mut victims: FxHashMap<_, Vec<Arc<Pod>>> = FxHashMap::default();
-        for (victim, node) in
-            plan.victims.into_iter().filter(|(victim, _)| self.doomed.insert(victim.key.clone()))
+        for (victim, node) in plan
+            .victims
+            .into_iter()
+            .filter(|(victim, _)| self.doomed.insert(victim.key.clone()))
         {
             victims.entry(node).or_default().push(victim);
         }
@@ -504,8 +656,11 @@ impl Scheduler {
             self.displace_nominees(&node, &member);
             self.cluster.nominate(&member, Some(node));
         }
-        let message =
-            if is_holder { message.replacen(": ", &format!(": {HOLDING}; "), 1) } else { message.to_owned() };
+        let message = if is_holder {
+            message.replacen(": ", &format!(": {HOLDING}; "), 1)
+        } else {
+            message.to_owned()
+        };
         // What held for the gang says nothing about one of its pods alone.
         let failure = Failure::unshared(Blame::ALL, &message);
         for member in &gang.members {
@@ -516,9 +671,16 @@ impl Scheduler {
                 .unwrap_or_default();
             // A hold stays out of the pod's status, where it would stop an autoscaler from adding nodes.
             let outcome = self.park(member, failure.clone(), victims, !is_holder);
-            self.outbox.push_back(Decision { pod: Arc::clone(member), outcome });
+            self.outbox.push_back(Decision {
+                pod: Arc::clone(member),
+                outcome,
+            });
         }
-        let is_resting = self.gangs.waiting.get(&gang.key).is_some_and(|waiting| waiting.not_before > now);
+        let is_resting = self
+            .gangs
+            .waiting
+            .get(&gang.key)
+            .is_some_and(|waiting| waiting.not_before > now);
         if gang.members.len() > SMALL && !is_resting {
             self.gangs.delay(
                 &gang.members[0],

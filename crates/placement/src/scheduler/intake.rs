@@ -19,12 +19,18 @@ impl Scheduler {
         match kind {
             Kind::Pod => match self.read_pod(key, json)? {
                 Some((pod, Stage::Bound(node))) => self.see_bound(pod, &node),
-                Some((pod, Stage::Pending { nominated, told })) => self.see_pending(pod, nominated, told),
+                Some((pod, Stage::Pending { nominated, told })) => {
+                    self.see_pending(pod, nominated, told)
+                }
                 Some((_, Stage::Finished)) | None => self.forget(key),
             },
             Kind::Node => {
                 let node = self.read_node(json)?;
-                if let Some(node) = self.cluster.set_node(key, node).filter(|_| self.queue.has_waiting()) {
+                if let Some(node) = self
+                    .cluster
+                    .set_node(key, node)
+                    .filter(|_| self.queue.has_waiting())
+                {
                     self.waking.loosened.insert(node, true);
                     self.announce(&Event::Node);
                     self.wake_nominees_of(key);
@@ -73,10 +79,17 @@ impl Scheduler {
         self.queue.wake(|_, _| true);
     }
 
-    fn read_pod(&mut self, key: &Key, json: Option<&str>) -> Result<Option<(Pod, Stage)>, FieldError> {
-        let Some((view, json)) = parse::<PodView>(json)?.zip(json) else { return Ok(None) };
+    fn read_pod(
+        &mut self,
+        key: &Key,
+        json: Option<&str>,
+    ) -> Result<Option<(Pod, Stage)>, FieldError> {
+        let Some((view, json)) = parse::<PodView>(json)?.zip(json) else {
+            return Ok(None);
+        };
         let view = view.with_excerpt(json, &self.config.reach.pod);
-        let (mut pod, stage) = Pod::read(key.clone(), view, self.version(), &mut self.cluster.pools);
+        let (mut pod, stage) =
+            Pod::read(key.clone(), view, self.version(), &mut self.cluster.pools);
         if matches!(stage, Stage::Pending { .. }) {
             pod.spec_hash = self.hash_for_approval(json)?;
         }
@@ -111,7 +124,10 @@ impl Scheduler {
     /// The pod no longer waits for a node.
     fn dequeue(&mut self, key: &Key) {
         if self.histories.remove(key).is_some() {
-            self.queue.get(key).cloned().inspect(|pod| self.leave_gang(pod));
+            self.queue
+                .get(key)
+                .cloned()
+                .inspect(|pod| self.leave_gang(pod));
             self.queue.remove(key);
             self.unreserve(key);
         }
@@ -157,8 +173,14 @@ impl Scheduler {
     fn see_pending(&mut self, pod: Pod, nominated: Option<Name>, told: Option<String>) {
         let key = pod.key.clone();
         let is_reserved = self.reservations.contains_key(&key);
-        let known = self.queue.get(&key).filter(|own| own.uid == pod.uid).cloned();
-        if known.is_none() && (self.histories.contains_key(&key) || self.cluster.placed(&key).is_some()) {
+        let known = self
+            .queue
+            .get(&key)
+            .filter(|own| own.uid == pod.uid)
+            .cloned();
+        if known.is_none()
+            && (self.histories.contains_key(&key) || self.cluster.placed(&key).is_some())
+        {
             self.forget(&key);
         } else if is_reserved {
             // The bind under way decides. Should it fail, the pod is tried as it is now.
@@ -171,16 +193,20 @@ impl Scheduler {
             // Another scheduler is clearing that node, and we leave it the room.
             return self.nominate(&Arc::new(pod), nominated);
         }
-        let history = self.histories.entry(key.clone()).or_insert_with(|| History {
-            told: told.map(|message| Report {
-                reason: "Unschedulable",
-                message: message.into(),
-                nominated: nominated.clone(),
-            }),
-            ..History::default()
-        });
+        let history = self
+            .histories
+            .entry(key.clone())
+            .or_insert_with(|| History {
+                told: told.map(|message| Report {
+                    reason: "Unschedulable",
+                    message: message.into(),
+                    nominated: nominated.clone(),
+                }),
+                ..History::default()
+            });
         // Our own nomination stands until the status, which lags behind it, changes.
-        let renominated = std::mem::replace(&mut history.seen_nomination, nominated.clone()) != nominated;
+        let renominated =
+            std::mem::replace(&mut history.seen_nomination, nominated.clone()) != nominated;
         let ours = self.cluster.nomination(&key).cloned();
         let nomination = if renominated { nominated } else { ours.clone() };
         if known.as_deref() == Some(&pod) && nomination == ours {
@@ -198,7 +224,9 @@ impl Scheduler {
     }
 
     fn replace(&mut self, known: Option<&Pod>, pod: Arc<Pod>) {
-        known.filter(|known| known.group() != pod.group()).inspect(|known| self.leave_gang(known));
+        known
+            .filter(|known| known.group() != pod.group())
+            .inspect(|known| self.leave_gang(known));
         self.join_gang(&pod);
         let likeness = self.likeness(&pod);
         self.queue.hold(pod, likeness);

@@ -107,7 +107,9 @@ impl Scheduler {
 
     /// Whether a pod of ours still has neither a node nor a reservation.
     pub fn is_waiting(&self, pod: &Pod) -> bool {
-        self.queue.get(&pod.key).is_some_and(|own| own.uid == pod.uid)
+        self.queue
+            .get(&pod.key)
+            .is_some_and(|own| own.uid == pod.uid)
             && !self.reservations.contains_key(&pod.key)
     }
 
@@ -122,19 +124,28 @@ impl Scheduler {
     }
 
     pub fn holds(&self, pod: &Pod, reservation: &Reservation) -> bool {
-        self.reservations.get(&pod.key).is_some_and(|own| own.serial == reservation.serial)
+        self.reservations
+            .get(&pod.key)
+            .is_some_and(|own| own.serial == reservation.serial)
     }
 
     /// Whether the pod has been given another nomination since this report.
     pub fn has_outdated(&self, pod: &Pod, report: &Report) -> bool {
-        let told = self.histories.get(&pod.key).and_then(|own| own.told.as_ref());
+        let told = self
+            .histories
+            .get(&pod.key)
+            .and_then(|own| own.told.as_ref());
         told.is_some_and(|told| told.nominated.is_some() && told.nominated != report.nominated)
             && !self.reservations.contains_key(&pod.key)
     }
 
     /// An error says why a reservation has come to nothing.
     pub fn check(&self, pod: &Pod, reservation: &Reservation) -> Result<(), &'static str> {
-        if self.queue.get(&pod.key).is_none_or(|own| own.terminating || own.uid != pod.uid) {
+        if self
+            .queue
+            .get(&pod.key)
+            .is_none_or(|own| own.terminating || own.uid != pod.uid)
+        {
             return Err("the pod has been deleted, or bound by someone else");
         }
         if !self.holds(pod, reservation) {
@@ -152,17 +163,34 @@ impl Scheduler {
     /// cordoned, or filled by another scheduler.
     pub fn check_node(&self, pod: &Pod, reservation: &Reservation) -> Result<(), String> {
         self.check(pod, reservation)?;
-        let Some(((held, node), profile)) =
-            self.cluster.placed(&pod.key).zip(self.config.profile(pod.scheduler()))
+        let Some(((held, node), profile)) = self
+            .cluster
+            .placed(&pod.key)
+            .zip(self.config.profile(pod.scheduler()))
         else {
             return Ok(());
         };
-        for own in self.config.profiles[profile].filters.iter().filter(|own| own.plugin.filters_locally()) {
+        for own in self.config.profiles[profile]
+            .filters
+            .iter()
+            .filter(|own| own.plugin.filters_locally())
+        {
             let filter = own.plugin.filter(pod, &self.cluster)?;
-            if filter
-                .is_some_and(|filter| filter.check(*node, WhatIf { removed: &[held], added: &[] }).is_some())
-            {
-                return Err(format!("{} no longer passes {}", reservation.node, own.name));
+            if filter.is_some_and(|filter| {
+                filter
+                    .check(
+                        *node,
+                        WhatIf {
+                            removed: &[held],
+                            added: &[],
+                        },
+                    )
+                    .is_some()
+            }) {
+                return Err(format!(
+                    "{} no longer passes {}",
+                    reservation.node, own.name
+                ));
             }
         }
         Ok(())
@@ -170,20 +198,34 @@ impl Scheduler {
 
     /// Whether a reservation's claims are all bound. An error means that it must be released.
     pub fn are_claims_bound(&self, reservation: &Reservation) -> Result<bool, String> {
-        let node = self.cluster.nodes.id(&reservation.node).ok_or("the node has been deleted")?;
+        let node = self
+            .cluster
+            .nodes
+            .id(&reservation.node)
+            .ok_or("the node has been deleted")?;
         are_bound(&reservation.claims, node, &self.cluster)
     }
 
     /// The hashes of the specs that PodApprovals allow for a pod. An error says why it is denied.
     pub fn approved_specs(&self, pod: &Pod) -> Result<Vec<String>, String> {
-        let allowed =
-            self.approvals.about(pod, ApprovalDecision::Allow).map(|(_, own)| own.pod.spec_hash.clone());
-        self.approvals.denial(pod).map_or_else(|| Ok(allowed.collect()), Err)
+        let allowed = self
+            .approvals
+            .about(pod, ApprovalDecision::Allow)
+            .map(|(_, own)| own.pod.spec_hash.clone());
+        self.approvals
+            .denial(pod)
+            .map_or_else(|| Ok(allowed.collect()), Err)
     }
 
     /// Frees the room of a pod that is known not to have been bound. It is tried again after a backoff,
     /// which is at least `pause`, or when a PodApproval for it changes.
-    pub fn release(&mut self, pod: &Pod, reservation: &Reservation, now: Duration, pause: Duration) {
+    pub fn release(
+        &mut self,
+        pod: &Pod,
+        reservation: &Reservation,
+        now: Duration,
+        pause: Duration,
+    ) {
         if self.holds(pod, reservation) {
             self.unreserve(&pod.key);
             self.unplace(&pod.key);
@@ -200,12 +242,18 @@ impl Scheduler {
             .filter(|_| self.check(pod, reservation).is_ok() && self.gang_of(pod).is_some())
             .cloned();
         self.release(pod, reservation, now, Duration::ZERO);
-        current.inspect(|member| _ = self.cluster.nominate(member, Some(Arc::clone(&reservation.node))));
+        current.inspect(|member| {
+            _ = self
+                .cluster
+                .nominate(member, Some(Arc::clone(&reservation.node)))
+        });
     }
 
     /// Takes the room of a victim that only has a reservation, and so need not be deleted. False if it has none.
     pub fn unseat(&mut self, victim: &Pod, now: Duration) -> bool {
-        let Some(reservation) = self.reservations.get(&victim.key).cloned() else { return false };
+        let Some(reservation) = self.reservations.get(&victim.key).cloned() else {
+            return false;
+        };
         self.doomed.remove(&victim.key);
         self.release(victim, &reservation, now, Duration::ZERO);
         true
@@ -238,18 +286,30 @@ impl Scheduler {
     }
 
     fn back_off(&mut self, key: &Key, now: Duration, pause: Duration) {
-        let Some(history) = self.histories.get_mut(key) else { return };
+        let Some(history) = self.histories.get_mut(key) else {
+            return;
+        };
         let (first, longest) = self.config.backoff;
-        let until = now + first.saturating_mul(1 << history.failures.min(20)).min(longest).max(pause);
+        let until = now
+            + first
+                .saturating_mul(1 << history.failures.min(20))
+                .min(longest)
+                .max(pause);
         self.queue.rest(key, until);
-        self.queue.get(key).inspect(|pod| self.gangs.delay(pod, until));
+        self.queue
+            .get(key)
+            .inspect(|pod| self.gangs.delay(pod, until));
         history.failures += 1;
         history.told = None;
     }
 
     fn unreserve(&mut self, key: &str) {
         self.queue.get(key).cloned().inspect(|pod| self.settle(pod));
-        if let Some(reservation) = self.reservations.remove(key).filter(|own| !own.claims.is_empty()) {
+        if let Some(reservation) = self
+            .reservations
+            .remove(key)
+            .filter(|own| !own.claims.is_empty())
+        {
             self.cluster.release(&reservation.claims);
             self.announce(&Event::Storage);
         }

@@ -78,11 +78,16 @@ impl Scheduler {
             match outcome {
                 Outcome::Bind(_) => {}
                 Outcome::BindGang { members, .. } => {
-                    if !members.iter().any(|(member, _)| self.awaits_approval(member)) {
+                    if !members
+                        .iter()
+                        .any(|(member, _)| self.awaits_approval(member))
+                    {
                         members.iter().for_each(|(member, _)| self.settle(member));
                     }
                 }
-                Outcome::Wait { report, victims, .. } => {
+                Outcome::Wait {
+                    report, victims, ..
+                } => {
                     let evicted = match pod.group() {
                         Some(group) => victims_of_gangs.entry(group).or_default(),
                         None => victims_of_pods.entry(pod.key.clone()).or_default(),
@@ -92,12 +97,19 @@ impl Scheduler {
                 }
             }
         }
-        Forecast { scheduler: self, reports, victims_of_pods, victims_of_gangs }
+        Forecast {
+            scheduler: self,
+            reports,
+            victims_of_pods,
+            victims_of_gangs,
+        }
     }
 
     /// Holds the room that the running scheduler holds for a gang, unless one of `rivals` waits too. Returns that gang.
     pub fn hold_room(&mut self, unix_time: i64, rivals: &[String]) -> Option<Key> {
-        let has_waiting_rival = rivals.iter().any(|gang| self.gangs.pods_of(gang).next().is_some());
+        let has_waiting_rival = rivals
+            .iter()
+            .any(|gang| self.gangs.pods_of(gang).next().is_some());
         if self.gangs.is_empty() || has_waiting_rival {
             return None;
         }
@@ -111,8 +123,13 @@ impl Scheduler {
     /// The running scheduler keeps such room in its memory, and says so only in the pod's condition.
     fn recall_room_kept_for_approval(&mut self) {
         for pod in self.waiting() {
-            let told = self.histories.get(&pod.key).and_then(|history| history.told.as_ref());
-            let Some(rest) = told.and_then(|told| told.message.strip_prefix(ROOM_KEPT_FOR_APPROVAL)) else {
+            let told = self
+                .histories
+                .get(&pod.key)
+                .and_then(|history| history.told.as_ref());
+            let Some(rest) =
+                told.and_then(|told| told.message.strip_prefix(ROOM_KEPT_FOR_APPROVAL))
+            else {
                 continue;
             };
             let node = rest.split(';').next().map(Name::from);
@@ -124,15 +141,27 @@ impl Scheduler {
 impl Forecast {
     /// It is `None` for a pod that the scheduler does not decide for: another's, or one with a gate.
     pub fn outlook(&mut self, key: &str) -> Option<Outlook> {
-        let pod = Arc::clone(self.scheduler.queue.get(key).filter(|pod| !pod.needs.gated)?);
+        let pod = Arc::clone(
+            self.scheduler
+                .queue
+                .get(key)
+                .filter(|pod| !pod.needs.gated)?,
+        );
         if let Some(reservation) = self.scheduler.reservations.get(key) {
             let node = Some(reservation.node.to_string());
-            return Some(Outlook { node, blocker: self.approval_blocker(&pod), ..Outlook::default() });
+            return Some(Outlook {
+                node,
+                blocker: self.approval_blocker(&pod),
+                ..Outlook::default()
+            });
         }
 
         let Some(report) = self.reports.get(key).cloned() else {
             // It follows once its gang has started.
-            return Some(Outlook { blocker: self.approval_blocker(&pod), ..Outlook::default() });
+            return Some(Outlook {
+                blocker: self.approval_blocker(&pod),
+                ..Outlook::default()
+            });
         };
         let victims = match pod.group() {
             Some(group) => self.victims_of_gangs.get(&group),
@@ -145,34 +174,57 @@ impl Forecast {
         } else if report.nominated.is_some() {
             None
         } else {
-            let by_quota = pod.group().and_then(|group| self.scheduler.gang_quota_blocker(&group));
+            let by_quota = pod
+                .group()
+                .and_then(|group| self.scheduler.gang_quota_blocker(&group));
             by_quota.or_else(|| self.rival_blocker(&pod))
         };
-        Some(Outlook { node: None, report: Some(report), victims, blocker })
+        Some(Outlook {
+            node: None,
+            report: Some(report),
+            victims,
+            blocker,
+        })
     }
 
     fn approval_blocker(&self, pod: &Arc<Pod>) -> Option<Blocker> {
         let scheduler = &self.scheduler;
-        let blocker =
-            |name: &str, message| Blocker { reason: BlockerReason::Approval, name: name.to_owned(), message };
+        let blocker = |name: &str, message| Blocker {
+            reason: BlockerReason::Approval,
+            name: name.to_owned(),
+            message,
+        };
         let approve = format!("kubectl windlass approve -n {}", pod.namespace());
 
         let profile = scheduler.config.profile(pod.scheduler())?;
-        if let Some(denial) = scheduler.approval(pod, profile).and_then(|_| scheduler.approvals.denial(pod)) {
-            return Some(blocker(&pod.key, format!("it is {denial}; an approver can delete or change that")));
+        if let Some(denial) = scheduler
+            .approval(pod, profile)
+            .and_then(|_| scheduler.approvals.denial(pod))
+        {
+            return Some(blocker(
+                &pod.key,
+                format!("it is {denial}; an approver can delete or change that"),
+            ));
         }
         if scheduler.awaits_approval(pod) && pod.group().is_none() {
-            let message = format!("it needs approval; an approver can run `{approve} pod/{}`", pod.name());
+            let message = format!(
+                "it needs approval; an approver can run `{approve} pod/{}`",
+                pod.name()
+            );
             return Some(blocker(&pod.key, message));
         }
 
         // A gang is held up only by the members that it would start with.
         let group = pod.group()?;
         let is_seated = |member: &Pod| scheduler.reservations.contains_key(&member.key);
-        let members = scheduler.gangs.pods_of(&group).filter_map(|key| scheduler.queue.get(key));
+        let members = scheduler
+            .gangs
+            .pods_of(&group)
+            .filter_map(|key| scheduler.queue.get(key));
         let has_seats = members.clone().any(|member| is_seated(member));
         let unapproved = members.filter(|member| {
-            (member.key == pod.key || !has_seats || is_seated(member)) && scheduler.awaits_approval(member)
+            (member.key == pod.key || !has_seats || is_seated(member))
+                && scheduler.awaits_approval(member)
         });
         let names: Vec<&str> = unapproved.map(|member| member.name()).collect();
         if names.is_empty() {
@@ -196,7 +248,11 @@ impl Forecast {
             cluster.withdraw(&claim.pod.key);
         }
 
-        let nodes = if claims.is_empty() { Vec::new() } else { self.free_nodes_for(pod) };
+        let nodes = if claims.is_empty() {
+            Vec::new()
+        } else {
+            self.free_nodes_for(pod)
+        };
 
         let cluster = &mut self.scheduler.cluster;
         for claim in &claims {
@@ -208,7 +264,10 @@ impl Forecast {
         }
 
         // A rival on another node can be in the way too, by an affinity or a spread constraint.
-        let mut rivals: Vec<&Claim> = claims.iter().filter(|claim| nodes.contains(&claim.node)).collect();
+        let mut rivals: Vec<&Claim> = claims
+            .iter()
+            .filter(|claim| nodes.contains(&claim.node))
+            .collect();
         if rivals.is_empty() && !nodes.is_empty() {
             rivals.extend(&claims);
         }
@@ -216,7 +275,11 @@ impl Forecast {
     }
 
     fn claims_against(&self, pod: &Pod) -> Vec<Claim> {
-        let Scheduler { cluster, reservations, .. } = &self.scheduler;
+        let Scheduler {
+            cluster,
+            reservations,
+            ..
+        } = &self.scheduler;
         let mut claims = Vec::new();
         for (key, reservation) in reservations {
             if let Some((reserved, _)) = cluster.placed(key) {
@@ -227,8 +290,15 @@ impl Forecast {
                 });
             }
         }
-        for (nominee, node) in cluster.nominees().filter(|(nominee, _)| nominee.priority >= pod.priority) {
-            claims.push(Claim { pod: Arc::clone(nominee), node: node.clone(), is_reserved: false });
+        for (nominee, node) in cluster
+            .nominees()
+            .filter(|(nominee, _)| nominee.priority >= pod.priority)
+        {
+            claims.push(Claim {
+                pod: Arc::clone(nominee),
+                node: node.clone(),
+                is_reserved: false,
+            });
         }
 
         claims.sort_by(|one, other| one.pod.key.cmp(&other.pod.key));
@@ -241,31 +311,47 @@ impl Forecast {
 
     fn free_nodes_for(&mut self, pod: &Arc<Pod>) -> Vec<Name> {
         let scheduler = &mut self.scheduler;
-        let Some(profile) = scheduler.config.profile(pod.scheduler()) else { return Vec::new() };
+        let Some(profile) = scheduler.config.profile(pod.scheduler()) else {
+            return Vec::new();
+        };
 
         if let Some(mut gang) = scheduler.incomplete_gang(pod) {
             gang.members = scheduler.members(&gang.key).cloned().collect();
-            let plan = scheduler.planner(profile).plan(&gang, Means::FreeRoom).unwrap_or_default();
+            let plan = scheduler
+                .planner(profile)
+                .plan(&gang, Means::FreeRoom)
+                .unwrap_or_default();
             return plan.seats.into_iter().map(|(_, node)| node).collect();
         }
 
         let profile = &scheduler.config.profiles[profile];
-        let Ok(filters) = Filters::prepare(profile, pod, &scheduler.cluster) else { return Vec::new() };
+        let Ok(filters) = Filters::prepare(profile, pod, &scheduler.cluster) else {
+            return Vec::new();
+        };
         let (nodes, _) = scheduler.cycle.feasible(profile, &filters, None);
-        nodes.into_iter().map(|node| scheduler.cluster.nodes.name(node).clone()).collect()
+        nodes
+            .into_iter()
+            .map(|node| scheduler.cluster.nodes.name(node).clone())
+            .collect()
     }
 
     fn describe_rivals(&self, rivals: &[&Claim]) -> Option<Blocker> {
         let holder = self.scheduler.gangs.holder();
         if let Some(holder) = holder
-            && let Some(claim) = rivals.iter().find(|claim| claim.pod.group().as_ref() == Some(holder))
+            && let Some(claim) = rivals
+                .iter()
+                .find(|claim| claim.pod.group().as_ref() == Some(holder))
         {
             let message = format!(
                 "the room on {} is held for the PodGroup {holder}, which is first in line; it is free again once \
                  that gang starts or is deleted, and a pod of higher priority may take it",
                 claim.node
             );
-            return Some(Blocker { reason: BlockerReason::HeldGang, name: holder.to_string(), message });
+            return Some(Blocker {
+                reason: BlockerReason::HeldGang,
+                name: holder.to_string(),
+                message,
+            });
         }
 
         let first = rivals.first()?;
@@ -281,8 +367,15 @@ impl Forecast {
         } else {
             "which is ahead of it in the queue"
         };
-        let message = format!("the room on {} is kept for the {kind} {name}, {why}", first.node);
-        Some(Blocker { reason: BlockerReason::EarlierPod, name: name.to_string(), message })
+        let message = format!(
+            "the room on {} is kept for the {kind} {name}, {why}",
+            first.node
+        );
+        Some(Blocker {
+            reason: BlockerReason::EarlierPod,
+            name: name.to_string(),
+            message,
+        })
     }
 }
 

@@ -17,13 +17,24 @@ impl Scheduler {
     /// The quota that refuses the next of `missing` more pods like this one, and the way out.
     pub fn quota_blocker(&self, pod: &Pod, missing: usize) -> Option<Blocker> {
         let quotas = self.cluster.quotas.within(pod.namespace());
-        let refusing = quotas.filter_map(|(key, quota)| Some((key, quota, quota.exhausted_for(pod)?)));
+        let refusing =
+            quotas.filter_map(|(key, quota)| Some((key, quota, quota.exhausted_for(pod)?)));
         let (key, quota, exhausted) = refusing.min_by_key(|(key, ..)| *key)?;
-        let Exhausted { entry, resource, hard, used, per_pod } = exhausted;
+        let Exhausted {
+            entry,
+            resource,
+            hard,
+            used,
+            per_pod,
+        } = exhausted;
 
         let wanted = per_pod.saturating_mul(missing as i64);
         let show = |amount: i64| {
-            if resource == PODS { format!("{amount} pods") } else { describe(resource, amount) }
+            if resource == PODS {
+                format!("{amount} pods")
+            } else {
+                describe(resource, amount)
+            }
         };
         let rivals = self.incomplete_gangs_charged_to(quota, entry, pod);
         let other_way = if rivals.is_empty() {
@@ -41,7 +52,11 @@ impl Scheduler {
             show(hard),
             show(used.saturating_add(wanted)),
         );
-        Some(Blocker { reason: BlockerReason::Quota, name: key.to_string(), message })
+        Some(Blocker {
+            reason: BlockerReason::Quota,
+            name: key.to_string(),
+            message,
+        })
     }
 
     /// The quota that keeps a PodGroup, some of whose pods wait, from getting enough of them.

@@ -29,12 +29,16 @@ pub(super) struct Waking {
 }
 
 fn suits(nodes: &Loosened, pod: &Pod, blame: Blame, config: &Config, cluster: &Cluster) -> bool {
-    let Some(profile) = config.profile(pod.scheduler()) else { return false };
+    let Some(profile) = config.profile(pod.scheduler()) else {
+        return false;
+    };
     let profile = &config.profiles[profile];
 
     let mut filters = profile.filters.iter().enumerate();
     let lacked_room = filters.any(|(id, filter)| blame.has(id) && filter.plugin.filters_locally());
-    let helpful = nodes.iter().filter(|(_, is_changed)| lacked_room || **is_changed);
+    let helpful = nodes
+        .iter()
+        .filter(|(_, is_changed)| lacked_room || **is_changed);
     might_fit(profile, pod, cluster, helpful.map(|(node, _)| *node))
 }
 
@@ -53,9 +57,13 @@ impl Scheduler {
     pub(super) fn announce(&mut self, event: &Event<'_>) {
         self.gangs.note(event);
         self.queue.wake(|pod, blame| {
-            let Some(profile) = self.config.profile(pod.scheduler()) else { return false };
+            let Some(profile) = self.config.profile(pod.scheduler()) else {
+                return false;
+            };
             let mut filters = self.config.profiles[profile].filters.iter().enumerate();
-            filters.any(|(id, filter)| blame.has(id) && filter.plugin.may_help(pod, event, &self.cluster))
+            filters.any(|(id, filter)| {
+                blame.has(id) && filter.plugin.may_help(pod, event, &self.cluster)
+            })
         });
     }
 
@@ -67,7 +75,8 @@ impl Scheduler {
         self.gangs.press_for_room();
 
         let loosened = std::mem::take(&mut self.waking.loosened);
-        self.queue.offer_room(|pod, blame| suits(&loosened, pod, blame, &self.config, &self.cluster));
+        self.queue
+            .offer_room(|pod, blame| suits(&loosened, pod, blame, &self.config, &self.cluster));
         for (node, is_changed) in loosened {
             *self.waking.offered.entry(node).or_default() |= is_changed;
         }
@@ -78,7 +87,8 @@ impl Scheduler {
         self.offer_loosened_room();
 
         let offered = &self.waking.offered;
-        self.queue.wake_for_offer(|pod, blame| suits(offered, pod, blame, &self.config, &self.cluster));
+        self.queue
+            .wake_for_offer(|pod, blame| suits(offered, pod, blame, &self.config, &self.cluster));
         if !self.queue.has_offers() {
             self.waking.offered.clear();
         }

@@ -41,16 +41,14 @@ impl Task {
         }
 
         let containers = json!([{"resources": {"requests": {"cpu": self.cpu}}}]);
-        let mut spec =
-            json!({"schedulerName": "windlass", "priority": self.priority, "containers": containers});
+        let mut spec = json!({"schedulerName": "windlass", "priority": self.priority, "containers": containers});
         if let Some(zone) = self.zone {
             spec["nodeSelector"] = json!({"zone": zone.to_string()});
         }
         if let Some(colour) = self.avoids {
             let selector = json!({"matchLabels": {"colour": colour.to_string()}});
             let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": selector});
-            spec["affinity"] =
-                json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+            spec["affinity"] = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
         }
         if let Some(host) = self.host {
             spec["nodeName"] = json!(format!("n{host}"));
@@ -89,11 +87,18 @@ impl History {
 
     fn host_object(&self, index: usize) -> Value {
         let Host { cpu, zone } = self.hosts[index];
-        node(&format!("n{index}"), cpu, &format!("metadata: {{labels: {{zone: '{zone}'}}}}"))
+        node(
+            &format!("n{index}"),
+            cpu,
+            &format!("metadata: {{labels: {{zone: '{zone}'}}}}"),
+        )
     }
 
     fn add_host(&mut self) {
-        self.hosts.push(Host { cpu: self.random.u32(6..=12), zone: self.random.u8(..2) });
+        self.hosts.push(Host {
+            cpu: self.random.u32(6..=12),
+            zone: self.random.u8(..2),
+        });
         self.world.add(self.host_object(self.hosts.len() - 1));
     }
 
@@ -135,9 +140,13 @@ impl History {
             }
             5..=6 => self.world.now += std::time::Duration::from_secs(self.random.u64(..600)),
             kind => {
-                let Some(chosen) = self.random.choice(self.tasks.values()).cloned() else { return };
+                let Some(chosen) = self.random.choice(self.tasks.values()).cloned() else {
+                    return;
+                };
                 let takes_gang = kind > 9 && chosen.gang.is_some();
-                self.remove(|task| task.name == chosen.name || takes_gang && task.gang == chosen.gang);
+                self.remove(|task| {
+                    task.name == chosen.name || takes_gang && task.gang == chosen.gang
+                });
             }
         }
     }
@@ -145,12 +154,18 @@ impl History {
     /// Carries out binds and evictions until the scheduler has nothing more to do.
     fn come_to_rest(&mut self, case: &str) {
         for _ in 0..10_000 {
-            let Some(decision) = self.world.engine.next(self.world.now) else { return };
+            let Some(decision) = self.world.engine.next(self.world.now) else {
+                return;
+            };
             let seats = match decision.outcome {
                 Outcome::Bind(reservation) => vec![(decision.pod, reservation)],
                 Outcome::BindGang { members, .. } => members,
-                Outcome::Wait { report, victims, .. } => {
-                    self.world.reports.insert(decision.pod.name().to_owned(), report);
+                Outcome::Wait {
+                    report, victims, ..
+                } => {
+                    self.world
+                        .reports
+                        .insert(decision.pod.name().to_owned(), report);
                     self.remove(|task| victims.iter().any(|victim| victim.name() == task.name));
                     continue;
                 }
@@ -174,7 +189,11 @@ impl History {
     }
 
     fn running(&self) -> Vec<Task> {
-        self.tasks.values().filter(|task| task.host.is_some()).cloned().collect()
+        self.tasks
+            .values()
+            .filter(|task| task.host.is_some())
+            .cloned()
+            .collect()
     }
 
     fn waiting(&self) -> impl Iterator<Item = &Task> {
@@ -191,10 +210,15 @@ impl History {
 
     /// Tries every way to seat `needed` of the tasks.
     fn can_seat(&self, tasks: &[&Task], needed: usize, running: &mut Vec<Task>) -> bool {
-        let Some((task, rest)) = tasks.split_first().filter(|_| needed > 0) else { return needed == 0 };
+        let Some((task, rest)) = tasks.split_first().filter(|_| needed > 0) else {
+            return needed == 0;
+        };
         for host in 0..self.hosts.len() {
             if self.fits(task, host, running) {
-                running.push(Task { host: Some(host), ..(*task).clone() });
+                running.push(Task {
+                    host: Some(host),
+                    ..(*task).clone()
+                });
                 let is_enough = self.can_seat(rest, needed - 1, running);
                 running.pop();
                 if is_enough {
@@ -208,10 +232,18 @@ impl History {
     /// Whether the task, with as much of its gang as must go with it, fits the free room.
     fn could_start(&self, task: &Task) -> bool {
         let mut running = self.running();
-        let Some(gang) = &task.gang else { return self.can_seat(&[task], 1, &mut running) };
+        let Some(gang) = &task.gang else {
+            return self.can_seat(&[task], 1, &mut running);
+        };
 
-        let holding = running.iter().filter(|other| other.gang == task.gang).count();
-        let members: Vec<&Task> = self.waiting().filter(|other| other.gang == task.gang).collect();
+        let holding = running
+            .iter()
+            .filter(|other| other.gang == task.gang)
+            .count();
+        let members: Vec<&Task> = self
+            .waiting()
+            .filter(|other| other.gang == task.gang)
+            .collect();
         match self.min_members[gang].saturating_sub(holding) {
             0 => self.can_seat(&[task], 1, &mut running),
             needed => self.can_seat(&members, needed, &mut running),
@@ -224,8 +256,10 @@ impl History {
 
     /// A member of the gang that says that freed room is kept for it.
     fn holder(&self) -> Option<&Task> {
-        self.waiting()
-            .find(|task| self.report(task).is_some_and(|report| report.message.contains("being kept")))
+        self.waiting().find(|task| {
+            self.report(task)
+                .is_some_and(|report| report.message.contains("being kept"))
+        })
     }
 
     /// A new engine, which knows only what the API server would hold.
@@ -238,12 +272,17 @@ impl History {
         for (created, task) in &self.tasks {
             let mut object = task.object(*created);
             if let Some(report) = self.report(task).filter(|_| task.host.is_none()) {
-                let condition = json!({"type": "PodScheduled", "status": "False", "message": report.message});
+                let condition =
+                    json!({"type": "PodScheduled", "status": "False", "message": report.message});
                 object["status"] = json!({"conditions": [condition]});
             }
             world
                 .engine
-                .apply(Kind::Pod, &format!("shop/{}", task.name).into(), Some(&object.to_string()))
+                .apply(
+                    Kind::Pod,
+                    &format!("shop/{}", task.name).into(),
+                    Some(&object.to_string()),
+                )
                 .unwrap();
         }
         world
@@ -298,12 +337,24 @@ fn a_forecast_from_a_snapshot_agrees_with_the_running_scheduler_and_names_the_he
         for task in history.waiting() {
             let outlook = forecast.outlook(&format!("shop/{}", task.name)).unwrap();
             let case = format!("{case}, {}: {outlook:?}", task.name);
-            assert!(outlook.node.is_none() && outlook.victims.is_empty(), "{case}");
+            assert!(
+                outlook.node.is_none() && outlook.victims.is_empty(),
+                "{case}"
+            );
 
-            let blocker = outlook.blocker.map(|blocker| (blocker.reason, blocker.name));
+            let blocker = outlook
+                .blocker
+                .map(|blocker| (blocker.reason, blocker.name));
             if history.could_start(task) {
-                let gang = history.holder().and_then(|holder| holder.gang.as_ref()).unwrap();
-                assert_eq!(blocker, Some((BlockerReason::HeldGang, format!("shop/{gang}"))), "{case}");
+                let gang = history
+                    .holder()
+                    .and_then(|holder| holder.gang.as_ref())
+                    .unwrap();
+                assert_eq!(
+                    blocker,
+                    Some((BlockerReason::HeldGang, format!("shop/{gang}"))),
+                    "{case}"
+                );
                 held.insert(&task.name);
             } else {
                 assert_eq!(blocker, None, "{case}");

@@ -4,7 +4,10 @@ use crate::world::{World, config, node, pod};
 fn what_is_unknown_or_unsupported_is_refused_by_name() {
     for (fields, expected) in [
         ("profile: []", "profile: unknown field"),
-        ("extenders: [{urlPrefix: 'http://x'}]", "extenders[0]: the extender \"http://x\" is not supported"),
+        (
+            "extenders: [{urlPrefix: 'http://x'}]",
+            "extenders[0]: the extender \"http://x\" is not supported",
+        ),
         (
             "profiles: [{plugins: {score: {enabled: [{name: ImageLocalty}]}}}]",
             "profiles[0].plugins.score.enabled[0]: unknown plugin \"ImageLocalty\"; did you mean",
@@ -13,7 +16,10 @@ fn what_is_unknown_or_unsupported_is_refused_by_name() {
             "profiles: [{plugins: {filter: {disabled: [{name: Ports}]}}}]",
             "profiles[0].plugins.filter.disabled[0]: unknown plugin",
         ),
-        ("profiles: [{plugins: {scor: {}}}]", "profiles[0].plugins: unknown variant `scor`"),
+        (
+            "profiles: [{plugins: {scor: {}}}]",
+            "profiles[0].plugins: unknown variant `scor`",
+        ),
         (
             "profiles: [{plugins: {filter: {enabled: [{name: ImageLocality}]}}}]",
             "profiles[0].plugins.filter.enabled[0]: ImageLocality has no such",
@@ -34,7 +40,10 @@ fn what_is_unknown_or_unsupported_is_refused_by_name() {
             "profiles: [{schedulerName: a}, {schedulerName: a}]",
             "profiles[1].schedulerName: \"a\" is used twice",
         ),
-        ("leaderElection: {renewDeadline: 20s}", "leaderElection.leaseDuration: make it longer"),
+        (
+            "leaderElection: {renewDeadline: 20s}",
+            "leaderElection.leaseDuration: make it longer",
+        ),
         (
             "apiVersion: kubescheduler.config.k8s.io/v1beta3",
             "apiVersion: \"kubescheduler.config.k8s.io/v1beta3\" is not supported",
@@ -51,13 +60,16 @@ fn each_profile_places_its_own_pods_in_its_own_way() {
         pluginConfig: [{name: NodeResourcesFit, args: {kind: NodeResourcesFitArgs, scoringStrategy: {type: MostAllocated}}}]}";
     let mut world = World::configured(
         &format!("profiles: [{{}}, {packing}]"),
-        [node("busy", 9, ""), node("idle", 9, ""), pod("x", 4, "spec: {nodeName: busy}")],
+        [
+            node("busy", 9, ""),
+            node("idle", 9, ""),
+            pod("x", 4, "spec: {nodeName: busy}"),
+        ],
     );
-    world.add(pod("a", 1, "")).add(pod("b", 1, "spec: {schedulerName: packer}")).add(pod(
-        "c",
-        1,
-        "spec: {schedulerName: default-scheduler}",
-    ));
+    world
+        .add(pod("a", 1, ""))
+        .add(pod("b", 1, "spec: {schedulerName: packer}"))
+        .add(pod("c", 1, "spec: {schedulerName: default-scheduler}"));
     assert_eq!(world.decide(), ["a on idle", "b on busy"]);
 }
 

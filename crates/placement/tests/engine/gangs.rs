@@ -23,7 +23,10 @@ pub fn group(name: &str, min_member: usize, changes: &str) -> Value {
 pub fn member(name: &str, cpu: u32, changes: &str) -> Value {
     merged(
         pod(name, cpu, changes),
-        &format!("metadata: {{labels: {{scheduling.x-k8s.io/pod-group: {}}}}}", &name[..1]),
+        &format!(
+            "metadata: {{labels: {{scheduling.x-k8s.io/pod-group: {}}}}}",
+            &name[..1]
+        ),
     )
 }
 
@@ -37,7 +40,11 @@ pub fn gang(name: &str, size: usize, cpu: u32, changes: &str) -> Vec<Value> {
 pub fn nodes(count: usize, cpu: u32) -> Vec<Value> {
     (0..count)
         .map(|index| {
-            node(&format!("n{index}"), cpu, &format!("metadata: {{labels: {{rack: r{}}}}}", index / 2))
+            node(
+                &format!("n{index}"),
+                cpu,
+                &format!("metadata: {{labels: {{rack: r{}}}}}", index / 2),
+            )
         })
         .collect()
 }
@@ -45,18 +52,30 @@ pub fn nodes(count: usize, cpu: u32) -> Vec<Value> {
 #[test]
 fn of_two_interleaved_gangs_one_runs_whole() {
     let pods = ["a0", "b0", "a1", "b1", "a2", "b2"].map(|name| member(name, 1, ""));
-    let mut world =
-        World::with([nodes(4, 1), vec![group("a", 3, ""), group("b", 3, "")], pods.to_vec()].concat());
+    let mut world = World::with(
+        [
+            nodes(4, 1),
+            vec![group("a", 3, ""), group("b", 3, "")],
+            pods.to_vec(),
+        ]
+        .concat(),
+    );
     assert_eq!(world.placed(), ["a0", "a1", "a2"]);
-    assert_eq!(world.delete("a0").delete("a1").delete("a2").placed(), ["b0", "b1", "b2"]);
+    assert_eq!(
+        world.delete("a0").delete("a1").delete("a2").placed(),
+        ["b0", "b1", "b2"]
+    );
 }
 
 #[test]
 fn a_gang_that_does_not_fit_holds_nothing_and_says_what_is_missing() {
-    let mut world = World::with([nodes(3, 6), gang("a", 11, 2, ""), vec![pod("plain", 6, "")]].concat());
+    let mut world =
+        World::with([nodes(3, 6), gang("a", 11, 2, ""), vec![pod("plain", 6, "")]].concat());
     assert_eq!(world.placed(), ["plain"]);
     assert!(
-        world.reports["a0"].message.starts_with("PodGroup \"a\": 9 of 11 fit; short of 4 cpu."),
+        world.reports["a0"]
+            .message
+            .starts_with("PodGroup \"a\": 9 of 11 fit; short of 4 cpu."),
         "{:?}",
         world.reports["a0"]
     );
@@ -73,7 +92,11 @@ fn a_gang_waits_for_its_pod_group_and_for_its_last_member() {
     assert_eq!(world.placed(), NOTHING);
     assert_eq!(world.add(group("a", 2, "")).placed(), NOTHING);
     assert_eq!(world.add(member("a1", 1, "")).placed(), ["a0", "a1"]);
-    assert_eq!(world.add(member("a2", 1, "")).placed(), NOTHING, "the first two may yet fail to start");
+    assert_eq!(
+        world.add(member("a2", 1, "")).placed(),
+        NOTHING,
+        "the first two may yet fail to start"
+    );
     let bound = |name| member(name, 1, "spec: {nodeName: 'n'}");
     assert_eq!(world.add(bound("a0")).add(bound("a1")).placed(), ["a2"]);
 }
@@ -94,7 +117,11 @@ fn a_holder_that_is_no_longer_a_gang_is_reserved_once() {
 
 #[test]
 fn min_resources_is_met_on_any_node_and_beyond_the_cluster_earns_no_hold() {
-    let pinned = member("a0", 1, "spec: {nodeSelector: {kubernetes.io/hostname: n0}}");
+    let pinned = member(
+        "a0",
+        1,
+        "spec: {nodeSelector: {kubernetes.io/hostname: n0}}",
+    );
     let mut world = World::with(
         [
             nodes(2, 2),
@@ -108,7 +135,13 @@ fn min_resources_is_met_on_any_node_and_beyond_the_cluster_earns_no_hold() {
     );
     assert_eq!(world.placed(), NOTHING);
     assert_eq!(world.delete("x").placed(), ["a0"]);
-    let mut world = World::with([nodes(1, 2), gang("a", 1, 2, "spec: {minResources: {cpu: 9}}")].concat());
+    let mut world = World::with(
+        [
+            nodes(1, 2),
+            gang("a", 1, 2, "spec: {minResources: {cpu: 9}}"),
+        ]
+        .concat(),
+    );
     world.decide();
     world.after(300).decide();
     assert_eq!(world.add(pod("small", 1, "")).placed(), ["small"]);
@@ -138,7 +171,14 @@ fn free_room_and_victims_are_combined_or_nobody_is_evicted() {
         .concat(),
     );
     assert!(world.decide().iter().all(|own| own.ends_with("waits")));
-    assert!(world.delete("a2").add(group("a", 2, "")).decide().iter().any(|own| own.ends_with("evicts low")));
+    assert!(
+        world
+            .delete("a2")
+            .add(group("a", 2, ""))
+            .decide()
+            .iter()
+            .any(|own| own.ends_with("evicts low"))
+    );
     assert_eq!(world.add(pod("small", 1, "")).placed(), NOTHING);
     assert_eq!(world.delete("low").placed(), ["a0", "a1"]);
 }
@@ -151,17 +191,31 @@ fn a_running_gang_is_spared_if_another_victim_will_do() {
         pod("lone", 1, "spec: {nodeName: n2, priority: 5}"),
     ];
     let mut world = World::with(
-        [nodes(3, 1), running.to_vec(), vec![group("a", 2, ""), pod("top", 1, "spec: {priority: 9}")]]
-            .concat(),
+        [
+            nodes(3, 1),
+            running.to_vec(),
+            vec![group("a", 2, ""), pod("top", 1, "spec: {priority: 9}")],
+        ]
+        .concat(),
     );
     assert_eq!(world.decide(), ["top evicts lone"]);
 }
 
 #[test]
 fn a_lone_driver_waits_for_min_resources() {
-    let mut world = World::with([nodes(1, 4), gang("a", 1, 1, "spec: {minResources: {cpu: '6'}}")].concat());
+    let mut world = World::with(
+        [
+            nodes(1, 4),
+            gang("a", 1, 1, "spec: {minResources: {cpu: '6'}}"),
+        ]
+        .concat(),
+    );
     assert_eq!(world.placed(), NOTHING);
-    assert!(world.reports["a0"].message.contains("minResources is short of 2 cpu"));
+    assert!(
+        world.reports["a0"]
+            .message
+            .contains("minResources is short of 2 cpu")
+    );
     assert_eq!(world.add(node("more", 2, "")).placed(), ["a0"]);
 }
 
@@ -186,11 +240,19 @@ fn the_rest_of_a_half_bound_gang_goes_first() {
 
 #[test]
 fn after_hold_after_small_pods_cannot_starve_a_gang() {
-    let running =
-        (0..4).map(|index| pod(&format!("x{index}"), 1, &format!("spec: {{nodeName: n{}}}", index / 2)));
+    let running = (0..4).map(|index| {
+        pod(
+            &format!("x{index}"),
+            1,
+            &format!("spec: {{nodeName: n{}}}", index / 2),
+        )
+    });
     let mut world = World::with([nodes(2, 2), running.collect(), gang("a", 1, 2, "")].concat());
     assert_eq!(world.placed(), NOTHING);
-    assert_eq!(world.delete("x0").add(pod("early", 1, "")).placed(), ["early"]);
+    assert_eq!(
+        world.delete("x0").add(pod("early", 1, "")).placed(),
+        ["early"]
+    );
     assert_eq!(world.after(300).placed(), NOTHING);
     assert_eq!(world.add(pod("late", 1, "")).delete("x3").placed(), NOTHING);
     assert_eq!(world.reports["a0"].nominated, None);
@@ -200,9 +262,12 @@ fn after_hold_after_small_pods_cannot_starve_a_gang() {
 
 #[test]
 fn a_gang_lands_within_one_rack_if_it_must_or_can() {
-    for (annotation, size, racks) in
-        [("required", 2, 1), ("required", 3, 0), ("preferred", 2, 1), ("preferred", 3, 2)]
-    {
+    for (annotation, size, racks) in [
+        ("required", 2, 1),
+        ("required", 3, 0),
+        ("preferred", 2, 1),
+        ("preferred", 3, 2),
+    ] {
         let annotated = gang(
             "a",
             size,
@@ -212,14 +277,20 @@ fn a_gang_lands_within_one_rack_if_it_must_or_can() {
         let mut world = World::with(
             [
                 nodes(6, 1),
-                vec![pod("x", 1, "spec: {nodeName: n0}"), pod("y", 1, "spec: {nodeName: n5}")],
+                vec![
+                    pod("x", 1, "spec: {nodeName: n0}"),
+                    pod("y", 1, "spec: {nodeName: n5}"),
+                ],
                 annotated,
             ]
             .concat(),
         );
         world.decide();
-        let used: BTreeSet<_> =
-            world.reserved.values().map(|(_, own)| own.node[1..].parse::<u32>().unwrap() / 2).collect();
+        let used: BTreeSet<_> = world
+            .reserved
+            .values()
+            .map(|(_, own)| own.node[1..].parse::<u32>().unwrap() / 2)
+            .collect();
         assert_eq!(used.len(), racks, "{annotation} with {size}");
     }
 }
@@ -231,11 +302,21 @@ fn whatever_happens_gangs_start_whole_no_node_is_overfilled_and_all_run_in_the_e
         let (mut sizes, mut running, mut started) = (Vec::new(), Vec::<String>::new(), 0);
         for step in 0..120 {
             if step < 20 && random.bool() {
-                let (name, size) = (char::from(b'a' + sizes.len() as u8).to_string(), random.usize(1..=8));
-                let priority = format!("spec: {{priority: {}, preemptionPolicy: Never}}", random.u8(..3));
+                let (name, size) = (
+                    char::from(b'a' + sizes.len() as u8).to_string(),
+                    random.usize(1..=8),
+                );
+                let priority = format!(
+                    "spec: {{priority: {}, preemptionPolicy: Never}}",
+                    random.u8(..3)
+                );
                 if sizes.len() < 12 {
                     gang(&name, size, 1, "").into_iter().for_each(|own| {
-                        _ = world.add(if own["kind"] == "Pod" { merged(own, &priority) } else { own })
+                        _ = world.add(if own["kind"] == "Pod" {
+                            merged(own, &priority)
+                        } else {
+                            own
+                        })
                     });
                     sizes.push(size);
                 }
@@ -245,16 +326,26 @@ fn whatever_happens_gangs_start_whole_no_node_is_overfilled_and_all_run_in_the_e
             let placed = world.after(random.u64(..200)).placed();
             for name in &placed {
                 assert_eq!(
-                    placed.iter().filter(|other| other[..1] == name[..1]).count(),
+                    placed
+                        .iter()
+                        .filter(|other| other[..1] == name[..1])
+                        .count(),
                     sizes[usize::from(name.as_bytes()[0] - b'a')],
                     "seed {seed}"
                 );
             }
             started += placed.len();
             running.extend(placed);
-            let load =
-                |node: &str| running.iter().filter(|own| *world.reserved[*own].1.node == *node).count();
-            assert!(["n0", "n1", "n2", "n3"].iter().all(|node| load(node) <= 2), "seed {seed}");
+            let load = |node: &str| {
+                running
+                    .iter()
+                    .filter(|own| *world.reserved[*own].1.node == *node)
+                    .count()
+            };
+            assert!(
+                ["n0", "n1", "n2", "n3"].iter().all(|node| load(node) <= 2),
+                "seed {seed}"
+            );
         }
         assert_eq!(started, sizes.iter().sum::<usize>(), "seed {seed}");
     });
@@ -263,7 +354,9 @@ fn whatever_happens_gangs_start_whole_no_node_is_overfilled_and_all_run_in_the_e
 fn owned_by(job: &str, member: Value) -> Value {
     merged(
         member,
-        &format!("metadata: {{ownerReferences: [{{kind: Job, name: {job}, uid: {job}, controller: true}}]}}"),
+        &format!(
+            "metadata: {{ownerReferences: [{{kind: Job, name: {job}, uid: {job}, controller: true}}]}}"
+        ),
     )
 }
 
@@ -277,38 +370,72 @@ fn a_gang_that_has_started_waits_for_no_member_that_has_ended() {
         ("succeeded: 3", 0),
         ("failed: 2, occupiedBy: ''", 2),
     ] {
-        let mut world = World::with([node("n1", 9, ""), group("a", 4, &format!("status: {{{status}}}"))]);
+        let mut world = World::with([
+            node("n1", 9, ""),
+            group("a", 4, &format!("status: {{{status}}}")),
+        ]);
         for index in 0..running {
             world.add(member(&format!("a{index}"), 1, "spec: {nodeName: n1}"));
         }
-        assert_eq!(world.add(owned_by("first", member("a4", 1, ""))).placed(), ["a4"], "{status}");
+        assert_eq!(
+            world.add(owned_by("first", member("a4", 1, ""))).placed(),
+            ["a4"],
+            "{status}"
+        );
     }
 }
 
 #[test]
 fn a_later_job_in_the_same_pod_group_starts_whole() {
-    let mut world =
-        World::with([node("n1", 9, ""), group("a", 2, "status: {succeeded: 2, occupiedBy: first}")]);
-    assert_eq!(world.add(owned_by("second", member("a0", 1, ""))).placed(), NOTHING);
-    assert_eq!(world.add(owned_by("second", member("a1", 1, ""))).placed(), ["a0", "a1"]);
+    let mut world = World::with([
+        node("n1", 9, ""),
+        group("a", 2, "status: {succeeded: 2, occupiedBy: first}"),
+    ]);
+    assert_eq!(
+        world.add(owned_by("second", member("a0", 1, ""))).placed(),
+        NOTHING
+    );
+    assert_eq!(
+        world.add(owned_by("second", member("a1", 1, ""))).placed(),
+        ["a0", "a1"]
+    );
 }
 
 #[test]
 fn gangs_that_have_started_go_before_older_pods_and_after_more_important_ones() {
     let mut world = World::with(nodes(3, 1));
     for index in 0..3 {
-        world.add(pod(&format!("x{index}"), 1, &format!("spec: {{nodeName: n{index}, priority: 9}}")));
+        world.add(pod(
+            &format!("x{index}"),
+            1,
+            &format!("spec: {{nodeName: n{index}, priority: 9}}"),
+        ));
     }
-    world.add(pod("older", 1, "")).add(pod("important", 1, "spec: {priority: 5}"));
-    world.add(group("a", 4, "")).add(member("a4", 1, "")).add(group("b", 4, "")).add(member("b4", 1, ""));
+    world
+        .add(pod("older", 1, ""))
+        .add(pod("important", 1, "spec: {priority: 5}"));
+    world
+        .add(group("a", 4, ""))
+        .add(member("a4", 1, ""))
+        .add(group("b", 4, ""))
+        .add(member("b4", 1, ""));
     assert_eq!(world.placed(), NOTHING);
 
-    world.add(group("a", 4, "status: {succeeded: 4}")).add(group("b", 4, "status: {succeeded: 4}")).decide();
-    assert_eq!(world.delete("x0").delete("x1").delete("x2").placed(), ["important", "a4", "b4"]);
+    world
+        .add(group("a", 4, "status: {succeeded: 4}"))
+        .add(group("b", 4, "status: {succeeded: 4}"))
+        .decide();
+    assert_eq!(
+        world.delete("x0").delete("x1").delete("x2").placed(),
+        ["important", "a4", "b4"]
+    );
 }
 
 fn unlike_gang(cpus: &[u32], changes: &str) -> Vec<Value> {
-    let members = cpus.iter().enumerate().map(|(index, cpu)| member(&format!("a{index}"), *cpu, changes));
+    let members = cpus
+        .iter()
+        .enumerate()
+        .map(|(index, cpu)| member(&format!("a{index}"), *cpu, changes));
     members.chain([group("a", cpus.len(), "")]).collect()
 }
 
@@ -317,9 +444,18 @@ fn unlike_members_are_packed_tightly_into_free_room_or_that_of_victims() {
     let mut world = World::with([nodes(2, 10), unlike_gang(&[5, 5, 4, 3, 3], "")].concat());
     assert_eq!(world.placed().len(), 5);
 
-    let low = vec![pod("x", 10, "spec: {nodeName: n0}"), pod("y", 1, "spec: {nodeName: n1}")];
-    let mut world =
-        World::with([nodes(2, 10), low, unlike_gang(&[5, 5, 4, 3, 3], "spec: {priority: 9}")].concat());
+    let low = vec![
+        pod("x", 10, "spec: {nodeName: n0}"),
+        pod("y", 1, "spec: {nodeName: n1}"),
+    ];
+    let mut world = World::with(
+        [
+            nodes(2, 10),
+            low,
+            unlike_gang(&[5, 5, 4, 3, 3], "spec: {priority: 9}"),
+        ]
+        .concat(),
+    );
     assert_eq!(victims(&mut world), ["x", "y"]);
     assert_eq!(world.delete("x").delete("y").placed().len(), 5);
 }
@@ -328,19 +464,34 @@ fn unlike_members_are_packed_tightly_into_free_room_or_that_of_victims() {
 fn a_search_says_that_it_gave_up_only_if_it_did() {
     let mut world = World::with([nodes(2, 10), unlike_gang(&[6, 7, 6], "")].concat());
     assert_eq!(world.placed(), NOTHING);
-    assert!(world.reports["a0"].message.contains("2 of 3 fit; short of 6 cpu"), "{:?}", world.reports["a0"]);
+    assert!(
+        world.reports["a0"]
+            .message
+            .contains("2 of 3 fit; short of 6 cpu"),
+        "{:?}",
+        world.reports["a0"]
+    );
 
     // No node holds three of them, which the sums do not show.
     let cpus = Vec::from_iter(340..357);
     let mut world = World::with([nodes(8, 1000), unlike_gang(&cpus, "")].concat());
     assert_eq!(world.placed(), NOTHING);
-    assert!(world.reports["a0"].message.contains("gave up"), "{:?}", world.reports["a0"]);
+    assert!(
+        world.reports["a0"].message.contains("gave up"),
+        "{:?}",
+        world.reports["a0"]
+    );
 }
 
 fn victims(world: &mut World) -> Vec<String> {
     let decisions = world.decide();
-    let lists = decisions.iter().filter_map(|decision| decision.split_once(" evicts "));
-    let mut names: Vec<String> = lists.flat_map(|(_, names)| names.split(',')).map(str::to_owned).collect();
+    let lists = decisions
+        .iter()
+        .filter_map(|decision| decision.split_once(" evicts "));
+    let mut names: Vec<String> = lists
+        .flat_map(|(_, names)| names.split(','))
+        .map(str::to_owned)
+        .collect();
     names.sort();
     names
 }
@@ -374,10 +525,16 @@ fn an_urgent_gang_breaks_as_few_gangs_as_can_be() {
         }
 
         sizes.sort_by(|one, other| other.cmp(one));
-        let fewest = (1..=4).find(|count| sizes[..*count].iter().sum::<usize>() >= needed).unwrap();
+        let fewest = (1..=4)
+            .find(|count| sizes[..*count].iter().sum::<usize>() >= needed)
+            .unwrap();
         let evicted = victims(&mut world);
         let broken: BTreeSet<&str> = evicted.iter().map(|name| &name[..1]).collect();
-        assert_eq!((evicted.len(), broken.len()), (needed, fewest), "seed {seed}: {evicted:?}");
+        assert_eq!(
+            (evicted.len(), broken.len()),
+            (needed, fewest),
+            "seed {seed}: {evicted:?}"
+        );
     });
 }
 
@@ -387,18 +544,21 @@ fn a_smaller_gang_is_broken_if_only_its_nodes_are_enough() {
     for (name, hosts) in [("a", &[0, 4, 5, 6][..]), ("b", &[1, 7]), ("c", &[2, 3])] {
         world.add(group(name, hosts.len(), ""));
         for host in hosts {
-            world.add(member(&format!("{name}{host}"), 1, &format!("spec: {{nodeName: n{host}}}")));
+            world.add(member(
+                &format!("{name}{host}"),
+                1,
+                &format!("spec: {{nodeName: n{host}}}"),
+            ));
         }
     }
     for host in 4..8 {
         world.add(node(&format!("n{host}"), 1, "spec: {unschedulable: true}"));
     }
 
-    world.add(group("u", 2, "")).add(member("u0", 1, "spec: {priority: 9}")).add(member(
-        "u1",
-        1,
-        "spec: {priority: 9}",
-    ));
+    world
+        .add(group("u", 2, ""))
+        .add(member("u0", 1, "spec: {priority: 9}"))
+        .add(member("u1", 1, "spec: {priority: 9}"));
     assert_eq!(victims(&mut world), ["c2", "c3"]);
 }
 
@@ -417,7 +577,9 @@ fn gangs_that_share_too_small_a_quota_name_it_and_the_way_out() {
         world.add(member(name, 2, "")).decide();
     }
 
-    world.add(quota("hard: {requests.cpu: 11}", "requests.cpu: 10")).decide();
+    world
+        .add(quota("hard: {requests.cpu: 11}", "requests.cpu: 10"))
+        .decide();
     for (name, enough, rival) in [("a0", 12, "b"), ("a2", 12, "b"), ("b1", 14, "a")] {
         let message = &world.reports[name].message;
         let way_out = format!(
@@ -437,15 +599,22 @@ fn gangs_that_share_too_small_a_quota_name_it_and_the_way_out() {
         ("hard: {memory: 1Gi}", "memory: 1Gi", false),
     ] {
         world.add(quota(spec, used)).decide();
-        assert_eq!(world.reports["a1"].message.contains("ResourceQuota"), is_named, "{spec}");
+        assert_eq!(
+            world.reports["a1"].message.contains("ResourceQuota"),
+            is_named,
+            "{spec}"
+        );
     }
 }
 
 #[test]
 fn a_gang_evicts_nobody_until_all_of_it_is_approved() {
     let members = ["a0", "a1"].map(|name| member(name, 1, "spec: {priority: 9}"));
-    let objects =
-        [nodes(2, 1), vec![pod("low", 1, "spec: {nodeName: n0}"), group("a", 2, "")], members.to_vec()];
+    let objects = [
+        nodes(2, 1),
+        vec![pod("low", 1, "spec: {nodeName: n0}"), group("a", 2, "")],
+        members.to_vec(),
+    ];
     let mut world = World::configured(&with("Approval", ""), objects.concat());
 
     for member in &members {
@@ -467,19 +636,26 @@ fn a_tight_fit_within_one_rack_is_found_before_a_gang_spreads() {
         ));
 
         assert_eq!(world.placed().len(), 5);
-        let used = BTreeSet::from_iter(world.reserved.values().map(|(_, reservation)| &reservation.node));
+        let used = BTreeSet::from_iter(
+            world
+                .reserved
+                .values()
+                .map(|(_, reservation)| &reservation.node),
+        );
         assert_eq!(used.len(), 2, "{annotation}");
     }
 }
 
 #[test]
 fn equal_members_that_need_each_other_find_the_rack_that_holds_them_all() {
-    let term = "{topologyKey: rack, labelSelector: {matchLabels: {scheduling.x-k8s.io/pod-group: a}}}";
+    let term =
+        "{topologyKey: rack, labelSelector: {matchLabels: {scheduling.x-k8s.io/pod-group: a}}}";
     let together = format!(
         "spec: {{affinity: {{podAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: [{term}]}}}}}}"
     );
     let tempting = node("large", 3, "metadata: {labels: {rack: lone}}");
 
-    let mut world = World::with([nodes(2, 2), vec![tempting], unlike_gang(&[2, 2], &together)].concat());
+    let mut world =
+        World::with([nodes(2, 2), vec![tempting], unlike_gang(&[2, 2], &together)].concat());
     assert_eq!(world.placed(), ["a0", "a1"]);
 }

@@ -18,16 +18,28 @@ fn the_message_is_the_stock_one_and_the_nearest_miss() {
 
 #[test]
 fn the_nearest_miss_names_its_taint() {
-    let mut world = World::with([node("n1", 2, "spec: {taints: [{key: gpu, effect: NoSchedule}]}")]);
+    let mut world = World::with([node(
+        "n1",
+        2,
+        "spec: {taints: [{key: gpu, effect: NoSchedule}]}",
+    )]);
     world.add(pod("a", 1, "")).decide();
-    assert!(world.reports["a"].message.ends_with("closest: n1, tainted gpu:NoSchedule"));
+    assert!(
+        world.reports["a"]
+            .message
+            .ends_with("closest: n1, tainted gpu:NoSchedule")
+    );
 }
 
 #[test]
 fn only_an_event_that_could_help_wakes_a_pod() {
     let running = |name, cpu| pod(name, cpu, "spec: {nodeName: n1}");
-    let mut world =
-        World::with([node("n1", 4, ""), running("small", 1), running("large", 3), pod("a", 2, "")]);
+    let mut world = World::with([
+        node("n1", 4, ""),
+        running("small", 1),
+        running("large", 3),
+        pod("a", 2, ""),
+    ]);
     assert_eq!(world.decide(), ["a waits"]);
     assert_eq!(
         world
@@ -43,11 +55,16 @@ fn only_an_event_that_could_help_wakes_a_pod() {
 #[test]
 fn one_free_slot_costs_two_attempts_however_many_pods_wait() {
     let mut world = World::with(
-        [node("n1", 1, "")].into_iter().chain((0..5000).map(|index| pod(&format!("p{index}"), 1, ""))),
+        [node("n1", 1, "")]
+            .into_iter()
+            .chain((0..5000).map(|index| pod(&format!("p{index}"), 1, ""))),
     );
     assert_eq!(world.decide().len(), 5000);
     assert_eq!(world.delete("p0").decide(), ["p1 on n1", "p2 waits"]);
-    assert_eq!(world.add(node("n2", 3, "")).decide(), ["p2 on n2", "p3 on n2", "p4 on n2", "p5 waits"]);
+    assert_eq!(
+        world.add(node("n2", 3, "")).decide(),
+        ["p2 on n2", "p3 on n2", "p4 on n2", "p5 waits"]
+    );
 }
 
 #[test]
@@ -61,8 +78,16 @@ fn a_pod_is_woken_by_the_friend_that_it_needs() {
         ),
     );
     let mut world = World::with([node("n1", 9, ""), lonely]);
-    assert_eq!(world.add(pod("other", 1, "")).decide(), ["web waits", "other on n1"]);
-    assert_eq!(world.add(pod("db", 1, "metadata: {labels: {app: db}}")).decide(), ["db on n1", "web on n1"]);
+    assert_eq!(
+        world.add(pod("other", 1, "")).decide(),
+        ["web waits", "other on n1"]
+    );
+    assert_eq!(
+        world
+            .add(pod("db", 1, "metadata: {labels: {app: db}}"))
+            .decide(),
+        ["db on n1", "web on n1"]
+    );
 }
 
 #[test]

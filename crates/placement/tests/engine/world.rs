@@ -8,7 +8,10 @@ use windlass_placement::{Config, Decision, Kind, Outcome, Pod, Report, Reservati
 
 pub fn merged(mut base: Value, changes: &str) -> Value {
     let wrapped = format!("{{apiVersion: v1, kind: Changes, changes: {{{changes}}}}}");
-    json_patch::merge(&mut base, &manifest::read(wrapped.as_bytes()).unwrap()[0].object["changes"]);
+    json_patch::merge(
+        &mut base,
+        &manifest::read(wrapped.as_bytes()).unwrap()[0].object["changes"],
+    );
     base
 }
 
@@ -50,21 +53,37 @@ impl World {
 
     pub fn configured(fields: &str, objects: impl IntoIterator<Item = Value>) -> Self {
         let engine = Scheduler::new(config(fields).unwrap(), 0);
-        let mut world =
-            Self { engine, now: Duration::ZERO, reserved: BTreeMap::new(), reports: BTreeMap::new() };
+        let mut world = Self {
+            engine,
+            now: Duration::ZERO,
+            reserved: BTreeMap::new(),
+            reports: BTreeMap::new(),
+        };
         objects.into_iter().for_each(|object| _ = world.add(object));
         world
     }
 
     pub fn add(&mut self, object: Value) -> &mut Self {
         let kind = Kind::named(object["apiVersion"].text(), object["kind"].text()).unwrap();
-        let key = format!("{}/{}", object["metadata"]["namespace"].text(), object["metadata"]["name"].text());
-        self.engine.apply(kind, &key.trim_start_matches('/').into(), Some(&object.to_string())).unwrap();
+        let key = format!(
+            "{}/{}",
+            object["metadata"]["namespace"].text(),
+            object["metadata"]["name"].text()
+        );
+        self.engine
+            .apply(
+                kind,
+                &key.trim_start_matches('/').into(),
+                Some(&object.to_string()),
+            )
+            .unwrap();
         self
     }
 
     pub fn delete(&mut self, pod: &str) -> &mut Self {
-        self.engine.apply(Kind::Pod, &format!("shop/{pod}").into(), None).unwrap();
+        self.engine
+            .apply(Kind::Pod, &format!("shop/{pod}").into(), None)
+            .unwrap();
         self
     }
 
@@ -83,8 +102,10 @@ impl World {
     /// The names of the pods that get room.
     pub fn placed(&mut self) -> Vec<String> {
         let decisions = self.decide();
-        let seats =
-            decisions.iter().flat_map(|own| own.split(" with ")).filter_map(|own| own.split_once(" on "));
+        let seats = decisions
+            .iter()
+            .flat_map(|own| own.split(" with "))
+            .filter_map(|own| own.split_once(" on "));
         seats.map(|(pod, _)| pod.to_owned()).collect()
     }
 
@@ -95,17 +116,26 @@ impl World {
             let name = pod.name().to_owned();
             decisions.push(match outcome {
                 Outcome::Bind(reservation) => {
-                    self.reserved.insert(name.clone(), (pod, reservation.clone()));
+                    self.reserved
+                        .insert(name.clone(), (pod, reservation.clone()));
                     format!("{name} on {}", reservation.node)
                 }
                 Outcome::BindGang { members, .. } => {
-                    let mut seats: Vec<_> =
-                        members.iter().map(|(pod, own)| format!("{} on {}", pod.name(), own.node)).collect();
-                    self.reserved.extend(members.into_iter().map(|own| (own.0.name().to_owned(), own)));
+                    let mut seats: Vec<_> = members
+                        .iter()
+                        .map(|(pod, own)| format!("{} on {}", pod.name(), own.node))
+                        .collect();
+                    self.reserved.extend(
+                        members
+                            .into_iter()
+                            .map(|own| (own.0.name().to_owned(), own)),
+                    );
                     seats.sort();
                     seats.join(" with ")
                 }
-                Outcome::Wait { report, victims, .. } => {
+                Outcome::Wait {
+                    report, victims, ..
+                } => {
                     self.reports.insert(name.clone(), report);
                     let victims = Vec::from_iter(victims.iter().map(|own| own.name())).join(",");
                     if victims.is_empty() {
@@ -115,7 +145,11 @@ impl World {
                     }
                 }
             });
-            assert!(decisions.len() < 100_000, "it never comes to rest: {:?}", &decisions[..20]);
+            assert!(
+                decisions.len() < 100_000,
+                "it never comes to rest: {:?}",
+                &decisions[..20]
+            );
         }
         decisions
     }

@@ -21,22 +21,38 @@ impl Drop for Room<'_> {
 fn request(spec: &Value, resource: &str) -> Quantity {
     let whole = Quantity::from_json(&spec["resources"]["requests"][resource])
         .or_else(|| container_total(spec, "requests", resource));
-    if resource == "pods" { Quantity::from_units(1) } else { whole.unwrap_or_default() }
+    if resource == "pods" {
+        Quantity::from_units(1)
+    } else {
+        whole.unwrap_or_default()
+    }
 }
 
 impl Ledger {
     /// The error is the resource that has run out.
     pub fn admit(&self, pod: &Value, node: &Value) -> Result<Room<'_>, String> {
-        let (spec, uid, mut admitted) = (&pod["spec"], pod["metadata"]["uid"].text(), self.0.borrow_mut());
+        let (spec, uid, mut admitted) = (
+            &pod["spec"],
+            pod["metadata"]["uid"].text(),
+            self.0.borrow_mut(),
+        );
         for (resource, allocatable) in node["status"]["allocatable"].entries() {
-            let neighbours = admitted.values().filter(|(own, _)| spec["nodeName"] == *own);
-            let used =
-                neighbours.fold(request(spec, resource), |sum, (_, other)| sum + request(other, resource));
-            if request(spec, resource) > Quantity::ZERO && Some(used) > Quantity::from_json(allocatable) {
+            let neighbours = admitted
+                .values()
+                .filter(|(own, _)| spec["nodeName"] == *own);
+            let used = neighbours.fold(request(spec, resource), |sum, (_, other)| {
+                sum + request(other, resource)
+            });
+            if request(spec, resource) > Quantity::ZERO
+                && Some(used) > Quantity::from_json(allocatable)
+            {
                 return Err(resource.clone());
             }
         }
-        admitted.insert(uid.to_owned(), (spec["nodeName"].text().to_owned(), spec.clone()));
+        admitted.insert(
+            uid.to_owned(),
+            (spec["nodeName"].text().to_owned(), spec.clone()),
+        );
         Ok(Room(self, uid.to_owned()))
     }
 }

@@ -30,7 +30,11 @@ const RESTART_DELAY: Duration = Duration::from_secs(1);
 const PROBES_PER_MOUNT: u64 = 50;
 
 pub fn is_windlass(pod: &Value) -> bool {
-    Image::parse(pod["spec"]["containers"][0]["image"].text()).name.rsplit('/').next() == Some("windlass")
+    Image::parse(pod["spec"]["containers"][0]["image"].text())
+        .name
+        .rsplit('/')
+        .next()
+        == Some("windlass")
 }
 
 struct Container<'a> {
@@ -52,13 +56,29 @@ impl Drop for Container<'_> {
 /// Restarts the process until the pod is deleted, or has run to completion. Returns the exit code.
 pub async fn run(pod: &Pod<'_>) -> i32 {
     let (site, object) = (pod.site, pod.object.borrow().clone());
-    let address = Ipv4Addr::new(127, fastrand::u8(100..255), fastrand::u8(..), fastrand::u8(1..255));
+    let address = Ipv4Addr::new(
+        127,
+        fastrand::u8(100..255),
+        fastrand::u8(..),
+        fastrand::u8(1..255),
+    );
     let root = site.places.home.join(object["metadata"]["uid"].text());
     site.routes.borrow_mut().insert(
         pod.ip.to_string(),
-        Route { pod: object.clone(), address, is_ready: false, changed_at: None },
+        Route {
+            pod: object.clone(),
+            address,
+            is_ready: false,
+            changed_at: None,
+        },
     );
-    let container = Container { site, pod: object, ip: pod.ip.to_string(), address, root };
+    let container = Container {
+        site,
+        pod: object,
+        ip: pod.ip.to_string(),
+        address,
+        root,
+    };
     let mut running: Option<Child> = None;
     let keep_running = async {
         while container.mount().await.is_err() {
@@ -75,24 +95,33 @@ pub async fn run(pod: &Pod<'_>) -> i32 {
                         break;
                     }
                 }
-                Err(error) => {
-                    drop(fs::write(site.places.log(&container.name()), format!("cannot start: {error:#}\n")))
-                }
+                Err(error) => drop(fs::write(
+                    site.places.log(&container.name()),
+                    format!("cannot start: {error:#}\n"),
+                )),
             }
             container.set_ready(false);
             pod.report(State::CrashLoop, restarts + 1).await;
             sleep(RESTART_DELAY).await;
         }
     };
-    let grace = tokio::select! { () = keep_running => Duration::ZERO, grace = pod.deletion() => grace };
+    let grace =
+        tokio::select! { () = keep_running => Duration::ZERO, grace = pod.deletion() => grace };
     container.set_ready(false);
     let Some(mut child) = running else { return 1 };
-    if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id.cast_signed())).filter(|_| !grace.is_zero())
+    if let Some(pid) = child
+        .id()
+        .and_then(|id| Pid::from_raw(id.cast_signed()))
+        .filter(|_| !grace.is_zero())
     {
         let _ = kill_process(pid, Signal::TERM);
     }
     // A process that has ended answers at once, however short the grace.
-    timeout(grace, child.wait()).await.ok().and_then(|status| status.ok()?.code()).unwrap_or(137)
+    timeout(grace, child.wait())
+        .await
+        .ok()
+        .and_then(|status| status.ok()?.code())
+        .unwrap_or(137)
 }
 
 impl Container<'_> {
@@ -109,22 +138,28 @@ impl Container<'_> {
     }
 
     fn set_ready(&self, is_ready: bool) {
-        self.site.routes.borrow_mut().entry(self.ip.clone()).and_modify(|route| route.set_ready(is_ready));
+        self.site
+            .routes
+            .borrow_mut()
+            .entry(self.ip.clone())
+            .and_modify(|route| route.set_ready(is_ready));
     }
 
     async fn start(&self) -> anyhow::Result<Child> {
         let (metadata, site) = (&self.pod["metadata"], self.site);
         fs::create_dir_all(&self.root)?;
         let _ = self.mount().await;
-        let bound =
-            json!({"apiVersion": "v1", "kind": "Pod", "name": metadata["name"], "uid": metadata["uid"]});
+        let bound = json!({"apiVersion": "v1", "kind": "Pod", "name": metadata["name"], "uid": metadata["uid"]});
         let request = json!({"spec": {"expirationSeconds": 7 * 86_400, "boundObjectRef": bound}});
         let account = self.url("serviceaccounts", &self.pod["spec"]["serviceAccountName"]);
         let granted: Value = account.join("token").post(&site.client, &request).await?;
         let kubeconfig = self.root.join("kubeconfig");
         fs::write(
             &kubeconfig,
-            site.credentials.kubeconfig(granted["status"]["token"].text(), metadata["namespace"].text()),
+            site.credentials.kubeconfig(
+                granted["status"]["token"].text(),
+                metadata["namespace"].text(),
+            ),
         )?;
 
         let value = |own: &Value| {
@@ -139,24 +174,44 @@ impl Container<'_> {
         };
         let env: Vec<_> = self.spec()["env"].items().iter().map(value).collect();
         let localize = |word: &Value| {
-            let word = env.iter().fold(word.text().to_owned(), |word, (name, value)| {
-                word.replace(&format!("$({name})"), value)
-            });
-            let mut mounts = self.spec()["volumeMounts"].items().iter().map(|own| own["mountPath"].text());
-            mounts.find(|path| word.contains(path)).map_or(word.clone(), |path| {
-                word.replacen(path, &format!("{}{path}", self.root.display()), 1)
-            })
+            let word = env
+                .iter()
+                .fold(word.text().to_owned(), |word, (name, value)| {
+                    word.replace(&format!("$({name})"), value)
+                });
+            let mut mounts = self.spec()["volumeMounts"]
+                .items()
+                .iter()
+                .map(|own| own["mountPath"].text());
+            mounts
+                .find(|path| word.contains(path))
+                .map_or(word.clone(), |path| {
+                    word.replacen(path, &format!("{}{path}", self.root.display()), 1)
+                })
         };
-        let mut words =
-            self.spec()["command"].items().iter().chain(self.spec()["args"].items()).map(localize);
+        let mut words = self.spec()["command"]
+            .items()
+            .iter()
+            .chain(self.spec()["args"].items())
+            .map(localize);
         let program = words.next().context("the container has no command")?;
-        let program =
-            std::env::current_exe()?.with_file_name(Path::new(&program).file_name().unwrap_or_default());
+        let program = std::env::current_exe()?
+            .with_file_name(Path::new(&program).file_name().unwrap_or_default());
         // The pod's IP leads nowhere, so a test that calls one replica reads its address here.
-        fs::write(site.places.logs.join(format!("{}.address", self.name())), self.address.to_string())?;
+        fs::write(
+            site.places.logs.join(format!("{}.address", self.name())),
+            self.address.to_string(),
+        )?;
         let mut command = site.places.command(program, &self.name())?;
-        command.args(words).arg(format!("--bind-address={}", self.address)).env_clear().envs(env.clone());
-        Ok(command.env("KUBECONFIG", kubeconfig).env("HOSTNAME", self.name()).spawn()?)
+        command
+            .args(words)
+            .arg(format!("--bind-address={}", self.address))
+            .env_clear()
+            .envs(env.clone());
+        Ok(command
+            .env("KUBECONFIG", kubeconfig)
+            .env("HOSTNAME", self.name())
+            .spawn()?)
     }
 
     /// Writes the files of the mounted ConfigMaps and Secrets that have changed.
@@ -172,14 +227,19 @@ impl Container<'_> {
                 (_, Some(source)) => (self.url("secrets", &source["secretName"]), true),
                 _ => continue,
             };
-            let object: Value = url
-                .get(&self.site.client)
-                .await?
-                .with_context(|| format!("the source of the volume {} is missing", mount["name"]))?;
-            let folder = self.root.join(mount["mountPath"].text().trim_start_matches('/'));
+            let object: Value = url.get(&self.site.client).await?.with_context(|| {
+                format!("the source of the volume {} is missing", mount["name"])
+            })?;
+            let folder = self
+                .root
+                .join(mount["mountPath"].text().trim_start_matches('/'));
             fs::create_dir_all(&folder)?;
             for (name, text) in object["data"].entries() {
-                let bytes = if is_encoded { STANDARD.decode(text.text())? } else { text.text().into() };
+                let bytes = if is_encoded {
+                    STANDARD.decode(text.text())?
+                } else {
+                    text.text().into()
+                };
                 if fs::read(folder.join(name)).ok().as_ref() != Some(&bytes) {
                     fs::write(folder.join("..new"), bytes)?;
                     fs::rename(folder.join("..new"), folder.join(name))?;
@@ -191,7 +251,8 @@ impl Container<'_> {
 
     /// Reports readiness. Resolves when the liveness probe has failed for as long as it may.
     async fn probe(&self, pod: &Pod<'_>, restarts: u32) {
-        let (liveness, mut reported, mut alive_at) = (&self.spec()["livenessProbe"], None, Instant::now());
+        let (liveness, mut reported, mut alive_at) =
+            (&self.spec()["livenessProbe"], None, Instant::now());
         let seconds = |key: &str| liveness[key].as_u64().unwrap_or(1);
         for round in 1_u64.. {
             let is_ready = self.passes(&self.spec()["readinessProbe"]).await;
@@ -201,7 +262,9 @@ impl Container<'_> {
             }
             if is_ready || self.passes(liveness).await {
                 alive_at = Instant::now();
-            } else if alive_at.elapsed().as_secs() > seconds("periodSeconds") * seconds("failureThreshold") {
+            } else if alive_at.elapsed().as_secs()
+                > seconds("periodSeconds") * seconds("failureThreshold")
+            {
                 return;
             }
             if round % PROBES_PER_MOUNT == 0 {
@@ -212,16 +275,24 @@ impl Container<'_> {
     }
 
     async fn passes(&self, probe: &Value) -> bool {
-        let Some(port) = port_number(&self.pod, &probe["httpGet"]["port"]) else { return true };
+        let Some(port) = port_number(&self.pod, &probe["httpGet"]["port"]) else {
+            return true;
+        };
         let ask = async {
             let mut stream = TcpStream::connect((self.address, port)).await?;
             stream
-                .write_all(format!("GET {} HTTP/1.0\r\n\r\n", probe["httpGet"]["path"].text()).as_bytes())
+                .write_all(
+                    format!("GET {} HTTP/1.0\r\n\r\n", probe["httpGet"]["path"].text()).as_bytes(),
+                )
                 .await?;
             let mut answer = String::new();
             stream.read_to_string(&mut answer).await.map(|_| answer)
         };
-        let answer = timeout(Duration::from_secs(probe["timeoutSeconds"].as_u64().unwrap_or(1)), ask).await;
+        let answer = timeout(
+            Duration::from_secs(probe["timeoutSeconds"].as_u64().unwrap_or(1)),
+            ask,
+        )
+        .await;
         answer.is_ok_and(|answer| answer.is_ok_and(|text| text.split(' ').nth(1) == Some("200")))
     }
 }

@@ -37,8 +37,10 @@ pub async fn run(site: &Site) {
 }
 
 async fn run_pods(site: &Site) {
-    let mut batches =
-        together([((), Watch::new(&site.client, resource("v1", "Pod", "pods")).fields("spec.nodeName!="))]);
+    let mut batches = together([(
+        (),
+        Watch::new(&site.client, resource("v1", "Pod", "pods")).fields("spec.nodeName!="),
+    )]);
     // Dropping a pod's sender tells its task that the object has gone.
     let mut pods: HashMap<Key, watch::Sender<Value>> = HashMap::new();
     let ledger = admit::Ledger::default();

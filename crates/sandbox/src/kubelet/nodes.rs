@@ -24,14 +24,20 @@ pub async fn register(client: &Client, count: usize) -> anyhow::Result<()> {
             "kubernetes.io/os": "linux",
             "topology.kubernetes.io/zone": format!("zone-{}", index % 3 + 1),
         });
-        let capacity = json!({"cpu": "8", "memory": "32Gi", "ephemeral-storage": "100Gi", "pods": "110"});
-        let node = json!({"metadata": {"name": name, "labels": labels}, "status": {"capacity": capacity}});
-        Url::new("v1", "nodes", "").post::<Value>(client, &node).await?;
+        let capacity =
+            json!({"cpu": "8", "memory": "32Gi", "ephemeral-storage": "100Gi", "pods": "110"});
+        let node =
+            json!({"metadata": {"name": name, "labels": labels}, "status": {"capacity": capacity}});
+        Url::new("v1", "nodes", "")
+            .post::<Value>(client, &node)
+            .await?;
     }
     let are_ready = async || {
         let mut ready = 0;
         Url::new("v1", "nodes", "")
-            .list(client, |node| ready += usize::from(readiness(&node) == "True"))
+            .list(client, |node| {
+                ready += usize::from(readiness(&node) == "True")
+            })
             .await
             .is_ok()
             && ready == count
@@ -48,7 +54,8 @@ fn readiness(node: &Value) -> &str {
 }
 
 pub async fn keep_alive(client: &Client) {
-    let mut batches = together::<(), Value>([((), Watch::new(client, resource("v1", "Node", "nodes")))]);
+    let mut batches =
+        together::<(), Value>([((), Watch::new(client, resource("v1", "Node", "nodes")))]);
     let mut uids: HashMap<Key, Value> = HashMap::new();
     let mut renewal = tokio::time::interval(Duration::from_secs(10));
     loop {

@@ -31,14 +31,24 @@ pub struct Pod<'a> {
 }
 
 pub async fn run(site: &Site, ledger: &Ledger, object: watch::Receiver<Value>, ip: Ipv4Addr) {
-    let (pod, first) = (Pod { site, object: object.clone(), ip }, object.borrow().clone());
+    let (pod, first) = (
+        Pod {
+            site,
+            object: object.clone(),
+            ip,
+        },
+        object.borrow().clone(),
+    );
     let life = async {
         let node = Url::new("v1", "nodes", "").join(first["spec"]["nodeName"].text());
-        let node = insist(async || node.clone().get::<Value>(&site.client).await).await.flatten();
+        let node = insist(async || node.clone().get::<Value>(&site.client).await)
+            .await
+            .flatten();
         if let Some(node) = node.filter(|_| !windlass_api::pod::has_finished(&first)) {
             match ledger.admit(&first, &node) {
                 Err(resource) => {
-                    let message = format!("Pod was rejected: Node didn't have enough resource: {resource}");
+                    let message =
+                        format!("Pod was rejected: Node didn't have enough resource: {resource}");
                     pod.write(
                         json!({"phase": "Failed", "reason": format!("OutOf{resource}"), "message": message}),
                     )
@@ -56,7 +66,8 @@ pub async fn run(site: &Site, ledger: &Ledger, object: watch::Receiver<Value>, i
             }
         }
         pod.deletion().await;
-        let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": first["metadata"]["uid"]}});
+        let options =
+            json!({"gracePeriodSeconds": 0, "preconditions": {"uid": first["metadata"]["uid"]}});
         insist(async || pod.url().delete_with(&site.client, &options).await).await;
     };
     let mut object = object;
@@ -85,9 +96,13 @@ impl Pod<'_> {
     }
 
     async fn write(&self, status: Value) {
-        let patch = json!({"metadata": {"uid": self.object.borrow()["metadata"]["uid"]}, "status": status});
+        let patch =
+            json!({"metadata": {"uid": self.object.borrow()["metadata"]["uid"]}, "status": status});
         insist(async || {
-            self.url().join("status").patch::<Value>(&self.site.client, Patch::Strategic, &patch).await
+            self.url()
+                .join("status")
+                .patch::<Value>(&self.site.client, Patch::Strategic, &patch)
+                .await
         })
         .await;
     }
@@ -100,17 +115,22 @@ impl Pod<'_> {
     /// Resolves, with the grace period, once the pod is to stop.
     pub async fn deletion(&self) -> Duration {
         let mut object = self.object.clone();
-        let deleted = object.wait_for(|own| !own["metadata"]["deletionTimestamp"].is_null()).await;
-        Duration::from_secs(
-            deleted.map_or(0, |own| own["metadata"]["deletionGracePeriodSeconds"].as_u64().unwrap_or(0)),
-        )
+        let deleted = object
+            .wait_for(|own| !own["metadata"]["deletionTimestamp"].is_null())
+            .await;
+        Duration::from_secs(deleted.map_or(0, |own| {
+            own["metadata"]["deletionGracePeriodSeconds"]
+                .as_u64()
+                .unwrap_or(0)
+        }))
     }
 
     /// Goes on for ever.
     async fn flicker(&self) {
         let mut backoff = FIRST_BACKOFF;
         for restarts in 0.. {
-            self.report(State::Running { is_ready: true }, restarts).await;
+            self.report(State::Running { is_ready: true }, restarts)
+                .await;
             sleep(MOMENT).await;
             self.report(State::CrashLoop, restarts).await;
             sleep(backoff).await;
@@ -129,12 +149,16 @@ impl Pod<'_> {
         let fails = script(pod, "crash") == "true" || !failing.is_empty();
         let flickers = !failing.is_empty()
             && failing.iter().all(|container| {
-                container.value["readinessProbe"].is_null() && container.value["startupProbe"].is_null()
+                container.value["readinessProbe"].is_null()
+                    && container.value["startupProbe"].is_null()
             });
         let lingers = |own: &Value| {
-            [&own["command"], &own["args"]].iter().any(|words| words.to_string().contains("sleep"))
+            [&own["command"], &own["args"]]
+                .iter()
+                .any(|words| words.to_string().contains("sleep"))
         };
-        let restarts = spec["restartPolicy"] == "Always" || fails && spec["restartPolicy"] == "OnFailure";
+        let restarts =
+            spec["restartPolicy"] == "Always" || fails && spec["restartPolicy"] == "OnFailure";
         let work = async {
             sleep(delay("start-after").unwrap_or_default()).await;
             if !restarts && (fails || !spec["containers"].items().iter().any(lingers)) {
@@ -144,7 +168,11 @@ impl Pod<'_> {
                 self.flicker().await;
             }
             self.report(
-                if fails { State::CrashLoop } else { State::Running { is_ready: true } },
+                if fails {
+                    State::CrashLoop
+                } else {
+                    State::Running { is_ready: true }
+                },
                 fails.into(),
             )
             .await;

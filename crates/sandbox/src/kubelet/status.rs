@@ -20,12 +20,22 @@ pub enum State {
 }
 
 pub fn of(pod: &Value, ip: Ipv4Addr, state: State, restarts: u32) -> Value {
-    let (now, is_ready) = (whole_seconds(Timestamp::now()), state == State::Running { is_ready: true });
-    let ended = |code: i32| json!({"terminated": {"exitCode": code, "startedAt": now, "finishedAt": now}});
+    let (now, is_ready) = (
+        whole_seconds(Timestamp::now()),
+        state == State::Running { is_ready: true },
+    );
+    let ended =
+        |code: i32| json!({"terminated": {"exitCode": code, "startedAt": now, "finishedAt": now}});
     let (phase, shown) = match state {
         State::Running { .. } => ("Running", json!({"running": {"startedAt": now}})),
-        State::Creating => ("Pending", json!({"waiting": {"reason": "ContainerCreating"}})),
-        State::CrashLoop => ("Running", json!({"waiting": {"reason": "CrashLoopBackOff"}})),
+        State::Creating => (
+            "Pending",
+            json!({"waiting": {"reason": "ContainerCreating"}}),
+        ),
+        State::CrashLoop => (
+            "Running",
+            json!({"waiting": {"reason": "CrashLoopBackOff"}}),
+        ),
         State::Exited { code } => (if code == 0 { "Succeeded" } else { "Failed" }, ended(code)),
     };
     let statuses = |list: &str| {
@@ -40,8 +50,12 @@ pub fn of(pod: &Value, ip: Ipv4Addr, state: State, restarts: u32) -> Value {
         Value::from_iter(pod["spec"][list].items().iter().map(status))
     };
     let condition = |(kind, holds): (&str, bool)| json!({"type": kind, "status": if holds { "True" } else { "False" }, "lastTransitionTime": now});
-    let conditions =
-        [("PodScheduled", true), ("Initialized", true), ("ContainersReady", is_ready), ("Ready", is_ready)];
+    let conditions = [
+        ("PodScheduled", true),
+        ("Initialized", true),
+        ("ContainersReady", is_ready),
+        ("Ready", is_ready),
+    ];
     json!({
         "phase": phase,
         "podIP": ip,

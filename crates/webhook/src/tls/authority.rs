@@ -44,7 +44,12 @@ fn is_sound(certificate: &str, key: &str, now: i64) -> bool {
 
 impl Credentials {
     /// The credentials to store instead of these, if any part is missing, broken or due.
-    pub fn renewed(&self, names: &[String], lifetime: i64, now: i64) -> anyhow::Result<Option<Self>> {
+    pub fn renewed(
+        &self,
+        names: &[String],
+        lifetime: i64,
+        now: i64,
+    ) -> anyhow::Result<Option<Self>> {
         let dated = |mut params: CertificateParams, name: &str, lifetime: i64| {
             params.distinguished_name.push(DnType::CommonName, name);
             params.not_before = OffsetDateTime::from_unix_timestamp(now - BACKDATE)?;
@@ -72,7 +77,8 @@ impl Credentials {
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
         let issuer = Issuer::from_ca_cert_pem(&next.ca, KeyPair::from_pem(&next.ca_key)?)?;
-        (next.certificate, next.key) = (params.signed_by(&key, &issuer)?.pem(), key.serialize_pem());
+        (next.certificate, next.key) =
+            (params.signed_by(&key, &issuer)?.pem(), key.serialize_pem());
         Ok(Some(next))
     }
 
@@ -82,7 +88,9 @@ impl Credentials {
             let issuer = inspect(&self.ca, |ca| Some(ca.subject().as_raw().to_vec()))?;
             Some(
                 own.issuer().as_raw() == issuer
-                    && names.iter().all(|name| listed.contains(&GeneralName::DNSName(name))),
+                    && names
+                        .iter()
+                        .all(|name| listed.contains(&GeneralName::DNSName(name))),
             )
         });
         matches == Some(true)
@@ -98,18 +106,44 @@ mod tests {
     #[test]
     fn each_part_is_renewed_when_it_is_due_or_broken_and_no_sooner() {
         let names = ["webhook.ns.svc".to_owned()];
-        let first = Credentials::default().renewed(&names, 900, NOW).unwrap().unwrap();
+        let first = Credentials::default()
+            .renewed(&names, 900, NOW)
+            .unwrap()
+            .unwrap();
         let changes = |stored: &Credentials, names: &[String], after: i64| {
-            stored.renewed(names, 900, NOW + after).unwrap().map(|next| next.ca != first.ca)
+            stored
+                .renewed(names, 900, NOW + after)
+                .unwrap()
+                .map(|next| next.ca != first.ca)
         };
         assert_eq!(changes(&first, &names, 599), None);
         assert_eq!(changes(&first, &names, 600), Some(false));
         assert_eq!(changes(&first, &names, 12_000), Some(true));
-        assert_eq!(changes(&first, &["other.ns.svc".to_owned()], 0), Some(false));
         assert_eq!(
-            changes(&Credentials { key: first.ca_key.clone(), ..first.clone() }, &names, 0),
+            changes(&first, &["other.ns.svc".to_owned()], 0),
             Some(false)
         );
-        assert_eq!(changes(&Credentials { ca_key: "junk".into(), ..first.clone() }, &names, 0), Some(true));
+        assert_eq!(
+            changes(
+                &Credentials {
+                    key: first.ca_key.clone(),
+                    ..first.clone()
+                },
+                &names,
+                0
+            ),
+            Some(false)
+        );
+        assert_eq!(
+            changes(
+                &Credentials {
+                    ca_key: "junk".into(),
+                    ..first.clone()
+                },
+                &names,
+                0
+            ),
+            Some(true)
+        );
     }
 }

@@ -19,13 +19,22 @@ pub struct OwnCa {
 
 fn certificates(pem: &str) -> Vec<String> {
     let whole = pem.split_inclusive(END).filter(|part| part.ends_with(END));
-    whole.filter_map(|part| Some(format!("{}\n", part[part.rfind(BEGIN)?..].replace('\r', "")))).collect()
+    whole
+        .filter_map(|part| {
+            Some(format!(
+                "{}\n",
+                part[part.rfind(BEGIN)?..].replace('\r', "")
+            ))
+        })
+        .collect()
 }
 
 impl OwnCa {
     pub fn is_in(&self, bundle: &str) -> bool {
         let present = certificates(bundle);
-        certificates(&self.pem).iter().all(|certificate| present.contains(certificate))
+        certificates(&self.pem)
+            .iter()
+            .all(|certificate| present.contains(certificate))
     }
 
     /// The bundle to write in place of `present`, if that will not do.
@@ -35,7 +44,10 @@ impl OwnCa {
 
         let mut wanted = present.clone();
         wanted.retain(|certificate| self.keep_others || ours.contains(certificate));
-        wanted.extend(ours.into_iter().filter(|certificate| !present.contains(certificate)));
+        wanted.extend(
+            ours.into_iter()
+                .filter(|certificate| !present.contains(certificate)),
+        );
         (wanted != present).then(|| wanted.concat())
     }
 }
@@ -51,14 +63,21 @@ pub struct Strangers {
 
 impl Strangers {
     pub fn new(overlap: Duration) -> Self {
-        Self { overlap, count: 0, dropped_at: None, kept_until: None }
+        Self {
+            overlap,
+            count: 0,
+            dropped_at: None,
+            kept_until: None,
+        }
     }
 
     /// To be asked at every change of the bundles.
     pub fn may_stay(&mut self, ca: &OwnCa, bundles: &[String], now: Instant) -> bool {
         let ours = certificates(&ca.pem);
         let all = bundles.iter().flat_map(|bundle| certificates(bundle));
-        let count = all.filter(|certificate| !ours.contains(certificate)).count();
+        let count = all
+            .filter(|certificate| !ours.contains(certificate))
+            .count();
 
         if count < self.count {
             self.dropped_at = Some(now);
@@ -77,12 +96,18 @@ mod tests {
     use super::*;
 
     fn pem(bodies: &str) -> String {
-        bodies.chars().map(|body| format!("{BEGIN}\n{body}\n{END}\n")).collect()
+        bodies
+            .chars()
+            .map(|body| format!("{BEGIN}\n{body}\n{END}\n"))
+            .collect()
     }
 
     #[test]
     fn another_ca_stays_from_its_first_entry_on_and_longer_once_it_is_put_back() {
-        let ca = OwnCa { pem: pem("a"), keep_others: false };
+        let ca = OwnCa {
+            pem: pem("a"),
+            keep_others: false,
+        };
         let mut strangers = Strangers::new(Duration::from_secs(600));
         let start = Instant::now();
         for (second, entries, stays) in [
@@ -110,9 +135,21 @@ mod tests {
             (pem("xa"), true, Some(pem("xab"))),
             (pem("bxa"), true, None),
             (pem("bxa"), false, Some(pem("ba"))),
-            (format!("# ours\n{}", pem("ab").replace('\n', "\r\n").trim_end()), false, None),
+            (
+                format!("# ours\n{}", pem("ab").replace('\n', "\r\n").trim_end()),
+                false,
+                None,
+            ),
         ] {
-            assert_eq!(OwnCa { pem: pem("ab"), keep_others }.amend(&present), wanted, "{present}");
+            assert_eq!(
+                OwnCa {
+                    pem: pem("ab"),
+                    keep_others
+                }
+                .amend(&present),
+                wanted,
+                "{present}"
+            );
         }
     }
 }

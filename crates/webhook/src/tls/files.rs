@@ -25,8 +25,13 @@ pub struct Files {
 }
 
 fn read(path: &Path) -> anyhow::Result<String> {
-    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(text.contains("-----BEGIN"), "{} is not in PEM format", path.display());
+    let text =
+        std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(
+        text.contains("-----BEGIN"),
+        "{} is not in PEM format",
+        path.display()
+    );
     Ok(text)
 }
 
@@ -41,12 +46,17 @@ impl Files {
 
         // After the certificate, so that the CA is never the older of the two.
         if let Some((path, announce)) = &self.ca {
-            let ca = Some(OwnCa { pem: read(path)?, keep_others: false });
+            let ca = Some(OwnCa {
+                pem: read(path)?,
+                keep_others: false,
+            });
             if *announce.borrow() != ca && announce.send_replace(ca).is_some() {
                 self.ca_replaced_at = Some(Instant::now());
             }
         }
-        let is_trusted = self.ca_replaced_at.is_none_or(|time| time.elapsed() >= NOTICE);
+        let is_trusted = self
+            .ca_replaced_at
+            .is_none_or(|time| time.elapsed() >= NOTICE);
 
         terminator.update(|material| {
             material.client_ca = client_ca;
@@ -60,9 +70,15 @@ impl Files {
         let mut reported = None;
         loop {
             tokio::time::sleep(INTERVAL).await;
-            let problem = self.load(&terminator).err().map(|error| format!("{error:#}"));
+            let problem = self
+                .load(&terminator)
+                .err()
+                .map(|error| format!("{error:#}"));
             if problem.is_some() && problem != reported {
-                tracing::warn!(problem, "the TLS files are unusable, so the last good ones stay");
+                tracing::warn!(
+                    problem,
+                    "the TLS files are unusable, so the last good ones stay"
+                );
             }
             reported = problem;
         }

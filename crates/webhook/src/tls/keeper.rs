@@ -50,7 +50,11 @@ impl Keeper {
             client: server.connection.client(Lane::Urgent),
             namespace: server.namespace.clone(),
             secret: args.tls_secret.clone(),
-            names: vec![format!("{service}.cluster.local"), service, "localhost".to_owned()],
+            names: vec![
+                format!("{service}.cluster.local"),
+                service,
+                "localhost".to_owned(),
+            ],
             lifetime: args.certificate_lifetime.as_secs().max(3).cast_signed(),
             overlap: args.ca_overlap,
             terminator,
@@ -63,7 +67,8 @@ impl Keeper {
         announce: watch::Sender<Option<OwnCa>>,
         trusted: Option<watch::Receiver<Option<String>>>,
     ) {
-        let secrets = Watch::new(&self.client, resource("v1", "Secret", "secrets")).within(&self.namespace);
+        let secrets =
+            Watch::new(&self.client, resource("v1", "Secret", "secrets")).within(&self.namespace);
         let mut changes = pin!(secrets.named(&self.secret).changes::<Value>());
         let (mut secret, mut loaded, mut deleted_at) = (Value::Null, false, None::<Instant>);
         let (mut served_ca, mut trusted_since, mut replaced_at) =
@@ -73,9 +78,12 @@ impl Keeper {
                 Ok(Some(Change::Apply(_, stored))) => secret = stored,
                 Ok(Some(Change::Delete(_))) => {
                     // Helm knows its own objects by these.
-                    let kept = ["labels", "annotations"].map(|key| (key, secret["metadata"][key].take()));
-                    (secret, deleted_at) =
-                        (json!({"metadata": Value::from_iter(kept)}), Some(Instant::now()));
+                    let kept =
+                        ["labels", "annotations"].map(|key| (key, secret["metadata"][key].take()));
+                    (secret, deleted_at) = (
+                        json!({"metadata": Value::from_iter(kept)}),
+                        Some(Instant::now()),
+                    );
                 }
                 Ok(Some(Change::Loaded)) => loaded = true,
                 Ok(None) => return,
@@ -83,29 +91,40 @@ impl Keeper {
             }
             let (stored, now) = (credentials(&secret), Timestamp::now().as_second());
             match stored.renewed(&self.names, self.lifetime, now) {
-                Ok(Some(next)) if loaded && deleted_at.is_none_or(|at| at.elapsed() > UNINSTALL) => {
+                Ok(Some(next))
+                    if loaded && deleted_at.is_none_or(|at| at.elapsed() > UNINSTALL) =>
+                {
                     self.store(&secret, &next).await
                 }
                 Ok(_) => {}
-                Err(error) => tracing::error!(error = error.to_string(), "cannot make a certificate"),
+                Err(error) => {
+                    tracing::error!(error = error.to_string(), "cannot make a certificate")
+                }
             }
             let Some(life) = validity(&stored.ca).filter(|_| !stored.certificate.is_empty()) else {
                 continue;
             };
-            if announce.borrow().as_ref().is_some_and(|known| known.pem != stored.ca) {
+            if announce
+                .borrow()
+                .as_ref()
+                .is_some_and(|known| known.pem != stored.ca)
+            {
                 (trusted_since, replaced_at) = (None, Some(Instant::now()));
             }
             let is_young = now - life.start < self.overlap.as_secs().cast_signed();
             let keep_others = is_young
                 || served_ca != stored.ca
                 || replaced_at.is_some_and(|at| at.elapsed() < self.overlap);
-            let own = Some(OwnCa { pem: stored.ca.clone(), keep_others });
+            let own = Some(OwnCa {
+                pem: stored.ca.clone(),
+                keep_others,
+            });
             announce.send_if_modified(|known| std::mem::replace(known, own.clone()) != own);
 
             let trusts = |ca: &str| {
-                trusted
-                    .as_ref()
-                    .is_some_and(|bundle| bundle.borrow().as_ref().is_some_and(|pem| pem.contains(ca)))
+                trusted.as_ref().is_some_and(|bundle| {
+                    bundle.borrow().as_ref().is_some_and(|pem| pem.contains(ca))
+                })
             };
             trusted_since = trusts(&stored.ca).then(|| trusted_since.unwrap_or_else(Instant::now));
             let settled = trusted_since.is_some_and(|since| since.elapsed() >= self.overlap / 5);
@@ -115,7 +134,10 @@ impl Keeper {
                 }) {
                     Ok(()) => served_ca = stored.ca,
                     Err(error) => {
-                        tracing::warn!(error = format!("{error:#}"), "the stored certificate is unusable")
+                        tracing::warn!(
+                            error = format!("{error:#}"),
+                            "the stored certificate is unusable"
+                        )
                     }
                 }
             }
@@ -124,24 +146,34 @@ impl Keeper {
 
     async fn store(&self, secret: &Value, next: &Credentials) {
         let texts = [&next.ca, &next.ca_key, &next.certificate, &next.key];
-        let data: Value =
-            KEYS.into_iter().zip(texts).map(|(key, text)| (key, STANDARD.encode(text))).collect();
+        let data: Value = KEYS
+            .into_iter()
+            .zip(texts)
+            .map(|(key, text)| (key, STANDARD.encode(text)))
+            .collect();
         let secrets = Url::new("v1", "secrets", &self.namespace);
         let outcome: kube::Result<Value> = match secret["metadata"].get("resourceVersion") {
             None => {
                 let mut metadata = secret["metadata"].clone();
                 *metadata.slot("name") = self.secret.as_str().into();
-                secrets.post(&self.client, &json!({"metadata": metadata, "data": data})).await
+                secrets
+                    .post(&self.client, &json!({"metadata": metadata, "data": data}))
+                    .await
             }
             Some(version) => {
                 let patch = json!({"metadata": {"resourceVersion": version}, "data": data});
-                secrets.join(&self.secret).patch(&self.client, Patch::Merge, &patch).await
+                secrets
+                    .join(&self.secret)
+                    .patch(&self.client, Patch::Merge, &patch)
+                    .await
             }
         };
         match outcome {
             Ok(_) => tracing::info!(secret = self.secret, "stored a new certificate"),
             Err(error) if refusal(&error) == Some(409) => {}
-            Err(error) => tracing::warn!(secret = self.secret, %error, "cannot store a certificate"),
+            Err(error) => {
+                tracing::warn!(secret = self.secret, %error, "cannot store a certificate")
+            }
         }
     }
 }
@@ -149,5 +181,10 @@ impl Keeper {
 fn credentials(secret: &Value) -> Credentials {
     let text = |key| String::from_utf8(STANDARD.decode(secret["data"][key].text()).ok()?).ok();
     let [ca, ca_key, certificate, key] = KEYS.map(|key| text(key).unwrap_or_default());
-    Credentials { ca, ca_key, certificate, key }
+    Credentials {
+        ca,
+        ca_key,
+        certificate,
+        key,
+    }
 }

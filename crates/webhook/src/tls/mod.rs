@@ -39,10 +39,16 @@ pub struct Terminator {
 
 impl Terminator {
     pub fn new(server: &Server, has_certificate: Gate, client_names: Vec<String>) -> Self {
-        let expiry = server
-            .metrics
-            .add("windlass_certificate_expiry_timestamp_seconds", "When the served certificate expires");
-        Self { current: Arc::default(), client_names: client_names.into(), has_certificate, expiry }
+        let expiry = server.metrics.add(
+            "windlass_certificate_expiry_timestamp_seconds",
+            "When the served certificate expires",
+        );
+        Self {
+            current: Arc::default(),
+            client_names: client_names.into(),
+            has_certificate,
+            expiry,
+        }
     }
 
     fn current(&self) -> MutexGuard<'_, (Material, Option<TlsAcceptor>)> {
@@ -59,7 +65,8 @@ impl Terminator {
         }
         if !material.certificate.is_empty() {
             current.1 = Some(TlsAcceptor::from(Arc::new(configure(&material)?)));
-            let expires = authority::validity(&material.certificate).map_or(0, |validity| validity.end);
+            let expires =
+                authority::validity(&material.certificate).map_or(0, |validity| validity.end);
             self.expiry.set(expires);
             self.has_certificate.open();
             tracing::info!(expires, "serving a new certificate");
@@ -69,7 +76,11 @@ impl Terminator {
     }
 
     pub async fn accept(&self, stream: TcpStream) -> anyhow::Result<TlsStream<TcpStream>> {
-        let acceptor = self.current().1.clone().context("there is no certificate yet")?;
+        let acceptor = self
+            .current()
+            .1
+            .clone()
+            .context("there is no certificate yet")?;
         let stream = acceptor.accept(stream).await?;
         if !self.client_names.is_empty() {
             let presented = stream
@@ -101,10 +112,13 @@ fn certificates(pem: &str) -> anyhow::Result<Vec<CertificateDer<'static>>> {
 }
 
 fn configure(material: &Material) -> anyhow::Result<ServerConfig> {
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds without CMake")]
+    #[expect(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but builds without CMake"
+    )]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let builder =
-        ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
+    let builder = ServerConfig::builder_with_provider(provider.clone())
+        .with_safe_default_protocol_versions()?;
     let builder = match &material.client_ca {
         None => builder.with_no_client_auth(),
         Some(pem) => {
@@ -117,7 +131,9 @@ fn configure(material: &Material) -> anyhow::Result<ServerConfig> {
     };
     let key = PrivateKeyDer::from_pem_slice(material.key.as_bytes()).context("bad private key")?;
     let chain = certificates(&material.certificate).context("bad certificate")?;
-    let mut config = builder.with_single_cert(chain, key).context("the key does not fit the certificate")?;
+    let mut config = builder
+        .with_single_cert(chain, key)
+        .context("the key does not fit the certificate")?;
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok(config)
 }

@@ -57,15 +57,23 @@ pub fn ours(kind: &str, name: &str, spec: &Value) -> Value {
 }
 
 fn set_up(cluster: &Cluster) -> Standalone {
-    ["bare", "built-in", "windlass"].iter().for_each(|name| _ = cluster.create_namespace(name, &json!({})));
+    ["bare", "built-in", "windlass"]
+        .iter()
+        .for_each(|name| _ = cluster.create_namespace(name, &json!({})));
     cluster.install_definitions();
     for index in 0..RULES {
         let head = json!({"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": format!("rule-{index}")}});
         let only = json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "built-in"}}});
         let spec = merged(rule(index), &json!({"matchConstraints": only}));
-        cluster.create(&merged(head.clone(), &json!({"kind": "ValidatingAdmissionPolicy", "spec": spec})));
+        cluster.create(&merged(
+            head.clone(),
+            &json!({"kind": "ValidatingAdmissionPolicy", "spec": spec}),
+        ));
         let binding = json!({"policyName": format!("rule-{index}"), "validationActions": ["Deny"]});
-        cluster.create(&merged(head, &json!({"kind": "ValidatingAdmissionPolicyBinding", "spec": binding})));
+        cluster.create(&merged(
+            head,
+            &json!({"kind": "ValidatingAdmissionPolicyBinding", "spec": binding}),
+        ));
         cluster.create(&ours(
             "AdmissionPolicy",
             &format!("rule-{index}"),
@@ -80,7 +88,11 @@ fn set_up(cluster: &Cluster) -> Standalone {
         "proxy",
         &json!({"inject": "Always", "containers": [container("proxy")]}),
     ));
-    let webhook = Standalone::start(cluster, Authority::default(), &["--registration=windlass-webhook"]);
+    let webhook = Standalone::start(
+        cluster,
+        Authority::default(),
+        &["--registration=windlass-webhook"],
+    );
     webhook.register(cluster, "bare,built-in");
     for namespace in ["built-in", "windlass"] {
         let mut foreign = pod(namespace);
@@ -88,7 +100,11 @@ fn set_up(cluster: &Cluster) -> Standalone {
         eventually(|| cluster.dry_run(&foreign).err().ok_or("not in force"));
     }
     becomes(
-        || cluster.dry_run(&pod("windlass")).map(|own| own["spec"]["initContainers"].items().len()),
+        || {
+            cluster
+                .dry_run(&pod("windlass"))
+                .map(|own| own["spec"]["initContainers"].items().len())
+        },
         Ok(1),
     );
     webhook
@@ -102,7 +118,10 @@ fn millis(times: &mut [Duration], quantile: f64) -> f64 {
 pub fn run() {
     let cluster = Cluster::bare("bench");
     let webhook = set_up(&cluster);
-    let (pods, mut times) = (["bare", "built-in", "windlass"].map(pod), [const { Vec::new() }; 3]);
+    let (pods, mut times) = (
+        ["bare", "built-in", "windlass"].map(pod),
+        [const { Vec::new() }; 3],
+    );
     for index in 0..3 * CREATES {
         let began = Instant::now();
         cluster.dry_run(&pods[index % 3]).unwrap();
@@ -112,13 +131,21 @@ pub fn run() {
     println!(
         "Median dry-run create: bare {bare:.2} ms, built-in {built_in:.2} ms, Windlass {windlass:.2} ms"
     );
-    println!("Windlass adds {:.3} of what the built-in policies add", (windlass - bare) / (built_in - bare));
+    println!(
+        "Windlass adds {:.3} of what the built-in policies add",
+        (windlass - bare) / (built_in - bare)
+    );
 
     // What each stage is sent: the pod after the API server's defaults, and then after ours too.
-    let arriving =
-        merged(cluster.dry_run(&pods[0]).unwrap(), &json!({"metadata": {"namespace": "windlass"}}));
-    let calls = [("/mutate", arriving), ("/validate", cluster.dry_run(&pods[2]).unwrap())]
-        .map(|(path, pod)| (path, review_of(&pod).to_string()));
+    let arriving = merged(
+        cluster.dry_run(&pods[0]).unwrap(),
+        &json!({"metadata": {"namespace": "windlass"}}),
+    );
+    let calls = [
+        ("/mutate", arriving),
+        ("/validate", cluster.dry_run(&pods[2]).unwrap()),
+    ]
+    .map(|(path, pod)| (path, review_of(&pod).to_string()));
     let pid = webhook.process.0.id();
     for call in &calls {
         println!(
@@ -127,7 +154,10 @@ pub fn run() {
             per_cpu_second(&webhook, std::slice::from_ref(call))
         );
     }
-    println!("Both in turn: {:.0} reviews per CPU second", per_cpu_second(&webhook, &calls));
+    println!(
+        "Both in turn: {:.0} reviews per CPU second",
+        per_cpu_second(&webhook, &calls)
+    );
     let mut latencies = paced(&webhook, &calls, 2500);
     println!(
         "At 2,500 a second: p50 {:.2} ms, p99 {:.2} ms",
@@ -153,7 +183,11 @@ pub fn run() {
         eventually(|| {
             cluster.run(
                 "kubectl",
-                &["wait", "--for=condition=Ready", &format!("admissionpolicy/other-{}", count - 1)],
+                &[
+                    "wait",
+                    "--for=condition=Ready",
+                    &format!("admissionpolicy/other-{}", count - 1),
+                ],
                 "",
             )
         });
@@ -171,7 +205,15 @@ fn per_cpu_second(webhook: &Standalone, calls: &[(&str, String)]) -> f64 {
     let (before, began) = (usage::cpu_at_rest(pid), Instant::now());
     let timely = calls.iter().cycle().take_while(|_| began.elapsed() < SPAN);
     let count = timely
-        .inspect(|(path, body)| assert!(connection.post(path, body).unwrap().1.contains("\"allowed\":true")))
+        .inspect(|(path, body)| {
+            assert!(
+                connection
+                    .post(path, body)
+                    .unwrap()
+                    .1
+                    .contains("\"allowed\":true")
+            )
+        })
         .count();
     count as f64 / (usage::cpu(pid) - before).as_secs_f64()
 }
@@ -193,7 +235,12 @@ fn paced(webhook: &Standalone, calls: &[(&str, String)], rate: u32) -> Vec<Durat
         Vec::from_iter(slots.zip(calls.iter().cycle()).map(one))
     };
     std::thread::scope(|scope| {
-        let lanes: Vec<_> = (0..CONNECTIONS).map(|lane| scope.spawn(move || send(lane))).collect();
-        lanes.into_iter().flat_map(|lane| lane.join().unwrap()).collect()
+        let lanes: Vec<_> = (0..CONNECTIONS)
+            .map(|lane| scope.spawn(move || send(lane)))
+            .collect();
+        lanes
+            .into_iter()
+            .flat_map(|lane| lane.join().unwrap())
+            .collect()
     })
 }

@@ -20,7 +20,10 @@ const SPAN: Duration = Duration::from_secs(60);
 pub fn run(count: usize) {
     let cluster = Cluster::sandbox(
         "bench",
-        &["--without=kube-scheduler,kube-controller-manager,kubelets", "--with=metrics"],
+        &[
+            "--without=kube-scheduler,kube-controller-manager,kubelets",
+            "--with=metrics",
+        ],
     );
     cluster.install_definitions();
     (0..count.div_ceil(10))
@@ -54,8 +57,8 @@ pub fn run(count: usize) {
     std::thread::sleep(Duration::from_secs(30));
     let read = || {
         let scrape = Scrape::of(port).unwrap();
-        let [passes, delay] =
-            ["count", "sum"].map(|part| scrape.sum(&format!("windlass_autoscaler_delay_seconds_{part}")));
+        let [passes, delay] = ["count", "sum"]
+            .map(|part| scrape.sum(&format!("windlass_autoscaler_delay_seconds_{part}")));
         [
             passes,
             delay,

@@ -19,15 +19,22 @@ const TOUCHED: [&str; 4] = ["rollouts", "deployments", "replicasets", "events"];
 
 /// The writes that the API server has had to some resources.
 pub fn writes(cluster: &Cluster, resources: &[&str]) -> u64 {
-    let metrics = cluster.run("kubectl", &["get", "--raw", "/metrics"], "").unwrap().0;
+    let metrics = cluster
+        .run("kubectl", &["get", "--raw", "/metrics"], "")
+        .unwrap()
+        .0;
     let has = |line: &str, label: &str, values: &[&str]| {
-        values.iter().any(|own| line.contains(&format!(",{label}=\"{own}\"")))
+        values
+            .iter()
+            .any(|own| line.contains(&format!(",{label}=\"{own}\"")))
     };
     let lines = metrics.lines().filter(|line| {
-        line.starts_with("apiserver_request_total{") && has(line, "verb", &["POST", "PUT", "PATCH", "DELETE"])
+        line.starts_with("apiserver_request_total{")
+            && has(line, "verb", &["POST", "PUT", "PATCH", "DELETE"])
     });
     let ours = lines.filter(|line| has(line, "resource", resources));
-    ours.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
+    ours.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap())
+        .sum()
 }
 
 pub fn run(objects: usize, windlass_only: bool) {
@@ -36,7 +43,10 @@ pub fn run(objects: usize, windlass_only: bool) {
         ("windlass.dev/v1alpha1", "Rollout", "rollouts", OURS),
         ("apps/v1", "Deployment", "deployments", STOCK),
     ];
-    for (api_version, kind, resource, line) in contenders.into_iter().take(if windlass_only { 1 } else { 2 })
+    for (api_version, kind, resource, line) in
+        contenders
+            .into_iter()
+            .take(if windlass_only { 1 } else { 2 })
     {
         let cluster = Cluster::bare("bench");
         cluster.install_definitions();
@@ -67,7 +77,10 @@ pub fn run(objects: usize, windlass_only: bool) {
             },
             objects,
         );
-        let (cpu, before) = (usage::cpu_at_rest(process.0.id()), writes(&cluster, &TOUCHED));
+        let (cpu, before) = (
+            usage::cpu_at_rest(process.0.id()),
+            writes(&cluster, &TOUCHED),
+        );
         std::thread::sleep(Duration::from_secs(10));
         println!(
             "| {objects} {kind}s | {:.2} s | {:.1} MiB | {} |",

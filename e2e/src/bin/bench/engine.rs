@@ -19,14 +19,24 @@ fn store(engine: &mut Scheduler, mut pod: Value, index: usize) {
     defaults::pod(&mut pod["spec"], &Default::default(), Default::default());
     pod["metadata"]["uid"] = format!("{index:036}").into();
     engine
-        .apply(Kind::Pod, &format!("bench/{}", pod["metadata"]["name"].text()).into(), Some(&pod.to_string()))
+        .apply(
+            Kind::Pod,
+            &format!("bench/{}", pod["metadata"]["name"].text()).into(),
+            Some(&pod.to_string()),
+        )
         .unwrap();
 }
 
 pub fn run(nodes: usize) {
     let mut engine = Scheduler::new(Config::from_json(&config()).unwrap(), 0);
     for index in 0..nodes {
-        engine.apply(Kind::Node, &format!("node-{index}").into(), Some(&node(index).to_string())).unwrap();
+        engine
+            .apply(
+                Kind::Node,
+                &format!("node-{index}").into(),
+                Some(&node(index).to_string()),
+            )
+            .unwrap();
     }
     let mut next = nodes * PODS_PER_NODE;
     for index in 0..next {
@@ -42,17 +52,35 @@ pub fn run(nodes: usize) {
         next += PLACEMENTS;
         let began = Instant::now();
         let decisions = std::iter::from_fn(|| engine.next(Duration::ZERO));
-        assert_eq!(decisions.filter(|own| matches!(own.outcome, Outcome::Bind(_))).count(), PLACEMENTS);
+        assert_eq!(
+            decisions
+                .filter(|own| matches!(own.outcome, Outcome::Bind(_)))
+                .count(),
+            PLACEMENTS
+        );
         let rate = PLACEMENTS as f64 / began.elapsed().as_secs_f64();
-        println!("| {} | {rate:.0} | {:.0} MiB |", kind.name(), usage::peak_memory(std::process::id()));
+        println!(
+            "| {} | {rate:.0} | {:.0} MiB |",
+            kind.name(),
+            usage::peak_memory(std::process::id())
+        );
     }
     println!();
     for (name, annotations) in [
         ("anywhere", json!({})),
-        ("in-one-zone", json!({"windlass.dev/required-topology": "topology.kubernetes.io/zone"})),
+        (
+            "in-one-zone",
+            json!({"windlass.dev/required-topology": "topology.kubernetes.io/zone"}),
+        ),
     ] {
         let group = json!({"metadata": {"annotations": annotations}, "spec": {"minMember": GANG}});
-        engine.apply(Kind::PodGroup, &format!("bench/{name}").into(), Some(&group.to_string())).unwrap();
+        engine
+            .apply(
+                Kind::PodGroup,
+                &format!("bench/{name}").into(),
+                Some(&group.to_string()),
+            )
+            .unwrap();
         let labels = json!({"metadata": {"labels": {"app": name, POD_GROUP_LABEL: name}}});
         (next..next + GANG)
             .for_each(|index| store(&mut engine, merged(Pods::Plain.pod(index), &labels), index));
@@ -61,6 +89,9 @@ pub fn run(nodes: usize) {
         assert!(
             matches!(engine.next(Duration::ZERO).unwrap().outcome, Outcome::BindGang { members, .. } if members.len() == GANG)
         );
-        println!("A gang of {GANG}, {name}: decided in {:.1?}", began.elapsed());
+        println!(
+            "A gang of {GANG}, {name}: decided in {:.1?}",
+            began.elapsed()
+        );
     }
 }

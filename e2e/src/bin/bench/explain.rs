@@ -10,7 +10,11 @@ use crate::{admission, scenario};
 pub fn run() {
     let folder = tempfile::tempdir().unwrap();
     let write = |name: &str, objects: Vec<Value>| {
-        std::fs::write(folder.path().join(name), serde_saphyr::to_string_multiple(&objects).unwrap()).unwrap()
+        std::fs::write(
+            folder.path().join(name),
+            serde_saphyr::to_string_multiple(&objects).unwrap(),
+        )
+        .unwrap()
     };
     let shared = yaml(
         "{defaults: {podSecurityContext: {runAsNonRoot: true}}, require: {podSecurity: {level: baseline}}}",
@@ -20,16 +24,29 @@ pub fn run() {
         admission::ours(
             "AdmissionPolicy",
             &format!("p{index}"),
-            &if index == 0 { merged(spec, &shared) } else { spec },
+            &if index == 0 {
+                merged(spec, &shared)
+            } else {
+                spec
+            },
         )
     };
-    write("state", (0..50).map(policy).chain((0..3).map(scenario::node)).collect());
+    write(
+        "state",
+        (0..50)
+            .map(policy)
+            .chain((0..3).map(scenario::node))
+            .collect(),
+    );
     for (count, runs) in [(1, 51), (10_000, 5)] {
         write(
             "pods",
             (0..count)
                 .map(|index| {
-                    merged(admission::pod("windlass"), &json!({"metadata": {"name": format!("p{index}")}}))
+                    merged(
+                        admission::pod("windlass"),
+                        &json!({"metadata": {"name": format!("p{index}")}}),
+                    )
                 })
                 .collect(),
         );

@@ -34,8 +34,18 @@ pub struct Args {
     minutes: u64,
 }
 
-pub fn run(Args { scenarios, seed, minutes }: Args) {
-    for scenario in if scenarios.is_empty() { Scenario::value_variants() } else { &scenarios } {
+pub fn run(
+    Args {
+        scenarios,
+        seed,
+        minutes,
+    }: Args,
+) {
+    for scenario in if scenarios.is_empty() {
+        Scenario::value_variants()
+    } else {
+        &scenarios
+    } {
         match scenario {
             Scenario::Releases => faults::releases::run(20, 3, seed),
             Scenario::Leaders => leaders(50, 5, 5, seed),
@@ -56,14 +66,20 @@ pub fn run(Args { scenarios, seed, minutes }: Args) {
 fn leaders(kills: usize, others: usize, lease: u64, seed: u64) {
     for (fate, time) in faults::leaders::run(kills, others, lease, seed) {
         let limit = Duration::from_secs(if fate == Fate::Stopped { 2 } else { lease });
-        assert!(time < limit, "the heir of a leader that was {fate:?} took {time:?}");
+        assert!(
+            time < limit,
+            "the heir of a leader that was {fate:?} took {time:?}"
+        );
     }
 }
 
 fn scale() {
     let [usual, tenfold] = [1, 10].map(faults::churn::scale);
     assert!(
-        usual.iter().zip(tenfold).all(|(usual, tenfold)| tenfold <= usual * 10.0),
+        usual
+            .iter()
+            .zip(tenfold)
+            .all(|(usual, tenfold)| tenfold <= usual * 10.0),
         "a cost is worse than linear"
     );
 }
@@ -72,7 +88,10 @@ fn scale() {
 fn churn(span: Duration, seed: u64) {
     let heaps = faults::churn::run(span, seed);
     assert!(
-        heaps[1].iter().zip(heaps[5]).all(|(early, last)| last < early * 1.25),
+        heaps[1]
+            .iter()
+            .zip(heaps[5])
+            .all(|(early, last)| last < early * 1.25),
         "a heap has grown by a quarter"
     );
 }

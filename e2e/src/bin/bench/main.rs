@@ -56,8 +56,14 @@ enum Benchmark {
 fn main() {
     match Benchmark::parse() {
         Benchmark::Admission => admission::run(),
-        Benchmark::Scheduler { filter, windlass_only } => scheduler::run(&filter, windlass_only),
-        Benchmark::Controller { objects, windlass_only } => controller::run(objects, windlass_only),
+        Benchmark::Scheduler {
+            filter,
+            windlass_only,
+        } => scheduler::run(&filter, windlass_only),
+        Benchmark::Controller {
+            objects,
+            windlass_only,
+        } => controller::run(objects, windlass_only),
         Benchmark::Autoscalers { objects } => autoscalers::run(objects),
         Benchmark::Explain => explain::run(),
         Benchmark::Faults(args) => faults::run(args),

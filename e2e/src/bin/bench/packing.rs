@@ -39,7 +39,10 @@ const PROFILES: [(&str, &str); 4] = [
         "MostAllocated, with GPUs",
         "pluginConfig: [{name: NodeResourcesFit, args: {scoringStrategy: {type: MostAllocated, resources: [{name: cpu}, {name: memory}, {name: nvidia.com/gpu}]}}}]",
     ),
-    ("AcceleratorPacking", "plugins: {multiPoint: {enabled: [{name: AcceleratorPacking}]}}"),
+    (
+        "AcceleratorPacking",
+        "plugins: {multiPoint: {enabled: [{name: AcceleratorPacking}]}}",
+    ),
 ];
 
 fn amounts((gpus, cpus, memory): (u32, u32, u32)) -> Value {
@@ -49,27 +52,42 @@ fn amounts((gpus, cpus, memory): (u32, u32, u32)) -> Value {
 /// The GPUs in all and those left idle; the 8-GPU pods that arrived and those that were placed.
 fn simulate(profile: &str, seed: u64, odds: [u32; 5], cpus_per_gpu: &[u32]) -> [u32; 4] {
     let profile = merged(yaml(profile), &json!({"schedulerName": "bench"}));
-    let mut engine =
-        Scheduler::new(Config::from_json(&merged(config(), &json!({"profiles": [profile]}))).unwrap(), seed);
+    let mut engine = Scheduler::new(
+        Config::from_json(&merged(config(), &json!({"profiles": [profile]}))).unwrap(),
+        seed,
+    );
     let (mut dice, mut total) = (Dice::new(seed), 0);
     for name in (0..NODES).map(|index| format!("n{index}")) {
         let machine = dice.pick(&MACHINES);
         total += machine.0;
         let node = json!({"metadata": {"name": name}, "status": {"allocatable": amounts(machine)}});
-        engine.apply(Kind::Node, &name.into(), Some(&node.to_string())).unwrap();
+        engine
+            .apply(Kind::Node, &name.into(), Some(&node.to_string()))
+            .unwrap();
     }
-    let sizes: Vec<u32> =
-        [0, 1, 2, 4, 8].into_iter().zip(odds).flat_map(|(gpus, odds)| vec![gpus; odds as usize]).collect();
+    let sizes: Vec<u32> = [0, 1, 2, 4, 8]
+        .into_iter()
+        .zip(odds)
+        .flat_map(|(gpus, odds)| vec![gpus; odds as usize])
+        .collect();
     let (mut asked, mut used, mut large, mut placed, mut arrivals) = (0, 0, 0, 0, 0);
     while asked < total {
         let gpus = dice.pick(&sizes);
-        let cpus =
-            if gpus == 0 { dice.pick(&[2, 4, 8, 16, 32]) } else { (gpus * dice.pick(cpus_per_gpu)).min(96) };
+        let cpus = if gpus == 0 {
+            dice.pick(&[2, 4, 8, 16, 32])
+        } else {
+            (gpus * dice.pick(cpus_per_gpu)).min(96)
+        };
         let spec = json!({"schedulerName": "bench", "containers": [{"resources": {"requests": amounts((gpus, cpus, cpus * dice.pick(&[2, 4, 6])))}}]});
         arrivals += 1;
         let key = format!("bench/p{arrivals}").into();
-        engine.apply(Kind::Pod, &key, Some(&json!({"spec": spec}).to_string())).unwrap();
-        let is_placed = matches!(engine.next(Duration::ZERO).unwrap().outcome, Outcome::Bind(_));
+        engine
+            .apply(Kind::Pod, &key, Some(&json!({"spec": spec}).to_string()))
+            .unwrap();
+        let is_placed = matches!(
+            engine.next(Duration::ZERO).unwrap().outcome,
+            Outcome::Bind(_)
+        );
         if !is_placed {
             engine.apply(Kind::Pod, &key, None).unwrap();
         }
@@ -85,7 +103,9 @@ pub fn run() {
     println!("| Workload | Score | GPUs idle | 8-GPU pods placed |\n|---|---|---|---|");
     for (workload, odds, cpus_per_gpu) in WORKLOADS {
         for (name, profile) in PROFILES {
-            let runs: Vec<_> = (0..SEEDS).map(|seed| simulate(profile, seed, odds, cpus_per_gpu)).collect();
+            let runs: Vec<_> = (0..SEEDS)
+                .map(|seed| simulate(profile, seed, odds, cpus_per_gpu))
+                .collect();
             let [total, idle, large, placed] =
                 [0, 1, 2, 3].map(|column| runs.iter().map(|own| own[column]).sum::<u32>());
             println!("| {workload} | {name} | {idle} of {total} | {placed} of {large} |");

@@ -20,7 +20,12 @@ pub fn node(index: usize) -> Value {
 }
 
 impl Pods {
-    pub const ALL: [Self; 4] = [Self::Plain, Self::ZoneSpread, Self::HostAntiAffinity, Self::AllDifferent];
+    pub const ALL: [Self; 4] = [
+        Self::Plain,
+        Self::ZoneSpread,
+        Self::HostAntiAffinity,
+        Self::AllDifferent,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -45,8 +50,7 @@ impl Pods {
             spec["topologySpreadConstraints"] = json!([{"maxSkew": 1, "topologyKey": "topology.kubernetes.io/zone", "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector}]);
         } else if self == Self::HostAntiAffinity {
             let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": selector});
-            spec["affinity"] =
-                json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+            spec["affinity"] = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
         }
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": format!("pod-{index}"), "namespace": "bench", "labels": labels}, "spec": spec})
     }

@@ -37,8 +37,13 @@ const BETWEEN_ENDINGS: Duration = Duration::from_millis(100);
 pub fn run(filter: &str, windlass_only: bool) {
     compare_throughput(filter, windlass_only);
     if BACKLOG.contains(filter) {
-        println!("\n| {BACKLOG} | A newer small pod is bound after | CPU per pod that ends |\n|---|---|---|");
-        println!("| {BACKLOG_PODS} pods wait on {BACKLOG_NODES} full nodes | {} |", drain_backlog());
+        println!(
+            "\n| {BACKLOG} | A newer small pod is bound after | CPU per pod that ends |\n|---|---|---|"
+        );
+        println!(
+            "| {BACKLOG_PODS} pods wait on {BACKLOG_NODES} full nodes | {} |",
+            drain_backlog()
+        );
     }
 }
 
@@ -54,24 +59,40 @@ fn compare_throughput(filter: &str, windlass_only: bool) {
         let backlog = || {
             let cluster = Cluster::bare("bench");
             cluster.create_namespace("bench", &json!({}));
-            cluster.create_all((0..nodes).map(node).chain((0..pods).map(|index| kind.pod(index))));
+            cluster.create_all(
+                (0..nodes)
+                    .map(node)
+                    .chain((0..pods).map(|index| kind.pod(index))),
+            );
             cluster
         };
         let ours = ["--metrics-port=0"];
-        println!("| {name} | Windlass | {} |", contend(&backlog(), "windlass-scheduler", &ours, pods));
+        println!(
+            "| {name} | Windlass | {} |",
+            contend(&backlog(), "windlass-scheduler", &ours, pods)
+        );
         if !windlass_only {
             println!(
                 "| {name} | kube-scheduler | {} |",
                 contend(&backlog(), "kube-scheduler", &["--secure-port=0"], pods)
             );
-            println!("| {name} | bindings alone | | | {:.0} | |", bind_alone(&backlog(), nodes, pods));
+            println!(
+                "| {name} | bindings alone | | | {:.0} | |",
+                bind_alone(&backlog(), nodes, pods)
+            );
         }
     }
 }
 
 fn await_pods(cluster: &Cluster, fields: &str, exist: bool) -> Instant {
-    let url = Url::new("v1", "pods", "bench").query("fieldSelector", fields).query("limit", "1");
-    while cluster.runtime.block_on(url.clone().get::<Value>(&cluster.client)).unwrap().unwrap()["items"]
+    let url = Url::new("v1", "pods", "bench")
+        .query("fieldSelector", fields)
+        .query("limit", "1");
+    while cluster
+        .runtime
+        .block_on(url.clone().get::<Value>(&cluster.client))
+        .unwrap()
+        .unwrap()["items"]
         .items()
         .is_empty()
         == exist
@@ -83,26 +104,34 @@ fn await_pods(cluster: &Cluster, fields: &str, exist: bool) -> Instant {
 
 fn start(cluster: &Cluster, program: &str, args: &[&str]) -> Running {
     let path = cluster.scratch.path().join("config.json");
-    let config = merged(config(), &json!({"clientConnection": {"kubeconfig": cluster.kubeconfig}}));
+    let config = merged(
+        config(),
+        &json!({"clientConnection": {"kubeconfig": cluster.kubeconfig}}),
+    );
     std::fs::write(&path, config.to_string()).unwrap();
-    Running::logged(tethered(program).args(args).arg("--config").arg(path), program)
+    Running::logged(
+        tethered(program).args(args).arg("--config").arg(path),
+        program,
+    )
 }
 
 /// The first pods of the Job each fill a node, but for room that only a small pod can use.
 fn indexed_pod(index: usize) -> Value {
     let index_key = "batch.kubernetes.io/job-completion-index";
-    let owner =
-        json!({"apiVersion": "batch/v1", "kind": "Job", "name": "train", "uid": "train", "controller": true});
+    let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": "train", "uid": "train", "controller": true});
     let metadata = json!({
         "labels": {"app": "train", index_key: index.to_string()},
         "annotations": {index_key: index.to_string()},
         "ownerReferences": [owner],
     });
-    let container = json!({"name": "app", "image": "app:1", "resources": {"requests": {"cpu": "31"}}});
+    let container =
+        json!({"name": "app", "image": "app:1", "resources": {"requests": {"cpu": "31"}}});
     let node_name = (index < BACKLOG_NODES).then(|| format!("node-{index}"));
-    let spec =
-        json!({"hostname": format!("train-{index}"), "nodeName": node_name, "containers": [container]});
-    merged(Pods::Plain.pod(index), &json!({"metadata": metadata, "spec": spec}))
+    let spec = json!({"hostname": format!("train-{index}"), "nodeName": node_name, "containers": [container]});
+    merged(
+        Pods::Plain.pod(index),
+        &json!({"metadata": metadata, "spec": spec}),
+    )
 }
 
 /// Running pods end at a steady pace, and the small pod comes half way through. The CPU is all that
@@ -111,13 +140,24 @@ fn drain_backlog() -> String {
     let total = BACKLOG_NODES + BACKLOG_PODS;
     let cluster = Cluster::bare("bench");
     cluster.create_namespace("bench", &json!({}));
-    cluster.create_all((0..BACKLOG_NODES).map(node).chain((0..total).map(indexed_pod)));
+    cluster.create_all(
+        (0..BACKLOG_NODES)
+            .map(node)
+            .chain((0..total).map(indexed_pod)),
+    );
 
     let scheduler = start(&cluster, "windlass-scheduler", &["--metrics-port=0"]);
     within(Duration::from_mins(5), || {
         let pods = cluster.list("v1", "pods");
-        let answered = pods.iter().filter(|pod| pod["status"]["conditions"].is_array()).count();
-        if answered >= BACKLOG_PODS { Ok(()) } else { Err(answered) }
+        let answered = pods
+            .iter()
+            .filter(|pod| pod["status"]["conditions"].is_array())
+            .count();
+        if answered >= BACKLOG_PODS {
+            Ok(())
+        } else {
+            Err(answered)
+        }
     });
     let cpu_before = usage::cpu_at_rest(scheduler.0.id());
 
@@ -140,29 +180,51 @@ fn drain_backlog() -> String {
     });
 
     let cpu = usage::cpu_at_rest(scheduler.0.id()) - cpu_before;
-    let waiting = cluster.list("v1", "pods").iter().filter(|pod| pod["spec"]["nodeName"].is_null()).count();
-    assert_eq!(waiting, BACKLOG_PODS - ENDINGS, "each pod that ended has a successor");
-    format!("{} ms | {:.2} ms", wait.as_millis(), cpu.as_secs_f64() * 1000.0 / ENDINGS as f64)
+    let waiting = cluster
+        .list("v1", "pods")
+        .iter()
+        .filter(|pod| pod["spec"]["nodeName"].is_null())
+        .count();
+    assert_eq!(
+        waiting,
+        BACKLOG_PODS - ENDINGS,
+        "each pod that ended has a successor"
+    );
+    format!(
+        "{} ms | {:.2} ms",
+        wait.as_millis(),
+        cpu.as_secs_f64() * 1000.0 / ENDINGS as f64
+    )
 }
 
 /// CPU covers the whole process, from its start until it has written its events too. The rate runs
 /// from the first bind to the last.
 fn contend(cluster: &Cluster, program: &str, args: &[&str], pods: usize) -> String {
     let process = start(cluster, program, args);
-    let (first, last) =
-        (await_pods(cluster, "spec.nodeName!=", true), await_pods(cluster, "spec.nodeName=", false));
-    let (cpu, memory) = (usage::cpu_at_rest(process.0.id()), usage::peak_memory(process.0.id()));
-    let events = cluster.list("v1", "events").iter().filter(|own| own["reason"] == "Scheduled").count();
-    let (per_pod, rate) =
-        (cpu.as_secs_f64() * 1000.0 / pods as f64, pods as f64 / (last - first).as_secs_f64());
+    let (first, last) = (
+        await_pods(cluster, "spec.nodeName!=", true),
+        await_pods(cluster, "spec.nodeName=", false),
+    );
+    let (cpu, memory) = (
+        usage::cpu_at_rest(process.0.id()),
+        usage::peak_memory(process.0.id()),
+    );
+    let events = cluster
+        .list("v1", "events")
+        .iter()
+        .filter(|own| own["reason"] == "Scheduled")
+        .count();
+    let (per_pod, rate) = (
+        cpu.as_secs_f64() * 1000.0 / pods as f64,
+        pods as f64 / (last - first).as_secs_f64(),
+    );
     format!("{per_pod:.3} ms | {memory:.1} MiB | {rate:.0} | {events}")
 }
 
 fn bind_alone(cluster: &Cluster, nodes: usize, pods: usize) -> f64 {
     let bind = async |index: usize| {
         let name = format!("pod-{index}");
-        let binding =
-            json!({"metadata": {"name": name}, "target": {"name": format!("node-{}", index % nodes)}});
+        let binding = json!({"metadata": {"name": name}, "target": {"name": format!("node-{}", index % nodes)}});
         Url::new("v1", "pods", "bench")
             .join(&name)
             .join("binding")
@@ -171,6 +233,8 @@ fn bind_alone(cluster: &Cluster, nodes: usize, pods: usize) -> f64 {
             .unwrap();
     };
     let began = Instant::now();
-    cluster.runtime.block_on(stream::iter(0..pods).for_each_concurrent(64, &bind));
+    cluster
+        .runtime
+        .block_on(stream::iter(0..pods).for_each_concurrent(64, &bind));
     pods as f64 / began.elapsed().as_secs_f64()
 }

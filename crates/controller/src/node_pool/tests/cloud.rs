@@ -57,7 +57,10 @@ pub fn pod(name: &str, cpu: &str) -> Value {
 }
 
 fn empty_world() -> World {
-    World::new(Config::standard().unwrap().with_stock_profile().unwrap(), Default::default())
+    World::new(
+        Config::standard().unwrap().with_stock_profile().unwrap(),
+        Default::default(),
+    )
 }
 
 impl Cloud {
@@ -84,19 +87,25 @@ impl Cloud {
 
     pub fn add_pool(&mut self, name: &str, changes: Value) {
         let template = json!({"allocatable": {"cpu": "4", "memory": "16Gi"}});
-        let spec =
-            json!({"maxNodes": 10, "template": template, "provider": {}, "scaleDown": {"after": "1m"}});
-        let pool =
-            json!({"metadata": {"name": name, "uid": name, "generation": 1}, "spec": merged(spec, &changes)});
-        self.pools.insert(name.to_owned(), serde_json::from_value(pool).unwrap());
-        self.world.facts.pools.insert(name.into(), self.pools[name].clone());
+        let spec = json!({"maxNodes": 10, "template": template, "provider": {}, "scaleDown": {"after": "1m"}});
+        let pool = json!({"metadata": {"name": name, "uid": name, "generation": 1}, "spec": merged(spec, &changes)});
+        self.pools
+            .insert(name.to_owned(), serde_json::from_value(pool).unwrap());
+        self.world
+            .facts
+            .pools
+            .insert(name.into(), self.pools[name].clone());
     }
 
     fn feed(&mut self, object: &Value, exists: bool) {
         let kind = Kind::named(object["apiVersion"].text(), object["kind"].text());
         self.world.apply(
             kind.map_or(
-                if object["kind"] == "Rollout" { Source::Rollout } else { Source::DaemonSet },
+                if object["kind"] == "Rollout" {
+                    Source::Rollout
+                } else {
+                    Source::DaemonSet
+                },
                 Source::Placement,
             ),
             &key_of(object),
@@ -106,25 +115,44 @@ impl Cloud {
 
     pub fn put(&mut self, object: Value) {
         self.feed(&object, true);
-        self.objects.insert((object["kind"].text().to_owned(), key_of(&object).to_string()), object);
+        self.objects.insert(
+            (
+                object["kind"].text().to_owned(),
+                key_of(&object).to_string(),
+            ),
+            object,
+        );
     }
 
     pub fn remove(&mut self, kind: &str, key: &str) -> Value {
-        let object = self.objects.remove(&(kind.to_owned(), key.to_owned())).unwrap();
+        let object = self
+            .objects
+            .remove(&(kind.to_owned(), key.to_owned()))
+            .unwrap();
         self.feed(&object, false);
         object
     }
 
     pub fn patch(&mut self, kind: &str, key: &str, changes: &Value) {
-        self.put(merged(self.objects[&(kind.to_owned(), key.to_owned())].clone(), changes));
+        self.put(merged(
+            self.objects[&(kind.to_owned(), key.to_owned())].clone(),
+            changes,
+        ));
     }
 
     pub fn all(&self, kind: &str) -> Vec<Value> {
-        self.objects.values().filter(|own| own["kind"] == kind).cloned().collect()
+        self.objects
+            .values()
+            .filter(|own| own["kind"] == kind)
+            .cloned()
+            .collect()
     }
 
     pub fn pods_on(&self, node: &str) -> usize {
-        self.all("Pod").iter().filter(|own| own["spec"]["nodeName"].text() == node).count()
+        self.all("Pod")
+            .iter()
+            .filter(|own| own["spec"]["nodeName"].text() == node)
+            .count()
     }
 
     pub fn reason(&self) -> &str {
@@ -132,11 +160,20 @@ impl Cloud {
     }
 
     pub fn phases(&self) -> Vec<MachinePhase> {
-        self.pools["p"].status.machines.iter().map(|own| own.phase).collect()
+        self.pools["p"]
+            .status
+            .machines
+            .iter()
+            .map(|own| own.phase)
+            .collect()
     }
 
     pub fn set_ready(&mut self, node: &str, status: &str) {
-        self.patch("Node", node, &json!({"status": {"conditions": [{"type": "Ready", "status": status}]}}));
+        self.patch(
+            "Node",
+            node,
+            &json!({"status": {"conditions": [{"type": "Ready", "status": status}]}}),
+        );
     }
 
     pub fn run(&mut self, seconds: usize) -> &mut Self {
@@ -146,9 +183,15 @@ impl Cloud {
             for name in Vec::from_iter(self.pools.keys().cloned()) {
                 if self.pass(&name).is_none() {
                     self.world = empty_world();
-                    self.objects.clone().values().for_each(|object| self.feed(object, true));
-                    self.world.facts.pools =
-                        self.pools.iter().map(|(name, pool)| (name.as_str().into(), pool.clone())).collect();
+                    self.objects
+                        .clone()
+                        .values()
+                        .for_each(|object| self.feed(object, true));
+                    self.world.facts.pools = self
+                        .pools
+                        .iter()
+                        .map(|(name, pool)| (name.as_str().into(), pool.clone()))
+                        .collect();
                 }
             }
             for replica_set in finished_replacements(&self.world.facts) {
@@ -161,17 +204,19 @@ impl Cloud {
 
     /// A machine takes two ticks to become a node, and one to go.
     fn boot(&mut self) {
-        self.machines.retain(|(_, own)| own.state != State::Deleting);
+        self.machines
+            .retain(|(_, own)| own.state != State::Deleting);
         for index in 0..self.machines.len() {
             let (pool, machine) = &mut self.machines[index];
             if machine.provider_id.is_empty() {
                 machine.provider_id = format!("cloud://{}", machine.id);
             } else if machine.state == State::Pending && !self.real_nodes.is_null() {
                 machine.state = State::Running;
-                let allocatable =
-                    merged(json!(self.pools[pool].spec.template.allocatable), &json!({"pods": 110}));
-                let status =
-                    json!({"allocatable": allocatable, "conditions": [{"type": "Ready", "status": "True"}]});
+                let allocatable = merged(
+                    json!(self.pools[pool].spec.template.allocatable),
+                    &json!({"pods": 110}),
+                );
+                let status = json!({"allocatable": allocatable, "conditions": [{"type": "Ready", "status": "True"}]});
                 let metadata = json!({"name": machine.id, "uid": machine.id});
                 let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": {"providerID": machine.provider_id}, "status": status});
                 self.put(merged(node, &self.real_nodes));
@@ -188,16 +233,27 @@ impl Cloud {
                 .map(|own| own.draft.clone()),
         );
         let mut trial = self.world.engine.trial();
-        let (members, singles): (Vec<_>, Vec<_>) =
-            waiting.into_iter().partition(|own| trial.gang_needs(own).is_some());
+        let (members, singles): (Vec<_>, Vec<_>) = waiting
+            .into_iter()
+            .partition(|own| trial.gang_needs(own).is_some());
         let mut seats = trial.seat_gang(&members).unwrap_or_default();
-        seats.extend(singles.iter().filter_map(|own| Some((own.key.clone(), trial.seat(own)?))));
+        seats.extend(
+            singles
+                .iter()
+                .filter_map(|own| Some((own.key.clone(), trial.seat(own)?))),
+        );
         drop(trial);
-        seats.iter().for_each(|(pod, node)| self.patch("Pod", pod, &json!({"spec": {"nodeName": node}})));
+        seats
+            .iter()
+            .for_each(|(pod, node)| self.patch("Pod", pod, &json!({"spec": {"nodeName": node}})));
     }
 
     fn set_replacing(&mut self, replica_set: &str, node: Option<&str>) {
-        self.patch("ReplicaSet", replica_set, &json!({"metadata": {"annotations": {REPLACING: node}}}));
+        self.patch(
+            "ReplicaSet",
+            replica_set,
+            &json!({"metadata": {"annotations": {REPLACING: node}}}),
+        );
     }
 
     fn survives(&mut self) -> Option<()> {
@@ -205,10 +261,15 @@ impl Cloud {
     }
 
     fn pass(&mut self, name: &str) -> Option<()> {
-        let machines =
-            self.machines.iter().filter(|(pool, _)| pool == name).map(|(_, own)| own.clone()).collect();
+        let machines = self
+            .machines
+            .iter()
+            .filter(|(pool, _)| pool == name)
+            .map(|(_, own)| own.clone())
+            .collect();
         let is_drained = |own: &&Value| {
-            own["spec"]["unschedulable"] == true && self.pods_on(own["metadata"]["name"].text()) == 0
+            own["spec"]["unschedulable"] == true
+                && self.pods_on(own["metadata"]["name"].text()) == 0
         };
         let drained = self
             .all("Node")
@@ -217,12 +278,18 @@ impl Cloud {
             .map(|own| own["spec"]["providerID"].text().to_owned())
             .collect();
         let observed = Observed {
-            listing: Listing { machines, frozen: self.frozen.clone(), ..Listing::default() },
+            listing: Listing {
+                machines,
+                frozen: self.frozen.clone(),
+                ..Listing::default()
+            },
             drained,
             now: self.now,
         };
         let plan = plan::plan(&mut self.world, &self.pools[name], &observed);
-        if std::mem::replace(&mut self.pools.get_mut(name)?.status, plan.status.clone()) != plan.status {
+        if std::mem::replace(&mut self.pools.get_mut(name)?.status, plan.status.clone())
+            != plan.status
+        {
             self.survives()?;
         }
         for action in plan.actions {
@@ -231,8 +298,7 @@ impl Cloud {
                 Action::DeleteNode(node, _) => drop(self.remove("Node", &node)),
                 Action::Evict { now, .. } if self.evictions_pass => {
                     for eviction in now {
-                        let anew =
-                            json!({"metadata": {"creationTimestamp": self.now}, "spec": {"nodeName": null}});
+                        let anew = json!({"metadata": {"creationTimestamp": self.now}, "spec": {"nodeName": null}});
                         self.patch("Pod", &eviction.pod, &anew);
                         if !self.replaces_pods {
                             self.remove("Pod", &eviction.pod);
@@ -241,9 +307,15 @@ impl Cloud {
                     }
                 }
                 Action::Evict { .. } => {}
-                Action::Replace { replica_set, node } => self.set_replacing(&replica_set, Some(&node)),
+                Action::Replace { replica_set, node } => {
+                    self.set_replacing(&replica_set, Some(&node))
+                }
                 Action::DeleteMachine(id) => {
-                    self.machines.iter_mut().find(|(_, own)| own.id == id)?.1.state = State::Deleting
+                    self.machines
+                        .iter_mut()
+                        .find(|(_, own)| own.id == id)?
+                        .1
+                        .state = State::Deleting
                 }
                 Action::Ensure(keys) => self.ensure(name, &keys)?,
             }
@@ -265,13 +337,20 @@ impl Cloud {
                     self.now,
                 );
                 self.pools.get_mut(pool)?.status = status;
-                self.world.facts.pools.insert(pool.into(), self.pools[pool].clone());
+                self.world
+                    .facts
+                    .pools
+                    .insert(pool.into(), self.pools[pool].clone());
                 break;
             }
             self.created += 1;
             self.machines.push((
                 pool.to_owned(),
-                Listed { id: format!("m{}", self.created), key: key.clone(), ..Listed::default() },
+                Listed {
+                    id: format!("m{}", self.created),
+                    key: key.clone(),
+                    ..Listed::default()
+                },
             ));
             self.survives()?;
         }

@@ -8,11 +8,15 @@ fn gang(cloud: &mut Cloud, members: &[Value]) {
     let metadata = json!({"namespace": "n", "name": "g"});
     cloud.put(json!({"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", "metadata": metadata, "spec": {"minMember": members.len()}}));
     let label = json!({"metadata": {"labels": {"scheduling.x-k8s.io/pod-group": "g"}}});
-    members.iter().for_each(|member| cloud.put(merged(member.clone(), &label)));
+    members
+        .iter()
+        .for_each(|member| cloud.put(merged(member.clone(), &label)));
 }
 
 fn pods(count: usize, cpu: &str) -> Vec<Value> {
-    (0..count).map(|index| pod(&format!("p{index}"), cpu)).collect()
+    (0..count)
+        .map(|index| pod(&format!("p{index}"), cpu))
+        .collect()
 }
 
 #[test]
@@ -22,10 +26,16 @@ fn daemons_and_machines_on_their_way_are_counted_for_either_scheduler() {
     );
     let template = json!({"spec": pod("", "1500m")["spec"]});
     cloud.put(json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"namespace": "n", "name": "d"}, "spec": {"template": template}}));
-    pods(4, "1")
-        .into_iter()
-        .for_each(|own| cloud.put(merged(own, &json!({"spec": {"nodeSelector": {"disk": "ssd"}}}))));
-    cloud.put(merged(pod("stock", "1"), &json!({"spec": {"schedulerName": "default-scheduler"}})));
+    pods(4, "1").into_iter().for_each(|own| {
+        cloud.put(merged(
+            own,
+            &json!({"spec": {"nodeSelector": {"disk": "ssd"}}}),
+        ))
+    });
+    cloud.put(merged(
+        pod("stock", "1"),
+        &json!({"spec": {"schedulerName": "default-scheduler"}}),
+    ));
     cloud.put(pod("too-large", "3"));
     assert_eq!(cloud.run(20).created, 3);
     cloud.remove("Pod", "n/too-large");
@@ -38,9 +48,19 @@ fn the_pool_that_wastes_least_wins_and_the_next_takes_the_rest() {
     let mut cloud = Cloud::new(json!({"template": {"allocatable": {"cpu": "32"}}}));
     cloud.add_pool("snug", json!({"maxNodes": 2}));
     pods(2, "4").into_iter().for_each(|own| cloud.put(own));
-    assert!(cloud.run(50).machines.iter().map(|own| &own.0).eq(["snug", "snug"]));
+    assert!(
+        cloud
+            .run(50)
+            .machines
+            .iter()
+            .map(|own| &own.0)
+            .eq(["snug", "snug"])
+    );
     cloud.put(pod("more", "4"));
-    assert_eq!((cloud.run(50).created, cloud.phases()), (3, vec![Phase::Ready]));
+    assert_eq!(
+        (cloud.run(50).created, cloud.phases()),
+        (3, vec![Phase::Ready])
+    );
 }
 
 #[test]
@@ -49,7 +69,11 @@ fn a_gang_gets_all_its_machines_or_none() {
         let mut cloud = Cloud::new(json!({"maxNodes": most, "scaleDown": null}));
         cloud.quota = quota;
         gang(&mut cloud, &pods(6, "2"));
-        assert_eq!(cloud.run(3600).all("Node").len(), machines, "{most} {quota}");
+        assert_eq!(
+            cloud.run(3600).all("Node").len(),
+            machines,
+            "{most} {quota}"
+        );
         assert!(
             cloud.created <= 3 || cloud.reason() == "OutOfQuota" && cloud.created < 40,
             "{}",
@@ -64,7 +88,12 @@ fn a_gang_may_span_pools() {
     cloud.add_pool("q", json!({"template": {"labels": {"kind": "b"}}}));
     gang(
         &mut cloud,
-        &["a", "b"].map(|kind| merged(pod(kind, "1"), &json!({"spec": {"nodeSelector": {"kind": kind}}}))),
+        &["a", "b"].map(|kind| {
+            merged(
+                pod(kind, "1"),
+                &json!({"spec": {"nodeSelector": {"kind": kind}}}),
+            )
+        }),
     );
     assert_eq!((cloud.run(60).created, cloud.pods_on("")), (2, 0));
 }
@@ -85,7 +114,10 @@ fn a_pod_that_never_lands_is_reported_and_costs_few_machines() {
     let mut cloud = Cloud::new(json!({}));
     cloud.real_nodes = json!({"status": {"allocatable": {"cpu": "2"}}});
     cloud.put(pod("large", "3"));
-    assert_eq!((cloud.run(1200).created, cloud.reason()), (1, "PodDidNotLand"));
+    assert_eq!(
+        (cloud.run(1200).created, cloud.reason()),
+        (1, "PodDidNotLand")
+    );
     assert!(cloud.machines.is_empty());
     assert!(cloud.run(86_400).created <= 7, "{}", cloud.created);
 }
@@ -95,8 +127,14 @@ fn a_pod_is_stranded_although_another_lands_on_its_machine() {
     let mut cloud = Cloud::new(json!({}));
     cloud.real_nodes = json!({"status": {"allocatable": {"cpu": "2"}}});
     cloud.put(pod("large", "3"));
-    cloud.put(merged(pod("small", "1"), &json!({"metadata": {"ownerReferences": null}})));
-    assert_eq!((cloud.run(1200).created, cloud.reason()), (1, "PodDidNotLand"));
+    cloud.put(merged(
+        pod("small", "1"),
+        &json!({"metadata": {"ownerReferences": null}}),
+    ));
+    assert_eq!(
+        (cloud.run(1200).created, cloud.reason()),
+        (1, "PodDidNotLand")
+    );
 }
 
 #[test]
@@ -105,31 +143,56 @@ fn a_machine_that_never_joins_or_stays_not_ready_is_replaced() {
     cloud.real_nodes = Value::Null;
     assert_eq!(cloud.run(930).reason(), "NeverJoined");
     cloud.real_nodes = json!({});
-    assert_eq!((cloud.run(60).created, cloud.phases()), (2, vec![Phase::Ready]));
+    assert_eq!(
+        (cloud.run(60).created, cloud.phases()),
+        (2, vec![Phase::Ready])
+    );
     cloud.set_ready("m2", "Unknown");
     assert_eq!(cloud.run(890).created, 2);
-    assert_eq!((cloud.run(100).created, cloud.all("Node").len(), cloud.reason()), (3, 1, "AtMaxNodes"));
+    assert_eq!(
+        (
+            cloud.run(100).created,
+            cloud.all("Node").len(),
+            cloud.reason()
+        ),
+        (3, 1, "AtMaxNodes")
+    );
 }
 
 #[test]
 fn when_many_fail_at_once_it_holds() {
     let mut cloud = Cloud::new(json!({"minNodes": 4}));
     cloud.run(50);
-    ["m1", "m2"].iter().for_each(|node| cloud.set_ready(node, "Unknown"));
-    assert_eq!((cloud.run(3600).created, cloud.machines.len(), cloud.reason()), (4, 4, "TooManyFailures"));
+    ["m1", "m2"]
+        .iter()
+        .for_each(|node| cloud.set_ready(node, "Unknown"));
+    assert_eq!(
+        (
+            cloud.run(3600).created,
+            cloud.machines.len(),
+            cloud.reason()
+        ),
+        (4, 4, "TooManyFailures")
+    );
 }
 
 #[test]
 fn the_node_of_a_gone_machine_is_deleted_but_not_one_that_lives_or_took_its_name() {
-    for (provider_id, ready, nodes) in
-        [("cloud://m1", "Unknown", 0), ("cloud://m1", "True", 1), ("other://1", "Unknown", 1)]
-    {
+    for (provider_id, ready, nodes) in [
+        ("cloud://m1", "Unknown", 0),
+        ("cloud://m1", "True", 1),
+        ("other://1", "Unknown", 1),
+    ] {
         let mut cloud = Cloud::new(json!({"minNodes": 1, "maxNodes": 1}));
         cloud.run(50).machines.clear();
         cloud.quota = 0;
         cloud.patch("Node", "m1", &json!({"spec": {"providerID": provider_id}}));
         cloud.set_ready("m1", ready);
-        assert_eq!(cloud.run(60).all("Node").len(), nodes, "{provider_id} {ready}");
+        assert_eq!(
+            cloud.run(60).all("Node").len(),
+            nodes,
+            "{provider_id} {ready}"
+        );
     }
 }
 
@@ -144,14 +207,20 @@ fn a_running_machine_that_we_never_asked_for_is_not_deleted_for_lack_of_a_node()
     };
     cloud.machines.push(("p".into(), elsewhere));
     assert_eq!(cloud.run(3600).machines.len(), 1);
-    assert!(cloud.pools["p"].status.machines[0].message.contains("no Ready Node here"));
+    assert!(
+        cloud.pools["p"].status.machines[0]
+            .message
+            .contains("no Ready Node here")
+    );
 }
 
 #[test]
 fn the_last_nodes_to_return_from_an_outage_are_not_replaced() {
     let mut cloud = Cloud::new(json!({"minNodes": 4}));
     cloud.run(50);
-    ["m1", "m2"].iter().for_each(|node| cloud.set_ready(node, "Unknown"));
+    ["m1", "m2"]
+        .iter()
+        .for_each(|node| cloud.set_ready(node, "Unknown"));
     cloud.run(3600).set_ready("m1", "True");
     cloud.run(60).set_ready("m2", "True");
     assert_eq!((cloud.run(60).created, cloud.reason()), (4, "Steady"));
@@ -164,13 +233,23 @@ fn a_gang_gives_back_its_machines_if_one_never_joins_and_then_tries_again() {
     cloud.run(10).machines[2].1.provider_id = "cloud://lost".into();
     cloud.machines[2].1.state = State::Running;
     assert_eq!(cloud.run(890).all("Node").len(), 2);
-    assert_eq!((cloud.run(300).created, cloud.all("Node").len(), cloud.pods_on("")), (6, 3, 0));
+    assert_eq!(
+        (
+            cloud.run(300).created,
+            cloud.all("Node").len(),
+            cloud.pods_on("")
+        ),
+        (6, 3, 0)
+    );
 }
 
 #[test]
 fn a_pod_that_asks_for_the_usual_architecture_gets_a_machine() {
     let mut cloud = Cloud::new(json!({}));
-    cloud.put(merged(pod("a", "1"), &json!({"spec": {"nodeSelector": {"kubernetes.io/arch": "amd64"}}})));
+    cloud.put(merged(
+        pod("a", "1"),
+        &json!({"spec": {"nodeSelector": {"kubernetes.io/arch": "amd64"}}}),
+    ));
     assert_eq!(cloud.run(20).created, 1);
 }
 
@@ -192,9 +271,18 @@ fn a_gang_past_max_nodes_is_told_how_many_it_needs() {
     gang(&mut cloud, &pods(6, "2"));
 
     assert_eq!(cloud.run(60).reason(), "CannotGrow");
-    assert!(declined(&cloud).starts_with("it needs 3 more machines, and maxNodes of 2 leaves room for 2"));
+    assert!(
+        declined(&cloud)
+            .starts_with("it needs 3 more machines, and maxNodes of 2 leaves room for 2")
+    );
     cloud.pools.get_mut("p").unwrap().spec.max_nodes = 3;
-    assert_eq!((cloud.run(60).created, cloud.pools["p"].status.declined.len()), (3, 0));
+    assert_eq!(
+        (
+            cloud.run(60).created,
+            cloud.pools["p"].status.declined.len()
+        ),
+        (3, 0)
+    );
 }
 
 #[test]

@@ -15,8 +15,7 @@ pub const SAFE: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 pub fn half_empty(changes: &Value) -> Cloud {
     let mut cloud = Cloud::new(json!({"minNodes": 2}));
     cloud.run(50).pools.get_mut("p").unwrap().spec.min_nodes = 0;
-    let bound =
-        |node| json!({"metadata": {"creationTimestamp": "1970-01-01T00:00:00Z"}, "spec": {"nodeName": node}});
+    let bound = |node| json!({"metadata": {"creationTimestamp": "1970-01-01T00:00:00Z"}, "spec": {"nodeName": node}});
     for node in ["m1", "m2"] {
         cloud.put(merged(merged(pod(node, "1"), &bound(node)), changes));
     }
@@ -28,7 +27,11 @@ fn a_node_goes_only_after_its_time_and_when_its_pods_fit_elsewhere() {
     let mut cloud = half_empty(&json!({}));
     assert_eq!(cloud.run(60).phases(), [Phase::Ready; 2]);
     assert_eq!(
-        (cloud.run(600).phases(), cloud.all("Node").len(), cloud.pods_on("")),
+        (
+            cloud.run(600).phases(),
+            cloud.all("Node").len(),
+            cloud.pods_on("")
+        ),
         (vec![Phase::Ready], 1, 0)
     );
     assert_eq!(
@@ -50,18 +53,42 @@ fn pods_that_must_stay_keep_their_node_unless_they_are_marked_safe() {
     let job = json!({"kind": "Job", "uid": "job", "controller": true});
     for (changes, why) in [
         (annotated(SAFE, "false"), "safe-to-evict"),
-        (annotated("karpenter.sh/do-not-disrupt", "true"), "do-not-disrupt"),
-        (json!({"metadata": {"ownerReferences": null}}), "no controller"),
-        (json!({"metadata": {"labels": {"scheduling.x-k8s.io/pod-group": "g"}}}), "running gang"),
-        (json!({"metadata": {"ownerReferences": [job]}}), "is a Job's"),
-        (json!({"spec": {"restartPolicy": "Never"}}), "runs to completion"),
+        (
+            annotated("karpenter.sh/do-not-disrupt", "true"),
+            "do-not-disrupt",
+        ),
+        (
+            json!({"metadata": {"ownerReferences": null}}),
+            "no controller",
+        ),
+        (
+            json!({"metadata": {"labels": {"scheduling.x-k8s.io/pod-group": "g"}}}),
+            "running gang",
+        ),
+        (
+            json!({"metadata": {"ownerReferences": [job]}}),
+            "is a Job's",
+        ),
+        (
+            json!({"spec": {"restartPolicy": "Never"}}),
+            "runs to completion",
+        ),
         (with_volume(&json!({"emptyDir": {}})), "its volume data"),
-        (with_volume(&json!({"hostPath": {"path": "/data"}})), "its volume data"),
-        (json!({"spec": {"tolerations": [{"operator": "Exists"}]}}), "tolerates a cordon"),
+        (
+            with_volume(&json!({"hostPath": {"path": "/data"}})),
+            "its volume data",
+        ),
+        (
+            json!({"spec": {"tolerations": [{"operator": "Exists"}]}}),
+            "tolerates a cordon",
+        ),
     ] {
         let mut cloud = half_empty(&changes);
         assert_eq!(cloud.run(600).phases(), [Phase::Ready; 2], "{why}");
-        assert!(cloud.pools["p"].status.machines[0].message.contains(why), "{why}");
+        assert!(
+            cloud.pools["p"].status.machines[0].message.contains(why),
+            "{why}"
+        );
         assert!(cloud.evicted.is_empty(), "{why}");
 
         let mut cloud = half_empty(&merged(changes, &annotated(SAFE, "true")));
@@ -73,13 +100,19 @@ fn pods_that_must_stay_keep_their_node_unless_they_are_marked_safe() {
 #[test]
 fn a_pod_under_a_filter_that_cannot_be_simulated_keeps_its_node() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    let profile =
-        json!({"schedulerName": "windlass", "plugins": {"filter": {"enabled": [{"name": "HouseRules"}]}}});
+    let profile = json!({"schedulerName": "windlass", "plugins": {"filter": {"enabled": [{"name": "HouseRules"}]}}});
     let config = json!({"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration", "profiles": [profile]});
     std::fs::write(&file, config.to_string()).unwrap();
-    let mut world = World::new(Config::simulating_file(file.path()).unwrap(), Default::default());
+    let mut world = World::new(
+        Config::simulating_file(file.path()).unwrap(),
+        Default::default(),
+    );
 
-    world.apply(Source::Placement(Kind::Pod), &"n/p".into(), Some(&pod("p", "1").to_string()));
+    world.apply(
+        Source::Placement(Kind::Pod),
+        &"n/p".into(),
+        Some(&pod("p", "1").to_string()),
+    );
     assert_eq!(world.facts.residents["n/p"].pin, Some(Pin::UnknownFilter));
 }
 
@@ -87,7 +120,12 @@ fn a_pod_under_a_filter_that_cannot_be_simulated_keeps_its_node() {
 fn a_daemon_set_s_pod_can_forbid_disruption_too() {
     let owner = json!({"kind": "DaemonSet", "uid": "daemon", "controller": true});
     let daemon = json!({"metadata": {"ownerReferences": [owner]}});
-    assert!(half_empty(&daemon).run(600).phases().contains(&Phase::Draining));
+    assert!(
+        half_empty(&daemon)
+            .run(600)
+            .phases()
+            .contains(&Phase::Draining)
+    );
 
     let guarded = merged(daemon, &annotated("karpenter.sh/do-not-disrupt", "true"));
     assert_eq!(half_empty(&guarded).run(600).phases(), [Phase::Ready; 2]);
@@ -102,7 +140,11 @@ fn a_pod_whose_template_names_its_node_is_not_evicted() {
     }));
 
     assert!(cloud.run(600).evicted.is_empty());
-    assert!(cloud.pools["p"].status.machines[0].message.contains("nodeName"));
+    assert!(
+        cloud.pools["p"].status.machines[0]
+            .message
+            .contains("nodeName")
+    );
 }
 
 #[test]
@@ -113,7 +155,11 @@ fn volumes_in_memory_and_those_listed_as_safe_keep_no_node() {
         with_volume(&json!({"configMap": {"name": "settings"}})),
         merged(with_volume(&json!({"emptyDir": {}})), &listed),
     ] {
-        assert_eq!(half_empty(&changes).run(600).phases(), [Phase::Ready], "{changes}");
+        assert_eq!(
+            half_empty(&changes).run(600).phases(),
+            [Phase::Ready],
+            "{changes}"
+        );
     }
 }
 
@@ -123,7 +169,11 @@ fn a_node_that_would_evict_the_pod_again_is_no_home() {
         let toleration = json!({"key": "spot", "operator": "Exists", "tolerationSeconds": seconds});
         let mut cloud = half_empty(&json!({"spec": {"tolerations": [toleration]}}));
         for node in ["m1", "m2"] {
-            cloud.patch("Node", node, &json!({"spec": {"taints": [{"key": "spot", "effect": "NoExecute"}]}}));
+            cloud.patch(
+                "Node",
+                node,
+                &json!({"spec": {"taints": [{"key": "spot", "effect": "NoExecute"}]}}),
+            );
         }
 
         assert_eq!(cloud.run(600).evicted.len(), evictions);
@@ -149,11 +199,18 @@ fn a_drain_is_undone_when_it_stalls_or_the_provider_begins_to_roll() {
         let mut cloud = half_empty(&json!({}));
         cloud.evictions_pass = false;
         let cordoned = |cloud: &Cloud| {
-            cloud.all("Node").iter().filter(|own| own["spec"]["unschedulable"] == true).count()
+            cloud
+                .all("Node")
+                .iter()
+                .filter(|own| own["spec"]["unschedulable"] == true)
+                .count()
         };
         assert_eq!(cordoned(cloud.run(80)), 1);
         cloud.frozen = frozen;
-        assert_eq!((cordoned(cloud.run(seconds)), cloud.phases()), (0, vec![Phase::Ready; 2]));
+        assert_eq!(
+            (cordoned(cloud.run(seconds)), cloud.phases()),
+            (0, vec![Phase::Ready; 2])
+        );
     }
 }
 
@@ -172,5 +229,8 @@ fn a_pod_that_no_scheduler_takes_up_keeps_no_machine() {
     let neglected = json!({"metadata": {"creationTimestamp": "2026-01-01T00:00:00Z"}, "spec": {"schedulerName": "nobody"}, "status": null});
     cloud.put(merged(pod("a", "1"), &neglected));
     cloud.run(50).pools.get_mut("p").unwrap().spec.min_nodes = 0;
-    assert_eq!([cloud.run(200).machines.len(), cloud.run(200).machines.len()], [1, 0]);
+    assert_eq!(
+        [cloud.run(200).machines.len(), cloud.run(200).machines.len()],
+        [1, 0]
+    );
 }

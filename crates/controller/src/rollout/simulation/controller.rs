@@ -11,7 +11,8 @@ use crate::rollout::{
     action::Action,
     decision::{Decision, decide, prepare},
     observed::{
-        FadingRoute, FormerService, Revision, Rollout, Routing, Selection, Situation, Weights, position,
+        FadingRoute, FormerService, Revision, Rollout, Routing, Selection, Situation, Weights,
+        position,
     },
     samples::{Sample, Verdict, probes},
     sizes::Bounds,
@@ -23,8 +24,13 @@ use crate::rollout::{
 impl World {
     /// The plugin waits until the controller has seen the spec.
     fn steerable(&mut self) -> Option<&mut Update> {
-        let is_current = self.rollout.status.observed_generation == self.rollout.metadata.generation;
-        self.rollout.status.update.as_mut().filter(|update| is_current && update.steps_hash.is_some())
+        let is_current =
+            self.rollout.status.observed_generation == self.rollout.metadata.generation;
+        self.rollout
+            .status
+            .update
+            .as_mut()
+            .filter(|update| is_current && update.steps_hash.is_some())
     }
 
     pub fn promote(&mut self) -> &mut Self {
@@ -47,7 +53,10 @@ impl World {
 
     pub fn retry(&mut self) -> &mut Self {
         let now = self.now();
-        if self.steerable().is_some_and(|update| update.retry(now).is_ok()) {
+        if self
+            .steerable()
+            .is_some_and(|update| update.retry(now).is_ok())
+        {
             self.audit.begin_update();
         }
         self
@@ -67,26 +76,45 @@ impl World {
         let claimed = &rollout.status.claims;
         let revision = |service: &str| position(&self.seen, self.selected(service)?);
         let selection = |service| revision(service).map_or(Selection::Other, Selection::Revision);
-        let former_service =
-            |name: &String| Some(FormerService { name: name.clone(), revision: revision(name)? });
+        let former_service = |name: &String| {
+            Some(FormerService {
+                name: name.clone(),
+                revision: revision(name)?,
+            })
+        };
         let is_former_route =
             |claim: &&RouteClaim| !named.routes.contains(claim) && !self.split(claim).is_at(0);
         let is_fading_route = |claim: &&RouteClaim| {
             !named.routes.contains(claim) && !is_former_route(claim) && !self.route.is_accepted
         };
-        let fading =
-            |claim: &RouteClaim| FadingRoute { claim: claim.clone(), refusal: "not accepted".to_owned() };
+        let fading = |claim: &RouteClaim| FadingRoute {
+            claim: claim.clone(),
+            refusal: "not accepted".to_owned(),
+        };
 
         let mut routing = Routing {
-            services: rollout.spec.services().map(|service| service.map_or(Selection::Absent, selection)),
+            services: rollout
+                .spec
+                .services()
+                .map(|service| service.map_or(Selection::Absent, selection)),
             former_services: claimed
                 .services
                 .iter()
                 .filter(|name| !named.services.contains(name))
                 .filter_map(former_service)
                 .collect(),
-            former_routes: claimed.routes.iter().filter(is_former_route).cloned().collect(),
-            fading_routes: claimed.routes.iter().filter(is_fading_route).map(fading).collect(),
+            former_routes: claimed
+                .routes
+                .iter()
+                .filter(is_former_route)
+                .cloned()
+                .collect(),
+            fading_routes: claimed
+                .routes
+                .iter()
+                .filter(is_fading_route)
+                .map(fading)
+                .collect(),
             has_hpa: self.has_hpa,
             ..Routing::default()
         };
@@ -96,8 +124,11 @@ impl World {
             }
             Some(split) => {
                 let refusal = (!self.route.is_accepted).then(|| "not accepted".to_owned());
-                routing.weight =
-                    Some(Weights { most: split.percent(), is_exact: split.is_at(split.percent()), refusal });
+                routing.weight = Some(Weights {
+                    most: split.percent(),
+                    is_exact: split.is_at(split.percent()),
+                    refusal,
+                });
             }
             None => {}
         }
@@ -112,7 +143,12 @@ impl World {
             }
             if self.verdict == Verdict::Good {
                 let name = situation.rollout.update().unwrap().replica_set.clone();
-                self.audit.passes.entry(name).or_default().good_samples.push(probe.check.clone());
+                self.audit
+                    .passes
+                    .entry(name)
+                    .or_default()
+                    .good_samples
+                    .push(probe.check.clone());
             }
             samples.push(Sample {
                 probe,
@@ -129,13 +165,24 @@ impl World {
         let revisions = self.seen.clone();
         let prepared = prepare(&self.rollout, &revisions);
         let routing = self.routing(&prepared);
-        let situation = Situation { rollout: &prepared, revisions: &revisions, routing: &routing };
-        let Decision { mut rollout, next } = decide(&self.rollout, situation, Vec::new(), self.now());
+        let situation = Situation {
+            rollout: &prepared,
+            revisions: &revisions,
+            routing: &routing,
+        };
+        let Decision { mut rollout, next } =
+            decide(&self.rollout, situation, Vec::new(), self.now());
 
-        let actions = next.actions(Situation { rollout: &rollout, ..situation });
+        let actions = next.actions(Situation {
+            rollout: &rollout,
+            ..situation
+        });
         let is_refused = self.is_out_of_quota && matches!(actions[..], [Action::Create { .. }, ..]);
         if !actions.is_empty() && !is_refused {
-            actions.iter().take(limit).try_for_each(|action| self.carry_out(&rollout, action));
+            actions
+                .iter()
+                .take(limit)
+                .try_for_each(|action| self.carry_out(&rollout, action));
             return true;
         }
 
@@ -143,9 +190,19 @@ impl World {
         if !samples.is_empty() {
             rollout = decide(&self.rollout, situation, samples, self.now()).rollout;
         }
-        let trouble = Trouble { refused: is_refused.then(|| "exceeded quota".to_owned()), conflict: None };
-        let status =
-            observe(Situation { rollout: &rollout, ..situation }, &self.rollout.status, &trouble, self.now());
+        let trouble = Trouble {
+            refused: is_refused.then(|| "exceeded quota".to_owned()),
+            conflict: None,
+        };
+        let status = observe(
+            Situation {
+                rollout: &rollout,
+                ..situation
+            },
+            &self.rollout.status,
+            &trouble,
+            self.now(),
+        );
         let is_news = status != self.rollout.status;
         self.write(Write::Status(Box::new(status)));
         is_news
@@ -187,7 +244,11 @@ impl World {
                     ..Revision::default()
                 }))
             }
-            Action::Update { revision, replicas, number } => {
+            Action::Update {
+                revision,
+                replicas,
+                number,
+            } => {
                 self.unchanged(revision)?;
                 Write::Revision(Box::new(Revision {
                     replicas,
@@ -197,16 +258,24 @@ impl World {
                     ..revision.clone()
                 }))
             }
-            Action::Record { revision, ref record } => {
-                Write::Record { revision: revision.metadata.name.clone(), record: record.clone() }
-            }
-            Action::Select { ref service, revision } => Write::Selector {
+            Action::Record {
+                revision,
+                ref record,
+            } => Write::Record {
+                revision: revision.metadata.name.clone(),
+                record: record.clone(),
+            },
+            Action::Select {
+                ref service,
+                revision,
+            } => Write::Selector {
                 service: service.clone(),
                 selector: Selector::Revision(revision.metadata.name.clone()),
             },
-            Action::Widen { ref service } => {
-                Write::Selector { service: service.clone(), selector: Selector::EveryRevision }
-            }
+            Action::Widen { ref service } => Write::Selector {
+                service: service.clone(),
+                selector: Selector::EveryRevision,
+            },
             Action::Weigh { ref route, percent } => {
                 let split = self.split(route).at(percent)?;
                 self.route.original = split.original;

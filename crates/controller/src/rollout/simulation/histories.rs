@@ -48,8 +48,7 @@ fn strategy(random: &mut Rng, [active, preview]: [&str; 2]) -> Value {
             "autoPromote": random.bool(),
         }}),
         kind => {
-            let traffic =
-                json!({"routes": [{"name": "r"}], "stableService": active, "canaryService": preview});
+            let traffic = json!({"routes": [{"name": "r"}], "stableService": active, "canaryService": preview});
             json!({"type": "Canary", "canary": {
                 "steps": steps(random),
                 "backgroundChecks": Vec::from_iter((random.u8(..5) == 0).then(|| json!({"name": "d"}))),
@@ -69,7 +68,9 @@ fn strategy(random: &mut Rng, [active, preview]: [&str; 2]) -> Value {
 
 /// Removes, adds or replaces one step.
 fn edit_steps(world: &mut World, random: &mut Rng) {
-    let Some(canary) = world.rollout.spec.canary() else { return };
+    let Some(canary) = world.rollout.spec.canary() else {
+        return;
+    };
     let mut steps = Vec::from_iter(canary.steps.iter().map(|step| json!(step)));
     let index = random.usize(..=steps.len());
 
@@ -118,12 +119,19 @@ fn reconcile_within_bounds(world: &mut World, writes: usize) {
     let total = |world: &World| world.sizes().iter().sum::<i64>();
     let available = |world: &World| world.seen.iter().map(Revision::serving).sum::<i64>();
     let is_resized = |revision: &Revision| {
-        revision.replicas > 0 && revision.sized_for.is_some_and(|(replicas, _)| replicas != bounds.desired)
+        revision.replicas > 0
+            && revision
+                .sized_for
+                .is_some_and(|(replicas, _)| replicas != bounds.desired)
     };
     let is_scaling = spec.canary().is_none() && (spec.paused || world.seen.iter().any(is_resized));
-    let has_services = world.services.values().any(|selector| matches!(selector, Selector::Revision(_)));
-    let is_bounded =
-        spec.services()[0].is_none() && !has_services && spec.strategy.r#type != StrategyType::Recreate;
+    let has_services = world
+        .services
+        .values()
+        .any(|selector| matches!(selector, Selector::Revision(_)));
+    let is_bounded = spec.services()[0].is_none()
+        && !has_services
+        && spec.strategy.r#type != StrategyType::Recreate;
     let total_before = total(world);
     let available_before = available(world);
 
@@ -133,8 +141,12 @@ fn reconcile_within_bounds(world: &mut World, writes: usize) {
     if is_bounded && total(world) > bounds.most.max(total_before).max(2) {
         world.audit.faults.insert("bounds: the surge is passed");
     }
-    if is_bounded && !is_scaling && available(world) < bounds.least_available.min(available_before) {
-        world.audit.faults.insert("bounds: too few pods are available");
+    if is_bounded && !is_scaling && available(world) < bounds.least_available.min(available_before)
+    {
+        world
+            .audit
+            .faults
+            .insert("bounds: too few pods are available");
     }
 }
 
@@ -144,11 +156,18 @@ fn act(world: &mut World, random: &mut Rng) {
         0..4 => _ = world.push(random.u32(..5)),
         4..11 => edit_spec(world, random),
         11..14 => _ = world.promote(),
-        14 => _ = if random.bool() { world.abort() } else { world.retry() },
+        14 => {
+            _ = if random.bool() {
+                world.abort()
+            } else {
+                world.retry()
+            }
+        }
         15 | 16 => _ = world.lose_status(),
         17 => {
-            world.verdict =
-                random.choice([Verdict::Unknown, Verdict::Bad, Verdict::Good, Verdict::Good]).unwrap()
+            world.verdict = random
+                .choice([Verdict::Unknown, Verdict::Bad, Verdict::Good, Verdict::Good])
+                .unwrap()
         }
         18 => world.is_out_of_quota = random.u8(..3) == 0,
         19 => world.is_gateway_refusing = random.u8(..3) == 0,
@@ -171,7 +190,13 @@ fn finish(world: &mut World, random: &mut Rng) {
     world.is_out_of_quota = false;
     world.is_gateway_refusing = false;
     world.edit(json!({"paused": false, "replicas": random.u8(1..12), "revisionHistoryLimit": 2}));
-    world.set_strategy(strategy(random, ["a", "b"])).settle().reapply_route().settle().push(9).settle();
+    world
+        .set_strategy(strategy(random, ["a", "b"]))
+        .settle()
+        .reapply_route()
+        .settle()
+        .push(9)
+        .settle();
     for _ in 0..5 {
         world.promote().settle();
     }
@@ -183,14 +208,23 @@ fn finish(world: &mut World, random: &mut Rng) {
         world.audit.faults.insert("the last update does not end");
     }
     if world.route.written != world.route.manifest {
-        world.audit.faults.insert("traffic: the route is not left as it was found");
+        world
+            .audit
+            .faults
+            .insert("traffic: the route is not left as it was found");
     }
 }
 
 fn faults_of(seed: u64) -> BTreeSet<&'static str> {
     let mut random = Rng::with_seed(seed);
-    let weights = random.choice([vec![100, 0, 0, 0], vec![1, 0, 0, 1], vec![7, 0, 0, 93]]).unwrap();
-    let mut world = World::behind_route(random.i32(0..12), strategy(&mut random, ["a", "b"]), weights);
+    let weights = random
+        .choice([vec![100, 0, 0, 0], vec![1, 0, 0, 1], vec![7, 0, 0, 93]])
+        .unwrap();
+    let mut world = World::behind_route(
+        random.i32(0..12),
+        strategy(&mut random, ["a", "b"]),
+        weights,
+    );
     world.has_hpa = random.u8(..3) == 0;
     if random.bool() {
         world.push(2).settle();
@@ -209,10 +243,16 @@ fn every_history_keeps_the_rules_and_ends_complete_and_quiet() {
 
     let mut seeds = BTreeMap::<&str, Vec<usize>>::new();
     for (seed, faults) in histories.iter().enumerate() {
-        faults.iter().for_each(|fault| seeds.entry(fault).or_default().push(seed));
+        faults
+            .iter()
+            .for_each(|fault| seeds.entry(fault).or_default().push(seed));
     }
-    let report = seeds
-        .iter()
-        .map(|(fault, seeds)| format!("{fault}: {} histories, first seed {}", seeds.len(), seeds[0]));
+    let report = seeds.iter().map(|(fault, seeds)| {
+        format!(
+            "{fault}: {} histories, first seed {}",
+            seeds.len(),
+            seeds[0]
+        )
+    });
     assert!(seeds.is_empty(), "\n{}", Vec::from_iter(report).join("\n"));
 }

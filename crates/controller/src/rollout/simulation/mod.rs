@@ -52,12 +52,22 @@ fn updating(strategy: Value) -> World {
 
 /// The pods of one revision all crash, and the others' start.
 fn crashing(name: &str) -> impl Fn(&Revision) -> i64 {
-    move |revision| if revision.metadata.name == name { -1000 } else { 1000 }
+    move |revision| {
+        if revision.metadata.name == name {
+            -1000
+        } else {
+            1000
+        }
+    }
 }
 
 /// Every test is held to the rules too.
 impl Drop for World {
     fn drop(&mut self) {
-        assert!(std::thread::panicking() || self.audit.faults.is_empty(), "{:?}", self.audit.faults);
+        assert!(
+            std::thread::panicking() || self.audit.faults.is_empty(),
+            "{:?}",
+            self.audit.faults
+        );
     }
 }

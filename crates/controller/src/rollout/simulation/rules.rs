@@ -14,8 +14,14 @@ use crate::rollout::observed::{Record, Revision, position};
 pub enum Write {
     Status(Box<RolloutStatus>),
     Revision(Box<Revision>),
-    Record { revision: String, record: Box<Record> },
-    Selector { service: String, selector: Selector },
+    Record {
+        revision: String,
+        record: Box<Record>,
+    },
+    Selector {
+        service: String,
+        selector: Selector,
+    },
     Weights(Vec<i64>),
 }
 
@@ -57,26 +63,50 @@ impl Audit {
 fn ceiling(spec: &RolloutSpec, passes: &Passes) -> Option<i64> {
     let is_open = |named: &CheckName| {
         let check = spec.check(&named.name).unwrap();
-        passes.good_samples.iter().filter(|sampled| *sampled == check).count() >= check.successes as usize
+        passes
+            .good_samples
+            .iter()
+            .filter(|sampled| *sampled == check)
+            .count()
+            >= check.successes as usize
     };
     // The share before each gate that only a promotion can open.
     let mut shut = Vec::new();
 
     if let Some(blue_green) = spec.blue_green() {
-        shut.extend(blue_green.checks.iter().filter(|named| !is_open(named)).map(|_| 0));
+        shut.extend(
+            blue_green
+                .checks
+                .iter()
+                .filter(|named| !is_open(named))
+                .map(|_| 0),
+        );
         shut.extend((!blue_green.auto_promote).then_some(0));
     }
     if let Some(canary) = spec.canary() {
         let mut share = 0;
         for step in &canary.steps {
             match step {
-                Step { weight: Some(weight), .. } => share = share.max(weight.percent.into()),
-                Step { check: Some(named), .. } if is_open(named) => {}
-                Step { pause: Some(pause), .. } if pause.duration.is_some() => {}
+                Step {
+                    weight: Some(weight),
+                    ..
+                } => share = share.max(weight.percent.into()),
+                Step {
+                    check: Some(named), ..
+                } if is_open(named) => {}
+                Step {
+                    pause: Some(pause), ..
+                } if pause.duration.is_some() => {}
                 _ => shut.push(share),
             }
         }
-        shut.extend(canary.background_checks.iter().filter(|named| !is_open(named)).map(|_| 100));
+        shut.extend(
+            canary
+                .background_checks
+                .iter()
+                .filter(|named| !is_open(named))
+                .map(|_| 100),
+        );
     }
     shut.get(passes.promotions).copied()
 }
@@ -92,8 +122,9 @@ impl World {
     }
 
     fn ready(&self, revision: &str) -> i64 {
-        position(&self.seen, revision)
-            .map_or(0, |index| self.seen[index].ready.min(self.seen[index].replicas))
+        position(&self.seen, revision).map_or(0, |index| {
+            self.seen[index].ready.min(self.seen[index].replicas)
+        })
     }
 
     fn is_stable_down(&self) -> bool {
@@ -103,24 +134,34 @@ impl World {
     /// Each spec whose gates a revision must pass.
     fn specs(&self, revision: &str) -> impl Iterator<Item = &RolloutSpec> {
         let is_pursued = self.audit.pursued.as_deref() == Some(revision);
-        self.audit.followed.iter().filter(move |_| is_pursued).chain([&self.rollout.spec])
+        self.audit
+            .followed
+            .iter()
+            .filter(move |_| is_pursued)
+            .chain([&self.rollout.spec])
     }
 
     /// The greatest share that a revision may get; `None` once it has passed every gate.
     fn ceiling_of(&self, revision: &str) -> Option<i64> {
         let source = position(&self.seen, revision).map(|index| &self.seen[index].source);
         let is_remade = self.audit.deleted_while_stable.iter().any(|deleted| {
-            source.map_or_else(|| *deleted == self.rollout.source(), |source| deleted == source)
+            source.map_or_else(
+                || *deleted == self.rollout.source(),
+                |source| deleted == source,
+            )
         });
         if self.audit.proven.is_empty() || self.audit.proven.contains(revision) || is_remade {
             return None;
         }
         let passes = self.audit.passes.get(revision).cloned().unwrap_or_default();
-        self.specs(revision).filter_map(|spec| ceiling(spec, &passes)).min()
+        self.specs(revision)
+            .filter_map(|spec| ceiling(spec, &passes))
+            .min()
     }
 
     fn is_within_share(&self, revision: &str, pods: i64) -> bool {
-        self.ceiling_of(revision).is_none_or(|percent| pods <= (self.desired() * percent + 99) / 100)
+        self.ceiling_of(revision)
+            .is_none_or(|percent| pods <= (self.desired() * percent + 99) / 100)
     }
 
     fn note_followed_spec(&mut self) {
@@ -133,7 +174,10 @@ impl World {
     }
 
     pub fn judge(&mut self, write: &Write) {
-        let current = self.rollout.current(&self.seen).map(|index| self.seen[index].metadata.name.clone());
+        let current = self
+            .rollout
+            .current(&self.seen)
+            .map(|index| self.seen[index].metadata.name.clone());
         if current.is_some() && current != self.audit.pursued && !self.rollout.spec.paused {
             self.audit.pursued = current;
             self.audit.begin_update();
@@ -153,7 +197,10 @@ impl World {
 
     fn judge_promotion(&mut self, revision: &str) {
         let has_passed = self.ceiling_of(revision).is_none();
-        self.audit.require(has_passed, "gates: a revision becomes stable before its gates");
+        self.audit.require(
+            has_passed,
+            "gates: a revision becomes stable before its gates",
+        );
         self.audit.proven.insert(revision.to_owned());
     }
 
@@ -164,11 +211,15 @@ impl World {
         }
 
         if let (Some(old), Some(new)) = (&before.update, &after.update) {
-            let is_unedited =
-                before.observed_generation == after.observed_generation && old.replica_set == new.replica_set;
+            let is_unedited = before.observed_generation == after.observed_generation
+                && old.replica_set == new.replica_set;
             let is_routed = !self.rollout.spec.routes().is_empty();
-            let is_early = is_unedited && is_routed && new.step > old.step && !self.route.is_accepted;
-            self.audit.require(!is_early, "traffic: a step ends before the gateway has accepted it");
+            let is_early =
+                is_unedited && is_routed && new.step > old.step && !self.route.is_accepted;
+            self.audit.require(
+                !is_early,
+                "traffic: a step ends before the gateway has accepted it",
+            );
         }
     }
 
@@ -182,31 +233,57 @@ impl World {
         let spec = &self.rollout.spec;
         let is_by_count = spec.services()[0].is_none();
         let is_emptied = after.replicas == 0 && self.desired() > 0;
-        let is_selected =
-            spec.services().into_iter().flatten().any(|service| self.selected(service) == Some(name));
-        let current = self.rollout.current(&self.seen).map(|index| &self.seen[index].metadata.name);
-        let is_gated = current.and_then(|name| self.ceiling_of(name)).is_some_and(|percent| percent < 100);
+        let is_selected = spec
+            .services()
+            .into_iter()
+            .flatten()
+            .any(|service| self.selected(service) == Some(name));
+        let current = self
+            .rollout
+            .current(&self.seen)
+            .map(|index| &self.seen[index].metadata.name);
+        let is_gated = current
+            .and_then(|name| self.ceiling_of(name))
+            .is_some_and(|percent| percent < 100);
         let is_stable = *name == self.rollout.status.stable_replica_set;
         let is_too_large =
             is_by_count && after.replicas > before && !self.is_within_share(name, after.replicas);
 
-        self.audit.require(!is_too_large, "gates: a revision gets more pods than its share");
-        self.audit.require(!(is_emptied && is_stable && is_gated), "gates: the stable revision is emptied");
-        self.audit.require(!(is_emptied && is_selected), "traffic: a selected revision is emptied");
+        self.audit.require(
+            !is_too_large,
+            "gates: a revision gets more pods than its share",
+        );
+        self.audit.require(
+            !(is_emptied && is_stable && is_gated),
+            "gates: the stable revision is emptied",
+        );
+        self.audit.require(
+            !(is_emptied && is_selected),
+            "traffic: a selected revision is emptied",
+        );
         self.note_followed_spec();
     }
 
     fn judge_selector(&mut self, service: &str, selector: &Selector) {
         let Selector::Revision(name) = selector else {
-            let is_fair =
-                |revision: &Revision| self.is_within_share(&revision.metadata.name, revision.replicas);
+            let is_fair = |revision: &Revision| {
+                self.is_within_share(&revision.metadata.name, revision.replicas)
+            };
             let is_safe = self.is_stable_down() || self.seen.iter().all(is_fair);
-            return self.audit.require(is_safe, "gates: a Service that is let go reaches a gated revision");
+            return self.audit.require(
+                is_safe,
+                "gates: a Service that is let go reaches a gated revision",
+            );
         };
         let is_alive = self.ready(name) > 0 || self.desired() == 0;
-        self.audit.require(is_alive, "traffic: a Service is moved to a revision with no ready pod");
+        self.audit.require(
+            is_alive,
+            "traffic: a Service is moved to a revision with no ready pod",
+        );
 
-        let is_for_users = self.specs(name).any(|spec| spec.services()[0] == Some(service));
+        let is_for_users = self
+            .specs(name)
+            .any(|spec| spec.services()[0] == Some(service));
         let share = if is_for_users {
             100
         } else if self.rollout.spec.routes().is_empty() {
@@ -222,8 +299,12 @@ impl World {
             self.rollout.spec.services()[0].and_then(|active| self.selected(active)) == Some(name);
         let is_last_resort = self.is_stable_down() && (is_serving || is_already_active);
 
-        let is_allowed = is_last_resort || self.ceiling_of(name).is_none_or(|ceiling| share <= ceiling);
-        self.audit.require(is_allowed, "gates: a Service gives a revision more than its share");
+        let is_allowed =
+            is_last_resort || self.ceiling_of(name).is_none_or(|ceiling| share <= ceiling);
+        self.audit.require(
+            is_allowed,
+            "gates: a Service gives a revision more than its share",
+        );
         self.note_followed_spec();
     }
 
@@ -231,23 +312,34 @@ impl World {
         let before = self.route.written.clone();
         let total = |weights: &[i64]| weights.iter().sum::<i64>();
         let is_kept = after[3] * total(&before) == before[3] * total(after);
-        self.audit.require(is_kept, "traffic: another backend's share changes");
+        self.audit
+            .require(is_kept, "traffic: another backend's share changes");
 
-        let [Some(stable), Some(canary)] = self.rollout.spec.services() else { return };
-        if self.rollout.spec.routes().is_empty() || share_of(after, canary) <= share_of(&before, canary) {
+        let [Some(stable), Some(canary)] = self.rollout.spec.services() else {
+            return;
+        };
+        if self.rollout.spec.routes().is_empty()
+            || share_of(after, canary) <= share_of(&before, canary)
+        {
             return;
         }
         // A pair of Services that was let go may give its traffic back to what is now the canary Service.
         let gainer = self.selected(canary).filter(|name| {
             Some(*name) != self.selected(stable) && *name != self.rollout.status.stable_replica_set
         });
-        let Some(name) = gainer.map(str::to_owned) else { return };
+        let Some(name) = gainer.map(str::to_owned) else {
+            return;
+        };
 
         let share = share_of(after, canary);
         let has_capacity = self.ready(&name) * 100 >= share * self.desired();
-        let is_allowed = self.ceiling_of(&name).is_none_or(|ceiling| share <= ceiling);
-        self.audit.require(has_capacity, "traffic: a weight comes before its pods");
-        self.audit.require(is_allowed, "gates: a weight is above the revision's share");
+        let is_allowed = self
+            .ceiling_of(&name)
+            .is_none_or(|ceiling| share <= ceiling);
+        self.audit
+            .require(has_capacity, "traffic: a weight comes before its pods");
+        self.audit
+            .require(is_allowed, "gates: a weight is above the revision's share");
         self.note_followed_spec();
     }
 
@@ -257,12 +349,17 @@ impl World {
         let spec = self.rollout.spec.clone();
         let is_routed = !spec.routes().is_empty();
         let stable = self.rollout.status.stable_replica_set.clone();
-        let is_dead = |service: &str| self.selected(service).is_some_and(|name| self.ready(name) == 0);
+        let is_dead = |service: &str| {
+            self.selected(service)
+                .is_some_and(|name| self.ready(name) == 0)
+        };
 
         let is_in_vain = self.ready(&stable) > 0 && BACKENDS.into_iter().any(is_dead);
         let is_wasted = match spec.services() {
             // The pods of a ReplicaSet that was deleted may still run, out of the controller's sight.
-            [Some(active), Some(canary)] if is_routed && !self.rollout.has_lost_stable(&self.seen) => {
+            [Some(active), Some(canary)]
+                if is_routed && !self.rollout.has_lost_stable(&self.seen) =>
+            {
                 is_dead(active)
                     && !is_dead(canary)
                     && self.selected(canary).is_some()
@@ -272,28 +369,44 @@ impl World {
         };
         let is_left_behind = |name: &str| spec.services()[0].is_none() || name != stable;
         let is_pinned = |service: &&str| {
-            !spec.services().contains(&Some(service)) && self.selected(service).is_some_and(is_left_behind)
+            !spec.services().contains(&Some(service))
+                && self.selected(service).is_some_and(is_left_behind)
         };
         let is_forgotten = self.reason() == "Complete" && BACKENDS.iter().any(is_pinned);
 
-        self.audit
-            .require(!is_in_vain && !is_wasted, "traffic: a Service stays on a revision with no ready pod");
-        self.audit.require(!is_forgotten, "traffic: a Service that was let go stays on one revision");
+        self.audit.require(
+            !is_in_vain && !is_wasted,
+            "traffic: a Service stays on a revision with no ready pod",
+        );
+        self.audit.require(
+            !is_forgotten,
+            "traffic: a Service that was let go stays on one revision",
+        );
         self.judge_autoscaling();
     }
 
     /// The ready pods that `/scale` selects, each weighed by the load of its revision.
     pub fn measure(&self, load: impl Fn(&Revision) -> f64) -> f64 {
-        let Some(selector) = LabelSelector::from_query(&self.rollout.status.selector) else { return 0.0 };
-        let selected = self.revisions.iter().filter(|revision| selector.matches(&revision.labels));
-        selected.map(|revision| revision.ready as f64 * load(revision)).sum()
+        let Some(selector) = LabelSelector::from_query(&self.rollout.status.selector) else {
+            return 0.0;
+        };
+        let selected = self
+            .revisions
+            .iter()
+            .filter(|revision| selector.matches(&revision.labels));
+        selected
+            .map(|revision| revision.ready as f64 * load(revision))
+            .sum()
     }
 
     /// A stock HPA asks for the sum of its pods' ratios.
     fn judge_autoscaling(&mut self) {
         let spec = &self.rollout.spec;
         let is_steady = ["AwaitingPromotion", "Complete"].contains(&self.reason())
-            && self.revisions.iter().all(|revision| revision.ready == revision.replicas);
+            && self
+                .revisions
+                .iter()
+                .all(|revision| revision.ready == revision.replicas);
         if !self.has_hpa || !is_steady || spec.replicas == 0 {
             return;
         }
@@ -309,7 +422,13 @@ impl World {
         let over_target = self.measure(|revision| if is_preview(revision) { 0.0 } else { 2.0 });
         let grows = over_target > 1.1 * pods && over_target > self.desired() as f64;
 
-        self.audit.require(under_target <= largest, "autoscaling: pods under their target raise the count");
-        self.audit.require(grows, "autoscaling: pods over their target do not raise the count");
+        self.audit.require(
+            under_target <= largest,
+            "autoscaling: pods under their target raise the count",
+        );
+        self.audit.require(
+            grows,
+            "autoscaling: pods over their target do not raise the count",
+        );
     }
 }

@@ -83,7 +83,9 @@ impl World {
             rollout: serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap(),
             revisions: Vec::new(),
             seen: Vec::new(),
-            services: BACKENDS.map(|name| (name.to_owned(), Selector::Unset)).into(),
+            services: BACKENDS
+                .map(|name| (name.to_owned(), Selector::Unset))
+                .into(),
             route,
             is_gateway_refusing: false,
             is_out_of_quota: false,
@@ -111,7 +113,8 @@ impl World {
     }
 
     pub fn set_strategy(&mut self, strategy: Value) -> &mut Self {
-        self.edit(json!({"strategy": null})).edit(json!({"strategy": strategy}))
+        self.edit(json!({"strategy": null}))
+            .edit(json!({"strategy": strategy}))
     }
 
     pub fn push(&mut self, version: u32) -> &mut Self {
@@ -126,7 +129,9 @@ impl World {
 
     pub fn delete_stable(&mut self) -> &mut Self {
         let index = position(&self.revisions, &self.rollout.status.stable_replica_set).unwrap();
-        self.audit.deleted_while_stable.insert(self.revisions.remove(index).source);
+        self.audit
+            .deleted_while_stable
+            .insert(self.revisions.remove(index).source);
         self.catch_up();
         self
     }
@@ -161,28 +166,39 @@ impl World {
                 self.route.is_accepted &= weights == self.route.written;
                 self.route.written = weights;
             }
-            Write::Revision(mut revision) => match position(&self.revisions, &revision.metadata.name) {
-                Some(index) => {
-                    self.revisions[index] = (*revision).clone();
-                    self.seen[index] = *revision;
-                }
-                None => {
-                    self.created += 1;
-                    revision.metadata.name = self.created.to_string();
-                    revision.labels = [("app", "web"), ("pod-template-hash", &revision.metadata.name)]
+            Write::Revision(mut revision) => {
+                match position(&self.revisions, &revision.metadata.name) {
+                    Some(index) => {
+                        self.revisions[index] = (*revision).clone();
+                        self.seen[index] = *revision;
+                    }
+                    None => {
+                        self.created += 1;
+                        revision.metadata.name = self.created.to_string();
+                        revision.labels = [
+                            ("app", "web"),
+                            ("pod-template-hash", &revision.metadata.name),
+                        ]
                         .map(|(key, value)| (key.to_owned(), value.to_owned()))
                         .into();
-                    self.revisions.push((*revision).clone());
-                    self.seen.push(*revision);
+                        self.revisions.push((*revision).clone());
+                        self.seen.push(*revision);
+                    }
                 }
-            },
+            }
         }
     }
 
     /// A ReplicaSet gets its pods, and `change` more of them become ready, or die.
     pub fn follow(&mut self, index: usize, change: i64) {
-        let Some(revision) = self.revisions.get_mut(index) else { return };
-        let most = if self.is_out_of_quota { revision.pods } else { i64::MAX };
+        let Some(revision) = self.revisions.get_mut(index) else {
+            return;
+        };
+        let most = if self.is_out_of_quota {
+            revision.pods
+        } else {
+            i64::MAX
+        };
 
         revision.is_observed = true;
         revision.pods = revision.replicas.min(most);
@@ -213,7 +229,11 @@ impl World {
             let has_written = self.turn(&change);
             let is_sample = self.is_another_sample(before);
 
-            quiet = if has_written && !is_sample { 0 } else { quiet + i32::from(!has_written) };
+            quiet = if has_written && !is_sample {
+                0
+            } else {
+                quiet + i32::from(!has_written)
+            };
             if quiet > 3 {
                 self.judge_rest();
                 return self;
@@ -229,7 +249,9 @@ impl World {
     /// Whether the status differs only in background checks that were passing or not before too.
     fn is_another_sample(&self, mut before: RolloutStatus) -> bool {
         let after = &self.rollout.status;
-        let (Some(old), Some(new)) = (&mut before.update, &after.update) else { return false };
+        let (Some(old), Some(new)) = (&mut before.update, &after.update) else {
+            return false;
+        };
         let has_sampled = old.background_checks != new.background_checks;
         for (old, new) in old.background_checks.iter_mut().zip(&new.background_checks) {
             old.result.clone_from(&new.result);
@@ -251,7 +273,10 @@ impl World {
     }
 
     pub fn sizes(&self) -> Vec<i64> {
-        self.revisions.iter().map(|revision| revision.replicas).collect()
+        self.revisions
+            .iter()
+            .map(|revision| revision.replicas)
+            .collect()
     }
 
     /// The weight of the usual canary Service.
@@ -268,6 +293,10 @@ impl World {
     }
 
     pub fn reason(&self) -> &str {
-        self.rollout.status.conditions.get("Ready").map_or("", |ready| &ready.reason)
+        self.rollout
+            .status
+            .conditions
+            .get("Ready")
+            .map_or("", |ready| &ready.reason)
     }
 }
