@@ -3,14 +3,16 @@
 use serde_json::Value;
 use windlass_api::{crds, json::Lenient};
 
-fn kind_of(schema: &Value) -> String {
+fn type_name(schema: &Value) -> String {
+    if let Some(variants) = schema["enum"].as_array() {
+        let names: Vec<&str> = variants.iter().map(Value::text).collect();
+        return names.join(", ");
+    }
+
     match schema["type"].text() {
-        _ if schema["enum"].is_array() => {
-            Vec::from_iter(schema["enum"].items().iter().map(Value::text)).join(", ")
-        }
-        "array" => format!("list of {}", kind_of(&schema["items"])),
+        "array" => format!("list of {}", type_name(&schema["items"])),
         "object" if schema["additionalProperties"].is_object() => {
-            format!("map of {}", kind_of(&schema["additionalProperties"]))
+            format!("map of {}", type_name(&schema["additionalProperties"]))
         }
         "" if schema["x-kubernetes-int-or-string"] == true => "integer or string".to_owned(),
         "" => "any".to_owned(),
@@ -18,37 +20,39 @@ fn kind_of(schema: &Value) -> String {
     }
 }
 
-fn rows(path: &str, schema: &Value) {
+fn escape_markdown(text: &str) -> String {
+    text.replace('|', "\\|")
+        .replace('<', "&lt;")
+        .replace('*', "\\*")
+}
+
+/// Kubernetes documents its own shapes, so the reference does not list their fields.
+fn is_kubernetes_shape(name: &str, schema: &Value) -> bool {
+    schema["x-kubernetes-preserve-unknown-fields"] == true
+        || ["conditions", "selector"].contains(&name)
+        || name.ends_with("Selector")
+}
+
+fn print_rows(parent_path: &str, schema: &Value) {
+    let required = schema["required"].items();
+
     for (name, field) in schema["properties"].entries() {
-        let path = format!("{path}.{name}");
-        let is_required = schema["required"].items().iter().any(|own| own == name);
-        let default = field
-            .get("default")
-            .map(|own| format!("`{own}`"))
-            .or(is_required.then(|| "required".to_owned()));
-        let meaning = field["description"]
-            .text()
-            .replace('|', "\\|")
-            .replace('<', "&lt;")
-            .replace('*', "\\*");
+        let path = format!("{parent_path}.{name}");
+        let default = match field.get("default") {
+            Some(value) => format!("`{value}`"),
+            None if required.iter().any(|entry| entry == name) => "required".to_owned(),
+            None => String::new(),
+        };
+        let meaning = escape_markdown(field["description"].text());
         println!(
-            "| `{path}` | {} | {} | {meaning} |",
-            kind_of(field),
-            default.unwrap_or_default()
+            "| `{path}` | {} | {default} | {meaning} |",
+            type_name(field)
         );
-        // Kubernetes' own shapes are documented there.
+
         let inner = field.get("items").unwrap_or(field);
-        if inner["x-kubernetes-preserve-unknown-fields"] != true
-            && !["conditions", "selector"].contains(&&**name)
-            && !name.ends_with("Selector")
-        {
-            rows(
-                &format!(
-                    "{path}{}",
-                    if field["items"].is_object() { "[]" } else { "" }
-                ),
-                inner,
-            );
+        if !is_kubernetes_shape(name, inner) {
+            let brackets = if field["items"].is_object() { "[]" } else { "" };
+            print_rows(&format!("{path}{brackets}"), inner);
         }
     }
 }
@@ -58,21 +62,18 @@ fn main() {
         "# API reference\n\nEvery kind is in `{}`, and `kubectl get windlass` lists them all.",
         windlass_api::API_VERSION
     );
+
     for crd in crds::all() {
-        let (spec, schema) = (&crd["spec"], crds::schema_of(&crd));
-        let [kind, short, scope] = [
-            &spec["names"]["kind"],
-            &spec["names"]["shortNames"][0],
-            &spec["scope"],
-        ]
-        .map(Value::text);
-        println!(
-            "\n## {kind}\n\n{} Short name: `{short}`. Scope: {scope}.\n",
-            schema["description"].text()
-        );
+        let schema = crds::schema_of(&crd);
+        let kind = crd["spec"]["names"]["kind"].text();
+        let short_name = crd["spec"]["names"]["shortNames"][0].text();
+        let scope = crd["spec"]["scope"].text();
+        let description = schema["description"].text();
+        println!("\n## {kind}\n\n{description} Short name: `{short_name}`. Scope: {scope}.\n");
+
         println!("| Field | Type | Default | Meaning |\n|---|---|---|---|");
-        ["spec", "status"]
-            .into_iter()
-            .for_each(|part| rows(part, &schema["properties"][part]));
+        for part in ["spec", "status"] {
+            print_rows(part, &schema["properties"][part]);
+        }
     }
 }

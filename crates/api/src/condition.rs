@@ -72,16 +72,19 @@ impl Conditions {
         message: impl Into<String>,
     ) {
         let status = status.into();
-        let unchanged = self.get(kind).filter(|old| old.status == status);
+        let last_transition_time = match self.get(kind) {
+            Some(old) if old.status == status => old.last_transition_time,
+            _ => whole_seconds(at.now),
+        };
         let condition = Condition {
             r#type: kind.to_owned(),
             status,
             reason: reason.to_owned(),
             message: message.into(),
             observed_generation: at.generation,
-            last_transition_time: unchanged
-                .map_or(whole_seconds(at.now), |old| old.last_transition_time),
+            last_transition_time,
         };
+
         match self.0.iter_mut().find(|old| old.r#type == kind) {
             Some(old) => *old = condition,
             None => self.0.push(condition),
@@ -112,9 +115,9 @@ mod tests {
                 .last_transition_time
                 .as_second()
         };
-        assert_eq!(
-            [set(1, false, "A"), set(2, false, "B"), set(3, true, "C")],
-            [1, 1, 3]
-        );
+
+        assert_eq!(set(1, false, "A"), 1);
+        assert_eq!(set(2, false, "B"), 1);
+        assert_eq!(set(3, true, "C"), 3);
     }
 }

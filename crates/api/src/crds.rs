@@ -11,123 +11,98 @@ use crate::{
     },
 };
 
+const READY_STATUS: &str = r#".status.conditions[?(@.type=="Ready")].status"#;
+const READY_REASON: &str = r#".status.conditions[?(@.type=="Ready")].reason"#;
+
+/// A column that `kubectl get` prints.
+fn column(name: &str, kind: &str, path: &str) -> Value {
+    json!({"name": name, "type": kind, "jsonPath": path})
+}
+
 /// Every definition, as JSON.
 pub fn all() -> Vec<Value> {
-    let ready = (
-        "Ready",
-        "string",
-        r#".status.conditions[?(@.type=="Ready")].status"#,
-    );
-    let derived = [
-        (
-            AdmissionException::crd(),
-            vec![
-                ("Policy", "string", ".spec.policy"),
-                ("Expires", "string", ".spec.expires"),
-            ],
-        ),
-        (
-            AdmissionPolicy::crd(),
-            vec![
-                ("Mode", "string", ".spec.mode"),
-                ("Failing", "integer", ".status.audit.fail"),
-            ],
-        ),
-        (
-            Autoscaler::crd(),
-            vec![
-                ("Target", "string", ".spec.scaleTargetRef.name"),
-                ("Min", "integer", ".spec.minReplicas"),
-                ("Max", "integer", ".spec.maxReplicas"),
-                ("Desired", "integer", ".status.desiredReplicas"),
-                ("Why", "string", ".status.explanation"),
-            ],
-        ),
-        (
-            NamespaceTemplate::crd(),
-            vec![("Namespaces", "integer", ".status.namespaces")],
-        ),
-        (
-            NodePool::crd(),
-            vec![
-                ("Min", "integer", ".spec.minNodes"),
-                ("Max", "integer", ".spec.maxNodes"),
-                ("Nodes", "integer", ".status.nodes"),
-                ("Ready nodes", "integer", ".status.readyNodes"),
-                (
-                    "State",
-                    "string",
-                    r#".status.conditions[?(@.type=="Ready")].reason"#,
-                ),
-            ],
-        ),
-        (
-            PodApproval::crd(),
-            vec![
-                ("Pod", "string", ".spec.pod.name"),
-                ("Decision", "string", ".spec.decision"),
-            ],
-        ),
-        (
-            Rollout::crd(),
-            vec![
-                ("Desired", "integer", ".spec.replicas"),
-                ("Up-to-date", "integer", ".status.updatedReplicas"),
-                ("Available", "integer", ".status.availableReplicas"),
-                ("Revision", "integer", ".status.revision"),
-                (
-                    "State",
-                    "string",
-                    r#".status.conditions[?(@.type=="Ready")].reason"#,
-                ),
-            ],
-        ),
-        (
-            SidecarTemplate::crd(),
-            vec![
-                ("Inject", "string", ".spec.inject"),
-                ("Current", "integer", ".status.pods.current"),
-                ("Stale", "integer", ".status.pods.stale"),
-            ],
-        ),
-    ];
-    let finish = |(crd, mut columns): (_, Vec<_>)| {
-        let mut crd = json!(crd);
-        columns.extend([ready, ("Age", "date", ".metadata.creationTimestamp")]);
-        let version = &mut crd["spec"]["versions"][0];
-        let column = |(name, kind, path)| json!({"name": name, "type": kind, "jsonPath": path});
-        version["additionalPrinterColumns"] = columns.into_iter().map(column).collect();
-        let schema = &mut version["schema"]["openAPIV3Schema"];
-        tidy(schema);
-        // Helm and Flux take an object without a status for one that is ready.
-        schema["properties"]["status"]["default"] = json!({"observedGeneration": -1});
-        // Deleting a definition deletes its objects, and with a Rollout its pods.
-        crd["metadata"]["annotations"] = json!({
-            "helm.sh/resource-policy": "keep",
-            "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
-            "kustomize.toolkit.fluxcd.io/prune": "disabled",
-        });
-        crd
-    };
-    derived.into_iter().map(finish).collect()
+    vec![
+        definition::<AdmissionException>(vec![
+            column("Policy", "string", ".spec.policy"),
+            column("Expires", "string", ".spec.expires"),
+        ]),
+        definition::<AdmissionPolicy>(vec![
+            column("Mode", "string", ".spec.mode"),
+            column("Failing", "integer", ".status.audit.fail"),
+        ]),
+        definition::<Autoscaler>(vec![
+            column("Target", "string", ".spec.scaleTargetRef.name"),
+            column("Min", "integer", ".spec.minReplicas"),
+            column("Max", "integer", ".spec.maxReplicas"),
+            column("Desired", "integer", ".status.desiredReplicas"),
+            column("Why", "string", ".status.explanation"),
+        ]),
+        definition::<NamespaceTemplate>(vec![column(
+            "Namespaces",
+            "integer",
+            ".status.namespaces",
+        )]),
+        definition::<NodePool>(vec![
+            column("Min", "integer", ".spec.minNodes"),
+            column("Max", "integer", ".spec.maxNodes"),
+            column("Nodes", "integer", ".status.nodes"),
+            column("Ready nodes", "integer", ".status.readyNodes"),
+            column("State", "string", READY_REASON),
+        ]),
+        definition::<PodApproval>(vec![
+            column("Pod", "string", ".spec.pod.name"),
+            column("Decision", "string", ".spec.decision"),
+        ]),
+        definition::<Rollout>(vec![
+            column("Desired", "integer", ".spec.replicas"),
+            column("Up-to-date", "integer", ".status.updatedReplicas"),
+            column("Available", "integer", ".status.availableReplicas"),
+            column("Revision", "integer", ".status.revision"),
+            column("State", "string", READY_REASON),
+        ]),
+        definition::<SidecarTemplate>(vec![
+            column("Inject", "string", ".spec.inject"),
+            column("Current", "integer", ".status.pods.current"),
+            column("Stale", "integer", ".status.pods.stale"),
+        ]),
+    ]
+}
+
+/// Takes the definition that kube derives for a kind, and adds what all of our kinds have.
+fn definition<Kind: CustomResourceExt>(mut columns: Vec<Value>) -> Value {
+    let mut crd = json!(Kind::crd());
+    let version = &mut crd["spec"]["versions"][0];
+
+    columns.push(column("Ready", "string", READY_STATUS));
+    columns.push(column("Age", "date", ".metadata.creationTimestamp"));
+    version["additionalPrinterColumns"] = columns.into();
+
+    let schema = &mut version["schema"]["openAPIV3Schema"];
+    tidy(schema);
+    // Helm and Flux take an object without a status for one that is ready.
+    schema["properties"]["status"]["default"] = json!({"observedGeneration": -1});
+
+    // Deleting a definition deletes its objects, and with a Rollout its pods.
+    crd["metadata"]["annotations"] = json!({
+        "helm.sh/resource-policy": "keep",
+        "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+        "kustomize.toolkit.fluxcd.io/prune": "disabled",
+    });
+    crd
 }
 
 /// The schema of a whole object, from its definition.
 pub fn schema_of(definition: &Value) -> Value {
     let mut schema = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"].clone();
-    ["apiVersion", "kind", "metadata"]
-        .into_iter()
-        .for_each(|key| schema["properties"][key] = json!({}));
+    for key in ["apiVersion", "kind", "metadata"] {
+        schema["properties"][key] = json!({});
+    }
     schema
 }
 
 /// Keeps only the defaults that say something, so that stored objects stay as they were written.
 fn tidy(schema: &mut Value) {
-    let default = &schema["default"];
-    if !(default == true
-        || !default.text().is_empty()
-        || default.as_i64().is_some_and(|number| number != 0))
-    {
+    if !is_nonzero_scalar(&schema["default"]) {
         schema.unset("default");
     }
     if schema["items"]["x-kubernetes-preserve-unknown-fields"] != true {
@@ -136,10 +111,22 @@ fn tidy(schema: &mut Value) {
     if let Some(description) = schema["description"].as_str() {
         schema["description"] = description.replace('\n', " ").into();
     }
+
     if let Some(Value::Object(properties)) = schema.get_mut("properties") {
         properties.values_mut().for_each(tidy);
     }
     for key in ["items", "additionalProperties"] {
-        schema.get_mut(key).into_iter().for_each(tidy);
+        if let Some(child) = schema.get_mut(key) {
+            tidy(child);
+        }
+    }
+}
+
+fn is_nonzero_scalar(value: &Value) -> bool {
+    match value {
+        Value::Bool(flag) => *flag,
+        Value::String(text) => !text.is_empty(),
+        Value::Number(number) => number.as_i64().is_some_and(|integer| integer != 0),
+        _ => false,
     }
 }

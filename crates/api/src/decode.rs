@@ -45,15 +45,11 @@ pub fn typed<T: DeserializeOwned>(value: &Value) -> Result<T, FieldError> {
 /// Advice for a name that is not among `known`: the nearest one, or else all of them.
 pub fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<&str> = known.into_iter().collect();
-    let short: String = name.chars().take(64).flat_map(char::to_lowercase).collect();
-    let distances = known.iter().map(|other| {
-        (
-            strsim::damerau_levenshtein(&short, &other.to_lowercase()),
-            other,
-        )
-    });
-    match distances.min() {
-        Some((distance, nearest)) if distance <= 1 + short.len() / 4 => {
+    let typed: String = name.chars().take(64).flat_map(char::to_lowercase).collect();
+    let distance_to = |other: &str| strsim::damerau_levenshtein(&typed, &other.to_lowercase());
+
+    match known.iter().map(|other| (distance_to(other), other)).min() {
+        Some((distance, nearest)) if distance <= 1 + typed.len() / 4 => {
             format!("did you mean {nearest:?}?")
         }
         Some(_) => format!("use one of {}", known.join(", ")),
@@ -64,27 +60,23 @@ pub fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Stri
 /// Refuses the first field of `value` that an OpenAPI `schema` does not have.
 pub fn known_fields(value: &Value, schema: &Value) -> Result<(), FieldError> {
     let properties = &schema["properties"];
+    let allows_unknown =
+        properties.is_null() || schema["x-kubernetes-preserve-unknown-fields"] == true;
+
     for (key, child) in value.entries() {
         let child_schema = properties
             .get(key)
             .or_else(|| schema.get("additionalProperties"));
-        match child_schema {
-            Some(child_schema) => {
-                known_fields(child, child_schema).map_err(|error| error.under(key))?
-            }
-            None if properties.is_null()
-                || schema["x-kubernetes-preserve-unknown-fields"] == true => {}
-            None => {
-                let advice = suggest(key, properties.entries().map(|(name, _)| name.as_str()));
-                return Err(FieldError::new(key, format!("unknown field; {advice}")));
-            }
+        if let Some(child_schema) = child_schema {
+            known_fields(child, child_schema).map_err(|error| error.under(key))?;
+        } else if !allows_unknown {
+            let advice = suggest(key, properties.entries().map(|(name, _)| name.as_str()));
+            return Err(FieldError::new(key, format!("unknown field; {advice}")));
         }
     }
-    value
-        .items()
-        .iter()
-        .enumerate()
-        .try_for_each(|(index, item)| {
-            known_fields(item, &schema["items"]).map_err(|error| error.under(&format!("[{index}]")))
-        })
+
+    for (index, item) in value.items().iter().enumerate() {
+        known_fields(item, &schema["items"]).map_err(|error| error.under(&format!("[{index}]")))?;
+    }
+    Ok(())
 }

@@ -13,6 +13,7 @@ pub fn fill(object: &mut Value) {
     if let Some(kind) = Workload::of(object) {
         return workload(object, kind);
     }
+
     match (object["apiVersion"].text(), object["kind"].text()) {
         ("v1", "Namespace") => namespace(object),
         ("v1", "Secret") => secret(object),
@@ -47,6 +48,7 @@ fn workload(object: &mut Value, kind: &Workload) {
     if ["Deployment", "Rollout", "StatefulSet", "DaemonSet"].contains(&kind.kind) {
         spec.fill("revisionHistoryLimit", 10);
     }
+
     match kind.kind {
         "Deployment" => {
             spec.fill("progressDeadlineSeconds", 600);
@@ -84,18 +86,21 @@ fn rolling(strategy: &mut Value, bounds: Value) {
 fn stateful_set(spec: &mut Value) {
     spec.fill("serviceName", "");
     spec.fill("podManagementPolicy", "OrderedReady");
-    // A strategy that is named gets no partition.
+
+    // An author who names the strategy and leaves out `rollingUpdate` gets no partition.
     if spec["updateStrategy"]["type"].is_null()
         || spec["updateStrategy"]["rollingUpdate"].is_object()
     {
         rolling(spec.slot("updateStrategy"), json!({"partition": 0}));
     }
+
     for claim in spec.items_mut("volumeClaimTemplates") {
         claim.fill("apiVersion", "v1");
         claim.fill("kind", "PersistentVolumeClaim");
         claim.slot("spec").fill("volumeMode", "Filesystem");
         claim.slot("status").fill("phase", "Pending");
     }
+
     for when in ["whenDeleted", "whenScaled"] {
         spec.slot("persistentVolumeClaimRetentionPolicy")
             .fill(when, "Retain");
@@ -107,25 +112,21 @@ fn job(spec: &mut Value) {
         spec.fill("completions", 1);
     }
     spec.fill("parallelism", 1);
-    spec.fill(
-        "backoffLimit",
-        if spec["backoffLimitPerIndex"].is_null() {
-            6
-        } else {
-            i32::MAX
-        },
-    );
     spec.fill("completionMode", "NonIndexed");
     spec.fill("suspend", false);
     spec.fill("manualSelector", false);
-    spec.fill(
-        "podReplacementPolicy",
-        if spec["podFailurePolicy"].is_null() {
-            "TerminatingOrFailed"
-        } else {
-            "Failed"
-        },
-    );
+
+    if spec["backoffLimitPerIndex"].is_null() {
+        spec.fill("backoffLimit", 6);
+    } else {
+        spec.fill("backoffLimit", i32::MAX);
+    }
+
+    if spec["podFailurePolicy"].is_null() {
+        spec.fill("podReplacementPolicy", "TerminatingOrFailed");
+    } else {
+        spec.fill("podReplacementPolicy", "Failed");
+    }
 }
 
 fn namespace(object: &mut Value) {
@@ -138,6 +139,7 @@ fn namespace(object: &mut Value) {
 
 fn secret(object: &mut Value) {
     object.fill("type", "Opaque");
+
     let plain = object["stringData"].clone();
     object.unset("stringData");
     for (key, text) in plain.entries() {
@@ -162,6 +164,7 @@ fn service(spec: &mut Value) {
     if spec["type"] == "LoadBalancer" {
         spec.fill("allocateLoadBalancerNodePorts", true);
     }
+
     for port in spec.items_mut("ports") {
         port.fill("protocol", "TCP");
         port.fill("targetPort", port["port"].clone());
@@ -170,62 +173,53 @@ fn service(spec: &mut Value) {
 
 fn binding(object: &mut Value) {
     object.slot("roleRef").fill("apiGroup", RBAC);
-    for subject in object
-        .items_mut("subjects")
-        .iter_mut()
-        .filter(|subject| subject["kind"] != "ServiceAccount")
-    {
-        subject.fill("apiGroup", RBAC);
+
+    for subject in object.items_mut("subjects") {
+        if subject["kind"] != "ServiceAccount" {
+            subject.fill("apiGroup", RBAC);
+        }
     }
 }
 
 fn network_policy(spec: &mut Value) {
     spec.fill("podSelector", json!({}));
-    let has_egress = !spec["egress"].items().is_empty();
-    spec.fill(
-        "policyTypes",
-        if has_egress {
-            json!(["Ingress", "Egress"])
-        } else {
-            json!(["Ingress"])
-        },
-    );
+    if spec["egress"].items().is_empty() {
+        spec.fill("policyTypes", json!(["Ingress"]));
+    } else {
+        spec.fill("policyTypes", json!(["Ingress", "Egress"]));
+    }
+
     for direction in ["ingress", "egress"] {
         for rule in spec.items_mut(direction) {
-            rule.items_mut("ports")
-                .iter_mut()
-                .for_each(|port| port.fill("protocol", "TCP"));
+            for port in rule.items_mut("ports") {
+                port.fill("protocol", "TCP");
+            }
         }
     }
 }
 
 fn autoscaler(spec: &mut Value) {
     spec.fill("minReplicas", 1);
-    let target = json!({"type": "Utilization", "averageUtilization": 80});
-    spec.fill(
-        "metrics",
-        json!([{"type": "Resource", "resource": {"name": "cpu", "target": target}}]),
-    );
 
-    let Some(behavior) = spec
-        .get_mut("behavior")
-        .filter(|behavior| behavior.is_object())
-    else {
-        return;
-    };
-    let policy =
-        |kind: &str, value: i32| json!({"type": kind, "value": value, "periodSeconds": 15});
-    behavior
-        .slot("scaleUp")
-        .fill("stabilizationWindowSeconds", 0);
-    for (direction, policies) in [
-        (
-            "scaleUp",
-            json!([policy("Pods", 4), policy("Percent", 100)]),
-        ),
-        ("scaleDown", json!([policy("Percent", 100)])),
-    ] {
-        behavior.slot(direction).fill("selectPolicy", "Max");
-        behavior.slot(direction).fill("policies", policies);
+    let target = json!({"type": "Utilization", "averageUtilization": 80});
+    let cpu = json!({"type": "Resource", "resource": {"name": "cpu", "target": target}});
+    spec.fill("metrics", json!([cpu]));
+
+    if spec["behavior"].is_object() {
+        scaling_behavior(&mut spec["behavior"]);
     }
+}
+
+fn scaling_behavior(behavior: &mut Value) {
+    let four_pods = json!({"type": "Pods", "value": 4, "periodSeconds": 15});
+    let all_pods = json!({"type": "Percent", "value": 100, "periodSeconds": 15});
+
+    let scale_up = behavior.slot("scaleUp");
+    scale_up.fill("stabilizationWindowSeconds", 0);
+    scale_up.fill("selectPolicy", "Max");
+    scale_up.fill("policies", json!([four_pods, all_pods]));
+
+    let scale_down = behavior.slot("scaleDown");
+    scale_down.fill("selectPolicy", "Max");
+    scale_down.fill("policies", json!([all_pods]));
 }

@@ -4,19 +4,24 @@ use std::time::Duration;
 
 use jiff::SignedDuration;
 
-/// The bound keeps every sum with a clock from overflowing.
+/// A bound of ten years keeps every sum of a duration and a clock from overflowing.
+const MAX_SECONDS: u64 = 87_600 * 3600;
+
 pub fn parse(text: &str) -> Result<Duration, &'static str> {
-    let parsed = text
-        .parse::<SignedDuration>()
-        .ok()
-        .and_then(|signed| Duration::try_from(signed).ok());
-    parsed
-        .filter(|span| span.as_secs() <= 87_600 * 3600)
-        .ok_or("give a duration of up to 87600h, such as 90s or 5m")
+    if let Ok(signed) = text.parse::<SignedDuration>()
+        && let Ok(duration) = Duration::try_from(signed)
+        && duration.as_secs() <= MAX_SECONDS
+    {
+        Ok(duration)
+    } else {
+        Err("give a duration of up to 87600h, such as 90s or 5m")
+    }
 }
 
 pub fn positive(text: &str) -> Result<Duration, &'static str> {
-    Some(parse(text)?)
-        .filter(|span| !span.is_zero())
-        .ok_or("give a duration above 0, such as 15s")
+    let duration = parse(text)?;
+    if duration.is_zero() {
+        return Err("give a duration above 0, such as 15s");
+    }
+    Ok(duration)
 }

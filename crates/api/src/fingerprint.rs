@@ -6,19 +6,26 @@ use serde_json::Value;
 
 /// 64-bit FNV-1a of the compact JSON, whose keys are sorted.
 pub fn of(value: &Value) -> u64 {
-    let step = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
-    value.to_string().bytes().fold(0xcbf2_9ce4_8422_2325, step)
+    const OFFSET_BASIS: u64 = 0xcbf2_9ce4_8422_2325;
+    const PRIME: u64 = 0x0100_0000_01b3;
+
+    let mut hash = OFFSET_BASIS;
+    for byte in value.to_string().bytes() {
+        hash = (hash ^ u64::from(byte)).wrapping_mul(PRIME);
+    }
+    hash
 }
 
 /// Ten characters that are valid in a name or a label, and spell no word.
 pub fn label(mut fingerprint: u64) -> String {
     const ALPHABET: &[u8; 27] = b"bcdfghjklmnpqrstvwxz2456789";
-    let mut next = || {
-        let digit = ALPHABET[(fingerprint % 27) as usize];
+
+    let mut label = String::with_capacity(10);
+    for _ in 0..10 {
+        label.push(char::from(ALPHABET[(fingerprint % 27) as usize]));
         fingerprint /= 27;
-        char::from(digit)
-    };
-    (0..10).map(|_| next()).collect()
+    }
+    label
 }
 
 #[cfg(test)]
@@ -28,9 +35,11 @@ mod tests {
     #[test]
     fn is_fnv_1a_and_ignores_key_order() {
         assert_eq!(of(&serde_json::json!(1)), 0xaf63_ac4c_8601_9afc);
-        let [one, other] =
-            [r#"{"a":1,"b":2}"#, r#"{"b":2,"a":1}"#].map(|text| text.parse().unwrap());
+
+        let one: Value = r#"{"a":1,"b":2}"#.parse().unwrap();
+        let other: Value = r#"{"b":2,"a":1}"#.parse().unwrap();
         assert_eq!(of(&one), of(&other));
+
         assert_eq!(label(28), "ccbbbbbbbb");
     }
 }

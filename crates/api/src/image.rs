@@ -11,20 +11,22 @@ pub struct Image<'a> {
 
 impl<'a> Image<'a> {
     pub fn parse(reference: &'a str) -> Self {
-        let (named, digest) = reference
-            .split_once('@')
-            .map_or((reference, None), |(n, d)| (n, Some(d)));
+        let (named, digest) = match reference.split_once('@') {
+            Some((named, digest)) => (named, Some(digest)),
+            None => (reference, None),
+        };
         let (name, tag) = match named.rsplit_once(':') {
             Some((name, tag)) if !tag.contains('/') => (name, Some(tag)),
             _ => (named, None),
         };
-        let (host, path) = name
-            .split_once('/')
-            .filter(|(host, _)| is_host(host))
-            .unwrap_or(("docker.io", name));
+        let (host, path) = match name.split_once('/') {
+            Some((host, path)) if is_host(host) => (host, path),
+            _ => ("docker.io", name),
+        };
+
         let mut name = canonical_host(host);
-        let official = name == "docker.io" && !path.contains('/');
-        name.push_str(if official { "/library/" } else { "/" });
+        let is_official = name == "docker.io" && !path.contains('/');
+        name.push_str(if is_official { "/library/" } else { "/" });
         name.push_str(path);
         Self { name, tag, digest }
     }
@@ -36,9 +38,12 @@ impl<'a> Image<'a> {
 
     /// The `:tag@digest` part, as written.
     pub fn version(&self) -> String {
-        let part =
-            |mark, text: Option<&str>| text.map(|text| format!("{mark}{text}")).unwrap_or_default();
-        part(':', self.tag) + &part('@', self.digest)
+        match (self.tag, self.digest) {
+            (Some(tag), Some(digest)) => format!(":{tag}@{digest}"),
+            (Some(tag), None) => format!(":{tag}"),
+            (None, Some(digest)) => format!("@{digest}"),
+            (None, None) => String::new(),
+        }
     }
 }
 
@@ -63,11 +68,12 @@ impl Prefix {
     pub fn parse(prefix: &str) -> Self {
         let prefix = prefix.trim_end_matches('/');
         let (first, rest) = prefix.split_at(prefix.find('/').unwrap_or(prefix.len()));
-        Self(if is_host(first) {
-            canonical_host(first) + rest
+
+        if is_host(first) {
+            Self(canonical_host(first) + rest)
         } else {
-            format!("docker.io/{prefix}")
-        })
+            Self(format!("docker.io/{prefix}"))
+        }
     }
 
     /// What follows the prefix in the image's name, if the image is under it.
@@ -90,10 +96,10 @@ mod tests {
     #[test]
     fn a_port_is_not_a_tag() {
         let image = Image::parse("reg.example:5000/app");
-        assert_eq!(
-            (image.name.as_str(), image.tag, image.is_latest()),
-            ("reg.example:5000/app", None, true)
-        );
+        assert_eq!(image.name, "reg.example:5000/app");
+        assert_eq!(image.tag, None);
+        assert!(image.is_latest());
+
         assert!(!Image::parse("app:latest@sha256:ab").is_latest());
     }
 

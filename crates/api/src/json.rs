@@ -76,9 +76,10 @@ pub fn contains(whole: &Value, part: &Value) -> bool {
     match part {
         Value::Null => true,
         Value::Object(map) => map.iter().all(|(key, value)| contains(&whole[key], value)),
-        Value::Array(items) => items
-            .iter()
-            .all(|item| whole.items().iter().any(|own| contains(own, item))),
+        Value::Array(items) => items.iter().all(|item| {
+            let candidates = whole.items();
+            candidates.iter().any(|candidate| contains(candidate, item))
+        }),
         scalar => whole == scalar,
     }
 }

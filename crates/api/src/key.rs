@@ -15,8 +15,12 @@ pub fn split_key(key: &str) -> (&str, &str) {
 }
 
 pub fn key_of(object: &Value) -> Key {
-    match ["namespace", "name"].map(|key| object["metadata"][key].text()) {
-        ["", name] => name.into(),
-        [namespace, name] => format!("{namespace}/{name}").into(),
+    let namespace = object["metadata"]["namespace"].text();
+    let name = object["metadata"]["name"].text();
+
+    if namespace.is_empty() {
+        name.into()
+    } else {
+        format!("{namespace}/{name}").into()
     }
 }

@@ -22,6 +22,7 @@ pub mod json;
 pub mod key;
 pub mod manifest;
 pub mod matching;
+mod namespace_kinds;
 pub mod origin;
 pub mod platform;
 pub mod pod;
@@ -34,6 +35,7 @@ pub mod v1alpha1;
 pub mod version;
 mod wire_form;
 pub mod workload;
+mod yaml;
 
 /// The namespaces that admission leaves alone unless the chart is told otherwise, beside our own.
 pub const SYSTEM_NAMESPACES: [&str; 3] = ["kube-system", "kube-public", "kube-node-lease"];
@@ -41,4 +43,3 @@ pub const SYSTEM_NAMESPACES: [&str; 3] = ["kube-system", "kube-public", "kube-no
 pub const GROUP: &str = "windlass.dev";
 /// The `apiVersion` of every Windlass kind.
 pub const API_VERSION: &str = "windlass.dev/v1alpha1";
-mod yaml;

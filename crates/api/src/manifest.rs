@@ -4,6 +4,7 @@ use std::{
     fs::File,
     io::{self, Read},
     num::NonZero,
+    ops::Range,
     path::Path,
     sync::Arc,
     thread,
@@ -11,7 +12,11 @@ use std::{
 
 use serde_json::Value;
 
-use crate::{json::Lenient, origin::Origin, yaml};
+use crate::{
+    json::Lenient,
+    origin::Origin,
+    yaml::{self, ParsedDocument},
+};
 
 /// The largest file that is read.
 const MAX_BYTES: usize = 256 << 20;
@@ -61,33 +66,38 @@ pub fn read(input: impl Read) -> Result<Vec<Document>, Error> {
     } else {
         text
     };
-    let (text, mut documents) = (Arc::<str>::from(text), Vec::new());
-    let parsed = parse_json(&text).map_or_else(|| parse_yaml(&text), Ok)?;
-    let mut line_starts = [0]
-        .into_iter()
-        .chain(text.match_indices('\n').map(|(at, _)| at + 1))
-        .zip(1..)
-        .peekable();
-    let mut start_of = |line: u64| {
-        while line_starts.next_if(|(_, own)| *own < line).is_some() {}
-        line_starts.peek().map_or(text.len(), |(at, _)| *at)
+
+    let text = Arc::<str>::from(text);
+    let parsed = match parse_json(&text) {
+        Some(parsed) => parsed,
+        None => parse_yaml(&text)?,
     };
-    let starts = Vec::from_iter(
-        parsed
-            .iter()
-            .map(|(line, _)| start_of(*line))
-            .chain([text.len()]),
-    );
-    for ((line, object), bounds) in parsed.into_iter().zip(starts.windows(2)) {
-        unpack(
-            Document {
-                origin: Origin::new(&text, bounds[0]..bounds[1], line),
-                object,
-            },
-            &mut documents,
-        )?;
+    let boundaries = document_boundaries(&text, &parsed);
+
+    let mut documents = Vec::new();
+    for (document, bounds) in parsed.into_iter().zip(boundaries.windows(2)) {
+        let origin = Origin::new(&text, bounds[0]..bounds[1], document.line);
+        unpack(document.value, origin, &mut documents)?;
     }
     Ok(documents)
+}
+
+/// Returns the offset of each document's first line, and then the offset of the end of the text.
+fn document_boundaries(text: &str, documents: &[ParsedDocument]) -> Vec<usize> {
+    let mut later_line_starts = text.match_indices('\n').map(|(newline, _)| newline + 1);
+    let mut line = 1;
+    let mut line_start = 0;
+
+    let mut boundaries = Vec::with_capacity(documents.len() + 1);
+    for document in documents {
+        while line < document.line {
+            line += 1;
+            line_start = later_line_starts.next().unwrap_or(text.len());
+        }
+        boundaries.push(line_start);
+    }
+    boundaries.push(text.len());
+    boundaries
 }
 
 fn decode(bytes: Vec<u8>) -> Result<String, Error> {
@@ -105,110 +115,132 @@ fn decode(bytes: Vec<u8>) -> Result<String, Error> {
     String::from_utf16(&units).map_err(|_| Error::Encoding(1))
 }
 
-/// One or more JSON objects, each with its line. Anything else, flow-style YAML included, is left to the YAML parser.
-fn parse_json(text: &str) -> Option<Vec<(u64, Value)>> {
+/// Parses a stream of JSON objects. Anything else, flow-style YAML included, gives `None` and is
+/// left to the YAML parser.
+fn parse_json(text: &str) -> Option<Vec<ParsedDocument>> {
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Value>();
-    let (mut documents, mut line, mut counted) = (Vec::new(), 1, 0);
+    let mut documents = Vec::new();
+    let mut line = 1;
+    let mut previous_start = 0;
+
     loop {
         let rest = text[stream.byte_offset()..].trim_start();
-        if !rest.starts_with('{') {
-            return rest.is_empty().then_some(documents);
+        if rest.is_empty() {
+            return Some(documents);
         }
+        if !rest.starts_with('{') {
+            return None;
+        }
+
         let start = text.len() - rest.len();
-        line += text[counted..start].matches('\n').count() as u64;
-        counted = start;
-        documents.push((line, stream.next()?.ok()?));
+        line += count_newlines(&text[previous_start..start]);
+        previous_start = start;
+
+        let value = stream.next()?.ok()?;
+        documents.push(ParsedDocument { line, value });
     }
 }
 
-fn parse_yaml(text: &str) -> Result<Vec<(u64, Value)>, Error> {
-    // Only the whole text gives an error its line.
-    (text.len() > SMALL_BYTES)
-        .then(|| parse_in_parts(text))
-        .flatten()
-        .map_or_else(|| parse_part(text, 0), Ok)
+fn parse_yaml(text: &str) -> Result<Vec<ParsedDocument>, Error> {
+    if text.len() > SMALL_BYTES
+        && let Some(documents) = parse_in_parallel(text)
+    {
+        return Ok(documents);
+    }
+
+    // A text with a faulty part also comes here, since only the whole text gives an error its line.
+    yaml::documents(text).map_err(Error::Syntax)
 }
 
-/// A line of three dashes begins a document wherever it stands.
-fn parse_in_parts(text: &str) -> Option<Vec<(u64, Value)>> {
-    let count = thread::available_parallelism()
-        .map_or(1, NonZero::get)
-        .min(MAX_THREADS);
-    let cut = |part: usize| {
-        let from = text.floor_char_boundary(text.len() / count * part);
-        Some(from + text[from..].find("\n---\n")? + 1)
-    };
-    let cuts = Vec::from_iter(
-        [0].into_iter()
-            .chain((1..count).filter_map(cut))
-            .chain([text.len()]),
-    );
-    (cuts.len() > 2).then_some(())?;
+/// Returns `None` if the text cannot be cut into parts, or if any part fails.
+fn parse_in_parallel(text: &str) -> Option<Vec<ParsedDocument>> {
+    let boundaries = part_boundaries(text);
+    let parts = boundaries.windows(2);
+    if parts.len() < 2 {
+        return None;
+    }
+
     thread::scope(|scope| {
-        let start = |bounds: &[usize]| {
-            let (before, part) = (&text[..bounds[0]], &text[bounds[0]..bounds[1]]);
-            thread::Builder::new()
-                .stack_size(8 << 20)
-                .spawn_scoped(scope, || {
-                    parse_part(part, before.matches('\n').count() as u64)
-                })
-        };
+        let mut threads = Vec::new();
+        for bounds in parts {
+            let part = bounds[0]..bounds[1];
+            let builder = thread::Builder::new().stack_size(8 << 20);
+            threads.push(
+                builder
+                    .spawn_scoped(scope, || parse_part(text, part))
+                    .ok()?,
+            );
+        }
+
         let mut documents = Vec::new();
-        for thread in Vec::from_iter(cuts.windows(2).map(start)) {
-            documents.extend(thread.ok()?.join().ok()?.ok()?);
+        for thread in threads {
+            let parsed = thread.join().ok()?;
+            documents.extend(parsed?);
         }
         Some(documents)
     })
 }
 
-fn parse_part(text: &str, lines_before: u64) -> Result<Vec<(u64, Value)>, Error> {
-    let mut documents = yaml::documents(text).map_err(Error::Syntax)?;
-    documents
-        .iter_mut()
-        .for_each(|(line, _)| *line += lines_before);
-    Ok(documents)
+/// Returns the offsets that cut the text into about one part for each core, with both ends. A line
+/// of three dashes begins a document wherever it stands, so it is safe to cut there.
+fn part_boundaries(text: &str) -> Vec<usize> {
+    let cores = thread::available_parallelism().map_or(1, NonZero::get);
+    let parts = cores.min(MAX_THREADS);
+
+    let mut boundaries = vec![0];
+    for part in 1..parts {
+        let even_cut = text.floor_char_boundary(text.len() / parts * part);
+        if let Some(distance) = text[even_cut..].find("\n---\n") {
+            boundaries.push(even_cut + distance + 1);
+        }
+    }
+    boundaries.push(text.len());
+    boundaries
 }
 
-fn unpack(
-    Document { origin, mut object }: Document,
-    into: &mut Vec<Document>,
-) -> Result<(), Error> {
+/// Parses one part of a text, and counts its documents' lines from the start of the whole text.
+fn parse_part(text: &str, part: Range<usize>) -> Option<Vec<ParsedDocument>> {
+    let lines_before = count_newlines(&text[..part.start]);
+
+    let mut documents = yaml::documents(&text[part]).ok()?;
+    for document in &mut documents {
+        document.line += lines_before;
+    }
+    Some(documents)
+}
+
+fn count_newlines(text: &str) -> u64 {
+    text.matches('\n').count() as u64
+}
+
+/// Adds an object to `documents`, or each of its items if it is a list.
+fn unpack(mut object: Value, origin: Origin, documents: &mut Vec<Document>) -> Result<(), Error> {
     if object.is_null() {
         return Ok(());
     }
-    if let Some(field) = ["apiVersion", "kind"]
-        .into_iter()
-        .find(|field| object[field].text().is_empty())
-    {
-        return Err(Error::Untyped {
-            line: origin.line_of(""),
-            field,
-        });
-    }
-    let list = object["kind"]
-        .text()
-        .strip_suffix("List")
-        .filter(|_| object.get("items").is_some());
-    let Some(item_kind) = list.map(str::to_owned) else {
-        into.push(Document { origin, object });
-        return Ok(());
-    };
-    for (index, mut item) in std::mem::take(object["items"].list())
-        .into_iter()
-        .enumerate()
-    {
-        // The items of a PodList, as the API server sends it, name no type.
-        if !item_kind.is_empty() {
-            item.fill("apiVersion", object["apiVersion"].clone());
-            item.fill("kind", item_kind.as_str());
+    for field in ["apiVersion", "kind"] {
+        if object[field].text().is_empty() {
+            let line = origin.line_of("");
+            return Err(Error::Untyped { line, field });
         }
-        unpack(
-            Document {
-                origin: origin.item(index),
-                object: item,
-            },
-            into,
-        )?;
+    }
+
+    let is_list = object["kind"].text().ends_with("List") && object.get("items").is_some();
+    if !is_list {
+        documents.push(Document { origin, object });
+        return Ok(());
+    }
+
+    let items = std::mem::take(object["items"].list());
+    for (index, mut item) in items.into_iter().enumerate() {
+        // The items of a PodList, as the API server sends it, name no type.
+        if let Some(item_kind) = object["kind"].text().strip_suffix("List")
+            && !item_kind.is_empty()
+        {
+            item.fill("apiVersion", object["apiVersion"].clone());
+            item.fill("kind", item_kind);
+        }
+        unpack(item, origin.item(index), documents)?;
     }
     Ok(())
 }
@@ -238,6 +270,7 @@ mod tests {
         let list = json!({"apiVersion": "v1", "kind": "List", "items": clean});
         let typed_list =
             json!({"apiVersion": "v1", "kind": "PodList", "items": [{"spec": clean[0]["spec"]}]});
+
         assert_eq!(objects(utf16), clean);
         for variant in [
             CLEAN.replace('\n', "\r\n"),
@@ -269,36 +302,53 @@ mod tests {
     fn documents_know_their_line_and_are_not_limited_in_number() {
         let text = "apiVersion: v\nkind: X\n<<: {}\n---\n".repeat(10_001);
         let documents = read(text.as_bytes()).unwrap();
-        assert!(
-            documents
-                .iter()
-                .map(|own| own.origin.line_of(""))
-                .eq((0..10_001).map(|index| index * 4 + 1))
-        );
-        assert!(
-            read((text + "a: ]").as_bytes())
-                .unwrap_err()
-                .to_string()
-                .contains("line 40005")
-        );
+        let lines = documents.iter().map(|document| document.origin.line_of(""));
+        assert!(lines.eq((0..10_001).map(|index| index * 4 + 1)));
+
+        let error = read((text + "a: ]").as_bytes()).unwrap_err();
+        assert!(error.to_string().contains("line 40005"));
     }
 
     #[test]
     fn a_field_knows_its_line_in_yaml_json_and_lists() {
-        let yaml = "# a\n---\napiVersion: v1\nkind: List\nitems:\n- {apiVersion: v1, kind: A}\n- apiVersion: v1\n  kind: B\n  a.b:\n    c: [1,\n      2]\n---\n";
+        let yaml = "\
+# a
+---
+apiVersion: v1
+kind: List
+items:
+- {apiVersion: v1, kind: A}
+- apiVersion: v1
+  kind: B
+  a.b:
+    c: [1,
+      2]
+---
+";
         let item = &read(yaml.as_bytes()).unwrap()[1].origin;
         assert_eq!(
             ["", "kind", "a.b.absent", "[\"a.b\"].c[1]"].map(|field| item.line_of(field)),
             [7, 8, 9, 11]
         );
-        let json = "{\"apiVersion\": \"v1\", \"kind\": \"A\"}\n{\n\t\"apiVersion\": \"v1\",\n\t\"kind\": \"B\"\n}";
+
+        let json = concat!(
+            "{\"apiVersion\": \"v1\", \"kind\": \"A\"}\n",
+            "{\n",
+            "\t\"apiVersion\": \"v1\",\n",
+            "\t\"kind\": \"B\"\n",
+            "}",
+        );
         assert_eq!(read(json.as_bytes()).unwrap()[1].origin.line_of("kind"), 4);
     }
 
     #[test]
     fn alias_bombs_and_deep_nesting_are_refused() {
         let mut bomb = "a0: &a0 [x, x]\n".to_owned();
-        (1..40).for_each(|n| bomb += &format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1));
+        for level in 1..40 {
+            let below = level - 1;
+            bomb += &format!("a{level}: &a{level} [*a{below}, *a{below}]\n");
+        }
+
         for text in [bomb, "[".repeat(100_000), "{\"a\":".repeat(100_000)] {
             assert!(matches!(read(text.as_bytes()), Err(Error::Syntax(_))));
         }

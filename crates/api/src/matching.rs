@@ -46,19 +46,40 @@ impl Match {
 
 /// Whether `text` matches `pattern`, where `*` is any run of bytes and `?` is one byte.
 pub fn glob(pattern: &str, text: &str) -> bool {
-    let (pattern, text) = (pattern.as_bytes(), text.as_bytes());
-    let (mut p, mut t, mut last_star) = (0, 0, None);
-    while t < text.len() {
-        match (pattern.get(p), last_star) {
-            (Some(b'*'), _) => (p, last_star) = (p + 1, Some((p + 1, t))),
-            (Some(&byte), _) if byte == b'?' || byte == text[t] => (p, t) = (p + 1, t + 1),
-            (_, Some((after, from))) => {
-                (p, t, last_star) = (after, from + 1, Some((after, from + 1)))
+    let pattern = pattern.as_bytes();
+    let text = text.as_bytes();
+    let mut at = GlobPosition::default();
+    let mut after_last_star: Option<GlobPosition> = None;
+
+    while at.text < text.len() {
+        match pattern.get(at.pattern) {
+            Some(b'*') => {
+                at.pattern += 1;
+                after_last_star = Some(at);
             }
-            (_, None) => return false,
+            Some(&byte) if byte == b'?' || byte == text[at.text] => {
+                at.pattern += 1;
+                at.text += 1;
+            }
+            _ => {
+                // After a mismatch, the last star takes one more byte and matching resumes there.
+                let Some(resume) = &mut after_last_star else {
+                    return false;
+                };
+                resume.text += 1;
+                at = *resume;
+            }
         }
     }
-    pattern[p..].iter().all(|byte| *byte == b'*')
+
+    pattern[at.pattern..].iter().all(|byte| *byte == b'*')
+}
+
+/// How many bytes of the pattern and of the text have been matched.
+#[derive(Clone, Copy, Default)]
+struct GlobPosition {
+    pattern: usize,
+    text: usize,
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ const IMPLICIT_PREFIX: &str = "deviceclass.resource.kubernetes.io/";
 #[derive(Clone, Debug, Default)]
 pub struct Platform {
     pub version: KubeVersion,
-    /// By DeviceClass, its `extendedResourceName`.
+    /// Maps a DeviceClass's name to its `extendedResourceName`.
     device_resources: BTreeMap<String, String>,
 }
 
@@ -33,7 +33,7 @@ impl DeviceClass {
 }
 
 impl Platform {
-    /// With no DeviceClass.
+    /// Describes a cluster that has no DeviceClass.
     pub const fn new(version: KubeVersion) -> Self {
         Self {
             version,
@@ -41,7 +41,8 @@ impl Platform {
         }
     }
 
-    /// Returns whether that has changed which resources are devices.
+    /// Stores a DeviceClass, or forgets it if `class` is `None`. Returns whether that has changed
+    /// which resources are devices.
     pub fn store_device_class(&mut self, name: &str, class: Option<DeviceClass>) -> bool {
         let resource = class.and_then(|class| class.spec.extended_resource_name);
         let before = match &resource {
@@ -53,7 +54,8 @@ impl Platform {
         before != resource
     }
 
-    /// Whether a node that does not advertise this resource may have it through Dynamic Resource Allocation.
+    /// Whether a node that does not advertise this resource may have it through Dynamic Resource
+    /// Allocation.
     pub fn is_device(&self, resource: &str) -> bool {
         resource.starts_with(IMPLICIT_PREFIX)
             || self.device_resources.values().any(|name| name == resource)

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
-use crate::quantity::Quantity;
+use crate::{namespace_kinds::NAMESPACE_KINDS, quantity::Quantity};
 
 impl JsonSchema for Quantity {
     fn schema_name() -> Cow<'static, str> {
@@ -15,22 +15,19 @@ impl JsonSchema for Quantity {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({
-            "x-kubernetes-int-or-string": true,
-            "pattern": r"^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$",
-        })
+        let pattern =
+            r"^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$";
+        json_schema!({"x-kubernetes-int-or-string": true, "pattern": pattern})
     }
 }
 
 /// A quantity that is usually a fraction. Schemas cannot say "a string or any number".
 pub(crate) fn share(_: &mut SchemaGenerator) -> Schema {
-    let mut schema = any(&mut SchemaGenerator::default());
-    schema.insert(
-        "pattern".to_owned(),
-        r"^([0-9]+(\.[0-9]*)?|\.[0-9]+)m?$".into(),
-    );
-    schema.insert("minimum".to_owned(), 0.into());
-    schema
+    json_schema!({
+        "x-kubernetes-preserve-unknown-fields": true,
+        "pattern": r"^([0-9]+(\.[0-9]*)?|\.[0-9]+)m?$",
+        "minimum": 0,
+    })
 }
 
 pub(crate) fn object(_: &mut SchemaGenerator) -> Schema {
@@ -46,12 +43,19 @@ pub(crate) fn any(_: &mut SchemaGenerator) -> Schema {
 }
 
 pub(crate) fn count_or_percent(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"x-kubernetes-int-or-string": true, "pattern": "^[0-9]{1,9}%$", "minimum": 0, "maximum": i32::MAX})
+    json_schema!({
+        "x-kubernetes-int-or-string": true,
+        "pattern": "^[0-9]{1,9}%$",
+        "minimum": 0,
+        "maximum": i32::MAX,
+    })
 }
 
 /// A Go duration, such as `90s`, `1h30m` or `1.5h`.
 pub(crate) fn duration(_: &mut SchemaGenerator) -> Schema {
-    let pattern = r"^([0-9]{1,5}\.[0-9]{1,3}[hms]|([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?)$";
+    let with_fraction = r"[0-9]{1,5}\.[0-9]{1,3}[hms]";
+    let whole_units = "([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?";
+    let pattern = format!("^({with_fraction}|{whole_units})$");
     json_schema!({"type": "string", "minLength": 2, "pattern": pattern})
 }
 
@@ -66,11 +70,13 @@ pub(crate) fn time(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "string", "format": "date-time"})
 }
 
+/// A list of objects that server-side apply merges by `key`.
 fn keyed(key: &str, children: &[(&str, Schema)]) -> Schema {
     let mut properties = serde_json::json!({key: {"type": "string"}});
-    children
-        .iter()
-        .for_each(|(name, schema)| properties[name] = schema.clone().into());
+    for (name, schema) in children {
+        properties[name] = schema.clone().into();
+    }
+
     json_schema!({
         "type": "array",
         "x-kubernetes-list-type": "map",
@@ -134,12 +140,15 @@ pub(crate) fn pod_template(generator: &mut SchemaGenerator) -> Schema {
 }
 
 pub(crate) fn namespace_resources(_: &mut SchemaGenerator) -> Schema {
-    let kinds = crate::v1alpha1::NAMESPACE_KINDS.map(|(_, kind, _)| kind);
+    let kinds = NAMESPACE_KINDS.map(|(_, kind, _)| kind);
+    let names_are_unique = "self.all(a, self.exists_one(b, \
+        a.kind == b.kind && a.metadata.name == b.metadata.name))";
+
     json_schema!({
         "type": "array",
         "maxItems": 128,
         "x-kubernetes-validations": [{
-            "rule": "self.all(a, self.exists_one(b, a.kind == b.kind && a.metadata.name == b.metadata.name))",
+            "rule": names_are_unique,
             "message": "two resources have the same kind and name; rename or remove one",
         }],
         "items": {

@@ -1,6 +1,6 @@
 //! Which resources lie in no namespace.
 
-/// Kubernetes' own, by group.
+/// The cluster-scoped resources that are built into Kubernetes, by API group.
 const CLUSTER_SCOPED: [(&str, &[&str]); 12] = [
     ("", &["namespaces", "nodes", "persistentvolumes"]),
     (
@@ -47,24 +47,36 @@ const CLUSTER_SCOPED: [(&str, &[&str]); 12] = [
     ),
 ];
 
-/// Kubernetes' own, and those that have been added.
+/// A set of cluster-scoped resources. It always holds those that are built into Kubernetes.
 #[derive(Default)]
-pub struct ClusterScoped(Vec<(String, String)>);
+pub struct ClusterScoped {
+    added: Vec<GroupResource>,
+}
+
+struct GroupResource {
+    group: String,
+    resource: String,
+}
 
 impl ClusterScoped {
     pub fn add(&mut self, group: &str, resource: &str) {
-        self.0.push((group.to_owned(), resource.to_owned()));
+        self.added.push(GroupResource {
+            group: group.to_owned(),
+            resource: resource.to_owned(),
+        });
     }
 
-    /// The group may be `*`.
+    /// The group may be `*`, which stands for any group.
     pub fn contains(&self, group: &str, resource: &str) -> bool {
         let is_group = |known: &str| group == "*" || group == known;
-        CLUSTER_SCOPED
+        let is_built_in = CLUSTER_SCOPED
             .iter()
-            .any(|(known, resources)| is_group(known) && resources.contains(&resource))
+            .any(|(known, resources)| is_group(known) && resources.contains(&resource));
+
+        is_built_in
             || self
-                .0
+                .added
                 .iter()
-                .any(|(known, added)| is_group(known) && added == resource)
+                .any(|added| is_group(&added.group) && added.resource == resource)
     }
 }

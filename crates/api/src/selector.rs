@@ -65,14 +65,83 @@ pub enum Operator {
 impl Requirement {
     /// Whether a label with this value, or its absence, is acceptable.
     pub fn accepts(&self, value: Option<&str>) -> bool {
-        let listed = || value.is_some_and(|value| self.values.iter().any(|own| own == value));
+        let is_listed =
+            || value.is_some_and(|value| self.values.iter().any(|listed| listed == value));
         match self.operator {
-            Operator::In => listed(),
-            Operator::NotIn => !listed(),
+            Operator::In => is_listed(),
+            Operator::NotIn => !is_listed(),
             Operator::Exists => value.is_some(),
             Operator::DoesNotExist => value.is_none(),
         }
     }
+
+    /// Reads one part of a query, such as `a in (b,c)`, `a!=b` or `!a`.
+    fn from_query(part: &str) -> Option<Self> {
+        if let Some((head, set)) = part.split_once('(') {
+            let (key, operator) = head.trim().split_once(' ')?;
+            let operator = match operator.trim() {
+                "in" => Operator::In,
+                "notin" => Operator::NotIn,
+                _ => return None,
+            };
+            Self::from_words(key, operator, set.strip_suffix(')')?.split(','))
+        } else if let Some((key, value)) = part.split_once("!=") {
+            Self::from_words(key, Operator::NotIn, [value])
+        } else if let Some((key, value)) = part.split_once("==").or(part.split_once('=')) {
+            Self::from_words(key, Operator::In, [value])
+        } else if let Some(key) = part.strip_prefix('!') {
+            Self::from_words(key, Operator::DoesNotExist, [])
+        } else {
+            Self::from_words(part, Operator::Exists, [])
+        }
+    }
+
+    fn from_words<'a>(
+        key: &str,
+        operator: Operator,
+        values: impl IntoIterator<Item = &'a str>,
+    ) -> Option<Self> {
+        let key = label_word(key).filter(|key| !key.is_empty())?;
+        let values = values.into_iter().map(label_word).collect::<Option<_>>()?;
+        Some(Self {
+            key,
+            operator,
+            values,
+        })
+    }
+
+    fn to_query(&self) -> String {
+        let key = &self.key;
+        match self.operator {
+            Operator::In => format!("{key} in ({})", self.values.join(",")),
+            Operator::NotIn => format!("{key} notin ({})", self.values.join(",")),
+            Operator::Exists => key.clone(),
+            Operator::DoesNotExist => format!("!{key}"),
+        }
+    }
+}
+
+/// Trims a key or a value of a query, and refuses it if it has a character that no label can have.
+fn label_word(text: &str) -> Option<String> {
+    let word = text.trim();
+    let is_valid = word
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
+    is_valid.then(|| word.to_owned())
+}
+
+/// Splits a query at the commas that lie outside parentheses.
+fn query_parts(query: &str) -> impl Iterator<Item = &str> {
+    let mut is_in_set = false;
+    let ends_part = move |character: char| {
+        match character {
+            '(' => is_in_set = true,
+            ')' => is_in_set = false,
+            _ => {}
+        }
+        character == ',' && !is_in_set
+    };
+    query.split(ends_part).map(str::trim)
 }
 
 impl LabelSelector {
@@ -92,51 +161,17 @@ impl LabelSelector {
 
     /// Reads what `to_query` writes, and `==` and `!=`.
     pub fn from_query(query: &str) -> Option<Self> {
-        let (mut selector, mut is_in_set) = (Self::default(), false);
-        let ends_part = |c: char| {
-            is_in_set = c == '(' || is_in_set && c != ')';
-            c == ',' && !is_in_set
-        };
-        let word = |text: &str| {
-            let is_plain = text
-                .trim()
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
-            is_plain.then(|| text.trim().to_owned())
-        };
-        for part in query.split(ends_part).map(str::trim) {
-            let (key, operator, values) = if let Some((head, set)) = part.split_once('(') {
-                let (key, operator) = head.trim().split_once(' ')?;
-                let operator = match operator.trim() {
-                    "in" => Operator::In,
-                    "notin" => Operator::NotIn,
-                    _ => return None,
-                };
-                (
-                    key,
-                    operator,
-                    Vec::from_iter(set.strip_suffix(')')?.split(',')),
-                )
-            } else if let Some((key, value)) = part.split_once("!=") {
-                (key, Operator::NotIn, vec![value])
-            } else if let Some((key, value)) = part.split_once("==").or(part.split_once('=')) {
-                (key, Operator::In, vec![value])
-            } else if let Some(key) = part.strip_prefix('!') {
-                (key, Operator::DoesNotExist, Vec::new())
+        let mut selector = Self::default();
+
+        for part in query_parts(query) {
+            let requirement = Requirement::from_query(part)?;
+            if requirement.operator == Operator::In
+                && let [value] = requirement.values.as_slice()
+                && !selector.match_labels.contains_key(&requirement.key)
+            {
+                selector.match_labels.insert(requirement.key, value.clone());
             } else {
-                (part, Operator::Exists, Vec::new())
-            };
-            let key = word(key).filter(|key| !key.is_empty())?;
-            let values: Vec<String> = values.into_iter().map(word).collect::<Option<_>>()?;
-            match (operator, &values[..]) {
-                (Operator::In, [only]) if !selector.match_labels.contains_key(&key) => {
-                    selector.match_labels.insert(key, only.clone());
-                }
-                _ => selector.match_expressions.push(Requirement {
-                    key,
-                    operator,
-                    values,
-                }),
+                selector.match_expressions.push(requirement);
             }
         }
         Some(selector)
@@ -148,18 +183,7 @@ impl LabelSelector {
             .match_labels
             .iter()
             .map(|(key, value)| format!("{key}={value}"));
-        let others = self.match_expressions.iter().map(
-            |Requirement {
-                 key,
-                 operator,
-                 values,
-             }| match operator {
-                Operator::In => format!("{key} in ({})", values.join(",")),
-                Operator::NotIn => format!("{key} notin ({})", values.join(",")),
-                Operator::Exists => key.clone(),
-                Operator::DoesNotExist => format!("!{key}"),
-            },
-        );
+        let others = self.match_expressions.iter().map(Requirement::to_query);
         equalities.chain(others).collect::<Vec<_>>().join(",")
     }
 }
@@ -179,10 +203,12 @@ mod tests {
             ],
         }))
         .unwrap();
+
         assert!(selector.matches(&json!({"app": "web"})));
         assert!(!selector.matches(&json!({"app": "web", "tier": "db"})));
         assert!(!selector.matches(&json!({"app": "web", "old": ""})));
         assert!(!selector.matches(&Value::Null));
+
         assert_eq!(selector.to_query(), "app=web,tier notin (db,cache),!old");
         assert_eq!(
             LabelSelector::from_query(&selector.to_query()),
@@ -195,7 +221,9 @@ mod tests {
         for query in ["", "a,", "a in (b", "a of (b)", "a>1", "=b"] {
             assert_eq!(LabelSelector::from_query(query), None, "{query}");
         }
+
         let both = LabelSelector::from_query("a == b, a != c").unwrap();
-        assert!(both.matches(&json!({"a": "b"})) && !both.matches(&json!({"a": "c"})));
+        assert!(both.matches(&json!({"a": "b"})));
+        assert!(!both.matches(&json!({"a": "c"})));
     }
 }

@@ -1,16 +1,18 @@
-//! What the API server adds to a new object between mutating and validating admission, and the form
-//! in which it sends it.
+//! What the API server adds to a new object between mutating and validating admission, and the
+//! form in which it sends it.
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
-    condition::whole_seconds, json::Lenient, pod::SIZED_LISTS, quantity::Quantity, wire_form,
-    workload::Workload,
+    condition::whole_seconds,
+    json::{Lenient, split_api_version},
+    pod::{amount, sized_containers},
+    wire_form,
+    workload::{STAND_IN_UID, Workload},
 };
 
-pub const STAND_IN_UID: &str = "00000000-0000-4000-8000-000000000000";
-/// For the five random characters of a generated name.
+/// This stands in for the five random characters of a generated name.
 const STAND_IN_SUFFIX: &str = "bbbbb";
 const MAX_GENERATED_PREFIX: usize = 58;
 const WITHOUT_GENERATION: [&str; 5] = [
@@ -26,7 +28,8 @@ pub fn respell(object: &mut Value) {
     if !is_custom(object["apiVersion"].text()) {
         wire_form::normalize(object);
     }
-    // This list has no `omitempty`.
+
+    // A role's `rules` has no `omitempty` in Go, so it is sent as null when it is empty.
     if object["apiVersion"] == "rbac.authorization.k8s.io/v1"
         && object["kind"].text().ends_with("Role")
     {
@@ -34,48 +37,53 @@ pub fn respell(object: &mut Value) {
     }
 }
 
+/// Adds what the API server adds when it stores a new object. Random values get stand-ins.
 pub fn fill(object: &mut Value, now: Timestamp) {
     respell(object);
-    let metadata = object.slot("metadata");
+    fill_metadata(object.slot("metadata"), now);
+    fill_for_kind(object);
+
+    match first_status(object) {
+        FirstStatus::NoSpec => return,
+        FirstStatus::Absent => {}
+        FirstStatus::Present(status) => object["status"] = status,
+    }
+    if !WITHOUT_GENERATION.contains(&object["kind"].text()) {
+        object["metadata"]["generation"] = 1.into();
+    }
+}
+
+fn fill_metadata(metadata: &mut Value, now: Timestamp) {
     if metadata["name"].text().is_empty() {
         let prefix = metadata["generateName"].text();
-        *metadata.slot("name") = format!(
-            "{}{STAND_IN_SUFFIX}",
-            &prefix[..prefix.floor_char_boundary(MAX_GENERATED_PREFIX)]
-        )
-        .into();
+        let prefix = &prefix[..prefix.floor_char_boundary(MAX_GENERATED_PREFIX)];
+        *metadata.slot("name") = format!("{prefix}{STAND_IN_SUFFIX}").into();
     }
     *metadata.slot("uid") = STAND_IN_UID.into();
     metadata["creationTimestamp"] = json!(whole_seconds(now));
+
     for key in ["labels", "annotations"] {
         if metadata[key].entries().next().is_none() {
             metadata.unset(key);
         }
     }
+}
 
+fn fill_for_kind(object: &mut Value) {
     match (object["apiVersion"].text(), object["kind"].text()) {
         ("v1", "Pod") if object["spec"]["priorityClassName"].is_null() => {
-            object.slot("spec").fill("priority", 0)
+            object.slot("spec").fill("priority", 0);
         }
-        ("v1", "PersistentVolumeClaim") => object["metadata"]
-            .slot("finalizers")
-            .list()
-            .push("kubernetes.io/pvc-protection".into()),
-        ("apps/v1", "DaemonSet") => object["metadata"]
-            .slot("annotations")
-            .fill("deprecated.daemonset.template.generation", "1"),
+        ("v1", "PersistentVolumeClaim") => {
+            let finalizers = object["metadata"].slot("finalizers").list();
+            finalizers.push("kubernetes.io/pvc-protection".into());
+        }
+        ("apps/v1", "DaemonSet") => {
+            let annotations = object["metadata"].slot("annotations");
+            annotations.fill("deprecated.daemonset.template.generation", "1");
+        }
         ("batch/v1", "Job") => select_pods(object),
         _ => {}
-    }
-
-    let Some(status) = first_status(object) else {
-        return;
-    };
-    if !status.is_null() {
-        object["status"] = status;
-    }
-    if !WITHOUT_GENERATION.contains(&object["kind"].text()) {
-        object["metadata"]["generation"] = 1.into();
     }
 }
 
@@ -84,6 +92,7 @@ fn select_pods(job: &mut Value) {
     let Some(kind) = Workload::of(job) else {
         return;
     };
+
     let mut template = job["spec"]["template"].clone();
     let has_labels = template["metadata"]["labels"].is_object();
     if job["spec"]["manualSelector"] != true {
@@ -101,39 +110,45 @@ fn select_pods(job: &mut Value) {
 }
 
 fn quality_of_service(spec: &Value) -> &'static str {
-    let containers = SIZED_LISTS.iter().flat_map(|list| spec[list].items());
     let holders = if spec["resources"].is_object() {
         vec![spec]
     } else {
-        containers.collect()
+        sized_containers(spec).collect()
     };
-    let amounts = |holder: &Value, name: &str| {
-        ["requests", "limits"].map(|side| {
-            Quantity::from_json(&holder["resources"][side][name])
-                .filter(|amount| amount.milli() > 0)
-        })
-    };
-    let all = Vec::from_iter(
-        holders
-            .into_iter()
-            .flat_map(|holder| ["cpu", "memory"].map(|name| amounts(holder, name))),
-    );
 
-    if all.iter().flatten().all(Option::is_none) {
+    let mut has_amount = false;
+    let mut is_guaranteed = true;
+    for holder in holders {
+        for resource in ["cpu", "memory"] {
+            let positive = |side| amount(holder, side, resource).filter(|value| value.milli() > 0);
+            let request = positive("requests");
+            let limit = positive("limits");
+
+            has_amount |= request.is_some() || limit.is_some();
+            is_guaranteed &= limit.is_some() && request == limit;
+        }
+    }
+
+    if !has_amount {
         "BestEffort"
-    } else if all
-        .iter()
-        .all(|[request, limit]| limit.is_some() && request == limit)
-    {
+    } else if is_guaranteed {
         "Guaranteed"
     } else {
         "Burstable"
     }
 }
 
-/// `None` for a kind that has no spec. Null for one that has no status.
-fn first_status(object: &Value) -> Option<Value> {
-    Some(match (object["apiVersion"].text(), object["kind"].text()) {
+/// The status with which the API server creates an object.
+enum FirstStatus {
+    /// The kind has no spec, and so neither a status nor a generation.
+    NoSpec,
+    /// The kind has a spec, and begins without a status.
+    Absent,
+    Present(Value),
+}
+
+fn first_status(object: &Value) -> FirstStatus {
+    let status = match (object["apiVersion"].text(), object["kind"].text()) {
         ("v1", "Pod") => {
             json!({"phase": "Pending", "qosClass": quality_of_service(&object["spec"])})
         }
@@ -143,20 +158,28 @@ fn first_status(object: &Value) -> Option<Value> {
         ("v1", "ResourceQuota") | ("apps/v1", "Deployment") | ("batch/v1", _) => json!({}),
         ("v1", "ReplicationController") | ("apps/v1", "ReplicaSet") => json!({"replicas": 0}),
         ("apps/v1", "StatefulSet") => json!({"replicas": 0, "availableReplicas": 0}),
-        ("apps/v1", "DaemonSet") => {
-            json!({"currentNumberScheduled": 0, "desiredNumberScheduled": 0, "numberMisscheduled": 0, "numberReady": 0})
-        }
-        ("policy/v1", "PodDisruptionBudget") => {
-            json!({"currentHealthy": 0, "desiredHealthy": 0, "disruptionsAllowed": 0, "expectedPods": 0})
-        }
+        ("apps/v1", "DaemonSet") => json!({
+            "currentNumberScheduled": 0,
+            "desiredNumberScheduled": 0,
+            "numberMisscheduled": 0,
+            "numberReady": 0,
+        }),
+        ("policy/v1", "PodDisruptionBudget") => json!({
+            "currentHealthy": 0,
+            "desiredHealthy": 0,
+            "disruptionsAllowed": 0,
+            "expectedPods": 0,
+        }),
         ("autoscaling/v2", _) => json!({"currentMetrics": null, "desiredReplicas": 0}),
-        ("networking.k8s.io/v1", "NetworkPolicy") => Value::Null,
-        (api_version, _) if is_custom(api_version) => Value::Null,
-        _ => return None,
-    })
+        ("networking.k8s.io/v1", "NetworkPolicy") => return FirstStatus::Absent,
+        (api_version, _) if is_custom(api_version) => return FirstStatus::Absent,
+        _ => return FirstStatus::NoSpec,
+    };
+    FirstStatus::Present(status)
 }
 
+/// Whether a CustomResourceDefinition serves this API group, judging by the group's name.
 pub fn is_custom(api_version: &str) -> bool {
-    let group = crate::json::split_api_version(api_version).0;
+    let (group, _) = split_api_version(api_version);
     group.contains('.') && (!group.ends_with(".k8s.io") || group == "gateway.networking.k8s.io")
 }

@@ -12,15 +12,16 @@ pub struct KubeVersion(u32);
 
 /// What a version does by default, and the one before it does not.
 ///
-/// A field that only a feature gate lets into an object is not here: it is heeded wherever it is set.
-/// Nor is Pod Security, whose controls each name their versions.
+/// A field that only a feature gate lets into an object is not here: it is heeded wherever it is
+/// set. Nor is Pod Security, whose controls each name their versions.
 #[derive(Clone, Copy, Debug)]
 pub enum Behavior {
     /// A pod that waits to be bound names its node in `status.nominatedNodeName`.
     NominateWhileBinding,
     /// A node must declare the features that a pod needs.
     DeclaredFeatures,
-    /// BalancedAllocation scores what a pod does to a node's balance, and not the balance that results.
+    /// BalancedAllocation scores what a pod does to a node's balance, and not the balance that
+    /// results.
     BalanceByChange,
     /// ImageLocality counts the bytes of image volumes.
     ImageVolumesScore,
@@ -28,7 +29,8 @@ pub enum Behavior {
     ImageVolumesScale,
     /// VolumeBinding scores nodes by their storage capacity.
     StorageCapacityScoring,
-    /// A pod that is being resized holds the largest of three sums, and not the sum of the largest amounts.
+    /// A pod that is being resized holds the largest of three sums, and not the sum of the
+    /// largest amounts.
     LargestOfSums,
     /// Pod-level resources are defaulted after the mutating webhooks, limits too.
     LatePodDefaults,
@@ -58,19 +60,15 @@ impl KubeVersion {
         Self(minor)
     }
 
-    /// From the API server's `/version`. One that emulates an older version behaves as that one.
+    /// Reads the API server's `/version`. A server that emulates an older version counts as that
+    /// version.
     pub fn of_server(info: &Value) -> Option<Self> {
-        let minor = |field: &str| {
-            info[field]
-                .text()
-                .trim_end_matches('+')
-                .parse()
-                .ok()
-                .map(Self)
-        };
-        minor("emulationMinor")
-            .or(minor("minor"))
-            .or(info["gitVersion"].text().parse().ok())
+        for field in ["emulationMinor", "minor"] {
+            if let Ok(minor) = info[field].text().trim_end_matches('+').parse() {
+                return Some(Self(minor));
+            }
+        }
+        info["gitVersion"].text().parse().ok()
     }
 
     pub fn minor(self) -> u32 {
@@ -84,12 +82,15 @@ impl KubeVersion {
     /// What to tell the user of a version outside the known ones.
     pub fn caveat(self) -> Option<String> {
         let nearest = self.clamp(Self::OLDEST, Self::NEWEST);
+        if self == nearest {
+            return None;
+        }
+
         let side = if self > nearest { "newer" } else { "older" };
-        (self != nearest).then(|| {
-            format!(
-                "Kubernetes {self} is {side} than this Windlass knows, which gives the answers of {nearest}"
-            )
-        })
+        Some(format!(
+            "Kubernetes {self} is {side} than this Windlass knows, \
+             which gives the answers of {nearest}"
+        ))
     }
 }
 
@@ -109,26 +110,22 @@ impl FromStr for KubeVersion {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let rest = text
-            .strip_prefix('v')
-            .unwrap_or(text)
-            .strip_prefix("1.")
-            .unwrap_or_default();
-        let minor = rest
-            .split('.')
-            .next()
-            .and_then(|digits| digits.parse().ok())
-            .map(Self);
-        minor
-            .filter(|version| *version >= Self::OLDEST)
-            .ok_or_else(|| {
-                format!(
-                    "{text:?} is no supported version; give {} or later, such as {}",
-                    Self::OLDEST,
-                    Self::NEWEST
-                )
-            })
+        match parse_minor(text).map(Self) {
+            Some(version) if version >= Self::OLDEST => Ok(version),
+            _ => Err(format!(
+                "{text:?} is no supported version; give {} or later, such as {}",
+                Self::OLDEST,
+                Self::NEWEST
+            )),
+        }
     }
+}
+
+/// Reads the 35 in `1.35` or in `v1.35.2-eks-1a2b3c`.
+fn parse_minor(text: &str) -> Option<u32> {
+    let version = text.strip_prefix('v').unwrap_or(text);
+    let minor = version.strip_prefix("1.")?.split('.').next()?;
+    minor.parse().ok()
 }
 
 #[cfg(test)]
@@ -142,9 +139,11 @@ mod tests {
         for text in ["1.35", "v1.35", "1.35.2", "v1.35.2-eks-1a2b3c"] {
             assert_eq!(text.parse(), Ok(KubeVersion(35)));
         }
+
         for text in ["", "35", "2.35", "1.x", "1.32", "1.4", "latest"] {
             assert!(text.parse::<KubeVersion>().is_err(), "{text}");
         }
+
         for info in [
             json!({"minor": "35+"}),
             json!({"minor": "37", "emulationMinor": "35"}),

@@ -53,44 +53,70 @@ const ZERO_IS_ABSENT: [&str; 16] = [
     "tty",
 ];
 /// Fields that are written even when they are empty.
-const ALWAYS: [&str; 5] = [
+const ALWAYS_WRITTEN: [&str; 5] = [
     "containers",
     "serviceName",
     "storageClassName",
     "service",
     "ingressClassName",
 ];
+/// Objects whose fields are all written, even when they are empty.
+const WRITTEN_WHOLE: [&str; 2] = ["hostPath", "roleRef"];
 
 pub fn normalize(object: &mut Value) {
-    let is_service = object["kind"] == "Service";
-    walk(object, "", is_service);
+    let normalizer = Normalizer {
+        is_service: object["kind"] == "Service",
+    };
+    normalizer.walk(object, None);
 }
 
-fn walk(value: &mut Value, key: &str, is_service: bool) {
-    let is_text_map = |key: &str| TEXT_MAPS.contains(&key) || is_service && key == "selector";
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| walk(item, "", is_service)),
-        Value::Object(_) if is_text_map(key) => {}
-        Value::Object(amounts) if QUANTITY_MAPS.contains(&key) => {
-            amounts.values_mut().for_each(respell)
-        }
-        Value::Object(fields) => fields.retain(|name, child| {
-            let is_kept = ALWAYS.contains(&name.as_str()) || key == "roleRef" || key == "hostPath";
-            walk(child, name, is_service);
-            match child {
-                Value::Null => false,
-                _ if is_kept => true,
-                Value::String(text) => !text.is_empty(),
-                Value::Array(items) => !items.is_empty(),
-                Value::Object(map) => {
-                    !map.is_empty()
-                        || !(is_text_map(name) || QUANTITY_MAPS.contains(&name.as_str()))
+struct Normalizer {
+    /// A Service's `selector` is a map of labels, where other kinds have a label selector.
+    is_service: bool,
+}
+
+impl Normalizer {
+    /// Normalizes a value that stands under `key`. The root and the items of lists have no key.
+    fn walk(&self, value: &mut Value, key: Option<&str>) {
+        let key_is_in = |names: &[&str]| key.is_some_and(|key| names.contains(&key));
+
+        match value {
+            Value::Array(items) => {
+                for item in items {
+                    self.walk(item, None);
                 }
-                _ => !(ZERO_IS_ABSENT.contains(&name.as_str()) && (*child == false || *child == 0)),
             }
-        }),
-        _ if QUANTITIES.contains(&key) => respell(value),
-        _ => {}
+            Value::Object(_) if key.is_some_and(|key| self.is_text_map(key)) => {}
+            Value::Object(amounts) if key_is_in(&QUANTITY_MAPS) => {
+                amounts.values_mut().for_each(respell);
+            }
+            Value::Object(fields) => fields.retain(|name, child| {
+                self.walk(child, Some(name));
+
+                let keeps_empty =
+                    key_is_in(&WRITTEN_WHOLE) || ALWAYS_WRITTEN.contains(&name.as_str());
+                !child.is_null() && (keeps_empty || !self.is_empty(name, child))
+            }),
+            _ if key_is_in(&QUANTITIES) => respell(value),
+            _ => {}
+        }
+    }
+
+    fn is_text_map(&self, key: &str) -> bool {
+        TEXT_MAPS.contains(&key) || (self.is_service && key == "selector")
+    }
+
+    /// Whether Go's `omitempty` leaves this field out. It drops an empty map, but keeps an empty
+    /// struct.
+    fn is_empty(&self, key: &str, value: &Value) -> bool {
+        match value {
+            Value::String(text) => text.is_empty(),
+            Value::Array(items) => items.is_empty(),
+            Value::Object(map) => {
+                map.is_empty() && (self.is_text_map(key) || QUANTITY_MAPS.contains(&key))
+            }
+            _ => ZERO_IS_ABSENT.contains(&key) && (*value == false || *value == 0),
+        }
     }
 }
 

@@ -51,6 +51,7 @@ impl LimitRanges {
         self.0.is_empty()
     }
 
+    /// Returns the items of one type, each with the name of its LimitRange.
     fn items(&self, kind: &'static str) -> impl Iterator<Item = (&str, &Item)> {
         self.0.iter().flat_map(move |(name, range)| {
             let items = range
@@ -66,20 +67,9 @@ impl LimitRanges {
     /// Fills each container's unset requests and limits.
     pub(crate) fn apply_defaults(&self, spec: &mut Value) {
         for (_, item) in self.items("Container") {
-            // A stored LimitRange has these fallbacks spelled out; one from a file may not.
-            let limits = || item.default.iter().chain(&item.max);
-            let requests = || item.default_request.iter().chain(limits()).chain(&item.min);
             for list in SIZED_LISTS {
                 for container in spec.items_mut(list) {
-                    let sides = limits().map(|entry| ("limits", entry));
-                    for (side, (resource, value)) in
-                        sides.chain(requests().map(|entry| ("requests", entry)))
-                    {
-                        container
-                            .slot("resources")
-                            .slot(side)
-                            .fill(resource, *value);
-                    }
+                    item.apply_defaults(container);
                 }
             }
         }
@@ -87,38 +77,64 @@ impl LimitRanges {
 
     /// The bounds that a fully defaulted pod spec breaks.
     pub fn breaches(&self, spec: &Value) -> Vec<Breach> {
-        let mut found = Vec::new();
+        let mut breaches = Vec::new();
+
         for (range, item) in self.items("Container") {
             for container in containers(spec).filter(|container| container.list != EPHEMERAL) {
-                let broken = item.broken(range, |side, resource| {
-                    amount(container.value, side, resource)
-                });
-                let name = || Some(container.name().to_owned());
-                found.extend(broken.into_iter().map(|message| Breach {
-                    container: name(),
-                    message,
-                }));
+                let amount_of =
+                    |side: &str, resource: &str| amount(container.value, side, resource);
+                for message in item.broken_bounds(range, amount_of) {
+                    breaches.push(Breach {
+                        container: Some(container.name().to_owned()),
+                        message,
+                    });
+                }
             }
         }
+
+        let pod_total = |side: &str, resource: &str| {
+            amount(spec, side, resource).or_else(|| container_total(spec, side, resource))
+        };
         for (range, item) in self.items("Pod") {
-            let total = |side: &str, resource: &str| {
-                amount(spec, side, resource).or_else(|| container_total(spec, side, resource))
-            };
-            found.extend(item.broken(range, total).into_iter().map(|message| Breach {
-                container: None,
-                message,
-            }));
+            for message in item.broken_bounds(range, pod_total) {
+                breaches.push(Breach {
+                    container: None,
+                    message,
+                });
+            }
         }
-        found
+        breaches
     }
 }
 
 impl Item {
-    fn broken(&self, range: &str, amount: impl Fn(&str, &str) -> Option<Quantity>) -> Vec<String> {
-        let both = |resource: &str| (amount("requests", resource), amount("limits", resource));
+    /// A stored LimitRange has the fallbacks to `max` and `min` spelled out, but one from a file
+    /// may not. The first amount for a resource wins.
+    fn apply_defaults(&self, container: &mut Value) {
+        let limits = || self.default.iter().chain(&self.max);
+        let requests = self.default_request.iter().chain(limits()).chain(&self.min);
+
+        for (resource, limit) in limits() {
+            let resources = container.slot("resources");
+            resources.slot("limits").fill(resource, *limit);
+        }
+        for (resource, request) in requests {
+            let resources = container.slot("resources");
+            resources.slot("requests").fill(resource, *request);
+        }
+    }
+
+    /// Returns a message for each bound that is broken. `amount_of` takes a side and a resource.
+    fn broken_bounds(
+        &self,
+        range: &str,
+        amount_of: impl Fn(&str, &str) -> Option<Quantity>,
+    ) -> Vec<String> {
         let mut messages = Vec::new();
+
         for (resource, min) in &self.min {
-            let (request, limit) = both(resource);
+            let request = amount_of("requests", resource);
+            let limit = amount_of("limits", resource);
             if request.is_none_or(|request| request < *min)
                 || limit.is_some_and(|limit| limit < *min)
             {
@@ -127,8 +143,10 @@ impl Item {
                 ));
             }
         }
+
         for (resource, max) in &self.max {
-            let (request, limit) = both(resource);
+            let request = amount_of("requests", resource);
+            let limit = amount_of("limits", resource);
             if limit.is_none_or(|limit| limit > *max)
                 || request.is_some_and(|request| request > *max)
             {
@@ -137,13 +155,14 @@ impl Item {
                 ));
             }
         }
+
         for (resource, ratio) in &self.max_limit_request_ratio {
-            let (request, limit) = both(resource);
-            let [request, limit] =
-                [request, limit].map(|side| side.unwrap_or_default().approximate());
+            let request = amount_of("requests", resource).map_or(0.0, Quantity::approximate);
+            let limit = amount_of("limits", resource).map_or(0.0, Quantity::approximate);
             if request == 0.0 || limit == 0.0 || limit / request > ratio.approximate() {
                 messages.push(format!(
-                    "LimitRange {range:?} needs a {resource} limit of at most {ratio} times the request"
+                    "LimitRange {range:?} needs a {resource} limit of at most {ratio} times \
+                     the request"
                 ));
             }
         }

@@ -55,6 +55,11 @@ pub fn containers(spec: &Value) -> impl Iterator<Item = Container<'_>> {
     })
 }
 
+/// The init and regular containers of a pod spec, which are those that can have resources.
+pub(crate) fn sized_containers(spec: &Value) -> impl Iterator<Item = &Value> {
+    SIZED_LISTS.into_iter().flat_map(|list| spec[list].items())
+}
+
 /// Whether the pod has ended for good, and so holds no room.
 pub fn has_finished(pod: &Value) -> bool {
     ["Succeeded", "Failed"].contains(&pod["status"]["phase"].text())
@@ -75,14 +80,22 @@ pub fn amount(holder: &Value, side: &str, resource: &str) -> Option<Quantity> {
 
 /// The most that the pod's containers need at one time, if any of them names the resource.
 pub fn container_total(spec: &Value, side: &str, resource: &str) -> Option<Quantity> {
-    containers(spec).find_map(|container| amount(container.value, side, resource))?;
-    let of = |container| amount(container, side, resource).unwrap_or_default();
-    let (mut sidecars, mut peak) = (Quantity::ZERO, Quantity::ZERO);
+    if containers(spec).all(|container| amount(container.value, side, resource).is_none()) {
+        return None;
+    }
+    let amount_of = |container| amount(container, side, resource).unwrap_or_default();
+
+    // Each init container runs beside the sidecars that were started before it.
+    let mut sidecars = Quantity::ZERO;
+    let mut init_peak = Quantity::ZERO;
     for container in spec["initContainers"].items() {
-        peak = peak.max(sidecars + of(container));
+        let running = sidecars + amount_of(container);
+        init_peak = init_peak.max(running);
         if container["restartPolicy"] == "Always" {
-            sidecars = sidecars + of(container);
+            sidecars = running;
         }
     }
-    Some(peak.max(sidecars + spec["containers"].items().iter().map(of).sum()))
+
+    let regular: Quantity = spec["containers"].items().iter().map(amount_of).sum();
+    Some(init_peak.max(sidecars + regular))
 }

@@ -4,32 +4,28 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{SIZED_LISTS, amount, container_total};
+use super::{amount, container_total, sized_containers};
 use crate::{
     json::Lenient,
     version::{Behavior, KubeVersion},
 };
 
-fn names(holder: &Value, side: &str) -> Vec<String> {
+fn resource_names(holder: &Value, side: &str) -> Vec<String> {
     holder["resources"][side]
         .entries()
         .map(|(name, _)| name.clone())
         .collect()
 }
 
-fn sized(spec: &Value) -> impl Iterator<Item = &Value> {
-    SIZED_LISTS.into_iter().flat_map(|list| spec[list].items())
-}
-
-/// It fills only what is absent, so it may run again.
+/// Defaults the pod-level resources. It fills only what is absent, so it is safe to run again.
 pub fn fill_resources(spec: &mut Value, version: KubeVersion) {
-    if names(spec, "requests").is_empty() && names(spec, "limits").is_empty() {
+    if resource_names(spec, "requests").is_empty() && resource_names(spec, "limits").is_empty() {
         return;
     }
     limit_huge_pages(spec);
 
     let is_late = version.has(Behavior::LatePodDefaults);
-    if is_late || !names(spec, "limits").is_empty() {
+    if is_late || !resource_names(spec, "limits").is_empty() {
         fill_requests(spec);
     }
     if is_late {
@@ -38,7 +34,10 @@ pub fn fill_resources(spec: &mut Value, version: KubeVersion) {
 }
 
 fn limit_huge_pages(spec: &mut Value) {
-    let limited = BTreeSet::from_iter(sized(spec).flat_map(|container| names(container, "limits")));
+    let limited: BTreeSet<String> = sized_containers(spec)
+        .flat_map(|container| resource_names(container, "limits"))
+        .collect();
+
     for name in limited.iter().filter(|name| name.starts_with("hugepages-")) {
         if amount(spec, "requests", name).is_none()
             && let Some(total) = container_total(spec, "limits", name)
@@ -54,17 +53,23 @@ fn fill_requests(spec: &mut Value) {
             spec["resources"].slot("requests").fill(name, total);
         }
     }
+
     for (name, limit) in spec["resources"]["limits"].clone().entries() {
         spec["resources"].slot("requests").fill(name, limit.clone());
     }
 }
 
 fn fill_limits(spec: &mut Value) {
-    for name in names(spec, "requests") {
-        if sized(spec).all(|container| amount(container, "limits", &name).is_some())
-            && let Some(limit) =
-                container_total(spec, "limits", &name).max(amount(spec, "requests", &name))
-        {
+    for name in resource_names(spec, "requests") {
+        let all_are_limited =
+            sized_containers(spec).all(|container| amount(container, "limits", &name).is_some());
+        if !all_are_limited {
+            continue;
+        }
+
+        let total = container_total(spec, "limits", &name);
+        let request = amount(spec, "requests", &name);
+        if let Some(limit) = total.max(request) {
             spec["resources"].slot("limits").fill(&name, limit);
         }
     }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Metric, Schedule, number};
+use super::{Metric, ObjectName, Schedule, number};
 use crate::{condition::Conditions, decode::FieldError, quantity::Quantity, schema};
 
 /// A HorizontalPodAutoscaler's spec, with Prometheus queries, schedules and scaling to zero.
@@ -65,51 +65,37 @@ pub struct AutoscalerSpec {
 }
 
 impl AutoscalerSpec {
-    /// The floor that the schedules set now. It also refuses what the schema cannot.
+    /// Returns the most replicas that an active schedule asks for, or 0 if none is active. It also
+    /// refuses the mistakes in metrics and schedules that the schema cannot catch.
     pub fn scheduled_minimum(&self, now: Timestamp) -> Result<i32, FieldError> {
+        self.validate_metrics()?;
+
+        let mut minimum = 0;
+        for (index, schedule) in self.schedules.iter().enumerate() {
+            let is_active = schedule
+                .is_active(now)
+                .map_err(|error| error.under(&format!("spec.schedules[{index}]")))?;
+            if is_active {
+                minimum = minimum.max(schedule.min_replicas);
+            }
+        }
+        Ok(minimum)
+    }
+
+    fn validate_metrics(&self) -> Result<(), FieldError> {
         for (index, metric) in self.metrics.iter().enumerate() {
             let field = format!("spec.metrics[{index}]");
-            let target = metric
-                .target()
-                .ok_or_else(|| FieldError::new(&field, "set the field that type names"))?;
-            if [target.value, target.average_value]
-                .iter()
-                .flatten()
-                .any(|own| *own <= Quantity::ZERO)
-            {
+            let Some(target) = metric.target() else {
+                return Err(FieldError::new(field, "set the field that type names"));
+            };
+
+            let mut amounts = [target.value, target.average_value].into_iter().flatten();
+            if amounts.any(|amount| amount <= Quantity::ZERO) {
                 return Err(FieldError::new(field, "its target is 0; make it positive"));
             }
         }
-        self.schedules
-            .iter()
-            .enumerate()
-            .try_fold(0, |floor, (index, own)| {
-                let is_active = own
-                    .is_active(now)
-                    .map_err(|error| error.under(&format!("spec.schedules[{index}]")))?;
-                Ok(if is_active {
-                    floor.max(own.min_replicas)
-                } else {
-                    floor
-                })
-            })
+        Ok(())
     }
-}
-
-/// An object in the same namespace.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct ObjectName {
-    /// Its group and version, such as apps/v1.
-    #[serde(default)]
-    #[schemars(length(max = 317), pattern(r"^([a-z0-9][-a-z0-9.]*/)?[a-z0-9]*$"))]
-    pub api_version: String,
-    /// Its kind.
-    #[schemars(length(min = 1, max = 63))]
-    pub kind: String,
-    /// Its name.
-    #[schemars(schema_with = "schema::segment")]
-    pub name: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

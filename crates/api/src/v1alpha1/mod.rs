@@ -6,6 +6,7 @@ mod autoscaler;
 mod autoscaler_metrics;
 mod namespace_template;
 mod node_pool;
+mod object_name;
 mod pod_approval;
 mod rollout;
 mod rollout_steps;
@@ -20,6 +21,7 @@ pub use autoscaler::*;
 pub use autoscaler_metrics::*;
 pub use namespace_template::*;
 pub use node_pool::*;
+pub use object_name::*;
 pub use pod_approval::*;
 pub use rollout::*;
 pub use rollout_steps::*;
@@ -28,7 +30,9 @@ pub use rollout_update::*;
 pub use schedule::*;
 pub use sidecar_template::*;
 
-/// A default for serde.
+pub use crate::namespace_kinds::NAMESPACE_KINDS;
+
+/// Gives a field a constant default, since serde takes only a function for that.
 fn number<const N: i32>() -> i32 {
     N
 }

@@ -38,17 +38,3 @@ pub struct NamespaceTemplateStatus {
     /// How many namespaces match.
     pub namespaces: i64,
 }
-
-/// The apiVersion, kind and resource of what a NamespaceTemplate can hold.
-pub const NAMESPACE_KINDS: [(&str, &str, &str); 6] = [
-    ("v1", "ServiceAccount", "serviceaccounts"),
-    ("v1", "ResourceQuota", "resourcequotas"),
-    ("v1", "LimitRange", "limitranges"),
-    ("v1", "ConfigMap", "configmaps"),
-    ("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies"),
-    (
-        "rbac.authorization.k8s.io/v1",
-        "RoleBinding",
-        "rolebindings",
-    ),
-];

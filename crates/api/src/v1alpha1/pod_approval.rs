@@ -65,11 +65,11 @@ pub struct PodApprovalStatus {
 /// scheduling itself changes. Approvals store it, so it must never change.
 pub fn spec_hash(pod: &Value) -> String {
     let mut spec = pod["spec"].clone();
-    ["nodeName", "schedulingGates"]
-        .into_iter()
-        .for_each(|key| spec.unset(key));
-    digest(&SHA256, spec.to_string().as_bytes())
-        .as_ref()
+    spec.unset("nodeName");
+    spec.unset("schedulingGates");
+
+    let hash = digest(&SHA256, spec.to_string().as_bytes());
+    hash.as_ref()
         .iter()
         .map(|byte| format!("{byte:02x}"))
         .collect()

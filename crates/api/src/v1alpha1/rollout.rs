@@ -3,10 +3,11 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
-    Adopt, BlueGreen, Canary, Check, Claims, Failover, HeldReplicas, Routed, Update, number,
+    Adopt, BlueGreen, Canary, Check, Claims, Failover, HeldReplicas, Route, RouteClaim, Routed,
+    Traffic, Update, number,
 };
 use crate::{condition::Conditions, schema, selector::LabelSelector};
 
@@ -92,6 +93,79 @@ pub struct RolloutSpec {
     pub checks: Vec<Check>,
     #[serde(default)]
     pub adopt: Option<Adopt>,
+}
+
+impl RolloutSpec {
+    pub fn canary(&self) -> Option<&Canary> {
+        match self.strategy.r#type {
+            StrategyType::Canary => self.strategy.canary.as_ref(),
+            _ => None,
+        }
+    }
+
+    pub fn blue_green(&self) -> Option<&BlueGreen> {
+        match self.strategy.r#type {
+            StrategyType::BlueGreen => self.strategy.blue_green.as_ref(),
+            _ => None,
+        }
+    }
+
+    fn canary_traffic(&self) -> Option<&Traffic> {
+        self.canary()?.traffic.as_ref()
+    }
+
+    pub fn check(&self, name: &str) -> Option<&Check> {
+        self.checks.iter().find(|check| check.name == name)
+    }
+
+    /// Returns the Service that users reach, and then the Service of the new revision.
+    pub fn services(&self) -> [Option<&str>; 2] {
+        if let Some(traffic) = self.canary_traffic() {
+            [Some(&traffic.stable_service), Some(&traffic.canary_service)]
+        } else if let Some(blue_green) = self.blue_green() {
+            [
+                Some(&blue_green.active_service),
+                blue_green.preview_service.as_deref(),
+            ]
+        } else {
+            [None, None]
+        }
+    }
+
+    pub fn routes(&self) -> &[Route] {
+        self.canary_traffic().map_or(&[], |traffic| &traffic.routes)
+    }
+
+    /// Returns the selector with which a Service reaches every revision. A Service cannot have
+    /// expressions, so without `matchLabels` the template's labels must do.
+    pub fn service_selector(&self) -> Value {
+        if self.selector.match_labels.is_empty() {
+            self.template["metadata"]["labels"].clone()
+        } else {
+            json!(self.selector.match_labels)
+        }
+    }
+
+    /// Returns the Services and routes that the spec names.
+    pub fn claims(&self) -> Claims {
+        let services = self.services().into_iter().flatten();
+        let mut claims = Claims {
+            services: services.map(str::to_owned).collect(),
+            routes: Vec::new(),
+        };
+
+        if let Some(traffic) = self.canary_traffic() {
+            for route in &traffic.routes {
+                claims.routes.push(RouteClaim {
+                    kind: route.kind,
+                    name: route.name.clone(),
+                    stable_service: traffic.stable_service.clone(),
+                    canary_service: traffic.canary_service.clone(),
+                });
+            }
+        }
+        claims
+    }
 }
 
 /// How old pods are replaced.

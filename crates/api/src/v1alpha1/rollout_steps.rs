@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{RolloutSpec, StrategyType, number};
+use super::number;
 use crate::schema;
 
 /// Moves to a new revision in steps.
@@ -213,49 +213,12 @@ pub struct Adopt {
 }
 
 impl Adopt {
-    /// For a Deployment that is back after its adoption.
+    /// The message for a Deployment that exists again after its adoption.
     pub fn conflict(&self) -> String {
         format!(
-            "the Deployment {:?} exists again, and runs pods of its own; remove it from what you deploy",
+            "the Deployment {:?} exists again, and runs pods of its own; \
+             remove it from what you deploy",
             self.deployment
         )
-    }
-}
-
-impl RolloutSpec {
-    pub fn canary(&self) -> Option<&Canary> {
-        self.strategy
-            .canary
-            .as_ref()
-            .filter(|_| self.strategy.r#type == StrategyType::Canary)
-    }
-
-    pub fn blue_green(&self) -> Option<&BlueGreen> {
-        self.strategy
-            .blue_green
-            .as_ref()
-            .filter(|_| self.strategy.r#type == StrategyType::BlueGreen)
-    }
-
-    pub fn check(&self, name: &str) -> Option<&Check> {
-        self.checks.iter().find(|check| check.name == name)
-    }
-
-    /// The Service that users reach, and the one of the new revision.
-    pub fn services(&self) -> [Option<&str>; 2] {
-        match (
-            self.canary().and_then(|own| own.traffic.as_ref()),
-            self.blue_green(),
-        ) {
-            (Some(own), _) => [Some(&own.stable_service), Some(&own.canary_service)],
-            (_, Some(own)) => [Some(&own.active_service), own.preview_service.as_deref()],
-            _ => [None, None],
-        }
-    }
-
-    pub fn routes(&self) -> &[Route] {
-        self.canary()
-            .and_then(|own| own.traffic.as_ref())
-            .map_or(&[], |own| &own.routes)
     }
 }

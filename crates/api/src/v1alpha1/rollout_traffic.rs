@@ -3,9 +3,8 @@
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
-use super::{RolloutSpec, RouteKind};
+use super::RouteKind;
 use crate::schema;
 
 /// A revision that a Service selects, or did a short while ago. It keeps its pods.
@@ -65,38 +64,4 @@ pub struct HeldReplicas {
     /// When the hold ends; not set during the update.
     #[schemars(schema_with = "schema::time")]
     pub until: Option<Timestamp>,
-}
-
-impl RolloutSpec {
-    /// The selector with which a Service reaches every revision. A Service cannot have expressions, so
-    /// without `matchLabels` the template's labels must do.
-    pub fn service_selector(&self) -> Value {
-        if self.selector.match_labels.is_empty() {
-            self.template["metadata"]["labels"].clone()
-        } else {
-            json!(self.selector.match_labels)
-        }
-    }
-
-    /// The Services and routes that it names.
-    pub fn claims(&self) -> Claims {
-        let services = Vec::from_iter(self.services().into_iter().flatten().map(str::to_owned));
-        let Some(traffic) = self.canary().and_then(|canary| canary.traffic.as_ref()) else {
-            return Claims {
-                services,
-                routes: Vec::new(),
-            };
-        };
-
-        let routes = traffic.routes.iter().map(|route| RouteClaim {
-            kind: route.kind,
-            name: route.name.clone(),
-            stable_service: traffic.stable_service.clone(),
-            canary_service: traffic.canary_service.clone(),
-        });
-        Claims {
-            services,
-            routes: routes.collect(),
-        }
-    }
 }

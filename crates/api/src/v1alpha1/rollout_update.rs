@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::schema;
 
-/// On a ReplicaSet that a Rollout has made: the fingerprint of the template as it was written there.
+/// On a ReplicaSet that a Rollout has made: the fingerprint of the template as it was written
+/// there.
 pub const SOURCE: &str = "windlass.dev/template-hash";
 /// On a ReplicaSet that has been the stable revision: a number that is higher for each later one.
 pub const PROMOTION: &str = "windlass.dev/promotion";
@@ -18,7 +19,8 @@ pub const ABORTED: &str = "windlass.dev/aborted";
 pub const UPDATE: &str = "windlass.dev/update";
 /// On the stable revision's ReplicaSet: `status.claims` as JSON.
 pub const CLAIMS: &str = "windlass.dev/claims";
-/// On the ReplicaSet of a single pod: the node that is being drained of it. A second pod runs meanwhile.
+/// On the ReplicaSet of a single pod: the node that is being drained of it. A second pod runs
+/// meanwhile.
 pub const REPLACING: &str = "windlass.dev/replacing";
 /// The annotations from which a Rollout that has lost its status carries on.
 pub const RECORD: [&str; 4] = [PROMOTION, ABORTED, UPDATE, CLAIMS];
@@ -198,7 +200,7 @@ impl Update {
         self.checks.iter_mut().chain(background)
     }
 
-    /// The controller gives it the steps that the spec has then.
+    /// Starts an update with no steps. The controller copies them from the spec when it sees it.
     pub fn begin(replica_set: &str, now: Timestamp) -> Self {
         Self {
             replica_set: replica_set.to_owned(),
@@ -214,7 +216,7 @@ impl Update {
             .min(self.steps.len())
     }
 
-    /// `None` once every step is done.
+    /// Returns `None` once every step is done.
     pub fn present_step(&self) -> Option<&PlannedStep> {
         self.steps.get(self.done())
     }
@@ -232,18 +234,18 @@ impl Update {
     /// A background check that keeps the present step from ending.
     pub fn holding_check(&self) -> Option<&BackgroundCheck> {
         let present = self.present_step()?;
-        let next = self.steps.get(self.done() + 1);
-        let is_last = next.is_none();
-        let raises_share = next.is_none_or(|next| next.percent > present.percent);
         if present.percent == 0 {
             return None;
         }
 
-        let holds = |check: &&BackgroundCheck| if check.is_job { is_last } else { raises_share };
-        self.background_checks
-            .iter()
-            .filter(holds)
-            .find(|check| !check.passing)
+        let next = self.steps.get(self.done() + 1);
+        let is_last = next.is_none();
+        let raises_share = next.is_none_or(|next| next.percent > present.percent);
+
+        self.background_checks.iter().find(|check| {
+            let must_pass_now = if check.is_job { is_last } else { raises_share };
+            must_pass_now && !check.passing
+        })
     }
 
     pub fn end_step(&mut self, now: Timestamp) {
@@ -252,18 +254,20 @@ impl Update {
     }
 
     fn refuse_if_aborted(&self) -> Result<(), SteerError> {
-        self.aborted
-            .clone()
-            .map_or(Ok(()), |why| Err(SteerError::Aborted(why)))
+        match &self.aborted {
+            Some(why) => Err(SteerError::Aborted(why.clone())),
+            None => Ok(()),
+        }
     }
 
     /// Ends a pause or an approval.
     pub fn promote(&mut self, now: Timestamp) -> Result<(), SteerError> {
         self.refuse_if_aborted()?;
-        if !self
+
+        let is_waiting = self
             .present_step()
-            .is_some_and(|step| step.awaits_promotion() || step.kind == StepKind::Pause)
-        {
+            .is_some_and(|step| step.awaits_promotion() || step.kind == StepKind::Pause);
+        if !is_waiting {
             return Err(SteerError::NotWaiting);
         }
         if let Some(holding) = self.holding_check() {
@@ -277,19 +281,23 @@ impl Update {
     /// Skips every remaining step, and the background checks.
     pub fn promote_fully(&mut self, now: Timestamp) -> Result<(), SteerError> {
         self.refuse_if_aborted()?;
+
         self.step = self.steps.len() as i32;
         self.step_since = now;
         self.background_checks.clear();
         Ok(())
     }
 
-    /// An earlier reason stays.
+    /// An update that is already aborted keeps its first reason.
     pub fn abort(&mut self, why: impl Into<String>) {
         self.aborted.get_or_insert(why.into());
     }
 
     pub fn retry(&mut self, now: Timestamp) -> Result<(), SteerError> {
-        self.aborted.as_ref().ok_or(SteerError::NotAborted)?;
+        if self.aborted.is_none() {
+            return Err(SteerError::NotAborted);
+        }
+
         *self = Self::begin(&self.replica_set, now);
         Ok(())
     }

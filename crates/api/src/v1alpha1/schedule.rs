@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::decode::FieldError;
 
-/// The rarest day that cron can name, such as a fifth Monday in February, comes at least every 40 years.
+/// The rarest day that cron can name, such as a fifth Monday in February, comes at least every
+/// 40 years.
 const DAYS_SEARCHED: usize = 40 * 366;
 
 /// From each start until the next end, by the clock on the wall.
@@ -36,69 +37,93 @@ pub struct Schedule {
 /// The latest time that the zone's clocks have shown, so that an hour which repeats happens once.
 fn wall_clock(zone: &TimeZone, now: Timestamp) -> DateTime {
     let second = SignedDuration::from_secs(1);
-    let change = zone
-        .preceding(now.checked_add(second).unwrap_or(now))
-        .next();
-    let before = change
-        .and_then(|own| own.timestamp().checked_sub(second).ok())
+    let just_after_now = now.checked_add(second).unwrap_or(now);
+    let last_transition = zone.preceding(just_after_now).next();
+    let before_transition = last_transition
+        .and_then(|transition| transition.timestamp().checked_sub(second).ok())
         .unwrap_or(now);
-    zone.to_datetime(now).max(zone.to_datetime(before))
+
+    zone.to_datetime(now)
+        .max(zone.to_datetime(before_transition))
 }
 
-/// croner's own search goes back to the year 1, and takes seconds for a pattern with an empty list.
+/// Finds the latest time of day, up to `limit`, that the pattern's hours and minutes name.
+fn last_time_of_day(cron: &Cron, limit: Time) -> Option<Time> {
+    let hours = cron.pattern.hours.values();
+    let minutes = cron.pattern.minutes.values();
+
+    for hour in hours.iter().rev() {
+        for minute in minutes.iter().rev() {
+            if let Ok(time) = Time::new(*hour as i8, *minute as i8, 0, 0)
+                && time <= limit
+            {
+                return Some(time);
+            }
+        }
+    }
+    None
+}
+
+/// Finds the latest time, up to `wall`, that the pattern names. The search in croner goes back to
+/// the year 1, and takes seconds for a pattern with an empty list.
 fn last_occurrence(cron: &Cron, wall: DateTime) -> Option<DateTime> {
-    let (hours, minutes) = (cron.pattern.hours.values(), cron.pattern.minutes.values());
-    let latest_until = |limit: Time| {
-        let all = hours
-            .iter()
-            .rev()
-            .flat_map(|hour| minutes.iter().rev().map(move |minute| (*hour, *minute)));
-        all.filter_map(|(hour, minute)| Time::new(hour as i8, minute as i8, 0, 0).ok())
-            .find(|own| *own <= limit)
+    let occurs = |candidate: DateTime| cron.is_time_matching(&candidate).unwrap_or(false);
+
+    let mut day = wall.date();
+    if let Some(time) = last_time_of_day(cron, wall.time())
+        && occurs(day.to_datetime(time))
+    {
+        return Some(day.to_datetime(time));
+    }
+
+    let time = last_time_of_day(cron, Time::MAX)?;
+    for _ in 0..DAYS_SEARCHED {
+        day = day.yesterday().ok()?;
+        if occurs(day.to_datetime(time)) {
+            return Some(day.to_datetime(time));
+        }
+    }
+    None
+}
+
+/// Parses the cron pattern in one field of a schedule, and finds when it last occurred.
+fn last_occurrence_of_field(
+    field: &str,
+    pattern: &str,
+    wall: DateTime,
+) -> Result<DateTime, FieldError> {
+    let invalid = |problem: &str| {
+        let problem = problem.trim_end_matches('.');
+        let advice = "write five cron fields that name a real time, such as \"0 8 * * 1-5\"";
+        FieldError::new(field, format!("{problem}; {advice}"))
     };
-    let (today, latest) = (latest_until(wall.time()), latest_until(Time::MAX)?);
-    let earlier = std::iter::successors(wall.date().yesterday().ok(), |day| day.yesterday().ok());
-    let earlier = earlier
-        .take(DAYS_SEARCHED)
-        .map(|day| day.to_datetime(latest));
-    let mut candidates = today
-        .map(|time| wall.date().to_datetime(time))
-        .into_iter()
-        .chain(earlier);
-    candidates.find(|own| cron.is_time_matching(own).unwrap_or(false))
+
+    let parser = CronParser::builder()
+        .seconds(Seconds::Disallowed)
+        .year(Year::Disallowed)
+        .build();
+    let cron = parser
+        .parse(pattern)
+        .map_err(|error| invalid(&error.to_string()))?;
+    last_occurrence(&cron, wall).ok_or_else(|| invalid("it never happens"))
 }
 
 impl Schedule {
     pub fn is_active(&self, now: Timestamp) -> Result<bool, FieldError> {
         let name = self.time_zone.as_deref().unwrap_or("UTC");
-        let zone = tz::db().get(name).map_err(|_| {
-            FieldError::new(
-                "timeZone",
-                format!("{name:?} is no time zone; use a name such as Europe/Berlin"),
-            )
-        })?;
-        let wall = wall_clock(&zone, now);
-        let parser = CronParser::builder()
-            .seconds(Seconds::Disallowed)
-            .year(Year::Disallowed)
-            .build();
-        let last = |field: &str, text: &str| {
-            let cron = parser.parse(text).map_err(|error| error.to_string());
-            let found = cron
-                .and_then(|cron| last_occurrence(&cron, wall).ok_or("it never happens".to_owned()));
-            found.map_err(|error| {
-                let advice =
-                    "write five cron fields that name a real time, such as \"0 8 * * 1-5\"";
-                FieldError::new(field, format!("{}; {advice}", error.trim_end_matches('.')))
-            })
+        let Ok(zone) = tz::db().get(name) else {
+            let message = format!("{name:?} is no time zone; use a name such as Europe/Berlin");
+            return Err(FieldError::new("timeZone", message));
         };
         if self.start == self.end {
-            return Err(FieldError::new(
-                "end",
-                "is the same as start; make it a later time",
-            ));
+            let message = "is the same as start; make it a later time";
+            return Err(FieldError::new("end", message));
         }
-        Ok(last("start", &self.start)? > last("end", &self.end)?)
+
+        let wall = wall_clock(&zone, now);
+        let last_start = last_occurrence_of_field("start", &self.start, wall)?;
+        let last_end = last_occurrence_of_field("end", &self.end, wall)?;
+        Ok(last_start > last_end)
     }
 }
 
@@ -120,9 +145,10 @@ mod tests {
         let midnight: Timestamp = format!("{day}T00:00:00Z").parse().unwrap();
         let at = |quarter: i64| midnight + SignedDuration::from_mins(15 * quarter);
         let is_on = |quarter| schedule.is_active(at(quarter)).unwrap();
-        let turning = (0..96).filter(|quarter| is_on(*quarter) != is_on(quarter - 1));
-        turning
-            .map(|own| format!("{} {}", at(own).strftime("%H:%M"), is_on(own)))
+
+        (0..96)
+            .filter(|quarter| is_on(*quarter) != is_on(quarter - 1))
+            .map(|quarter| format!("{} {}", at(quarter).strftime("%H:%M"), is_on(quarter)))
             .collect()
     }
 
@@ -138,6 +164,7 @@ mod tests {
     fn a_skipped_start_happens_at_the_jump_and_a_repeated_hour_once() {
         let skipped = schedule("30 2 * * *", "0 5 * * *", "Europe/Berlin");
         assert_eq!(turns(&skipped, "2026-03-29"), ["01:00 true", "03:00 false"]);
+
         let repeated = schedule("15 2 * * *", "45 2 * * *", "Europe/Berlin");
         assert_eq!(
             turns(&repeated, "2026-10-25"),
@@ -160,7 +187,7 @@ mod tests {
 
     #[test]
     fn the_bounded_search_finds_what_croner_finds() {
-        let mut dice = fastrand::Rng::with_seed(1);
+        let mut random = fastrand::Rng::with_seed(1);
         let patterns = [
             "* * * * *",
             "*/7 8-17 * * 1-5",
@@ -171,11 +198,12 @@ mod tests {
             "1 2 15W * *",
             "@weekly",
         ];
+
         for text in patterns {
             let cron: Cron = text.parse().unwrap();
             for _ in 0..40 {
-                let wall =
-                    TimeZone::UTC.to_datetime(Timestamp::constant(dice.i64(0..5_000_000_000), 0));
+                let now = Timestamp::constant(random.i64(0..5_000_000_000), 0);
+                let wall = TimeZone::UTC.to_datetime(now);
                 let expected = cron.find_previous_occurrence(&wall, true).unwrap();
                 assert_eq!(
                     last_occurrence(&cron, wall),
@@ -195,13 +223,10 @@ mod tests {
             ("0 8 * * *", "Mars/Olympus", "timeZone"),
         ] {
             let now = "2026-01-01T00:00:00Z".parse().unwrap();
-            assert_eq!(
-                schedule(start, "0 9 * * *", zone)
-                    .is_active(now)
-                    .unwrap_err()
-                    .field,
-                field
-            );
+            let error = schedule(start, "0 9 * * *", zone)
+                .is_active(now)
+                .unwrap_err();
+            assert_eq!(error.field, field);
         }
     }
 }

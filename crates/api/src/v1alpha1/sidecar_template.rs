@@ -67,6 +67,7 @@ impl SidecarTemplateSpec {
             &self.image_pull_secrets,
         ];
         let app = (&self.app.containers, &self.app.env, &self.app.volume_mounts);
+
         fingerprint::label(fingerprint::of(&json!([self.style, defaults, parts, app])))
     }
 }
