@@ -1,4 +1,4 @@
-//! Follows the cluster's admission objects as they are stored and removed, and makes snapshots of them.
+//! Follows the cluster's admission objects as they come and go, and makes snapshots of them.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -7,22 +7,23 @@ use windlass_api::{decode::FieldError, json::Lenient};
 
 use crate::{Exception, Policy, PolicySet, Template};
 
-/// A stored object and what became of it. One that is broken has no effect, but for the sound parts of a policy.
+/// A stored object and what it compiled to. A broken object has no effect, except that the sound
+/// parts of a policy stay in force.
 #[derive(Debug)]
 pub struct Stored<T> {
-    /// Without its spec, which lives on in `compiled`.
+    /// The object is kept without its spec, which is in `compiled`.
     pub object: Value,
     pub compiled: Result<Arc<T>, FieldError>,
 }
 
 /// The objects of one kind, by name.
-pub type Shelf<T> = BTreeMap<String, Arc<Stored<T>>>;
+pub type Store<T> = BTreeMap<String, Arc<Stored<T>>>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
-    pub policies: Shelf<Policy>,
-    pub exceptions: Shelf<Exception>,
-    pub templates: Shelf<Template>,
+    pub policies: Store<Policy>,
+    pub exceptions: Store<Exception>,
+    pub templates: Store<Template>,
 }
 
 impl Catalog {
@@ -38,24 +39,31 @@ impl Catalog {
         match kind {
             "AdmissionPolicy" => {
                 let name = object["metadata"]["name"].text().to_owned();
-                shelve(&mut self.policies, object, Policy::salvage)
+                insert(&mut self.policies, object, Policy::salvage)
                     .or_else(|| self.policy(&name)?.fault.clone())
             }
-            "AdmissionException" => shelve(&mut self.exceptions, object, Exception::compile),
-            "SidecarTemplate" => shelve(&mut self.templates, object, Template::compile),
+            "AdmissionException" => insert(&mut self.exceptions, object, Exception::compile),
+            "SidecarTemplate" => insert(&mut self.templates, object, Template::compile),
             _ => None,
         }
     }
 
-    /// As `apply`; without `object`, it removes the one of that name.
+    /// Applies `object`, or removes the object of that name if `object` is `None`.
     pub fn store(&mut self, kind: &str, name: &str, object: Option<Value>) -> Option<FieldError> {
         if let Some(object) = object {
             return self.apply(kind, object);
         }
+
         match kind {
-            "AdmissionPolicy" => drop(self.policies.remove(name)),
-            "AdmissionException" => drop(self.exceptions.remove(name)),
-            "SidecarTemplate" => drop(self.templates.remove(name)),
+            "AdmissionPolicy" => {
+                self.policies.remove(name);
+            }
+            "AdmissionException" => {
+                self.exceptions.remove(name);
+            }
+            "SidecarTemplate" => {
+                self.templates.remove(name);
+            }
             _ => {}
         }
         None
@@ -74,31 +82,33 @@ impl Catalog {
     }
 }
 
-fn shelve<T>(
-    shelf: &mut Shelf<T>,
+/// Stores `object`, and returns its fault. It is compiled again only if its generation is new.
+fn insert<T>(
+    store: &mut Store<T>,
     mut object: Value,
     compile: fn(&Value) -> Result<T, FieldError>,
 ) -> Option<FieldError> {
     let name = object["metadata"]["name"].text().to_owned();
     let generation = object["metadata"].get("generation");
-    let same_spec = shelf.get(&name).filter(|old| {
+    let has_same_spec = |old: &Stored<T>| {
         generation.is_some() && old.object["metadata"].get("generation") == generation
-    });
-    let compiled = same_spec.map_or_else(
-        || compile(&object).map(Arc::new),
-        |old| old.compiled.clone(),
-    );
-    let problem = compiled.as_ref().err().cloned();
+    };
+    let compiled = match store.get(&name) {
+        Some(old) if has_same_spec(old) => old.compiled.clone(),
+        _ => compile(&object).map(Arc::new),
+    };
+    let fault = compiled.as_ref().err().cloned();
+
     object.unset("spec");
-    ["managedFields", "annotations"]
-        .into_iter()
-        .for_each(|key| object.slot("metadata").unset(key));
-    shelf.insert(name, Arc::new(Stored { object, compiled }));
-    problem
+    object.slot("metadata").unset("managedFields");
+    object.slot("metadata").unset("annotations");
+    store.insert(name, Arc::new(Stored { object, compiled }));
+    fault
 }
 
-fn sound<T>(shelf: &Shelf<T>) -> impl Iterator<Item = Arc<T>> {
-    shelf
+/// The objects that compiled.
+fn sound<T>(store: &Store<T>) -> impl Iterator<Item = Arc<T>> {
+    store
         .values()
         .filter_map(|stored| stored.compiled.clone().ok())
 }

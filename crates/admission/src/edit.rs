@@ -1,12 +1,9 @@
 //! A pod that policies are changing, and the record of what they changed.
 
 use serde_json::Value;
-use windlass_api::{
-    json::Lenient,
-    pod::{Container, containers},
-};
+use windlass_api::{json::Lenient, pod::Container, v1alpha1::Mode};
 
-use crate::{Violation, set::Applied};
+use crate::{Violation, applied::Applied};
 
 /// Where a container is in its pod.
 #[derive(Clone, Copy, Debug)]
@@ -44,9 +41,9 @@ pub(crate) struct Edit<'a> {
     pub pod: &'a mut Value,
     /// The containers that may be changed.
     pub slots: Vec<Slot>,
-    /// Whether the rest of the pod may be, as it may only on CREATE.
-    pub whole: bool,
-    pub changes: &'a mut Vec<Violation>,
+    /// Only a pod that is being created may be changed outside those containers.
+    pub is_new_pod: bool,
+    pub changes: Vec<Violation>,
 }
 
 impl Edit<'_> {
@@ -61,16 +58,20 @@ impl Edit<'_> {
     /// Whether an exception keeps `author` away from one container, or from the pod as a whole.
     pub fn is_waived(&self, author: Author<'_>, slot: Option<Slot>) -> bool {
         let waivers = &author.applied.waivers;
-        !waivers.0.is_empty()
-            && match slot {
-                Some(slot) => waivers.cover(author.rule, &[self.container(slot)["image"].text()]),
-                None => waivers.cover(author.rule, &images(self.spec())),
-            }
+        if waivers.is_empty() {
+            return false;
+        }
+
+        match slot {
+            Some(slot) => waivers.cover(author.rule, &[self.container(slot)["image"].text()]),
+            None => waivers.cover_pod(author.rule, self.spec()),
+        }
     }
 
     /// Sets the field at `path` below a container, or below the pod's root.
     pub fn set(&mut self, author: Author<'_>, slot: Option<Slot>, path: &[&str], value: Value) {
         self.record(author, slot, &path.join("."), format!("set to {value}"));
+
         let root = match slot {
             Some(slot) => &mut self.pod["spec"][slot.list][slot.index],
             None => &mut *self.pod,
@@ -90,10 +91,10 @@ impl Edit<'_> {
     }
 
     pub fn record(&mut self, author: Author<'_>, slot: Option<Slot>, field: &str, what: String) {
-        let field = slot.map_or_else(
-            || field.to_owned(),
-            |Slot { list, index }| format!("spec.{list}[{index}].{field}"),
-        );
+        let field = match slot {
+            Some(Slot { list, index }) => format!("spec.{list}[{index}].{field}"),
+            None => field.to_owned(),
+        };
         self.changes.push(author.change(field, what));
     }
 }
@@ -102,21 +103,16 @@ impl Author<'_> {
     pub fn change(self, field: String, what: String) -> Violation {
         let policy = self.applied.policy;
         let mode = policy.spec.mode;
-        let message = if mode == windlass_api::v1alpha1::Mode::Enforce {
+        let message = if mode == Mode::Enforce {
             what
         } else {
             format!("would be {what}")
         };
+
         Violation {
             mode,
             is_change: true,
             ..Violation::new(&policy.name, self.rule, field, message)
         }
     }
-}
-
-pub(crate) fn images(spec: &Value) -> Vec<&str> {
-    containers(spec)
-        .map(|container| container.image())
-        .collect()
 }

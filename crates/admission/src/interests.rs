@@ -6,12 +6,14 @@ use serde_json::{Value, json};
 use windlass_api::{
     GROUP,
     v1alpha1::{Mode, WorkloadMode},
-    workload::WORKLOADS,
+    workload::{WORKLOADS, Workload},
 };
 
-use crate::{Catalog, Entry, Policy, PolicySet};
+use crate::{Catalog, Entry, Policy, PolicySet, rule::constraints::ResourceRule};
 
-/// Their resources have one version, so no rule on them needs a conversion.
+const WRITES: [&str; 2] = ["CREATE", "UPDATE"];
+
+/// These groups' resources have one version, so no rule on them needs a conversion.
 const SINGLE_VERSIONED: [&str; 4] = ["", "apps", "batch", GROUP];
 
 /// The `rules` of an entry, and then of each copy that it needs. The API server sends an entry one
@@ -24,181 +26,232 @@ pub struct Interests {
     pub mutate: Layers,
     pub enforce: Layers,
     pub advise: Layers,
-    /// For a registration with one validating entry.
+    /// `enforce` and `advise` together, for a registration with one validating entry.
     pub validate: Layers,
-}
-
-/// Operations by group, version, resource and scope. One rule for each keeps wildcards from
-/// clashing, which the API server refuses.
-#[derive(Default)]
-struct Rules<'a>(BTreeMap<[&'a str; 4], BTreeSet<&'a str>>);
-
-fn needs_conversion([group, version, resource, _]: [&str; 4], other: [&str; 4]) -> bool {
-    let overlap =
-        |one: &str, other: &str| one == other || one.starts_with('*') || other.starts_with('*');
-    let is_fixed = [group, other[0]]
-        .iter()
-        .any(|group| SINGLE_VERSIONED.contains(group));
-    let base = |resource: &'_ str| resource.split('/').next().unwrap_or_default().to_owned();
-    version != other[1]
-        && !is_fixed
-        && overlap(group, other[0])
-        && overlap(&base(resource), &base(other[2]))
-}
-
-impl<'a> Rules<'a> {
-    fn add(&mut self, key: [&'a str; 4], operations: impl IntoIterator<Item = &'a str>) {
-        self.0.entry(key).or_default().extend(operations);
-    }
-
-    fn core(&mut self, resource: &'a str, operation: &'a str) {
-        self.add(["", "v1", resource, "*"], [operation]);
-    }
-
-    fn changes(&mut self, policy: &Policy) {
-        let defaults = &policy.spec.defaults;
-        let secures = !defaults.pod_security_context.is_empty()
-            || !defaults.container_security_context.is_empty();
-        let rewrites = !policy.moves.is_empty();
-        let wanted = [
-            (policy.changes_pods, "pods", "CREATE"),
-            (rewrites, "pods", "UPDATE"),
-            (rewrites || secures, "pods/ephemeralcontainers", "UPDATE"),
-            (
-                defaults.storage_class_name.is_some(),
-                "persistentvolumeclaims",
-                "CREATE",
-            ),
-        ];
-        wanted
-            .into_iter()
-            .filter(|(on, ..)| *on)
-            .for_each(|(_, resource, operation)| self.core(resource, operation));
-    }
-
-    fn finish(self) -> Layers {
-        let mut layers = vec![Self::default()];
-        for (key, operations) in self.0 {
-            let has_room =
-                |layer: &Self| layer.0.keys().all(|other| !needs_conversion(key, *other));
-            let index = layers.iter().position(has_room).unwrap_or(layers.len());
-            layers.resize_with(layers.len().max(index + 1), Self::default);
-            layers[index].0.insert(key, operations);
-        }
-        layers.into_iter().map(Self::into_json).collect()
-    }
-
-    fn into_json(self) -> Vec<Value> {
-        let rule = |([group, version, resource, scope], operations): (
-            [&str; 4],
-            BTreeSet<&str>,
-        )| {
-            let operations = if operations.contains("*") {
-                BTreeSet::from(["*"])
-            } else {
-                operations
-            };
-            json!({"apiGroups": [group], "apiVersions": [version], "resources": [resource], "scope": scope, "operations": operations})
-        };
-        self.0.into_iter().map(rule).collect()
-    }
 }
 
 impl PolicySet {
     pub fn interests(&self) -> Interests {
-        const WRITES: [&str; 2] = ["CREATE", "UPDATE"];
-        let mut mutate = Rules::default();
-        let mut entries = [Rules::default(), Rules::default()];
-        let advise = Entry::Advise as usize;
-        for resource in Catalog::KINDS
-            .into_iter()
-            .map(|(_, resource)| resource)
-            .chain(["autoscalers", "rollouts"])
-        {
-            entries[advise].add([GROUP, "v1alpha1", resource, "*"], WRITES);
-        }
+        let mut entries = Entries::default();
+        entries.add_our_kinds();
         if !self.templates.is_empty() {
-            mutate.core("pods", "CREATE");
-            WORKLOADS.iter().for_each(|kind| {
-                entries[advise].add([kind.group, kind.version, kind.resource, "*"], WRITES)
-            });
+            entries.add_sidecars();
         }
         for policy in &self.policies {
-            let entry = |group, judges_template| Entry::of(policy, group, judges_template) as usize;
-            if policy.spec.mode == Mode::Enforce {
-                &mut mutate
-            } else {
-                &mut entries[advise]
-            }
-            .changes(policy);
-            let own = &mut entries[entry("", false)];
-            if policy.spec.require.exec.is_some() {
-                ["pods/exec", "pods/attach", "pods/portforward"]
-                    .into_iter()
-                    .for_each(|resource| own.core(resource, "CONNECT"));
-            }
-            if policy.judges_pods() {
-                own.add(["", "v1", "pods", "*"], WRITES);
-                own.core("pods/ephemeralcontainers", "UPDATE");
-                if policy.spec.require.resources.is_some() {
-                    own.core("pods/resize", "UPDATE");
-                }
-            }
-            if policy.judges_templates() && policy.spec.workloads != WorkloadMode::Ignore {
-                for kind in &WORKLOADS {
-                    entries[entry(kind.group, true)]
-                        .add([kind.group, kind.version, kind.resource, "*"], WRITES);
-                }
-            }
-            for rule in policy
-                .rules
-                .iter()
-                .flat_map(|rule| &rule.constraints.resource_rules)
-            {
-                // The entry that fails closed never sees our own group.
-                let ours = rule
-                    .api_groups
-                    .iter()
-                    .any(|group| group == "*")
-                    .then_some(GROUP);
-                for group in rule.api_groups.iter().map(String::as_str).chain(ours) {
-                    for (version, resource) in rule
-                        .api_versions
-                        .iter()
-                        .flat_map(|version| rule.resources.iter().map(move |own| (version, own)))
-                    {
-                        let key = [
-                            group,
-                            version,
-                            resource,
-                            rule.scope.as_deref().unwrap_or("*"),
-                        ];
-                        entries[entry(group, false)]
-                            .add(key, rule.operations.iter().map(String::as_str));
-                    }
+            entries.add_changes(policy);
+            entries.add_requirements(policy);
+            entries.add_workloads(policy);
+            for rule in &policy.rules {
+                for resource_rule in &rule.constraints.resource_rules {
+                    entries.add_resource_rule(policy, resource_rule);
                 }
             }
         }
 
         let mut validate = Rules::default();
-        for (key, operations) in entries.iter().flat_map(|entry| &entry.0) {
-            validate.add(*key, operations.iter().copied());
+        for (target, operations) in entries.enforce.0.iter().chain(&entries.advise.0) {
+            validate.add(*target, operations.iter().copied());
         }
-        let [enforce, advise] = entries.map(Rules::finish);
+
         Interests {
-            mutate: mutate.finish(),
-            enforce,
-            advise,
-            validate: validate.finish(),
+            mutate: entries.mutate.into_layers(),
+            enforce: entries.enforce.into_layers(),
+            advise: entries.advise.into_layers(),
+            validate: validate.into_layers(),
+        }
+    }
+}
+
+/// The rules of each webhook entry, while they are being collected.
+#[derive(Default)]
+struct Entries<'a> {
+    mutate: Rules<'a>,
+    enforce: Rules<'a>,
+    advise: Rules<'a>,
+}
+
+impl<'a> Entries<'a> {
+    fn validating(&mut self, entry: Entry) -> &mut Rules<'a> {
+        match entry {
+            Entry::Enforce => &mut self.enforce,
+            Entry::Advise => &mut self.advise,
         }
     }
 
-    /// Whether the mutating webhook is called for new pods at all.
-    pub(crate) fn mutates_new_pods(&self) -> bool {
-        !self.templates.is_empty()
-            || self
-                .policies
-                .iter()
-                .any(|policy| policy.spec.mode == Mode::Enforce && policy.changes_pods)
+    fn add_our_kinds(&mut self) {
+        let configuration = Catalog::KINDS.into_iter().map(|(_, resource)| resource);
+        for resource in configuration.chain(["autoscalers", "rollouts"]) {
+            self.advise
+                .add(Target::new(GROUP, "v1alpha1", resource), WRITES);
+        }
+    }
+
+    fn add_sidecars(&mut self) {
+        self.mutate.add(Target::core("pods"), ["CREATE"]);
+        for kind in &WORKLOADS {
+            self.advise.add(Target::workload(kind), WRITES);
+        }
+    }
+
+    fn add_changes(&mut self, policy: &Policy) {
+        // A Warn or Audit policy only reports its changes, which the validating webhook does.
+        let rules = if policy.spec.mode == Mode::Enforce {
+            &mut self.mutate
+        } else {
+            &mut self.advise
+        };
+        let defaults = &policy.spec.defaults;
+        let has_rewrites = !policy.rewrites.is_empty();
+        let has_security_defaults = !defaults.pod_security_context.is_empty()
+            || !defaults.container_security_context.is_empty();
+
+        if policy.changes_pods {
+            rules.add(Target::core("pods"), ["CREATE"]);
+        }
+        if has_rewrites {
+            rules.add(Target::core("pods"), ["UPDATE"]);
+        }
+        if has_rewrites || has_security_defaults {
+            rules.add(Target::core("pods/ephemeralcontainers"), ["UPDATE"]);
+        }
+        if defaults.storage_class_name.is_some() {
+            rules.add(Target::core("persistentvolumeclaims"), ["CREATE"]);
+        }
+    }
+
+    fn add_requirements(&mut self, policy: &Policy) {
+        let rules = self.validating(Entry::for_object(policy, ""));
+
+        if policy.spec.require.exec.is_some() {
+            for resource in ["pods/exec", "pods/attach", "pods/portforward"] {
+                rules.add(Target::core(resource), ["CONNECT"]);
+            }
+        }
+        if policy.judges_pods() {
+            rules.add(Target::core("pods"), WRITES);
+            rules.add(Target::core("pods/ephemeralcontainers"), ["UPDATE"]);
+        }
+        if policy.spec.require.resources.is_some() {
+            rules.add(Target::core("pods/resize"), ["UPDATE"]);
+        }
+    }
+
+    fn add_workloads(&mut self, policy: &Policy) {
+        if !policy.judges_templates() || policy.spec.workloads == WorkloadMode::Ignore {
+            return;
+        }
+
+        for kind in &WORKLOADS {
+            let rules = self.validating(Entry::for_template(policy, kind.group));
+            rules.add(Target::workload(kind), WRITES);
+        }
+    }
+
+    fn add_resource_rule(&mut self, policy: &Policy, rule: &'a ResourceRule) {
+        // The entry that fails closed never sees our group, so a wildcard names it for the other.
+        let mut groups: Vec<&str> = rule.api_groups.iter().map(String::as_str).collect();
+        if groups.contains(&"*") {
+            groups.push(GROUP);
+        }
+
+        let scope = rule.scope.as_deref().unwrap_or("*");
+        for group in groups {
+            let rules = self.validating(Entry::for_object(policy, group));
+            for version in &rule.api_versions {
+                for resource in &rule.resources {
+                    let target = Target {
+                        group,
+                        version,
+                        resource,
+                        scope,
+                    };
+                    rules.add(target, rule.operations.iter().map(String::as_str));
+                }
+            }
+        }
+    }
+}
+
+/// What one webhook rule is about. Rules are registered in the order of these fields.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Target<'a> {
+    group: &'a str,
+    version: &'a str,
+    resource: &'a str,
+    scope: &'a str,
+}
+
+impl<'a> Target<'a> {
+    fn new(group: &'a str, version: &'a str, resource: &'a str) -> Self {
+        Self {
+            group,
+            version,
+            resource,
+            scope: "*",
+        }
+    }
+
+    fn core(resource: &'a str) -> Self {
+        Self::new("", "v1", resource)
+    }
+
+    fn workload(kind: &Workload) -> Self {
+        Self::new(kind.group, kind.version, kind.resource)
+    }
+
+    fn without_subresource(&self) -> &'a str {
+        self.resource.split('/').next().unwrap_or_default()
+    }
+
+    /// Whether the two could ask for the same object in different versions.
+    fn conflicts_with(&self, other: &Self) -> bool {
+        let overlap = |a: &str, b: &str| a == b || a.starts_with('*') || b.starts_with('*');
+
+        self.version != other.version
+            && !SINGLE_VERSIONED.contains(&self.group)
+            && !SINGLE_VERSIONED.contains(&other.group)
+            && overlap(self.group, other.group)
+            && overlap(self.without_subresource(), other.without_subresource())
+    }
+}
+
+/// The operations for each target. One rule for each keeps wildcards from clashing, which the API
+/// server refuses.
+#[derive(Default)]
+struct Rules<'a>(BTreeMap<Target<'a>, BTreeSet<&'a str>>);
+
+impl<'a> Rules<'a> {
+    fn add(&mut self, target: Target<'a>, operations: impl IntoIterator<Item = &'a str>) {
+        self.0.entry(target).or_default().extend(operations);
+    }
+
+    /// Puts each rule into the first layer in which it conflicts with no other.
+    fn into_layers(self) -> Layers {
+        let mut layers = vec![Self::default()];
+        for (target, operations) in self.0 {
+            let has_room = |layer: &Self| !layer.0.keys().any(|other| target.conflicts_with(other));
+            match layers.iter().position(has_room) {
+                Some(index) => layers[index].add(target, operations),
+                None => layers.push(Self(BTreeMap::from([(target, operations)]))),
+            }
+        }
+        layers.into_iter().map(Self::into_json).collect()
+    }
+
+    fn into_json(self) -> Vec<Value> {
+        let mut rules = Vec::new();
+        for (target, mut operations) in self.0 {
+            if operations.contains("*") {
+                operations = BTreeSet::from(["*"]);
+            }
+            rules.push(json!({
+                "apiGroups": [target.group],
+                "apiVersions": [target.version],
+                "resources": [target.resource],
+                "scope": target.scope,
+                "operations": operations,
+            }));
+        }
+        rules
     }
 }

@@ -10,14 +10,19 @@
 //! It has no client and no clock: the webhook, the audit and `explain` pass in what they know.
 #![forbid(unsafe_code)]
 
+mod applied;
 pub mod audit;
 mod catalog;
+mod clash;
+mod compile;
 mod defaults;
 mod edit;
+mod entry;
+mod evaluation;
 mod exception;
 mod interests;
 mod mutate;
-mod own;
+mod our_kinds;
 pub mod patch;
 mod policy;
 mod preview;
@@ -32,7 +37,8 @@ mod validate;
 mod verdict;
 pub mod wire;
 
-pub use catalog::{Catalog, Shelf, Stored};
+pub use catalog::{Catalog, Store, Stored};
+pub use entry::Entry;
 pub use exception::Exception;
 pub use interests::Interests;
 pub use mutate::Mutation;
@@ -42,5 +48,4 @@ pub use probe::probe_template;
 pub use review::{Review, Surroundings, bare_namespace, create_request};
 pub use set::PolicySet;
 pub use sidecar::Template;
-pub use validate::Entry;
 pub use verdict::{PODS_DENIED, Reason, Verdict, Violation};

@@ -1,5 +1,6 @@
-//! Sidecars, then rewrites, then defaults.
+//! Changes a pod or a claim. Sidecars come first, then image rewrites, and then defaults.
 
+use rustc_hash::FxHashMap;
 use serde_json::Value;
 use windlass_api::{
     json::Lenient,
@@ -10,12 +11,12 @@ use windlass_api::{
 };
 
 use crate::{
-    Policy, PolicySet, Review, Surroundings, Verdict, Violation, defaults,
+    PolicySet, Review, Surroundings, Verdict, Violation,
+    applied::Applied,
+    defaults,
     edit::{Edit, Slot},
     review::Place,
-    rewrite,
-    set::Applied,
-    sidecar,
+    rewrite, sidecar,
 };
 
 /// A default label or annotation can bring another policy or template into play.
@@ -29,13 +30,20 @@ pub struct Mutation {
     pub verdict: Verdict,
 }
 
+/// The pod that a workload would make, as validation would see it.
+pub(crate) struct TemplatePod {
+    pub pod: Value,
+    /// The changes that were made to the pod, and any sidecar that it cannot be given.
+    pub violations: Vec<Violation>,
+}
+
 impl PolicySet {
     pub fn mutate(&self, review: &Review<'_>, around: &Surroundings<'_>) -> Mutation {
-        if !(review.writes_pod() || review.creates("persistentvolumeclaims"))
-            || review.mirrors_static_pod()
-        {
+        let is_mutable = review.writes_pod() || review.creates("persistentvolumeclaims");
+        if !is_mutable || review.mirrors_static_pod() {
             return Mutation::default();
         }
+
         let place = review.place(around);
         let mut object = review.object.clone();
         let verdict = if review.creates("pods") {
@@ -47,10 +55,20 @@ impl PolicySet {
                 ..Verdict::default()
             }
         };
+
         Mutation {
             object: Some(object),
             verdict,
         }
+    }
+
+    /// Whether the mutating webhook is called for new pods at all.
+    pub(crate) fn mutates_new_pods(&self) -> bool {
+        !self.templates.is_empty()
+            || self
+                .policies
+                .iter()
+                .any(|policy| policy.spec.mode == Mode::Enforce && policy.changes_pods)
     }
 
     fn enforcing(
@@ -59,11 +77,9 @@ impl PolicySet {
         object: &Value,
         around: &Surroundings<'_>,
     ) -> Vec<Applied<'_>> {
-        let enforced = self
-            .covering(place)
+        self.covering(place)
             .into_iter()
-            .filter(|policy: &&Policy| policy.spec.mode == Mode::Enforce);
-        enforced
+            .filter(|policy| policy.spec.mode == Mode::Enforce)
             .filter_map(|policy| self.select(policy, place, object, around))
             .collect()
     }
@@ -74,73 +90,53 @@ impl PolicySet {
         place: Place<'_>,
         around: &Surroundings<'_>,
     ) -> Verdict {
+        let is_in_metadata = |violation: &Violation| violation.field.starts_with("metadata");
         let mut verdict = Verdict::default();
+
         for _ in 0..MAX_PASSES {
             let applied = self.enforcing(place, pod, around);
-            let moved = |image: &str| rewrite::destination(&applied, image).map(|(_, moved)| moved);
-            let injected = sidecar::inject(&self.templates, pod, place, around, &moved);
-            // What an earlier pass could not find or match, this one has looked for again.
+            let rewritten = |image: &str| Some(rewrite::destination(&applied, image)?.image);
+            let injected = sidecar::inject(&self.templates, pod, place, around, &rewritten);
+
+            // This pass has looked again for the templates and parameters that the last one missed.
             verdict
                 .violations
-                .retain(|earlier| !earlier.denies() || !earlier.field.starts_with("metadata"));
+                .retain(|earlier| !(earlier.denies() && is_in_metadata(earlier)));
             verdict.violations.extend(injected.violations);
             verdict.notes = injected.notes;
+
             let changes = change_new_pod(&applied, pod, around);
-            let settled = !changes
-                .iter()
-                .any(|change| change.field.starts_with("metadata"));
+            let needs_another_pass = changes.iter().any(is_in_metadata);
             verdict.violations.extend(changes);
-            if settled {
+            if !needs_another_pass {
                 break;
             }
         }
         verdict
     }
 
-    /// The pod that a workload would make, as validation would see it.
     pub(crate) fn pod_of(
         &self,
         kind: &Workload,
-        object: &Value,
+        workload: &Value,
         place: Place<'_>,
         around: &Surroundings<'_>,
-    ) -> (Value, Verdict) {
-        let mut pod = kind.pod(object, place.name);
-        kind.complete(&mut pod, object);
-        pod::defaults::pod(
-            pod.slot("spec"),
-            around.limit_ranges,
-            around.platform.version,
-        );
-        let verdict = self.mutate_new_pod(&mut pod, place, around);
-        if !verdict.violations.is_empty() {
-            pod::defaults::pod(
-                pod.slot("spec"),
-                around.limit_ranges,
-                around.platform.version,
-            );
-        }
-        pod::whole::fill_resources(pod.slot("spec"), around.platform.version);
-        stored::fill(&mut pod, around.now);
-        (pod, verdict)
-    }
-}
+    ) -> TemplatePod {
+        let version = around.platform.version;
+        let mut pod = kind.pod(workload, place.name);
+        kind.complete(&mut pod, workload);
+        pod::defaults::pod(pod.slot("spec"), around.limit_ranges, version);
 
-pub(crate) fn change_new_pod<'a>(
-    applied: &'a [Applied<'a>],
-    pod: &mut Value,
-    around: &Surroundings<'_>,
-) -> Vec<Violation> {
-    let mut changes = Vec::new();
-    let mut edit = Edit {
-        slots: containers(&pod["spec"]).map(Slot::of).collect(),
-        pod,
-        whole: true,
-        changes: &mut changes,
-    };
-    rewrite::apply(applied, &mut edit);
-    defaults::apply(applied, &mut edit, around);
-    changes
+        // The API server fills in its defaults again after a webhook has changed the pod.
+        let violations = self.mutate_new_pod(&mut pod, place, around).violations;
+        if !violations.is_empty() {
+            pod::defaults::pod(pod.slot("spec"), around.limit_ranges, version);
+        }
+
+        pod::whole::fill_resources(pod.slot("spec"), version);
+        stored::fill(&mut pod, around.now);
+        TemplatePod { pod, violations }
+    }
 }
 
 /// Applies rewrites and defaults to `object`, a copy of the review's pod or claim.
@@ -151,29 +147,58 @@ pub(crate) fn change<'a>(
     around: &Surroundings<'_>,
 ) -> Vec<Violation> {
     if review.creates("pods") {
-        return change_new_pod(applied, object, around);
+        change_new_pod(applied, object, around)
+    } else if review.creates("persistentvolumeclaims") {
+        Vec::from_iter(defaults::storage_class(applied, object))
+    } else {
+        change_updated_pod(applied, review, object, around)
     }
-    if review.creates("persistentvolumeclaims") {
-        return Vec::from_iter(defaults::storage_class(applied, object));
-    }
-    // On UPDATE only new images, and new ephemeral containers, may change.
-    let before: rustc_hash::FxHashMap<_, _> = containers(&review.old_object["spec"])
-        .map(|old| (old.name(), old.image()))
-        .collect();
-    let debugs = review.subresource == "ephemeralcontainers";
-    let fresh = containers(&review.object["spec"]).filter(|own| {
-        (own.list == EPHEMERAL) == debugs && before.get(own.name()) != Some(&own.image())
-    });
-    let mut changes = Vec::new();
+}
+
+pub(crate) fn change_new_pod<'a>(
+    applied: &'a [Applied<'a>],
+    pod: &mut Value,
+    around: &Surroundings<'_>,
+) -> Vec<Violation> {
+    let slots = containers(&pod["spec"]).map(Slot::of).collect();
     let mut edit = Edit {
-        slots: fresh.map(Slot::of).collect(),
-        pod: object,
-        whole: false,
-        changes: &mut changes,
+        pod,
+        slots,
+        is_new_pod: true,
+        changes: Vec::new(),
     };
+
     rewrite::apply(applied, &mut edit);
-    if debugs {
+    defaults::apply(applied, &mut edit, around);
+    edit.changes
+}
+
+/// In an update, only new images and new ephemeral containers may be changed.
+fn change_updated_pod<'a>(
+    applied: &'a [Applied<'a>],
+    review: &Review<'_>,
+    pod: &mut Value,
+    around: &Surroundings<'_>,
+) -> Vec<Violation> {
+    let old_images: FxHashMap<_, _> = containers(&review.old_object["spec"])
+        .map(|container| (container.name(), container.image()))
+        .collect();
+    let adds_ephemeral = review.subresource == "ephemeralcontainers";
+    let slots = containers(&review.object["spec"])
+        .filter(|container| (container.list == EPHEMERAL) == adds_ephemeral)
+        .filter(|container| old_images.get(container.name()) != Some(&container.image()))
+        .map(Slot::of)
+        .collect();
+    let mut edit = Edit {
+        pod,
+        slots,
+        is_new_pod: false,
+        changes: Vec::new(),
+    };
+
+    rewrite::apply(applied, &mut edit);
+    if adds_ephemeral {
         defaults::apply(applied, &mut edit, around);
     }
-    changes
+    edit.changes
 }

@@ -9,8 +9,8 @@ use windlass_api::{
 };
 
 use crate::{
-    PODS_DENIED, PolicySet, Review, Surroundings, Verdict, create_request, patch,
-    sidecar::REQUESTED,
+    Mutation, PODS_DENIED, PolicySet, Review, Surroundings, Verdict, create_request, patch,
+    sidecar::REQUESTED, verdict::soften_all,
 };
 
 const CONTROLLER_GROUPS: [&str; 3] = [
@@ -22,21 +22,22 @@ const CONTROLLER_GROUPS: [&str; 3] = [
 #[derive(Debug)]
 pub struct Preview {
     pub verdict: Verdict,
-    /// Against the manifest as it was written; for a workload, against its pod.
+    /// The patch applies to the manifest as it was written, or to a workload's pod.
     pub patch: Vec<Value>,
-    /// That object after the patch.
+    /// The manifest, or the pod, after the patch.
     pub mutated: Value,
     /// The pod as the scheduler would see it, if the object is or makes one.
     pub pod: Option<Value>,
 }
 
 impl PolicySet {
-    /// Judges `manifest` as a CREATE; a workload, and then its first pod.
+    /// Judges `manifest` as a CREATE. After a workload, it judges the workload's first pod.
     pub fn preview(&self, manifest: &Value, resource: &str, around: &Surroundings<'_>) -> Preview {
         let Some(kind) = Workload::of(manifest) else {
             return self.create(manifest, resource, around);
         };
         let mut verdict = self.create(manifest, resource, around).verdict;
+
         let controller =
             json!({"username": kind.controller_account(), "groups": CONTROLLER_GROUPS});
         let around = Surroundings {
@@ -44,30 +45,13 @@ impl PolicySet {
             ..*around
         };
         let pod = kind.pod(manifest, manifest["metadata"]["namespace"].text());
-        let pod = self.admit(&pod, "pods", &around, |pod| kind.complete(pod, manifest));
-        // Add what only the pod's own admission says: its changes, and rules that read the caller.
-        let said = |rule: &str, policy: &str| {
-            verdict
-                .violations
-                .iter()
-                .any(|own| *own.rule == *rule && *own.policy == *policy)
-        };
-        let mut more: Vec<_> = pod
-            .verdict
-            .violations
-            .iter()
-            .filter(|own| !said(&own.rule, &own.policy))
-            .cloned()
-            .collect();
-        more.iter_mut()
-            .for_each(|violation| violation.soften(&format!("its {PODS_DENIED}")));
-        verdict.violations.extend(more);
-        verdict.notes.extend(pod.verdict.notes.iter().cloned());
-        Preview {
-            verdict,
-            pod: pod.pod.filter(|_| pod.verdict.allowed()),
-            ..pod
+        let mut preview = self.admit(&pod, "pods", &around, |pod| kind.complete(pod, manifest));
+        if !preview.verdict.allowed() {
+            preview.pod = None;
         }
+
+        add_pod_verdict(&mut verdict, preview.verdict);
+        Preview { verdict, ..preview }
     }
 
     /// Judges `object` as an UPDATE of `stored`.
@@ -78,21 +62,13 @@ impl PolicySet {
         resource: &str,
         around: &Surroundings<'_>,
     ) -> Verdict {
-        let mut request = create_request(object, resource);
+        let mut request = request_by_caller(object, resource, around);
         request["operation"] = "UPDATE".into();
         request["options"]["kind"] = "UpdateOptions".into();
-        if let Some(caller) = around.caller {
-            request["userInfo"] = caller.clone();
-        }
 
-        let mutated = self
-            .mutate(&Review::new(&request, object, stored), around)
-            .object;
-        self.validate(
-            &Review::new(&request, mutated.as_ref().unwrap_or(object), stored),
-            around,
-            None,
-        )
+        let mutation = self.mutate(&Review::new(&request, object, stored), around);
+        let mutated = mutation.object.as_ref().unwrap_or(object);
+        self.validate(&Review::new(&request, mutated, stored), around, None)
     }
 
     fn create(&self, manifest: &Value, resource: &str, around: &Surroundings<'_>) -> Preview {
@@ -107,10 +83,7 @@ impl PolicySet {
         around: &Surroundings<'_>,
         complete: impl Fn(&mut Value),
     ) -> Preview {
-        let mut request = create_request(manifest, resource);
-        if let Some(caller) = around.caller {
-            request["userInfo"] = caller.clone();
-        }
+        let mut request = request_by_caller(manifest, resource, around);
         let is_pod = Review::new(&request, manifest, &Value::Null).creates("pods");
         let with_defaults = |mut object: Value| {
             if is_pod {
@@ -123,9 +96,10 @@ impl PolicySet {
             windlass_api::defaults::fill(&mut object);
             object
         };
+
         let mut before = with_defaults(manifest.clone());
         complete(&mut before);
-        let mut mutation = crate::Mutation::default();
+        let mut mutation = Mutation::default();
         if !is_pod || self.mutates_new_pods() {
             mutation = self.mutate(&Review::new(&request, &before, &Value::Null), around);
         } else if manifest["metadata"]["annotations"].get(REQUESTED).is_some() {
@@ -133,25 +107,28 @@ impl PolicySet {
                 "{REQUESTED} has no effect, since there is no SidecarTemplate"
             ));
         }
-        let (after, mut verdict) = (
-            mutation.object.unwrap_or_else(|| before.clone()),
-            mutation.verdict,
-        );
+        let after = mutation.object.unwrap_or_else(|| before.clone());
+        let mut verdict = mutation.verdict;
+
         let mut mutated = manifest.clone();
         patch::replay(&mut mutated, &before, &after);
+
         let mut admitted = with_defaults(after);
         if is_pod {
             whole::fill_resources(admitted.slot("spec"), around.platform.version);
         }
+
         if verdict.allowed() {
             let mut sent = admitted.clone();
             stored::fill(&mut sent, around.now);
             request["name"] = sent["metadata"]["name"].clone();
+
             let judged = self.validate(&Review::new(&request, &sent, &Value::Null), around, None);
             verdict.violations.extend(judged.violations);
             verdict.notes.extend(judged.notes);
             verdict.annotations = judged.annotations;
         }
+
         Preview {
             verdict,
             patch: patch::diff(manifest, &mutated),
@@ -159,4 +136,27 @@ impl PolicySet {
             pod: is_pod.then_some(admitted),
         }
     }
+}
+
+fn request_by_caller(object: &Value, resource: &str, around: &Surroundings<'_>) -> Value {
+    let mut request = create_request(object, resource);
+    if let Some(caller) = around.caller {
+        request["userInfo"] = caller.clone();
+    }
+    request
+}
+
+/// Adds to a workload's verdict what only the admission of its pod shows: the pod's changes, and
+/// the rules that read the caller.
+fn add_pod_verdict(workload: &mut Verdict, mut pod: Verdict) {
+    pod.violations.retain(|violation| {
+        !workload
+            .violations
+            .iter()
+            .any(|reported| reported.is_of_same_part(violation))
+    });
+    soften_all(&mut pod.violations, format_args!("its {PODS_DENIED}"));
+
+    workload.violations.extend(pod.violations);
+    workload.notes.extend(pod.notes);
 }

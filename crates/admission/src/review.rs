@@ -23,7 +23,7 @@ pub struct Review<'a> {
     pub version: &'a str,
     pub resource: &'a str,
     pub subresource: &'a str,
-    /// Empty for a cluster-scoped object, a Namespace included.
+    /// This is empty for a cluster-scoped object, a Namespace included.
     pub namespace: &'a str,
     pub name: &'a str,
 }
@@ -33,6 +33,7 @@ impl<'a> Review<'a> {
         let [group, version, resource] =
             ["group", "version", "resource"].map(|key| request["resource"][key].text());
         let is_namespace = group.is_empty() && resource == "namespaces";
+
         Self {
             request,
             object,
@@ -51,7 +52,16 @@ impl<'a> Review<'a> {
         }
     }
 
-    /// Whether it is about this resource of the core group.
+    /// The new object, or the old one if the request deletes it.
+    pub(crate) fn latest_object(&self) -> &'a Value {
+        if self.object.is_null() {
+            self.old_object
+        } else {
+            self.object
+        }
+    }
+
+    /// Whether the request is about this resource of the core group.
     pub(crate) fn is(&self, resource: &str) -> bool {
         self.group.is_empty() && self.resource == resource
     }
@@ -68,8 +78,10 @@ impl<'a> Review<'a> {
     }
 
     pub(crate) fn written_workload(&self) -> Option<&'static Workload> {
+        if !self.writes() || !self.subresource.is_empty() {
+            return None;
+        }
         Workload::by_resource(self.group, self.resource)
-            .filter(|_| self.writes() && self.subresource.is_empty())
     }
 
     fn writes(&self) -> bool {
@@ -90,10 +102,10 @@ impl<'a> Review<'a> {
         self.request["userInfo"]["groups"]
             .items()
             .iter()
-            .any(|own| own == group)
+            .any(|membership| membership == group)
     }
 
-    /// A kubelet's record of a static pod, which already runs whatever we say.
+    /// Whether a kubelet is recording a static pod, which runs whatever we answer.
     pub(crate) fn mirrors_static_pod(&self) -> bool {
         self.creates("pods")
             && self.user_is_in("system:nodes")
@@ -105,15 +117,7 @@ impl<'a> Review<'a> {
     /// The namespace that selectors are tested against. A Namespace lies in itself.
     pub(crate) fn place(&self, around: &Surroundings<'a>) -> Place<'a> {
         if self.is("namespaces") {
-            let metadata = &if self.object.is_null() {
-                self.old_object
-            } else {
-                self.object
-            }["metadata"];
-            return Place {
-                name: metadata["name"].text(),
-                labels: &metadata["labels"],
-            };
+            return Place::of(self.latest_object());
         }
         Place {
             name: self.namespace,
@@ -133,11 +137,12 @@ pub fn create_request(object: &Value, resource: &str) -> Value {
         "userInfo": {"username": "", "groups": ["system:authenticated"]},
         "options": {"apiVersion": "meta.k8s.io/v1", "kind": "CreateOptions"},
     });
-    for key in ["name", "namespace"]
-        .into_iter()
-        .filter(|key| object["metadata"][key].is_string())
-    {
-        request[key] = object["metadata"][key].clone();
+
+    for key in ["name", "namespace"] {
+        let value = &object["metadata"][key];
+        if value.is_string() {
+            request[key] = value.clone();
+        }
     }
     request
 }
@@ -145,7 +150,13 @@ pub fn create_request(object: &Value, resource: &str) -> Value {
 /// A Namespace of which only the name is known.
 pub fn bare_namespace(name: &str) -> Value {
     let metadata = json!({"name": name, "labels": {NAME_LABEL: name}});
-    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata, "spec": {"finalizers": ["kubernetes"]}, "status": {"phase": "Active"}})
+    json!({
+        "apiVersion": "v1",
+        "kind": "Namespace",
+        "metadata": metadata,
+        "spec": {"finalizers": ["kubernetes"]},
+        "status": {"phase": "Active"},
+    })
 }
 
 /// What a request does not carry.
@@ -160,7 +171,7 @@ pub struct Surroundings<'a> {
     /// The stored controller of the object, when [`crate::Verdict::owner_may_help`] is set and the
     /// caller is trusted to act for it.
     pub owner: Option<&'a Value>,
-    /// For a preview: the `userInfo` of whoever would apply the object.
+    /// In a preview, this is the `userInfo` of whoever would apply the object.
     pub caller: Option<&'a Value>,
     /// The API server sends the object once in each version that a rule names, as only it can.
     pub is_converted: bool,
@@ -194,9 +205,21 @@ pub(crate) struct Place<'a> {
     pub labels: &'a Value,
 }
 
-impl Place<'_> {
+impl<'a> Place<'a> {
+    pub fn of(namespace: &'a Value) -> Self {
+        Self {
+            name: namespace["metadata"]["name"].text(),
+            labels: labels(namespace),
+        }
+    }
+
+    /// Whether the object lies in no namespace.
+    pub fn is_cluster(&self) -> bool {
+        self.name.is_empty()
+    }
+
     pub fn within(&self, scope: &Match) -> bool {
-        if self.name.is_empty() {
+        if self.is_cluster() {
             return scope.namespaces.is_empty() && scope.namespace_selector.is_empty();
         }
         scope.covers_namespace(self.name, self.labels)

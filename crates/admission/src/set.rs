@@ -7,27 +7,23 @@ use serde_json::Value;
 
 use crate::{
     Exception, Policy, Review, Surroundings, Template,
-    exception::Waivers,
+    applied::{Applied, Waivers},
     review::{Place, labels},
 };
 
 /// An immutable snapshot. Build another when an object changes.
 #[derive(Debug, Default)]
 pub struct PolicySet {
-    /// By name.
+    /// The policies are sorted by name.
     pub(crate) policies: Vec<Arc<Policy>>,
-    /// In the order of injection.
+    /// The templates are in the order of injection.
     pub(crate) templates: Vec<Arc<Template>>,
-    /// Positions in `policies`: those that list namespaces with no glob, and all the others.
+    /// The positions in `policies` of those that list their namespaces with no glob.
     by_namespace: FxHashMap<String, Vec<usize>>,
+    /// The positions of all the other policies.
     anywhere: Vec<usize>,
+    /// The exceptions are keyed by the name of their policy.
     exceptions: FxHashMap<String, Vec<Arc<Exception>>>,
-}
-
-/// A policy that matches an object, with the object's exceptions to it.
-pub(crate) struct Applied<'a> {
-    pub policy: &'a Policy,
-    pub waivers: Waivers<'a>,
 }
 
 impl PolicySet {
@@ -44,17 +40,22 @@ impl PolicySet {
         set.policies.sort_by(|a, b| a.name.cmp(&b.name));
         set.templates
             .sort_by(|a, b| (a.spec.order, &a.name).cmp(&(b.spec.order, &b.name)));
+
         for (position, policy) in set.policies.iter().enumerate() {
             let listed = &policy.spec.r#match.namespaces;
             if listed.is_empty() || listed.iter().any(|name| name.contains(['*', '?'])) {
                 set.anywhere.push(position);
                 continue;
             }
+
             for name in listed {
                 let positions = set.by_namespace.entry(name.clone()).or_default();
-                positions.extend((positions.last() != Some(&position)).then_some(position));
+                if positions.last() != Some(&position) {
+                    positions.push(position);
+                }
             }
         }
+
         for exception in exceptions {
             set.exceptions
                 .entry(exception.spec.policy.clone())
@@ -68,22 +69,20 @@ impl PolicySet {
         &self.templates
     }
 
-    /// Only what covers one namespace, and at most one template.
+    /// A set with only what covers one namespace, and with at most one template.
     pub(crate) fn narrowed(&self, place: Place<'_>, template: Option<Arc<Template>>) -> Self {
-        let policies = Vec::from_iter(
-            self.positions(place)
-                .into_iter()
-                .map(|position| Arc::clone(&self.policies[position])),
-        );
-        let exceptions = policies
+        let policies: Vec<_> = self
+            .positions(place)
+            .into_iter()
+            .map(|position| Arc::clone(&self.policies[position]))
+            .collect();
+        let exceptions: Vec<_> = policies
             .iter()
-            .filter_map(|policy| self.exceptions.get(&*policy.name))
-            .flatten();
-        let exceptions = Vec::from_iter(
-            exceptions
-                .filter(|exception| place.within(&exception.spec.r#match))
-                .cloned(),
-        );
+            .flat_map(|policy| self.exceptions_to(policy))
+            .filter(|exception| place.within(&exception.spec.r#match))
+            .cloned()
+            .collect();
+
         Self::new(policies, exceptions, template)
     }
 
@@ -98,6 +97,7 @@ impl PolicySet {
     fn positions(&self, place: Place<'_>) -> Vec<usize> {
         let listed = self.by_namespace.get(place.name).into_iter().flatten();
         let covers = |position: &usize| place.within(&self.policies[*position].spec.r#match);
+
         let mut positions: Vec<usize> = self
             .anywhere
             .iter()
@@ -109,7 +109,7 @@ impl PolicySet {
         positions
     }
 
-    /// `policy`, which covers the namespace, if it also selects the object.
+    /// Applies `policy`, which must cover the namespace, if it also selects the object.
     pub(crate) fn select<'a>(
         &'a self,
         policy: &'a Policy,
@@ -117,44 +117,47 @@ impl PolicySet {
         object: &Value,
         around: &Surroundings<'_>,
     ) -> Option<Applied<'a>> {
-        policy
-            .spec
-            .r#match
-            .object_selector
-            .matches(labels(object))
-            .then(|| {
-                let own = self
-                    .exceptions
-                    .get(&*policy.name)
-                    .into_iter()
-                    .flatten()
-                    .map(Arc::as_ref);
-                let waivers = Waivers(
-                    own.filter(|exception| exception.applies(place, object, around.now))
-                        .collect(),
-                );
-                Applied { policy, waivers }
-            })
+        if !policy.spec.r#match.object_selector.matches(labels(object)) {
+            return None;
+        }
+
+        let exceptions = self
+            .exceptions_to(policy)
+            .iter()
+            .map(Arc::as_ref)
+            .filter(|exception| exception.applies(place, object, around.now))
+            .collect();
+        Some(Applied {
+            policy,
+            waivers: Waivers::new(exceptions),
+        })
     }
 
-    pub(crate) fn has_exceptions(&self, policy: &Policy) -> bool {
-        self.exceptions.contains_key(&*policy.name)
+    pub(crate) fn exceptions_to(&self, policy: &Policy) -> &[Arc<Exception>] {
+        self.exceptions
+            .get(&*policy.name)
+            .map_or(&[], Vec::as_slice)
     }
 
-    /// Whether the request enters a pod, which it does not carry, and the pod's labels or images matter.
+    /// Whether the request enters a pod whose labels or images matter. Such a request does not
+    /// carry the pod.
     pub fn needs_pod(&self, review: &Review<'_>, around: &Surroundings<'_>) -> bool {
-        let selective = |policy: &&Policy| {
-            let narrow = |exception: &Arc<Exception>| {
-                !exception.spec.r#match.object_selector.is_empty()
-                    || !exception.spec.images.is_empty()
-            };
-            (policy.spec.require.exec.is_some() || !policy.rules.is_empty())
-                && (!policy.spec.r#match.object_selector.is_empty()
-                    || self
-                        .exceptions
-                        .get(&*policy.name)
-                        .is_some_and(|own| own.iter().any(narrow)))
+        if !review.enters_pod() {
+            return false;
+        }
+
+        let policies = self.covering(review.place(around));
+        policies.into_iter().any(|policy| {
+            let may_judge = policy.spec.require.exec.is_some() || !policy.rules.is_empty();
+            may_judge && self.tells_pods_apart(policy)
+        })
+    }
+
+    fn tells_pods_apart(&self, policy: &Policy) -> bool {
+        let is_for_some_pods = |exception: &Arc<Exception>| {
+            !exception.spec.r#match.object_selector.is_empty() || !exception.spec.images.is_empty()
         };
-        review.enters_pod() && self.covering(review.place(around)).iter().any(selective)
+        !policy.spec.r#match.object_selector.is_empty()
+            || self.exceptions_to(policy).iter().any(is_for_some_pods)
     }
 }

@@ -2,13 +2,14 @@
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 use windlass_api::v1alpha1::Mode;
 
 /// A denial spells out this many violations, and counts the rest.
 const MAX_LISTED: usize = 200;
 
-/// Ends the warning for a workload that is admitted although its pods will not be.
+/// This ends the warning for a workload that is admitted although its pods will not be.
 pub const PODS_DENIED: &str = "pods will be denied";
 /// The `field` of the violation that stands for all those beyond the limit.
 pub(crate) const OVERFLOW: &str = ".";
@@ -24,7 +25,7 @@ pub struct Violation {
     pub field: String,
     /// What is wrong, and the fix.
     pub message: String,
-    /// A default or a rewrite, which never denies.
+    /// Whether this is a default or a rewrite, which never denies.
     #[serde(skip)]
     pub is_change: bool,
     #[serde(skip)]
@@ -58,12 +59,11 @@ impl Violation {
         field: impl Into<String>,
         message: String,
     ) -> Self {
-        let (policy, rule, field) = (policy.clone(), rule.into(), field.into());
         Self {
-            policy,
-            rule,
+            policy: policy.clone(),
+            rule: rule.into(),
             mode: Mode::Enforce,
-            field,
+            field: field.into(),
             message,
             is_change: false,
             reason: Reason::Forbidden,
@@ -74,14 +74,25 @@ impl Violation {
         self.mode == Mode::Enforce && !self.is_change
     }
 
+    pub(crate) fn is_of_same_part(&self, other: &Self) -> bool {
+        self.policy == other.policy && self.rule == other.rule
+    }
+
     /// What stays the same when the object is edited elsewhere. List positions do not, so a
-    /// message names its container or volume. What was never spelled out is like nothing else.
-    pub(crate) fn identity(&self) -> Option<(Arc<str>, String)> {
-        (self.field != OVERFLOW).then(|| (self.rule.clone(), self.message.clone()))
+    /// message names its container or volume. The violation that stands for those beyond the limit
+    /// has no identity, since it could hide a new one.
+    pub(crate) fn identity(&self) -> Option<Identity<'_>> {
+        if self.field == OVERFLOW {
+            return None;
+        }
+        Some(Identity {
+            rule: &self.rule,
+            message: &self.message,
+        })
     }
 
     /// Turns a denial into a warning that says why it is not one.
-    pub(crate) fn soften(&mut self, why: &str) {
+    pub(crate) fn soften(&mut self, why: impl fmt::Display) {
         if self.denies() {
             self.mode = Mode::Warn;
             self.message = format!("{} ({why})", self.message);
@@ -89,8 +100,45 @@ impl Violation {
     }
 }
 
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) struct Identity<'a> {
+    rule: &'a str,
+    message: &'a str,
+}
+
+/// The violations that an object had before a change.
+pub(crate) struct Known<'a>(FxHashSet<Identity<'a>>);
+
+impl<'a> Known<'a> {
+    pub fn new(violations: &'a [Violation]) -> Self {
+        Self(violations.iter().filter_map(Violation::identity).collect())
+    }
+
+    pub fn contains(&self, violation: &Violation) -> bool {
+        violation
+            .identity()
+            .is_some_and(|identity| self.0.contains(&identity))
+    }
+}
+
+pub(crate) fn soften_all(violations: &mut [Violation], why: impl fmt::Display) {
+    for violation in violations {
+        violation.soften(&why);
+    }
+}
+
+/// Softens those of `violations` that are also among `known`.
+pub(crate) fn soften_known(violations: &mut [Violation], known: &[Violation], why: &str) {
+    let known = Known::new(known);
+    for violation in violations {
+        if known.contains(violation) {
+            violation.soften(why);
+        }
+    }
+}
+
 impl fmt::Display for Violation {
-    /// One line, whatever users put into the parts.
+    /// The text is one line, whatever users put into the parts.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self {
             policy,
@@ -100,10 +148,9 @@ impl fmt::Display for Violation {
             ..
         } = self;
         let separator = if field.is_empty() { "" } else { ": " };
-        f.write_str(
-            &format!("[{policy} {rule}] {field}{separator}{message}")
-                .replace(char::is_control, " "),
-        )
+
+        let line = format!("[{policy} {rule}] {field}{separator}{message}");
+        f.write_str(&line.replace(char::is_control, " "))
     }
 }
 
@@ -130,6 +177,7 @@ impl Verdict {
             .iter()
             .filter(|violation| violation.denies())
             .collect();
+
         let message = match denying.as_slice() {
             [] => return None,
             [only] => only.to_string(),
@@ -162,13 +210,14 @@ impl Verdict {
             .collect()
     }
 
-    /// For the audit log: the rules' own annotations, `violations`, and the `changes` that were made.
+    /// The audit log gets the rules' annotations, the `violations`, and the `changes` made.
     pub fn audit_annotations(&self) -> BTreeMap<String, String> {
         let mut annotations = self.annotations.clone();
         let (changes, violations): (Vec<_>, Vec<_>) = self
             .violations
             .iter()
             .partition(|violation| violation.is_change && violation.mode == Mode::Enforce);
+
         for (key, mut listed) in [("changes", changes), ("violations", violations)] {
             listed.truncate(MAX_LISTED);
             if !listed.is_empty() {

@@ -18,6 +18,7 @@ pub fn decode(body: &[u8]) -> Result<[Value; 3], String> {
         kind: String,
         request: serde_json::Map<String, Value>,
     }
+
     let Envelope {
         api_version,
         kind,
@@ -31,9 +32,11 @@ pub fn decode(body: &[u8]) -> Result<[Value; 3], String> {
             format!("{api_version:.64}")
         ));
     }
+
     let [object, old_object] =
         ["object", "oldObject"].map(|key| request.remove(key).unwrap_or_default());
     let fields = Value::Object(request);
+
     let writes = ["CREATE", "UPDATE"].contains(&fields["operation"].text());
     let required = [
         ("uid", !fields["uid"].text().is_empty()),
@@ -53,18 +56,17 @@ pub fn decode(body: &[u8]) -> Result<[Value; 3], String> {
     }
 }
 
-/// About how many bytes a review takes once it is decoded, itself included. That can be fifty times its length.
+/// About how many bytes a review takes once it is decoded, the body included. That can be fifty
+/// times its length.
 pub fn weight(body: &[u8]) -> usize {
     const MAP: usize = 700;
     const ITEM: usize = 64;
-    let (mut weight, mut bytes) = (body.len() * 2, body.iter());
+
+    let mut weight = body.len() * 2;
+    let mut bytes = body.iter();
     while let Some(byte) = bytes.next() {
         match byte {
-            b'"' => {
-                while let Some(b'\\') = bytes.find(|own| matches!(own, b'"' | b'\\')) {
-                    bytes.next();
-                }
-            }
+            b'"' => skip_string(&mut bytes),
             b'{' if bytes.as_slice().first() != Some(&b'}') => weight += MAP,
             b',' | b'[' => weight += ITEM,
             _ => {}
@@ -73,8 +75,15 @@ pub fn weight(body: &[u8]) -> usize {
     weight
 }
 
-/// A denial for a Rollout or an Autoscaler that cannot be decoded. They are judged by an entry that fails
-/// open, so an error would let their authors choose not to be judged.
+/// Moves past the quote that closes a JSON string.
+fn skip_string(bytes: &mut std::slice::Iter<'_, u8>) {
+    while let Some(b'\\') = bytes.find(|byte| matches!(byte, b'"' | b'\\')) {
+        bytes.next();
+    }
+}
+
+/// A denial for a Rollout or an Autoscaler that cannot be decoded. They are judged by an entry
+/// that fails open, so an error would let their authors choose not to be judged.
 pub fn deny_unread(body: &[u8], why: &str) -> Option<Vec<u8>> {
     #[derive(Deserialize)]
     struct Envelope {
@@ -91,45 +100,48 @@ pub fn deny_unread(body: &[u8], why: &str) -> Option<Vec<u8>> {
     struct Resource {
         group: String,
     }
+
     let head = serde_json::from_slice::<Envelope>(body).ok()?.request;
-    (head.resource.group == GROUP && head.operation != "DELETE" && !head.namespace.is_empty()).then(
-        || {
-            let violation = Violation::new(
-                &"windlass".into(),
-                "limits",
-                "",
-                format!("the object cannot be judged: {why}"),
-            );
-            encode(
-                &head.uid.into(),
-                &Verdict {
-                    violations: vec![violation],
-                    ..Verdict::default()
-                },
-                &[],
-            )
-        },
-    )
+    if head.resource.group != GROUP || head.operation == "DELETE" || head.namespace.is_empty() {
+        return None;
+    }
+
+    let message = format!("the object cannot be judged: {why}");
+    let verdict = Verdict {
+        violations: vec![Violation::new(&"windlass".into(), "limits", "", message)],
+        ..Verdict::default()
+    };
+    Some(encode(&head.uid.into(), &verdict, &[]))
 }
 
 pub fn encode(uid: &Value, verdict: &Verdict, patch: &[Value]) -> Vec<u8> {
     let mut response = json!({"uid": uid, "allowed": verdict.allowed()});
     if let Some((reason, message)) = verdict.denial() {
-        response["status"] = json!({"status": "Failure", "code": reason.code(), "reason": reason, "message": message});
+        response["status"] = json!({
+            "status": "Failure",
+            "code": reason.code(),
+            "reason": reason,
+            "message": message,
+        });
     }
+
     if !patch.is_empty() {
         response["patchType"] = "JSONPatch".into();
         response["patch"] = STANDARD
             .encode(serde_json::to_vec(patch).unwrap_or_default())
             .into();
     }
-    let (warnings, annotations) = (verdict.warnings(), verdict.audit_annotations());
+
+    let warnings = verdict.warnings();
     if !warnings.is_empty() {
         response["warnings"] = json!(warnings);
     }
+
+    let annotations = verdict.audit_annotations();
     if !annotations.is_empty() {
         response["auditAnnotations"] = json!(annotations);
     }
+
     let mut answer = json!({"apiVersion": VERSION, "kind": "AdmissionReview"});
     answer["response"] = response;
     serde_json::to_vec(&answer).unwrap_or_default()

@@ -3,9 +3,10 @@
 //! A workload is judged by its next pod, and a pod as it runs. What a pod's workload has been
 //! reported for is not reported again.
 
+mod object;
 mod scope;
 
-use std::{collections::BTreeMap, hash::BuildHasher, sync::Arc};
+use std::{hash::BuildHasher, sync::Arc};
 
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use serde_json::Value;
@@ -15,52 +16,75 @@ use windlass_api::{
     workload::Workload,
 };
 
-pub use self::scope::{Scope, Target};
-use crate::{Policy, PolicySet, Review, Surroundings, Violation, create_request, validate::Trial};
+use self::object::Depth;
+pub use self::{
+    object::{Audited, Finding, Standing},
+    scope::{Scope, Target},
+};
+use crate::{PolicySet, Review, Surroundings, Violation, create_request};
 
 pub const RESTART_MENDS: &str = "a restart would mend this";
 
-/// How one object stands with one policy that applies to it.
-#[derive(Debug)]
-pub struct Audited {
-    pub policy: Arc<str>,
-    pub findings: Vec<Finding>,
+/// One part of one policy.
+#[derive(PartialEq, Eq, Hash)]
+struct Part {
+    policy: Arc<str>,
+    address: Arc<str>,
 }
 
-#[derive(Debug)]
-pub struct Finding {
-    pub violation: Violation,
-    pub standing: Standing,
+impl Part {
+    fn of(violation: &Violation) -> Self {
+        Self {
+            policy: violation.policy.clone(),
+            address: violation.rule.clone(),
+        }
+    }
 }
 
-#[derive(Debug, PartialEq)]
-pub enum Standing {
-    Failing,
-    /// It breaks the policy now, but a pod that was made in its place would not.
-    RestartMends,
-    /// With the exception's name.
-    Waived(Arc<str>),
+/// Findings with the same key are reported once.
+#[derive(PartialEq, Eq, Hash)]
+struct FindingKey {
+    part: Part,
+    message: String,
+    is_waived: bool,
 }
 
-/// A policy's name, a part's address, a message, and whether it is waived.
-type Identity = (Arc<str>, Arc<str>, String, bool);
+impl FindingKey {
+    fn of(finding: &Finding) -> Self {
+        Self {
+            part: Part::of(&finding.violation),
+            message: finding.violation.message.clone(),
+            is_waived: matches!(finding.standing, Standing::Waived(_)),
+        }
+    }
+}
 
-/// What has been reported of a workload and its pods.
+/// What has been reported of a workload and of everything that it has made.
 #[derive(Default)]
 struct Family {
-    reported: FxHashSet<Identity>,
-    /// The policies and parts that its next pod breaks.
-    broken: FxHashSet<(Arc<str>, Arc<str>)>,
+    reported: FxHashSet<FindingKey>,
+    /// The parts that the workload's next pod breaks.
+    broken: FxHashSet<Part>,
+}
+
+impl Family {
+    /// Removes the findings that have been reported before, and remembers the others.
+    fn keep_new(&mut self, outcomes: &mut Vec<Audited>) {
+        outcomes.retain_mut(|Audited { findings, .. }| {
+            findings.retain(|finding| self.reported.insert(FindingKey::of(finding)));
+            !findings.is_empty()
+        });
+    }
 }
 
 /// One pass over a cluster. It must be given objects in the order of [`rank`].
 pub struct Audit<'a> {
     set: &'a PolicySet,
-    /// By a workload's namespace, kind and name: its place in `families`, which it shares with its owner.
+    /// Each workload's position in `families`, which it shares with its owner.
     members: FxHashMap<String, usize>,
     families: Vec<Family>,
-    /// Hashes of what has been said of objects other than pods and workloads.
-    told: FxHashSet<u64>,
+    /// Hashes of what has been reported of objects other than pods and workloads.
+    reported: FxHashSet<u64>,
 }
 
 /// Owners come before what they make.
@@ -72,28 +96,23 @@ pub fn rank(resource: &str) -> u8 {
     }
 }
 
-fn identity(
-    Finding {
-        violation,
-        standing,
-    }: &Finding,
-) -> Identity {
-    let is_waived = matches!(standing, Standing::Waived(_));
-    (
-        violation.policy.clone(),
-        violation.rule.clone(),
-        violation.message.clone(),
-        is_waived,
-    )
+/// `named` is the object's metadata, or a reference to its owner.
+fn object_key(object: &Value) -> String {
+    key(object, &object["kind"], &object["metadata"])
 }
 
-/// `named` is the object's metadata, or a reference to its owner.
-fn address(object: &Value, kind: &Value, named: &Value) -> String {
-    let [name, uid] = ["name", "uid"].map(|field| named[field].text());
+/// The key of the object that an owner reference of `object` names.
+fn owner_key(object: &Value, reference: &Value) -> String {
+    key(object, &reference["kind"], reference)
+}
+
+fn key(object: &Value, kind: &Value, named: &Value) -> String {
     format!(
-        "{}/{}/{name}/{uid}",
+        "{}/{}/{}/{}",
         object["metadata"]["namespace"].text(),
-        kind.text()
+        kind.text(),
+        named["name"].text(),
+        named["uid"].text()
     )
 }
 
@@ -112,7 +131,7 @@ impl<'a> Audit<'a> {
             set,
             members: FxHashMap::default(),
             families: Vec::new(),
-            told: FxHashSet::default(),
+            reported: FxHashSet::default(),
         }
     }
 
@@ -125,229 +144,135 @@ impl<'a> Audit<'a> {
         if has_finished(object) || !object["metadata"]["deletionTimestamp"].is_null() {
             return Vec::new();
         }
-        let owner = controller_of(object).filter(|owner| can_make(owner, object));
-        let family = owner.and_then(|owner| {
-            self.members
-                .get(&address(object, &owner["kind"], owner))
-                .copied()
-        });
+
+        let family = controller_of(object)
+            .filter(|owner| can_make(owner, object))
+            .and_then(|owner| self.members.get(&owner_key(object, owner)).copied());
 
         if Workload::of(object).is_some() {
-            return self.judge_workload(object, resource, around, family);
-        }
-        match family {
-            Some(family) if resource == "pods" => self.judge_member(object, around, family),
-            _ if resource == "pods" => self.judge_lone_pod(object, around),
-            _ => self.judge_other(object, resource, around),
+            match family {
+                Some(family) => self.judge_owned_workload(object, resource, around, family),
+                None => self.judge_top_workload(object, resource, around),
+            }
+        } else if resource == "pods" {
+            match family {
+                Some(family) => self.judge_owned_pod(object, around, family),
+                None => self.judge_lone_pod(object, around),
+            }
+        } else {
+            self.judge_other(object, resource, around)
         }
     }
 
-    /// An object may come in several versions, and shows only what is news.
+    /// An object may come in several versions, and each shows only what the earlier ones did not.
     fn judge_other(
         &mut self,
         object: &Value,
         resource: &str,
         around: &Surroundings<'_>,
     ) -> Vec<Audited> {
-        let address = address(object, &object["kind"], &object["metadata"]);
-        let group = split_api_version(object["apiVersion"].text()).0;
-        let mut outcomes = self.set.audit(object, resource, around);
+        let key = object_key(object);
+        let (group, _) = split_api_version(object["apiVersion"].text());
+        let mut outcomes = self.set.audit(object, resource, around, Depth::WithNextPod);
 
         outcomes.retain_mut(|Audited { policy, findings }| {
-            let is_first = self
-                .told
-                .insert(FxBuildHasher.hash_one((group, &address, &*policy)));
+            let policy_hash = FxBuildHasher.hash_one((group, &key, &*policy));
+            let is_first = self.reported.insert(policy_hash);
+
             findings.retain(|finding| {
-                self.told
-                    .insert(FxBuildHasher.hash_one((group, &address, identity(finding))))
+                let finding_hash = FxBuildHasher.hash_one((group, &key, FindingKey::of(finding)));
+                self.reported.insert(finding_hash)
             });
             is_first || !findings.is_empty()
         });
         outcomes
     }
 
-    fn judge_workload(
+    /// A workload with no known owner starts a family.
+    fn judge_top_workload(
         &mut self,
         object: &Value,
         resource: &str,
         around: &Surroundings<'_>,
-        owner: Option<usize>,
     ) -> Vec<Audited> {
-        let family = owner.unwrap_or(self.families.len());
-        self.members.insert(
-            address(object, &object["kind"], &object["metadata"]),
-            family,
-        );
-        // Its owner stands for its template, but not for the rules on its own kind.
-        if let Some(family) = owner.map(|owner| &mut self.families[owner]) {
-            let mut outcomes = self.set.audit_alone(object, resource, around);
-            outcomes.iter_mut().for_each(|outcome| {
-                outcome
-                    .findings
-                    .retain(|finding| family.reported.insert(identity(finding)))
-            });
-            outcomes.retain(|outcome| !outcome.findings.is_empty());
-            return outcomes;
-        }
+        let outcomes = self.set.audit(object, resource, around, Depth::WithNextPod);
 
-        let outcomes = self.set.audit(object, resource, around);
         let mut family = Family::default();
-        for finding @ Finding {
-            violation,
-            standing,
-        } in outcomes.iter().flat_map(|outcome| &outcome.findings)
-        {
-            family.reported.insert(identity(finding));
-            if *standing == Standing::Failing {
-                family
-                    .broken
-                    .insert((violation.policy.clone(), violation.rule.clone()));
+        for finding in outcomes.iter().flat_map(|outcome| &outcome.findings) {
+            family.reported.insert(FindingKey::of(finding));
+            if finding.standing == Standing::Failing {
+                family.broken.insert(Part::of(&finding.violation));
             }
         }
+
+        self.members.insert(object_key(object), self.families.len());
         self.families.push(family);
         outcomes
     }
 
-    /// A pod of a workload shows only what is news, so a thousand replicas are reported once.
-    fn judge_member(
+    /// The owner stands for this workload's template, but not for the rules on its kind.
+    fn judge_owned_workload(
+        &mut self,
+        object: &Value,
+        resource: &str,
+        around: &Surroundings<'_>,
+        family: usize,
+    ) -> Vec<Audited> {
+        self.members.insert(object_key(object), family);
+
+        let mut outcomes = self.set.audit(object, resource, around, Depth::ObjectOnly);
+        self.families[family].keep_new(&mut outcomes);
+        outcomes
+    }
+
+    /// A pod of a workload shows only what is new, so a thousand replicas are reported once.
+    fn judge_owned_pod(
         &mut self,
         pod: &Value,
         around: &Surroundings<'_>,
         family: usize,
     ) -> Vec<Audited> {
         let family = &mut self.families[family];
-        let mut outcomes = self.set.audit(pod, "pods", around);
+        let mut outcomes = self.set.audit(pod, "pods", around, Depth::WithNextPod);
 
-        for Audited { findings, .. } in &mut outcomes {
-            findings.retain(|finding| family.reported.insert(identity(finding)));
-            for Finding {
-                violation,
-                standing,
-            } in findings
-            {
-                if *standing == Standing::Failing
-                    && !family
-                        .broken
-                        .contains(&(violation.policy.clone(), violation.rule.clone()))
-                {
-                    *standing = Standing::RestartMends;
-                }
-            }
-        }
-        outcomes.retain(|outcome| !outcome.findings.is_empty());
+        family.keep_new(&mut outcomes);
+        mark_mended_by_restart(&mut outcomes, |violation| {
+            family.broken.contains(&Part::of(violation))
+        });
         outcomes
     }
 
     fn judge_lone_pod(&self, pod: &Value, around: &Surroundings<'_>) -> Vec<Audited> {
-        let mut outcomes = self.set.audit(pod, "pods", around);
+        let mut outcomes = self.set.audit(pod, "pods", around, Depth::WithNextPod);
         if outcomes.iter().all(|outcome| outcome.findings.is_empty()) {
             return outcomes;
         }
 
+        // With no template to go by, the pod is admitted again to see what a new one would break.
         let request = create_request(pod, "pods");
-        let mutated = self
+        let mutation = self
             .set
-            .mutate(&Review::new(&request, pod, &Value::Null), around)
-            .object;
-        let anew = self.set.validate(
-            &Review::new(&request, mutated.as_ref().unwrap_or(pod), &Value::Null),
-            around,
-            None,
-        );
-        let is_lasting = |old: &Violation| {
-            anew.violations
+            .mutate(&Review::new(&request, pod, &Value::Null), around);
+        let new_pod = mutation.object.as_ref().unwrap_or(pod);
+        let review = Review::new(&request, new_pod, &Value::Null);
+        let lasting = self.set.validate(&review, around, None).violations;
+
+        mark_mended_by_restart(&mut outcomes, |violation| {
+            lasting
                 .iter()
-                .any(|new| !new.is_change && new.policy == old.policy && new.rule == old.rule)
-        };
-        for Finding {
-            violation,
-            standing,
-        } in outcomes
-            .iter_mut()
-            .flat_map(|outcome| &mut outcome.findings)
-        {
-            if *standing == Standing::Failing && !is_lasting(violation) {
-                *standing = Standing::RestartMends;
-            }
-        }
-        outcomes
-    }
-}
-
-/// `None` if the policy says nothing of the object.
-fn violations<'a>(trial: &Trial<'a>, policy: &'a Policy) -> Option<Vec<Violation>> {
-    let mut found = Vec::new();
-    let is_judged = trial.judge_object(policy, &mut found, &mut BTreeMap::new(), &|rule| {
-        !rule.reads.caller
-    });
-    let in_template = trial.judge_template(policy);
-    if !is_judged && in_template.is_none() {
-        return None;
-    }
-    found.extend(in_template.into_iter().flatten());
-    Some(found)
-}
-
-impl PolicySet {
-    /// Judges a stored object as it is; a workload, also by its next pod.
-    fn audit(&self, object: &Value, resource: &str, around: &Surroundings<'_>) -> Vec<Audited> {
-        self.audit_by(object, resource, around, |_| {})
-    }
-
-    /// Leaves a workload's pod out.
-    fn audit_alone(
-        &self,
-        object: &Value,
-        resource: &str,
-        around: &Surroundings<'_>,
-    ) -> Vec<Audited> {
-        self.audit_by(object, resource, around, |trial| trial.workload = None)
-    }
-
-    fn audit_by(
-        &self,
-        object: &Value,
-        resource: &str,
-        around: &Surroundings<'_>,
-        adjust: fn(&mut Trial<'_>),
-    ) -> Vec<Audited> {
-        let request = create_request(object, resource);
-        let review = Review::new(&request, object, &Value::Null);
-        let [as_admitted, unwaived] = [false, true].map(|ignores_exceptions| {
-            let mut trial = Trial::new(self, &review, around);
-            trial.is_as_stored = true;
-            trial.ignores_exceptions = ignores_exceptions;
-            adjust(&mut trial);
-            trial
+                .any(|new| !new.is_change && new.is_of_same_part(violation))
         });
-
-        let mut outcomes = Vec::new();
-        for policy in self.covering(as_admitted.place) {
-            let failing = violations(&as_admitted, policy);
-            let mut waived = Vec::new();
-            if self.has_exceptions(policy) {
-                let known = FxHashSet::from_iter(failing.iter().flatten().map(Violation::identity));
-                let all = violations(&unwaived, policy).into_iter().flatten();
-                for violation in all.filter(|violation| !known.contains(&violation.identity())) {
-                    let exception = as_admitted.waiver_of(policy, &violation.rule);
-                    waived.extend(exception.map(|name| Finding {
-                        violation,
-                        standing: Standing::Waived(name),
-                    }));
-                }
-            }
-
-            if failing.is_some() || !waived.is_empty() {
-                let failing = failing.into_iter().flatten().map(|violation| Finding {
-                    violation,
-                    standing: Standing::Failing,
-                });
-                outcomes.push(Audited {
-                    policy: policy.name.clone(),
-                    findings: failing.chain(waived).collect(),
-                });
-            }
-        }
         outcomes
+    }
+}
+
+fn mark_mended_by_restart(outcomes: &mut [Audited], survives_restart: impl Fn(&Violation) -> bool) {
+    for finding in outcomes
+        .iter_mut()
+        .flat_map(|outcome| &mut outcome.findings)
+    {
+        if finding.standing == Standing::Failing && !survives_restart(&finding.violation) {
+            finding.standing = Standing::RestartMends;
+        }
     }
 }

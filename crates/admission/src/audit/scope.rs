@@ -5,9 +5,9 @@ use std::fmt;
 use windlass_api::{json::split_api_version, workload::WORKLOADS};
 
 use super::rank;
-use crate::{Policy, rule::constraints::lists};
+use crate::{Policy, rule::constraints::ResourceRule};
 
-/// Beside pods and workloads, what a rule with a wildcard is audited on. The chart lets us list these.
+/// A rule with a wildcard is audited on pods, workloads and these, which the chart lets us list.
 const COMMON: [(&str, &str); 4] = [
     ("v1", "namespaces"),
     ("v1", "persistentvolumeclaims"),
@@ -24,7 +24,7 @@ pub struct Target {
 }
 
 impl Target {
-    fn new((api_version, resource): (&str, &str)) -> Self {
+    fn new(api_version: &str, resource: &str) -> Self {
         Self {
             resource: resource.to_owned(),
             api_version: api_version.to_owned(),
@@ -35,17 +35,18 @@ impl Target {
         split_api_version(&self.api_version).1 == "*"
     }
 
-    /// Pods and workloads.
+    /// Every audit lists pods and workloads.
     pub fn standing() -> Vec<Self> {
         let workloads = WORKLOADS
             .iter()
-            .map(|own| Self::new((&own.api_version(), own.resource)));
-        workloads.chain([Self::new(("v1", "pods"))]).collect()
+            .map(|kind| Self::new(&kind.api_version(), kind.resource));
+        workloads.chain([Self::new("v1", "pods")]).collect()
     }
 
-    /// In the order in which an audit must see them. A resource comes once for each version that a rule names.
+    /// The targets of all scopes, in the order in which an audit must see them. A resource comes
+    /// once for each version that a rule names.
     pub fn of_all(scopes: &[Scope]) -> Vec<&Self> {
-        let mut targets: Vec<&Self> = scopes.iter().flat_map(|own| &own.targets).collect();
+        let mut targets: Vec<&Self> = scopes.iter().flat_map(|scope| &scope.targets).collect();
         targets.sort_by_cached_key(|target| {
             (
                 rank(&target.resource),
@@ -61,7 +62,7 @@ impl Target {
     }
 }
 
-/// As kubectl names it, whatever the version.
+/// A target is written as kubectl names it, whatever the version.
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match split_api_version(&self.api_version).0 {
@@ -78,72 +79,68 @@ pub struct Scope {
     pub gaps: Vec<String>,
 }
 
+impl Scope {
+    fn add(&mut self, rule: &ResourceRule) {
+        for group in &rule.api_groups {
+            for version in &rule.api_versions {
+                for resource in &rule.resources {
+                    self.add_resource(group, version, resource);
+                }
+            }
+        }
+    }
+
+    fn add_resource(&mut self, group: &str, version: &str, resource: &str) {
+        if group == "*" || resource.starts_with('*') {
+            for (api_version, resource) in COMMON {
+                self.targets.push(Target::new(api_version, resource));
+            }
+            let gap = "rules with a wildcard: \
+                only pods, workloads, Services, Ingresses, claims and Namespaces are read";
+            self.gaps.push(gap.to_owned());
+        } else if !resource.contains('/') {
+            let api_version = if group.is_empty() {
+                "v1"
+            } else {
+                &format!("{group}/{version}")
+            };
+            self.targets.push(Target::new(api_version, resource));
+        }
+    }
+}
+
 impl Policy {
     pub fn audit_scope(&self) -> Scope {
         let mut scope = Scope {
             targets: Target::standing(),
             gaps: self.unauditable_parts(),
         };
-        for (group, version, resource) in self.created_resources() {
-            if group == "*" || resource.starts_with('*') {
-                scope.targets.extend(COMMON.map(Target::new));
-                scope.gaps.push("rules with a wildcard: only pods, workloads, Services, Ingresses, claims and Namespaces are read".to_owned());
-            } else if !resource.contains('/') {
-                let api_version = if group.is_empty() {
-                    "v1".to_owned()
-                } else {
-                    format!("{group}/{version}")
-                };
-                scope.targets.push(Target::new((&api_version, resource)));
+
+        for rule in self.rules.iter().filter(|rule| !rule.reads.caller) {
+            for resource_rule in &rule.constraints.resource_rules {
+                if resource_rule.covers_create() {
+                    scope.add(resource_rule);
+                }
             }
         }
         scope
     }
 
-    /// The groups, versions and resources whose creation this policy's CEL rules judge.
-    fn created_resources(&self) -> impl Iterator<Item = (&str, &str, &str)> {
-        let rules = self
-            .rules
-            .iter()
-            .filter(|rule| !rule.reads.caller)
-            .flat_map(|rule| &rule.constraints.resource_rules);
-        rules
-            .filter(|rule| lists(&rule.operations, "CREATE"))
-            .flat_map(|rule| {
-                let versions = rule.api_groups.iter().flat_map(|group| {
-                    rule.api_versions
-                        .iter()
-                        .map(move |version| (group, version))
-                });
-                versions.flat_map(|(group, version)| {
-                    rule.resources
-                        .iter()
-                        .map(move |resource| (&**group, &**version, &**resource))
-                })
-            })
-    }
-
     /// The parts that no audit can judge, each with the reason.
     fn unauditable_parts(&self) -> Vec<String> {
-        let rules = self.rules.iter().filter_map(|rule| {
-            let creates = rule
-                .constraints
-                .resource_rules
-                .iter()
-                .any(|own| lists(&own.operations, "CREATE"));
-            let why = if rule.reads.caller {
-                "it reads request.userInfo"
-            } else {
-                "it does not apply to CREATE"
-            };
-            (rule.reads.caller || !creates).then(|| format!("{}: {why}", rule.address))
-        });
-        self.spec
-            .require
-            .exec
-            .iter()
-            .map(|_| "require/exec: it judges callers".to_owned())
-            .chain(rules)
-            .collect()
+        let mut parts = Vec::new();
+        if self.spec.require.exec.is_some() {
+            parts.push("require/exec: it judges callers".to_owned());
+        }
+
+        for rule in &self.rules {
+            let resource_rules = &rule.constraints.resource_rules;
+            if rule.reads.caller {
+                parts.push(format!("{}: it reads request.userInfo", rule.address));
+            } else if !resource_rules.iter().any(ResourceRule::covers_create) {
+                parts.push(format!("{}: it does not apply to CREATE", rule.address));
+            }
+        }
+        parts
     }
 }

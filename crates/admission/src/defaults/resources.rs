@@ -1,4 +1,4 @@
-//! Default requests and limits, which yield to the author, to pod-level resources and to LimitRanges.
+//! Default requests and limits. They yield to the author, pod-level resources and LimitRanges.
 
 use rustc_hash::FxHashSet;
 use serde_json::Value;
@@ -12,8 +12,8 @@ use windlass_api::{
 
 use crate::{
     Surroundings,
+    applied::Applied,
     edit::{Author, Edit, Slot},
-    set::Applied,
 };
 
 /// Any other resource needs its request and its limit to be equal.
@@ -25,13 +25,16 @@ pub(super) fn check(defaults: &ResourceDefaults) -> Result<(), FieldError> {
         ("limits", &defaults.limits),
     ] {
         for (resource, value) in amounts {
-            let problem = match defaults.limits.get(resource) {
-                _ if !RESOURCES.contains(&resource.as_str()) => {
-                    format!("cannot be defaulted; {}", suggest(resource, RESOURCES))
-                }
-                _ if *value < Quantity::ZERO => "is negative; give zero or more".to_owned(),
-                Some(limit) if limit < value => format!("is above the limit of {limit}; lower it"),
-                _ => continue,
+            let problem = if !RESOURCES.contains(&resource.as_str()) {
+                format!("cannot be defaulted; {}", suggest(resource, RESOURCES))
+            } else if *value < Quantity::ZERO {
+                "is negative; give zero or more".to_owned()
+            } else if let Some(limit) = defaults.limits.get(resource)
+                && limit < value
+            {
+                format!("is above the limit of {limit}; lower it")
+            } else {
+                continue;
             };
             return Err(FieldError::new(format!("{side}.{resource}"), problem));
         }
@@ -47,23 +50,25 @@ pub(super) fn apply<'a>(
     for side in ["requests", "limits"] {
         for applied in policies {
             let defaults = &applied.policy.spec.defaults.resources;
-            for (resource, value) in if side == "requests" {
-                &defaults.requests
-            } else {
-                &defaults.limits
-            } {
-                let default = Amount {
-                    author: applied.part("defaults/resources"),
+            let amounts = match side {
+                "requests" => &defaults.requests,
+                _ => &defaults.limits,
+            };
+
+            for (resource, &value) in amounts {
+                let author = applied.part("defaults/resources");
+                let default = DefaultAmount {
+                    author,
                     side,
                     resource,
-                    value: *value,
+                    value,
                 };
-                for slot in default.takers(edit, around) {
+                for slot in default.recipients(edit, around) {
                     edit.set(
-                        default.author,
+                        author,
                         Some(slot),
                         &["resources", side, resource],
-                        (*value).into(),
+                        value.into(),
                     );
                 }
             }
@@ -71,66 +76,85 @@ pub(super) fn apply<'a>(
     }
 }
 
-struct Amount<'a> {
+/// One default request or limit.
+struct DefaultAmount<'a> {
     author: Author<'a>,
+    /// Either `requests` or `limits`.
     side: &'static str,
     resource: &'a str,
     value: Quantity,
 }
 
-impl Amount<'_> {
-    fn takers(&self, edit: &Edit<'_>, around: &Surroundings<'_>) -> Vec<Slot> {
-        let limit_ranges = around.limit_ranges;
-        let Self { side, resource, .. } = *self;
-        if ["requests", "limits"]
-            .iter()
-            .any(|side| amount(edit.spec(), side, resource).is_some())
-        {
+impl DefaultAmount<'_> {
+    /// The containers that are to get this default.
+    fn recipients(&self, edit: &Edit<'_>, around: &Surroundings<'_>) -> Vec<Slot> {
+        let is_set_for_pod = |side| amount(edit.spec(), side, self.resource).is_some();
+        if is_set_for_pod("requests") || is_set_for_pod("limits") {
             return Vec::new();
         }
-        let settle = |mut spec: Value| {
-            pod::defaults::resources(&mut spec, limit_ranges, around.platform.version);
-            spec
-        };
-        // What the API server will make of the pod if we do nothing.
-        let settled = (!limit_ranges.is_empty()).then(|| settle(edit.spec().clone()));
-        let open = |slot: &Slot| {
-            let container = &settled.as_ref().unwrap_or(edit.spec())[slot.list][slot.index];
-            let unset = |side: &str| container["resources"][side][resource].is_null();
-            let fits = match side {
-                "requests" => unset("requests"),
-                _ => amount(container, "requests", resource)
-                    .is_none_or(|request| request <= self.value),
+        if around.limit_ranges.is_empty() {
+            return self.containers_with_room(edit, edit.spec());
+        }
+
+        // This is what the API server will make of the pod if we do nothing.
+        let untouched = with_limit_ranges(edit.spec().clone(), around);
+        let mut recipients = self.containers_with_room(edit, &untouched);
+        let changed = with_limit_ranges(self.given_to(&recipients, edit.spec()), around);
+
+        // The default must not be the cause of a LimitRange's refusal.
+        let old_breaches = FxHashSet::from_iter(around.limit_ranges.breaches(&untouched));
+        let mut breaching = FxHashSet::default();
+        let breaches = around.limit_ranges.breaches(&changed);
+        for breach in breaches
+            .iter()
+            .filter(|breach| !old_breaches.contains(breach))
+        {
+            let Some(container) = breach.container.as_deref() else {
+                // The pod as a whole is out of range.
+                return Vec::new();
             };
+            breaching.insert(container);
+        }
+
+        recipients.retain(|slot| !breaching.contains(edit.container(*slot)["name"].text()));
+        recipients
+    }
+
+    fn containers_with_room(&self, edit: &Edit<'_>, spec: &Value) -> Vec<Slot> {
+        let has_room = |slot: &Slot| {
             slot.list != EPHEMERAL
-                && unset("limits")
-                && fits
+                && self.fits(&spec[slot.list][slot.index])
                 && !edit.is_waived(self.author, Some(*slot))
         };
-        let mut takers: Vec<Slot> = edit.slots.iter().copied().filter(open).collect();
-        if let Some(settled) = &settled {
-            let mut trial = edit.spec().clone();
-            for slot in &takers {
-                *trial[slot.list][slot.index]
-                    .slot("resources")
-                    .slot(side)
-                    .slot(resource) = self.value.into();
-            }
-            let (before, after) = (
-                FxHashSet::from_iter(limit_ranges.breaches(settled)),
-                limit_ranges.breaches(&settle(trial)),
-            );
-            let spoilt = FxHashSet::from_iter(
-                after
-                    .iter()
-                    .filter(|own| !before.contains(own))
-                    .map(|own| own.container.as_deref()),
-            );
-            takers.retain(|slot| {
-                !spoilt.contains(&None)
-                    && !spoilt.contains(&Some(edit.container(*slot)["name"].text()))
-            });
-        }
-        takers
+        edit.slots.iter().copied().filter(has_room).collect()
     }
+
+    /// A container with a limit takes no default, since its limit stands for its request too.
+    fn fits(&self, container: &Value) -> bool {
+        let is_unset = |side: &str| container["resources"][side][self.resource].is_null();
+        if !is_unset("limits") {
+            return false;
+        }
+
+        match self.side {
+            "requests" => is_unset("requests"),
+            _ => amount(container, "requests", self.resource)
+                .is_none_or(|request| request <= self.value),
+        }
+    }
+
+    /// A copy of `spec` in which these containers have the default.
+    fn given_to(&self, slots: &[Slot], spec: &Value) -> Value {
+        let mut spec = spec.clone();
+        for slot in slots {
+            let resources = spec[slot.list][slot.index].slot("resources");
+            *resources.slot(self.side).slot(self.resource) = self.value.into();
+        }
+        spec
+    }
+}
+
+fn with_limit_ranges(mut spec: Value, around: &Surroundings<'_>) -> Value {
+    pod::defaults::resources(&mut spec, around.limit_ranges, around.platform.version);
+    spec
 }

@@ -1,23 +1,18 @@
 //! The securityContext fields other than the user's.
 
-use k8s_openapi::api::core::v1::{PodSecurityContext, SecurityContext};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
 use windlass_api::{
     decode::{FieldError, typed},
-    json::Lenient,
+    json::{Lenient, contains},
     pod::is_windows,
-    v1alpha1::Defaults,
 };
 
-use super::user;
+use super::{CONTAINER_CONTEXT_RULE, POD_CONTEXT_RULE, user};
 use crate::{
+    applied::Applied,
     edit::{Edit, Slot},
-    set::Applied,
 };
-
-pub(super) const POD_RULE: &str = "defaults/podSecurityContext";
-pub(super) const CONTAINER_RULE: &str = "defaults/containerSecurityContext";
 
 /// Fields that must agree with the annotations that came before them.
 const ANNOTATED: [(&str, &str); 2] = [
@@ -25,27 +20,21 @@ const ANNOTATED: [(&str, &str); 2] = [
     ("seccompProfile", "seccomp.security.alpha.kubernetes.io/"),
 ];
 
-pub(super) fn check(defaults: &Defaults) -> Result<(), FieldError> {
-    check_context::<PodSecurityContext>(&defaults.pod_security_context)
-        .map_err(|error| error.under("podSecurityContext"))?;
-    check_context::<SecurityContext>(&defaults.container_security_context)
-        .map_err(|error| error.under("containerSecurityContext"))
-}
-
-fn check_context<T: DeserializeOwned + Serialize>(
+/// Checks a default securityContext against `T`, the Kubernetes type that it must fit.
+pub(super) fn check<T: DeserializeOwned + Serialize>(
     context: &Map<String, Value>,
 ) -> Result<(), FieldError> {
     let context = Value::Object(context.clone());
     let understood = json!(typed::<T>(&context)?);
-    if let Some((key, _)) = context
-        .entries()
-        .find(|(key, value)| !windlass_api::json::contains(&understood[key], value))
-    {
-        return Err(FieldError::new(
-            key,
-            "is or holds an unknown field; check the spelling, and whether it belongs to pods or containers",
-        ));
+
+    for (key, value) in context.entries() {
+        if !contains(&understood[key], value) {
+            let fix = "is or holds an unknown field; \
+                check the spelling, and whether it belongs to pods or containers";
+            return Err(FieldError::new(key, fix));
+        }
     }
+
     if context["runAsNonRoot"] == true && context["runAsUser"] == 0 {
         return Err(FieldError::new(
             "runAsUser",
@@ -61,104 +50,103 @@ pub(super) fn apply<'a>(policies: &'a [Applied<'a>], edit: &mut Edit<'_>) {
             .entries()
             .any(|(key, _)| key.contains(mark))
     };
-    let annotated = Vec::from_iter(
-        ANNOTATED
-            .into_iter()
-            .filter(|(_, mark)| is_annotated(mark))
-            .map(|(field, _)| field),
-    );
-    // A container's default must not override what is said for the whole pod.
+    let annotated: Vec<&str> = ANNOTATED
+        .into_iter()
+        .filter(|(_, mark)| is_annotated(mark))
+        .map(|(field, _)| field)
+        .collect();
+
+    // The pod comes first, since a container's default must not override what is set for the pod.
     for applied in policies {
-        let (defaults, author) = (&applied.policy.spec.defaults, applied.part(POD_RULE));
-        for (field, value) in defaults
-            .pod_security_context
-            .iter()
-            .filter(|_| edit.whole)
-            .collect::<Vec<_>>()
-        {
-            if edit.spec()["securityContext"][field].is_null()
-                && !annotated.contains(&field.as_str())
-                && suits(edit, None, field, value)
-                && !edit.is_waived(author, None)
-            {
-                edit.set(
-                    author,
-                    None,
-                    &["spec", "securityContext", field],
-                    value.clone(),
-                );
-            }
+        if edit.is_new_pod {
+            fill_pod(applied, edit, &annotated);
         }
         for slot in edit.slots.clone() {
-            container(applied, edit, slot, &annotated);
+            fill_container(applied, edit, slot, &annotated);
         }
     }
 }
 
-fn container<'a>(applied: &'a Applied<'a>, edit: &mut Edit<'_>, slot: Slot, annotated: &[&str]) {
-    let author = applied.part(CONTAINER_RULE);
+fn fill_pod<'a>(applied: &'a Applied<'a>, edit: &mut Edit<'_>, annotated: &[&str]) {
+    let author = applied.part(POD_CONTEXT_RULE);
+
+    for (field, value) in &applied.policy.spec.defaults.pod_security_context {
+        if edit.spec()["securityContext"][field].is_null()
+            && !annotated.contains(&field.as_str())
+            && suits(edit.spec(), &Value::Null, field, value)
+            && !edit.is_waived(author, None)
+        {
+            let path = ["spec", "securityContext", field];
+            edit.set(author, None, &path, value.clone());
+        }
+    }
+}
+
+fn fill_container<'a>(
+    applied: &'a Applied<'a>,
+    edit: &mut Edit<'_>,
+    slot: Slot,
+    annotated: &[&str],
+) {
+    let author = applied.part(CONTAINER_CONTEXT_RULE);
     if edit.is_waived(author, Some(slot)) {
         return;
     }
+
     for (field, value) in &applied.policy.spec.defaults.container_security_context {
-        let own = &edit.container(slot)["securityContext"][field];
-        if annotated.contains(&field.as_str()) || !suits(edit, Some(slot), field, value) {
+        let context = &edit.container(slot)["securityContext"];
+        if annotated.contains(&field.as_str()) || !suits(edit.spec(), context, field, value) {
             continue;
         }
-        if own.is_null() && edit.spec()["securityContext"][field].is_null() {
-            edit.set(
-                author,
-                Some(slot),
-                &["securityContext", field],
-                value.clone(),
-            );
-        } else if field == "capabilities" && own["drop"].items().is_empty() {
+
+        let written = &context[field];
+        if written.is_null() && edit.spec()["securityContext"][field].is_null() {
+            let path = ["securityContext", field];
+            edit.set(author, Some(slot), &path, value.clone());
+        } else if field == "capabilities" && written["drop"].items().is_empty() {
             // Dropping ALL leaves what the author adds; dropping one of those by name would not.
-            let kept: Vec<_> = value["drop"]
+            let added = written["add"].items();
+            let dropped: Vec<_> = value["drop"]
                 .items()
                 .iter()
-                .filter(|name| !own["add"].items().contains(name))
+                .filter(|name| !added.contains(name))
                 .collect();
-            if !kept.is_empty() {
-                edit.set(
-                    author,
-                    Some(slot),
-                    &["securityContext", field, "drop"],
-                    json!(kept),
-                );
+            if !dropped.is_empty() {
+                let path = ["securityContext", field, "drop"];
+                edit.set(author, Some(slot), &path, json!(dropped));
             }
         }
     }
 }
 
-/// Whether the pod stays valid, and means what its author meant, with this field.
-fn suits(edit: &Edit<'_>, slot: Option<Slot>, field: &str, value: &Value) -> bool {
-    let spec = edit.spec();
-    let own = slot.map_or(
-        &Value::Null,
-        |slot| &edit.container(slot)["securityContext"],
-    );
-    let adds_admin = |capabilities: &Value| {
-        capabilities["add"]
-            .items()
-            .iter()
-            .any(|name| ["SYS_ADMIN", "CAP_SYS_ADMIN"].contains(&name.text()))
-    };
-    let shares = |namespace: &str| spec[namespace] == true;
+/// Whether the pod stays valid, and means what its author meant, with this field. `context` is the
+/// container's securityContext, or null for a field of the pod's.
+fn suits(spec: &Value, context: &Value, field: &str, value: &Value) -> bool {
+    if user::FIELDS.contains(&field) || value.is_null() {
+        return false;
+    }
+    if is_windows(spec) {
+        return field == "windowsOptions";
+    }
+
+    let is_privileged = context["privileged"] == true;
+    let forbids_escalation = context["allowPrivilegeEscalation"] == false;
     match field {
-        _ if user::FIELDS.contains(&field) || value.is_null() => false,
-        "windowsOptions" => is_windows(spec),
-        _ if is_windows(spec) => false,
+        "windowsOptions" => false,
         "allowPrivilegeEscalation" => {
-            value == true || !(own["privileged"] == true || adds_admin(&own["capabilities"]))
+            value == true || !(is_privileged || adds_sys_admin(&context["capabilities"]))
         }
-        "privileged" => value == false || own["allowPrivilegeEscalation"] != false,
-        "capabilities" => {
-            own["privileged"] != true
-                && !(adds_admin(value) && own["allowPrivilegeEscalation"] == false)
-        }
+        "privileged" => value == false || !forbids_escalation,
+        "capabilities" => !(is_privileged || (forbids_escalation && adds_sys_admin(value))),
         "procMount" => value == "Default" || spec["hostUsers"] == false,
-        "sysctls" => !shares("hostNetwork") && !shares("hostIPC"),
+        "sysctls" => spec["hostNetwork"] != true && spec["hostIPC"] != true,
         _ => true,
     }
+}
+
+fn adds_sys_admin(capabilities: &Value) -> bool {
+    let added = capabilities["add"].items();
+    added
+        .iter()
+        .any(|name| ["SYS_ADMIN", "CAP_SYS_ADMIN"].contains(&name.text()))
 }

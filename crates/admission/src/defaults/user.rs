@@ -6,90 +6,137 @@
 use serde_json::Value;
 use windlass_api::pod::is_windows;
 
-use super::security::{CONTAINER_RULE, POD_RULE};
+use super::{CONTAINER_CONTEXT_RULE, POD_CONTEXT_RULE};
 use crate::{
+    applied::Applied,
     edit::{Author, Edit, Slot},
-    set::Applied,
 };
 
-pub(super) const FIELDS: [&str; 2] = ["runAsNonRoot", "runAsUser"];
+const NON_ROOT: &str = "runAsNonRoot";
+const USER: &str = "runAsUser";
+pub(super) const FIELDS: [&str; 2] = [NON_ROOT, USER];
 
-type Offer<'a> = Option<(Author<'a>, &'a Value)>;
+/// A policy's default for one of the two fields.
+#[derive(Clone, Copy)]
+struct Offer<'a> {
+    author: Author<'a>,
+    value: &'a Value,
+}
+
+/// The defaults that one container is to gain.
+struct Gains<'a> {
+    slot: Slot,
+    non_root: Option<Offer<'a>>,
+    user: Option<Offer<'a>>,
+}
 
 pub(super) fn apply<'a>(policies: &'a [Applied<'a>], edit: &mut Edit<'_>) {
-    let wishes: Vec<(Slot, [Offer<'a>; 2])> = edit
+    let containers: Vec<Gains<'a>> = edit
         .slots
         .iter()
-        .map(|&slot| (slot, wanted(policies, edit, slot)))
+        .map(|&slot| gains(policies, edit, slot))
         .collect();
-    for (position, field) in FIELDS.into_iter().enumerate() {
-        let offers = || {
-            wishes
-                .iter()
-                .filter_map(|(slot, offers)| Some((*slot, offers[position]?)))
-        };
-        let Some((_, (author, value))) = offers().next() else {
-            continue;
-        };
-        // At the pod's level it also reaches containers that must not have it.
-        let harmless = wishes.iter().all(|(slot, offers)| match offers[position] {
-            Some((other, its)) => other.rule == POD_RULE && its == value,
-            None => !edit.container(*slot)["securityContext"][field].is_null(),
-        });
-        if edit.whole && harmless {
-            edit.set(
-                author,
-                None,
-                &["spec", "securityContext", field],
-                value.clone(),
-            );
-            continue;
-        }
-        for (slot, (author, value)) in offers() {
-            edit.set(
-                author,
-                Some(slot),
-                &["securityContext", field],
-                value.clone(),
-            );
+
+    fill(edit, NON_ROOT, &containers, |gains| gains.non_root);
+    fill(edit, USER, &containers, |gains| gains.user);
+}
+
+/// Sets `field` once for the pod if that is safe, and otherwise for each container that gains it.
+fn fill<'a>(
+    edit: &mut Edit<'_>,
+    field: &str,
+    containers: &[Gains<'a>],
+    offer_of: fn(&Gains<'a>) -> Option<Offer<'a>>,
+) {
+    let Some(first) = containers.iter().find_map(offer_of) else {
+        return;
+    };
+
+    // A field of the pod reaches every container that does not set it, so each must want it.
+    let suits_all = containers.iter().all(|gains| match offer_of(gains) {
+        Some(offer) => offer.author.rule == POD_CONTEXT_RULE && offer.value == first.value,
+        None => !edit.container(gains.slot)["securityContext"][field].is_null(),
+    });
+    if edit.is_new_pod && suits_all {
+        let path = ["spec", "securityContext", field];
+        edit.set(first.author, None, &path, first.value.clone());
+        return;
+    }
+
+    for gains in containers {
+        if let Some(Offer { author, value }) = offer_of(gains) {
+            let path = ["securityContext", field];
+            edit.set(author, Some(gains.slot), &path, value.clone());
         }
     }
 }
 
-fn wanted<'a>(policies: &'a [Applied<'a>], edit: &Edit<'_>, slot: Slot) -> [Offer<'a>; 2] {
+fn gains<'a>(policies: &'a [Applied<'a>], edit: &Edit<'_>, slot: Slot) -> Gains<'a> {
     let contexts = [
         &edit.container(slot)["securityContext"],
         &edit.spec()["securityContext"],
     ];
-    let [said_non_root, said_user] = FIELDS.map(|field| {
+    let written = |field: &str| {
         contexts
             .iter()
             .map(|context| &context[field])
             .find(|value| !value.is_null())
-    });
-    let [non_root, user] = FIELDS.map(|field| {
-        let sources = policies.iter().flat_map(|applied| {
-            let defaults = &applied.policy.spec.defaults;
-            [
-                (CONTAINER_RULE, &defaults.container_security_context),
-                (POD_RULE, &defaults.pod_security_context),
-            ]
-            .map(|(rule, context)| Some((applied.part(rule), context.get(field)?)))
-        });
-        sources
-            .flatten()
-            .find(|(author, _)| !edit.is_waived(*author, Some(slot)))
-    });
-    let administrator = contexts
-        .iter()
-        .any(|context| context["windowsOptions"]["runAsUserName"] == "ContainerAdministrator");
-    match (said_non_root, said_user) {
-        (Some(_), _) => [None, None],
-        (None, Some(id)) => [non_root.filter(|_| id != 0), None],
-        (None, None) if is_windows(edit.spec()) => [non_root.filter(|_| !administrator), None],
-        (None, None) => [
-            non_root,
-            user.filter(|(_, id)| *id != 0 || non_root.is_none_or(|(_, on)| on != true)),
-        ],
+    };
+    let offer = |field: &str| first_offer(policies, edit, slot, field);
+
+    let mut gains = Gains {
+        slot,
+        non_root: None,
+        user: None,
+    };
+    if written(NON_ROOT).is_some() {
+        return gains;
     }
+
+    if let Some(user) = written(USER) {
+        if user != 0 {
+            gains.non_root = offer(NON_ROOT);
+        }
+    } else if is_windows(edit.spec()) {
+        let is_administrator = contexts
+            .iter()
+            .any(|context| context["windowsOptions"]["runAsUserName"] == "ContainerAdministrator");
+        if !is_administrator {
+            gains.non_root = offer(NON_ROOT);
+        }
+    } else {
+        gains.non_root = offer(NON_ROOT);
+        gains.user = offer(USER);
+
+        // The two may come from different policies, and together keep the container from starting.
+        let forbids_root = gains.non_root.is_some_and(|offer| offer.value == true);
+        if forbids_root && gains.user.is_some_and(|offer| offer.value == 0) {
+            gains.user = None;
+        }
+    }
+    gains
+}
+
+/// The first default for `field` that is not waived for the container.
+fn first_offer<'a>(
+    policies: &'a [Applied<'a>],
+    edit: &Edit<'_>,
+    slot: Slot,
+    field: &str,
+) -> Option<Offer<'a>> {
+    for applied in policies {
+        let defaults = &applied.policy.spec.defaults;
+        for (rule, context) in [
+            (CONTAINER_CONTEXT_RULE, &defaults.container_security_context),
+            (POD_CONTEXT_RULE, &defaults.pod_security_context),
+        ] {
+            let author = applied.part(rule);
+            if let Some(value) = context.get(field)
+                && !edit.is_waived(author, Some(slot))
+            {
+                return Some(Offer { author, value });
+            }
+        }
+    }
+    None
 }

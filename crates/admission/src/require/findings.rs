@@ -11,7 +11,7 @@ use windlass_api::{
     pod::{Container, containers},
 };
 
-use crate::{Violation, edit::images, set::Applied, verdict::OVERFLOW};
+use crate::{Violation, applied::Applied, verdict::OVERFLOW};
 
 const MAX_FOUND: usize = 1000;
 const MAX_TEXT_BYTES: usize = 2048;
@@ -20,13 +20,13 @@ pub(super) struct Findings<'a> {
     pub applied: &'a Applied<'a>,
     pub pod: &'a Value,
     pub spec: &'a Value,
-    /// The one that is being checked.
-    pub rule: &'static str,
+    /// The address of the rule that is being checked.
+    rule: &'static str,
     pub found: Vec<Violation>,
-    /// The last rule that was asked about for the whole pod, and whether it is waived.
-    pod_waiver: Option<(&'static str, bool)>,
-    /// By volume, the images of the containers that mount it.
-    users: OnceCell<FxHashMap<&'a str, Vec<&'a str>>>,
+    /// Whether that rule is waived for the pod as a whole, once that has been worked out.
+    is_waived_for_pod: Option<bool>,
+    /// For each volume's name, the images of the containers that mount it.
+    images_by_volume: OnceCell<FxHashMap<&'a str, Vec<&'a str>>>,
 }
 
 fn clipped(mut text: String) -> String {
@@ -43,9 +43,15 @@ impl<'a> Findings<'a> {
             spec: &pod["spec"],
             rule: "",
             found: Vec::new(),
-            pod_waiver: None,
-            users: OnceCell::new(),
+            is_waived_for_pod: None,
+            images_by_volume: OnceCell::new(),
         }
+    }
+
+    /// What is found from now on breaks the rule at this address.
+    pub fn begin(&mut self, rule: &'static str) {
+        self.rule = rule;
+        self.is_waived_for_pod = None;
     }
 
     pub fn containers(&self) -> impl Iterator<Item = Container<'a>> + use<'a> {
@@ -63,6 +69,7 @@ impl<'a> Findings<'a> {
             ),
             _ => return,
         };
+
         let policy = self.applied.policy;
         self.found.push(Violation {
             mode: policy.spec.mode,
@@ -77,12 +84,9 @@ impl<'a> Findings<'a> {
     }
 
     pub fn of_pod(&mut self, field: impl Into<String>, message: impl Display) {
-        let waivers = &self.applied.waivers;
-        let is_waived = match self.pod_waiver {
-            Some((rule, is_waived)) if rule == self.rule => is_waived,
-            _ => !waivers.0.is_empty() && waivers.cover(self.rule, &images(self.spec)),
-        };
-        self.pod_waiver = Some((self.rule, is_waived));
+        let is_waived = *self
+            .is_waived_for_pod
+            .get_or_insert_with(|| self.applied.waivers.cover_pod(self.rule, self.spec));
         if !is_waived {
             self.push(field.into(), message);
         }
@@ -98,30 +102,32 @@ impl<'a> Findings<'a> {
 
     /// An exception for images covers a volume if it lists every container that mounts it.
     pub fn of_volume(&mut self, index: usize, field: &str, message: impl Display) {
-        let users = self.users.get_or_init(|| {
-            let mut users = FxHashMap::<_, Vec<_>>::default();
-            for container in containers(self.spec) {
-                for mount in container.value["volumeMounts"].items() {
-                    users
-                        .entry(mount["name"].text())
-                        .or_default()
-                        .push(container.image());
-                }
-            }
-            users
-        });
         let name = &self.spec["volumes"][index]["name"];
-        let (field, message) = (
-            format!("spec.volumes[{index}].{field}"),
-            format_args!("volume {name} {message}"),
-        );
-        match users
-            .get(name.text())
-            .map(|images| self.applied.waivers.cover(self.rule, images))
-        {
-            None => self.of_pod(field, message),
-            Some(false) => self.push(field, message),
-            Some(true) => {}
+        let field = format!("spec.volumes[{index}].{field}");
+        let message = format_args!("volume {name} {message}");
+
+        let mounted = self
+            .images_by_volume
+            .get_or_init(|| images_by_volume(self.spec));
+        let Some(images) = mounted.get(name.text()) else {
+            self.of_pod(field, message);
+            return;
+        };
+        if !self.applied.waivers.cover(self.rule, images) {
+            self.push(field, message);
         }
     }
+}
+
+fn images_by_volume(spec: &Value) -> FxHashMap<&str, Vec<&str>> {
+    let mut images = FxHashMap::<_, Vec<_>>::default();
+    for container in containers(spec) {
+        for mount in container.value["volumeMounts"].items() {
+            images
+                .entry(mount["name"].text())
+                .or_default()
+                .push(container.image());
+        }
+    }
+    images
 }

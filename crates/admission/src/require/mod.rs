@@ -6,16 +6,16 @@ pub(crate) mod pod_security;
 use serde_json::Value;
 use windlass_api::{
     decode::FieldError,
-    image::Image,
+    image::{Image, Prefix},
     json::Lenient,
-    pod::{EPHEMERAL, amount, is_windows},
+    pod::{Container, EPHEMERAL, amount, is_windows},
     quantity::Quantity,
     v1alpha1::{ImageRequirement, NonRoot, Require, ResourceRequirement},
     version::KubeVersion,
 };
 
 use self::findings::Findings;
-use crate::{Review, Violation, review::labels, set::Applied};
+use crate::{Review, Violation, applied::Applied, review::labels};
 
 pub(crate) fn check(require: &Require) -> Result<(), FieldError> {
     let version = require
@@ -31,95 +31,92 @@ pub(crate) fn check(require: &Require) -> Result<(), FieldError> {
     }
 }
 
+/// A securityContext field as it holds for one container.
+struct Effective<'a> {
+    key: &'static str,
+    value: &'a Value,
+    /// Whether the value comes from the pod's securityContext.
+    is_inherited: bool,
+}
+
+impl<'a> Effective<'a> {
+    fn of(key: &'static str, container: Container<'a>, spec: &'a Value) -> Self {
+        let of_container = &container.security_context()[key];
+        let of_pod = &spec["securityContext"][key];
+        let is_inherited = of_container.is_null() && !of_pod.is_null();
+
+        Self {
+            key,
+            value: if is_inherited { of_pod } else { of_container },
+            is_inherited,
+        }
+    }
+
+    /// The path at which the value is to be changed.
+    fn field(&self, container: Container<'_>) -> String {
+        if self.is_inherited {
+            format!("spec.securityContext.{}", self.key)
+        } else {
+            container.path(&format!("securityContext.{}", self.key))
+        }
+    }
+}
+
 impl Findings<'_> {
     fn non_root(&mut self, rule: &NonRoot) {
-        self.rule = "require/nonRoot";
-        let shared = &self.spec["securityContext"];
+        self.begin("require/nonRoot");
+        let opt_out = if rule.allow_opt_out {
+            ", or opt out with runAsNonRoot: false"
+        } else {
+            ""
+        };
+
         for container in self.containers() {
-            // The value in effect, and the field to change.
-            let effective = |key: &str| match (&container.security_context()[key], &shared[key]) {
-                (Value::Null, inherited) if !inherited.is_null() => {
-                    (inherited, Some(format!("spec.securityContext.{key}")))
-                }
-                (own, _) => (own, None),
-            };
-            let (non_root, user) = (effective("runAsNonRoot"), effective("runAsUser"));
-            let opt_out = if rule.allow_opt_out {
-                ", or opt out with runAsNonRoot: false"
-            } else {
-                ""
-            };
-            let (key, inherited, problem) = match (non_root.0.as_bool(), user.0.as_i64()) {
+            let non_root = Effective::of("runAsNonRoot", container, self.spec);
+            let user = Effective::of("runAsUser", container, self.spec);
+
+            let (field, problem) = match (non_root.value.as_bool(), user.value.as_i64()) {
                 (Some(false), _) if rule.allow_opt_out => continue,
                 (Some(true), Some(0)) => (
-                    "runAsUser",
-                    user.1,
-                    "has runAsUser 0 with runAsNonRoot, and would never start; set a non-zero runAsUser",
+                    user.field(container),
+                    "has runAsUser 0 with runAsNonRoot, and would never start; \
+                     set a non-zero runAsUser",
                 ),
                 (_, Some(0)) => (
-                    "runAsUser",
-                    user.1,
+                    user.field(container),
                     "runs as root; set a non-zero runAsUser",
                 ),
                 (Some(false), _) => (
-                    "runAsNonRoot",
-                    non_root.1,
+                    non_root.field(container),
                     "sets runAsNonRoot to false; set it to true",
                 ),
-                (None, user) if user.is_none() || is_windows(self.spec) => (
-                    "runAsNonRoot",
-                    None,
+                (None, id) if id.is_none() || is_windows(self.spec) => (
+                    container.path("securityContext.runAsNonRoot"),
                     "may run as root; set runAsNonRoot: true",
                 ),
                 _ => continue,
             };
-            let field =
-                inherited.unwrap_or_else(|| container.path(&format!("securityContext.{key}")));
-            self.add(
-                &[container.image()],
-                field,
-                format!("container {:?} {problem}{opt_out}", container.name()),
-            );
+
+            let message = format!("container {:?} {problem}{opt_out}", container.name());
+            self.add(&[container.image()], field, message);
         }
     }
 
     fn images(&mut self, rule: &ImageRequirement) {
-        self.rule = "require/images";
+        self.begin("require/images");
         let registries = &self.applied.policy.registries;
-        let problems = |reference: &str| {
-            let image = Image::parse(reference);
-            let foreign = !registries.is_empty()
-                && registries
-                    .iter()
-                    .all(|registry| registry.strip(&image).is_none());
-            let fixes = [
-                foreign.then(|| {
-                    format!(
-                        "from a registry that is not allowed; use one of {}",
-                        rule.registries.join(", ")
-                    )
-                }),
-                (rule.forbid_latest && image.is_latest())
-                    .then(|| "whose tag is latest; give another tag, or a digest".to_owned()),
-                (rule.digest && image.digest.is_none())
-                    .then(|| "with no digest; add @sha256:...".to_owned()),
-            ];
-            fixes
-                .into_iter()
-                .flatten()
-                .map(|fix| format!("uses the image {reference:?}, {fix}"))
-                .collect::<Vec<_>>()
-        };
+
         for container in self.containers() {
-            problems(container.image())
-                .iter()
-                .for_each(|problem| self.of_container(container, "image", problem));
+            for problem in image_problems(container.image(), rule, registries) {
+                self.of_container(container, "image", problem);
+            }
         }
+
         for (index, volume) in self.spec["volumes"].items().iter().enumerate() {
             let Some(reference) = volume["image"]["reference"].as_str() else {
                 continue;
             };
-            for problem in problems(reference) {
+            for problem in image_problems(reference, rule, registries) {
                 self.add(
                     &[reference],
                     format!("spec.volumes[{index}].image.reference"),
@@ -130,57 +127,82 @@ impl Findings<'_> {
     }
 
     fn labels(&mut self) {
-        self.rule = "require/labels";
+        self.begin("require/labels");
+
         for rule in &self.applied.policy.spec.require.labels {
-            let (key, choices) = (&rule.key, || rule.values.join(", "));
+            let key = &rule.key;
+            let allows = |value: &str| {
+                rule.values.is_empty() || rule.values.iter().any(|allowed| allowed == value)
+            };
+            let fix = || format!("set it to one of {}", rule.values.join(", "));
+
             let message = match labels(self.pod)[key].as_str() {
+                Some(value) if allows(value) => continue,
+                Some(value) => format!("the label {key:?} is {value:?}; {}", fix()),
                 None if rule.values.is_empty() => format!("the label {key:?} is missing; add it"),
-                None => format!(
-                    "the label {key:?} is missing; set it to one of {}",
-                    choices()
-                ),
-                Some(value)
-                    if rule.values.is_empty() || rule.values.iter().any(|own| own == value) =>
-                {
-                    continue;
-                }
-                Some(value) => format!(
-                    "the label {key:?} is {value:?}; set it to one of {}",
-                    choices()
-                ),
+                None => format!("the label {key:?} is missing; {}", fix()),
             };
             self.of_pod(format!("metadata.labels.{key}"), message);
         }
     }
 
     fn resources(&mut self, rule: &ResourceRequirement) {
-        self.rule = "require/resources";
-        for (side, noun, resources) in [
-            ("requests", "request", &rule.requests),
-            ("limits", "limit", &rule.limits),
-        ] {
-            for resource in resources {
-                // A limit alone stands for the request too.
-                let states = |holder: &Value| {
-                    // To a kubelet, a limit of 0 is none.
-                    amount(holder, "limits", resource).is_some_and(|own| own > Quantity::ZERO)
-                        || side == "requests" && !holder["resources"][side][resource].is_null()
-                };
-                let lacking = self.containers().filter(|own| {
-                    own.list != EPHEMERAL && !states(own.value) && !states(self.spec)
-                });
-                for container in lacking.collect::<Vec<_>>() {
-                    self.of_container(
-                        container,
-                        &format!("resources.{side}.{resource}"),
-                        format_args!("has no {resource} {noun}; set one"),
-                    );
-                }
+        self.begin("require/resources");
+
+        for resource in &rule.requests {
+            self.demand_amount("requests", "request", resource);
+        }
+        for resource in &rule.limits {
+            self.demand_amount("limits", "limit", resource);
+        }
+    }
+
+    fn demand_amount(&mut self, side: &str, noun: &str, resource: &str) {
+        if has_amount(self.spec, side, resource) {
+            return;
+        }
+
+        for container in self.containers() {
+            if container.list != EPHEMERAL && !has_amount(container.value, side, resource) {
+                self.of_container(
+                    container,
+                    &format!("resources.{side}.{resource}"),
+                    format_args!("has no {resource} {noun}; set one"),
+                );
             }
         }
     }
 }
 
+/// Whether a container or a pod's spec has a request or a limit. A limit alone stands for the
+/// request too, but to a kubelet a limit of 0 is none.
+fn has_amount(holder: &Value, side: &str, resource: &str) -> bool {
+    let has_limit = amount(holder, "limits", resource).is_some_and(|limit| limit > Quantity::ZERO);
+    has_limit || (side == "requests" && !holder["resources"][side][resource].is_null())
+}
+
+fn image_problems(reference: &str, rule: &ImageRequirement, registries: &[Prefix]) -> Vec<String> {
+    let image = Image::parse(reference);
+    let mut problems = Vec::new();
+    let mut add = |problem: &str| problems.push(format!("uses the image {reference:?}, {problem}"));
+
+    let is_in = |registry: &Prefix| registry.strip(&image).is_some();
+    if !registries.is_empty() && !registries.iter().any(is_in) {
+        let allowed = rule.registries.join(", ");
+        add(&format!(
+            "from a registry that is not allowed; use one of {allowed}"
+        ));
+    }
+    if rule.forbid_latest && image.is_latest() {
+        add("whose tag is latest; give another tag, or a digest");
+    }
+    if rule.digest && image.digest.is_none() {
+        add("with no digest; add @sha256:...");
+    }
+    problems
+}
+
+/// The requirements that `pod` breaks.
 pub(crate) fn pod<'a>(
     applied: &'a Applied<'a>,
     pod: &'a Value,
@@ -188,20 +210,21 @@ pub(crate) fn pod<'a>(
 ) -> Vec<Violation> {
     let require = &applied.policy.spec.require;
     let mut findings = Findings::new(applied, pod);
-    require
-        .non_root
-        .iter()
-        .for_each(|rule| findings.non_root(rule));
-    require
-        .pod_security
-        .iter()
-        .for_each(|standard| pod_security::check(standard, cluster, &mut findings));
-    require.images.iter().for_each(|rule| findings.images(rule));
+
+    if let Some(rule) = &require.non_root {
+        findings.non_root(rule);
+    }
+    if let Some(standard) = &require.pod_security {
+        pod_security::check(standard, cluster, &mut findings);
+    }
+    if let Some(rule) = &require.images {
+        findings.images(rule);
+    }
     findings.labels();
-    require
-        .resources
-        .iter()
-        .for_each(|rule| findings.resources(rule));
+    if let Some(rule) = &require.resources {
+        findings.resources(rule);
+    }
+
     findings.found
 }
 
@@ -216,6 +239,7 @@ pub(crate) fn exec(
     if groups.iter().any(|group| review.user_is_in(group)) || applied.waivers.cover(RULE, images) {
         return None;
     }
+
     let fix = if groups.is_empty() {
         "nobody may here".to_owned()
     } else {

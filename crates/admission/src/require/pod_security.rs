@@ -3,7 +3,6 @@
 use serde_json::Value;
 use windlass_api::{
     json::Lenient,
-    pod::Container,
     v1alpha1::{
         PodSecurity,
         SecurityLevel::{self, Baseline, Restricted},
@@ -19,81 +18,117 @@ struct Standard {
     level: SecurityLevel,
     minor: u32,
     /// From 1.25, a Windows pod is spared the restricted controls that only Linux has.
-    linux: bool,
+    is_linux: bool,
     /// From 1.35, a pod in a user namespace may be root there.
     in_user_namespace: bool,
 }
 
-type Control = (
-    &'static str,
-    SecurityLevel,
-    u32,
-    fn(&mut Findings<'_>, Standard),
-);
+struct Control {
+    address: &'static str,
+    /// The lowest level that has this control.
+    level: SecurityLevel,
+    /// The first minor version that has it.
+    since: u32,
+    check: fn(&mut Findings<'_>, Standard),
+}
 
-/// Address, lowest level, first version, check.
 const CONTROLS: [Control; 16] = [
-    (
-        "require/podSecurity/windowsHostProcess",
-        Baseline,
-        0,
-        host_process,
-    ),
-    (
-        "require/podSecurity/hostNamespaces",
-        Baseline,
-        0,
-        host_namespaces,
-    ),
-    ("require/podSecurity/privileged", Baseline, 0, privileged),
-    (
-        "require/podSecurity/capabilities",
-        Baseline,
-        0,
-        capabilities,
-    ),
-    (
-        "require/podSecurity/hostPathVolumes",
-        Baseline,
-        0,
-        host_paths,
-    ),
-    ("require/podSecurity/hostPorts", Baseline, 0, host_ports),
-    (
-        "require/podSecurity/hostProbesAndHostLifecycle",
-        Baseline,
-        34,
-        host_probes,
-    ),
-    (
-        "require/podSecurity/appArmorProfile",
-        Baseline,
-        0,
-        app_armor,
-    ),
-    ("require/podSecurity/seLinuxOptions", Baseline, 0, se_linux),
-    ("require/podSecurity/procMount", Baseline, 0, proc_mount),
-    ("require/podSecurity/seccompProfile", Baseline, 0, seccomp),
-    ("require/podSecurity/sysctls", Baseline, 0, sysctls),
-    (
-        "require/podSecurity/restrictedVolumes",
-        Restricted,
-        0,
-        volume_types,
-    ),
-    (
-        "require/podSecurity/allowPrivilegeEscalation",
-        Restricted,
-        8,
-        escalation,
-    ),
-    (
-        "require/podSecurity/runAsNonRoot",
-        Restricted,
-        0,
-        run_as_non_root,
-    ),
-    ("require/podSecurity/runAsUser", Restricted, 23, run_as_user),
+    Control {
+        address: "require/podSecurity/windowsHostProcess",
+        level: Baseline,
+        since: 0,
+        check: host_process,
+    },
+    Control {
+        address: "require/podSecurity/hostNamespaces",
+        level: Baseline,
+        since: 0,
+        check: host_namespaces,
+    },
+    Control {
+        address: "require/podSecurity/privileged",
+        level: Baseline,
+        since: 0,
+        check: privileged,
+    },
+    Control {
+        address: "require/podSecurity/capabilities",
+        level: Baseline,
+        since: 0,
+        check: capabilities,
+    },
+    Control {
+        address: "require/podSecurity/hostPathVolumes",
+        level: Baseline,
+        since: 0,
+        check: host_paths,
+    },
+    Control {
+        address: "require/podSecurity/hostPorts",
+        level: Baseline,
+        since: 0,
+        check: host_ports,
+    },
+    Control {
+        address: "require/podSecurity/hostProbesAndHostLifecycle",
+        level: Baseline,
+        since: 34,
+        check: host_probes,
+    },
+    Control {
+        address: "require/podSecurity/appArmorProfile",
+        level: Baseline,
+        since: 0,
+        check: app_armor,
+    },
+    Control {
+        address: "require/podSecurity/seLinuxOptions",
+        level: Baseline,
+        since: 0,
+        check: se_linux,
+    },
+    Control {
+        address: "require/podSecurity/procMount",
+        level: Baseline,
+        since: 0,
+        check: proc_mount,
+    },
+    Control {
+        address: "require/podSecurity/seccompProfile",
+        level: Baseline,
+        since: 0,
+        check: seccomp,
+    },
+    Control {
+        address: "require/podSecurity/sysctls",
+        level: Baseline,
+        since: 0,
+        check: sysctls,
+    },
+    Control {
+        address: "require/podSecurity/restrictedVolumes",
+        level: Restricted,
+        since: 0,
+        check: volume_types,
+    },
+    Control {
+        address: "require/podSecurity/allowPrivilegeEscalation",
+        level: Restricted,
+        since: 8,
+        check: escalation,
+    },
+    Control {
+        address: "require/podSecurity/runAsNonRoot",
+        level: Restricted,
+        since: 0,
+        check: run_as_non_root,
+    },
+    Control {
+        address: "require/podSecurity/runAsUser",
+        level: Restricted,
+        since: 23,
+        check: run_as_user,
+    },
 ];
 
 const BASELINE_CAPABILITIES: [&str; 13] = [
@@ -122,7 +157,7 @@ const RESTRICTED_VOLUMES: [&str; 9] = [
     "projected",
     "secret",
 ];
-/// Each with the version that first allowed it.
+/// The safe sysctls, each with the minor version that first allowed it.
 const SYSCTLS: [(&str, u32); 14] = [
     ("kernel.shm_rmid_forced", 0),
     ("net.ipv4.ip_local_port_range", 0),
@@ -139,6 +174,7 @@ const SYSCTLS: [(&str, u32); 14] = [
     ("net.ipv4.tcp_notsent_lowat", 37),
     ("net.ipv4.tcp_slow_start_after_idle", 37),
 ];
+/// The allowed SELinux types, each with the minor version that first allowed it.
 const SE_LINUX_TYPES: [(&str, u32); 5] = [
     ("", 0),
     ("container_t", 0),
@@ -148,7 +184,7 @@ const SE_LINUX_TYPES: [(&str, u32); 5] = [
 ];
 
 pub(crate) fn addresses() -> impl Iterator<Item = &'static str> {
-    CONTROLS.into_iter().map(|(address, ..)| address)
+    CONTROLS.into_iter().map(|control| control.address)
 }
 
 pub(super) fn minor_version(version: Option<&str>) -> Option<u32> {
@@ -165,36 +201,39 @@ pub(super) fn check(asked: &PodSecurity, cluster: KubeVersion, findings: &mut Fi
     let standard = Standard {
         level: asked.level,
         minor,
-        linux: minor < 25 || findings.spec["os"]["name"] != "windows",
+        is_linux: minor < 25 || findings.spec["os"]["name"] != "windows",
         in_user_namespace: minor >= 35 && findings.spec["hostUsers"] == false,
     };
 
-    for (address, level, since, control) in CONTROLS {
-        if asked.level >= level && minor >= since {
-            findings.rule = address;
-            control(findings, standard);
+    for control in CONTROLS {
+        if asked.level >= control.level && minor >= control.since {
+            findings.begin(control.address);
+            (control.check)(findings, standard);
         }
     }
+}
+
+/// The value at a path with dots, or null.
+fn at<'a>(root: &'a Value, path: &str) -> &'a Value {
+    path.split('.').fold(root, |parent, key| &parent[key])
 }
 
 impl Findings<'_> {
     /// Checks one securityContext field wherever it is set: on the pod, and on each container.
     fn forbid(&mut self, path: &str, fix: &str, is_bad: impl Fn(&Value) -> bool) {
-        let bad = |context| {
-            Some(
-                path.split('.')
-                    .fold(context, |parent: &Value, key| &parent[key]),
-            )
-            .filter(|value| !value.is_null() && is_bad(value))
-        };
-        if let Some(value) = bad(&self.spec["securityContext"]) {
+        let is_forbidden = |value: &Value| !value.is_null() && is_bad(value);
+
+        let value = at(&self.spec["securityContext"], path);
+        if is_forbidden(value) {
             self.of_pod(
                 format!("spec.securityContext.{path}"),
                 format!("the pod sets {path} to {value}; {fix}"),
             );
         }
+
         for container in self.containers() {
-            if let Some(value) = bad(container.security_context()) {
+            let value = at(container.security_context(), path);
+            if is_forbidden(value) {
                 self.of_container(
                     container,
                     &format!("securityContext.{path}"),
@@ -206,25 +245,25 @@ impl Findings<'_> {
 
     /// Checks that each container has a field, or inherits it from the pod.
     fn demand(&mut self, key: &str, path: &str, fix: &str) {
-        let inherited = !self.spec["securityContext"][key].is_null();
-        for container in self
-            .containers()
-            .filter(|own| !inherited && own.security_context()[key].is_null())
-        {
-            self.of_container(
-                container,
-                &format!("securityContext.{path}"),
-                format_args!("does not set {path}; {fix}"),
-            );
+        if !self.spec["securityContext"][key].is_null() {
+            return;
+        }
+
+        for container in self.containers() {
+            if container.security_context()[key].is_null() {
+                self.of_container(
+                    container,
+                    &format!("securityContext.{path}"),
+                    format_args!("does not set {path}; {fix}"),
+                );
+            }
         }
     }
 
     fn forbid_annotations(&mut self, applies: impl Fn(&str) -> bool, allowed: &[&str]) {
-        for (key, value) in self.pod["metadata"]["annotations"]
-            .entries()
-            .filter(|(key, _)| applies(key))
-        {
-            if !allowed.contains(&value.text()) && !value.text().starts_with("localhost/") {
+        for (key, value) in self.pod["metadata"]["annotations"].entries() {
+            let profile = value.text();
+            if applies(key) && !allowed.contains(&profile) && !profile.starts_with("localhost/") {
                 let message = format!(
                     "the annotation {key:?} is {value}; use runtime/default or localhost/..."
                 );
@@ -256,26 +295,27 @@ fn privileged(findings: &mut Findings<'_>, _: Standard) {
 }
 
 fn capabilities(findings: &mut Findings<'_>, standard: Standard) {
-    let strict = standard.level == Restricted && standard.minor >= 22 && standard.linux;
+    let strict = standard.level == Restricted && standard.minor >= 22 && standard.is_linux;
     let allowed = if strict {
         &["NET_BIND_SERVICE"][..]
     } else {
         &BASELINE_CAPABILITIES
     };
+
     for container in findings.containers() {
-        let own = &container.security_context()["capabilities"];
-        for name in own["add"]
-            .items()
-            .iter()
-            .filter(|name| !allowed.contains(&name.text()))
-        {
-            findings.of_container(
-                container,
-                "securityContext.capabilities.add",
-                format_args!("adds the capability {name}; remove it"),
-            );
+        let capabilities = &container.security_context()["capabilities"];
+        for name in capabilities["add"].items() {
+            if !allowed.contains(&name.text()) {
+                findings.of_container(
+                    container,
+                    "securityContext.capabilities.add",
+                    format_args!("adds the capability {name}; remove it"),
+                );
+            }
         }
-        if strict && !own["drop"].items().iter().any(|name| name == "ALL") {
+
+        let dropped = capabilities["drop"].items();
+        if strict && !dropped.iter().any(|name| name == "ALL") {
             findings.of_container(
                 container,
                 "securityContext.capabilities.drop",
@@ -287,7 +327,8 @@ fn capabilities(findings: &mut Findings<'_>, standard: Standard) {
 
 fn host_paths(findings: &mut Findings<'_>, _: Standard) {
     for (index, volume) in findings.spec["volumes"].items().iter().enumerate() {
-        if let Some(source) = volume.get("hostPath").filter(|source| !source.is_null()) {
+        let source = &volume["hostPath"];
+        if !source.is_null() {
             findings.of_volume(
                 index,
                 "hostPath",
@@ -343,16 +384,16 @@ fn host_probes(findings: &mut Findings<'_>, _: Standard) {
         "lifecycle.postStart",
         "lifecycle.preStop",
     ];
+
     for container in findings.containers() {
         for path in handlers {
-            let handler = path
-                .split('.')
-                .fold(container.value, |parent, key| &parent[key]);
-            for action in ["httpGet", "tcpSocket"]
-                .into_iter()
-                .filter(|action| !handler[action]["host"].text().is_empty())
-            {
+            let handler = at(container.value, path);
+            for action in ["httpGet", "tcpSocket"] {
                 let host = &handler[action]["host"];
+                if host.text().is_empty() {
+                    continue;
+                }
+
                 findings.of_container(
                     container,
                     &format!("{path}.{action}.host"),
@@ -404,10 +445,12 @@ fn proc_mount(findings: &mut Findings<'_>, standard: Standard) {
 
 fn seccomp(findings: &mut Findings<'_>, standard: Standard) {
     const FIX: &str = "use RuntimeDefault or Localhost";
+
+    // Before 1.19, a profile was set by an annotation.
     if standard.minor < 19 {
         let names: Vec<&str> = findings
             .containers()
-            .map(|container: Container<'_>| container.name())
+            .map(|container| container.name())
             .collect();
         let applies = |key: &str| {
             key == "seccomp.security.alpha.kubernetes.io/pod"
@@ -415,24 +458,23 @@ fn seccomp(findings: &mut Findings<'_>, standard: Standard) {
                     .strip_prefix("container.seccomp.security.alpha.kubernetes.io/")
                     .is_some_and(|name| names.contains(&name))
         };
-        return findings.forbid_annotations(applies, &["runtime/default", "docker/default"]);
+        findings.forbid_annotations(applies, &["runtime/default", "docker/default"]);
+        return;
     }
+
     findings.forbid("seccompProfile.type", FIX, is_unconfined);
-    if standard.level == Restricted && standard.linux {
+    if standard.level == Restricted && standard.is_linux {
         findings.demand("seccompProfile", "seccompProfile.type", FIX);
     }
 }
 
 fn sysctls(findings: &mut Findings<'_>, standard: Standard) {
-    for (index, sysctl) in findings.spec["securityContext"]["sysctls"]
-        .items()
-        .iter()
-        .enumerate()
-    {
-        if !SYSCTLS
+    let sysctls = findings.spec["securityContext"]["sysctls"].items();
+    for (index, sysctl) in sysctls.iter().enumerate() {
+        let is_safe = SYSCTLS
             .iter()
-            .any(|(name, since)| sysctl["name"] == *name && standard.minor >= *since)
-        {
+            .any(|(name, since)| sysctl["name"] == *name && standard.minor >= *since);
+        if !is_safe {
             findings.of_pod(
                 format!("spec.securityContext.sysctls[{index}]"),
                 format!("the sysctl {} is not a safe one; remove it", sysctl["name"]),
@@ -442,15 +484,18 @@ fn sysctls(findings: &mut Findings<'_>, standard: Standard) {
 }
 
 fn escalation(findings: &mut Findings<'_>, standard: Standard) {
-    for container in findings
-        .containers()
-        .filter(|own| standard.linux && own.security_context()["allowPrivilegeEscalation"] != false)
-    {
-        findings.of_container(
-            container,
-            "securityContext.allowPrivilegeEscalation",
-            "may gain privileges; set allowPrivilegeEscalation: false",
-        );
+    if !standard.is_linux {
+        return;
+    }
+
+    for container in findings.containers() {
+        if container.security_context()["allowPrivilegeEscalation"] != false {
+            findings.of_container(
+                container,
+                "securityContext.allowPrivilegeEscalation",
+                "may gain privileges; set allowPrivilegeEscalation: false",
+            );
+        }
     }
 }
 

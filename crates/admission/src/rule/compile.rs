@@ -1,4 +1,4 @@
-//! From a rule's spec to its programs. What does not compile is noted, and fails when it is reached.
+//! Compiles a rule's spec. What does not compile is noted, and fails when it is reached.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -10,7 +10,8 @@ use windlass_api::{
 use windlass_expr::Environment;
 
 use super::{
-    Expression, FailurePolicy, GLOBALS, Rule, Validation, constraints::Constraints, reads::Reads,
+    Annotation, Expression, FailurePolicy, GLOBALS, Rule, Validation, constraints::Constraints,
+    reads::Reads,
 };
 use crate::Reason;
 
@@ -60,7 +61,7 @@ struct Compiler<'a> {
 }
 
 impl Rule {
-    /// `None` if there is no telling which requests it is for. Faults are added to `faults`.
+    /// Adds what is wrong to `faults`. Returns `None` if the rule names no requests to judge.
     pub fn compile(mut rule: v1alpha1::Rule, faults: &mut Vec<FieldError>) -> Option<Self> {
         drop_nulls(&mut rule.spec);
         let spec = match read_spec(&rule) {
@@ -80,14 +81,12 @@ impl Rule {
         let validations = compiler.validations(&spec);
         let annotations = compiler.annotations(&spec.audit_annotations);
 
-        let tests = conditions
-            .iter()
-            .chain(validations.iter().map(|validation| &validation.test));
-        let tests = tests.chain(annotations.iter().map(|(_, expression)| expression));
-        let reads = Reads::of(
-            &compiler.environment,
-            tests.map(|test| test.program.as_ref().ok()),
-        );
+        let tests = validations.iter().map(|validation| &validation.test);
+        let values = annotations.iter().map(|annotation| &annotation.value);
+        let expressions = conditions.iter().chain(tests).chain(values);
+        let programs = expressions.map(|expression| expression.program.as_ref().ok());
+        let reads = Reads::of(&compiler.environment, programs);
+
         Some(Self {
             address: format!("rules/{}", rule.name).into(),
             constraints: spec.match_constraints,
@@ -149,7 +148,7 @@ impl Compiler<'_> {
         }
     }
 
-    /// One that does not compile stays undefined, and so do the expressions that read it.
+    /// A variable that does not compile stays undefined, so the expressions that read it fail too.
     fn define(&mut self, variables: &[Named]) {
         for (index, Named { name, expression }) in variables.iter().enumerate() {
             if let Err(error) = self.environment.define(name, expression) {
@@ -209,29 +208,23 @@ impl Compiler<'_> {
         validations
     }
 
-    fn annotations(&mut self, specs: &[AnnotationSpec]) -> Vec<(String, Expression)> {
+    fn annotations(&mut self, specs: &[AnnotationSpec]) -> Vec<Annotation> {
         let mut annotations = Vec::new();
-        for (
-            index,
-            AnnotationSpec {
-                key,
-                value_expression,
-            },
-        ) in specs.iter().enumerate()
-        {
+        for (index, spec) in specs.iter().enumerate() {
             let field = format!("spec.auditAnnotations[{index}]");
-            if is_annotation_key(key) {
-                annotations.push((
-                    key.clone(),
-                    self.expression(format!("{field}.valueExpression"), value_expression),
-                ));
-            } else {
-                let fix = "use up to 63 letters, digits, '-', '_' and '.', other than \"violations\" and \"changes\"";
-                self.faults.push(FieldError::new(
-                    format!("{field}.key"),
-                    format!("is not allowed; {fix}"),
-                ));
+            if !is_annotation_key(&spec.key) {
+                let fix = "is not allowed; use up to 63 letters, digits, '-', '_' and '.', \
+                    other than \"violations\" and \"changes\"";
+                self.faults
+                    .push(FieldError::new(format!("{field}.key"), fix));
+                continue;
             }
+
+            let value = self.expression(format!("{field}.valueExpression"), &spec.value_expression);
+            annotations.push(Annotation {
+                key: spec.key.clone(),
+                value,
+            });
         }
         annotations
     }

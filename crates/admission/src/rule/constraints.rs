@@ -44,51 +44,55 @@ pub(crate) struct ResourceRule {
     pub scope: Option<String>,
 }
 
-pub(crate) fn lists(patterns: &[String], value: &str) -> bool {
+fn lists(patterns: &[String], value: &str) -> bool {
     patterns
         .iter()
         .any(|pattern| pattern == value || pattern == "*")
 }
 
+fn check_list(
+    field: &str,
+    values: &[String],
+    is_valid: fn(&str) -> bool,
+    fix: &str,
+) -> Result<(), FieldError> {
+    if values.is_empty() || !values.iter().all(|value| is_valid(value)) {
+        return Err(FieldError::new(
+            field,
+            format!("is empty or has a bad entry; {fix}"),
+        ));
+    }
+    Ok(())
+}
+
 impl ResourceRule {
     /// The API server must accept what we register from this, or no policy's rules get in.
     fn check(&self) -> Result<(), FieldError> {
-        let operation: fn(&str) -> bool =
-            |text| ["*", "CREATE", "UPDATE", "DELETE", "CONNECT"].contains(&text);
-        let fields = [
-            (
-                "operations",
-                &self.operations,
-                operation,
-                "list CREATE, UPDATE, DELETE or CONNECT",
-            ),
-            (
-                "apiGroups",
-                &self.api_groups,
-                |_| true,
-                r#"list groups; "" is the core group"#,
-            ),
-            (
-                "apiVersions",
-                &self.api_versions,
-                |text| !text.is_empty(),
-                "list versions, such as v1",
-            ),
-            (
-                "resources",
-                &self.resources,
-                |text| !text.is_empty(),
-                "list resources, such as pods",
-            ),
-        ];
-        for (field, values, valid, fix) in fields {
-            if values.is_empty() || !values.iter().all(|value| valid(value)) {
-                return Err(FieldError::new(
-                    field,
-                    format!("is empty or has a bad entry; {fix}"),
-                ));
-            }
-        }
+        check_list(
+            "operations",
+            &self.operations,
+            |text| ["*", "CREATE", "UPDATE", "DELETE", "CONNECT"].contains(&text),
+            "list CREATE, UPDATE, DELETE or CONNECT",
+        )?;
+        check_list(
+            "apiGroups",
+            &self.api_groups,
+            |_| true,
+            r#"list groups; "" is the core group"#,
+        )?;
+        check_list(
+            "apiVersions",
+            &self.api_versions,
+            |text| !text.is_empty(),
+            "list versions, such as v1",
+        )?;
+        check_list(
+            "resources",
+            &self.resources,
+            |text| !text.is_empty(),
+            "list resources, such as pods",
+        )?;
+
         match self.scope.as_deref() {
             None | Some("*" | "Cluster" | "Namespaced") => Ok(()),
             Some(_) => Err(FieldError::new(
@@ -98,17 +102,19 @@ impl ResourceRule {
         }
     }
 
-    pub fn names_resource(&self, resource: &str, subresource: &str) -> bool {
+    fn names_resource(&self, resource: &str, subresource: &str) -> bool {
         self.resources.iter().any(|pattern| {
-            let (own, own_sub) = pattern.split_once('/').unwrap_or((pattern, ""));
-            (own == resource || own == "*") && (own_sub == subresource || own_sub == "*")
+            let (named, named_sub) = pattern.split_once('/').unwrap_or((pattern, ""));
+            [resource, "*"].contains(&named) && [subresource, "*"].contains(&named_sub)
         })
     }
 
+    pub fn covers_create(&self) -> bool {
+        lists(&self.operations, "CREATE")
+    }
+
     pub fn covers_new_pods(&self) -> bool {
-        self.names_resource("pods", "")
-            && lists(&self.api_groups, "")
-            && lists(&self.operations, "CREATE")
+        self.names_resource("pods", "") && lists(&self.api_groups, "") && self.covers_create()
     }
 
     /// For each resource, whether it lies in no namespace. A Namespace counts as lying in itself.
@@ -126,16 +132,17 @@ impl ResourceRule {
     }
 
     fn matches(&self, review: &Review<'_>, group: &str, version: Option<&str>) -> bool {
+        let other_scope = if review.namespace.is_empty() {
+            "Namespaced"
+        } else {
+            "Cluster"
+        };
+
         self.names_resource(review.resource, review.subresource)
             && lists(&self.operations, review.operation)
             && lists(&self.api_groups, group)
-            && version.is_none_or(|own| lists(&self.api_versions, own))
-            && self.scope.as_deref()
-                != Some(if review.namespace.is_empty() {
-                    "Namespaced"
-                } else {
-                    "Cluster"
-                })
+            && version.is_none_or(|version| lists(&self.api_versions, version))
+            && self.scope.as_deref() != Some(other_scope)
             && (self.resource_names.is_empty()
                 || self.resource_names.iter().any(|name| name == review.name))
     }
@@ -182,6 +189,7 @@ impl Constraints {
                 "is empty; say which resources the rule is for",
             ));
         }
+
         for (list, rules) in [
             ("resourceRules", &self.resource_rules),
             ("excludeResourceRules", &self.exclude_resource_rules),
@@ -194,8 +202,8 @@ impl Constraints {
         Ok(())
     }
 
-    /// For a request that they match: whether the object is in the version that the rule is to see.
-    /// That is the one that was written if the rule names it, and otherwise one that the rule names.
+    /// Whether a matching request has its object in the version that the rule is to see. That is
+    /// the version that was written if the rule names it, and otherwise one that the rule names.
     pub fn wants_version(&self, review: &Review<'_>) -> bool {
         let names = |version: &str| {
             self.resource_rules
@@ -224,9 +232,10 @@ impl Constraints {
         let selects = |object: &Value| {
             !object["metadata"].is_null() && self.object_selector.matches(labels(object))
         };
+
         any(&self.resource_rules)
             && !any(&self.exclude_resource_rules)
-            && (place.name.is_empty() || self.namespace_selector.matches(place.labels))
+            && (place.is_cluster() || self.namespace_selector.matches(place.labels))
             && (self.object_selector.is_empty()
                 || selects(review.object)
                 || selects(review.old_object))

@@ -4,7 +4,7 @@ use serde_json::Value;
 use windlass_api::json::Lenient;
 use windlass_expr::{Environment, Path, Program};
 
-/// Positions in `GLOBALS`.
+// These are positions in `GLOBALS`.
 const OBJECT: usize = 0;
 const OLD_OBJECT: usize = 1;
 const REQUEST: usize = 2;
@@ -28,7 +28,7 @@ pub(crate) struct Reads {
     pub namespace: bool,
     /// Neither an audit nor a workload's admission can know who would ask.
     pub caller: bool,
-    /// It can tell an update from a creation.
+    /// Whether the rule can tell an update from a creation.
     pub operation: bool,
 }
 
@@ -56,17 +56,19 @@ impl Reads {
         };
 
         let mut object = reach(OBJECT);
+        let reads_object_namespace = object
+            .iter()
+            .any(|path| path.iter().eq(["metadata", "namespace"]));
         if programs.clone().any(|program| program.is_none()) {
             object.push(Path::new());
         }
+
         Self {
             object,
             old_object: !reach(OLD_OBJECT).is_empty(),
             namespace: !reach(NAMESPACE_OBJECT).is_empty()
                 || reads_request("namespace")
-                || reach(OBJECT)
-                    .iter()
-                    .any(|path| path.iter().eq(["metadata", "namespace"])),
+                || reads_object_namespace,
             caller: reads_request("userInfo"),
             operation: ["operation", "options", "subResource", "requestSubResource"]
                 .into_iter()
@@ -80,8 +82,8 @@ impl Reads {
             .any(|path| at(old, path) != at(new, path))
     }
 
-    /// Only a real pod has these.
-    pub fn names_what_a_class_gives(&self) -> bool {
+    /// Whether the rule reads a field that a real pod has, and a workload's template lacks.
+    pub fn names_fields_from_other_objects(&self) -> bool {
         let is_given = |path: &Path| {
             FROM_OTHER_OBJECTS
                 .iter()
@@ -97,7 +99,8 @@ impl Reads {
     }
 }
 
-/// With how far the path leads, since a missing parent is an error where a missing child may not be.
+/// The value at `path`, or the depth at which the path ends. The depth matters, since to a rule a
+/// missing parent is an error where a missing child may not be.
 fn at<'a>(object: &'a Value, path: &Path) -> Result<&'a Value, usize> {
     path.iter()
         .enumerate()
@@ -105,27 +108,20 @@ fn at<'a>(object: &'a Value, path: &Path) -> Result<&'a Value, usize> {
 }
 
 /// Whether an update does nothing but take finalizers away.
-pub(crate) fn only_lets_go(old: &Value, new: &Value) -> bool {
-    let keeps = |list: &str| {
-        new["metadata"][list]
-            .items()
-            .iter()
-            .all(|item| old["metadata"][list].items().contains(item))
-    };
-    let has_fewer =
-        new["metadata"]["finalizers"].items().len() < old["metadata"]["finalizers"].items().len();
-    let is_same_but = |old: &Value, new: &Value, free: &[&str]| {
-        old.entries()
-            .chain(new.entries())
-            .all(|(key, _)| free.contains(&key.as_str()) || old[key] == new[key])
-    };
+pub(super) fn only_removes_finalizers(old: &Value, new: &Value) -> bool {
+    let before = old["metadata"]["finalizers"].items();
+    let after = new["metadata"]["finalizers"].items();
+    if after.len() >= before.len() || !after.iter().all(|name| before.contains(name)) {
+        return false;
+    }
 
-    has_fewer
-        && keeps("finalizers")
-        && is_same_but(old, new, &["metadata"])
-        && is_same_but(
-            &old["metadata"],
-            &new["metadata"],
-            &[&BOOKKEEPING[..], &["finalizers"]].concat(),
-        )
+    let may_differ = |key: &str| key == "finalizers" || BOOKKEEPING.contains(&key);
+    is_same_except(old, new, |key| key == "metadata")
+        && is_same_except(&old["metadata"], &new["metadata"], may_differ)
+}
+
+fn is_same_except(old: &Value, new: &Value, may_differ: impl Fn(&str) -> bool) -> bool {
+    old.entries()
+        .chain(new.entries())
+        .all(|(key, _)| may_differ(key) || old[key] == new[key])
 }

@@ -8,9 +8,9 @@ use windlass_api::{
 };
 
 use super::Template;
-use crate::{Surroundings, Violation};
+use crate::{Surroundings, Violation, edit::Slot};
 
-/// LimitRanger runs again after us, and may give the sidecar a default limit below its request.
+/// Fits the sidecar called `name` into the pod. Returns a refusal for each way in which it cannot.
 pub(super) fn settle(
     template: &Template,
     spec: &mut Value,
@@ -21,60 +21,83 @@ pub(super) fn settle(
     if limit_ranges.is_empty() && spec["resources"].is_null() {
         return Vec::new();
     }
-    let Some(own) = containers(spec).find(|container| container.name() == name) else {
+    let Some(sidecar) = containers(spec).find(|container| container.name() == name) else {
         return Vec::new();
     };
-    let (list, index, field) = (own.list, own.index, own.path("resources"));
+    let slot = Slot::of(sidecar);
+    let field = sidecar.path("resources");
+
+    // LimitRanger runs again after us, so the sidecar is judged as it will be by then.
     let mut settled = spec.clone();
     pod::defaults::resources(&mut settled, limit_ranges, around.platform.version);
-    for (resource, request) in settled[list][index]["resources"]["requests"]
-        .clone()
-        .entries()
-    {
-        let limit = amount(&settled[list][index], "limits", resource);
-        if limit.is_some() && limit < Quantity::from_json(request) {
-            for holder in [&mut *spec, &mut settled] {
-                holder[list][index]
-                    .slot("resources")
-                    .slot("limits")
-                    .fill(resource, request.clone());
-            }
-            settled[list][index]["resources"]["limits"][resource] = request.clone();
-        }
-    }
-    let breaches = limit_ranges.breaches(&settled).into_iter();
-    let mut causes: Vec<String> = breaches
+    raise_limits_to_requests(
+        &mut spec[slot.list][slot.index],
+        &mut settled[slot.list][slot.index],
+    );
+
+    let mut causes: Vec<String> = limit_ranges
+        .breaches(&settled)
+        .into_iter()
         .filter(|breach| breach.container.as_deref() == Some(name))
         .map(|breach| breach.message)
         .collect();
+    causes.extend(pod_level_shortfalls(&settled, slot));
+
+    let refusal = |cause| {
+        let message = format!(
+            "the sidecar {name:?} does not fit: {cause}; change that, or the template's resources"
+        );
+        template.refusal(&field, message)
+    };
+    causes.into_iter().map(refusal).collect()
+}
+
+/// A LimitRange's default limit may lie below the sidecar's request, which would make the pod
+/// invalid. The sidecar then gets its request as its limit.
+fn raise_limits_to_requests(sidecar: &mut Value, settled: &mut Value) {
+    let requests = settled["resources"]["requests"].clone();
+
+    for (resource, request) in requests.entries() {
+        let limit = amount(settled, "limits", resource);
+        if limit.is_some() && limit < Quantity::from_json(request) {
+            sidecar
+                .slot("resources")
+                .slot("limits")
+                .fill(resource, request.clone());
+            settled["resources"]["limits"][resource] = request.clone();
+        }
+    }
+}
+
+/// Describes each pod-level request or limit that is too small for the sidecar at `slot`.
+fn pod_level_shortfalls(spec: &Value, slot: Slot) -> Vec<String> {
+    let sidecar = &spec[slot.list][slot.index];
+    let mut shortfalls = Vec::new();
+
     for resource in ["cpu", "memory"] {
-        let sidecar = |side| amount(&settled[list][index], side, resource);
-        let requested = sidecar("requests").and(container_total(&settled, "requests", resource));
-        // A request that the pod leaves open becomes that total, which its limit must cover.
-        let open_request = if amount(&settled, "requests", resource).is_none() {
-            requested
-        } else {
-            None
+        // The containers' total is only this sidecar's concern if it adds to that total.
+        let needed_request = match amount(sidecar, "requests", resource) {
+            Some(_) => container_total(spec, "requests", resource),
+            None => None,
         };
-        let needs = [
-            ("requests", requested),
-            ("limits", sidecar("limits").max(open_request)),
-        ];
-        for (side, needed) in needs {
-            if let (Some(needed), Some(whole)) = (needed, amount(&settled, side, resource))
-                && needed > whole
+
+        // A request that the pod leaves open becomes that total, which its limit must cover.
+        let mut needed_limit = amount(sidecar, "limits", resource);
+        if amount(spec, "requests", resource).is_none() {
+            needed_limit = needed_limit.max(needed_request);
+        }
+
+        for (side, needed) in [("requests", needed_request), ("limits", needed_limit)] {
+            if let Some(needed) = needed
+                && let Some(available) = amount(spec, side, resource)
+                && needed > available
             {
-                causes.push(format!(
-                    "the pod's spec.resources.{side}.{resource} is {whole} and must be at least {needed}"
+                shortfalls.push(format!(
+                    "the pod's spec.resources.{side}.{resource} is {available} \
+                     and must be at least {needed}"
                 ));
             }
         }
     }
-    let refusal = |cause| {
-        template.refusal(
-            &field,
-            format!("the sidecar {name:?} does not fit: {cause}; change that, or the template's resources"),
-        )
-    };
-    causes.into_iter().map(refusal).collect()
+    shortfalls
 }

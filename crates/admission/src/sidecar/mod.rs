@@ -1,8 +1,10 @@
 //! SidecarTemplates: which a pod gets, with which parameters, and the record of it.
 
-mod clash;
+mod app;
+mod choose;
 mod fit;
 mod inject;
+mod merge;
 mod params;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -10,23 +12,21 @@ use std::{collections::BTreeMap, sync::Arc};
 use regex::Regex;
 use serde_json::Value;
 use windlass_api::{
-    decode::{FieldError, suggest, typed},
+    decode::{FieldError, typed},
     json::Lenient,
-    v1alpha1::{Inject, SidecarTemplateSpec},
+    v1alpha1::SidecarTemplateSpec,
 };
 
 pub(crate) use inject::inject;
 pub(crate) use params::Parts;
 
-use crate::{
-    Violation,
-    review::{Place, labels},
-};
+use crate::Violation;
 
-/// On a pod: the templates that it asks for, separated by commas.
+/// This annotation lists the templates that a pod asks for, separated by commas.
 pub const REQUESTED: &str = "windlass.dev/sidecars";
+/// This annotation lists the templates that a pod opts out of.
 const SKIPPED: &str = "windlass.dev/skip-sidecars";
-/// On an injected pod: `template=revision`, for each template, separated by commas.
+/// This annotation lists `template=revision` for each injected template, separated by commas.
 pub const INJECTED: &str = "windlass.dev/injected";
 
 /// The templates and revisions in the value of [`INJECTED`].
@@ -42,7 +42,7 @@ pub struct Template {
     pub name: Arc<str>,
     pub spec: SidecarTemplateSpec,
     pub revision: String,
-    /// One for each of the spec's params.
+    /// There is one entry for each of the spec's params.
     patterns: Vec<Option<Regex>>,
 }
 
@@ -50,32 +50,9 @@ impl Template {
     pub fn compile(object: &Value) -> Result<Self, FieldError> {
         let spec: SidecarTemplateSpec =
             typed(&object["spec"]).map_err(|error| error.under("spec"))?;
-        let mut names = Vec::new();
-        for (list, containers) in [
-            ("initContainers", &spec.init_containers),
-            ("containers", &spec.containers),
-        ] {
-            for (index, container) in containers.iter().enumerate() {
-                let field = |key: &str| format!("spec.{list}[{index}].{key}");
-                if let Some(key) = ["name", "image"]
-                    .into_iter()
-                    .find(|key| container[key].text().is_empty())
-                {
-                    return Err(FieldError::new(
-                        field(key),
-                        "is missing; every container needs a name and an image",
-                    ));
-                }
-                if names.contains(&&container["name"]) {
-                    return Err(FieldError::new(
-                        field("name"),
-                        "is used twice; rename one container",
-                    ));
-                }
-                names.push(&container["name"]);
-            }
-        }
+        check_containers(&spec)?;
         let patterns = params::check(&spec)?;
+
         Ok(Self {
             name: object["metadata"]["name"].text().into(),
             revision: spec.revision(),
@@ -89,57 +66,37 @@ impl Template {
     }
 }
 
-/// The templates that `pod` gets, in order. A wish that cannot be met goes to `refusals`.
-fn chosen<'a>(
-    templates: &'a [Arc<Template>],
-    pod: &Value,
-    place: Place<'_>,
-    refusals: &mut Vec<Violation>,
-) -> Vec<&'a Template> {
-    let listed = |key: &str| -> Vec<&str> {
-        pod["metadata"]["annotations"][key]
-            .text()
-            .split(',')
-            .map(str::trim)
-            .filter(|name| !name.is_empty())
-            .collect()
-    };
-    let (requested, skipped) = (listed(REQUESTED), listed(SKIPPED));
-    let field = || format!("metadata.annotations[{REQUESTED:?}]");
-    // One is enough to deny, and advice for thousands of names would be slow.
-    for name in requested
-        .iter()
-        .filter(|name| templates.iter().all(|template| *template.name != ***name))
-        .take(10)
-    {
-        let advice = suggest(name, templates.iter().map(|template| &*template.name));
-        let message =
-            format!("the SidecarTemplate {name:?} does not exist or is not Ready; {advice}");
-        refusals.push(Violation::new(
-            &"SidecarTemplate".into(),
-            "sidecars",
-            field(),
-            message,
-        ));
-    }
-    let mut gets = |template: &&Template| {
-        let (spec, name) = (&template.spec, &*template.name);
-        let asked = requested.contains(&name);
-        let matches =
-            || place.within(&spec.r#match) && spec.r#match.object_selector.matches(labels(pod));
-        if asked && !matches() {
-            let message = format!(
-                "the SidecarTemplate {name:?} does not match this pod or its namespace; remove it here, or widen its spec.match"
-            );
-            refusals.push(template.refusal(field(), message));
+/// The template names in one of a pod's annotations.
+fn listed<'a>(pod: &'a Value, annotation: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+    pod["metadata"]["annotations"][annotation]
+        .text()
+        .split(',')
+        .map(str::trim)
+}
+
+fn check_containers(spec: &SidecarTemplateSpec) -> Result<(), FieldError> {
+    let mut names = Vec::new();
+    for (list, containers) in [
+        ("initContainers", &spec.init_containers),
+        ("containers", &spec.containers),
+    ] {
+        for (index, container) in containers.iter().enumerate() {
+            let field = |key: &str| format!("spec.{list}[{index}].{key}");
+
+            for key in ["name", "image"] {
+                if container[key].text().is_empty() {
+                    let fix = "is missing; every container needs a name and an image";
+                    return Err(FieldError::new(field(key), fix));
+                }
+            }
+
+            let name = &container["name"];
+            if names.contains(&name) {
+                let fix = "is used twice; rename one container";
+                return Err(FieldError::new(field("name"), fix));
+            }
+            names.push(name);
         }
-        let opted_out =
-            skipped.contains(&name) && (spec.allow_opt_out || spec.inject == Inject::OnRequest);
-        (asked || spec.inject == Inject::Always) && !opted_out && matches()
-    };
-    templates
-        .iter()
-        .map(Arc::as_ref)
-        .filter(|template| gets(template))
-        .collect()
+    }
+    Ok(())
 }

@@ -13,7 +13,7 @@ fn latest() -> Value {
     )
 }
 
-/// For each object, its findings: a policy that passes is an empty text.
+/// For each object, one text of findings for each policy. A policy that passes has an empty text.
 fn audit(world: &World, objects: &[Value]) -> Vec<Vec<String>> {
     let set = world.set();
     let mut audit = Audit::new(&set);
@@ -59,7 +59,8 @@ fn workloads_are_judged_whatever_the_mode() {
 #[test]
 fn a_pod_is_judged_as_it_runs_and_what_a_restart_would_mend_is_told_apart() {
     let world = policy(
-        "{rewrite: {images: [{from: docker.io, to: mirror.example}]}, defaults: {podSecurityContext: {runAsNonRoot: true}},
+        "{rewrite: {images: [{from: docker.io, to: mirror.example}]}, \
+         defaults: {podSecurityContext: {runAsNonRoot: true}},
           require: {nonRoot: {}, images: {registries: [mirror.example]}}}",
     );
     let mended = ["require/nonRoot RestartMends, require/images RestartMends"];

@@ -2,7 +2,8 @@ use windlass_admission::Policy;
 
 use crate::world::*;
 
-const USER: &str = "{defaults: {podSecurityContext: {runAsNonRoot: true, runAsUser: 1234}}, require: {nonRoot: {allowOptOut: true}}}";
+const USER: &str = "{defaults: {podSecurityContext: {runAsNonRoot: true, runAsUser: 1234}}, \
+    require: {nonRoot: {allowOptOut: true}}}";
 
 #[test]
 fn the_user_defaults_follow_the_table() {
@@ -29,7 +30,8 @@ fn the_user_defaults_follow_the_table() {
 
         // The same for one container, while its neighbour gets the defaults.
         let two = format!(
-            "{{containers: [{{name: a, image: a, securityContext: {said}}}, {{name: b, image: b}}]}}"
+            "{{containers: [{{name: a, image: a, securityContext: {said}}}, \
+             {{name: b, image: b}}]}}"
         );
         let (after, verdict) = policy(USER).admit(create(&pod(&two)));
         let effective = |index: usize| {
@@ -88,7 +90,8 @@ fn the_first_policy_by_name_wins_field_by_field() {
 fn a_default_label_brings_another_policy_into_play() {
     let world = policy("{defaults: {labels: {tier: web}}}").policy(
         "a",
-        "{match: {objectSelector: {matchLabels: {tier: web}}}, defaults: {nodeSelector: {pool: web}}}",
+        "{match: {objectSelector: {matchLabels: {tier: web}}}, \
+         defaults: {nodeSelector: {pool: web}}}",
     );
     assert_eq!(
         world.mutated(&pod("{}"))["spec"]["nodeSelector"]["pool"],
@@ -99,7 +102,8 @@ fn a_default_label_brings_another_policy_into_play() {
 #[test]
 fn a_container_default_never_contradicts_the_author() {
     let world = policy(
-        "{defaults: {containerSecurityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}, seccompProfile: {type: RuntimeDefault}}}}",
+        "{defaults: {containerSecurityContext: {allowPrivilegeEscalation: false, \
+         capabilities: {drop: [ALL]}, seccompProfile: {type: RuntimeDefault}}}}",
     );
     let rows = [
         ("{privileged: true}", "{privileged: true}"),
@@ -113,13 +117,13 @@ fn a_container_default_never_contradicts_the_author() {
         ),
     ];
     for (said, result) in rows {
-        let own = with(
+        let written = with(
             pod("{securityContext: {seccompProfile: {type: Unconfined}}}"),
             "spec.containers.0.securityContext",
             said,
         );
         assert_eq!(
-            world.mutated(&own)["spec"]["containers"][0]["securityContext"],
+            world.mutated(&written)["spec"]["containers"][0]["securityContext"],
             yaml(result)
         );
     }
@@ -127,8 +131,14 @@ fn a_container_default_never_contradicts_the_author() {
 
 #[test]
 fn a_windows_pod_gets_nothing_that_is_for_linux() {
-    let world = policy("{defaults: {podSecurityContext: {runAsNonRoot: true, runAsUser: 1, fsGroup: 1}, containerSecurityContext: {readOnlyRootFilesystem: true}}}")
-        .template("logs", "{inject: Always, containers: [{name: logs, image: logs}]}");
+    let world = policy(
+        "{defaults: {podSecurityContext: {runAsNonRoot: true, runAsUser: 1, \
+        fsGroup: 1}, containerSecurityContext: {readOnlyRootFilesystem: true}}}",
+    )
+    .template(
+        "logs",
+        "{inject: Always, containers: [{name: logs, image: logs}]}",
+    );
     for spec in [
         "{os: {name: windows}}",
         "{nodeSelector: {kubernetes.io/os: windows}}",
@@ -157,6 +167,7 @@ fn resource_defaults_yield_to_limits_and_to_the_pod() {
             "{spec} {said}"
         );
     }
+
     let limited = world
         .limit("{type: Pod, max: {cpu: 150m}}")
         .mutated(&pod("{}"));
@@ -164,6 +175,7 @@ fn resource_defaults_yield_to_limits_and_to_the_pod() {
         limited["spec"]["containers"][0]["resources"]["requests"]["cpu"],
         "100m"
     );
+
     let defaulted = policy("{defaults: {resources: {requests: {cpu: 100m}}}}")
         .limit("{type: Container, default: {cpu: 50m}}");
     assert_eq!(defaulted.mutated(&pod("{}")), pod("{}"));
@@ -172,7 +184,8 @@ fn resource_defaults_yield_to_limits_and_to_the_pod() {
 #[test]
 fn a_second_debug_session_changes_and_judges_only_the_new_container() {
     let world = policy(
-        "{defaults: {containerSecurityContext: {readOnlyRootFilesystem: true}, resources: {requests: {cpu: 1m}}}, require: {images: {forbidLatest: true}}}",
+        "{defaults: {containerSecurityContext: {readOnlyRootFilesystem: true}, \
+         resources: {requests: {cpu: 1m}}}, require: {images: {forbidLatest: true}}}",
     );
     let old = pod("{ephemeralContainers: [{name: one, image: busybox}]}");
     let debug = |image: &str| {
@@ -181,7 +194,8 @@ fn a_second_debug_session_changes_and_judges_only_the_new_container() {
             .field("subResource", "ephemeralcontainers")
     };
     let (after, verdict) = world.admit(debug("busybox:1"));
-    let expected = "[{name: one, image: busybox}, {name: two, image: 'busybox:1', securityContext: {readOnlyRootFilesystem: true}}]";
+    let expected = "[{name: one, image: busybox}, \
+        {name: two, image: 'busybox:1', securityContext: {readOnlyRootFilesystem: true}}]";
     assert_eq!(
         (after, verdict.allowed()),
         (
@@ -203,27 +217,30 @@ fn a_second_debug_session_changes_and_judges_only_the_new_container() {
 #[test]
 fn placement_defaults_leave_pinned_pods_alone() {
     let world = policy(
-        "{defaults: {schedulerName: windlass, nodeSelector: {pool: a}, tolerations: [{key: k, operator: Exists}], imagePullSecrets: [{name: s}]}}",
+        "{defaults: {schedulerName: windlass, nodeSelector: {pool: a}, \
+         tolerations: [{key: k, operator: Exists}], imagePullSecrets: [{name: s}]}}",
     );
     let plain = world.mutated(&pod(
         "{schedulerName: default-scheduler, imagePullSecrets: [{name: own}]}",
     ));
-    let expected = "{schedulerName: windlass, nodeSelector: {pool: a}, tolerations: [{key: k, operator: Exists}], imagePullSecrets: [{name: own}, {name: s}]}";
+    let expected = "{schedulerName: windlass, nodeSelector: {pool: a}, \
+        tolerations: [{key: k, operator: Exists}], imagePullSecrets: [{name: own}, {name: s}]}";
     assert_eq!(plain, pod(expected));
+
     let daemon = with(
         pod("{}"),
         "metadata.ownerReferences",
         "[{kind: DaemonSet, controller: true}]",
     );
-    for own in [
+    for exempt in [
         daemon,
         pod("{nodeName: n1}"),
         pod("{resourceClaims: [{name: gpu}]}"),
         pod("{schedulerName: other}"),
     ] {
         assert_eq!(
-            world.mutated(&own)["spec"]["schedulerName"],
-            own["spec"]["schedulerName"]
+            world.mutated(&exempt)["spec"]["schedulerName"],
+            exempt["spec"]["schedulerName"]
         );
     }
 }
@@ -247,7 +264,8 @@ fn our_storage_class_wins_only_over_the_clusters_default() {
     ];
     for (spec, writers, class) in rows {
         let claim = yaml(&format!(
-            "{{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {{namespace: shop, managedFields: {writers}}}, spec: {spec}}}"
+            "{{apiVersion: v1, kind: PersistentVolumeClaim, \
+             metadata: {{namespace: shop, managedFields: {writers}}}, spec: {spec}}}"
         ));
         assert_eq!(world.mutated(&claim)["spec"]["storageClassName"], class);
     }
@@ -256,7 +274,8 @@ fn our_storage_class_wins_only_over_the_clusters_default() {
 #[test]
 fn images_move_by_the_longest_prefix_and_only_once() {
     let world = policy(
-        "{rewrite: {images: [{from: docker.io, to: m.example/hub}, {from: docker.io/acme, to: docker.io/moved}]}}",
+        "{rewrite: {images: [{from: docker.io, to: m.example/hub}, \
+         {from: docker.io/acme, to: docker.io/moved}]}}",
     );
     let rows = [
         ("busybox", "m.example/hub/library/busybox"),
@@ -272,6 +291,7 @@ fn images_move_by_the_longest_prefix_and_only_once() {
         ));
         assert_eq!(after["spec"]["containers"][0]["image"], moved);
     }
+
     let old = pod("{}");
     assert_eq!(
         world.admit(update(&old, &old)).0,
@@ -323,11 +343,10 @@ fn a_bad_policy_is_refused_by_field() {
 
 #[test]
 fn a_toleration_that_the_api_server_gives_first_is_refused() {
-    let spec = "{defaults: {tolerations: [{key: node.kubernetes.io/not-ready, effect: NoExecute, tolerationSeconds: 30}]}}";
+    let spec = "{defaults: {tolerations: [{key: node.kubernetes.io/not-ready, effect: NoExecute, \
+        tolerationSeconds: 30}]}}";
     assert_eq!(
-        windlass_admission::Policy::compile(&named("p", spec))
-            .unwrap_err()
-            .field,
+        Policy::compile(&named("p", spec)).unwrap_err().field,
         "spec.defaults.tolerations[0]"
     );
 }

@@ -101,8 +101,9 @@ fn rules_on_the_old_object_or_the_caller_see_every_update_but_the_end_of_a_delet
             "{expression}"
         );
 
-        let [held, released] = [held_pod(), released]
-            .map(|pod| with(pod, "metadata.deletionTimestamp", "'2030-01-01T00:00:00Z'"));
+        let deleted = |pod| with(pod, "metadata.deletionTimestamp", "'2030-01-01T00:00:00Z'");
+        let held = deleted(held_pod());
+        let released = deleted(released);
         assert!(
             on_pods("", expression).allows(update(&held, &released)),
             "{expression}"

@@ -33,7 +33,8 @@ fn random_world(random: &mut fastrand::Rng) -> World {
                 random,
                 &[
                     "tolerations: [{key: k}]",
-                    "containerSecurityContext: {allowPrivilegeEscalation: false, runAsUser: 3, capabilities: {drop: [ALL]}}",
+                    "containerSecurityContext: {allowPrivilegeEscalation: false, runAsUser: 3, \
+                     capabilities: {drop: [ALL]}}",
                 ],
             ),
             pick(
@@ -57,6 +58,7 @@ fn random_world(random: &mut fastrand::Rng) -> World {
                 defaults.join(", ")
             ),
         );
+
         let manner = pick(
             random,
             &[
@@ -68,7 +70,8 @@ fn random_world(random: &mut fastrand::Rng) -> World {
         );
         let sidecar = pick(random, &["s1", "s2"]);
         let parts = format!(
-            "containers: [{{name: {sidecar}, image: {name}}}], volumes: [{{name: v{name}}}], app: {{env: [{{name: E}}]}}"
+            "containers: [{{name: {sidecar}, image: {name}}}], volumes: [{{name: v{name}}}], \
+             app: {{env: [{{name: E}}]}}"
         );
         world = world.template(
             name,
@@ -86,7 +89,7 @@ fn random_pod(random: &mut fastrand::Rng) -> Value {
         "{runAsNonRoot: false}",
         "{runAsNonRoot: true}",
     ];
-    let mut own = pod(pick(
+    let mut pod = pod(pick(
         random,
         &[
             "{future: [1]}",
@@ -94,8 +97,9 @@ fn random_pod(random: &mut fastrand::Rng) -> Value {
             "{os: {name: windows}}",
         ],
     ));
-    own["spec"]["securityContext"] = yaml(pick(random, &contexts));
-    for (list, least) in [("initContainers", 0), ("containers", 1)] {
+    pod["spec"]["securityContext"] = yaml(pick(random, &contexts));
+
+    for (list, count) in [("initContainers", 2), ("containers", 3)] {
         let container = |index| {
             let context = if random.u8(..5) == 0 {
                 "{privileged: true}"
@@ -106,25 +110,33 @@ fn random_pod(random: &mut fastrand::Rng) -> Value {
                 random,
                 &["{}", "{limits: {cpu: 10m}}", "{requests: {cpu: '1'}}"],
             );
-            json!({"name": format!("{list}{index}"), "image": "r.example/a", "future": {"x": index}, "securityContext": yaml(context), "resources": yaml(resources)})
+            json!({
+                "name": format!("{list}{index}"),
+                "image": "r.example/a",
+                "future": {"x": index},
+                "securityContext": yaml(context),
+                "resources": yaml(resources),
+            })
         };
-        own["spec"][list] = (0..least + 2).map(container).collect();
+        pod["spec"][list] = (0..count).map(container).collect();
     }
-    own
+    pod
 }
 
 #[test]
 fn mutation_keeps_what_was_there_and_leaves_a_valid_pod() {
     for seed in 0..400 {
         let random = &mut fastrand::Rng::with_seed(seed);
-        let (world, before) = (random_world(random), random_pod(random));
+        let world = random_world(random);
+        let before = random_pod(random);
+
         let after = world.mutated(&before);
         assert!(contains(&after, &before), "seed {seed}: {after}");
         for container in windlass_api::pod::containers(&after["spec"]) {
-            let (context, [request, limit]) = (
-                container.security_context(),
-                ["requests", "limits"].map(|side| amount(container.value, side, "cpu")),
-            );
+            let context = container.security_context();
+            let request = amount(container.value, "requests", "cpu");
+            let limit = amount(container.value, "limits", "cpu");
+
             assert!(limit.is_none() || request <= limit, "seed {seed}: {after}");
             assert!(
                 context["privileged"] != true || context["allowPrivilegeEscalation"] != false,
@@ -134,48 +146,58 @@ fn mutation_keeps_what_was_there_and_leaves_a_valid_pod() {
     }
 }
 
+/// Collects the JSON pointer of `value`, and of everything below it.
+fn collect_pointers(value: &Value, path: String, found: &mut Vec<String>) {
+    match value {
+        Value::Object(map) => {
+            for (key, child) in map {
+                collect_pointers(child, format!("{path}/{key}"), found);
+            }
+        }
+        Value::Array(items) => {
+            for (index, child) in items.iter().enumerate() {
+                collect_pointers(child, format!("{path}/{index}"), found);
+            }
+        }
+        _ => {}
+    }
+    found.push(path);
+}
+
 #[test]
 fn no_shape_of_json_causes_a_panic() {
-    fn places(value: &Value, path: String, found: &mut Vec<String>) {
-        value
-            .as_object()
-            .into_iter()
-            .flatten()
-            .for_each(|(key, child)| places(child, format!("{path}/{key}"), found));
-        value
-            .as_array()
-            .into_iter()
-            .flatten()
-            .enumerate()
-            .for_each(|(index, child)| places(child, format!("{path}/{index}"), found));
-        found.push(path);
-    }
     for seed in 0..600 {
         let random = &mut fastrand::Rng::with_seed(seed);
-        let world = random_world(random).policy("c", "{mode: Warn, defaults: {resources: {limits: {memory: 1Gi}}}, require: {podSecurity: {level: restricted}}}");
+        let world = random_world(random).policy(
+            "c",
+            "{mode: Warn, \
+            defaults: {resources: {limits: {memory: 1Gi}}}, \
+            require: {podSecurity: {level: restricted}}}",
+        );
         let world = if random.bool() {
             world.limit("{type: Container, default: {cpu: 50m}}")
         } else {
             world
         };
-        let own = random_pod(random);
-        let mut object = if random.bool() { deployment(&own) } else { own };
+        let pod = random_pod(random);
+        let mut object = if random.bool() { deployment(&pod) } else { pod };
         let request = create(&object);
+
         let mut paths = Vec::new();
-        places(&object, String::new(), &mut paths);
+        collect_pointers(&object, String::new(), &mut paths);
         *object
             .pointer_mut(&paths[random.usize(..paths.len())])
             .unwrap() = yaml(pick(random, &["null", "7", "x", "[]", "[7]", "{}"]));
-        let (set, review) = (
-            world.set(),
-            windlass_admission::Review::new(&request.fields, &object, &Value::Null),
-        );
+
+        let set = world.set();
+        let review = windlass_admission::Review::new(&request.fields, &object, &Value::Null);
         let after = set
             .mutate(&review, &world.around())
             .object
             .unwrap_or_else(|| object.clone());
         set.validate(&review, &world.around(), None);
         set.preview(&object, review.resource, &world.around());
+
         let patch: json_patch::Patch =
             serde_json::from_value(json!(windlass_admission::patch::diff(&object, &after)))
                 .unwrap();

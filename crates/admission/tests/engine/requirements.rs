@@ -5,7 +5,8 @@ use crate::world::*;
 #[test]
 fn registries_are_compared_by_whole_hosts_and_segments() {
     let world = policy(
-        "{require: {images: {registries: [reg.example, 'reg.example:5000', ghcr.io/acme], forbidLatest: true}}}",
+        "{require: {images: {registries: [reg.example, 'reg.example:5000', ghcr.io/acme], \
+         forbidLatest: true}}}",
     );
     let rows = [
         ("reg.example/a:1", true),
@@ -67,13 +68,18 @@ fn an_update_is_denied_only_for_what_it_adds() {
 #[test]
 fn an_exception_covers_one_control_and_one_image_until_it_expires() {
     let baseline = || policy("{require: {podSecurity: {level: baseline}}}");
-    let agent = "{name: agent, image: 'reg.example/agent:2', ports: [{hostPort: 80}], volumeMounts: [{name: logs}]}";
+    let agent = "{name: agent, image: 'reg.example/agent:2', ports: [{hostPort: 80}], \
+        volumeMounts: [{name: logs}]}";
     let spec = |other: &str| {
         pod(&format!(
-            "{{volumes: [{{name: logs, hostPath: {{path: /var/log}}}}], containers: [{agent}, {other}]}}"
+            "{{volumes: [{{name: logs, hostPath: {{path: /var/log}}}}], \
+             containers: [{agent}, {other}]}}"
         ))
     };
-    let world = baseline().except("rules: [require/podSecurity/hostPorts, require/podSecurity/hostPathVolumes], images: ['reg.example/agent:*']");
+    let world = baseline().except(
+        "rules: [require/podSecurity/hostPorts, \
+        require/podSecurity/hostPathVolumes], images: ['reg.example/agent:*']",
+    );
     assert!(world.allows(create(&spec("{name: b, image: b}"))));
     assert_eq!(
         world.says(create(&spec(
@@ -84,6 +90,7 @@ fn an_exception_covers_one_control_and_one_image_until_it_expires() {
             "Enforce require/podSecurity/hostPorts spec.containers[1].ports[0].hostPort"
         ]
     );
+
     for (expires, allowed) in [
         ("2030-01-01T00:00:01Z", true),
         ("2030-01-01T00:00:00Z", false),
@@ -112,7 +119,8 @@ fn an_exception_must_be_narrow_and_name_real_parts() {
 #[test]
 fn exec_is_judged_by_the_stored_pods_labels() {
     let mut world = policy(
-        "{match: {objectSelector: {matchLabels: {tier: db}}}, require: {exec: {allowedGroups: [sre]}}}",
+        "{match: {objectSelector: {matchLabels: {tier: db}}}, \
+         require: {exec: {allowedGroups: [sre]}}}",
     );
     assert!(world.set().needs_pod(&exec("[]").review(), &world.around()));
     world.pod = Some(with(pod("{}"), "metadata.labels", "{tier: db}"));
@@ -146,6 +154,7 @@ fn only_what_can_deny_goes_through_the_entry_that_fails_closed() {
     };
     let nothing = World::default().set().interests();
     assert!(nothing.mutate[0].is_empty() && nothing.enforce[0].is_empty());
+
     let audit = policy("{mode: Audit, defaults: {labels: {a: b}}, require: {nonRoot: {}}}")
         .set()
         .interests();
@@ -189,22 +198,22 @@ fn a_limit_of_zero_is_no_limit() {
 
 #[test]
 fn a_flood_of_violations_is_bounded_and_hides_no_new_one() {
-    let (world, mut old) = (
-        policy("{require: {podSecurity: {level: baseline}}}"),
-        pod("{}"),
-    );
+    let world = policy("{require: {podSecurity: {level: baseline}}}");
+    let mut old = pod("{}");
     old["spec"]["containers"][0]["name"] = "n".repeat(100_000).into();
     old["spec"]["containers"][0]["securityContext"] =
         serde_json::json!({"capabilities": {"add": vec!["X"; 10_000]}});
+
     let (_, verdict) = world.admit(create(&old));
     assert!(
         verdict
             .violations
             .iter()
-            .map(|own| own.message.len())
+            .map(|violation| violation.message.len())
             .sum::<usize>()
             < 3 << 20
     );
+
     let worse = with(
         old.clone(),
         "spec.securityContext",

@@ -2,7 +2,8 @@ use windlass_admission::Policy;
 
 use crate::world::*;
 
-const EVERYTHING: &str = "matchConstraints: {resourceRules: [{apiGroups: ['*'], apiVersions: ['*'], operations: ['*'], resources: ['*/*']}]}";
+const EVERYTHING: &str = "matchConstraints: {resourceRules: [{apiGroups: ['*'], \
+    apiVersions: ['*'], operations: ['*'], resources: ['*/*']}]}";
 
 fn spec(fields: &str) -> String {
     format!("{{rules: [{{name: r, params: {{max: 2}}, spec: {{{EVERYTHING}, {fields}}}}}]}}")
@@ -13,7 +14,8 @@ fn a_rule_sees_params_variables_and_the_namespace() {
     let mut world = policy(&spec(
         r#"variables: [{name: count, expression: object.spec.replicas}],
         validations: [{expression: "variables.count <= params.max", reason: Forbidden,
-          messageExpression: "'%d is too many for %s'.format([variables.count, namespaceObject.metadata.name])"}],
+          messageExpression:
+            "'%d is too many for %s'.format([variables.count, namespaceObject.metadata.name])"}],
         auditAnnotations: [{key: count, valueExpression: "string(variables.count)"}]"#,
     ));
     world.namespace = yaml("{metadata: {name: shop}}");
@@ -37,11 +39,13 @@ fn an_error_follows_the_failure_policy_unless_a_condition_is_false() {
             true,
         ),
         (
-            "validations: [{expression: 'true'}], matchConditions: [{name: a, expression: object.nope}]",
+            "validations: [{expression: 'true'}], \
+             matchConditions: [{name: a, expression: object.nope}]",
             false,
         ),
         (
-            "validations: [{expression: 'false'}], matchConditions: [{name: a, expression: object.nope}, {name: b, expression: 'false'}]",
+            "validations: [{expression: 'false'}], \
+             matchConditions: [{name: a, expression: object.nope}, {name: b, expression: 'false'}]",
             true,
         ),
     ];
@@ -57,7 +61,8 @@ fn an_error_follows_the_failure_policy_unless_a_condition_is_false() {
 #[test]
 fn rules_apply_to_delete_and_connect() {
     let world = policy(&spec(
-        r#"validations: [{expression: "request.operation == 'DELETE' ? !has(oldObject.spec.hostPID) : !('sh' in object.command)"}]"#,
+        "validations: [{expression: \"request.operation == 'DELETE' \
+         ? !has(oldObject.spec.hostPID) : !('sh' in object.command)\"}]",
     ));
     let requests = [
         delete(&pod("{}")),
@@ -73,12 +78,15 @@ fn rules_apply_to_delete_and_connect() {
 #[test]
 fn no_rule_keeps_a_policy_from_being_repaired() {
     let world = policy(&spec("validations: [{expression: 'false'}]"));
-    let own = |spec: &str| {
+    let policy_object = |spec: &str| {
         yaml(&format!(
-            "{{apiVersion: windlass.dev/v1alpha1, kind: AdmissionPolicy, metadata: {{name: p}}, spec: {spec}}}"
+            "{{apiVersion: windlass.dev/v1alpha1, kind: AdmissionPolicy, metadata: {{name: p}}, \
+             spec: {spec}}}"
         ))
     };
-    let (good, bad) = (own("{}"), own(&spec("validations: [{expression: '1 +'}]")));
+    let good = policy_object("{}");
+    let bad = policy_object(&spec("validations: [{expression: '1 +'}]"));
+
     let requests = [
         update(&bad, &good),
         delete(&bad),
@@ -122,7 +130,8 @@ fn a_preview_says_when_a_rule_wants_another_version() {
         "false",
     )]));
     let scaler = yaml(
-        "{apiVersion: autoscaling/v1, kind: HorizontalPodAutoscaler, metadata: {name: a, namespace: shop}}",
+        "{apiVersion: autoscaling/v1, kind: HorizontalPodAutoscaler, \
+         metadata: {name: a, namespace: shop}}",
     );
     let verdict = world
         .set()
@@ -192,7 +201,8 @@ fn an_exception_covers_objects_in_no_namespace_by_name() {
         .exception("{policy: main, reason: test, rules: [rules/r], clusterObjects: ['ops-*']}");
     let binding = |name: &str| {
         yaml(&format!(
-            "{{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {{name: {name}}}}}"
+            "{{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, \
+             metadata: {{name: {name}}}}}"
         ))
     };
     assert_eq!(

@@ -9,7 +9,7 @@ fn names(pod: &Value, list: &str) -> String {
         .as_array()
         .into_iter()
         .flatten()
-        .map(|own| own["name"].as_str().unwrap())
+        .map(|item| item["name"].as_str().unwrap())
         .collect();
     names.join(" ")
 }
@@ -20,8 +20,15 @@ fn asking(annotations: &str) -> Value {
 
 #[test]
 fn sidecars_start_in_order_before_the_pods_own_init_containers() {
-    let world = template(&format!("{{inject: Always, {LOGS}, volumes: [{{name: a}}, {{name: b}}]}}"))
-        .template("proxy", "{inject: Always, order: -1, initContainers: [{name: setup, image: s}], containers: [{name: proxy, image: p}]}");
+    let world = template(&format!(
+        "{{inject: Always, {LOGS}, \
+        volumes: [{{name: a}}, {{name: b}}]}}"
+    ))
+    .template(
+        "proxy",
+        "{inject: Always, order: -1, \
+            initContainers: [{name: setup, image: s}], containers: [{name: proxy, image: p}]}",
+    );
     let after = world.mutated(&pod(
         "{initContainers: [{name: own, image: o, future: 1}], volumes: [{name: z}]}",
     ));
@@ -29,13 +36,15 @@ fn sidecars_start_in_order_before_the_pods_own_init_containers() {
         [names(&after, "initContainers"), names(&after, "volumes")],
         ["setup proxy logs own", "z a b"]
     );
+
     let policies = after["spec"]["initContainers"]
         .as_array()
         .unwrap()
         .iter()
-        .map(|own| own["restartPolicy"] == "Always");
+        .map(|container| container["restartPolicy"] == "Always");
     assert_eq!(Vec::from_iter(policies), [false, true, true, false]);
     assert_eq!(after["spec"]["initContainers"][3]["future"], 1);
+
     let record = after["metadata"]["annotations"]["windlass.dev/injected"]
         .as_str()
         .unwrap();
@@ -114,7 +123,8 @@ fn asking_for_a_missing_or_unmatched_template_is_an_error() {
 #[test]
 fn a_parameter_comes_from_the_pod_then_the_namespace_and_stays_text() {
     let mut world = template(
-        "{inject: Always, params: [{name: out, default: d, pattern: '[^!]+'}], containers: [{name: logs, image: l, args: ['--to=$(params.out)']}]}",
+        "{inject: Always, params: [{name: out, default: d, pattern: '[^!]+'}], \
+         containers: [{name: logs, image: l, args: ['--to=$(params.out)']}]}",
     );
     let argument = |world: &World, pod: &Value| {
         world.mutated(pod)["spec"]["initContainers"][0]["args"][0].clone()
@@ -139,14 +149,17 @@ fn a_parameter_comes_from_the_pod_then_the_namespace_and_stays_text() {
 #[test]
 fn the_app_gains_variables_and_mounts_that_it_lacks() {
     let world = template(&format!(
-        "{{inject: Always, style: Classic, {LOGS}, app: {{env: [{{name: A, value: x}}, {{name: B, value: x}}], volumeMounts: [{{name: v, mountPath: /v}}]}}}}"
+        "{{inject: Always, style: Classic, {LOGS}, \
+         app: {{env: [{{name: A, value: x}}, {{name: B, value: x}}], \
+         volumeMounts: [{{name: v, mountPath: /v}}]}}}}"
     ));
     let after = world.mutated(&with(
         pod("{}"),
         "spec.containers.0.env",
         "[{name: A, value: own}]",
     ));
-    let app = "{name: app, image: 'app:1', env: [{name: A, value: own}, {name: B, value: x}], volumeMounts: [{name: v, mountPath: /v}]}";
+    let app = "{name: app, image: 'app:1', env: [{name: A, value: own}, {name: B, value: x}], \
+        volumeMounts: [{name: v, mountPath: /v}]}";
     assert_eq!(
         after["spec"]["containers"],
         yaml(&format!("[{app}, {{name: logs, image: 'logs:1'}}]"))
@@ -163,6 +176,7 @@ fn replace_spares_our_edited_output_and_not_a_forgery() {
         "[{name: ADDED, value: x}]",
     );
     assert_eq!(world.mutated(&edited), edited);
+
     for (field, value) in [("image", "evil"), ("command", "[sleep]")] {
         assert_eq!(
             world.mutated(&with(
@@ -173,11 +187,12 @@ fn replace_spares_our_edited_output_and_not_a_forgery() {
             ours
         );
     }
-    let own = pod("{containers: [{name: app, image: a}, {name: logs, image: own}]}");
-    assert_eq!(names(&world.mutated(&own), "containers"), "app");
+
+    let with_namesake = pod("{containers: [{name: app, image: a}, {name: logs, image: own}]}");
+    assert_eq!(names(&world.mutated(&with_namesake), "containers"), "app");
     assert_eq!(
-        template(&format!("{{inject: Always, {LOGS}}}")).mutated(&own),
-        own
+        template(&format!("{{inject: Always, {LOGS}}}")).mutated(&with_namesake),
+        with_namesake
     );
 }
 
@@ -185,7 +200,8 @@ fn replace_spares_our_edited_output_and_not_a_forgery() {
 fn a_sidecar_fits_a_limit_range_or_the_denial_names_it() {
     let hungry = || {
         template(
-            "{inject: Always, containers: [{name: logs, image: l, resources: {requests: {cpu: 100m}}}]}",
+            "{inject: Always, containers: [{name: logs, image: l, \
+             resources: {requests: {cpu: 100m}}}]}",
         )
     };
     let after = hungry()
@@ -221,7 +237,8 @@ fn an_update_gets_no_sidecar() {
 #[test]
 fn a_variable_comes_before_its_use() {
     let world = template(
-        "{inject: Always, app: {env: [{name: AGENT, value: localhost}, {name: TAG, value: '$(TEAM)'}]}}",
+        "{inject: Always, app: {env: [{name: AGENT, value: localhost}, \
+         {name: TAG, value: '$(TEAM)'}]}}",
     );
     let env = "[{name: TEAM, value: a}, {name: URL, value: 'http://$(AGENT)/v1'}]";
     let after = world.mutated(&pod(&format!(

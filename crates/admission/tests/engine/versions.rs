@@ -1,4 +1,5 @@
-//! What Kubernetes 1.35 to 1.37 have changed. The expected values are worked out from upstream's source.
+//! What Kubernetes 1.35 to 1.37 have changed. The expected values are worked out from
+//! upstream's source.
 
 use serde_json::json;
 use windlass_api::version::KubeVersion;
@@ -12,16 +13,19 @@ fn on(minor: u32, mut world: World) -> World {
 
 #[test]
 fn pod_security_relaxes_by_the_version_that_is_named_or_else_the_cluster_s() {
-    let context = "allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}, seccompProfile: {type: RuntimeDefault}";
+    let context = "allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}, \
+        seccompProfile: {type: RuntimeDefault}";
     let isolated = |more: &str| {
         pod(&format!(
-            "{{hostUsers: false, containers: [{{name: a, image: a, securityContext: {{{context}, {more}}}}}]}}"
+            "{{hostUsers: false, containers: [{{name: a, image: a, \
+             securityContext: {{{context}, {more}}}}}]}}"
         ))
     };
     let root = isolated("runAsUser: 0");
     let unmasked = isolated("runAsNonRoot: true, procMount: Unmasked");
     let tuned = pod(
-        "{securityContext: {sysctls: [{name: net.ipv4.tcp_notsent_lowat}, {name: net.ipv4.tcp_slow_start_after_idle}]}}",
+        "{securityContext: {sysctls: [{name: net.ipv4.tcp_notsent_lowat}, \
+         {name: net.ipv4.tcp_slow_start_after_idle}]}}",
     );
 
     for (object, level, allowed_from) in [
@@ -65,7 +69,8 @@ fn from_1_37_a_sidecar_fits_under_pod_level_limits() {
     )));
     let preview = |minor: u32, request: &str| {
         let sidecar = format!(
-            "{{inject: Always, containers: [{{name: s, image: s, resources: {{requests: {{cpu: {request}}}}}}}]}}"
+            "{{inject: Always, containers: [{{name: s, image: s, \
+             resources: {{requests: {{cpu: {request}}}}}}}]}}"
         );
         let world = on(minor, World::default().template("s", &sidecar));
         world.set().preview(&web, "deployments", &world.around())

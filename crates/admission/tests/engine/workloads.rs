@@ -8,11 +8,12 @@ fn latest() -> serde_json::Value {
 
 #[test]
 fn a_workload_is_judged_by_its_pod_after_mutation_and_never_changed() {
-    let own = deployment(&pod("{}"));
+    let workload = deployment(&pod("{}"));
     let (after, verdict) =
         policy("{defaults: {podSecurityContext: {runAsNonRoot: true}}, require: {nonRoot: {}}}")
-            .admit(create(&own));
-    assert_eq!((after, verdict.allowed()), (own, true));
+            .admit(create(&workload));
+    assert_eq!(after, workload);
+    assert!(verdict.allowed());
 
     let world = policy(&format!("{{{NO_LATEST}}}")).template(
         "logs",
@@ -20,7 +21,7 @@ fn a_workload_is_judged_by_its_pod_after_mutation_and_never_changed() {
     );
     assert_eq!(
         world.says(create(&deployment(&pod(
-            "{initContainers: [{name: own, image: own}]}"
+            "{initContainers: [{name: setup, image: setup}]}"
         )))),
         [
             r#"Enforce require/images injected initContainers["logs"].image"#,
@@ -43,7 +44,9 @@ fn workloads_can_warn_or_be_ignored() {
 
 #[test]
 fn an_old_workload_can_be_scaled_with_a_warning() {
-    let (world, old) = (policy(&format!("{{{NO_LATEST}}}")), deployment(&latest()));
+    let world = policy(&format!("{{{NO_LATEST}}}"));
+    let old = deployment(&latest());
+
     let (_, verdict) = world.admit(update(&old, &with(old.clone(), "spec.replicas", "5")));
     assert!(
         verdict.allowed() && verdict.warnings()[0].contains("its next pods will be denied"),
@@ -72,6 +75,7 @@ fn a_controller_may_replace_pods_with_the_violations_of_its_stored_template() {
         !verdict.allowed() && verdict.owner_may_help,
         "an ownerReference alone is not enough"
     );
+
     world.owner = Some(with(deployment(&latest()), "kind", "ReplicaSet"));
     assert_eq!(
         world.says(create(&owned)),
@@ -97,8 +101,16 @@ fn an_old_job_s_pods_are_replaced_too() {
 
 #[test]
 fn a_preview_patches_the_manifest_as_it_was_written() {
-    let world = policy("{defaults: {podSecurityContext: {fsGroup: 1}, tolerations: [{key: k, operator: Exists}]}}")
-        .template("logs", "{inject: Always, volumes: [{name: v, emptyDir: {}}], app: {volumeMounts: [{name: v, mountPath: /v}]}}");
+    let world = policy(
+        "{defaults: {podSecurityContext: {fsGroup: 1}, \
+        tolerations: [{key: k, operator: Exists}]}}",
+    )
+    .template(
+        "logs",
+        "{inject: Always, volumes: [{name: v, emptyDir: {}}], \
+            app: {volumeMounts: [{name: v, mountPath: /v}]}}",
+    );
+
     let preview = world.set().preview(&pod("{}"), "pods", &world.around());
     assert_eq!(preview.mutated, world.mutated(&pod("{}")));
     assert_eq!(

@@ -23,21 +23,33 @@ pub fn pod(spec: &str) -> Value {
     if spec["containers"].is_null() {
         spec["containers"] = json!([{"name": "app", "image": "app:1"}]);
     }
-    json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": "web-", "namespace": "shop"}, "spec": spec})
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"generateName": "web-", "namespace": "shop"},
+        "spec": spec,
+    })
 }
 
+/// Sets the field at a path with dots, such as `spec.containers.0.image`, to a YAML value.
 pub fn with(mut object: Value, path: &str, value: &str) -> Value {
-    let step = |parent, key: &str| match key.parse::<usize>() {
-        Ok(index) => <Value as std::ops::IndexMut<usize>>::index_mut(parent, index),
-        Err(_) => <Value as std::ops::IndexMut<&str>>::index_mut(parent, key),
-    };
-    *path.split('.').fold(&mut object, step) = yaml(value);
+    let mut field = &mut object;
+    for key in path.split('.') {
+        field = match key.parse::<usize>() {
+            Ok(index) => &mut field[index],
+            Err(_) => &mut field[key],
+        };
+    }
+
+    *field = yaml(value);
     object
 }
 
 pub fn deployment(pod: &Value) -> Value {
     json!({
-        "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web", "namespace": "shop"},
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": "web", "namespace": "shop"},
         "spec": {"template": {"metadata": pod["metadata"], "spec": pod["spec"]}},
     })
 }
@@ -50,10 +62,12 @@ pub fn rule(
     expression: &str,
 ) -> String {
     let target = format!(
-        "{{apiGroups: ['{group}'], apiVersions: ['{version}'], resources: ['{resource}'], operations: [{operations}]}}"
+        "{{apiGroups: ['{group}'], apiVersions: ['{version}'], resources: ['{resource}'], \
+         operations: [{operations}]}}"
     );
     format!(
-        "{{name: {name}, spec: {{matchConstraints: {{resourceRules: [{target}]}}, validations: [{{expression: {expression:?}}}]}}}}"
+        "{{name: {name}, spec: {{matchConstraints: {{resourceRules: [{target}]}}, \
+         validations: [{{expression: {expression:?}}}]}}}}"
     )
 }
 
@@ -140,7 +154,7 @@ impl World {
         self
     }
 
-    /// As one that got in while the webhook was down.
+    /// Adds a policy that may be faulty, like one that got in while the webhook was down.
     pub fn stored_policy(mut self, spec: &str) -> Self {
         self.policies
             .push(Arc::new(Policy::salvage(&named("main", spec)).unwrap()));
@@ -196,9 +210,12 @@ impl World {
         }
     }
 
-    /// Runs both webhooks. The object comes from applying the patch, which is also checked to be idempotent.
+    /// Runs both webhooks. It also checks that the patch applies, and that a second pass changes
+    /// nothing.
     pub fn admit(&self, request: Request) -> (Value, Verdict) {
-        let (set, around) = (self.set(), self.around());
+        let set = self.set();
+        let around = self.around();
+
         let mutation = set.mutate(&request.review(), &around);
         let mut object = request.object.clone();
         if let Some(after) = &mutation.object {
@@ -210,6 +227,7 @@ impl World {
         if !mutation.verdict.allowed() {
             return (object, mutation.verdict);
         }
+
         let request = Request { object, ..request };
         if let Some(again) = set.mutate(&request.review(), &around).object {
             assert_eq!(
@@ -219,6 +237,7 @@ impl World {
                 request.object
             );
         }
+
         let mut verdict = set.validate(&request.review(), &around, None);
         verdict.notes.extend(mutation.verdict.notes);
         (request.object, verdict)
@@ -228,21 +247,21 @@ impl World {
         self.admit(create(object)).0
     }
 
-    /// `mode rule field`, for each violation.
+    /// Describes each violation as `mode rule field`, leaving out the changes that were made.
     pub fn says(&self, request: Request) -> Vec<String> {
-        let violations = self
-            .admit(request)
-            .1
-            .violations
-            .into_iter()
-            .filter(|own| !own.is_change || own.mode.as_str() != "Enforce");
-        violations
-            .map(|own| {
-                format!("{} {} {}", own.mode.as_str(), own.rule, own.field)
-                    .trim_end()
-                    .to_owned()
-            })
-            .collect()
+        let (_, verdict) = self.admit(request);
+
+        let mut lines = Vec::new();
+        for violation in verdict.violations {
+            let mode = violation.mode.as_str();
+            if violation.is_change && mode == "Enforce" {
+                continue;
+            }
+
+            let line = format!("{mode} {} {}", violation.rule, violation.field);
+            lines.push(line.trim_end().to_owned());
+        }
+        lines
     }
 
     pub fn allows(&self, request: Request) -> bool {
@@ -250,10 +269,8 @@ impl World {
     }
 
     pub fn denial(&self, request: Request) -> String {
-        self.admit(request)
-            .1
-            .denial()
-            .expect("the request was allowed")
-            .1
+        let (_, verdict) = self.admit(request);
+        let (_, message) = verdict.denial().expect("the request was allowed");
+        message
     }
 }

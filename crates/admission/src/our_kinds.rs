@@ -20,7 +20,8 @@ pub(crate) fn is_configuration(review: &Review<'_>) -> bool {
             .any(|(_, resource)| *resource == review.resource)
 }
 
-/// A broken object that got in can still be relabelled, or lose a finalizer.
+/// Whether the request changes the field at `pointer`. Only changes are checked, so that a broken
+/// object that got in can still be relabelled, or lose a finalizer.
 pub(crate) fn has_new(review: &Review<'_>, pointer: &str) -> bool {
     review.object.is_object()
         && review.subresource.is_empty()
@@ -28,7 +29,11 @@ pub(crate) fn has_new(review: &Review<'_>, pointer: &str) -> bool {
 }
 
 pub(crate) fn check(review: &Review<'_>, now: Timestamp) -> Option<Violation> {
-    let object = (review.group == GROUP && has_new(review, "/spec")).then_some(review.object)?;
+    if review.group != GROUP || !has_new(review, "/spec") {
+        return None;
+    }
+
+    let object = review.object;
     let error = match review.resource {
         "admissionpolicies" => Policy::compile(object).err(),
         "admissionexceptions" => Exception::compile(object).err(),
@@ -51,35 +56,33 @@ impl PolicySet {
         {
             return None;
         }
+
         let exception = Exception::compile(review.object).ok()?;
         let policy = self
             .policies
             .iter()
             .find(|policy| *policy.name == *exception.spec.policy)?;
-        Some(Violation::invalid(
-            review.object,
-            exception.mismatch(policy, &ClusterScoped::default())?,
-        ))
+        let fault = exception.mismatch(policy, &ClusterScoped::default())?;
+        Some(Violation::invalid(review.object, fault))
     }
 }
 
 impl Violation {
-    /// A fault in one of our own objects. Its `policy` is the object's name, and its `rule` the kind.
+    /// A fault in one of our objects. Its `policy` is the object's name, and its `rule` the kind.
     pub fn invalid(object: &Value, FieldError { field, message }: FieldError) -> Self {
         // The kind becomes a metric's label, so it is never the caller's text.
         let mut kinds = Catalog::KINDS
             .iter()
             .map(|(kind, _)| *kind)
             .chain(["Autoscaler", "Rollout"]);
-        let kind = kinds.find(|own| object["kind"] == *own).unwrap_or("Object");
+        let kind = kinds
+            .find(|kind| object["kind"] == *kind)
+            .unwrap_or("Object");
+        let name = object["metadata"]["name"].text().into();
+
         Self {
             reason: Reason::Invalid,
-            ..Self::new(
-                &object["metadata"]["name"].text().into(),
-                kind,
-                field,
-                message,
-            )
+            ..Self::new(&name, kind, field, message)
         }
     }
 }

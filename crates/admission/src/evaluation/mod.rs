@@ -1,0 +1,107 @@
+//! Applies one policy at a time to one request. Admission and the audit both judge through this.
+
+mod object;
+mod template;
+
+use std::{
+    cell::{OnceCell, RefCell},
+    sync::Arc,
+};
+
+use serde_json::Value;
+use windlass_api::workload::Workload;
+
+use crate::{
+    Policy, PolicySet, Review, Surroundings,
+    applied::{Applied, Waivers},
+    mutate::TemplatePod,
+    review::Place,
+};
+
+/// One request, and the pods that its workload would make, which are worked out at most once.
+pub(crate) struct Evaluation<'a> {
+    set: &'a PolicySet,
+    review: &'a Review<'a>,
+    around: &'a Surroundings<'a>,
+    pub place: Place<'a>,
+    /// The kind of the request's object, if its pod template is to be judged.
+    pub workload: Option<&'static Workload>,
+    /// An audit judges the object as it is stored, without the changes of Warn and Audit policies.
+    /// It has no caller, so it leaves out the rules that read one.
+    pub is_audit: bool,
+    /// An audit sets this to learn what the exceptions waive.
+    pub ignores_exceptions: bool,
+    next_pod: OnceCell<TemplatePod>,
+    previous_pod: OnceCell<TemplatePod>,
+    /// There is a note for each rule that wants the object in another version.
+    notes: RefCell<Vec<String>>,
+}
+
+impl<'a> Evaluation<'a> {
+    pub fn new(set: &'a PolicySet, review: &'a Review<'a>, around: &'a Surroundings<'a>) -> Self {
+        Self {
+            set,
+            review,
+            around,
+            place: review.place(around),
+            workload: review.written_workload(),
+            is_audit: false,
+            ignores_exceptions: false,
+            next_pod: OnceCell::new(),
+            previous_pod: OnceCell::new(),
+            notes: RefCell::default(),
+        }
+    }
+
+    pub fn into_notes(self) -> Vec<String> {
+        self.notes.into_inner()
+    }
+
+    /// The name of an exception that waives a part for the object, or for its next pod.
+    pub fn waiver_of(&self, policy: &'a Policy, address: &str) -> Option<Arc<str>> {
+        let waiver_for = |subject: &Value| {
+            let applied = self.select(policy, subject)?;
+            let exception = applied
+                .waivers
+                .iter()
+                .find(|exception| exception.names(address))?;
+            Some(exception.name.clone())
+        };
+        waiver_for(self.review.object).or_else(|| waiver_for(&self.next_pod()?.pod))
+    }
+
+    fn select(&self, policy: &'a Policy, object: &Value) -> Option<Applied<'a>> {
+        let mut applied = self.set.select(policy, self.place, object, self.around)?;
+        if self.ignores_exceptions {
+            applied.waivers = Waivers::default();
+        }
+        Some(applied)
+    }
+
+    /// The pod that the workload would make once the request is admitted.
+    fn next_pod(&self) -> Option<&TemplatePod> {
+        let kind = self.workload?;
+        Some(
+            self.next_pod
+                .get_or_init(|| self.pod_of(kind, self.review.object)),
+        )
+    }
+
+    /// The pod that the workload would have made before this update.
+    fn previous_pod(&self) -> Option<&TemplatePod> {
+        let kind = self.workload?;
+        let old = self.review.old_object;
+
+        if kind.template(old) == kind.template(self.review.object) {
+            return self.next_pod();
+        }
+        if !old.is_object() {
+            return None;
+        }
+        Some(self.previous_pod.get_or_init(|| self.pod_of(kind, old)))
+    }
+
+    fn pod_of(&self, kind: &Workload, workload: &Value) -> TemplatePod {
+        self.set.pod_of(kind, workload, self.place, self.around)
+    }
+}

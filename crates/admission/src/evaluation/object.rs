@@ -1,0 +1,170 @@
+//! Judges the object that a request carries.
+
+use std::{borrow::Cow, collections::BTreeMap, slice};
+
+use serde_json::Value;
+use windlass_api::{json::Lenient, pod, v1alpha1::Mode};
+
+use super::Evaluation;
+use crate::{
+    Policy, Review, Violation,
+    applied::{Applied, images},
+    mutate::change,
+    require,
+    rule::Rule,
+    verdict::Known,
+};
+
+impl<'a> Evaluation<'a> {
+    /// Adds the object's violations to `found`. Returns whether any part of the policy applied.
+    pub fn judge_object(
+        &self,
+        policy: &'a Policy,
+        found: &mut Vec<Violation>,
+        annotations: &mut BTreeMap<String, String>,
+    ) -> bool {
+        let review = self.review;
+        let subject = self.around.pod.unwrap_or(review.latest_object());
+
+        let selected = self.select(policy, subject);
+        let is_selected = selected.is_some();
+        // As in Kubernetes, a rule also sees the update that takes an object out of its selector.
+        let Some(applied) = selected.or_else(|| self.select_old_object(policy)) else {
+            return false;
+        };
+
+        let mut object = Cow::Borrowed(review.object);
+        if is_selected && self.rehearses_changes(policy) {
+            found.extend(self.rehearse_changes(&applied, object.to_mut()));
+        }
+
+        let has_requirements = is_selected && review.writes_pod() && policy.judges_pods();
+        if has_requirements {
+            found.extend(self.newly_broken_requirements(&applied, &object));
+        }
+
+        let images = if applied.waivers.is_empty() {
+            Vec::new()
+        } else {
+            self.images(subject)
+        };
+        if review.enters_pod() {
+            found.extend(require::exec(&applied, review, &images));
+        }
+
+        let has_rules = self.judge_by_rules(&applied, &object, &images, found, annotations);
+        has_requirements || has_rules
+    }
+
+    fn select_old_object(&self, policy: &'a Policy) -> Option<Applied<'a>> {
+        let old = self.review.old_object;
+        if !old.is_object() {
+            return None;
+        }
+        self.select(policy, old)
+    }
+
+    /// A Warn or Audit policy changes nothing, but judges the object as Enforce would leave it.
+    fn rehearses_changes(&self, policy: &Policy) -> bool {
+        let may_change = if self.review.writes_pod() {
+            policy.changes_pods
+        } else {
+            self.review.creates("persistentvolumeclaims")
+        };
+        may_change && !self.is_audit && policy.spec.mode != Mode::Enforce
+    }
+
+    fn rehearse_changes(&self, applied: &Applied<'_>, object: &mut Value) -> Vec<Violation> {
+        let around = self.around;
+        let changes = change(slice::from_ref(applied), self.review, object, around);
+
+        if self.review.creates("pods") {
+            pod::defaults::resources(
+                object.slot("spec"),
+                around.limit_ranges,
+                around.platform.version,
+            );
+        }
+        changes
+    }
+
+    /// The requirements that `pod` breaks, other than those that it broke before this update.
+    fn newly_broken_requirements(&self, applied: &Applied<'a>, pod: &Value) -> Vec<Violation> {
+        let old = self.review.old_object;
+        let version = self.around.platform.version;
+
+        // This lets even a pod with too many violations to compare lose a finalizer.
+        let is_unchanged = old.is_object()
+            && ["/spec", "/metadata/labels", "/metadata/annotations"]
+                .into_iter()
+                .all(|pointer| pod.pointer(pointer) == old.pointer(pointer));
+        if is_unchanged {
+            return Vec::new();
+        }
+
+        let mut violations = require::pod(applied, pod, version);
+        if !violations.is_empty()
+            && let Some(applied_before) = self.select_old_object(applied.policy)
+        {
+            let before = require::pod(&applied_before, old, version);
+            let known = Known::new(&before);
+            violations.retain(|violation| !known.contains(violation));
+        }
+        violations
+    }
+
+    /// Runs the policy's CEL rules on `object`. Returns whether any of them applied.
+    fn judge_by_rules(
+        &self,
+        applied: &Applied<'a>,
+        object: &Value,
+        images: &[&str],
+        found: &mut Vec<Violation>,
+        annotations: &mut BTreeMap<String, String>,
+    ) -> bool {
+        let policy = applied.policy;
+        let review = Review {
+            object,
+            ..*self.review
+        };
+        let mut is_judged = false;
+
+        for rule in &policy.rules {
+            let is_skipped = !rule.constraints.matches(&review, self.place)
+                || (self.is_audit && rule.reads.caller)
+                || applied.waivers.cover(&rule.address, images)
+                || self.was_judged_alike(policy, rule);
+            if is_skipped {
+                continue;
+            }
+
+            if rule.constraints.wants_version(&review) {
+                is_judged |= rule.judge(policy.origin(), &review, self.around, found, annotations);
+            } else if !self.around.is_converted {
+                self.notes.borrow_mut().push(format!(
+                    "[{} {}] is not checked, since it names another version than {}, \
+                     and only the API server can convert",
+                    policy.name, rule.address, review.version
+                ));
+            }
+        }
+        is_judged
+    }
+
+    /// Whether the stored object was under the rule too, and the update changes nothing for it.
+    fn was_judged_alike(&self, policy: &'a Policy, rule: &Rule) -> bool {
+        if !rule.ignores_update(self.review, self.place) {
+            return false;
+        }
+
+        let old = self.review.old_object;
+        self.select(policy, old)
+            .is_some_and(|applied| !applied.waivers.cover(&rule.address, &self.images(old)))
+    }
+
+    /// The images of a pod, or of a workload's pod template.
+    fn images<'o>(&self, object: &'o Value) -> Vec<&'o str> {
+        let pod = self.workload.map_or(object, |kind| kind.template(object));
+        images(&pod["spec"])
+    }
+}
