@@ -50,6 +50,7 @@ impl Plugin for CoolNodes {
     fn permit<'a>(&'a self, pod: &'a Value, node: &'a str) -> PluginFuture<'a> {
         Box::pin(async move {
             log("permit", pod, node);
+
             let is_furnace = pod["metadata"]["labels"]["example.com/heat"] == "extreme";
             if is_furnace {
                 Err("no room can cool this pod".to_owned())
@@ -69,6 +70,8 @@ impl Plugin for CoolNodes {
     fn bind<'a>(&'a self, pod: &'a Value, node: &'a str) -> PluginFuture<'a, bool> {
         Box::pin(async move {
             log("bind", pod, node);
+
+            // The pod is left to the next plugin, and in the end to the default binder.
             Ok(false)
         })
     }
@@ -76,11 +79,11 @@ impl Plugin for CoolNodes {
 
 fn main() -> ExitCode {
     let make = |args: &Value| {
-        Ok(CoolNodes {
-            max_celsius: args["maxCelsius"]
-                .as_u64()
-                .ok_or("set maxCelsius to a whole number")?,
-        })
+        let max_celsius = args["maxCelsius"]
+            .as_u64()
+            .ok_or("set maxCelsius to a whole number")?;
+        Ok(CoolNodes { max_celsius })
     };
+
     Scheduler::new().plugin("CoolNodes", make).run()
 }

@@ -1,181 +1,126 @@
 //! Waits until a PodApproval or an outside system says yes.
 //!
-//! Nothing is remembered: after a restart the PodApprovals are read again, and the endpoint is asked again.
+//! Nothing is remembered: after a restart the PodApprovals are read again, and the endpoint is
+//! asked again.
 
 use std::{cell::RefCell, sync::Arc, time::Duration};
 
-use anyhow::{Context, bail};
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
-use windlass_api::{json::Lenient, v1alpha1::spec_hash};
+use windlass_api::v1alpha1::spec_hash;
 use windlass_placement::{
-    ApprovalEndpoint, ApprovalStep, Config, Pod, Question, ROOM_KEPT_FOR_APPROVAL, Report,
+    ApprovalEndpoint, ApprovalStep, Pod, Question, ROOM_KEPT_FOR_APPROVAL, Report,
 };
-use windlass_service::outside::{Endpoint, Method, TooLarge};
 
 use crate::{
-    prepare::Setback,
-    shared::{Shared, url_of},
+    approvers::{Answer, DEFAULT_RETRY},
+    reports,
+    setback::{APPROVAL_DENIED, APPROVAL_TIMED_OUT, Setback, WAITING_FOR_APPROVAL},
+    shared::{Shared, get_pod},
 };
 
-const MAX_CALLS: usize = 32;
-const ASK_AGAIN: Duration = Duration::from_secs(5);
 /// An endpoint that has said no is asked about that pod again after this long.
-const AFTER_DENIAL: Duration = Duration::from_mins(5);
-const MAX_REASON: usize = 512;
+const RETRY_AFTER_DENIAL: Duration = Duration::from_mins(5);
 
-pub struct Approvers {
-    endpoints: Vec<(Arc<ApprovalEndpoint>, Endpoint)>,
-    calls: Semaphore,
+#[derive(Clone, Copy, PartialEq)]
+pub enum ApprovedBy {
+    PodApproval,
+    Endpoint,
 }
 
-enum Answer {
-    Allow,
-    Deny(String),
-    Wait(String, Duration),
+/// What one call of an endpoint means for a pod, once the failure policy is applied.
+enum Ruling {
+    Allowed,
+    Denied(Setback),
+    Pending {
+        detail: String,
+        retry_after: Duration,
+    },
 }
 
-impl Approvers {
-    pub fn new(config: &Config) -> anyhow::Result<Self> {
-        let open = |args: &Arc<ApprovalEndpoint>| {
-            let endpoint = Endpoint::new(&args.url, args.ca_file.clone(), args.token_file.clone());
-            endpoint
-                .check()
-                .context("Approval's endpoint")
-                .map(|()| (Arc::clone(args), endpoint))
-        };
-        Ok(Self {
-            endpoints: config
-                .approval_endpoints()
-                .map(open)
-                .collect::<Result<_, _>>()?,
-            calls: Semaphore::new(MAX_CALLS),
-        })
-    }
-
-    async fn ask(&self, args: &Arc<ApprovalEndpoint>, request: &Value) -> anyhow::Result<Answer> {
-        let (_, endpoint) = self
-            .endpoints
-            .iter()
-            .find(|(own, _)| Arc::ptr_eq(own, args))
-            .context("no such endpoint")?;
-        let _turn = self.calls.acquire().await?;
-        let (status, answer) = match endpoint
-            .call(
-                Method::POST,
-                "",
-                "application/json",
-                request.to_string().into_bytes(),
-            )
-            .await
-        {
-            // A denial that quotes a large pod must not fail open.
-            Err(error) if error.is::<TooLarge>() => {
-                return Ok(Answer::Wait(error.to_string(), ASK_AGAIN));
-            }
-            outcome => outcome?,
-        };
-        let reason = answer["reason"]
-            .text()
-            .chars()
-            .take(MAX_REASON)
-            .filter(|own| !own.is_control())
-            .collect();
-        let again = answer["retryAfterSeconds"]
-            .as_u64()
-            .map_or(ASK_AGAIN, |seconds| {
-                Duration::from_secs(seconds.clamp(1, 3600))
-            });
-        Ok(match (status, answer["decision"].text()) {
-            (200, "Allow") => Answer::Allow,
-            (200, "Deny") => Answer::Deny(reason),
-            (200, "Wait") => Answer::Wait(reason, again),
-            (200, _) => bail!("its answer has no decision of Allow, Deny or Wait"),
-            // A pod's author can provoke these, so they must never fail open.
-            (400 | 413 | 422, _) => Answer::Wait(
-                format!("it refused the request with status {status}"),
-                again,
-            ),
-            (status, _) => bail!("it answered with status {status}"),
-        })
-    }
-}
-
-fn denied(message: String, pause: Duration) -> Setback {
-    Setback {
-        reason: "ApprovalDenied",
-        message,
-        pause,
-    }
-}
-
-/// Resolves once the spec in `stored` is approved, with whether a PodApproval did it.
+/// Resolves once the spec in `stored` is approved or denied, or the time is up.
 pub async fn obtain(
     shared: &Shared,
-    pod: &Arc<Pod>,
+    pod: &Pod,
     stored: &Value,
     node: &str,
     step: &ApprovalStep,
-) -> Result<bool, Setback> {
-    let (hash, last_word) = (spec_hash(stored), RefCell::new(String::new()));
-    let by_object = shared.when(|engine| match engine.approved_specs(pod) {
-        Ok(hashes) => hashes.contains(&hash).then_some(Ok(())),
-        Err(message) => Some(Err(denied(message, Duration::ZERO))),
-    });
-    let announce = async |detail: String| {
-        let message = format!("{ROOM_KEPT_FOR_APPROVAL}{node}{detail}");
-        if last_word.replace(detail.clone()) != detail || detail.is_empty() {
-            let nominated = shared.nominates_while_binding().then(|| node.into());
-            let report = Report {
-                reason: "WaitingForApproval",
-                message: message.into(),
-                nominated,
-            };
-            let _ = shared
-                .reports
-                .in_passing(async |client| {
-                    shared.reports.tell_now(shared, client, pod, &report).await
-                })
-                .await;
-        }
-    };
+) -> Result<ApprovedBy, Setback> {
+    let hash = spec_hash(stored);
+    // This ends each message about the wait, and says what the endpoint last answered.
+    let last_suffix = RefCell::new(String::new());
+
     let by_endpoint = async {
-        let Some(args) = &step.endpoint else {
-            announce(String::new()).await;
+        let Some(endpoint) = &step.endpoint else {
+            report_waiting(shared, pod, node, "").await;
             return std::future::pending().await;
         };
+
         let request = json!({"pod": stored, "node": node, "specHash": hash});
         loop {
-            let (detail, again) = match shared.approvers.ask(args, &request).await {
-                Ok(Answer::Allow) => return Ok(()),
-                Ok(Answer::Deny(reason)) => {
-                    return Err(denied(
-                        format!("denied by the approval endpoint: {reason}"),
-                        AFTER_DENIAL,
-                    ));
+            match consult(shared, pod, endpoint, &request).await {
+                Ruling::Allowed => return Ok(ApprovedBy::Endpoint),
+                Ruling::Denied(setback) => return Err(setback),
+                Ruling::Pending {
+                    detail,
+                    retry_after,
+                } => {
+                    let suffix = format!("; {detail}");
+                    let previous_suffix = last_suffix.replace(suffix.clone());
+                    if suffix != previous_suffix {
+                        report_waiting(shared, pod, node, &suffix).await;
+                    }
+                    tokio::time::sleep(retry_after).await;
                 }
-                Ok(Answer::Wait(reason, again)) => {
-                    (format!("; the endpoint says to wait: {reason}"), again)
-                }
-                Err(error) if args.fails_open() => {
-                    warn_of_failing_open(pod, &error);
-                    return Ok(());
-                }
-                Err(error) => (format!("; the endpoint failed: {error:#}"), ASK_AGAIN),
-            };
-            announce(detail).await;
-            tokio::time::sleep(again).await;
+            }
         }
     };
+
     tokio::select! {
         biased;
-        verdict = by_object => verdict.map(|()| true),
-        verdict = by_endpoint => verdict.map(|()| false),
-        () = tokio::time::sleep(step.timeout) => Err(Setback {
-            reason: "ApprovalTimedOut",
-            message: format!("not approved within {:?}, so its room is free again{}", step.timeout, last_word.borrow()),
-            pause: step.timeout,
-        }),
+        outcome = wait_for_pod_approval(shared, pod, &hash) => outcome,
+        outcome = by_endpoint => outcome,
+        () = tokio::time::sleep(step.timeout) => {
+            Err(timed_out(step.timeout, &last_suffix.borrow()))
+        }
+    }
+}
+
+async fn wait_for_pod_approval(
+    shared: &Shared,
+    pod: &Pod,
+    hash: &String,
+) -> Result<ApprovedBy, Setback> {
+    let decided = shared.wait_for(|engine| match engine.approved_specs(pod) {
+        Ok(hashes) if hashes.contains(hash) => Some(Ok(ApprovedBy::PodApproval)),
+        Ok(_) => None,
+        Err(message) => Some(Err(Setback {
+            reason: APPROVAL_DENIED,
+            message,
+            retry_after: Duration::ZERO,
+        })),
+    });
+    decided.await
+}
+
+/// A report that cannot be written does not stop the wait.
+async fn report_waiting(shared: &Shared, pod: &Pod, node: &str, suffix: &str) {
+    let report = Report {
+        reason: WAITING_FOR_APPROVAL,
+        message: format!("{ROOM_KEPT_FOR_APPROVAL}{node}{suffix}").into(),
+        nominated: shared.nominates_while_binding().then(|| node.into()),
+    };
+
+    let _ = shared
+        .reports
+        .with_spare_client(async |client| reports::write_now(shared, client, pod, &report).await)
+        .await;
+}
+
+fn timed_out(timeout: Duration, suffix: &str) -> Setback {
+    Setback {
+        reason: APPROVAL_TIMED_OUT,
+        message: format!("not approved within {timeout:?}, so its room is free again{suffix}"),
+        retry_after: timeout,
     }
 }
 
@@ -183,8 +128,9 @@ pub async fn obtain(
 /// longer needs that. The pod holds no room meanwhile, so there is no timeout.
 pub async fn ask_to_preempt(shared: &Shared, pod: Arc<Pod>, mut question: Question) {
     let mut last_message = String::new();
-    let approved = loop {
-        let setback = match ask_once(shared, &pod, &question).await {
+
+    let approved_hash = loop {
+        let setback = match ask_to_preempt_once(shared, &pod, &question).await {
             Ok(hash) => break Some(hash),
             Err(setback) => setback,
         };
@@ -195,66 +141,86 @@ pub async fn ask_to_preempt(shared: &Shared, pod: Arc<Pod>, mut question: Questi
                 message: setback.message.as_str().into(),
                 nominated: None,
             };
-            shared.reports.tell(Arc::clone(&pod), report);
+            shared.reports.push(Arc::clone(&pod), report);
             last_message = setback.message;
         }
-        tokio::time::sleep(setback.pause).await;
+        tokio::time::sleep(setback.retry_after).await;
 
         match shared.engine.borrow().question(&pod) {
             Some(current) => question = current,
             None => break None,
         }
     };
+
     shared
         .engine
         .borrow_mut()
-        .close_question(&pod, approved.as_deref());
+        .close_question(&pod, approved_hash.as_deref());
 }
 
 /// Returns the hash of the spec that the endpoint allows.
-async fn ask_once(shared: &Shared, pod: &Pod, question: &Question) -> Result<String, Setback> {
-    let waiting = |detail: String, pause: Duration| Setback {
-        reason: "WaitingForApproval",
+async fn ask_to_preempt_once(
+    shared: &Shared,
+    pod: &Pod,
+    question: &Question,
+) -> Result<String, Setback> {
+    let waiting = |detail: &str, retry_after: Duration| Setback {
+        reason: WAITING_FOR_APPROVAL,
         message: format!("waiting for approval, before anything is evicted for it; {detail}"),
-        pause,
+        retry_after,
     };
 
     let stored = shared
         .reports
-        .in_passing(async |client| url_of(pod).get::<Value>(client).await)
+        .with_spare_client(async |client| get_pod(client, pod).await)
         .await;
-    let stored = match stored {
-        Ok(Some(stored)) if stored["metadata"]["uid"] == *pod.uid => stored,
-        _ => return Err(waiting("the pod could not be read".to_owned(), ASK_AGAIN)),
+    let Ok(Some(stored)) = stored else {
+        return Err(waiting("the pod could not be read", DEFAULT_RETRY));
     };
 
     let hash = spec_hash(&stored);
     let request = json!({"pod": stored, "node": question.node, "specHash": hash});
-    match shared.approvers.ask(&question.endpoint, &request).await {
-        Ok(Answer::Allow) => Ok(hash),
-        Ok(Answer::Deny(reason)) => Err(denied(
-            format!("denied by the approval endpoint: {reason}"),
-            AFTER_DENIAL,
-        )),
-        Ok(Answer::Wait(reason, again)) => Err(waiting(
-            format!("the endpoint says to wait: {reason}"),
-            again,
-        )),
-        Err(error) if question.endpoint.fails_open() => {
-            warn_of_failing_open(pod, &error);
-            Ok(hash)
-        }
-        Err(error) => Err(waiting(
-            format!("the endpoint failed: {error:#}"),
-            ASK_AGAIN,
-        )),
+    match consult(shared, pod, &question.endpoint, &request).await {
+        Ruling::Allowed => Ok(hash),
+        Ruling::Denied(setback) => Err(setback),
+        Ruling::Pending {
+            detail,
+            retry_after,
+        } => Err(waiting(&detail, retry_after)),
     }
 }
 
-fn warn_of_failing_open(pod: &Pod, error: &anyhow::Error) {
-    tracing::warn!(
-        pod = &*pod.key,
-        error = format!("{error:#}"),
-        "the approval endpoint failed, and failurePolicy is Ignore"
-    );
+async fn consult(
+    shared: &Shared,
+    pod: &Pod,
+    endpoint: &Arc<ApprovalEndpoint>,
+    request: &Value,
+) -> Ruling {
+    match shared.approvers.ask(endpoint, request).await {
+        Ok(Answer::Allow) => Ruling::Allowed,
+        Ok(Answer::Deny { reason }) => Ruling::Denied(Setback {
+            reason: APPROVAL_DENIED,
+            message: format!("denied by the approval endpoint: {reason}"),
+            retry_after: RETRY_AFTER_DENIAL,
+        }),
+        Ok(Answer::Wait {
+            reason,
+            retry_after,
+        }) => Ruling::Pending {
+            detail: format!("the endpoint says to wait: {reason}"),
+            retry_after,
+        },
+        Err(error) if endpoint.fails_open() => {
+            tracing::warn!(
+                pod = &*pod.key,
+                error = format!("{error:#}"),
+                "the approval endpoint failed, and failurePolicy is Ignore"
+            );
+            Ruling::Allowed
+        }
+        Err(error) => Ruling::Pending {
+            detail: format!("the endpoint failed: {error:#}"),
+            retry_after: DEFAULT_RETRY,
+        },
+    }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::StreamExt;
-use kube::Client;
+use kube::{Client, api::ApiResource};
 use serde_json::Value;
 use windlass_api::{API_VERSION, json::Lenient, v1alpha1::spec_hash};
 use windlass_service::{
@@ -14,63 +14,72 @@ use windlass_service::{
     watch::{Watch, resource, together},
 };
 
-/// After a write has failed, all are listed again after this long.
-const RETRY: Duration = Duration::from_secs(10);
+/// After a write has failed, every PodApproval is listed again after this long.
+const RETRY_DELAY: Duration = Duration::from_secs(10);
 
 /// Says of each new or changed PodApproval whether it fits its pod.
 pub async fn run(client: &Client, leadership: &Leadership) {
     let kind = resource(API_VERSION, "PodApproval", "podapprovals");
     loop {
         leadership.clone().wait_until(true).await;
-        let (mut batches, mut has_failed) = (
-            together::<(), Value>([((), Watch::new(client, kind.clone()))]),
-            false,
-        );
-        while let Some(batch) = batches.next().await.filter(|_| leadership.is_leader()) {
-            let approvals = batch
-                .changes
-                .into_iter()
-                .filter_map(|(.., approval)| approval);
-            for approval in approvals
-                .filter(|own| own["status"]["observedGeneration"] != own["metadata"]["generation"])
-            {
-                let written = async { judge(client, &approval).await?.write(client, &kind).await };
-                if let Err(error) = written.await {
-                    tracing::warn!(
-                        error = describe(&error),
-                        "cannot write a PodApproval's status"
-                    );
-                    has_failed = true;
-                }
+        follow_approvals(client, leadership, &kind).await;
+    }
+}
+
+/// Returns when this replica no longer leads, or when a failed write calls for a new list.
+async fn follow_approvals(client: &Client, leadership: &Leadership, kind: &ApiResource) {
+    let mut batches = together::<(), Value>([((), Watch::new(client, kind.clone()))]);
+    let mut has_failed = false;
+
+    while let Some(batch) = batches.next().await {
+        if !leadership.is_leader() {
+            return;
+        }
+
+        for (.., approval) in batch.changes {
+            let Some(approval) = approval else {
+                continue;
+            };
+            if approval["status"]["observedGeneration"] == approval["metadata"]["generation"] {
+                continue;
             }
-            if has_failed && batch.is_loaded {
-                tokio::time::sleep(RETRY).await;
-                break;
+
+            if let Err(error) = write_status(client, kind, &approval).await {
+                tracing::warn!(
+                    error = describe(&error),
+                    "cannot write a PodApproval's status"
+                );
+                has_failed = true;
             }
+        }
+
+        if has_failed && batch.is_loaded {
+            tokio::time::sleep(RETRY_DELAY).await;
+            return;
         }
     }
 }
 
-async fn judge<'a>(client: &Client, approval: &'a Value) -> kube::Result<Update<'a>> {
-    let (spec, update) = (&approval["spec"], Update::of(approval));
-    let url = Url::new("v1", "pods", approval["metadata"]["namespace"].text())
-        .join(spec["pod"]["name"].text());
-    let problem = match url
-        .get::<Value>(client)
-        .await?
-        .filter(|own| own["metadata"]["uid"] == spec["pod"]["uid"])
-    {
-        None => Some(("NoSuchPod", "no pod has this name and UID")),
+async fn write_status(client: &Client, kind: &ApiResource, approval: &Value) -> kube::Result<()> {
+    let update = Update::of(approval);
+    let spec = &approval["spec"];
+    let namespace = approval["metadata"]["namespace"].text();
+
+    let url = Url::new("v1", "pods", namespace).join(spec["pod"]["name"].text());
+    let stored = url.get::<Value>(client).await?;
+    let pod = stored.filter(|pod| pod["metadata"]["uid"] == spec["pod"]["uid"]);
+
+    let problem = match pod {
+        None => Some(("NoSuchPod", "no pod has this name and UID".to_owned())),
         Some(pod) if spec["decision"] == "Allow" && spec["pod"]["specHash"] != spec_hash(&pod) => {
-            Some((
-                "SpecChanged",
-                "the pod's spec is not the one that was approved; approve it again",
-            ))
+            let message = "the pod's spec is not the one that was approved; approve it again";
+            Some(("SpecChanged", message.to_owned()))
         }
         Some(_) => None,
     };
-    Ok(update.readiness(
-        "InEffect",
-        problem.map(|(reason, message)| (reason, message.to_owned())),
-    ))
+
+    update
+        .readiness("InEffect", problem)
+        .write(client, kind)
+        .await
 }

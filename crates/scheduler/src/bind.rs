@@ -9,131 +9,167 @@ use windlass_placement::{Pod, Report, Reservation};
 use windlass_service::client::{backoff, describe, refusal};
 
 use crate::{
-    binds::Turn,
-    shared::{Shared, url_of},
+    events::{self, PodEvent},
+    in_flight::WriteSlot,
+    setback::SCHEDULER_ERROR,
+    shared::{Shared, get_pod, url_of},
 };
 
-/// After this many tries without an outcome, the pod gets an event.
-const PATIENCE: u32 = 3;
+/// After this many retries without an outcome, the pod gets an event.
+const RETRIES_BEFORE_EVENT: u32 = 3;
+const MAX_BACKOFF: Duration = Duration::from_secs(10);
 
-/// For a pod that has nothing to wait for.
-pub async fn run<'a>(shared: &'a Shared, pod: Arc<Pod>, reservation: Reservation, turn: Turn<'a>) {
-    conclude(
-        shared,
-        &pod,
-        &reservation,
-        post(shared, &pod, &reservation, &Value::Null, turn),
-    )
-    .await;
+pub enum BindOutcome {
+    Bound,
+    /// The pod has gone, has lost its reservation, or has a node from elsewhere. The watch will
+    /// settle that.
+    Superseded,
+    /// The pod is certainly not bound.
+    Failed(String),
 }
 
-/// Returns whether the pod is bound.
-pub async fn conclude(
+/// Binds a pod that has nothing to wait for.
+pub async fn run<'a>(
+    shared: &'a Shared,
+    pod: Arc<Pod>,
+    reservation: Reservation,
+    slot: WriteSlot<'a>,
+) {
+    let bind = post_binding(shared, &pod, &reservation, None, slot);
+    track(shared, &pod, &reservation, bind).await;
+}
+
+/// Runs `bind` if the reservation still holds, and records what comes of it.
+pub async fn track(
     shared: &Shared,
     pod: &Arc<Pod>,
     reservation: &Reservation,
-    bind: impl Future<Output = Result<bool, String>>,
-) -> bool {
+    bind: impl Future<Output = BindOutcome>,
+) -> BindOutcome {
     if !shared.engine.borrow().holds(pod, reservation) {
-        return false;
+        return BindOutcome::Superseded;
     }
-    let (began, _sent) = (shared.now(), shared.binds.send(&pod.key));
+
+    let began = shared.now();
+    let _pending = shared.in_flight.begin_bind(&pod.key);
     let outcome = bind.await;
+
     match &outcome {
-        Ok(true) => {
-            shared.metrics.count(pod, "scheduled");
-            shared.metrics.bound(shared.now() - began);
-            shared.record(
-                pod,
-                pod,
-                ("Scheduled", "Binding"),
-                format!("Successfully assigned {} to {}", pod.key, reservation.node),
-            );
+        BindOutcome::Bound => {
+            shared.metrics.count_attempt(pod, "scheduled");
+            shared.metrics.observe_bind(shared.now() - began);
+
+            let note = format!("Successfully assigned {} to {}", pod.key, reservation.node);
+            events::record(&shared.recorder, pod, PodEvent::Scheduled, note);
         }
-        Ok(false) => {}
-        Err(message) => {
-            tracing::warn!(
-                pod = &*pod.key,
-                node = &*reservation.node,
-                error = message,
-                "cannot bind a pod"
-            );
-            shared.metrics.count(pod, "error");
-            shared
-                .engine
-                .borrow_mut()
-                .fail_bind(pod, reservation, shared.now());
-            shared.reports.tell(
-                Arc::clone(pod),
-                Report {
-                    reason: "SchedulerError",
-                    message: message.as_str().into(),
-                    nominated: None,
-                },
-            );
-        }
+        BindOutcome::Superseded => {}
+        BindOutcome::Failed(message) => record_failure(shared, pod, reservation, message),
     }
-    outcome == Ok(true)
+    outcome
 }
 
-/// `Ok(false)` if the pod has gone, or has a node from elsewhere: the watch will settle that. An
-/// error means that the pod is certainly not bound. A `version` that is not null must still be the pod's.
-pub async fn post(
+fn record_failure(shared: &Shared, pod: &Arc<Pod>, reservation: &Reservation, message: &str) {
+    tracing::warn!(
+        pod = &*pod.key,
+        node = &*reservation.node,
+        error = message,
+        "cannot bind a pod"
+    );
+    shared.metrics.count_attempt(pod, "error");
+    shared
+        .engine
+        .borrow_mut()
+        .fail_bind(pod, reservation, shared.now());
+
+    let report = Report {
+        reason: SCHEDULER_ERROR,
+        message: message.into(),
+        nominated: None,
+    };
+    shared.reports.push(Arc::clone(pod), report);
+}
+
+/// Sends the Binding until its outcome is known. If `resource_version` is given, the pod must still
+/// have it.
+pub async fn post_binding(
     shared: &Shared,
     pod: &Pod,
     reservation: &Reservation,
-    version: &Value,
-    turn: Turn<'_>,
-) -> Result<bool, String> {
+    resource_version: Option<&Value>,
+    slot: WriteSlot<'_>,
+) -> BindOutcome {
     let binding = json!({
         "apiVersion": "v1",
         "kind": "Binding",
-        "metadata": {"name": pod.name(), "uid": pod.uid, "resourceVersion": version},
+        "metadata": {"name": pod.name(), "uid": pod.uid, "resourceVersion": resource_version},
         "target": {"kind": "Node", "name": reservation.node},
     });
-    let mut turn = Some(turn);
-    for failures in 0.. {
+    let mut slot = Some(slot);
+
+    for retries in 0.. {
         if !shared.engine.borrow().holds(pod, reservation) {
             break;
         }
-        let Err(error) = url_of(pod)
-            .join("binding")
-            .post::<IgnoredAny>(&shared.client, &binding)
-            .await
-        else {
-            return Ok(true);
+
+        let url = url_of(pod).join("binding");
+        let Err(error) = url.post::<IgnoredAny>(&shared.client, &binding).await else {
+            return BindOutcome::Bound;
         };
-        // Without a verdict, as after a timeout, the write may yet land: the same bind is sent again.
-        // A 429 says nothing of the tries before it.
-        let is_refused = refusal(&error)
-            .is_some_and(|code| code < 500 && code != 408 && (code != 429 || failures == 0));
-        if is_refused && let Ok(stored) = Box::pin(url_of(pod).get::<Value>(&shared.client)).await {
-            return match stored.filter(|own| own["metadata"]["uid"] == *pod.uid) {
-                Some(own) if own["spec"]["nodeName"].text().is_empty() => Err(format!(
-                    "running Bind plugin \"DefaultBinder\": {}",
-                    describe(&error)
-                )),
-                stored => {
-                    Ok(stored.is_some_and(|own| own["spec"]["nodeName"] == *reservation.node))
-                }
-            };
+
+        // The rare read is boxed, so that it does not enlarge the future of every bind.
+        if is_final_refusal(&error, retries)
+            && let Ok(stored) = Box::pin(get_pod(&shared.client, pod)).await
+        {
+            return outcome_of_refusal(stored.as_ref(), &reservation.node, &error);
         }
+
         tracing::warn!(
             pod = &*pod.key,
             error = describe(&error),
             "a bind has no outcome yet"
         );
-        if failures == PATIENCE {
+        if retries == RETRIES_BEFORE_EVENT {
             let note = format!(
                 "its bind to {} has no outcome yet: {}",
                 reservation.node,
                 describe(&error)
             );
-            shared.record(pod, pod, ("FailedScheduling", "Binding"), note);
+            events::record(&shared.recorder, pod, PodEvent::BindStalled, note);
         }
+
         // A pod that the API server answers with errors must not hold up the others.
-        turn.take_if(|_| refusal(&error).is_some());
-        tokio::time::sleep(backoff(failures, Duration::from_secs(10))).await;
+        if refusal(&error).is_some() {
+            drop(slot.take());
+        }
+        tokio::time::sleep(backoff(retries, MAX_BACKOFF)).await;
     }
-    Ok(false)
+
+    BindOutcome::Superseded
+}
+
+/// After any other error the write may yet land, so the same bind is sent again.
+fn is_final_refusal(error: &kube::Error, retries: u32) -> bool {
+    match refusal(error) {
+        None | Some(408 | 500..) => false,
+        // A 429 says nothing of the tries before it.
+        Some(429) => retries == 0,
+        Some(_) => true,
+    }
+}
+
+/// A bind is also refused when an earlier try has landed, which the stored pod shows.
+fn outcome_of_refusal(stored: Option<&Value>, node: &str, error: &kube::Error) -> BindOutcome {
+    let Some(stored) = stored else {
+        return BindOutcome::Superseded;
+    };
+
+    let stored_node = stored["spec"]["nodeName"].text();
+    if stored_node.is_empty() {
+        let cause = describe(error);
+        BindOutcome::Failed(format!("running Bind plugin \"DefaultBinder\": {cause}"))
+    } else if stored_node == node {
+        BindOutcome::Bound
+    } else {
+        BindOutcome::Superseded
+    }
 }

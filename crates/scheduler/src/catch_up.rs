@@ -14,52 +14,61 @@ use windlass_service::{
 
 use crate::shared::Shared;
 
-/// One pod whose news never comes must not stop all scheduling. Past this, the kubelets guard the nodes.
-const PATIENCE: Duration = Duration::from_mins(1);
+/// One pod whose update never comes must not stop all scheduling. After this long, we rely on the
+/// kubelets to refuse what does not fit.
+const MAX_WAIT: Duration = Duration::from_mins(1);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+const MAX_BACKOFF: Duration = Duration::from_secs(5);
 
 #[derive(Deserialize)]
-struct Listed {
-    metadata: Identity,
+struct ListedPod {
+    metadata: Metadata,
 }
 
 #[derive(Deserialize)]
-struct Identity {
+struct Metadata {
     uid: String,
 }
 
-/// Resolves once every pod that we take to be waiting is so by the API server's own word.
+/// Resolves once the API server agrees that every pod which the engine takes to be waiting is so.
 pub async fn run(shared: &Shared) {
-    let mut doubted = shared.engine.borrow().waiting();
-    if doubted.is_empty() {
+    let mut stale_pods = shared.engine.borrow().waiting();
+    if stale_pods.is_empty() {
         return;
     }
-    let unbound = unbound(shared).await;
-    doubted.retain(|pod| !unbound.contains(&*pod.uid));
+
+    let unbound_uids = list_unbound_uids(shared).await;
+    stale_pods.retain(|pod| !unbound_uids.contains(&*pod.uid));
+
+    let is_behind = || {
+        let engine = shared.engine.borrow();
+        stale_pods.iter().any(|pod| engine.is_waiting(pod))
+    };
     let caught_up = async {
-        while doubted
-            .iter()
-            .any(|pod| shared.engine.borrow().is_waiting(pod))
-        {
-            sleep(Duration::from_millis(20)).await;
+        while is_behind() {
+            sleep(POLL_INTERVAL).await;
         }
     };
-    if timeout(PATIENCE, caught_up).await.is_err() {
+    if timeout(MAX_WAIT, caught_up).await.is_err() {
         tracing::warn!(
             "the watch of pods is behind the last leader's binds; deciding all the same"
         );
     }
 }
 
-async fn unbound(shared: &Shared) -> HashSet<String> {
-    let url =
-        Url::new("v1", "pods", "").query("fieldSelector", &format!("spec.nodeName=,{LIVE_PODS}"));
+/// Tries until the API server answers.
+async fn list_unbound_uids(shared: &Shared) -> HashSet<String> {
+    let selector = format!("spec.nodeName=,{LIVE_PODS}");
+    let url = Url::new("v1", "pods", "").query("fieldSelector", &selector);
+
     let mut failures = 0;
     loop {
-        match url.clone().list_as::<Listed>(&shared.client).await {
+        match url.clone().list_as::<ListedPod>(&shared.client).await {
             Ok(pods) => return pods.into_iter().map(|pod| pod.metadata.uid).collect(),
             Err(error) => tracing::warn!(error = describe(&error), "cannot list the waiting pods"),
         }
-        sleep(backoff(failures, Duration::from_secs(5))).await;
+
+        sleep(backoff(failures, MAX_BACKOFF)).await;
         failures += 1;
     }
 }

@@ -10,71 +10,92 @@ use windlass_service::{
     watch::split_key,
 };
 
-use crate::{binds::Turn, shared::Shared};
+use crate::{in_flight::WriteSlot, shared::Shared};
 
-/// `turn` ends with the writes, before the wait for the volumes.
+/// `slot` is freed after the writes, since the wait for the volumes may be long.
 pub async fn bind(
     shared: &Shared,
     reservation: &Reservation,
-    turn: Turn<'_>,
+    slot: WriteSlot<'_>,
 ) -> Result<(), String> {
     for plan in &reservation.claims {
         write_plan(shared, plan, &reservation.node)
             .await
             .map_err(|error| describe(&error))?;
     }
-    drop(turn);
-    let bound = shared.when(|engine| {
-        engine
-            .are_claims_bound(reservation)
-            .map(|all| all.then_some(()))
-            .transpose()
+    drop(slot);
+
+    let all_bound = shared.wait_for(|engine| match engine.are_claims_bound(reservation) {
+        Ok(true) => Some(Ok(())),
+        Ok(false) => None,
+        Err(message) => Some(Err(message)),
     });
     let timeout = reservation.claim_timeout;
-    tokio::time::timeout(timeout, bound)
-        .await
-        .unwrap_or_else(|_| Err(format!("the claims were not bound within {timeout:?}")))
+    match tokio::time::timeout(timeout, all_bound).await {
+        Ok(outcome) => outcome,
+        Err(_) => Err(format!("the claims were not bound within {timeout:?}")),
+    }
 }
 
 /// Points the chosen volume at the claim, or else tells the provisioner the node. The volume
 /// controller does the rest.
 async fn write_plan(shared: &Shared, plan: &ClaimPlan, node: &str) -> kube::Result<()> {
-    let (namespace, name) = split_key(&plan.claim);
-    let (url, patch) = match &plan.volume {
+    match &plan.volume {
         Some(volume) => {
-            let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": namespace, "name": name, "uid": plan.claim_uid});
-            let mut metadata = json!({"resourceVersion": plan.resource_version});
-            if !plan.is_promised {
-                metadata["annotations"] = json!({"pv.kubernetes.io/bound-by-controller": "yes"});
-            }
-            (
-                Url::new("v1", "persistentvolumes", "").join(volume),
-                json!({"metadata": metadata, "spec": {"claimRef": claim}}),
-            )
+            let url = Url::new("v1", "persistentvolumes", "").join(volume);
+            ensure_patched(shared, url, claim_ref_patch(plan)).await
         }
-        None => (
-            Url::new("v1", "persistentvolumeclaims", namespace).join(name),
-            json!({"metadata": {"resourceVersion": plan.resource_version, "annotations": {"volume.kubernetes.io/selected-node": node}}}),
-        ),
-    };
-    match url
+        None => {
+            let (namespace, name) = split_key(&plan.claim);
+            let url = Url::new("v1", "persistentvolumeclaims", namespace).join(name);
+            ensure_patched(shared, url, selected_node_patch(plan, node)).await
+        }
+    }
+}
+
+fn claim_ref_patch(plan: &ClaimPlan) -> Value {
+    let (namespace, name) = split_key(&plan.claim);
+    let claim_ref = json!({
+        "apiVersion": "v1",
+        "kind": "PersistentVolumeClaim",
+        "namespace": namespace,
+        "name": name,
+        "uid": plan.claim_uid,
+    });
+
+    let mut metadata = json!({"resourceVersion": plan.resource_version});
+    if !plan.is_promised {
+        metadata["annotations"] = json!({"pv.kubernetes.io/bound-by-controller": "yes"});
+    }
+
+    json!({"metadata": metadata, "spec": {"claimRef": claim_ref}})
+}
+
+fn selected_node_patch(plan: &ClaimPlan, node: &str) -> Value {
+    json!({
+        "metadata": {
+            "resourceVersion": plan.resource_version,
+            "annotations": {"volume.kubernetes.io/selected-node": node},
+        },
+    })
+}
+
+/// A conflict is no error if another pod that shares the claim has written the same.
+async fn ensure_patched(shared: &Shared, url: Url, mut patch: Value) -> kube::Result<()> {
+    let request = url
         .clone()
-        .patch::<IgnoredAny>(&shared.client, Patch::Merge, &patch)
-        .await
-    {
-        // Another pod that shares the claim may have written just this.
-        Err(error) if refusal(&error) == Some(409) => {
-            let (stored, mut wanted) = (
-                url.get::<Value>(&shared.client).await?.unwrap_or_default(),
-                patch,
-            );
-            wanted["metadata"].unset("resourceVersion");
-            if contains(&stored, &wanted) {
-                Ok(())
-            } else {
-                Err(error)
-            }
-        }
-        outcome => outcome.map(drop),
+        .patch::<IgnoredAny>(&shared.client, Patch::Merge, &patch);
+    let conflict = match request.await {
+        Ok(_) => return Ok(()),
+        Err(error) if refusal(&error) == Some(409) => error,
+        Err(error) => return Err(error),
+    };
+
+    let stored = url.get::<Value>(&shared.client).await?.unwrap_or_default();
+    patch["metadata"].unset("resourceVersion");
+    if contains(&stored, &patch) {
+        Ok(())
+    } else {
+        Err(conflict)
     }
 }

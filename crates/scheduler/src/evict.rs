@@ -14,7 +14,9 @@ use windlass_service::{
 };
 
 use crate::{
-    binds::Turn,
+    events::{self, PodEvent},
+    in_flight::WriteSlot,
+    reports::{self, Delivery},
     shared::{Shared, url_of},
 };
 
@@ -22,72 +24,84 @@ use crate::{
 /// successor if we stop half way.
 pub async fn run(
     shared: &Shared,
-    pod: Arc<Pod>,
+    preemptor: Arc<Pod>,
     report: Report,
     victims: Vec<Arc<Pod>>,
-    _turn: Turn<'_>,
+    _slot: WriteSlot<'_>,
 ) {
-    let nominated = shared
-        .reports
-        .tell_now(shared, &shared.client, &pod, &report)
-        .await;
+    let nomination = reports::write_now(shared, &shared.client, &preemptor, &report).await;
     let node = report.nominated.as_deref().unwrap_or_default();
-    let evictions = victims.iter().map(async |victim| {
-        let outcome = match &nominated {
-            Ok(is_true) if !is_true || !shared.engine.borrow().is_waiting(&pod) => {
-                Err("the pod no longer needs the room".to_owned())
+
+    let preemptions = victims.iter().map(async |victim| {
+        let outcome = match &nomination {
+            Ok(Delivery::Written) if shared.engine.borrow().is_waiting(&preemptor) => {
+                preempt(shared, &preemptor, victim, node).await
             }
-            Ok(_)
-                if !shared.binds.is_sent(&victim.key)
-                    && shared.engine.borrow_mut().unseat(victim, shared.now()) =>
-            {
-                return shared.changed.notify_waiters();
-            }
-            Ok(_) => evict(shared, victim, &pod)
-                .await
-                .map_err(|error| describe(&error)),
+            Ok(_) => Err("the pod no longer needs the room".to_owned()),
             Err(error) => Err(describe(error)),
         };
-        match outcome {
-            Ok(()) => {
-                shared.metrics.victims.inc();
-                let note = format!("Preempted by pod {} on node {node}", pod.uid);
-                shared.record(victim, &pod, ("Preempted", "Preempting"), note);
-            }
-            Err(error) => {
-                tracing::warn!(
-                    pod = &*pod.key,
-                    victim = &*victim.key,
-                    error,
-                    "a victim was not evicted"
-                );
-                shared.engine.borrow_mut().spare(&pod, victim, shared.now());
-            }
+
+        if let Err(error) = outcome {
+            tracing::warn!(
+                pod = &*preemptor.key,
+                victim = &*victim.key,
+                error,
+                "a victim was not evicted"
+            );
+            shared
+                .engine
+                .borrow_mut()
+                .spare(&preemptor, victim, shared.now());
         }
     });
-    join_all(evictions).await;
+    join_all(preemptions).await;
 }
 
-async fn evict(shared: &Shared, victim: &Pod, preemptor: &Pod) -> kube::Result<()> {
+async fn preempt(shared: &Shared, preemptor: &Pod, victim: &Pod, node: &str) -> Result<(), String> {
+    // A victim that has only reserved its room loses the reservation, and need not be deleted.
+    if !shared.in_flight.is_binding(&victim.key)
+        && shared.engine.borrow_mut().unseat(victim, shared.now())
+    {
+        shared.changed.notify_waiters();
+        return Ok(());
+    }
+
+    evict(shared, preemptor, victim)
+        .await
+        .map_err(|error| describe(&error))?;
+
+    shared.metrics.victims.inc();
+    let note = format!("Preempted by pod {} on node {node}", preemptor.uid);
+    events::record(
+        &shared.recorder,
+        victim,
+        PodEvent::Preempted { preemptor },
+        note,
+    );
+    Ok(())
+}
+
+async fn evict(shared: &Shared, preemptor: &Pod, victim: &Pod) -> kube::Result<()> {
+    let profile = preemptor.scheduler();
     let condition = json!({
         "type": "DisruptionTarget",
         "status": "True",
         "reason": "PreemptionByScheduler",
-        "message": format!("{}: preempting to accommodate a higher priority pod", preemptor.scheduler()),
+        "message": format!("{profile}: preempting to accommodate a higher priority pod"),
         "lastTransitionTime": whole_seconds(Timestamp::now()),
     });
     let patch = json!({"metadata": {"uid": victim.uid}, "status": {"conditions": [condition]}});
-    match url_of(victim)
+
+    let marked = url_of(victim)
         .join("status")
         .patch::<IgnoredAny>(&shared.client, Patch::Strategic, &patch)
-        .await
-    {
-        Err(error) if refusal(&error) == Some(404) => Ok(()),
-        Err(error) => Err(error),
-        Ok(_) => {
-            url_of(victim)
-                .delete(&shared.client, json!({"uid": victim.uid}))
-                .await
-        }
+        .await;
+    match marked {
+        Ok(_) => {}
+        Err(error) if refusal(&error) == Some(404) => return Ok(()),
+        Err(error) => return Err(error),
     }
+
+    let preconditions = json!({"uid": victim.uid});
+    url_of(victim).delete(&shared.client, preconditions).await
 }

@@ -14,17 +14,22 @@
 
 mod approval;
 mod approval_status;
+mod approvers;
 mod bind;
-mod binds;
 mod catch_up;
 mod claims;
+mod dispatch;
 mod driver;
+mod events;
 mod evict;
 mod group_status;
+mod in_flight;
 mod metrics;
 mod pace;
 mod prepare;
+mod report_queue;
 mod reports;
+mod setback;
 mod settings;
 mod shared;
 
@@ -42,7 +47,8 @@ use windlass_service::Flags;
 struct Args {
     #[command(flatten)]
     flags: Flags,
-    /// A KubeSchedulerConfiguration; flags win over its clientConnection [default: one profile, windlass]
+    /// A KubeSchedulerConfiguration; flags win over its clientConnection
+    /// [default: one profile, windlass]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Allow the profile name default-scheduler and kube-scheduler's Lease
@@ -80,19 +86,23 @@ impl Scheduler {
             config,
             replace_default_scheduler,
         } = Args::parse();
-        match settings::load(
+
+        let loaded = settings::load(
             config.as_deref(),
             replace_default_scheduler,
             &self.custom,
             &mut flags,
-        ) {
-            Ok(config) => windlass_service::run(flags, &mut pace::runtime(), async |server| {
-                driver::run(server, config).await
-            }),
+        );
+        let config = match loaded {
+            Ok(config) => config,
             Err(error) => {
                 eprintln!("error: {error:#}");
-                ExitCode::from(2)
+                return ExitCode::from(2);
             }
-        }
+        };
+
+        windlass_service::run(flags, &mut pace::runtime(), async |server| {
+            driver::run(server, config).await
+        })
     }
 }

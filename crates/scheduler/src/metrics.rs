@@ -11,7 +11,7 @@ pub struct Metrics {
     binds: Durations<0>,
     pending: Labelled<1, Gauge>,
     reserved: Gauge,
-    known: Labelled<1, Gauge>,
+    cache_size: Labelled<1, Gauge>,
     pub victims: Counter,
 }
 
@@ -35,7 +35,7 @@ impl Metrics {
                 "windlass_scheduler_reserved_pods",
                 "Pods that hold room, and are not bound yet",
             ),
-            known: registry.add(
+            cache_size: registry.add(
                 "scheduler_cache_size",
                 "Nodes, and pods that hold room on them",
             ),
@@ -46,7 +46,7 @@ impl Metrics {
         }
     }
 
-    pub fn count(&self, pod: &Pod, result: &str) {
+    pub fn count_attempt(&self, pod: &Pod, result: &str) {
         self.attempts
             .get_or_create(&[
                 ("profile", pod.scheduler().to_owned()),
@@ -55,18 +55,18 @@ impl Metrics {
             .inc();
     }
 
-    pub fn decided(&self, taken: Duration) {
+    pub fn observe_decision(&self, taken: Duration) {
         self.decisions
             .get_or_create(&[])
             .observe(taken.as_secs_f64());
     }
 
-    pub fn bound(&self, taken: Duration) {
+    pub fn observe_bind(&self, taken: Duration) {
         self.binds.get_or_create(&[]).observe(taken.as_secs_f64());
     }
 
-    pub fn measure(&self, engine: &Scheduler) {
-        let (backlog, (nodes, pods)) = (engine.backlog(), engine.size());
+    pub fn update_gauges(&self, engine: &Scheduler) {
+        let backlog = engine.backlog();
         for (queue, count) in [
             ("active", backlog.active),
             ("backoff", backlog.backoff),
@@ -78,8 +78,10 @@ impl Metrics {
                 .set(count as i64);
         }
         self.reserved.set(backlog.binding as i64);
+
+        let (nodes, pods) = engine.size();
         for (kind, count) in [("nodes", nodes), ("pods", pods)] {
-            self.known
+            self.cache_size
                 .get_or_create(&[("type", kind)])
                 .set(count as i64);
         }

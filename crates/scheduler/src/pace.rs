@@ -9,22 +9,20 @@ use std::{
 
 use tokio::runtime::Builder;
 
-/// The thread looks for input at most this often. Input that finds it at rest is handled at once.
-const BEAT: Duration = Duration::from_millis(4);
+/// The thread polls for input at most this often. Input that finds it at rest is handled at once.
+const POLL_INTERVAL: Duration = Duration::from_millis(4);
 
 thread_local! {
-    static LOOKED: Cell<Option<Instant>> = const { Cell::new(None) };
+    static LAST_POLL: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
 pub fn runtime() -> Builder {
     let mut builder = Builder::new_current_thread();
     builder.on_thread_park(|| {
-        thread::sleep(
-            LOOKED
-                .get()
-                .map_or(Duration::ZERO, |last| BEAT.saturating_sub(last.elapsed())),
-        );
-        LOOKED.set(Some(Instant::now()));
+        if let Some(last_poll) = LAST_POLL.get() {
+            thread::sleep(POLL_INTERVAL.saturating_sub(last_poll.elapsed()));
+        }
+        LAST_POLL.set(Some(Instant::now()));
     });
     builder
 }

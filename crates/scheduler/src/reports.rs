@@ -1,173 +1,150 @@
-//! Pod conditions and events. They cost the API server as much as binds do, so they wait for them.
+//! Writes pod conditions and events. They cost the API server as much as binds do, so they wait
+//! for the binds.
 
-use std::{cell::RefCell, collections::VecDeque, sync::Arc, time::Duration};
+use std::time::Duration;
 
 use futures::future::join_all;
 use jiff::Timestamp;
 use kube::Client;
-use rustc_hash::FxHashMap;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use tokio::sync::{Notify, Semaphore};
 use windlass_api::{condition::whole_seconds, json::Lenient};
-use windlass_placement::{Key, Pod, Report};
+use windlass_placement::{Pod, Report};
 use windlass_service::{
     client::{describe, refusal},
     rest::Patch,
 };
 
-use crate::shared::{Shared, url_of};
+use crate::{
+    events::{self, PodEvent},
+    report_queue::QueuedReport,
+    setback::WAITING_FOR_APPROVAL,
+    shared::{Shared, get_pod, url_of},
+};
 
-const WRITERS: usize = 4;
-/// Enough that a backlog's replies arrive several to a beat.
+const CONDITION_WRITERS: usize = 4;
+/// With this many, a backlog's replies arrive several to each poll of the thread.
 const EVENT_WRITERS: usize = 16;
-/// Under a steady stream of binds, each writer still gets a turn this often.
-const PATIENCE: Duration = Duration::from_millis(500);
+/// Under a steady stream of binds, each writer still gets to write this often.
+const MAX_YIELD: Duration = Duration::from_millis(500);
+const RETRY_DELAY: Duration = Duration::from_millis(500);
 
-struct Letter {
-    pod: Arc<Pod>,
-    report: Report,
+#[derive(Clone, Copy)]
+pub enum Delivery {
+    Written,
+    /// Nothing was written, since the pod is gone or bound, or has a newer report.
+    Outdated,
 }
 
-pub struct Reports {
-    client: Client,
-    /// At most one letter for each pod: a newer one replaces it, and keeps its place.
-    letters: RefCell<(VecDeque<Key>, FxHashMap<Key, Letter>)>,
-    posted: Notify,
-    passers: Semaphore,
+/// Writes the queued reports and events, for ever.
+pub async fn run(shared: &Shared) {
+    let condition_writers = (0..CONDITION_WRITERS).map(|_| write_queued(shared));
+    let event_writers =
+        (0..EVENT_WRITERS).map(|_| shared.recorder.clone().run(|| yield_to_binds(shared)));
+
+    tokio::join!(join_all(condition_writers), join_all(event_writers));
 }
 
-async fn turn(shared: &Shared) {
-    let _ = tokio::time::timeout(PATIENCE, shared.binds.quiet()).await;
+/// Writes a report ahead of the queue, in place of the one that the pod may have there.
+pub async fn write_now(
+    shared: &Shared,
+    client: &Client,
+    pod: &Pod,
+    report: &Report,
+) -> kube::Result<Delivery> {
+    shared.reports.remove(&pod.key);
+    write(shared, client, pod, report).await
 }
 
-impl Reports {
-    pub fn new(client: Client) -> Self {
-        Self {
-            client,
-            letters: RefCell::default(),
-            passers: Semaphore::new(2 * WRITERS),
-            posted: Notify::new(),
-        }
-    }
+async fn yield_to_binds(shared: &Shared) {
+    let _ = tokio::time::timeout(MAX_YIELD, shared.in_flight.all_slots_freed()).await;
+}
 
-    pub fn clear(&self) {
-        self.letters.take();
-    }
+async fn write_queued(shared: &Shared) {
+    let queue = &shared.reports;
 
-    pub fn tell(&self, pod: Arc<Pod>, report: Report) {
-        let (order, letters) = &mut *self.letters.borrow_mut();
-        let key = pod.key.clone();
-        if letters
-            .insert(key.clone(), Letter { pod, report })
-            .is_none()
-        {
-            order.push_back(key);
-        }
-        self.posted.notify_one();
-    }
+    loop {
+        yield_to_binds(shared).await;
 
-    /// Ahead of the queue, and of the letter that the pod may have in it. Returns whether it was still true.
-    pub async fn tell_now(
-        &self,
-        shared: &Shared,
-        client: &Client,
-        pod: &Arc<Pod>,
-        report: &Report,
-    ) -> kube::Result<bool> {
-        self.letters.borrow_mut().1.remove(&pod.key);
-        let letter = Letter {
-            pod: Arc::clone(pod),
-            report: report.clone(),
+        let next = queue.pop(|pod| shared.engine.borrow().is_waiting(pod));
+        let Some(QueuedReport { pod, report }) = next else {
+            queue.wait_for_work().await;
+            continue;
         };
-        letter.deliver(shared, client).await
-    }
+        // Many pushes may have left only one wake-up, so each writer passes it on.
+        queue.wake_a_writer();
 
-    /// Runs requests for a pod that waits, a few at a time, on what binds leave of the rate limit.
-    pub async fn in_passing<T>(&self, requests: impl AsyncFnOnce(&Client) -> T) -> T {
-        let _turn = self.passers.acquire().await;
-        requests(&self.client).await
-    }
+        let Err(error) = write(shared, &queue.spare_client, &pod, &report).await else {
+            continue;
+        };
+        tracing::debug!(
+            pod = &*pod.key,
+            error = describe(&error),
+            "cannot write a pod's condition"
+        );
 
-    /// Runs for ever.
-    pub async fn run(&self, shared: &Shared) {
-        let conditions = join_all((0..WRITERS).map(|_| self.write_conditions(shared)));
-        let events =
-            join_all((0..EVENT_WRITERS).map(|_| shared.recorder.clone().run(|| turn(shared))));
-        tokio::join!(conditions, events);
-    }
-
-    async fn write_conditions(&self, shared: &Shared) {
-        loop {
-            turn(shared).await;
-            let next = {
-                let (order, letters) = &mut *self.letters.borrow_mut();
-                let mut queued =
-                    std::iter::from_fn(|| order.pop_front()).filter_map(|key| letters.remove(&key));
-                queued.find(|letter| shared.engine.borrow().is_waiting(&letter.pod))
-            };
-            let Some(letter) = next else {
-                self.posted.notified().await;
-                continue;
-            };
-            self.posted.notify_one();
-            let Err(error) = letter.deliver(shared, &self.client).await else {
-                continue;
-            };
-            tracing::debug!(
-                pod = &*letter.pod.key,
-                error = describe(&error),
-                "cannot write a pod's condition"
-            );
-            if refusal(&error).is_none_or(|code| code == 409 || code == 429 || code >= 500) {
-                if !self.letters.borrow().1.contains_key(&letter.pod.key) {
-                    self.tell(letter.pod, letter.report);
-                }
-                tokio::time::sleep(PATIENCE).await;
+        if is_transient(&error) {
+            if !queue.contains(&pod.key) {
+                queue.push(pod, report);
             }
+            tokio::time::sleep(RETRY_DELAY).await;
         }
     }
 }
 
-impl Letter {
-    /// Writes onto the version that it has read, so that it cannot mark a bound pod as unschedulable.
-    async fn deliver(&self, shared: &Shared, client: &Client) -> kube::Result<bool> {
-        let Self { pod, report } = self;
-        let stored = url_of(pod).get::<Value>(client).await?.unwrap_or_default();
-        if stored["metadata"]["uid"] != *pod.uid
-            || !stored["spec"]["nodeName"].text().is_empty()
-            || shared.engine.borrow().has_outdated(pod, report)
-        {
-            return Ok(false);
-        }
-        let mut condition = json!({
-            "type": "PodScheduled",
-            "status": "False",
-            "reason": report.reason,
-            "message": report.message,
-            "observedGeneration": stored["metadata"]["generation"],
-        });
-        let conditions = stored["status"]["conditions"].items();
-        let before = conditions
-            .iter()
-            .find(|own| own["type"] == "PodScheduled" && own["status"] == "False");
-        if before.is_none_or(|own| own["lastTransitionTime"].is_null()) {
-            condition["lastTransitionTime"] = json!(whole_seconds(Timestamp::now()));
-        }
-        let patch = json!({
-            "metadata": {"resourceVersion": stored["metadata"]["resourceVersion"]},
-            "status": {"conditions": [condition], "nominatedNodeName": report.nominated},
-        });
-        url_of(pod)
-            .join("status")
-            .patch::<IgnoredAny>(client, Patch::Strategic, &patch)
-            .await?;
-        let reason = if report.reason == "WaitingForApproval" {
-            report.reason
-        } else {
-            "FailedScheduling"
-        };
-        shared.record(pod, pod, (reason, "Scheduling"), report.message.to_string());
-        Ok(true)
+fn is_transient(error: &kube::Error) -> bool {
+    matches!(refusal(error), None | Some(409 | 429 | 500..))
+}
+
+/// Writes onto the version that it has read, so that it cannot mark a bound pod as unschedulable.
+async fn write(
+    shared: &Shared,
+    client: &Client,
+    pod: &Pod,
+    report: &Report,
+) -> kube::Result<Delivery> {
+    let Some(stored) = get_pod(client, pod).await? else {
+        return Ok(Delivery::Outdated);
+    };
+    let is_bound = !stored["spec"]["nodeName"].text().is_empty();
+    if is_bound || shared.engine.borrow().has_outdated(pod, report) {
+        return Ok(Delivery::Outdated);
     }
+
+    let patch = status_patch(&stored, report);
+    url_of(pod)
+        .join("status")
+        .patch::<IgnoredAny>(client, Patch::Strategic, &patch)
+        .await?;
+
+    let event = if report.reason == WAITING_FOR_APPROVAL {
+        PodEvent::WaitingForApproval
+    } else {
+        PodEvent::FailedScheduling
+    };
+    events::record(&shared.recorder, pod, event, report.message.to_string());
+    Ok(Delivery::Written)
+}
+
+fn status_patch(stored: &Value, report: &Report) -> Value {
+    let mut condition = json!({
+        "type": "PodScheduled",
+        "status": "False",
+        "reason": report.reason,
+        "message": report.message,
+        "observedGeneration": stored["metadata"]["generation"],
+    });
+
+    let earlier = stored["status"]["conditions"]
+        .items()
+        .iter()
+        .find(|earlier| earlier["type"] == "PodScheduled" && earlier["status"] == "False");
+    if earlier.is_none_or(|earlier| earlier["lastTransitionTime"].is_null()) {
+        condition["lastTransitionTime"] = json!(whole_seconds(Timestamp::now()));
+    }
+
+    json!({
+        "metadata": {"resourceVersion": stored["metadata"]["resourceVersion"]},
+        "status": {"conditions": [condition], "nominatedNodeName": report.nominated},
+    })
 }

@@ -6,10 +6,14 @@ use anyhow::ensure;
 use windlass_placement::{Config, Custom};
 use windlass_service::{Flags, lease};
 
-const OWN_LEASE: &str = "windlass-scheduler";
-const STOCK_LEASE: (&str, &str) = ("kube-system", "kube-scheduler");
+const DEFAULT_LEASE_NAME: &str = "windlass-scheduler";
 
-/// Also fills in the flags that the file has values for.
+// kube-scheduler uses these names.
+const STOCK_PROFILE: &str = "default-scheduler";
+const STOCK_LEASE_NAME: &str = "kube-scheduler";
+const STOCK_LEASE_NAMESPACE: &str = "kube-system";
+
+/// Reads the configuration, and fills in the unset flags that it has values for.
 pub fn load(
     path: Option<&Path>,
     replaces_default: bool,
@@ -20,59 +24,73 @@ pub fn load(
         return Ok(Config::standard()?);
     };
     let config = read(path, replaces_default, custom)?;
-    let client = &config.client_connection;
-    flags.kubeconfig = flags
-        .kubeconfig
-        .take()
-        .or(Some(client.kubeconfig.clone()).filter(|path| !path.as_os_str().is_empty()));
-    flags.kube_api_qps = flags
-        .kube_api_qps
-        .or((client.qps != 0.0).then_some(client.qps.max(0.0)));
-    flags.kube_api_burst = flags
-        .kube_api_burst
-        .or(Some(client.burst).filter(|burst| *burst > 0));
+
+    // As in kube-scheduler's configuration, an empty or zero value is an unset one.
+    let connection = &config.client_connection;
+    if flags.kubeconfig.is_none() && !connection.kubeconfig.as_os_str().is_empty() {
+        flags.kubeconfig = Some(connection.kubeconfig.clone());
+    }
+    if flags.kube_api_qps.is_none() && connection.qps != 0.0 {
+        flags.kube_api_qps = Some(connection.qps.max(0.0));
+    }
+    if flags.kube_api_burst.is_none() && connection.burst > 0 {
+        flags.kube_api_burst = Some(connection.burst);
+    }
+
     Ok(config)
 }
 
 fn read(path: &Path, replaces_default: bool, custom: &[Custom]) -> anyhow::Result<Config> {
     const ADVICE: &str = "choose another name, or pass --replace-default-scheduler";
-    let (config, file) = (Config::from_file(path, custom)?, path.display());
+
+    let config = Config::from_file(path, custom)?;
+    if replaces_default {
+        return Ok(config);
+    }
+
+    let file = path.display();
+    let has_stock_profile = config.profile_names().any(|name| name == STOCK_PROFILE);
     ensure!(
-        replaces_default
-            || config
-                .profile_names()
-                .all(|name| name != "default-scheduler"),
-        "{file}: profiles.schedulerName: default-scheduler is kube-scheduler's, and both would place its pods; {ADVICE}"
+        !has_stock_profile,
+        "{file}: profiles.schedulerName: default-scheduler is kube-scheduler's, \
+         and both would place its pods; {ADVICE}"
     );
+
+    let has_stock_lease = election(&config, "").is_some_and(|lease| {
+        lease.namespace == STOCK_LEASE_NAMESPACE && lease.name == STOCK_LEASE_NAME
+    });
     ensure!(
-        replaces_default
-            || election(&config, "")
-                .is_none_or(|lease| (&*lease.namespace, &*lease.name) != STOCK_LEASE),
-        "{file}: leaderElection.resourceName: holding kube-scheduler's Lease would stop kube-scheduler; {ADVICE}"
+        !has_stock_lease,
+        "{file}: leaderElection.resourceName: \
+         holding kube-scheduler's Lease would stop kube-scheduler; {ADVICE}"
     );
+
     Ok(config)
 }
 
-pub fn election(config: &Config, own_namespace: &str) -> Option<lease::Settings> {
+/// Returns `None` if the configuration turns leader election off.
+pub fn election(config: &Config, server_namespace: &str) -> Option<lease::Settings> {
     let given = &config.leader_election;
+    if !given.leader_elect {
+        return None;
+    }
+
     let name = if given.resource_name.is_empty() {
-        OWN_LEASE
+        DEFAULT_LEASE_NAME
     } else {
         &given.resource_name
     };
-    let home = if name == STOCK_LEASE.1 {
-        STOCK_LEASE.0
+    let namespace: &str = if !given.resource_namespace.is_empty() {
+        &given.resource_namespace
+    } else if name == STOCK_LEASE_NAME {
+        STOCK_LEASE_NAMESPACE
     } else {
-        own_namespace
+        server_namespace
     };
-    given.leader_elect.then(|| lease::Settings {
+
+    Some(lease::Settings {
         name: name.to_owned(),
-        namespace: if given.resource_namespace.is_empty() {
-            home
-        } else {
-            &given.resource_namespace
-        }
-        .to_owned(),
+        namespace: namespace.to_owned(),
         lease_duration: given.lease_duration,
         renew_deadline: given.renew_deadline,
         retry_period: given.retry_period,
@@ -83,34 +101,29 @@ pub fn election(config: &Config, own_namespace: &str) -> Option<lease::Settings>
 mod tests {
     use super::*;
 
+    fn assert_needs_flag(body: &str, field: &str) {
+        let head = "apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfiguration\n";
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, format!("{head}{body}")).unwrap();
+
+        let error = read(file.path(), false, &[]).err().unwrap();
+        assert!(error.to_string().contains(field));
+        assert!(read(file.path(), true, &[]).is_ok());
+    }
+
     #[test]
     fn kube_schedulers_name_and_lease_need_the_flag() {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        for (body, field) in [
-            (
-                "profiles: [{schedulerName: default-scheduler}]",
-                "profiles.schedulerName",
-            ),
-            (
-                "leaderElection: {resourceName: kube-scheduler}",
-                "leaderElection.resourceName",
-            ),
-            (
-                "leaderElection: {resourceName: kube-scheduler, resourceNamespace: kube-system}",
-                "leaderElection.resourceName",
-            ),
-        ] {
-            let head =
-                "apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfiguration\n";
-            std::fs::write(&file, format!("{head}{body}")).unwrap();
-            assert!(
-                read(file.path(), false, &[])
-                    .err()
-                    .unwrap()
-                    .to_string()
-                    .contains(field)
-            );
-            assert!(read(file.path(), true, &[]).is_ok());
-        }
+        assert_needs_flag(
+            "profiles: [{schedulerName: default-scheduler}]",
+            "profiles.schedulerName",
+        );
+        assert_needs_flag(
+            "leaderElection: {resourceName: kube-scheduler}",
+            "leaderElection.resourceName",
+        );
+        assert_needs_flag(
+            "leaderElection: {resourceName: kube-scheduler, resourceNamespace: kube-system}",
+            "leaderElection.resourceName",
+        );
     }
 }

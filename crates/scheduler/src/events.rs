@@ -1,0 +1,42 @@
+//! The events that we record about pods, with kube-scheduler's reasons and actions.
+
+use windlass_placement::Pod;
+use windlass_service::events::{Event, Recorder, Subject};
+
+#[derive(Clone, Copy)]
+pub enum PodEvent<'a> {
+    Scheduled,
+    BindStalled,
+    FailedScheduling,
+    WaitingForApproval,
+    Preempted { preemptor: &'a Pod },
+}
+
+/// The event's source is the profile that decided, which for a victim is the preemptor's.
+pub fn record(recorder: &Recorder, pod: &Pod, event: PodEvent<'_>, note: String) {
+    let (reason, action) = match event {
+        PodEvent::Scheduled => ("Scheduled", "Binding"),
+        PodEvent::BindStalled => ("FailedScheduling", "Binding"),
+        PodEvent::FailedScheduling => ("FailedScheduling", "Scheduling"),
+        PodEvent::WaitingForApproval => ("WaitingForApproval", "Scheduling"),
+        PodEvent::Preempted { .. } => ("Preempted", "Preempting"),
+    };
+    let profile = match event {
+        PodEvent::Preempted { preemptor } => preemptor.scheduler(),
+        _ => pod.scheduler(),
+    };
+
+    recorder.record(Event {
+        subject: Subject {
+            api_version: "v1",
+            kind: "Pod",
+            key: pod.key.clone(),
+            uid: pod.uid.clone(),
+        },
+        warning: matches!(event, PodEvent::BindStalled | PodEvent::FailedScheduling),
+        reason,
+        action,
+        note,
+        source: profile.into(),
+    });
+}

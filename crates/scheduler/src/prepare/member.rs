@@ -1,0 +1,251 @@
+//! The steps of one pod, from Reserve to Bind.
+
+use std::{cell::Cell, sync::Arc, time::Duration};
+
+use kube::Client;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use windlass_api::v1alpha1::spec_hash;
+use windlass_placement::{PluginFuture, Pod, Reservation, Steps};
+use windlass_service::{client::describe, rest::Patch};
+
+use crate::{
+    approval::{self, ApprovedBy},
+    bind::{self, BindOutcome},
+    claims,
+    in_flight::WriteSlot,
+    setback::Setback,
+    shared::{Shared, get_pod, url_of},
+};
+
+const PLUGIN_TIMEOUT: Duration = Duration::from_mins(15);
+
+/// Whether a step reads the whole pod, of which the engine keeps only a view.
+pub fn needs_stored_pod(reservation: &Reservation) -> bool {
+    reservation.approval.is_some() || reservation.hooks.is_some()
+}
+
+/// A pod that holds room. If it is dropped before it is bound, its plugins are told to unreserve.
+pub struct Member<'a> {
+    shared: &'a Shared,
+    pub pod: Arc<Pod>,
+    pub reservation: Reservation,
+    /// The whole pod is loaded only if a step reads it.
+    stored: Value,
+    /// This many Reserve plugins have been called, and must be told if the pod is not bound.
+    plugins_to_unreserve: Cell<usize>,
+    approved_by: Cell<Option<ApprovedBy>>,
+    /// This slot is taken with the decision, if nothing comes before the writes for the claims.
+    claim_slot: Cell<Option<WriteSlot<'a>>>,
+}
+
+impl Drop for Member<'_> {
+    fn drop(&mut self) {
+        let Some(hooks) = &self.reservation.hooks else {
+            return;
+        };
+
+        let reserved = &hooks.reserve[..self.plugins_to_unreserve.get()];
+        for (_, plugin) in reserved.iter().rev() {
+            plugin.unreserve(&self.stored, &self.reservation.node);
+        }
+    }
+}
+
+impl<'a> Member<'a> {
+    pub fn new(
+        shared: &'a Shared,
+        pod: Arc<Pod>,
+        reservation: Reservation,
+        claim_slot: Option<WriteSlot<'a>>,
+    ) -> Self {
+        Self {
+            shared,
+            pod,
+            reservation,
+            stored: Value::Null,
+            plugins_to_unreserve: Cell::new(0),
+            approved_by: Cell::new(None),
+            claim_slot: Cell::new(claim_slot),
+        }
+    }
+
+    pub fn may_wait(&self) -> bool {
+        let has_async_plugins = self
+            .hooks()
+            .any(|hooks| !hooks.permit.is_empty() || !hooks.pre_bind.is_empty());
+
+        has_async_plugins
+            || !self.reservation.claims.is_empty()
+            || self.reservation.approval.is_some()
+    }
+
+    pub async fn load_stored_pod(&mut self) -> Result<(), Setback> {
+        self.stored = self
+            .shared
+            .reports
+            .with_spare_client(async |client| self.read_pod(client).await)
+            .await?;
+        Ok(())
+    }
+
+    /// A failure costs others a hint, and stops nothing.
+    pub async fn nominate(&self) {
+        let patch = json!({
+            "metadata": {"uid": self.pod.uid},
+            "status": {"nominatedNodeName": self.reservation.node},
+        });
+        let written = url_of(&self.pod)
+            .join("status")
+            .patch::<IgnoredAny>(&self.shared.client, Patch::Merge, &patch)
+            .await;
+
+        if let Err(error) = written {
+            tracing::debug!(
+                pod = &*self.pod.key,
+                error = describe(&error),
+                "cannot write a nomination"
+            );
+        }
+    }
+
+    pub async fn reserve_and_permit(&self) -> Result<(), Setback> {
+        let node = &self.reservation.node;
+
+        for (name, plugin) in self.hooks().flat_map(|hooks| &hooks.reserve) {
+            self.plugins_to_unreserve.update(|count| count + 1);
+            plugin
+                .reserve(&self.stored, node)
+                .map_err(|cause| plugin_failure("Reserve", name, &cause))?;
+        }
+
+        if let Some(step) = &self.reservation.approval {
+            let approved_by =
+                approval::obtain(self.shared, &self.pod, &self.stored, node, step).await?;
+            self.approved_by.set(Some(approved_by));
+        }
+
+        for (name, plugin) in self.hooks().flat_map(|hooks| &hooks.permit) {
+            run_plugin("Permit", name, plugin.permit(&self.stored, node)).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn pre_bind(&self) -> Result<(), Setback> {
+        if !self.reservation.claims.is_empty() {
+            let slot = match self.claim_slot.take() {
+                Some(slot) => slot,
+                None => self.shared.in_flight.take_slot(),
+            };
+            if let Err(cause) = claims::bind(self.shared, &self.reservation, slot).await {
+                let cause = format!("binding volumes: {cause}");
+                return Err(plugin_failure("PreBind", "VolumeBinding", &cause));
+            }
+        }
+
+        let node = &self.reservation.node;
+        for (name, plugin) in self.hooks().flat_map(|hooks| &hooks.pre_bind) {
+            run_plugin("PreBind", name, plugin.pre_bind(&self.stored, node)).await?;
+        }
+        Ok(())
+    }
+
+    /// Takes the last look before the binds. For a pod that needs approval, it returns the resource
+    /// version that the bind must find.
+    pub async fn confirm(&self) -> Result<Option<Value>, Setback> {
+        let approved_version = match self.reservation.approval {
+            Some(_) => Some(self.confirm_approval().await?),
+            None => None,
+        };
+
+        let engine = self.shared.engine.borrow();
+        engine
+            .check_node(&self.pod, &self.reservation)
+            .map_err(Setback::error)?;
+        Ok(approved_version)
+    }
+
+    /// Returns a resource version of the pod whose spec is known to be the approved one.
+    async fn confirm_approval(&self) -> Result<Value, Setback> {
+        let mut current = self.read_pod(&self.shared.client).await?;
+        let approved_hash = spec_hash(&self.stored);
+
+        // A PodApproval that denies the pod is an error here, whoever approved it.
+        let allowed_hashes = self
+            .shared
+            .engine
+            .borrow()
+            .approved_specs(&self.pod)
+            .map_err(Setback::error)?;
+        let is_withdrawn = self.approved_by.get() == Some(ApprovedBy::PodApproval)
+            && !allowed_hashes.contains(&approved_hash);
+
+        if is_withdrawn || spec_hash(&current) != approved_hash {
+            let message = "its approval has been withdrawn, or its spec has changed";
+            return Err(Setback::error(message.to_owned()));
+        }
+        Ok(current["metadata"]["resourceVersion"].take())
+    }
+
+    pub async fn bind(&self, resource_version: Option<Value>) {
+        let bind = self.run_binders(resource_version.as_ref());
+        let outcome = bind::track(self.shared, &self.pod, &self.reservation, bind).await;
+
+        if matches!(outcome, BindOutcome::Bound) {
+            self.plugins_to_unreserve.set(0);
+        }
+    }
+
+    /// Offers the pod to each Bind plugin, and posts the Binding if none takes it.
+    async fn run_binders(&self, resource_version: Option<&Value>) -> BindOutcome {
+        let node = &self.reservation.node;
+        for (name, plugin) in self.hooks().flat_map(|hooks| &hooks.bind) {
+            match run_plugin("Bind", name, plugin.bind(&self.stored, node)).await {
+                Ok(true) => return BindOutcome::Bound,
+                Ok(false) => {}
+                Err(setback) => return BindOutcome::Failed(setback.message),
+            }
+        }
+
+        let slot = self.shared.in_flight.take_slot();
+        bind::post_binding(
+            self.shared,
+            &self.pod,
+            &self.reservation,
+            resource_version,
+            slot,
+        )
+        .await
+    }
+
+    fn hooks(&self) -> impl Iterator<Item = &Steps> {
+        self.reservation.hooks.as_deref().into_iter()
+    }
+
+    async fn read_pod(&self, client: &Client) -> Result<Value, Setback> {
+        match get_pod(client, &self.pod).await {
+            Ok(Some(stored)) => Ok(stored),
+            Ok(None) => Err(Setback::error("the pod has been deleted".to_owned())),
+            Err(error) => Err(Setback::error(describe(&error))),
+        }
+    }
+}
+
+async fn run_plugin<T>(
+    extension_point: &str,
+    name: &str,
+    call: PluginFuture<'_, T>,
+) -> Result<T, Setback> {
+    let cause = match tokio::time::timeout(PLUGIN_TIMEOUT, call).await {
+        Ok(Ok(answer)) => return Ok(answer),
+        Ok(Err(cause)) => cause,
+        Err(_) => format!("no answer within {PLUGIN_TIMEOUT:?}"),
+    };
+    Err(plugin_failure(extension_point, name, &cause))
+}
+
+fn plugin_failure(extension_point: &str, name: &str, cause: &str) -> Setback {
+    Setback::error(format!(
+        "running {extension_point} plugin {name:?}: {cause}"
+    ))
+}
