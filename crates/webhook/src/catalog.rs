@@ -18,22 +18,22 @@ pub struct Snapshot {
     pub set: PolicySet,
 }
 
-/// `None` until every kind is loaded.
+/// The value is `None` until every kind is loaded.
 pub type Snapshots = watch::Receiver<Option<Arc<Snapshot>>>;
 
 pub async fn follow(
     client: Client,
-    publish: watch::Sender<Option<Arc<Snapshot>>>,
+    sender: watch::Sender<Option<Arc<Snapshot>>>,
     loaded: Gate,
     outages: Outages,
 ) {
     let watches = Catalog::KINDS.map(|(kind, plural)| {
-        (
-            kind,
-            Watch::new(&client, resource(API_VERSION, kind, plural)).reporting_to(&outages),
-        )
+        let watch = Watch::new(&client, resource(API_VERSION, kind, plural));
+        (kind, watch.reporting_to(&outages))
     });
-    let (mut batches, mut catalog) = (together(watches), Catalog::default());
+    let mut batches = together(watches);
+    let mut catalog = Catalog::default();
+
     while let Some(batch) = batches.next().await {
         for (kind, name, object) in batch.changes {
             if let Some(error) = catalog.store(kind, &name, object) {
@@ -45,8 +45,9 @@ pub async fn follow(
                 );
             }
         }
+
         if batch.is_loaded {
-            publish.send_replace(Some(Arc::new(Snapshot {
+            sender.send_replace(Some(Arc::new(Snapshot {
                 set: catalog.set(),
                 catalog: catalog.clone(),
             })));

@@ -9,71 +9,91 @@ use windlass_service::namespaces::Namespaces;
 
 use crate::catalog::Snapshot;
 
-/// An apply waits for the answer, so no more namespaces that differ are tried.
+/// An apply waits for the answer, so at most this many namespaces that differ are tried.
 const MAX_REGIMES: usize = 500;
 
 #[derive(Clone)]
 pub struct Clashes {
     pub namespaces: Namespaces,
-    /// Those that the registration never sends us.
+    /// The registration sends us nothing from the namespaces that match these patterns.
     pub exempt: Arc<[String]>,
 }
 
 impl Clashes {
-    /// Says where the first one is, and what it breaks.
-    pub fn of(&self, set: &PolicySet, template: &Arc<Template>) -> Option<String> {
+    /// Describes the first clash of `template`: where it is, and what it breaks.
+    pub fn find(&self, set: &PolicySet, template: &Arc<Template>) -> Option<String> {
         let platform = self.namespaces.platform();
-        let mut tried = HashSet::new();
+        let mut tried_regimes = HashSet::new();
+
         for name in self.namespaces.names() {
-            if tried.len() == MAX_REGIMES {
+            if tried_regimes.len() == MAX_REGIMES {
                 break;
             }
             let (Some(namespace), limit_ranges) = self.namespaces.get(&name) else {
                 continue;
             };
-            let around = Surroundings::new(&namespace, &limit_ranges, &platform, Timestamp::now());
+            if self.exempt.iter().any(|pattern| glob(pattern, &name)) {
+                continue;
+            }
 
-            if !self.exempt.iter().any(|pattern| glob(pattern, &name))
-                && set
-                    .regime(template, &around)
-                    .is_some_and(|regime| tried.insert(regime))
-                && let Some(denial) = set.clash(template, &around)
-            {
+            // Namespaces of one regime give the same answer, so only the first of them is tried.
+            let around = Surroundings::new(&namespace, &limit_ranges, &platform, Timestamp::now());
+            let Some(regime) = set.regime(template, &around) else {
+                continue;
+            };
+            if !tried_regimes.insert(regime) {
+                continue;
+            }
+
+            if let Some(denial) = set.clash(template, &around) {
                 return Some(format!(
-                    "with the SidecarTemplate {:?}, {PODS_DENIED} in the namespace {name:?}: {denial}; \
-                     change the sidecar, or give it an AdmissionException",
+                    "with the SidecarTemplate {:?}, {PODS_DENIED} in the namespace {name:?}: \
+                     {denial}; change the sidecar, or give it an AdmissionException",
                     template.name
                 ));
             }
         }
+
         None
     }
 
-    /// For whoever applies a template or a policy: the clashes of that template, or that the policy brings.
+    /// Warns whoever applies a template of its clashes, and whoever applies a policy or an
+    /// exception of the clashes that it brings.
     pub fn warnings(&self, snapshot: &Snapshot, review: &Review<'_>) -> Vec<String> {
-        let kind = Catalog::KINDS
-            .into_iter()
-            .find(|(_, resource)| review.group == GROUP && *resource == review.resource);
-        let Some((kind, _)) = kind.filter(|_| review.object["spec"] != review.old_object["spec"])
-        else {
+        let Some(kind) = catalog_kind(review) else {
             return Vec::new();
         };
+        if review.object["spec"] == review.old_object["spec"] {
+            return Vec::new();
+        }
         let name = review.object["metadata"]["name"].text();
 
         let mut catalog = snapshot.catalog.clone();
         catalog.store(kind, name, None);
         catalog.apply(kind, review.object.clone());
-        let after = catalog.set();
+        let set_after = catalog.set();
 
-        let is_concerned = |template: &&Arc<Template>| match kind {
-            "SidecarTemplate" => *template.name == *name,
-            _ => self.of(&snapshot.set, template).is_none(),
-        };
-        after
-            .templates()
-            .iter()
-            .filter(is_concerned)
-            .filter_map(|template| self.of(&after, template))
-            .collect()
+        let mut warnings = Vec::new();
+        for template in set_after.templates().iter() {
+            let is_concerned = match kind {
+                "SidecarTemplate" => *template.name == *name,
+                _ => self.find(&snapshot.set, template).is_none(),
+            };
+            if is_concerned && let Some(clash) = self.find(&set_after, template) {
+                warnings.push(clash);
+            }
+        }
+        warnings
     }
+}
+
+fn catalog_kind(review: &Review<'_>) -> Option<&'static str> {
+    if review.group != GROUP {
+        return None;
+    }
+
+    let (kind, _) = Catalog::KINDS
+        .into_iter()
+        .find(|(_, plural)| *plural == review.resource)?;
+    Some(kind)
 }

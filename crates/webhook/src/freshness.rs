@@ -1,4 +1,5 @@
-//! Takes a replica whose policies may be out of date out of the Service, if another can do its work.
+//! Takes a replica whose policies may be out of date out of the Service, if another can do its
+//! work.
 //!
 //! Only a replica with working watches stands for the Lease, so a leader is the proof of one.
 
@@ -9,38 +10,43 @@ use windlass_service::{health::Gate, lease::Candidacy, outages::Outages};
 
 use crate::peers::Peers;
 
-/// Longer than a watch takes to find an API server that is back.
-const PATIENCE: Duration = Duration::from_secs(10);
-const PERIOD: Duration = Duration::from_secs(2);
+/// This is longer than a watch takes to find an API server that is back.
+const STALE_AFTER: Duration = Duration::from_secs(10);
+const CONTACT_TIMEOUT: Duration = Duration::from_secs(5);
+const CHECK_INTERVAL: Duration = Duration::from_secs(2);
+const LOAD_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// A replica that led before it had loaded would take the others out of the Service for nothing.
+/// Resolves once the gates are open. A replica that led before it had loaded would take the others
+/// out of the Service for nothing.
 pub async fn loaded(gates: [Gate; 2]) {
     while !gates.iter().all(Gate::is_open) {
-        sleep(PERIOD / 100).await;
+        sleep(LOAD_POLL_INTERVAL).await;
     }
 }
 
-pub async fn run(outages: Outages, candidacy: Arc<Candidacy>, mut peers: Peers, is_needed: Gate) {
+pub async fn run(outages: Outages, candidacy: Arc<Candidacy>, mut peers: Peers, in_service: Gate) {
     let mut last_contact = Instant::now();
-    is_needed.open();
+    in_service.open();
 
     loop {
-        sleep(PERIOD).await;
-        // A watch whose packets are dropped takes a minute or more to fail, so this call stands in for it.
-        if let Ok(Ok(())) = timeout(PATIENCE / 2, peers.refresh()).await {
+        sleep(CHECK_INTERVAL).await;
+
+        // A watch whose packets are dropped takes a minute or more to fail, so this call stands in
+        // for it.
+        if let Ok(Ok(())) = timeout(CONTACT_TIMEOUT, peers.refresh()).await {
             last_contact = Instant::now();
         }
-        let is_stale = outages.longest().max(last_contact.elapsed()) >= PATIENCE;
+        let is_stale = outages.longest().max(last_contact.elapsed()) >= STALE_AFTER;
         candidacy.abstain(is_stale);
 
-        let is_relieved = is_stale && (candidacy.is_led_by_another() || peers.any_leads().await);
-        if !is_relieved {
-            is_needed.open();
-        } else if is_needed.is_open() {
+        let should_leave = is_stale && (candidacy.is_led_by_another() || peers.any_leads().await);
+        if !should_leave {
+            in_service.open();
+        } else if in_service.is_open() {
             tracing::warn!(
                 "this replica's policies are out of date, and another's are not; it turns unready"
             );
-            is_needed.close();
+            in_service.close();
         }
     }
 }

@@ -1,32 +1,26 @@
 //! Gathers what the engine needs to know about a review, and asks it.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use kube::Client;
-use serde::de::IgnoredAny;
-use serde_json::{Value, json};
-use windlass_admission::{
-    Catalog, Entry, Exception, Policy, Review, Surroundings, Verdict, Violation, patch,
-    probe_template,
-};
+use serde_json::Value;
+use windlass_admission::{Entry, PolicySet, Review, Surroundings, Verdict, bare_namespace, patch};
 use windlass_api::{
-    GROUP,
-    decode::FieldError,
     json::{Lenient, controller_of},
+    pod::defaults::share_token,
     workload::Workload,
 };
-use windlass_service::{
-    client::{describe, refusal},
-    health::Gate,
-    namespaces::Namespaces,
-    rest::Url,
+use windlass_service::{health::Gate, namespaces::Namespaces, rest::Url};
+
+use crate::{
+    catalog::{Snapshot, Snapshots},
+    clashes::Clashes,
+    lookup, object_checks,
+    stage::Stage,
+    typos,
 };
 
-use crate::{catalog::Snapshots, clashes::Clashes, scopes, typos};
-
-/// Under the registration's timeout, so that the caller gets our reason.
-const LOOKUP_LIMIT: Duration = Duration::from_secs(3);
 const STOCK_CONTROLLERS: [&str; 7] = [
     "cronjob",
     "daemon-set",
@@ -37,15 +31,15 @@ const STOCK_CONTROLLERS: [&str; 7] = [
     "statefulset",
 ];
 
-#[derive(Clone, Copy)]
-pub enum Stage {
-    Mutate,
-    Validate(Option<Entry>),
+pub struct Decision {
+    pub verdict: Verdict,
+    /// These are the operations of a JSON Patch.
+    pub patch: Vec<Value>,
 }
 
 pub struct Judge {
     pub client: Client,
-    pub own_namespace: String,
+    pub server_namespace: String,
     pub trusted_controllers: Vec<String>,
     pub snapshots: Snapshots,
     pub namespaces: Namespaces,
@@ -54,171 +48,163 @@ pub struct Judge {
 }
 
 impl Judge {
-    /// The verdict and the patch, or why there is none yet. Then the registration's failure policy decides.
-    pub async fn decide(
-        &self,
-        stage: Stage,
-        review: &Review<'_>,
-    ) -> Result<(Verdict, Vec<Value>), String> {
-        let snapshot = self
-            .snapshots
-            .borrow()
-            .clone()
-            .filter(|_| self.namespaces_loaded.is_open());
-        let snapshot = snapshot.ok_or("this replica has not loaded its policies yet")?;
-        let set = &snapshot.set;
-        let (namespace, limit_ranges) = self.namespaces.get(review.namespace);
-        let namespace = match namespace {
-            Some(known) => known,
-            None if review.namespace.is_empty() => Arc::new(Value::Null),
-            // It may be newer than our watch.
-            None => {
-                let live = self
-                    .look_up(Url::new("v1", "namespaces", "").join(review.namespace))
-                    .await?;
-                Arc::new(
-                    live.unwrap_or_else(|| windlass_admission::bare_namespace(review.namespace)),
-                )
-            }
+    /// An error says why there is no decision yet. The registration's failure policy then decides.
+    pub async fn decide(&self, stage: Stage, review: &Review<'_>) -> Result<Decision, String> {
+        let snapshot = self.snapshots.borrow().clone();
+        let snapshot = match snapshot {
+            Some(snapshot) if self.namespaces_loaded.is_open() => snapshot,
+            _ => return Err("this replica has not loaded its policies yet".to_owned()),
+        };
+
+        let (cached_namespace, limit_ranges) = self.namespaces.get(review.namespace);
+        let namespace = match cached_namespace {
+            Some(namespace) => namespace,
+            None => Arc::new(self.look_up_namespace(review.namespace).await?),
         };
         let platform = self.namespaces.platform();
         let around = Surroundings {
             is_converted: true,
             ..Surroundings::new(&namespace, &limit_ranges, &platform, Timestamp::now())
         };
-        let Stage::Validate(entry) = stage else {
-            let mutation = set.mutate(review, &around);
-            let patch = mutation
-                .object
-                .filter(|_| mutation.verdict.allowed())
-                .map(|mut after| {
-                    if let Some(spec) = after
-                        .get_mut("spec")
-                        .filter(|_| review.operation == "CREATE")
-                    {
-                        windlass_api::pod::defaults::share_token(&review.object["spec"], spec);
-                    }
-                    patch::diff(review.object, &after)
-                });
-            return Ok((mutation.verdict, patch.unwrap_or_default()));
-        };
-        let mut pod = None;
-        if set.needs_pod(review, &around) {
-            let stored = self
-                .look_up(Url::new("v1", "pods", review.namespace).join(review.name))
-                .await?;
-            pod = Some(stored.ok_or_else(|| format!("the pod {:?} does not exist", review.name))?);
+
+        match stage {
+            Stage::Mutate => Ok(mutate(&snapshot.set, review, &around)),
+            Stage::Validate(entry) => {
+                let mut verdict = self.validate(&snapshot.set, review, around, entry).await?;
+                if verdict.allowed() && entry != Some(Entry::Enforce) {
+                    self.check_windlass_object(&snapshot, review, &mut verdict)
+                        .await;
+                }
+                Ok(Decision {
+                    verdict,
+                    patch: Vec::new(),
+                })
+            }
         }
+    }
+
+    async fn validate(
+        &self,
+        set: &PolicySet,
+        review: &Review<'_>,
+        around: Surroundings<'_>,
+        entry: Option<Entry>,
+    ) -> Result<Verdict, String> {
+        let pod = if set.needs_pod(review, &around) {
+            Some(self.look_up_pod(review).await?)
+        } else {
+            None
+        };
         let around = Surroundings {
             pod: pod.as_ref(),
             ..around
         };
-        let mut verdict = set.validate(review, &around, entry);
+        let verdict = set.validate(review, &around, entry);
+
         if verdict.owner_may_help
-            && let Some(owner) = self.owner(review).await?
+            && let Some(owner) = self.look_up_owner(review).await?
         {
-            verdict = set.validate(
-                review,
-                &Surroundings {
-                    owner: Some(&owner),
-                    ..around
-                },
-                entry,
-            );
+            let with_owner = Surroundings {
+                owner: Some(&owner),
+                ..around
+            };
+            return Ok(set.validate(review, &with_owner, entry));
         }
-        if verdict.allowed() && entry != Some(Entry::Enforce) {
-            verdict.violations.extend(self.probe(review).await);
-            self.check_reach(&snapshot.catalog, review, &mut verdict)
-                .await;
-            verdict
-                .notes
-                .extend(self.clashes.warnings(&snapshot, review));
-            let typos = tokio::time::timeout(LOOKUP_LIMIT, typos::warnings(&self.client, review));
-            verdict.notes.extend(typos.await.unwrap_or_default());
-        }
-        Ok((verdict, Vec::new()))
+        Ok(verdict)
     }
 
-    /// Speaks up about a policy or an exception that would have no effect in this cluster.
-    async fn check_reach(&self, catalog: &Catalog, review: &Review<'_>, verdict: &mut Verdict) {
-        if review.group != GROUP || review.object["spec"] == review.old_object["spec"] {
-            return;
+    /// Each of these checks does nothing unless the object is of one of our kinds.
+    async fn check_windlass_object(
+        &self,
+        snapshot: &Snapshot,
+        review: &Review<'_>,
+        verdict: &mut Verdict,
+    ) {
+        let client = &self.client;
+
+        let dry_run = object_checks::dry_run_pod_fields(client, &self.server_namespace, review);
+        if let Some(violation) = dry_run.await {
+            verdict.violations.push(violation);
         }
 
-        let fault = match review.resource {
-            "admissionpolicies" if let Ok(policy) = Policy::compile(review.object) => {
-                policy.unreachable_rule(&scopes::discover(&self.client, &[&policy]).await)
-            }
-            "admissionexceptions" if let Ok(exception) = Exception::compile(review.object) => {
-                let name = &exception.spec.policy;
-                let Some(policy) = catalog.policy(name) else {
-                    let warning = format!(
-                        "spec.policy: it waives nothing until the AdmissionPolicy {name:?} exists"
-                    );
-                    return verdict.notes.push(warning);
-                };
-                exception.mismatch(policy, &scopes::discover(&self.client, &[policy]).await)
-            }
-            _ => None,
-        };
+        object_checks::check_reach(client, &snapshot.catalog, review, verdict).await;
         verdict
-            .violations
-            .extend(fault.map(|fault| Violation::invalid(review.object, fault)));
+            .notes
+            .extend(self.clashes.warnings(snapshot, review));
+
+        let typos = tokio::time::timeout(lookup::TIMEOUT, typos::warnings(client, review)).await;
+        verdict.notes.extend(typos.unwrap_or_default());
     }
 
-    async fn look_up(&self, url: Url) -> Result<Option<Value>, String> {
-        let outcome = tokio::time::timeout(LOOKUP_LIMIT, url.get(&self.client)).await;
-        outcome
-            .map_err(|_| "the API server did not answer a lookup in time")?
-            .map_err(|error| describe(&error))
+    /// A namespace may be newer than our watch. For a cluster-scoped object, this returns null.
+    async fn look_up_namespace(&self, name: &str) -> Result<Value, String> {
+        if name.is_empty() {
+            return Ok(Value::Null);
+        }
+
+        let url = Url::new("v1", "namespaces", "").join(name);
+        let stored = lookup::get(&self.client, url).await?;
+        Ok(stored.unwrap_or_else(|| bare_namespace(name)))
     }
 
-    /// The stored controller of the object, if the caller is a controller.
-    async fn owner(&self, review: &Review<'_>) -> Result<Option<Value>, String> {
-        let user = review.user();
-        let stock = user
-            .strip_prefix("system:serviceaccount:kube-system:")
-            .and_then(|name| name.strip_suffix("-controller"));
-        let trusted = stock.is_some_and(|name| STOCK_CONTROLLERS.contains(&name))
-            || user == "system:kube-controller-manager"
-            || self.trusted_controllers.iter().any(|own| own == user);
-        // A Rollout is judged by the entry that fails open, so that it is stored proves nothing.
-        let owner = controller_of(review.object).filter(|own| trusted && own["kind"] != "Rollout");
-        let Some((reference, kind)) = owner.and_then(|own| Some((own, Workload::of(own)?))) else {
+    async fn look_up_pod(&self, review: &Review<'_>) -> Result<Value, String> {
+        let url = Url::new("v1", "pods", review.namespace).join(review.name);
+        let stored = lookup::get(&self.client, url).await?;
+        stored.ok_or_else(|| format!("the pod {:?} does not exist", review.name))
+    }
+
+    /// Returns the stored controller of the object, if the caller is a trusted controller.
+    async fn look_up_owner(&self, review: &Review<'_>) -> Result<Option<Value>, String> {
+        if !self.is_trusted_controller(review.user()) {
+            return Ok(None);
+        }
+        let Some(reference) = controller_of(review.object) else {
             return Ok(None);
         };
-        let url = Url::new(&kind.api_version(), kind.resource, review.namespace)
+        // A Rollout is judged by the entry that fails open, so that it is stored proves nothing.
+        if reference["kind"] == "Rollout" {
+            return Ok(None);
+        }
+        let Some(workload) = Workload::of(reference) else {
+            return Ok(None);
+        };
+
+        let url = Url::new(&workload.api_version(), workload.resource, review.namespace)
             .join(reference["name"].text());
-        Ok(self
-            .look_up(url)
-            .await?
-            .filter(|owner| owner["metadata"]["uid"] == reference["uid"]))
+        let stored = lookup::get(&self.client, url).await?;
+        Ok(stored.filter(|owner| owner["metadata"]["uid"] == reference["uid"]))
     }
 
-    /// Has the API server check the raw pod fields in one of our objects, by a strict dry-run of a
-    /// PodTemplate: the right to create those lets us run nothing.
-    async fn probe(&self, review: &Review<'_>) -> Option<Violation> {
-        let mut template = probe_template(review)?;
-        windlass_api::json::drop_nulls(&mut template);
-        let body = json!({"metadata": {"generateName": "probe-"}, "template": template});
-        let url = Url::new("v1", "podtemplates", &self.own_namespace)
-            .query("dryRun", "All")
-            .query("fieldValidation", "Strict");
-        let error = tokio::time::timeout(LOOKUP_LIMIT, url.post::<IgnoredAny>(&self.client, &body))
-            .await
-            .ok()?
-            .err()?;
-        matches!(refusal(&error), Some(400 | 422)).then_some(())?;
-        let message = describe(&error);
-        let cause = message
-            .split_once(": ")
-            .map_or(&*message, |(_, cause)| cause);
-        Some(Violation::invalid(
-            review.object,
-            FieldError::new(
-                "spec",
-                format!("it would make an invalid pod; correct this: {cause}"),
-            ),
-        ))
+    fn is_trusted_controller(&self, user: &str) -> bool {
+        let is_stock = user
+            .strip_prefix("system:serviceaccount:kube-system:")
+            .and_then(|account| account.strip_suffix("-controller"))
+            .is_some_and(|name| STOCK_CONTROLLERS.contains(&name));
+
+        is_stock
+            || user == "system:kube-controller-manager"
+            || self
+                .trusted_controllers
+                .iter()
+                .any(|trusted| trusted == user)
     }
+}
+
+fn mutate(set: &PolicySet, review: &Review<'_>, around: &Surroundings<'_>) -> Decision {
+    let mutation = set.mutate(review, around);
+    let verdict = mutation.verdict;
+
+    let patch = match mutation.object {
+        Some(mut mutated) if verdict.allowed() => {
+            if review.operation == "CREATE"
+                && let Some(spec) = mutated.get_mut("spec")
+            {
+                share_token(&review.object["spec"], spec);
+            }
+            patch::diff(review.object, &mutated)
+        }
+        _ => Vec::new(),
+    };
+
+    Decision { verdict, patch }
 }

@@ -1,16 +1,19 @@
 //! Accepts TLS connections, and drains them on shutdown.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
 use axum::Router;
 use hyper::service::{Service, service_fn};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo},
-    server::{conn::auto::Builder, graceful::GracefulShutdown},
+    server::{
+        conn::auto::Builder,
+        graceful::{GracefulShutdown, Watcher},
+    },
     service::TowerToHyperService,
 };
 use tokio::{
-    net::TcpListener,
+    net::{TcpListener, TcpStream},
     sync::{Semaphore, watch},
     time::{Instant, sleep_until, timeout},
 };
@@ -19,10 +22,12 @@ use crate::tls::Terminator;
 
 const MAX_CONNECTIONS: usize = 2048;
 const MAX_HEAD_BYTES: usize = 32 << 10;
-const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
-/// Longer than the 90 s for which the API server keeps an idle connection, so that it closes first.
-const IDLE_LIMIT: Duration = Duration::from_secs(120);
-const DRAIN_LIMIT: Duration = Duration::from_secs(10);
+const MAX_STREAMS: u32 = 256;
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// The API server keeps an idle connection for 90 s. Ours is longer, so that it closes first.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn serve(
     socket: TcpListener,
@@ -30,62 +35,96 @@ pub async fn serve(
     routes: Router,
     stop: impl Future<Output = ()>,
 ) {
+    let http = Arc::new(http_builder());
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let connections = GracefulShutdown::new();
+    let mut stop = pin!(stop);
+
+    loop {
+        let accepted = tokio::select! {
+            accepted = socket.accept() => accepted,
+            () = &mut stop => break,
+        };
+        let (stream, peer) = match accepted {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a connection");
+                tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
+                continue;
+            }
+        };
+        let Ok(permit) = permits.clone().try_acquire_owned() else {
+            continue;
+        };
+
+        let connection = Connection {
+            terminator: terminator.clone(),
+            http: http.clone(),
+            shutdown: connections.watcher(),
+            routes: routes.clone(),
+        };
+        tokio::spawn(async move {
+            connection.serve(stream, peer).await;
+            drop(permit);
+        });
+    }
+
+    drop(socket);
+    let _ = timeout(DRAIN_TIMEOUT, connections.shutdown()).await;
+}
+
+fn http_builder() -> Builder<TokioExecutor> {
     let mut http = Builder::new(TokioExecutor::new());
     http.http1()
         .header_read_timeout(None)
         .max_buf_size(MAX_HEAD_BYTES);
-    http.http2().max_concurrent_streams(256);
-    let (http, room, open) = (
-        Arc::new(http),
-        Arc::new(Semaphore::new(MAX_CONNECTIONS)),
-        GracefulShutdown::new(),
-    );
-    let mut stop = pin!(stop);
-    loop {
-        let accepted =
-            tokio::select! { accepted = socket.accept() => accepted, () = &mut stop => break };
-        let Ok((stream, peer)) =
-            accepted.inspect_err(|error| tracing::warn!(%error, "cannot accept a connection"))
-        else {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        let Ok(place) = room.clone().try_acquire_owned() else {
-            continue;
-        };
-        let (terminator, http, watcher) = (terminator.clone(), http.clone(), open.watcher());
-        let (routes, (note_use, last_use)) = (
-            TowerToHyperService::new(routes.clone()),
-            watch::channel(Instant::now()),
-        );
-        let service = service_fn(move |request| {
-            note_use.send_replace(Instant::now());
-            routes.call(request)
-        });
-        tokio::spawn(async move {
-            let _ = stream.set_nodelay(true);
-            match timeout(HANDSHAKE_LIMIT, terminator.accept(stream)).await {
-                Ok(Ok(stream)) => tokio::select! {
-                    _ = watcher.watch(http.serve_connection(TokioIo::new(stream), service)) => {}
-                    () = idleness(last_use) => {}
-                },
-                Ok(Err(error)) => {
-                    tracing::info!(%peer, error = error.to_string(), "a TLS handshake failed")
-                }
-                Err(_) => tracing::info!(%peer, "a TLS handshake timed out"),
-            }
-            drop(place);
-        });
-    }
-    drop(socket);
-    let _ = timeout(DRAIN_LIMIT, open.shutdown()).await;
+    http.http2().max_concurrent_streams(MAX_STREAMS);
+    http
 }
 
-/// Resolves once no request has begun for the limit. hyper has no such limit for HTTP/2, or before the first byte.
-async fn idleness(last_use: watch::Receiver<Instant>) {
-    let end = || *last_use.borrow() + IDLE_LIMIT;
-    while Instant::now() < end() {
-        sleep_until(end()).await;
+struct Connection {
+    terminator: Terminator,
+    http: Arc<Builder<TokioExecutor>>,
+    shutdown: Watcher,
+    routes: Router,
+}
+
+impl Connection {
+    async fn serve(self, stream: TcpStream, peer: SocketAddr) {
+        let routes = TowerToHyperService::new(self.routes);
+        let (request_times, last_request) = watch::channel(Instant::now());
+        let service = service_fn(move |request| {
+            request_times.send_replace(Instant::now());
+            routes.call(request)
+        });
+
+        let _ = stream.set_nodelay(true);
+        let stream = match timeout(HANDSHAKE_TIMEOUT, self.terminator.accept(stream)).await {
+            Ok(Ok(stream)) => stream,
+            Ok(Err(error)) => {
+                tracing::info!(%peer, error = error.to_string(), "a TLS handshake failed");
+                return;
+            }
+            Err(_) => {
+                tracing::info!(%peer, "a TLS handshake timed out");
+                return;
+            }
+        };
+
+        let requests = self.http.serve_connection(TokioIo::new(stream), service);
+        tokio::select! {
+            _ = self.shutdown.watch(requests) => {}
+            () = idle_timeout(last_request) => {}
+        }
+    }
+}
+
+/// Resolves once no request has begun for [`IDLE_TIMEOUT`]. hyper has no such limit for HTTP/2, or
+/// before the first byte.
+async fn idle_timeout(last_request: watch::Receiver<Instant>) {
+    let deadline = || *last_request.borrow() + IDLE_TIMEOUT;
+    while Instant::now() < deadline() {
+        sleep_until(deadline()).await;
     }
 }
 
@@ -96,12 +135,14 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn idleness_counts_from_the_last_request() {
         let start = Instant::now();
-        let (note_use, last_use) = watch::channel(start);
+        let (request_times, last_request) = watch::channel(start);
         let request = async {
-            tokio::time::sleep(IDLE_LIMIT / 2).await;
-            note_use.send_replace(Instant::now());
+            tokio::time::sleep(IDLE_TIMEOUT / 2).await;
+            request_times.send_replace(Instant::now());
         };
-        tokio::join!(idleness(last_use), request);
-        assert_eq!(start.elapsed(), IDLE_LIMIT * 3 / 2);
+
+        tokio::join!(idle_timeout(last_request), request);
+
+        assert_eq!(start.elapsed(), IDLE_TIMEOUT * 3 / 2);
     }
 }

@@ -8,179 +8,92 @@
 //! Every replica answers reviews. The leader also repairs the registration and writes status.
 #![forbid(unsafe_code)]
 
+mod args;
 mod catalog;
 mod clashes;
 mod freshness;
 mod intake;
 mod judge;
 mod listener;
+mod lookup;
+mod object_checks;
 mod peers;
 mod registration;
 mod routes;
 mod scopes;
+mod stage;
 mod status;
 mod tls;
 mod typos;
 
-use std::{
-    net::{IpAddr, SocketAddr},
-    path::PathBuf,
-    process::ExitCode,
-    sync::Arc,
-    time::Duration,
-};
+use std::{net::SocketAddr, process::ExitCode, sync::Arc, time::Duration};
 
 use clap::Parser;
-
 use tokio::sync::watch;
 use windlass_service::{
-    Flags, Server, Tasks,
+    Server, Tasks,
     client::Lane,
+    health::Gate,
     lease::{Election, Settings},
     namespaces::Namespaces,
     net,
+    outages::Outages,
     rest::Url,
+};
+
+use crate::{
+    args::Args,
+    clashes::Clashes,
+    judge::Judge,
+    peers::Peers,
+    registration::Registrar,
+    tls::{Files, ForeignCas, Keeper, ServingCa, Terminator},
 };
 
 // A review is mostly small allocations.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Mutating and validating admission: sidecars, defaults and policy.
-#[derive(Parser)]
-#[command(name = "windlass-webhook", version)]
-struct Args {
-    #[command(flatten)]
-    flags: Flags,
-    /// The port of /mutate and /validate
-    #[arg(long, default_value_t = 8443)]
-    port: u16,
-    /// Where the other replicas reach this one's metrics port, unless --bind-address says so
-    #[arg(long, value_name = "IP", env = "POD_IP")]
-    advertise_address: Option<IpAddr>,
-    /// Serve this certificate, reloading it when it changes
-    #[arg(long, value_name = "FILE", requires = "tls_private_key_file")]
-    tls_cert_file: Option<PathBuf>,
-    /// The key of --tls-cert-file
-    #[arg(long, value_name = "FILE", requires = "tls_cert_file")]
-    tls_private_key_file: Option<PathBuf>,
-    /// The CA of --tls-cert-file, to keep in caBundle [default: leave caBundle to its owner]
-    #[arg(long, value_name = "FILE", requires = "tls_cert_file")]
-    tls_ca_file: Option<PathBuf>,
-    /// Otherwise, the Secret in which the replicas keep their own CA and certificate
-    #[arg(long, value_name = "NAME", default_value = "windlass-webhook-tls")]
-    tls_secret: String,
-    /// The Service that our own certificate is for; it also names the Lease
-    #[arg(long, value_name = "NAME", default_value = "windlass-webhook")]
-    service_name: String,
-    /// How long our own certificate lasts; the CA lasts twenty times as long
-    #[arg(long, value_name = "DURATION", default_value = "2160h", value_parser = windlass_api::duration::parse)]
-    certificate_lifetime: Duration,
-    /// How long a replaced CA stays trusted; replicas swap certificates after a fifth of this
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = windlass_api::duration::parse)]
-    ca_overlap: Duration,
-    /// Require a client certificate signed by a CA in this file
-    #[arg(long, value_name = "FILE")]
-    client_ca_file: Option<PathBuf>,
-    /// The common names that a client certificate may have [default: any]
-    #[arg(
-        long,
-        value_name = "NAMES",
-        value_delimiter = ',',
-        requires = "client_ca_file"
-    )]
-    client_names: Vec<String>,
-    /// The name of the two webhook configurations whose rules and caBundle we keep [default: none]
-    #[arg(long, value_name = "NAME")]
-    registration: Option<String>,
-    /// Users, beside Kubernetes' own controllers, that `existingWorkloads: Warn` trusts
-    #[arg(long, value_name = "USERS", value_delimiter = ',')]
-    trusted_controllers: Vec<String>,
-    /// The namespaces that the registration leaves out, beside our own; an entry may end with *
-    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
-    exempt_namespaces: Vec<String>,
-    /// How long to go on answering after SIGTERM, while the Service forgets this replica
-    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = windlass_api::duration::parse)]
-    shutdown_delay: Duration,
-}
+const LEASE_DURATION: Duration = Duration::from_secs(15);
 
 fn main() -> ExitCode {
     let args = Args::parse();
-    // One more than reviews can fill, so that the watches go on and a refusal is quick.
+
+    // There is one more thread than reviews can fill, so that the watches go on and a refusal is
+    // quick.
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    windlass_service::run(
-        args.flags.clone(),
-        runtime.worker_threads(intake::workers() + 1),
-        async |server| serve(args, server).await,
-    )
-}
+    runtime.worker_threads(intake::workers() + 1);
 
-fn peers(args: &Args, server: &Server) -> peers::Peers {
-    let bound = server
-        .flags
-        .bind_address
-        .filter(|address| !address.is_unspecified());
-    let address = match server.flags.metrics_port {
-        0 => None,
-        port => bound
-            .or(args.advertise_address)
-            .map(|address| SocketAddr::new(address, port)),
-    };
-
-    let lease =
-        Url::new("coordination.k8s.io/v1", "leases", &server.namespace).join(&args.service_name);
-    peers::Peers::new(
-        server.connection.client(Lane::Urgent),
-        lease,
-        server.identity.clone(),
-        address,
-    )
+    windlass_service::run(args.flags.clone(), &mut runtime, async |server| {
+        serve(args, server).await
+    })
 }
 
 async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
-    let gates = ["policies", "namespaces", "certificate", "registration"]
-        .map(|name| server.health.gate(name));
-    let [
-        policies_loaded,
-        namespaces_loaded,
-        has_certificate,
-        registered,
-    ] = gates;
+    let policies_loaded = server.health.gate("policies");
+    let namespaces_loaded = server.health.gate("namespaces");
+    let has_certificate = server.health.gate("certificate");
+    let registered = server.health.gate("registration");
+
     let client = server.connection.client(Lane::Normal);
-    let election = Election::start_after(
-        &server,
-        Some(Settings::new(
-            &server.namespace,
-            &args.service_name,
-            Duration::from_secs(15),
-        )),
-        freshness::loaded([policies_loaded.clone(), namespaces_loaded.clone()]),
-    );
+    let lease = Settings::new(&server.namespace, &args.service_name, LEASE_DURATION);
+    let loaded = freshness::loaded([policies_loaded.clone(), namespaces_loaded.clone()]);
+    let election = Election::start_after(&server, Some(lease), loaded);
     let mut tasks = Tasks::default();
 
-    let (publish, snapshots) = watch::channel(None);
+    let (snapshot_sender, snapshots) = watch::channel(None);
     let namespaces = Namespaces::default();
     let outages = namespaces.outages.clone();
     tasks.spawn(
         "catalog",
-        catalog::follow(client.clone(), publish, policies_loaded, outages.clone()),
-    );
-    let is_needed = server
-        .health
-        .gate("a working watch of policies and namespaces");
-    server
-        .health
-        .introduce(&server.identity, election.leadership());
-    let peers = peers(&args, &server);
-    tasks.spawn(
-        "freshness",
-        freshness::run(
-            outages,
-            Arc::clone(&election.candidacy),
-            peers,
-            is_needed.clone(),
+        catalog::follow(
+            client.clone(),
+            snapshot_sender,
+            policies_loaded,
+            outages.clone(),
         ),
     );
+    let in_service = start_freshness(&args, &server, &mut tasks, &election, outages);
     tasks.spawn(
         "namespaces",
         namespaces
@@ -188,72 +101,54 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
             .follow(client.clone(), namespaces_loaded.clone()),
     );
 
-    let terminator = tls::Terminator::new(&server, has_certificate, args.client_names.clone());
-    let (announce_ca, own_ca) = watch::channel(None);
-    let (announce_trust, trusted) = watch::channel(None);
-    let mut files = tls::Files {
-        identity: args
-            .tls_cert_file
-            .clone()
-            .zip(args.tls_private_key_file.clone()),
-        ca: args
-            .tls_ca_file
-            .clone()
-            .map(|path| (path, announce_ca.clone())),
-        client_ca: args.client_ca_file.clone(),
-        ca_replaced_at: None,
-    };
-    let keeps_ca = files.identity.is_none();
-    files.load(&terminator)?;
-    tasks.spawn("files", files.follow(terminator.clone()));
-    if keeps_ca {
-        let keeper = tls::Keeper::new(&server, &args, terminator.clone());
-        tasks.spawn(
-            "certificate",
-            keeper.run(announce_ca, args.registration.is_some().then_some(trusted)),
-        );
-    }
+    let terminator = Terminator::new(&server, has_certificate, args.client_names.clone());
+    let (bundle_sender, registered_bundle) = watch::channel(None);
+    let serving_ca = start_tls(&args, &server, &mut tasks, &terminator, registered_bundle)?;
 
-    let (announce_effect, in_effect) = watch::channel(None);
-    let registrar = registration::Registrar {
+    let (effect_sender, effects) = watch::channel(None);
+    let registrar = Registrar {
         client: server.connection.client(Lane::Urgent),
         leadership: election.leadership(),
         candidacy: Arc::clone(&election.candidacy),
         snapshots: snapshots.clone(),
-        own_ca: (keeps_ca || args.tls_ca_file.is_some()).then_some(own_ca),
-        strangers: tls::Strangers::new(args.ca_overlap),
-        trusted: announce_trust,
-        in_effect: announce_effect,
+        serving_ca,
+        foreign_cas: ForeignCas::new(args.ca_overlap),
+        bundle_sender,
+        effect_sender,
         registered,
     };
     tasks.spawn("registration", registrar.run(args.registration));
-    let exempt = args
-        .exempt_namespaces
-        .into_iter()
-        .chain([server.namespace.clone()])
-        .collect();
-    let clashes = clashes::Clashes {
+
+    let mut exempt = args.exempt_namespaces;
+    exempt.push(server.namespace.clone());
+    let clashes = Clashes {
         namespaces: namespaces.clone(),
-        exempt,
+        exempt: exempt.into(),
     };
-    let writer = server
+    let status_client = server
         .connection
         .fenced_client(Lane::Normal, &election.leadership());
     tasks.spawn(
         "status",
-        status::run(writer, election.leadership(), in_effect, clashes.clone()),
+        status::run(
+            status_client,
+            election.leadership(),
+            effects,
+            clashes.clone(),
+        ),
     );
 
-    let judge = judge::Judge {
+    let judge = Judge {
         client: server.connection.client(Lane::Urgent),
-        own_namespace: server.namespace.clone(),
+        server_namespace: server.namespace.clone(),
         trusted_controllers: args.trusted_controllers,
         snapshots,
         namespaces,
         namespaces_loaded,
         clashes,
     };
-    let routes = routes::router(Arc::new(judge), &server, is_needed);
+    let routes = routes::router(judge, &server, in_service);
+
     let socket = net::listen(server.flags.bind_address, args.port).await?;
     let stop = async {
         server.shutdown.cancelled().await;
@@ -262,4 +157,80 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
     tasks
         .beside(listener::serve(socket, terminator, routes, stop))
         .await
+}
+
+/// Returns a gate that is closed while this replica is out of date, and another is not.
+fn start_freshness(
+    args: &Args,
+    server: &Server,
+    tasks: &mut Tasks,
+    election: &Election,
+    outages: Outages,
+) -> Gate {
+    let in_service = server
+        .health
+        .gate("a working watch of policies and namespaces");
+    server
+        .health
+        .introduce(&server.identity, election.leadership());
+
+    let leases = Url::new("coordination.k8s.io/v1", "leases", &server.namespace);
+    let peers = Peers::new(
+        server.connection.client(Lane::Urgent),
+        leases.join(&args.service_name),
+        server.identity.clone(),
+        advertised_address(args, server),
+    );
+
+    let candidacy = Arc::clone(&election.candidacy);
+    tasks.spawn(
+        "freshness",
+        freshness::run(outages, candidacy, peers, in_service.clone()),
+    );
+    in_service
+}
+
+/// Returns where the other replicas reach this one's metrics port, if they can.
+fn advertised_address(args: &Args, server: &Server) -> Option<SocketAddr> {
+    let port = server.flags.metrics_port;
+    if port == 0 {
+        return None;
+    }
+
+    let address = match server.flags.bind_address {
+        Some(bound) if !bound.is_unspecified() => bound,
+        _ => args.advertise_address?,
+    };
+    Some(SocketAddr::new(address, port))
+}
+
+/// Keeps `terminator` supplied with a certificate. Returns a receiver of that certificate's CA,
+/// unless someone else keeps the caBundle.
+fn start_tls(
+    args: &Args,
+    server: &Server,
+    tasks: &mut Tasks,
+    terminator: &Terminator,
+    registered_bundle: watch::Receiver<Option<String>>,
+) -> anyhow::Result<Option<watch::Receiver<Option<ServingCa>>>> {
+    let (ca_sender, serving_ca) = watch::channel(None);
+
+    let mut files = Files::new(args, ca_sender.clone());
+    let is_self_signed = !files.has_identity();
+    files.load(terminator)?;
+    tasks.spawn("files", files.follow(terminator.clone()));
+
+    if is_self_signed {
+        let keeper = Keeper::new(
+            server,
+            args,
+            terminator.clone(),
+            ca_sender,
+            registered_bundle,
+        );
+        tasks.spawn("certificate", keeper.run());
+    }
+
+    let knows_ca = is_self_signed || args.tls_ca_file.is_some();
+    Ok(knows_ca.then_some(serving_ca))
 }

@@ -15,22 +15,29 @@ use windlass_service::{
     rest::Url,
 };
 
-const ROSTER: &str = "windlass.dev/replicas";
-const CALL_LIMIT: Duration = Duration::from_secs(1);
-/// Replicas that cannot reach each other strike each other off, and must not do so without pause.
-const ENLIST_PAUSE: Duration = Duration::from_secs(60);
+const ADDRESSES_ANNOTATION: &str = "windlass.dev/replicas";
+const CALL_TIMEOUT: Duration = Duration::from_secs(1);
+/// Replicas that cannot reach each other remove each other's address, and must not do so without
+/// pause.
+const MIN_JOIN_INTERVAL: Duration = Duration::from_secs(60);
 
 /// The address of each replica's metrics port, by its identity.
-type Roster = BTreeMap<String, SocketAddr>;
+type Addresses = BTreeMap<String, SocketAddr>;
+
+/// What another replica says of itself.
+struct Reply {
+    identity: String,
+    is_leader: bool,
+}
 
 pub struct Peers {
     client: Client,
     lease: Url,
     identity: String,
-    /// `None` if no other replica can call this one.
+    /// This is `None` if no other replica can call this one.
     address: Option<SocketAddr>,
-    roster: Roster,
-    enlisted_at: Option<Instant>,
+    known: Addresses,
+    joined_at: Option<Instant>,
 }
 
 impl Peers {
@@ -40,24 +47,22 @@ impl Peers {
             lease,
             identity,
             address,
-            roster: Roster::new(),
-            enlisted_at: None,
+            known: Addresses::new(),
+            joined_at: None,
         }
     }
 
-    /// Reads the roster, and joins it. It succeeds if the API server has answered about the Lease.
+    /// Reads the addresses, and adds ours. It succeeds if the API server has answered about the
+    /// Lease.
     pub async fn refresh(&mut self) -> kube::Result<()> {
         let Some(lease) = self.lease.clone().get::<Value>(&self.client).await? else {
             return Ok(());
         };
-        self.roster = roster_of(&lease);
+        self.known = addresses_in(&lease);
 
         if let Some(address) = self.address
-            && !self.roster.contains_key(&self.identity)
-            && self
-                .enlisted_at
-                .is_none_or(|time| time.elapsed() >= ENLIST_PAUSE)
-            && let Err(error) = self.enlist(address).await
+            && self.should_join()
+            && let Err(error) = self.join(address).await
         {
             tracing::debug!(%error, "cannot join the roster of replicas yet");
         }
@@ -65,50 +70,67 @@ impl Peers {
     }
 
     pub async fn any_leads(&self) -> bool {
-        self.roll_call()
-            .await
-            .values()
-            .any(|answer| answer["leads"] == true)
+        let replies = self.ask_others().await;
+        replies.iter().any(|reply| reply.is_leader)
     }
 
-    async fn enlist(&mut self, address: SocketAddr) -> kube::Result<()> {
-        let answers = self.roll_call().await;
+    fn should_join(&self) -> bool {
+        let joined_lately = self
+            .joined_at
+            .is_some_and(|time| time.elapsed() < MIN_JOIN_INTERVAL);
+        !self.known.contains_key(&self.identity) && !joined_lately
+    }
+
+    /// Adds our address to the Lease, and removes those that were asked and did not reply.
+    async fn join(&mut self, address: SocketAddr) -> kube::Result<()> {
+        let replies = self.ask_others().await;
         let mut lease: Value = self.lease.clone().require(&self.client).await?;
 
-        let mut roster = roster_of(&lease);
-        roster.retain(|identity, _| {
-            answers.contains_key(identity) || !self.roster.contains_key(identity)
+        let mut addresses = addresses_in(&lease);
+        addresses.retain(|identity, _| {
+            let was_asked = self.known.contains_key(identity);
+            !was_asked || replies.iter().any(|reply| reply.identity == *identity)
         });
-        roster.insert(self.identity.clone(), address);
-        *lease.slot("metadata").slot("annotations").slot(ROSTER) = json!(roster).to_string().into();
+        addresses.insert(self.identity.clone(), address);
 
+        let annotations = lease.slot("metadata").slot("annotations");
+        *annotations.slot(ADDRESSES_ANNOTATION) = json!(addresses).to_string().into();
         self.lease.clone().put(&self.client, &lease).await?;
-        self.enlisted_at = Some(Instant::now());
+
+        self.joined_at = Some(Instant::now());
         Ok(())
     }
 
-    /// What the others say of themselves, by identity. An address may have gone to another pod since.
-    async fn roll_call(&self) -> BTreeMap<String, Value> {
-        let others = self
-            .roster
-            .iter()
-            .filter(|(identity, _)| **identity != self.identity);
-        let calls = others.map(|(identity, address)| ask(identity.clone(), *address));
-        join_all(Vec::from_iter(calls))
-            .await
-            .into_iter()
-            .flatten()
-            .collect()
+    async fn ask_others(&self) -> Vec<Reply> {
+        let mut calls = Vec::new();
+        for (identity, address) in &self.known {
+            if *identity != self.identity {
+                calls.push(ask(identity.clone(), *address));
+            }
+        }
+
+        join_all(calls).await.into_iter().flatten().collect()
     }
 }
 
-fn roster_of(lease: &Value) -> Roster {
-    serde_json::from_str(lease["metadata"]["annotations"][ROSTER].text()).unwrap_or_default()
+fn addresses_in(lease: &Value) -> Addresses {
+    let annotation = lease["metadata"]["annotations"][ADDRESSES_ANNOTATION].text();
+    serde_json::from_str(annotation).unwrap_or_default()
 }
 
-async fn ask(identity: String, address: SocketAddr) -> Option<(String, Value)> {
+async fn ask(identity: String, address: SocketAddr) -> Option<Reply> {
     let endpoint = Endpoint::new(&format!("http://{address}"), None, None);
     let call = endpoint.call(Method::GET, REPLICA_PATH, "application/json", Vec::new());
-    let (_, answer) = timeout(CALL_LIMIT, call).await.ok()?.ok()?;
-    (answer["identity"] == identity).then_some((identity, answer))
+    let Ok(Ok((_, answer))) = timeout(CALL_TIMEOUT, call).await else {
+        return None;
+    };
+
+    // The address may have gone to another pod since it was written.
+    if answer["identity"] != identity {
+        return None;
+    }
+    Some(Reply {
+        identity,
+        is_leader: answer["leads"] == true,
+    })
 }

@@ -13,7 +13,7 @@ use http::{
     header::{CONNECTION, CONTENT_TYPE, RETRY_AFTER},
 };
 use serde_json::Value;
-use windlass_admission::{Entry, Review, Verdict, sidecar, wire};
+use windlass_admission::{Review, Verdict, sidecar, wire};
 use windlass_api::{json::Lenient, v1alpha1::Mode};
 use windlass_service::{
     Server, audit,
@@ -23,21 +23,21 @@ use windlass_service::{
 
 use crate::{
     intake::{Intake, Refusal},
-    judge::{Judge, Stage},
+    judge::{Decision, Judge},
+    stage::{ROUTES, Route, Stage},
 };
 
-pub const PATHS: [(&str, Stage); 4] = [
-    ("/mutate", Stage::Mutate),
-    ("/validate", Stage::Validate(None)),
-    ("/validate/enforce", Stage::Validate(Some(Entry::Enforce))),
-    ("/validate/advise", Stage::Validate(Some(Entry::Advise))),
-];
+/// An encoded AdmissionReview, with its verdict.
+struct Answer {
+    is_allowed: bool,
+    body: Vec<u8>,
+}
 
-struct Shared {
-    judge: Arc<Judge>,
+struct Handler {
+    judge: Judge,
     server: Server,
-    /// Closed while this replica is out of date, and another is not.
-    is_needed: Gate,
+    /// This gate is closed while this replica is out of date, and another is not.
+    in_service: Gate,
     intake: Intake,
     reviews: Labelled<2, Counter>,
     durations: Durations<1>,
@@ -45,12 +45,12 @@ struct Shared {
     changes: Labelled<3, Counter, String>,
 }
 
-pub fn router(judge: Arc<Judge>, server: &Server, is_needed: Gate) -> Router {
+pub fn router(judge: Judge, server: &Server, in_service: Gate) -> Router {
     let metrics = &server.metrics;
-    let shared = Arc::new(Shared {
+    let handler = Arc::new(Handler {
         judge,
         server: server.clone(),
-        is_needed,
+        in_service,
         intake: Intake::default(),
         reviews: metrics.add("windlass_admission_reviews", "Reviews, by path and outcome"),
         durations: metrics.durations(
@@ -66,59 +66,35 @@ pub fn router(judge: Arc<Judge>, server: &Server, is_needed: Gate) -> Router {
             "Changes made, or that Enforce would make",
         ),
     });
-    let route = |router: Router<_>, (path, stage)| {
-        router.route(
-            path,
-            post(
-                move |State(shared): State<Arc<Shared>>, request: Request| async move {
-                    shared.handle(path, stage, request).await
-                },
-            ),
-        )
-    };
-    PATHS
-        .into_iter()
-        .fold(Router::new(), route)
-        .with_state(shared)
+
+    let mut router = Router::new();
+    for route in ROUTES {
+        let handle = move |State(handler): State<Arc<Handler>>, request: Request| async move {
+            handler.handle(route, request).await
+        };
+        router = router.route(route.path, post(handle));
+    }
+    router.with_state(handler)
 }
 
-impl Shared {
-    async fn handle(&self, path: &'static str, stage: Stage, request: Request) -> Response {
+impl Handler {
+    async fn handle(&self, Route { path, stage }: Route, request: Request) -> Response {
         let started = Instant::now();
-        let (outcome, mut response) = match self.review(stage, request).await {
-            Ok((allowed, body)) => (
-                if allowed { "allowed" } else { "denied" },
-                ([(CONTENT_TYPE, "application/json")], body).into_response(),
-            ),
-            // The API server tries again. A log line for each would only add to the load.
-            Err((status @ StatusCode::TOO_MANY_REQUESTS, message)) => (
-                "shed",
-                (status, [(RETRY_AFTER, "1")], message).into_response(),
-            ),
-            Err((status, message)) => {
-                tracing::warn!(
-                    path,
-                    status = status.as_u16(),
-                    problem = message,
-                    "a review was not answered"
-                );
-                (
-                    if status.is_client_error() {
-                        "malformed"
-                    } else {
-                        "failed"
-                    },
-                    (status, message).into_response(),
-                )
-            }
+        let result = self.review(stage, request).await;
+
+        let outcome = outcome_label(&result);
+        let mut response = match result {
+            Ok(answer) => ([(CONTENT_TYPE, "application/json")], answer.body).into_response(),
+            Err(refusal) => refuse(path, refusal),
         };
-        // The caller must leave a kept connection before we close it, or a review that crosses the close fails.
-        // It also goes on using one to a replica that has left the Service.
-        if self.server.shutdown.is_cancelled() || !self.is_needed.is_open() {
-            response
-                .headers_mut()
-                .insert(CONNECTION, HeaderValue::from_static("close"));
+
+        // The caller must leave a kept connection before we close it, or a review that crosses the
+        // close fails. It also goes on using a connection to a replica that has left the Service.
+        if self.server.shutdown.is_cancelled() || !self.in_service.is_open() {
+            let close = HeaderValue::from_static("close");
+            response.headers_mut().insert(CONNECTION, close);
         }
+
         self.reviews
             .get_or_create(&[("path", path), ("outcome", outcome)])
             .inc();
@@ -128,100 +104,151 @@ impl Shared {
         response
     }
 
-    async fn review(&self, stage: Stage, request: Request) -> Result<(bool, Vec<u8>), Refusal> {
-        let kind = request
-            .headers()
-            .get(CONTENT_TYPE)
-            .map_or(&b"application/json"[..], |kind| kind.as_bytes());
-        if !kind.starts_with(b"application/json") {
-            return Err((
-                StatusCode::UNSUPPORTED_MEDIA_TYPE,
-                "send Content-Type: application/json".to_owned(),
-            ));
-        }
-        let received = self.intake.receive(request.into_body()).await?;
-        match self
-            .intake
-            .in_turn(self.answer(stage, &received.body))
-            .await
+    async fn review(&self, stage: Stage, request: Request) -> Result<Answer, Refusal> {
+        if let Some(content_type) = request.headers().get(CONTENT_TYPE)
+            && !content_type.as_bytes().starts_with(b"application/json")
         {
-            Err((status @ (StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE), why)) => {
-                wire::deny_unread(&received.body, &why)
-                    .map(|denial| (false, denial))
-                    .ok_or((status, why))
-            }
-            outcome => outcome,
+            let message = "send Content-Type: application/json";
+            return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
         }
+
+        let received = self.intake.receive(request.into_body()).await?;
+        let work = self.answer(stage, &received.body);
+        let refusal = match self.intake.run_on_worker(work).await {
+            Ok(answer) => return Ok(answer),
+            Err(refusal) => refusal,
+        };
+
+        // An object that we cannot decode is denied, since an HTTP error might fail open.
+        let is_undecodable = matches!(
+            refusal.status,
+            StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE
+        );
+        if is_undecodable && let Some(body) = wire::deny_unread(&received.body, &refusal.message) {
+            return Ok(Answer {
+                is_allowed: false,
+                body,
+            });
+        }
+        Err(refusal)
     }
 
-    async fn answer(&self, stage: Stage, body: &[u8]) -> Result<(bool, Vec<u8>), Refusal> {
-        let _room = self.intake.make_room(body)?;
+    async fn answer(&self, stage: Stage, body: &[u8]) -> Result<Answer, Refusal> {
+        let _permits = self.intake.reserve_for_decoding(body)?;
         let [fields, object, old_object] =
-            wire::decode(body).map_err(|why| (StatusCode::BAD_REQUEST, why))?;
+            wire::decode(body).map_err(|message| Refusal::new(StatusCode::BAD_REQUEST, message))?;
+
         let review = Review::new(&fields, &object, &old_object);
-        let (verdict, patch) = self
+        let Decision { verdict, patch } = self
             .judge
             .decide(stage, &review)
             .await
-            .map_err(|why| (StatusCode::SERVICE_UNAVAILABLE, why))?;
-        for found in &verdict.violations {
-            // These would make a series of each name that a user can think of.
-            let is_named_by_user = found.rule.starts_with(char::is_uppercase);
+            .map_err(|message| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, message))?;
+
+        self.count_violations(&verdict);
+        let is_allowed = verdict.allowed();
+        let has_effect = !is_allowed || !patch.is_empty();
+        if has_effect && fields["dryRun"] != true {
+            log_decision(&review, &verdict, &patch);
+        }
+
+        let body = wire::encode(&fields["uid"], &verdict, &patch);
+        Ok(Answer { is_allowed, body })
+    }
+
+    fn count_violations(&self, verdict: &Verdict) {
+        for violation in &verdict.violations {
+            // A capitalized rule is about an object that a user has named. Its name as a label
+            // would make a series of each name that a user can think of.
+            let policy = if violation.rule.starts_with(char::is_uppercase) {
+                String::new()
+            } else {
+                violation.policy.to_string()
+            };
             let labels = [
-                (
-                    "policy",
-                    if is_named_by_user {
-                        String::new()
-                    } else {
-                        found.policy.to_string()
-                    },
-                ),
-                ("rule", found.rule.to_string()),
-                ("mode", found.mode.as_str().to_owned()),
+                ("policy", policy),
+                ("rule", violation.rule.to_string()),
+                ("mode", violation.mode.as_str().to_owned()),
             ];
-            if found.is_change {
+
+            let counters = if violation.is_change {
                 &self.changes
             } else {
                 &self.violations
-            }
-            .get_or_create(&labels)
-            .inc();
+            };
+            counters.get_or_create(&labels).inc();
         }
-        if fields["dryRun"] != true && !(verdict.allowed() && patch.is_empty()) {
-            log_decision(&review, &verdict, &patch);
-        }
-        Ok((
-            verdict.allowed(),
-            wire::encode(&fields["uid"], &verdict, &patch),
-        ))
     }
 }
 
-/// Names the rules only: their messages may quote the object.
+fn outcome_label(result: &Result<Answer, Refusal>) -> &'static str {
+    match result {
+        Ok(answer) if answer.is_allowed => "allowed",
+        Ok(_) => "denied",
+        Err(refusal) if refusal.status == StatusCode::TOO_MANY_REQUESTS => "shed",
+        Err(refusal) if refusal.status.is_client_error() => "malformed",
+        Err(_) => "failed",
+    }
+}
+
+fn refuse(path: &str, Refusal { status, message }: Refusal) -> Response {
+    // The API server tries these again. A log line for each would only add to the load.
+    if status == StatusCode::TOO_MANY_REQUESTS {
+        return (status, [(RETRY_AFTER, "1")], message).into_response();
+    }
+
+    tracing::warn!(
+        path,
+        status = status.as_u16(),
+        problem = message,
+        "a review was not answered"
+    );
+    (status, message).into_response()
+}
+
+/// The line names the rules only, since their messages may quote the object.
 fn log_decision(review: &Review<'_>, verdict: &Verdict, patch: &[Value]) {
-    let is_allowed = verdict.allowed();
-    let deciding = verdict
-        .violations
-        .iter()
-        .filter(|own| own.mode == Mode::Enforce && own.is_change == is_allowed);
-    let mut rules = Vec::from_iter(deciding.map(|own| format!("{} {}", own.policy, own.rule)));
-    let injects = |step: &Value| {
-        step["value"].get(sidecar::INJECTED).is_some()
-            || step["path"].text().ends_with("~1injected")
-    };
-    rules.extend(patch.iter().any(injects).then(|| "sidecars".to_owned()));
-    rules.sort_unstable();
-    rules.dedup();
+    let rules = deciding_rules(verdict, patch);
     let name = if review.name.is_empty() {
         review.object["metadata"]["generateName"].text()
     } else {
         review.name
     };
+
     audit::log(audit::Entry {
-        decision: if is_allowed { "Mutated" } else { "Denied" },
+        decision: if verdict.allowed() {
+            "Mutated"
+        } else {
+            "Denied"
+        },
         kind: &format!("{:.64}", review.request["kind"]["kind"].text()),
         object: format!("{:.64}/{name:.256}", review.namespace).trim_start_matches('/'),
         user: Some(&format!("{:.256}", review.user())),
         detail: &format!("{} by {:.1024}", review.operation, rules.join(", ")),
     });
+}
+
+/// Lists the rules that changed an allowed object, or that denied one.
+fn deciding_rules(verdict: &Verdict, patch: &[Value]) -> Vec<String> {
+    let is_allowed = verdict.allowed();
+
+    let mut rules = Vec::new();
+    for violation in &verdict.violations {
+        if violation.mode == Mode::Enforce && violation.is_change == is_allowed {
+            rules.push(format!("{} {}", violation.policy, violation.rule));
+        }
+    }
+    if patch.iter().any(marks_injection) {
+        rules.push("sidecars".to_owned());
+    }
+
+    rules.sort_unstable();
+    rules.dedup();
+    rules
+}
+
+/// The mark is added either with a whole map, or as one key of a map that exists.
+fn marks_injection(operation: &Value) -> bool {
+    operation["value"].get(sidecar::INJECTED).is_some()
+        || operation["path"].text().ends_with("~1injected")
 }

@@ -10,27 +10,30 @@ use windlass_api::{json::Lenient, scope::ClusterScoped};
 use windlass_service::discovery::Discovery;
 
 /// An aggregated API that hangs must hold up neither a review nor the other groups.
-const LIMIT: Duration = Duration::from_secs(2);
+const GROUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A group that cannot be read is left out, so its rules stay as they were written.
 pub async fn discover(client: &Client, policies: &[&Policy]) -> ClusterScoped {
     let mut groups = Vec::from_iter(policies.iter().flat_map(|policy| policy.groups()));
+    // Only a group with a dot in its name can hold custom resources.
     groups.retain(|group| group.contains('.'));
     groups.sort_unstable();
     groups.dedup();
 
-    let reads = Vec::from_iter(
-        groups
-            .iter()
-            .map(|group| timeout(LIMIT, cluster_scoped(client, group))),
-    );
+    let mut reads = Vec::new();
+    for group in &groups {
+        reads.push(timeout(GROUP_TIMEOUT, cluster_scoped(client, group)));
+    }
+    let answers = join_all(reads).await;
+
     let mut scoped = ClusterScoped::default();
-    for (group, answer) in groups.iter().zip(join_all(reads).await) {
-        match answer {
-            Ok(Ok(resources)) => resources
-                .iter()
-                .for_each(|resource| scoped.add(group, resource)),
-            _ => tracing::debug!(group, "cannot discover a group"),
+    for (group, answer) in groups.iter().zip(answers) {
+        let Ok(Ok(resources)) = answer else {
+            tracing::debug!(group, "cannot discover a group");
+            continue;
+        };
+        for resource in &resources {
+            scoped.add(group, resource);
         }
     }
     scoped
@@ -38,6 +41,7 @@ pub async fn discover(client: &Client, policies: &[&Policy]) -> ClusterScoped {
 
 async fn cluster_scoped(client: &Client, group: &str) -> kube::Result<Vec<String>> {
     let discovery = Discovery::default();
+
     let mut names = Vec::new();
     for api_version in discovery.versions(client, group).await? {
         for resource in discovery.resources(client, &api_version).await? {

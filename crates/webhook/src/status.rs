@@ -7,29 +7,45 @@ use std::{
 };
 
 use jiff::Timestamp;
-use kube::Client;
+use kube::{Client, api::ApiResource};
 use tokio::sync::watch;
-use windlass_admission::{Catalog, Exception, Stored};
+use windlass_admission::{Catalog, Exception, Policy, Stored, Template};
 use windlass_api::{API_VERSION, scope::ClusterScoped};
 use windlass_service::{client::describe, lease::Leadership, status::Update, watch::resource};
 
 use crate::{catalog::Snapshot, clashes::Clashes, registration::Effect, scopes};
 
-/// A new namespace or label can bring a sidecar under a policy, and a new definition gives a kind its scope.
-const RECHECK: Duration = Duration::from_secs(30);
+/// A new namespace or label can bring a sidecar under a policy, and a new definition gives a kind
+/// its scope, so a survey is taken again after this long.
+const SURVEY_LIFETIME: Duration = Duration::from_secs(30);
+/// Looking this often notices an exception that expires, a failed write, and new leadership.
+const RESYNC_INTERVAL: Duration = Duration::from_secs(2);
 
-/// What the cluster makes of one snapshot.
+/// Why an object is not `Ready`.
+struct Problem {
+    reason: &'static str,
+    message: String,
+}
+
+impl Problem {
+    fn new(reason: &'static str, message: String) -> Self {
+        Self { reason, message }
+    }
+}
+
+/// What one snapshot comes to in this cluster, which is too costly to work out at each resync.
 struct Survey {
     snapshot: Arc<Snapshot>,
-    taken: Instant,
-    /// The templates whose sidecars a policy denies.
-    by_template: HashMap<Arc<str>, String>,
+    taken_at: Instant,
+    /// This has an entry for each template whose sidecars a policy denies.
+    clash_by_template: HashMap<Arc<str>, String>,
     scoped: ClusterScoped,
 }
 
 impl Survey {
     async fn take(snapshot: &Arc<Snapshot>, clashes: &Clashes, client: &Client) -> Self {
-        let catalog = &snapshot.catalog;
+        let Snapshot { catalog, set } = &**snapshot;
+
         let policies = Vec::from_iter(
             catalog
                 .policies
@@ -38,109 +54,69 @@ impl Survey {
         );
         let scoped = scopes::discover(client, &policies).await;
 
-        let set = &snapshot.set;
-        let found = set
-            .templates()
-            .iter()
-            .filter_map(|template| Some((template.name.clone(), clashes.of(set, template)?)));
+        let taken_at = Instant::now();
+        let mut clash_by_template = HashMap::new();
+        for template in set.templates().iter() {
+            if let Some(clash) = clashes.find(set, template) {
+                clash_by_template.insert(template.name.clone(), clash);
+            }
+        }
+
         Self {
             snapshot: Arc::clone(snapshot),
-            taken: Instant::now(),
-            by_template: found.collect(),
+            taken_at,
+            clash_by_template,
             scoped,
         }
     }
 
-    fn is_of(&self, snapshot: &Arc<Snapshot>) -> bool {
-        Arc::ptr_eq(&self.snapshot, snapshot) && self.taken.elapsed() < RECHECK
+    fn is_current_for(&self, snapshot: &Arc<Snapshot>) -> bool {
+        Arc::ptr_eq(&self.snapshot, snapshot) && self.taken_at.elapsed() < SURVEY_LIFETIME
     }
 }
-
-/// A reason and a message.
-type Problem = (&'static str, String);
 
 pub async fn run(
     client: Client,
     leadership: Leadership,
-    mut in_effect: watch::Receiver<Effect>,
+    mut effects: watch::Receiver<Option<Effect>>,
     clashes: Clashes,
 ) {
-    let [exceptions, policies, templates] =
-        Catalog::KINDS.map(|(kind, plural)| resource(API_VERSION, kind, plural));
-    let mut survey = None::<Survey>;
+    let mut last_survey: Option<Survey> = None;
+
     loop {
-        // The timeout notices an exception that expires, a failed write, and new leadership.
-        if let Ok(Err(_)) = tokio::time::timeout(Duration::from_secs(2), in_effect.changed()).await
-        {
+        if let Ok(Err(_closed)) = tokio::time::timeout(RESYNC_INTERVAL, effects.changed()).await {
             return;
         }
-        let Some((snapshot, registered)) = in_effect
-            .borrow_and_update()
-            .clone()
-            .filter(|_| leadership.is_leader())
-        else {
+        let Some(effect) = effects.borrow_and_update().clone() else {
             continue;
         };
-        let catalog = &snapshot.catalog;
-        let unregistered = || {
-            registered
-                .clone()
-                .err()
-                .map(|problem| ("NotRegistered", problem))
-        };
-        if !survey
-            .as_ref()
-            .is_some_and(|survey| survey.is_of(&snapshot))
-        {
-            survey = Some(Survey::take(&snapshot, &clashes, &client).await);
+        if !leadership.is_leader() {
+            continue;
         }
-        let Some(survey) = &survey else { continue };
 
-        let mut updates = Vec::new();
-        for stored in catalog.policies.values() {
-            let fault = stored.compiled.as_ref().ok().and_then(|policy| {
-                policy
-                    .fault
-                    .clone()
-                    .or_else(|| policy.unreachable_rule(&survey.scoped))
-            });
-            let fault = fault.map(|fault| {
-                (
-                    "Invalid",
-                    format!("{fault} (the parts that compile are in force)"),
-                )
-            });
-            updates.push((&policies, readiness(stored, fault.or_else(unregistered))));
+        let survey = match last_survey {
+            Some(survey) if survey.is_current_for(&effect.snapshot) => survey,
+            _ => Survey::take(&effect.snapshot, &clashes, &client).await,
+        };
+        for updates in plan_updates(&effect, &survey) {
+            updates.write(&client).await;
         }
-        for (name, stored) in &catalog.templates {
-            let clash = survey
-                .by_template
-                .get(name.as_str())
-                .map(|clash| ("BreaksPolicy", clash.clone()));
-            let revision = stored
-                .compiled
-                .as_ref()
-                .map_or("", |template| &template.revision);
-            updates.push((
-                &templates,
-                readiness(stored, unregistered().or(clash)).field("revision", revision),
-            ));
-        }
-        for stored in catalog.exceptions.values() {
-            let update = match &stored.compiled {
-                // It has done what it was written for, and Helm and Flux wait until all is `Ready`.
-                Ok(exception) if exception.has_expired(Timestamp::now()) => {
-                    Update::of(&stored.object).readiness("Expired", None)
-                }
-                Ok(exception) => readiness(stored, why_idle(exception, catalog, &survey.scoped)),
-                Err(_) => readiness(stored, None),
-            };
-            updates.push((&exceptions, update));
-        }
-        for (resource, update) in updates {
-            if let Err(error) = update.write(&client, resource).await {
+        last_survey = Some(survey);
+    }
+}
+
+/// The status updates for the objects of one kind.
+struct KindUpdates<'a> {
+    resource: ApiResource,
+    updates: Vec<Update<'a>>,
+}
+
+impl KindUpdates<'_> {
+    async fn write(self, client: &Client) {
+        for update in self.updates {
+            if let Err(error) = update.write(client, &self.resource).await {
                 tracing::warn!(
-                    kind = resource.kind,
+                    kind = self.resource.kind,
                     error = describe(&error),
                     "cannot write a status"
                 );
@@ -149,34 +125,120 @@ pub async fn run(
     }
 }
 
+fn plan_updates<'a>(effect: &'a Effect, survey: &Survey) -> [KindUpdates<'a>; 3] {
+    let catalog = &effect.snapshot.catalog;
+    let [mut exceptions, mut policies, mut templates] =
+        Catalog::KINDS.map(|(kind, plural)| KindUpdates {
+            resource: resource(API_VERSION, kind, plural),
+            updates: Vec::new(),
+        });
+
+    for stored in catalog.policies.values() {
+        policies.updates.push(policy_status(stored, effect, survey));
+    }
+    for (name, stored) in &catalog.templates {
+        templates
+            .updates
+            .push(template_status(name, stored, effect, survey));
+    }
+    for stored in catalog.exceptions.values() {
+        exceptions
+            .updates
+            .push(exception_status(stored, catalog, survey));
+    }
+
+    [policies, templates, exceptions]
+}
+
+fn policy_status<'a>(stored: &'a Stored<Policy>, effect: &Effect, survey: &Survey) -> Update<'a> {
+    let fault = match &stored.compiled {
+        Ok(policy) => policy
+            .fault
+            .clone()
+            .or_else(|| policy.unreachable_rule(&survey.scoped)),
+        Err(_) => None,
+    };
+
+    let problem = match fault {
+        Some(fault) => {
+            let message = format!("{fault} (the parts that compile are in force)");
+            Some(Problem::new("Invalid", message))
+        }
+        None => registration_problem(effect),
+    };
+    readiness(stored, problem)
+}
+
+fn template_status<'a>(
+    name: &str,
+    stored: &'a Stored<Template>,
+    effect: &Effect,
+    survey: &Survey,
+) -> Update<'a> {
+    let problem = registration_problem(effect).or_else(|| {
+        let clash = survey.clash_by_template.get(name)?;
+        Some(Problem::new("BreaksPolicy", clash.clone()))
+    });
+    let revision: &str = match &stored.compiled {
+        Ok(template) => &template.revision,
+        Err(_) => "",
+    };
+
+    readiness(stored, problem).field("revision", revision)
+}
+
+fn exception_status<'a>(
+    stored: &'a Stored<Exception>,
+    catalog: &Catalog,
+    survey: &Survey,
+) -> Update<'a> {
+    match &stored.compiled {
+        // An expired exception has done its job, and Helm and Flux wait until all is `Ready`.
+        Ok(exception) if exception.has_expired(Timestamp::now()) => {
+            Update::of(&stored.object).readiness("Expired", None)
+        }
+        Ok(exception) => readiness(
+            stored,
+            exception_problem(exception, catalog, &survey.scoped),
+        ),
+        Err(_) => readiness(stored, None),
+    }
+}
+
+/// If the object does not compile, that is reported in place of `problem`.
 fn readiness<T>(stored: &Stored<T>, problem: Option<Problem>) -> Update<'_> {
-    let problem = stored
-        .compiled
-        .as_ref()
-        .err()
-        .map(|error| ("Invalid", error.to_string()))
-        .or(problem);
+    let problem = match &stored.compiled {
+        Ok(_) => problem,
+        Err(error) => Some(Problem::new("Invalid", error.to_string())),
+    };
+
+    let problem = problem.map(|problem| (problem.reason, problem.message));
     Update::of(&stored.object).readiness("InEffect", problem)
 }
 
-fn why_idle(exception: &Exception, catalog: &Catalog, scoped: &ClusterScoped) -> Option<Problem> {
+fn registration_problem(effect: &Effect) -> Option<Problem> {
+    let message = effect.registration_error.clone()?;
+    Some(Problem::new("NotRegistered", message))
+}
+
+fn exception_problem(
+    exception: &Exception,
+    catalog: &Catalog,
+    scoped: &ClusterScoped,
+) -> Option<Problem> {
     let name = &exception.spec.policy;
     let Some(policy) = catalog.policy(name) else {
-        return Some((
-            "NoSuchPolicy",
-            format!("spec.policy: the AdmissionPolicy {name:?} does not exist or is broken"),
-        ));
+        let message =
+            format!("spec.policy: the AdmissionPolicy {name:?} does not exist or is broken");
+        return Some(Problem::new("NoSuchPolicy", message));
     };
+
     if let Some(mismatch) = exception.mismatch(policy, scoped) {
-        return Some(("NoEffect", mismatch.to_string()));
+        return Some(Problem::new("NoEffect", mismatch.to_string()));
     }
-    let unknown = exception
-        .spec
-        .rules
-        .iter()
-        .find(|address| !policy.has_part(address))?;
-    Some((
-        "NoSuchRule",
-        format!("spec.rules: the AdmissionPolicy {name:?} has no {unknown:?}"),
-    ))
+
+    let addresses = &exception.spec.rules;
+    let unknown = addresses.iter().find(|address| !policy.has_part(address))?;
+    let message = format!("spec.rules: the AdmissionPolicy {name:?} has no {unknown:?}");
+    Some(Problem::new("NoSuchRule", message))
 }

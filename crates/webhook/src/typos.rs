@@ -8,69 +8,74 @@ use windlass_admission::Review;
 use windlass_api::{GROUP, decode::suggest, json::Lenient};
 use windlass_service::discovery::Discovery;
 
-fn texts(list: &Value) -> impl Iterator<Item = &str> {
-    list.items().iter().map(Lenient::text)
-}
-
-/// `None` if there is no telling.
-async fn served(
-    client: &Client,
-    discovery: &Discovery,
-    target: &Value,
-) -> Option<BTreeSet<String>> {
-    let mut names = BTreeSet::new();
-    for group in texts(&target["apiGroups"]) {
-        for version in texts(&target["apiVersions"]) {
-            let api_version = match (group, version) {
-                ("*", _) => return None,
-                (_, "*") => discovery.preferred(client, group).await.ok()?,
-                ("", _) => Some(version.to_owned()),
-                _ => Some(format!("{group}/{version}")),
-            };
-            let Some(api_version) = api_version else {
-                continue;
-            };
-            let resources = discovery.resources(client, &api_version).await.ok()?;
-            names.extend(
-                resources
-                    .iter()
-                    .map(|resource| resource["name"].text().to_owned()),
-            );
-        }
-    }
-    Some(names)
-}
-
-/// A warning, and no refusal, since a definition may follow its policy.
+/// A typo gives a warning and no refusal, since a definition may be applied after its policy.
 pub async fn warnings(client: &Client, review: &Review<'_>) -> Vec<String> {
-    let mut warnings = Vec::new();
-    if review.group != GROUP
-        || review.resource != "admissionpolicies"
-        || review.object["spec"] == review.old_object["spec"]
-    {
-        return warnings;
+    let is_policy = review.group == GROUP && review.resource == "admissionpolicies";
+    if !is_policy || review.object["spec"] == review.old_object["spec"] {
+        return Vec::new();
     }
 
     let discovery = Discovery::default();
+    let mut warnings = Vec::new();
     for rule in review.object["spec"]["rules"].items() {
-        for target in rule["spec"]["matchConstraints"]["resourceRules"].items() {
-            let Some(served) = served(client, &discovery, target).await else {
+        for resource_rule in rule["spec"]["matchConstraints"]["resourceRules"].items() {
+            let Some(served) = served_resources(client, &discovery, resource_rule).await else {
                 continue;
             };
-            let named = texts(&target["resources"]).filter_map(|pattern| pattern.split('/').next());
 
-            for resource in named.filter(|resource| *resource != "*" && !served.contains(*resource))
-            {
-                let advice = match served.len() {
-                    0 => "check apiGroups and apiVersions".to_owned(),
-                    _ => suggest(&resource.to_lowercase(), served.iter().map(String::as_str)),
-                };
-                warnings.push(format!(
-                    "the rule {} does not apply to {resource:?}, which its apiGroups do not serve; {advice}",
-                    rule["name"]
-                ));
+            for pattern in texts(&resource_rule["resources"]) {
+                let (resource, _subresource) = pattern.split_once('/').unwrap_or((pattern, ""));
+                if resource != "*" && !served.contains(resource) {
+                    warnings.push(warning(&rule["name"], resource, &served));
+                }
             }
         }
     }
     warnings
+}
+
+fn warning(rule_name: &Value, resource: &str, served: &BTreeSet<String>) -> String {
+    let advice = if served.is_empty() {
+        "check apiGroups and apiVersions".to_owned()
+    } else {
+        suggest(&resource.to_lowercase(), served.iter().map(String::as_str))
+    };
+
+    format!(
+        "the rule {rule_name} does not apply to {resource:?}, \
+         which its apiGroups do not serve; {advice}"
+    )
+}
+
+/// Returns `None` if there is no telling, because the rule names every group or discovery fails.
+async fn served_resources(
+    client: &Client,
+    discovery: &Discovery,
+    resource_rule: &Value,
+) -> Option<BTreeSet<String>> {
+    let mut names = BTreeSet::new();
+
+    for group in texts(&resource_rule["apiGroups"]) {
+        for version in texts(&resource_rule["apiVersions"]) {
+            let api_version = match (group, version) {
+                ("*", _) => return None,
+                (_, "*") => match discovery.preferred(client, group).await.ok()? {
+                    Some(preferred) => preferred,
+                    None => continue,
+                },
+                ("", _) => version.to_owned(),
+                _ => format!("{group}/{version}"),
+            };
+
+            for resource in discovery.resources(client, &api_version).await.ok()? {
+                names.insert(resource["name"].text().to_owned());
+            }
+        }
+    }
+
+    Some(names)
+}
+
+fn texts(list: &Value) -> impl Iterator<Item = &str> {
+    list.items().iter().map(Lenient::text)
 }

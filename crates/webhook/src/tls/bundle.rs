@@ -1,35 +1,24 @@
-//! What a registration's `caBundle` must hold. Pure.
+//! Decides what a registration's `caBundle` must hold, with no client and no clock.
 
 use std::time::{Duration, Instant};
 
-/// A CA that is put back this soon after it was dropped is still served by some replica, and stays for a day.
-const PROTEST: Duration = Duration::from_secs(5);
-const DAY: Duration = Duration::from_hours(24);
+/// A CA that is put back this soon after it was dropped is still served by some replica.
+const PUT_BACK_WINDOW: Duration = Duration::from_secs(5);
+/// A CA that was put back stays for this long.
+const PUT_BACK_STAY: Duration = Duration::from_hours(24);
 
 const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
 const END: &str = "-----END CERTIFICATE-----";
 
 /// The CAs that vouch for this replica's certificate.
 #[derive(Clone, PartialEq)]
-pub struct OwnCa {
+pub struct ServingCa {
     pub pem: String,
     /// The CA is so new that some replica may still serve a certificate of the one before it.
     pub keep_others: bool,
 }
 
-fn certificates(pem: &str) -> Vec<String> {
-    let whole = pem.split_inclusive(END).filter(|part| part.ends_with(END));
-    whole
-        .filter_map(|part| {
-            Some(format!(
-                "{}\n",
-                part[part.rfind(BEGIN)?..].replace('\r', "")
-            ))
-        })
-        .collect()
-}
-
-impl OwnCa {
+impl ServingCa {
     pub fn is_in(&self, bundle: &str) -> bool {
         let present = certificates(bundle);
         certificates(&self.pem)
@@ -37,31 +26,35 @@ impl OwnCa {
             .all(|certificate| present.contains(certificate))
     }
 
-    /// The bundle to write in place of `present`, if that will not do.
-    pub fn amend(&self, present: &str) -> Option<String> {
-        let present = certificates(present);
+    /// Returns the text to write in place of `bundle`, if that will not do.
+    pub fn amend(&self, bundle: &str) -> Option<String> {
+        let present = certificates(bundle);
         let ours = certificates(&self.pem);
 
         let mut wanted = present.clone();
-        wanted.retain(|certificate| self.keep_others || ours.contains(certificate));
-        wanted.extend(
-            ours.into_iter()
-                .filter(|certificate| !present.contains(certificate)),
-        );
+        if !self.keep_others {
+            wanted.retain(|certificate| ours.contains(certificate));
+        }
+        for certificate in ours {
+            if !present.contains(&certificate) {
+                wanted.push(certificate);
+            }
+        }
+
         (wanted != present).then(|| wanted.concat())
     }
 }
 
-/// How long the CAs that are not ours stay: replicas of another release may serve them.
-pub struct Strangers {
+/// Decides how long the CAs that are not ours stay. Replicas of another release may serve them.
+pub struct ForeignCas {
     overlap: Duration,
-    /// How many the entries hold together.
+    /// The bundles of all entries together held this many when they were last seen.
     count: usize,
     dropped_at: Option<Instant>,
     kept_until: Option<Instant>,
 }
 
-impl Strangers {
+impl ForeignCas {
     pub fn new(overlap: Duration) -> Self {
         Self {
             overlap,
@@ -71,85 +64,100 @@ impl Strangers {
         }
     }
 
-    /// To be asked at every change of the bundles.
-    pub fn may_stay(&mut self, ca: &OwnCa, bundles: &[String], now: Instant) -> bool {
+    /// This must be called at every change of the bundles, since it notices what comes and goes.
+    pub fn may_stay(&mut self, ca: &ServingCa, bundles: &[String], now: Instant) -> bool {
         let ours = certificates(&ca.pem);
-        let all = bundles.iter().flat_map(|bundle| certificates(bundle));
-        let count = all
+        let count = bundles
+            .iter()
+            .flat_map(|bundle| certificates(bundle))
             .filter(|certificate| !ours.contains(certificate))
             .count();
 
         if count < self.count {
             self.dropped_at = Some(now);
         } else if count > self.count {
-            let is_put_back = self.dropped_at.is_some_and(|time| now - time < PROTEST);
-            let until = now + if is_put_back { DAY } else { self.overlap };
-            self.kept_until = self.kept_until.max(Some(until));
+            let is_put_back = self
+                .dropped_at
+                .is_some_and(|time| now - time < PUT_BACK_WINDOW);
+            let stay = if is_put_back {
+                PUT_BACK_STAY
+            } else {
+                self.overlap
+            };
+            self.kept_until = self.kept_until.max(Some(now + stay));
         }
         self.count = count;
+
         self.kept_until.is_some_and(|until| now < until)
     }
+}
+
+/// Splits a PEM text into its certificates, with line ends made alike so that they can be compared.
+fn certificates(pem: &str) -> Vec<String> {
+    let mut certificates = Vec::new();
+    for part in pem.split_inclusive(END) {
+        if part.ends_with(END)
+            && let Some(start) = part.rfind(BEGIN)
+        {
+            certificates.push(part[start..].replace('\r', "") + "\n");
+        }
+    }
+    certificates
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn pem(bodies: &str) -> String {
-        bodies
+    /// Makes one certificate of each letter.
+    fn pem(letters: &str) -> String {
+        letters
             .chars()
-            .map(|body| format!("{BEGIN}\n{body}\n{END}\n"))
+            .map(|letter| format!("{BEGIN}\n{letter}\n{END}\n"))
             .collect()
     }
 
     #[test]
     fn another_ca_stays_from_its_first_entry_on_and_longer_once_it_is_put_back() {
-        let ca = OwnCa {
+        let ca = ServingCa {
             pem: pem("a"),
             keep_others: false,
         };
-        let mut strangers = Strangers::new(Duration::from_secs(600));
+        let mut foreign_cas = ForeignCas::new(Duration::from_secs(600));
         let start = Instant::now();
-        for (second, entries, stays) in [
-            (0, ["a", "a"], false),
-            (1000, ["ab", "a"], true),
-            (1001, ["ab", "ab"], true),
-            (1601, ["ab", "ab"], false),
-            (1601, ["a", "ab"], false),
-            (1602, ["ab", "ab"], true),
-            (9000, ["ab", "ab"], true),
-        ] {
-            assert_eq!(
-                strangers.may_stay(&ca, &entries.map(pem), start + Duration::from_secs(second)),
-                stays,
-                "{second}"
-            );
-        }
+        let mut stays_at = |second: u64, entries: [&str; 2]| {
+            foreign_cas.may_stay(&ca, &entries.map(pem), start + Duration::from_secs(second))
+        };
+
+        assert!(!stays_at(0, ["a", "a"]));
+
+        assert!(stays_at(1000, ["ab", "a"]));
+        assert!(stays_at(1001, ["ab", "ab"]));
+        assert!(!stays_at(1601, ["ab", "ab"]));
+
+        assert!(!stays_at(1601, ["a", "ab"]));
+        assert!(stays_at(1602, ["ab", "ab"]));
+        assert!(stays_at(9000, ["ab", "ab"]));
     }
 
     #[test]
     fn our_cas_are_added_once_and_others_stay_until_they_may_go() {
-        for (present, keep_others, wanted) in [
-            (String::new(), true, Some(pem("ab"))),
-            ("junk".to_owned(), true, Some(pem("ab"))),
-            (pem("xa"), true, Some(pem("xab"))),
-            (pem("bxa"), true, None),
-            (pem("bxa"), false, Some(pem("ba"))),
-            (
-                format!("# ours\n{}", pem("ab").replace('\n', "\r\n").trim_end()),
-                false,
-                None,
-            ),
-        ] {
-            assert_eq!(
-                OwnCa {
-                    pem: pem("ab"),
-                    keep_others
-                }
-                .amend(&present),
-                wanted,
-                "{present}"
-            );
-        }
+        let keeping = ServingCa {
+            pem: pem("ab"),
+            keep_others: true,
+        };
+        assert_eq!(keeping.amend(""), Some(pem("ab")));
+        assert_eq!(keeping.amend("junk"), Some(pem("ab")));
+        assert_eq!(keeping.amend(&pem("xa")), Some(pem("xab")));
+        assert_eq!(keeping.amend(&pem("bxa")), None);
+
+        let dropping = ServingCa {
+            pem: pem("ab"),
+            keep_others: false,
+        };
+        assert_eq!(dropping.amend(&pem("bxa")), Some(pem("ba")));
+
+        let reformatted = format!("# ours\n{}", pem("ab").replace('\n', "\r\n").trim_end());
+        assert_eq!(dropping.amend(&reformatted), None);
     }
 }

@@ -8,23 +8,29 @@ use std::{
 use anyhow::{Context, ensure};
 use tokio::sync::watch;
 
-use super::{OwnCa, Terminator};
+use super::{Identity, ServingCa, Terminator};
+use crate::args::Args;
 
 /// A mounted Secret changes by a swap of symbolic links, which reading again notices most surely.
-const INTERVAL: Duration = Duration::from_secs(1);
+const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 /// A certificate of a new CA is served only after this long, by when the API servers trust that CA.
-const NOTICE: Duration = Duration::from_secs(10);
+const NEW_CA_DELAY: Duration = Duration::from_secs(10);
 
-pub struct Files {
-    /// The certificate and its key.
-    pub identity: Option<(PathBuf, PathBuf)>,
-    /// The CA of that certificate, and where to announce it.
-    pub ca: Option<(PathBuf, watch::Sender<Option<OwnCa>>)>,
-    pub client_ca: Option<PathBuf>,
-    pub ca_replaced_at: Option<Instant>,
+struct IdentityPaths {
+    certificate: PathBuf,
+    key: PathBuf,
 }
 
-fn read(path: &Path) -> anyhow::Result<String> {
+pub struct Files {
+    identity: Option<IdentityPaths>,
+    /// This file holds the CA of our certificate.
+    ca: Option<PathBuf>,
+    client_ca: Option<PathBuf>,
+    ca_sender: watch::Sender<Option<ServingCa>>,
+    ca_replaced_at: Option<Instant>,
+}
+
+fn read_pem(path: &Path) -> anyhow::Result<String> {
     let text =
         std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(
@@ -36,51 +42,85 @@ fn read(path: &Path) -> anyhow::Result<String> {
 }
 
 impl Files {
-    pub fn load(&mut self, terminator: &Terminator) -> anyhow::Result<()> {
-        let identity = self
-            .identity
-            .as_ref()
-            .map(|(certificate, key)| anyhow::Ok((read(certificate)?, read(key)?)))
-            .transpose()?;
-        let client_ca = self.client_ca.as_deref().map(read).transpose()?;
+    pub fn new(args: &Args, ca_sender: watch::Sender<Option<ServingCa>>) -> Self {
+        let identity = match (&args.tls_cert_file, &args.tls_private_key_file) {
+            (Some(certificate), Some(key)) => Some(IdentityPaths {
+                certificate: certificate.clone(),
+                key: key.clone(),
+            }),
+            _ => None,
+        };
 
-        // After the certificate, so that the CA is never the older of the two.
-        if let Some((path, announce)) = &self.ca {
-            let ca = Some(OwnCa {
-                pem: read(path)?,
-                keep_others: false,
-            });
-            if *announce.borrow() != ca && announce.send_replace(ca).is_some() {
-                self.ca_replaced_at = Some(Instant::now());
-            }
+        Self {
+            identity,
+            ca: args.tls_ca_file.clone(),
+            client_ca: args.client_ca_file.clone(),
+            ca_sender,
+            ca_replaced_at: None,
         }
-        let is_trusted = self
+    }
+
+    pub fn has_identity(&self) -> bool {
+        self.identity.is_some()
+    }
+
+    pub fn load(&mut self, terminator: &Terminator) -> anyhow::Result<()> {
+        let identity = match &self.identity {
+            Some(paths) => Some(Identity {
+                certificate: read_pem(&paths.certificate)?,
+                key: read_pem(&paths.key)?,
+            }),
+            None => None,
+        };
+        let client_ca = self.client_ca.as_deref().map(read_pem).transpose()?;
+
+        // The CA is read after the certificate, so that it is never the older of the two.
+        if let Some(path) = &self.ca {
+            let pem = read_pem(path)?;
+            self.announce_ca(pem);
+        }
+        let is_ca_trusted = self
             .ca_replaced_at
-            .is_none_or(|time| time.elapsed() >= NOTICE);
+            .is_none_or(|time| time.elapsed() >= NEW_CA_DELAY);
 
         terminator.update(|material| {
             material.client_ca = client_ca;
-            if is_trusted && let Some(identity) = identity {
-                (material.certificate, material.key) = identity;
+            if is_ca_trusted && let Some(identity) = identity {
+                material.identity = identity;
             }
         })
     }
 
+    fn announce_ca(&mut self, pem: String) {
+        let ca = Some(ServingCa {
+            pem,
+            keep_others: false,
+        });
+        if *self.ca_sender.borrow() == ca {
+            return;
+        }
+
+        let previous = self.ca_sender.send_replace(ca);
+        if previous.is_some() {
+            self.ca_replaced_at = Some(Instant::now());
+        }
+    }
+
     pub async fn follow(mut self, terminator: Terminator) {
-        let mut reported = None;
+        let mut last_problem = None;
+
         loop {
-            tokio::time::sleep(INTERVAL).await;
-            let problem = self
-                .load(&terminator)
-                .err()
-                .map(|error| format!("{error:#}"));
-            if problem.is_some() && problem != reported {
+            tokio::time::sleep(RELOAD_INTERVAL).await;
+
+            let outcome = self.load(&terminator);
+            let problem = outcome.err().map(|error| format!("{error:#}"));
+            if problem.is_some() && problem != last_problem {
                 tracing::warn!(
                     problem,
                     "the TLS files are unusable, so the last good ones stay"
                 );
             }
-            reported = problem;
+            last_problem = problem;
         }
     }
 }

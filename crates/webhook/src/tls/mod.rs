@@ -17,21 +17,36 @@ use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use windlass_service::{Server, health::Gate, metrics::Gauge};
 
-pub use bundle::{OwnCa, Strangers};
+pub use bundle::{ForeignCas, ServingCa};
 pub use files::Files;
 pub use keeper::Keeper;
 
-/// PEM texts.
+/// A certificate and its key, as PEM texts.
 #[derive(Clone, Default, PartialEq)]
-struct Material {
+struct Identity {
     certificate: String,
     key: String,
+}
+
+/// What an acceptor is made from.
+#[derive(Clone, Default, PartialEq)]
+struct Material {
+    identity: Identity,
+    /// Clients must present a certificate that a CA in this PEM text has signed.
     client_ca: Option<String>,
 }
 
+#[derive(Default)]
+struct Current {
+    material: Material,
+    /// There is no acceptor until there is a certificate.
+    acceptor: Option<TlsAcceptor>,
+}
+
+/// Terminates TLS, with a certificate that can be replaced while it serves.
 #[derive(Clone)]
 pub struct Terminator {
-    current: Arc<Mutex<(Material, Option<TlsAcceptor>)>>,
+    current: Arc<Mutex<Current>>,
     client_names: Arc<[String]>,
     has_certificate: Gate,
     expiry: Gauge,
@@ -51,57 +66,61 @@ impl Terminator {
         }
     }
 
-    fn current(&self) -> MutexGuard<'_, (Material, Option<TlsAcceptor>)> {
+    fn current(&self) -> MutexGuard<'_, Current> {
         self.current.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Serves the edited material from the next connection on. If it is unusable, nothing changes.
     fn update(&self, edit: impl FnOnce(&mut Material)) -> anyhow::Result<()> {
         let mut current = self.current();
-        let mut material = current.0.clone();
+        let mut material = current.material.clone();
         edit(&mut material);
-        if material == current.0 {
+        if material == current.material {
             return Ok(());
         }
-        if !material.certificate.is_empty() {
-            current.1 = Some(TlsAcceptor::from(Arc::new(configure(&material)?)));
-            let expires =
-                authority::validity(&material.certificate).map_or(0, |validity| validity.end);
+
+        let certificate = &material.identity.certificate;
+        if !certificate.is_empty() {
+            let config = server_config(&material)?;
+            current.acceptor = Some(TlsAcceptor::from(Arc::new(config)));
+
+            let expires = authority::validity(certificate).map_or(0, |validity| validity.end);
             self.expiry.set(expires);
             self.has_certificate.open();
             tracing::info!(expires, "serving a new certificate");
         }
-        current.0 = material;
+
+        current.material = material;
         Ok(())
     }
 
     pub async fn accept(&self, stream: TcpStream) -> anyhow::Result<TlsStream<TcpStream>> {
-        let acceptor = self
-            .current()
-            .1
-            .clone()
-            .context("there is no certificate yet")?;
+        let acceptor = self.current().acceptor.clone();
+        let acceptor = acceptor.context("there is no certificate yet")?;
         let stream = acceptor.accept(stream).await?;
+
         if !self.client_names.is_empty() {
-            let presented = stream
-                .get_ref()
-                .1
-                .peer_certificates()
-                .and_then(<[_]>::first)
-                .context("no client certificate")?;
-            let (_, client) = x509_parser::parse_x509_certificate(presented)?;
-            let name = client
-                .subject()
-                .iter_common_name()
-                .next()
-                .and_then(|name| name.as_str().ok())
-                .unwrap_or_default();
-            ensure!(
-                self.client_names.iter().any(|own| own == name),
-                "the client {name:?} is not in --client-names"
-            );
+            self.check_client_name(&stream)?;
         }
         Ok(stream)
+    }
+
+    fn check_client_name(&self, stream: &TlsStream<TcpStream>) -> anyhow::Result<()> {
+        let (_, session) = stream.get_ref();
+        let chain = session.peer_certificates().unwrap_or_default();
+        let leaf = chain.first().context("no client certificate")?;
+
+        let (_, certificate) = x509_parser::parse_x509_certificate(leaf)?;
+        let common_name = certificate.subject().iter_common_name().next();
+        let name = common_name
+            .and_then(|name| name.as_str().ok())
+            .unwrap_or_default();
+
+        ensure!(
+            self.client_names.iter().any(|allowed| allowed == name),
+            "the client {name:?} is not in --client-names"
+        );
+        Ok(())
     }
 }
 
@@ -111,7 +130,7 @@ fn certificates(pem: &str) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     Ok(chain)
 }
 
-fn configure(material: &Material) -> anyhow::Result<ServerConfig> {
+fn server_config(material: &Material) -> anyhow::Result<ServerConfig> {
     #[expect(
         deprecated,
         reason = "ring lacks post-quantum key exchange, but builds without CMake"
@@ -119,18 +138,22 @@ fn configure(material: &Material) -> anyhow::Result<ServerConfig> {
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let builder = ServerConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()?;
+
     let builder = match &material.client_ca {
         None => builder.with_no_client_auth(),
         Some(pem) => {
             let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates(certificates(pem).context("bad client CA")?);
-            builder.with_client_cert_verifier(
-                WebPkiClientVerifier::builder_with_provider(Arc::new(roots), provider).build()?,
-            )
+
+            let verifier = WebPkiClientVerifier::builder_with_provider(Arc::new(roots), provider);
+            builder.with_client_cert_verifier(verifier.build()?)
         }
     };
-    let key = PrivateKeyDer::from_pem_slice(material.key.as_bytes()).context("bad private key")?;
-    let chain = certificates(&material.certificate).context("bad certificate")?;
+
+    let Identity { certificate, key } = &material.identity;
+    let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).context("bad private key")?;
+    let chain = certificates(certificate).context("bad certificate")?;
+
     let mut config = builder
         .with_single_cert(chain, key)
         .context("the key does not fit the certificate")?;

@@ -1,0 +1,35 @@
+//! The paths that we serve, and the stage of admission that each stands for.
+
+use windlass_admission::Entry;
+
+#[derive(Clone, Copy)]
+pub enum Stage {
+    Mutate,
+    /// Without an entry, the checks of both entries are run.
+    Validate(Option<Entry>),
+}
+
+#[derive(Clone, Copy)]
+pub struct Route {
+    pub path: &'static str,
+    pub stage: Stage,
+}
+
+pub const ROUTES: [Route; 4] = [
+    Route {
+        path: "/mutate",
+        stage: Stage::Mutate,
+    },
+    Route {
+        path: "/validate",
+        stage: Stage::Validate(None),
+    },
+    Route {
+        path: "/validate/enforce",
+        stage: Stage::Validate(Some(Entry::Enforce)),
+    },
+    Route {
+        path: "/validate/advise",
+        stage: Stage::Validate(Some(Entry::Advise)),
+    },
+];
