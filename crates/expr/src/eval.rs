@@ -5,9 +5,11 @@ use smallvec::SmallVec;
 
 use crate::{
     compile::Environment,
-    library::lists::sort_by_keys,
+    library::lists::{Keyed, sort_by_keys},
     meter::{ACTIVATION_BUDGET, EXPRESSION_BUDGET, Error, Meter, Result, failure, no_overload},
-    program::{Access, Binding, Loop, LoopKind, Node, Program},
+    program::{
+        Access, Binding, Connective, Element, FallbackKind, Loop, LoopKind, MapEntry, Node, Program,
+    },
     value::{Entries, Key, Map, Val},
 };
 
@@ -15,6 +17,7 @@ use crate::{
 pub struct Activation<'a> {
     environment: &'a Environment,
     globals: &'a [&'a Value],
+    /// A variable is `None` until it is first read.
     variables: Vec<Option<Result<Val<'a>>>>,
     locals: SmallVec<[Val<'a>; 4]>,
     meter: Meter,
@@ -29,7 +32,7 @@ impl<'a> Activation<'a> {
             globals,
             variables,
             locals: SmallVec::new(),
-            meter: Meter { left: 0 },
+            meter: Meter { remaining: 0 },
             spent: 0,
         }
     }
@@ -37,34 +40,48 @@ impl<'a> Activation<'a> {
     /// `program` must come from this activation's environment.
     pub fn eval(&mut self, program: &'a Program) -> Result<Val<'a>> {
         let allowed = EXPRESSION_BUDGET.min(ACTIVATION_BUDGET.saturating_sub(self.spent));
-        self.meter.left = allowed;
+        self.meter.remaining = allowed;
+
         let outcome = self.node(&program.root);
-        self.spent += allowed - self.meter.left;
+        self.spent += allowed - self.meter.remaining;
         outcome
     }
 
-    /// A variable has a budget of its own, and leaves that of the expression which reads it alone.
+    /// Each variable has a separate budget, and takes nothing from the expression that reads it.
     fn variable(&mut self, index: usize) -> Result<Val<'a>> {
-        let left = self.meter.left;
-        // What the reader has used counts meanwhile, so that a chain of variables stays within the whole.
-        let used = EXPRESSION_BUDGET - left;
-        self.spent += used;
-        let outcome = self.eval(&self.environment.variables[index].1);
-        self.spent -= used;
-        self.meter.left = left;
+        if let Some(cached) = &self.variables[index] {
+            return cached.clone();
+        }
+
+        // What the reader has used so far counts as spent meanwhile, so that a chain of variables
+        // stays within the activation's budget.
+        let reader_remaining = self.meter.remaining;
+        let reader_used = EXPRESSION_BUDGET - reader_remaining;
+        self.spent += reader_used;
+        let outcome = self.eval(&self.environment.variables[index].program);
+        self.spent -= reader_used;
+        self.meter.remaining = reader_remaining;
+
+        self.variables[index] = Some(outcome.clone());
         outcome
     }
 
     fn node(&mut self, node: &'a Node) -> Result<Val<'a>> {
         self.meter.charge(1)?;
+
         match node {
             Node::Constant(value) => Ok(value.into()),
-            Node::Global(index) => Ok(self
-                .globals
-                .get(*index)
-                .map_or(Val::Null, |value| (*value).into())),
+            Node::Global(index) => match self.globals.get(*index) {
+                Some(&value) => Ok(value.into()),
+                None => Ok(Val::Null),
+            },
             Node::Local(distance) => Ok(self.locals[self.locals.len() - 1 - distance].clone()),
-            Node::Select(operand, field, access) => match (self.node(operand)?, access) {
+            // The first two arms are shortcuts for the commonest case, a field of a JSON object.
+            Node::Select {
+                operand,
+                field,
+                access,
+            } => match (self.node(operand)?, access) {
                 (Val::Map(Map::Json(map)), Access::Presence) => {
                     Ok(map.contains_key(&**field).into())
                 }
@@ -75,104 +92,147 @@ impl<'a> Activation<'a> {
                 }
                 (operand, _) => look_up(&operand, &Val::from(&**field), *access),
             },
-            Node::Logical(operands, decides) => {
-                let mut outcome = Ok(Val::Bool(!decides));
-                for operand in operands.iter() {
-                    if self.decides(operand, *decides, &mut outcome)? {
-                        return Ok(Val::Bool(*decides));
-                    }
+            Node::Logical {
+                connective,
+                left,
+                right,
+            } => {
+                let mut logic = Logic::new(*connective);
+                logic.add(self.test(left))?;
+                if !logic.is_decided {
+                    logic.add(self.test(right))?;
                 }
-                outcome
+                logic.finish()
             }
-            Node::Binary(operands, operator) => {
-                let (left, right) = (self.node(&operands[0])?, self.node(&operands[1])?);
+            Node::Binary {
+                operator,
+                left,
+                right,
+            } => {
+                let left = self.node(left)?;
+                let right = self.node(right)?;
                 operator.apply(&mut self.meter, &left, &right)
             }
-            Node::Call(function, args) => self.call(args, function),
-            Node::Loop(repeat) => self.repeat(repeat),
-            rare => self.rare(rare),
+            Node::Call { function, args } => self.call(args, function),
+            Node::Loop(the_loop) => self.run_loop(the_loop),
+            _ => self.rare_node(node),
         }
     }
 
-    /// Kept apart so that `node`, which recurses most, has a small stack frame.
+    /// These cases are kept apart so that `node`, which recurses most, has a small stack frame.
     #[inline(never)]
-    fn rare(&mut self, node: &'a Node) -> Result<Val<'a>> {
+    fn rare_node(&mut self, node: &'a Node) -> Result<Val<'a>> {
         match node {
             Node::Uint(number) => Ok(Val::Uint(*number)),
-            Node::Bytes(bytes) => self
-                .meter
-                .charge_bytes(bytes.len())
-                .map(|()| Val::Bytes((**bytes).into())),
+            Node::Bytes(bytes) => {
+                self.meter.charge_bytes(bytes.len())?;
+                Ok(Val::Bytes((**bytes).into()))
+            }
             Node::Type(name) => Ok(Val::Type(name)),
-            Node::Variable(index) => match &self.variables[*index] {
-                Some(known) => known.clone(),
-                None => {
-                    let outcome = self.variable(*index);
-                    self.variables[*index].insert(outcome).clone()
-                }
-            },
-            Node::Index(operands, access) => match self.node(&operands[0])? {
-                none @ Val::Optional(None) => Ok(none),
-                operand => {
-                    let key = self.node(&operands[1])?;
-                    self.meter.charge(key.weight())?;
-                    look_up(&operand, &key, *access)
-                }
-            },
-            Node::List(items) => items
-                .iter()
-                .filter_map(|(item, maybe)| self.item(item, *maybe).transpose())
-                .collect(),
-            Node::Map(pairs) => {
-                let mut entries = Entries::new();
-                for (key, value, maybe) in pairs {
-                    let key = self.node(key)?.key()?;
-                    entries.extend(self.item(value, *maybe)?.map(|value| (key, value)));
-                }
-                Ok(entries.into())
+            Node::Variable(index) => self.variable(*index),
+            Node::Index {
+                operand,
+                key,
+                access,
+            } => self.index(operand, key, *access),
+            Node::List(elements) => self.list(elements),
+            Node::Map(entries) => self.map(entries),
+            Node::Conditional {
+                test,
+                if_true,
+                if_false,
+            } => {
+                let branch = if self.test(test)? { if_true } else { if_false };
+                self.node(branch)
             }
-            Node::Conditional(parts) => {
-                let branch = if self.node(&parts[0])?.bool()? { 1 } else { 2 };
-                self.node(&parts[branch])
-            }
-            Node::Search(search, regex, args) => self.call(args, |meter, args| {
+            Node::Search {
+                search,
+                regex,
+                args,
+            } => self.call(args, |meter, args| {
                 search.run(meter, regex, &args[0], args.get(1))
             }),
-            Node::Fallback(operands, unwrap) => match self.node(&operands[0])? {
-                Val::Optional(None) => self.node(&operands[1]),
-                Val::Optional(Some(value)) if *unwrap => Ok((*value).clone()),
+            Node::Fallback {
+                kind,
+                optional,
+                fallback,
+            } => match self.node(optional)? {
+                Val::Optional(None) => self.node(fallback),
+                Val::Optional(Some(value)) if *kind == FallbackKind::OrValue => {
+                    Ok((*value).clone())
+                }
                 // As in cel-go, a value that is not optional stands for itself.
                 value => Ok(value),
             },
-            Node::Bind(parts, binding) => {
-                let value = self.node(&parts[0])?;
-                let value = if *binding == Binding::Plain {
-                    Some(value)
-                } else {
-                    value.inner()?
-                };
-                let Some(value) = value else {
-                    return Ok(Val::Optional(None));
-                };
-                self.locals.push(value);
-                let outcome = self.node(&parts[1]);
-                self.locals.pop();
-                if *binding == Binding::OptMap {
-                    Ok(Val::optional(Some(outcome?)))
-                } else {
-                    outcome
-                }
-            }
-            common => self.node(common),
+            Node::Bind {
+                binding,
+                value,
+                body,
+            } => self.bind(*binding, value, body),
+            _ => self.node(node),
         }
     }
 
-    fn item(&mut self, node: &'a Node, optional: bool) -> Result<Option<Val<'a>>> {
-        let value = self.node(node)?;
-        if optional {
+    fn test(&mut self, node: &'a Node) -> Result<bool> {
+        self.node(node)?.bool()
+    }
+
+    fn index(&mut self, operand: &'a Node, key: &'a Node, access: Access) -> Result<Val<'a>> {
+        let operand = self.node(operand)?;
+        if matches!(operand, Val::Optional(None)) {
+            return Ok(operand);
+        }
+
+        let key = self.node(key)?;
+        self.meter.charge(key.weight())?;
+        look_up(&operand, &key, access)
+    }
+
+    fn list(&mut self, elements: &'a [Element]) -> Result<Val<'a>> {
+        elements
+            .iter()
+            .filter_map(|element| self.element(element).transpose())
+            .collect()
+    }
+
+    fn map(&mut self, entries: &'a [MapEntry]) -> Result<Val<'a>> {
+        let mut map = Entries::new();
+        for entry in entries {
+            let key = self.node(&entry.key)?.key()?;
+            if let Some(value) = self.element(&entry.value)? {
+                map.insert(key, value);
+            }
+        }
+
+        Ok(map.into())
+    }
+
+    /// Returns `None` for an optional element that is to be left out.
+    fn element(&mut self, element: &'a Element) -> Result<Option<Val<'a>>> {
+        let value = self.node(&element.node)?;
+        if element.is_optional {
             value.inner()
         } else {
             Ok(Some(value))
+        }
+    }
+
+    fn bind(&mut self, binding: Binding, value: &'a Node, body: &'a Node) -> Result<Val<'a>> {
+        let mut value = self.node(value)?;
+        if binding != Binding::Plain {
+            match value.inner()? {
+                Some(inner) => value = inner,
+                None => return Ok(Val::Optional(None)),
+            }
+        }
+
+        self.locals.push(value);
+        let outcome = self.node(body);
+        self.locals.pop();
+
+        match binding {
+            Binding::OptMap => Ok(Val::optional(Some(outcome?))),
+            Binding::Plain | Binding::OptFlatMap => outcome,
         }
     }
 
@@ -185,60 +245,86 @@ impl<'a> Activation<'a> {
         for arg in args {
             values.push(self.node(arg)?);
         }
+
         function(&mut self.meter, &values)
     }
 
-    /// Whether `test` has the value that settles a logical operator or a quantifier. Its error is
-    /// kept in `outcome`, to count only if nothing settles it.
-    fn decides(
-        &mut self,
-        test: &'a Node,
-        decides: bool,
-        outcome: &mut Result<Val<'a>>,
-    ) -> Result<bool> {
-        match self.node(test).and_then(|value| value.bool()) {
-            Ok(value) => return Ok(value == decides),
-            Err(Error::Budget) => return Err(Error::Budget),
-            Err(error) if outcome.is_ok() => *outcome = Err(error),
-            Err(_) => {}
+    fn run_loop(&mut self, the_loop: &'a Loop) -> Result<Val<'a>> {
+        match the_loop.kind {
+            LoopKind::All => self.quantify(the_loop, Connective::And),
+            LoopKind::Exists => self.quantify(the_loop, Connective::Or),
+            _ => self.transform(the_loop),
         }
-        Ok(false)
     }
 
-    /// Runs `step` with the loop's variables bound to each item that passes its filter, until it
-    /// returns true. `step` gets the first variable.
-    fn each(
+    /// Joins the body's values with the connective, and stops as soon as the result is decided.
+    fn quantify(&mut self, the_loop: &'a Loop, connective: Connective) -> Result<Val<'a>> {
+        let mut logic = Logic::new(connective);
+        self.iterate(the_loop, |this| {
+            logic.add(this.test(&the_loop.body))?;
+            Ok(if logic.is_decided {
+                Flow::Stop
+            } else {
+                Flow::Continue
+            })
+        })?;
+
+        logic.finish()
+    }
+
+    /// Evaluates the body for every item, and then builds the result.
+    fn transform(&mut self, the_loop: &'a Loop) -> Result<Val<'a>> {
+        let first_variable = self.locals.len();
+        let mut iterations = Vec::new();
+        self.iterate(the_loop, |this| {
+            iterations.push(Iteration {
+                result: this.node(&the_loop.body)?,
+                first_variable: this.locals[first_variable].clone(),
+            });
+            Ok(Flow::Continue)
+        })?;
+
+        gather(&mut self.meter, the_loop.kind, iterations)
+    }
+
+    /// Runs `step` with the loop's variables bound to each item that passes the loop's filter.
+    fn iterate(
         &mut self,
-        repeat: &'a Loop,
-        mut step: impl FnMut(&mut Self, usize) -> Result<bool>,
+        the_loop: &'a Loop,
+        mut step: impl FnMut(&mut Self) -> Result<Flow>,
     ) -> Result<()> {
-        let (range, base) = (self.node(&repeat.range)?, self.locals.len());
-        let mut visit = |first: Val<'a>, second: Option<Val<'a>>| -> Result<bool> {
+        let range = self.node(&the_loop.range)?;
+        let outer_count = self.locals.len();
+
+        let mut visit = |first: Val<'a>, second: Option<Val<'a>>| {
             self.locals.push(first);
             self.locals.extend(second);
-            let wanted = repeat
-                .filter
-                .as_ref()
-                .map_or(Ok(true), |filter| self.node(filter)?.bool());
-            let done = wanted.and_then(|wanted| if wanted { step(self, base) } else { Ok(false) });
-            self.locals.truncate(base);
-            done
+            let flow = match self.passes_filter(the_loop) {
+                Ok(true) => step(self),
+                Ok(false) => Ok(Flow::Continue),
+                Err(error) => Err(error),
+            };
+            self.locals.truncate(outer_count);
+            flow
         };
+
         match &range {
             Val::List(list) => {
                 for (item, index) in list.iter().zip(0..) {
-                    if if repeat.pair {
+                    let flow = if the_loop.has_two_variables {
                         visit(Val::Int(index), Some(item))?
                     } else {
                         visit(item, None)?
-                    } {
+                    };
+                    if flow == Flow::Stop {
                         break;
                     }
                 }
             }
             Val::Map(map) => {
                 for (key, value) in map.iter() {
-                    if visit(key, repeat.pair.then_some(value))? {
+                    let second = the_loop.has_two_variables.then_some(value);
+                    if visit(key, second)? == Flow::Stop {
                         break;
                     }
                 }
@@ -250,107 +336,167 @@ impl<'a> Activation<'a> {
                 )));
             }
         }
+
         Ok(())
     }
 
-    fn repeat(&mut self, repeat: &'a Loop) -> Result<Val<'a>> {
-        if let LoopKind::All | LoopKind::Exists = repeat.kind {
-            let decides = repeat.kind == LoopKind::Exists;
-            let mut outcome = Ok(Val::Bool(!decides));
-            self.each(repeat, |this, _| {
-                let settled = this.decides(&repeat.body, decides, &mut outcome)?;
-                if settled {
-                    outcome = Ok(Val::Bool(decides));
-                }
-                Ok(settled)
-            })?;
-            return outcome;
+    fn passes_filter(&mut self, the_loop: &'a Loop) -> Result<bool> {
+        match &the_loop.filter {
+            Some(filter) => self.test(filter),
+            None => Ok(true),
         }
-        let mut results = Vec::new();
-        self.each(repeat, |this, first| {
-            results.push((this.node(&repeat.body)?, this.locals[first].clone()));
-            Ok(false)
-        })?;
-        gather(&mut self.meter, repeat.kind, results)
     }
 }
 
-/// Builds a loop's result from each body's value and first variable.
+#[derive(Clone, Copy, PartialEq)]
+enum Flow {
+    Continue,
+    Stop,
+}
+
+/// The result so far of `&&`, `||`, `all` or `exists`. In CEL, the error of one operand counts only
+/// if no other operand decides the result.
+struct Logic {
+    deciding_value: bool,
+    is_decided: bool,
+    first_error: Option<Error>,
+}
+
+impl Logic {
+    fn new(connective: Connective) -> Self {
+        Self {
+            deciding_value: connective.deciding_value(),
+            is_decided: false,
+            first_error: None,
+        }
+    }
+
+    /// Fails only when the budget is exceeded.
+    #[inline]
+    fn add(&mut self, operand: Result<bool>) -> Result<()> {
+        match operand {
+            Ok(value) => self.is_decided |= value == self.deciding_value,
+            Err(Error::Budget) => return Err(Error::Budget),
+            Err(error) if self.first_error.is_none() => self.first_error = Some(error),
+            Err(_) => {}
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn finish<'a>(self) -> Result<Val<'a>> {
+        if self.is_decided {
+            return Ok(Val::Bool(self.deciding_value));
+        }
+
+        match self.first_error {
+            Some(error) => Err(error),
+            None => Ok(Val::Bool(!self.deciding_value)),
+        }
+    }
+}
+
+/// One turn of a loop.
+struct Iteration<'a> {
+    first_variable: Val<'a>,
+    result: Val<'a>,
+}
+
+/// Builds a loop's result from its iterations.
 fn gather<'a>(
     meter: &mut Meter,
     kind: LoopKind,
-    results: Vec<(Val<'a>, Val<'a>)>,
+    iterations: Vec<Iteration<'a>>,
 ) -> Result<Val<'a>> {
-    let mut entries = Entries::new();
-    let mut insert = |key: Key<'a>, value| match entries.insert(key, value) {
-        Some(_) => Err(failure("insert failed: the key already exists")),
-        None => Ok(()),
-    };
+    let iterations = iterations.into_iter();
+
     match kind {
         LoopKind::ExistsOne => {
-            let count = results
-                .iter()
-                .map(|(test, _)| test.bool().map(usize::from))
-                .sum::<Result<usize>>()?;
-            return Ok((count == 1).into());
+            let mut matches = 0_usize;
+            for iteration in iterations {
+                if iteration.result.bool()? {
+                    matches += 1;
+                }
+            }
+            Ok((matches == 1).into())
         }
-        LoopKind::SortBy => return sort_by_keys(meter, results),
-        LoopKind::ToMap => results
-            .into_iter()
-            .try_for_each(|(value, key)| insert(key.key()?, value))?,
+        LoopKind::SortBy => {
+            let keyed = iterations.map(|iteration| Keyed {
+                key: iteration.result,
+                item: iteration.first_variable,
+            });
+            sort_by_keys(meter, keyed.collect())
+        }
+        LoopKind::ToMap => {
+            let mut entries = Entries::new();
+            for iteration in iterations {
+                insert_new(&mut entries, &iteration.first_variable, iteration.result)?;
+            }
+            Ok(entries.into())
+        }
         LoopKind::ToEntries => {
-            for (map, _) in results {
-                meter.charge(map.weight())?;
-                let Val::Map(map) = map else {
+            let mut entries = Entries::new();
+            for iteration in iterations {
+                meter.charge(iteration.result.weight())?;
+                let Val::Map(map) = iteration.result else {
                     return no_overload();
                 };
-                map.iter()
-                    .try_for_each(|(key, value)| insert(key.key()?, value))?;
+                for (key, value) in map.iter() {
+                    insert_new(&mut entries, &key, value)?;
+                }
             }
+            Ok(entries.into())
         }
         LoopKind::ToList | LoopKind::All | LoopKind::Exists => {
-            return Ok(results.into_iter().map(|(value, _)| value).collect());
+            Ok(iterations.map(|iteration| iteration.result).collect())
         }
     }
-    Ok(entries.into())
+}
+
+fn insert_new<'a>(entries: &mut Entries<'a>, key: &Val<'a>, value: Val<'a>) -> Result<()> {
+    match entries.insert(key.key()?, value) {
+        Some(_) => Err(failure("insert failed: the key already exists")),
+        None => Ok(()),
+    }
 }
 
 fn look_up<'a>(operand: &Val<'a>, key: &Val<'a>, access: Access) -> Result<Val<'a>> {
     let found = match operand {
         // Once a chain is optional, so is the rest of it.
         Val::Optional(inner) => {
-            let access = if access == Access::Presence {
-                access
-            } else {
-                Access::Optional
+            let access = match access {
+                Access::Presence => Access::Presence,
+                Access::Required | Access::Optional => Access::Optional,
             };
             return look_up(inner.as_deref().unwrap_or(&Val::Null), key, access);
         }
         Val::Map(map) => map.get(key),
-        Val::List(list) => match key.key()? {
-            Key::Integer(index) => usize::try_from(index)
-                .ok()
-                .and_then(|index| list.get(index)),
-            _ => {
+        Val::List(list) => {
+            let Key::Integer(index) = key.key()? else {
                 return Err(failure(format_args!(
                     "unsupported index type {} in list",
                     key.type_name()
                 )));
-            }
-        },
+            };
+            usize::try_from(index)
+                .ok()
+                .and_then(|index| list.get(index))
+        }
         _ => None,
     };
-    match (access, key) {
-        (Access::Presence, _) => Ok(found.is_some().into()),
-        (Access::Optional, _) => Ok(Val::optional(found)),
-        (_, Val::Int(index)) => {
-            found.ok_or_else(|| failure(format_args!("index out of bounds: {index}")))
-        }
-        _ => found.ok_or_else(|| {
-            failure(format_args!(
-                "no such key: {}",
-                key.as_str().unwrap_or(key.type_name())
-            ))
-        }),
+
+    match access {
+        Access::Presence => Ok(found.is_some().into()),
+        Access::Optional => Ok(Val::optional(found)),
+        Access::Required => found.ok_or_else(|| not_found(key)),
     }
+}
+
+fn not_found(key: &Val<'_>) -> Error {
+    if let Val::Int(index) = key {
+        return failure(format_args!("index out of bounds: {index}"));
+    }
+
+    let name = key.as_str().unwrap_or(key.type_name());
+    failure(format_args!("no such key: {name}"))
 }

@@ -18,6 +18,8 @@ mod operators;
 pub mod pattern;
 mod program;
 mod reach;
+mod time;
+mod url;
 mod value;
 
 pub use compile::{CompileError, Environment};

@@ -1,13 +1,16 @@
 //! The cost budget, and the errors of evaluation.
 
-/// What one expression may cost. A step costs 1; so do ten bytes or one item that it touches.
+/// The most that one expression may cost. Each step costs 1, and so does each item or every ten
+/// bytes that the step touches.
 pub const EXPRESSION_BUDGET: u64 = 1_000_000;
-/// What all the expressions of one activation may cost together.
+/// The most that all the expressions of one activation may cost together.
 pub const ACTIVATION_BUDGET: u64 = 10_000_000;
+
+const MAX_MESSAGE_BYTES: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
-    /// Never absorbed by `||`, `&&` or a macro.
+    /// Unlike other errors, this one is never absorbed by `||`, `&&` or a macro.
     #[error("the cost budget was exceeded; loop over fewer items")]
     Budget,
     #[error("{0}")]
@@ -18,7 +21,7 @@ pub(crate) type Result<T> = std::result::Result<T, Error>;
 
 pub(crate) fn failure(message: impl ToString) -> Error {
     let mut message = message.to_string();
-    message.truncate(message.floor_char_boundary(256));
+    message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
     Error::Failed(message.into())
 }
 
@@ -27,19 +30,18 @@ pub(crate) fn no_overload<T>() -> Result<T> {
 }
 
 pub(crate) struct Meter {
-    pub(crate) left: u64,
+    pub(crate) remaining: u64,
 }
 
 impl Meter {
     #[inline]
     pub(crate) fn charge(&mut self, cost: usize) -> Result<()> {
-        match self.left.checked_sub(cost as u64) {
-            Some(left) => self.left = left,
-            None => {
-                self.left = 0;
-                return Err(Error::Budget);
-            }
-        }
+        let Some(remaining) = self.remaining.checked_sub(cost as u64) else {
+            self.remaining = 0;
+            return Err(Error::Budget);
+        };
+
+        self.remaining = remaining;
         Ok(())
     }
 

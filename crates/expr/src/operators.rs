@@ -6,9 +6,9 @@ use cel::common::ast::operators as op;
 use jiff::{SignedDuration, civil::DateTime};
 
 use crate::{
-    library::time,
     meter::{Meter, Result, failure, no_overload},
-    value::{List, Val},
+    time,
+    value::{List, Map, Val},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -61,9 +61,10 @@ impl Operator {
             Self::GreaterOrEqual => compare(meter, left, right)?.is_ge(),
             Self::In => match right {
                 Val::List(list) => contains(meter, list, left)?,
-                Val::Map(map) => meter
-                    .charge(left.weight())
-                    .map(|()| map.get(left).is_some())?,
+                Val::Map(map) => {
+                    meter.charge(left.weight())?;
+                    map.get(left).is_some()
+                }
                 _ => return no_overload(),
             },
             _ => return self.arithmetic(meter, left, right),
@@ -72,20 +73,10 @@ impl Operator {
 
     fn arithmetic<'a>(self, meter: &mut Meter, left: &Val<'a>, right: &Val<'a>) -> Result<Val<'a>> {
         meter.charge(left.weight() + right.weight())?;
-        let overflow = || failure("integer overflow");
-        let narrow = |number: i128| i64::try_from(number).map_err(|_| overflow());
-        let shift = |time: &DateTime, nanos: i128| {
-            time::shifted(*time, SignedDuration::from_nanos(narrow(nanos)?))
-        };
+
         Ok(match (left, self, right) {
-            (Val::Int(a), _, Val::Int(b)) => {
-                Val::Int(narrow(self.integers((*a).into(), (*b).into())?)?)
-            }
-            (Val::Uint(a), _, Val::Uint(b)) => Val::Uint(
-                self.integers((*a).into(), (*b).into())?
-                    .try_into()
-                    .map_err(|_| overflow())?,
-            ),
+            (Val::Int(a), _, Val::Int(b)) => Val::Int(narrow(self.integers(*a, *b)?)?),
+            (Val::Uint(a), _, Val::Uint(b)) => Val::Uint(narrow(self.integers(*a, *b)?)?),
             (Val::Double(a), Self::Add, Val::Double(b)) => Val::Double(a + b),
             (Val::Double(a), Self::Subtract, Val::Double(b)) => Val::Double(a - b),
             (Val::Double(a), Self::Multiply, Val::Double(b)) => Val::Double(a * b),
@@ -95,14 +86,14 @@ impl Operator {
             (Val::List(a), Self::Add, Val::List(b)) if b.len() == 0 => Val::List(a.clone()),
             (Val::List(a), Self::Add, Val::List(b)) => a.iter().chain(b.iter()).collect(),
             (Val::Duration(a), Self::Add | Self::Subtract, Val::Duration(b)) => {
-                Val::Duration(narrow(self.integers((*a).into(), (*b).into())?)?)
+                Val::Duration(narrow(self.integers(*a, *b)?)?)
             }
             (Val::Timestamp(time), Self::Add, Val::Duration(nanos))
             | (Val::Duration(nanos), Self::Add, Val::Timestamp(time)) => {
-                shift(time, (*nanos).into())?
+                shift(*time, (*nanos).into())?
             }
             (Val::Timestamp(time), Self::Subtract, Val::Duration(nanos)) => {
-                shift(time, -i128::from(*nanos))?
+                shift(*time, -i128::from(*nanos))?
             }
             (Val::Timestamp(a), Self::Subtract, Val::Timestamp(b)) => {
                 Val::Duration(narrow(a.duration_since(*b).as_nanos())?)
@@ -111,7 +102,11 @@ impl Operator {
         })
     }
 
-    fn integers(self, a: i128, b: i128) -> Result<i128> {
+    /// Computes in 128 bits, so that `narrow` can detect overflow for both integer types.
+    fn integers<T: Into<i128>>(self, a: T, b: T) -> Result<i128> {
+        let a: i128 = a.into();
+        let b: i128 = b.into();
+
         match self {
             Self::Add => Ok(a + b),
             Self::Subtract => Ok(a - b),
@@ -122,25 +117,52 @@ impl Operator {
     }
 }
 
-/// Numbers compare across their three types. The outer `None` means that they are not numbers.
-fn compare_numbers(left: &Val<'_>, right: &Val<'_>) -> Option<Option<Ordering>> {
-    let integer = |value: &Val<'_>| match value {
+fn narrow<T: TryFrom<i128>>(number: i128) -> Result<T> {
+    T::try_from(number).map_err(|_| failure("integer overflow"))
+}
+
+fn shift<'a>(timestamp: DateTime, nanos: i128) -> Result<Val<'a>> {
+    let by = SignedDuration::from_nanos(narrow(nanos)?);
+    time::shifted(timestamp, by).map(Val::Timestamp)
+}
+
+enum NumericOrder {
+    Ordered(Ordering),
+    HasNan,
+    NotNumbers,
+}
+
+/// Numbers compare across their three types.
+fn compare_numbers(left: &Val<'_>, right: &Val<'_>) -> NumericOrder {
+    if let (Some(a), Some(b)) = (as_integer(left), as_integer(right)) {
+        return NumericOrder::Ordered(a.cmp(&b));
+    }
+
+    let (Some(a), Some(b)) = (as_double(left), as_double(right)) else {
+        return NumericOrder::NotNumbers;
+    };
+    a.partial_cmp(&b)
+        .map_or(NumericOrder::HasNan, NumericOrder::Ordered)
+}
+
+fn as_integer(value: &Val<'_>) -> Option<i128> {
+    match value {
         Val::Int(number) => Some(i128::from(*number)),
         Val::Uint(number) => Some(i128::from(*number)),
         _ => None,
-    };
-    let real = |value: &Val<'_>| match value {
+    }
+}
+
+fn as_double(value: &Val<'_>) -> Option<f64> {
+    match value {
         Val::Double(number) => Some(*number),
-        other => integer(other).map(|number| number as f64),
-    };
-    match (integer(left), integer(right)) {
-        (Some(a), Some(b)) => Some(Some(a.cmp(&b))),
-        _ => Some(real(left)?.partial_cmp(&real(right)?)),
+        other => as_integer(other).map(|number| number as f64),
     }
 }
 
 pub(crate) fn compare(meter: &mut Meter, left: &Val<'_>, right: &Val<'_>) -> Result<Ordering> {
     meter.charge(left.weight().min(right.weight()))?;
+
     Ok(match (left, right) {
         (Val::Bool(a), Val::Bool(b)) => a.cmp(b),
         (Val::Text(a), Val::Text(b)) => (**a).cmp(b),
@@ -148,22 +170,16 @@ pub(crate) fn compare(meter: &mut Meter, left: &Val<'_>, right: &Val<'_>) -> Res
         (Val::Duration(a), Val::Duration(b)) => a.cmp(b),
         (Val::Timestamp(a), Val::Timestamp(b)) => a.cmp(b),
         _ => match compare_numbers(left, right) {
-            Some(order) => order.ok_or_else(|| failure("NaN values cannot be ordered"))?,
-            None => return no_overload(),
+            NumericOrder::Ordered(order) => order,
+            NumericOrder::HasNan => return Err(failure("NaN values cannot be ordered")),
+            NumericOrder::NotNumbers => return no_overload(),
         },
     })
 }
 
 pub(crate) fn equal<'a>(meter: &mut Meter, left: &Val<'a>, right: &Val<'a>) -> Result<bool> {
     meter.charge(left.weight().min(right.weight()))?;
-    let mut all_equal = |pairs: &mut dyn Iterator<Item = (Val<'a>, Option<Val<'a>>)>| {
-        for (a, b) in pairs {
-            if !b.map_or(Ok(false), |b| equal(meter, &a, &b))? {
-                return Ok(false);
-            }
-        }
-        Ok(true)
-    };
+
     Ok(match (left, right) {
         (Val::Text(a), Val::Text(b)) => a == b,
         (Val::Bool(a), Val::Bool(b)) => a == b,
@@ -174,14 +190,42 @@ pub(crate) fn equal<'a>(meter: &mut Meter, left: &Val<'a>, right: &Val<'a>) -> R
         (Val::Type(a), Val::Type(b)) => a == b,
         (Val::Opaque(a), Val::Opaque(b)) => a == b,
         (Val::Optional(Some(a)), Val::Optional(Some(b))) => equal(meter, a, b)?,
-        (Val::List(a), Val::List(b)) => {
-            a.len() == b.len() && all_equal(&mut a.iter().zip(b.iter().map(Some)))?
-        }
-        (Val::Map(a), Val::Map(b)) => {
-            a.len() == b.len() && all_equal(&mut a.iter().map(|(key, value)| (value, b.get(&key))))?
-        }
-        _ => compare_numbers(left, right) == Some(Some(Ordering::Equal)),
+        (Val::List(a), Val::List(b)) => lists_equal(meter, a, b)?,
+        (Val::Map(a), Val::Map(b)) => maps_equal(meter, a, b)?,
+        _ => matches!(
+            compare_numbers(left, right),
+            NumericOrder::Ordered(Ordering::Equal)
+        ),
     })
+}
+
+fn lists_equal<'a>(meter: &mut Meter, left: &List<'a>, right: &List<'a>) -> Result<bool> {
+    if left.len() != right.len() {
+        return Ok(false);
+    }
+
+    for (a, b) in left.iter().zip(right.iter()) {
+        if !equal(meter, &a, &b)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn maps_equal<'a>(meter: &mut Meter, left: &Map<'a>, right: &Map<'a>) -> Result<bool> {
+    if left.len() != right.len() {
+        return Ok(false);
+    }
+
+    for (key, a) in left.iter() {
+        let Some(b) = right.get(&key) else {
+            return Ok(false);
+        };
+        if !equal(meter, &a, &b)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// The position of the first of `items` that equals `wanted`.

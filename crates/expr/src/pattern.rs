@@ -2,7 +2,7 @@
 
 use regex::{Regex, RegexBuilder};
 
-/// Enough for 253 repetitions of a class such as `\p{L}`, which is compiled down to bytes.
+/// This is enough for 253 repetitions of a class such as `\p{L}`, which is compiled to bytes.
 const MAX_COMPILED_BYTES: usize = 16 << 20;
 
 /// The error says what is wrong with the pattern.
@@ -17,10 +17,9 @@ pub(crate) fn describe(source: &str, error: &regex::Error) -> String {
         .last()
         .unwrap_or_default()
         .trim_start_matches("error: ");
-    format!(
-        "invalid regular expression {:?}: {cause}",
-        &source[..source.floor_char_boundary(128)]
-    )
+    let excerpt = &source[..source.floor_char_boundary(128)];
+
+    format!("invalid regular expression {excerpt:?}: {cause}")
 }
 
 pub(crate) fn build(source: &str, limit: usize) -> Result<Regex, regex::Error> {
@@ -30,10 +29,16 @@ pub(crate) fn build(source: &str, limit: usize) -> Result<Regex, regex::Error> {
         .build()
 }
 
+/// Rewrites a pattern from Go's syntax to that of the `regex` crate.
+///
 /// In Go the Perl classes are ASCII, classes neither nest nor have set operators, `\Q...\E` quotes,
 /// and a brace that starts no repetition stands for itself.
 fn translate(source: &str) -> String {
-    let (mut out, mut rest, mut class_start) = (String::new(), source, None);
+    let mut out = String::new();
+    let mut rest = source;
+    // Inside a character class, this is where its members begin in `out`.
+    let mut class_start = None;
+
     while let Some(c) = rest.chars().next() {
         rest = &rest[c.len_utf8()..];
         match (c, class_start) {
@@ -46,13 +51,11 @@ fn translate(source: &str) -> String {
                 }
                 class_start = Some(out.len());
             }
-            ('[', Some(_))
-                if let Some((name, after)) =
-                    rest.strip_prefix(':').and_then(|r| r.split_once(":]")) =>
-            {
+            ('[', Some(_)) if let Some((name, after)) = delimited(rest, ':', ":]") => {
                 out.extend(["[:", name, ":]"]);
                 rest = after;
             }
+            // A `]` that comes first in a class is a member of it.
             (']', Some(start)) if out.len() > start => {
                 out.push(']');
                 class_start = None;
@@ -63,19 +66,24 @@ fn translate(source: &str) -> String {
             _ => out.push(c),
         }
     }
+
     out
 }
 
+/// If the text starts with `open`, returns what stands before `close` and what follows it.
+fn delimited<'a>(text: &'a str, open: char, close: &str) -> Option<(&'a str, &'a str)> {
+    text.strip_prefix(open)?.split_once(close)
+}
+
 fn starts_repetition(rest: &str) -> bool {
-    rest.starts_with(|c: char| c.is_ascii_digit())
-        && rest
-            .trim_start_matches(|c: char| c.is_ascii_digit() || c == ',')
-            .starts_with('}')
+    let after_counts = rest.trim_start_matches(|c: char| c.is_ascii_digit() || c == ',');
+    rest.starts_with(|c: char| c.is_ascii_digit()) && after_counts.starts_with('}')
 }
 
 /// Translates what follows a backslash, and returns the rest.
 fn escape<'a>(rest: &'a str, out: &mut String) -> &'a str {
     let (head, tail) = rest.split_at(rest.chars().next().map_or(0, char::len_utf8));
+
     match head {
         "d" => out.push_str("[0-9]"),
         "D" => out.push_str("[^0-9]"),
@@ -90,13 +98,12 @@ fn escape<'a>(rest: &'a str, out: &mut String) -> &'a str {
             out.push_str(&regex::escape(quoted));
             return after;
         }
-        "p" | "P" | "x"
-            if let Some((name, after)) = tail.strip_prefix('{').and_then(|t| t.split_once('}')) =>
-        {
+        "p" | "P" | "x" if let Some((name, after)) = delimited(tail, '{', "}") => {
             out.extend(["\\", head, "{", name, "}"]);
             return after;
         }
         _ => out.extend(["\\", head]),
     }
+
     tail
 }

@@ -14,13 +14,14 @@ pub struct Program {
     pub(crate) root: Node,
     /// How deep evaluation can recurse, through the variables that it reads too.
     pub(crate) depth: usize,
-    pub(crate) globals: u32,
+    /// One bit for each global that the program reads, directly or through a variable.
+    pub(crate) globals_read: u32,
 }
 
 impl Program {
-    /// Whether the program itself names the global at this index.
+    /// Whether the program reads the global at this index, directly or through a variable.
     pub fn reads(&self, global: usize) -> bool {
-        self.globals & (1 << global) != 0
+        self.globals_read & (1 << global) != 0
     }
 }
 
@@ -32,35 +33,104 @@ pub(crate) enum Node {
     Type(&'static str),
     Global(usize),
     Variable(usize),
-    /// A macro's own variable, counted from the innermost.
+    /// A variable that a macro binds, counted from the innermost.
     Local(usize),
-    Select(Box<Node>, Box<str>, Access),
-    Index(Box<[Node; 2]>, Access),
-    /// `true` marks an item that is written `?item`.
-    List(Vec<(Node, bool)>),
-    Map(Vec<(Node, Node, bool)>),
-    /// `&&` when the deciding value is false, `||` when it is true.
-    Logical(Box<[Node; 2]>, bool),
-    Conditional(Box<[Node; 3]>),
-    Binary(Box<[Node; 2]>, Operator),
-    Call(Function, Vec<Node>),
-    /// A search with a literal pattern; the arguments leave the pattern out.
-    Search(Search, Box<Regex>, Vec<Node>),
-    /// `or`, or with `true`, `orValue`.
-    Fallback(Box<[Node; 2]>, bool),
-    Bind(Box<[Node; 2]>, Binding),
+    Select {
+        operand: Box<Node>,
+        field: Box<str>,
+        access: Access,
+    },
+    Index {
+        operand: Box<Node>,
+        key: Box<Node>,
+        access: Access,
+    },
+    List(Vec<Element>),
+    Map(Vec<MapEntry>),
+    Logical {
+        connective: Connective,
+        left: Box<Node>,
+        right: Box<Node>,
+    },
+    Conditional {
+        test: Box<Node>,
+        if_true: Box<Node>,
+        if_false: Box<Node>,
+    },
+    Binary {
+        operator: Operator,
+        left: Box<Node>,
+        right: Box<Node>,
+    },
+    Call {
+        function: Function,
+        args: Vec<Node>,
+    },
+    /// A search with a literal pattern. The arguments leave the pattern out.
+    Search {
+        search: Search,
+        regex: Box<Regex>,
+        args: Vec<Node>,
+    },
+    Fallback {
+        kind: FallbackKind,
+        optional: Box<Node>,
+        fallback: Box<Node>,
+    },
+    Bind {
+        binding: Binding,
+        value: Box<Node>,
+        body: Box<Node>,
+    },
     Loop(Box<Loop>),
+}
+
+/// An item of a list literal, or a value of a map literal.
+#[derive(Debug)]
+pub(crate) struct Element {
+    pub(crate) node: Node,
+    /// An element that is written with `?` is unwrapped, and is left out if it holds nothing.
+    pub(crate) is_optional: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct MapEntry {
+    pub(crate) key: Node,
+    pub(crate) value: Element,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Access {
+    /// `a.b` or `a[b]`.
     Required,
+    /// `a.?b` or `a[?b]`.
     Optional,
+    /// `has(a.b)`.
     Presence,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Connective {
+    And,
+    Or,
+}
+
+impl Connective {
+    /// One operand with this value decides the result, whatever the others are.
+    pub(crate) fn deciding_value(self) -> bool {
+        self == Self::Or
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum FallbackKind {
+    Or,
+    OrValue,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Binding {
+    /// `cel.bind`.
     Plain,
     OptMap,
     OptFlatMap,
@@ -70,8 +140,9 @@ pub(crate) enum Binding {
 pub(crate) struct Loop {
     pub(crate) kind: LoopKind,
     pub(crate) range: Node,
-    /// Whether it binds the index or key and the value, not just one of them.
-    pub(crate) pair: bool,
+    /// With two variables, a loop binds the index or key and then the value. With one, it binds a
+    /// list's item or a map's key.
+    pub(crate) has_two_variables: bool,
     pub(crate) filter: Option<Node>,
     pub(crate) body: Node,
 }

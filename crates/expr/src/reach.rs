@@ -1,7 +1,7 @@
 //! Which parts of a global a program can read.
 
 use crate::{
-    Environment,
+    compile::Environment,
     program::{Node, Program},
 };
 
@@ -11,60 +11,73 @@ pub type Path = Vec<String>;
 impl Program {
     /// The result depends on nothing in the global at this index but the values at these paths.
     pub fn reach(&self, global: usize) -> Vec<Path> {
-        let (mut paths, mut open) = (Vec::new(), vec![&self.root]);
-        while let Some(node) = open.pop() {
+        let mut paths = Vec::new();
+        let mut unvisited = vec![&self.root];
+
+        while let Some(node) = unvisited.pop() {
             match path_of(node, global) {
                 Some(path) => paths.push(path),
-                None => open.extend(children(node)),
+                None => unvisited.extend(children(node)),
             }
         }
+
         paths
     }
 }
 
 impl Environment {
-    /// As [`Program::reach`], for all of its variables.
+    /// Returns the paths of [`Program::reach`] for all of the variables together.
     pub fn reach(&self, global: usize) -> Vec<Path> {
         self.variables
             .iter()
-            .flat_map(|(_, program)| program.reach(global))
+            .flat_map(|variable| variable.program.reach(global))
             .collect()
     }
 }
 
+/// Returns a path if the node is the global, followed only by keys that are known at compile time.
 fn path_of(node: &Node, global: usize) -> Option<Path> {
     let (parent, key) = match node {
-        Node::Global(index) => return (*index == global).then(Vec::new),
-        Node::Select(parent, key, _) => (&**parent, &**key),
-        Node::Index(parts, _) => match &**parts {
-            [parent, Node::Constant(key)] => (parent, key.as_str()?),
+        Node::Global(index) if *index == global => return Some(Path::new()),
+        Node::Select { operand, field, .. } => (operand, &**field),
+        Node::Index { operand, key, .. } => match &**key {
+            Node::Constant(key) => (operand, key.as_str()?),
             _ => return None,
         },
         _ => return None,
     };
-    path_of(parent, global).map(|path| [path, vec![key.to_owned()]].concat())
+
+    let mut path = path_of(parent, global)?;
+    path.push(key.to_owned());
+    Some(path)
 }
 
 fn children(node: &Node) -> Vec<&Node> {
     match node {
         Node::Constant(_) | Node::Uint(_) | Node::Bytes(_) | Node::Type(_) => Vec::new(),
         Node::Global(_) | Node::Variable(_) | Node::Local(_) => Vec::new(),
-        Node::Select(parent, ..) => vec![parent],
-        Node::Index(pair, _)
-        | Node::Logical(pair, _)
-        | Node::Binary(pair, _)
-        | Node::Fallback(pair, _)
-        | Node::Bind(pair, _) => pair.iter().collect(),
-        Node::Conditional(parts) => parts.iter().collect(),
-        Node::List(items) => items.iter().map(|(item, _)| item).collect(),
+        Node::Select { operand, .. } => vec![operand],
+        Node::Index { operand, key, .. } => vec![operand, key],
+        Node::Logical { left, right, .. } | Node::Binary { left, right, .. } => vec![left, right],
+        Node::Fallback {
+            optional, fallback, ..
+        } => vec![optional, fallback],
+        Node::Bind { value, body, .. } => vec![value, body],
+        Node::Conditional {
+            test,
+            if_true,
+            if_false,
+        } => vec![test, if_true, if_false],
+        Node::List(elements) => elements.iter().map(|element| &element.node).collect(),
         Node::Map(entries) => entries
             .iter()
-            .flat_map(|(key, value, _)| [key, value])
+            .flat_map(|entry| [&entry.key, &entry.value.node])
             .collect(),
-        Node::Call(_, args) | Node::Search(_, _, args) => args.iter().collect(),
-        Node::Loop(own) => [&own.range, &own.body]
-            .into_iter()
-            .chain(&own.filter)
-            .collect(),
+        Node::Call { args, .. } | Node::Search { args, .. } => args.iter().collect(),
+        Node::Loop(the_loop) => {
+            let mut children = vec![&the_loop.range, &the_loop.body];
+            children.extend(&the_loop.filter);
+            children
+        }
     }
 }

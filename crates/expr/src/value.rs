@@ -8,8 +8,8 @@ use serde_json::Value;
 use windlass_api::quantity::Quantity;
 
 use crate::{
-    library::url::Url,
     meter::{Result, no_overload},
+    url::Url,
 };
 
 #[derive(Clone, Debug)]
@@ -24,9 +24,9 @@ pub enum Val<'a> {
     List(List<'a>),
     Map(Map<'a>),
     Optional(Option<Rc<Val<'a>>>),
-    /// Nanoseconds.
+    /// A duration is counted in nanoseconds.
     Duration(i64),
-    /// In UTC. jiff's own timestamps end a day before CEL's do.
+    /// The time is in UTC. It is not a `jiff::Timestamp`, whose range ends a day before CEL's.
     Timestamp(DateTime),
     Type(&'static str),
     Opaque(Rc<Opaque>),
@@ -114,6 +114,19 @@ pub enum Key<'a> {
     Text(Text<'a>),
 }
 
+impl<'a> Key<'a> {
+    fn to_val(&self) -> Val<'a> {
+        match self {
+            Self::Bool(flag) => Val::Bool(*flag),
+            Self::Integer(number) => match i64::try_from(*number) {
+                Ok(signed) => Val::Int(signed),
+                Err(_) => Val::Uint(*number as u64),
+            },
+            Self::Text(text) => Val::Text(text.clone()),
+        }
+    }
+}
+
 pub(crate) type Entries<'a> = BTreeMap<Key<'a>, Val<'a>>;
 
 #[derive(Clone, Debug)]
@@ -138,24 +151,21 @@ impl<'a> Map<'a> {
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Val<'a>, Val<'a>)> {
+        // One of the two is empty. Chaining them gives one iterator type with no allocation.
         let (json, built) = match self {
             Self::Json(map) => (Some(*map), None),
             Self::Built(map) => (None, Some(&**map)),
         };
+
         let json = json
             .into_iter()
             .flatten()
             .map(|(key, value)| (key.as_str().into(), value.into()));
-        json.chain(built.into_iter().flatten().map(|(key, value)| {
-            let key = match key {
-                Key::Bool(flag) => Val::Bool(*flag),
-                Key::Integer(number) => {
-                    i64::try_from(*number).map_or(Val::Uint(*number as u64), Val::Int)
-                }
-                Key::Text(text) => Val::Text(text.clone()),
-            };
-            (key, value.clone())
-        }))
+        let built = built
+            .into_iter()
+            .flatten()
+            .map(|(key, value)| (key.to_val(), value.clone()));
+        json.chain(built)
     }
 }
 
@@ -238,6 +248,7 @@ impl<'a> Val<'a> {
         }
     }
 
+    /// Returns what an optional holds, and fails for a value of any other type.
     pub(crate) fn inner(&self) -> Result<Option<Self>> {
         if let Self::Optional(inner) = self {
             Ok(inner.as_deref().cloned())
@@ -275,10 +286,10 @@ impl<'a> From<&'a Value> for Val<'a> {
         match value {
             Value::Null => Self::Null,
             Value::Bool(flag) => Self::Bool(*flag),
-            Value::Number(number) => number.as_i64().map_or_else(
-                || Self::Double(number.as_f64().unwrap_or(f64::NAN)),
-                Self::Int,
-            ),
+            Value::Number(number) => match number.as_i64() {
+                Some(integer) => Self::Int(integer),
+                None => Self::Double(number.as_f64().unwrap_or(f64::NAN)),
+            },
             Value::String(text) => Self::Text(Text::Borrowed(text)),
             Value::Array(items) => Self::List(List::Json(items)),
             Value::Object(map) => Self::Map(Map::Json(map)),
@@ -324,8 +335,7 @@ impl<'a> From<Entries<'a>> for Val<'a> {
 
 impl<'a, T: Into<Val<'a>>> FromIterator<T> for Val<'a> {
     fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
-        Self::List(List::Built(Rc::new(
-            items.into_iter().map(Into::into).collect(),
-        )))
+        let items = items.into_iter().map(Into::into).collect();
+        Self::List(List::Built(Rc::new(items)))
     }
 }

@@ -27,6 +27,7 @@ fn a_syntax_error_has_its_position() {
     let error = Environment::new(&["object"])
         .compile("object.a &&\n  object.b ==)")
         .unwrap_err();
+
     assert!(
         matches!(
             error,
@@ -60,11 +61,8 @@ fn what_is_unsupported_is_refused_by_name() {
             "invalid regular expression \"(\"",
         ),
     ] {
-        assert!(
-            refusal(source).contains(expected),
-            "{source}: {}",
-            refusal(source)
-        );
+        let message = refusal(source);
+        assert!(message.contains(expected), "{source}: {message}");
     }
 }
 
@@ -75,31 +73,32 @@ fn huge_and_deep_expressions_are_refused() {
         "1+".repeat(40_000) + "1",
         "1+".repeat(2000) + "1",
         "!".repeat(200_000),
+        format!("object{}", ".a".repeat(4000)),
     ] {
         assert!(!refusal(&source).is_empty());
     }
-    assert!(!refusal(&format!("object{}", ".a".repeat(4000))).is_empty());
-    assert_eq!(
-        eval(&("1+".repeat(120) + "1 == 121"), &Value::Null),
-        Ok(Some(true))
-    );
+
+    let within_the_limit = "1+".repeat(120) + "1 == 121";
+    assert_eq!(eval(&within_the_limit, &Value::Null), Ok(Some(true)));
 }
 
 #[test]
 fn a_chain_of_variables_counts_towards_the_depth() {
     let mut environment = Environment::new(&[]);
     environment.define("v0", "1").unwrap();
-    let refused = (1..1000).find(|n| {
-        environment
-            .define(&format!("v{n}"), &format!("variables.v{} + 1", n - 1))
-            .is_err()
+
+    let first_refused = (1..1000).find(|n| {
+        let source = format!("variables.v{} + 1", n - 1);
+        environment.define(&format!("v{n}"), &source).is_err()
     });
-    assert_eq!(refused, Some(64));
+
+    assert_eq!(first_refused, Some(64));
 }
 
 #[test]
 fn no_operator_or_function_gets_round_the_budget() {
     let object = json!({"items": (0..2000).collect::<Vec<_>>(), "text": "a".repeat(100_000)});
+
     for source in [
         "object.items.all(a, object.items.all(b, true)) || true",
         "object.items.exists(a, object.items.exists(b, false))",
@@ -124,6 +123,7 @@ fn a_variable_is_evaluated_only_when_read_and_only_once() {
         .define("costly", "object.all(a, a >= 0)")
         .unwrap();
     let object = json!((0..2000).collect::<Vec<_>>());
+
     assert_eq!(
         eval_in(&environment, "object.all(a, variables.costly)", &object),
         Ok(Some(true))
@@ -135,7 +135,8 @@ fn extensions_beyond_the_oracle_work() {
     for source in [
         "cel.bind(x, 2, x * x) == 4",
         "[3, 1, 2].sort() == [1, 2, 3] && ['bb', 'a'].sortBy(s, size(s)) == ['a', 'bb']",
-        "[[1], [2, 2]].flatten().distinct().reverse() == [2, 1] && lists.range(4).slice(1, 3) == [1, 2]",
+        "[[1], [2, 2]].flatten().distinct().reverse() == [2, 1]",
+        "lists.range(4).slice(1, 3) == [1, 2]",
     ] {
         assert_eq!(eval(source, &Value::Null), Ok(Some(true)), "{source}");
     }

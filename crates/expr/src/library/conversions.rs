@@ -1,10 +1,11 @@
-//! CEL's own conversions, `size` and the unary operators.
+//! CEL's standard conversions, `size` and the unary operators.
 
 use cel::common::ast::operators as op;
 
-use super::{Declaration, global, method, time};
+use super::{Declaration, global, method, scan};
 use crate::{
     meter::{Meter, Result, failure, no_overload},
+    time,
     value::{Opaque, Val},
 };
 
@@ -26,10 +27,10 @@ pub(super) const FUNCTIONS: &[Declaration] = &[
     global("type", 1..=1, |_, args| Ok(Val::Type(args[0].type_name()))),
     global("string", 1..=1, |meter, args| match &args[0] {
         text @ Val::Text(_) => Ok(text.clone()),
-        other => meter
-            .charge(other.weight())
-            .and_then(|()| to_text(other))
-            .map(Val::from),
+        other => {
+            meter.charge(other.weight())?;
+            Ok(to_text(other)?.into())
+        }
     }),
     global("int", 1..=1, |meter, args| match &args[0] {
         Val::Timestamp(time) => Ok(Val::Int(time::unix_seconds(*time))),
@@ -49,7 +50,7 @@ pub(super) const FUNCTIONS: &[Declaration] = &[
         Val::Int(number) => Ok(Val::Double(*number as f64)),
         Val::Uint(number) => Ok(Val::Double(*number as f64)),
         Val::Double(number) => Ok(Val::Double(*number)),
-        other => super::scan(meter, other)?
+        other => scan(meter, other)?
             .parse()
             .map(Val::Double)
             .or_else(|_| unconvertible("double")),
@@ -64,7 +65,7 @@ pub(super) const FUNCTIONS: &[Declaration] = &[
     }),
     global("bytes", 1..=1, |meter, args| match &args[0] {
         bytes @ Val::Bytes(_) => Ok(bytes.clone()),
-        other => Ok(Val::Bytes(super::scan(meter, other)?.as_bytes().into())),
+        other => Ok(Val::Bytes(scan(meter, other)?.as_bytes().into())),
     }),
 ];
 
@@ -75,15 +76,18 @@ fn unconvertible<T>(to: &str) -> Result<T> {
 }
 
 fn size<'a>(meter: &mut Meter, args: &[Val<'a>]) -> Result<Val<'a>> {
-    Ok(Val::Int(match &args[0] {
-        Val::Text(text) => meter
-            .charge(text.len() / 100)
-            .map(|()| text.chars().count())?,
+    let size = match &args[0] {
+        Val::Text(text) => {
+            meter.charge(text.len() / 100)?;
+            text.chars().count()
+        }
         Val::Bytes(bytes) => bytes.len(),
         Val::List(list) => list.len(),
         Val::Map(map) => map.len(),
         _ => return no_overload(),
-    } as i64))
+    };
+
+    Ok(Val::Int(size as i64))
 }
 
 fn integer(meter: &mut Meter, value: &Val<'_>) -> Result<i128> {
@@ -92,7 +96,7 @@ fn integer(meter: &mut Meter, value: &Val<'_>) -> Result<i128> {
         Val::Uint(number) => Ok((*number).into()),
         Val::Double(number) if number.is_nan() => Err(failure("integer overflow")),
         Val::Double(number) => Ok(*number as i128),
-        other => super::scan(meter, other)?
+        other => scan(meter, other)?
             .parse()
             .or_else(|_| unconvertible("int")),
     }
@@ -118,21 +122,22 @@ pub(super) fn to_text(value: &Val<'_>) -> Result<String> {
     })
 }
 
-/// Rust's `1e6` as Go writes it: `1e+06`.
+/// Rewrites an exponent as Go writes it, so that Rust's `1e6` becomes `1e+06`.
 pub(super) fn go_exponent(scientific: &str) -> String {
     let Some((mantissa, exponent)) = scientific.split_once('e') else {
         return scientific.to_owned();
     };
-    format!(
-        "{mantissa}e{:+03}",
-        exponent.parse::<i32>().unwrap_or_default()
-    )
+
+    let exponent: i32 = exponent.parse().unwrap_or_default();
+    format!("{mantissa}e{exponent:+03}")
 }
 
-/// Go's `%g` with the fewest digits, which turns to an exponent from a million on.
+/// Prints the fewest digits as Go's `%g` does, which turns to an exponent from a million on.
 fn shortest(number: f64) -> String {
-    if number.is_infinite() {
-        if number > 0.0 { "+Inf" } else { "-Inf" }.to_owned()
+    if number == f64::INFINITY {
+        "+Inf".to_owned()
+    } else if number == f64::NEG_INFINITY {
+        "-Inf".to_owned()
     } else if number == 0.0 || (1e-4..1e6).contains(&number.abs()) {
         number.to_string()
     } else {

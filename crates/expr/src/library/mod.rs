@@ -11,8 +11,8 @@ mod optionals;
 mod printf;
 pub(crate) mod regex;
 mod strings;
-pub(crate) mod time;
-pub(crate) mod url;
+mod time;
+mod url;
 
 use std::ops::RangeInclusive;
 
@@ -39,7 +39,7 @@ pub(crate) enum Style {
 struct Declaration {
     name: &'static str,
     style: Style,
-    /// The function may index this many arguments.
+    /// Calls are checked against this when compiled, so the function may index its arguments.
     arity: RangeInclusive<usize>,
     function: Function,
 }
@@ -87,9 +87,9 @@ fn declarations() -> impl Iterator<Item = &'static Declaration> {
     libraries.into_iter().flatten()
 }
 
-pub(crate) fn find(name: &str, style: Style, arguments: usize) -> Option<Function> {
+pub(crate) fn find(name: &str, style: Style, arg_count: usize) -> Option<Function> {
     let fits = |known: &&Declaration| {
-        known.name == name && known.style == style && known.arity.contains(&arguments)
+        known.name == name && known.style == style && known.arity.contains(&arg_count)
     };
     declarations().find(fits).map(|known| known.function)
 }
@@ -98,7 +98,18 @@ pub(crate) fn names() -> impl Iterator<Item = &'static str> {
     declarations().map(|known| known.name)
 }
 
-/// A string argument that is about to be read through.
+pub(crate) fn has_function(name: &str) -> bool {
+    names().any(|known| known == name)
+}
+
+/// Which match `indexOf` or `lastIndexOf` looks for.
+#[derive(Clone, Copy)]
+enum Occurrence {
+    First,
+    Last,
+}
+
+/// Returns a string argument, after charging for one pass over it.
 fn scan<'v>(meter: &mut Meter, value: &'v Val<'_>) -> Result<&'v str> {
     meter.charge(value.weight())?;
     value.text()

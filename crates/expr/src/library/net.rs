@@ -18,7 +18,8 @@ pub(super) const FUNCTIONS: &[Declaration] = &[
         Ok(parse_ip(args[0].text()?).is_ok().into())
     }),
     global("ip.isCanonical", 1..=1, |_, args| {
-        Ok((parse_ip(args[0].text()?)?.to_string() == args[0].text()?).into())
+        let text = args[0].text()?;
+        Ok((parse_ip(text)?.to_string() == text).into())
     }),
     method("family", 1..=1, |_, args| {
         Ok(Val::Int(if ip(&args[0])?.is_ipv4() { 4 } else { 6 }))
@@ -41,7 +42,8 @@ pub(super) const FUNCTIONS: &[Declaration] = &[
     method("isGlobalUnicast", 1..=1, |_, args| {
         let address = ip(&args[0])?;
         let special = address.is_unspecified() || address.is_loopback() || address.is_multicast();
-        Ok((!special && !is_link_local(address) && address != IpAddr::from([255; 4])).into())
+        let is_broadcast = address == IpAddr::from([255; 4]);
+        Ok((!special && !is_broadcast && !is_link_local(address)).into())
     }),
     global("cidr", 1..=1, |_, args| {
         Ok(Opaque::Cidr(parse_cidr(args[0].text()?)?).into())
@@ -59,18 +61,20 @@ pub(super) const FUNCTIONS: &[Declaration] = &[
         Ok(Val::Int(cidr(&args[0])?.prefix_len().into()))
     }),
     method("containsIP", 2..=2, |_, args| {
-        Ok(cidr(&args[0])?
-            .contains(&args[1].as_str().map_or_else(|| ip(&args[1]), parse_ip)?)
-            .into())
+        let network = cidr(&args[0])?;
+        let address = match args[1].as_str() {
+            Some(text) => parse_ip(text)?,
+            None => ip(&args[1])?,
+        };
+        Ok(network.contains(&address).into())
     }),
     method("containsCIDR", 2..=2, |_, args| {
-        Ok(cidr(&args[0])?
-            .contains(
-                &args[1]
-                    .as_str()
-                    .map_or_else(|| cidr(&args[1]), parse_cidr)?,
-            )
-            .into())
+        let network = cidr(&args[0])?;
+        let subnet = match args[1].as_str() {
+            Some(text) => parse_cidr(text)?,
+            None => cidr(&args[1])?,
+        };
+        Ok(network.contains(&subnet).into())
     }),
 ];
 
@@ -99,21 +103,22 @@ fn is_link_local(address: IpAddr) -> bool {
 
 /// Kubernetes refuses zones, leading zeros and IPv4-mapped addresses.
 fn parse_ip(text: &str) -> Result<IpAddr> {
-    let address = text
-        .parse()
-        .ok()
-        .filter(|address: &IpAddr| address.to_canonical() == *address);
-    address.ok_or_else(|| failure(format_args!("{text:.64} is not an IP address")))
+    match text.parse::<IpAddr>() {
+        Ok(address) if address.to_canonical() == address => Ok(address),
+        _ => Err(failure(format_args!("{text:.64} is not an IP address"))),
+    }
 }
 
 fn parse_cidr(text: &str) -> Result<IpNet> {
-    let parse = || {
-        let (address, length) = text.split_once('/')?;
-        let bits = length
-            .parse()
-            .ok()
-            .filter(|bits: &u8| bits.to_string() == length)?;
-        IpNet::new(parse_ip(address).ok()?, bits).ok()
-    };
-    parse().ok_or_else(|| failure(format_args!("{text:.64} is not a CIDR range")))
+    let invalid = || failure(format_args!("{text:.64} is not a CIDR range"));
+    let (address, length) = text.split_once('/').ok_or_else(invalid)?;
+
+    // Rust reads a length with a sign or leading zeros, which Kubernetes refuses.
+    let bits: u8 = length.parse().map_err(|_| invalid())?;
+    if bits.to_string() != length {
+        return Err(invalid());
+    }
+
+    let address = parse_ip(address).map_err(|_| invalid())?;
+    IpNet::new(address, bits).map_err(|_| invalid())
 }

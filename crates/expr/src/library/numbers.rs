@@ -7,7 +7,7 @@ use windlass_api::quantity::Quantity;
 
 use super::{Declaration, global, method, scan};
 use crate::{
-    meter::{Result, failure, no_overload},
+    meter::{Meter, Result, failure, no_overload},
     value::{Opaque, Val},
 };
 
@@ -18,12 +18,8 @@ pub(super) const FUNCTIONS: &[Declaration] = &[
     global("isQuantity", 1..=1, |meter, args| {
         Ok(scan(meter, &args[0])?.parse::<Quantity>().is_ok().into())
     }),
-    global("sign", 1..=1, |_, args| {
-        Ok((quantity(&args[0])?.cmp(&Quantity::ZERO) as i64).into())
-    }),
-    method("sign", 1..=1, |_, args| {
-        Ok((quantity(&args[0])?.cmp(&Quantity::ZERO) as i64).into())
-    }),
+    global("sign", 1..=1, sign),
+    method("sign", 1..=1, sign),
     method("isInteger", 1..=1, |_, args| {
         Ok(quantity(&args[0])?.as_integer().is_some().into())
     }),
@@ -79,6 +75,11 @@ fn quantity(value: &Val<'_>) -> Result<Quantity> {
     }
 }
 
+fn sign<'a>(_: &mut Meter, args: &[Val<'a>]) -> Result<Val<'a>> {
+    let order = quantity(&args[0])?.cmp(&Quantity::ZERO);
+    Ok(Val::Int(order as i64))
+}
+
 fn operand(value: &Val<'_>) -> Result<Quantity> {
     if let Val::Int(units) = value {
         Ok(Quantity::from_units(*units))
@@ -103,32 +104,41 @@ fn order(args: &[Val<'_>]) -> Result<Ordering> {
     }
 }
 
-/// With `normalize`, a leading `v`, leading zeros and a missing minor or patch number are accepted.
 fn parse_version(text: &str, normalize: Option<&Val<'_>>) -> Result<Option<Version>> {
-    let parsed = if normalize.map_or(Ok(false), Val::bool)? {
-        let trim = |part: &str| match part.trim_start_matches('0') {
-            rest if rest.len() < part.len() && !rest.starts_with(|c: char| c.is_ascii_digit()) => {
-                format!("0{rest}")
-            }
-            rest => rest.to_owned(),
-        };
-        let mut parts: Vec<String> = text
-            .strip_prefix('v')
-            .unwrap_or(text)
-            .splitn(3, '.')
-            .map(trim)
-            .collect();
-        if parts.len() < 3 && text.contains(['+', '-']) {
-            return Ok(None);
-        }
-        parts.resize(3, "0".to_owned());
-        Version::parse(&parts.join("."))
+    let should_normalize = normalize.map_or(Ok(false), Val::bool)?;
+    let parsed = if should_normalize {
+        normalized(text).and_then(|text| Version::parse(&text).ok())
     } else {
-        Version::parse(text)
+        Version::parse(text).ok()
     };
+
     // Build metadata has no part in equality or order.
-    Ok(parsed.ok().map(|version| Version {
+    Ok(parsed.map(|version| Version {
         build: BuildMetadata::EMPTY,
         ..version
     }))
+}
+
+/// Drops a leading `v` and leading zeros, and fills in a missing minor or patch number.
+fn normalized(text: &str) -> Option<String> {
+    let bare = text.strip_prefix('v').unwrap_or(text);
+    let mut parts: Vec<String> = bare.splitn(3, '.').map(without_leading_zeros).collect();
+
+    // A short version may have neither a pre-release nor build metadata.
+    if parts.len() < 3 && text.contains(['+', '-']) {
+        return None;
+    }
+
+    parts.resize(3, "0".to_owned());
+    Some(parts.join("."))
+}
+
+fn without_leading_zeros(part: &str) -> String {
+    let rest = part.trim_start_matches('0');
+    let is_zero = part.starts_with('0') && !rest.starts_with(|c: char| c.is_ascii_digit());
+    if is_zero {
+        format!("0{rest}")
+    } else {
+        rest.to_owned()
+    }
 }

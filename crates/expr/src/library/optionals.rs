@@ -12,7 +12,10 @@ pub(super) const FUNCTIONS: &[Declaration] = &[
     global("optional.of", 1..=1, OF),
     global("optional.none", 0..=0, |_, _| Ok(Val::Optional(None))),
     global("optional.ofNonZeroValue", 1..=1, |_, args| {
-        Ok(Val::optional((!is_zero(&args[0])).then(|| args[0].clone())))
+        if is_zero(&args[0]) {
+            return Ok(Val::Optional(None));
+        }
+        Ok(Val::optional(Some(args[0].clone())))
     }),
     global("optional.unwrap", 1..=1, unwrap),
     method("unwrapOpt", 1..=1, unwrap),

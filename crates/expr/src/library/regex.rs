@@ -48,17 +48,40 @@ pub(super) const FUNCTIONS: &[Declaration] = &[
     }),
 ];
 
-/// `None` if the pattern is larger than every tier.
+type Cache = HashMap<String, Regex>;
+
+thread_local! {
+    static CACHE: RefCell<Cache> = RefCell::default();
+}
+
+fn compile_into(cache: &mut Cache, meter: &mut Meter, source: &str) -> Result<()> {
+    meter.charge(source.len())?;
+
+    let regex = match compile_by_tier(meter, source)? {
+        Some(regex) => regex,
+        None => {
+            meter.charge(HUGE_COMPILE_COST)?;
+            // To bound memory, the cache holds only one pattern of this size.
+            cache.clear();
+            pattern::compile(source).map_err(failure)?
+        }
+    };
+
+    if cache.len() == CACHED_PATTERNS {
+        cache.clear();
+    }
+    cache.insert(source.to_owned(), regex);
+    Ok(())
+}
+
+/// Returns `None` if the pattern is larger than every tier.
 fn compile_by_tier(meter: &mut Meter, source: &str) -> Result<Option<Regex>> {
     for tier in TIERS {
         meter.charge(tier.cost)?;
         match pattern::build(source, tier.bytes) {
+            Ok(regex) => return Ok(Some(regex)),
             Err(regex::Error::CompiledTooBig(_)) => {}
-            outcome => {
-                return outcome
-                    .map(Some)
-                    .map_err(|error| failure(pattern::describe(source, &error)));
-            }
+            Err(error) => return Err(failure(pattern::describe(source, &error))),
         }
     }
     Ok(None)
@@ -90,50 +113,32 @@ impl Search {
     ) -> Result<Val<'a>> {
         meter.charge(text.weight().saturating_mul(1 + regex.as_str().len() / 16))?;
         let text = text.text()?;
+
         match self {
             Self::Matches => Ok(regex.is_match(text).into()),
-            Self::Find => Ok(regex
-                .find(text)
-                .map_or("", |found| found.as_str())
-                .to_owned()
-                .into()),
-            Self::FindAll => {
-                // Each search may read to the end of the text.
-                let piece = |found: regex::Match<'_>| {
-                    meter
-                        .charge(1 + text.len() / 1000)
-                        .map(|()| found.as_str().to_owned())
-                };
-                regex
-                    .find_iter(text)
-                    .take(limit(count)?)
-                    .map(piece)
-                    .collect()
+            Self::Find => {
+                let found = regex.find(text).map_or("", |found| found.as_str());
+                Ok(found.to_owned().into())
             }
+            Self::FindAll => regex
+                .find_iter(text)
+                .take(limit(count)?)
+                .map(|found| {
+                    // Each search may read to the end of the text.
+                    meter.charge(1 + text.len() / 1000)?;
+                    Ok(found.as_str().to_owned())
+                })
+                .collect(),
         }
     }
 
+    /// Runs a search whose pattern is not a literal, and so was not compiled with the expression.
     fn run_computed<'a>(self, meter: &mut Meter, args: &[Val<'a>]) -> Result<Val<'a>> {
-        thread_local! {
-            static CACHE: RefCell<HashMap<String, Regex>> = RefCell::default();
-        }
         let source = scan(meter, &args[1])?;
+
         CACHE.with_borrow_mut(|cache| {
             if !cache.contains_key(source) {
-                meter.charge(source.len())?;
-                let regex = match compile_by_tier(meter, source)? {
-                    Some(regex) => regex,
-                    None => {
-                        meter.charge(HUGE_COMPILE_COST)?;
-                        // Only one of this size is kept.
-                        cache.clear();
-                        pattern::compile(source).map_err(failure)?
-                    }
-                };
-                if cache.len() == CACHED_PATTERNS {
-                    cache.clear();
-                }
-                cache.insert(source.to_owned(), regex);
+                compile_into(cache, meter, source)?;
             }
             self.run(meter, &cache[source], &args[0], args.get(2))
         })
