@@ -6,24 +6,33 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::json;
 
-/// Each with the file name of its kubeconfig, and its groups.
-const USERS: [(&str, &str, &str); 4] = [
-    ("admin", "kubeconfig", "system:masters"),
-    (
-        "system:node:sandbox",
-        "kubelet.kubeconfig",
-        "system:masters,system:nodes",
-    ),
-    (
-        "system:kube-controller-manager",
-        "kube-controller-manager.kubeconfig",
-        "control-plane",
-    ),
-    (
-        "system:kube-scheduler",
-        "kube-scheduler.kubeconfig",
-        "control-plane",
-    ),
+struct User {
+    name: &'static str,
+    kubeconfig_file: &'static str,
+    groups: &'static str,
+}
+
+const USERS: [User; 4] = [
+    User {
+        name: "admin",
+        kubeconfig_file: "kubeconfig",
+        groups: "system:masters",
+    },
+    User {
+        name: "system:node:sandbox",
+        kubeconfig_file: "kubelet.kubeconfig",
+        groups: "system:masters,system:nodes",
+    },
+    User {
+        name: "system:kube-controller-manager",
+        kubeconfig_file: "kube-controller-manager.kubeconfig",
+        groups: "control-plane",
+    },
+    User {
+        name: "system:kube-scheduler",
+        kubeconfig_file: "kube-scheduler.kubeconfig",
+        groups: "control-plane",
+    },
 ];
 
 #[derive(Clone)]
@@ -34,37 +43,35 @@ pub struct Credentials {
 
 impl Credentials {
     pub fn write(home: &Path, port: u16) -> anyhow::Result<Self> {
-        let mut authority = CertificateParams::default();
-        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        authority
-            .distinguished_name
-            .push(DnType::CommonName, "sandbox CA");
-        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
-        let (serving, signing) = (KeyPair::generate()?, KeyPair::generate()?);
-        let certificate =
-            CertificateParams::new(["127.0.0.1".to_owned()])?.signed_by(&serving, &authority)?;
+        let authority = new_authority()?;
+        let serving_key = KeyPair::generate()?;
+        let signing_key = KeyPair::generate()?;
+        let certificate = CertificateParams::new(["127.0.0.1".to_owned()])?
+            .signed_by(&serving_key, &authority)?;
         let credentials = Self {
             server: format!("https://127.0.0.1:{port}"),
             ca: authority.pem(),
         };
+
         let mut tokens = String::new();
-        for (user, file, groups) in USERS {
-            // A fresh key is the secure randomness that we have at hand.
-            let token: String = KeyPair::generate()?
-                .public_key_raw()
-                .iter()
-                .take(24)
-                .map(|byte| format!("{byte:02x}"))
-                .collect();
-            tokens += &format!("{token},{user},{user},\"{groups}\"\n");
-            fs::write(home.join(file), credentials.kubeconfig(&token, "default"))?;
+        for User {
+            name,
+            kubeconfig_file,
+            groups,
+        } in USERS
+        {
+            let token = new_token()?;
+            tokens += &format!("{token},{name},{name},\"{groups}\"\n");
+            let kubeconfig = credentials.kubeconfig(&token, "default");
+            fs::write(home.join(kubeconfig_file), kubeconfig)?;
         }
+
         for (file, text) in [
             ("ca.crt", authority.pem()),
             ("server.crt", certificate.pem()),
-            ("server.key", serving.serialize_pem()),
-            ("sa.key", signing.serialize_pem()),
-            ("sa.pub", rcgen::KeyPair::public_key_pem(&signing)),
+            ("server.key", serving_key.serialize_pem()),
+            ("sa.key", signing_key.serialize_pem()),
+            ("sa.pub", signing_key.public_key_pem()),
             ("tokens.csv", tokens),
         ] {
             fs::write(home.join(file), text)?;
@@ -75,14 +82,32 @@ impl Credentials {
     pub fn kubeconfig(&self, token: &str, namespace: &str) -> String {
         let cluster =
             json!({"server": self.server, "certificate-authority-data": STANDARD.encode(&self.ca)});
+        let context = json!({"cluster": "sandbox", "user": "sandbox", "namespace": namespace});
+
         let file = json!({
             "apiVersion": "v1",
             "kind": "Config",
             "current-context": "sandbox",
             "clusters": [{"name": "sandbox", "cluster": cluster}],
             "users": [{"name": "sandbox", "user": {"token": token}}],
-            "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": "sandbox", "namespace": namespace}}],
+            "contexts": [{"name": "sandbox", "context": context}],
         });
         file.to_string()
     }
+}
+
+fn new_authority() -> anyhow::Result<CertifiedIssuer<'static, KeyPair>> {
+    let mut params = CertificateParams::default();
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params
+        .distinguished_name
+        .push(DnType::CommonName, "sandbox CA");
+    Ok(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?)
+}
+
+fn new_token() -> anyhow::Result<String> {
+    // A fresh key is the secure randomness that we have at hand.
+    let key = KeyPair::generate()?;
+    let bytes = key.public_key_raw().iter().take(24);
+    Ok(bytes.map(|byte| format!("{byte:02x}")).collect())
 }

@@ -2,13 +2,7 @@
 //!
 //! It dials nothing but the loopback addresses of the sandbox's own processes.
 
-use std::{
-    cell::RefCell,
-    collections::HashMap,
-    net::Ipv4Addr,
-    rc::Rc,
-    time::{Duration, Instant},
-};
+use std::{cell::RefCell, collections::HashMap, net::SocketAddrV4, rc::Rc};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use kube::Client;
@@ -17,55 +11,19 @@ use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional},
     net::{TcpStream, UnixListener, UnixStream},
 };
-use windlass_api::json::{Lenient, contains};
+use windlass_api::json::Lenient;
 use windlass_service::watch::{Key, Watch, resource, together};
 
-use crate::process::Places;
+use crate::{
+    process::Places,
+    routes::{Route, Routes, port_number},
+};
 
-/// As with kube-proxy, a Service follows its pods' readiness a moment later.
-const SERVICE_LAG: Duration = Duration::from_millis(500);
-
-/// A pod that runs as a process.
-pub struct Route {
-    pub pod: Value,
-    pub address: Ipv4Addr,
-    pub is_ready: bool,
-    pub changed_at: Option<Instant>,
-}
-
-impl Route {
-    pub fn set_ready(&mut self, is_ready: bool) {
-        if std::mem::replace(&mut self.is_ready, is_ready) != is_ready {
-            self.changed_at = Some(Instant::now());
-        }
-    }
-
-    fn is_in_service(&self) -> bool {
-        let is_news = self
-            .changed_at
-            .is_some_and(|time| time.elapsed() < SERVICE_LAG);
-        self.is_ready != is_news
-    }
-}
-
-/// By the IP that the pod's status gives.
-pub type Routes = Rc<RefCell<HashMap<String, Route>>>;
+type Services = HashMap<Key, Value>;
 
 pub struct Egress {
     listener: UnixListener,
     routes: Routes,
-}
-
-/// A port, which may be the name of one of the pod's.
-pub fn port_number(pod: &Value, port: &Value) -> Option<u16> {
-    let mut ports = pod["spec"]["containers"]
-        .items()
-        .iter()
-        .flat_map(|own| own["ports"].items());
-    port.as_u64()
-        .or_else(|| ports.find(|own| own["name"] == *port)?["containerPort"].as_u64())?
-        .try_into()
-        .ok()
 }
 
 impl Egress {
@@ -79,6 +37,7 @@ impl Egress {
             "egressSelections": [{"name": "cluster", "connection": connection}],
         });
         std::fs::write(places.home.join("egress.json"), config.to_string())?;
+
         Ok(Self {
             listener: UnixListener::bind(socket)?,
             routes: Routes::default(),
@@ -90,18 +49,22 @@ impl Egress {
     }
 
     pub async fn serve(&self, client: &Client) -> anyhow::Result<()> {
-        let services: RefCell<HashMap<Key, Value>> = RefCell::default();
-        let mut batches = together([(
-            (),
-            Watch::new(client, resource("v1", "Service", "services")),
-        )]);
+        let services = RefCell::new(Services::new());
+        let watch = Watch::new(client, resource("v1", "Service", "services"));
+        let mut batches = together([((), watch)]);
         let mut tunnels = FuturesUnordered::new();
+
         loop {
             tokio::select! {
-                accepted = self.listener.accept() => tunnels.push(self.tunnel(accepted?.0, &services)),
-                Some(batch) = batches.next() => for ((), key, service) in batch.changes {
-                    services.borrow_mut().insert(key, service.unwrap_or_default());
-                },
+                accepted = self.listener.accept() => {
+                    let (caller, _) = accepted?;
+                    tunnels.push(self.tunnel(caller, &services));
+                }
+                Some(batch) = batches.next() => {
+                    for ((), key, service) in batch.changes {
+                        services.borrow_mut().insert(key, service.unwrap_or_default());
+                    }
+                }
                 Some(_) = tunnels.next() => {}
             }
         }
@@ -110,43 +73,60 @@ impl Egress {
     async fn tunnel(
         &self,
         caller: UnixStream,
-        services: &RefCell<HashMap<Key, Value>>,
+        services: &RefCell<Services>,
     ) -> std::io::Result<()> {
-        let (mut caller, mut head) = (BufReader::new(caller), String::new());
-        while !head.ends_with("\r\n\r\n") && caller.read_line(&mut head).await? > 0 {}
-        let target = head
-            .split(' ')
-            .nth(1)
-            .and_then(|target| self.resolve(target, &services.borrow()));
-        let Some(target) = target else {
+        let mut caller = BufReader::new(caller);
+        let head = read_head(&mut caller).await?;
+
+        // The request line is `CONNECT host:port HTTP/1.1`.
+        let target = head.split(' ').nth(1);
+        let address = target.and_then(|target| self.resolve(target, &services.borrow()));
+        let Some(address) = address else {
             return caller.write_all(b"HTTP/1.1 503 No ready pod\r\n\r\n").await;
         };
-        let mut callee = TcpStream::connect(target).await?;
+
+        let mut callee = TcpStream::connect(address).await?;
         callee.set_nodelay(true)?;
         caller.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
-        copy_bidirectional(&mut caller, &mut callee).await.map(drop)
+        copy_bidirectional(&mut caller, &mut callee).await?;
+        Ok(())
     }
 
-    fn resolve(&self, target: &str, services: &HashMap<Key, Value>) -> Option<(Ipv4Addr, u16)> {
-        let ((host, port), routes) = (target.rsplit_once(':')?, self.routes.borrow());
+    /// The target is `host:port`, where the host has a route or is the cluster IP of a Service.
+    fn resolve(&self, target: &str, services: &Services) -> Option<SocketAddrV4> {
+        let (host, port) = target.rsplit_once(':')?;
         let port: u16 = port.parse().ok()?;
+
+        let routes = self.routes.borrow();
         if let Some(route) = routes.get(host) {
-            return Some((route.address, port));
+            return Some(SocketAddrV4::new(route.address, port));
         }
+
         let service = services
             .values()
-            .find(|own| own["spec"]["clusterIP"] == host)?;
-        let serves = |route: &&Route| {
-            let metadata = &route.pod["metadata"];
-            route.is_in_service()
-                && metadata["namespace"] == service["metadata"]["namespace"]
-                && contains(&metadata["labels"], &service["spec"]["selector"])
-        };
-        let route = fastrand::choice(Vec::from_iter(routes.values().filter(serves)))?;
-        let port = service["spec"]["ports"]
+            .find(|service| service["spec"]["clusterIP"] == host)?;
+        let endpoints: Vec<&Route> = routes
+            .values()
+            .filter(|route| route.is_endpoint_of(service))
+            .collect();
+        let endpoint = fastrand::choice(endpoints)?;
+
+        let service_port = service["spec"]["ports"]
             .items()
             .iter()
-            .find(|own| own["port"] == port)?;
-        Some((route.address, port_number(&route.pod, &port["targetPort"])?))
+            .find(|service_port| service_port["port"] == port)?;
+        let target_port = port_number(&endpoint.pod, &service_port["targetPort"])?;
+        Some(SocketAddrV4::new(endpoint.address, target_port))
     }
+}
+
+/// Reads a request up to the blank line after its headers, or until the caller hangs up.
+async fn read_head(caller: &mut BufReader<UnixStream>) -> std::io::Result<String> {
+    let mut head = String::new();
+    while !head.ends_with("\r\n\r\n") {
+        if caller.read_line(&mut head).await? == 0 {
+            break;
+        }
+    }
+    Ok(head)
 }

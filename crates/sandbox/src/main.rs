@@ -16,13 +16,27 @@ mod credentials;
 mod egress;
 mod kubelet;
 mod metrics;
+mod options;
 mod process;
+mod routes;
+mod script;
+mod wait;
 
-use std::{ffi::OsString, io::Read, path::PathBuf};
+use std::{ffi::OsString, io::Read};
 
 use anyhow::Context;
 use clap::Parser;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::oneshot,
+};
+
+use crate::{
+    control_plane::ControlPlane,
+    egress::Egress,
+    options::{Extra, Options, Part},
+    process::Places,
+};
 
 #[derive(Parser)]
 #[command(
@@ -41,74 +55,39 @@ enum Command {
     },
 }
 
-#[derive(clap::Args)]
-struct Options {
-    /// How many nodes to start with; nodes that you create are simulated too
-    #[arg(long, default_value_t = 3)]
-    nodes: usize,
-    /// Parts to leave out
-    #[arg(long, value_delimiter = ',')]
-    without: Vec<Part>,
-    /// Parts to add
-    #[arg(long, value_delimiter = ',')]
-    with: Vec<Extra>,
-    /// Feature gates for the stock programs, such as DRAExtendedResource=true
-    #[arg(long, value_name = "GATES", default_value = "")]
-    feature_gates: String,
-    /// Where logs go [default: a folder that is removed at the end]
-    #[arg(long, value_name = "DIR")]
-    logs: Option<PathBuf>,
-    /// Also stop when standard input closes
-    #[arg(long)]
-    until_stdin_closes: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Part {
-    KubeScheduler,
-    KubeControllerManager,
-    Kubelets,
-}
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Extra {
-    /// The three metrics APIs, from annotations
-    Metrics,
-    /// A machine API and a Cluster API, whose machines are simulated nodes
-    Cloud,
-}
-
-// One thread starts every child: the signal that ends them is tied to the thread that did.
+// One thread starts every child, because the signal that ends a child is tied to the thread that
+// started it.
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     let options = match Command::parse() {
         Command::Up(options) => options,
         Command::Tether { parent, command } => return process::tether(parent, &command),
     };
-    let [mut interrupt, mut terminate, mut hangup] = [
-        signal(SignalKind::interrupt())?,
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::hangup())?,
-    ];
-    let (closed, stdin_closed) = tokio::sync::oneshot::channel::<()>();
+
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+    let (stdin_open, stdin_closed) = oneshot::channel::<()>();
     if options.until_stdin_closes {
         std::thread::spawn(move || {
             let _ = std::io::stdin().read_to_end(&mut Vec::new());
-            drop(closed);
+            drop(stdin_open);
         });
     }
+
     let home = tempfile::Builder::new()
         .prefix("windlass-sandbox-")
         .tempdir()?;
-    let logs = options
-        .logs
-        .clone()
-        .unwrap_or_else(|| home.path().join("logs"));
+    let logs = match &options.logs {
+        Some(logs) => logs.clone(),
+        None => home.path().join("logs"),
+    };
     std::fs::create_dir_all(&logs).with_context(|| logs.display().to_string())?;
-    let places = process::Places {
+    let places = Places {
         home: home.path().to_owned(),
         logs,
     };
+
     let outcome = tokio::select! {
         outcome = up(&options, &places) => outcome,
         _ = interrupt.recv() => Ok(()),
@@ -116,45 +95,46 @@ async fn main() -> anyhow::Result<()> {
         _ = hangup.recv() => Ok(()),
         _ = stdin_closed, if options.until_stdin_closes => Ok(()),
     };
+
     process::reap();
     outcome
 }
 
-async fn up(options: &Options, places: &process::Places) -> anyhow::Result<()> {
-    let egress = egress::Egress::bind(places)?;
-    let mut plane =
-        control_plane::ControlPlane::start(places, &options.without, &options.feature_gates)
-            .await?;
-    let (client, simulates) = (
-        plane.client.clone(),
-        !options.without.contains(&Part::Kubelets),
-    );
+/// Runs the cluster until one of its parts fails.
+async fn up(options: &Options, places: &Places) -> anyhow::Result<()> {
+    let egress = Egress::bind(places)?;
+    let mut control_plane = ControlPlane::start(places, options).await?;
+    let client = control_plane.client.clone();
     let site = kubelet::Site {
         client: client.clone(),
         places: places.clone(),
-        credentials: plane.credentials.clone(),
+        credentials: control_plane.credentials.clone(),
         routes: egress.routes(),
     };
-    let announce = async {
+
+    // These steps wait on the proxy and the kubelets, so they run beside them.
+    let finish_setup = async {
         if options.with.contains(&Extra::Metrics) {
             metrics::start(&client, places, &site.routes).await?;
         }
         if options.with.contains(&Extra::Cloud) {
             cloud::start(&client).await?;
         }
-        if simulates {
+        if options.runs(Part::Kubelets) {
             kubelet::nodes::register(&client, options.nodes).await?;
         }
-        if !options.without.contains(&Part::KubeControllerManager) {
+        if options.runs(Part::KubeControllerManager) {
             control_plane::await_controllers(&client).await?;
         }
+
         println!("{}", places.home.join("kubeconfig").display());
         std::future::pending().await
     };
+
     tokio::select! {
-        outcome = announce => outcome,
-        outcome = plane.supervise() => outcome,
+        outcome = finish_setup => outcome,
+        outcome = control_plane.supervise() => outcome,
         outcome = egress.serve(&client) => outcome,
-        () = kubelet::run(&site), if simulates => Ok(()),
+        () = kubelet::run(&site), if options.runs(Part::Kubelets) => Ok(()),
     }
 }

@@ -14,6 +14,7 @@ use rustix::process::{
 };
 use tokio::process::Command;
 
+/// The sandbox's folders.
 #[derive(Clone)]
 pub struct Places {
     pub home: PathBuf,
@@ -26,11 +27,13 @@ impl Places {
     }
 
     /// The child is killed when its handle is dropped. Ctrl-C reaches only the sandbox.
-    pub fn command(&self, program: impl AsRef<OsStr>, log: &str) -> anyhow::Result<Command> {
+    pub fn command(&self, program: impl AsRef<OsStr>, log_name: &str) -> anyhow::Result<Command> {
         let log = OpenOptions::new()
             .create(true)
             .append(true)
-            .open(self.log(log))?;
+            .open(self.log(log_name))?;
+
+        // The child starts as this program, whose `tether` command then becomes `program`.
         let mut command = Command::new("/proc/self/exe");
         command
             .args(["tether", &getpid().as_raw_nonzero().to_string()])
@@ -45,12 +48,15 @@ impl Places {
     }
 }
 
+/// Replaces this process with the command, which the kernel kills when the parent ends.
 pub fn tether(parent: i32, command: &[OsString]) -> anyhow::Result<()> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
+    // If the parent ended before that call, the signal will never come.
     ensure!(
         getppid() == Pid::from_raw(parent),
         "the sandbox has already stopped"
     );
+
     let (program, args) = command.split_first().context("no program was given")?;
     let error = std::process::Command::new(program).args(args).exec();
     Err(error).with_context(|| format!("cannot run {}; hack/tools installs it", program.display()))

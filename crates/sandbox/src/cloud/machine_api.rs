@@ -2,7 +2,7 @@
 //!
 //! The label `sandbox.windlass.dev/quota` in a pool's template limits that pool's machines.
 
-use std::{collections::HashMap, net::Ipv4Addr, sync::Arc};
+use std::{collections::HashMap, net::Ipv4Addr, sync::Arc, time::Duration};
 
 use axum::{
     Json, Router,
@@ -16,90 +16,110 @@ use tokio::{net::TcpListener, sync::Mutex};
 use windlass_api::json::Lenient;
 use windlass_service::rest::Url;
 
-use crate::control_plane::until;
+use crate::wait::until;
 
-/// Every machine that there has ever been; one that is gone has no state.
-type Shared = State<(Client, Arc<Mutex<Vec<Value>>>)>;
+const BOOT_RETRY_DELAY: Duration = Duration::from_secs(1);
+
+struct Provider {
+    client: Client,
+    /// This holds every machine that there has ever been. One that is gone has no `state`.
+    machines: Mutex<Vec<Value>>,
+}
 
 pub async fn start(client: &Client) -> anyhow::Result<()> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-    let address = json!({"metadata": {"name": "sandbox-cloud"}, "data": {"url": format!("http://{}", listener.local_addr()?)}});
+    let config_map = json!({
+        "metadata": {"name": "sandbox-cloud"},
+        "data": {"url": format!("http://{}", listener.local_addr()?)},
+    });
+
+    let provider = Provider {
+        client: client.clone(),
+        machines: Mutex::default(),
+    };
     let router = Router::new()
         .route("/machines", get(list).post(ensure))
-        .route("/machines/{id}", delete(remove));
-    tokio::spawn(
-        axum::serve(
-            listener,
-            router.with_state((client.clone(), Arc::default())),
-        )
-        .into_future(),
-    );
-    let url = Url::new("v1", "configmaps", "kube-public");
-    until("kube-public", async || {
-        url.clone().post::<Value>(client, &address).await.is_ok()
-    })
-    .await
+        .route("/machines/{id}", delete(remove))
+        .with_state(Arc::new(provider));
+    tokio::spawn(axum::serve(listener, router).into_future());
+
+    // The API server creates `kube-public` a moment after it is ready.
+    let publish = async || {
+        let url = Url::new("v1", "configmaps", "kube-public");
+        url.post::<Value>(client, &config_map).await.is_ok()
+    };
+    until("kube-public", publish).await
 }
 
-fn living<'a>(all: &'a [Value], pool: &'a str) -> impl Iterator<Item = &'a Value> {
-    all.iter()
-        .filter(move |own| own["pool"] == pool && own["state"].is_string())
+fn running<'a>(machines: &'a [Value], pool: &'a str) -> impl Iterator<Item = &'a Value> {
+    machines
+        .iter()
+        .filter(move |machine| machine["pool"] == pool && machine["state"].is_string())
 }
 
-/// `created` is beyond the protocol, and lets a test see a machine that came and went.
+/// The field `created` is beyond the protocol, and lets a test see a machine that came and went.
 async fn list(
-    State((_, all)): Shared,
+    State(provider): State<Arc<Provider>>,
     Query(query): Query<HashMap<String, String>>,
 ) -> Json<Value> {
-    let (all, pool) = (
-        all.lock().await,
-        query.get("pool").map_or("", String::as_str),
-    );
-    Json(
-        json!({"machines": Vec::from_iter(living(&all, pool)), "created": all.iter().filter(|own| own["pool"] == pool).count()}),
-    )
+    let machines = provider.machines.lock().await;
+    let pool = query.get("pool").map_or("", String::as_str);
+
+    let listed: Vec<&Value> = running(&machines, pool).collect();
+    let created = machines
+        .iter()
+        .filter(|machine| machine["pool"] == pool)
+        .count();
+    Json(json!({"machines": listed, "created": created}))
 }
 
 async fn ensure(
-    State((client, all)): Shared,
+    State(provider): State<Arc<Provider>>,
     Json(request): Json<Value>,
 ) -> (StatusCode, Json<Value>) {
-    let (mut all, pool, template) = (
-        all.lock().await,
-        request["pool"].text(),
-        &request["template"],
-    );
-    if living(&all, pool).any(|own| own["key"] == request["key"]) {
+    let mut machines = provider.machines.lock().await;
+    let pool = request["pool"].text();
+    let template = &request["template"];
+
+    if running(&machines, pool).any(|machine| machine["key"] == request["key"]) {
         return (StatusCode::OK, Json(json!({})));
     }
-    if template["labels"]["sandbox.windlass.dev/quota"]
-        .text()
-        .parse()
-        .is_ok_and(|quota: usize| living(&all, pool).count() >= quota)
+
+    let quota = template["labels"]["sandbox.windlass.dev/quota"].text();
+    if let Ok(quota) = quota.parse::<usize>()
+        && running(&machines, pool).count() >= quota
     {
-        return (
-            StatusCode::TOO_MANY_REQUESTS,
-            Json(json!({"message": "the quota is used up"})),
-        );
+        let body = json!({"message": "the quota is used up"});
+        return (StatusCode::TOO_MANY_REQUESTS, Json(body));
     }
-    let (id, capacity) = (
-        format!("{pool}-{}", all.len()),
-        template["allocatable"].clone(),
-    );
-    all.push(json!({"id": id, "pool": pool, "key": request["key"], "providerID": super::provider_id(&id), "state": "Running"}));
+
+    let id = format!("{pool}-{}", machines.len());
+    machines.push(json!({
+        "id": id,
+        "pool": pool,
+        "key": request["key"],
+        "providerID": super::provider_id(&id),
+        "state": "Running",
+    }));
+
+    let client = provider.client.clone();
+    let capacity = template["allocatable"].clone();
     tokio::spawn(async move {
         while super::boot(&client, &id, capacity.clone()).await.is_err() {
-            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+            tokio::time::sleep(BOOT_RETRY_DELAY).await;
         }
     });
     (StatusCode::CREATED, Json(json!({})))
 }
 
-async fn remove(State((client, all)): Shared, Path(id): Path<String>) -> StatusCode {
-    match all.lock().await.iter_mut().find(|own| own["id"] == id) {
-        Some(machine) => machine.unset("state"),
-        None => return StatusCode::NOT_FOUND,
-    }
+async fn remove(State(provider): State<Arc<Provider>>, Path(id): Path<String>) -> StatusCode {
+    let mut machines = provider.machines.lock().await;
+    let Some(machine) = machines.iter_mut().find(|machine| machine["id"] == id) else {
+        return StatusCode::NOT_FOUND;
+    };
+    machine.unset("state");
+
+    let client = provider.client.clone();
     tokio::spawn(async move { super::halt(&client, &id).await });
     StatusCode::NO_CONTENT
 }

@@ -22,18 +22,24 @@ fn provider_id(name: &str) -> String {
 /// Registers a Node as a kubelet would: without the pool's labels and taints.
 async fn boot(client: &Client, name: &str, mut capacity: Value) -> kube::Result<()> {
     capacity["pods"] = "110".into();
-    let metadata = json!({"name": name, "labels": {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"}});
-    let node = json!({"metadata": metadata, "spec": {"providerID": provider_id(name)}, "status": {"capacity": capacity}});
-    match Url::new("v1", "nodes", "")
-        .post::<Value>(client, &node)
-        .await
-    {
+    let node = json!({
+        "metadata": {
+            "name": name,
+            "labels": {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"},
+        },
+        "spec": {"providerID": provider_id(name)},
+        "status": {"capacity": capacity},
+    });
+
+    // A conflict means that the Node is registered already.
+    let nodes = Url::new("v1", "nodes", "");
+    match nodes.post::<Value>(client, &node).await {
         Err(error) if refusal(&error) != Some(409) => Err(error),
         _ => Ok(()),
     }
 }
 
-/// The Node stays, as it does when a machine is switched off.
+/// Makes a Node unready. The object stays, as it does when a machine is switched off.
 async fn halt(client: &Client, name: &str) {
     let patch = json!({"metadata": {"annotations": {"sandbox.windlass.dev/ready": "false"}}});
     let _ = Url::new("v1", "nodes", "")

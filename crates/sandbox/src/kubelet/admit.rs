@@ -1,58 +1,65 @@
-//! A kubelet's own count of what its pods request, by which it refuses one that does not fit.
+//! A kubelet counts what its pods request, and refuses a pod that does not fit.
 
 use std::{cell::RefCell, collections::HashMap};
 
 use serde_json::Value;
 use windlass_api::{json::Lenient, pod::container_total, quantity::Quantity};
 
-/// By UID: the node, and the pod's spec.
+/// The admitted pods of all nodes.
 #[derive(Default)]
-pub struct Ledger(RefCell<HashMap<String, (String, Value)>>);
+pub struct Ledger {
+    specs_by_uid: RefCell<HashMap<String, Value>>,
+}
 
-/// A pod's room, which is free again when this is dropped.
-pub struct Room<'a>(&'a Ledger, String);
+/// A pod's share of its node, which is free again when this is dropped.
+pub struct Reservation<'a> {
+    ledger: &'a Ledger,
+    uid: String,
+}
 
-impl Drop for Room<'_> {
+impl Drop for Reservation<'_> {
     fn drop(&mut self) {
-        self.0.0.borrow_mut().remove(&self.1);
+        self.ledger.specs_by_uid.borrow_mut().remove(&self.uid);
     }
 }
 
-fn request(spec: &Value, resource: &str) -> Quantity {
-    let whole = Quantity::from_json(&spec["resources"]["requests"][resource])
-        .or_else(|| container_total(spec, "requests", resource));
-    if resource == "pods" {
-        Quantity::from_units(1)
-    } else {
-        whole.unwrap_or_default()
-    }
+pub struct OutOfResource {
+    pub resource: String,
 }
 
 impl Ledger {
-    /// The error is the resource that has run out.
-    pub fn admit(&self, pod: &Value, node: &Value) -> Result<Room<'_>, String> {
-        let (spec, uid, mut admitted) = (
-            &pod["spec"],
-            pod["metadata"]["uid"].text(),
-            self.0.borrow_mut(),
-        );
+    pub fn admit(&self, pod: &Value, node: &Value) -> Result<Reservation<'_>, OutOfResource> {
+        let spec = &pod["spec"];
+        let mut admitted = self.specs_by_uid.borrow_mut();
+
         for (resource, allocatable) in node["status"]["allocatable"].entries() {
-            let neighbours = admitted
+            let requested = request(spec, resource);
+            let total = admitted
                 .values()
-                .filter(|(own, _)| spec["nodeName"] == *own);
-            let used = neighbours.fold(request(spec, resource), |sum, (_, other)| {
-                sum + request(other, resource)
-            });
-            if request(spec, resource) > Quantity::ZERO
-                && Some(used) > Quantity::from_json(allocatable)
-            {
-                return Err(resource.clone());
+                .filter(|other| other["nodeName"] == spec["nodeName"])
+                .fold(requested, |sum, other| sum + request(other, resource));
+
+            let fits = Quantity::from_json(allocatable).is_some_and(|limit| total <= limit);
+            if requested > Quantity::ZERO && !fits {
+                return Err(OutOfResource {
+                    resource: resource.clone(),
+                });
             }
         }
-        admitted.insert(
-            uid.to_owned(),
-            (spec["nodeName"].text().to_owned(), spec.clone()),
-        );
-        Ok(Room(self, uid.to_owned()))
+
+        let uid = pod["metadata"]["uid"].text().to_owned();
+        admitted.insert(uid.clone(), spec.clone());
+        Ok(Reservation { ledger: self, uid })
     }
+}
+
+/// A request of the whole pod takes the place of its containers' requests.
+fn request(spec: &Value, resource: &str) -> Quantity {
+    if resource == "pods" {
+        return Quantity::from_units(1);
+    }
+
+    Quantity::from_json(&spec["resources"]["requests"][resource])
+        .or_else(|| container_total(spec, "requests", resource))
+        .unwrap_or_default()
 }

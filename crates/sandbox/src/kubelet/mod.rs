@@ -2,8 +2,10 @@
 
 mod admit;
 mod container;
+mod lifecycle;
 pub mod nodes;
 mod pod;
+mod simulated;
 mod status;
 
 use std::{collections::HashMap, net::Ipv4Addr};
@@ -12,14 +14,15 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use kube::Client;
 use serde_json::Value;
 use tokio::sync::watch;
-use windlass_api::json::Lenient;
 use windlass_service::watch::{Key, Watch, resource, together};
 
-use crate::{credentials::Credentials, egress::Routes, process::Places};
+use crate::{credentials::Credentials, process::Places, routes::Routes};
 
 /// 198.18.0.0/15 is set aside for benchmarks. Pods report these addresses; nothing dials them.
 const FIRST_POD_IP: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+const POD_IP_COUNT: u32 = 1 << 16;
 
+/// What all the kubelets share.
 pub struct Site {
     pub client: Client,
     pub places: Places,
@@ -27,39 +30,42 @@ pub struct Site {
     pub routes: Routes,
 }
 
-/// The value of one of the annotations that script the simulation.
-pub fn script<'a>(object: &'a Value, name: &str) -> &'a str {
-    object["metadata"]["annotations"][format!("sandbox.windlass.dev/{name}")].text()
-}
-
 pub async fn run(site: &Site) {
     tokio::join!(nodes::keep_alive(&site.client), run_pods(site));
 }
 
 async fn run_pods(site: &Site) {
-    let mut batches = together([(
-        (),
-        Watch::new(&site.client, resource("v1", "Pod", "pods")).fields("spec.nodeName!="),
-    )]);
+    let bound_pods =
+        Watch::new(&site.client, resource("v1", "Pod", "pods")).fields("spec.nodeName!=");
+    let mut batches = together([((), bound_pods)]);
+
     // Dropping a pod's sender tells its task that the object has gone.
-    let mut pods: HashMap<Key, watch::Sender<Value>> = HashMap::new();
+    let mut senders: HashMap<Key, watch::Sender<Value>> = HashMap::new();
     let ledger = admit::Ledger::default();
-    let (mut tasks, mut started) = (FuturesUnordered::new(), 0);
+    let mut tasks = FuturesUnordered::new();
+    let mut ip_offset = 0;
+
     loop {
-        tokio::select! {
-            Some(batch) = batches.next() => for ((), key, pod) in batch.changes {
-                match (pod, pods.get(&key)) {
-                    (None, _) => drop(pods.remove(&key)),
-                    (Some(pod), Some(known)) => drop(known.send_replace(pod)),
-                    (Some(pod), None) => {
-                        let (sender, receiver) = watch::channel(pod);
-                        pods.insert(key, sender);
-                        started = (started + 1) % (1 << 16);
-                        tasks.push(pod::run(site, &ledger, receiver, Ipv4Addr::from_bits(FIRST_POD_IP.to_bits() + started)));
-                    }
-                }
-            },
-            Some(()) = tasks.next() => {}
+        let batch = tokio::select! {
+            Some(batch) = batches.next() => batch,
+            Some(()) = tasks.next() => continue,
+        };
+
+        for ((), key, pod) in batch.changes {
+            let Some(pod) = pod else {
+                senders.remove(&key);
+                continue;
+            };
+            if let Some(sender) = senders.get(&key) {
+                sender.send_replace(pod);
+                continue;
+            }
+
+            let (sender, receiver) = watch::channel(pod);
+            senders.insert(key, sender);
+            ip_offset = (ip_offset + 1) % POD_IP_COUNT;
+            let ip = Ipv4Addr::from_bits(FIRST_POD_IP.to_bits() + ip_offset);
+            tasks.push(lifecycle::run(site, &ledger, receiver, ip));
         }
     }
 }

@@ -12,76 +12,125 @@ use windlass_service::{
     watch::{Key, Watch, resource, together},
 };
 
-use super::script;
-use crate::control_plane::until;
+use crate::{script, wait::until};
+
+const LEASE_RENEWAL_PERIOD: Duration = Duration::from_secs(10);
+const ZONE_COUNT: usize = 3;
 
 /// Creates the first nodes, and waits until they are ready.
 pub async fn register(client: &Client, count: usize) -> anyhow::Result<()> {
     for index in 0..count {
-        let name = format!("node-{}", index + 1);
-        let labels = json!({
-            "kubernetes.io/hostname": name,
-            "kubernetes.io/os": "linux",
-            "topology.kubernetes.io/zone": format!("zone-{}", index % 3 + 1),
-        });
-        let capacity =
-            json!({"cpu": "8", "memory": "32Gi", "ephemeral-storage": "100Gi", "pods": "110"});
-        let node =
-            json!({"metadata": {"name": name, "labels": labels}, "status": {"capacity": capacity}});
-        Url::new("v1", "nodes", "")
-            .post::<Value>(client, &node)
-            .await?;
+        let url = Url::new("v1", "nodes", "");
+        url.post::<Value>(client, &new_node(index)).await?;
     }
-    let are_ready = async || {
-        let mut ready = 0;
-        Url::new("v1", "nodes", "")
-            .list(client, |node| {
-                ready += usize::from(readiness(&node) == "True")
-            })
-            .await
-            .is_ok()
-            && ready == count
-    };
+
+    let are_ready = async || count_ready(client).await.is_ok_and(|ready| ready == count);
     until("the nodes", are_ready).await
 }
 
-fn readiness(node: &Value) -> &str {
-    node["status"]["conditions"]
-        .items()
-        .iter()
-        .find(|own| own["type"] == "Ready")
-        .map_or("", |own| own["status"].text())
+fn new_node(index: usize) -> Value {
+    let name = format!("node-{}", index + 1);
+    json!({
+        "metadata": {
+            "name": name,
+            "labels": {
+                "kubernetes.io/hostname": name,
+                "kubernetes.io/os": "linux",
+                "topology.kubernetes.io/zone": format!("zone-{}", index % ZONE_COUNT + 1),
+            },
+        },
+        "status": {
+            "capacity": {"cpu": "8", "memory": "32Gi", "ephemeral-storage": "100Gi", "pods": "110"},
+        },
+    })
 }
 
+async fn count_ready(client: &Client) -> kube::Result<usize> {
+    let mut ready = 0;
+    Url::new("v1", "nodes", "")
+        .list(client, |node| {
+            if ready_status(&node) == Some("True") {
+                ready += 1;
+            }
+        })
+        .await?;
+    Ok(ready)
+}
+
+fn ready_status(node: &Value) -> Option<&str> {
+    let conditions = node["status"]["conditions"].items();
+    let ready = conditions
+        .iter()
+        .find(|condition| condition["type"] == "Ready")?;
+    ready["status"].as_str()
+}
+
+/// Reports every node's readiness, and renews its lease.
 pub async fn keep_alive(client: &Client) {
-    let mut batches =
-        together::<(), Value>([((), Watch::new(client, resource("v1", "Node", "nodes")))]);
+    let watch = Watch::new(client, resource("v1", "Node", "nodes"));
+    let mut batches = together::<(), Value>([((), watch)]);
     let mut uids: HashMap<Key, Value> = HashMap::new();
-    let mut renewal = tokio::time::interval(Duration::from_secs(10));
+    let mut renewal = tokio::time::interval(LEASE_RENEWAL_PERIOD);
+
     loop {
         tokio::select! {
-            Some(batch) = batches.next() => for ((), name, node) in batch.changes {
-                uids.remove(&name);
-                let Some(node) = node else { continue };
-                uids.insert(name.clone(), node["metadata"]["uid"].clone());
-                let wanted = if script(&node, "ready") == "false" { "False" } else { "True" };
-                if readiness(&node) != wanted {
-                    let now = whole_seconds(Timestamp::now());
-                    let ready = json!({"type": "Ready", "status": wanted, "reason": "Simulated", "lastHeartbeatTime": now, "lastTransitionTime": now});
-                    let url = Url::new("v1", "nodes", "").join(&name).join("status");
-                    let _ = url.patch::<Value>(client, Patch::Strategic, &json!({"status": {"conditions": [ready]}})).await;
+            Some(batch) = batches.next() => {
+                for ((), name, node) in batch.changes {
+                    let Some(node) = node else {
+                        uids.remove(&name);
+                        continue;
+                    };
+                    uids.insert(name.clone(), node["metadata"]["uid"].clone());
+                    report_readiness(client, &name, &node).await;
                 }
-            },
-            _ = renewal.tick() => for (name, uid) in &uids {
-                let lease = json!({
-                    "apiVersion": "coordination.k8s.io/v1",
-                    "kind": "Lease",
-                    "metadata": {"name": name, "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid}]},
-                    "spec": {"holderIdentity": name, "leaseDurationSeconds": 40, "renewTime": format!("{:.6}", Timestamp::now())},
-                });
-                let url = Url::new("coordination.k8s.io/v1", "leases", "kube-node-lease").join(name);
-                let _ = url.patch::<Value>(client, Patch::Apply, &lease).await;
-            },
+            }
+            _ = renewal.tick() => {
+                for (name, uid) in &uids {
+                    renew_lease(client, name, uid).await;
+                }
+            }
         }
     }
+}
+
+async fn report_readiness(client: &Client, name: &str, node: &Value) {
+    let status = match script::get(node, "ready") {
+        Some("false") => "False",
+        _ => "True",
+    };
+    if ready_status(node) == Some(status) {
+        return;
+    }
+
+    let now = whole_seconds(Timestamp::now());
+    let condition = json!({
+        "type": "Ready",
+        "status": status,
+        "reason": "Simulated",
+        "lastHeartbeatTime": now,
+        "lastTransitionTime": now,
+    });
+    let patch = json!({"status": {"conditions": [condition]}});
+
+    let url = Url::new("v1", "nodes", "").join(name).join("status");
+    let _ = url.patch::<Value>(client, Patch::Strategic, &patch).await;
+}
+
+async fn renew_lease(client: &Client, name: &str, uid: &Value) {
+    let lease = json!({
+        "apiVersion": "coordination.k8s.io/v1",
+        "kind": "Lease",
+        "metadata": {
+            "name": name,
+            "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid}],
+        },
+        "spec": {
+            "holderIdentity": name,
+            "leaseDurationSeconds": 40,
+            "renewTime": format!("{:.6}", Timestamp::now()),
+        },
+    });
+
+    let url = Url::new("coordination.k8s.io/v1", "leases", "kube-node-lease").join(name);
+    let _ = url.patch::<Value>(client, Patch::Apply, &lease).await;
 }

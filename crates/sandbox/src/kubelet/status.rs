@@ -8,7 +8,7 @@ use windlass_api::{condition::whole_seconds, json::Lenient};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum State {
-    /// It waits for the source of a volume.
+    /// The pod waits for the source of a volume.
     Creating,
     Running {
         is_ready: bool,
@@ -19,50 +19,84 @@ pub enum State {
     },
 }
 
+impl State {
+    fn is_ready(self) -> bool {
+        self == Self::Running { is_ready: true }
+    }
+
+    fn has_started(self) -> bool {
+        matches!(self, Self::Running { .. } | Self::CrashLoop)
+    }
+
+    fn phase(self) -> &'static str {
+        match self {
+            Self::Creating => "Pending",
+            Self::Running { .. } | Self::CrashLoop => "Running",
+            Self::Exited { code: 0 } => "Succeeded",
+            Self::Exited { .. } => "Failed",
+        }
+    }
+
+    fn container_state(self, now: Timestamp) -> Value {
+        match self {
+            Self::Creating => json!({"waiting": {"reason": "ContainerCreating"}}),
+            Self::Running { .. } => json!({"running": {"startedAt": now}}),
+            Self::CrashLoop => json!({"waiting": {"reason": "CrashLoopBackOff"}}),
+            Self::Exited { code } => {
+                json!({"terminated": {"exitCode": code, "startedAt": now, "finishedAt": now}})
+            }
+        }
+    }
+}
+
 pub fn of(pod: &Value, ip: Ipv4Addr, state: State, restarts: u32) -> Value {
-    let (now, is_ready) = (
-        whole_seconds(Timestamp::now()),
-        state == State::Running { is_ready: true },
-    );
-    let ended =
-        |code: i32| json!({"terminated": {"exitCode": code, "startedAt": now, "finishedAt": now}});
-    let (phase, shown) = match state {
-        State::Running { .. } => ("Running", json!({"running": {"startedAt": now}})),
-        State::Creating => (
-            "Pending",
-            json!({"waiting": {"reason": "ContainerCreating"}}),
-        ),
-        State::CrashLoop => (
-            "Running",
-            json!({"waiting": {"reason": "CrashLoopBackOff"}}),
-        ),
-        State::Exited { code } => (if code == 0 { "Succeeded" } else { "Failed" }, ended(code)),
+    let now = whole_seconds(Timestamp::now());
+    let start_time = match pod["status"].get("startTime") {
+        Some(time) => time.clone(),
+        None => json!(now),
     };
-    let statuses = |list: &str| {
-        let status = |own: &Value| {
-            let is_setup = list == "initContainers" && own["restartPolicy"] != "Always";
-            json!({
-                "name": own["name"], "image": own["image"], "imageID": "", "restartCount": restarts, "resources": own["resources"],
-                "ready": is_ready || is_setup, "started": phase == "Running" && !is_setup,
-                "state": if is_setup { ended(0) } else { shown.clone() },
-            })
-        };
-        Value::from_iter(pod["spec"][list].items().iter().map(status))
+
+    let container_status = |container: &Value, state: State, is_ready: bool| {
+        json!({
+            "name": container["name"],
+            "image": container["image"],
+            "imageID": "",
+            "restartCount": restarts,
+            "resources": container["resources"],
+            "ready": is_ready,
+            "started": state.has_started(),
+            "state": state.container_state(now),
+        })
     };
-    let condition = |(kind, holds): (&str, bool)| json!({"type": kind, "status": if holds { "True" } else { "False" }, "lastTransitionTime": now});
-    let conditions = [
-        ("PodScheduled", true),
-        ("Initialized", true),
-        ("ContainersReady", is_ready),
-        ("Ready", is_ready),
-    ];
+    let regular_status = |container: &Value| container_status(container, state, state.is_ready());
+    // A sidecar shares the pod's state. Any other init container has already succeeded.
+    let init_status = |container: &Value| {
+        if container["restartPolicy"] == "Always" {
+            regular_status(container)
+        } else {
+            container_status(container, State::Exited { code: 0 }, true)
+        }
+    };
+    let init_containers = pod["spec"]["initContainers"].items().iter();
+    let containers = pod["spec"]["containers"].items().iter();
+
     json!({
-        "phase": phase,
+        "phase": state.phase(),
         "podIP": ip,
         "podIPs": [{"ip": ip}],
-        "startTime": pod["status"].get("startTime").cloned().unwrap_or_else(|| json!(now)),
-        "conditions": conditions.map(condition),
-        "initContainerStatuses": statuses("initContainers"),
-        "containerStatuses": statuses("containers"),
+        "startTime": start_time,
+        "conditions": [
+            condition("PodScheduled", true, now),
+            condition("Initialized", true, now),
+            condition("ContainersReady", state.is_ready(), now),
+            condition("Ready", state.is_ready(), now),
+        ],
+        "initContainerStatuses": Value::from_iter(init_containers.map(init_status)),
+        "containerStatuses": Value::from_iter(containers.map(regular_status)),
     })
+}
+
+fn condition(kind: &str, holds: bool, now: Timestamp) -> Value {
+    let status = if holds { "True" } else { "False" };
+    json!({"type": kind, "status": status, "lastTransitionTime": now})
 }

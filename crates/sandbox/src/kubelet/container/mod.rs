@@ -1,19 +1,14 @@
-//! Runs a pod of Windlass's own image as a local process, from the pod's own spec.
+//! Runs a pod of Windlass's image as a local process, as the pod's spec describes it.
 
-use std::{
-    fs,
-    net::Ipv4Addr,
-    path::{Path, PathBuf},
-    time::{Duration, Instant},
-};
+mod launch;
+mod probe;
+mod volumes;
 
-use anyhow::Context;
-use base64::{Engine, engine::general_purpose::STANDARD};
+use std::{fs, net::Ipv4Addr, path::PathBuf, time::Duration};
+
 use rustix::process::{Pid, Signal, kill_process};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
     process::Child,
     time::{sleep, timeout},
 };
@@ -21,278 +16,146 @@ use windlass_api::{image::Image, json::Lenient};
 use windlass_service::rest::Url;
 
 use super::{Site, pod::Pod, status::State};
-use crate::egress::{Route, port_number};
+use crate::routes::Route;
 
-/// Much more often than a kubelet, so that tests need not wait.
-const PROBE_PERIOD: Duration = Duration::from_millis(200);
 const RESTART_DELAY: Duration = Duration::from_secs(1);
-/// A kubelet takes a minute or more to show a changed Secret or ConfigMap. This is every ten seconds.
-const PROBES_PER_MOUNT: u64 = 50;
+const EXIT_NEVER_STARTED: i32 = 1;
+const EXIT_ON_SIGKILL: i32 = 137;
 
 pub fn is_windlass(pod: &Value) -> bool {
-    Image::parse(pod["spec"]["containers"][0]["image"].text())
-        .name
-        .rsplit('/')
-        .next()
-        == Some("windlass")
+    let image = Image::parse(pod["spec"]["containers"][0]["image"].text());
+    image.name.rsplit('/').next() == Some("windlass")
 }
 
+/// Restarts the process until the pod is deleted, or has run to completion. Returns the exit code.
+pub async fn run(pod: &Pod<'_>) -> i32 {
+    let container = Container::new(pod);
+
+    let mut latest_child = None;
+    let grace = tokio::select! {
+        () = container.keep_running(pod, &mut latest_child) => Duration::ZERO,
+        grace = pod.deletion() => grace,
+    };
+    container.set_ready(false);
+
+    match latest_child {
+        Some(child) => stop(child, grace).await,
+        None => EXIT_NEVER_STARTED,
+    }
+}
+
+/// Returns the exit code. A process that outlasts its grace period is killed as `child` is dropped.
+async fn stop(mut child: Child, grace: Duration) -> i32 {
+    let pid = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
+    if let Some(pid) = pid
+        && !grace.is_zero()
+    {
+        let _ = kill_process(pid, Signal::TERM);
+    }
+
+    // A process that has ended answers at once, however short the grace.
+    match timeout(grace, child.wait()).await {
+        Ok(Ok(status)) => status.code().unwrap_or(EXIT_ON_SIGKILL),
+        _ => EXIT_ON_SIGKILL,
+    }
+}
+
+/// A pod's first container. The pod has a route for as long as this exists.
 struct Container<'a> {
     site: &'a Site,
     pod: Value,
-    ip: String,
-    /// Its own loopback address.
+    /// The IP in the pod's status, which leads nowhere.
+    pod_ip: String,
+    /// The loopback address on which the process listens.
     address: Ipv4Addr,
-    /// Stands for `/`.
+    /// The folder that stands for the container's `/`.
     root: PathBuf,
 }
 
 impl Drop for Container<'_> {
     fn drop(&mut self) {
-        self.site.routes.borrow_mut().remove(&self.ip);
+        self.site.routes.borrow_mut().remove(&self.pod_ip);
     }
 }
 
-/// Restarts the process until the pod is deleted, or has run to completion. Returns the exit code.
-pub async fn run(pod: &Pod<'_>) -> i32 {
-    let (site, object) = (pod.site, pod.object.borrow().clone());
-    let address = Ipv4Addr::new(
-        127,
-        fastrand::u8(100..255),
-        fastrand::u8(..),
-        fastrand::u8(1..255),
-    );
-    let root = site.places.home.join(object["metadata"]["uid"].text());
-    site.routes.borrow_mut().insert(
-        pod.ip.to_string(),
-        Route {
-            pod: object.clone(),
+impl<'a> Container<'a> {
+    fn new(pod: &Pod<'a>) -> Self {
+        let site = pod.site;
+        let object = pod.object.borrow().clone();
+        let pod_ip = pod.ip.to_string();
+        let address = Ipv4Addr::new(
+            127,
+            fastrand::u8(100..255),
+            fastrand::u8(..),
+            fastrand::u8(1..255),
+        );
+        let root = site.places.home.join(object["metadata"]["uid"].text());
+
+        let route = Route::new(object.clone(), address);
+        site.routes.borrow_mut().insert(pod_ip.clone(), route);
+
+        Self {
+            site,
+            pod: object,
+            pod_ip,
             address,
-            is_ready: false,
-            changed_at: None,
-        },
-    );
-    let container = Container {
-        site,
-        pod: object,
-        ip: pod.ip.to_string(),
-        address,
-        root,
-    };
-    let mut running: Option<Child> = None;
-    let keep_running = async {
-        while container.mount().await.is_err() {
-            pod.report(State::Creating, 0).await;
-            sleep(RESTART_DELAY).await;
+            root,
         }
-        for restarts in 0.. {
-            match container.start().await {
-                Ok(child) => {
-                    let child = running.insert(child);
-                    tokio::select! { _ = child.wait() => {}, () = container.probe(pod, restarts) => {} }
-                    let _ = child.kill().await;
-                    if container.pod["spec"]["restartPolicy"] == "Never" {
-                        break;
-                    }
-                }
-                Err(error) => drop(fs::write(
-                    site.places.log(&container.name()),
-                    format!("cannot start: {error:#}\n"),
-                )),
-            }
-            container.set_ready(false);
-            pod.report(State::CrashLoop, restarts + 1).await;
-            sleep(RESTART_DELAY).await;
-        }
-    };
-    let grace =
-        tokio::select! { () = keep_running => Duration::ZERO, grace = pod.deletion() => grace };
-    container.set_ready(false);
-    let Some(mut child) = running else { return 1 };
-    if let Some(pid) = child
-        .id()
-        .and_then(|id| Pid::from_raw(id.cast_signed()))
-        .filter(|_| !grace.is_zero())
-    {
-        let _ = kill_process(pid, Signal::TERM);
     }
-    // A process that has ended answers at once, however short the grace.
-    timeout(grace, child.wait())
-        .await
-        .ok()
-        .and_then(|status| status.ok()?.code())
-        .unwrap_or(137)
-}
 
-impl Container<'_> {
     fn spec(&self) -> &Value {
         &self.pod["spec"]["containers"][0]
     }
 
-    fn name(&self) -> String {
-        self.pod["metadata"]["name"].text().to_owned()
+    fn pod_name(&self) -> &str {
+        self.pod["metadata"]["name"].text()
+    }
+
+    fn namespace(&self) -> &str {
+        self.pod["metadata"]["namespace"].text()
     }
 
     fn url(&self, resource: &str, name: &Value) -> Url {
-        Url::new("v1", resource, self.pod["metadata"]["namespace"].text()).join(name.text())
+        Url::new("v1", resource, self.namespace()).join(name.text())
     }
 
     fn set_ready(&self, is_ready: bool) {
-        self.site
-            .routes
-            .borrow_mut()
-            .entry(self.ip.clone())
-            .and_modify(|route| route.set_ready(is_ready));
+        if let Some(route) = self.site.routes.borrow_mut().get_mut(&self.pod_ip) {
+            route.set_ready(is_ready);
+        }
     }
 
-    async fn start(&self) -> anyhow::Result<Child> {
-        let (metadata, site) = (&self.pod["metadata"], self.site);
-        fs::create_dir_all(&self.root)?;
-        let _ = self.mount().await;
-        let bound = json!({"apiVersion": "v1", "kind": "Pod", "name": metadata["name"], "uid": metadata["uid"]});
-        let request = json!({"spec": {"expirationSeconds": 7 * 86_400, "boundObjectRef": bound}});
-        let account = self.url("serviceaccounts", &self.pod["spec"]["serviceAccountName"]);
-        let granted: Value = account.join("token").post(&site.client, &request).await?;
-        let kubeconfig = self.root.join("kubeconfig");
-        fs::write(
-            &kubeconfig,
-            site.credentials.kubeconfig(
-                granted["status"]["token"].text(),
-                metadata["namespace"].text(),
-            ),
-        )?;
+    /// Returns only when a pod that is never restarted has ended. The caller holds the process, so
+    /// that it can cancel this and still stop the process gracefully.
+    async fn keep_running(&self, pod: &Pod<'_>, latest_child: &mut Option<Child>) {
+        while self.mount().await.is_err() {
+            pod.report(State::Creating, 0).await;
+            sleep(RESTART_DELAY).await;
+        }
 
-        let value = |own: &Value| {
-            let field = own["valueFrom"]["fieldRef"]["fieldPath"]
-                .as_str()
-                .map(|path| path.split('.').fold(&self.pod, |at, key| &at[key]));
-            let text = match own["valueFrom"]["fieldRef"]["fieldPath"].as_str() {
-                Some("status.podIP") => self.address.to_string(),
-                _ => field.unwrap_or(&own["value"]).text().to_owned(),
-            };
-            (own["name"].text().to_owned(), text)
-        };
-        let env: Vec<_> = self.spec()["env"].items().iter().map(value).collect();
-        let localize = |word: &Value| {
-            let word = env
-                .iter()
-                .fold(word.text().to_owned(), |word, (name, value)| {
-                    word.replace(&format!("$({name})"), value)
-                });
-            let mut mounts = self.spec()["volumeMounts"]
-                .items()
-                .iter()
-                .map(|own| own["mountPath"].text());
-            mounts
-                .find(|path| word.contains(path))
-                .map_or(word.clone(), |path| {
-                    word.replacen(path, &format!("{}{path}", self.root.display()), 1)
-                })
-        };
-        let mut words = self.spec()["command"]
-            .items()
-            .iter()
-            .chain(self.spec()["args"].items())
-            .map(localize);
-        let program = words.next().context("the container has no command")?;
-        let program = std::env::current_exe()?
-            .with_file_name(Path::new(&program).file_name().unwrap_or_default());
-        // The pod's IP leads nowhere, so a test that calls one replica reads its address here.
-        fs::write(
-            site.places.logs.join(format!("{}.address", self.name())),
-            self.address.to_string(),
-        )?;
-        let mut command = site.places.command(program, &self.name())?;
-        command
-            .args(words)
-            .arg(format!("--bind-address={}", self.address))
-            .env_clear()
-            .envs(env.clone());
-        Ok(command
-            .env("KUBECONFIG", kubeconfig)
-            .env("HOSTNAME", self.name())
-            .spawn()?)
-    }
+        for restarts in 0.. {
+            match self.start().await {
+                Ok(child) => {
+                    let child = latest_child.insert(child);
+                    tokio::select! {
+                        _ = child.wait() => {}
+                        () = self.probe(pod, restarts) => {}
+                    }
 
-    /// Writes the files of the mounted ConfigMaps and Secrets that have changed.
-    async fn mount(&self) -> anyhow::Result<()> {
-        for mount in self.spec()["volumeMounts"].items() {
-            let volume = self.pod["spec"]["volumes"]
-                .items()
-                .iter()
-                .find(|own| own["name"] == mount["name"])
-                .context("no such volume")?;
-            let (url, is_encoded) = match (volume.get("configMap"), volume.get("secret")) {
-                (Some(source), _) => (self.url("configmaps", &source["name"]), false),
-                (_, Some(source)) => (self.url("secrets", &source["secretName"]), true),
-                _ => continue,
-            };
-            let object: Value = url.get(&self.site.client).await?.with_context(|| {
-                format!("the source of the volume {} is missing", mount["name"])
-            })?;
-            let folder = self
-                .root
-                .join(mount["mountPath"].text().trim_start_matches('/'));
-            fs::create_dir_all(&folder)?;
-            for (name, text) in object["data"].entries() {
-                let bytes = if is_encoded {
-                    STANDARD.decode(text.text())?
-                } else {
-                    text.text().into()
-                };
-                if fs::read(folder.join(name)).ok().as_ref() != Some(&bytes) {
-                    fs::write(folder.join("..new"), bytes)?;
-                    fs::rename(folder.join("..new"), folder.join(name))?;
+                    let _ = child.kill().await;
+                    if self.pod["spec"]["restartPolicy"] == "Never" {
+                        return;
+                    }
+                }
+                Err(error) => {
+                    let log = self.site.places.log(self.pod_name());
+                    let _ = fs::write(log, format!("cannot start: {error:#}\n"));
                 }
             }
-        }
-        Ok(())
-    }
 
-    /// Reports readiness. Resolves when the liveness probe has failed for as long as it may.
-    async fn probe(&self, pod: &Pod<'_>, restarts: u32) {
-        let (liveness, mut reported, mut alive_at) =
-            (&self.spec()["livenessProbe"], None, Instant::now());
-        let seconds = |key: &str| liveness[key].as_u64().unwrap_or(1);
-        for round in 1_u64.. {
-            let is_ready = self.passes(&self.spec()["readinessProbe"]).await;
-            self.set_ready(is_ready);
-            if reported.replace(is_ready) != Some(is_ready) {
-                pod.report(State::Running { is_ready }, restarts).await;
-            }
-            if is_ready || self.passes(liveness).await {
-                alive_at = Instant::now();
-            } else if alive_at.elapsed().as_secs()
-                > seconds("periodSeconds") * seconds("failureThreshold")
-            {
-                return;
-            }
-            if round % PROBES_PER_MOUNT == 0 {
-                let _ = self.mount().await;
-            }
-            sleep(PROBE_PERIOD).await;
+            self.set_ready(false);
+            pod.report(State::CrashLoop, restarts + 1).await;
+            sleep(RESTART_DELAY).await;
         }
-    }
-
-    async fn passes(&self, probe: &Value) -> bool {
-        let Some(port) = port_number(&self.pod, &probe["httpGet"]["port"]) else {
-            return true;
-        };
-        let ask = async {
-            let mut stream = TcpStream::connect((self.address, port)).await?;
-            stream
-                .write_all(
-                    format!("GET {} HTTP/1.0\r\n\r\n", probe["httpGet"]["path"].text()).as_bytes(),
-                )
-                .await?;
-            let mut answer = String::new();
-            stream.read_to_string(&mut answer).await.map(|_| answer)
-        };
-        let answer = timeout(
-            Duration::from_secs(probe["timeoutSeconds"].as_u64().unwrap_or(1)),
-            ask,
-        )
-        .await;
-        answer.is_ok_and(|answer| answer.is_ok_and(|text| text.split(' ').nth(1) == Some("200")))
     }
 }
