@@ -1,6 +1,9 @@
 //! Decides what a registration's `caBundle` must hold, with no client and no clock.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 /// A CA that is put back this soon after it was dropped is still served by some replica.
 const PUT_BACK_WINDOW: Duration = Duration::from_secs(5);
@@ -48,47 +51,65 @@ impl ServingCa {
 /// Decides how long the CAs that are not ours stay. Replicas of another release may serve them.
 pub struct ForeignCas {
     overlap: Duration,
-    /// The bundles of all entries together held this many when they were last seen.
+    sightings: BTreeMap<String, Sighting>,
+}
+
+/// What the bundles have shown of one foreign CA.
+#[derive(Default)]
+struct Sighting {
+    /// This many bundles held it when they were last seen.
     count: usize,
     dropped_at: Option<Instant>,
     kept_until: Option<Instant>,
+}
+
+impl Sighting {
+    fn was_just_dropped(&self, now: Instant) -> bool {
+        self.dropped_at
+            .is_some_and(|time| now - time < PUT_BACK_WINDOW)
+    }
+
+    fn update(&mut self, count: usize, overlap: Duration, now: Instant) {
+        if count < self.count {
+            self.dropped_at = Some(now);
+        } else if count > self.count {
+            let stay = if self.was_just_dropped(now) {
+                PUT_BACK_STAY
+            } else {
+                overlap
+            };
+            self.kept_until = self.kept_until.max(Some(now + stay));
+        }
+        self.count = count;
+    }
 }
 
 impl ForeignCas {
     pub fn new(overlap: Duration) -> Self {
         Self {
             overlap,
-            count: 0,
-            dropped_at: None,
-            kept_until: None,
+            sightings: BTreeMap::new(),
         }
     }
 
     /// This must be called at every change of the bundles, since it notices what comes and goes.
     pub fn may_stay(&mut self, ca: &ServingCa, bundles: &[String], now: Instant) -> bool {
         let ours = certificates(&ca.pem);
-        let count = bundles
-            .iter()
-            .flat_map(|bundle| certificates(bundle))
-            .filter(|certificate| !ours.contains(certificate))
-            .count();
+        let mut foreign = Vec::from_iter(bundles.iter().flat_map(|bundle| certificates(bundle)));
+        foreign.retain(|certificate| !ours.contains(certificate));
 
-        if count < self.count {
-            self.dropped_at = Some(now);
-        } else if count > self.count {
-            let is_put_back = self
-                .dropped_at
-                .is_some_and(|time| now - time < PUT_BACK_WINDOW);
-            let stay = if is_put_back {
-                PUT_BACK_STAY
-            } else {
-                self.overlap
-            };
-            self.kept_until = self.kept_until.max(Some(now + stay));
+        for certificate in &foreign {
+            self.sightings.entry(certificate.clone()).or_default();
         }
-        self.count = count;
+        self.sightings.retain(|certificate, sighting| {
+            let count = foreign.iter().filter(|seen| *seen == certificate).count();
+            sighting.update(count, self.overlap, now);
+            !ours.contains(certificate) && (count > 0 || sighting.was_just_dropped(now))
+        });
 
-        self.kept_until.is_some_and(|until| now < until)
+        self.sightings.values().any(|sighting| {
+            sighting.count > 0 && sighting.kept_until.is_some_and(|until| now < until)
+        })
     }
 }
 
@@ -138,6 +159,11 @@ mod tests {
         assert!(!stays_at(1601, ["a", "ab"]));
         assert!(stays_at(1602, ["ab", "ab"]));
         assert!(stays_at(9000, ["ab", "ab"]));
+
+        // A CA that comes just after another went has not been put back.
+        assert!(!stays_at(9001, ["a", "a"]));
+        assert!(stays_at(9002, ["ac", "ac"]));
+        assert!(!stays_at(9603, ["ac", "ac"]));
     }
 
     #[test]
