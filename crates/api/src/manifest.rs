@@ -10,6 +10,7 @@ use std::{
     thread,
 };
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::Value;
 
 use crate::{
@@ -51,21 +52,10 @@ pub fn read_file(path: &Path) -> Result<Vec<Document>, Error> {
 
 /// The objects in a stream. Empty documents are skipped and lists are unpacked.
 pub fn read(input: impl Read) -> Result<Vec<Document>, Error> {
-    let mut bytes = Vec::new();
-    if input.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)? > MAX_BYTES {
-        return Err(Error::TooLarge);
-    }
-    let text = decode(bytes)?;
-    // Joined files keep their byte order marks, at the start of a line; DOS tools end with Ctrl-Z.
-    let text = text
-        .trim_start_matches('\u{feff}')
-        .trim_end_matches('\u{1a}')
+    // Joined files keep their byte order marks, at the start of a line.
+    let text = decode(input)?
+        .replace("\r\n", "\n")
         .replace("\n\u{feff}", "\n");
-    let text = if text.contains('\r') {
-        text.replace("\r\n", "\n").replace('\r', "\n")
-    } else {
-        text
-    };
 
     let text = Arc::<str>::from(text);
     let parsed = match parse_json(&text) {
@@ -100,19 +90,21 @@ fn document_boundaries(text: &str, documents: &[ParsedDocument]) -> Vec<usize> {
     boundaries
 }
 
-fn decode(bytes: Vec<u8>) -> Result<String, Error> {
-    let unit: fn([u8; 2]) -> u16 = match bytes[..] {
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => u16::from_be_bytes,
-        _ => {
-            return String::from_utf8(bytes).map_err(|error| {
-                let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-                Error::Encoding(valid.split(|byte| *byte == b'\n').count())
-            });
-        }
-    };
-    let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-    String::from_utf16(&units).map_err(|_| Error::Encoding(1))
+/// The text is UTF-8, unless a byte order mark says that it is UTF-16.
+fn decode(input: impl Read) -> Result<String, Error> {
+    let decoder = DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(input);
+
+    let mut bytes = Vec::new();
+    if decoder.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)? > MAX_BYTES {
+        return Err(Error::TooLarge);
+    }
+    String::from_utf8(bytes).map_err(|error| {
+        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        Error::Encoding(valid.split(|byte| *byte == b'\n').count())
+    })
 }
 
 /// Parses a stream of JSON objects. Anything else, flow-style YAML included, gives `None` and is
@@ -274,6 +266,7 @@ mod tests {
         assert_eq!(objects(utf16), clean);
         for variant in [
             CLEAN.replace('\n', "\r\n"),
+            CLEAN.replace('\n', "\r"),
             format!("\u{feff}{CLEAN}"),
             format!("---\n# nothing\n---\n\u{feff}{CLEAN}---\n---\n"),
             list.to_string(),
@@ -281,6 +274,15 @@ mod tests {
         ] {
             assert_eq!(objects(&variant), clean, "{variant}");
         }
+    }
+
+    #[test]
+    fn no_encoding_is_guessed() {
+        let unmarked_utf16 = Vec::from_iter(CLEAN.encode_utf16().flat_map(u16::to_le_bytes));
+        assert!(read(unmarked_utf16.as_slice()).is_err());
+
+        let latin1 = b"apiVersion: v1\nkind: Caf\xe9\n";
+        assert!(matches!(read(&latin1[..]), Err(Error::Encoding(2))));
     }
 
     #[test]
