@@ -7,6 +7,7 @@ mod autoscalers;
 mod chain;
 mod draining;
 mod examples;
+mod first_steps;
 mod gangs;
 mod handover;
 mod installation;
