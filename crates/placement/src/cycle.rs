@@ -10,12 +10,12 @@ use windlass_api::version::Behavior;
 
 use crate::{
     cluster::{Cluster, NodeId},
-    config::{Enabled, Profile},
     diagnosis::{Diagnosis, Histogram},
     filters::Filters,
-    model::pod::{Footprint, Needs, Pod},
+    model::pod::{Footprint, Needs, Pod, SpecId},
     plugin::{Reason, Scores},
     plugins::preemption::{Candidate, DefaultPreemption, GangVictims},
+    profile::{Enabled, Profile},
 };
 
 /// How many kinds of pod are remembered.
@@ -32,9 +32,9 @@ struct Memo {
     _shape: Option<(Arc<Needs>, Arc<Footprint>)>,
 }
 
-pub(crate) enum Verdict {
+pub(crate) enum ScheduleResult {
     Fits(NodeId),
-    /// With the node to clear for it, if there is one.
+    /// The pod is unschedulable, unless preemption has found a node to clear.
     FitsNowhere(Diagnosis, Preemption),
 }
 
@@ -46,8 +46,8 @@ pub(crate) enum Preemption {
 }
 
 pub(crate) struct Cycle {
-    /// By the addresses of a pod's needs, which include its profile, and of its footprint.
-    memos: FxHashMap<(usize, usize), Memo>,
+    /// A pod's needs include its profile, so the profiles share no memo.
+    memos: FxHashMap<SpecId, Memo>,
     cycles: u64,
     pub random: fastrand::Rng,
 }
@@ -68,91 +68,102 @@ impl Cycle {
         pod: &Pod,
         cluster: &Cluster,
         is_leaving: impl Fn(&Pod) -> bool,
-    ) -> Verdict {
-        let preemption = Enabled::find::<DefaultPreemption>(&profile.post_filters)
-            .filter(|_| cluster.nodes.count() > 0);
+    ) -> ScheduleResult {
+        let preemption = if cluster.nodes.count() > 0 {
+            Enabled::find::<DefaultPreemption>(&profile.post_filters)
+        } else {
+            None
+        };
+
         let filters = match Filters::prepare(profile, pod, cluster) {
             Ok(filters) => filters,
             Err(refusal) => {
                 let mut diagnosis = Diagnosis::of_refusal(&refusal, cluster);
-                let mut reasons = Histogram::default();
-                reasons.add_nodes(
-                    Reason::Text("Preemption is not helpful for scheduling"),
-                    cluster.nodes.count(),
-                );
-                diagnosis.preemption = preemption.map(|_| reasons.to_string());
-                return Verdict::FitsNowhere(diagnosis, Preemption::None);
+                if preemption.is_some() {
+                    let reason = Reason::Text("Preemption is not helpful for scheduling");
+                    let mut reasons = Histogram::default();
+                    reasons.add_nodes(reason, cluster.nodes.count());
+                    diagnosis.preemption = Some(reasons.to_string());
+                }
+                return ScheduleResult::FitsNowhere(diagnosis, Preemption::None);
             }
         };
-        let nominated = cluster
-            .nomination(&pod.key)
-            .and_then(|name| cluster.nodes.id(name));
-        let nominated = nominated.filter(|node| cluster.nodes.get(*node).is_some());
-        let objection = nominated.and_then(|node| filters.check(node, &[]));
-        if let Some(node) = nominated
-            .filter(|_| objection.is_none())
-            .or_else(|| self.best(profile, &filters, None))
+
+        // A pod takes its nominated node if it can, whatever the others would score.
+        let mut node_being_cleared = None;
+        if let Some(name) = cluster.nomination(&pod.key)
+            && let Some(node) = cluster.nodes.present_id(name)
         {
-            return Verdict::Fits(node);
+            match filters.check(node, &[]) {
+                None => return ScheduleResult::Fits(node),
+                Some((_, rejection)) if rejection.resolvable => node_being_cleared = Some(node),
+                Some(_) => {}
+            }
         }
+        if let Some(node) = self.best(profile, &filters, None) {
+            return ScheduleResult::Fits(node);
+        }
+
         let mut diagnosis = Diagnosis::of(&filters, profile);
         let Some(preemption) = preemption else {
-            return Verdict::FitsNowhere(diagnosis, Preemption::None);
+            return ScheduleResult::FitsNowhere(diagnosis, Preemption::None);
         };
-        let clearing =
-            nominated.filter(|_| objection.is_some_and(|(_, rejection)| rejection.curable));
+
         let is_victim = |other: &Arc<Pod>| other.priority < pod.priority && is_leaving(other);
-        let (why, outcome) = if pod.needs.never_preempts {
-            (
-                Some("not eligible due to preemptionPolicy=Never.".to_owned()),
-                Preemption::None,
-            )
-        } else if clearing.is_some_and(|node| cluster.nodes.pods(node).iter().any(is_victim)) {
-            (
-                Some("not eligible due to a terminating pod on the nominated node.".to_owned()),
-                Preemption::UnderWay,
-            )
+        let has_victims = |node| cluster.nodes.pods(node).iter().any(is_victim);
+        let outcome = if pod.needs.never_preempts {
+            diagnosis.preemption = Some("not eligible due to preemptionPolicy=Never.".to_owned());
+            Preemption::None
+        } else if node_being_cleared.is_some_and(has_victims) {
+            let why = "not eligible due to a terminating pod on the nominated node.";
+            diagnosis.preemption = Some(why.to_owned());
+            Preemption::UnderWay
         } else {
-            match preemption.search(
-                &filters,
-                &diagnosis.curable,
-                &GangVictims::default(),
-                &mut self.random,
-                &mut diagnosis.blame,
-            ) {
-                Ok(candidate) if cluster.has(Behavior::PreemptionSaysWhere) => {
-                    let found = format!(
-                        "found a potential placement for pod on node {}, preempting {} victims",
-                        cluster.nodes.name(candidate.node),
-                        candidate.victims.len()
-                    );
-                    (Some(found), Preemption::Found(candidate))
-                }
-                Ok(candidate) => (None, Preemption::Found(candidate)),
-                Err(why) => (Some(why), Preemption::None),
-            }
+            self.preempt(preemption, &filters, &mut diagnosis)
         };
-        diagnosis.preemption = why;
-        Verdict::FitsNowhere(diagnosis, outcome)
+        ScheduleResult::FitsNowhere(diagnosis, outcome)
     }
 
-    /// The nodes that pass every filter, and by node the local scores. `within` leaves out all other nodes.
+    /// Looks for a node to clear, and adds to the diagnosis what kube-scheduler would say of that.
+    fn preempt(
+        &mut self,
+        plugin: &DefaultPreemption,
+        filters: &Filters<'_>,
+        diagnosis: &mut Diagnosis,
+    ) -> Preemption {
+        let found = plugin.search(
+            filters,
+            &diagnosis.resolvable,
+            &GangVictims::default(),
+            &mut self.random,
+            &mut diagnosis.rejected_by,
+        );
+        let candidate = match found {
+            Ok(candidate) => candidate,
+            Err(why) => {
+                diagnosis.preemption = Some(why);
+                return Preemption::None;
+            }
+        };
+
+        if filters.cluster.has(Behavior::PreemptionSaysWhere) {
+            diagnosis.preemption = Some(format!(
+                "found a potential placement for pod on node {}, preempting {} victims",
+                filters.cluster.nodes.name(candidate.node),
+                candidate.victims.len()
+            ));
+        }
+        Preemption::Found(candidate)
+    }
+
+    /// The nodes that pass every filter. `within` leaves out all other nodes.
     pub fn feasible(
         &mut self,
         profile: &Profile,
         filters: &Filters<'_>,
         within: Option<&[NodeId]>,
-    ) -> (Vec<NodeId>, &[i64]) {
-        let local = self.refresh(profile, filters);
-        let mut nodes = within.map_or_else(|| Vec::from_iter(0..local.len()), <[NodeId]>::to_vec);
-        let mut count = 0;
-        for index in 0..nodes.len() {
-            nodes[count] = nodes[index];
-            count += usize::from(local[nodes[index]] != REJECTED);
-        }
-        nodes.truncate(count);
-        filters.retain_rest(&mut nodes);
-        (nodes, local)
+    ) -> Vec<NodeId> {
+        passing(self.refresh(profile, filters), filters, within)
     }
 
     /// One of the feasible nodes with the highest score, at random.
@@ -162,22 +173,25 @@ impl Cycle {
         filters: &Filters<'_>,
         within: Option<&[NodeId]>,
     ) -> Option<NodeId> {
-        let (mut nodes, local) = self.feasible(profile, filters, within);
+        let local_totals = self.refresh(profile, filters);
+        let mut nodes = passing(local_totals, filters, within);
         if nodes.len() < 2 {
             return nodes.first().copied();
         }
-        let mut totals: Vec<i64> = nodes.iter().map(|node| local[*node]).collect();
-        for own in profile
-            .scores
-            .iter()
-            .filter(|own| !own.plugin.scores_locally())
-        {
+
+        let mut totals: Vec<i64> = nodes.iter().map(|node| local_totals[*node]).collect();
+        for scorer in &profile.scores {
+            if scorer.plugin.scores_locally() {
+                continue;
+            }
+            let scores = scorer.plugin.score(filters.pod, filters.cluster, &nodes);
             // A score that is the same everywhere decides nothing.
-            if let scores @ Scores::Each(_) = own.plugin.score(filters.pod, filters.cluster, &nodes)
-            {
-                scores.add_to(&mut totals, own.weight);
+            if matches!(scores, Scores::Each(_)) {
+                scores.add_to(&mut totals, scorer.weight);
             }
         }
+
+        // The winners move to the front. The loop has no branch, since it runs over every node.
         let highest = totals.iter().copied().max()?;
         let mut ties = 0;
         for (index, total) in totals.iter().enumerate() {
@@ -187,40 +201,67 @@ impl Cycle {
         Some(nodes[self.random.usize(..ties)])
     }
 
+    /// Brings the pod's memo up to date, and returns its totals.
     fn refresh(&mut self, profile: &Profile, filters: &Filters<'_>) -> &[i64] {
-        let (pod, cluster) = (filters.pod, filters.cluster);
-        let key = pod.build();
+        let cluster = filters.cluster;
+        let memo = self.memo(filters.pod);
+        memo.totals.resize(cluster.nodes.slots(), REJECTED);
+
+        let mut nodes = cluster.changed_since(memo.version);
+        memo.version = cluster.version();
+        for node in &nodes {
+            memo.totals[*node] = REJECTED;
+        }
+        nodes.retain(|node| cluster.nodes.present().contains(*node));
+        filters.retain_local(&mut nodes);
+
+        let mut totals = vec![0; nodes.len()];
+        for scorer in &profile.scores {
+            if scorer.plugin.scores_locally() {
+                let scores = scorer.plugin.score(filters.pod, cluster, &nodes);
+                scores.add_to(&mut totals, scorer.weight);
+            }
+        }
+
+        for (node, total) in nodes.into_iter().zip(totals) {
+            memo.totals[node] = total;
+        }
+        &memo.totals
+    }
+
+    /// The memo for pods like this one. A new one may push out the least recently used.
+    fn memo(&mut self, pod: &Pod) -> &mut Memo {
+        let key = pod.spec_id();
         if self.memos.len() >= MEMOS && !self.memos.contains_key(&key) {
             let oldest = self.memos.values().map(|memo| memo.used).min();
             self.memos.retain(|_, memo| Some(memo.used) != oldest);
         }
-        let shape = || Some((Arc::clone(&pod.needs), Arc::clone(&pod.footprint)));
+
         let memo = self.memos.entry(key).or_insert_with(|| Memo {
-            _shape: shape(),
+            _shape: Some((Arc::clone(&pod.needs), Arc::clone(&pod.footprint))),
             ..Memo::default()
         });
         self.cycles += 1;
         memo.used = self.cycles;
-        memo.totals.resize(cluster.nodes.slots(), REJECTED);
-        let mut nodes =
-            cluster.changed_since(std::mem::replace(&mut memo.version, cluster.version()));
-        nodes.iter().for_each(|node| memo.totals[*node] = REJECTED);
-        nodes.retain(|node| cluster.nodes.present().contains(*node));
-        filters.retain_local(&mut nodes);
-        let mut totals = vec![0; nodes.len()];
-        for own in profile
-            .scores
-            .iter()
-            .filter(|own| own.plugin.scores_locally())
-        {
-            own.plugin
-                .score(pod, cluster, &nodes)
-                .add_to(&mut totals, own.weight);
-        }
-        nodes
-            .into_iter()
-            .zip(totals)
-            .for_each(|(node, total)| memo.totals[node] = total);
-        &memo.totals
+        memo
     }
+}
+
+/// The nodes that no local filter has rejected, and that pass the other filters too.
+fn passing(local_totals: &[i64], filters: &Filters<'_>, within: Option<&[NodeId]>) -> Vec<NodeId> {
+    let mut nodes = match within {
+        Some(nodes) => nodes.to_vec(),
+        None => Vec::from_iter(0..local_totals.len()),
+    };
+
+    // This is `retain` without a branch, since it runs over every node for every pod.
+    let mut count = 0;
+    for index in 0..nodes.len() {
+        nodes[count] = nodes[index];
+        count += usize::from(local_totals[nodes[index]] != REJECTED);
+    }
+    nodes.truncate(count);
+
+    filters.retain_rest(&mut nodes);
+    nodes
 }

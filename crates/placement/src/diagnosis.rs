@@ -4,10 +4,10 @@ use std::fmt;
 
 use crate::{
     cluster::{Cluster, NodeId},
-    config::Profile,
     filters::{FilterId, Filters, Refusal},
     model::{pod::Pod, requests::describe, taint::Taint},
     plugin::{Reason, Rejection},
+    profile::Profile,
 };
 
 /// Where our addition to the stock message begins.
@@ -20,9 +20,9 @@ pub(crate) fn stock_part(message: &str) -> &str {
 
 /// The filters that rejected a pod somewhere.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Blame(u64);
+pub(crate) struct RejectedBy(u64);
 
-impl Blame {
+impl RejectedBy {
     pub const ALL: Self = Self(u64::MAX);
 
     pub fn add(&mut self, filter: FilterId) {
@@ -96,9 +96,9 @@ impl fmt::Display for Histogram<'_> {
 
 #[derive(Default)]
 pub(crate) struct Diagnosis {
-    pub blame: Blame,
+    pub rejected_by: RejectedBy,
     /// The nodes on which evicting pods could help.
-    pub curable: Vec<NodeId>,
+    pub resolvable: Vec<NodeId>,
     summary: String,
     /// Why preemption did not help, if it was tried and did not.
     pub preemption: Option<String>,
@@ -109,18 +109,18 @@ pub(crate) struct Diagnosis {
 
 impl Diagnosis {
     pub fn of_refusal(refusal: &Refusal, cluster: &Cluster) -> Self {
-        let mut blame = Blame::default();
+        let mut rejected_by = RejectedBy::default();
         refusal
             .filter
             .into_iter()
-            .for_each(|filter| blame.add(filter));
+            .for_each(|filter| rejected_by.add(filter));
         let summary = format!(
             "0/{} nodes are available: {}.",
             cluster.nodes.count(),
             refusal.message
         );
         Self {
-            blame,
+            rejected_by,
             summary,
             ..Self::default()
         }
@@ -136,8 +136,10 @@ impl Diagnosis {
             let Some((filter, first)) = objections.next() else {
                 continue;
             };
-            diagnosis.blame.add(filter);
-            diagnosis.curable.extend(first.curable.then_some(node));
+            diagnosis.rejected_by.add(filter);
+            diagnosis
+                .resolvable
+                .extend(first.resolvable.then_some(node));
             reasons.add(&first);
             let all = [first]
                 .into_iter()
@@ -185,7 +187,7 @@ pub(crate) fn distance<'a>(
     objections.fold((0, 0, 0), |sum, own| {
         (
             sum.0 + 1,
-            sum.1 + u32::from(!own.curable),
+            sum.1 + u32::from(!own.resolvable),
             sum.2 + own.reasons.iter().map(share).sum::<u64>(),
         )
     })

@@ -54,7 +54,7 @@ pub enum Health {
 }
 
 #[derive(Debug)]
-pub enum Verdict<'a> {
+pub enum Prediction<'a> {
     /// It goes, and uses up nothing.
     Free,
     /// It goes, and uses up one of this budget's disruptions.
@@ -64,6 +64,8 @@ pub enum Verdict<'a> {
     /// The API server evicts no pod that has two budgets, whatever they allow.
     Ambiguous([&'a Key; 2]),
 }
+
+pub use self::Prediction as Verdict;
 
 impl Health {
     pub fn new(phase: &str, is_ready: bool, is_deleting: bool) -> Self {
@@ -109,9 +111,9 @@ pub fn predict<'a>(
     pod: &Pod,
     health: Health,
     budgets: impl IntoIterator<Item = (&'a Key, &'a Budget)>,
-) -> Verdict<'a> {
+) -> Prediction<'a> {
     if health == Health::NotRunning {
-        return Verdict::Free;
+        return Prediction::Free;
     }
     let covers = |budget: &Budget| {
         budget
@@ -123,17 +125,17 @@ pub fn predict<'a>(
     let mut covering = budgets.into_iter().filter(|(_, budget)| covers(budget));
 
     match (covering.next(), covering.next()) {
-        (None, _) => Verdict::Free,
-        (Some((first, _)), Some((second, _))) => Verdict::Ambiguous([first, second]),
+        (None, _) => Prediction::Free,
+        (Some((first, _)), Some((second, _))) => Prediction::Ambiguous([first, second]),
         (Some((_, budget)), None) if health == Health::Unready && budget.lets_unready_pods_go() => {
-            Verdict::Free
+            Prediction::Free
         }
-        (Some((key, budget)), None) if budget.allowance() > 0 => Verdict::Allowed(key, budget),
-        (Some((key, budget)), None) => Verdict::Refused(key, budget),
+        (Some((key, budget)), None) if budget.allowance() > 0 => Prediction::Allowed(key, budget),
+        (Some((key, budget)), None) => Prediction::Refused(key, budget),
     }
 }
 
-impl fmt::Display for Verdict<'_> {
+impl fmt::Display for Prediction<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Free | Self::Allowed(..) => f.write_str("it may be evicted"),

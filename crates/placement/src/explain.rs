@@ -7,12 +7,18 @@ use windlass_api::decode::FieldError;
 
 use crate::{
     Key, Pod, Scheduler,
-    cluster::NodeId,
-    cycle::{Cycle, Preemption, Verdict},
-    filters::Filters,
-    gang::{Means, Plan, Progress},
+    cluster::{Cluster, NodeId},
+    cycle::{Cycle, Preemption, ScheduleResult},
+    filters::{Filters, KUBELET_CHECKS, Refusal},
+    gang::{Gang, Means, Plan, Progress},
     plugin::Scores,
+    profile::Profile,
 };
+
+/// No cluster holds more pods than this, so no more members of a gang are made up.
+const MAX_ASSUMED: usize = 200_000;
+
+const GATED: &str = "Scheduling is blocked due to non-empty scheduling gates";
 
 #[derive(Debug, Default, PartialEq, Serialize)]
 pub struct Explanation {
@@ -57,144 +63,209 @@ struct Veto {
     eviction: Option<Plan>,
 }
 
-impl Scheduler {
-    /// Where a new pod would go. A pod of that name that is in the cluster already counts as another.
-    pub fn explain(&mut self, key: &Key, json: &str) -> Result<Explanation, FieldError> {
-        let (pod, chosen) = self.renewed(key, json)?;
-        let mut explanation = Explanation::default();
-        let profile = self.config.profile(pod.scheduler());
-        let veto = self
-            .veto(&pod, profile.unwrap_or(0), &mut explanation.warnings)
-            .filter(|_| chosen.is_empty());
-        let (cluster, profile_is_own) = (&self.cluster, profile.is_some());
-        let profile = &self.config.profiles[profile.unwrap_or(0)];
-        if !chosen.is_empty() {
-            explanation.warnings.push(format!(
-                "spec.nodeName is {chosen:?}, so no scheduler sees this pod; only that node is judged"
-            ));
-        } else if !profile_is_own {
-            let (asked, used) = (pod.scheduler(), &profile.name);
-            explanation.warnings.push(format!(
-                "schedulerName {asked:?} is no profile of ours; explained with {used:?}"
-            ));
-        }
+/// The plugin that keeps the pod off one node, and its reasons.
+struct NodeRejection {
+    plugin: &'static str,
+    reasons: Vec<String>,
+}
 
-        if chosen.is_empty() {
-            explanation.warnings.extend(profile.unsimulated());
+impl NodeRejection {
+    fn new(plugin: &'static str, reason: &str) -> Self {
+        Self {
+            plugin,
+            reasons: vec![reason.to_owned()],
         }
+    }
+}
 
-        let mut nodes: Vec<NodeId> = cluster.nodes.present().ones().collect();
-        nodes.sort_unstable_by_key(|node| cluster.nodes.name(*node));
-        let filters = Filters::prepare(profile, &pod, cluster);
-        let objection = |node: NodeId| match &filters {
-            _ if !chosen.is_empty() && **cluster.nodes.name(node) != *chosen => Some((
-                "NodeName",
-                vec!["node(s) didn't match the requested node name".to_owned()],
-            )),
-            _ if !chosen.is_empty()
-                && cluster.nodes.get(node)?.taints.iter().any(|own| {
-                    own.effect == "NoExecute" && !own.is_tolerated(&pod.needs.tolerations)
-                }) =>
-            {
-                Some((
-                    "TaintToleration",
-                    vec!["node(s) had untolerated taint(s)".to_owned()],
-                ))
+/// The pod that is being explained, with all that decides where it may go.
+struct Subject<'a> {
+    pod: &'a Pod,
+    profile: &'a Profile,
+    cluster: &'a Cluster,
+    filters: Result<Filters<'a>, Refusal>,
+    /// The pod's `spec.nodeName`. No scheduler sees such a pod, so only the kubelet's checks count.
+    named_node: Option<String>,
+    veto: Option<Veto>,
+}
+
+impl Subject<'_> {
+    fn rejection(&self, node: NodeId) -> Option<NodeRejection> {
+        if let Some(name) = &self.named_node {
+            if **self.cluster.nodes.name(node) != **name {
+                let reason = "node(s) didn't match the requested node name";
+                return Some(NodeRejection::new("NodeName", reason));
             }
-            _ if let Some(veto) = &veto => Some((veto.plugin, vec![veto.message.clone()])),
-            Err(refusal) => Some((
-                refusal
+
+            let tolerations = &self.pod.needs.tolerations;
+            let mut taints = self.cluster.nodes.get(node)?.taints.iter();
+            if taints.any(|taint| taint.effect == "NoExecute" && !taint.is_tolerated(tolerations)) {
+                let reason = "node(s) had untolerated taint(s)";
+                return Some(NodeRejection::new("TaintToleration", reason));
+            }
+        } else if let Some(veto) = &self.veto {
+            return Some(NodeRejection::new(veto.plugin, &veto.message));
+        }
+
+        let filters = match &self.filters {
+            Ok(filters) => filters,
+            Err(refusal) => {
+                let plugin = refusal
                     .filter
-                    .map_or("Unsupported", |id| profile.filters[id].name),
-                vec![refusal.message.clone()],
-            )),
-            Ok(filters) => {
-                let mut objections = filters
-                    .objections(node, &[])
-                    .map(|(id, own)| (profile.filters[id].name, own));
-                let (plugin, rejection) = objections
-                    .find(|(plugin, _)| chosen.is_empty() || KUBELET_CHECKS.contains(plugin))?;
-                Some((
-                    plugin,
-                    rejection.reasons.iter().map(ToString::to_string).collect(),
-                ))
+                    .map_or("Unsupported", |id| self.profile.filters[id].name);
+                return Some(NodeRejection::new(plugin, &refusal.message));
             }
         };
+
+        let (plugin, rejection) = filters
+            .objections(node, &[])
+            .map(|(id, rejection)| (self.profile.filters[id].name, rejection))
+            .find(|(plugin, _)| self.named_node.is_none() || KUBELET_CHECKS.contains(plugin))?;
+        let reasons = rejection.reasons.iter().map(ToString::to_string).collect();
+        Some(NodeRejection { plugin, reasons })
+    }
+
+    /// Filters and scores every node, in the order of their names.
+    fn judge_nodes(&self) -> Vec<NodeVerdict> {
+        let mut nodes: Vec<NodeId> = self.cluster.nodes.present().ones().collect();
+        nodes.sort_unstable_by_key(|node| self.cluster.nodes.name(*node));
+
+        let mut verdicts = Vec::new();
         let mut feasible = Vec::new();
         for node in nodes {
-            let (rejected_by, reasons) = objection(node).unzip();
-            feasible.extend(rejected_by.is_none().then_some(node));
-            explanation.nodes.push(NodeVerdict {
-                name: cluster.nodes.name(node).to_string(),
-                feasible: rejected_by.is_none(),
-                scores: rejected_by.is_none().then(BTreeMap::new),
-                total: None,
-                rejected_by,
-                reasons: reasons.unwrap_or_default(),
-            });
+            let name = self.cluster.nodes.name(node).to_string();
+            let mut verdict = NodeVerdict {
+                name,
+                ..NodeVerdict::default()
+            };
+            match self.rejection(node) {
+                Some(rejection) => {
+                    verdict.rejected_by = Some(rejection.plugin);
+                    verdict.reasons = rejection.reasons;
+                }
+                None => {
+                    verdict.feasible = true;
+                    feasible.push(node);
+                }
+            }
+            verdicts.push(verdict);
         }
-        for own in &profile.scores {
-            let (scores, mut weighted) = (
-                own.plugin.score(&pod, cluster, &feasible),
-                vec![0; feasible.len()],
-            );
-            scores.add_to(&mut weighted, own.weight);
-            let tables = explanation
-                .nodes
-                .iter_mut()
-                .filter_map(|verdict| verdict.scores.as_mut());
-            for (table, score) in tables
-                .zip(weighted)
-                .filter(|_| !matches!(scores, Scores::Skipped))
-            {
-                table.insert(own.name, score);
+
+        let scored = verdicts.iter_mut().filter(|verdict| verdict.feasible);
+        for (verdict, scores) in scored.zip(self.score(&feasible)) {
+            verdict.total = Some(scores.values().sum());
+            verdict.scores = Some(scores);
+        }
+        verdicts
+    }
+
+    /// For each of the nodes, the weighted score from each plugin.
+    fn score(&self, nodes: &[NodeId]) -> Vec<BTreeMap<&'static str, i64>> {
+        let mut tables = vec![BTreeMap::new(); nodes.len()];
+        for scorer in &self.profile.scores {
+            let scores = scorer.plugin.score(self.pod, self.cluster, nodes);
+            if matches!(scores, Scores::Skipped) {
+                continue;
+            }
+
+            let mut weighted = vec![0; nodes.len()];
+            scores.add_to(&mut weighted, scorer.weight);
+            for (table, score) in tables.iter_mut().zip(weighted) {
+                table.insert(scorer.name, score);
             }
         }
-        for verdict in &mut explanation.nodes {
-            verdict.total = verdict.scores.as_ref().map(|table| table.values().sum());
-        }
-        let best = explanation
-            .nodes
-            .iter()
-            .rev()
-            .filter(|own| own.feasible)
-            .max_by_key(|own| own.total);
-        explanation.node = best.map(|own| own.name.clone());
+        tables
+    }
 
-        if explanation.node.is_some() {
-            return Ok(explanation);
+    /// Adds why the pod fits nowhere, and what would be evicted for it.
+    fn explain_failure(&self, explanation: &mut Explanation) {
+        if let Some(name) = &self.named_node {
+            explanation.message = Some(format!(
+                "the node {name:?} does not exist, or its kubelet would refuse the pod"
+            ));
+            return;
         }
-        if let Some(veto) = &veto {
+
+        if let Some(veto) = &self.veto {
             explanation.message = Some(veto.message.clone());
             if let Some(plan) = &veto.eviction {
-                let seat = plan
-                    .seats
+                // In the plan, the pod's first copy stands for it.
+                let copy = self.pod.copy(0);
+                let of_pod = plan
+                    .placements
                     .iter()
-                    .find(|(member, _)| member.key == pod.copy(0).key)
-                    .or(plan.seats.first());
-                explanation.nominated_node = seat.map(|(_, node)| node.to_string());
-                explanation.victims = plan
-                    .victims
-                    .iter()
-                    .map(|(victim, _)| victim.key.clone())
-                    .collect();
+                    .find(|member| member.pod.key == copy.key);
+                let placement = of_pod.or(plan.placements.first());
+                explanation.nominated_node = placement.map(|member| member.node.to_string());
+                explanation.victims = plan.victim_keys();
             }
-        } else if !chosen.is_empty() {
-            explanation.message = Some(format!(
-                "the node {chosen:?} does not exist, or its kubelet would refuse the pod"
-            ));
-        } else if let Verdict::FitsNowhere(diagnosis, preemption) =
-            Cycle::new(0).run(profile, &pod, cluster, |other| other.preempted)
-        {
+            return;
+        }
+
+        let result = Cycle::new(0).run(self.profile, self.pod, self.cluster, |pod| pod.preempted);
+        if let ScheduleResult::FitsNowhere(diagnosis, preemption) = result {
             explanation.message = Some(diagnosis.to_string());
             if let Preemption::Found(candidate) = preemption {
-                explanation.nominated_node = Some(cluster.nodes.name(candidate.node).to_string());
+                let node = self.cluster.nodes.name(candidate.node);
+                explanation.nominated_node = Some(node.to_string());
                 explanation.victims = candidate
                     .victims
                     .iter()
-                    .map(|victim| victim.key.clone())
+                    .map(|pod| pod.key.clone())
                     .collect();
             }
+        }
+    }
+}
+
+impl Scheduler {
+    /// Where a new pod would go. A pod of that name that is in the cluster counts as another.
+    pub fn explain(&mut self, key: &Key, json: &str) -> Result<Explanation, FieldError> {
+        let (pod, named_node) = self.read_as_new(key, json)?;
+        let named_profile = self.config.profile(pod.scheduler());
+        let mut warnings = Vec::new();
+        let veto = self.veto(&pod, named_profile.unwrap_or(0), &mut warnings);
+
+        let profile = &self.config.profiles[named_profile.unwrap_or(0)];
+        if let Some(name) = &named_node {
+            warnings.push(format!(
+                "spec.nodeName is {name:?}, so no scheduler sees this pod; only that node is judged"
+            ));
+        } else {
+            if named_profile.is_none() {
+                warnings.push(format!(
+                    "schedulerName {:?} is no profile of ours; explained with {:?}",
+                    pod.scheduler(),
+                    profile.name
+                ));
+            }
+            warnings.extend(profile.unsimulated());
+        }
+
+        let subject = Subject {
+            pod: &pod,
+            profile,
+            cluster: &self.cluster,
+            filters: Filters::prepare(profile, &pod, &self.cluster),
+            named_node,
+            veto,
+        };
+        let nodes = subject.judge_nodes();
+        // Of equal nodes `max_by_key` takes the last, and we want the first by name.
+        let best = nodes
+            .iter()
+            .rev()
+            .filter(|node| node.feasible)
+            .max_by_key(|node| node.total);
+
+        let mut explanation = Explanation {
+            node: best.map(|node| node.name.clone()),
+            nodes,
+            warnings,
+            ..Explanation::default()
+        };
+        if explanation.node.is_none() {
+            subject.explain_failure(&mut explanation);
         }
         Ok(explanation)
     }
@@ -207,9 +278,11 @@ impl Scheduler {
                 eviction: None,
             });
         }
+
         if let Some(approval) = self.approval(pod, profile) {
             warnings.push(format!(
-                "Approval: the pod is bound, or evicts others, only once it is approved; its node is kept for {:?}",
+                "Approval: the pod is bound, or evicts others, only once it is approved; \
+                 its node is kept for {:?}",
                 approval.timeout
             ));
             if let Some(message) = self.approvals.denial(pod) {
@@ -221,6 +294,23 @@ impl Scheduler {
             }
         }
 
+        let gang = self.gang_around(pod, warnings)?;
+        let message = self.planner(profile).plan(&gang, Means::FreeRoom).err()?;
+        let may_preempt = self.cluster.has_pods_below(pod.priority);
+        let eviction = if may_preempt {
+            self.plan_evictions(&gang, profile)
+        } else {
+            None
+        };
+        Some(Veto {
+            plugin: "Coscheduling",
+            message,
+            eviction,
+        })
+    }
+
+    /// The gang with which the pod must start. Copies of the pod stand for the members it lacks.
+    fn gang_around(&self, pod: &Pod, warnings: &mut Vec<String>) -> Option<Gang> {
         let (key, _) = self.gang_of(pod)?;
         let others: Vec<_> = self
             .members(&key)
@@ -252,30 +342,6 @@ impl Scheduler {
             warnings.push(format!("Coscheduling: {}", gang.say(&company)));
         }
 
-        let message = self.planner(profile).plan(&gang, Means::FreeRoom).err()?;
-        let may_preempt = self.cluster.has_pods_below(pod.priority);
-        let eviction = if may_preempt {
-            self.plan_evictions(&gang, profile)
-        } else {
-            None
-        };
-        Some(Veto {
-            plugin: "Coscheduling",
-            message,
-            eviction,
-        })
+        Some(gang)
     }
 }
-
-/// More members than any cluster holds pods.
-const MAX_ASSUMED: usize = 200_000;
-
-const GATED: &str = "Scheduling is blocked due to non-empty scheduling gates";
-
-/// The filters that a kubelet repeats for a pod that names its node.
-pub(crate) const KUBELET_CHECKS: [&str; 4] = [
-    "NodeAffinity",
-    "NodeDeclaredFeatures",
-    "NodePorts",
-    "NodeResourcesFit",
-];

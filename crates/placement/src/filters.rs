@@ -6,10 +6,18 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     cluster::{Cluster, NodeId},
-    config::Profile,
     model::pod::Pod,
     plugin::{Filter, Rejection, WhatIf},
+    profile::Profile,
 };
+
+/// The filters that a kubelet repeats for a pod that names its node.
+pub(crate) const KUBELET_CHECKS: [&str; 4] = [
+    "NodeAffinity",
+    "NodeDeclaredFeatures",
+    "NodePorts",
+    "NodeResourcesFit",
+];
 
 /// A filter's position in its profile.
 pub(crate) type FilterId = usize;
@@ -97,7 +105,7 @@ impl<'a> Filters<'a> {
         let unnamed = unnamed.map(|(id, _)| {
             (
                 *id,
-                Rejection::lasting("node(s) didn't satisfy plugin(s) [NodeAffinity]"),
+                Rejection::unresolvable("node(s) didn't satisfy plugin(s) [NodeAffinity]"),
             )
         });
         let added = self.nominees.get(&node);

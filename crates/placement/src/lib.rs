@@ -23,10 +23,11 @@ mod gang;
 mod model;
 mod plugin;
 mod plugins;
-mod pool;
+mod profile;
 mod queue;
 mod remedy;
 mod scheduler;
+mod strict;
 mod trial;
 
 pub use cluster::{Kind, storage::ClaimPlan};
@@ -47,6 +48,7 @@ pub use queue::Backlog;
 pub use remedy::Remedy;
 pub use scheduler::{
     Scheduler,
-    outlook::{Blocker, BlockerReason, Forecast, Outlook, ROOM_KEPT_FOR_APPROVAL},
+    blocker::{Blocker, BlockerReason},
+    outlook::{Forecast, Outlook, ROOM_KEPT_FOR_APPROVAL},
 };
 pub use trial::{Mark, Trial};

@@ -4,9 +4,10 @@ use std::{any::Any, fmt};
 
 use smallvec::{SmallVec, smallvec};
 
+pub(crate) use crate::cluster::Event;
 use crate::{
     cluster::{Cluster, NodeId},
-    model::{Key, excerpt::Reach, pod::Pod, taint::Taint},
+    model::{excerpt::Reach, pod::Pod, taint::Taint},
 };
 
 pub(crate) const MAX_SCORE: i64 = 100;
@@ -41,18 +42,6 @@ pub(crate) trait Plugin: Any + Send + Sync {
     fn may_help(&self, _pod: &Pod, _event: &Event<'_>, _cluster: &Cluster) -> bool {
         false
     }
-}
-
-pub(crate) enum Event<'a> {
-    PodCame(&'a Pod),
-    PodLeft(&'a Pod),
-    Node,
-    Namespace,
-    /// A Service's or controller's selector.
-    Peers,
-    Claim(Key),
-    Storage,
-    PodGroup(Key),
 }
 
 /// No filter, if the plugin has nothing to say about this pod; an error, if no node will do.
@@ -112,23 +101,23 @@ impl<'a> WhatIf<'a> {
 pub(crate) struct Rejection<'a> {
     pub reasons: SmallVec<[Reason<'a>; 2]>,
     /// Whether evicting pods from the node could change the answer.
-    pub curable: bool,
+    pub resolvable: bool,
 }
 
 impl<'a> Rejection<'a> {
     #[inline]
-    pub fn curable(reason: &'a str) -> Self {
+    pub fn resolvable(reason: &'a str) -> Self {
         Self {
             reasons: smallvec![Reason::Text(reason)],
-            curable: true,
+            resolvable: true,
         }
     }
 
     #[inline]
-    pub fn lasting(reason: &'a str) -> Self {
+    pub fn unresolvable(reason: &'a str) -> Self {
         Self {
-            curable: false,
-            ..Self::curable(reason)
+            resolvable: false,
+            ..Self::resolvable(reason)
         }
     }
 }

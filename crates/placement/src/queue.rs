@@ -18,7 +18,7 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     cluster::Class,
-    diagnosis::Blame,
+    diagnosis::RejectedBy,
     model::{Key, Name, pod::Pod},
 };
 
@@ -45,7 +45,7 @@ struct Turn {
 
 /// Pods that are alike in this get the same decision.
 #[derive(PartialEq, Eq, Hash)]
-pub(crate) struct Likeness {
+pub(crate) struct Equivalence {
     pub class: Class,
     pub awaits_approval: bool,
     /// Whether its gang has started, and is to be finished first.
@@ -54,7 +54,7 @@ pub(crate) struct Likeness {
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct GroupKey {
-    likeness: Arc<Likeness>,
+    equivalence: Arc<Equivalence>,
     /// A nominated pod waits alone, since it does not get the answer of its class.
     alone: Option<Key>,
 }
@@ -62,7 +62,7 @@ struct GroupKey {
 /// What the last attempt for a group's pods found.
 #[derive(Clone)]
 pub(crate) struct Failure {
-    pub blame: Blame,
+    pub rejected_by: RejectedBy,
     pub message: Arc<str>,
     /// The version of the cluster for which it holds.
     pub version: u64,
@@ -72,9 +72,9 @@ pub(crate) struct Failure {
 
 impl Failure {
     /// A failure that says nothing about other pods. No cluster has the version 0.
-    pub fn unshared(blame: Blame, message: &str) -> Self {
+    pub fn unshared(rejected_by: RejectedBy, message: &str) -> Self {
         Self {
-            blame,
+            rejected_by,
             message: message.into(),
             version: 0,
             node_once_approved: None,
@@ -102,14 +102,14 @@ enum Place {
     Active(u64),
     Waiting(GroupKey),
     /// Until this time.
-    Resting(Duration),
+    Backoff(Duration),
     /// Gated, being tried, or being bound.
     Aside,
 }
 
 struct Entry {
     pod: Arc<Pod>,
-    likeness: Arc<Likeness>,
+    equivalence: Arc<Equivalence>,
     ticket: Ticket,
     place: Place,
     has_failed: bool,
@@ -129,7 +129,7 @@ pub struct Backlog {
 pub(crate) struct Queue {
     entries: FxHashMap<Key, Entry>,
     active: BTreeMap<Turn, Key>,
-    resting: BTreeSet<(Duration, Key)>,
+    backoff: BTreeSet<(Duration, Key)>,
     groups: FxHashMap<GroupKey, Group>,
     offers: BTreeMap<Offer, GroupKey>,
     has_many_offers: bool,
@@ -156,7 +156,7 @@ impl Queue {
     /// `binding` is how many of the pods that are set aside have a reservation.
     pub fn backlog(&self, binding: usize) -> Backlog {
         let (active, backoff, unschedulable) =
-            (self.active.len(), self.resting.len(), self.waiting);
+            (self.active.len(), self.backoff.len(), self.waiting);
         let gated = self
             .entries
             .len()
@@ -171,11 +171,11 @@ impl Queue {
     }
 
     /// Adds a pod or replaces it, and sets it aside.
-    pub fn hold(&mut self, pod: Arc<Pod>, likeness: Likeness) {
+    pub fn hold(&mut self, pod: Arc<Pod>, equivalence: Equivalence) {
         let arrival = self.remove(&pod.key).unwrap_or(self.serial);
         self.serial += 1;
 
-        let is_finishing = Reverse(likeness.is_finishing);
+        let is_finishing = Reverse(equivalence.is_finishing);
         let ticket = Ticket {
             priority: Reverse(pod.priority),
             is_finishing,
@@ -184,7 +184,7 @@ impl Queue {
         };
         let entry = Entry {
             pod,
-            likeness: Arc::new(likeness),
+            equivalence: Arc::new(equivalence),
             ticket,
             place: Place::Aside,
             has_failed: false,
@@ -203,11 +203,11 @@ impl Queue {
     }
 
     /// A pod that is no longer like the rest of its group is tried again.
-    pub fn reclassify(&mut self, key: &str, likeness: Likeness) {
+    pub fn reclassify(&mut self, key: &str, equivalence: Equivalence) {
         let Some(entry) = self
             .entries
             .get(key)
-            .filter(|entry| *entry.likeness != likeness)
+            .filter(|entry| *entry.equivalence != equivalence)
         else {
             return;
         };
@@ -221,8 +221,8 @@ impl Queue {
         }
 
         if let Some(entry) = self.entries.get_mut(key) {
-            entry.ticket.is_finishing = Reverse(likeness.is_finishing);
-            entry.likeness = Arc::new(likeness);
+            entry.ticket.is_finishing = Reverse(equivalence.is_finishing);
+            entry.equivalence = Arc::new(equivalence);
         }
         if is_due {
             self.activate(key);
@@ -252,17 +252,17 @@ impl Queue {
         }
     }
 
-    pub fn rest(&mut self, key: &str, until: Duration) {
-        self.shift(key, Place::Resting(until));
+    pub fn back_off(&mut self, key: &str, until: Duration) {
+        self.shift(key, Place::Backoff(until));
     }
 
-    pub fn next_rested(&self) -> Option<Duration> {
-        self.resting.first().map(|(until, _)| *until)
+    pub fn next_backoff_end(&self) -> Option<Duration> {
+        self.backoff.first().map(|(until, _)| *until)
     }
 
-    pub fn wake_rested(&mut self, now: Duration) {
+    pub fn flush_backoff(&mut self, now: Duration) {
         while let Some((_, key)) = self
-            .resting
+            .backoff
             .first()
             .filter(|(until, _)| *until <= now)
             .cloned()
@@ -308,7 +308,7 @@ impl Queue {
         }
 
         let key = GroupKey {
-            likeness: Arc::clone(&entry.likeness),
+            equivalence: Arc::clone(&entry.equivalence),
             alone: is_alone.then(|| pod.key.clone()),
         };
         let round = self.round + u64::from(self.failed_retries > FAILED_RETRIES_PER_ROUND);
@@ -330,9 +330,9 @@ impl Queue {
     }
 
     fn group_like(&self, key: &str) -> Option<&Group> {
-        let likeness = Arc::clone(&self.entries.get(key)?.likeness);
+        let equivalence = Arc::clone(&self.entries.get(key)?.equivalence);
         self.groups.get(&GroupKey {
-            likeness,
+            equivalence,
             alone: None,
         })
     }
@@ -361,11 +361,11 @@ impl Queue {
     }
 
     /// Wakes each group for which there is `hope`.
-    pub fn wake(&mut self, mut hope: impl FnMut(&Pod, Blame) -> bool) {
+    pub fn wake(&mut self, mut hope: impl FnMut(&Pod, RejectedBy) -> bool) {
         let mut woken = Vec::new();
         for group in self.groups.values() {
             if let Some(first) = group.pods.values().next()
-                && hope(first, group.failure.blame)
+                && hope(first, group.failure.rejected_by)
             {
                 woken.push(first.key.clone());
             }
@@ -374,12 +374,12 @@ impl Queue {
     }
 
     /// Lines up the groups that freed room `suits`. They stay waiting until their turn.
-    pub fn offer_room(&mut self, suits: impl Fn(&Pod, Blame) -> bool) {
+    pub fn offer_room(&mut self, suits: impl Fn(&Pod, RejectedBy) -> bool) {
         for (key, group) in &mut self.groups {
             let Some((ticket, first)) = group.pods.first_key_value() else {
                 continue;
             };
-            if group.offer.is_some() || !suits(first, group.failure.blame) {
+            if group.offer.is_some() || !suits(first, group.failure.rejected_by) {
                 continue;
             }
 
@@ -403,7 +403,7 @@ impl Queue {
     }
 
     /// Of the groups whose turn has come, wakes the first that the room still `suits`.
-    pub fn wake_for_offer(&mut self, suits: impl Fn(&Pod, Blame) -> bool) {
+    pub fn wake_for_offer(&mut self, suits: impl Fn(&Pod, RejectedBy) -> bool) {
         while let Some(first_offer) = self.offers.first_entry() {
             if self
                 .active
@@ -424,7 +424,7 @@ impl Queue {
             group.offer = None;
 
             if let Some(first) = group.pods.values().next()
-                && (!self.has_many_offers || suits(first, group.failure.blame))
+                && (!self.has_many_offers || suits(first, group.failure.rejected_by))
             {
                 let key = first.key.clone();
                 return self.activate(&key);
@@ -441,7 +441,7 @@ impl Queue {
 
         match std::mem::replace(&mut entry.place, place) {
             Place::Active(round) => drop(self.active.remove(&Turn { round, ticket })),
-            Place::Resting(until) => drop(self.resting.remove(&(until, key.clone()))),
+            Place::Backoff(until) => drop(self.backoff.remove(&(until, key.clone()))),
             Place::Waiting(group_key) => {
                 self.waiting -= 1;
                 if let Some(group) = self.groups.get_mut(&group_key) {
@@ -462,7 +462,7 @@ impl Queue {
                 },
                 key.clone(),
             )),
-            Place::Resting(until) => drop(self.resting.insert((*until, key.clone()))),
+            Place::Backoff(until) => drop(self.backoff.insert((*until, key.clone()))),
             Place::Waiting(group_key) => {
                 self.waiting += 1;
                 if let Some(group) = self.groups.get_mut(group_key) {

@@ -6,15 +6,12 @@ use windlass_api::decode::FieldError;
 
 use crate::{
     ClaimPlan, Key, Pod, Scheduler,
-    cluster::{NodeId, parse},
-    explain::KUBELET_CHECKS,
-    filters::Filters,
-    gang::{Gang, Means, Progress},
+    cluster::NodeId,
+    filters::{Filters, KUBELET_CHECKS},
+    gang::{Gang, Means, Placement, Progress},
     model::{
         Name,
-        excerpt::excerpt,
         node::Node,
-        pod_view::PodView,
         requests::{CPU, MEMORY},
     },
     plugin::WhatIf,
@@ -48,30 +45,8 @@ impl Scheduler {
 
     /// The pod as it would be if it were created now, with no node. Nothing is stored.
     pub fn draft(&mut self, key: &Key, json: &str) -> Result<Arc<Pod>, FieldError> {
-        Ok(Arc::new(self.renewed(key, json)?.0))
-    }
-
-    /// With the node that it named.
-    pub(crate) fn renewed(&mut self, key: &Key, json: &str) -> Result<(Pod, String), FieldError> {
-        let mut view = parse::<PodView>(Some(json))?.unwrap_or_default();
-        let node = view.renew();
-        let view = view.with_excerpt(json, &self.config.reach.pod);
-        let (pod, _) = Pod::read(key.clone(), view, self.version(), &mut self.cluster.pools);
-        Ok((
-            Pod {
-                spec_hash: self.hash_for_approval(json)?,
-                ..pod
-            },
-            node,
-        ))
-    }
-
-    pub(crate) fn read_node(&self, json: Option<&str>) -> Result<Option<Node>, FieldError> {
-        let read = parse::<Node>(json)?.zip(json);
-        Ok(read.map(|(node, json)| Node {
-            excerpt: excerpt(json, &self.config.reach.node),
-            ..node
-        }))
+        let (pod, _) = self.read_as_new(key, json)?;
+        Ok(Arc::new(pod))
     }
 }
 
@@ -194,13 +169,10 @@ impl Trial<'_> {
             ..
         } = &mut *self.scheduler;
         let profile = &config.profiles[profile];
-        let feasible = cycle
-            .feasible(
-                profile,
-                &Filters::prepare(profile, pod, cluster).ok()?,
-                None,
-            )
-            .0;
+        let filters = Filters::prepare(profile, pod, cluster).ok()?;
+        let feasible = cycle.feasible(profile, &filters, None);
+        drop(filters);
+
         let (_, node) = feasible
             .into_iter()
             .filter_map(|id| Some((rank(cluster.nodes.name(id))?, id)))
@@ -255,10 +227,7 @@ impl Trial<'_> {
             .scheduler
             .plan_evictions(&gang, self.profile(&members[0]))
             .unwrap_or_default();
-        plan.victims
-            .iter()
-            .map(|(victim, _)| victim.key.clone())
-            .collect()
+        plan.victim_keys()
     }
 
     /// Places as many of a gang's waiting members as fit, if that is enough for it to start. The
@@ -274,11 +243,11 @@ impl Trial<'_> {
             .scheduler
             .planner(profile)
             .plan(&gang, Means::FreeRoom)?;
-        let put = |(pod, node): &(Arc<Pod>, Name)| {
+        let put = |Placement { pod, node }: &Placement| {
             let node = self.scheduler.cluster.nodes.id(node)?;
             Some((pod.key.clone(), self.put(pod, node)))
         };
-        Ok(plan.seats.iter().filter_map(put).collect())
+        Ok(plan.placements.iter().filter_map(put).collect())
     }
 
     /// The requested share of a node's CPU, of its memory, and of each kind of device.

@@ -12,31 +12,16 @@ use std::{
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use windlass_api::selector::{LabelSelector, Operator};
 
-use super::{cache::Cache, nodes::NodeId};
+use super::{
+    cache::Cache,
+    nodes::{NodeCounts, NodeId},
+};
 use crate::model::{
     Key,
     affinity::{Scope, Term},
     labels::Labels,
     pod::Pod,
 };
-
-/// How many of something each node has. Nodes with none are left out.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct NodeCounts(FxHashMap<NodeId, i64>);
-
-impl NodeCounts {
-    pub fn iter(&self) -> impl Iterator<Item = (NodeId, i64)> {
-        self.0.iter().map(|(node, count)| (*node, *count))
-    }
-
-    fn add(&mut self, node: NodeId, change: i64) {
-        let count = self.0.entry(node).or_default();
-        *count += change;
-        if *count == 0 {
-            self.0.remove(&node);
-        }
-    }
-}
 
 /// The pods that are in all of some scopes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -74,24 +59,24 @@ impl Namespaces {
 }
 
 /// The hash of a fact about a pod: that it has a label, or is in a namespace.
-type Mark = u64;
+type Fingerprint = u64;
 
-/// Every pod has this mark.
-const ANY: Mark = 0;
+/// Every pod has this fingerprint.
+const ANY: Fingerprint = 0;
 
-fn mark(key: &str, value: &str) -> Mark {
+fn fingerprint(key: &str, value: &str) -> Fingerprint {
     FxBuildHasher.hash_one((key, value))
 }
 
-fn marks(pod: &Pod) -> impl Iterator<Item = Mark> {
+fn fingerprints(pod: &Pod) -> impl Iterator<Item = Fingerprint> {
     pod.labels
         .iter()
         .chain([("", pod.namespace())])
-        .map(|(key, value)| mark(key, value))
+        .map(|(key, value)| fingerprint(key, value))
 }
 
-/// Marks that every pod in the scope has.
-fn shared_marks(scope: &Scope) -> impl Iterator<Item = Mark> {
+/// The fingerprints that every pod in the scope has.
+fn shared_fingerprints(scope: &Scope) -> impl Iterator<Item = Fingerprint> {
     let labels = scope.selector.iter().flat_map(|selector| {
         let listed = selector
             .match_expressions
@@ -107,9 +92,9 @@ fn shared_marks(scope: &Scope) -> impl Iterator<Item = Mark> {
             .match_labels
             .iter()
             .chain(listed)
-            .map(|(key, value)| mark(key, value))
+            .map(|(key, value)| fingerprint(key, value))
     });
-    labels.chain(only_namespace(scope).map(|namespace| mark("", namespace)))
+    labels.chain(only_namespace(scope).map(|namespace| fingerprint("", namespace)))
 }
 
 fn only_namespace(scope: &Scope) -> Option<&String> {
@@ -120,8 +105,8 @@ fn only_namespace(scope: &Scope) -> Option<&String> {
 }
 
 /// Many namespaces install the same chart, so their terms are filed apart.
-fn within(namespace: &str, mark: Mark) -> Mark {
-    FxBuildHasher.hash_one((namespace, mark))
+fn within(namespace: &str, fingerprint: Fingerprint) -> Fingerprint {
+    FxBuildHasher.hash_one((namespace, fingerprint))
 }
 
 /// A pod, compared by address.
@@ -142,18 +127,18 @@ impl Hash for Member {
 }
 
 struct Tally {
-    /// A mark that every counted pod has, to pass over the others quickly.
-    mark: Mark,
+    /// A fingerprint that every counted pod has, to pass over the others quickly.
+    fingerprint: Fingerprint,
     counts: Arc<NodeCounts>,
 }
 
 #[derive(Default)]
 pub(crate) struct Census {
     pub namespaces: Namespaces,
-    marked: FxHashMap<Mark, FxHashMap<Member, NodeId>>,
+    carriers: FxHashMap<Fingerprint, FxHashMap<Member, NodeId>>,
     tallies: Cache<Query, Tally>,
-    /// The affinity terms of placed pods, each under one of its marks, with the nodes of its pods.
-    terms: FxHashMap<Mark, FxHashMap<Term, NodeCounts>>,
+    /// The affinity terms of placed pods, each under one of its fingerprints, with the nodes of its pods.
+    terms: FxHashMap<Fingerprint, FxHashMap<Term, NodeCounts>>,
 }
 
 impl Census {
@@ -170,23 +155,25 @@ impl Census {
                     counts.add(node, 1);
                 }
             };
-            let carriers = |mark: &Mark| self.marked.get(mark).map_or(0, FxHashMap::len);
+            let carriers = |fingerprint: &Fingerprint| {
+                self.carriers.get(fingerprint).map_or(0, FxHashMap::len)
+            };
             let rarest = query
                 .scopes
                 .iter()
-                .flat_map(shared_marks)
+                .flat_map(shared_fingerprints)
                 .min_by_key(carriers);
             match rarest {
-                Some(mark) => self
-                    .marked
-                    .get(&mark)
+                Some(fingerprint) => self
+                    .carriers
+                    .get(&fingerprint)
                     .into_iter()
                     .flatten()
                     .for_each(|(own, node)| consider((&own.0, *node))),
                 None => everyone.for_each(consider),
             }
             Tally {
-                mark: rarest.unwrap_or(ANY),
+                fingerprint: rarest.unwrap_or(ANY),
                 counts: Arc::new(counts),
             }
         });
@@ -198,20 +185,20 @@ impl Census {
         &'a self,
         pod: &'a Pod,
     ) -> impl Iterator<Item = (&'a Term, &'a NodeCounts)> {
-        let filed = marks(pod)
-            .flat_map(|mark| [mark, within(pod.namespace(), mark)])
+        let filed = fingerprints(pod)
+            .flat_map(|fingerprint| [fingerprint, within(pod.namespace(), fingerprint)])
             .chain([ANY])
-            .filter_map(|mark| self.terms.get(&mark))
+            .filter_map(|fingerprint| self.terms.get(&fingerprint))
             .flatten();
         filed.filter(|(term, _)| self.namespaces.in_scope(&term.scope, pod))
     }
 
     /// `change` is 1 for a pod that comes, and -1 for one that goes.
     pub(super) fn record(&mut self, pod: &Arc<Pod>, node: NodeId, change: i64) {
-        let own: Vec<Mark> = marks(pod).collect();
-        for mark in &own {
+        let own: Vec<Fingerprint> = fingerprints(pod).collect();
+        for fingerprint in &own {
             let member = Member(Arc::clone(pod));
-            match self.marked.entry(*mark) {
+            match self.carriers.entry(*fingerprint) {
                 entry if change > 0 => drop(entry.or_default().insert(member, node)),
                 Entry::Occupied(entry)
                     if entry.get().len() == 1 && entry.get().contains_key(&member) =>
@@ -222,7 +209,7 @@ impl Census {
             }
         }
         for (query, tally) in self.tallies.iter_mut() {
-            if (tally.mark == ANY || own.contains(&tally.mark))
+            if (tally.fingerprint == ANY || own.contains(&tally.fingerprint))
                 && self.namespaces.answers(query, pod)
                 && let Some(tally) = Arc::get_mut(tally)
             {
@@ -230,17 +217,17 @@ impl Census {
             }
         }
         for term in &pod.footprint.terms {
-            let mark = shared_marks(&term.scope).next().unwrap_or(ANY);
-            let mark =
-                only_namespace(&term.scope).map_or(mark, |namespace| within(namespace, mark));
-            let filed = self.terms.entry(mark).or_default();
+            let fingerprint = shared_fingerprints(&term.scope).next().unwrap_or(ANY);
+            let fingerprint = only_namespace(&term.scope)
+                .map_or(fingerprint, |namespace| within(namespace, fingerprint));
+            let filed = self.terms.entry(fingerprint).or_default();
             let counts = match filed.get_mut(term) {
                 Some(counts) => counts,
                 None => filed.entry(term.clone()).or_default(),
             };
             counts.add(node, change);
-            if counts.0.is_empty() && filed.remove(term).is_some() && filed.is_empty() {
-                self.terms.remove(&mark);
+            if counts.is_empty() && filed.remove(term).is_some() && filed.is_empty() {
+                self.terms.remove(&fingerprint);
             }
         }
     }

@@ -7,12 +7,18 @@ use std::collections::{HashMap, HashSet};
 
 use windlass_api::selector::{LabelSelector, Operator};
 
-use crate::model::{Name, affinity::Pull, group::POD_GROUP_LABEL, labels::Labels, pod::Pod};
+use crate::model::{
+    Name,
+    affinity::TermKind,
+    group::POD_GROUP_LABEL,
+    labels::Labels,
+    pod::{Pod, SpecId},
+};
 
 /// Pods of one class pass the same filters. It identifies them for as long as one of them is held.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Class {
-    build: (usize, usize),
+    spec: SpecId,
     priority: i32,
     labels: Vec<ReadLabel>,
 }
@@ -93,7 +99,7 @@ impl Classes {
             }
         }
         Class {
-            build: pod.build(),
+            spec: pod.spec_id(),
             priority: pod.priority,
             labels,
         }
@@ -112,7 +118,7 @@ impl Classes {
     pub fn note_pod(&mut self, pod: &Pod) {
         for term in &pod.footprint.terms {
             if let Some(selector) = &term.scope.selector
-                && matches!(term.pull, Pull::Required | Pull::Forbidden)
+                && matches!(term.kind, TermKind::Required | TermKind::Forbidden)
             {
                 self.note_selector(selector);
             }

@@ -4,6 +4,7 @@ mod cache;
 pub(crate) mod census;
 mod classes;
 mod demand;
+mod event;
 pub(crate) mod ledger;
 pub(crate) mod nodes;
 mod objects;
@@ -20,15 +21,13 @@ use windlass_api::{platform::Platform, version::Behavior};
 
 pub use self::objects::Kind;
 pub(crate) use self::{
-    census::{NodeCounts, Query},
+    census::Query,
     classes::Class,
-    nodes::NodeId,
+    event::Event,
+    nodes::{NodeCounts, NodeId},
     objects::parse,
 };
-use crate::{
-    model::{Key, Name, group::Group, node::Node, pod::Pod, quota::Quota},
-    pool::Pools,
-};
+use crate::model::{Key, Name, group::Group, node::Node, pod::Pod, pool::Pools, quota::Quota};
 
 const RECENT_CHANGES: usize = 1024;
 

@@ -6,7 +6,7 @@ use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 use serde_json::Value;
 
-use super::{NodeCounts, cache::Cache};
+use super::cache::Cache;
 use crate::model::{
     Name,
     node::Node,
@@ -17,6 +17,28 @@ use crate::model::{
 
 /// An index into every per-node column. It is reused once the node and its pods are gone.
 pub(crate) type NodeId = usize;
+
+/// How many of something each node has. Nodes with none are left out.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct NodeCounts(FxHashMap<NodeId, i64>);
+
+impl NodeCounts {
+    pub fn iter(&self) -> impl Iterator<Item = (NodeId, i64)> {
+        self.0.iter().map(|(node, count)| (*node, *count))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn add(&mut self, node: NodeId, change: i64) {
+        let count = self.0.entry(node).or_default();
+        *count += change;
+        if *count == 0 {
+            self.0.remove(&node);
+        }
+    }
+}
 
 /// The values of one label, numbered from 1.
 pub(crate) struct Domains {
@@ -83,6 +105,19 @@ impl Nodes {
 
     pub fn id(&self, name: &str) -> Option<NodeId> {
         self.ids.get(name).copied()
+    }
+
+    /// The node's number, unless only pods name it.
+    pub fn present_id(&self, name: &str) -> Option<NodeId> {
+        self.id(name).filter(|id| self.get(*id).is_some())
+    }
+
+    /// The given nodes, or else every node.
+    pub fn all_or(&self, within: Option<&[NodeId]>) -> Vec<NodeId> {
+        match within {
+            Some(nodes) => nodes.to_vec(),
+            None => self.present.ones().collect(),
+        }
     }
 
     pub fn name(&self, id: NodeId) -> &Name {

@@ -5,14 +5,11 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, de::DeserializeOwned};
 use windlass_api::{decode::FieldError, platform::DeviceClass, selector::LabelSelector};
 
-use super::{Cluster, peers::Selecting, storage::ClaimPlan, store};
-use crate::{
-    model::{
-        Key, Name,
-        labels::Labels,
-        storage::{Specified, Volume, VolumeSource},
-    },
-    plugin::Event,
+use super::{Cluster, event::Event, peers::Selecting, storage::ClaimPlan, store};
+use crate::model::{
+    Key, Name,
+    labels::Labels,
+    storage::{Specified, Volume, VolumeSource},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -6,7 +6,7 @@ use super::NodeId;
 use crate::model::{
     Key, Name,
     pod::Pod,
-    storage::{Attachment, Capacity, Claim, Class, Driver, NodeDrivers, Volume},
+    storage::{Attachment, Capacity, Claim, Driver, NodeDrivers, StorageClass, Volume},
 };
 
 /// What must be written so that one unbound claim gets a volume that a node can reach.
@@ -35,7 +35,7 @@ pub(crate) struct Promise {
 pub(crate) struct Storage {
     pub claims: FxHashMap<Key, Claim>,
     pub volumes: FxHashMap<Key, Volume>,
-    pub classes: FxHashMap<Key, Class>,
+    pub classes: FxHashMap<Key, StorageClass>,
     pub drivers: FxHashMap<Key, Driver>,
     pub node_drivers: FxHashMap<Key, NodeDrivers>,
     pub capacities: FxHashMap<Key, Capacity>,

@@ -2,14 +2,14 @@
 
 mod profile;
 mod simulation;
-pub(crate) mod strict;
 
 use std::{
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
-use serde::{Deserialize, Deserializer, de::IgnoredAny};
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 use windlass_api::{
     decode::{FieldError, typed},
@@ -17,11 +17,18 @@ use windlass_api::{
     manifest::{self, Document},
 };
 
-pub(crate) use self::profile::{Enabled, Point, Profile};
 use crate::{
-    Custom, Kind,
+    cluster::Kind,
     model::excerpt::Reach,
-    plugins::{REGISTRY, approval::Approval, coscheduling::Coscheduling, within},
+    plugins::{
+        REGISTRY,
+        approval::{Approval, ApprovalEndpoint},
+        coscheduling::Coscheduling,
+        external::Custom,
+        within,
+    },
+    profile::{Enabled, Profile},
+    strict::duration,
 };
 
 const API_VERSION: &str = "kubescheduler.config.k8s.io/v1";
@@ -87,11 +94,6 @@ impl Default for LeaderElection {
             resource_lock,
         }
     }
-}
-
-pub(crate) fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    windlass_api::duration::positive(&String::deserialize(deserializer)?)
-        .map_err(serde::de::Error::custom)
 }
 
 #[derive(Default, Deserialize)]
@@ -258,9 +260,7 @@ impl Config {
     }
 
     /// The outside systems that approvals are asked of.
-    pub fn approval_endpoints(
-        &self,
-    ) -> impl Iterator<Item = &std::sync::Arc<crate::ApprovalEndpoint>> {
+    pub fn approval_endpoints(&self) -> impl Iterator<Item = &Arc<ApprovalEndpoint>> {
         self.profiles
             .iter()
             .filter_map(|own| Enabled::find::<Approval>(&own.permits)?.endpoint.as_ref())

@@ -1,6 +1,6 @@
-//! A profile: which plugins run at each extension point, merged by kube-scheduler's rules.
+//! Builds a profile from its configuration, merging the lists of plugins by kube-scheduler's rules.
 
-use std::{any::Any, collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
@@ -9,7 +9,11 @@ use windlass_api::{
     json::Lenient,
 };
 
-use crate::{plugin::Plugin, plugins::Registration};
+use crate::{
+    plugin::Plugin,
+    plugins::Registration,
+    profile::{Enabled, Point, Profile},
+};
 
 const DEFAULT_NAME: &str = "windlass";
 
@@ -26,68 +30,6 @@ const RETIRED: [&str; 10] = [
     "SelectorSpread",
     "ServiceAffinity",
 ];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) enum Point {
-    /// Every point that a plugin has.
-    #[serde(rename = "multiPoint")]
-    Every,
-    PreEnqueue,
-    QueueSort,
-    PreFilter,
-    Filter,
-    PostFilter,
-    PreScore,
-    Score,
-    Reserve,
-    Permit,
-    PreBind,
-    Bind,
-    PostBind,
-    PlacementGenerate,
-    PlacementScore,
-    PodGroupPostFilter,
-}
-
-impl Point {
-    fn field(self) -> String {
-        let name = if self == Self::Every {
-            "MultiPoint".to_owned()
-        } else {
-            format!("{self:?}")
-        };
-        format!("plugins.{}{}", name[..1].to_lowercase(), &name[1..])
-    }
-}
-
-pub(crate) struct Enabled {
-    pub name: &'static str,
-    pub plugin: Arc<dyn Plugin>,
-    pub weight: i64,
-}
-
-pub(crate) struct Profile {
-    pub name: Arc<str>,
-    pub filters: Vec<Enabled>,
-    pub post_filters: Vec<Enabled>,
-    pub scores: Vec<Enabled>,
-    pub reserves: Vec<Enabled>,
-    pub permits: Vec<Enabled>,
-    pub pre_binds: Vec<Enabled>,
-    pub binds: Vec<Enabled>,
-}
-
-impl Enabled {
-    /// The plugin of type `P` in a list.
-    pub fn find<P: Plugin>(list: &[Self]) -> Option<&P> {
-        list.iter().find_map(Self::downcast)
-    }
-
-    pub fn downcast<P: Plugin>(&self) -> Option<&P> {
-        (&*self.plugin as &dyn Any).downcast_ref()
-    }
-}
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]

@@ -8,10 +8,13 @@ use std::{collections::BTreeSet, path::Path};
 use serde_json::Value;
 use windlass_api::{decode::FieldError, json::Lenient, manifest::Document};
 
-use super::{Config, ConfigError, Profile};
+use super::{Config, ConfigError};
 use crate::{
-    Custom,
-    plugins::{REGISTRY, external::StandIn},
+    plugins::{
+        REGISTRY,
+        external::{Custom, StandIn},
+    },
+    profile::Profile,
 };
 
 /// A name that is this near to one of our plugins is taken for a slip.
@@ -79,23 +82,13 @@ impl Config {
     }
 }
 
-impl crate::Scheduler {
-    /// Whether a filter that only the real scheduler has may refuse this pod a node.
-    pub fn has_unknown_filter(&self, pod: &crate::Pod) -> bool {
-        let profile = self
-            .config
-            .profile(pod.scheduler())
-            .map(|index| &self.config.profiles[index]);
-        profile.is_some_and(|profile| {
-            profile
-                .filters
-                .iter()
-                .any(|enabled| enabled.downcast::<StandIn>().is_some())
-        })
-    }
-}
-
 impl Profile {
+    pub(crate) fn has_unknown_filter(&self) -> bool {
+        self.filters
+            .iter()
+            .any(|enabled| enabled.downcast::<StandIn>().is_some())
+    }
+
     pub(crate) fn unsimulated(&self) -> Option<String> {
         let points = [
             &self.filters,

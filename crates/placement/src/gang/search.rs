@@ -1,4 +1,4 @@
-//! A search by backtracking, for a gang that seating the members one by one did not place.
+//! A search by backtracking, for a gang that placing the members one by one did not place.
 //!
 //! It first looks for a proof that there is no room, which settles most cases at once.
 
@@ -6,13 +6,16 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Gang, Means, Planner};
+use super::{
+    Gang, Planner,
+    plan::{Means, Placement},
+};
 use crate::{
     cluster::{Cluster, NodeId},
     filters::Filters,
     model::{
         Key, Name,
-        affinity::{Pull, Term},
+        affinity::{Term, TermKind},
         pod::Pod,
     },
     plugins::{preemption::GangVictims, volume_binding::plan_claims},
@@ -27,14 +30,9 @@ const MAX_MEMBERS: usize = 256;
 /// Room that is not free yet is searched only if at most this many pods have to be thought away.
 const MAX_LIFTED: usize = 512;
 
-pub(super) struct Seat {
-    pub pod: Arc<Pod>,
-    pub node: Name,
-}
-
 pub(super) enum Found {
     /// They fit in this order.
-    Seats(Vec<Seat>),
+    Placements(Vec<Placement>),
     Nothing,
     GaveUp,
 }
@@ -44,7 +42,7 @@ struct Batch {
     pods: Vec<Arc<Pod>>,
     /// No other node can ever take one of them.
     nodes: Vec<NodeId>,
-    seated: usize,
+    placed: usize,
     last_node: NodeId,
     is_closed: bool,
 }
@@ -54,14 +52,14 @@ impl Batch {
         if self.is_closed {
             0
         } else {
-            self.pods.len() - self.seated
+            self.pods.len() - self.placed
         }
     }
 }
 
 struct Search {
     batches: Vec<Batch>,
-    seats: Vec<Seat>,
+    placements: Vec<Placement>,
     needed: usize,
     resources: Vec<String>,
     /// Whether a member may fit only after another has been placed.
@@ -75,7 +73,7 @@ fn hard_terms(pod: &Pod) -> impl Iterator<Item = &Term> {
     pod.footprint
         .terms
         .iter()
-        .filter(|term| matches!(term.pull, Pull::Required | Pull::Forbidden))
+        .filter(|term| matches!(term.kind, TermKind::Required | TermKind::Forbidden))
 }
 
 fn hard_spreads(pod: &Pod) -> usize {
@@ -87,7 +85,7 @@ fn hard_spreads(pod: &Pod) -> usize {
 }
 
 fn has_affinity(pod: &Pod) -> bool {
-    hard_terms(pod).any(|term| term.pull == Pull::Required)
+    hard_terms(pod).any(|term| term.kind == TermKind::Required)
 }
 
 /// Whether another pod's arrival can make a node feasible for this one.
@@ -111,7 +109,7 @@ impl Planner<'_> {
         means: Means,
     ) -> Found {
         let batches = self.batches(order);
-        // Seating equal members one by one misses nothing, unless their constraints interact.
+        // Placing equal members one by one misses nothing, unless their constraints interact.
         let first = &order[0];
         let is_unentangled =
             !has_affinity(first) && hard_terms(first).count() + hard_spreads(first) <= 1;
@@ -129,12 +127,12 @@ impl Planner<'_> {
         let Some(lifted) = self.pods_in_the_way(gang, within, means) else {
             return Found::GaveUp;
         };
-        for seat in &lifted {
-            self.cluster.remove(&seat.pod.key);
+        for placement in &lifted {
+            self.cluster.remove(&placement.pod.key);
         }
         let found = self.search_free_room(batches, gang.needed, within);
-        for seat in lifted {
-            self.cluster.place(seat.pod, &seat.node);
+        for placement in lifted {
+            self.cluster.place(placement.pod, &placement.node);
         }
         found
     }
@@ -150,7 +148,7 @@ impl Planner<'_> {
                 batches.push(Batch {
                     pods: Vec::new(),
                     nodes: Vec::new(),
-                    seated: 0,
+                    placed: 0,
                     last_node: 0,
                     is_closed: false,
                 });
@@ -166,7 +164,7 @@ impl Planner<'_> {
         gang: &Gang,
         within: Option<&[NodeId]>,
         means: Means,
-    ) -> Option<Vec<Seat>> {
+    ) -> Option<Vec<Placement>> {
         if means == Means::FreeRoom {
             return Some(Vec::new());
         }
@@ -179,14 +177,14 @@ impl Planner<'_> {
         };
         let may_go = |pod: &Pod| match means {
             Means::Eviction => pod.priority < priority && victims.allows(pod, self.cluster),
-            _ => !pod.footprint.is_fixture,
+            _ => !pod.footprint.is_node_bound,
         };
 
         let mut lifted = Vec::new();
-        for node in within.map_or_else(|| nodes.present().ones().collect(), <[NodeId]>::to_vec) {
+        for node in nodes.all_or(within) {
             for pod in nodes.pods(node) {
                 if may_go(pod) && pod.group().as_ref() != Some(&gang.key) {
-                    lifted.push(Seat {
+                    lifted.push(Placement {
                         pod: Arc::clone(pod),
                         node: nodes.name(node).clone(),
                     });
@@ -228,7 +226,7 @@ impl Planner<'_> {
             order_matters: samples().any(depends_on_order),
             only_room_matters: samples().all(needs_only_room),
             batches,
-            seats: Vec::new(),
+            placements: Vec::new(),
             needed,
             resources,
             has_given_up: false,
@@ -241,7 +239,7 @@ impl Planner<'_> {
         }
 
         match self.extend(&mut search) {
-            true => Found::Seats(search.seats),
+            true => Found::Placements(search.placements),
             false if search.has_given_up => Found::GaveUp,
             false => Found::Nothing,
         }
@@ -252,20 +250,17 @@ impl Planner<'_> {
             return Vec::new();
         };
         if !depends_on_order(pod) {
-            return self.cycle.feasible(self.profile, &filters, within).0;
+            return self.cycle.feasible(self.profile, &filters, within);
         }
 
-        let mut nodes = within.map_or_else(
-            || self.cluster.nodes.present().ones().collect(),
-            <[NodeId]>::to_vec,
-        );
+        let mut nodes = self.cluster.nodes.all_or(within);
         filters.retain_local(&mut nodes);
         nodes
     }
 
-    /// Seats more members, and returns whether that made enough. The cluster is left as it was.
+    /// Places more members, and returns whether that made enough. The cluster is left as it was.
     fn extend(&mut self, search: &mut Search) -> bool {
-        if search.seats.len() == search.needed {
+        if search.placements.len() == search.needed {
             return true;
         }
 
@@ -275,7 +270,7 @@ impl Planner<'_> {
             if search.batches[position].left() == 0 {
                 continue;
             }
-            if search.has_given_up || search.seats.len() + search.left() < search.needed {
+            if search.has_given_up || search.placements.len() + search.left() < search.needed {
                 break;
             }
 
@@ -283,7 +278,7 @@ impl Planner<'_> {
             if is_done {
                 break;
             }
-            // Every seating with one more of this batch has been tried, if order is of no account.
+            // Every placement with one more of this batch has been tried, if order is of no account.
             if !search.order_matters {
                 search.batches[position].is_closed = true;
                 closed.push(position);
@@ -306,18 +301,18 @@ impl Planner<'_> {
             return false;
         }
 
-        let pod = Arc::clone(&batch.pods[batch.seated]);
+        let pod = Arc::clone(&batch.pods[batch.placed]);
         let previous_node = batch.last_node;
         for node in self.choices(&pod, batch, search) {
             let name = self.cluster.nodes.name(node).clone();
             let claims = plan_claims(&pod, node, self.cluster);
             self.cluster.promise(&claims, &name);
             self.cluster.place(Arc::clone(&pod), &name);
-            search.seats.push(Seat {
+            search.placements.push(Placement {
                 pod: Arc::clone(&pod),
                 node: name,
             });
-            search.batches[position].seated += 1;
+            search.batches[position].placed += 1;
             search.batches[position].last_node = node;
 
             let is_done = self.extend(search);
@@ -327,8 +322,8 @@ impl Planner<'_> {
             if is_done {
                 return true;
             }
-            search.seats.pop();
-            search.batches[position].seated -= 1;
+            search.placements.pop();
+            search.batches[position].placed -= 1;
             search.batches[position].last_node = previous_node;
             if search.has_given_up {
                 break;
@@ -453,7 +448,8 @@ fn capacity(batch: &Batch, cluster: &Cluster) -> usize {
         .min(batch.pods.len());
 
     for term in hard_terms(pod) {
-        if term.pull != Pull::Forbidden || !cluster.census.namespaces.in_scope(&term.scope, pod) {
+        if term.kind != TermKind::Forbidden || !cluster.census.namespaces.in_scope(&term.scope, pod)
+        {
             continue;
         }
         let domains = cluster.nodes.domains(&term.topology_key);
@@ -466,20 +462,20 @@ fn capacity(batch: &Batch, cluster: &Cluster) -> usize {
     most
 }
 
-/// The gang with these members pinned to their nodes, and the order in which to seat all of it.
-pub(super) fn pinned(gang: &Gang, seats: Vec<Seat>) -> Gang {
-    let hints: FxHashMap<Key, Name> = seats
+/// The gang with these members pinned to their nodes, and the order in which to place all of it.
+pub(super) fn pinned(gang: &Gang, placements: Vec<Placement>) -> Gang {
+    let hints: FxHashMap<Key, Name> = placements
         .iter()
-        .map(|seat| (seat.pod.key.clone(), seat.node.clone()))
+        .map(|placement| (placement.pod.key.clone(), placement.node.clone()))
         .collect();
     let others = gang
         .members
         .iter()
         .filter(|member| !hints.contains_key(&member.key))
         .cloned();
-    let members = seats
+    let members = placements
         .into_iter()
-        .map(|seat| seat.pod)
+        .map(|placement| placement.pod)
         .chain(others)
         .collect();
     Gang {

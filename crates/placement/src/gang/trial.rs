@@ -1,293 +1,339 @@
-//! One try at seating a gang: its members are placed in the index one by one, and taken out again.
+//! One try at placing a gang: its members are assumed in the index one by one, and taken out again.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{cmp::Reverse, sync::Arc};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Gang, Planner, shortfall};
+use super::{
+    Gang, Planner,
+    plan::{Means, Placement, Plan},
+};
 use crate::{
-    ClaimPlan,
-    cluster::{Class, NodeId},
-    config::Enabled,
-    diagnosis::{Blame, Diagnosis},
+    cluster::{Class, Cluster, NodeId, storage::ClaimPlan},
+    diagnosis::RejectedBy,
     filters::Filters,
-    model::{Key, Name, pod::Pod},
+    model::{
+        Key, Name,
+        pod::{Pod, SpecId},
+    },
     plugins::{
-        preemption::{DefaultPreemption, GangVictims, running_gang},
+        preemption::{Candidate, DefaultPreemption, GangVictims, running_gang},
         volume_binding::plan_claims,
     },
+    profile::Enabled,
 };
 
-/// Where a gang's room may come from, beside what is free.
+/// How much a try that fails must find out. A diagnosis runs every filter on every node.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Means {
-    FreeRoom,
-    Eviction,
-    /// Pods that end by themselves.
-    Patience,
+pub(super) enum Detail {
+    CountOnly,
+    Diagnosis,
 }
 
-#[derive(Default)]
-pub(crate) struct Plan {
-    /// In the order in which they fit.
-    pub seats: Vec<(Arc<Pod>, Name)>,
-    pub victims: Vec<(Arc<Pod>, Name)>,
-    /// Whether the gang can start now, whatever means the search had.
-    pub is_ready: bool,
-    pub(super) broken_budgets: usize,
-    /// The gangs that the victims belong to.
-    hit_gangs: Vec<Key>,
+/// Why a try did not start the gang.
+pub(super) struct Shortfall {
+    /// How many members found room.
+    pub fitting: usize,
+    /// What is missing. It may be empty unless [`Detail::Diagnosis`] was asked for.
+    pub message: String,
+}
+
+/// For each kind of member, the nodes that are still worth waiting for. The last is the nearest to
+/// having room.
+type Prospects = FxHashMap<SpecId, Vec<NodeId>>;
+
+/// A try that is under way.
+struct Attempt<'a> {
+    gang: &'a Gang,
+    /// How many members may miss before the gang cannot start. `None` if too few are being tried.
+    spare_members: Option<usize>,
+    within: Option<&'a [NodeId]>,
+    plan: Plan,
     claims: Vec<ClaimPlan>,
+    /// The gangs that the victims belong to.
+    broken_gangs: Vec<Key>,
+    prospects: Prospects,
 }
 
-/// By shape: the nodes that are still worth waiting for, the nearest to having room last.
-type Prospects = FxHashMap<(usize, usize), Vec<NodeId>>;
-
-impl Gang {
-    fn pin(&self, member: &Pod) -> Option<&Name> {
-        if self.is_pinned {
-            self.hints.get(&member.key)
-        } else {
-            None
-        }
+impl Attempt<'_> {
+    /// How many more members must find room.
+    fn lacking(&self) -> usize {
+        self.gang.needed.saturating_sub(self.plan.placements.len())
     }
 
-    /// An optional member must not take the room that the search found for a pinned one.
-    fn waits_for_pins(&self, plan: &Plan) -> bool {
-        self.is_pinned && plan.seats.len() < self.needed
+    /// Whether to look for a node for a member that is not pinned, after `missed` others found none.
+    fn is_worth_searching(&self, means: Means, missed: usize) -> bool {
+        // An optional member must not take the room that the search found for a pinned one.
+        if self.gang.is_pinned && self.lacking() > 0 {
+            return false;
+        }
+        if means == Means::FreeRoom {
+            return true;
+        }
+
+        // The other means cost far more, so they serve only members that can still start the gang.
+        self.lacking() > 0 && self.spare_members.is_some_and(|spare| missed <= spare)
     }
 }
 
 impl Planner<'_> {
-    /// The error is how many fit, and if `explains`, what is missing.
+    /// Tries the members in this order. The cluster is left as it was found.
     pub(super) fn attempt(
         &mut self,
         gang: &Gang,
         order: &[Arc<Pod>],
         within: Option<&[NodeId]>,
         means: Means,
-        explains: bool,
-    ) -> Result<Plan, (usize, String)> {
-        let (mut plan, mut left, mut prospects) =
-            (Plan::default(), order.to_vec(), Prospects::default());
-        plan.is_ready = true;
-        // The second pass is for members that need another one near them.
-        for (means, is_last) in [
-            (Means::FreeRoom, false),
-            (Means::FreeRoom, means == Means::FreeRoom),
-            (means, true),
-        ] {
-            let mut unschedulable: FxHashSet<Class> = FxHashSet::default();
-            let mut missed = Vec::new();
-            for pod in left {
-                // The other means cost far more, and are given up as soon as too many have missed.
-                let is_wanted = means == Means::FreeRoom
-                    || plan.seats.len() < gang.needed && missed.len() + gang.needed <= order.len();
-                let class = self.cluster.classes.of(&pod);
-                let pin = gang.pin(&pod).and_then(|name| self.cluster.nodes.id(name));
+        detail: Detail,
+    ) -> Result<Plan, Shortfall> {
+        let mut attempt = Attempt {
+            gang,
+            spare_members: order.len().checked_sub(gang.needed),
+            within,
+            plan: Plan {
+                is_ready: true,
+                ..Plan::default()
+            },
+            claims: Vec::new(),
+            broken_gangs: Vec::new(),
+            prospects: Prospects::default(),
+        };
 
-                let node = if let Some(pin) = pin {
-                    self.find(
-                        gang,
-                        &pod,
-                        Some(&[pin]),
-                        means,
-                        &mut plan,
-                        &mut Prospects::default(),
-                    )
-                } else if is_wanted
-                    && !unschedulable.contains(&class)
-                    && !gang.waits_for_pins(&plan)
-                {
-                    self.find(gang, &pod, within, means, &mut plan, &mut prospects)
-                } else {
-                    None
-                };
+        let mut unplaced = self.place_each(&mut attempt, order.to_vec(), Means::FreeRoom);
+        // A member that needs another one near it may fit now that the others are placed.
+        unplaced = self.place_each(&mut attempt, unplaced, Means::FreeRoom);
+        if means != Means::FreeRoom {
+            unplaced = self.place_each(&mut attempt, unplaced, means);
+        }
 
-                match node {
-                    Some(node) => self.seat(&pod, node, &mut plan),
-                    None => {
-                        unschedulable.insert(class);
-                        missed.push(pod);
-                    }
+        let problem = if attempt.lacking() == 0 {
+            self.check_min_resources(&mut attempt, means)
+        } else if detail == Detail::Diagnosis {
+            let first_needed = unplaced.len().saturating_sub(attempt.lacking());
+            Some(self.lack_of_room(&unplaced[first_needed..]))
+        } else {
+            Some(String::new())
+        };
+
+        self.undo(&attempt);
+        match problem {
+            Some(message) => Err(Shortfall {
+                fitting: attempt.plan.placements.len(),
+                message,
+            }),
+            None => Ok(attempt.plan),
+        }
+    }
+
+    /// Assumes each pod that finds a node, and returns the others.
+    fn place_each(
+        &mut self,
+        attempt: &mut Attempt<'_>,
+        pods: Vec<Arc<Pod>>,
+        means: Means,
+    ) -> Vec<Arc<Pod>> {
+        let mut unschedulable: FxHashSet<Class> = FxHashSet::default();
+        let mut missed = Vec::new();
+
+        for pod in pods {
+            let class = self.cluster.classes.of(&pod);
+            let pin = attempt
+                .gang
+                .pin(&pod)
+                .and_then(|name| self.cluster.nodes.id(name));
+
+            let node = if let Some(pin) = pin {
+                self.find_pinned_node(attempt, &pod, pin, means)
+            } else if attempt.is_worth_searching(means, missed.len())
+                && !unschedulable.contains(&class)
+            {
+                self.find_node(attempt, &pod, attempt.within, means)
+            } else {
+                None
+            };
+
+            match node {
+                Some(node) => self.assume(attempt, pod, node),
+                None => {
+                    unschedulable.insert(class);
+                    missed.push(pod);
                 }
             }
-            left = missed;
-            if is_last {
-                break;
-            }
         }
-        let absent = gang.needed.saturating_sub(plan.seats.len());
-        let problem = match absent {
-            0 if means == Means::Patience => {
-                plan.is_ready &= self.lack_of_resources(gang, &plan.seats, within).is_none();
-                self.lack_of_resources(gang, &[], within)
+        missed
+    }
+
+    /// Returns what is lacking of the PodGroup's `minResources`, once enough members have a node.
+    fn check_min_resources(&self, attempt: &mut Attempt<'_>, means: Means) -> Option<String> {
+        let lacking_now =
+            self.lack_of_resources(attempt.gang, &attempt.plan.placements, attempt.within);
+        if means != Means::Waiting {
+            return lacking_now;
+        }
+
+        // A gang that may wait fails only for what even the empty cluster lacks.
+        attempt.plan.is_ready &= lacking_now.is_none();
+        self.lack_of_resources(attempt.gang, &[], attempt.within)
+    }
+
+    fn assume(&mut self, attempt: &mut Attempt<'_>, pod: Arc<Pod>, node: NodeId) {
+        let name = self.cluster.nodes.name(node).clone();
+        let claims = plan_claims(&pod, node, self.cluster);
+        self.cluster.promise(&claims, &name);
+        self.cluster.place(Arc::clone(&pod), &name);
+
+        attempt.claims.extend(claims);
+        attempt.plan.placements.push(Placement { pod, node: name });
+    }
+
+    fn assume_evicted(&mut self, attempt: &mut Attempt<'_>, candidate: Candidate) {
+        attempt.plan.broken_budgets += candidate.broken_budgets;
+
+        for victim in candidate.victims {
+            if let Some(gang) = running_gang(&victim, self.cluster)
+                && !attempt.broken_gangs.contains(&gang)
+            {
+                attempt.broken_gangs.push(gang);
             }
-            0 => self.lack_of_resources(gang, &plan.seats, within),
-            _ if explains => Some(self.lack_of_room(&left[left.len().saturating_sub(absent)..])),
-            _ => Some(String::new()),
-        };
-        plan.seats
-            .iter()
-            .for_each(|(pod, _)| _ = self.cluster.remove(&pod.key));
-        plan.victims
-            .iter()
-            .for_each(|(pod, node)| _ = self.cluster.place(Arc::clone(pod), node));
-        self.cluster.release(&plan.claims);
-        match problem {
-            Some(why) => Err((plan.seats.len(), why)),
-            None => Ok(plan),
+
+            self.cluster.remove(&victim.key);
+            let node = self.cluster.nodes.name(candidate.node).clone();
+            attempt.plan.victims.push(Placement { pod: victim, node });
         }
     }
 
-    fn seat(&mut self, pod: &Arc<Pod>, node: NodeId, plan: &mut Plan) {
-        let (name, cluster) = (self.cluster.nodes.name(node).clone(), &mut *self.cluster);
-        let claims = plan_claims(pod, node, cluster);
-        cluster.promise(&claims, &name);
-        cluster.place(Arc::clone(pod), &name);
-        plan.claims.extend(claims);
-        plan.seats.push((Arc::clone(pod), name));
+    fn undo(&mut self, attempt: &Attempt<'_>) {
+        for member in &attempt.plan.placements {
+            self.cluster.remove(&member.pod.key);
+        }
+        for victim in &attempt.plan.victims {
+            self.cluster.place(Arc::clone(&victim.pod), &victim.node);
+        }
+        self.cluster.release(&attempt.claims);
     }
 
-    fn find(
+    fn find_pinned_node(
         &mut self,
-        gang: &Gang,
+        attempt: &mut Attempt<'_>,
+        pod: &Pod,
+        pin: NodeId,
+        means: Means,
+    ) -> Option<NodeId> {
+        // The other members' prospects are nodes to which this one may not go.
+        let shared_prospects = std::mem::take(&mut attempt.prospects);
+        let node = self.find_node(attempt, pod, Some(&[pin]), means);
+        attempt.prospects = shared_prospects;
+        node
+    }
+
+    /// Prefers the member's hinted node, then any free one, and only then uses the other means.
+    fn find_node(
+        &mut self,
+        attempt: &mut Attempt<'_>,
         pod: &Pod,
         within: Option<&[NodeId]>,
         means: Means,
-        plan: &mut Plan,
-        prospects: &mut Prospects,
     ) -> Option<NodeId> {
-        let (profile, cluster) = (self.profile, &*self.cluster);
-        let filters = Filters::prepare(profile, pod, cluster).ok()?;
-        let is_allowed = |node: &NodeId| {
-            cluster.nodes.get(*node).is_some() && within.is_none_or(|own| own.contains(node))
-        };
-        let hinted = gang
-            .hints
-            .get(&pod.key)
-            .and_then(|name| cluster.nodes.id(name))
-            .filter(is_allowed);
-        let free = hinted
-            .filter(|node| filters.check(*node, &[]).is_none())
-            .or_else(|| self.cycle.best(profile, &filters, within));
+        let gang = attempt.gang;
+        let cluster = &*self.cluster;
+        let filters = Filters::prepare(self.profile, pod, cluster).ok()?;
+
+        if let Some(name) = gang.hints.get(&pod.key)
+            && let Some(hinted) = cluster.nodes.present_id(name)
+            && within.is_none_or(|nodes| nodes.contains(&hinted))
+            && filters.check(hinted, &[]).is_none()
+        {
+            return Some(hinted);
+        }
+
+        let free = self.cycle.best(self.profile, &filters, within);
         if free.is_some() || means == Means::FreeRoom {
             return free;
         }
-        plan.is_ready = false;
-        let curable = || {
-            let all = within.map_or_else(
-                || Vec::from_iter(cluster.nodes.present().ones()),
-                <[NodeId]>::to_vec,
-            );
-            Vec::from_iter(all.into_iter().filter(|node| {
-                filters
-                    .check(*node, &[])
-                    .is_some_and(|(_, own)| own.curable)
-            }))
-        };
-        if means == Means::Patience {
-            let nearest = prospects.entry(pod.build()).or_insert_with(|| {
-                let mut nodes = curable();
-                let lacking = |node: &NodeId| -> f64 {
-                    let share = |(name, amount): (&str, i64)| {
-                        (1.0 - cluster.ledger.column(name)[*node].free() as f64 / amount as f64)
-                            .max(0.0)
-                    };
-                    pod.footprint.requests.real().map(share).sum()
-                };
-                let kept: FxHashSet<&Name> = gang.hints.values().collect();
-                nodes.sort_by_cached_key(|node| {
-                    (
-                        std::cmp::Reverse((lacking(node) * 1e6) as i64),
-                        kept.contains(cluster.nodes.name(*node)),
-                    )
-                });
-                nodes
-            });
-            while let Some(&node) = nearest.last() {
-                let others = cluster.nodes.pods(node).iter().map(|own| &**own);
-                let passing: Vec<&Pod> = others
-                    .filter(|own| {
-                        !own.footprint.is_fixture && own.group().as_ref() != Some(&gang.key)
-                    })
-                    .collect();
-                if filters.check(node, &passing).is_none() {
-                    return Some(node);
-                }
-                nearest.pop();
-            }
+
+        attempt.plan.is_ready = false;
+        if means == Means::Waiting {
+            let prospects = attempt
+                .prospects
+                .entry(pod.spec_id())
+                .or_insert_with(|| rank_prospects(gang, &filters, within));
+            return node_to_wait_for(gang, &filters, prospects);
+        }
+
+        if pod.needs.never_preempts {
             return None;
         }
-        let preemption = Enabled::find::<DefaultPreemption>(&profile.post_filters)
-            .filter(|_| !pod.needs.never_preempts)?;
+        let preemption = Enabled::find::<DefaultPreemption>(&self.profile.post_filters)?;
         let gangs = GangVictims {
             breakable: gang.breakable.as_deref(),
-            broken: &plan.hit_gangs,
+            broken: &attempt.broken_gangs,
         };
+        let nodes = resolvable_nodes(&filters, within);
+        let random = &mut self.cycle.random;
         let candidate = preemption
-            .search(
-                &filters,
-                &curable(),
-                &gangs,
-                &mut self.cycle.random,
-                &mut Blame::default(),
-            )
+            .search(&filters, &nodes, &gangs, random, &mut RejectedBy::default())
             .ok()?;
         drop(filters);
 
-        plan.broken_budgets += candidate.broken_budgets;
-        for victim in candidate.victims {
-            if let Some(key) =
-                running_gang(&victim, self.cluster).filter(|key| !plan.hit_gangs.contains(key))
-            {
-                plan.hit_gangs.push(key);
-            }
-            self.cluster.remove(&victim.key);
-            plan.victims
-                .push((victim, self.cluster.nodes.name(candidate.node).clone()));
-        }
-        Some(candidate.node)
+        let node = candidate.node;
+        self.assume_evicted(attempt, candidate);
+        Some(node)
     }
+}
 
-    /// Why these members found no room, while the others hold theirs.
-    fn lack_of_room(&self, absent: &[Arc<Pod>]) -> String {
-        let (mut diagnoses, mut missing) = (
-            FxHashMap::<Class, Diagnosis>::default(),
-            BTreeMap::<&str, i64>::new(),
-        );
-        for pod in absent {
-            // Members that each have a claim are all of different classes; one stands for the rest.
-            let class = self
-                .cluster
-                .classes
-                .of(if diagnoses.len() < 8 { pod } else { &absent[0] });
-            let diagnosis = diagnoses.entry(class).or_insert_with(|| {
-                match Filters::prepare(self.profile, pod, self.cluster) {
-                    Ok(filters) => Diagnosis::of(&filters, self.profile),
-                    Err(refusal) => Diagnosis::of_refusal(&refusal, self.cluster),
-                }
-            });
-            for (resource, amount) in pod
-                .footprint
-                .requests
-                .real()
-                .filter(|(name, _)| diagnosis.lacking.iter().any(|own| own == name))
-            {
-                missing
-                    .entry(resource)
-                    .and_modify(|sum| *sum = sum.saturating_add(amount))
-                    .or_insert(amount);
-            }
-        }
-        let next = absent
-            .first()
-            .and_then(|pod| diagnoses.get(&self.cluster.classes.of(pod)))
-            .map(ToString::to_string)
-            .unwrap_or_default();
-        shortfall(&missing).map_or_else(
-            || format!("for the next pod, {next}"),
-            |text| format!("{text} For the next pod, {next}"),
+/// The nodes that reject the pod now, but might take it if other pods left.
+fn resolvable_nodes(filters: &Filters<'_>, within: Option<&[NodeId]>) -> Vec<NodeId> {
+    let mut nodes = filters.cluster.nodes.all_or(within);
+    nodes.retain(|node| {
+        filters
+            .check(*node, &[])
+            .is_some_and(|(_, rejection)| rejection.resolvable)
+    });
+    nodes
+}
+
+/// The node that lacks the least comes last. Among equals, one that is kept for the gang does.
+fn rank_prospects(gang: &Gang, filters: &Filters<'_>, within: Option<&[NodeId]>) -> Vec<NodeId> {
+    let cluster = filters.cluster;
+    let kept: FxHashSet<&Name> = gang.hints.values().collect();
+
+    let mut nodes = resolvable_nodes(filters, within);
+    nodes.sort_by_cached_key(|node| {
+        let millionths = (lacking_share(filters.pod, *node, cluster) * 1e6) as i64;
+        (
+            Reverse(millionths),
+            kept.contains(cluster.nodes.name(*node)),
         )
+    });
+    nodes
+}
+
+/// The share of each of the pod's requests that the node does not have free, added up.
+fn lacking_share(pod: &Pod, node: NodeId, cluster: &Cluster) -> f64 {
+    let share = |(resource, amount): (&str, i64)| {
+        let free = cluster.ledger.column(resource)[node].free();
+        (1.0 - free as f64 / amount as f64).max(0.0)
+    };
+    pod.footprint.requests.real().map(share).sum()
+}
+
+/// The best prospect that takes the pod once its passing pods have ended. Those that would not are
+/// dropped from the list.
+fn node_to_wait_for(
+    gang: &Gang,
+    filters: &Filters<'_>,
+    prospects: &mut Vec<NodeId>,
+) -> Option<NodeId> {
+    let will_end =
+        |pod: &&Pod| !pod.footprint.is_node_bound && pod.group().as_ref() != Some(&gang.key);
+
+    while let Some(&node) = prospects.last() {
+        let pods = filters.cluster.nodes.pods(node);
+        let ending: Vec<&Pod> = pods.iter().map(Arc::as_ref).filter(will_end).collect();
+        if filters.check(node, &ending).is_none() {
+            return Some(node);
+        }
+        prospects.pop();
     }
+    None
 }

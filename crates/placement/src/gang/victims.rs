@@ -7,7 +7,10 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use super::{Gang, Means, Plan, Planner};
+use super::{
+    Gang, Planner,
+    plan::{Means, Plan},
+};
 use crate::{
     model::Key,
     plugins::{coscheduling::placed, preemption::running_gang},
@@ -78,19 +81,17 @@ impl Planner<'_> {
             breakable: Some(breakable),
             ..gang.clone()
         };
-        let plan = self.seat_members(&limited, Means::Eviction).ok()?;
+        let plan = self.place_members(&limited, Means::Eviction).ok()?;
         (plan.broken_budgets <= rival.broken_budgets).then_some(plan)
     }
 
     /// How many gangs the victims would leave with fewer than `minMember`.
     fn gangs_broken_by(&self, plan: &Plan) -> usize {
         let mut losses: FxHashMap<Key, i64> = FxHashMap::default();
-        for key in plan
-            .victims
-            .iter()
-            .filter_map(|(victim, _)| running_gang(victim, self.cluster))
-        {
-            *losses.entry(key).or_default() += 1;
+        for victim in &plan.victims {
+            if let Some(key) = running_gang(&victim.pod, self.cluster) {
+                *losses.entry(key).or_default() += 1;
+            }
         }
 
         let is_broken = |key: &Key, lost: i64| {

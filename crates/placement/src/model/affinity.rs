@@ -15,7 +15,7 @@ pub(crate) struct Scope {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Pull {
+pub(crate) enum TermKind {
     Required,
     Forbidden,
     /// Negative for anti-affinity.
@@ -25,7 +25,7 @@ pub(crate) enum Pull {
 /// One term of a pod's affinity or anti-affinity.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Term {
-    pub pull: Pull,
+    pub kind: TermKind,
     pub scope: Scope,
     pub topology_key: String,
 }
@@ -65,18 +65,18 @@ impl TermsView {
         labels: &Labels,
     ) -> impl Iterator<Item = Term> {
         let (hard, sign) = if attracts {
-            (Pull::Required, 1)
+            (TermKind::Required, 1)
         } else {
-            (Pull::Forbidden, -1)
+            (TermKind::Forbidden, -1)
         };
         let required = self.required.into_iter().map(move |term| (hard, term));
         let preferred = self.preferred.into_iter().map(move |own| {
             (
-                Pull::Preferred(own.weight.saturating_mul(sign)),
+                TermKind::Preferred(own.weight.saturating_mul(sign)),
                 own.pod_affinity_term,
             )
         });
-        required.chain(preferred).map(|(pull, mut view)| {
+        required.chain(preferred).map(|(kind, mut view)| {
             if view.namespaces.is_empty() && view.namespace_selector.is_none() {
                 view.namespaces.push(namespace.to_owned());
             }
@@ -100,7 +100,7 @@ impl TermsView {
                 ..
             } = view;
             Term {
-                pull,
+                kind,
                 scope: Scope {
                     namespaces,
                     namespace_selector,

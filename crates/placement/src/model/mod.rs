@@ -1,17 +1,21 @@
 //! Slim, lenient views of the objects that placement reads. Fields that we do not know are skipped.
 
 pub(crate) mod affinity;
+mod charge;
 pub(crate) mod excerpt;
 pub(crate) mod group;
 pub(crate) mod labels;
 pub(crate) mod node;
 pub(crate) mod node_selector;
 pub(crate) mod pod;
+mod pod_reader;
 pub(crate) mod pod_view;
+pub(crate) mod pool;
 pub(crate) mod quota;
 pub(crate) mod requests;
 pub(crate) mod storage;
 pub(crate) mod taint;
+mod tally;
 
 use std::sync::Arc;
 

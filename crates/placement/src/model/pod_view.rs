@@ -43,10 +43,12 @@ impl PodView {
     }
 
     /// Makes it a pod that has just been created with no node. Returns the node that it named.
-    pub(crate) fn renew(&mut self) -> String {
+    pub(crate) fn renew(&mut self) -> Option<String> {
         self.status = Status::default();
         self.metadata.deletion_timestamp = None;
-        std::mem::take(&mut self.spec.node_name)
+
+        let node = std::mem::take(&mut self.spec.node_name);
+        if node.is_empty() { None } else { Some(node) }
     }
 }
 
@@ -175,6 +177,14 @@ pub(super) struct Status {
     pub init_container_statuses: Vec<ContainerStatus>,
     pub resources: Option<Resources>,
     pub allocated_resources: Option<Quantities>,
+}
+
+impl Status {
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions
+            .iter()
+            .find(|condition| condition.r#type == kind)
+    }
 }
 
 #[derive(Default, Deserialize)]

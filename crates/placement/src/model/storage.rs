@@ -302,7 +302,7 @@ impl Volume {
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Class {
+pub(crate) struct StorageClass {
     provisioner: String,
     volume_binding_mode: String,
     allowed_topologies: Vec<Topology>,
@@ -321,7 +321,7 @@ struct TopologyLabel {
     values: Vec<String>,
 }
 
-impl Class {
+impl StorageClass {
     pub fn waits_for_consumer(&self) -> bool {
         self.volume_binding_mode == "WaitForFirstConsumer"
     }

@@ -11,9 +11,9 @@ use crate::{cluster::Cluster, model::pod::Pod, plugin::Plugin};
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Approval {
-    #[serde(deserialize_with = "crate::config::strict::matching")]
+    #[serde(deserialize_with = "crate::strict::matching")]
     r#match: Match,
-    #[serde(deserialize_with = "crate::config::duration")]
+    #[serde(deserialize_with = "crate::strict::duration")]
     pub timeout: Duration,
     pub endpoint: Option<Arc<ApprovalEndpoint>>,
 }

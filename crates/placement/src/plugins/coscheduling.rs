@@ -21,7 +21,7 @@ use crate::{
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct Coscheduling {
-    #[serde(deserialize_with = "crate::config::duration")]
+    #[serde(deserialize_with = "crate::strict::duration")]
     pub hold_after: Duration,
     /// These two are from scheduler-plugins, where members wait for each other. Here they never do.
     #[serde(rename = "permitWaitingTimeSeconds")]
@@ -93,11 +93,12 @@ impl Plugin for Coscheduling {
         let members = domains.sum(&placed(&key, cluster), |_| true);
         let is_first = members[1..].iter().all(|count| *count == 0);
         predicate(move |node, _| match domains.get(node) {
-            None => Some(Rejection::lasting(
+            None => Some(Rejection::unresolvable(
                 "node(s) lacked the label of the gang's required topology",
             )),
-            Some(domain) => (!is_first && members[domain] == 0)
-                .then(|| Rejection::lasting("node(s) were outside the gang's topology domain")),
+            Some(domain) => (!is_first && members[domain] == 0).then(|| {
+                Rejection::unresolvable("node(s) were outside the gang's topology domain")
+            }),
         })
     }
 

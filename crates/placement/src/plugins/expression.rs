@@ -156,8 +156,8 @@ impl Plugin for Expression {
                 .iter()
                 .zip(&results)
                 .find_map(|(own, results)| match results[node] {
-                    None => Some(Rejection::lasting(&own.broken)),
-                    Some(holds) => (holds == 0.0).then(|| Rejection::lasting(&own.unmet)),
+                    None => Some(Rejection::unresolvable(&own.broken)),
+                    Some(holds) => (holds == 0.0).then(|| Rejection::unresolvable(&own.unmet)),
                 })
         })
     }

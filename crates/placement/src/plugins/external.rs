@@ -8,12 +8,12 @@ use windlass_api::decode::FieldError;
 use super::Registration;
 use crate::{
     cluster::{Cluster, NodeId},
-    config::{
+    model::{excerpt::Reach, pod::Pod},
+    plugin::{self, Event, MAX_SCORE, Prepared, Rejection, Scores, predicate},
+    profile::{
         Enabled,
         Point::{self, *},
     },
-    model::{excerpt::Reach, pod::Pod},
-    plugin::{self, Event, MAX_SCORE, Prepared, Rejection, Scores, predicate},
 };
 
 /// The outcome of a step that may wait. An error's text goes into the pod's `PodScheduled` condition.
@@ -171,7 +171,7 @@ impl plugin::Plugin for External {
             answers[node]
                 .get_or_init(ask)
                 .as_ref()
-                .map(|own| Rejection::lasting(own.0))
+                .map(|own| Rejection::unresolvable(own.0))
         })
     }
 

@@ -9,7 +9,7 @@ use super::{Args, within};
 use crate::{
     cluster::{Cluster, NodeCounts, NodeId, Query, nodes::Domains},
     model::{
-        affinity::{Pull, Term},
+        affinity::{Term, TermKind},
         pod::Pod,
     },
     plugin::{Event, Filter, MAX_SCORE, Plugin, Prepared, Rejection, Scores, WhatIf},
@@ -92,11 +92,11 @@ impl<'a> Sums<'a> {
     }
 }
 
-fn terms(pod: &Pod, pull: Pull) -> impl Iterator<Item = &Term> {
+fn terms(pod: &Pod, kind: TermKind) -> impl Iterator<Item = &Term> {
     pod.footprint
         .terms
         .iter()
-        .filter(move |term| term.pull == pull)
+        .filter(move |term| term.kind == kind)
 }
 
 fn query<'a>(terms: impl IntoIterator<Item = &'a Term>) -> Query {
@@ -147,7 +147,7 @@ impl Neighbours<'_> {
                     .namespaces
                     .in_scope(&term.scope, self.pod)
             };
-            terms(other, Pull::Forbidden)
+            terms(other, TermKind::Forbidden)
                 .filter(|term| counts(&term.topology_key))
                 .filter(about_pod)
                 .count() as i64
@@ -167,7 +167,7 @@ impl<'a> Filter<'a> for Neighbours<'a> {
     #[inline]
     fn check(&self, node: NodeId, what_if: WhatIf<'_>) -> Option<Rejection<'a>> {
         if !self.near_friends.is_empty() && !self.has_friends(node, what_if) {
-            return Some(Rejection::lasting(
+            return Some(Rejection::unresolvable(
                 "node(s) didn't match pod affinity rules",
             ));
         }
@@ -180,13 +180,14 @@ impl<'a> Filter<'a> for Neighbours<'a> {
                     .into()
             });
             if sums.at(node).is_some_and(|count| count + change > 0) {
-                return Some(Rejection::curable(
+                return Some(Rejection::resolvable(
                     "node(s) didn't match pod anti-affinity rules",
                 ));
             }
         }
-        self.is_unwelcome(node, what_if)
-            .then(|| Rejection::curable("node(s) didn't satisfy existing pods anti-affinity rules"))
+        self.is_unwelcome(node, what_if).then(|| {
+            Rejection::resolvable("node(s) didn't satisfy existing pods anti-affinity rules")
+        })
     }
 
     fn retain(&self, nodes: &mut Vec<NodeId>) {
@@ -210,16 +211,16 @@ impl Plugin for InterPodAffinity {
         for (term, counts) in cluster
             .census
             .terms_about(pod)
-            .filter(|(term, _)| term.pull == Pull::Forbidden)
+            .filter(|(term, _)| term.kind == TermKind::Forbidden)
         {
             Sums::among(&mut unwelcome, &term.topology_key, cluster).add(counts, 1);
         }
-        let friends = query(terms(pod, Pull::Required));
-        let near_friends: Vec<_> = terms(pod, Pull::Required)
+        let friends = query(terms(pod, TermKind::Required));
+        let near_friends: Vec<_> = terms(pod, TermKind::Required)
             .map(|term| Sums::of(term, &friends, cluster))
             .collect();
-        let near_foes =
-            terms(pod, Pull::Forbidden).map(|term| (term, Sums::of(term, &query([term]), cluster)));
+        let near_foes = terms(pod, TermKind::Forbidden)
+            .map(|term| (term, Sums::of(term, &query([term]), cluster)));
         Ok(Some(Box::new(Neighbours {
             pod,
             cluster,
@@ -235,7 +236,7 @@ impl Plugin for InterPodAffinity {
     fn score(&self, pod: &Pod, cluster: &Cluster, nodes: &[NodeId]) -> Scores {
         let (mut by_key, mut has_wishes, mut matched) = (Vec::new(), false, false);
         for term in &pod.footprint.terms {
-            if let Pull::Preferred(weight) = term.pull {
+            if let TermKind::Preferred(weight) = term.kind {
                 has_wishes = true;
                 let counts = cluster.count(&query([term]));
                 matched |= Sums::among(&mut by_key, &term.topology_key, cluster)
@@ -246,9 +247,9 @@ impl Plugin for InterPodAffinity {
             return Scores::Skipped;
         }
         for (term, counts) in cluster.census.terms_about(pod) {
-            let weight = match term.pull {
-                Pull::Preferred(weight) => weight.into(),
-                Pull::Required if self.hard_pod_affinity_weight > 0 => {
+            let weight = match term.kind {
+                TermKind::Preferred(weight) => weight.into(),
+                TermKind::Required if self.hard_pod_affinity_weight > 0 => {
                     self.hard_pod_affinity_weight
                 }
                 _ => continue,
@@ -272,15 +273,15 @@ impl Plugin for InterPodAffinity {
     }
 
     fn may_help(&self, pod: &Pod, event: &Event<'_>, cluster: &Cluster) -> bool {
-        let speaks_of = |subject: &Pod, pull: Pull, object: &Pod| {
-            terms(subject, pull).any(|term| cluster.census.namespaces.in_scope(&term.scope, object))
+        let speaks_of = |subject: &Pod, kind: TermKind, object: &Pod| {
+            terms(subject, kind).any(|term| cluster.census.namespaces.in_scope(&term.scope, object))
         };
         match event {
-            Event::PodCame(other) => speaks_of(pod, Pull::Required, other),
+            Event::PodCame(other) => speaks_of(pod, TermKind::Required, other),
             Event::PodLeft(other) => {
-                speaks_of(pod, Pull::Forbidden, other)
-                    || speaks_of(other, Pull::Forbidden, pod)
-                    || speaks_of(pod, Pull::Required, other)
+                speaks_of(pod, TermKind::Forbidden, other)
+                    || speaks_of(other, TermKind::Forbidden, pod)
+                    || speaks_of(pod, TermKind::Required, other)
             }
             Event::Node | Event::Namespace => true,
             _ => false,

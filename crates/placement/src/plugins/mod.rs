@@ -29,8 +29,8 @@ use serde_json::Value;
 use windlass_api::decode::{FieldError, typed};
 
 use crate::{
-    config::Point::{self, *},
     plugin::Plugin,
+    profile::Point::{self, *},
 };
 
 pub(crate) struct Registration {

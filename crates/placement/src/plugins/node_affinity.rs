@@ -13,7 +13,7 @@ use crate::{
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct NodeAffinity {
-    #[serde(deserialize_with = "crate::config::strict::node_affinity")]
+    #[serde(deserialize_with = "crate::strict::node_affinity")]
     added_affinity: node_selector::NodeAffinity,
 }
 
@@ -43,12 +43,13 @@ impl Plugin for NodeAffinity {
         }
         predicate(move |node, _| {
             if added.as_ref().is_some_and(|set| !set.contains(node)) {
-                return Some(Rejection::lasting(
+                return Some(Rejection::unresolvable(
                     "node(s) didn't match scheduler-enforced node affinity",
                 ));
             }
-            (!own.as_ref()?.contains(node))
-                .then(|| Rejection::lasting("node(s) didn't match Pod's node affinity/selector"))
+            (!own.as_ref()?.contains(node)).then(|| {
+                Rejection::unresolvable("node(s) didn't match Pod's node affinity/selector")
+            })
         })
     }
 

@@ -31,7 +31,7 @@ impl Plugin for NodeDeclaredFeatures {
                     .any(|name| **name == **feature)
             };
             (!needed.iter().all(is_declared))
-                .then(|| Rejection::lasting("node(s) didn't match Pod's required features"))
+                .then(|| Rejection::unresolvable("node(s) didn't match Pod's required features"))
         })
     }
 

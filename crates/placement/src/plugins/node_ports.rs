@@ -27,7 +27,9 @@ impl Plugin for NodePorts {
                 .flat_map(|other| &other.footprint.ports);
             used.any(|used| wanted.iter().any(|own| clash(own, used)))
                 .then(|| {
-                    Rejection::curable("node(s) didn't have free ports for the requested pod ports")
+                    Rejection::resolvable(
+                        "node(s) didn't have free ports for the requested pod ports",
+                    )
                 })
         })
     }

@@ -110,7 +110,7 @@ impl<'a> Filter<'a> for Room<'a> {
     fn check(&self, node: NodeId, what_if: WhatIf<'_>) -> Option<Rejection<'a>> {
         let mut rejection = Rejection {
             reasons: SmallVec::new(),
-            curable: true,
+            resolvable: true,
         };
         for &(resource, amount, column) in &self.wanted {
             let (stock, of) = (column[node], |pod: &Pod| {
@@ -126,10 +126,10 @@ impl<'a> Filter<'a> for Room<'a> {
             let missing = amount.saturating_sub(stock.allocatable - requested);
             if missing > 0 && stock.allocatable == 0 && self.cluster.platform.is_device(resource) {
                 rejection.reasons.push(Reason::Device(resource));
-                rejection.curable = false;
+                rejection.resolvable = false;
             } else if missing > 0 {
                 rejection.reasons.push(Reason::Short { resource, missing });
-                rejection.curable &= resource == PODS || amount <= stock.allocatable;
+                rejection.resolvable &= resource == PODS || amount <= stock.allocatable;
             }
         }
         (!rejection.reasons.is_empty()).then_some(rejection)

@@ -30,7 +30,7 @@ impl Plugin for NodeUnschedulable {
                 .nodes
                 .get(node)?
                 .unschedulable
-                .then(|| Rejection::lasting("node(s) were unschedulable"))
+                .then(|| Rejection::unresolvable("node(s) were unschedulable"))
         })
     }
 

@@ -66,7 +66,7 @@ impl Plugin for NodeVolumeLimits {
             {
                 return Some(Rejection {
                     reasons: smallvec![Reason::NoDriver(missing)],
-                    curable: true,
+                    resolvable: true,
                 });
             }
 
@@ -98,7 +98,7 @@ impl Plugin for NodeVolumeLimits {
                 })
             };
             let exceeded = wanted.difference(&used).any(|(driver, _)| is_full(driver));
-            exceeded.then(|| Rejection::curable("node(s) exceed max volume count"))
+            exceeded.then(|| Rejection::resolvable("node(s) exceed max volume count"))
         })
     }
 

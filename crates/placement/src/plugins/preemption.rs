@@ -9,7 +9,7 @@ use windlass_api::decode::FieldError;
 use super::{Args, within};
 use crate::{
     cluster::{Cluster, NodeId},
-    diagnosis::{Blame, Histogram},
+    diagnosis::{Histogram, RejectedBy},
     filters::Filters,
     model::{Key, pod::Pod},
     plugin::{Plugin, Reason},
@@ -123,7 +123,7 @@ impl DefaultPreemption {
         nodes: &[NodeId],
         gangs: &GangVictims<'_>,
         random: &mut fastrand::Rng,
-        blame: &mut Blame,
+        rejected_by: &mut RejectedBy,
     ) -> Result<Candidate, String> {
         let (pod, cluster) = (filters.pod, filters.cluster);
         let enough = (nodes.len() as i64 * self.min_candidate_nodes_percentage / 100)
@@ -151,7 +151,7 @@ impl DefaultPreemption {
                 continue;
             }
             if let Some((plugin, rejection)) = filters.check(node, &lower) {
-                blame.add(plugin);
+                rejected_by.add(plugin);
                 reasons.add(&rejection);
                 continue;
             }

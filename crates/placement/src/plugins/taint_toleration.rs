@@ -29,7 +29,7 @@ impl Plugin for TaintToleration {
                 .barring_taint(&pod.needs.tolerations)?;
             Some(Rejection {
                 reasons: smallvec![Reason::Taint(taint)],
-                curable: false,
+                resolvable: false,
             })
         })
     }

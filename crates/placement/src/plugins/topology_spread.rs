@@ -20,7 +20,7 @@ use crate::{
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct PodTopologySpread {
-    #[serde(deserialize_with = "crate::config::strict::spread")]
+    #[serde(deserialize_with = "crate::strict::spread")]
     default_constraints: Vec<Spread>,
     defaulting_type: Defaulting,
 }
@@ -251,7 +251,7 @@ impl Plugin for PodTopologySpread {
             } in &skews
             {
                 let Some(domain) = constraint.domains.get(node) else {
-                    return Some(Rejection::lasting(
+                    return Some(Rejection::unresolvable(
                         "node(s) didn't match pod topology spread constraints (missing required label)",
                     ));
                 };
@@ -265,7 +265,7 @@ impl Plugin for PodTopologySpread {
                     least = emptiest[usize::from(emptiest[0].1 == domain)].0.min(count);
                 }
                 if count - least > *allowed {
-                    return Some(Rejection::curable(
+                    return Some(Rejection::resolvable(
                         "node(s) didn't match pod topology spread constraints",
                     ));
                 }

@@ -20,7 +20,7 @@ use crate::{
         node::{HOSTNAME, Node},
         pod::{ClaimUse, Pod},
         split_key,
-        storage::{Capacity, Claim, Class, Volume},
+        storage::{Capacity, Claim, StorageClass, Volume},
     },
     plugin::{Event, MAX_SCORE, Plugin, Prepared, Reason, Rejection, Scores, predicate},
 };
@@ -101,7 +101,7 @@ impl<'a, T: Copy> ByHost<'a, T> {
 struct Open<'a> {
     key: &'a Key,
     claim: &'a Claim,
-    class: &'a Class,
+    class: &'a StorageClass,
     /// The node for which a volume is being provisioned already.
     selected: Option<&'a str>,
     volumes: ByHost<'a, (&'a Key, &'a Volume)>,
@@ -120,7 +120,7 @@ impl<'a> Open<'a> {
         })
     }
 
-    fn new(key: &'a Key, claim: &'a Claim, class: &'a Class, storage: &'a Storage) -> Self {
+    fn new(key: &'a Key, claim: &'a Claim, class: &'a StorageClass, storage: &'a Storage) -> Self {
         let promise = storage.promises.get(key);
         let provisioning = promise
             .filter(|own| own.volume.is_none())
@@ -374,7 +374,7 @@ impl Plugin for VolumeBinding {
                 .map(Reason::Text);
             Some(Rejection {
                 reasons: reasons.collect(),
-                curable: false,
+                resolvable: false,
             })
             .filter(|own| !own.reasons.is_empty())
         })

@@ -48,7 +48,7 @@ impl Plugin for VolumeRestrictions {
             if !disks.is_empty()
                 && held.any(|held| disks.iter().any(|own| own.conflicts_with(held)))
             {
-                return Some(Rejection::curable("node(s) had no available disk"));
+                return Some(Rejection::resolvable("node(s) had no available disk"));
             }
             let taken = exclusive.iter().any(|key| {
                 let uses = |other: &Pod| {
@@ -61,7 +61,7 @@ impl Plugin for VolumeRestrictions {
                 };
                 cluster.storage.users(key) + what_if.change(uses) > 0
             });
-            taken.then(|| Rejection::curable(IN_USE))
+            taken.then(|| Rejection::resolvable(IN_USE))
         })
     }
 

@@ -58,7 +58,7 @@ impl Plugin for VolumeZone {
                 let own = labels.get(key).or_else(|| labels.get(successor));
                 values.split("__").any(|value| Some(value.trim()) == own)
             });
-            (!is_there).then(|| Rejection::lasting("node(s) had no available volume zone"))
+            (!is_there).then(|| Rejection::unresolvable("node(s) had no available volume zone"))
         })
     }
 

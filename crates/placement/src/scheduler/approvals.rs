@@ -9,6 +9,10 @@ use windlass_api::v1alpha1::{ApprovalDecision, PodApprovalSpec};
 use super::Scheduler;
 use crate::{Key, Pod, Question, model::split_key};
 
+/// How the message begins for a pod or a gang that must evict others, and is not approved.
+pub(super) const PREEMPTS_ONCE_APPROVED: &str =
+    "waiting for approval, before anything is evicted for it";
+
 #[derive(Deserialize)]
 pub(super) struct View {
     spec: PodApprovalSpec,
@@ -131,7 +135,7 @@ impl Scheduler {
 
         if let Some(hash) = approved {
             self.set_endpoint_approval(&pod.key, Some(hash.into()));
-            self.heed_approval(&pod.key);
+            self.retry_after_approval(&pod.key);
         }
     }
 
@@ -143,14 +147,14 @@ impl Scheduler {
     }
 
     /// Someone has decided about the pod, so it is tried at once.
-    pub(super) fn heed_approval(&mut self, key: &str) {
+    pub(super) fn retry_after_approval(&mut self, key: &str) {
         self.reclassify(key);
 
         let Some(pod) = self.queue.get(key) else {
             return;
         };
         if self.is_waiting(pod) && !pod.needs.gated {
-            self.gangs.delay(pod, Duration::ZERO);
+            self.gangs.back_off(pod, Duration::ZERO);
             self.queue.activate(key);
         }
     }

@@ -2,13 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{RETRY_ALL, Scheduler, is_leaving};
+use super::{RETRY_ALL, Scheduler, approvals::PREEMPTS_ONCE_APPROVED, is_leaving};
 use crate::{
     ApprovalStep, Decision, Outcome, Pod, Report, Reservation, Steps,
     cluster::NodeId,
-    config::Enabled,
-    cycle::{Preemption, Verdict},
-    diagnosis::{Blame, Diagnosis, stock_part},
+    cycle::{Preemption, ScheduleResult},
+    diagnosis::{Diagnosis, RejectedBy, stock_part},
     model::Name,
     plugin::Event,
     plugins::{
@@ -16,12 +15,9 @@ use crate::{
         external::hooks,
         volume_binding::{VolumeBinding, plan_claims},
     },
+    profile::Enabled,
     queue::Failure,
 };
-
-/// How the message begins of a pod or a gang that fits only by evicting others, and is not approved.
-pub(crate) const PREEMPTS_ONCE_APPROVED: &str =
-    "waiting for approval, before anything is evicted for it";
 
 impl Scheduler {
     /// Decides for the next pod, if any is due.
@@ -31,12 +27,12 @@ impl Scheduler {
             self.queue.wake(|_, _| true);
         }
         while self.outbox.is_empty() {
-            self.heed_new_selectors();
-            self.heed_progress_of_gangs();
-            self.queue.wake_rested(now);
+            self.reclassify_by_new_selectors();
+            self.update_gang_progress();
+            self.queue.flush_backoff(now);
             self.wake_for_room();
 
-            let pod = self.pressing_member(now).or_else(|| self.queue.pop())?;
+            let pod = self.urgent_member(now).or_else(|| self.queue.pop())?;
             let Some(profile) = self
                 .config
                 .profile(pod.scheduler())
@@ -75,15 +71,17 @@ impl Scheduler {
         {
             return self.park(pod, failure, Vec::new(), true);
         }
-        let is_leaving = |other: &Pod| is_leaving(&self.doomed, other);
+        let is_leaving = |other: &Pod| is_leaving(&self.evicting, other);
         match self.cycle.run(
             &self.config.profiles[profile],
             pod,
             &self.cluster,
             is_leaving,
         ) {
-            Verdict::Fits(node) => Outcome::Bind(self.reserve(pod, node, profile)),
-            Verdict::FitsNowhere(diagnosis, preemption) => self.fail(pod, &diagnosis, preemption),
+            ScheduleResult::Fits(node) => Outcome::Bind(self.reserve(pod, node, profile)),
+            ScheduleResult::FitsNowhere(diagnosis, preemption) => {
+                self.fail(pod, &diagnosis, preemption)
+            }
         }
     }
 
@@ -130,7 +128,7 @@ impl Scheduler {
         self.queue.set_aside(&pod.key);
         self.withdraw(&pod.key);
         self.cluster.promise(&reservation.claims, &reservation.node);
-        let bound = Arc::new(pod.as_bound(&mut self.cluster.pools));
+        let bound = Arc::new(self.cluster.pools.bound(pod));
         self.cluster.place(bound, &reservation.node);
         self.reservations
             .insert(pod.key.clone(), reservation.clone());
@@ -156,7 +154,7 @@ impl Scheduler {
                 self.displace_nominees(&node, pod);
                 self.nominate(pod, Some(node));
                 victims = candidate.victims;
-                victims.retain(|victim| self.doomed.insert(victim.key.clone()));
+                victims.retain(|victim| self.evicting.insert(victim.key.clone()));
             }
         }
         if self.cluster.nomination(&pod.key).is_some() {
@@ -172,7 +170,7 @@ impl Scheduler {
         }
 
         let failure = Failure {
-            blame: diagnosis.blame,
+            rejected_by: diagnosis.rejected_by,
             message: message.into(),
             version: self.cluster.version(),
             node_once_approved,
@@ -203,8 +201,11 @@ impl Scheduler {
     fn refuse(&mut self, pod: &Arc<Pod>, message: String) -> Outcome {
         self.withdraw(&pod.key);
         self.queue.wake_like(&pod.key);
-        self.queue
-            .park(pod, true, Failure::unshared(Blame::default(), &message));
+        self.queue.park(
+            pod,
+            true,
+            Failure::unshared(RejectedBy::default(), &message),
+        );
         self.histories
             .entry(pod.key.clone())
             .or_default()
@@ -225,7 +226,7 @@ impl Scheduler {
         pod: &Arc<Pod>,
         failure: Failure,
         victims: Vec<Arc<Pod>>,
-        tells_nomination: bool,
+        reports_nomination: bool,
     ) -> Outcome {
         let nomination = self.cluster.nomination(&pod.key).cloned();
         let is_nominated = nomination.is_some();
@@ -236,7 +237,7 @@ impl Scheduler {
                 "Unschedulable"
             },
             message: failure.message.clone(),
-            nominated: if tells_nomination { nomination } else { None },
+            nominated: if reports_nomination { nomination } else { None },
         };
 
         let history = self.histories.entry(pod.key.clone()).or_default();
@@ -248,14 +249,14 @@ impl Scheduler {
     }
 
     fn report(&mut self, pod: &Pod, report: Report, victims: Vec<Arc<Pod>>) -> Outcome {
-        let told = &mut self.histories.entry(pod.key.clone()).or_default().told;
+        let reported = &mut self.histories.entry(pod.key.clone()).or_default().reported;
         // The nearest miss moves with every pod that comes or goes, and alone is not worth a write.
-        let is_news = !told.as_ref().is_some_and(|told| {
-            told.nominated == report.nominated
-                && stock_part(&told.message) == stock_part(&report.message)
+        let is_news = !reported.as_ref().is_some_and(|reported| {
+            reported.nominated == report.nominated
+                && stock_part(&reported.message) == stock_part(&report.message)
         });
         if is_news {
-            *told = Some(report.clone());
+            *reported = Some(report.clone());
         }
         Outcome::Wait {
             report,

@@ -8,7 +8,7 @@ use super::{History, Scheduler};
 use crate::{
     Key, Kind, Pod, Report,
     cluster::parse,
-    model::{Name, pod::Stage, pod_view::PodView, split_key},
+    model::{Name, excerpt::excerpt, node::Node, pod::Stage, pod_view::PodView, split_key},
     plugin::Event,
 };
 
@@ -19,9 +19,13 @@ impl Scheduler {
         match kind {
             Kind::Pod => match self.read_pod(key, json)? {
                 Some((pod, Stage::Bound(node))) => self.see_bound(pod, &node),
-                Some((pod, Stage::Pending { nominated, told })) => {
-                    self.see_pending(pod, nominated, told)
-                }
+                Some((
+                    pod,
+                    Stage::Pending {
+                        nominated,
+                        reported,
+                    },
+                )) => self.see_pending(pod, nominated, reported),
                 Some((_, Stage::Finished)) | None => self.forget(key),
             },
             Kind::Node => {
@@ -31,14 +35,14 @@ impl Scheduler {
                     .set_node(key, node)
                     .filter(|_| self.queue.has_waiting())
                 {
-                    self.waking.loosened.insert(node, true);
+                    self.waking.freed.insert(node, true);
                     self.announce(&Event::Node);
                     self.wake_nominees_of(key);
                 }
             }
             Kind::Approval => {
                 for key in self.approvals.store(key, parse(json)?) {
-                    self.heed_approval(&key);
+                    self.retry_after_approval(&key);
                 }
             }
             Kind::Quota => {
@@ -101,7 +105,30 @@ impl Scheduler {
         Ok(Some((pod, stage)))
     }
 
-    pub(crate) fn hash_for_approval(&self, json: &str) -> Result<Option<Arc<str>>, FieldError> {
+    /// Reads a pod as if it had just been created with no node. Also returns the node that it named.
+    pub(crate) fn read_as_new(
+        &mut self,
+        key: &Key,
+        json: &str,
+    ) -> Result<(Pod, Option<String>), FieldError> {
+        let mut view = parse::<PodView>(Some(json))?.unwrap_or_default();
+        let named_node = view.renew();
+        let view = view.with_excerpt(json, &self.config.reach.pod);
+
+        let (mut pod, _) = Pod::read(key.clone(), view, self.version(), &mut self.cluster.pools);
+        pod.spec_hash = self.hash_for_approval(json)?;
+        Ok((pod, named_node))
+    }
+
+    pub(crate) fn read_node(&self, json: Option<&str>) -> Result<Option<Node>, FieldError> {
+        let Some((mut node, json)) = parse::<Node>(json)?.zip(json) else {
+            return Ok(None);
+        };
+        node.excerpt = excerpt(json, &self.config.reach.node);
+        Ok(Some(node))
+    }
+
+    fn hash_for_approval(&self, json: &str) -> Result<Option<Arc<str>>, FieldError> {
         if !self.config.reads(Kind::Approval) {
             return Ok(None);
         }
@@ -117,7 +144,7 @@ impl Scheduler {
 
     fn forget(&mut self, key: &Key) {
         self.dequeue(key);
-        self.doomed.remove(key);
+        self.evicting.remove(key);
         self.unplace(key);
     }
 
@@ -155,7 +182,7 @@ impl Scheduler {
             .filter(|(own, at)| own.uid == pod.uid && **self.cluster.nodes.name(*at) == *node);
         let is_news = match before {
             Some((own, _)) if **own == pod => return,
-            Some((own, _)) => !own.weighs_as(&pod),
+            Some((own, _)) => !own.looks_same_to_others(&pod),
             None => true,
         };
         if is_news {
@@ -170,7 +197,7 @@ impl Scheduler {
         }
     }
 
-    fn see_pending(&mut self, pod: Pod, nominated: Option<Name>, told: Option<String>) {
+    fn see_pending(&mut self, pod: Pod, nominated: Option<Name>, reported: Option<String>) {
         let key = pod.key.clone();
         let is_reserved = self.reservations.contains_key(&key);
         let known = self
@@ -197,7 +224,7 @@ impl Scheduler {
             .histories
             .entry(key.clone())
             .or_insert_with(|| History {
-                told: told.map(|message| Report {
+                reported: reported.map(|message| Report {
                     reason: "Unschedulable",
                     message: message.into(),
                     nominated: nominated.clone(),
@@ -212,8 +239,8 @@ impl Scheduler {
         if known.as_deref() == Some(&pod) && nomination == ours {
             return;
         }
-        if let Some(told) = history.told.as_mut().filter(|_| renominated) {
-            told.nominated.clone_from(&nomination);
+        if let Some(reported) = history.reported.as_mut().filter(|_| renominated) {
+            reported.nominated.clone_from(&nomination);
         }
         let pod = Arc::new(pod);
         self.nominate(&pod, nomination);
@@ -228,7 +255,7 @@ impl Scheduler {
             .filter(|known| known.group() != pod.group())
             .inspect(|known| self.leave_gang(known));
         self.join_gang(&pod);
-        let likeness = self.likeness(&pod);
-        self.queue.hold(pod, likeness);
+        let equivalence = self.equivalence(&pod);
+        self.queue.hold(pod, equivalence);
     }
 }

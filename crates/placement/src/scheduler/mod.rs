@@ -2,6 +2,7 @@
 
 mod approvals;
 mod attempt;
+pub(crate) mod blocker;
 mod gangs;
 mod intake;
 pub(crate) mod outlook;
@@ -31,7 +32,7 @@ const RETRY_ALL: Duration = Duration::from_secs(300);
 #[derive(Default)]
 struct History {
     /// What its status says, or will once our write has landed.
-    told: Option<Report>,
+    reported: Option<Report>,
     /// The nomination that its status had when we last saw it.
     seen_nomination: Option<Name>,
     /// Binds and evictions that have failed.
@@ -55,7 +56,7 @@ pub struct Scheduler {
     reservations: FxHashMap<Key, Reservation>,
     serial: u64,
     /// Victims whose eviction we have asked for.
-    doomed: FxHashSet<Key>,
+    evicting: FxHashSet<Key>,
     waking: waking::Waking,
     retry_all_at: Duration,
     gangs: gangs::Gangs,
@@ -64,8 +65,8 @@ pub struct Scheduler {
     outbox: VecDeque<Decision>,
 }
 
-fn is_leaving(doomed: &FxHashSet<Key>, pod: &Pod) -> bool {
-    pod.preempted || doomed.contains(&pod.key)
+fn is_leaving(evicting: &FxHashSet<Key>, pod: &Pod) -> bool {
+    pod.preempted || evicting.contains(&pod.key)
 }
 
 impl Scheduler {
@@ -79,7 +80,7 @@ impl Scheduler {
             histories: FxHashMap::default(),
             reservations: FxHashMap::default(),
             serial: 0,
-            doomed: FxHashSet::default(),
+            evicting: FxHashSet::default(),
             waking: waking::Waking::default(),
             retry_all_at: RETRY_ALL,
             gangs: gangs::Gangs::default(),
@@ -99,7 +100,7 @@ impl Scheduler {
 
     /// When `next` may have work even though no object has changed.
     pub fn alarm(&self) -> Duration {
-        [self.queue.next_rested(), self.gangs.next_alarm()]
+        [self.queue.next_backoff_end(), self.gangs.next_alarm()]
             .into_iter()
             .flatten()
             .fold(self.retry_all_at, Duration::min)
@@ -123,6 +124,17 @@ impl Scheduler {
             .collect()
     }
 
+    /// Whether a filter that only the real scheduler has may refuse this pod a node.
+    pub fn has_unknown_filter(&self, pod: &Pod) -> bool {
+        let profile = self.config.profile(pod.scheduler());
+        profile.is_some_and(|index| self.config.profiles[index].has_unknown_filter())
+    }
+
+    /// What the pod's status says, or will once our write has landed.
+    fn last_report(&self, key: &str) -> Option<&Report> {
+        self.histories.get(key)?.reported.as_ref()
+    }
+
     pub fn holds(&self, pod: &Pod, reservation: &Reservation) -> bool {
         self.reservations
             .get(&pod.key)
@@ -131,12 +143,13 @@ impl Scheduler {
 
     /// Whether the pod has been given another nomination since this report.
     pub fn has_outdated(&self, pod: &Pod, report: &Report) -> bool {
-        let told = self
+        let reported = self
             .histories
             .get(&pod.key)
-            .and_then(|own| own.told.as_ref());
-        told.is_some_and(|told| told.nominated.is_some() && told.nominated != report.nominated)
-            && !self.reservations.contains_key(&pod.key)
+            .and_then(|own| own.reported.as_ref());
+        reported.is_some_and(|reported| {
+            reported.nominated.is_some() && reported.nominated != report.nominated
+        }) && !self.reservations.contains_key(&pod.key)
     }
 
     /// An error says why a reservation has come to nothing.
@@ -254,14 +267,14 @@ impl Scheduler {
         let Some(reservation) = self.reservations.get(&victim.key).cloned() else {
             return false;
         };
-        self.doomed.remove(&victim.key);
+        self.evicting.remove(&victim.key);
         self.release(victim, &reservation, now, Duration::ZERO);
         true
     }
 
     /// A victim could not be evicted. Its preemptor is tried again after a backoff.
     pub fn spare(&mut self, preemptor: &Pod, victim: &Pod, now: Duration) {
-        self.doomed.remove(&victim.key);
+        self.evicting.remove(&victim.key);
         if self.is_waiting(preemptor) {
             self.back_off(&preemptor.key, now, Duration::ZERO);
         }
@@ -274,10 +287,10 @@ impl Scheduler {
             self.unreserve(&key);
             self.unplace(&key);
         }
-        self.doomed.clear();
+        self.evicting.clear();
         self.outbox.clear();
         for (key, history) in &mut self.histories {
-            history.told = None;
+            history.reported = None;
             history.is_being_asked_about = false;
             if self.queue.get(key).is_some_and(|pod| !pod.needs.gated) {
                 self.queue.activate(key);
@@ -295,12 +308,12 @@ impl Scheduler {
                 .saturating_mul(1 << history.failures.min(20))
                 .min(longest)
                 .max(pause);
-        self.queue.rest(key, until);
+        self.queue.back_off(key, until);
         self.queue
             .get(key)
-            .inspect(|pod| self.gangs.delay(pod, until));
+            .inspect(|pod| self.gangs.back_off(pod, until));
         history.failures += 1;
-        history.told = None;
+        history.reported = None;
     }
 
     fn unreserve(&mut self, key: &str) {

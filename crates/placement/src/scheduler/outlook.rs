@@ -2,9 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use serde::Serialize;
-
-use super::Scheduler;
+use super::{
+    Scheduler,
+    blocker::{Blocker, BlockerReason},
+};
 use crate::{
     Decision, Key, Outcome, Pod, Report,
     filters::Filters,
@@ -17,26 +18,6 @@ pub const ROOM_KEPT_FOR_APPROVAL: &str = "waiting for approval, with room kept o
 
 /// A message names at most this many pods or gangs.
 const NAMED: usize = 3;
-
-/// What keeps a pod from running, other than the nodes as they are.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Blocker {
-    pub reason: BlockerReason,
-    /// The object in the way, as `namespace/name`.
-    pub name: String,
-    /// It says what is in the way, and what can be done.
-    pub message: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub enum BlockerReason {
-    /// The room is kept for a gang that has waited long, or has started.
-    HeldGang,
-    /// The room goes to a pod or a gang that is ahead in the queue, or has preempted for it.
-    EarlierPod,
-    Quota,
-    Approval,
-}
 
 /// The scheduler's decision for one pod, after those for all that go before it.
 #[derive(Clone, Debug, Default)]
@@ -59,7 +40,7 @@ pub struct Forecast {
 }
 
 /// Room that a waiting pod has been given or promised.
-struct Claim {
+struct HeldRoom {
     pod: Arc<Pod>,
     node: Name,
     is_reserved: bool,
@@ -123,12 +104,12 @@ impl Scheduler {
     /// The running scheduler keeps such room in its memory, and says so only in the pod's condition.
     fn recall_room_kept_for_approval(&mut self) {
         for pod in self.waiting() {
-            let told = self
+            let reported = self
                 .histories
                 .get(&pod.key)
-                .and_then(|history| history.told.as_ref());
+                .and_then(|history| history.reported.as_ref());
             let Some(rest) =
-                told.and_then(|told| told.message.strip_prefix(ROOM_KEPT_FOR_APPROVAL))
+                reported.and_then(|reported| reported.message.strip_prefix(ROOM_KEPT_FOR_APPROVAL))
             else {
                 continue;
             };
@@ -264,7 +245,7 @@ impl Forecast {
         }
 
         // A rival on another node can be in the way too, by an affinity or a spread constraint.
-        let mut rivals: Vec<&Claim> = claims
+        let mut rivals: Vec<&HeldRoom> = claims
             .iter()
             .filter(|claim| nodes.contains(&claim.node))
             .collect();
@@ -274,7 +255,7 @@ impl Forecast {
         self.describe_rivals(&rivals)
     }
 
-    fn claims_against(&self, pod: &Pod) -> Vec<Claim> {
+    fn claims_against(&self, pod: &Pod) -> Vec<HeldRoom> {
         let Scheduler {
             cluster,
             reservations,
@@ -283,7 +264,7 @@ impl Forecast {
         let mut claims = Vec::new();
         for (key, reservation) in reservations {
             if let Some((reserved, _)) = cluster.placed(key) {
-                claims.push(Claim {
+                claims.push(HeldRoom {
                     pod: Arc::clone(reserved),
                     node: reservation.node.clone(),
                     is_reserved: true,
@@ -294,7 +275,7 @@ impl Forecast {
             .nominees()
             .filter(|(nominee, _)| nominee.priority >= pod.priority)
         {
-            claims.push(Claim {
+            claims.push(HeldRoom {
                 pod: Arc::clone(nominee),
                 node: node.clone(),
                 is_reserved: false,
@@ -321,21 +302,25 @@ impl Forecast {
                 .planner(profile)
                 .plan(&gang, Means::FreeRoom)
                 .unwrap_or_default();
-            return plan.seats.into_iter().map(|(_, node)| node).collect();
+            return plan
+                .placements
+                .into_iter()
+                .map(|member| member.node)
+                .collect();
         }
 
         let profile = &scheduler.config.profiles[profile];
         let Ok(filters) = Filters::prepare(profile, pod, &scheduler.cluster) else {
             return Vec::new();
         };
-        let (nodes, _) = scheduler.cycle.feasible(profile, &filters, None);
+        let nodes = scheduler.cycle.feasible(profile, &filters, None);
         nodes
             .into_iter()
             .map(|node| scheduler.cluster.nodes.name(node).clone())
             .collect()
     }
 
-    fn describe_rivals(&self, rivals: &[&Claim]) -> Option<Blocker> {
+    fn describe_rivals(&self, rivals: &[&HeldRoom]) -> Option<Blocker> {
         let holder = self.scheduler.gangs.holder();
         if let Some(holder) = holder
             && let Some(claim) = rivals

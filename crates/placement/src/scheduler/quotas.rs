@@ -1,8 +1,11 @@
 //! The ResourceQuota that keeps the rest of a workload's pods from being created.
 
-use super::Scheduler;
+use super::{
+    Scheduler,
+    blocker::{Blocker, BlockerReason},
+};
 use crate::{
-    Blocker, BlockerReason, Pod,
+    Pod,
     model::{
         quota::{Exhausted, Quota},
         requests::{PODS, describe},

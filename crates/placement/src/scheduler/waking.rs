@@ -6,36 +6,43 @@ use super::Scheduler;
 use crate::{
     Config, Key, Pod,
     cluster::{Cluster, NodeId},
-    diagnosis::Blame,
+    diagnosis::RejectedBy,
     filters::might_fit,
     plugin::Event,
-    queue::Likeness,
+    queue::Equivalence,
 };
 
 /// The selectors are read afresh when their labels have doubled, and grown by this many.
 const SPARE_LABELS: usize = 1024;
 
 /// Nodes that may have gained room. The value is `true` if the node itself has changed.
-type Loosened = FxHashMap<NodeId, bool>;
+type FreedNodes = FxHashMap<NodeId, bool>;
 
 #[derive(Default)]
 pub(super) struct Waking {
     /// No waiting pod has heard of these yet.
-    pub loosened: Loosened,
+    pub freed: FreedNodes,
     /// These are being offered to the waiting pods in turn.
-    offered: Loosened,
+    offered: FreedNodes,
     /// How many labels were read when the selectors were last read afresh.
     labels_in_use: usize,
 }
 
-fn suits(nodes: &Loosened, pod: &Pod, blame: Blame, config: &Config, cluster: &Cluster) -> bool {
+fn suits(
+    nodes: &FreedNodes,
+    pod: &Pod,
+    rejected_by: RejectedBy,
+    config: &Config,
+    cluster: &Cluster,
+) -> bool {
     let Some(profile) = config.profile(pod.scheduler()) else {
         return false;
     };
     let profile = &config.profiles[profile];
 
     let mut filters = profile.filters.iter().enumerate();
-    let lacked_room = filters.any(|(id, filter)| blame.has(id) && filter.plugin.filters_locally());
+    let lacked_room =
+        filters.any(|(id, filter)| rejected_by.has(id) && filter.plugin.filters_locally());
     let helpful = nodes
         .iter()
         .filter(|(_, is_changed)| lacked_room || **is_changed);
@@ -48,7 +55,7 @@ impl Scheduler {
         if let Some(node) = node
             && self.queue.has_waiting()
         {
-            self.waking.loosened.entry(node).or_default();
+            self.waking.freed.entry(node).or_default();
         }
         self.announce(&Event::PodLeft(pod));
     }
@@ -56,46 +63,48 @@ impl Scheduler {
     /// Wakes the pods that a plugin which looks beyond one node has rejected, if the event could help.
     pub(super) fn announce(&mut self, event: &Event<'_>) {
         self.gangs.note(event);
-        self.queue.wake(|pod, blame| {
+        self.queue.wake(|pod, rejected_by| {
             let Some(profile) = self.config.profile(pod.scheduler()) else {
                 return false;
             };
             let mut filters = self.config.profiles[profile].filters.iter().enumerate();
             filters.any(|(id, filter)| {
-                blame.has(id) && filter.plugin.may_help(pod, event, &self.cluster)
+                rejected_by.has(id) && filter.plugin.may_help(pod, event, &self.cluster)
             })
         });
     }
 
     /// Lines up the pods that might now fit on a node that has loosened.
-    pub(super) fn offer_loosened_room(&mut self) {
-        if self.waking.loosened.is_empty() {
+    pub(super) fn offer_freed_room(&mut self) {
+        if self.waking.freed.is_empty() {
             return;
         }
-        self.gangs.press_for_room();
+        self.gangs.offer_room_to_holder();
 
-        let loosened = std::mem::take(&mut self.waking.loosened);
-        self.queue
-            .offer_room(|pod, blame| suits(&loosened, pod, blame, &self.config, &self.cluster));
-        for (node, is_changed) in loosened {
+        let freed = std::mem::take(&mut self.waking.freed);
+        self.queue.offer_room(|pod, rejected_by| {
+            suits(&freed, pod, rejected_by, &self.config, &self.cluster)
+        });
+        for (node, is_changed) in freed {
             *self.waking.offered.entry(node).or_default() |= is_changed;
         }
     }
 
     /// Wakes the next of those pods.
     pub(super) fn wake_for_room(&mut self) {
-        self.offer_loosened_room();
+        self.offer_freed_room();
 
         let offered = &self.waking.offered;
-        self.queue
-            .wake_for_offer(|pod, blame| suits(offered, pod, blame, &self.config, &self.cluster));
+        self.queue.wake_for_offer(|pod, rejected_by| {
+            suits(offered, pod, rejected_by, &self.config, &self.cluster)
+        });
         if !self.queue.has_offers() {
             self.waking.offered.clear();
         }
     }
 
-    pub(super) fn likeness(&self, pod: &Pod) -> Likeness {
-        Likeness {
+    pub(super) fn equivalence(&self, pod: &Pod) -> Equivalence {
+        Equivalence {
             class: self.cluster.classes.of(pod),
             awaits_approval: self.awaits_approval(pod),
             is_finishing: self.gangs.is_finishing(pod),
@@ -104,7 +113,7 @@ impl Scheduler {
 
     pub(super) fn reclassify(&mut self, key: &str) {
         if let Some(pod) = self.queue.get(key) {
-            self.queue.reclassify(key, self.likeness(pod));
+            self.queue.reclassify(key, self.equivalence(pod));
         }
     }
 
@@ -115,7 +124,7 @@ impl Scheduler {
     }
 
     /// Parts the waiting pods that a new selector tells apart.
-    pub(super) fn heed_new_selectors(&mut self) {
+    pub(super) fn reclassify_by_new_selectors(&mut self) {
         let newly_read = self.cluster.classes.take_newly_read();
         if newly_read.size() > 0 {
             self.reclassify_those(|pod| newly_read.reads_any_of(&pod.labels));

@@ -1,5 +1,7 @@
-//! Parts of the configuration that share their type with a pod's. A pod's unknown fields are
-//! skipped; here they are typos, and are refused.
+//! Strict readers for parts of the configuration. Some share their type with a pod's. A pod's
+//! unknown fields are skipped; here they are typos, and are refused.
+
+use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
@@ -61,4 +63,9 @@ pub(crate) fn spread<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<S
         "matchLabelKeys",
     ];
     checked(deserializer, &json!({"items": object(&fields)}))
+}
+
+pub(crate) fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    windlass_api::duration::positive(&String::deserialize(deserializer)?)
+        .map_err(serde::de::Error::custom)
 }

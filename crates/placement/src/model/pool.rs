@@ -2,10 +2,10 @@
 
 use std::{collections::HashSet, hash::Hash, sync::Arc};
 
-use crate::model::{
+use super::{
     Name,
     labels::Labels,
-    pod::{Footprint, Needs},
+    pod::{Footprint, Needs, Pod},
 };
 
 pub(crate) struct Pool<T: ?Sized> {
@@ -69,5 +69,15 @@ impl Pools {
         }
         labels.texts_mut().for_each(|text| self.names.intern(text));
         self.labels.add(Arc::new(labels))
+    }
+
+    /// The pod as it will be seen once it is bound.
+    pub fn bound(&mut self, pod: &Pod) -> Pod {
+        Pod {
+            needs: self.needs.share(Needs::default()),
+            since: i64::MAX,
+            spec_hash: None,
+            ..pod.clone()
+        }
     }
 }

@@ -1,0 +1,233 @@
+//! Makes a [`Pod`] of the view of its JSON.
+
+use std::mem::take;
+
+use windlass_api::{selector::Operator, version::KubeVersion};
+
+use super::{
+    Key, Name,
+    affinity::narrow,
+    charge::Charge,
+    labels::Labels,
+    node_selector::NodeSelector,
+    pod::{ClaimUse, Footprint, Needs, Pod, Stage},
+    pod_view::{PodView, Port, Spec, Status},
+    pool::Pools,
+    split_key,
+    storage::{Disk, Source},
+    tally::requests_of,
+};
+
+/// The API server sets no bounds on these, and each costs memory or time for every node.
+const MAX_TERMS: usize = 256;
+const MAX_RESOURCES: usize = 64;
+
+impl Pod {
+    pub(crate) fn read(
+        key: Key,
+        mut view: PodView,
+        version: KubeVersion,
+        pools: &mut Pools,
+    ) -> (Self, Stage) {
+        let footprint = pools
+            .footprints
+            .share(take_footprint(&key, &mut view, version));
+
+        let stage = stage(take(&mut view.spec.node_name), &view.status);
+        let since = match stage {
+            Stage::Pending { .. } => view.metadata.creation_timestamp,
+            Stage::Bound(_) => view.status.start_time,
+            Stage::Finished => None,
+        };
+        let needs = match stage {
+            Stage::Pending { .. } => take_needs(split_key(&key).0, &footprint, &mut view),
+            _ => Needs::default(),
+        };
+
+        let terminating = view.metadata.deletion_timestamp.is_some();
+        let disruption = view.status.condition("DisruptionTarget");
+        let is_victim =
+            disruption.is_some_and(|condition| condition.reason == "PreemptionByScheduler");
+
+        let pod = Self {
+            key,
+            uid: view.metadata.uid.into(),
+            labels: pools.labels(view.metadata.labels),
+            footprint,
+            needs: pools.needs.share(needs),
+            priority: view.spec.priority,
+            since: since.map_or(i64::MAX, |time| time.as_second()),
+            terminating,
+            preempted: is_victim && terminating,
+            spec_hash: None,
+        };
+        (pod, stage)
+    }
+}
+
+fn stage(node_name: String, status: &Status) -> Stage {
+    if status.phase == "Succeeded" || status.phase == "Failed" {
+        return Stage::Finished;
+    }
+    if !node_name.is_empty() {
+        return Stage::Bound(node_name);
+    }
+
+    let nominated = match status.nominated_node_name.as_str() {
+        "" => None,
+        name => Some(Name::from(name)),
+    };
+    let reported = status
+        .condition("PodScheduled")
+        .filter(|condition| condition.status == "False")
+        .map(|condition| condition.message.clone());
+    Stage::Pending {
+        nominated,
+        reported,
+    }
+}
+
+fn take_footprint(key: &str, view: &mut PodView, version: KubeVersion) -> Footprint {
+    let requests = requests_of(view, version);
+    let namespace = split_key(key).0;
+    let PodView { spec, metadata, .. } = view;
+
+    // The API server applies `matchLabelKeys` once, when it stores the pod.
+    let is_stored = metadata.creation_timestamp.is_some();
+    let labels = if is_stored {
+        &Labels::default()
+    } else {
+        &metadata.labels
+    };
+    let attracting = take(&mut spec.affinity.pod_affinity).resolve(true, namespace, labels);
+    let repelling = take(&mut spec.affinity.pod_anti_affinity).resolve(false, namespace, labels);
+
+    let mut owners = metadata.owner_references.iter();
+    Footprint {
+        requests,
+        ports: host_ports(spec),
+        claims: spec
+            .volumes
+            .iter()
+            .filter_map(|volume| claim_use(key, volume))
+            .collect(),
+        disks: spec.volumes.iter().filter_map(Disk::of).collect(),
+        // One more than the limit shows that it is passed.
+        terms: attracting.chain(repelling).take(MAX_TERMS + 1).collect(),
+        is_node_bound: owners.any(|owner| owner.kind == "DaemonSet" || owner.kind == "Node"),
+    }
+}
+
+fn host_ports(spec: &Spec) -> Vec<Port> {
+    let sidecars = spec
+        .init_containers
+        .iter()
+        .filter(|container| container.is_sidecar());
+    sidecars
+        .chain(&spec.containers)
+        .flat_map(|container| &container.ports)
+        .filter(|port| port.number > 0)
+        .cloned()
+        .collect()
+}
+
+fn claim_use(pod_key: &str, volume: &Source) -> Option<ClaimUse> {
+    if let Some(claim) = &volume.persistent_volume_claim {
+        let namespace = split_key(pod_key).0;
+        let key = format!("{namespace}/{}", claim.claim_name).into();
+        Some(ClaimUse {
+            key,
+            ephemeral: false,
+        })
+    } else if volume.ephemeral.is_some() {
+        let key = format!("{pod_key}-{}", volume.name).into();
+        Some(ClaimUse {
+            key,
+            ephemeral: true,
+        })
+    } else {
+        None
+    }
+}
+
+fn take_needs(namespace: &str, footprint: &Footprint, view: &mut PodView) -> Needs {
+    let charge = Charge::of(view);
+    let PodView { spec, metadata, .. } = view;
+    let unsupported = why_unsupported(spec, footprint);
+    let affinity = take(&mut spec.affinity.node_affinity);
+
+    let mut spread = take(&mut spec.topology_spread_constraints);
+    for constraint in &mut spread {
+        let keys = &constraint.match_label_keys;
+        narrow(
+            &mut constraint.label_selector,
+            keys,
+            Operator::In,
+            &metadata.labels,
+        );
+    }
+
+    let images = spec
+        .init_containers
+        .iter()
+        .chain(&spec.containers)
+        .map(|container| tagged(&container.image));
+    let volume_images = spec
+        .volumes
+        .iter()
+        .filter_map(|volume| Some(tagged(&volume.image.as_ref()?.reference)));
+
+    Needs {
+        namespace: namespace.to_owned(),
+        images: images.collect(),
+        volume_images: volume_images.collect(),
+        features: spec.needed_features(),
+        scheduler: take(&mut spec.scheduler_name),
+        tolerations: take(&mut spec.tolerations),
+        selector: NodeSelector::combine(take(&mut spec.node_selector), affinity.required),
+        preferences: affinity.preferred,
+        spread,
+        controller: take(&mut metadata.owner_references)
+            .into_iter()
+            .find(|owner| owner.controller),
+        never_preempts: spec.preemption_policy == "Never",
+        gated: !spec.scheduling_gates.is_empty(),
+        topology: take(&mut metadata.annotations),
+        charge,
+        excerpt: view.excerpt.take(),
+        unsupported,
+    }
+}
+
+fn why_unsupported(spec: &Spec, footprint: &Footprint) -> Option<&'static str> {
+    if !spec.resource_claims.is_empty() {
+        Some(
+            "pod has spec.resourceClaims, which Windlass does not allocate; \
+             use default-scheduler for it",
+        )
+    } else if footprint.terms.len() + spec.topology_spread_constraints.len() > MAX_TERMS {
+        Some("pod has more than 256 pod affinity terms and spread constraints; merge some")
+    } else if footprint.requests.real().count() > MAX_RESOURCES {
+        Some("pod requests more than 64 kinds of resource; ask for fewer")
+    } else if spec.scheduling_group.is_some() {
+        Some(
+            "pod has spec.schedulingGroup, which Windlass does not handle; \
+             use default-scheduler for it",
+        )
+    } else if spec.workload_ref.is_some() {
+        Some(
+            "pod has spec.workloadRef, which Windlass does not handle; \
+             use default-scheduler for it",
+        )
+    } else {
+        None
+    }
+}
+
+fn tagged(image: &str) -> String {
+    if image.rfind(':') > image.rfind('/') {
+        image.to_owned()
+    } else {
+        format!("{image}:latest")
+    }
+}

@@ -1,0 +1,323 @@
+//! A gang's turn: it starts, evicts others, or waits.
+
+use std::{sync::Arc, time::Duration};
+
+use rustc_hash::FxHashMap;
+
+use super::hold::HOLDING;
+use crate::{
+    decision::{Decision, Outcome},
+    diagnosis::RejectedBy,
+    gang::{Gang, Means, Placement, Plan, Planner, SEARCH_EFFORT},
+    model::{Key, Name, pod::Pod},
+    queue::Failure,
+    scheduler::{Scheduler, approvals::PREEMPTS_ONCE_APPROVED, is_leaving},
+};
+
+/// A larger gang that fails backs off in proportion to its size, so that it cannot hog the thread.
+const SMALL_GANG: usize = 32;
+const BACKOFF_PER_MEMBER: Duration = Duration::from_micros(200);
+/// A gang also backs off after a search that took all the effort that it may.
+const BACKOFF_AFTER_SEARCH: Duration = Duration::from_secs(2);
+
+impl Scheduler {
+    /// Decides for the whole gang of `pod`. The decisions go to the outbox.
+    pub(in crate::scheduler) fn attempt_gang(
+        &mut self,
+        pod: &Arc<Pod>,
+        mut gang: Gang,
+        profile: usize,
+        now: Duration,
+    ) {
+        let too_few = self.too_few_pods(&gang, pod);
+        let Some(waiting) = self.gangs.waiting.get_mut(&gang.key) else {
+            return;
+        };
+        if now < waiting.backoff_until {
+            self.queue.back_off(&pod.key, waiting.backoff_until);
+            return;
+        }
+
+        // While a gang's pods arrive one by one, there is nothing new to tell the earlier ones.
+        let is_old_news = too_few.is_some() && too_few == waiting.reported_too_few;
+        waiting.reported_too_few.clone_from(&too_few);
+        gang.members = if is_old_news && self.cluster.nominees().next().is_none() {
+            vec![Arc::clone(pod)]
+        } else {
+            self.usable_members(&gang.key, pod.scheduler())
+        };
+        gang.hints = self.take_nominations(&gang.members);
+
+        let mut planner = self.planner(profile);
+        let (plan, failure) = match planner.plan(&gang, Means::FreeRoom) {
+            Ok(plan) => (plan, None),
+            Err(message) => {
+                if planner.effort == 0 {
+                    self.gangs.back_off(pod, now + BACKOFF_AFTER_SEARCH);
+                }
+                match self
+                    .plan_by_other_means(&gang, profile, now)
+                    .unwrap_or_default()
+                {
+                    plan if plan.is_ready => (plan, None),
+                    plan => (plan, Some(too_few.unwrap_or(message))),
+                }
+            }
+        };
+
+        let is_unapproved = !plan.victims.is_empty()
+            && plan
+                .placements
+                .iter()
+                .any(|member| self.awaits_approval(&member.pod));
+        let kept: &[Placement] = if is_unapproved { &[] } else { &plan.placements };
+        self.give_up_hints(&gang, kept);
+
+        match failure {
+            None => self.admit_gang(&gang, plan, profile),
+            Some(message) if is_unapproved => self.await_approvals(&gang, &plan, &message),
+            Some(message) => self.park_gang(&gang, plan, &message, now),
+        }
+    }
+
+    pub(crate) fn planner(&mut self, profile: usize) -> Planner<'_> {
+        Planner {
+            profile: &self.config.profiles[profile],
+            cycle: &mut self.cycle,
+            cluster: &mut self.cluster,
+            effort: SEARCH_EFFORT,
+        }
+    }
+
+    /// What the members of a gang are told while too few of them exist.
+    fn too_few_pods(&self, gang: &Gang, pod: &Pod) -> Option<String> {
+        let missing = self.missing_members(pod);
+        if missing == 0 {
+            return None;
+        }
+
+        Some(match self.quota_blocker(pod, missing) {
+            Some(quota) => gang.say(&format!(
+                "fewer than its minMember of {} pods exist: {}.",
+                gang.minimum, quota.message
+            )),
+            None => gang.too_few_pods(),
+        })
+    }
+
+    fn usable_members(&self, key: &str, scheduler_name: &str) -> Vec<Arc<Pod>> {
+        self.members(key)
+            .filter(|member| member.scheduler() == scheduler_name)
+            .filter(|member| self.approvals.denial(member).is_none())
+            .cloned()
+            .collect()
+    }
+
+    /// Withdraws the nominations, which would be in the gang's way, and returns them by member.
+    fn take_nominations(&mut self, members: &[Arc<Pod>]) -> FxHashMap<Key, Name> {
+        let take = |member: &Arc<Pod>| {
+            let (_, node) = self.cluster.withdraw(&member.key)?;
+            Some((member.key.clone(), node))
+        };
+        members.iter().filter_map(take).collect()
+    }
+
+    /// Offers other pods the nodes that members were nominated for and have not `kept`.
+    fn give_up_hints(&mut self, gang: &Gang, kept: &[Placement]) {
+        let kept = nodes_by_member(kept);
+        for member in &gang.members {
+            if let Some(hinted) = gang.hints.get(&member.key)
+                && kept.get(&member.key) != Some(&hinted)
+            {
+                self.vacated(member, self.cluster.nodes.id(hinted));
+            }
+        }
+
+        // The gang itself must not be woken for that room, or it could go on moving for ever.
+        self.offer_freed_room();
+        self.gangs.urgent.remove(&gang.key);
+    }
+
+    /// Plans with room that is not free yet: that which victims are leaving, that which evictions
+    /// would free, or that which the gang may wait for.
+    fn plan_by_other_means(&mut self, gang: &Gang, profile: usize, now: Duration) -> Option<Plan> {
+        if gang.members.is_empty() || gang.members.len() < gang.needed {
+            self.end_hold(&gang.key);
+            return None;
+        }
+        let priority = gang.members.iter().map(|member| member.priority).min()?;
+
+        if self.are_victims_leaving(gang, priority) {
+            return Some(plan_from_hints(gang));
+        }
+
+        if self.cluster.has_pods_below(priority)
+            && let Some(plan) = self.plan_evictions(gang, profile)
+        {
+            self.end_hold(&gang.key);
+            return Some(plan);
+        }
+
+        self.try_hold(gang, priority, profile, now)
+    }
+
+    /// Whether enough members were nominated, and one of their nodes is still being cleared.
+    fn are_victims_leaving(&self, gang: &Gang, priority: i32) -> bool {
+        if gang.hints.len() < gang.needed {
+            return false;
+        }
+
+        let nodes = &self.cluster.nodes;
+        gang.hints
+            .values()
+            .filter_map(|name| nodes.id(name))
+            .flat_map(|node| nodes.pods(node))
+            .any(|pod| pod.priority < priority && is_leaving(&self.evicting, pod))
+    }
+
+    /// The members that are approved go alone, if they are enough.
+    pub(crate) fn plan_evictions(&mut self, gang: &Gang, profile: usize) -> Option<Plan> {
+        let mut approved = gang.clone();
+        approved
+            .members
+            .retain(|member| !self.awaits_approval(member));
+        if approved.members.len() < gang.members.len()
+            && let Ok(plan) = self.planner(profile).plan(&approved, Means::Eviction)
+        {
+            return Some(plan);
+        }
+
+        self.planner(profile).plan(gang, Means::Eviction).ok()
+    }
+
+    fn admit_gang(&mut self, gang: &Gang, plan: Plan, profile: usize) {
+        // Members beyond `minMember` that found no room go on one by one.
+        for member in &gang.members {
+            self.queue.activate(&member.key);
+        }
+
+        let mut members = Vec::new();
+        for Placement { pod, node } in plan.placements {
+            if let Some(node) = self.cluster.nodes.id(&node) {
+                let reservation = self.reserve(&pod, node, profile);
+                members.push((pod, reservation));
+            }
+        }
+
+        let waiting = self.gangs.waiting.entry(gang.key.clone()).or_default();
+        waiting.failing_since = None;
+        waiting.is_overdue = false;
+        waiting.starting = members
+            .iter()
+            .map(|(member, _)| member.key.clone())
+            .collect();
+        self.end_hold(&gang.key);
+
+        if let Some((first, _)) = members.first() {
+            let pod = Arc::clone(first);
+            let timeout = self.schedule_timeout(&gang.key);
+            let outcome = Outcome::BindGang { members, timeout };
+            self.outbox.push_back(Decision { pod, outcome });
+        }
+    }
+
+    fn schedule_timeout(&self, key: &str) -> Option<Duration> {
+        let group = self.cluster.groups.get(key)?;
+        match u64::try_from(group.spec.schedule_timeout_seconds) {
+            Ok(seconds @ 1..) => Some(Duration::from_secs(seconds)),
+            _ => None,
+        }
+    }
+
+    /// The gang would fit by `plan`, which evicts others, and so must be approved first.
+    fn await_approvals(&mut self, gang: &Gang, plan: &Plan, message: &str) {
+        let nodes = nodes_by_member(&plan.placements);
+        let message = format!("{PREEMPTS_ONCE_APPROVED}: {message}");
+        let failure = Failure::unshared(RejectedBy::ALL, &message);
+
+        for member in &gang.members {
+            let failure = Failure {
+                node_once_approved: nodes.get(&member.key).copied().cloned(),
+                ..failure.clone()
+            };
+            let outcome = self.park(member, failure, Vec::new(), true);
+            self.outbox.push_back(Decision {
+                pod: Arc::clone(member),
+                outcome,
+            });
+        }
+    }
+
+    /// Nominates the members for the plan's nodes, asks for its evictions, and lets the gang wait.
+    fn park_gang(&mut self, gang: &Gang, plan: Plan, message: &str, now: Duration) {
+        let mut victims_by_node: FxHashMap<Name, Vec<Arc<Pod>>> = FxHashMap::default();
+        for Placement { pod, node } in plan.victims {
+            let is_new_victim = self.evicting.insert(pod.key.clone());
+            if is_new_victim {
+                victims_by_node.entry(node).or_default().push(pod);
+            }
+        }
+
+        for Placement { pod, node } in plan.placements {
+            self.displace_nominees(&node, &pod);
+            self.cluster.nominate(&pod, Some(node));
+        }
+
+        let is_holder = self.gangs.holder() == Some(&gang.key);
+        let message = if is_holder {
+            message.replacen(": ", &format!(": {HOLDING}; "), 1)
+        } else {
+            message.to_owned()
+        };
+        // What held for the gang says nothing about one of its pods alone.
+        let failure = Failure::unshared(RejectedBy::ALL, &message);
+        // In a pod's status, a hold's nomination would stop an autoscaler from adding nodes.
+        let reports_nomination = !is_holder;
+
+        for member in &gang.members {
+            let node = self.cluster.nomination(&member.key);
+            let victims = node
+                .and_then(|node| victims_by_node.remove(node))
+                .unwrap_or_default();
+            let outcome = self.park(member, failure.clone(), victims, reports_nomination);
+            self.outbox.push_back(Decision {
+                pod: Arc::clone(member),
+                outcome,
+            });
+        }
+
+        self.back_off_if_large(gang, now);
+    }
+
+    fn back_off_if_large(&mut self, gang: &Gang, now: Duration) {
+        let waiting = self.gangs.waiting.get(&gang.key);
+        let is_backing_off = waiting.is_some_and(|waiting| waiting.backoff_until > now);
+
+        if gang.members.len() > SMALL_GANG && !is_backing_off {
+            let size = u32::try_from(gang.members.len()).unwrap_or(u32::MAX);
+            self.gangs
+                .back_off(&gang.members[0], now + BACKOFF_PER_MEMBER * size);
+        }
+    }
+}
+
+fn nodes_by_member(placements: &[Placement]) -> FxHashMap<&Key, &Name> {
+    placements
+        .iter()
+        .map(|member| (&member.pod.key, &member.node))
+        .collect()
+}
+
+/// A plan that keeps each member's nomination, and evicts nobody else.
+fn plan_from_hints(gang: &Gang) -> Plan {
+    let mut plan = Plan::default();
+    for member in &gang.members {
+        if let Some(node) = gang.hints.get(&member.key) {
+            plan.placements.push(Placement {
+                pod: Arc::clone(member),
+                node: node.clone(),
+            });
+        }
+    }
+    plan
+}
