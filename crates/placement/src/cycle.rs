@@ -24,11 +24,11 @@ const REJECTED: i64 = -1;
 
 #[derive(Default)]
 struct Memo {
-    /// By node: the sum of the local scores, or `REJECTED`.
+    /// For each node, the sum of the local scores, or `REJECTED`.
     totals: Vec<i64>,
     version: u64,
     used: u64,
-    /// Held, so that the addresses in the key stay theirs.
+    /// The memo holds these so that no other value can take the addresses in its key.
     _shape: Option<(Arc<Needs>, Arc<Footprint>)>,
 }
 

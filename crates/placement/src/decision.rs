@@ -52,13 +52,13 @@ pub struct Steps {
 #[derive(Clone)]
 pub struct Reservation {
     pub node: Arc<str>,
-    /// To be written, and to take effect, before the pod is bound.
+    /// These are to be written, and to take effect, before the pod is bound.
     pub claims: Vec<ClaimPlan>,
     /// How long the claims may take.
     pub claim_timeout: Duration,
-    /// `None` if it needs none.
+    /// It is `None` if the pod needs no approval.
     pub approval: Option<ApprovalStep>,
-    /// `None` if its profile has no custom plugin.
+    /// It is `None` if the pod's profile has no custom plugin.
     pub hooks: Option<Arc<Steps>>,
     /// Tells it from a later reservation for a pod of the same name.
     pub(crate) serial: u64,

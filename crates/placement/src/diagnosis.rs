@@ -48,10 +48,9 @@ impl<'a> Histogram<'a> {
 
     pub fn add(&mut self, rejection: &Rejection<'a>) {
         self.nodes += 1;
-        rejection
-            .reasons
-            .iter()
-            .for_each(|reason| self.count(*reason, 1));
+        for reason in &rejection.reasons {
+            self.count(*reason, 1);
+        }
     }
 
     pub fn add_nodes(&mut self, reason: Reason<'a>, nodes: usize) {
@@ -60,7 +59,7 @@ impl<'a> Histogram<'a> {
     }
 
     fn count(&mut self, reason: Reason<'a>, nodes: usize) {
-        let reads_the_same = |own: &Reason<'_>| match (own, &reason) {
+        let reads_the_same = |known: &Reason<'_>| match (known, &reason) {
             (
                 Reason::Short { resource: one, .. },
                 Reason::Short {
@@ -70,9 +69,15 @@ impl<'a> Histogram<'a> {
             (Reason::Taint(_), Reason::Taint(_)) => true,
             (one, other) => one == other,
         };
-        match self.counts.iter_mut().find(|(own, _)| reads_the_same(own)) {
+
+        match self
+            .counts
+            .iter_mut()
+            .find(|(known, _)| reads_the_same(known))
+        {
             Some((_, count)) => *count += nodes,
-            None => self.counts.extend((nodes > 0).then_some((reason, nodes))),
+            None if nodes > 0 => self.counts.push((reason, nodes)),
+            None => {}
         }
     }
 }
@@ -85,6 +90,7 @@ impl fmt::Display for Histogram<'_> {
             .map(|(reason, count)| format!("{count} {reason}"))
             .collect();
         parts.sort_unstable();
+
         write!(
             f,
             "0/{} nodes are available: {}.",
@@ -110,10 +116,10 @@ pub(crate) struct Diagnosis {
 impl Diagnosis {
     pub fn of_refusal(refusal: &Refusal, cluster: &Cluster) -> Self {
         let mut rejected_by = RejectedBy::default();
-        refusal
-            .filter
-            .into_iter()
-            .for_each(|filter| rejected_by.add(filter));
+        if let Some(filter) = refusal.filter {
+            rejected_by.add(filter);
+        }
+
         let summary = format!(
             "0/{} nodes are available: {}.",
             cluster.nodes.count(),
@@ -126,71 +132,91 @@ impl Diagnosis {
         }
     }
 
-    /// For a pod that no node passes.
+    /// Diagnoses a pod that no node passes.
     pub fn of(filters: &Filters<'_>, profile: &Profile) -> Self {
         let nodes = &filters.cluster.nodes;
-        let (mut diagnosis, mut reasons, mut nearest) =
-            (Self::default(), Histogram::default(), None);
+        let mut diagnosis = Self::default();
+        let mut reasons = Histogram::default();
+        let mut closest = None;
+
         for node in nodes.present().ones() {
             let mut objections = filters.objections(node, &[]);
             let Some((filter, first)) = objections.next() else {
                 continue;
             };
+
+            // Only a node's first objection is counted, since kube-scheduler stops there.
             diagnosis.rejected_by.add(filter);
-            diagnosis
-                .resolvable
-                .extend(first.resolvable.then_some(node));
             reasons.add(&first);
+            if first.resolvable {
+                diagnosis.resolvable.push(node);
+            }
+
             let all = [first]
                 .into_iter()
                 .chain(objections.map(|(_, rejection)| rejection));
-            let rank = (distance(filters.pod, all), nodes.name(node), node);
-            nearest = Some(nearest.map_or(rank, |other| rank.min(other)));
+            let rank = (Distance::of(filters.pod, all), nodes.name(node), node);
+            if closest.is_none_or(|best| rank < best) {
+                closest = Some(rank);
+            }
         }
+
         diagnosis.summary = if nodes.count() == 0 {
             "no nodes available to schedule pods".to_owned()
         } else {
             reasons.to_string()
         };
-        diagnosis.closest = nearest.map(|(_, name, node)| {
-            let mut misses: Vec<_> = filters
-                .objections(node, &[])
-                .map(|(id, own)| miss(profile.filters[id].name, &own))
-                .collect();
-            misses.dedup();
-            for reason in filters
-                .objections(node, &[])
-                .flat_map(|(_, own)| own.reasons)
-            {
+        if let Some((_, _, node)) = closest {
+            diagnosis.describe_closest(node, filters, profile);
+        }
+        diagnosis
+    }
+
+    fn describe_closest(&mut self, node: NodeId, filters: &Filters<'_>, profile: &Profile) {
+        let mut misses = Vec::new();
+        for (id, rejection) in filters.objections(node, &[]) {
+            misses.push(miss(profile.filters[id].name, &rejection));
+            for reason in rejection.reasons {
                 if let Reason::Short { resource, .. } = reason {
-                    diagnosis.lacking.push(resource.to_owned());
+                    self.lacking.push(resource.to_owned());
                 }
             }
-            format!("{name}, {}", misses.join(", "))
-        });
-        diagnosis
+        }
+        misses.dedup();
+
+        let name = filters.cluster.nodes.name(node);
+        self.closest = Some(format!("{name}, {}", misses.join(", ")));
     }
 }
 
-/// How far a node is from taking a pod. Fewer objections are nearer; then those that time can cure;
-/// then the smaller shortfall.
-pub(crate) fn distance<'a>(
-    pod: &Pod,
-    objections: impl Iterator<Item = Rejection<'a>>,
-) -> (u32, u32, u64) {
-    let share = |reason: &Reason<'_>| match *reason {
-        Reason::Short { resource, missing } => {
-            (1e6 * missing as f64 / pod.footprint.requests.get(resource).max(missing) as f64) as u64
+/// How far a node is from taking a pod. The fields are compared in their order.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Distance {
+    objections: u32,
+    /// How many of the objections would stand even if pods left the node.
+    unresolvable: u32,
+    /// The millionths of each request that are missing. Any other reason counts as a whole one.
+    shortfall: u64,
+}
+
+impl Distance {
+    pub fn of<'a>(pod: &Pod, objections: impl Iterator<Item = Rejection<'a>>) -> Self {
+        let millionths = |reason: &Reason<'_>| match *reason {
+            Reason::Short { resource, missing } => {
+                let requested = pod.footprint.requests.get(resource).max(missing);
+                (1e6 * missing as f64 / requested as f64) as u64
+            }
+            _ => 1_000_000,
+        };
+
+        let mut distance = Self::default();
+        for rejection in objections {
+            distance.objections += 1;
+            distance.unresolvable += u32::from(!rejection.resolvable);
+            distance.shortfall += rejection.reasons.iter().map(millionths).sum::<u64>();
         }
-        _ => 1_000_000,
-    };
-    objections.fold((0, 0, 0), |sum, own| {
-        (
-            sum.0 + 1,
-            sum.1 + u32::from(!own.resolvable),
-            sum.2 + own.reasons.iter().map(share).sum::<u64>(),
-        )
-    })
+        distance
+    }
 }
 
 fn miss(plugin: &str, rejection: &Rejection<'_>) -> String {
@@ -210,11 +236,12 @@ fn miss(plugin: &str, rejection: &Rejection<'_>) -> String {
 impl fmt::Display for Diagnosis {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.summary)?;
-        self.preemption
-            .iter()
-            .try_for_each(|why| write!(f, " preemption: {why}"))?;
-        self.closest
-            .iter()
-            .try_for_each(|miss| write!(f, "{CLOSEST}{miss}"))
+        if let Some(why) = &self.preemption {
+            write!(f, " preemption: {why}")?;
+        }
+        if let Some(miss) = &self.closest {
+            write!(f, "{CLOSEST}{miss}")?;
+        }
+        Ok(())
     }
 }

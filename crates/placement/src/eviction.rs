@@ -89,7 +89,7 @@ impl Budget {
         usize::try_from(self.status.disruptions_allowed).unwrap_or(0)
     }
 
-    /// Whether one more ready pod would make room for an eviction. A percentage grows with the pods.
+    /// Whether one more ready pod would allow an eviction. A percentage grows with the pods.
     pub fn yields_to_another_pod(&self) -> bool {
         self.spec.min_available.is_number()
             && self.status.current_healthy >= self.status.desired_healthy
@@ -143,7 +143,8 @@ impl fmt::Display for Prediction<'_> {
             Self::Ambiguous([first, second]) => {
                 write!(
                     f,
-                    "the PodDisruptionBudgets {first} and {second} both cover it; narrow one of their selectors"
+                    "the PodDisruptionBudgets {first} and {second} both cover it; \
+                     narrow one of their selectors"
                 )
             }
         }

@@ -22,10 +22,10 @@ const GATED: &str = "Scheduling is blocked due to non-empty scheduling gates";
 
 #[derive(Debug, Default, PartialEq, Serialize)]
 pub struct Explanation {
-    /// Among the nodes with the highest total, the first by name; the scheduler picks one at random.
+    /// The first by name of the nodes with the highest total. The scheduler picks one at random.
     pub node: Option<String>,
-    /// By name.
-    pub nodes: Vec<NodeVerdict>,
+    /// Every node, in the order of their names.
+    pub nodes: Vec<NodeExplanation>,
     /// Why there is no node, as the pod's condition would say.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
@@ -41,10 +41,10 @@ pub struct Explanation {
 
 #[derive(Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct NodeVerdict {
+pub struct NodeExplanation {
     pub name: String,
     pub feasible: bool,
-    /// Weighted. A plugin with nothing to say about the pod is left out.
+    /// The weighted scores. A plugin with nothing to say about the pod is left out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scores: Option<BTreeMap<&'static str, i64>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -126,37 +126,37 @@ impl Subject<'_> {
     }
 
     /// Filters and scores every node, in the order of their names.
-    fn judge_nodes(&self) -> Vec<NodeVerdict> {
+    fn judge_nodes(&self) -> Vec<NodeExplanation> {
         let mut nodes: Vec<NodeId> = self.cluster.nodes.present().ones().collect();
         nodes.sort_unstable_by_key(|node| self.cluster.nodes.name(*node));
 
-        let mut verdicts = Vec::new();
+        let mut entries = Vec::new();
         let mut feasible = Vec::new();
         for node in nodes {
             let name = self.cluster.nodes.name(node).to_string();
-            let mut verdict = NodeVerdict {
+            let mut entry = NodeExplanation {
                 name,
-                ..NodeVerdict::default()
+                ..NodeExplanation::default()
             };
             match self.rejection(node) {
                 Some(rejection) => {
-                    verdict.rejected_by = Some(rejection.plugin);
-                    verdict.reasons = rejection.reasons;
+                    entry.rejected_by = Some(rejection.plugin);
+                    entry.reasons = rejection.reasons;
                 }
                 None => {
-                    verdict.feasible = true;
+                    entry.feasible = true;
                     feasible.push(node);
                 }
             }
-            verdicts.push(verdict);
+            entries.push(entry);
         }
 
-        let scored = verdicts.iter_mut().filter(|verdict| verdict.feasible);
-        for (verdict, scores) in scored.zip(self.score(&feasible)) {
-            verdict.total = Some(scores.values().sum());
-            verdict.scores = Some(scores);
+        let scored = entries.iter_mut().filter(|entry| entry.feasible);
+        for (entry, scores) in scored.zip(self.score(&feasible)) {
+            entry.total = Some(scores.values().sum());
+            entry.scores = Some(scores);
         }
-        verdicts
+        entries
     }
 
     /// For each of the nodes, the weighted score from each plugin.

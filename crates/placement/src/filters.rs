@@ -40,8 +40,25 @@ pub(crate) struct Filters<'a> {
     pub cluster: &'a Cluster,
     ready: Vec<Ready<'a>>,
     nominees: FxHashMap<NodeId, Vec<&'a Pod>>,
-    /// The nodes that the pod names. kube-scheduler looks at no other, and words its message so.
-    named: Option<(FilterId, BTreeSet<&'a str>)>,
+    named: Option<NamedNodes<'a>>,
+}
+
+/// The nodes that a pod names. kube-scheduler looks at no other, and words its message so.
+struct NamedNodes<'a> {
+    /// The NodeAffinity filter, which is said to reject the other nodes.
+    filter: FilterId,
+    names: BTreeSet<&'a str>,
+}
+
+impl<'a> NamedNodes<'a> {
+    fn of(pod: &'a Pod, profile: &Profile) -> Option<Self> {
+        let names = pod.needs.selector.as_ref()?.named_nodes()?;
+        let filter = profile
+            .filters
+            .iter()
+            .position(|filter| filter.name == "NodeAffinity")?;
+        Some(Self { filter, names })
+    }
 }
 
 impl<'a> Filters<'a> {
@@ -56,38 +73,30 @@ impl<'a> Filters<'a> {
                 message: why.to_owned(),
             });
         }
+
         let mut ready = Vec::new();
-        for (id, own) in profile.filters.iter().enumerate() {
-            let filter = own.plugin.filter(pod, cluster).map_err(|message| Refusal {
+        for (id, enabled) in profile.filters.iter().enumerate() {
+            let prepared = enabled.plugin.filter(pod, cluster);
+            let filter = prepared.map_err(|message| Refusal {
                 filter: Some(id),
                 message,
             })?;
-            ready.extend(filter.map(|filter| Ready {
-                id,
-                is_local: own.plugin.filters_locally(),
-                filter,
-            }));
+            if let Some(filter) = filter {
+                let is_local = enabled.plugin.filters_locally();
+                ready.push(Ready {
+                    id,
+                    is_local,
+                    filter,
+                });
+            }
         }
-        let named = pod
-            .needs
-            .selector
-            .as_ref()
-            .and_then(|selector| selector.named_nodes());
-        let named = named.and_then(|names| {
-            Some((
-                profile
-                    .filters
-                    .iter()
-                    .position(|own| own.name == "NodeAffinity")?,
-                names,
-            ))
-        });
+
         Ok(Self {
             pod,
             cluster,
             ready,
             nominees: cluster.nominees_before(pod),
-            named,
+            named: NamedNodes::of(pod, profile),
         })
     }
 
@@ -98,33 +107,27 @@ impl<'a> Filters<'a> {
         node: NodeId,
         removed: &[&Pod],
     ) -> impl Iterator<Item = (FilterId, Rejection<'a>)> {
-        let unnamed = self
-            .named
-            .as_ref()
-            .filter(|(_, names)| !names.contains(&**self.cluster.nodes.name(node)));
-        let unnamed = unnamed.map(|(id, _)| {
-            (
-                *id,
-                Rejection::unresolvable("node(s) didn't satisfy plugin(s) [NodeAffinity]"),
-            )
-        });
-        let added = self.nominees.get(&node);
-        let filters = self.ready.iter().filter_map(move |own| {
-            let with = added.and_then(|added| own.filter.check(node, WhatIf { removed, added }));
-            Some((
-                own.id,
-                with.or_else(|| {
-                    own.filter.check(
-                        node,
-                        WhatIf {
-                            removed,
-                            added: &[],
-                        },
-                    )
-                })?,
-            ))
-        });
-        unnamed.into_iter().chain(filters)
+        let not_named = match &self.named {
+            Some(named) if !named.names.contains(&**self.cluster.nodes.name(node)) => {
+                let reason = "node(s) didn't satisfy plugin(s) [NodeAffinity]";
+                Some((named.filter, Rejection::unresolvable(reason)))
+            }
+            _ => None,
+        };
+
+        let nominees = self.nominees.get(&node);
+        let of_filters = self
+            .ready
+            .iter()
+            .filter_map(move |Ready { id, filter, .. }| {
+                if let Some(added) = nominees
+                    && let Some(rejection) = filter.check(node, WhatIf { removed, added })
+                {
+                    return Some((*id, rejection));
+                }
+                Some((*id, filter.check(node, WhatIf::without(removed))?))
+            });
+        not_named.into_iter().chain(of_filters)
     }
 
     pub fn check(&self, node: NodeId, removed: &[&Pod]) -> Option<(FilterId, Rejection<'a>)> {
@@ -133,18 +136,17 @@ impl<'a> Filters<'a> {
 
     /// Keeps the nodes that pass the local filters, as if no pod were nominated.
     pub fn retain_local(&self, nodes: &mut Vec<NodeId>) {
-        self.ready
-            .iter()
-            .filter(|own| own.is_local)
-            .for_each(|own| own.filter.retain(nodes));
+        for ready in self.ready.iter().filter(|ready| ready.is_local) {
+            ready.filter.retain(nodes);
+        }
     }
 
     /// Of the nodes that `retain_local` kept, keeps those that pass altogether.
     pub fn retain_rest(&self, nodes: &mut Vec<NodeId>) {
-        self.ready
-            .iter()
-            .filter(|own| !own.is_local)
-            .for_each(|own| own.filter.retain(nodes));
+        for ready in self.ready.iter().filter(|ready| !ready.is_local) {
+            ready.filter.retain(nodes);
+        }
+
         if !self.nominees.is_empty() {
             nodes.retain(|node| {
                 !self.nominees.contains_key(node) || self.check(*node, &[]).is_none()
@@ -153,44 +155,37 @@ impl<'a> Filters<'a> {
     }
 }
 
-/// Whether one of `nodes` would pass the local filters, at best: with no nominee, and if the pod may
-/// preempt, without the pods below it.
+/// Whether one of `nodes` would pass the local filters at best: with no nominee, and if the pod
+/// may preempt, without the pods below it.
 pub(crate) fn might_fit(
     profile: &Profile,
     pod: &Pod,
     cluster: &Cluster,
     mut nodes: impl Iterator<Item = NodeId>,
 ) -> bool {
-    let local = profile
-        .filters
-        .iter()
-        .filter(|own| own.plugin.filters_locally());
-    let Ok(filters) = local
-        .map(|own| own.plugin.filter(pod, cluster))
-        .collect::<Result<Vec<_>, _>>()
-    else {
-        return false;
-    };
-    let preempts = !pod.needs.never_preempts && cluster.has_pods_below(pod.priority);
+    let mut filters = Vec::new();
+    for enabled in &profile.filters {
+        if enabled.plugin.filters_locally() {
+            let Ok(filter) = enabled.plugin.filter(pod, cluster) else {
+                return false;
+            };
+            filters.extend(filter);
+        }
+    }
+
+    let may_preempt = !pod.needs.never_preempts && cluster.has_pods_below(pod.priority);
     nodes.any(|node| {
-        let others = if preempts {
-            cluster.nodes.pods(node)
+        if cluster.nodes.get(node).is_none() {
+            return false;
+        }
+
+        let removed = if may_preempt {
+            cluster.pods_below(node, pod.priority)
         } else {
-            &[]
+            Vec::new()
         };
-        let removed: Vec<&Pod> = others
+        filters
             .iter()
-            .map(|own| &**own)
-            .filter(|own| own.priority < pod.priority)
-            .collect();
-        let what_if = WhatIf {
-            removed: &removed,
-            added: &[],
-        };
-        cluster.nodes.get(node).is_some()
-            && filters
-                .iter()
-                .flatten()
-                .all(|own| own.check(node, what_if).is_none())
+            .all(|filter| filter.check(node, WhatIf::without(&removed)).is_none())
     })
 }

@@ -28,7 +28,7 @@ pub(crate) trait Plugin: Any + Send + Sync {
         false
     }
 
-    /// The same for scores, which then cannot depend on the other nodes' scores.
+    /// Whether its scores are local in the same way. They cannot depend on other nodes' scores.
     fn scores_locally(&self) -> bool {
         false
     }
@@ -78,6 +78,13 @@ pub(crate) struct WhatIf<'a> {
 }
 
 impl<'a> WhatIf<'a> {
+    pub fn without(removed: &'a [&'a Pod]) -> Self {
+        Self {
+            removed,
+            added: &[],
+        }
+    }
+
     pub fn is_empty(self) -> bool {
         self.removed.is_empty() && self.added.is_empty()
     }
@@ -131,7 +138,7 @@ pub(crate) enum Reason<'a> {
         resource: &'a str,
         missing: i64,
     },
-    /// With the CSI driver's name.
+    /// The node lacks the CSI driver of this name.
     NoDriver(&'a str),
     /// The node could have this resource only through a DeviceClass.
     Device(&'a str),
@@ -145,7 +152,8 @@ impl fmt::Display for Reason<'_> {
             Self::NoDriver(driver) => write!(f, "{driver} CSI driver is not installed on the node"),
             Self::Device(resource) => write!(
                 f,
-                "node(s) do not advertise {resource} (Windlass does not allocate a DeviceClass's extendedResourceName; use default-scheduler)"
+                "node(s) do not advertise {resource} (Windlass does not allocate a DeviceClass's \
+                 extendedResourceName; use default-scheduler)"
             ),
             Self::Short {
                 resource: "pods", ..
@@ -158,7 +166,7 @@ impl fmt::Display for Reason<'_> {
 pub(crate) enum Scores {
     Skipped,
     Same(i64),
-    /// In the order of the nodes.
+    /// One score for each node, in the order of the nodes.
     Each(Vec<i64>),
 }
 
@@ -177,11 +185,16 @@ impl Scores {
     pub fn add_to(&self, totals: &mut [i64], weight: i64) {
         match self {
             Self::Skipped => {}
-            Self::Same(score) => totals.iter_mut().for_each(|total| *total += score * weight),
-            Self::Each(scores) => totals
-                .iter_mut()
-                .zip(scores)
-                .for_each(|(total, score)| *total += score * weight),
+            Self::Same(score) => {
+                for total in totals {
+                    *total += score * weight;
+                }
+            }
+            Self::Each(scores) => {
+                for (total, score) in totals.iter_mut().zip(scores) {
+                    *total += score * weight;
+                }
+            }
         }
     }
 }

@@ -4,8 +4,9 @@
 //! next follows if that one does not come back. So an event costs the same however many pods wait.
 //!
 //! Two rules keep a backlog of many classes from starving the pods behind it. Freed room is offered
-//! to the groups in turn, and wakes none that it no longer suits by then. And once many retries have
-//! failed, a group that fails again waits for the next round, which begins when all others are tried.
+//! to the groups in turn, and wakes none that it no longer suits by then. And once many retries
+//! have failed, a group that fails again waits for the next round, which begins when all others
+//! are tried.
 
 use std::{
     cmp::Reverse,
@@ -28,7 +29,8 @@ const FAILED_RETRIES_PER_ROUND: usize = 64;
 /// Up to this many groups are all tried when room is freed, which also renews their messages.
 const FEW_OFFERS: usize = 8;
 
-/// Higher priority first, then the rest of a gang that has started, then the older pod, then the one that we heard of first.
+/// A pod's place in line. Higher priority goes first, then the rest of a gang that has started,
+/// then the older pod, and then the one that we heard of first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Ticket {
     priority: Reverse<i32>,
@@ -64,19 +66,19 @@ struct GroupKey {
 pub(crate) struct Failure {
     pub rejected_by: RejectedBy,
     pub message: Arc<str>,
-    /// The version of the cluster for which it holds.
-    pub version: u64,
+    /// The version of the cluster for which it holds for the whole group, if it does for any.
+    pub version: Option<u64>,
     /// The node that would be cleared for the pod, if it were approved.
     pub node_once_approved: Option<Name>,
 }
 
 impl Failure {
-    /// A failure that says nothing about other pods. No cluster has the version 0.
+    /// A failure that says nothing about other pods.
     pub fn unshared(rejected_by: RejectedBy, message: &str) -> Self {
         Self {
             rejected_by,
             message: message.into(),
-            version: 0,
+            version: None,
             node_once_approved: None,
         }
     }
@@ -98,12 +100,12 @@ struct Offer {
 }
 
 enum Place {
-    /// In this round.
+    /// It is due in the round of this number.
     Active(u64),
-    Waiting(GroupKey),
-    /// Until this time.
+    Unschedulable(GroupKey),
+    /// It becomes active at this time.
     Backoff(Duration),
-    /// Gated, being tried, or being bound.
+    /// It is gated, being tried, or being bound.
     Aside,
 }
 
@@ -155,8 +157,9 @@ impl Queue {
 
     /// `binding` is how many of the pods that are set aside have a reservation.
     pub fn backlog(&self, binding: usize) -> Backlog {
-        let (active, backoff, unschedulable) =
-            (self.active.len(), self.backoff.len(), self.waiting);
+        let active = self.active.len();
+        let backoff = self.backoff.len();
+        let unschedulable = self.waiting;
         let gated = self
             .entries
             .len()
@@ -195,7 +198,7 @@ impl Queue {
     /// Returns its number of arrival.
     pub fn remove(&mut self, key: &str) -> Option<u64> {
         let was_active = matches!(self.entries.get(key)?.place, Place::Active(_));
-        self.shift(key, Place::Aside);
+        self.move_to(key, Place::Aside);
         if was_active {
             self.wake_like(key);
         }
@@ -212,7 +215,7 @@ impl Queue {
             return;
         };
         let was_active = matches!(entry.place, Place::Active(_));
-        let is_due = was_active || matches!(entry.place, Place::Waiting(_));
+        let is_due = was_active || matches!(entry.place, Place::Unschedulable(_));
         if is_due {
             self.set_aside(key);
         }
@@ -231,14 +234,16 @@ impl Queue {
 
     pub fn activate(&mut self, key: &str) {
         let round = match self.entries.get(key).map(|entry| &entry.place) {
-            Some(Place::Waiting(group)) => self.groups.get(group).map_or(0, |group| group.round),
+            Some(Place::Unschedulable(group)) => {
+                self.groups.get(group).map_or(0, |group| group.round)
+            }
             _ => 0,
         };
-        self.shift(key, Place::Active(round.max(self.round)));
+        self.move_to(key, Place::Active(round.max(self.round)));
     }
 
     pub fn set_aside(&mut self, key: &str) {
-        self.shift(key, Place::Aside);
+        self.move_to(key, Place::Aside);
     }
 
     /// The next pod that is due, if it goes before this one by more than its age.
@@ -253,7 +258,7 @@ impl Queue {
     }
 
     pub fn back_off(&mut self, key: &str, until: Duration) {
-        self.shift(key, Place::Backoff(until));
+        self.move_to(key, Place::Backoff(until));
     }
 
     pub fn next_backoff_end(&self) -> Option<Duration> {
@@ -261,12 +266,10 @@ impl Queue {
     }
 
     pub fn flush_backoff(&mut self, now: Duration) {
-        while let Some((_, key)) = self
-            .backoff
-            .first()
-            .filter(|(until, _)| *until <= now)
-            .cloned()
+        while let Some((until, key)) = self.backoff.first()
+            && *until <= now
         {
+            let key = key.clone();
             self.activate(&key);
         }
     }
@@ -282,7 +285,7 @@ impl Queue {
         if turn.round > self.round {
             self.begin_round(turn.round);
         }
-        self.shift(&key, Place::Aside);
+        self.move_to(&key, Place::Aside);
         self.get(&key).cloned()
     }
 
@@ -326,7 +329,7 @@ impl Queue {
                 offer: None,
             },
         );
-        self.shift(&pod.key, Place::Waiting(key));
+        self.move_to(&pod.key, Place::Unschedulable(key));
     }
 
     fn group_like(&self, key: &str) -> Option<&Group> {
@@ -357,20 +360,25 @@ impl Queue {
             return;
         };
         let keys: Vec<Key> = group.pods.values().map(|pod| pod.key.clone()).collect();
-        keys.iter().for_each(|key| self.activate(key));
+        for key in &keys {
+            self.activate(key);
+        }
     }
 
-    /// Wakes each group for which there is `hope`.
-    pub fn wake(&mut self, mut hope: impl FnMut(&Pod, RejectedBy) -> bool) {
+    /// Wakes the first pod of each group that something `may_help`.
+    pub fn wake(&mut self, mut may_help: impl FnMut(&Pod, RejectedBy) -> bool) {
         let mut woken = Vec::new();
         for group in self.groups.values() {
             if let Some(first) = group.pods.values().next()
-                && hope(first, group.failure.rejected_by)
+                && may_help(first, group.failure.rejected_by)
             {
                 woken.push(first.key.clone());
             }
         }
-        woken.iter().for_each(|key| self.activate(key));
+
+        for key in &woken {
+            self.activate(key);
+        }
     }
 
     /// Lines up the groups that freed room `suits`. They stay waiting until their turn.
@@ -432,7 +440,7 @@ impl Queue {
         }
     }
 
-    fn shift(&mut self, key: &str, place: Place) {
+    fn move_to(&mut self, key: &str, place: Place) {
         let Some(entry) = self.entries.get_mut(key) else {
             return;
         };
@@ -440,9 +448,13 @@ impl Queue {
         let ticket = entry.ticket;
 
         match std::mem::replace(&mut entry.place, place) {
-            Place::Active(round) => drop(self.active.remove(&Turn { round, ticket })),
-            Place::Backoff(until) => drop(self.backoff.remove(&(until, key.clone()))),
-            Place::Waiting(group_key) => {
+            Place::Active(round) => {
+                self.active.remove(&Turn { round, ticket });
+            }
+            Place::Backoff(until) => {
+                self.backoff.remove(&(until, key.clone()));
+            }
+            Place::Unschedulable(group_key) => {
                 self.waiting -= 1;
                 if let Some(group) = self.groups.get_mut(&group_key) {
                     group.pods.remove(&ticket);
@@ -455,15 +467,19 @@ impl Queue {
         }
 
         match &entry.place {
-            Place::Active(round) => drop(self.active.insert(
-                Turn {
-                    round: *round,
-                    ticket,
-                },
-                key.clone(),
-            )),
-            Place::Backoff(until) => drop(self.backoff.insert((*until, key.clone()))),
-            Place::Waiting(group_key) => {
+            Place::Active(round) => {
+                self.active.insert(
+                    Turn {
+                        round: *round,
+                        ticket,
+                    },
+                    key.clone(),
+                );
+            }
+            Place::Backoff(until) => {
+                self.backoff.insert((*until, key.clone()));
+            }
+            Place::Unschedulable(group_key) => {
                 self.waiting += 1;
                 if let Some(group) = self.groups.get_mut(group_key) {
                     group.pods.insert(ticket, Arc::clone(&entry.pod));

@@ -5,13 +5,13 @@ use serde::Serialize;
 use crate::{
     Pod, Scheduler,
     cluster::NodeId,
-    diagnosis::distance,
+    diagnosis::Distance,
     filters::Filters,
-    model::requests::describe,
+    model::{requests::describe, taint::Taint},
     plugin::{Reason, Rejection},
 };
 
-const MOST: usize = 3;
+const MAX_REMEDIES: usize = 3;
 
 /// With all of these changes, the pod would fit this node.
 #[derive(Debug, PartialEq, Serialize)]
@@ -21,55 +21,43 @@ pub struct Remedy {
 }
 
 impl Scheduler {
-    /// The nearest first, and no two of the same kind.
+    /// The remedy for the nearest node comes first, and no two are of the same kind.
     pub fn remedies(&self, pod: &Pod) -> Vec<Remedy> {
         let profile = &self.config.profiles[self.config.profile(pod.scheduler()).unwrap_or(0)];
         let Ok(filters) = Filters::prepare(profile, pod, &self.cluster) else {
             return Vec::new();
         };
-        let (nodes, mut kinds, mut remedies) = (&self.cluster.nodes, Vec::new(), Vec::new());
-        let mut nearest = Vec::from_iter(nodes.present().ones());
-        // A DaemonSet's pod is of use on its own node alone.
-        if let Some(named) = pod
-            .needs
-            .selector
-            .as_ref()
-            .and_then(|selector| selector.named_nodes())
-            && nearest
-                .iter()
-                .any(|node| named.contains(&**nodes.name(*node)))
-        {
-            nearest.retain(|node| named.contains(&**nodes.name(*node)));
-        }
-        nearest.sort_by_cached_key(|node| {
-            (
-                distance(pod, filters.objections(*node, &[]).map(|(_, own)| own)),
-                nodes.name(*node),
-            )
-        });
-        for node in nearest {
+
+        let mut kinds = Vec::new();
+        let mut remedies = Vec::new();
+        for node in nearest_first(&filters) {
             let objections = Vec::from_iter(filters.objections(node, &[]));
-            let reasons = objections.iter().flat_map(|(id, own)| {
-                own.reasons
-                    .iter()
-                    .map(move |reason| (*id, reason.to_string()))
-            });
-            let kind = Vec::from_iter(reasons);
-            if kind.is_empty() || remedies.len() == MOST {
+            let mut kind = Vec::new();
+            for (id, rejection) in &objections {
+                kind.extend(
+                    rejection
+                        .reasons
+                        .iter()
+                        .map(|reason| (*id, reason.to_string())),
+                );
+            }
+
+            if kind.is_empty() || remedies.len() == MAX_REMEDIES {
                 break;
             }
-            if !kinds.contains(&kind) {
-                let changes = objections
-                    .iter()
-                    .flat_map(|(id, own)| self.changes(pod, node, profile.filters[*id].name, own));
-                let mut changes = Vec::from_iter(changes);
-                changes.dedup();
-                remedies.push(Remedy {
-                    node: nodes.name(node).to_string(),
-                    changes,
-                });
-                kinds.push(kind);
+            if kinds.contains(&kind) {
+                continue;
             }
+            kinds.push(kind);
+
+            let mut changes = Vec::new();
+            for (id, rejection) in &objections {
+                changes.extend(self.changes(pod, node, profile.filters[*id].name, rejection));
+            }
+            changes.dedup();
+
+            let node = self.cluster.nodes.name(node).to_string();
+            remedies.push(Remedy { node, changes });
         }
         remedies
     }
@@ -81,70 +69,95 @@ impl Scheduler {
         plugin: &str,
         rejection: &Rejection<'_>,
     ) -> Vec<String> {
-        if plugin == "TaintToleration" {
-            let all = self
-                .cluster
-                .nodes
-                .get(node)
-                .into_iter()
-                .flat_map(|own| &own.taints);
-            let barring =
-                all.filter(|own| own.is_hard() && !own.is_tolerated(&pod.needs.tolerations));
-            // Uncordoning removes that one.
-            let barring = barring.filter(|own| own.key != "node.kubernetes.io/unschedulable");
-            let equals = |value: &str| {
-                if value.is_empty() {
-                    String::new()
-                } else {
-                    format!("={value}")
-                }
-            };
-            return barring
-                .map(|own| {
-                    format!(
-                        "tolerate the taint {}{}:{}",
-                        own.key,
-                        equals(&own.value),
-                        own.effect
-                    )
-                })
+        if plugin != "TaintToleration" {
+            return rejection
+                .reasons
+                .iter()
+                .map(|reason| change(pod, plugin, *reason))
                 .collect();
         }
-        let change = |reason: &Reason<'_>| match (*reason, plugin) {
-            (
-                Reason::Short {
-                    resource: "pods", ..
-                },
-                _,
-            ) => "free a pod slot on the node".to_owned(),
-            (Reason::Short { resource, missing }, _) => {
-                match pod.footprint.requests.get(resource) - missing {
-                    ..=0 => format!("request no {resource}"),
-                    // Down, so that what is shown in MiB does fit.
-                    left if resource != "cpu" && left >= 1 << 20 => {
-                        format!(
-                            "request at most {} in all",
-                            describe(resource, left >> 20 << 20)
-                        )
-                    }
-                    left => format!("request at most {} in all", describe(resource, left)),
-                }
-            }
-            (Reason::Device(_), _) => "set its schedulerName to default-scheduler".to_owned(),
-            (Reason::NoDriver(driver), _) => format!("install the CSI driver {driver} on the node"),
-            (_, "NodeUnschedulable") => "uncordon the node".to_owned(),
-            (_, "NodeAffinity") => {
+
+        // The rejection names only the first taint, and the pod must tolerate all of them.
+        let taints = self
+            .cluster
+            .nodes
+            .get(node)
+            .into_iter()
+            .flat_map(|node| &node.taints);
+        taints
+            .filter(|taint| taint.is_hard() && !taint.is_tolerated(&pod.needs.tolerations))
+            // Uncordoning the node removes this one.
+            .filter(|taint| taint.key != "node.kubernetes.io/unschedulable")
+            .map(tolerate)
+            .collect()
+    }
+}
+
+fn nearest_first(filters: &Filters<'_>) -> Vec<NodeId> {
+    let nodes = &filters.cluster.nodes;
+    let mut nearest = Vec::from_iter(nodes.present().ones());
+
+    // A DaemonSet's pod is of use on its own node alone.
+    if let Some(selector) = &filters.pod.needs.selector
+        && let Some(named) = selector.named_nodes()
+    {
+        let is_named = |node: &NodeId| named.contains(&**nodes.name(*node));
+        if nearest.iter().any(is_named) {
+            nearest.retain(is_named);
+        }
+    }
+
+    nearest.sort_by_cached_key(|node| {
+        let rejections = filters
+            .objections(*node, &[])
+            .map(|(_, rejection)| rejection);
+        (Distance::of(filters.pod, rejections), nodes.name(*node))
+    });
+    nearest
+}
+
+fn tolerate(Taint { key, value, effect }: &Taint) -> String {
+    if value.is_empty() {
+        format!("tolerate the taint {key}:{effect}")
+    } else {
+        format!("tolerate the taint {key}={value}:{effect}")
+    }
+}
+
+fn change(pod: &Pod, plugin: &str, reason: Reason<'_>) -> String {
+    match reason {
+        Reason::Short { resource, missing } => request_less(pod, resource, missing),
+        Reason::Device(_) => "set its schedulerName to default-scheduler".to_owned(),
+        Reason::NoDriver(driver) => format!("install the CSI driver {driver} on the node"),
+        Reason::Text(_) | Reason::Taint(_) => match plugin {
+            "NodeUnschedulable" => "uncordon the node".to_owned(),
+            "NodeAffinity" => {
                 "relax its nodeSelector or node affinity, or label the node to match".to_owned()
             }
-            (_, "NodePorts") => "use another hostPort".to_owned(),
-            (_, "PodTopologySpread") => {
+            "NodePorts" => "use another hostPort".to_owned(),
+            "PodTopologySpread" => {
                 "raise maxSkew, or set whenUnsatisfiable to ScheduleAnyway".to_owned()
             }
-            (_, "InterPodAffinity") => {
-                format!("make the pod affinity rule a preferred one ({reason})")
-            }
+            "InterPodAffinity" => format!("make the pod affinity rule a preferred one ({reason})"),
             _ => format!("satisfy {plugin} ({reason})"),
-        };
-        rejection.reasons.iter().map(change).collect()
+        },
     }
+}
+
+fn request_less(pod: &Pod, resource: &str, missing: i64) -> String {
+    const MIB: i64 = 1 << 20;
+
+    if resource == "pods" {
+        return "free a pod slot on the node".to_owned();
+    }
+
+    let mut available = pod.footprint.requests.get(resource) - missing;
+    if available <= 0 {
+        return format!("request no {resource}");
+    }
+    // Bytes are shown in whole MiB, and the amount that is shown must fit.
+    if resource != "cpu" && available >= MIB {
+        available -= available % MIB;
+    }
+    format!("request at most {} in all", describe(resource, available))
 }

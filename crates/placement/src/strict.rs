@@ -23,7 +23,11 @@ fn checked<'de, T: DeserializeOwned, D: Deserializer<'de>>(
 }
 
 fn object(fields: &[&str]) -> Value {
-    json!({"properties": fields.iter().map(|name| ((*name).to_owned(), json!({}))).collect::<Map<_, _>>()})
+    let properties: Map<_, _> = fields
+        .iter()
+        .map(|name| ((*name).to_owned(), json!({})))
+        .collect();
+    json!({"properties": properties})
 }
 
 pub(crate) fn node_affinity<'de, D: Deserializer<'de>>(
@@ -32,10 +36,13 @@ pub(crate) fn node_affinity<'de, D: Deserializer<'de>>(
     let requirements = json!({"items": object(&["key", "operator", "values"])});
     let term =
         json!({"properties": {"matchExpressions": requirements, "matchFields": requirements}});
+    let required = json!({"properties": {"nodeSelectorTerms": {"items": term}}});
+    let preferred = json!({"items": {"properties": {"weight": {}, "preference": term}}});
     let schema = json!({"properties": {
-        "requiredDuringSchedulingIgnoredDuringExecution": {"properties": {"nodeSelectorTerms": {"items": term}}},
-        "preferredDuringSchedulingIgnoredDuringExecution": {"items": {"properties": {"weight": {}, "preference": term}}},
+        "requiredDuringSchedulingIgnoredDuringExecution": required,
+        "preferredDuringSchedulingIgnoredDuringExecution": preferred,
     }});
+
     let affinity: NodeAffinity = checked(deserializer, &schema)?;
     match affinity.unknown_operator() {
         Some(operator) => Err(serde::de::Error::custom(format!(
@@ -46,12 +53,18 @@ pub(crate) fn node_affinity<'de, D: Deserializer<'de>>(
 }
 
 pub(crate) fn matching<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Match, D::Error> {
-    let selector = json!({"properties": {"matchLabels": {}, "matchExpressions": {"items": object(&["key", "operator", "values"])}}});
-    let fields = json!({"namespaces": {}, "excludeNamespaces": {}, "namespaceSelector": selector, "objectSelector": selector});
+    let requirements = json!({"items": object(&["key", "operator", "values"])});
+    let selector = json!({"properties": {"matchLabels": {}, "matchExpressions": requirements}});
+    let fields = json!({
+        "namespaces": {},
+        "excludeNamespaces": {},
+        "namespaceSelector": selector,
+        "objectSelector": selector,
+    });
     checked(deserializer, &json!({"properties": fields}))
 }
 
-/// Without `labelSelector`, which comes from each pod's Services and controller.
+/// `labelSelector` is refused, since it comes from each pod's Services and controller.
 pub(crate) fn spread<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Spread>, D::Error> {
     let fields = [
         "maxSkew",

@@ -31,7 +31,7 @@ pub struct Mark(usize);
 enum Step {
     Seated(Key, Vec<ClaimPlan>),
     Lifted(Arc<Pod>, Name),
-    /// With the node as it was.
+    /// The node was set, and had this value before.
     NodeSet(Name, Option<Node>),
 }
 
@@ -69,24 +69,25 @@ impl Trial<'_> {
                     cluster.remove(&key);
                     cluster.release(&claims);
                 }
-                Step::Lifted(pod, node) => drop(cluster.place(pod, &node)),
-                Step::NodeSet(name, node) => drop(cluster.set_node(&name, node)),
+                Step::Lifted(pod, node) => {
+                    cluster.place(pod, &node);
+                }
+                Step::NodeSet(name, node) => {
+                    cluster.set_node(&name, node);
+                }
             }
         }
     }
 
-    /// Adds a node that is yet to come, or without `json` takes one away. Its pods stay until they are lifted.
+    /// Adds a node that is yet to come, or without `json` takes one away. Its pods stay until they
+    /// are lifted.
     pub fn set_node(&mut self, name: &str, json: Option<&str>) -> Result<(), FieldError> {
         let node = self.scheduler.read_node(json)?.map(|node| Node {
             is_planned: true,
             ..node
         });
         let cluster = &mut self.scheduler.cluster;
-        let before = cluster
-            .nodes
-            .id(name)
-            .and_then(|id| cluster.nodes.get(id))
-            .cloned();
+        let before = cluster.nodes.named(name).cloned();
         self.steps.push(Step::NodeSet(name.into(), before));
         cluster.set_node(name, node);
         Ok(())
@@ -95,15 +96,14 @@ impl Trial<'_> {
     /// Takes a pod off its node.
     pub fn lift(&mut self, key: &str) {
         let cluster = &mut self.scheduler.cluster;
-        let node = cluster
-            .placed(key)
-            .map(|(_, id)| cluster.nodes.name(*id).clone());
-        self.steps.extend(
-            cluster
-                .remove(key)
-                .zip(node)
-                .map(|((pod, _), node)| Step::Lifted(pod, node)),
-        );
+        let Some((_, id)) = cluster.placed(key) else {
+            return;
+        };
+
+        let node = cluster.nodes.name(*id).clone();
+        if let Some((pod, _)) = cluster.remove(key) {
+            self.steps.push(Step::Lifted(pod, node));
+        }
     }
 
     fn profile(&self, pod: &Pod) -> usize {
@@ -113,6 +113,7 @@ impl Trial<'_> {
     fn put(&mut self, pod: &Arc<Pod>, node: NodeId) -> Key {
         let name = self.scheduler.cluster.nodes.name(node).clone();
         self.lift(&pod.key);
+
         let cluster = &mut self.scheduler.cluster;
         let claims = plan_claims(pod, node, cluster);
         cluster.promise(&claims, &name);
@@ -144,15 +145,17 @@ impl Trial<'_> {
         let Scheduler {
             config, cluster, ..
         } = &*self.scheduler;
-        let node = cluster
-            .nodes
-            .id(node)
-            .filter(|id| cluster.nodes.get(*id).is_some())?;
-        let fits = Filters::prepare(&config.profiles[self.profile(pod)], pod, cluster)
+        let node = cluster.nodes.present_id(node)?;
+        let profile = &config.profiles[self.profile(pod)];
+
+        if Filters::prepare(profile, pod, cluster)
             .ok()?
             .check(node, &[])
-            .is_none();
-        fits.then(|| self.put(pod, node))
+            .is_some()
+        {
+            return None;
+        }
+        Some(self.put(pod, node))
     }
 
     /// Places a pod on the feasible node of the lowest rank. A node without a rank is left out.
@@ -180,15 +183,12 @@ impl Trial<'_> {
         Some(self.put(pod, node))
     }
 
-    /// Places a pod that names its node, if that node's kubelet would take it. No scheduler sees such a pod.
+    /// Places a pod that names its node, if the kubelet would take it. No scheduler sees the pod.
     pub fn pin(&mut self, pod: &Arc<Pod>, node: &str) -> Option<Key> {
         let Scheduler {
             config, cluster, ..
         } = &*self.scheduler;
-        let node = cluster
-            .nodes
-            .id(node)
-            .filter(|id| cluster.nodes.get(*id).is_some())?;
+        let node = cluster.nodes.present_id(node)?;
 
         for check in &config.profiles[self.profile(pod)].filters {
             if KUBELET_CHECKS.contains(&check.name)
@@ -201,14 +201,11 @@ impl Trial<'_> {
         Some(self.put(pod, node))
     }
 
-    /// How many more members the pod's gang needs before it may start. `None` if the pod goes alone.
+    /// How many more members the pod's gang needs before it may start, or `None` if it goes alone.
     pub fn gang_needs(&self, pod: &Pod) -> Option<usize> {
         self.scheduler.gang_of(pod)?;
-        Some(
-            Progress::of(pod, &self.scheduler.cluster)?
-                .into_gang(1)?
-                .needed,
-        )
+        let gang = Progress::of(pod, &self.scheduler.cluster)?.into_gang(1)?;
+        Some(gang.needed)
     }
 
     fn gang(&self, members: &[Arc<Pod>]) -> Option<Gang> {

@@ -13,8 +13,13 @@ const CAPACITY: usize = 256;
 
 /// When it is full, the less recently used half goes.
 pub(super) struct Cache<K, V> {
-    entries: RefCell<FxHashMap<K, (Arc<V>, u64)>>,
+    entries: RefCell<FxHashMap<K, Entry<V>>>,
     uses: Cell<u64>,
+}
+
+struct Entry<V> {
+    answer: Arc<V>,
+    last_use: u64,
 }
 
 impl<K, V> Default for Cache<K, V> {
@@ -33,18 +38,25 @@ impl<K: Hash + Eq, V> Cache<K, V> {
         K: Borrow<Q>,
     {
         self.uses.update(|uses| uses + 1);
-        if let Some((known, used)) = self.entries.borrow_mut().get_mut(question) {
-            *used = self.uses.get();
-            return Arc::clone(known);
+        let last_use = self.uses.get();
+        if let Some(entry) = self.entries.borrow_mut().get_mut(question) {
+            entry.last_use = last_use;
+            return Arc::clone(&entry.answer);
         }
+
         let answer = Arc::new(answer());
         let mut entries = self.entries.borrow_mut();
         if entries.len() >= CAPACITY {
-            let mut uses: Vec<u64> = entries.values().map(|(_, used)| *used).collect();
-            let median = *uses.select_nth_unstable(CAPACITY / 2).1;
-            entries.retain(|_, (_, used)| *used >= median);
+            let mut uses: Vec<u64> = entries.values().map(|entry| entry.last_use).collect();
+            let (_, &mut median, _) = uses.select_nth_unstable(CAPACITY / 2);
+            entries.retain(|_, entry| entry.last_use >= median);
         }
-        entries.insert(question.to_owned(), (Arc::clone(&answer), self.uses.get()));
+
+        let entry = Entry {
+            answer: Arc::clone(&answer),
+            last_use,
+        };
+        entries.insert(question.to_owned(), entry);
         answer
     }
 
@@ -60,6 +72,6 @@ impl<K: Hash + Eq, V> Cache<K, V> {
         self.entries
             .get_mut()
             .iter_mut()
-            .map(|(question, (answer, _))| (question, answer))
+            .map(|(question, entry)| (question, &mut entry.answer))
     }
 }

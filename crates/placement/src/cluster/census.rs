@@ -4,7 +4,6 @@
 //! they come and go. So the cost of asking does not grow with the cluster's pods.
 
 use std::{
-    collections::hash_map::Entry,
     hash::{BuildHasher, Hash, Hasher},
     sync::Arc,
 };
@@ -48,7 +47,7 @@ impl Namespaces {
             .selector
             .as_ref()
             .is_some_and(|selector| selector.matches(&*pod.labels))
-            && (scope.namespaces.iter().any(|own| own == pod.namespace())
+            && (scope.namespaces.iter().any(|name| name == pod.namespace())
                 || scope.namespace_selector.as_ref().is_some_and(selected))
     }
 
@@ -78,30 +77,26 @@ fn fingerprints(pod: &Pod) -> impl Iterator<Item = Fingerprint> {
 /// The fingerprints that every pod in the scope has.
 fn shared_fingerprints(scope: &Scope) -> impl Iterator<Item = Fingerprint> {
     let labels = scope.selector.iter().flat_map(|selector| {
-        let listed = selector
-            .match_expressions
-            .iter()
-            .filter(|own| own.operator == Operator::In);
-        let listed = listed.filter_map(|own| {
-            Some((
-                &own.key,
-                own.values.first().filter(|_| own.values.len() == 1)?,
-            ))
+        let single_valued = selector.match_expressions.iter().filter_map(|requirement| {
+            match (&requirement.operator, requirement.values.as_slice()) {
+                (Operator::In, [value]) => Some((&requirement.key, value)),
+                _ => None,
+            }
         });
         selector
             .match_labels
             .iter()
-            .chain(listed)
+            .chain(single_valued)
             .map(|(key, value)| fingerprint(key, value))
     });
     labels.chain(only_namespace(scope).map(|namespace| fingerprint("", namespace)))
 }
 
 fn only_namespace(scope: &Scope) -> Option<&String> {
-    scope
-        .namespaces
-        .first()
-        .filter(|_| scope.namespaces.len() == 1 && scope.namespace_selector.is_none())
+    match (scope.namespaces.as_slice(), &scope.namespace_selector) {
+        ([only], None) => Some(only),
+        _ => None,
+    }
 }
 
 /// Many namespaces install the same chart, so their terms are filed apart.
@@ -137,7 +132,7 @@ pub(crate) struct Census {
     pub namespaces: Namespaces,
     carriers: FxHashMap<Fingerprint, FxHashMap<Member, NodeId>>,
     tallies: Cache<Query, Tally>,
-    /// The affinity terms of placed pods, each under one of its fingerprints, with the nodes of its pods.
+    /// The terms of placed pods, each under one of its fingerprints, with the nodes of its pods.
     terms: FxHashMap<Fingerprint, FxHashMap<Term, NodeCounts>>,
 }
 
@@ -150,28 +145,30 @@ impl Census {
     ) -> Arc<NodeCounts> {
         let tally = self.tallies.get(query, || {
             let mut counts = NodeCounts::default();
-            let mut consider = |(pod, node): (&Pod, NodeId)| {
+            let mut consider = |pod: &Pod, node: NodeId| {
                 if self.namespaces.answers(query, pod) {
                     counts.add(node, 1);
                 }
             };
-            let carriers = |fingerprint: &Fingerprint| {
+
+            let frequency = |fingerprint: &Fingerprint| {
                 self.carriers.get(fingerprint).map_or(0, FxHashMap::len)
             };
             let rarest = query
                 .scopes
                 .iter()
                 .flat_map(shared_fingerprints)
-                .min_by_key(carriers);
-            match rarest {
-                Some(fingerprint) => self
-                    .carriers
-                    .get(&fingerprint)
-                    .into_iter()
-                    .flatten()
-                    .for_each(|(own, node)| consider((&own.0, *node))),
-                None => everyone.for_each(consider),
+                .min_by_key(frequency);
+            if let Some(fingerprint) = rarest {
+                for (Member(pod), node) in self.carriers.get(&fingerprint).into_iter().flatten() {
+                    consider(pod, *node);
+                }
+            } else {
+                for (pod, node) in everyone {
+                    consider(pod, node);
+                }
             }
+
             Tally {
                 fingerprint: rarest.unwrap_or(ANY),
                 counts: Arc::new(counts),
@@ -195,40 +192,55 @@ impl Census {
 
     /// `change` is 1 for a pod that comes, and -1 for one that goes.
     pub(super) fn record(&mut self, pod: &Arc<Pod>, node: NodeId, change: i64) {
-        let own: Vec<Fingerprint> = fingerprints(pod).collect();
-        for fingerprint in &own {
+        let pod_fingerprints: Vec<Fingerprint> = fingerprints(pod).collect();
+        for fingerprint in &pod_fingerprints {
             let member = Member(Arc::clone(pod));
-            match self.carriers.entry(*fingerprint) {
-                entry if change > 0 => drop(entry.or_default().insert(member, node)),
-                Entry::Occupied(entry)
-                    if entry.get().len() == 1 && entry.get().contains_key(&member) =>
-                {
-                    drop(entry.remove())
+            if change > 0 {
+                self.carriers
+                    .entry(*fingerprint)
+                    .or_default()
+                    .insert(member, node);
+            } else if let Some(members) = self.carriers.get_mut(fingerprint) {
+                members.remove(&member);
+                if members.is_empty() {
+                    self.carriers.remove(fingerprint);
                 }
-                entry => drop(entry.and_modify(|members| _ = members.remove(&member))),
             }
         }
+
         for (query, tally) in self.tallies.iter_mut() {
-            if (tally.fingerprint == ANY || own.contains(&tally.fingerprint))
+            if (tally.fingerprint == ANY || pod_fingerprints.contains(&tally.fingerprint))
                 && self.namespaces.answers(query, pod)
                 && let Some(tally) = Arc::get_mut(tally)
             {
                 Arc::make_mut(&mut tally.counts).add(node, change);
             }
         }
+
         for term in &pod.footprint.terms {
-            let fingerprint = shared_fingerprints(&term.scope).next().unwrap_or(ANY);
-            let fingerprint = only_namespace(&term.scope)
-                .map_or(fingerprint, |namespace| within(namespace, fingerprint));
-            let filed = self.terms.entry(fingerprint).or_default();
-            let counts = match filed.get_mut(term) {
-                Some(counts) => counts,
-                None => filed.entry(term.clone()).or_default(),
-            };
-            counts.add(node, change);
-            if counts.is_empty() && filed.remove(term).is_some() && filed.is_empty() {
-                self.terms.remove(&fingerprint);
-            }
+            self.record_term(term, node, change);
+        }
+    }
+
+    fn record_term(&mut self, term: &Term, node: NodeId, change: i64) {
+        let mut fingerprint = shared_fingerprints(&term.scope).next().unwrap_or(ANY);
+        if let Some(namespace) = only_namespace(&term.scope) {
+            fingerprint = within(namespace, fingerprint);
+        }
+
+        let filed = self.terms.entry(fingerprint).or_default();
+        // Looking it up first spares a clone of a term that is known.
+        let counts = match filed.get_mut(term) {
+            Some(counts) => counts,
+            None => filed.entry(term.clone()).or_default(),
+        };
+        counts.add(node, change);
+
+        if counts.is_empty() {
+            filed.remove(term);
+        }
+        if filed.is_empty() {
+            self.terms.remove(&fingerprint);
         }
     }
 
@@ -240,7 +252,7 @@ impl Census {
                 query
                     .scopes
                     .iter()
-                    .all(|own| own.namespace_selector.is_none())
+                    .all(|scope| scope.namespace_selector.is_none())
             });
         }
         changed

@@ -68,7 +68,9 @@ impl ReadLabels {
     fn add(&mut self, key: &str, value: Option<&str>) {
         let reading = self.by_key.entry(key.to_owned()).or_default();
         match value {
-            Some(value) => drop(reading.values.insert(value.to_owned())),
+            Some(value) => {
+                reading.values.insert(value.to_owned());
+            }
             None => reading.is_presence_read = true,
         }
         self.size += 1;
@@ -98,6 +100,7 @@ impl Classes {
                 });
             }
         }
+
         Class {
             spec: pod.spec_id(),
             priority: pod.priority,

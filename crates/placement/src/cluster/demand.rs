@@ -18,10 +18,14 @@ impl Demand {
         if !requests.real().any(|(name, _)| name.contains('/')) {
             return;
         }
+
         *self.counts.entry(requests.clone()).or_default() += 1;
         self.total += 1;
+
         if self.total >= MEMORY {
-            self.counts.values_mut().for_each(|count| *count /= 2);
+            for count in self.counts.values_mut() {
+                *count /= 2;
+            }
             self.counts.retain(|_, count| *count > 0);
             self.total = self.counts.values().sum();
         }

@@ -33,23 +33,23 @@ impl Ledger {
 
     pub(super) fn grow(&mut self, slots: usize) {
         if self.absent.len() < slots {
-            self.columns
-                .values_mut()
-                .chain([&mut self.absent])
-                .for_each(|own| own.resize(slots, Stock::default()));
+            for column in self.columns.values_mut().chain([&mut self.absent]) {
+                column.resize(slots, Stock::default());
+            }
         }
     }
 
     /// Takes over what the node now offers.
     pub(super) fn stock(&mut self, id: NodeId, nodes: &Nodes) {
-        self.columns
-            .values_mut()
-            .for_each(|column| column[id].allocatable = 0);
+        for column in self.columns.values_mut() {
+            column[id].allocatable = 0;
+        }
+
         for (resource, amount) in nodes.get(id).iter().flat_map(|node| &node.allocatable) {
             let floor = FLOORS
                 .iter()
-                .find(|(real, ..)| **real == **resource)
-                .map(|(_, name, _)| Name::from(*name));
+                .find(|floor| *floor.resource == **resource)
+                .map(|floor| Name::from(floor.column));
             for name in floor.into_iter().chain([resource.clone()]) {
                 let column = self.columns.entry(name).or_insert_with_key(|name| {
                     (0..nodes.slots())
@@ -75,14 +75,15 @@ impl Ledger {
     /// `pod` has already left `nodes`.
     pub(super) fn remove(&mut self, id: NodeId, pod: &Pod, nodes: &Nodes) {
         for (resource, amount) in pod.footprint.requests.all() {
-            if let Some(Stock { requested, .. }) =
-                self.columns.get_mut(resource).map(|column| &mut column[id])
-            {
-                *requested = if *requested == i64::MAX {
-                    count(nodes, id, resource)
-                } else {
-                    *requested - amount
-                };
+            let Some(column) = self.columns.get_mut(resource) else {
+                continue;
+            };
+
+            let stock = &mut column[id];
+            if stock.requested == i64::MAX {
+                stock.requested = count(nodes, id, resource);
+            } else {
+                stock.requested -= amount;
             }
         }
     }

@@ -50,9 +50,9 @@ pub(crate) struct Cluster {
     nominees: FxHashMap<Key, (Arc<Pod>, Name)>,
     /// How many placed pods have each priority.
     priorities: BTreeMap<i32, usize>,
-    /// Grows with every change.
+    /// A number that grows with every change.
     version: u64,
-    /// By node, the version at which it or its pods last changed.
+    /// For each node, the version at which it or its pods last changed.
     changed: Vec<u64>,
     /// The latest of those changes, oldest first.
     recent: VecDeque<(u64, NodeId)>,
@@ -80,7 +80,9 @@ impl Cluster {
     /// No answer that was worked out before holds any more.
     pub fn touch_all(&mut self) {
         self.version += 1;
-        (0..self.changed.len()).for_each(|id| self.touch(id));
+        for id in 0..self.changed.len() {
+            self.touch(id);
+        }
     }
 
     /// The nodes, gone ones too, that have changed after a version.
@@ -96,6 +98,7 @@ impl Cluster {
                 .map(|(_, id)| *id)
                 .collect();
         }
+
         (0..self.changed.len())
             .filter(|id| self.changed[*id] > version)
             .collect()
@@ -113,6 +116,12 @@ impl Cluster {
         self.priorities.range(..priority).next().is_some()
     }
 
+    /// The pods on a node that have a lower priority than this.
+    pub fn pods_below(&self, node: NodeId, priority: i32) -> Vec<&Pod> {
+        let pods = self.nodes.pods(node).iter().map(Arc::as_ref);
+        pods.filter(|pod| pod.priority < priority).collect()
+    }
+
     pub fn count(&self, query: &Query) -> Arc<NodeCounts> {
         self.census.count(
             query,
@@ -123,17 +132,18 @@ impl Cluster {
     /// Forgets the selectors of objects that have gone.
     pub fn reread_selectors<'a>(&mut self, waiting: impl Iterator<Item = &'a Arc<Pod>>) {
         self.classes = classes::Classes::default();
-        waiting.for_each(|pod| self.classes.note_pod(pod));
-        self.placed
-            .values()
-            .for_each(|(pod, _)| self.classes.note_pod(pod));
-        self.nominees
-            .values()
-            .for_each(|(pod, _)| self.classes.note_pod(pod));
-        self.peers
-            .services
-            .values()
-            .for_each(|selector| self.classes.note_selector(selector));
+        for pod in waiting {
+            self.classes.note_pod(pod);
+        }
+        for (pod, _) in self.placed.values() {
+            self.classes.note_pod(pod);
+        }
+        for (pod, _) in self.nominees.values() {
+            self.classes.note_pod(pod);
+        }
+        for selector in self.peers.services.values() {
+            self.classes.note_selector(selector);
+        }
     }
 
     fn claim(&mut self, name: &str) -> NodeId {
@@ -154,35 +164,19 @@ impl Cluster {
 
     /// Returns the node's number if anything but its images changed.
     pub fn set_node(&mut self, name: &str, mut node: Option<Node>) -> Option<NodeId> {
-        if self.nodes.id(name).and_then(|id| self.nodes.get(id)) == node.as_ref() {
+        if self.nodes.named(name) == node.as_ref() {
             return None;
         }
         if let Some(node) = &mut node {
-            let named = node
-                .images
-                .iter_mut()
-                .chain(&mut node.allocatable)
-                .map(|(name, _)| name);
-            node.labels
-                .texts_mut()
-                .chain(named)
-                .chain(&mut node.declared_features)
-                .for_each(|text| self.pools.names.intern(text));
+            self.pools.intern_node(node);
         }
+
         let id = self.claim(name);
-        let [old, new] = [self.nodes.get(id), node.as_ref()].map(|node| {
-            node.map(|node| {
-                (
-                    &node.labels,
-                    &node.taints,
-                    node.unschedulable,
-                    &node.allocatable,
-                    &node.declared_features,
-                    &node.excerpt,
-                )
-            })
-        });
-        let matters = old != new;
+        let matters = match (self.nodes.get(id), &node) {
+            (Some(old), Some(new)) => !old.filters_like(new),
+            _ => true,
+        };
+
         self.nodes.set(id, node);
         self.ledger.stock(id, &self.nodes);
         self.touch(id);
@@ -197,6 +191,7 @@ impl Cluster {
         self.census.record(&pod, id, 1);
         self.storage.record(&pod, id, 1);
         *self.priorities.entry(pod.priority).or_default() += 1;
+
         self.nodes.pods_mut(id).push(Arc::clone(&pod));
         self.placed.insert(pod.key.clone(), (pod, id));
         self.touch(id);
@@ -207,14 +202,18 @@ impl Cluster {
         let (pod, id) = self.placed.remove(key)?;
         self.nodes
             .pods_mut(id)
-            .retain(|own| !Arc::ptr_eq(own, &pod));
+            .retain(|other| !Arc::ptr_eq(other, &pod));
         self.ledger.remove(id, &pod, &self.nodes);
         self.census.record(&pod, id, -1);
         self.storage.record(&pod, id, -1);
+
         match self.priorities.get_mut(&pod.priority) {
             Some(count) if *count > 1 => *count -= 1,
-            _ => drop(self.priorities.remove(&pod.priority)),
+            _ => {
+                self.priorities.remove(&pod.priority);
+            }
         }
+
         self.touch(id);
         self.nodes.release_if_unused(id);
         Some((pod, id))
@@ -236,21 +235,23 @@ impl Cluster {
     }
 
     pub fn withdraw(&mut self, key: &str) -> Option<(Arc<Pod>, Name)> {
-        self.nominees.remove(key).inspect(|_| self.version += 1)
+        let nomination = self.nominees.remove(key)?;
+        self.version += 1;
+        Some(nomination)
     }
 
     pub fn nominees(&self) -> impl Iterator<Item = (&Arc<Pod>, &Name)> {
         self.nominees.values().map(|(pod, node)| (pod, node))
     }
 
-    /// By node, the nominated pods that `pod` must leave room for.
+    /// For each node, the nominated pods that `pod` must leave room for.
     pub fn nominees_before(&self, pod: &Pod) -> FxHashMap<NodeId, Vec<&Pod>> {
         let mut by_node: FxHashMap<NodeId, Vec<&Pod>> = FxHashMap::default();
-        for (other, node) in self
-            .nominees()
-            .filter(|(own, _)| own.priority >= pod.priority && own.key != pod.key)
-        {
-            if let Some(id) = self.nodes.id(node) {
+        for (other, node) in self.nominees() {
+            if other.priority >= pod.priority
+                && other.key != pod.key
+                && let Some(id) = self.nodes.id(node)
+            {
                 by_node.entry(id).or_default().push(other);
             }
         }

@@ -42,7 +42,7 @@ impl NodeCounts {
 
 /// The values of one label, numbered from 1.
 pub(crate) struct Domains {
-    /// By node; 0 where the label is absent.
+    /// The number of each node's value, or 0 where the label is absent.
     pub of: Vec<u32>,
     /// One more than the highest number.
     pub count: usize,
@@ -124,6 +124,10 @@ impl Nodes {
         &self.slots[id].name
     }
 
+    pub fn named(&self, name: &str) -> Option<&Node> {
+        self.get(self.id(name)?)
+    }
+
     pub fn get(&self, id: NodeId) -> Option<&Node> {
         self.slots[id].node.as_ref()
     }
@@ -156,24 +160,24 @@ impl Nodes {
             Domains {
                 of,
                 count: numbers.len() + 1,
-                labelled: self.those(|node| node.labels.get(key).is_some()),
+                labelled: self.matching(|node| node.labels.get(key).is_some()),
             }
         })
     }
 
     pub fn selected_by(&self, selector: &NodeSelector) -> Arc<FixedBitSet> {
         self.selected
-            .get(selector, || self.those(|node| selector.matches(node)))
+            .get(selector, || self.matching(|node| selector.matches(node)))
     }
 
     pub fn preferred_by(&self, term: &NodeTerm) -> Arc<FixedBitSet> {
         self.preferred
-            .get(term, || self.those(|node| term.matches(node)))
+            .get(term, || self.matching(|node| term.matches(node)))
     }
 
     pub fn tolerated_by(&self, tolerations: &[Toleration]) -> Arc<FixedBitSet> {
         self.tolerated.get(tolerations, || {
-            self.those(|node| node.barring_taint(tolerations).is_none())
+            self.matching(|node| node.barring_taint(tolerations).is_none())
         })
     }
 
@@ -195,28 +199,24 @@ impl Nodes {
         })
     }
 
-    /// By node, what `judge` makes of its excerpt. `rule` stands for the judge, which also reads `pod`.
+    /// What `judge` makes of each node's excerpt. The answers are kept under `rule` and `pod`,
+    /// which must be all else that the judge depends on.
     pub fn judged_by(
         &self,
         rule: usize,
         pod: &Arc<Value>,
         judge: impl Fn(&Value) -> Option<f64>,
     ) -> Arc<Vec<Option<f64>>> {
-        let of = |slot: &Slot| {
-            judge(
-                slot.node
-                    .as_ref()?
-                    .excerpt
-                    .as_deref()
-                    .unwrap_or(&Value::Null),
-            )
+        let judge_slot = |slot: &Slot| {
+            let node = slot.node.as_ref()?;
+            judge(node.excerpt.as_deref().unwrap_or(&Value::Null))
         };
         self.judged.get(&(rule, Arc::clone(pod)), || {
-            self.slots.iter().map(of).collect()
+            self.slots.iter().map(judge_slot).collect()
         })
     }
 
-    fn those(&self, test: impl Fn(&Node) -> bool) -> FixedBitSet {
+    fn matching(&self, test: impl Fn(&Node) -> bool) -> FixedBitSet {
         let mut set = FixedBitSet::with_capacity(self.slots.len());
         set.extend(
             self.present
@@ -230,6 +230,7 @@ impl Nodes {
         if let Some(id) = self.id(name) {
             return id;
         }
+
         let slot = Slot {
             name: name.into(),
             node: None,
@@ -237,6 +238,7 @@ impl Nodes {
         };
         let id = self.vacant.pop().unwrap_or(self.slots.len());
         self.ids.insert(slot.name.clone(), id);
+
         match self.slots.get_mut(id) {
             Some(vacant) => *vacant = slot,
             None => {
@@ -258,20 +260,21 @@ impl Nodes {
     pub(super) fn set(&mut self, id: NodeId, node: Option<Node>) {
         let before = self.slots[id].node.take();
         for (name, _) in before.iter().flat_map(|node| &node.images) {
-            if self
-                .images
-                .get_mut(name)
-                .is_some_and(|holders| holders.remove(&id).is_some() && holders.is_empty())
-            {
-                self.images.remove(name);
+            if let Some(holders) = self.images.get_mut(name) {
+                holders.remove(&id);
+                if holders.is_empty() {
+                    self.images.remove(name);
+                }
             }
         }
+
         for (name, size) in node.iter().flat_map(|node| &node.images) {
             self.images
                 .entry(name.clone())
                 .or_default()
                 .insert(id, *size);
         }
+
         let [old, new] = [&before, &node].map(|node| {
             node.as_ref()
                 .map(|node| (&node.labels, &node.taints, &node.excerpt))
@@ -279,6 +282,7 @@ impl Nodes {
         if old != new {
             self.forget_answers();
         }
+
         self.count = self.count + usize::from(node.is_some()) - usize::from(before.is_some());
         self.present.set(id, node.is_some());
         self.slots[id].node = node;

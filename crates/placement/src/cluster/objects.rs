@@ -38,7 +38,7 @@ pub enum Kind {
 const STORAGE: &str = "storage.k8s.io/v1";
 
 impl Kind {
-    /// Each with its apiVersion, kind and resource.
+    /// Every kind, with its apiVersion, its name and its resource.
     pub const ALL: &[(Self, &str, &str, &str)] = &[
         (Self::Pod, "v1", "Pod", "pods"),
         (Self::Node, "v1", "Node", "nodes"),
@@ -109,8 +109,8 @@ impl Kind {
     pub fn named(api_version: &str, kind: &str) -> Option<Self> {
         Self::ALL
             .iter()
-            .find(|own| (own.1, own.2) == (api_version, kind))
-            .map(|own| own.0)
+            .find(|(_, version, name, _)| *version == api_version && *name == kind)
+            .map(|(found, ..)| *found)
     }
 }
 
@@ -160,7 +160,9 @@ impl Cluster {
         key: &Key,
         json: Option<&str>,
     ) -> Result<Option<Event<'static>>, FieldError> {
-        let (peers, storage) = (&mut self.peers, &mut self.storage);
+        let peers = &mut self.peers;
+        let storage = &mut self.storage;
+
         let (changed, event) = match kind {
             Kind::Pod | Kind::Node | Kind::Approval | Kind::Quota | Kind::DeviceClass => {
                 return Ok(None);
@@ -170,7 +172,7 @@ impl Cluster {
                 Event::PodGroup(key.clone()),
             ),
             Kind::Namespace => {
-                let labels = parse::<Namespace>(json)?.map(|own| own.metadata.labels);
+                let labels = parse::<Namespace>(json)?.map(|namespace| namespace.metadata.labels);
                 (self.census.set_namespace(key, labels), Event::Namespace)
             }
             Kind::Service => {
@@ -208,14 +210,8 @@ impl Cluster {
             ),
             Kind::Volume => {
                 let parts = parse::<Volume>(json)?.zip(parse::<VolumeSource>(json)?);
-                (
-                    store(
-                        &mut storage.volumes,
-                        key,
-                        parts.map(|(volume, source)| volume.with(&source)),
-                    ),
-                    Event::Storage,
-                )
+                let volume = parts.map(|(volume, source)| volume.with(&source));
+                (store(&mut storage.volumes, key, volume), Event::Storage)
             }
             Kind::Class => (
                 store(&mut storage.classes, key, parse(json)?),
@@ -235,8 +231,12 @@ impl Cluster {
             ),
             Kind::Attachment => (storage.set_attachment(key, spec(json)?), Event::Storage),
         };
-        self.version += u64::from(changed);
-        Ok(changed.then_some(event))
+
+        if !changed {
+            return Ok(None);
+        }
+        self.version += 1;
+        Ok(Some(event))
     }
 
     pub fn promise(&mut self, plans: &[ClaimPlan], node: &Name) {

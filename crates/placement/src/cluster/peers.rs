@@ -1,4 +1,5 @@
-//! The objects that group pods: Services and controllers for default spreading, and disruption budgets.
+//! The objects that group pods: Services and controllers for default spreading, and disruption
+//! budgets.
 
 use std::collections::BTreeMap;
 
@@ -76,13 +77,12 @@ impl Peers {
     /// Selects the pods that share all of this pod's Services and its controller.
     pub fn selector_for(&self, pod: &Pod) -> LabelSelector {
         let mut merged = LabelSelector::default();
-        for (_, service) in self
-            .services
-            .within(pod.namespace())
-            .filter(|(_, own)| own.matches(&*pod.labels))
-        {
-            merged.match_labels.extend(service.match_labels.clone());
+        for (_, service) in self.services.within(pod.namespace()) {
+            if service.matches(&*pod.labels) {
+                merged.match_labels.extend(service.match_labels.clone());
+            }
         }
+
         let controller = pod.needs.controller.as_ref().and_then(|owner| {
             let known = match (owner.api_version.as_str(), owner.kind.as_str()) {
                 ("v1", "ReplicationController") => &self.replication_controllers,
@@ -92,17 +92,18 @@ impl Peers {
             };
             known.get(format!("{}/{}", pod.namespace(), owner.name).as_str())
         });
-        if let Some(own) = controller.cloned() {
+
+        if let Some(selector) = controller.cloned() {
             let equal = |(key, value)| Requirement {
                 key,
                 operator: Operator::In,
                 values: vec![value],
             };
-            merged.match_expressions = own
+            merged.match_expressions = selector
                 .match_labels
                 .into_iter()
                 .map(equal)
-                .chain(own.match_expressions)
+                .chain(selector.match_expressions)
                 .collect();
         }
         merged
@@ -115,7 +116,7 @@ impl Peers {
                 .spec
                 .selector
                 .as_ref()
-                .is_some_and(|own| own.matches(&*pod.labels))
+                .is_some_and(|selector| selector.matches(&*pod.labels))
                 && !budget.status.disrupted_pods.contains_key(pod.name())
         })
     }

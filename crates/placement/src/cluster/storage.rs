@@ -18,7 +18,7 @@ pub struct ClaimPlan {
     pub volume: Option<Key>,
     /// That volume already names the claim, and so must stay its own.
     pub is_promised: bool,
-    /// Of the object that is to be written.
+    /// The version of the claim or the volume that is to be written.
     pub resource_version: String,
 }
 
@@ -40,13 +40,13 @@ pub(crate) struct Storage {
     pub node_drivers: FxHashMap<Key, NodeDrivers>,
     pub capacities: FxHashMap<Key, Capacity>,
     attachments: FxHashMap<Key, Attachment>,
-    /// The keys of those, by the node's name.
+    /// The keys of the attachments, by the node's name.
     attached: FxHashMap<String, FxHashSet<Key>>,
     /// By node, how many claims and disks its pods name.
     mounts: Vec<i64>,
     /// How many placed pods use each claim.
     users: FxHashMap<Key, i64>,
-    /// By claim.
+    /// The plans under way, by their claim's key.
     pub promises: FxHashMap<Key, Promise>,
 }
 
@@ -74,17 +74,18 @@ impl Storage {
     }
 
     pub(super) fn set_attachment(&mut self, key: &Key, attachment: Option<Attachment>) -> bool {
-        if let Some(node) = self.attachments.get(key).map(|own| &own.node_name)
-            && self
-                .attached
-                .get_mut(node)
-                .is_some_and(|keys| keys.remove(key) && keys.is_empty())
+        if let Some(old) = self.attachments.get(key)
+            && let Some(keys) = self.attached.get_mut(&old.node_name)
         {
-            self.attached.remove(node);
+            keys.remove(key);
+            if keys.is_empty() {
+                self.attached.remove(&old.node_name);
+            }
         }
-        if let Some(own) = &attachment {
+
+        if let Some(new) = &attachment {
             self.attached
-                .entry(own.node_name.clone())
+                .entry(new.node_name.clone())
                 .or_default()
                 .insert(key.clone());
         }
@@ -95,6 +96,7 @@ impl Storage {
         self.mounts.resize(self.mounts.len().max(node + 1), 0);
         self.mounts[node] +=
             change * (pod.footprint.claims.len() + pod.footprint.disks.len()) as i64;
+
         for claim in &pod.footprint.claims {
             let users = self.users.entry(claim.key.clone()).or_default();
             *users += change;
@@ -117,7 +119,7 @@ impl Storage {
             let selected = self
                 .claims
                 .get(&plan.claim)
-                .and_then(|own| own.metadata.annotations.selected_node.as_deref());
+                .and_then(|claim| claim.metadata.annotations.selected_node.as_deref());
             let new = Promise {
                 volume: plan.volume.clone(),
                 node: node.clone(),
@@ -135,7 +137,9 @@ impl Storage {
         for plan in plans {
             match self.promises.get_mut(&plan.claim) {
                 Some(promise) if promise.holders > 1 => promise.holders -= 1,
-                _ => drop(self.promises.remove(&plan.claim)),
+                _ => {
+                    self.promises.remove(&plan.claim);
+                }
             }
         }
     }

@@ -41,21 +41,22 @@ pub struct ConfigError(String);
 pub struct Config {
     pub client_connection: ClientConnection,
     pub leader_election: LeaderElection,
-    /// The first and the longest wait after a failed bind.
-    pub(crate) backoff: (Duration, Duration),
+    /// The wait after the first failed bind, which doubles with each further one.
+    pub(crate) initial_backoff: Duration,
+    pub(crate) max_backoff: Duration,
     pub(crate) profiles: Vec<Profile>,
-    /// Of all profiles together.
+    /// What the plugins of all profiles read of pods and nodes.
     pub(crate) reach: Reach,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ClientConnection {
-    /// Empty if it is not set.
+    /// It is empty if it is not set.
     pub kubeconfig: PathBuf,
-    /// 0 if it is not set; negative for no limit.
+    /// It is 0 if it is not set, and negative for no limit.
     pub qps: f64,
-    /// 0 if it is not set.
+    /// It is 0 if it is not set.
     pub burst: u32,
     #[serde(rename = "contentType")]
     _content_type: IgnoredAny,
@@ -73,25 +74,23 @@ pub struct LeaderElection {
     pub renew_deadline: Duration,
     #[serde(deserialize_with = "duration")]
     pub retry_period: Duration,
-    /// Empty for our own.
+    /// An empty name stands for the scheduler's default Lease.
     pub resource_name: String,
-    /// Empty for our own.
+    /// An empty name stands for the scheduler's namespace.
     pub resource_namespace: String,
     resource_lock: String,
 }
 
 impl Default for LeaderElection {
     fn default() -> Self {
-        let [lease_duration, renew_deadline, retry_period] = [15, 10, 2].map(Duration::from_secs);
-        let [resource_name, resource_namespace, resource_lock] = Default::default();
         Self {
             leader_elect: true,
-            lease_duration,
-            renew_deadline,
-            retry_period,
-            resource_name,
-            resource_namespace,
-            resource_lock,
+            lease_duration: Duration::from_secs(15),
+            renew_deadline: Duration::from_secs(10),
+            retry_period: Duration::from_secs(2),
+            resource_name: String::new(),
+            resource_namespace: String::new(),
+            resource_lock: String::new(),
         }
     }
 }
@@ -105,6 +104,26 @@ struct File {
     pod_max_backoff_seconds: Option<u32>,
     profiles: Vec<profile::Spec>,
     extenders: Vec<Value>,
+}
+
+impl File {
+    fn parse(object: &Value) -> Result<Self, FieldError> {
+        for (field, expected) in [("kind", KIND), ("apiVersion", API_VERSION)] {
+            if object[field] != expected {
+                let advice = format!("{} is not supported; use {expected}", object[field]);
+                return Err(FieldError::new(field, advice));
+            }
+        }
+
+        let mut rest = object.clone();
+        drop_nulls(&mut rest);
+        if let Some(fields) = rest.as_object_mut() {
+            fields.retain(|name, _| {
+                name != "apiVersion" && name != "kind" && !WITHOUT_EFFECT.contains(&name.as_str())
+            });
+        }
+        typed(&rest)
+    }
 }
 
 /// Stock fields that change nothing here: every node is scored, on one thread.
@@ -125,6 +144,40 @@ fn locate(error: &FieldError, path: &Path, documents: &[Document]) -> ConfigErro
         .first()
         .map_or(1, |document| document.origin.line_of(&error.field));
     ConfigError(format!("{}:{line}: {error}", path.display()))
+}
+
+fn build_profiles(specs: &[profile::Spec], custom: &[Custom]) -> Result<Vec<Profile>, FieldError> {
+    let registry: Vec<_> = custom
+        .iter()
+        .map(|plugin| plugin.0)
+        .chain(REGISTRY)
+        .collect();
+
+    let mut profiles: Vec<Profile> = Vec::new();
+    for (index, spec) in specs.iter().enumerate() {
+        let field = format!("profiles[{index}]");
+        let profile = spec.build(&registry).map_err(|error| error.under(&field))?;
+
+        let name = &profile.name;
+        if profiles.iter().any(|other| other.name == *name) {
+            let advice = format!("{name:?} is used twice; give each profile its own name");
+            return Err(FieldError::new("schedulerName", advice).under(&field));
+        }
+        profiles.push(profile);
+    }
+    Ok(profiles)
+}
+
+fn reach_of(profiles: &[Profile]) -> Reach {
+    let mut total = Reach::default();
+    for profile in profiles {
+        for enabled in profile.filters.iter().chain(&profile.scores) {
+            let reach = enabled.plugin.reach();
+            total.pod.extend(reach.pod);
+            total.node.extend(reach.node);
+        }
+    }
+    total
 }
 
 impl Config {
@@ -155,90 +208,48 @@ impl Config {
     }
 
     fn read(object: &Value, custom: &[Custom]) -> Result<Self, FieldError> {
-        for (field, expected) in [("kind", KIND), ("apiVersion", API_VERSION)] {
-            if object[field] != expected {
-                return Err(FieldError::new(
-                    field,
-                    format!("{} is not supported; use {expected}", object[field]),
-                ));
-            }
-        }
-        let mut rest = object.clone();
-        drop_nulls(&mut rest);
-        if let Some(fields) = rest.as_object_mut() {
-            fields.retain(|name, _| {
-                !["apiVersion", "kind"]
-                    .iter()
-                    .chain(&WITHOUT_EFFECT)
-                    .any(|own| own == name)
-            });
-        }
-        let mut file: File = typed(&rest)?;
+        let mut file = File::parse(object)?;
         if let Some(extender) = file.extenders.first() {
-            let advice = format!(
-                "the extender {} is not supported; remove it",
-                extender["urlPrefix"]
-            );
+            let url = &extender["urlPrefix"];
+            let advice = format!("the extender {url} is not supported; remove it");
             return Err(FieldError::new("extenders[0]", advice));
         }
         file.leader_election
             .validate()
             .map_err(|error| error.under("leaderElection"))?;
-        let (first, longest) = (
-            file.pod_initial_backoff_seconds.unwrap_or(1),
-            file.pod_max_backoff_seconds.unwrap_or(10),
-        );
-        within("podInitialBackoffSeconds", first.into(), 1..=86_400)?;
-        within(
-            "podMaxBackoffSeconds",
-            longest.into(),
-            first.into()..=86_400,
-        )?;
+
+        let initial = file.pod_initial_backoff_seconds.unwrap_or(1);
+        let max = file.pod_max_backoff_seconds.unwrap_or(10);
+        within("podInitialBackoffSeconds", initial.into(), 1..=86_400)?;
+        within("podMaxBackoffSeconds", max.into(), initial.into()..=86_400)?;
+
         if file.profiles.is_empty() {
             file.profiles.push(profile::Spec::default());
         }
-        let registry: Vec<_> = custom.iter().map(|own| own.0).chain(REGISTRY).collect();
-        let mut profiles: Vec<Profile> = Vec::new();
-        for (index, spec) in file.profiles.iter().enumerate() {
-            let field = format!("profiles[{index}]");
-            let profile = spec.build(&registry).map_err(|error| error.under(&field))?;
-            if profiles.iter().any(|other| other.name == profile.name) {
-                let advice = format!(
-                    "{:?} is used twice; give each profile its own name",
-                    profile.name
-                );
-                return Err(FieldError::new("schedulerName", advice).under(&field));
-            }
-            profiles.push(profile);
-        }
-        let mut reach = Reach::default();
-        for own in profiles
-            .iter()
-            .flat_map(|own| own.filters.iter().chain(&own.scores))
-            .map(|own| own.plugin.reach())
-        {
-            reach.pod.extend(own.pod);
-            reach.node.extend(own.node);
-        }
+        let profiles = build_profiles(&file.profiles, custom)?;
+
         Ok(Self {
-            reach,
             client_connection: file.client_connection,
             leader_election: file.leader_election,
-            backoff: (
-                Duration::from_secs(first.into()),
-                Duration::from_secs(longest.into()),
-            ),
+            initial_backoff: Duration::from_secs(initial.into()),
+            max_backoff: Duration::from_secs(max.into()),
+            reach: reach_of(&profiles),
             profiles,
         })
     }
 
-    /// Adds kube-scheduler's default profile, and one with gangs that stands for every other scheduler.
+    /// Adds kube-scheduler's default profile, and one with gangs that stands for other schedulers.
     pub fn with_stock_profile(mut self) -> Result<Self, FieldError> {
         let no_gangs = json!({"multiPoint": {"disabled": [{"name": "Coscheduling"}]}});
-        let profiles = json!([{"schedulerName": "any-other"}, {"schedulerName": "default-scheduler", "plugins": no_gangs}]);
-        let stock = Self::from_json(
-            &json!({"apiVersion": API_VERSION, "kind": KIND, "profiles": profiles}),
-        )?;
+        let stock = Self::from_json(&json!({
+            "apiVersion": API_VERSION,
+            "kind": KIND,
+            "profiles": [
+                {"schedulerName": "any-other"},
+                {"schedulerName": "default-scheduler", "plugins": no_gangs},
+            ],
+        }))?;
+
         if self.profile("default-scheduler").is_none() {
             self.profiles.splice(..0, stock.profiles);
         }
@@ -252,22 +263,26 @@ impl Config {
 
     /// Whether any profile has a use for objects of this kind.
     pub fn reads(&self, kind: Kind) -> bool {
-        self.profiles.iter().any(|own| match kind {
-            Kind::PodGroup | Kind::Quota => Enabled::find::<Coscheduling>(&own.filters).is_some(),
-            Kind::Approval => Enabled::find::<Approval>(&own.permits).is_some(),
+        self.profiles.iter().any(|profile| match kind {
+            Kind::PodGroup | Kind::Quota => {
+                Enabled::find::<Coscheduling>(&profile.filters).is_some()
+            }
+            Kind::Approval => Enabled::find::<Approval>(&profile.permits).is_some(),
             _ => true,
         })
     }
 
     /// The outside systems that approvals are asked of.
     pub fn approval_endpoints(&self) -> impl Iterator<Item = &Arc<ApprovalEndpoint>> {
-        self.profiles
-            .iter()
-            .filter_map(|own| Enabled::find::<Approval>(&own.permits)?.endpoint.as_ref())
+        self.profiles.iter().filter_map(|profile| {
+            Enabled::find::<Approval>(&profile.permits)?
+                .endpoint
+                .as_ref()
+        })
     }
 
     pub(crate) fn profile(&self, name: &str) -> Option<usize> {
-        self.profile_names().position(|own| own == name)
+        self.profile_names().position(|known| known == name)
     }
 }
 

@@ -64,8 +64,15 @@ struct Arguments {
     args: Value,
 }
 
-/// A plugin and its weight.
-type Listed = (&'static Registration, i64);
+/// A plugin in one of a profile's lists.
+#[derive(Clone, Copy)]
+struct Listed {
+    plugin: &'static Registration,
+    weight: i64,
+}
+
+/// The plugins that have been built, by name. All extension points share one instance.
+type Instances = BTreeMap<&'static str, Arc<dyn Plugin>>;
 
 /// Every plugin that a file may name.
 pub(super) type Registry = [&'static Registration];
@@ -75,216 +82,228 @@ fn registration(
     name: &str,
     field: &str,
 ) -> Result<&'static Registration, FieldError> {
-    registry
-        .iter()
-        .copied()
-        .find(|own| own.name == name)
-        .ok_or_else(|| {
-            FieldError::new(
-                field,
-                format!(
-                    "unknown plugin {name:?}; {}",
-                    suggest(name, registry.iter().map(|own| own.name))
-                ),
-            )
-        })
+    if let Some(plugin) = registry.iter().find(|plugin| plugin.name == name) {
+        return Ok(plugin);
+    }
+
+    let advice = suggest(name, registry.iter().map(|plugin| plugin.name));
+    Err(FieldError::new(
+        field,
+        format!("unknown plugin {name:?}; {advice}"),
+    ))
 }
 
 impl Set {
     fn disables(&self, name: &str) -> bool {
         self.disabled
             .iter()
-            .any(|own| own.name == name || own.name == "*")
+            .any(|choice| choice.name == name || choice.name == "*")
     }
 
     fn resolve(&self, registry: &Registry, point: Point) -> Result<Vec<Listed>, FieldError> {
-        for (index, own) in self.disabled.iter().enumerate() {
-            if own.name != "*" && !RETIRED.contains(&own.name.as_str()) {
+        for (index, Choice { name, .. }) in self.disabled.iter().enumerate() {
+            if name != "*" && !RETIRED.contains(&name.as_str()) {
                 registration(
                     registry,
-                    &own.name,
+                    name,
                     &format!("{}.disabled[{index}]", point.field()),
                 )?;
             }
         }
+
         let mut listed: Vec<Listed> = Vec::new();
-        for (index, own) in self.enabled.iter().enumerate() {
+        for (index, Choice { name, weight }) in self.enabled.iter().enumerate() {
             let field = format!("{}.enabled[{index}]", point.field());
-            let plugin = registration(registry, &own.name, &field)?;
+            let plugin = registration(registry, name, &field)?;
             if point != Point::Every && !plugin.points.contains(&point) {
+                let advice = format!("{name} has no such extension point; remove it");
+                return Err(FieldError::new(field, advice));
+            }
+            if find(&listed, plugin).is_some() {
                 return Err(FieldError::new(
                     field,
-                    format!("{} has no such extension point; remove it", own.name),
+                    format!("{name} is listed twice; remove one"),
                 ));
             }
-            if find(&listed, plugin.name).is_some() {
-                return Err(FieldError::new(
-                    field,
-                    format!("{} is listed twice; remove one", own.name),
-                ));
-            }
-            let unweighted = if plugin.is_default { 1 } else { plugin.weight };
-            listed.push((
-                plugin,
-                if own.weight == 0 {
-                    unweighted
-                } else {
-                    own.weight.into()
-                },
-            ));
+
+            let weight = match *weight {
+                0 if plugin.is_default => 1,
+                0 => plugin.weight,
+                given => given.into(),
+            };
+            listed.push(Listed { plugin, weight });
         }
         Ok(listed)
     }
 }
 
-fn find(list: &[Listed], name: &str) -> Option<Listed> {
-    list.iter().find(|(own, _)| own.name == name).copied()
+fn find(list: &[Listed], plugin: &Registration) -> Option<Listed> {
+    list.iter()
+        .find(|listed| listed.plugin.name == plugin.name)
+        .copied()
+}
+
+/// A plugin that has no instance yet is built with its default arguments.
+fn enable(listed: Listed, instances: &mut Instances) -> Result<Enabled, FieldError> {
+    let name = listed.plugin.name;
+    let plugin = match instances.get(name) {
+        Some(instance) => Arc::clone(instance),
+        None => (listed.plugin.build)(&json!({}))
+            .map_err(|error| error.under(&format!("pluginConfig[{name}].args")))?,
+    };
+
+    instances.insert(name, Arc::clone(&plugin));
+    Ok(Enabled {
+        name,
+        plugin,
+        weight: listed.weight,
+    })
 }
 
 impl Spec {
+    pub fn build(&self, registry: &Registry) -> Result<Profile, FieldError> {
+        let name = self.name()?;
+        let multi_point = self.multi_point(registry)?;
+        let mut instances = self.configured(registry)?;
+        self.check_points(registry, &multi_point)?;
+        self.check_arguments_are_used(registry, &instances)?;
+
+        let mut enabled_at = |point| -> Result<Vec<Enabled>, FieldError> {
+            let list = self.at(registry, point, &multi_point)?;
+            list.into_iter()
+                .map(|listed| enable(listed, &mut instances))
+                .collect()
+        };
+        Ok(Profile {
+            name: name.into(),
+            filters: enabled_at(Point::Filter)?,
+            post_filters: enabled_at(Point::PostFilter)?,
+            scores: enabled_at(Point::Score)?,
+            reserves: enabled_at(Point::Reserve)?,
+            permits: enabled_at(Point::Permit)?,
+            pre_binds: enabled_at(Point::PreBind)?,
+            binds: enabled_at(Point::Bind)?,
+        })
+    }
+
+    fn name(&self) -> Result<&str, FieldError> {
+        let name = self.scheduler_name.as_deref().unwrap_or(DEFAULT_NAME);
+        let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-._/".contains(&byte);
+        if name.is_empty() || !name.bytes().all(is_allowed) {
+            let advice = "give a name of letters, digits, '-' and '.'";
+            return Err(FieldError::new("schedulerName", advice));
+        }
+        Ok(name)
+    }
+
     /// The default plugins that are not disabled, in their order, and then the added ones.
     fn multi_point(&self, registry: &Registry) -> Result<Vec<Listed>, FieldError> {
         let none = Set::default();
         let set = self.plugins.get(&Point::Every).unwrap_or(&none);
         let chosen = set.resolve(registry, Point::Every)?;
-        let defaults = registry
-            .iter()
-            .filter(|own| own.is_default && !set.disables(own.name))
-            .map(|own| (*own, own.weight));
-        let mut merged: Vec<Listed> = defaults
-            .map(|own| find(&chosen, own.0.name).unwrap_or(own))
-            .collect();
-        let added: Vec<_> = chosen
-            .into_iter()
-            .filter(|own| find(&merged, own.0.name).is_none())
-            .collect();
-        merged.extend(added);
+
+        let mut merged = Vec::new();
+        for &plugin in registry {
+            if plugin.is_default && !set.disables(plugin.name) {
+                let default = Listed {
+                    plugin,
+                    weight: plugin.weight,
+                };
+                merged.push(find(&chosen, plugin).unwrap_or(default));
+            }
+        }
+        for listed in chosen {
+            if find(&merged, listed.plugin).is_none() {
+                merged.push(listed);
+            }
+        }
         Ok(merged)
     }
 
-    /// Those that the point names again come first, then the rest of `multi`, then those that it adds.
+    /// The plugins at one point. Those of `multi_point` that it names again come first, then the
+    /// rest of `multi_point`, and then those that it adds.
     fn at(
         &self,
         registry: &Registry,
         point: Point,
-        multi: &[Listed],
+        multi_point: &[Listed],
     ) -> Result<Vec<Listed>, FieldError> {
         let none = Set::default();
         let set = self.plugins.get(&point).unwrap_or(&none);
         let chosen = set.resolve(registry, point)?;
-        let mut inherited = multi.to_vec();
-        inherited.retain(|(own, _)| own.points.contains(&point) && !set.disables(own.name));
-        let (again, added): (Vec<_>, Vec<_>) = chosen
+
+        let mut inherited = multi_point.to_vec();
+        inherited.retain(|Listed { plugin, .. }| {
+            plugin.points.contains(&point) && !set.disables(plugin.name)
+        });
+        let (repeated, added): (Vec<_>, Vec<_>) = chosen
             .iter()
-            .partition(|own| find(&inherited, own.0.name).is_some());
-        inherited.retain(|(own, _)| find(&chosen, own.name).is_none());
-        Ok([again, inherited, added].concat())
+            .partition(|listed| find(&inherited, listed.plugin).is_some());
+        inherited.retain(|listed| find(&chosen, listed.plugin).is_none());
+
+        Ok([repeated, inherited, added].concat())
     }
 
-    fn configured(
-        &self,
-        registry: &Registry,
-    ) -> Result<BTreeMap<&'static str, Arc<dyn Plugin>>, FieldError> {
-        let mut built = BTreeMap::new();
-        for (index, own) in self.plugin_config.iter().enumerate() {
+    /// Builds the plugins that `pluginConfig` gives arguments.
+    fn configured(&self, registry: &Registry) -> Result<Instances, FieldError> {
+        let mut instances = Instances::new();
+        for (index, Arguments { name, args }) in self.plugin_config.iter().enumerate() {
             let field = format!("pluginConfig[{index}]");
-            let plugin = registration(registry, &own.name, &format!("{field}.name"))?;
-            let mut args = if own.args.is_null() {
+            let plugin = registration(registry, name, &format!("{field}.name"))?;
+
+            let mut args = if args.is_null() {
                 json!({})
             } else {
-                own.args.clone()
+                args.clone()
             };
-            ["apiVersion", "kind"]
-                .into_iter()
-                .for_each(|key| args.unset(key));
+            args.unset("apiVersion");
+            args.unset("kind");
             let instance =
                 (plugin.build)(&args).map_err(|error| error.under(&format!("{field}.args")))?;
-            if built.insert(plugin.name, instance).is_some() {
-                return Err(FieldError::new(
-                    field,
-                    format!("{} is configured twice; merge the two", own.name),
-                ));
+
+            if instances.insert(plugin.name, instance).is_some() {
+                let advice = format!("{name} is configured twice; merge the two");
+                return Err(FieldError::new(field, advice));
             }
         }
-        Ok(built)
+        Ok(instances)
     }
 
-    pub fn build(&self, registry: &Registry) -> Result<Profile, FieldError> {
-        let name = self.scheduler_name.as_deref().unwrap_or(DEFAULT_NAME);
-        if name.is_empty()
-            || !name
-                .bytes()
-                .all(|byte| byte.is_ascii_alphanumeric() || b"-._/".contains(&byte))
-        {
-            return Err(FieldError::new(
-                "schedulerName",
-                "give a name of letters, digits, '-' and '.'",
-            ));
-        }
-        let (multi, mut instances) = (self.multi_point(registry)?, self.configured(registry)?);
+    /// Checks the lists even of the points at which we run no plugin, as kube-scheduler would.
+    fn check_points(&self, registry: &Registry, multi_point: &[Listed]) -> Result<(), FieldError> {
         for (point, set) in &self.plugins {
             set.resolve(registry, *point)?;
         }
+
         for (point, stock) in [
             (Point::QueueSort, "PrioritySort"),
             (Point::Bind, "DefaultBinder"),
         ] {
-            if self.at(registry, point, &multi)?.is_empty() {
-                return Err(FieldError::new(
-                    point.field(),
-                    format!("no plugin is left; enable {stock}"),
-                ));
+            if self.at(registry, point, multi_point)?.is_empty() {
+                let advice = format!("no plugin is left; enable {stock}");
+                return Err(FieldError::new(point.field(), advice));
             }
         }
-        // Arguments that have no effect would leave a step, such as approval, silently undone.
-        for name in instances.keys().filter(|name| {
-            registry
+        Ok(())
+    }
+
+    /// Arguments that have no effect would leave a step, such as approval, silently undone.
+    fn check_arguments_are_used(
+        &self,
+        registry: &Registry,
+        configured: &Instances,
+    ) -> Result<(), FieldError> {
+        for &name in configured.keys() {
+            let is_optional = registry
                 .iter()
-                .any(|own| own.name == **name && !own.is_default)
-        }) {
-            if self
-                .plugins
-                .values()
-                .flat_map(|set| &set.enabled)
-                .all(|own| own.name != *name)
-            {
-                return Err(FieldError::new(
-                    "plugins.multiPoint.enabled",
-                    format!("{name} has arguments and is not enabled; add it here"),
-                ));
+                .any(|plugin| plugin.name == name && !plugin.is_default);
+            let mut enabled = self.plugins.values().flat_map(|set| &set.enabled);
+
+            if is_optional && !enabled.any(|choice| choice.name == name) {
+                let advice = format!("{name} has arguments and is not enabled; add it here");
+                return Err(FieldError::new("plugins.multiPoint.enabled", advice));
             }
         }
-        let mut enable = |(own, weight): Listed| {
-            let unconfigured = || {
-                (own.build)(&json!({}))
-                    .map_err(|error| error.under(&format!("pluginConfig[{}].args", own.name)))
-            };
-            let plugin = instances
-                .get(own.name)
-                .cloned()
-                .map_or_else(unconfigured, Ok)?;
-            instances.insert(own.name, Arc::clone(&plugin));
-            Ok(Enabled {
-                name: own.name,
-                plugin,
-                weight,
-            })
-        };
-        let mut list = |point| {
-            self.at(registry, point, &multi)?
-                .into_iter()
-                .map(&mut enable)
-                .collect::<Result<Vec<_>, FieldError>>()
-        };
-        Ok(Profile {
-            name: name.into(),
-            filters: list(Point::Filter)?,
-            post_filters: list(Point::PostFilter)?,
-            scores: list(Point::Score)?,
-            reserves: list(Point::Reserve)?,
-            permits: list(Point::Permit)?,
-            pre_binds: list(Point::PreBind)?,
-            binds: list(Point::Bind)?,
-        })
+        Ok(())
     }
 }

@@ -57,13 +57,13 @@ impl Config {
         Self::from_documents(documents, &stand_ins(documents, |_| true))
     }
 
-    /// The same, from the file in which it is installed.
+    /// Reads the installed configuration from its file, whichever plugins it names.
     pub fn simulating_file(path: &Path) -> Result<Self, ConfigError> {
         let documents = super::read_file(path)?;
         Self::simulating(&documents).map_err(|error| super::locate(&error, path, &documents))
     }
 
-    /// The same for a file that is being tried out, in which a misspelt plugin of ours is an error.
+    /// Reads a file that is being tried out, in which a misspelt plugin of ours is an error.
     pub fn simulating_draft(path: &Path) -> Result<Self, ConfigError> {
         let documents = super::read_file(path)?;
         Self::from_documents(
@@ -108,7 +108,8 @@ impl Profile {
         }
 
         Some(format!(
-            "cannot simulate {} in the profile {:?}: Windlass ships no such plugin, so it is taken to pass every node",
+            "cannot simulate {} in the profile {:?}: Windlass ships no such plugin, \
+             so it is taken to pass every node",
             Vec::from_iter(names).join(" and "),
             self.name
         ))

@@ -27,7 +27,7 @@ pub(crate) const SEARCH_EFFORT: usize = 500_000;
 const EFFORT_PER_STEP: usize = 40;
 /// The search recurses once for each member.
 const MAX_MEMBERS: usize = 256;
-/// Room that is not free yet is searched only if at most this many pods have to be thought away.
+/// Room that is not free yet is searched only if at most this many pods are in the way.
 const MAX_LIFTED: usize = 512;
 
 pub(super) enum Found {
@@ -238,10 +238,12 @@ impl Planner<'_> {
             return Found::GaveUp;
         }
 
-        match self.extend(&mut search) {
-            true => Found::Placements(search.placements),
-            false if search.has_given_up => Found::GaveUp,
-            false => Found::Nothing,
+        if self.extend(&mut search) {
+            Found::Placements(search.placements)
+        } else if search.has_given_up {
+            Found::GaveUp
+        } else {
+            Found::Nothing
         }
     }
 
@@ -278,7 +280,7 @@ impl Planner<'_> {
             if is_done {
                 break;
             }
-            // Every placement with one more of this batch has been tried, if order is of no account.
+            // Every placement with one more of this batch has been tried, unless order matters.
             if !search.order_matters {
                 search.batches[position].is_closed = true;
                 closed.push(position);
@@ -386,7 +388,7 @@ impl Search {
         }
     }
 
-    /// Whether too few would fit even if no batch were in another's way, or if room could be pooled.
+    /// Whether too few would fit even if no batch were in another's way, or all room were pooled.
     fn is_hopeless(&self, cluster: &Cluster) -> bool {
         let capacities: Vec<usize> = self
             .batches
@@ -419,11 +421,8 @@ impl Search {
                 .fold(0, i64::saturating_add);
 
             let column = cluster.ledger.column(resource);
-            least
-                > nodes
-                    .iter()
-                    .map(|node| column[*node].free().max(0))
-                    .fold(0, i64::saturating_add)
+            let free = nodes.iter().map(|node| column[*node].free().max(0));
+            least > free.fold(0, i64::saturating_add)
         })
     }
 }

@@ -61,7 +61,7 @@ impl Attempt<'_> {
         self.gang.needed.saturating_sub(self.plan.placements.len())
     }
 
-    /// Whether to look for a node for a member that is not pinned, after `missed` others found none.
+    /// Whether to look for a node for an unpinned member, after `missed` others found none.
     fn is_worth_searching(&self, means: Means, missed: usize) -> bool {
         // An optional member must not take the room that the search found for a pinned one.
         if self.gang.is_pinned && self.lacking() > 0 {

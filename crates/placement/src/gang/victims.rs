@@ -38,7 +38,7 @@ impl Planner<'_> {
         let cost = (self.cluster.nodes.count() * gang.needed).max(1);
         let mut plans_left = (EFFORT / cost).clamp(MIN_PLANS, MAX_PLANS);
 
-        // The largest gangs are the likeliest to be enough, and bisection finds how many of them are.
+        // The largest gangs are the likeliest to be enough, and bisection finds how many are.
         let mut too_few = 0;
         let mut enough = self.gangs_broken_by(&best);
         while too_few < enough {
@@ -57,22 +57,37 @@ impl Planner<'_> {
         }
 
         // Smaller gangs in the right places may do better still.
-        'fewer: while let Some(count @ 1..) = self.gangs_broken_by(&best).checked_sub(1) {
-            let mut chosen = Vec::from_iter(0..count.min(candidates.len()));
-            while plans_left > 0 && next_combination(&mut chosen, candidates.len()) {
-                plans_left -= 1;
-                let breakable = chosen
-                    .iter()
-                    .map(|position| candidates[*position].clone())
-                    .collect();
-                if let Some(plan) = self.plan_breaking(gang, breakable, &best) {
-                    best = plan;
-                    continue 'fewer;
-                }
-            }
-            break;
+        while let Some(plan) = self.break_one_fewer(gang, &candidates, &best, &mut plans_left) {
+            best = plan;
         }
         best
+    }
+
+    /// Tries combinations of one gang fewer than `best` breaks, until `plans_left` runs out.
+    fn break_one_fewer(
+        &mut self,
+        gang: &Gang,
+        candidates: &[Key],
+        best: &Plan,
+        plans_left: &mut usize,
+    ) -> Option<Plan> {
+        let broken = self.gangs_broken_by(best);
+        if broken < 2 {
+            return None;
+        }
+
+        let mut chosen = Vec::from_iter(0..candidates.len().min(broken - 1));
+        while *plans_left > 0 && next_combination(&mut chosen, candidates.len()) {
+            *plans_left -= 1;
+            let breakable = chosen
+                .iter()
+                .map(|position| candidates[*position].clone())
+                .collect();
+            if let Some(plan) = self.plan_breaking(gang, breakable, best) {
+                return Some(plan);
+            }
+        }
+        None
     }
 
     /// A plan that takes members only of these gangs, if it breaks no more budgets than `rival`.
@@ -110,7 +125,8 @@ impl Planner<'_> {
             .count()
     }
 
-    /// The gangs that free the most come first. Of those that free enough, the least important does.
+    /// The gangs that free the most come first. Of those that free enough, the least important
+    /// does.
     fn breakable_gangs(&self, gang: &Gang) -> Vec<Key> {
         let Some(member) = gang.members.iter().max_by_key(|member| member.bulk()) else {
             return Vec::new();
@@ -153,7 +169,7 @@ impl Planner<'_> {
     }
 }
 
-/// Steps ascending positions below `limit` to the next such choice, and returns whether there is one.
+/// Steps ascending positions below `limit` to the next such choice. Returns whether there is one.
 fn next_combination(chosen: &mut [usize], limit: usize) -> bool {
     let count = chosen.len();
     let Some(moved) = (0..count).rfind(|index| chosen[*index] + count - index < limit) else {

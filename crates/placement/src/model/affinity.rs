@@ -18,7 +18,7 @@ pub(crate) struct Scope {
 pub(crate) enum TermKind {
     Required,
     Forbidden,
-    /// Negative for anti-affinity.
+    /// The weight is negative for anti-affinity.
     Preferred(i32),
 }
 
@@ -70,45 +70,41 @@ impl TermsView {
             (TermKind::Forbidden, -1)
         };
         let required = self.required.into_iter().map(move |term| (hard, term));
-        let preferred = self.preferred.into_iter().map(move |own| {
-            (
-                TermKind::Preferred(own.weight.saturating_mul(sign)),
-                own.pod_affinity_term,
-            )
+        let preferred = self.preferred.into_iter().map(move |weighted| {
+            let weight = weighted.weight.saturating_mul(sign);
+            (TermKind::Preferred(weight), weighted.pod_affinity_term)
         });
-        required.chain(preferred).map(|(kind, mut view)| {
-            if view.namespaces.is_empty() && view.namespace_selector.is_none() {
-                view.namespaces.push(namespace.to_owned());
-            }
-            narrow(
-                &mut view.label_selector,
-                &view.match_label_keys,
-                Operator::In,
-                labels,
-            );
-            narrow(
-                &mut view.label_selector,
-                &view.mismatch_label_keys,
-                Operator::NotIn,
-                labels,
-            );
-            let TermView {
-                namespaces,
-                namespace_selector,
-                label_selector: selector,
-                topology_key,
-                ..
-            } = view;
-            Term {
-                kind,
-                scope: Scope {
-                    namespaces,
-                    namespace_selector,
-                    selector,
-                },
-                topology_key,
-            }
-        })
+        required
+            .chain(preferred)
+            .map(|(kind, view)| view.resolve(kind, namespace, labels))
+    }
+}
+
+impl TermView {
+    fn resolve(mut self, kind: TermKind, namespace: &str, labels: &Labels) -> Term {
+        if self.namespaces.is_empty() && self.namespace_selector.is_none() {
+            self.namespaces.push(namespace.to_owned());
+        }
+
+        let mut selector = self.label_selector;
+        narrow(&mut selector, &self.match_label_keys, Operator::In, labels);
+        narrow(
+            &mut selector,
+            &self.mismatch_label_keys,
+            Operator::NotIn,
+            labels,
+        );
+
+        let scope = Scope {
+            namespaces: self.namespaces,
+            namespace_selector: self.namespace_selector,
+            selector,
+        };
+        Term {
+            kind,
+            scope,
+            topology_key: self.topology_key,
+        }
     }
 }
 
@@ -124,8 +120,8 @@ pub(crate) fn narrow(
         let merged = selector
             .match_expressions
             .iter()
-            .any(|own| own.key == *key && own.operator == operator);
-        if let Some(value) = labels.get(key).filter(|_| !merged) {
+            .any(|requirement| requirement.key == *key && requirement.operator == operator);
+        if !merged && let Some(value) = labels.get(key) {
             let values = vec![value.to_owned()];
             selector.match_expressions.push(Requirement {
                 key: key.clone(),

@@ -13,7 +13,8 @@ pub const POD_GROUP_LABEL: &str = "scheduling.x-k8s.io/pod-group";
 /// In a PodGroup's `status.occupiedBy`, this stands for the pods that have no controller.
 pub const NO_CONTROLLER: &str = "none";
 
-/// The annotations, on a PodGroup or a pod, that name a label of nodes within one value of which a gang lands.
+/// The annotations, on a PodGroup or a pod, that name a label of nodes. The gang lands on nodes
+/// that have one value of that label.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 pub(crate) struct Topology {
@@ -50,12 +51,13 @@ pub(crate) struct Spec {
 pub(crate) struct Status {
     pub succeeded: i32,
     pub failed: i32,
-    /// The UIDs, parted by commas, of the controllers whose pods ran beside a member that has succeeded.
+    /// The UIDs, parted by commas, of the controllers whose pods ran beside a member that has
+    /// succeeded.
     occupied_by: Option<String>,
 }
 
 impl Status {
-    /// Whether a member has succeeded in the run of this controller. A later Job may use the PodGroup again.
+    /// Whether a member has succeeded in this controller's run. A later Job may reuse the PodGroup.
     pub fn has_success_for(&self, controller: Option<&Owner>) -> bool {
         let Some(occupants) = &self.occupied_by else {
             return self.succeeded > 0;

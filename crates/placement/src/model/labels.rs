@@ -7,7 +7,7 @@ use windlass_api::selector;
 
 use super::Name;
 
-/// Sorted by key.
+/// The pairs are sorted by key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(from = "BTreeMap<Name, Name>")]
 pub(crate) struct Labels(Box<[(Name, Name)]>);
@@ -20,7 +20,10 @@ impl From<BTreeMap<Name, Name>> for Labels {
 
 impl Labels {
     pub fn get(&self, key: &str) -> Option<&str> {
-        let index = self.0.binary_search_by(|(own, _)| (**own).cmp(key)).ok()?;
+        let index = self
+            .0
+            .binary_search_by(|(name, _)| (**name).cmp(key))
+            .ok()?;
         Some(&self.0[index].1)
     }
 

@@ -34,6 +34,16 @@ pub(crate) struct Node {
 }
 
 impl Node {
+    /// Whether every filter gives the two the same answer. Images count only for scores.
+    pub fn filters_like(&self, other: &Self) -> bool {
+        self.labels == other.labels
+            && self.taints == other.taints
+            && self.unschedulable == other.unschedulable
+            && self.allocatable == other.allocatable
+            && self.declared_features == other.declared_features
+            && self.excerpt == other.excerpt
+    }
+
     /// The first taint that keeps a pod with these tolerations away.
     pub fn barring_taint(&self, tolerations: &[Toleration]) -> Option<&Taint> {
         self.taints
@@ -81,13 +91,12 @@ struct Image {
 }
 
 impl From<View> for Node {
-    fn from(
-        View {
+    fn from(view: View) -> Self {
+        let View {
             metadata,
             spec,
             status,
-        }: View,
-    ) -> Self {
+        } = view;
         let allocatable = status.allocatable.unwrap_or(status.capacity).into_iter();
         let images = status.images.into_iter().flat_map(|image| {
             image
@@ -96,6 +105,7 @@ impl From<View> for Node {
                 .flatten()
                 .map(move |name| (name, image.size_bytes))
         });
+
         Self {
             name: metadata.name.into(),
             labels: metadata.labels,

@@ -50,18 +50,18 @@ impl NodeAffinity {
         let required = self
             .required
             .iter()
-            .flat_map(|own| &own.node_selector_terms);
-        let terms = required.chain(self.preferred.iter().map(|own| &own.preference));
+            .flat_map(|selector| &selector.node_selector_terms);
+        let terms = required.chain(self.preferred.iter().map(|weighted| &weighted.preference));
         let parts = terms.flat_map(|term| term.match_expressions.iter().chain(&term.match_fields));
-        parts
-            .map(|part| part.operator.as_str())
-            .find(|own| !["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"].contains(own))
+        parts.map(|part| part.operator.as_str()).find(|operator| {
+            !["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"].contains(operator)
+        })
     }
 }
 
 impl NodeRequirement {
     fn accepts(&self, value: Option<&str>) -> bool {
-        let listed = || value.is_some_and(|value| self.values.iter().any(|own| own == value));
+        let listed = || value.is_some_and(|value| self.values.iter().any(|listed| listed == value));
         let order = || match self.values.as_slice() {
             [bound] => Some(value?.parse::<i64>().ok()?.cmp(&bound.parse().ok()?)),
             _ => None,
@@ -109,23 +109,26 @@ impl NodeSelector {
         if labels.is_empty() {
             return affinity;
         }
+
         let equal = |(key, value)| NodeRequirement {
             key,
             operator: "In".to_owned(),
             values: vec![value],
         };
         let common: Vec<_> = labels.into_iter().map(equal).collect();
+
         let mut terms = match affinity {
             None => vec![NodeTerm::default()],
-            Some(own) => own
+            Some(affinity) => affinity
                 .node_selector_terms
                 .into_iter()
                 .filter(|term| *term != NodeTerm::default())
                 .collect(),
         };
-        terms
-            .iter_mut()
-            .for_each(|term| term.match_expressions.extend(common.iter().cloned()));
+        for term in &mut terms {
+            term.match_expressions.extend(common.iter().cloned());
+        }
+
         Some(Self {
             node_selector_terms: terms,
         })
@@ -133,6 +136,10 @@ impl NodeSelector {
 
     /// The only nodes that can match, if every term names its nodes, as a DaemonSet's pods do.
     pub fn named_nodes(&self) -> Option<BTreeSet<&str>> {
+        if self.node_selector_terms.is_empty() {
+            return None;
+        }
+
         let mut names = BTreeSet::new();
         for term in &self.node_selector_terms {
             let lists = || {
@@ -140,17 +147,13 @@ impl NodeSelector {
                     .iter()
                     .filter(|part| part.lists("metadata.name"))
             };
-            let in_all = |name: &&String| lists().all(|part| part.values.contains(name));
-            names.extend(
-                lists()
-                    .next()?
-                    .values
-                    .iter()
-                    .filter(in_all)
-                    .map(String::as_str),
-            );
+            for name in &lists().next()?.values {
+                if lists().all(|list| list.values.contains(name)) {
+                    names.insert(name.as_str());
+                }
+            }
         }
-        (!self.node_selector_terms.is_empty()).then_some(names)
+        Some(names)
     }
 
     /// The only host names that can match, if every term lists some, as a local volume's does.

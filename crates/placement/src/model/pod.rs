@@ -23,15 +23,15 @@ pub struct Pod {
     pub uid: Arc<str>,
     pub(crate) labels: Arc<Labels>,
     pub(crate) footprint: Arc<Footprint>,
-    /// Empty once the pod is bound.
+    /// It is empty once the pod is bound.
     pub(crate) needs: Arc<Needs>,
     pub(crate) priority: i32,
-    /// In seconds: when a bound pod started, or when a pending one was created.
+    /// When a bound pod started, or when a pending one was created, in Unix seconds.
     pub(crate) since: i64,
     pub(crate) terminating: bool,
     /// A scheduler is evicting it.
     pub(crate) preempted: bool,
-    /// What an approval must name. It is known only for a pending pod, and if a profile has approvals.
+    /// What an approval must name. Only a pending pod has it, and only if a profile has approvals.
     pub(crate) spec_hash: Option<Arc<str>>,
 }
 
@@ -110,7 +110,7 @@ impl Pod {
         &self.needs.scheduler
     }
 
-    /// Of a taint, until it is bound.
+    /// For how long it tolerates a taint. This is known only until it is bound.
     pub fn tolerance(&self, key: &str, value: &str, effect: &str) -> Tolerance {
         let taint = Taint {
             key: key.to_owned(),

@@ -33,12 +33,9 @@ pub(crate) struct PodView {
 impl PodView {
     /// For a pod that has no node yet, keeps the parts of its JSON that custom plugins read.
     pub(crate) fn with_excerpt(mut self, json: &str, paths: &[Path]) -> Self {
-        self.excerpt = self
-            .spec
-            .node_name
-            .is_empty()
-            .then(|| excerpt(json, paths))
-            .flatten();
+        if self.spec.node_name.is_empty() {
+            self.excerpt = excerpt(json, paths);
+        }
         self
     }
 

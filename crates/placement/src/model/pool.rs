@@ -5,6 +5,7 @@ use std::{collections::HashSet, hash::Hash, sync::Arc};
 use super::{
     Name,
     labels::Labels,
+    node::Node,
     pod::{Footprint, Needs, Pod},
 };
 
@@ -67,8 +68,20 @@ impl Pools {
         if let Some(known) = self.labels.values.get(&labels) {
             return Arc::clone(known);
         }
-        labels.texts_mut().for_each(|text| self.names.intern(text));
+
+        for text in labels.texts_mut() {
+            self.names.intern(text);
+        }
         self.labels.add(Arc::new(labels))
+    }
+
+    pub fn intern_node(&mut self, node: &mut Node) {
+        for text in node.labels.texts_mut().chain(&mut node.declared_features) {
+            self.names.intern(text);
+        }
+        for (name, _) in node.images.iter_mut().chain(&mut node.allocatable) {
+            self.names.intern(name);
+        }
     }
 
     /// The pod as it will be seen once it is bound.

@@ -14,10 +14,24 @@ pub(crate) const STORAGE: &str = "ephemeral-storage";
 
 /// For scoring, a container that names no CPU or memory counts as asking for these amounts. Their
 /// sums are kept under names that no resource can have.
-pub(crate) const FLOORS: [(&str, &str, i64); 2] = [
-    (CPU, "cpu with floors", 100),
-    (MEMORY, "memory with floors", 200 << 20),
+pub(crate) const FLOORS: [Floor; 2] = [
+    Floor {
+        resource: CPU,
+        column: "cpu with floors",
+        amount: 100,
+    },
+    Floor {
+        resource: MEMORY,
+        column: "memory with floors",
+        amount: 200 << 20,
+    },
 ];
+
+pub(crate) struct Floor {
+    pub resource: &'static str,
+    pub column: &'static str,
+    pub amount: i64,
+}
 
 pub(super) type Quantities = BTreeMap<Name, Quantity>;
 
@@ -30,12 +44,12 @@ pub(super) struct Resources {
 
 /// Millicores of CPU, and whole units of anything else.
 pub(crate) fn amount(resource: &str, quantity: Quantity) -> i64 {
-    if resource == CPU {
+    let amount = if resource == CPU {
         quantity.milli()
     } else {
         quantity.units()
-    }
-    .max(0)
+    };
+    amount.max(0)
 }
 
 /// An amount as people write it, with its resource: "250m cpu".
@@ -51,7 +65,8 @@ pub(crate) fn describe(resource: &str, amount: i64) -> String {
     }
 }
 
-/// Amounts above zero: the pod's slot, CPU, memory, storage, the rest by name, and then the floors.
+/// The amounts above zero, in this order: the pod's slot, CPU, memory, storage, the rest by name,
+/// and then the floors.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Requests {
     pub(super) amounts: Box<[(Name, i64)]>,
@@ -67,12 +82,12 @@ impl Requests {
             .map_or(0, |(_, amount)| amount)
     }
 
-    /// With the floors.
+    /// Every amount, the floors included.
     pub fn all(&self) -> impl Iterator<Item = (&str, i64)> {
         self.amounts.iter().map(|(name, amount)| (&**name, *amount))
     }
 
-    /// Without the floors.
+    /// The amounts of real resources, without the floors.
     pub fn real(&self) -> impl Iterator<Item = (&str, i64)> {
         self.all()
             .take(self.amounts.len().saturating_sub(FLOORS.len()))

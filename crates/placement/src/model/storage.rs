@@ -82,6 +82,7 @@ impl Disk {
         let (driver, device) = kinds
             .into_iter()
             .find_map(|(driver, device)| Some((driver, device.as_ref()?)))?;
+
         let id = if driver == "rbd" {
             format!("{}/{}", device.pool, device.id)
         } else {
@@ -98,13 +99,22 @@ impl Disk {
     /// Whether two pods on one node cannot use these at once.
     pub fn conflicts_with(&self, other: &Self) -> bool {
         let written = !(self.read_only && other.read_only);
-        (self.driver, &self.id) == (other.driver, &other.id)
-            && match self.driver {
-                EBS => true,
-                GCE | "iscsi" => written,
-                "rbd" => written && self.monitors.iter().any(|own| other.monitors.contains(own)),
-                _ => false,
+        if self.driver != other.driver || self.id != other.id {
+            return false;
+        }
+
+        match self.driver {
+            EBS => true,
+            GCE | "iscsi" => written,
+            "rbd" => {
+                written
+                    && self
+                        .monitors
+                        .iter()
+                        .any(|monitor| other.monitors.contains(monitor))
             }
+            _ => false,
+        }
     }
 }
 
@@ -263,21 +273,19 @@ impl Volume {
     }
 
     pub fn is_promised_to(&self, namespace: &str, claim: &Claim) -> bool {
-        self.spec.claim_ref.as_ref().is_some_and(|own| {
-            (own.namespace == namespace && own.name == claim.metadata.name)
-                && (own.uid.is_empty() || own.uid == claim.metadata.uid)
+        self.spec.claim_ref.as_ref().is_some_and(|claim_ref| {
+            (claim_ref.namespace == namespace && claim_ref.name == claim.metadata.name)
+                && (claim_ref.uid.is_empty() || claim_ref.uid == claim.metadata.uid)
         })
     }
 
     /// What must hold even for a volume that is promised to the claim.
     pub fn can_hold(&self, claim: &Claim) -> bool {
         let is_block = |spec: &Spec| spec.volume_mode.as_deref() == Some("Block");
-        self.metadata
-            .annotations
-            .class
-            .as_ref()
-            .unwrap_or(&self.spec.storage_class_name)
-            == claim.class()
+        let annotated = self.metadata.annotations.class.as_ref();
+        let class = annotated.unwrap_or(&self.spec.storage_class_name);
+
+        class == claim.class()
             && self.size() >= claim.size()
             && is_block(&self.spec) == is_block(&claim.spec)
             && self.spec.volume_attributes_class_name == claim.spec.volume_attributes_class_name
@@ -342,7 +350,7 @@ impl StorageClass {
         let holds = |label: &TopologyLabel| {
             node.labels
                 .get(&label.key)
-                .is_some_and(|value| label.values.iter().any(|own| own == value))
+                .is_some_and(|value| label.values.iter().any(|allowed| allowed == value))
         };
         let allows = |term: &Topology| {
             !term.match_label_expressions.is_empty()
@@ -410,7 +418,7 @@ impl NodeDrivers {
         self.drivers
             .iter()
             .flatten()
-            .find(|own| own.name == driver)?
+            .find(|installed| installed.name == driver)?
             .allocatable
             .get("count")
             .copied()

@@ -24,14 +24,15 @@ pub(super) fn requests_of(pod: &PodView, version: KubeVersion) -> Requests {
 
     let has_pod_level_requests = !pod.spec.resources.requests.is_empty();
     let mut incoming = [0; FLOORS.len()];
-    for (index, (resource, column, floor)) in FLOORS.into_iter().enumerate() {
-        let floored = total(resource, Some(quantity(resource, floor))).unwrap_or(0);
+    for (index, floor) in FLOORS.iter().enumerate() {
+        let resource = floor.resource;
+        let floored = total(resource, Some(quantity(resource, floor.amount))).unwrap_or(0);
         let once_placed = if has_pod_level_requests {
             total(resource, None).unwrap_or(floored)
         } else {
             floored
         };
-        amounts.push((column.into(), once_placed));
+        amounts.push((floor.column.into(), once_placed));
         incoming[index] = floored;
     }
 
@@ -90,8 +91,8 @@ fn plus(one: Amount, other: Amount) -> Amount {
         .reduce(|sum, amount| sum + amount)
 }
 
-/// Counts one resource of one pod. During a resize, the pod holds the most of what it asks for, was
-/// granted and has.
+/// Counts one resource of one pod. During a resize, the pod holds the most of what it asks for,
+/// was granted and has.
 struct Tally<'a> {
     pod: &'a PodView,
     resource: &'a str,
@@ -147,6 +148,7 @@ impl<'a> Tally<'a> {
                 sidecars = so_far;
             }
         }
+
         let running = spec
             .containers
             .iter()
@@ -164,20 +166,17 @@ impl<'a> Tally<'a> {
                     .iter()
                     .all(|init| init.name != container.name)
         };
+
         self.peak(|container, status| {
             let asked = self.among(&container.resources.requests);
-            match status {
-                Some(ContainerStatus {
-                    resources: Some(actual),
-                    allocated_resources,
-                    ..
-                }) if is_resizable(container) => self.with_asked(
-                    self.among(&actual.requests)
-                        .max(self.among(allocated_resources)),
-                    asked,
-                ),
-                _ => asked,
+            if let Some(status) = status
+                && let Some(actual) = &status.resources
+                && is_resizable(container)
+            {
+                let granted = self.among(&status.allocated_resources);
+                return self.with_asked(self.among(&actual.requests).max(granted), asked);
             }
+            asked
         })
     }
 
@@ -214,12 +213,11 @@ impl<'a> Tally<'a> {
             .resources
             .as_ref()
             .and_then(|actual| self.among(&actual.requests));
-        actual.max(
-            status
-                .allocated_resources
-                .as_ref()
-                .and_then(|granted| self.among(granted)),
-        )
+        let granted = status
+            .allocated_resources
+            .as_ref()
+            .and_then(|granted| self.among(granted));
+        actual.max(granted)
     }
 
     /// What the pod has for itself, in place of the sum over its containers.
@@ -254,10 +252,9 @@ impl<'a> Tally<'a> {
         } else {
             None
         };
-        plus(
-            of_pod.or_else(of_containers),
-            self.among(&self.pod.spec.overhead),
-        )
-        .map(|sum| amount(self.resource, sum))
+
+        let overhead = self.among(&self.pod.spec.overhead);
+        let sum = plus(of_pod.or_else(of_containers), overhead)?;
+        Some(amount(self.resource, sum))
     }
 }

@@ -51,7 +51,7 @@ impl Args for AcceleratorPacking {
         match self
             .resources
             .iter()
-            .position(|own| !own.name.contains('/'))
+            .position(|resource| !resource.name.contains('/'))
         {
             Some(index) => Err(FieldError::new(
                 format!("resources[{index}].name"),
@@ -66,18 +66,20 @@ impl Args for AcceleratorPacking {
 type Amounts = [i64; 3];
 
 /// Each shape, with its share of the accelerators that have been asked for.
-fn shapes(resource: &str, own: &Requests, cluster: &Cluster) -> Vec<(Amounts, f64)> {
+fn shapes(resource: &str, incoming: &Requests, cluster: &Cluster) -> Vec<(Amounts, f64)> {
     let mut asked: FxHashMap<Amounts, f64> = FxHashMap::default();
-    for (requests, count) in cluster.demand.iter().chain([(own, 1)]) {
+    for (requests, count) in cluster.demand.iter().chain([(incoming, 1)]) {
         let shape = [resource, CPU, MEMORY].map(|name| requests.get(name));
         *asked.entry(shape).or_default() += shape[0] as f64 * f64::from(count);
     }
+
     let mut shapes: Vec<_> = asked
         .into_iter()
         .filter(|(shape, _)| shape[0] > 0)
         .collect();
     shapes.sort_unstable_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0)));
     shapes.truncate(SHAPES);
+
     let total: f64 = shapes.iter().map(|(_, weight)| weight).sum();
     shapes
         .into_iter()
@@ -86,42 +88,41 @@ fn shapes(resource: &str, own: &Requests, cluster: &Cluster) -> Vec<(Amounts, f6
 }
 
 fn stranded(free: Amounts, shapes: &[(Amounts, f64)]) -> f64 {
+    if free[0] == 0 {
+        return 0.0;
+    }
+
     let unusable = |shape: &Amounts| {
-        let fitting = free
+        let by_resource = free
             .iter()
             .zip(shape)
-            .filter_map(|(free, wanted)| free.checked_div(*wanted))
-            .min()
-            .unwrap_or(0);
+            .filter_map(|(free, wanted)| free.checked_div(*wanted));
+        let fitting = by_resource.min().unwrap_or(0);
         (free[0] - fitting * shape[0]) as f64
     };
-    if free[0] == 0 {
-        0.0
-    } else {
-        shapes
-            .iter()
-            .map(|(shape, share)| unusable(shape) * share)
-            .sum()
-    }
+    shapes
+        .iter()
+        .map(|(shape, share)| unusable(shape) * share)
+        .sum()
 }
 
 impl Plugin for AcceleratorPacking {
     fn score(&self, pod: &Pod, cluster: &Cluster, nodes: &[NodeId]) -> Scores {
         let requests = &pod.footprint.requests;
-        // `None` for a node that has no accelerators.
+        // A node that has no accelerators keeps `None`.
         let mut harms: Vec<Option<f64>> = vec![None; nodes.len()];
         for Resource { name } in &self.resources {
-            let (names, shapes) = ([name, CPU, MEMORY], shapes(name, requests, cluster));
-            let (columns, wanted) = (
-                names.map(|own| cluster.ledger.column(own)),
-                names.map(|own| requests.get(own)),
-            );
+            let shapes = shapes(name, requests, cluster);
+            let resources = [name, CPU, MEMORY];
+            let columns = resources.map(|resource| cluster.ledger.column(resource));
+            let wanted = resources.map(|resource| requests.get(resource));
+
             let mut known: FxHashMap<Amounts, f64> = FxHashMap::default();
-            for (harm, node) in harms
-                .iter_mut()
-                .zip(nodes)
-                .filter(|(_, node)| columns[0][**node].allocatable > 0)
-            {
+            for (harm, node) in harms.iter_mut().zip(nodes) {
+                if columns[0][*node].allocatable <= 0 {
+                    continue;
+                }
+
                 let before = columns.map(|column| column[*node].free().max(0));
                 *harm.get_or_insert(0.0) += *known.entry(before).or_insert_with(|| {
                     let after = [0, 1, 2].map(|index| (before[index] - wanted[index]).max(0));
@@ -129,16 +130,18 @@ impl Plugin for AcceleratorPacking {
                 });
             }
         }
+
         let least = harms.iter().flatten().copied().fold(f64::MAX, f64::min);
         let wants_none = self
             .resources
             .iter()
-            .all(|own| requests.get(&own.name) == 0);
+            .all(|resource| requests.get(&resource.name) == 0);
         let best = if wants_none && harms.contains(&None) {
             MAX_SCORE / 2
         } else {
             MAX_SCORE
         } as f64;
+
         // Steep near the best, so that a small difference outweighs the plugins that spread pods.
         let score = |harm: f64| (best / (1.0 + 2.0 * (harm - least).sqrt())) as i64;
         Scores::Each(

@@ -1,4 +1,4 @@
-//! Says which pods need approval. The engine reserves their room, and its caller waits for the answer.
+//! Says which pods need approval. The engine reserves their room, and its caller awaits the answer.
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
@@ -65,7 +65,7 @@ impl Plugin for Approval {}
 impl Args for Approval {
     fn validate(&self) -> Result<(), FieldError> {
         match &self.endpoint {
-            Some(own) if !own.url.starts_with("https://") => {
+            Some(endpoint) if !endpoint.url.starts_with("https://") => {
                 Err(FieldError::new("endpoint.url", "give an https:// URL"))
             }
             _ => Ok(()),

@@ -37,6 +37,7 @@ impl Plugin for BalancedAllocation {
         if columns.iter().all(|(_, amount)| *amount == 0) {
             return Scores::Skipped;
         }
+
         let by_change = cluster.has(Behavior::BalanceByChange);
         let mut before = vec![0.0; columns.len()];
         let mut after = before.clone();
@@ -86,13 +87,10 @@ fn deviation(shares: &[f64]) -> f64 {
         [] | [_] => 0.0,
         [a, b] => ((a - b) / 2.0).abs(),
         _ => {
-            let mean = shares.iter().sum::<f64>() / shares.len() as f64;
-            (shares
-                .iter()
-                .map(|share| (share - mean) * (share - mean))
-                .sum::<f64>()
-                / shares.len() as f64)
-                .sqrt()
+            let count = shares.len() as f64;
+            let mean = shares.iter().sum::<f64>() / count;
+            let squares = shares.iter().map(|share| (share - mean) * (share - mean));
+            (squares.sum::<f64>() / count).sqrt()
         }
     }
 }

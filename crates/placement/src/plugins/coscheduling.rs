@@ -1,5 +1,5 @@
-//! Gangs, as one member sees them: it needs its PodGroup, and stays near the members that have a node.
-//! Placing the members together is the work of [`crate::gang`].
+//! Gangs, as one member sees them: it needs its PodGroup, and stays near the members that have a
+//! node. Placing the members together is the work of the `gang` module.
 
 use std::{sync::Arc, time::Duration};
 
@@ -80,38 +80,41 @@ impl Plugin for Coscheduling {
         };
         let group = cluster.groups.get(&key).ok_or_else(|| {
             format!(
-                "the PodGroup {:?} does not exist; create it, after `kubectl windlass add-definitions gangs` \
-                     if the cluster lacks that kind",
+                "the PodGroup {:?} does not exist; create it, after \
+                 `kubectl windlass add-definitions gangs` if the cluster lacks that kind",
                 split_key(&key).1
             )
         })?;
-        let Some(domains) =
-            topology_key(group, pod, |own| &own.required).map(|label| cluster.nodes.domains(label))
-        else {
+        let Some(label) = topology_key(group, pod, |topology| &topology.required) else {
             return Ok(None);
         };
+
+        let domains = cluster.nodes.domains(label);
         let members = domains.sum(&placed(&key, cluster), |_| true);
+        // The entry 0 counts the members on nodes that lack the label.
         let is_first = members[1..].iter().all(|count| *count == 0);
-        predicate(move |node, _| match domains.get(node) {
-            None => Some(Rejection::unresolvable(
-                "node(s) lacked the label of the gang's required topology",
-            )),
-            Some(domain) => (!is_first && members[domain] == 0).then(|| {
-                Rejection::unresolvable("node(s) were outside the gang's topology domain")
-            }),
+
+        predicate(move |node, _| {
+            let reason = match domains.get(node) {
+                None => "node(s) lacked the label of the gang's required topology",
+                Some(domain) if is_first || members[domain] != 0 => return None,
+                Some(_) => "node(s) were outside the gang's topology domain",
+            };
+            Some(Rejection::unresolvable(reason))
         })
     }
 
     fn score(&self, pod: &Pod, cluster: &Cluster, nodes: &[NodeId]) -> Scores {
-        let preferred = pod.group().and_then(|key| {
-            Some((
-                topology_key(cluster.groups.get(&key)?, pod, |own| &own.preferred)?,
-                key,
-            ))
-        });
-        let Some((label, key)) = preferred else {
+        let Some(key) = pod.group() else {
             return Scores::Skipped;
         };
+        let group = cluster.groups.get(&key);
+        let preferred =
+            group.and_then(|group| topology_key(group, pod, |topology| &topology.preferred));
+        let Some(label) = preferred else {
+            return Scores::Skipped;
+        };
+
         let domains = cluster.nodes.domains(label);
         let members = domains.sum(&placed(&key, cluster), |_| true);
         Scores::normalized(
@@ -127,12 +130,12 @@ impl Plugin for Coscheduling {
         let counts_all_nodes = || {
             pod.group()
                 .and_then(|key| cluster.groups.get(&key))
-                .is_some_and(|own| !own.spec.min_resources.is_empty())
+                .is_some_and(|group| !group.spec.min_resources.is_empty())
         };
         match event {
             Event::PodGroup(key) => pod.group().as_ref() == Some(key),
             Event::PodLeft(other) => {
-                other.group().is_some_and(|own| Some(own) == pod.group()) || counts_all_nodes()
+                other.group().is_some_and(|key| Some(key) == pod.group()) || counts_all_nodes()
             }
             Event::Node => counts_all_nodes(),
             _ => false,

@@ -16,6 +16,10 @@ use crate::{
 
 static ENVIRONMENT: LazyLock<Environment> = LazyLock::new(|| Environment::new(&["pod", "node"]));
 
+/// The positions of the variables in [`ENVIRONMENT`].
+const POD: usize = 0;
+const NODE: usize = 1;
+
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Expression {
@@ -40,13 +44,12 @@ struct ConditionArgs {
 }
 
 impl From<ConditionArgs> for Condition {
-    fn from(
-        ConditionArgs {
+    fn from(args: ConditionArgs) -> Self {
+        let ConditionArgs {
             name,
             expression,
             message,
-        }: ConditionArgs,
-    ) -> Self {
+        } = args;
         let unmet =
             message.unwrap_or_else(|| format!("node(s) didn't satisfy the expression {name}"));
         Self {
@@ -80,19 +83,20 @@ impl<'de> Deserialize<'de> for Rule {
 }
 
 impl Rule {
-    /// By node, the result as `read` sees it; `None` for an error. Kept until a node's excerpt changes.
+    /// The result for each node as `read` sees it, or `None` for an error. The results are kept
+    /// until a node's excerpt changes.
     fn results(
         &self,
         pod: &Pod,
         cluster: &Cluster,
         read: fn(&Val<'_>) -> Option<f64>,
     ) -> Arc<Vec<Option<f64>>> {
-        let pod = pod
-            .needs
-            .excerpt
-            .clone()
-            .filter(|_| self.0.reads(0))
-            .unwrap_or_default();
+        // All pods share the results of a rule that does not read the pod.
+        let pod = match &pod.needs.excerpt {
+            Some(excerpt) if self.0.reads(POD) => Arc::clone(excerpt),
+            _ => Arc::default(),
+        };
+
         let judge = |node: &Value| {
             read(
                 &Activation::new(&ENVIRONMENT, &[&pod, node])
@@ -118,14 +122,11 @@ fn number(value: &Val<'_>) -> Option<f64> {
 
 impl Args for Expression {
     fn validate(&self) -> Result<(), FieldError> {
-        let mut weights = self.scores.iter().enumerate();
-        weights.try_for_each(|(index, own)| {
-            within(
-                &format!("scores[{index}].weight"),
-                own.weight.unwrap_or(1),
-                1..=100,
-            )
-        })
+        for (index, preference) in self.scores.iter().enumerate() {
+            let field = format!("scores[{index}].weight");
+            within(&field, preference.weight.unwrap_or(1), 1..=100)?;
+        }
+        Ok(())
     }
 }
 
@@ -134,31 +135,36 @@ impl Plugin for Expression {
         let rules = || {
             self.filters
                 .iter()
-                .map(|own| &own.rule)
-                .chain(self.scores.iter().map(|own| &own.expression))
+                .map(|condition| &condition.rule)
+                .chain(self.scores.iter().map(|preference| &preference.expression))
         };
-        let [pod, node] =
-            [0, 1].map(|global| rules().flat_map(|own| own.0.reach(global)).collect());
-        Reach { pod, node }
+        let paths = |variable| rules().flat_map(|rule| rule.0.reach(variable)).collect();
+        Reach {
+            pod: paths(POD),
+            node: paths(NODE),
+        }
     }
 
     fn filter<'a>(&'a self, pod: &'a Pod, cluster: &'a Cluster) -> Prepared<'a> {
         let results: Vec<_> = self
             .filters
             .iter()
-            .map(|own| {
-                own.rule
+            .map(|condition| {
+                condition
+                    .rule
                     .results(pod, cluster, |value| value.as_bool().map(f64::from))
             })
             .collect();
+
         predicate(move |node, _| {
-            self.filters
-                .iter()
-                .zip(&results)
-                .find_map(|(own, results)| match results[node] {
-                    None => Some(Rejection::unresolvable(&own.broken)),
-                    Some(holds) => (holds == 0.0).then(|| Rejection::unresolvable(&own.unmet)),
-                })
+            for (condition, results) in self.filters.iter().zip(&results) {
+                match results[node] {
+                    None => return Some(Rejection::unresolvable(&condition.broken)),
+                    Some(0.0) => return Some(Rejection::unresolvable(&condition.unmet)),
+                    Some(_) => {}
+                }
+            }
+            None
         })
     }
 
@@ -166,16 +172,19 @@ impl Plugin for Expression {
         true
     }
 
-    /// Each expression's highest result gets its weight times `MAX_SCORE`, and its lowest, or an error, 0.
+    /// An expression's highest result gets its weight times `MAX_SCORE`. Its lowest gets 0, and so
+    /// does an error.
     fn score(&self, pod: &Pod, cluster: &Cluster, nodes: &[NodeId]) -> Scores {
+        if self.scores.is_empty() {
+            return Scores::Skipped;
+        }
+
         let mut sums = vec![0; nodes.len()];
-        for own in &self.scores {
-            let results = own.expression.results(pod, cluster, number);
+        for preference in &self.scores {
+            let results = preference.expression.results(pod, cluster, number);
             let known = || nodes.iter().filter_map(|node| results[*node]);
-            let (least, most) = (
-                known().fold(f64::MAX, f64::min),
-                known().fold(f64::MIN, f64::max),
-            );
+            let least = known().fold(f64::MAX, f64::min);
+            let most = known().fold(f64::MIN, f64::max);
             let share = |result: f64| {
                 if most > least {
                     (result - least) / (most - least)
@@ -183,15 +192,12 @@ impl Plugin for Expression {
                     1.0
                 }
             };
+
             for (sum, node) in sums.iter_mut().zip(nodes) {
                 *sum += (results[*node].map_or(0.0, share) * MAX_SCORE as f64) as i64
-                    * own.weight.unwrap_or(1);
+                    * preference.weight.unwrap_or(1);
             }
         }
-        if self.scores.is_empty() {
-            Scores::Skipped
-        } else {
-            Scores::Each(sums)
-        }
+        Scores::Each(sums)
     }
 }

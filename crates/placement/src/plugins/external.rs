@@ -16,7 +16,7 @@ use crate::{
     },
 };
 
-/// The outcome of a step that may wait. An error's text goes into the pod's `PodScheduled` condition.
+/// The outcome of a step that may wait. An error goes into the pod's `PodScheduled` condition.
 pub type PluginFuture<'a, T = ()> = Pin<Box<dyn Future<Output = Result<T, String>> + 'a>>;
 
 /// Why a pod may not go to a node, such as `"node(s) were too warm".into()`.
@@ -32,8 +32,9 @@ impl From<&'static str> for Objection {
 /// A scheduler plugin. Every method has a default that does nothing.
 ///
 /// All of them run on the scheduler's one thread, so none may block. `filter` and `score` see the
-/// pod's `metadata` (name, namespace, labels, annotations and owners) and `spec`, and the same of the
-/// node with its `status.allocatable`, `capacity` and `nodeInfo`. The later steps see the whole pod.
+/// pod's `metadata` (name, namespace, labels, annotations and owners) and `spec`, and the same of
+/// the node with its `status.allocatable`, `capacity` and `nodeInfo`. The later steps see the whole
+/// pod.
 #[allow(unused_variables)]
 pub trait Plugin: Send + Sync + 'static {
     /// Whether the pod may go to the node.
@@ -97,7 +98,7 @@ impl Custom {
         })))
     }
 
-    /// It takes the place of a plugin that this program was built without, and lives as long as the program.
+    /// It replaces a plugin that this program was built without, and lives as long as the program.
     pub(crate) fn stand_in(name: &str) -> Self {
         Self(Box::leak(Box::new(Registration {
             name: name.to_owned().leak(),
@@ -118,7 +119,7 @@ pub type Hooks = Vec<(&'static str, Arc<dyn Plugin>)>;
 
 pub(crate) fn hooks(list: &[Enabled]) -> Hooks {
     list.iter()
-        .filter_map(|own| Some((own.name, Arc::clone(&own.downcast::<External>()?.0))))
+        .filter_map(|enabled| Some((enabled.name, Arc::clone(&enabled.downcast::<External>()?.0))))
         .collect()
 }
 
@@ -151,14 +152,14 @@ impl plugin::Plugin for External {
             "metadata.ownerReferences",
             "spec",
         ]);
-        Reach {
-            node: [
-                pod.clone(),
-                paths(&["status.allocatable", "status.capacity", "status.nodeInfo"]),
-            ]
-            .concat(),
-            pod,
-        }
+
+        let mut node = pod.clone();
+        node.extend(paths(&[
+            "status.allocatable",
+            "status.capacity",
+            "status.nodeInfo",
+        ]));
+        Reach { pod, node }
     }
 
     fn filter<'a>(&'a self, pod: &'a Pod, cluster: &'a Cluster) -> Prepared<'a> {
@@ -171,7 +172,7 @@ impl plugin::Plugin for External {
             answers[node]
                 .get_or_init(ask)
                 .as_ref()
-                .map(|own| Rejection::unresolvable(own.0))
+                .map(|objection| Rejection::unresolvable(objection.0))
         })
     }
 

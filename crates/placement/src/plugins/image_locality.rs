@@ -29,6 +29,7 @@ impl Plugin for ImageLocality {
                 &[]
             }
         };
+
         let images = pod
             .needs
             .images
@@ -40,6 +41,7 @@ impl Plugin for ImageLocality {
         if held.peek().is_none() {
             return Scores::Same(0);
         }
+
         let mut bytes = vec![0_i64; cluster.nodes.slots()];
         for holders in held {
             let share = holders.len() as f64 / cluster.nodes.count() as f64;
@@ -47,6 +49,7 @@ impl Plugin for ImageLocality {
                 bytes[*node] = bytes[*node].saturating_add((*size as f64 * share) as i64);
             }
         }
+
         let count = pod.needs.images.len() + volumes(Behavior::ImageVolumesScale).len();
         let most = MOST_BYTES_PER_CONTAINER * count.max(1) as i64;
         let score = |bytes: i64| {

@@ -60,13 +60,14 @@ impl<'a> Sums<'a> {
 
     /// Returns whether any of the counted nodes has the label.
     fn add(&mut self, counts: &NodeCounts, weight: i64) -> bool {
-        let labelled = counts
-            .iter()
-            .filter_map(|(node, count)| Some((self.domains.get(node)?, count)));
-        labelled
-            .map(|(domain, count)| self.sums[domain] += count * weight)
-            .count()
-            > 0
+        let mut has_labelled = false;
+        for (node, count) in counts.iter() {
+            if let Some(domain) = self.domains.get(node) {
+                self.sums[domain] += count * weight;
+                has_labelled = true;
+            }
+        }
+        has_labelled
     }
 
     fn of(term: &'a Term, query: &Query, cluster: &Cluster) -> Self {
@@ -83,7 +84,7 @@ impl<'a> Sums<'a> {
     fn among<'l>(list: &'l mut Vec<Self>, key: &'a str, cluster: &Cluster) -> &'l mut Self {
         let index = list
             .iter()
-            .position(|own| own.key == key)
+            .position(|sums| sums.key == key)
             .unwrap_or_else(|| {
                 list.push(Self::new(key, cluster));
                 list.len() - 1
@@ -109,69 +110,70 @@ fn query<'a>(terms: impl IntoIterator<Item = &'a Term>) -> Query {
 struct Neighbours<'a> {
     pod: &'a Pod,
     cluster: &'a Cluster,
-    /// The pods that meet all of the pod's affinity terms, and where they are by each term's key.
-    friends: Query,
-    near_friends: Vec<Sums<'a>>,
-    /// The sum of all of `near_friends`.
-    friends_anywhere: i64,
-    is_own_friend: bool,
-    /// For each of its anti-affinity terms.
-    near_foes: Vec<(&'a Term, Sums<'a>)>,
+    /// Selects the pods that meet all of the pod's affinity terms.
+    affinity_query: Query,
+    /// Where those pods are, by each term's topology key.
+    affinity_counts: Vec<Sums<'a>>,
+    /// The sum of all of `affinity_counts`.
+    affinity_total: i64,
+    matches_itself: bool,
+    /// Each of the pod's anti-affinity terms, with where the pods are that it selects.
+    anti_affinity_counts: Vec<(&'a Term, Sums<'a>)>,
     /// By key, the terms of placed pods that keep this one away.
-    unwelcome: Vec<Sums<'a>>,
+    existing_anti_affinity: Vec<Sums<'a>>,
 }
 
 impl Neighbours<'_> {
-    fn has_friends(&self, node: NodeId, what_if: WhatIf<'_>) -> bool {
+    fn satisfies_affinity(&self, node: NodeId, what_if: WhatIf<'_>) -> bool {
         let change = what_if.change(|other| {
             self.cluster
                 .census
                 .namespaces
-                .answers(&self.friends, other)
+                .answers(&self.affinity_query, other)
                 .into()
         });
         // The first pod of a group that seeks its own company may go anywhere.
-        let is_first = self.is_own_friend
-            && self.friends_anywhere + change * self.near_friends.len() as i64 == 0;
-        self.near_friends.iter().all(|own| {
-            own.at(node)
+        let is_first = self.matches_itself
+            && self.affinity_total + change * self.affinity_counts.len() as i64 == 0;
+        self.affinity_counts.iter().all(|sums| {
+            sums.at(node)
                 .is_some_and(|count| is_first || count + change > 0)
         })
     }
 
-    fn is_unwelcome(&self, node: NodeId, what_if: WhatIf<'_>) -> bool {
-        let objections = |other: &Pod, counts: &dyn Fn(&str) -> bool| {
-            let about_pod = |term: &&Term| {
-                self.cluster
+    fn is_repelled(&self, node: NodeId, what_if: WhatIf<'_>) -> bool {
+        let standing: i64 = self
+            .existing_anti_affinity
+            .iter()
+            .filter_map(|sums| sums.at(node))
+            .sum();
+
+        let repels = |term: &&Term| {
+            let labels = self.cluster.nodes.get(node).map(|node| &node.labels);
+            labels.is_some_and(|labels| labels.get(&term.topology_key).is_some())
+                && self
+                    .cluster
                     .census
                     .namespaces
                     .in_scope(&term.scope, self.pod)
-            };
-            terms(other, TermKind::Forbidden)
-                .filter(|term| counts(&term.topology_key))
-                .filter(about_pod)
-                .count() as i64
         };
-        let is_labelled = |key: &str| {
-            self.cluster
-                .nodes
-                .get(node)
-                .is_some_and(|own| own.labels.get(key).is_some())
-        };
-        let standing: i64 = self.unwelcome.iter().filter_map(|own| own.at(node)).sum();
-        standing + what_if.change(|other| objections(other, &is_labelled)) > 0
+        let change =
+            what_if.change(|other| terms(other, TermKind::Forbidden).filter(repels).count() as i64);
+
+        standing + change > 0
     }
 }
 
 impl<'a> Filter<'a> for Neighbours<'a> {
     #[inline]
     fn check(&self, node: NodeId, what_if: WhatIf<'_>) -> Option<Rejection<'a>> {
-        if !self.near_friends.is_empty() && !self.has_friends(node, what_if) {
+        if !self.affinity_counts.is_empty() && !self.satisfies_affinity(node, what_if) {
             return Some(Rejection::unresolvable(
                 "node(s) didn't match pod affinity rules",
             ));
         }
-        for (term, sums) in &self.near_foes {
+
+        for (term, sums) in &self.anti_affinity_counts {
             let change = what_if.change(|other| {
                 self.cluster
                     .census
@@ -185,67 +187,70 @@ impl<'a> Filter<'a> for Neighbours<'a> {
                 ));
             }
         }
-        self.is_unwelcome(node, what_if).then(|| {
+
+        self.is_repelled(node, what_if).then(|| {
             Rejection::resolvable("node(s) didn't satisfy existing pods anti-affinity rules")
         })
     }
 
     fn retain(&self, nodes: &mut Vec<NodeId>) {
-        if !self.near_friends.is_empty() {
-            nodes.retain(|node| self.has_friends(*node, WhatIf::default()));
+        if !self.affinity_counts.is_empty() {
+            nodes.retain(|node| self.satisfies_affinity(*node, WhatIf::default()));
         }
-        for own in self
-            .near_foes
-            .iter()
-            .map(|(_, sums)| sums)
-            .chain(&self.unwelcome)
-        {
-            nodes.retain(|node| own.sums[own.domains.of[*node] as usize] == 0);
+
+        let repelling = self.anti_affinity_counts.iter().map(|(_, sums)| sums);
+        for near in repelling.chain(&self.existing_anti_affinity) {
+            nodes.retain(|node| near.sums[near.domains.of[*node] as usize] == 0);
         }
     }
 }
 
 impl Plugin for InterPodAffinity {
     fn filter<'a>(&'a self, pod: &'a Pod, cluster: &'a Cluster) -> Prepared<'a> {
-        let mut unwelcome = Vec::new();
-        for (term, counts) in cluster
-            .census
-            .terms_about(pod)
-            .filter(|(term, _)| term.kind == TermKind::Forbidden)
-        {
-            Sums::among(&mut unwelcome, &term.topology_key, cluster).add(counts, 1);
+        let mut existing_anti_affinity = Vec::new();
+        for (term, counts) in cluster.census.terms_about(pod) {
+            if term.kind == TermKind::Forbidden {
+                Sums::among(&mut existing_anti_affinity, &term.topology_key, cluster)
+                    .add(counts, 1);
+            }
         }
-        let friends = query(terms(pod, TermKind::Required));
-        let near_friends: Vec<_> = terms(pod, TermKind::Required)
-            .map(|term| Sums::of(term, &friends, cluster))
+
+        let affinity_query = query(terms(pod, TermKind::Required));
+        let affinity_counts: Vec<_> = terms(pod, TermKind::Required)
+            .map(|term| Sums::of(term, &affinity_query, cluster))
             .collect();
-        let near_foes = terms(pod, TermKind::Forbidden)
+        let anti_affinity_counts = terms(pod, TermKind::Forbidden)
             .map(|term| (term, Sums::of(term, &query([term]), cluster)));
+
         Ok(Some(Box::new(Neighbours {
             pod,
             cluster,
-            friends_anywhere: near_friends.iter().flat_map(|own| &own.sums).sum(),
-            is_own_friend: cluster.census.namespaces.answers(&friends, pod),
-            friends,
-            near_friends,
-            near_foes: near_foes.collect(),
-            unwelcome,
+            affinity_total: affinity_counts.iter().flat_map(|near| &near.sums).sum(),
+            matches_itself: cluster.census.namespaces.answers(&affinity_query, pod),
+            affinity_query,
+            affinity_counts,
+            anti_affinity_counts: anti_affinity_counts.collect(),
+            existing_anti_affinity,
         })))
     }
 
     fn score(&self, pod: &Pod, cluster: &Cluster, nodes: &[NodeId]) -> Scores {
-        let (mut by_key, mut has_wishes, mut matched) = (Vec::new(), false, false);
+        let mut by_key = Vec::new();
+        let mut has_preferences = false;
+        let mut matched = false;
         for term in &pod.footprint.terms {
             if let TermKind::Preferred(weight) = term.kind {
-                has_wishes = true;
+                has_preferences = true;
                 let counts = cluster.count(&query([term]));
                 matched |= Sums::among(&mut by_key, &term.topology_key, cluster)
                     .add(&counts, weight.into());
             }
         }
-        if self.ignore_preferred_terms_of_existing_pods && !has_wishes {
+
+        if self.ignore_preferred_terms_of_existing_pods && !has_preferences {
             return Scores::Skipped;
         }
+
         for (term, counts) in cluster.census.terms_about(pod) {
             let weight = match term.kind {
                 TermKind::Preferred(weight) => weight.into(),
@@ -256,12 +261,14 @@ impl Plugin for InterPodAffinity {
             };
             matched |= Sums::among(&mut by_key, &term.topology_key, cluster).add(counts, weight);
         }
+
         if !matched {
             return Scores::Skipped;
         }
+
         let sums: Vec<i64> = nodes
             .iter()
-            .map(|node| by_key.iter().filter_map(|own| own.at(*node)).sum())
+            .map(|node| by_key.iter().filter_map(|sums| sums.at(*node)).sum())
             .collect();
         let least = sums.iter().copied().min().unwrap_or(0);
         let range = (sums.iter().copied().max().unwrap_or(0) - least).max(1) as f64;

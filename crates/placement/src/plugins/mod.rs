@@ -37,7 +37,7 @@ pub(crate) struct Registration {
     pub name: &'static str,
     pub points: &'static [Point],
     pub is_default: bool,
-    /// In the default profile; for a plugin that is not in it, wherever no weight is given.
+    /// Its weight in the default profile. A plugin that is not in it gets this where none is given.
     pub weight: i64,
     pub build: &'static Build,
 }
@@ -167,7 +167,7 @@ struct Inherent {}
 impl Plugin for Inherent {}
 impl Args for Inherent {}
 
-/// Accepted so that stock files load. A pod with resource claims is refused whether it is on or off.
+/// It exists so that stock files load. A pod with resource claims is refused even if it is on.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct DynamicResources {
@@ -186,15 +186,14 @@ pub(crate) fn within(
     value: i64,
     range: std::ops::RangeInclusive<i64>,
 ) -> Result<(), FieldError> {
-    let advice = || {
-        format!(
-            "{value} is out of range; use {} to {}",
-            range.start(),
-            range.end()
-        )
-    };
-    range
-        .contains(&value)
-        .then_some(())
-        .ok_or_else(|| FieldError::new(field, advice()))
+    if range.contains(&value) {
+        return Ok(());
+    }
+
+    let advice = format!(
+        "{value} is out of range; use {} to {}",
+        range.start(),
+        range.end()
+    );
+    Err(FieldError::new(field, advice))
 }

@@ -23,33 +23,37 @@ impl Args for NodeAffinity {
         self.added_affinity
             .preferred
             .iter()
-            .try_for_each(|own| within(field, own.weight.into(), 1..=100))
+            .try_for_each(|weighted| within(field, weighted.weight.into(), 1..=100))
     }
 }
 
 impl Plugin for NodeAffinity {
     fn filter<'a>(&'a self, pod: &'a Pod, cluster: &'a Cluster) -> Prepared<'a> {
-        let own = pod.needs.selector.as_ref();
-        if own
-            .and_then(|own| own.named_nodes())
-            .is_some_and(|names| names.is_empty())
-        {
+        let selector = pod.needs.selector.as_ref();
+        let named = selector.and_then(|selector| selector.named_nodes());
+        if named.is_some_and(|names| names.is_empty()) {
             return Err("pod affinity terms conflict".to_owned());
         }
-        let [added, own] = [self.added_affinity.required.as_ref(), own]
-            .map(|selector| Some(cluster.nodes.selected_by(selector?)));
-        if added.is_none() && own.is_none() {
+
+        let added = self.added_affinity.required.as_ref();
+        let by_profile = added.map(|selector| cluster.nodes.selected_by(selector));
+        let by_pod = selector.map(|selector| cluster.nodes.selected_by(selector));
+        if by_profile.is_none() && by_pod.is_none() {
             return Ok(None);
         }
+
         predicate(move |node, _| {
-            if added.as_ref().is_some_and(|set| !set.contains(node)) {
-                return Some(Rejection::unresolvable(
-                    "node(s) didn't match scheduler-enforced node affinity",
-                ));
-            }
-            (!own.as_ref()?.contains(node)).then(|| {
-                Rejection::unresolvable("node(s) didn't match Pod's node affinity/selector")
-            })
+            let reason = if by_profile
+                .as_ref()
+                .is_some_and(|nodes| !nodes.contains(node))
+            {
+                "node(s) didn't match scheduler-enforced node affinity"
+            } else if by_pod.as_ref().is_some_and(|nodes| !nodes.contains(node)) {
+                "node(s) didn't match Pod's node affinity/selector"
+            } else {
+                return None;
+            };
+            Some(Rejection::unresolvable(reason))
         })
     }
 
@@ -61,6 +65,7 @@ impl Plugin for NodeAffinity {
         if self.added_affinity.preferred.is_empty() && pod.needs.preferences.is_empty() {
             return Scores::Skipped;
         }
+
         let mut sums = vec![0; nodes.len()];
         for wish in self
             .added_affinity

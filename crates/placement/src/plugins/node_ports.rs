@@ -21,16 +21,14 @@ impl Plugin for NodePorts {
         if wanted.is_empty() {
             return Ok(None);
         }
+
         predicate(move |node, what_if| {
             let mut used = what_if
                 .pods(cluster, node)
                 .flat_map(|other| &other.footprint.ports);
-            used.any(|used| wanted.iter().any(|own| clash(own, used)))
-                .then(|| {
-                    Rejection::resolvable(
-                        "node(s) didn't have free ports for the requested pod ports",
-                    )
-                })
+            let is_taken = used.any(|used| wanted.iter().any(|port| clash(port, used)));
+            let reason = "node(s) didn't have free ports for the requested pod ports";
+            is_taken.then(|| Rejection::resolvable(reason))
         })
     }
 

@@ -62,22 +62,24 @@ struct Weight {
 
 impl Weights {
     pub fn validate(&self, field: &str, most: i64) -> Result<(), FieldError> {
-        let check = |(index, own): (usize, &Weight)| {
-            within(&format!("{field}[{index}].weight"), own.weight, 0..=most)
-        };
-        self.0.iter().enumerate().try_for_each(check)
+        for (index, entry) in self.0.iter().enumerate() {
+            within(&format!("{field}[{index}].weight"), entry.weight, 0..=most)?;
+        }
+        Ok(())
     }
 
-    /// Each with its weight. An extended resource counts only for a pod that requests it.
+    /// The resources with their weights. An extended one counts only for a pod that requests it.
     pub fn for_pod<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = (&'a str, i64)> {
-        let defaults = [(CPU, 1), (MEMORY, 1)]
-            .into_iter()
-            .filter(|_| self.0.is_empty());
+        let defaults: &[(&str, i64)] = if self.0.is_empty() {
+            &[(CPU, 1), (MEMORY, 1)]
+        } else {
+            &[]
+        };
         let named = self
             .0
             .iter()
-            .map(|own| (own.name.as_str(), own.weight.max(1)));
-        defaults.chain(named).filter(|(name, _)| {
+            .map(|entry| (entry.name.as_str(), entry.weight.max(1)));
+        defaults.iter().copied().chain(named).filter(|(name, _)| {
             [CPU, MEMORY, STORAGE].contains(name)
                 || *name != PODS && pod.footprint.requests.get(name) > 0
         })
@@ -90,10 +92,9 @@ impl Args for NodeResourcesFit {
         strategy
             .resources
             .validate("scoringStrategy.resources", 100)?;
-        let (field, shape) = (
-            "scoringStrategy.requestedToCapacityRatio.shape",
-            &strategy.requested_to_capacity_ratio.shape,
-        );
+
+        let field = "scoringStrategy.requestedToCapacityRatio.shape";
+        let shape = &strategy.requested_to_capacity_ratio.shape;
         if strategy.r#type == StrategyType::RequestedToCapacityRatio && shape.is_empty() {
             return Err(FieldError::new(field, "give at least one point"));
         }
@@ -103,7 +104,13 @@ impl Args for NodeResourcesFit {
 
 struct Room<'a> {
     cluster: &'a Cluster,
-    wanted: SmallVec<[(&'a str, i64, &'a [Stock]); 4]>,
+    wanted: SmallVec<[Request<'a>; 4]>,
+}
+
+struct Request<'a> {
+    resource: &'a str,
+    amount: i64,
+    column: &'a [Stock],
 }
 
 impl<'a> Filter<'a> for Room<'a> {
@@ -112,17 +119,23 @@ impl<'a> Filter<'a> for Room<'a> {
             reasons: SmallVec::new(),
             resolvable: true,
         };
-        for &(resource, amount, column) in &self.wanted {
-            let (stock, of) = (column[node], |pod: &Pod| {
-                pod.footprint.requests.get(resource)
-            });
+        for &Request {
+            resource,
+            amount,
+            column,
+        } in &self.wanted
+        {
+            let stock = column[node];
+            let of = |pod: &Pod| pod.footprint.requests.get(resource);
             let requested = match stock.requested {
+                // A sum that has saturated cannot be corrected, so it is counted afresh.
                 i64::MAX => what_if
                     .pods(self.cluster, node)
                     .map(of)
                     .fold(0, i64::saturating_add),
                 exact => exact.saturating_add(what_if.change(of)).max(0),
             };
+
             let missing = amount.saturating_sub(stock.allocatable - requested);
             if missing > 0 && stock.allocatable == 0 && self.cluster.platform.is_device(resource) {
                 rejection.reasons.push(Reason::Device(resource));
@@ -136,7 +149,7 @@ impl<'a> Filter<'a> for Room<'a> {
     }
 
     fn retain(&self, nodes: &mut Vec<NodeId>) {
-        for (_, amount, column) in &self.wanted {
+        for Request { amount, column, .. } in &self.wanted {
             nodes.retain(|node| *amount <= column[*node].free());
         }
     }
@@ -146,8 +159,14 @@ impl NodeResourcesFit {
     fn ignores(&self, resource: &str) -> bool {
         resource.split_once('/').is_some_and(|(group, _)| {
             !group.ends_with("kubernetes.io")
-                && (self.ignored_resources.iter().any(|own| own == resource)
-                    || self.ignored_resource_groups.iter().any(|own| own == group))
+                && (self
+                    .ignored_resources
+                    .iter()
+                    .any(|ignored| ignored == resource)
+                    || self
+                        .ignored_resource_groups
+                        .iter()
+                        .any(|ignored| ignored == group))
         })
     }
 }
@@ -159,8 +178,11 @@ impl Plugin for NodeResourcesFit {
             .requests
             .real()
             .filter(|(resource, _)| !self.ignores(resource));
-        let wanted =
-            counted.map(|(resource, amount)| (resource, amount, cluster.ledger.column(resource)));
+        let wanted = counted.map(|(resource, amount)| Request {
+            resource,
+            amount,
+            column: cluster.ledger.column(resource),
+        });
         Ok(Some(Box::new(Room {
             cluster,
             wanted: wanted.collect(),
@@ -172,17 +194,21 @@ impl Plugin for NodeResourcesFit {
     }
 
     fn score(&self, pod: &Pod, cluster: &Cluster, nodes: &[NodeId]) -> Scores {
-        let (strategy, requests) = (&self.scoring_strategy, &pod.footprint.requests);
+        let strategy = &self.scoring_strategy;
+        let requests = &pod.footprint.requests;
         let columns = strategy.resources.for_pod(pod).map(|(resource, weight)| {
-            let (column, amount) = match FLOORS.iter().position(|(real, ..)| *real == resource) {
-                Some(index) => (FLOORS[index].1, requests.incoming[index]),
+            let floor = FLOORS.iter().position(|floor| floor.resource == resource);
+            let (column, amount) = match floor {
+                Some(index) => (FLOORS[index].column, requests.incoming[index]),
                 None => (resource, requests.get(resource)),
             };
             (cluster.ledger.column(column), amount, weight)
         });
         let columns: SmallVec<[_; 4]> = columns.collect();
+
         let score = |node: &NodeId| {
-            let (mut sum, mut weights) = (0, 0);
+            let mut sum = 0;
+            let mut weights = 0;
             for (column, amount, weight) in &columns {
                 let Stock {
                     allocatable,
@@ -191,16 +217,15 @@ impl Plugin for NodeResourcesFit {
                 if allocatable == 0 {
                     continue;
                 }
+
                 let used = requested.saturating_add(*amount).min(allocatable);
                 let score = match strategy.r#type {
                     StrategyType::LeastAllocated => percent(allocatable - used, allocatable),
                     StrategyType::MostAllocated => percent(used, allocatable),
                     StrategyType::RequestedToCapacityRatio => {
-                        match strategy
-                            .requested_to_capacity_ratio
-                            .shape
-                            .at(percent(used, allocatable))
-                        {
+                        let shape = &strategy.requested_to_capacity_ratio.shape;
+                        match shape.at(percent(used, allocatable)) {
+                            // kube-scheduler leaves such a resource out of the mean.
                             0 => continue,
                             score => score,
                         }
@@ -209,6 +234,7 @@ impl Plugin for NodeResourcesFit {
                 sum += score * weight;
                 weights += weight;
             }
+
             match strategy.r#type {
                 _ if weights == 0 => 0,
                 StrategyType::RequestedToCapacityRatio => (2 * sum + weights) / (2 * weights),

@@ -26,11 +26,8 @@ impl Plugin for NodeUnschedulable {
             return Ok(None);
         }
         predicate(|node, _| {
-            cluster
-                .nodes
-                .get(node)?
-                .unschedulable
-                .then(|| Rejection::unresolvable("node(s) were unschedulable"))
+            let is_cordoned = cluster.nodes.get(node)?.unschedulable;
+            is_cordoned.then(|| Rejection::unresolvable("node(s) were unschedulable"))
         })
     }
 

@@ -80,21 +80,23 @@ impl Plugin for NodeVolumeLimits {
             {
                 return None;
             }
+
             let used: FxHashSet<_> = what_if
                 .pods(cluster, node)
                 .flat_map(|other| handles(other, storage))
                 .collect();
             let mut all: FxHashSet<_> = used.union(&wanted).copied().collect();
             // A volume stays attached for a while after its pod has gone.
-            all.extend(storage.attachments_on(name).filter_map(|own| {
+            all.extend(storage.attachments_on(name).filter_map(|attachment| {
                 storage
                     .volumes
-                    .get(own.source.persistent_volume_name.as_str())?
+                    .get(attachment.source.persistent_volume_name.as_str())?
                     .handle()
             }));
+
             let is_full = |driver: &str| {
                 drivers.limit(driver).is_some_and(|limit| {
-                    all.iter().filter(|(own, _)| *own == driver).count() > limit
+                    all.iter().filter(|(other, _)| *other == driver).count() > limit
                 })
             };
             let exceeded = wanted.difference(&used).any(|(driver, _)| is_full(driver));

@@ -51,7 +51,7 @@ impl Args for DefaultPreemption {
 
 pub(crate) struct Candidate {
     pub node: NodeId,
-    /// The most important first.
+    /// The most important victim comes first.
     pub victims: Vec<Arc<Pod>>,
     pub broken_budgets: usize,
     broken_gangs: usize,
@@ -90,24 +90,38 @@ impl GangVictims<'_> {
     }
 }
 
+/// What evicting a candidate's victims costs. The fields are compared in their order, which is
+/// kube-scheduler's, with gangs as our addition.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Harm {
+    broken_budgets: usize,
+    broken_gangs: usize,
+    gang_members: usize,
+    highest_priority: Option<i32>,
+    priority_sum: i64,
+    victims: usize,
+    /// The later the most important victim started, the less work is lost.
+    start: Reverse<Option<i64>>,
+}
+
 impl Candidate {
-    /// Lower is better, in kube-scheduler's order of concerns; gangs are our addition.
-    fn harm(&self) -> impl Ord + use<> {
-        let priorities: i64 = self
+    fn harm(&self) -> Harm {
+        // No priority may count as negative, or more victims would seem to cost less.
+        let priorities = self
             .victims
             .iter()
-            .map(|pod| i64::from(pod.priority) + (1 << 31))
-            .sum();
-        let first = self.victims.first().map(|pod| (pod.priority, pod.since));
-        (
-            self.broken_budgets,
-            self.broken_gangs,
-            self.gang_members,
-            first.map(|own| own.0),
-            priorities,
-            self.victims.len(),
-            Reverse(first.map(|own| own.1)),
-        )
+            .map(|pod| i64::from(pod.priority) + (1 << 31));
+        let most_important = self.victims.first();
+
+        Harm {
+            broken_budgets: self.broken_budgets,
+            broken_gangs: self.broken_gangs,
+            gang_members: self.gang_members,
+            highest_priority: most_important.map(|pod| pod.priority),
+            priority_sum: priorities.sum(),
+            victims: self.victims.len(),
+            start: Reverse(most_important.map(|pod| pod.since)),
+        }
     }
 }
 
@@ -125,83 +139,92 @@ impl DefaultPreemption {
         random: &mut fastrand::Rng,
         rejected_by: &mut RejectedBy,
     ) -> Result<Candidate, String> {
-        let (pod, cluster) = (filters.pod, filters.cluster);
-        let enough = (nodes.len() as i64 * self.min_candidate_nodes_percentage / 100)
-            .max(self.min_candidate_nodes_absolute);
-        let (mut candidates, mut reasons) = (Vec::<Candidate>::new(), Histogram::default());
-        let (before, after) = nodes.split_at(random.usize(..=nodes.len()));
-        let mut keeps_budgets = false;
-        for &node in after
-            .iter()
-            .chain(before)
-            .filter(|_| cluster.has_pods_below(pod.priority))
-        {
-            let mut lower: Vec<&Pod> = cluster
-                .nodes
-                .pods(node)
-                .iter()
-                .map(|own| &**own)
-                .filter(|own| own.priority < pod.priority)
-                .collect();
-            if let Some(gang) = pod.group() {
-                lower.retain(|own| own.group().as_ref() != Some(&gang));
-            }
-            lower.retain(|victim| gangs.allows(victim, cluster));
-            if lower.is_empty() {
+        let cluster = filters.cluster;
+        let percentage = nodes.len() as i64 * self.min_candidate_nodes_percentage / 100;
+        let enough = percentage.max(self.min_candidate_nodes_absolute);
+
+        let start = random.usize(..=nodes.len());
+        let has_victims = cluster.has_pods_below(filters.pod.priority);
+        let (before, after) = if has_victims {
+            nodes.split_at(start)
+        } else {
+            Default::default()
+        };
+
+        let mut candidates = Vec::new();
+        let mut reasons = Histogram::default();
+        let mut has_harmless = false;
+        for &node in after.iter().chain(before) {
+            let evictable = evictable_pods(filters, node, gangs);
+            if evictable.is_empty() {
                 continue;
             }
-            if let Some((plugin, rejection)) = filters.check(node, &lower) {
-                rejected_by.add(plugin);
+            if let Some((filter, rejection)) = filters.check(node, &evictable) {
+                rejected_by.add(filter);
                 reasons.add(&rejection);
                 continue;
             }
-            lower.sort_unstable_by(|a, b| importance(a).cmp(&importance(b)));
-            let candidate = spare_most(filters, node, lower, gangs);
-            keeps_budgets |= candidate.broken_budgets + candidate.gang_members == 0;
+
+            let candidate = spare_most(filters, node, evictable, gangs);
+            has_harmless |= candidate.broken_budgets == 0 && candidate.gang_members == 0;
             candidates.push(candidate);
-            if keeps_budgets && candidates.len() as i64 >= enough {
+            if has_harmless && candidates.len() as i64 >= enough {
                 break;
             }
         }
-        candidates
-            .into_iter()
-            .min_by_key(Candidate::harm)
-            .ok_or_else(|| {
-                reasons.add_nodes(
-                    Reason::Text("No preemption victims found for incoming pod"),
-                    nodes.len() - reasons.nodes(),
-                );
-                reasons.add_nodes(
-                    Reason::Text("Preemption is not helpful for scheduling"),
-                    cluster.nodes.count() - nodes.len(),
-                );
-                reasons.to_string()
-            })
+
+        if let Some(best) = candidates.into_iter().min_by_key(Candidate::harm) {
+            return Ok(best);
+        }
+
+        let no_victims = Reason::Text("No preemption victims found for incoming pod");
+        reasons.add_nodes(no_victims, nodes.len() - reasons.nodes());
+        let not_helpful = Reason::Text("Preemption is not helpful for scheduling");
+        reasons.add_nodes(not_helpful, cluster.nodes.count() - nodes.len());
+        Err(reasons.to_string())
     }
+}
+
+/// The node's pods of lower priority, apart from the pod's own gang and gangs that must be spared.
+fn evictable_pods<'a>(
+    filters: &Filters<'a>,
+    node: NodeId,
+    gangs: &GangVictims<'_>,
+) -> Vec<&'a Pod> {
+    let mut pods = filters.cluster.pods_below(node, filters.pod.priority);
+    if let Some(gang) = filters.pod.group() {
+        pods.retain(|other| other.group().as_ref() != Some(&gang));
+    }
+    pods.retain(|victim| gangs.allows(victim, filters.cluster));
+    pods
 }
 
 /// Puts pods back, the protected and important first, for as long as the new pod still fits.
 fn spare_most(
     filters: &Filters<'_>,
     node: NodeId,
-    lower: Vec<&Pod>,
+    mut evictable: Vec<&Pod>,
     gangs: &GangVictims<'_>,
 ) -> Candidate {
     let cluster = filters.cluster;
-    let (protected, mut others) = split_by_budget(&lower, cluster);
+    evictable.sort_unstable_by(|a, b| importance(a).cmp(&importance(b)));
+    let (protected, mut others) = split_by_budget(&evictable, cluster);
     // The members of a gang are put back in a row, so that the victims are of few gangs.
     others.sort_by_cached_key(|pod| {
         let gang = gangs.intact_gang(pod, cluster);
         (gang.is_none(), Reverse(pod.priority), gang)
     });
-    let (mut removed, mut broken_budgets) = (lower, 0);
+
+    let mut removed = evictable;
+    let mut broken_budgets = 0;
     for (index, pod) in protected.iter().chain(&others).enumerate() {
-        removed.retain(|own| !std::ptr::eq(*own, *pod));
+        removed.retain(|other| !std::ptr::eq(*other, *pod));
         if filters.check(node, &removed).is_some() {
             removed.push(pod);
             broken_budgets += usize::from(index < protected.len());
         }
     }
+
     removed.sort_unstable_by(|a, b| importance(a).cmp(&importance(b)));
     let victims = removed
         .iter()
@@ -221,19 +244,17 @@ fn spare_most(
     }
 }
 
-/// The pods whose eviction, after those before them, would break a disruption budget; and the rest.
+/// Parts the pods whose eviction, after those before them, would break a budget from the rest.
 fn split_by_budget<'a>(pods: &[&'a Pod], cluster: &Cluster) -> (Vec<&'a Pod>, Vec<&'a Pod>) {
-    let mut left = FxHashMap::default();
+    let mut allowances = FxHashMap::default();
     pods.iter().partition(|pod| {
-        cluster
-            .peers
-            .budgets_of(pod)
-            .fold(false, |broken, (key, budget)| {
-                let left = left
-                    .entry(key.clone())
-                    .or_insert(i64::from(budget.status.disruptions_allowed));
-                *left -= 1;
-                broken | (*left < 0)
-            })
+        let mut breaks_budget = false;
+        for (key, budget) in cluster.peers.budgets_of(pod) {
+            let allowed = i64::from(budget.status.disruptions_allowed);
+            let left = allowances.entry(key.clone()).or_insert(allowed);
+            *left -= 1;
+            breaks_budget |= *left < 0;
+        }
+        breaks_budget
     })
 }

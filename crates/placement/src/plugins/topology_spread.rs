@@ -14,7 +14,7 @@ use crate::{
         node::HOSTNAME,
         pod::Pod,
     },
-    plugin::{Event, MAX_SCORE, Plugin, Prepared, Rejection, Scores, predicate},
+    plugin::{Event, MAX_SCORE, Plugin, Prepared, Rejection, Scores, WhatIf, predicate},
 };
 
 #[derive(Default, Deserialize)]
@@ -40,16 +40,21 @@ impl Args for PodTopologySpread {
                 "set it to List, or remove defaultConstraints",
             ));
         }
-        for (index, own) in self.default_constraints.iter().enumerate() {
+
+        for (index, spread) in self.default_constraints.iter().enumerate() {
             let field = |name: &str| format!("defaultConstraints[{index}].{name}");
-            within(&field("maxSkew"), own.max_skew.into(), 1..=i32::MAX.into())?;
-            if own.topology_key.is_empty() {
+            within(
+                &field("maxSkew"),
+                spread.max_skew.into(),
+                1..=i32::MAX.into(),
+            )?;
+            if spread.topology_key.is_empty() {
                 return Err(FieldError::new(
                     field("topologyKey"),
                     "name a label of nodes",
                 ));
             }
-            if !["DoNotSchedule", "ScheduleAnyway"].contains(&own.when_unsatisfiable.as_str()) {
+            if !["DoNotSchedule", "ScheduleAnyway"].contains(&spread.when_unsatisfiable.as_str()) {
                 return Err(FieldError::new(
                     field("whenUnsatisfiable"),
                     "use DoNotSchedule or ScheduleAnyway",
@@ -69,54 +74,53 @@ struct Constraint<'a> {
     counts: Arc<NodeCounts>,
 }
 
+/// The soft constraints that kube-scheduler applies when it is given none.
+fn system_defaults() -> [Spread; 2] {
+    [(HOSTNAME, 3), ("topology.kubernetes.io/zone", 5)].map(|(key, max_skew)| Spread {
+        max_skew,
+        topology_key: key.to_owned(),
+        ..Spread::default()
+    })
+}
+
 impl PodTopologySpread {
-    /// The pod's own constraints of one kind, or else the defaults.
+    /// The pod's hard or soft constraints, or if it has none at all, the defaults.
     fn spreads<'a>(&self, pod: &'a Pod, cluster: &Cluster, hard: bool) -> Vec<Cow<'a, Spread>> {
         if !pod.needs.spread.is_empty() {
             return pod
                 .needs
                 .spread
                 .iter()
-                .filter(|own| own.is_hard() == hard)
+                .filter(|spread| spread.is_hard() == hard)
                 .map(Cow::Borrowed)
                 .collect();
         }
+
         let is_system = self.defaulting_type == Defaulting::System;
-        let applies = if is_system {
-            !hard
-        } else {
+        let uses_system = is_system && !hard;
+        let listed = || {
             self.default_constraints
                 .iter()
-                .any(|own| own.is_hard() == hard)
+                .filter(|spread| spread.is_hard() == hard)
         };
-        let Some(selector) = applies
-            .then(|| cluster.peers.selector_for(pod))
-            .filter(|own| !own.is_empty())
-        else {
+        if !uses_system && listed().next().is_none() {
             return Vec::new();
+        }
+
+        let selector = cluster.peers.selector_for(pod);
+        if selector.is_empty() {
+            return Vec::new();
+        }
+
+        let mut defaults: Vec<Spread> = if uses_system {
+            system_defaults().into()
+        } else {
+            listed().cloned().collect()
         };
-        let system = [(HOSTNAME, 3), ("topology.kubernetes.io/zone", 5)]
-            .into_iter()
-            .filter(|_| is_system);
-        let system = system.map(|(key, max_skew)| Spread {
-            max_skew,
-            topology_key: key.to_owned(),
-            ..Spread::default()
-        });
-        let listed = self
-            .default_constraints
-            .iter()
-            .filter(|own| own.is_hard() == hard)
-            .cloned();
-        system
-            .chain(listed)
-            .map(|own| {
-                Cow::Owned(Spread {
-                    label_selector: Some(selector.clone()),
-                    ..own
-                })
-            })
-            .collect()
+        for spread in &mut defaults {
+            spread.label_selector = Some(selector.clone());
+        }
+        defaults.into_iter().map(Cow::Owned).collect()
     }
 
     fn constraints<'a>(&self, pod: &'a Pod, cluster: &Cluster, hard: bool) -> Vec<Constraint<'a>> {
@@ -124,7 +128,7 @@ impl PodTopologySpread {
             let query = spread
                 .label_selector
                 .clone()
-                .filter(|own| !own.is_empty())
+                .filter(|selector| !selector.is_empty())
                 .map(|selector| {
                     let scope = Scope {
                         namespaces: vec![pod.namespace().to_owned()],
@@ -168,15 +172,63 @@ impl Constraint<'_> {
         }
         nodes
     }
+
+    /// Adds to each node's `crowding` what kube-scheduler would for this soft constraint.
+    fn add_crowding(
+        &self,
+        crowding: &mut [f64],
+        nodes: &[NodeId],
+        scored: &FixedBitSet,
+        pod: &Pod,
+        cluster: &Cluster,
+    ) {
+        let domains = &self.domains;
+        let by_host = self.spread.topology_key == HOSTNAME;
+
+        let mut domain_count = 0_u32;
+        let mut is_seen = vec![false; domains.count];
+        for node in nodes.iter().filter(|node| scored.contains(**node)) {
+            let domain = domains.of[*node] as usize;
+            domain_count += u32::from(by_host || !is_seen[domain]);
+            is_seen[domain] = true;
+        }
+        let weight = f64::from(domain_count + 2).ln();
+        let slack = f64::from(self.spread.max_skew) - 1.0;
+
+        // Each node is a domain to itself, even if several have the same host name.
+        let sums = if by_host {
+            let mut sums = vec![0; cluster.nodes.slots()];
+            for (node, count) in self.counts.iter() {
+                sums[node] = count;
+            }
+            sums
+        } else {
+            let eligible = self.eligible(scored, pod, cluster);
+            domains.sum(&self.counts, |node| eligible.contains(node))
+        };
+
+        for (crowding, node) in crowding.iter_mut().zip(nodes) {
+            if let Some(domain) = domains.get(*node) {
+                let count = if by_host { sums[*node] } else { sums[domain] };
+                *crowding += count as f64 * weight + slack;
+            }
+        }
+    }
 }
 
 /// The nodes that have the label of every constraint.
 fn labelled(constraints: &[Constraint<'_>], cluster: &Cluster) -> FixedBitSet {
     let mut nodes = cluster.nodes.present().clone();
-    constraints
-        .iter()
-        .for_each(|own| nodes.intersect_with(&own.domains.labelled));
+    for constraint in constraints {
+        nodes.intersect_with(&constraint.domains.labelled);
+    }
     nodes
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct DomainCount {
+    count: i64,
+    domain: usize,
 }
 
 /// A hard constraint's counts.
@@ -184,40 +236,45 @@ struct Skew<'a> {
     constraint: Constraint<'a>,
     eligible: FixedBitSet,
     sums: Vec<i64>,
-    /// The two emptiest domains: count and number. Both are 0 while there are too few domains.
-    emptiest: [(i64, usize); 2],
+    /// The two emptiest domains. Both count as empty while there are fewer than `minDomains`.
+    emptiest: [DomainCount; 2],
     /// How far a domain may be above the emptiest before the pod is added.
     allowed: i64,
 }
 
 impl<'a> Skew<'a> {
     fn new(constraint: Constraint<'a>, eligible: FixedBitSet, pod: &Pod) -> Self {
-        let (domains, spread) = (&constraint.domains, &constraint.spread);
+        let Constraint {
+            domains, spread, ..
+        } = &constraint;
         let sums = domains.sum(&constraint.counts, |node| eligible.contains(node));
+
         let mut exists = vec![false; domains.count];
-        eligible
-            .ones()
-            .for_each(|node| exists[domains.of[node] as usize] = true);
-        let (mut emptiest, mut found) = ([(i64::MAX, 0); 2], 0);
-        for entry in sums
-            .iter()
-            .copied()
-            .zip(0..)
-            .filter(|(_, domain)| exists[*domain])
-        {
-            emptiest = [
-                emptiest[0].min(entry),
-                emptiest[1].min(emptiest[0].max(entry)),
-            ];
-            found += 1;
+        for node in eligible.ones() {
+            exists[domains.of[node] as usize] = true;
+        }
+
+        let mut emptiest = [DomainCount {
+            count: i64::MAX,
+            domain: 0,
+        }; 2];
+        let mut found = 0;
+        for (domain, &count) in sums.iter().enumerate() {
+            if exists[domain] {
+                let entry = DomainCount { count, domain };
+                let [first, second] = emptiest;
+                emptiest = [first.min(entry), second.min(first.max(entry))];
+                found += 1;
+            }
         }
         if found < spread.min_domains.unwrap_or(1).max(1) {
-            emptiest = [(0, 0); 2];
+            emptiest = Default::default();
         }
+
         let counts_itself = spread
             .label_selector
             .as_ref()
-            .is_some_and(|own| own.matches(&*pod.labels));
+            .is_some_and(|selector| selector.matches(&*pod.labels));
         let allowed = i64::from(spread.max_skew) - i64::from(counts_itself);
         Self {
             constraint,
@@ -227,6 +284,34 @@ impl<'a> Skew<'a> {
             allowed,
         }
     }
+
+    #[inline]
+    fn check(&self, node: NodeId, what_if: WhatIf<'_>, cluster: &Cluster) -> Option<Rejection<'a>> {
+        let Some(domain) = self.constraint.domains.get(node) else {
+            return Some(Rejection::unresolvable(
+                "node(s) didn't match pod topology spread constraints (missing required label)",
+            ));
+        };
+
+        let [first, second] = self.emptiest;
+        let mut count = self.sums[domain];
+        let mut least = first.count;
+        if !what_if.is_empty()
+            && self.eligible.contains(node)
+            && let Some(query) = &self.constraint.query
+        {
+            count += what_if.change(|other| cluster.census.namespaces.answers(query, other).into());
+            let emptiest_other = if first.domain == domain {
+                second
+            } else {
+                first
+            };
+            least = emptiest_other.count.min(count);
+        }
+
+        let reason = "node(s) didn't match pod topology spread constraints";
+        (count - least > self.allowed).then(|| Rejection::resolvable(reason))
+    }
 }
 
 impl Plugin for PodTopologySpread {
@@ -235,42 +320,18 @@ impl Plugin for PodTopologySpread {
         if constraints.is_empty() {
             return Ok(None);
         }
+
         let labelled = labelled(&constraints, cluster);
-        let measure = |own: Constraint<'a>| {
-            let eligible = own.eligible(&labelled, pod, cluster);
-            Skew::new(own, eligible, pod)
+        let measure = |constraint: Constraint<'a>| {
+            let eligible = constraint.eligible(&labelled, pod, cluster);
+            Skew::new(constraint, eligible, pod)
         };
         let skews: Vec<_> = constraints.into_iter().map(measure).collect();
+
         predicate(move |node, what_if| {
-            for Skew {
-                constraint,
-                eligible,
-                sums,
-                emptiest,
-                allowed,
-            } in &skews
-            {
-                let Some(domain) = constraint.domains.get(node) else {
-                    return Some(Rejection::unresolvable(
-                        "node(s) didn't match pod topology spread constraints (missing required label)",
-                    ));
-                };
-                let (mut count, mut least) = (sums[domain], emptiest[0].0);
-                if !what_if.is_empty()
-                    && eligible.contains(node)
-                    && let Some(query) = &constraint.query
-                {
-                    count += what_if
-                        .change(|other| cluster.census.namespaces.answers(query, other).into());
-                    least = emptiest[usize::from(emptiest[0].1 == domain)].0.min(count);
-                }
-                if count - least > *allowed {
-                    return Some(Rejection::resolvable(
-                        "node(s) didn't match pod topology spread constraints",
-                    ));
-                }
-            }
-            None
+            skews
+                .iter()
+                .find_map(|skew| skew.check(node, what_if, cluster))
         })
     }
 
@@ -279,6 +340,7 @@ impl Plugin for PodTopologySpread {
         if constraints.is_empty() {
             return Scores::Skipped;
         }
+
         // The system defaults also score nodes that lack a zone.
         let lenient = pod.needs.spread.is_empty() && self.defaulting_type == Defaulting::System;
         let scored = if lenient {
@@ -286,52 +348,30 @@ impl Plugin for PodTopologySpread {
         } else {
             labelled(&constraints, cluster)
         };
+
         let mut crowding = vec![0.0; nodes.len()];
-        for own in &constraints {
-            let (domains, slack) = (&own.domains, f64::from(own.spread.max_skew) - 1.0);
-            let mut size = 0_u32;
-            let mut seen = vec![false; domains.count];
-            let by_host = own.spread.topology_key == HOSTNAME;
-            for node in nodes.iter().filter(|node| scored.contains(**node)) {
-                size += u32::from(
-                    !std::mem::replace(&mut seen[domains.of[*node] as usize], true) || by_host,
-                );
-            }
-            let sums = if by_host {
-                let mut sums = vec![0; cluster.nodes.slots()];
-                own.counts
-                    .iter()
-                    .for_each(|(node, count)| sums[node] = count);
-                sums
-            } else {
-                let eligible = own.eligible(&scored, pod, cluster);
-                domains.sum(&own.counts, |node| eligible.contains(node))
-            };
-            let weight = f64::from(size + 2).ln();
-            for (crowding, node) in crowding.iter_mut().zip(nodes) {
-                if let Some(domain) = domains.get(*node) {
-                    *crowding += sums[if by_host { *node } else { domain }] as f64 * weight + slack;
-                }
-            }
+        for constraint in &constraints {
+            constraint.add_crowding(&mut crowding, nodes, &scored, pod, cluster);
         }
-        let rounded = |(crowding, node): (f64, &NodeId)| {
-            if scored.contains(*node) {
-                (crowding + 0.5) as i64
-            } else {
-                -1
-            }
+
+        let rounded = || {
+            let by_node = crowding.iter().zip(nodes);
+            by_node
+                .map(|(crowding, node)| scored.contains(*node).then_some((crowding + 0.5) as i64))
         };
-        let mut scores: Vec<i64> = crowding.into_iter().zip(nodes).map(rounded).collect();
-        let counted = || scores.iter().copied().filter(|score| *score >= 0);
-        let (least, most) = (counted().min().unwrap_or(0), counted().max().unwrap_or(0));
-        for score in &mut scores {
-            *score = match *score {
-                ..0 => 0,
-                own if own == least => MAX_SCORE,
-                own => MAX_SCORE * (most + least - own) / most,
-            };
+        let mut least = i64::MAX;
+        let mut most = 0;
+        for crowding in rounded().flatten().filter(|crowding| *crowding >= 0) {
+            least = least.min(crowding);
+            most = most.max(crowding);
         }
-        Scores::Each(scores)
+
+        let score = |crowding| match crowding {
+            None | Some(..0) => 0,
+            Some(crowding) if crowding == least => MAX_SCORE,
+            Some(crowding) => MAX_SCORE * (most + least - crowding) / most,
+        };
+        Scores::Each(rounded().map(score).collect())
     }
 
     fn may_help(&self, pod: &Pod, event: &Event<'_>, cluster: &Cluster) -> bool {
@@ -342,7 +382,7 @@ impl Plugin for PodTopologySpread {
                 let selects = |selector: &LabelSelector| selector.matches(&*other.labels);
                 self.spreads(pod, cluster, true)
                     .iter()
-                    .any(|own| own.label_selector.as_ref().is_some_and(selects))
+                    .any(|spread| spread.label_selector.as_ref().is_some_and(selects))
             }
             Event::Node => true,
             Event::Peers => pod.needs.spread.is_empty(),

@@ -35,7 +35,7 @@ const VOLUME_GONE: &str =
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct VolumeBinding {
     bind_timeout_seconds: Option<u32>,
-    /// Without one, the emptiest storage wins. One that is given switches scoring on in every version.
+    /// Without a shape, the emptiest storage wins. Giving one switches scoring on in every version.
     shape: Curve,
 }
 
@@ -52,7 +52,7 @@ impl VolumeBinding {
 }
 
 pub(super) fn concerns(pod: &Pod, claim: &str) -> bool {
-    pod.footprint.claims.iter().any(|own| *own.key == *claim)
+    pod.footprint.claims.iter().any(|used| *used.key == *claim)
 }
 
 pub(super) fn storage_may_help(pod: &Pod, event: &Event<'_>) -> bool {
@@ -79,9 +79,11 @@ impl<'a, T: Copy> ByHost<'a, T> {
         };
         for item in items {
             match hosts(item) {
-                Some(hosts) => hosts
-                    .into_iter()
-                    .for_each(|host| all.pinned.entry(host).or_default().push(item)),
+                Some(hosts) => {
+                    for host in hosts {
+                        all.pinned.entry(host).or_default().push(item);
+                    }
+                }
                 None => all.others.push(item),
             }
         }
@@ -98,7 +100,7 @@ impl<'a, T: Copy> ByHost<'a, T> {
 }
 
 /// A claim that waits for its first consumer.
-struct Open<'a> {
+struct UnboundClaim<'a> {
     key: &'a Key,
     claim: &'a Claim,
     class: &'a StorageClass,
@@ -109,7 +111,7 @@ struct Open<'a> {
     space: Option<ByHost<'a, &'a Capacity>>,
 }
 
-impl<'a> Open<'a> {
+impl<'a> UnboundClaim<'a> {
     fn space_for(&self, node: &Node) -> impl Iterator<Item = &'a Capacity> {
         let near = self.space.iter().flat_map(|space| space.near(node));
         near.filter(|space| {
@@ -123,12 +125,13 @@ impl<'a> Open<'a> {
     fn new(key: &'a Key, claim: &'a Claim, class: &'a StorageClass, storage: &'a Storage) -> Self {
         let promise = storage.promises.get(key);
         let provisioning = promise
-            .filter(|own| own.volume.is_none())
-            .map(|own| &*own.node);
+            .filter(|promise| promise.volume.is_none())
+            .map(|promise| &*promise.node);
+
         let taken: FxHashSet<&Key> = storage
             .promises
             .values()
-            .filter_map(|own| own.volume.as_ref())
+            .filter_map(|promise| promise.volume.as_ref())
             .collect();
         let suitable = || {
             storage
@@ -138,37 +141,38 @@ impl<'a> Open<'a> {
         };
         let promised = suitable().find(|(name, volume)| {
             volume.is_promised_to(split_key(key).0, claim)
-                || promise.is_some_and(|own| own.volume.as_ref() == Some(name))
+                || promise.is_some_and(|promise| promise.volume.as_ref() == Some(name))
         });
-        let free = suitable().filter(|(name, own)| {
-            promised.is_none() && own.is_free_for(claim) && !taken.contains(name)
+        let free = suitable().filter(|(name, volume)| {
+            promised.is_none() && volume.is_free_for(claim) && !taken.contains(name)
         });
+
         let reports_space = storage
             .drivers
             .get(class.driver())
-            .is_some_and(|own| own.storage_capacity);
+            .is_some_and(|driver| driver.storage_capacity);
         let space = storage
             .capacities
             .values()
-            .filter(|own| own.can_hold(claim));
+            .filter(|capacity| capacity.can_hold(claim));
+        let host_of = |capacity: &'a Capacity| {
+            let host = capacity
+                .node_topology
+                .as_ref()?
+                .match_labels
+                .get(HOSTNAME)?;
+            Some([host.as_str()])
+        };
+
         Self {
             key,
             claim,
             class,
             selected: provisioning.or(claim.metadata.annotations.selected_node.as_deref()),
-            volumes: ByHost::new(free.chain(promised), |(_, own)| {
-                own.spec.node_affinity.required.as_ref()?.hostnames()
+            volumes: ByHost::new(free.chain(promised), |(_, volume)| {
+                volume.spec.node_affinity.required.as_ref()?.hostnames()
             }),
-            space: reports_space.then(|| {
-                ByHost::new(space, |own| {
-                    Some([own
-                        .node_topology
-                        .as_ref()?
-                        .match_labels
-                        .get(HOSTNAME)?
-                        .as_str()])
-                })
-            }),
+            space: reports_space.then(|| ByHost::new(space, host_of)),
         }
     }
 }
@@ -176,8 +180,8 @@ impl<'a> Open<'a> {
 /// A pod's claims, ready to be tried on nodes.
 pub(crate) struct Claims<'a> {
     bound: Vec<Option<&'a Volume>>,
-    /// Smallest first.
-    open: Vec<Open<'a>>,
+    /// The smallest comes first.
+    open: Vec<UnboundClaim<'a>>,
 }
 
 fn usable<'a>(used: &ClaimUse, pod: &Pod, storage: &'a Storage) -> Result<&'a Claim, String> {
@@ -187,7 +191,7 @@ fn usable<'a>(used: &ClaimUse, pod: &Pod, storage: &'a Storage) -> Result<&'a Cl
             .metadata
             .owner_references
             .iter()
-            .any(|own| own.controller && *own.uid == *pod.uid)
+            .any(|owner| owner.controller && *owner.uid == *pod.uid)
     };
     match storage.claims.get(&used.key) {
         None if used.ephemeral => Err(format!(
@@ -220,17 +224,21 @@ impl<'a> Claims<'a> {
             bound: Vec::new(),
             open: Vec::new(),
         };
+
         for (key, claim) in found.collect::<Result<Vec<_>, String>>()? {
             match storage.classes.get(claim.class()) {
                 _ if claim.is_bound() => claims.bound.push(storage.volume_of(claim)),
-                _ if claims.open.iter().any(|own| own.key == key) => {}
+                _ if claims.open.iter().any(|open| open.key == key) => {}
                 Some(class) if class.waits_for_consumer() && claim.spec.volume_name.is_empty() => {
-                    claims.open.push(Open::new(key, claim, class, storage));
+                    claims
+                        .open
+                        .push(UnboundClaim::new(key, claim, class, storage));
                 }
                 _ => return Err("pod has unbound immediate PersistentVolumeClaims".to_owned()),
             }
         }
-        claims.open.sort_by_key(|own| own.claim.size());
+
+        claims.open.sort_by_key(|open| open.claim.size());
         Ok(claims)
     }
 
@@ -246,10 +254,11 @@ impl<'a> Claims<'a> {
         let mut plans: Vec<ClaimPlan> = Vec::new();
         for open in &self.open {
             let unused = |name: &Key| plans.iter().all(|plan| plan.volume.as_ref() != Some(name));
-            let near = open.volumes.near(node).filter(|(name, own)| {
-                open.selected.is_none() && unused(name) && own.is_reachable_from(node)
+            let near = open.volumes.near(node).filter(|(name, volume)| {
+                open.selected.is_none() && unused(name) && volume.is_reachable_from(node)
             });
-            let volume = near.min_by_key(|(name, own)| (own.size(), *name));
+            let volume = near.min_by_key(|(name, volume)| (volume.size(), *name));
+
             if volume.is_none() {
                 if open.selected.is_some_and(|name| *name != *node.name)
                     || !open.class.can_provision_for(node)
@@ -260,13 +269,14 @@ impl<'a> Claims<'a> {
                     return Err(NO_SPACE);
                 }
             }
+
             plans.push(ClaimPlan {
                 claim: open.key.clone(),
                 claim_uid: open.claim.metadata.uid.clone(),
                 volume: volume.map(|(name, _)| name.clone()),
-                is_promised: volume.is_some_and(|(_, own)| own.spec.claim_ref.is_some()),
+                is_promised: volume.is_some_and(|(_, volume)| volume.spec.claim_ref.is_some()),
                 resource_version: volume
-                    .map_or(&open.claim.metadata, |(_, own)| &own.metadata)
+                    .map_or(&open.claim.metadata, |(_, volume)| &volume.metadata)
                     .resource_version
                     .clone(),
             });
@@ -274,8 +284,8 @@ impl<'a> Claims<'a> {
         Ok(plans)
     }
 
-    /// For each class, the percentage of the volumes that the claims would take; or if all are to be
-    /// provisioned, of the free space.
+    /// For each class, the percentage of the volumes that the claims would take. If all are to be
+    /// provisioned, it is that of the free space.
     fn utilizations(&self, node: &Node, storage: &Storage) -> Vec<i64> {
         let plans = self.plan(node).unwrap_or_default();
         let takes_volumes = plans.iter().any(|plan| plan.volume.is_some());
@@ -316,47 +326,55 @@ pub(crate) fn are_bound(
     node: NodeId,
     cluster: &Cluster,
 ) -> Result<bool, String> {
-    let (storage, node) = (
-        &cluster.storage,
-        cluster.nodes.get(node).ok_or("the node has been deleted")?,
-    );
-    plans.iter().try_fold(true, |all, plan| {
-        let claim = storage
-            .claims
-            .get(&plan.claim)
-            .filter(|own| own.metadata.uid == plan.claim_uid);
-        let claim = claim.ok_or_else(|| format!("the claim {} has been deleted", plan.claim))?;
-        let was_selected = storage
-            .promises
-            .get(&plan.claim)
-            .is_some_and(|own| own.seen);
-        match storage.volume_of(claim).filter(|_| claim.is_bound()) {
-            Some(volume) if volume.is_reachable_from(node) => Ok(all),
-            Some(_) => Err(format!(
-                "the claim {} was bound to a volume that {} cannot reach",
-                plan.claim, node.name
-            )),
-            None if was_selected
-                && claim.metadata.annotations.selected_node.as_deref() != Some(&node.name) =>
-            {
-                Err(format!(
-                    "provisioning failed for PVC {:?}",
-                    claim.metadata.name
-                ))
-            }
-            None if plan
-                .volume
-                .as_ref()
-                .is_some_and(|name| !storage.volumes.contains_key(name)) =>
-            {
-                Err(format!(
-                    "the volume for the claim {} has been deleted",
-                    plan.claim
-                ))
-            }
-            None => Ok(false),
+    let node = cluster.nodes.get(node).ok_or("the node has been deleted")?;
+
+    // Every claim is looked at, so that one's failure does not wait for another to be bound.
+    let mut are_all_bound = true;
+    for plan in plans {
+        are_all_bound &= is_bound(plan, node, &cluster.storage)?;
+    }
+    Ok(are_all_bound)
+}
+
+fn is_bound(plan: &ClaimPlan, node: &Node, storage: &Storage) -> Result<bool, String> {
+    let key = &plan.claim;
+    let claim = match storage.claims.get(key) {
+        Some(claim) if claim.metadata.uid == plan.claim_uid => claim,
+        _ => return Err(format!("the claim {key} has been deleted")),
+    };
+
+    if claim.is_bound()
+        && let Some(volume) = storage.volume_of(claim)
+    {
+        if volume.is_reachable_from(node) {
+            return Ok(true);
         }
-    })
+        let node = &node.name;
+        return Err(format!(
+            "the claim {key} was bound to a volume that {node} cannot reach"
+        ));
+    }
+
+    // A provisioner that gives up takes the selected node off the claim.
+    let was_selected = storage
+        .promises
+        .get(key)
+        .is_some_and(|promise| promise.seen);
+    if was_selected && claim.metadata.annotations.selected_node.as_deref() != Some(&node.name) {
+        return Err(format!(
+            "provisioning failed for PVC {:?}",
+            claim.metadata.name
+        ));
+    }
+
+    if plan
+        .volume
+        .as_ref()
+        .is_some_and(|name| !storage.volumes.contains_key(name))
+    {
+        return Err(format!("the volume for the claim {key} has been deleted"));
+    }
+    Ok(false)
 }
 
 impl Plugin for VolumeBinding {
@@ -364,6 +382,7 @@ impl Plugin for VolumeBinding {
         if pod.footprint.claims.is_empty() {
             return Ok(None);
         }
+
         let claims = Claims::of(pod, &cluster.storage)?;
         predicate(move |node, _| {
             let node = cluster.nodes.get(node)?;
@@ -372,11 +391,11 @@ impl Plugin for VolumeBinding {
                 .into_iter()
                 .chain(claims.plan(node).err())
                 .map(Reason::Text);
-            Some(Rejection {
+            let rejection = Rejection {
                 reasons: reasons.collect(),
                 resolvable: false,
-            })
-            .filter(|own| !own.reasons.is_empty())
+            };
+            (!rejection.reasons.is_empty()).then_some(rejection)
         })
     }
 

@@ -9,8 +9,8 @@ use crate::{
     plugin::{Event, Plugin, Prepared, Rejection, predicate},
 };
 
-const IN_USE: &str = "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already \
-    in-use by another pod";
+const IN_USE: &str = "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod \
+    access mode already in-use by another pod";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -20,7 +20,8 @@ impl Args for VolumeRestrictions {}
 
 impl Plugin for VolumeRestrictions {
     fn filter<'a>(&'a self, pod: &'a Pod, cluster: &'a Cluster) -> Prepared<'a> {
-        let (disks, mut exclusive) = (&pod.footprint.disks, Vec::new());
+        let disks = &pod.footprint.disks;
+        let mut exclusive = Vec::new();
         for used in pod.footprint.claims.iter().filter(|used| !used.ephemeral) {
             let missing = || {
                 format!(
@@ -38,6 +39,7 @@ impl Plugin for VolumeRestrictions {
                 exclusive.push(&used.key);
             }
         }
+
         if disks.is_empty() && exclusive.is_empty() {
             return Ok(None);
         }
@@ -46,17 +48,18 @@ impl Plugin for VolumeRestrictions {
                 .pods(cluster, node)
                 .flat_map(|other| &other.footprint.disks);
             if !disks.is_empty()
-                && held.any(|held| disks.iter().any(|own| own.conflicts_with(held)))
+                && held.any(|held| disks.iter().any(|disk| disk.conflicts_with(held)))
             {
                 return Some(Rejection::resolvable("node(s) had no available disk"));
             }
+
             let taken = exclusive.iter().any(|key| {
                 let uses = |other: &Pod| {
                     other
                         .footprint
                         .claims
                         .iter()
-                        .filter(|own| own.key == **key)
+                        .filter(|used| used.key == **key)
                         .count() as i64
                 };
                 cluster.storage.users(key) + what_if.change(uses) > 0
@@ -73,7 +76,7 @@ impl Plugin for VolumeRestrictions {
                         .footprint
                         .claims
                         .iter()
-                        .any(|own| concerns(pod, &own.key))
+                        .any(|used| concerns(pod, &used.key))
             }
             Event::Claim(key) => concerns(pod, key),
             _ => false,

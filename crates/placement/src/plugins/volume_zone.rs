@@ -47,16 +47,23 @@ impl Plugin for VolumeZone {
                     .filter_map(|keys| Some((keys, labels.get(keys.0)?))),
             );
         }
+
         if places.is_empty() {
             return Ok(None);
         }
+
         predicate(move |node, _| {
             let labels = &cluster.nodes.get(node)?.labels;
             // A node with none of these labels is in a cluster with one zone.
-            LABELS.iter().find_map(|(key, _)| labels.get(key))?;
+            if LABELS.iter().all(|(key, _)| labels.get(key).is_none()) {
+                return None;
+            }
+
             let is_there = places.iter().all(|((key, successor), values)| {
-                let own = labels.get(key).or_else(|| labels.get(successor));
-                values.split("__").any(|value| Some(value.trim()) == own)
+                let of_node = labels.get(key).or_else(|| labels.get(successor));
+                values
+                    .split("__")
+                    .any(|value| Some(value.trim()) == of_node)
             });
             (!is_there).then(|| Rejection::unresolvable("node(s) had no available volume zone"))
         })

@@ -27,17 +27,11 @@ pub(crate) struct Approvals {
 impl Approvals {
     /// Returns the pods for which something has changed.
     pub(super) fn store(&mut self, key: &Key, view: Option<View>) -> Vec<Key> {
-        let mut concerned = Vec::from_iter(self.pods.remove(key));
-        let before = concerned
-            .first()
-            .and_then(|pod| self.by_pod.get_mut(pod)?.remove(key));
-        if let Some(pod) = concerned
-            .first()
-            .filter(|pod| self.by_pod.get(*pod).is_some_and(BTreeMap::is_empty))
-        {
-            self.by_pod.remove(pod);
-        }
-        let is_same = before.as_ref() == view.as_ref().map(|own| &own.spec);
+        let old_pod = self.pods.remove(key);
+        let old_spec = old_pod.as_ref().and_then(|pod| self.remove(pod, key));
+        let is_same = old_spec.as_ref() == view.as_ref().map(|view| &view.spec);
+
+        let mut concerned = Vec::from_iter(old_pod);
         if let Some(View { spec }) = view {
             let pod: Key = format!("{}/{}", split_key(key).0, spec.pod.name).into();
             self.by_pod
@@ -47,7 +41,17 @@ impl Approvals {
             self.pods.insert(key.clone(), pod.clone());
             concerned.push(pod);
         }
+
         if is_same { Vec::new() } else { concerned }
+    }
+
+    fn remove(&mut self, pod: &Key, approval: &Key) -> Option<PodApprovalSpec> {
+        let approvals = self.by_pod.get_mut(pod)?;
+        let spec = approvals.remove(approval);
+        if approvals.is_empty() {
+            self.by_pod.remove(pod);
+        }
+        spec
     }
 
     pub fn about<'a>(
@@ -59,25 +63,25 @@ impl Approvals {
             .get(&pod.key)
             .into_iter()
             .flatten()
-            .filter(move |(_, own)| own.pod.uid == *pod.uid && own.decision == decision)
+            .filter(move |(_, spec)| spec.pod.uid == *pod.uid && spec.decision == decision)
     }
 
     pub fn denial(&self, pod: &Pod) -> Option<String> {
         let (key, spec) = self.about(pod, ApprovalDecision::Deny).next()?;
-        Some(
-            format!(
-                "denied by the PodApproval {:?}: {}",
-                split_key(key).1,
-                spec.reason
-            )
-            .trim_end_matches([':', ' '])
-            .to_owned(),
-        )
+        let name = split_key(key).1;
+        let message = format!("denied by the PodApproval {name:?}: {}", spec.reason);
+        Some(message.trim_end_matches([':', ' ']).to_owned())
     }
 }
 
 impl Scheduler {
-    /// Whether the pod needs an approval of its present spec, and has none. Nothing is evicted for it.
+    /// Why the pod is denied, if it needs approval under this profile.
+    pub(super) fn denial(&self, pod: &Pod, profile: usize) -> Option<String> {
+        self.approval(pod, profile)?;
+        self.approvals.denial(pod)
+    }
+
+    /// Whether the pod lacks a needed approval of its present spec. Nothing is evicted for it then.
     pub(crate) fn awaits_approval(&self, pod: &Pod) -> bool {
         let profile = self.config.profile(pod.scheduler()).unwrap_or(0);
         if self.approval(pod, profile).is_none() {
@@ -95,8 +99,8 @@ impl Scheduler {
         by_endpoint != Some(hash) && !allowing.any(|(_, approval)| approval.pod.spec_hash == **hash)
     }
 
-    /// What to ask the approval endpoint about a pod that may not preempt yet. It is handed out once,
-    /// until [`Self::close_question`].
+    /// What to ask the approval endpoint about a pod that may not preempt yet. It is handed out
+    /// once, until [`Self::close_question`].
     pub fn open_question(&mut self, pod: &Pod) -> Option<Question> {
         let question = self.question(pod)?;
         let history = self.histories.get_mut(&pod.key)?;

@@ -15,7 +15,7 @@ use crate::{
         external::hooks,
         volume_binding::{VolumeBinding, plan_claims},
     },
-    profile::Enabled,
+    profile::{Enabled, Profile},
     queue::Failure,
 };
 
@@ -26,6 +26,7 @@ impl Scheduler {
             self.retry_all_at = now + RETRY_ALL;
             self.queue.wake(|_, _| true);
         }
+
         while self.outbox.is_empty() {
             self.reclassify_by_new_selectors();
             self.update_gang_progress();
@@ -33,21 +34,19 @@ impl Scheduler {
             self.wake_for_room();
 
             let pod = self.urgent_member(now).or_else(|| self.queue.pop())?;
-            let Some(profile) = self
-                .config
-                .profile(pod.scheduler())
-                .filter(|_| !pod.terminating)
-            else {
+            if pod.terminating {
+                continue;
+            }
+            let Some(profile) = self.config.profile(pod.scheduler()) else {
                 continue;
             };
+
             if self.gangs.defer(&pod) {
                 self.queue.set_aside(&pod.key);
                 continue;
             }
-            let outcome = if let Some(message) = self
-                .approval(&pod, profile)
-                .and_then(|_| self.approvals.denial(&pod))
-            {
+
+            let outcome = if let Some(message) = self.denial(&pod, profile) {
                 self.refuse(&pod, message)
             } else if let Some(gang) = self.incomplete_gang(&pod) {
                 self.attempt_gang(&pod, gang, profile, now);
@@ -61,16 +60,14 @@ impl Scheduler {
     }
 
     fn attempt(&mut self, pod: &Arc<Pod>, profile: usize) -> Outcome {
-        let known = self
-            .queue
-            .failure_like(&pod.key)
-            .filter(|own| own.version == self.cluster.version());
-        if let Some(failure) = known
-            .filter(|_| self.cluster.nomination(&pod.key).is_none())
-            .cloned()
+        // If a pod like this one has just failed and nothing has changed, the answer is the same.
+        if let Some(failure) = self.queue.failure_like(&pod.key)
+            && failure.version == Some(self.cluster.version())
+            && self.cluster.nomination(&pod.key).is_none()
         {
-            return self.park(pod, failure, Vec::new(), true);
+            return self.park(pod, failure.clone(), Vec::new(), true);
         }
+
         let is_leaving = |other: &Pod| is_leaving(&self.evicting, other);
         match self.cycle.run(
             &self.config.profiles[profile],
@@ -87,49 +84,40 @@ impl Scheduler {
 
     pub(crate) fn approval(&self, pod: &Pod, profile: usize) -> Option<&Approval> {
         Enabled::find::<Approval>(&self.config.profiles[profile].permits)
-            .filter(|own| own.selects(pod, &self.cluster))
+            .filter(|approval| approval.selects(pod, &self.cluster))
     }
 
     pub(super) fn reserve(&mut self, pod: &Arc<Pod>, node: NodeId, profile: usize) -> Reservation {
-        let approval = self.approval(pod, profile).map(|own| ApprovalStep {
-            timeout: own.timeout,
-            endpoint: own.endpoint.clone(),
+        let approval = self.approval(pod, profile).map(|approval| ApprovalStep {
+            timeout: approval.timeout,
+            endpoint: approval.endpoint.clone(),
         });
         let profile = &self.config.profiles[profile];
-        let binder = Enabled::find::<VolumeBinding>(&profile.pre_binds)
-            .filter(|_| !pod.footprint.claims.is_empty());
-        let all = [
-            &profile.reserves,
-            &profile.permits,
-            &profile.pre_binds,
-            &profile.binds,
-        ]
-        .map(|list| hooks(list));
-        let has_hooks = all.iter().any(|own| !own.is_empty());
-        let [reserve, permit, pre_bind, bind] = all;
+        let mut claims = Vec::new();
+        let mut claim_timeout = Duration::ZERO;
+        if !pod.footprint.claims.is_empty()
+            && let Some(binder) = Enabled::find::<VolumeBinding>(&profile.pre_binds)
+        {
+            claims = plan_claims(pod, node, &self.cluster);
+            claim_timeout = binder.timeout();
+        }
+
         self.serial += 1;
         let reservation = Reservation {
             node: self.cluster.nodes.name(node).clone(),
-            claims: binder
-                .map(|_| plan_claims(pod, node, &self.cluster))
-                .unwrap_or_default(),
-            claim_timeout: binder.map(VolumeBinding::timeout).unwrap_or_default(),
+            claims,
+            claim_timeout,
             approval,
-            hooks: has_hooks.then(|| {
-                Arc::new(Steps {
-                    reserve,
-                    permit,
-                    pre_bind,
-                    bind,
-                })
-            }),
+            hooks: custom_steps(profile),
             serial: self.serial,
         };
+
         self.queue.set_aside(&pod.key);
         self.withdraw(&pod.key);
         self.cluster.promise(&reservation.claims, &reservation.node);
         let bound = Arc::new(self.cluster.pools.bound(pod));
         self.cluster.place(bound, &reservation.node);
+
         self.reservations
             .insert(pod.key.clone(), reservation.clone());
         self.queue.note_placed(&pod.key);
@@ -157,6 +145,7 @@ impl Scheduler {
                 victims.retain(|victim| self.evicting.insert(victim.key.clone()));
             }
         }
+
         if self.cluster.nomination(&pod.key).is_some() {
             self.queue.wake_like(&pod.key);
         }
@@ -172,7 +161,7 @@ impl Scheduler {
         let failure = Failure {
             rejected_by: diagnosis.rejected_by,
             message: message.into(),
-            version: self.cluster.version(),
+            version: Some(self.cluster.version()),
             node_once_approved,
         };
         self.park(pod, failure, victims, true)
@@ -180,18 +169,19 @@ impl Scheduler {
 
     /// Our own less important pods that were waiting for this node must look again.
     pub(super) fn displace_nominees(&mut self, node: &Name, pod: &Pod) {
-        let below = self
-            .cluster
-            .nominees()
-            .filter(|(other, own)| other.priority < pod.priority && *own == node);
-        let below = below.filter(|(other, _)| {
-            self.histories.contains_key(&other.key)
-                && other.group().is_none_or(|own| Some(own) != pod.group())
-        });
-        for key in below
-            .map(|(other, _)| other.key.clone())
-            .collect::<Vec<_>>()
-        {
+        let group = pod.group();
+        let mut displaced = Vec::new();
+        for (other, nominated) in self.cluster.nominees() {
+            if other.priority < pod.priority
+                && nominated == node
+                && self.histories.contains_key(&other.key)
+                && (group.is_none() || other.group() != group)
+            {
+                displaced.push(other.key.clone());
+            }
+        }
+
+        for key in displaced {
             self.withdraw(&key);
             self.queue.activate(&key);
         }
@@ -210,6 +200,7 @@ impl Scheduler {
             .entry(pod.key.clone())
             .or_default()
             .node_once_approved = None;
+
         self.report(
             pod,
             Report {
@@ -264,4 +255,20 @@ impl Scheduler {
             victims,
         }
     }
+}
+
+/// The profile's custom plugins for the steps after a node is chosen, if it has any.
+fn custom_steps(profile: &Profile) -> Option<Arc<Steps>> {
+    let steps = Steps {
+        reserve: hooks(&profile.reserves),
+        permit: hooks(&profile.permits),
+        pre_bind: hooks(&profile.pre_binds),
+        bind: hooks(&profile.binds),
+    };
+
+    let lists = [&steps.reserve, &steps.permit, &steps.pre_bind, &steps.bind];
+    if lists.iter().all(|list| list.is_empty()) {
+        return None;
+    }
+    Some(Arc::new(steps))
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use windlass_api::{decode::FieldError, v1alpha1::spec_hash, version::KubeVersion};
 
-use super::{History, Scheduler};
+use super::{History, Scheduler, waking::Change};
 use crate::{
     Key, Kind, Pod, Report,
     cluster::parse,
@@ -13,7 +13,7 @@ use crate::{
 };
 
 impl Scheduler {
-    /// Stores an object, or without `json` removes it. An object that cannot be read changes nothing.
+    /// Stores an object, or without `json` removes it. One that cannot be read changes nothing.
     pub fn apply(&mut self, kind: Kind, key: &Key, json: Option<&str>) -> Result<(), FieldError> {
         self.forget_unused_selectors();
         match kind {
@@ -30,12 +30,10 @@ impl Scheduler {
             },
             Kind::Node => {
                 let node = self.read_node(json)?;
-                if let Some(node) = self
-                    .cluster
-                    .set_node(key, node)
-                    .filter(|_| self.queue.has_waiting())
+                if let Some(node) = self.cluster.set_node(key, node)
+                    && self.queue.has_waiting()
                 {
-                    self.waking.freed.insert(node, true);
+                    self.waking.freed.insert(node, Change::Node);
                     self.announce(&Event::Node);
                     self.wake_nominees_of(key);
                 }
@@ -71,7 +69,8 @@ impl Scheduler {
         self.cluster.platform.version
     }
 
-    /// It is the newest until this is called. Pods that are being resized keep their count until they change.
+    /// The version is the newest until this is called. Pods that are being resized keep their
+    /// count until they change.
     pub fn set_version(&mut self, version: KubeVersion) {
         if std::mem::replace(&mut self.cluster.platform.version, version) != version {
             self.reconsider_all();
@@ -105,7 +104,7 @@ impl Scheduler {
         Ok(Some((pod, stage)))
     }
 
-    /// Reads a pod as if it had just been created with no node. Also returns the node that it named.
+    /// Reads a pod as if it had just been created with no node. Also returns the node it named.
     pub(crate) fn read_as_new(
         &mut self,
         key: &Key,
@@ -137,7 +136,11 @@ impl Scheduler {
 
     /// Their node may have gone, or turned against them; they must then preempt elsewhere.
     fn wake_nominees_of(&mut self, node: &str) {
-        for (pod, _) in self.cluster.nominees().filter(|(_, own)| ***own == *node) {
+        for (pod, _) in self
+            .cluster
+            .nominees()
+            .filter(|(_, nominated)| ***nominated == *node)
+        {
             self.queue.activate(&pod.key);
         }
     }
@@ -151,10 +154,9 @@ impl Scheduler {
     /// The pod no longer waits for a node.
     fn dequeue(&mut self, key: &Key) {
         if self.histories.remove(key).is_some() {
-            self.queue
-                .get(key)
-                .cloned()
-                .inspect(|pod| self.leave_gang(pod));
+            if let Some(pod) = self.queue.get(key).cloned() {
+                self.leave_gang(&pod);
+            }
             self.queue.remove(key);
             self.unreserve(key);
         }
@@ -176,20 +178,25 @@ impl Scheduler {
 
     fn see_bound(&mut self, pod: Pod, node: &str) {
         self.dequeue(&pod.key);
-        let before = self
-            .cluster
-            .placed(&pod.key)
-            .filter(|(own, at)| own.uid == pod.uid && **self.cluster.nodes.name(*at) == *node);
-        let is_news = match before {
-            Some((own, _)) if **own == pod => return,
-            Some((own, _)) => !own.looks_same_to_others(&pod),
-            None => true,
+
+        let is_news = match self.cluster.placed(&pod.key) {
+            Some((known, id))
+                if known.uid == pod.uid && **self.cluster.nodes.name(*id) == *node =>
+            {
+                if **known == pod {
+                    return;
+                }
+                !known.looks_same_to_others(&pod)
+            }
+            _ => true,
         };
+
         if is_news {
             self.unplace(&pod.key);
         } else {
             self.cluster.remove(&pod.key);
         }
+
         let pod = Arc::new(pod);
         self.cluster.place(Arc::clone(&pod), node);
         if is_news {
@@ -199,27 +206,41 @@ impl Scheduler {
 
     fn see_pending(&mut self, pod: Pod, nominated: Option<Name>, reported: Option<String>) {
         let key = pod.key.clone();
-        let is_reserved = self.reservations.contains_key(&key);
         let known = self
             .queue
             .get(&key)
-            .filter(|own| own.uid == pod.uid)
+            .filter(|known| known.uid == pod.uid)
             .cloned();
-        if known.is_none()
-            && (self.histories.contains_key(&key) || self.cluster.placed(&key).is_some())
-        {
+
+        let is_name_in_use =
+            self.histories.contains_key(&key) || self.cluster.placed(&key).is_some();
+        if known.is_none() && is_name_in_use {
             self.forget(&key);
-        } else if is_reserved {
+        } else if self.reservations.contains_key(&key) {
             // The bind under way decides. Should it fail, the pod is tried as it is now.
-            return self.replace(known.as_deref(), Arc::new(pod));
+            self.replace(known.as_deref(), Arc::new(pod));
+            return;
         }
+
         if pod.terminating {
-            return self.dequeue(&key);
+            self.dequeue(&key);
+        } else if self.config.profile(pod.scheduler()).is_none() {
+            // Another scheduler may be clearing a node for it, and we leave it the room.
+            self.nominate(&Arc::new(pod), nominated);
+        } else {
+            self.enqueue(pod, known.as_deref(), nominated, reported);
         }
-        if self.config.profile(pod.scheduler()).is_none() {
-            // Another scheduler is clearing that node, and we leave it the room.
-            return self.nominate(&Arc::new(pod), nominated);
-        }
+    }
+
+    /// Queues a pod of ours, unless it is the `known` one with the nomination that we have for it.
+    fn enqueue(
+        &mut self,
+        pod: Pod,
+        known: Option<&Pod>,
+        nominated: Option<Name>,
+        reported: Option<String>,
+    ) {
+        let key = pod.key.clone();
         let history = self
             .histories
             .entry(key.clone())
@@ -231,29 +252,38 @@ impl Scheduler {
                 }),
                 ..History::default()
             });
+
         // Our own nomination stands until the status, which lags behind it, changes.
-        let renominated =
-            std::mem::replace(&mut history.seen_nomination, nominated.clone()) != nominated;
+        let is_renominated = history.seen_nomination != nominated;
+        history.seen_nomination.clone_from(&nominated);
         let ours = self.cluster.nomination(&key).cloned();
-        let nomination = if renominated { nominated } else { ours.clone() };
-        if known.as_deref() == Some(&pod) && nomination == ours {
+        let nomination = if is_renominated {
+            nominated
+        } else {
+            ours.clone()
+        };
+        if known == Some(&pod) && nomination == ours {
             return;
         }
-        if let Some(reported) = history.reported.as_mut().filter(|_| renominated) {
-            reported.nominated.clone_from(&nomination);
+        if is_renominated && let Some(report) = &mut history.reported {
+            report.nominated.clone_from(&nomination);
         }
+
         let pod = Arc::new(pod);
         self.nominate(&pod, nomination);
-        self.replace(known.as_deref(), Arc::clone(&pod));
+        self.replace(known, Arc::clone(&pod));
         if !pod.needs.gated {
             self.queue.activate(&key);
         }
     }
 
     fn replace(&mut self, known: Option<&Pod>, pod: Arc<Pod>) {
-        known
-            .filter(|known| known.group() != pod.group())
-            .inspect(|known| self.leave_gang(known));
+        if let Some(known) = known
+            && known.group() != pod.group()
+        {
+            self.leave_gang(known);
+        }
+
         self.join_gang(&pod);
         let equivalence = self.equivalence(&pod);
         self.queue.hold(pod, equivalence);

@@ -52,7 +52,7 @@ pub struct Scheduler {
     pub(crate) cycle: Cycle,
     queue: Queue,
     histories: FxHashMap<Key, History>,
-    /// Kept until the watch shows the pod bound or gone, or the bind is known to have failed.
+    /// Each is kept until the watch shows its pod bound or gone, or its bind is known to fail.
     reservations: FxHashMap<Key, Reservation>,
     serial: u64,
     /// Victims whose eviction we have asked for.
@@ -110,7 +110,7 @@ impl Scheduler {
     pub fn is_waiting(&self, pod: &Pod) -> bool {
         self.queue
             .get(&pod.key)
-            .is_some_and(|own| own.uid == pod.uid)
+            .is_some_and(|queued| queued.uid == pod.uid)
             && !self.reservations.contains_key(&pod.key)
     }
 
@@ -138,15 +138,12 @@ impl Scheduler {
     pub fn holds(&self, pod: &Pod, reservation: &Reservation) -> bool {
         self.reservations
             .get(&pod.key)
-            .is_some_and(|own| own.serial == reservation.serial)
+            .is_some_and(|held| held.serial == reservation.serial)
     }
 
     /// Whether the pod has been given another nomination since this report.
     pub fn has_outdated(&self, pod: &Pod, report: &Report) -> bool {
-        let reported = self
-            .histories
-            .get(&pod.key)
-            .and_then(|own| own.reported.as_ref());
+        let reported = self.last_report(&pod.key);
         reported.is_some_and(|reported| {
             reported.nominated.is_some() && reported.nominated != report.nominated
         }) && !self.reservations.contains_key(&pod.key)
@@ -157,19 +154,17 @@ impl Scheduler {
         if self
             .queue
             .get(&pod.key)
-            .is_none_or(|own| own.terminating || own.uid != pod.uid)
+            .is_none_or(|queued| queued.terminating || queued.uid != pod.uid)
         {
             return Err("the pod has been deleted, or bound by someone else");
         }
         if !self.holds(pod, reservation) {
             return Err("its room has gone to a pod of higher priority");
         }
-        self.cluster
-            .nodes
-            .id(&reservation.node)
-            .and_then(|node| self.cluster.nodes.get(node))
-            .map(drop)
-            .ok_or("its node has been deleted")
+        if self.cluster.nodes.named(&reservation.node).is_none() {
+            return Err("its node has been deleted");
+        }
+        Ok(())
     }
 
     /// As `check`, and whether the node would still be chosen: during a long wait it may have been
@@ -183,26 +178,16 @@ impl Scheduler {
         else {
             return Ok(());
         };
-        for own in self.config.profiles[profile]
-            .filters
-            .iter()
-            .filter(|own| own.plugin.filters_locally())
-        {
-            let filter = own.plugin.filter(pod, &self.cluster)?;
-            if filter.is_some_and(|filter| {
-                filter
-                    .check(
-                        *node,
-                        WhatIf {
-                            removed: &[held],
-                            added: &[],
-                        },
-                    )
-                    .is_some()
-            }) {
+
+        let profile = &self.config.profiles[profile];
+        for enabled in &profile.filters {
+            if enabled.plugin.filters_locally()
+                && let Some(filter) = enabled.plugin.filter(pod, &self.cluster)?
+                && filter.check(*node, WhatIf::without(&[held])).is_some()
+            {
                 return Err(format!(
                     "{} no longer passes {}",
-                    reservation.node, own.name
+                    reservation.node, enabled.name
                 ));
             }
         }
@@ -221,17 +206,18 @@ impl Scheduler {
 
     /// The hashes of the specs that PodApprovals allow for a pod. An error says why it is denied.
     pub fn approved_specs(&self, pod: &Pod) -> Result<Vec<String>, String> {
-        let allowed = self
-            .approvals
-            .about(pod, ApprovalDecision::Allow)
-            .map(|(_, own)| own.pod.spec_hash.clone());
-        self.approvals
-            .denial(pod)
-            .map_or_else(|| Ok(allowed.collect()), Err)
+        if let Some(denial) = self.approvals.denial(pod) {
+            return Err(denial);
+        }
+
+        let allowing = self.approvals.about(pod, ApprovalDecision::Allow);
+        Ok(allowing
+            .map(|(_, approval)| approval.pod.spec_hash.clone())
+            .collect())
     }
 
-    /// Frees the room of a pod that is known not to have been bound. It is tried again after a backoff,
-    /// which is at least `pause`, or when a PodApproval for it changes.
+    /// Frees the room of a pod that is known not to have been bound. It is tried again after a
+    /// backoff, which is at least `pause`, or when a PodApproval for it changes.
     pub fn release(
         &mut self,
         pod: &Pod,
@@ -247,22 +233,20 @@ impl Scheduler {
         }
     }
 
-    /// As `release`, after a bind was refused. The rest of its gang may be running, so a member keeps the room.
+    /// Releases the room after a bind was refused. A member of a gang stays nominated for it,
+    /// since the rest of the gang may be running.
     pub fn fail_bind(&mut self, pod: &Pod, reservation: &Reservation, now: Duration) {
-        let current = self
-            .queue
-            .get(&pod.key)
-            .filter(|_| self.check(pod, reservation).is_ok() && self.gang_of(pod).is_some())
-            .cloned();
+        let keeps_room = self.check(pod, reservation).is_ok() && self.gang_of(pod).is_some();
         self.release(pod, reservation, now, Duration::ZERO);
-        current.inspect(|member| {
-            _ = self
-                .cluster
-                .nominate(member, Some(Arc::clone(&reservation.node)))
-        });
+
+        if keeps_room && let Some(member) = self.queue.get(&pod.key) {
+            self.cluster
+                .nominate(member, Some(Arc::clone(&reservation.node)));
+        }
     }
 
-    /// Takes the room of a victim that only has a reservation, and so need not be deleted. False if it has none.
+    /// Takes the room of a victim that only has a reservation, and so need not be deleted. Returns
+    /// whether it had one.
     pub fn unseat(&mut self, victim: &Pod, now: Duration) -> bool {
         let Some(reservation) = self.reservations.get(&victim.key).cloned() else {
             return false;
@@ -287,8 +271,10 @@ impl Scheduler {
             self.unreserve(&key);
             self.unplace(&key);
         }
+
         self.evicting.clear();
         self.outbox.clear();
+
         for (key, history) in &mut self.histories {
             history.reported = None;
             history.is_being_asked_about = false;
@@ -302,26 +288,28 @@ impl Scheduler {
         let Some(history) = self.histories.get_mut(key) else {
             return;
         };
-        let (first, longest) = self.config.backoff;
-        let until = now
-            + first
-                .saturating_mul(1 << history.failures.min(20))
-                .min(longest)
-                .max(pause);
-        self.queue.back_off(key, until);
-        self.queue
-            .get(key)
-            .inspect(|pod| self.gangs.back_off(pod, until));
+
+        let doubled = self
+            .config
+            .initial_backoff
+            .saturating_mul(1 << history.failures.min(20));
+        let until = now + doubled.min(self.config.max_backoff).max(pause);
         history.failures += 1;
         history.reported = None;
+
+        self.queue.back_off(key, until);
+        if let Some(pod) = self.queue.get(key) {
+            self.gangs.back_off(pod, until);
+        }
     }
 
     fn unreserve(&mut self, key: &str) {
-        self.queue.get(key).cloned().inspect(|pod| self.settle(pod));
-        if let Some(reservation) = self
-            .reservations
-            .remove(key)
-            .filter(|own| !own.claims.is_empty())
+        if let Some(pod) = self.queue.get(key).cloned() {
+            self.settle(&pod);
+        }
+
+        if let Some(reservation) = self.reservations.remove(key)
+            && !reservation.claims.is_empty()
         {
             self.cluster.release(&reservation.claims);
             self.announce(&Event::Storage);

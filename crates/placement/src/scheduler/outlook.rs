@@ -13,7 +13,7 @@ use crate::{
     model::{Name, split_key},
 };
 
-/// How the condition begins of a pod that has room and waits for approval. The node's name follows.
+/// How the condition begins for a pod that has room and awaits approval. The node's name follows.
 pub const ROOM_KEPT_FOR_APPROVAL: &str = "waiting for approval, with room kept on ";
 
 /// A message names at most this many pods or gangs.
@@ -63,7 +63,9 @@ impl Scheduler {
                         .iter()
                         .any(|(member, _)| self.awaits_approval(member))
                     {
-                        members.iter().for_each(|(member, _)| self.settle(member));
+                        for (member, _) in &members {
+                            self.settle(member);
+                        }
                     }
                 }
                 Outcome::Wait {
@@ -78,6 +80,7 @@ impl Scheduler {
                 }
             }
         }
+
         Forecast {
             scheduler: self,
             reports,
@@ -86,7 +89,8 @@ impl Scheduler {
         }
     }
 
-    /// Holds the room that the running scheduler holds for a gang, unless one of `rivals` waits too. Returns that gang.
+    /// Holds the room that the running scheduler holds for a gang, unless one of `rivals` waits
+    /// too. Returns that gang.
     pub fn hold_room(&mut self, unix_time: i64, rivals: &[String]) -> Option<Key> {
         let has_waiting_rival = rivals
             .iter()
@@ -101,13 +105,10 @@ impl Scheduler {
         self.gangs.holder().cloned()
     }
 
-    /// The running scheduler keeps such room in its memory, and says so only in the pod's condition.
+    /// The running scheduler keeps such room in memory, and says so only in the pod's condition.
     fn recall_room_kept_for_approval(&mut self) {
         for pod in self.waiting() {
-            let reported = self
-                .histories
-                .get(&pod.key)
-                .and_then(|history| history.reported.as_ref());
+            let reported = self.last_report(&pod.key);
             let Some(rest) =
                 reported.and_then(|reported| reported.message.strip_prefix(ROOM_KEPT_FOR_APPROVAL))
             else {
@@ -120,14 +121,13 @@ impl Scheduler {
 }
 
 impl Forecast {
-    /// It is `None` for a pod that the scheduler does not decide for: another's, or one with a gate.
+    /// It is `None` for another scheduler's pod, and for one with a scheduling gate.
     pub fn outlook(&mut self, key: &str) -> Option<Outlook> {
-        let pod = Arc::clone(
-            self.scheduler
-                .queue
-                .get(key)
-                .filter(|pod| !pod.needs.gated)?,
-        );
+        let pod = Arc::clone(self.scheduler.queue.get(key)?);
+        if pod.needs.gated {
+            return None;
+        }
+
         if let Some(reservation) = self.scheduler.reservations.get(key) {
             let node = Some(reservation.node.to_string());
             return Some(Outlook {
@@ -178,10 +178,7 @@ impl Forecast {
         let approve = format!("kubectl windlass approve -n {}", pod.namespace());
 
         let profile = scheduler.config.profile(pod.scheduler())?;
-        if let Some(denial) = scheduler
-            .approval(pod, profile)
-            .and_then(|_| scheduler.approvals.denial(pod))
-        {
+        if let Some(denial) = scheduler.denial(pod, profile) {
             return Some(blocker(
                 &pod.key,
                 format!("it is {denial}; an approver can delete or change that"),
@@ -197,14 +194,14 @@ impl Forecast {
 
         // A gang is held up only by the members that it would start with.
         let group = pod.group()?;
-        let is_seated = |member: &Pod| scheduler.reservations.contains_key(&member.key);
+        let is_reserved = |member: &Pod| scheduler.reservations.contains_key(&member.key);
         let members = scheduler
             .gangs
             .pods_of(&group)
             .filter_map(|key| scheduler.queue.get(key));
-        let has_seats = members.clone().any(|member| is_seated(member));
+        let has_room = members.clone().any(|member| is_reserved(member));
         let unapproved = members.filter(|member| {
-            (member.key == pod.key || !has_seats || is_seated(member))
+            (member.key == pod.key || !has_room || is_reserved(member))
                 && scheduler.awaits_approval(member)
         });
         let names: Vec<&str> = unapproved.map(|member| member.name()).collect();
@@ -222,49 +219,49 @@ impl Forecast {
 
     /// Who has the room that the pod, or its gang, would get if nobody else were waiting.
     fn rival_blocker(&mut self, pod: &Arc<Pod>) -> Option<Blocker> {
-        let claims = self.claims_against(pod);
-        let cluster = &mut self.scheduler.cluster;
-        for claim in &claims {
-            cluster.remove(&claim.pod.key);
-            cluster.withdraw(&claim.pod.key);
+        let rooms = self.room_held_against(pod);
+        if rooms.is_empty() {
+            return None;
         }
 
-        let nodes = if claims.is_empty() {
-            Vec::new()
-        } else {
-            self.free_nodes_for(pod)
-        };
+        let cluster = &mut self.scheduler.cluster;
+        for room in &rooms {
+            cluster.remove(&room.pod.key);
+            cluster.withdraw(&room.pod.key);
+        }
+
+        let nodes = self.free_nodes_for(pod);
 
         let cluster = &mut self.scheduler.cluster;
-        for claim in &claims {
-            if claim.is_reserved {
-                cluster.place(Arc::clone(&claim.pod), &claim.node);
+        for room in &rooms {
+            if room.is_reserved {
+                cluster.place(Arc::clone(&room.pod), &room.node);
             } else {
-                cluster.nominate(&claim.pod, Some(claim.node.clone()));
+                cluster.nominate(&room.pod, Some(room.node.clone()));
             }
         }
 
         // A rival on another node can be in the way too, by an affinity or a spread constraint.
-        let mut rivals: Vec<&HeldRoom> = claims
+        let mut rivals: Vec<&HeldRoom> = rooms
             .iter()
-            .filter(|claim| nodes.contains(&claim.node))
+            .filter(|room| nodes.contains(&room.node))
             .collect();
         if rivals.is_empty() && !nodes.is_empty() {
-            rivals.extend(&claims);
+            rivals.extend(&rooms);
         }
         self.describe_rivals(&rivals)
     }
 
-    fn claims_against(&self, pod: &Pod) -> Vec<HeldRoom> {
+    fn room_held_against(&self, pod: &Pod) -> Vec<HeldRoom> {
         let Scheduler {
             cluster,
             reservations,
             ..
         } = &self.scheduler;
-        let mut claims = Vec::new();
+        let mut rooms = Vec::new();
         for (key, reservation) in reservations {
             if let Some((reserved, _)) = cluster.placed(key) {
-                claims.push(HeldRoom {
+                rooms.push(HeldRoom {
                     pod: Arc::clone(reserved),
                     node: reservation.node.clone(),
                     is_reserved: true,
@@ -275,19 +272,19 @@ impl Forecast {
             .nominees()
             .filter(|(nominee, _)| nominee.priority >= pod.priority)
         {
-            claims.push(HeldRoom {
+            rooms.push(HeldRoom {
                 pod: Arc::clone(nominee),
                 node: node.clone(),
                 is_reserved: false,
             });
         }
 
-        claims.sort_by(|one, other| one.pod.key.cmp(&other.pod.key));
-        claims.retain(|claim| claim.pod.key != pod.key);
+        rooms.sort_by(|one, other| one.pod.key.cmp(&other.pod.key));
+        rooms.retain(|room| room.pod.key != pod.key);
         if self.scheduler.incomplete_gang(pod).is_some() {
-            claims.retain(|claim| claim.pod.group() != pod.group());
+            rooms.retain(|room| room.pod.group() != pod.group());
         }
-        claims
+        rooms
     }
 
     fn free_nodes_for(&mut self, pod: &Arc<Pod>) -> Vec<Name> {
@@ -323,14 +320,15 @@ impl Forecast {
     fn describe_rivals(&self, rivals: &[&HeldRoom]) -> Option<Blocker> {
         let holder = self.scheduler.gangs.holder();
         if let Some(holder) = holder
-            && let Some(claim) = rivals
+            && let Some(room) = rivals
                 .iter()
-                .find(|claim| claim.pod.group().as_ref() == Some(holder))
+                .find(|room| room.pod.group().as_ref() == Some(holder))
         {
             let message = format!(
-                "the room on {} is held for the PodGroup {holder}, which is first in line; it is free again once \
-                 that gang starts or is deleted, and a pod of higher priority may take it",
-                claim.node
+                "the room on {} is held for the PodGroup {holder}, which is first in line; it is \
+                 free again once that gang starts or is deleted, and a pod of higher priority \
+                 may take it",
+                room.node
             );
             return Some(Blocker {
                 reason: BlockerReason::HeldGang,

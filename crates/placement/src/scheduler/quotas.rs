@@ -44,14 +44,16 @@ impl Scheduler {
             "end other pods that it counts".to_owned()
         } else {
             format!(
-                "delete or suspend the workload of the PodGroup {}, which holds part of it and cannot start either",
+                "delete or suspend the workload of the PodGroup {}, which holds part of it and \
+                 cannot start either",
                 rivals.join(" or ")
             )
         };
 
         let name = split_key(key).1;
         let message = format!(
-            "the ResourceQuota {name:?} allows {}, and has no room for the other pods; raise its {entry} to {}, or {other_way}",
+            "the ResourceQuota {name:?} allows {}, and has no room for the other pods; \
+             raise its {entry} to {}, or {other_way}",
             show(hard),
             show(used.saturating_add(wanted)),
         );
@@ -71,7 +73,7 @@ impl Scheduler {
         }
     }
 
-    /// The quoted names of the other gangs that wait for more pods under the same entry of a quota.
+    /// The quoted names of the other gangs that wait for more pods under this entry of a quota.
     fn incomplete_gangs_charged_to(&self, quota: &Quota, entry: &str, pod: &Pod) -> Vec<String> {
         let group = pod.group();
         let mut names = Vec::new();

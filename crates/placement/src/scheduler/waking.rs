@@ -15,8 +15,16 @@ use crate::{
 /// The selectors are read afresh when their labels have doubled, and grown by this many.
 const SPARE_LABELS: usize = 1024;
 
-/// Nodes that may have gained room. The value is `true` if the node itself has changed.
-type FreedNodes = FxHashMap<NodeId, bool>;
+/// The nodes that may have gained room.
+type FreedNodes = FxHashMap<NodeId, Change>;
+
+/// What has happened on a node. The later variant may help all pods that the earlier one may.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Change {
+    #[default]
+    PodLeft,
+    Node,
+}
 
 #[derive(Default)]
 pub(super) struct Waking {
@@ -45,7 +53,7 @@ fn suits(
         filters.any(|(id, filter)| rejected_by.has(id) && filter.plugin.filters_locally());
     let helpful = nodes
         .iter()
-        .filter(|(_, is_changed)| lacked_room || **is_changed);
+        .filter(|(_, change)| lacked_room || **change == Change::Node);
     might_fit(profile, pod, cluster, helpful.map(|(node, _)| *node))
 }
 
@@ -60,7 +68,7 @@ impl Scheduler {
         self.announce(&Event::PodLeft(pod));
     }
 
-    /// Wakes the pods that a plugin which looks beyond one node has rejected, if the event could help.
+    /// Wakes the pods that a plugin which looks beyond one node has rejected, if the event helps.
     pub(super) fn announce(&mut self, event: &Event<'_>) {
         self.gangs.note(event);
         self.queue.wake(|pod, rejected_by| {
@@ -74,7 +82,7 @@ impl Scheduler {
         });
     }
 
-    /// Lines up the pods that might now fit on a node that has loosened.
+    /// Lines up the pods that might now fit on a node that has gained room.
     pub(super) fn offer_freed_room(&mut self) {
         if self.waking.freed.is_empty() {
             return;
@@ -85,12 +93,13 @@ impl Scheduler {
         self.queue.offer_room(|pod, rejected_by| {
             suits(&freed, pod, rejected_by, &self.config, &self.cluster)
         });
-        for (node, is_changed) in freed {
-            *self.waking.offered.entry(node).or_default() |= is_changed;
+        for (node, change) in freed {
+            let offered = self.waking.offered.entry(node).or_default();
+            *offered = change.max(*offered);
         }
     }
 
-    /// Wakes the next of those pods.
+    /// Wakes the next pod that freed room may suit.
     pub(super) fn wake_for_room(&mut self) {
         self.offer_freed_room();
 
@@ -120,7 +129,9 @@ impl Scheduler {
     pub(super) fn reclassify_those(&mut self, is_concerned: impl Fn(&Pod) -> bool) {
         let concerned = self.queue.pods().filter(|pod| is_concerned(pod));
         let keys: Vec<Key> = concerned.map(|pod| pod.key.clone()).collect();
-        keys.iter().for_each(|key| self.reclassify(key));
+        for key in &keys {
+            self.reclassify(key);
+        }
     }
 
     /// Parts the waiting pods that a new selector tells apart.
