@@ -41,21 +41,32 @@ impl Task {
         }
 
         let containers = json!([{"resources": {"requests": {"cpu": self.cpu}}}]);
-        let mut spec = json!({"schedulerName": "windlass", "priority": self.priority, "containers": containers});
+        let mut spec = json!({
+            "schedulerName": "windlass",
+            "priority": self.priority,
+            "containers": containers,
+        });
         if let Some(zone) = self.zone {
             spec["nodeSelector"] = json!({"zone": zone.to_string()});
         }
         if let Some(colour) = self.avoids {
             let selector = json!({"matchLabels": {"colour": colour.to_string()}});
             let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": selector});
-            spec["affinity"] = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+            let terms = json!({"requiredDuringSchedulingIgnoredDuringExecution": [term]});
+            spec["affinity"] = json!({"podAntiAffinity": terms});
         }
         if let Some(host) = self.host {
             spec["nodeName"] = json!(format!("n{host}"));
         }
 
         let time = format!("2026-01-01T00:{:02}:{:02}Z", created / 60, created % 60);
-        let metadata = json!({"name": self.name, "namespace": "shop", "uid": self.name, "labels": labels, "creationTimestamp": time});
+        let metadata = json!({
+            "name": self.name,
+            "namespace": "shop",
+            "uid": self.name,
+            "labels": labels,
+            "creationTimestamp": time,
+        });
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
     }
 }
@@ -64,7 +75,7 @@ struct History {
     world: World,
     random: Rng,
     hosts: Vec<Host>,
-    /// By the order of their creation.
+    /// The tasks, by the order of their creation.
     tasks: BTreeMap<usize, Task>,
     created: usize,
     min_members: BTreeMap<String, usize>,
@@ -135,7 +146,9 @@ impl History {
                 let size = self.random.usize(2..=5);
                 let min_member = size - usize::from(self.random.u8(..4) == 0);
                 self.world.add(group(&name, min_member, ""));
-                (0..size).for_each(|_| self.add_task(Some(name.clone()), priority));
+                for _ in 0..size {
+                    self.add_task(Some(name.clone()), priority);
+                }
                 self.min_members.insert(name, min_member);
             }
             5..=6 => self.world.now += std::time::Duration::from_secs(self.random.u64(..600)),
@@ -210,9 +223,13 @@ impl History {
 
     /// Tries every way to seat `needed` of the tasks.
     fn can_seat(&self, tasks: &[&Task], needed: usize, running: &mut Vec<Task>) -> bool {
-        let Some((task, rest)) = tasks.split_first().filter(|_| needed > 0) else {
-            return needed == 0;
+        if needed == 0 {
+            return true;
+        }
+        let Some((task, rest)) = tasks.split_first() else {
+            return false;
         };
+
         for host in 0..self.hosts.len() {
             if self.fits(task, host, running) {
                 running.push(Task {
@@ -271,7 +288,9 @@ impl History {
 
         for (created, task) in &self.tasks {
             let mut object = task.object(*created);
-            if let Some(report) = self.report(task).filter(|_| task.host.is_none()) {
+            if task.host.is_none()
+                && let Some(report) = self.report(task)
+            {
                 let condition =
                     json!({"type": "PodScheduled", "status": "False", "message": report.message});
                 object["status"] = json!({"conditions": [condition]});

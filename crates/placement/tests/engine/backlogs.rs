@@ -12,9 +12,8 @@ fn indexed(index: usize, cpu: &str, changes: &str) -> Value {
 fn avoiding(labels: &str, topology_key: &str) -> String {
     let term =
         format!("{{topologyKey: {topology_key}, labelSelector: {{matchLabels: {{{labels}}}}}}}");
-    format!(
-        "affinity: {{podAntiAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: [{term}]}}}}"
-    )
+    let terms = format!("{{requiredDuringSchedulingIgnoredDuringExecution: [{term}]}}");
+    format!("affinity: {{podAntiAffinity: {terms}}}")
 }
 
 #[test]
@@ -82,11 +81,13 @@ fn retries_that_keep_failing_do_not_starve_a_newer_pod() {
 
     // The whole backlog is woken again long before it has been tried once.
     world.add(pod("small", "100m", ""));
-    let is_tried = (0..40).any(|_| {
+    let mut is_tried = false;
+    for _ in 0..40 {
         world.add(guard("passing")).delete("passing");
-        (0..20)
-            .filter_map(|_| world.engine.next(world.now))
-            .any(|decision| decision.pod.name() == "small")
-    });
+        for _ in 0..20 {
+            let decision = world.engine.next(world.now);
+            is_tried |= decision.is_some_and(|decision| decision.pod.name() == "small");
+        }
+    }
     assert!(is_tried);
 }

@@ -33,7 +33,8 @@ fn what_is_unknown_or_unsupported_is_refused_by_name() {
             "profiles[0].pluginConfig[0].args.strategy: unknown field",
         ),
         (
-            "profiles: [{pluginConfig: [{name: NodeAffinity, args: {addedAffinity: {required: {}}}}]}]",
+            "profiles: [{pluginConfig: [{name: NodeAffinity, \
+             args: {addedAffinity: {required: {}}}}]}]",
             "profiles[0].pluginConfig[0].args.addedAffinity: required: unknown field",
         ),
         (
@@ -56,8 +57,10 @@ fn what_is_unknown_or_unsupported_is_refused_by_name() {
 
 #[test]
 fn each_profile_places_its_own_pods_in_its_own_way() {
-    let packing = "{schedulerName: packer, plugins: {score: {disabled: [{name: '*'}], enabled: [{name: NodeResourcesFit}]}},
-        pluginConfig: [{name: NodeResourcesFit, args: {kind: NodeResourcesFitArgs, scoringStrategy: {type: MostAllocated}}}]}";
+    let packing = "{schedulerName: packer,
+        plugins: {score: {disabled: [{name: '*'}], enabled: [{name: NodeResourcesFit}]}},
+        pluginConfig: [{name: NodeResourcesFit,
+          args: {kind: NodeResourcesFitArgs, scoringStrategy: {type: MostAllocated}}}]}";
     let mut world = World::configured(
         &format!("profiles: [{{}}, {packing}]"),
         [
@@ -75,5 +78,9 @@ fn each_profile_places_its_own_pods_in_its_own_way() {
 
 #[test]
 fn both_of_scheduler_plugins_timings_are_accepted() {
-    config("profiles: [{pluginConfig: [{name: Coscheduling, args: {permitWaitingTimeSeconds: 10, podGroupBackoffSeconds: 1}}]}]").unwrap();
+    let args = "{permitWaitingTimeSeconds: 10, podGroupBackoffSeconds: 1}";
+    config(&format!(
+        "profiles: [{{pluginConfig: [{{name: Coscheduling, args: {args}}}]}}]"
+    ))
+    .unwrap();
 }

@@ -12,11 +12,13 @@ use crate::{
 };
 
 pub fn group(name: &str, min_member: usize, changes: &str) -> Value {
-    let metadata = json!({"name": name, "namespace": "shop"});
-    merged(
-        json!({"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", "metadata": metadata, "spec": {"minMember": min_member}}),
-        changes,
-    )
+    let group = json!({
+        "apiVersion": "scheduling.x-k8s.io/v1alpha1",
+        "kind": "PodGroup",
+        "metadata": {"name": name, "namespace": "shop"},
+        "spec": {"minMember": min_member},
+    });
+    merged(group, changes)
 }
 
 /// The first letter of its name is its gang.
@@ -135,6 +137,7 @@ fn min_resources_is_met_on_any_node_and_beyond_the_cluster_earns_no_hold() {
     );
     assert_eq!(world.placed(), NOTHING);
     assert_eq!(world.delete("x").placed(), ["a0"]);
+
     let mut world = World::with(
         [
             nodes(1, 2),
@@ -170,14 +173,19 @@ fn free_room_and_victims_are_combined_or_nobody_is_evicted() {
         ]
         .concat(),
     );
-    assert!(world.decide().iter().all(|own| own.ends_with("waits")));
+    assert!(
+        world
+            .decide()
+            .iter()
+            .all(|decision| decision.ends_with("waits"))
+    );
     assert!(
         world
             .delete("a2")
             .add(group("a", 2, ""))
             .decide()
             .iter()
-            .any(|own| own.ends_with("evicts low"))
+            .any(|decision| decision.ends_with("evicts low"))
     );
     assert_eq!(world.add(pod("small", 1, "")).placed(), NOTHING);
     assert_eq!(world.delete("low").placed(), ["a0", "a1"]);
@@ -289,7 +297,7 @@ fn a_gang_lands_within_one_rack_if_it_must_or_can() {
         let used: BTreeSet<_> = world
             .reserved
             .values()
-            .map(|(_, own)| own.node[1..].parse::<u32>().unwrap() / 2)
+            .map(|(_, reservation)| reservation.node[1..].parse::<u32>().unwrap() / 2)
             .collect();
         assert_eq!(used.len(), racks, "{annotation} with {size}");
     }
@@ -297,67 +305,60 @@ fn a_gang_lands_within_one_rack_if_it_must_or_can() {
 
 #[test]
 fn whatever_happens_gangs_start_whole_no_node_is_overfilled_and_all_run_in_the_end() {
-    (0..200).into_par_iter().for_each(|seed| {
-        let (mut random, mut world) = (Rng::with_seed(seed), World::with(nodes(4, 2)));
-        let (mut sizes, mut running, mut started) = (Vec::new(), Vec::<String>::new(), 0);
-        for step in 0..120 {
-            if step < 20 && random.bool() {
-                let (name, size) = (
-                    char::from(b'a' + sizes.len() as u8).to_string(),
-                    random.usize(1..=8),
-                );
-                let priority = format!(
-                    "spec: {{priority: {}, preemptionPolicy: Never}}",
-                    random.u8(..3)
-                );
-                if sizes.len() < 12 {
-                    gang(&name, size, 1, "").into_iter().for_each(|own| {
-                        _ = world.add(if own["kind"] == "Pod" {
-                            merged(own, &priority)
-                        } else {
-                            own
-                        })
-                    });
-                    sizes.push(size);
+    (0..200).into_par_iter().for_each(run_gangs_at_random);
+}
+
+/// Gangs arrive during the first steps, and pods end at random until all have run.
+fn run_gangs_at_random(seed: u64) {
+    let mut random = Rng::with_seed(seed);
+    let mut world = World::with(nodes(4, 2));
+    let mut sizes = Vec::new();
+    let mut running: Vec<String> = Vec::new();
+    let mut started = 0;
+
+    for step in 0..120 {
+        if step < 20 && random.bool() {
+            let name = char::from(b'a' + sizes.len() as u8).to_string();
+            let size = random.usize(1..=8);
+            let priority = random.u8(..3);
+            if sizes.len() < 12 {
+                let spec = format!("spec: {{priority: {priority}, preemptionPolicy: Never}}");
+                for index in 0..size {
+                    world.add(member(&format!("{name}{index}"), 1, &spec));
                 }
-            } else if !running.is_empty() {
-                world.delete(&running.swap_remove(random.usize(..running.len())));
+                world.add(group(&name, size, ""));
+                sizes.push(size);
             }
-            let placed = world.after(random.u64(..200)).placed();
-            for name in &placed {
-                assert_eq!(
-                    placed
-                        .iter()
-                        .filter(|other| other[..1] == name[..1])
-                        .count(),
-                    sizes[usize::from(name.as_bytes()[0] - b'a')],
-                    "seed {seed}"
-                );
-            }
-            started += placed.len();
-            running.extend(placed);
-            let load = |node: &str| {
-                running
-                    .iter()
-                    .filter(|own| *world.reserved[*own].1.node == *node)
-                    .count()
-            };
-            assert!(
-                ["n0", "n1", "n2", "n3"].iter().all(|node| load(node) <= 2),
-                "seed {seed}"
-            );
+        } else if !running.is_empty() {
+            world.delete(&running.swap_remove(random.usize(..running.len())));
         }
-        assert_eq!(started, sizes.iter().sum::<usize>(), "seed {seed}");
-    });
+
+        let placed = world.after(random.u64(..200)).placed();
+        for name in &placed {
+            let together = placed
+                .iter()
+                .filter(|other| other[..1] == name[..1])
+                .count();
+            let size = sizes[usize::from(name.as_bytes()[0] - b'a')];
+            assert_eq!(together, size, "seed {seed}");
+        }
+        started += placed.len();
+        running.extend(placed);
+
+        for node in ["n0", "n1", "n2", "n3"] {
+            let pods = running
+                .iter()
+                .filter(|name| *world.reserved[*name].1.node == *node);
+            assert!(pods.count() <= 2, "seed {seed}");
+        }
+    }
+
+    assert_eq!(started, sizes.iter().sum::<usize>(), "seed {seed}");
 }
 
 fn owned_by(job: &str, member: Value) -> Value {
-    merged(
-        member,
-        &format!(
-            "metadata: {{ownerReferences: [{{kind: Job, name: {job}, uid: {job}, controller: true}}]}}"
-        ),
-    )
+    let owner = format!("{{kind: Job, name: {job}, uid: {job}, controller: true}}");
+    merged(member, &format!("metadata: {{ownerReferences: [{owner}]}}"))
 }
 
 #[test]
@@ -583,7 +584,8 @@ fn gangs_that_share_too_small_a_quota_name_it_and_the_way_out() {
     for (name, enough, rival) in [("a0", 12, "b"), ("a2", 12, "b"), ("b1", 14, "a")] {
         let message = &world.reports[name].message;
         let way_out = format!(
-            "raise its requests.cpu to {enough} cpu, or delete or suspend the workload of the PodGroup {rival:?}"
+            "raise its requests.cpu to {enough} cpu, \
+             or delete or suspend the workload of the PodGroup {rival:?}"
         );
         assert!(
             message.contains("ResourceQuota \"team\" allows 11 cpu") && message.contains(&way_out),
@@ -650,9 +652,8 @@ fn a_tight_fit_within_one_rack_is_found_before_a_gang_spreads() {
 fn equal_members_that_need_each_other_find_the_rack_that_holds_them_all() {
     let term =
         "{topologyKey: rack, labelSelector: {matchLabels: {scheduling.x-k8s.io/pod-group: a}}}";
-    let together = format!(
-        "spec: {{affinity: {{podAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: [{term}]}}}}}}"
-    );
+    let terms = format!("{{requiredDuringSchedulingIgnoredDuringExecution: [{term}]}}");
+    let together = format!("spec: {{affinity: {{podAffinity: {terms}}}}}");
     let tempting = node("large", 3, "metadata: {labels: {rack: lone}}");
 
     let mut world =

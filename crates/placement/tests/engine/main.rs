@@ -1,4 +1,5 @@
-//! Objects go in, and we look at the decisions. `e2e/tests/oracle` compares them with kube-scheduler's.
+//! Objects go in, and we look at the decisions. `e2e/tests/oracle` compares them with
+//! kube-scheduler's.
 
 mod approvals;
 mod at_rest;

@@ -3,9 +3,9 @@ use serde_json::{Value, json};
 use crate::world::{NOTHING, World, config, merged, node, pod};
 
 pub fn with(plugin: &str, args: &str) -> String {
-    format!(
-        "profiles: [{{plugins: {{multiPoint: {{enabled: [{{name: {plugin}}}]}}}}, pluginConfig: [{{name: {plugin}, args: {{{args}}}}}]}}]"
-    )
+    let plugins = format!("{{multiPoint: {{enabled: [{{name: {plugin}}}]}}}}");
+    let plugin_config = format!("[{{name: {plugin}, args: {{{args}}}}}]");
+    format!("profiles: [{{plugins: {plugins}, pluginConfig: {plugin_config}}}]")
 }
 
 fn gpu_node(name: &str, cpu: u32, gpus: u32) -> Value {
@@ -17,12 +17,9 @@ fn gpu_node(name: &str, cpu: u32, gpus: u32) -> Value {
 }
 
 fn gpu_pod(name: &str, cpu: u32, gpus: u32, changes: &str) -> Value {
-    merged(
-        pod(name, cpu, changes),
-        &format!(
-            "spec: {{containers: [{{resources: {{requests: {{cpu: {cpu}, nvidia.com/gpu: {gpus}}}}}}}]}}"
-        ),
-    )
+    let requests = format!("{{cpu: {cpu}, nvidia.com/gpu: {gpus}}}");
+    let spec = format!("spec: {{containers: [{{resources: {{requests: {requests}}}}}]}}");
+    merged(pod(name, cpu, changes), &spec)
 }
 
 #[test]
@@ -57,8 +54,10 @@ fn packing_does_not_leave_gpus_without_cpu() {
 
 #[test]
 fn expressions_filter_and_score_and_follow_the_nodes() {
-    let args = r#"filters: [{name: model, message: wrong model, expression: "node.metadata.labels.model == pod.metadata.annotations.model"}],
-        scores: [{name: price, weight: 5, expression: "-double(node.metadata.annotations.price)"}]"#;
+    let args = r#"filters: [{name: model, message: wrong model,
+          expression: "node.metadata.labels.model == pod.metadata.annotations.model"}],
+        scores: [{name: price, weight: 5,
+          expression: "-double(node.metadata.annotations.price)"}]"#;
     let priced = |name, model: &str, price: &str| {
         node(
             name,
@@ -129,9 +128,12 @@ fn mistakes_in_our_plugins_arguments_are_refused_at_start() {
 #[test]
 fn a_denied_pod_takes_no_room_and_evicts_nobody_until_the_denial_goes() {
     let decision = |uid: &str, decision: &str| {
-        let spec =
-            json!({"pod": {"name": "a", "uid": uid}, "decision": decision, "reason": "too dear"});
-        json!({"apiVersion": "windlass.dev/v1alpha1", "kind": "PodApproval", "metadata": {"name": "a", "namespace": "shop"}, "spec": spec})
+        json!({
+            "apiVersion": "windlass.dev/v1alpha1",
+            "kind": "PodApproval",
+            "metadata": {"name": "a", "namespace": "shop"},
+            "spec": {"pod": {"name": "a", "uid": uid}, "decision": decision, "reason": "too dear"},
+        })
     };
     let objects = [
         node("n1", 1, ""),

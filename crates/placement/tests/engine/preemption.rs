@@ -54,8 +54,10 @@ fn another_schedulers_nomination_holds_room_until_it_is_dropped() {
 
 #[test]
 fn after_a_restart_a_preemptor_waits_for_its_victims_and_evicts_no_more() {
-    let leaving = "metadata: {deletionTimestamp: '2026-01-01T00:00:00Z'}, spec: {nodeName: n1, priority: 1},
-        status: {conditions: [{type: DisruptionTarget, status: 'True', reason: PreemptionByScheduler}]}";
+    let leaving = "metadata: {deletionTimestamp: '2026-01-01T00:00:00Z'},
+        spec: {nodeName: n1, priority: 1},
+        status: {conditions: [
+          {type: DisruptionTarget, status: 'True', reason: PreemptionByScheduler}]}";
     let mut world = World::with([
         node("n1", 1, ""),
         node("n2", 1, ""),
@@ -122,8 +124,10 @@ fn a_report_from_before_a_nomination_is_outdated() {
         pod("a", 1, "spec: {priority: 5}"),
     ]);
     world.decide();
-    let (a, earlier) = (world.engine.waiting().remove(0), world.reports["a"].clone());
+    let a = world.engine.waiting().remove(0);
+    let earlier = world.reports["a"].clone();
     assert!(!world.engine.has_outdated(&a, &earlier));
+
     world.delete("x").add(pod("y", 1, "spec: {nodeName: n1}"));
     assert_eq!(world.after(300).decide(), ["a evicts y"]);
     assert!(

@@ -38,12 +38,12 @@ fn a_refused_bind_frees_the_room_and_backs_off() {
 fn a_pod_recreated_under_its_name_is_another_pod() {
     let mut world = World::with([node("n", 2, ""), pod("a", 2, "")]);
     world.decide();
-    let first = world.reserved["a"].clone();
+    let (first, reservation) = world.reserved["a"].clone();
     assert_eq!(
         world.add(pod("a", 1, "metadata: {uid: again}")).decide(),
         ["a on n"]
     );
-    world.engine.fail_bind(&first.0, &first.1, world.now);
+    world.engine.fail_bind(&first, &reservation, world.now);
     assert_eq!(
         world.add(pod("b", 1, "")).add(pod("c", 1, "")).decide(),
         ["b on n", "c waits"]

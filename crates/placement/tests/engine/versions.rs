@@ -1,4 +1,5 @@
-//! What Kubernetes 1.35 to 1.37 have changed. The expected values are worked out from upstream's source.
+//! What Kubernetes 1.35 to 1.37 have changed. The expected values are worked out from upstream's
+//! source.
 
 use serde_json::{Value, json};
 use windlass_api::version::KubeVersion;
@@ -9,7 +10,9 @@ use crate::world::{World, config, merged, node, pod};
 fn on(minor: u32, objects: impl IntoIterator<Item = Value>) -> World {
     let mut world = World::with([]);
     world.engine.set_version(KubeVersion::new(minor));
-    objects.into_iter().for_each(|object| _ = world.add(object));
+    for object in objects {
+        world.add(object);
+    }
     world
 }
 
@@ -92,9 +95,12 @@ fn a_pod_holds_what_its_status_says_during_a_resize() {
     let shrinking =
         "spec: {resources: {requests: {cpu: 2}}}, status: {resources: {requests: {cpu: 12}}}";
     let refused = "spec: {resources: {requests: {cpu: 19}}},
-        status: {resources: {requests: {cpu: 3}}, conditions: [{type: PodResizePending, reason: Infeasible}]}";
-    let swapping = "spec: {containers: [{name: a, resources: {requests: {cpu: 1}}}, {name: b, resources: {requests: {cpu: 3}}}]},
-        status: {containerStatuses: [{name: a, resources: {requests: {cpu: 3}}}, {name: b, resources: {requests: {cpu: 1}}}]}";
+        status: {resources: {requests: {cpu: 3}},
+          conditions: [{type: PodResizePending, reason: Infeasible}]}";
+    let swapping = "spec: {containers: [
+          {name: a, resources: {requests: {cpu: 1}}}, {name: b, resources: {requests: {cpu: 3}}}]},
+        status: {containerStatuses: [
+          {name: a, resources: {requests: {cpu: 3}}}, {name: b, resources: {requests: {cpu: 1}}}]}";
 
     for (changes, in_1_36, in_1_37) in [(shrinking, 12, 12), (refused, 3, 3), (swapping, 6, 4)] {
         assert_eq!(
@@ -282,11 +288,17 @@ fn image_volumes_count_from_1_36_and_raise_the_scale_from_1_37() {
 fn the_configurations_of_later_versions_load() {
     config(
         "profiles: [{plugins: {
-           multiPoint: {enabled: [{name: DynamicResources, weight: 2}, {name: NodeDeclaredFeatures, weight: 0}, {name: GangScheduling},
-             {name: TopologyPlacementGenerator}, {name: PodGroupPodsCount, weight: 1}, {name: DeferredPodScheduling}]},
-           placementGenerate: {}, placementScore: {enabled: [{name: NodeResourcesFit}]}, podGroupPostFilter: {}},
-         pluginConfig: [{name: DynamicResources, args: {filterTimeout: 10s, bindingTimeout: 10m0s}},
-           {name: VolumeBinding, args: {shape: [{utilization: 0, score: 10}, {utilization: 100, score: 0}]}}]}]",
+           multiPoint: {enabled: [
+             {name: DynamicResources, weight: 2}, {name: NodeDeclaredFeatures, weight: 0},
+             {name: GangScheduling}, {name: TopologyPlacementGenerator},
+             {name: PodGroupPodsCount, weight: 1}, {name: DeferredPodScheduling}]},
+           placementGenerate: {},
+           placementScore: {enabled: [{name: NodeResourcesFit}]},
+           podGroupPostFilter: {}},
+         pluginConfig: [
+           {name: DynamicResources, args: {filterTimeout: 10s, bindingTimeout: 10m0s}},
+           {name: VolumeBinding,
+            args: {shape: [{utilization: 0, score: 10}, {utilization: 100, score: 0}]}}]}]",
     )
     .unwrap();
 }

@@ -11,8 +11,10 @@ fn the_message_is_the_stock_one_and_the_nearest_miss() {
         pod("y", 2, "spec: {nodeName: n2}"),
     ]);
     world.add(pod("a", "1500m", "")).decide();
-    let expected = "0/3 nodes are available: 1 node(s) had untolerated taint(s), 2 Insufficient cpu. preemption: 0/3 nodes are available: \
-        1 Preemption is not helpful for scheduling, 2 No preemption victims found for incoming pod. closest: n1, short of 250m cpu";
+    let expected = "0/3 nodes are available: 1 node(s) had untolerated taint(s), \
+        2 Insufficient cpu. preemption: 0/3 nodes are available: \
+        1 Preemption is not helpful for scheduling, \
+        2 No preemption victims found for incoming pod. closest: n1, short of 250m cpu";
     assert_eq!(&*world.reports["a"].message, expected);
 }
 
@@ -70,12 +72,11 @@ fn one_free_slot_costs_two_attempts_however_many_pods_wait() {
 #[test]
 fn a_pod_is_woken_by_the_friend_that_it_needs() {
     let term = "{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: db}}}";
+    let terms = format!("{{requiredDuringSchedulingIgnoredDuringExecution: [{term}]}}");
     let lonely = pod(
         "web",
         1,
-        &format!(
-            "spec: {{affinity: {{podAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: [{term}]}}}}}}"
-        ),
+        &format!("spec: {{affinity: {{podAffinity: {terms}}}}}"),
     );
     let mut world = World::with([node("n1", 9, ""), lonely]);
     assert_eq!(
@@ -93,12 +94,11 @@ fn a_pod_is_woken_by_the_friend_that_it_needs() {
 #[test]
 fn higher_priority_goes_first_and_then_the_older_pod() {
     let born = |name, year: u32, priority: u32| {
+        let metadata = format!("{{creationTimestamp: '{year}-01-01T00:00:00Z'}}");
         pod(
             name,
             1,
-            &format!(
-                "metadata: {{creationTimestamp: '{year}-01-01T00:00:00Z'}}, spec: {{priority: {priority}}}"
-            ),
+            &format!("metadata: {metadata}, spec: {{priority: {priority}}}"),
         )
     };
     let mut world = World::with([

@@ -16,32 +16,40 @@ pub fn merged(mut base: Value, changes: &str) -> Value {
 }
 
 pub fn config(fields: &str) -> Result<Config, FieldError> {
-    Config::from_json(&merged(
-        json!({"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}),
-        fields,
-    ))
+    let empty = json!({
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+    });
+    Config::from_json(&merged(empty, fields))
 }
 
 pub fn node(name: &str, cpu: u32, changes: &str) -> Value {
-    let metadata = json!({"name": name, "labels": {"kubernetes.io/hostname": name}});
-    merged(
-        json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": {"allocatable": {"cpu": cpu, "pods": 110}}}),
-        changes,
-    )
+    let node = json!({
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name}},
+        "status": {"allocatable": {"cpu": cpu, "pods": 110}},
+    });
+    merged(node, changes)
 }
 
 pub fn pod(name: &str, cpu: impl ToString, changes: &str) -> Value {
-    let spec = json!({"schedulerName": "windlass", "containers": [{"resources": {"requests": {"cpu": cpu.to_string()}}}]});
-    merged(
-        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "namespace": "shop", "uid": name}, "spec": spec}),
-        changes,
-    )
+    let pod = json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "namespace": "shop", "uid": name},
+        "spec": {
+            "schedulerName": "windlass",
+            "containers": [{"resources": {"requests": {"cpu": cpu.to_string()}}}],
+        },
+    });
+    merged(pod, changes)
 }
 
 pub struct World {
     pub engine: Scheduler,
     pub now: Duration,
-    /// By pod name, the latest of each.
+    /// The latest reservation of each pod, by the pod's name.
     pub reserved: BTreeMap<String, (Arc<Pod>, Reservation)>,
     pub reports: BTreeMap<String, Report>,
 }
@@ -59,7 +67,9 @@ impl World {
             reserved: BTreeMap::new(),
             reports: BTreeMap::new(),
         };
-        objects.into_iter().for_each(|object| _ = world.add(object));
+        for object in objects {
+            world.add(object);
+        }
         world
     }
 
@@ -104,47 +114,16 @@ impl World {
         let decisions = self.decide();
         let seats = decisions
             .iter()
-            .flat_map(|own| own.split(" with "))
-            .filter_map(|own| own.split_once(" on "));
+            .flat_map(|decision| decision.split(" with "))
+            .filter_map(|placement| placement.split_once(" on "));
         seats.map(|(pod, _)| pod.to_owned()).collect()
     }
 
     /// Every decision that is due, such as "a on n1", "b waits" or "c evicts a,b".
     pub fn decide(&mut self) -> Vec<String> {
         let mut decisions = Vec::new();
-        while let Some(Decision { pod, outcome }) = self.engine.next(self.now) {
-            let name = pod.name().to_owned();
-            decisions.push(match outcome {
-                Outcome::Bind(reservation) => {
-                    self.reserved
-                        .insert(name.clone(), (pod, reservation.clone()));
-                    format!("{name} on {}", reservation.node)
-                }
-                Outcome::BindGang { members, .. } => {
-                    let mut seats: Vec<_> = members
-                        .iter()
-                        .map(|(pod, own)| format!("{} on {}", pod.name(), own.node))
-                        .collect();
-                    self.reserved.extend(
-                        members
-                            .into_iter()
-                            .map(|own| (own.0.name().to_owned(), own)),
-                    );
-                    seats.sort();
-                    seats.join(" with ")
-                }
-                Outcome::Wait {
-                    report, victims, ..
-                } => {
-                    self.reports.insert(name.clone(), report);
-                    let victims = Vec::from_iter(victims.iter().map(|own| own.name())).join(",");
-                    if victims.is_empty() {
-                        format!("{name} waits")
-                    } else {
-                        format!("{name} evicts {victims}")
-                    }
-                }
-            });
+        while let Some(decision) = self.engine.next(self.now) {
+            decisions.push(self.record(decision));
             assert!(
                 decisions.len() < 100_000,
                 "it never comes to rest: {:?}",
@@ -152,6 +131,41 @@ impl World {
             );
         }
         decisions
+    }
+
+    /// Keeps a decision's reservations or report, and puts it into words.
+    fn record(&mut self, Decision { pod, outcome }: Decision) -> String {
+        match outcome {
+            Outcome::Bind(reservation) => self.record_reservation(pod, reservation),
+            Outcome::BindGang { members, .. } => {
+                let mut placements = Vec::new();
+                for (member, reservation) in members {
+                    placements.push(self.record_reservation(member, reservation));
+                }
+                placements.sort();
+                placements.join(" with ")
+            }
+            Outcome::Wait {
+                report, victims, ..
+            } => {
+                let name = pod.name();
+                self.reports.insert(name.to_owned(), report);
+
+                let victims = Vec::from_iter(victims.iter().map(|victim| victim.name()));
+                if victims.is_empty() {
+                    format!("{name} waits")
+                } else {
+                    format!("{name} evicts {}", victims.join(","))
+                }
+            }
+        }
+    }
+
+    fn record_reservation(&mut self, pod: Arc<Pod>, reservation: Reservation) -> String {
+        let words = format!("{} on {}", pod.name(), reservation.node);
+        self.reserved
+            .insert(pod.name().to_owned(), (pod, reservation));
+        words
     }
 }
 
