@@ -17,7 +17,8 @@ use windlass_service::{
     metrics::{Counter, Durations, Labelled},
 };
 
-/// Every step can be repeated, so one that waits for a slow source need not keep the next leader waiting.
+/// Every step can be repeated, so one that waits for a slow source need not keep the next leader
+/// waiting.
 const DRAIN: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]

@@ -4,7 +4,8 @@
 //! watches ──▶ observed ── plan (pure) ──▶ actions ── reconciler ──▶ API server
 //! ```
 //!
-//! Each folder serves one kind. Every replica keeps its caches warm, but for the Autoscalers' pods; only the leader writes.
+//! Each folder serves one kind. Every replica keeps its caches warm, but for the Autoscalers' pods;
+//! only the leader writes.
 #![forbid(unsafe_code)]
 
 mod audit;
@@ -33,7 +34,8 @@ use windlass_service::{
 
 use crate::{context::Context, sources::Sources};
 
-/// Reconciles Rollouts, Autoscalers, NodePools and NamespaceTemplates, audits policies, and keeps sidecars up to date.
+/// Reconciles Rollouts, Autoscalers, NodePools and NamespaceTemplates, audits policies, and keeps
+/// sidecars up to date.
 #[derive(Parser)]
 #[command(name = "windlass-controller", version)]
 struct Args {
@@ -49,24 +51,43 @@ struct Args {
     )]
     controllers: Vec<Name>,
     /// Write only while holding the Lease
-    #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set, num_args = 0..=1, default_missing_value = "true")]
+    #[arg(
+        long,
+        value_name = "BOOL",
+        default_value_t = true,
+        action = clap::ArgAction::Set,
+        num_args = 0..=1,
+        default_missing_value = "true"
+    )]
     leader_elect: bool,
     /// The Lease, in our own namespace
     #[arg(long, value_name = "NAME", default_value = "windlass-controller")]
     lease_name: String,
     /// How long after a leader's last renewal another replica takes over
-    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = windlass_api::duration::positive)]
+    #[arg(
+        long,
+        value_name = "DURATION",
+        default_value = "15s",
+        value_parser = windlass_api::duration::positive
+    )]
     lease_duration: Duration,
     /// Namespaces, beside our own, that audits, restarts and NamespaceTemplates leave alone
     #[arg(long, value_name = "NAMES", value_delimiter = ',', default_values = SYSTEM_NAMESPACES)]
     exempt_namespaces: Vec<String>,
     /// The longest time between audits; a change to a policy or a workload starts one sooner
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = windlass_api::duration::parse)]
+    #[arg(
+        long,
+        value_name = "DURATION",
+        default_value = "10m",
+        value_parser = windlass_api::duration::parse
+    )]
     audit_interval: Duration,
-    /// JSON: by name, each Prometheus that checks and Autoscalers may query, with url, caFile, tokenFile, headers and namespaces
+    /// JSON: by name, each Prometheus that checks and Autoscalers may query, with url, caFile,
+    /// tokenFile, headers and namespaces
     #[arg(long, value_name = "FILE")]
     metric_sources: Option<PathBuf>,
-    /// Only uncordon the nodes that NodePools were draining, and exit. The chart runs this after an uninstall
+    /// Only uncordon the nodes that NodePools were draining, and exit. The chart runs this after an
+    /// uninstall
     #[arg(long)]
     release_nodes: bool,
     #[command(flatten)]

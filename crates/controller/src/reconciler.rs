@@ -7,18 +7,25 @@ use std::{
     time::Duration,
 };
 
-use futures::{FutureExt, Stream, StreamExt, stream};
-use kube::runtime::{
-    Controller,
-    controller::{self, Action, Config},
-    reflector::{ObjectRef, store::Writer},
-    watcher::Event,
+use futures::{
+    FutureExt, Stream, StreamExt,
+    stream::{self, BoxStream},
+};
+use kube::{
+    api::ApiResource,
+    runtime::{
+        Controller,
+        controller::{self, Action, Config},
+        reflector::{ObjectRef, Store, store::Writer},
+        watcher::Event,
+    },
 };
 use tokio::sync::mpsc;
 use windlass_api::API_VERSION;
 use windlass_service::{
     client::backoff,
     health::Gate,
+    lease::Leadership,
     watch::{Key, Viewed, Watch, Watchable, resource, split_key},
 };
 
@@ -40,10 +47,16 @@ pub enum Trigger {
 pub trait Reconciler: Send + Sync + 'static {
     /// What we read of each object.
     type View: Watchable + Sync;
-    /// The controller's name, the kind and the resource.
-    const NAMES: (&str, &str, &str);
-    /// How many objects are reconciled at once; 0 for no limit. Namespaces take turns.
-    const CONCURRENCY: u16 = 16;
+    /// The controller's name in metrics.
+    const NAME: &str;
+    const KIND: &str;
+    const PLURAL: &str;
+    /// How many objects are reconciled at once, if there is a limit. Namespaces take turns.
+    const CONCURRENCY: Option<u16> = Some(16);
+
+    fn resource() -> ApiResource {
+        resource(API_VERSION, Self::KIND, Self::PLURAL)
+    }
 
     fn context(&self) -> &Context;
 
@@ -85,6 +98,133 @@ impl Drop for Place {
     }
 }
 
+/// What the reconciles of one kind share.
+struct Runner<R> {
+    reconciler: Arc<R>,
+    others_loaded: Gate,
+    /// How many times in a row each object has failed.
+    failures: Mutex<HashMap<Key, u32>>,
+}
+
+impl<R: Reconciler> Runner<R> {
+    async fn reconcile(&self, key: &Key, object: &Viewed<R::View>) -> Result<Requeue, Failed> {
+        let context = self.reconciler.context();
+        if !context.leadership.is_leader() {
+            return Ok(Some(LONGEST_BACKOFF));
+        }
+        if !self.others_loaded.is_open() {
+            return Ok(None);
+        }
+
+        match &object.view {
+            Ok(view) => {
+                let work = self.reconcile_catching_panic(key, view);
+                context.undisturbed(context.measure(R::NAME, work)).await
+            }
+            Err(error) => {
+                tracing::warn!(
+                    kind = R::KIND,
+                    object = &**key,
+                    error,
+                    "cannot read an object"
+                );
+                Ok(None)
+            }
+        }
+    }
+
+    /// Without this, one object could take down every controller, and then the next leader's.
+    async fn reconcile_catching_panic(&self, key: &Key, view: &R::View) -> Result<Requeue, Failed> {
+        let work = AssertUnwindSafe(self.reconciler.reconcile(key, view));
+        work.catch_unwind().await.unwrap_or_else(|_| {
+            tracing::error!(
+                kind = R::KIND,
+                object = &**key,
+                "a reconcile panicked; please report this"
+            );
+            Ok(Some(LONGEST_BACKOFF))
+        })
+    }
+
+    fn retry(&self, key: Key, error: &Failed) -> Action {
+        tracing::warn!(
+            kind = R::KIND,
+            object = &*key,
+            error = error.to_string(),
+            "cannot reconcile, and will retry"
+        );
+
+        let mut failures = lock(&self.failures);
+        let count = failures.entry(key).or_default();
+        *count = count.saturating_add(1);
+        Action::requeue(backoff(*count - 1, LONGEST_BACKOFF))
+    }
+
+    fn forget(&self, key: &Key) {
+        self.reconciler.forget(key);
+        lock(&self.failures).remove(key);
+    }
+}
+
+fn keys<V: Watchable + Sync>(store: &Store<Viewed<V>>) -> HashSet<Key> {
+    store.state().iter().map(|object| object.key()).collect()
+}
+
+/// Fills the store with the objects of the reconciler's kind, and triggers those that change.
+fn follow_kind<R: Reconciler>(
+    runner: Arc<Runner<R>>,
+    mut writer: Writer<Viewed<R::View>>,
+) -> BoxStream<'static, Trigger> {
+    let context = runner.reconciler.context();
+    let loaded = context.health.gate(R::PLURAL);
+    let events = Watch::new(&context.client, R::resource()).events();
+    let store = writer.as_reader();
+
+    let triggers = events.filter_map(move |event| {
+        // A relist gives no event for an object that was deleted while the watch was down.
+        let before_relist = matches!(event, Event::InitDone).then(|| keys(&store));
+        writer.apply_watcher_event(&event);
+        if let Some(before) = before_relist {
+            for gone in before.difference(&keys(&store)) {
+                runner.forget(gone);
+            }
+        }
+
+        std::future::ready(match event {
+            Event::Apply(object) => Some(Trigger::One(object.key())),
+            Event::Delete(object) => {
+                runner.forget(&object.key());
+                None
+            }
+            Event::InitDone => {
+                loaded.open();
+                Some(Trigger::All)
+            }
+            _ => None,
+        })
+    });
+    triggers.boxed()
+}
+
+/// Triggers every object whenever this replica gains or loses the lead.
+fn follow_leadership(leadership: Leadership) -> BoxStream<'static, Trigger> {
+    let changes = stream::unfold((leadership, false), async |(mut leadership, led)| {
+        leadership.wait_until(!led).await;
+        Some((Trigger::All, (leadership, !led)))
+    });
+    changes.boxed()
+}
+
+fn reference<V: Watchable>(key: &Key, resource: &ApiResource) -> ObjectRef<Viewed<V>> {
+    let (namespace, name) = split_key(key);
+    let reference = ObjectRef::new_with(name, resource.clone());
+    if namespace.is_empty() {
+        reference
+    } else {
+        reference.within(namespace)
+    }
+}
+
 /// Reconciles for ever. `others` follows whatever else the reconciler reads; it must trigger all
 /// objects, and open `others_loaded`, once its caches are full.
 pub fn start<R: Reconciler>(
@@ -92,138 +232,67 @@ pub fn start<R: Reconciler>(
     others: impl Stream<Item = Trigger> + Send + 'static,
     others_loaded: Gate,
 ) -> impl Future<Output = ()> + Send {
-    let (context, (name, kind, plural)) = (reconciler.context().clone(), R::NAMES);
-    let (resource, loaded) = (
-        resource(API_VERSION, kind, plural),
-        context.health.gate(plural),
-    );
-    let mut writer = Writer::<Viewed<R::View>>::new(resource.clone());
+    let leadership = reconciler.context().leadership.clone();
+    let runner = Arc::new(Runner {
+        reconciler,
+        others_loaded,
+        failures: Mutex::default(),
+    });
+    let writer = Writer::<Viewed<R::View>>::new(R::resource());
     let store = writer.as_reader();
-    let failures: Arc<Mutex<HashMap<Key, u32>>> = Arc::default();
-    let (stored, keeper, failed) = (
-        store.clone(),
-        Arc::clone(&reconciler),
-        Arc::clone(&failures),
-    );
-    let own = Watch::new(&context.client, resource.clone())
-        .events()
-        .filter_map(move |event| {
-            let keys = || HashSet::<Key>::from_iter(stored.state().iter().map(|own| own.key()));
-            let before = matches!(event, Event::InitDone).then(keys);
-            writer.apply_watcher_event(&event);
-            let gone = match &event {
-                Event::Delete(object) => HashSet::from([object.key()]),
-                _ => before.map(|before| &before - &keys()).unwrap_or_default(),
-            };
-            for key in &gone {
-                keeper.forget(key);
-                lock(&failed).remove(key);
-            }
-            std::future::ready(match event {
-                Event::Apply(object) => Some(Trigger::One(object.key())),
-                Event::InitDone => {
-                    loaded.open();
-                    Some(Trigger::All)
-                }
-                _ => None,
-            })
-        });
-    let elected = stream::unfold(
-        (context.leadership.clone(), false),
-        async |(mut leadership, led)| {
-            leadership.wait_until(!led).await;
-            Some((Trigger::All, (leadership, !led)))
-        },
-    );
-    let (known, of_kind) = (store.clone(), resource.clone());
-    let (calls, mut called) = mpsc::unbounded_channel();
-    let called = stream::poll_fn(move |waker| called.poll_recv(waker));
-    let triggers =
-        stream::select_all([own.boxed(), others.boxed(), elected.boxed(), called.boxed()])
-            .flat_map(move |trigger| {
-                let reference = |key: Key| match split_key(&key) {
-                    ("", name) => ObjectRef::new_with(name, of_kind.clone()),
-                    (namespace, name) => {
-                        ObjectRef::new_with(name, of_kind.clone()).within(namespace)
-                    }
-                };
-                stream::iter(match trigger {
-                    Trigger::One(key) => vec![reference(key)],
-                    Trigger::All => known
-                        .state()
-                        .iter()
-                        .map(|object| reference(object.key()))
-                        .collect(),
-                })
-            });
 
-    let count = if R::CONCURRENCY == 0 {
-        usize::MAX
-    } else {
-        R::CONCURRENCY.into()
-    };
+    let (calls, mut called) = mpsc::unbounded_channel();
+    let turns = Turns::new(R::CONCURRENCY.map_or(usize::MAX, usize::from));
     let places = Arc::new(Places {
-        turns: Mutex::new(Turns::new(count)),
+        turns: Mutex::new(turns),
         calls,
     });
+
+    let triggers = stream::select_all([
+        follow_kind(Arc::clone(&runner), writer),
+        others.boxed(),
+        follow_leadership(leadership),
+        stream::poll_fn(move |waker| called.poll_recv(waker)).boxed(),
+    ]);
+    let references = triggers.flat_map({
+        let store = store.clone();
+        let resource = R::resource();
+        move |trigger| {
+            stream::iter(match trigger {
+                Trigger::One(key) => vec![reference(&key, &resource)],
+                Trigger::All => store
+                    .state()
+                    .iter()
+                    .map(|object| reference(&object.key(), &resource))
+                    .collect(),
+            })
+        }
+    });
+
     let offered = Arc::clone(&places);
-    let reconcile = move |object: Arc<Viewed<R::View>>, failures: Arc<Mutex<HashMap<Key, u32>>>| {
-        let reconciler = Arc::clone(&reconciler);
-        let others_loaded = others_loaded.clone();
+    let reconcile = move |object: Arc<Viewed<R::View>>, runner: Arc<Runner<R>>| {
         let key = object.key();
         let place = offered.take(&key);
         async move {
             let Some(_place) = place else {
                 return Ok(Action::await_change());
             };
-            let context = reconciler.context();
-
-            let requeue = match &object.view {
-                _ if !context.leadership.is_leader() => Some(LONGEST_BACKOFF),
-                _ if !others_loaded.is_open() => None,
-                Ok(view) => {
-                    // Otherwise one object would take down every controller, and then the next leader's.
-                    let guarded = AssertUnwindSafe(reconciler.reconcile(&key, view)).catch_unwind();
-                    let work = guarded.map(|outcome| {
-                        outcome.unwrap_or_else(|_| {
-                            tracing::error!(
-                                kind,
-                                object = &*key,
-                                "a reconcile panicked; please report this"
-                            );
-                            Ok(Some(LONGEST_BACKOFF))
-                        })
-                    });
-                    context.undisturbed(context.measure(name, work)).await?
-                }
-                Err(error) => {
-                    tracing::warn!(kind, object = &*key, error, "cannot read an object");
-                    None
-                }
-            };
-            lock(&failures).remove(&key);
+            let requeue = runner.reconcile(&key, &object).await?;
+            lock(&runner.failures).remove(&key);
             Ok::<_, Failed>(requeue.map_or_else(Action::await_change, Action::requeue))
         }
     };
-    let retry = move |object: Arc<Viewed<R::View>>,
-                      error: &Failed,
-                      failures: Arc<Mutex<HashMap<Key, u32>>>| {
-        tracing::warn!(
-            kind,
-            object = &*object.key(),
-            error = error.to_string(),
-            "cannot reconcile, and will retry"
-        );
-        let mut failures = lock(&failures);
-        let count = failures.entry(object.key()).or_default();
-        *count = count.saturating_add(1);
-        Action::requeue(backoff(*count - 1, LONGEST_BACKOFF))
+    let retry = |object: Arc<Viewed<R::View>>, error: &Failed, runner: Arc<Runner<R>>| {
+        runner.retry(object.key(), error)
     };
-    Controller::for_stream_with(stream::pending(), store, resource)
-        // Twice the places, so that objects can get in line while all are taken.
-        .with_config(Config::default().concurrency(R::CONCURRENCY * 2))
-        .reconcile_on(triggers)
-        .run(reconcile, retry, failures)
+
+    // kube runs twice as many as there are places, so that objects can get in line while all are
+    // taken. For kube, 0 means no limit.
+    let concurrency = R::CONCURRENCY.map_or(0, |places| places * 2);
+    Controller::for_stream_with(stream::pending(), store, R::resource())
+        .with_config(Config::default().concurrency(concurrency))
+        .reconcile_on(references)
+        .run(reconcile, retry, runner)
         .for_each(move |outcome| {
             if let Err(controller::Error::ObjectNotFound(gone)) = outcome {
                 let key = match &gone.namespace {

@@ -1,4 +1,5 @@
-//! The Prometheus servers that Rollouts and Autoscalers may query. Only the chart names URLs, so tenants cannot aim us.
+//! The Prometheus servers that Rollouts and Autoscalers may query. Only the chart names URLs, so
+//! tenants cannot aim us.
 
 use std::{collections::BTreeMap, path::Path};
 
@@ -12,12 +13,44 @@ use windlass_api::{
 };
 use windlass_service::outside::{Endpoint, Method};
 
-/// Each with the namespaces that may use it.
 #[derive(Default)]
-pub struct Sources(BTreeMap<String, (Vec<String>, Endpoint)>);
+pub struct Sources(BTreeMap<String, Source>);
 
-/// What an answer says that it lacks. Thanos and Mimir warn of a store that is down, and VictoriaMetrics
-/// sets `isPartial`. Prometheus 2 also sends hints on a query's style as warnings, which lose no data.
+struct Source {
+    /// Patterns for the namespaces that may query it.
+    namespaces: Vec<String>,
+    endpoint: Endpoint,
+}
+
+impl Source {
+    fn read(mut config: Value) -> anyhow::Result<Self> {
+        let namespaces: Option<Vec<String>> =
+            typed(&config["namespaces"]).map_err(|error| error.under("namespaces"))?;
+        let namespaces = namespaces.unwrap_or_default();
+        ensure!(
+            !namespaces.is_empty(),
+            "namespaces: list those that may query it, or [\"*\"] for all"
+        );
+
+        config.unset("namespaces");
+        let endpoint: Endpoint = typed(&config)?;
+        endpoint.check()?;
+        Ok(Self {
+            namespaces,
+            endpoint,
+        })
+    }
+
+    fn is_open_to(&self, namespace: &str) -> bool {
+        self.namespaces
+            .iter()
+            .any(|pattern| glob(pattern, namespace))
+    }
+}
+
+/// What an answer says that it lacks. Thanos and Mimir warn of a store that is down, and
+/// VictoriaMetrics sets `isPartial`. Prometheus 2 also sends hints on a query's style as warnings,
+/// which lose no data.
 fn gap_in(answer: &Value) -> Option<&str> {
     let mut warnings = answer["warnings"].items().iter().map(Lenient::text);
     let is_partial = answer["isPartial"] == true;
@@ -28,48 +61,46 @@ fn gap_in(answer: &Value) -> Option<&str> {
 
 impl Sources {
     pub fn load(path: &Path) -> anyhow::Result<Self> {
-        let all: BTreeMap<String, Value> = serde_json::from_slice(&std::fs::read(path)?)?;
-        let read = |mut source: Value| {
-            let namespaces: Option<Vec<String>> =
-                typed(&source["namespaces"]).map_err(|error| error.under("namespaces"))?;
-            let namespaces = namespaces.unwrap_or_default();
-            ensure!(
-                !namespaces.is_empty(),
-                "namespaces: list those that may query it, or [\"*\"] for all"
-            );
-            source.unset("namespaces");
-            let endpoint: Endpoint = typed(&source)?;
-            endpoint.check().map(|()| (namespaces, endpoint))
-        };
-        all.into_iter()
-            .map(|(name, source)| Ok((name.clone(), read(source).context(name)?)))
-            .collect::<anyhow::Result<_>>()
-            .map(Self)
+        let configs: BTreeMap<String, Value> = serde_json::from_slice(&std::fs::read(path)?)?;
+
+        let mut sources = BTreeMap::new();
+        for (name, config) in configs {
+            let source = Source::read(config).with_context(|| name.clone())?;
+            sources.insert(name, source);
+        }
+        Ok(Self(sources))
     }
 
-    /// At least one value, and each a number.
+    /// The error names no source that the namespace may not use.
+    fn endpoint(&self, name: &str, namespace: &str) -> anyhow::Result<&Endpoint> {
+        if let Some(source) = self.0.get(name)
+            && source.is_open_to(namespace)
+        {
+            return Ok(&source.endpoint);
+        }
+
+        let open: Vec<&str> = self
+            .0
+            .iter()
+            .filter(|(_, source)| source.is_open_to(namespace))
+            .map(|(name, _)| name.as_str())
+            .collect();
+        let advice = if open.is_empty() {
+            "add it to the chart's metricSources".to_owned()
+        } else {
+            suggest(name, open.iter().copied())
+        };
+        bail!("this namespace has no metric source {name:?}; {advice}")
+    }
+
+    /// Returns at least one value, and never NaN.
     pub async fn query(
         &self,
         source: &str,
         namespace: &str,
         query: &str,
     ) -> anyhow::Result<Vec<f64>> {
-        let open = || {
-            self.0
-                .iter()
-                .filter(|(_, (allowed, _))| allowed.iter().any(|pattern| glob(pattern, namespace)))
-        };
-        let Some((_, (_, endpoint))) = open().find(|(name, _)| *name == source) else {
-            let advice = open()
-                .next()
-                .map(|_| suggest(source, open().map(|(name, _)| name.as_str())));
-            bail!(
-                "this namespace has no metric source {source:?}; {}",
-                advice
-                    .as_deref()
-                    .unwrap_or("add it to the chart's metricSources")
-            );
-        };
+        let endpoint = self.endpoint(source, namespace)?;
         let form = format!("query={}", utf8_percent_encode(query, NON_ALPHANUMERIC));
         let (status, answer) = endpoint
             .call(
@@ -99,12 +130,13 @@ impl Sources {
             other => bail!("the query gives a {other}; make it an instant vector or a scalar"),
         };
         ensure!(!pairs.is_empty(), "the query has no result");
+
         let number = |pair: &&Value| {
             pair[1]
                 .text()
                 .parse()
                 .ok()
-                .filter(|own: &f64| !own.is_nan())
+                .filter(|value: &f64| !value.is_nan())
         };
         pairs
             .iter()

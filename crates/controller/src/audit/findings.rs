@@ -19,11 +19,28 @@ struct Report {
     skip: i64,
 }
 
+impl Report {
+    fn into_body(self) -> Value {
+        let Self {
+            failures,
+            skips,
+            pass,
+            fail,
+            skip,
+        } = self;
+        let results = Vec::from_iter(failures.into_iter().chain(skips).take(MAX_RESULTS));
+        json!({
+            "summary": {"pass": pass, "fail": fail, "warn": 0, "error": 0, "skip": skip},
+            "results": results,
+        })
+    }
+}
+
 #[derive(Default)]
 pub struct Findings {
-    /// By namespace; the empty one is the cluster's.
+    /// The reports by namespace. The one for the cluster is under the empty name.
     reports: BTreeMap<String, Report>,
-    /// By policy.
+    /// The counts by the name of the policy.
     counts: BTreeMap<Arc<str>, AuditSummary>,
 }
 
@@ -31,20 +48,17 @@ fn clipped(text: &str) -> &str {
     &text[..text.floor_char_boundary(MAX_MESSAGE)]
 }
 
-fn result(
-    object: &Value,
-    Finding {
+fn result(object: &Value, finding: &Finding) -> Value {
+    let Finding {
         violation,
         standing,
-    }: &Finding,
-) -> Value {
+    } = finding;
     let metadata = &object["metadata"];
     let mut subject = json!({"apiVersion": object["apiVersion"], "kind": object["kind"]});
-    for key in ["namespace", "name", "uid"]
-        .into_iter()
-        .filter(|key| metadata[key].is_string())
-    {
-        subject[key] = metadata[key].clone();
+    for key in ["namespace", "name", "uid"] {
+        if metadata[key].is_string() {
+            subject[key] = metadata[key].clone();
+        }
     }
 
     let mut result = json!({
@@ -110,21 +124,12 @@ impl Findings {
         self.counts.get(policy).cloned().unwrap_or_default()
     }
 
-    /// The `summary` and `results` for each namespace in which a policy applies. Failures are listed first.
+    /// The `summary` and `results` for each namespace in which a policy applies. Failures are
+    /// listed first.
     pub fn into_reports(self) -> BTreeMap<String, Value> {
-        let body = |Report {
-                        failures,
-                        skips,
-                        pass,
-                        fail,
-                        skip,
-                    }| {
-            let results = Vec::from_iter(failures.into_iter().chain(skips).take(MAX_RESULTS));
-            json!({"summary": {"pass": pass, "fail": fail, "warn": 0, "error": 0, "skip": skip}, "results": results})
-        };
         self.reports
             .into_iter()
-            .map(|(namespace, report)| (namespace, body(report)))
+            .map(|(namespace, report)| (namespace, report.into_body()))
             .collect()
     }
 }
@@ -140,11 +145,17 @@ mod tests {
         let mut catalog = Catalog::default();
         catalog.apply(
             "AdmissionPolicy",
-            json!({"metadata": {"name": "team"}, "spec": {"require": {"labels": [{"key": "team"}]}}}),
+            json!({
+                "metadata": {"name": "team"},
+                "spec": {"require": {"labels": [{"key": "team"}]}},
+            }),
         );
-        let (set, namespace, ranges) = (catalog.set(), bare_namespace("shop"), Default::default());
+        let set = catalog.set();
+        let namespace = bare_namespace("shop");
+        let ranges = Default::default();
         let platform = Default::default();
         let around = Surroundings::new(&namespace, &ranges, &platform, jiff::Timestamp::UNIX_EPOCH);
+
         let mut findings = Findings::default();
         for index in 0..3000 {
             let labels = if index % 3 == 0 {
@@ -154,9 +165,15 @@ mod tests {
             };
             let metadata =
                 json!({"name": index.to_string(), "namespace": "shop", "labels": labels});
-            let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": []}});
+            let pod = json!({
+                "apiVersion": "v1",
+                "kind": "Pod",
+                "metadata": metadata,
+                "spec": {"containers": []},
+            });
             findings.add(&pod, Audit::new(&set).judge(&pod, "pods", &around));
         }
+
         assert_eq!(
             findings.counts("team"),
             AuditSummary {

@@ -1,7 +1,7 @@
 //! Judges what already runs, so that a team can see what Enforce would break.
 //!
-//! An audit lists the cluster a page at a time and keeps only its findings, so its memory grows with
-//! namespaces, workloads and violations, not with pods.
+//! An audit lists the cluster a page at a time and keeps only its findings, so its memory grows
+//! with namespaces, workloads and violations, not with pods.
 
 mod findings;
 mod reports;
@@ -13,6 +13,7 @@ use futures::{
     stream::{self, BoxStream},
 };
 use jiff::Timestamp;
+use kube::Client;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::{sync::watch, time::Instant};
@@ -34,26 +35,41 @@ use windlass_service::{
 use self::findings::Findings;
 use crate::context::{Context, Failed};
 
-/// After an audit we rest this many times as long as it took, so audits use little of the API server.
+/// After an audit we rest this many times as long as it took, so audits use little of the API
+/// server.
 const REST: u32 = 10;
 const LEAST_REST: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(10);
-const FORBIDDEN: &str = "the controller may not list it; grant that in a ClusterRole labelled windlass.dev/aggregate-to-audit=true";
+const FORBIDDEN: &str = "the controller may not list it; \
+    grant that in a ClusterRole labelled windlass.dev/aggregate-to-audit=true";
 
 struct Auditor {
     context: Context,
     namespaces: Namespaces,
     namespaces_loaded: Gate,
     catalog: watch::Receiver<Option<Arc<Catalog>>>,
-    /// By policy name, with the policy's UID.
-    summaries: watch::Sender<BTreeMap<String, (String, AuditSummary)>>,
+    /// The last audit's counts, by the name of the policy.
+    summaries: watch::Sender<BTreeMap<String, PolicySummary>>,
 }
 
+#[derive(Clone)]
+struct PolicySummary {
+    uid: String,
+    summary: AuditSummary,
+}
+
+/// When the next audit begins: at `earliest` if a workload changes, and otherwise at `latest`.
+struct Due {
+    earliest: Instant,
+    latest: Instant,
+}
+
+/// Why each target that could not be listed was left out, by the target's name.
+type Unread = BTreeMap<String, String>;
+
 pub fn start(context: Context, interval: Duration) -> impl Future<Output = ()> + Send {
-    let (loaded, namespaces_loaded) = (
-        context.health.gate("policies"),
-        context.health.gate("audited namespaces"),
-    );
+    let loaded = context.health.gate("policies");
+    let namespaces_loaded = context.health.gate("audited namespaces");
     let (publish, catalog) = watch::channel(None);
     let auditor = Auditor {
         context,
@@ -62,166 +78,198 @@ pub fn start(context: Context, interval: Duration) -> impl Future<Output = ()> +
         catalog,
         summaries: watch::Sender::default(),
     };
+
     async move {
         let client = &auditor.context.client;
-        let follow_catalog = async {
-            let watches = Catalog::KINDS.map(|(kind, plural)| {
-                (
-                    kind,
-                    Watch::new(client, resource(API_VERSION, kind, plural)),
-                )
-            });
-            let (mut batches, mut catalog) = (together(watches), Catalog::default());
-            while let Some(batch) = batches.next().await {
-                batch
-                    .changes
-                    .into_iter()
-                    .for_each(|(kind, name, object)| drop(catalog.store(kind, &name, object)));
-                if batch.is_loaded {
-                    publish.send_replace(Some(Arc::new(catalog.clone())));
-                    loaded.open();
-                }
-            }
-        };
+        let namespaces = auditor.namespaces.clone();
         tokio::select! {
-            () = follow_catalog => {}
-            () = auditor.namespaces.clone().follow(client.clone(), auditor.namespaces_loaded.clone()) => {}
+            () = follow_catalog(client, &publish, &loaded) => {}
+            () = namespaces.follow(client.clone(), auditor.namespaces_loaded.clone()) => {}
             () = auditor.audit_when_due(interval) => {}
             () = auditor.keep_statuses() => {}
         }
     }
 }
 
-/// Changes when a spec does, and not with a status.
+async fn follow_catalog(
+    client: &Client,
+    publish: &watch::Sender<Option<Arc<Catalog>>>,
+    loaded: &Gate,
+) {
+    let watches = Catalog::KINDS.map(|(kind, plural)| {
+        let watch = Watch::new(client, resource(API_VERSION, kind, plural));
+        (kind, watch)
+    });
+    let mut batches = together(watches);
+
+    let mut catalog = Catalog::default();
+    while let Some(batch) = batches.next().await {
+        for (kind, name, object) in batch.changes {
+            catalog.store(kind, &name, object);
+        }
+        if batch.is_loaded {
+            publish.send_replace(Some(Arc::new(catalog.clone())));
+            loaded.open();
+        }
+    }
+}
+
+/// A value that changes when a spec in the catalog does, and not with a status.
 fn edition(catalog: &Catalog) -> Value {
-    let policies = catalog.policies.values().map(|own| &own.object);
-    let all = policies
-        .chain(catalog.exceptions.values().map(|own| &own.object))
-        .chain(catalog.templates.values().map(|own| &own.object));
-    all.map(|object| json!([object["metadata"]["uid"], object["metadata"]["generation"]]))
+    let policies = catalog.policies.values().map(|policy| &policy.object);
+    let exceptions = catalog
+        .exceptions
+        .values()
+        .map(|exception| &exception.object);
+    let templates = catalog.templates.values().map(|template| &template.object);
+
+    policies
+        .chain(exceptions)
+        .chain(templates)
+        .map(|object| json!([object["metadata"]["uid"], object["metadata"]["generation"]]))
         .collect()
 }
 
+/// What an audit has left out of a policy's scope, and why.
+fn not_audited(scope: Scope, unread: &Unread) -> Vec<String> {
+    let mut gaps = scope.gaps;
+    for target in &scope.targets {
+        if let Some(why) = unread.get(&target.to_string()) {
+            gaps.push(format!("{target}: {why}"));
+        }
+    }
+
+    gaps.sort();
+    gaps.dedup();
+    gaps
+}
+
 impl Auditor {
-    /// One item for each burst of changes among the kinds that are always audited.
-    fn stirrings(&self) -> BoxStream<'static, ()> {
-        let watches = Target::standing().into_iter().map(|own| {
-            (
-                (),
-                Watch::new(
-                    &self.context.client,
-                    resource(&own.api_version, "", &own.resource),
-                ),
-            )
+    /// Yields one item for each burst of changes among the kinds that are always audited.
+    fn watch_workloads(&self) -> BoxStream<'static, ()> {
+        let watches = Target::standing().into_iter().map(|target| {
+            let resource = resource(&target.api_version, "", &target.resource);
+            ((), Watch::new(&self.context.client, resource))
         });
-        together::<(), IgnoredAny>(watches).map(drop).boxed()
+        together::<(), IgnoredAny>(watches).map(|_| ()).boxed()
     }
 
     async fn audit_when_due(&self, interval: Duration) {
-        let (mut catalog, mut leadership) = (self.catalog.clone(), self.context.leadership.clone());
-        let (mut audited, mut stirrings) = (Value::Null, None);
-        let (mut earliest, mut latest) = (Instant::now(), Instant::now());
+        let mut catalogs = self.catalog.clone();
+        let mut leadership = self.context.leadership.clone();
+        let mut audited_edition = None;
+        let mut workload_changes = None;
+        let mut due = Due {
+            earliest: Instant::now(),
+            latest: Instant::now(),
+        };
+
         loop {
-            let known = catalog
-                .borrow_and_update()
-                .clone()
-                .filter(|_| leadership.is_leader() && self.namespaces_loaded.is_open());
-            // Workloads are watched only while there is a policy to judge them by.
-            if known.as_ref().is_none_or(|own| own.policies.is_empty()) {
-                stirrings = None;
-            } else if stirrings.is_none() {
-                stirrings = Some(self.stirrings());
-            }
-            match known {
-                None => (audited, latest) = (Value::Null, Instant::now() + LEAST_REST),
-                Some(known) if Instant::now() >= latest || edition(&known) != audited => {
-                    audited = edition(&known);
-                    (earliest, latest) = self.audit_once(&known, interval).await;
+            let published = catalogs.borrow_and_update().clone();
+            if let Some(catalog) = published
+                && leadership.is_leader()
+                && self.namespaces_loaded.is_open()
+            {
+                // Workloads are watched only while there is a policy to judge them by.
+                if catalog.policies.is_empty() {
+                    workload_changes = None;
+                } else if workload_changes.is_none() {
+                    workload_changes = Some(self.watch_workloads());
                 }
-                Some(_) => {}
+
+                let edition = Some(edition(&catalog));
+                if Instant::now() >= due.latest || edition != audited_edition {
+                    audited_edition = edition;
+                    due = self.audit_once(&catalog, interval).await;
+                }
+            } else {
+                workload_changes = None;
+                audited_edition = None;
+                due.latest = Instant::now() + LEAST_REST;
             }
-            let mut idle = stream::pending().boxed();
+
+            let mut never = stream::pending().boxed();
+            let changes = workload_changes.as_mut().unwrap_or(&mut never);
             tokio::select! {
-                _ = catalog.changed() => {}
-                _ = stirrings.as_mut().unwrap_or(&mut idle).next() => latest = latest.min(earliest),
+                _ = catalogs.changed() => {}
+                _ = changes.next() => due.latest = due.latest.min(due.earliest),
                 () = leadership.changed() => {}
-                () = tokio::time::sleep_until(latest) => {}
+                () = tokio::time::sleep_until(due.latest) => {}
             }
         }
     }
 
-    /// Returns the earliest and the latest time for the next.
-    async fn audit_once(&self, catalog: &Catalog, interval: Duration) -> (Instant, Instant) {
+    async fn audit_once(&self, catalog: &Catalog, interval: Duration) -> Due {
         let began = Instant::now();
         let outcome = self.context.measure("audit", self.audit(catalog)).await;
+
         let earliest = Instant::now() + (began.elapsed() * REST).max(LEAST_REST);
-        let latest = Instant::now() + interval.max(LEAST_REST);
-        let Err(error) = outcome else {
-            return (earliest, latest);
-        };
-        tracing::warn!(
-            error = error.to_string(),
-            "an audit failed, and will be repeated"
-        );
-        (earliest, latest.min(earliest + RETRY))
+        let mut latest = Instant::now() + interval.max(LEAST_REST);
+        if let Err(error) = outcome {
+            tracing::warn!(
+                error = error.to_string(),
+                "an audit failed, and will be repeated"
+            );
+            latest = latest.min(earliest + RETRY);
+        }
+        Due { earliest, latest }
     }
 
     async fn audit(&self, catalog: &Catalog) -> Result<(), Failed> {
-        let policies = || {
-            catalog
-                .policies
-                .values()
-                .filter_map(|own| Some((&own.object["metadata"], own.compiled.as_ref().ok()?)))
-        };
-        let scopes = Vec::from_iter(policies().map(|(_, policy)| policy.audit_scope()));
-        let (client, discovery) = (&self.context.spare_client, Discovery::default());
-        let (set, mut findings, mut unread) = (catalog.set(), Findings::default(), BTreeMap::new());
-        let mut audit = Audit::new(&set);
-        for target in Target::of_all(&scopes) {
-            let judge =
-                |object: Value| self.judge(&mut audit, object, &target.resource, &mut findings);
-            match discovery
-                .collection(client, &target.api_version, &target.resource, "")
-                .await?
-                .list(client, judge)
-                .await
-            {
-                Err(error) if refusal(&error) == Some(403) => {
-                    drop(unread.insert(target.to_string(), FORBIDDEN.to_owned()))
-                }
-                // An aggregated API that is down must not hide the rest.
-                Err(error) if is_out_of_reach(&error) => {
-                    drop(unread.insert(target.to_string(), describe(&error)))
-                }
-                outcome => drop(outcome?),
+        let mut policies = Vec::new();
+        for stored in catalog.policies.values() {
+            if let Ok(policy) = &stored.compiled {
+                policies.push((&stored.object["metadata"], policy));
             }
         }
-        let summary =
-            |((metadata, policy), scope): ((&Value, &Arc<windlass_admission::Policy>), Scope)| {
-                let missed = scope
-                    .targets
-                    .iter()
-                    .filter_map(|own| Some(format!("{own}: {}", unread.get(&own.to_string())?)));
-                let mut not_audited: Vec<String> = missed.chain(scope.gaps).collect();
-                not_audited.sort();
-                not_audited.dedup();
-                let observed_generation = metadata["generation"].as_i64().unwrap_or_default();
-                (
-                    policy.name.to_string(),
-                    (
-                        metadata["uid"].text().to_owned(),
-                        AuditSummary {
-                            observed_generation,
-                            not_audited,
-                            ..findings.counts(&policy.name)
-                        },
-                    ),
-                )
+        let scopes = Vec::from_iter(policies.iter().map(|(_, policy)| policy.audit_scope()));
+        let (findings, unread) = self.scan(catalog, &scopes).await?;
+
+        let mut summaries = BTreeMap::new();
+        for ((metadata, policy), scope) in policies.into_iter().zip(scopes) {
+            let uid = metadata["uid"].text().to_owned();
+            let summary = AuditSummary {
+                observed_generation: metadata["generation"].as_i64().unwrap_or_default(),
+                not_audited: not_audited(scope, &unread),
+                ..findings.counts(&policy.name)
             };
-        let summaries = policies().zip(scopes).map(summary).collect();
+            summaries.insert(policy.name.to_string(), PolicySummary { uid, summary });
+        }
+
         let written = reports::write(&self.context.spare_client, findings.into_reports()).await;
         self.summaries.send_replace(summaries);
         written
+    }
+
+    /// Lists and judges every object in the scopes.
+    async fn scan(
+        &self,
+        catalog: &Catalog,
+        scopes: &[Scope],
+    ) -> Result<(Findings, Unread), Failed> {
+        let client = &self.context.spare_client;
+        let discovery = Discovery::default();
+        let set = catalog.set();
+        let mut audit = Audit::new(&set);
+        let mut findings = Findings::default();
+        let mut unread = Unread::new();
+
+        for target in Target::of_all(scopes) {
+            let url = discovery
+                .collection(client, &target.api_version, &target.resource, "")
+                .await?;
+            let judge =
+                |object: Value| self.judge(&mut audit, object, &target.resource, &mut findings);
+            let why = match url.list(client, judge).await {
+                Ok(_) => continue,
+                Err(error) if refusal(&error) == Some(403) => FORBIDDEN.to_owned(),
+                // An aggregated API that is down must not hide the rest.
+                Err(error) if is_out_of_reach(&error) => describe(&error),
+                Err(error) => return Err(error.into()),
+            };
+            unread.insert(target.to_string(), why);
+        }
+        Ok((findings, unread))
     }
 
     fn judge(
@@ -231,66 +279,58 @@ impl Auditor {
         resource: &str,
         findings: &mut Findings,
     ) {
-        let home = object["metadata"]["namespace"].text().to_owned();
-        let is_exempt = self.context.is_exempt(if resource == "namespaces" {
-            object["metadata"]["name"].text()
-        } else {
-            &home
-        });
+        let namespace_name = object["metadata"]["namespace"].text().to_owned();
+        let is_exempt = match resource {
+            "namespaces" => self.context.is_exempt(object["metadata"]["name"].text()),
+            _ => self.context.is_exempt(&namespace_name),
+        };
         if is_exempt {
             return;
         }
+
+        let (namespace, limit_ranges) = self.namespaces.get(&namespace_name);
+        let namespace = match namespace {
+            Some(namespace) => namespace,
+            None if namespace_name.is_empty() => Arc::new(Value::Null),
+            None => Arc::new(bare_namespace(&namespace_name)),
+        };
+        let platform = self.namespaces.platform();
+        let surroundings =
+            Surroundings::new(&namespace, &limit_ranges, &platform, Timestamp::now());
+
         object.slot("metadata").unset("managedFields");
-        let (namespace, limit_ranges) = self.namespaces.get(&home);
-        let namespace = namespace.unwrap_or_else(|| {
-            Arc::new(if home.is_empty() {
-                Value::Null
-            } else {
-                bare_namespace(&home)
-            })
-        });
-        findings.add(
-            &object,
-            audit.judge(
-                &object,
-                resource,
-                &Surroundings::new(
-                    &namespace,
-                    &limit_ranges,
-                    &self.namespaces.platform(),
-                    Timestamp::now(),
-                ),
-            ),
-        );
+        findings.add(&object, audit.judge(&object, resource, &surroundings));
     }
 
     /// Writes each summary onto its policy, again if the webhook's write came between.
     async fn keep_statuses(&self) {
-        let (mut catalog, mut summaries) = (self.catalog.clone(), self.summaries.subscribe());
+        let mut catalogs = self.catalog.clone();
+        let mut summaries = self.summaries.subscribe();
         let policies = resource(API_VERSION, "AdmissionPolicy", "admissionpolicies");
+
         loop {
-            tokio::select! { _ = catalog.changed() => {}, _ = summaries.changed() => {} }
-            let Some(catalog) = catalog
-                .borrow()
-                .clone()
-                .filter(|_| self.context.leadership.is_leader())
-            else {
+            tokio::select! {
+                _ = catalogs.changed() => {}
+                _ = summaries.changed() => {}
+            }
+            let Some(catalog) = catalogs.borrow().clone() else {
                 continue;
             };
+            if !self.context.leadership.is_leader() {
+                continue;
+            }
+
             let summaries = summaries.borrow().clone();
-            for (name, (uid, summary)) in summaries {
-                let Some(stored) = catalog
-                    .policies
-                    .get(&name)
-                    .filter(|own| own.object["metadata"]["uid"] == uid)
-                else {
+            for (name, PolicySummary { uid, summary }) in summaries {
+                let Some(stored) = catalog.policies.get(&name) else {
                     continue;
                 };
-                if let Err(error) = Update::of(&stored.object)
-                    .field("audit", summary)
-                    .write(&self.context.client, &policies)
-                    .await
-                {
+                if stored.object["metadata"]["uid"] != uid {
+                    continue;
+                }
+
+                let update = Update::of(&stored.object).field("audit", summary);
+                if let Err(error) = update.write(&self.context.client, &policies).await {
                     tracing::warn!(
                         policy = name,
                         error = describe(&error),

@@ -34,38 +34,41 @@ pub async fn write(client: &Client, wanted: BTreeMap<String, Value>) -> Result<(
         let url = |namespace: &str| Url::new(API_VERSION, resource, namespace).join(NAME);
         let ours = Url::new(API_VERSION, resource, "")
             .query("labelSelector", &format!("{MANAGED_BY}={NAME}"));
+        let ours = ours.query("fieldSelector", &format!("metadata.name={NAME}"));
+
         let mut stored = BTreeMap::new();
         let note = |report: Value| {
-            _ = stored.insert(
-                report["metadata"]["namespace"].text().to_owned(),
-                content(&report),
-            )
+            let namespace = report["metadata"]["namespace"].text().to_owned();
+            stored.insert(namespace, content(&report));
         };
-        if !ours
-            .query("fieldSelector", &format!("metadata.name={NAME}"))
-            .list(client, note)
-            .await?
-        {
+        let is_served = ours.list(client, note).await?;
+        if !is_served {
             continue;
         }
-        for (namespace, body) in wanted
-            .iter()
-            .filter(|(namespace, _)| namespace.is_empty() == is_cluster)
-        {
-            if stored.remove(namespace) != Some(content(body)) {
-                let mut report = json!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": NAME, "labels": {MANAGED_BY: NAME}}});
-                json_patch::merge(&mut report, body);
-                // One namespace that refuses, as a terminating one does, must not hold up the rest.
-                outcome = outcome.and(
-                    url(namespace)
-                        .patch::<IgnoredAny>(client, Patch::Apply, &report)
-                        .await
-                        .map(drop),
-                );
+
+        for (namespace, body) in &wanted {
+            if namespace.is_empty() != is_cluster {
+                continue;
             }
+            if stored.remove(namespace) == Some(content(body)) {
+                continue;
+            }
+
+            let mut report = json!({
+                "apiVersion": API_VERSION,
+                "kind": kind,
+                "metadata": {"name": NAME, "labels": {MANAGED_BY: NAME}},
+            });
+            json_patch::merge(&mut report, body);
+            let applied = url(namespace)
+                .patch::<IgnoredAny>(client, Patch::Apply, &report)
+                .await;
+            // One namespace that refuses, as a terminating one does, must not hold up the rest.
+            outcome = outcome.and(applied.map(|_| ()));
         }
-        for namespace in stored.keys() {
-            outcome = outcome.and(url(namespace).delete(client, json!({})).await);
+
+        for unwanted in stored.keys() {
+            outcome = outcome.and(url(unwanted).delete(client, json!({})).await);
         }
     }
     Ok(outcome?)

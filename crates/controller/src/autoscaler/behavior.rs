@@ -19,83 +19,110 @@ const fn every_15s(r#type: ScalingUnit, value: i32) -> ScalingPolicy {
     }
 }
 
+const DEFAULT_TOLERANCE: f64 = 0.1;
 const DEFAULT_UP: [ScalingPolicy; 2] = [
     every_15s(ScalingUnit::Pods, 4),
     every_15s(ScalingUnit::Percent, 100),
 ];
 const DEFAULT_DOWN: [ScalingPolicy; 1] = [every_15s(ScalingUnit::Percent, 100)];
 
-/// The recommendation that stood was last made at `last_pass`.
+/// Ends the standing recommendation, which was last made at `last_pass`.
 pub fn lapse(history: &mut ScalingHistory, last_pass: Timestamp) {
     if let Some(last) = history.recommendations.last_mut() {
         last.until.get_or_insert(whole_seconds(last_pass));
     }
 }
 
+#[derive(Clone, Copy)]
+enum Direction {
+    Up,
+    Down,
+}
+
+/// How fast the count may change, at one moment.
 pub struct Pace<'a> {
-    /// Without one, a HorizontalPodAutoscaler follows older and slightly different rules; so do we.
+    /// Without a behavior, a HorizontalPodAutoscaler follows older and slightly different rules; so
+    /// do we.
     pub behavior: Option<&'a Behavior>,
     pub default_window: Duration,
     pub now: Timestamp,
 }
 
 impl Pace<'_> {
+    fn rules(&self, direction: Direction) -> Option<&ScalingRules> {
+        let behavior = self.behavior?;
+        match direction {
+            Direction::Up => Some(&behavior.scale_up),
+            Direction::Down => Some(&behavior.scale_down),
+        }
+    }
+
+    /// The ratios of a metric to its target that change nothing.
     pub fn tolerated(&self) -> RangeInclusive<f64> {
-        let of = |rules: Option<&ScalingRules>| {
-            rules
-                .and_then(|own| own.tolerance)
-                .map_or(0.1, |own| own.approximate())
+        let tolerance = |direction| {
+            let tolerance = self.rules(direction).and_then(|rules| rules.tolerance);
+            tolerance.map_or(DEFAULT_TOLERANCE, |tolerance| tolerance.approximate())
         };
-        1.0 - of(self.behavior.map(|own| &own.scale_down))
-            ..=1.0 + of(self.behavior.map(|own| &own.scale_up))
+        1.0 - tolerance(Direction::Down)..=1.0 + tolerance(Direction::Up)
     }
 
-    fn is_within(&self, time: Option<Timestamp>, seconds: f64) -> bool {
-        time.is_none_or(|time| self.now.duration_since(time).as_secs_f64() < seconds)
+    fn is_within(&self, time: Timestamp, seconds: f64) -> bool {
+        self.now.duration_since(time).as_secs_f64() < seconds
     }
 
-    /// Whether a recommendation lies in the window for scaling up, and in that for scaling down.
-    fn covers(&self, own: &Recommendation) -> [bool; 2] {
-        let window =
-            |rules: Option<&ScalingRules>| rules?.stabilization_window_seconds.map(f64::from);
-        let up = window(self.behavior.map(|own| &own.scale_up)).unwrap_or(0.0);
-        let down = window(self.behavior.map(|own| &own.scale_down))
-            .unwrap_or(self.default_window.as_secs_f64());
-        [up, down].map(|seconds| self.is_within(own.until, seconds))
+    fn is_in_window(&self, recommendation: &Recommendation, direction: Direction) -> bool {
+        let Some(until) = recommendation.until else {
+            return true;
+        };
+
+        let window = self
+            .rules(direction)
+            .and_then(|rules| rules.stabilization_window_seconds);
+        let seconds = match (window, direction) {
+            (Some(seconds), _) => f64::from(seconds),
+            (None, Direction::Up) => 0.0,
+            (None, Direction::Down) => self.default_window.as_secs_f64(),
+        };
+        self.is_within(until, seconds)
     }
 
     /// Adds a recommendation, and drops those that can never again be a window's lowest or highest.
     /// The same one again changes nothing, so a steady Autoscaler has nothing to write.
     pub fn remember(&self, history: &mut ScalingHistory, replicas: i32) {
-        let all = &mut history.recommendations;
-        all.push(Recommendation {
+        let recommendations = &mut history.recommendations;
+        recommendations.push(Recommendation {
             replicas,
             until: None,
         });
-        let (mut lowest, mut highest) = (i64::MAX, i64::MIN);
-        all.reverse();
-        all.retain(|own| {
-            let ([up, down], count) = (self.covers(own), i64::from(own.replicas));
-            let matters = up && count < lowest || down && count > highest;
-            (lowest, highest) = (lowest.min(count), highest.max(count));
-            matters
+
+        // Going from the newest, one matters only if it is lower or higher than all later ones.
+        let mut lowest = i64::MAX;
+        let mut highest = i64::MIN;
+        recommendations.reverse();
+        recommendations.retain(|recommendation| {
+            let count = i64::from(recommendation.replicas);
+            let limits_up = count < lowest && self.is_in_window(recommendation, Direction::Up);
+            let limits_down = count > highest && self.is_in_window(recommendation, Direction::Down);
+            lowest = lowest.min(count);
+            highest = highest.max(count);
+            limits_up || limits_down
         });
-        all.reverse();
+        recommendations.reverse();
     }
 
-    /// A window can hold a change back. It never raises the count beyond what the metrics ask for now.
+    /// A window can hold a change back. It never raises the count beyond what the metrics ask for
+    /// now.
     pub fn stabilise(&self, history: &ScalingHistory, current: i32, asked: i32) -> i32 {
-        let within = |side: usize| {
+        let in_window = |direction: Direction| {
             history
                 .recommendations
                 .iter()
-                .filter(move |own| self.covers(own)[side])
-                .map(|own| own.replicas)
+                .filter(move |recommendation| self.is_in_window(recommendation, direction))
+                .map(|recommendation| recommendation.replicas)
         };
-        let (lowest, highest) = (
-            within(0).min().unwrap_or(current),
-            within(1).max().unwrap_or(current),
-        );
+        let lowest = in_window(Direction::Up).min().unwrap_or(current);
+        let highest = in_window(Direction::Down).max().unwrap_or(current);
+
         if self.behavior.is_some() {
             current.max(lowest).min(highest)
         } else {
@@ -103,55 +130,77 @@ impl Pace<'_> {
         }
     }
 
+    /// Drops the changes that are older than every policy's period.
     pub fn forget_changes(&self, history: &mut ScalingHistory) {
-        let policies = self
-            .behavior
-            .iter()
-            .flat_map(|own| own.scale_up.policies.iter().chain(&own.scale_down.policies));
-        let longest = policies.map(|own| own.period_seconds).fold(15, i32::max);
+        let longest = [Direction::Up, Direction::Down]
+            .into_iter()
+            .filter_map(|direction| self.rules(direction))
+            .flat_map(|rules| &rules.policies)
+            .map(|policy| policy.period_seconds)
+            .fold(15, i32::max);
         history
             .changes
-            .retain(|own| self.is_within(Some(own.time), longest.into()));
+            .retain(|change| self.is_within(change.time, longest.into()));
     }
 
     /// The counts that the policies allow now.
     pub fn reach(&self, history: &ScalingHistory, current: i32) -> RangeInclusive<i32> {
-        let Some(Behavior {
-            scale_up,
-            scale_down,
-        }) = self.behavior
-        else {
+        if self.behavior.is_none() {
             return 0..=current.saturating_mul(2).max(4);
+        }
+
+        let lowest = self
+            .limit(history, current, Direction::Down)
+            .unwrap_or(current);
+        let highest = self
+            .limit(history, current, Direction::Up)
+            .unwrap_or(current);
+        lowest.min(current)..=highest.max(current)
+    }
+
+    /// The furthest count in one direction, or `None` if scaling that way is disabled.
+    fn limit(&self, history: &ScalingHistory, current: i32, direction: Direction) -> Option<i32> {
+        let rules = self.rules(direction)?;
+        // With the sign, a greater number means a greater change in either direction.
+        let (defaults, sign) = match direction {
+            Direction::Up => (&DEFAULT_UP[..], 1.0),
+            Direction::Down => (&DEFAULT_DOWN[..], -1.0),
         };
-        let furthest = |rules: &ScalingRules, defaults: &[ScalingPolicy], sign: f64| {
-            let step = |policy: &ScalingPolicy| {
-                let recent = history
-                    .changes
-                    .iter()
-                    .filter(|own| self.is_within(Some(own.time), policy.period_seconds.into()));
-                let start =
-                    f64::from(current) - recent.map(|own| f64::from(own.replicas)).sum::<f64>();
-                let limit = match policy.r#type {
-                    ScalingUnit::Pods => start + sign * f64::from(policy.value),
-                    ScalingUnit::Percent => start * (1.0 + sign * f64::from(policy.value) / 100.0),
-                };
-                (limit * sign).ceil() as i64
+        let policies = if rules.policies.is_empty() {
+            defaults
+        } else {
+            &rules.policies
+        };
+
+        let signed_limits = policies.iter().map(|policy| {
+            let start = self.count_at_period_start(history, current, policy);
+            let step = sign * f64::from(policy.value);
+            let limit = match policy.r#type {
+                ScalingUnit::Pods => start + step,
+                ScalingUnit::Percent => start * (1.0 + step / 100.0),
             };
-            let steps = if rules.policies.is_empty() {
-                defaults
-            } else {
-                &rules.policies
-            }
+            (limit * sign).ceil() as i64
+        });
+        let chosen = match rules.select_policy {
+            SelectPolicy::Max => signed_limits.max()?,
+            SelectPolicy::Min => signed_limits.min()?,
+            SelectPolicy::Disabled => return None,
+        };
+        Some((chosen as f64 * sign) as i32)
+    }
+
+    fn count_at_period_start(
+        &self,
+        history: &ScalingHistory,
+        current: i32,
+        policy: &ScalingPolicy,
+    ) -> f64 {
+        let changed: f64 = history
+            .changes
             .iter()
-            .map(step);
-            let chosen = match rules.select_policy {
-                SelectPolicy::Max => steps.max(),
-                SelectPolicy::Min => steps.min(),
-                SelectPolicy::Disabled => None,
-            };
-            chosen.map_or(current, |own| (own as f64 * sign) as i32)
-        };
-        furthest(scale_down, &DEFAULT_DOWN, -1.0).min(current)
-            ..=furthest(scale_up, &DEFAULT_UP, 1.0).max(current)
+            .filter(|change| self.is_within(change.time, policy.period_seconds.into()))
+            .map(|change| f64::from(change.replicas))
+            .sum();
+        f64::from(current) - changed
     }
 }

@@ -65,19 +65,30 @@ type Autoscaler = Object<AutoscalerSpec, AutoscalerStatus>;
 #[group(id = "autoscaler")]
 pub struct Settings {
     /// How often each Autoscaler decides
-    #[arg(long = "autoscaler-period", value_name = "DURATION", default_value = "15s", value_parser = duration::positive)]
+    #[arg(
+        long = "autoscaler-period",
+        value_name = "DURATION",
+        default_value = "15s",
+        value_parser = duration::positive
+    )]
     period: Duration,
     /// The window for scaling down, where an Autoscaler's behavior gives none
-    #[arg(long = "autoscaler-downscale-stabilization", value_name = "DURATION", default_value = "5m", value_parser = duration::parse)]
+    #[arg(
+        long = "autoscaler-downscale-stabilization",
+        value_name = "DURATION",
+        default_value = "5m",
+        value_parser = duration::parse
+    )]
     window: Duration,
-    /// Requests a second for Autoscalers, apart from --kube-api-qps; each makes two or three in a period
+    /// Requests a second for Autoscalers, apart from --kube-api-qps; each makes two or three in a
+    /// period
     #[arg(long = "autoscaler-qps", default_value_t = 500.0, value_parser = windlass_service::rate)]
     qps: f64,
 }
 
 /// A workload that can be scaled.
 struct Target {
-    /// Of its scale subresource.
+    /// The URL of the scale subresource.
     url: Url,
     scale: Value,
     /// The query for the pods that do the work, if the scale's own is not.
@@ -100,8 +111,8 @@ struct Autoscalers {
     client: Client,
     discovery: Discovery,
     sources: Arc<Sources>,
-    /// By source, and by source and namespace.
-    turnstiles: (Turnstiles<32>, Turnstiles<8>),
+    calls_by_source: Turnstiles<32>,
+    calls_by_namespace_and_source: Turnstiles<8>,
     pods: Arc<Pods>,
     rivals: Arc<Mutex<Rivals>>,
     passes: Mutex<HashMap<Key, Pass>>,
@@ -114,15 +125,14 @@ pub fn start(
     sources: Arc<Sources>,
     settings: Settings,
 ) -> impl Future<Output = ()> + Send + use<> {
-    let (loaded, pods, rivals) = (
-        context.health.gate("horizontalpodautoscalers"),
-        Arc::<Pods>::default(),
-        Arc::default(),
-    );
+    let loaded = context.health.gate("horizontalpodautoscalers");
+    let pods = Arc::<Pods>::default();
+    let rivals = Arc::default();
     let others = stream::select(
         rivals::follow(&context.client, Arc::clone(&rivals), loaded.clone()),
         stream::once(Arc::clone(&pods).follow(context.client.clone())).filter_map(async |()| None),
     );
+
     let autoscalers = Autoscalers {
         client: server
             .connection
@@ -133,7 +143,8 @@ pub fn start(
             "How long after its time a pass began",
         ),
         discovery: Discovery::default(),
-        turnstiles: Default::default(),
+        calls_by_source: Turnstiles::default(),
+        calls_by_namespace_and_source: Turnstiles::default(),
         passes: Mutex::default(),
         context,
         settings,
@@ -146,8 +157,10 @@ pub fn start(
 
 impl Reconciler for Autoscalers {
     type View = Autoscaler;
-    const NAMES: (&str, &str, &str) = ("autoscaler", "Autoscaler", "autoscalers");
-    const CONCURRENCY: u16 = 0;
+    const NAME: &str = "autoscaler";
+    const KIND: &str = "Autoscaler";
+    const PLURAL: &str = "autoscalers";
+    const CONCURRENCY: Option<u16> = None;
 
     fn context(&self) -> &Context {
         &self.context
@@ -158,58 +171,54 @@ impl Reconciler for Autoscalers {
     }
 
     async fn reconcile(&self, key: &Key, autoscaler: &Autoscaler) -> Result<Requeue, Failed> {
-        let (Autoscaler { metadata, spec, .. }, period) = (autoscaler, self.settings.period);
-        // After a long gap, another replica may have led, and the stored status is the later one.
-        let is_fresh =
-            |own: &&Pass| own.uid == metadata.uid && own.ended.elapsed() < period + DEADLINE;
-        let last = lock(&self.passes).get(key).filter(is_fresh).cloned();
-        let same = last
+        let Autoscaler { metadata, spec, .. } = autoscaler;
+        let period = self.settings.period;
+        let last = self.last_pass(key, &metadata.uid);
+        // An edit of the spec is acted on at once. Otherwise a pass waits for its period.
+        let period_start = last
             .as_ref()
-            .filter(|own| own.status.observed_generation == metadata.generation);
-        if let Some(left) = same.and_then(|own| period.checked_sub(own.began.elapsed())) {
+            .filter(|pass| pass.status.observed_generation == metadata.generation)
+            .map(|pass| pass.began);
+        if let Some(start) = period_start
+            && let Some(left) = period.checked_sub(start.elapsed())
+        {
             return Ok(Some(left));
         }
         if metadata.deletion_timestamp.is_some() {
             return Ok(None);
         }
+
         let target = self.read_scale(split_key(key).0, spec).await;
         // Counting from here spreads out Autoscalers that all began at once.
         let began = Instant::now();
-        same.inspect(|own| {
-            self.delays
-                .get_or_create(&[])
-                .observe((began - own.began).saturating_sub(period).as_secs_f64());
-        });
-        let before = last.as_ref().map_or(&autoscaler.status, |own| &own.status);
-        let (status, at) = (
-            self.decide(
-                key,
-                autoscaler,
-                before,
-                last.as_ref().map(|own| own.at),
-                target,
-            )
-            .await,
-            Timestamp::now(),
-        );
-        if let Some(note) = plan::new_problem(before, &status) {
-            self.context.record(
-                ("Autoscaler", key, &metadata.uid),
-                true,
-                "CannotScale",
-                note,
-            );
+        if let Some(start) = period_start {
+            let delay = (began - start).saturating_sub(period);
+            self.delays.get_or_create(&[]).observe(delay.as_secs_f64());
         }
-        lock(&self.passes).insert(
-            key.clone(),
-            Pass {
-                uid: metadata.uid.clone(),
-                began,
-                ended: Instant::now(),
-                at,
-                status: status.clone(),
-            },
-        );
+
+        let before = last
+            .as_ref()
+            .map_or(&autoscaler.status, |pass| &pass.status);
+        let last_at = last.as_ref().map(|pass| pass.at);
+        let status = match target {
+            Ok(target) => self.decide(key, autoscaler, before, last_at, target).await,
+            Err(problem) => self.without_target(key, autoscaler, before, last_at, problem),
+        };
+        let at = Timestamp::now();
+        if let Some(note) = plan::new_problem(before, &status) {
+            let subject = (Self::KIND, key, &*metadata.uid);
+            self.context.record(subject, true, "CannotScale", note);
+        }
+
+        let pass = Pass {
+            uid: metadata.uid.clone(),
+            began,
+            ended: Instant::now(),
+            at,
+            status: status.clone(),
+        };
+        lock(&self.passes).insert(key.clone(), pass);
+
         if status != autoscaler.status {
             let (namespace, name) = split_key(key);
             let url = Url::new(API_VERSION, "autoscalers", namespace)
@@ -224,6 +233,16 @@ impl Reconciler for Autoscalers {
 }
 
 impl Autoscalers {
+    /// After a long gap there is none: another replica may have led, and the stored status is then
+    /// the later one.
+    fn last_pass(&self, key: &Key, uid: &str) -> Option<Pass> {
+        let longest_gap = self.settings.period + DEADLINE;
+        lock(&self.passes)
+            .get(key)
+            .filter(|pass| pass.uid == uid && pass.ended.elapsed() < longest_gap)
+            .cloned()
+    }
+
     /// Makes a call to a source, in its turn and within a deadline.
     async fn call<T>(
         &self,
@@ -232,18 +251,17 @@ impl Autoscalers {
         call: impl Future<Output = Result<T, String>>,
     ) -> Result<T, String> {
         let crowded = || format!("{source} is too slow for the Autoscalers that use it");
-        let _ours = self
-            .turnstiles
-            .1
+        let _namespace_permit = self
+            .calls_by_namespace_and_source
             .enter(&format!("{namespace}/{source}"), DEADLINE * 2)
             .await
             .ok_or_else(crowded)?;
-        let _shared = self
-            .turnstiles
-            .0
+        let _source_permit = self
+            .calls_by_source
             .enter(source, DEADLINE * 2)
             .await
             .ok_or_else(crowded)?;
+
         tokio::time::timeout(DEADLINE, call)
             .await
             .unwrap_or_else(|_| Err(format!("no answer within {DEADLINE:?}")))
@@ -268,6 +286,7 @@ impl Autoscalers {
                 )
             };
             let scale: Value = scale.ok_or_else(absent)?;
+
             let serving = self
                 .serving_selector(namespace, target, &scale)
                 .await
@@ -279,7 +298,10 @@ impl Autoscalers {
             })
         };
         let outcome = self.call(&target.api_version, namespace, read).await;
-        outcome.map_err(|why| Problem("FailedGetScale", format!("spec.scaleTargetRef: {why}")))
+        outcome.map_err(|why| Problem {
+            reason: "FailedGetScale",
+            message: format!("spec.scaleTargetRef: {why}"),
+        })
     }
 
     /// A Rollout's `/scale` may select one revision, for an HPA's sake, while two have traffic.
@@ -304,99 +326,110 @@ impl Autoscalers {
         Ok((!serving.is_empty() && serving != selector).then(|| serving.to_owned()))
     }
 
-    /// Scales the target if that is due, and returns the new status.
-    async fn decide(
+    /// The status of a pass that could not read the target.
+    fn without_target(
         &self,
         key: &Key,
-        Autoscaler { metadata, spec, .. }: &Autoscaler,
+        autoscaler: &Autoscaler,
         before: &AutoscalerStatus,
         last_pass: Option<Timestamp>,
-        target: Result<Target, Problem>,
+        problem: Problem,
     ) -> AutoscalerStatus {
-        let namespace = split_key(key).0;
-        let Target {
-            url,
-            mut scale,
-            serving,
-        } = match target {
-            Ok(target) => target,
-            Err(problem) => {
-                let _ = lock(&self.rivals).select(key, &[]);
-                let mut status =
-                    plan::halted(before, metadata.generation, problem, Timestamp::now());
-                behavior::lapse(
-                    &mut status.history,
-                    last_pass.unwrap_or_else(Timestamp::now),
-                );
-                return status;
-            }
-        };
-        let count = |part: &str| {
-            scale[part]["replicas"]
-                .as_i64()
-                .and_then(|own| own.try_into().ok())
-                .unwrap_or(0)
-        };
-        let (replicas, running) = (count("spec"), count("status"));
+        // Selecting no pods cannot overlap with anyone.
+        let _ = lock(&self.rivals).select(key, &[]);
+
+        let generation = autoscaler.metadata.generation;
+        let mut status = plan::halted(before, generation, problem, Timestamp::now());
+        behavior::lapse(
+            &mut status.history,
+            last_pass.unwrap_or_else(Timestamp::now),
+        );
+        status
+    }
+
+    async fn observe(
+        &self,
+        key: &Key,
+        autoscaler: &Autoscaler,
+        last_pass: Option<Timestamp>,
+        target: &Target,
+    ) -> Observed {
+        let Autoscaler { metadata, spec, .. } = autoscaler;
+        let Target { scale, serving, .. } = target;
         let query = serving
             .as_deref()
             .unwrap_or(scale["status"]["selector"].text());
-        let mut readings = self.read_metrics(namespace, spec, &scale, query).await;
-        let pods = readings
-            .pods
-            .iter()
-            .flatten()
-            .filter(|pod| pod.is_at_work() && spec.mode == AutoscalerMode::Scale);
-        if let Err(why) =
-            lock(&self.rivals).select(key, &Vec::from_iter(pods.map(|own| own.name.as_str())))
+        let mut readings = self
+            .read_metrics(split_key(key).0, spec, scale, query)
+            .await;
+
+        let mut claimed = Vec::new();
+        if spec.mode == AutoscalerMode::Scale
+            && let Ok(pods) = &readings.pods
         {
+            let at_work = pods.iter().filter(|pod| pod.is_at_work());
+            claimed.extend(at_work.map(|pod| pod.name.as_str()));
+        }
+        if let Err(why) = lock(&self.rivals).select(key, &claimed) {
             readings.values.fill(Err(why));
         }
-        let observed = Observed {
+
+        let count = |part: &str| {
+            let replicas = scale[part]["replicas"].as_i64().unwrap_or(0);
+            i32::try_from(replicas).unwrap_or(0)
+        };
+        Observed {
             generation: metadata.generation,
-            replicas,
-            running,
+            replicas: count("spec"),
+            running: count("status"),
             readings,
             is_divided: serving.is_some(),
             rival: lock(&self.rivals).of(key, &spec.scale_target_ref),
             last_pass,
             default_window: self.settings.window,
             now: Timestamp::now(),
-        };
+        }
+    }
+
+    /// Scales the target if that is due, and returns the new status.
+    async fn decide(
+        &self,
+        key: &Key,
+        autoscaler: &Autoscaler,
+        before: &AutoscalerStatus,
+        last_pass: Option<Timestamp>,
+        target: Target,
+    ) -> AutoscalerStatus {
+        let Autoscaler { metadata, spec, .. } = autoscaler;
+        let observed = self.observe(key, autoscaler, last_pass, &target).await;
+        let replicas = observed.replicas;
         let mut status = plan::plan(spec, before, &observed);
         if spec.mode == AutoscalerMode::Recommend || status.desired_replicas == replicas {
             return status;
         }
+
         // The scale carries its resourceVersion, so a change by someone else is never overwritten.
+        let Target { url, mut scale, .. } = target;
         scale["spec"]["replicas"] = status.desired_replicas.into();
-        match self
-            .call(
-                &spec.scale_target_ref.api_version,
-                namespace,
-                self.write_scale(url, scale, replicas),
-            )
-            .await
-        {
-            Ok(()) => {
-                let note = format!(
-                    "from {replicas} to {}: {}",
-                    status.desired_replicas, status.explanation
-                );
-                self.context
-                    .record(("Autoscaler", key, &metadata.uid), false, "Scaled", note);
-                plan::note_change(spec, &mut status, observed.now);
-                status
-            }
-            Err(why) => {
-                status.conditions = before.conditions.clone();
-                plan::halted(
-                    &status,
-                    metadata.generation,
-                    Problem("FailedUpdateScale", why),
-                    observed.now,
-                )
-            }
+        let write = self.write_scale(url, scale, replicas);
+        let source = &spec.scale_target_ref.api_version;
+        if let Err(message) = self.call(source, split_key(key).0, write).await {
+            status.conditions = before.conditions.clone();
+            let problem = Problem {
+                reason: "FailedUpdateScale",
+                message,
+            };
+            return plan::halted(&status, metadata.generation, problem, observed.now);
         }
+
+        let note = format!(
+            "from {replicas} to {}: {}",
+            status.desired_replicas, status.explanation
+        );
+        let subject = (Self::KIND, key, &*metadata.uid);
+        self.context.record(subject, false, "Scaled", note);
+        plan::note_change(spec, &mut status, observed.now);
+        status
     }
 
     /// A busy workload's version moves with its status, which is no reason to wait a period.
@@ -406,6 +439,7 @@ impl Autoscalers {
                 Err(error) if refusal(&error) == Some(409) => {}
                 outcome => return outcome.map(drop).map_err(|error| describe(&error)),
             }
+
             let mut fresh: Value = url
                 .clone()
                 .require(&self.client)

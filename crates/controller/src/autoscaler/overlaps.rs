@@ -1,4 +1,5 @@
-//! Autoscalers whose targets differ but select the same pods, so that each would read the other's load.
+//! Autoscalers whose targets differ but select the same pods, so that each would read the other's
+//! load.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -19,6 +20,7 @@ impl Overlaps {
     /// Replaces an Autoscaler's pods, and says if another has one of them.
     pub fn claim(&mut self, autoscaler: &Key, pods: &[&str]) -> Result<(), String> {
         self.release(autoscaler);
+
         let hashes = Vec::from_iter(
             pods.iter()
                 .map(|pod| self.hasher.hash_one((split_key(autoscaler).0, pod))),
@@ -30,11 +32,14 @@ impl Overlaps {
         self.claims
             .extend(hashes.iter().map(|&pod| (pod, autoscaler.clone())));
         self.pods.insert(autoscaler.clone(), hashes);
-        other.map_or(Ok(()), |other| {
-            Err(format!(
-                "the target of the Autoscaler {other:?} selects some of the same pods; give each workload a selector that matches only its own"
-            ))
-        })
+
+        match other {
+            Some(other) => Err(format!(
+                "the target of the Autoscaler {other:?} selects some of the same pods; \
+                 give each workload a selector that matches only its own"
+            )),
+            None => Ok(()),
+        }
     }
 
     pub fn release(&mut self, autoscaler: &Key) {
@@ -50,10 +55,9 @@ mod tests {
 
     #[test]
     fn both_are_told_until_no_pod_of_a_namespace_is_shared() {
-        let (mut overlaps, [web, canary, far]) = (
-            Overlaps::default(),
-            ["a/web", "a/canary", "b/web"].map(Key::from),
-        );
+        let mut overlaps = Overlaps::default();
+        let [web, canary, far] = ["a/web", "a/canary", "b/web"].map(Key::from);
+
         assert_eq!(overlaps.claim(&web, &["p", "q"]), Ok(()));
         assert_eq!(overlaps.claim(&web, &["p", "q"]), Ok(()));
         assert_eq!(overlaps.claim(&far, &["p", "q"]), Ok(()));
@@ -71,9 +75,10 @@ mod tests {
         );
         assert_eq!(overlaps.claim(&canary, &["r"]), Ok(()));
         assert_eq!(overlaps.claim(&web, &["p", "q"]), Ok(()));
-        [web, canary, far]
-            .iter()
-            .for_each(|own| overlaps.release(own));
+
+        for autoscaler in [web, canary, far] {
+            overlaps.release(&autoscaler);
+        }
         assert!(overlaps.claims.is_empty() && overlaps.pods.is_empty());
     }
 }

@@ -25,12 +25,19 @@ pub struct Pod {
     labels: BTreeMap<String, String>,
     pub stage: Stage,
     pub started: Option<Timestamp>,
-    /// Its `Ready` condition: the status, and since when.
-    pub readiness: Option<(Option<bool>, Timestamp)>,
-    /// Sidecars too.
+    pub readiness: Option<Readiness>,
+    /// The requests of each container and sidecar, by its name.
     containers: Vec<(String, Requests)>,
     /// The pod-level requests, with the overhead.
     whole: Requests,
+}
+
+/// A pod's `Ready` condition.
+#[derive(Clone, Copy, Debug)]
+pub struct Readiness {
+    /// This is `None` while the status is Unknown.
+    pub is_ready: Option<bool>,
+    pub since: Timestamp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,7 +51,7 @@ pub enum Stage {
     Other,
 }
 
-/// In thousandths. The metrics API reports no other resources.
+/// Amounts are in thousandths. The metrics API reports no other resources.
 #[derive(Clone, Copy, Debug, Default)]
 struct Requests {
     cpu: Option<i64>,
@@ -63,9 +70,11 @@ impl Requests {
     }
 
     fn get(self, resource: &str) -> Option<i64> {
-        self.cpu
-            .filter(|_| resource == "cpu")
-            .or(self.memory.filter(|_| resource == "memory"))
+        match resource {
+            "cpu" => self.cpu,
+            "memory" => self.memory,
+            _ => None,
+        }
     }
 }
 
@@ -83,32 +92,35 @@ impl Pod {
     }
 
     pub fn is_ready(&self) -> bool {
-        matches!(
-            (self.stage, self.readiness),
-            (Stage::Running { .. }, Some((Some(true), _)))
-        )
+        matches!(self.stage, Stage::Running { .. })
+            && self
+                .readiness
+                .is_some_and(|readiness| readiness.is_ready == Some(true))
     }
 
     /// What the pod, or one container of it, requests, in thousandths. As for the HPA, an absent
     /// container requests nothing.
     pub fn request(&self, resource: &str, container: Option<&str>) -> Result<i128, String> {
-        if let Some(whole) = self.whole.get(resource).filter(|_| container.is_none()) {
+        if container.is_none()
+            && let Some(whole) = self.whole.get(resource)
+        {
             return Ok(whole.into());
         }
-        let counted = self
-            .containers
-            .iter()
-            .filter(|(name, _)| container.is_none_or(|own| own == name));
-        let of = |(name, requests): &(String, Requests)| {
-            let missing = || {
-                format!(
+
+        let mut total = 0;
+        for (name, requests) in &self.containers {
+            if container.is_some_and(|wanted| wanted != name) {
+                continue;
+            }
+            let Some(amount) = requests.get(resource) else {
+                return Err(format!(
                     "the container {name} of the pod {} requests no {resource}; add a request",
                     self.name
-                )
+                ));
             };
-            requests.get(resource).map(i128::from).ok_or_else(missing)
-        };
-        counted.map(of).sum()
+            total += i128::from(amount);
+        }
+        Ok(total)
     }
 }
 
@@ -168,49 +180,51 @@ struct Condition {
 }
 
 impl From<View> for Pod {
-    fn from(
-        View {
+    fn from(view: View) -> Self {
+        let View {
             metadata,
             spec,
             status,
-        }: View,
-    ) -> Self {
+        } = view;
+
+        let is_leaving = metadata.deletion_timestamp.is_some();
+        let stage = match status.phase.as_str() {
+            "Running" => Stage::Running { is_leaving },
+            "Succeeded" | "Failed" => Stage::Over,
+            _ if is_leaving => Stage::Over,
+            "Pending" => Stage::Pending,
+            _ => Stage::Other,
+        };
+
+        let ready = status
+            .conditions
+            .iter()
+            .find(|condition| condition.r#type == "Ready");
+        let readiness = ready.map(|condition| Readiness {
+            is_ready: condition.status.to_lowercase().parse().ok(),
+            since: condition.last_transition_time.unwrap_or_default(),
+        });
+
         let sidecars = spec
             .init_containers
             .into_iter()
-            .filter(|own| own.restart_policy == "Always");
-        let sized = |own: Container| {
-            (
-                own.name,
-                Requests::new(&own.resources.requests, &Amounts::new()),
-            )
-        };
-        let (ready, is_leaving) = (
-            status.conditions.iter().find(|own| own.r#type == "Ready"),
-            metadata.deletion_timestamp.is_some(),
-        );
+            .filter(|container| container.restart_policy == "Always");
+        let containers = spec
+            .containers
+            .into_iter()
+            .chain(sidecars)
+            .map(|container| {
+                let requests = Requests::new(&container.resources.requests, &Amounts::new());
+                (container.name, requests)
+            });
+
         Self {
-            stage: match status.phase.as_str() {
-                "Running" => Stage::Running { is_leaving },
-                phase if ["Succeeded", "Failed"].contains(&phase) || is_leaving => Stage::Over,
-                "Pending" => Stage::Pending,
-                _ => Stage::Other,
-            },
-            readiness: ready.map(|own| {
-                (
-                    own.status.to_lowercase().parse().ok(),
-                    own.last_transition_time.unwrap_or_default(),
-                )
-            }),
             name: metadata.name,
             labels: metadata.labels,
+            stage,
             started: status.start_time,
-            containers: spec
-                .containers
-                .into_iter()
-                .chain(sidecars)
-                .map(sized)
-                .collect(),
+            readiness,
+            containers: containers.collect(),
             whole: Requests::new(&spec.resources.requests, &spec.overhead),
         }
     }
@@ -219,7 +233,8 @@ impl From<View> for Pod {
 #[derive(Default)]
 struct Index {
     pods: HashMap<Key, Arc<Pod>>,
-    /// By the hash of a namespace and a label; with an empty label, the whole namespace.
+    /// The pods by the hash of their namespace and each label. The empty label stands for the whole
+    /// namespace.
     labelled: HashMap<u64, BTreeSet<Key>>,
     hasher: RandomState,
 }
@@ -237,18 +252,16 @@ impl Index {
 
     fn store(&mut self, key: Key, pod: Option<Pod>) {
         let namespace = split_key(&key).0;
-        for hash in self
-            .pods
-            .remove(&key)
-            .map(|old| self.hashes(namespace, &old.labels))
-            .unwrap_or_default()
-        {
-            let others = self.labelled.entry(hash).or_default();
-            others.remove(&key);
-            if others.is_empty() {
-                self.labelled.remove(&hash);
+        if let Some(old) = self.pods.remove(&key) {
+            for hash in self.hashes(namespace, &old.labels) {
+                let others = self.labelled.entry(hash).or_default();
+                others.remove(&key);
+                if others.is_empty() {
+                    self.labelled.remove(&hash);
+                }
             }
         }
+
         let Some(pod) = pod else { return };
         for hash in self.hashes(namespace, &pod.labels) {
             self.labelled.entry(hash).or_default().insert(key.clone());
@@ -257,19 +270,21 @@ impl Index {
     }
 
     fn select(&self, namespace: &str, selector: &LabelSelector) -> Vec<Arc<Pod>> {
-        let sets = self
+        let rarest_label = self
             .hashes(namespace, &selector.match_labels)
             .into_iter()
-            .map(|hash| self.labelled.get(&hash));
-        let fewest = sets
-            .min_by_key(|own| own.map_or(0, BTreeSet::len))
-            .flatten()
-            .into_iter()
-            .flatten();
-        let near = fewest
+            .map(|hash| self.labelled.get(&hash))
+            .min_by_key(|keys| keys.map_or(0, BTreeSet::len));
+        let Some(candidates) = rarest_label.flatten() else {
+            return Vec::new();
+        };
+
+        // Hashes can collide, so the namespace is checked too.
+        candidates
+            .iter()
             .filter(|key| split_key(key).0 == namespace)
-            .filter_map(|key| self.pods.get(key));
-        near.filter(|pod| selector.matches(&pod.labels))
+            .filter_map(|key| self.pods.get(key))
+            .filter(|pod| selector.matches(&pod.labels))
             .cloned()
             .collect()
     }
@@ -299,10 +314,9 @@ impl Pods {
         let mut batches = together([((), Watch::new(&client, resource("v1", "Pod", "pods")))]);
         while let Some(batch) = batches.next().await {
             let mut index = lock(&self.index);
-            batch
-                .changes
-                .into_iter()
-                .for_each(|((), key, pod)| index.store(key, pod));
+            for ((), key, pod) in batch.changes {
+                index.store(key, pod);
+            }
             self.is_loaded.send_replace(batch.is_loaded);
         }
     }

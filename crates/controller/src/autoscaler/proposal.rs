@@ -1,7 +1,7 @@
 //! The count that one metric asks for, by the HorizontalPodAutoscaler's arithmetic.
 //!
-//! That arithmetic counts pods, of which there may be more or fewer than `replicas`. Unlike the HPA,
-//! we never let it raise the count for a metric under its target, or lower it for one above.
+//! That arithmetic counts pods, of which there may be more or fewer than `replicas`. Unlike the
+//! HPA, we never let it raise the count for a metric under its target, or lower it for one above.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -18,7 +18,7 @@ use windlass_api::{
 };
 
 use super::{
-    pods::{Pod, Stage},
+    pods::{Pod, Readiness, Stage},
     readings::{Reading, Sample},
 };
 
@@ -27,12 +27,16 @@ const CPU_WARM_UP: SignedDuration = SignedDuration::from_mins(5);
 /// A pod that turned unready this soon after its start has never been ready.
 const FIRST_READINESS: SignedDuration = SignedDuration::from_secs(30);
 
+const WITHIN_TOLERANCE: &str = ", within the tolerance";
+
+/// The target as it is now, against which each metric is judged.
 pub struct Scene<'a> {
     pub replicas: i32,
     /// What the target's status counts, which includes surge pods.
     pub running: i32,
     pub pods: &'a Result<Vec<Arc<Pod>>, String>,
-    /// A route divides the traffic between revisions, each of which grows in proportion to `replicas`.
+    /// A route divides the traffic between revisions, each of which grows in proportion to
+    /// `replicas`.
     pub is_divided: bool,
     /// The ratios that change nothing.
     pub tolerated: RangeInclusive<f64>,
@@ -46,15 +50,17 @@ pub struct Proposal {
     pub working: String,
     /// An item of `status.currentMetrics`.
     pub report: Value,
-    /// `None` for a metric of pods, which says nothing once there are none.
+    /// Whether the metric is above its activation. This is `None` for a metric of pods, which says
+    /// nothing once there are none.
     pub is_active: Option<bool>,
     /// The arithmetic pointed away from the metric, so `replicas` is the present count.
     pub is_restrained: bool,
 }
 
+/// A count, with the arithmetic that led to it.
 struct Working {
     replicas: i32,
-    /// Of the metric to its target.
+    /// The ratio of the metric to its target.
     ratio: f64,
     /// What the count was worked out from.
     words: String,
@@ -62,112 +68,152 @@ struct Working {
     current: Value,
 }
 
+/// A resource of whole pods, or of one container in each.
+#[derive(Clone, Copy)]
+struct Resource<'a> {
+    name: &'a str,
+    container: Option<&'a str>,
+}
+
+/// What one pod uses, and the amount that counts as 100 for it: its request for a utilization, and
+/// otherwise 100 itself.
+struct Usage {
+    value: i128,
+    weight: i128,
+}
+
+/// The pods that are at work, by whether they can be measured. Those that cannot have only a
+/// weight.
+#[derive(Default)]
+struct Groups {
+    measured: Vec<Usage>,
+    missing: Vec<i128>,
+    unready: Vec<i128>,
+}
+
+pub struct Identity {
+    /// The metric's name, for people.
+    pub name: String,
+    /// The field of the spec and of the status that holds the metric.
+    field: &'static str,
+    /// What identifies the metric in the status.
+    keys: Value,
+}
+
 pub fn is_of_pods(metric: &Metric) -> bool {
     metric.resource.is_some() || metric.container_resource.is_some() || metric.pods.is_some()
 }
 
-/// Its name for people, the field that holds it, and what identifies it in the status.
-pub fn identify(metric: &Metric) -> (String, &'static str, Value) {
-    match metric {
-        Metric {
-            resource: Some(own),
-            ..
-        } => (own.name.clone(), "resource", json!({"name": own.name})),
-        Metric {
-            container_resource: Some(own),
-            ..
-        } => (
-            format!("{} of {}", own.name, own.container),
-            "containerResource",
-            json!({"name": own.name, "container": own.container}),
-        ),
-        Metric {
-            pods: Some(own), ..
-        } => (
-            own.metric.name.clone(),
-            "pods",
-            json!({"metric": own.metric}),
-        ),
-        Metric {
-            object: Some(own), ..
-        } => (
-            own.metric.name.clone(),
-            "object",
-            json!({"metric": own.metric, "describedObject": own.described_object}),
-        ),
-        Metric {
-            external: Some(own),
-            ..
-        } => (
-            own.metric.name.clone(),
-            "external",
-            json!({"metric": own.metric}),
-        ),
-        Metric { prometheus, .. } => {
-            let query = prometheus.as_ref().map_or("", |own| &own.query);
-            let words = Vec::from_iter(query.split_whitespace()).join(" ");
-            (
-                if words.len() > 48 {
-                    format!("{words:.45}...")
-                } else {
-                    words
-                },
-                "prometheus",
-                json!({}),
-            )
+pub fn identify(metric: &Metric) -> Identity {
+    if let Some(resource) = &metric.resource {
+        Identity {
+            name: resource.name.clone(),
+            field: "resource",
+            keys: json!({"name": resource.name}),
+        }
+    } else if let Some(resource) = &metric.container_resource {
+        Identity {
+            name: format!("{} of {}", resource.name, resource.container),
+            field: "containerResource",
+            keys: json!({"name": resource.name, "container": resource.container}),
+        }
+    } else if let Some(pods) = &metric.pods {
+        Identity {
+            name: pods.metric.name.clone(),
+            field: "pods",
+            keys: json!({"metric": pods.metric}),
+        }
+    } else if let Some(object) = &metric.object {
+        Identity {
+            name: object.metric.name.clone(),
+            field: "object",
+            keys: json!({"metric": object.metric, "describedObject": object.described_object}),
+        }
+    } else if let Some(external) = &metric.external {
+        Identity {
+            name: external.metric.name.clone(),
+            field: "external",
+            keys: json!({"metric": external.metric}),
+        }
+    } else {
+        let query = metric
+            .prometheus
+            .as_ref()
+            .map_or("", |prometheus| &prometheus.query);
+        Identity {
+            name: shortened(query),
+            field: "prometheus",
+            keys: json!({}),
         }
     }
 }
 
+fn shortened(query: &str) -> String {
+    let words = Vec::from_iter(query.split_whitespace()).join(" ");
+    if words.len() > 48 {
+        format!("{words:.45}...")
+    } else {
+        words
+    }
+}
+
+fn resource_of(metric: &Metric) -> Option<Resource<'_>> {
+    if let Some(resource) = &metric.resource {
+        return Some(Resource {
+            name: &resource.name,
+            container: None,
+        });
+    }
+    let resource = metric.container_resource.as_ref()?;
+    Some(Resource {
+        name: &resource.name,
+        container: Some(&resource.container),
+    })
+}
+
+fn activation_of(metric: &Metric) -> Quantity {
+    let object = metric.object.as_ref().and_then(|object| object.activation);
+    let external = metric
+        .external
+        .as_ref()
+        .and_then(|external| external.activation);
+    let prometheus = metric
+        .prometheus
+        .as_ref()
+        .and_then(|prometheus| prometheus.activation);
+    object.or(external).or(prometheus).unwrap_or_default()
+}
+
 pub fn propose(metric: &Metric, reading: &Reading, scene: &Scene<'_>) -> Result<Proposal, String> {
     let target = metric.target().ok_or("set the field that type names")?;
-    let (
-        Working {
-            replicas,
-            ratio,
-            words,
-            current,
-        },
-        is_active,
-    ) = match reading {
+    let Working {
+        replicas,
+        ratio,
+        words,
+        current,
+    } = match reading {
+        Reading::Total(total) => scene.by_total(*total, target)?,
         Reading::Each(samples) => {
-            let of_container = metric
-                .container_resource
-                .as_ref()
-                .map(|own| (&*own.name, Some(&*own.container)));
-            let resource = metric
-                .resource
-                .as_ref()
-                .map(|own| (&*own.name, None))
-                .or(of_container);
-            let measure = |scene: &Scene<'_>| scene.by_pod(samples, resource, target);
-            (
-                if scene.is_divided {
-                    scene.by_busiest_revision(measure)?
-                } else {
-                    measure(scene)?
-                },
-                None,
-            )
-        }
-        Reading::Total(total) => {
-            let activation = [
-                metric.object.as_ref().and_then(|own| own.activation),
-                metric.external.as_ref().and_then(|own| own.activation),
-                metric.prometheus.as_ref().and_then(|own| own.activation),
-            ];
-            let threshold = activation
-                .into_iter()
-                .flatten()
-                .next()
-                .unwrap_or_default()
-                .milli();
-            (scene.by_total(*total, target)?, Some(*total > threshold))
+            let measure = |scene: &Scene<'_>| scene.by_pod(samples, resource_of(metric), target);
+            if scene.is_divided {
+                scene.by_busiest_revision(measure)?
+            } else {
+                measure(scene)?
+            }
         }
     };
-    let (name, field, mut identity) = identify(metric);
-    identity["current"] = current;
-    let mut report = json!({"type": metric.r#type, field: identity});
+    let is_active = match reading {
+        Reading::Total(total) => Some(*total > activation_of(metric).milli()),
+        Reading::Each(_) => None,
+    };
+
+    let Identity {
+        name,
+        field,
+        mut keys,
+    } = identify(metric);
+    keys["current"] = current;
+    let mut report = json!({"type": metric.r#type, field: keys});
     drop_nulls(&mut report);
 
     let asked = replicas.max(0);
@@ -202,6 +248,13 @@ fn ceiling(amount: f64) -> i32 {
     amount.ceil() as i32
 }
 
+/// The usage of all the pods together, on the scale of their weights.
+fn level(usages: &[Usage]) -> Option<i128> {
+    let used: i128 = usages.iter().map(|usage| usage.value).sum();
+    let weight: i128 = usages.iter().map(|usage| usage.weight).sum();
+    (used * 100).checked_div(weight)
+}
+
 impl Scene<'_> {
     fn pods(&self) -> Result<&[Arc<Pod>], String> {
         let pods = self.pods.as_ref()?;
@@ -221,7 +274,8 @@ impl Scene<'_> {
         }
     }
 
-    /// An average over revisions would hide a busy canary behind a stable revision that is kept whole.
+    /// An average over revisions would hide a busy canary behind a stable revision that is kept
+    /// whole.
     fn by_busiest_revision(
         &self,
         measure: impl Fn(&Scene<'_>) -> Result<Working, String>,
@@ -237,11 +291,12 @@ impl Scene<'_> {
         let mut workings = Vec::new();
         let mut unknown = None;
         for pods in revisions.into_values() {
-            match measure(&Scene {
+            let revision = Scene {
                 pods: &Ok(pods),
                 tolerated: self.tolerated.clone(),
                 ..*self
-            }) {
+            };
+            match measure(&revision) {
                 Ok(working) => workings.push(working),
                 Err(why) => unknown = Some(why),
             }
@@ -253,79 +308,81 @@ impl Scene<'_> {
         });
 
         // A revision that cannot be measured may be the busier one.
-        match busiest.filter(|busiest| unknown.is_none() || busiest.replicas >= self.replicas) {
-            Some(busiest) => Ok(Working {
-                words: busiest.words + " of the busier revision",
-                ..busiest
-            }),
-            None => Err(unknown.unwrap_or_default()),
+        match busiest {
+            Some(busiest) if unknown.is_none() || busiest.replicas >= self.replicas => {
+                Ok(Working {
+                    words: busiest.words + " of the busier revision",
+                    ..busiest
+                })
+            }
+            _ => Err(unknown.unwrap_or_default()),
         }
     }
 
     fn by_total(&self, total: i64, target: &MetricTarget) -> Result<Working, String> {
-        let (value, tolerance) = (shown(total.into()), ", within the tolerance");
-        let is_whole = target.average_value.is_none() || target.r#type == TargetType::Value;
-        if let Some(goal) = target.value.filter(|_| is_whole) {
-            let (ratio, said) = (
-                total as f64 / goal.milli() as f64,
-                format!("{value} of a {goal} target"),
-            );
-            let (replicas, how) = if self.replicas == 0 {
-                (ceiling(ratio), String::new())
-            } else if self.tolerated.contains(&ratio) {
-                (self.replicas, tolerance.to_owned())
-            } else {
-                let ready = self.pods()?.iter().filter(|pod| pod.is_ready()).count();
-                (
-                    ceiling(ratio * self.multiplier(ready)),
-                    format!(" on {}", counted(ready, "ready pod")),
-                )
-            };
-            // With no replicas, any load at all is above what they can take.
-            let ratio = if self.replicas == 0 {
-                f64::INFINITY
-            } else {
-                ratio
-            };
-            return Ok(Working {
-                replicas,
-                ratio,
-                words: said + &how,
-                current: json!({"value": value}),
-            });
+        match (target.value, target.average_value) {
+            (Some(goal), None) => self.by_value(total, goal),
+            (Some(goal), _) if target.r#type == TargetType::Value => self.by_value(total, goal),
+            (_, Some(goal)) => Ok(self.by_average_value(total, goal)),
+            (None, None) => Err("set target.value or target.averageValue".to_owned()),
         }
-        let goal = target
-            .average_value
-            .ok_or("set target.value or target.averageValue")?;
+    }
+
+    fn by_value(&self, total: i64, goal: Quantity) -> Result<Working, String> {
+        let value = shown(total.into());
+        let ratio = total as f64 / goal.milli() as f64;
+        let mut working = Working {
+            replicas: self.replicas,
+            ratio,
+            words: format!("{value} of a {goal} target"),
+            current: json!({"value": value}),
+        };
+
+        if self.replicas == 0 {
+            working.replicas = ceiling(ratio);
+            // With no replicas, any load at all is above what they can take.
+            working.ratio = f64::INFINITY;
+        } else if self.tolerated.contains(&ratio) {
+            working.words += WITHIN_TOLERANCE;
+        } else {
+            let ready = self.pods()?.iter().filter(|pod| pod.is_ready()).count();
+            working.replicas = ceiling(ratio * self.multiplier(ready));
+            working.words += &format!(" on {}", counted(ready, "ready pod"));
+        }
+        Ok(working)
+    }
+
+    fn by_average_value(&self, total: i64, goal: Quantity) -> Working {
+        let value = shown(total.into());
+        let average = shown((total as f64 / f64::from(self.running.max(1))).ceil() as i128);
         let pods = if self.replicas == 0 {
             0
         } else {
             self.running.max(1)
         };
         let ratio = total as f64 / (goal.milli() as f64 * f64::from(pods));
-        let is_near = self.running > 0 && self.tolerated.contains(&ratio);
-        let replicas = if is_near {
+
+        let mut words = format!("{value} at {goal} for each pod");
+        let replicas = if self.running > 0 && self.tolerated.contains(&ratio) {
+            words += WITHIN_TOLERANCE;
             self.running
         } else {
             ceiling(total as f64 / goal.milli() as f64)
         };
-        let average = shown((total as f64 / f64::from(self.running.max(1))).ceil() as i128);
-        let words = format!(
-            "{value} at {goal} for each pod{}",
-            if is_near { tolerance } else { "" }
-        );
-        Ok(Working {
+        Working {
             replicas,
             ratio,
             words,
             current: json!({"value": value, "averageValue": average}),
-        })
+        }
     }
 
     fn is_warming_up(&self, pod: &Pod, sample: &Sample) -> bool {
-        let Some(((is_ready, since), started)) = pod.readiness.zip(pod.started) else {
+        let (Some(Readiness { is_ready, since }), Some(started)) = (pod.readiness, pod.started)
+        else {
             return true;
         };
+
         if self.now.duration_since(started) < CPU_WARM_UP {
             is_ready == Some(false) || sample.from < since
         } else {
@@ -333,107 +390,114 @@ impl Scene<'_> {
         }
     }
 
-    /// Pods that cannot be measured are taken to work against the change, and must not reverse it.
+    /// With `requested`, each pod is weighed by its request for that resource.
+    fn group_pods(
+        &self,
+        samples: &HashMap<String, Sample>,
+        requested: Option<Resource<'_>>,
+        is_cpu: bool,
+    ) -> Result<Groups, String> {
+        let mut groups = Groups::default();
+        for pod in self.pods()?.iter().filter(|pod| pod.is_at_work()) {
+            let weight = match requested {
+                Some(resource) => pod.request(resource.name, resource.container)?,
+                None => 100,
+            };
+
+            match samples.get(&pod.name) {
+                _ if pod.stage == Stage::Pending => groups.unready.push(weight),
+                None => groups.missing.push(weight),
+                Some(sample) if is_cpu && self.is_warming_up(pod, sample) => {
+                    groups.unready.push(weight)
+                }
+                Some(sample) => groups.measured.push(Usage {
+                    value: sample.value.into(),
+                    weight,
+                }),
+            }
+        }
+        Ok(groups)
+    }
+
     fn by_pod(
         &self,
         samples: &HashMap<String, Sample>,
-        resource: Option<(&str, Option<&str>)>,
+        resource: Option<Resource<'_>>,
         target: &MetricTarget,
     ) -> Result<Working, String> {
-        let (percent, average) = (
-            target.average_utilization.map(i128::from),
-            target.average_value,
-        );
-        let utilization = resource.zip(percent).filter(|_| average.is_none());
-        let goal = utilization
-            .map(|(_, own)| own)
-            .or(average.map(|own| own.milli().into()))
-            .ok_or("set target.averageValue")?;
-        // Each pod's value, and what it is measured against: a hundredth of its request, or 1.
-        let (mut measured, mut missing, mut unready) = (Vec::new(), Vec::new(), Vec::new());
-        for pod in self.pods()?.iter().filter(|pod| pod.is_at_work()) {
-            let weight = utilization.map_or(Ok(100), |((name, container), _)| {
-                pod.request(name, container)
-            })?;
-            match (pod.stage, samples.get(&pod.name)) {
-                (Stage::Pending, _) => unready.push(weight),
-                (_, None) => missing.push(weight),
-                (_, Some(sample))
-                    if resource.is_some_and(|(name, _)| name == "cpu")
-                        && self.is_warming_up(pod, sample) =>
-                {
-                    unready.push(weight);
-                }
-                (_, Some(sample)) => measured.push((i128::from(sample.value), weight)),
-            }
-        }
-        let level = |all: &[(i128, i128)]| {
-            let (used, weight) = all
-                .iter()
-                .fold((0, 0), |sum, own| (sum.0 + own.0, sum.1 + own.1));
-            (used * 100_i128).checked_div(weight)
+        let (goal, requested) = match (target.average_value, target.average_utilization) {
+            (Some(average), _) => (i128::from(average.milli()), None),
+            (None, Some(percent)) if resource.is_some() => (i128::from(percent), resource),
+            _ => return Err("set target.averageValue".to_owned()),
         };
-        let ready = measured.len();
-        let seen = level(&measured).ok_or(if ready == 0 {
-            "no ready pod has a value yet"
-        } else {
-            "the pods request none of it"
-        })?;
-        let mean = shown(measured.iter().map(|own| own.0).sum::<i128>() / ready as i128);
-        let ratio = seen as f64 / goal as f64;
-        let (mut working, current) = match utilization {
-            Some(_) => (
-                format!("{seen}% of a {goal}% target"),
-                json!({"averageUtilization": seen.min(i32::MAX.into()) as i64, "averageValue": mean}),
-            ),
-            None => (
-                format!("{mean} of a {} target", shown(goal)),
-                json!({"averageValue": mean}),
-            ),
-        };
-        working += &format!(" on {}", counted(ready, "pod"));
+        let is_utilization = requested.is_some();
+        let is_cpu = resource.is_some_and(|resource| resource.name == "cpu");
+        let Groups {
+            mut measured,
+            missing,
+            unready,
+        } = self.group_pods(samples, requested, is_cpu)?;
 
-        if ratio < 1.0 {
-            let busy = if utilization.is_some() {
-                goal.max(100)
-            } else {
-                goal
-            };
-            measured.extend(missing.iter().map(|weight| (weight * busy / 100, *weight)));
-        } else if ratio > 1.0 {
-            measured.extend(missing.iter().chain(&unready).map(|weight| (0, *weight)));
+        let ready = measured.len();
+        if ready == 0 {
+            return Err("no ready pod has a value yet".to_owned());
         }
-        let (assumed, cautious) = (
-            measured.len() - ready,
-            level(&measured).unwrap_or(seen) as f64 / goal as f64,
-        );
-        let replicas = ceiling(cautious * self.multiplier(measured.len()));
-        if assumed > 0 {
-            working += &format!(
-                ", with {assumed} more taken as {}",
-                if ratio < 1.0 { "busy" } else { "idle" }
-            );
-        }
-        let reverses = (ratio < 1.0) != (cautious < 1.0)
-            || if cautious < 1.0 {
-                replicas > self.replicas
-            } else {
-                replicas < self.replicas
-            };
-        let is_tolerated = self.tolerated.contains(&cautious);
-        if is_tolerated {
-            working += ", within the tolerance";
-        }
-        let replicas = if is_tolerated || assumed > 0 && reverses {
-            self.replicas
+        let seen = level(&measured).ok_or("the pods request none of it")?;
+        let mean = shown(measured.iter().map(|usage| usage.value).sum::<i128>() / ready as i128);
+        let ratio = seen as f64 / goal as f64;
+
+        let current = if is_utilization {
+            let percent = seen.min(i32::MAX.into()) as i64;
+            json!({"averageUtilization": percent, "averageValue": mean})
         } else {
-            replicas
+            json!({"averageValue": mean})
         };
+        let mut words = if is_utilization {
+            format!("{seen}% of a {goal}% target")
+        } else {
+            format!("{mean} of a {} target", shown(goal))
+        };
+        words += &format!(" on {}", counted(ready, "pod"));
+
+        // Pods that cannot be measured are assumed to work against the change.
+        if ratio < 1.0 {
+            let busy = if is_utilization { goal.max(100) } else { goal };
+            measured.extend(missing.iter().map(|&weight| Usage {
+                value: weight * busy / 100,
+                weight,
+            }));
+        } else if ratio > 1.0 {
+            let unmeasured = missing.iter().chain(&unready);
+            measured.extend(unmeasured.map(|&weight| Usage { value: 0, weight }));
+        }
+        let assumed = measured.len() - ready;
+        if assumed > 0 {
+            let state = if ratio < 1.0 { "busy" } else { "idle" };
+            words += &format!(", with {assumed} more taken as {state}");
+        }
+
+        let cautious_ratio = level(&measured).unwrap_or(seen) as f64 / goal as f64;
+        let mut replicas = ceiling(cautious_ratio * self.multiplier(measured.len()));
+        if self.tolerated.contains(&cautious_ratio) {
+            words += WITHIN_TOLERANCE;
+            replicas = self.replicas;
+        } else if assumed > 0 && self.reverses(ratio, cautious_ratio, replicas) {
+            replicas = self.replicas;
+        }
         Ok(Working {
             replicas,
             ratio,
-            words: working,
+            words,
             current,
         })
+    }
+
+    /// Whether what was assumed of unmeasured pods has turned the change around.
+    fn reverses(&self, ratio: f64, cautious_ratio: f64, replicas: i32) -> bool {
+        match (ratio < 1.0, cautious_ratio < 1.0) {
+            (true, true) => replicas > self.replicas,
+            (false, false) => replicas < self.replicas,
+            _ => true,
+        }
     }
 }

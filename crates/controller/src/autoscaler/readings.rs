@@ -10,7 +10,8 @@ use windlass_api::{
     quantity::Quantity,
     selector::LabelSelector,
     v1alpha1::{
-        AutoscalerSpec, Metric, MetricName, MetricTarget, ObjectMetric, ObjectName, ResourceMetric,
+        AutoscalerSpec, ExternalMetric, Metric, MetricName, MetricTarget, ObjectMetric, ObjectName,
+        PrometheusMetric, ResourceMetric,
     },
 };
 use windlass_service::{client::describe, discovery::Served, outside::DEADLINE, rest::Url};
@@ -24,7 +25,7 @@ const EXTERNAL: &str = "external.metrics.k8s.io";
 /// Values are in thousandths.
 #[derive(Clone, Debug)]
 pub enum Reading {
-    /// By the pod's name.
+    /// One sample for each pod, by the pod's name.
     Each(HashMap<String, Sample>),
     Total(i64),
 }
@@ -37,7 +38,7 @@ pub struct Sample {
 }
 
 pub struct Readings {
-    /// In the order of `metrics`.
+    /// There is one for each of `metrics`, in the same order.
     pub values: Vec<Result<Reading, String>>,
     pub pods: Result<Vec<Arc<Pod>>, String>,
 }
@@ -70,47 +71,63 @@ fn amount(value: &Value) -> Result<i64, String> {
 /// Rounds up, so that a trickle is not nothing; but first away the noise of binary fractions.
 fn thousandths(series: &[f64]) -> Result<i64, String> {
     let sum: f64 = series.iter().sum();
-    let finite = sum
-        .is_finite()
-        .then(|| ((sum * 1e9).round() / 1e6).ceil() as i64);
-    finite.ok_or_else(|| "the query's result is not a finite number".to_owned())
+    if !sum.is_finite() {
+        return Err("the query's result is not a finite number".to_owned());
+    }
+    Ok(((sum * 1e9).round() / 1e6).ceil() as i64)
+}
+
+fn sum_of<'a>(values: impl Iterator<Item = &'a Value>) -> Result<i64, String> {
+    let mut sum = 0_i64;
+    for value in values {
+        sum = sum.saturating_add(amount(value)?);
+    }
+    Ok(sum)
 }
 
 /// A pod that lacks the resource in one of its containers has no sample.
 fn usage(items: &[Value], resource: &str, container: Option<&str>) -> Result<Reading, String> {
     let mut samples = HashMap::new();
     for item in items {
-        let all = item["containers"].items().iter();
-        let counted =
-            Vec::from_iter(all.filter(|own| container.is_none_or(|name| own["name"] == name)));
-        if counted.is_empty() || counted.iter().any(|own| own["usage"][resource].is_null()) {
+        let amounts: Vec<&Value> = item["containers"]
+            .items()
+            .iter()
+            .filter(|entry| container.is_none_or(|name| entry["name"] == name))
+            .map(|entry| &entry["usage"][resource])
+            .collect();
+        if amounts.is_empty() || amounts.iter().any(|amount| amount.is_null()) {
             continue;
         }
-        let value = counted.iter().try_fold(0_i64, |sum, own| {
-            amount(&own["usage"][resource]).map(|own| own.saturating_add(sum))
-        })?;
-        let (end, window): (Timestamp, SignedDuration) = (
-            item["timestamp"].text().parse().unwrap_or_default(),
-            item["window"].text().parse().unwrap_or_default(),
-        );
-        samples.insert(
-            item["metadata"]["name"].text().to_owned(),
-            Sample {
-                value,
-                from: end.checked_sub(window).unwrap_or(end),
-            },
-        );
+
+        let end: Timestamp = item["timestamp"].text().parse().unwrap_or_default();
+        let window: SignedDuration = item["window"].text().parse().unwrap_or_default();
+        let sample = Sample {
+            value: sum_of(amounts.into_iter())?,
+            from: end.checked_sub(window).unwrap_or(end),
+        };
+        samples.insert(item["metadata"]["name"].text().to_owned(), sample);
+    }
+    Ok(Reading::Each(samples))
+}
+
+/// Reads the custom metrics API's values for pods, which have no window.
+fn pod_values(items: &[Value]) -> Result<Reading, String> {
+    let mut samples = HashMap::new();
+    for item in items {
+        let sample = Sample {
+            value: amount(&item["value"])?,
+            from: Timestamp::MAX,
+        };
+        samples.insert(item["describedObject"]["name"].text().to_owned(), sample);
     }
     Ok(Reading::Each(samples))
 }
 
 impl Autoscalers {
-    pub(super) async fn find(
-        &self,
-        ObjectName {
+    pub(super) async fn find(&self, object: &ObjectName) -> Result<Served, String> {
+        let ObjectName {
             api_version, kind, ..
-        }: &ObjectName,
-    ) -> Result<Served, String> {
+        } = object;
         let served = self
             .discovery
             .find(&self.client, api_version, kind)
@@ -118,7 +135,8 @@ impl Autoscalers {
             .map_err(|error| describe(&error))?;
         served.ok_or_else(|| {
             format!(
-                "the cluster has no namespaced kind {kind:?} in {api_version:?}; check apiVersion and kind"
+                "the cluster has no namespaced kind {kind:?} in {api_version:?}; \
+                 check apiVersion and kind"
             )
         })
     }
@@ -143,141 +161,115 @@ impl Autoscalers {
                     .await;
             selected.map_err(|_| "the pods are still being listed".to_owned())
         };
+
         let has_pods = scale["spec"]["replicas"].as_i64().unwrap_or(0) > 0;
-        let query = selector.as_ref().map(|_| query).map_err(Clone::clone);
-        let query = query.and_then(|own| {
-            if has_pods {
-                Ok(own)
-            } else {
-                Err("there are no pods".to_owned())
-            }
-        });
-        let (values, pods) = tokio::join!(
-            join_all(
-                metrics
-                    .iter()
-                    .map(|own| self.read(namespace, own, query.clone()))
-            ),
-            pods
-        );
+        let pod_query = match &selector {
+            Ok(_) if has_pods => Ok(query),
+            Ok(_) => Err("there are no pods".to_owned()),
+            Err(why) => Err(why.clone()),
+        };
+        let reads = metrics
+            .iter()
+            .map(|metric| self.read(namespace, metric, pod_query.clone()));
+
+        let (values, pods) = tokio::join!(join_all(reads), pods);
         Readings { values, pods }
     }
 
+    /// Only a metric of pods needs `pod_query`, and fails with its error.
     async fn read(
         &self,
         namespace: &str,
         metric: &Metric,
-        pods: Result<&str, String>,
+        pod_query: Result<&str, String>,
     ) -> Result<Reading, String> {
-        let of_pods = |url: Url| pods.clone().map(|query| url.query("labelSelector", query));
-        match metric {
-            Metric {
-                resource: Some(own),
-                ..
-            } => usage(
-                &self.ask(RESOURCE, namespace, "pods", of_pods).await?,
-                &own.name,
-                None,
-            ),
-            Metric {
-                container_resource: Some(own),
-                ..
-            } => usage(
-                &self.ask(RESOURCE, namespace, "pods", of_pods).await?,
-                &own.name,
-                Some(&own.container),
-            ),
-            Metric {
-                pods: Some(own), ..
-            } => {
-                let items = self
-                    .ask(CUSTOM, namespace, "pods", |url| {
-                        of_pods(custom(url.join("*"), &own.metric))
-                    })
-                    .await?;
-                let sample = |item: &Value| {
-                    let name = item["describedObject"]["name"].text().to_owned();
-                    Ok((
-                        name,
-                        Sample {
-                            value: amount(&item["value"])?,
-                            from: Timestamp::MAX,
-                        },
-                    ))
-                };
-                items
-                    .iter()
-                    .map(sample)
-                    .collect::<Result<_, String>>()
-                    .map(Reading::Each)
-            }
-            Metric {
-                object: Some(own), ..
-            } => self.read_object(namespace, own).await.map(Reading::Total),
-            Metric {
-                external: Some(own),
-                ..
-            } => {
-                let narrowed =
-                    |url: Url| Ok(url.query("labelSelector", &own.metric.selector.to_query()));
-                let items = self
-                    .ask(EXTERNAL, namespace, &own.metric.name, narrowed)
-                    .await?;
-                let sum = items.iter().try_fold(0_i64, |sum, item| {
-                    amount(&item["value"]).map(|own| own.saturating_add(sum))
-                });
-                sum.map(Reading::Total)
-            }
-            Metric {
-                prometheus: Some(own),
-                ..
-            } => {
-                let source = own.source.as_deref().unwrap_or("default");
-                let query = async {
-                    self.sources
-                        .query(source, namespace, &own.query)
-                        .await
-                        .map_err(|error| format!("{error:#}"))
-                };
-                thousandths(
-                    &self
-                        .call(&format!("the metric source {source:?}"), namespace, query)
-                        .await?,
-                )
+        let of_pods = |url: Url| {
+            pod_query
+                .clone()
+                .map(|query| url.query("labelSelector", query))
+        };
+
+        if let Some(resource) = &metric.resource {
+            let items = self.ask(RESOURCE, namespace, "pods", of_pods).await?;
+            usage(&items, &resource.name, None)
+        } else if let Some(resource) = &metric.container_resource {
+            let items = self.ask(RESOURCE, namespace, "pods", of_pods).await?;
+            usage(&items, &resource.name, Some(&resource.container))
+        } else if let Some(pods) = &metric.pods {
+            let of_each_pod = |url: Url| of_pods(custom(url.join("*"), &pods.metric));
+            pod_values(&self.ask(CUSTOM, namespace, "pods", of_each_pod).await?)
+        } else if let Some(object) = &metric.object {
+            self.read_object(namespace, object)
+                .await
                 .map(Reading::Total)
-            }
-            _ => Err("set the field that type names".to_owned()),
+        } else if let Some(external) = &metric.external {
+            self.read_external(namespace, external)
+                .await
+                .map(Reading::Total)
+        } else if let Some(prometheus) = &metric.prometheus {
+            self.read_prometheus(namespace, prometheus)
+                .await
+                .map(Reading::Total)
+        } else {
+            Err("set the field that type names".to_owned())
         }
     }
 
-    async fn read_object(
+    async fn read_external(
         &self,
         namespace: &str,
-        ObjectMetric {
+        external: &ExternalMetric,
+    ) -> Result<i64, String> {
+        let metric = &external.metric;
+        let narrowed = |url: Url| Ok(url.query("labelSelector", &metric.selector.to_query()));
+        let items = self
+            .ask(EXTERNAL, namespace, &metric.name, narrowed)
+            .await?;
+        sum_of(items.iter().map(|item| &item["value"]))
+    }
+
+    async fn read_prometheus(
+        &self,
+        namespace: &str,
+        prometheus: &PrometheusMetric,
+    ) -> Result<i64, String> {
+        let source = prometheus.source.as_deref().unwrap_or("default");
+        let query = async {
+            let answer = self
+                .sources
+                .query(source, namespace, &prometheus.query)
+                .await;
+            answer.map_err(|error| format!("{error:#}"))
+        };
+
+        let name = format!("the metric source {source:?}");
+        let series = self.call(&name, namespace, query).await?;
+        thousandths(&series)
+    }
+
+    async fn read_object(&self, namespace: &str, object: &ObjectMetric) -> Result<i64, String> {
+        let ObjectMetric {
             described_object,
             metric,
             ..
-        }: &ObjectMetric,
-    ) -> Result<i64, String> {
-        let group = split_api_version(&described_object.api_version).0;
-        // A namespace's metric is always that of the Autoscaler's own.
-        let items = if (group, described_object.kind.as_str()) == ("", "Namespace") {
+        } = object;
+        let (group, _) = split_api_version(&described_object.api_version);
+
+        // A namespace's metric is always that of the Autoscaler's namespace, whichever it names.
+        let items = if group.is_empty() && described_object.kind == "Namespace" {
             self.ask(CUSTOM, namespace, "metrics", |url| Ok(custom(url, metric)))
                 .await?
         } else {
-            let plural = self
-                .call(
-                    &described_object.api_version,
-                    namespace,
-                    self.find(described_object),
-                )
-                .await?
-                .plural;
-            let resource = format!("{plural}.{group}");
+            let find = self.find(described_object);
+            let served = self
+                .call(&described_object.api_version, namespace, find)
+                .await?;
+            let resource = format!("{}.{group}", served.plural);
             let named = |url: Url| Ok(custom(url.join(&described_object.name), metric));
             self.ask(CUSTOM, namespace, resource.trim_end_matches('.'), named)
                 .await?
         };
+
         match &items[..] {
             [only] => amount(&only["value"]),
             _ => Err(format!(
@@ -287,7 +279,7 @@ impl Autoscalers {
         }
     }
 
-    /// At least one item of a metrics API.
+    /// Returns the items that a metrics API answers with, of which there is at least one.
     async fn ask(
         &self,
         group: &str,
@@ -304,15 +296,13 @@ impl Autoscalers {
             let version = version.ok_or_else(|| {
                 format!("the cluster does not serve {group}; install a metrics server or adapter")
             })?;
-            let answer = finish(Url::new(&version, resource, namespace))?
-                .require::<Value>(&self.client)
-                .await;
-            let items = std::mem::take(
-                answer
-                    .map_err(|error| describe(&error))?
-                    .slot("items")
-                    .list(),
-            );
+
+            let url = finish(Url::new(&version, resource, namespace))?;
+            let mut answer: Value = url
+                .require(&self.client)
+                .await
+                .map_err(|error| describe(&error))?;
+            let items = std::mem::take(answer.slot("items").list());
             if items.is_empty() {
                 Err(format!("{group} has no value"))
             } else {

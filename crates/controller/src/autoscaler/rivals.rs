@@ -21,8 +21,21 @@ use windlass_service::{
 use super::overlaps::Overlaps;
 use crate::{context::lock, reconciler::Trigger};
 
-/// A kind and a key.
-type Scaler = (&'static str, Key);
+/// An Autoscaler or a HorizontalPodAutoscaler.
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+struct Scaler {
+    kind: &'static str,
+    key: Key,
+}
+
+impl Scaler {
+    fn autoscaler(key: &Key) -> Self {
+        Self {
+            kind: "Autoscaler",
+            key: key.clone(),
+        }
+    }
+}
 
 #[derive(Clone, Deserialize)]
 struct View {
@@ -44,34 +57,28 @@ pub struct Rivals {
     overlaps: Overlaps,
 }
 
-fn address(
-    scaler: &str,
-    ObjectName {
-        api_version,
-        kind,
-        name,
-    }: &ObjectName,
-) -> String {
-    format!(
-        "{}/{}/{kind}/{name}",
-        split_key(scaler).0,
-        split_api_version(api_version).0
-    )
+/// Identifies a target, whichever version of its API the scaler names.
+fn address(scaler: &str, target: &ObjectName) -> String {
+    let (namespace, _) = split_key(scaler);
+    let (group, _) = split_api_version(&target.api_version);
+    format!("{namespace}/{group}/{}/{}", target.kind, target.name)
 }
 
 impl Rivals {
     /// Another scaler of an Autoscaler's target, by kind and name.
     pub fn of(&self, key: &Key, target: &ObjectName) -> Option<String> {
-        let mut all = self.scalers.get(&address(key, target))?.iter();
-        let (kind, other) = all.find(|(kind, other)| (*kind, other) != ("Autoscaler", key))?;
-        Some(format!("{kind} {:?}", split_key(other).1))
+        let itself = Scaler::autoscaler(key);
+        let scalers = self.scalers.get(&address(key, target))?;
+        let rival = scalers.iter().find(|scaler| **scaler != itself)?;
+        Some(format!("{} {:?}", rival.kind, split_key(&rival.key).1))
     }
 
-    /// Notes the pods that an Autoscaler's target selects, and says if another's selects one of them.
+    /// Notes the pods that an Autoscaler's target selects, and says if another's selects one of
+    /// them.
     pub fn select(&mut self, key: &Key, pods: &[&str]) -> Result<(), String> {
         let outcome = self.overlaps.claim(key, pods);
         // It may have been deleted during its pass.
-        if !self.targets.contains_key(&("Autoscaler", key.clone())) {
+        if !self.targets.contains_key(&Scaler::autoscaler(key)) {
             self.overlaps.release(key);
         }
         outcome
@@ -85,15 +92,18 @@ impl Rivals {
                 self.scalers.remove(&old);
             }
         }
-        if let Some(spec) = spec.filter(|own| own.mode == AutoscalerMode::Scale) {
-            let target = address(&scaler.1, &spec.scale_target_ref);
+
+        if let Some(spec) = spec
+            && spec.mode == AutoscalerMode::Scale
+        {
+            let target = address(&scaler.key, &spec.scale_target_ref);
             self.scalers
                 .entry(target.clone())
                 .or_default()
                 .insert(scaler.clone());
             self.targets.insert(scaler, target);
-        } else if scaler.0 == "Autoscaler" {
-            self.overlaps.release(&scaler.1);
+        } else if scaler.kind == "Autoscaler" {
+            self.overlaps.release(&scaler.key);
         }
     }
 }
@@ -117,16 +127,17 @@ pub fn follow(
             Watch::new(client, resource(api_version, kind, plural)),
         )
     });
+
     together::<_, View>(watches).filter_map(move |batch| {
         let mut rivals = lock(&rivals);
-        batch
-            .changes
-            .into_iter()
-            .for_each(|(kind, key, view)| rivals.store((kind, key), view.map(|own| own.spec)));
+        for (kind, key, view) in batch.changes {
+            rivals.store(Scaler { kind, key }, view.map(|view| view.spec));
+        }
+
         let is_first = batch.is_loaded && !loaded.is_open();
-        std::future::ready(is_first.then(|| {
+        if is_first {
             loaded.open();
-            Trigger::All
-        }))
+        }
+        std::future::ready(is_first.then_some(Trigger::All))
     })
 }

@@ -9,6 +9,7 @@ use windlass_api::{
 
 use super::{
     plan::{Observed, note_change, plan},
+    pods::Pod,
     readings::{Reading, Readings, Sample},
 };
 
@@ -30,12 +31,18 @@ struct World {
 type Read = Result<Reading, String>;
 
 fn cpu_metric() -> Value {
-    json!({"type": "Resource", "resource": {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 50}}})
+    json!({
+        "type": "Resource",
+        "resource": {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 50}},
+    })
 }
 
 fn queue_metric() -> Value {
     let target = json!({"type": "AverageValue", "averageValue": "10"});
-    json!({"type": "Prometheus", "prometheus": {"query": "queue", "target": target, "activation": "2"}})
+    json!({
+        "type": "Prometheus",
+        "prometheus": {"query": "queue", "target": target, "activation": "2"},
+    })
 }
 
 /// The first `pods` each use this percentage of a CPU.
@@ -61,47 +68,53 @@ fn unknown() -> Read {
 
 impl World {
     fn new(replicas: i32, changes: Value) -> Self {
-        let mut spec = json!({"scaleTargetRef": {"kind": "X", "name": "x"}, "maxReplicas": 20, "metrics": [cpu_metric()]});
+        let mut spec = json!({
+            "scaleTargetRef": {"kind": "X", "name": "x"},
+            "maxReplicas": 20,
+            "metrics": [cpu_metric()],
+        });
         json_patch::merge(&mut spec, &changes);
-        let (spec, now) = (
-            serde_json::from_value(spec).unwrap(),
-            "2026-01-05T07:00:00Z".parse().unwrap(),
-        );
+
         Self {
-            spec,
+            spec: serde_json::from_value(spec).unwrap(),
             status: AutoscalerStatus::default(),
             replicas,
             surge: 0,
             finished: Vec::new(),
             canaries: 0,
             rival: None,
-            now,
+            now: "2026-01-05T07:00:00Z".parse().unwrap(),
         }
+    }
+
+    fn running_pod(&self, index: i32) -> Arc<Pod> {
+        let revision = if index < self.canaries {
+            "canary"
+        } else {
+            "stable"
+        };
+        let pod = json!({
+            "metadata": {"name": format!("p{index}"), "labels": {"pod-template-hash": revision}},
+            "spec": {"containers": [{"name": "app", "resources": {"requests": {"cpu": "1"}}}]},
+            "status": {
+                "phase": "Running",
+                "startTime": "2026-01-01T00:00:00Z",
+                "conditions": [{"type": "Ready", "status": "True"}],
+            },
+        });
+        Arc::new(serde_json::from_value(pod).unwrap())
     }
 
     /// The status goes through JSON, as it would across a restart.
     fn pass(&mut self, values: &[Read]) -> i32 {
-        let pod = |index: i32| {
-            let labels = json!({"pod-template-hash": if index < self.canaries { "canary" } else { "stable" }});
-            let spec =
-                json!({"containers": [{"name": "app", "resources": {"requests": {"cpu": "1"}}}]});
-            let status = json!({"phase": "Running", "startTime": "2026-01-01T00:00:00Z", "conditions": [{"type": "Ready", "status": "True"}]});
-            Arc::new(
-                serde_json::from_value(
-                    json!({"metadata": {"name": format!("p{index}"), "labels": labels}, "spec": spec, "status": status}),
-                )
-                .unwrap(),
-            )
-        };
-        let (last_pass, running) = (Some(self.now), (self.replicas + self.surge).max(0));
-        let finished = self.finished.iter().map(|phase| {
-            Arc::new(
-                serde_json::from_value(
-                    json!({"spec": {"containers": [{}]}, "status": {"phase": phase}}),
-                )
-                .unwrap(),
-            )
-        });
+        let running = (self.replicas + self.surge).max(0);
+        let mut pods = Vec::from_iter((0..running).map(|index| self.running_pod(index)));
+        for phase in &self.finished {
+            let pod = json!({"spec": {"containers": [{}]}, "status": {"phase": phase}});
+            pods.push(Arc::new(serde_json::from_value(pod).unwrap()));
+        }
+
+        let last_pass = Some(self.now);
         self.now += SignedDuration::from_secs(15);
         let observed = Observed {
             generation: 1,
@@ -109,7 +122,7 @@ impl World {
             running,
             readings: Readings {
                 values: values.to_vec(),
-                pods: Ok((0..running).map(pod).chain(finished).collect()),
+                pods: Ok(pods),
             },
             is_divided: self.canaries > 0,
             rival: self.rival.clone(),
@@ -117,8 +130,10 @@ impl World {
             default_window: Duration::from_mins(5),
             now: self.now,
         };
+
         let mut status = plan(&self.spec, &self.status, &observed);
-        if std::mem::replace(&mut self.replicas, status.desired_replicas) != self.replicas {
+        if status.desired_replicas != self.replicas {
+            self.replicas = status.desired_replicas;
             note_change(&self.spec, &mut status, self.now);
         }
         self.status = serde_json::from_value(json!(status)).unwrap();
@@ -182,7 +197,10 @@ fn a_surge_pod_without_metrics_causes_no_scale_up_under_low_load() {
 
 #[test]
 fn a_memory_target_of_type_value_is_read_by_its_average_value() {
-    let memory = json!({"type": "Resource", "resource": {"name": "memory", "target": {"type": "Value", "averageValue": "500m"}}});
+    let memory = json!({
+        "type": "Resource",
+        "resource": {"name": "memory", "target": {"type": "Value", "averageValue": "500m"}},
+    });
     assert_eq!(
         World::new(2, json!({"metrics": [memory]})).pass(&[cpu(100, 2)]),
         4
@@ -210,7 +228,10 @@ fn scaling_down_waits_out_the_window_and_a_steady_state_changes_no_status() {
 fn an_unknown_metric_holds_but_lets_another_scale_up_and_then_the_fallback_applies() {
     let mut world = World::new(
         4,
-        json!({"metrics": [queue_metric(), queue_metric()], "fallback": {"replicas": 9, "after": "10m"}}),
+        json!({
+            "metrics": [queue_metric(), queue_metric()],
+            "fallback": {"replicas": 9, "after": "10m"},
+        }),
     );
     assert_eq!(
         (world.after(570, &[queue(0), unknown()]), world.reason()),
@@ -228,7 +249,10 @@ fn an_unknown_metric_holds_but_lets_another_scale_up_and_then_the_fallback_appli
 fn what_was_recommended_before_an_outage_ages_during_it() {
     let mut world = World::new(
         2,
-        json!({"metrics": [queue_metric()], "behavior": {"scaleUp": {"stabilizationWindowSeconds": 300}}}),
+        json!({
+            "metrics": [queue_metric()],
+            "behavior": {"scaleUp": {"stabilizationWindowSeconds": 300}},
+        }),
     );
     world.after(600, &[queue(20)]);
     world.after(600, &[unknown()]);
@@ -241,7 +265,12 @@ fn it_sleeps_when_idle_and_wakes_above_the_activation() {
         json!({"scaleUp": {"policies": [{"type": "Percent", "value": 100, "periodSeconds": 15}]}});
     let mut world = World::new(
         1,
-        json!({"minReplicas": 0, "idleAfter": "1m", "metrics": [queue_metric(), cpu_metric()], "behavior": only_percent}),
+        json!({
+            "minReplicas": 0,
+            "idleAfter": "1m",
+            "metrics": [queue_metric(), cpu_metric()],
+            "behavior": only_percent,
+        }),
     );
     assert_eq!(world.after(60, &[queue(2), cpu(0, 1)]), 1);
     assert_eq!(world.pass(&[unknown(), cpu(0, 1)]), 1);
@@ -270,7 +299,12 @@ fn only_a_zero_of_our_own_is_left_again() {
 
 #[test]
 fn a_schedule_alone_wakes_and_releases_the_target() {
-    let schedule = json!({"start": "0 17 * * 1-5", "end": "0 18 * * *", "timeZone": "Asia/Seoul", "minReplicas": 10});
+    let schedule = json!({
+        "start": "0 17 * * 1-5",
+        "end": "0 18 * * *",
+        "timeZone": "Asia/Seoul",
+        "minReplicas": 10,
+    });
     let mut world = World::new(
         0,
         json!({"minReplicas": 0, "metrics": [], "schedules": [schedule]}),
@@ -295,19 +329,23 @@ fn with_a_rival_it_holds() {
 fn any_load_stays_within_the_bounds_the_policies_and_the_window() {
     for seed in 0..300 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (step, passes) = (random.i32(1..5), random.usize(1..20));
+        let step = random.i32(1..5);
+        let passes = random.usize(1..20);
         let policies = json!([{"type": "Pods", "value": step, "periodSeconds": 60}]);
-        let behavior = json!({"scaleUp": {"policies": policies}, "scaleDown": {"policies": policies, "stabilizationWindowSeconds": passes * 15}});
+        let behavior = json!({
+            "scaleUp": {"policies": policies},
+            "scaleDown": {"policies": policies, "stabilizationWindowSeconds": passes * 15},
+        });
         let mut world = World::new(
             5,
             json!({"minReplicas": 2, "metrics": [queue_metric()], "behavior": behavior}),
         );
-        let (mut counts, mut asked) = (vec![5; 4], Vec::new());
+
+        let mut counts = vec![5; 4];
+        let mut asked = Vec::new();
         for _ in 0..60 {
-            let (load, before) = (
-                [0, 30, 100, 170, i64::MAX / 1000][random.usize(..5)],
-                world.replicas,
-            );
+            let load = [0, 30, 100, 170, i64::MAX / 1000][random.usize(..5)];
+            let before = world.replicas;
             let now = world.pass(&[queue(load)]);
             asked.push(
                 world
@@ -318,6 +356,7 @@ fn any_load_stays_within_the_bounds_the_policies_and_the_window() {
                     .unwrap()
                     .replicas,
             );
+
             let highest = *asked.iter().rev().take(passes).max().unwrap();
             assert!(
                 (2..=20).contains(&now) && (now >= before || now >= highest),
@@ -372,7 +411,10 @@ fn a_peak_that_has_passed_raises_nothing() {
 
 #[test]
 fn no_history_moves_the_count_against_the_metrics() {
-    let whole = json!({"type": "External", "external": {"metric": {"name": "lag"}, "target": {"type": "Value", "value": "50"}}});
+    let whole = json!({
+        "type": "External",
+        "external": {"metric": {"name": "lag"}, "target": {"type": "Value", "value": "50"}},
+    });
     for seed in 0..1000 {
         let mut random = fastrand::Rng::with_seed(seed);
         let behavior = random

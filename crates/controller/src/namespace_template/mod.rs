@@ -5,14 +5,13 @@ mod plan;
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use futures::{StreamExt, stream};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use windlass_api::{
-    API_VERSION,
     decode::typed,
     json::Lenient,
     v1alpha1::{NAMESPACE_KINDS, NamespaceTemplateSpec},
@@ -25,7 +24,7 @@ use windlass_service::{
     watch::{Key, Watch, resource, together},
 };
 
-use self::plan::{Address, Known, Step, Wanted};
+use self::plan::{Address, Known, Plan, Source, Step, Wanted};
 use crate::{
     context::{Context, Failed, lock},
     reconciler::{self, Reconciler, Requeue, Trigger},
@@ -40,45 +39,51 @@ const MAX_PROBLEMS: usize = 5;
 struct Templates {
     context: Context,
     known: Mutex<Known>,
-    /// By template: the steps that have failed, which go last and in turn so that they hold up no other.
+    /// The failed steps of each template. They go last and in turn, so that they hold up no other.
     problems: Mutex<HashMap<Key, HashMap<Address, Problem>>>,
 }
 
 struct Problem {
-    tried: std::time::Instant,
+    tried: Instant,
     message: String,
 }
 
+/// How far one reconcile got.
+enum Outcome {
+    Applied,
+    /// There are steps that have not been tried yet.
+    Unfinished,
+    Failed(String),
+}
+
 pub fn start(context: Context) -> impl Future<Output = ()> + Send {
-    let (loaded, client) = (context.health.gate("templated objects"), &context.client);
-    let ours =
-        NAMESPACE_KINDS
-            .into_iter()
-            .enumerate()
-            .map(|(index, (api_version, kind, plural))| {
-                (
-                    Some(index),
-                    Watch::new(client, resource(api_version, kind, plural)).labels(plan::LABEL),
-                )
-            });
-    let batches = together(ours.chain([(
-        None,
-        Watch::new(client, resource("v1", "Namespace", "namespaces")),
-    )]));
+    let loaded = context.health.gate("templated objects");
+    let client = &context.client;
+
+    let mut watches = Vec::new();
+    for (index, (api_version, kind, plural)) in NAMESPACE_KINDS.into_iter().enumerate() {
+        let watch = Watch::new(client, resource(api_version, kind, plural));
+        watches.push((Source::Templated(index), watch.labels(plan::LABEL)));
+    }
+    let namespaces = Watch::new(client, resource("v1", "Namespace", "namespaces"));
+    watches.push((Source::Namespace, namespaces));
+    let batches = together::<_, Value>(watches);
+
     let templates = Arc::new(Templates {
         context,
         known: Mutex::default(),
         problems: Mutex::default(),
     });
-    let (cache, gate) = (Arc::clone(&templates), loaded.clone());
+    let cache = Arc::clone(&templates);
+    let gate = loaded.clone();
     let triggers = batches.flat_map(move |batch| {
         let mut known = lock(&cache.known);
-        let changed = batch
-            .changes
-            .into_iter()
-            .filter(|(kind, key, object)| known.store(*kind, key, Option::as_ref(object)))
-            .count();
-        let is_news = batch.is_loaded && (changed > 0 || !gate.is_open());
+        let mut has_changed = false;
+        for (source, key, object) in batch.changes {
+            has_changed |= known.store(source, &key, object.as_ref());
+        }
+
+        let is_news = batch.is_loaded && (has_changed || !gate.is_open());
         if is_news {
             gate.open();
         }
@@ -89,11 +94,9 @@ pub fn start(context: Context) -> impl Future<Output = ()> + Send {
 
 impl Reconciler for Templates {
     type View = Value;
-    const NAMES: (&str, &str, &str) = (
-        "namespacetemplate",
-        "NamespaceTemplate",
-        "namespacetemplates",
-    );
+    const NAME: &str = "namespacetemplate";
+    const KIND: &str = "NamespaceTemplate";
+    const PLURAL: &str = "namespacetemplates";
 
     fn context(&self) -> &Context {
         &self.context
@@ -107,143 +110,204 @@ impl Reconciler for Templates {
         if !template["metadata"]["deletionTimestamp"].is_null() {
             return Ok(None);
         }
-        let (uid, mut update) = (template["metadata"]["uid"].text(), Update::of(template));
-        let (problem, requeue) = match typed::<NamespaceTemplateSpec>(&template["spec"]) {
-            Err(error) => (Some(("Invalid", error.under("spec").to_string())), None),
-            Ok(spec) => {
-                let wanted: Vec<Wanted> = spec
-                    .resources
-                    .iter()
-                    .filter_map(|own| Wanted::new(own, template))
-                    .collect();
-                let (namespaces, mut steps) =
-                    lock(&self.known).plan(uid, &spec.r#match, &wanted, |name| {
-                        self.context.is_exempt(name)
-                    });
-                let mut problems = lock(&self.problems).remove(key).unwrap_or_default();
-                steps.sort_by_key(|step| problems.get(&step.address).map(|own| own.tried));
-                let is_unfinished = steps
-                    .get(TURN)
-                    .is_some_and(|step| !problems.contains_key(&step.address));
-                let mut open: HashMap<_, _> = steps
-                    .iter()
-                    .filter_map(|step| problems.remove_entry(&step.address))
-                    .collect();
-                for step in steps.iter().take(TURN) {
-                    match self.take(step, uid).await {
-                        Ok(()) => {
-                            let Address {
-                                namespace,
-                                kind,
-                                name,
-                            } = &step.address;
-                            audit::log(audit::Entry {
-                                decision: if step.wanted.is_some() {
-                                    "Applied"
-                                } else {
-                                    "Removed"
-                                },
-                                kind: NAMESPACE_KINDS[*kind].1,
-                                object: &format!("{namespace}/{name}"),
-                                detail: &format!(
-                                    "by the NamespaceTemplate {}",
-                                    template["metadata"]["name"].text()
-                                ),
-                                user: None,
-                            });
-                            open.remove(&step.address)
-                        }
-                        Err(why) => open.insert(
-                            step.address.clone(),
-                            Problem {
-                                tried: std::time::Instant::now(),
-                                message: format!("{}: {why}", step.address),
-                            },
-                        ),
-                    };
-                }
-                let mut listed: Vec<&str> = open.values().map(|own| &*own.message).collect();
-                listed.sort_unstable();
-                let more = listed
-                    .len()
-                    .checked_sub(MAX_PROBLEMS + 1)
-                    .map(|more| format!("; and {} more", more + 1));
-                listed.truncate(MAX_PROBLEMS);
-                let failed = (!open.is_empty())
-                    .then(|| ("NotApplied", listed.join("; ") + &more.unwrap_or_default()));
-                lock(&self.problems).extend((!open.is_empty()).then(|| (key.clone(), open)));
-                update = update.field("namespaces", namespaces);
-                match failed {
-                    _ if is_unfinished => (
-                        Some(("Applying", "there are more objects to write".to_owned())),
-                        Some(Duration::ZERO),
-                    ),
-                    failed => (failed.clone(), failed.map(|_| RECHECK)),
-                }
+
+        let client = &self.context.client;
+        let update = Update::of(template);
+        let spec = match typed::<NamespaceTemplateSpec>(&template["spec"]) {
+            Ok(spec) => spec,
+            Err(error) => {
+                let problem = ("Invalid", error.under("spec").to_string());
+                let update = update.readiness("Applied", Some(problem));
+                update.write(client, &Self::resource()).await?;
+                return Ok(None);
             }
         };
-        let update = update.readiness("Applied", problem);
-        update
-            .write(
-                &self.context.client,
-                &resource(API_VERSION, Self::NAMES.1, Self::NAMES.2),
-            )
-            .await?;
+
+        let uid = template["metadata"]["uid"].text();
+        let resources: Vec<Wanted> = spec
+            .resources
+            .iter()
+            .filter_map(|resource| Wanted::new(resource, template))
+            .collect();
+        let is_exempt = |namespace: &str| self.context.is_exempt(namespace);
+        let Plan { namespaces, steps } =
+            lock(&self.known).plan(uid, &spec.r#match, &resources, is_exempt);
+
+        let (problem, requeue) = match self.take_steps(key, template, steps).await {
+            Outcome::Applied => (None, None),
+            Outcome::Unfinished => {
+                let message = "there are more objects to write".to_owned();
+                (Some(("Applying", message)), Some(Duration::ZERO))
+            }
+            Outcome::Failed(message) => (Some(("NotApplied", message)), Some(RECHECK)),
+        };
+        let update = update
+            .field("namespaces", namespaces)
+            .readiness("Applied", problem);
+        update.write(client, &Self::resource()).await?;
         Ok(requeue)
     }
 }
 
 impl Templates {
-    /// Reads the object afresh, so that it never changes or deletes one that is not this template's.
-    async fn take(&self, Step { address, wanted }: &Step<'_>, uid: &str) -> Result<(), String> {
-        let (client, (api_version, _, plural)) =
-            (&self.context.client, NAMESPACE_KINDS[address.kind]);
-        let collection = Url::new(api_version, plural, &address.namespace);
-        let (url, strict) = (collection.clone().join(&address.name), |url: Url| {
-            url.query("fieldValidation", "Strict")
-        });
-        let words = |error: kube::Error| describe(&error);
-        let live = url.clone().get::<Value>(client).await.map_err(words)?;
-        let is_foreign = live
-            .as_ref()
-            .is_some_and(|own| plan::owner_of(own) != Some(uid));
-        let remove = async |live: &Value| {
-            url.clone()
-                .delete(client, json!({"uid": live["metadata"]["uid"]}))
-                .await
-        };
-        let written = match (wanted, live) {
-            (None, Some(live)) if !is_foreign => return remove(&live).await.map_err(words),
-            (None, _) => return Ok(()),
-            (Some(_), _) if is_foreign => {
-                return Err(
-                    "it exists, and this template did not make it; delete or rename one of them"
-                        .to_owned(),
-                );
-            }
-            (Some(wanted), None) => strict(collection).post(client, &wanted.object).await,
-            (Some(wanted), Some(live)) => {
-                match strict(url.clone()).put(client, &wanted.onto(&live)).await {
-                    // A field that cannot change, such as roleRef. A valid replacement is refused only for its name.
-                    Err(error) if refusal(&error) == Some(422) => {
-                        let trial = strict(collection.clone())
-                            .query("dryRun", "All")
-                            .post::<IgnoredAny>(client, &wanted.object)
-                            .await;
-                        if trial.err().and_then(|error| refusal(&error)) != Some(409) {
-                            return Err(words(error));
-                        }
-                        remove(&live).await.map_err(words)?;
-                        strict(collection).post(client, &wanted.object).await
-                    }
-                    outcome => outcome,
+    async fn take_steps(&self, key: &Key, template: &Value, mut steps: Vec<Step<'_>>) -> Outcome {
+        let mut earlier = lock(&self.problems).remove(key).unwrap_or_default();
+        steps.sort_by_key(|step| earlier.get(&step.address).map(|problem| problem.tried));
+        let is_unfinished = steps
+            .get(TURN)
+            .is_some_and(|step| !earlier.contains_key(&step.address));
+
+        // A problem is forgotten once its step is no longer needed.
+        let mut problems: HashMap<_, _> = steps
+            .iter()
+            .filter_map(|step| earlier.remove_entry(&step.address))
+            .collect();
+        for step in steps.iter().take(TURN) {
+            match self.take(step, template["metadata"]["uid"].text()).await {
+                Ok(()) => {
+                    log_step(step, template);
+                    problems.remove(&step.address);
+                }
+                Err(why) => {
+                    let problem = Problem {
+                        tried: Instant::now(),
+                        message: format!("{}: {why}", step.address),
+                    };
+                    problems.insert(step.address.clone(), problem);
                 }
             }
+        }
+
+        let outcome = if is_unfinished {
+            Outcome::Unfinished
+        } else if problems.is_empty() {
+            Outcome::Applied
+        } else {
+            Outcome::Failed(summarise(&problems))
         };
-        let written: Value = written.map_err(words)?;
-        wanted
-            .iter()
-            .for_each(|wanted| lock(&self.known).settle(address, wanted, &written));
+        if !problems.is_empty() {
+            lock(&self.problems).insert(key.clone(), problems);
+        }
+        outcome
+    }
+
+    /// Reads the object afresh, so that it never changes or deletes one that is not this
+    /// template's.
+    async fn take(&self, step: &Step<'_>, uid: &str) -> Result<(), String> {
+        let address = &step.address;
+        let words = |error: kube::Error| describe(&error);
+        let live = object_url(address)
+            .get::<Value>(&self.context.client)
+            .await
+            .map_err(words)?;
+        let is_foreign = live
+            .as_ref()
+            .is_some_and(|live| plan::owner_of(live) != Some(uid));
+
+        let Some(wanted) = step.wanted else {
+            return match live {
+                Some(live) if !is_foreign => self.remove(address, &live).await.map_err(words),
+                _ => Ok(()),
+            };
+        };
+        if is_foreign {
+            return Err(
+                "it exists, and this template did not make it; delete or rename one of them"
+                    .to_owned(),
+            );
+        }
+
+        let stored = match live {
+            Some(live) => self.replace(address, wanted, &live).await,
+            None => self.create(address, wanted).await,
+        };
+        let stored = stored.map_err(words)?;
+        lock(&self.known).note_written(address, wanted, &stored);
         Ok(())
     }
+
+    async fn create(&self, address: &Address, wanted: &Wanted) -> kube::Result<Value> {
+        strict(collection_url(address))
+            .post(&self.context.client, &wanted.object)
+            .await
+    }
+
+    async fn remove(&self, address: &Address, live: &Value) -> kube::Result<()> {
+        let preconditions = json!({"uid": live["metadata"]["uid"]});
+        object_url(address)
+            .delete(&self.context.client, preconditions)
+            .await
+    }
+
+    /// An object that differs in a field which cannot change, such as roleRef, is made anew.
+    async fn replace(
+        &self,
+        address: &Address,
+        wanted: &Wanted,
+        live: &Value,
+    ) -> kube::Result<Value> {
+        let client = &self.context.client;
+        let invalid = match strict(object_url(address))
+            .put(client, &wanted.onto(live))
+            .await
+        {
+            Err(error) if refusal(&error) == Some(422) => error,
+            outcome => return outcome,
+        };
+
+        // A valid replacement is refused only because its name is taken.
+        let dry_run = strict(collection_url(address)).query("dryRun", "All");
+        let trial = dry_run.post::<IgnoredAny>(client, &wanted.object).await;
+        if !trial.is_err_and(|error| refusal(&error) == Some(409)) {
+            return Err(invalid);
+        }
+
+        self.remove(address, live).await?;
+        self.create(address, wanted).await
+    }
+}
+
+fn collection_url(address: &Address) -> Url {
+    let (api_version, _, plural) = NAMESPACE_KINDS[address.kind];
+    Url::new(api_version, plural, &address.namespace)
+}
+
+fn object_url(address: &Address) -> Url {
+    collection_url(address).join(&address.name)
+}
+
+fn strict(url: Url) -> Url {
+    url.query("fieldValidation", "Strict")
+}
+
+fn log_step(step: &Step<'_>, template: &Value) {
+    let Address {
+        namespace,
+        kind,
+        name,
+    } = &step.address;
+    let template_name = template["metadata"]["name"].text();
+    audit::log(audit::Entry {
+        decision: if step.wanted.is_some() {
+            "Applied"
+        } else {
+            "Removed"
+        },
+        kind: NAMESPACE_KINDS[*kind].1,
+        object: &format!("{namespace}/{name}"),
+        detail: &format!("by the NamespaceTemplate {template_name}"),
+        user: None,
+    });
+}
+
+fn summarise(problems: &HashMap<Address, Problem>) -> String {
+    let mut messages: Vec<&str> = problems.values().map(|problem| &*problem.message).collect();
+    messages.sort_unstable();
+    messages.truncate(MAX_PROBLEMS);
+
+    let mut summary = messages.join("; ");
+    if problems.len() > MAX_PROBLEMS {
+        summary += &format!("; and {} more", problems.len() - MAX_PROBLEMS);
+    }
+    summary
 }

@@ -14,11 +14,11 @@ use windlass_api::{
 };
 use windlass_service::watch::{Key, split_key};
 
-/// On every object that a template makes, so that we watch no other.
+/// This label is on every object that a template makes, so that we watch no other.
 pub const LABEL: &str = "windlass.dev/templated";
 
 /// Lists what the template has set where others may set things too, so that it can take those back.
-const OWN_KEYS: &str = "windlass.dev/templated-keys";
+const TEMPLATED_KEYS: &str = "windlass.dev/templated-keys";
 
 /// Fields of a ServiceAccount that other controllers fill in.
 const SHARED: [&str; 2] = ["secrets", "imagePullSecrets"];
@@ -43,17 +43,40 @@ impl fmt::Display for Address {
 
 /// The UID of the template that made an object.
 pub fn owner_of(object: &Value) -> Option<&str> {
-    controller_of(object).filter(|own| own["kind"] == "NamespaceTemplate")?["uid"].as_str()
+    let owner = controller_of(object)?;
+    if owner["kind"] != "NamespaceTemplate" {
+        return None;
+    }
+    owner["uid"].as_str()
 }
 
-/// Everything that a template decides about an object.
-fn substance(object: &Value) -> Value {
-    let mut rest = object.clone();
-    ["apiVersion", "kind", "status"]
-        .into_iter()
-        .for_each(|key| rest.unset(key));
-    *rest.slot("metadata") = json!({"labels": object["metadata"]["labels"], "annotations": object["metadata"]["annotations"]});
-    rest
+/// A fingerprint of everything that a template decides about an object.
+fn fingerprint_of(object: &Value) -> u64 {
+    let mut decided = object.clone();
+    for key in ["apiVersion", "kind", "status"] {
+        decided.unset(key);
+    }
+    *decided.slot("metadata") = json!({
+        "labels": object["metadata"]["labels"],
+        "annotations": object["metadata"]["annotations"],
+    });
+    fingerprint::of(&decided)
+}
+
+/// What a template's resource sets where others may set things too.
+fn templated_keys(resource: &Value) -> Vec<String> {
+    let mut keys = Vec::new();
+    for map in ["labels", "annotations"] {
+        for (key, _) in resource["metadata"][map].entries() {
+            keys.push(format!("{map}/{key}"));
+        }
+    }
+    for field in SHARED {
+        if resource.get(field).is_some() {
+            keys.push(field.to_owned());
+        }
+    }
+    keys
 }
 
 /// One of a template's resources, as it is created.
@@ -68,62 +91,62 @@ impl Wanted {
         let kind = NAMESPACE_KINDS
             .iter()
             .position(|(_, kind, _)| resource["kind"] == *kind)?;
-        let (mut object, owner) = (resource.clone(), &template["metadata"]);
+        let owner = &template["metadata"];
+        let keys = templated_keys(resource);
+
+        let mut object = resource.clone();
         let metadata = object.slot("metadata");
         metadata.unset("namespace");
-        let keys = ["labels", "annotations"].into_iter().flat_map(|map| {
-            resource["metadata"][map]
-                .entries()
-                .map(move |(key, _)| format!("{map}/{key}"))
-        });
-        let keys = Vec::from_iter(
-            keys.chain(
-                SHARED
-                    .into_iter()
-                    .filter(|key| resource.get(key).is_some())
-                    .map(str::to_owned),
-            ),
-        );
         if !keys.is_empty() {
-            *metadata.slot("annotations").slot(OWN_KEYS) = keys.join(",").into();
+            *metadata.slot("annotations").slot(TEMPLATED_KEYS) = keys.join(",").into();
         }
         *metadata.slot("labels").slot(LABEL) = "true".into();
-        metadata["ownerReferences"] = json!([{"apiVersion": API_VERSION, "kind": "NamespaceTemplate", "name": owner["name"], "uid": owner["uid"], "controller": true}]);
+        metadata["ownerReferences"] = json!([{
+            "apiVersion": API_VERSION,
+            "kind": "NamespaceTemplate",
+            "name": owner["name"],
+            "uid": owner["uid"],
+            "controller": true,
+        }]);
+
         Some(Self {
             kind,
-            fingerprint: fingerprint::of(&substance(&object)),
+            fingerprint: fingerprint_of(&object),
             object,
         })
     }
 
-    /// Replaces `live`, so that rules added to it go too. Other people's labels and annotations stay.
+    /// The object that replaces `live`, so that rules added to it go too. Other people's labels and
+    /// annotations stay.
     pub fn onto(&self, live: &Value) -> Value {
-        let (mut object, mut metadata) = (self.object.clone(), live["metadata"].clone());
-        let ours: Vec<&str> = live["metadata"]["annotations"][OWN_KEYS]
+        let earlier_keys: Vec<&str> = live["metadata"]["annotations"][TEMPLATED_KEYS]
             .text()
             .split(',')
             .collect();
-        for (map, key) in ours
-            .iter()
-            .filter_map(|own| own.split_once('/'))
-            .chain([("annotations", OWN_KEYS)])
-        {
-            metadata
-                .get_mut(map)
-                .into_iter()
-                .for_each(|entries| entries.unset(key));
+
+        let mut metadata = live["metadata"].clone();
+        let earlier_entries = earlier_keys.iter().filter_map(|key| key.split_once('/'));
+        for (map, key) in earlier_entries.chain([("annotations", TEMPLATED_KEYS)]) {
+            if let Some(entries) = metadata.get_mut(map) {
+                entries.unset(key);
+            }
         }
-        for key in ["labels", "annotations"]
-            .into_iter()
-            .filter(|key| object["metadata"][key].is_object())
-        {
-            json_patch::merge(metadata.slot(key), &object["metadata"][key]);
+        for map in ["labels", "annotations"] {
+            let entries = &self.object["metadata"][map];
+            if entries.is_object() {
+                json_patch::merge(metadata.slot(map), entries);
+            }
         }
+
+        let mut object = self.object.clone();
         object["metadata"] = metadata;
-        SHARED
-            .into_iter()
-            .filter(|key| live.get(key).is_some() && !ours.contains(key))
-            .for_each(|key| object.fill(key, live[key].clone()));
+        for field in SHARED {
+            if let Some(value) = live.get(field)
+                && !earlier_keys.contains(&field)
+            {
+                object.fill(field, value.clone());
+            }
+        }
         object
     }
 }
@@ -134,65 +157,120 @@ pub struct Step<'a> {
     pub wanted: Option<&'a Wanted>,
 }
 
+pub struct Plan<'a> {
+    /// How many namespaces the template matches.
+    pub namespaces: usize,
+    pub steps: Vec<Step<'a>>,
+}
+
+/// Which watch an object comes from.
+#[derive(Clone, Copy)]
+pub enum Source {
+    Namespace,
+    /// The number is the kind's position in `NAMESPACE_KINDS`.
+    Templated(usize),
+}
+
+/// An object that a template has made, as the watch shows it.
+#[derive(PartialEq)]
+struct Live {
+    owner_uid: String,
+    fingerprint: u64,
+}
+
+/// The fingerprints of what we last wrote, and of what the API server's defaults made of it.
+struct Written {
+    sent: u64,
+    stored: u64,
+}
+
 #[derive(Default)]
 pub struct Known {
     /// The labels of each namespace that is not being deleted.
     namespaces: BTreeMap<Key, Value>,
-    /// The owner's UID, and the fingerprint of the object's substance.
-    objects: HashMap<Address, (String, u64)>,
-    /// What we last wrote, and what the API server made of it by its defaults.
-    settled: HashMap<Address, (u64, u64)>,
+    objects: HashMap<Address, Live>,
+    written: HashMap<Address, Written>,
 }
 
 impl Known {
-    /// Without `kind`, the object is a Namespace. Returns whether a plan could differ now.
-    pub fn store(&mut self, kind: Option<usize>, key: &Key, object: Option<&Value>) -> bool {
-        let object = object.filter(|own| own["metadata"]["deletionTimestamp"].is_null());
-        let Some(kind) = kind else {
-            let labels = object.map(|own| own["metadata"]["labels"].clone());
-            let changed = self.namespaces.remove(key) != labels;
-            self.namespaces
-                .extend(labels.map(|labels| (key.clone(), labels)));
-            return changed;
-        };
+    /// Returns whether a plan could differ now.
+    pub fn store(&mut self, source: Source, key: &Key, object: Option<&Value>) -> bool {
+        let object = object.filter(|object| object["metadata"]["deletionTimestamp"].is_null());
+        match source {
+            Source::Namespace => self.store_namespace(key, object),
+            Source::Templated(kind) => self.store_templated(kind, key, object),
+        }
+    }
+
+    fn store_namespace(&mut self, name: &Key, namespace: Option<&Value>) -> bool {
+        let labels = namespace.map(|namespace| namespace["metadata"]["labels"].clone());
+        let has_changed = self.namespaces.remove(name) != labels;
+        if let Some(labels) = labels {
+            self.namespaces.insert(name.clone(), labels);
+        }
+        has_changed
+    }
+
+    fn store_templated(&mut self, kind: usize, key: &Key, object: Option<&Value>) -> bool {
         let (namespace, name) = split_key(key);
         let address = Address {
             namespace: namespace.to_owned(),
             kind,
             name: name.to_owned(),
         };
-        let seen = object
-            .and_then(|own| Some((owner_of(own)?.to_owned(), fingerprint::of(&substance(own)))));
-        let changed = self.objects.remove(&address) != seen;
-        match seen {
-            Some(seen) => drop(self.objects.insert(address, seen)),
-            None => drop(self.settled.remove(&address)),
+        let live = object.and_then(|object| {
+            Some(Live {
+                owner_uid: owner_of(object)?.to_owned(),
+                fingerprint: fingerprint_of(object),
+            })
+        });
+
+        let has_changed = self.objects.remove(&address) != live;
+        if let Some(live) = live {
+            self.objects.insert(address, live);
+        } else {
+            self.written.remove(&address);
         }
-        changed
+        has_changed
     }
 
-    pub fn settle(&mut self, address: &Address, wanted: &Wanted, written: &Value) {
-        self.settled.insert(
-            address.clone(),
-            (wanted.fingerprint, fingerprint::of(&substance(written))),
-        );
+    pub fn note_written(&mut self, address: &Address, wanted: &Wanted, stored: &Value) {
+        let written = Written {
+            sent: wanted.fingerprint,
+            stored: fingerprint_of(stored),
+        };
+        self.written.insert(address.clone(), written);
     }
 
-    /// How many namespaces match, and what is to be done.
+    fn is_up_to_date(&self, address: &Address, wanted: &Wanted) -> bool {
+        let Some(live) = self.objects.get(address) else {
+            return false;
+        };
+        if live.fingerprint == wanted.fingerprint {
+            return true;
+        }
+
+        self.written.get(address).is_some_and(|written| {
+            written.sent == wanted.fingerprint && written.stored == live.fingerprint
+        })
+    }
+
     pub fn plan<'a>(
         &self,
         uid: &str,
         matching: &Match,
-        wanted: &'a [Wanted],
+        resources: &'a [Wanted],
         is_exempt: impl Fn(&str) -> bool,
-    ) -> (usize, Vec<Step<'a>>) {
+    ) -> Plan<'a> {
         let mut surplus: BTreeSet<&Address> = self
             .objects
             .iter()
-            .filter(|(_, (owner, _))| owner == uid)
-            .map(|(own, _)| own)
+            .filter(|(_, live)| live.owner_uid == uid)
+            .map(|(address, _)| address)
             .collect();
-        let (mut count, mut steps) = (0, Vec::new());
+
+        let mut namespaces = 0;
+        let mut steps = Vec::new();
         for (namespace, labels) in &self.namespaces {
             if is_exempt(namespace)
                 || !matching.covers_namespace(namespace, labels)
@@ -200,36 +278,32 @@ impl Known {
             {
                 continue;
             }
-            count += 1;
-            for own in wanted {
-                let name = own.object["metadata"]["name"].text().to_owned();
+            namespaces += 1;
+
+            for wanted in resources {
                 let address = Address {
                     namespace: namespace.to_string(),
-                    kind: own.kind,
-                    name,
+                    kind: wanted.kind,
+                    name: wanted.object["metadata"]["name"].text().to_owned(),
                 };
-                let live = self
-                    .objects
-                    .get(&address)
-                    .filter(|_| surplus.remove(&address))
-                    .map(|(_, live)| *live);
-                if !live.is_some_and(|live| {
-                    live == own.fingerprint
-                        || self.settled.get(&address) == Some(&(own.fingerprint, live))
-                }) {
+                let is_ours = surplus.remove(&address);
+                if !is_ours || !self.is_up_to_date(&address, wanted) {
                     steps.push(Step {
                         address,
-                        wanted: Some(own),
+                        wanted: Some(wanted),
                     });
                 }
             }
         }
+
         // A namespace that is being deleted keeps its policies and quotas until its pods have gone.
-        surplus.retain(|own| self.namespaces.contains_key(own.namespace.as_str()));
-        steps.extend(surplus.into_iter().map(|address| Step {
-            address: address.clone(),
-            wanted: None,
-        }));
-        (count, steps)
+        surplus.retain(|address| self.namespaces.contains_key(address.namespace.as_str()));
+        for address in surplus {
+            steps.push(Step {
+                address: address.clone(),
+                wanted: None,
+            });
+        }
+        Plan { namespaces, steps }
     }
 }

@@ -15,125 +15,132 @@ use windlass_service::{
 use super::{
     Pool, Pools,
     action::{Action, Eviction},
+    events::Event,
     provider::{Fault, Provider},
     views,
 };
 use crate::context::Failed;
+
+/// A provider's fault, with the keys of the requests that it concerns. A deletion has none.
+pub struct FailedAction {
+    pub fault: Fault,
+    pub keys: Vec<String>,
+}
 
 pub fn node_url(name: &str) -> Url {
     Url::new("v1", "nodes", "").join(name)
 }
 
 impl Pools {
-    /// Asks the API server itself, since the watch may not show a pod that was bound just before the cordon.
+    /// The provider IDs of the nodes that are drained. This asks the API server itself, since the
+    /// watch may not show a pod that was bound just before the cordon.
     pub(super) async fn drained(&self, pool: &Pool) -> Result<HashSet<String>, Failed> {
-        let (client, mut drained) = (&self.context.client, HashSet::new());
-        for machine in pool
-            .status
-            .machines
-            .iter()
-            .filter(|own| own.phase == MachinePhase::Draining)
-        {
-            let node = node_url(&machine.node).get::<views::Node>(client).await?;
-            let is_cordoned = node.is_some_and(|own| {
-                own.spec.unschedulable && own.spec.provider_id == machine.provider_id
-            });
-            let pods = Url::new("v1", "pods", "").query(
-                "fieldSelector",
-                &format!("spec.nodeName={},{LIVE_PODS}", machine.node),
-            );
-            if is_cordoned
-                && pods
-                    .list_as(client)
-                    .await?
-                    .iter()
-                    .all(views::Pod::is_fixture)
-            {
+        let client = &self.context.client;
+        let mut drained = HashSet::new();
+
+        for machine in &pool.status.machines {
+            if machine.phase != MachinePhase::Draining {
+                continue;
+            }
+            let Some(node) = node_url(&machine.node).get::<views::Node>(client).await? else {
+                continue;
+            };
+            if !node.spec.unschedulable || node.spec.provider_id != machine.provider_id {
+                continue;
+            }
+
+            let on_node = format!("spec.nodeName={},{LIVE_PODS}", machine.node);
+            let url = Url::new("v1", "pods", "").query("fieldSelector", &on_node);
+            let pods = url.list_as::<views::Pod>(client).await?;
+            if pods.iter().all(views::Pod::is_fixture) {
                 drained.insert(machine.provider_id.clone());
             }
         }
         Ok(drained)
     }
 
-    /// Returns the provider's last fault, with the keys that it concerns. One failure stops no other
-    /// action, and the next pass tries it again.
+    /// Returns the provider's last fault. One failure stops no other action, and the next pass
+    /// tries it again.
     pub(super) async fn carry_out(
         &self,
         pool: &Pool,
         provider: &Provider,
         actions: &[Action],
-    ) -> Option<(Fault, Vec<String>)> {
-        let mut last = None;
+    ) -> Option<FailedAction> {
+        let mut last: Option<FailedAction> = None;
         for action in actions {
+            let is_provider_silent = last
+                .as_ref()
+                .is_some_and(|failed| matches!(failed.fault, Fault::Unknown(_)));
+
             match action {
                 // A provider that does not answer is asked once in a pass.
-                Action::DeleteMachine(_) if matches!(last, Some((Fault::Unknown(_), _))) => {}
+                Action::DeleteMachine(_) if is_provider_silent => {}
                 Action::DeleteMachine(id) => match provider.delete(id).await {
                     Ok(()) | Err(Fault::Stale) => {}
-                    Err(fault) => last = Some((fault, Vec::new())),
+                    Err(fault) => {
+                        last = Some(FailedAction {
+                            fault,
+                            keys: Vec::new(),
+                        })
+                    }
                 },
                 Action::Ensure(keys) => {
                     if let Err((fault, keys)) = provider.ensure(keys).await {
-                        last = Some((fault, keys.to_vec()));
+                        last = Some(FailedAction {
+                            fault,
+                            keys: keys.to_vec(),
+                        });
                     }
                 }
-                _ => match self.change_cluster(pool, action).await {
+                _ => {
                     // 429 is how a disruption budget says "not yet".
-                    Err(error) if !matches!(refusal(&error), Some(404 | 409 | 429)) => {
-                        self.record(pool, true, "FailedStep", describe(&error));
+                    if let Err(error) = self.change_cluster(pool, action).await
+                        && !matches!(refusal(&error), Some(404 | 409 | 429))
+                    {
+                        self.record(pool, Event::warning("FailedStep", describe(&error)));
                     }
-                    _ => {}
-                },
+                }
             }
         }
         last
     }
 
-    pub(super) fn record(&self, pool: &Pool, is_warning: bool, reason: &'static str, note: String) {
+    pub(super) fn record(&self, pool: &Pool, event: Event) {
         let key = Key::from(&*pool.metadata.name);
-        self.context.record(
-            ("NodePool", &key, &pool.metadata.uid),
-            is_warning,
-            reason,
-            note,
-        );
+        let subject = ("NodePool", &key, &*pool.metadata.uid);
+        self.context
+            .record(subject, event.is_warning, event.reason, event.note);
     }
 
     async fn change_cluster(&self, pool: &Pool, action: &Action) -> kube::Result<()> {
         let client = &self.context.client;
         match action {
-            Action::PatchNode(name, patch) => drop(
+            Action::PatchNode(name, patch) => {
                 node_url(name)
                     .patch::<Value>(client, Patch::Merge, patch)
-                    .await?,
-            ),
+                    .await?;
+            }
             Action::Replace { replica_set, node } => {
-                replace(&self.context.client, replica_set, Some(node)).await?
+                replace(client, replica_set, Some(node)).await?
             }
             Action::DeleteNode(name, uid) => {
                 node_url(name).delete(client, json!({"uid": uid})).await?;
-                self.record(
-                    pool,
-                    false,
-                    "DeletedNode",
-                    format!("{name}: its machine is gone"),
-                );
+                let note = format!("{name}: its machine is gone");
+                self.record(pool, Event::normal("DeletedNode", note));
             }
             Action::Evict { now, later } => {
                 // An admission webhook can refuse an eviction too, and only a dry run shows that.
                 for eviction in now.iter().chain(later) {
                     self.evict(eviction, &["All"]).await?;
                 }
+
                 for eviction in now {
                     self.evict(eviction, &[]).await?;
-                    self.record(
-                        pool,
-                        false,
-                        "Evicted",
-                        format!("evicted the pod {}", eviction.pod),
-                    );
+                    let note = format!("evicted the pod {}", eviction.pod);
+                    self.record(pool, Event::normal("Evicted", note));
                     if let Some(replica_set) = &eviction.replica_set {
-                        replace(&self.context.client, replica_set, None).await?;
+                        replace(client, replica_set, None).await?;
                     }
                 }
             }
@@ -142,24 +149,25 @@ impl Pools {
         Ok(())
     }
 
-    async fn evict(
-        &self,
-        Eviction { pod, uid, .. }: &Eviction,
-        dry_run: &[&str],
-    ) -> kube::Result<()> {
-        let (namespace, name) = split_key(pod);
-        let options = json!({"preconditions": {"uid": uid}, "dryRun": dry_run});
-        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}, "deleteOptions": options});
-        let url = Url::new("v1", "pods", namespace)
+    async fn evict(&self, eviction: &Eviction, dry_run: &[&str]) -> kube::Result<()> {
+        let (namespace, name) = split_key(&eviction.pod);
+        let body = json!({
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": name},
+            "deleteOptions": {"preconditions": {"uid": eviction.uid}, "dryRun": dry_run},
+        });
+
+        let mut url = Url::new("v1", "pods", namespace)
             .join(name)
             .join("eviction");
         // Admission webhooks learn of a dry run only from the query.
-        let url = dry_run
-            .iter()
-            .fold(url, |url, stage| url.query("dryRun", stage));
-        url.post::<IgnoredAny>(&self.evictor, &eviction)
-            .await
-            .map(drop)
+        for stage in dry_run {
+            url = url.query("dryRun", stage);
+        }
+
+        url.post::<IgnoredAny>(&self.evictor, &body).await?;
+        Ok(())
     }
 }
 

@@ -17,9 +17,10 @@ pub enum Action {
         now: Vec<Eviction>,
         later: Vec<Eviction>,
     },
-    /// With the node's UID.
+    /// Deletes the node of this name, if it still has this UID.
     DeleteNode(Key, String),
     DeleteMachine(String),
+    /// Asks the provider for one machine for each key.
     Ensure(Vec<String>),
 }
 

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use windlass_api::v1alpha1::DeclinedPods;
 
 use super::{
-    Pool,
+    Pool, backoff,
     forecast::HOSTNAME,
     growth::{Growth, Unhoused},
-    ledger,
+    readiness,
 };
 
-/// Each costs trials in every pass.
+/// Each entry costs trials in every pass.
 const MAX_DECLINED: usize = 20;
 /// The most machines that a pool can have.
 const MAX_NODES: usize = 2000;
@@ -54,20 +54,16 @@ impl<'a> Growth<'_, 'a> {
             Err(why) => return why,
         };
 
-        if let Some(backoff) = pool
-            .status
-            .backoff
-            .as_ref()
-            .filter(|backoff| self.forecast.now < backoff.until)
-        {
+        if let Some(backoff) = backoff::active(&pool.status, self.forecast.now) {
             return format!("the pool is backing off: {}", backoff.message);
         }
-        if ledger::is_holding(&pool.status) {
+        if readiness::is_holding(&pool.status) {
             return "the pool holds, since many of its machines are failing".to_owned();
         }
         let machines = if needed == 1 { "machine" } else { "machines" };
         format!(
-            "it needs {needed} more {machines}, and maxNodes of {} leaves room for {}; raise spec.maxNodes",
+            "it needs {needed} more {machines}, and maxNodes of {} leaves room for {}; \
+             raise spec.maxNodes",
             pool.spec.max_nodes,
             self.room(pool)
         )
@@ -91,7 +87,8 @@ impl<'a> Growth<'_, 'a> {
             && self.forecast.labels(pool).get(&label).is_none()
         {
             return Err(format!(
-                "its gang must be within one {label}, which the machines lack; add it to spec.template.labels"
+                "its gang must be within one {label}, which the machines lack; \
+                 add it to spec.template.labels"
             ));
         }
         let pods = Vec::from_iter(group.pods.iter().map(|pod| Arc::clone(&pod.draft)));

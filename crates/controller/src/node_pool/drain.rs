@@ -56,7 +56,7 @@ impl<'a> Drain<'a> {
             .collect()
     }
 
-    /// By the API server's clock.
+    /// When the newest pod was created, by the API server's clock.
     pub fn newest_pod(&self) -> Option<Timestamp> {
         self.pods.iter().filter_map(|pod| pod.created).max()
     }
@@ -70,27 +70,24 @@ impl<'a> Drain<'a> {
 
     /// A pod that must not or cannot be evicted, however long we wait.
     pub fn obstacle(&self) -> Option<String> {
-        self.pods
-            .iter()
-            .find_map(|pod| match (&pod.pin, self.verdict(pod)) {
-                (Some(pin), _) => Some(format!("the pod {} {pin}", pod.draft.key)),
-                _ if self
-                    .facts
-                    .workloads
-                    .owner(&pod.owner)
-                    .is_some_and(|owner| owner.names_a_node) =>
-                {
-                    Some(format!(
-                        "the pod {} has nodeName in its template, and would come back",
-                        pod.draft.key
-                    ))
-                }
-                (_, verdict @ Verdict::Ambiguous(_)) => Some(format!(
-                    "the pod {} cannot be evicted: {verdict}",
-                    pod.draft.key
-                )),
-                _ => None,
-            })
+        for pod in &self.pods {
+            let key = &pod.draft.key;
+            if let Some(pin) = &pod.pin {
+                return Some(format!("the pod {key} {pin}"));
+            }
+
+            let owner = self.facts.workloads.owner(&pod.owner);
+            if owner.is_some_and(|owner| owner.names_a_node) {
+                return Some(format!(
+                    "the pod {key} has nodeName in its template, and would come back"
+                ));
+            }
+
+            if let verdict @ Verdict::Ambiguous(_) = self.verdict(pod) {
+                return Some(format!("the pod {key} cannot be evicted: {verdict}"));
+            }
+        }
+        None
     }
 
     /// A Rollout whose update an eviction would disturb.
@@ -118,7 +115,7 @@ impl<'a> Drain<'a> {
     }
 
     /// The pods whose replacement must find room while they still run.
-    pub fn doubled(&self) -> Vec<&'a Resident> {
+    pub fn needing_surge(&self) -> Vec<&'a Resident> {
         self.homeless()
             .into_iter()
             .filter(|pod| self.replaced_first(pod).is_some())
@@ -176,46 +173,53 @@ impl<'a> Drain<'a> {
             return Vec::new();
         }
 
+        self.next_evictions().into_iter().collect()
+    }
+
+    /// Returns `None` while a budget refuses any of the pods.
+    fn next_evictions(&self) -> Option<Action> {
         let mut draws = HashMap::<&Key, usize>::new();
-        let mut due = Vec::new();
-        let mut scarce = Vec::new();
+        let mut within_budget = Vec::new();
         let mut beyond_budget = Vec::new();
+        let mut scarce_budgets = Vec::new();
         for pod in &self.pods {
             match self.verdict(pod) {
-                Verdict::Refused(..) | Verdict::Ambiguous(_) => return Vec::new(),
-                Verdict::Free => due.push((None, *pod)),
+                Verdict::Refused(..) | Verdict::Ambiguous(_) => return None,
+                Verdict::Free => within_budget.push((None, *pod)),
                 Verdict::Allowed(key, budget) => {
                     let drawn = draws.entry(key).or_default();
                     *drawn += 1;
                     if *drawn <= budget.allowance() {
-                        due.push((Some(key), *pod));
+                        within_budget.push((Some(key), *pod));
                     } else {
-                        scarce.push(key);
-                        beyond_budget.push((Some(key), *pod));
+                        scarce_budgets.push(key);
+                        beyond_budget.push(*pod);
                     }
                 }
             }
         }
 
-        let is_first = |budget: Option<&Key>| {
-            scarce.is_empty() || budget.is_some_and(|key| scarce.contains(&key))
-        };
-        // A quota or a policy may refuse a controller's new pods, which only its first replacement shows.
+        let mut now = Vec::new();
+        let mut later = Vec::new();
         let mut owners = HashSet::new();
-        let mut is_next = |pod: &'a Resident| {
-            self.facts.workloads.owner(&pod.owner).is_none() || owners.insert(&pod.owner)
-        };
-        let (now, mut later): (Vec<_>, Vec<_>) = due
-            .into_iter()
-            .partition(|(budget, pod)| is_first(*budget) && is_next(pod));
-        later.append(&mut beyond_budget);
-        let [now, later] = [now, later]
-            .map(|pods| Vec::from_iter(pods.into_iter().map(|(_, pod)| self.eviction(pod))));
-        if now.is_empty() {
-            Vec::new()
-        } else {
-            vec![Action::Evict { now, later }]
+        for (budget, pod) in within_budget {
+            let goes_first = scarce_budgets.is_empty()
+                || budget.is_some_and(|key| scarce_budgets.contains(&key));
+            // A controller loses one pod at a time. A quota or a policy may refuse its new pods,
+            // which only the first replacement shows.
+            let has_owner = self.facts.workloads.owner(&pod.owner).is_some();
+            if goes_first && (!has_owner || owners.insert(&pod.owner)) {
+                now.push(self.eviction(pod));
+            } else {
+                later.push(self.eviction(pod));
+            }
         }
+        later.extend(beyond_budget.into_iter().map(|pod| self.eviction(pod)));
+
+        if now.is_empty() {
+            return None;
+        }
+        Some(Action::Evict { now, later })
     }
 
     fn eviction(&self, pod: &Resident) -> Eviction {
@@ -236,8 +240,9 @@ impl<'a> Drain<'a> {
 /// The ReplicaSets that were asked for a second pod by a drain that is over.
 pub fn finished_replacements(facts: &Facts) -> Vec<Key> {
     let is_draining = |node: &str| {
-        let mut machines = facts.pools.values().flat_map(|pool| &pool.status.machines);
-        machines.any(|machine| machine.phase == MachinePhase::Draining && machine.node == node)
+        facts
+            .machines()
+            .any(|machine| machine.phase == MachinePhase::Draining && machine.node == node)
     };
 
     let mut replica_sets = Vec::new();

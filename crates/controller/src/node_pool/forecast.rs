@@ -1,4 +1,5 @@
-//! The cluster as it is about to be: with the machines that are coming, and without those that leave.
+//! The cluster as it is about to be: with the machines that are coming, and without those that
+//! leave.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -9,7 +10,8 @@ use windlass_placement::{Pod, Trial};
 use windlass_service::watch::Key;
 
 use super::{
-    Pool, ledger,
+    Pool,
+    machine::{is_coming, is_leaving},
     views::POOL_LABEL,
     world::{Facts, World},
 };
@@ -31,14 +33,15 @@ pub struct Forecast<'a> {
     stand_ins: usize,
 }
 
-/// The pool of a node that stands for a machine to come. Their names sort after all real ones, oldest first.
+/// The pool of a node that stands for a machine to come. Their names sort after all real ones,
+/// oldest first.
 pub fn pool_of(node: &str) -> Option<&str> {
     Some(node.strip_prefix('~')?.split_once(' ')?.1)
 }
 
 impl<'a> Forecast<'a> {
     pub fn new(world: &'a mut World, now: Timestamp) -> Self {
-        let has_waiting = world.facts.residents_on("").next().is_some();
+        let has_waiting = world.facts.waiting().next().is_some();
         let daemons = if has_waiting {
             world.daemons()
         } else {
@@ -52,13 +55,14 @@ impl<'a> Forecast<'a> {
             daemons,
             stand_ins: 0,
         };
+
         for pool in world.facts.pools.values() {
             for machine in &pool.status.machines {
-                let is_coming = ledger::is_coming(pool, machine, now);
-                if (is_coming || ledger::is_leaving(machine)) && !machine.node.is_empty() {
+                let is_expected = is_coming(pool, machine, now);
+                if (is_expected || is_leaving(machine)) && !machine.node.is_empty() {
                     forecast.remove(&machine.node);
                 }
-                if is_coming && has_waiting {
+                if is_expected && has_waiting {
                     forecast.add(pool);
                 }
             }
@@ -67,10 +71,10 @@ impl<'a> Forecast<'a> {
     }
 
     pub fn remove(&mut self, node: &str) {
-        self.facts
-            .residents_on(node)
-            .for_each(|own| self.trial.lift(&own.draft.key));
-        // Only a node's JSON can be at fault.
+        for resident in self.facts.residents_on(node) {
+            self.trial.lift(&resident.draft.key);
+        }
+        // Only a node's JSON can cause an error, and a removal has none.
         let _ = self.trial.set_node(node, None);
     }
 
@@ -97,14 +101,21 @@ impl<'a> Forecast<'a> {
     pub fn add(&mut self, pool: &Pool) -> Key {
         self.stand_ins += 1;
         let name = Key::from(format!("~{:08} {}", self.stand_ins, pool.metadata.name));
+
         let template = &pool.spec.template;
         let mut labels = self.labels(pool);
         labels[HOSTNAME] = json!(name);
         let mut allocatable = json!(template.allocatable);
         allocatable.fill("pods", windlass_api::pod::DEFAULT_PODS_PER_NODE);
-        let node = json!({"metadata": {"name": name, "labels": labels}, "spec": {"taints": template.taints}, "status": {"allocatable": allocatable}});
-        // It is made of typed parts.
+
+        let node = json!({
+            "metadata": {"name": name, "labels": labels},
+            "spec": {"taints": template.taints},
+            "status": {"allocatable": allocatable},
+        });
+        // The JSON is made of typed parts, so it cannot be refused.
         let _ = self.trial.set_node(&name, Some(&node.to_string()));
+
         for daemon in &self.daemons {
             self.trial.seat_on(&daemon.copy(self.stand_ins), &name);
         }

@@ -11,8 +11,10 @@ use windlass_service::watch::Key;
 
 use super::{
     Pool,
+    backoff::is_backing_off,
     forecast::{Forecast, pool_of},
-    ledger,
+    gangs,
+    readiness::is_holding,
     world::Resident,
 };
 
@@ -33,8 +35,11 @@ pub struct Unhoused<'a> {
 /// New machines, and where a gang's members sit on them.
 pub struct Housing {
     pub nodes: Vec<Key>,
-    seats: Vec<(Key, Key)>,
+    seats: Seats,
 }
+
+/// Pairs of a pod and its node, as the placement engine returns them.
+type Seats = Vec<(Key, Key)>;
 
 pub struct Growth<'f, 'a> {
     pub forecast: &'f mut Forecast<'a>,
@@ -43,43 +48,47 @@ pub struct Growth<'f, 'a> {
 }
 
 pub fn plan<'f, 'a>(forecast: &'f mut Forecast<'a>) -> Growth<'f, 'a> {
-    let mut waiting = Vec::from_iter(
-        forecast
-            .facts
-            .residents_on("")
-            .filter(|own| own.is_expected(forecast.now)),
-    );
-    // Pods that a scheduler has yet to try need no machine, and must not take room that is on its way.
-    waiting.sort_by_key(|own| (!own.is_unschedulable, Reverse(own.draft.bulk())));
-    let (mut gangs, mut singles) = (BTreeMap::<Key, Vec<&Resident>>::new(), Vec::new());
-    for resident in waiting {
-        match resident
-            .draft
-            .group()
-            .filter(|_| forecast.trial.gang_needs(&resident.draft).is_some())
+    let facts = forecast.facts;
+    let now = forecast.now;
+    let mut waiting = Vec::from_iter(facts.waiting().filter(|pod| pod.is_expected(now)));
+    // Pods that a scheduler has yet to try go last. They need no machine, and must not take room
+    // that is on its way.
+    waiting.sort_by_key(|pod| (!pod.is_unschedulable, Reverse(pod.draft.bulk())));
+
+    let mut members_by_gang = BTreeMap::<Key, Vec<&Resident>>::new();
+    let mut singles = Vec::new();
+    for pod in waiting {
+        if let Some(gang) = pod.draft.group()
+            && forecast.trial.gang_needs(&pod.draft).is_some()
         {
-            Some(gang) => gangs.entry(gang).or_default().push(resident),
-            None => singles.push(resident),
+            members_by_gang.entry(gang).or_default().push(pod);
+        } else {
+            singles.push(pod);
         }
     }
-    let broken = ledger::broken_gangs(forecast.facts.pools.values(), forecast.now);
+
+    let broken = gangs::broken(facts.pools.values(), now);
     let mut growth = Growth {
         forecast,
         orders: Vec::new(),
         unhoused: Vec::new(),
     };
-    for (gang, members) in gangs
-        .into_iter()
-        .filter(|(gang, _)| !broken.contains(&**gang))
-    {
-        singles.extend(growth.start_gang(&gang, members));
+    for (gang, members) in members_by_gang {
+        if !broken.contains(&*gang) {
+            singles.extend(growth.start_gang(&gang, members));
+        }
     }
-    singles.retain(|own| !growth.seat(own) && own.is_unschedulable);
-    let left = growth.spread(singles);
-    growth.unhoused.extend(left.into_iter().map(|pod| Unhoused {
-        pods: vec![pod],
-        gang: None,
-    }));
+
+    singles.retain(|pod| {
+        let is_seated = growth.seat(pod);
+        !is_seated && pod.is_unschedulable
+    });
+    for pod in growth.spread(singles) {
+        growth.unhoused.push(Unhoused {
+            pods: vec![pod],
+            gang: None,
+        });
+    }
     growth
 }
 
@@ -88,65 +97,76 @@ impl<'a> Growth<'_, 'a> {
         pool.status
             .stranded
             .iter()
-            .any(|own| own.owner == *resident.owner && self.forecast.now < own.until)
+            .any(|entry| entry.owner == *resident.owner && self.forecast.now < entry.until)
     }
 
+    /// How many more machines may be ordered from the pool.
     pub fn room(&self, pool: &Pool) -> usize {
-        if ledger::is_holding(&pool.status)
-            || ledger::is_backing_off(&pool.status, self.forecast.now)
-        {
+        if is_holding(&pool.status) || is_backing_off(&pool.status, self.forecast.now) {
             return 0;
         }
+
         let ordered = self
             .orders
             .iter()
-            .filter(|own| own.pool.metadata.name == pool.metadata.name)
+            .filter(|order| order.pool.metadata.name == pool.metadata.name)
             .count();
         (pool.spec.max_nodes as usize).saturating_sub(pool.status.machines.len() + ordered)
     }
 
-    /// On the first node with room. A stranded pod has shown that it does not land where we think it fits.
+    /// Seats a pod on the first node with room, and returns whether there was one. A stranded pod
+    /// has shown that it does not land where we think that it fits, so it may use only the coming
+    /// machines of other pools.
     fn seat(&mut self, resident: &Resident) -> bool {
         let pools = self.forecast.facts.pools.iter();
-        let barred = Vec::from_iter(
-            pools
-                .filter(|(_, pool)| self.is_stranded(pool, resident))
-                .map(|(name, _)| &**name),
-        );
-        let is_open =
-            |node: &Key| pool_of(node).map_or(barred.is_empty(), |pool| !barred.contains(&pool));
-        let node = self
-            .forecast
-            .trial
-            .seat_by(&resident.draft, |node| is_open(node).then(|| node.clone()));
-        node.map(|node| self.forecast.needed.insert(node)).is_some()
+        let barred: Vec<&str> = pools
+            .filter(|(_, pool)| self.is_stranded(pool, resident))
+            .map(|(name, _)| &**name)
+            .collect();
+        let is_open = |node: &Key| match pool_of(node) {
+            Some(pool) => !barred.contains(&pool),
+            None => barred.is_empty(),
+        };
+
+        let rank = |node: &Key| is_open(node).then(|| node.clone());
+        let Some(node) = self.forecast.trial.seat_by(&resident.draft, rank) else {
+            return false;
+        };
+        self.forecast.needed.insert(node);
+        true
     }
 
     /// Runs `grow`, which may order machines of one pool, for the pool where they waste least.
     fn best_of<T>(&mut self, grow: impl Fn(&mut Self, &'a Pool) -> T) -> Option<T> {
-        let (mark, before, mut best) = (
-            self.forecast.trial.mark(),
-            self.orders.len(),
-            None::<(f64, &Pool)>,
-        );
+        let mark = self.forecast.trial.mark();
+        let earlier_orders = self.orders.len();
+
+        let mut best: Option<(f64, &Pool)> = None;
         for pool in self.forecast.facts.pools.values() {
             grow(self, pool);
-            let (new, trial) = (self.orders.split_off(before), &mut self.forecast.trial);
-            let unused: f64 = new
+            let orders = self.orders.split_off(earlier_orders);
+            let trial = &mut self.forecast.trial;
+            let unused: f64 = orders
                 .iter()
-                .flat_map(|own| trial.shares(&own.node))
+                .flat_map(|order| trial.shares(&order.node))
                 .map(|share| 1.0 - share)
                 .sum();
-            let waste = unused / new.len() as f64;
             trial.rewind(mark);
-            if !new.is_empty() && best.is_none_or(|(least, _)| waste < least) {
+            if orders.is_empty() {
+                continue;
+            }
+
+            let waste = unused / orders.len() as f64;
+            if best.is_none_or(|(least, _)| waste < least) {
                 best = Some((waste, pool));
             }
         }
-        best.map(|(_, pool)| grow(self, pool))
+
+        let (_, pool) = best?;
+        Some(grow(self, pool))
     }
 
-    /// Returns the pods that no pool takes.
+    /// Orders machines from one pool after another. Returns the pods that no pool takes.
     fn spread(&mut self, mut left: Vec<&'a Resident>) -> Vec<&'a Resident> {
         while let Some(rest) = self.best_of(|growth, pool| growth.pack(pool, &left)) {
             left = rest;
@@ -154,26 +174,31 @@ impl<'a> Growth<'_, 'a> {
         left
     }
 
-    /// First fit, largest first. Returns the pods that are left.
+    /// Packs pods onto the pool's new machines by first fit. Returns the pods that are left.
     fn pack(&mut self, pool: &'a Pool, pods: &[&'a Resident]) -> Vec<&'a Resident> {
-        let (mut hopeless, mut left, mut room) = (HashSet::new(), Vec::new(), self.room(pool));
+        let mut room = self.room(pool);
         if room == 0 {
             return pods.to_vec();
         }
-        let is_own =
+
+        let rank_in_pool =
             |node: &Key| (pool_of(node) == Some(&pool.metadata.name)).then(|| node.clone());
+        let mut unschedulable_shapes = HashSet::new();
+        let mut left = Vec::new();
         for resident in pods {
-            let (pod, mark) = (&resident.draft, self.forecast.trial.mark());
-            if self.is_stranded(pool, resident) || hopeless.contains(&pod.shape()) {
+            let pod = &resident.draft;
+            let mark = self.forecast.trial.mark();
+            if self.is_stranded(pool, resident) || unschedulable_shapes.contains(&pod.shape()) {
                 left.push(*resident);
                 continue;
             }
-            if self.forecast.trial.seat_by(pod, is_own).is_some() {
+            if self.forecast.trial.seat_by(pod, rank_in_pool).is_some() {
                 continue;
             }
-            let new = (room > 0).then(|| self.forecast.add(pool));
-            match new.and_then(|new| self.forecast.trial.seat_on(pod, &new)) {
-                Some(node) => {
+
+            if room > 0 {
+                let new_node = self.forecast.add(pool);
+                if let Some(node) = self.forecast.trial.seat_on(pod, &new_node) {
                     self.orders.push(Order {
                         pool,
                         pod: pod.key.clone(),
@@ -181,37 +206,39 @@ impl<'a> Growth<'_, 'a> {
                         node,
                     });
                     room -= 1;
-                }
-                None => {
-                    self.forecast.trial.rewind(mark);
-                    hopeless.insert(pod.shape());
-                    left.push(*resident);
+                    continue;
                 }
             }
+
+            self.forecast.trial.rewind(mark);
+            unschedulable_shapes.insert(pod.shape());
+            left.push(*resident);
         }
         left
     }
 
-    /// Orders all the machines that a gang needs to start, or none. Returns the members that it starts without.
+    /// Orders all the machines that a gang needs to start, or none. Returns the members that it
+    /// starts without.
     fn start_gang(&mut self, gang: &Key, mut members: Vec<&'a Resident>) -> Vec<&'a Resident> {
-        let pods = Vec::from_iter(members.iter().map(|own| Arc::clone(&own.draft)));
-        let (facts, before) = (self.forecast.facts, self.orders.len());
-        if facts
-            .pools
-            .values()
-            .any(|pool| members.iter().any(|own| self.is_stranded(pool, own)))
-        {
-            return Vec::new();
+        for pool in self.forecast.facts.pools.values() {
+            if members.iter().any(|member| self.is_stranded(pool, member)) {
+                return Vec::new();
+            }
         }
+
+        let pods = Vec::from_iter(members.iter().map(|member| Arc::clone(&member.draft)));
+        let is_unschedulable = members.iter().any(|member| member.is_unschedulable);
+        let earlier_orders = self.orders.len();
+
         let mut seats = self.forecast.trial.seat_gang(&pods).ok();
-        if seats.is_none() && members.iter().any(|own| own.is_unschedulable) {
+        if seats.is_none() && is_unschedulable {
             seats = self
                 .best_of(|growth, pool| growth.house(pool, &pods))
                 .flatten()
                 .or_else(|| self.house_apart(&members, &pods));
         }
         let Some(seats) = seats else {
-            if members.iter().any(|member| member.is_unschedulable) {
+            if is_unschedulable {
                 self.unhoused.push(Unhoused {
                     pods: members,
                     gang: Some(gang.clone()),
@@ -219,17 +246,18 @@ impl<'a> Growth<'_, 'a> {
             }
             return Vec::new();
         };
-        self.orders[before..]
-            .iter_mut()
-            .for_each(|order| order.gang = Some(gang.clone()));
+
+        for order in &mut self.orders[earlier_orders..] {
+            order.gang = Some(gang.clone());
+        }
         let (seated, nodes): (HashSet<Key>, Vec<Key>) = seats.into_iter().unzip();
         self.forecast.needed.extend(nodes);
-        members.retain(|own| !seated.contains(&own.draft.key));
+        members.retain(|member| !seated.contains(&member.draft.key));
         members
     }
 
-    /// Adds the fewest machines of one pool with which the scheduler would start the gang. The error
-    /// says what is missing with `most` of them.
+    /// Adds the fewest machines of one pool with which the scheduler would start the gang. The
+    /// error says what is missing with `most` of them.
     pub fn fewest_machines(
         &mut self,
         pool: &Pool,
@@ -253,8 +281,13 @@ impl<'a> Growth<'_, 'a> {
         attempt(too_few + 1)
     }
 
-    fn house(&mut self, pool: &'a Pool, pods: &[Arc<Pod>]) -> Option<Vec<(Key, Key)>> {
-        let room = Some(self.room(pool)).filter(|room| *room > 0)?;
+    /// Orders machines of one pool for a whole gang.
+    fn house(&mut self, pool: &'a Pool, pods: &[Arc<Pod>]) -> Option<Seats> {
+        let room = self.room(pool);
+        if room == 0 {
+            return None;
+        }
+
         let Housing { nodes, seats } = self.fewest_machines(pool, pods, room).ok()?;
         self.orders.extend(nodes.into_iter().map(|node| Order {
             pool,
@@ -265,25 +298,27 @@ impl<'a> Growth<'_, 'a> {
         Some(seats)
     }
 
-    /// For a gang whose members need different pools.
-    fn house_apart(
-        &mut self,
-        members: &[&'a Resident],
-        pods: &[Arc<Pod>],
-    ) -> Option<Vec<(Key, Key)>> {
-        let (mark, before) = (self.forecast.trial.mark(), self.orders.len());
-        let homeless = members
-            .iter()
-            .copied()
-            .filter(|own| self.forecast.trial.seat(&own.draft).is_none())
-            .collect();
+    /// Orders machines for a gang whose members need different pools.
+    fn house_apart(&mut self, members: &[&'a Resident], pods: &[Arc<Pod>]) -> Option<Seats> {
+        let mark = self.forecast.trial.mark();
+        let earlier_orders = self.orders.len();
+
+        let mut homeless = Vec::new();
+        for member in members {
+            if self.forecast.trial.seat(&member.draft).is_none() {
+                homeless.push(*member);
+            }
+        }
         self.spread(homeless);
-        pods.iter()
-            .for_each(|pod| self.forecast.trial.lift(&pod.key));
+
+        // The members were seated one by one, and the scheduler will seat them together.
+        for pod in pods {
+            self.forecast.trial.lift(&pod.key);
+        }
         let seats = self.forecast.trial.seat_gang(pods).ok();
         if seats.is_none() {
             self.forecast.trial.rewind(mark);
-            self.orders.truncate(before);
+            self.orders.truncate(earlier_orders);
         }
         seats
     }

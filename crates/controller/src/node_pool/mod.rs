@@ -10,21 +10,26 @@
 
 mod act;
 mod action;
-mod cluster_api;
+mod backoff;
 mod declines;
 mod drain;
+mod events;
 mod forecast;
+mod gangs;
 mod growth;
-mod http;
 mod ledger;
+mod machine;
 mod marks;
-mod news;
+mod observed;
 mod pins;
 mod plan;
 mod provider;
+mod readiness;
 mod release;
+mod repair;
 mod setbacks;
 mod shrinkage;
+mod stranded;
 #[cfg(test)]
 mod tests;
 mod views;
@@ -38,7 +43,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::{StreamExt, stream};
+use futures::{Stream, StreamExt, stream};
 use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde_json::{json, value::RawValue};
@@ -47,20 +52,25 @@ use windlass_api::{
     API_VERSION,
     condition::Observation,
     duration,
-    v1alpha1::{MachinePhase, NodePoolSpec, NodePoolStatus},
+    v1alpha1::{Machine, MachinePhase, NodePoolSpec, NodePoolStatus},
 };
 use windlass_placement::Config;
 use windlass_service::{
     Server,
     client::{Lane, refusal},
     discovery::Discovery,
+    health::Gate,
     namespaces::Namespaces,
     rest::{Patch, Url},
     watch::{Key, together},
 };
 
 pub use self::release::release_all;
-use self::{plan::Observed, provider::Fault, world::World};
+use self::{
+    observed::Observed,
+    provider::{Fault, Listing, Provider},
+    world::World,
+};
 use crate::{
     context::{Context, Failed, lock},
     metadata::Object,
@@ -81,20 +91,22 @@ pub struct Settings {
     /// The longest time between two looks at a NodePool's provider
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration::positive)]
     node_pool_period: Duration,
-    /// The scheduler's KubeSchedulerConfiguration, by which NodePools judge its pods [default: the stock profile]
+    /// The scheduler's KubeSchedulerConfiguration, by which NodePools judge its pods [default: the
+    /// stock profile]
     #[arg(long, value_name = "FILE")]
     scheduler_config: Option<PathBuf>,
 }
 
 struct Pools {
     context: Context,
-    /// Where providers' Secrets are.
+    /// The namespace that holds the providers' Secrets.
     home: String,
     period: Duration,
-    /// Never waits out a 429, which here is a disruption budget's answer.
+    /// This client never waits out a 429, which here is a disruption budget's answer.
     evictor: kube::Client,
     discovery: Discovery,
     world: tokio::sync::Mutex<World>,
+    /// When each pool's last pass ended.
     passes: Mutex<HashMap<Key, Instant>>,
     /// What the scheduler's configuration has that this program lacks.
     unsimulated: Vec<String>,
@@ -123,11 +135,10 @@ pub fn start(
         tracing::warn!(gap, "NodePools may misjudge where some pods fit");
     }
 
-    let (loaded, ranges_loaded) = (
-        context.health.gate("nodes and pods"),
-        context.health.gate("limitranges for node pools"),
-    );
-    let (client, namespaces) = (context.client.clone(), Namespaces::default());
+    let loaded = context.health.gate("nodes and pods");
+    let ranges_loaded = context.health.gate("limitranges for node pools");
+    let client = context.client.clone();
+    let namespaces = Namespaces::default();
     let pools = Arc::new(Pools {
         world: World::new(config.with_stock_profile()?, namespaces.clone()).into(),
         home: server.namespace.clone(),
@@ -140,21 +151,9 @@ pub fn start(
         unsimulated,
         context,
     });
-    let (fed, gate) = (Arc::clone(&pools), loaded.clone());
-    let changes = together::<_, Box<RawValue>>(world::watches(&client)).then(move |batch| {
-        let (pools, loaded) = (Arc::clone(&fed), gate.clone());
-        async move {
-            let mut world = pools.world.lock().await;
-            world.follow_version();
-            let mut is_news = batch.is_loaded && !loaded.is_open();
-            for (source, key, json) in &batch.changes {
-                is_news |= world.apply(*source, key, json.as_deref().map(RawValue::get));
-            }
-            batch.is_loaded.then(|| loaded.open());
-            stream::iter(is_news.then_some(Trigger::All))
-        }
-    });
-    let reconciling = reconciler::start(Arc::clone(&pools), changes.flatten(), loaded.clone());
+
+    let triggers = follow_cluster(Arc::clone(&pools), loaded.clone());
+    let reconciling = reconciler::start(Arc::clone(&pools), triggers, loaded.clone());
     let handle = Handle(Arc::clone(&pools));
     let running = async move {
         tokio::join!(
@@ -166,10 +165,35 @@ pub fn start(
     Ok((running, handle))
 }
 
+/// Feeds the world from the watches, and triggers every pool when a change could alter a plan.
+fn follow_cluster(pools: Arc<Pools>, loaded: Gate) -> impl Stream<Item = Trigger> + Send {
+    let batches = together::<_, Box<RawValue>>(world::watches(&pools.context.client));
+    let triggers = batches.then(move |batch| {
+        let pools = Arc::clone(&pools);
+        let loaded = loaded.clone();
+        async move {
+            let mut world = pools.world.lock().await;
+            world.follow_version();
+
+            let mut is_news = batch.is_loaded && !loaded.is_open();
+            for (source, key, json) in &batch.changes {
+                is_news |= world.apply(*source, key, json.as_deref().map(RawValue::get));
+            }
+            if batch.is_loaded {
+                loaded.open();
+            }
+            stream::iter(is_news.then_some(Trigger::All))
+        }
+    });
+    triggers.flatten()
+}
+
 impl Reconciler for Pools {
     type View = IgnoredAny;
-    const NAMES: (&str, &str, &str) = ("nodepool", "NodePool", "nodepools");
-    const CONCURRENCY: u16 = 0;
+    const NAME: &str = "nodepool";
+    const KIND: &str = "NodePool";
+    const PLURAL: &str = "nodepools";
+    const CONCURRENCY: Option<u16> = None;
 
     fn context(&self) -> &Context {
         &self.context
@@ -180,17 +204,21 @@ impl Reconciler for Pools {
     }
 
     async fn reconcile(&self, key: &Key, _: &IgnoredAny) -> Result<Requeue, Failed> {
-        if let Some(left) = lock(&self.passes)
-            .get(key)
-            .and_then(|last| PACE.min(self.period).checked_sub(last.elapsed()))
+        let last_pass = lock(&self.passes).get(key).copied();
+        if let Some(last_pass) = last_pass
+            && let Some(left) = PACE.min(self.period).checked_sub(last_pass.elapsed())
         {
             return Ok(Some(left));
         }
+
         // Machines cost money, so the ledger is never read from a cache.
-        let pool = url_of(key).get::<Pool>(&self.context.client).await?;
-        let Some(pool) = pool.filter(|own| own.metadata.deletion_timestamp.is_none()) else {
+        let Some(pool) = url_of(key).get::<Pool>(&self.context.client).await? else {
             return Ok(None);
         };
+        if pool.metadata.deletion_timestamp.is_some() {
+            return Ok(None);
+        }
+
         let outcome = self.pass(key, pool).await;
         lock(&self.passes).insert(key.clone(), Instant::now());
         match outcome {
@@ -206,27 +234,16 @@ fn url_of(name: &str) -> Url {
 
 impl Pools {
     async fn pass(&self, key: &Key, mut pool: Pool) -> Result<Requeue, Failed> {
-        if let Some(left) = setbacks::silence(&pool, Timestamp::now()) {
+        if let Some(left) = setbacks::wait_before_listing(&pool, Timestamp::now()) {
             return Ok(Some(left));
         }
-        let rival = self.world.lock().await.facts.rival_of(&pool);
-        let opened = async {
-            if let Some(rival) = rival {
-                return Err(Fault::Refused(format!(
-                    "the NodePool {rival:?} has the same MachineDeployment; delete one of the two"
-                )));
-            }
-            let provider = self.open(&pool).await?;
-            Ok((provider.list().await?, provider))
-        };
-        let (listing, provider) = match opened.await {
-            Ok(opened) => opened,
+
+        let (provider, listing) = match self.list_machines(&pool).await {
+            Ok(listed) => listed,
             Err(fault) => {
-                let status = setbacks::unlisted(&pool, &fault, Timestamp::now());
-                return self
-                    .store(key, &mut pool, status)
-                    .await
-                    .map(|()| Some(PACE));
+                let status = setbacks::after_failed_list(&pool, &fault, Timestamp::now());
+                self.store(key, &mut pool, status).await?;
+                return Ok(Some(PACE));
             }
         };
         let observed = Observed {
@@ -234,34 +251,56 @@ impl Pools {
             listing,
             now: Timestamp::now(),
         };
+
         let mut plan = {
             let mut world = self.world.lock().await;
-            // The watch alone says that a pool exists, or one that was deleted meanwhile would be remembered.
+            // Only the watch may add a pool to the world. Otherwise a pool that was deleted during
+            // this pass would be remembered.
             if !world.facts.knows(&pool) {
                 return Ok(Some(PACE));
             }
             block_in_place(|| plan::plan(&mut world, &pool, &observed))
         };
-        self.admit_gaps(&mut plan.status, observed.now);
+        self.report_unsimulated(&mut plan.status, observed.now);
         self.store(key, &mut pool, plan.status).await?;
-        if let Some((fault, asked)) = self.carry_out(&pool, &provider, &plan.actions).await {
-            let status = setbacks::rebuffed(&pool, &fault, &asked, Timestamp::now());
+
+        if let Some(failed) = self.carry_out(&pool, &provider, &plan.actions).await {
+            let status =
+                setbacks::after_failed_action(&pool, &failed.fault, &failed.keys, Timestamp::now());
             self.store(key, &mut pool, status).await?;
         }
-        let is_moving = |phase| matches!(phase, MachinePhase::Draining | MachinePhase::Deleting);
-        let is_busy =
-            !plan.actions.is_empty() || pool.status.machines.iter().any(|own| is_moving(own.phase));
-        Ok(Some(if is_busy {
-            self.period.min(PACE * 2)
-        } else {
-            self.period
-        }))
+
+        let is_being_removed = |machine: &Machine| {
+            matches!(
+                machine.phase,
+                MachinePhase::Draining | MachinePhase::Deleting
+            )
+        };
+        if !plan.actions.is_empty() || pool.status.machines.iter().any(is_being_removed) {
+            return Ok(Some(self.period.min(PACE * 2)));
+        }
+        Ok(Some(self.period))
     }
 
-    fn admit_gaps(&self, status: &mut NodePoolStatus, now: Timestamp) {
-        if self.unsimulated.is_empty() {
-            return status.conditions.remove(SIMULATED);
+    async fn list_machines(&self, pool: &Pool) -> Result<(Provider, Listing), Fault> {
+        let rival = self.world.lock().await.facts.rival_of(pool);
+        if let Some(rival) = rival {
+            return Err(Fault::Refused(format!(
+                "the NodePool {rival:?} has the same MachineDeployment; delete one of the two"
+            )));
         }
+
+        let provider = self.open(pool).await?;
+        let listing = provider.list().await?;
+        Ok((provider, listing))
+    }
+
+    fn report_unsimulated(&self, status: &mut NodePoolStatus, now: Timestamp) {
+        if self.unsimulated.is_empty() {
+            status.conditions.remove(SIMULATED);
+            return;
+        }
+
         let observation = Observation {
             generation: status.observed_generation,
             now,
@@ -275,7 +314,7 @@ impl Pools {
         );
     }
 
-    /// Only onto the version that was read.
+    /// Writes the status, but only onto the version of the pool that was read.
     async fn store(
         &self,
         key: &Key,
@@ -285,14 +324,19 @@ impl Pools {
         if status == pool.status {
             return Ok(());
         }
-        let patch = json!({"metadata": {"resourceVersion": pool.metadata.resource_version}, "status": status});
+
+        let patch = json!({
+            "metadata": {"resourceVersion": pool.metadata.resource_version},
+            "status": status,
+        });
         let stored: Pool = url_of(key)
             .join("status")
             .patch(&self.context.client, Patch::Merge, &patch)
             .await?;
-        for (is_warning, reason, note) in news::between(&pool.status, &stored.status) {
-            self.record(pool, is_warning, reason, note);
+        for event in events::between(&pool.status, &stored.status) {
+            self.record(pool, event);
         }
+
         *pool = stored;
         let facts = &mut self.world.lock().await.facts;
         if facts.knows(pool) {

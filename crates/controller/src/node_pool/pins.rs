@@ -17,7 +17,7 @@ pub enum Pin {
     NoController,
     Gang,
     RunsToCompletion,
-    /// With the volume's name.
+    /// The volume of this name holds data that would be lost.
     LocalData(Box<str>),
     ToleratesCordon,
     UnknownFilter,
@@ -57,6 +57,7 @@ pub fn of(pod: &Pod, draft: &windlass_placement::Pod, engine: &Scheduler) -> Opt
     {
         return Some(Pin::RunsToCompletion);
     }
+
     let is_expendable = |volume: &Volume| {
         annotations
             .safe_local_volumes
@@ -71,13 +72,17 @@ pub fn of(pod: &Pod, draft: &windlass_placement::Pod, engine: &Scheduler) -> Opt
     {
         return Some(Pin::LocalData(volume.name.as_str().into()));
     }
+
     if engine.has_unknown_filter(draft) {
         return Some(Pin::UnknownFilter);
     }
-    (draft.tolerance(CORDON, "", "NoSchedule") != Tolerance::None).then_some(Pin::ToleratesCordon)
+    if draft.tolerance(CORDON, "", "NoSchedule") != Tolerance::None {
+        return Some(Pin::ToleratesCordon);
+    }
+    None
 }
 
-/// It completes "the pod NAME".
+/// The text completes a sentence that begins with "the pod NAME".
 impl fmt::Display for Pin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -93,11 +98,14 @@ impl fmt::Display for Pin {
             }
             Self::LocalData(volume) => write!(
                 f,
-                "would lose the data in its volume {volume}; if it may, list that in the annotation cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
+                "would lose the data in its volume {volume}; if it may, \
+                 list that in the annotation \
+                 cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
             ),
             Self::UnknownFilter => write!(
                 f,
-                "is placed by a plugin that only your scheduler has, and may fit nowhere else; {MARK_IT_SAFE}"
+                "is placed by a plugin that only your scheduler has, and may fit nowhere else; \
+                 {MARK_IT_SAFE}"
             ),
             Self::ToleratesCordon => write!(
                 f,

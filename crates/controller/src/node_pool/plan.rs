@@ -1,225 +1,211 @@
 //! From the world and the provider's list to the next status, and what to do once that is stored.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use jiff::Timestamp;
 use serde_json::json;
 use windlass_api::{
-    condition::{Observation, READY, whole_seconds},
-    v1alpha1::{MachinePhase as Phase, NodePoolStatus},
+    condition::whole_seconds,
+    v1alpha1::{Machine, MachinePhase as Phase, NodePoolStatus},
 };
 use windlass_service::watch::Key;
 
 use super::{
     Pool,
     action::Action,
+    backoff::{self, PROVIDER_ERROR, UNLISTED, is_backing_off},
     drain::Drain,
     forecast::Forecast,
-    growth, ledger,
+    gangs, growth, ledger,
+    machine::{is_leaving, is_starting, request},
     marks::Mark,
-    news,
+    observed::Observed,
     provider::{Listing, State},
-    setbacks::{PROVIDER_ERROR, UNLISTED},
-    shrinkage,
+    readiness, repair, shrinkage, stranded,
     world::{Facts, World},
 };
-
-pub const HOLDING: &str = "TooManyFailures";
-pub const RESIZING: &str = "Resizing";
-
-pub struct Observed {
-    pub listing: Listing,
-    /// The provider IDs of cordoned nodes on which the API server itself has just shown no pod but fixtures.
-    pub drained: HashSet<String>,
-    pub now: Timestamp,
-}
 
 pub struct Plan {
     pub status: NodePoolStatus,
     pub actions: Vec<Action>,
 }
 
-/// The world learns of the new status at once, so that no other pool orders machines for the same pods.
+/// The world learns of the new status at once, so that no other pool orders machines for the same
+/// pods.
 pub fn plan(world: &mut World, stored: &Pool, observed: &Observed) -> Plan {
-    let (mut pool, now, name) = (
-        stored.clone(),
-        whole_seconds(observed.now),
-        Key::from(&*stored.metadata.name),
-    );
-    if pool.status.observed_generation != pool.metadata.generation {
-        (pool.status.backoff, pool.status.stranded) = Default::default();
-    }
-    pool.status.backoff.take_if(|own| own.reason == UNLISTED);
-    ledger::take_stock(&mut pool.status, &observed.listing, &world.facts, now);
+    let mut pool = stored.clone();
+    let name = Key::from(&*stored.metadata.name);
+    let now = whole_seconds(observed.now);
+    let listing = &observed.listing;
+
+    forget_mended_failures(&mut pool);
+    ledger::follow_provider(&mut pool.status, listing, &world.facts, now);
     ledger::follow_nodes(&mut pool, world, now);
-    let holding = ledger::repair(&mut pool, &world.facts, &observed.listing, now).err();
-    ledger::disband(&mut pool, &world.facts, now);
-    ledger::note_stranded(&mut pool, &world.facts, now);
-    if holding.is_none() && !ledger::is_backing_off(&pool.status, now) {
-        let staying = pool
-            .status
-            .machines
-            .iter()
-            .filter(|own| own.phase == Phase::Draining || !ledger::is_leaving(own))
-            .count();
-        let room = (pool.spec.max_nodes as usize).saturating_sub(pool.status.machines.len());
-        (0..(pool.spec.min_nodes as usize)
-            .saturating_sub(staying)
-            .min(room))
-            .for_each(|_| ledger::request(&mut pool, "", "", now));
+
+    let outage = repair::outage(&pool.status.machines);
+    if outage.is_none() {
+        repair::repair(&mut pool, &world.facts, listing, now);
     }
-    report(&mut pool, holding.clone(), now);
+    gangs::give_back_broken(&mut pool, &world.facts, now);
+    stranded::update(&mut pool, &world.facts, now);
+    if outage.is_none() && !is_backing_off(&pool.status, now) {
+        request_minimum(&mut pool, now);
+    }
+
+    // The forecast reads every pool from the world, this one included.
+    readiness::report(&mut pool, outage.as_deref(), now);
     world.facts.pools.insert(name.clone(), pool.clone());
     {
         let mut forecast = Forecast::new(world, now);
-        let facts = forecast.facts;
-        let mut growth = growth::plan(&mut forecast);
-        pool.status.declined = growth.declined_by(&facts.pools[&name]);
-        for order in growth
-            .orders
-            .iter()
-            .filter(|order| order.pool.metadata.name == *name)
-        {
-            ledger::request(
-                &mut pool,
-                &order.pod,
-                order.gang.as_deref().unwrap_or_default(),
-                now,
-            );
-        }
-        let hold = holding
-            .as_ref()
-            .map(|_| "many machines are failing")
-            .or(observed.listing.frozen.as_deref());
+        grow(&mut forecast, &mut pool);
+
+        let hold = match outage {
+            Some(_) => Some("many machines are failing"),
+            None => listing.frozen.as_deref(),
+        };
         shrinkage::shrink(&mut forecast, &mut pool, observed, hold);
     }
-    let is_settled = pool.status.machines.iter().all(|own| {
-        !matches!(
-            own.phase,
-            Phase::Requested | Phase::Joining | Phase::Deleting
-        )
-    });
-    pool.status
-        .backoff
-        .take_if(|own| is_settled && now >= own.until);
-    report(&mut pool, holding, now);
+
+    end_backoff_if_settled(&mut pool.status, now);
+    readiness::report(&mut pool, outage.as_deref(), now);
     world.facts.pools.insert(name, pool.clone());
+
     Plan {
-        actions: actions(&pool, &world.facts, &observed.listing, now),
+        actions: actions(&pool, &world.facts, listing, now),
         status: pool.status,
     }
 }
 
-pub fn report(pool: &mut Pool, holding: Option<String>, now: Timestamp) {
-    let (status, generation) = (&mut pool.status, pool.metadata.generation);
-    status.observed_generation = generation;
-    status.nodes = status.machines.len() as i32;
-    status.ready_nodes = status
-        .machines
+/// An edit of the spec may have mended any failure, and a provider that has answered is usable.
+fn forget_mended_failures(pool: &mut Pool) {
+    let status = &mut pool.status;
+    if status.observed_generation != pool.metadata.generation {
+        status.backoff = None;
+        status.stranded.clear();
+    }
+    status.backoff.take_if(|backoff| backoff.reason == UNLISTED);
+}
+
+/// A backoff that has run out keeps its count of failures until the next attempt has ended.
+fn end_backoff_if_settled(status: &mut NodePoolStatus, now: Timestamp) {
+    let is_moving = |machine: &Machine| is_starting(machine) || machine.phase == Phase::Deleting;
+    if !is_backing_off(status, now) && !status.machines.iter().any(is_moving) {
+        status.backoff = None;
+    }
+}
+
+fn request_minimum(pool: &mut Pool, now: Timestamp) {
+    let machines = &pool.status.machines;
+    // A drain is called off if the minimum needs its machine.
+    let staying = machines
         .iter()
-        .filter(|own| own.phase == Phase::Ready)
-        .count() as i32;
-    let (is_ready, reason, message) = if let Some(message) = holding {
-        (false, HOLDING, message)
-    } else if let Some(backoff) = &status.backoff {
-        (false, &*backoff.reason, backoff.message.clone())
-    } else if let Some(stranded) = status.stranded.iter().find(|own| now < own.until) {
-        let advice =
-            "compare spec.template with the real Node, and run `kubectl windlass why` on the pod";
-        (
-            false,
-            "PodDidNotLand",
-            format!(
-                "the pod {} did not land on the machine that was added for it; {advice}",
-                stranded.pod
-            ),
-        )
-    } else if status.ready_nodes < status.nodes {
-        (
-            false,
-            RESIZING,
-            format!(
-                "{} of {} machines are Ready nodes",
-                status.ready_nodes, status.nodes
-            ),
-        )
-    } else {
-        let declined = status.declined.first().map(news::declined);
-        let reason = match declined {
-            _ if status.nodes >= pool.spec.max_nodes => "AtMaxNodes",
-            Some(_) => "CannotGrow",
-            None => "Steady",
-        };
-        (true, reason, declined.unwrap_or_default())
-    };
-    status.conditions.set(
-        Observation { generation, now },
-        READY,
-        is_ready,
-        reason,
-        message,
-    );
+        .filter(|machine| machine.phase == Phase::Draining || !is_leaving(machine))
+        .count();
+    let lacking = (pool.spec.min_nodes as usize).saturating_sub(staying);
+    let room = (pool.spec.max_nodes as usize).saturating_sub(machines.len());
+
+    for _ in 0..lacking.min(room) {
+        request(pool, now);
+    }
+}
+
+/// Requests this pool's share of the machines that the waiting pods need.
+fn grow(forecast: &mut Forecast<'_>, pool: &mut Pool) {
+    let facts = forecast.facts;
+    let now = forecast.now;
+    let mut growth = growth::plan(forecast);
+    pool.status.declined = growth.declined_by(&facts.pools[&*pool.metadata.name]);
+
+    for order in &growth.orders {
+        if order.pool.metadata.name == pool.metadata.name {
+            let machine = request(pool, now);
+            machine.for_pod = order.pod.to_string();
+            machine.for_gang = order.gang.as_deref().unwrap_or_default().to_owned();
+        }
+    }
 }
 
 fn actions(pool: &Pool, facts: &Facts, listing: &Listing, now: Timestamp) -> Vec<Action> {
-    let (name, machines, mut actions) = (&pool.metadata.name, &pool.status.machines, Vec::new());
-    let states =
-        HashMap::<&str, State>::from_iter(listing.machines.iter().map(|own| (&*own.id, own.state)));
-    // Only a provider that has itself failed is left in peace; a machine that failed is given back at once.
-    let is_provider_resting = pool
-        .status
-        .backoff
-        .as_ref()
-        .is_some_and(|own| own.reason == PROVIDER_ERROR && now < own.until);
-    for machine in machines {
+    let states: HashMap<&str, State> = listing
+        .machines
+        .iter()
+        .map(|listed| (&*listed.id, listed.state))
+        .collect();
+    // Deletions wait only for a provider that has itself failed. A machine that failed is given
+    // back at once.
+    let may_delete =
+        backoff::active(&pool.status, now).is_none_or(|backoff| backoff.reason != PROVIDER_ERROR);
+
+    let mut actions = Vec::new();
+    for machine in &pool.status.machines {
         let state = states.get(&*machine.id);
-        if machine.phase == Phase::Deleting
-            && state.is_some_and(|own| *own != State::Deleting)
-            && !is_provider_resting
-        {
+        let awaits_deletion = machine.phase == Phase::Deleting
+            && state.is_some_and(|state| *state != State::Deleting);
+        if awaits_deletion && may_delete {
             actions.push(Action::DeleteMachine(machine.id.clone()));
         }
-        let Some((key, (node, version))) = facts.nodes.get_key_value(&*machine.node) else {
-            continue;
-        };
-        let patch = match machine.phase {
-            Phase::Deleting | Phase::Gone => {
-                let may_go =
-                    state.is_none() && (machine.phase == Phase::Deleting || !node.is_ready());
-                actions.extend(
-                    may_go.then(|| Action::DeleteNode(key.clone(), node.metadata.uid.clone())),
-                );
-                state.and_then(|_| node.marking(Mark::Cordoned(name)))
-            }
-            Phase::Draining if !node.spec.unschedulable => node.marking(Mark::Cordoned(name)),
-            Phase::Draining => {
-                actions.extend(Drain::of(facts, key).next_actions());
-                None
-            }
-            Phase::Ready if machine.unneeded_since.is_some() => node.marking(Mark::Unneeded),
-            Phase::Joining => node
-                .marking(Mark::None)
-                .or_else(|| node.adornment(name, &pool.spec.template)),
-            _ => node.marking(Mark::None),
-        };
-        actions.extend(patch.map(|mut patch| {
-            patch["metadata"]["resourceVersion"] = json!(version);
-            Action::PatchNode(key.clone(), patch)
-        }));
+        push_node_actions(&mut actions, pool, machine, state.is_some(), facts);
     }
-    // A replacement waits until the machine that it replaces has made room.
-    let (requested, others): (Vec<_>, Vec<_>) = machines
-        .iter()
-        .partition(|own| own.phase == Phase::Requested);
-    let keys = Vec::from_iter(
-        requested
-            .iter()
-            .take((pool.spec.max_nodes as usize).saturating_sub(others.len()))
-            .map(|own| own.key.clone()),
-    );
-    actions.extend(
-        (!keys.is_empty() && !ledger::is_backing_off(&pool.status, now))
-            .then_some(Action::Ensure(keys)),
-    );
+
+    let keys = keys_to_ensure(pool);
+    if !keys.is_empty() && !is_backing_off(&pool.status, now) {
+        actions.push(Action::Ensure(keys));
+    }
     actions
+}
+
+/// Adds what is to be done to a machine's node, and to the pods on it.
+fn push_node_actions(
+    actions: &mut Vec<Action>,
+    pool: &Pool,
+    machine: &Machine,
+    is_listed: bool,
+    facts: &Facts,
+) {
+    let Some((key, known)) = facts.nodes.get_key_value(&*machine.node) else {
+        return;
+    };
+    let node = &known.view;
+    let pool_name = &pool.metadata.name;
+
+    let patch = match machine.phase {
+        Phase::Deleting | Phase::Gone if is_listed => node.marking(Mark::Cordoned(pool_name)),
+        Phase::Gone if node.is_ready() => None,
+        Phase::Deleting | Phase::Gone => {
+            actions.push(Action::DeleteNode(key.clone(), node.metadata.uid.clone()));
+            None
+        }
+        Phase::Draining if !node.spec.unschedulable => node.marking(Mark::Cordoned(pool_name)),
+        Phase::Draining => {
+            actions.extend(Drain::of(facts, key).next_actions());
+            None
+        }
+        Phase::Ready if machine.unneeded_since.is_some() => node.marking(Mark::Unneeded),
+        Phase::Joining => node
+            .marking(Mark::None)
+            .or_else(|| node.template_patch(pool_name, &pool.spec.template)),
+        _ => node.marking(Mark::None),
+    };
+
+    if let Some(mut patch) = patch {
+        patch["metadata"]["resourceVersion"] = json!(known.resource_version);
+        actions.push(Action::PatchNode(key.clone(), patch));
+    }
+}
+
+/// The requests that fit under `maxNodes`. A replacement waits until the machine that it replaces
+/// has made room.
+fn keys_to_ensure(pool: &Pool) -> Vec<String> {
+    let (requested, existing): (Vec<_>, Vec<_>) = pool
+        .status
+        .machines
+        .iter()
+        .partition(|machine| machine.phase == Phase::Requested);
+    let room = (pool.spec.max_nodes as usize).saturating_sub(existing.len());
+
+    requested
+        .iter()
+        .take(room)
+        .map(|machine| machine.key.clone())
+        .collect()
 }

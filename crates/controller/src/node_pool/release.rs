@@ -16,7 +16,8 @@ use windlass_service::{
 use super::{
     Pools,
     act::{node_url, replace},
-    drain, ledger,
+    drain,
+    machine::is_leaving,
     marks::Mark,
     views::Node,
     world::Facts,
@@ -42,13 +43,18 @@ async fn unmark(client: &Client, name: &str) -> kube::Result<()> {
             .await
         {
             Err(error) if refusal(&error) == Some(409) && tries_left > 0 => {}
-            outcome => return outcome.map(|_| tracing::info!(node = name, "released a node")),
+            Err(error) => return Err(error),
+            Ok(_) => {
+                tracing::info!(node = name, "released a node");
+                break;
+            }
         }
     }
     Ok(())
 }
 
-/// Every node, whichever pool it is in, and every second pod that a drain has asked for. One that fails does not stop the others.
+/// Releases every node, whichever pool it is in, and withdraws every second pod that a drain has
+/// asked for. One failure does not stop the others.
 pub async fn release_all(client: &Client) -> anyhow::Result<()> {
     let mut outcome = Ok(());
     for node in Url::new("v1", "nodes", "").list_as::<Node>(client).await? {
@@ -80,16 +86,15 @@ pub async fn release_all(client: &Client) -> anyhow::Result<()> {
 /// The marked nodes that no pool means to remove.
 fn orphans(facts: &Facts) -> Vec<String> {
     let is_meant = |node: &Node| {
-        let mut machines = facts.pools.values().flat_map(|pool| &pool.status.machines);
-        machines.any(|machine| {
+        facts.machines().any(|machine| {
             machine.provider_id == node.spec.provider_id
-                && (ledger::is_leaving(machine) || machine.unneeded_since.is_some())
+                && (is_leaving(machine) || machine.unneeded_since.is_some())
         })
     };
     let marked = facts
         .nodes
         .values()
-        .map(|(node, _)| node)
+        .map(|node| &node.view)
         .filter(|node| node.marking(Mark::None).is_some());
     marked
         .filter(|node| !is_meant(node))
@@ -122,8 +127,8 @@ impl Pools {
         }
     }
 
-    /// Undoes, for ever, the drains of pools that cannot: those that are deleted, since a pool has no
-    /// finalizer, and those whose provider is out of reach.
+    /// Undoes, for ever, the drains of pools that cannot: those that are deleted, since a pool has
+    /// no finalizer, and those whose provider is out of reach.
     pub(super) async fn release_orphans(&self, loaded: &Gate) {
         let mut ticks = tokio::time::interval(self.period);
         loop {
@@ -142,17 +147,14 @@ impl Pools {
         }
     }
 
-    /// For a leader that is stopping, and may have no successor. One that follows cordons them again.
+    /// Uncordons the draining nodes, since a leader that is stopping may have no successor. A
+    /// successor cordons them again.
     pub(super) async fn suspend_drains(&self) {
         if !self.context.leadership.is_leader() {
             return;
         }
         let world = self.world.lock().await;
-        let machines = world
-            .facts
-            .pools
-            .values()
-            .flat_map(|pool| &pool.status.machines);
+        let machines = world.facts.machines();
         let draining = machines.filter(|machine| machine.phase == MachinePhase::Draining);
         let names = draining.map(|machine| machine.node.clone()).collect();
         let replacing = world

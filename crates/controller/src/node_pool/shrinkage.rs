@@ -15,19 +15,21 @@ use windlass_service::watch::Key;
 
 use super::{
     Pool,
+    backoff::Exponential,
     drain::Drain,
     forecast::Forecast,
-    ledger::{doubled, enter, has_lasted, is_leaving},
+    machine::{enter, has_lasted, is_leaving},
+    observed::Observed,
     pins::Pin,
-    plan::Observed,
     views::Node,
 };
 
-const AFTER: SignedDuration = SignedDuration::from_mins(10);
-const DRAIN: SignedDuration = SignedDuration::from_mins(10);
-/// The wait after a failed drain, in seconds. It doubles up to a day.
-const FIRST_BACKOFF: i64 = 600;
-const LONGEST_BACKOFF: i64 = 86_400;
+const DEFAULT_UNNEEDED_TIME: SignedDuration = SignedDuration::from_mins(10);
+const DEFAULT_DRAIN_TIMEOUT: SignedDuration = SignedDuration::from_mins(10);
+const FAILED_DRAIN_BACKOFF: Exponential = Exponential {
+    first_seconds: 600,
+    longest_seconds: 86_400,
+};
 const NEEDED_FOR_MINIMUM: &str = "minNodes needs it";
 const FITS_ELSEWHERE: &str = "its pods fit elsewhere";
 
@@ -36,15 +38,32 @@ const MAX_TRIALS: usize = 200;
 
 struct Shrinkage<'f, 'a> {
     forecast: &'f mut Forecast<'a>,
-    /// The real nodes, by how full they are. Pods move to the fullest, which leaves the emptiest free to go.
+    /// The real nodes, by how full they are. Pods move to the fullest, which leaves the emptiest
+    /// free to go.
     ranks: HashMap<Key, (Reverse<u64>, Key)>,
     /// The nodes that other pools mean to remove.
     unneeded: HashSet<&'a str>,
-    /// Why no node may go now. It is empty for a pool that never shrinks.
-    hold: Option<&'f str>,
+    hold: Option<Hold<'f>>,
     /// How many more nodes may go before the pool is at its minimum.
     spare: i32,
     trials_left: usize,
+}
+
+/// Why no node may go now.
+#[derive(Clone, Copy)]
+enum Hold<'a> {
+    /// The pool has no `scaleDown`.
+    NeverShrinks,
+    Temporary(&'a str),
+}
+
+impl Hold<'_> {
+    fn message(self) -> String {
+        match self {
+            Self::NeverShrinks => String::new(),
+            Self::Temporary(why) => why.to_owned(),
+        }
+    }
 }
 
 /// How a drain that is under way stands.
@@ -64,11 +83,16 @@ pub fn shrink(
     hold: Option<&str>,
 ) {
     let facts = forecast.facts;
-    let others = facts
-        .pools
-        .values()
-        .filter(|other| other.metadata.name != pool.metadata.name);
-    let others = Vec::from_iter(others.flat_map(|other| &other.status.machines));
+    let others = Vec::from_iter(
+        facts
+            .other_pools(pool)
+            .flat_map(|other| &other.status.machines),
+    );
+    let hold = match hold {
+        Some(why) => Some(Hold::Temporary(why)),
+        None if pool.spec.scale_down.is_none() => Some(Hold::NeverShrinks),
+        None => None,
+    };
     let fullness =
         |name: &Key| (forecast.trial.shares(name).into_iter().fold(0.0, f64::max) * 1e6) as u64;
     let working = pool
@@ -88,17 +112,17 @@ pub fn shrink(
             .filter(|machine| machine.unneeded_since.is_some())
             .map(|machine| &*machine.node)
             .collect(),
-        hold: hold.or(pool.spec.scale_down.is_none().then_some("")),
+        hold,
         spare: working.count() as i32 - pool.spec.min_nodes,
         trials_left: MAX_TRIALS,
         forecast,
     };
-    for machine in others
-        .iter()
-        .filter(|machine| machine.phase == Phase::Draining)
-    {
-        // Their own pool acts on a failure.
-        let _ = shrinkage.rehouse(&machine.node);
+
+    for machine in others {
+        if machine.phase == Phase::Draining {
+            // The machine's pool acts on a failure, in its next pass.
+            let _ = shrinkage.rehouse(&machine.node);
+        }
     }
     shrinkage.follow_drains(pool, observed);
     shrinkage.begin_drains(pool);
@@ -125,7 +149,7 @@ fn fail(machine: &mut Machine, why: String, now: Timestamp) {
         .as_ref()
         .map_or(0, |failed| failed.failures)
         .saturating_add(1);
-    let until = doubled(FIRST_BACKOFF, failures, LONGEST_BACKOFF, now);
+    let until = FAILED_DRAIN_BACKOFF.until(failures, now);
     machine.failed_drain = Some(FailedDrain {
         message: why.clone(),
         failures,
@@ -137,16 +161,17 @@ fn fail(machine: &mut Machine, why: String, now: Timestamp) {
 impl Shrinkage<'_, '_> {
     fn follow_drains(&mut self, pool: &mut Pool, observed: &Observed) {
         let now = self.forecast.now;
-        let patience = pool.spec.timeouts.drain.unwrap_or(DRAIN);
+        let timeout = pool.spec.timeouts.drain.unwrap_or(DEFAULT_DRAIN_TIMEOUT);
 
-        for machine in pool
-            .status
-            .machines
-            .iter_mut()
-            .filter(|machine| machine.phase == Phase::Draining)
-        {
-            let outlook = self.outlook(machine, observed, patience);
-            self.spare -= i32::from(matches!(outlook, Outlook::Drained | Outlook::GoingOn));
+        for machine in &mut pool.status.machines {
+            if machine.phase != Phase::Draining {
+                continue;
+            }
+
+            let outlook = self.outlook(machine, observed, timeout);
+            if matches!(outlook, Outlook::Drained | Outlook::GoingOn) {
+                self.spare -= 1;
+            }
             match outlook {
                 Outlook::Drained => enter(
                     machine,
@@ -169,11 +194,11 @@ impl Shrinkage<'_, '_> {
         &mut self,
         machine: &Machine,
         observed: &Observed,
-        patience: SignedDuration,
+        timeout: SignedDuration,
     ) -> Outlook {
         let drain = Drain::of(self.forecast.facts, &machine.node);
-        if let Some(why) = self.hold {
-            return Outlook::CalledOff(why.to_owned());
+        if let Some(hold) = self.hold {
+            return Outlook::CalledOff(hold.message());
         }
         if self.spare <= 0 {
             return Outlook::CalledOff(NEEDED_FOR_MINIMUM.to_owned());
@@ -181,12 +206,12 @@ impl Shrinkage<'_, '_> {
         if observed.drained.contains(&machine.provider_id) {
             return Outlook::Drained;
         }
-        if has_lasted(machine, patience, self.forecast.now) {
+        if has_lasted(machine, timeout, self.forecast.now) {
             let delay = drain
                 .delay()
                 .map(|delay| format!(": {delay}"))
                 .unwrap_or_default();
-            return Outlook::Failed(format!("its pods had not left after {patience:#}{delay}"));
+            return Outlook::Failed(format!("its pods had not left after {timeout:#}{delay}"));
         }
         if let Some(why) = self
             .protection(machine)
@@ -219,7 +244,8 @@ impl Shrinkage<'_, '_> {
             .is_some_and(|node| node.spec.unschedulable)
     }
 
-    /// Before the first eviction, so that a pod which comes back is known by its age.
+    /// Notes the newest pod before the first eviction, so that a pod which comes back is known by
+    /// its age.
     fn note_pods(&self, machine: &mut Machine) {
         if !self.is_cordoned(machine) {
             machine.newest_pod = None;
@@ -233,7 +259,7 @@ impl Shrinkage<'_, '_> {
         let scale_down = pool.spec.scale_down.as_ref();
         let after = scale_down
             .and_then(|scale_down| scale_down.after)
-            .unwrap_or(AFTER);
+            .unwrap_or(DEFAULT_UNNEEDED_TIME);
         let machines = &mut pool.status.machines;
         let leaving = machines
             .iter()
@@ -247,6 +273,7 @@ impl Shrinkage<'_, '_> {
                 .iter_mut()
                 .filter(|machine| machine.phase == Phase::Ready && machine.since < now),
         );
+        // The nodes that have been unneeded for longest go first, and then the emptiest.
         candidates.sort_by_cached_key(|machine| {
             (
                 machine.unneeded_since.is_none(),
@@ -254,14 +281,15 @@ impl Shrinkage<'_, '_> {
                 Reverse(self.ranks.get(&*machine.node).cloned()),
             )
         });
+
         for machine in candidates {
             let outcome = match self.hold {
                 // A provider that is busy for a moment does not restart the clock.
-                Some(why) if !why.is_empty() && machine.unneeded_since.is_some() => {
+                Some(Hold::Temporary(why)) if machine.unneeded_since.is_some() => {
                     why.clone_into(&mut machine.message);
                     continue;
                 }
-                Some(why) => Err(why.to_owned()),
+                Some(hold) => Err(hold.message()),
                 None if self.spare <= 0 => Err(NEEDED_FOR_MINIMUM.to_owned()),
                 None => self.vacate(machine),
             };
@@ -273,8 +301,8 @@ impl Shrinkage<'_, '_> {
 
             self.spare -= 1;
             FITS_ELSEWHERE.clone_into(&mut machine.message);
-            if now.duration_since(*machine.unneeded_since.get_or_insert(now)) >= after && slots > 0
-            {
+            let unneeded_since = *machine.unneeded_since.get_or_insert(now);
+            if now.duration_since(unneeded_since) >= after && slots > 0 {
                 enter(machine, Phase::Draining, FITS_ELSEWHERE, now);
                 slots -= 1;
             }
@@ -328,11 +356,10 @@ impl Shrinkage<'_, '_> {
                     && facts
                         .nodes
                         .get(name)
-                        .is_some_and(|(node, _)| is_lasting_home(node, &pod.draft))
+                        .is_some_and(|node| is_lasting_home(&node.view, &pod.draft))
             };
-            let Some(home) = trial.seat_by(&pod.draft, |name| {
-                self.ranks.get(name).filter(|(_, name)| is_home(name))
-            }) else {
+            let rank = |name: &Key| self.ranks.get(name).filter(|(_, name)| is_home(name));
+            let Some(home) = trial.seat_by(&pod.draft, rank) else {
                 trial.rewind(mark);
                 return Err("its pods do not fit elsewhere".to_owned());
             };
@@ -353,10 +380,8 @@ impl Shrinkage<'_, '_> {
             return Err(why);
         }
         // An empty node has nothing left to fail at.
-        if let Some(failed) = machine
-            .failed_drain
-            .as_ref()
-            .filter(|failed| self.forecast.now < failed.until)
+        if let Some(failed) = &machine.failed_drain
+            && self.forecast.now < failed.until
             && !drain.homeless().is_empty()
         {
             return Err(format!(
@@ -371,23 +396,22 @@ impl Shrinkage<'_, '_> {
             return Err(why);
         }
 
-        self.trials_left = self
-            .trials_left
-            .checked_sub(1)
-            .ok_or("emptier nodes are tried first")?;
+        if self.trials_left == 0 {
+            return Err("emptier nodes are tried first".to_owned());
+        }
+        self.trials_left -= 1;
+
         let mark = self.forecast.trial.mark();
-        for pod in drain.doubled() {
-            let home = self
-                .forecast
-                .trial
-                .seat_by(&pod.draft, |name| (**name != *machine.node).then_some(()));
+        for pod in drain.needing_surge() {
+            let elsewhere = |name: &Key| (**name != *machine.node).then_some(());
+            let home = self.forecast.trial.seat_by(&pod.draft, elsewhere);
             self.forecast.trial.rewind(mark);
-            home.ok_or_else(|| {
-                format!(
+            if home.is_none() {
+                return Err(format!(
                     "a replacement for the pod {} does not fit while that one runs",
                     pod.draft.key
-                )
-            })?;
+                ));
+            }
         }
 
         self.forecast.remove(&machine.node);

@@ -48,7 +48,7 @@ pub struct Annotations {
     pub scale_down_disabled: String,
     #[serde(rename = "cluster-autoscaler.kubernetes.io/safe-to-evict")]
     pub safe_to_evict: String,
-    /// Names, with commas between them.
+    /// The names of volumes, with commas between them.
     #[serde(rename = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes")]
     pub safe_local_volumes: String,
     #[serde(rename = "karpenter.sh/do-not-disrupt")]
@@ -144,24 +144,29 @@ impl Node {
         self.status.is_ready()
     }
 
-    /// The merge patch that gives it the template's labels and taints, unless it has them.
-    pub fn adornment(&self, pool: &str, template: &NodeTemplate) -> Option<Value> {
+    /// The merge patch that gives the node the template's labels and taints, unless it has them.
+    pub fn template_patch(&self, pool: &str, template: &NodeTemplate) -> Option<Value> {
         let mut labels = template.labels.clone();
         labels.insert(POOL_LABEL.to_owned(), pool.to_owned());
         labels.retain(|key, value| self.metadata.labels.get(key) != Some(value));
+
         let mut taints = self.spec.taints.clone();
-        for wanted in template.taints.iter().map(|own| json!(own)) {
-            match taints
+        for wanted in &template.taints {
+            let wanted = json!(wanted);
+            let existing = taints
                 .iter_mut()
-                .find(|own| own["key"] == wanted["key"] && own["effect"] == wanted["effect"])
-            {
-                Some(own) if own["value"] == wanted["value"] => {}
-                Some(own) => *own = wanted,
+                .find(|taint| taint["key"] == wanted["key"] && taint["effect"] == wanted["effect"]);
+            match existing {
+                Some(taint) if taint["value"] == wanted["value"] => {}
+                Some(taint) => *taint = wanted,
                 None => taints.push(wanted),
             }
         }
-        (!labels.is_empty() || taints != self.spec.taints)
-            .then(|| json!({"metadata": {"labels": labels}, "spec": {"taints": taints}}))
+
+        if labels.is_empty() && taints == self.spec.taints {
+            return None;
+        }
+        Some(json!({"metadata": {"labels": labels}, "spec": {"taints": taints}}))
     }
 }
 
@@ -170,30 +175,37 @@ impl Pod {
     pub fn owner(&self) -> &str {
         self.metadata
             .controller()
-            .map_or(&self.metadata.uid, |own| &own.uid)
+            .map_or(&self.metadata.uid, |owner| &owner.uid)
     }
 
     /// A DaemonSet's pod or a static one, which comes and goes with its node.
     pub fn is_fixture(&self) -> bool {
         self.metadata
             .controller()
-            .is_some_and(|own| own.kind == "DaemonSet" || own.kind == "Node")
+            .is_some_and(|owner| owner.kind == "DaemonSet" || owner.kind == "Node")
     }
 
     /// Whether a scheduler would bind it if there were room, or keeps room for it.
     pub fn is_being_scheduled(&self) -> bool {
-        let says_so = |own: &Condition| {
-            own.r#type == "PodScheduled"
-                && ["Unschedulable", "WaitingForApproval"].contains(&&*own.reason)
-        };
-        !self.status.nominated_node_name.is_empty() || self.status.conditions.iter().any(says_so)
+        self.is_nominated()
+            || self.is_unscheduled_for("Unschedulable")
+            || self.is_unscheduled_for("WaitingForApproval")
     }
 
     /// Whether a scheduler has given up on it. One that preempts will have room soon.
     pub fn is_unschedulable(&self) -> bool {
-        let says_so =
-            |own: &Condition| own.r#type == "PodScheduled" && own.reason == "Unschedulable";
-        self.status.nominated_node_name.is_empty() && self.status.conditions.iter().any(says_so)
+        !self.is_nominated() && self.is_unscheduled_for("Unschedulable")
+    }
+
+    fn is_nominated(&self) -> bool {
+        !self.status.nominated_node_name.is_empty()
+    }
+
+    fn is_unscheduled_for(&self, reason: &str) -> bool {
+        self.status
+            .conditions
+            .iter()
+            .any(|condition| condition.r#type == "PodScheduled" && condition.reason == reason)
     }
 
     pub fn health(&self) -> Health {

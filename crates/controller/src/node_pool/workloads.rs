@@ -1,4 +1,5 @@
-//! What a drain must know beyond nodes and pods: disruption budgets, and the Rollouts that pods belong to.
+//! What a drain must know beyond nodes and pods: disruption budgets, and the Rollouts that pods
+//! belong to.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -11,13 +12,12 @@ use super::views::{Metadata, Pod};
 
 #[derive(Default)]
 pub struct Workloads {
-    /// By namespace, and then by key.
+    /// The budgets are kept by namespace, and then by key.
     budgets: HashMap<Box<str>, BTreeMap<Key, Budget>>,
     rollouts: HashMap<Key, Rollout>,
-    /// By UID, as a pod names its owner.
+    /// Revisions and owners are kept by UID, which is how a pod names its controller.
     revisions: HashMap<Box<str>, Revision>,
     uids: HashMap<Key, Box<str>>,
-    /// By UID.
     owners: HashMap<Box<str>, Owner>,
     owner_uids: HashMap<(Kind, Key), Box<str>>,
 }
@@ -182,7 +182,6 @@ impl Workloads {
         Ok(())
     }
 
-    /// By the UID of a pod's controller.
     pub fn owner(&self, uid: &str) -> Option<&Owner> {
         self.owners.get(uid)
     }
@@ -191,13 +190,12 @@ impl Workloads {
         self.budgets.get(namespace).into_iter().flatten()
     }
 
-    /// By the UID of a pod's controller.
-    pub fn rollout_of(&self, owner: &str) -> Option<(&Revision, &Rollout)> {
-        let revision = self.revisions.get(owner)?;
+    pub fn rollout_of(&self, owner_uid: &str) -> Option<(&Revision, &Rollout)> {
+        let revision = self.revisions.get(owner_uid)?;
         Some((revision, self.rollouts.get(&revision.rollout)?))
     }
 
-    /// Each with its UID.
+    /// Yields each revision with its UID.
     pub fn revisions(&self) -> impl Iterator<Item = (&str, &Revision)> {
         self.revisions
             .iter()

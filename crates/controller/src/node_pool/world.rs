@@ -8,7 +8,7 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 use kube::Client;
 use serde_json::Value;
-use windlass_api::{API_VERSION, pod::defaults, workload::Workload};
+use windlass_api::{API_VERSION, pod::defaults, v1alpha1::Machine, workload::Workload};
 use windlass_placement::{Config, Kind, Scheduler, eviction::Health};
 use windlass_service::{
     namespaces::Namespaces,
@@ -34,34 +34,32 @@ pub enum Source {
 }
 
 pub fn watches(client: &Client) -> Vec<(Source, Watch)> {
-    let placement = Kind::ALL
-        .iter()
-        .filter(|(kind, ..)| !matches!(kind, Kind::Approval | Kind::Quota | Kind::DeviceClass));
-    let placement = placement.map(|&(kind, api_version, name, plural)| {
-        (Source::Placement(kind), api_version, name, plural)
-    });
-    let own = [
-        (Source::DaemonSet, "apps/v1", "DaemonSet", "daemonsets"),
-        (Source::Rollout, API_VERSION, "Rollout", "rollouts"),
-        (Source::Pool, API_VERSION, "NodePool", "nodepools"),
-    ];
-    let watch = |(source, api_version, kind, plural): (Source, &str, &str, &str)| {
-        let watch = Watch::new(client, resource(api_version, kind, plural));
+    let watch = |api_version, kind, plural| Watch::new(client, resource(api_version, kind, plural));
+
+    let mut watches = Vec::new();
+    for &(kind, api_version, name, plural) in Kind::ALL.iter() {
+        let watch = match kind {
+            Kind::Approval | Kind::Quota | Kind::DeviceClass => continue,
+            Kind::Pod => watch(api_version, name, plural).fields(LIVE_PODS),
+            _ => watch(api_version, name, plural),
+        };
+        watches.push((Source::Placement(kind), watch));
+    }
+
+    watches.extend([
         (
-            source,
-            if kind == "Pod" {
-                watch.fields(LIVE_PODS)
-            } else {
-                watch
-            },
-        )
-    };
-    placement.chain(own).map(watch).collect()
+            Source::DaemonSet,
+            watch("apps/v1", "DaemonSet", "daemonsets"),
+        ),
+        (Source::Rollout, watch(API_VERSION, "Rollout", "rollouts")),
+        (Source::Pool, watch(API_VERSION, "NodePool", "nodepools")),
+    ]);
+    watches
 }
 
 /// A pod that is no fixture of its node.
 pub struct Resident {
-    /// As it would be placed anew.
+    /// The pod as it would be placed anew.
     pub draft: Arc<windlass_placement::Pod>,
     pub owner: Box<str>,
     pub pin: Option<Pin>,
@@ -69,7 +67,7 @@ pub struct Resident {
     pub created: Option<Timestamp>,
     pub is_leaving: bool,
     pub is_unschedulable: bool,
-    /// Empty while it waits.
+    /// The name is empty while the pod waits, as in `spec.nodeName`.
     node: Box<str>,
     is_being_scheduled: bool,
 }
@@ -79,7 +77,8 @@ impl Resident {
         !self.node.is_empty() && !self.is_leaving
     }
 
-    /// Whether a waiting pod will take room. One that was denied, or names no scheduler, must not keep a machine.
+    /// Whether a waiting pod will take room. One that was denied, or names no scheduler, must not
+    /// keep a machine.
     pub fn is_expected(&self, now: Timestamp) -> bool {
         self.is_being_scheduled
             || self
@@ -89,16 +88,21 @@ impl Resident {
 }
 
 pub struct World {
-    /// Holds only bound pods, and never decides.
+    /// The engine holds only bound pods, and never decides.
     pub engine: Scheduler,
     pub facts: Facts,
+}
+
+pub struct KnownNode {
+    pub view: views::Node,
+    /// This is kept out of the view, so that a heartbeat does not count as a change.
+    pub resource_version: String,
 }
 
 #[derive(Default)]
 pub struct Facts {
     pub pools: BTreeMap<Key, Pool>,
-    /// Each with its resourceVersion.
-    pub nodes: HashMap<Key, (views::Node, String)>,
+    pub nodes: HashMap<Key, KnownNode>,
     by_provider: HashMap<String, Key>,
     pub residents: HashMap<Key, Resident>,
     by_node: HashMap<Box<str>, BTreeSet<Key>>,
@@ -162,65 +166,37 @@ impl World {
             Source::Rollout => facts.workloads.store_rollout(key, json)?,
             Source::Placement(kind) => self.engine.apply(kind, key, json)?,
             Source::Pool => facts.store_pool(key, json.map(serde_json::from_str).transpose()?),
-            Source::DaemonSet => {
-                let object: Value = json
-                    .map(serde_json::from_str)
-                    .transpose()?
-                    .unwrap_or_default();
-                let kind =
-                    Workload::by_resource("apps", "daemonsets").filter(|_| object.is_object());
-                facts.daemons.remove(key);
-                facts
-                    .daemons
-                    .extend(kind.map(|kind| (key.clone(), kind.pod(&object, split_key(key).0))));
-            }
+            Source::DaemonSet => facts.store_daemon_set(key, json)?,
         }
         Ok(false)
     }
 
+    /// Returns whether the pod has just become unschedulable.
     fn store_pod(&mut self, key: &Key, json: Option<&str>) -> anyhow::Result<bool> {
-        let (facts, view) = (
-            &mut self.facts,
-            json.map(serde_json::from_str::<views::Pod>).transpose()?,
-        );
+        let view = json.map(serde_json::from_str::<views::Pod>).transpose()?;
         let is_bound = view
             .as_ref()
-            .is_some_and(|own| !own.spec.node_name.is_empty());
+            .is_some_and(|pod| !pod.spec.node_name.is_empty());
         self.engine
-            .apply(Kind::Pod, key, json.filter(|_| is_bound))?;
-        let before = facts.residents.remove(key);
-        if let Some(before) = &before {
-            if before.is_placed()
-                && let Some(count) = facts
-                    .placed
-                    .remove(&before.owner)
-                    .filter(|count| *count > 1)
-            {
-                facts.placed.insert(before.owner.clone(), count - 1);
-            }
-            let others = facts.by_node.entry(before.node.clone()).or_default();
-            others.remove(key);
-            if others.is_empty() {
-                facts.by_node.remove(&before.node);
-            }
-        }
-        facts.guards.remove(key);
-        if let Some(view) = &view
-            && view.is_fixture()
-            && view.metadata.annotations.forbids_disruption()
-        {
-            facts
-                .guards
-                .insert(key.clone(), view.spec.node_name.clone());
-        }
-        let counts = |(own, _): &(views::Pod, &str)| {
-            !own.is_fixture()
-                && own.spec.scheduling_gates.is_empty()
-                && (is_bound || own.metadata.deletion_timestamp.is_none())
-        };
-        let Some((view, json)) = view.zip(json).filter(counts) else {
+            .apply(Kind::Pod, key, if is_bound { json } else { None })?;
+
+        let before = self.facts.remove_resident(key);
+        self.facts.guards.remove(key);
+        let Some((view, json)) = view.zip(json) else {
             return Ok(false);
         };
+
+        if view.is_fixture() {
+            if view.metadata.annotations.forbids_disruption() {
+                self.facts.guards.insert(key.clone(), view.spec.node_name);
+            }
+            return Ok(false);
+        }
+        let is_leaving = view.metadata.deletion_timestamp.is_some();
+        if !view.spec.scheduling_gates.is_empty() || (is_leaving && !is_bound) {
+            return Ok(false);
+        }
+
         let draft = self.engine.draft(key, json)?;
         let resident = Resident {
             owner: view.owner().into(),
@@ -228,21 +204,14 @@ impl World {
             draft,
             health: view.health(),
             created: view.metadata.creation_timestamp,
-            is_leaving: view.metadata.deletion_timestamp.is_some(),
+            is_leaving,
             is_unschedulable: !is_bound && view.is_unschedulable(),
             is_being_scheduled: view.is_being_scheduled(),
             node: view.spec.node_name.into(),
         };
-        let is_news = resident.is_unschedulable && before.is_none_or(|own| !own.is_unschedulable);
-        if resident.is_placed() {
-            *facts.placed.entry(resident.owner.clone()).or_default() += 1;
-        }
-        facts
-            .by_node
-            .entry(resident.node.clone())
-            .or_default()
-            .insert(key.clone());
-        facts.residents.insert(key.clone(), resident);
+        let was_unschedulable = before.is_some_and(|pod| pod.is_unschedulable);
+        let is_news = resident.is_unschedulable && !was_unschedulable;
+        self.facts.add_resident(key, resident);
         Ok(is_news)
     }
 
@@ -263,83 +232,143 @@ impl World {
 }
 
 impl Facts {
+    fn add_resident(&mut self, key: &Key, resident: Resident) {
+        if resident.is_placed() {
+            *self.placed.entry(resident.owner.clone()).or_default() += 1;
+        }
+        self.by_node
+            .entry(resident.node.clone())
+            .or_default()
+            .insert(key.clone());
+        self.residents.insert(key.clone(), resident);
+    }
+
+    fn remove_resident(&mut self, key: &Key) -> Option<Resident> {
+        let resident = self.residents.remove(key)?;
+
+        if resident.is_placed()
+            && let Some(count) = self.placed.get_mut(&resident.owner)
+        {
+            *count -= 1;
+            if *count == 0 {
+                self.placed.remove(&resident.owner);
+            }
+        }
+
+        if let Some(neighbours) = self.by_node.get_mut(&resident.node) {
+            neighbours.remove(key);
+            if neighbours.is_empty() {
+                self.by_node.remove(&resident.node);
+            }
+        }
+        Some(resident)
+    }
+
+    fn store_daemon_set(&mut self, key: &Key, json: Option<&str>) -> serde_json::Result<()> {
+        let object = json.map(serde_json::from_str::<Value>).transpose()?;
+
+        self.daemons.remove(key);
+        if let Some(object) = object
+            && object.is_object()
+            && let Some(kind) = Workload::by_resource("apps", "daemonsets")
+        {
+            self.daemons
+                .insert(key.clone(), kind.pod(&object, split_key(key).0));
+        }
+        Ok(())
+    }
+
+    /// Returns whether anything that we read of the node has changed.
     fn store_node(&mut self, name: &Key, json: Option<&str>) -> anyhow::Result<bool> {
-        // The version is kept apart, since a heartbeat is no news.
-        let node = json
-            .map(serde_json::from_str::<views::Node>)
-            .transpose()?
-            .map(|mut node| {
-                let version = std::mem::take(&mut node.metadata.resource_version);
-                (node, version)
-            });
-        let before = self.nodes.remove(name).map(|(node, _)| node);
-        if let Some(before) = before
-            .as_ref()
-            .filter(|own| self.by_provider.get(&own.spec.provider_id) == Some(name))
+        let view = json.map(serde_json::from_str::<views::Node>).transpose()?;
+
+        let before = self.nodes.remove(name).map(|known| known.view);
+        if let Some(before) = &before
+            && self.by_provider.get(&before.spec.provider_id) == Some(name)
         {
             self.by_provider.remove(&before.spec.provider_id);
         }
-        let is_news = before.as_ref() != node.as_ref().map(|(node, _)| node);
-        if let Some(node) = node {
-            self.by_provider
-                .insert(node.0.spec.provider_id.clone(), name.clone());
-            self.nodes.insert(name.clone(), node);
-        }
+        let Some(mut view) = view else {
+            return Ok(before.is_some());
+        };
+
+        let resource_version = std::mem::take(&mut view.metadata.resource_version);
+        let is_news = before.as_ref() != Some(&view);
+        self.by_provider
+            .insert(view.spec.provider_id.clone(), name.clone());
+        self.nodes.insert(
+            name.clone(),
+            KnownNode {
+                view,
+                resource_version,
+            },
+        );
         Ok(is_news)
     }
 
     /// A watch that lags does not undo what we have stored, or are about to.
     pub fn store_pool(&mut self, name: &Key, pool: Option<Pool>) {
-        let version = |own: &Pool| own.metadata.resource_version.parse::<u128>().ok();
-        match pool.filter(|own| own.metadata.deletion_timestamp.is_none()) {
-            Some(pool)
-                if self
-                    .pools
-                    .get(name)
-                    .and_then(version)
-                    .is_some_and(|known| Some(known) >= version(&pool)) => {}
-            Some(pool) => drop(self.pools.insert(name.clone(), pool)),
-            None => drop(self.pools.remove(name)),
+        let Some(pool) = pool.filter(|pool| pool.metadata.deletion_timestamp.is_none()) else {
+            self.pools.remove(name);
+            return;
+        };
+
+        let version = |pool: &Pool| pool.metadata.resource_version.parse::<u128>().ok();
+        let known_version = self.pools.get(name).and_then(version);
+        if known_version.is_none() || version(&pool) > known_version {
+            self.pools.insert(name.clone(), pool);
         }
     }
 
     pub fn knows(&self, pool: &Pool) -> bool {
         self.pools
             .get(&*pool.metadata.name)
-            .is_some_and(|own| own.metadata.uid == pool.metadata.uid)
+            .is_some_and(|known| known.metadata.uid == pool.metadata.uid)
+    }
+
+    pub fn other_pools<'a>(&'a self, pool: &Pool) -> impl Iterator<Item = &'a Pool> {
+        self.pools
+            .values()
+            .filter(|other| other.metadata.name != pool.metadata.name)
+    }
+
+    /// The machines of all pools.
+    pub fn machines(&self) -> impl Iterator<Item = &Machine> {
+        self.pools.values().flat_map(|pool| &pool.status.machines)
     }
 
     /// An older pool with the same MachineDeployment.
     pub fn rival_of(&self, pool: &Pool) -> Option<Key> {
-        let age = |own: &Pool| (own.metadata.creation_timestamp, own.metadata.name.clone());
-        let same = |other: &Pool| {
-            other.spec.provider == pool.spec.provider && other.spec.provider.cluster_api.is_some()
+        let seniority =
+            |pool: &Pool| (pool.metadata.creation_timestamp, pool.metadata.name.clone());
+        let is_rival = |other: &Pool| {
+            other.spec.provider == pool.spec.provider
+                && other.spec.provider.cluster_api.is_some()
+                && seniority(other) < seniority(pool)
         };
-        self.pools
-            .iter()
-            .find(|(_, other)| same(other) && age(other) < age(pool))
-            .map(|(name, _)| name.clone())
+
+        let (name, _) = self.pools.iter().find(|(_, other)| is_rival(other))?;
+        Some(name.clone())
     }
 
     pub fn node_of(&self, provider_id: &str) -> Option<&views::Node> {
-        Some(
-            &self
-                .nodes
-                .get(
-                    self.by_provider
-                        .get(provider_id)
-                        .filter(|_| !provider_id.is_empty())?,
-                )?
-                .0,
-        )
+        if provider_id.is_empty() {
+            return None;
+        }
+        let name = self.by_provider.get(provider_id)?;
+        Some(&self.nodes.get(name)?.view)
     }
 
-    /// With an empty name, those that wait.
     pub fn residents_on(&self, node: &str) -> impl Iterator<Item = &Resident> + use<'_> {
         self.by_node
             .get(node)
             .into_iter()
             .flatten()
             .filter_map(|key| self.residents.get(key))
+    }
+
+    /// The pods that are bound to no node.
+    pub fn waiting(&self) -> impl Iterator<Item = &Resident> {
+        self.residents_on("")
     }
 }

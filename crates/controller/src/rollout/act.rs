@@ -14,8 +14,9 @@ use super::{
     action::Action,
     adoption::Source,
     observed::{CHANGE_CAUSE, DESIRED, MAX, REVISION, Revision, Rollout, SOURCE, is_orphan},
+    replica_set,
     sizes::Bounds,
-    template, url_of,
+    url_of,
 };
 use crate::context::{Failed, lock};
 
@@ -41,27 +42,35 @@ impl From<kube::Error> for Halt {
     }
 }
 
+/// A ReplicaSet as it was before a write. One that is being created has only its name.
+#[derive(Default)]
+struct Before<'a> {
+    name: &'a str,
+    generation: i64,
+    replicas: i64,
+}
+
 fn replica_sets(key: &Key) -> Url {
     Url::new("apps/v1", "replicasets", split_key(key).0)
 }
 
-/// What a ReplicaSet says of its size and its place in the history. An old one keeps its cause, and its
-/// pods stay available by the rule that they started under.
+/// What a ReplicaSet says of its size and its place in the history. An old one keeps its cause, and
+/// its pods stay available by the rule that they started under.
 fn sizing(rollout: &Rollout, replicas: i64, number: i64, is_current: bool) -> Value {
     let bounds = Bounds::of(&rollout.spec);
-    let annotations = json!({REVISION: number.to_string(), DESIRED: bounds.desired.to_string(), MAX: bounds.most.to_string()});
+    let annotations = json!({
+        REVISION: number.to_string(),
+        DESIRED: bounds.desired.to_string(),
+        MAX: bounds.most.to_string(),
+    });
     let mut sizing =
         json!({"metadata": {"annotations": annotations}, "spec": {"replicas": replicas}});
+
     if is_current {
         sizing["spec"]["minReadySeconds"] = rollout.spec.min_ready_seconds.into();
-        rollout
-            .metadata
-            .annotations
-            .change_cause
-            .iter()
-            .for_each(|cause| {
-                sizing["metadata"]["annotations"][CHANGE_CAUSE] = cause.as_str().into()
-            });
+        if let Some(cause) = &rollout.metadata.annotations.change_cause {
+            sizing["metadata"]["annotations"][CHANGE_CAUSE] = cause.as_str().into();
+        }
     }
     sizing
 }
@@ -85,25 +94,8 @@ impl Rollouts {
                     replicas,
                     number,
                 } => {
-                    let mut patch = sizing(
-                        rollout,
-                        replicas,
-                        number,
-                        rollout.current(std::slice::from_ref(revision)).is_some(),
-                    );
-                    let metadata = &revision.metadata;
-                    patch["metadata"]["resourceVersion"] =
-                        metadata.resource_version.as_str().into();
-                    let outcome = replica_sets(key)
-                        .join(&metadata.name)
-                        .patch(&self.context.client, Patch::Merge, &patch)
-                        .await;
-                    self.note(
-                        key,
-                        rollout,
-                        (&metadata.name, metadata.generation, revision.replicas),
-                        outcome,
-                    )?;
+                    self.resize(key, rollout, revision, replicas, number)
+                        .await?
                 }
                 Action::Delete(Revision { metadata, .. }) => {
                     let preconditions =
@@ -148,49 +140,78 @@ impl Rollouts {
         Ok(())
     }
 
-    /// Makes the next plan wait until the watch shows a write, even one whose answer was lost.
-    fn note(
+    async fn resize(
         &self,
         key: &Key,
         rollout: &Rollout,
-        (name, generation, from): (&str, i64, i64),
+        revision: &Revision,
+        replicas: i64,
+        number: i64,
+    ) -> kube::Result<()> {
+        let metadata = &revision.metadata;
+        let is_current = rollout.current(std::slice::from_ref(revision)).is_some();
+        let mut patch = sizing(rollout, replicas, number, is_current);
+        patch["metadata"]["resourceVersion"] = metadata.resource_version.as_str().into();
+
+        let url = replica_sets(key).join(&metadata.name);
+        let outcome = url.patch(&self.context.client, Patch::Merge, &patch).await;
+        let before = Before {
+            name: &metadata.name,
+            generation: metadata.generation,
+            replicas: revision.replicas,
+        };
+        self.note_write(key, rollout, before, outcome)
+    }
+
+    /// Makes the next plan wait until the watch shows a write, even one whose answer was lost.
+    fn note_write(
+        &self,
+        key: &Key,
+        rollout: &Rollout,
+        before: Before<'_>,
         outcome: kube::Result<Value>,
     ) -> kube::Result<()> {
-        let written = outcome.inspect_err(|error| {
-            if refusal(error).is_none_or(|code| code >= 500) {
-                lock(&self.revisions).expect(key, name, generation + 1);
+        let name = before.name;
+        let written = match outcome {
+            Ok(written) => written,
+            Err(error) => {
+                let may_have_landed = refusal(&error).is_none_or(|code| code >= 500);
+                if may_have_landed {
+                    lock(&self.revisions).expect(key, name, before.generation + 1);
+                }
+                return Err(error);
             }
-        })?;
-        lock(&self.revisions).expect(
-            key,
-            name,
-            written["metadata"]["generation"].as_i64().unwrap_or(0),
-        );
+        };
+        let generation = written["metadata"]["generation"].as_i64().unwrap_or(0);
+        lock(&self.revisions).expect(key, name, generation);
+
+        let from = before.replicas;
         let to = written["spec"]["replicas"].as_i64().unwrap_or(0);
         if from != to {
-            let note = format!(
-                "Scaled {} replica set {name} from {from} to {to}",
-                if to > from { "up" } else { "down" }
-            );
+            let direction = if to > from { "up" } else { "down" };
+            let note = format!("Scaled {direction} replica set {name} from {from} to {to}");
             self.record(key, rollout, false, "ScalingReplicaSet", note);
         }
         Ok(())
     }
 
     async fn create(&self, key: &Key, rollout: &Rollout, sizing: &Value) -> Result<(), Halt> {
-        let (client, mut wanted) = (&self.context.client, template::replica_set(rollout));
         if !self.is_alive(key, rollout).await? {
             return Err(Halt::Stale);
         }
+
+        let client = &self.context.client;
+        let mut wanted = replica_set::of(rollout);
         json_patch::merge(&mut wanted, sizing);
-        let (name, outcome) = (
-            wanted["metadata"]["name"].text(),
-            replica_sets(key)
-                .query("fieldValidation", "Strict")
-                .post(client, &wanted)
-                .await,
-        );
-        let Err(error) = self.note(key, rollout, (name, 0, 0), outcome) else {
+        let name = wanted["metadata"]["name"].text();
+        let url = replica_sets(key).query("fieldValidation", "Strict");
+        let outcome = url.post(client, &wanted).await;
+
+        let before = Before {
+            name,
+            ..Before::default()
+        };
+        let Err(error) = self.note_write(key, rollout, before, outcome) else {
             return Ok(());
         };
         match refusal(&error) {
@@ -198,6 +219,7 @@ impl Rollouts {
             Some(400 | 403 | 422) => return Err(Halt::Refused(error.into())),
             _ => return Err(error.into()),
         }
+
         let existing: Value = replica_sets(key)
             .join(name)
             .get(client)
@@ -220,8 +242,8 @@ impl Rollouts {
         })
     }
 
-    /// A Rollout that is being deleted with orphaning has lost its ReplicaSets, and must neither replace
-    /// them nor take them back. The watch may not show that yet.
+    /// A Rollout that is being deleted with orphaning has lost its ReplicaSets, and must neither
+    /// replace them nor take them back. The watch may not show that yet.
     pub(super) async fn is_alive(&self, key: &Key, rollout: &Rollout) -> kube::Result<bool> {
         let stored = url_of(key)
             .get::<Value>(&self.context.client)
@@ -240,12 +262,16 @@ impl Rollouts {
         let pods = Url::new("v1", "pods", split_key(key).0).query("fieldSelector", LIVE_PODS);
         let mut remain = false;
         let look = |pod: Value| {
-            remain |= controller_of(&pod)
-                .is_some_and(|owner| old.iter().any(|own| owner["uid"] == own.metadata.uid))
+            if let Some(owner) = controller_of(&pod) {
+                remain |= old
+                    .iter()
+                    .any(|revision| owner["uid"] == revision.metadata.uid);
+            }
         };
         pods.query("labelSelector", &rollout.spec.selector.to_query())
             .list(&self.context.client, look)
             .await?;
+
         if remain {
             Err(Halt::OldPodsRemain)
         } else {

@@ -1,5 +1,5 @@
-//! Takes over a Deployment's ReplicaSets. Only this order keeps every pod: pause the Deployment, re-own
-//! its ReplicaSets, and delete it with orphaning. The Rollout does nothing else until then.
+//! Takes over a Deployment's ReplicaSets. Only this order keeps every pod: pause the Deployment,
+//! re-own its ReplicaSets, and delete it with orphaning. The Rollout does nothing else until then.
 
 use jiff::Timestamp;
 use serde::de::IgnoredAny;
@@ -19,7 +19,8 @@ use windlass_service::{
 use super::{
     Rollouts,
     observed::{Rollout, is_orphan},
-    template, url_of,
+    replica_set::owner_reference,
+    url_of,
 };
 use crate::context::{Failed, lock};
 
@@ -39,24 +40,20 @@ pub enum Adoption {
 }
 
 fn under_way(rollout: &Rollout, adopted: Option<&str>, reason: &str, message: String) -> Adoption {
-    let (generation, mut status) = (rollout.metadata.generation, rollout.status.clone());
-    status.conditions.set(
-        Observation {
-            generation,
-            now: Timestamp::now(),
-        },
-        READY,
-        false,
-        reason,
-        message,
-    );
-    let (adopted_uid, selector) = (adopted.map(str::to_owned), rollout.spec.selector.to_query());
-    Adoption::UnderWay(Box::new(RolloutStatus {
+    let generation = rollout.metadata.generation;
+    let mut status = RolloutStatus {
         observed_generation: generation,
-        adopted_uid,
-        selector,
-        ..status
-    }))
+        adopted_uid: adopted.map(str::to_owned),
+        selector: rollout.spec.selector.to_query(),
+        ..rollout.status.clone()
+    };
+
+    let at = Observation {
+        generation,
+        now: Timestamp::now(),
+    };
+    status.conditions.set(at, READY, false, reason, message);
+    Adoption::UnderWay(Box::new(status))
 }
 
 impl Rollouts {
@@ -65,17 +62,13 @@ impl Rollouts {
         let Some(adopt @ Adopt { deployment: name }) = &rollout.spec.adopt else {
             return Ok(Adoption::Done { conflict: None });
         };
-        let (client, namespace, claimed) = (
-            &self.context.client,
-            split_key(key).0,
-            rollout.status.adopted_uid.as_deref(),
-        );
+
+        let client = &self.context.client;
+        let namespace = split_key(key).0;
         let url = Url::new("apps/v1", "deployments", namespace).join(name);
         let deployment = url.clone().get::<Value>(client).await?.unwrap_or_default();
-        let (metadata, uid) = (
-            &deployment["metadata"],
-            deployment["metadata"]["uid"].as_str().unwrap_or(NOBODY),
-        );
+        let metadata = &deployment["metadata"];
+        let uid = metadata["uid"].as_str().unwrap_or(NOBODY);
         let waiting = || {
             under_way(
                 rollout,
@@ -84,16 +77,19 @@ impl Rollouts {
                 format!("taking over the Deployment {name:?}"),
             )
         };
-        match claimed {
+
+        match rollout.status.adopted_uid.as_deref() {
             None if deployment.is_object()
                 && deployment["spec"]["selector"] != json!(rollout.spec.selector) =>
             {
                 let message = format!(
-                    "the Deployment {name:?} has another selector; create the Rollout again with that one"
+                    "the Deployment {name:?} has another selector; \
+                     create the Rollout again with that one"
                 );
                 return Ok(under_way(rollout, None, "CannotAdopt", message));
             }
-            // The claim is stored first, so that a Deployment which comes back is never taken for this one.
+            // The claim is stored first, so that a Deployment which comes back is never taken for
+            // this one.
             None => return Ok(waiting()),
             Some(claimed) if claimed != uid || uid == NOBODY => {
                 return Ok(Adoption::Done {
@@ -102,6 +98,7 @@ impl Rollouts {
             }
             Some(_) => {}
         }
+
         if deployment["spec"]["paused"] != true {
             url.patch::<IgnoredAny>(
                 client,
@@ -116,6 +113,7 @@ impl Rollouts {
         {
             return Ok(waiting());
         }
+
         let autoscalers = handover::scalers(client, namespace, "Deployment", name).await?;
         // The manifest of an autoscaled workload does not say how many replicas it has now.
         if !autoscalers.is_empty() && deployment["spec"]["replicas"] != rollout.spec.replicas {
@@ -128,6 +126,7 @@ impl Rollouts {
                 .await?;
             return Ok(waiting());
         }
+
         self.claim_replica_sets(key, rollout, Source::Deployment { uid })
             .await?;
         for autoscaler in &autoscalers {
@@ -150,8 +149,8 @@ impl Rollouts {
         Ok(waiting())
     }
 
-    /// Takes back the ReplicaSets that a Rollout of this name left, before anything is decided on some of
-    /// them. Returns the names that the cache must show first.
+    /// Takes back the ReplicaSets that a Rollout of this name left, before anything is decided on
+    /// some of them. Returns the names that the cache must show first.
     pub(super) async fn claim_orphans(
         &self,
         key: &Key,
@@ -167,7 +166,8 @@ impl Rollouts {
         Ok(Vec::new())
     }
 
-    /// Becomes the controller of selected ReplicaSets. Returns the names of all that it now controls.
+    /// Becomes the controller of selected ReplicaSets. Returns the names of all that it now
+    /// controls.
     pub(super) async fn claim_replica_sets(
         &self,
         key: &Key,
@@ -221,8 +221,10 @@ fn claim(replica_set: &Value, rollout: &Rollout, source: Source<'_>) -> Value {
         .iter()
         .filter(|owner| owner["controller"] != true)
         .cloned();
-    let owners = Value::from_iter(others.chain([template::owner_reference(rollout)]));
-    let mut patch = json!({"metadata": {"resourceVersion": metadata["resourceVersion"], "ownerReferences": owners}});
+    let owners = Value::from_iter(others.chain([owner_reference(rollout)]));
+    let mut patch = json!({
+        "metadata": {"resourceVersion": metadata["resourceVersion"], "ownerReferences": owners},
+    });
 
     // What an earlier Rollout recorded says nothing of the time under a Deployment.
     if matches!(source, Source::Deployment { .. }) {

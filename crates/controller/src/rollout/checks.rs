@@ -72,12 +72,22 @@ fn job_for(subject: Subject<'_>, check: &JobCheck, name: &str) -> Value {
         .fill("restartPolicy", "Never");
 
     let revision = &subject.new.metadata;
-    let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": revision.name, "uid": revision.uid});
-    json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name, "ownerReferences": [owner]}, "spec": spec})
+    let owner = json!({
+        "apiVersion": "apps/v1",
+        "kind": "ReplicaSet",
+        "name": revision.name,
+        "uid": revision.uid,
+    });
+    json!({
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"name": name, "ownerReferences": [owner]},
+        "spec": spec,
+    })
 }
 
 impl Rollouts {
-    /// One for each check that is due.
+    /// Takes one sample for each check that is due.
     pub(super) async fn take_samples<'a>(
         &self,
         key: &Key,
@@ -108,44 +118,39 @@ impl Rollouts {
         let awaited = Vec::from_iter(after.update.iter().flat_map(Update::jobs));
         let patch = json!({"spec": {"activeDeadlineSeconds": 1}});
 
-        for job in before
-            .update
-            .iter()
-            .flat_map(Update::jobs)
-            .filter(|job| !awaited.contains(job))
-        {
+        for job in before.update.iter().flat_map(Update::jobs) {
+            if awaited.contains(&job) {
+                continue;
+            }
+
             let url = Url::new("batch/v1", "jobs", split_key(key).0).join(job);
-            match url
+            let outcome = url
                 .patch::<IgnoredAny>(&self.context.client, Patch::Merge, &patch)
-                .await
+                .await;
+            if let Err(error) = outcome
+                && refusal(&error) != Some(404)
             {
-                Err(error) if refusal(&error) != Some(404) => {
-                    tracing::warn!(
-                        rollout = &**key,
-                        job,
-                        error = describe(&error),
-                        "cannot stop a check's Job"
-                    );
-                }
-                _ => {}
+                tracing::warn!(
+                    rollout = &**key,
+                    job,
+                    error = describe(&error),
+                    "cannot stop a check's Job"
+                );
             }
         }
     }
 
     async fn sample<'a>(&self, subject: Subject<'_>, probe: Probe<'a>) -> Sample<'a> {
-        let finding = match (
-            &probe.check.prometheus,
-            probe.check.job.as_ref().zip(probe.job.as_ref()),
-        ) {
-            (Some(check), _) => self
-                .query(subject, check)
-                .await
-                .map_err(|error| format!("{error:#}")),
-            (_, Some((check, name))) => self
-                .run_job(subject, check, name)
-                .await
-                .map_err(|error| describe(&error)),
-            _ => Err("give the check either prometheus or job".to_owned()),
+        let finding = if let Some(check) = &probe.check.prometheus {
+            let outcome = self.query(subject, check).await;
+            outcome.map_err(|error| format!("{error:#}"))
+        } else if let Some(check) = &probe.check.job
+            && let Some(name) = &probe.job
+        {
+            let outcome = self.run_job(subject, check, name).await;
+            outcome.map_err(|error| describe(&error))
+        } else {
+            Err("give the check either prometheus or job".to_owned())
         };
 
         let Finding(verdict, mut message) =
@@ -173,24 +178,21 @@ impl Rollouts {
 
         let crowded = || anyhow::anyhow!("other checks are still waiting for their answers");
         let _namespace_turn = self
-            .queries
-            .0
+            .queries_by_namespace
             .enter(subject.namespace, QUEUEING)
             .await
             .ok_or_else(crowded)?;
         let _source_turn = self
-            .queries
-            .1
+            .queries_by_source
             .enter(source, QUEUEING)
             .await
             .ok_or_else(crowded)?;
-        Ok(judge(
-            check,
-            &self
-                .sources
-                .query(source, subject.namespace, &query)
-                .await?,
-        ))
+
+        let values = self
+            .sources
+            .query(source, subject.namespace, &query)
+            .await?;
+        Ok(judge(check, &values))
     }
 
     async fn run_job(

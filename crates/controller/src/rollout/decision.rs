@@ -12,7 +12,8 @@ use super::{
     scaling,
 };
 
-/// The Rollout as decisions see it: with what its ReplicaSets remember, and the replicas that it must run.
+/// The Rollout as decisions see it: with what its ReplicaSets remember, and the replicas that it
+/// must run.
 pub fn prepare(stored: &Rollout, revisions: &[Revision]) -> Rollout {
     let mut rollout = stored.clone();
     if !rollout.has_lost_stable(revisions) {

@@ -27,7 +27,8 @@ pub fn claims(situation: Situation<'_>) -> Claims {
         .routes
         .extend(situation.routing.former_routes.iter().cloned());
     for FadingRoute { claim, .. } in &situation.routing.fading_routes {
-        // Two claims that give weight to each other's canary Service would undo each other for ever.
+        // Two claims that give weight to each other's canary Service would undo each other for
+        // ever.
         let is_superseded = claims
             .routes
             .iter()

@@ -24,6 +24,7 @@ mod ownership;
 mod plan;
 mod progress;
 mod record;
+mod replica_set;
 mod revisions;
 mod rolling;
 mod route;
@@ -65,7 +66,6 @@ use self::{
     act::Halt,
     adoption::Adoption,
     decision::{Decision, Next},
-    news::News,
     observed::{Revision, Rollout, Situation, Watched, position},
     revisions::Revisions,
     status::Trouble,
@@ -77,7 +77,8 @@ use crate::{
     turnstiles::Turnstiles,
 };
 
-/// How often we look at what we do not watch: pods that Recreate stopped, and an adoption under way.
+/// How often we look at what we do not watch: pods that Recreate stopped, and an adoption under
+/// way.
 const POLL: Duration = Duration::from_secs(1);
 /// How often we look whether an adopted Deployment has come back, or a conflict has ended.
 const PATROL: Duration = Duration::from_secs(30);
@@ -85,17 +86,17 @@ const PATROL: Duration = Duration::from_secs(30);
 struct Rollouts {
     context: Context,
     sources: Arc<Sources>,
-    /// By namespace and by source: slow queries must leave reconcilers to others.
-    queries: (Turnstiles<4>, Turnstiles<8>),
+    /// These two limits keep slow queries from taking every reconciler.
+    queries_by_namespace: Turnstiles<4>,
+    queries_by_source: Turnstiles<8>,
     revisions: Mutex<Revisions>,
     /// By the key of a Service or a route, the Rollouts that have named it since it last changed.
     readers: Mutex<BTreeMap<Key, BTreeSet<Key>>>,
 }
 
 pub fn start(context: Context, sources: Arc<Sources>) -> impl Future<Output = ()> + Send {
-    let (loaded, watch) = (context.health.gate("replicasets"), |kind| {
-        Watch::new(&context.client, kind)
-    });
+    let loaded = context.health.gate("replicasets");
+    let watch = |kind| Watch::new(&context.client, kind);
     let changes = watch(resource("apps/v1", "ReplicaSet", "replicasets")).changes::<Watched>();
     let routing = RouteKind::ALL
         .map(routing::routes)
@@ -105,11 +106,14 @@ pub fn start(context: Context, sources: Arc<Sources>) -> impl Future<Output = ()
     let rollouts = Arc::new(Rollouts {
         context,
         sources,
-        queries: Default::default(),
+        queries_by_namespace: Turnstiles::default(),
+        queries_by_source: Turnstiles::default(),
         revisions: Mutex::default(),
         readers: Mutex::default(),
     });
-    let (cache, gate) = (Arc::clone(&rollouts), loaded.clone());
+
+    let cache = Arc::clone(&rollouts);
+    let gate = loaded.clone();
     let of_revisions = changes.flat_map(move |change| {
         let owners = match change {
             Change::Apply(key, watched) => lock(&cache.revisions).store(&key, watched),
@@ -140,7 +144,9 @@ fn url_of(key: &Key) -> Url {
 
 impl Reconciler for Rollouts {
     type View = Rollout;
-    const NAMES: (&str, &str, &str) = ("rollout", "Rollout", "rollouts");
+    const NAME: &str = "rollout";
+    const KIND: &str = "Rollout";
+    const PLURAL: &str = "rollouts";
 
     fn context(&self) -> &Context {
         &self.context
@@ -148,18 +154,21 @@ impl Reconciler for Rollouts {
 
     fn forget(&self, key: &Key) {
         lock(&self.revisions).forget(key);
-        let (mut readers, prefix) = (
-            lock(&self.readers),
-            Key::from(format!("{}/", split_key(key).0)),
-        );
-        let near = readers
+
+        let mut readers = lock(&self.readers);
+        let prefix = Key::from(format!("{}/", split_key(key).0));
+        let in_namespace = readers
             .range_mut(prefix.clone()..)
             .take_while(|(name, _)| name.starts_with(&*prefix));
-        let unread =
-            Vec::from_iter(near.filter_map(|(name, all)| {
-                (all.remove(key) && all.is_empty()).then(|| name.clone())
-            }));
-        unread.iter().for_each(|name| _ = readers.remove(name));
+        let mut unread = Vec::new();
+        for (name, rollouts) in in_namespace {
+            if rollouts.remove(key) && rollouts.is_empty() {
+                unread.push(name.clone());
+            }
+        }
+        for name in &unread {
+            readers.remove(name);
+        }
     }
 
     #[tracing::instrument(level = "debug", skip_all, fields(rollout = &**key))]
@@ -167,18 +176,18 @@ impl Reconciler for Rollouts {
         if stored.metadata.deletion_timestamp.is_some() {
             return Ok(None);
         }
+
         let claimed = self.claim_orphans(key, stored).await?;
         let revisions = match lock(&self.revisions).of(key, &stored.metadata, Instant::now()) {
-            Ok(revisions)
-                if claimed
-                    .iter()
-                    .all(|name| position(&revisions, name).is_some()) =>
-            {
-                revisions
-            }
-            Ok(_) => return Ok(Some(POLL)),
-            Err(patience) => return Ok(Some(patience)),
+            Ok(revisions) => revisions,
+            Err(wait) => return Ok(Some(wait)),
         };
+        if claimed
+            .iter()
+            .any(|name| position(&revisions, name).is_none())
+        {
+            return Ok(Some(POLL));
+        }
 
         match self.adopt(key, stored).await? {
             Adoption::Done { conflict } => self.drive(key, stored, &revisions, conflict).await,
@@ -224,7 +233,7 @@ impl Rollouts {
                 None
             }
             // The watch event of our write brings us back, to a status worth writing.
-            None if !actions.is_empty() => return Ok(Some(revisions::PATIENCE)),
+            None if !actions.is_empty() => return Ok(Some(revisions::WATCH_TIMEOUT)),
             Some(Halt::Stale) => return Ok(Some(POLL)),
             Some(Halt::Refused(error)) => Some(error.to_string()),
             _ => None,
@@ -246,7 +255,9 @@ impl Rollouts {
             &trouble,
             now,
         );
-        rollout.status.collision_count += i32::from(matches!(halt, Some(Halt::NameTaken)));
+        if matches!(halt, Some(Halt::NameTaken)) {
+            rollout.status.collision_count += 1;
+        }
         self.write_status(key, stored, &rollout.status).await?;
 
         match halt {
@@ -276,31 +287,28 @@ impl Rollouts {
         if *status == rollout.status {
             return Ok(());
         }
-        let patch = json!({"metadata": {"resourceVersion": rollout.metadata.resource_version}, "status": status});
+
+        let patch = json!({
+            "metadata": {"resourceVersion": rollout.metadata.resource_version},
+            "status": status,
+        });
         let outcome = url_of(key)
             .join("status")
             .patch::<IgnoredAny>(&self.context.client, Patch::Merge, &patch)
             .await;
-        if rollout.has_steps()
-            && outcome
-                .as_ref()
-                .err()
-                .and_then(refusal)
-                .is_none_or(|code| code == 409 || code >= 500)
-        {
+
+        let code = outcome.as_ref().err().and_then(refusal);
+        let may_be_replaced = code.is_none_or(|code| code == 409 || code >= 500);
+        if rollout.has_steps() && may_be_replaced {
             lock(&self.revisions).outdate(key, &rollout.metadata);
         }
         match outcome {
             Err(error) if matches!(refusal(&error), Some(404 | 409)) => return Ok(()),
             outcome => outcome?,
         };
-        for News {
-            is_warning,
-            reason,
-            note,
-        } in news::since(rollout, status)
-        {
-            self.record(key, rollout, is_warning, reason, note);
+
+        for news in news::since(rollout, status) {
+            self.record(key, rollout, news.is_warning, news.reason, news.note);
         }
         self.stop_jobs(key, &rollout.status, status).await;
         Ok(())

@@ -51,11 +51,13 @@ pub struct Routing {
     pub former_services: Vec<FormerService>,
     /// Routes that have left the spec, and still have weights of ours.
     pub former_routes: Vec<RouteClaim>,
-    /// Routes that have left the spec and have their weights back, which a gateway has yet to accept.
+    /// Routes that have left the spec and have their weights back, which a gateway has yet to
+    /// accept.
     pub fading_routes: Vec<FadingRoute>,
     /// What is wrong, if a Service or a route is missing or unusable.
     pub problem: Option<String>,
-    /// Whether a HorizontalPodAutoscaler scales the Rollout. It is asked only during a routed canary or a hold.
+    /// Whether a HorizontalPodAutoscaler scales the Rollout. It is asked only during a routed
+    /// canary or a hold.
     pub has_hpa: bool,
 }
 
@@ -102,7 +104,9 @@ impl Selection {
 }
 
 pub fn position(revisions: &[Revision], name: &str) -> Option<usize> {
-    revisions.iter().position(|own| own.metadata.name == name)
+    revisions
+        .iter()
+        .position(|revision| revision.metadata.name == name)
 }
 
 impl Rollout {
@@ -144,13 +148,17 @@ impl Rollout {
     /// The position of the oldest revision that has the present template.
     pub fn current(&self, revisions: &[Revision]) -> Option<usize> {
         let source = self.source();
+        if let Some(index) = revisions
+            .iter()
+            .position(|revision| revision.source == source)
+        {
+            return Some(index);
+        }
+
+        let meaning = template::meaning(&self.spec.template);
         revisions
             .iter()
-            .position(|own| own.source == source)
-            .or_else(|| {
-                let meaning = template::meaning(&self.spec.template);
-                revisions.iter().position(|own| own.meaning == meaning)
-            })
+            .position(|revision| revision.meaning == meaning)
     }
 }
 
@@ -158,8 +166,8 @@ impl Rollout {
 #[derive(Clone, Debug, Default)]
 pub struct Revision {
     pub metadata: Metadata,
-    /// The Rollout's name and UID.
-    pub owner: (String, String),
+    pub rollout_name: String,
+    pub rollout_uid: String,
     pub number: i64,
     /// The labels that its selector requires, its pod-template-hash among them.
     pub labels: BTreeMap<String, String>,
@@ -174,11 +182,17 @@ pub struct Revision {
     pub pods: i64,
     pub ready: i64,
     pub available: i64,
-    /// Why it cannot make or remove pods: a reason and a message.
-    pub failure: Option<(String, String)>,
+    pub failure: Option<ReplicaFailure>,
     pub record: Record,
     /// A NodePool wants a second pod before it evicts the only one.
     pub is_replacing: bool,
+}
+
+/// Why a ReplicaSet cannot make or remove pods.
+#[derive(Clone, Debug)]
+pub struct ReplicaFailure {
+    pub reason: String,
+    pub message: String,
 }
 
 /// What a ReplicaSet's annotations keep of the Rollout's status.
@@ -236,40 +250,34 @@ impl Revision {
     }
 
     pub fn read(object: &Value) -> Option<Self> {
-        let owner = controller_of(object).filter(|own| is_rollout(own))?;
-        let (spec, status) = (&object["spec"], &object["status"]);
+        let owner = controller_of(object).filter(|owner| is_rollout(owner))?;
+        let spec = &object["spec"];
+        let status = &object["status"];
         let annotation = |key: &str| object["metadata"]["annotations"][key].text();
         let count = |value: &Value| value.as_i64().unwrap_or(0);
         let metadata = Metadata::deserialize(&object["metadata"]).ok()?;
-        let failure = status["conditions"]
-            .items()
-            .iter()
-            .find(|own| own["type"] == "ReplicaFailure" && own["status"] == "True");
+        let failure = status["conditions"].items().iter().find(|condition| {
+            condition["type"] == "ReplicaFailure" && condition["status"] == "True"
+        });
+        let size = |key: &str| annotation(key).parse::<u32>().ok().map(i64::from);
+
         Some(Self {
-            owner: (
-                owner["name"].text().to_owned(),
-                owner["uid"].text().to_owned(),
-            ),
+            rollout_name: owner["name"].text().to_owned(),
+            rollout_uid: owner["uid"].text().to_owned(),
             number: annotation(REVISION).parse::<u32>().unwrap_or(0).into(),
             labels: BTreeMap::deserialize(&spec["selector"]["matchLabels"]).unwrap_or_default(),
             source: annotation(SOURCE).to_owned(),
             meaning: template::meaning(&spec["template"]),
-            sized_for: annotation(DESIRED)
-                .parse::<u32>()
-                .ok()
-                .zip(annotation(MAX).parse::<u32>().ok())
-                .map(|(a, b)| (a.into(), b.into())),
+            sized_for: size(DESIRED).zip(size(MAX)),
             replicas: count(&spec["replicas"]),
             min_ready_seconds: count(&spec["minReadySeconds"]),
             is_observed: count(&status["observedGeneration"]) >= metadata.generation,
             pods: count(&status["replicas"]),
             ready: count(&status["readyReplicas"]),
             available: count(&status["availableReplicas"]),
-            failure: failure.map(|own| {
-                (
-                    own["reason"].text().to_owned(),
-                    own["message"].text().to_owned(),
-                )
+            failure: failure.map(|condition| ReplicaFailure {
+                reason: condition["reason"].text().to_owned(),
+                message: condition["message"].text().to_owned(),
             }),
             record: Record::read(&object["metadata"]["annotations"]),
             is_replacing: !annotation(REPLACING).is_empty(),

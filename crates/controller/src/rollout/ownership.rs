@@ -25,8 +25,8 @@ pub fn is_ours(route: &Value) -> bool {
     entries(route).iter().any(is_our_hold)
 }
 
-/// The merge patch that ends our ownership, and restores that of the managers in `before`. If those are
-/// no longer known, the rules have no owner until the next apply.
+/// The merge patch that ends our ownership, and restores that of the managers in `before`. If those
+/// are no longer known, the rules have no owner until the next apply.
 pub fn handing_back(route: &Value, before: &Value) -> Option<Value> {
     let mut managers = entries(route).to_vec();
     let ours = managers.iter().position(is_our_hold)?;
@@ -59,7 +59,10 @@ pub fn handing_back(route: &Value, before: &Value) -> Option<Value> {
     if managers.is_empty() {
         managers.push(json!({}));
     }
-    Some(
-        json!({"metadata": {"resourceVersion": route["metadata"]["resourceVersion"], "managedFields": managers}}),
-    )
+    Some(json!({
+        "metadata": {
+            "resourceVersion": route["metadata"]["resourceVersion"],
+            "managedFields": managers,
+        },
+    }))
 }

@@ -58,8 +58,8 @@ pub fn plan(situation: Situation<'_>) -> Vec<Action<'_>> {
     let mut actions = layout.first;
     actions.extend(resize(situation, &layout.sizes, current, next_number));
     actions.extend(layout.moves);
-    // This comes last, since a template that is refused must not keep the running revisions from being
-    // scaled. No old pod goes before the API server has accepted the new ReplicaSet.
+    // This comes last, since a template that is refused must not keep the running revisions from
+    // being scaled. No old pod goes before the API server has accepted the new ReplicaSet.
     if current.is_none() && !rollout.spec.paused {
         let bounds = Bounds::of(&rollout.spec);
         let replicas = if layout.may_start_full {
@@ -163,12 +163,13 @@ fn resize<'a>(
         } else {
             revision.number
         };
-        let is_outdated = replicas > 0 && revision.sized_for != Some((bounds.desired, bounds.most))
-            || is_current
-                && revision.min_ready_seconds != i64::from(rollout.spec.min_ready_seconds)
-            || is_current
-                && cause.is_some()
-                && *cause != revision.metadata.annotations.change_cause;
+        let has_old_bounds =
+            replicas > 0 && revision.sized_for != Some((bounds.desired, bounds.most));
+        let has_old_min_ready =
+            revision.min_ready_seconds != i64::from(rollout.spec.min_ready_seconds);
+        let has_old_cause = cause.is_some() && *cause != revision.metadata.annotations.change_cause;
+        let is_outdated = has_old_bounds || (is_current && (has_old_min_ready || has_old_cause));
+
         if is_outdated || replicas != revision.replicas || number != revision.number {
             updates.push((
                 replicas - revision.replicas,

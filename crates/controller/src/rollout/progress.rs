@@ -1,4 +1,5 @@
-//! Moves an update through its steps, and gives it up when a check fails or its deadline passes. Pure.
+//! Moves an update through its steps, and gives it up when a check fails or its deadline passes.
+//! Pure.
 
 use std::time::Duration;
 
@@ -103,13 +104,12 @@ pub fn advance(
 }
 
 /// A Rollout that is new, or has adopted ReplicaSets, trusts what served before its template did.
-fn find_stable(
-    Situation {
+fn find_stable(situation: Situation<'_>) -> Option<usize> {
+    let Situation {
         rollout,
         revisions,
         routing,
-    }: Situation<'_>,
-) -> Option<usize> {
+    } = situation;
     let current = rollout.current(revisions);
     if rollout.has_lost_stable(revisions) {
         let promoted = rollout
@@ -122,6 +122,7 @@ fn find_stable(
             promoted
         };
     }
+
     let trust = |index: &usize| {
         let revision = &revisions[*index];
         let is_older = revision.replicas > 0 && Some(*index) != current;
@@ -138,13 +139,10 @@ fn find_stable(
 }
 
 /// The update that the spec calls for: the stored one, a new one or none.
-fn follow_spec(
-    Situation {
+fn follow_spec(situation: Situation<'_>, stable: Option<usize>, now: Timestamp) -> Option<Update> {
+    let Situation {
         rollout, revisions, ..
-    }: Situation<'_>,
-    stable: Option<usize>,
-    now: Timestamp,
-) -> Option<Update> {
+    } = situation;
     let stored = rollout.status.update.as_ref();
     let pursued = stored.and_then(|update| position(revisions, &update.replica_set));
     let wanted = if rollout.spec.paused {
@@ -159,7 +157,9 @@ fn follow_spec(
         _ => Update::begin(&revisions[wanted].metadata.name, now),
     };
     if update.aborted.is_some() {
-        update.results_mut().for_each(|result| result.job = None);
+        for result in update.results_mut() {
+            result.job = None;
+        }
     }
     if update.aborted.is_none() || update.steps_hash.is_none() {
         steps::follow_spec(&mut update, rollout, now);
@@ -191,9 +191,9 @@ fn take_step(
         return;
     };
 
-    samples
-        .into_iter()
-        .for_each(|sample| samples::count(update, sample, now));
+    for sample in samples {
+        samples::count(update, sample, now);
+    }
     samples::interrupt_jobs(situation, course, update, now);
     samples::begin_background(situation, course, update, now);
     if update.aborted.is_some()
@@ -208,7 +208,7 @@ fn take_step(
             let deadline = rollout.spec.progress_deadline_seconds;
             let failure = revisions[course.leading()].failure.as_ref();
             let cause = failure
-                .map(|(_, message)| format!("; {message:.300}"))
+                .map(|failure| format!("; {:.300}", failure.message))
                 .unwrap_or_default();
             update.abort(format!(
                 "no progress for {deadline} seconds; {}{cause}",
@@ -231,14 +231,12 @@ fn take_step(
 }
 
 /// A revision stays listed for a while after its Service has left it, since endpoints follow late.
-fn follow_services(
-    Situation {
+fn follow_services(situation: Situation<'_>, now: Timestamp) -> Vec<Routed> {
+    let Situation {
         rollout,
         revisions,
         routing,
-    }: Situation<'_>,
-    now: Timestamp,
-) -> Vec<Routed> {
+    } = situation;
     let spec = &rollout.spec;
     let delay = match spec.blue_green() {
         Some(blue_green) => blue_green.scale_down_delay,
@@ -247,6 +245,7 @@ fn follow_services(
             .and_then(|canary| canary.traffic.as_ref()?.scale_down_delay),
     };
     let end = now.saturating_add(delay.unwrap_or(DEFAULT_DELAY)).ok();
+
     let former = routing.former_services.iter().map(|former| former.revision);
     let selected = routing
         .services

@@ -77,7 +77,10 @@ pub fn weighing(route: &Value, claim: &RouteClaim, percent: i64) -> Option<Value
     }
 
     let annotation = originals.entries().next().map(|_| originals.to_string());
-    let metadata = json!({"resourceVersion": route["metadata"]["resourceVersion"], "annotations": {ORIGINAL_WEIGHTS: annotation}});
+    let metadata = json!({
+        "resourceVersion": route["metadata"]["resourceVersion"],
+        "annotations": {ORIGINAL_WEIGHTS: annotation},
+    });
     has_changed.then(|| json!({"metadata": metadata, "spec": {"rules": rules}}))
 }
 
@@ -140,7 +143,8 @@ pub fn refusal(route: &Value) -> Option<String> {
             .any(|condition| condition["type"] == "Accepted" && condition["status"] == "True")
         {
             return Some(format!(
-                "the gateway {} has not yet accepted generation {} of {subject}; if this lasts, check its controller",
+                "the gateway {} has not yet accepted generation {} of {subject}; \
+                 if this lasts, check its controller",
                 parent["name"], metadata["generation"]
             ));
         }
@@ -153,8 +157,16 @@ mod tests {
     use super::*;
 
     fn report(gateway: &str, kind: &str, status: &str, generation: u32) -> Value {
-        let condition = json!({"type": kind, "status": status, "observedGeneration": generation, "reason": "Why"});
-        json!({"parentRef": {"name": gateway, "namespace": "shop", "sectionName": "https"}, "conditions": [condition]})
+        let condition = json!({
+            "type": kind,
+            "status": status,
+            "observedGeneration": generation,
+            "reason": "Why",
+        });
+        json!({
+            "parentRef": {"name": gateway, "namespace": "shop", "sectionName": "https"},
+            "conditions": [condition],
+        })
     }
 
     fn refusal_after(reports: &[Value]) -> String {

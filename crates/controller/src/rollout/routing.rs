@@ -49,7 +49,8 @@ fn defect(claim: &RouteClaim, splits: &[Split], is_updating: bool) -> Option<Str
 
     if splits.is_empty() {
         return Some(format!(
-            "{subject} has no rule with both {stable_service:?} and {canary_service:?} in backendRefs; add one"
+            "{subject} has no rule with both {stable_service:?} and {canary_service:?} in \
+             backendRefs; add one"
         ));
     }
     if splits
@@ -57,7 +58,8 @@ fn defect(claim: &RouteClaim, splits: &[Split], is_updating: bool) -> Option<Str
         .any(|split| split.at(is_updating.into()).is_none())
     {
         return Some(format!(
-            "a rule of {subject} has weights that cannot be divided; give {stable_service:?} one above 0, and keep all under 10000"
+            "a rule of {subject} has weights that cannot be divided; \
+             give {stable_service:?} one above 0, and keep all under 10000"
         ));
     }
     None
@@ -77,19 +79,26 @@ impl Rollouts {
             .await
     }
 
-    /// Another Rollout that names this Service, and whose pods it selects. The two would take it from each other for ever.
+    /// Another Rollout that names this Service, and whose pods it selects. The two would take it
+    /// from each other for ever.
     async fn rival(&self, key: &Key, name: &str, selector: &Value) -> kube::Result<Option<String>> {
-        let labels = serde_json::from_value(selector.clone())
-            .ok()
-            .filter(|_| selector[TEMPLATE_HASH].is_string());
-        let owner = labels.and_then(|own| lock(&self.revisions).owner_of(split_key(key).0, &own));
-        let Some(owner) = owner.filter(|own| own != key) else {
+        if !selector[TEMPLATE_HASH].is_string() {
+            return Ok(None);
+        }
+        let Ok(labels) = serde_json::from_value(selector.clone()) else {
             return Ok(None);
         };
-        let other = url_of(&owner).get::<Rollout>(&self.context.client).await?;
-        Ok(other
-            .filter(|own| own.spec.services().contains(&Some(name)))
-            .map(|own| own.metadata.name))
+        let owner = lock(&self.revisions).owner_of(split_key(key).0, &labels);
+        let Some(owner) = owner.filter(|owner| owner != key) else {
+            return Ok(None);
+        };
+
+        match url_of(&owner).get::<Rollout>(&self.context.client).await? {
+            Some(other) if other.spec.services().contains(&Some(name)) => {
+                Ok(Some(other.metadata.name))
+            }
+            _ => Ok(None),
+        }
     }
 
     pub(super) async fn read_routing(

@@ -29,7 +29,8 @@ pub struct Probe<'a> {
     pub check: &'a Check,
     /// When its next sample is due. A Job can be looked at at any time.
     pub due: Timestamp,
-    /// For a Job's check. The name follows from the status, so a restarted controller makes no second Job.
+    /// For a Job's check. The name follows from the status, so a restarted controller makes no
+    /// second Job.
     pub job: Option<String>,
 }
 
@@ -96,8 +97,8 @@ fn probe<'a>(
     }
 }
 
-/// A step's check runs while the revision has its whole share, so that a sample is about that share.
-/// Background checks run while it has any, and while the Rollout is paused too.
+/// A step's check runs while the revision has its whole share, so that a sample is about that
+/// share. Background checks run while it has any, and while the Rollout is paused too.
 pub fn probes(situation: Situation<'_>) -> Vec<Probe<'_>> {
     let Situation {
         rollout, revisions, ..
@@ -171,7 +172,8 @@ pub fn begin_background(
 }
 
 /// A Job that runs while the new revision has no pod says nothing good of it: its Service may be
-/// answering with the stable revision. At zero replicas that is nobody's fault, and another Job follows.
+/// answering with the stable revision. At zero replicas that is nobody's fault, and another Job
+/// follows.
 pub fn interrupt_jobs(
     situation: Situation<'_>,
     course: Course,

@@ -1,7 +1,7 @@
 //! What autoscalers see of a Rollout, and how many replicas it really runs. Pure.
 //!
-//! A HorizontalPodAutoscaler multiplies its ratio by the number of pods that it finds. With two whole
-//! revisions behind one selector it would grow without end, so `/scale` shows it one of them.
+//! A HorizontalPodAutoscaler multiplies its ratio by the number of pods that it finds. With two
+//! whole revisions behind one selector it would grow without end, so `/scale` shows it one of them.
 
 use jiff::{SignedDuration, Timestamp};
 use windlass_api::{
@@ -62,8 +62,8 @@ pub fn hold(situation: Situation<'_>, stable: &Revision, now: Timestamp) -> Opti
     })
 }
 
-/// The count of a hold that ends. An HPA whose pods are within its tolerance keeps whatever the spec
-/// says, so it would never take back what it took away while it saw part of the load.
+/// The count of a hold that ends. An HPA whose pods are within its tolerance keeps whatever the
+/// spec says, so it would never take back what it took away while it saw part of the load.
 pub fn owed_to_spec(stored: &Rollout, next: &RolloutStatus, routing: &Routing) -> Option<i32> {
     let held = stored.status.held.as_ref()?.replicas;
     (routing.has_hpa && next.held.is_none() && (1..held).contains(&stored.spec.replicas))
@@ -141,11 +141,11 @@ pub fn query(rollout: &Rollout, revisions: &[Revision], chosen: &Chosen) -> Stri
     match &hashes[..] {
         // A ReplicaSet that was not made for a workload has no hash.
         all if all.is_empty() || all.iter().any(String::is_empty) => {}
-        [only] => drop(
+        [only] => {
             selector
                 .match_labels
-                .insert(TEMPLATE_HASH.to_owned(), only.clone()),
-        ),
+                .insert(TEMPLATE_HASH.to_owned(), only.clone());
+        }
         _ => selector.match_expressions.push(Requirement {
             key: TEMPLATE_HASH.to_owned(),
             operator: Operator::In,

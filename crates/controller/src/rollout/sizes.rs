@@ -8,7 +8,7 @@ use super::observed::Revision;
 #[derive(Clone, Copy, Debug)]
 pub struct Bounds {
     pub desired: i64,
-    /// With the surge.
+    /// The most pods that may exist, which includes the surge.
     pub most: i64,
     pub least_available: i64,
 }
@@ -29,22 +29,21 @@ impl Bounds {
         }
     }
 
-    /// By `strategy.rollingUpdate`, whatever the strategy is.
+    /// The bounds that `strategy.rollingUpdate` gives, whatever the strategy is.
     pub fn rolling(spec: &RolloutSpec) -> Self {
         let desired = i64::from(spec.replicas);
         if desired == 0 {
             return Self::exactly(0);
         }
+
         let count = |bound: &IntOrString, rounding: i64| match bound {
             IntOrString::Int(count) => i64::from(*count),
             IntOrString::String(text) => {
-                (desired
-                    * text
-                        .trim_end_matches('%')
-                        .parse::<u32>()
-                        .map_or(0, i64::from)
-                    + rounding)
-                    / 100
+                let percent = text
+                    .trim_end_matches('%')
+                    .parse::<u32>()
+                    .map_or(0, i64::from);
+                (desired * percent + rounding) / 100
             }
         };
         let limits = &spec.strategy.rolling_update;
@@ -60,12 +59,11 @@ impl Bounds {
 
     /// How many pods may still be added.
     pub fn room(self, revisions: &[Revision]) -> i64 {
-        (self.most
-            - revisions
-                .iter()
-                .map(|own| own.replicas.max(own.pods))
-                .sum::<i64>())
-        .max(0)
+        let taken: i64 = revisions
+            .iter()
+            .map(|revision| revision.replicas.max(revision.pods))
+            .sum();
+        (self.most - taken).max(0)
     }
 }
 
@@ -78,7 +76,8 @@ pub fn approach(
     leading: usize,
     bounds: Bounds,
 ) {
-    let (mut room, mut has_grown) = (bounds.room(revisions), false);
+    let mut room = bounds.room(revisions);
+    let mut has_grown = false;
     for index in [leading].into_iter().chain(0..sizes.len()) {
         let growth = (goals[index] - sizes[index]).clamp(0, room);
         sizes[index] += growth;
@@ -88,9 +87,11 @@ pub fn approach(
     if has_grown {
         return;
     }
+
     let unready = (sizes[leading].min(goals[leading]) - revisions[leading].serving()).max(0);
     let mut spare = sizes.iter().sum::<i64>() - unready - bounds.least_available;
     let mut surplus = revisions.iter().map(Revision::serving).sum::<i64>() - bounds.least_available;
+
     // Unavailable pods go first: they serve nobody, and would block the surge for ever.
     for (index, size) in sizes.iter_mut().enumerate() {
         let cut = (*size - goals[index].max(revisions[index].serving()))
@@ -99,6 +100,7 @@ pub fn approach(
         *size -= cut;
         spare -= cut;
     }
+
     for (size, goal) in sizes.iter_mut().zip(goals) {
         let cut = (*size - goal).min(surplus).min(spare).max(0);
         *size -= cut;
@@ -123,6 +125,7 @@ pub fn rescale(sizes: &mut [i64], revisions: &[Revision], current: Option<usize>
         sizes[only] = bounds.desired;
         return;
     }
+
     let total: i64 = sizes.iter().sum();
     let mut left = bounds.most - total;
     // The largest first; among equals, the newer gains first and the older loses first.
@@ -138,6 +141,7 @@ pub fn rescale(sizes: &mut [i64], revisions: &[Revision], current: Option<usize>
         sizes[index] += change;
         left -= change;
     }
+
     for index in active {
         let change = left.max(-sizes[index]);
         sizes[index] += change;

@@ -1,6 +1,7 @@
 //! The weights of one rule of a route. Pure.
 //!
-//! The two Services divide between them what they had together, so every other backend keeps its share.
+//! The two Services divide between them what they had together, so every other backend keeps its
+//! share.
 
 /// The Gateway API's limit.
 pub const MAX_WEIGHT: i64 = 1_000_000;
@@ -38,7 +39,8 @@ impl Split {
         (100 * self.weights[self.canary] + pair - 1) / pair
     }
 
-    /// `None` if no weights can say that: the pair has no traffic, or too small a part beside huge weights.
+    /// `None` if no weights can say that: the pair has no traffic, or too small a part beside huge
+    /// weights.
     pub fn at(&self, percent: i64) -> Option<Self> {
         let mut split = self.clone();
         let is_blank = self.weights.iter().all(|weight| *weight == 0);
@@ -72,7 +74,9 @@ impl Split {
             .all(|weight| weight * factor <= MAX_WEIGHT)
         {
             self.original = Some(self.weights.clone());
-            self.weights.iter_mut().for_each(|weight| *weight *= factor);
+            for weight in &mut self.weights {
+                *weight *= factor;
+            }
         }
     }
 

@@ -132,7 +132,8 @@ fn counted(situation: Situation<'_>, current: Option<&Revision>) -> RolloutStatu
     }
 }
 
-/// Whether only the present template is left. An old revision that is kept for the way back does not count.
+/// Whether only the present template is left. An old revision that is kept for the way back does
+/// not count.
 fn is_alone(
     Situation {
         rollout,
@@ -212,7 +213,8 @@ impl Standing<'_> {
         }
         if rollout.has_lost_stable(self.situation.revisions) && !rollout.has_stable_template() {
             let message = format!(
-                "the stable ReplicaSet {} has been deleted; apply its template to make it again, or `promote --full` the new one",
+                "the stable ReplicaSet {} has been deleted; \
+                 apply its template to make it again, or `promote --full` the new one",
                 status.stable_replica_set
             );
             return (Truth::False, cause(STABLE_LOST, message));
@@ -347,7 +349,7 @@ impl Standing<'_> {
         let passing = [
             (
                 "ReplicaFailure",
-                failure.map(|(reason, message)| cause(reason, message)),
+                failure.map(|failure| cause(&failure.reason, &failure.message)),
             ),
             (
                 "Stalled",

@@ -18,7 +18,8 @@ use super::{
     template::TEMPLATE_HASH,
 };
 
-/// A gateway writes a route's status as soon as its weights change, which makes our next write stale.
+/// A gateway writes a route's status as soon as its weights change, which makes our next write
+/// stale.
 const HAND_BACK_TRIES: usize = 8;
 
 impl Rollouts {
@@ -48,7 +49,8 @@ impl Rollouts {
         if was_set && (before[TEMPLATE_HASH].is_null() || before[TEMPLATE_HASH] == revision.hash())
         {
             let note = format!(
-                "the Service {service} had the selector {before}; the Rollout owns it, so remove it from the Service's manifest"
+                "the Service {service} had the selector {before}; \
+                 the Rollout owns it, so remove it from the Service's manifest"
             );
             self.record(key, rollout, true, "SelectorRepaired", note);
         } else {

@@ -1,9 +1,7 @@
-//! Compares pod templates by what they mean, and makes a ReplicaSet of one.
+//! Compares pod templates by what they mean.
 
-use serde_json::{Value, json};
-use windlass_api::{API_VERSION, fingerprint, json::Lenient, pod::defaults, quantity::Quantity};
-
-use super::observed::{Rollout, SOURCE};
+use serde_json::Value;
+use windlass_api::{fingerprint, json::Lenient, pod::defaults, quantity::Quantity};
 
 pub use windlass_api::workload::TEMPLATE_HASH;
 
@@ -18,7 +16,7 @@ const OFF_BY_DEFAULT: [&str; 7] = [
     "tty",
 ];
 
-/// The same for a template as it is written and as the API server stores it.
+/// A fingerprint that is the same for a template as it is written and as the API server stores it.
 pub fn meaning(template: &Value) -> u64 {
     let mut template = template.clone();
     template
@@ -32,7 +30,11 @@ pub fn meaning(template: &Value) -> u64 {
 
 fn simplify(value: &mut Value, parent: &str) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| simplify(item, parent)),
+        Value::Array(items) => {
+            for item in items {
+                simplify(item, parent);
+            }
+        }
         // Keys that users choose say something even with an empty value.
         Value::Object(_)
             if ["labels", "annotations", "nodeSelector", "matchLabels"].contains(&parent) => {}
@@ -60,39 +62,10 @@ fn simplify(value: &mut Value, parent: &str) {
     }
 }
 
-pub fn owner_reference(rollout: &Rollout) -> Value {
-    let (name, uid) = (&rollout.metadata.name, &rollout.metadata.uid);
-    json!({"apiVersion": API_VERSION, "kind": "Rollout", "name": name, "uid": uid, "controller": true, "blockOwnerDeletion": true})
-}
-
-/// For the present template, without its size and number.
-pub fn replica_set(rollout: &Rollout) -> Value {
-    let hash = fingerprint::label(fingerprint::of(&json!([
-        rollout.spec.template,
-        rollout.status.collision_count
-    ])));
-    let (mut template, mut selector) =
-        (rollout.spec.template.clone(), json!(rollout.spec.selector));
-    *template.slot("metadata").slot("labels").slot(TEMPLATE_HASH) = hash.as_str().into();
-    *selector.slot("matchLabels").slot(TEMPLATE_HASH) = hash.as_str().into();
-    let name = &rollout.metadata.name;
-    let stem = name[..name.floor_char_boundary(242)].trim_end_matches('.');
-
-    json!({
-        "apiVersion": "apps/v1",
-        "kind": "ReplicaSet",
-        "metadata": {
-            "name": format!("{stem}-{hash}"),
-            "labels": template["metadata"]["labels"],
-            "annotations": {SOURCE: rollout.source()},
-            "ownerReferences": [owner_reference(rollout)],
-        },
-        "spec": {"selector": selector, "template": template},
-    })
-}
-
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     fn of(container: Value) -> u64 {
@@ -102,7 +75,13 @@ mod tests {
     #[test]
     fn spelling_out_a_default_means_nothing_and_a_real_change_does() {
         let plain = of(json!({"image": "a:1", "resources": {"limits": {"cpu": 0.5}}}));
-        let spelled = json!({"image": "a:1", "imagePullPolicy": "IfNotPresent", "env": [], "tty": false, "resources": {"limits": {"cpu": "500m"}}});
+        let spelled = json!({
+            "image": "a:1",
+            "imagePullPolicy": "IfNotPresent",
+            "env": [],
+            "tty": false,
+            "resources": {"limits": {"cpu": "500m"}},
+        });
         assert_eq!(of(spelled), plain);
         assert_ne!(
             of(json!({"image": "a:2", "resources": {"limits": {"cpu": 0.5}}})),

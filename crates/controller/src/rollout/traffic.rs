@@ -1,4 +1,5 @@
-//! Sizes, selectors and weights where Services decide who gets traffic. Capacity always comes first. Pure.
+//! Sizes, selectors and weights where Services decide who gets traffic. Capacity always comes
+//! first. Pure.
 
 use super::{
     action::Action,
@@ -93,7 +94,8 @@ impl<'a> Traffic<'a> {
         })
     }
 
-    /// The new revision's pods for a share of the traffic: at least one, unless none is wanted at all.
+    /// The new revision's pods for a share of the traffic: at least one, unless none is wanted at
+    /// all.
     fn pods_for(&self, percent: i64) -> i64 {
         let desired = self.bounds.desired;
         let pods = if !self.is_routed() {
@@ -123,7 +125,8 @@ impl<'a> Traffic<'a> {
         (100 * pods / whole).max(pods.min(1))
     }
 
-    /// A weight rises when all its pods are available, and falls as they go, but never for pods that are not there.
+    /// A weight rises when all its pods are available, and falls as they go, but never for pods
+    /// that are not there.
     fn wanted_weight(&self) -> i64 {
         let present = self.weight();
         let percent = self.course.percent;
@@ -169,7 +172,8 @@ impl<'a> Traffic<'a> {
         }
         if let Some(service) = self.forbidden_preview() {
             return traffic(format!(
-                "users reached the Service {service:?} earlier in this update; name another, or abort and retry"
+                "users reached the Service {service:?} earlier in this update; \
+                 name another, or abort and retry"
             ));
         }
         if let Some(pods) = Shortfall::of_pods(&self.revisions[target], self.pods_for(percent)) {
@@ -232,7 +236,8 @@ impl<'a> Traffic<'a> {
         if self.is_routed() { i64::MAX } else { 1 }
     }
 
-    /// Whether a route that is let go will give its traffic to what is now the new revision's Service.
+    /// Whether a route that is let go will give its traffic to what is now the new revision's
+    /// Service.
     fn is_preview_owed_weight(&self) -> bool {
         let preview = self.rollout.spec.services()[1];
         self.routing
@@ -241,8 +246,8 @@ impl<'a> Traffic<'a> {
             .any(|route| Some(&*route.stable_service) == preview)
     }
 
-    /// Where the new revision's Service should move to. Moving it to the revision that users reach needs
-    /// no gateway, so an abort works while the gateway does not.
+    /// Where the new revision's Service should move to. Moving it to the revision that users reach
+    /// needs no gateway, so an abort works while the gateway does not.
     fn next_preview(&self) -> Option<usize> {
         match self.course.target {
             Some(target)

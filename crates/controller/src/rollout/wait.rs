@@ -86,7 +86,8 @@ pub fn open_check<'a>(situation: Situation<'_>, update: &'a Update) -> Option<&'
     (!has_passed).then_some(&version.name)
 }
 
-/// `None` when the present step is over, or after the last one, when the revision is to become stable.
+/// `None` when the present step is over, or after the last one, when the revision is to become
+/// stable.
 pub fn of(
     situation: Situation<'_>,
     course: Course,

@@ -16,7 +16,6 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use windlass_admission::{PODS_DENIED, Template};
 use windlass_api::{
-    API_VERSION,
     condition::whole_seconds,
     json::{Lenient, controller_of},
     v1alpha1::{SidecarRestart, SidecarTemplateStatus, SidecarUpdate},
@@ -43,7 +42,8 @@ use crate::{
 const UPDATED: &str = "Updated";
 /// How often a restart that is under way is looked at.
 const PACE: Duration = Duration::from_secs(1);
-/// Pods come and go all the time. After counting them we rest this many times as long, and at least a quarter of `PACE`.
+/// Pods come and go all the time. After counting them we rest this many times as long, and at least
+/// a quarter of `PACE`.
 const REST: u32 = 50;
 /// How often workloads that could not be restarted are looked at again.
 const RECHECK: Duration = Duration::from_secs(30);
@@ -56,8 +56,47 @@ struct Sidecars {
 /// What the template's status should say of its restarts.
 struct Progress {
     restarting: Option<SidecarRestart>,
-    reason: &'static str,
+    reason: Reason,
     message: String,
+}
+
+/// The reason of the `Updated` condition.
+#[derive(Clone, Copy, PartialEq)]
+enum Reason {
+    AllCurrent,
+    Manual,
+    NotInEffect,
+    Restarting,
+    Skipped,
+    Halted,
+}
+
+impl Reason {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::AllCurrent => "AllCurrent",
+            Self::Manual => "Manual",
+            Self::NotInEffect => "NotInEffect",
+            Self::Restarting => "Restarting",
+            Self::Skipped => "Skipped",
+            Self::Halted => "Halted",
+        }
+    }
+
+    fn requeue(self) -> Requeue {
+        match self {
+            Self::Restarting => Some(PACE),
+            Self::Skipped | Self::Halted => Some(RECHECK),
+            Self::AllCurrent | Self::Manual | Self::NotInEffect => None,
+        }
+    }
+}
+
+/// How a workload stands after an attempt to restart it.
+enum Attempt {
+    Made(Health),
+    /// The API server does not let us change the workload, for this reason.
+    Refused(String),
 }
 
 impl Progress {
@@ -65,11 +104,11 @@ impl Progress {
         Self {
             message: format!("waiting for {restart}"),
             restarting: Some(restart),
-            reason: "Restarting",
+            reason: Reason::Restarting,
         }
     }
 
-    fn idle(reason: &'static str, message: impl Into<String>) -> Self {
+    fn idle(reason: Reason, message: impl Into<String>) -> Self {
         Self {
             restarting: None,
             reason,
@@ -88,14 +127,16 @@ pub fn start(context: Context) -> impl Future<Output = ()> + Send {
         context,
         pods: Mutex::default(),
     });
-    let (cache, gate) = (Arc::clone(&sidecars), loaded.clone());
+
+    let cache = Arc::clone(&sidecars);
+    let gate = loaded.clone();
     let triggers = batches.flat_map(move |batch| {
         let mut pods = lock(&cache.pods);
-        let concerned: BTreeSet<Key> = batch
-            .changes
-            .into_iter()
-            .flat_map(|((), key, pod)| pods.store(key, pod))
-            .collect();
+        let mut concerned = BTreeSet::new();
+        for ((), key, pod) in batch.changes {
+            concerned.extend(pods.store(key, pod));
+        }
+
         let is_first = batch.is_loaded && !gate.is_open();
         if is_first {
             gate.open();
@@ -114,9 +155,21 @@ fn url_of(kind: &Workload, namespace: &str, name: &str) -> Url {
     Url::new(&kind.api_version(), kind.resource, namespace).join(name)
 }
 
+/// The same workload's restart, begun anew for a later revision.
+fn retry(restart: &SidecarRestart, revision: &str) -> SidecarRestart {
+    SidecarRestart {
+        revision: revision.to_owned(),
+        since: whole_seconds(Timestamp::now()),
+        retry: true,
+        ..restart.clone()
+    }
+}
+
 impl Reconciler for Sidecars {
     type View = Value;
-    const NAMES: (&str, &str, &str) = ("sidecartemplate", "SidecarTemplate", "sidecartemplates");
+    const NAME: &str = "sidecartemplate";
+    const KIND: &str = "SidecarTemplate";
+    const PLURAL: &str = "sidecartemplates";
 
     fn context(&self) -> &Context {
         &self.context
@@ -127,19 +180,18 @@ impl Reconciler for Sidecars {
         let Ok(template) = Template::compile(object) else {
             return Ok(None);
         };
+
         let began = std::time::Instant::now();
         let census = lock(&self.pods).census(name, &template.revision);
         let rest = (began.elapsed() * REST).max(PACE / 4);
+
         let status = serde_json::from_value(object["status"].clone()).unwrap_or_default();
         let mut lagging = Vec::new();
         let progress = self
             .advance(&status, &template, &census, &mut lagging)
             .await?;
-        let requeue = match progress.reason {
-            "Restarting" => Some(PACE),
-            "Halted" | "Skipped" => Some(RECHECK),
-            _ => None,
-        };
+        let requeue = progress.reason.requeue();
+
         let witnesses = troubles::witnesses(
             status.witnesses.as_ref(),
             &template.revision,
@@ -150,28 +202,25 @@ impl Reconciler for Sidecars {
             .field("pods", &census.counts)
             .field("restarting", &progress.restarting)
             .field("lagging", (!lagging.is_empty()).then_some(&lagging));
-        let update = update.conditions(|all, at| {
-            all.set(
-                at,
-                UPDATED,
-                progress.reason == "AllCurrent",
-                progress.reason,
-                progress.message,
-            )
+        let update = update.conditions(|conditions, at| {
+            let Progress {
+                reason, message, ..
+            } = progress;
+            let is_updated = reason == Reason::AllCurrent;
+            conditions.set(at, UPDATED, is_updated, reason.as_str(), message);
         });
         update
-            .write(
-                &self.context.client,
-                &resource(API_VERSION, Self::NAMES.1, Self::NAMES.2),
-            )
+            .write(&self.context.client, &Self::resource())
             .await?;
+
         tokio::time::sleep(rest).await;
         Ok(requeue)
     }
 }
 
 impl Sidecars {
-    /// A workload is named in the status before it is touched, so a crash cannot lead to two at once.
+    /// A workload is named in the status before it is touched, so a crash cannot lead to two at
+    /// once.
     async fn advance(
         &self,
         status: &SidecarTemplateStatus,
@@ -179,88 +228,121 @@ impl Sidecars {
         census: &Census,
         lagging: &mut Vec<SidecarRestart>,
     ) -> Result<Progress, Failed> {
-        let revision = &template.revision;
-        let restarts = template.spec.update == SidecarUpdate::Restart;
-        let is_in_effect = status.revision == *revision;
-        let anew = |restart: &SidecarRestart| SidecarRestart {
-            revision: revision.clone(),
-            since: whole_seconds(Timestamp::now()),
-            retry: true,
-            ..restart.clone()
-        };
-
-        for restart in status.lagging.iter().filter(|_| restarts) {
-            let live = self.read(restart).await?;
-            lagging.extend(
-                live.filter(|(_, live)| workload::health(live) != Health::Healthy)
-                    .map(|_| restart.clone()),
-            );
-        }
-        if let Some(restart) = status.restarting.as_ref().filter(|_| restarts) {
-            // The template has changed meanwhile, perhaps to mend this very workload; so it goes first.
-            if restart.revision != *revision {
-                return Ok(Progress::waiting(if is_in_effect {
-                    anew(restart)
-                } else {
-                    restart.clone()
-                }));
-            }
-            match self.restart(restart, template).await? {
-                Ok(Health::Healthy) => {}
-                Ok(Health::Rolling)
-                    if Timestamp::now().duration_since(restart.since) < workload::DEADLINE =>
-                {
-                    return Ok(Progress::waiting(restart.clone()));
-                }
-                Ok(_) => lagging.push(restart.clone()),
-                Err(why) => return Ok(Progress::idle("Skipped", why)),
-            }
-        }
-        if let Some(outdated) = lagging
-            .extract_if(.., |restart| is_in_effect && restart.revision != *revision)
-            .next()
+        let may_restart = template.spec.update == SidecarUpdate::Restart;
+        if may_restart
+            && let Some(progress) = self.follow_restarts(status, template, lagging).await?
         {
-            return Ok(Progress::waiting(anew(&outdated)));
+            return Ok(progress);
         }
 
         if census.counts.stale == 0 && lagging.is_empty() {
-            return Ok(Progress::idle("AllCurrent", ""));
+            return Ok(Progress::idle(Reason::AllCurrent, ""));
         }
-        if !restarts {
+        if !may_restart {
             return Ok(Progress::idle(
-                "Manual",
+                Reason::Manual,
                 "stale pods keep their sidecar until they are replaced; see spec.update",
             ));
         }
-        if !is_in_effect {
+        if status.revision != template.revision {
             return Ok(Progress::idle(
-                "NotInEffect",
+                Reason::NotInEffect,
                 "the webhook does not inject this revision yet",
             ));
         }
 
-        // Namespaces take turns, so that one which always has another workload keeps nobody waiting.
+        self.begin_next(status, template, census, lagging).await
+    }
+
+    /// Follows the restarts that the status names, and adds those that lag to `lagging`. Returns
+    /// `None` if another workload may have its turn.
+    async fn follow_restarts(
+        &self,
+        status: &SidecarTemplateStatus,
+        template: &Template,
+        lagging: &mut Vec<SidecarRestart>,
+    ) -> Result<Option<Progress>, Failed> {
+        let revision = &template.revision;
+        let is_in_effect = status.revision == *revision;
+
+        for restart in &status.lagging {
+            if let Some((_, live)) = self.read(restart).await?
+                && workload::health(&live) != Health::Healthy
+            {
+                lagging.push(restart.clone());
+            }
+        }
+
+        if let Some(restart) = &status.restarting {
+            // The template has changed meanwhile, perhaps to mend this very workload, which
+            // therefore goes first.
+            if restart.revision != *revision {
+                let next = if is_in_effect {
+                    retry(restart, revision)
+                } else {
+                    restart.clone()
+                };
+                return Ok(Some(Progress::waiting(next)));
+            }
+
+            let attempt = self.restart(restart, template).await?;
+            let has_time = Timestamp::now().duration_since(restart.since) < workload::DEADLINE;
+            match attempt {
+                Attempt::Made(Health::Healthy) => {}
+                Attempt::Made(Health::Rolling) if has_time => {
+                    return Ok(Some(Progress::waiting(restart.clone())));
+                }
+                Attempt::Made(_) => lagging.push(restart.clone()),
+                Attempt::Refused(why) => return Ok(Some(Progress::idle(Reason::Skipped, why))),
+            }
+        }
+
+        let outdated = lagging
+            .iter()
+            .position(|restart| restart.revision != *revision);
+        if is_in_effect && let Some(index) = outdated {
+            let next = retry(&lagging.remove(index), revision);
+            return Ok(Some(Progress::waiting(next)));
+        }
+        Ok(None)
+    }
+
+    async fn begin_next(
+        &self,
+        status: &SidecarTemplateStatus,
+        template: &Template,
+        census: &Census,
+        lagging: &[SidecarRestart],
+    ) -> Result<Progress, Failed> {
+        let revision = &template.revision;
         let witnesses =
             troubles::witnesses(status.witnesses.as_ref(), revision, None).unwrap_or_default();
         let troubles = Troubles::of(census, lagging, &witnesses.namespaces);
-        let last = status
+        let mut owners: Vec<&Owner> = census
+            .stale_owners
+            .iter()
+            .filter(|owner| !troubles.holds(&owner.namespace))
+            .collect();
+
+        // Namespaces take turns, so that one which always has another workload keeps nobody
+        // waiting.
+        let last_rank = status
             .restarting
             .as_ref()
             .map(|restart| troubles::rank(&restart.namespace, revision));
-        let mut owners = Vec::from_iter(
-            census
-                .stale_owners
-                .iter()
-                .filter(|owner| !troubles.holds(&owner.namespace)),
-        );
         owners.sort_by_cached_key(|owner| {
             let rank = troubles::rank(&owner.namespace, revision);
-            (Some(rank) <= last, rank)
+            let has_had_turn = Some(rank) <= last_rank;
+            (has_had_turn, rank)
         });
 
         let progress = self.choose(template, &owners).await?;
-        let halt = troubles.message().filter(|_| progress.restarting.is_none());
-        Ok(halt.map_or(progress, |message| Progress::idle("Halted", message)))
+        if progress.restarting.is_none()
+            && let Some(message) = troubles.message()
+        {
+            return Ok(Progress::idle(Reason::Halted, message));
+        }
+        Ok(progress)
     }
 
     async fn read(&self, restart: &SidecarRestart) -> Result<Option<(Url, Value)>, Failed> {
@@ -275,17 +357,17 @@ impl Sidecars {
             .map(|live| (url, live)))
     }
 
-    /// Restarts a workload unless that has been done. Returns how it stands, or why it may not be changed.
+    /// Restarts a workload, unless that has been done.
     async fn restart(
         &self,
         restart: &SidecarRestart,
         template: &Template,
-    ) -> Result<Result<Health, String>, Failed> {
+    ) -> Result<Attempt, Failed> {
         let Some((url, live)) = self.read(restart).await? else {
-            return Ok(Ok(Health::Healthy));
+            return Ok(Attempt::Made(Health::Healthy));
         };
         let Some(patch) = workload::restart_patch(&live, template, restart.since) else {
-            return Ok(Ok(workload::health(&live)));
+            return Ok(Attempt::Made(workload::health(&live)));
         };
 
         match url
@@ -293,13 +375,14 @@ impl Sidecars {
             .await
         {
             Err(error) if matches!(refusal(&error), Some(400 | 403 | 422)) => {
-                return Ok(Err(format!(
+                return Ok(Attempt::Refused(format!(
                     "{restart} may not be changed: {}",
                     describe(&error)
                 )));
             }
             outcome => outcome?,
         };
+
         audit::log(audit::Entry {
             decision: "Restarted",
             kind: &restart.kind,
@@ -307,82 +390,90 @@ impl Sidecars {
             user: None,
             detail: &format!("for the SidecarTemplate {}", template.name),
         });
-        Ok(Ok(Health::Rolling))
+        Ok(Attempt::Made(Health::Rolling))
     }
 
+    /// Picks the first of the owners' workloads that can be restarted.
     async fn choose(&self, template: &Template, owners: &[&Owner]) -> Result<Progress, Failed> {
-        let mut skipped = None;
-        for owner in owners
-            .iter()
-            .filter(|own| !self.context.is_exempt(&own.namespace))
-        {
+        let mut first_skipped = None;
+        for owner in owners {
+            if self.context.is_exempt(&owner.namespace) {
+                continue;
+            }
             let Some((kind, live)) = self.workload_of(owner).await? else {
                 continue;
             };
-            let (namespace, name, since) = (
-                owner.namespace.clone(),
-                live["metadata"]["name"].text().to_owned(),
-                whole_seconds(Timestamp::now()),
-            );
+
             let restart = SidecarRestart {
                 kind: kind.kind.to_owned(),
-                namespace,
-                name,
+                namespace: owner.namespace.clone(),
+                name: live["metadata"]["name"].text().to_owned(),
                 revision: template.revision.clone(),
-                since,
+                since: whole_seconds(Timestamp::now()),
                 retry: false,
             };
-            let why = match workload::obstacle(&live, template) {
-                Some(why) => why,
-                None => {
-                    let patch = workload::restart_patch(&live, template, since).unwrap_or_default();
-                    match url_of(kind, &restart.namespace, &restart.name)
-                        .rehearse(&self.context.client, &patch)
-                        .await?
-                    {
-                        None => "may not be changed, by the API server's answer",
-                        Some(warnings) if warnings.iter().any(|own| own.contains(PODS_DENIED)) => {
-                            "breaks a policy, and would not get its pods back"
-                        }
-                        Some(_) => return Ok(Progress::waiting(restart)),
-                    }
-                }
+            let Some(why) = self.obstacle(kind, &live, template, &restart).await? else {
+                return Ok(Progress::waiting(restart));
             };
-            skipped.get_or_insert(format!("{restart} {why}"));
+            first_skipped.get_or_insert(format!("{restart} {why}"));
         }
-        Ok(Progress::idle(
-            "Skipped",
-            skipped.unwrap_or_else(|| {
-                "the stale pods belong to no workload that can be restarted".to_owned()
-            }),
-        ))
+
+        let message = first_skipped.unwrap_or_else(|| {
+            "the stale pods belong to no workload that can be restarted".to_owned()
+        });
+        Ok(Progress::idle(Reason::Skipped, message))
     }
 
-    /// Follows a ReplicaSet up to its own controller.
+    /// Why a workload must be skipped, by its own state or else by a dry run of the restart.
+    async fn obstacle(
+        &self,
+        kind: &Workload,
+        live: &Value,
+        template: &Template,
+        restart: &SidecarRestart,
+    ) -> Result<Option<&'static str>, Failed> {
+        if let Some(why) = workload::obstacle(live, template) {
+            return Ok(Some(why));
+        }
+
+        let patch = workload::restart_patch(live, template, restart.since).unwrap_or_default();
+        let url = url_of(kind, &restart.namespace, &restart.name);
+        let Some(warnings) = url.rehearse(&self.context.client, &patch).await? else {
+            return Ok(Some("may not be changed, by the API server's answer"));
+        };
+        if warnings.iter().any(|warning| warning.contains(PODS_DENIED)) {
+            return Ok(Some("breaks a policy, and would not get its pods back"));
+        }
+        Ok(None)
+    }
+
+    /// Follows a ReplicaSet up to its controller.
     async fn workload_of(
         &self,
         owner: &Owner,
     ) -> Result<Option<(&'static Workload, Value)>, Failed> {
-        let mut reference = json!({"apiVersion": owner.api_version, "kind": owner.kind, "name": owner.name, "uid": owner.uid});
+        let mut reference = json!({
+            "apiVersion": owner.api_version,
+            "kind": owner.kind,
+            "name": owner.name,
+            "uid": owner.uid,
+        });
+
         for _ in 0..2 {
-            let Some(kind) =
-                Workload::of(&reference).filter(|own| own.group == "apps" || own.kind == "Rollout")
-            else {
+            let Some(kind) = Workload::of(&reference) else {
                 break;
             };
-            let live = url_of(kind, &owner.namespace, reference["name"].text())
-                .get::<Value>(&self.context.client)
-                .await;
-            // An ownerReference may hold a name that no object can have.
-            let live = live.or_else(|error| {
-                if refusal(&error) == Some(400) {
-                    Ok(None)
-                } else {
-                    Err(error)
-                }
-            })?;
-            let Some(live) = live.filter(|own| own["metadata"]["uid"] == reference["uid"]) else {
+            if kind.group != "apps" && kind.kind != "Rollout" {
                 break;
+            }
+
+            let url = url_of(kind, &owner.namespace, reference["name"].text());
+            let live = match url.get::<Value>(&self.context.client).await {
+                Ok(Some(live)) if live["metadata"]["uid"] == reference["uid"] => live,
+                Ok(_) => break,
+                // An ownerReference may hold a name that no object can have.
+                Err(error) if refusal(&error) == Some(400) => break,
+                Err(error) => return Err(error.into()),
             };
             if kind.kind != "ReplicaSet" {
                 return Ok(Some((kind, live)));

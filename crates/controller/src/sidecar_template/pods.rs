@@ -62,11 +62,40 @@ struct Pod {
     is_ready: bool,
 }
 
+impl Pod {
+    /// Returns `None` for a pod that is leaving, or has no sidecar of ours.
+    fn read(key: &Key, view: PodView) -> Option<Self> {
+        let PodView { metadata, status } = view;
+        if metadata.deletion_timestamp.is_some() || metadata.annotations.injected.is_empty() {
+            return None;
+        }
+
+        let controller = metadata
+            .owner_references
+            .into_iter()
+            .find(|owner| owner.controller);
+        let owner = controller.map(|owner| Owner {
+            namespace: split_key(key).0.to_owned(),
+            ..owner
+        });
+        let is_ready = status
+            .conditions
+            .iter()
+            .any(|condition| condition.r#type == "Ready" && condition.status == "True");
+        Some(Self {
+            records: metadata.annotations,
+            owner: owner.map(Box::new),
+            is_ready,
+        })
+    }
+}
+
 #[derive(Default)]
 pub struct Census {
     pub counts: SidecarPods,
     pub stale_owners: BTreeSet<Owner>,
-    /// The namespaces that have pods which we restarted for this revision, each with one that is not ready.
+    /// The namespaces that have pods which we restarted for this revision, each with one that is
+    /// not ready.
     pub restarted: BTreeMap<String, Option<Key>>,
 }
 
@@ -76,44 +105,31 @@ pub struct Injected(BTreeMap<Key, Pod>);
 impl Injected {
     /// Returns the templates that this concerns.
     pub fn store(&mut self, key: Key, view: Option<PodView>) -> Vec<Key> {
-        let live = view.filter(|own| {
-            own.metadata.deletion_timestamp.is_none()
-                && !own.metadata.annotations.injected.is_empty()
-        });
-        let pod = live.map(|PodView { metadata, status }| {
-            let owner = metadata
-                .owner_references
-                .into_iter()
-                .find(|own| own.controller);
-            Pod {
-                records: metadata.annotations,
-                owner: owner.map(|own| {
-                    Box::new(Owner {
-                        namespace: split_key(&key).0.to_owned(),
-                        ..own
-                    })
-                }),
-                is_ready: status
-                    .conditions
-                    .iter()
-                    .any(|own| own.r#type == "Ready" && own.status == "True"),
-            }
-        });
+        let pod = view.and_then(|view| Pod::read(&key, view));
         let before = self.0.remove(&key);
-        let changed = before.iter().chain(&pod).filter(|_| before != pod);
-        let concerned = changed
-            .flat_map(|own| revisions(&own.records.injected).into_keys())
-            .map(Key::from)
-            .collect();
-        self.0.extend(pod.map(|pod| (key, pod)));
+
+        let mut concerned = Vec::new();
+        if before != pod {
+            for version in before.iter().chain(&pod) {
+                let templates = revisions(&version.records.injected).into_keys();
+                concerned.extend(templates.map(Key::from));
+            }
+        }
+
+        if let Some(pod) = pod {
+            self.0.insert(key, pod);
+        }
         concerned
     }
 
     pub fn census(&self, template: &str, revision: &str) -> Census {
         let mut census = Census::default();
         for (key, pod) in &self.0 {
-            let is_current =
-                |record: &str| revisions(record).get(template).map(|own| *own == revision);
+            let is_current = |record: &str| {
+                revisions(record)
+                    .get(template)
+                    .map(|recorded| *recorded == revision)
+            };
             match is_current(&pod.records.injected) {
                 Some(true) => census.counts.current += 1,
                 Some(false) => {
@@ -122,14 +138,15 @@ impl Injected {
                 }
                 None => continue,
             }
+
             if is_current(&pod.records.restarted_for) == Some(true) {
                 let unready = census
                     .restarted
                     .entry(split_key(key).0.to_owned())
                     .or_default();
-                *unready = unready
-                    .take()
-                    .or_else(|| (!pod.is_ready).then(|| key.clone()));
+                if unready.is_none() && !pod.is_ready {
+                    *unready = Some(key.clone());
+                }
             }
         }
         census

@@ -1,7 +1,8 @@
 //! Whether restarts that went wrong are the sidecar's fault, or a tenant's. Pure.
 //!
 //! A namespace can fail for its own reasons, or on purpose, so it holds up only itself. It speaks
-//! against the sidecar only if we have restarted it, and no tenant can choose to be among the first.
+//! against the sidecar only if we have restarted it, and no tenant can choose to be among the
+//! first.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -151,7 +152,14 @@ mod tests {
     fn workloads_that_were_broken_before_halt_no_later_revision() {
         let retries = ["n0", "n1"].map(|namespace| {
             let since = jiff::Timestamp::UNIX_EPOCH;
-            let restart = json!({"kind": "Deployment", "namespace": namespace, "name": "a", "revision": "r", "since": since, "retry": true});
+            let restart = json!({
+                "kind": "Deployment",
+                "namespace": namespace,
+                "name": "a",
+                "revision": "r",
+                "since": since,
+                "retry": true,
+            });
             serde_json::from_value::<SidecarRestart>(restart).unwrap()
         });
         assert_eq!(witnesses(None, "r", Some(&retries[0])), None);

@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use windlass_admission::{Template, sidecar::revisions};
 use windlass_api::json::Lenient;
 
-/// In a pod template: the revisions for which we have restarted it, as `template=revision`.
+/// This annotation of a pod template lists the revisions for which we have restarted it, as
+/// `template=revision`.
 const RESTARTED_FOR: &str = "windlass.dev/restarted-for";
 /// How long the other namespaces wait for one workload, whatever its own progress deadline is.
 pub const DEADLINE: SignedDuration = SignedDuration::from_mins(10);
@@ -18,7 +19,8 @@ pub enum Health {
 }
 
 pub fn health(workload: &Value) -> Health {
-    let (spec, status) = (&workload["spec"], &workload["status"]);
+    let spec = &workload["spec"];
+    let status = &workload["status"];
     let count = |value: &Value| value.as_i64().unwrap_or(0);
     let (wanted, fields) = match workload["kind"].text() {
         "DaemonSet" => (
@@ -34,18 +36,22 @@ pub fn health(workload: &Value) -> Health {
             ["replicas", "updatedReplicas", "availableReplicas"],
         ),
     };
+
     let is_observed =
         count(&status["observedGeneration"]) >= count(&workload["metadata"]["generation"]);
     let is_stall =
         |condition: &Value| condition["type"] == "Progressing" && condition["status"] == "False";
-    let has_stalled = is_observed && status["conditions"].items().iter().any(is_stall);
-    match fields
+    let has_stalled = status["conditions"].items().iter().any(is_stall);
+    let is_complete = fields
         .iter()
-        .all(|field| count(&status[field]) == count(wanted))
-    {
-        true if is_observed => Health::Healthy,
-        _ if has_stalled => Health::Stuck,
-        _ => Health::Rolling,
+        .all(|field| count(&status[field]) == count(wanted));
+
+    if is_observed && is_complete {
+        Health::Healthy
+    } else if is_observed && has_stalled {
+        Health::Stuck
+    } else {
+        Health::Rolling
     }
 }
 
@@ -56,6 +62,7 @@ pub fn restart_patch(workload: &Value, template: &Template, since: Timestamp) ->
     if record.insert(&template.name, &template.revision) == Some(&template.revision) {
         return None;
     }
+
     let record = Vec::from_iter(
         record
             .iter()
@@ -68,8 +75,10 @@ pub fn restart_patch(workload: &Value, template: &Template, since: Timestamp) ->
 
 /// Why a restart would not help, or would not be safe.
 pub fn obstacle(workload: &Value, template: &Template) -> Option<&'static str> {
-    let (spec, any_time) = (&workload["spec"], Timestamp::UNIX_EPOCH);
+    let spec = &workload["spec"];
+    let any_time = Timestamp::UNIX_EPOCH;
     let strategy = &spec["updateStrategy"];
+
     if spec["paused"] == true {
         Some("is paused")
     } else if strategy["type"] == "OnDelete"
@@ -78,8 +87,9 @@ pub fn obstacle(workload: &Value, template: &Template) -> Option<&'static str> {
         Some("does not replace all of its pods by itself")
     } else if restart_patch(workload, template, any_time).is_none() {
         Some("has been restarted, and still has stale pods")
+    } else if health(workload) != Health::Healthy {
+        Some("is not healthy, and is left alone until it is")
     } else {
-        (health(workload) != Health::Healthy)
-            .then_some("is not healthy, and is left alone until it is")
+        None
     }
 }

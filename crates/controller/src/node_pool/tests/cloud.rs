@@ -16,18 +16,24 @@ use crate::node_pool::{
     Pool,
     action::Action,
     drain::finished_replacements,
-    plan::{self, Observed},
+    observed::Observed,
+    plan,
     provider::{Fault, Listed, Listing, State},
     setbacks,
     world::{Source, World},
 };
 
+/// A machine as the provider has it.
+pub struct CloudMachine {
+    pub pool: String,
+    pub listed: Listed,
+}
+
 pub struct Cloud {
     world: World,
     objects: BTreeMap<(String, String), Value>,
     pub pools: BTreeMap<String, Pool>,
-    /// Each with its pool.
-    pub machines: Vec<(String, Listed)>,
+    pub machines: Vec<CloudMachine>,
     pub created: usize,
     pub quota: usize,
     /// What the Nodes of new machines really look like; null if they never join.
@@ -51,9 +57,18 @@ pub fn merged(mut base: Value, changes: &Value) -> Value {
 pub fn pod(name: &str, cpu: &str) -> Value {
     let owner = json!({"kind": "ReplicaSet", "uid": "owner", "controller": true});
     let metadata = json!({"namespace": "n", "name": name, "uid": name, "ownerReferences": [owner]});
-    let spec = json!({"schedulerName": "windlass", "containers": [{"name": "a", "resources": {"requests": {"cpu": cpu}}}]});
+    let spec = json!({
+        "schedulerName": "windlass",
+        "containers": [{"name": "a", "resources": {"requests": {"cpu": cpu}}}],
+    });
     let refused = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
-    json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec, "status": {"conditions": [refused]}})
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": metadata,
+        "spec": spec,
+        "status": {"conditions": [refused]},
+    })
 }
 
 fn empty_world() -> World {
@@ -87,8 +102,16 @@ impl Cloud {
 
     pub fn add_pool(&mut self, name: &str, changes: Value) {
         let template = json!({"allocatable": {"cpu": "4", "memory": "16Gi"}});
-        let spec = json!({"maxNodes": 10, "template": template, "provider": {}, "scaleDown": {"after": "1m"}});
-        let pool = json!({"metadata": {"name": name, "uid": name, "generation": 1}, "spec": merged(spec, &changes)});
+        let spec = json!({
+            "maxNodes": 10,
+            "template": template,
+            "provider": {},
+            "scaleDown": {"after": "1m"},
+        });
+        let pool = json!({
+            "metadata": {"name": name, "uid": name, "generation": 1},
+            "spec": merged(spec, &changes),
+        });
         self.pools
             .insert(name.to_owned(), serde_json::from_value(pool).unwrap());
         self.world
@@ -99,18 +122,13 @@ impl Cloud {
 
     fn feed(&mut self, object: &Value, exists: bool) {
         let kind = Kind::named(object["apiVersion"].text(), object["kind"].text());
-        self.world.apply(
-            kind.map_or(
-                if object["kind"] == "Rollout" {
-                    Source::Rollout
-                } else {
-                    Source::DaemonSet
-                },
-                Source::Placement,
-            ),
-            &key_of(object),
-            exists.then(|| object.to_string()).as_deref(),
-        );
+        let source = match kind {
+            Some(kind) => Source::Placement(kind),
+            None if object["kind"] == "Rollout" => Source::Rollout,
+            None => Source::DaemonSet,
+        };
+        let json = exists.then(|| object.to_string());
+        self.world.apply(source, &key_of(object), json.as_deref());
     }
 
     pub fn put(&mut self, object: Value) {
@@ -143,7 +161,7 @@ impl Cloud {
     pub fn all(&self, kind: &str) -> Vec<Value> {
         self.objects
             .values()
-            .filter(|own| own["kind"] == kind)
+            .filter(|object| object["kind"] == kind)
             .cloned()
             .collect()
     }
@@ -151,7 +169,7 @@ impl Cloud {
     pub fn pods_on(&self, node: &str) -> usize {
         self.all("Pod")
             .iter()
-            .filter(|own| own["spec"]["nodeName"].text() == node)
+            .filter(|pod| pod["spec"]["nodeName"].text() == node)
             .count()
     }
 
@@ -164,7 +182,7 @@ impl Cloud {
             .status
             .machines
             .iter()
-            .map(|own| own.phase)
+            .map(|machine| machine.phase)
             .collect()
     }
 
@@ -182,16 +200,7 @@ impl Cloud {
             self.boot();
             for name in Vec::from_iter(self.pools.keys().cloned()) {
                 if self.pass(&name).is_none() {
-                    self.world = empty_world();
-                    self.objects
-                        .clone()
-                        .values()
-                        .for_each(|object| self.feed(object, true));
-                    self.world.facts.pools = self
-                        .pools
-                        .iter()
-                        .map(|(name, pool)| (name.as_str().into(), pool.clone()))
-                        .collect();
+                    self.restart_controller();
                 }
             }
             for replica_set in finished_replacements(&self.world.facts) {
@@ -202,12 +211,29 @@ impl Cloud {
         self
     }
 
+    fn restart_controller(&mut self) {
+        self.world = empty_world();
+        for object in self.objects.clone().values() {
+            self.feed(object, true);
+        }
+        for (name, pool) in &self.pools {
+            self.world
+                .facts
+                .pools
+                .insert(name.as_str().into(), pool.clone());
+        }
+    }
+
     /// A machine takes two ticks to become a node, and one to go.
     fn boot(&mut self) {
         self.machines
-            .retain(|(_, own)| own.state != State::Deleting);
+            .retain(|machine| machine.listed.state != State::Deleting);
+
         for index in 0..self.machines.len() {
-            let (pool, machine) = &mut self.machines[index];
+            let CloudMachine {
+                pool,
+                listed: machine,
+            } = &mut self.machines[index];
             if machine.provider_id.is_empty() {
                 machine.provider_id = format!("cloud://{}", machine.id);
             } else if machine.state == State::Pending && !self.real_nodes.is_null() {
@@ -216,36 +242,47 @@ impl Cloud {
                     json!(self.pools[pool].spec.template.allocatable),
                     &json!({"pods": 110}),
                 );
-                let status = json!({"allocatable": allocatable, "conditions": [{"type": "Ready", "status": "True"}]});
+                let status = json!({
+                    "allocatable": allocatable,
+                    "conditions": [{"type": "Ready", "status": "True"}],
+                });
                 let metadata = json!({"name": machine.id, "uid": machine.id});
-                let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": {"providerID": machine.provider_id}, "status": status});
+                let node = json!({
+                    "apiVersion": "v1",
+                    "kind": "Node",
+                    "metadata": metadata,
+                    "spec": {"providerID": machine.provider_id},
+                    "status": status,
+                });
                 self.put(merged(node, &self.real_nodes));
             }
         }
     }
 
     fn schedule(&mut self) {
-        let waiting = Vec::from_iter(
-            self.world
-                .facts
-                .residents_on("")
-                .filter(|own| own.draft.scheduler() != "nobody")
-                .map(|own| own.draft.clone()),
-        );
+        let waiting: Vec<_> = self
+            .world
+            .facts
+            .waiting()
+            .filter(|pod| pod.draft.scheduler() != "nobody")
+            .map(|pod| pod.draft.clone())
+            .collect();
+
         let mut trial = self.world.engine.trial();
         let (members, singles): (Vec<_>, Vec<_>) = waiting
             .into_iter()
-            .partition(|own| trial.gang_needs(own).is_some());
+            .partition(|pod| trial.gang_needs(pod).is_some());
         let mut seats = trial.seat_gang(&members).unwrap_or_default();
-        seats.extend(
-            singles
-                .iter()
-                .filter_map(|own| Some((own.key.clone(), trial.seat(own)?))),
-        );
+        for pod in &singles {
+            if let Some(node) = trial.seat(pod) {
+                seats.push((pod.key.clone(), node));
+            }
+        }
         drop(trial);
-        seats
-            .iter()
-            .for_each(|(pod, node)| self.patch("Pod", pod, &json!({"spec": {"nodeName": node}})));
+
+        for (pod, node) in &seats {
+            self.patch("Pod", pod, &json!({"spec": {"nodeName": node}}));
+        }
     }
 
     fn set_replacing(&mut self, replica_set: &str, node: Option<&str>) {
@@ -260,24 +297,25 @@ impl Cloud {
         (!(self.dies)()).then_some(())
     }
 
-    fn pass(&mut self, name: &str) -> Option<()> {
+    fn observe(&self, pool: &str) -> Observed {
         let machines = self
             .machines
             .iter()
-            .filter(|(pool, _)| pool == name)
-            .map(|(_, own)| own.clone())
+            .filter(|machine| machine.pool == pool)
+            .map(|machine| machine.listed.clone())
             .collect();
-        let is_drained = |own: &&Value| {
-            own["spec"]["unschedulable"] == true
-                && self.pods_on(own["metadata"]["name"].text()) == 0
+        let is_drained = |node: &&Value| {
+            node["spec"]["unschedulable"] == true
+                && self.pods_on(node["metadata"]["name"].text()) == 0
         };
         let drained = self
             .all("Node")
             .iter()
             .filter(is_drained)
-            .map(|own| own["spec"]["providerID"].text().to_owned())
+            .map(|node| node["spec"]["providerID"].text().to_owned())
             .collect();
-        let observed = Observed {
+
+        Observed {
             listing: Listing {
                 machines,
                 frozen: self.frozen.clone(),
@@ -285,20 +323,32 @@ impl Cloud {
             },
             drained,
             now: self.now,
-        };
+        }
+    }
+
+    /// Returns `None` if the controller dies during the pass.
+    fn pass(&mut self, name: &str) -> Option<()> {
+        let observed = self.observe(name);
         let plan = plan::plan(&mut self.world, &self.pools[name], &observed);
-        if std::mem::replace(&mut self.pools.get_mut(name)?.status, plan.status.clone())
-            != plan.status
-        {
+
+        let stored = &mut self.pools.get_mut(name)?.status;
+        if *stored != plan.status {
+            *stored = plan.status;
             self.survives()?;
         }
+
         for action in plan.actions {
             match action {
                 Action::PatchNode(node, patch) => self.patch("Node", &node, &patch),
-                Action::DeleteNode(node, _) => drop(self.remove("Node", &node)),
+                Action::DeleteNode(node, _) => {
+                    self.remove("Node", &node);
+                }
                 Action::Evict { now, .. } if self.evictions_pass => {
                     for eviction in now {
-                        let anew = json!({"metadata": {"creationTimestamp": self.now}, "spec": {"nodeName": null}});
+                        let anew = json!({
+                            "metadata": {"creationTimestamp": self.now},
+                            "spec": {"nodeName": null},
+                        });
                         self.patch("Pod", &eviction.pod, &anew);
                         if !self.replaces_pods {
                             self.remove("Pod", &eviction.pod);
@@ -311,11 +361,11 @@ impl Cloud {
                     self.set_replacing(&replica_set, Some(&node))
                 }
                 Action::DeleteMachine(id) => {
-                    self.machines
+                    let machine = self
+                        .machines
                         .iter_mut()
-                        .find(|(_, own)| own.id == id)?
-                        .1
-                        .state = State::Deleting
+                        .find(|machine| machine.listed.id == id)?;
+                    machine.listed.state = State::Deleting;
                 }
                 Action::Ensure(keys) => self.ensure(name, &keys)?,
             }
@@ -326,11 +376,15 @@ impl Cloud {
 
     fn ensure(&mut self, pool: &str, keys: &[String]) -> Option<()> {
         for key in keys {
-            if self.machines.iter().any(|(_, own)| own.key == *key) {
+            if self
+                .machines
+                .iter()
+                .any(|machine| machine.listed.key == *key)
+            {
                 continue;
             }
             if self.machines.len() >= self.quota {
-                let status = setbacks::rebuffed(
+                let status = setbacks::after_failed_action(
                     &self.pools[pool],
                     &Fault::Quota("no more".into()),
                     std::slice::from_ref(key),
@@ -343,15 +397,17 @@ impl Cloud {
                     .insert(pool.into(), self.pools[pool].clone());
                 break;
             }
+
             self.created += 1;
-            self.machines.push((
-                pool.to_owned(),
-                Listed {
-                    id: format!("m{}", self.created),
-                    key: key.clone(),
-                    ..Listed::default()
-                },
-            ));
+            let listed = Listed {
+                id: format!("m{}", self.created),
+                key: key.clone(),
+                ..Listed::default()
+            };
+            self.machines.push(CloudMachine {
+                pool: pool.to_owned(),
+                listed,
+            });
             self.survives()?;
         }
         Some(())

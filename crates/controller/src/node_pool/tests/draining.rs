@@ -19,25 +19,48 @@ fn running(name: &str, app: &str) -> Value {
 fn about_to_drain(pods: &[Value]) -> Cloud {
     let mut cloud = half_empty(&json!({"metadata": {"annotations": {SAFE: "false"}}}));
     cloud.remove("Pod", "n/m1");
-    pods.iter().for_each(|pod| cloud.put(pod.clone()));
+    for pod in pods {
+        cloud.put(pod.clone());
+    }
     cloud
 }
 
 fn budget(name: &str, app: &str, allowed: u32) -> Value {
     json!({
-        "apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"namespace": "n", "name": name},
+        "apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {
+            "namespace": "n",
+            "name": name,
+        },
         "spec": {"selector": {"matchLabels": {"app": app}}, "minAvailable": 1},
-        "status": {"disruptionsAllowed": allowed, "currentHealthy": allowed + 1, "desiredHealthy": 1},
+        "status": {
+            "disruptionsAllowed": allowed,
+            "currentHealthy": allowed + 1,
+            "desiredHealthy": 1,
+        },
     })
 }
 
 /// Makes the pods' owner a Rollout's ReplicaSet.
 fn add_rollout(cloud: &mut Cloud, rollout: &Value) {
-    let owner = json!({"apiVersion": "windlass.dev/v1alpha1", "kind": "Rollout", "name": "web", "controller": true});
+    let owner = json!({
+        "apiVersion": "windlass.dev/v1alpha1",
+        "kind": "Rollout",
+        "name": "web",
+        "controller": true,
+    });
     let metadata =
         json!({"namespace": "n", "name": "web-1", "uid": "owner", "ownerReferences": [owner]});
-    cloud.put(json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": metadata, "status": {"availableReplicas": 1}}));
-    let head = json!({"apiVersion": "windlass.dev/v1alpha1", "kind": "Rollout", "metadata": {"namespace": "n", "name": "web"}});
+    cloud.put(json!({
+        "apiVersion": "apps/v1",
+        "kind": "ReplicaSet",
+        "metadata": metadata,
+        "status": {"availableReplicas": 1},
+    }));
+    let head = json!({
+        "apiVersion": "windlass.dev/v1alpha1",
+        "kind": "Rollout",
+        "metadata": {"namespace": "n", "name": "web"},
+    });
     cloud.put(merged(head, rollout));
 }
 
@@ -58,7 +81,9 @@ fn no_pod_is_evicted_from_a_node_that_cannot_be_emptied() {
         ),
     ] {
         let mut cloud = about_to_drain(&[running("bystander", "other"), running("web", "web")]);
-        budgets.into_iter().for_each(|budget| cloud.put(budget));
+        for budget in budgets {
+            cloud.put(budget);
+        }
 
         assert_eq!(cloud.run(1200).evicted, [""; 0]);
         assert!(message(&cloud).contains(why), "{}", message(&cloud));
@@ -85,7 +110,10 @@ fn bystanders_wait_until_a_tight_budget_can_spare_the_rest() {
 
 #[test]
 fn a_pod_that_comes_back_is_evicted_once_and_the_next_drain_waits() {
-    let stubborn = json!({"metadata": {"annotations": {SAFE: "true"}}, "spec": {"tolerations": [{"operator": "Exists"}]}});
+    let stubborn = json!({
+        "metadata": {"annotations": {SAFE: "true"}},
+        "spec": {"tolerations": [{"operator": "Exists"}]},
+    });
     let mut cloud = about_to_drain(&[merged(running("web", "web"), &stubborn)]);
 
     assert_eq!(cloud.run(600).evicted.len(), 1);
@@ -151,9 +179,12 @@ fn a_workload_whose_new_pods_are_refused_loses_only_one() {
         running("anchor", "other"),
         &json!({"metadata": {"ownerReferences": null}, "spec": {"nodeName": "m2"}}),
     ));
-    cloud.put(
-        json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": metadata, "spec": {"replicas": 2}}),
-    );
+    cloud.put(json!({
+        "apiVersion": "apps/v1",
+        "kind": "ReplicaSet",
+        "metadata": metadata,
+        "spec": {"replicas": 2},
+    }));
     cloud.replaces_pods = false;
 
     assert_eq!(cloud.run(3600).evicted, ["n/web-a"]);

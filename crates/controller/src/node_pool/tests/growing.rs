@@ -1,16 +1,21 @@
 use serde_json::{Value, json};
 use windlass_api::v1alpha1::MachinePhase as Phase;
 
-use super::cloud::{Cloud, merged, pod};
+use super::cloud::{Cloud, CloudMachine, merged, pod};
 use crate::node_pool::provider::{Listed, State};
 
 fn gang(cloud: &mut Cloud, members: &[Value]) {
     let metadata = json!({"namespace": "n", "name": "g"});
-    cloud.put(json!({"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", "metadata": metadata, "spec": {"minMember": members.len()}}));
+    cloud.put(json!({
+        "apiVersion": "scheduling.x-k8s.io/v1alpha1",
+        "kind": "PodGroup",
+        "metadata": metadata,
+        "spec": {"minMember": members.len()},
+    }));
     let label = json!({"metadata": {"labels": {"scheduling.x-k8s.io/pod-group": "g"}}});
-    members
-        .iter()
-        .for_each(|member| cloud.put(merged(member.clone(), &label)));
+    for member in members {
+        cloud.put(merged(member.clone(), &label));
+    }
 }
 
 fn pods(count: usize, cpu: &str) -> Vec<Value> {
@@ -21,17 +26,25 @@ fn pods(count: usize, cpu: &str) -> Vec<Value> {
 
 #[test]
 fn daemons_and_machines_on_their_way_are_counted_for_either_scheduler() {
-    let mut cloud = Cloud::new(
-        json!({"template": {"labels": {"disk": "ssd"}, "taints": [{"key": "soft", "effect": "PreferNoSchedule"}]}}),
-    );
+    let mut cloud = Cloud::new(json!({
+        "template": {
+            "labels": {"disk": "ssd"},
+            "taints": [{"key": "soft", "effect": "PreferNoSchedule"}],
+        },
+    }));
     let template = json!({"spec": pod("", "1500m")["spec"]});
-    cloud.put(json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"namespace": "n", "name": "d"}, "spec": {"template": template}}));
-    pods(4, "1").into_iter().for_each(|own| {
+    cloud.put(json!({
+        "apiVersion": "apps/v1",
+        "kind": "DaemonSet",
+        "metadata": {"namespace": "n", "name": "d"},
+        "spec": {"template": template},
+    }));
+    for pod in pods(4, "1") {
         cloud.put(merged(
-            own,
+            pod,
             &json!({"spec": {"nodeSelector": {"disk": "ssd"}}}),
-        ))
-    });
+        ));
+    }
     cloud.put(merged(
         pod("stock", "1"),
         &json!({"spec": {"schedulerName": "default-scheduler"}}),
@@ -47,13 +60,15 @@ fn daemons_and_machines_on_their_way_are_counted_for_either_scheduler() {
 fn the_pool_that_wastes_least_wins_and_the_next_takes_the_rest() {
     let mut cloud = Cloud::new(json!({"template": {"allocatable": {"cpu": "32"}}}));
     cloud.add_pool("snug", json!({"maxNodes": 2}));
-    pods(2, "4").into_iter().for_each(|own| cloud.put(own));
+    for pod in pods(2, "4") {
+        cloud.put(pod);
+    }
     assert!(
         cloud
             .run(50)
             .machines
             .iter()
-            .map(|own| &own.0)
+            .map(|machine| &machine.pool)
             .eq(["snug", "snug"])
     );
     cloud.put(pod("more", "4"));
@@ -102,7 +117,9 @@ fn a_gang_may_span_pools() {
 fn quota_backs_off_shows_and_clears() {
     let mut cloud = Cloud::new(json!({}));
     cloud.quota = 1;
-    pods(2, "4").into_iter().for_each(|own| cloud.put(own));
+    for pod in pods(2, "4") {
+        cloud.put(pod);
+    }
     assert_eq!(cloud.run(1200).reason(), "OutOfQuota");
     assert!(cloud.pools["p"].status.requests < 14);
     cloud.quota = 2;
@@ -163,9 +180,9 @@ fn a_machine_that_never_joins_or_stays_not_ready_is_replaced() {
 fn when_many_fail_at_once_it_holds() {
     let mut cloud = Cloud::new(json!({"minNodes": 4}));
     cloud.run(50);
-    ["m1", "m2"]
-        .iter()
-        .for_each(|node| cloud.set_ready(node, "Unknown"));
+    for node in ["m1", "m2"] {
+        cloud.set_ready(node, "Unknown");
+    }
     assert_eq!(
         (
             cloud.run(3600).created,
@@ -205,7 +222,10 @@ fn a_running_machine_that_we_never_asked_for_is_not_deleted_for_lack_of_a_node()
         state: State::Running,
         ..Listed::default()
     };
-    cloud.machines.push(("p".into(), elsewhere));
+    cloud.machines.push(CloudMachine {
+        pool: "p".into(),
+        listed: elsewhere,
+    });
     assert_eq!(cloud.run(3600).machines.len(), 1);
     assert!(
         cloud.pools["p"].status.machines[0]
@@ -218,9 +238,9 @@ fn a_running_machine_that_we_never_asked_for_is_not_deleted_for_lack_of_a_node()
 fn the_last_nodes_to_return_from_an_outage_are_not_replaced() {
     let mut cloud = Cloud::new(json!({"minNodes": 4}));
     cloud.run(50);
-    ["m1", "m2"]
-        .iter()
-        .for_each(|node| cloud.set_ready(node, "Unknown"));
+    for node in ["m1", "m2"] {
+        cloud.set_ready(node, "Unknown");
+    }
     cloud.run(3600).set_ready("m1", "True");
     cloud.run(60).set_ready("m2", "True");
     assert_eq!((cloud.run(60).created, cloud.reason()), (4, "Steady"));
@@ -230,8 +250,8 @@ fn the_last_nodes_to_return_from_an_outage_are_not_replaced() {
 fn a_gang_gives_back_its_machines_if_one_never_joins_and_then_tries_again() {
     let mut cloud = Cloud::new(json!({"scaleDown": null}));
     gang(&mut cloud, &pods(3, "4"));
-    cloud.run(10).machines[2].1.provider_id = "cloud://lost".into();
-    cloud.machines[2].1.state = State::Running;
+    cloud.run(10).machines[2].listed.provider_id = "cloud://lost".into();
+    cloud.machines[2].listed.state = State::Running;
     assert_eq!(cloud.run(890).all("Node").len(), 2);
     assert_eq!(
         (
@@ -256,7 +276,10 @@ fn a_pod_that_asks_for_the_usual_architecture_gets_a_machine() {
 #[test]
 fn kube_scheduler_s_pods_are_no_gang_whatever_their_labels() {
     let mut cloud = Cloud::new(json!({}));
-    let changes = json!({"metadata": {"labels": {"scheduling.x-k8s.io/pod-group": "g"}}, "spec": {"schedulerName": "default-scheduler"}});
+    let changes = json!({
+        "metadata": {"labels": {"scheduling.x-k8s.io/pod-group": "g"}},
+        "spec": {"schedulerName": "default-scheduler"},
+    });
     cloud.put(merged(pod("a", "1"), &changes));
     assert_eq!(cloud.run(20).created, 1);
 }
@@ -302,7 +325,9 @@ fn a_template_that_lacks_a_gang_s_topology_label_is_named() {
 #[test]
 fn pods_that_fit_no_machine_are_declined_once_for_their_controller() {
     let mut cloud = Cloud::new(json!({}));
-    pods(3, "5").into_iter().for_each(|pod| cloud.put(pod));
+    for pod in pods(3, "5") {
+        cloud.put(pod);
+    }
 
     assert_eq!(cloud.run(60).pools["p"].status.declined.len(), 1);
     assert!(declined(&cloud).ends_with("an empty machine of spec.template: Insufficient cpu"));

@@ -6,24 +6,28 @@ use super::cloud::{Cloud, pod};
 fn dying_after_any_write_doubles_and_leaks_no_machine() {
     for seed in 0..12 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (mut cloud, mut fate) = (
-            Cloud::new(json!({"maxNodes": 4, "scaleDown": {"maxUnavailable": 2}})),
-            random.fork(),
-        );
+        let mut fate = random.fork();
+        let mut cloud = Cloud::new(json!({"maxNodes": 4, "scaleDown": {"maxUnavailable": 2}}));
         cloud.add_pool("q", json!({"maxNodes": 20}));
         cloud.dies = Box::new(move || seed == 0 || fate.bool());
+
         let mut expected = 0;
         for _ in 0..2 {
             let count = random.usize(1..14);
-            (0..count).for_each(|index| cloud.put(pod(&format!("p{index}"), "2")));
+            for index in 0..count {
+                cloud.put(pod(&format!("p{index}"), "2"));
+            }
             expected += count.div_ceil(2);
             assert_eq!(
                 (cloud.run(600).created, cloud.pods_on("")),
                 (expected, 0),
                 "seed {seed}"
             );
+
             let kept = random.usize(..=count);
-            (kept..count).for_each(|index| drop(cloud.remove("Pod", &format!("n/p{index}"))));
+            for index in kept..count {
+                cloud.remove("Pod", &format!("n/p{index}"));
+            }
             assert_eq!(
                 (
                     cloud.run(1500).machines.len(),
@@ -33,7 +37,10 @@ fn dying_after_any_write_doubles_and_leaks_no_machine() {
                 (kept.div_ceil(2), expected, 0),
                 "seed {seed}"
             );
-            (0..kept).for_each(|index| drop(cloud.remove("Pod", &format!("n/p{index}"))));
+
+            for index in 0..kept {
+                cloud.remove("Pod", &format!("n/p{index}"));
+            }
             assert_eq!(
                 (cloud.run(900).machines.len(), cloud.all("Node").len()),
                 (0, 0),

@@ -15,7 +15,12 @@ pub const SAFE: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 pub fn half_empty(changes: &Value) -> Cloud {
     let mut cloud = Cloud::new(json!({"minNodes": 2}));
     cloud.run(50).pools.get_mut("p").unwrap().spec.min_nodes = 0;
-    let bound = |node| json!({"metadata": {"creationTimestamp": "1970-01-01T00:00:00Z"}, "spec": {"nodeName": node}});
+    let bound = |node| {
+        json!({
+            "metadata": {"creationTimestamp": "1970-01-01T00:00:00Z"},
+            "spec": {"nodeName": node},
+        })
+    };
     for node in ["m1", "m2"] {
         cloud.put(merged(merged(pod(node, "1"), &bound(node)), changes));
     }
@@ -92,7 +97,11 @@ fn pods_that_must_stay_keep_their_node_unless_they_are_marked_safe() {
         assert!(cloud.evicted.is_empty(), "{why}");
 
         let mut cloud = half_empty(&merged(changes, &annotated(SAFE, "true")));
-        cloud.put(json!({"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", "metadata": {"namespace": "n", "name": "g"}}));
+        cloud.put(json!({
+            "apiVersion": "scheduling.x-k8s.io/v1alpha1",
+            "kind": "PodGroup",
+            "metadata": {"namespace": "n", "name": "g"},
+        }));
         assert!((1..=2).contains(&cloud.run(600).evicted.len()), "{why}");
     }
 }
@@ -100,8 +109,15 @@ fn pods_that_must_stay_keep_their_node_unless_they_are_marked_safe() {
 #[test]
 fn a_pod_under_a_filter_that_cannot_be_simulated_keeps_its_node() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    let profile = json!({"schedulerName": "windlass", "plugins": {"filter": {"enabled": [{"name": "HouseRules"}]}}});
-    let config = json!({"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration", "profiles": [profile]});
+    let profile = json!({
+        "schedulerName": "windlass",
+        "plugins": {"filter": {"enabled": [{"name": "HouseRules"}]}},
+    });
+    let config = json!({
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "profiles": [profile],
+    });
     std::fs::write(&file, config.to_string()).unwrap();
     let mut world = World::new(
         Config::simulating_file(file.path()).unwrap(),
@@ -135,8 +151,16 @@ fn a_daemon_set_s_pod_can_forbid_disruption_too() {
 fn a_pod_whose_template_names_its_node_is_not_evicted() {
     let mut cloud = half_empty(&json!({}));
     cloud.put(json!({
-        "apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"namespace": "n", "name": "web", "uid": "owner"},
-        "spec": {"replicas": 2, "selector": {"matchLabels": {"app": "web"}}, "template": {"spec": {"nodeName": "m1"}}},
+        "apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {
+            "namespace": "n",
+            "name": "web",
+            "uid": "owner",
+        },
+        "spec": {
+            "replicas": 2,
+            "selector": {"matchLabels": {"app": "web"}},
+            "template": {"spec": {"nodeName": "m1"}},
+        },
     }));
 
     assert!(cloud.run(600).evicted.is_empty());
@@ -202,7 +226,7 @@ fn a_drain_is_undone_when_it_stalls_or_the_provider_begins_to_roll() {
             cloud
                 .all("Node")
                 .iter()
-                .filter(|own| own["spec"]["unschedulable"] == true)
+                .filter(|node| node["spec"]["unschedulable"] == true)
                 .count()
         };
         assert_eq!(cordoned(cloud.run(80)), 1);
@@ -226,7 +250,11 @@ fn a_node_that_is_not_the_pool_s_is_never_touched_even_with_its_label() {
 #[test]
 fn a_pod_that_no_scheduler_takes_up_keeps_no_machine() {
     let mut cloud = Cloud::new(json!({"minNodes": 1}));
-    let neglected = json!({"metadata": {"creationTimestamp": "2026-01-01T00:00:00Z"}, "spec": {"schedulerName": "nobody"}, "status": null});
+    let neglected = json!({
+        "metadata": {"creationTimestamp": "2026-01-01T00:00:00Z"},
+        "spec": {"schedulerName": "nobody"},
+        "status": null,
+    });
     cloud.put(merged(pod("a", "1"), &neglected));
     cloud.run(50).pools.get_mut("p").unwrap().spec.min_nodes = 0;
     assert_eq!(

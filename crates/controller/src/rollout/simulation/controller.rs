@@ -3,10 +3,7 @@
 use serde_json::json;
 use windlass_api::v1alpha1::{RouteClaim, Update};
 
-use super::{
-    rules::Write,
-    world::{Selector, World, backend},
-};
+use super::world::{Selector, World, Write, backend};
 use crate::rollout::{
     action::Action,
     decision::{Decision, decide, prepare},

@@ -48,10 +48,16 @@ fn strategy(random: &mut Rng, [active, preview]: [&str; 2]) -> Value {
             "autoPromote": random.bool(),
         }}),
         kind => {
-            let traffic = json!({"routes": [{"name": "r"}], "stableService": active, "canaryService": preview});
+            let traffic = json!({
+                "routes": [{"name": "r"}],
+                "stableService": active,
+                "canaryService": preview,
+            });
+            let steps = steps(random);
+            let background = (random.u8(..5) == 0).then(|| json!({"name": "d"}));
             json!({"type": "Canary", "canary": {
-                "steps": steps(random),
-                "backgroundChecks": Vec::from_iter((random.u8(..5) == 0).then(|| json!({"name": "d"}))),
+                "steps": steps,
+                "backgroundChecks": Vec::from_iter(background),
                 "traffic": (kind > 5).then_some(traffic),
             }})
         }
@@ -112,7 +118,8 @@ fn autoscale(world: &mut World, ratio: f64) {
     }
 }
 
-/// One reconcile, held to the surge and to the least availability by what the controller could know.
+/// One reconcile, held to the surge and to the least availability by what the controller could
+/// know.
 fn reconcile_within_bounds(world: &mut World, writes: usize) {
     let spec = world.rollout.spec.clone();
     let bounds = Bounds::of(&spec);
@@ -243,9 +250,9 @@ fn every_history_keeps_the_rules_and_ends_complete_and_quiet() {
 
     let mut seeds = BTreeMap::<&str, Vec<usize>>::new();
     for (seed, faults) in histories.iter().enumerate() {
-        faults
-            .iter()
-            .for_each(|fault| seeds.entry(fault).or_default().push(seed));
+        for fault in faults.iter() {
+            seeds.entry(fault).or_default().push(seed);
+        }
     }
     let report = seeds.iter().map(|(fault, seeds)| {
         format!(

@@ -1,5 +1,6 @@
 //! Progress, plan and status together, against a cluster in memory.
 
+mod audit;
 mod controller;
 mod gates;
 mod histories;
@@ -29,7 +30,11 @@ fn steps(words: &str) -> Value {
 }
 
 fn by_count(words: &str) -> Value {
-    json!({"type": "Canary", "rollingUpdate": careful()["rollingUpdate"], "canary": {"steps": steps(words)}})
+    json!({
+        "type": "Canary",
+        "rollingUpdate": careful()["rollingUpdate"],
+        "canary": {"steps": steps(words)},
+    })
 }
 
 fn routed(words: &str) -> Value {
@@ -40,7 +45,10 @@ fn routed(words: &str) -> Value {
 }
 
 fn blue_green(active: &str, preview: &str) -> Value {
-    json!({"type": "BlueGreen", "blueGreen": {"activeService": active, "previewService": preview, "autoPromote": false}})
+    json!({
+        "type": "BlueGreen",
+        "blueGreen": {"activeService": active, "previewService": preview, "autoPromote": false},
+    })
 }
 
 /// Four replicas, with a second revision that has gone as far as it can.

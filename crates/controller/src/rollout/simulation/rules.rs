@@ -1,63 +1,16 @@
 //! What must hold of every write and of every state of rest. It reads the specs and the deeds of
 //! users, and never the controller's own account of the steps.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use windlass_api::{
     selector::LabelSelector,
-    v1alpha1::{Check, CheckName, RolloutSpec, RolloutStatus, Step, StrategyType},
+    v1alpha1::{CheckName, RolloutSpec, RolloutStatus, Step, StrategyType},
 };
 
-use super::world::{BACKENDS, Selector, World, backend};
-use crate::rollout::observed::{Record, Revision, position};
-
-pub enum Write {
-    Status(Box<RolloutStatus>),
-    Revision(Box<Revision>),
-    Record {
-        revision: String,
-        record: Box<Record>,
-    },
-    Selector {
-        service: String,
-        selector: Selector,
-    },
-    Weights(Vec<i64>),
-}
-
-#[derive(Default)]
-pub struct Audit {
-    pub faults: BTreeSet<&'static str>,
-    /// By revision.
-    pub passes: BTreeMap<String, Passes>,
-    /// The revisions that have been stable.
-    proven: BTreeSet<String>,
-    /// The templates of stable revisions that someone has deleted.
-    pub deleted_while_stable: BTreeSet<String>,
-    /// The revision of the present update, and the specs that the controller has followed during it.
-    pursued: Option<String>,
-    followed: Vec<RolloutSpec>,
-}
-
-/// What a revision has earned.
-#[derive(Clone, Default)]
-pub struct Passes {
-    pub promotions: usize,
-    pub good_samples: Vec<Check>,
-}
-
-impl Audit {
-    /// After a retry, or for another revision, only the present spec counts.
-    pub fn begin_update(&mut self) {
-        self.followed.clear();
-    }
-
-    fn require(&mut self, holds: bool, fault: &'static str) {
-        if !holds {
-            self.faults.insert(fault);
-        }
-    }
-}
+use super::{
+    audit::Passes,
+    world::{BACKENDS, Selector, World, Write, backend},
+};
+use crate::rollout::observed::{Revision, position};
 
 /// The greatest share before the first gate that is still shut; `None` if all are open.
 fn ceiling(spec: &RolloutSpec, passes: &Passes) -> Option<i64> {
@@ -291,7 +244,8 @@ impl World {
         } else {
             share_of(&self.route.written, service).max(share_of(&self.route.programmed, service))
         };
-        // The one exception: what already serves users takes over from a stable revision that is down.
+        // The one exception: what already serves users takes over from a stable revision that is
+        // down.
         let is_serving = self.rollout.spec.services()[1].is_some_and(|canary| {
             self.selected(canary) == Some(name) && self.route.written[backend(canary)] > 0
         });
@@ -323,7 +277,8 @@ impl World {
         {
             return;
         }
-        // A pair of Services that was let go may give its traffic back to what is now the canary Service.
+        // A pair of Services that was let go may give its traffic back to what is now the canary
+        // Service.
         let gainer = self.selected(canary).filter(|name| {
             Some(*name) != self.selected(stable) && *name != self.rollout.status.stable_replica_set
         });
@@ -356,7 +311,8 @@ impl World {
 
         let is_in_vain = self.ready(&stable) > 0 && BACKENDS.into_iter().any(is_dead);
         let is_wasted = match spec.services() {
-            // The pods of a ReplicaSet that was deleted may still run, out of the controller's sight.
+            // The pods of a ReplicaSet that was deleted may still run, out of the controller's
+            // sight.
             [Some(active), Some(canary)]
                 if is_routed && !self.rollout.has_lost_stable(&self.seen) =>
             {

@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use windlass_api::v1alpha1::RolloutStatus;
 
-use super::rules::{Audit, Write};
+use super::audit::Audit;
 use crate::rollout::{
-    observed::{Revision, Rollout, position},
+    observed::{Record, Revision, Rollout, position},
     samples::Verdict,
 };
 
@@ -33,6 +33,21 @@ pub struct Route {
     /// What the gateway does with requests.
     pub programmed: Vec<i64>,
     pub is_accepted: bool,
+}
+
+/// One write of the controller.
+pub enum Write {
+    Status(Box<RolloutStatus>),
+    Revision(Box<Revision>),
+    Record {
+        revision: String,
+        record: Box<Record>,
+    },
+    Selector {
+        service: String,
+        selector: Selector,
+    },
+    Weights(Vec<i64>),
 }
 
 pub struct World {
@@ -156,7 +171,9 @@ impl World {
 
         match write {
             Write::Status(status) => self.rollout.status = *status,
-            Write::Selector { service, selector } => drop(self.services.insert(service, selector)),
+            Write::Selector { service, selector } => {
+                self.services.insert(service, selector);
+            }
             Write::Record { revision, record } => {
                 let index = position(&self.revisions, &revision).unwrap();
                 self.revisions[index].record = (*record).clone();

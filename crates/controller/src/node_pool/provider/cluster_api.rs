@@ -1,7 +1,7 @@
 //! A Cluster API MachineDeployment.
 //!
-//! Its count changes only by an absolute write under its resourceVersion. The same write notes in an
-//! annotation what the change was for, so that repeating a step never counts twice.
+//! Its count changes only by an absolute write under its resourceVersion. The same write notes in
+//! an annotation what the change was for, so that repeating a step never counts twice.
 
 use kube::Client;
 use serde::de::IgnoredAny;
@@ -12,11 +12,11 @@ use windlass_service::{
     rest::{Patch, Url},
 };
 
-use super::provider::{Fault, Listed, Listing, State};
+use super::{Fault, Listed, Listing, State};
 
 /// The keys for which the count was last raised.
 const REQUESTED: &str = "windlass.dev/requested";
-/// The Machines for which it was lowered.
+/// The Machines for which the count was lowered.
 const RELEASED: &str = "windlass.dev/released";
 /// A MachineSet that shrinks picks these Machines, after those that are being deleted.
 const DELETE_FIRST: &str = "cluster.x-k8s.io/delete-machine";
@@ -34,7 +34,7 @@ struct Snapshot {
     deployment: Value,
     sets: Vec<Value>,
     machines: Vec<Value>,
-    /// Null if there is none.
+    /// This is null if the MachineDeployment has no Cluster.
     cluster: Value,
 }
 
@@ -62,15 +62,17 @@ fn failure(machine: &Value) -> Option<&str> {
     let status = &machine["status"];
     [status, &status["deprecated"]["v1beta1"]]
         .into_iter()
-        .find_map(|own| own["failureMessage"].as_str())
+        .find_map(|status| status["failureMessage"].as_str())
 }
 
 /// Why the infrastructure is not there yet, such as a lack of quota.
 fn hindrance(machine: &Value) -> &str {
     let mut conditions = machine["status"]["conditions"].items().iter();
     conditions
-        .find(|own| own["type"] == "InfrastructureReady" && own["status"] != "True")
-        .map_or("", |own| own["message"].text())
+        .find(|condition| {
+            condition["type"] == "InfrastructureReady" && condition["status"] != "True"
+        })
+        .map_or("", |condition| condition["message"].text())
 }
 
 /// The annotation counts whatever its value. In v1beta1 the condition is under `status.v1beta2`.
@@ -85,7 +87,51 @@ fn is_paused(object: &Value) -> bool {
             .any(|condition| condition["type"] == "Paused" && condition["status"] == "True")
 }
 
+fn state_of(machine: &Value, released: &[&str]) -> State {
+    if is_deleting(machine) {
+        return State::Deleting;
+    }
+    // A released Machine is no longer counted, so it must never come back into use.
+    if released.contains(&name(machine)) {
+        return State::Pending;
+    }
+
+    match machine["status"]["phase"].text() {
+        "Failed" => State::Failed,
+        "Running" => State::Running,
+        _ if failure(machine).is_some() => State::Failed,
+        _ => State::Pending,
+    }
+}
+
 impl Snapshot {
+    fn machine(&self, id: &str) -> Option<&Value> {
+        self.machines.iter().find(|machine| name(machine) == id)
+    }
+
+    /// The Machines that the MachineDeployment's count stands for.
+    fn counted(&self, released: &[&str]) -> Vec<&Value> {
+        self.machines
+            .iter()
+            .filter(|machine| !is_deleting(machine) && !released.contains(&name(machine)))
+            .collect()
+    }
+
+    fn is_rolling(&self) -> bool {
+        let status = &self.deployment["status"];
+        let active_sets = self
+            .sets
+            .iter()
+            .filter(|set| replicas(&set["spec"]) + replicas(&set["status"]) > 0);
+        let up_to_date = status["upToDateReplicas"]
+            .as_u64()
+            .or(status["updatedReplicas"].as_u64());
+
+        status["observedGeneration"] != self.deployment["metadata"]["generation"]
+            || active_sets.count() > 1
+            || up_to_date.is_some_and(|count| (count as usize) < replicas(status))
+    }
+
     /// While any part is paused, Cluster API may be moving the cluster, or a person mending it.
     fn paused(&self) -> Option<String> {
         let mut parts = [&self.cluster, &self.deployment]
@@ -102,35 +148,21 @@ impl Snapshot {
 
     /// Why lowering the count might cost another Machine than the one we choose.
     fn frozen(&self) -> Option<String> {
-        let (deployment, status) = (&self.deployment, &self.deployment["status"]);
-        let active = self
-            .sets
-            .iter()
-            .filter(|own| replicas(&own["spec"]) + replicas(&own["status"]) > 0);
-        let current = status["upToDateReplicas"]
-            .as_u64()
-            .or(status["updatedReplicas"].as_u64());
-        let is_unsettled = status["observedGeneration"] != deployment["metadata"]["generation"]
-            || active.count() > 1
-            || current.is_some_and(|count| (count as usize) < replicas(status));
-        let is_marked = |own: &&Value| {
-            own["metadata"]["annotations"]
-                .get(DELETE_FIRST)
-                .is_some_and(|by| by != OURS)
-                && !is_deleting(own)
-        };
         if let Some(why) = self.paused() {
-            Some(why)
-        } else if is_unsettled {
-            Some("the MachineDeployment is rolling".to_owned())
-        } else {
-            self.machines.iter().find(is_marked).map(|own| {
-                format!(
-                    "someone else has marked the Machine {} for deletion",
-                    name(own)
-                )
-            })
+            return Some(why);
         }
+        if self.is_rolling() {
+            return Some("the MachineDeployment is rolling".to_owned());
+        }
+
+        let marked = self.machines.iter().find(|machine| {
+            let mark = machine["metadata"]["annotations"].get(DELETE_FIRST);
+            mark.is_some_and(|by| by != OURS) && !is_deleting(machine)
+        })?;
+        Some(format!(
+            "someone else has marked the Machine {} for deletion",
+            name(marked)
+        ))
     }
 }
 
@@ -172,25 +204,29 @@ impl MachineDeployment {
         }
     }
 
-    async fn snapshot(&self) -> Result<Snapshot, Fault> {
-        let (deployment, mut sets, mut machines) = (self.read().await?, Vec::new(), Vec::new());
+    /// Lists the MachineDeployment's MachineSets or Machines.
+    async fn list_parts(&self, resource: &str) -> Result<Vec<Value>, Fault> {
         let selector = format!(
             "cluster.x-k8s.io/deployment-name={}",
             self.spec.machine_deployment
         );
-        for (resource, found) in [("machinesets", &mut sets), ("machines", &mut machines)] {
-            if !self
-                .url(resource)
-                .query("labelSelector", &selector)
-                .list(&self.client, |own| found.push(own))
-                .await?
-            {
-                return Err(Fault::Refused(format!(
-                    "{} has no {resource}",
-                    self.api_version
-                )));
-            }
+        let url = self.url(resource).query("labelSelector", &selector);
+
+        let mut parts = Vec::new();
+        let is_served = url.list(&self.client, |part| parts.push(part)).await?;
+        if !is_served {
+            return Err(Fault::Refused(format!(
+                "{} has no {resource}",
+                self.api_version
+            )));
         }
+        Ok(parts)
+    }
+
+    async fn snapshot(&self) -> Result<Snapshot, Fault> {
+        let deployment = self.read().await?;
+        let sets = self.list_parts("machinesets").await?;
+        let machines = self.list_parts("machines").await?;
         let cluster = match deployment["spec"]["clusterName"].as_str() {
             Some(name) => self
                 .url("clusters")
@@ -215,36 +251,32 @@ impl MachineDeployment {
         annotation: &str,
         notes: &[&str],
     ) -> Result<(), Fault> {
-        let metadata = json!({"resourceVersion": deployment["metadata"]["resourceVersion"], "annotations": {annotation: notes.join(",")}});
+        let patch = json!({
+            "metadata": {
+                "resourceVersion": deployment["metadata"]["resourceVersion"],
+                "annotations": {annotation: notes.join(",")},
+            },
+            "spec": {"replicas": count},
+        });
+
         let url = self.url("machinedeployments").join(name(deployment));
-        let patch = json!({"metadata": metadata, "spec": {"replicas": count}});
-        Ok(url
-            .patch::<IgnoredAny>(&self.client, Patch::Merge, &patch)
-            .await
-            .map(drop)?)
+        url.patch::<IgnoredAny>(&self.client, Patch::Merge, &patch)
+            .await?;
+        Ok(())
     }
 
     pub async fn list(&self) -> Result<Listing, Fault> {
         let snapshot = self.snapshot().await?;
-        let (deployment, released) = (&snapshot.deployment, noted(&snapshot.deployment, RELEASED));
-        let counted = snapshot
-            .machines
-            .iter()
-            .filter(|own| !is_deleting(own) && !released.contains(&name(own)));
-        let listed = |own: &Value| Listed {
-            id: name(own).to_owned(),
+        let deployment = &snapshot.deployment;
+        let released = noted(deployment, RELEASED);
+        let counted = snapshot.counted(&released).len();
+
+        let listed = |machine: &Value| Listed {
+            id: name(machine).to_owned(),
             key: String::new(),
-            provider_id: own["spec"]["providerID"].text().to_owned(),
-            state: match own["status"]["phase"].text() {
-                _ if is_deleting(own) => State::Deleting,
-                // No longer counted, so it can never come back into use.
-                _ if released.contains(&name(own)) => State::Pending,
-                "Failed" => State::Failed,
-                "Running" => State::Running,
-                _ if failure(own).is_some() => State::Failed,
-                _ => State::Pending,
-            },
-            message: failure(own).unwrap_or(hindrance(own)).to_owned(),
+            provider_id: machine["spec"]["providerID"].text().to_owned(),
+            state: state_of(machine, &released),
+            message: failure(machine).unwrap_or(hindrance(machine)).to_owned(),
         };
         Ok(Listing {
             machines: snapshot.machines.iter().map(listed).collect(),
@@ -252,74 +284,75 @@ impl MachineDeployment {
                 .into_iter()
                 .map(str::to_owned)
                 .collect(),
-            unborn: replicas(&deployment["spec"]).saturating_sub(counted.count()),
+            uncreated: replicas(&deployment["spec"]).saturating_sub(counted),
             frozen: snapshot.frozen(),
         })
     }
 
     pub async fn ensure(&self, keys: &[String]) -> Result<(), Fault> {
-        let (deployment, keys) = (
-            &self.read().await?,
-            Vec::from_iter(keys.iter().map(String::as_str)),
-        );
-        let done = noted(deployment, REQUESTED);
-        match keys.iter().filter(|key| !done.contains(key)).count() {
-            0 => Ok(()),
-            more => {
-                self.resize(
-                    deployment,
-                    replicas(&deployment["spec"]) + more,
-                    REQUESTED,
-                    &keys,
-                )
-                .await
-            }
+        let deployment = self.read().await?;
+        let keys = Vec::from_iter(keys.iter().map(String::as_str));
+        let accepted = noted(&deployment, REQUESTED);
+
+        let new_keys = keys.iter().filter(|key| !accepted.contains(key)).count();
+        if new_keys == 0 {
+            return Ok(());
         }
+        let count = replicas(&deployment["spec"]) + new_keys;
+        self.resize(&deployment, count, REQUESTED, &keys).await
     }
 
-    /// Marks the Machine, lowers the count, and deletes it. Deleted first, it could be replaced before
-    /// the count fell, and the MachineSet would then pick another.
+    /// Marks the Machine, lowers the count, and deletes it. Deleted first, it could be replaced
+    /// before the count fell, and the MachineSet would then pick another.
     pub async fn delete(&self, id: &str) -> Result<(), Fault> {
         let snapshot = self.snapshot().await?;
-        let find = |id: &str| snapshot.machines.iter().find(|own| name(own) == id);
-        let Some(machine) = find(id).filter(|own| !is_deleting(own)) else {
+        let Some(machine) = snapshot.machine(id).filter(|machine| !is_deleting(machine)) else {
             return Ok(());
         };
         if snapshot.paused().is_some() {
             return Err(Fault::Stale);
         }
-        let (deployment, url) = (&snapshot.deployment, self.url("machines").join(id));
-        let (mut released, uid) = (noted(deployment, RELEASED), &machine["metadata"]["uid"]);
+
+        let deployment = &snapshot.deployment;
+        let mut released = noted(deployment, RELEASED);
         if !released.contains(&id) {
             if snapshot.frozen().is_some() {
                 return Err(Fault::Stale);
             }
-            // A mark of ours may be left on a Machine that came back into use.
-            for own in snapshot
-                .machines
-                .iter()
-                .filter(|own| !released.contains(&name(own)) && !is_deleting(own))
-            {
-                let mark = json!((name(own) == id).then_some(OURS));
-                if own["metadata"]["annotations"][DELETE_FIRST] != mark {
-                    let patch = json!({"metadata": {"uid": own["metadata"]["uid"], "annotations": {DELETE_FIRST: mark}}});
-                    self.url("machines")
-                        .join(name(own))
-                        .patch::<IgnoredAny>(&self.client, Patch::Merge, &patch)
-                        .await?;
-                }
-            }
-            released.retain(|own| find(own).is_some());
+            self.mark_only(id, &snapshot.counted(&released)).await?;
+
+            released.retain(|earlier| snapshot.machine(earlier).is_some());
             released.push(id);
-            self.resize(
-                deployment,
-                replicas(&deployment["spec"]).saturating_sub(1),
-                RELEASED,
-                &released,
-            )
-            .await?;
+            let count = replicas(&deployment["spec"]).saturating_sub(1);
+            self.resize(deployment, count, RELEASED, &released).await?;
         }
-        Ok(url.delete(&self.client, json!({"uid": uid})).await?)
+
+        let preconditions = json!({"uid": machine["metadata"]["uid"]});
+        self.url("machines")
+            .join(id)
+            .delete(&self.client, preconditions)
+            .await?;
+        Ok(())
+    }
+
+    /// Marks one Machine to be deleted first, and unmarks the others: a mark of ours may be left on
+    /// one that came back into use.
+    async fn mark_only(&self, id: &str, machines: &[&Value]) -> Result<(), Fault> {
+        for machine in machines {
+            let metadata = &machine["metadata"];
+            let mark = json!((name(machine) == id).then_some(OURS));
+            if metadata["annotations"][DELETE_FIRST] == mark {
+                continue;
+            }
+
+            let patch = json!({
+                "metadata": {"uid": metadata["uid"], "annotations": {DELETE_FIRST: mark}},
+            });
+            let url = self.url("machines").join(name(machine));
+            url.patch::<IgnoredAny>(&self.client, Patch::Merge, &patch)
+                .await?;
+        }
+        Ok(())
     }
 }
 
@@ -350,7 +383,15 @@ mod tests {
         for status in [failed.clone(), json!({"deprecated": {"v1beta1": failed}})] {
             assert_eq!(failure(&json!({"status": status})), Some("gone"));
         }
-        let waiting = json!({"status": {"conditions": [{"type": "InfrastructureReady", "status": "False", "message": "no quota"}]}});
+        let waiting = json!({
+            "status": {
+                "conditions": [{
+                    "type": "InfrastructureReady",
+                    "status": "False",
+                    "message": "no quota",
+                }],
+            },
+        });
         assert_eq!((failure(&waiting), hindrance(&waiting)), (None, "no quota"));
     }
 }

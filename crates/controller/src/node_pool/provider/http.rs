@@ -13,11 +13,8 @@ use windlass_service::{
     rest::Url,
 };
 
-use super::{
-    Pool,
-    provider::{Fault, Listed, Listing},
-};
-use crate::context::Context;
+use super::{Fault, Listed, Listing};
+use crate::{context::Context, node_pool::Pool};
 
 /// With these bounds the status stays within what etcd stores.
 const MAX_MACHINES: usize = 2500;
@@ -30,6 +27,18 @@ pub struct MachineApi {
     template: Value,
 }
 
+async fn read_secret(context: &Context, home: &str, name: &str) -> Result<Value, Fault> {
+    let url = Url::new("v1", "secrets", home).join(name);
+    url.require(&context.client).await.map_err(|error| {
+        let advice =
+            format!("create it in {home}, and list it in the chart's controller.providerSecrets");
+        Fault::Refused(format!(
+            "spec.provider.http.secretName: {}; {advice}",
+            describe(&error)
+        ))
+    })
+}
+
 impl MachineApi {
     pub async fn open(
         context: &Context,
@@ -39,19 +48,7 @@ impl MachineApi {
     ) -> Result<Self, Fault> {
         let secret = match &spec.secret_name {
             None => Value::Null,
-            Some(name) => Url::new("v1", "secrets", home)
-                .join(name)
-                .require(&context.client)
-                .await
-                .map_err(|error| {
-                    let advice = format!(
-                        "create it in {home}, and list it in the chart's controller.providerSecrets"
-                    );
-                    Fault::Refused(format!(
-                        "spec.provider.http.secretName: {}; {advice}",
-                        describe(&error)
-                    ))
-                })?,
+            Some(name) => read_secret(context, home, name).await?,
         };
         let [ca, token] =
             ["ca.crt", "token"].map(|key| STANDARD.decode(secret["data"][key].as_str()?).ok());
@@ -72,11 +69,11 @@ impl MachineApi {
         if !self.leadership.is_leader() {
             return Err(Fault::Stale);
         }
-        let (body, is_deletion) = (
-            body.map(|own| own.to_string().into_bytes())
-                .unwrap_or_default(),
-            method == Method::DELETE,
-        );
+
+        let is_deletion = method == Method::DELETE;
+        let body = body
+            .map(|json| json.to_string().into_bytes())
+            .unwrap_or_default();
         let outcome = self
             .endpoint
             .call(method, suffix, "application/json", body)
@@ -84,6 +81,7 @@ impl MachineApi {
         let (status, answer) = outcome.map_err(|error| {
             Fault::Unknown(format!("the provider cannot be reached: {error:#}"))
         })?;
+
         let said = format!(
             "the provider answered with status {status} {:.300}",
             answer["message"].text()
@@ -104,30 +102,34 @@ impl MachineApi {
         let answer = self
             .call(Method::GET, &format!("/machines?pool={}", self.pool), None)
             .await?;
+
         let bad =
             |why: String| Fault::Refused(format!("the provider's list is unusable: {why:.300}"));
         let machines: Vec<Listed> =
             typed(&answer["machines"]).map_err(|error| bad(error.under("machines").to_string()))?;
+
         let mut ids = HashSet::new();
-        let is_unfit = |own: &&Listed| {
-            let is_long = [&own.id, &own.key, &own.provider_id]
+        for machine in &machines {
+            let is_long = [&machine.id, &machine.key, &machine.provider_id]
                 .iter()
                 .any(|text| text.len() > MAX_ID);
-            is_long || own.id.trim_matches('.').is_empty() || !ids.insert(own.id.clone())
-        };
-        match machines.iter().find(is_unfit) {
-            Some(own) => Err(bad(format!(
-                "{:?}: an id must be unique, and id, key and providerID at most {MAX_ID} bytes",
-                own.id
-            ))),
-            None if machines.len() > MAX_MACHINES => {
-                Err(bad(format!("it has more than {MAX_MACHINES} machines")))
+            // An ID goes into a URL's path, where dots alone would name another path.
+            let is_blank = machine.id.trim_matches('.').is_empty();
+            if is_long || is_blank || !ids.insert(&machine.id) {
+                return Err(bad(format!(
+                    "{:?}: an id must be unique, and id, key and providerID at most {MAX_ID} bytes",
+                    machine.id
+                )));
             }
-            None => Ok(Listing {
-                machines,
-                ..Listing::default()
-            }),
         }
+        if machines.len() > MAX_MACHINES {
+            return Err(bad(format!("it has more than {MAX_MACHINES} machines")));
+        }
+
+        Ok(Listing {
+            machines,
+            ..Listing::default()
+        })
     }
 
     pub async fn ensure(&self, key: &str) -> Result<(), Fault> {

@@ -1,17 +1,21 @@
 //! What a pool asks of whoever has the machines.
 
+mod cluster_api;
+mod http;
+
 use serde::Deserialize;
 use windlass_service::client::{describe, refusal};
 
-use super::{Pool, Pools, cluster_api::MachineDeployment, http::MachineApi};
+use self::{cluster_api::MachineDeployment, http::MachineApi};
+use super::{Pool, Pools};
 
 #[derive(Clone, Debug, Default)]
 pub struct Listing {
     pub machines: Vec<Listed>,
-    /// For a provider that counts machines and knows no keys: the keys that it has counted,
+    /// The keys that have been counted, by a provider that only keeps a count of machines.
     pub accepted: Vec<String>,
-    /// and how many of its machines do not exist yet.
-    pub unborn: usize,
+    /// How many of the machines that such a provider counts do not exist yet.
+    pub uncreated: usize,
     /// Why no machine can be removed safely now.
     pub frozen: Option<String>,
 }
@@ -66,38 +70,42 @@ pub enum Provider {
 
 impl Pools {
     pub(super) async fn open(&self, pool: &Pool) -> Result<Provider, Fault> {
-        let (client, provider) = (&self.context.client, &pool.spec.provider);
-        match (&provider.cluster_api, &provider.http) {
-            (Some(own), _) => MachineDeployment::find(client, &self.discovery, own)
-                .await
-                .map(Provider::ClusterApi),
-            (_, Some(own)) => Ok(Provider::Http(Box::new(
-                MachineApi::open(&self.context, &self.home, pool, own).await?,
-            ))),
-            _ => Err(Fault::Refused(
-                "spec.provider: set clusterApi or http".to_owned(),
-            )),
+        let provider = &pool.spec.provider;
+        if let Some(spec) = &provider.cluster_api {
+            let deployment =
+                MachineDeployment::find(&self.context.client, &self.discovery, spec).await?;
+            return Ok(Provider::ClusterApi(deployment));
         }
+        if let Some(spec) = &provider.http {
+            let api = MachineApi::open(&self.context, &self.home, pool, spec).await?;
+            return Ok(Provider::Http(Box::new(api)));
+        }
+        Err(Fault::Refused(
+            "spec.provider: set clusterApi or http".to_owned(),
+        ))
     }
 }
 
 impl Provider {
     pub async fn list(&self) -> Result<Listing, Fault> {
         match self {
-            Self::ClusterApi(own) => own.list().await,
-            Self::Http(own) => own.list().await,
+            Self::ClusterApi(deployment) => deployment.list().await,
+            Self::Http(api) => api.list().await,
         }
     }
 
-    /// Sees to it that there is one machine for each key. A fault comes with the keys that it concerns.
+    /// Sees to it that there is one machine for each key. A fault comes with the keys that it
+    /// concerns.
     pub async fn ensure<'k>(&self, keys: &'k [String]) -> Result<(), (Fault, &'k [String])> {
         match self {
-            Self::ClusterApi(own) => own.ensure(keys).await.map_err(|fault| (fault, keys)),
-            Self::Http(own) => {
-                for (index, key) in keys.iter().enumerate() {
-                    own.ensure(key)
+            Self::ClusterApi(deployment) => {
+                deployment.ensure(keys).await.map_err(|fault| (fault, keys))
+            }
+            Self::Http(api) => {
+                for key in keys {
+                    api.ensure(key)
                         .await
-                        .map_err(|fault| (fault, &keys[index..=index]))?;
+                        .map_err(|fault| (fault, std::slice::from_ref(key)))?;
                 }
                 Ok(())
             }
@@ -107,8 +115,8 @@ impl Provider {
     /// A machine that is gone is no error.
     pub async fn delete(&self, id: &str) -> Result<(), Fault> {
         match self {
-            Self::ClusterApi(own) => own.delete(id).await,
-            Self::Http(own) => own.delete(id).await,
+            Self::ClusterApi(deployment) => deployment.delete(id).await,
+            Self::Http(api) => api.delete(id).await,
         }
     }
 }
