@@ -107,6 +107,7 @@ struct Runner<R> {
 }
 
 impl<R: Reconciler> Runner<R> {
+    #[tracing::instrument(level = "debug", skip_all, fields(kind = R::KIND, object = &**key))]
     async fn reconcile(&self, key: &Key, object: &Viewed<R::View>) -> Result<Requeue, Failed> {
         let context = self.reconciler.context();
         if !context.leadership.is_leader() {
@@ -119,7 +120,9 @@ impl<R: Reconciler> Runner<R> {
         match &object.view {
             Ok(view) => {
                 let work = self.reconcile_catching_panic(key, view);
-                context.undisturbed(context.measure(R::NAME, work)).await
+                let requeue = context.undisturbed(context.measure(R::NAME, work)).await?;
+                tracing::debug!(?requeue, "reconciled");
+                Ok(requeue)
             }
             Err(error) => {
                 tracing::warn!(

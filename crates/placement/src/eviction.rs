@@ -65,8 +65,6 @@ pub enum Prediction<'a> {
     Ambiguous([&'a Key; 2]),
 }
 
-pub use self::Prediction as Verdict;
-
 impl Health {
     pub fn new(phase: &str, is_ready: bool, is_deleting: bool) -> Self {
         if is_deleting || ["Pending", "Succeeded", "Failed"].contains(&phase) {

@@ -56,6 +56,7 @@ pub async fn track(
 
     match &outcome {
         BindOutcome::Bound => {
+            tracing::debug!(pod = &*pod.key, node = &*reservation.node, "bound");
             shared.metrics.count_attempt(pod, "scheduled");
             shared.metrics.observe_bind(shared.now() - began);
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures::{FutureExt, future::LocalBoxFuture, stream::FuturesUnordered};
+use tracing::{Instrument, Span};
 use windlass_placement::{Decision, Outcome, Reservation};
 
 use crate::{approval, bind, evict, prepare, shared::Shared};
@@ -14,11 +15,11 @@ pub type Writes<'a> = FuturesUnordered<LocalBoxFuture<'a, ()>>;
 
 /// Decides for one time slice. Returns whether it stopped only because the time was up.
 pub fn decide<'a>(shared: &'a Shared, writes: &mut Writes<'a>) -> bool {
-    let start = shared.now();
+    let began = shared.now();
 
     while shared.in_flight.has_free_slot() {
         let now = shared.now();
-        if now - start > TIME_SLICE {
+        if now - began > TIME_SLICE {
             return true;
         }
 
@@ -34,37 +35,51 @@ pub fn decide<'a>(shared: &'a Shared, writes: &mut Writes<'a>) -> bool {
 
 fn start_writes<'a>(shared: &'a Shared, decision: Decision, writes: &mut Writes<'a>) {
     let Decision { pod, outcome } = decision;
+    let span = tracing::debug_span!("schedule", pod = &*pod.key);
+    let _entered = span.enter();
 
     match outcome {
         Outcome::BindGang { members, timeout } => {
-            writes.push(prepare::run(shared, members, timeout).boxed_local());
-        }
-        Outcome::Bind(reservation) if needs_preparing(&reservation) => {
-            writes.push(prepare::run(shared, vec![(pod, reservation)], None).boxed_local());
+            tracing::debug!(members = members.len(), "reserved room for its gang");
+            start(writes, &span, prepare::run(shared, members, timeout));
         }
         Outcome::Bind(reservation) => {
-            let slot = shared.in_flight.take_slot();
-            writes.push(bind::run(shared, pod, reservation, slot).boxed_local());
+            tracing::debug!(node = &*reservation.node, "reserved room");
+
+            if needs_preparing(&reservation) {
+                let members = vec![(pod, reservation)];
+                start(writes, &span, prepare::run(shared, members, None));
+            } else {
+                let slot = shared.in_flight.take_slot();
+                start(writes, &span, bind::run(shared, pod, reservation, slot));
+            }
         }
         Outcome::Wait {
             report,
             is_news,
             victims,
         } => {
+            tracing::debug!(reason = report.reason, victims = victims.len(), "must wait");
             shared.metrics.count_attempt(&pod, "unschedulable");
 
             if let Some(question) = shared.engine.borrow_mut().open_question(&pod) {
-                writes.push(approval::ask_to_preempt(shared, pod.clone(), question).boxed_local());
+                let asking = approval::ask_to_preempt(shared, pod.clone(), question);
+                start(writes, &span, asking);
             }
 
             if !victims.is_empty() {
                 let slot = shared.in_flight.take_slot();
-                writes.push(evict::run(shared, pod, report, victims, slot).boxed_local());
+                let evicting = evict::run(shared, pod, report, victims, slot);
+                start(writes, &span, evicting);
             } else if is_news {
                 shared.reports.push(pod, report);
             }
         }
     }
+}
+
+fn start<'a>(writes: &mut Writes<'a>, span: &Span, write: impl Future<Output = ()> + 'a) {
+    writes.push(write.instrument(span.clone()).boxed_local());
 }
 
 fn needs_preparing(reservation: &Reservation) -> bool {

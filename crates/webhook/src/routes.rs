@@ -139,20 +139,33 @@ impl Handler {
             wire::decode(body).map_err(|message| Refusal::new(StatusCode::BAD_REQUEST, message))?;
 
         let review = Review::new(&fields, &object, &old_object);
+        self.judge_review(stage, &review).await
+    }
+
+    #[tracing::instrument(name = "review", level = "debug", skip_all, fields(
+        uid = review.request["uid"].text(),
+        ?stage,
+        operation = review.operation,
+        kind = review.request["kind"]["kind"].text(),
+        namespace = review.namespace,
+        name = review.name,
+    ))]
+    async fn judge_review(&self, stage: Stage, review: &Review<'_>) -> Result<Answer, Refusal> {
         let Decision { verdict, patch } = self
             .judge
-            .decide(stage, &review)
+            .decide(stage, review)
             .await
             .map_err(|message| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, message))?;
 
         self.count_violations(&verdict);
         let is_allowed = verdict.allowed();
         let has_effect = !is_allowed || !patch.is_empty();
-        if has_effect && fields["dryRun"] != true {
-            log_decision(&review, &verdict, &patch);
+        if has_effect && review.request["dryRun"] != true {
+            log_decision(review, &verdict, &patch);
         }
+        tracing::debug!(is_allowed, rules = ?deciding_rules(&verdict, &patch), "answered");
 
-        let body = wire::encode(&fields["uid"], &verdict, &patch);
+        let body = wire::encode(&review.request["uid"], &verdict, &patch);
         Ok(Answer { is_allowed, body })
     }
 

@@ -2,7 +2,7 @@
 
 use windlass_admission::Entry;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum Stage {
     Mutate,
     /// Without an entry, the checks of both entries are run.

@@ -5,6 +5,7 @@ mod approval;
 mod audit;
 mod autoscalers;
 mod chain;
+mod debug_logs;
 mod draining;
 mod examples;
 mod first_steps;

@@ -12,7 +12,7 @@ use windlass_e2e::{
 };
 use windlass_placement::{
     Config, Scheduler,
-    eviction::{Budget, Health, Verdict, predict},
+    eviction::{Budget, Health, Prediction, predict},
 };
 use windlass_service::client::{describe, refusal};
 
@@ -135,9 +135,9 @@ fn every_prediction_is_a_dry_run_s_answer() {
             }
             let draft = engine.draft(&key_of(&pod), &pod.to_string()).unwrap();
             let predicted = match predict(&draft, health(&pod), &budgets) {
-                Verdict::Free | Verdict::Allowed(..) => "evicted",
-                Verdict::Refused(..) => "refused",
-                Verdict::Ambiguous(_) => "ambiguous",
+                Prediction::Free | Prediction::Allowed(..) => "evicted",
+                Prediction::Refused(..) => "refused",
+                Prediction::Ambiguous(_) => "ambiguous",
             };
 
             assert_eq!(

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 use windlass_api::v1alpha1::MachinePhase;
-use windlass_placement::eviction::{Health, Verdict, predict};
+use windlass_placement::eviction::{Health, Prediction, predict};
 use windlass_service::watch::Key;
 
 use super::{
@@ -29,7 +29,7 @@ impl<'a> Drain<'a> {
         Self { facts, node, pods }
     }
 
-    fn verdict(&self, pod: &Resident) -> Verdict<'a> {
+    fn verdict(&self, pod: &Resident) -> Prediction<'a> {
         predict(
             &pod.draft,
             pod.health,
@@ -83,7 +83,7 @@ impl<'a> Drain<'a> {
                 ));
             }
 
-            if let verdict @ Verdict::Ambiguous(_) = self.verdict(pod) {
+            if let verdict @ Prediction::Ambiguous(_) = self.verdict(pod) {
                 return Some(format!("the pod {key} cannot be evicted: {verdict}"));
             }
         }
@@ -143,12 +143,12 @@ impl<'a> Drain<'a> {
     /// A budget that keeps the drain from beginning.
     pub fn spent_budget(&self) -> Option<String> {
         self.pods.iter().find_map(|pod| match self.verdict(pod) {
-            Verdict::Refused(_, budget)
+            Prediction::Refused(_, budget)
                 if self.replaced_first(pod).is_some() && budget.yields_to_another_pod() =>
             {
                 None
             }
-            verdict @ Verdict::Refused(..) => Some(verdict.to_string()),
+            verdict @ Prediction::Refused(..) => Some(verdict.to_string()),
             _ => None,
         })
     }
@@ -184,9 +184,9 @@ impl<'a> Drain<'a> {
         let mut scarce_budgets = Vec::new();
         for pod in &self.pods {
             match self.verdict(pod) {
-                Verdict::Refused(..) | Verdict::Ambiguous(_) => return None,
-                Verdict::Free => within_budget.push((None, *pod)),
-                Verdict::Allowed(key, budget) => {
+                Prediction::Refused(..) | Prediction::Ambiguous(_) => return None,
+                Prediction::Free => within_budget.push((None, *pod)),
+                Prediction::Allowed(key, budget) => {
                     let drawn = draws.entry(key).or_default();
                     *drawn += 1;
                     if *drawn <= budget.allowance() {

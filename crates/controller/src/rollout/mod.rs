@@ -171,7 +171,6 @@ impl Reconciler for Rollouts {
         }
     }
 
-    #[tracing::instrument(level = "debug", skip_all, fields(rollout = &**key))]
     async fn reconcile(&self, key: &Key, stored: &Rollout) -> Result<Requeue, Failed> {
         if stored.metadata.deletion_timestamp.is_some() {
             return Ok(None);

@@ -190,7 +190,7 @@ impl Spec {
         let name = self.scheduler_name.as_deref().unwrap_or(DEFAULT_NAME);
         let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-._/".contains(&byte);
         if name.is_empty() || !name.bytes().all(is_allowed) {
-            let advice = "give a name of letters, digits, '-' and '.'";
+            let advice = "give a name of letters, digits, '-', '.', '_' and '/'";
             return Err(FieldError::new("schedulerName", advice));
         }
         Ok(name)
