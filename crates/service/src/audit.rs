@@ -2,7 +2,7 @@
 //!
 //! It names objects, rules and counts, and never holds a value from a user's object.
 
-/// Logged at every `--log-level`.
+/// This target is logged at every `--log-level`.
 pub(crate) const TARGET: &str = "windlass::audit";
 
 #[derive(Default)]
@@ -18,14 +18,13 @@ pub struct Entry<'a> {
     pub detail: &'a str,
 }
 
-pub fn log(
-    Entry {
+pub fn log(entry: Entry<'_>) {
+    let Entry {
         decision,
         kind,
         object,
         user,
         detail,
-    }: Entry<'_>,
-) {
+    } = entry;
     tracing::info!(target: TARGET, decision, kind, object, user, detail, "audit");
 }

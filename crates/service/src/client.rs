@@ -12,9 +12,10 @@ use kube::{
 };
 use tower::{BoxError, ServiceExt};
 
+pub use crate::errors::{describe, is_out_of_reach, refusal};
 use crate::{
     Flags,
-    lease::Leadership,
+    leadership::Leadership,
     limiter::Limiter,
     metrics::{Counter, Labelled, Metrics},
     rest::Url,
@@ -59,13 +60,16 @@ impl Connection {
                 Config::incluster().context("not in a cluster; set --kubeconfig or KUBECONFIG")?
             }
         };
+
         // The API server takes the field manager's name from this.
         config.headers.push((
             header::USER_AGENT,
             concat!("windlass/", env!("CARGO_PKG_VERSION")).parse()?,
         ));
+
         Ok(Self {
-            transport: transport::open(&config, Sharing::None).context("cannot make a client")?,
+            transport: transport::open(&config, Sharing::Exclusive)
+                .context("cannot make a client")?,
             config: Arc::new(config),
             limiter: Arc::new(Limiter::new(
                 flags.kube_api_qps.unwrap_or(50.0),
@@ -82,7 +86,7 @@ impl Connection {
         &self.config.default_namespace
     }
 
-    /// The same pool under a rate limit of its own, which takes nothing from this one.
+    /// Returns the same pool under a separate rate limit, which takes nothing from this one.
     pub fn apart(&self, qps: f64) -> Self {
         Self {
             limiter: Arc::new(Limiter::new(qps, (qps as u32).max(1))),
@@ -90,7 +94,7 @@ impl Connection {
         }
     }
 
-    /// The same rate limit over one HTTP/2 connection, for many short requests.
+    /// Returns the same rate limit over one HTTP/2 connection, for many short requests.
     pub fn multiplexed(&self) -> anyhow::Result<Self> {
         let transport =
             transport::open(&self.config, Sharing::Multiplexed).context("cannot make a client")?;
@@ -98,7 +102,9 @@ impl Connection {
             transport,
             ..self.clone()
         };
-        // Until one handshake has shown that the server speaks HTTP/2, each request would dial for itself.
+
+        // Until one handshake has shown that the server speaks HTTP/2, each request would dial
+        // for itself.
         let client = connection.client(Lane::Urgent);
         tokio::spawn(async move {
             Url::raw("/version")
@@ -118,10 +124,11 @@ impl Connection {
     }
 
     fn build(&self, lane: Lane, fence: Option<Leadership>) -> Client {
-        let shared = Arc::new((self.clone(), fence));
+        let connection = Arc::new(self.clone());
         let service = tower::service_fn(move |request| {
-            let shared = Arc::clone(&shared);
-            async move { shared.0.send(request, lane, shared.1.as_ref()).await }
+            let connection = Arc::clone(&connection);
+            let fence = fence.clone();
+            async move { connection.send(request, lane, fence.as_ref()).await }
         });
         Client::new(service, self.default_namespace())
     }
@@ -139,17 +146,20 @@ impl Connection {
         } else {
             THROTTLED_RETRIES
         };
+
         loop {
             match lane {
                 Lane::Urgent => {}
                 Lane::Normal => self.limiter.acquire().await,
                 Lane::Spare => self.limiter.acquire_spare().await,
             }
+
             if parts.method != Method::GET
                 && fence.is_some_and(|leadership| !leadership.is_leader())
             {
                 return Err("this replica is not the leader".into());
             }
+
             let attempt = Request::from_parts(
                 parts.clone(),
                 body.try_clone().ok_or("streamed request body")?,
@@ -163,48 +173,22 @@ impl Connection {
             self.requests
                 .get_or_create(&[("code", code), ("method", parts.method.to_string())])
                 .inc();
+
             let response = outcome??;
             if response.status() != StatusCode::TOO_MANY_REQUESTS || retries == 0 {
                 return Ok(response);
             }
+
             retries -= 1;
-            let asked = response
-                .headers()
-                .get(header::RETRY_AFTER)
-                .and_then(|value| value.to_str().ok());
-            let seconds = asked.and_then(|text| text.parse().ok()).unwrap_or(1_u64);
-            tokio::time::sleep(Duration::from_secs(seconds.min(10))).await;
+            tokio::time::sleep(retry_after(&response)).await;
         }
     }
 }
 
-/// The HTTP status with which the API server refused a request, if it answered.
-pub fn refusal(error: &kube::Error) -> Option<u16> {
-    match error {
-        kube::Error::Api(status) => Some(status.code),
-        _ => None,
-    }
-}
-
-/// Whether a list failed because this kind is forbidden or its API is down, and not for a reason that soon passes.
-pub fn is_out_of_reach(error: &kube::Error) -> bool {
-    matches!(refusal(error), Some(403..=405 | 503))
-}
-
-/// An error in words fit for a log line or a condition.
-pub fn describe(error: &kube::Error) -> String {
-    match error {
-        kube::Error::Api(status) => status.message.clone(),
-        other => {
-            let causes = std::iter::successors(Some(other as &dyn std::error::Error), |cause| {
-                cause.source()
-            });
-            format!(
-                "cannot reach the API server: {}",
-                causes.last().map(ToString::to_string).unwrap_or_default()
-            )
-        }
-    }
+fn retry_after(response: &Response<Incoming>) -> Duration {
+    let value = response.headers().get(header::RETRY_AFTER);
+    let seconds = value.and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
+    Duration::from_secs(seconds.unwrap_or(1).min(10))
 }
 
 /// Doubles from a quarter of a second up to `limit`, with jitter.

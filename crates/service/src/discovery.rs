@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Mutex, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
 
@@ -13,7 +13,7 @@ use windlass_api::json::{Lenient, split_api_version};
 use crate::rest::Url;
 
 /// How long an answer is trusted. What does not exist is asked about each time.
-const MEMORY: Duration = Duration::from_secs(300);
+const CACHE_TTL: Duration = Duration::from_secs(300);
 
 /// A namespaced resource.
 #[derive(Clone, Debug)]
@@ -22,26 +22,37 @@ pub struct Served {
     pub plural: String,
 }
 
-fn is_whole(resource: &Value) -> bool {
-    !resource["name"].text().contains('/')
+fn is_subresource(resource: &Value) -> bool {
+    resource["name"].text().contains('/')
+}
+
+struct CachedAnswer {
+    read_at: Instant,
+    answer: Arc<Value>,
 }
 
 #[derive(Default)]
-pub struct Discovery(Mutex<HashMap<Url, (Instant, std::sync::Arc<Value>)>>);
+pub struct Discovery(Mutex<HashMap<Url, CachedAnswer>>);
 
 impl Discovery {
-    async fn read(&self, client: &Client, url: Url) -> kube::Result<std::sync::Arc<Value>> {
-        let known = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, answer)) = known()
-            .get(&url)
-            .filter(|(read, _)| read.elapsed() < MEMORY)
+    fn cache(&self) -> MutexGuard<'_, HashMap<Url, CachedAnswer>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn read(&self, client: &Client, url: Url) -> kube::Result<Arc<Value>> {
+        if let Some(cached) = self.cache().get(&url)
+            && cached.read_at.elapsed() < CACHE_TTL
         {
-            return Ok(answer.clone());
+            return Ok(Arc::clone(&cached.answer));
         }
-        let answer =
-            std::sync::Arc::new(url.clone().get::<Value>(client).await?.unwrap_or_default());
+
+        let answer = Arc::new(url.clone().get::<Value>(client).await?.unwrap_or_default());
         if answer.is_object() {
-            known().insert(url, (Instant::now(), answer.clone()));
+            let cached = CachedAnswer {
+                read_at: Instant::now(),
+                answer: Arc::clone(&answer),
+            };
+            self.cache().insert(url, cached);
         }
         Ok(answer)
     }
@@ -92,12 +103,13 @@ impl Discovery {
         Ok(listed["resources"]
             .items()
             .iter()
-            .filter(|own| is_whole(own))
+            .filter(|resource| !is_subresource(resource))
             .cloned()
             .collect())
     }
 
-    /// Looks in the given version and then in the preferred one, since a reference outlives versions.
+    /// Looks in the given version and then in the preferred one, since a reference outlives
+    /// versions.
     pub async fn find(
         &self,
         client: &Client,
@@ -106,26 +118,25 @@ impl Discovery {
     ) -> kube::Result<Option<Served>> {
         let (group, version) = split_api_version(api_version);
         let given = (!version.is_empty()).then(|| api_version.to_owned());
-        for api_version in given
-            .into_iter()
-            .chain(self.preferred(client, group).await?)
-        {
+        let preferred = self.preferred(client, group).await?;
+
+        for api_version in given.into_iter().chain(preferred) {
             let url = Url::version(&api_version);
             let listed = self.read(client, url.clone()).await?;
-            let found = listed["resources"]
-                .items()
-                .iter()
-                .find(|own| own["kind"] == kind && own["namespaced"] == true && is_whole(own));
+            let found = listed["resources"].items().iter().find(|resource| {
+                resource["kind"] == kind
+                    && resource["namespaced"] == true
+                    && !is_subresource(resource)
+            });
             if let Some(found) = found {
                 return Ok(Some(Served {
                     plural: found["name"].text().to_owned(),
                     api_version,
                 }));
             }
-            self.0
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .remove(&url);
+
+            // The kind may be installed at any moment, so an answer that lacks it is not kept.
+            self.cache().remove(&url);
         }
         Ok(None)
     }

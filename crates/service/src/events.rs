@@ -13,10 +13,12 @@ use rustc_hash::FxHashMap;
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::sync::Notify;
+use windlass_api::key::split_key;
 
 use crate::{
     Server, audit,
-    client::{Connection, Lane, describe, refusal},
+    client::{Connection, Lane},
+    errors::{describe, refusal},
     metrics::Counter,
     rest::{Patch, Url},
 };
@@ -51,9 +53,21 @@ pub struct Event {
 struct Queue {
     order: VecDeque<Arc<Event>>,
     counts: FxHashMap<Arc<Event>, u32>,
-    /// The name and the count of each warning's Event. The key is a hash, since most are about objects long gone.
-    written: FxHashMap<u64, (String, u32)>,
+    /// Holds the Event of each warning. The key is a hash, since most are about objects long gone.
+    written: FxHashMap<u64, Series>,
     hasher: RandomState,
+}
+
+/// An Event in the cluster, and how many occurrences it stands for.
+struct Series {
+    name: String,
+    count: u32,
+}
+
+#[derive(Default)]
+struct Shared {
+    queue: Mutex<Queue>,
+    has_events: Notify,
 }
 
 impl Queue {
@@ -63,11 +77,16 @@ impl Queue {
             *count += 1;
             return false;
         }
-        let dropped = self.order.len() == CAPACITY && self.pop().is_some();
+
+        let is_full = self.order.len() == CAPACITY;
+        if is_full {
+            self.pop();
+        }
+
         let event = Arc::new(event);
         self.counts.insert(Arc::clone(&event), 1);
         self.order.push_back(event);
-        dropped
+        is_full
     }
 
     fn pop(&mut self) -> Option<(Arc<Event>, u32)> {
@@ -77,7 +96,7 @@ impl Queue {
 
 #[derive(Clone)]
 pub struct Recorder {
-    shared: Arc<(Mutex<Queue>, Notify)>,
+    shared: Arc<Shared>,
     dropped: Counter,
     client: Client,
     instance: Arc<str>,
@@ -96,7 +115,10 @@ impl Recorder {
     }
 
     fn queue(&self) -> MutexGuard<'_, Queue> {
-        self.shared.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.shared
+            .queue
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Never waits. The audit log gets it even if the queue has no room.
@@ -107,18 +129,20 @@ impl Recorder {
                 .truncate(event.note.floor_char_boundary(MAX_NOTE - 4));
             event.note.push_str(" ...");
         }
-        let (Subject { kind, key, .. }, decision) = (&event.subject, event.reason);
+
         audit::log(audit::Entry {
-            decision,
-            kind,
-            object: key,
+            decision: event.reason,
+            kind: event.subject.kind,
+            object: &event.subject.key,
             user: None,
             detail: &event.note,
         });
-        if self.queue().push(event) {
+
+        let dropped_oldest = self.queue().push(event);
+        if dropped_oldest {
             self.dropped.inc();
         }
-        self.shared.1.notify_one();
+        self.shared.has_events.notify_one();
     }
 
     /// Writes events for ever, each after `turn` has resolved, so that other work can go first.
@@ -127,9 +151,10 @@ impl Recorder {
             turn().await;
             let next = self.queue().pop();
             let Some((event, count)) = next else {
-                self.shared.1.notified().await;
+                self.shared.has_events.notified().await;
                 continue;
             };
+
             let hash = self.queue().hasher.hash_one(&event);
             let before = self.queue().written.remove(&hash);
             match self.write(&event, count, before).await {
@@ -150,34 +175,42 @@ impl Recorder {
         }
     }
 
-    /// Returns the Event's name and count.
+    /// Adds to the series that was written `before` if it still exists, or else creates an Event.
     async fn write(
         &self,
         event: &Event,
         count: u32,
-        before: Option<(String, u32)>,
-    ) -> kube::Result<(String, u32)> {
-        let (namespace, name) = crate::watch::split_key(&event.subject.key);
-        let home = if namespace.is_empty() {
+        before: Option<Series>,
+    ) -> kube::Result<Series> {
+        let (namespace, name) = split_key(&event.subject.key);
+        let event_namespace = if namespace.is_empty() {
             "default"
         } else {
             namespace
         };
-        let url = Url::new("events.k8s.io/v1", "events", home);
+        let url = Url::new("events.k8s.io/v1", "events", event_namespace);
         let now = Timestamp::now();
         let series = |count: u32| json!({"count": count, "lastObservedTime": MicroTime(now)});
-        if let Some((name, earlier)) = before {
-            let patch = json!({"series": series(earlier + count)});
-            match url
-                .clone()
-                .join(&name)
+
+        if let Some(before) = before {
+            let total = before.count + count;
+            let patch = json!({"series": series(total)});
+            let event_url = url.clone().join(&before.name);
+            match event_url
                 .patch::<IgnoredAny>(&self.client, Patch::Merge, &patch)
                 .await
             {
+                Ok(_) => {
+                    return Ok(Series {
+                        name: before.name,
+                        count: total,
+                    });
+                }
                 Err(error) if refusal(&error) == Some(404) => {}
-                outcome => return outcome.map(|_| (name, earlier + count)),
+                Err(error) => return Err(error),
             }
         }
+
         let regarding = ObjectReference {
             api_version: Some(event.subject.api_version.to_owned()),
             kind: Some(event.subject.kind.to_owned()),
@@ -201,7 +234,7 @@ impl Recorder {
             "series": (count > 1).then(|| series(count)),
         });
         url.post::<IgnoredAny>(&self.client, &body).await?;
-        Ok((name, count))
+        Ok(Series { name, count })
     }
 }
 
@@ -229,11 +262,11 @@ mod tests {
     #[test]
     fn repeats_merge_and_a_full_queue_drops_its_oldest() {
         let mut queue = Queue::default();
-        assert!(
-            (0..CAPACITY)
-                .chain([1])
-                .all(|note| !queue.push(event(note)))
-        );
+        for note in 0..CAPACITY {
+            assert!(!queue.push(event(note)));
+        }
+        assert!(!queue.push(event(1)));
+
         assert!(queue.push(event(CAPACITY)));
         assert_eq!(queue.pop(), Some((Arc::new(event(1)), 2)));
     }

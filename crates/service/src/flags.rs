@@ -56,6 +56,7 @@ impl Flags {
             .with_target("windlass", self.log_level)
             .with_target(crate::audit::TARGET, Level::INFO)
             .with_target("kube", tracing::level_filters::LevelFilter::OFF);
+
         let layer = fmt::layer().with_writer(std::io::stderr).with_target(false);
         let layer = match self.log_format {
             LogFormat::Text => layer.with_ansi(std::io::stderr().is_terminal()).boxed(),
@@ -65,6 +66,7 @@ impl Flags {
                 .with_span_list(false)
                 .boxed(),
         };
+
         tracing_subscriber::registry()
             .with(layer)
             .with(targets)

@@ -24,7 +24,7 @@ impl fmt::Display for Scaler {
     }
 }
 
-/// Those that scale a workload.
+/// Finds the autoscalers that target a workload.
 pub async fn scalers(
     client: &Client,
     namespace: &str,
@@ -32,20 +32,19 @@ pub async fn scalers(
     name: &str,
 ) -> kube::Result<Vec<Scaler>> {
     let mut found = Vec::new();
-    for (api_version, scaler) in [("autoscaling/v2", HPA), (API_VERSION, "autoscaler")] {
-        let collection = Url::new(api_version, &format!("{scaler}s"), namespace);
-        let note = |own: Value| {
-            let target = &own["spec"]["scaleTargetRef"];
+    for (api_version, scaler_kind) in [("autoscaling/v2", HPA), (API_VERSION, "autoscaler")] {
+        let collection = Url::new(api_version, &format!("{scaler_kind}s"), namespace);
+        let visit = |scaler: Value| {
+            let target = &scaler["spec"]["scaleTargetRef"];
             if target["kind"] == kind && target["name"] == name {
-                let name = own["metadata"]["name"].text().to_owned();
                 found.push(Scaler {
-                    kind: scaler,
-                    name,
+                    kind: scaler_kind,
+                    name: scaler["metadata"]["name"].text().to_owned(),
                     collection: collection.clone(),
                 });
             }
         };
-        collection.clone().list(client, note).await?;
+        collection.clone().list(client, visit).await?;
     }
     Ok(found)
 }
@@ -61,12 +60,11 @@ impl Scaler {
         [api_version, kind, name]: [&str; 3],
     ) -> kube::Result<()> {
         let target = json!({"apiVersion": api_version, "kind": kind, "name": name});
-        let (url, patch) = (
-            self.collection.clone().join(&self.name),
-            json!({"spec": {"scaleTargetRef": target}}),
-        );
+        let patch = json!({"spec": {"scaleTargetRef": target}});
+
+        let url = self.collection.clone().join(&self.name);
         url.patch::<IgnoredAny>(client, Patch::Merge, &patch)
-            .await
-            .map(drop)
+            .await?;
+        Ok(())
     }
 }

@@ -11,12 +11,13 @@ use http::{StatusCode, header::CONTENT_TYPE};
 use tokio::{net::TcpListener, sync::watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::{lease::Leadership, metrics::Metrics};
+use crate::{leadership::Leadership, metrics::Metrics};
 
 /// Where a replica tells the others who it is, and whether it leads.
 pub const REPLICA_PATH: &str = "/replica";
 
-const STALL: Duration = Duration::from_secs(30);
+/// A server whose runtime has run nothing new for this long is dead.
+const STALL_LIMIT: Duration = Duration::from_secs(30);
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// A server is ready once all of its gates are open, and until it drains.
@@ -30,6 +31,13 @@ pub struct Health {
 struct Replica {
     identity: String,
     leadership: Leadership,
+}
+
+impl Replica {
+    fn to_json(&self) -> String {
+        let leads = self.leadership.is_leader();
+        serde_json::json!({"identity": self.identity, "leads": leads}).to_string()
+    }
 }
 
 /// One thing that readiness waits for.
@@ -95,55 +103,62 @@ impl Health {
         }
     }
 
-    /// On a thread of its own, so that a server which is only busy is never taken for dead. It is dead
-    /// once its own threads have run nothing new for a long time.
+    /// Serves on a separate thread, so that a server which is only busy is never taken for dead.
     pub(crate) fn serve(
         self,
         listener: std::net::TcpListener,
         metrics: Metrics,
     ) -> std::io::Result<()> {
-        let (beat, pulse) = watch::channel(Instant::now());
-        tokio::spawn(async move {
-            while beat.send(Instant::now()).is_ok() {
-                tokio::time::sleep(STALL / 6).await;
-            }
-        });
-        let liveness = async move || match pulse.borrow().elapsed() {
-            silence if silence < STALL => (StatusCode::OK, "ok\n"),
-            _ => (StatusCode::INTERNAL_SERVER_ERROR, "stalled\n"),
-        };
-        let replica = Arc::clone(&self.replica);
-        let introduction = async move || match replica.get() {
-            Some(Replica {
-                identity,
-                leadership,
-            }) => Ok(
-                serde_json::json!({"identity": identity, "leads": leadership.is_leader()})
-                    .to_string(),
-            ),
-            None => Err(StatusCode::NOT_FOUND),
-        };
-        let routes = Router::new()
-            .route(REPLICA_PATH, get(introduction))
-            .route("/healthz", get(liveness))
-            .route("/readyz", get(async move || self.readiness()))
-            .route(
-                "/metrics",
-                get(async move || ([(CONTENT_TYPE, OPENMETRICS)], metrics.encode())),
-            );
+        let routes = self.routes(start_heartbeat(), metrics);
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
+
         let serve = move || {
-            if let Err(error) = runtime
-                .block_on(async { axum::serve(TcpListener::from_std(listener)?, routes).await })
-            {
+            let outcome = runtime.block_on(async {
+                let listener = TcpListener::from_std(listener)?;
+                axum::serve(listener, routes).await
+            });
+            if let Err(error) = outcome {
                 tracing::error!(%error, "health and metrics are no longer served");
             }
         };
         std::thread::Builder::new()
             .name("health".to_owned())
-            .spawn(serve)
-            .map(drop)
+            .spawn(serve)?;
+        Ok(())
     }
+
+    fn routes(self, heartbeat: watch::Receiver<Instant>, metrics: Metrics) -> Router {
+        let liveness = async move || {
+            if heartbeat.borrow().elapsed() < STALL_LIMIT {
+                (StatusCode::OK, "ok\n")
+            } else {
+                (StatusCode::INTERNAL_SERVER_ERROR, "stalled\n")
+            }
+        };
+        let replica = Arc::clone(&self.replica);
+        let introduction = async move || match replica.get() {
+            Some(replica) => Ok(replica.to_json()),
+            None => Err(StatusCode::NOT_FOUND),
+        };
+        let scrape = async move || ([(CONTENT_TYPE, OPENMETRICS)], metrics.encode());
+
+        Router::new()
+            .route(REPLICA_PATH, get(introduction))
+            .route("/healthz", get(liveness))
+            .route("/readyz", get(async move || self.readiness()))
+            .route("/metrics", get(scrape))
+    }
+}
+
+/// Reports the last time at which the current runtime was able to run a task.
+fn start_heartbeat() -> watch::Receiver<Instant> {
+    let (sender, receiver) = watch::channel(Instant::now());
+    tokio::spawn(async move {
+        while sender.send(Instant::now()).is_ok() {
+            tokio::time::sleep(STALL_LIMIT / 6).await;
+        }
+    });
+    receiver
 }

@@ -12,10 +12,12 @@
 pub mod audit;
 pub mod client;
 pub mod discovery;
+mod errors;
 pub mod events;
 mod flags;
 pub mod handover;
 pub mod health;
+mod leadership;
 pub mod lease;
 mod limiter;
 pub mod metrics;

@@ -1,4 +1,5 @@
-//! The client's rate limit: a token bucket that some requests use only when it has tokens to spare.
+//! The client's rate limit: a token bucket that some requests use only when it has tokens to
+//! spare.
 
 use std::{
     sync::{Mutex, PoisonError},
@@ -8,9 +9,10 @@ use std::{
 use tokio::time::{Instant, sleep};
 
 /// How long requests that yield may go without any token.
-const FAMINE: Duration = Duration::from_secs(1);
+const STARVATION_LIMIT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Limiter {
+    /// The time that one token is worth.
     interval: Duration,
     /// The time that a full bucket is worth.
     window: Duration,
@@ -20,26 +22,35 @@ pub(crate) struct Limiter {
     spared_at: Mutex<Instant>,
 }
 
+/// What a request that yields is told to do.
+enum SpareToken {
+    /// A token is taken, and may be used after this wait.
+    Reserved(Duration),
+    /// No token is taken. The request asks again after this wait.
+    RetryAfter(Duration),
+}
+
 impl Limiter {
     /// A `qps` of 0 means no limit.
     pub(crate) fn new(qps: f64, burst: u32) -> Self {
         let interval = Duration::try_from_secs_f64(qps.recip()).unwrap_or_default();
-        let [full_at, spared_at] = [Instant::now(); 2].map(Mutex::new);
+        let now = Instant::now();
         Self {
             interval,
             window: interval.saturating_mul(burst),
-            full_at,
-            spared_at,
+            full_at: Mutex::new(now),
+            spared_at: Mutex::new(now),
         }
     }
 
-    /// How long until a token is free. It is taken if it is free now, or if `queue` is set.
-    fn take(&self, queue: bool) -> Duration {
+    /// Returns how long until a token is free. It is taken if it is free now, or if `reserve` is
+    /// set.
+    fn take(&self, reserve: bool) -> Duration {
         let now = Instant::now();
         let mut full_at = self.full_at.lock().unwrap_or_else(PoisonError::into_inner);
         let next = now.max(*full_at) + self.interval;
         let wait = (next - now).saturating_sub(self.window);
-        if queue || wait.is_zero() {
+        if reserve || wait.is_zero() {
             *full_at = next;
         }
         wait
@@ -53,29 +64,37 @@ impl Limiter {
         }
     }
 
-    /// Waits until there is a token that no caller of `acquire` is waiting for. In a famine, one joins their queue.
+    /// Waits until there is a token that no caller of `acquire` is waiting for. When requests that
+    /// yield are starved, one of them queues like any other.
     pub(crate) async fn acquire_spare(&self) {
         let began = Instant::now();
         loop {
-            let (wait, is_served) = {
-                let mut spared_at = self
-                    .spared_at
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner);
-                let is_starved = spared_at.max(began).elapsed() >= FAMINE.max(self.interval * 5);
-                let wait = self.take(is_starved);
-                let is_served = is_starved || wait.is_zero();
-                if is_served {
-                    *spared_at = Instant::now();
+            match self.take_spare(began) {
+                SpareToken::Reserved(wait) => {
+                    if !wait.is_zero() {
+                        sleep(wait).await;
+                    }
+                    return;
                 }
-                (wait, is_served)
-            };
-            if !wait.is_zero() {
-                sleep(if is_served { wait } else { wait.min(FAMINE) }).await;
+                SpareToken::RetryAfter(wait) => sleep(wait).await,
             }
-            if is_served {
-                return;
-            }
+        }
+    }
+
+    fn take_spare(&self, began: Instant) -> SpareToken {
+        let mut spared_at = self
+            .spared_at
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        let waited = spared_at.max(began).elapsed();
+        let is_starved = waited >= STARVATION_LIMIT.max(self.interval * 5);
+
+        let wait = self.take(is_starved);
+        if is_starved || wait.is_zero() {
+            *spared_at = Instant::now();
+            SpareToken::Reserved(wait)
+        } else {
+            SpareToken::RetryAfter(wait.min(STARVATION_LIMIT))
         }
     }
 }
@@ -86,7 +105,9 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_burst_passes_at_once_and_the_rest_at_the_rate() {
-        let (limiter, start) = (Limiter::new(10.0, 3), Instant::now());
+        let limiter = Limiter::new(10.0, 3);
+        let start = Instant::now();
+
         let mut times = Vec::new();
         for _ in 0..5 {
             limiter.acquire().await;
@@ -97,7 +118,9 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_request_that_yields_goes_after_later_ones() {
-        let (limiter, start) = (Limiter::new(10.0, 1), Instant::now());
+        let limiter = Limiter::new(10.0, 1);
+        let start = Instant::now();
+
         limiter.acquire().await;
         let spare = async {
             limiter.acquire_spare().await;
@@ -109,7 +132,9 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_request_that_yields_does_not_starve() {
-        let (limiter, start) = (Limiter::new(10.0, 1), Instant::now());
+        let limiter = Limiter::new(10.0, 1);
+        let start = Instant::now();
+
         let greedy = async || {
             for _ in 0..100 {
                 limiter.acquire().await;
@@ -119,6 +144,7 @@ mod tests {
             limiter.acquire_spare().await;
             start.elapsed().as_secs()
         };
-        assert_eq!(tokio::join!(greedy(), greedy(), spare).2, 1);
+        let ((), (), waited) = tokio::join!(greedy(), greedy(), spare);
+        assert_eq!(waited, 1);
     }
 }

@@ -13,7 +13,8 @@ use prometheus_client::{
 
 pub use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
 
-/// Metrics with `N` labels. Values are written as they are, so they must be names or our own words.
+/// Metrics with `N` labels. Values are written as they are, so they must be names or our own
+/// words.
 pub type Labelled<const N: usize, M, V = &'static str> = Family<[(&'static str, V); N], M>;
 
 #[derive(Clone, Default)]

@@ -1,6 +1,6 @@
 //! Every Namespace, its LimitRanges and the platform, which admission and its audit both consult.
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 use futures::{StreamExt, stream};
 use kube::Client;
@@ -33,7 +33,7 @@ struct Known {
     platform: Arc<Platform>,
 }
 
-enum News {
+enum Update {
     Namespace(Change<Value>),
     LimitRange(Change<LimitRange>),
     DeviceClass(Change<DeviceClass>),
@@ -41,8 +41,12 @@ enum News {
 }
 
 impl Namespaces {
+    fn read(&self) -> RwLockReadGuard<'_, Known> {
+        self.known.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub fn get(&self, name: &str) -> (Option<Arc<Value>>, Arc<LimitRanges>) {
-        let known = self.known.read().unwrap_or_else(PoisonError::into_inner);
+        let known = self.read();
         (
             known.objects.get(name).cloned(),
             known.limit_ranges.get(name).cloned().unwrap_or_default(),
@@ -50,25 +54,12 @@ impl Namespaces {
     }
 
     pub fn platform(&self) -> Arc<Platform> {
-        Arc::clone(
-            &self
-                .known
-                .read()
-                .unwrap_or_else(PoisonError::into_inner)
-                .platform,
-        )
+        Arc::clone(&self.read().platform)
     }
 
-    /// In order.
+    /// Returns the names of all Namespaces, sorted.
     pub fn names(&self) -> Vec<Key> {
-        let mut names = Vec::from_iter(
-            self.known
-                .read()
-                .unwrap_or_else(PoisonError::into_inner)
-                .objects
-                .keys()
-                .cloned(),
-        );
+        let mut names: Vec<Key> = self.read().objects.keys().cloned().collect();
         names.sort();
         names
     }
@@ -85,43 +76,53 @@ impl Namespaces {
         let watches = [
             watch("Namespace", "namespaces")
                 .changes()
-                .map(News::Namespace)
+                .map(Update::Namespace)
                 .boxed(),
             watch("LimitRange", "limitranges")
                 .changes()
-                .map(News::LimitRange)
+                .map(Update::LimitRange)
                 .boxed(),
-            classes.optional().changes().map(News::DeviceClass).boxed(),
+            classes
+                .optional()
+                .changes()
+                .map(Update::DeviceClass)
+                .boxed(),
         ];
+
         let mut loading = watches.len();
         let mut has_version = false;
-        let versions = version::changes(client.clone()).map(News::Version).boxed();
-        let mut all = stream::select_all(watches.into_iter().chain([versions]));
+        let versions = version::changes(client.clone())
+            .map(Update::Version)
+            .boxed();
+        let mut updates = stream::select_all(watches.into_iter().chain([versions]));
 
-        while let Some(news) = all.next().await {
+        while let Some(update) = updates.next().await {
             let mut known = self.known.write().unwrap_or_else(PoisonError::into_inner);
-            match news {
-                News::Namespace(Change::Apply(name, mut object)) => {
+            match update {
+                Update::Namespace(Change::Apply(name, mut object)) => {
                     object.slot("metadata").unset("managedFields");
                     known.objects.insert(name, Arc::new(object));
                 }
-                News::Namespace(Change::Delete(name)) => drop(known.objects.remove(&name)),
-                News::LimitRange(Change::Apply(key, range)) => known.set_range(&key, Some(range)),
-                News::LimitRange(Change::Delete(key)) => known.set_range(&key, None),
-                News::DeviceClass(Change::Apply(name, class)) => {
+                Update::Namespace(Change::Delete(name)) => {
+                    known.objects.remove(&name);
+                }
+                Update::LimitRange(Change::Apply(key, range)) => known.set_range(&key, Some(range)),
+                Update::LimitRange(Change::Delete(key)) => known.set_range(&key, None),
+                Update::DeviceClass(Change::Apply(name, class)) => {
                     known.set_class(&name, Some(class))
                 }
-                News::DeviceClass(Change::Delete(name)) => known.set_class(&name, None),
-                News::Namespace(Change::Loaded)
-                | News::LimitRange(Change::Loaded)
-                | News::DeviceClass(Change::Loaded) => {
+                Update::DeviceClass(Change::Delete(name)) => known.set_class(&name, None),
+                Update::Namespace(Change::Loaded)
+                | Update::LimitRange(Change::Loaded)
+                | Update::DeviceClass(Change::Loaded) => {
                     loading -= 1;
                 }
-                News::Version(version) => {
+                Update::Version(version) => {
                     Arc::make_mut(&mut known.platform).version = version;
                     has_version = true;
                 }
             }
+
             if loading == 0 && has_version {
                 loaded.open();
             }
@@ -137,8 +138,11 @@ impl Known {
     fn set_range(&mut self, key: &str, range: Option<LimitRange>) {
         let (namespace, name) = split_key(key);
         let ranges = Arc::make_mut(self.limit_ranges.entry(namespace.to_owned()).or_default());
-        ranges.0.remove(name);
-        ranges.0.extend(range.map(|range| (name.to_owned(), range)));
+        match range {
+            Some(range) => ranges.0.insert(name.to_owned(), range),
+            None => ranges.0.remove(name),
+        };
+
         if ranges.is_empty() {
             self.limit_ranges.remove(namespace);
         }

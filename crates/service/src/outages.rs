@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// By resource.
+/// Holds the time at which the outage of each resource began.
 #[derive(Clone, Default)]
 pub struct Outages(Arc<Mutex<BTreeMap<String, Instant>>>);
 

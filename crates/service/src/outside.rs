@@ -26,7 +26,7 @@ pub struct TooLarge;
 #[derive(Deserialize)]
 #[serde(from = "PathBuf")]
 enum Credential {
-    /// Read for each call, so that a rotation needs no restart.
+    /// The file is read for each call, so that a rotation needs no restart.
     File(PathBuf),
     Given(Vec<u8>),
 }
@@ -38,8 +38,13 @@ impl From<PathBuf> for Credential {
 }
 
 impl Credential {
-    /// With the name by which an error calls it.
-    fn read(&self, [field, key]: [&'static str; 2]) -> anyhow::Result<(&'static str, Vec<u8>)> {
+    /// Returns the bytes, after the name by which an error calls them: the `field` that names a
+    /// file, or the `key` of a Secret.
+    fn read(
+        &self,
+        field: &'static str,
+        key: &'static str,
+    ) -> anyhow::Result<(&'static str, Vec<u8>)> {
         match self {
             Self::Given(bytes) => Ok((key, bytes.clone())),
             Self::File(path) => {
@@ -61,27 +66,28 @@ pub struct Endpoint {
     token: Option<Credential>,
     #[serde(default)]
     headers: BTreeMap<String, String>,
-    /// With the CA that it trusts.
     #[serde(skip)]
-    client: Mutex<Option<(Vec<u8>, Client)>>,
+    client: Mutex<Option<CachedClient>>,
+}
+
+/// A client is reused until the CA that it trusts changes.
+struct CachedClient {
+    ca: Vec<u8>,
+    client: Client,
 }
 
 impl Endpoint {
     pub fn new(url: &str, ca_file: Option<PathBuf>, token_file: Option<PathBuf>) -> Self {
-        let (ca, token) = (
-            ca_file.map(Credential::File),
-            token_file.map(Credential::File),
-        );
         Self {
             url: url.to_owned(),
-            ca,
-            token,
+            ca: ca_file.map(Credential::File),
+            token: token_file.map(Credential::File),
             headers: BTreeMap::new(),
             client: Mutex::default(),
         }
     }
 
-    /// With the `ca.crt` and the `token` of a Secret.
+    /// Takes the `ca.crt` and the `token` of a Secret.
     pub fn with_secret(url: &str, ca: Option<Vec<u8>>, token: Option<Vec<u8>>) -> Self {
         Self {
             ca: ca.map(Credential::Given),
@@ -92,9 +98,9 @@ impl Endpoint {
 
     /// Finds a bad URL, header or file before the first call does.
     pub fn check(&self) -> anyhow::Result<()> {
-        self.client()
-            .and_then(|_| self.request(Method::POST, "", "", Vec::new()))
-            .map(drop)
+        self.client()?;
+        self.request(Method::POST, "", "", Vec::new())?;
+        Ok(())
     }
 
     fn uri(&self, suffix: &str) -> anyhow::Result<Uri> {
@@ -106,41 +112,52 @@ impl Endpoint {
         let uri = format!("{base}{suffix}")
             .parse()
             .ok()
-            .filter(|own: &Uri| matches!(own.scheme_str(), Some("http" | "https")));
+            .filter(|uri: &Uri| matches!(uri.scheme_str(), Some("http" | "https")));
         uri.with_context(|| format!("url: {:?} is not an http or https URL", self.url))
     }
 
     fn client(&self) -> anyhow::Result<Client> {
-        let (name, ca) = self
-            .ca
-            .as_ref()
-            .map(|own| own.read(["caFile", "ca.crt"]))
-            .transpose()?
-            .unwrap_or_default();
-        let mut known = self.client.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, client)) = known.as_ref().filter(|(trusted, _)| *trusted == ca) {
-            return Ok(client.clone());
+        let (name, ca) = match &self.ca {
+            Some(credential) => credential.read("caFile", "ca.crt")?,
+            None => Default::default(),
+        };
+
+        let mut cache = self.client.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(cached) = cache.as_ref()
+            && cached.ca == ca
+        {
+            return Ok(cached.client.clone());
         }
+
         let mut origin = self.uri("")?.into_parts();
         origin.path_and_query = Some("/".parse()?);
         let roots: Vec<Vec<u8>> = CertificateDer::pem_slice_iter(&ca)
             .flatten()
-            .map(|own| own.to_vec())
+            .map(|certificate| certificate.to_vec())
             .collect();
         ensure!(
             self.ca.is_none() || !roots.is_empty(),
             "{name}: it holds no PEM certificate"
         );
+
         let mut config = Config::new(Uri::from_parts(origin)?);
-        (config.default_retry, config.root_cert) = (false, self.ca.as_ref().map(|_| roots));
-        Ok(known.insert((ca, Client::try_from(config)?)).1.clone())
+        config.default_retry = false;
+        if self.ca.is_some() {
+            config.root_cert = Some(roots);
+        }
+        let client = Client::try_from(config)?;
+        *cache = Some(CachedClient {
+            ca,
+            client: client.clone(),
+        });
+        Ok(client)
     }
 
     fn request(
         &self,
         method: Method,
         suffix: &str,
-        kind: &str,
+        content_type: &str,
         body: Vec<u8>,
     ) -> anyhow::Result<Request<kube::client::Body>> {
         let path = self
@@ -150,56 +167,58 @@ impl Endpoint {
         let mut request = Request::builder()
             .method(method)
             .uri(path)
-            .header(header::CONTENT_TYPE, kind);
+            .header(header::CONTENT_TYPE, content_type);
+
         for (name, value) in &self.headers {
-            request = request.header(
-                HeaderName::try_from(name)
-                    .with_context(|| format!("headers: {name:?} is no header name"))?,
-                value,
-            );
+            let header_name = HeaderName::try_from(name)
+                .with_context(|| format!("headers: {name:?} is no header name"))?;
+            request = request.header(header_name, value);
         }
+
         if let Some(token) = &self.token {
-            let (name, token) = token.read(["tokenFile", "token"])?;
+            let (name, token) = token.read("tokenFile", "token")?;
             let mut value = HeaderValue::from_bytes(&[b"Bearer ", token.trim_ascii()].concat())
                 .with_context(|| format!("{name}: it holds more than a token"))?;
             value.set_sensitive(true);
             request = request.header(header::AUTHORIZATION, value);
         }
+
         Ok(request.body(body.into())?)
     }
 
-    /// Calls the URL and `suffix`. Returns the status, and the answer if it is JSON. Redirects are not followed.
+    /// Calls the URL and `suffix`. Returns the status, and the answer if it is JSON. Redirects are
+    /// not followed.
     pub async fn call(
         &self,
         method: Method,
         suffix: &str,
-        kind: &str,
+        content_type: &str,
         body: Vec<u8>,
     ) -> anyhow::Result<(u16, Value)> {
-        let (client, request) = (self.client()?, self.request(method, suffix, kind, body)?);
-        let exchange = async {
-            let response = client
-                .send(request)
-                .await
-                .map_err(|error| anyhow!("{}", anyhow!(error).root_cause()))?;
-            let status = response.status().as_u16();
-            let bytes = Limited::new(response.into_body(), MAX_ANSWER)
-                .collect()
-                .await
-                .map_err(|error| {
-                    if error.is::<LengthLimitError>() {
-                        anyhow!(TooLarge)
-                    } else {
-                        anyhow!("bad answer: {error}")
-                    }
-                })?;
-            Ok((
-                status,
-                serde_json::from_slice(&bytes.to_bytes()).unwrap_or_default(),
-            ))
-        };
-        tokio::time::timeout(DEADLINE, exchange)
+        let client = self.client()?;
+        let request = self.request(method, suffix, content_type, body)?;
+
+        tokio::time::timeout(DEADLINE, exchange(&client, request))
             .await
             .map_err(|_| anyhow!("no answer within {DEADLINE:?}"))?
     }
+}
+
+async fn exchange(
+    client: &Client,
+    request: Request<kube::client::Body>,
+) -> anyhow::Result<(u16, Value)> {
+    let response = client
+        .send(request)
+        .await
+        .map_err(|error| anyhow!("{}", anyhow!(error).root_cause()))?;
+    let status = response.status().as_u16();
+
+    let body = Limited::new(response.into_body(), MAX_ANSWER);
+    let bytes = match body.collect().await {
+        Ok(collected) => collected.to_bytes(),
+        Err(error) if error.is::<LengthLimitError>() => return Err(anyhow!(TooLarge)),
+        Err(error) => return Err(anyhow!("bad answer: {error}")),
+    };
+    Ok((status, serde_json::from_slice(&bytes).unwrap_or_default()))
 }

@@ -9,9 +9,10 @@ use serde::{
 };
 use serde_json::{Value, value::RawValue};
 
-use crate::client::refusal;
+use crate::errors::refusal;
 
-/// Our name in `managedFields`. For writes other than an apply, the API server takes it from the user agent.
+/// Our name in `managedFields`. For writes other than an apply, the API server takes it from the
+/// user agent.
 pub const FIELD_MANAGER: &str = "windlass";
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -39,8 +40,8 @@ struct Page<T> {
     items: Option<Vec<T>>,
 }
 
-/// A URL of the API server. Names are escaped, but the API server splits the path at an escaped `/`
-/// too, so a schema must keep that out of a name that a user gives.
+/// A URL of the API server. Names are escaped, but the API server splits the path at an escaped
+/// `/` too, so a schema must keep that out of a name that a user gives.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Url(String);
 
@@ -58,13 +59,11 @@ impl Url {
 
     /// A collection: in one namespace, or with an empty `namespace` in the whole cluster.
     pub fn new(api_version: &str, plural: &str, namespace: &str) -> Self {
-        let url = Self::version(api_version);
-        if namespace.is_empty() {
-            url
-        } else {
-            url.join("namespaces").join(namespace)
+        let mut url = Self::version(api_version);
+        if !namespace.is_empty() {
+            url = url.join("namespaces").join(namespace);
         }
-        .join(plural)
+        url.join(plural)
     }
 
     pub fn of(resource: &ApiResource, namespace: &str) -> Self {
@@ -79,8 +78,8 @@ impl Url {
     }
 
     pub fn query(mut self, key: &str, value: &str) -> Self {
-        self.0
-            .extend([if self.0.contains('?') { "&" } else { "?" }, key, "="]);
+        let separator = if self.0.contains('?') { "&" } else { "?" };
+        self.0.extend([separator, key, "="]);
         self.0.extend(utf8_percent_encode(value, ESCAPED));
         self
     }
@@ -89,7 +88,7 @@ impl Url {
         self,
         client: &Client,
         method: Method,
-        kind: &str,
+        content_type: &str,
         body: Option<&Value>,
     ) -> kube::Result<T> {
         let body = body
@@ -99,7 +98,7 @@ impl Url {
         let request = Request::builder()
             .method(method)
             .uri(self.0)
-            .header(CONTENT_TYPE, kind)
+            .header(CONTENT_TYPE, content_type)
             .body(body.unwrap_or_default());
         client
             .request(request.map_err(kube::Error::HttpError)?)
@@ -112,7 +111,7 @@ impl Url {
             .await
     }
 
-    /// `None` if there is no such thing.
+    /// Returns `None` if there is no such object.
     pub async fn get<T: DeserializeOwned>(self, client: &Client) -> kube::Result<Option<T>> {
         absent_is_none(self.require(client).await)
     }
@@ -133,7 +132,7 @@ impl Url {
         kind: Patch,
         body: &Value,
     ) -> kube::Result<T> {
-        let (url, kind) = match kind {
+        let (url, content_type) = match kind {
             Patch::Merge => (self, "application/merge-patch+json"),
             Patch::Json => (self, "application/json-patch+json"),
             Patch::Strategic => (self, "application/strategic-merge-patch+json"),
@@ -143,47 +142,52 @@ impl Url {
                 "application/apply-patch+yaml",
             ),
         };
-        url.send(client, Method::PATCH, kind, Some(body)).await
+        url.send(client, Method::PATCH, content_type, Some(body))
+            .await
     }
 
-    /// Tries a merge patch without storing it. Returns the API server's warnings; `None` if it refuses.
+    /// Tries a merge patch without storing it. Returns the API server's warnings, or `None` if it
+    /// refuses.
     pub async fn rehearse(
         self,
         client: &Client,
         patch: &Value,
     ) -> kube::Result<Option<Vec<String>>> {
         let request = Request::patch(self.query("dryRun", "All").0)
-            .header(CONTENT_TYPE, "application/merge-patch+json");
-        let response = client
-            .send(
-                request
-                    .body(patch.to_string().into_bytes().into())
-                    .map_err(kube::Error::HttpError)?,
-            )
-            .await?;
+            .header(CONTENT_TYPE, "application/merge-patch+json")
+            .body(patch.to_string().into_bytes().into())
+            .map_err(kube::Error::HttpError)?;
+        let response = client.send(request).await?;
+        if !response.status().is_success() {
+            return Ok(None);
+        }
+
         let warnings = response
             .headers()
             .get_all(http::header::WARNING)
             .iter()
-            .map(|own| String::from_utf8_lossy(own.as_bytes()).into_owned());
-        Ok(response.status().is_success().then(|| warnings.collect()))
+            .map(|warning| String::from_utf8_lossy(warning.as_bytes()).into_owned())
+            .collect();
+        Ok(Some(warnings))
     }
 
-    /// `preconditions` may hold a `uid` and a `resourceVersion`. An object that is gone is no error.
+    /// `preconditions` may hold a `uid` and a `resourceVersion`. An object that is gone is no
+    /// error.
     pub async fn delete(self, client: &Client, preconditions: Value) -> kube::Result<()> {
         self.delete_with(client, &serde_json::json!({"preconditions": preconditions}))
             .await
     }
 
     pub async fn delete_with(self, client: &Client, options: &Value) -> kube::Result<()> {
-        absent_is_none(
-            self.send::<IgnoredAny>(client, Method::DELETE, "application/json", Some(options))
-                .await,
-        )
-        .map(drop)
+        let outcome = self
+            .send::<IgnoredAny>(client, Method::DELETE, "application/json", Some(options))
+            .await;
+        absent_is_none(outcome)?;
+        Ok(())
     }
 
-    /// Hands each object of a collection to `visit`, a page at a time. False if the resource does not exist.
+    /// Hands each object of a collection to `visit`, a page at a time. Returns false if the
+    /// resource does not exist.
     pub async fn list(self, client: &Client, mut visit: impl FnMut(Value)) -> kube::Result<bool> {
         let unpack = |page: &mut Page<Box<RawValue>>| {
             // One tenant's object that nests too deeply must not hide all the others.
@@ -192,18 +196,18 @@ impl Url {
                     tracing::warn!(list = self.0, "cannot read an object");
                     continue;
                 };
+
                 // The items of a built-in list do not repeat their kind.
-                (item["apiVersion"], item["kind"]) = (
-                    page.api_version.as_str().into(),
-                    page.kind.strip_suffix("List").unwrap_or(&page.kind).into(),
-                );
+                item["apiVersion"] = page.api_version.as_str().into();
+                item["kind"] = page.kind.strip_suffix("List").unwrap_or(&page.kind).into();
                 visit(item);
             }
         };
         self.pages(client, unpack).await
     }
 
-    /// A whole collection, through a view that every object fits. What the view leaves out may nest to any depth.
+    /// Reads a whole collection through a view that every object fits. What the view leaves out
+    /// may nest to any depth.
     pub async fn list_as<T: DeserializeOwned>(self, client: &Client) -> kube::Result<Vec<T>> {
         let mut all = Vec::new();
         self.pages(client, |page| {
@@ -225,6 +229,7 @@ impl Url {
                 return Ok(false);
             };
             visit(&mut page);
+
             match page.metadata["continue"].as_str() {
                 Some(next) if !next.is_empty() => next.clone_into(&mut token),
                 _ => return Ok(true),

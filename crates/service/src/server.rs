@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{Flags, client::Connection, health::Health, metrics::Metrics, net};
 
-/// Less than a pod's default grace period of 30 s.
+/// This is less than a pod's default grace period of 30 s.
 const DRAIN_LIMIT: Duration = Duration::from_secs(25);
 
 /// What a running server works with.
@@ -36,6 +36,7 @@ pub fn run(
         .enable_all()
         .build()
         .context("cannot start the runtime");
+
     match runtime.and_then(|runtime| runtime.block_on(supervise(flags, work))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -70,9 +71,11 @@ async fn supervise(
     work: impl AsyncFnOnce(Server) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     let stop = stop_signal()?;
-    let (shutdown, metrics) = (CancellationToken::new(), Metrics::default());
+    let shutdown = CancellationToken::new();
+    let metrics = Metrics::default();
     let health = Health::new(shutdown.clone());
     let starting = health.gate("start");
+
     let connection = Connection::open(&flags, &metrics).await?;
     if flags.metrics_port != 0 {
         let listener = net::listen(flags.bind_address, flags.metrics_port).await?;
@@ -80,6 +83,7 @@ async fn supervise(
             .clone()
             .serve(listener.into_std()?, metrics.clone())?;
     }
+
     let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "windlass".to_owned());
     let server = Server {
         namespace: flags
@@ -98,6 +102,7 @@ async fn supervise(
         identity = server.identity,
         "starting"
     );
+
     let drain = async {
         // `work` is polled first, and has closed its own gates by now.
         starting.open();
@@ -108,7 +113,11 @@ async fn supervise(
     };
     tokio::select! {
         biased;
-        outcome = work(server) => outcome.inspect(|()| tracing::info!("stopped")),
+        outcome = work(server) => {
+            outcome?;
+            tracing::info!("stopped");
+            Ok(())
+        }
         () = drain => anyhow::bail!("still busy {DRAIN_LIMIT:?} after the signal to stop"),
     }
 }

@@ -8,7 +8,10 @@ use windlass_api::{
     json::Lenient,
 };
 
-use crate::rest::{Patch, Url};
+use crate::{
+    errors::refusal,
+    rest::{Patch, Url},
+};
 
 /// The status fields that one writer owns on an object.
 pub struct Update<'a> {
@@ -39,43 +42,50 @@ impl<'a> Update<'a> {
     pub fn conditions(self, edit: impl FnOnce(&mut Conditions, Observation)) -> Self {
         let stored = self.object["status"]["conditions"].clone();
         let mut conditions: Conditions = serde_json::from_value(stored).unwrap_or_default();
-        edit(
-            &mut conditions,
-            Observation {
-                generation: self.generation(),
-                now: jiff::Timestamp::now(),
-            },
-        );
+        let observation = Observation {
+            generation: self.generation(),
+            now: jiff::Timestamp::now(),
+        };
+
+        edit(&mut conditions, observation);
         self.field("conditions", conditions)
     }
 
-    /// Sets `observedGeneration` and `Ready`: true for `reason`, unless there is a reason and a message against it.
+    /// Sets `observedGeneration` and `Ready`: true for `reason`, unless `problem` gives a reason
+    /// and a message against it.
     pub fn readiness(self, reason: &str, problem: Option<(&str, String)>) -> Self {
         let generation = self.generation();
         self.field("observedGeneration", generation)
-            .conditions(|all, at| match problem {
-                None => all.set(at, READY, true, reason, ""),
-                Some((reason, message)) => all.set(at, READY, false, reason, message),
+            .conditions(|conditions, observation| match problem {
+                None => conditions.set(observation, READY, true, reason, ""),
+                Some((reason, message)) => {
+                    conditions.set(observation, READY, false, reason, message)
+                }
             })
     }
 
     /// Writes only on change, and only onto the version that was read: a conflict or a deleted
     /// object is no error, since a watch event for it is on its way.
     pub async fn write(self, client: &Client, resource: &ApiResource) -> kube::Result<()> {
-        if self
+        let stored = &self.object["status"];
+        let is_unchanged = self
             .fields
             .entries()
-            .all(|(name, value)| self.object["status"][name] == *value)
-        {
+            .all(|(name, value)| stored[name] == *value);
+        if is_unchanged {
             return Ok(());
         }
+
         let metadata = &self.object["metadata"];
-        let patch = json!({"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": self.fields});
+        let patch = json!({
+            "metadata": {"resourceVersion": metadata["resourceVersion"]},
+            "status": self.fields,
+        });
         let url = Url::of(resource, metadata["namespace"].text())
             .join(metadata["name"].text())
             .join("status");
         match url.patch::<IgnoredAny>(client, Patch::Merge, &patch).await {
-            Err(error) if !matches!(crate::client::refusal(&error), Some(404 | 409)) => Err(error),
+            Err(error) if !matches!(refusal(&error), Some(404 | 409)) => Err(error),
             _ => Ok(()),
         }
     }

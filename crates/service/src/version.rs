@@ -1,4 +1,5 @@
-//! Follows the cluster's version, which changes under a running server when the control plane is upgraded.
+//! Follows the cluster's version, which changes under a running server when the control plane is
+//! upgraded.
 
 use std::time::Duration;
 
@@ -7,10 +8,7 @@ use kube::Client;
 use serde_json::Value;
 use windlass_api::version::KubeVersion;
 
-use crate::{
-    client::{backoff, describe},
-    rest::Url,
-};
+use crate::{client::backoff, errors::describe, rest::Url};
 
 const PERIOD: Duration = Duration::from_secs(15);
 
@@ -38,6 +36,7 @@ async fn next(client: &Client, known: Option<KubeVersion>) -> KubeVersion {
         if known.is_some() {
             tokio::time::sleep(PERIOD).await;
         }
+
         match read(client).await {
             Ok(version) if known != Some(version) => return version,
             Err(error) if known.is_none() => {

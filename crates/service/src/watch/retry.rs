@@ -1,0 +1,140 @@
+//! Keeps kube's watcher going through errors.
+
+use std::time::Duration;
+
+use futures::{StreamExt, stream::BoxStream};
+use kube::{
+    Api,
+    runtime::watcher::{self, Event},
+};
+
+use super::{Viewed, Watch, Watchable};
+use crate::{client::backoff, errors::refusal, outages::Outages};
+
+/// This many failures with no event between them are an outage.
+const OUTAGE_FAILURES: u32 = 3;
+const MAX_BACKOFF: Duration = Duration::from_secs(5);
+
+/// Holds up to two events, in order. It is an array so that no event costs an allocation.
+type Events<T> = [Option<Event<Viewed<T>>>; 2];
+
+pub(super) struct RetryingWatcher<T> {
+    api: Api<Viewed<T>>,
+    config: watcher::Config,
+    source: BoxStream<'static, watcher::Result<Event<Viewed<T>>>>,
+    resource: String,
+    outages: Option<Outages>,
+    is_optional: bool,
+    /// Counts the failures since the last event.
+    failures: u32,
+}
+
+impl<T: Watchable> RetryingWatcher<T> {
+    pub(super) fn new(watch: Watch) -> Self {
+        let api = match &watch.namespace {
+            Some(namespace) => Api::namespaced_with(watch.client, namespace, &watch.resource),
+            None => Api::all_with(watch.client, &watch.resource),
+        };
+        let source = watcher::watcher(api.clone(), watch.config.clone()).boxed();
+
+        Self {
+            api,
+            config: watch.config,
+            source,
+            resource: watch.resource.plural,
+            outages: watch.outages,
+            is_optional: watch.is_optional,
+            failures: 0,
+        }
+    }
+
+    /// Waits for the next event or error, and returns what the consumer should see of it.
+    pub(super) async fn next_events(&mut self) -> Option<Events<T>> {
+        if self.failures > 0 {
+            tokio::time::sleep(backoff(self.failures - 1, MAX_BACKOFF)).await;
+        }
+
+        loop {
+            match self.source.next().await? {
+                // `Init` comes before the list is even asked for, so it is no sign of health.
+                Ok(Event::Init) if self.failures > 0 => {}
+                Ok(event) => {
+                    let events = self.handle_event(event);
+                    self.failures = 0;
+                    return Some(events);
+                }
+                Err(error) => {
+                    let events = self.handle_error(&error);
+                    self.failures += 1;
+                    return Some(events);
+                }
+            }
+        }
+    }
+
+    fn handle_event(&self, event: Event<Viewed<T>>) -> Events<T> {
+        if matches!(event, Event::InitDone) {
+            self.end_outage();
+        }
+
+        // After a failure `Init` was held back, so it is sent now that the list has an answer.
+        let is_from_list = matches!(event, Event::InitApply(_) | Event::InitDone);
+        if self.failures > 0 && is_from_list {
+            [Some(Event::Init), Some(event)]
+        } else {
+            [Some(event), None]
+        }
+    }
+
+    fn handle_error(&mut self, error: &watcher::Error) -> Events<T> {
+        let status = refusal_to_start(error);
+        let is_not_installed = status == Some(404);
+        let is_forbidden = status == Some(403);
+        if is_not_installed || (is_forbidden && self.is_optional) {
+            if is_forbidden && self.failures == 0 {
+                tracing::warn!(
+                    resource = self.resource,
+                    "these may not be read, and are taken to be absent"
+                );
+            }
+            self.restart();
+            self.end_outage();
+            return [Some(Event::Init), Some(Event::InitDone)];
+        }
+
+        // An expired resource version is routine, and kube lists again by itself.
+        if matches!(error, watcher::Error::WatchError(status) if status.code == 410) {
+            return [None, None];
+        }
+
+        tracing::warn!(resource = self.resource, %error, "a watch failed, and will resume");
+        if let Some(outages) = &self.outages
+            && self.failures + 1 >= OUTAGE_FAILURES
+        {
+            outages.begin(&self.resource);
+            // A watch that resumes gives no sign of it, so only a new list can end the outage.
+            self.restart();
+        }
+        [None, None]
+    }
+
+    fn restart(&mut self) {
+        self.source = watcher::watcher(self.api.clone(), self.config.clone()).boxed();
+    }
+
+    fn end_outage(&self) {
+        if let Some(outages) = &self.outages {
+            outages.end(&self.resource);
+        }
+    }
+}
+
+/// Returns the HTTP status with which the API server refused to list or to begin a watch.
+fn refusal_to_start(error: &watcher::Error) -> Option<u16> {
+    match error {
+        watcher::Error::InitialListFailed(cause) | watcher::Error::WatchStartFailed(cause) => {
+            refusal(cause)
+        }
+        _ => None,
+    }
+}

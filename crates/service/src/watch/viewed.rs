@@ -1,0 +1,102 @@
+//! A watched object that may fail to parse without failing the whole watch.
+
+use std::{borrow::Cow, fmt};
+
+use kube::{
+    Resource,
+    api::{ApiResource, ObjectMeta},
+    core::DynamicResourceScope,
+};
+use serde::{Deserialize, Deserializer, de::DeserializeOwned};
+use serde_json::value::RawValue;
+use windlass_api::key::Key;
+
+/// An object read through the view `T`, which may have failed, with the identity that kube needs.
+#[derive(Clone)]
+pub struct Viewed<T> {
+    meta: ObjectMeta,
+    pub view: Result<T, String>,
+}
+
+impl<T> fmt::Debug for Viewed<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.key())
+    }
+}
+
+impl<T> Viewed<T> {
+    pub fn key(&self) -> Key {
+        let name = self.meta.name.as_deref().unwrap_or_default();
+        match &self.meta.namespace {
+            Some(namespace) => format!("{namespace}/{name}").into(),
+            None => name.into(),
+        }
+    }
+}
+
+impl<'de, T: DeserializeOwned> Deserialize<'de> for Viewed<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Head {
+            metadata: Identity,
+        }
+
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Identity {
+            name: Option<String>,
+            namespace: Option<String>,
+            uid: Option<String>,
+            resource_version: Option<String>,
+        }
+
+        let raw = <&RawValue>::deserialize(deserializer)?.get();
+        let head: Head = serde_json::from_str(raw).map_err(serde::de::Error::custom)?;
+        let Identity {
+            name,
+            namespace,
+            uid,
+            resource_version,
+        } = head.metadata;
+
+        Ok(Self {
+            meta: ObjectMeta {
+                name,
+                namespace,
+                uid,
+                resource_version,
+                ..ObjectMeta::default()
+            },
+            view: serde_json::from_str(raw).map_err(|error| error.to_string()),
+        })
+    }
+}
+
+impl<T> Resource for Viewed<T> {
+    type DynamicType = ApiResource;
+    type Scope = DynamicResourceScope;
+
+    fn kind(resource: &ApiResource) -> Cow<'_, str> {
+        resource.kind.as_str().into()
+    }
+
+    fn group(resource: &ApiResource) -> Cow<'_, str> {
+        resource.group.as_str().into()
+    }
+
+    fn version(resource: &ApiResource) -> Cow<'_, str> {
+        resource.version.as_str().into()
+    }
+
+    fn plural(resource: &ApiResource) -> Cow<'_, str> {
+        resource.plural.as_str().into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.meta
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.meta
+    }
+}
