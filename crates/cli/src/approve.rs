@@ -1,6 +1,6 @@
 //! `approve`: writes a PodApproval for pods as they are now.
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
 use windlass_api::{API_VERSION, json::Lenient, pod::containers, v1alpha1::spec_hash};
 use windlass_placement::POD_GROUP_LABEL;
@@ -10,7 +10,7 @@ use windlass_service::{
 };
 
 use crate::{
-    session::{Session, words},
+    session::{Session, api_error},
     terminal,
 };
 
@@ -27,68 +27,84 @@ pub struct Args {
     reason: String,
 }
 
-pub async fn run(args: &Args, Session { client, namespace }: &Session) -> anyhow::Result<bool> {
-    let (all, mut pods) = (Url::new("v1", "pods", namespace), Vec::new());
-
+pub async fn run(args: &Args, session: &Session) -> anyhow::Result<bool> {
+    let namespace = &session.namespace;
+    let mut pods = Vec::new();
     for target in &args.targets {
-        let found = pods.len();
-        match target.split_once('/').unwrap_or(("pod", target)) {
-            ("pod" | "pods" | "po", name) if !name.is_empty() => pods.extend(
-                all.clone()
-                    .join(name)
-                    .get::<Value>(client)
-                    .await
-                    .map_err(words)?,
-            ),
-            ("podgroup" | "podgroups" | "pg", name) => {
-                let url = all
-                    .clone()
-                    .query("labelSelector", POD_GROUP_LABEL)
-                    .query("fieldSelector", &format!("{LIVE_PODS},spec.nodeName="));
-                url.list(client, |pod| {
-                    pods.extend(
-                        Some(pod).filter(|own| own["metadata"]["labels"][POD_GROUP_LABEL] == name),
-                    )
-                })
-                .await
-                .map_err(words)?;
-            }
-            _ => anyhow::bail!("{target:?} is neither pod/NAME nor podgroup/NAME"),
-        }
+        let named = find_pods(session, target).await?;
         ensure!(
-            pods.len() > found,
+            !named.is_empty(),
             "{target:?} names no waiting pod in the namespace {namespace:?}"
         );
+        pods.extend(named);
     }
-    if let Some(bound) = pods
-        .iter()
-        .find(|own| !own["spec"]["nodeName"].text().is_empty())
-    {
-        anyhow::bail!(
+
+    for pod in &pods {
+        ensure!(
+            pod["spec"]["nodeName"].text().is_empty(),
             "the pod {} already has a node; to stop it, delete it",
-            bound["metadata"]["name"]
+            pod["metadata"]["name"]
         );
     }
+
+    let done = if args.deny { "denied" } else { "approved" };
     for pod in &pods {
-        let (name, uid) = (pod["metadata"]["name"].text(), &pod["metadata"]["uid"]);
-        let approval = json!({
-            "apiVersion": API_VERSION,
-            "kind": "PodApproval",
-            "metadata": {"name": name, "ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid}]},
-            "spec": {"pod": {"name": name, "uid": uid, "specHash": spec_hash(pod)}, "decision": if args.deny { "Deny" } else { "Allow" }, "reason": args.reason},
-        });
-        let written = Url::new(API_VERSION, "podapprovals", namespace)
-            .join(name)
-            .patch::<Value>(client, Patch::Apply, &approval)
-            .await;
-        written
-            .map_err(words)
+        let name = pod["metadata"]["name"].text();
+        let url = Url::new(API_VERSION, "podapprovals", namespace).join(name);
+        session
+            .patch(url, Patch::Apply, &approval(args, pod))
+            .await
             .with_context(|| format!("pod/{name}"))?;
-        let images = Vec::from_iter(containers(&pod["spec"]).map(|own| own.image())).join(", ");
-        terminal::say(&format!(
-            "pod/{name} {} ({images})",
-            if args.deny { "denied" } else { "approved" }
-        ))?;
+
+        let images: Vec<_> = containers(&pod["spec"])
+            .map(|container| container.image())
+            .collect();
+        terminal::say(&format!("pod/{name} {done} ({})", images.join(", ")))?;
     }
     Ok(true)
+}
+
+async fn find_pods(session: &Session, target: &str) -> anyhow::Result<Vec<Value>> {
+    let collection = Url::new("v1", "pods", &session.namespace);
+    let mut pods = Vec::new();
+
+    match target.split_once('/').unwrap_or(("pod", target)) {
+        ("pod" | "pods" | "po", name) if !name.is_empty() => {
+            pods.extend(session.get(collection.join(name)).await?);
+        }
+        ("podgroup" | "podgroups" | "pg", name) => {
+            let waiting_members = collection
+                .query("labelSelector", POD_GROUP_LABEL)
+                .query("fieldSelector", &format!("{LIVE_PODS},spec.nodeName="));
+            let keep_if_member = |pod: Value| {
+                if pod["metadata"]["labels"][POD_GROUP_LABEL] == name {
+                    pods.push(pod);
+                }
+            };
+            waiting_members
+                .list(&session.client, keep_if_member)
+                .await
+                .map_err(api_error)?;
+        }
+        _ => bail!("{target:?} is neither pod/NAME nor podgroup/NAME"),
+    }
+    Ok(pods)
+}
+
+fn approval(args: &Args, pod: &Value) -> Value {
+    let name = pod["metadata"]["name"].text();
+    let uid = &pod["metadata"]["uid"];
+    json!({
+        "apiVersion": API_VERSION,
+        "kind": "PodApproval",
+        "metadata": {
+            "name": name,
+            "ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid}],
+        },
+        "spec": {
+            "pod": {"name": name, "uid": uid, "specHash": spec_hash(pod)},
+            "decision": if args.deny { "Deny" } else { "Allow" },
+            "reason": args.reason,
+        },
+    })
 }

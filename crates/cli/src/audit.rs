@@ -10,15 +10,17 @@ use windlass_admission::{
     audit::{Audit, RESTART_MENDS, Scope, Standing, Target, rank},
 };
 use windlass_api::json::Lenient;
+use windlass_placement::Config;
 use windlass_service::{
     client::{describe, is_out_of_reach},
     discovery::Discovery,
 };
 
 use crate::{
-    connection, files,
-    session::{Session, words},
-    state::{Identity, State, inventory, live},
+    connection,
+    files::{self, Found},
+    session::{Session, api_error},
+    state::{Cluster, Identity, State, inventory, live},
     terminal::{self, BAD, BOLD, DOUBTFUL, FAINT, GOOD, Output, Page},
 };
 
@@ -30,7 +32,8 @@ use crate::{
   # What a policy would break, before it is applied
   kubectl windlass audit -A -f restricted.yaml")]
 pub struct Args {
-    /// Audit by the policies in these files; they need not be applied [default: by all in the cluster]
+    /// Audit by the policies in these files; they need not be applied [default: by all in the
+    /// cluster]
     #[arg(long, short, value_name = "PATH", num_args = 1.., value_delimiter = ',')]
     filename: Vec<PathBuf>,
     /// Every namespace, and the objects that have none
@@ -48,9 +51,9 @@ pub struct Args {
 struct Report {
     /// How many objects a policy applies to.
     audited: usize,
-    /// Those that break one.
+    /// The objects that break a policy.
     results: Vec<Finding>,
-    /// Those for which an exception waives one.
+    /// The objects for which an exception waives a violation.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     skipped: Vec<Finding>,
     not_audited: BTreeSet<String>,
@@ -79,8 +82,8 @@ struct Reported {
 struct Auditor {
     state: State,
     policies: BTreeSet<Arc<str>>,
-    /// Empty for all.
-    namespace: String,
+    /// The one namespace to audit, or `None` for all.
+    only_namespace: Option<String>,
     report: Report,
 }
 
@@ -89,103 +92,90 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
     let given = files::read(&args.filename)?;
     let report = if args.state.is_empty() {
         connection.connected(async |session| {
-            let objects = live::read(&session.client, live::Part::Admission).await?;
-            let is_meant = |found: &files::Found| {
-                found.object["kind"] == "Namespace"
-                    && found.object["metadata"]["name"] == session.namespace
-            };
-            ensure!(
-                args.all_namespaces || objects.iter().any(is_meant),
-                "there is no namespace {:?}; check -n, or pass -A",
-                session.namespace
-            );
-            Auditor::new(args, connection, objects, given, session.namespace.clone())?
-                .live(&session)
-                .await
+            let cluster = read_live(args, &session).await?;
+            let auditor = Auditor::new(args, connection, cluster, given)?;
+            auditor.audit_live(&session).await
         })?
     } else {
-        let (objects, namespace) = (files::read(&args.state)?, connection.offline_namespace());
-        inventory::report(&objects, inventory::Purpose::Audit);
-        let mut auditor =
-            Auditor::new(args, connection, objects.clone(), given, namespace.clone())?;
-        let locate =
-            |mut object: Value| (auditor.state.kinds.locate(&mut object, &namespace), object);
-        let mut objects = Vec::from_iter(objects.into_iter().map(|found| locate(found.object)));
-        objects.sort_by_key(|(resource, _)| rank(resource));
-
-        let policies = Arc::clone(&auditor.state.policies);
-        let mut audit = Audit::new(&policies);
-        objects
-            .into_iter()
-            .for_each(|(resource, object)| auditor.judge(&mut audit, object, &resource));
-        auditor.report
+        let cluster = Cluster {
+            objects: files::read(&args.state)?,
+            namespace: connection.offline_namespace(),
+        };
+        inventory::report(&cluster.objects, inventory::Purpose::Audit);
+        Auditor::new(args, connection, cluster.clone(), given)?.audit_files(cluster)
     };
+
     args.output
         .format
         .print(&report, |page| show(page, &report))?;
     Ok(report.results.is_empty() && !report.is_partial)
 }
 
+/// Reads only what admission needs. The objects to audit are streamed later.
+async fn read_live(args: &Args, session: &Session) -> anyhow::Result<Cluster> {
+    let objects = live::read(&session.client, live::Part::Admission).await?;
+    let namespace = session.namespace.clone();
+
+    let is_the_namespace = |Found { object, .. }: &Found| {
+        object["kind"] == "Namespace" && object["metadata"]["name"] == namespace
+    };
+    ensure!(
+        args.all_namespaces || objects.iter().any(is_the_namespace),
+        "there is no namespace {namespace:?}; check -n, or pass -A"
+    );
+    Ok(Cluster { objects, namespace })
+}
+
 impl Auditor {
+    /// `given` holds the objects in the files of `-f`.
     fn new(
         args: &Args,
         connection: &connection::Flags,
-        mut objects: Vec<files::Found>,
-        mut given: Vec<files::Found>,
-        namespace: String,
+        mut cluster: Cluster,
+        given: Vec<Found>,
     ) -> anyhow::Result<Self> {
-        let policies = given
-            .iter()
-            .filter(|own| own.object["kind"] == "AdmissionPolicy");
-        let chosen =
-            Vec::from_iter(policies.map(|own| own.object["metadata"]["name"].text().to_owned()));
+        let mut chosen = Vec::new();
+        for mut found in given {
+            if found.object["kind"] == "AdmissionPolicy" {
+                chosen.push(found.object["metadata"]["name"].text().to_owned());
+            }
+            // It may be an edited export, whose faults must not pass for those of a stored object.
+            found.object.slot("metadata").unset("resourceVersion");
+            cluster.objects.push(found);
+        }
         ensure!(
             args.filename.is_empty() || !chosen.is_empty(),
             "no AdmissionPolicy was found; give -f a file that holds one"
         );
-        // They may be edited exports, whose faults must not pass for those of stored objects.
-        given
-            .iter_mut()
-            .for_each(|own| own.object.slot("metadata").unset("resourceVersion"));
-        objects.extend(given);
-        let state = State::new(
-            objects,
-            namespace.clone(),
-            Some(windlass_placement::Config::standard()?),
-            connection.kube_version,
-        )?;
-        let names = state
+
+        let only_namespace = if args.all_namespaces {
+            None
+        } else {
+            Some(cluster.namespace.clone())
+        };
+        let state = State::new(cluster, Some(Config::standard()?), connection.kube_version)?;
+        let policies: BTreeSet<Arc<str>> = state
             .catalog
             .policies
             .keys()
-            .filter(|name| chosen.is_empty() || chosen.contains(name));
-        let (policies, namespace) = (
-            names.map(|name| name.as_str().into()).collect(),
-            if args.all_namespaces {
-                String::new()
-            } else {
-                namespace
-            },
-        );
-        let mut auditor = Self {
+            .filter(|name| chosen.is_empty() || chosen.contains(name))
+            .map(|name| name.as_str().into())
+            .collect();
+
+        let mut report = Report::default();
+        for name in &policies {
+            if let Some(policy) = state.catalog.policy(name) {
+                for gap in policy.audit_scope().gaps {
+                    report.not_audited.insert(format!("{gap} [{name}]"));
+                }
+            }
+        }
+        Ok(Self {
             state,
             policies,
-            namespace,
-            report: Report::default(),
-        };
-        for name in &auditor.policies {
-            let gaps = auditor
-                .state
-                .catalog
-                .policy(name)
-                .map(|policy| policy.audit_scope().gaps);
-            auditor.report.not_audited.extend(
-                gaps.into_iter()
-                    .flatten()
-                    .map(|gap| format!("{gap} [{name}]")),
-            );
-        }
-        Ok(auditor)
+            only_namespace,
+            report,
+        })
     }
 
     fn scopes(&self) -> Vec<Scope> {
@@ -195,127 +185,132 @@ impl Auditor {
             .collect()
     }
 
-    async fn live(mut self, Session { client, .. }: &Session) -> anyhow::Result<Report> {
-        let (scopes, discovery, progress) =
-            (self.scopes(), Discovery::default(), terminal::progress());
+    fn audit_files(mut self, cluster: Cluster) -> Report {
+        let mut objects = Vec::new();
+        for Found { mut object, .. } in cluster.objects {
+            let resource = self.state.kinds.locate(&mut object, &cluster.namespace);
+            objects.push((resource, object));
+        }
+        objects.sort_by_key(|(resource, _)| rank(resource));
+
         let policies = Arc::clone(&self.state.policies);
         let mut audit = Audit::new(&policies);
+        for (resource, object) in objects {
+            self.judge(&mut audit, object, &resource);
+        }
+        self.report
+    }
+
+    async fn audit_live(mut self, Session { client, .. }: &Session) -> anyhow::Result<Report> {
+        let scopes = self.scopes();
+        let discovery = Discovery::default();
+        let progress = terminal::progress();
+        let policies = Arc::clone(&self.state.policies);
+        let mut audit = Audit::new(&policies);
+
         for target in Target::of_all(&scopes) {
             progress.set_message(format!("auditing {target}"));
+            let namespace = self.only_namespace.as_deref().unwrap_or_default();
             let url = discovery
-                .collection(
-                    client,
-                    &target.api_version,
-                    &target.resource,
-                    &self.namespace,
-                )
+                .collection(client, &target.api_version, &target.resource, namespace)
                 .await
-                .map_err(words)?;
+                .map_err(api_error)?;
+
             let judge = |object| {
                 self.judge(&mut audit, object, &target.resource);
                 progress.inc(1);
             };
             match url.list(client, judge).await {
+                Ok(_) => {}
                 Err(error) if is_out_of_reach(&error) => {
+                    let gap = format!("{target}: {}", describe(&error));
+                    self.report.not_audited.insert(gap);
                     self.report.is_partial = true;
-                    self.report
-                        .not_audited
-                        .extend([format!("{target}: {}", describe(&error))]);
                 }
-                outcome => drop(outcome.map_err(words)?),
+                Err(error) => return Err(api_error(error)),
             }
         }
         Ok(self.report)
     }
 
     fn judge(&mut self, audit: &mut Audit<'_>, mut object: Value, resource: &str) {
-        let identity = Identity::of(&object);
-        let is_in_scope = self.namespace.is_empty() || self.namespace == identity.namespace;
-        if !is_in_scope
+        let namespace = object["metadata"]["namespace"].text().to_owned();
+        let only_namespace = self.only_namespace.as_ref();
+        if only_namespace.is_some_and(|only| *only != namespace)
             || self.state.is_exempt(&object, resource)
-            || self.state.mention(&identity.namespace).is_err()
+            || self.state.ensure_namespace(&namespace).is_err()
         {
             return;
         }
-        object.slot("metadata").unset("managedFields");
-        let mut outcomes = audit.judge(
-            &object,
-            resource,
-            &self.state.namespaces.surroundings(&identity.namespace),
-        );
-        outcomes.retain(|outcome| self.policies.contains(&outcome.policy));
-        self.report.audited += usize::from(!outcomes.is_empty());
 
-        let reported = outcomes
-            .into_iter()
-            .flat_map(|outcome| outcome.findings)
-            .map(|finding| Reported {
+        object.slot("metadata").unset("managedFields");
+        let surroundings = self.state.namespaces.surroundings(&namespace);
+        let mut outcomes = audit.judge(&object, resource, &surroundings);
+        outcomes.retain(|outcome| self.policies.contains(&outcome.policy));
+        if outcomes.is_empty() {
+            return;
+        }
+        self.report.audited += 1;
+
+        let mut failing = Vec::new();
+        let mut waived = Vec::new();
+        for finding in outcomes.into_iter().flat_map(|outcome| outcome.findings) {
+            let mut reported = Reported {
                 violation: finding.violation,
                 restart_mends: finding.standing == Standing::RestartMends,
-                exception: if let Standing::Waived(name) = finding.standing {
-                    Some(name)
-                } else {
-                    None
-                },
-            });
-        let (waived, failing): (Vec<_>, Vec<_>) =
-            reported.partition(|reported| reported.exception.is_some());
-        for (violations, list) in [
-            (failing, &mut self.report.results),
-            (waived, &mut self.report.skipped),
-        ] {
-            if !violations.is_empty() {
-                list.push(Finding {
-                    object: Identity::of(&object),
-                    violations,
-                });
+                exception: None,
+            };
+            if let Standing::Waived(exception) = finding.standing {
+                reported.exception = Some(exception);
+                waived.push(reported);
+            } else {
+                failing.push(reported);
             }
+        }
+
+        let finding = |violations| Finding {
+            object: Identity::of(&object),
+            violations,
+        };
+        if !failing.is_empty() {
+            self.report.results.push(finding(failing));
+        }
+        if !waived.is_empty() {
+            self.report.skipped.push(finding(waived));
         }
     }
 }
 
-fn show(
-    page: &mut Page,
-    Report {
-        audited,
-        results,
-        skipped,
-        not_audited,
-        ..
-    }: &Report,
-) {
-    for Finding { object, violations } in results.iter().chain(skipped) {
-        page.add(&[(BOLD, &object.to_string())]);
-        for Reported {
-            violation,
-            restart_mends,
-            exception,
-        } in violations
-        {
-            match exception {
-                Some(exception) => page.note(
-                    FAINT,
-                    "skip",
-                    &format!("{violation} (waived by {exception})"),
-                ),
-                None if *restart_mends => page.note(
-                    DOUBTFUL,
-                    violation.mode.as_str(),
-                    &format!("{violation} ({RESTART_MENDS})"),
-                ),
-                None => page.note(BAD, violation.mode.as_str(), &violation.to_string()),
-            }
+fn show(page: &mut Page, report: &Report) {
+    for finding in report.results.iter().chain(&report.skipped) {
+        page.add(&[(BOLD, &finding.object.to_string())]);
+        for reported in &finding.violations {
+            show_violation(page, reported);
         }
     }
-    not_audited
-        .iter()
-        .for_each(|own| page.add(&[(DOUBTFUL, &format!("not audited: {own}"))]));
-    let style = if results.is_empty() { GOOD } else { BAD };
-    page.add(&[(
-        style.bold(),
-        &format!(
-            "{} of the {audited} objects that a policy applies to break one",
-            results.len()
-        ),
-    )]);
+    for gap in &report.not_audited {
+        page.add(&[(DOUBTFUL, &format!("not audited: {gap}"))]);
+    }
+
+    let style = if report.results.is_empty() { GOOD } else { BAD };
+    let totals = format!(
+        "{} of the {} objects that a policy applies to break one",
+        report.results.len(),
+        report.audited
+    );
+    page.add(&[(style.bold(), &totals)]);
+}
+
+fn show_violation(page: &mut Page, reported: &Reported) {
+    let violation = &reported.violation;
+    let mode = violation.mode.as_str();
+
+    if let Some(exception) = &reported.exception {
+        let text = format!("{violation} (waived by {exception})");
+        page.note(FAINT, "skip", &text);
+    } else if reported.restart_mends {
+        page.note(DOUBTFUL, mode, &format!("{violation} ({RESTART_MENDS})"));
+    } else {
+        page.note(BAD, mode, &violation.to_string());
+    }
 }

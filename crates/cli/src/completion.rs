@@ -1,6 +1,6 @@
 //! Completion, in a shell and through kubectl.
 
-use clap::{Command, ValueEnum};
+use clap::{Arg, Command, ValueEnum};
 use clap_complete::Shell;
 
 use crate::terminal;
@@ -27,45 +27,63 @@ pub fn script(args: &Args, mut command: Command) -> anyhow::Result<bool> {
         Ok(shell) => clap_complete::generate(shell, &mut command, "kubectl-windlass", &mut text),
         Err(_) => text.extend(SHIM.bytes()),
     }
-    Ok(terminal::print(&String::from_utf8(text)?).map(|()| true)?)
+    terminal::print(&String::from_utf8(text)?)?;
+    Ok(true)
 }
 
-/// kubectl's protocol: a candidate on each line, and then `:4`, or `:0` to have files completed.
+/// Answers in kubectl's protocol: a candidate on each line, and then `:4`, or only `:0` to have
+/// files completed.
 pub fn candidates(words: &[String], mut root: Command) -> anyhow::Result<bool> {
     root.build();
-    let (partial, before) = words
-        .split_last()
-        .map_or(("", words), |(last, rest)| (last.as_str(), rest));
-    let command = before.iter().fold(&root, |command, word| {
-        command.find_subcommand(word).unwrap_or(command)
-    });
-    let spellings = |own: &clap::Arg| {
-        own.get_long()
-            .map(|long| format!("--{long}"))
-            .into_iter()
-            .chain(own.get_short().map(|short| format!("-{short}")))
+    let (partial, before) = match words.split_last() {
+        Some((last, rest)) => (last.as_str(), rest),
+        None => ("", words),
     };
-    let is_last = |own: &&clap::Arg| {
-        own.get_action().takes_values() && spellings(own).any(|flag| Some(&flag) == before.last())
+    let mut command = &root;
+    for word in before {
+        command = command.find_subcommand(word).unwrap_or(command);
+    }
+
+    let mut lines = next_words(command, before.last(), partial);
+    lines.retain(|candidate| candidate.starts_with(partial));
+    let directive = if lines.is_empty() { ":0\n" } else { ":4\n" };
+    lines.push(directive.to_owned());
+
+    terminal::print(&lines.join("\n"))?;
+    Ok(true)
+}
+
+/// Lists the values of the flag that `previous` names, or else the flags or the subcommands.
+fn next_words(command: &Command, previous: Option<&String>, partial: &str) -> Vec<String> {
+    let awaits_value = |flag: &&Arg| {
+        flag.get_action().takes_values()
+            && previous.is_some_and(|word| spellings(flag).contains(word))
     };
-    let mut found = match command.get_arguments().find(is_last) {
-        Some(flag) => Vec::from_iter(
-            flag.get_possible_values()
-                .iter()
-                .map(|own| own.get_name().to_owned()),
-        ),
-        None if partial.starts_with('-') => command
+
+    if let Some(flag) = command.get_arguments().find(awaits_value) {
+        let values = flag.get_possible_values();
+        values
+            .iter()
+            .map(|value| value.get_name().to_owned())
+            .collect()
+    } else if partial.starts_with('-') {
+        command
             .get_arguments()
-            .filter(|own| !own.is_hide_set())
-            .filter_map(|own| spellings(own).next())
-            .collect(),
-        None => command
+            .filter(|flag| !flag.is_hide_set())
+            .filter_map(|flag| spellings(flag).into_iter().next())
+            .collect()
+    } else {
+        command
             .get_subcommands()
-            .filter(|own| !own.is_hide_set())
-            .map(|own| own.get_name().to_owned())
-            .collect(),
-    };
-    found.retain(|own| own.starts_with(partial));
-    found.push(if found.is_empty() { ":0\n" } else { ":4\n" }.to_owned());
-    Ok(terminal::print(&found.join("\n")).map(|()| true)?)
+            .filter(|subcommand| !subcommand.is_hide_set())
+            .map(|subcommand| subcommand.get_name().to_owned())
+            .collect()
+    }
+}
+
+/// The long spelling comes first.
+fn spellings(flag: &Arg) -> Vec<String> {
+    let long = flag.get_long().map(|long| format!("--{long}"));
+    let short = flag.get_short().map(|short| format!("-{short}"));
+    long.into_iter().chain(short).collect()
 }

@@ -26,7 +26,8 @@ pub struct Flags {
     /// The namespace of objects that name none [default: the context's; offline, "default"]
     #[arg(long, short, global = true)]
     namespace: Option<String>,
-    /// Answer as this version of Kubernetes does, such as 1.35 [default: the cluster's or the snapshot's, or else the newest]
+    /// Answer as this version of Kubernetes does, such as 1.35 [default: the cluster's or the
+    /// snapshot's, or else the newest]
     #[arg(long, global = true, value_name = "VERSION")]
     pub kube_version: Option<KubeVersion>,
     #[command(flatten)]
@@ -34,11 +35,11 @@ pub struct Flags {
 }
 
 impl Flags {
-    /// As in kubectl, an empty one is none.
+    /// As in kubectl, an empty namespace counts as none.
     fn namespace_or(&self, otherwise: &str) -> String {
         self.namespace
             .as_deref()
-            .filter(|own| !own.is_empty())
+            .filter(|namespace| !namespace.is_empty())
             .unwrap_or(otherwise)
             .to_owned()
     }
@@ -62,14 +63,12 @@ impl Flags {
                 format!("system:serviceaccounts:{namespace}"),
             ];
         }
-        groups.push(
-            if user == "system:anonymous" {
-                "system:unauthenticated"
-            } else {
-                "system:authenticated"
-            }
-            .to_owned(),
-        );
+        if user == "system:anonymous" {
+            groups.push("system:unauthenticated".to_owned());
+        } else {
+            groups.push("system:authenticated".to_owned());
+        }
+
         let mut caller = json!({"username": user, "groups": groups});
         if let Some(uid) = &self.as_uid {
             caller["uid"] = uid.as_str().into();
@@ -77,31 +76,35 @@ impl Flags {
         Some(caller)
     }
 
+    /// Connects to the cluster, and blocks until `work` is done.
     pub fn connected<T>(
         &self,
         work: impl AsyncFnOnce(Session) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
-        tokio::runtime::Builder::new_current_thread()
+        let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
-            .build()?
-            .block_on(async {
-                let mut config = self.access.config()?;
-                if self.as_user.is_some() {
-                    config.auth_info.impersonate.clone_from(&self.as_user);
-                    config.auth_info.impersonate_uid.clone_from(&self.as_uid);
-                    config.auth_info.impersonate_groups = Some(self.as_group.clone());
-                }
-                // The API server takes the field manager's name from this.
-                config.headers.push((
-                    "user-agent".parse()?,
-                    concat!("kubectl-windlass/", env!("CARGO_PKG_VERSION")).parse()?,
-                ));
-                let namespace = self.namespace_or(&config.default_namespace);
-                work(Session {
-                    client: Client::try_from(config)?,
-                    namespace,
-                })
-                .await
-            })
+            .build()?;
+        runtime.block_on(async { work(self.session()?).await })
+    }
+
+    /// The client can only be made inside a Tokio runtime.
+    fn session(&self) -> anyhow::Result<Session> {
+        let mut config = self.access.config()?;
+        if self.as_user.is_some() {
+            config.auth_info.impersonate.clone_from(&self.as_user);
+            config.auth_info.impersonate_uid.clone_from(&self.as_uid);
+            config.auth_info.impersonate_groups = Some(self.as_group.clone());
+        }
+
+        // The API server takes the field manager's name from the user agent.
+        let user_agent = concat!("kubectl-windlass/", env!("CARGO_PKG_VERSION"));
+        config
+            .headers
+            .push(("user-agent".parse()?, user_agent.parse()?));
+
+        Ok(Session {
+            namespace: self.namespace_or(&config.default_namespace),
+            client: Client::try_from(config)?,
+        })
     }
 }

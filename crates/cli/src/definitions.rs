@@ -5,7 +5,8 @@ use windlass_api::{json::Lenient, manifest};
 use windlass_service::{client::refusal, rest::Url};
 
 use crate::{
-    session::{Session, words},
+    conditions,
+    session::{Session, api_error},
     terminal,
 };
 
@@ -46,16 +47,12 @@ pub fn collection() -> Url {
 }
 
 pub fn is_established(definition: &Value) -> bool {
-    let mut conditions = definition["status"]["conditions"].items().iter();
-    conditions.any(|condition| condition["type"] == "Established" && condition["status"] == "True")
+    conditions::is_true(definition, "Established")
 }
 
 pub async fn run(args: &Args, session: &Session) -> anyhow::Result<bool> {
-    for definition in args
-        .features
-        .iter()
-        .flat_map(|feature| feature.definitions())
-    {
+    let features = args.features.iter();
+    for definition in features.flat_map(|feature| feature.definitions()) {
         let name = definition["metadata"]["name"].text();
         let outcome = match collection()
             .post::<Value>(&session.client, &definition)
@@ -63,21 +60,20 @@ pub async fn run(args: &Args, session: &Session) -> anyhow::Result<bool> {
         {
             Ok(_) => "created",
             Err(error) if refusal(&error) == Some(409) => "exists, and is left as it is",
-            Err(error) => return Err(words(error)),
+            Err(error) => return Err(api_error(error)),
         };
 
         let is_served = async || {
-            Ok(session
-                .get(collection().join(name))
-                .await?
-                .as_ref()
-                .is_some_and(is_established))
+            let stored = session.get(collection().join(name)).await?;
+            Ok(stored.as_ref().is_some_and(is_established))
         };
-        session.until(name, is_served).await?;
+        session.wait_for(name, is_served).await?;
         terminal::print(&format!("{name} {outcome}\n"))?;
     }
+
     terminal::note(
-        "a chart that brings these later needs `helm install --take-ownership`, and with Helm 4 `--force-conflicts` too",
+        "a chart that brings these later needs `helm install --take-ownership`, \
+         and with Helm 4 `--force-conflicts` too",
     );
     Ok(true)
 }

@@ -1,7 +1,7 @@
 //! `kubectl windlass`.
 //!
 //! ```text
-//! files or cluster ──▶ State ──▶ admission engine ──▶ placement engine ──▶ explain, why, test, audit
+//! files or cluster ─▶ State ─▶ admission engine ─▶ placement engine ─▶ explain, why, test, audit
 //! ```
 //!
 //! It calls the engines that the servers call, so a preview cannot disagree with them.
@@ -10,6 +10,7 @@
 mod approve;
 mod audit;
 mod completion;
+mod conditions;
 mod connection;
 mod definitions;
 mod doctor;
@@ -35,7 +36,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Says what Windlass will do, and why.
 ///
-/// Each command exits with 0 if all is well, 1 if it found something that is not, and 2 on bad input.
+/// Each command exits with 0 if all is well, 1 if it found something that is not, and 2 on bad
+/// input.
 #[derive(Parser)]
 #[command(
     name = "kubectl-windlass",
@@ -58,7 +60,8 @@ struct Args {
 enum Command {
     /// Show how manifests would be admitted and placed
     Explain(explain::Args),
-    /// Show why a pod, a workload or a PodGroup waits, and where a pod's sidecars and defaults come from
+    /// Show why a pod, a workload or a PodGroup waits, and where a pod's sidecars and defaults
+    /// come from
     Why(why::Args),
     /// Run tests of your policies, offline
     Test(policy_test::Args),
@@ -71,15 +74,14 @@ enum Command {
     /// Create the definitions that gangs or audit reports need, unless the cluster has them
     AddDefinitions(definitions::Args),
     /// Let the scheduler bind pods that wait for approval, or forbid it
-    #[command(
-        after_help = "Examples:\n  kubectl windlass approve podgroup/training --reason 'within budget'"
-    )]
+    #[command(after_help = "Examples:
+  kubectl windlass approve podgroup/training --reason 'within budget'")]
     Approve(approve::Args),
     /// Watch and steer a Rollout
-    #[command(
-        subcommand,
-        after_help = "Examples:\n  kubectl windlass rollout status --watch web\n  kubectl windlass rollout promote web"
-    )]
+    #[command(subcommand)]
+    #[command(after_help = "Examples:
+  kubectl windlass rollout status --watch web
+  kubectl windlass rollout promote web")]
     Rollout(rollout::Command),
     /// Hand a Deployment's pods to a new Rollout, without restarting any
     #[command(after_help = "Examples:\n  kubectl windlass adopt deployment/web")]
@@ -92,17 +94,17 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let words = Vec::from_iter(
-        std::env::args_os()
-            .skip(1)
-            .map(|own| own.to_string_lossy().into_owned()),
-    );
+    let words: Vec<String> = std::env::args_os()
+        .skip(1)
+        .map(|word| word.to_string_lossy().into_owned())
+        .collect();
     let outcome = match words.split_first() {
         Some((first, rest)) if first == "__complete" => {
             completion::candidates(rest, Args::command())
         }
         _ => run(Args::parse()),
     };
+
     match outcome {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
@@ -113,12 +115,12 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(
-    Args {
+/// Returns whether all is well.
+fn run(args: Args) -> anyhow::Result<bool> {
+    let Args {
         connection,
         command,
-    }: Args,
-) -> anyhow::Result<bool> {
+    } = args;
     match command {
         Command::Explain(args) => explain::run(&args, &connection),
         Command::Why(args) => why::run(&args, &connection),

@@ -5,36 +5,40 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow, ensure};
 use kube::Client;
 use serde_json::{Value, json};
-use windlass_api::{API_VERSION, json::controller_of};
+use windlass_api::{API_VERSION, json::controller_of, selector::LabelSelector};
 use windlass_service::{
     client::describe,
     rest::{Patch, Url},
 };
 
-const PATIENCE: Duration = Duration::from_mins(5);
-pub const POLL: Duration = Duration::from_millis(300);
+const WAIT_TIMEOUT: Duration = Duration::from_mins(5);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(300);
 
 pub struct Session {
     pub client: Client,
     pub namespace: String,
 }
 
-pub fn words(error: kube::Error) -> anyhow::Error {
+pub fn api_error(error: kube::Error) -> anyhow::Error {
     anyhow!(describe(&error))
 }
 
-/// The name in `NAME` or `kind/NAME`.
+/// Returns the name in `NAME` or `kind/NAME`. The kind may be spelt in any way that kubectl takes.
 pub fn name_in<'a>(target: &'a str, kind: &str) -> anyhow::Result<&'a str> {
     let (given, name) = target.split_once('/').unwrap_or((kind, target));
-    let given = given
-        .split('.')
-        .next()
-        .unwrap_or_default()
-        .trim_end_matches('s')
-        .to_lowercase();
-    let is_kind = given == kind
-        || [("po", "pod"), ("deploy", "deployment"), ("wro", "rollout")].contains(&(&given, kind));
-    ensure!(is_kind && !name.is_empty(), "{target:?} is not {kind}/NAME");
+    let without_group = given.split('.').next().unwrap_or_default();
+    let singular = without_group.trim_end_matches('s').to_lowercase();
+    let given_kind = match singular.as_str() {
+        "po" => "pod",
+        "deploy" => "deployment",
+        "wro" => "rollout",
+        other => other,
+    };
+
+    ensure!(
+        given_kind == kind && !name.is_empty(),
+        "{target:?} is not {kind}/NAME"
+    );
     Ok(name)
 }
 
@@ -48,7 +52,7 @@ impl Session {
     }
 
     pub async fn get(&self, url: Url) -> anyhow::Result<Option<Value>> {
-        url.get(&self.client).await.map_err(words)
+        url.get(&self.client).await.map_err(api_error)
     }
 
     pub async fn rollout(&self, name: &str) -> anyhow::Result<Value> {
@@ -68,36 +72,38 @@ impl Session {
         let mut review: Value = reviews
             .post(&self.client, &json!({}))
             .await
-            .map_err(words)?;
+            .map_err(api_error)?;
         Ok(review["status"]["userInfo"].take())
     }
 
     pub async fn patch(&self, url: Url, kind: Patch, patch: &Value) -> anyhow::Result<()> {
         url.patch::<Value>(&self.client, kind, patch)
             .await
-            .map(drop)
-            .map_err(words)
+            .map_err(api_error)?;
+        Ok(())
     }
 
     /// The ReplicaSets that a Rollout or a Deployment controls.
     pub async fn replica_sets(&self, owner: &Value) -> anyhow::Result<Vec<Value>> {
-        let selector: windlass_api::selector::LabelSelector =
-            serde_json::from_value(owner["spec"]["selector"].clone())?;
-        let (mut owned, url) = (
-            Vec::new(),
-            self.apps("replicasets")
-                .query("labelSelector", &selector.to_query()),
-        );
-        let is_owned = |own: &Value| {
-            controller_of(own).is_some_and(|own| own["uid"] == owner["metadata"]["uid"])
+        let selector: LabelSelector = serde_json::from_value(owner["spec"]["selector"].clone())?;
+        let url = self
+            .apps("replicasets")
+            .query("labelSelector", &selector.to_query());
+        let uid = &owner["metadata"]["uid"];
+
+        let mut owned = Vec::new();
+        let keep_if_owned = |replica_set: Value| {
+            if controller_of(&replica_set).is_some_and(|controller| controller["uid"] == *uid) {
+                owned.push(replica_set);
+            }
         };
-        url.list(&self.client, |own| owned.extend(Some(own).filter(is_owned)))
+        url.list(&self.client, keep_if_owned)
             .await
-            .map_err(words)?;
+            .map_err(api_error)?;
         Ok(owned)
     }
 
-    pub async fn until(
+    pub async fn wait_for(
         &self,
         what: &str,
         holds: impl AsyncFn() -> anyhow::Result<bool>,
@@ -105,10 +111,10 @@ impl Session {
         let began = Instant::now();
         while !holds().await? {
             ensure!(
-                began.elapsed() < PATIENCE,
+                began.elapsed() < WAIT_TIMEOUT,
                 "still waiting for {what}; run the command again to go on"
             );
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
         Ok(())
     }

@@ -37,7 +37,8 @@ const FREE_TEXT: [&str; 14] = [
     "clientConfig",
     "attachmentMetadata",
 ];
-/// Below these, keys are the user's own words.
+
+/// Below these fields, keys are the user's own words.
 const OPAQUE: [&str; 7] = [
     "labels",
     "matchLabels",
@@ -47,6 +48,7 @@ const OPAQUE: [&str; 7] = [
     "rules",
     "allocatable",
 ];
+
 /// The annotations that the engines read.
 const ANNOTATIONS: [&str; 6] = [
     "windlass.dev/",
@@ -67,7 +69,11 @@ pub async fn run(
         found.retain(|found| !version::is_record(&found.object));
         found.push(Found::live(version::record(asked)));
     }
-    let items = Vec::from_iter(found.into_iter().filter_map(|own| cleaned(own.object)));
+
+    let items: Vec<Value> = found
+        .into_iter()
+        .filter_map(|found| redacted(found.object))
+        .collect();
     if args.output == "json" {
         Format::Json.print(
             &json!({"apiVersion": "v1", "kind": "List", "items": items}),
@@ -79,16 +85,16 @@ pub async fn run(
     Ok(true)
 }
 
-fn cleaned(mut object: Value) -> Option<Value> {
+/// Returns `None` for a ConfigMap that holds no scheduler configuration.
+fn redacted(mut object: Value) -> Option<Value> {
     let is_namespace = object["kind"] == "Namespace";
     match object["kind"].text() {
         _ if version::is_record(&object) => {}
         "ConfigMap" => object["data"] = json!({"config.yaml": object["data"].get("config.yaml")?}),
         "ReplicaSet" | "StatefulSet" | "ReplicationController" => {
-            object
-                .pointer_mut("/spec/template")
-                .into_iter()
-                .for_each(|template| scrub_annotations(template, false));
+            if let Some(template) = object.pointer_mut("/spec/template") {
+                scrub_annotations(template, false);
+            }
         }
         _ => {}
     }
@@ -100,8 +106,8 @@ fn cleaned(mut object: Value) -> Option<Value> {
 fn scrub_annotations(object: &mut Value, keeps_params: bool) {
     if let Some(Value::Object(annotations)) = object.pointer_mut("/metadata/annotations") {
         annotations.retain(|key, _| {
-            ANNOTATIONS.iter().any(|own| key.starts_with(own))
-                || keeps_params && key.starts_with("params.windlass.dev/")
+            let is_read = ANNOTATIONS.iter().any(|prefix| key.starts_with(prefix));
+            is_read || (keeps_params && key.starts_with("params.windlass.dev/"))
         });
     }
 }
@@ -111,12 +117,14 @@ fn scrub(value: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(scrub),
         Value::Object(fields) => {
             fields.retain(|key, _| !FREE_TEXT.contains(&key.as_str()));
-            for (key, child) in fields
-                .iter_mut()
-                .filter(|(key, _)| !OPAQUE.contains(&key.as_str()))
-            {
+            for (key, child) in fields {
+                if OPAQUE.contains(&key.as_str()) {
+                    continue;
+                }
                 if key == "env" {
-                    child.list().iter_mut().for_each(|own| own.unset("value"));
+                    for variable in child.list() {
+                        variable.unset("value");
+                    }
                 }
                 scrub(child);
             }

@@ -108,13 +108,13 @@ pub fn line(text: &str) -> String {
     let is_unsafe =
         |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut safe = String::with_capacity(text.len());
-    text.chars().for_each(|c| {
+    for c in text.chars() {
         if is_unsafe(c) {
-            safe.extend(c.escape_default())
+            safe.extend(c.escape_default());
         } else {
-            safe.push(c)
+            safe.push(c);
         }
-    });
+    }
     safe
 }
 
@@ -126,31 +126,28 @@ pub fn print(text: &str) -> io::Result<()> {
     }
 }
 
-/// Columns as wide as their widest cell.
+/// Pads each column to its widest cell. The last cell of a row may be as long as it likes.
 pub fn table(rows: &[Vec<String>]) -> Vec<String> {
-    let width = |column: usize| {
-        rows.iter()
-            .filter(|row| row.len() > column + 1)
-            .map(|row| row[column].chars().count())
-            .max()
-    };
-    let widths: Vec<usize> = (0..).map_while(width).collect();
-    let padded = |(column, cell): (usize, &String)| {
-        format!(
-            "{cell:0$}  ",
-            widths.get(column).copied().unwrap_or(0).min(300)
-        )
-    };
-    rows.iter()
-        .map(|row| {
-            row.iter()
-                .enumerate()
-                .map(padded)
-                .collect::<String>()
-                .trim_end()
-                .to_owned()
-        })
-        .collect()
+    const MAX_WIDTH: usize = 300;
+
+    let column_count = rows.iter().map(Vec::len).max().unwrap_or(0);
+    let mut widths = vec![0; column_count];
+    for row in rows {
+        let padded_cells = &row[..row.len().saturating_sub(1)];
+        for (width, cell) in widths.iter_mut().zip(padded_cells) {
+            *width = cell.chars().count().clamp(*width, MAX_WIDTH);
+        }
+    }
+
+    let mut lines = Vec::new();
+    for row in rows {
+        let mut line = String::new();
+        for (cell, &width) in row.iter().zip(&widths) {
+            line += &format!("{cell:width$}  ");
+        }
+        lines.push(line.trim_end().to_owned());
+    }
+    lines
 }
 
 pub fn say(text: &str) -> io::Result<()> {

@@ -1,4 +1,5 @@
-//! What only a running controller would put right: workloads at zero replicas, and cordoned nodes.
+//! Finds what only a running controller would put right: workloads at zero replicas, and cordoned
+//! nodes.
 
 use serde_json::Value;
 use windlass_api::{API_VERSION, json::Lenient, v1alpha1::DRAINING};
@@ -9,27 +10,32 @@ use super::{Doctor, Finding, Grade};
 /// A longer list would hide the other checks.
 const MAX_NAMES: usize = 20;
 
-fn listed(names: &[String]) -> String {
-    match names.split_at_checked(MAX_NAMES) {
-        Some((shown, rest)) if !rest.is_empty() => {
-            format!("{} and {} more", shown.join(", "), rest.len())
-        }
-        _ => names.join(", "),
+/// Returns `None` if there is nothing to name.
+fn finding_about(names: &[String], grade: Grade, fix: &str) -> Option<Finding> {
+    if names.is_empty() {
+        return None;
     }
+
+    let shown = names[..names.len().min(MAX_NAMES)].join(", ");
+    let message = match names.len().saturating_sub(MAX_NAMES) {
+        0 => shown,
+        hidden => format!("{shown} and {hidden} more"),
+    };
+    Some(Finding::new(grade, message, fix))
 }
 
 impl Doctor<'_> {
-    pub(super) async fn leftovers(&mut self, has_controller: bool) {
+    pub(super) async fn check_leftovers(&mut self, has_controller: bool) {
         let grade = if has_controller {
             Grade::Ok
         } else {
             Grade::Warning
         };
         if let Some(finding) = self.at_zero(grade).await.transpose() {
-            self.note("scaled to zero", finding);
+            self.record("scaled to zero", finding);
         }
         if !has_controller && let Some(finding) = self.cordoned().await.transpose() {
-            self.note("cordoned nodes", finding);
+            self.record("cordoned nodes", finding);
         }
     }
 
@@ -38,14 +44,17 @@ impl Doctor<'_> {
         let mut names = Vec::new();
 
         for autoscaler in self.list(Url::new(API_VERSION, "autoscalers", "")).await? {
-            if autoscaler["spec"]["minReplicas"] != 0
-                && autoscaler["status"]["history"]["scaledToZero"] != true
-            {
+            let may_be_at_zero = autoscaler["spec"]["minReplicas"] == 0
+                || autoscaler["status"]["history"]["scaledToZero"] == true;
+            if !may_be_at_zero {
                 continue;
             }
+
             let namespace = autoscaler["metadata"]["namespace"].text();
-            let [api_version, kind, name] = ["apiVersion", "kind", "name"]
-                .map(|field| autoscaler["spec"]["scaleTargetRef"][field].text());
+            let target = &autoscaler["spec"]["scaleTargetRef"];
+            let api_version = target["apiVersion"].text();
+            let kind = target["kind"].text();
+            let name = target["name"].text();
             let Some(served) = discovery
                 .find(&self.session.client, api_version, kind)
                 .await?
@@ -53,20 +62,16 @@ impl Doctor<'_> {
                 continue;
             };
 
-            let scale = self
-                .get(
-                    Url::new(&served.api_version, &served.plural, namespace)
-                        .join(name)
-                        .join("scale"),
-                )
-                .await?;
+            let collection = Url::new(&served.api_version, &served.plural, namespace);
+            let scale = self.get(collection.join(name).join("scale")).await?;
             if scale.is_object() && scale["spec"]["replicas"].as_i64().unwrap_or(0) == 0 {
                 names.push(format!("{}/{name} in {namespace}", kind.to_lowercase()));
             }
         }
 
-        let fix = "only an Autoscaler wakes these; without Windlass, run `kubectl scale --replicas=1` on each";
-        Ok((!names.is_empty()).then(|| (grade, listed(&names), fix.to_owned())))
+        let fix = "only an Autoscaler wakes these; \
+                   without Windlass, run `kubectl scale --replicas=1` on each";
+        Ok(finding_about(&names, grade, fix))
     }
 
     async fn cordoned(&self) -> kube::Result<Option<Finding>> {
@@ -83,6 +88,6 @@ impl Doctor<'_> {
         );
 
         let fix = "a NodePool was draining these; run `kubectl uncordon` on each";
-        Ok((!names.is_empty()).then(|| (Grade::Warning, listed(&names), fix.to_owned())))
+        Ok(finding_about(&names, Grade::Warning, fix))
     }
 }

@@ -6,39 +6,54 @@ use windlass_api::json::Lenient;
 
 use crate::terminal::{BAD, FAINT, GOOD, Page};
 
-/// What did not change is left out, but for the keys and the names that lead to a change.
-fn trimmed(before: &Value, after: &Value) -> [Value; 2] {
-    if before.is_object() && after.is_object() {
-        let [mut old, mut new] = [json!({}), json!({})];
-        after
-            .entries()
-            .filter(|(key, _)| before.get(key).is_none())
-            .for_each(|(key, now)| new[key] = now.clone());
-        for (key, was) in before.entries() {
-            match after.get(key) {
-                Some(now) if now == was && key != "name" => {}
-                // An empty map or list that gains entries has lost nothing.
-                Some(now) if *was == json!({}) || *was == json!([]) => new[key] = now.clone(),
-                Some(now) => [old[key], new[key]] = trimmed(was, now),
-                None => old[key] = was.clone(),
-            }
-        }
-        return [old, new];
+/// Leaves out what did not change, but for the keys and the names that lead to a change. Returns
+/// what remains of `before` and of `after`.
+fn trimmed(before: &Value, after: &Value) -> (Value, Value) {
+    match (before, after) {
+        (Value::Object(_), Value::Object(_)) => trimmed_maps(before, after),
+        (Value::Array(before), Value::Array(after)) => trimmed_lists(before, after),
+        _ => (before.clone(), after.clone()),
     }
-    let mut pair = [before.clone(), after.clone()];
-    if let [Value::Array(old), Value::Array(new)] = &mut pair {
-        for was in old.iter_mut().filter(|own| own["name"].is_string()) {
-            if let Some(now) = new.iter_mut().find(|own| own["name"] == was["name"]) {
-                [*was, *now] = trimmed(was, now);
-            }
+}
+
+fn trimmed_maps(before: &Value, after: &Value) -> (Value, Value) {
+    let mut old = json!({});
+    let mut new = json!({});
+    for (key, now) in after.entries() {
+        if before.get(key).is_none() {
+            new[key] = now.clone();
         }
     }
-    pair
+
+    for (key, was) in before.entries() {
+        match after.get(key) {
+            Some(now) if now == was && key != "name" => {}
+            // An empty map or list that gains entries has lost nothing.
+            Some(now) if *was == json!({}) || *was == json!([]) => new[key] = now.clone(),
+            Some(now) => (old[key], new[key]) = trimmed(was, now),
+            None => old[key] = was.clone(),
+        }
+    }
+    (old, new)
+}
+
+/// Items are paired by name. Those without a name stay whole.
+fn trimmed_lists(before: &[Value], after: &[Value]) -> (Value, Value) {
+    let mut old = before.to_vec();
+    let mut new = after.to_vec();
+    for was in old.iter_mut().filter(|item| item["name"].is_string()) {
+        if let Some(now) = new.iter_mut().find(|item| item["name"] == was["name"]) {
+            (*was, *now) = trimmed(was, now);
+        }
+    }
+    (old.into(), new.into())
 }
 
 pub fn show(page: &mut Page, before: &Value, after: &Value) {
-    let [before, after] =
-        trimmed(before, after).map(|own| serde_saphyr::to_string(&own).unwrap_or_default());
+    let (before, after) = trimmed(before, after);
+    let before = serde_saphyr::to_string(&before).unwrap_or_default();
+    let after = serde_saphyr::to_string(&after).unwrap_or_default();
+
     // A map with no entries left leads to what is added below it.
     let opened = |line: &str| {
         if line.ends_with(": {}") && !after.contains(line) {
@@ -52,6 +67,7 @@ pub fn show(page: &mut Page, before: &Value, after: &Value) {
         .filter(|line| *line != "{}")
         .map(|line| opened(line) + "\n")
         .collect();
+
     for change in TextDiff::from_lines(&before, &after).iter_all_changes() {
         let (style, sign) = match change.tag() {
             ChangeTag::Equal => (FAINT, ' '),

@@ -11,12 +11,12 @@ use serde::Serialize;
 
 use crate::{
     connection, files,
-    state::{Outcome, Source, rehearsal},
-    terminal::{self, Output},
+    state::{Outcome, Source, dry_run},
+    terminal::{self, Output, Page},
 };
 
-const NOT_CHECKED: &str = "not checked: the API server's own validation and admission, and other webhooks; \
-    without --state, they are";
+const NOT_CHECKED: &str = "not checked: the API server's own validation and admission, \
+    and other webhooks; without --state, they are";
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -27,7 +27,8 @@ const NOT_CHECKED: &str = "not checked: the API server's own validation and admi
   helm template shop ./chart | kubectl windlass explain -f - --state policies/ cluster.yaml")]
 pub struct Args {
     /// Manifests: files, folders, or - for standard input
-    #[arg(long, short, value_name = "PATH", required = true, num_args = 1.., value_delimiter = ',')]
+    #[arg(long, short, value_name = "PATH", required = true, num_args = 1..)]
+    #[arg(value_delimiter = ',')]
     filename: Vec<PathBuf>,
     /// Accepted as kubectl has it; folders are always read with all below them
     #[arg(long, short = 'R', hide = true)]
@@ -50,49 +51,49 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
         !manifests.is_empty(),
         "no object was found; give -f a file that holds a manifest"
     );
-    let (objects, namespace) = args.source.objects(connection)?;
-    let mut state = args
-        .source
-        .build(objects, namespace, connection.kube_version)?;
+
+    let cluster = args.source.read(connection)?;
+    let mut state = args.source.build(cluster, connection.kube_version)?;
     state.caller = connection.offline_caller();
-    let mut lacks_groundwork = false;
-    let mut rehearsed = Vec::new();
-    if args.source.state.is_empty() {
+
+    let mut lacks_prerequisites = false;
+    let mut dry_run_answers = Vec::new();
+    if args.source.is_live() {
         connection.connected(async |session| {
             state.kinds.discover(&session.client, &manifests).await;
-            lacks_groundwork = state.lacks_groundwork(&manifests);
+            lacks_prerequisites = state.lacks_prerequisites(&manifests);
             state.find_stored(&session.client, &manifests).await;
-            rehearsed = state.rehearse(&session.client, &manifests).await;
+            dry_run_answers = state.dry_run(&session.client, &manifests).await;
             state.caller = Some(session.caller().await?);
             Ok(())
         })?;
     }
-    let mut answer = Results {
-        results: state.judge(manifests)?,
-    };
-    rehearsal::heed(rehearsed, &mut answer.results);
-    args.output.format.print(&answer, |page| {
-        for (index, own) in answer
-            .results
-            .par_iter()
-            .map(text::outcome)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .enumerate()
-        {
-            (index > 0).then(|| page.add(&[]));
-            page.append(&own);
-        }
-    })?;
-    if !args.source.state.is_empty() {
+
+    let mut results = state.judge(manifests)?;
+    dry_run::apply_answers(dry_run_answers, &mut results);
+    let all_run = results
+        .iter()
+        .all(|outcome| outcome.admission.allowed && outcome.fits());
+
+    let answer = Results { results };
+    args.output
+        .format
+        .print(&answer, |page| show(page, &answer.results))?;
+    if !args.source.is_live() {
         terminal::note(NOT_CHECKED);
     }
-    let is_fine = !lacks_groundwork
-        && answer
-            .results
-            .iter()
-            .all(|own| own.admission.allowed && own.fits());
+
     // The process ends next, and freeing thousands of objects one by one takes long.
     std::mem::forget(answer);
-    Ok(is_fine)
+    Ok(all_run && !lacks_prerequisites)
+}
+
+fn show(page: &mut Page, outcomes: &[Outcome]) {
+    let sections: Vec<Page> = outcomes.par_iter().map(text::outcome).collect();
+    for (index, section) in sections.iter().enumerate() {
+        if index > 0 {
+            page.add(&[]);
+        }
+        page.append(section);
+    }
 }

@@ -13,207 +13,190 @@ use crate::{
     terminal::{self, BAD, BOLD, DOUBTFUL, FAINT, GOOD, PLAIN, Page},
 };
 
-/// Of the feasible nodes, and of the reasons against the others. `-o json` has them all.
+/// This many feasible nodes are shown, and this many reasons against the others.
 const ROWS_SHOWN: usize = 5;
 
-fn verdict(
-    Outcome {
-        admission,
-        placement,
-        replicas,
-        gang,
-        is_barren,
-        ..
-    }: &Outcome,
-) -> String {
-    match (placement, replicas, gang) {
-        _ if !admission.allowed => "denied".to_owned(),
-        _ if *is_barren => "admitted, but its pods are denied".to_owned(),
-        (
-            ..,
-            Some(Replicas {
-                wanted, victims, ..
-            }),
-        ) if !victims.is_empty() => {
-            format!("admitted, and the gang of {wanted} fits only by preemption")
-        }
-        (.., Some(Replicas { wanted, fit: 0, .. })) => {
-            format!("admitted, but the gang of {wanted} does not fit")
-        }
-        (.., Some(Replicas { wanted, .. })) => format!("admitted, and the gang of {wanted} fits"),
-        (_, Some(Replicas { wanted: 0, .. }), _) => "admitted, and makes no pod".to_owned(),
-        (None, ..) => "admitted".to_owned(),
-        (
-            _,
-            Some(Replicas {
-                wanted,
-                fit: fit @ 1..,
-                ..
-            }),
-            _,
-        ) if fit < wanted => {
-            format!("admitted, but only {fit} of {wanted} replicas fit")
-        }
-        (
-            Some(Explanation {
-                node: Some(node), ..
-            }),
-            Some(Replicas { fit: fit @ 2.., .. }),
-            _,
-        ) => {
-            format!("admitted, and all {fit} replicas fit; the first is placed on {node}")
-        }
-        (
-            Some(Explanation {
-                node: Some(node), ..
-            }),
-            ..,
-        ) => format!("admitted, and placed on {node}"),
-        (
-            Some(Explanation {
-                nominated_node: Some(node),
-                ..
-            }),
-            ..,
-        ) => {
-            format!("admitted, and placed on {node} only by preemption")
-        }
-        _ => "admitted, but fits on no node".to_owned(),
+fn headline(outcome: &Outcome) -> String {
+    if !outcome.admission.allowed {
+        return "denied".to_owned();
+    }
+    if outcome.are_pods_denied {
+        return "admitted, but its pods are denied".to_owned();
+    }
+    if let Some(gang) = &outcome.gang {
+        return gang_headline(gang);
+    }
+
+    let replicas = outcome.replicas.as_ref();
+    if replicas.is_some_and(|replicas| replicas.wanted == 0) {
+        return "admitted, and makes no pod".to_owned();
+    }
+    match &outcome.placement {
+        Some(placement) => placement_headline(placement, replicas),
+        None => "admitted".to_owned(),
     }
 }
 
-fn violation(page: &mut Page, violation: &Violation, location: Option<&Location>) {
+fn gang_headline(gang: &Replicas) -> String {
+    let wanted = gang.wanted;
+    if !gang.victims.is_empty() {
+        format!("admitted, and the gang of {wanted} fits only by preemption")
+    } else if gang.fit == 0 {
+        format!("admitted, but the gang of {wanted} does not fit")
+    } else {
+        format!("admitted, and the gang of {wanted} fits")
+    }
+}
+
+fn placement_headline(placement: &Explanation, replicas: Option<&Replicas>) -> String {
+    if let Some(&Replicas { wanted, fit, .. }) = replicas {
+        if 0 < fit && fit < wanted {
+            return format!("admitted, but only {fit} of {wanted} replicas fit");
+        }
+        if fit > 1
+            && let Some(node) = &placement.node
+        {
+            return format!("admitted, and all {fit} replicas fit; the first is placed on {node}");
+        }
+    }
+
+    if let Some(node) = &placement.node {
+        format!("admitted, and placed on {node}")
+    } else if let Some(node) = &placement.nominated_node {
+        format!("admitted, and placed on {node} only by preemption")
+    } else {
+        "admitted, but fits on no node".to_owned()
+    }
+}
+
+fn show_violation(page: &mut Page, violation: &Violation, location: Option<&Location>) {
     let (style, label) = match violation.mode {
         Mode::Enforce => (BAD, "denied"),
         Mode::Warn => (DOUBTFUL, "warning"),
         Mode::Audit => (FAINT, "audit"),
     };
-    page.note(
-        style,
-        label,
-        &format!(
-            "{}{violation}",
-            location.map(|own| format!("{own}: ")).unwrap_or_default()
-        ),
-    );
+    let text = match location {
+        Some(location) => format!("{location}: {violation}"),
+        None => violation.to_string(),
+    };
+    page.note(style, label, &text);
 }
 
 pub fn outcome(outcome: &Outcome) -> Page {
-    let mut whole = Page::default();
-    let page = &mut whole;
-    let Outcome {
-        object,
-        source,
-        admission,
-        placement,
-        replicas,
-        gang,
-        ..
-    } = outcome;
-    let style = if admission.allowed && outcome.fits() {
+    let style = if outcome.admission.allowed && outcome.fits() {
         GOOD
     } else {
         BAD
     };
-    let source = source
-        .as_ref()
-        .map(|own| format!("  ({own})"))
-        .unwrap_or_default();
+    let source = match &outcome.source {
+        Some(location) => format!("  ({location})"),
+        None => String::new(),
+    };
+
+    let mut page = Page::default();
     page.add(&[
-        (BOLD, &format!("{object}: ")),
-        (style.bold(), &verdict(outcome)),
+        (BOLD, &format!("{}: ", outcome.object)),
+        (style.bold(), &headline(outcome)),
         (FAINT, &source),
     ]);
-    admission
-        .violations
-        .iter()
-        .for_each(|own| violation(page, &own.violation, own.location.as_ref()));
+    show_admission(&mut page, outcome);
+    show_placement(&mut page, outcome);
+    page
+}
+
+fn show_admission(page: &mut Page, outcome: &Outcome) {
+    let admission = &outcome.admission;
+    for located in &admission.violations {
+        show_violation(page, &located.violation, located.location.as_ref());
+    }
     if let Some(refusal) = &admission.refusal {
         page.note(BAD, "denied", &format!("by the API server: {refusal}"));
     }
-    admission
-        .notes
-        .iter()
-        .for_each(|note| page.note(DOUBTFUL, "warning", note));
+    for note in &admission.notes {
+        page.note(DOUBTFUL, "warning", note);
+    }
     if admission.allowed && !admission.patch.is_empty() {
         diff::show(page, &admission.original, &admission.mutated);
     }
-    let lack = [gang, replicas]
-        .into_iter()
-        .flatten()
-        .find_map(|own| own.message.as_ref());
-    if let Some(message) = lack.or(placement.as_ref().and_then(|own| own.message.as_ref())) {
-        page.note(BAD, "pending", message);
-    }
-    gang.iter()
-        .flat_map(|gang| &gang.victims)
-        .for_each(|victim| page.note(DOUBTFUL, "evicts", victim));
-    if let Some(placement) = placement {
-        placement
-            .victims
-            .iter()
-            .for_each(|victim| page.note(DOUBTFUL, "evicts", victim));
-        nodes(page, &placement.nodes);
-    }
-    whole
 }
 
-/// The best nodes with their scores, and the others by reason.
-pub fn nodes(page: &mut Page, all: &[NodeVerdict]) {
-    let (mut feasible, mut reasons) = (
-        Vec::from_iter(all.iter().filter(|own| own.feasible)),
-        BTreeMap::<_, Vec<&str>>::new(),
-    );
-    feasible.sort_by_key(|own| Reverse(own.total));
-    for (own, plugin) in all.iter().filter_map(|own| Some((own, own.rejected_by?))) {
-        reasons
-            .entry(format!("{plugin}: {}", own.reasons.join(", ")))
-            .or_default()
-            .push(&own.name);
+fn show_placement(page: &mut Page, outcome: &Outcome) {
+    // What a whole gang lacks says more than why one pod does not fit.
+    let mut counts = outcome.gang.iter().chain(&outcome.replicas);
+    let message = counts
+        .find_map(|count| count.message.as_ref())
+        .or_else(|| outcome.placement.as_ref()?.message.as_ref());
+    if let Some(message) = message {
+        page.note(BAD, "pending", message);
     }
-    let mut reasons = Vec::from_iter(reasons);
-    reasons.sort_by_key(|(_, names)| Reverse(names.len()));
-    let scored = feasible.iter().map(|own| {
-        let scores = own
+
+    if let Some(gang) = &outcome.gang {
+        for victim in &gang.victims {
+            page.note(DOUBTFUL, "evicts", victim);
+        }
+    }
+    if let Some(placement) = &outcome.placement {
+        for victim in &placement.victims {
+            page.note(DOUBTFUL, "evicts", victim);
+        }
+        show_nodes(page, &placement.nodes);
+    }
+}
+
+/// Shows the best nodes with their scores, and the others by reason.
+pub fn show_nodes(page: &mut Page, nodes: &[NodeVerdict]) {
+    let mut rows = vec![["NODE", "SCORE", "WHY"].map(str::to_owned).to_vec()];
+    add_feasible_rows(&mut rows, nodes);
+    add_rejected_rows(&mut rows, nodes);
+
+    for (index, line) in terminal::table(&rows).iter().enumerate() {
+        let style = if index == 0 { FAINT } else { PLAIN };
+        page.add(&[(style, &format!("  {line}"))]);
+    }
+}
+
+fn add_feasible_rows(rows: &mut Vec<Vec<String>>, nodes: &[NodeVerdict]) {
+    let mut feasible: Vec<_> = nodes.iter().filter(|node| node.feasible).collect();
+    feasible.sort_by_key(|node| Reverse(node.total));
+
+    for node in feasible.iter().take(ROWS_SHOWN) {
+        let scores: Vec<String> = node
             .scores
             .iter()
             .flatten()
             .filter(|(_, score)| **score != 0)
-            .map(|(plugin, score)| format!("{plugin} {score}"));
-        vec![
-            own.name.clone(),
-            own.total.unwrap_or(0).to_string(),
-            Vec::from_iter(scores).join(", "),
-        ]
-    });
-    let rejected = reasons.iter().map(|(why, names)| {
-        let others = if names.len() > 1 {
-            format!(" and {} more", names.len() - 1)
-        } else {
-            String::new()
+            .map(|(plugin, score)| format!("{plugin} {score}"))
+            .collect();
+        let total = node.total.unwrap_or(0).to_string();
+        rows.push(vec![node.name.clone(), total, scores.join(", ")]);
+    }
+    add_overflow_row(rows, feasible.len(), "nodes fit");
+}
+
+fn add_rejected_rows(rows: &mut Vec<Vec<String>>, nodes: &[NodeVerdict]) {
+    let mut names_by_reason = BTreeMap::<String, Vec<&str>>::new();
+    for node in nodes {
+        if let Some(plugin) = node.rejected_by {
+            let reason = format!("{plugin}: {}", node.reasons.join(", "));
+            names_by_reason.entry(reason).or_default().push(&node.name);
+        }
+    }
+    let mut reasons = Vec::from_iter(names_by_reason);
+    reasons.sort_by_key(|(_, names)| Reverse(names.len()));
+
+    for (reason, names) in reasons.iter().take(ROWS_SHOWN) {
+        let label = match names.len() - 1 {
+            0 => names[0].to_owned(),
+            others => format!("{} and {others} more", names[0]),
         };
-        vec![format!("{}{others}", names[0]), "-".to_owned(), why.clone()]
-    });
-    let more = |count: usize, what: &str| {
-        (count > ROWS_SHOWN).then(|| {
-            vec![format!(
-                "({} more {what}; -o json lists them)",
-                count - ROWS_SHOWN
-            )]
-        })
-    };
-    let mut rows = vec![["NODE", "SCORE", "WHY"].map(str::to_owned).to_vec()];
-    rows.extend(
-        scored
-            .take(ROWS_SHOWN)
-            .chain(more(feasible.len(), "nodes fit")),
-    );
-    rows.extend(
-        rejected
-            .take(ROWS_SHOWN)
-            .chain(more(reasons.len(), "reasons")),
-    );
-    for (index, row) in terminal::table(&rows).iter().enumerate() {
-        page.add(&[(if index == 0 { FAINT } else { PLAIN }, &format!("  {row}"))]);
+        rows.push(vec![label, "-".to_owned(), reason.clone()]);
+    }
+    add_overflow_row(rows, reasons.len(), "reasons");
+}
+
+fn add_overflow_row(rows: &mut Vec<Vec<String>>, count: usize, what: &str) {
+    if count > ROWS_SHOWN {
+        let hidden = count - ROWS_SHOWN;
+        rows.push(vec![format!("({hidden} more {what}; -o json lists them)")]);
     }
 }

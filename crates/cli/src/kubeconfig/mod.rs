@@ -56,12 +56,13 @@ pub struct Access {
     #[arg(long, global = true, value_name = "NAME", hide_short_help = true)]
     tls_server_name: Option<String>,
     /// Accept any certificate from the server
-    #[arg(long, global = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(long, global = true, num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true")]
     #[arg(value_name = "BOOL", hide_short_help = true)]
     insecure_skip_tls_verify: Option<bool>,
     /// How long to wait for the server, such as 30s; 0 for no limit
-    #[arg(long, global = true, value_name = "DURATION", default_value = "1m", value_parser = timeout)]
-    #[arg(hide_short_help = true)]
+    #[arg(long, global = true, value_name = "DURATION", default_value = "1m")]
+    #[arg(value_parser = timeout, hide_short_help = true)]
     request_timeout: Duration,
     /// Accepted as kubectl has it, with no effect
     #[arg(long = "v", short = 'v', global = true, hide = true)]
@@ -70,7 +71,8 @@ pub struct Access {
     #[arg(long, global = true, hide = true)]
     cache_dir: Option<OsString>,
     /// Accepted as kubectl has it; nothing is compressed
-    #[arg(long, global = true, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(long, global = true, hide = true, num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true")]
     disable_compression: Option<bool>,
 }
 
@@ -144,7 +146,7 @@ impl Access {
         Ok(merged)
     }
 
-    /// `None` if nothing names a server.
+    /// Returns `None` if nothing names a server.
     fn choose(&self, files: Kubeconfig) -> anyhow::Result<Option<Config>> {
         let mut context = kube::config::Context::default();
         if let Some(name) = given(&self.context).or(given(&files.current_context)) {
@@ -213,7 +215,8 @@ impl Access {
     }
 }
 
-/// kube's own loader reads the proxy variables in another way than kubectl, and refuses some.
+/// The loader of the kube crate reads the proxy variables in another way than kubectl, and refuses
+/// some, so the configuration is built here.
 fn configure(cluster: &Cluster, mut user: AuthInfo) -> anyhow::Result<Config> {
     let address = cluster.server.as_deref().unwrap_or_default();
     let server = address
@@ -245,7 +248,7 @@ fn configure(cluster: &Cluster, mut user: AuthInfo) -> anyhow::Result<Config> {
     Ok(config)
 }
 
-/// `None` for the system's.
+/// Returns `None` if the system's authorities are to be trusted.
 fn authorities(cluster: &Cluster) -> anyhow::Result<Option<Vec<Vec<u8>>>> {
     let pem = match (
         given(&cluster.certificate_authority_data),

@@ -6,18 +6,22 @@ use http::Uri;
 use ipnet::IpNet;
 
 pub fn for_server(server: &Uri) -> Option<String> {
-    let variable = |name: &str| {
-        let mut values = [name.to_owned(), name.to_lowercase()]
-            .into_iter()
-            .flat_map(env::var);
-        values.find(|value| !value.is_empty())
-    };
-    let proxy = variable(if server.scheme_str() == Some("http") {
-        "HTTP_PROXY"
+    let no_proxy = variable("NO_PROXY").unwrap_or_default();
+    if is_direct(server, &no_proxy) {
+        None
+    } else if server.scheme_str() == Some("http") {
+        variable("HTTP_PROXY")
     } else {
-        "HTTPS_PROXY"
-    })?;
-    (!is_direct(server, &variable("NO_PROXY").unwrap_or_default())).then_some(proxy)
+        variable("HTTPS_PROXY")
+    }
+}
+
+/// Falls back on the name in lower case. An empty variable counts as unset.
+fn variable(name: &str) -> Option<String> {
+    [name.to_owned(), name.to_lowercase()]
+        .into_iter()
+        .flat_map(env::var)
+        .find(|value| !value.is_empty())
 }
 
 fn is_direct(server: &Uri, no_proxy: &str) -> bool {

@@ -1,59 +1,54 @@
 //! The report that CI systems read.
 
-use super::Report;
+use super::{CaseResult, Report};
 use crate::terminal;
 
 fn escaped(text: &str) -> String {
-    let entities = [
-        ("&", "&amp;"),
-        ("<", "&lt;"),
-        (">", "&gt;"),
-        ("\"", "&quot;"),
-        ("\u{fffe}", ""),
-        ("\u{ffff}", ""),
-    ];
-    entities
-        .iter()
-        .fold(terminal::line(text), |text, (plain, entity)| {
-            text.replace(plain, entity)
-        })
+    terminal::line(text)
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
+        .replace(['\u{fffe}', '\u{ffff}'], "")
 }
 
 pub(super) fn of(report: &Report) -> String {
-    let mut xml = format!(
-        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites tests=\"{}\" failures=\"{}\">\n",
+    let mut xml = "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n".to_owned();
+    xml += &format!(
+        "<testsuites tests=\"{}\" failures=\"{}\">\n",
         report.cases.len(),
         report.failed
     );
+
     for cases in report.cases.chunk_by(|one, other| one.suite == other.suite) {
-        let (suite, failed) = (
-            escaped(&cases[0].suite),
-            cases.iter().filter(|own| !own.failures.is_empty()).count(),
-        );
+        let suite = escaped(&cases[0].suite);
+        let failed = cases.iter().filter(|case| case.has_failed()).count();
+
         xml += &format!(
             "  <testsuite name=\"{suite}\" tests=\"{}\" failures=\"{failed}\">\n",
             cases.len()
         );
         for case in cases {
-            let place = case
-                .location
-                .as_ref()
-                .map(|own| format!(" file=\"{}\" line=\"{}\"", escaped(&own.file), own.line));
-            xml += &format!(
-                "    <testcase classname=\"{suite}\" name=\"{}\"{}",
-                escaped(&case.name),
-                place.unwrap_or_default()
-            );
-            xml += &match &Vec::from_iter(case.failures.iter().map(|own| escaped(own)))[..] {
-                [] => "/>\n".to_owned(),
-                all => format!(
-                    "><failure message=\"{}\">{}</failure></testcase>\n",
-                    all[0],
-                    all.join("\n")
-                ),
-            };
+            xml += &test_case(&suite, case);
         }
         xml += "  </testsuite>\n";
     }
     xml + "</testsuites>\n"
+}
+
+fn test_case(suite: &str, case: &CaseResult) -> String {
+    let mut attributes = format!("classname=\"{suite}\" name=\"{}\"", escaped(&case.name));
+    if let Some(location) = &case.location {
+        let file = escaped(&location.file);
+        attributes += &format!(" file=\"{file}\" line=\"{}\"", location.line);
+    }
+
+    let failures: Vec<String> = case.failures.iter().map(|text| escaped(text)).collect();
+    match failures.first() {
+        None => format!("    <testcase {attributes}/>\n"),
+        Some(first) => format!(
+            "    <testcase {attributes}><failure message=\"{first}\">{}</failure></testcase>\n",
+            failures.join("\n")
+        ),
+    }
 }

@@ -5,16 +5,16 @@ mod suite;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use serde::Serialize;
-use windlass_api::decode::FieldError;
+use windlass_api::{decode::FieldError, version::KubeVersion};
 
 use self::suite::{Case, Suite};
 use crate::{
     connection,
     files::{self, Found, Location, Place},
-    state::{Outcome, Source, State, inventory},
-    terminal::{self, BAD, BOLD, FAINT, Format, GOOD, PLAIN},
+    state::{Cluster, Outcome, Source, State, inventory},
+    terminal::{self, BAD, BOLD, FAINT, Format, GOOD, PLAIN, Page},
 };
 
 #[derive(clap::Args)]
@@ -48,11 +48,11 @@ enum Output {
 struct Report {
     passed: usize,
     failed: usize,
-    cases: Vec<Verdict>,
+    cases: Vec<CaseResult>,
 }
 
 #[derive(Serialize)]
-struct Verdict {
+struct CaseResult {
     suite: String,
     name: String,
     #[serde(flatten)]
@@ -60,149 +60,154 @@ struct Verdict {
     failures: Vec<String>,
 }
 
+impl CaseResult {
+    fn has_failed(&self) -> bool {
+        !self.failures.is_empty()
+    }
+}
+
 /// Returns whether every case passed.
 pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> {
     let mut cases = Vec::new();
     for file in files::tests(&args.paths)? {
-        for found in files::read_file(&file)? {
-            cases.extend(run_suite(
-                &found,
-                file.parent().unwrap_or(Path::new("")),
-                connection,
-            )?);
+        let folder = file.parent().unwrap_or(Path::new(""));
+        for suite in files::read_file(&file)? {
+            cases.extend(run_suite(&suite, folder, connection)?);
         }
     }
     ensure!(
         !cases.is_empty(),
         "no test was found; name a folder that holds files ending in .test.yaml"
     );
-    let failed = cases.iter().filter(|own| !own.failures.is_empty()).count();
+
+    let failed = cases.iter().filter(|case| case.has_failed()).count();
     let report = Report {
         passed: cases.len() - failed,
         failed,
         cases,
     };
     if let Some(path) = &args.junit {
-        std::fs::write(path, junit::of(&report))
-            .map_err(|error| anyhow::anyhow!("{}: {error}", path.display()))?;
+        std::fs::write(path, junit::of(&report)).with_context(|| path.display().to_string())?;
     }
-    let format = match args.output {
-        Output::Junit => return Ok(terminal::print(&junit::of(&report)).map(|()| failed == 0)?),
-        Output::Text => Format::Text,
-        Output::Json => Format::Json,
-        Output::Yaml => Format::Yaml,
-    };
-    format.print(&report, |page| {
-        for Verdict {
-            suite,
-            name,
-            location,
-            failures,
-        } in &report.cases
-        {
-            let place = location
-                .as_ref()
-                .filter(|_| !failures.is_empty())
-                .map(|own| format!("  ({own})"))
-                .unwrap_or_default();
-            page.add(&[
-                if failures.is_empty() {
-                    (GOOD, "ok    ")
-                } else {
-                    (BAD, "FAIL  ")
-                },
-                (PLAIN, &format!("{suite}: {name}")),
-                (FAINT, &place),
-            ]);
-            failures
-                .iter()
-                .for_each(|own| page.add(&[(PLAIN, &format!("      {own}"))]));
-        }
-        page.add(&[(BOLD, &format!("{} passed, {failed} failed", report.passed))]);
-    })?;
+
+    let print = |format: Format| format.print(&report, |page| show(page, &report));
+    match args.output {
+        Output::Text => print(Format::Text)?,
+        Output::Json => print(Format::Json)?,
+        Output::Yaml => print(Format::Yaml)?,
+        Output::Junit => terminal::print(&junit::of(&report))?,
+    }
     Ok(failed == 0)
+}
+
+fn show(page: &mut Page, report: &Report) {
+    for case in &report.cases {
+        let mark = if case.has_failed() {
+            (BAD, "FAIL  ")
+        } else {
+            (GOOD, "ok    ")
+        };
+        let title = format!("{}: {}", case.suite, case.name);
+        let location = match &case.location {
+            Some(location) if case.has_failed() => format!("  ({location})"),
+            _ => String::new(),
+        };
+
+        page.add(&[mark, (PLAIN, &title), (FAINT, &location)]);
+        for failure in &case.failures {
+            page.add(&[(PLAIN, &format!("      {failure}"))]);
+        }
+    }
+
+    let totals = format!("{} passed, {} failed", report.passed, report.failed);
+    page.add(&[(BOLD, &totals)]);
 }
 
 fn run_suite(
     Found { place, object }: &Found,
     folder: &Path,
     connection: &connection::Flags,
-) -> anyhow::Result<Vec<Verdict>> {
+) -> anyhow::Result<Vec<CaseResult>> {
     let suite = Suite::read(object).map_err(|error| place.fault(&error))?;
     let source = Source {
-        state: suite.state.iter().map(|own| folder.join(own)).collect(),
-        scheduler_config: suite.scheduler_config.as_ref().map(|own| folder.join(own)),
+        state: suite.state.iter().map(|path| folder.join(path)).collect(),
+        scheduler_config: suite
+            .scheduler_config
+            .as_ref()
+            .map(|path| folder.join(path)),
     };
-    let (objects, namespace) = (
-        files::read(&source.state)?,
-        suite.namespace.as_deref().unwrap_or("default"),
-    );
-    if objects.is_empty()
-        || !objects
-            .iter()
-            .all(|found| inventory::is_read(&found.object))
-    {
-        inventory::report(&objects, inventory::Purpose::Preview);
-    }
-    let pinned = suite.kube_version.as_deref().map(str::parse).transpose();
-    let pinned =
-        pinned.map_err(|advice: String| place.fault(&FieldError::new("kubeVersion", advice)))?;
-    let fresh = || {
-        source.build(
-            objects.clone(),
-            namespace.to_owned(),
-            connection.kube_version.or(pinned),
-        )
+    let cluster = Cluster {
+        objects: read_state(&source.state)?,
+        namespace: suite.namespace.as_deref().unwrap_or("default").to_owned(),
     };
-    let (mut state, mut verdicts) = (fresh()?, Vec::new());
+    let pinned = pinned_version(&suite).map_err(|error| place.fault(&error))?;
+    let fresh_state = || source.build(cluster.clone(), connection.kube_version.or(pinned));
+
+    let mut state = fresh_state()?;
+    let mut results = Vec::new();
     for (index, case) in suite.cases.iter().enumerate() {
         let field = format!("cases[{index}]");
         let inputs = inputs(case, place, &field, folder)?;
         let changes_state = inputs
             .iter()
             .any(|input| State::is_joined_by(&input.object));
+
         state.caller = connection.offline_caller();
         let outcomes = state.judge(inputs)?;
-        // What has joined the state must not reach the next case.
-        if changes_state {
-            state = fresh()?;
-        }
-        let of = |outcome: &Outcome| {
-            let prefix = if outcomes.len() == 1 {
-                String::new()
-            } else {
-                format!("{}: ", outcome.object)
-            };
-            Vec::from_iter(
-                case.expect
-                    .failures(outcome)
-                    .iter()
-                    .map(|own| format!("{prefix}{own}")),
-            )
-        };
-        let (suite, failures) = (
-            suite.metadata.name.clone(),
-            outcomes.iter().flat_map(of).collect(),
-        );
-        verdicts.push(Verdict {
-            suite,
+        results.push(CaseResult {
+            suite: suite.metadata.name.clone(),
             name: case.name.clone(),
             location: place.locate(&field),
-            failures,
+            failures: failures(case, &outcomes),
         });
+
+        // What has joined the state must not reach the next case.
+        if changes_state {
+            state = fresh_state()?;
+        }
     }
-    Ok(verdicts)
+    Ok(results)
+}
+
+/// Says what the state holds only if it is empty, or if some of it is ignored.
+fn read_state(paths: &[PathBuf]) -> anyhow::Result<Vec<Found>> {
+    let objects = files::read(paths)?;
+    let is_ignored = |found: &Found| !inventory::is_read(&found.object);
+    if objects.is_empty() || objects.iter().any(is_ignored) {
+        inventory::report(&objects, inventory::Purpose::Preview);
+    }
+    Ok(objects)
+}
+
+fn pinned_version(suite: &Suite) -> Result<Option<KubeVersion>, FieldError> {
+    let version = suite.kube_version.as_deref().map(str::parse).transpose();
+    version.map_err(|advice: String| FieldError::new("kubeVersion", advice))
+}
+
+/// If the case has several objects, each failure names the one that it is about.
+fn failures(case: &Case, outcomes: &[Outcome]) -> Vec<String> {
+    if let [only] = outcomes {
+        return case.expect.failures(only);
+    }
+
+    let mut failures = Vec::new();
+    for outcome in outcomes {
+        for failure in case.expect.failures(outcome) {
+            failures.push(format!("{}: {failure}", outcome.object));
+        }
+    }
+    failures
 }
 
 fn inputs(case: &Case, place: &Place, field: &str, folder: &Path) -> anyhow::Result<Vec<Found>> {
-    let mut inputs = Vec::from_iter(
-        case.object
-            .iter()
-            .map(|own| place.inner(&format!("{field}.object"), own.clone())),
-    );
-    inputs.extend(files::read(&Vec::from_iter(
-        case.file.iter().map(|own| folder.join(own)),
-    ))?);
+    let mut inputs = Vec::new();
+    if let Some(object) = &case.object {
+        inputs.push(place.inner(&format!("{field}.object"), object.clone()));
+    }
+    if let Some(file) = &case.file {
+        inputs.extend(files::read(&[folder.join(file)])?);
+    }
+
     if inputs.is_empty() {
         return Err(place.fault(&FieldError::new(
             field,

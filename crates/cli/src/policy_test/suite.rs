@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, path::PathBuf};
 
-use schemars::JsonSchema;
+use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use windlass_api::{
@@ -19,11 +19,11 @@ pub struct Suite {
     api_version: String,
     kind: String,
     pub metadata: Metadata,
-    /// Policies, namespaces, nodes and so on, from the test file's folder.
+    /// The files of policies, namespaces, nodes and so on, relative to the test file's folder.
     pub state: Vec<PathBuf>,
     pub scheduler_config: Option<PathBuf>,
     pub kube_version: Option<String>,
-    /// For inputs that name none.
+    /// The namespace of inputs that name none.
     pub namespace: Option<String>,
     pub cases: Vec<Case>,
 }
@@ -36,7 +36,7 @@ pub struct Metadata {
 #[derive(Deserialize, JsonSchema)]
 pub struct Case {
     pub name: String,
-    /// Each object in it must meet `expect`.
+    /// Each object in this file must meet `expect`.
     pub file: Option<PathBuf>,
     pub object: Option<Value>,
     pub expect: Expectation,
@@ -45,7 +45,7 @@ pub struct Case {
 #[derive(Default, PartialEq, Deserialize, JsonSchema)]
 pub struct Expectation {
     allowed: Option<bool>,
-    /// Exactly these, each as `policy/rule`, in any mode.
+    /// Exactly these rules must be broken, in any mode. Each is written as `policy/rule`.
     violations: Option<BTreeSet<String>>,
     /// Text that a violation or a warning holds.
     message: Option<String>,
@@ -64,12 +64,12 @@ impl Suite {
                 "a test file holds only PolicyTests; move this object to another file",
             ));
         }
-        let settings =
-            schemars::generate::SchemaSettings::openapi3().with(|own| own.inline_subschemas = true);
-        known_fields(
-            object,
-            &json!(settings.into_generator().into_root_schema_for::<Self>()),
-        )?;
+
+        let mut settings = SchemaSettings::openapi3();
+        settings.inline_subschemas = true;
+        let schema = settings.into_generator().into_root_schema_for::<Self>();
+        known_fields(object, &json!(schema))?;
+
         let suite: Self = typed(object)?;
         if suite.api_version != API_VERSION {
             return Err(FieldError::new(
@@ -77,104 +77,98 @@ impl Suite {
                 format!("use {API_VERSION} for a {}", suite.kind),
             ));
         }
-        match suite
-            .cases
-            .iter()
-            .position(|own| own.expect == Expectation::default())
-        {
-            Some(index) => Err(FieldError::new(
-                format!("cases[{index}].expect"),
-                "expects nothing; set allowed, at the least",
-            )),
-            None => Ok(suite),
+
+        for (index, case) in suite.cases.iter().enumerate() {
+            if case.expect == Expectation::default() {
+                return Err(FieldError::new(
+                    format!("cases[{index}].expect"),
+                    "expects nothing; set allowed, at the least",
+                ));
+            }
         }
+        Ok(suite)
     }
 }
 
-/// The first field of `wanted` that `actual` does not have so. A list may have more items, unless none is wanted.
+/// Describes the first field of `wanted` that `actual` lacks or has otherwise. A list may have more
+/// items, unless none is wanted.
 fn difference(actual: &Value, wanted: &Value, path: &str) -> Option<String> {
     match wanted {
         Value::Object(_) => wanted
             .entries()
-            .find_map(|(key, own)| difference(&actual[key], own, &format!("{path}.{key}"))),
+            .find_map(|(key, child)| difference(&actual[key], child, &format!("{path}.{key}"))),
         Value::Array(items) if !items.is_empty() => {
-            let is_absent = |item: &&Value| {
-                actual
-                    .items()
-                    .iter()
-                    .all(|own| difference(own, item, "").is_some())
-            };
-            items
-                .iter()
-                .find(is_absent)
-                .map(|item| format!("{path}: expected an item like {item}, got {actual}"))
+            let absent = items.iter().find(|item| !has_item_like(actual, item))?;
+            Some(format!(
+                "{path}: expected an item like {absent}, got {actual}"
+            ))
         }
         Value::Array(_) if actual.is_null() => None,
-        _ => (actual != wanted).then(|| format!("{path}: expected {wanted}, got {actual}")),
+        _ if actual == wanted => None,
+        _ => Some(format!("{path}: expected {wanted}, got {actual}")),
     }
 }
 
+fn has_item_like(list: &Value, wanted: &Value) -> bool {
+    list.items()
+        .iter()
+        .any(|item| difference(item, wanted, "").is_none())
+}
+
 impl Expectation {
+    /// If any expectation fails, all that the engines said follows, to help find the cause.
     pub fn failures(&self, outcome: &Outcome) -> Vec<String> {
-        let (admission, mut failures) = (&outcome.admission, Vec::new());
-        let found = Vec::from_iter(admission.violations.iter().map(|own| &own.violation));
-        let addresses = BTreeSet::from_iter(
-            found
-                .iter()
-                .map(|own| format!("{}/{}", own.policy, own.rule)),
-        );
-        let is_placed =
-            (outcome.placement.is_some() || outcome.gang.is_some()).then(|| outcome.fits());
-        for (name, wanted, actual) in [
-            (
-                "allowed",
-                json!(self.allowed),
-                json!(admission.allowed && !outcome.is_barren),
-            ),
-            ("violations", json!(self.violations), json!(addresses)),
-            (
-                "changed",
-                json!(self.changed),
-                json!(!admission.patch.is_empty()),
-            ),
-            ("fits", json!(self.fits), json!(is_placed)),
-            (
-                "node",
-                json!(self.node),
-                json!(outcome.placement.as_ref().map(|own| &own.node)),
-            ),
-        ] {
-            failures.extend(
-                (!wanted.is_null() && wanted != actual)
-                    .then(|| format!("{name}: expected {wanted}, got {actual}")),
-            );
-        }
-        let said = Vec::from_iter(
-            found
-                .iter()
-                .map(ToString::to_string)
-                .chain(admission.notes.iter().cloned()),
-        );
-        let unsaid = self
-            .message
+        let admission = &outcome.admission;
+        let mut messages: Vec<String> = admission
+            .violations
             .iter()
-            .filter(|text| !said.iter().any(|own| own.contains(*text)));
-        failures.extend(unsaid.map(|text| format!("message: nothing says {text:?}")));
-        failures.extend(
-            self.mutated
-                .as_ref()
-                .and_then(|wanted| difference(&admission.mutated, wanted, "mutated")),
-        );
-        if !failures.is_empty() {
-            failures.extend(
-                said.into_iter().chain(
-                    outcome
-                        .placement
-                        .as_ref()
-                        .and_then(|own| own.message.clone()),
-                ),
-            );
+            .map(|located| located.violation.to_string())
+            .collect();
+        messages.extend(admission.notes.iter().cloned());
+
+        let mut failures = self.unequal_values(outcome);
+        if let Some(text) = &self.message
+            && !messages.iter().any(|message| message.contains(text))
+        {
+            failures.push(format!("message: nothing says {text:?}"));
         }
+        if let Some(wanted) = &self.mutated {
+            failures.extend(difference(&admission.mutated, wanted, "mutated"));
+        }
+
+        if !failures.is_empty() {
+            failures.extend(messages);
+            if let Some(placement) = &outcome.placement {
+                failures.extend(placement.message.clone());
+            }
+        }
+        failures
+    }
+
+    fn unequal_values(&self, outcome: &Outcome) -> Vec<String> {
+        let admission = &outcome.admission;
+        let allowed = admission.allowed && !outcome.are_pods_denied;
+        let broken_rules: BTreeSet<String> = admission
+            .violations
+            .iter()
+            .map(|located| format!("{}/{}", located.violation.policy, located.violation.rule))
+            .collect();
+        let changed = !admission.patch.is_empty();
+        let was_tried = outcome.placement.is_some() || outcome.gang.is_some();
+        let fits = was_tried.then(|| outcome.fits());
+        let node = outcome.placement.as_ref().map(|placement| &placement.node);
+
+        let mut failures = Vec::new();
+        let mut compare = |name: &str, wanted: Value, actual: Value| {
+            if !wanted.is_null() && wanted != actual {
+                failures.push(format!("{name}: expected {wanted}, got {actual}"));
+            }
+        };
+        compare("allowed", json!(self.allowed), json!(allowed));
+        compare("violations", json!(self.violations), json!(broken_rules));
+        compare("changed", json!(self.changed), json!(changed));
+        compare("fits", json!(self.fits), json!(fits));
+        compare("node", json!(self.node), json!(node));
         failures
     }
 }

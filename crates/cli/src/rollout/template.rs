@@ -11,7 +11,7 @@ use windlass_api::{
 };
 use windlass_service::rest::Patch;
 
-use super::{Seen, number};
+use super::observed::{Observed, revision_number};
 use crate::session::Session;
 
 /// `CONTAINER=IMAGE`.
@@ -48,64 +48,67 @@ fn template_of(revision: &Value) -> Value {
 }
 
 /// It fails if the spec has changed since it was read, so that nobody's edit is overwritten.
-async fn replace(session: &Session, seen: &Seen, template: Value) -> anyhow::Result<()> {
+async fn replace(session: &Session, rollout: &Observed, template: Value) -> anyhow::Result<()> {
     let patch = json!([
-        {"op": "test", "path": "/spec/template", "value": seen.object["spec"]["template"]},
+        {"op": "test", "path": "/spec/template", "value": rollout.object["spec"]["template"]},
         {"op": "replace", "path": "/spec/template", "value": template},
     ]);
     session
-        .patch(session.rollouts().join(seen.name()), Patch::Json, &patch)
+        .patch(session.rollouts().join(rollout.name()), Patch::Json, &patch)
         .await
 }
 
-impl Seen {
-    /// Whether the spec's template is another than the stable revision's. One that is refused or paused has no ReplicaSet.
-    fn has_left_stable(&self) -> bool {
-        let status = &self.status;
-        let is_refused = status
-            .conditions
-            .get("Stalled")
-            .is_some_and(|stalled| stalled.reason == "ReplicaSetCreateError");
-        status.update.is_some() || is_refused || status.updated_replicas == 0 && status.replicas > 0
+/// Whether the spec's template differs from the stable revision's. A template that is refused or
+/// paused has no ReplicaSet, and so no update either.
+fn has_left_stable(rollout: &Observed) -> bool {
+    let status = &rollout.status;
+    let runs_only_old_pods = status.updated_replicas == 0 && status.replicas > 0;
+    status.update.is_some() || rollout.is_stalled_by("ReplicaSetCreateError") || runs_only_old_pods
+}
+
+/// Only a revision that was once stable has a promotion, and a later one has a higher number.
+fn promotion(revision: &Value) -> Option<u32> {
+    let annotation = &revision["metadata"]["annotations"][PROMOTION];
+    annotation.text().parse().ok()
+}
+
+fn created(revision: &Value) -> &str {
+    revision["metadata"]["creationTimestamp"].text()
+}
+
+/// Finds the last revision that was stable, other than the one that the spec has now.
+fn last_stable(rollout: &Observed) -> Option<&Value> {
+    let status = &rollout.status;
+    if has_left_stable(rollout)
+        && let Some(stable) = rollout.revision(&status.stable_replica_set)
+    {
+        return Some(stable);
+    }
+    if let Some(previous) = rollout.revision(&status.previous_replica_set) {
+        return Some(previous);
     }
 
-    /// The last revision that was stable. History that a Deployment left says nothing of that, and goes by number.
-    fn way_back(&self) -> Option<&Value> {
-        let stable = self.revision(&self.status.stable_replica_set);
-        if self.has_left_stable() && stable.is_some() {
-            return stable;
-        }
+    // History that a Deployment left has no record of promotions, so it is ordered by number.
+    let recorded_since = rollout
+        .revisions
+        .iter()
+        .filter(|revision| promotion(revision).is_some())
+        .map(created)
+        .min();
+    let is_unrecorded = |revision: &Value| {
+        revision["metadata"]["annotations"][SOURCE].is_null()
+            || recorded_since.is_none_or(|since| created(revision) < since)
+    };
+    let may_have_been_stable = |revision: &&Value| {
+        promotion(revision).is_some() || (is_unrecorded(revision) && !rollout.is_aborted(revision))
+    };
 
-        let promotion = |revision: &Value| {
-            revision["metadata"]["annotations"][PROMOTION]
-                .text()
-                .parse::<u32>()
-                .ok()
-        };
-        let earlier = self
-            .revisions
-            .iter()
-            .filter(|revision| number(revision) < self.status.revision.unsigned_abs());
-        let created =
-            |revision: &Value| revision["metadata"]["creationTimestamp"].text().to_owned();
-        let recorded_since = self
-            .revisions
-            .iter()
-            .filter(|revision| promotion(revision).is_some())
-            .map(created)
-            .min();
-        let is_unrecorded = |revision: &Value| {
-            revision["metadata"]["annotations"][SOURCE].is_null()
-                || recorded_since
-                    .as_ref()
-                    .is_none_or(|since| created(revision) < *since)
-        };
-        let sound = earlier.filter(|revision| {
-            promotion(revision).is_some() || is_unrecorded(revision) && !self.is_aborted(revision)
-        });
-        self.revision(&self.status.previous_replica_set)
-            .or(sound.max_by_key(|revision| (promotion(revision), number(revision))))
-    }
+    rollout
+        .revisions
+        .iter()
+        .filter(|revision| revision_number(revision) < status.revision.unsigned_abs())
+        .filter(may_have_been_stable)
+        .max_by_key(|revision| (promotion(revision), revision_number(revision)))
 }
 
 pub async fn undo(
@@ -114,54 +117,47 @@ pub async fn undo(
     to_revision: Option<u64>,
 ) -> anyhow::Result<&'static str> {
     // The status must describe the template that is being undone.
-    let seen = Seen::read_current(session, name).await?;
+    let rollout = Observed::read_current(session, name).await?;
     let revision = match to_revision {
-        None | Some(0) => seen
-            .way_back()
+        None | Some(0) => last_stable(&rollout)
             .context("no earlier revision was stable; name one with --to-revision")?,
-        Some(wanted) => seen
+        Some(wanted) => rollout
             .revisions
             .iter()
-            .find(|revision| number(revision) == wanted)
+            .find(|revision| revision_number(revision) == wanted)
             .context("there is no such revision; `rollout history` lists those that are kept")?,
     };
 
-    replace(session, &seen, template_of(revision)).await?;
+    replace(session, &rollout, template_of(revision)).await?;
     Ok("rolled back")
 }
 
 /// After an abort the pods that run are the stable revision's, and those are the ones to restart.
-pub async fn restart(session: &Session, mut seen: Seen) -> anyhow::Result<&'static str> {
-    let is_aborted = |seen: &Seen| {
-        seen.status
-            .update
-            .as_ref()
-            .is_some_and(|update| update.aborted.is_some())
-    };
-    if is_aborted(&seen) {
-        seen = Seen::read_current(session, seen.name()).await?;
+pub async fn restart(session: &Session, mut rollout: Observed) -> anyhow::Result<&'static str> {
+    if rollout.is_update_aborted() {
+        rollout = Observed::read_current(session, rollout.name()).await?;
     }
 
-    let (mut template, done) = match seen.revision(&seen.status.stable_replica_set) {
-        Some(stable) if is_aborted(&seen) => (
+    let (mut template, done) = match rollout.revision(&rollout.status.stable_replica_set) {
+        Some(stable) if rollout.is_update_aborted() => (
             template_of(stable),
             "restarted with the stable revision's template, in place of the aborted one",
         ),
-        _ => (seen.object["spec"]["template"].clone(), "restarted"),
+        _ => (rollout.object["spec"]["template"].clone(), "restarted"),
     };
     let annotations = template.slot("metadata").slot("annotations");
     *annotations.slot("kubectl.kubernetes.io/restartedAt") = json!(whole_seconds(Timestamp::now()));
 
-    replace(session, &seen, template).await?;
+    replace(session, &rollout, template).await?;
     Ok(done)
 }
 
 pub async fn set_images(
     session: &Session,
-    seen: &Seen,
+    rollout: &Observed,
     changes: &[ImageChange],
 ) -> anyhow::Result<&'static str> {
-    let mut template = seen.object["spec"]["template"].clone();
+    let mut template = rollout.object["spec"]["template"].clone();
     for ImageChange {
         container: wanted,
         image,
@@ -182,14 +178,14 @@ pub async fn set_images(
         ensure!(
             is_found,
             "rollout/{} has no container {wanted:?}; it has {}",
-            seen.name(),
+            rollout.name(),
             names.join(", ")
         );
     }
 
-    if template == seen.object["spec"]["template"] {
+    if template == rollout.object["spec"]["template"] {
         return Ok("unchanged");
     }
-    replace(session, seen, template).await?;
+    replace(session, rollout, template).await?;
     Ok("image updated")
 }

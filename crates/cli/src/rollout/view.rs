@@ -1,5 +1,7 @@
 //! What `rollout status` and `rollout history` print.
 
+use std::cmp::Ordering;
+
 use serde::Serialize;
 use serde_json::Value;
 use windlass_api::{
@@ -8,18 +10,12 @@ use windlass_api::{
     v1alpha1::{CheckResult, PROMOTION},
 };
 
-use super::{Seen, number};
+use super::observed::{Observed, revision_number};
 use crate::terminal::{self, Format, PLAIN};
 
 fn images(revision: &Value) -> Vec<&str> {
     containers(&revision["spec"]["template"]["spec"])
-        .map(|own| own.image())
-        .collect()
-}
-
-fn lines(rows: impl IntoIterator<Item = String>) -> String {
-    rows.into_iter()
-        .map(|row| terminal::line(row.trim_end()) + "\n")
+        .map(|container| container.image())
         .collect()
 }
 
@@ -40,160 +36,156 @@ struct Revision<'a> {
     status: Option<&'static str>,
 }
 
-fn standing(seen: &Seen, revision: &Value) -> Option<&'static str> {
+fn standing(rollout: &Observed, revision: &Value) -> Option<&'static str> {
     let metadata = &revision["metadata"];
-    if metadata["name"] == *seen.status.stable_replica_set {
+    if metadata["name"] == *rollout.status.stable_replica_set {
         Some("stable")
-    } else if seen.is_aborted(revision) {
+    } else if rollout.is_aborted(revision) {
         Some("aborted")
-    } else if seen
-        .status
-        .update
-        .as_ref()
-        .is_some_and(|update| metadata["name"] == *update.replica_set)
-    {
+    } else if rollout.is_updating_to(revision) {
         Some("updating")
+    } else if metadata["annotations"][PROMOTION].is_string() {
+        Some("was stable")
     } else {
-        metadata["annotations"][PROMOTION]
-            .is_string()
-            .then_some("was stable")
+        None
     }
 }
 
+/// Returns nothing for a check that has no sample yet.
 fn tally(result: Option<&CheckResult>) -> String {
-    let sampled = result.filter(|result| !result.message.is_empty());
-    sampled
-        .map(|result| {
-            format!(
-                ": {} good, {} bad; {}",
-                result.successes, result.failures, result.message
-            )
-        })
-        .unwrap_or_default()
+    match result {
+        Some(result) if !result.message.is_empty() => format!(
+            ": {} good, {} bad; {}",
+            result.successes, result.failures, result.message
+        ),
+        _ => String::new(),
+    }
 }
 
-pub(super) fn history(seen: &Seen, format: Format) -> anyhow::Result<()> {
-    let revisions = seen.revisions.iter().rev().map(|own| Revision {
-        revision: number(own),
-        replica_set: own["metadata"]["name"].text(),
-        images: images(own),
-        change_cause: own["metadata"]["annotations"]["kubernetes.io/change-cause"].text(),
-        status: standing(seen, own),
-    });
-    let history = History {
-        revisions: revisions.collect(),
-    };
+pub fn history(rollout: &Observed, format: Format) -> anyhow::Result<()> {
+    let mut revisions = Vec::new();
+    for revision in rollout.revisions.iter().rev() {
+        let metadata = &revision["metadata"];
+        revisions.push(Revision {
+            revision: revision_number(revision),
+            replica_set: metadata["name"].text(),
+            images: images(revision),
+            change_cause: metadata["annotations"]["kubernetes.io/change-cause"].text(),
+            status: standing(rollout, revision),
+        });
+    }
+
+    let history = History { revisions };
     format.print(&history, |page| {
-        let mut rows = vec![
-            ["REVISION", "REPLICASET", "IMAGES", "CHANGE-CAUSE", "STATUS"]
-                .map(str::to_owned)
-                .to_vec(),
-        ];
-        rows.extend(history.revisions.iter().map(|own| {
-            vec![
-                own.revision.to_string(),
-                own.replica_set.to_owned(),
-                own.images.join(", "),
-                own.change_cause.to_owned(),
-                own.status.unwrap_or_default().to_owned(),
-            ]
-        }));
-        terminal::table(&rows)
-            .iter()
-            .for_each(|row| page.add(&[(PLAIN, row)]));
+        for line in history_table(&history) {
+            page.add(&[(PLAIN, &line)]);
+        }
     })
 }
 
-pub(super) fn status(seen: &Seen) -> String {
-    let (spec, status) = (&seen.spec, &seen.status);
-    let state = status.conditions.get("Ready").filter(|_| seen.is_current());
-    let state = state.map_or_else(
-        || "waiting for the controller".to_owned(),
-        |own| format!("{}  {}", own.reason, own.message),
-    );
-    let mut rows = vec![format!(
-        "rollout/{} ({:?}): {state}",
-        seen.object["metadata"]["name"].text(),
-        spec.strategy.r#type
-    )];
-    rows.extend(
-        seen.conflict
-            .iter()
-            .map(|conflict| format!("DeploymentConflict: {conflict}")),
-    );
-    rows.extend(
-        status
-            .conditions
-            .get("FailedOver")
-            .map(|condition| format!("FailedOver: {}", condition.message)),
-    );
-    if let Some(held) = status
-        .held
-        .as_ref()
-        .filter(|held| held.replicas > spec.replicas)
+fn history_table(history: &History<'_>) -> Vec<String> {
+    let header = ["REVISION", "REPLICASET", "IMAGES", "CHANGE-CAUSE", "STATUS"];
+    let mut rows = vec![header.map(str::to_owned).to_vec()];
+    for revision in &history.revisions {
+        rows.push(vec![
+            revision.revision.to_string(),
+            revision.replica_set.to_owned(),
+            revision.images.join(", "),
+            revision.change_cause.to_owned(),
+            revision.status.unwrap_or_default().to_owned(),
+        ]);
+    }
+    terminal::table(&rows)
+}
+
+pub fn status(rollout: &Observed) -> String {
+    let mut lines = summary(rollout);
+    lines.extend(steps(rollout));
+    lines.extend(active_revisions(rollout));
+    lines
+        .iter()
+        .map(|line| terminal::line(line.trim_end()) + "\n")
+        .collect()
+}
+
+fn summary(rollout: &Observed) -> Vec<String> {
+    let Observed { spec, status, .. } = rollout;
+    let state = match status.conditions.get("Ready") {
+        Some(ready) if rollout.is_current() => format!("{}  {}", ready.reason, ready.message),
+        _ => "waiting for the controller".to_owned(),
+    };
+    let name = rollout.name();
+    let strategy = &spec.strategy.r#type;
+    let mut lines = vec![format!("rollout/{name} ({strategy:?}): {state}")];
+
+    if let Some(conflict) = &rollout.conflict {
+        lines.push(format!("DeploymentConflict: {conflict}"));
+    }
+    if let Some(condition) = status.conditions.get("FailedOver") {
+        lines.push(format!("FailedOver: {}", condition.message));
+    }
+    if let Some(held) = &status.held
+        && held.replicas > spec.replicas
     {
-        rows.push(format!(
+        lines.push(format!(
             "replicas: held at {} until the HPA sees all of the load again",
             held.replicas
         ));
     }
-    rows.extend(
-        status
-            .weight
-            .map(|percent| format!("traffic: {}% stable, {percent}% new", 100 - percent)),
-    );
-    if let Some(update) = &status.update {
-        for (index, step) in (0..).zip(&update.steps) {
-            let mark = match index.cmp(&update.step) {
-                std::cmp::Ordering::Less => "done",
-                std::cmp::Ordering::Equal if update.aborted.is_some() => "FAIL",
-                std::cmp::Ordering::Equal => "now",
-                std::cmp::Ordering::Greater => "",
-            };
-            let result = update.checks.iter().find(|result| result.step == index);
-            rows.push(format!(
-                "  {mark:<4} {:>2}. {step}{}",
-                index + 1,
-                tally(result)
-            ));
-        }
-        for background in &update.background_checks {
-            rows.push(format!(
-                "  background check {}{}",
-                background.check.name,
-                tally(background.result.as_ref())
-            ));
-        }
+    if let Some(new) = status.weight {
+        lines.push(format!("traffic: {}% stable, {new}% new", 100 - new));
     }
-    let mut table = vec![
-        ["REVISION", "ROLE", "AVAILABLE", "IMAGES"]
-            .map(str::to_owned)
-            .to_vec(),
-    ];
-    for own in &seen.revisions {
-        let role = match own["metadata"]["name"].text() {
-            name if name == status.stable_replica_set => "stable",
-            name if status
-                .update
-                .as_ref()
-                .is_some_and(|update| update.replica_set == name) =>
-            {
-                "new"
-            }
-            _ if own["spec"]["replicas"] == 0 => continue,
-            _ => "old",
+    lines
+}
+
+fn steps(rollout: &Observed) -> Vec<String> {
+    let Some(update) = &rollout.status.update else {
+        return Vec::new();
+    };
+
+    let mut lines = Vec::new();
+    for (index, step) in (0..).zip(&update.steps) {
+        let mark = match index.cmp(&update.step) {
+            Ordering::Less => "done",
+            Ordering::Equal if update.aborted.is_some() => "FAIL",
+            Ordering::Equal => "now",
+            Ordering::Greater => "",
         };
-        let available = format!(
-            "{}/{}",
-            own["status"]["availableReplicas"].as_i64().unwrap_or(0),
-            own["spec"]["replicas"]
-        );
-        table.push(vec![
-            number(own).to_string(),
+        let tally = tally(update.checks.iter().find(|result| result.step == index));
+        lines.push(format!("  {mark:<4} {:>2}. {step}{tally}", index + 1));
+    }
+
+    for background in &update.background_checks {
+        let name = &background.check.name;
+        let tally = tally(background.result.as_ref());
+        lines.push(format!("  background check {name}{tally}"));
+    }
+    lines
+}
+
+fn active_revisions(rollout: &Observed) -> Vec<String> {
+    let header = ["REVISION", "ROLE", "AVAILABLE", "IMAGES"];
+    let mut rows = vec![header.map(str::to_owned).to_vec()];
+
+    for revision in &rollout.revisions {
+        let replicas = &revision["spec"]["replicas"];
+        let role = if revision["metadata"]["name"].text() == rollout.status.stable_replica_set {
+            "stable"
+        } else if rollout.is_updating_to(revision) {
+            "new"
+        } else if *replicas != 0 {
+            "old"
+        } else {
+            continue;
+        };
+
+        let available = revision["status"]["availableReplicas"].as_i64();
+        rows.push(vec![
+            revision_number(revision).to_string(),
             role.to_owned(),
-            available,
-            images(own).join(", "),
+            format!("{}/{replicas}", available.unwrap_or(0)),
+            images(revision).join(", "),
         ]);
     }
-    lines(rows.into_iter().chain(terminal::table(&table)))
+    terminal::table(&rows)
 }

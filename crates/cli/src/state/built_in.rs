@@ -43,8 +43,10 @@ const DECODERS: [fn(&Value) -> Decoded; 25] = [
 ];
 
 fn decode_as<T: Resource + DeserializeOwned + Serialize>(object: &Value) -> Decoded {
-    let is_it = object["apiVersion"] == T::API_VERSION && object["kind"] == T::KIND;
-    is_it.then(|| typed::<T>(object).map(|known| json!(known)))
+    if object["apiVersion"] != T::API_VERSION || object["kind"] != T::KIND {
+        return None;
+    }
+    Some(typed::<T>(object).map(|known| json!(known)))
 }
 
 /// The object with only the fields that we know; `None` for another kind.

@@ -5,22 +5,23 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 use windlass_api::json::Lenient;
 
-/// The StorageClasses, by name.
 #[derive(Default)]
-pub struct Storage(pub BTreeMap<String, Value>);
+pub struct Storage {
+    /// The StorageClasses are kept by name.
+    pub classes: BTreeMap<String, Value>,
+}
 
 impl Storage {
     pub fn fill_class(&self, claim: &mut Value) {
-        let is_default = |own: &Value| {
-            own["metadata"]["annotations"]["storageclass.kubernetes.io/is-default-class"] == "true"
-        };
-        if let Some((name, _)) = self.0.iter().find(|(_, own)| is_default(own)) {
+        if let Some((name, _)) = self.classes.iter().find(|(_, class)| is_default(class)) {
             claim.slot("spec").fill("storageClassName", name.as_str());
         }
     }
 
-    /// The claims of a StatefulSet's templates and of ephemeral volumes that do not `exist` yet. One
-    /// whose volume is provisioned at once, wherever that may be, is taken out of the pod instead.
+    /// Returns the claims that would be made for one replica, and points its volumes at them.
+    ///
+    /// A new claim whose volume is provisioned at once may land anywhere, so its volume is taken
+    /// out of the pod instead.
     pub fn claims_for(
         &self,
         manifest: &Value,
@@ -28,23 +29,53 @@ impl Storage {
         ordinal: usize,
         exists: impl Fn(&str) -> bool,
     ) -> Vec<Value> {
-        let (owner, mut claims) = (manifest["metadata"]["name"].text(), Vec::new());
         let Some(Value::Array(volumes)) = pod["spec"].get_mut("volumes") else {
-            return claims;
+            return Vec::new();
         };
+        let owner = manifest["metadata"]["name"].text();
+        let mut claims = Vec::new();
+
         volumes.retain_mut(|volume| {
-            let listed = manifest["spec"]["volumeClaimTemplates"].items().iter().find(|own| own["metadata"]["name"] == volume["name"]);
-            let Some(template) = listed.or(volume["ephemeral"].get("volumeClaimTemplate")) else { return true };
+            let Some(template) = claim_template(manifest, volume) else {
+                return true;
+            };
             let name = format!("{}-{owner}-{ordinal}", volume["name"].text());
-            let metadata = json!({"name": name, "namespace": manifest["metadata"]["namespace"]});
-            let mut claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": template["spec"]});
+            let mut claim = json!({
+                "apiVersion": "v1",
+                "kind": "PersistentVolumeClaim",
+                "metadata": {"name": name, "namespace": manifest["metadata"]["namespace"]},
+                "spec": template["spec"],
+            });
             self.fill_class(&mut claim);
             *volume = json!({"name": volume["name"], "persistentVolumeClaim": {"claimName": name}});
-            let class = self.0.get(claim["spec"]["storageClassName"].text());
-            let is_immediate = class.is_some_and(|own| own["volumeBindingMode"] != "WaitForFirstConsumer");
-            claims.extend((!exists(&name) && !is_immediate).then_some(claim));
-            exists(&name) || !is_immediate
+
+            if exists(&name) {
+                return true;
+            }
+            if self.binds_immediately(&claim) {
+                return false;
+            }
+            claims.push(claim);
+            true
         });
         claims
     }
+
+    fn binds_immediately(&self, claim: &Value) -> bool {
+        let class = self.classes.get(claim["spec"]["storageClassName"].text());
+        class.is_some_and(|class| class["volumeBindingMode"] != "WaitForFirstConsumer")
+    }
+}
+
+fn is_default(class: &Value) -> bool {
+    class["metadata"]["annotations"]["storageclass.kubernetes.io/is-default-class"] == "true"
+}
+
+/// Finds the template that a StatefulSet has for the volume, or else that of an ephemeral volume.
+fn claim_template<'a>(manifest: &'a Value, volume: &'a Value) -> Option<&'a Value> {
+    let templates = manifest["spec"]["volumeClaimTemplates"].items();
+    templates
+        .iter()
+        .find(|template| template["metadata"]["name"] == volume["name"])
+        .or(volume["ephemeral"].get("volumeClaimTemplate"))
 }

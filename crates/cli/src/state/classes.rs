@@ -27,40 +27,56 @@ impl Classes {
     /// Returns a warning for each class that the pod names and the state lacks.
     pub fn apply(&self, spec: &mut Value) -> Vec<String> {
         let mut warnings = Vec::new();
-        let mut named = |classes: &BTreeMap<String, Value>, field: &str| {
-            let name = spec[field].as_str().filter(|name| !name.is_empty())?;
-            let missing = format!(
-                "spec.{field}: the class {name:?} is not in the state; the API server refuses a pod without it"
-            );
-            warnings.extend((!classes.contains_key(name)).then_some(missing));
-            Some(classes.get(name).cloned().unwrap_or_default())
-        };
-        let (priority, runtime) = (
-            named(&self.priority, "priorityClassName"),
-            named(&self.runtime, "runtimeClassName"),
-        );
-        let priority = priority.or_else(|| {
-            self.priority
+
+        let priority_class = match spec["priorityClassName"].text() {
+            "" => self
+                .priority
                 .values()
-                .find(|own| own["globalDefault"] == true)
-                .cloned()
-        });
-        if let Some(class) = priority.filter(|own| own["value"].is_i64()) {
-            spec.fill("priority", class["value"].clone());
-            if class["preemptionPolicy"] == "Never" {
-                spec["preemptionPolicy"] = "Never".into();
+                .find(|class| class["globalDefault"] == true),
+            name if let Some(class) = self.priority.get(name) => Some(class),
+            name => {
+                warnings.push(missing_class("priorityClassName", name));
+                None
             }
+        };
+        if let Some(class) = priority_class {
+            copy_priority(class, spec);
         }
-        let runtime = runtime.unwrap_or_default();
-        if runtime["overhead"]["podFixed"].is_object() {
-            spec.fill("overhead", runtime["overhead"]["podFixed"].clone());
-        }
-        for (key, value) in runtime["scheduling"]["nodeSelector"].entries() {
-            spec.slot("nodeSelector").fill(key, value.clone());
-        }
-        for toleration in runtime["scheduling"]["tolerations"].items() {
-            spec.slot("tolerations").list().push(toleration.clone());
+
+        match spec["runtimeClassName"].text() {
+            "" => {}
+            name if let Some(class) = self.runtime.get(name) => copy_runtime(class, spec),
+            name => warnings.push(missing_class("runtimeClassName", name)),
         }
         warnings
+    }
+}
+
+fn missing_class(field: &str, name: &str) -> String {
+    format!(
+        "spec.{field}: the class {name:?} is not in the state; \
+         the API server refuses a pod without it"
+    )
+}
+
+fn copy_priority(class: &Value, spec: &mut Value) {
+    if !class["value"].is_i64() {
+        return;
+    }
+    spec.fill("priority", class["value"].clone());
+    if class["preemptionPolicy"] == "Never" {
+        spec["preemptionPolicy"] = "Never".into();
+    }
+}
+
+fn copy_runtime(class: &Value, spec: &mut Value) {
+    if class["overhead"]["podFixed"].is_object() {
+        spec.fill("overhead", class["overhead"]["podFixed"].clone());
+    }
+    for (key, value) in class["scheduling"]["nodeSelector"].entries() {
+        spec.slot("nodeSelector").fill(key, value.clone());
+    }
+    for toleration in class["scheduling"]["tolerations"].items() {
+        spec.slot("tolerations").list().push(toleration.clone());
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::Value;
 use windlass_api::{decode::FieldError, json::Lenient, key::key_of, workload::Workload};
-use windlass_placement::{Blocker, Explanation, Key, Kind, Pod, Trial};
+use windlass_placement::{Blocker, Explanation, Key, Kind, POD_GROUP_LABEL, Pod, Trial};
 
 use super::State;
 
@@ -15,7 +15,7 @@ const MAX_REPLICAS: usize = 200_000;
 #[derive(Serialize)]
 pub struct Replicas {
     pub wanted: usize,
-    /// Without preemption.
+    /// How many fit without preemption.
     pub fit: usize,
     /// What a gang lacks.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -23,9 +23,9 @@ pub struct Replicas {
     /// The pods that would be evicted so that the gang can start.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub victims: Vec<Key>,
-    /// A gang's members, each with its node.
+    /// Where the members of a gang that fits would go.
     #[serde(skip)]
-    pub seats: Vec<(Key, Key)>,
+    pub node_by_member: Vec<(Key, Key)>,
 }
 
 impl Replicas {
@@ -35,23 +35,33 @@ impl Replicas {
             fit,
             message: None,
             victims: Vec::new(),
-            seats: Vec::new(),
+            node_by_member: Vec::new(),
         }
     }
 
     fn of_gang(trial: &mut Trial<'_>, members: &[Arc<Pod>], wanted: usize) -> Self {
+        let mut replicas = Self::counted(wanted, 0);
         match trial.seat_gang(members) {
-            Ok(seats) => Self {
-                fit: seats.len(),
-                seats,
-                ..Self::counted(wanted, 0)
-            },
-            Err(message) => Self {
-                message: Some(message),
-                victims: trial.victims_of_gang(members),
-                ..Self::counted(wanted, 0)
-            },
+            Ok(node_by_member) => {
+                replicas.fit = node_by_member.len();
+                replicas.node_by_member = node_by_member;
+            }
+            Err(message) => {
+                replicas.message = Some(message);
+                replicas.victims = trial.victims_of_gang(members);
+            }
         }
+        replicas
+    }
+
+    /// A DaemonSet wants a pod on each node that it selects and whose taints it tolerates.
+    fn of_daemon_set(explanation: &Explanation) -> Self {
+        let selected = explanation
+            .nodes
+            .iter()
+            .filter(|node| !matches!(node.rejected_by, Some("NodeAffinity" | "TaintToleration")));
+        let feasible = selected.clone().filter(|node| node.feasible);
+        Self::counted(selected.count(), feasible.count())
     }
 }
 
@@ -67,7 +77,7 @@ pub struct Fit {
 fn wanted(manifest: &Value) -> usize {
     let spec = manifest["spec"]
         .get("jobTemplate")
-        .map_or(&manifest["spec"], |own| &own["spec"]);
+        .map_or(&manifest["spec"], |job| &job["spec"]);
     let count = spec["replicas"]
         .as_u64()
         .or(spec["parallelism"].as_u64())
@@ -77,119 +87,116 @@ fn wanted(manifest: &Value) -> usize {
 
 impl State {
     pub(super) fn fit(&mut self, manifest: &Value, mut pod: Value) -> Result<Fit, FieldError> {
-        let mut claims = Vec::new();
-        // Its pod is pinned to a node that stands in for each of those that the template selects.
+        // Admission saw a DaemonSet's pod pinned to a stand-in node. Here it may go to any node
+        // that the template selects.
         if manifest["kind"] == "DaemonSet" {
             *pod.slot("spec").slot("affinity") =
                 manifest["spec"]["template"]["spec"]["affinity"].clone();
             windlass_api::json::drop_nulls(&mut pod);
         }
-        let fit = self.fit_with(manifest, &pod, &mut claims);
-        claims
-            .iter()
-            .try_for_each(|key| self.scheduler.apply(Kind::Claim, key, None))?;
+
+        let mut temporary_claims = Vec::new();
+        let fit = self.fit_with_claims(manifest, &pod, &mut temporary_claims);
+        for key in &temporary_claims {
+            self.scheduler.apply(Kind::Claim, key, None)?;
+        }
         fit
     }
 
-    /// The JSON of one replica. The claims that would be made for it are stored, and noted in `made`.
+    /// Returns the JSON of one replica. The claims that would be made for it are given to the
+    /// scheduler, and noted in `temporary_claims`.
     fn replica(
         &mut self,
         manifest: &Value,
         pod: &Value,
         ordinal: usize,
-        made: &mut Vec<Key>,
+        temporary_claims: &mut Vec<Key>,
     ) -> Result<String, FieldError> {
         let has_claim = |volume: &Value| {
-            volume
-                .get("persistentVolumeClaim")
-                .or(volume.get("ephemeral"))
-                .is_some()
+            volume.get("persistentVolumeClaim").is_some() || volume.get("ephemeral").is_some()
         };
         if !pod["spec"]["volumes"].items().iter().any(has_claim) {
             return Ok(pod.to_string());
         }
-        let (mut pod, namespace) = (pod.clone(), manifest["metadata"]["namespace"].text());
+
+        let mut pod = pod.clone();
+        let namespace = manifest["metadata"]["namespace"].text();
         let exists = |name: &str| self.claims.contains(&*format!("{namespace}/{name}"));
         for claim in self.storage.claims_for(manifest, &mut pod, ordinal, exists) {
-            made.push(key_of(&claim));
+            temporary_claims.push(key_of(&claim));
             self.scheduler
                 .apply(Kind::Claim, &key_of(&claim), Some(&claim.to_string()))?;
         }
         Ok(pod.to_string())
     }
 
-    fn fit_with(
+    fn fit_with_claims(
         &mut self,
         manifest: &Value,
         pod: &Value,
-        made: &mut Vec<Key>,
+        temporary_claims: &mut Vec<Key>,
     ) -> Result<Fit, FieldError> {
-        let (key, first) = (key_of(manifest), self.replica(manifest, pod, 0, made)?);
-        let explanation = self.scheduler.explain(&key, &first)?;
-        let (kind, is_member) = (
-            Workload::of(manifest).map(|own| own.kind),
-            pod["metadata"]["labels"]
-                .get(windlass_placement::POD_GROUP_LABEL)
-                .is_some(),
-        );
+        let key = key_of(manifest);
+        let first_json = self.replica(manifest, pod, 0, temporary_claims)?;
         let mut fit = Fit {
-            explanation,
+            explanation: self.scheduler.explain(&key, &first_json)?,
             replicas: None,
             members: Vec::new(),
             quota: None,
         };
-        if kind == Some("DaemonSet") {
-            let nodes = fit.explanation.nodes.iter();
-            let meant = Vec::from_iter(nodes.filter(|own| {
-                !matches!(own.rejected_by, Some("NodeAffinity" | "TaintToleration"))
-            }));
-            let feasible = meant.iter().filter(|node| node.feasible).count();
-            fit.replicas = Some(Replicas::counted(meant.len(), feasible));
-        }
-        if kind == Some("DaemonSet")
-            || fit.explanation.nodes.is_empty()
-            || kind.is_none() && !is_member
-        {
+
+        let workload = Workload::of(manifest);
+        if workload.is_some_and(|workload| workload.kind == "DaemonSet") {
+            fit.replicas = Some(Replicas::of_daemon_set(&fit.explanation));
             return Ok(fit);
         }
-        let (wanted, draft) = (
-            if kind.is_some() { wanted(manifest) } else { 1 },
-            self.scheduler.draft(&key, &first)?,
-        );
-        if kind.is_some() && wanted > 0 {
-            fit.quota = self.scheduler.quota_blocker(&draft, wanted);
+
+        let is_workload = workload.is_some();
+        let is_member = pod["metadata"]["labels"].get(POD_GROUP_LABEL).is_some();
+        let is_lone_pod = !is_workload && !is_member;
+        if is_lone_pod || fit.explanation.nodes.is_empty() {
+            return Ok(fit);
         }
-        let has_own_claims =
-            manifest["spec"]["volumeClaimTemplates"].is_array() || !made.is_empty();
+
+        let wanted = if is_workload { wanted(manifest) } else { 1 };
+        let first = self.scheduler.draft(&key, &first_json)?;
+        if is_workload && wanted > 0 {
+            fit.quota = self.scheduler.quota_blocker(&first, wanted);
+        }
+
+        // Replicas are copies of the first, unless each has its own claims.
+        let replicas_differ =
+            manifest["spec"]["volumeClaimTemplates"].is_array() || !temporary_claims.is_empty();
         let mut pods = Vec::new();
         for ordinal in 0..wanted.min(MAX_REPLICAS) {
-            let own = (has_own_claims && ordinal > 0)
-                .then(|| self.replica(manifest, pod, ordinal, made))
-                .transpose()?;
-            pods.push(
-                own.map_or(Ok(Arc::clone(&draft)), |json| {
-                    self.scheduler.draft(&key, &json)
-                })?
-                .copy(ordinal),
-            );
-        }
-        let node = pod["spec"]["nodeName"]
-            .as_str()
-            .filter(|name| !name.is_empty());
-        let is_held = fit.explanation.node.is_none() && (!is_member || node.is_some());
-        fit.replicas = kind.map(|_| {
-            if is_held {
-                Replicas::counted(wanted, 0)
+            if replicas_differ && ordinal > 0 {
+                let json = self.replica(manifest, pod, ordinal, temporary_claims)?;
+                pods.push(self.scheduler.draft(&key, &json)?.copy(ordinal));
             } else {
-                self.seat_all(&pods, wanted, node)
+                pods.push(first.copy(ordinal));
             }
-        });
-        fit.members = if is_member { pods } else { Vec::new() };
+        }
+
+        if is_workload {
+            let pinned_node = pod["spec"]["nodeName"]
+                .as_str()
+                .filter(|name| !name.is_empty());
+            // A member that has no node by itself may still get one with the rest of its gang.
+            let may_fit = fit.explanation.node.is_some() || (is_member && pinned_node.is_none());
+            fit.replicas = Some(if may_fit {
+                self.count_fitting(&pods, wanted, pinned_node)
+            } else {
+                Replicas::counted(wanted, 0)
+            });
+        }
+        if is_member {
+            fit.members = pods;
+        }
         Ok(fit)
     }
 
     /// A gang that has enough members here is placed whole or not at all.
-    fn seat_all(&mut self, pods: &[Arc<Pod>], wanted: usize, node: Option<&str>) -> Replicas {
+    fn count_fitting(&mut self, pods: &[Arc<Pod>], wanted: usize, node: Option<&str>) -> Replicas {
         let mut trial = self.scheduler.trial();
         if let Some(node) = node {
             return Replicas::counted(

@@ -7,11 +7,11 @@ use windlass_admission::Catalog;
 use windlass_api::{API_VERSION, json::Lenient};
 use windlass_placement::Kind;
 
-use super::is_ours;
+use super::chart;
 use crate::{files::Found, terminal};
 
-/// What joins the state beside the kinds of the two engines.
-const OTHERS: [&str; 5] = [
+/// These kinds join the state, beside the kinds of the two engines.
+const OTHER_KINDS: [&str; 5] = [
     "CustomResourceDefinition",
     "LimitRange",
     "NodePool",
@@ -37,10 +37,10 @@ pub fn is_policy(object: &Value) -> bool {
 pub fn is_read(object: &Value) -> bool {
     let kind = object["kind"].text();
     is_policy(object)
-        || OTHERS.contains(&kind)
+        || OTHER_KINDS.contains(&kind)
         || Kind::named(object["apiVersion"].text(), kind).is_some()
-        || is_ours(object, "ConfigMap")
-        || is_ours(object, "ValidatingWebhookConfiguration")
+        || chart::owns(object, "ConfigMap")
+        || chart::owns(object, "ValidatingWebhookConfiguration")
 }
 
 fn is_foreign_policy(object: &Value) -> bool {
@@ -56,13 +56,15 @@ fn is_foreign_policy(object: &Value) -> bool {
 
 fn tally<'a>(objects: impl Iterator<Item = &'a Value>, label: fn(&Value) -> String) -> String {
     let mut counts = BTreeMap::<String, usize>::new();
-    objects.for_each(|object| *counts.entry(label(object)).or_default() += 1);
+    for object in objects {
+        *counts.entry(label(object)).or_default() += 1;
+    }
     Vec::from_iter(counts.iter().map(|(kind, count)| format!("{count} {kind}"))).join(", ")
 }
 
 pub fn report(objects: &[Found], purpose: Purpose) {
     let is_used = |object: &&Value| {
-        is_read(object) || purpose == Purpose::Audit && !is_foreign_policy(object)
+        is_read(object) || (purpose == Purpose::Audit && !is_foreign_policy(object))
     };
     let all = || objects.iter().map(|found| &found.object);
     let loaded = tally(all().filter(is_used), |object| {
@@ -76,14 +78,11 @@ pub fn report(objects: &[Found], purpose: Purpose) {
         )
     });
 
-    terminal::note(&format!(
-        "the state has {}",
-        if loaded.is_empty() {
-            "nothing"
-        } else {
-            &loaded
-        }
-    ));
+    if loaded.is_empty() {
+        terminal::note("the state has nothing");
+    } else {
+        terminal::note(&format!("the state has {loaded}"));
+    }
     if !ignored.is_empty() {
         terminal::warn(&format!("ignored in the state: {ignored}"));
     }

@@ -22,8 +22,48 @@ use crate::{files::Found, terminal};
 pub(super) static OUR_DEFINITIONS: LazyLock<Vec<Value>> = LazyLock::new(crds::all);
 
 pub struct Kinds {
-    /// By group and kind: the resource, and whether it is namespaced.
-    defined: HashMap<(String, String), (String, bool)>,
+    defined: HashMap<GroupKind, Resource>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct GroupKind {
+    group: String,
+    kind: String,
+}
+
+#[derive(Clone)]
+struct Resource {
+    plural: String,
+    is_namespaced: bool,
+}
+
+impl GroupKind {
+    fn new(group: &str, kind: &str) -> Self {
+        Self {
+            group: group.to_owned(),
+            kind: kind.to_owned(),
+        }
+    }
+
+    fn of(object: &Value) -> Self {
+        let (group, _) = split_api_version(object["apiVersion"].text());
+        Self::new(group, object["kind"].text())
+    }
+}
+
+impl Resource {
+    fn guess(object: &Value) -> Self {
+        let (group, version) = split_api_version(object["apiVersion"].text());
+        let kind = GroupVersionKind::gvk(group, version, object["kind"].text());
+        let plural = ApiResource::from_gvk(&kind).plural;
+
+        let is_cluster_scoped =
+            plural == "clusterpolicyreports" || ClusterScoped::default().contains(group, &plural);
+        Self {
+            plural,
+            is_namespaced: !is_cluster_scoped,
+        }
+    }
 }
 
 impl Kinds {
@@ -31,84 +71,70 @@ impl Kinds {
         let mut kinds = Self {
             defined: HashMap::new(),
         };
-        OUR_DEFINITIONS.iter().for_each(|own| kinds.define(own));
+        for definition in OUR_DEFINITIONS.iter() {
+            kinds.define(definition);
+        }
         kinds
     }
 
     pub fn define(&mut self, definition: &Value) {
-        let (spec, names) = (&definition["spec"], &definition["spec"]["names"]);
-        let kind = (
-            spec["group"].text().to_owned(),
-            names["kind"].text().to_owned(),
-        );
-        self.defined.insert(
-            kind,
-            (
-                names["plural"].text().to_owned(),
-                spec["scope"] != "Cluster",
-            ),
-        );
+        let spec = &definition["spec"];
+        let kind = GroupKind::new(spec["group"].text(), spec["names"]["kind"].text());
+        let resource = Resource {
+            plural: spec["names"]["plural"].text().to_owned(),
+            is_namespaced: spec["scope"] != "Cluster",
+        };
+        self.defined.insert(kind, resource);
     }
 
     pub fn is_defined(&self, object: &Value) -> bool {
-        let group = split_api_version(object["apiVersion"].text()).0;
-        self.defined
-            .contains_key(&(group.to_owned(), object["kind"].text().to_owned()))
+        self.defined.contains_key(&GroupKind::of(object))
     }
 
     /// Asks the cluster about the versions that these objects have.
     pub async fn discover(&mut self, client: &Client, objects: &[Found]) {
         let discovery = Discovery::default();
-        for api_version in
-            BTreeSet::from_iter(objects.iter().map(|own| own.object["apiVersion"].text()))
-        {
-            let resources = discovery
-                .resources(client, api_version)
-                .await
-                .unwrap_or_else(|error| {
-                    terminal::warn(&format!(
-                        "the kinds of {api_version} are guessed: {}",
-                        describe(&error)
-                    ));
-                    Vec::new()
-                });
-            for own in resources {
-                let kind = (
-                    split_api_version(api_version).0.to_owned(),
-                    own["kind"].text().to_owned(),
-                );
-                self.defined.insert(
-                    kind,
-                    (own["name"].text().to_owned(), own["namespaced"] == true),
-                );
+        let api_versions: BTreeSet<&str> = objects
+            .iter()
+            .map(|found| found.object["apiVersion"].text())
+            .collect();
+
+        for api_version in api_versions {
+            let served = match discovery.resources(client, api_version).await {
+                Ok(served) => served,
+                Err(error) => {
+                    let reason = describe(&error);
+                    terminal::warn(&format!("the kinds of {api_version} are guessed: {reason}"));
+                    continue;
+                }
+            };
+
+            let (group, _) = split_api_version(api_version);
+            for entry in served {
+                let kind = GroupKind::new(group, entry["kind"].text());
+                let resource = Resource {
+                    plural: entry["name"].text().to_owned(),
+                    is_namespaced: entry["namespaced"] == true,
+                };
+                self.defined.insert(kind, resource);
             }
         }
     }
 
-    /// The object's resource. The object gains `namespace` if it needs one, and loses one that it cannot have.
+    /// Returns the object's resource. The object gains `namespace` if it needs one, and loses one
+    /// that it cannot have.
     pub fn locate(&self, object: &mut Value, namespace: &str) -> String {
-        let ((group, version), kind) = (
-            split_api_version(object["apiVersion"].text()),
-            object["kind"].text(),
-        );
-        let guess = || {
-            let resource =
-                ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind)).plural;
-            let is_report = resource == "clusterpolicyreports";
-            let is_namespaced = !is_report && !ClusterScoped::default().contains(group, &resource);
-            (resource, is_namespaced)
+        let resource = match self.defined.get(&GroupKind::of(object)) {
+            Some(resource) => resource.clone(),
+            None => Resource::guess(object),
         };
-        let (resource, is_namespaced) = self
-            .defined
-            .get(&(group.to_owned(), kind.to_owned()))
-            .cloned()
-            .unwrap_or_else(guess);
+
         let metadata = object.slot("metadata");
-        if !is_namespaced {
+        if !resource.is_namespaced {
             metadata.unset("namespace");
         } else if metadata["namespace"].text().is_empty() {
             *metadata.slot("namespace") = namespace.into();
         }
-        resource
+        resource.plural
     }
 }

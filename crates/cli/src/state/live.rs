@@ -1,6 +1,6 @@
 //! Reads the state from the current cluster.
 
-use anyhow::anyhow;
+use anyhow::bail;
 use kube::Client;
 use serde_json::Value;
 use windlass_admission::Catalog;
@@ -12,8 +12,8 @@ use windlass_service::{
     watch::LIVE_PODS,
 };
 
-use super::{OURS, version};
-use crate::{files::Found, session::words, terminal};
+use super::{chart, version};
+use crate::{files::Found, session::api_error, terminal};
 
 const CLASSES: [(&str, &str); 2] = [
     ("scheduling.k8s.io/v1", "priorityclasses"),
@@ -35,60 +35,65 @@ pub enum Part {
     All,
 }
 
-pub fn ours(url: Url) -> Url {
-    url.query("labelSelector", &format!("{}={}", OURS.0, OURS.1))
+/// Narrows a list to the chart's objects.
+pub fn only_ours(url: Url) -> Url {
+    let selector = format!("{}={}", chart::NAME_LABEL, chart::NAME);
+    url.query("labelSelector", &selector)
+}
+
+/// Returns the API version and the resource of each list that is to be read.
+fn resources(part: Part) -> Vec<(&'static str, &'static str)> {
+    let mut resources = Vec::new();
+    for (_, api_version, _, resource) in Kind::ALL.iter() {
+        resources.push((*api_version, *resource));
+    }
+    resources.extend(CLASSES);
+    if part == Part::Admission {
+        resources.retain(|(_, resource)| matches!(*resource, "namespaces" | "deviceclasses"));
+    }
+
+    resources.extend(Catalog::KINDS.map(|(_, resource)| (API_VERSION, resource)));
+    resources.push(("v1", "limitranges"));
+    resources.extend(SETTINGS);
+    resources
 }
 
 pub async fn read(client: &Client, part: Part) -> anyhow::Result<Vec<Found>> {
-    let placement = Kind::ALL
-        .iter()
-        .map(|(_, api_version, _, resource)| (*api_version, *resource))
-        .chain(CLASSES);
-    let placement = placement.filter(|(_, resource)| {
-        part == Part::All || ["namespaces", "deviceclasses"].contains(resource)
-    });
-    let admission = Catalog::KINDS
-        .map(|(_, resource)| (API_VERSION, resource))
-        .into_iter()
-        .chain([("v1", "limitranges")]);
-    let (mut found, progress) = (Vec::new(), terminal::progress());
-    for (api_version, resource) in placement.chain(admission).chain(SETTINGS) {
+    let progress = terminal::progress();
+    let mut found = Vec::new();
+
+    for (api_version, resource) in resources(part) {
         progress.set_message(format!("reading {resource}"));
         let is_setting = SETTINGS.contains(&(api_version, resource));
         let url = match Url::new(api_version, resource, "") {
             url if resource == "pods" => url.query("fieldSelector", LIVE_PODS),
-            url if is_setting => ours(url),
+            url if is_setting => only_ours(url),
             url => url,
         };
+
         let keep = |mut object: Value| {
             object.slot("metadata").unset("managedFields");
             found.push(Found::live(object));
             progress.inc(1);
         };
-        match url.list(client, keep).await {
-            Err(error) if is_setting && refusal(&error) == Some(403) => {
-                progress.suspend(|| {
-                    terminal::warn(&format!(
-                        "you may not list {resource}, so the chart's default settings are assumed"
-                    ))
-                });
-            }
-            Err(error)
-                if ["resourcequotas", "deviceclasses"].contains(&resource)
-                    && refusal(&error) == Some(403) =>
-            {
-                progress.suspend(|| {
-                    terminal::warn(&format!(
-                        "you may not list {resource}, so none is named as a cause"
-                    ))
-                });
-            }
-            outcome => drop(outcome.map_err(|error| anyhow!("{resource}: {}", describe(&error)))?),
-        }
+        let Err(error) = url.list(client, keep).await else {
+            continue;
+        };
+
+        // The answer is still of use without a few of the lists.
+        let is_forbidden = refusal(&error) == Some(403);
+        let consequence = match resource {
+            _ if is_forbidden && is_setting => "the chart's default settings are assumed",
+            "resourcequotas" | "deviceclasses" if is_forbidden => "none is named as a cause",
+            _ => bail!("{resource}: {}", describe(&error)),
+        };
+        let warning = format!("you may not list {resource}, so {consequence}");
+        progress.suspend(|| terminal::warn(&warning));
     }
+
     let cluster_version = windlass_service::version::read(client)
         .await
-        .map_err(words)?;
+        .map_err(api_error)?;
     found.push(Found::live(version::record(cluster_version)));
     Ok(found)
 }

@@ -12,12 +12,12 @@ pub struct Namespaces {
     pub(super) objects: HashMap<String, Value>,
     pub(super) limit_ranges: HashMap<String, LimitRanges>,
     pub(super) platform: Platform,
-    /// For a namespace that has none.
+    /// This is lent out for a namespace that has no LimitRange.
     no_ranges: LimitRanges,
 }
 
 impl Namespaces {
-    /// The namespace must have been mentioned.
+    /// The namespace must be in the state, which `State::ensure_namespace` sees to.
     pub fn surroundings(&self, namespace: &str) -> Surroundings<'_> {
         Surroundings::new(
             self.objects.get(namespace).unwrap_or(&Value::Null),

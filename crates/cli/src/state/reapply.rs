@@ -1,4 +1,4 @@
-//! What `kubectl apply` makes of an object that is already stored. Pure.
+//! What `kubectl apply` makes of an object that is already stored.
 
 use serde_json::{Value, json};
 use windlass_api::{
@@ -42,7 +42,8 @@ pub fn with_record(mut object: Value, manifest: &Value) -> Value {
 
 /// The object after kubectl's patch, before any default. A null in the manifest removes a field.
 ///
-/// `None` if the manifest is as it was last applied and nothing has drifted, so that kubectl sends nothing.
+/// Returns `None` if the manifest is as it was last applied and nothing has drifted, so that
+/// kubectl sends nothing.
 pub fn patched(stored: &Value, manifest: &Value) -> Option<Value> {
     let record = &stored["metadata"]["annotations"][LAST_APPLIED];
     let mut last: Value = serde_json::from_str(record.text()).unwrap_or_default();
@@ -50,16 +51,20 @@ pub fn patched(stored: &Value, manifest: &Value) -> Option<Value> {
     for written in [&mut last, &mut wanted] {
         written.unset("status");
         if let Some(metadata) = written.get_mut("metadata") {
-            ["uid", "creationTimestamp", "resourceVersion"]
-                .iter()
-                .for_each(|key| metadata.unset(key));
+            for key in ["uid", "creationTimestamp", "resourceVersion"] {
+                metadata.unset(key);
+            }
         }
     }
 
     let mut object = stored.clone();
     Merger { object: stored }.merge(&mut object, &last, &wanted, "");
     drop_nulls(&mut object);
-    (last.is_null() || as_sent(object.clone()) != as_sent(stored.clone())).then_some(object)
+
+    if !last.is_null() && as_sent(object.clone()) == as_sent(stored.clone()) {
+        return None;
+    }
+    Some(object)
 }
 
 /// As `patched`, in the form in which a webhook gets it.
@@ -78,12 +83,12 @@ pub fn as_sent(mut object: Value) -> Value {
 }
 
 struct Merger<'a> {
-    /// Only its kind is read.
+    /// The kind of this object decides how its lists are merged.
     object: &'a Value,
 }
 
-/// The position of the item that is the same as `items[index]`. Of those with one key, such as a port
-/// that has two protocols, the first goes with the first.
+/// Finds the position in `list` of the item that is the same as `items[index]`. Of several with one
+/// key, such as a port that has two protocols, the first goes with the first.
 fn counterpart(list: &[Value], items: &[Value], index: usize, key: &str) -> Option<usize> {
     let is_same = |other: &Value| other[key] == items[index][key];
     let earlier = items[..index].iter().filter(|other| is_same(other)).count();
@@ -100,9 +105,11 @@ impl Merger<'_> {
     fn key_of(&self, list: &str, items: &[Value]) -> Option<&'static str> {
         let has_atomic_lists =
             ["NetworkPolicy", "EndpointSlice", "Endpoints"].contains(&self.object["kind"].text());
-        let (_, keys) = MERGE_KEYS
-            .iter()
-            .find(|(name, _)| self.is_built_in() && !has_atomic_lists && *name == list)?;
+        if !self.is_built_in() || has_atomic_lists {
+            return None;
+        }
+
+        let (_, keys) = MERGE_KEYS.iter().find(|(name, _)| *name == list)?;
         keys.iter()
             .copied()
             .find(|key| items.iter().all(|item| !item[key].is_null()))
@@ -147,9 +154,12 @@ impl Merger<'_> {
     fn merge(&self, stored: &mut Value, last: &Value, wanted: &Value, field: &str) {
         match (stored, wanted) {
             (stored @ Value::Object(_), Value::Object(fields)) => {
-                last.entries()
-                    .filter(|(key, _)| !fields.contains_key(*key))
-                    .for_each(|(key, _)| stored.unset(key));
+                for (key, _) in last.entries() {
+                    if !fields.contains_key(key) {
+                        stored.unset(key);
+                    }
+                }
+
                 // A new type of strategy takes the defaults of the old one away.
                 if self.is_built_in()
                     && field == "strategy"
@@ -158,9 +168,10 @@ impl Merger<'_> {
                 {
                     *stored = json!({});
                 }
-                fields
-                    .iter()
-                    .for_each(|(key, value)| self.merge(stored.slot(key), &last[key], value, key));
+
+                for (key, value) in fields {
+                    self.merge(stored.slot(key), &last[key], value, key);
+                }
             }
             (Value::Array(present), Value::Array(items))
                 if let Some(key) = self.key_of(field, items) =>
@@ -183,7 +194,10 @@ mod tests {
 
     #[test]
     fn an_unchanged_manifest_sends_nothing_whatever_others_have_added() {
-        let mounts = json!([{"name": "v", "mountPath": "/a", "subPath": "a"}, {"name": "v", "mountPath": "/b", "subPath": "b"}]);
+        let mounts = json!([
+            {"name": "v", "mountPath": "/a", "subPath": "a"},
+            {"name": "v", "mountPath": "/b", "subPath": "b"},
+        ]);
         let spec = json!({"containers": [{"name": "c", "image": "c:1", "volumeMounts": mounts}]});
         let manifest =
             json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": spec});

@@ -3,25 +3,29 @@
 use serde_json::{Value, json};
 use windlass_api::version::KubeVersion;
 
-use super::{OURS, is_ours};
+use super::chart;
 use crate::{files::Found, terminal};
 
 const NAME: &str = "windlass-snapshot";
 const KEY: &str = "kubeVersion";
 
-/// It is no object of the cluster, and so has no UID.
+/// Returns a ConfigMap that holds the version. It is no object of the cluster, and so has no UID.
 pub fn record(version: KubeVersion) -> Value {
-    let metadata = json!({"name": NAME, "labels": {OURS.0: OURS.1}});
-    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {KEY: version.to_string()}})
+    json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": NAME, "labels": {chart::NAME_LABEL: chart::NAME}},
+        "data": {KEY: version.to_string()},
+    })
 }
 
 pub fn is_record(object: &Value) -> bool {
-    is_ours(object, "ConfigMap")
+    chart::owns(object, "ConfigMap")
         && object["metadata"]["name"] == NAME
         && object["metadata"]["uid"].is_null()
 }
 
-/// The one that is asked for, or else the recorded one, or else the newest.
+/// Returns the version that is asked for, or else the recorded one, or else the newest.
 pub fn choose(asked: Option<KubeVersion>, objects: &[Found]) -> KubeVersion {
     let record = objects.iter().rfind(|found| is_record(&found.object));
     let recorded = record.and_then(|found| {

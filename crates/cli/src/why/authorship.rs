@@ -1,68 +1,94 @@
-//! The pod as its author wrote it. The API server notes who wrote each field before admission adds any.
+//! Recovers a pod as its author wrote it.
+//!
+//! The API server notes in `managedFields` who wrote each field, before admission adds any.
 
 use serde_json::{Map, Value, json};
 use windlass_api::json::{Lenient, contains};
 
 /// The API server fills these in as empty maps, which then read as the author's.
-const MAPS: [&str; 2] = ["securityContext", "resources"];
+const DEFAULTED_MAPS: [&str; 2] = ["securityContext", "resources"];
 
 /// A pod that has no `managedFields` is taken as it is.
 pub fn as_written(pod: &Value) -> Value {
-    let writers = pod["metadata"]["managedFields"]
+    let field_sets: Vec<&Value> = pod["metadata"]["managedFields"]
         .items()
         .iter()
-        .filter(|own| own["subresource"].is_null());
-    let sets = Vec::from_iter(writers.map(|own| &own["fieldsV1"]));
-    if sets.is_empty() {
+        .filter(|manager| manager["subresource"].is_null())
+        .map(|manager| &manager["fieldsV1"])
+        .collect();
+    if field_sets.is_empty() {
         return pod.clone();
     }
-    let mut written = owned(pod, &sets);
-    (written["apiVersion"], written["kind"]) = (json!("v1"), json!("Pod"));
-    ["name", "namespace"]
-        .into_iter()
-        .for_each(|key| *written.slot("metadata").slot(key) = pod["metadata"][key].clone());
+
+    let mut written = managed_part(pod, &field_sets);
+    written["apiVersion"] = json!("v1");
+    written["kind"] = json!("Pod");
+    for key in ["name", "namespace"] {
+        *written.slot("metadata").slot(key) = pod["metadata"][key].clone();
+    }
     written
 }
 
-fn owned(value: &Value, sets: &[&Value]) -> Value {
-    let child = |(key, child): (&String, &Value)| {
-        let inner = Vec::from_iter(sets.iter().filter_map(|set| set.get(format!("f:{key}"))));
-        let is_whole =
-            inner.iter().all(|own| own.entries().next().is_none()) && !MAPS.contains(&key.as_str());
-        (!inner.is_empty()).then(|| {
-            (
-                key.clone(),
-                if is_whole {
-                    child.clone()
-                } else {
-                    owned(child, &inner)
-                },
-            )
-        })
-    };
-    let item = |item: &Value| {
-        let names_it = |key: &str| {
-            key.get(2..)
-                .and_then(|id| serde_json::from_str(id).ok())
-                .is_some_and(|id: Value| contains(item, &id))
-        };
-        let inner = Vec::from_iter(
-            sets.iter()
-                .flat_map(|set| set.entries())
-                .filter(|(key, _)| names_it(key))
-                .map(|(_, own)| own),
-        );
-        (!inner.is_empty()).then(|| {
-            if inner.iter().all(|own| own.entries().next().is_none()) {
-                item.clone()
-            } else {
-                owned(item, &inner)
-            }
-        })
-    };
+/// Returns the part of `value` that any of the field sets names.
+fn managed_part(value: &Value, field_sets: &[&Value]) -> Value {
     match value {
-        Value::Object(fields) => Map::from_iter(fields.iter().filter_map(child)).into(),
-        Value::Array(items) => items.iter().filter_map(item).collect(),
+        Value::Object(fields) => managed_fields(fields, field_sets).into(),
+        Value::Array(items) => managed_items(items, field_sets).into(),
         scalar => scalar.clone(),
     }
+}
+
+fn managed_fields(fields: &Map<String, Value>, field_sets: &[&Value]) -> Map<String, Value> {
+    let mut managed = Map::new();
+    for (key, child) in fields {
+        let set_key = format!("f:{key}");
+        let child_sets: Vec<&Value> = field_sets
+            .iter()
+            .filter_map(|set| set.get(&set_key))
+            .collect();
+        if child_sets.is_empty() {
+            continue;
+        }
+
+        let part = if are_leaves(&child_sets) && !DEFAULTED_MAPS.contains(&key.as_str()) {
+            child.clone()
+        } else {
+            managed_part(child, &child_sets)
+        };
+        managed.insert(key.clone(), part);
+    }
+    managed
+}
+
+fn managed_items(items: &[Value], field_sets: &[&Value]) -> Vec<Value> {
+    let mut managed = Vec::new();
+    for item in items {
+        let item_sets: Vec<&Value> = field_sets
+            .iter()
+            .flat_map(|set| set.entries())
+            .filter(|(set_key, _)| identifies(set_key, item))
+            .map(|(_, set)| set)
+            .collect();
+        if item_sets.is_empty() {
+            continue;
+        }
+
+        if are_leaves(&item_sets) {
+            managed.push(item.clone());
+        } else {
+            managed.push(managed_part(item, &item_sets));
+        }
+    }
+    managed
+}
+
+/// A field set without children stands for the whole value.
+fn are_leaves(field_sets: &[&Value]) -> bool {
+    field_sets.iter().all(|set| set.entries().next().is_none())
+}
+
+/// A field set names an item of a list as `k:{"name":"app"}`, or as `v:"value"`.
+fn identifies(set_key: &str, item: &Value) -> bool {
+    let json = set_key.get(2..).unwrap_or_default();
+    serde_json::from_str(json).is_ok_and(|id: Value| contains(item, &id))
 }

@@ -10,28 +10,26 @@ use windlass_placement::POD_GROUP_LABEL;
 use windlass_service::{client::refusal, rest::Url};
 
 use crate::{
-    session::{Session, words},
+    session::{Session, api_error},
     terminal,
 };
 
 #[derive(Serialize)]
 pub struct Decline {
-    /// The NodePool's.
+    /// The name of the NodePool.
     pub name: String,
-    /// Why it adds no machine for the pod.
+    /// Why the NodePool adds no machine for the pod.
     pub message: String,
 }
 
 pub async fn read(session: &Session) -> anyhow::Result<Vec<Value>> {
-    match Url::new(API_VERSION, "nodepools", "")
-        .list_as(&session.client)
-        .await
-    {
+    let pools = Url::new(API_VERSION, "nodepools", "");
+    match pools.list_as(&session.client).await {
         Err(error) if refusal(&error) == Some(403) => {
             terminal::warn("you may not list nodepools, so what they say of the pod is left out");
             Ok(Vec::new())
         }
-        outcome => outcome.map_err(words),
+        outcome => outcome.map_err(api_error),
     }
 }
 

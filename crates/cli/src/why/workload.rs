@@ -1,163 +1,60 @@
-//! `why` of a workload or a PodGroup: how many of its pods have a node, and what holds up the others.
+//! `why` of a workload or a PodGroup: how many of its pods have a node, and what holds up the
+//! others.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
-use anyhow::{bail, ensure};
 use serde::Serialize;
 use serde_json::{Value, json};
 use windlass_api::{
+    decode::FieldError,
     json::{Lenient, controller_of},
     key::key_of,
-    pod::has_finished,
-    selector::LabelSelector,
-    workload::{WORKLOADS, Workload},
+    workload::Workload,
 };
-use windlass_placement::{Blocker, POD_GROUP_LABEL};
+use windlass_placement::{Blocker, Pod};
 use windlass_service::rest::Url;
 
-use super::{Answer, Inquiry};
+use super::{
+    answer::Answer,
+    inquiry::{Inquiry, is_unscheduled},
+    text,
+};
 use crate::{
+    conditions,
     files::Found,
     session::Session,
-    state::Identity,
+    state::{Identity, State},
     terminal::{BAD, BOLD, FAINT, GOOD, Page},
 };
 
 /// Waiting pods that differ are explained one by one, up to this many.
 const PODS_SHOWN: usize = 5;
 
-/// The short names that kubectl has for these resources.
-const SHORT_NAMES: [(&str, &str); 9] = [
-    ("po", "pod"),
-    ("pg", "podgroup"),
-    ("deploy", "deployment"),
-    ("rs", "replicaset"),
-    ("sts", "statefulset"),
-    ("ds", "daemonset"),
-    ("rc", "replicationcontroller"),
-    ("cj", "cronjob"),
-    ("wro", "rollout"),
-];
-
-/// The object that is asked about.
-pub struct Target {
-    pub api_version: String,
-    pub kind: &'static str,
-    pub resource: &'static str,
-    pub name: String,
-}
-
 #[derive(Serialize)]
 pub struct Summary {
     object: Identity,
     /// How many pods it should have now.
     wanted: usize,
-    /// How many have a node.
+    /// How many pods have a node.
     scheduled: usize,
     waiting: usize,
     /// What its controller has said.
     status: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     blocker: Option<Blocker>,
-    /// One waiting pod of each sort.
+    /// One waiting pod is shown for each likely reason.
     pods: Vec<Answer>,
     #[serde(skip)]
     is_stalled: bool,
 }
 
-impl Target {
-    pub fn parse(text: &str) -> anyhow::Result<Self> {
-        let (given, name) = text.split_once('/').unwrap_or(("pod", text));
-        ensure!(
-            !name.is_empty(),
-            "{text:?} names nothing; give NAME or KIND/NAME"
-        );
-
-        let given = given.split('.').next().unwrap_or_default().to_lowercase();
-        let singular = match SHORT_NAMES.iter().find(|(short, _)| *short == given) {
-            Some((_, long)) => long,
-            None => given.trim_end_matches('s'),
-        };
-
-        let target = |api_version: &str, kind, resource| Self {
-            api_version: api_version.to_owned(),
-            kind,
-            resource,
-            name: name.to_owned(),
-        };
-        match WORKLOADS
-            .iter()
-            .find(|workload| workload.kind.eq_ignore_ascii_case(singular))
-        {
-            Some(workload) => Ok(target(
-                &workload.api_version(),
-                workload.kind,
-                workload.resource,
-            )),
-            None if singular == "pod" => Ok(target("v1", "Pod", "pods")),
-            None if singular == "podgroup" => Ok(target(
-                "scheduling.x-k8s.io/v1alpha1",
-                "PodGroup",
-                "podgroups",
-            )),
-            None => bail!("{text:?} is not pod/NAME, podgroup/NAME or a workload such as job/NAME"),
-        }
-    }
-
-    /// The owner is told by its name, since a snapshot holds neither Jobs nor Deployments.
-    fn has_pod(&self, object: &Value, pod: &Value) -> bool {
-        let labels = &pod["metadata"]["labels"];
-        if self.kind == "PodGroup" {
-            return labels[POD_GROUP_LABEL] == self.name;
-        }
-
-        let Some(owner) = controller_of(pod) else {
-            let selector: LabelSelector =
-                serde_json::from_value(object["spec"]["selector"].clone()).unwrap_or_default();
-            return !selector.is_empty() && selector.matches(labels);
-        };
-        let stem = owner["name"].text().rsplit_once('-').map(|(stem, _)| stem);
-        match self.kind {
-            "Deployment" | "Rollout" => owner["kind"] == "ReplicaSet" && stem == Some(&self.name),
-            "CronJob" => {
-                let is_scheduled = owner["name"]
-                    .text()
-                    .ends_with(|last: char| last.is_ascii_digit());
-                owner["kind"] == "Job" && stem == Some(&self.name) && is_scheduled
-            }
-            kind => owner["kind"] == kind && owner["name"] == self.name,
-        }
-    }
-
-    /// Its pods that have not ended and are not being deleted. `object` is null if it is not known.
-    pub fn pods(&self, object: &Value, objects: &[Found], namespace: &str) -> Vec<Found> {
-        let is_live_pod = |pod: &Value| {
-            pod["kind"] == "Pod"
-                && !has_finished(pod)
-                && pod["metadata"]["deletionTimestamp"].is_null()
-        };
-        let pods = objects.iter().filter(|Found { object: pod, .. }| {
-            is_live_pod(pod) && super::is_in(pod, namespace) && self.has_pod(object, pod)
-        });
-
-        let mut pods: Vec<Found> = pods.cloned().collect();
-        pods.iter_mut()
-            .for_each(|pod| pod.object["metadata"]["namespace"] = namespace.into());
-        pods
-    }
-}
-
-fn has_condition(object: &Value, kinds: &[&str]) -> bool {
-    let mut conditions = object["status"]["conditions"].items().iter();
-    conditions
-        .any(|condition| kinds.contains(&condition["type"].text()) && condition["status"] == "True")
-}
-
-/// They are written as ranges, such as `1,3-5`.
+/// Counts a Job's failed indexes, which are written as ranges, such as `1,3-5`.
 fn failed_indexes(job: &Value) -> u64 {
     let size = |range: &str| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        Some(u64::from(last.parse::<u32>().ok()?.checked_sub(first.parse().ok()?)?) + 1)
+        let first: u32 = first.parse().ok()?;
+        let last: u32 = last.parse().ok()?;
+        Some(u64::from(last.checked_sub(first)?) + 1)
     };
     job["status"]["failedIndexes"]
         .text()
@@ -187,29 +84,37 @@ pub async fn last_refusal(session: &Session, object: &Value) -> Option<String> {
 /// How many pods the object should have now, if it says.
 fn wanted(object: &Value) -> usize {
     let spec = &object["spec"];
-    let succeeded = object["status"]["succeeded"].as_u64().unwrap_or(0);
+    let status = &object["status"];
+    let succeeded = status["succeeded"].as_u64().unwrap_or(0);
+
     let count = match object["kind"].text() {
         "" | "CronJob" => 0,
-        "PodGroup" if object["status"]["phase"] == "Finished" => 0,
+        "PodGroup" if status["phase"] == "Finished" => 0,
         "PodGroup" => spec["minMember"]
             .as_u64()
             .unwrap_or(1)
             .saturating_sub(succeeded),
-        "DaemonSet" => object["status"]["desiredNumberScheduled"]
-            .as_u64()
-            .unwrap_or(0),
-        "Job" if has_condition(object, &["Complete", "Failed"]) => 0,
-        "Job" => match spec["completions"].as_u64() {
-            Some(completions) => spec["parallelism"]
-                .as_u64()
-                .unwrap_or(1)
-                .min(completions.saturating_sub(succeeded + failed_indexes(object))),
-            None if succeeded > 0 => 0,
-            None => spec["parallelism"].as_u64().unwrap_or(1),
-        },
+        "DaemonSet" => status["desiredNumberScheduled"].as_u64().unwrap_or(0),
+        "Job" => wanted_by_job(object, succeeded),
         _ => spec["replicas"].as_u64().unwrap_or(1),
     };
     count as usize
+}
+
+fn wanted_by_job(job: &Value, succeeded: u64) -> u64 {
+    if conditions::is_true(job, "Complete") || conditions::is_true(job, "Failed") {
+        return 0;
+    }
+
+    let parallelism = job["spec"]["parallelism"].as_u64().unwrap_or(1);
+    match job["spec"]["completions"].as_u64() {
+        Some(completions) => {
+            let remaining = completions.saturating_sub(succeeded + failed_indexes(job));
+            parallelism.min(remaining)
+        }
+        None if succeeded > 0 => 0,
+        None => parallelism,
+    }
 }
 
 /// Whether a condition says that pods which are due cannot be made, or that an update is stuck.
@@ -223,8 +128,10 @@ fn status(object: &Value) -> Vec<String> {
     if object["spec"]["suspend"] == true {
         lines.push("it is suspended, and makes no pod until spec.suspend is false".to_owned());
     }
-    for condition in object["status"]["conditions"].items() {
-        if is_stall(condition) || condition["status"] == "True" && condition["type"] == "Failed" {
+
+    for condition in conditions::all(object) {
+        let is_failure = condition["type"] == "Failed" && condition["status"] == "True";
+        if is_stall(condition) || is_failure {
             lines.push(format!(
                 "its controller says {}: {}",
                 condition["reason"].text(),
@@ -235,22 +142,20 @@ fn status(object: &Value) -> Vec<String> {
     lines
 }
 
-/// Pods that are equal in this most likely wait for the same reason.
-fn sort_of(pod: &Value) -> String {
+/// Pods with the same signature most likely wait for the same reason.
+fn signature(pod: &Value) -> String {
     let spec = &pod["spec"];
-    let resources = Vec::from_iter(
-        spec["containers"]
-            .items()
-            .iter()
-            .map(|container| &container["resources"]),
-    );
-    let reasons = Vec::from_iter(
-        pod["status"]["conditions"]
-            .items()
-            .iter()
-            .map(|condition| &condition["reason"]),
-    );
     let owner = controller_of(pod).map(|owner| &owner["name"]);
+    let resources: Vec<_> = spec["containers"]
+        .items()
+        .iter()
+        .map(|container| &container["resources"])
+        .collect();
+    let reasons: Vec<_> = conditions::all(pod)
+        .iter()
+        .map(|condition| &condition["reason"])
+        .collect();
+
     json!([
         owner,
         resources,
@@ -261,6 +166,21 @@ fn sort_of(pod: &Value) -> String {
     .to_string()
 }
 
+/// Returns the pod as the scheduler would see it, without adding it to the cluster.
+fn draft(state: &mut State, pod: Value) -> Result<Arc<Pod>, FieldError> {
+    let key = key_of(&pod);
+    let json = state.as_stored(pod).to_string();
+    state.scheduler.draft(&key, &json)
+}
+
+/// Prefers a pod that exists to the template, since it shows what admission adds.
+fn sample_pod(object: &Value, pods: &[Found], namespace: &str) -> Option<Value> {
+    match pods.first() {
+        Some(pod) => Some(pod.object.clone()),
+        None => Some(Workload::of(object)?.pod(object, namespace)),
+    }
+}
+
 pub fn summarize(
     mut inquiry: Inquiry,
     identity: Identity,
@@ -268,55 +188,50 @@ pub fn summarize(
     pods: &[Found],
     refusal: Option<String>,
 ) -> anyhow::Result<Summary> {
+    let state = &mut inquiry.state;
     let wanted = wanted(object).max(pods.len());
-    let waiting = Vec::from_iter(
-        pods.iter()
-            .filter(|pod| pod.object["spec"]["nodeName"].text().is_empty()),
-    );
+    let uncreated = wanted - pods.len();
+    let waiting: Vec<&Found> = pods
+        .iter()
+        .filter(|pod| is_unscheduled(&pod.object))
+        .collect();
     let mut status = status(object);
 
     if object["kind"] == "Job"
+        && uncreated == 0
         && let Some(member) = waiting.first()
-        && wanted == pods.len()
     {
-        let state = &mut inquiry.state;
-        let json = state.as_stored(member.object.clone()).to_string();
-        let draft = state.scheduler.draft(&key_of(&member.object), &json)?;
-        if let missing @ 1.. = state.scheduler.missing_members(&draft) {
+        let member = draft(state, member.object.clone())?;
+        let missing = state.scheduler.missing_members(&member);
+        if missing > 0 {
             status.push(format!(
-                "it runs {wanted} pods at once, and their gang needs {missing} more; unless another workload \
-                 makes those, raise its parallelism and completions, or lower the PodGroup's minMember"
+                "it runs {wanted} pods at once, and their gang needs {missing} more; \
+                 unless another workload makes those, raise its parallelism and completions, \
+                 or lower the PodGroup's minMember"
             ));
         }
     }
 
     let mut quota = None;
-    let missing = wanted - pods.len();
-    if missing > 0 && object["spec"]["suspend"] != true {
-        status.push(format!("{missing} of its pods have not been created"));
+    if uncreated > 0 && object["spec"]["suspend"] != true {
+        status.push(format!("{uncreated} of its pods have not been created"));
         status.extend(refusal);
 
-        // A pod that exists shows what admission adds to the template.
-        let from_template = || Some(Workload::of(object)?.pod(object, &identity.namespace));
-        if let Some(sample) = pods
-            .first()
-            .map(|pod| pod.object.clone())
-            .or_else(from_template)
-        {
-            let state = &mut inquiry.state;
-            let json = state.as_stored(sample.clone()).to_string();
-            let draft = state.scheduler.draft(&key_of(&sample), &json)?;
-            quota = state.scheduler.quota_blocker(&draft, missing);
+        if let Some(sample) = sample_pod(object, pods, &identity.namespace) {
+            let sample = draft(state, sample)?;
+            quota = state.scheduler.quota_blocker(&sample, uncreated);
         }
     }
 
-    let mut sorts = HashSet::new();
-    let shown = waiting
+    let mut signatures = HashSet::new();
+    let shown: Vec<&Found> = waiting
         .iter()
         .copied()
-        .filter(|pod| sorts.insert(sort_of(&pod.object)))
-        .take(PODS_SHOWN);
-    let answers = inquiry.answer(&Vec::from_iter(shown))?;
+        .filter(|pod| signatures.insert(signature(&pod.object)))
+        .take(PODS_SHOWN)
+        .collect();
+    let answers = inquiry.answer(&shown)?;
+
     Ok(Summary {
         object: identity,
         wanted,
@@ -325,7 +240,7 @@ pub fn summarize(
         status,
         blocker: quota.or_else(|| answers.iter().find_map(|answer| answer.blocker.clone())),
         pods: answers,
-        is_stalled: object["status"]["conditions"].items().iter().any(is_stall),
+        is_stalled: conditions::all(object).iter().any(is_stall),
     })
 }
 
@@ -336,7 +251,7 @@ impl Summary {
 
     pub fn show(&self, page: &mut Page) {
         let style = if self.is_scheduled() { GOOD } else { BAD };
-        let verdict = match self.wanted {
+        let headline = match self.wanted {
             0 => "it wants no pod now".to_owned(),
             wanted => format!(
                 "{} of {wanted} pods have a node, and {} wait",
@@ -345,12 +260,12 @@ impl Summary {
         };
         page.add(&[
             (BOLD, &format!("{}: ", self.object)),
-            (style.bold(), &verdict),
+            (style.bold(), &headline),
         ]);
 
-        self.status
-            .iter()
-            .for_each(|line| page.note(FAINT, "status", line));
+        for line in &self.status {
+            page.note(FAINT, "status", line);
+        }
         if let Some(blocker) = &self.blocker
             && self
                 .pods
@@ -362,7 +277,7 @@ impl Summary {
 
         for answer in &self.pods {
             page.add(&[]);
-            super::show(page, answer);
+            text::show(page, answer);
         }
     }
 }

@@ -2,7 +2,8 @@ use serde_json::json;
 
 use crate::{NODE, expect, json_in, plugin, pod, policy, run, stream};
 
-const TEMPLATE: &str = "selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {containers: [{name: c, image: c}]}}";
+const TEMPLATE: &str = "selector: {matchLabels: {a: b}}, \
+    template: {metadata: {labels: {a: b}}, spec: {containers: [{name: c, image: c}]}}";
 
 fn explain(manifest: &str, state: &[&str], format: &str) -> (i32, String) {
     let command = plugin(&format!(
@@ -34,10 +35,20 @@ fn the_json_has_the_documented_shape() {
         result["admission"]["patch"],
         json!([{"op": "add", "path": "/metadata/labels", "value": {"team": "a"}}])
     );
-    let scores = json!({"ImageLocality": 0, "NodeResourcesBalancedAllocation": 62, "NodeResourcesFit": 72, "TaintToleration": 300});
+    let scores = json!({
+        "ImageLocality": 0,
+        "NodeResourcesBalancedAllocation": 62,
+        "NodeResourcesFit": 72,
+        "TaintToleration": 300,
+    });
     let nodes = json!([
         {"name": "n1", "feasible": true, "scores": scores, "total": 434},
-        {"name": "n2", "feasible": false, "rejectedBy": "NodeResourcesFit", "reasons": ["Insufficient cpu"]},
+        {
+            "name": "n2",
+            "feasible": false,
+            "rejectedBy": "NodeResourcesFit",
+            "reasons": ["Insufficient cpu"],
+        },
     ]);
     assert_eq!(result["placement"], json!({"node": "n1", "nodes": nodes}));
 }
@@ -46,14 +57,19 @@ fn the_json_has_the_documented_shape() {
 fn the_exit_code_and_the_text_say_what_happens() {
     let workload = |kind: &str, rest: &str| {
         format!(
-            "{{apiVersion: apps/v1, kind: {kind}, metadata: {{name: w}}, spec: {{{TEMPLATE}, {rest}}}}}"
+            "{{apiVersion: apps/v1, kind: {kind}, metadata: {{name: w}}, \
+             spec: {{{TEMPLATE}, {rest}}}}}"
         )
     };
     let no_pods = policy(
-        "rules: [{name: r, spec: {validations: [{expression: 'false'}], matchConstraints: {resourceRules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [pods]}]}}}]",
+        "rules: [{name: r, spec: {validations: [{expression: 'false'}], \
+         matchConstraints: {resourceRules: [{apiGroups: [''], apiVersions: [v1], \
+         operations: [CREATE], resources: [pods]}]}}}]",
     );
-    let class = "{apiVersion: storage.k8s.io/v1, kind: StorageClass, provisioner: a, volumeBindingMode: WaitForFirstConsumer,
-        metadata: {name: fast, annotations: {storageclass.kubernetes.io/is-default-class: 'true'}}}";
+    let class = "{apiVersion: storage.k8s.io/v1, kind: StorageClass, provisioner: a, \
+        volumeBindingMode: WaitForFirstConsumer,
+        metadata: {name: fast, \
+        annotations: {storageclass.kubernetes.io/is-default-class: 'true'}}}";
     let cordoned = NODE.replace("status:", "spec: {unschedulable: true}, status:");
     for (manifest, state, code, expected) in [
         (
@@ -177,8 +193,18 @@ fn the_exit_code_and_the_text_say_what_happens() {
 
 #[test]
 fn a_verdict_has_the_line_that_its_author_wrote_and_a_mutation_is_a_diff() {
-    let manifest = "apiVersion: v1\nkind: Pod\nmetadata: {name: p}\nspec:\n  containers: [{name: c, image: 'c:1'}]\n  initContainers:\n  - name: i\n    image: i\n";
-    let sidecar = "{apiVersion: windlass.dev/v1alpha1, kind: SidecarTemplate, metadata: {name: s}, spec: {inject: Always, containers: [{name: s, image: 's:1'}]}}";
+    let manifest = "\
+apiVersion: v1
+kind: Pod
+metadata: {name: p}
+spec:
+  containers: [{name: c, image: 'c:1'}]
+  initContainers:
+  - name: i
+    image: i
+";
+    let sidecar = "{apiVersion: windlass.dev/v1alpha1, kind: SidecarTemplate, \
+        metadata: {name: s}, spec: {inject: Always, containers: [{name: s, image: 's:1'}]}}";
     let rules = policy("mode: Warn, require: {images: {forbidLatest: true}}");
     let parts = [
         "warning  manifest.yaml:8: [rules require/images] spec.initContainers[1].image",
@@ -186,7 +212,14 @@ fn a_verdict_has_the_line_that_its_author_wrote_and_a_mutation_is_a_diff() {
         "    - name: i\n",
     ];
     expect(explain(manifest, &[sidecar, &rules], "text"), 0, &parts);
-    let mistyped = "apiVersion: windlass.dev/v1alpha1\nkind: NodePool\nmetadata: {name: p}\nspec:\n  scaleDown:\n    afetr: 1m\n";
+    let mistyped = "\
+apiVersion: windlass.dev/v1alpha1
+kind: NodePool
+metadata: {name: p}
+spec:
+  scaleDown:
+    afetr: 1m
+";
     expect(
         explain(mistyped, &[], "text"),
         2,
@@ -202,7 +235,8 @@ fn replicas_are_counted_a_gang_fits_whole_or_not_and_victims_are_named() {
     let template = TEMPLATE.replace("image: c", "image: c, resources: {requests: {cpu: 600m}}");
     let deployment = |replicas: u32| {
         format!(
-            "{{apiVersion: apps/v1, kind: Deployment, metadata: {{name: w}}, spec: {{replicas: {replicas}, {template}}}}}"
+            "{{apiVersion: apps/v1, kind: Deployment, metadata: {{name: w}}, \
+             spec: {{replicas: {replicas}, {template}}}}}"
         )
     };
     expect(
@@ -220,7 +254,8 @@ fn replicas_are_counted_a_gang_fits_whole_or_not_and_victims_are_named() {
         (4, 1, "the gang of 4 does not fit"),
     ] {
         let group = format!(
-            "{{apiVersion: scheduling.x-k8s.io/v1alpha1, kind: PodGroup, metadata: {{name: g}}, spec: {{minMember: {size}}}}}"
+            "{{apiVersion: scheduling.x-k8s.io/v1alpha1, kind: PodGroup, \
+             metadata: {{name: g}}, spec: {{minMember: {size}}}}}"
         );
         let members = deployment(size).replace(
             "labels: {a: b}",
@@ -276,12 +311,14 @@ fn a_folder_is_read_as_kubectl_reads_it_and_an_empty_namespace_is_none() {
 fn a_tenant_s_config_map_is_not_taken_for_the_scheduler_s() {
     let labels = "labels: {app.kubernetes.io/name: windlass}";
     let registration = format!(
-        "{{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {{name: w, {labels}}},
+        "{{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, \
+         metadata: {{name: w, {labels}}},
           webhooks: [{{namespaceSelector: {{matchExpressions: [{{values: [ours]}}]}}}}]}}"
     );
     for (namespace, code) in [("shop", 0), ("ours", 2)] {
         let broken = format!(
-            "{{apiVersion: v1, kind: ConfigMap, metadata: {{name: c, namespace: {namespace}, {labels}}}, data: {{config.yaml: x}}}}"
+            "{{apiVersion: v1, kind: ConfigMap, metadata: {{name: c, namespace: {namespace}, \
+             {labels}}}, data: {{config.yaml: x}}}}"
         );
         expect(
             explain(&pod(""), &[NODE, &registration, &broken], "text"),

@@ -9,24 +9,27 @@ mod why;
 
 use std::process::Command;
 
-const NODE: &str = "{apiVersion: v1, kind: Node, metadata: {name: n1}, status: {allocatable: {cpu: 2, memory: 4Gi}}}";
+const NODE: &str = "{apiVersion: v1, kind: Node, metadata: {name: n1}, \
+    status: {allocatable: {cpu: 2, memory: 4Gi}}}";
 
 fn pod(container: &str) -> String {
     format!(
-        "{{apiVersion: v1, kind: Pod, metadata: {{name: p}}, spec: {{containers: [{{name: c, image: c, {container}}}]}}}}"
+        "{{apiVersion: v1, kind: Pod, metadata: {{name: p}}, \
+         spec: {{containers: [{{name: c, image: c, {container}}}]}}}}"
     )
 }
 
 fn policy(spec: &str) -> String {
     format!(
-        "{{apiVersion: windlass.dev/v1alpha1, kind: AdmissionPolicy, metadata: {{name: rules}}, spec: {{{spec}}}}}"
+        "{{apiVersion: windlass.dev/v1alpha1, kind: AdmissionPolicy, \
+         metadata: {{name: rules}}, spec: {{{spec}}}}}"
     )
 }
 
 fn stream(documents: &[&str]) -> String {
     documents
         .iter()
-        .map(|own| format!("---\n{own}\n"))
+        .map(|document| format!("---\n{document}\n"))
         .collect()
 }
 
@@ -39,9 +42,10 @@ fn plugin(line: &str) -> Command {
 /// The exit code and all that is printed, in a folder that holds these files.
 fn run(mut command: Command, files: &[(&str, &str)]) -> (i32, String) {
     let folder = tempfile::tempdir().unwrap();
-    files
-        .iter()
-        .for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
+    for (name, text) in files {
+        std::fs::write(folder.path().join(name), text).unwrap();
+    }
+
     let output = command.current_dir(&folder).output().unwrap();
     (
         output.status.code().unwrap(),
@@ -52,7 +56,7 @@ fn run(mut command: Command, files: &[(&str, &str)]) -> (i32, String) {
 #[track_caller]
 fn expect((exit, text): (i32, String), code: i32, parts: &[&str]) {
     assert!(
-        exit == code && parts.iter().all(|own| text.contains(own)),
+        exit == code && parts.iter().all(|part| text.contains(part)),
         "expected {code} and {parts:?}, and got {exit}:\n{text}"
     );
 }

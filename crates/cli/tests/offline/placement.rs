@@ -6,14 +6,24 @@ use windlass_api::v1alpha1::spec_hash;
 use crate::{expect, json_in, plugin, run};
 
 fn node(cpu: u32) -> Value {
-    json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "n1"}, "status": {"allocatable": {"cpu": cpu}}})
+    json!({
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": "n1"},
+        "status": {"allocatable": {"cpu": cpu}},
+    })
 }
 
 fn pod(name: &str, cpu: u32) -> Value {
     let container =
         json!({"name": "c", "image": "c", "resources": {"requests": {"cpu": cpu.to_string()}}});
     let spec = json!({"schedulerName": "windlass", "containers": [container]});
-    json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "uid": name}, "spec": spec})
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "uid": name},
+        "spec": spec,
+    })
 }
 
 fn with(mut pod: Value, field: &str, value: impl Into<Value>) -> Value {
@@ -25,13 +35,24 @@ fn with(mut pod: Value, field: &str, value: impl Into<Value>) -> Value {
 fn member(name: &str, cpu: u32) -> Value {
     let mut pod = pod(name, cpu);
     pod["metadata"]["labels"] = json!({"scheduling.x-k8s.io/pod-group": "train"});
-    pod["metadata"]["ownerReferences"] = json!([{"apiVersion": "batch/v1", "kind": "Job", "name": "train", "uid": "job", "controller": true}]);
+    pod["metadata"]["ownerReferences"] = json!([{
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "name": "train",
+        "uid": "job",
+        "controller": true,
+    }]);
     pod
 }
 
 fn group(min_member: u32) -> Value {
     let spec = json!({"minMember": min_member});
-    json!({"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", "metadata": {"name": "train"}, "spec": spec})
+    json!({
+        "apiVersion": "scheduling.x-k8s.io/v1alpha1",
+        "kind": "PodGroup",
+        "metadata": {"name": "train"},
+        "spec": spec,
+    })
 }
 
 fn job(parallelism: u32, pod: &Value) -> Value {
@@ -45,14 +66,23 @@ fn job(parallelism: u32, pod: &Value) -> Value {
 
 fn config(plugin: &str) -> Value {
     let profile = json!({"plugins": {"multiPoint": {"enabled": [{"name": plugin}]}}});
-    json!({"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration", "profiles": [profile]})
+    json!({
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "profiles": [profile],
+    })
 }
 
 /// The chart's ConfigMap, with one more plugin enabled.
 fn installed(plugin: &str) -> Value {
     let metadata =
         json!({"name": "windlass-scheduler", "labels": {"app.kubernetes.io/name": "windlass"}});
-    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"config.yaml": config(plugin).to_string()}})
+    json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": metadata,
+        "data": {"config.yaml": config(plugin).to_string()},
+    })
 }
 
 fn list(objects: &[Value]) -> String {
@@ -175,8 +205,16 @@ fn why_names_a_missing_approval_and_evicts_only_with_one() {
         &[advice, "before anything is evicted"],
     );
 
-    let spec = json!({"pod": {"name": "urgent", "uid": "urgent", "specHash": spec_hash(&urgent)}, "decision": "Allow"});
-    state.push(json!({"apiVersion": "windlass.dev/v1alpha1", "kind": "PodApproval", "metadata": {"name": "urgent"}, "spec": spec}));
+    let spec = json!({
+        "pod": {"name": "urgent", "uid": "urgent", "specHash": spec_hash(&urgent)},
+        "decision": "Allow",
+    });
+    state.push(json!({
+        "apiVersion": "windlass.dev/v1alpha1",
+        "kind": "PodApproval",
+        "metadata": {"name": "urgent"},
+        "spec": spec,
+    }));
     expect(
         why("urgent", &state),
         1,
@@ -186,7 +224,12 @@ fn why_names_a_missing_approval_and_evicts_only_with_one() {
 
 #[test]
 fn explain_names_the_victims_of_a_gang() {
-    let class = json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 9});
+    let class = json!({
+        "apiVersion": "scheduling.k8s.io/v1",
+        "kind": "PriorityClass",
+        "metadata": {"name": "urgent"},
+        "value": 9,
+    });
     let state = [node(3), class, with(pod("low", 2), "nodeName", "n1")];
     let train = job(2, &with(member("", 1), "priorityClassName", "urgent"));
 
@@ -265,8 +308,19 @@ fn explain_places_the_members_of_a_gang_beside_each_other() {
 
 #[test]
 fn why_names_what_keeps_an_update_from_its_pods() {
-    let stalled = json!({"type": "Progressing", "status": "False", "reason": "ReplicaSetCreateError", "message": "denied"});
-    let deployment = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": {"replicas": 0}, "status": {"conditions": [stalled]}});
+    let stalled = json!({
+        "type": "Progressing",
+        "status": "False",
+        "reason": "ReplicaSetCreateError",
+        "message": "denied",
+    });
+    let deployment = json!({
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": "web"},
+        "spec": {"replicas": 0},
+        "status": {"conditions": [stalled]},
+    });
 
     expect(
         why("deploy/web", &[node(1), deployment]),

@@ -1,7 +1,13 @@
 use crate::{expect, plugin, pod, policy, run};
 
 fn test(expectation: &str, flags: &str) -> (i32, String) {
-    let head = "apiVersion: windlass.dev/v1alpha1\nkind: PolicyTest\nmetadata: {name: 'a<b'}\nstate: [.]\ncases:\n";
+    let head = "\
+apiVersion: windlass.dev/v1alpha1
+kind: PolicyTest
+metadata: {name: 'a<b'}
+state: [.]
+cases:
+";
     let suite = format!(
         "{head}- name: one\n  object: {}\n  expect: {{{expectation}}}\n",
         pod("")

@@ -6,10 +6,12 @@ const NO_LATEST: &str = "require: {images: {forbidLatest: true}}";
 
 fn rule(group: &str, resource: &str, expression: &str) -> String {
     let target = format!(
-        "{{apiGroups: ['{group}'], apiVersions: [v1], resources: [{resource}], operations: [CREATE]}}"
+        "{{apiGroups: ['{group}'], apiVersions: [v1], resources: [{resource}], \
+         operations: [CREATE]}}"
     );
     policy(&format!(
-        "rules: [{{name: r, spec: {{matchConstraints: {{resourceRules: [{target}]}}, validations: [{{expression: {expression:?}}}]}}}}]"
+        "rules: [{{name: r, spec: {{matchConstraints: {{resourceRules: [{target}]}}, \
+         validations: [{{expression: {expression:?}}}]}}}}]"
     ))
 }
 
@@ -133,10 +135,12 @@ fn a_rule_sees_the_user_that_is_named() {
 fn a_workload_whose_pods_are_denied_is_not_allowed_in_a_test() {
     let template = "{metadata: {labels: {a: b}}, spec: {containers: [{name: c, image: c}]}}";
     let object = format!(
-        "{{apiVersion: apps/v1, kind: Deployment, metadata: {{name: d}}, spec: {{selector: {{matchLabels: {{a: b}}}}, template: {template}}}}}"
+        "{{apiVersion: apps/v1, kind: Deployment, metadata: {{name: d}}, \
+         spec: {{selector: {{matchLabels: {{a: b}}}}, template: {template}}}}}"
     );
     let test = format!(
-        "{{apiVersion: windlass.dev/v1alpha1, kind: PolicyTest, metadata: {{name: t}}, state: [state.yaml],
+        "{{apiVersion: windlass.dev/v1alpha1, kind: PolicyTest, metadata: {{name: t}}, \
+         state: [state.yaml],
           cases: [{{name: barren, object: {object}, expect: {{allowed: true}}}}]}}"
     );
     let state = policy(&format!("workloads: Ignore, {NO_LATEST}"));

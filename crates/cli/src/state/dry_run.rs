@@ -1,4 +1,5 @@
-//! Asks the API server, by a dry run, for what only it knows: its validation and the rest of its admission.
+//! Asks the API server, by a dry run, for what only it knows: its validation and the rest of its
+//! admission.
 
 use std::collections::BTreeMap;
 
@@ -11,11 +12,11 @@ use windlass_service::{
     rest::Url,
 };
 
-use super::{Identity, Outcome, READS_AT_ONCE, State, reapply};
+use super::{CONCURRENT_REQUESTS, Identity, Outcome, State, reapply};
 use crate::{files::Found, terminal};
 
-/// What other admission is configured with. The API server's refusal names it.
-const JUDGES: [&str; 9] = [
+/// Objects of these kinds configure the webhooks and policies that may refuse a write.
+const ADMISSION_KINDS: [&str; 9] = [
     "AdmissionException",
     "AdmissionPolicy",
     "MutatingAdmissionPolicy",
@@ -40,28 +41,28 @@ pub enum Answer {
     Refused(String),
     /// It is refused now, but the files change something that bears on it.
     Doubtful(String),
-    /// With the reason.
+    /// The API server gave no verdict, for this reason.
     NotChecked(String),
 }
 
 impl State {
-    /// One answer for each manifest. Nothing is stored.
-    pub async fn rehearse(&self, client: &Client, manifests: &[Found]) -> Vec<Answer> {
+    /// Returns one answer for each manifest. Nothing is stored.
+    pub async fn dry_run(&self, client: &Client, manifests: &[Found]) -> Vec<Answer> {
         let writes = Vec::from_iter(manifests.iter().map(|found| self.write_for(found)));
         let all = Vec::from_iter(writes.iter().flatten());
 
         let answer = async |write: &Option<Write>| match write {
-            Some(write) => write.rehearse(client, &all).await,
+            Some(write) => write.dry_run(client, &all).await,
             None => Answer::Accepted,
         };
         stream::iter(&writes)
             .map(answer)
-            .buffered(READS_AT_ONCE)
+            .buffered(CONCURRENT_REQUESTS)
             .collect()
             .await
     }
 
-    /// `None` if kubectl would send nothing.
+    /// Returns `None` if kubectl would send nothing.
     fn write_for(&self, found: &Found) -> Option<Write> {
         let mut manifest = found.object.clone();
         let resource = self.kinds.locate(&mut manifest, &self.namespace);
@@ -86,27 +87,29 @@ impl State {
 }
 
 /// Whether a message has this name as a whole word.
-fn names(message: &str, name: &str) -> bool {
+fn mentions(message: &str, name: &str) -> bool {
     message.split([' ', '"', '/', ':']).any(|word| word == name)
 }
 
 impl Write {
-    /// Whether storing this first could undo the refusal of `other`. Only the message says who has refused.
-    fn may_mend(&self, other: &Self, code: u16, message: &str) -> bool {
+    /// Whether storing this first could undo the refusal of `other`. Only the message says who
+    /// has refused.
+    fn may_fix(&self, other: &Self, code: u16, message: &str) -> bool {
         let Identity {
             kind,
             namespace,
             name,
             ..
         } = &self.identity;
-        let is_by_a_judge = message.contains("webhook \"") || message.contains("AdmissionPolicy '");
-        let is_by_a_plugin = matches!(code, 403 | 404) && !is_by_a_judge;
+        let is_by_a_policy =
+            message.contains("webhook \"") || message.contains("AdmissionPolicy '");
+        let is_by_a_plugin = matches!(code, 403 | 404) && !is_by_a_policy;
         let is_near = namespace.is_empty() || *namespace == other.identity.namespace;
 
         match kind.as_str() {
             _ if self.identity == other.identity => false,
             "CustomResourceDefinition" => *name == format!("{}.{}", other.resource, other.group()),
-            "Namespace" => *name == other.identity.namespace && (is_by_a_judge || is_by_a_plugin),
+            "Namespace" => *name == other.identity.namespace && (is_by_a_policy || is_by_a_plugin),
             "LimitRange" => {
                 is_near && ["Pod", "PersistentVolumeClaim"].contains(&&*other.identity.kind)
             }
@@ -114,14 +117,14 @@ impl Write {
                 self.is_update && is_near && is_by_a_plugin && message.contains(name)
             }
             "ServiceAccount" | "PriorityClass" | "RuntimeClass" => {
-                is_near && is_by_a_plugin && names(message, name)
+                is_near && is_by_a_plugin && mentions(message, name)
             }
             "StorageClass" => is_by_a_plugin && other.object["spec"]["storageClassName"] == *name,
             "Service" => self.is_update && message.contains("already allocated"),
             "Role" | "ClusterRole" | "RoleBinding" | "ClusterRoleBinding" => {
                 is_near && is_by_a_plugin && other.group() == self.group()
             }
-            kind => is_by_a_judge && JUDGES.contains(&kind),
+            kind => is_by_a_policy && ADMISSION_KINDS.contains(&kind),
         }
     }
 
@@ -163,7 +166,7 @@ impl Write {
         review.is_ok_and(|review| review["status"]["allowed"] == true)
     }
 
-    async fn rehearse(&self, client: &Client, all: &[&Self]) -> Answer {
+    async fn dry_run(&self, client: &Client, all: &[&Self]) -> Answer {
         let Err(error) = self.send(client).await else {
             return Answer::Accepted;
         };
@@ -176,10 +179,9 @@ impl Write {
             Some(code @ (400 | 403 | 404 | 413 | 422 | 500)) => code,
             _ => return Answer::NotChecked(message),
         };
-        match all
-            .iter()
-            .find(|write| write.may_mend(self, code, &message))
-        {
+
+        let fix = all.iter().find(|write| write.may_fix(self, code, &message));
+        match fix {
             None => Answer::Refused(message),
             Some(write) if code == 404 => {
                 Answer::NotChecked(format!("the {} comes first", write.identity))
@@ -192,8 +194,9 @@ impl Write {
     }
 }
 
-/// Adds the API server's answers to the outcomes that the engines admit, and says what it has not checked.
-pub fn heed(answers: Vec<Answer>, outcomes: &mut [Outcome]) {
+/// Adds the API server's answers to the outcomes that the engines admit, and says what it has not
+/// checked.
+pub fn apply_answers(answers: Vec<Answer>, outcomes: &mut [Outcome]) {
     let mut unchecked = BTreeMap::<String, usize>::new();
     for (answer, outcome) in answers.into_iter().zip(outcomes) {
         let admission = &mut outcome.admission;

@@ -1,0 +1,137 @@
+//! An object together with where it came from, so that an error can name a file and a line.
+
+use std::{fmt, sync::Arc};
+
+use anyhow::anyhow;
+use serde::Serialize;
+use serde_json::Value;
+use windlass_api::{
+    decode::FieldError,
+    json::{Lenient, drop_nulls},
+    origin::Origin,
+};
+
+#[derive(Clone)]
+pub(super) struct Written {
+    pub file: Arc<str>,
+    pub origin: Origin,
+}
+
+#[derive(Clone)]
+pub struct Found {
+    pub place: Place,
+    pub object: Value,
+}
+
+/// An object's kind and name, and where it was written, unless it comes from the cluster.
+#[derive(Clone)]
+pub struct Place {
+    label: String,
+    written: Option<Written>,
+    /// The path that leads to the object, if it is written inside another.
+    prefix: String,
+    /// The object as it was written, if it had a null.
+    with_nulls: Option<Arc<Value>>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Location {
+    pub file: Arc<str>,
+    pub line: u64,
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
+}
+
+impl Place {
+    pub fn is_file(&self) -> bool {
+        self.written.is_some()
+    }
+
+    /// Returns the manifest with its nulls, which in an apply remove fields. It keeps the namespace
+    /// that it has gained or lost since it was read.
+    pub fn restore_nulls(&self, manifest: &Value) -> Value {
+        let Some(written) = &self.with_nulls else {
+            return manifest.clone();
+        };
+        let mut restored = Value::clone(written);
+        restored["metadata"].unset("namespace");
+        if let Some(namespace) = manifest["metadata"].get("namespace") {
+            *restored.slot("metadata").slot("namespace") = namespace.clone();
+        }
+        restored
+    }
+
+    pub fn locate(&self, field: &str) -> Option<Location> {
+        let Written { file, origin } = self.written.as_ref()?;
+        Some(Location {
+            file: Arc::clone(file),
+            line: origin.line_of(&format!("{}{field}", self.prefix)),
+        })
+    }
+
+    fn describe(&self, field: &str) -> String {
+        match self.locate(field) {
+            Some(location) => format!("{location}: {}", self.label),
+            None => format!("the cluster: {}", self.label),
+        }
+    }
+
+    pub fn fault(&self, error: &FieldError) -> anyhow::Error {
+        anyhow!("{}: {error}", self.describe(&error.field))
+    }
+
+    /// An object that is written at `field` of this one.
+    pub fn inner(&self, field: &str, object: Value) -> Found {
+        Found::new(self.written.clone(), format!("{field}."), object)
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.describe(""))
+    }
+}
+
+impl Found {
+    pub(super) fn new(written: Option<Written>, prefix: String, mut object: Value) -> Self {
+        // In a test, null says that a field must be absent.
+        let mut with_nulls = None;
+        if object["kind"] != "PolicyTest" && has_null(&object) {
+            if written.is_some() {
+                with_nulls = Some(Arc::new(object.clone()));
+            }
+            drop_nulls(&mut object);
+        }
+
+        let label = format!(
+            "{} {:?}",
+            object["kind"].text(),
+            object["metadata"]["name"].text()
+        );
+        Self {
+            place: Place {
+                label,
+                written,
+                prefix,
+                with_nulls,
+            },
+            object,
+        }
+    }
+
+    pub fn live(object: Value) -> Self {
+        Self::new(None, String::new(), object)
+    }
+}
+
+fn has_null(value: &Value) -> bool {
+    match value {
+        Value::Object(fields) => fields.values().any(has_null),
+        Value::Array(items) => items.iter().any(has_null),
+        scalar => scalar.is_null(),
+    }
+}

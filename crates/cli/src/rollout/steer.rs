@@ -1,0 +1,69 @@
+//! The commands that edit the update in a Rollout's status: `promote`, `abort` and `retry`.
+
+use anyhow::{Context, ensure};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use windlass_service::{client::refusal, rest::Patch};
+
+use super::observed::Observed;
+use crate::session::{Session, api_error};
+
+const NO_UPDATE: &str = "no update is under way";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Action {
+    Promote,
+    PromoteFully,
+    Abort,
+    Retry,
+}
+
+impl Action {
+    fn past_tense(self) -> &'static str {
+        match self {
+            Self::Promote | Self::PromoteFully => "promoted",
+            Self::Abort => "aborted",
+            Self::Retry => "retried",
+        }
+    }
+}
+
+/// Returns a word for what was done. After a conflict it tries again, but only on the update that
+/// it first read, so that a command never lands on a later step or revision.
+pub async fn steer(session: &Session, name: &str, action: Action) -> anyhow::Result<&'static str> {
+    let mut rollout = Observed::read_current(session, name).await?;
+    let first = rollout.status.update.clone().context(NO_UPDATE)?;
+
+    loop {
+        let mut update = rollout.status.update.context(NO_UPDATE)?;
+        let is_same_step = update.step == first.step && update.steps_hash == first.steps_hash;
+        ensure!(
+            update.replica_set == first.replica_set && (is_same_step || action != Action::Promote),
+            "the update has moved on; look at its status, and decide again"
+        );
+
+        let now = Timestamp::now();
+        match action {
+            Action::Promote => update.promote(now)?,
+            Action::PromoteFully => update.promote_fully(now)?,
+            Action::Abort => update.abort("aborted by `kubectl windlass rollout abort`"),
+            Action::Retry => update.retry(now)?,
+        }
+
+        let patch = json!({
+            "metadata": {"resourceVersion": rollout.object["metadata"]["resourceVersion"]},
+            "status": {"update": update, "lastProgressTime": null},
+        });
+        let url = session.rollouts().join(name).join("status");
+        let result = url
+            .patch::<Value>(&session.client, Patch::Merge, &patch)
+            .await;
+        match result {
+            Ok(_) => return Ok(action.past_tense()),
+            Err(error) if refusal(&error) == Some(409) => {
+                rollout = Observed::read_current(session, name).await?;
+            }
+            Err(error) => return Err(api_error(error)),
+        }
+    }
+}

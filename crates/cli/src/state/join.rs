@@ -1,0 +1,69 @@
+//! Lets the namespaces, classes, claims and policies among the manifests take effect, as they would
+//! when applied.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use windlass_admission::Catalog;
+use windlass_api::{json::Lenient, key::key_of, workload::Workload};
+
+use super::{State, form, inventory, reapply};
+use crate::files::Found;
+
+impl State {
+    /// Whether a manifest changes what becomes of the others. Pods and workloads do not, since each
+    /// is judged alone.
+    pub fn is_joined_by(manifest: &Value) -> bool {
+        inventory::is_read(manifest)
+            && manifest["kind"] != "Pod"
+            && Workload::of(manifest).is_none()
+    }
+
+    pub(super) fn join(&mut self, manifests: &[Found]) -> anyhow::Result<()> {
+        let mut joining: Vec<&Found> = manifests
+            .iter()
+            .filter(|found| Self::is_joined_by(&found.object))
+            .collect();
+        // Claims go last, since they may take their class from another manifest.
+        joining.sort_by_key(|found| found.object["kind"] == "PersistentVolumeClaim");
+
+        for Found { place, object } in joining {
+            form::check(object).map_err(|error| place.fault(&error))?;
+            if let Some(object) = self.after_apply(object) {
+                self.add(object).map_err(|error| place.fault(&error))?;
+            }
+        }
+
+        self.policies = Arc::new(self.catalog.set());
+        Ok(())
+    }
+
+    /// Returns the object that an apply would leave, or `None` if the state is to stay as it is.
+    fn after_apply(&self, manifest: &Value) -> Option<Value> {
+        let name = manifest["metadata"]["name"].text();
+        match manifest["kind"].text() {
+            // An apply keeps the labels that others have set.
+            "Namespace" if let Some(stored) = self.namespaces.objects.get(name) => {
+                Some(reapply::applied(stored, manifest).unwrap_or_else(|| stored.clone()))
+            }
+            // Only its kubelet says how much room a node has.
+            "Node" => None,
+            // A claim that exists keeps its volume.
+            "PersistentVolumeClaim" if self.has_claim(manifest) => None,
+            // The API server would refuse a broken policy, and the stored one would stay.
+            _ if is_broken_policy(manifest) => None,
+            _ => Some(manifest.clone()),
+        }
+    }
+
+    fn has_claim(&self, manifest: &Value) -> bool {
+        let mut claim = manifest.clone();
+        self.kinds.locate(&mut claim, &self.namespace);
+        self.claims.contains(&key_of(&claim))
+    }
+}
+
+fn is_broken_policy(manifest: &Value) -> bool {
+    let kind = manifest["kind"].text();
+    inventory::is_policy(manifest) && Catalog::default().apply(kind, manifest.clone()).is_some()
+}

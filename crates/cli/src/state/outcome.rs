@@ -1,0 +1,83 @@
+//! What would become of one manifest.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::Value;
+use windlass_admission::Violation;
+use windlass_placement::{Explanation, Pod};
+
+use super::{Identity, Replicas};
+use crate::files::Location;
+
+#[derive(Serialize)]
+pub struct Outcome {
+    pub object: Identity,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<Location>,
+    pub admission: Admission,
+    pub placement: Option<Explanation>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replicas: Option<Replicas>,
+    /// Only a PodGroup has a gang.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gang: Option<Replicas>,
+    /// Whether this is a workload that is admitted, although its pods would not be.
+    #[serde(rename = "podsDenied", skip_serializing_if = "std::ops::Not::not")]
+    pub are_pods_denied: bool,
+    /// The pods that it adds to a gang.
+    #[serde(skip)]
+    pub(super) members: Vec<Arc<Pod>>,
+}
+
+#[derive(Serialize)]
+pub struct Admission {
+    pub allowed: bool,
+    pub patch: Vec<Value>,
+    pub mutated: Value,
+    pub warnings: Vec<String>,
+    pub violations: Vec<Located>,
+    /// What the API server says against an object that our policies admit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<String>,
+    /// The object that `patch` applies to.
+    #[serde(skip)]
+    pub original: Value,
+    /// The warnings that do not come from a violation.
+    #[serde(skip)]
+    pub notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Located {
+    #[serde(flatten)]
+    pub violation: Violation,
+    #[serde(flatten)]
+    pub location: Option<Location>,
+}
+
+impl Admission {
+    pub fn warn(&mut self, warning: String) {
+        self.warnings.push(warning.clone());
+        self.notes.push(warning);
+    }
+}
+
+impl Outcome {
+    /// Whether all its pods would run as things are.
+    pub fn fits(&self) -> bool {
+        let mut counts = self.replicas.iter().chain(&self.gang);
+        if self.are_pods_denied || counts.any(|count| count.fit < count.wanted) {
+            return false;
+        }
+
+        let wants_no_pod = self
+            .replicas
+            .as_ref()
+            .is_some_and(|count| count.wanted == 0);
+        match &self.placement {
+            Some(placement) => wants_no_pod || placement.node.is_some(),
+            None => true,
+        }
+    }
+}
