@@ -33,7 +33,9 @@ pub struct Cluster {
 /// The sandbox stops when its standard input closes, so it also stops with this process.
 impl Drop for Cluster {
     fn drop(&mut self) {
-        self.sandbox.iter_mut().for_each(|child| _ = child.wait());
+        if let Some(sandbox) = &mut self.sandbox {
+            let _ = sandbox.wait();
+        }
     }
 }
 
@@ -126,7 +128,7 @@ impl Cluster {
         let found = self
             .list("v1", "configmaps")
             .into_iter()
-            .find(|own| own["metadata"]["name"] == "sandbox-cloud");
+            .find(|config_map| config_map["metadata"]["name"] == "sandbox-cloud");
         found.unwrap()["data"]["url"].text().to_owned()
     }
 

@@ -24,19 +24,24 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
     }
     let mut cargo = Command::new(env!("CARGO"));
     // Some dependencies would be rebuilt for seeing the variables that describe this package.
-    env::vars_os()
-        .filter(|(name, _)| name.to_str().is_some_and(describes_package))
-        .for_each(|(name, _)| _ = cargo.env_remove(name));
-    cargo
-        .args([
-            "build",
-            "--quiet",
-            "--workspace",
-            "--bins",
-            "--tests",
-            "--examples",
-        ])
-        .args((!cfg!(debug_assertions)).then_some("--release"));
+    for (name, _) in env::vars_os() {
+        if name.to_str().is_some_and(describes_package) {
+            cargo.env_remove(name);
+        }
+    }
+
+    cargo.args([
+        "build",
+        "--quiet",
+        "--workspace",
+        "--bins",
+        "--tests",
+        "--examples",
+    ]);
+    if !cfg!(debug_assertions) {
+        cargo.arg("--release");
+    }
+
     assert!(
         cargo.current_dir(repository()).status().unwrap().success(),
         "cannot build our programs"

@@ -19,7 +19,8 @@ pub struct Prometheus {
 impl Prometheus {
     /// It scrapes and evaluates several times a second. Returns once it answers.
     pub fn start(config: &Value) -> Self {
-        let (folder, port) = (TempDir::new().unwrap(), free_port());
+        let folder = TempDir::new().unwrap();
+        let port = free_port();
         let usual = json!({"global": {"scrape_interval": "300ms", "evaluation_interval": "1s"}});
         std::fs::write(
             folder.path().join("prometheus.yml"),

@@ -78,13 +78,11 @@ impl Proxy {
             .block_on(TcpListener::bind("127.0.0.1:0"))
             .unwrap();
         let address = listener.local_addr().unwrap();
-        let (url, kubeconfig) = (
-            format!("http://{address}"),
-            cluster
-                .scratch
-                .path()
-                .join(format!("via-{}", address.port())),
-        );
+        let url = format!("http://{address}");
+        let kubeconfig = cluster
+            .scratch
+            .path()
+            .join(format!("via-{}", address.port()));
         let file = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "it",
             "clusters": [{"name": "it", "cluster": {"server": url}}], "contexts": [{"name": "it", "context": {"cluster": "it"}}],
@@ -99,16 +97,17 @@ impl Proxy {
             holds_pods: watch::Sender::new(false),
             claimed_minor: None,
         };
-        let (state, cuts) = (Arc::new(Mutex::new(state)), watch::Sender::new(()));
-        let (shared, upstream, cutter) = (Arc::clone(&state), upstream.clone(), cuts.clone());
+        let state = Arc::new(Mutex::new(state));
+        let cuts = watch::Sender::new(());
+        let shared = Arc::clone(&state);
+        let upstream = upstream.clone();
+        let cutter = cuts.clone();
         let task = cluster.runtime.spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
-                let (state, upstream, mut cut, _) = (
-                    Arc::clone(&shared),
-                    upstream.clone(),
-                    cutter.subscribe(),
-                    socket.set_nodelay(true),
-                );
+                let state = Arc::clone(&shared);
+                let upstream = upstream.clone();
+                let mut cut = cutter.subscribe();
+                let _ = socket.set_nodelay(true);
                 // Spawned, so that a request goes on when its caller has died.
                 let service = service_fn(move |request| {
                     let task = tokio::spawn(forward(Arc::clone(&state), upstream.clone(), request));

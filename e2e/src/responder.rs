@@ -34,7 +34,8 @@ fn exchange(
     needs_token: bool,
     handler: &impl Handler,
 ) -> io::Result<()> {
-    let (mut stream, mut head) = (BufReader::new(stream), String::new());
+    let mut stream = BufReader::new(stream);
+    let mut head = String::new();
     while !head.ends_with("\r\n\r\n") && stream.read_line(&mut head)? > 0 {}
     let head = head.to_lowercase();
     let mut body = vec![
@@ -64,10 +65,9 @@ impl Responder {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         std::thread::spawn(move || {
-            listener
-                .incoming()
-                .flatten()
-                .for_each(|socket| _ = exchange(socket, false, &handler))
+            for socket in listener.incoming().flatten() {
+                let _ = exchange(socket, false, &handler);
+            }
         });
         Self {
             url,
@@ -77,10 +77,8 @@ impl Responder {
 
     /// Over TLS, and only for callers with the token.
     pub fn secure(handler: impl Handler) -> Self {
-        let (listener, authority) = (
-            TcpListener::bind("127.0.0.1:0").unwrap(),
-            Authority::default(),
-        );
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let authority = Authority::default();
         let responder = Self {
             url: format!("https://{}", listener.local_addr().unwrap()),
             files: TempDir::new().unwrap(),
@@ -88,10 +86,8 @@ impl Responder {
         fs::write(responder.ca_file(), authority.pem()).unwrap();
         fs::write(responder.token_file(), format!("{TOKEN}\n")).unwrap();
         let (certificate, key) = authority.issue("127.0.0.1");
-        let (chain, key) = (
-            vec![CertificateDer::from_pem_slice(certificate.as_bytes()).unwrap()],
-            PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap(),
-        );
+        let chain = vec![CertificateDer::from_pem_slice(certificate.as_bytes()).unwrap()];
+        let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap();
         let builder = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .unwrap();

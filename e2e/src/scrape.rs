@@ -8,7 +8,8 @@ use std::{
 
 /// The status and the body.
 pub fn get(port: u16, path: &str) -> io::Result<(u16, String)> {
-    let (mut socket, mut answer) = (TcpStream::connect(("127.0.0.1", port))?, String::new());
+    let mut socket = TcpStream::connect(("127.0.0.1", port))?;
+    let mut answer = String::new();
     socket.set_read_timeout(Some(Duration::from_secs(5)))?;
     socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
     socket.read_to_string(&mut answer)?;
@@ -30,7 +31,7 @@ impl Scrape {
         let lines = self.0.lines().filter(|line| line.starts_with(prefix));
         lines
             .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
-            .fold(0.0, |sum, own| sum + own)
+            .fold(0.0, |sum, value| sum + value)
     }
 }
 

@@ -47,10 +47,9 @@ impl Authority {
 
     fn issue_into(&self, files: &[PathBuf; 2]) {
         let texts: [String; 2] = self.issue("127.0.0.1").into();
-        files
-            .iter()
-            .zip(texts)
-            .for_each(|(file, text)| fs::write(file, text).unwrap());
+        for (file, text) in files.iter().zip(texts) {
+            fs::write(file, text).unwrap();
+        }
     }
 
     /// A Secret for the chart's `webhook.tls.existingSecret`.
@@ -66,10 +65,8 @@ impl Authority {
 
     /// A certificate and its key, as PEM.
     pub fn issue(&self, name: &str) -> (String, String) {
-        let (key, mut params) = (
-            KeyPair::generate().unwrap(),
-            CertificateParams::new([name.to_owned()]).unwrap(),
-        );
+        let key = KeyPair::generate().unwrap();
+        let mut params = CertificateParams::new([name.to_owned()]).unwrap();
         params.distinguished_name.push(DnType::CommonName, name);
         (
             params.signed_by(&key, &self.0).unwrap().pem(),
@@ -106,7 +103,8 @@ fn trusting(bundle: &[u8]) -> ConfigBuilder<ClientConfig, WantsClientCert> {
 /// The AdmissionReview for creating a pod.
 pub fn review_of(pod: &Value) -> Value {
     let mut request = create_request(pod, "pods");
-    (request["uid"], request["object"]) = ("1".into(), pod.clone());
+    request["uid"] = "1".into();
+    request["object"] = pod.clone();
     json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request})
 }
 
@@ -136,6 +134,7 @@ impl Standalone {
             &format!("--metrics-port={metrics_port}"),
             &format!("--port={port}"),
         ]);
+
         let process = Running::logged(
             command.env("KUBECONFIG", &cluster.kubeconfig).args(args),
             &format!("windlass-webhook-{port}"),
@@ -164,6 +163,7 @@ impl Standalone {
         let (text, _) = cluster
             .run("helm", &Vec::from_iter(words.split_whitespace()), "")
             .unwrap();
+
         for mut document in manifest::read(text.as_bytes()).unwrap() {
             for entry in document.object.items_mut("webhooks") {
                 let url = format!(
@@ -193,6 +193,7 @@ impl Standalone {
                     .unwrap()
             }
         };
+
         let socket = eventually(|| TcpStream::connect(("127.0.0.1", self.port)));
         socket.set_nodelay(true).unwrap();
         socket.set_read_timeout(Some(crate::PATIENCE)).unwrap();
@@ -222,12 +223,14 @@ impl Connection {
             "POST {path} HTTP/1.1\r\nHost: webhook\r\nContent-Type: {kind}\r\nContent-Length: {length}\r\n\r\n{body}"
         );
         self.0.get_mut().write_all(request.as_bytes())?;
+
         let mut head = String::new();
         while !head.ends_with("\r\n\r\n") {
             if self.0.read_line(&mut head)? == 0 {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
         }
+
         let length = head
             .lines()
             .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());

@@ -66,25 +66,49 @@ fn objects(namespace: &str, case: &scaling::Case) -> Vec<Value> {
 /// By Deployment, each count that it has had.
 fn follow(cluster: &Cluster) -> Arc<Mutex<BTreeMap<Key, Vec<i64>>>> {
     let counts = Arc::<Mutex<BTreeMap<Key, Vec<i64>>>>::default();
-    let (noted, watch) = (
-        Arc::clone(&counts),
-        Watch::new(
-            &cluster.client,
-            resource("apps/v1", "Deployment", "deployments"),
-        ),
+    let noted = Arc::clone(&counts);
+    let watch = Watch::new(
+        &cluster.client,
+        resource("apps/v1", "Deployment", "deployments"),
     );
     cluster
         .runtime
         .spawn(together::<(), Value>([((), watch)]).for_each(move |batch| {
             for ((), key, deployment) in batch.changes {
                 let mut all = noted.lock().unwrap();
-                let own = all.entry(key).or_default();
-                own.extend(deployment.and_then(|own| own["spec"]["replicas"].as_i64()));
-                own.dedup();
+                let history = all.entry(key).or_default();
+                if let Some(deployment) = deployment {
+                    history.extend(deployment["spec"]["replicas"].as_i64());
+                }
+                history.dedup();
             }
             std::future::ready(())
         }));
     counts
+}
+
+/// A scaler has settled once it has seen the present count and left it alone.
+fn is_settled(scaler: &Value, counts: &BTreeMap<Key, Vec<i64>>) -> bool {
+    let status = &scaler["status"];
+    let current = status["currentReplicas"].as_i64().unwrap_or(0);
+    let last = counts
+        .get(&key_of(scaler))
+        .and_then(|history| history.last());
+    if last != Some(&current) {
+        return false;
+    }
+
+    if scaler["kind"] == "Autoscaler" {
+        return status["desiredReplicas"].as_i64() == Some(current);
+    }
+
+    let says = |field: &str, value: &str| {
+        status["conditions"]
+            .items()
+            .iter()
+            .any(|condition| condition[field] == value)
+    };
+    says("type", "AbleToScale") && !says("reason", "SucceededRescale")
 }
 
 #[test]
@@ -97,6 +121,7 @@ fn every_step_is_the_hpa_controller_s() {
         ],
     );
     cluster.install_definitions();
+
     let cases: BTreeMap<_, _> = (0..220)
         .map(|seed| {
             (
@@ -105,6 +130,7 @@ fn every_step_is_the_hpa_controller_s() {
             )
         })
         .collect();
+
     let each = |make: fn(&str, &scaling::Case) -> Vec<Value>| {
         cluster.create_all(cases.iter().flat_map(|(name, case)| make(name, case)))
     };
@@ -119,6 +145,7 @@ fn every_step_is_the_hpa_controller_s() {
             json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": name, "name": "default"}}),
         ]
     });
+
     let counts = follow(&cluster);
     each(objects);
     let _controllers = [(STOCK, "stock-hpa"), (OURS, "our-hpa")]
@@ -126,13 +153,13 @@ fn every_step_is_the_hpa_controller_s() {
 
     // The cases in which we have departed from the HPA, by not moving against a metric.
     let mut restrained = BTreeSet::new();
-    // A scaler has settled once it has seen the present count and left it alone.
     let counts = within(PATIENCE * 2, || {
         std::thread::sleep(std::time::Duration::from_secs(2));
         let scalers = SCALERS
             .map(|[_, api_version, _, plural]| cluster.list(api_version, plural))
             .concat();
         let counts = counts.lock().unwrap().clone();
+
         let is_restrained = |scaler: &&Value| {
             scaler["status"]["explanation"]
                 .text()
@@ -144,33 +171,11 @@ fn every_step_is_the_hpa_controller_s() {
                 .filter(is_restrained)
                 .map(|scaler| scaler["metadata"]["namespace"].text().to_owned()),
         );
-        let is_settled = |own: &&Value| {
-            let (status, last) = (
-                &own["status"],
-                counts.get(&key_of(own)).and_then(|all| all.last()),
-            );
-            let (current, desired) = (
-                status["currentReplicas"].as_i64().unwrap_or(0),
-                status["desiredReplicas"].as_i64(),
-            );
-            let says = |field: &str, value: &str| {
-                status["conditions"]
-                    .items()
-                    .iter()
-                    .any(|own| own[field] == value)
-            };
-            let is_ours = own["kind"] == "Autoscaler";
-            last == Some(&current)
-                && if is_ours {
-                    desired == Some(current)
-                } else {
-                    says("type", "AbleToScale") && !says("reason", "SucceededRescale")
-                }
-        };
-        scalers
-            .iter()
-            .find(|own| !is_settled(own))
-            .map_or(Ok(()), |own| Err(own.to_string()))?;
+
+        if let Some(scaler) = scalers.iter().find(|scaler| !is_settled(scaler, &counts)) {
+            return Err(scaler.to_string());
+        }
+
         // On a busy machine a metric may fail to arrive for a pass, which looks settled too.
         let of = |case: &str, side: &str| &counts[&*format!("{case}/{side}")];
         let differences = cases.iter().filter(|(name, _)| {
@@ -190,6 +195,7 @@ fn every_step_is_the_hpa_controller_s() {
             Err(differences.join("\n"))
         }
     });
+
     let of = |case: &str, side: &str| &counts[&*format!("{case}/{side}")];
     let moved = |way| {
         cases
@@ -206,6 +212,7 @@ fn every_step_is_the_hpa_controller_s() {
         "{} cases: {up} scaled up, {down} down; in {departures} the HPA moved against a metric",
         cases.len()
     );
+
     assert!(departures * 8 < cases.len(), "too few cases are compared");
     assert!(
         up * 8 > cases.len() && down * 8 > cases.len(),

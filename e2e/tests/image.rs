@@ -145,9 +145,9 @@ fn start(cluster: &Cluster, root: &Path, config: &Value, part: &str) -> Running 
         for folder in [&source, &root.join(path)] {
             fs::create_dir_all(folder).unwrap();
         }
-        files
-            .iter()
-            .for_each(|(name, bytes)| fs::write(source.join(name), bytes).unwrap());
+        for (name, bytes) in files.iter() {
+            fs::write(source.join(name), bytes).unwrap();
+        }
         container
             .arg("--ro-bind")
             .arg(source)

@@ -17,6 +17,7 @@ fn with_rule(expression: &str) -> String {
 
 pub fn run() {
     let folder = tempfile::tempdir().unwrap();
+
     let aliases: String = (1..40)
         .map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1))
         .collect();
@@ -25,6 +26,7 @@ pub fn run() {
         format!("cel.bind(s, s + s, {inner})")
     });
     std::fs::write(folder.path().join("pod"), load::pod("p", 1).to_string()).unwrap();
+
     for (name, state, says) in [
         ("An endless file", None, "larger than 256 MiB"),
         (
@@ -72,13 +74,14 @@ pub fn run() {
         let path = state
             .as_ref()
             .map_or("/dev/zero".into(), |_| folder.path().join("state"));
-        state
-            .iter()
-            .for_each(|text| std::fs::write(&path, text).unwrap());
-        let (began, script) = (
-            Instant::now(),
-            "ulimit -d 1048576 -t 20 && exec kubectl-windlass explain -f \"$1\" --state \"$2\"",
-        );
+        if let Some(text) = &state {
+            std::fs::write(&path, text).unwrap();
+        }
+
+        let began = Instant::now();
+        let script =
+            "ulimit -d 1048576 -t 20 && exec kubectl-windlass explain -f \"$1\" --state \"$2\"";
+
         let output = command("bash")
             .args(["-c", script, "bash"])
             .arg(folder.path().join("pod"))

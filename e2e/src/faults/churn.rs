@@ -39,8 +39,11 @@ pub fn run(span: Duration, seed: u64) -> Vec<[f64; 3]> {
         replicas[0].process.0.id(),
         replicas[1].process.0.id(),
     ];
-    let (began, mut standing, mut heaps, mut longest_queue) =
-        (Instant::now(), Vec::new(), Vec::new(), 0.0_f64);
+
+    let began = Instant::now();
+    let mut standing = Vec::new();
+    let mut heaps = Vec::new();
+    let mut longest_queue = 0.0_f64;
     for serial in 0.. {
         let name = format!("churn-{serial}");
         let rollout = merged(
@@ -53,23 +56,24 @@ pub fn run(span: Duration, seed: u64) -> Vec<[f64; 3]> {
             policy(&name),
             rollout,
         ]
-        .map(|own| rig.cluster.create(&own));
-        std::mem::replace(&mut standing, fresh.to_vec())
-            .iter()
-            .for_each(|own| rig.cluster.delete(own));
+        .map(|object| rig.cluster.create(&object));
+        for object in &standing {
+            rig.cluster.delete(object);
+        }
+        standing = fresh.to_vec();
+
         std::thread::sleep(Duration::from_secs(2));
         longest_queue = longest_queue.max(
             Scrape::of(replicas[0].port)
                 .unwrap()
                 .sum("scheduler_pending_pods"),
         );
+
         let mark = span * (heaps.len() as u32 + 1) / 6;
         if began.elapsed() >= mark {
             let [webhook, scheduler, controller] = pids.map(usage::heap);
-            let (finished, queue) = (
-                rig.load.tally().finished,
-                std::mem::take(&mut longest_queue),
-            );
+            let finished = rig.load.tally().finished;
+            let queue = std::mem::take(&mut longest_queue);
             let dropped = Scrape::of(replicas[0].port)
                 .unwrap()
                 .sum("windlass_events_dropped_total");
@@ -87,6 +91,7 @@ pub fn run(span: Duration, seed: u64) -> Vec<[f64; 3]> {
             break;
         }
     }
+
     rig.expect_sound();
     assert_eq!(rig.load.tally().failures, Vec::<String>::new());
     heaps
@@ -95,14 +100,15 @@ pub fn run(span: Duration, seed: u64) -> Vec<[f64; 3]> {
 /// Each program starts on a cluster that has everything, and runs until it rests. Returns the CPU seconds and
 /// the peak memory of each in turn.
 pub fn scale(factor: usize) -> Vec<f64> {
-    let (cluster, [nodes, pods, policies, namespaces]) = (
-        Cluster::bare("scale"),
-        [100, 1000, 20, 100].map(|own| own * factor),
-    );
+    let cluster = Cluster::bare("scale");
+    let [nodes, pods, policies, namespaces] = [100, 1000, 20, 100].map(|count| count * factor);
     cluster.add_shared_definitions();
     cluster.install_definitions();
+
     let team = |index: usize| format!("team-{}", index % namespaces);
-    (0..namespaces).for_each(|index| _ = cluster.create_namespace(&team(index), &json!({})));
+    for index in 0..namespaces {
+        cluster.create_namespace(&team(index), &json!({}));
+    }
     let roomy = yaml(
         "{metadata: {labels: {topology.kubernetes.io/zone: a}}, status: {capacity: {cpu: '16', pods: '110'}}}",
     );
@@ -116,19 +122,20 @@ pub fn scale(factor: usize) -> Vec<f64> {
             &json!({"metadata": {"namespace": team(index)}}),
         )
     }));
-    let (mut figures, mut costs) = (Vec::new(), Vec::new());
+
+    let mut figures = Vec::new();
+    let mut costs = Vec::new();
     let mut measure = |part: &str, process: &Running, port: u16| {
         scrape::await_ready(port);
-        let (cpu, memory) = (
-            usage::cpu_at_rest(process.0.id()),
-            usage::peak_memory(process.0.id()),
-        );
+        let cpu = usage::cpu_at_rest(process.0.id());
+        let memory = usage::peak_memory(process.0.id());
         costs.extend([cpu.as_secs_f64(), memory]);
         figures.push(format!(
             "{part} {:.2} s and {memory:.0} MiB",
             cpu.as_secs_f64()
         ));
     };
+
     let webhook = Standalone::start(&cluster, Authority::default(), &["--kube-api-qps=0"]);
     measure("webhook", &webhook.process, webhook.metrics_port);
     for part in PARTS {
@@ -142,11 +149,12 @@ pub fn scale(factor: usize) -> Vec<f64> {
             port,
         );
     }
+
     assert!(
         cluster
             .list("v1", "pods")
             .iter()
-            .all(|own| own["spec"]["nodeName"].is_string())
+            .all(|pod| pod["spec"]["nodeName"].is_string())
     );
     println!(
         "{nodes} nodes, {pods} pending pods, {policies} policies and {namespaces} namespaces: {}",

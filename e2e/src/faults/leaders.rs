@@ -22,23 +22,24 @@ pub enum Fate {
 
 /// Each of `kills` and `others` counts both leaders once. `lease` is in seconds. Returns how long each takeover took.
 pub fn run(kills: usize, others: usize, lease: u64, seed: u64) -> Vec<(Fate, Duration)> {
-    let (mut rig, mut dice) = (
-        Rig::new("leaders", lease, seed),
-        fastrand::Rng::with_seed(seed),
-    );
+    let mut rig = Rig::new("leaders", lease, seed);
+    let mut dice = fastrand::Rng::with_seed(seed);
     let mut fates = [
         vec![Fate::Killed; kills],
         [Fate::Stopped, Fate::Frozen, Fate::CutOff].repeat(others),
     ]
     .concat();
     dice.shuffle(&mut fates);
+
     let mut pairs = PARTS.map(|part| [rig.replica(part), rig.replica(part)]);
-    let (mut logs, mut takeovers) = (Vec::new(), Vec::new());
+    let mut logs = Vec::new();
+    let mut takeovers = Vec::new();
     for fate in fates {
         for pair in &mut pairs {
             let leader = eventually(|| pair.iter().position(Replica::leads).ok_or("no leader"));
             pair.swap(0, leader);
         }
+
         // A write that has passed the last check cannot be called back, so none may be under way.
         if fate == Fate::Frozen {
             rig.expect_sound();
@@ -47,6 +48,7 @@ pub fn run(kills: usize, others: usize, lease: u64, seed: u64) -> Vec<(Fate, Dur
             rig.load.expect_progress();
             std::thread::sleep(Duration::from_millis(dice.u64(..400)));
         }
+
         let began = Instant::now();
         for [leader, _] in &pairs {
             match fate {
@@ -60,16 +62,18 @@ pub fn run(kills: usize, others: usize, lease: u64, seed: u64) -> Vec<(Fate, Dur
             }
         }
         rig.load.resume();
+
         for [_, heir] in &pairs {
             let claim = eventually(|| {
                 heir.proxy
                     .writes()
                     .into_iter()
-                    .find(|own| own.sent > began && is_lease(own))
+                    .find(|write| write.sent > began && is_lease(write))
                     .ok_or("no takeover")
             });
             takeovers.push((fate, claim.sent - began));
         }
+
         for [old, _] in &mut pairs {
             match fate {
                 Fate::Frozen | Fate::CutOff => {
@@ -85,24 +89,24 @@ pub fn run(kills: usize, others: usize, lease: u64, seed: u64) -> Vec<(Fate, Dur
             }
         }
     }
+
     rig.expect_sound();
     logs.extend(
         pairs
             .iter()
             .flatten()
-            .map(|own| (own.part, own.proxy.writes())),
+            .map(|replica| (replica.part, replica.proxy.writes())),
     );
-    let checked: usize = PARTS
-        .iter()
-        .map(|part| only_holders_wrote(logs.iter().filter(|own| own.0 == *part).map(|own| &own.1)))
-        .sum();
+
+    let mut checked = 0;
+    for part in PARTS {
+        let of_part = logs.iter().filter(|(writer, _)| *writer == part);
+        checked += only_holders_wrote(of_part.map(|(_, writes)| writes));
+    }
+
     for fate in [Fate::Killed, Fate::Stopped, Fate::Frozen, Fate::CutOff] {
-        let mut times = Vec::from_iter(
-            takeovers
-                .iter()
-                .filter(|own| own.0 == fate)
-                .map(|own| own.1),
-        );
+        let of_fate = takeovers.iter().filter(|(cause, _)| *cause == fate);
+        let mut times = Vec::from_iter(of_fate.map(|(_, time)| *time));
         println!(
             "{} leaders {fate:?}, with a Lease of {lease} s: takeover {}",
             times.len(),
@@ -128,6 +132,7 @@ fn only_holders_wrote<'a>(logs: impl Iterator<Item = &'a Vec<Write>>) -> usize {
     );
     all.retain(|(write, _)| !write.path.contains("/events"));
     all.sort_by_key(|(write, _)| write.sent);
+
     let mut holder = None;
     for (write, process) in &all {
         if is_lease(write) {

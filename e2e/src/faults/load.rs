@@ -71,13 +71,18 @@ struct State {
     is_resting: bool,
     /// By unit, how many pods it has.
     units: BTreeMap<String, usize>,
-    /// The unit, the node and the CPUs of each bound pod.
-    bound: HashMap<Key, (String, String, i64)>,
+    bound: HashMap<Key, BoundPod>,
+}
+
+struct BoundPod {
+    unit: String,
+    node: String,
+    cpus: i64,
 }
 
 impl State {
     fn bound_of(&self, unit: &str) -> usize {
-        self.bound.values().filter(|own| own.0 == unit).count()
+        self.bound.values().filter(|pod| pod.unit == unit).count()
     }
 }
 
@@ -88,13 +93,16 @@ pub struct Load {
 
 impl Drop for Load {
     fn drop(&mut self) {
-        self.tasks.iter().for_each(AbortHandle::abort);
+        for task in &self.tasks {
+            task.abort();
+        }
     }
 }
 
 impl Load {
     pub fn start(cluster: &Cluster, seed: u64) -> Self {
-        let (state, client) = (Arc::<Mutex<State>>::default(), || cluster.client.clone());
+        let state = Arc::<Mutex<State>>::default();
+        let client = || cluster.client.clone();
         let tasks = [
             cluster.runtime.spawn(follow(client(), Arc::clone(&state))),
             cluster
@@ -103,7 +111,7 @@ impl Load {
         ];
         Self {
             state,
-            tasks: tasks.map(|own| own.abort_handle()),
+            tasks: tasks.map(|task| task.abort_handle()),
         }
     }
 
@@ -136,7 +144,8 @@ impl Load {
 
     pub fn resume(&self) {
         let mut state = self.state.lock().unwrap();
-        (state.is_paused, state.is_resting) = (false, false);
+        state.is_paused = false;
+        state.is_resting = false;
     }
 }
 
@@ -149,55 +158,56 @@ async fn follow(client: Client, state: Arc<Mutex<State>>) {
         let mut state = state.lock().unwrap();
         for ((), key, pod) in batch.changes {
             state.bound.remove(&key);
-            let Some(pod) = pod.filter(|own| own["spec"]["nodeName"].is_string()) else {
+            let Some(pod) = pod.filter(|pod| pod["spec"]["nodeName"].is_string()) else {
                 continue;
             };
-            let cpu = amount(&pod["spec"]["containers"][0], "requests", "cpu")
+            let cpus = amount(&pod["spec"]["containers"][0], "requests", "cpu")
                 .unwrap_or_default()
                 .units();
-            state.bound.insert(
-                key,
-                (
-                    pod["metadata"]["labels"]["unit"].text().to_owned(),
-                    pod["spec"]["nodeName"].text().to_owned(),
-                    cpu,
-                ),
-            );
+            let unit = pod["metadata"]["labels"]["unit"].text().to_owned();
+            let node = pod["spec"]["nodeName"].text().to_owned();
+            state.bound.insert(key, BoundPod { unit, node, cpus });
         }
+
         // A relist reports what has gone last, so only units that we have not deleted count.
-        let on = |node: &str| {
+        let cpus_on = |node: &str| {
             state
                 .bound
                 .values()
-                .filter(|own| own.1 == node && state.units.contains_key(&own.0))
-                .map(|own| own.2)
+                .filter(|pod| pod.node == node && state.units.contains_key(&pod.unit))
+                .map(|pod| pod.cpus)
                 .sum::<i64>()
         };
-        let is_overfilled = state.bound.values().any(|own| on(&own.1) > 8);
+        let is_overfilled = state.bound.values().any(|pod| cpus_on(&pod.node) > 8);
         state.tally.overfilled += usize::from(is_overfilled);
     }
 }
 
 async fn create(client: Client, state: Arc<Mutex<State>>, seed: u64) {
-    let (mut dice, groups) = (
-        fastrand::Rng::with_seed(seed),
-        Url::new("scheduling.x-k8s.io/v1alpha1", "podgroups", "default"),
-    );
+    let mut dice = fastrand::Rng::with_seed(seed);
+    let groups = Url::new("scheduling.x-k8s.io/v1alpha1", "podgroups", "default");
     for serial in 0_u64.. {
         tokio::time::sleep(PACE).await;
         let (done, has_room) = {
             let mut state = state.lock().unwrap();
             state.is_resting = state.is_paused;
-            let whole = state
-                .units
-                .iter()
-                .find(|(unit, size)| state.bound_of(unit) == **size);
-            let done = whole
-                .filter(|_| !state.is_paused && state.units.len() >= UNITS)
-                .map(|(unit, _)| unit.clone());
-            done.iter().for_each(|unit| _ = state.units.remove(unit));
+
+            let done = if !state.is_paused && state.units.len() >= UNITS {
+                state
+                    .units
+                    .iter()
+                    .find(|(unit, size)| state.bound_of(unit) == **size)
+                    .map(|(unit, _)| unit.clone())
+            } else {
+                None
+            };
+            if let Some(unit) = &done {
+                state.units.remove(unit);
+            }
+
             (done, !state.is_paused && state.units.len() < UNITS)
         };
+
         if let Some(unit) = done {
             let pods =
                 Url::new("v1", "pods", "default").query("labelSelector", &format!("unit={unit}"));
@@ -208,6 +218,7 @@ async fn create(client: Client, state: Arc<Mutex<State>>, seed: u64) {
             }
             state.lock().unwrap().tally.finished += 1;
         }
+
         let unit = format!("u{serial:07}");
         if !has_room {
             // Admission is still asked while no scheduler frees room.
@@ -216,6 +227,7 @@ async fn create(client: Client, state: Arc<Mutex<State>>, seed: u64) {
             }
             continue;
         }
+
         let mut objects = vec![pod(&unit, 3)];
         if dice.u8(..3) == 0 {
             let metadata = json!({"namespace": "default", "name": unit});
@@ -228,6 +240,7 @@ async fn create(client: Client, state: Arc<Mutex<State>>, seed: u64) {
             };
             objects = (0..3).map(member).chain([group]).collect();
         }
+
         state
             .lock()
             .unwrap()
@@ -249,16 +262,15 @@ async fn admit(client: &Client, state: &Mutex<State>, object: &Value, is_dry_run
     };
     let outcome = url.post::<Value>(client, object).await;
     let tally = &mut state.lock().unwrap().tally;
+
     match outcome {
         Ok(stored) if stored["kind"] == "Pod" => {
             let is_judged = stored["metadata"]["labels"]["judged"] == "yes";
-            (tally.admitted, tally.unjudged) =
-                (tally.admitted + 1, tally.unjudged + usize::from(!is_judged));
-            tally.last_unjudged = if is_judged {
-                tally.last_unjudged
-            } else {
-                Some(Instant::now())
-            };
+            tally.admitted += 1;
+            if !is_judged {
+                tally.unjudged += 1;
+                tally.last_unjudged = Some(Instant::now());
+            }
         }
         Err(error) if refusal(&error) != Some(409) => {
             tally.failures.push(describe(&error));

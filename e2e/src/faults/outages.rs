@@ -50,7 +50,8 @@ const STORMS: [(&str, Weather); 4] = [
 
 /// `lease` is in seconds; a storm that is longer ends the leaders' terms. Returns the highest rate of requests.
 pub fn run(span: Duration, lease: u64, seed: u64) -> f64 {
-    let (mut rig, mut highest) = (Rig::new("outages", lease, seed), 0.0_f64);
+    let mut rig = Rig::new("outages", lease, seed);
+    let mut highest = 0.0_f64;
     let mut replicas = PARTS.map(|part| rig.replica(part));
     let review = review_of(&load::pod("p", 0)).to_string();
     let expect_answer = |rig: &Rig| {
@@ -60,23 +61,31 @@ pub fn run(span: Duration, lease: u64, seed: u64) -> f64 {
             "{status} {answer}"
         );
     };
+
     for (name, weather) in STORMS {
         rig.stir();
         let proxies = [&replicas[0].proxy, &replicas[1].proxy, &rig.webhook_proxy];
-        let requests = || proxies.iter().map(|own| own.requests()).sum::<usize>();
-        let (began, before) = (Instant::now(), requests());
-        proxies.iter().for_each(|own| own.set(weather));
+        let requests = || proxies.iter().map(|proxy| proxy.requests()).sum::<usize>();
+        let began = Instant::now();
+        let before = requests();
+        for proxy in proxies {
+            proxy.set(weather);
+        }
         while began.elapsed() < span {
-            proxies.iter().for_each(|own| own.cut());
+            for proxy in proxies {
+                proxy.cut();
+            }
             expect_answer(&rig);
             std::thread::sleep(span / 4);
         }
-        let (rate, ended) = (
-            (requests() - before) as f64 / began.elapsed().as_secs_f64(),
-            Instant::now(),
-        );
+
+        let rate = (requests() - before) as f64 / began.elapsed().as_secs_f64();
+        let ended = Instant::now();
         highest = highest.max(rate);
-        proxies.iter().for_each(|own| own.set(CALM));
+
+        for proxy in proxies {
+            proxy.set(CALM);
+        }
         rig.load.expect_progress();
         println!(
             "{name}, for {span:?}: {rate:.0} requests a second from all three; pods are bound again {:.1?} later",
@@ -85,6 +94,7 @@ pub fn run(span: Duration, lease: u64, seed: u64) -> f64 {
         rig.expect_sound();
         rig.load.resume();
     }
+
     for (name, with_etcd) in [
         ("The API server is killed", false),
         ("It is killed with etcd", true),
@@ -97,6 +107,7 @@ pub fn run(span: Duration, lease: u64, seed: u64) -> f64 {
                 "",
             )
         };
+
         rig.cluster.crash(with_etcd);
         becomes(|| is_up().is_ok(), false);
         expect_answer(&rig);
@@ -110,16 +121,17 @@ pub fn run(span: Duration, lease: u64, seed: u64) -> f64 {
         rig.expect_sound();
         rig.load.resume();
     }
+
     rig.load.pause();
     expect_exact_index(&rig, replicas[0].port);
     let processes = replicas
         .iter_mut()
-        .map(|own| &mut own.process)
+        .map(|replica| &mut replica.process)
         .chain([&mut rig.webhook.process]);
     assert!(
         processes
             .into_iter()
-            .all(|own| own.0.try_wait().unwrap().is_none())
+            .all(|process| process.0.try_wait().unwrap().is_none())
     );
     highest
 }
@@ -135,10 +147,11 @@ fn expect_exact_index(Rig { cluster, .. }: &Rig, port: u16) {
         .unwrap();
     cluster.create_all((0..25).map(|index| load::pod(&format!("filler-{index}"), 1)));
     eventually(|| {
-        let (pods, scrape) = (cluster.list("v1", "pods"), Scrape::of(port).unwrap());
+        let pods = cluster.list("v1", "pods");
+        let scrape = Scrape::of(port).unwrap();
         let bound = pods
             .iter()
-            .filter(|own| own["spec"]["nodeName"].is_string())
+            .filter(|pod| pod["spec"]["nodeName"].is_string())
             .count();
         let known = ["nodes", "pods"]
             .map(|kind| scrape.sum(&format!("scheduler_cache_size{{type=\"{kind}\"}}")) as usize);

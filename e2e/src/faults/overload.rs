@@ -35,6 +35,7 @@ pub fn run(span: Duration, steps: usize) -> f64 {
         },
     )
     .unwrap();
+
     let cluster = Cluster::bare("overload");
     cluster.install_definitions();
     let pods = yaml(
@@ -45,10 +46,9 @@ pub fn run(span: Duration, steps: usize) -> f64 {
         load::policy(),
         &json!({"spec": {"rules": [{"name": "costly", "spec": spec}]}}),
     ));
-    let (webhook, review) = (
-        Standalone::start(&cluster, Authority::default(), &[]),
-        review_of(&load::pod("p", 0)).to_string(),
-    );
+
+    let webhook = Standalone::start(&cluster, Authority::default(), &[]);
+    let review = review_of(&load::pod("p", 0)).to_string();
     let is_allowed = || {
         webhook
             .connect(None)
@@ -85,11 +85,11 @@ pub fn run(span: Duration, steps: usize) -> f64 {
                 .0
         };
         let slow = Vec::from_iter((0..CALLERS / 4).map(|_| scope.spawn(dawdle)));
-        while !slow.iter().all(|own| own.is_finished()) {
+        while !slow.iter().all(|caller| caller.is_finished()) {
             assert!(is_allowed());
             std::thread::sleep(Duration::from_millis(200));
         }
-        assert!(slow.into_iter().all(|own| own.join().unwrap() == 408));
+        assert!(slow.into_iter().all(|caller| caller.join().unwrap() == 408));
     });
     for mut socket in &idle {
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
@@ -114,7 +114,8 @@ pub fn run(span: Duration, steps: usize) -> f64 {
         "{} connections were kept",
         kept.len()
     );
-    let (count, peak) = (kept.len(), usage::peak_memory(webhook.process.0.id()));
+    let count = kept.len();
+    let peak = usage::peak_memory(webhook.process.0.id());
     drop(kept);
     becomes(is_allowed, true);
     println!("{count} connections were kept, and the next was closed; peak {peak:.0} MiB");
@@ -133,19 +134,21 @@ fn flood(
         connection.post("/mutate", review).unwrap();
         connection
     };
+
     let mut connections = Vec::from_iter((0..callers).map(open));
     let gate = std::sync::Barrier::new(callers + 1);
     std::thread::scope(|scope| {
         let call = |connection: &mut crate::webhook::Connection| {
             gate.wait();
-            let (began, mut outcomes) = (Instant::now(), Vec::new());
+            let began = Instant::now();
+            let mut outcomes = Vec::new();
             while began.elapsed() < span {
-                let (sent, (status, _)) = (
-                    Instant::now(),
-                    connection.post("/validate", review).unwrap(),
-                );
+                let sent = Instant::now();
+                let (status, _) = connection.post("/validate", review).unwrap();
                 assert!([200, 429].contains(&status), "{status}");
-                outcomes.extend((began.elapsed() < span).then(|| (status, sent.elapsed())));
+                if began.elapsed() < span {
+                    outcomes.push((status, sent.elapsed()));
+                }
                 std::thread::sleep(Duration::from_millis(if status == 429 { 50 } else { 0 }));
             }
             outcomes
@@ -155,21 +158,23 @@ fn flood(
                 .iter_mut()
                 .map(|connection| scope.spawn(move || call(connection))),
         );
+
         gate.wait();
         let mut probes = Vec::new();
-        while !threads.iter().all(|own| own.is_finished()) {
+        while !threads.iter().all(|caller| caller.is_finished()) {
             let sent = Instant::now();
             assert_eq!(scrape::get(webhook.metrics_port, "/readyz").unwrap().0, 200);
             probes.push(sent.elapsed());
             std::thread::sleep(Duration::from_millis(100));
         }
+
         let (answered, refused): (Vec<_>, Vec<_>) = threads
             .into_iter()
-            .flat_map(|own| own.join().unwrap())
-            .partition(|own| own.0 == 200);
+            .flat_map(|caller| caller.join().unwrap())
+            .partition(|(status, _)| *status == 200);
         (
             answered.len(),
-            refused.into_iter().map(|own| own.1).collect(),
+            refused.into_iter().map(|(_, time)| time).collect(),
             probes,
         )
     })

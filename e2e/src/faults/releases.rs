@@ -22,10 +22,8 @@ struct Release {
 }
 
 pub fn run(certificates: usize, authorities: usize, seed: u64) {
-    let (cluster, values) = (
-        Cluster::sandbox("releases", &[]),
-        yaml("webhook: {extraArgs: [--ca-overlap=10s]}"),
-    );
+    let cluster = Cluster::sandbox("releases", &[]);
+    let values = yaml("webhook: {extraArgs: [--ca-overlap=10s]}");
     // Our own pods must not take the CPUs that the load counts on.
     let values = ["webhook", "scheduler", "controller"]
         .iter()
@@ -35,24 +33,27 @@ pub fn run(certificates: usize, authorities: usize, seed: u64) {
                 &json!({*part: {"resources": {"requests": {"cpu": "0"}}}}),
             )
         });
+
     cluster.add_shared_definitions();
     cluster.install(&values);
     cluster.create(&load::policy());
     await_judgement(&cluster);
     cluster.create(&load::rollout());
+
     let release = Release {
         load: Load::start(&cluster, seed),
         cluster,
     };
     let Release { cluster, load } = &release;
     release.run("kubectl wait --timeout=2m --for=condition=Ready --namespace=default rollout/web");
+
     let workload = || {
         Vec::from_iter(
             cluster
                 .list("v1", "pods")
                 .into_iter()
-                .filter(|own| own["metadata"]["labels"]["unit"] == "web")
-                .map(|own| own["metadata"]["uid"].clone()),
+                .filter(|pod| pod["metadata"]["labels"]["unit"] == "web")
+                .map(|pod| pod["metadata"]["uid"].clone()),
         )
     };
     let before = workload();
@@ -62,7 +63,9 @@ pub fn run(certificates: usize, authorities: usize, seed: u64) {
     release.run("kubectl rollout restart deployment");
     release.settle();
     let handshakes = release.shake_hands_during(|| {
-        (0..certificates).for_each(|_| release.rotate("tls.key", "tls.crt"));
+        for _ in 0..certificates {
+            release.rotate("tls.key", "tls.crt");
+        }
         for _ in 0..authorities {
             release.rotate("ca.key", "ca.crt");
             release.await_trust();
@@ -102,7 +105,7 @@ pub fn run(certificates: usize, authorities: usize, seed: u64) {
     let outage = load
         .tally()
         .last_failure
-        .map(|own| own.saturating_duration_since(began))
+        .map(|failure| failure.saturating_duration_since(began))
         .unwrap_or_default();
     println!(
         "Every pod of ours deleted: admissions failed for {outage:.1?}, and pods were bound again after {:.1?}",
@@ -138,7 +141,7 @@ fn await_judgement(cluster: &Cluster) {
     let is_judged = |_| {
         cluster
             .dry_run(&load::pod("p", 0))
-            .is_ok_and(|own| own["metadata"]["labels"]["judged"] == "yes")
+            .is_ok_and(|pod| pod["metadata"]["labels"]["judged"] == "yes")
     };
     becomes(|| (0..20).all(is_judged), true);
 }
@@ -164,7 +167,7 @@ impl Release {
             || {
                 self.run("kubectl get pods --no-headers")
                     .lines()
-                    .filter(|own| own.contains(" 1/1 "))
+                    .filter(|line| line.contains(" 1/1 "))
                     .count()
             },
             6,
@@ -213,12 +216,14 @@ impl Release {
                 Some(SocketAddr::new(ip.parse().ok()?, 8443))
             };
             Option::<Vec<_>>::from_iter(all.split(' ').map(address))
-                .filter(|own| own.len() == 2)
+                .filter(|addresses| addresses.len() == 2)
                 .ok_or(all)
         });
+
         let served = |replica: &SocketAddr, bundle: &[u8]| {
             handshake(*replica, "windlass-webhook.windlass-system.svc", bundle)
         };
+
         let mut count = 0;
         std::thread::scope(|scope| {
             let rotations = scope.spawn(rotations);
@@ -234,11 +239,12 @@ impl Release {
                 std::thread::sleep(Duration::from_millis(100));
             }
         });
+
         for replica in &replicas {
             let stored =
                 || CertificateDer::from_pem_slice(&decode(&self.secret()["tls.crt"])).unwrap();
             becomes(
-                || served(replica, &self.bundle()).is_ok_and(|own| own == stored()),
+                || served(replica, &self.bundle()).is_ok_and(|certificate| certificate == stored()),
                 true,
             );
         }

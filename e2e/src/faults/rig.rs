@@ -27,7 +27,7 @@ pub struct Replica {
 
 impl Replica {
     pub fn leads(&self) -> bool {
-        Scrape::of(self.port).is_ok_and(|own| own.sum("leader_election_master_status") == 1.0)
+        Scrape::of(self.port).is_ok_and(|scrape| scrape.sum("leader_election_master_status") == 1.0)
     }
 }
 
@@ -51,6 +51,7 @@ impl Rig {
         cluster.add_shared_definitions();
         cluster.install_definitions();
         cluster.create(&load::policy());
+
         let webhook_proxy = Proxy::new(&cluster, &cluster.client, seed);
         let flags = [
             "--registration=windlass-webhook",
@@ -63,10 +64,11 @@ impl Rig {
             || {
                 cluster
                     .dry_run(&load::pod("p", 0))
-                    .is_ok_and(|own| own["metadata"]["labels"]["judged"] == "yes")
+                    .is_ok_and(|pod| pod["metadata"]["labels"]["judged"] == "yes")
             },
             true,
         );
+
         let spec = json!({"maxNodes": 1000, "template": {"allocatable": {"cpu": "1", "memory": "1Gi"}}, "provider": {"http": {"url": cluster.cloud_url()}}});
         let pool = cluster.create(&merged(
             yaml("{apiVersion: windlass.dev/v1alpha1, kind: NodePool, metadata: {name: p}}"),
@@ -89,14 +91,13 @@ impl Rig {
     /// Returns once it is ready.
     pub fn replica(&mut self, part: &'static str) -> Replica {
         self.seed += 1;
-        let (proxy, port, lease) = (
-            Proxy::new(&self.cluster, &self.cluster.client, self.seed),
-            free_port(),
-            self.lease * 1000,
-        );
+        let proxy = Proxy::new(&self.cluster, &self.cluster.client, self.seed);
+        let port = free_port();
+        let lease = self.lease * 1000;
+
         let [whole, renewal, retry] =
             [lease, lease * 2 / 3, lease * 2 / 15].map(|millis| format!("{millis}ms"));
-        let own = if part == "scheduler" {
+        let flags = if part == "scheduler" {
             let election =
                 json!({"leaseDuration": whole, "renewDeadline": renewal, "retryPeriod": retry});
             let config = json!({"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration", "leaderElection": election});
@@ -108,8 +109,9 @@ impl Rig {
                 "--controllers=rollout,autoscaler,nodepool,audit,sidecartemplate --lease-duration={whole}"
             )
         };
+
         let line = format!(
-            "windlass-{part} {own} --namespace=kube-system --bind-address=127.0.0.1 --metrics-port={port}"
+            "windlass-{part} {flags} --namespace=kube-system --bind-address=127.0.0.1 --metrics-port={port}"
         );
         let process = Running::start(&line, &proxy.kubeconfig, &format!("{part}-{port}"));
         scrape::await_ready(port);
@@ -123,7 +125,9 @@ impl Rig {
 
     /// Gives the controller work: a new revision, and a machine.
     pub fn stir(&mut self) {
-        (self.versions, self.machines) = (self.versions + 1, self.machines + 1);
+        self.versions += 1;
+        self.machines += 1;
+
         let version = json!({"spec": {"template": {"metadata": {"annotations": {"version": self.versions.to_string()}}}}});
         self.cluster.patch(&load::rollout(), &version);
         self.cluster
@@ -136,29 +140,30 @@ impl Rig {
         self.load.pause();
         eventually(|| {
             let rollout = self.cluster.get(&load::rollout());
-            let is_ready = |own: &Value| {
-                own["type"] == "Ready"
-                    && own["status"] == "True"
-                    && own["observedGeneration"] == rollout["metadata"]["generation"]
+            let is_ready = |condition: &Value| {
+                condition["type"] == "Ready"
+                    && condition["status"] == "True"
+                    && condition["observedGeneration"] == rollout["metadata"]["generation"]
             };
-            rollout["status"]["conditions"]
-                .items()
-                .iter()
-                .find(|own| is_ready(own))
-                .map(drop)
-                .ok_or(rollout["status"].to_string())
+            if rollout["status"]["conditions"].items().iter().any(is_ready) {
+                Ok(())
+            } else {
+                Err(rollout["status"].to_string())
+            }
         });
         becomes(
             || self.cluster.get(&self.pool)["status"]["readyNodes"].as_u64(),
             Some(self.machines as u64),
         );
+
         let mut sets = self.cluster.list("apps/v1", "replicasets");
-        sets.retain(|own| own["metadata"]["name"].text().starts_with("web-"));
+        sets.retain(|set| set["metadata"]["name"].text().starts_with("web-"));
         let versions = std::collections::HashSet::<&str>::from_iter(
             sets.iter()
-                .map(|own| own["spec"]["template"]["metadata"]["annotations"]["version"].text()),
+                .map(|set| set["spec"]["template"]["metadata"]["annotations"]["version"].text()),
         );
         assert_eq!(versions.len(), sets.len(), "a ReplicaSet is doubled");
+
         let cloud = self.cluster.client_of(&self.cluster.cloud_url());
         let listed: Value = self
             .cluster
@@ -166,6 +171,7 @@ impl Rig {
             .block_on(Url::raw("/machines").query("pool", "p").require(&cloud))
             .unwrap();
         assert_eq!(listed["created"], self.machines, "a machine is doubled");
+
         let tally = self.load.tally();
         assert_eq!((tally.overfilled, tally.unjudged), (0, 0));
     }

@@ -83,6 +83,7 @@ pub fn node(dice: &mut Dice, index: usize) -> Value {
             labels[key] = dice.pick(values).into();
         }
     }
+
     let mut capacity = json!({
         "cpu": dice.pick(&["3910m", "8", "15500m", "32"]),
         "memory": dice.pick(&["7Gi", "16384Mi", "31000000Ki", "64G"]),
@@ -92,6 +93,7 @@ pub fn node(dice: &mut Dice, index: usize) -> Value {
     if dice.chance(35) {
         capacity["example.com/gpu"] = dice.pick(&["2", "8"]).into();
     }
+
     let taints = [
         "{key: gpu, value: 'yes', effect: NoSchedule}",
         "{key: old, effect: NoExecute}",
@@ -105,6 +107,7 @@ pub fn node(dice: &mut Dice, index: usize) -> Value {
             .filter(|_| dice.chance(40))
             .map(|(name, size)| json!({"names": [name], "sizeBytes": size})),
     );
+
     json!({
         "apiVersion": "v1",
         "kind": "Node",
@@ -121,10 +124,8 @@ pub fn peers(dice: &mut Dice) -> Vec<Value> {
         .into_iter()
         .flat_map(|namespace| APPS.map(|app| (namespace, app)))
     {
-        let (metadata, labels) = (
-            json!({"name": app, "namespace": namespace}),
-            json!({"app": app}),
-        );
+        let metadata = json!({"name": app, "namespace": namespace});
+        let labels = json!({"app": app});
         if dice.chance(30) {
             objects.push(json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"selector": labels, "ports": [{"port": 80}]}}));
         }
@@ -234,11 +235,11 @@ fn spread(dice: &mut Dice, app: &str) -> Value {
     let first = dice.0.usize(..3);
     dice.several(1, 2, |dice, index| {
         let when = dice.pick(&["DoNotSchedule", "ScheduleAnyway"]);
-        let mut own = json!({"topologyKey": ([ZONE, "rack", HOST][(first + index) % 3]), "maxSkew": dice.0.u8(1..4), "whenUnsatisfiable": when, "labelSelector": selector(dice, app)});
+        let mut constraint = json!({"topologyKey": ([ZONE, "rack", HOST][(first + index) % 3]), "maxSkew": dice.0.u8(1..4), "whenUnsatisfiable": when, "labelSelector": selector(dice, app)});
         if when == "DoNotSchedule" && dice.chance(20) {
-            own["minDomains"] = dice.0.u8(2..6).into();
+            constraint["minDomains"] = dice.0.u8(2..6).into();
         }
-        merged(own, &dice.pick_yaml(&["{}", "{}", "nodeAffinityPolicy: Ignore", "nodeTaintsPolicy: Honor", "matchLabelKeys: [version]"]))
+        merged(constraint, &dice.pick_yaml(&["{}", "{}", "nodeAffinityPolicy: Ignore", "nodeTaintsPolicy: Honor", "matchLabelKeys: [version]"]))
     })
 }
 
@@ -248,6 +249,7 @@ pub fn pod(dice: &mut Dice, name: &str) -> Value {
     if dice.chance(40) {
         metadata["ownerReferences"] = json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": app, "uid": "1", "controller": true}]);
     }
+
     let tolerations = [
         "{operator: Exists}",
         "{key: gpu, value: 'yes'}",
@@ -263,6 +265,7 @@ pub fn pod(dice: &mut Dice, name: &str) -> Value {
         "tolerations": dice.several(0, 2, |dice, _| dice.pick_yaml(&tolerations)),
         "affinity": affinity(dice, app),
     });
+
     if dice.chance(30) {
         let kind = |dice: &mut Dice| dice.pick_yaml(&["{}", "restartPolicy: Always"]);
         spec["initContainers"] = dice.several(1, 3, |dice, index| {
@@ -279,6 +282,7 @@ pub fn pod(dice: &mut Dice, name: &str) -> Value {
             &dice.pick_yaml(&["{}", "hostIP: 127.0.0.1", "hostIP: 127.0.0.2"])
         )]);
     }
+
     let extras = [
         "nodeSelector: {disk: ssd}",
         "{runtimeClassName: heavy, overhead: {cpu: 150m, memory: 100Mi}}",
@@ -289,6 +293,7 @@ pub fn pod(dice: &mut Dice, name: &str) -> Value {
     if dice.chance(25) {
         spec = merged(spec, &dice.pick_yaml(&extras));
     }
+
     // Pod-level requests must cover the containers' own.
     if spec.get("resources").is_some() && dice.chance(70) {
         spec["resources"] = dice.pick_yaml(&[
@@ -297,9 +302,9 @@ pub fn pod(dice: &mut Dice, name: &str) -> Value {
             "limits: {cpu: '1', memory: 1Gi}",
         ]);
         spec.unset("initContainers");
-        spec.items_mut("containers")
-            .iter_mut()
-            .for_each(|own| own.unset("resources"));
+        for container in spec.items_mut("containers") {
+            container.unset("resources");
+        }
     } else if spec.get("resources").is_some() {
         spec["resources"] = yaml("requests: {cpu: '13', memory: 16Gi}");
     }

@@ -83,10 +83,12 @@ pub fn storage(dice: &mut Dice, nodes: usize) -> Vec<Value> {
             &json!({"provisioner": DRIVER}),
         ),
     ];
+
     for zone in ZONES {
         let room = json!({"metadata": {"namespace": NAMESPACES[0]}, "storageClassName": "counted", "capacity": dice.pick(&["3Gi", "50Gi"]), "nodeTopology": {"matchLabels": {ZONE: zone}}});
         objects.push(object(API_VERSION, "CSIStorageCapacity", zone, &room));
     }
+
     for node in (0..nodes).map(|index| format!("n{index}")) {
         let driver = json!({"name": DRIVER, "nodeID": node, "allocatable": {"count": dice.pick(&[1, 2, 16])}});
         objects.push(object(
@@ -104,11 +106,13 @@ pub fn storage(dice: &mut Dice, nodes: usize) -> Vec<Value> {
             ));
         }
     }
+
     for (namespace, index) in NAMESPACES
         .into_iter()
         .flat_map(|namespace| (0..3).map(move |index| (namespace, index)))
     {
-        let (name, claim_name) = (format!("{namespace}-{index}"), format!("bound-{index}"));
+        let name = format!("{namespace}-{index}");
+        let claim_name = format!("bound-{index}");
         let modes = json!([if index == 0 {
             "ReadWriteOncePod"
         } else {
@@ -135,15 +139,20 @@ pub fn storage(dice: &mut Dice, nodes: usize) -> Vec<Value> {
 
 /// Gives a pod a claim. Returns the claim if it is a new one, which must be created first.
 pub fn claim(dice: &mut Dice, pod: &mut Value) -> Option<Value> {
-    let [namespace, own] =
+    let [namespace, pod_name] =
         ["namespace", "name"].map(|key| pod["metadata"][key].as_str().unwrap().to_owned());
     let name = dice
         .pick(&[
-            &own, &own, &own, &own, "bound-0", "bound-1", "bound-2", "absent",
+            &pod_name, &pod_name, &pod_name, &pod_name, "bound-0", "bound-1", "bound-2", "absent",
         ])
         .to_owned();
     pod["spec"]["volumes"] =
         json!([{"name": "data", "persistentVolumeClaim": {"claimName": name}}]);
     let class = dice.pick(&["local", "local", "counted", "counted", "zonal", "immediate"]);
-    (name == own).then(|| unbound(&name, &namespace, class, dice.pick(&["1Gi", "5Gi"])))
+    if name != pod_name {
+        return None;
+    }
+
+    let size = dice.pick(&["1Gi", "5Gi"]);
+    Some(unbound(&name, &namespace, class, size))
 }

@@ -44,6 +44,7 @@ fn a_pod_is_bound_only_for_an_approval_of_its_present_spec() {
     ));
     approve(&stage, "p");
     stage.wait("podapproval/p", "Ready");
+
     stage.kubectl("set image pod/p app=busybox:1.36");
     stage.patch("pod/p", "spec: {schedulingGates: null}");
     stage.expect_reason("pod/p", "PodScheduled", "WaitingForApproval");
@@ -52,6 +53,7 @@ fn a_pod_is_bound_only_for_an_approval_of_its_present_spec() {
         &stage.expect_reason("pod/p", "PodScheduled", "ApprovalDenied"),
         &["unsigned"],
     );
+
     stage.kubectl("create rolebinding approver --clusterrole=windlass-approver --user=approver");
     becomes(|| stage.can("approver", "create podapprovals"), true);
     approve(&stage, "pod/p --as=approver");
@@ -93,16 +95,18 @@ fn whoever_can_only_edit_pods_cannot_approve_them_or_go_round() {
 #[test]
 fn a_gang_is_bound_only_when_all_of_it_is_approved() {
     let stage = guarded();
-    [group("a", 2), member(ours("a0")), member(ours("a1"))]
-        .iter()
-        .for_each(|own| _ = stage.apply(own));
+    for object in [group("a", 2), member(ours("a0")), member(ours("a1"))] {
+        stage.apply(object);
+    }
     stage.expect_reason("pod/a1", "PodScheduled", "WaitingForApproval");
+
     approve(&stage, "a0");
     stage.wait("podapproval/a0", "Ready");
     stage.apply(ours("later"));
     approve(&stage, "later");
     stage.wait("pod/later", "Ready");
     assert!(!is_bound(&stage, "a0"));
+
     approve(&stage, "podgroup/a");
     stage.wait("pod/a0 pod/a1", "Ready");
 }
@@ -130,6 +134,7 @@ fn an_endpoint_allows_denies_or_delays_and_a_timeout_frees_the_room() {
         let args = json!({"match": {"objectSelector": {"matchLabels": {"ask": "yes"}}}, "timeout": timeout, "endpoint": endpoint});
         json!({"plugins": {"permit": {"enabled": [{"name": "Approval"}]}}, "pluginConfig": [{"name": "Approval", "args": args}]})
     };
+
     let asking = |name: &str, cpu: &str| {
         stage.apply(wanting(
             name,
@@ -137,16 +142,18 @@ fn an_endpoint_allows_denies_or_delays_and_a_timeout_frees_the_room() {
             "{metadata: {labels: {ask: 'yes'}}, spec: {schedulerName: $NS}}",
         ))
     };
+
     let scheduler = start(&stage, "windlass-scheduler", &profile("1h"));
-    [("later", "100m"), ("no", "100m"), ("yes", "100m")]
-        .iter()
-        .for_each(|(name, cpu)| _ = asking(name, cpu));
+    for (name, cpu) in [("later", "100m"), ("no", "100m"), ("yes", "100m")] {
+        asking(name, cpu);
+    }
     stage.wait("pod/yes", "Ready");
     assert_says(
         &stage.expect_reason("pod/no", "PodScheduled", "ApprovalDenied"),
         &["by the rules"],
     );
     stage.expect_reason("pod/later", "PodScheduled", "WaitingForApproval");
+
     asking("broken", "800m");
     assert_says(
         &stage.expect_reason("pod/broken", "PodScheduled", "WaitingForApproval"),
@@ -182,10 +189,12 @@ fn an_endpoint_that_fails_open_is_not_passed_by_a_pod_that_it_refuses_to_read() 
         "url": approver.url, "caFile": approver.ca_file(), "tokenFile": approver.token_file(), "failurePolicy": "Ignore",
     }});
     let profile = json!({"plugins": {"permit": {"enabled": [{"name": "Approval"}]}}, "pluginConfig": [{"name": "Approval", "args": args}]});
+
     let _scheduler = start(&stage, "windlass-scheduler", &profile);
     for name in ["400", "413", "422", "wordy", "500"] {
         stage.apply(wanting(name, "10m", "spec: {schedulerName: $NS}"));
     }
+
     stage.wait("pod/500", "Ready");
     for (name, says) in [
         ("400", "status 400"),

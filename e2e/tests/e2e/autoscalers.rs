@@ -36,12 +36,14 @@ fn it_recommends_beside_an_hpa_holds_against_it_and_scales_alone() {
         "/status/explanation",
         "cpu 80% of a 50% target on 3 pods → 5, held at 4 by maxReplicas",
     );
+
     stage.apply(ours);
     assert_says(
         &stage.expect_reason("autoscaler/web", "Ready", "Conflict"),
         &["HorizontalPodAutoscaler \"web\""],
     );
     assert_eq!(stage.get("deployment/web")["spec"]["replicas"], 3);
+
     stage.kubectl("delete hpa/web");
     stage.expect("deployment/web", "/spec/replicas", 4);
     stage.expect_event("web", "Scaled");
@@ -66,6 +68,7 @@ fn targets_that_select_the_same_pods_are_held_until_one_autoscaler_goes() {
         ));
         stage.apply(autoscaler("Deployment", name, QUEUE));
     }
+
     for (name, other) in [("web", "canary"), ("canary", "web")] {
         let said = || {
             stage.get(&format!("autoscaler/{name}"))["status"]["explanation"]
@@ -77,6 +80,7 @@ fn targets_that_select_the_same_pods_are_held_until_one_autoscaler_goes() {
             true,
         );
     }
+
     load(30);
     stage.kubectl("delete autoscaler/canary");
     stage.expect("deployment/web", "/spec/replicas", 3);
@@ -117,8 +121,8 @@ fn a_warning_that_comes_again_is_counted_in_its_first_event() {
         let events = stage.list("events --field-selector=reason=CannotScale");
         let absent = events
             .iter()
-            .filter(|own| own["message"].text().contains("there is no Deployment"));
-        Vec::from_iter(absent.map(|own| own["series"]["count"].as_u64()))
+            .filter(|event| event["message"].text().contains("there is no Deployment"));
+        Vec::from_iter(absent.map(|event| event["series"]["count"].as_u64()))
     };
     becomes(counts, vec![Some(2)]);
 }
@@ -172,7 +176,8 @@ fn mistakes_are_refused_with_the_field() {
 
 #[test]
 fn prometheus_is_queried_a_silent_source_delays_nobody_else_and_history_survives_a_restart() {
-    let (cluster, prometheus) = (Cluster::bare("autoscalers"), Prometheus::start(&json!({})));
+    let cluster = Cluster::bare("autoscalers");
+    let prometheus = Prometheus::start(&json!({}));
     let silent = Responder::plain(|_: &str| {
         loop {
             std::thread::park();
@@ -188,6 +193,7 @@ fn prometheus_is_queried_a_silent_source_delays_nobody_else_and_history_survives
         "theirs": {"url": prometheus.url, "namespaces": ["other"]},
     });
     std::fs::write(&sources, all.to_string()).unwrap();
+
     cluster.install_definitions();
     let scaled = |name: &str, source: &str, query: &str| {
         let metric = json!({"type": "Prometheus", "prometheus": {"source": source, "query": query, "target": {"type": "AverageValue", "averageValue": "10"}}});
@@ -197,29 +203,26 @@ fn prometheus_is_queried_a_silent_source_delays_nobody_else_and_history_survives
             &json!({"behavior": null, "metrics": [metric]}).to_string(),
         );
         [workload("Deployment", name, 2, &pod_with("", "{}")), ours]
-            .map(|own| merged(own, &yaml("metadata: {namespace: default}")))
+            .map(|object| merged(object, &yaml("metadata: {namespace: default}")))
     };
     cluster.create_all((0..100).flat_map(|index| scaled(&format!("slow-{index}"), "silent", "up")));
+
     let line = format!(
         "windlass-controller --controllers=autoscaler --leader-elect=false --metrics-port=0 --autoscaler-period=200ms --metric-sources={}",
         sources.display()
     );
     let controller = Running::start(&line, &cluster.kubeconfig, "autoscalers");
+
     let says = |object: &Value, words: &str| {
         eventually(|| {
-            Some(
-                cluster.get(object)["status"]["explanation"]
-                    .text()
-                    .to_owned(),
-            )
-            .map(|own| {
-                if own.contains(words) {
-                    Ok(())
-                } else {
-                    Err(own)
-                }
-            })
-            .unwrap()
+            let explanation = cluster.get(object)["status"]["explanation"]
+                .text()
+                .to_owned();
+            if explanation.contains(words) {
+                Ok(())
+            } else {
+                Err(explanation)
+            }
         })
     };
     let expect = |(name, source, query, words)| {
@@ -227,6 +230,7 @@ fn prometheus_is_queried_a_silent_source_delays_nobody_else_and_history_survives
         cluster.create_all(objects.clone());
         says(&objects[1], words);
     };
+
     expect((
         "web",
         "default",
@@ -240,7 +244,8 @@ fn prometheus_is_queried_a_silent_source_delays_nobody_else_and_history_survives
             .iter()
             .any(|autoscaler| autoscaler["status"]["observedGeneration"] == -1)
     );
-    [
+
+    for case in [
         (
             "empty",
             "default",
@@ -262,9 +267,10 @@ fn prometheus_is_queried_a_silent_source_delays_nobody_else_and_history_survives
             "vector(35)",
             "this namespace has no metric source \"theirs\"",
         ),
-    ]
-    .into_iter()
-    .for_each(expect);
+    ] {
+        expect(case);
+    }
+
     drop(controller);
     let [target, quiet] = scaled("web", "default", "vector(5)");
     cluster.patch(&target, &yaml("spec: {replicas: 3}"));

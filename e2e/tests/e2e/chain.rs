@@ -23,6 +23,7 @@ fn with_the_controller_killed_after_every_write_no_machine_is_doubled_or_leaked(
     let proxies = [&cluster.client, &cloud].map(|upstream| Proxy::new(&cluster, upstream, 0));
     let here = |object: Value| merged(object, &yaml("metadata: {namespace: default}"));
     let deployment = cluster.create(&here(machine_deployment("capi")));
+
     let providers = [
         json!({"http": {"url": proxies[1].url}}),
         json!({"clusterApi": {"namespace": "default", "machineDeployment": "capi"}}),
@@ -36,6 +37,7 @@ fn with_the_controller_killed_after_every_write_no_machine_is_doubled_or_leaked(
             &format!("{{minReplicas: 0, maxReplicas: 9, idleAfter: 1s, {QUEUE}}}"),
         )));
     }
+
     let controller = Arc::new(Mutex::new(None::<Running>));
     for proxy in &proxies {
         let victim = Arc::clone(&controller);
@@ -48,6 +50,7 @@ fn with_the_controller_killed_after_every_write_no_machine_is_doubled_or_leaked(
             )
         });
     }
+
     let load = |length: u32| {
         let annotations = json!({"sandbox.windlass.dev/metric.queue": length.to_string()});
         cluster.patch(
@@ -69,7 +72,7 @@ fn with_the_controller_killed_after_every_write_no_machine_is_doubled_or_leaked(
         let running = cluster
             .list("v1", "pods")
             .iter()
-            .filter(|own| own["status"]["phase"] == "Running")
+            .filter(|pod| pod["status"]["phase"] == "Running")
             .count();
         let at_providers = [
             machines()["machines"].as_array().unwrap().len(),
@@ -77,6 +80,7 @@ fn with_the_controller_killed_after_every_write_no_machine_is_doubled_or_leaked(
         ];
         (running, cluster.list("v1", "nodes").len(), at_providers)
     };
+
     std::thread::scope(|scope| {
         let story = scope.spawn(|| {
             for (length, pods, machines) in [(50, 5, 3), (20, 2, 1), (0, 0, 0)] {
@@ -92,6 +96,7 @@ fn with_the_controller_killed_after_every_write_no_machine_is_doubled_or_leaked(
             std::thread::sleep(std::time::Duration::from_millis(10));
         }
     });
+
     assert_eq!(
         [
             &machines()["created"],
@@ -102,6 +107,9 @@ fn with_the_controller_killed_after_every_write_no_machine_is_doubled_or_leaked(
     assert_eq!(cluster.get(&deployment)["spec"]["replicas"], 0);
     println!(
         "{} writes",
-        proxies.iter().map(|own| own.writes().len()).sum::<usize>()
+        proxies
+            .iter()
+            .map(|proxy| proxy.writes().len())
+            .sum::<usize>()
     );
 }

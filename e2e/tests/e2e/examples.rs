@@ -48,9 +48,9 @@ fn set_up(stage: &Stage) {
 fn the_four_pods_are_defaulted_left_alone_denied_and_injected() {
     let stage = Stage::shared();
     set_up(&stage);
-    ["defaults", "override", "sidecar"]
-        .iter()
-        .for_each(|name| _ = stage.apply(example(&format!("workloads/pod-with-{name}.yaml"))));
+    for name in ["defaults", "override", "sidecar"] {
+        stage.apply(example(&format!("workloads/pod-with-{name}.yaml")));
+    }
     let denial = stage
         .try_apply(example("workloads/pod-with-conflict.yaml"))
         .unwrap_err();
@@ -62,6 +62,7 @@ fn the_four_pods_are_defaulted_left_alone_denied_and_injected() {
             "set a non-zero runAsUser",
         ],
     );
+
     for (name, context) in [
         ("defaults", json!({"runAsNonRoot": true, "runAsUser": 1234})),
         ("override", json!({"runAsNonRoot": false})),
@@ -73,6 +74,7 @@ fn the_four_pods_are_defaulted_left_alone_denied_and_injected() {
         );
         assert_eq!(finished["spec"]["securityContext"], context);
     }
+
     let injected = stage.expect(
         "pod/pod-with-sidecar",
         "/status/initContainerStatuses/0/ready",
@@ -121,11 +123,14 @@ fn explain_and_the_live_webhook_agree_on_every_example() {
                 "  mode: Warn\n  match:\n    namespaceSelector",
             ),
     ];
-    policies.iter().for_each(|policy| _ = stage.apply(policy));
+    for policy in &policies {
+        stage.apply(policy);
+    }
     stage.wait(
         "admissionpolicy/restricted-$NS admissionpolicy/house-rules-$NS",
         "Ready",
     );
+
     let state = CLUSTER.scratch.path().join(&stage.namespace);
     std::fs::write(
         &state,
@@ -134,6 +139,7 @@ fn explain_and_the_live_webhook_agree_on_every_example() {
         ),
     )
     .unwrap();
+
     for file in repository()
         .join("manifests/examples/workloads")
         .read_dir()
@@ -174,6 +180,7 @@ fn agree(stage: &Stage, object: &Value, explained: &Value) {
     };
     let mut live = create(object);
     assert_eq!(explained["allowed"], live.is_ok(), "{object}");
+
     // What is said of a workload is what happens to its pod.
     if let Some(kind) = Workload::of(object) {
         live = create(&merged(
@@ -181,23 +188,25 @@ fn agree(stage: &Stage, object: &Value, explained: &Value) {
             &json!({"metadata": {"ownerReferences": null}}),
         ));
     }
+
     let said = live
         .clone()
         .map_or_else(|denial| denial, |(_, warnings)| warnings);
     for violation in explained["violations"]
         .items()
         .iter()
-        .filter(|own| own["mode"] != "Audit")
+        .filter(|violation| violation["mode"] != "Audit")
     {
         assert_says(&said, &[violation["message"].text()]);
     }
+
     if let Ok((stored, warnings)) = live {
         assert_eq!(
             warnings.matches("Warning: [").count(),
             explained["violations"]
                 .items()
                 .iter()
-                .filter(|own| own["mode"] == "Warn")
+                .filter(|violation| violation["mode"] == "Warn")
                 .count()
         );
         let stored: Value = serde_json::from_str(&stored).unwrap();

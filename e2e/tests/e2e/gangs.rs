@@ -34,9 +34,10 @@ fn the_example_runs_to_its_end() {
 #[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn of_two_interleaved_gangs_one_runs_and_the_other_says_what_is_missing() {
     let stage = Stage::simulated();
-    ["x", "y"]
-        .iter()
-        .for_each(|suffix| _ = node(&stage, suffix, "{}"));
+    for suffix in ["x", "y"] {
+        node(&stage, suffix, "{}");
+    }
+
     let pods = ["a0", "b0", "a1", "b1", "a2", "b2"].map(|name| member(wanting(name, "500m", "{}")));
     stage.apply(
         json!({"apiVersion": "v1", "kind": "List", "items": ([vec![group("a", 3)], pods.to_vec()].concat())}),
@@ -52,16 +53,17 @@ fn of_two_interleaved_gangs_one_runs_and_the_other_says_what_is_missing() {
 #[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn a_gang_preempts_as_one() {
     let stage = Stage::simulated();
-    ["x", "y"]
-        .iter()
-        .for_each(|suffix| _ = node(&stage, suffix, "{}"));
+    for suffix in ["x", "y"] {
+        node(&stage, suffix, "{}");
+    }
+
     stage.apply("{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: $NS}, value: 100}");
     stage.apply(wanting("low", "1", "{}"));
     stage.wait("pod/low", "Ready");
     stage.apply(group("a", 2));
-    ["a0", "a1"].iter().for_each(|name| {
-        _ = stage.apply(member(wanting(name, "1", "spec: {priorityClassName: $NS}")))
-    });
+    for name in ["a0", "a1"] {
+        stage.apply(member(wanting(name, "1", "spec: {priorityClassName: $NS}")));
+    }
     stage.wait("pod/a0 pod/a1", "Ready");
     becomes(|| stage.get("pod/low"), Value::Null);
 }

@@ -25,9 +25,9 @@ fn pods_pass_to_a_rollout_and_back_and_keep_their_uids() {
         &["with 3 pods", "retarget horizontalpodautoscaler/web"],
     );
     assert!(stage.get("rollout/web").is_null());
-    [0, 1]
-        .iter()
-        .for_each(|_| _ = stage.windlass("adopt deployment/web").unwrap());
+    for _ in 0..2 {
+        stage.windlass("adopt deployment/web").unwrap();
+    }
     stage.wait("rollout/web", "Ready");
     assert_eq!(
         (
@@ -44,9 +44,9 @@ fn pods_pass_to_a_rollout_and_back_and_keep_their_uids() {
 
     stage.kubectl("annotate rollout/web example.com/team=shop");
     stage.windlass("release rollout/web --dry-run").unwrap();
-    [0, 1]
-        .iter()
-        .for_each(|_| _ = stage.windlass("release rollout/web").unwrap());
+    for _ in 0..2 {
+        stage.windlass("release rollout/web").unwrap();
+    }
     stage.kubectl("rollout status deployment/web");
     assert_eq!(
         (

@@ -37,6 +37,7 @@ fn the_plain_manifests_work_even_if_the_definitions_come_last() {
         "",
     )
     .unwrap();
+
     cluster.install_definitions();
     run_rollout(&cluster, "windlass");
     kubectl(&cluster, "apply -f manifests/examples/setup", "").unwrap();
@@ -101,18 +102,20 @@ fn one_deployable_works_alone_and_uninstalling_leaves_the_workloads() {
     ));
     assert_eq!(cluster.list("apps/v1", "deployments").len(), 1);
     run_rollout(&cluster, "default-scheduler");
+
     let uids = || {
         Vec::from_iter(
             cluster
                 .list("v1", "pods")
                 .iter()
-                .map(|own| json!([own["metadata"]["namespace"], own["metadata"]["uid"]])),
+                .map(|pod| json!([pod["metadata"]["namespace"], pod["metadata"]["uid"]])),
         )
     };
     let ours: Vec<_> = uids()
         .into_iter()
-        .filter(|own| own[0] == "default")
+        .filter(|namespace_and_uid| namespace_and_uid[0] == "default")
         .collect();
+
     cluster
         .run(
             "helm",

@@ -23,7 +23,7 @@ pub fn rendered(cluster: &Cluster, values: &Value) -> Vec<Value> {
     manifest::read(text.as_bytes())
         .unwrap()
         .into_iter()
-        .map(|own| own.object)
+        .map(|document| document.object)
         .collect()
 }
 
@@ -36,10 +36,8 @@ fn every_query_of_the_dashboard_and_every_metric_of_the_alerts_has_data() {
         .remove(0)
         .object;
     let job = |pod: &Value| {
-        let (name, part) = (
-            pod["metadata"]["name"].text(),
-            pod["metadata"]["labels"]["app.kubernetes.io/component"].text(),
-        );
+        let name = pod["metadata"]["name"].text();
+        let part = pod["metadata"]["labels"]["app.kubernetes.io/component"].text();
         let target = &kubeconfig["clusters"][0]["cluster"]["server"].text()["https://".len()..];
         json!({
             "job_name": name, "scheme": "https", "tls_config": {"insecure_skip_verify": true},
@@ -48,9 +46,11 @@ fn every_query_of_the_dashboard_and_every_metric_of_the_alerts_has_data() {
             "static_configs": [{"targets": [target], "labels": {"job": format!("windlass-{part}"), "instance": name}}],
         })
     };
+
     let prometheus = Prometheus::start(
         &json!({"scrape_configs": Vec::from_iter(stage.list("-n windlass-system pods").iter().map(job))}),
     );
+
     stage.enact("AdmissionPolicy", "{mode: Warn, require: {nonRoot: {}}}");
     stage.apply(workload(
         "Rollout",
@@ -59,25 +59,25 @@ fn every_query_of_the_dashboard_and_every_metric_of_the_alerts_has_data() {
         &pod("", "spec: {schedulerName: windlass}"),
     ));
     stage.apply(autoscaler("Rollout", "web", "{}"));
+
     let read = |file: &str| {
         std::fs::read_to_string(repository().join("charts/windlass/monitoring").join(file)).unwrap()
     };
-    let (dashboard, alerts) = (
-        serde_json::from_str::<Value>(&read("dashboard.json")).unwrap(),
-        read("alerts.yaml"),
-    );
+    let dashboard = serde_json::from_str::<Value>(&read("dashboard.json")).unwrap();
+    let alerts = read("alerts.yaml");
     let panels = dashboard["panels"]
         .items()
         .iter()
-        .flat_map(|own| own["targets"].items());
+        .flat_map(|panel| panel["targets"].items());
     let names = alerts
         .split(|c: char| !c.is_ascii_lowercase() && c != '_')
-        .filter(|own| own.matches('_').count() > 1 && !own.ends_with("_time"));
+        .filter(|word| word.matches('_').count() > 1 && !word.ends_with("_time"));
     let queries = Vec::from_iter(
         panels
-            .map(|own| own["expr"].text().replace("$__rate_interval", "1m"))
+            .map(|target| target["expr"].text().replace("$__rate_interval", "1m"))
             .chain(names.map(str::to_owned)),
     );
+
     assert!(queries.len() > 20);
     for query in queries {
         eventually(|| {
@@ -96,12 +96,10 @@ fn the_optional_objects_are_valid_and_select_what_they_should() {
     let _stage = Stage::shared();
     let on = "{networkPolicies: {enabled: true, egress: [{ports: [{port: 443}]}]},
         monitoring: {serviceMonitors: {enabled: true}, alerts: {enabled: true, labels: {release: a}}, dashboard: {enabled: true}}}";
-    let (all, usual) = (
-        rendered(&CLUSTER, &yaml(on)),
-        rendered(&CLUSTER, &json!({})),
-    );
-    let added = Vec::from_iter(all.iter().filter(|own| !usual.contains(own)));
-    let of = |kind: &'static str| added.iter().filter(move |own| own["kind"] == kind);
+    let all = rendered(&CLUSTER, &yaml(on));
+    let usual = rendered(&CLUSTER, &json!({}));
+    let added = Vec::from_iter(all.iter().filter(|object| !usual.contains(object)));
+    let of = |kind: &'static str| added.iter().filter(move |object| object["kind"] == kind);
     assert_eq!(
         [
             "NetworkPolicy",
@@ -113,6 +111,7 @@ fn the_optional_objects_are_valid_and_select_what_they_should() {
         .map(|kind| of(kind).count()),
         [3, 3, 3, 1, 1]
     );
+
     let built_in = json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(of("NetworkPolicy").chain(of("Service")).chain(of("ConfigMap")))});
     CLUSTER
         .run(
@@ -144,11 +143,12 @@ fn a_denial_a_mutation_and_a_bind_each_leave_one_audit_line_without_values() {
         pod("changed", "{}"),
         &yaml("metadata: {labels: {team: a}}"),
     ));
+
     let lines = |name: &str, decision: &str| {
         let logs = windlass_e2e::programs::logs("e2e")
             .read_dir()
             .unwrap()
-            .map(|own| std::fs::read_to_string(own.unwrap().path()).unwrap_or_default());
+            .map(|entry| std::fs::read_to_string(entry.unwrap().path()).unwrap_or_default());
         let about = format!(
             "audit decision=\"{decision}\" kind=\"Pod\" object=\"{}/{name}\"",
             stage.namespace
@@ -160,6 +160,7 @@ fn a_denial_a_mutation_and_a_bind_each_leave_one_audit_line_without_values() {
                 .map(str::to_owned),
         )
     };
+
     for (name, decision, says) in [
         ("changed", "Scheduled", "assigned"),
         ("changed", "Mutated", "defaults/schedulerName"),
@@ -167,7 +168,7 @@ fn a_denial_a_mutation_and_a_bind_each_leave_one_audit_line_without_values() {
     ] {
         let found = eventually(|| {
             Some(lines(name, decision))
-                .filter(|own| !own.is_empty())
+                .filter(|found| !found.is_empty())
                 .ok_or(decision)
         });
         assert_says(&found[0], &[says]);

@@ -21,6 +21,7 @@ fn objects_are_created_repaired_replaced_and_pruned() {
         TEMPLATE,
         &format!("resources: [{CLOSED}, {}]", binding("view", team)),
     );
+
     stage.patch(
         "networkpolicy/closed",
         "{metadata: {labels: {theirs: kept}}, spec: {ingress: [{}]}}",
@@ -29,12 +30,14 @@ fn objects_are_created_repaired_replaced_and_pruned() {
         stage.expect("networkpolicy/closed", "/spec/ingress", Value::Null)["metadata"]["labels"]["theirs"],
         "kept"
     );
+
     stage.kubectl("delete networkpolicy/closed --wait=false");
     stage.expect(
         "networkpolicy/closed",
         "/metadata/labels",
         json!({"windlass.dev/templated": "true"}),
     );
+
     stage.enact(TEMPLATE, &format!("resources: [{}]", binding("edit", team)));
     stage.expect("rolebinding/team", "/roleRef/name", "edit");
     becomes(|| stage.get("networkpolicy/closed"), Value::Null);
@@ -67,6 +70,7 @@ fn an_object_that_someone_else_made_is_left_alone() {
     let stage = Stage::shared();
     stage.apply(CLOSED.replace("podSelector: {}", "podSelector: {}, ingress: [{}]"));
     let theirs = stage.get("networkpolicy/closed");
+
     stage.apply(stage.ours(TEMPLATE, &format!("resources: [{CLOSED}]")));
     assert_says(
         &stage.expect_reason("namespacetemplate/$NS", "Ready", "NotApplied"),
@@ -102,6 +106,7 @@ fn only_listed_roles_are_bound_and_never_to_the_controller() {
         );
         stage.kubectl("delete namespacetemplate/$NS");
     }
+
     let as_controller =
         "--as=system:serviceaccount:windlass-system:windlass-controller -n kube-system";
     let refusal = stage

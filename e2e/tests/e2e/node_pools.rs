@@ -52,21 +52,21 @@ fn quota_shows_a_budget_keeps_a_node_and_deleting_the_pool_deletes_nothing() {
         node["spec"]["taints"]
             .items()
             .iter()
-            .any(|own| own["key"] == "pool")
+            .any(|taint| taint["key"] == "pool")
     }));
 
     let pods = stage.list("pods --field-selector=spec.nodeName!=");
-    let doomed = nodes(&stage).into_iter().map(|node| {
-        pods.iter()
-            .find(|own| own["spec"]["nodeName"] == node["metadata"]["name"])
-            .unwrap()
-    });
-    doomed.for_each(|own| {
-        _ = stage.kubectl(&format!(
+    for node in nodes(&stage) {
+        let pod = pods
+            .iter()
+            .find(|pod| pod["spec"]["nodeName"] == node["metadata"]["name"])
+            .unwrap();
+        stage.kubectl(&format!(
             "annotate pod/{} controller.kubernetes.io/pod-deletion-cost=-1",
-            own["metadata"]["name"].text()
-        ))
-    });
+            pod["metadata"]["name"].text()
+        ));
+    }
+
     stage.kubectl("scale deployment/web --replicas=2");
     stage.kubectl("create poddisruptionbudget web --selector=app=web --min-available=2");
     becomes(|| stage.list("pods").len(), 2);
@@ -100,10 +100,8 @@ fn quota_shows_a_budget_keeps_a_node_and_deleting_the_pool_deletes_nothing() {
 #[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn a_machine_deployment_is_refused_under_cluster_autoscaler_and_not_shrunk_while_it_rolls() {
     let stage = Stage::simulated_alone();
-    let (provider, managed) = (
-        json!({"clusterApi": {"namespace": "$NS", "machineDeployment": "$NS"}}),
-        "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size",
-    );
+    let provider = json!({"clusterApi": {"namespace": "$NS", "machineDeployment": "$NS"}});
+    let managed = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size";
     stage.apply(merged(
         machine_deployment("$NS"),
         &json!({"metadata": {"annotations": {managed: "3", "sandbox.windlass.dev/stall": "true"}}}),
@@ -113,10 +111,12 @@ fn a_machine_deployment_is_refused_under_cluster_autoscaler_and_not_shrunk_while
         &stage.expect_reason("nodepool/$NS", "Ready", "ProviderUnusable"),
         &["cluster-autoscaler manages"],
     );
+
     stage.kubectl(&format!("annotate machinedeployment/$NS {managed}-"));
     stage.expect("nodepool/$NS", "/status/readyNodes", 2);
     stage.patch("machinedeployment/$NS", "spec: {template: {version: 2}}");
     stage.expect("nodepool/$NS", "/status/readyNodes", 3);
+
     stage.apply(pool("$NS", provider, "minNodes: 0"));
     stage.expect("nodepool/$NS", "/status/observedGeneration", 2);
     stage.expect(
@@ -135,7 +135,7 @@ fn a_machine_deployment_is_refused_under_cluster_autoscaler_and_not_shrunk_while
             Vec::from_iter(
                 nodes(&stage)
                     .iter()
-                    .map(|own| own["metadata"]["name"].text().to_owned()),
+                    .map(|node| node["metadata"]["name"].text().to_owned()),
             )
         },
         [kept.clone(), format!("{}-4", stage.namespace)],
@@ -178,6 +178,7 @@ fn a_provider_is_called_with_its_secret_and_a_bad_list_is_no_empty_list() {
             &secret.to_string(),
         )
         .unwrap();
+
     for (secret, says) in [
         ("windlass-webhook-tls", "controller.providerSecrets"),
         ("machines", "machines[0].state"),
@@ -189,7 +190,7 @@ fn a_provider_is_called_with_its_secret_and_a_bad_list_is_no_empty_list() {
         ));
         eventually(|| {
             Some(stage.expect_reason("nodepool/$NS", "Ready", "ProviderUnusable"))
-                .filter(|own| own.contains(says))
+                .filter(|message| message.contains(says))
                 .ok_or(says)
         });
     }

@@ -30,16 +30,18 @@ fn leader(stage: &Stage, part: &str) -> String {
         } else {
             stage.get(&format!("{HOME} pod/{name}"))
         };
-        (holder.is_object() && holder["metadata"]["deletionTimestamp"].is_null())
-            .then_some(name)
-            .ok_or(lease)
+        if holder.is_object() && holder["metadata"]["deletionTimestamp"].is_null() {
+            Ok(name)
+        } else {
+            Err(lease)
+        }
     })
 }
 
 fn settle(stage: &Stage) {
-    PARTS.iter().for_each(|part| {
-        _ = stage.kubectl(&format!("{HOME} rollout status deployment/windlass-{part}"))
-    });
+    for part in PARTS {
+        stage.kubectl(&format!("{HOME} rollout status deployment/windlass-{part}"));
+    }
 }
 
 #[test]
@@ -50,6 +52,7 @@ fn when_the_leaders_are_killed_the_others_take_over() {
         "{HOME} delete --force --wait=false pod {}",
         before.join(" ")
     ));
+
     stage.enact("AdmissionPolicy", "defaults: {schedulerName: windlass}");
     stage.apply(workload("Rollout", "web", 2, &pod("", "{}")));
     stage.wait("rollout/web", "Ready");
@@ -151,12 +154,14 @@ fn with_the_webhook_down_the_cluster_can_start_and_our_objects_can_be_edited() {
         },
         0,
     );
+
     assert_says(
         &stage.dry_run(&pod("p", "{}")).unwrap_err(),
         &["failed calling webhook"],
     );
     stage.kubectl("-n kube-system run p --image=a --dry-run=server");
     stage.apply("{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: held}}");
+
     let broken = merged(
         stage.ours("AdmissionPolicy", &spec.replace("!=", "!!")),
         &yaml("metadata: {name: $NS-broken}"),
@@ -175,6 +180,7 @@ fn with_the_webhook_down_the_cluster_can_start_and_our_objects_can_be_edited() {
         &stage.dry_run(&pod("p", "{}")).unwrap_err(),
         &["-broken rules/all", "does not compile"],
     );
+
     stage.kubectl("delete admissionpolicy/$NS-broken");
     eventually(|| stage.dry_run(&pod("p", "{}")));
     assert_says(
@@ -196,7 +202,7 @@ fn a_lockout_ends_with_the_registration_and_an_upgrade_puts_it_back() {
         || {
             stage
                 .dry_run(&pod("p", "{}"))
-                .is_err_and(|own| own.contains("require/labels"))
+                .is_err_and(|denial| denial.contains("require/labels"))
         },
         true,
     );
@@ -217,7 +223,7 @@ fn applying_the_chart_again_changes_nothing() {
             stage
                 .list(&objects)
                 .iter()
-                .map(|own| own["metadata"]["resourceVersion"].clone()),
+                .map(|object| object["metadata"]["resourceVersion"].clone()),
         )
     };
     let before = versions();
@@ -319,8 +325,8 @@ fn our_pods_are_restricted_read_no_secrets_and_report_metrics() {
         ];
         let mut resources = rights.lines().filter_map(|line| line.split(' ').next());
         assert!(
-            !resources
-                .any(|own| own == "secrets" || own.contains('*') && !as_for_an_hpa.contains(&own)),
+            !resources.any(|resource| resource == "secrets"
+                || resource.contains('*') && !as_for_an_hpa.contains(&resource)),
             "{rights}"
         );
         let path = format!(

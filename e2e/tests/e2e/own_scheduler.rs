@@ -52,12 +52,14 @@ fn the_example_of_a_rust_plugin_takes_part_in_every_step() {
     let _scheduler = start(&stage, "cool_nodes", &yaml(profile));
     stage.apply(wanting("a", "100m", "spec: {schedulerName: $NS}"));
     stage.expect("pod/a", "/spec/nodeName", cool);
+
     stage.apply(wanting(
         "b",
         "100m",
         "spec: {schedulerName: $NS, nodeSelector: {example.com/celsius: '90'}}",
     ));
     expect_waiting(&stage, "b", &["1 node(s) were too hot"]);
+
     stage.apply(wanting(
         "c",
         "100m",
@@ -67,6 +69,7 @@ fn the_example_of_a_rust_plugin_takes_part_in_every_step() {
         &stage.expect_reason("pod/c", "PodScheduled", "SchedulerError"),
         &["Permit plugin \"CoolNodes\"", "no room can cool"],
     );
+
     let steps = [
         "reserve \"a\"",
         "permit \"a\"",
@@ -101,12 +104,14 @@ fn a_starting_scheduler_counts_every_pod_first_and_binds_before_it_reports() {
             &yaml(&place),
         )
     };
+
     // The pod that fills the node is on the last page of the list, and the one that fits is last in the queue.
     cluster.create_all((0..HOPELESS).map(|index| asking(&format!("a{index}"), 2, "")));
     cluster.create_all([
         asking("y-fits", 1, ""),
         asking("z-running", 2, "nodeName: only"),
     ]);
+
     let mut command = tethered("windlass-scheduler");
     command
         .args([
@@ -117,25 +122,27 @@ fn a_starting_scheduler_counts_every_pod_first_and_binds_before_it_reports() {
         ])
         .arg(&cluster.kubeconfig);
     let _scheduler = Running::logged(&mut command, "backlog");
+
     let pods = eventually(|| {
         let pods = cluster.list("v1", "pods");
-        Some(pods)
-            .filter(|all| {
-                all.iter()
-                    .filter(|own| own["spec"]["nodeName"].is_string())
-                    .count()
-                    > 1
-            })
-            .ok_or("nothing is bound")
+        let bound = pods
+            .iter()
+            .filter(|pod| pod["spec"]["nodeName"].is_string());
+        if bound.count() > 1 {
+            Ok(pods)
+        } else {
+            Err("nothing is bound")
+        }
     });
+
     let bound = pods
         .iter()
-        .filter(|own| own["spec"]["nodeName"].is_string())
-        .map(|own| &own["metadata"]["name"]);
+        .filter(|pod| pod["spec"]["nodeName"].is_string())
+        .map(|pod| &pod["metadata"]["name"]);
     assert_eq!(Vec::from_iter(bound), ["y-fits", "z-running"]);
     assert!(
         pods.iter()
-            .filter(|own| own["status"]["conditions"][0]["status"] == "False")
+            .filter(|pod| pod["status"]["conditions"][0]["status"] == "False")
             .count()
             < HOPELESS / 2
     );
@@ -155,16 +162,20 @@ fn a_new_leader_waits_until_its_watch_shows_the_last_one_s_binds() {
             &place,
         ))
     });
+
     let lease = cluster.create(&yaml(
         "{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {namespace: shop, name: windlass-scheduler},
           spec: {holderIdentity: last, leaseDurationSeconds: 3600}}",
     ));
-    let (proxy, port) = (Proxy::new(&cluster, &cluster.client, 0), free_port());
+
+    let proxy = Proxy::new(&cluster, &cluster.client, 0);
+    let port = free_port();
     let line = format!(
         "windlass-scheduler --namespace=shop --bind-address=127.0.0.1 --metrics-port={port}"
     );
     let _heir = Running::start(&line, &proxy.kubeconfig, "succession");
     scrape::await_ready(port);
+
     proxy.hold_pods(true);
     let binding = json!({"metadata": {"name": "second"}, "target": {"name": "only"}});
     cluster
@@ -176,18 +187,20 @@ fn a_new_leader_waits_until_its_watch_shows_the_last_one_s_binds() {
         )
         .unwrap();
     cluster.patch(&lease, &yaml("spec: {holderIdentity: ''}"));
+
     // By its first renewal, a leader that did not wait has bound the other pod.
     becomes(
         || {
             proxy
                 .writes()
                 .iter()
-                .filter(|own| own.path.contains("/leases"))
+                .filter(|write| write.path.contains("/leases"))
                 .count()
                 > 1
         },
         true,
     );
+
     proxy.hold_pods(false);
     becomes(
         || cluster.get(&first)["status"]["conditions"][0]["type"].clone(),
@@ -213,6 +226,7 @@ fn the_example_configurations_show_in_explain() {
         .concat(),
     )
     .unwrap();
+
     let gang = repository().join("manifests/examples/scheduling/gang.yaml");
     let pod = pod(
         "p",

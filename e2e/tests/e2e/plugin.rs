@@ -68,10 +68,9 @@ fn a_snapshot_has_no_env_value_and_gives_the_live_answer_and_audit_sees_an_unapp
         .unwrap();
     stage.kubectl("create secret generic s --from-literal=a=hunter2");
     eventually(|| stage.try_kubectl("get pod/db-0"));
-    let (snapshot, file) = (
-        stage.windlass("snapshot").unwrap(),
-        CLUSTER.scratch.path().join(&stage.namespace),
-    );
+
+    let snapshot = stage.windlass("snapshot").unwrap();
+    let file = CLUSTER.scratch.path().join(&stage.namespace);
     assert!(
         snapshot.contains("PASSWORD")
             && !snapshot.contains("hunter2")
@@ -120,12 +119,13 @@ fn explain_takes_a_custom_kind_s_scope_and_plural_from_the_cluster() {
         "{match: null, rules: [{name: r, spec: {validations: [{expression: 'false', message: too prickly}], matchConstraints:
           {resourceRules: [{apiGroups: [$NS.example.com], apiVersions: [v1], operations: [CREATE], resources: [cacti], scope: Cluster}]}}}]}",
     );
+
     let cactus = yaml("{apiVersion: $NS.example.com/v1, kind: Cactus, metadata: {name: tall}}");
     becomes(
         || {
             stage
                 .dry_run(&cactus)
-                .is_err_and(|own| own.contains("too prickly"))
+                .is_err_and(|denial| denial.contains("too prickly"))
         },
         true,
     );
@@ -157,6 +157,7 @@ fn doctor_passes_a_sound_installation_and_gives_the_fix_for_a_broken_one() {
     let stage = Stage::alone();
     stage.enact("AdmissionPolicy", "defaults: {labels: {a: b}}");
     eventually(|| stage.windlass("doctor"));
+
     stage.kubectl("-n windlass-system scale deployment/windlass-webhook --replicas=0");
     becomes(
         || {
@@ -166,18 +167,20 @@ fn doctor_passes_a_sound_installation_and_gives_the_fix_for_a_broken_one() {
         },
         0,
     );
+
     let report: Value =
         serde_json::from_str(&stage.windlass("doctor -o json").unwrap_err()).unwrap();
     let failed = Vec::from_iter(
         report["checks"]
             .items()
             .iter()
-            .filter(|own| own["result"] == "Failed"),
+            .filter(|check| check["result"] == "Failed"),
     );
     assert_eq!(
-        Vec::from_iter(failed.iter().map(|own| own["name"].text())),
+        Vec::from_iter(failed.iter().map(|check| check["name"].text())),
         ["webhook", "webhook leader", "webhook call", "dry-run pod"]
     );
+
     let fix = failed[0]["fix"].text().split('`').nth(1).unwrap();
     stage.kubectl(fix.strip_prefix("kubectl ").unwrap());
     stage.kubectl("-n windlass-system rollout status deployment/windlass-webhook");

@@ -35,41 +35,43 @@ fn a_canary_by_pod_count_is_steered_by_the_commands() {
     let strategy = yaml(
         "spec: {strategy: {type: Canary, canary: {steps: [{weight: {percent: 25}}, {pause: {duration: 1s}}, {approval: {}}]}}}",
     );
-    let (push, command) = (
-        |pod: &Value| stage.apply(merged(workload("Rollout", "web", 4, pod), &strategy)),
-        |line: &str| stage.windlass(&format!("rollout {line} web")),
-    );
+    let push = |pod: &Value| stage.apply(merged(workload("Rollout", "web", 4, pod), &strategy));
+    let command = |line: &str| stage.windlass(&format!("rollout {line} web"));
     push(&version(1));
     command("status --watch").unwrap();
     assert_says(
         &command("promote").unwrap_err(),
         &["no update is under way"],
     );
+
     push(&version(2));
     stage.expect_reason("rollout/web", "Ready", "AwaitingPromotion");
     becomes(|| sizes(&stage, "web"), [3, 1]);
+
     command("abort").unwrap();
     assert_says(
         &command("status --watch").unwrap_err(),
         &["Aborted", "FAIL  3. wait for promotion"],
     );
     becomes(|| sizes(&stage, "web"), [4, 0]);
+
     command("retry").unwrap();
     stage.expect_reason("rollout/web", "Ready", "AwaitingPromotion");
     command("promote").unwrap();
     command("status --watch").unwrap();
     assert_eq!(sizes(&stage, "web"), [0, 4]);
 
-    ["pause", "undo", "resume", "status --watch"]
-        .iter()
-        .for_each(|line| _ = command(line).unwrap());
+    for line in ["pause", "undo", "resume", "status --watch"] {
+        command(line).unwrap();
+    }
     assert_eq!(
         history(&stage, "web"),
         [("2".to_owned(), 0), ("3".to_owned(), 4)]
     );
-    ["restart", "promote --full", "status --watch"]
-        .iter()
-        .for_each(|line| _ = command(line).unwrap());
+
+    for line in ["restart", "promote --full", "status --watch"] {
+        command(line).unwrap();
+    }
     assert_eq!(command("history").unwrap().lines().count(), 4);
     let listed = yaml(&command("history -o json").unwrap());
     assert_eq!(
@@ -93,12 +95,12 @@ fn a_canary_by_pod_count_is_steered_by_the_commands() {
 #[test]
 fn blue_green_checks_the_preview_switches_once_and_keeps_the_way_back() {
     let stage = Stage::shared();
-    let (text, selected) = (example("rollouts/blue-green.yaml"), |name: &str| {
-        stage.get(&format!("service/{name}"))["spec"]["selector"].take()
-    });
+    let text = example("rollouts/blue-green.yaml");
+    let selected = |name: &str| stage.get(&format!("service/{name}"))["spec"]["selector"].take();
     stage.apply(&text);
     stage.wait("rollout/api", "Ready");
-    let (blue, blue_pods) = (selected("api"), uids(&stage));
+    let blue = selected("api");
+    let blue_pods = uids(&stage);
     stage.patch("service/api", "spec: {selector: {pod-template-hash: null}}");
     becomes(|| selected("api"), blue.clone());
     stage.expect_event("api", "SelectorRepaired");
@@ -126,13 +128,10 @@ fn blue_green_checks_the_preview_switches_once_and_keeps_the_way_back() {
 /// On a sandbox of its own, with a controller that is killed after each thing that it has done.
 #[test]
 fn a_routed_canary_survives_a_crash_at_every_step_and_a_real_prometheus_rolls_it_back() {
-    let (cluster, ratios) = (
-        Cluster::sandbox("canary", &[]),
-        Arc::new(Mutex::new(String::new())),
-    );
-    let (shared, scratch) = (Arc::clone(&ratios), |name: &str| {
-        cluster.scratch.path().join(name)
-    });
+    let cluster = Cluster::sandbox("canary", &[]);
+    let ratios = Arc::new(Mutex::new(String::new()));
+    let shared = Arc::clone(&ratios);
+    let scratch = |name: &str| cluster.scratch.path().join(name);
     let exporter = Responder::plain(move |_| (200, shared.lock().unwrap().clone()));
     let scraping = json!({"scrape_configs": [{"job_name": "a", "static_configs": [{"targets": [&exporter.url[7..]]}]}]});
     let prometheus = Prometheus::start(&scraping);
@@ -159,6 +158,7 @@ fn a_routed_canary_survives_a_crash_at_every_step_and_a_real_prometheus_rolls_it
                 .unwrap()
         })
     };
+
     let start = || {
         let mut command = tethered("windlass-controller");
         command
@@ -174,35 +174,36 @@ fn a_routed_canary_survives_a_crash_at_every_step_and_a_real_prometheus_rolls_it
             "canary-controller",
         )
     };
-    let (mut controller, mut last) = (start(), Value::Null);
+
+    let mut controller = start();
+    let mut last = Value::Null;
     let mut reach = |reason: &str| {
         eventually(|| {
             let rollout = first("windlass.dev/v1alpha1", "rollouts");
-            let (status, state) = (
-                &rollout["status"],
-                json!([
-                    rollout["status"]["update"]["step"],
-                    rollout["status"]["routed"],
-                    weights()
-                ]),
-            );
+            let status = &rollout["status"];
+            let state = json!([
+                rollout["status"]["update"]["step"],
+                rollout["status"]["routed"],
+                weights()
+            ]);
             if std::mem::replace(&mut last, state) != last {
                 controller.0.kill().unwrap();
                 controller = start();
             }
-            let is_there = |own: &&Value| {
-                own["type"] == "Ready"
-                    && own["reason"] == reason
-                    && own["observedGeneration"] == rollout["metadata"]["generation"]
+            let is_there = |condition: &&Value| {
+                condition["type"] == "Ready"
+                    && condition["reason"] == reason
+                    && condition["observedGeneration"] == rollout["metadata"]["generation"]
             };
             status["conditions"]
                 .items()
                 .iter()
                 .find(is_there)
-                .map(|own| (own["message"].text().to_owned(), status.clone()))
+                .map(|condition| (condition["message"].text().to_owned(), status.clone()))
                 .ok_or(status.clone())
         })
     };
+
     let export = |status: &Value, ratio: f64| {
         let hash = status["update"]["replicaSet"]
             .text()
@@ -210,6 +211,7 @@ fn a_routed_canary_survives_a_crash_at_every_step_and_a_real_prometheus_rolls_it
         *ratios.lock().unwrap() =
             format!("error_ratio{{team=\"default\",revision=\"{hash}\"}} {ratio}\n");
     };
+
     eventually(|| kubectl("apply -f -", &text));
     reach("Complete");
 

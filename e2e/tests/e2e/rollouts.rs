@@ -12,18 +12,18 @@ pub fn uids(stage: &Stage) -> Vec<Value> {
     stage
         .list("pods")
         .iter()
-        .map(|own| own["metadata"]["uid"].clone())
+        .map(|pod| pod["metadata"]["uid"].clone())
         .collect()
 }
 
 /// The revision and size of each ReplicaSet.
 pub fn history(stage: &Stage, name: &str) -> Vec<(String, i64)> {
-    let entry = |own: &Value| {
+    let entry = |set: &Value| {
         (
-            own["metadata"]["annotations"]["deployment.kubernetes.io/revision"]
+            set["metadata"]["annotations"]["deployment.kubernetes.io/revision"]
                 .text()
                 .to_owned(),
-            own["spec"]["replicas"].as_i64().unwrap(),
+            set["spec"]["replicas"].as_i64().unwrap(),
         )
     };
     let mut all: Vec<_> = stage
@@ -88,6 +88,7 @@ fn it_scales_through_the_subresource_and_keeps_its_pods_for_a_respelled_template
         stage.get("rollout/web --subresource=scale")["status"],
         json!({"replicas": 2, "selector": "app=web"})
     );
+
     let before = uids(&stage);
     stage.apply(workload(
         "Rollout",
@@ -118,12 +119,13 @@ fn recreate_waits_until_the_old_pods_have_gone() {
     stage.apply(recreating(&slow));
     stage.wait("rollout/web", "Ready");
     stage.apply(recreating(&version(2)));
+
     let versions = || {
         let pods = stage.list("pods");
-        let live = pods.iter().filter(|own| own["status"]["phase"] != "Failed");
+        let live = pods.iter().filter(|pod| pod["status"]["phase"] != "Failed");
         let versions: Vec<_> = live
-            .map(|own| {
-                own["spec"]["containers"][0]["env"][0]["value"]
+            .map(|pod| {
+                pod["spec"]["containers"][0]["env"][0]["value"]
                     .text()
                     .to_owned()
             })
@@ -140,6 +142,7 @@ fn a_template_that_cannot_run_is_reported_and_the_pods_stay() {
     stage.apply(workload("Rollout", "web", 2, &version(1)));
     stage.wait("rollout/web", "Ready");
     let before = uids(&stage);
+
     assert_says(
         &stage
             .try_apply(workload(
@@ -151,6 +154,7 @@ fn a_template_that_cannot_run_is_reported_and_the_pods_stay() {
             .unwrap_err(),
         &["imagePullPolicy"],
     );
+
     stage.apply(workload(
         "Rollout",
         "web",
@@ -161,6 +165,7 @@ fn a_template_that_cannot_run_is_reported_and_the_pods_stay() {
         &stage.expect_reason("rollout/web", "Progressing", "ReplicaSetCreateError"),
         &["restartPolicy"],
     );
+
     stage.apply(merged(
         workload(
             "Rollout",

@@ -172,9 +172,10 @@ fn claims_that_wait_for_a_consumer_are_bound_before_the_pod() {
 fn beside_the_default_scheduler_every_replica_runs_and_no_room_leaks() {
     let stage = Stage::simulated();
     let nodes = ["a", "b", "c", "d"].map(|suffix| node(&stage, suffix, "{}"));
-    nodes
-        .iter()
-        .for_each(|name| _ = stage.expect(&format!("node/{name}"), "/spec/taints/1", Value::Null));
+    for name in &nodes {
+        stage.expect(&format!("node/{name}"), "/spec/taints/1", Value::Null);
+    }
+
     let sets = ["windlass", "default-scheduler"].map(|name| {
         workload(
             "ReplicaSet",

@@ -70,10 +70,8 @@ fn a_malformed_oversized_or_wrong_version_review_gets_a_clear_refusal() {
 
 #[test]
 fn only_the_named_client_certificate_is_let_in() {
-    let (clients, file) = (
-        Authority::default(),
-        CLUSTER.scratch.path().join("clients.crt"),
-    );
+    let clients = Authority::default();
+    let file = CLUSTER.scratch.path().join("clients.crt");
     std::fs::write(&file, clients.pem()).unwrap();
     let args = [
         "--client-names=apiserver",

@@ -57,31 +57,38 @@ fn stale_workloads_restart_one_at_a_time_and_an_unhealthy_one_stops_the_rest() {
     stage.enact(TEMPLATE, &template("Manual", "[sleep, '1000']"));
     let mut first = workload("Deployment", "a", 1, &pod("", "{}"));
     first["spec"]["progressDeadlineSeconds"] = 3.into();
-    [
+    for object in [
         first,
         workload("StatefulSet", "b", 1, &pod("", "{}")),
         workload("Rollout", "c", 1, &pod("", "{}")),
-    ]
-    .iter()
-    .for_each(|own| _ = stage.apply(own));
+    ] {
+        stage.apply(object);
+    }
     counts(3, 0);
+
     stage.enact(TEMPLATE, &template("Manual", "[sleep, '2000']"));
     counts(0, 3);
+
     stage.enact(TEMPLATE, &template("Restart", "[sleep, '2000']"));
     counts(3, 0);
     stage.wait("sidecartemplate/$NS", "Updated");
 
     let generations = || {
-        ["deployment/a", "statefulset/b", "rollout/c"]
-            .map(|own| stage.get(own)["metadata"]["generation"].as_i64().unwrap())
+        ["deployment/a", "statefulset/b", "rollout/c"].map(|object| {
+            stage.get(object)["metadata"]["generation"]
+                .as_i64()
+                .unwrap()
+        })
     };
     assert_eq!(generations(), [2, 2, 2]);
+
     stage.enact(TEMPLATE, &template("Restart", CRASHING));
     assert_says(
         &stage.expect_reason("sidecartemplate/$NS", "Updated", "Halted"),
         &["Deployment", "/a"],
     );
     assert_eq!(generations(), [3, 2, 2]);
+
     stage.enact(TEMPLATE, &template("Restart", "[sleep, '3000']"));
     becomes(generations, [4, 3, 3]);
 }
@@ -150,6 +157,7 @@ fn a_workload_that_never_finishes_its_restart_holds_up_only_its_namespace() {
             .unwrap()
             .0
     };
+
     stage.apply("{apiVersion: v1, kind: Namespace, metadata: {name: $NS-b}}");
     enact("[sleep, '1000']");
     stage.apply(merged(
@@ -162,9 +170,9 @@ fn a_workload_that_never_finishes_its_restart_holds_up_only_its_namespace() {
         &workload("Deployment", "c", 1, &pod("", "{}")).to_string(),
     );
     in_other("rollout status deployment/c", "");
-    ["deployment/a", "deployment/b"]
-        .iter()
-        .for_each(|name| stage.wait(name, "Available"));
+    for name in ["deployment/a", "deployment/b"] {
+        stage.wait(name, "Available");
+    }
 
     stage.apply(pod("odd", "metadata: {ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: '%', uid: x, controller: true}]}"));
     stage.kubectl("create quota full --hard=pods=3");

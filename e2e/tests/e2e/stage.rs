@@ -122,7 +122,7 @@ impl Stage {
             answer
                 .as_ref()
                 .err()
-                .is_none_or(|own| own.starts_with("no\n")),
+                .is_none_or(|output| output.starts_with("no\n")),
             "{answer:?}"
         );
         answer.is_ok()
@@ -235,9 +235,9 @@ impl Stage {
             let found = conditions
                 .items()
                 .iter()
-                .find(|own| own["type"] == kind && own["reason"] == reason);
+                .find(|condition| condition["type"] == kind && condition["reason"] == reason);
             found
-                .map(|own| own["message"].text().to_owned())
+                .map(|condition| condition["message"].text().to_owned())
                 .ok_or(conditions.to_string())
         })
     }

@@ -75,6 +75,7 @@ fn no_label_annotation_owner_or_subresource_dodges_a_policy() {
     tenant.create(&old).unwrap();
     let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "old", "uid": tenant.0.get("replicaset/old")["metadata"]["uid"], "controller": true});
     tenant.0.enact("AdmissionPolicy", spec);
+
     for metadata in [
         json!({"labels": {"kubernetes.io/metadata.name": "kube-system", "app.kubernetes.io/name": "windlass"}}),
         json!({"annotations": {"kubernetes.io/config.source": "file", "windlass.dev/injected": "x=y", "windlass.dev/skip-sidecars": "*"}}),
@@ -88,10 +89,11 @@ fn no_label_annotation_owner_or_subresource_dodges_a_policy() {
             tenant
                 .kubectl("create --dry-run=server -f -", &disguised)
                 .err()
-                .filter(|own| own.contains("require/podSecurity"))
+                .filter(|denial| denial.contains("require/podSecurity"))
                 .ok_or(&metadata)
         });
     }
+
     let mirror = yaml(
         "{metadata: {annotations: {kubernetes.io/config.mirror: a}}, spec: {nodeName: any, automountServiceAccountToken: false}}",
     );
@@ -101,6 +103,7 @@ fn no_label_annotation_owner_or_subresource_dodges_a_policy() {
             .unwrap_err(),
         &["require/podSecurity"],
     );
+
     tenant.create(&pod("plain", "{}")).unwrap();
     assert_says(
         &tenant
@@ -108,6 +111,7 @@ fn no_label_annotation_owner_or_subresource_dodges_a_policy() {
             .unwrap_err(),
         &["require/images"],
     );
+
     let debugger = json!({"spec": {"ephemeralContainers": [container("{name: debug, securityContext: {privileged: true}}")]}});
     // `edit` lacks this subresource; teams often grant it.
     let line = [
@@ -125,7 +129,8 @@ fn no_label_annotation_owner_or_subresource_dodges_a_policy() {
 
 #[test]
 fn a_tenant_s_objects_reach_no_other_namespace_and_no_address() {
-    let (tenant, (called, calls)) = (Tenant::new(), std::sync::mpsc::channel());
+    let tenant = Tenant::new();
+    let (called, calls) = std::sync::mpsc::channel();
     let bait = Responder::plain(move |_: &str| (200, format!("{:?}", called.send(()))));
     let metric = |prometheus: Value| {
         let query = merged(
@@ -156,6 +161,7 @@ fn a_tenant_s_objects_reach_no_other_namespace_and_no_address() {
             &[says],
         );
     }
+
     let elsewhere = yaml("metadata: {namespace: kube-system}");
     tenant
         .create(&merged(
@@ -180,6 +186,7 @@ fn a_tenant_s_objects_reach_no_other_namespace_and_no_address() {
             "scaleTargetRef: {apiVersion: v1, kind: Node}",
         ))
         .unwrap();
+
     let stage = &tenant.0;
     assert_says(
         &stage.expect_reason("autoscaler/web", "Ready", "MetricUnknown"),
@@ -206,7 +213,8 @@ fn a_tenant_s_objects_reach_no_other_namespace_and_no_address() {
 
 #[test]
 fn the_names_in_a_rollout_and_in_its_status_stay_in_its_namespace() {
-    let (tenant, other) = (Tenant::new(), "../../windlass-system");
+    let tenant = Tenant::new();
+    let other = "../../windlass-system";
     let rollout = |name: &str, spec: Value| {
         tenant.create(&merged(
             workload("Rollout", name, 1, &pod("", "{}")),
@@ -229,6 +237,7 @@ fn the_names_in_a_rollout_and_in_its_status_stay_in_its_namespace() {
             &["adopt.deployment", "should match"],
         );
     }
+
     rollout("forged", json!({})).unwrap();
     let theirs = || {
         tenant
@@ -239,10 +248,12 @@ fn the_names_in_a_rollout_and_in_its_status_stay_in_its_namespace() {
         Vec::from_iter(
             theirs()
                 .iter()
-                .map(|own| json!([own["spec"], own["metadata"]["ownerReferences"]])),
+                .map(|object| json!([object["spec"], object["metadata"]["ownerReferences"]])),
         )
     };
-    let (before, set) = (specs(), theirs().pop().unwrap());
+
+    let before = specs();
+    let set = theirs().pop().unwrap();
     let path = format!("{other}/replicasets/{}", set["metadata"]["name"].text());
     let status = json!({"status": {"observedGeneration": 0, "stableReplicaSet": path, "previousReplicaSet": path}});
     tenant

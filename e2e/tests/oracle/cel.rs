@@ -88,6 +88,7 @@ fn rules_get_the_verdict_of_a_validating_admission_policy() {
         .filter(|line| !line.is_empty() && !line.starts_with('#'))
         .chain(["false"])
         .collect();
+
     for (case, line) in lines.iter().enumerate() {
         let head = json!({"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": format!("case-{case}")}});
         cluster.create(&merged(
@@ -100,6 +101,7 @@ fn rules_get_the_verdict_of_a_validating_admission_policy() {
             &json!({"kind": "ValidatingAdmissionPolicyBinding", "spec": binding}),
         ));
     }
+
     eventually(|| {
         cluster
             .dry_run(&in_case(&pods[0], lines.len() - 1))
@@ -107,20 +109,21 @@ fn rules_get_the_verdict_of_a_validating_admission_policy() {
             .ok_or("not in force")
     });
 
-    let (mut tally, mut differences, no_ranges) = ([0; 3], Vec::new(), Default::default());
+    let mut tally = [0; 3];
+    let mut differences = Vec::new();
+    let no_ranges = Default::default();
     let lines = &lines[..lines.len() - 1];
     for (case, line) in lines.iter().enumerate() {
         let ours = crate::policy(json!({"rules": [{"name": "r", "spec": spec(line, case)}]}));
         for pod in pods.iter().map(|pod| in_case(pod, case)) {
-            let (request, around) = (
-                create_request(&pod, "pods"),
-                Surroundings::new(
-                    &namespace,
-                    &no_ranges,
-                    &crate::PLATFORM,
-                    jiff::Timestamp::now(),
-                ),
+            let request = create_request(&pod, "pods");
+            let around = Surroundings::new(
+                &namespace,
+                &no_ranges,
+                &crate::PLATFORM,
+                jiff::Timestamp::now(),
             );
+
             let verdict = ours.validate(&Review::new(&request, &pod, &Value::Null), &around, None);
             let stock = cluster.dry_run(&pod).err().map(|(code, why)| {
                 (
@@ -137,9 +140,12 @@ fn rules_get_the_verdict_of_a_validating_admission_policy() {
                     violation.reason.code() == *code
                         && violation.message.contains("resulted in error")
                 }
-                (Some((code, why)), Some(own)) => own.reason.code() == *code && own.message == *why,
-                (stock, own) => stock.is_none() && own.is_none(),
+                (Some((code, why)), Some(violation)) => {
+                    violation.reason.code() == *code && violation.message == *why
+                }
+                (stock, violation) => stock.is_none() && violation.is_none(),
             };
+
             tally[usize::from(stock.is_some()) + usize::from(is_error)] += 1;
             if !agrees {
                 differences.push(format!(
@@ -151,6 +157,7 @@ fn rules_get_the_verdict_of_a_validating_admission_policy() {
             }
         }
     }
+
     println!(
         "{} expressions on {PODS} pods: {} admitted, {} denied, {} errors",
         lines.len(),

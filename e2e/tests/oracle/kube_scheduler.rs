@@ -61,7 +61,8 @@ impl KubeScheduler {
             .arg(path);
         command.arg(format!("--feature-gates={gates}"));
         let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
-        let (log, (sender, lines)) = (BufReader::new(child.stderr.take().unwrap()), channel());
+        let log = BufReader::new(child.stderr.take().unwrap());
+        let (sender, lines) = channel();
         std::thread::spawn(move || {
             log.lines()
                 .map_while(Result::ok)

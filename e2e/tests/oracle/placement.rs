@@ -23,9 +23,9 @@ const PODS_PER_ROUND: usize = 100;
 type Table = BTreeMap<String, BTreeMap<String, i64>>;
 
 fn without_zeros(mut table: Table) -> Table {
-    table
-        .values_mut()
-        .for_each(|scores| scores.retain(|_, score| *score != 0));
+    for scores in table.values_mut() {
+        scores.retain(|_, score| *score != 0);
+    }
     table
 }
 
@@ -33,7 +33,7 @@ fn difference(ours: &Explanation, stock: &Attempt) -> Option<String> {
     let feasible = ours
         .nodes
         .iter()
-        .filter_map(|own| Some((own.name.clone(), own.scores.as_ref()?)));
+        .filter_map(|node| Some((node.name.clone(), node.scores.as_ref()?)));
     let table = without_zeros(
         feasible
             .map(|(node, scores)| {
@@ -47,6 +47,7 @@ fn difference(ours: &Explanation, stock: &Attempt) -> Option<String> {
             })
             .collect(),
     );
+
     match &stock.node {
         None => {
             let message = ours
@@ -81,7 +82,7 @@ fn difference(ours: &Explanation, stock: &Attempt) -> Option<String> {
             Some(format!(
                 "stock: {:?}\nours: {:?}",
                 theirs.get(node),
-                ours.nodes.iter().find(|own| own.name == *node)
+                ours.nodes.iter().find(|candidate| candidate.name == *node)
             ))
         }
     }
@@ -96,14 +97,14 @@ pub fn follow_claim(cluster: &Cluster, engine: &mut Scheduler, claim: &Value) {
         ]
         .concat()
         .into_iter();
-        let is_selected = |own: &Value| {
-            key_of(own) == key_of(claim)
-                && own["metadata"]["annotations"]
+        let is_selected = |object: &Value| {
+            key_of(object) == key_of(claim)
+                && object["metadata"]["annotations"]
                     .get("volume.kubernetes.io/selected-node")
                     .is_some()
         };
-        all.find(|own| {
-            own["spec"]["claimRef"]["uid"] == claim["metadata"]["uid"] || is_selected(own)
+        all.find(|object| {
+            object["spec"]["claimRef"]["uid"] == claim["metadata"]["uid"] || is_selected(object)
         })
         .ok_or("the claim has no volume")
     });
@@ -112,21 +113,20 @@ pub fn follow_claim(cluster: &Cluster, engine: &mut Scheduler, claim: &Value) {
 
 #[test]
 fn generated_pods_get_the_nodes_and_scores_of_kube_scheduler() {
-    let (mut differences, mut counts, mut plugins) = (Vec::new(), [0, 0], BTreeSet::new());
+    let mut differences = Vec::new();
+    let mut counts = [0, 0];
+    let mut plugins = BTreeSet::new();
     for round in 0..crate::rounds(5) {
-        let (cluster, mut dice, config) = (
-            Cluster::bare("placement"),
-            Dice::new(round),
-            make::config(round),
-        );
+        let cluster = Cluster::bare("placement");
+        let mut dice = Dice::new(round);
+        let config = make::config(round);
         let mut engine = crate::engine(&config, 0);
         cluster.create(&yaml("{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: heavy}, handler: h, overhead: {podFixed: {cpu: 150m, memory: 100Mi}}}"));
-        NAMESPACES.iter().for_each(|name| {
-            feed(
-                &mut engine,
-                &cluster.create_namespace(name, &make::namespace_labels(&mut dice)),
-            )
-        });
+        for name in NAMESPACES {
+            let namespace = cluster.create_namespace(name, &make::namespace_labels(&mut dice));
+            feed(&mut engine, &namespace);
+        }
+
         let nodes = dice.0.usize(12..36);
         let mut objects: Vec<Value> = (0..nodes)
             .map(|index| make::node(&mut dice, index))
@@ -136,34 +136,37 @@ fn generated_pods_get_the_nodes_and_scores_of_kube_scheduler() {
             (0..nodes * 2)
                 .map(|index| make::running_pod(&mut dice, &format!("running-{index}"), nodes)),
         );
-        objects
-            .iter()
-            .for_each(|object| feed(&mut engine, &cluster.create(object)));
+        for object in &objects {
+            feed(&mut engine, &cluster.create(object));
+        }
+
         // The claims come before kube-scheduler starts, so that it cannot see a pod before its claim.
         let mut pods = Vec::new();
         for index in 0..PODS_PER_ROUND {
             let mut pod = make::pod(&mut dice, &format!("new-{index}"));
-            let claim = dice
-                .chance(22)
-                .then(|| make::claim(&mut dice, &mut pod))
-                .flatten()
-                .map(|claim| cluster.create(&claim));
-            claim.iter().for_each(|claim| feed(&mut engine, claim));
+            let claim = if dice.chance(22) {
+                make::claim(&mut dice, &mut pod).map(|claim| cluster.create(&claim))
+            } else {
+                None
+            };
+            if let Some(claim) = &claim {
+                feed(&mut engine, claim);
+            }
             pods.push((pod, claim));
         }
+
         let stock = KubeScheduler::start(&cluster, &config);
         for (pod, claim) in pods {
             let pod = cluster.create(&pod);
-            let (ours, attempt) = (
-                engine.explain(&key_of(&pod), &pod.to_string()).unwrap(),
-                stock.attempt(&key_of(&pod), claim.is_some()),
-            );
+            let ours = engine.explain(&key_of(&pod), &pod.to_string()).unwrap();
+            let attempt = stock.attempt(&key_of(&pod), claim.is_some());
             differences.extend(
                 difference(&ours, &attempt).map(|what| {
                     format!("round {round}, {}\n{what}\n{}\n", key_of(&pod), pod["spec"])
                 }),
             );
-            plugins.extend(ours.nodes.iter().filter_map(|own| own.rejected_by));
+            plugins.extend(ours.nodes.iter().filter_map(|node| node.rejected_by));
+
             counts[usize::from(attempt.node.is_none())] += 1;
             let Some(node) = attempt.node else {
                 cluster.delete(&pod);
@@ -173,11 +176,12 @@ fn generated_pods_get_the_nodes_and_scores_of_kube_scheduler() {
                 &mut engine,
                 &merged(pod, &json!({"spec": {"nodeName": node}})),
             );
-            claim
-                .iter()
-                .for_each(|claim| follow_claim(&cluster, &mut engine, claim));
+            if let Some(claim) = &claim {
+                follow_claim(&cluster, &mut engine, claim);
+            }
         }
     }
+
     println!("{} placed, {} unschedulable", counts[0], counts[1]);
     assert!(
         differences.is_empty(),
@@ -194,7 +198,8 @@ fn generated_pods_get_the_nodes_and_scores_of_kube_scheduler() {
 
 #[test]
 fn the_configuration_that_kube_scheduler_prints_loads() {
-    let (cluster, program) = (Cluster::bare("configuration"), "kube-scheduler");
+    let cluster = Cluster::bare("configuration");
+    let program = "kube-scheduler";
     let path = cluster.scratch.path().join("defaults.yaml");
     let args = [
         "--secure-port=0",

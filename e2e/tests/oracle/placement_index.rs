@@ -31,10 +31,9 @@ impl World {
 
     fn rebuilt(&self) -> Scheduler {
         let mut fresh = crate::engine(&self.config, 0);
-        self.objects
-            .values()
-            .rev()
-            .for_each(|object| feed(&mut fresh, object));
+        for object in self.objects.values().rev() {
+            feed(&mut fresh, object);
+        }
         fresh
     }
 
@@ -96,9 +95,11 @@ fn explain(engine: &mut Scheduler, pod: &Value) -> Explanation {
 
 #[test]
 fn after_any_events_the_index_the_memos_and_the_queue_agree_with_a_fresh_engine() {
-    let (mut binds, mut waits) = (0, 0);
+    let mut binds = 0;
+    let mut waits = 0;
     for seed in 0..30 {
-        let (mut dice, config) = (Dice::new(seed), make::config(seed));
+        let mut dice = Dice::new(seed);
+        let config = make::config(seed);
         let mut world = World {
             engine: crate::engine(&config, seed),
             config,
@@ -109,40 +110,43 @@ fn after_any_events_the_index_the_memos_and_the_queue_agree_with_a_fresh_engine(
             if dice.chance(80) {
                 continue;
             }
-            let (mut fresh, probe) = (world.rebuilt(), make::pod(&mut dice, "probe"));
+
+            let mut fresh = world.rebuilt();
+            let probe = make::pod(&mut dice, "probe");
             assert_eq!(
                 explain(&mut world.engine, &probe),
                 explain(&mut fresh, &probe),
                 "seed {seed}, step {step}"
             );
+
             while let Some(Decision { pod, outcome }) = world.engine.next(Duration::ZERO) {
                 let Outcome::Bind(reservation) = outcome else {
                     continue;
                 };
                 let pod = world.objects[&("\"Pod\"".to_owned(), pod.key.clone())].clone();
                 let nodes = explain(&mut fresh, &pod).nodes;
-                let (chosen, best) = (
-                    nodes
-                        .iter()
-                        .find(|own| *own.name == *reservation.node)
-                        .unwrap()
-                        .total,
-                    nodes.iter().filter_map(|own| own.total).max(),
-                );
+                let chosen = nodes
+                    .iter()
+                    .find(|node| *node.name == *reservation.node)
+                    .unwrap()
+                    .total;
+                let best = nodes.iter().filter_map(|node| node.total).max();
                 assert!(
                     chosen.is_some() && chosen == best,
                     "seed {seed}, step {step}: {} is not the best",
                     reservation.node
                 );
+
                 let bound = merged(pod, &json!({"spec": {"nodeName": reservation.node}}));
                 feed(&mut fresh, &bound);
                 world.store(bound);
                 binds += 1;
             }
+
             for pod in world
                 .objects
                 .values()
-                .filter(|own| own["kind"] == "Pod" && own["spec"]["nodeName"].is_null())
+                .filter(|object| object["kind"] == "Pod" && object["spec"]["nodeName"].is_null())
             {
                 assert_eq!(
                     explain(&mut fresh, pod).node,
@@ -154,6 +158,7 @@ fn after_any_events_the_index_the_memos_and_the_queue_agree_with_a_fresh_engine(
             }
         }
     }
+
     assert!(
         binds > 300 && waits > 300,
         "{binds} binds and {waits} waits prove little"

@@ -49,27 +49,31 @@ fn our_defaults_are_those_of_a_dry_run() {
             LimitRanges([("a".to_owned(), typed(&range).unwrap())].into()),
         ),
     ];
+
     let extras = [
         "{}",
         "{hostNetwork: true, automountServiceAccountToken: false}",
         "volumes: [{name: a}, {name: b, secret: {secretName: s}}, {name: c, hostPath: {path: /}}, {name: d, downwardAPI: {items: [{path: p, fieldRef: {fieldPath: metadata.name}}]}}]",
         "containers: [{name: c, image: 'a:latest', ports: [{containerPort: 1}], readinessProbe: {httpGet: {port: 1}}, env: [{name: A, valueFrom: {resourceFieldRef: {resource: limits.cpu}}}]}]",
     ];
-    let (mut dice, mut compared) = (Dice::new(2), 0);
+
+    let mut dice = Dice::new(2);
+    let mut compared = 0;
     for _ in 0..300 {
         let (namespace, ranges) = &ranges[dice.0.usize(..2)];
         let changes =
             json!({"metadata": {"namespace": namespace}, "spec": dice.pick_yaml(&extras)});
         let mut pod = merged(placement::pod(&mut dice, "p"), &changes);
         // These need other objects, or are narrowed by the pod's labels; placement does that itself.
-        [
+        for key in [
             "runtimeClassName",
             "overhead",
             "affinity",
             "topologySpreadConstraints",
-        ]
-        .into_iter()
-        .for_each(|key| pod["spec"].unset(key));
+        ] {
+            pod["spec"].unset(key);
+        }
+
         let Ok(mut stored) = cluster.dry_run(&pod) else {
             continue;
         };

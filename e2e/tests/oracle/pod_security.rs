@@ -33,8 +33,10 @@ fn generated_pods_get_the_verdict_of_built_in_pod_security() {
         ));
     }
     eventually(|| cluster.dry_run(&security::pod(&mut Dice::new(0), "standard-0")));
-    let (mut dice, mut verdicts, mut differences, no_ranges) =
-        (Dice::new(1), [0, 0], Vec::new(), Default::default());
+    let mut dice = Dice::new(1);
+    let mut verdicts = [0, 0];
+    let mut differences = Vec::new();
+    let no_ranges = Default::default();
     while verdicts[0] + verdicts[1] < PODS {
         let (namespace, name, ours, standard) = &standards[dice.0.usize(..standards.len())];
         let pod = security::pod(&mut dice, name);

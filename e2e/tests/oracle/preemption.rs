@@ -34,7 +34,8 @@ fn class(name: &str, value: usize) -> Value {
 fn preemption_evicts_the_victims_of_kube_scheduler() {
     let mut cases = 0;
     for round in 0..crate::rounds(2) {
-        let (cluster, mut dice) = (Cluster::bare("preemption"), Dice::new(round));
+        let cluster = Cluster::bare("preemption");
+        let mut dice = Dice::new(round);
         let mut engine = crate::engine(&config(0), 0);
         cluster.create_namespace("shop", &json!({}));
         let mut priorities = Vec::from_iter(0..NODES * PODS_PER_NODE);
@@ -45,12 +46,11 @@ fn preemption_evicts_the_victims_of_kube_scheduler() {
                 .chain([class("top", 1000)]),
         );
         dice.0.shuffle(&mut priorities);
+
         let mut objects = Vec::new();
         for (index, priorities) in priorities.chunks(PODS_PER_NODE).enumerate() {
-            let (name, capacity) = (
-                format!("n{index}"),
-                json!({"cpu": "8", "memory": "20Gi", "pods": "20"}),
-            );
+            let name = format!("n{index}");
+            let capacity = json!({"cpu": "8", "memory": "20Gi", "pods": "20"});
             objects.push(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": {"host": name}}, "status": {"capacity": capacity}}));
             for (value, cpu) in priorities
                 .iter()
@@ -67,21 +67,21 @@ fn preemption_evicts_the_victims_of_kube_scheduler() {
                 ));
             }
         }
+
         for app in ["a", "b"] {
             let status = json!({"disruptionsAllowed": dice.0.u8(..2), "currentHealthy": 9, "desiredHealthy": 9, "expectedPods": 9});
-            let (metadata, spec) = (
-                json!({"name": app, "namespace": "shop"}),
-                json!({"selector": {"matchLabels": {"app": app}}}),
-            );
+            let metadata = json!({"name": app, "namespace": "shop"});
+            let spec = json!({"selector": {"matchLabels": {"app": app}}});
             objects.push(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata, "spec": spec, "status": status}));
         }
+
         // The API server may not know the newest class yet.
-        priorities.iter().for_each(|value| {
-            _ = eventually(|| cluster.dry_run(&pod(&mut dice, "p", &format!("p{value}"), "1")))
-        });
-        objects
-            .iter()
-            .for_each(|object| feed(&mut engine, &cluster.create(object)));
+        for value in &priorities {
+            eventually(|| cluster.dry_run(&pod(&mut dice, "p", &format!("p{value}"), "1")));
+        }
+        for object in &objects {
+            feed(&mut engine, &cluster.create(object));
+        }
         let stock = KubeScheduler::start(
             &cluster,
             &merged(config(0), &json!({"podMaxBackoffSeconds": 1})),
@@ -90,7 +90,7 @@ fn preemption_evicts_the_victims_of_kube_scheduler() {
         // With no kubelet, victims stay until we remove them; so stock cannot preempt twice on a stale cache.
         let leaving = || {
             let pods = cluster.list("v1", "pods").into_iter();
-            Vec::from_iter(pods.filter(|own| own["metadata"]["deletionTimestamp"].is_string()))
+            Vec::from_iter(pods.filter(|pod| pod["metadata"]["deletionTimestamp"].is_string()))
         };
         for index in 0..PREEMPTORS {
             let cpu = dice.pick(&["1", "2", "3", "4500m"]);
@@ -102,37 +102,44 @@ fn preemption_evicts_the_victims_of_kube_scheduler() {
                 let term = json!({"topologyKey": "host", "labelSelector": {"matchLabels": {"app": dice.pick(&["a", "c"])}}});
                 preemptor["spec"]["affinity"] = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
             }
+
             let preemptor = cluster.create(&preemptor);
             let ours = engine
                 .explain(&key_of(&preemptor), &preemptor.to_string())
                 .unwrap();
-            let (victims, case) = (
-                BTreeSet::from_iter(ours.victims),
-                format!("round {round}, pod {index}"),
-            );
+            let victims = BTreeSet::from_iter(ours.victims);
+            let case = format!("round {round}, pod {index}");
+
             let evicted = eventually(|| {
-                let (seen, keys) = (leaving(), |pods: &[Value]| {
-                    BTreeSet::from_iter(pods.iter().map(key_of))
-                });
-                (keys(&seen) == victims)
-                    .then(|| seen.clone())
-                    .ok_or_else(|| format!("{case}: {:?}, not {victims:?}", keys(&seen)))
+                let seen = leaving();
+                let keys = BTreeSet::from_iter(seen.iter().map(key_of));
+                if keys == victims {
+                    Ok(seen)
+                } else {
+                    Err(format!("{case}: {keys:?}, not {victims:?}"))
+                }
             });
-            evicted.iter().for_each(|victim| cluster.delete(victim));
+            for victim in &evicted {
+                cluster.delete(victim);
+            }
+
             let node = (0..20)
                 .find_map(|_| stock.attempt(&key_of(&preemptor), false).node)
                 .unwrap();
+            let nominated = if victims.is_empty() {
+                None
+            } else {
+                Some(node.clone())
+            };
             assert_eq!(
                 (ours.nominated_node, leaving()),
-                (
-                    Some(node.clone()).filter(|_| !victims.is_empty()),
-                    Vec::new()
-                ),
+                (nominated, Vec::new()),
                 "{case}"
             );
-            victims
-                .iter()
-                .for_each(|victim| engine.apply(Kind::Pod, victim, None).unwrap());
+
+            for victim in &victims {
+                engine.apply(Kind::Pod, victim, None).unwrap();
+            }
             feed(
                 &mut engine,
                 &merged(preemptor, &json!({"spec": {"nodeName": node}})),
@@ -140,6 +147,7 @@ fn preemption_evicts_the_victims_of_kube_scheduler() {
             cases += usize::from(!victims.is_empty());
         }
     }
+
     println!("{cases} preemptions");
     assert!(cases >= PREEMPTORS / 2);
 }

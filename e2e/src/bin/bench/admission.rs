@@ -57,10 +57,11 @@ pub fn ours(kind: &str, name: &str, spec: &Value) -> Value {
 }
 
 fn set_up(cluster: &Cluster) -> Standalone {
-    ["bare", "built-in", "windlass"]
-        .iter()
-        .for_each(|name| _ = cluster.create_namespace(name, &json!({})));
+    for name in ["bare", "built-in", "windlass"] {
+        cluster.create_namespace(name, &json!({}));
+    }
     cluster.install_definitions();
+
     for index in 0..RULES {
         let head = json!({"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": format!("rule-{index}")}});
         let only = json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "built-in"}}});
@@ -80,6 +81,7 @@ fn set_up(cluster: &Cluster) -> Standalone {
             &json!({"rules": [{"name": "r", "spec": rule(index)}]}),
         ));
     }
+
     let restricted = "{require: {podSecurity: {level: restricted}}, defaults: {podSecurityContext: {runAsNonRoot: true, runAsUser: 1234,
         seccompProfile: {type: RuntimeDefault}}, containerSecurityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}}}";
     cluster.create(&ours("AdmissionPolicy", "restricted", &yaml(restricted)));
@@ -88,12 +90,14 @@ fn set_up(cluster: &Cluster) -> Standalone {
         "proxy",
         &json!({"inject": "Always", "containers": [container("proxy")]}),
     ));
+
     let webhook = Standalone::start(
         cluster,
         Authority::default(),
         &["--registration=windlass-webhook"],
     );
     webhook.register(cluster, "bare,built-in");
+
     for namespace in ["built-in", "windlass"] {
         let mut foreign = pod(namespace);
         foreign["spec"]["containers"][0]["image"] = "other:1".into();
@@ -103,7 +107,7 @@ fn set_up(cluster: &Cluster) -> Standalone {
         || {
             cluster
                 .dry_run(&pod("windlass"))
-                .map(|own| own["spec"]["initContainers"].items().len())
+                .map(|stored| stored["spec"]["initContainers"].items().len())
         },
         Ok(1),
     );
@@ -118,16 +122,16 @@ fn millis(times: &mut [Duration], quantile: f64) -> f64 {
 pub fn run() {
     let cluster = Cluster::bare("bench");
     let webhook = set_up(&cluster);
-    let (pods, mut times) = (
-        ["bare", "built-in", "windlass"].map(pod),
-        [const { Vec::new() }; 3],
-    );
+    let pods = ["bare", "built-in", "windlass"].map(pod);
+    let mut times = [const { Vec::new() }; 3];
+
     for index in 0..3 * CREATES {
         let began = Instant::now();
         cluster.dry_run(&pods[index % 3]).unwrap();
         times[index % 3].push(began.elapsed());
     }
-    let [bare, built_in, windlass] = times.map(|mut own| millis(&mut own, 0.5));
+
+    let [bare, built_in, windlass] = times.map(|mut samples| millis(&mut samples, 0.5));
     println!(
         "Median dry-run create: bare {bare:.2} ms, built-in {built_in:.2} ms, Windlass {windlass:.2} ms"
     );
@@ -158,6 +162,7 @@ pub fn run() {
         "Both in turn: {:.0} reviews per CPU second",
         per_cpu_second(&webhook, &calls)
     );
+
     let mut latencies = paced(&webhook, &calls, 2500);
     println!(
         "At 2,500 a second: p50 {:.2} ms, p99 {:.2} ms",
@@ -201,20 +206,21 @@ pub fn run() {
 
 /// One connection sends as fast as it is answered.
 fn per_cpu_second(webhook: &Standalone, calls: &[(&str, String)]) -> f64 {
-    let (mut connection, pid) = (webhook.connect(None), webhook.process.0.id());
-    let (before, began) = (usage::cpu_at_rest(pid), Instant::now());
-    let timely = calls.iter().cycle().take_while(|_| began.elapsed() < SPAN);
-    let count = timely
-        .inspect(|(path, body)| {
-            assert!(
-                connection
-                    .post(path, body)
-                    .unwrap()
-                    .1
-                    .contains("\"allowed\":true")
-            )
-        })
-        .count();
+    let mut connection = webhook.connect(None);
+    let pid = webhook.process.0.id();
+    let before = usage::cpu_at_rest(pid);
+    let began = Instant::now();
+
+    let mut count = 0_usize;
+    for (path, body) in calls.iter().cycle() {
+        if began.elapsed() >= SPAN {
+            break;
+        }
+        let (_, answer) = connection.post(path, body).unwrap();
+        assert!(answer.contains("\"allowed\":true"));
+        count += 1;
+    }
+
     count as f64 / (usage::cpu(pid) - before).as_secs_f64()
 }
 
@@ -234,6 +240,7 @@ fn paced(webhook: &Standalone, calls: &[(&str, String)], rate: u32) -> Vec<Durat
         };
         Vec::from_iter(slots.zip(calls.iter().cycle()).map(one))
     };
+
     std::thread::scope(|scope| {
         let lanes: Vec<_> = (0..CONNECTIONS)
             .map(|lane| scope.spawn(move || send(lane)))

@@ -26,8 +26,10 @@ pub fn run(count: usize) {
         ],
     );
     cluster.install_definitions();
-    (0..count.div_ceil(10))
-        .for_each(|index| _ = cluster.create_namespace(&format!("team-{index}"), &json!({})));
+    for index in 0..count.div_ceil(10) {
+        cluster.create_namespace(&format!("team-{index}"), &json!({}));
+    }
+
     cluster.create_all((0..count).flat_map(|index| {
         let name = format!("app-{index}");
         let spec = yaml("containers: [{name: a, image: a, resources: {requests: {cpu: 100m}}}]");
@@ -39,22 +41,25 @@ pub fn run(count: usize) {
             merged(target.clone(), &json!({"name": null, "spec": {"selector": {"matchLabels": {"app": name}}, "template": template}})),
             json!({"apiVersion": "windlass.dev/v1alpha1", "kind": "Autoscaler", "spec": {"scaleTargetRef": target, "maxReplicas": 9}}),
         ]
-        .map(|own| merged(own, &json!({"metadata": {"namespace": format!("team-{}", index / 10), "name": name}})))
+        .map(|object| merged(object, &json!({"metadata": {"namespace": format!("team-{}", index / 10), "name": name}})))
     }));
+
     let port = free_port();
     let line = format!(
         "windlass-controller --controllers=autoscaler --leader-elect=false --bind-address=127.0.0.1 --metrics-port={port}"
     );
     let process = Running::start(&line, &cluster.kubeconfig, "windlass-controller");
+
     let ready = || {
         cluster
             .list("windlass.dev/v1alpha1", "autoscalers")
             .iter()
-            .filter(|own| own["status"]["currentMetrics"][0].is_object())
+            .filter(|autoscaler| autoscaler["status"]["currentMetrics"][0].is_object())
             .count()
     };
     becomes(ready, count);
     std::thread::sleep(Duration::from_secs(30));
+
     let read = || {
         let scrape = Scrape::of(port).unwrap();
         let [passes, delay] = ["count", "sum"]
@@ -66,10 +71,12 @@ pub fn run(count: usize) {
             usage::cpu(process.0.id()).as_secs_f64(),
         ]
     };
+
     let before = read();
     std::thread::sleep(SPAN);
     let after = read();
     let [passes, delay, writes, cpu] = [0, 1, 2, 3].map(|index| after[index] - before[index]);
+
     println!(
         "| Autoscalers | Passes in {SPAN:?} | Mean delay | Writes | CPU | Peak memory |\n|---|---|---|---|---|---|"
     );

@@ -26,8 +26,9 @@ pub fn writes(cluster: &Cluster, resources: &[&str]) -> u64 {
     let has = |line: &str, label: &str, values: &[&str]| {
         values
             .iter()
-            .any(|own| line.contains(&format!(",{label}=\"{own}\"")))
+            .any(|value| line.contains(&format!(",{label}=\"{value}\"")))
     };
+
     let lines = metrics.lines().filter(|line| {
         line.starts_with("apiserver_request_total{")
             && has(line, "verb", &["POST", "PUT", "PATCH", "DELETE"])
@@ -50,12 +51,15 @@ pub fn run(objects: usize, windlass_only: bool) {
     {
         let cluster = Cluster::bare("bench");
         cluster.install_definitions();
+
         cluster.create_all((0..objects).map(|index| {
-            let (name, container) = (format!("app-{index}"), json!({"name": "app", "image": "app:1"}));
+            let name = format!("app-{index}");
+            let container = json!({"name": "app", "image": "app:1"});
             let template = json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": [container]}});
             let spec = json!({"replicas": 3, "selector": {"matchLabels": {"app": name}}, "template": template});
             json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "namespace": "default"}, "spec": spec})
         }));
+
         let (program, args) = line.split_once(' ').unwrap();
         let mut command = tethered(program);
         command.args(args.split(' ')).args([
@@ -65,6 +69,7 @@ pub fn run(objects: usize, windlass_only: bool) {
             "--kubeconfig",
         ]);
         let process = Running::logged(command.arg(&cluster.kubeconfig), program);
+
         std::thread::sleep(Duration::from_secs(3));
         usage::cpu_at_rest(process.0.id());
         becomes(
@@ -72,15 +77,14 @@ pub fn run(objects: usize, windlass_only: bool) {
                 cluster
                     .list(api_version, resource)
                     .iter()
-                    .filter(|own| own["status"]["observedGeneration"] == 1)
+                    .filter(|object| object["status"]["observedGeneration"] == 1)
                     .count()
             },
             objects,
         );
-        let (cpu, before) = (
-            usage::cpu_at_rest(process.0.id()),
-            writes(&cluster, &TOUCHED),
-        );
+
+        let cpu = usage::cpu_at_rest(process.0.id());
+        let before = writes(&cluster, &TOUCHED);
         std::thread::sleep(Duration::from_secs(10));
         println!(
             "| {objects} {kind}s | {:.2} s | {:.1} MiB | {} |",

@@ -38,23 +38,28 @@ pub fn run(nodes: usize) {
             )
             .unwrap();
     }
+
     let mut next = nodes * PODS_PER_NODE;
     for index in 0..next {
         let mut pod = Pods::Plain.pod(index);
         pod["spec"]["nodeName"] = format!("node-{}", index % nodes).into();
         store(&mut engine, pod, index);
     }
+
     println!(
         "{nodes} nodes holding {next} pods\n\n| Pods | Placements a second | Peak memory so far |\n|---|---|---|"
     );
     for kind in Pods::ALL {
-        (next..next + PLACEMENTS).for_each(|index| store(&mut engine, kind.pod(index), index));
+        for index in next..next + PLACEMENTS {
+            store(&mut engine, kind.pod(index), index);
+        }
         next += PLACEMENTS;
+
         let began = Instant::now();
         let decisions = std::iter::from_fn(|| engine.next(Duration::ZERO));
         assert_eq!(
             decisions
-                .filter(|own| matches!(own.outcome, Outcome::Bind(_)))
+                .filter(|decision| matches!(decision.outcome, Outcome::Bind(_)))
                 .count(),
             PLACEMENTS
         );
@@ -65,6 +70,7 @@ pub fn run(nodes: usize) {
             usage::peak_memory(std::process::id())
         );
     }
+
     println!();
     for (name, annotations) in [
         ("anywhere", json!({})),
@@ -82,9 +88,11 @@ pub fn run(nodes: usize) {
             )
             .unwrap();
         let labels = json!({"metadata": {"labels": {"app": name, POD_GROUP_LABEL: name}}});
-        (next..next + GANG)
-            .for_each(|index| store(&mut engine, merged(Pods::Plain.pod(index), &labels), index));
+        for index in next..next + GANG {
+            store(&mut engine, merged(Pods::Plain.pod(index), &labels), index);
+        }
         next += GANG;
+
         let began = Instant::now();
         assert!(
             matches!(engine.next(Duration::ZERO).unwrap().outcome, Outcome::BindGang { members, .. } if members.len() == GANG)

@@ -16,6 +16,7 @@ pub fn run() {
         )
         .unwrap()
     };
+
     let shared = yaml(
         "{defaults: {podSecurityContext: {runAsNonRoot: true}}, require: {podSecurity: {level: baseline}}}",
     );
@@ -38,6 +39,7 @@ pub fn run() {
             .chain((0..3).map(scenario::node))
             .collect(),
     );
+
     for (count, runs) in [(1, 51), (10_000, 5)] {
         write(
             "pods",
@@ -50,6 +52,7 @@ pub fn run() {
                 })
                 .collect(),
         );
+
         let time = |_| {
             let began = Instant::now();
             let output = command("kubectl-windlass")
@@ -64,6 +67,7 @@ pub fn run() {
             );
             began.elapsed()
         };
+
         let mut times: Vec<Duration> = (0..runs).map(time).collect();
         times.sort_unstable();
         println!(

@@ -41,11 +41,13 @@ pub fn run(
         minutes,
     }: Args,
 ) {
-    for scenario in if scenarios.is_empty() {
+    let scenarios = if scenarios.is_empty() {
         Scenario::value_variants()
     } else {
         &scenarios
-    } {
+    };
+
+    for scenario in scenarios {
         match scenario {
             Scenario::Releases => faults::releases::run(20, 3, seed),
             Scenario::Leaders => leaders(50, 5, 5, seed),

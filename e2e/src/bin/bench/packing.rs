@@ -56,7 +56,9 @@ fn simulate(profile: &str, seed: u64, odds: [u32; 5], cpus_per_gpu: &[u32]) -> [
         Config::from_json(&merged(config(), &json!({"profiles": [profile]}))).unwrap(),
         seed,
     );
-    let (mut dice, mut total) = (Dice::new(seed), 0);
+    let mut dice = Dice::new(seed);
+    let mut total = 0;
+
     for name in (0..NODES).map(|index| format!("n{index}")) {
         let machine = dice.pick(&MACHINES);
         total += machine.0;
@@ -65,12 +67,18 @@ fn simulate(profile: &str, seed: u64, odds: [u32; 5], cpus_per_gpu: &[u32]) -> [
             .apply(Kind::Node, &name.into(), Some(&node.to_string()))
             .unwrap();
     }
+
     let sizes: Vec<u32> = [0, 1, 2, 4, 8]
         .into_iter()
         .zip(odds)
         .flat_map(|(gpus, odds)| vec![gpus; odds as usize])
         .collect();
-    let (mut asked, mut used, mut large, mut placed, mut arrivals) = (0, 0, 0, 0, 0);
+
+    let mut asked = 0;
+    let mut used = 0;
+    let mut large = 0;
+    let mut placed = 0;
+    let mut arrivals = 0;
     while asked < total {
         let gpus = dice.pick(&sizes);
         let cpus = if gpus == 0 {
@@ -79,6 +87,7 @@ fn simulate(profile: &str, seed: u64, odds: [u32; 5], cpus_per_gpu: &[u32]) -> [
             (gpus * dice.pick(cpus_per_gpu)).min(96)
         };
         let spec = json!({"schedulerName": "bench", "containers": [{"resources": {"requests": amounts((gpus, cpus, cpus * dice.pick(&[2, 4, 6])))}}]});
+
         arrivals += 1;
         let key = format!("bench/p{arrivals}").into();
         engine
@@ -91,6 +100,7 @@ fn simulate(profile: &str, seed: u64, odds: [u32; 5], cpus_per_gpu: &[u32]) -> [
         if !is_placed {
             engine.apply(Kind::Pod, &key, None).unwrap();
         }
+
         asked += gpus;
         used += if is_placed { gpus } else { 0 };
         large += u32::from(gpus == 8);
@@ -107,7 +117,7 @@ pub fn run() {
                 .map(|seed| simulate(profile, seed, odds, cpus_per_gpu))
                 .collect();
             let [total, idle, large, placed] =
-                [0, 1, 2, 3].map(|column| runs.iter().map(|own| own[column]).sum::<u32>());
+                [0, 1, 2, 3].map(|column| runs.iter().map(|run| run[column]).sum::<u32>());
             println!("| {workload} | {name} | {idle} of {total} | {placed} of {large} |");
         }
     }

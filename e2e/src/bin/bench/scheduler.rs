@@ -201,23 +201,18 @@ fn drain_backlog() -> String {
 /// from the first bind to the last.
 fn contend(cluster: &Cluster, program: &str, args: &[&str], pods: usize) -> String {
     let process = start(cluster, program, args);
-    let (first, last) = (
-        await_pods(cluster, "spec.nodeName!=", true),
-        await_pods(cluster, "spec.nodeName=", false),
-    );
-    let (cpu, memory) = (
-        usage::cpu_at_rest(process.0.id()),
-        usage::peak_memory(process.0.id()),
-    );
+    let first = await_pods(cluster, "spec.nodeName!=", true);
+    let last = await_pods(cluster, "spec.nodeName=", false);
+    let cpu = usage::cpu_at_rest(process.0.id());
+    let memory = usage::peak_memory(process.0.id());
+
     let events = cluster
         .list("v1", "events")
         .iter()
-        .filter(|own| own["reason"] == "Scheduled")
+        .filter(|event| event["reason"] == "Scheduled")
         .count();
-    let (per_pod, rate) = (
-        cpu.as_secs_f64() * 1000.0 / pods as f64,
-        pods as f64 / (last - first).as_secs_f64(),
-    );
+    let per_pod = cpu.as_secs_f64() * 1000.0 / pods as f64;
+    let rate = pods as f64 / (last - first).as_secs_f64();
     format!("{per_pod:.3} ms | {memory:.1} MiB | {rate:.0} | {events}")
 }
 
