@@ -56,6 +56,38 @@ struct State {
     claimed_minor: Option<u32>,
 }
 
+/// What goes wrong with one request.
+struct Mishaps {
+    is_dropped: bool,
+    is_lost: bool,
+    is_slow: bool,
+    is_throttled: bool,
+    is_expired: bool,
+    /// How late a slow reply is.
+    delay: Duration,
+    is_refused: bool,
+}
+
+impl State {
+    /// Counts a request and decides its fate. What a seed gives depends on the order of the draws.
+    fn draw_mishaps(&mut self, path: &str) -> Mishaps {
+        self.requests += 1;
+
+        let weather = self.weather;
+        let dice = &mut self.dice;
+        Mishaps {
+            is_dropped: dice.u8(..100) < weather.dropped,
+            is_lost: dice.u8(..100) < weather.lost,
+            is_slow: dice.u8(..100) < weather.slow,
+            is_throttled: dice.u8(..100) < weather.throttled,
+            is_expired: dice.u8(..100) < weather.expired,
+            delay: Duration::from_millis(dice.u64(..3000)),
+            is_refused: path.contains("/admissionpolicies")
+                && dice.u8(..100) < weather.policies_refused,
+        }
+    }
+}
+
 pub struct Proxy {
     pub url: String,
     pub kubeconfig: PathBuf,
@@ -88,6 +120,7 @@ impl Proxy {
             "clusters": [{"name": "it", "cluster": {"server": url}}], "contexts": [{"name": "it", "context": {"cluster": "it"}}],
         });
         std::fs::write(&kubeconfig, file.to_string()).unwrap();
+
         let state = State {
             weather: Weather::default(),
             dice: fastrand::Rng::with_seed(seed),
@@ -102,6 +135,7 @@ impl Proxy {
         let shared = Arc::clone(&state);
         let upstream = upstream.clone();
         let cutter = cuts.clone();
+
         let task = cluster.runtime.spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
                 let state = Arc::clone(&shared);
@@ -120,6 +154,7 @@ impl Proxy {
                 });
             }
         });
+
         Self {
             url,
             kubeconfig,
@@ -171,30 +206,37 @@ async fn forward(
         sent: Instant::now(),
         path: head.uri.path().to_owned(),
     };
-    let ([is_dropped, is_lost, is_slow, is_throttled, is_expired], delay, is_refused) = {
-        let mut state = state.lock().unwrap();
-        let Weather {
-            dropped,
-            lost,
-            slow,
-            throttled,
-            expired,
-            policies_refused,
-        } = state.weather;
-        state.requests += 1;
-        (
-            [dropped, lost, slow, throttled, expired].map(|chance| state.dice.u8(..100) < chance),
-            state.dice.u64(..3000),
-            write.path.contains("/admissionpolicies") && state.dice.u8(..100) < policies_refused,
-        )
+
+    let Mishaps {
+        is_dropped,
+        is_lost,
+        is_slow,
+        is_throttled,
+        is_expired,
+        delay,
+        is_refused,
+    } = state.lock().unwrap().draw_mishaps(&write.path);
+    let status = |code: u16, reason: &str| {
+        json!({
+            "apiVersion": "v1",
+            "kind": "Status",
+            "status": "Failure",
+            "code": code,
+            "reason": reason,
+            "message": reason,
+        })
     };
-    let status = |code: u16, reason: &str| json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "reason": reason, "message": reason});
+
     if is_dropped {
         return None;
     }
+
     let claimed_minor = state.lock().unwrap().claimed_minor;
-    if let Some(minor) = claimed_minor.filter(|_| write.path == "/version") {
-        let info = json!({"major": "1", "minor": minor.to_string(), "gitVersion": format!("v1.{minor}.0")});
+    if let Some(minor) = claimed_minor
+        && write.path == "/version"
+    {
+        let version = format!("v1.{minor}.0");
+        let info = json!({"major": "1", "minor": minor.to_string(), "gitVersion": version});
         return Some(Response::new(info.to_string().into()));
     }
     if is_refused {
@@ -210,12 +252,16 @@ async fn forward(
             .body(status(429, "TooManyRequests").to_string().into())
             .ok();
     }
+
     let is_watch = head
         .uri
         .query()
         .is_some_and(|query| query.contains("watch=true"));
-    let held = (is_watch && write.path.ends_with("/pods"))
-        .then(|| state.lock().unwrap().holds_pods.subscribe());
+    let held = if is_watch && write.path.ends_with("/pods") {
+        Some(state.lock().unwrap().holds_pods.subscribe())
+    } else {
+        None
+    };
     if is_expired && is_watch {
         return Some(Response::new(
             format!(
@@ -225,6 +271,7 @@ async fn forward(
             .into(),
         ));
     }
+
     head.headers.remove(header::HOST);
     let is_write = head.method != Method::GET
         && head
@@ -238,14 +285,19 @@ async fn forward(
         ))
         .await
         .ok()?;
+
     if is_write && response.status().is_success() {
         let mut state = state.lock().unwrap();
         (state.hook)(&write);
         state.writes.push(write);
     }
     if is_slow {
-        tokio::time::sleep(Duration::from_millis(delay)).await;
+        tokio::time::sleep(delay).await;
     }
+    if is_lost {
+        return None;
+    }
+
     let pass = move |chunk| {
         let held = held.clone();
         async move {
@@ -255,6 +307,5 @@ async fn forward(
             chunk
         }
     };
-    (!is_lost)
-        .then(|| response.map(|body| Body::from_stream(body.into_data_stream().then(pass).boxed())))
+    Some(response.map(|body| Body::from_stream(body.into_data_stream().then(pass).boxed())))
 }

@@ -38,19 +38,20 @@ fn exchange(
     let mut head = String::new();
     while !head.ends_with("\r\n\r\n") && stream.read_line(&mut head)? > 0 {}
     let head = head.to_lowercase();
-    let mut body = vec![
-        0;
-        head.lines()
-            .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok())
-            .unwrap_or(0)
-    ];
+
+    let length = head
+        .lines()
+        .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    let mut body = vec![0; length.unwrap_or(0)];
     stream.read_exact(&mut body)?;
+
     let is_let_in = !needs_token || head.contains(&format!("authorization: bearer {TOKEN}\r\n"));
     let (status, answer) = if is_let_in {
         handler(&String::from_utf8_lossy(&body))
     } else {
         (401, String::new())
     };
+
     let headers = format!(
         "Connection: close\r\nContent-Type: text/plain; version=0.0.4\r\nContent-Length: {}",
         answer.len()
@@ -85,6 +86,7 @@ impl Responder {
         };
         fs::write(responder.ca_file(), authority.pem()).unwrap();
         fs::write(responder.token_file(), format!("{TOKEN}\n")).unwrap();
+
         let (certificate, key) = authority.issue("127.0.0.1");
         let chain = vec![CertificateDer::from_pem_slice(certificate.as_bytes()).unwrap()];
         let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap();
@@ -97,14 +99,13 @@ impl Responder {
                 .with_single_cert(chain, key)
                 .unwrap(),
         );
-        let serve = move |socket| {
-            _ = exchange(
-                StreamOwned::new(ServerConnection::new(Arc::clone(&config)).unwrap(), socket),
-                true,
-                &handler,
-            )
-        };
-        std::thread::spawn(move || listener.incoming().flatten().for_each(serve));
+
+        std::thread::spawn(move || {
+            for socket in listener.incoming().flatten() {
+                let session = ServerConnection::new(Arc::clone(&config)).unwrap();
+                let _ = exchange(StreamOwned::new(session, socket), true, &handler);
+            }
+        });
         responder
     }
 

@@ -24,7 +24,9 @@ impl<'a> Speller<'a> {
 
     /// Without an indent, it is in flow style.
     fn value(&mut self, value: &Value, indent: Option<usize>) -> String {
-        let indent = indent.filter(|_| self.dice.chance(80));
+        let keeps_block_style = indent.is_some() && self.dice.chance(80);
+        let indent = if keeps_block_style { indent } else { None };
+
         match value {
             Value::Null => self.dice.pick(&["null", "~", "Null"]).to_owned(),
             Value::Bool(true) => self
@@ -88,15 +90,17 @@ impl<'a> Speller<'a> {
                     .iter()
                     .all(|(key, value)| fields.get(key) == Some(value))
         };
-        let part = self
-            .anchored
-            .iter()
-            .position(is_part)
-            .filter(|_| self.dice.chance(70));
+        let part = match self.anchored.iter().position(is_part) {
+            Some(index) if self.dice.chance(70) => Some(index),
+            _ => None,
+        };
         let merged = part
             .map(|index| self.anchored[index].clone())
             .unwrap_or_default();
-        if let Some(index) = part.filter(|_| merged == *fields && self.dice.chance(60)) {
+        if let Some(index) = part
+            && merged == *fields
+            && self.dice.chance(60)
+        {
             return format!("*a{index} ");
         }
 
@@ -122,11 +126,11 @@ fn collection(
     mark: &str,
     [open, close]: [char; 2],
 ) -> String {
-    match indent.filter(|_| !entries.is_empty()) {
-        Some(indent) => entries
+    match indent {
+        Some(indent) if !entries.is_empty() => entries
             .iter()
             .map(|entry| format!("\n{:indent$}{mark}{entry}", ""))
             .collect(),
-        None => format!("{open}{}{close}", entries.join(", ")),
+        _ => format!("{open}{}{close}", entries.join(", ")),
     }
 }

@@ -38,6 +38,7 @@ fn one_denial_lists_every_violation_and_warn_only_warns() {
             .unwrap_err(),
         &["spec.template.spec.containers[0].image"],
     );
+
     stage.enact(POLICY, &format!("mode: Warn\n{require}"));
     assert_says(
         &stage.apply(workload("Rollout", "bad", 0, &bad)),
@@ -58,6 +59,7 @@ fn a_workload_is_judged_by_its_mutated_pod_and_is_not_changed() {
         deployment["spec"]["template"]["metadata"]["labels"],
         json!({"app": "web"})
     );
+
     let made = &stage.list("pods")[0];
     assert_eq!(
         (
@@ -74,6 +76,7 @@ fn old_workloads_can_be_scaled_and_their_pods_replaced_but_not_imitated() {
     stage.apply(workload("Deployment", "old", 1, &pod("", "{}")));
     stage.apply(pod("held", "metadata: {finalizers: [example.com/hold]}"));
     stage.wait("deployment/old", "Available");
+
     stage.enact(
         POLICY,
         "{existingWorkloads: Warn, require: {labels: [{key: team}]}}",
@@ -84,6 +87,7 @@ fn old_workloads_can_be_scaled_and_their_pods_replaced_but_not_imitated() {
         &["require/labels"],
     );
     stage.expect("deployment/old", "/status/availableReplicas", 2);
+
     let owners = &stage.list("pods -l app=old")[0]["metadata"]["ownerReferences"];
     let imitation = merged(
         pod("imitation", "{}"),
@@ -110,6 +114,7 @@ fn rules_see_subresources_and_deletions() {
             .unwrap_err(),
         &["rules/r", "refused"],
     );
+
     stage.enact(
         POLICY,
         &rule(
@@ -170,6 +175,7 @@ fn exec_is_judged_by_the_labels_of_the_stored_pod() {
         POLICY,
         "{match: {objectSelector: {matchLabels: {tier: secret}}}, require: {exec: {allowedGroups: [sre]}}}",
     );
+
     let is_denied = |line: &str| {
         stage
             .try_kubectl(line)
@@ -188,12 +194,14 @@ fn a_second_debug_container_is_defaulted_and_judged_alone() {
     stage.apply(pod("web", "{}"));
     stage.kubectl("debug web --profile=baseline --container=first --image=busybox:latest");
     stage.enact(POLICY, "{defaults: {containerSecurityContext: {readOnlyRootFilesystem: true}, resources: {requests: {cpu: 1m}}}, require: {images: {forbidLatest: true}}}");
+
     assert_says(
         &stage
             .try_kubectl("debug web --profile=baseline --image=busybox")
             .unwrap_err(),
         &["ephemeralContainers[1].image"],
     );
+
     stage.kubectl("debug web --profile=baseline --container=second --image=busybox:1.37");
     let containers = &stage.get("pod/web")["spec"]["ephemeralContainers"];
     assert_eq!(
@@ -214,6 +222,7 @@ fn a_resize_is_judged() {
             "quantity(object.spec.containers[0].resources.requests.cpu).isLessThan(quantity('50m'))",
         ),
     );
+
     let resize = |cpu: &str| {
         let patch =
             json!({"spec": {"containers": [{"name": "app", "resources": {"requests": {"cpu": cpu}}}]}})
@@ -246,6 +255,7 @@ fn an_exception_covers_one_control_and_one_image_until_it_expires() {
             &format!("{{ports: [{{containerPort: 80, hostPort: 80}}], {rest}}}"),
         )
     };
+
     stage.dry_run(&listening("")).unwrap();
     assert_says(
         &stage.dry_run(&listening("image: 'other:1'")).unwrap_err(),
@@ -257,6 +267,7 @@ fn an_exception_covers_one_control_and_one_image_until_it_expires() {
             .unwrap_err(),
         &["privileged"],
     );
+
     stage.apply(stage.ours("AdmissionException", &exception.replace("2100", "2020")));
     stage.expect_reason("admissionexception/$NS", "Ready", "Expired");
     stage.wait("admissionexception/$NS", "Ready");
@@ -277,6 +288,7 @@ fn our_storage_class_wins_over_the_clusters_default_only() {
             .take()
     };
     becomes(|| class("{}"), stage.namespace.as_str());
+
     stage.enact(POLICY, "defaults: {storageClassName: fast}");
     assert_eq!(
         [class("{}"), class("spec: {storageClassName: $NS}")],

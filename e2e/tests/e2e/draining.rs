@@ -33,6 +33,7 @@ fn a_job_keeps_its_node_and_a_single_replica_is_replaced_before_it_is_evicted() 
     let provider = json!({"http": {"url": CLUSTER.cloud_url()}});
     stage.apply(pool("$NS", provider, "minNodes: 2"));
     stage.expect("nodepool/$NS", "/status/readyNodes", 2);
+
     let both = nodes(&stage);
     stage.apply(workload(
         "Job",
@@ -142,6 +143,7 @@ fn removing_the_pools_in_mid_drain_leaves_no_cordon_and_doctor_names_what_is_at_
             .filter(|node| node["spec"]["unschedulable"] == true)
             .count()
     };
+
     install(true);
     kubectl("annotate namespace/default sandbox.windlass.dev/metric.queue=0");
     let idle = create(workload("Deployment", "idle", 1, &pod("", "{}")));
@@ -170,6 +172,7 @@ fn removing_the_pools_in_mid_drain_leaves_no_cordon_and_doctor_names_what_is_at_
     assert_eq!(cordoned(), 0);
     install(true);
     becomes(cordoned, 1);
+
     cluster
         .run(
             "helm",

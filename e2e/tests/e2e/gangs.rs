@@ -43,6 +43,7 @@ fn of_two_interleaved_gangs_one_runs_and_the_other_says_what_is_missing() {
         json!({"apiVersion": "v1", "kind": "List", "items": ([vec![group("a", 3)], pods.to_vec()].concat())}),
     );
     stage.expect("podgroup/a", "/status/phase", "Running");
+
     stage.apply(group("b", 3));
     expect_waiting(&stage, "b0", &["1 of 3 fit; short of 1 cpu"]);
     stage.kubectl("delete pods a0 a1 a2");
@@ -60,6 +61,7 @@ fn a_gang_preempts_as_one() {
     stage.apply("{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: $NS}, value: 100}");
     stage.apply(wanting("low", "1", "{}"));
     stage.wait("pod/low", "Ready");
+
     stage.apply(group("a", 2));
     for name in ["a0", "a1"] {
         stage.apply(member(wanting(name, "1", "spec: {priorityClassName: $NS}")));

@@ -25,6 +25,7 @@ fn pods_pass_to_a_rollout_and_back_and_keep_their_uids() {
         &["with 3 pods", "retarget horizontalpodautoscaler/web"],
     );
     assert!(stage.get("rollout/web").is_null());
+
     for _ in 0..2 {
         stage.windlass("adopt deployment/web").unwrap();
     }
@@ -76,8 +77,10 @@ fn a_declared_adoption_keeps_the_autoscaled_size_and_reports_a_deployment_that_c
     ));
     stage.wait("rollout/web", "Ready");
     assert_eq!(uids(&stage), before);
+
     stage.patch("hpa/web", "spec: {minReplicas: 4}");
     stage.expect("rollout/web", "/status/availableReplicas", 4);
+
     stage.apply(workload("Deployment", "web", 0, &version(2)));
     stage.kubectl("annotate rollout/web looked=again");
     stage.expect_reason("rollout/web", "DeploymentConflict", "DeploymentIsBack");
@@ -94,12 +97,14 @@ fn an_interrupted_release_is_finished_by_running_it_again() {
     stage.apply(workload("Rollout", "web", 2, &version(1)));
     stage.wait("rollout/web", "Ready");
     let before = uids(&stage);
+
     let begun =
         yaml("{metadata: {annotations: {windlass.dev/releasing: running}}, spec: {paused: true}}");
     stage.apply(merged(
         workload("Deployment", "web", 2, &version(1)),
         &begun,
     ));
+
     stage.kubectl("delete rollout/web --cascade=orphan --wait=false");
     stage.windlass("release web").unwrap();
     stage.kubectl("rollout status deployment/web");
@@ -111,6 +116,7 @@ fn a_rollout_takes_back_the_replica_sets_that_its_namesake_left() {
     let stage = Stage::shared();
     stage.apply(workload("Rollout", "web", 2, &version(1)));
     stage.wait("rollout/web", "Ready");
+
     stage.kubectl("delete rollout/web --cascade=orphan");
     stage.apply(workload("Rollout", "web", 2, &version(2)));
     becomes(
@@ -137,6 +143,7 @@ fn kustomize_merges_containers_with_our_openapi_file() {
     ] {
         std::fs::write(folder.path().join(name), text).unwrap();
     }
+
     assert_says(
         &CLUSTER
             .run(

@@ -180,10 +180,11 @@ fn upgrade_from_the_release(helm: &Helm) {
             .map(|pod| pod["metadata"]["labels"]["seen"] == "yes")
     };
     eventually(|| {
-        (0..20)
-            .all(|_| is_judged() == Ok(true))
-            .then_some(())
-            .ok_or("the policy is not in force")
+        if (0..20).all(|_| is_judged() == Ok(true)) {
+            Ok(())
+        } else {
+            Err("the policy is not in force")
+        }
     });
 
     std::thread::scope(|scope| {

@@ -34,11 +34,11 @@ pub fn wanting(name: &str, cpu: &str, changes: &str) -> Value {
 pub fn expect_waiting(stage: &Stage, name: &str, parts: &[&str]) {
     eventually(|| {
         let message = stage.expect_reason(&format!("pod/{name}"), "PodScheduled", "Unschedulable");
-        parts
-            .iter()
-            .all(|part| message.contains(part))
-            .then_some(())
-            .ok_or(message)
+        if parts.iter().all(|part| message.contains(part)) {
+            Ok(())
+        } else {
+            Err(message)
+        }
     });
 }
 
@@ -57,6 +57,7 @@ fn it_binds_only_the_pods_that_name_it_and_ignores_no_constraint() {
     stage.apply(pod("ours", "spec: {schedulerName: windlass}"));
     stage.wait("pod/ours", "Ready");
     stage.expect_event("ours", "Scheduled");
+
     // Before 1.34, the API server drops the field by default.
     if stage.get("pod/claiming")["spec"]["resourceClaims"].is_array() {
         expect_waiting(&stage, "claiming", &["spec.resourceClaims"]);
@@ -65,6 +66,7 @@ fn it_binds_only_the_pods_that_name_it_and_ignores_no_constraint() {
         stage.get("pod/theirs")["status"]["conditions"].is_null()
             && stage.get("pod/gated")["spec"]["nodeName"].is_null()
     );
+
     stage.patch("pod/gated", "spec: {schedulingGates: null}");
     stage.wait("pod/gated", "Ready");
 }
@@ -76,6 +78,7 @@ fn a_pod_that_fits_nowhere_says_how_near_it_came_and_is_bound_when_room_appears(
     let name = node(&stage, "a", "{}");
     stage.apply(wanting("first", "750m", "{}"));
     stage.wait("pod/first", "Ready");
+
     stage.apply(wanting("second", "500m", "{}"));
     expect_waiting(
         &stage,
@@ -86,6 +89,7 @@ fn a_pod_that_fits_nowhere_says_how_near_it_came_and_is_bound_when_room_appears(
         ],
     );
     stage.expect_event("second", "FailedScheduling");
+
     stage.kubectl("delete pod/first");
     stage.expect("pod/second", "/spec/nodeName", name);
 }
@@ -103,6 +107,7 @@ fn a_node_that_turns_ready_and_a_new_toleration_each_wake_a_pod() {
     stage.apply(wanting("intolerant", "100m", "spec: {tolerations: null}"));
     // The nearest miss may be another test's node.
     expect_waiting(&stage, "patient", &["untolerated taint"]);
+
     stage.kubectl(&format!("annotate node/{name} sandbox.windlass.dev/ready-"));
     stage.wait("pod/patient", "Ready");
     stage.kubectl(r#"patch pod/intolerant --type=json --patch=[{"op":"add","path":"/spec/tolerations/-","value":{"key":"stage"}}]"#);
@@ -118,12 +123,15 @@ fn a_preemptor_evicts_its_victim_and_keeps_the_room() {
     let lingering = "{metadata: {annotations: {sandbox.windlass.dev/stop-after: 1h}}, spec: {terminationGracePeriodSeconds: 3600}}";
     stage.apply(wanting("victim", "600m", lingering));
     stage.wait("pod/victim", "Ready");
+
     stage.apply(wanting("important", "1", "spec: {priorityClassName: $NS}"));
     stage.expect("pod/important", "/status/nominatedNodeName", name.as_str());
     stage.expect_reason("pod/victim", "DisruptionTarget", "PreemptionByScheduler");
     stage.expect_event("victim", "Preempted");
+
     stage.apply(wanting("small", "100m", "{}"));
     expect_waiting(&stage, "small", &["Insufficient cpu"]);
+
     stage.kubectl("delete pod/victim --force");
     stage.wait("pod/important", "Ready");
     assert!(stage.get("pod/small")["spec"]["nodeName"].is_null());
@@ -147,6 +155,7 @@ fn claims_that_wait_for_a_consumer_are_bound_before_the_pod() {
         );
         stage.apply(wanting(name, "100m", &rest));
     };
+
     stage.apply(volume("static", ""));
     stage.expect("pv/$NS-static", "/status/phase", "Available");
     consume("static");
@@ -193,6 +202,7 @@ fn beside_the_default_scheduler_every_replica_runs_and_no_room_leaks() {
         },
         40,
     );
+
     stage.kubectl("delete replicasets --all");
     stage.apply(workload("ReplicaSet", "whole", 4, &wanting("", "1", "{}")));
     stage.expect("replicaset/whole", "/status/readyReplicas", 4);
@@ -205,6 +215,7 @@ fn an_upgrade_with_a_changed_configuration_serves_the_new_profile() {
         "ray",
         "spec: {schedulerName: scheduler-plugins-scheduler}",
     ));
+
     let mut changed = values("{}");
     changed["scheduler"]["config"]["profiles"]
         .list()

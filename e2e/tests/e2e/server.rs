@@ -35,6 +35,7 @@ fn a_malformed_oversized_or_wrong_version_review_gets_a_clear_refusal() {
         },
         200,
     );
+
     let old = merged(review(), &json!({"apiVersion": "admission.k8s.io/v1beta1"})).to_string();
     let deep = format!(r#"{{"request": {{"object": {}}}}}"#, "[".repeat(100_000));
     for (kind, length, body, status, advice) in [
@@ -79,6 +80,7 @@ fn only_the_named_client_certificate_is_let_in() {
         file.to_str().unwrap(),
     ];
     let webhook = Standalone::start(&CLUSTER, Authority::default(), &args);
+
     let status = |identity| {
         webhook
             .connect(identity)
@@ -123,6 +125,7 @@ fn a_draining_replica_answers_and_then_ends_each_kept_connection() {
         || kept.post("/validate", &review().to_string()).unwrap().0,
         200,
     );
+
     signal(&webhook.process.0, Signal::TERM);
     becomes(
         || kept.post("/validate", &review().to_string()).is_err(),
@@ -203,11 +206,13 @@ fn check_readiness_under(lease: &str, outage: Weather) {
         proxy.set(weather);
         proxy.cut();
     };
+
     let leader = start(&proxies[0]);
     becomes(|| is_ready(&leader), true);
     let replicas = [leader, start(&proxies[1])];
     let readiness = || replicas.each_ref().map(is_ready);
     becomes(readiness, [true, true]);
+
     let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": lease, "namespace": "default"}});
     becomes(
         || {
@@ -261,6 +266,7 @@ fn a_new_policy_does_not_wait_out_a_dead_leader_s_lease() {
         &["--registration=windlass-webhook"],
     );
     webhook.register(&cluster, "kube-system");
+
     let rules = |kind: &str| {
         let stored = cluster.list(
             "admissionregistration.k8s.io/v1",

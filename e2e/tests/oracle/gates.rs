@@ -140,15 +140,18 @@ fn a_pod_that_waits_for_its_volume_names_its_node_as_in_1_35() {
     let proxy = Proxy::new(&cluster, &cluster.client, 0);
     let _ours = our_scheduler(&proxy);
     assert_eq!(nomination("before", "windlass"), Value::Null);
+
     proxy.claim_version(35);
     let mut names = (0..).map(|index| format!("after-{index}"));
     eventually(|| {
         let name = names.next().unwrap();
         let nominated = nomination(&name, "windlass");
         cluster.delete(&pod(&name, "{}"));
-        (nominated == "n1")
-            .then_some(())
-            .ok_or("the running scheduler has not followed the upgrade")
+        if nominated == "n1" {
+            Ok(())
+        } else {
+            Err("the running scheduler has not followed the upgrade")
+        }
     });
 }
 

@@ -103,23 +103,22 @@ fn why_gives_each_waiting_pod_the_answer_of_the_scheduler() {
 
             let message = answer["placement"]["message"].text();
             let agrees = !message.is_empty() && stock_part(message) == stock_part(condition(pod));
-            (!agrees).then(|| {
-                format!(
-                    "round {round}, {name}: {:?}, and why says {answer}",
-                    condition(pod)
-                )
-            })
+            if agrees {
+                return None;
+            }
+
+            Some(format!(
+                "round {round}, {name}: {:?}, and why says {answer}",
+                condition(pod)
+            ))
         };
 
         // A condition is written when its pod is tried, so each is renewed by a scheduler that starts afresh.
         let pods = eventually(|| {
             let _scheduler = start();
             eventually(|| {
-                waiting()
-                    .iter()
-                    .all(|pod| !condition(pod).is_empty())
-                    .then_some(())
-                    .ok_or(round)
+                let all_are_tried = waiting().iter().all(|pod| !condition(pod).is_empty());
+                if all_are_tried { Ok(()) } else { Err(round) }
             });
             let pods = waiting();
             let differences = Vec::from_iter(pods.iter().filter_map(differs));
