@@ -33,7 +33,7 @@ mod trial;
 pub use cluster::{Kind, storage::ClaimPlan};
 pub use config::Config;
 pub use decision::{ApprovalStep, Decision, Outcome, Question, Report, Reservation, Steps};
-pub use explain::{Explanation, NodeExplanation, NodeExplanation as NodeVerdict};
+pub use explain::{Explanation, NodeExplanation};
 pub use model::{
     Key,
     group::{NO_CONTROLLER, POD_GROUP_LABEL},

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use windlass_admission::Violation;
 use windlass_api::v1alpha1::Mode;
-use windlass_placement::{Explanation, NodeVerdict};
+use windlass_placement::{Explanation, NodeExplanation};
 
 use super::diff;
 use crate::{
@@ -144,7 +144,7 @@ fn show_placement(page: &mut Page, outcome: &Outcome) {
 }
 
 /// Shows the best nodes with their scores, and the others by reason.
-pub fn show_nodes(page: &mut Page, nodes: &[NodeVerdict]) {
+pub fn show_nodes(page: &mut Page, nodes: &[NodeExplanation]) {
     let mut rows = vec![["NODE", "SCORE", "WHY"].map(str::to_owned).to_vec()];
     add_feasible_rows(&mut rows, nodes);
     add_rejected_rows(&mut rows, nodes);
@@ -155,7 +155,7 @@ pub fn show_nodes(page: &mut Page, nodes: &[NodeVerdict]) {
     }
 }
 
-fn add_feasible_rows(rows: &mut Vec<Vec<String>>, nodes: &[NodeVerdict]) {
+fn add_feasible_rows(rows: &mut Vec<Vec<String>>, nodes: &[NodeExplanation]) {
     let mut feasible: Vec<_> = nodes.iter().filter(|node| node.feasible).collect();
     feasible.sort_by_key(|node| Reverse(node.total));
 
@@ -173,7 +173,7 @@ fn add_feasible_rows(rows: &mut Vec<Vec<String>>, nodes: &[NodeVerdict]) {
     add_overflow_row(rows, feasible.len(), "nodes fit");
 }
 
-fn add_rejected_rows(rows: &mut Vec<Vec<String>>, nodes: &[NodeVerdict]) {
+fn add_rejected_rows(rows: &mut Vec<Vec<String>>, nodes: &[NodeExplanation]) {
     let mut names_by_reason = BTreeMap::<String, Vec<&str>>::new();
     for node in nodes {
         if let Some(plugin) = node.rejected_by {
