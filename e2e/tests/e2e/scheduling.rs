@@ -98,10 +98,12 @@ fn a_pod_that_fits_nowhere_says_how_near_it_came_and_is_bound_when_room_appears(
 #[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn a_node_that_turns_ready_and_a_new_toleration_each_wake_a_pod() {
     let stage = Stage::simulated();
+    // While a node has no condition, Kubernetes takes the not-ready taint off it.
     let name = node(
         &stage,
         "a",
-        "metadata: {annotations: {sandbox.windlass.dev/ready: 'false'}}",
+        "{metadata: {annotations: {sandbox.windlass.dev/ready: 'false'}},
+          status: {conditions: [{type: Ready, status: 'False'}]}}",
     );
     stage.apply(wanting("patient", "100m", "{}"));
     stage.apply(wanting("intolerant", "100m", "spec: {tolerations: null}"));
