@@ -16,7 +16,10 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 use windlass_api::json::{Lenient, split_api_version};
-use windlass_service::rest::{Patch, Url};
+use windlass_client::{
+    ApiError,
+    rest::{Patch, Url},
+};
 
 use crate::programs::{Signal, command, logs, signal};
 
@@ -241,7 +244,7 @@ impl Cluster {
     }
 
     async fn store(&self, object: &Value) -> Value {
-        let fail = |error: kube::Error| -> Value { panic!("{error} for {object}") };
+        let fail = |error: ApiError| -> Value { panic!("{error} for {object}") };
         let stored = collection(object)
             .post(&self.client, object)
             .await
@@ -276,12 +279,7 @@ impl Cluster {
                 .query("dryRun", "All")
                 .post(&self.client, object),
         );
-        outcome.map_err(|error| {
-            (
-                windlass_service::client::refusal(&error).unwrap(),
-                windlass_service::client::describe(&error),
-            )
-        })
+        outcome.map_err(|error| (error.code().unwrap(), error.to_string()))
     }
 
     pub fn delete(&self, object: &Value) {
@@ -294,7 +292,7 @@ impl Cluster {
         let mut objects = Vec::new();
         self.runtime
             .block_on(
-                Url::new(api_version, resource, "")
+                Url::discovered(api_version, resource, "")
                     .list(&self.client, |object| objects.push(object)),
             )
             .unwrap();

@@ -3,10 +3,10 @@
 use futures::StreamExt;
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
-use windlass_api::json::Lenient;
-use windlass_service::{
+use windlass_api::{json::Lenient, resources};
+use windlass_client::{
     rest::Patch,
-    watch::{Watch, resource, together},
+    watch::{Watch, together},
 };
 
 use crate::{
@@ -67,8 +67,12 @@ impl Gateway {
         }
 
         let client = cluster.client.clone();
-        let watches = KINDS
-            .map(|(kind, plural)| ((), Watch::new(&client, resource(API_VERSION, kind, plural))));
+        let watches = KINDS.map(|(kind, plural)| {
+            (
+                (),
+                Watch::new(&client, resources::discovered(API_VERSION, kind, plural)),
+            )
+        });
         Self(cluster.runtime.spawn(async move {
             let mut batches = together::<(), Value>(watches);
             while let Some(batch) = batches.next().await {

@@ -3,7 +3,7 @@
 use kube::{Client, Config};
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use windlass_service::rest::Url;
+use windlass_client::{ApiError, rest::Url};
 
 use crate::{
     eventually, merged,
@@ -41,7 +41,7 @@ impl Prometheus {
     }
 
     /// The series of an instant query.
-    pub fn query(&self, query: &str) -> Result<Value, kube::Error> {
+    pub fn query(&self, query: &str) -> Result<Value, ApiError> {
         tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()

@@ -10,7 +10,8 @@ use std::{
 
 use futures::StreamExt;
 use serde_json::{Value, json};
-use windlass_api::{API_VERSION, json::Lenient, key::key_of};
+use windlass_api::{API_VERSION, json::Lenient, key::key_of, resources};
+use windlass_client::watch::{Key, Watch, together};
 use windlass_e2e::{
     PATIENCE,
     cluster::Cluster,
@@ -19,7 +20,6 @@ use windlass_e2e::{
     programs::Running,
     within,
 };
-use windlass_service::watch::{Key, Watch, resource, together};
 
 const STOCK: &str = "kube-controller-manager --controllers=horizontalpodautoscaling --leader-elect=false --secure-port=0 \
     --kube-api-qps=500 --kube-api-burst=500 --horizontal-pod-autoscaler-sync-period=6s --horizontal-pod-autoscaler-downscale-stabilization=0s";
@@ -67,10 +67,7 @@ fn objects(namespace: &str, case: &scaling::Case) -> Vec<Value> {
 fn follow(cluster: &Cluster) -> Arc<Mutex<BTreeMap<Key, Vec<i64>>>> {
     let counts = Arc::<Mutex<BTreeMap<Key, Vec<i64>>>>::default();
     let noted = Arc::clone(&counts);
-    let watch = Watch::new(
-        &cluster.client,
-        resource("apps/v1", "Deployment", "deployments"),
-    );
+    let watch = Watch::new(&cluster.client, resources::DEPLOYMENTS);
     cluster
         .runtime
         .spawn(together::<(), Value>([((), watch)]).for_each(move |batch| {

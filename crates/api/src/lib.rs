@@ -27,6 +27,7 @@ pub mod origin;
 pub mod platform;
 pub mod pod;
 pub mod quantity;
+pub mod resources;
 mod schema;
 pub mod scope;
 pub mod selector;

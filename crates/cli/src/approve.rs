@@ -2,12 +2,12 @@
 
 use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
-use windlass_api::{API_VERSION, json::Lenient, pod::containers, v1alpha1::spec_hash};
-use windlass_placement::POD_GROUP_LABEL;
-use windlass_service::{
+use windlass_api::{API_VERSION, json::Lenient, pod::containers, resources, v1alpha1::spec_hash};
+use windlass_client::{
     rest::{Patch, Url},
     watch::LIVE_PODS,
 };
+use windlass_placement::POD_GROUP_LABEL;
 
 use crate::{
     session::{Session, api_error},
@@ -50,7 +50,7 @@ pub async fn run(args: &Args, session: &Session) -> anyhow::Result<bool> {
     let done = if args.deny { "denied" } else { "approved" };
     for pod in &pods {
         let name = pod["metadata"]["name"].text();
-        let url = Url::new(API_VERSION, "podapprovals", namespace).join(name);
+        let url = Url::within(resources::POD_APPROVALS, namespace).join(name);
         session
             .patch(url, Patch::Apply, &approval(args, pod))
             .await
@@ -65,7 +65,7 @@ pub async fn run(args: &Args, session: &Session) -> anyhow::Result<bool> {
 }
 
 async fn find_pods(session: &Session, target: &str) -> anyhow::Result<Vec<Value>> {
-    let collection = Url::new("v1", "pods", &session.namespace);
+    let collection = Url::within(resources::PODS, &session.namespace);
     let mut pods = Vec::new();
 
     match target.split_once('/').unwrap_or(("pod", target)) {

@@ -10,11 +10,8 @@ use windlass_admission::{
     audit::{Audit, RESTART_MENDS, Scope, Standing, Target, rank},
 };
 use windlass_api::json::Lenient;
+use windlass_client::discovery::Discovery;
 use windlass_placement::Config;
-use windlass_service::{
-    client::{describe, is_out_of_reach},
-    discovery::Discovery,
-};
 
 use crate::{
     connection,
@@ -222,8 +219,8 @@ impl Auditor {
             };
             match url.list(client, judge).await {
                 Ok(_) => {}
-                Err(error) if is_out_of_reach(&error) => {
-                    let gap = format!("{target}: {}", describe(&error));
+                Err(error) if error.is_out_of_reach() => {
+                    let gap = format!("{target}: {error}");
                     self.report.not_audited.insert(gap);
                     self.report.is_partial = true;
                 }

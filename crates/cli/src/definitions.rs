@@ -1,8 +1,8 @@
 //! `add-definitions`: other projects' kinds that Windlass uses, for a cluster that lacks them.
 
 use serde_json::Value;
-use windlass_api::{json::Lenient, manifest};
-use windlass_service::{client::refusal, rest::Url};
+use windlass_api::{json::Lenient, manifest, resources};
+use windlass_client::{ApiError, rest::Url};
 
 use crate::{
     conditions,
@@ -43,7 +43,7 @@ impl Feature {
 }
 
 pub fn collection() -> Url {
-    Url::new("apiextensions.k8s.io/v1", "customresourcedefinitions", "")
+    Url::all(resources::DEFINITIONS)
 }
 
 pub fn is_established(definition: &Value) -> bool {
@@ -59,7 +59,7 @@ pub async fn run(args: &Args, session: &Session) -> anyhow::Result<bool> {
             .await
         {
             Ok(_) => "created",
-            Err(error) if refusal(&error) == Some(409) => "exists, and is left as it is",
+            Err(ApiError::Conflict(_)) => "exists, and is left as it is",
             Err(error) => return Err(api_error(error)),
         };
 

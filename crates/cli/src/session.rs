@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow, ensure};
 use kube::Client;
 use serde_json::{Value, json};
-use windlass_api::{API_VERSION, json::controller_of, selector::LabelSelector};
-use windlass_service::{
-    client::describe,
+use windlass_api::{json::controller_of, resources, selector::LabelSelector};
+use windlass_client::{
+    ApiError,
     rest::{Patch, Url},
 };
 
@@ -19,8 +19,8 @@ pub struct Session {
     pub namespace: String,
 }
 
-pub fn api_error(error: kube::Error) -> anyhow::Error {
-    anyhow!(describe(&error))
+pub fn api_error(error: ApiError) -> anyhow::Error {
+    anyhow!(error.to_string())
 }
 
 /// Returns the name in `NAME` or `kind/NAME`. The kind may be spelt in any way that kubectl takes.
@@ -44,11 +44,11 @@ pub fn name_in<'a>(target: &'a str, kind: &str) -> anyhow::Result<&'a str> {
 
 impl Session {
     pub fn rollouts(&self) -> Url {
-        Url::new(API_VERSION, "rollouts", &self.namespace)
+        Url::within(resources::ROLLOUTS, &self.namespace)
     }
 
     pub fn apps(&self, resource: &str) -> Url {
-        Url::new("apps/v1", resource, &self.namespace)
+        Url::discovered("apps/v1", resource, &self.namespace)
     }
 
     pub async fn get(&self, url: Url) -> anyhow::Result<Option<Value>> {
@@ -68,7 +68,7 @@ impl Session {
 
     /// Our own `userInfo`, as the API server sees it.
     pub async fn caller(&self) -> anyhow::Result<Value> {
-        let reviews = Url::new("authentication.k8s.io/v1", "selfsubjectreviews", "");
+        let reviews = Url::all(resources::SELF_REVIEWS);
         let mut review: Value = reviews
             .post(&self.client, &json!({}))
             .await

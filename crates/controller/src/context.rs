@@ -8,9 +8,10 @@ use std::{
 use kube::Client;
 use tokio::sync::RwLock;
 use windlass_api::{API_VERSION, key::Key, matching::glob};
-use windlass_service::{
+use windlass_client::ApiResult;
+use windlass_server::{
     Server,
-    client::{Lane, describe},
+    connection::Lane,
     events::{Event, Recorder, Subject},
     health::Health,
     lease::Leadership,
@@ -36,11 +37,6 @@ pub struct Context {
     reconciles: Labelled<2, Counter>,
     durations: Durations<1>,
 }
-
-/// A failed request, in words fit for a log line or a condition.
-#[derive(Debug, thiserror::Error)]
-#[error("{}", describe(.0))]
-pub struct Failed(#[from] pub kube::Error);
 
 /// Nothing that we keep under a lock is left half changed by a panic.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -103,8 +99,8 @@ impl Context {
     pub async fn measure<T>(
         &self,
         controller: &'static str,
-        work: impl Future<Output = Result<T, Failed>>,
-    ) -> Result<T, Failed> {
+        work: impl Future<Output = ApiResult<T>>,
+    ) -> ApiResult<T> {
         let began = Instant::now();
         let outcome = work.await;
         let result = if outcome.is_ok() { "success" } else { "error" };

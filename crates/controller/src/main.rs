@@ -26,9 +26,9 @@ use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 use anyhow::Context as _;
 use clap::Parser;
 use windlass_api::SYSTEM_NAMESPACES;
-use windlass_service::{
+use windlass_server::{
     Flags, Server, Tasks,
-    client::Lane,
+    connection::Lane,
     lease::{Election, Settings},
 };
 
@@ -111,7 +111,7 @@ fn main() -> ExitCode {
     let args = Args::parse();
     // Two, so that a long audit never holds up the Lease or the probes.
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    windlass_service::run(
+    windlass_server::run(
         args.flags.clone(),
         runtime.worker_threads(2),
         async |server| {

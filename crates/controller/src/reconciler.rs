@@ -21,16 +21,15 @@ use kube::{
     },
 };
 use tokio::sync::mpsc;
-use windlass_api::API_VERSION;
-use windlass_service::{
-    client::backoff,
-    health::Gate,
-    lease::Leadership,
-    watch::{Key, Viewed, Watch, Watchable, resource, split_key},
+use windlass_api::{API_VERSION, resources};
+use windlass_client::{
+    ApiError, ApiResult, backoff,
+    watch::{Key, Viewed, Watch, Watchable, split_key},
 };
+use windlass_server::{health::Gate, lease::Leadership};
 
 use crate::{
-    context::{Context, Failed, lock},
+    context::{Context, lock},
     turns::Turns,
 };
 
@@ -55,7 +54,7 @@ pub trait Reconciler: Send + Sync + 'static {
     const CONCURRENCY: Option<u16> = Some(16);
 
     fn resource() -> ApiResource {
-        resource(API_VERSION, Self::KIND, Self::PLURAL)
+        resources::discovered(API_VERSION, Self::KIND, Self::PLURAL)
     }
 
     fn context(&self) -> &Context;
@@ -67,7 +66,7 @@ pub trait Reconciler: Send + Sync + 'static {
         &self,
         key: &Key,
         object: &Self::View,
-    ) -> impl Future<Output = Result<Requeue, Failed>> + Send;
+    ) -> impl Future<Output = ApiResult<Requeue>> + Send;
 }
 
 /// An object that finds no place leaves kube's queue, and is triggered again when its turn comes.
@@ -108,7 +107,7 @@ struct Runner<R> {
 
 impl<R: Reconciler> Runner<R> {
     #[tracing::instrument(level = "debug", skip_all, fields(kind = R::KIND, object = &**key))]
-    async fn reconcile(&self, key: &Key, object: &Viewed<R::View>) -> Result<Requeue, Failed> {
+    async fn reconcile(&self, key: &Key, object: &Viewed<R::View>) -> ApiResult<Requeue> {
         let context = self.reconciler.context();
         if !context.leadership.is_leader() {
             return Ok(Some(LONGEST_BACKOFF));
@@ -137,7 +136,7 @@ impl<R: Reconciler> Runner<R> {
     }
 
     /// Without this, one object could take down every controller, and then the next leader's.
-    async fn reconcile_catching_panic(&self, key: &Key, view: &R::View) -> Result<Requeue, Failed> {
+    async fn reconcile_catching_panic(&self, key: &Key, view: &R::View) -> ApiResult<Requeue> {
         let work = AssertUnwindSafe(self.reconciler.reconcile(key, view));
         work.catch_unwind().await.unwrap_or_else(|_| {
             tracing::error!(
@@ -149,7 +148,7 @@ impl<R: Reconciler> Runner<R> {
         })
     }
 
-    fn retry(&self, key: Key, error: &Failed) -> Action {
+    fn retry(&self, key: Key, error: &ApiError) -> Action {
         tracing::warn!(
             kind = R::KIND,
             object = &*key,
@@ -282,10 +281,10 @@ pub fn start<R: Reconciler>(
             };
             let requeue = runner.reconcile(&key, &object).await?;
             lock(&runner.failures).remove(&key);
-            Ok::<_, Failed>(requeue.map_or_else(Action::await_change, Action::requeue))
+            Ok::<_, ApiError>(requeue.map_or_else(Action::await_change, Action::requeue))
         }
     };
-    let retry = |object: Arc<Viewed<R::View>>, error: &Failed, runner: Arc<Runner<R>>| {
+    let retry = |object: Arc<Viewed<R::View>>, error: &ApiError, runner: Arc<Runner<R>>| {
         runner.retry(object.key(), error)
     };
 

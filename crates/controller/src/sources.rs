@@ -11,7 +11,7 @@ use windlass_api::{
     json::Lenient,
     matching::glob,
 };
-use windlass_service::outside::{Endpoint, Method};
+use windlass_server::outside::{Endpoint, Method};
 
 #[derive(Default)]
 pub struct Sources(BTreeMap<String, Source>);

@@ -13,7 +13,8 @@ use tokio::{
     process::Child,
     signal::unix::{SignalKind, signal},
 };
-use windlass_service::rest::Url;
+use windlass_api::resources;
+use windlass_client::rest::Url;
 
 use crate::{
     credentials::Credentials,
@@ -151,7 +152,7 @@ impl ControlPlane {
 
 /// Waits for the default ServiceAccount, without which no pod can be created.
 pub async fn await_controllers(client: &Client) -> anyhow::Result<()> {
-    let account = Url::new("v1", "serviceaccounts", "default").join("default");
+    let account = Url::within(resources::SERVICE_ACCOUNTS, "default").join("default");
     let exists = async || matches!(account.clone().get::<Value>(client).await, Ok(Some(_)));
     until("kube-controller-manager", exists).await
 }

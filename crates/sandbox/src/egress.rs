@@ -11,8 +11,8 @@ use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional},
     net::{TcpStream, UnixListener, UnixStream},
 };
-use windlass_api::json::Lenient;
-use windlass_service::watch::{Key, Watch, resource, together};
+use windlass_api::{json::Lenient, resources};
+use windlass_client::watch::{Key, Watch, together};
 
 use crate::{
     process::Places,
@@ -50,7 +50,7 @@ impl Egress {
 
     pub async fn serve(&self, client: &Client) -> anyhow::Result<()> {
         let services = RefCell::new(Services::new());
-        let watch = Watch::new(client, resource("v1", "Service", "services"));
+        let watch = Watch::new(client, resources::SERVICES);
         let mut batches = together([((), watch)]);
         let mut tunnels = FuturesUnordered::new();
 

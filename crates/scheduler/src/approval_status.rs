@@ -3,32 +3,35 @@
 use std::time::Duration;
 
 use futures::StreamExt;
-use kube::{Client, api::ApiResource};
+use kube::Client;
 use serde_json::Value;
-use windlass_api::{API_VERSION, json::Lenient, v1alpha1::spec_hash};
-use windlass_service::{
-    client::describe,
-    lease::Leadership,
+use windlass_api::{
+    json::Lenient,
+    resources::{POD_APPROVALS, PODS},
+    v1alpha1::spec_hash,
+};
+use windlass_client::{
+    ApiResult,
     rest::Url,
     status::Update,
-    watch::{Watch, resource, together},
+    watch::{Watch, together},
 };
+use windlass_server::lease::Leadership;
 
 /// After a write has failed, every PodApproval is listed again after this long.
 const RETRY_DELAY: Duration = Duration::from_secs(10);
 
 /// Says of each new or changed PodApproval whether it fits its pod.
 pub async fn run(client: &Client, leadership: &Leadership) {
-    let kind = resource(API_VERSION, "PodApproval", "podapprovals");
     loop {
         leadership.clone().wait_until(true).await;
-        follow_approvals(client, leadership, &kind).await;
+        follow_approvals(client, leadership).await;
     }
 }
 
 /// Returns when this replica no longer leads, or when a failed write calls for a new list.
-async fn follow_approvals(client: &Client, leadership: &Leadership, kind: &ApiResource) {
-    let mut batches = together::<(), Value>([((), Watch::new(client, kind.clone()))]);
+async fn follow_approvals(client: &Client, leadership: &Leadership) {
+    let mut batches = together::<(), Value>([((), Watch::new(client, POD_APPROVALS))]);
     let mut has_failed = false;
 
     while let Some(batch) = batches.next().await {
@@ -44,9 +47,9 @@ async fn follow_approvals(client: &Client, leadership: &Leadership, kind: &ApiRe
                 continue;
             }
 
-            if let Err(error) = write_status(client, kind, &approval).await {
+            if let Err(error) = write_status(client, &approval).await {
                 tracing::warn!(
-                    error = describe(&error),
+                    %error,
                     "cannot write a PodApproval's status"
                 );
                 has_failed = true;
@@ -60,12 +63,12 @@ async fn follow_approvals(client: &Client, leadership: &Leadership, kind: &ApiRe
     }
 }
 
-async fn write_status(client: &Client, kind: &ApiResource, approval: &Value) -> kube::Result<()> {
+async fn write_status(client: &Client, approval: &Value) -> ApiResult<()> {
     let update = Update::of(approval);
     let spec = &approval["spec"];
     let namespace = approval["metadata"]["namespace"].text();
 
-    let url = Url::new("v1", "pods", namespace).join(spec["pod"]["name"].text());
+    let url = Url::within(PODS, namespace).join(spec["pod"]["name"].text());
     let stored = url.get::<Value>(client).await?;
     let pod = stored.filter(|pod| pod["metadata"]["uid"] == spec["pod"]["uid"]);
 
@@ -80,6 +83,6 @@ async fn write_status(client: &Client, kind: &ApiResource, approval: &Value) -> 
 
     update
         .readiness("InEffect", problem)
-        .write(client, kind)
+        .write(client, POD_APPROVALS)
         .await
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 use windlass_api::json::Lenient;
 use windlass_placement::{ApprovalEndpoint, Config};
-use windlass_service::outside::{Endpoint, Method, TooLarge};
+use windlass_server::outside::{Endpoint, Method, TooLarge};
 
 /// An endpoint that names no time of its own is asked again after this long.
 pub const DEFAULT_RETRY: Duration = Duration::from_secs(5);

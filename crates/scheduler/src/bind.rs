@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use windlass_api::json::Lenient;
+use windlass_client::{ApiError, backoff};
 use windlass_placement::{Pod, Report, Reservation};
-use windlass_service::client::{backoff, describe, refusal};
 
 use crate::{
     events::{self, PodEvent},
@@ -126,20 +126,20 @@ pub async fn post_binding(
 
         tracing::warn!(
             pod = &*pod.key,
-            error = describe(&error),
+            %error,
             "a bind has no outcome yet"
         );
         if retries == RETRIES_BEFORE_EVENT {
             let note = format!(
                 "its bind to {} has no outcome yet: {}",
                 reservation.node,
-                describe(&error)
+                error.to_string()
             );
             events::record(&shared.recorder, pod, PodEvent::BindStalled, note);
         }
 
         // A pod that the API server answers with errors must not hold up the others.
-        if refusal(&error).is_some() {
+        if !matches!(error, ApiError::NoAnswer(_)) {
             drop(slot.take());
         }
         tokio::time::sleep(backoff(retries, MAX_BACKOFF)).await;
@@ -149,24 +149,25 @@ pub async fn post_binding(
 }
 
 /// After any other error the write may yet land, so the same bind is sent again.
-fn is_final_refusal(error: &kube::Error, retries: u32) -> bool {
-    match refusal(error) {
-        None | Some(408 | 500..) => false,
-        // A 429 says nothing of the tries before it.
-        Some(429) => retries == 0,
-        Some(_) => true,
+fn is_final_refusal(error: &ApiError, retries: u32) -> bool {
+    match error {
+        // The request timed out.
+        ApiError::Refused { code: 408, .. } => false,
+        // This says nothing of the tries before it.
+        ApiError::TooManyRequests(_) => retries == 0,
+        other => !other.is_inconclusive(),
     }
 }
 
 /// A bind is also refused when an earlier try has landed, which the stored pod shows.
-fn outcome_of_refusal(stored: Option<&Value>, node: &str, error: &kube::Error) -> BindOutcome {
+fn outcome_of_refusal(stored: Option<&Value>, node: &str, error: &ApiError) -> BindOutcome {
     let Some(stored) = stored else {
         return BindOutcome::Superseded;
     };
 
     let stored_node = stored["spec"]["nodeName"].text();
     if stored_node.is_empty() {
-        let cause = describe(error);
+        let cause = error.to_string();
         BindOutcome::Failed(format!("running Bind plugin \"DefaultBinder\": {cause}"))
     } else if stored_node == node {
         BindOutcome::Bound

@@ -6,11 +6,8 @@ use std::{collections::HashSet, time::Duration};
 
 use serde::Deserialize;
 use tokio::time::{sleep, timeout};
-use windlass_service::{
-    client::{backoff, describe},
-    rest::Url,
-    watch::LIVE_PODS,
-};
+use windlass_api::resources;
+use windlass_client::{backoff, rest::Url, watch::LIVE_PODS};
 
 use crate::shared::Shared;
 
@@ -59,13 +56,13 @@ pub async fn run(shared: &Shared) {
 /// Tries until the API server answers.
 async fn list_unbound_uids(shared: &Shared) -> HashSet<String> {
     let selector = format!("spec.nodeName=,{LIVE_PODS}");
-    let url = Url::new("v1", "pods", "").query("fieldSelector", &selector);
+    let url = Url::all(resources::PODS).query("fieldSelector", &selector);
 
     let mut failures = 0;
     loop {
         match url.clone().list_as::<ListedPod>(&shared.client).await {
             Ok(pods) => return pods.into_iter().map(|pod| pod.metadata.uid).collect(),
-            Err(error) => tracing::warn!(error = describe(&error), "cannot list the waiting pods"),
+            Err(error) => tracing::warn!(%error, "cannot list the waiting pods"),
         }
 
         sleep(backoff(failures, MAX_BACKOFF)).await;

@@ -2,13 +2,16 @@
 
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use windlass_api::json::{Lenient, contains};
-use windlass_placement::{ClaimPlan, Reservation};
-use windlass_service::{
-    client::{describe, refusal},
+use windlass_api::{
+    json::{Lenient, contains},
+    resources,
+};
+use windlass_client::{
+    ApiError, ApiResult,
     rest::{Patch, Url},
     watch::split_key,
 };
+use windlass_placement::{ClaimPlan, Reservation};
 
 use crate::{in_flight::WriteSlot, shared::Shared};
 
@@ -21,7 +24,7 @@ pub async fn bind(
     for plan in &reservation.claims {
         write_plan(shared, plan, &reservation.node)
             .await
-            .map_err(|error| describe(&error))?;
+            .map_err(|error| error.to_string())?;
     }
     drop(slot);
 
@@ -39,15 +42,15 @@ pub async fn bind(
 
 /// Points the chosen volume at the claim, or else tells the provisioner the node. The volume
 /// controller does the rest.
-async fn write_plan(shared: &Shared, plan: &ClaimPlan, node: &str) -> kube::Result<()> {
+async fn write_plan(shared: &Shared, plan: &ClaimPlan, node: &str) -> ApiResult<()> {
     match &plan.volume {
         Some(volume) => {
-            let url = Url::new("v1", "persistentvolumes", "").join(volume);
+            let url = Url::all(resources::VOLUMES).join(volume);
             ensure_patched(shared, url, claim_ref_patch(plan)).await
         }
         None => {
             let (namespace, name) = split_key(&plan.claim);
-            let url = Url::new("v1", "persistentvolumeclaims", namespace).join(name);
+            let url = Url::within(resources::CLAIMS, namespace).join(name);
             ensure_patched(shared, url, selected_node_patch(plan, node)).await
         }
     }
@@ -81,13 +84,13 @@ fn selected_node_patch(plan: &ClaimPlan, node: &str) -> Value {
 }
 
 /// A conflict is no error if another pod that shares the claim has written the same.
-async fn ensure_patched(shared: &Shared, url: Url, mut patch: Value) -> kube::Result<()> {
+async fn ensure_patched(shared: &Shared, url: Url, mut patch: Value) -> ApiResult<()> {
     let request = url
         .clone()
         .patch::<IgnoredAny>(&shared.client, Patch::Merge, &patch);
     let conflict = match request.await {
         Ok(_) => return Ok(()),
-        Err(error) if refusal(&error) == Some(409) => error,
+        Err(error @ ApiError::Conflict(_)) => error,
         Err(error) => return Err(error),
     };
 

@@ -13,16 +13,13 @@ use futures::{
 use kube::{Client, api::ApiResource};
 use serde_json::value::RawValue;
 use tokio::sync::{Notify, oneshot};
-use windlass_placement::{Config, Kind, Scheduler};
-use windlass_service::{
-    Server,
-    client::Lane,
-    events::Recorder,
-    health::Gate,
-    lease::Election,
+use windlass_api::resources;
+use windlass_client::{
     version,
-    watch::{Key, LIVE_PODS, Watch, resource, together},
+    watch::{Key, LIVE_PODS, Watch, together},
 };
+use windlass_placement::{Config, Kind, Scheduler};
+use windlass_server::{Server, connection::Lane, events::Recorder, health::Gate, lease::Election};
 
 use crate::{
     approval_status,
@@ -111,7 +108,7 @@ fn watched_kinds(config: &Config) -> Vec<WatchedKind> {
     let mut kinds = Vec::new();
     for &(kind, api_version, name, plural) in Kind::ALL {
         if config.reads(kind) {
-            let resource = resource(api_version, name, plural);
+            let resource = resources::discovered(api_version, name, plural);
             kinds.push(WatchedKind { kind, resource });
         }
     }

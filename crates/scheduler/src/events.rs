@@ -1,7 +1,7 @@
 //! The events that we record about pods, with kube-scheduler's reasons and actions.
 
 use windlass_placement::Pod;
-use windlass_service::events::{Event, Recorder, Subject};
+use windlass_server::events::{Event, Recorder, Subject};
 
 #[derive(Clone, Copy)]
 pub enum PodEvent<'a> {

@@ -7,11 +7,8 @@ use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde_json::json;
 use windlass_api::condition::whole_seconds;
+use windlass_client::{ApiError, ApiResult, rest::Patch};
 use windlass_placement::{Pod, Report};
-use windlass_service::{
-    client::{describe, refusal},
-    rest::Patch,
-};
 
 use crate::{
     events::{self, PodEvent},
@@ -38,7 +35,7 @@ pub async fn run(
                 preempt(shared, &preemptor, victim, node).await
             }
             Ok(_) => Err("the pod no longer needs the room".to_owned()),
-            Err(error) => Err(describe(error)),
+            Err(error) => Err(error.to_string()),
         };
 
         if let Err(error) = outcome {
@@ -68,7 +65,7 @@ async fn preempt(shared: &Shared, preemptor: &Pod, victim: &Pod, node: &str) -> 
 
     evict(shared, preemptor, victim)
         .await
-        .map_err(|error| describe(&error))?;
+        .map_err(|error| error.to_string())?;
 
     shared.metrics.victims.inc();
     let note = format!("Preempted by pod {} on node {node}", preemptor.uid);
@@ -81,7 +78,7 @@ async fn preempt(shared: &Shared, preemptor: &Pod, victim: &Pod, node: &str) -> 
     Ok(())
 }
 
-async fn evict(shared: &Shared, preemptor: &Pod, victim: &Pod) -> kube::Result<()> {
+async fn evict(shared: &Shared, preemptor: &Pod, victim: &Pod) -> ApiResult<()> {
     let profile = preemptor.scheduler();
     let condition = json!({
         "type": "DisruptionTarget",
@@ -98,7 +95,7 @@ async fn evict(shared: &Shared, preemptor: &Pod, victim: &Pod) -> kube::Result<(
         .await;
     match marked {
         Ok(_) => {}
-        Err(error) if refusal(&error) == Some(404) => return Ok(()),
+        Err(ApiError::NotFound(_)) => return Ok(()),
         Err(error) => return Err(error),
     }
 

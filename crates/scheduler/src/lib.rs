@@ -39,7 +39,7 @@ use clap::Parser;
 pub use serde_json::Value;
 use windlass_placement::Custom;
 pub use windlass_placement::{Objection, Plugin, PluginFuture};
-use windlass_service::Flags;
+use windlass_server::Flags;
 
 /// Places the pods that name one of its profiles in `schedulerName`.
 #[derive(Parser)]
@@ -101,7 +101,7 @@ impl Scheduler {
             }
         };
 
-        windlass_service::run(flags, &mut pace::runtime(), async |server| {
+        windlass_server::run(flags, &mut pace::runtime(), async |server| {
             driver::run(server, config).await
         })
     }

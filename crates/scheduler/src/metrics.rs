@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use windlass_placement::{Pod, Scheduler};
-use windlass_service::metrics::{self, Counter, Durations, Gauge, Labelled};
+use windlass_server::metrics::{self, Counter, Durations, Gauge, Labelled};
 
 pub struct Metrics {
     attempts: Labelled<2, Counter, String>,

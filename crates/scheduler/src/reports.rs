@@ -9,11 +9,8 @@ use kube::Client;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use windlass_api::{condition::whole_seconds, json::Lenient};
+use windlass_client::{ApiResult, rest::Patch};
 use windlass_placement::{Pod, Report};
-use windlass_service::{
-    client::{describe, refusal},
-    rest::Patch,
-};
 
 use crate::{
     events::{self, PodEvent},
@@ -51,7 +48,7 @@ pub async fn write_now(
     client: &Client,
     pod: &Pod,
     report: &Report,
-) -> kube::Result<Delivery> {
+) -> ApiResult<Delivery> {
     shared.reports.remove(&pod.key);
     write(shared, client, pod, report).await
 }
@@ -79,11 +76,11 @@ async fn write_queued(shared: &Shared) {
         };
         tracing::debug!(
             pod = &*pod.key,
-            error = describe(&error),
+            %error,
             "cannot write a pod's condition"
         );
 
-        if is_transient(&error) {
+        if error.is_transient() {
             if !queue.contains(&pod.key) {
                 queue.push(pod, report);
             }
@@ -92,17 +89,13 @@ async fn write_queued(shared: &Shared) {
     }
 }
 
-fn is_transient(error: &kube::Error) -> bool {
-    matches!(refusal(error), None | Some(409 | 429 | 500..))
-}
-
 /// Writes onto the version that it has read, so that it cannot mark a bound pod as unschedulable.
 async fn write(
     shared: &Shared,
     client: &Client,
     pod: &Pod,
     report: &Report,
-) -> kube::Result<Delivery> {
+) -> ApiResult<Delivery> {
     let Some(stored) = get_pod(client, pod).await? else {
         return Ok(Delivery::Outdated);
     };

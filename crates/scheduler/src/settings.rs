@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::ensure;
 use windlass_placement::{Config, Custom};
-use windlass_service::{Flags, lease};
+use windlass_server::{Flags, lease};
 
 const DEFAULT_LEASE_NAME: &str = "windlass-scheduler";
 

@@ -8,9 +8,10 @@ use std::{
 use kube::Client;
 use serde_json::Value;
 use tokio::sync::Notify;
-use windlass_api::version::Behavior;
+use windlass_api::{resources, version::Behavior};
+use windlass_client::{ApiResult, rest::Url};
 use windlass_placement::{Pod, Scheduler};
-use windlass_service::{events::Recorder, lease::Leadership, rest::Url};
+use windlass_server::{events::Recorder, lease::Leadership};
 
 use crate::{
     approvers::Approvers, in_flight::InFlight, metrics::Metrics, report_queue::ReportQueue,
@@ -63,11 +64,11 @@ impl Shared {
 }
 
 pub fn url_of(pod: &Pod) -> Url {
-    Url::new("v1", "pods", pod.namespace()).join(pod.name())
+    Url::within(resources::PODS, pod.namespace()).join(pod.name())
 }
 
 /// Reads the whole pod. Returns `None` if it is gone, even if another pod has taken its name.
-pub async fn get_pod(client: &Client, pod: &Pod) -> kube::Result<Option<Value>> {
+pub async fn get_pod(client: &Client, pod: &Pod) -> ApiResult<Option<Value>> {
     let stored = url_of(pod).get::<Value>(client).await?;
     Ok(stored.filter(|stored| stored["metadata"]["uid"] == *pod.uid))
 }

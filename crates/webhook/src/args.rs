@@ -4,7 +4,7 @@ use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 use clap::Parser;
 use windlass_api::duration;
-use windlass_service::Flags;
+use windlass_server::Flags;
 
 /// Mutating and validating admission: sidecars, defaults and policy.
 #[derive(Parser)]

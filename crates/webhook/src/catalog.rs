@@ -6,12 +6,12 @@ use futures::StreamExt;
 use kube::Client;
 use tokio::sync::watch;
 use windlass_admission::{Catalog, PolicySet};
-use windlass_api::API_VERSION;
-use windlass_service::{
-    health::Gate,
+use windlass_api::{API_VERSION, resources};
+use windlass_client::{
     outages::Outages,
-    watch::{Watch, resource, together},
+    watch::{Watch, together},
 };
+use windlass_server::health::Gate;
 
 pub struct Snapshot {
     pub catalog: Catalog,
@@ -28,7 +28,7 @@ pub async fn follow(
     outages: Outages,
 ) {
     let watches = Catalog::KINDS.map(|(kind, plural)| {
-        let watch = Watch::new(&client, resource(API_VERSION, kind, plural));
+        let watch = Watch::new(&client, resources::discovered(API_VERSION, kind, plural));
         (kind, watch.reporting_to(&outages))
     });
     let mut batches = together(watches);

@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use jiff::Timestamp;
 use windlass_admission::{Catalog, PODS_DENIED, PolicySet, Review, Surroundings, Template};
 use windlass_api::{GROUP, json::Lenient, matching::glob};
-use windlass_service::namespaces::Namespaces;
+use windlass_server::namespaces::Namespaces;
 
 use crate::catalog::Snapshot;
 

@@ -6,7 +6,8 @@
 use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep, timeout};
-use windlass_service::{health::Gate, lease::Candidacy, outages::Outages};
+use windlass_client::outages::Outages;
+use windlass_server::{health::Gate, lease::Candidacy};
 
 use crate::peers::Peers;
 

@@ -9,9 +9,11 @@ use windlass_admission::{Entry, PolicySet, Review, Surroundings, Verdict, bare_n
 use windlass_api::{
     json::{Lenient, controller_of},
     pod::defaults::share_token,
+    resources,
     workload::Workload,
 };
-use windlass_service::{health::Gate, namespaces::Namespaces, rest::Url};
+use windlass_client::rest::Url;
+use windlass_server::{health::Gate, namespaces::Namespaces};
 
 use crate::{
     catalog::{Snapshot, Snapshots},
@@ -142,13 +144,13 @@ impl Judge {
             return Ok(Value::Null);
         }
 
-        let url = Url::new("v1", "namespaces", "").join(name);
+        let url = Url::all(resources::NAMESPACES).join(name);
         let stored = lookup::get(&self.client, url).await?;
         Ok(stored.unwrap_or_else(|| bare_namespace(name)))
     }
 
     async fn look_up_pod(&self, review: &Review<'_>) -> Result<Value, String> {
-        let url = Url::new("v1", "pods", review.namespace).join(review.name);
+        let url = Url::within(resources::PODS, review.namespace).join(review.name);
         let stored = lookup::get(&self.client, url).await?;
         stored.ok_or_else(|| format!("the pod {:?} does not exist", review.name))
     }
@@ -169,7 +171,7 @@ impl Judge {
             return Ok(None);
         };
 
-        let url = Url::new(&workload.api_version(), workload.resource, review.namespace)
+        let url = Url::discovered(&workload.api_version(), workload.resource, review.namespace)
             .join(reference["name"].text());
         let stored = lookup::get(&self.client, url).await?;
         Ok(stored.filter(|owner| owner["metadata"]["uid"] == reference["uid"]))

@@ -30,15 +30,15 @@ use std::{net::SocketAddr, process::ExitCode, sync::Arc, time::Duration};
 
 use clap::Parser;
 use tokio::sync::watch;
-use windlass_service::{
+use windlass_api::resources;
+use windlass_client::{outages::Outages, rest::Url};
+use windlass_server::{
     Server, Tasks,
-    client::Lane,
+    connection::Lane,
     health::Gate,
     lease::{Election, Settings},
     namespaces::Namespaces,
     net,
-    outages::Outages,
-    rest::Url,
 };
 
 use crate::{
@@ -64,7 +64,7 @@ fn main() -> ExitCode {
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     runtime.worker_threads(intake::workers() + 1);
 
-    windlass_service::run(args.flags.clone(), &mut runtime, async |server| {
+    windlass_server::run(args.flags.clone(), &mut runtime, async |server| {
         serve(args, server).await
     })
 }
@@ -174,7 +174,7 @@ fn start_freshness(
         .health
         .introduce(&server.identity, election.leadership());
 
-    let leases = Url::new("coordination.k8s.io/v1", "leases", &server.namespace);
+    let leases = Url::within(resources::LEASES, &server.namespace);
     let peers = Peers::new(
         server.connection.client(Lane::Urgent),
         leases.join(&args.service_name),

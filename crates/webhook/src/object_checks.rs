@@ -4,11 +4,8 @@ use kube::Client;
 use serde::de::IgnoredAny;
 use serde_json::json;
 use windlass_admission::{Catalog, Exception, Policy, Review, Verdict, Violation, probe_template};
-use windlass_api::{GROUP, decode::FieldError, json::drop_nulls};
-use windlass_service::{
-    client::{describe, refusal},
-    rest::Url,
-};
+use windlass_api::{GROUP, decode::FieldError, json::drop_nulls, resources};
+use windlass_client::{ApiError, rest::Url};
 
 use crate::{lookup, scopes};
 
@@ -23,14 +20,14 @@ pub async fn dry_run_pod_fields(
     drop_nulls(&mut template);
 
     let body = json!({"metadata": {"generateName": "probe-"}, "template": template});
-    let url = Url::new("v1", "podtemplates", namespace)
+    let url = Url::within(resources::POD_TEMPLATES, namespace)
         .query("dryRun", "All")
         .query("fieldValidation", "Strict");
     let dry_run = url.post::<IgnoredAny>(client, &body);
 
     // Any other failure says nothing about the object.
     let message = match tokio::time::timeout(lookup::TIMEOUT, dry_run).await {
-        Ok(Err(error)) if matches!(refusal(&error), Some(400 | 422)) => describe(&error),
+        Ok(Err(ApiError::BadRequest(message) | ApiError::Invalid(message))) => message,
         _ => return None,
     };
 

@@ -9,10 +9,10 @@ use kube::Client;
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 use windlass_api::json::Lenient;
-use windlass_service::{
+use windlass_client::{ApiResult, rest::Url};
+use windlass_server::{
     health::REPLICA_PATH,
     outside::{Endpoint, Method},
-    rest::Url,
 };
 
 const ADDRESSES_ANNOTATION: &str = "windlass.dev/replicas";
@@ -54,7 +54,7 @@ impl Peers {
 
     /// Reads the addresses, and adds ours. It succeeds if the API server has answered about the
     /// Lease.
-    pub async fn refresh(&mut self) -> kube::Result<()> {
+    pub async fn refresh(&mut self) -> ApiResult<()> {
         let Some(lease) = self.lease.clone().get::<Value>(&self.client).await? else {
             return Ok(());
         };
@@ -82,7 +82,7 @@ impl Peers {
     }
 
     /// Adds our address to the Lease, and removes those that were asked and did not reply.
-    async fn join(&mut self, address: SocketAddr) -> kube::Result<()> {
+    async fn join(&mut self, address: SocketAddr) -> ApiResult<()> {
         let replies = self.ask_others().await;
         let mut lease: Value = self.lease.clone().require(&self.client).await?;
 

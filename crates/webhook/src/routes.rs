@@ -15,7 +15,7 @@ use http::{
 use serde_json::Value;
 use windlass_admission::{Review, Verdict, sidecar, wire};
 use windlass_api::{json::Lenient, v1alpha1::Mode};
-use windlass_service::{
+use windlass_server::{
     Server, audit,
     health::Gate,
     metrics::{Counter, Durations, Labelled},

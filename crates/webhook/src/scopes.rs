@@ -7,7 +7,7 @@ use kube::Client;
 use tokio::time::timeout;
 use windlass_admission::Policy;
 use windlass_api::{json::Lenient, scope::ClusterScoped};
-use windlass_service::discovery::Discovery;
+use windlass_client::{ApiResult, discovery::Discovery};
 
 /// An aggregated API that hangs must hold up neither a review nor the other groups.
 const GROUP_TIMEOUT: Duration = Duration::from_secs(2);
@@ -39,7 +39,7 @@ pub async fn discover(client: &Client, policies: &[&Policy]) -> ClusterScoped {
     scoped
 }
 
-async fn cluster_scoped(client: &Client, group: &str) -> kube::Result<Vec<String>> {
+async fn cluster_scoped(client: &Client, group: &str) -> ApiResult<Vec<String>> {
     let discovery = Discovery::default();
 
     let mut names = Vec::new();

@@ -10,8 +10,9 @@ use jiff::Timestamp;
 use kube::{Client, api::ApiResource};
 use tokio::sync::watch;
 use windlass_admission::{Catalog, Exception, Policy, Stored, Template};
-use windlass_api::{API_VERSION, scope::ClusterScoped};
-use windlass_service::{client::describe, lease::Leadership, status::Update, watch::resource};
+use windlass_api::{API_VERSION, resources, scope::ClusterScoped};
+use windlass_client::status::Update;
+use windlass_server::lease::Leadership;
 
 use crate::{catalog::Snapshot, clashes::Clashes, registration::Effect, scopes};
 
@@ -114,10 +115,10 @@ struct KindUpdates<'a> {
 impl KindUpdates<'_> {
     async fn write(self, client: &Client) {
         for update in self.updates {
-            if let Err(error) = update.write(client, &self.resource).await {
+            if let Err(error) = update.write(client, self.resource.clone()).await {
                 tracing::warn!(
                     kind = self.resource.kind,
-                    error = describe(&error),
+                    %error,
                     "cannot write a status"
                 );
             }
@@ -129,7 +130,7 @@ fn plan_updates<'a>(effect: &'a Effect, survey: &Survey) -> [KindUpdates<'a>; 3]
     let catalog = &effect.snapshot.catalog;
     let [mut exceptions, mut policies, mut templates] =
         Catalog::KINDS.map(|(kind, plural)| KindUpdates {
-            resource: resource(API_VERSION, kind, plural),
+            resource: resources::discovered(API_VERSION, kind, plural),
             updates: Vec::new(),
         });
 

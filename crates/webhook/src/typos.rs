@@ -6,7 +6,7 @@ use kube::Client;
 use serde_json::Value;
 use windlass_admission::Review;
 use windlass_api::{GROUP, decode::suggest, json::Lenient};
-use windlass_service::discovery::Discovery;
+use windlass_client::discovery::Discovery;
 
 /// A typo gives a warning and no refusal, since a definition may be applied after its policy.
 pub async fn warnings(client: &Client, review: &Review<'_>) -> Vec<String> {

@@ -10,11 +10,11 @@ use futures::StreamExt;
 use kube::Client;
 use serde_json::{Value, json};
 use tokio::task::AbortHandle;
-use windlass_api::{json::Lenient, pod::amount};
-use windlass_service::{
-    client::{describe, refusal},
+use windlass_api::{json::Lenient, pod::amount, resources};
+use windlass_client::{
+    ApiError,
     rest::Url,
-    watch::{Key, Watch, resource, together},
+    watch::{Key, Watch, together},
 };
 
 use crate::{
@@ -150,10 +150,8 @@ impl Load {
 }
 
 async fn follow(client: Client, state: Arc<Mutex<State>>) {
-    let mut batches = together::<(), Value>([(
-        (),
-        Watch::new(&client, resource("v1", "Pod", "pods")).within("default"),
-    )]);
+    let mut batches =
+        together::<(), Value>([((), Watch::new(&client, resources::PODS).within("default"))]);
     while let Some(batch) = batches.next().await {
         let mut state = state.lock().unwrap();
         for ((), key, pod) in batch.changes {
@@ -185,7 +183,7 @@ async fn follow(client: Client, state: Arc<Mutex<State>>) {
 
 async fn create(client: Client, state: Arc<Mutex<State>>, seed: u64) {
     let mut dice = fastrand::Rng::with_seed(seed);
-    let groups = Url::new("scheduling.x-k8s.io/v1alpha1", "podgroups", "default");
+    let groups = Url::within(resources::POD_GROUPS, "default");
     for serial in 0_u64.. {
         tokio::time::sleep(PACE).await;
         let (done, has_room) = {
@@ -209,8 +207,8 @@ async fn create(client: Client, state: Arc<Mutex<State>>, seed: u64) {
         };
 
         if let Some(unit) = done {
-            let pods =
-                Url::new("v1", "pods", "default").query("labelSelector", &format!("unit={unit}"));
+            let pods = Url::within(resources::PODS, "default")
+                .query("labelSelector", &format!("unit={unit}"));
             for url in [pods, groups.clone().join(&unit)] {
                 while url.clone().delete_with(&client, &json!({})).await.is_err() {
                     tokio::time::sleep(PACE).await;
@@ -272,8 +270,8 @@ async fn admit(client: &Client, state: &Mutex<State>, object: &Value, is_dry_run
                 tally.last_unjudged = Some(Instant::now());
             }
         }
-        Err(error) if refusal(&error) != Some(409) => {
-            tally.failures.push(describe(&error));
+        Err(error) if !matches!(error, ApiError::Conflict(_)) => {
+            tally.failures.push(error.to_string());
             tally.last_failure = Some(Instant::now());
             return false;
         }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use windlass_api::json::Lenient;
-use windlass_service::rest::Url;
+use windlass_client::rest::Url;
 
 use super::load::{self, Load};
 use crate::{

@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
+use windlass_client::rest::Url;
 use windlass_e2e::{becomes, cluster::Cluster, merged, programs::Running, proxy::Proxy, yaml};
-use windlass_service::rest::Url;
 
 use crate::{
     autoscalers::{QUEUE, autoscaler},

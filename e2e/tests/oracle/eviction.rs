@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use kube::Client;
 use serde_json::{Value, json};
 use windlass_api::{json::Lenient, key::key_of};
+use windlass_client::ApiError;
 use windlass_e2e::{
     cluster::{Cluster, url},
     generate::Dice,
@@ -14,7 +15,6 @@ use windlass_placement::{
     Config, Scheduler,
     eviction::{Budget, Health, Prediction, predict},
 };
-use windlass_service::client::{describe, refusal};
 
 use crate::rounds;
 
@@ -101,8 +101,14 @@ fn dry_run(cluster: &Cluster, client: &Client, pod: &Value) -> &'static str {
         .block_on(url(pod).join("eviction").post::<Value>(client, &eviction))
     {
         Ok(_) => "evicted",
-        Err(error) if describe(&error).contains("more than one PodDisruptionBudget") => "ambiguous",
-        Err(error) if matches!(refusal(&error), Some(403 | 429)) => "refused",
+        Err(error)
+            if error
+                .to_string()
+                .contains("more than one PodDisruptionBudget") =>
+        {
+            "ambiguous"
+        }
+        Err(ApiError::Forbidden(_) | ApiError::TooManyRequests(_)) => "refused",
         Err(error) => panic!("{error}"),
     }
 }

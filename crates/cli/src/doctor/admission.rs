@@ -2,19 +2,19 @@
 
 use serde_json::{Value, json};
 use windlass_admission::Catalog;
-use windlass_api::{API_VERSION, json::Lenient};
-use windlass_service::{client::describe, rest::Url};
+use windlass_api::{API_VERSION, json::Lenient, resources};
+use windlass_client::{ApiResult, rest::Url};
 
 use super::{Doctor, Finding};
 use crate::conditions;
 
 impl Doctor<'_> {
-    pub(super) async fn policies(&self) -> kube::Result<Finding> {
+    pub(super) async fn policies(&self) -> ApiResult<Finding> {
         let mut count = 0;
         let mut findings = Vec::new();
 
         for (kind, plural) in Catalog::KINDS {
-            for object in self.list(Url::new(API_VERSION, plural, "")).await? {
+            for object in self.list(Url::discovered(API_VERSION, plural, "")).await? {
                 count += 1;
                 findings.extend(policy_problem(&object, kind, plural));
             }
@@ -24,18 +24,21 @@ impl Doctor<'_> {
         Ok(Finding::worst(findings).unwrap_or(Finding::ok(message)))
     }
 
-    pub(super) async fn dry_run_pod(&self) -> kube::Result<Finding> {
+    pub(super) async fn dry_run_pod(&self) -> ApiResult<Finding> {
         let namespace = &self.session.namespace;
         let pod = json!({
             "metadata": {"generateName": "doctor-"},
             "spec": {"containers": [{"name": "doctor", "image": "registry.k8s.io/pause:3.10"}]},
         });
 
-        let Err(error) = self.dry_run(Url::new("v1", "pods", namespace), &pod).await else {
+        let Err(error) = self
+            .dry_run(Url::within(resources::PODS, namespace), &pod)
+            .await
+        else {
             return Ok(Finding::ok(format!("admitted in {namespace}")));
         };
 
-        let message = describe(&error);
+        let message = error.to_string();
         if message.contains("failed calling webhook") {
             Ok(Finding::failed(
                 message,

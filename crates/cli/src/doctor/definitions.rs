@@ -2,12 +2,13 @@
 
 use serde_json::Value;
 use windlass_api::{crds, json::Lenient};
+use windlass_client::ApiResult;
 
 use super::{Doctor, Finding, VERSION};
 use crate::definitions::{Feature, collection, is_established};
 
 impl Doctor<'_> {
-    pub(super) async fn definitions(&self) -> kube::Result<Finding> {
+    pub(super) async fn definitions(&self) -> ApiResult<Finding> {
         let fix = "upgrade the chart with crds.install=true, \
                    or apply this version's manifests/crds.yaml";
         let definitions = crds::all();
@@ -34,7 +35,7 @@ impl Doctor<'_> {
         &self,
         feature: Feature,
         feature_name: &str,
-    ) -> kube::Result<Finding> {
+    ) -> ApiResult<Finding> {
         for wanted in feature.definitions() {
             let name = wanted["metadata"]["name"].text();
             let version = wanted["spec"]["versions"][0]["name"].text();

@@ -1,9 +1,9 @@
 //! Checks that the chart's Deployments run, and finds out why new pods do not start.
 
 use serde_json::Value;
-use windlass_api::{image::Image, json::Lenient, manifest, selector::LabelSelector};
+use windlass_api::{image::Image, json::Lenient, manifest, resources, selector::LabelSelector};
+use windlass_client::{ApiResult, rest::Url};
 use windlass_placement::Config;
-use windlass_service::rest::Url;
 
 use super::{Doctor, Finding, Grade, VERSION};
 use crate::{conditions, state::live::only_ours};
@@ -25,7 +25,7 @@ struct FailingPod<'a> {
 impl Doctor<'_> {
     /// Returns whether a controller is ready, which is assumed if the Deployments cannot be listed.
     pub(super) async fn check_deployments(&mut self) -> bool {
-        let url = only_ours(Url::new("apps/v1", "deployments", ""));
+        let url = only_ours(Url::all(resources::DEPLOYMENTS));
         let deployments = match self.list(url).await {
             Ok(deployments) => deployments,
             Err(error) => {
@@ -68,7 +68,7 @@ impl Doctor<'_> {
     }
 
     /// A failed start says more than a count of replicas, so it is shown unless the count is worse.
-    async fn health(&self, deployment: &Value, read_logs: &str) -> kube::Result<Finding> {
+    async fn health(&self, deployment: &Value, read_logs: &str) -> ApiResult<Finding> {
         let readiness = readiness(deployment, read_logs);
         match self.failed_start(deployment).await {
             Ok(Some(failure)) if failure.grade >= readiness.grade => Ok(failure),
@@ -78,7 +78,7 @@ impl Doctor<'_> {
     }
 
     /// After an upgrade the old pods stay ready, and so hide new ones that cannot start.
-    async fn failed_start(&self, deployment: &Value) -> kube::Result<Option<Finding>> {
+    async fn failed_start(&self, deployment: &Value) -> ApiResult<Option<Finding>> {
         if let Some(refusal) = conditions::find(deployment, "ReplicaFailure") {
             return Ok(Some(Finding::failed(
                 format!("its new pods are refused: {}", refusal["message"].text()),
@@ -93,7 +93,8 @@ impl Doctor<'_> {
         let namespace = deployment["metadata"]["namespace"].text();
         let selector: LabelSelector =
             serde_json::from_value(deployment["spec"]["selector"].clone()).unwrap_or_default();
-        let url = Url::new("v1", "pods", namespace).query("labelSelector", &selector.to_query());
+        let url =
+            Url::within(resources::PODS, namespace).query("labelSelector", &selector.to_query());
         let pods = self.list(url).await?;
         let failing_pod = pods.iter().find_map(FailingPod::of);
         let config_error = self.scheduler_config_error(deployment).await?;
@@ -123,13 +124,13 @@ impl Doctor<'_> {
     }
 
     /// Why the scheduler that Windlass ships would refuse the configuration of this Deployment.
-    async fn scheduler_config_error(&self, deployment: &Value) -> kube::Result<Option<String>> {
+    async fn scheduler_config_error(&self, deployment: &Value) -> ApiResult<Option<String>> {
         if component(deployment) != "scheduler" {
             return Ok(None);
         }
 
         let metadata = &deployment["metadata"];
-        let config_maps = Url::new("v1", "configmaps", metadata["namespace"].text());
+        let config_maps = Url::within(resources::CONFIG_MAPS, metadata["namespace"].text());
         let config_map = self.get(config_maps.join(metadata["name"].text())).await?;
         let Some(text) = config_map["data"]["config.yaml"].as_str() else {
             return Ok(None);

@@ -1,7 +1,7 @@
 //! The result of one check.
 
 use serde::Serialize;
-use windlass_service::client::{describe, refusal};
+use windlass_client::ApiError;
 
 /// The grades are ordered from the best to the worst.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -46,9 +46,9 @@ impl Finding {
     }
 
     /// A check that the user may not make is only a warning, since it says nothing of Windlass.
-    pub fn of_error(error: &kube::Error) -> Self {
-        let message = describe(error);
-        if refusal(error) == Some(403) {
+    pub fn of_error(error: &ApiError) -> Self {
+        let message = error.to_string();
+        if matches!(error, ApiError::Forbidden(_)) {
             Self::warning(
                 format!("not checked: {message}"),
                 "run this as an administrator",

@@ -2,8 +2,8 @@
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
-use windlass_api::{json::Lenient, manifest};
-use windlass_service::rest::Url;
+use windlass_api::{json::Lenient, manifest, resources};
+use windlass_client::{ApiResult, rest::Url};
 
 use super::{Doctor, Finding};
 
@@ -16,13 +16,13 @@ impl Doctor<'_> {
         namespace: &str,
         name: &str,
         read_logs: &str,
-    ) -> kube::Result<Finding> {
+    ) -> ApiResult<Finding> {
         // The scheduler's configuration may name another Lease, or turn the election off.
         let election = self.election_settings(namespace, name).await?;
         let namespace = election["resourceNamespace"].as_str().unwrap_or(namespace);
         let name = election["resourceName"].as_str().unwrap_or(name);
 
-        let leases = Url::new("coordination.k8s.io/v1", "leases", namespace);
+        let leases = Url::within(resources::LEASES, namespace);
         let lease = self.get(leases.join(name)).await?;
         let spec = &lease["spec"];
         let renewed: Timestamp = spec["renewTime"].text().parse().unwrap_or_default();
@@ -31,7 +31,7 @@ impl Doctor<'_> {
 
         let holder = spec["holderIdentity"].text();
         let pod = holder.split('_').next().unwrap_or_default();
-        let pod_url = Url::new("v1", "pods", namespace).join(pod);
+        let pod_url = Url::within(resources::PODS, namespace).join(pod);
         let is_gone = pod.starts_with(name) && self.get(pod_url).await?.is_null();
 
         Ok(if election["leaderElect"] == false {
@@ -57,8 +57,8 @@ impl Doctor<'_> {
     }
 
     /// Returns the `leaderElection` in the Deployment's ConfigMap, or null if there is none.
-    async fn election_settings(&self, namespace: &str, name: &str) -> kube::Result<Value> {
-        let url = Url::new("v1", "configmaps", namespace).join(name);
+    async fn election_settings(&self, namespace: &str, name: &str) -> ApiResult<Value> {
+        let url = Url::within(resources::CONFIG_MAPS, namespace).join(name);
         let config_map = self.get(url).await?;
         let text = config_map["data"]["config.yaml"].text();
         let documents = manifest::read(text.as_bytes()).unwrap_or_default();

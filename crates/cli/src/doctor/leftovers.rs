@@ -2,8 +2,8 @@
 //! nodes.
 
 use serde_json::Value;
-use windlass_api::{API_VERSION, json::Lenient, v1alpha1::DRAINING};
-use windlass_service::{discovery::Discovery, rest::Url};
+use windlass_api::{json::Lenient, resources, v1alpha1::DRAINING};
+use windlass_client::{ApiResult, discovery::Discovery, rest::Url};
 
 use super::{Doctor, Finding, Grade};
 
@@ -39,11 +39,11 @@ impl Doctor<'_> {
         }
     }
 
-    async fn at_zero(&self, grade: Grade) -> kube::Result<Option<Finding>> {
+    async fn at_zero(&self, grade: Grade) -> ApiResult<Option<Finding>> {
         let discovery = Discovery::default();
         let mut names = Vec::new();
 
-        for autoscaler in self.list(Url::new(API_VERSION, "autoscalers", "")).await? {
+        for autoscaler in self.list(Url::all(resources::AUTOSCALERS)).await? {
             let may_be_at_zero = autoscaler["spec"]["minReplicas"] == 0
                 || autoscaler["status"]["history"]["scaledToZero"] == true;
             if !may_be_at_zero {
@@ -62,7 +62,7 @@ impl Doctor<'_> {
                 continue;
             };
 
-            let collection = Url::new(&served.api_version, &served.plural, namespace);
+            let collection = Url::discovered(&served.api_version, &served.plural, namespace);
             let scale = self.get(collection.join(name).join("scale")).await?;
             if scale.is_object() && scale["spec"]["replicas"].as_i64().unwrap_or(0) == 0 {
                 names.push(format!("{}/{name} in {namespace}", kind.to_lowercase()));
@@ -74,12 +74,12 @@ impl Doctor<'_> {
         Ok(finding_about(&names, grade, fix))
     }
 
-    async fn cordoned(&self) -> kube::Result<Option<Finding>> {
+    async fn cordoned(&self) -> ApiResult<Option<Finding>> {
         let is_ours = |node: &&Value| {
             node["spec"]["unschedulable"] == true
                 && node["metadata"]["annotations"][DRAINING].is_string()
         };
-        let nodes = self.list(Url::new("v1", "nodes", "")).await?;
+        let nodes = self.list(Url::all(resources::NODES)).await?;
         let names = Vec::from_iter(
             nodes
                 .iter()

@@ -11,7 +11,7 @@ mod webhook;
 use serde::Serialize;
 use serde_json::{Value, json};
 use windlass_api::{json::Lenient, version::KubeVersion};
-use windlass_service::rest::Url;
+use windlass_client::{ApiResult, rest::Url};
 
 use self::finding::{Finding, Grade};
 use crate::{
@@ -104,7 +104,7 @@ fn kubernetes_version(server_info: &Value) -> Finding {
 }
 
 impl Doctor<'_> {
-    fn record(&mut self, name: &str, result: kube::Result<Finding>) {
+    fn record(&mut self, name: &str, result: ApiResult<Finding>) {
         self.checks.push(Check {
             name: name.to_owned(),
             finding: result.unwrap_or_else(|error| Finding::of_error(&error)),
@@ -112,18 +112,18 @@ impl Doctor<'_> {
     }
 
     /// Returns null if the object does not exist.
-    async fn get(&self, url: Url) -> kube::Result<Value> {
+    async fn get(&self, url: Url) -> ApiResult<Value> {
         Ok(url.get(&self.session.client).await?.unwrap_or_default())
     }
 
-    async fn list(&self, url: Url) -> kube::Result<Vec<Value>> {
+    async fn list(&self, url: Url) -> ApiResult<Vec<Value>> {
         let mut objects = Vec::new();
         url.list(&self.session.client, |object| objects.push(object))
             .await?;
         Ok(objects)
     }
 
-    async fn dry_run(&self, collection: Url, object: &Value) -> kube::Result<Value> {
+    async fn dry_run(&self, collection: Url, object: &Value) -> ApiResult<Value> {
         collection
             .query("dryRun", "All")
             .post(&self.session.client, object)

@@ -3,8 +3,8 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
-use windlass_api::{API_VERSION, json::Lenient};
-use windlass_service::{client::describe, rest::Url};
+use windlass_api::{API_VERSION, json::Lenient, resources};
+use windlass_client::{ApiResult, rest::Url};
 use x509_parser::pem::Pem;
 
 use super::{Doctor, Finding, Grade};
@@ -13,7 +13,7 @@ use super::{Doctor, Finding, Grade};
 const EXPIRY_WARNING: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 impl Doctor<'_> {
-    pub(super) async fn registration(&self, name: &str, read_logs: &str) -> kube::Result<Finding> {
+    pub(super) async fn registration(&self, name: &str, read_logs: &str) -> ApiResult<Finding> {
         let fix_ca =
             format!("{read_logs}; with a certificate of your own, set webhook.tls.caBundle");
         let mut rule_count = 0;
@@ -21,7 +21,7 @@ impl Doctor<'_> {
 
         for kind in ["mutating", "validating"] {
             let resource = format!("{kind}webhookconfigurations");
-            let url = Url::new("admissionregistration.k8s.io/v1", &resource, "").join(name);
+            let url = Url::discovered("admissionregistration.k8s.io/v1", &resource, "").join(name);
             let configuration = self.get(url).await?;
             if configuration.is_null() {
                 return Ok(Finding::failed(
@@ -53,7 +53,7 @@ impl Doctor<'_> {
         &self,
         deployment: &Value,
         read_logs: &str,
-    ) -> kube::Result<Finding> {
+    ) -> ApiResult<Finding> {
         let metadata = &deployment["metadata"];
         let volumes = deployment["spec"]["template"]["spec"]["volumes"].items();
 
@@ -68,7 +68,7 @@ impl Doctor<'_> {
             None => read_logs.to_owned(),
         };
 
-        let url = Url::new("v1", "secrets", metadata["namespace"].text()).join(&name);
+        let url = Url::within(resources::SECRETS, metadata["namespace"].text()).join(&name);
         let secret = self.get(url).await?;
         Ok(validity(
             "serving certificate",
@@ -79,7 +79,7 @@ impl Doctor<'_> {
 
     /// Sends a policy that only the webhook can tell is broken. The webhook fails open for
     /// policies, so if this one is accepted, the webhook was not reached.
-    pub(super) async fn webhook_call(&self) -> kube::Result<Finding> {
+    pub(super) async fn webhook_call(&self) -> ApiResult<Finding> {
         let broken_rule = json!({"name": "doctor", "spec": {"validations": [{"expression": "("}]}});
         let policy = json!({
             "apiVersion": API_VERSION,
@@ -88,14 +88,18 @@ impl Doctor<'_> {
             "spec": {"rules": [broken_rule]},
         });
 
-        let policies = Url::new(API_VERSION, "admissionpolicies", "");
+        let policies = Url::all(resources::ADMISSION_POLICIES);
         match self.dry_run(policies, &policy).await {
             Ok(_) => Ok(Finding::failed(
                 "the API server cannot reach the webhook, or does not trust it",
                 "if its pods are ready, let the API server reach their port 8443, \
                  or set webhook.hostNetwork",
             )),
-            Err(error) if describe(&error).contains("windlass.dev\" denied the request") => {
+            Err(error)
+                if error
+                    .to_string()
+                    .contains("windlass.dev\" denied the request") =>
+            {
                 Ok(Finding::ok("the API server reaches the webhook"))
             }
             Err(error) => Err(error),

@@ -3,7 +3,7 @@
 use anyhow::{bail, ensure};
 use serde_json::{Value, json};
 use windlass_api::{API_VERSION, json::Lenient};
-use windlass_service::handover::scalers;
+use windlass_client::handover::scalers;
 
 use super::{Args, counterpart};
 use crate::{

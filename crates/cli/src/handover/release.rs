@@ -6,10 +6,11 @@ use serde_json::{Value, json};
 use windlass_api::{
     decode::typed,
     json::Lenient,
+    resources,
     v1alpha1::{RECORD, RolloutSpec},
     workload::TEMPLATE_HASH,
 };
-use windlass_service::{
+use windlass_client::{
     handover::scalers,
     rest::{Patch, Url},
 };
@@ -203,7 +204,7 @@ impl Release<'_> {
         let patch = json!({"spec": {"selector": {TEMPLATE_HASH: null}}});
 
         for name in services.split(',').filter(|name| !name.is_empty()) {
-            let url = Url::new("v1", "services", &self.session.namespace).join(name);
+            let url = Url::within(resources::SERVICES, &self.session.namespace).join(name);
             self.merge(url, &patch).await?;
         }
         Ok(())

@@ -12,7 +12,7 @@ use std::{
 
 use serde_json::json;
 use windlass_api::duration;
-use windlass_service::rest::Patch;
+use windlass_client::rest::Patch;
 
 use self::{
     observed::{Observed, Progress},

@@ -3,7 +3,7 @@
 use anyhow::{Context, ensure};
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use windlass_service::{client::refusal, rest::Patch};
+use windlass_client::{ApiError, rest::Patch};
 
 use super::observed::Observed;
 use crate::session::{Session, api_error};
@@ -60,7 +60,7 @@ pub async fn steer(session: &Session, name: &str, action: Action) -> anyhow::Res
             .await;
         match result {
             Ok(_) => return Ok(action.past_tense()),
-            Err(error) if refusal(&error) == Some(409) => {
+            Err(ApiError::Conflict(_)) => {
                 rollout = Observed::read_current(session, name).await?;
             }
             Err(error) => return Err(api_error(error)),

@@ -9,7 +9,7 @@ use windlass_api::{
     v1alpha1::{PROMOTION, SOURCE},
     workload::TEMPLATE_HASH,
 };
-use windlass_service::rest::Patch;
+use windlass_client::rest::Patch;
 
 use super::observed::{Observed, revision_number};
 use crate::session::Session;

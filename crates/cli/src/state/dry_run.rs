@@ -6,11 +6,11 @@ use std::collections::BTreeMap;
 use futures::{StreamExt, stream};
 use kube::Client;
 use serde_json::{Value, json};
-use windlass_api::json::{Lenient, split_api_version};
-use windlass_service::{
-    client::{describe, refusal},
-    rest::Url,
+use windlass_api::{
+    json::{Lenient, split_api_version},
+    resources,
 };
+use windlass_client::{ApiResult, rest::Url};
 
 use super::{CONCURRENT_REQUESTS, Identity, Outcome, State, reapply};
 use crate::{files::Found, terminal};
@@ -132,8 +132,8 @@ impl Write {
         split_api_version(&self.identity.api_version).0
     }
 
-    async fn send(&self, client: &Client) -> kube::Result<Value> {
-        let collection = Url::new(
+    async fn send(&self, client: &Client) -> ApiResult<Value> {
+        let collection = Url::discovered(
             &self.identity.api_version,
             &self.resource,
             &self.identity.namespace,
@@ -159,7 +159,7 @@ impl Write {
             "namespace": self.identity.namespace,
             "name": if self.is_update { self.identity.name.as_str() } else { "" },
         });
-        let reviews = Url::new("authorization.k8s.io/v1", "selfsubjectaccessreviews", "");
+        let reviews = Url::all(resources::SELF_ACCESS_REVIEWS);
         let review = reviews
             .post::<Value>(client, &json!({"spec": {"resourceAttributes": attributes}}))
             .await;
@@ -170,9 +170,9 @@ impl Write {
         let Err(error) = self.send(client).await else {
             return Answer::Accepted;
         };
-        let message = describe(&error);
+        let message = error.to_string();
 
-        let code = match refusal(&error) {
+        let code = match error.code() {
             Some(403) if !self.is_permitted(client).await => {
                 return Answer::NotChecked("you may not write them".to_owned());
             }

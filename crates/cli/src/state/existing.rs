@@ -6,7 +6,7 @@ use futures::{StreamExt, stream};
 use kube::Client;
 use serde_json::{Value, json};
 use windlass_api::json::Lenient;
-use windlass_service::{client::describe, rest::Url};
+use windlass_client::rest::Url;
 
 use super::{CONCURRENT_REQUESTS, Identity, State};
 use crate::{files::Found, terminal};
@@ -75,13 +75,12 @@ impl State {
         }
 
         let identity = Identity::of(&manifest);
-        let collection = Url::new(&identity.api_version, &resource, &identity.namespace);
+        let collection = Url::discovered(&identity.api_version, &resource, &identity.namespace);
         let mut stored: Value = match collection.join(&identity.name).get(client).await {
             Ok(stored) => stored?,
             Err(error) => {
                 terminal::warn(&format!(
-                    "{identity} is judged as new, since it cannot be read: {}",
-                    describe(&error)
+                    "{identity} is judged as new, since it cannot be read: {error}"
                 ));
                 return None;
             }

@@ -15,7 +15,7 @@ use windlass_api::{
     json::{Lenient, split_api_version},
     scope::ClusterScoped,
 };
-use windlass_service::{client::describe, discovery::Discovery};
+use windlass_client::discovery::Discovery;
 
 use crate::{files::Found, terminal};
 
@@ -103,7 +103,7 @@ impl Kinds {
             let served = match discovery.resources(client, api_version).await {
                 Ok(served) => served,
                 Err(error) => {
-                    let reason = describe(&error);
+                    let reason = error.to_string();
                     terminal::warn(&format!("the kinds of {api_version} are guessed: {reason}"));
                     continue;
                 }

@@ -5,12 +5,8 @@ use kube::Client;
 use serde_json::Value;
 use windlass_admission::Catalog;
 use windlass_api::{API_VERSION, json::Lenient};
+use windlass_client::{ApiError, rest::Url, watch::LIVE_PODS};
 use windlass_placement::Kind;
-use windlass_service::{
-    client::{describe, refusal},
-    rest::Url,
-    watch::LIVE_PODS,
-};
 
 use super::{chart, version};
 use crate::{files::Found, session::api_error, terminal};
@@ -65,7 +61,7 @@ pub async fn read(client: &Client, part: Part) -> anyhow::Result<Vec<Found>> {
     for (api_version, resource) in resources(part) {
         progress.set_message(format!("reading {resource}"));
         let is_setting = SETTINGS.contains(&(api_version, resource));
-        let url = match Url::new(api_version, resource, "") {
+        let url = match Url::discovered(api_version, resource, "") {
             url if resource == "pods" => url.query("fieldSelector", LIVE_PODS),
             url if is_setting => only_ours(url),
             url => url,
@@ -81,17 +77,17 @@ pub async fn read(client: &Client, part: Part) -> anyhow::Result<Vec<Found>> {
         };
 
         // The answer is still of use without a few of the lists.
-        let is_forbidden = refusal(&error) == Some(403);
+        let is_forbidden = matches!(error, ApiError::Forbidden(_));
         let consequence = match resource {
             _ if is_forbidden && is_setting => "the chart's default settings are assumed",
             "resourcequotas" | "deviceclasses" if is_forbidden => "none is named as a cause",
-            _ => bail!("{resource}: {}", describe(&error)),
+            _ => bail!("{resource}: {error}"),
         };
         let warning = format!("you may not list {resource}, so {consequence}");
         progress.suspend(|| terminal::warn(&warning));
     }
 
-    let cluster_version = windlass_service::version::read(client)
+    let cluster_version = windlass_client::version::read(client)
         .await
         .map_err(api_error)?;
     found.push(Found::live(version::record(cluster_version)));

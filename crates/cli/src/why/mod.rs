@@ -14,7 +14,7 @@ mod text;
 mod workload;
 
 use anyhow::{Context, ensure};
-use windlass_service::rest::Url;
+use windlass_client::rest::Url;
 
 use self::{inquiry::Inquiry, target::Target};
 use crate::{
@@ -55,7 +55,8 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
 
     let mut found = if source.is_live() {
         // Unlike the list, this read gives a pod's managedFields, and finds one that has finished.
-        let url = Url::new(&target.api_version, target.resource, &namespace).join(&target.name);
+        let url =
+            Url::discovered(&target.api_version, target.resource, &namespace).join(&target.name);
         let object = connection.connected(async |session| session.get(url).await)?;
         object.map(Found::live)
     } else {

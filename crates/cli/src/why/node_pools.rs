@@ -3,11 +3,11 @@
 use serde::Serialize;
 use serde_json::Value;
 use windlass_api::{
-    API_VERSION,
     json::{Lenient, controller_of},
+    resources,
 };
+use windlass_client::{ApiError, rest::Url};
 use windlass_placement::POD_GROUP_LABEL;
-use windlass_service::{client::refusal, rest::Url};
 
 use crate::{
     session::{Session, api_error},
@@ -23,9 +23,9 @@ pub struct Decline {
 }
 
 pub async fn read(session: &Session) -> anyhow::Result<Vec<Value>> {
-    let pools = Url::new(API_VERSION, "nodepools", "");
+    let pools = Url::all(resources::NODE_POOLS);
     match pools.list_as(&session.client).await {
-        Err(error) if refusal(&error) == Some(403) => {
+        Err(ApiError::Forbidden(_)) => {
             terminal::warn("you may not list nodepools, so what they say of the pod is left out");
             Ok(Vec::new())
         }

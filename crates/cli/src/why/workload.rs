@@ -9,10 +9,11 @@ use windlass_api::{
     decode::FieldError,
     json::{Lenient, controller_of},
     key::key_of,
+    resources,
     workload::Workload,
 };
+use windlass_client::rest::Url;
 use windlass_placement::{Blocker, Pod};
-use windlass_service::rest::Url;
 
 use super::{
     answer::Answer,
@@ -69,7 +70,8 @@ pub async fn last_refusal(session: &Session, object: &Value) -> Option<String> {
         "reason=FailedCreate,involvedObject.uid={}",
         object["metadata"]["uid"].as_str()?
     );
-    let url = Url::new("v1", "events", &session.namespace).query("fieldSelector", &selector);
+    let url =
+        Url::within(resources::CORE_EVENTS, &session.namespace).query("fieldSelector", &selector);
     let events: Vec<Value> = url.list_as(&session.client).await.ok()?;
 
     let latest = events

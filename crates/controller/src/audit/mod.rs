@@ -22,18 +22,17 @@ use windlass_admission::{
     audit::{Audit, Scope, Target},
     bare_namespace,
 };
-use windlass_api::{API_VERSION, json::Lenient, v1alpha1::AuditSummary};
-use windlass_service::{
-    client::{describe, is_out_of_reach, refusal},
+use windlass_api::{API_VERSION, json::Lenient, resources, v1alpha1::AuditSummary};
+use windlass_client::{
+    ApiError, ApiResult,
     discovery::Discovery,
-    health::Gate,
-    namespaces::Namespaces,
     status::Update,
-    watch::{Watch, resource, together},
+    watch::{Watch, together},
 };
+use windlass_server::{health::Gate, namespaces::Namespaces};
 
 use self::findings::Findings;
-use crate::context::{Context, Failed};
+use crate::context::Context;
 
 /// After an audit we rest this many times as long as it took, so audits use little of the API
 /// server.
@@ -97,7 +96,7 @@ async fn follow_catalog(
     loaded: &Gate,
 ) {
     let watches = Catalog::KINDS.map(|(kind, plural)| {
-        let watch = Watch::new(client, resource(API_VERSION, kind, plural));
+        let watch = Watch::new(client, resources::discovered(API_VERSION, kind, plural));
         (kind, watch)
     });
     let mut batches = together(watches);
@@ -148,7 +147,7 @@ impl Auditor {
     /// Yields one item for each burst of changes among the kinds that are always audited.
     fn watch_workloads(&self) -> BoxStream<'static, ()> {
         let watches = Target::standing().into_iter().map(|target| {
-            let resource = resource(&target.api_version, "", &target.resource);
+            let resource = resources::discovered(&target.api_version, "", &target.resource);
             ((), Watch::new(&self.context.client, resource))
         });
         together::<(), IgnoredAny>(watches).map(|_| ()).boxed()
@@ -215,7 +214,7 @@ impl Auditor {
         Due { earliest, latest }
     }
 
-    async fn audit(&self, catalog: &Catalog) -> Result<(), Failed> {
+    async fn audit(&self, catalog: &Catalog) -> ApiResult<()> {
         let mut policies = Vec::new();
         for stored in catalog.policies.values() {
             if let Ok(policy) = &stored.compiled {
@@ -242,11 +241,7 @@ impl Auditor {
     }
 
     /// Lists and judges every object in the scopes.
-    async fn scan(
-        &self,
-        catalog: &Catalog,
-        scopes: &[Scope],
-    ) -> Result<(Findings, Unread), Failed> {
+    async fn scan(&self, catalog: &Catalog, scopes: &[Scope]) -> ApiResult<(Findings, Unread)> {
         let client = &self.context.spare_client;
         let discovery = Discovery::default();
         let set = catalog.set();
@@ -262,10 +257,10 @@ impl Auditor {
                 |object: Value| self.judge(&mut audit, object, &target.resource, &mut findings);
             let why = match url.list(client, judge).await {
                 Ok(_) => continue,
-                Err(error) if refusal(&error) == Some(403) => FORBIDDEN.to_owned(),
+                Err(ApiError::Forbidden(_)) => FORBIDDEN.to_owned(),
                 // An aggregated API that is down must not hide the rest.
-                Err(error) if is_out_of_reach(&error) => describe(&error),
-                Err(error) => return Err(error.into()),
+                Err(error) if error.is_out_of_reach() => error.to_string(),
+                Err(error) => return Err(error),
             };
             unread.insert(target.to_string(), why);
         }
@@ -306,7 +301,7 @@ impl Auditor {
     async fn keep_statuses(&self) {
         let mut catalogs = self.catalog.clone();
         let mut summaries = self.summaries.subscribe();
-        let policies = resource(API_VERSION, "AdmissionPolicy", "admissionpolicies");
+        let policies = resources::ADMISSION_POLICIES;
 
         loop {
             tokio::select! {
@@ -330,10 +325,10 @@ impl Auditor {
                 }
 
                 let update = Update::of(&stored.object).field("audit", summary);
-                if let Err(error) = update.write(&self.context.client, &policies).await {
+                if let Err(error) = update.write(&self.context.client, policies).await {
                     tracing::warn!(
                         policy = name,
-                        error = describe(&error),
+                        %error,
                         "cannot write an audit's counts"
                     );
                 }

@@ -6,9 +6,10 @@ use kube::Client;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use windlass_api::{fingerprint, json::Lenient};
-use windlass_service::rest::{Patch, Url};
-
-use crate::context::Failed;
+use windlass_client::{
+    ApiResult,
+    rest::{Patch, Url},
+};
 
 const API_VERSION: &str = "wgpolicyk8s.io/v1alpha2";
 const NAME: &str = "windlass";
@@ -27,12 +28,12 @@ fn content(report: &Value) -> u64 {
 }
 
 /// Without the PolicyReport definitions there is nothing to write, and no error.
-pub async fn write(client: &Client, wanted: BTreeMap<String, Value>) -> Result<(), Failed> {
+pub async fn write(client: &Client, wanted: BTreeMap<String, Value>) -> ApiResult<()> {
     let mut outcome = Ok(());
     for is_cluster in [false, true] {
         let (kind, resource) = kind_and_resource(is_cluster);
-        let url = |namespace: &str| Url::new(API_VERSION, resource, namespace).join(NAME);
-        let ours = Url::new(API_VERSION, resource, "")
+        let url = |namespace: &str| Url::discovered(API_VERSION, resource, namespace).join(NAME);
+        let ours = Url::discovered(API_VERSION, resource, "")
             .query("labelSelector", &format!("{MANAGED_BY}={NAME}"));
         let ours = ours.query("fieldSelector", &format!("metadata.name={NAME}"));
 
@@ -71,5 +72,5 @@ pub async fn write(client: &Client, wanted: BTreeMap<String, Value>) -> Result<(
             outcome = outcome.and(url(unwanted).delete(client, json!({})).await);
         }
     }
-    Ok(outcome?)
+    outcome
 }

@@ -32,19 +32,18 @@ use serde_json::{Value, json};
 use windlass_api::{
     API_VERSION, duration,
     json::Lenient,
+    resources,
     selector::LabelSelector,
     v1alpha1::{AutoscalerMode, AutoscalerSpec, AutoscalerStatus, ObjectName},
     workload::TEMPLATE_HASH,
 };
-use windlass_service::{
-    Server,
-    client::{Lane, describe, refusal},
+use windlass_client::{
+    ApiError, ApiResult,
     discovery::Discovery,
-    metrics::Durations,
-    outside::DEADLINE,
     rest::{Patch, Url},
     watch::{Key, split_key},
 };
+use windlass_server::{Server, connection::Lane, metrics::Durations, outside::DEADLINE};
 
 use self::{
     plan::{Observed, Problem},
@@ -52,7 +51,7 @@ use self::{
     rivals::Rivals,
 };
 use crate::{
-    context::{Context, Failed, lock},
+    context::{Context, lock},
     metadata::Object,
     reconciler::{self, Reconciler, Requeue},
     sources::Sources,
@@ -82,7 +81,7 @@ pub struct Settings {
     window: Duration,
     /// Requests a second for Autoscalers, apart from --kube-api-qps; each makes two or three in a
     /// period
-    #[arg(long = "autoscaler-qps", default_value_t = 500.0, value_parser = windlass_service::rate)]
+    #[arg(long = "autoscaler-qps", default_value_t = 500.0, value_parser = windlass_server::rate)]
     qps: f64,
 }
 
@@ -170,7 +169,7 @@ impl Reconciler for Autoscalers {
         lock(&self.passes).remove(key);
     }
 
-    async fn reconcile(&self, key: &Key, autoscaler: &Autoscaler) -> Result<Requeue, Failed> {
+    async fn reconcile(&self, key: &Key, autoscaler: &Autoscaler) -> ApiResult<Requeue> {
         let Autoscaler { metadata, spec, .. } = autoscaler;
         let period = self.settings.period;
         let last = self.last_pass(key, &metadata.uid);
@@ -221,7 +220,7 @@ impl Reconciler for Autoscalers {
 
         if status != autoscaler.status {
             let (namespace, name) = split_key(key);
-            let url = Url::new(API_VERSION, "autoscalers", namespace)
+            let url = Url::within(resources::AUTOSCALERS, namespace)
                 .join(name)
                 .join("status");
             let patch = json!({"metadata": {"uid": metadata.uid}, "status": status});
@@ -271,14 +270,14 @@ impl Autoscalers {
         let target = &spec.scale_target_ref;
         let read = async {
             let served = self.find(target).await?;
-            let url = Url::new(&served.api_version, &served.plural, namespace)
+            let url = Url::discovered(&served.api_version, &served.plural, namespace)
                 .join(&target.name)
                 .join("scale");
             let scale = url
                 .clone()
                 .get(&self.client)
                 .await
-                .map_err(|error| describe(&error))?;
+                .map_err(|error| error.to_string())?;
             let absent = || {
                 format!(
                     "there is no {} {:?} that can be scaled",
@@ -290,7 +289,7 @@ impl Autoscalers {
             let serving = self
                 .serving_selector(namespace, target, &scale)
                 .await
-                .map_err(|error| describe(&error))?;
+                .map_err(|error| error.to_string())?;
             Ok(Target {
                 url,
                 scale,
@@ -310,7 +309,7 @@ impl Autoscalers {
         namespace: &str,
         target: &ObjectName,
         scale: &Value,
-    ) -> kube::Result<Option<String>> {
+    ) -> ApiResult<Option<String>> {
         let selector = scale["status"]["selector"].text();
         let is_narrowed = LabelSelector::from_query(selector)
             .is_some_and(|selector| selector.match_labels.contains_key(TEMPLATE_HASH));
@@ -318,7 +317,7 @@ impl Autoscalers {
             return Ok(None);
         }
 
-        let rollout: Value = Url::new(API_VERSION, "rollouts", namespace)
+        let rollout: Value = Url::within(resources::ROLLOUTS, namespace)
             .join(&target.name)
             .require(&self.client)
             .await?;
@@ -436,15 +435,15 @@ impl Autoscalers {
     async fn write_scale(&self, url: Url, mut scale: Value, replicas: i32) -> Result<(), String> {
         for _ in 0..4 {
             match url.clone().put(&self.client, &scale).await {
-                Err(error) if refusal(&error) == Some(409) => {}
-                outcome => return outcome.map(drop).map_err(|error| describe(&error)),
+                Err(ApiError::Conflict(_)) => {}
+                outcome => return outcome.map(drop).map_err(|error| error.to_string()),
             }
 
             let mut fresh: Value = url
                 .clone()
                 .require(&self.client)
                 .await
-                .map_err(|error| describe(&error))?;
+                .map_err(|error| error.to_string())?;
             if fresh["spec"]["replicas"].as_i64().unwrap_or(0) != i64::from(replicas) {
                 break;
             }

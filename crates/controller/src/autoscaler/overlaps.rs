@@ -6,7 +6,7 @@ use std::{
     hash::{BuildHasher, RandomState},
 };
 
-use windlass_service::watch::{Key, split_key};
+use windlass_client::watch::{Key, split_key};
 
 /// What each Autoscaler selected in its last pass. A pod is the hash of its namespace and name.
 #[derive(Default)]

@@ -11,8 +11,10 @@ use jiff::Timestamp;
 use kube::Client;
 use serde::{Deserialize, de::IgnoredAny};
 use tokio::sync::{Notify, watch};
-use windlass_api::{quantity::Quantity, selector::LabelSelector, workload::TEMPLATE_HASH};
-use windlass_service::watch::{Key, Watch, resource, split_key, together};
+use windlass_api::{
+    quantity::Quantity, resources, selector::LabelSelector, workload::TEMPLATE_HASH,
+};
+use windlass_client::watch::{Key, Watch, split_key, together};
 
 use crate::context::lock;
 
@@ -311,7 +313,7 @@ impl Pods {
 
     pub async fn follow(self: Arc<Self>, client: Client) {
         self.wanted.notified().await;
-        let mut batches = together([((), Watch::new(&client, resource("v1", "Pod", "pods")))]);
+        let mut batches = together([((), Watch::new(&client, resources::PODS))]);
         while let Some(batch) = batches.next().await {
             let mut index = lock(&self.index);
             for ((), key, pod) in batch.changes {

@@ -14,7 +14,8 @@ use windlass_api::{
         PrometheusMetric, ResourceMetric,
     },
 };
-use windlass_service::{client::describe, discovery::Served, outside::DEADLINE, rest::Url};
+use windlass_client::{discovery::Served, rest::Url};
+use windlass_server::outside::DEADLINE;
 
 use super::{Autoscalers, pods::Pod};
 
@@ -132,7 +133,7 @@ impl Autoscalers {
             .discovery
             .find(&self.client, api_version, kind)
             .await
-            .map_err(|error| describe(&error))?;
+            .map_err(|error| error.to_string())?;
         served.ok_or_else(|| {
             format!(
                 "the cluster has no namespaced kind {kind:?} in {api_version:?}; \
@@ -292,16 +293,16 @@ impl Autoscalers {
                 .discovery
                 .preferred(&self.client, group)
                 .await
-                .map_err(|error| describe(&error))?;
+                .map_err(|error| error.to_string())?;
             let version = version.ok_or_else(|| {
                 format!("the cluster does not serve {group}; install a metrics server or adapter")
             })?;
 
-            let url = finish(Url::new(&version, resource, namespace))?;
+            let url = finish(Url::discovered(&version, resource, namespace))?;
             let mut answer: Value = url
                 .require(&self.client)
                 .await
-                .map_err(|error| describe(&error))?;
+                .map_err(|error| error.to_string())?;
             let items = std::mem::take(answer.slot("items").list());
             if items.is_empty() {
                 Err(format!("{group} has no value"))

@@ -11,12 +11,11 @@ use serde::Deserialize;
 use windlass_api::{
     API_VERSION,
     json::split_api_version,
+    resources,
     v1alpha1::{AutoscalerMode, ObjectName},
 };
-use windlass_service::{
-    health::Gate,
-    watch::{Key, Watch, resource, split_key, together},
-};
+use windlass_client::watch::{Key, Watch, split_key, together};
+use windlass_server::health::Gate;
 
 use super::overlaps::Overlaps;
 use crate::{context::lock, reconciler::Trigger};
@@ -124,7 +123,7 @@ pub fn follow(
     let watches = kinds.map(|(api_version, kind, plural)| {
         (
             kind,
-            Watch::new(client, resource(api_version, kind, plural)),
+            Watch::new(client, resources::discovered(api_version, kind, plural)),
         )
     });
 

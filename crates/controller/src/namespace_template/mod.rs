@@ -14,19 +14,20 @@ use serde_json::{Value, json};
 use windlass_api::{
     decode::typed,
     json::Lenient,
+    resources,
     v1alpha1::{NAMESPACE_KINDS, NamespaceTemplateSpec},
 };
-use windlass_service::{
-    audit,
-    client::{describe, refusal},
+use windlass_client::{
+    ApiError, ApiResult,
     rest::Url,
     status::Update,
-    watch::{Key, Watch, resource, together},
+    watch::{Key, Watch, together},
 };
+use windlass_server::audit;
 
 use self::plan::{Address, Known, Plan, Source, Step, Wanted};
 use crate::{
-    context::{Context, Failed, lock},
+    context::{Context, lock},
     reconciler::{self, Reconciler, Requeue, Trigger},
 };
 
@@ -62,10 +63,10 @@ pub fn start(context: Context) -> impl Future<Output = ()> + Send {
 
     let mut watches = Vec::new();
     for (index, (api_version, kind, plural)) in NAMESPACE_KINDS.into_iter().enumerate() {
-        let watch = Watch::new(client, resource(api_version, kind, plural));
+        let watch = Watch::new(client, resources::discovered(api_version, kind, plural));
         watches.push((Source::Templated(index), watch.labels(plan::LABEL)));
     }
-    let namespaces = Watch::new(client, resource("v1", "Namespace", "namespaces"));
+    let namespaces = Watch::new(client, resources::NAMESPACES);
     watches.push((Source::Namespace, namespaces));
     let batches = together::<_, Value>(watches);
 
@@ -106,7 +107,7 @@ impl Reconciler for Templates {
         lock(&self.problems).remove(key);
     }
 
-    async fn reconcile(&self, key: &Key, template: &Value) -> Result<Requeue, Failed> {
+    async fn reconcile(&self, key: &Key, template: &Value) -> ApiResult<Requeue> {
         if !template["metadata"]["deletionTimestamp"].is_null() {
             return Ok(None);
         }
@@ -118,7 +119,7 @@ impl Reconciler for Templates {
             Err(error) => {
                 let problem = ("Invalid", error.under("spec").to_string());
                 let update = update.readiness("Applied", Some(problem));
-                update.write(client, &Self::resource()).await?;
+                update.write(client, Self::resource()).await?;
                 return Ok(None);
             }
         };
@@ -144,7 +145,7 @@ impl Reconciler for Templates {
         let update = update
             .field("namespaces", namespaces)
             .readiness("Applied", problem);
-        update.write(client, &Self::resource()).await?;
+        update.write(client, Self::resource()).await?;
         Ok(requeue)
     }
 }
@@ -195,7 +196,7 @@ impl Templates {
     /// template's.
     async fn take(&self, step: &Step<'_>, uid: &str) -> Result<(), String> {
         let address = &step.address;
-        let words = |error: kube::Error| describe(&error);
+        let words = |error: ApiError| error.to_string();
         let live = object_url(address)
             .get::<Value>(&self.context.client)
             .await
@@ -226,13 +227,13 @@ impl Templates {
         Ok(())
     }
 
-    async fn create(&self, address: &Address, wanted: &Wanted) -> kube::Result<Value> {
+    async fn create(&self, address: &Address, wanted: &Wanted) -> ApiResult<Value> {
         strict(collection_url(address))
             .post(&self.context.client, &wanted.object)
             .await
     }
 
-    async fn remove(&self, address: &Address, live: &Value) -> kube::Result<()> {
+    async fn remove(&self, address: &Address, live: &Value) -> ApiResult<()> {
         let preconditions = json!({"uid": live["metadata"]["uid"]});
         object_url(address)
             .delete(&self.context.client, preconditions)
@@ -240,25 +241,20 @@ impl Templates {
     }
 
     /// An object that differs in a field which cannot change, such as roleRef, is made anew.
-    async fn replace(
-        &self,
-        address: &Address,
-        wanted: &Wanted,
-        live: &Value,
-    ) -> kube::Result<Value> {
+    async fn replace(&self, address: &Address, wanted: &Wanted, live: &Value) -> ApiResult<Value> {
         let client = &self.context.client;
         let invalid = match strict(object_url(address))
             .put(client, &wanted.onto(live))
             .await
         {
-            Err(error) if refusal(&error) == Some(422) => error,
+            Err(error @ ApiError::Invalid(_)) => error,
             outcome => return outcome,
         };
 
         // A valid replacement is refused only because its name is taken.
         let dry_run = strict(collection_url(address)).query("dryRun", "All");
         let trial = dry_run.post::<IgnoredAny>(client, &wanted.object).await;
-        if !trial.is_err_and(|error| refusal(&error) == Some(409)) {
+        if !trial.is_err_and(|error| matches!(error, ApiError::Conflict(_))) {
             return Err(invalid);
         }
 
@@ -269,7 +265,7 @@ impl Templates {
 
 fn collection_url(address: &Address) -> Url {
     let (api_version, _, plural) = NAMESPACE_KINDS[address.kind];
-    Url::new(api_version, plural, &address.namespace)
+    Url::discovered(api_version, plural, &address.namespace)
 }
 
 fn object_url(address: &Address) -> Url {

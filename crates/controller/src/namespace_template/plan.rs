@@ -12,7 +12,7 @@ use windlass_api::{
     matching::Match,
     v1alpha1::NAMESPACE_KINDS,
 };
-use windlass_service::watch::{Key, split_key};
+use windlass_client::watch::{Key, split_key};
 
 /// This label is on every object that a template makes, so that we watch no other.
 pub const LABEL: &str = "windlass.dev/templated";

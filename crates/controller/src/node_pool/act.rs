@@ -5,9 +5,12 @@ use std::collections::HashSet;
 use kube::Client;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use windlass_api::v1alpha1::{MachinePhase, REPLACING};
-use windlass_service::{
-    client::{describe, refusal},
+use windlass_api::{
+    resources,
+    v1alpha1::{MachinePhase, REPLACING},
+};
+use windlass_client::{
+    ApiError, ApiResult,
     rest::{Patch, Url},
     watch::{Key, LIVE_PODS, split_key},
 };
@@ -19,7 +22,6 @@ use super::{
     provider::{Fault, Provider},
     views,
 };
-use crate::context::Failed;
 
 /// A provider's fault, with the keys of the requests that it concerns. A deletion has none.
 pub struct FailedAction {
@@ -28,13 +30,13 @@ pub struct FailedAction {
 }
 
 pub fn node_url(name: &str) -> Url {
-    Url::new("v1", "nodes", "").join(name)
+    Url::all(resources::NODES).join(name)
 }
 
 impl Pools {
     /// The provider IDs of the nodes that are drained. This asks the API server itself, since the
     /// watch may not show a pod that was bound just before the cordon.
-    pub(super) async fn drained(&self, pool: &Pool) -> Result<HashSet<String>, Failed> {
+    pub(super) async fn drained(&self, pool: &Pool) -> ApiResult<HashSet<String>> {
         let client = &self.context.client;
         let mut drained = HashSet::new();
 
@@ -50,7 +52,7 @@ impl Pools {
             }
 
             let on_node = format!("spec.nodeName={},{LIVE_PODS}", machine.node);
-            let url = Url::new("v1", "pods", "").query("fieldSelector", &on_node);
+            let url = Url::all(resources::PODS).query("fieldSelector", &on_node);
             let pods = url.list_as::<views::Pod>(client).await?;
             if pods.iter().all(views::Pod::is_fixture) {
                 drained.insert(machine.provider_id.clone());
@@ -94,11 +96,12 @@ impl Pools {
                     }
                 }
                 _ => {
-                    // 429 is how a disruption budget says "not yet".
+                    // "Too many requests" is how a disruption budget says "not yet".
                     if let Err(error) = self.change_cluster(pool, action).await
-                        && !matches!(refusal(&error), Some(404 | 409 | 429))
+                        && !error.is_outdated()
+                        && !matches!(error, ApiError::TooManyRequests(_))
                     {
-                        self.record(pool, Event::warning("FailedStep", describe(&error)));
+                        self.record(pool, Event::warning("FailedStep", error.to_string()));
                     }
                 }
             }
@@ -113,7 +116,7 @@ impl Pools {
             .record(subject, event.is_warning, event.reason, event.note);
     }
 
-    async fn change_cluster(&self, pool: &Pool, action: &Action) -> kube::Result<()> {
+    async fn change_cluster(&self, pool: &Pool, action: &Action) -> ApiResult<()> {
         let client = &self.context.client;
         match action {
             Action::PatchNode(name, patch) => {
@@ -149,7 +152,7 @@ impl Pools {
         Ok(())
     }
 
-    async fn evict(&self, eviction: &Eviction, dry_run: &[&str]) -> kube::Result<()> {
+    async fn evict(&self, eviction: &Eviction, dry_run: &[&str]) -> ApiResult<()> {
         let (namespace, name) = split_key(&eviction.pod);
         let body = json!({
             "apiVersion": "policy/v1",
@@ -158,7 +161,7 @@ impl Pools {
             "deleteOptions": {"preconditions": {"uid": eviction.uid}, "dryRun": dry_run},
         });
 
-        let mut url = Url::new("v1", "pods", namespace)
+        let mut url = Url::within(resources::PODS, namespace)
             .join(name)
             .join("eviction");
         // Admission webhooks learn of a dry run only from the query.
@@ -172,10 +175,10 @@ impl Pools {
 }
 
 /// Asks a ReplicaSet's Rollout for a second pod while `node` is drained, or withdraws that.
-pub async fn replace(client: &Client, replica_set: &str, node: Option<&str>) -> kube::Result<()> {
+pub async fn replace(client: &Client, replica_set: &str, node: Option<&str>) -> ApiResult<()> {
     let (namespace, name) = split_key(replica_set);
     let patch = json!({"metadata": {"annotations": {REPLACING: node}}});
-    let url = Url::new("apps/v1", "replicasets", namespace).join(name);
+    let url = Url::within(resources::REPLICA_SETS, namespace).join(name);
     url.patch::<IgnoredAny>(client, Patch::Merge, &patch)
         .await
         .map(drop)

@@ -1,7 +1,7 @@
 //! The writes that a pool's plan is made of.
 
 use serde_json::Value;
-use windlass_service::watch::Key;
+use windlass_client::watch::Key;
 
 #[derive(Debug, PartialEq)]
 pub enum Action {

@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 use windlass_api::v1alpha1::MachinePhase;
+use windlass_client::watch::Key;
 use windlass_placement::eviction::{Health, Prediction, predict};
-use windlass_service::watch::Key;
 
 use super::{
     action::{Action, Eviction},

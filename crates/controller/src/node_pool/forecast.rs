@@ -6,8 +6,8 @@ use std::{collections::HashSet, sync::Arc};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use windlass_api::json::Lenient;
+use windlass_client::watch::Key;
 use windlass_placement::{Pod, Trial};
-use windlass_service::watch::Key;
 
 use super::{
     Pool,

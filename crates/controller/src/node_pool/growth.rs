@@ -6,8 +6,8 @@ use std::{
     sync::Arc,
 };
 
+use windlass_client::watch::Key;
 use windlass_placement::Pod;
-use windlass_service::watch::Key;
 
 use super::{
     Pool,

@@ -49,21 +49,18 @@ use serde::de::IgnoredAny;
 use serde_json::{json, value::RawValue};
 use tokio::task::block_in_place;
 use windlass_api::{
-    API_VERSION,
     condition::Observation,
-    duration,
+    duration, resources,
     v1alpha1::{Machine, MachinePhase, NodePoolSpec, NodePoolStatus},
 };
-use windlass_placement::Config;
-use windlass_service::{
-    Server,
-    client::{Lane, refusal},
+use windlass_client::{
+    ApiError, ApiResult,
     discovery::Discovery,
-    health::Gate,
-    namespaces::Namespaces,
     rest::{Patch, Url},
     watch::{Key, together},
 };
+use windlass_placement::Config;
+use windlass_server::{Server, connection::Lane, health::Gate, namespaces::Namespaces};
 
 pub use self::release::release_all;
 use self::{
@@ -72,7 +69,7 @@ use self::{
     world::World,
 };
 use crate::{
-    context::{Context, Failed, lock},
+    context::{Context, lock},
     metadata::Object,
     reconciler::{self, Reconciler, Requeue, Trigger},
 };
@@ -203,7 +200,7 @@ impl Reconciler for Pools {
         lock(&self.passes).remove(key);
     }
 
-    async fn reconcile(&self, key: &Key, _: &IgnoredAny) -> Result<Requeue, Failed> {
+    async fn reconcile(&self, key: &Key, _: &IgnoredAny) -> ApiResult<Requeue> {
         let last_pass = lock(&self.passes).get(key).copied();
         if let Some(last_pass) = last_pass
             && let Some(left) = PACE.min(self.period).checked_sub(last_pass.elapsed())
@@ -222,18 +219,18 @@ impl Reconciler for Pools {
         let outcome = self.pass(key, pool).await;
         lock(&self.passes).insert(key.clone(), Instant::now());
         match outcome {
-            Err(Failed(error)) if refusal(&error) == Some(409) => Ok(Some(PACE)),
+            Err(ApiError::Conflict(_)) => Ok(Some(PACE)),
             outcome => outcome,
         }
     }
 }
 
 fn url_of(name: &str) -> Url {
-    Url::new(API_VERSION, "nodepools", "").join(name)
+    Url::all(resources::NODE_POOLS).join(name)
 }
 
 impl Pools {
-    async fn pass(&self, key: &Key, mut pool: Pool) -> Result<Requeue, Failed> {
+    async fn pass(&self, key: &Key, mut pool: Pool) -> ApiResult<Requeue> {
         if let Some(left) = setbacks::wait_before_listing(&pool, Timestamp::now()) {
             return Ok(Some(left));
         }
@@ -315,12 +312,7 @@ impl Pools {
     }
 
     /// Writes the status, but only onto the version of the pool that was read.
-    async fn store(
-        &self,
-        key: &Key,
-        pool: &mut Pool,
-        status: NodePoolStatus,
-    ) -> Result<(), Failed> {
+    async fn store(&self, key: &Key, pool: &mut Pool, status: NodePoolStatus) -> ApiResult<()> {
         if status == pool.status {
             return Ok(());
         }

@@ -8,7 +8,7 @@ use windlass_api::{
     condition::whole_seconds,
     v1alpha1::{Machine, MachinePhase as Phase, NodePoolStatus},
 };
-use windlass_service::watch::Key;
+use windlass_client::watch::Key;
 
 use super::{
     Pool,

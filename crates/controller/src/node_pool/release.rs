@@ -4,14 +4,15 @@ use kube::Client;
 use serde::de::IgnoredAny;
 use windlass_api::{
     json::Lenient,
+    resources,
     v1alpha1::{MachinePhase, REPLACING},
 };
-use windlass_service::{
-    client::{describe, refusal},
-    health::Gate,
+use windlass_client::{
+    ApiError, ApiResult,
     rest::{Patch, Url},
     watch::Key,
 };
+use windlass_server::health::Gate;
 
 use super::{
     Pools,
@@ -26,7 +27,7 @@ use super::{
 /// A node changes with each heartbeat, and with each taint that follows a cordon.
 const TRIES: usize = 5;
 
-async fn unmark(client: &Client, name: &str) -> kube::Result<()> {
+async fn unmark(client: &Client, name: &str) -> ApiResult<()> {
     let url = node_url(name);
     for tries_left in (0..TRIES).rev() {
         let Some(node) = url.clone().get::<Node>(client).await? else {
@@ -42,7 +43,7 @@ async fn unmark(client: &Client, name: &str) -> kube::Result<()> {
             .patch::<IgnoredAny>(client, Patch::Merge, &patch)
             .await
         {
-            Err(error) if refusal(&error) == Some(409) && tries_left > 0 => {}
+            Err(ApiError::Conflict(_)) if tries_left > 0 => {}
             Err(error) => return Err(error),
             Ok(_) => {
                 tracing::info!(node = name, "released a node");
@@ -57,7 +58,7 @@ async fn unmark(client: &Client, name: &str) -> kube::Result<()> {
 /// asked for. One failure does not stop the others.
 pub async fn release_all(client: &Client) -> anyhow::Result<()> {
     let mut outcome = Ok(());
-    for node in Url::new("v1", "nodes", "").list_as::<Node>(client).await? {
+    for node in Url::all(resources::NODES).list_as::<Node>(client).await? {
         if node.marking(Mark::None).is_some() {
             outcome = outcome.and(unmark(client, &node.metadata.name).await);
         }
@@ -74,9 +75,7 @@ pub async fn release_all(client: &Client) -> anyhow::Result<()> {
             ));
         }
     };
-    Url::new("apps/v1", "replicasets", "")
-        .list(client, note)
-        .await?;
+    Url::all(resources::REPLICA_SETS).list(client, note).await?;
     for replica_set in replacing {
         outcome = outcome.and(replace(client, &replica_set, None).await);
     }
@@ -108,7 +107,7 @@ impl Pools {
             if let Err(error) = unmark(&self.context.client, &name).await {
                 tracing::warn!(
                     node = name,
-                    error = describe(&error),
+                    %error,
                     "cannot release a node"
                 );
             }
@@ -120,7 +119,7 @@ impl Pools {
             if let Err(error) = replace(&self.context.client, replica_set, None).await {
                 tracing::warn!(
                     replica_set = &**replica_set,
-                    error = describe(&error),
+                    %error,
                     "cannot withdraw the request for a second pod"
                 );
             }

@@ -10,8 +10,8 @@ use windlass_api::{
     json::Lenient,
     v1alpha1::{FailedDrain, Machine, MachinePhase as Phase},
 };
+use windlass_client::watch::Key;
 use windlass_placement::{Pod, Tolerance};
-use windlass_service::watch::Key;
 
 use super::{
     Pool,

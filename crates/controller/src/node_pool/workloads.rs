@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, de::IgnoredAny};
 use windlass_api::{API_VERSION, v1alpha1::StrategyType};
+use windlass_client::watch::{Key, split_key};
 use windlass_placement::{Kind, eviction::Budget};
-use windlass_service::watch::{Key, split_key};
 
 use super::views::{Metadata, Pod};
 

@@ -8,12 +8,10 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 use kube::Client;
 use serde_json::Value;
-use windlass_api::{API_VERSION, pod::defaults, v1alpha1::Machine, workload::Workload};
+use windlass_api::{API_VERSION, pod::defaults, resources, v1alpha1::Machine, workload::Workload};
+use windlass_client::watch::{Key, LIVE_PODS, Watch, split_key};
 use windlass_placement::{Config, Kind, Scheduler, eviction::Health};
-use windlass_service::{
-    namespaces::Namespaces,
-    watch::{Key, LIVE_PODS, Watch, resource, split_key},
-};
+use windlass_server::namespaces::Namespaces;
 
 use super::{
     Pool,
@@ -34,7 +32,9 @@ pub enum Source {
 }
 
 pub fn watches(client: &Client) -> Vec<(Source, Watch)> {
-    let watch = |api_version, kind, plural| Watch::new(client, resource(api_version, kind, plural));
+    let watch = |api_version, kind, plural| {
+        Watch::new(client, resources::discovered(api_version, kind, plural))
+    };
 
     let mut watches = Vec::new();
     for &(kind, api_version, name, plural) in Kind::ALL.iter() {

@@ -2,9 +2,12 @@
 
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use windlass_api::json::{Lenient, controller_of};
-use windlass_service::{
-    client::refusal,
+use windlass_api::{
+    json::{Lenient, controller_of},
+    resources,
+};
+use windlass_client::{
+    ApiError, ApiResult,
     rest::{Patch, Url},
     watch::{Key, LIVE_PODS, split_key},
 };
@@ -18,7 +21,7 @@ use super::{
     sizes::Bounds,
     url_of,
 };
-use crate::context::{Failed, lock};
+use crate::context::lock;
 
 /// Why a plan was not carried out to its end.
 pub enum Halt {
@@ -28,16 +31,16 @@ pub enum Halt {
     /// Another ReplicaSet has the name that the new one was to get.
     NameTaken,
     /// The API server does not accept the template.
-    Refused(Failed),
-    Failed(Failed),
+    Refused(ApiError),
+    Failed(ApiError),
 }
 
-impl From<kube::Error> for Halt {
-    fn from(error: kube::Error) -> Self {
-        if matches!(refusal(&error), Some(404 | 409)) {
+impl From<ApiError> for Halt {
+    fn from(error: ApiError) -> Self {
+        if error.is_outdated() {
             Self::Stale
         } else {
-            Self::Failed(error.into())
+            Self::Failed(error)
         }
     }
 }
@@ -51,7 +54,7 @@ struct Before<'a> {
 }
 
 fn replica_sets(key: &Key) -> Url {
-    Url::new("apps/v1", "replicasets", split_key(key).0)
+    Url::within(resources::REPLICA_SETS, split_key(key).0)
 }
 
 /// What a ReplicaSet says of its size and its place in the history. An old one keeps its cause, and
@@ -147,7 +150,7 @@ impl Rollouts {
         revision: &Revision,
         replicas: i64,
         number: i64,
-    ) -> kube::Result<()> {
+    ) -> ApiResult<()> {
         let metadata = &revision.metadata;
         let is_current = rollout.current(std::slice::from_ref(revision)).is_some();
         let mut patch = sizing(rollout, replicas, number, is_current);
@@ -169,14 +172,13 @@ impl Rollouts {
         key: &Key,
         rollout: &Rollout,
         before: Before<'_>,
-        outcome: kube::Result<Value>,
-    ) -> kube::Result<()> {
+        outcome: ApiResult<Value>,
+    ) -> ApiResult<()> {
         let name = before.name;
         let written = match outcome {
             Ok(written) => written,
             Err(error) => {
-                let may_have_landed = refusal(&error).is_none_or(|code| code >= 500);
-                if may_have_landed {
+                if error.is_inconclusive() {
                     lock(&self.revisions).expect(key, name, before.generation + 1);
                 }
                 return Err(error);
@@ -214,9 +216,11 @@ impl Rollouts {
         let Err(error) = self.note_write(key, rollout, before, outcome) else {
             return Ok(());
         };
-        match refusal(&error) {
-            Some(409) => {}
-            Some(400 | 403 | 422) => return Err(Halt::Refused(error.into())),
+        match error {
+            ApiError::Conflict(_) => {}
+            ApiError::BadRequest(_) | ApiError::Forbidden(_) | ApiError::Invalid(_) => {
+                return Err(Halt::Refused(error));
+            }
             _ => return Err(error.into()),
         }
 
@@ -244,7 +248,7 @@ impl Rollouts {
 
     /// A Rollout that is being deleted with orphaning has lost its ReplicaSets, and must neither
     /// replace them nor take them back. The watch may not show that yet.
-    pub(super) async fn is_alive(&self, key: &Key, rollout: &Rollout) -> kube::Result<bool> {
+    pub(super) async fn is_alive(&self, key: &Key, rollout: &Rollout) -> ApiResult<bool> {
         let stored = url_of(key)
             .get::<Value>(&self.context.client)
             .await?
@@ -259,7 +263,7 @@ impl Rollouts {
         rollout: &Rollout,
         old: &[&Revision],
     ) -> Result<(), Halt> {
-        let pods = Url::new("v1", "pods", split_key(key).0).query("fieldSelector", LIVE_PODS);
+        let pods = Url::within(resources::PODS, split_key(key).0).query("fieldSelector", LIVE_PODS);
         let mut remain = false;
         let look = |pod: Value| {
             if let Some(owner) = controller_of(&pod) {

@@ -8,10 +8,11 @@ use windlass_api::{
     API_VERSION,
     condition::{Observation, READY},
     json::{Lenient, controller_of},
+    resources,
     v1alpha1::{Adopt, RECORD, RolloutStatus},
 };
-use windlass_service::{
-    handover,
+use windlass_client::{
+    ApiResult, handover,
     rest::{Patch, Url},
     watch::{Key, split_key},
 };
@@ -22,7 +23,7 @@ use super::{
     replica_set::owner_reference,
     url_of,
 };
-use crate::context::{Failed, lock};
+use crate::context::lock;
 
 /// Stored in place of a UID when there was no Deployment to adopt.
 const NOBODY: &str = "none";
@@ -58,14 +59,14 @@ fn under_way(rollout: &Rollout, adopted: Option<&str>, reason: &str, message: St
 
 impl Rollouts {
     /// Takes one step; each can be repeated.
-    pub(super) async fn adopt(&self, key: &Key, rollout: &Rollout) -> Result<Adoption, Failed> {
+    pub(super) async fn adopt(&self, key: &Key, rollout: &Rollout) -> ApiResult<Adoption> {
         let Some(adopt @ Adopt { deployment: name }) = &rollout.spec.adopt else {
             return Ok(Adoption::Done { conflict: None });
         };
 
         let client = &self.context.client;
         let namespace = split_key(key).0;
-        let url = Url::new("apps/v1", "deployments", namespace).join(name);
+        let url = Url::within(resources::DEPLOYMENTS, namespace).join(name);
         let deployment = url.clone().get::<Value>(client).await?.unwrap_or_default();
         let metadata = &deployment["metadata"];
         let uid = metadata["uid"].as_str().unwrap_or(NOBODY);
@@ -155,7 +156,7 @@ impl Rollouts {
         &self,
         key: &Key,
         rollout: &Rollout,
-    ) -> kube::Result<Vec<String>> {
+    ) -> ApiResult<Vec<String>> {
         let is_undecided = rollout.status.stable_replica_set.is_empty();
         if is_undecided
             && lock(&self.revisions).may_have_orphans(key, &rollout.metadata)
@@ -173,9 +174,9 @@ impl Rollouts {
         key: &Key,
         rollout: &Rollout,
         source: Source<'_>,
-    ) -> kube::Result<Vec<String>> {
+    ) -> ApiResult<Vec<String>> {
         let client = &self.context.client;
-        let replica_sets = Url::new("apps/v1", "replicasets", split_key(key).0);
+        let replica_sets = Url::within(resources::REPLICA_SETS, split_key(key).0);
         let mut selected = Vec::new();
         let listing = replica_sets
             .clone()

@@ -8,10 +8,11 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use windlass_api::{
     json::Lenient,
+    resources,
     v1alpha1::{JobCheck, PrometheusCheck, RolloutStatus, Update},
 };
-use windlass_service::{
-    client::{describe, refusal},
+use windlass_client::{
+    ApiError, ApiResult,
     rest::{Patch, Url},
     watch::{Key, split_key},
 };
@@ -123,17 +124,17 @@ impl Rollouts {
                 continue;
             }
 
-            let url = Url::new("batch/v1", "jobs", split_key(key).0).join(job);
+            let url = Url::within(resources::JOBS, split_key(key).0).join(job);
             let outcome = url
                 .patch::<IgnoredAny>(&self.context.client, Patch::Merge, &patch)
                 .await;
             if let Err(error) = outcome
-                && refusal(&error) != Some(404)
+                && !matches!(error, ApiError::NotFound(_))
             {
                 tracing::warn!(
                     rollout = &**key,
                     job,
-                    error = describe(&error),
+                    %error,
                     "cannot stop a check's Job"
                 );
             }
@@ -148,7 +149,7 @@ impl Rollouts {
             && let Some(name) = &probe.job
         {
             let outcome = self.run_job(subject, check, name).await;
-            outcome.map_err(|error| describe(&error))
+            outcome.map_err(|error| error.to_string())
         } else {
             Err("give the check either prometheus or job".to_owned())
         };
@@ -200,9 +201,9 @@ impl Rollouts {
         subject: Subject<'_>,
         check: &JobCheck,
         name: &str,
-    ) -> kube::Result<Finding> {
+    ) -> ApiResult<Finding> {
         let client = &self.context.client;
-        let jobs = Url::new("batch/v1", "jobs", subject.namespace);
+        let jobs = Url::within(resources::JOBS, subject.namespace);
         let job = match jobs.clone().join(name).get::<Value>(client).await? {
             Some(job) => job,
             None => match jobs
@@ -210,10 +211,10 @@ impl Rollouts {
                 .post(client, &job_for(subject, check, name))
                 .await
             {
-                Err(error) if matches!(refusal(&error), Some(400 | 422)) => {
+                Err(error @ (ApiError::BadRequest(_) | ApiError::Invalid(_))) => {
                     return Ok(Finding(
                         Verdict::Bad,
-                        format!("the Job {name} is not valid: {}", describe(&error)),
+                        format!("the Job {name} is not valid: {error}"),
                     ));
                 }
                 outcome => outcome?,

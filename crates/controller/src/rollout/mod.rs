@@ -53,13 +53,13 @@ use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde_json::json;
 use windlass_api::{
-    API_VERSION,
+    resources,
     v1alpha1::{RolloutStatus, RouteKind},
 };
-use windlass_service::{
-    client::refusal,
+use windlass_client::{
+    ApiError, ApiResult,
     rest::{Patch, Url},
-    watch::{Change, Key, Watch, resource, split_key, together},
+    watch::{Change, Key, Watch, split_key, together},
 };
 
 use self::{
@@ -71,7 +71,7 @@ use self::{
     status::Trouble,
 };
 use crate::{
-    context::{Context, Failed, lock},
+    context::{Context, lock},
     reconciler::{self, Reconciler, Requeue, Trigger},
     sources::Sources,
     turnstiles::Turnstiles,
@@ -97,7 +97,7 @@ struct Rollouts {
 pub fn start(context: Context, sources: Arc<Sources>) -> impl Future<Output = ()> + Send {
     let loaded = context.health.gate("replicasets");
     let watch = |kind| Watch::new(&context.client, kind);
-    let changes = watch(resource("apps/v1", "ReplicaSet", "replicasets")).changes::<Watched>();
+    let changes = watch(resources::REPLICA_SETS.into()).changes::<Watched>();
     let routing = RouteKind::ALL
         .map(routing::routes)
         .into_iter()
@@ -139,7 +139,7 @@ pub fn start(context: Context, sources: Arc<Sources>) -> impl Future<Output = ()
 
 fn url_of(key: &Key) -> Url {
     let (namespace, name) = split_key(key);
-    Url::new(API_VERSION, "rollouts", namespace).join(name)
+    Url::within(resources::ROLLOUTS, namespace).join(name)
 }
 
 impl Reconciler for Rollouts {
@@ -171,7 +171,7 @@ impl Reconciler for Rollouts {
         }
     }
 
-    async fn reconcile(&self, key: &Key, stored: &Rollout) -> Result<Requeue, Failed> {
+    async fn reconcile(&self, key: &Key, stored: &Rollout) -> ApiResult<Requeue> {
         if stored.metadata.deletion_timestamp.is_some() {
             return Ok(None);
         }
@@ -209,7 +209,7 @@ impl Rollouts {
         stored: &Rollout,
         revisions: &[Revision],
         conflict: Option<String>,
-    ) -> Result<Requeue, Failed> {
+    ) -> ApiResult<Requeue> {
         let prepared = decision::prepare(stored, revisions);
         let routing = self.read_routing(key, &prepared, revisions).await?;
         let situation = Situation {
@@ -282,7 +282,7 @@ impl Rollouts {
         key: &Key,
         rollout: &Rollout,
         status: &RolloutStatus,
-    ) -> Result<(), Failed> {
+    ) -> ApiResult<()> {
         if *status == rollout.status {
             return Ok(());
         }
@@ -296,13 +296,15 @@ impl Rollouts {
             .patch::<IgnoredAny>(&self.context.client, Patch::Merge, &patch)
             .await;
 
-        let code = outcome.as_ref().err().and_then(refusal);
-        let may_be_replaced = code.is_none_or(|code| code == 409 || code >= 500);
+        let may_be_replaced = match &outcome {
+            Ok(_) | Err(ApiError::Conflict(_)) => true,
+            Err(error) => error.is_inconclusive(),
+        };
         if rollout.has_steps() && may_be_replaced {
             lock(&self.revisions).outdate(key, &rollout.metadata);
         }
         match outcome {
-            Err(error) if matches!(refusal(&error), Some(404 | 409)) => return Ok(()),
+            Err(error) if error.is_outdated() => return Ok(()),
             outcome => outcome?,
         };
 

@@ -5,7 +5,7 @@
 
 use serde_json::{Value, json};
 use windlass_api::json::Lenient;
-use windlass_service::rest::FIELD_MANAGER;
+use windlass_client::rest::FIELD_MANAGER;
 
 fn entries(route: &Value) -> &[Value] {
     route["metadata"]["managedFields"].items()

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use windlass_service::watch::{Key, split_key};
+use windlass_client::watch::{Key, split_key};
 
 use super::observed::{Metadata, Revision, Watched};
 

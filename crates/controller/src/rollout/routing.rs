@@ -2,11 +2,14 @@
 
 use kube::api::ApiResource;
 use serde_json::{Value, json};
-use windlass_api::v1alpha1::{RouteClaim, RouteKind};
-use windlass_service::{
-    handover,
+use windlass_api::{
+    resources,
+    v1alpha1::{RouteClaim, RouteKind},
+};
+use windlass_client::{
+    ApiResult, handover,
     rest::Url,
-    watch::{Key, resource, split_key},
+    watch::{Key, split_key},
 };
 
 use super::{
@@ -17,10 +20,10 @@ use super::{
     template::TEMPLATE_HASH,
     url_of,
 };
-use crate::context::{Failed, lock};
+use crate::context::lock;
 
 pub fn routes(kind: RouteKind) -> ApiResource {
-    resource(
+    resources::discovered(
         "gateway.networking.k8s.io/v1",
         kind.name(),
         &format!("{}s", kind.name().to_lowercase()),
@@ -28,7 +31,7 @@ pub fn routes(kind: RouteKind) -> ApiResource {
 }
 
 pub fn services() -> ApiResource {
-    resource("v1", "Service", "services")
+    resources::SERVICES.into()
 }
 
 fn selected(service: &Value, revisions: &[Revision]) -> Option<usize> {
@@ -67,7 +70,7 @@ fn defect(claim: &RouteClaim, splits: &[Split], is_updating: bool) -> Option<Str
 
 impl Rollouts {
     /// Any change of the object brings the Rollout back.
-    async fn read(&self, key: &Key, kind: &ApiResource, name: &str) -> kube::Result<Option<Value>> {
+    async fn read(&self, key: &Key, kind: &ApiResource, name: &str) -> ApiResult<Option<Value>> {
         let namespace = split_key(key).0;
         lock(&self.readers)
             .entry(format!("{namespace}/{name}").into())
@@ -81,7 +84,7 @@ impl Rollouts {
 
     /// Another Rollout that names this Service, and whose pods it selects. The two would take it
     /// from each other for ever.
-    async fn rival(&self, key: &Key, name: &str, selector: &Value) -> kube::Result<Option<String>> {
+    async fn rival(&self, key: &Key, name: &str, selector: &Value) -> ApiResult<Option<String>> {
         if !selector[TEMPLATE_HASH].is_string() {
             return Ok(None);
         }
@@ -106,7 +109,7 @@ impl Rollouts {
         key: &Key,
         rollout: &Rollout,
         revisions: &[Revision],
-    ) -> Result<Routing, Failed> {
+    ) -> ApiResult<Routing> {
         let mut routing = Routing::default();
         self.read_services(key, rollout, revisions, &mut routing)
             .await?;
@@ -131,7 +134,7 @@ impl Rollouts {
         rollout: &Rollout,
         revisions: &[Revision],
         routing: &mut Routing,
-    ) -> kube::Result<()> {
+    ) -> ApiResult<()> {
         for (index, name) in rollout.spec.services().into_iter().enumerate() {
             let Some(name) = name else { continue };
             let Some(service) = self.read(key, &services(), name).await? else {
@@ -159,7 +162,7 @@ impl Rollouts {
         key: &Key,
         rollout: &Rollout,
         routing: &mut Routing,
-    ) -> kube::Result<()> {
+    ) -> ApiResult<()> {
         let mut all = Vec::new();
         let mut refusal = None;
         let mut is_still_ours = false;
@@ -202,7 +205,7 @@ impl Rollouts {
         rollout: &Rollout,
         revisions: &[Revision],
         routing: &mut Routing,
-    ) -> kube::Result<()> {
+    ) -> ApiResult<()> {
         let named = rollout.spec.claims();
         let claimed = &rollout.status.claims;
 

@@ -3,8 +3,8 @@
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use windlass_api::{json::Lenient, v1alpha1::RouteClaim};
-use windlass_service::{
-    client::refusal,
+use windlass_client::{
+    ApiError,
     rest::{Patch, Url},
     watch::{Key, split_key},
 };
@@ -106,9 +106,7 @@ impl Rollouts {
                 .patch::<IgnoredAny>(client, Patch::Merge, &patch)
                 .await
             {
-                Err(error) if refusal(&error) == Some(409) => {
-                    route = url.clone().require(client).await?
-                }
+                Err(ApiError::Conflict(_)) => route = url.clone().require(client).await?,
                 outcome => return Ok(outcome.map(drop)?),
             }
         }

@@ -18,16 +18,17 @@ use windlass_admission::{PODS_DENIED, Template};
 use windlass_api::{
     condition::whole_seconds,
     json::{Lenient, controller_of},
+    resources,
     v1alpha1::{SidecarRestart, SidecarTemplateStatus, SidecarUpdate},
     workload::{WORKLOADS, Workload},
 };
-use windlass_service::{
-    audit,
-    client::{describe, refusal},
+use windlass_client::{
+    ApiError, ApiResult,
     rest::{Patch, Url},
     status::Update,
-    watch::{Key, LIVE_PODS, Watch, resource, together},
+    watch::{Key, LIVE_PODS, Watch, together},
 };
+use windlass_server::audit;
 
 use self::{
     pods::{Census, Injected, Owner},
@@ -35,7 +36,7 @@ use self::{
     workload::Health,
 };
 use crate::{
-    context::{Context, Failed, lock},
+    context::{Context, lock},
     reconciler::{self, Reconciler, Requeue, Trigger},
 };
 
@@ -121,7 +122,7 @@ pub fn start(context: Context) -> impl Future<Output = ()> + Send {
     let loaded = context.health.gate("injected pods");
     let batches = together([(
         (),
-        Watch::new(&context.client, resource("v1", "Pod", "pods")).fields(LIVE_PODS),
+        Watch::new(&context.client, resources::PODS).fields(LIVE_PODS),
     )]);
     let sidecars = Arc::new(Sidecars {
         context,
@@ -152,7 +153,7 @@ pub fn start(context: Context) -> impl Future<Output = ()> + Send {
 }
 
 fn url_of(kind: &Workload, namespace: &str, name: &str) -> Url {
-    Url::new(&kind.api_version(), kind.resource, namespace).join(name)
+    Url::discovered(&kind.api_version(), kind.resource, namespace).join(name)
 }
 
 /// The same workload's restart, begun anew for a later revision.
@@ -175,7 +176,7 @@ impl Reconciler for Sidecars {
         &self.context
     }
 
-    async fn reconcile(&self, name: &Key, object: &Value) -> Result<Requeue, Failed> {
+    async fn reconcile(&self, name: &Key, object: &Value) -> ApiResult<Requeue> {
         // The webhook reports a broken template, which has no revision to compare with.
         let Ok(template) = Template::compile(object) else {
             return Ok(None);
@@ -209,9 +210,7 @@ impl Reconciler for Sidecars {
             let is_updated = reason == Reason::AllCurrent;
             conditions.set(at, UPDATED, is_updated, reason.as_str(), message);
         });
-        update
-            .write(&self.context.client, &Self::resource())
-            .await?;
+        update.write(&self.context.client, Self::resource()).await?;
 
         tokio::time::sleep(rest).await;
         Ok(requeue)
@@ -227,7 +226,7 @@ impl Sidecars {
         template: &Template,
         census: &Census,
         lagging: &mut Vec<SidecarRestart>,
-    ) -> Result<Progress, Failed> {
+    ) -> ApiResult<Progress> {
         let may_restart = template.spec.update == SidecarUpdate::Restart;
         if may_restart
             && let Some(progress) = self.follow_restarts(status, template, lagging).await?
@@ -261,7 +260,7 @@ impl Sidecars {
         status: &SidecarTemplateStatus,
         template: &Template,
         lagging: &mut Vec<SidecarRestart>,
-    ) -> Result<Option<Progress>, Failed> {
+    ) -> ApiResult<Option<Progress>> {
         let revision = &template.revision;
         let is_in_effect = status.revision == *revision;
 
@@ -313,7 +312,7 @@ impl Sidecars {
         template: &Template,
         census: &Census,
         lagging: &[SidecarRestart],
-    ) -> Result<Progress, Failed> {
+    ) -> ApiResult<Progress> {
         let revision = &template.revision;
         let witnesses =
             troubles::witnesses(status.witnesses.as_ref(), revision, None).unwrap_or_default();
@@ -345,7 +344,7 @@ impl Sidecars {
         Ok(progress)
     }
 
-    async fn read(&self, restart: &SidecarRestart) -> Result<Option<(Url, Value)>, Failed> {
+    async fn read(&self, restart: &SidecarRestart) -> ApiResult<Option<(Url, Value)>> {
         let Some(kind) = WORKLOADS.iter().find(|kind| kind.kind == restart.kind) else {
             return Ok(None);
         };
@@ -358,11 +357,7 @@ impl Sidecars {
     }
 
     /// Restarts a workload, unless that has been done.
-    async fn restart(
-        &self,
-        restart: &SidecarRestart,
-        template: &Template,
-    ) -> Result<Attempt, Failed> {
+    async fn restart(&self, restart: &SidecarRestart, template: &Template) -> ApiResult<Attempt> {
         let Some((url, live)) = self.read(restart).await? else {
             return Ok(Attempt::Made(Health::Healthy));
         };
@@ -374,10 +369,11 @@ impl Sidecars {
             .patch::<IgnoredAny>(&self.context.client, Patch::Merge, &patch)
             .await
         {
-            Err(error) if matches!(refusal(&error), Some(400 | 403 | 422)) => {
+            Err(
+                error @ (ApiError::BadRequest(_) | ApiError::Forbidden(_) | ApiError::Invalid(_)),
+            ) => {
                 return Ok(Attempt::Refused(format!(
-                    "{restart} may not be changed: {}",
-                    describe(&error)
+                    "{restart} may not be changed: {error}"
                 )));
             }
             outcome => outcome?,
@@ -394,7 +390,7 @@ impl Sidecars {
     }
 
     /// Picks the first of the owners' workloads that can be restarted.
-    async fn choose(&self, template: &Template, owners: &[&Owner]) -> Result<Progress, Failed> {
+    async fn choose(&self, template: &Template, owners: &[&Owner]) -> ApiResult<Progress> {
         let mut first_skipped = None;
         for owner in owners {
             if self.context.is_exempt(&owner.namespace) {
@@ -431,7 +427,7 @@ impl Sidecars {
         live: &Value,
         template: &Template,
         restart: &SidecarRestart,
-    ) -> Result<Option<&'static str>, Failed> {
+    ) -> ApiResult<Option<&'static str>> {
         if let Some(why) = workload::obstacle(live, template) {
             return Ok(Some(why));
         }
@@ -448,10 +444,7 @@ impl Sidecars {
     }
 
     /// Follows a ReplicaSet up to its controller.
-    async fn workload_of(
-        &self,
-        owner: &Owner,
-    ) -> Result<Option<(&'static Workload, Value)>, Failed> {
+    async fn workload_of(&self, owner: &Owner) -> ApiResult<Option<(&'static Workload, Value)>> {
         let mut reference = json!({
             "apiVersion": owner.api_version,
             "kind": owner.kind,
@@ -472,8 +465,8 @@ impl Sidecars {
                 Ok(Some(live)) if live["metadata"]["uid"] == reference["uid"] => live,
                 Ok(_) => break,
                 // An ownerReference may hold a name that no object can have.
-                Err(error) if refusal(&error) == Some(400) => break,
-                Err(error) => return Err(error.into()),
+                Err(ApiError::BadRequest(_)) => break,
+                Err(error) => return Err(error),
             };
             if kind.kind != "ReplicaSet" {
                 return Ok(Some((kind, live)));

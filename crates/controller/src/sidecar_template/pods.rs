@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, de::IgnoredAny};
 use windlass_admission::sidecar::revisions;
 use windlass_api::v1alpha1::SidecarPods;
-use windlass_service::watch::{Key, split_key};
+use windlass_client::watch::{Key, split_key};
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]

@@ -8,8 +8,11 @@ use std::{collections::BTreeMap, time::Duration};
 
 use kube::Client;
 use serde_json::{Value, json};
-use windlass_api::{fingerprint, json::Lenient};
-use windlass_service::rest::{Patch, Url};
+use windlass_api::{fingerprint, json::Lenient, resources};
+use windlass_client::{
+    ApiResult,
+    rest::{Patch, Url},
+};
 
 use crate::{script, wait::until};
 
@@ -49,12 +52,12 @@ async fn define(client: &Client, kind: &str) -> anyhow::Result<()> {
             }],
         },
     });
-    Url::new("apiextensions.k8s.io/v1", "customresourcedefinitions", "")
+    Url::all(resources::DEFINITIONS)
         .post::<Value>(client, &definition)
         .await?;
 
     let is_served = async || {
-        let url = Url::new(API_VERSION, &plural, "");
+        let url = Url::discovered(API_VERSION, &plural, "");
         url.require::<Value>(client).await.is_ok()
     };
     until(kind, is_served).await
@@ -64,7 +67,7 @@ async fn define(client: &Client, kind: &str) -> anyhow::Result<()> {
 async fn run(client: Client) {
     loop {
         let mut objects = Vec::new();
-        let _ = Url::new(API_VERSION, "machinedeployments", "")
+        let _ = Url::discovered(API_VERSION, "machinedeployments", "")
             .list(&client, |object| objects.push(object))
             .await;
 
@@ -98,14 +101,14 @@ impl Deployment<'_> {
 
     fn url(&self, resource: &str) -> Url {
         let namespace = self.object["metadata"]["namespace"].text();
-        Url::new(API_VERSION, resource, namespace)
+        Url::discovered(API_VERSION, resource, namespace)
     }
 
     fn labels(&self, set: &str) -> Value {
         json!({DEPLOYMENT_LABEL: self.name(), SET_LABEL: set})
     }
 
-    async fn reconcile(&self) -> kube::Result<()> {
+    async fn reconcile(&self) -> ApiResult<()> {
         let spec = &self.object["spec"];
         let template_hash = fingerprint::label(fingerprint::of(&spec["template"]));
         let current_set = format!("{}-{template_hash}", self.name());
@@ -154,7 +157,7 @@ impl Deployment<'_> {
     }
 
     /// A MachineSet with no Machines has an entry too.
-    async fn machines_by_set(&self) -> kube::Result<BTreeMap<String, Vec<Value>>> {
+    async fn machines_by_set(&self) -> ApiResult<BTreeMap<String, Vec<Value>>> {
         let selector = format!("{DEPLOYMENT_LABEL}={}", self.name());
         let mut sets = BTreeMap::<String, Vec<Value>>::new();
 
@@ -176,7 +179,7 @@ impl Deployment<'_> {
         Ok(sets)
     }
 
-    async fn apply_set(&self, name: &str, size: usize) -> kube::Result<()> {
+    async fn apply_set(&self, name: &str, size: usize) -> ApiResult<()> {
         let set = json!({
             "apiVersion": API_VERSION,
             "kind": "MachineSet",
@@ -189,7 +192,7 @@ impl Deployment<'_> {
         Ok(())
     }
 
-    async fn create_machine(&self, set: &str, serial: u64) -> kube::Result<()> {
+    async fn create_machine(&self, set: &str, serial: u64) -> ApiResult<()> {
         let name = format!("{}-{serial}", self.name());
         let machine = json!({
             "apiVersion": API_VERSION,
@@ -210,7 +213,7 @@ impl Deployment<'_> {
     }
 
     /// Deletes the Machines that are beyond a set's size, and finalizes those already deleted.
-    async fn shrink(&self, machines: &mut [Value], size: usize) -> kube::Result<()> {
+    async fn shrink(&self, machines: &mut [Value], size: usize) -> ApiResult<()> {
         // Those that are being deleted come first, and then those that are marked for it.
         machines.sort_by_key(|machine| (!is_deleted(machine), !is_marked(machine)));
         let surplus = machines.len().saturating_sub(size);
@@ -227,8 +230,8 @@ impl Deployment<'_> {
         Ok(())
     }
 
-    async fn finalize_machine(&self, name: &str) -> kube::Result<()> {
-        let node = Url::new("v1", "nodes", "").join(name);
+    async fn finalize_machine(&self, name: &str) -> ApiResult<()> {
+        let node = Url::all(resources::NODES).join(name);
         node.delete(self.client, json!({})).await?;
 
         let patch = json!({"metadata": {"finalizers": null}});

@@ -13,8 +13,8 @@ use axum::{
 use kube::Client;
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, sync::Mutex};
-use windlass_api::json::Lenient;
-use windlass_service::rest::Url;
+use windlass_api::{json::Lenient, resources};
+use windlass_client::rest::Url;
 
 use crate::wait::until;
 
@@ -45,7 +45,7 @@ pub async fn start(client: &Client) -> anyhow::Result<()> {
 
     // The API server creates `kube-public` a moment after it is ready.
     let publish = async || {
-        let url = Url::new("v1", "configmaps", "kube-public");
+        let url = Url::within(resources::CONFIG_MAPS, "kube-public");
         url.post::<Value>(client, &config_map).await.is_ok()
     };
     until("kube-public", publish).await

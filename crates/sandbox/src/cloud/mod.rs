@@ -5,8 +5,9 @@ mod machine_api;
 
 use kube::Client;
 use serde_json::{Value, json};
-use windlass_service::{
-    client::refusal,
+use windlass_api::resources;
+use windlass_client::{
+    ApiError, ApiResult,
     rest::{Patch, Url},
 };
 
@@ -20,7 +21,7 @@ fn provider_id(name: &str) -> String {
 }
 
 /// Registers a Node as a kubelet would: without the pool's labels and taints.
-async fn boot(client: &Client, name: &str, mut capacity: Value) -> kube::Result<()> {
+async fn boot(client: &Client, name: &str, mut capacity: Value) -> ApiResult<()> {
     capacity["pods"] = "110".into();
     let node = json!({
         "metadata": {
@@ -32,9 +33,9 @@ async fn boot(client: &Client, name: &str, mut capacity: Value) -> kube::Result<
     });
 
     // A conflict means that the Node is registered already.
-    let nodes = Url::new("v1", "nodes", "");
+    let nodes = Url::all(resources::NODES);
     match nodes.post::<Value>(client, &node).await {
-        Err(error) if refusal(&error) != Some(409) => Err(error),
+        Err(error) if !matches!(error, ApiError::Conflict(_)) => Err(error),
         _ => Ok(()),
     }
 }
@@ -42,7 +43,7 @@ async fn boot(client: &Client, name: &str, mut capacity: Value) -> kube::Result<
 /// Makes a Node unready. The object stays, as it does when a machine is switched off.
 async fn halt(client: &Client, name: &str) {
     let patch = json!({"metadata": {"annotations": {"sandbox.windlass.dev/ready": "false"}}});
-    let _ = Url::new("v1", "nodes", "")
+    let _ = Url::all(resources::NODES)
         .join(name)
         .patch::<Value>(client, Patch::Merge, &patch)
         .await;

@@ -14,7 +14,8 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use kube::Client;
 use serde_json::Value;
 use tokio::sync::watch;
-use windlass_service::watch::{Key, Watch, resource, together};
+use windlass_api::resources;
+use windlass_client::watch::{Key, Watch, together};
 
 use crate::{credentials::Credentials, process::Places, routes::Routes};
 
@@ -35,8 +36,7 @@ pub async fn run(site: &Site) {
 }
 
 async fn run_pods(site: &Site) {
-    let bound_pods =
-        Watch::new(&site.client, resource("v1", "Pod", "pods")).fields("spec.nodeName!=");
+    let bound_pods = Watch::new(&site.client, resources::PODS).fields("spec.nodeName!=");
     let mut batches = together([((), bound_pods)]);
 
     // Dropping a pod's sender tells its task that the object has gone.

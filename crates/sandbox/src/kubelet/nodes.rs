@@ -6,10 +6,11 @@ use futures::StreamExt;
 use jiff::Timestamp;
 use kube::Client;
 use serde_json::{Value, json};
-use windlass_api::{condition::whole_seconds, json::Lenient};
-use windlass_service::{
+use windlass_api::{condition::whole_seconds, json::Lenient, resources};
+use windlass_client::{
+    ApiResult,
     rest::{Patch, Url},
-    watch::{Key, Watch, resource, together},
+    watch::{Key, Watch, together},
 };
 
 use crate::{script, wait::until};
@@ -20,7 +21,7 @@ const ZONE_COUNT: usize = 3;
 /// Creates the first nodes, and waits until they are ready.
 pub async fn register(client: &Client, count: usize) -> anyhow::Result<()> {
     for index in 0..count {
-        let url = Url::new("v1", "nodes", "");
+        let url = Url::all(resources::NODES);
         url.post::<Value>(client, &new_node(index)).await?;
     }
 
@@ -45,9 +46,9 @@ fn new_node(index: usize) -> Value {
     })
 }
 
-async fn count_ready(client: &Client) -> kube::Result<usize> {
+async fn count_ready(client: &Client) -> ApiResult<usize> {
     let mut ready = 0;
-    Url::new("v1", "nodes", "")
+    Url::all(resources::NODES)
         .list(client, |node| {
             if ready_status(&node) == Some("True") {
                 ready += 1;
@@ -67,7 +68,7 @@ fn ready_status(node: &Value) -> Option<&str> {
 
 /// Reports every node's readiness, and renews its lease.
 pub async fn keep_alive(client: &Client) {
-    let watch = Watch::new(client, resource("v1", "Node", "nodes"));
+    let watch = Watch::new(client, resources::NODES);
     let mut batches = together::<(), Value>([((), watch)]);
     let mut uids: HashMap<Key, Value> = HashMap::new();
     let mut renewal = tokio::time::interval(LEASE_RENEWAL_PERIOD);
@@ -112,7 +113,7 @@ async fn report_readiness(client: &Client, name: &str, node: &Value) {
     });
     let patch = json!({"status": {"conditions": [condition]}});
 
-    let url = Url::new("v1", "nodes", "").join(name).join("status");
+    let url = Url::all(resources::NODES).join(name).join("status");
     let _ = url.patch::<Value>(client, Patch::Strategic, &patch).await;
 }
 
@@ -131,6 +132,6 @@ async fn renew_lease(client: &Client, name: &str, uid: &Value) {
         },
     });
 
-    let url = Url::new("coordination.k8s.io/v1", "leases", "kube-node-lease").join(name);
+    let url = Url::within(resources::LEASES, "kube-node-lease").join(name);
     let _ = url.patch::<Value>(client, Patch::Apply, &lease).await;
 }

@@ -4,9 +4,9 @@ use std::{net::Ipv4Addr, time::Duration};
 
 use serde_json::{Value, json};
 use tokio::{sync::watch, time::sleep};
-use windlass_api::json::Lenient;
-use windlass_service::{
-    client::refusal,
+use windlass_api::{json::Lenient, resources};
+use windlass_client::{
+    ApiError, ApiResult,
     rest::{Patch, Url},
 };
 
@@ -26,11 +26,11 @@ pub struct Pod<'a> {
 impl Pod<'_> {
     fn url(&self) -> Url {
         let metadata = &self.object.borrow()["metadata"];
-        Url::new("v1", "pods", metadata["namespace"].text()).join(metadata["name"].text())
+        Url::within(resources::PODS, metadata["namespace"].text()).join(metadata["name"].text())
     }
 
     pub async fn read_node(&self, name: &str) -> Option<Value> {
-        let url = Url::new("v1", "nodes", "").join(name);
+        let url = Url::all(resources::NODES).join(name);
         let get = async || url.clone().get::<Value>(&self.site.client).await;
         retry(get).await.flatten()
     }
@@ -73,7 +73,7 @@ impl Pod<'_> {
 }
 
 /// Repeats a request until the API server accepts it, or refuses it for good.
-async fn retry<T>(request: impl AsyncFn() -> kube::Result<T>) -> Option<T> {
+async fn retry<T>(request: impl AsyncFn() -> ApiResult<T>) -> Option<T> {
     loop {
         match request().await {
             Ok(response) => return Some(response),
@@ -83,6 +83,6 @@ async fn retry<T>(request: impl AsyncFn() -> kube::Result<T>) -> Option<T> {
     }
 }
 
-fn is_transient(error: &kube::Error) -> bool {
-    refusal(error).is_none_or(|code| code == 429 || code >= 500)
+fn is_transient(error: &ApiError) -> bool {
+    error.is_inconclusive() || matches!(error, ApiError::TooManyRequests(_))
 }

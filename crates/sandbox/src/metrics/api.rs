@@ -10,8 +10,8 @@ use axum::{
 use jiff::Timestamp;
 use kube::Client;
 use serde_json::{Map, Value, json};
-use windlass_api::{condition::whole_seconds, json::Lenient};
-use windlass_service::{discovery::Discovery, rest::Url};
+use windlass_api::{condition::whole_seconds, json::Lenient, resources};
+use windlass_client::{discovery::Discovery, rest::Url};
 
 use crate::script;
 
@@ -180,13 +180,14 @@ impl Request<'_> {
     }
 
     async fn read_pods(&self) -> Option<Vec<Value>> {
-        let url = Url::new("v1", "pods", self.namespace).query("labelSelector", self.selector);
+        let url =
+            Url::within(resources::PODS, self.namespace).query("labelSelector", self.selector);
         let mut list = self.read(url).await?;
         Some(std::mem::take(list["items"].list()))
     }
 
     async fn read_namespace(&self) -> Option<Value> {
-        let url = Url::new("v1", "namespaces", "").join(self.namespace);
+        let url = Url::all(resources::NAMESPACES).join(self.namespace);
         self.read(url).await
     }
 
@@ -196,7 +197,7 @@ impl Request<'_> {
         let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
         let api_version = discovery.preferred(client, group).await.ok()??;
 
-        let url = Url::new(&api_version, plural, self.namespace).join(name);
+        let url = Url::discovered(&api_version, plural, self.namespace).join(name);
         self.read(url).await
     }
 

@@ -25,7 +25,8 @@ use tokio_rustls::{
         pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     },
 };
-use windlass_service::rest::Url;
+use windlass_api::resources;
+use windlass_client::rest::Url;
 
 use self::api::{APIS, Api};
 use crate::{
@@ -89,7 +90,7 @@ async fn create_service(client: &Client) -> anyhow::Result<()> {
     });
 
     let create = async || {
-        let url = Url::new("v1", "services", "kube-system");
+        let url = Url::within(resources::SERVICES, "kube-system");
         url.post::<Value>(client, &service).await.is_ok()
     };
     until("kube-system", create).await
@@ -109,7 +110,7 @@ async fn register(client: &Client, api: &Api, port: u16) -> anyhow::Result<()> {
             "service": {"namespace": "kube-system", "name": "metrics", "port": port},
         },
     });
-    Url::new("apiregistration.k8s.io/v1", "apiservices", "")
+    Url::all(resources::API_SERVICES)
         .post::<Value>(client, &api_service)
         .await?;
 

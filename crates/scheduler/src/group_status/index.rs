@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
-use windlass_service::{
+use windlass_client::{
     status::Update,
     watch::{Key, split_key},
 };

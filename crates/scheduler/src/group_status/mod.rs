@@ -10,12 +10,12 @@ use futures::StreamExt;
 use kube::Client;
 use serde_json::Value;
 use tokio::time::MissedTickBehavior;
-use windlass_placement::POD_GROUP_LABEL;
-use windlass_service::{
-    client::describe,
+use windlass_api::resources;
+use windlass_client::{
     status::Update,
-    watch::{Key, Watch, resource, together},
+    watch::{Key, Watch, together},
 };
+use windlass_placement::POD_GROUP_LABEL;
 
 use crate::shared::Shared;
 use index::GroupIndex;
@@ -37,9 +37,9 @@ pub async fn run(client: &Client, shared: &Shared, profiles: &[Arc<str>]) {
 }
 
 async fn follow_groups(client: &Client, shared: &Shared, profiles: &[Arc<str>]) {
-    let kind = resource("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups");
+    let kind = resources::POD_GROUPS;
     let mut group_batches = together::<(), Value>([((), Watch::new(client, kind.clone()))]);
-    let pod_watch = Watch::new(client, resource("v1", "Pod", "pods")).labels(POD_GROUP_LABEL);
+    let pod_watch = Watch::new(client, resources::PODS).labels(POD_GROUP_LABEL);
     let mut pod_batches = together::<(), Member>([((), pod_watch)]);
 
     let is_ours = |pod: &Member| {
@@ -52,11 +52,11 @@ async fn follow_groups(client: &Client, shared: &Shared, profiles: &[Arc<str>]) 
         Some(blocker.message)
     };
     let write = async |group: &Key, update: Update<'_>| {
-        let outcome = update.write(client, &kind).await;
+        let outcome = update.write(client, kind).await;
         if let Err(error) = &outcome {
             tracing::warn!(
                 group = &**group,
-                error = describe(error),
+                %error,
                 "cannot write a PodGroup's status"
             );
         }

@@ -5,8 +5,8 @@ use std::collections::{BTreeSet, HashMap};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use windlass_api::{condition::whole_seconds, json::Lenient};
+use windlass_client::{status::Update, watch::Key};
 use windlass_placement::NO_CONTROLLER;
-use windlass_service::{status::Update, watch::Key};
 
 use super::member::Member;
 

@@ -6,8 +6,8 @@ use kube::Client;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use windlass_api::v1alpha1::spec_hash;
+use windlass_client::rest::Patch;
 use windlass_placement::{PluginFuture, Pod, Reservation, Steps};
-use windlass_service::{client::describe, rest::Patch};
 
 use crate::{
     approval::{self, ApprovedBy},
@@ -103,7 +103,7 @@ impl<'a> Member<'a> {
         if let Err(error) = written {
             tracing::debug!(
                 pod = &*self.pod.key,
-                error = describe(&error),
+                %error,
                 "cannot write a nomination"
             );
         }
@@ -226,7 +226,7 @@ impl<'a> Member<'a> {
         match get_pod(client, &self.pod).await {
             Ok(Some(stored)) => Ok(stored),
             Ok(None) => Err(Setback::error("the pod has been deleted".to_owned())),
-            Err(error) => Err(Setback::error(describe(&error))),
+            Err(error) => Err(Setback::error(error.to_string())),
         }
     }
 }

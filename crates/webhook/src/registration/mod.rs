@@ -12,13 +12,15 @@ use kube::Client;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use windlass_admission::Interests;
-use windlass_api::json::Lenient;
-use windlass_service::{
-    client::{describe, refusal},
+use windlass_api::{json::Lenient, resources};
+use windlass_client::{
+    ApiError,
+    rest::{Patch, Url},
+    watch::{Watch, together},
+};
+use windlass_server::{
     health::Gate,
     lease::{Candidacy, Leadership},
-    rest::{Patch, Url},
-    watch::{Watch, resource, together},
 };
 
 use crate::{
@@ -116,7 +118,11 @@ impl Registrar {
 
     async fn keep_registered(mut self, name: &str) {
         let watches = KINDS.map(|ConfigurationKind { kind, plural }| {
-            Watch::new(&self.client, resource(API_VERSION, kind, plural)).named(name)
+            Watch::new(
+                &self.client,
+                resources::discovered(API_VERSION, kind, plural),
+            )
+            .named(name)
         });
         let mut batches = together::<usize, Value>(watches.into_iter().enumerate());
         let mut configurations = [Value::Null, Value::Null];
@@ -231,15 +237,15 @@ impl Registrar {
                 "metadata": {"resourceVersion": stored["metadata"]["resourceVersion"]},
                 "webhooks": webhooks,
             });
-            let url = Url::new(API_VERSION, plural, "").join(name);
+            let url = Url::discovered(API_VERSION, plural, "").join(name);
             let outcome = url.patch(&self.client, Patch::Merge, &patch).await;
             tokio::time::sleep(MIN_WRITE_INTERVAL).await;
 
             match outcome {
                 Ok(written) => *stored = written,
-                Err(error) if refusal(&error) == Some(409) => return Repair::Conflict,
+                Err(ApiError::Conflict(_)) => return Repair::Conflict,
                 Err(error) => {
-                    let cause = describe(&error);
+                    let cause = error.to_string();
                     return Repair::Failed(format!("cannot update the {kind} {name:?}: {cause}"));
                 }
             }

@@ -14,13 +14,13 @@ use jiff::Timestamp;
 use kube::Client;
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use windlass_api::json::Lenient;
-use windlass_service::{
-    Server,
-    client::{Lane, refusal},
+use windlass_api::{json::Lenient, resources};
+use windlass_client::{
+    ApiError, ApiResult,
     rest::{Patch, Url},
-    watch::{Change, Watch, resource},
+    watch::{Change, Watch},
 };
+use windlass_server::{Server, connection::Lane};
 
 use super::{
     Identity, ServingCa, Terminator,
@@ -139,7 +139,7 @@ impl Keeper {
     }
 
     pub async fn run(mut self) {
-        let watch = Watch::new(&self.client, resource("v1", "Secret", "secrets"))
+        let watch = Watch::new(&self.client, resources::SECRETS)
             .within(&self.namespace)
             .named(&self.secret_name);
         let mut changes = pin!(watch.changes::<Value>());
@@ -183,9 +183,9 @@ impl Keeper {
     async fn store(&self, secret: &Value, next: &Credentials) {
         let name = self.secret_name.as_str();
         let data = secret_data(next);
-        let secrets = Url::new("v1", "secrets", &self.namespace);
+        let secrets = Url::within(resources::SECRETS, &self.namespace);
 
-        let outcome: kube::Result<Value> = match secret["metadata"].get("resourceVersion") {
+        let outcome: ApiResult<Value> = match secret["metadata"].get("resourceVersion") {
             None => {
                 let mut metadata = secret["metadata"].clone();
                 *metadata.slot("name") = name.into();
@@ -204,7 +204,7 @@ impl Keeper {
         match outcome {
             Ok(_) => tracing::info!(secret = name, "stored a new certificate"),
             // Another replica was first.
-            Err(error) if refusal(&error) == Some(409) => {}
+            Err(ApiError::Conflict(_)) => {}
             Err(error) => tracing::warn!(secret = name, %error, "cannot store a certificate"),
         }
     }

@@ -15,7 +15,7 @@ use rustls::{
 };
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
-use windlass_service::{Server, health::Gate, metrics::Gauge};
+use windlass_server::{Server, health::Gate, metrics::Gauge};
 
 pub use bundle::{ForeignCas, ServingCa};
 pub use files::Files;

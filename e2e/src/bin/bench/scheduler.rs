@@ -7,14 +7,14 @@ use std::{
 
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
-use windlass_api::json::Lenient;
+use windlass_api::{json::Lenient, resources};
+use windlass_client::rest::Url;
 use windlass_e2e::{
     cluster::Cluster,
     merged,
     programs::{Running, tethered},
     within,
 };
-use windlass_service::rest::Url;
 
 use windlass_e2e::usage;
 
@@ -85,7 +85,7 @@ fn compare_throughput(filter: &str, windlass_only: bool) {
 }
 
 fn await_pods(cluster: &Cluster, fields: &str, exist: bool) -> Instant {
-    let url = Url::new("v1", "pods", "bench")
+    let url = Url::within(resources::PODS, "bench")
         .query("fieldSelector", fields)
         .query("limit", "1");
     while cluster
@@ -220,7 +220,7 @@ fn bind_alone(cluster: &Cluster, nodes: usize, pods: usize) -> f64 {
     let bind = async |index: usize| {
         let name = format!("pod-{index}");
         let binding = json!({"metadata": {"name": name}, "target": {"name": format!("node-{}", index % nodes)}});
-        Url::new("v1", "pods", "bench")
+        Url::within(resources::PODS, "bench")
             .join(&name)
             .join("binding")
             .post::<Value>(&cluster.client, &binding)

@@ -7,7 +7,7 @@ use kube::Client;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use windlass_api::{json::Lenient, v1alpha1::ClusterApiProvider};
-use windlass_service::{
+use windlass_client::{
     discovery::Discovery,
     rest::{Patch, Url},
 };
@@ -184,7 +184,7 @@ impl MachineDeployment {
     }
 
     fn url(&self, resource: &str) -> Url {
-        Url::new(&self.api_version, resource, &self.spec.namespace)
+        Url::discovered(&self.api_version, resource, &self.spec.namespace)
     }
 
     async fn read(&self) -> Result<Value, Fault> {

@@ -5,12 +5,11 @@ use std::collections::HashSet;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
-use windlass_api::{decode::typed, json::Lenient, v1alpha1::HttpProvider};
-use windlass_service::{
-    client::describe,
+use windlass_api::{decode::typed, json::Lenient, resources, v1alpha1::HttpProvider};
+use windlass_client::rest::Url;
+use windlass_server::{
     lease::Leadership,
     outside::{Endpoint, Method},
-    rest::Url,
 };
 
 use super::{Fault, Listed, Listing};
@@ -28,14 +27,11 @@ pub struct MachineApi {
 }
 
 async fn read_secret(context: &Context, home: &str, name: &str) -> Result<Value, Fault> {
-    let url = Url::new("v1", "secrets", home).join(name);
+    let url = Url::within(resources::SECRETS, home).join(name);
     url.require(&context.client).await.map_err(|error| {
         let advice =
             format!("create it in {home}, and list it in the chart's controller.providerSecrets");
-        Fault::Refused(format!(
-            "spec.provider.http.secretName: {}; {advice}",
-            describe(&error)
-        ))
+        Fault::Refused(format!("spec.provider.http.secretName: {error}; {advice}"))
     })
 }
 

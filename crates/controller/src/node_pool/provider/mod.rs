@@ -4,7 +4,7 @@ mod cluster_api;
 mod http;
 
 use serde::Deserialize;
-use windlass_service::client::{describe, refusal};
+use windlass_client::ApiError;
 
 use self::{cluster_api::MachineDeployment, http::MachineApi};
 use super::{Pool, Pools};
@@ -53,12 +53,12 @@ pub enum Fault {
     Stale,
 }
 
-impl From<kube::Error> for Fault {
-    fn from(error: kube::Error) -> Self {
-        match refusal(&error) {
-            Some(409) => Self::Stale,
-            Some(400..500) => Self::Refused(describe(&error)),
-            _ => Self::Unknown(describe(&error)),
+impl From<ApiError> for Fault {
+    fn from(error: ApiError) -> Self {
+        match error {
+            ApiError::Conflict(_) => Self::Stale,
+            _ if error.is_inconclusive() => Self::Unknown(error.to_string()),
+            _ => Self::Refused(error.to_string()),
         }
     }
 }

@@ -13,7 +13,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 use windlass_api::{image::Image, json::Lenient};
-use windlass_service::rest::Url;
+use windlass_client::rest::Url;
 
 use super::{Site, pod::Pod, status::State};
 use crate::routes::Route;
@@ -116,7 +116,7 @@ impl<'a> Container<'a> {
     }
 
     fn url(&self, resource: &str, name: &Value) -> Url {
-        Url::new("v1", resource, self.namespace()).join(name.text())
+        Url::discovered("v1", resource, self.namespace()).join(name.text())
     }
 
     fn set_ready(&self, is_ready: bool) {

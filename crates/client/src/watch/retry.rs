@@ -9,7 +9,7 @@ use kube::{
 };
 
 use super::{Viewed, Watch, Watchable};
-use crate::{client::backoff, errors::refusal, outages::Outages};
+use crate::{ApiError, backoff, outages::Outages};
 
 /// This many failures with no event between them are an outage.
 const OUTAGE_FAILURES: u32 = 3;
@@ -87,9 +87,9 @@ impl<T: Watchable> RetryingWatcher<T> {
     }
 
     fn handle_error(&mut self, error: &watcher::Error) -> Events<T> {
-        let status = refusal_to_start(error);
-        let is_not_installed = status == Some(404);
-        let is_forbidden = status == Some(403);
+        let failure = failure_to_start(error);
+        let is_not_installed = matches!(failure, Some(ApiError::NotFound(_)));
+        let is_forbidden = matches!(failure, Some(ApiError::Forbidden(_)));
         if is_not_installed || (is_forbidden && self.is_optional) {
             if is_forbidden && self.failures == 0 {
                 tracing::warn!(
@@ -129,11 +129,11 @@ impl<T: Watchable> RetryingWatcher<T> {
     }
 }
 
-/// Returns the HTTP status with which the API server refused to list or to begin a watch.
-fn refusal_to_start(error: &watcher::Error) -> Option<u16> {
+/// Returns why a list failed, or why a watch could not begin.
+fn failure_to_start(error: &watcher::Error) -> Option<ApiError> {
     match error {
         watcher::Error::InitialListFailed(cause) | watcher::Error::WatchStartFailed(cause) => {
-            refusal(cause)
+            Some(cause.into())
         }
         _ => None,
     }

@@ -6,7 +6,7 @@ use anyhow::Context;
 use tokio::{runtime, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Flags, client::Connection, health::Health, metrics::Metrics, net};
+use crate::{Flags, connection::Connection, health::Health, metrics::Metrics, net};
 
 /// This is less than a pod's default grace period of 30 s.
 const DRAIN_LIMIT: Duration = Duration::from_secs(25);
@@ -46,7 +46,6 @@ pub fn run(
     }
 }
 
-#[cfg(unix)]
 fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
 
@@ -54,15 +53,6 @@ fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-    })
-}
-
-/// The plugin links this crate, and is built for Windows too.
-#[cfg(windows)]
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    let mut interrupt = tokio::signal::windows::ctrl_c()?;
-    Ok(async move {
-        interrupt.recv().await;
     })
 }
 

@@ -10,15 +10,16 @@ use windlass_api::{
     json::Lenient,
     platform::{DeviceClass, Platform},
     pod::limit_range::{LimitRange, LimitRanges},
+    resources,
     version::KubeVersion,
 };
-
-use crate::{
-    health::Gate,
+use windlass_client::{
     outages::Outages,
     version,
-    watch::{Change, Key, Watch, resource, split_key},
+    watch::{Change, Key, Watch, split_key},
 };
+
+use crate::health::Gate;
 
 #[derive(Clone, Default)]
 pub struct Namespaces {
@@ -67,12 +68,10 @@ impl Namespaces {
     /// Follows the cluster for ever. Opens `loaded` once all is known.
     pub async fn follow(self, client: Client, loaded: Gate) {
         let watch = |kind, plural| {
-            Watch::new(&client, resource("v1", kind, plural)).reporting_to(&self.outages)
+            Watch::new(&client, resources::discovered("v1", kind, plural))
+                .reporting_to(&self.outages)
         };
-        let classes = Watch::new(
-            &client,
-            resource(DeviceClass::API_VERSION, "DeviceClass", "deviceclasses"),
-        );
+        let classes = Watch::new(&client, resources::DEVICE_CLASSES);
         let watches = [
             watch("Namespace", "namespaces")
                 .changes()

@@ -9,7 +9,7 @@ use windlass_api::{
 };
 
 use crate::{
-    errors::refusal,
+    ApiResult,
     rest::{Patch, Url},
 };
 
@@ -66,7 +66,7 @@ impl<'a> Update<'a> {
 
     /// Writes only on change, and only onto the version that was read: a conflict or a deleted
     /// object is no error, since a watch event for it is on its way.
-    pub async fn write(self, client: &Client, resource: &ApiResource) -> kube::Result<()> {
+    pub async fn write(self, client: &Client, resource: impl Into<ApiResource>) -> ApiResult<()> {
         let stored = &self.object["status"];
         let is_unchanged = self
             .fields
@@ -81,11 +81,11 @@ impl<'a> Update<'a> {
             "metadata": {"resourceVersion": metadata["resourceVersion"]},
             "status": self.fields,
         });
-        let url = Url::of(resource, metadata["namespace"].text())
+        let url = Url::of(&resource.into(), metadata["namespace"].text())
             .join(metadata["name"].text())
             .join("status");
         match url.patch::<IgnoredAny>(client, Patch::Merge, &patch).await {
-            Err(error) if !matches!(refusal(&error), Some(404 | 409)) => Err(error),
+            Err(error) if !error.is_outdated() => Err(error),
             _ => Ok(()),
         }
     }

@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::candidate::Candidate;
 pub use crate::leadership::Leadership;
+
 use crate::{Server, leadership::Term};
 
 #[derive(Clone, Debug)]

@@ -10,7 +10,7 @@ use kube::Client;
 use serde_json::Value;
 use windlass_api::json::{Lenient, split_api_version};
 
-use crate::rest::Url;
+use crate::{ApiResult, rest::Url};
 
 /// How long an answer is trusted. What does not exist is asked about each time.
 const CACHE_TTL: Duration = Duration::from_secs(300);
@@ -39,7 +39,7 @@ impl Discovery {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn read(&self, client: &Client, url: Url) -> kube::Result<Arc<Value>> {
+    async fn read(&self, client: &Client, url: Url) -> ApiResult<Arc<Value>> {
         if let Some(cached) = self.cache().get(&url)
             && cached.read_at.elapsed() < CACHE_TTL
         {
@@ -58,7 +58,7 @@ impl Discovery {
     }
 
     /// The `apiVersion` that the API server prefers for a group, if it has the group.
-    pub async fn preferred(&self, client: &Client, group: &str) -> kube::Result<Option<String>> {
+    pub async fn preferred(&self, client: &Client, group: &str) -> ApiResult<Option<String>> {
         if group.is_empty() {
             return Ok(Some("v1".to_owned()));
         }
@@ -69,7 +69,7 @@ impl Discovery {
     }
 
     /// Every `apiVersion` of a named group.
-    pub async fn versions(&self, client: &Client, group: &str) -> kube::Result<Vec<String>> {
+    pub async fn versions(&self, client: &Client, group: &str) -> ApiResult<Vec<String>> {
         let answer = self.read(client, Url::raw("/apis").join(group)).await?;
         Ok(answer["versions"]
             .items()
@@ -78,19 +78,19 @@ impl Discovery {
             .collect())
     }
 
-    /// As `Url::new`, where the version may be `*`.
+    /// As `Url::discovered`, where the version may be `*`.
     pub async fn collection(
         &self,
         client: &Client,
         api_version: &str,
         plural: &str,
         namespace: &str,
-    ) -> kube::Result<Url> {
+    ) -> ApiResult<Url> {
         let preferred = match api_version.strip_suffix("/*") {
             Some(group) => self.preferred(client, group).await?,
             None => None,
         };
-        Ok(Url::new(
+        Ok(Url::discovered(
             preferred.as_deref().unwrap_or(api_version),
             plural,
             namespace,
@@ -98,7 +98,7 @@ impl Discovery {
     }
 
     /// The APIResources of a version, without their subresources. Empty if it is not served.
-    pub async fn resources(&self, client: &Client, api_version: &str) -> kube::Result<Vec<Value>> {
+    pub async fn resources(&self, client: &Client, api_version: &str) -> ApiResult<Vec<Value>> {
         let listed = self.read(client, Url::version(api_version)).await?;
         Ok(listed["resources"]
             .items()
@@ -115,7 +115,7 @@ impl Discovery {
         client: &Client,
         api_version: &str,
         kind: &str,
-    ) -> kube::Result<Option<Served>> {
+    ) -> ApiResult<Option<Served>> {
         let (group, version) = split_api_version(api_version);
         let given = (!version.is_empty()).then(|| api_version.to_owned());
         let preferred = self.preferred(client, group).await?;

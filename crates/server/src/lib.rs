@@ -10,12 +10,9 @@
 #![forbid(unsafe_code)]
 
 pub mod audit;
-pub mod client;
-pub mod discovery;
-mod errors;
+pub mod connection;
 pub mod events;
 mod flags;
-pub mod handover;
 pub mod health;
 mod leadership;
 pub mod lease;
@@ -23,14 +20,9 @@ mod limiter;
 pub mod metrics;
 pub mod namespaces;
 pub mod net;
-pub mod outages;
 pub mod outside;
-pub mod rest;
 mod server;
-pub mod status;
 mod transport;
-pub mod version;
-pub mod watch;
 
 pub use flags::{Flags, rate};
 pub use server::{Server, Tasks, run};

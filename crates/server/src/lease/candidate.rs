@@ -15,10 +15,11 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{Candidacy, Settings};
+use windlass_client::{ApiError, ApiResult};
+
 use crate::{
     Server,
-    client::Lane,
-    errors::{describe, refusal},
+    connection::Lane,
     leadership::{Leadership, Term},
     metrics::{Gauge, Labelled},
 };
@@ -116,7 +117,7 @@ impl Candidate {
     }
 
     /// A failed attempt leaves the term as it is, to run out by the clock.
-    fn update_term(&self, outcome: Result<kube::Result<Claim>, Elapsed>, began: Instant) {
+    fn update_term(&self, outcome: Result<ApiResult<Claim>, Elapsed>, began: Instant) {
         let lease = &self.settings.name;
         match outcome {
             Ok(Ok(Claim::Held)) => {
@@ -127,9 +128,9 @@ impl Candidate {
                 let _ = self.term.send(Term::Follower);
             }
             // Another write came first, and the next attempt will read it.
-            Ok(Err(error)) if refusal(&error) == Some(409) => {}
+            Ok(Err(ApiError::Conflict(_))) => {}
             Ok(Err(error)) => {
-                tracing::warn!(lease, error = describe(&error), "cannot claim the lease");
+                tracing::warn!(lease, %error, "cannot claim the lease");
             }
             Err(_) => tracing::warn!(lease, "the API server did not answer about the lease"),
         }
@@ -181,7 +182,7 @@ impl Candidate {
         holder(lease) == Some(self.identity.as_str())
     }
 
-    async fn claim(&mut self) -> kube::Result<Claim> {
+    async fn claim(&mut self) -> ApiResult<Claim> {
         let stored = self.api.get_opt(&self.settings.name).await?;
 
         // A deleted Lease may still have a leader who acts on it, so the last one seen is kept
@@ -256,7 +257,7 @@ impl Candidate {
         lease
     }
 
-    async fn release(&self) -> kube::Result<()> {
+    async fn release(&self) -> ApiResult<()> {
         let stored = self.api.get_opt(&self.settings.name).await?;
         if let Some(mut lease) = stored
             && self.is_ours(&lease)

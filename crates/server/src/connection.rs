@@ -11,14 +11,13 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
 };
 use tower::{BoxError, ServiceExt};
+use windlass_client::rest::Url;
 
-pub use crate::errors::{describe, is_out_of_reach, refusal};
 use crate::{
     Flags,
     leadership::Leadership,
     limiter::Limiter,
     metrics::{Counter, Labelled, Metrics},
-    rest::Url,
     transport::{self, Sharing, Transport},
 };
 
@@ -189,11 +188,4 @@ fn retry_after(response: &Response<Incoming>) -> Duration {
     let value = response.headers().get(header::RETRY_AFTER);
     let seconds = value.and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
     Duration::from_secs(seconds.unwrap_or(1).min(10))
-}
-
-/// Doubles from a quarter of a second up to `limit`, with jitter.
-pub fn backoff(failures: u32, limit: Duration) -> Duration {
-    (Duration::from_millis(250) * (1 << failures.min(12)))
-        .min(limit)
-        .mul_f64(0.75 + fastrand::f64() / 4.0)
 }

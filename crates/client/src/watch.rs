@@ -13,11 +13,10 @@ use futures::{
 };
 use kube::{
     Client,
-    api::{ApiResource, GroupVersionKind},
+    api::ApiResource,
     runtime::watcher::{self, Event},
 };
 use serde::de::DeserializeOwned;
-use windlass_api::json::split_api_version;
 pub use windlass_api::key::{Key, split_key};
 
 pub use self::viewed::Viewed;
@@ -26,11 +25,6 @@ use crate::outages::Outages;
 
 /// The field selector for pods that have not finished.
 pub const LIVE_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
-
-pub fn resource(api_version: &str, kind: &str, plural: &str) -> ApiResource {
-    let (group, version) = split_api_version(api_version);
-    ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), plural)
-}
 
 #[derive(Debug)]
 pub enum Change<T> {
@@ -54,10 +48,10 @@ pub struct Watch {
 
 impl Watch {
     /// Watches every object of a resource, in every namespace.
-    pub fn new(client: &Client, resource: ApiResource) -> Self {
+    pub fn new(client: &Client, resource: impl Into<ApiResource>) -> Self {
         Self {
             client: client.clone(),
-            resource,
+            resource: resource.into(),
             namespace: None,
             config: watcher::Config::default(),
             outages: None,

@@ -7,7 +7,10 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use windlass_api::{API_VERSION, json::Lenient};
 
-use crate::rest::{Patch, Url};
+use crate::{
+    ApiResult,
+    rest::{Patch, Url},
+};
 
 const HPA: &str = "horizontalpodautoscaler";
 
@@ -30,10 +33,10 @@ pub async fn scalers(
     namespace: &str,
     kind: &str,
     name: &str,
-) -> kube::Result<Vec<Scaler>> {
+) -> ApiResult<Vec<Scaler>> {
     let mut found = Vec::new();
     for (api_version, scaler_kind) in [("autoscaling/v2", HPA), (API_VERSION, "autoscaler")] {
-        let collection = Url::new(api_version, &format!("{scaler_kind}s"), namespace);
+        let collection = Url::discovered(api_version, &format!("{scaler_kind}s"), namespace);
         let visit = |scaler: Value| {
             let target = &scaler["spec"]["scaleTargetRef"];
             if target["kind"] == kind && target["name"] == name {
@@ -58,7 +61,7 @@ impl Scaler {
         &self,
         client: &Client,
         [api_version, kind, name]: [&str; 3],
-    ) -> kube::Result<()> {
+    ) -> ApiResult<()> {
         let target = json!({"apiVersion": api_version, "kind": kind, "name": name});
         let patch = json!({"spec": {"scaleTargetRef": target}});
 

@@ -13,14 +13,16 @@ use rustc_hash::FxHashMap;
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::sync::Notify;
-use windlass_api::key::split_key;
+use windlass_api::{key::split_key, resources};
+use windlass_client::{
+    ApiError, ApiResult,
+    rest::{Patch, Url},
+};
 
 use crate::{
     Server, audit,
-    client::{Connection, Lane},
-    errors::{describe, refusal},
+    connection::{Connection, Lane},
     metrics::Counter,
-    rest::{Patch, Url},
 };
 
 /// Events that may wait, and events that are remembered so that a repeat can be counted.
@@ -169,26 +171,21 @@ impl Recorder {
                 Ok(_) => {}
                 Err(error) => {
                     self.dropped.inc();
-                    tracing::debug!(error = describe(&error), "cannot write an event");
+                    tracing::debug!(%error, "cannot write an event");
                 }
             }
         }
     }
 
     /// Adds to the series that was written `before` if it still exists, or else creates an Event.
-    async fn write(
-        &self,
-        event: &Event,
-        count: u32,
-        before: Option<Series>,
-    ) -> kube::Result<Series> {
+    async fn write(&self, event: &Event, count: u32, before: Option<Series>) -> ApiResult<Series> {
         let (namespace, name) = split_key(&event.subject.key);
         let event_namespace = if namespace.is_empty() {
             "default"
         } else {
             namespace
         };
-        let url = Url::new("events.k8s.io/v1", "events", event_namespace);
+        let url = Url::within(resources::EVENTS, event_namespace);
         let now = Timestamp::now();
         let series = |count: u32| json!({"count": count, "lastObservedTime": MicroTime(now)});
 
@@ -206,7 +203,7 @@ impl Recorder {
                         count: total,
                     });
                 }
-                Err(error) if refusal(&error) == Some(404) => {}
+                Err(ApiError::NotFound(_)) => {}
                 Err(error) => return Err(error),
             }
         }

@@ -9,7 +9,9 @@ use serde::{
 };
 use serde_json::{Value, value::RawValue};
 
-use crate::errors::refusal;
+use windlass_api::resources::Resource;
+
+use crate::{ApiError, ApiResult};
 
 /// Our name in `managedFields`. For writes other than an apply, the API server takes it from the
 /// user agent.
@@ -57,8 +59,19 @@ impl Url {
         }
     }
 
-    /// A collection: in one namespace, or with an empty `namespace` in the whole cluster.
-    pub fn new(api_version: &str, plural: &str, namespace: &str) -> Self {
+    /// The objects of the whole cluster.
+    pub fn all(resource: Resource) -> Self {
+        Self::version(resource.api_version).join(resource.plural)
+    }
+
+    /// The objects of one namespace.
+    pub fn within(resource: Resource, namespace: &str) -> Self {
+        Self::discovered(resource.api_version, resource.plural, namespace)
+    }
+
+    /// A collection of a resource that is known only at run time. As in an object's metadata, an
+    /// empty `namespace` stands for the whole cluster.
+    pub fn discovered(api_version: &str, plural: &str, namespace: &str) -> Self {
         let mut url = Self::version(api_version);
         if !namespace.is_empty() {
             url = url.join("namespaces").join(namespace);
@@ -67,7 +80,7 @@ impl Url {
     }
 
     pub fn of(resource: &ApiResource, namespace: &str) -> Self {
-        Self::new(&resource.api_version, &resource.plural, namespace)
+        Self::discovered(&resource.api_version, &resource.plural, namespace)
     }
 
     /// Adds a name or a subresource.
@@ -90,7 +103,7 @@ impl Url {
         method: Method,
         content_type: &str,
         body: Option<&Value>,
-    ) -> kube::Result<T> {
+    ) -> ApiResult<T> {
         let body = body
             .map(serde_json::to_vec)
             .transpose()
@@ -100,28 +113,27 @@ impl Url {
             .uri(self.0)
             .header(CONTENT_TYPE, content_type)
             .body(body.unwrap_or_default());
-        client
-            .request(request.map_err(kube::Error::HttpError)?)
-            .await
+        let request = request.map_err(kube::Error::HttpError)?;
+        Ok(client.request(request).await?)
     }
 
     /// As `get`, but with the server's words for what is not there.
-    pub async fn require<T: DeserializeOwned>(self, client: &Client) -> kube::Result<T> {
+    pub async fn require<T: DeserializeOwned>(self, client: &Client) -> ApiResult<T> {
         self.send(client, Method::GET, "application/json", None)
             .await
     }
 
     /// Returns `None` if there is no such object.
-    pub async fn get<T: DeserializeOwned>(self, client: &Client) -> kube::Result<Option<T>> {
+    pub async fn get<T: DeserializeOwned>(self, client: &Client) -> ApiResult<Option<T>> {
         absent_is_none(self.require(client).await)
     }
 
-    pub async fn post<T: DeserializeOwned>(self, client: &Client, body: &Value) -> kube::Result<T> {
+    pub async fn post<T: DeserializeOwned>(self, client: &Client, body: &Value) -> ApiResult<T> {
         self.send(client, Method::POST, "application/json", Some(body))
             .await
     }
 
-    pub async fn put(self, client: &Client, body: &Value) -> kube::Result<Value> {
+    pub async fn put(self, client: &Client, body: &Value) -> ApiResult<Value> {
         self.send(client, Method::PUT, "application/json", Some(body))
             .await
     }
@@ -131,7 +143,7 @@ impl Url {
         client: &Client,
         kind: Patch,
         body: &Value,
-    ) -> kube::Result<T> {
+    ) -> ApiResult<T> {
         let (url, content_type) = match kind {
             Patch::Merge => (self, "application/merge-patch+json"),
             Patch::Json => (self, "application/json-patch+json"),
@@ -148,11 +160,7 @@ impl Url {
 
     /// Tries a merge patch without storing it. Returns the API server's warnings, or `None` if it
     /// refuses.
-    pub async fn rehearse(
-        self,
-        client: &Client,
-        patch: &Value,
-    ) -> kube::Result<Option<Vec<String>>> {
+    pub async fn rehearse(self, client: &Client, patch: &Value) -> ApiResult<Option<Vec<String>>> {
         let request = Request::patch(self.query("dryRun", "All").0)
             .header(CONTENT_TYPE, "application/merge-patch+json")
             .body(patch.to_string().into_bytes().into())
@@ -173,12 +181,12 @@ impl Url {
 
     /// `preconditions` may hold a `uid` and a `resourceVersion`. An object that is gone is no
     /// error.
-    pub async fn delete(self, client: &Client, preconditions: Value) -> kube::Result<()> {
+    pub async fn delete(self, client: &Client, preconditions: Value) -> ApiResult<()> {
         self.delete_with(client, &serde_json::json!({"preconditions": preconditions}))
             .await
     }
 
-    pub async fn delete_with(self, client: &Client, options: &Value) -> kube::Result<()> {
+    pub async fn delete_with(self, client: &Client, options: &Value) -> ApiResult<()> {
         let outcome = self
             .send::<IgnoredAny>(client, Method::DELETE, "application/json", Some(options))
             .await;
@@ -188,7 +196,7 @@ impl Url {
 
     /// Hands each object of a collection to `visit`, a page at a time. Returns false if the
     /// resource does not exist.
-    pub async fn list(self, client: &Client, mut visit: impl FnMut(Value)) -> kube::Result<bool> {
+    pub async fn list(self, client: &Client, mut visit: impl FnMut(Value)) -> ApiResult<bool> {
         let unpack = |page: &mut Page<Box<RawValue>>| {
             // One tenant's object that nests too deeply must not hide all the others.
             for item in page.items.take().into_iter().flatten() {
@@ -208,7 +216,7 @@ impl Url {
 
     /// Reads a whole collection through a view that every object fits. What the view leaves out
     /// may nest to any depth.
-    pub async fn list_as<T: DeserializeOwned>(self, client: &Client) -> kube::Result<Vec<T>> {
+    pub async fn list_as<T: DeserializeOwned>(self, client: &Client) -> ApiResult<Vec<T>> {
         let mut all = Vec::new();
         self.pages(client, |page| {
             all.extend(page.items.take().into_iter().flatten())
@@ -221,7 +229,7 @@ impl Url {
         &self,
         client: &Client,
         mut visit: impl FnMut(&mut Page<T>),
-    ) -> kube::Result<bool> {
+    ) -> ApiResult<bool> {
         let mut token = String::new();
         loop {
             let url = self.clone().query("limit", "250").query("continue", &token);
@@ -238,9 +246,9 @@ impl Url {
     }
 }
 
-fn absent_is_none<T>(outcome: kube::Result<T>) -> kube::Result<Option<T>> {
+fn absent_is_none<T>(outcome: ApiResult<T>) -> ApiResult<Option<T>> {
     match outcome {
-        Err(error) if refusal(&error) == Some(404) => Ok(None),
+        Err(ApiError::NotFound(_)) => Ok(None),
         other => other.map(Some),
     }
 }
@@ -251,7 +259,7 @@ mod tests {
 
     #[test]
     fn a_name_stays_one_segment() {
-        let url = Url::new("apps/v1", "replicasets", "a")
+        let url = Url::within(windlass_api::resources::REPLICA_SETS, "a")
             .join("../../secrets/x?y#z")
             .query("q", "a&b=c");
         assert_eq!(
