@@ -3,8 +3,8 @@
 
 use std::sync::LazyLock;
 
-use windlass_admission::{Catalog, PolicySet, Review, Surroundings, bare_namespace, patch, wire};
-use windlass_api::{json::Lenient, manifest, pod::defaults};
+use windlass_admission::{Catalog, Facts, PolicySet, Stage, bare_namespace, wire};
+use windlass_api::{json::Lenient, manifest};
 
 static POLICIES: LazyLock<PolicySet> = LazyLock::new(|| {
     let mut catalog = Catalog::default();
@@ -28,31 +28,19 @@ static POLICIES: LazyLock<PolicySet> = LazyLock::new(|| {
 });
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let Ok([fields, mut object, old_object]) = wire::decode(bytes) else {
+    let Ok(request) = wire::decode(bytes) else {
         return;
     };
-    let (namespace, ranges) = (bare_namespace("shop"), Default::default());
-    let (review, around) = (
-        Review::new(&fields, &object, &old_object),
-        Surroundings::new(
-            &namespace,
-            &ranges,
-            &Default::default(),
-            jiff::Timestamp::UNIX_EPOCH,
-        ),
-    );
-    wire::encode(
-        &fields["uid"],
-        &POLICIES.validate(&review, &around, None),
-        &[],
-    );
-    if let Some(mut after) = POLICIES.mutate(&review, &around).object {
-        after
-            .get_mut("spec")
-            .into_iter()
-            .for_each(|spec| defaults::share_token(&object["spec"], spec));
-        let steps: json_patch::Patch =
-            serde_json::from_value(patch::diff(&object, &after).into()).unwrap();
-        json_patch::patch(&mut object, &steps).unwrap();
+    let namespace = bare_namespace("shop");
+    let ranges = Default::default();
+    let platform = Default::default();
+    let facts = Facts::new(&namespace, &ranges, &platform, jiff::Timestamp::UNIX_EPOCH);
+
+    for stage in [Stage::Validate(None), Stage::Mutate] {
+        let decision = POLICIES.judge(stage, &request.review(), &facts);
+        wire::encode(&request.fields, &decision.verdict, &decision.patch);
+
+        let steps: json_patch::Patch = serde_json::from_value(decision.patch.into()).unwrap();
+        json_patch::patch(&mut request.object.clone(), &steps).unwrap();
     }
 });

@@ -1,53 +1,59 @@
-//! A policy as it applies to one object, with what exceptions waive for that object.
+//! A policy as it applies to one object.
 
 use serde_json::Value;
-use windlass_api::pod::containers;
 
-use crate::{Exception, Policy};
+use crate::{
+    Facts, Policy, Review, Violation,
+    findings::Findings,
+    part::{Part, Use},
+    waivers::{Authority, Waivers},
+};
 
 /// A policy that matches an object, with the object's exceptions to it.
 pub(crate) struct Applied<'a> {
     pub policy: &'a Policy,
-    pub waivers: Waivers<'a>,
+    pub authority: Authority<'a>,
 }
 
-/// The exceptions that apply to one object under one policy.
-#[derive(Debug, Default)]
-pub(crate) struct Waivers<'a>(Vec<&'a Exception>);
-
-impl<'a> Waivers<'a> {
-    pub fn new(exceptions: Vec<&'a Exception>) -> Self {
-        Self(exceptions)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &'a Exception> {
-        self.0.iter().copied()
-    }
-
-    /// Whether `rule` is waived for a finding that concerns the containers with these images.
-    pub fn cover(&self, rule: &str, images: &[&str]) -> bool {
-        let for_rule = || self.iter().filter(|exception| exception.names(rule));
-        if for_rule().any(|exception| exception.spec.images.is_empty()) {
-            return true;
+impl<'a> Applied<'a> {
+    pub fn new(policy: &'a Policy, waivers: Waivers<'a>) -> Self {
+        let origin = policy.origin();
+        Self {
+            policy,
+            authority: Authority { origin, waivers },
         }
-
-        let is_listed = |image: &&str| for_rule().any(|exception| exception.lists(image));
-        !images.is_empty() && images.iter().all(is_listed)
     }
 
-    /// Whether `rule` is waived for a finding that concerns the pod as a whole.
-    pub fn cover_pod(&self, rule: &str, spec: &Value) -> bool {
-        !self.is_empty() && self.cover(rule, &images(spec))
+    pub fn waivers(&self) -> &Waivers<'a> {
+        &self.authority.waivers
+    }
+
+    /// The requirements that `pod` breaks.
+    pub fn check_pod(&self, pod: &Value, facts: &Facts<'_>) -> Vec<Violation> {
+        let mut findings = Findings::new(&self.authority, pod);
+        for part in &self.policy.parts {
+            part.check_pod(&mut findings, facts);
+        }
+        findings.found
+    }
+
+    /// The requirements that a request breaks by entering `pod`.
+    pub fn check_entry(&self, pod: &Value, review: &Review<'_>) -> Vec<Violation> {
+        let mut findings = Findings::new(&self.authority, pod);
+        for part in &self.policy.parts {
+            part.check_entry(&mut findings, review);
+        }
+        findings.found
     }
 }
 
-/// The images of all the containers in a pod's spec.
-pub(crate) fn images(spec: &Value) -> Vec<&str> {
-    containers(spec)
-        .map(|container| container.image())
-        .collect()
+/// The uses that these policies make of one part.
+pub(crate) fn uses<'a, P: Part>(policies: &'a [Applied<'a>]) -> Vec<Use<'a, P>> {
+    let use_by = |applied: &'a Applied<'a>| {
+        Some(Use {
+            part: applied.policy.part()?,
+            authority: &applied.authority,
+        })
+    };
+    policies.iter().filter_map(use_by).collect()
 }

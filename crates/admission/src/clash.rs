@@ -6,13 +6,14 @@ use serde_json::{Value, json};
 use windlass_api::{json::Lenient, pod::defaults, stored};
 
 use crate::{
-    PolicySet, Review, Surroundings, Template, Violation, create_request, review::Place,
+    Facts, PolicySet, Review, Template, Violation, create_request, review::Place,
     sidecar::REQUESTED,
 };
 
 /// What tells namespaces apart for one template: the names of the policies, rules and exceptions
 /// that apply there. It includes the namespace's name if a rule or a LimitRange depends on it.
-pub type Regime = Vec<Arc<str>>;
+#[derive(PartialEq, Eq, Hash)]
+pub struct Regime(Vec<Arc<str>>);
 
 /// A pod with no container, which sets all that a tenant could set for the sidecar's sake.
 fn bare_pod(template: &Template, namespace: &str) -> Value {
@@ -29,8 +30,8 @@ fn bare_pod(template: &Template, namespace: &str) -> Value {
 impl PolicySet {
     /// Namespaces with the same regime have the same clash. Returns `None` if the template is not
     /// for this namespace.
-    pub fn regime(&self, template: &Template, around: &Surroundings<'_>) -> Option<Regime> {
-        let place = Place::of(around.namespace);
+    pub fn regime(&self, template: &Template, facts: &Facts<'_>) -> Option<Regime> {
+        let place = Place::of(facts.namespace);
         if !place.within(&template.spec.r#match) {
             return None;
         }
@@ -38,18 +39,18 @@ impl PolicySet {
         let pod = bare_pod(template, place.name);
         let request = create_request(&pod, "pods");
         let review = Review::new(&request, &pod, &Value::Null);
-        let mut regime = Regime::new();
-        let mut depends_on_namespace = !around.limit_ranges.is_empty();
+        let mut regime = Vec::new();
+        let mut depends_on_namespace = !facts.limit_ranges.is_empty();
 
         for policy in self.covering(place) {
-            let Some(applied) = self.select(policy, place, &pod, around) else {
+            let Some(applied) = self.select(policy, place, &pod, facts) else {
                 continue;
             };
 
             regime.push(policy.name.clone());
             regime.extend(
                 applied
-                    .waivers
+                    .waivers()
                     .iter()
                     .map(|exception| exception.name.clone()),
             );
@@ -64,19 +65,19 @@ impl PolicySet {
         if depends_on_namespace {
             regime.push(place.name.into());
         }
-        Some(regime)
+        Some(Regime(regime))
     }
 
     /// The first denial that the template alone brings on a pod of this namespace.
-    pub fn clash(&self, template: &Arc<Template>, around: &Surroundings<'_>) -> Option<Violation> {
-        let place = Place::of(around.namespace);
+    pub fn clash(&self, template: &Arc<Template>, facts: &Facts<'_>) -> Option<Violation> {
+        let place = Place::of(facts.namespace);
         let mut pod = bare_pod(template, place.name);
-        let without = self.narrowed(place, None).denials(&pod, around);
+        let without = self.narrowed(place, None).denials(&pod, facts);
 
         pod["metadata"]["annotations"] = json!({REQUESTED: *template.name});
         let with = self
             .narrowed(place, Some(Arc::clone(template)))
-            .denials(&pod, around);
+            .denials(&pod, facts);
 
         with.into_iter().find(|denial| {
             without
@@ -85,20 +86,16 @@ impl PolicySet {
         })
     }
 
-    fn denials(&self, pod: &Value, around: &Surroundings<'_>) -> Vec<Violation> {
+    fn denials(&self, pod: &Value, facts: &Facts<'_>) -> Vec<Violation> {
         let request = create_request(pod, "pods");
-        let mutation = self.mutate(&Review::new(&request, pod, &Value::Null), around);
+        let mutation = self.mutate(&Review::new(&request, pod, &Value::Null), facts);
 
         let mut pod = mutation.object.unwrap_or_default();
-        defaults::admitted(
-            pod.slot("spec"),
-            around.limit_ranges,
-            around.platform.version,
-        );
-        stored::fill(&mut pod, around.now);
+        defaults::admitted(pod.slot("spec"), facts.limit_ranges, facts.platform.version);
+        stored::fill(&mut pod, facts.now);
 
         let review = Review::new(&request, &pod, &Value::Null);
-        let mut violations = self.validate(&review, around, None).violations;
+        let mut violations = self.validate(&review, facts, None).violations;
         violations.retain(Violation::denies);
         violations
     }

@@ -1,9 +1,9 @@
-//! A pod that policies are changing, and the record of what they changed.
+//! An object that policies are changing, and the record of what they changed.
 
 use serde_json::Value;
-use windlass_api::{json::Lenient, pod::Container, v1alpha1::Mode};
+use windlass_api::{field_path::FieldPath, json::Lenient, pod::Container};
 
-use crate::{Violation, applied::Applied};
+use crate::{Change, waivers::Authority};
 
 /// Where a container is in its pod.
 #[derive(Clone, Copy, Debug)]
@@ -19,36 +19,40 @@ impl Slot {
             index: container.index,
         }
     }
+
+    fn path(self) -> FieldPath {
+        FieldPath::from("spec").join(self.list).index(self.index)
+    }
 }
 
 /// The policy and the part of it that makes a change.
 #[derive(Clone, Copy)]
 pub(crate) struct Author<'a> {
-    pub applied: &'a Applied<'a>,
+    pub authority: &'a Authority<'a>,
     pub rule: &'static str,
 }
 
-impl<'a> Applied<'a> {
+impl<'a> Authority<'a> {
     pub fn part(&'a self, rule: &'static str) -> Author<'a> {
         Author {
-            applied: self,
+            authority: self,
             rule,
         }
     }
 }
 
 pub(crate) struct Edit<'a> {
-    pub pod: &'a mut Value,
+    pub object: &'a mut Value,
     /// The containers that may be changed.
     pub slots: Vec<Slot>,
     /// Only a pod that is being created may be changed outside those containers.
     pub is_new_pod: bool,
-    pub changes: Vec<Violation>,
+    pub changes: Vec<Change>,
 }
 
 impl Edit<'_> {
     pub fn spec(&self) -> &Value {
-        &self.pod["spec"]
+        &self.object["spec"]
     }
 
     pub fn container(&self, slot: Slot) -> &Value {
@@ -57,7 +61,7 @@ impl Edit<'_> {
 
     /// Whether an exception keeps `author` away from one container, or from the pod as a whole.
     pub fn is_waived(&self, author: Author<'_>, slot: Option<Slot>) -> bool {
-        let waivers = &author.applied.waivers;
+        let waivers = &author.authority.waivers;
         if waivers.is_empty() {
             return false;
         }
@@ -68,51 +72,32 @@ impl Edit<'_> {
         }
     }
 
-    /// Sets the field at `path` below a container, or below the pod's root.
+    /// Sets the field at `path` below a container, or below the object's root.
     pub fn set(&mut self, author: Author<'_>, slot: Option<Slot>, path: &[&str], value: Value) {
-        self.record(author, slot, &path.join("."), format!("set to {value}"));
+        let start = slot.map_or_else(FieldPath::default, Slot::path);
+        let field = path.iter().fold(start, |field, name| field.field(name));
+        self.record(author, field, format!("set to {value}"));
 
         let root = match slot {
-            Some(slot) => &mut self.pod["spec"][slot.list][slot.index],
-            None => &mut *self.pod,
+            Some(slot) => &mut self.object["spec"][slot.list][slot.index],
+            None => &mut *self.object,
         };
         *path.iter().fold(root, |parent, key| parent.slot(key)) = value;
     }
 
     /// Adds to a list of the pod's spec.
-    pub fn append(&mut self, author: Author<'_>, list: &str, item: &Value) {
-        self.record(
-            author,
-            None,
-            &format!("spec.{list}"),
-            format!("given {item}"),
-        );
-        self.pod.slot("spec").slot(list).list().push(item.clone());
+    pub fn append(&mut self, author: Author<'_>, list: &'static str, item: &Value) {
+        let field = FieldPath::from("spec").join(list);
+        self.record(author, field, format!("given {item}"));
+        self.object
+            .slot("spec")
+            .slot(list)
+            .list()
+            .push(item.clone());
     }
 
-    pub fn record(&mut self, author: Author<'_>, slot: Option<Slot>, field: &str, what: String) {
-        let field = match slot {
-            Some(Slot { list, index }) => format!("spec.{list}[{index}].{field}"),
-            None => field.to_owned(),
-        };
-        self.changes.push(author.change(field, what));
-    }
-}
-
-impl Author<'_> {
-    pub fn change(self, field: String, what: String) -> Violation {
-        let policy = self.applied.policy;
-        let mode = policy.spec.mode;
-        let message = if mode == Mode::Enforce {
-            what
-        } else {
-            format!("would be {what}")
-        };
-
-        Violation {
-            mode,
-            is_change: true,
-            ..Violation::new(&policy.name, self.rule, field, message)
-        }
+    pub fn record(&mut self, author: Author<'_>, field: FieldPath, what: String) {
+        let change = author.authority.origin.change(author.rule, field, what);
+        self.changes.push(change);
     }
 }

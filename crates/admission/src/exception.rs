@@ -4,15 +4,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde_json::Value;
-use windlass_api::{
-    decode::FieldError, image::Image, json::Lenient, matching::glob, scope::ClusterScoped,
-    v1alpha1::AdmissionExceptionSpec,
-};
+use windlass_api::{image::Image, json::Lenient, matching::glob, v1alpha1::AdmissionExceptionSpec};
 
-use crate::{
-    Policy,
-    review::{Place, labels},
-};
+use crate::review::{Place, labels};
 
 #[derive(Debug)]
 pub struct Exception {
@@ -36,24 +30,6 @@ impl Exception {
         };
 
         !self.has_expired(now) && is_in_scope && scope.object_selector.matches(labels(object))
-    }
-
-    /// The reason, if there is one, why the exception can have no effect on its policy.
-    pub fn mismatch(&self, policy: &Policy, scoped: &ClusterScoped) -> Option<FieldError> {
-        if !self.spec.cluster_objects.is_empty() {
-            return None;
-        }
-
-        let address = self
-            .spec
-            .rules
-            .iter()
-            .find(|address| policy.is_cluster_scoped(address, scoped))?;
-        let fix = format!(
-            "{address} is about objects that lie in no namespace; \
-             list their names in spec.clusterObjects, in place of the namespaces"
-        );
-        Some(FieldError::new("spec.match", fix))
     }
 
     pub(crate) fn names(&self, rule: &str) -> bool {

@@ -9,7 +9,7 @@ use windlass_api::{
     workload::{WORKLOADS, Workload},
 };
 
-use crate::{Catalog, Entry, Policy, PolicySet, rule::constraints::ResourceRule};
+use crate::{Catalog, Entry, Policy, PolicySet, part::Interest, rule::constraints::ResourceRule};
 
 const WRITES: [&str; 2] = ["CREATE", "UPDATE"];
 
@@ -38,8 +38,7 @@ impl PolicySet {
             entries.add_sidecars();
         }
         for policy in &self.policies {
-            entries.add_changes(policy);
-            entries.add_requirements(policy);
+            entries.add_parts(policy);
             entries.add_workloads(policy);
             for rule in &policy.rules {
                 for resource_rule in &rule.constraints.resource_rules {
@@ -93,46 +92,20 @@ impl<'a> Entries<'a> {
         }
     }
 
-    fn add_changes(&mut self, policy: &Policy) {
-        // A Warn or Audit policy only reports its changes, which the validating webhook does.
-        let rules = if policy.spec.mode == Mode::Enforce {
-            &mut self.mutate
-        } else {
-            &mut self.advise
-        };
-        let defaults = &policy.spec.defaults;
-        let has_rewrites = !policy.rewrites.is_empty();
-        let has_security_defaults = !defaults.pod_security_context.is_empty()
-            || !defaults.container_security_context.is_empty();
-
-        if policy.changes_pods {
-            rules.add(Target::core("pods"), ["CREATE"]);
-        }
-        if has_rewrites {
-            rules.add(Target::core("pods"), ["UPDATE"]);
-        }
-        if has_rewrites || has_security_defaults {
-            rules.add(Target::core("pods/ephemeralcontainers"), ["UPDATE"]);
-        }
-        if defaults.storage_class_name.is_some() {
-            rules.add(Target::core("persistentvolumeclaims"), ["CREATE"]);
+    fn add_parts(&mut self, policy: &Policy) {
+        for part in &policy.parts {
+            self.changing(policy).add_interests(part.changes());
+            self.validating(Entry::for_object(policy, ""))
+                .add_interests(part.checks());
         }
     }
 
-    fn add_requirements(&mut self, policy: &Policy) {
-        let rules = self.validating(Entry::for_object(policy, ""));
-
-        if policy.spec.require.exec.is_some() {
-            for resource in ["pods/exec", "pods/attach", "pods/portforward"] {
-                rules.add(Target::core(resource), ["CONNECT"]);
-            }
-        }
-        if policy.judges_pods() {
-            rules.add(Target::core("pods"), WRITES);
-            rules.add(Target::core("pods/ephemeralcontainers"), ["UPDATE"]);
-        }
-        if policy.spec.require.resources.is_some() {
-            rules.add(Target::core("pods/resize"), ["UPDATE"]);
+    /// A Warn or Audit policy only reports its changes, which the validating webhook does.
+    fn changing(&mut self, policy: &Policy) -> &mut Rules<'a> {
+        if policy.spec.mode == Mode::Enforce {
+            &mut self.mutate
+        } else {
+            &mut self.advise
         }
     }
 
@@ -223,6 +196,14 @@ struct Rules<'a>(BTreeMap<Target<'a>, BTreeSet<&'a str>>);
 impl<'a> Rules<'a> {
     fn add(&mut self, target: Target<'a>, operations: impl IntoIterator<Item = &'a str>) {
         self.0.entry(target).or_default().extend(operations);
+    }
+
+    fn add_interests(&mut self, interests: &[Interest]) {
+        for interest in interests {
+            for resource in interest.resources() {
+                self.add(Target::core(resource), [interest.operation()]);
+            }
+        }
     }
 
     /// Puts each rule into the first layer in which it conflicts with no other.

@@ -3,7 +3,7 @@
 //! ```text
 //! Policy, Exception, Template ── compile ──▶ PolicySet ─┬─ mutate ───▶ Mutation ──▶ patch
 //!                                                       ├─ validate ─▶ Verdict
-//!                          Review + Surroundings ───────┤─ audit ────▶ what breaks a policy
+//!                                 Review + Facts ───────┤─ audit ────▶ what breaks a policy
 //!                                                       └─ interests ▶ the webhooks' rules
 //! ```
 //!
@@ -15,37 +15,45 @@ pub mod audit;
 mod catalog;
 mod clash;
 mod compile;
-mod defaults;
 mod edit;
 mod entry;
 mod evaluation;
 mod exception;
+mod facts;
+mod findings;
 mod interests;
+mod judge;
 mod mutate;
 mod our_kinds;
+mod part;
+mod parts;
 pub mod patch;
 mod policy;
 mod preview;
 mod probe;
-mod require;
+mod remark;
 mod review;
-mod rewrite;
 mod rule;
 mod set;
 pub mod sidecar;
+mod soften;
 mod validate;
 mod verdict;
+mod waivers;
 pub mod wire;
 
 pub use catalog::{Catalog, Store, Stored};
 pub use entry::Entry;
 pub use exception::Exception;
+pub use facts::{Answers, Facts, Need};
 pub use interests::Interests;
+pub use judge::{Decision, Stage};
 pub use mutate::Mutation;
 pub use policy::Policy;
 pub use preview::Preview;
 pub use probe::probe_template;
-pub use review::{Review, Surroundings, bare_namespace, create_request};
+pub use remark::{Cause, Change, Excuse, Reason, Remark, RemarkView, Violation};
+pub use review::{Review, bare_namespace, create_request};
 pub use set::PolicySet;
 pub use sidecar::Template;
-pub use verdict::{PODS_DENIED, Reason, Verdict, Violation};
+pub use verdict::Verdict;

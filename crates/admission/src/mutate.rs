@@ -11,12 +11,13 @@ use windlass_api::{
 };
 
 use crate::{
-    PolicySet, Review, Surroundings, Verdict, Violation,
-    applied::Applied,
-    defaults,
+    Cause, Change, Facts, PolicySet, Review, Verdict, Violation,
+    applied::{Applied, uses},
     edit::{Edit, Slot},
+    part::Interest,
+    parts::{self, rewrite},
     review::Place,
-    rewrite, sidecar,
+    sidecar,
 };
 
 /// A default label or annotation can bring another policy or template into play.
@@ -33,25 +34,25 @@ pub struct Mutation {
 /// The pod that a workload would make, as validation would see it.
 pub(crate) struct TemplatePod {
     pub pod: Value,
-    /// The changes that were made to the pod, and any sidecar that it cannot be given.
-    pub violations: Vec<Violation>,
+    /// Why the pod cannot be given some of its sidecars.
+    pub refusals: Vec<Violation>,
 }
 
 impl PolicySet {
-    pub fn mutate(&self, review: &Review<'_>, around: &Surroundings<'_>) -> Mutation {
+    pub fn mutate(&self, review: &Review<'_>, facts: &Facts<'_>) -> Mutation {
         let is_mutable = review.writes_pod() || review.creates("persistentvolumeclaims");
         if !is_mutable || review.mirrors_static_pod() {
             return Mutation::default();
         }
 
-        let place = review.place(around);
+        let place = review.place(facts);
         let mut object = review.object.clone();
         let verdict = if review.creates("pods") {
-            self.mutate_new_pod(&mut object, place, around)
+            self.mutate_new_pod(&mut object, place, facts)
         } else {
-            let applied = self.enforcing(place, review.object, around);
+            let applied = self.enforcing(place, review.object, facts);
             Verdict {
-                violations: change(&applied, review, &mut object, around),
+                changes: change(&applied, review, &mut object, facts),
                 ..Verdict::default()
             }
         };
@@ -68,46 +69,39 @@ impl PolicySet {
             || self
                 .policies
                 .iter()
-                .any(|policy| policy.spec.mode == Mode::Enforce && policy.changes_pods)
+                .any(|policy| policy.spec.mode == Mode::Enforce && policy.changes(Interest::NewPod))
     }
 
-    fn enforcing(
-        &self,
-        place: Place<'_>,
-        object: &Value,
-        around: &Surroundings<'_>,
-    ) -> Vec<Applied<'_>> {
+    fn enforcing(&self, place: Place<'_>, object: &Value, facts: &Facts<'_>) -> Vec<Applied<'_>> {
         self.covering(place)
             .into_iter()
             .filter(|policy| policy.spec.mode == Mode::Enforce)
-            .filter_map(|policy| self.select(policy, place, object, around))
+            .filter_map(|policy| self.select(policy, place, object, facts))
             .collect()
     }
 
-    fn mutate_new_pod(
-        &self,
-        pod: &mut Value,
-        place: Place<'_>,
-        around: &Surroundings<'_>,
-    ) -> Verdict {
-        let is_in_metadata = |violation: &Violation| violation.field.starts_with("metadata");
+    fn mutate_new_pod(&self, pod: &mut Value, place: Place<'_>, facts: &Facts<'_>) -> Verdict {
         let mut verdict = Verdict::default();
 
         for _ in 0..MAX_PASSES {
-            let applied = self.enforcing(place, pod, around);
-            let rewritten = |image: &str| Some(rewrite::destination(&applied, image)?.image);
-            let injected = sidecar::inject(&self.templates, pod, place, around, &rewritten);
+            let applied = self.enforcing(place, pod, facts);
+            let rewrites = uses(&applied);
+            let rewritten = |image: &str| Some(rewrite::destination(&rewrites, image)?.image);
+            let injected = sidecar::inject(&self.templates, pod, place, facts, &rewritten);
 
             // This pass has looked again for the templates and parameters that the last one missed.
             verdict
                 .violations
-                .retain(|earlier| !(earlier.denies() && is_in_metadata(earlier)));
+                .retain(|earlier| earlier.cause == Cause::SidecarFit);
             verdict.violations.extend(injected.violations);
+            verdict.changes.extend(injected.changes);
             verdict.notes = injected.notes;
 
-            let changes = change_new_pod(&applied, pod, around);
-            let needs_another_pass = changes.iter().any(is_in_metadata);
-            verdict.violations.extend(changes);
+            let changes = change_new_pod(&applied, pod, facts);
+            let needs_another_pass = changes
+                .iter()
+                .any(|change| change.field.begins_with("metadata"));
+            verdict.changes.extend(changes);
             if !needs_another_pass {
                 break;
             }
@@ -120,85 +114,79 @@ impl PolicySet {
         kind: &Workload,
         workload: &Value,
         place: Place<'_>,
-        around: &Surroundings<'_>,
+        facts: &Facts<'_>,
     ) -> TemplatePod {
-        let version = around.platform.version;
+        let version = facts.platform.version;
         let mut pod = kind.pod(workload, place.name);
         kind.complete(&mut pod, workload);
-        pod::defaults::pod(pod.slot("spec"), around.limit_ranges, version);
+        pod::defaults::pod(pod.slot("spec"), facts.limit_ranges, version);
 
         // The API server fills in its defaults again after a webhook has changed the pod.
-        let violations = self.mutate_new_pod(&mut pod, place, around).violations;
-        if !violations.is_empty() {
-            pod::defaults::pod(pod.slot("spec"), around.limit_ranges, version);
+        let verdict = self.mutate_new_pod(&mut pod, place, facts);
+        if !verdict.changes.is_empty() {
+            pod::defaults::pod(pod.slot("spec"), facts.limit_ranges, version);
         }
 
         pod::whole::fill_resources(pod.slot("spec"), version);
-        stored::fill(&mut pod, around.now);
-        TemplatePod { pod, violations }
+        stored::fill(&mut pod, facts.now);
+        TemplatePod {
+            pod,
+            refusals: verdict.violations,
+        }
     }
 }
 
-/// Applies rewrites and defaults to `object`, a copy of the review's pod or claim.
-pub(crate) fn change<'a>(
-    applied: &'a [Applied<'a>],
+/// Applies the policies' parts to `object`, which is a copy of the review's.
+pub(crate) fn change(
+    applied: &[Applied<'_>],
     review: &Review<'_>,
     object: &mut Value,
-    around: &Surroundings<'_>,
-) -> Vec<Violation> {
-    if review.creates("pods") {
-        change_new_pod(applied, object, around)
-    } else if review.creates("persistentvolumeclaims") {
-        Vec::from_iter(defaults::storage_class(applied, object))
-    } else {
-        change_updated_pod(applied, review, object, around)
+    facts: &Facts<'_>,
+) -> Vec<Change> {
+    match Interest::of(review) {
+        Some(Interest::NewPod) => change_new_pod(applied, object, facts),
+        Some(interest) => edit(interest, applied, object, changed_containers(review), facts),
+        None => Vec::new(),
     }
 }
 
-pub(crate) fn change_new_pod<'a>(
-    applied: &'a [Applied<'a>],
+pub(crate) fn change_new_pod(
+    applied: &[Applied<'_>],
     pod: &mut Value,
-    around: &Surroundings<'_>,
-) -> Vec<Violation> {
+    facts: &Facts<'_>,
+) -> Vec<Change> {
     let slots = containers(&pod["spec"]).map(Slot::of).collect();
+    edit(Interest::NewPod, applied, pod, slots, facts)
+}
+
+fn edit(
+    interest: Interest,
+    applied: &[Applied<'_>],
+    object: &mut Value,
+    slots: Vec<Slot>,
+    facts: &Facts<'_>,
+) -> Vec<Change> {
     let mut edit = Edit {
-        pod,
+        object,
         slots,
-        is_new_pod: true,
+        is_new_pod: interest == Interest::NewPod,
         changes: Vec::new(),
     };
 
-    rewrite::apply(applied, &mut edit);
-    defaults::apply(applied, &mut edit, around);
+    parts::change(interest, applied, &mut edit, facts);
     edit.changes
 }
 
 /// In an update, only new images and new ephemeral containers may be changed.
-fn change_updated_pod<'a>(
-    applied: &'a [Applied<'a>],
-    review: &Review<'_>,
-    pod: &mut Value,
-    around: &Surroundings<'_>,
-) -> Vec<Violation> {
+fn changed_containers(review: &Review<'_>) -> Vec<Slot> {
     let old_images: FxHashMap<_, _> = containers(&review.old_object["spec"])
         .map(|container| (container.name(), container.image()))
         .collect();
     let adds_ephemeral = review.subresource == "ephemeralcontainers";
-    let slots = containers(&review.object["spec"])
+
+    containers(&review.object["spec"])
         .filter(|container| (container.list == EPHEMERAL) == adds_ephemeral)
         .filter(|container| old_images.get(container.name()) != Some(&container.image()))
         .map(Slot::of)
-        .collect();
-    let mut edit = Edit {
-        pod,
-        slots,
-        is_new_pod: false,
-        changes: Vec::new(),
-    };
-
-    rewrite::apply(applied, &mut edit);
-    if adds_ephemeral {
-        defaults::apply(applied, &mut edit, around);
-    }
-    edit.changes
+        .collect()
 }

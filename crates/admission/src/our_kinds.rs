@@ -5,12 +5,15 @@ use serde_json::Value;
 use windlass_api::{
     GROUP,
     decode::{FieldError, typed},
+    field_path::FieldPath,
     json::Lenient,
     scope::ClusterScoped,
     v1alpha1::AutoscalerSpec,
 };
 
-use crate::{Catalog, Exception, Policy, PolicySet, Reason, Review, Template, Violation};
+use crate::{
+    Catalog, Cause, Exception, Policy, PolicySet, Review, Template, Violation, remark::Origin,
+};
 
 /// Whether the request is about an object that configures admission itself.
 pub(crate) fn is_configuration(review: &Review<'_>) -> bool {
@@ -80,9 +83,10 @@ impl Violation {
             .unwrap_or("Object");
         let name = object["metadata"]["name"].text().into();
 
-        Self {
-            reason: Reason::Invalid,
-            ..Self::new(&name, kind, field, message)
-        }
+        let field = match field.as_str() {
+            "" => FieldPath::default(),
+            written => FieldPath::default().field(written),
+        };
+        Origin::enforcing(&name).violation(Cause::InvalidObject, kind, field, message)
     }
 }

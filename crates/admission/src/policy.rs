@@ -1,31 +1,24 @@
 //! An AdmissionPolicy, checked and compiled.
 
-use std::sync::Arc;
+use std::{any::Any, sync::Arc};
 
-use windlass_api::{
-    decode::FieldError, image::Prefix, scope::ClusterScoped, v1alpha1::AdmissionPolicySpec,
+use windlass_api::{decode::FieldError, scope::ClusterScoped, v1alpha1::AdmissionPolicySpec};
+
+use crate::{
+    part::{AnyPart, Interest, Part},
+    remark::Origin,
+    rule::Rule,
 };
-
-use crate::rule::{Origin, Rule};
-
-/// One entry of `rewrite.images`.
-#[derive(Debug)]
-pub(crate) struct ImageRewrite {
-    pub from: Prefix,
-    pub to: Prefix,
-}
 
 #[derive(Debug)]
 pub struct Policy {
     pub name: Arc<str>,
-    /// The spec's `rules` are empty, since they are kept compiled.
+    /// The spec's parts and rules are taken out, since they are kept compiled.
     pub spec: AdmissionPolicySpec,
     /// The first thing that is wrong with it.
     pub fault: Option<FieldError>,
-    pub(crate) rewrites: Vec<ImageRewrite>,
-    pub(crate) registries: Vec<Prefix>,
+    pub(crate) parts: Vec<Box<dyn AnyPart>>,
     pub(crate) rules: Vec<Rule>,
-    pub(crate) changes_pods: bool,
 }
 
 impl Policy {
@@ -38,7 +31,7 @@ impl Policy {
 
     /// Whether workloads are judged by the pod that they would make.
     pub(crate) fn judges_templates(&self) -> bool {
-        self.judges_pods() || self.rules.iter().any(Rule::judges_new_pods)
+        self.checks(Interest::NewPod) || self.rules.iter().any(Rule::judges_new_pods)
     }
 
     /// Whether an exception's address is that of a rule about objects that lie in no namespace.
@@ -67,13 +60,24 @@ impl Policy {
         })
     }
 
-    pub(crate) fn judges_pods(&self) -> bool {
-        let require = &self.spec.require;
-        require.non_root.is_some()
-            || require.pod_security.is_some()
-            || require.images.is_some()
-            || require.resources.is_some()
-            || !require.labels.is_empty()
+    pub(crate) fn part<P: Part>(&self) -> Option<&P> {
+        self.parts
+            .iter()
+            .find_map(|part| (part.as_ref() as &dyn Any).downcast_ref())
+    }
+
+    /// Whether any of its parts may change such a request.
+    pub(crate) fn changes(&self, interest: Interest) -> bool {
+        self.parts
+            .iter()
+            .any(|part| part.changes().contains(&interest))
+    }
+
+    /// Whether any of its parts judges such a request.
+    pub(crate) fn checks(&self, interest: Interest) -> bool {
+        self.parts
+            .iter()
+            .any(|part| part.checks().contains(&interest))
     }
 
     /// Whether an exception's address, if it is under `rules/`, names one of this policy's rules.

@@ -9,8 +9,8 @@ use windlass_api::{
 };
 
 use crate::{
-    Mutation, PODS_DENIED, PolicySet, Review, Surroundings, Verdict, create_request, patch,
-    sidecar::REQUESTED, verdict::soften_all,
+    Excuse, Facts, Mutation, PolicySet, Review, Verdict, create_request, patch, sidecar::REQUESTED,
+    soften::soften_all,
 };
 
 const CONTROLLER_GROUPS: [&str; 3] = [
@@ -32,20 +32,20 @@ pub struct Preview {
 
 impl PolicySet {
     /// Judges `manifest` as a CREATE. After a workload, it judges the workload's first pod.
-    pub fn preview(&self, manifest: &Value, resource: &str, around: &Surroundings<'_>) -> Preview {
+    pub fn preview(&self, manifest: &Value, resource: &str, facts: &Facts<'_>) -> Preview {
         let Some(kind) = Workload::of(manifest) else {
-            return self.create(manifest, resource, around);
+            return self.create(manifest, resource, facts);
         };
-        let mut verdict = self.create(manifest, resource, around).verdict;
+        let mut verdict = self.create(manifest, resource, facts).verdict;
 
         let controller =
             json!({"username": kind.controller_account(), "groups": CONTROLLER_GROUPS});
-        let around = Surroundings {
+        let facts = Facts {
             caller: Some(&controller),
-            ..*around
+            ..*facts
         };
         let pod = kind.pod(manifest, manifest["metadata"]["namespace"].text());
-        let mut preview = self.admit(&pod, "pods", &around, |pod| kind.complete(pod, manifest));
+        let mut preview = self.admit(&pod, "pods", &facts, |pod| kind.complete(pod, manifest));
         if !preview.verdict.allowed() {
             preview.pod = None;
         }
@@ -60,19 +60,19 @@ impl PolicySet {
         object: &Value,
         stored: &Value,
         resource: &str,
-        around: &Surroundings<'_>,
+        facts: &Facts<'_>,
     ) -> Verdict {
-        let mut request = request_by_caller(object, resource, around);
+        let mut request = request_by_caller(object, resource, facts);
         request["operation"] = "UPDATE".into();
         request["options"]["kind"] = "UpdateOptions".into();
 
-        let mutation = self.mutate(&Review::new(&request, object, stored), around);
+        let mutation = self.mutate(&Review::new(&request, object, stored), facts);
         let mutated = mutation.object.as_ref().unwrap_or(object);
-        self.validate(&Review::new(&request, mutated, stored), around, None)
+        self.validate(&Review::new(&request, mutated, stored), facts, None)
     }
 
-    fn create(&self, manifest: &Value, resource: &str, around: &Surroundings<'_>) -> Preview {
-        self.admit(manifest, resource, around, |_| {})
+    fn create(&self, manifest: &Value, resource: &str, facts: &Facts<'_>) -> Preview {
+        self.admit(manifest, resource, facts, |_| {})
     }
 
     /// `complete` adds what the object's maker would, which is no part of the patch.
@@ -80,17 +80,17 @@ impl PolicySet {
         &self,
         manifest: &Value,
         resource: &str,
-        around: &Surroundings<'_>,
+        facts: &Facts<'_>,
         complete: impl Fn(&mut Value),
     ) -> Preview {
-        let mut request = request_by_caller(manifest, resource, around);
+        let mut request = request_by_caller(manifest, resource, facts);
         let is_pod = Review::new(&request, manifest, &Value::Null).creates("pods");
         let with_defaults = |mut object: Value| {
             if is_pod {
                 defaults::pod(
                     object.slot("spec"),
-                    around.limit_ranges,
-                    around.platform.version,
+                    facts.limit_ranges,
+                    facts.platform.version,
                 );
             }
             windlass_api::defaults::fill(&mut object);
@@ -101,7 +101,7 @@ impl PolicySet {
         complete(&mut before);
         let mut mutation = Mutation::default();
         if !is_pod || self.mutates_new_pods() {
-            mutation = self.mutate(&Review::new(&request, &before, &Value::Null), around);
+            mutation = self.mutate(&Review::new(&request, &before, &Value::Null), facts);
         } else if manifest["metadata"]["annotations"].get(REQUESTED).is_some() {
             mutation.verdict.notes.push(format!(
                 "{REQUESTED} has no effect, since there is no SidecarTemplate"
@@ -115,18 +115,16 @@ impl PolicySet {
 
         let mut admitted = with_defaults(after);
         if is_pod {
-            whole::fill_resources(admitted.slot("spec"), around.platform.version);
+            whole::fill_resources(admitted.slot("spec"), facts.platform.version);
         }
 
         if verdict.allowed() {
             let mut sent = admitted.clone();
-            stored::fill(&mut sent, around.now);
+            stored::fill(&mut sent, facts.now);
             request["name"] = sent["metadata"]["name"].clone();
 
-            let judged = self.validate(&Review::new(&request, &sent, &Value::Null), around, None);
-            verdict.violations.extend(judged.violations);
-            verdict.notes.extend(judged.notes);
-            verdict.annotations = judged.annotations;
+            let judged = self.validate(&Review::new(&request, &sent, &Value::Null), facts, None);
+            verdict.absorb(judged);
         }
 
         Preview {
@@ -138,9 +136,9 @@ impl PolicySet {
     }
 }
 
-fn request_by_caller(object: &Value, resource: &str, around: &Surroundings<'_>) -> Value {
+fn request_by_caller(object: &Value, resource: &str, facts: &Facts<'_>) -> Value {
     let mut request = create_request(object, resource);
-    if let Some(caller) = around.caller {
+    if let Some(caller) = facts.caller {
         request["userInfo"] = caller.clone();
     }
     request
@@ -155,8 +153,9 @@ fn add_pod_verdict(workload: &mut Verdict, mut pod: Verdict) {
             .iter()
             .any(|reported| reported.is_of_same_part(violation))
     });
-    soften_all(&mut pod.violations, format_args!("its {PODS_DENIED}"));
+    soften_all(&mut pod.violations, Excuse::PodsDenied);
 
     workload.violations.extend(pod.violations);
+    workload.changes.extend(pod.changes);
     workload.notes.extend(pod.notes);
 }

@@ -1,15 +1,14 @@
-//! One admission request, and what the cluster knows about its surroundings.
+//! One admission request, and what the cluster knows about its facts.
 
-use jiff::Timestamp;
 use serde_json::{Value, json};
 use windlass_api::{
     defaults::NAME_LABEL,
     json::{Lenient, split_api_version},
     matching::Match,
-    platform::Platform,
-    pod::limit_range::LimitRanges,
     workload::Workload,
 };
+
+use crate::Facts;
 
 /// An AdmissionRequest, read in place.
 #[derive(Clone, Copy, Debug)]
@@ -115,13 +114,13 @@ impl<'a> Review<'a> {
     }
 
     /// The namespace that selectors are tested against. A Namespace lies in itself.
-    pub(crate) fn place(&self, around: &Surroundings<'a>) -> Place<'a> {
+    pub(crate) fn place(&self, facts: &Facts<'a>) -> Place<'a> {
         if self.is("namespaces") {
             return Place::of(self.latest_object());
         }
         Place {
             name: self.namespace,
-            labels: labels(around.namespace),
+            labels: labels(facts.namespace),
         }
     }
 }
@@ -157,45 +156,6 @@ pub fn bare_namespace(name: &str) -> Value {
         "spec": {"finalizers": ["kubernetes"]},
         "status": {"phase": "Active"},
     })
-}
-
-/// What a request does not carry.
-#[derive(Clone, Copy, Debug)]
-pub struct Surroundings<'a> {
-    /// The Namespace object, or null.
-    pub namespace: &'a Value,
-    pub limit_ranges: &'a LimitRanges,
-    pub platform: &'a Platform,
-    /// The stored pod, when [`crate::PolicySet::needs_pod`] asks for it.
-    pub pod: Option<&'a Value>,
-    /// The stored controller of the object, when [`crate::Verdict::owner_may_help`] is set and the
-    /// caller is trusted to act for it.
-    pub owner: Option<&'a Value>,
-    /// In a preview, this is the `userInfo` of whoever would apply the object.
-    pub caller: Option<&'a Value>,
-    /// The API server sends the object once in each version that a rule names, as only it can.
-    pub is_converted: bool,
-    pub now: Timestamp,
-}
-
-impl<'a> Surroundings<'a> {
-    pub fn new(
-        namespace: &'a Value,
-        limit_ranges: &'a LimitRanges,
-        platform: &'a Platform,
-        now: Timestamp,
-    ) -> Self {
-        Self {
-            namespace,
-            limit_ranges,
-            platform,
-            pod: None,
-            owner: None,
-            caller: None,
-            is_converted: false,
-            now,
-        }
-    }
 }
 
 /// A namespace's name and labels. The name is empty for a cluster-scoped object.

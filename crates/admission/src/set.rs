@@ -6,9 +6,11 @@ use rustc_hash::FxHashMap;
 use serde_json::Value;
 
 use crate::{
-    Exception, Policy, Review, Surroundings, Template,
-    applied::{Applied, Waivers},
+    Exception, Facts, Policy, Review, Template,
+    applied::Applied,
+    part::Interest,
     review::{Place, labels},
+    waivers::Waivers,
 };
 
 /// An immutable snapshot. Build another when an object changes.
@@ -115,7 +117,7 @@ impl PolicySet {
         policy: &'a Policy,
         place: Place<'_>,
         object: &Value,
-        around: &Surroundings<'_>,
+        facts: &Facts<'_>,
     ) -> Option<Applied<'a>> {
         if !policy.spec.r#match.object_selector.matches(labels(object)) {
             return None;
@@ -125,12 +127,9 @@ impl PolicySet {
             .exceptions_to(policy)
             .iter()
             .map(Arc::as_ref)
-            .filter(|exception| exception.applies(place, object, around.now))
+            .filter(|exception| exception.applies(place, object, facts.now))
             .collect();
-        Some(Applied {
-            policy,
-            waivers: Waivers::new(exceptions),
-        })
+        Some(Applied::new(policy, Waivers::new(exceptions)))
     }
 
     pub(crate) fn exceptions_to(&self, policy: &Policy) -> &[Arc<Exception>] {
@@ -141,14 +140,14 @@ impl PolicySet {
 
     /// Whether the request enters a pod whose labels or images matter. Such a request does not
     /// carry the pod.
-    pub fn needs_pod(&self, review: &Review<'_>, around: &Surroundings<'_>) -> bool {
+    pub(crate) fn needs_pod(&self, review: &Review<'_>, facts: &Facts<'_>) -> bool {
         if !review.enters_pod() {
             return false;
         }
 
-        let policies = self.covering(review.place(around));
+        let policies = self.covering(review.place(facts));
         policies.into_iter().any(|policy| {
-            let may_judge = policy.spec.require.exec.is_some() || !policy.rules.is_empty();
+            let may_judge = policy.checks(Interest::EnteredPod) || !policy.rules.is_empty();
             may_judge && self.tells_pods_apart(policy)
         })
     }

@@ -1,15 +1,17 @@
 //! Judges a request by every policy that matches it.
 
+use std::mem;
+
 use windlass_api::{
     json::controller_of,
     v1alpha1::{ExistingWorkloads, WorkloadMode},
 };
 
 use crate::{
-    Entry, PODS_DENIED, Policy, PolicySet, Review, Surroundings, Verdict, Violation,
+    Entry, Excuse, Facts, Need, Policy, PolicySet, Review, Verdict, Violation,
     evaluation::Evaluation,
     our_kinds,
-    verdict::{soften_all, soften_known},
+    soften::{soften_all, soften_known},
 };
 
 impl PolicySet {
@@ -17,7 +19,7 @@ impl PolicySet {
     pub fn validate(
         &self,
         review: &Review<'_>,
-        around: &Surroundings<'_>,
+        facts: &Facts<'_>,
         entry: Option<Entry>,
     ) -> Verdict {
         let is_asked = |candidate: Entry| entry.is_none_or(|asked| asked == candidate);
@@ -26,7 +28,7 @@ impl PolicySet {
         if is_asked(Entry::Advise) {
             verdict
                 .violations
-                .extend(our_kinds::check(review, around.now));
+                .extend(our_kinds::check(review, facts.now));
             verdict.violations.extend(self.check_exception(review));
         }
 
@@ -36,32 +38,35 @@ impl PolicySet {
             return verdict;
         }
 
-        let evaluation = Evaluation::new(self, review, around);
+        let evaluation = Evaluation::new(self, review, facts);
         for policy in self.covering(evaluation.place) {
-            let mut found = Vec::new();
+            // Rules of several policies may add to one annotation.
+            let mut found = Verdict {
+                annotations: mem::take(&mut verdict.annotations),
+                ..Verdict::default()
+            };
             if is_asked(Entry::for_object(policy, review.group)) {
-                evaluation.judge_object(policy, &mut found, &mut verdict.annotations);
+                evaluation.judge_object(policy, &mut found);
             }
             if is_asked(Entry::for_template(policy, review.group)) {
-                add_template_violations(&evaluation, policy, &mut found);
+                add_template_violations(&evaluation, policy, &mut found.violations);
             }
 
-            if may_replace_existing_pod(policy, review) && found.iter().any(Violation::denies) {
-                verdict.owner_may_help = true;
-                let inherited = evaluation.judge_owner(policy);
-                soften_known(
-                    &mut found,
-                    &inherited,
-                    "allowed, since its controller already has this",
-                );
+            if may_replace_existing_pod(policy, review) && !found.allowed() {
+                match facts.answers.get(&Need::Owner) {
+                    Some(owner) => {
+                        let inherited = evaluation.judge_owner(policy, owner);
+                        soften_known(&mut found.violations, &inherited, Excuse::Inherited);
+                    }
+                    None => found.needs.push(Need::Owner),
+                }
             }
-            verdict.violations.extend(found);
+            verdict.absorb(found);
         }
 
         if is_asked(Entry::Advise) && !self.templates.is_empty() {
             verdict.violations.extend(evaluation.sidecar_refusals());
         }
-        verdict.notes.extend(evaluation.into_notes());
         verdict
     }
 }
@@ -78,7 +83,7 @@ fn add_template_violations<'a>(
 
     let mut in_template = evaluation.judge_template(policy).unwrap_or_default();
     if policy.spec.workloads == WorkloadMode::Warn {
-        soften_all(&mut in_template, format_args!("its {PODS_DENIED}"));
+        soften_all(&mut in_template, Excuse::PodsDenied);
     }
 
     // A rule that names both pods and workloads has already reported on the workload.

@@ -3,14 +3,41 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use windlass_api::{GROUP, json::Lenient};
+use windlass_api::{FIELD_MANAGER, GROUP, field_path::FieldPath, json::Lenient};
 
-use crate::{Verdict, Violation};
+use crate::{Cause, Review, Verdict, remark::Origin};
 
 const VERSION: &str = "admission.k8s.io/v1";
 
-/// The request's own fields, its object and its old object.
-pub fn decode(body: &[u8]) -> Result<[Value; 3], String> {
+/// This warning tells our controller that a workload is admitted, and its pods will not be. Only
+/// a dry run under our own field manager gets it, since it is a code and not a sentence.
+pub const PODS_DENIED_WARNING: &str = "windlass.dev/reason=PodsDenied";
+
+/// An AdmissionRequest, decoded.
+pub struct Request {
+    /// The request's fields other than its two objects.
+    pub fields: Value,
+    pub object: Value,
+    pub old_object: Value,
+}
+
+impl Request {
+    pub fn review(&self) -> Review<'_> {
+        Review::new(&self.fields, &self.object, &self.old_object)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Malformed {
+    #[error("this is no AdmissionReview: {:.200}", .0.to_string())]
+    Json(#[from] serde_json::Error),
+    #[error("expected an AdmissionReview of {VERSION}, not {kind:?} of {api_version:?}")]
+    OtherKind { kind: String, api_version: String },
+    #[error("request.{0} is missing or invalid")]
+    Field(&'static str),
+}
+
+pub fn decode(body: &[u8]) -> Result<Request, Malformed> {
     #[derive(Default, Deserialize)]
     #[serde(default, rename_all = "camelCase")]
     struct Envelope {
@@ -23,14 +50,12 @@ pub fn decode(body: &[u8]) -> Result<[Value; 3], String> {
         api_version,
         kind,
         mut request,
-    } = serde_json::from_slice(body)
-        .map_err(|error| format!("this is no AdmissionReview: {:.200}", error.to_string()))?;
+    } = serde_json::from_slice(body)?;
     if api_version != VERSION || kind != "AdmissionReview" {
-        return Err(format!(
-            "expected an AdmissionReview of {VERSION}, not {:?} of {:?}",
-            format!("{kind:.64}"),
-            format!("{api_version:.64}")
-        ));
+        return Err(Malformed::OtherKind {
+            kind: format!("{kind:.64}"),
+            api_version: format!("{api_version:.64}"),
+        });
     }
 
     let [object, old_object] =
@@ -51,8 +76,12 @@ pub fn decode(body: &[u8]) -> Result<[Value; 3], String> {
         ("object", object.is_object() || !writes),
     ];
     match required.into_iter().find(|(_, valid)| !valid) {
-        Some((field, _)) => Err(format!("request.{field} is missing or invalid")),
-        None => Ok([fields, object, old_object]),
+        Some((field, _)) => Err(Malformed::Field(field)),
+        None => Ok(Request {
+            fields,
+            object,
+            old_object,
+        }),
     }
 }
 
@@ -107,15 +136,22 @@ pub fn deny_unread(body: &[u8], why: &str) -> Option<Vec<u8>> {
     }
 
     let message = format!("the object cannot be judged: {why}");
+    let violation = Origin::enforcing(&"windlass".into()).violation(
+        Cause::Unreadable,
+        "limits",
+        FieldPath::default(),
+        message,
+    );
     let verdict = Verdict {
-        violations: vec![Violation::new(&"windlass".into(), "limits", "", message)],
+        violations: vec![violation],
         ..Verdict::default()
     };
-    Some(encode(&head.uid.into(), &verdict, &[]))
+    Some(encode(&json!({"uid": head.uid}), &verdict, &[]))
 }
 
-pub fn encode(uid: &Value, verdict: &Verdict, patch: &[Value]) -> Vec<u8> {
-    let mut response = json!({"uid": uid, "allowed": verdict.allowed()});
+/// Answers the request that has these `fields`.
+pub fn encode(fields: &Value, verdict: &Verdict, patch: &[Value]) -> Vec<u8> {
+    let mut response = json!({"uid": fields["uid"], "allowed": verdict.allowed()});
     if let Some((reason, message)) = verdict.denial() {
         response["status"] = json!({
             "status": "Failure",
@@ -132,7 +168,13 @@ pub fn encode(uid: &Value, verdict: &Verdict, patch: &[Value]) -> Vec<u8> {
             .into();
     }
 
-    let warnings = verdict.warnings();
+    let mut warnings = verdict.warnings();
+    let is_our_rehearsal =
+        fields["dryRun"] == true && fields["options"]["fieldManager"] == FIELD_MANAGER;
+    if is_our_rehearsal && verdict.denies_pods() {
+        // The API server drops the last warnings of a long list.
+        warnings.insert(0, PODS_DENIED_WARNING.to_owned());
+    }
     if !warnings.is_empty() {
         response["warnings"] = json!(warnings);
     }

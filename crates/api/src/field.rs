@@ -1,10 +1,6 @@
 //! Paths to fields, as errors and violations write them: `spec.containers[0].env`,
 //! `metadata.labels["a.b/c"]`.
 
-use serde_json::Value;
-
-use crate::json::Lenient;
-
 /// Returns the entry that a path begins with, and the rest of the path. A key may hold dots, so
 /// the longest key wins.
 pub(crate) fn enter_map<'p, 'k, T>(
@@ -32,22 +28,7 @@ fn strip_key<'p>(path: &'p str, key: &str) -> Option<&'p str> {
 }
 
 /// Returns the index that a path begins with, and the rest of the path.
-pub fn enter_list(path: &str) -> Option<(usize, &str)> {
+pub(crate) fn enter_list(path: &str) -> Option<(usize, &str)> {
     let (index, rest) = path.strip_prefix('[')?.split_once(']')?;
     Some((index.parse().ok()?, rest.trim_start_matches('.')))
-}
-
-pub fn at<'a>(value: &'a Value, path: &str) -> Option<&'a Value> {
-    if path.is_empty() {
-        return Some(value);
-    }
-
-    let (child, rest) = match enter_list(path) {
-        Some((index, rest)) => (value.get(index)?, rest),
-        None => enter_map(
-            path,
-            value.entries().map(|(key, child)| (key.as_str(), child)),
-        )?,
-    };
-    at(child, rest)
 }

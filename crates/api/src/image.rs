@@ -1,5 +1,7 @@
 //! Image references, read the way container runtimes read them.
 
+use crate::decode::FieldError;
+
 /// An image reference with its implied registry made explicit.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Image<'a> {
@@ -65,6 +67,26 @@ fn canonical_host(host: &str) -> String {
 pub struct Prefix(String);
 
 impl Prefix {
+    /// Parses what a user wrote at `field`.
+    pub fn checked(text: &str, field: String) -> Result<Self, FieldError> {
+        let has_tag = text
+            .split_once('/')
+            .is_some_and(|(_, path)| path.contains(':'));
+        let is_plain = text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b".-_/:[]".contains(&byte));
+
+        if text.is_empty() || has_tag || !is_plain || text.contains("//") {
+            let fix = "give a host and an optional path, such as ghcr.io/acme, \
+            with no scheme, tag or wildcard";
+            return Err(FieldError::new(
+                field,
+                format!("{text:?} is no registry; {fix}"),
+            ));
+        }
+        Ok(Self::parse(text))
+    }
+
     pub fn parse(prefix: &str) -> Self {
         let prefix = prefix.trim_end_matches('/');
         let (first, rest) = prefix.split_at(prefix.find('/').unwrap_or(prefix.len()));

@@ -15,7 +15,8 @@ pub mod crds;
 pub mod decode;
 pub mod defaults;
 pub mod duration;
-pub mod field;
+mod field;
+pub mod field_path;
 pub mod fingerprint;
 pub mod image;
 pub mod json;
@@ -44,3 +45,6 @@ pub const SYSTEM_NAMESPACES: [&str; 3] = ["kube-system", "kube-public", "kube-no
 pub const GROUP: &str = "windlass.dev";
 /// The `apiVersion` of every Windlass kind.
 pub const API_VERSION: &str = "windlass.dev/v1alpha1";
+/// Our name in `managedFields`. For writes other than an apply, the API server takes it from the
+/// user agent.
+pub const FIELD_MANAGER: &str = "windlass";

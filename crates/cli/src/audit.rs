@@ -241,8 +241,8 @@ impl Auditor {
         }
 
         object.slot("metadata").unset("managedFields");
-        let surroundings = self.state.namespaces.surroundings(&namespace);
-        let mut outcomes = audit.judge(&object, resource, &surroundings);
+        let facts = self.state.namespaces.facts(&namespace);
+        let mut outcomes = audit.judge(&object, resource, &facts);
         outcomes.retain(|outcome| self.policies.contains(&outcome.policy));
         if outcomes.is_empty() {
             return;

@@ -9,13 +9,9 @@ use serde::{
 };
 use serde_json::{Value, value::RawValue};
 
-use windlass_api::resources::Resource;
+use windlass_api::{FIELD_MANAGER, resources::Resource};
 
 use crate::{ApiError, ApiResult};
-
-/// Our name in `managedFields`. For writes other than an apply, the API server takes it from the
-/// user agent.
-pub const FIELD_MANAGER: &str = "windlass";
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
@@ -161,7 +157,10 @@ impl Url {
     /// Tries a merge patch without storing it. Returns the API server's warnings, or `None` if it
     /// refuses.
     pub async fn rehearse(self, client: &Client, patch: &Value) -> ApiResult<Option<Vec<String>>> {
-        let request = Request::patch(self.query("dryRun", "All").0)
+        let url = self
+            .query("dryRun", "All")
+            .query("fieldManager", FIELD_MANAGER);
+        let request = Request::patch(url.0)
             .header(CONTENT_TYPE, "application/merge-patch+json")
             .body(patch.to_string().into_bytes().into())
             .map_err(kube::Error::HttpError)?;

@@ -132,8 +132,7 @@ pub async fn post_binding(
         if retries == RETRIES_BEFORE_EVENT {
             let note = format!(
                 "its bind to {} has no outcome yet: {}",
-                reservation.node,
-                error.to_string()
+                reservation.node, error
             );
             events::record(&shared.recorder, pod, PodEvent::BindStalled, note);
         }

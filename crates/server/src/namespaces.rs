@@ -34,6 +34,13 @@ struct Known {
     platform: Arc<Platform>,
 }
 
+/// What is known of one namespace.
+pub struct Cached {
+    /// The Namespace may be newer than the watch.
+    pub object: Option<Arc<Value>>,
+    pub limit_ranges: Arc<LimitRanges>,
+}
+
 enum Update {
     Namespace(Change<Value>),
     LimitRange(Change<LimitRange>),
@@ -46,12 +53,12 @@ impl Namespaces {
         self.known.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn get(&self, name: &str) -> (Option<Arc<Value>>, Arc<LimitRanges>) {
+    pub fn get(&self, name: &str) -> Cached {
         let known = self.read();
-        (
-            known.objects.get(name).cloned(),
-            known.limit_ranges.get(name).cloned().unwrap_or_default(),
-        )
+        Cached {
+            object: known.objects.get(name).cloned(),
+            limit_ranges: known.limit_ranges.get(name).cloned().unwrap_or_default(),
+        }
     }
 
     pub fn platform(&self) -> Arc<Platform> {

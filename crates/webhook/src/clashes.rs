@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc};
 
 use jiff::Timestamp;
-use windlass_admission::{Catalog, PODS_DENIED, PolicySet, Review, Surroundings, Template};
+use windlass_admission::{Catalog, Facts, PolicySet, Review, Template};
 use windlass_api::{GROUP, json::Lenient, matching::glob};
 use windlass_server::namespaces::Namespaces;
 
@@ -29,7 +29,8 @@ impl Clashes {
             if tried_regimes.len() == MAX_REGIMES {
                 break;
             }
-            let (Some(namespace), limit_ranges) = self.namespaces.get(&name) else {
+            let cached = self.namespaces.get(&name);
+            let Some(namespace) = &cached.object else {
                 continue;
             };
             if self.exempt.iter().any(|pattern| glob(pattern, &name)) {
@@ -37,17 +38,17 @@ impl Clashes {
             }
 
             // Namespaces of one regime give the same answer, so only the first of them is tried.
-            let around = Surroundings::new(&namespace, &limit_ranges, &platform, Timestamp::now());
-            let Some(regime) = set.regime(template, &around) else {
+            let facts = Facts::new(namespace, &cached.limit_ranges, &platform, Timestamp::now());
+            let Some(regime) = set.regime(template, &facts) else {
                 continue;
             };
             if !tried_regimes.insert(regime) {
                 continue;
             }
 
-            if let Some(denial) = set.clash(template, &around) {
+            if let Some(denial) = set.clash(template, &facts) {
                 return Some(format!(
-                    "with the SidecarTemplate {:?}, {PODS_DENIED} in the namespace {name:?}: \
+                    "with the SidecarTemplate {:?}, pods will be denied in the namespace {name:?}: \
                      {denial}; change the sidecar, or give it an AdmissionException",
                     template.name
                 ));

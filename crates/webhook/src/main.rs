@@ -15,10 +15,10 @@ mod freshness;
 mod intake;
 mod judge;
 mod listener;
-mod lookup;
 mod object_checks;
 mod peers;
 mod registration;
+mod resolver;
 mod routes;
 mod scopes;
 mod stage;
@@ -47,6 +47,7 @@ use crate::{
     judge::Judge,
     peers::Peers,
     registration::Registrar,
+    resolver::Resolver,
     tls::{Files, ForeignCas, Keeper, ServingCa, Terminator},
 };
 
@@ -141,7 +142,10 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
     let judge = Judge {
         client: server.connection.client(Lane::Urgent),
         server_namespace: server.namespace.clone(),
-        trusted_controllers: args.trusted_controllers,
+        resolver: Resolver {
+            client: server.connection.client(Lane::Urgent),
+            trusted_controllers: args.trusted_controllers,
+        },
         snapshots,
         namespaces,
         namespaces_loaded,

@@ -7,7 +7,7 @@ use windlass_admission::{Catalog, Exception, Policy, Review, Verdict, Violation,
 use windlass_api::{GROUP, decode::FieldError, json::drop_nulls, resources};
 use windlass_client::{ApiError, rest::Url};
 
-use crate::{lookup, scopes};
+use crate::{resolver, scopes};
 
 /// Has the API server check the raw pod fields in one of our objects, by a strict dry-run of a
 /// PodTemplate: the right to create those lets us run nothing.
@@ -26,7 +26,7 @@ pub async fn dry_run_pod_fields(
     let dry_run = url.post::<IgnoredAny>(client, &body);
 
     // Any other failure says nothing about the object.
-    let message = match tokio::time::timeout(lookup::TIMEOUT, dry_run).await {
+    let message = match tokio::time::timeout(resolver::TIMEOUT, dry_run).await {
         Ok(Err(ApiError::BadRequest(message) | ApiError::Invalid(message))) => message,
         _ => return None,
     };

@@ -13,7 +13,7 @@ use http::{
     header::{CONNECTION, CONTENT_TYPE, RETRY_AFTER},
 };
 use serde_json::Value;
-use windlass_admission::{Review, Verdict, sidecar, wire};
+use windlass_admission::{Decision, RemarkView, Review, Stage, Verdict, sidecar, wire};
 use windlass_api::{json::Lenient, v1alpha1::Mode};
 use windlass_server::{
     Server, audit,
@@ -23,8 +23,8 @@ use windlass_server::{
 
 use crate::{
     intake::{Intake, Refusal},
-    judge::{Decision, Judge},
-    stage::{ROUTES, Route, Stage},
+    judge::Judge,
+    stage::{ROUTES, Route},
 };
 
 /// An encoded AdmissionReview, with its verdict.
@@ -135,11 +135,9 @@ impl Handler {
 
     async fn answer(&self, stage: Stage, body: &[u8]) -> Result<Answer, Refusal> {
         let _permits = self.intake.reserve_for_decoding(body)?;
-        let [fields, object, old_object] =
-            wire::decode(body).map_err(|message| Refusal::new(StatusCode::BAD_REQUEST, message))?;
-
-        let review = Review::new(&fields, &object, &old_object);
-        self.judge_review(stage, &review).await
+        let request = wire::decode(body)
+            .map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error.to_string()))?;
+        self.judge_review(stage, &request.review()).await
     }
 
     #[tracing::instrument(name = "review", level = "debug", skip_all, fields(
@@ -155,9 +153,9 @@ impl Handler {
             .judge
             .decide(stage, review)
             .await
-            .map_err(|message| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, message))?;
+            .map_err(|why| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why.to_string()))?;
 
-        self.count_violations(&verdict);
+        self.count(&verdict);
         let is_allowed = verdict.allowed();
         let has_effect = !is_allowed || !patch.is_empty();
         if has_effect && review.request["dryRun"] != true {
@@ -165,33 +163,32 @@ impl Handler {
         }
         tracing::debug!(is_allowed, rules = ?deciding_rules(&verdict, &patch), "answered");
 
-        let body = wire::encode(&review.request["uid"], &verdict, &patch);
+        let body = wire::encode(review.request, &verdict, &patch);
         Ok(Answer { is_allowed, body })
     }
 
-    fn count_violations(&self, verdict: &Verdict) {
-        for violation in &verdict.violations {
-            // A capitalized rule is about an object that a user has named. Its name as a label
-            // would make a series of each name that a user can think of.
-            let policy = if violation.rule.starts_with(char::is_uppercase) {
-                String::new()
-            } else {
-                violation.policy.to_string()
-            };
-            let labels = [
-                ("policy", policy),
-                ("rule", violation.rule.to_string()),
-                ("mode", violation.mode.as_str().to_owned()),
-            ];
+    fn count(&self, verdict: &Verdict) {
+        for change in &verdict.changes {
+            self.changes.get_or_create(&labels(change.into())).inc();
+        }
 
-            let counters = if violation.is_change {
-                &self.changes
-            } else {
-                &self.violations
-            };
-            counters.get_or_create(&labels).inc();
+        for violation in &verdict.violations {
+            // An object's name as a label would make a series of each name that a user can think of.
+            let mut view = RemarkView::from(violation);
+            if violation.cause.has_no_policy() {
+                view.policy = "";
+            }
+            self.violations.get_or_create(&labels(view)).inc();
         }
     }
+}
+
+fn labels(remark: RemarkView<'_>) -> [(&'static str, String); 3] {
+    [
+        ("policy", remark.policy.to_owned()),
+        ("rule", remark.rule.to_owned()),
+        ("mode", remark.mode.as_str().to_owned()),
+    ]
 }
 
 fn outcome_label(result: &Result<Answer, Refusal>) -> &'static str {
@@ -243,12 +240,16 @@ fn log_decision(review: &Review<'_>, verdict: &Verdict, patch: &[Value]) {
 
 /// Lists the rules that changed an allowed object, or that denied one.
 fn deciding_rules(verdict: &Verdict, patch: &[Value]) -> Vec<String> {
-    let is_allowed = verdict.allowed();
+    let remarks: Vec<RemarkView<'_>> = if verdict.allowed() {
+        verdict.changes.iter().map(Into::into).collect()
+    } else {
+        verdict.violations.iter().map(Into::into).collect()
+    };
 
     let mut rules = Vec::new();
-    for violation in &verdict.violations {
-        if violation.mode == Mode::Enforce && violation.is_change == is_allowed {
-            rules.push(format!("{} {}", violation.policy, violation.rule));
+    for remark in remarks {
+        if remark.mode == Mode::Enforce {
+            rules.push(format!("{} {}", remark.policy, remark.rule));
         }
     }
     if patch.iter().any(marks_injection) {

@@ -1,13 +1,6 @@
 //! The paths that we serve, and the stage of admission that each stands for.
 
-use windlass_admission::Entry;
-
-#[derive(Clone, Copy, Debug)]
-pub enum Stage {
-    Mutate,
-    /// Without an entry, the checks of both entries are run.
-    Validate(Option<Entry>),
-}
+use windlass_admission::{Entry, Stage};
 
 #[derive(Clone, Copy)]
 pub struct Route {

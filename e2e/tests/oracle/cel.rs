@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use windlass_admission::{Review, Surroundings, create_request};
+use windlass_admission::{Facts, Review, create_request};
 
 use windlass_e2e::{
     cluster::Cluster,
@@ -117,14 +117,14 @@ fn rules_get_the_verdict_of_a_validating_admission_policy() {
         let ours = crate::policy(json!({"rules": [{"name": "r", "spec": spec(line, case)}]}));
         for pod in pods.iter().map(|pod| in_case(pod, case)) {
             let request = create_request(&pod, "pods");
-            let around = Surroundings::new(
+            let facts = Facts::new(
                 &namespace,
                 &no_ranges,
                 &crate::PLATFORM,
                 jiff::Timestamp::now(),
             );
 
-            let verdict = ours.validate(&Review::new(&request, &pod, &Value::Null), &around, None);
+            let verdict = ours.validate(&Review::new(&request, &pod, &Value::Null), &facts, None);
             let stock = cluster.dry_run(&pod).err().map(|(code, why)| {
                 (
                     code,
@@ -137,11 +137,11 @@ fn rules_get_the_verdict_of_a_validating_admission_policy() {
             // Errors are worded differently; any other denial has the same code and message.
             let agrees = match (&stock, verdict.violations.first()) {
                 (Some((code, _)), Some(violation)) if is_error => {
-                    violation.reason.code() == *code
+                    violation.cause.reason().code() == *code
                         && violation.message.contains("resulted in error")
                 }
                 (Some((code, why)), Some(violation)) => {
-                    violation.reason.code() == *code && violation.message == *why
+                    violation.cause.reason().code() == *code && violation.message == *why
                 }
                 (stock, violation) => stock.is_none() && violation.is_none(),
             };

@@ -1,7 +1,7 @@
 //! What later versions do by default, beside a 1.34 in which a feature gate turns it on.
 
 use serde_json::{Value, json};
-use windlass_admission::Surroundings;
+use windlass_admission::Facts;
 use windlass_api::{json::Lenient, version::KubeVersion};
 use windlass_e2e::{
     becomes,
@@ -168,13 +168,13 @@ fn pods_in_a_user_namespace_get_the_verdict_of_1_35() {
                 json!({"require": {"podSecurity": {"level": level, "version": version}}}),
             );
             let no_ranges = Default::default();
-            let around = Surroundings::new(
+            let facts = Facts::new(
                 &namespace,
                 &no_ranges,
                 &crate::PLATFORM,
                 jiff::Timestamp::now(),
             );
-            set.preview(pod, "pods", &around).verdict.allowed()
+            set.preview(pod, "pods", &facts).verdict.allowed()
         };
 
         for _ in 0..500 {

@@ -1,5 +1,5 @@
 use serde_json::json;
-use windlass_admission::Surroundings;
+use windlass_admission::Facts;
 use windlass_e2e::{
     cluster::Cluster,
     eventually,
@@ -51,7 +51,7 @@ fn generated_pods_get_the_verdict_of_built_in_pod_security() {
             .preview(
                 &pod,
                 "pods",
-                &Surroundings::new(
+                &Facts::new(
                     namespace,
                     &no_ranges,
                     &crate::PLATFORM,

@@ -21,18 +21,18 @@ pub use self::{
     object::{Audited, Finding, Standing},
     scope::{Scope, Target},
 };
-use crate::{PolicySet, Review, Surroundings, Violation, create_request};
+use crate::{Facts, PolicySet, Review, Violation, create_request};
 
 pub const RESTART_MENDS: &str = "a restart would mend this";
 
 /// One part of one policy.
 #[derive(PartialEq, Eq, Hash)]
-struct Part {
+struct PartName {
     policy: Arc<str>,
     address: Arc<str>,
 }
 
-impl Part {
+impl PartName {
     fn of(violation: &Violation) -> Self {
         Self {
             policy: violation.policy.clone(),
@@ -44,7 +44,7 @@ impl Part {
 /// Findings with the same key are reported once.
 #[derive(PartialEq, Eq, Hash)]
 struct FindingKey {
-    part: Part,
+    part: PartName,
     message: String,
     is_waived: bool,
 }
@@ -52,7 +52,7 @@ struct FindingKey {
 impl FindingKey {
     fn of(finding: &Finding) -> Self {
         Self {
-            part: Part::of(&finding.violation),
+            part: PartName::of(&finding.violation),
             message: finding.violation.message.clone(),
             is_waived: matches!(finding.standing, Standing::Waived(_)),
         }
@@ -64,7 +64,7 @@ impl FindingKey {
 struct Family {
     reported: FxHashSet<FindingKey>,
     /// The parts that the workload's next pod breaks.
-    broken: FxHashSet<Part>,
+    broken: FxHashSet<PartName>,
 }
 
 impl Family {
@@ -96,7 +96,6 @@ pub fn rank(resource: &str) -> u8 {
     }
 }
 
-/// `named` is the object's metadata, or a reference to its owner.
 fn object_key(object: &Value) -> String {
     key(object, &object["kind"], &object["metadata"])
 }
@@ -106,6 +105,7 @@ fn owner_key(object: &Value, reference: &Value) -> String {
     key(object, &reference["kind"], reference)
 }
 
+/// `named` is the object's metadata, or a reference to its owner.
 fn key(object: &Value, kind: &Value, named: &Value) -> String {
     format!(
         "{}/{}/{}/{}",
@@ -135,12 +135,7 @@ impl<'a> Audit<'a> {
         }
     }
 
-    pub fn judge(
-        &mut self,
-        object: &Value,
-        resource: &str,
-        around: &Surroundings<'_>,
-    ) -> Vec<Audited> {
+    pub fn judge(&mut self, object: &Value, resource: &str, facts: &Facts<'_>) -> Vec<Audited> {
         if has_finished(object) || !object["metadata"]["deletionTimestamp"].is_null() {
             return Vec::new();
         }
@@ -151,29 +146,24 @@ impl<'a> Audit<'a> {
 
         if Workload::of(object).is_some() {
             match family {
-                Some(family) => self.judge_owned_workload(object, resource, around, family),
-                None => self.judge_top_workload(object, resource, around),
+                Some(family) => self.judge_owned_workload(object, resource, facts, family),
+                None => self.judge_top_workload(object, resource, facts),
             }
         } else if resource == "pods" {
             match family {
-                Some(family) => self.judge_owned_pod(object, around, family),
-                None => self.judge_lone_pod(object, around),
+                Some(family) => self.judge_owned_pod(object, facts, family),
+                None => self.judge_lone_pod(object, facts),
             }
         } else {
-            self.judge_other(object, resource, around)
+            self.judge_other(object, resource, facts)
         }
     }
 
     /// An object may come in several versions, and each shows only what the earlier ones did not.
-    fn judge_other(
-        &mut self,
-        object: &Value,
-        resource: &str,
-        around: &Surroundings<'_>,
-    ) -> Vec<Audited> {
+    fn judge_other(&mut self, object: &Value, resource: &str, facts: &Facts<'_>) -> Vec<Audited> {
         let key = object_key(object);
         let (group, _) = split_api_version(object["apiVersion"].text());
-        let mut outcomes = self.set.audit(object, resource, around, Depth::WithNextPod);
+        let mut outcomes = self.set.audit(object, resource, facts, Depth::WithNextPod);
 
         outcomes.retain_mut(|Audited { policy, findings }| {
             let policy_hash = FxBuildHasher.hash_one((group, &key, &*policy));
@@ -193,15 +183,15 @@ impl<'a> Audit<'a> {
         &mut self,
         object: &Value,
         resource: &str,
-        around: &Surroundings<'_>,
+        facts: &Facts<'_>,
     ) -> Vec<Audited> {
-        let outcomes = self.set.audit(object, resource, around, Depth::WithNextPod);
+        let outcomes = self.set.audit(object, resource, facts, Depth::WithNextPod);
 
         let mut family = Family::default();
         for finding in outcomes.iter().flat_map(|outcome| &outcome.findings) {
             family.reported.insert(FindingKey::of(finding));
             if finding.standing == Standing::Failing {
-                family.broken.insert(Part::of(&finding.violation));
+                family.broken.insert(PartName::of(&finding.violation));
             }
         }
 
@@ -215,35 +205,30 @@ impl<'a> Audit<'a> {
         &mut self,
         object: &Value,
         resource: &str,
-        around: &Surroundings<'_>,
+        facts: &Facts<'_>,
         family: usize,
     ) -> Vec<Audited> {
         self.members.insert(object_key(object), family);
 
-        let mut outcomes = self.set.audit(object, resource, around, Depth::ObjectOnly);
+        let mut outcomes = self.set.audit(object, resource, facts, Depth::ObjectOnly);
         self.families[family].keep_new(&mut outcomes);
         outcomes
     }
 
     /// A pod of a workload shows only what is new, so a thousand replicas are reported once.
-    fn judge_owned_pod(
-        &mut self,
-        pod: &Value,
-        around: &Surroundings<'_>,
-        family: usize,
-    ) -> Vec<Audited> {
+    fn judge_owned_pod(&mut self, pod: &Value, facts: &Facts<'_>, family: usize) -> Vec<Audited> {
         let family = &mut self.families[family];
-        let mut outcomes = self.set.audit(pod, "pods", around, Depth::WithNextPod);
+        let mut outcomes = self.set.audit(pod, "pods", facts, Depth::WithNextPod);
 
         family.keep_new(&mut outcomes);
         mark_mended_by_restart(&mut outcomes, |violation| {
-            family.broken.contains(&Part::of(violation))
+            family.broken.contains(&PartName::of(violation))
         });
         outcomes
     }
 
-    fn judge_lone_pod(&self, pod: &Value, around: &Surroundings<'_>) -> Vec<Audited> {
-        let mut outcomes = self.set.audit(pod, "pods", around, Depth::WithNextPod);
+    fn judge_lone_pod(&self, pod: &Value, facts: &Facts<'_>) -> Vec<Audited> {
+        let mut outcomes = self.set.audit(pod, "pods", facts, Depth::WithNextPod);
         if outcomes.iter().all(|outcome| outcome.findings.is_empty()) {
             return outcomes;
         }
@@ -252,15 +237,13 @@ impl<'a> Audit<'a> {
         let request = create_request(pod, "pods");
         let mutation = self
             .set
-            .mutate(&Review::new(&request, pod, &Value::Null), around);
+            .mutate(&Review::new(&request, pod, &Value::Null), facts);
         let new_pod = mutation.object.as_ref().unwrap_or(pod);
         let review = Review::new(&request, new_pod, &Value::Null);
-        let lasting = self.set.validate(&review, around, None).violations;
+        let lasting = self.set.validate(&review, facts, None).violations;
 
         mark_mended_by_restart(&mut outcomes, |violation| {
-            lasting
-                .iter()
-                .any(|new| !new.is_change && new.is_of_same_part(violation))
+            lasting.iter().any(|new| new.is_of_same_part(violation))
         });
         outcomes
     }

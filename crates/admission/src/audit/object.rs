@@ -1,12 +1,12 @@
 //! Judges one stored object by every policy that covers it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 use serde_json::Value;
 
 use crate::{
-    Policy, PolicySet, Review, Surroundings, Violation, create_request, evaluation::Evaluation,
+    Facts, Policy, PolicySet, Review, Verdict, Violation, create_request, evaluation::Evaluation,
 };
 
 /// How one object stands with one policy that applies to it.
@@ -43,13 +43,13 @@ impl PolicySet {
         &self,
         object: &Value,
         resource: &str,
-        around: &Surroundings<'_>,
+        facts: &Facts<'_>,
         depth: Depth,
     ) -> Vec<Audited> {
         let request = create_request(object, resource);
         let review = Review::new(&request, object, &Value::Null);
         let new_evaluation = || {
-            let mut evaluation = Evaluation::new(self, &review, around);
+            let mut evaluation = Evaluation::new(self, &review, facts);
             evaluation.is_audit = true;
             if depth == Depth::ObjectOnly {
                 evaluation.workload = None;
@@ -91,15 +91,15 @@ impl PolicySet {
 
 /// Returns `None` if the policy says nothing of the object.
 fn violations<'a>(evaluation: &Evaluation<'a>, policy: &'a Policy) -> Option<Vec<Violation>> {
-    let mut found = Vec::new();
-    let is_judged = evaluation.judge_object(policy, &mut found, &mut BTreeMap::new());
+    let mut verdict = Verdict::default();
+    let is_judged = evaluation.judge_object(policy, &mut verdict);
     let in_template = evaluation.judge_template(policy);
     if !is_judged && in_template.is_none() {
         return None;
     }
 
-    found.extend(in_template.unwrap_or_default());
-    Some(found)
+    verdict.violations.extend(in_template.unwrap_or_default());
+    Some(verdict.violations)
 }
 
 /// Those of `all` that are not among `failing`, each with the exception that waives it.

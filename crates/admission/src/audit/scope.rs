@@ -5,7 +5,7 @@ use std::fmt;
 use windlass_api::{json::split_api_version, workload::WORKLOADS};
 
 use super::rank;
-use crate::{Policy, rule::constraints::ResourceRule};
+use crate::{Policy, part::Interest, rule::constraints::ResourceRule};
 
 /// A rule with a wildcard is audited on pods, workloads and these, which the chart lets us list.
 const COMMON: [(&str, &str); 4] = [
@@ -129,8 +129,10 @@ impl Policy {
     /// The parts that no audit can judge, each with the reason.
     fn unauditable_parts(&self) -> Vec<String> {
         let mut parts = Vec::new();
-        if self.spec.require.exec.is_some() {
-            parts.push("require/exec: it judges callers".to_owned());
+        for part in &self.parts {
+            if part.checks().contains(&Interest::EnteredPod) {
+                parts.push(format!("{}: it judges callers", part.addresses()[0]));
+            }
         }
 
         for rule in &self.rules {

@@ -4,30 +4,11 @@ use serde_json::Value;
 use windlass_api::{
     decode::{FieldError, suggest, typed},
     json::Lenient,
+    scope::ClusterScoped,
     v1alpha1::AdmissionExceptionSpec,
 };
 
-use crate::{Exception, exception::covers, require::pod_security};
-
-/// The addresses of a policy's parts, other than its CEL rules and the Pod Security controls.
-const PARTS: [&str; 16] = [
-    "rewrite/images",
-    "defaults/podSecurityContext",
-    "defaults/containerSecurityContext",
-    "defaults/resources",
-    "defaults/labels",
-    "defaults/annotations",
-    "defaults/nodeSelector",
-    "defaults/tolerations",
-    "defaults/imagePullSecrets",
-    "defaults/storageClassName",
-    "defaults/schedulerName",
-    "require/nonRoot",
-    "require/images",
-    "require/labels",
-    "require/resources",
-    "require/exec",
-];
+use crate::{Exception, Policy, exception::covers, parts};
 
 impl Exception {
     pub fn compile(object: &Value) -> Result<Self, FieldError> {
@@ -47,6 +28,24 @@ impl Exception {
             name: object["metadata"]["name"].text().into(),
             spec,
         })
+    }
+
+    /// The reason, if there is one, why the exception can have no effect on its policy.
+    pub fn mismatch(&self, policy: &Policy, scoped: &ClusterScoped) -> Option<FieldError> {
+        if !self.spec.cluster_objects.is_empty() {
+            return None;
+        }
+
+        let address = self
+            .spec
+            .rules
+            .iter()
+            .find(|address| policy.is_cluster_scoped(address, scoped))?;
+        let fix = format!(
+            "{address} is about objects that lie in no namespace; \
+             list their names in spec.clusterObjects, in place of the namespaces"
+        );
+        Some(FieldError::new("spec.match", fix))
     }
 }
 
@@ -70,14 +69,12 @@ fn check_scope(spec: &AdmissionExceptionSpec) -> Result<(), FieldError> {
 
 /// Checks that some policy could have a part at each address.
 fn check_addresses(addresses: &[String]) -> Result<(), FieldError> {
-    let known = || PARTS.into_iter().chain(pod_security::addresses());
-
     for (index, address) in addresses.iter().enumerate() {
-        if covers("rules", address) || known().any(|part| covers(address, part)) {
+        if covers("rules", address) || parts::addresses().any(|part| covers(address, part)) {
             continue;
         }
 
-        let advice = suggest(address, known());
+        let advice = suggest(address, parts::addresses());
         return Err(FieldError::new(
             format!("spec.rules[{index}]"),
             format!("{address:?} is no part of a policy; {advice}"),

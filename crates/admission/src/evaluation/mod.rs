@@ -3,26 +3,21 @@
 mod object;
 mod template;
 
-use std::{
-    cell::{OnceCell, RefCell},
-    sync::Arc,
-};
+use std::{cell::OnceCell, sync::Arc};
 
 use serde_json::Value;
 use windlass_api::workload::Workload;
 
 use crate::{
-    Policy, PolicySet, Review, Surroundings,
-    applied::{Applied, Waivers},
-    mutate::TemplatePod,
-    review::Place,
+    Facts, Policy, PolicySet, Review, applied::Applied, mutate::TemplatePod, review::Place,
+    waivers::Waivers,
 };
 
 /// One request, and the pods that its workload would make, which are worked out at most once.
 pub(crate) struct Evaluation<'a> {
     set: &'a PolicySet,
     review: &'a Review<'a>,
-    around: &'a Surroundings<'a>,
+    facts: &'a Facts<'a>,
     pub place: Place<'a>,
     /// The kind of the request's object, if its pod template is to be judged.
     pub workload: Option<&'static Workload>,
@@ -33,28 +28,21 @@ pub(crate) struct Evaluation<'a> {
     pub ignores_exceptions: bool,
     next_pod: OnceCell<TemplatePod>,
     previous_pod: OnceCell<TemplatePod>,
-    /// There is a note for each rule that wants the object in another version.
-    notes: RefCell<Vec<String>>,
 }
 
 impl<'a> Evaluation<'a> {
-    pub fn new(set: &'a PolicySet, review: &'a Review<'a>, around: &'a Surroundings<'a>) -> Self {
+    pub fn new(set: &'a PolicySet, review: &'a Review<'a>, facts: &'a Facts<'a>) -> Self {
         Self {
             set,
             review,
-            around,
-            place: review.place(around),
+            facts,
+            place: review.place(facts),
             workload: review.written_workload(),
             is_audit: false,
             ignores_exceptions: false,
             next_pod: OnceCell::new(),
             previous_pod: OnceCell::new(),
-            notes: RefCell::default(),
         }
-    }
-
-    pub fn into_notes(self) -> Vec<String> {
-        self.notes.into_inner()
     }
 
     /// The name of an exception that waives a part for the object, or for its next pod.
@@ -62,7 +50,7 @@ impl<'a> Evaluation<'a> {
         let waiver_for = |subject: &Value| {
             let applied = self.select(policy, subject)?;
             let exception = applied
-                .waivers
+                .waivers()
                 .iter()
                 .find(|exception| exception.names(address))?;
             Some(exception.name.clone())
@@ -71,9 +59,9 @@ impl<'a> Evaluation<'a> {
     }
 
     fn select(&self, policy: &'a Policy, object: &Value) -> Option<Applied<'a>> {
-        let mut applied = self.set.select(policy, self.place, object, self.around)?;
+        let mut applied = self.set.select(policy, self.place, object, self.facts)?;
         if self.ignores_exceptions {
-            applied.waivers = Waivers::default();
+            applied.authority.waivers = Waivers::default();
         }
         Some(applied)
     }
@@ -102,6 +90,6 @@ impl<'a> Evaluation<'a> {
     }
 
     fn pod_of(&self, kind: &Workload, workload: &Value) -> TemplatePod {
-        self.set.pod_of(kind, workload, self.place, self.around)
+        self.set.pod_of(kind, workload, self.place, self.facts)
     }
 }

@@ -1,30 +1,22 @@
 //! Judges the object that a request carries.
 
-use std::{borrow::Cow, collections::BTreeMap, slice};
+use std::{borrow::Cow, slice};
 
 use serde_json::Value;
 use windlass_api::{json::Lenient, pod, v1alpha1::Mode};
 
 use super::Evaluation;
 use crate::{
-    Policy, Review, Violation,
-    applied::{Applied, images},
-    mutate::change,
-    require,
-    rule::Rule,
-    verdict::Known,
+    Change, Need, Policy, Review, Verdict, Violation, applied::Applied, mutate::change,
+    part::Interest, rule::Rule, soften::Known, waivers::images,
 };
 
 impl<'a> Evaluation<'a> {
-    /// Adds the object's violations to `found`. Returns whether any part of the policy applied.
-    pub fn judge_object(
-        &self,
-        policy: &'a Policy,
-        found: &mut Vec<Violation>,
-        annotations: &mut BTreeMap<String, String>,
-    ) -> bool {
+    /// Adds what the policy says of the object. Returns whether any part of it applied.
+    pub fn judge_object(&self, policy: &'a Policy, verdict: &mut Verdict) -> bool {
         let review = self.review;
-        let subject = self.around.pod.unwrap_or(review.latest_object());
+        let entered_pod = self.facts.answers.get(&Need::Pod);
+        let subject = entered_pod.unwrap_or(review.latest_object());
 
         let selected = self.select(policy, subject);
         let is_selected = selected.is_some();
@@ -35,24 +27,31 @@ impl<'a> Evaluation<'a> {
 
         let mut object = Cow::Borrowed(review.object);
         if is_selected && self.rehearses_changes(policy) {
-            found.extend(self.rehearse_changes(&applied, object.to_mut()));
+            verdict
+                .changes
+                .extend(self.rehearse_changes(&applied, object.to_mut()));
         }
 
-        let has_requirements = is_selected && review.writes_pod() && policy.judges_pods();
+        let has_requirements =
+            is_selected && review.writes_pod() && policy.checks(Interest::NewPod);
         if has_requirements {
-            found.extend(self.newly_broken_requirements(&applied, &object));
+            verdict
+                .violations
+                .extend(self.newly_broken_requirements(&applied, &object));
         }
 
-        let images = if applied.waivers.is_empty() {
+        let images = if applied.waivers().is_empty() {
             Vec::new()
         } else {
             self.images(subject)
         };
         if review.enters_pod() {
-            found.extend(require::exec(&applied, review, &images));
+            verdict
+                .violations
+                .extend(applied.check_entry(subject, review));
         }
 
-        let has_rules = self.judge_by_rules(&applied, &object, &images, found, annotations);
+        let has_rules = self.judge_by_rules(&applied, &object, &images, verdict);
         has_requirements || has_rules
     }
 
@@ -66,23 +65,19 @@ impl<'a> Evaluation<'a> {
 
     /// A Warn or Audit policy changes nothing, but judges the object as Enforce would leave it.
     fn rehearses_changes(&self, policy: &Policy) -> bool {
-        let may_change = if self.review.writes_pod() {
-            policy.changes_pods
-        } else {
-            self.review.creates("persistentvolumeclaims")
-        };
+        let may_change = Interest::of(self.review).is_some_and(|interest| policy.changes(interest));
         may_change && !self.is_audit && policy.spec.mode != Mode::Enforce
     }
 
-    fn rehearse_changes(&self, applied: &Applied<'_>, object: &mut Value) -> Vec<Violation> {
-        let around = self.around;
-        let changes = change(slice::from_ref(applied), self.review, object, around);
+    fn rehearse_changes(&self, applied: &Applied<'_>, object: &mut Value) -> Vec<Change> {
+        let facts = self.facts;
+        let changes = change(slice::from_ref(applied), self.review, object, facts);
 
         if self.review.creates("pods") {
             pod::defaults::resources(
                 object.slot("spec"),
-                around.limit_ranges,
-                around.platform.version,
+                facts.limit_ranges,
+                facts.platform.version,
             );
         }
         changes
@@ -91,7 +86,6 @@ impl<'a> Evaluation<'a> {
     /// The requirements that `pod` breaks, other than those that it broke before this update.
     fn newly_broken_requirements(&self, applied: &Applied<'a>, pod: &Value) -> Vec<Violation> {
         let old = self.review.old_object;
-        let version = self.around.platform.version;
 
         // This lets even a pod with too many violations to compare lose a finalizer.
         let is_unchanged = old.is_object()
@@ -102,11 +96,11 @@ impl<'a> Evaluation<'a> {
             return Vec::new();
         }
 
-        let mut violations = require::pod(applied, pod, version);
+        let mut violations = applied.check_pod(pod, self.facts);
         if !violations.is_empty()
             && let Some(applied_before) = self.select_old_object(applied.policy)
         {
-            let before = require::pod(&applied_before, old, version);
+            let before = applied_before.check_pod(old, self.facts);
             let known = Known::new(&before);
             violations.retain(|violation| !known.contains(violation));
         }
@@ -119,8 +113,7 @@ impl<'a> Evaluation<'a> {
         applied: &Applied<'a>,
         object: &Value,
         images: &[&str],
-        found: &mut Vec<Violation>,
-        annotations: &mut BTreeMap<String, String>,
+        verdict: &mut Verdict,
     ) -> bool {
         let policy = applied.policy;
         let review = Review {
@@ -132,16 +125,16 @@ impl<'a> Evaluation<'a> {
         for rule in &policy.rules {
             let is_skipped = !rule.constraints.matches(&review, self.place)
                 || (self.is_audit && rule.reads.caller)
-                || applied.waivers.cover(&rule.address, images)
+                || applied.waivers().cover(&rule.address, images)
                 || self.was_judged_alike(policy, rule);
             if is_skipped {
                 continue;
             }
 
             if rule.constraints.wants_version(&review) {
-                is_judged |= rule.judge(policy.origin(), &review, self.around, found, annotations);
-            } else if !self.around.is_converted {
-                self.notes.borrow_mut().push(format!(
+                is_judged |= rule.judge(policy.origin(), &review, self.facts, verdict);
+            } else if !self.facts.is_converted {
+                verdict.notes.push(format!(
                     "[{} {}] is not checked, since it names another version than {}, \
                      and only the API server can convert",
                     policy.name, rule.address, review.version
@@ -159,7 +152,7 @@ impl<'a> Evaluation<'a> {
 
         let old = self.review.old_object;
         self.select(policy, old)
-            .is_some_and(|applied| !applied.waivers.cover(&rule.address, &self.images(old)))
+            .is_some_and(|applied| !applied.waivers().cover(&rule.address, &self.images(old)))
     }
 
     /// The images of a pod, or of a workload's pod template.

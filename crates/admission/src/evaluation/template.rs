@@ -1,9 +1,10 @@
 //! Judges a workload by the pod that its template would make.
 
-use std::{borrow::Cow, collections::BTreeMap, slice};
+use std::{borrow::Cow, slice};
 
 use serde_json::Value;
 use windlass_api::{
+    field_path::{FieldPath, Step},
     json::Lenient,
     v1alpha1::{ExistingWorkloads, Mode},
     workload::Workload,
@@ -11,12 +12,11 @@ use windlass_api::{
 
 use super::Evaluation;
 use crate::{
-    PODS_DENIED, Policy, Review, Violation,
-    applied::images,
-    create_request,
+    Excuse, Policy, Review, Verdict, Violation, create_request,
     mutate::change_new_pod,
-    require,
-    verdict::{soften_all, soften_known},
+    part::Interest,
+    soften::{soften_all, soften_known},
+    waivers::images,
 };
 
 impl<'a> Evaluation<'a> {
@@ -36,10 +36,7 @@ impl<'a> Evaluation<'a> {
     }
 
     /// What the pods of the object's stored controller break.
-    pub fn judge_owner(&self, policy: &'a Policy) -> Vec<Violation> {
-        let Some(owner) = self.around.owner else {
-            return Vec::new();
-        };
+    pub fn judge_owner(&self, policy: &'a Policy, owner: &Value) -> Vec<Violation> {
         let Some(kind) = Workload::of(owner) else {
             return Vec::new();
         };
@@ -53,18 +50,17 @@ impl<'a> Evaluation<'a> {
         let Some(next) = self.next_pod() else {
             return Vec::new();
         };
-        let mut refusals: Vec<_> = next
-            .violations
-            .iter()
-            .filter(|violation| violation.denies())
-            .cloned()
-            .collect();
+        let mut refusals = next.refusals.clone();
         if refusals.is_empty() {
             return refusals;
         }
 
         if let Some(previous) = self.previous_pod() {
-            soften_known(&mut refusals, &previous.violations, &not_new_but_denied());
+            soften_known(
+                &mut refusals,
+                &previous.refusals,
+                Excuse::NotNewButPodsDenied,
+            );
         }
         self.point_into_workload(&mut refusals, &next.pod);
         refusals
@@ -74,16 +70,19 @@ impl<'a> Evaluation<'a> {
     fn judge_pod(&self, policy: &'a Policy, pod: &Value) -> Option<Vec<Violation>> {
         let applied = self.select(policy, pod)?;
         let mut pod = Cow::Borrowed(pod);
-        if policy.changes_pods && policy.spec.mode != Mode::Enforce {
-            change_new_pod(slice::from_ref(&applied), pod.to_mut(), self.around);
+        if policy.changes(Interest::NewPod) && policy.spec.mode != Mode::Enforce {
+            change_new_pod(slice::from_ref(&applied), pod.to_mut(), self.facts);
         }
 
-        let mut found = require::pod(&applied, &pod, self.around.platform.version);
-        let mut is_judged = policy.judges_pods();
+        let mut verdict = Verdict {
+            violations: applied.check_pod(&pod, self.facts),
+            ..Verdict::default()
+        };
+        let mut is_judged = policy.checks(Interest::NewPod);
 
         let request = create_request(&pod, "pods");
         let review = Review::new(&request, &pod, &Value::Null);
-        let images = if applied.waivers.is_empty() {
+        let images = if applied.waivers().is_empty() {
             Vec::new()
         } else {
             images(&pod["spec"])
@@ -92,20 +91,13 @@ impl<'a> Evaluation<'a> {
             let applies = rule.judges_new_pods()
                 && rule.constraints.matches(&review, self.place)
                 && rule.constraints.wants_version(&review)
-                && !applied.waivers.cover(&rule.address, &images);
+                && !applied.waivers().cover(&rule.address, &images);
             if applies {
-                let unused_annotations = &mut BTreeMap::new();
-                is_judged |= rule.judge(
-                    policy.origin(),
-                    &review,
-                    self.around,
-                    &mut found,
-                    unused_annotations,
-                );
+                is_judged |= rule.judge(policy.origin(), &review, self.facts, &mut verdict);
             }
         }
 
-        is_judged.then_some(found)
+        is_judged.then_some(verdict.violations)
     }
 
     /// Turns into warnings the violations that the workload had before this update.
@@ -123,15 +115,15 @@ impl<'a> Evaluation<'a> {
             }
         }
 
-        let why = match policy.spec.existing_workloads {
-            ExistingWorkloads::Deny => &not_new_but_denied(),
-            ExistingWorkloads::Warn => "not new",
+        let excuse = match policy.spec.existing_workloads {
+            ExistingWorkloads::Deny => Excuse::NotNewButPodsDenied,
+            ExistingWorkloads::Warn => Excuse::NotNew,
         };
         if previous.pod == *pod && !before.is_empty() {
             // The same pod has no new violation, even among those that are too many to compare.
-            soften_all(found, why);
+            soften_all(found, excuse);
         } else {
-            soften_known(found, &before, why);
+            soften_known(found, &before, excuse);
         }
     }
 
@@ -139,43 +131,35 @@ impl<'a> Evaluation<'a> {
     fn point_into_workload(&self, violations: &mut [Violation], pod: &Value) {
         let Some(kind) = self.workload else { return };
         let template = kind.template(self.review.object);
-        let prefix = kind.template_path;
 
         for violation in violations {
-            let Some(ListItem { list, name, rest }) = ListItem::at(&violation.field, pod) else {
-                let path = format!("{prefix}.{}", violation.field);
-                violation.field = path.trim_end_matches('.').to_owned();
-                continue;
-            };
-
-            // Sidecars shift the items of a list, so the item is found again by its name.
-            let written = template["spec"][list].items();
-            violation.field = match written.iter().position(|item| item["name"] == *name) {
-                Some(index) => format!("{prefix}.spec.{list}[{index}]{rest}"),
-                None => format!("injected {list}[{name}]{rest}"),
-            };
+            violation.field = path_in_workload(&violation.field, pod, kind, template);
         }
     }
 }
 
-fn not_new_but_denied() -> String {
-    format!("not new, but its next {PODS_DENIED}")
-}
-
-/// The named item that a path such as `spec.containers[1].image` leads through.
-struct ListItem<'a> {
-    list: &'a str,
-    name: &'a Value,
-    /// The rest of the path, such as `.image`.
-    rest: &'a str,
-}
-
-impl<'a> ListItem<'a> {
-    fn at(field: &'a str, pod: &'a Value) -> Option<Self> {
-        let (list, rest) = field.strip_prefix("spec.")?.split_once('[')?;
-        let (index, rest) = rest.split_once(']')?;
-        let index: usize = index.parse().ok()?;
-        let name = pod["spec"][list][index].get("name")?;
-        Some(Self { list, name, rest })
+fn path_in_workload(
+    in_pod: &FieldPath,
+    pod: &Value,
+    kind: &Workload,
+    template: &Value,
+) -> FieldPath {
+    let prefix = FieldPath::from(kind.template_path);
+    if let Some(item) = in_pod.through_item()
+        && let [Step::Field(_), Step::Field(list)] = item.list.steps()
+        && let Some(name) = pod["spec"][&**list][item.index].get("name")
+    {
+        // Sidecars shift the items of a list, so the item is found again by its name.
+        let written = template["spec"][&**list].items();
+        let path = match written.iter().position(|other| other["name"] == *name) {
+            Some(index) => prefix.join(item.list.clone()).index(index),
+            None => FieldPath::from(Step::Injected {
+                list: list.to_string(),
+                name: name.text().to_owned(),
+            }),
+        };
+        return path.join(item.rest);
     }
+
+    prefix.join(in_pod.clone())
 }

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
+use windlass_api::field_path::FieldPath;
 use windlass_expr::{Activation, Error, Val};
 
-use super::{Annotation, Expression, FailurePolicy, Origin, Rule, Validation};
-use crate::{Reason, Review, Surroundings, Violation};
+use super::{Annotation, Expression, FailurePolicy, Rule, Validation};
+use crate::{Cause, Facts, Review, Verdict, Violation, remark::Origin};
 
 const MAX_MESSAGE_BYTES: usize = 5 << 10;
 const MAX_ANNOTATION_BYTES: usize = 10 << 10;
@@ -25,14 +26,14 @@ impl Rule {
         &self,
         origin: Origin<'_>,
         review: &Review<'_>,
-        around: &Surroundings<'_>,
-        found: &mut Vec<Violation>,
-        annotations: &mut BTreeMap<String, String>,
+        facts: &Facts<'_>,
+        verdict: &mut Verdict,
     ) -> bool {
+        let found = &mut verdict.violations;
         let namespace = if review.namespace.is_empty() {
             &Value::Null
         } else {
-            around.namespace
+            facts.namespace
         };
         let globals = [
             review.object,
@@ -57,14 +58,18 @@ impl Rule {
                 Ok(true) => {}
                 Ok(false) => {
                     let message = validation.message(&mut activation);
-                    found.push(self.violation(origin, validation.reason, message));
+                    found.push(self.violation(
+                        origin,
+                        Cause::Validation(validation.reason),
+                        message,
+                    ));
                 }
                 Err(error) => found.extend(self.failure(origin, &validation.test, error)),
             }
         }
 
         for annotation in &self.annotations {
-            if let Err(error) = annotation.record(&mut activation, annotations) {
+            if let Err(error) = annotation.record(&mut activation, &mut verdict.annotations) {
                 found.extend(self.failure(origin, &annotation.value, error));
             }
         }
@@ -85,12 +90,8 @@ impl Rule {
         outcome
     }
 
-    fn violation(&self, origin: Origin<'_>, reason: Reason, message: String) -> Violation {
-        Violation {
-            mode: origin.mode,
-            reason,
-            ..Violation::new(origin.policy, self.address.clone(), "", message)
-        }
+    fn violation(&self, origin: Origin<'_>, cause: Cause, message: String) -> Violation {
+        origin.violation(cause, self.address.clone(), FieldPath::default(), message)
     }
 
     /// The violation for an expression that gave an error, unless the rule ignores errors.
@@ -106,7 +107,7 @@ impl Rule {
 
         let source = &expression.source;
         let message = format!("expression '{source}' resulted in error: {error}");
-        Some(self.violation(origin, Reason::Invalid, message))
+        Some(self.violation(origin, Cause::Evaluation, message))
     }
 }
 

@@ -9,7 +9,6 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::Value;
-use windlass_api::v1alpha1::Mode;
 use windlass_expr::{Environment, Program};
 
 use self::{
@@ -25,13 +24,6 @@ const GLOBALS: [&str; 5] = [
     "namespaceObject",
     "params",
 ];
-
-/// The policy that a rule belongs to, as its violations name it.
-#[derive(Clone, Copy)]
-pub(crate) struct Origin<'a> {
-    pub policy: &'a Arc<str>,
-    pub mode: Mode,
-}
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
 enum FailurePolicy {

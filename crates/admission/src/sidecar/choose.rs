@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use serde_json::Value;
-use windlass_api::{decode::suggest, v1alpha1::Inject};
+use windlass_api::{decode::suggest, field_path::FieldPath, v1alpha1::Inject};
 
-use super::{REQUESTED, SKIPPED, Template, listed};
+use super::{ADDRESS, REQUESTED, SKIPPED, Template, listed};
 use crate::{
-    Violation,
+    Cause, Violation,
+    remark::Origin,
     review::{Place, labels},
 };
 
@@ -51,7 +52,7 @@ pub(super) fn templates_for<'a>(
                 "the SidecarTemplate {name:?} does not match this pod or its namespace; \
                  remove it here, or widen its spec.match"
             );
-            refusals.push(template.refusal(request_field(), message));
+            refusals.push(template.refusal(Cause::SidecarRequest, request_field(), message));
         }
     }
     chosen
@@ -67,15 +68,15 @@ fn refuse_unknown(templates: &[Arc<Template>], requested: &[&str], refusals: &mu
         let advice = suggest(name, known());
         let message =
             format!("the SidecarTemplate {name:?} does not exist or is not Ready; {advice}");
-        refusals.push(Violation::new(
-            &"SidecarTemplate".into(),
-            "sidecars",
+        refusals.push(Origin::enforcing(&"SidecarTemplate".into()).violation(
+            Cause::UnknownSidecar,
+            ADDRESS,
             request_field(),
             message,
         ));
     }
 }
 
-fn request_field() -> String {
-    format!("metadata.annotations[{REQUESTED:?}]")
+fn request_field() -> FieldPath {
+    FieldPath::from("metadata.annotations").key(REQUESTED)
 }

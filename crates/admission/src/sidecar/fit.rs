@@ -8,16 +8,16 @@ use windlass_api::{
 };
 
 use super::Template;
-use crate::{Surroundings, Violation, edit::Slot};
+use crate::{Cause, Facts, Violation, edit::Slot};
 
 /// Fits the sidecar called `name` into the pod. Returns a refusal for each way in which it cannot.
 pub(super) fn settle(
     template: &Template,
     spec: &mut Value,
     name: &str,
-    around: &Surroundings<'_>,
+    facts: &Facts<'_>,
 ) -> Vec<Violation> {
-    let limit_ranges = around.limit_ranges;
+    let limit_ranges = facts.limit_ranges;
     if limit_ranges.is_empty() && spec["resources"].is_null() {
         return Vec::new();
     }
@@ -29,7 +29,7 @@ pub(super) fn settle(
 
     // LimitRanger runs again after us, so the sidecar is judged as it will be by then.
     let mut settled = spec.clone();
-    pod::defaults::resources(&mut settled, limit_ranges, around.platform.version);
+    pod::defaults::resources(&mut settled, limit_ranges, facts.platform.version);
     raise_limits_to_requests(
         &mut spec[slot.list][slot.index],
         &mut settled[slot.list][slot.index],
@@ -47,7 +47,7 @@ pub(super) fn settle(
         let message = format!(
             "the sidecar {name:?} does not fit: {cause}; change that, or the template's resources"
         );
-        template.refusal(&field, message)
+        template.refusal(Cause::SidecarFit, field.clone(), message)
     };
     causes.into_iter().map(refusal).collect()
 }

@@ -6,9 +6,10 @@ use serde_json::Value;
 use windlass_api::{json::Lenient, pod::is_windows};
 
 use super::{
-    INJECTED, Parts, SKIPPED, Template, app, choose, fit, listed, merge::Merger, params, revisions,
+    ADDRESS, INJECTED, Parts, SKIPPED, Template, app, choose, fit, listed, merge::Merger, params,
+    revisions,
 };
-use crate::{Surroundings, Verdict, Violation, review::Place};
+use crate::{Change, Facts, Verdict, remark::Origin, review::Place};
 
 /// A template, with its parameters filled in for one pod.
 struct Rendered<'a> {
@@ -21,12 +22,12 @@ pub(crate) fn inject(
     templates: &[Arc<Template>],
     pod: &mut Value,
     place: Place<'_>,
-    around: &Surroundings<'_>,
+    facts: &Facts<'_>,
     rewritten: &dyn Fn(&str) -> Option<String>,
 ) -> Verdict {
     let mut verdict = Verdict::default();
     let chosen = choose::templates_for(templates, pod, place, &mut verdict.violations);
-    let rendered = render_all(chosen, pod, around, &mut verdict);
+    let rendered = render_all(chosen, pod, facts, &mut verdict);
     if rendered.is_empty() {
         return verdict;
     }
@@ -50,9 +51,9 @@ pub(crate) fn inject(
             record.insert(&template.name, &template.revision);
         }
         for name in added {
-            let refusals = fit::settle(template, merger.spec, name.text(), around);
+            let refusals = fit::settle(template, merger.spec, name.text(), facts);
             verdict.violations.extend(refusals);
-            verdict.violations.push(container_added(template, name));
+            verdict.changes.push(container_added(template, name));
         }
     }
 
@@ -70,7 +71,7 @@ pub(crate) fn inject(
 fn render_all<'a>(
     templates: Vec<&'a Template>,
     pod: &Value,
-    around: &Surroundings<'_>,
+    facts: &Facts<'_>,
     verdict: &mut Verdict,
 ) -> Vec<Rendered<'a>> {
     let mut rendered = Vec::new();
@@ -87,7 +88,7 @@ fn render_all<'a>(
             ));
         }
 
-        match params::render(template, pod, around.namespace) {
+        match params::render(template, pod, facts.namespace) {
             Ok(parts) => rendered.push(Rendered { template, parts }),
             Err(refusal) => verdict.violations.push(*refusal),
         }
@@ -95,10 +96,7 @@ fn render_all<'a>(
     rendered
 }
 
-fn container_added(template: &Template, name: &Value) -> Violation {
-    let message = format!("given the container {name}");
-    Violation {
-        is_change: true,
-        ..Violation::new(&template.name, "sidecars", "spec", message)
-    }
+fn container_added(template: &Template, name: &Value) -> Change {
+    let what = format!("given the container {name}");
+    Origin::enforcing(&template.name).change(ADDRESS, "spec".into(), what)
 }

@@ -13,6 +13,7 @@ use regex::Regex;
 use serde_json::Value;
 use windlass_api::{
     decode::{FieldError, typed},
+    field_path::FieldPath,
     json::Lenient,
     v1alpha1::SidecarTemplateSpec,
 };
@@ -20,7 +21,10 @@ use windlass_api::{
 pub(crate) use inject::inject;
 pub(crate) use params::Parts;
 
-use crate::Violation;
+use crate::{Cause, Violation, remark::Origin};
+
+/// Changes and refusals name this in place of a part of a policy.
+const ADDRESS: &str = "sidecars";
 
 /// This annotation lists the templates that a pod asks for, separated by commas.
 pub const REQUESTED: &str = "windlass.dev/sidecars";
@@ -61,8 +65,8 @@ impl Template {
         })
     }
 
-    fn refusal(&self, field: impl Into<String>, message: String) -> Violation {
-        Violation::new(&self.name, "sidecars", field, message)
+    fn refusal(&self, cause: Cause, field: FieldPath, message: String) -> Violation {
+        Origin::enforcing(&self.name).violation(cause, ADDRESS, field, message)
     }
 }
 

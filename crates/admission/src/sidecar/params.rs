@@ -4,11 +4,12 @@ use regex::Regex;
 use serde_json::Value;
 use windlass_api::{
     decode::{FieldError, suggest},
+    field_path::FieldPath,
     v1alpha1::{Param, SidecarTemplateSpec},
 };
 
 use super::Template;
-use crate::Violation;
+use crate::{Cause, Violation};
 
 const OPENING: &str = "$(params.";
 /// The kubelet expands `$(NAME)` in the values of these keys.
@@ -158,8 +159,12 @@ pub(super) fn render(
         match resolve(param, pattern.as_ref(), &key, pod, namespace) {
             Ok(value) => values.push(value),
             Err(problem) => {
-                let field = format!("metadata.annotations[{key:?}]");
-                return Err(Box::new(template.refusal(field, problem)));
+                let field = FieldPath::from("metadata.annotations").key(&key);
+                return Err(Box::new(template.refusal(
+                    Cause::SidecarRequest,
+                    field,
+                    problem,
+                )));
             }
         }
     }

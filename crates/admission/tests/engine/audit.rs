@@ -19,7 +19,7 @@ fn audit(world: &World, objects: &[Value]) -> Vec<Vec<String>> {
     let mut audit = Audit::new(&set);
     let mut judge = |object: &Value| {
         let resource = object["kind"].as_str().unwrap().to_lowercase() + "s";
-        let outcomes = audit.judge(object, &resource, &world.around()).into_iter();
+        let outcomes = audit.judge(object, &resource, &world.facts()).into_iter();
         let words = outcomes.map(|outcome| {
             let findings = outcome
                 .findings

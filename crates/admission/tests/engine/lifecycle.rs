@@ -3,6 +3,8 @@
 use serde_json::Value;
 use windlass_admission::bare_namespace;
 
+use windlass_admission::Need;
+
 use crate::world::*;
 
 const PODS: [&str; 3] = ["", "v1", "pods"];
@@ -140,7 +142,10 @@ fn an_old_workload_s_pods_are_spared_only_what_its_template_breaks() {
     );
 
     for (template, is_allowed) in [("{hostPID: true}", true), ("{}", false)] {
-        world.owner = Some(with(deployment(&pod(template)), "kind", "ReplicaSet"));
+        world.answers.insert(
+            Need::Owner,
+            with(deployment(&pod(template)), "kind", "ReplicaSet"),
+        );
         assert_eq!(world.allows(create(&owned)), is_allowed, "{template}");
     }
 }
@@ -154,7 +159,7 @@ fn a_sidecar_that_a_policy_denies_is_found_without_a_pod() {
         );
         world.namespace = bare_namespace("shop");
         let set = world.set();
-        set.clash(&set.templates()[0], &world.around())
+        set.clash(&set.templates()[0], &world.facts())
             .map(|denial| denial.rule.to_string())
     };
     let strict = "{require: {nonRoot: {}, labels: [{key: team}], images: {forbidLatest: true}}}";

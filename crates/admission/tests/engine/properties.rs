@@ -192,11 +192,11 @@ fn no_shape_of_json_causes_a_panic() {
         let set = world.set();
         let review = windlass_admission::Review::new(&request.fields, &object, &Value::Null);
         let after = set
-            .mutate(&review, &world.around())
+            .mutate(&review, &world.facts())
             .object
             .unwrap_or_else(|| object.clone());
-        set.validate(&review, &world.around(), None);
-        set.preview(&object, review.resource, &world.around());
+        set.validate(&review, &world.facts(), None);
+        set.preview(&object, review.resource, &world.facts());
 
         let patch: json_patch::Patch =
             serde_json::from_value(json!(windlass_admission::patch::diff(&object, &after)))

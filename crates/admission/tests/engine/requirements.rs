@@ -1,5 +1,7 @@
 use windlass_admission::{Entry, Exception};
 
+use windlass_admission::Need;
+
 use crate::world::*;
 
 #[test]
@@ -122,13 +124,19 @@ fn exec_is_judged_by_the_stored_pods_labels() {
         "{match: {objectSelector: {matchLabels: {tier: db}}}, \
          require: {exec: {allowedGroups: [sre]}}}",
     );
-    assert!(world.set().needs_pod(&exec("[]").review(), &world.around()));
-    world.pod = Some(with(pod("{}"), "metadata.labels", "{tier: db}"));
+    world.namespace = windlass_admission::bare_namespace("shop");
+    assert_eq!(
+        world.set().needs(&exec("[]").review(), &world.facts()),
+        Some(Need::Pod)
+    );
+    world
+        .answers
+        .insert(Need::Pod, with(pod("{}"), "metadata.labels", "{tier: db}"));
     assert_eq!(
         [exec("[dev]"), exec("[sre]")].map(|request| world.allows(request)),
         [false, true]
     );
-    world.pod = Some(pod("{}"));
+    world.answers.insert(Need::Pod, pod("{}"));
     assert!(world.allows(exec("[dev]")));
 }
 
@@ -173,7 +181,7 @@ fn only_what_can_deny_goes_through_the_entry_that_fails_closed() {
     let count = |entry| {
         world
             .set()
-            .validate(&request.review(), &world.around(), Some(entry))
+            .validate(&request.review(), &world.facts(), Some(entry))
             .violations
             .len()
     };

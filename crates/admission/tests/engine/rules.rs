@@ -135,7 +135,7 @@ fn a_preview_says_when_a_rule_wants_another_version() {
     );
     let verdict = world
         .set()
-        .preview(&scaler, "horizontalpodautoscalers", &world.around())
+        .preview(&scaler, "horizontalpodautoscalers", &world.facts())
         .verdict;
 
     assert!(

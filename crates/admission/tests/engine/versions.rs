@@ -73,7 +73,7 @@ fn from_1_37_a_sidecar_fits_under_pod_level_limits() {
              resources: {{requests: {{cpu: {request}}}}}}}]}}"
         );
         let world = on(minor, World::default().template("s", &sidecar));
-        world.set().preview(&web, "deployments", &world.around())
+        world.set().preview(&web, "deployments", &world.facts())
     };
 
     assert!(!preview(36, "50m").verdict.allowed());

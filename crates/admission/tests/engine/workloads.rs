@@ -1,3 +1,5 @@
+use windlass_admission::Need;
+
 use crate::world::*;
 
 const NO_LATEST: &str = "require: {images: {forbidLatest: true}}";
@@ -72,11 +74,14 @@ fn a_controller_may_replace_pods_with_the_violations_of_its_stored_template() {
     );
     let (_, verdict) = world.admit(create(&owned));
     assert!(
-        !verdict.allowed() && verdict.owner_may_help,
+        !verdict.allowed() && verdict.needs == [Need::Owner],
         "an ownerReference alone is not enough"
     );
 
-    world.owner = Some(with(deployment(&latest()), "kind", "ReplicaSet"));
+    world.answers.insert(
+        Need::Owner,
+        with(deployment(&latest()), "kind", "ReplicaSet"),
+    );
     assert_eq!(
         world.says(create(&owned)),
         ["Warn require/images spec.containers[0].image"]
@@ -87,11 +92,14 @@ fn a_controller_may_replace_pods_with_the_violations_of_its_stored_template() {
 #[test]
 fn an_old_job_s_pods_are_replaced_too() {
     let mut world = policy(&format!("{{existingWorkloads: Warn, {NO_LATEST}}}"));
-    world.owner = Some(with(
-        with(deployment(&latest()), "kind", "Job"),
-        "apiVersion",
-        "batch/v1",
-    ));
+    world.answers.insert(
+        Need::Owner,
+        with(
+            with(deployment(&latest()), "kind", "Job"),
+            "apiVersion",
+            "batch/v1",
+        ),
+    );
     assert!(world.allows(create(&with(
         latest(),
         "metadata.ownerReferences",
@@ -111,7 +119,7 @@ fn a_preview_patches_the_manifest_as_it_was_written() {
             app: {volumeMounts: [{name: v, mountPath: /v}]}}",
     );
 
-    let preview = world.set().preview(&pod("{}"), "pods", &world.around());
+    let preview = world.set().preview(&pod("{}"), "pods", &world.facts());
     assert_eq!(preview.mutated, world.mutated(&pod("{}")));
     assert_eq!(
         preview.pod.unwrap()["spec"]["tolerations"]

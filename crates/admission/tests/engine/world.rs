@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use windlass_admission::{
-    Exception, Policy, PolicySet, Review, Surroundings, Template, Verdict, create_request, patch,
+    Answers, Exception, Facts, Policy, PolicySet, Review, Template, Verdict, create_request, patch,
 };
 use windlass_api::{manifest, platform::Platform, pod::limit_range::LimitRanges};
 
@@ -135,8 +135,7 @@ pub struct World {
     pub namespace: Value,
     pub limit_ranges: LimitRanges,
     pub platform: Platform,
-    pub pod: Option<Value>,
-    pub owner: Option<Value>,
+    pub answers: Answers,
 }
 
 pub fn policy(spec: &str) -> World {
@@ -196,27 +195,23 @@ impl World {
         )
     }
 
-    pub fn around(&self) -> Surroundings<'_> {
-        let base = Surroundings::new(
+    pub fn facts(&self) -> Facts<'_> {
+        let base = Facts::new(
             &self.namespace,
             &self.limit_ranges,
             &self.platform,
             "2030-01-01T00:00:00Z".parse().unwrap(),
         );
-        Surroundings {
-            pod: self.pod.as_ref(),
-            owner: self.owner.as_ref(),
-            ..base
-        }
+        base.with_answers(&self.answers)
     }
 
     /// Runs both webhooks. It also checks that the patch applies, and that a second pass changes
     /// nothing.
     pub fn admit(&self, request: Request) -> (Value, Verdict) {
         let set = self.set();
-        let around = self.around();
+        let facts = self.facts();
 
-        let mutation = set.mutate(&request.review(), &around);
+        let mutation = set.mutate(&request.review(), &facts);
         let mut object = request.object.clone();
         if let Some(after) = &mutation.object {
             let operations: json_patch::Patch =
@@ -229,7 +224,7 @@ impl World {
         }
 
         let request = Request { object, ..request };
-        if let Some(again) = set.mutate(&request.review(), &around).object {
+        if let Some(again) = set.mutate(&request.review(), &facts).object {
             assert_eq!(
                 patch::diff(&request.object, &again),
                 [Value::Null; 0],
@@ -238,7 +233,7 @@ impl World {
             );
         }
 
-        let mut verdict = set.validate(&request.review(), &around, None);
+        let mut verdict = set.validate(&request.review(), &facts, None);
         verdict.notes.extend(mutation.verdict.notes);
         (request.object, verdict)
     }
@@ -252,13 +247,9 @@ impl World {
         let (_, verdict) = self.admit(request);
 
         let mut lines = Vec::new();
-        for violation in verdict.violations {
-            let mode = violation.mode.as_str();
-            if violation.is_change && mode == "Enforce" {
-                continue;
-            }
-
-            let line = format!("{mode} {} {}", violation.rule, violation.field);
+        for remark in verdict.remarks() {
+            let view = remark.view();
+            let line = format!("{} {} {}", view.mode.as_str(), view.rule, view.field);
             lines.push(line.trim_end().to_owned());
         }
         lines

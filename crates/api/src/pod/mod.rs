@@ -6,7 +6,7 @@ pub mod whole;
 
 use serde_json::Value;
 
-use crate::{json::Lenient, quantity::Quantity};
+use crate::{field_path::FieldPath, json::Lenient, quantity::Quantity};
 
 /// The lists of a pod spec that hold containers.
 const CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", EPHEMERAL];
@@ -39,8 +39,11 @@ impl<'a> Container<'a> {
     }
 
     /// The path of one of its fields, from the pod's root.
-    pub fn path(&self, field: &str) -> String {
-        format!("spec.{}[{}].{field}", self.list, self.index)
+    pub fn path(&self, field: impl Into<FieldPath>) -> FieldPath {
+        FieldPath::from("spec")
+            .join(self.list)
+            .index(self.index)
+            .join(field)
     }
 }
 

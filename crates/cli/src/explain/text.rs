@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use windlass_admission::Violation;
+use windlass_admission::RemarkView;
 use windlass_api::v1alpha1::Mode;
 use windlass_placement::{Explanation, NodeExplanation};
 
@@ -69,7 +69,7 @@ fn placement_headline(placement: &Explanation, replicas: Option<&Replicas>) -> S
     }
 }
 
-fn show_violation(page: &mut Page, violation: &Violation, location: Option<&Location>) {
+fn show_violation(page: &mut Page, violation: &RemarkView<'_>, location: Option<&Location>) {
     let (style, label) = match violation.mode {
         Mode::Enforce => (BAD, "denied"),
         Mode::Warn => (DOUBTFUL, "warning"),
@@ -107,7 +107,7 @@ pub fn outcome(outcome: &Outcome) -> Page {
 fn show_admission(page: &mut Page, outcome: &Outcome) {
     let admission = &outcome.admission;
     for located in &admission.violations {
-        show_violation(page, &located.violation, located.location.as_ref());
+        show_violation(page, &located.remark.view(), located.location.as_ref());
     }
     if let Some(refusal) = &admission.refusal {
         page.note(BAD, "denied", &format!("by the API server: {refusal}"));

@@ -122,7 +122,7 @@ impl Expectation {
         let mut messages: Vec<String> = admission
             .violations
             .iter()
-            .map(|located| located.violation.to_string())
+            .map(|located| located.remark.view().to_string())
             .collect();
         messages.extend(admission.notes.iter().cloned());
 
@@ -151,7 +151,8 @@ impl Expectation {
         let broken_rules: BTreeSet<String> = admission
             .violations
             .iter()
-            .map(|located| format!("{}/{}", located.violation.policy, located.violation.rule))
+            .map(|located| located.remark.view())
+            .map(|remark| format!("{}/{}", remark.policy, remark.rule))
             .collect();
         let changed = !admission.patch.is_empty();
         let was_tried = outcome.placement.is_some() || outcome.gang.is_some();

@@ -1,7 +1,7 @@
 //! Runs one manifest through the admission engine.
 
 use serde_json::Value;
-use windlass_admission::{PolicySet, Preview, Surroundings};
+use windlass_admission::{Answers, Facts, Need, PolicySet, Preview};
 use windlass_api::{v1alpha1::Mode, workload::Workload};
 
 use super::{Identity, Namespaces, fields, reapply};
@@ -49,19 +49,20 @@ impl Submission {
         } else {
             policies
         };
-        let owner = self
-            .stored
-            .as_ref()
-            .filter(|stored| Workload::of(stored).is_some());
-        let surroundings = Surroundings {
+        let mut answers = Answers::default();
+        if let Some(stored) = &self.stored
+            && Workload::of(stored).is_some()
+        {
+            answers.insert(Need::Owner, stored.clone());
+        }
+        let facts = Facts {
             caller,
-            owner,
-            ..namespaces.surroundings(namespace)
+            ..namespaces.facts(namespace).with_answers(&answers)
         };
 
-        let mut preview = policies.preview(&self.manifest, &self.resource, &surroundings);
+        let mut preview = policies.preview(&self.manifest, &self.resource, &facts);
         if let Some(stored) = &self.stored {
-            self.review_as_update(&mut preview, stored, policies, &surroundings);
+            self.review_as_update(&mut preview, stored, policies, &facts);
             notes.push("it exists, and is judged as an update".to_owned());
         }
         preview.verdict.notes.extend(notes);
@@ -77,13 +78,13 @@ impl Submission {
         preview: &mut Preview,
         stored: &Value,
         policies: &PolicySet,
-        surroundings: &Surroundings<'_>,
+        facts: &Facts<'_>,
     ) {
         let as_new = std::mem::take(&mut preview.verdict);
         let manifest = self.place.restore_nulls(&self.manifest);
         if let Some(updated) = reapply::applied(stored, &manifest) {
             let old = reapply::as_sent(stored.clone());
-            preview.verdict = policies.preview_update(&updated, &old, &self.resource, surroundings);
+            preview.verdict = policies.preview_update(&updated, &old, &self.resource, facts);
         }
 
         // Even if the update passes, what a workload's next pods would meet is worth a warning.
@@ -94,6 +95,7 @@ impl Submission {
                 }
                 preview.verdict.violations.push(violation);
             }
+            preview.verdict.changes.extend(as_new.changes);
         }
     }
 }

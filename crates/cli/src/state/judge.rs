@@ -4,8 +4,13 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 use serde_json::Value;
-use windlass_admission::{Preview, Violation};
-use windlass_api::{decode::FieldError, field, json::Lenient, v1alpha1::Mode, workload::Workload};
+use windlass_admission::Preview;
+use windlass_api::{
+    decode::FieldError,
+    field_path::{FieldPath, ThroughItem},
+    json::Lenient,
+    workload::Workload,
+};
 
 use super::{
     Identity, Outcome, State,
@@ -185,18 +190,12 @@ fn admission(
     let warnings = verdict.warnings();
 
     // A change that is made shows in the patch instead.
-    let is_in_patch =
-        |violation: &Violation| violation.is_change && violation.mode == Mode::Enforce;
     let mut violations = Vec::new();
-    for violation in verdict.violations {
-        if !is_in_patch(&violation) {
-            let renumbered = renumber(&violation.field, &manifest, &mutated);
-            let location = place.locate(renumbered.as_deref().unwrap_or(&violation.field));
-            violations.push(Located {
-                violation,
-                location,
-            });
-        }
+    for remark in verdict.remarks() {
+        let field = remark.view().field;
+        let renumbered = renumber(field, &manifest, &mutated);
+        let location = place.locate(&renumbered.as_ref().unwrap_or(field).to_string());
+        violations.push(Located { remark, location });
     }
 
     let original = match Workload::of(&manifest) {
@@ -223,22 +222,17 @@ fn admission(
 
 /// Sidecars shift the author's entries in a list, so this turns a path in the mutated pod into the
 /// path in the manifest. Returns `None` if the path leads to no named item of a list.
-fn renumber(path: &str, manifest: &Value, pod: &Value) -> Option<String> {
-    let (list, indexed) = path.split_at(path.find('[')?);
-    let (index, rest) = field::enter_list(indexed)?;
+fn renumber(path: &FieldPath, manifest: &Value, pod: &Value) -> Option<FieldPath> {
+    let ThroughItem { list, index, rest } = path.through_item()?;
     let list_in_pod = match Workload::of(manifest) {
-        Some(workload) => list
-            .strip_prefix(workload.template_path)?
-            .strip_prefix('.')?,
-        None => list,
+        Some(workload) => list.strip_prefix(&workload.template_path.into())?,
+        None => list.clone(),
     };
-    let name = field::at(pod, list_in_pod)?[index].get("name")?;
+    let name = list_in_pod.get(pod)?[index].get("name")?;
 
-    let written = field::at(manifest, list).unwrap_or(&Value::Null).items();
-    Some(
-        match written.iter().position(|item| item["name"] == *name) {
-            Some(index) => format!("{list}[{index}].{rest}"),
-            None => list.to_owned(),
-        },
-    )
+    let written = list.get(manifest).unwrap_or(&Value::Null).items();
+    match written.iter().position(|item| item["name"] == *name) {
+        Some(index) => Some(list.index(index).join(rest)),
+        None => Some(list),
+    }
 }

@@ -157,7 +157,7 @@ impl State {
         if pod["metadata"]["resourceVersion"].is_null() {
             let ranges = self
                 .namespaces
-                .surroundings(pod["metadata"]["namespace"].text())
+                .facts(pod["metadata"]["namespace"].text())
                 .limit_ranges;
             defaults::admitted(pod.slot("spec"), ranges, self.scheduler.version());
             self.classes.apply(pod.slot("spec"));

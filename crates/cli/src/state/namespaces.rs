@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 use serde_json::Value;
-use windlass_admission::Surroundings;
+use windlass_admission::Facts;
 use windlass_api::{platform::Platform, pod::limit_range::LimitRanges};
 
 #[derive(Clone, Default)]
@@ -18,8 +18,8 @@ pub struct Namespaces {
 
 impl Namespaces {
     /// The namespace must be in the state, which `State::ensure_namespace` sees to.
-    pub fn surroundings(&self, namespace: &str) -> Surroundings<'_> {
-        Surroundings::new(
+    pub fn facts(&self, namespace: &str) -> Facts<'_> {
+        Facts::new(
             self.objects.get(namespace).unwrap_or(&Value::Null),
             self.limit_ranges.get(namespace).unwrap_or(&self.no_ranges),
             &self.platform,

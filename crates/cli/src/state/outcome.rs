@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::Value;
-use windlass_admission::Violation;
+use windlass_admission::Remark;
 use windlass_placement::{Explanation, Pod};
 
 use super::{Identity, Replicas};
@@ -51,7 +51,7 @@ pub struct Admission {
 #[derive(Serialize)]
 pub struct Located {
     #[serde(flatten)]
-    pub violation: Violation,
+    pub remark: Remark,
     #[serde(flatten)]
     pub location: Option<Location>,
 }

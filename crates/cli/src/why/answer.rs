@@ -2,8 +2,10 @@
 
 use serde::Serialize;
 use serde_json::Value;
-use windlass_admission::Violation;
-use windlass_api::{decode::FieldError, field, json::Lenient, key::key_of, pod::has_finished};
+use windlass_admission::Change;
+use windlass_api::{
+    decode::FieldError, field_path::FieldPath, json::Lenient, key::key_of, pod::has_finished,
+};
 use windlass_placement::{Blocker, Explanation, Outlook, Remedy};
 
 use super::{
@@ -33,7 +35,7 @@ pub struct Answer {
     pub node_pools: Vec<Decline>,
     pub sidecars: Vec<Sidecar>,
     /// The defaults of today's policies that the pod has, and its author did not write.
-    pub changes: Vec<Violation>,
+    pub changes: Vec<Change>,
 }
 
 impl Answer {
@@ -95,21 +97,21 @@ impl Answer {
 }
 
 /// Admits the pod again as its author wrote it, and returns the changes that the real pod has too.
-fn admission_changes(state: &State, pod: &Value, namespace: &str) -> Vec<Violation> {
+fn admission_changes(state: &State, pod: &Value, namespace: &str) -> Vec<Change> {
     if state.is_exempt(pod, "pods") {
         return Vec::new();
     }
 
     let written = authorship::as_written(pod);
-    let surroundings = state.namespaces.surroundings(namespace);
-    let preview = state.policies.preview(&written, "pods", &surroundings);
-    let pod_has = |path: &str| {
-        let actual = field::at(pod, path);
-        actual.is_some() && actual == field::at(&preview.mutated, path)
+    let facts = state.namespaces.facts(namespace);
+    let preview = state.policies.preview(&written, "pods", &facts);
+    let pod_has = |path: &FieldPath| {
+        let actual = path.get(pod);
+        actual.is_some() && actual == path.get(&preview.mutated)
     };
 
-    let mut changes = preview.verdict.violations;
-    changes.retain(|violation| violation.is_change && pod_has(&violation.field));
+    let mut changes = preview.verdict.changes;
+    changes.retain(|change| pod_has(&change.field));
     changes
 }
 

@@ -67,7 +67,7 @@ fn result(object: &Value, finding: &Finding) -> Value {
         "rule": violation.rule,
         "result": "fail",
         "message": clipped(&violation.message),
-        "properties": {"field": clipped(&violation.field)},
+        "properties": {"field": clipped(&violation.field.to_string())},
         "resources": [subject],
     });
     match standing {
@@ -136,7 +136,7 @@ impl Findings {
 
 #[cfg(test)]
 mod tests {
-    use windlass_admission::{Catalog, Surroundings, audit::Audit, bare_namespace};
+    use windlass_admission::{Catalog, Facts, audit::Audit, bare_namespace};
 
     use super::*;
 
@@ -154,7 +154,7 @@ mod tests {
         let namespace = bare_namespace("shop");
         let ranges = Default::default();
         let platform = Default::default();
-        let around = Surroundings::new(&namespace, &ranges, &platform, jiff::Timestamp::UNIX_EPOCH);
+        let facts = Facts::new(&namespace, &ranges, &platform, jiff::Timestamp::UNIX_EPOCH);
 
         let mut findings = Findings::default();
         for index in 0..3000 {
@@ -171,7 +171,7 @@ mod tests {
                 "metadata": metadata,
                 "spec": {"containers": []},
             });
-            findings.add(&pod, Audit::new(&set).judge(&pod, "pods", &around));
+            findings.add(&pod, Audit::new(&set).judge(&pod, "pods", &facts));
         }
 
         assert_eq!(

@@ -18,7 +18,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::{sync::watch, time::Instant};
 use windlass_admission::{
-    Catalog, Surroundings,
+    Catalog, Facts,
     audit::{Audit, Scope, Target},
     bare_namespace,
 };
@@ -283,18 +283,22 @@ impl Auditor {
             return;
         }
 
-        let (namespace, limit_ranges) = self.namespaces.get(&namespace_name);
-        let namespace = match namespace {
+        let cached = self.namespaces.get(&namespace_name);
+        let namespace = match cached.object {
             Some(namespace) => namespace,
             None if namespace_name.is_empty() => Arc::new(Value::Null),
             None => Arc::new(bare_namespace(&namespace_name)),
         };
         let platform = self.namespaces.platform();
-        let surroundings =
-            Surroundings::new(&namespace, &limit_ranges, &platform, Timestamp::now());
+        let facts = Facts::new(
+            &namespace,
+            &cached.limit_ranges,
+            &platform,
+            Timestamp::now(),
+        );
 
         object.slot("metadata").unset("managedFields");
-        findings.add(&object, audit.judge(&object, resource, &surroundings));
+        findings.add(&object, audit.judge(&object, resource, &facts));
     }
 
     /// Writes each summary onto its policy, again if the webhook's write came between.

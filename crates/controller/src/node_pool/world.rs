@@ -222,7 +222,7 @@ impl World {
             let mut pod = pod.clone();
             defaults::admitted(
                 &mut pod["spec"],
-                &self.facts.namespaces.get(split_key(key).0).1,
+                &self.facts.namespaces.get(split_key(key).0).limit_ranges,
                 version,
             );
             self.engine.draft(key, &pod.to_string()).ok()

@@ -4,8 +4,7 @@
 //! that left so, the next server-side apply by Helm or kubectl would end in a conflict.
 
 use serde_json::{Value, json};
-use windlass_api::json::Lenient;
-use windlass_client::rest::FIELD_MANAGER;
+use windlass_api::{FIELD_MANAGER, json::Lenient};
 
 fn entries(route: &Value) -> &[Value] {
     route["metadata"]["managedFields"].items()

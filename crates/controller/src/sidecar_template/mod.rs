@@ -14,7 +14,7 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use windlass_admission::{PODS_DENIED, Template};
+use windlass_admission::{Template, wire::PODS_DENIED_WARNING};
 use windlass_api::{
     condition::whole_seconds,
     json::{Lenient, controller_of},
@@ -437,7 +437,10 @@ impl Sidecars {
         let Some(warnings) = url.rehearse(&self.context.client, &patch).await? else {
             return Ok(Some("may not be changed, by the API server's answer"));
         };
-        if warnings.iter().any(|warning| warning.contains(PODS_DENIED)) {
+        if warnings
+            .iter()
+            .any(|warning| warning.contains(PODS_DENIED_WARNING))
+        {
             return Ok(Some("breaks a policy, and would not get its pods back"));
         }
         Ok(None)

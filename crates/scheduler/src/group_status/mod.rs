@@ -38,7 +38,7 @@ pub async fn run(client: &Client, shared: &Shared, profiles: &[Arc<str>]) {
 
 async fn follow_groups(client: &Client, shared: &Shared, profiles: &[Arc<str>]) {
     let kind = resources::POD_GROUPS;
-    let mut group_batches = together::<(), Value>([((), Watch::new(client, kind.clone()))]);
+    let mut group_batches = together::<(), Value>([((), Watch::new(client, kind))]);
     let pod_watch = Watch::new(client, resources::PODS).labels(POD_GROUP_LABEL);
     let mut pod_batches = together::<(), Member>([((), pod_watch)]);
 

@@ -4,13 +4,10 @@ use std::collections::BTreeMap;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
-use windlass_admission::{Entry, Interests};
+use windlass_admission::{Entry, Interests, Stage};
 use windlass_api::json::Lenient;
 
-use crate::{
-    stage::{ROUTES, Stage},
-    tls::ServingCa,
-};
+use crate::{stage::ROUTES, tls::ServingCa};
 
 /// This begins the name of a copy of an entry, which is for other versions of resources.
 const COPY_PREFIX: &str = "versions-";

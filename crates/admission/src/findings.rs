@@ -7,17 +7,18 @@ use std::{cell::OnceCell, fmt::Display};
 use rustc_hash::FxHashMap;
 use serde_json::Value;
 use windlass_api::{
+    field_path::FieldPath,
     json::Lenient,
     pod::{Container, containers},
 };
 
-use crate::{Violation, applied::Applied, verdict::OVERFLOW};
+use crate::{Cause, Violation, waivers::Authority};
 
 const MAX_FOUND: usize = 1000;
 const MAX_TEXT_BYTES: usize = 2048;
 
-pub(super) struct Findings<'a> {
-    pub applied: &'a Applied<'a>,
+pub(crate) struct Findings<'a> {
+    authority: &'a Authority<'a>,
     pub pod: &'a Value,
     pub spec: &'a Value,
     /// The address of the rule that is being checked.
@@ -36,9 +37,9 @@ fn clipped(mut text: String) -> String {
 }
 
 impl<'a> Findings<'a> {
-    pub fn new(applied: &'a Applied<'a>, pod: &'a Value) -> Self {
+    pub fn new(authority: &'a Authority<'a>, pod: &'a Value) -> Self {
         Self {
-            applied,
+            authority,
             pod,
             spec: &pod["spec"],
             rule: "",
@@ -58,41 +59,45 @@ impl<'a> Findings<'a> {
         containers(self.spec)
     }
 
-    fn push(&mut self, field: String, message: impl Display) {
-        let (field, message) = match self.found.len() {
-            ..MAX_FOUND => (clipped(field), clipped(message.to_string())),
-            MAX_FOUND => (
-                OVERFLOW.to_owned(),
-                format!(
+    fn push(&mut self, field: FieldPath, message: impl Display) {
+        let origin = self.authority.origin;
+        let violation = match self.found.len() {
+            ..MAX_FOUND => {
+                let message = clipped(message.to_string());
+                origin.violation(Cause::Requirement, self.rule, field, message)
+            }
+            MAX_FOUND => {
+                let message = format!(
                     "there are more than {MAX_FOUND} violations; mend those that are listed first"
-                ),
-            ),
+                );
+                origin.violation(Cause::TooMany, self.rule, FieldPath::default(), message)
+            }
             _ => return,
         };
-
-        let policy = self.applied.policy;
-        self.found.push(Violation {
-            mode: policy.spec.mode,
-            ..Violation::new(&policy.name, self.rule, field, message)
-        });
+        self.found.push(violation);
     }
 
-    pub fn add(&mut self, images: &[&str], field: String, message: impl Display) {
-        if !self.applied.waivers.cover(self.rule, images) {
+    pub fn add(&mut self, images: &[&str], field: FieldPath, message: impl Display) {
+        if !self.authority.waivers.cover(self.rule, images) {
             self.push(field, message);
         }
     }
 
-    pub fn of_pod(&mut self, field: impl Into<String>, message: impl Display) {
+    pub fn of_pod(&mut self, field: impl Into<FieldPath>, message: impl Display) {
         let is_waived = *self
             .is_waived_for_pod
-            .get_or_insert_with(|| self.applied.waivers.cover_pod(self.rule, self.spec));
+            .get_or_insert_with(|| self.authority.waivers.cover_pod(self.rule, self.spec));
         if !is_waived {
             self.push(field.into(), message);
         }
     }
 
-    pub fn of_container(&mut self, container: Container<'_>, field: &str, message: impl Display) {
+    pub fn of_container(
+        &mut self,
+        container: Container<'_>,
+        field: impl Into<FieldPath>,
+        message: impl Display,
+    ) {
         self.add(
             &[container.image()],
             container.path(field),
@@ -103,7 +108,7 @@ impl<'a> Findings<'a> {
     /// An exception for images covers a volume if it lists every container that mounts it.
     pub fn of_volume(&mut self, index: usize, field: &str, message: impl Display) {
         let name = &self.spec["volumes"][index]["name"];
-        let field = format!("spec.volumes[{index}].{field}");
+        let field = FieldPath::from("spec.volumes").index(index).field(field);
         let message = format_args!("volume {name} {message}");
 
         let mounted = self
@@ -113,7 +118,7 @@ impl<'a> Findings<'a> {
             self.of_pod(field, message);
             return;
         };
-        if !self.applied.waivers.cover(self.rule, images) {
+        if !self.authority.waivers.cover(self.rule, images) {
             self.push(field, message);
         }
     }

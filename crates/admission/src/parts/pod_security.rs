@@ -2,15 +2,21 @@
 
 use serde_json::Value;
 use windlass_api::{
+    decode::FieldError,
+    field_path::FieldPath,
     json::Lenient,
     v1alpha1::{
-        PodSecurity,
+        AdmissionPolicySpec,
         SecurityLevel::{self, Baseline, Restricted},
     },
     version::KubeVersion,
 };
 
-use super::Findings;
+use crate::{
+    Facts,
+    findings::Findings,
+    part::{Interest, Part},
+};
 
 /// The level asked for, and the minor version of Kubernetes whose standard applies.
 #[derive(Clone, Copy)]
@@ -183,32 +189,63 @@ const SE_LINUX_TYPES: [(&str, u32); 5] = [
     ("container_engine_t", 31),
 ];
 
-pub(crate) fn addresses() -> impl Iterator<Item = &'static str> {
-    CONTROLS.into_iter().map(|control| control.address)
-}
-
-pub(super) fn minor_version(version: Option<&str>) -> Option<u32> {
-    match version {
-        None | Some("latest") => Some(u32::MAX),
-        Some(version) => version.strip_prefix("v1.")?.parse().ok(),
+const ADDRESSES: [&str; CONTROLS.len()] = {
+    let mut addresses = [""; CONTROLS.len()];
+    let mut index = 0;
+    while index < CONTROLS.len() {
+        addresses[index] = CONTROLS[index].address;
+        index += 1;
     }
+    addresses
+};
+
+#[derive(Debug)]
+pub(super) struct RequirePodSecurity {
+    level: SecurityLevel,
+    /// Without a minor version that we know, the cluster's own applies.
+    minor: Option<u32>,
 }
 
-pub(super) fn check(asked: &PodSecurity, cluster: KubeVersion, findings: &mut Findings<'_>) {
-    let known = minor_version(asked.version.as_deref())
-        .filter(|minor| *minor <= KubeVersion::NEWEST.minor());
-    let minor = known.unwrap_or(cluster.minor());
-    let standard = Standard {
-        level: asked.level,
-        minor,
-        is_linux: minor < 25 || findings.spec["os"]["name"] != "windows",
-        in_user_namespace: minor >= 35 && findings.spec["hostUsers"] == false,
-    };
+impl Part for RequirePodSecurity {
+    const ADDRESSES: &[&str] = &ADDRESSES;
+    const CHECKS: &[Interest] = Interest::POD_WRITES;
 
-    for control in CONTROLS {
-        if asked.level >= control.level && minor >= control.since {
-            findings.begin(control.address);
-            (control.check)(findings, standard);
+    fn compile(spec: &mut AdmissionPolicySpec, faults: &mut Vec<FieldError>) -> Option<Self> {
+        let written = spec.require.pod_security.take()?;
+
+        let mut minor = None;
+        if let Some(version) = written.version.as_deref()
+            && version != "latest"
+        {
+            minor = version
+                .strip_prefix("v1.")
+                .and_then(|minor| minor.parse().ok());
+            if minor.is_none() {
+                let fix = "is no version; give latest, or one such as v1.33";
+                faults.push(FieldError::new("require.podSecurity.version", fix));
+            }
+        }
+
+        Some(Self {
+            level: written.level,
+            minor: minor.filter(|minor| *minor <= KubeVersion::NEWEST.minor()),
+        })
+    }
+
+    fn check_pod(&self, findings: &mut Findings<'_>, facts: &Facts<'_>) {
+        let minor = self.minor.unwrap_or(facts.platform.version.minor());
+        let standard = Standard {
+            level: self.level,
+            minor,
+            is_linux: minor < 25 || findings.spec["os"]["name"] != "windows",
+            in_user_namespace: minor >= 35 && findings.spec["hostUsers"] == false,
+        };
+
+        for control in CONTROLS {
+            if self.level >= control.level && minor >= control.since {
+                findings.begin(control.address);
+                (control.check)(findings, standard);
+            }
         }
     }
 }
@@ -220,13 +257,13 @@ fn at<'a>(root: &'a Value, path: &str) -> &'a Value {
 
 impl Findings<'_> {
     /// Checks one securityContext field wherever it is set: on the pod, and on each container.
-    fn forbid(&mut self, path: &str, fix: &str, is_bad: impl Fn(&Value) -> bool) {
+    fn forbid(&mut self, path: &'static str, fix: &str, is_bad: impl Fn(&Value) -> bool) {
         let is_forbidden = |value: &Value| !value.is_null() && is_bad(value);
 
         let value = at(&self.spec["securityContext"], path);
         if is_forbidden(value) {
             self.of_pod(
-                format!("spec.securityContext.{path}"),
+                FieldPath::from("spec.securityContext").join(path),
                 format!("the pod sets {path} to {value}; {fix}"),
             );
         }
@@ -236,7 +273,7 @@ impl Findings<'_> {
             if is_forbidden(value) {
                 self.of_container(
                     container,
-                    &format!("securityContext.{path}"),
+                    FieldPath::from("securityContext").join(path),
                     format_args!("sets {path} to {value}; {fix}"),
                 );
             }
@@ -244,7 +281,7 @@ impl Findings<'_> {
     }
 
     /// Checks that each container has a field, or inherits it from the pod.
-    fn demand(&mut self, key: &str, path: &str, fix: &str) {
+    fn demand(&mut self, key: &str, path: &'static str, fix: &str) {
         if !self.spec["securityContext"][key].is_null() {
             return;
         }
@@ -253,7 +290,7 @@ impl Findings<'_> {
             if container.security_context()[key].is_null() {
                 self.of_container(
                     container,
-                    &format!("securityContext.{path}"),
+                    FieldPath::from("securityContext").join(path),
                     format_args!("does not set {path}; {fix}"),
                 );
             }
@@ -267,7 +304,7 @@ impl Findings<'_> {
                 let message = format!(
                     "the annotation {key:?} is {value}; use runtime/default or localhost/..."
                 );
-                self.of_pod(format!("metadata.annotations[{key:?}]"), message);
+                self.of_pod(FieldPath::from("metadata.annotations").key(key), message);
             }
         }
     }
@@ -283,7 +320,7 @@ fn host_namespaces(findings: &mut Findings<'_>, _: Standard) {
     for key in ["hostNetwork", "hostPID", "hostIPC"] {
         if findings.spec[key] == true {
             findings.of_pod(
-                format!("spec.{key}"),
+                FieldPath::from("spec").join(key),
                 format!("the pod sets {key}; remove it"),
             );
         }
@@ -368,7 +405,7 @@ fn host_ports(findings: &mut Findings<'_>, _: Standard) {
             if let Some(number) = port["hostPort"].as_i64().filter(|number| *number != 0) {
                 findings.of_container(
                     container,
-                    &format!("ports[{index}].hostPort"),
+                    FieldPath::from("ports").index(index).join("hostPort"),
                     format_args!("uses the host port {number}; remove it, and use a Service"),
                 );
             }
@@ -396,7 +433,7 @@ fn host_probes(findings: &mut Findings<'_>, _: Standard) {
 
                 findings.of_container(
                     container,
-                    &format!("{path}.{action}.host"),
+                    FieldPath::from(path).join(action).join("host"),
                     format_args!("aims its {path} at {host}; remove host"),
                 );
             }
@@ -476,7 +513,7 @@ fn sysctls(findings: &mut Findings<'_>, standard: Standard) {
             .any(|(name, since)| sysctl["name"] == *name && standard.minor >= *since);
         if !is_safe {
             findings.of_pod(
-                format!("spec.securityContext.sysctls[{index}]"),
+                FieldPath::from("spec.securityContext.sysctls").index(index),
                 format!("the sysctl {} is not a safe one; remove it", sysctl["name"]),
             );
         }

@@ -1,18 +1,27 @@
-//! The securityContext fields other than the user's.
+//! `defaults.podSecurityContext` and `defaults.containerSecurityContext`.
 
+mod user;
+
+use std::mem;
+
+use k8s_openapi::api::core::v1::{PodSecurityContext, SecurityContext};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
 use windlass_api::{
     decode::{FieldError, typed},
     json::{Lenient, contains},
     pod::is_windows,
+    v1alpha1::AdmissionPolicySpec,
 };
 
-use super::{CONTAINER_CONTEXT_RULE, POD_CONTEXT_RULE, user};
 use crate::{
-    applied::Applied,
+    Facts,
     edit::{Edit, Slot},
+    part::{Interest, Part, Use},
 };
+
+const POD_CONTEXT_RULE: &str = "defaults/podSecurityContext";
+const CONTAINER_CONTEXT_RULE: &str = "defaults/containerSecurityContext";
 
 /// Fields that must agree with the annotations that came before them.
 const ANNOTATED: [(&str, &str); 2] = [
@@ -20,10 +29,41 @@ const ANNOTATED: [(&str, &str); 2] = [
     ("seccompProfile", "seccomp.security.alpha.kubernetes.io/"),
 ];
 
+#[derive(Debug)]
+pub(super) struct SecurityDefaults {
+    pod: Map<String, Value>,
+    container: Map<String, Value>,
+}
+
+impl Part for SecurityDefaults {
+    const ADDRESSES: &[&str] = &[POD_CONTEXT_RULE, CONTAINER_CONTEXT_RULE];
+    const CHANGES: &[Interest] = &[Interest::NewPod, Interest::NewEphemeralContainer];
+
+    fn compile(spec: &mut AdmissionPolicySpec, faults: &mut Vec<FieldError>) -> Option<Self> {
+        let mut pod = mem::take(&mut spec.defaults.pod_security_context);
+        if let Err(fault) = check::<PodSecurityContext>(&pod) {
+            faults.push(fault.under("defaults.podSecurityContext"));
+            pod.clear();
+        }
+
+        let mut container = mem::take(&mut spec.defaults.container_security_context);
+        if let Err(fault) = check::<SecurityContext>(&container) {
+            faults.push(fault.under("defaults.containerSecurityContext"));
+            container.clear();
+        }
+
+        let is_used = !pod.is_empty() || !container.is_empty();
+        is_used.then_some(Self { pod, container })
+    }
+
+    fn change(uses: &[Use<'_, Self>], edit: &mut Edit<'_>, _: &Facts<'_>) {
+        user::apply(uses, edit);
+        fill_other_fields(uses, edit);
+    }
+}
+
 /// Checks a default securityContext against `T`, the Kubernetes type that it must fit.
-pub(super) fn check<T: DeserializeOwned + Serialize>(
-    context: &Map<String, Value>,
-) -> Result<(), FieldError> {
+fn check<T: DeserializeOwned + Serialize>(context: &Map<String, Value>) -> Result<(), FieldError> {
     let context = Value::Object(context.clone());
     let understood = json!(typed::<T>(&context)?);
 
@@ -44,9 +84,9 @@ pub(super) fn check<T: DeserializeOwned + Serialize>(
     Ok(())
 }
 
-pub(super) fn apply<'a>(policies: &'a [Applied<'a>], edit: &mut Edit<'_>) {
+fn fill_other_fields(uses: &[Use<'_, SecurityDefaults>], edit: &mut Edit<'_>) {
     let is_annotated = |mark: &str| {
-        edit.pod["metadata"]["annotations"]
+        edit.object["metadata"]["annotations"]
             .entries()
             .any(|(key, _)| key.contains(mark))
     };
@@ -57,20 +97,20 @@ pub(super) fn apply<'a>(policies: &'a [Applied<'a>], edit: &mut Edit<'_>) {
         .collect();
 
     // The pod comes first, since a container's default must not override what is set for the pod.
-    for applied in policies {
+    for used in uses {
         if edit.is_new_pod {
-            fill_pod(applied, edit, &annotated);
+            fill_pod(used, edit, &annotated);
         }
         for slot in edit.slots.clone() {
-            fill_container(applied, edit, slot, &annotated);
+            fill_container(used, edit, slot, &annotated);
         }
     }
 }
 
-fn fill_pod<'a>(applied: &'a Applied<'a>, edit: &mut Edit<'_>, annotated: &[&str]) {
-    let author = applied.part(POD_CONTEXT_RULE);
+fn fill_pod(used: &Use<'_, SecurityDefaults>, edit: &mut Edit<'_>, annotated: &[&str]) {
+    let author = used.authority.part(POD_CONTEXT_RULE);
 
-    for (field, value) in &applied.policy.spec.defaults.pod_security_context {
+    for (field, value) in &used.part.pod {
         if edit.spec()["securityContext"][field].is_null()
             && !annotated.contains(&field.as_str())
             && suits(edit.spec(), &Value::Null, field, value)
@@ -82,18 +122,18 @@ fn fill_pod<'a>(applied: &'a Applied<'a>, edit: &mut Edit<'_>, annotated: &[&str
     }
 }
 
-fn fill_container<'a>(
-    applied: &'a Applied<'a>,
+fn fill_container(
+    used: &Use<'_, SecurityDefaults>,
     edit: &mut Edit<'_>,
     slot: Slot,
     annotated: &[&str],
 ) {
-    let author = applied.part(CONTAINER_CONTEXT_RULE);
+    let author = used.authority.part(CONTAINER_CONTEXT_RULE);
     if edit.is_waived(author, Some(slot)) {
         return;
     }
 
-    for (field, value) in &applied.policy.spec.defaults.container_security_context {
+    for (field, value) in &used.part.container {
         let context = &edit.container(slot)["securityContext"];
         if annotated.contains(&field.as_str()) || !suits(edit.spec(), context, field, value) {
             continue;

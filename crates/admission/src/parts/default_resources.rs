@@ -1,4 +1,6 @@
-//! Default requests and limits. They yield to the author, pod-level resources and LimitRanges.
+//! `defaults.resources`. They yield to the author, pod-level resources and LimitRanges.
+
+use std::{collections::BTreeMap, mem};
 
 use rustc_hash::FxHashSet;
 use serde_json::Value;
@@ -7,19 +9,54 @@ use windlass_api::{
     json::Lenient,
     pod::{self, EPHEMERAL, amount},
     quantity::Quantity,
-    v1alpha1::ResourceDefaults,
+    v1alpha1::{AdmissionPolicySpec, ResourceDefaults},
 };
 
 use crate::{
-    Surroundings,
-    applied::Applied,
+    Facts,
     edit::{Author, Edit, Slot},
+    part::{Interest, Part, Use},
 };
 
 /// Any other resource needs its request and its limit to be equal.
 const RESOURCES: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
 
-pub(super) fn check(defaults: &ResourceDefaults) -> Result<(), FieldError> {
+const RULE: &str = "defaults/resources";
+
+#[derive(Debug)]
+pub(super) struct DefaultResources(ResourceDefaults);
+
+impl Part for DefaultResources {
+    const ADDRESSES: &[&str] = &[RULE];
+    const CHANGES: &[Interest] = &[Interest::NewPod];
+
+    fn compile(spec: &mut AdmissionPolicySpec, faults: &mut Vec<FieldError>) -> Option<Self> {
+        let defaults = mem::take(&mut spec.defaults.resources);
+        if let Err(fault) = check(&defaults) {
+            faults.push(fault.under("defaults.resources"));
+            return None;
+        }
+        (defaults != ResourceDefaults::default()).then_some(Self(defaults))
+    }
+
+    fn change(uses: &[Use<'_, Self>], edit: &mut Edit<'_>, facts: &Facts<'_>) {
+        // Requests come first, since a default limit yields to a request above it.
+        for Use { part, authority } in uses {
+            fill(
+                authority.part(RULE),
+                "requests",
+                &part.0.requests,
+                edit,
+                facts,
+            );
+        }
+        for Use { part, authority } in uses {
+            fill(authority.part(RULE), "limits", &part.0.limits, edit, facts);
+        }
+    }
+}
+
+fn check(defaults: &ResourceDefaults) -> Result<(), FieldError> {
     for (side, amounts) in [
         ("requests", &defaults.requests),
         ("limits", &defaults.limits),
@@ -42,36 +79,23 @@ pub(super) fn check(defaults: &ResourceDefaults) -> Result<(), FieldError> {
     Ok(())
 }
 
-pub(super) fn apply<'a>(
-    policies: &'a [Applied<'a>],
+fn fill(
+    author: Author<'_>,
+    side: &'static str,
+    amounts: &BTreeMap<String, Quantity>,
     edit: &mut Edit<'_>,
-    around: &Surroundings<'_>,
+    facts: &Facts<'_>,
 ) {
-    for side in ["requests", "limits"] {
-        for applied in policies {
-            let defaults = &applied.policy.spec.defaults.resources;
-            let amounts = match side {
-                "requests" => &defaults.requests,
-                _ => &defaults.limits,
-            };
-
-            for (resource, &value) in amounts {
-                let author = applied.part("defaults/resources");
-                let default = DefaultAmount {
-                    author,
-                    side,
-                    resource,
-                    value,
-                };
-                for slot in default.recipients(edit, around) {
-                    edit.set(
-                        author,
-                        Some(slot),
-                        &["resources", side, resource],
-                        value.into(),
-                    );
-                }
-            }
+    for (resource, &value) in amounts {
+        let default = DefaultAmount {
+            author,
+            side,
+            resource,
+            value,
+        };
+        for slot in default.recipients(edit, facts) {
+            let path = ["resources", side, resource];
+            edit.set(author, Some(slot), &path, value.into());
         }
     }
 }
@@ -87,24 +111,24 @@ struct DefaultAmount<'a> {
 
 impl DefaultAmount<'_> {
     /// The containers that are to get this default.
-    fn recipients(&self, edit: &Edit<'_>, around: &Surroundings<'_>) -> Vec<Slot> {
+    fn recipients(&self, edit: &Edit<'_>, facts: &Facts<'_>) -> Vec<Slot> {
         let is_set_for_pod = |side| amount(edit.spec(), side, self.resource).is_some();
         if is_set_for_pod("requests") || is_set_for_pod("limits") {
             return Vec::new();
         }
-        if around.limit_ranges.is_empty() {
+        if facts.limit_ranges.is_empty() {
             return self.containers_with_room(edit, edit.spec());
         }
 
         // This is what the API server will make of the pod if we do nothing.
-        let untouched = with_limit_ranges(edit.spec().clone(), around);
+        let untouched = with_limit_ranges(edit.spec().clone(), facts);
         let mut recipients = self.containers_with_room(edit, &untouched);
-        let changed = with_limit_ranges(self.given_to(&recipients, edit.spec()), around);
+        let changed = with_limit_ranges(self.given_to(&recipients, edit.spec()), facts);
 
         // The default must not be the cause of a LimitRange's refusal.
-        let old_breaches = FxHashSet::from_iter(around.limit_ranges.breaches(&untouched));
+        let old_breaches = FxHashSet::from_iter(facts.limit_ranges.breaches(&untouched));
         let mut breaching = FxHashSet::default();
-        let breaches = around.limit_ranges.breaches(&changed);
+        let breaches = facts.limit_ranges.breaches(&changed);
         for breach in breaches
             .iter()
             .filter(|breach| !old_breaches.contains(breach))
@@ -154,7 +178,7 @@ impl DefaultAmount<'_> {
     }
 }
 
-fn with_limit_ranges(mut spec: Value, around: &Surroundings<'_>) -> Value {
-    pod::defaults::resources(&mut spec, around.limit_ranges, around.platform.version);
+fn with_limit_ranges(mut spec: Value, facts: &Facts<'_>) -> Value {
+    pod::defaults::resources(&mut spec, facts.limit_ranges, facts.platform.version);
     spec
 }

@@ -1,44 +1,121 @@
 //! Default labels, annotations, pull secrets, and the fields that say where a pod may run.
 
+use std::{collections::BTreeMap, mem};
+
 use serde_json::Value;
 use windlass_api::{
+    decode::FieldError,
     json::{Lenient, controller_of},
     platform::Platform,
     pod::containers,
+    v1alpha1::AdmissionPolicySpec,
 };
 
 use crate::{
-    applied::Applied,
+    Facts,
     edit::{Author, Edit},
+    part::{Interest, Part, Use},
+    waivers::Authority,
 };
 
-pub(super) fn apply<'a>(applied: &'a Applied<'a>, edit: &mut Edit<'_>, platform: &Platform) {
-    let defaults = &applied.policy.spec.defaults;
-    let is_pinned = is_pinned_to_node(edit.pod);
+const LABELS: &str = "defaults/labels";
+const ANNOTATIONS: &str = "defaults/annotations";
+const NODE_SELECTOR: &str = "defaults/nodeSelector";
+const TOLERATIONS: &str = "defaults/tolerations";
+const PULL_SECRETS: &str = "defaults/imagePullSecrets";
+const SCHEDULER_NAME: &str = "defaults/schedulerName";
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct PodFieldDefaults {
+    labels: BTreeMap<String, String>,
+    annotations: BTreeMap<String, String>,
+    node_selector: BTreeMap<String, String>,
+    tolerations: Vec<Value>,
+    image_pull_secrets: Vec<Value>,
+    scheduler_name: Option<String>,
+}
+
+impl Part for PodFieldDefaults {
+    const ADDRESSES: &[&str] = &[
+        LABELS,
+        ANNOTATIONS,
+        NODE_SELECTOR,
+        TOLERATIONS,
+        PULL_SECRETS,
+        SCHEDULER_NAME,
+    ];
+    const CHANGES: &[Interest] = &[Interest::NewPod];
+
+    fn compile(spec: &mut AdmissionPolicySpec, faults: &mut Vec<FieldError>) -> Option<Self> {
+        let written = &mut spec.defaults;
+        let mut tolerations = mem::take(&mut written.tolerations);
+        if let Some(index) = tolerations.iter().position(is_given_by_api_server) {
+            faults.push(FieldError::new(
+                format!("defaults.tolerations[{index}]"),
+                "would have no effect, since the API server gives every pod this one first; \
+                 set its --default-not-ready-toleration-seconds and \
+                 --default-unreachable-toleration-seconds",
+            ));
+            tolerations.retain(|toleration| !is_given_by_api_server(toleration));
+        }
+
+        let defaults = Self {
+            labels: mem::take(&mut written.labels),
+            annotations: mem::take(&mut written.annotations),
+            node_selector: mem::take(&mut written.node_selector),
+            tolerations,
+            image_pull_secrets: mem::take(&mut written.image_pull_secrets),
+            scheduler_name: written.scheduler_name.take(),
+        };
+        (defaults != Self::default()).then_some(defaults)
+    }
+
+    fn change(uses: &[Use<'_, Self>], edit: &mut Edit<'_>, facts: &Facts<'_>) {
+        for Use { part, authority } in uses {
+            fill(part, authority, edit, facts.platform);
+        }
+    }
+}
+
+fn is_given_by_api_server(toleration: &Value) -> bool {
+    let keys = [
+        "node.kubernetes.io/not-ready",
+        "node.kubernetes.io/unreachable",
+    ];
+    keys.contains(&toleration["key"].text()) && toleration["effect"] == "NoExecute"
+}
+
+fn fill(
+    defaults: &PodFieldDefaults,
+    authority: &Authority<'_>,
+    edit: &mut Edit<'_>,
+    platform: &Platform,
+) {
+    let is_pinned = is_pinned_to_node(edit.object);
 
     for (key, value) in &defaults.labels {
-        let author = applied.part("defaults/labels");
+        let author = authority.part(LABELS);
         fill_entry(edit, author, ["metadata", "labels", key], value);
     }
     for (key, value) in &defaults.annotations {
-        let author = applied.part("defaults/annotations");
+        let author = authority.part(ANNOTATIONS);
         fill_entry(edit, author, ["metadata", "annotations", key], value);
     }
     for (key, value) in &defaults.node_selector {
         if !is_pinned && !chooses_nodes_by(edit.spec(), key) {
-            let author = applied.part("defaults/nodeSelector");
+            let author = authority.part(NODE_SELECTOR);
             fill_entry(edit, author, ["spec", "nodeSelector", key], value);
         }
     }
 
     for toleration in &defaults.tolerations {
-        let author = applied.part("defaults/tolerations");
+        let author = authority.part(TOLERATIONS);
         if !has_toleration_like(edit.spec(), toleration) && !edit.is_waived(author, None) {
             edit.append(author, "tolerations", toleration);
         }
     }
     for secret in &defaults.image_pull_secrets {
-        let author = applied.part("defaults/imagePullSecrets");
+        let author = authority.part(PULL_SECRETS);
         if !has_pull_secret(edit.spec(), secret) && !edit.is_waived(author, None) {
             edit.append(author, "imagePullSecrets", secret);
         }
@@ -47,13 +124,13 @@ pub(super) fn apply<'a>(applied: &'a Applied<'a>, edit: &mut Edit<'_>, platform:
     if let Some(name) = &defaults.scheduler_name
         && !is_pinned
     {
-        fill_scheduler_name(edit, applied.part("defaults/schedulerName"), name, platform);
+        fill_scheduler_name(edit, authority.part(SCHEDULER_NAME), name, platform);
     }
 }
 
 fn fill_entry(edit: &mut Edit<'_>, author: Author<'_>, path: [&str; 3], value: &str) {
     let [section, map, key] = path;
-    if edit.pod[section][map][key].is_null() && !edit.is_waived(author, None) {
+    if edit.object[section][map][key].is_null() && !edit.is_waived(author, None) {
         edit.set(author, None, &path, value.into());
     }
 }

@@ -6,10 +6,10 @@
 use serde_json::Value;
 use windlass_api::pod::is_windows;
 
-use super::{CONTAINER_CONTEXT_RULE, POD_CONTEXT_RULE};
+use super::{CONTAINER_CONTEXT_RULE, POD_CONTEXT_RULE, SecurityDefaults};
 use crate::{
-    applied::Applied,
     edit::{Author, Edit, Slot},
+    part::Use,
 };
 
 const NON_ROOT: &str = "runAsNonRoot";
@@ -30,11 +30,11 @@ struct Gains<'a> {
     user: Option<Offer<'a>>,
 }
 
-pub(super) fn apply<'a>(policies: &'a [Applied<'a>], edit: &mut Edit<'_>) {
+pub(super) fn apply<'a>(uses: &[Use<'a, SecurityDefaults>], edit: &mut Edit<'_>) {
     let containers: Vec<Gains<'a>> = edit
         .slots
         .iter()
-        .map(|&slot| gains(policies, edit, slot))
+        .map(|&slot| gains(uses, edit, slot))
         .collect();
 
     fill(edit, NON_ROOT, &containers, |gains| gains.non_root);
@@ -71,7 +71,7 @@ fn fill<'a>(
     }
 }
 
-fn gains<'a>(policies: &'a [Applied<'a>], edit: &Edit<'_>, slot: Slot) -> Gains<'a> {
+fn gains<'a>(uses: &[Use<'a, SecurityDefaults>], edit: &Edit<'_>, slot: Slot) -> Gains<'a> {
     let contexts = [
         &edit.container(slot)["securityContext"],
         &edit.spec()["securityContext"],
@@ -82,7 +82,7 @@ fn gains<'a>(policies: &'a [Applied<'a>], edit: &Edit<'_>, slot: Slot) -> Gains<
             .map(|context| &context[field])
             .find(|value| !value.is_null())
     };
-    let offer = |field: &str| first_offer(policies, edit, slot, field);
+    let offer = |field: &str| first_offer(uses, edit, slot, field);
 
     let mut gains = Gains {
         slot,
@@ -119,18 +119,17 @@ fn gains<'a>(policies: &'a [Applied<'a>], edit: &Edit<'_>, slot: Slot) -> Gains<
 
 /// The first default for `field` that is not waived for the container.
 fn first_offer<'a>(
-    policies: &'a [Applied<'a>],
+    uses: &[Use<'a, SecurityDefaults>],
     edit: &Edit<'_>,
     slot: Slot,
     field: &str,
 ) -> Option<Offer<'a>> {
-    for applied in policies {
-        let defaults = &applied.policy.spec.defaults;
+    for Use { part, authority } in uses {
         for (rule, context) in [
-            (CONTAINER_CONTEXT_RULE, &defaults.container_security_context),
-            (POD_CONTEXT_RULE, &defaults.pod_security_context),
+            (CONTAINER_CONTEXT_RULE, &part.container),
+            (POD_CONTEXT_RULE, &part.pod),
         ] {
-            let author = applied.part(rule);
+            let author = authority.part(rule);
             if let Some(value) = context.get(field)
                 && !edit.is_waived(author, Some(slot))
             {

@@ -1,0 +1,78 @@
+//! What a request does not carry, and how the engine asks for it.
+//!
+//! The engine has no client. It names what it lacks as a [`Need`], its caller resolves that and
+//! adds the answer to the [`Facts`], and the engine judges again.
+
+use jiff::Timestamp;
+use serde_json::Value;
+use windlass_api::{platform::Platform, pod::limit_range::LimitRanges};
+
+/// A fact about one review that takes a request to find out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Need {
+    /// The object's Namespace, which is newer than the caller's cache.
+    Namespace,
+    /// The stored pod that the request enters.
+    Pod,
+    /// The object's stored controller, if the caller is trusted to act for it.
+    Owner,
+}
+
+/// The answer to each need that has been resolved. It is null where there is no such object.
+#[derive(Debug, Default)]
+pub struct Answers(Vec<(Need, Value)>);
+
+static NO_ANSWERS: Answers = Answers(Vec::new());
+
+impl Answers {
+    pub fn insert(&mut self, need: Need, answer: Value) {
+        self.0.retain(|(answered, _)| *answered != need);
+        self.0.push((need, answer));
+    }
+
+    pub fn get(&self, need: &Need) -> Option<&Value> {
+        let (_, answer) = self.0.iter().find(|(answered, _)| answered == need)?;
+        Some(answer)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Facts<'a> {
+    /// The Namespace object, or null.
+    pub namespace: &'a Value,
+    pub limit_ranges: &'a LimitRanges,
+    pub platform: &'a Platform,
+    pub answers: &'a Answers,
+    /// In a preview, this is the `userInfo` of whoever would apply the object.
+    pub caller: Option<&'a Value>,
+    /// The API server sends the object once in each version that a rule names, as only it can.
+    pub is_converted: bool,
+    pub now: Timestamp,
+}
+
+impl<'a> Facts<'a> {
+    pub fn new(
+        namespace: &'a Value,
+        limit_ranges: &'a LimitRanges,
+        platform: &'a Platform,
+        now: Timestamp,
+    ) -> Self {
+        Self {
+            namespace,
+            limit_ranges,
+            platform,
+            answers: &NO_ANSWERS,
+            caller: None,
+            is_converted: false,
+            now,
+        }
+    }
+
+    pub fn with_answers(self, answers: &'a Answers) -> Self {
+        Self {
+            namespace: answers.get(&Need::Namespace).unwrap_or(self.namespace),
+            answers,
+            ..self
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Resolves what the engine needs, by asking the API server while a review waits.
+
+use std::time::Duration;
+
+use kube::Client;
+use serde_json::Value;
+use windlass_admission::{Need, Review, bare_namespace};
+use windlass_api::{
+    json::{Lenient, controller_of},
+    resources,
+    workload::Workload,
+};
+use windlass_client::{ApiError, rest::Url};
+
+/// This is under the registration's timeout, so that the caller gets our reason.
+pub const TIMEOUT: Duration = Duration::from_secs(3);
+
+const STOCK_CONTROLLERS: [&str; 7] = [
+    "cronjob",
+    "daemon-set",
+    "deployment",
+    "job",
+    "replicaset",
+    "replication",
+    "statefulset",
+];
+
+/// Why there is no decision. The registration's failure policy then decides.
+#[derive(Debug, thiserror::Error)]
+pub enum Undecided {
+    #[error("this replica has not loaded its policies yet")]
+    NotLoaded,
+    #[error("the pod {0:?} does not exist")]
+    NoSuchPod(String),
+    #[error("the API server did not answer a lookup in time")]
+    TimedOut,
+    #[error(transparent)]
+    Api(#[from] ApiError),
+}
+
+pub struct Resolver {
+    pub client: Client,
+    pub trusted_controllers: Vec<String>,
+}
+
+impl Resolver {
+    pub async fn resolve(&self, need: &Need, review: &Review<'_>) -> Result<Value, Undecided> {
+        match need {
+            Need::Namespace => self.namespace(review.namespace).await,
+            Need::Pod => self.pod(review).await,
+            Need::Owner => Ok(self.owner(review).await?.unwrap_or_default()),
+        }
+    }
+
+    async fn get(&self, url: Url) -> Result<Option<Value>, Undecided> {
+        match tokio::time::timeout(TIMEOUT, url.get(&self.client)).await {
+            Ok(stored) => Ok(stored?),
+            Err(_) => Err(Undecided::TimedOut),
+        }
+    }
+
+    async fn namespace(&self, name: &str) -> Result<Value, Undecided> {
+        let url = Url::all(resources::NAMESPACES).join(name);
+        let stored = self.get(url).await?;
+        Ok(stored.unwrap_or_else(|| bare_namespace(name)))
+    }
+
+    async fn pod(&self, review: &Review<'_>) -> Result<Value, Undecided> {
+        let url = Url::within(resources::PODS, review.namespace).join(review.name);
+        let stored = self.get(url).await?;
+        stored.ok_or_else(|| Undecided::NoSuchPod(review.name.to_owned()))
+    }
+
+    /// Returns the stored controller of the object, if the caller is a trusted controller.
+    async fn owner(&self, review: &Review<'_>) -> Result<Option<Value>, Undecided> {
+        if !self.is_trusted_controller(review.user()) {
+            return Ok(None);
+        }
+        let Some(reference) = controller_of(review.object) else {
+            return Ok(None);
+        };
+        // A Rollout is judged by the entry that fails open, so that it is stored proves nothing.
+        if reference["kind"] == "Rollout" {
+            return Ok(None);
+        }
+        let Some(workload) = Workload::of(reference) else {
+            return Ok(None);
+        };
+
+        let url = Url::discovered(&workload.api_version(), workload.resource, review.namespace)
+            .join(reference["name"].text());
+        let stored = self.get(url).await?;
+        Ok(stored.filter(|owner| owner["metadata"]["uid"] == reference["uid"]))
+    }
+
+    fn is_trusted_controller(&self, user: &str) -> bool {
+        let is_stock = user
+            .strip_prefix("system:serviceaccount:kube-system:")
+            .and_then(|account| account.strip_suffix("-controller"))
+            .is_some_and(|name| STOCK_CONTROLLERS.contains(&name));
+
+        is_stock
+            || user == "system:kube-controller-manager"
+            || self
+                .trusted_controllers
+                .iter()
+                .any(|trusted| trusted == user)
+    }
+}
