@@ -9,10 +9,7 @@ use windlass_client::{
 };
 use windlass_placement::POD_GROUP_LABEL;
 
-use crate::{
-    session::{Session, api_error},
-    terminal,
-};
+use crate::{session::Session, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -83,8 +80,7 @@ async fn find_pods(session: &Session, target: &str) -> anyhow::Result<Vec<Value>
             };
             waiting_members
                 .list(&session.client, keep_if_member)
-                .await
-                .map_err(api_error)?;
+                .await?;
         }
         _ => bail!("{target:?} is neither pod/NAME nor podgroup/NAME"),
     }

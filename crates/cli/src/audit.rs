@@ -12,12 +12,12 @@ use windlass_admission::{
 use windlass_api::json::Lenient;
 use windlass_client::discovery::Discovery;
 use windlass_placement::Config;
+use windlass_preview::{Cluster, Found, Identity, State, inventory::Purpose};
 
 use crate::{
-    connection,
-    files::{self, Found},
-    session::{Session, api_error},
-    state::{Cluster, Identity, State, inventory, live},
+    connection, files,
+    session::Session,
+    source::{self, live},
     terminal::{self, BAD, BOLD, DOUBTFUL, FAINT, GOOD, Output, Page},
 };
 
@@ -98,7 +98,7 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
             objects: files::read(&args.state)?,
             namespace: connection.offline_namespace(),
         };
-        inventory::report(&cluster.objects, inventory::Purpose::Audit);
+        source::report_inventory(&cluster.objects, Purpose::Audit);
         Auditor::new(args, connection, cluster.clone(), given)?.audit_files(cluster)
     };
 
@@ -150,7 +150,8 @@ impl Auditor {
         } else {
             Some(cluster.namespace.clone())
         };
-        let state = State::new(cluster, Some(Config::standard()?), connection.kube_version)?;
+        let state =
+            source::build_state(cluster, Some(Config::standard()?), connection.kube_version)?;
         let policies: BTreeSet<Arc<str>> = state
             .catalog
             .policies
@@ -210,8 +211,7 @@ impl Auditor {
             let namespace = self.only_namespace.as_deref().unwrap_or_default();
             let url = discovery
                 .collection(client, &target.api_version, &target.resource, namespace)
-                .await
-                .map_err(api_error)?;
+                .await?;
 
             let judge = |object| {
                 self.judge(&mut audit, object, &target.resource);
@@ -224,7 +224,7 @@ impl Auditor {
                     self.report.not_audited.insert(gap);
                     self.report.is_partial = true;
                 }
-                Err(error) => return Err(api_error(error)),
+                Err(error) => return Err(error.into()),
             }
         }
         Ok(self.report)

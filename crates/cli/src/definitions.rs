@@ -4,11 +4,7 @@ use serde_json::Value;
 use windlass_api::{json::Lenient, manifest, resources};
 use windlass_client::{ApiError, rest::Url};
 
-use crate::{
-    conditions,
-    session::{Session, api_error},
-    terminal,
-};
+use crate::{conditions, session::Session, terminal};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -60,7 +56,7 @@ pub async fn run(args: &Args, session: &Session) -> anyhow::Result<bool> {
         {
             Ok(_) => "created",
             Err(ApiError::Conflict(_)) => "exists, and is left as it is",
-            Err(error) => return Err(api_error(error)),
+            Err(error) => return Err(error.into()),
         };
 
         let is_served = async || {

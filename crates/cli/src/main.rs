@@ -22,7 +22,7 @@ mod policy_test;
 mod rollout;
 mod session;
 mod snapshot;
-mod state;
+mod source;
 mod terminal;
 mod why;
 

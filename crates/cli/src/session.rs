@@ -2,14 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use kube::Client;
 use serde_json::{Value, json};
 use windlass_api::{json::controller_of, resources, selector::LabelSelector};
-use windlass_client::{
-    ApiError,
-    rest::{Patch, Url},
-};
+use windlass_client::rest::{Patch, Url};
 
 const WAIT_TIMEOUT: Duration = Duration::from_mins(5);
 pub const POLL_INTERVAL: Duration = Duration::from_millis(300);
@@ -17,10 +14,6 @@ pub const POLL_INTERVAL: Duration = Duration::from_millis(300);
 pub struct Session {
     pub client: Client,
     pub namespace: String,
-}
-
-pub fn api_error(error: ApiError) -> anyhow::Error {
-    anyhow!(error.to_string())
 }
 
 /// Returns the name in `NAME` or `kind/NAME`. The kind may be spelt in any way that kubectl takes.
@@ -52,7 +45,7 @@ impl Session {
     }
 
     pub async fn get(&self, url: Url) -> anyhow::Result<Option<Value>> {
-        url.get(&self.client).await.map_err(api_error)
+        Ok(url.get(&self.client).await?)
     }
 
     pub async fn rollout(&self, name: &str) -> anyhow::Result<Value> {
@@ -69,17 +62,12 @@ impl Session {
     /// Our own `userInfo`, as the API server sees it.
     pub async fn caller(&self) -> anyhow::Result<Value> {
         let reviews = Url::all(resources::SELF_REVIEWS);
-        let mut review: Value = reviews
-            .post(&self.client, &json!({}))
-            .await
-            .map_err(api_error)?;
+        let mut review: Value = reviews.post(&self.client, &json!({})).await?;
         Ok(review["status"]["userInfo"].take())
     }
 
     pub async fn patch(&self, url: Url, kind: Patch, patch: &Value) -> anyhow::Result<()> {
-        url.patch::<Value>(&self.client, kind, patch)
-            .await
-            .map_err(api_error)?;
+        url.patch::<Value>(&self.client, kind, patch).await?;
         Ok(())
     }
 
@@ -97,9 +85,7 @@ impl Session {
                 owned.push(replica_set);
             }
         };
-        url.list(&self.client, keep_if_owned)
-            .await
-            .map_err(api_error)?;
+        url.list(&self.client, keep_if_owned).await?;
         Ok(owned)
     }
 

@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 use windlass_api::{json::Lenient, version::KubeVersion};
+use windlass_preview::{Found, version};
 
 use crate::{
-    files::Found,
     session::Session,
-    state::{live, version},
+    source::live,
     terminal::{self, Format},
 };
 

@@ -6,7 +6,7 @@ use windlass_client::{ApiResult, rest::Url};
 use windlass_placement::Config;
 
 use super::{Doctor, Finding, Grade, VERSION};
-use crate::{conditions, state::live::only_ours};
+use crate::{conditions, source::live::only_ours};
 
 /// A container that waits for one of these reasons does not start without help.
 const STUCK_REASONS: [&str; 5] = [

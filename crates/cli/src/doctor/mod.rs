@@ -16,7 +16,7 @@ use windlass_client::{ApiResult, rest::Url};
 use self::finding::{Finding, Grade};
 use crate::{
     definitions::Feature,
-    session::{Session, api_error},
+    session::Session,
     terminal::{BAD, DOUBTFUL, FAINT, GOOD, Output, PLAIN, Page},
 };
 
@@ -45,10 +45,7 @@ struct Doctor<'a> {
 
 /// Returns whether no check failed.
 pub async fn run(args: &Args, session: &Session) -> anyhow::Result<bool> {
-    let server_info = Url::raw("/version")
-        .require(&session.client)
-        .await
-        .map_err(api_error)?;
+    let server_info = Url::raw("/version").require(&session.client).await?;
     let mut doctor = Doctor {
         session,
         checks: Vec::new(),

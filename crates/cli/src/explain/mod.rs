@@ -8,10 +8,11 @@ use std::path::PathBuf;
 use anyhow::ensure;
 use rayon::prelude::*;
 use serde::Serialize;
+use windlass_preview::Outcome;
 
 use crate::{
     connection, files,
-    state::{Outcome, Source, dry_run},
+    source::{self, Source, rehearsal::Rehearsal},
     terminal::{self, Output, Page},
 };
 
@@ -56,21 +57,16 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
     let mut state = args.source.build(cluster, connection.kube_version)?;
     state.caller = connection.offline_caller();
 
-    let mut lacks_prerequisites = false;
-    let mut dry_run_answers = Vec::new();
-    if args.source.is_live() {
-        connection.connected(async |session| {
-            state.kinds.discover(&session.client, &manifests).await;
-            lacks_prerequisites = state.lacks_prerequisites(&manifests);
-            state.find_stored(&session.client, &manifests).await;
-            dry_run_answers = state.dry_run(&session.client, &manifests).await;
-            state.caller = Some(session.caller().await?);
-            Ok(())
-        })?;
-    }
+    let rehearsal = if args.source.is_live() {
+        connection
+            .connected(async |session| Rehearsal::run(&session, &mut state, &manifests).await)?
+    } else {
+        Rehearsal::default()
+    };
+    let lacks_prerequisites = rehearsal.lacks_prerequisites;
 
-    let mut results = state.judge(manifests)?;
-    dry_run::apply_answers(dry_run_answers, &mut results);
+    let mut results = source::judge(&mut state, manifests)?;
+    rehearsal.apply_to(&mut results);
     let all_run = results
         .iter()
         .all(|outcome| outcome.admission.allowed && outcome.fits());

@@ -5,13 +5,10 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use windlass_admission::RemarkView;
 use windlass_api::v1alpha1::Mode;
 use windlass_placement::{Explanation, NodeExplanation};
+use windlass_preview::{Location, Outcome, Replicas};
 
 use super::diff;
-use crate::{
-    files::Location,
-    state::{Outcome, Replicas},
-    terminal::{self, BAD, BOLD, DOUBTFUL, FAINT, GOOD, PLAIN, Page},
-};
+use crate::terminal::{self, BAD, BOLD, DOUBTFUL, FAINT, GOOD, PLAIN, Page};
 
 /// This many feasible nodes are shown, and this many reasons against the others.
 const ROWS_SHOWN: usize = 5;

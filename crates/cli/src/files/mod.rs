@@ -1,7 +1,6 @@
 //! The objects in files, folders and standard input.
 
 mod folders;
-mod found;
 
 use std::{
     path::{Path, PathBuf},
@@ -11,13 +10,8 @@ use std::{
 use anyhow::Context;
 use rayon::prelude::*;
 use serde_json::Value;
-use windlass_api::{
-    json::Lenient,
-    manifest::{self, Document},
-};
-
-use self::found::Written;
-pub use self::found::{Found, Location, Place};
+use windlass_api::{json::Lenient, manifest};
+use windlass_preview::Found;
 
 /// The name of a file of policy tests ends with one of these.
 const TEST_SUFFIXES: [&str; 3] = [".test.yaml", ".test.yml", ".test.json"];
@@ -49,10 +43,7 @@ pub fn read_file(path: &Path) -> anyhow::Result<Vec<Found>> {
     };
     let documents = documents.with_context(|| name.clone())?;
 
-    let found = |Document { origin, object }| {
-        let file = Arc::clone(&name);
-        Found::new(Some(Written { file, origin }), String::new(), object)
-    };
+    let found = |document| Found::written(Arc::clone(&name), document);
     Ok(documents.into_iter().map(found).collect())
 }
 

@@ -8,7 +8,7 @@ use windlass_client::handover::scalers;
 use super::{Args, counterpart};
 use crate::{
     conditions,
-    session::{Session, api_error, name_in},
+    session::{Session, name_in},
     terminal::{say, warn},
 };
 
@@ -64,9 +64,7 @@ async fn create_rollout(
     if is_dry_run {
         url = url.query("dryRun", "All");
     }
-    url.post::<Value>(&session.client, &rollout)
-        .await
-        .map_err(api_error)?;
+    url.post::<Value>(&session.client, &rollout).await?;
     Ok(())
 }
 
@@ -84,8 +82,8 @@ async fn say_controller_steps(
         ))?;
     }
 
-    let scalers = scalers(&session.client, &session.namespace, "Deployment", name).await;
-    for scaler in scalers.map_err(api_error)? {
+    let scalers = scalers(&session.client, &session.namespace, "Deployment", name).await?;
+    for scaler in scalers {
         say(&format!("retarget {scaler}"))?;
     }
 

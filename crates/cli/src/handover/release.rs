@@ -18,7 +18,7 @@ use windlass_client::{
 use super::{Args, RELEASING, counterpart};
 use crate::{
     conditions,
-    session::{Session, api_error, name_in},
+    session::{Session, name_in},
     terminal::say,
 };
 
@@ -105,20 +105,19 @@ impl Release<'_> {
         let deployments = self.session.apps("deployments");
         deployments
             .post::<Value>(&self.session.client, &deployment)
-            .await
-            .map_err(api_error)?;
+            .await?;
         Ok(())
     }
 
     async fn retarget_scalers(&self) -> anyhow::Result<()> {
         let Session { client, namespace } = self.session;
-        let scalers = scalers(client, namespace, "Rollout", self.name).await;
+        let scalers = scalers(client, namespace, "Rollout", self.name).await?;
 
-        for scaler in scalers.map_err(api_error)? {
+        for scaler in scalers {
             say(&format!("retarget {scaler}"))?;
             if !self.is_dry_run {
                 let target = ["apps/v1", "Deployment", self.name];
-                scaler.retarget(client, target).await.map_err(api_error)?;
+                scaler.retarget(client, target).await?;
             }
         }
         Ok(())
@@ -145,8 +144,8 @@ impl Release<'_> {
         });
         self.rollout_url()
             .delete_with(&self.session.client, &options)
-            .await
-            .map_err(api_error)
+            .await?;
+        Ok(())
     }
 
     async fn finish(&self, stays_paused: bool) -> anyhow::Result<()> {

@@ -8,12 +8,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use serde::Serialize;
 use windlass_api::{decode::FieldError, version::KubeVersion};
+use windlass_preview::{
+    Cluster, Found, Location, Outcome, Place, State,
+    inventory::{self, Purpose},
+};
 
 use self::suite::{Case, Suite};
 use crate::{
-    connection,
-    files::{self, Found, Location, Place},
-    state::{Cluster, Outcome, Source, State, inventory},
+    connection, files,
+    source::{self, Source},
     terminal::{self, BAD, BOLD, FAINT, Format, GOOD, PLAIN, Page},
 };
 
@@ -153,7 +156,7 @@ fn run_suite(
             .any(|input| State::is_joined_by(&input.object));
 
         state.caller = connection.offline_caller();
-        let outcomes = state.judge(inputs)?;
+        let outcomes = source::judge(&mut state, inputs)?;
         results.push(CaseResult {
             suite: suite.metadata.name.clone(),
             name: case.name.clone(),
@@ -174,7 +177,7 @@ fn read_state(paths: &[PathBuf]) -> anyhow::Result<Vec<Found>> {
     let objects = files::read(paths)?;
     let is_ignored = |found: &Found| !inventory::is_read(&found.object);
     if objects.is_empty() || objects.iter().any(is_ignored) {
-        inventory::report(&objects, inventory::Purpose::Preview);
+        source::report_inventory(&objects, Purpose::Preview);
     }
     Ok(objects)
 }
@@ -209,10 +212,8 @@ fn inputs(case: &Case, place: &Place, field: &str, folder: &Path) -> anyhow::Res
     }
 
     if inputs.is_empty() {
-        return Err(place.fault(&FieldError::new(
-            field,
-            "has no input; set object, or a file that holds a manifest",
-        )));
+        let advice = "has no input; set object, or a file that holds a manifest";
+        return Err(place.fault(&FieldError::new(field, advice)).into());
     }
     Ok(inputs)
 }

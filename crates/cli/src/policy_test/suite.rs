@@ -10,8 +10,7 @@ use windlass_api::{
     decode::{FieldError, known_fields, typed},
     json::Lenient,
 };
-
-use crate::state::Outcome;
+use windlass_preview::Outcome;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use windlass_client::{ApiError, rest::Patch};
 
 use super::observed::Observed;
-use crate::session::{Session, api_error};
+use crate::session::Session;
 
 const NO_UPDATE: &str = "no update is under way";
 
@@ -63,7 +63,7 @@ pub async fn steer(session: &Session, name: &str, action: Action) -> anyhow::Res
             Err(ApiError::Conflict(_)) => {
                 rollout = Observed::read_current(session, name).await?;
             }
-            Err(error) => return Err(api_error(error)),
+            Err(error) => return Err(error.into()),
         }
     }
 }

@@ -7,16 +7,14 @@ use windlass_api::{
     decode::FieldError, field_path::FieldPath, json::Lenient, key::key_of, pod::has_finished,
 };
 use windlass_placement::{Blocker, Explanation, Outlook, Remedy};
+use windlass_preview::{Identity, State};
 
 use super::{
     authorship,
     node_pools::Decline,
     sidecars::{self, Sidecar},
 };
-use crate::{
-    conditions,
-    state::{Identity, State},
-};
+use crate::conditions;
 
 #[derive(Serialize)]
 pub struct Answer {

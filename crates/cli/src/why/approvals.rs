@@ -8,12 +8,9 @@ use std::collections::HashMap;
 use serde_json::Value;
 use windlass_api::{decode::FieldError, json::Lenient, key::key_of, v1alpha1::spec_hash};
 use windlass_placement::Kind;
+use windlass_preview::{Found, State};
 
-use crate::{
-    conditions,
-    files::{self, Found},
-    state::State,
-};
+use crate::{conditions, files};
 
 pub struct ApprovedPod {
     approval: Value,

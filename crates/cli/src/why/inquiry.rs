@@ -3,13 +3,10 @@
 use jiff::Timestamp;
 use serde_json::Value;
 use windlass_api::{json::Lenient, key::key_of};
+use windlass_preview::{Cluster, Found, State};
 
 use super::{answer::Answer, approvals, node_pools};
-use crate::{
-    connection,
-    files::{self, Found},
-    state::{Cluster, Source, State},
-};
+use crate::{connection, files, source::Source};
 
 /// A cluster that can be asked about its pods once, since the forecast uses up its scheduler.
 pub struct Inquiry {

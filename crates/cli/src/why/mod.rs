@@ -15,14 +15,10 @@ mod workload;
 
 use anyhow::{Context, ensure};
 use windlass_client::rest::Url;
+use windlass_preview::{Found, Identity};
 
 use self::{inquiry::Inquiry, target::Target};
-use crate::{
-    connection,
-    files::Found,
-    state::{Identity, Source},
-    terminal::Output,
-};
+use crate::{connection, source::Source, terminal::Output};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

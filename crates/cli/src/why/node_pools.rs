@@ -9,10 +9,7 @@ use windlass_api::{
 use windlass_client::{ApiError, rest::Url};
 use windlass_placement::POD_GROUP_LABEL;
 
-use crate::{
-    session::{Session, api_error},
-    terminal,
-};
+use crate::{session::Session, terminal};
 
 #[derive(Serialize)]
 pub struct Decline {
@@ -29,7 +26,7 @@ pub async fn read(session: &Session) -> anyhow::Result<Vec<Value>> {
             terminal::warn("you may not list nodepools, so what they say of the pod is left out");
             Ok(Vec::new())
         }
-        outcome => outcome.map_err(api_error),
+        outcome => Ok(outcome?),
     }
 }
 

@@ -4,8 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 use windlass_admission::sidecar::{INJECTED, REQUESTED, revisions};
 use windlass_api::{json::Lenient, v1alpha1::Inject};
-
-use crate::state::State;
+use windlass_preview::State;
 
 #[derive(Serialize)]
 pub struct Sidecar {

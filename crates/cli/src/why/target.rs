@@ -9,8 +9,7 @@ use windlass_api::{
     workload::WORKLOADS,
 };
 use windlass_placement::POD_GROUP_LABEL;
-
-use crate::files::Found;
+use windlass_preview::Found;
 
 /// The short names that kubectl has for these resources.
 const SHORT_NAMES: [(&str, &str); 9] = [

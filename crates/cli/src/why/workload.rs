@@ -14,6 +14,7 @@ use windlass_api::{
 };
 use windlass_client::rest::Url;
 use windlass_placement::{Blocker, Pod};
+use windlass_preview::{Found, Identity, State};
 
 use super::{
     answer::Answer,
@@ -22,9 +23,7 @@ use super::{
 };
 use crate::{
     conditions,
-    files::Found,
     session::Session,
-    state::{Identity, State},
     terminal::{BAD, BOLD, FAINT, GOOD, Page},
 };
 

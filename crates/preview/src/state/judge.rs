@@ -13,26 +13,26 @@ use windlass_api::{
 };
 
 use super::{
-    Identity, Outcome, State,
+    State,
     admit::{Reviewed, Submission},
     fit::Fit,
-    form, gangs,
-    outcome::{Admission, Located},
+    gangs,
 };
-use crate::{
-    files::{Found, Place},
-    terminal,
-};
+use crate::{Admission, Error, Found, Identity, Located, Outcome, Place, form};
 
 /// How many manifests are admitted at once.
 const BATCH_SIZE: usize = 256;
 
 impl State {
-    pub fn judge(&mut self, manifests: Vec<Found>) -> anyhow::Result<Vec<Outcome>> {
+    /// Returns one outcome for each manifest. `on_progress` is told how many are done so far.
+    pub fn judge(
+        &mut self,
+        manifests: Vec<Found>,
+        on_progress: impl Fn(usize),
+    ) -> Result<Vec<Outcome>, Error> {
         self.join(&manifests)?;
         let holder = self.hold_room(&manifests);
 
-        let progress = terminal::progress().with_message("judging");
         let mut outcomes = Vec::with_capacity(manifests.len());
         let mut remaining = manifests.into_iter();
         let mut reviewed = Vec::new();
@@ -41,9 +41,9 @@ impl State {
                 .by_ref()
                 .take(BATCH_SIZE)
                 .map(|manifest| self.submit(manifest))
-                .collect::<anyhow::Result<_>>()?;
+                .collect::<Result<_, _>>()?;
             reviewed = self.review_while_placing(batch, reviewed, &mut outcomes)?;
-            progress.set_position(outcomes.len() as u64);
+            on_progress(outcomes.len());
         }
 
         self.place_gangs(&mut outcomes);
@@ -53,7 +53,7 @@ impl State {
         Ok(outcomes)
     }
 
-    fn submit(&mut self, found: Found) -> anyhow::Result<Submission> {
+    fn submit(&mut self, found: Found) -> Result<Submission, Error> {
         let Found {
             place,
             object: mut manifest,
@@ -63,7 +63,8 @@ impl State {
         let had_namespace = manifest["metadata"].get("namespace").is_some();
         let resource = self.kinds.locate(&mut manifest, &self.namespace);
         let identity = Identity::of(&manifest);
-        self.ensure_namespace(&identity.namespace)?;
+        self.ensure_namespace(&identity.namespace)
+            .map_err(Error::Namespace)?;
 
         Ok(Submission {
             stored: self.stored.get(&identity).cloned(),
@@ -81,9 +82,9 @@ impl State {
     fn review_while_placing(
         &mut self,
         batch: Vec<Submission>,
-        previous: Vec<anyhow::Result<Reviewed>>,
+        previous: Vec<Result<Reviewed, Error>>,
         outcomes: &mut Vec<Outcome>,
-    ) -> anyhow::Result<Vec<anyhow::Result<Reviewed>>> {
+    ) -> Result<Vec<Result<Reviewed, Error>>, Error> {
         let policies = Arc::clone(&self.policies);
         let namespaces = Arc::clone(&self.namespaces);
         let caller = self.caller.clone();
@@ -96,12 +97,12 @@ impl State {
             for reviewed in previous {
                 outcomes.push(self.place(reviewed?)?);
             }
-            anyhow::Ok(())
+            Ok::<_, Error>(())
         })?;
         Ok(reviews)
     }
 
-    fn place(&mut self, reviewed: Reviewed) -> anyhow::Result<Outcome> {
+    fn place(&mut self, reviewed: Reviewed) -> Result<Outcome, Error> {
         let Reviewed {
             submission,
             mut preview,

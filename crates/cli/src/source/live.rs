@@ -7,9 +7,9 @@ use windlass_admission::Catalog;
 use windlass_api::{API_VERSION, json::Lenient};
 use windlass_client::{ApiError, rest::Url, watch::LIVE_PODS};
 use windlass_placement::Kind;
+use windlass_preview::{Found, chart, version};
 
-use super::{chart, version};
-use crate::{files::Found, session::api_error, terminal};
+use crate::terminal;
 
 const CLASSES: [(&str, &str); 2] = [
     ("scheduling.k8s.io/v1", "priorityclasses"),
@@ -87,9 +87,7 @@ pub async fn read(client: &Client, part: Part) -> anyhow::Result<Vec<Found>> {
         progress.suspend(|| terminal::warn(&warning));
     }
 
-    let cluster_version = windlass_client::version::read(client)
-        .await
-        .map_err(api_error)?;
+    let cluster_version = windlass_client::version::read(client).await?;
     found.push(Found::live(version::record(cluster_version)));
     Ok(found)
 }

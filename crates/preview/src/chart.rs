@@ -1,11 +1,10 @@
 //! Reads the settings of the installed chart from its objects.
 
-use anyhow::{Context, ensure};
 use serde_json::Value;
 use windlass_api::{SYSTEM_NAMESPACES, json::Lenient, manifest};
 use windlass_placement::Config;
 
-use crate::files::Found;
+use crate::{Error, Found};
 
 /// Every object of the chart has this label, with the value [`NAME`].
 pub const NAME_LABEL: &str = "app.kubernetes.io/name";
@@ -17,7 +16,7 @@ pub fn owns(object: &Value, kind: &str) -> bool {
 }
 
 /// Returns the names and globs that the webhook's registration exempts, if there is a registration.
-pub fn exempt_namespaces(objects: &[Found]) -> Option<Vec<String>> {
+pub(crate) fn exempt_namespaces(objects: &[Found]) -> Option<Vec<String>> {
     let is_registration = |found: &&Found| owns(&found.object, "ValidatingWebhookConfiguration");
     let registration = &objects.iter().rfind(is_registration)?.object;
 
@@ -32,7 +31,7 @@ pub fn exempt_namespaces(objects: &[Found]) -> Option<Vec<String>> {
     Some(exempt)
 }
 
-pub fn default_exempt_namespaces() -> Vec<String> {
+pub(crate) fn default_exempt_namespaces() -> Vec<String> {
     SYSTEM_NAMESPACES
         .iter()
         .chain(&["windlass-system"])
@@ -42,7 +41,10 @@ pub fn default_exempt_namespaces() -> Vec<String> {
 
 /// Anyone can label a ConfigMap, so the scheduler's must be in one of the `exempt` namespaces, and
 /// no other may contradict it.
-pub fn scheduler_config(objects: &[Found], exempt: Option<&[String]>) -> anyhow::Result<Config> {
+pub(crate) fn scheduler_config(
+    objects: &[Found],
+    exempt: Option<&[String]>,
+) -> Result<Config, Error> {
     let is_trusted = |config_map: &Value| {
         let namespace = &config_map["metadata"]["namespace"];
         exempt.is_none_or(|names| names.iter().any(|name| *namespace == *name))
@@ -53,16 +55,21 @@ pub fn scheduler_config(objects: &[Found], exempt: Option<&[String]>) -> anyhow:
         .filter_map(|found| Some((&found.place, found.object["data"]["config.yaml"].as_str()?)));
 
     let Some((place, text)) = candidates.next() else {
-        return Ok(Config::standard()?);
+        return Config::standard().map_err(|error| bad_config("the stock profile", error));
     };
-    ensure!(
-        candidates.all(|(_, other)| other == text),
-        "{place} is one of several scheduler configurations; pass --scheduler-config"
-    );
-    parse_config(text).with_context(|| place.to_string())
+    if candidates.any(|(_, other)| other != text) {
+        return Err(Error::SeveralConfigs {
+            place: place.to_string(),
+        });
+    }
+
+    let documents = manifest::read(text.as_bytes()).map_err(|error| bad_config(place, error))?;
+    Config::simulating(&documents).map_err(|error| bad_config(place, error))
 }
 
-fn parse_config(text: &str) -> anyhow::Result<Config> {
-    let documents = manifest::read(text.as_bytes())?;
-    Ok(Config::simulating(&documents)?)
+fn bad_config(place: impl ToString, reason: impl ToString) -> Error {
+    Error::BadConfig {
+        place: place.to_string(),
+        reason: reason.to_string(),
+    }
 }

@@ -1,25 +1,16 @@
 //! Each kind's resource and scope: by discovery, by its definition, or else by a guess.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::LazyLock,
-};
+use std::{collections::HashMap, sync::LazyLock};
 
-use kube::{
-    Client,
-    api::{ApiResource, GroupVersionKind},
-};
+use kube::core::{ApiResource, GroupVersionKind};
 use serde_json::Value;
 use windlass_api::{
     crds,
     json::{Lenient, split_api_version},
     scope::ClusterScoped,
 };
-use windlass_client::discovery::Discovery;
 
-use crate::{files::Found, terminal};
-
-pub(super) static OUR_DEFINITIONS: LazyLock<Vec<Value>> = LazyLock::new(crds::all);
+pub(crate) static OUR_DEFINITIONS: LazyLock<Vec<Value>> = LazyLock::new(crds::all);
 
 pub struct Kinds {
     defined: HashMap<GroupKind, Resource>,
@@ -67,7 +58,7 @@ impl Resource {
 }
 
 impl Kinds {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let mut kinds = Self {
             defined: HashMap::new(),
         };
@@ -91,34 +82,14 @@ impl Kinds {
         self.defined.contains_key(&GroupKind::of(object))
     }
 
-    /// Asks the cluster about the versions that these objects have.
-    pub async fn discover(&mut self, client: &Client, objects: &[Found]) {
-        let discovery = Discovery::default();
-        let api_versions: BTreeSet<&str> = objects
-            .iter()
-            .map(|found| found.object["apiVersion"].text())
-            .collect();
-
-        for api_version in api_versions {
-            let served = match discovery.resources(client, api_version).await {
-                Ok(served) => served,
-                Err(error) => {
-                    let reason = error.to_string();
-                    terminal::warn(&format!("the kinds of {api_version} are guessed: {reason}"));
-                    continue;
-                }
-            };
-
-            let (group, _) = split_api_version(api_version);
-            for entry in served {
-                let kind = GroupKind::new(group, entry["kind"].text());
-                let resource = Resource {
-                    plural: entry["name"].text().to_owned(),
-                    is_namespaced: entry["namespaced"] == true,
-                };
-                self.defined.insert(kind, resource);
-            }
-        }
+    /// Takes in what the cluster's discovery says of a kind.
+    pub fn define_served(&mut self, served: &ApiResource, is_namespaced: bool) {
+        let kind = GroupKind::new(&served.group, &served.kind);
+        let resource = Resource {
+            plural: served.plural.clone(),
+            is_namespaced,
+        };
+        self.defined.insert(kind, resource);
     }
 
     /// Returns the object's resource. The object gains `namespace` if it needs one, and loses one

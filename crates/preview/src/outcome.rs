@@ -5,10 +5,9 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::Value;
 use windlass_admission::Remark;
-use windlass_placement::{Explanation, Pod};
+use windlass_placement::{Explanation, Key, Pod};
 
-use super::{Identity, Replicas};
-use crate::files::Location;
+use crate::{Identity, Location};
 
 #[derive(Serialize)]
 pub struct Outcome {
@@ -27,7 +26,7 @@ pub struct Outcome {
     pub are_pods_denied: bool,
     /// The pods that it adds to a gang.
     #[serde(skip)]
-    pub(super) members: Vec<Arc<Pod>>,
+    pub(crate) members: Vec<Arc<Pod>>,
 }
 
 #[derive(Serialize)]
@@ -54,6 +53,34 @@ pub struct Located {
     pub remark: Remark,
     #[serde(flatten)]
     pub location: Option<Location>,
+}
+
+#[derive(Serialize)]
+pub struct Replicas {
+    pub wanted: usize,
+    /// How many fit without preemption.
+    pub fit: usize,
+    /// What a gang lacks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// The pods that would be evicted so that the gang can start.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub victims: Vec<Key>,
+    /// Where the members of a gang that fits would go.
+    #[serde(skip)]
+    pub node_by_member: Vec<(Key, Key)>,
+}
+
+impl Replicas {
+    pub(crate) fn counted(wanted: usize, fit: usize) -> Self {
+        Self {
+            wanted,
+            fit,
+            message: None,
+            victims: Vec::new(),
+            node_by_member: Vec::new(),
+        }
+    }
 }
 
 impl Admission {

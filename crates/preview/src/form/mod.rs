@@ -1,9 +1,13 @@
 //! Whether an object is well formed.
 
+mod bounds;
+mod built_in;
+pub mod fields;
+
 use std::{collections::BTreeMap, sync::LazyLock};
 
 use k8s_openapi::api::core::v1::{Container, Volume};
-use kube::api::ObjectMeta;
+use kube::core::ObjectMeta;
 use serde_json::Value;
 use windlass_api::{
     API_VERSION, GROUP, crds,
@@ -12,7 +16,8 @@ use windlass_api::{
     v1alpha1::{NamespaceTemplateSpec, NodePoolSpec, PodApprovalSpec},
 };
 
-use super::{bounds, fields::refuse_unknown, kinds::OUR_DEFINITIONS};
+use self::fields::refuse_unknown;
+use crate::kinds::OUR_DEFINITIONS;
 
 /// The groups in which a misspelt kind would otherwise pass for one that makes no pod.
 const BUILT_IN: [(&str, &[&str]); 3] = [

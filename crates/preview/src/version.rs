@@ -1,10 +1,9 @@
 //! The version of Kubernetes among a state's objects.
 
 use serde_json::{Value, json};
-use windlass_api::version::KubeVersion;
+use windlass_api::{json::Lenient, version::KubeVersion};
 
-use super::chart;
-use crate::{files::Found, terminal};
+use crate::{Found, chart};
 
 const NAME: &str = "windlass-snapshot";
 const KEY: &str = "kubeVersion";
@@ -26,19 +25,12 @@ pub fn is_record(object: &Value) -> bool {
 }
 
 /// Returns the version that is asked for, or else the recorded one, or else the newest.
-pub fn choose(asked: Option<KubeVersion>, objects: &[Found]) -> KubeVersion {
-    let record = objects.iter().rfind(|found| is_record(&found.object));
-    let recorded = record.and_then(|found| {
-        found.object["data"][KEY]
-            .as_str()?
-            .strip_prefix("1.")?
-            .parse()
-            .ok()
-    });
-    let version = asked.or(recorded.map(KubeVersion::new)).unwrap_or_default();
+pub(crate) fn choose(asked: Option<KubeVersion>, objects: &[Found]) -> KubeVersion {
+    asked.or_else(|| recorded(objects)).unwrap_or_default()
+}
 
-    if let Some(caveat) = version.caveat() {
-        terminal::warn(&caveat);
-    }
-    version
+fn recorded(objects: &[Found]) -> Option<KubeVersion> {
+    let record = objects.iter().rfind(|found| is_record(&found.object))?;
+    let minor = record.object["data"][KEY].text().strip_prefix("1.")?;
+    minor.parse().ok().map(KubeVersion::new)
 }

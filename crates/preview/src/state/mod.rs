@@ -1,34 +1,18 @@
 //! A cluster made of objects, and what it would do with one more.
 
 mod admit;
-mod bounds;
-mod built_in;
-mod chart;
-mod claims;
-mod classes;
-pub mod dry_run;
 mod existing;
-mod fields;
 mod fit;
-mod form;
 mod gangs;
-mod identity;
-pub mod inventory;
 mod join;
 mod judge;
-mod kinds;
-pub mod live;
-mod namespaces;
-mod outcome;
-mod reapply;
-mod source;
-pub mod version;
 
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
 };
 
+use jiff::Timestamp;
 use serde_json::Value;
 use windlass_admission::{Catalog, PolicySet, bare_namespace};
 use windlass_api::{
@@ -42,16 +26,26 @@ use windlass_api::{
 };
 use windlass_placement::{Config, Key, Kind, Scheduler};
 
-use self::{claims::Storage, classes::Classes, kinds::Kinds, namespaces::Namespaces};
-pub use self::{
-    fit::Replicas,
-    identity::Identity,
-    outcome::Outcome,
-    source::{Cluster, Source},
+use crate::{
+    Error, Found, Identity, Kinds, Namespaces, chart, claims::Storage, classes::Classes, form,
+    version,
 };
-use crate::{files::Found, terminal};
 
-const CONCURRENT_REQUESTS: usize = 16;
+/// A cluster as it was read, before any engine has seen it.
+#[derive(Clone)]
+pub struct Cluster {
+    pub objects: Vec<Found>,
+    /// The namespace of objects that name none.
+    pub namespace: String,
+}
+
+pub struct Options {
+    /// Without one, the scheduler has the installed configuration.
+    pub scheduler_config: Option<Config>,
+    /// Without one, the version is the recorded one, or else the newest.
+    pub version: Option<KubeVersion>,
+    pub now: Timestamp,
+}
 
 pub struct State {
     /// The namespace of objects that name none.
@@ -73,18 +67,18 @@ pub struct State {
 }
 
 impl State {
-    /// Without a `config`, the scheduler has the installed one.
+    /// `warn` is told of what is doubtful about the cluster, such as a broken object.
     pub fn new(
         cluster: Cluster,
-        config: Option<Config>,
-        version: Option<KubeVersion>,
-    ) -> anyhow::Result<Self> {
+        options: Options,
+        mut warn: impl FnMut(&str),
+    ) -> Result<Self, Error> {
         let Cluster {
             mut objects,
             namespace,
         } = cluster;
         let exempt = chart::exempt_namespaces(&objects);
-        let config = match config {
+        let config = match options.scheduler_config {
             Some(config) => config,
             None => chart::scheduler_config(&objects, exempt.as_deref())?,
         };
@@ -103,7 +97,12 @@ impl State {
             caller: None,
             stored: HashMap::new(),
         };
-        let version = version::choose(version, &objects);
+        state.namespaces_mut().now = options.now;
+
+        let version = version::choose(options.version, &objects);
+        if let Some(caveat) = version.caveat() {
+            warn(&caveat);
+        }
         state.scheduler.set_version(version);
         state.namespaces_mut().platform.version = version;
 
@@ -112,7 +111,7 @@ impl State {
             matches!(found.object["kind"].text(), "Pod" | "PersistentVolumeClaim")
         });
         for found in objects {
-            state.load(found)?;
+            state.load(found, &mut warn)?;
         }
         state.policies = Arc::new(state.catalog.set());
         Ok(state)
@@ -120,7 +119,11 @@ impl State {
 
     /// A cluster may have stored a broken object, which gets a warning, and whose broken parts are
     /// left out. The same object written by hand is bad input.
-    fn load(&mut self, Found { place, object }: Found) -> anyhow::Result<()> {
+    fn load(
+        &mut self,
+        Found { place, object }: Found,
+        mut warn: impl FnMut(&str),
+    ) -> Result<(), Error> {
         let checked = if place.is_file() {
             form::check(&object)
         } else {
@@ -133,7 +136,7 @@ impl State {
 
         match checked.and_then(|()| self.add(object)) {
             Ok(()) => {}
-            Err(error) if was_stored => terminal::warn(&format!("{place} is broken: {error}")),
+            Err(error) if was_stored => warn(&format!("{place} is broken: {error}")),
             Err(error) => return Err(place.fault(&error)),
         }
         Ok(())

@@ -4,8 +4,7 @@ use serde_json::Value;
 use windlass_admission::{Answers, Facts, Need, PolicySet, Preview};
 use windlass_api::{v1alpha1::Mode, workload::Workload};
 
-use super::{Identity, Namespaces, fields, reapply};
-use crate::files::Place;
+use crate::{Error, Identity, Namespaces, Place, form::fields, reapply};
 
 /// A manifest with all that admission needs to know of the state, so that any thread can admit it.
 pub struct Submission {
@@ -32,7 +31,7 @@ impl Submission {
         policies: &PolicySet,
         namespaces: &Namespaces,
         caller: Option<&Value>,
-    ) -> anyhow::Result<Reviewed> {
+    ) -> Result<Reviewed, Error> {
         let Identity {
             namespace, name, ..
         } = &self.identity;

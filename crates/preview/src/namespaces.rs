@@ -9,9 +9,11 @@ use windlass_api::{platform::Platform, pod::limit_range::LimitRanges};
 
 #[derive(Clone, Default)]
 pub struct Namespaces {
-    pub(super) objects: HashMap<String, Value>,
-    pub(super) limit_ranges: HashMap<String, LimitRanges>,
-    pub(super) platform: Platform,
+    pub(crate) objects: HashMap<String, Value>,
+    pub(crate) limit_ranges: HashMap<String, LimitRanges>,
+    pub(crate) platform: Platform,
+    /// Exceptions expire by this time.
+    pub(crate) now: Timestamp,
     /// This is lent out for a namespace that has no LimitRange.
     no_ranges: LimitRanges,
 }
@@ -23,7 +25,7 @@ impl Namespaces {
             self.objects.get(namespace).unwrap_or(&Value::Null),
             self.limit_ranges.get(namespace).unwrap_or(&self.no_ranges),
             &self.platform,
-            Timestamp::now(),
+            self.now,
         )
     }
 }

@@ -2,43 +2,17 @@
 
 use std::sync::Arc;
 
-use serde::Serialize;
 use serde_json::Value;
 use windlass_api::{decode::FieldError, json::Lenient, key::key_of, workload::Workload};
 use windlass_placement::{Blocker, Explanation, Key, Kind, POD_GROUP_LABEL, Pod, Trial};
 
 use super::State;
+use crate::Replicas;
 
 /// More pods than any cluster holds.
 const MAX_REPLICAS: usize = 200_000;
 
-#[derive(Serialize)]
-pub struct Replicas {
-    pub wanted: usize,
-    /// How many fit without preemption.
-    pub fit: usize,
-    /// What a gang lacks.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub message: Option<String>,
-    /// The pods that would be evicted so that the gang can start.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub victims: Vec<Key>,
-    /// Where the members of a gang that fits would go.
-    #[serde(skip)]
-    pub node_by_member: Vec<(Key, Key)>,
-}
-
 impl Replicas {
-    pub(super) fn counted(wanted: usize, fit: usize) -> Self {
-        Self {
-            wanted,
-            fit,
-            message: None,
-            victims: Vec::new(),
-            node_by_member: Vec::new(),
-        }
-    }
-
     fn of_gang(trial: &mut Trial<'_>, members: &[Arc<Pod>], wanted: usize) -> Self {
         let mut replicas = Self::counted(wanted, 0);
         match trial.seat_gang(members) {

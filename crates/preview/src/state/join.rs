@@ -7,8 +7,8 @@ use serde_json::Value;
 use windlass_admission::Catalog;
 use windlass_api::{json::Lenient, key::key_of, workload::Workload};
 
-use super::{State, form, inventory, reapply};
-use crate::files::Found;
+use super::State;
+use crate::{Error, Found, form, inventory, reapply};
 
 impl State {
     /// Whether a manifest changes what becomes of the others. Pods and workloads do not, since each
@@ -19,7 +19,7 @@ impl State {
             && Workload::of(manifest).is_none()
     }
 
-    pub(super) fn join(&mut self, manifests: &[Found]) -> anyhow::Result<()> {
+    pub(super) fn join(&mut self, manifests: &[Found]) -> Result<(), Error> {
         let mut joining: Vec<&Found> = manifests
             .iter()
             .filter(|found| Self::is_joined_by(&found.object))

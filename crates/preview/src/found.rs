@@ -2,19 +2,21 @@
 
 use std::{fmt, sync::Arc};
 
-use anyhow::anyhow;
 use serde::Serialize;
 use serde_json::Value;
 use windlass_api::{
     decode::FieldError,
     json::{Lenient, drop_nulls},
+    manifest::Document,
     origin::Origin,
 };
 
+use crate::Error;
+
 #[derive(Clone)]
-pub(super) struct Written {
-    pub file: Arc<str>,
-    pub origin: Origin,
+struct Written {
+    file: Arc<str>,
+    origin: Origin,
 }
 
 #[derive(Clone)]
@@ -80,8 +82,11 @@ impl Place {
         }
     }
 
-    pub fn fault(&self, error: &FieldError) -> anyhow::Error {
-        anyhow!("{}: {error}", self.describe(&error.field))
+    pub fn fault(&self, error: &FieldError) -> Error {
+        Error::Malformed {
+            place: self.describe(&error.field),
+            error: error.clone(),
+        }
     }
 
     /// An object that is written at `field` of this one.
@@ -97,7 +102,7 @@ impl fmt::Display for Place {
 }
 
 impl Found {
-    pub(super) fn new(written: Option<Written>, prefix: String, mut object: Value) -> Self {
+    fn new(written: Option<Written>, prefix: String, mut object: Value) -> Self {
         // In a test, null says that a field must be absent.
         let mut with_nulls = None;
         if object["kind"] != "PolicyTest" && has_null(&object) {
@@ -123,6 +128,13 @@ impl Found {
         }
     }
 
+    /// An object that was read from `file`.
+    pub fn written(file: Arc<str>, document: Document) -> Self {
+        let Document { origin, object } = document;
+        Self::new(Some(Written { file, origin }), String::new(), object)
+    }
+
+    /// An object that was read from the cluster.
     pub fn live(object: Value) -> Self {
         Self::new(None, String::new(), object)
     }

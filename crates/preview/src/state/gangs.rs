@@ -2,12 +2,11 @@
 
 use std::collections::HashMap;
 
-use jiff::Timestamp;
 use windlass_api::workload::Workload;
 use windlass_placement::{Key, POD_GROUP_LABEL};
 
-use super::{Outcome, Replicas, State};
-use crate::files::Found;
+use super::State;
+use crate::{Found, Outcome, Replicas};
 
 impl State {
     /// Room that is held for a gang is not there for the manifests, unless they are that gang.
@@ -22,7 +21,7 @@ impl State {
             }
         }
         self.scheduler
-            .hold_room(Timestamp::now().as_second(), &gangs)
+            .hold_room(self.namespaces.now.as_second(), &gangs)
     }
 
     /// Tries each PodGroup with the members that all the manifests together give it.

@@ -1,0 +1,32 @@
+//! What a cluster would do with a manifest.
+//!
+//! A [`State`] is made of a cluster's objects and a time. It takes manifests through the API
+//! server's defaults, the admission engine and the placement engine, and returns an [`Outcome`] for
+//! each. This crate has no client and no clock, reads no file and prints nothing.
+
+pub mod chart;
+mod claims;
+mod classes;
+pub mod dry_run;
+mod error;
+mod form;
+mod found;
+mod identity;
+pub mod inventory;
+mod kinds;
+mod namespaces;
+mod outcome;
+mod reapply;
+pub mod refusal;
+mod state;
+pub mod version;
+
+pub use self::{
+    error::Error,
+    found::{Found, Location, Place},
+    identity::Identity,
+    kinds::Kinds,
+    namespaces::Namespaces,
+    outcome::{Admission, Located, Outcome, Replicas},
+    state::{Cluster, Options, State},
+};
