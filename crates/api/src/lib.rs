@@ -29,6 +29,7 @@ pub mod platform;
 pub mod pod;
 pub mod quantity;
 pub mod resources;
+pub mod scheduler_process;
 mod schema;
 pub mod scope;
 pub mod selector;

@@ -3,7 +3,7 @@
 use k8s_openapi::{
     api::{
         apps, authentication, authorization, autoscaling, batch, coordination, core, events,
-        resource,
+        policy, resource, storage,
     },
     apiextensions_apiserver::pkg::apis::apiextensions,
     kube_aggregator::pkg::apis::apiregistration,
@@ -67,10 +67,14 @@ pub const API_SERVICES: Resource = Resource::built_in::<apiregistration::v1::API
 pub const CLAIMS: Resource = Resource::built_in::<core::v1::PersistentVolumeClaim>();
 pub const CONFIG_MAPS: Resource = Resource::built_in::<core::v1::ConfigMap>();
 pub const CORE_EVENTS: Resource = Resource::built_in::<core::v1::Event>();
+pub const CSI_CAPACITIES: Resource = Resource::built_in::<storage::v1::CSIStorageCapacity>();
+pub const CSI_DRIVERS: Resource = Resource::built_in::<storage::v1::CSIDriver>();
+pub const CSI_NODES: Resource = Resource::built_in::<storage::v1::CSINode>();
 pub const DEFINITIONS: Resource =
     Resource::built_in::<apiextensions::v1::CustomResourceDefinition>();
 pub const DEPLOYMENTS: Resource = Resource::built_in::<apps::v1::Deployment>();
 pub const DEVICE_CLASSES: Resource = Resource::built_in::<resource::v1::DeviceClass>();
+pub const DISRUPTION_BUDGETS: Resource = Resource::built_in::<policy::v1::PodDisruptionBudget>();
 pub const EVENTS: Resource = Resource::built_in::<events::v1::Event>();
 pub const HPAS: Resource = Resource::built_in::<autoscaling::v2::HorizontalPodAutoscaler>();
 pub const JOBS: Resource = Resource::built_in::<batch::v1::Job>();
@@ -80,14 +84,20 @@ pub const NAMESPACES: Resource = Resource::built_in::<core::v1::Namespace>();
 pub const NODES: Resource = Resource::built_in::<core::v1::Node>();
 pub const PODS: Resource = Resource::built_in::<core::v1::Pod>();
 pub const POD_TEMPLATES: Resource = Resource::built_in::<core::v1::PodTemplate>();
+pub const REPLICATION_CONTROLLERS: Resource =
+    Resource::built_in::<core::v1::ReplicationController>();
 pub const REPLICA_SETS: Resource = Resource::built_in::<apps::v1::ReplicaSet>();
+pub const RESOURCE_QUOTAS: Resource = Resource::built_in::<core::v1::ResourceQuota>();
 pub const SECRETS: Resource = Resource::built_in::<core::v1::Secret>();
 pub const SELF_ACCESS_REVIEWS: Resource =
     Resource::built_in::<authorization::v1::SelfSubjectAccessReview>();
 pub const SELF_REVIEWS: Resource = Resource::built_in::<authentication::v1::SelfSubjectReview>();
 pub const SERVICES: Resource = Resource::built_in::<core::v1::Service>();
 pub const SERVICE_ACCOUNTS: Resource = Resource::built_in::<core::v1::ServiceAccount>();
+pub const STATEFUL_SETS: Resource = Resource::built_in::<apps::v1::StatefulSet>();
+pub const STORAGE_CLASSES: Resource = Resource::built_in::<storage::v1::StorageClass>();
 pub const VOLUMES: Resource = Resource::built_in::<core::v1::PersistentVolume>();
+pub const VOLUME_ATTACHMENTS: Resource = Resource::built_in::<storage::v1::VolumeAttachment>();
 
 /// The kind of the scheduler-plugins project.
 pub const POD_GROUPS: Resource =

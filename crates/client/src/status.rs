@@ -81,12 +81,19 @@ impl<'a> Update<'a> {
             "metadata": {"resourceVersion": metadata["resourceVersion"]},
             "status": self.fields,
         });
-        let url = Url::of(&resource.into(), metadata["namespace"].text())
-            .join(metadata["name"].text())
-            .join("status");
-        match url.patch::<IgnoredAny>(client, Patch::Merge, &patch).await {
+        let url =
+            Url::of(&resource.into(), metadata["namespace"].text()).join(metadata["name"].text());
+        match self::patch(client, url, Patch::Merge, &patch).await {
             Err(error) if !error.is_outdated() => Err(error),
             _ => Ok(()),
         }
     }
+}
+
+/// Patches the status of the object at `url`, for a writer that must hear of every refusal.
+pub async fn patch(client: &Client, url: Url, kind: Patch, patch: &Value) -> ApiResult<()> {
+    url.join("status")
+        .patch::<IgnoredAny>(client, kind, patch)
+        .await?;
+    Ok(())
 }

@@ -13,9 +13,10 @@ use crate::{
     diagnosis::{Diagnosis, Histogram},
     filters::Filters,
     model::pod::{Footprint, Needs, Pod, SpecId},
-    plugin::{Reason, Scores},
-    plugins::preemption::{Candidate, DefaultPreemption, GangVictims},
-    profile::{Enabled, Profile},
+    plugin::{CandidateLimits, Reason, Scores},
+    precedence::VictimPolicy,
+    preemption::{self, Candidate, GangVictims},
+    profile::Profile,
 };
 
 /// How many kinds of pod are remembered.
@@ -70,7 +71,7 @@ impl Cycle {
         is_leaving: impl Fn(&Pod) -> bool,
     ) -> ScheduleResult {
         let preemption = if cluster.nodes.count() > 0 {
-            Enabled::find::<DefaultPreemption>(&profile.post_filters)
+            profile.preemption()
         } else {
             None
         };
@@ -109,7 +110,8 @@ impl Cycle {
             return ScheduleResult::FitsNowhere(diagnosis, Preemption::None);
         };
 
-        let is_victim = |other: &Arc<Pod>| other.priority < pod.priority && is_leaving(other);
+        let policy = VictimPolicy::for_pod(pod);
+        let is_victim = |other: &Arc<Pod>| policy.allows(other) && is_leaving(other);
         let has_victims = |node| cluster.nodes.pods(node).iter().any(is_victim);
         let outcome = if pod.needs.never_preempts {
             diagnosis.preemption = Some("not eligible due to preemptionPolicy=Never.".to_owned());
@@ -127,11 +129,12 @@ impl Cycle {
     /// Looks for a node to clear, and adds to the diagnosis what kube-scheduler would say of that.
     fn preempt(
         &mut self,
-        plugin: &DefaultPreemption,
+        limits: CandidateLimits,
         filters: &Filters<'_>,
         diagnosis: &mut Diagnosis,
     ) -> Preemption {
-        let found = plugin.search(
+        let found = preemption::search(
+            limits,
             filters,
             &diagnosis.resolvable,
             &GangVictims::default(),
@@ -140,8 +143,8 @@ impl Cycle {
         );
         let candidate = match found {
             Ok(candidate) => candidate,
-            Err(why) => {
-                diagnosis.preemption = Some(why);
+            Err(reasons) => {
+                diagnosis.preemption = Some(reasons.to_string());
                 return Preemption::None;
             }
         };

@@ -2,7 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::{ApprovalEndpoint, ClaimPlan, Pod, plugins::external::Hooks};
+use crate::{
+    approval::{ApprovalEndpoint, ApprovalStep},
+    cluster::Allocated,
+    custom::Steps,
+    model::pod::Pod,
+};
 
 pub struct Decision {
     pub pod: Arc<Pod>,
@@ -14,7 +19,7 @@ pub enum Outcome {
     Bind(Reservation),
     /// Room is reserved for a gang, this pod included. Bind none until all may be bound.
     BindGang {
-        members: Vec<(Arc<Pod>, Reservation)>,
+        members: Vec<ReservedPod>,
         /// How long they may hold the room before their binds begin.
         timeout: Option<Duration>,
     },
@@ -28,12 +33,6 @@ pub enum Outcome {
     },
 }
 
-#[derive(Clone)]
-pub struct ApprovalStep {
-    pub timeout: Duration,
-    pub endpoint: Option<Arc<ApprovalEndpoint>>,
-}
-
 /// A pod that would preempt, and for which an approval endpoint may give leave.
 pub struct Question {
     pub endpoint: Arc<ApprovalEndpoint>,
@@ -41,27 +40,40 @@ pub struct Question {
     pub node: Arc<str>,
 }
 
-/// The custom plugins at each point after a node is chosen.
-pub struct Steps {
-    pub reserve: Hooks,
-    pub permit: Hooks,
-    pub pre_bind: Hooks,
-    pub bind: Hooks,
-}
-
 #[derive(Clone)]
 pub struct Reservation {
     pub node: Arc<str>,
     /// These are to be written, and to take effect, before the pod is bound.
-    pub claims: Vec<ClaimPlan>,
-    /// How long the claims may take.
-    pub claim_timeout: Duration,
+    pub allocations: Vec<Allocated>,
     /// It is `None` if the pod needs no approval.
     pub approval: Option<ApprovalStep>,
     /// It is `None` if the pod's profile has no custom plugin.
     pub hooks: Option<Arc<Steps>>,
     /// Tells it from a later reservation for a pod of the same name.
     pub(crate) serial: u64,
+}
+
+pub struct ReservedPod {
+    pub pod: Arc<Pod>,
+    pub reservation: Reservation,
+}
+
+/// Why a reservation has come to nothing.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum ReservationLost {
+    #[error("the pod has been deleted, or bound by someone else")]
+    PodGone,
+    #[error("its room has gone to a pod of higher priority")]
+    Preempted,
+    #[error("its node has been deleted")]
+    NodeGone,
+    #[error("{node} no longer passes {plugin}")]
+    NodeRejected {
+        node: Arc<str>,
+        plugin: &'static str,
+    },
+    #[error("{message}")]
+    PodRejected { message: String },
 }
 
 /// What a waiting pod's status should say.

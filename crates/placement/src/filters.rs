@@ -7,17 +7,10 @@ use rustc_hash::FxHashMap;
 use crate::{
     cluster::{Cluster, NodeId},
     model::pod::Pod,
-    plugin::{Filter, Rejection, WhatIf},
+    plugin::{Filter, Rejection, Unschedulable, WhatIf},
+    precedence::{VictimPolicy, nominees_before},
     profile::Profile,
 };
-
-/// The filters that a kubelet repeats for a pod that names its node.
-pub(crate) const KUBELET_CHECKS: [&str; 4] = [
-    "NodeAffinity",
-    "NodeDeclaredFeatures",
-    "NodePorts",
-    "NodeResourcesFit",
-];
 
 /// A filter's position in its profile.
 pub(crate) type FilterId = usize;
@@ -45,19 +38,23 @@ pub(crate) struct Filters<'a> {
 
 /// The nodes that a pod names. kube-scheduler looks at no other, and words its message so.
 struct NamedNodes<'a> {
-    /// The NodeAffinity filter, which is said to reject the other nodes.
+    /// The filter that is said to reject the other nodes.
     filter: FilterId,
+    reason: &'static str,
     names: BTreeSet<&'a str>,
 }
 
 impl<'a> NamedNodes<'a> {
     fn of(pod: &'a Pod, profile: &Profile) -> Option<Self> {
         let names = pod.needs.selector.as_ref()?.named_nodes()?;
-        let filter = profile
-            .filters
-            .iter()
-            .position(|filter| filter.name == "NodeAffinity")?;
-        Some(Self { filter, names })
+        let mut filters = profile.filters.iter().enumerate();
+        let (filter, reason) = filters
+            .find_map(|(id, enabled)| Some((id, enabled.plugin.reason_for_unnamed_nodes()?)))?;
+        Some(Self {
+            filter,
+            reason,
+            names,
+        })
     }
 }
 
@@ -77,7 +74,7 @@ impl<'a> Filters<'a> {
         let mut ready = Vec::new();
         for (id, enabled) in profile.filters.iter().enumerate() {
             let prepared = enabled.plugin.filter(pod, cluster);
-            let filter = prepared.map_err(|message| Refusal {
+            let filter = prepared.map_err(|Unschedulable(message)| Refusal {
                 filter: Some(id),
                 message,
             })?;
@@ -95,7 +92,7 @@ impl<'a> Filters<'a> {
             pod,
             cluster,
             ready,
-            nominees: cluster.nominees_before(pod),
+            nominees: nominees_before(pod, cluster),
             named: NamedNodes::of(pod, profile),
         })
     }
@@ -109,8 +106,7 @@ impl<'a> Filters<'a> {
     ) -> impl Iterator<Item = (FilterId, Rejection<'a>)> {
         let not_named = match &self.named {
             Some(named) if !named.names.contains(&**self.cluster.nodes.name(node)) => {
-                let reason = "node(s) didn't satisfy plugin(s) [NodeAffinity]";
-                Some((named.filter, Rejection::unresolvable(reason)))
+                Some((named.filter, Rejection::unresolvable(named.reason)))
             }
             _ => None,
         };
@@ -156,7 +152,7 @@ impl<'a> Filters<'a> {
 }
 
 /// Whether one of `nodes` would pass the local filters at best: with no nominee, and if the pod
-/// may preempt, without the pods below it.
+/// may preempt, without its possible victims.
 pub(crate) fn might_fit(
     profile: &Profile,
     pod: &Pod,
@@ -173,14 +169,15 @@ pub(crate) fn might_fit(
         }
     }
 
-    let may_preempt = !pod.needs.never_preempts && cluster.has_pods_below(pod.priority);
+    let policy = VictimPolicy::for_pod(pod);
+    let may_preempt = !pod.needs.never_preempts && policy.has_victims(cluster);
     nodes.any(|node| {
         if cluster.nodes.get(node).is_none() {
             return false;
         }
 
         let removed = if may_preempt {
-            cluster.pods_below(node, pod.priority)
+            policy.victims_on(node, cluster)
         } else {
             Vec::new()
         };

@@ -7,48 +7,59 @@
 //!                      Config ── profiles ──┘
 //! ```
 //!
-//! It has no client and no clock. The scheduler feeds a [`Scheduler`] from its watches and carries
-//! out each [`Decision`]; `explain` feeds one from files.
+//! It has no client and no clock. A [`Simulator`] says where pods would go. A [`Scheduler`] adds
+//! the queue and the reservations: its caller feeds it from watches and carries out each
+//! [`Decision`].
 #![forbid(unsafe_code)]
 
+mod approval;
 mod cluster;
 pub mod config;
+mod custom;
 mod cycle;
 mod decision;
 mod diagnosis;
 pub mod eviction;
-mod explain;
 mod filters;
 mod gang;
 mod model;
 mod plugin;
 mod plugins;
+mod precedence;
+mod preemption;
 mod profile;
 mod queue;
-mod remedy;
 mod scheduler;
+mod simulator;
 mod strict;
-mod trial;
 
-pub use cluster::{Kind, storage::ClaimPlan};
+pub use approval::{ApprovalEndpoint, ApprovalStep};
+pub use cluster::{
+    Allocated, AllocationError, Kind, Mark, ObjectPatch, Preparation, approvals::Denial,
+};
 pub use config::Config;
-pub use decision::{ApprovalStep, Decision, Outcome, Question, Report, Reservation, Steps};
-pub use explain::{Explanation, NodeExplanation};
+pub use custom::{CustomPlugin, Hook, Objection, PluginFuture, Steps};
+pub use decision::{
+    Decision, Outcome, Question, Report, Reservation, ReservationLost, ReservedPod,
+};
+pub use gang::GangError;
 pub use model::{
     Key,
     group::{NO_CONTROLLER, POD_GROUP_LABEL},
-    pod::{Pod, Shape},
+    json::Json,
+    pod::{Bulk, Pod, Shape},
     taint::Tolerance,
 };
-pub use plugins::{
-    approval::ApprovalEndpoint,
-    external::{Custom, Hooks, Objection, Plugin, PluginFuture},
-};
+pub use plugins::external::Custom;
 pub use queue::Backlog;
-pub use remedy::Remedy;
 pub use scheduler::{
-    Scheduler,
+    IndexSize, Scheduler,
     blocker::{Blocker, BlockerReason},
     outlook::{Forecast, Outlook, ROOM_KEPT_FOR_APPROVAL},
 };
-pub use trial::{Mark, Trial};
+pub use simulator::{
+    Simulator,
+    explain::{Explanation, NodeExplanation},
+    remedy::Remedy,
+    trial::{Seat, Trial},
+};

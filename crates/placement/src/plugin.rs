@@ -1,18 +1,20 @@
 //! The shape of a plugin: prepare once for a pod, then answer for each node.
 
-use std::{any::Any, fmt};
+use std::{fmt, sync::Arc, time::Duration};
 
 use smallvec::{SmallVec, smallvec};
 
 pub(crate) use crate::cluster::Event;
 use crate::{
-    cluster::{Cluster, NodeId},
-    model::{excerpt::Reach, pod::Pod, taint::Taint},
+    approval::ApprovalStep,
+    cluster::{Allocation, Cluster, Kind, NodeId},
+    custom::CustomPlugin,
+    model::{excerpt::Reach, node::Node, pod::Pod, taint::Taint},
 };
 
 pub(crate) const MAX_SCORE: i64 = 100;
 
-pub(crate) trait Plugin: Any + Send + Sync {
+pub(crate) trait Plugin: Send + Sync + 'static {
     fn filter<'a>(&'a self, _pod: &'a Pod, _cluster: &'a Cluster) -> Prepared<'a> {
         Ok(None)
     }
@@ -42,10 +44,92 @@ pub(crate) trait Plugin: Any + Send + Sync {
     fn may_help(&self, _pod: &Pod, _event: &Event<'_>, _cluster: &Cluster) -> bool {
         false
     }
+
+    /// Chooses what else the pod gets on a node that it fits. This runs for the plugins at PreBind,
+    /// and for gangs and trials too, so it changes nothing itself.
+    fn reserve(
+        &self,
+        _pod: &Pod,
+        _node: NodeId,
+        _cluster: &Cluster,
+    ) -> Option<Arc<dyn Allocation>> {
+        None
+    }
+
+    /// The kinds whose changes can make one of its allocations ready, or make it fail.
+    fn awaited_kinds(&self) -> &'static [Kind] {
+        &[]
+    }
+
+    /// The changes that would together remove one of its reasons, if it has advice to give.
+    fn remedy(&self, _pod: &Pod, _node: &Node, _reason: Reason<'_>) -> Option<Vec<String>> {
+        None
+    }
+
+    /// Whether a kubelet repeats its filter for a pod that names its node.
+    fn is_kubelet_check(&self) -> bool {
+        false
+    }
+
+    /// If its filter keeps a pod to the nodes that the pod's affinity names, the other nodes are
+    /// rejected for this reason before any filter looks at them.
+    fn reason_for_unnamed_nodes(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// At PostFilter, it switches preemption on.
+    fn preemption(&self) -> Option<CandidateLimits> {
+        None
+    }
+
+    /// At Filter, it has the members of a PodGroup placed together.
+    fn gangs(&self) -> Option<GangSettings> {
+        None
+    }
+
+    /// At Permit, it has pods wait for approval.
+    fn approver(&self) -> Option<&dyn Approver> {
+        None
+    }
+
+    /// Its steps that the scheduler runs between the decision and the bind.
+    fn custom_steps(&self) -> Option<Arc<dyn CustomPlugin>> {
+        None
+    }
+
+    /// Whether it only stands for a plugin that this program was built without.
+    fn is_stand_in(&self) -> bool {
+        false
+    }
 }
 
+/// Why a kubelet refuses a pod that names `node_name`, whatever the scheduler's profile is.
+pub(crate) type KubeletRule = fn(pod: &Pod, node_name: &str, node: &Node) -> Option<&'static str>;
+
+/// The search for victims may stop once it has this share of the nodes, and at least this many.
+#[derive(Clone, Copy)]
+pub(crate) struct CandidateLimits {
+    pub percentage: i64,
+    pub absolute: i64,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct GangSettings {
+    /// Freed room is kept for a gang that has waited this long.
+    pub hold_after: Duration,
+}
+
+pub(crate) trait Approver {
+    fn selects(&self, pod: &Pod, cluster: &Cluster) -> bool;
+
+    fn step(&self) -> ApprovalStep;
+}
+
+/// Why a plugin lets the pod onto no node at all, in the words of the pod's condition.
+pub(crate) struct Unschedulable(pub String);
+
 /// No filter, if the plugin has nothing to say about this pod; an error, if no node will do.
-pub(crate) type Prepared<'a> = Result<Option<Box<dyn Filter<'a> + 'a>>, String>;
+pub(crate) type Prepared<'a> = Result<Option<Box<dyn Filter<'a> + 'a>>, Unschedulable>;
 
 /// Makes a filter of a plain predicate.
 pub(crate) fn predicate<'a>(

@@ -1,10 +1,15 @@
 //! A profile: the plugins that run at each extension point.
 
-use std::{any::Any, sync::Arc};
+use std::sync::Arc;
 
 use serde::Deserialize;
 
-use crate::plugin::Plugin;
+use crate::{
+    cluster::{Allocated, Cluster, NodeId},
+    custom::{Hook, Steps},
+    model::pod::Pod,
+    plugin::{Approver, CandidateLimits, GangSettings, KubeletRule, Plugin},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -56,15 +61,89 @@ pub(crate) struct Profile {
     pub permits: Vec<Enabled>,
     pub pre_binds: Vec<Enabled>,
     pub binds: Vec<Enabled>,
+    /// It is `None` if the profile has no custom plugin.
+    pub custom_steps: Option<Arc<Steps>>,
+    /// These come from all plugins, since no profile can switch a kubelet's rule off.
+    pub kubelet_rules: Vec<Provided<KubeletRule>>,
+    /// The plugin that is said to hold back a pod with a scheduling gate.
+    pub gate_plugin: &'static str,
 }
 
-impl Enabled {
-    /// The plugin of type `P` in a list.
-    pub fn find<P: Plugin>(list: &[Self]) -> Option<&P> {
-        list.iter().find_map(Self::downcast)
+/// Something that a plugin provides, with that plugin's name.
+pub(crate) struct Provided<T> {
+    pub plugin: &'static str,
+    pub value: T,
+}
+
+/// What the first plugin that has it provides.
+fn provided<'a, T>(
+    list: &'a [Enabled],
+    ask: impl Fn(&'a dyn Plugin) -> Option<T>,
+) -> Option<Provided<T>> {
+    list.iter().find_map(|enabled| {
+        Some(Provided {
+            plugin: enabled.name,
+            value: ask(&*enabled.plugin)?,
+        })
+    })
+}
+
+fn hooks(list: &[Enabled]) -> Vec<Hook> {
+    list.iter()
+        .filter_map(|enabled| {
+            Some(Hook {
+                name: enabled.name,
+                plugin: enabled.plugin.custom_steps()?,
+            })
+        })
+        .collect()
+}
+
+impl Profile {
+    pub fn preemption(&self) -> Option<CandidateLimits> {
+        provided(&self.post_filters, Plugin::preemption).map(|limits| limits.value)
     }
 
-    pub fn downcast<P: Plugin>(&self) -> Option<&P> {
-        (&*self.plugin as &dyn Any).downcast_ref()
+    pub fn gangs(&self) -> Option<Provided<GangSettings>> {
+        provided(&self.filters, Plugin::gangs)
+    }
+
+    pub fn approver(&self) -> Option<Provided<&dyn Approver>> {
+        provided(&self.permits, Plugin::approver)
+    }
+
+    /// Runs each plugin's reserve step for a pod that fits the node.
+    pub fn reserve(&self, pod: &Pod, node: NodeId, cluster: &Cluster) -> Vec<Allocated> {
+        let mut allocations = Vec::new();
+        for enabled in &self.pre_binds {
+            if let Some(allocation) = enabled.plugin.reserve(pod, node, cluster) {
+                allocations.push(Allocated {
+                    plugin: enabled.name,
+                    allocation,
+                });
+            }
+        }
+        allocations
+    }
+
+    /// Reserves for a pod that fits the node, and assumes it there.
+    pub fn assume(&self, pod: &Arc<Pod>, node: NodeId, cluster: &mut Cluster) {
+        let allocations = self.reserve(pod, node, cluster);
+        cluster.assume(Arc::clone(pod), node, allocations);
+    }
+
+    pub fn gather_custom_steps(&self) -> Option<Arc<Steps>> {
+        let steps = Steps {
+            reserve: hooks(&self.reserves),
+            permit: hooks(&self.permits),
+            pre_bind: hooks(&self.pre_binds),
+            bind: hooks(&self.binds),
+        };
+
+        let lists = [&steps.reserve, &steps.permit, &steps.pre_bind, &steps.bind];
+        if lists.iter().all(|list| list.is_empty()) {
+            return None;
+        }
+        Some(Arc::new(steps))
     }
 }

@@ -9,7 +9,6 @@
 //! are tried.
 
 use std::{
-    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::Duration,
@@ -21,6 +20,7 @@ use crate::{
     cluster::Class,
     diagnosis::RejectedBy,
     model::{Key, Name, pod::Pod},
+    precedence::Ticket,
 };
 
 /// After this many more failed retries than placements, a round admits no group a second time.
@@ -28,16 +28,6 @@ const FAILED_RETRIES_PER_ROUND: usize = 64;
 
 /// Up to this many groups are all tried when room is freed, which also renews their messages.
 const FEW_OFFERS: usize = 8;
-
-/// A pod's place in line. Higher priority goes first, then the rest of a gang that has started,
-/// then the older pod, and then the one that we heard of first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Ticket {
-    priority: Reverse<i32>,
-    is_finishing: Reverse<bool>,
-    since: i64,
-    arrival: u64,
-}
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Turn {
@@ -84,7 +74,7 @@ impl Failure {
     }
 }
 
-struct Group {
+struct WaitingGroup {
     pods: BTreeMap<Ticket, Arc<Pod>>,
     failure: Failure,
     /// The first round in which it may be tried again.
@@ -132,7 +122,7 @@ pub(crate) struct Queue {
     entries: FxHashMap<Key, Entry>,
     active: BTreeMap<Turn, Key>,
     backoff: BTreeSet<(Duration, Key)>,
-    groups: FxHashMap<GroupKey, Group>,
+    groups: FxHashMap<GroupKey, WaitingGroup>,
     offers: BTreeMap<Offer, GroupKey>,
     has_many_offers: bool,
     waiting: usize,
@@ -178,13 +168,7 @@ impl Queue {
         let arrival = self.remove(&pod.key).unwrap_or(self.serial);
         self.serial += 1;
 
-        let is_finishing = Reverse(equivalence.is_finishing);
-        let ticket = Ticket {
-            priority: Reverse(pod.priority),
-            is_finishing,
-            since: pod.since,
-            arrival,
-        };
+        let ticket = Ticket::new(&pod, equivalence.is_finishing, arrival);
         let entry = Entry {
             pod,
             equivalence: Arc::new(equivalence),
@@ -224,7 +208,7 @@ impl Queue {
         }
 
         if let Some(entry) = self.entries.get_mut(key) {
-            entry.ticket.is_finishing = Reverse(equivalence.is_finishing);
+            entry.ticket = Ticket::new(&entry.pod, equivalence.is_finishing, entry.ticket.arrival);
             entry.equivalence = Arc::new(equivalence);
         }
         if is_due {
@@ -249,8 +233,7 @@ impl Queue {
     /// The next pod that is due, if it goes before this one by more than its age.
     pub fn outranking(&self, key: &str) -> Option<&Arc<Pod>> {
         let (turn, first) = self.active.first_key_value()?;
-        let rank = |ticket: Ticket| (ticket.priority, ticket.is_finishing);
-        if rank(turn.ticket) < rank(self.entries.get(key)?.ticket) {
+        if turn.ticket.outranks(self.entries.get(key)?.ticket) {
             self.get(first)
         } else {
             None
@@ -322,7 +305,7 @@ impl Queue {
             .unwrap_or_default();
         self.groups.insert(
             key.clone(),
-            Group {
+            WaitingGroup {
                 pods,
                 failure,
                 round,
@@ -332,7 +315,7 @@ impl Queue {
         self.move_to(&pod.key, Place::Unschedulable(key));
     }
 
-    fn group_like(&self, key: &str) -> Option<&Group> {
+    fn group_like(&self, key: &str) -> Option<&WaitingGroup> {
         let equivalence = Arc::clone(&self.entries.get(key)?.equivalence);
         self.groups.get(&GroupKey {
             equivalence,

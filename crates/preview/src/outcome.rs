@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::Value;
 use windlass_admission::Remark;
-use windlass_placement::{Explanation, Key, Pod};
+use windlass_placement::{Explanation, Key, Pod, Seat};
 
 use crate::{Identity, Location};
 
@@ -68,7 +68,7 @@ pub struct Replicas {
     pub victims: Vec<Key>,
     /// Where the members of a gang that fits would go.
     #[serde(skip)]
-    pub node_by_member: Vec<(Key, Key)>,
+    pub seats: Vec<Seat>,
 }
 
 impl Replicas {
@@ -78,7 +78,7 @@ impl Replicas {
             fit,
             message: None,
             victims: Vec::new(),
-            node_by_member: Vec::new(),
+            seats: Vec::new(),
         }
     }
 }

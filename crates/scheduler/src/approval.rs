@@ -93,9 +93,9 @@ async fn wait_for_pod_approval(
     let decided = shared.wait_for(|engine| match engine.approved_specs(pod) {
         Ok(hashes) if hashes.contains(hash) => Some(Ok(ApprovedBy::PodApproval)),
         Ok(_) => None,
-        Err(message) => Some(Err(Setback {
+        Err(denial) => Some(Err(Setback {
             reason: APPROVAL_DENIED,
-            message,
+            message: denial.to_string(),
             retry_after: Duration::ZERO,
         })),
     });

@@ -42,10 +42,7 @@ impl Approvers {
         for args in config.approval_endpoints() {
             let endpoint = Endpoint::new(&args.url, args.ca_file.clone(), args.token_file.clone());
             endpoint.check().context("Approval's endpoint")?;
-            approvers.push(Approver {
-                args: Arc::clone(args),
-                endpoint,
-            });
+            approvers.push(Approver { args, endpoint });
         }
 
         Ok(Self {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::{FutureExt, future::LocalBoxFuture, stream::FuturesUnordered};
 use tracing::{Instrument, Span};
-use windlass_placement::{Decision, Outcome, Reservation};
+use windlass_placement::{Decision, Outcome, Reservation, ReservedPod};
 
 use crate::{approval, bind, evict, prepare, shared::Shared};
 
@@ -47,7 +47,7 @@ fn start_writes<'a>(shared: &'a Shared, decision: Decision, writes: &mut Writes<
             tracing::debug!(node = &*reservation.node, "reserved room");
 
             if needs_preparing(&reservation) {
-                let members = vec![(pod, reservation)];
+                let members = vec![ReservedPod { pod, reservation }];
                 start(writes, &span, prepare::run(shared, members, None));
             } else {
                 let slot = shared.in_flight.take_slot();
@@ -83,5 +83,7 @@ fn start<'a>(writes: &mut Writes<'a>, span: &Span, write: impl Future<Output = (
 }
 
 fn needs_preparing(reservation: &Reservation) -> bool {
-    !reservation.claims.is_empty() || reservation.approval.is_some() || reservation.hooks.is_some()
+    !reservation.allocations.is_empty()
+        || reservation.approval.is_some()
+        || reservation.hooks.is_some()
 }

@@ -10,15 +10,14 @@ use futures::{
     FutureExt, StreamExt,
     future::{LocalBoxFuture, OptionFuture},
 };
-use kube::{Client, api::ApiResource};
+use kube::Client;
 use serde_json::value::RawValue;
 use tokio::sync::{Notify, oneshot};
-use windlass_api::resources;
 use windlass_client::{
     version,
     watch::{Key, LIVE_PODS, Watch, together},
 };
-use windlass_placement::{Config, Kind, Scheduler};
+use windlass_placement::{Kind, Scheduler};
 use windlass_server::{Server, connection::Lane, events::Recorder, health::Gate, lease::Election};
 
 use crate::{
@@ -30,13 +29,19 @@ use crate::{
     in_flight::InFlight,
     metrics::Metrics,
     report_queue::ReportQueue,
-    reports, settings,
+    reports,
+    settings::{self, Settings},
     shared::Shared,
 };
 
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub async fn run(server: Server, config: Config) -> anyhow::Result<()> {
+pub async fn run(server: Server, settings: Settings) -> anyhow::Result<()> {
+    let Settings { config, process } = settings;
+    for warning in config.warnings() {
+        tracing::warn!(%warning, "the configuration may have a mistake");
+    }
+
     let caches_loaded = server.health.gate("caches");
 
     // A list shows the cluster as it was when the list began, so a replica that led before it had
@@ -44,7 +49,7 @@ pub async fn run(server: Server, config: Config) -> anyhow::Result<()> {
     let (start_campaign, may_campaign) = oneshot::channel();
     let election = Election::start_after(
         &server,
-        settings::election(&config, &server.namespace),
+        settings::election(&process.leader_election, &server.namespace),
         may_campaign.map(drop),
     );
     let leadership = election.leadership();
@@ -53,7 +58,7 @@ pub async fn run(server: Server, config: Config) -> anyhow::Result<()> {
         "serving"
     );
 
-    let kinds = watched_kinds(&config);
+    let kinds = Vec::from_iter(Kind::ALL.iter().copied().filter(|kind| config.reads(*kind)));
     let profiles = Vec::from_iter(config.profile_names().map(Into::into));
     let has_groups = config.reads(Kind::PodGroup);
     let has_approvals = config.reads(Kind::Approval);
@@ -88,38 +93,20 @@ pub async fn run(server: Server, config: Config) -> anyhow::Result<()> {
     Ok(())
 }
 
-struct WatchedKind {
-    kind: Kind,
-    resource: ApiResource,
-}
-
-impl WatchedKind {
-    fn watch(&self, client: &Client) -> Watch {
-        let watch = Watch::new(client, self.resource.clone());
-        match self.kind {
-            Kind::Pod => watch.fields(LIVE_PODS),
-            kind if kind.is_advisory() => watch.optional(),
-            _ => watch,
-        }
+fn watch(client: &Client, kind: Kind) -> Watch {
+    let watch = Watch::new(client, kind.resource());
+    match kind {
+        Kind::Pod => watch.fields(LIVE_PODS),
+        kind if kind.is_advisory() => watch.optional(),
+        _ => watch,
     }
-}
-
-fn watched_kinds(config: &Config) -> Vec<WatchedKind> {
-    let mut kinds = Vec::new();
-    for &(kind, api_version, name, plural) in Kind::ALL {
-        if config.reads(kind) {
-            let resource = resources::discovered(api_version, name, plural);
-            kinds.push(WatchedKind { kind, resource });
-        }
-    }
-    kinds
 }
 
 /// Runs until shutdown, and returns whether every bind has its outcome.
 async fn drive(
     server: &Server,
     shared: &Shared,
-    kinds: &[WatchedKind],
+    kinds: &[Kind],
     caches_loaded: &Gate,
     start_campaign: oneshot::Sender<()>,
 ) -> bool {
@@ -133,9 +120,7 @@ async fn drive(
     };
     shared.engine.borrow_mut().set_version(version);
 
-    let watches = kinds
-        .iter()
-        .map(|watched| (watched.kind, watched.watch(&client)));
+    let watches = kinds.iter().map(|&kind| (kind, watch(&client, kind)));
     let mut batches = together::<_, Box<RawValue>>(watches);
     let mut leadership = shared.leadership.clone();
     let mut start_campaign = Some(start_campaign);
@@ -230,16 +215,7 @@ fn apply_change(shared: &Shared, kind: Kind, key: &Key, json: Option<&str>) {
         );
     }
 
-    let is_awaited = matches!(
-        kind,
-        Kind::Claim | Kind::Volume | Kind::Node | Kind::Approval
-    );
-    if is_awaited || is_being_deleted(json) {
+    if json.is_none() || shared.engine.borrow().concerns_reservations(kind, key) {
         shared.changed.notify_waiters();
     }
-}
-
-/// A false match only makes the reserved pods look again, so the text is not parsed.
-fn is_being_deleted(json: Option<&str>) -> bool {
-    json.is_none_or(|text| text.contains("\"deletionTimestamp\""))
 }

@@ -1,5 +1,6 @@
 //! The events that we record about pods, with kube-scheduler's reasons and actions.
 
+use windlass_api::resources::PODS;
 use windlass_placement::Pod;
 use windlass_server::events::{Event, Recorder, Subject};
 
@@ -28,8 +29,8 @@ pub fn record(recorder: &Recorder, pod: &Pod, event: PodEvent<'_>, note: String)
 
     recorder.record(Event {
         subject: Subject {
-            api_version: "v1",
-            kind: "Pod",
+            api_version: PODS.api_version,
+            kind: PODS.kind,
             key: pod.key.clone(),
             uid: pod.uid.clone(),
         },

@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 use jiff::Timestamp;
-use serde::de::IgnoredAny;
 use serde_json::json;
 use windlass_api::condition::whole_seconds;
-use windlass_client::{ApiError, ApiResult, rest::Patch};
+use windlass_client::{ApiError, ApiResult, rest::Patch, status};
 use windlass_placement::{Pod, Report};
 
 use crate::{
@@ -16,6 +15,17 @@ use crate::{
     reports::{self, Delivery},
     shared::{Shared, url_of},
 };
+
+/// Why a victim was not evicted.
+#[derive(Debug, thiserror::Error)]
+enum Spared<'a> {
+    #[error("the pod no longer needs the room")]
+    NotNeeded,
+    #[error("{0}")]
+    NominationFailed(&'a ApiError),
+    #[error("{0}")]
+    EvictionFailed(ApiError),
+}
 
 /// The nomination is stored first: other schedulers then leave the room alone, and so does our
 /// successor if we stop half way.
@@ -32,17 +42,19 @@ pub async fn run(
     let preemptions = victims.iter().map(async |victim| {
         let outcome = match &nomination {
             Ok(Delivery::Written) if shared.engine.borrow().is_waiting(&preemptor) => {
-                preempt(shared, &preemptor, victim, node).await
+                preempt(shared, &preemptor, victim, node)
+                    .await
+                    .map_err(Spared::EvictionFailed)
             }
-            Ok(_) => Err("the pod no longer needs the room".to_owned()),
-            Err(error) => Err(error.to_string()),
+            Ok(_) => Err(Spared::NotNeeded),
+            Err(error) => Err(Spared::NominationFailed(error)),
         };
 
         if let Err(error) = outcome {
             tracing::warn!(
                 pod = &*preemptor.key,
                 victim = &*victim.key,
-                error,
+                %error,
                 "a victim was not evicted"
             );
             shared
@@ -54,7 +66,7 @@ pub async fn run(
     join_all(preemptions).await;
 }
 
-async fn preempt(shared: &Shared, preemptor: &Pod, victim: &Pod, node: &str) -> Result<(), String> {
+async fn preempt(shared: &Shared, preemptor: &Pod, victim: &Pod, node: &str) -> ApiResult<()> {
     // A victim that has only reserved its room loses the reservation, and need not be deleted.
     if !shared.in_flight.is_binding(&victim.key)
         && shared.engine.borrow_mut().unseat(victim, shared.now())
@@ -63,9 +75,7 @@ async fn preempt(shared: &Shared, preemptor: &Pod, victim: &Pod, node: &str) -> 
         return Ok(());
     }
 
-    evict(shared, preemptor, victim)
-        .await
-        .map_err(|error| error.to_string())?;
+    evict(shared, preemptor, victim).await?;
 
     shared.metrics.victims.inc();
     let note = format!("Preempted by pod {} on node {node}", preemptor.uid);
@@ -89,12 +99,9 @@ async fn evict(shared: &Shared, preemptor: &Pod, victim: &Pod) -> ApiResult<()> 
     });
     let patch = json!({"metadata": {"uid": victim.uid}, "status": {"conditions": [condition]}});
 
-    let marked = url_of(victim)
-        .join("status")
-        .patch::<IgnoredAny>(&shared.client, Patch::Strategic, &patch)
-        .await;
+    let marked = status::patch(&shared.client, url_of(victim), Patch::Strategic, &patch).await;
     match marked {
-        Ok(_) => {}
+        Ok(()) => {}
         Err(ApiError::NotFound(_)) => return Ok(()),
         Err(error) => return Err(error),
     }

@@ -1,7 +1,7 @@
 //! The scheduler, as a library for binaries that add plugins of their own.
 //!
 //! ```text
-//! watches ──▶ engine ── decisions ─┬─▶ prepare (approval, claims, plugins) ──▶ bind
+//! watches ──▶ engine ── decisions ─┬─▶ prepare (approval, allocations, plugins) ──▶ bind
 //!               ▲                  ├─▶ evict
 //!               └── failures ──────┴─▶ reports  (status and events, after binds)
 //! ```
@@ -17,7 +17,6 @@ mod approval_status;
 mod approvers;
 mod bind;
 mod catch_up;
-mod claims;
 mod dispatch;
 mod driver;
 mod events;
@@ -38,7 +37,7 @@ use std::{path::PathBuf, process::ExitCode};
 use clap::Parser;
 pub use serde_json::Value;
 use windlass_placement::Custom;
-pub use windlass_placement::{Objection, Plugin, PluginFuture};
+pub use windlass_placement::{CustomPlugin as Plugin, Objection, PluginFuture};
 use windlass_server::Flags;
 
 /// Places the pods that name one of its profiles in `schedulerName`.
@@ -93,8 +92,8 @@ impl Scheduler {
             &self.custom,
             &mut flags,
         );
-        let config = match loaded {
-            Ok(config) => config,
+        let settings = match loaded {
+            Ok(settings) => settings,
             Err(error) => {
                 eprintln!("error: {error:#}");
                 return ExitCode::from(2);
@@ -102,7 +101,7 @@ impl Scheduler {
         };
 
         windlass_server::run(flags, &mut pace::runtime(), async |server| {
-            driver::run(server, config).await
+            driver::run(server, settings).await
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use windlass_placement::{Pod, Scheduler};
+use windlass_placement::{IndexSize, Pod, Scheduler};
 use windlass_server::metrics::{self, Counter, Durations, Gauge, Labelled};
 
 pub struct Metrics {
@@ -79,7 +79,7 @@ impl Metrics {
         }
         self.reserved.set(backlog.binding as i64);
 
-        let (nodes, pods) = engine.size();
+        let IndexSize { nodes, pods } = engine.size();
         for (kind, count) in [("nodes", nodes), ("pods", pods)] {
             self.cache_size
                 .get_or_create(&[("type", kind)])

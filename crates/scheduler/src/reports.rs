@@ -6,10 +6,9 @@ use std::time::Duration;
 use futures::future::join_all;
 use jiff::Timestamp;
 use kube::Client;
-use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use windlass_api::{condition::whole_seconds, json::Lenient};
-use windlass_client::{ApiResult, rest::Patch};
+use windlass_client::{ApiResult, rest::Patch, status};
 use windlass_placement::{Pod, Report};
 
 use crate::{
@@ -105,10 +104,7 @@ async fn write(
     }
 
     let patch = status_patch(&stored, report);
-    url_of(pod)
-        .join("status")
-        .patch::<IgnoredAny>(client, Patch::Strategic, &patch)
-        .await?;
+    status::patch(client, url_of(pod), Patch::Strategic, &patch).await?;
 
     let event = if report.reason == WAITING_FOR_APPROVAL {
         PodEvent::WaitingForApproval

@@ -1,6 +1,6 @@
 //! Why a pod for which the engine found a node is not bound after all.
 
-use std::time::Duration;
+use std::{fmt::Display, time::Duration};
 
 // These are reasons of a pod's `PodScheduled` condition.
 pub const SCHEDULER_ERROR: &str = "SchedulerError";
@@ -16,10 +16,10 @@ pub struct Setback {
 }
 
 impl Setback {
-    pub fn error(message: String) -> Self {
+    pub fn error(cause: impl Display) -> Self {
         Self {
             reason: SCHEDULER_ERROR,
-            message,
+            message: cause.to_string(),
             retry_after: Duration::ZERO,
         }
     }

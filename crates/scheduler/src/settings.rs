@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use anyhow::ensure;
-use windlass_placement::{Config, Custom};
+use windlass_api::scheduler_process::{LeaderElection, ProcessSettings};
+use windlass_placement::{Config, Custom, config::ConfigFile};
 use windlass_server::{Flags, lease};
 
 const DEFAULT_LEASE_NAME: &str = "windlass-scheduler";
@@ -13,20 +14,28 @@ const STOCK_PROFILE: &str = "default-scheduler";
 const STOCK_LEASE_NAME: &str = "kube-scheduler";
 const STOCK_LEASE_NAMESPACE: &str = "kube-system";
 
+pub struct Settings {
+    pub config: Config,
+    pub process: ProcessSettings,
+}
+
 /// Reads the configuration, and fills in the unset flags that it has values for.
 pub fn load(
     path: Option<&Path>,
     replaces_default: bool,
     custom: &[Custom],
     flags: &mut Flags,
-) -> anyhow::Result<Config> {
+) -> anyhow::Result<Settings> {
     let Some(path) = path else {
-        return Ok(Config::standard()?);
+        return Ok(Settings {
+            config: Config::standard()?,
+            process: ProcessSettings::default(),
+        });
     };
-    let config = read(path, replaces_default, custom)?;
+    let settings = read(path, replaces_default, custom)?;
 
     // As in kube-scheduler's configuration, an empty or zero value is an unset one.
-    let connection = &config.client_connection;
+    let connection = &settings.process.client_connection;
     if flags.kubeconfig.is_none() && !connection.kubeconfig.as_os_str().is_empty() {
         flags.kubeconfig = Some(connection.kubeconfig.clone());
     }
@@ -37,26 +46,33 @@ pub fn load(
         flags.kube_api_burst = Some(connection.burst);
     }
 
-    Ok(config)
+    Ok(settings)
 }
 
-fn read(path: &Path, replaces_default: bool, custom: &[Custom]) -> anyhow::Result<Config> {
+fn read(path: &Path, replaces_default: bool, custom: &[Custom]) -> anyhow::Result<Settings> {
     const ADVICE: &str = "choose another name, or pass --replace-default-scheduler";
 
-    let config = Config::from_file(path, custom)?;
+    let config_file = ConfigFile::open(path)?;
+    let config = config_file.read(|documents| Config::from_documents(documents, custom))?;
+    // The engine has refused a file that does not hold exactly one object.
+    let process = config_file.read(|documents| ProcessSettings::read(&documents[0].object))?;
+    let settings = Settings { config, process };
     if replaces_default {
-        return Ok(config);
+        return Ok(settings);
     }
 
     let file = path.display();
-    let has_stock_profile = config.profile_names().any(|name| name == STOCK_PROFILE);
+    let has_stock_profile = settings
+        .config
+        .profile_names()
+        .any(|name| name == STOCK_PROFILE);
     ensure!(
         !has_stock_profile,
         "{file}: profiles.schedulerName: default-scheduler is kube-scheduler's, \
          and both would place its pods; {ADVICE}"
     );
 
-    let has_stock_lease = election(&config, "").is_some_and(|lease| {
+    let has_stock_lease = election(&settings.process.leader_election, "").is_some_and(|lease| {
         lease.namespace == STOCK_LEASE_NAMESPACE && lease.name == STOCK_LEASE_NAME
     });
     ensure!(
@@ -65,12 +81,11 @@ fn read(path: &Path, replaces_default: bool, custom: &[Custom]) -> anyhow::Resul
          holding kube-scheduler's Lease would stop kube-scheduler; {ADVICE}"
     );
 
-    Ok(config)
+    Ok(settings)
 }
 
 /// Returns `None` if the configuration turns leader election off.
-pub fn election(config: &Config, server_namespace: &str) -> Option<lease::Settings> {
-    let given = &config.leader_election;
+pub fn election(given: &LeaderElection, server_namespace: &str) -> Option<lease::Settings> {
     if !given.leader_elect {
         return None;
     }
@@ -101,14 +116,39 @@ pub fn election(config: &Config, server_namespace: &str) -> Option<lease::Settin
 mod tests {
     use super::*;
 
-    fn assert_needs_flag(body: &str, field: &str) {
+    fn file_with(body: &str) -> tempfile::NamedTempFile {
         let head = "apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfiguration\n";
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, format!("{head}{body}")).unwrap();
+        file
+    }
+
+    fn assert_needs_flag(body: &str, field: &str) {
+        let file = file_with(body);
 
         let error = read(file.path(), false, &[]).err().unwrap();
         assert!(error.to_string().contains(field));
         assert!(read(file.path(), true, &[]).is_ok());
+    }
+
+    #[test]
+    fn the_connection_and_the_lease_come_from_the_file() {
+        let file = file_with("clientConnection: {burst: 7}\nleaderElection: {resourceName: ours}");
+        let Settings { process, .. } = read(file.path(), false, &[]).unwrap();
+
+        assert_eq!(process.client_connection.burst, 7);
+        let lease = election(&process.leader_election, "home").unwrap();
+        assert_eq!((&*lease.namespace, &*lease.name), ("home", "ours"));
+    }
+
+    #[test]
+    fn a_mistake_in_them_is_named_with_its_line() {
+        let file = file_with("clientConnection:\n  qps: 5\n  bursts: 7");
+        let error = read(file.path(), false, &[]).err().unwrap().to_string();
+        assert!(
+            error.contains(":5: clientConnection.bursts: unknown field"),
+            "{error}"
+        );
     }
 
     #[test]

@@ -12,7 +12,7 @@ use windlass_e2e::{
     merged,
 };
 use windlass_placement::{
-    Config, Scheduler,
+    Config, Simulator,
     eviction::{Budget, Health, Prediction, predict},
 };
 
@@ -117,7 +117,7 @@ fn dry_run(cluster: &Cluster, client: &Client, pod: &Value) -> &'static str {
 fn every_prediction_is_a_dry_run_s_answer() {
     let cluster = Cluster::bare("eviction");
     let client = cluster.client_without_retries();
-    let mut engine = Scheduler::new(Config::standard().unwrap(), 0);
+    let mut engine = Simulator::new(Config::standard().unwrap(), 0);
     let mut answers = BTreeMap::<&str, usize>::new();
 
     for seed in 0..20 * rounds(3) {
@@ -139,7 +139,7 @@ fn every_prediction_is_a_dry_run_s_answer() {
                 cluster.delete(&pod);
                 pod = cluster.get(&pod);
             }
-            let draft = engine.draft(&key_of(&pod), &pod.to_string()).unwrap();
+            let draft = engine.draft(&key_of(&pod), &pod).unwrap();
             let predicted = match predict(&draft, health(&pod), &budgets) {
                 Prediction::Free | Prediction::Allowed(..) => "evicted",
                 Prediction::Refused(..) => "refused",

@@ -77,7 +77,7 @@ fn storage_is_scored_by_its_capacity_as_in_1_37() {
     let mut distinct = std::collections::BTreeSet::new();
     for (pod, claim) in cases {
         let pod = cluster.create(&pod);
-        let ours = engine.explain(&key_of(&pod), &pod.to_string()).unwrap();
+        let ours = engine.explain(&key_of(&pod), &pod).unwrap();
         let attempt = stock.attempt(&key_of(&pod), true);
         for (node, scores) in &attempt.scores {
             let verdict = ours

@@ -51,6 +51,6 @@ fn kind(object: &Value) -> Kind {
 
 fn feed(engine: &mut Scheduler, object: &Value) {
     engine
-        .apply(kind(object), &key_of(object), Some(&object.to_string()))
+        .apply_value(kind(object), &key_of(object), object)
         .unwrap();
 }

@@ -10,7 +10,7 @@ use windlass_e2e::{
     },
     merged, yaml,
 };
-use windlass_placement::{Config, Explanation, Scheduler};
+use windlass_placement::{Config, Explanation, Scheduler, config::ConfigFile};
 
 use crate::{
     feed, key_of,
@@ -158,7 +158,7 @@ fn generated_pods_get_the_nodes_and_scores_of_kube_scheduler() {
         let stock = KubeScheduler::start(&cluster, &config);
         for (pod, claim) in pods {
             let pod = cluster.create(&pod);
-            let ours = engine.explain(&key_of(&pod), &pod.to_string()).unwrap();
+            let ours = engine.explain(&key_of(&pod), &pod).unwrap();
             let attempt = stock.attempt(&key_of(&pod), claim.is_some());
             differences.extend(
                 difference(&ours, &attempt).map(|what| {
@@ -209,6 +209,9 @@ fn the_configuration_that_kube_scheduler_prints_loads() {
         path.to_str().unwrap(),
     ];
     cluster.run(program, &args, "").unwrap();
-    let config = Config::from_file(&path, &[]).unwrap();
+    let file = ConfigFile::open(&path).unwrap();
+    let config = file
+        .read(|documents| Config::from_documents(documents, &[]))
+        .unwrap();
     assert!(config.profile_names().eq(["default-scheduler"]));
 }

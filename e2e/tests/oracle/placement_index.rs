@@ -90,7 +90,7 @@ impl World {
 }
 
 fn explain(engine: &mut Scheduler, pod: &Value) -> Explanation {
-    engine.explain(&key_of(pod), &pod.to_string()).unwrap()
+    engine.explain(&key_of(pod), pod).unwrap()
 }
 
 #[test]

@@ -104,9 +104,7 @@ fn preemption_evicts_the_victims_of_kube_scheduler() {
             }
 
             let preemptor = cluster.create(&preemptor);
-            let ours = engine
-                .explain(&key_of(&preemptor), &preemptor.to_string())
-                .unwrap();
+            let ours = engine.explain(&key_of(&preemptor), &preemptor).unwrap();
             let victims = BTreeSet::from_iter(ours.victims);
             let case = format!("round {round}, pod {index}");
 
@@ -184,9 +182,7 @@ fn unlike_kube_scheduler_we_heed_a_budget_with_an_empty_selector() {
     eventually(|| cluster.dry_run(&preemptor));
     let preemptor = cluster.create(&preemptor);
 
-    let ours = engine
-        .explain(&key_of(&preemptor), &preemptor.to_string())
-        .unwrap();
+    let ours = engine.explain(&key_of(&preemptor), &preemptor).unwrap();
     assert_eq!(ours.victims, ["lab/other".into()]);
 
     let evicted_by_stock = eventually(|| {

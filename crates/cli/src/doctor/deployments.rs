@@ -57,6 +57,9 @@ impl Doctor<'_> {
         let leader = self.leader(namespace, name, &read_logs).await;
         self.record(&format!("{component} leader"), leader);
 
+        if component == "scheduler" {
+            self.check_scheduler_config(deployment).await;
+        }
         if component == "webhook" {
             self.record("registration", self.registration(name, &read_logs).await);
             self.record(
@@ -123,16 +126,37 @@ impl Doctor<'_> {
         Ok(Some(finding))
     }
 
+    /// Shows what the scheduler warns of. What would stop it is shown with its failed start.
+    async fn check_scheduler_config(&mut self, deployment: &Value) {
+        if let Ok(Some(text)) = self.scheduler_config(deployment).await
+            && let Ok(documents) = manifest::read(text.as_bytes())
+            && let Ok(config) = Config::simulating(&documents)
+        {
+            for warning in config.warnings() {
+                let fix = "correct scheduler.config, and run `helm upgrade` again";
+                self.record(
+                    "scheduler config",
+                    Ok(Finding::warning(warning.to_string(), fix)),
+                );
+            }
+        }
+    }
+
+    async fn scheduler_config(&self, deployment: &Value) -> ApiResult<Option<String>> {
+        let metadata = &deployment["metadata"];
+        let config_maps = Url::within(resources::CONFIG_MAPS, metadata["namespace"].text());
+        let config_map = self.get(config_maps.join(metadata["name"].text())).await?;
+        Ok(config_map["data"]["config.yaml"]
+            .as_str()
+            .map(str::to_owned))
+    }
+
     /// Why the scheduler that Windlass ships would refuse the configuration of this Deployment.
     async fn scheduler_config_error(&self, deployment: &Value) -> ApiResult<Option<String>> {
         if component(deployment) != "scheduler" {
             return Ok(None);
         }
-
-        let metadata = &deployment["metadata"];
-        let config_maps = Url::within(resources::CONFIG_MAPS, metadata["namespace"].text());
-        let config_map = self.get(config_maps.join(metadata["name"].text())).await?;
-        let Some(text) = config_map["data"]["config.yaml"].as_str() else {
+        let Some(text) = self.scheduler_config(deployment).await? else {
             return Ok(None);
         };
 

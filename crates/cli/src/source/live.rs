@@ -40,8 +40,9 @@ pub fn only_ours(url: Url) -> Url {
 /// Returns the API version and the resource of each list that is to be read.
 fn resources(part: Part) -> Vec<(&'static str, &'static str)> {
     let mut resources = Vec::new();
-    for (_, api_version, _, resource) in Kind::ALL.iter() {
-        resources.push((*api_version, *resource));
+    for kind in Kind::ALL {
+        let resource = kind.resource();
+        resources.push((resource.api_version, resource.plural));
     }
     resources.extend(CLASSES);
     if part == Part::Admission {

@@ -49,9 +49,9 @@ impl Answer {
         let mut remedies = Vec::new();
         if node.is_none() && !has_finished(pod) {
             let key = key_of(pod);
-            let json = state.as_stored(pod.clone()).to_string();
-            placement = Some(state.scheduler.explain(&key, &json)?);
-            let draft = state.scheduler.draft(&key, &json)?;
+            let stored = state.as_stored(pod.clone());
+            placement = Some(state.scheduler.explain(&key, &stored)?);
+            let draft = state.scheduler.draft(&key, &stored)?;
             remedies = state.scheduler.remedies(&draft);
         }
 

@@ -23,10 +23,9 @@ impl ApprovedPod {
         let Self { mut approval, pod } = self;
         approval["spec"]["pod"]["specHash"] = spec_hash(&state.as_stored(pod)).into();
 
-        let json = approval.to_string();
         state
             .scheduler
-            .apply(Kind::Approval, &key_of(&approval), Some(&json))
+            .apply_value(Kind::Approval, &key_of(&approval), &approval)
     }
 }
 

@@ -170,8 +170,8 @@ fn signature(pod: &Value) -> String {
 /// Returns the pod as the scheduler would see it, without adding it to the cluster.
 fn draft(state: &mut State, pod: Value) -> Result<Arc<Pod>, FieldError> {
     let key = key_of(&pod);
-    let json = state.as_stored(pod).to_string();
-    state.scheduler.draft(&key, &json)
+    let stored = state.as_stored(pod);
+    state.scheduler.draft(&key, &stored)
 }
 
 /// Prefers a pod that exists to the template, since it shows what admission adds.

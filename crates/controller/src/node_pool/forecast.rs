@@ -74,8 +74,7 @@ impl<'a> Forecast<'a> {
         for resident in self.facts.residents_on(node) {
             self.trial.lift(&resident.draft.key);
         }
-        // Only a node's JSON can cause an error, and a removal has none.
-        let _ = self.trial.set_node(node, None);
+        self.trial.remove_node(node);
     }
 
     /// The labels that a new node of the pool will have, but for its hostname.
@@ -114,7 +113,7 @@ impl<'a> Forecast<'a> {
             "status": {"allocatable": allocatable},
         });
         // The JSON is made of typed parts, so it cannot be refused.
-        let _ = self.trial.set_node(&name, Some(&node.to_string()));
+        let _ = self.trial.add_node(&name, &node);
 
         for daemon in &self.daemons {
             self.trial.seat_on(&daemon.copy(self.stand_ins), &name);

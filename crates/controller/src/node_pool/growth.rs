@@ -7,7 +7,7 @@ use std::{
 };
 
 use windlass_client::watch::Key;
-use windlass_placement::Pod;
+use windlass_placement::{GangError, Pod, Seat};
 
 use super::{
     Pool,
@@ -35,11 +35,8 @@ pub struct Unhoused<'a> {
 /// New machines, and where a gang's members sit on them.
 pub struct Housing {
     pub nodes: Vec<Key>,
-    seats: Seats,
+    seats: Vec<Seat>,
 }
-
-/// Pairs of a pod and its node, as the placement engine returns them.
-type Seats = Vec<(Key, Key)>;
 
 pub struct Growth<'f, 'a> {
     pub forecast: &'f mut Forecast<'a>,
@@ -250,7 +247,8 @@ impl<'a> Growth<'_, 'a> {
         for order in &mut self.orders[earlier_orders..] {
             order.gang = Some(gang.clone());
         }
-        let (seated, nodes): (HashSet<Key>, Vec<Key>) = seats.into_iter().unzip();
+        let (seated, nodes): (HashSet<Key>, Vec<Key>) =
+            seats.into_iter().map(|seat| (seat.pod, seat.node)).unzip();
         self.forecast.needed.extend(nodes);
         members.retain(|member| !seated.contains(&member.draft.key));
         members
@@ -263,7 +261,7 @@ impl<'a> Growth<'_, 'a> {
         pool: &Pool,
         pods: &[Arc<Pod>],
         most: usize,
-    ) -> Result<Housing, String> {
+    ) -> Result<Housing, GangError> {
         let mark = self.forecast.trial.mark();
         let most = most.min(pods.len());
         let mut attempt = |count: usize| {
@@ -282,7 +280,7 @@ impl<'a> Growth<'_, 'a> {
     }
 
     /// Orders machines of one pool for a whole gang.
-    fn house(&mut self, pool: &'a Pool, pods: &[Arc<Pod>]) -> Option<Seats> {
+    fn house(&mut self, pool: &'a Pool, pods: &[Arc<Pod>]) -> Option<Vec<Seat>> {
         let room = self.room(pool);
         if room == 0 {
             return None;
@@ -299,7 +297,7 @@ impl<'a> Growth<'_, 'a> {
     }
 
     /// Orders machines for a gang whose members need different pools.
-    fn house_apart(&mut self, members: &[&'a Resident], pods: &[Arc<Pod>]) -> Option<Seats> {
+    fn house_apart(&mut self, members: &[&'a Resident], pods: &[Arc<Pod>]) -> Option<Vec<Seat>> {
         let mark = self.forecast.trial.mark();
         let earlier_orders = self.orders.len();
 

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
 use windlass_api::v1alpha1::{Machine, MachinePhase as Phase, NodePoolStatus};
-use windlass_placement::Scheduler;
+use windlass_placement::Simulator;
 
 use super::{
     Pool,
@@ -213,7 +213,7 @@ pub fn follow_nodes(pool: &mut Pool, world: &mut World, now: Timestamp) {
 
 /// Whether pods have landed on a machine that was added for one. Other pods may have been quicker
 /// than that one, which is no fault if it would have fitted.
-fn has_served_its_purpose(machine: &Machine, engine: &mut Scheduler, facts: &Facts) -> bool {
+fn has_served_its_purpose(machine: &Machine, engine: &mut Simulator, facts: &Facts) -> bool {
     if facts.residents_on(&machine.node).next().is_none() {
         return false;
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use windlass_placement::{POD_GROUP_LABEL, Scheduler, Tolerance};
+use windlass_placement::{POD_GROUP_LABEL, Simulator, Tolerance};
 
 use super::views::{Pod, Volume};
 
@@ -35,7 +35,7 @@ impl Volume {
 }
 
 /// `draft` is the same pod, as the placement engine reads it.
-pub fn of(pod: &Pod, draft: &windlass_placement::Pod, engine: &Scheduler) -> Option<Pin> {
+pub fn of(pod: &Pod, draft: &windlass_placement::Pod, engine: &Simulator) -> Option<Pin> {
     let annotations = &pod.metadata.annotations;
     match annotations.safe_to_evict.as_str() {
         "true" => return None,

@@ -10,7 +10,7 @@ use kube::Client;
 use serde_json::Value;
 use windlass_api::{API_VERSION, pod::defaults, resources, v1alpha1::Machine, workload::Workload};
 use windlass_client::watch::{Key, LIVE_PODS, Watch, split_key};
-use windlass_placement::{Config, Kind, Scheduler, eviction::Health};
+use windlass_placement::{Config, Kind, Simulator, eviction::Health};
 use windlass_server::namespaces::Namespaces;
 
 use super::{
@@ -37,11 +37,11 @@ pub fn watches(client: &Client) -> Vec<(Source, Watch)> {
     };
 
     let mut watches = Vec::new();
-    for &(kind, api_version, name, plural) in Kind::ALL.iter() {
+    for &kind in Kind::ALL {
         let watch = match kind {
             Kind::Approval | Kind::Quota | Kind::DeviceClass => continue,
-            Kind::Pod => watch(api_version, name, plural).fields(LIVE_PODS),
-            _ => watch(api_version, name, plural),
+            Kind::Pod => Watch::new(client, kind.resource()).fields(LIVE_PODS),
+            _ => Watch::new(client, kind.resource()),
         };
         watches.push((Source::Placement(kind), watch));
     }
@@ -88,8 +88,8 @@ impl Resident {
 }
 
 pub struct World {
-    /// The engine holds only bound pods, and never decides.
-    pub engine: Scheduler,
+    /// The engine holds only bound pods.
+    pub engine: Simulator,
     pub facts: Facts,
 }
 
@@ -119,7 +119,7 @@ pub struct Facts {
 impl World {
     pub fn new(config: Config, namespaces: Namespaces) -> Self {
         Self {
-            engine: Scheduler::new(config, 0),
+            engine: Simulator::new(config, 0),
             facts: Facts {
                 namespaces,
                 ..Facts::default()
@@ -225,7 +225,7 @@ impl World {
                 &self.facts.namespaces.get(split_key(key).0).limit_ranges,
                 version,
             );
-            self.engine.draft(key, &pod.to_string()).ok()
+            self.engine.draft(key, &pod).ok()
         };
         self.facts.daemons.iter().filter_map(draft).collect()
     }

@@ -13,11 +13,11 @@ const CAPACITY: usize = 256;
 
 /// When it is full, the less recently used half goes.
 pub(super) struct Cache<K, V> {
-    entries: RefCell<FxHashMap<K, Entry<V>>>,
+    entries: RefCell<FxHashMap<K, Cached<V>>>,
     uses: Cell<u64>,
 }
 
-struct Entry<V> {
+struct Cached<V> {
     answer: Arc<V>,
     last_use: u64,
 }
@@ -52,7 +52,7 @@ impl<K: Hash + Eq, V> Cache<K, V> {
             entries.retain(|_, entry| entry.last_use >= median);
         }
 
-        let entry = Entry {
+        let entry = Cached {
             answer: Arc::clone(&answer),
             last_use,
         };

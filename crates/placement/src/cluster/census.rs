@@ -105,17 +105,17 @@ fn within(namespace: &str, fingerprint: Fingerprint) -> Fingerprint {
 }
 
 /// A pod, compared by address.
-struct Member(Arc<Pod>);
+struct ByAddress(Arc<Pod>);
 
-impl PartialEq for Member {
+impl PartialEq for ByAddress {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
 }
 
-impl Eq for Member {}
+impl Eq for ByAddress {}
 
-impl Hash for Member {
+impl Hash for ByAddress {
     fn hash<H: Hasher>(&self, state: &mut H) {
         Arc::as_ptr(&self.0).hash(state);
     }
@@ -130,7 +130,7 @@ struct Tally {
 #[derive(Default)]
 pub(crate) struct Census {
     pub namespaces: Namespaces,
-    carriers: FxHashMap<Fingerprint, FxHashMap<Member, NodeId>>,
+    carriers: FxHashMap<Fingerprint, FxHashMap<ByAddress, NodeId>>,
     tallies: Cache<Query, Tally>,
     /// The terms of placed pods, each under one of its fingerprints, with the nodes of its pods.
     terms: FxHashMap<Fingerprint, FxHashMap<Term, NodeCounts>>,
@@ -160,7 +160,8 @@ impl Census {
                 .flat_map(shared_fingerprints)
                 .min_by_key(frequency);
             if let Some(fingerprint) = rarest {
-                for (Member(pod), node) in self.carriers.get(&fingerprint).into_iter().flatten() {
+                for (ByAddress(pod), node) in self.carriers.get(&fingerprint).into_iter().flatten()
+                {
                     consider(pod, *node);
                 }
             } else {
@@ -194,7 +195,7 @@ impl Census {
     pub(super) fn record(&mut self, pod: &Arc<Pod>, node: NodeId, change: i64) {
         let pod_fingerprints: Vec<Fingerprint> = fingerprints(pod).collect();
         for fingerprint in &pod_fingerprints {
-            let member = Member(Arc::clone(pod));
+            let member = ByAddress(Arc::clone(pod));
             if change > 0 {
                 self.carriers
                     .entry(*fingerprint)

@@ -1,10 +1,15 @@
-//! The index of the cluster. Objects go in through `apply` methods; plugins read the parts.
+//! The index of the cluster. Typed views of objects go in; plugins read the parts.
 
+mod allocation;
+pub(crate) mod approvals;
+mod assume;
 mod cache;
 pub(crate) mod census;
 mod classes;
 mod demand;
 mod event;
+pub(crate) mod groups;
+mod kind;
 pub(crate) mod ledger;
 pub(crate) mod nodes;
 mod objects;
@@ -19,17 +24,25 @@ use std::{
 use rustc_hash::FxHashMap;
 use windlass_api::{platform::Platform, version::Behavior};
 
-pub use self::objects::Kind;
 pub(crate) use self::{
+    allocation::Allocation,
     census::Query,
     classes::Class,
     event::Event,
     nodes::{NodeCounts, NodeId},
-    objects::parse,
+    objects::Object,
 };
-use crate::model::{Key, Name, group::Group, node::Node, pod::Pod, pool::Pools, quota::Quota};
+pub use self::{
+    allocation::{Allocated, AllocationError, ObjectPatch, Preparation},
+    assume::Mark,
+    kind::Kind,
+};
+use crate::model::{Key, Name, group::PodGroup, node::Node, pod::Pod, pool::Pools, quota::Quota};
 
 const RECENT_CHANGES: usize = 1024;
+
+/// The selectors are read afresh when their labels have doubled, and grown by this many.
+const SPARE_LABELS: usize = 1024;
 
 #[derive(Default)]
 pub(crate) struct Cluster {
@@ -40,10 +53,15 @@ pub(crate) struct Cluster {
     pub classes: classes::Classes,
     pub storage: storage::Storage,
     pub peers: peers::Peers,
-    pub groups: FxHashMap<Key, Group>,
+    pub groups: FxHashMap<Key, PodGroup>,
     pub quotas: peers::ByNamespace<Quota>,
     pub demand: demand::Demand,
     pub pools: Pools,
+    pub approvals: approvals::Approvals,
+    /// How to undo what has been assumed, oldest first. It is empty between decisions.
+    undo_log: Vec<assume::Undo>,
+    /// How many labels were read when the selectors were last read afresh.
+    labels_in_use: usize,
     /// The pods that are bound, or for which room is reserved.
     placed: FxHashMap<Key, (Arc<Pod>, NodeId)>,
     /// Pending pods for which a node is being cleared.
@@ -112,14 +130,8 @@ impl Cluster {
         self.placed.len()
     }
 
-    pub fn has_pods_below(&self, priority: i32) -> bool {
-        self.priorities.range(..priority).next().is_some()
-    }
-
-    /// The pods on a node that have a lower priority than this.
-    pub fn pods_below(&self, node: NodeId, priority: i32) -> Vec<&Pod> {
-        let pods = self.nodes.pods(node).iter().map(Arc::as_ref);
-        pods.filter(|pod| pod.priority < priority).collect()
+    pub fn lowest_priority(&self) -> Option<i32> {
+        self.priorities.keys().next().copied()
     }
 
     pub fn count(&self, query: &Query) -> Arc<NodeCounts> {
@@ -129,8 +141,12 @@ impl Cluster {
         )
     }
 
-    /// Forgets the selectors of objects that have gone.
-    pub fn reread_selectors<'a>(&mut self, waiting: impl Iterator<Item = &'a Arc<Pod>>) {
+    /// Forgets the selectors of objects that have gone, once enough may have piled up.
+    pub fn forget_unused_selectors<'a>(&mut self, waiting: impl Iterator<Item = &'a Arc<Pod>>) {
+        if self.classes.size() <= 2 * self.labels_in_use + SPARE_LABELS {
+            return;
+        }
+
         self.classes = classes::Classes::default();
         for pod in waiting {
             self.classes.note_pod(pod);
@@ -144,6 +160,7 @@ impl Cluster {
         for selector in self.peers.services.values() {
             self.classes.note_selector(selector);
         }
+        self.labels_in_use = self.classes.size();
     }
 
     fn claim(&mut self, name: &str) -> NodeId {
@@ -242,19 +259,5 @@ impl Cluster {
 
     pub fn nominees(&self) -> impl Iterator<Item = (&Arc<Pod>, &Name)> {
         self.nominees.values().map(|(pod, node)| (pod, node))
-    }
-
-    /// For each node, the nominated pods that `pod` must leave room for.
-    pub fn nominees_before(&self, pod: &Pod) -> FxHashMap<NodeId, Vec<&Pod>> {
-        let mut by_node: FxHashMap<NodeId, Vec<&Pod>> = FxHashMap::default();
-        for (other, node) in self.nominees() {
-            if other.priority >= pod.priority
-                && other.key != pod.key
-                && let Some(id) = self.nodes.id(node)
-            {
-                by_node.entry(id).or_default().push(other);
-            }
-        }
-        by_node
     }
 }

@@ -1,138 +1,108 @@
-//! The kinds that placement reads, and how those that are neither pods nor nodes enter the index.
+//! The typed views of objects, and how they enter the index.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, de::DeserializeOwned};
 use windlass_api::{decode::FieldError, platform::DeviceClass, selector::LabelSelector};
 
-use super::{Cluster, event::Event, peers::Selecting, storage::ClaimPlan, store};
+use super::{
+    Cluster,
+    approvals::PodApprovalView,
+    event::Event,
+    kind::Kind,
+    peers::{PeerBudget, Selecting},
+    store,
+};
 use crate::model::{
-    Key, Name,
+    Key,
+    group::PodGroup,
+    json::Json,
     labels::Labels,
-    storage::{Specified, Volume, VolumeSource},
+    node::Node,
+    pod::{Pod, Stage},
+    pod_view::PodView,
+    quota::Quota,
+    storage::{
+        Attachment, Capacity, Claim, Driver, NodeDrivers, Specified, StorageClass, Volume,
+        VolumeSource,
+    },
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Kind {
-    Pod,
-    Node,
-    Namespace,
-    Service,
-    ReplicationController,
-    ReplicaSet,
-    StatefulSet,
-    Budget,
-    Claim,
-    Volume,
-    Class,
-    Driver,
-    NodeDrivers,
-    Capacity,
-    Attachment,
-    PodGroup,
-    Approval,
-    Quota,
-    DeviceClass,
+/// The view of one object. `None` stands for an object that has been deleted.
+#[allow(
+    clippy::large_enum_variant,
+    reason = "it is stored at once, and a box would cost more"
+)]
+pub(crate) enum Object {
+    Pod(Option<PodView>),
+    Node(Option<Node>),
+    Namespace(Option<Labels>),
+    Service(Option<LabelSelector>),
+    ReplicationController(Option<LabelSelector>),
+    ReplicaSet(Option<LabelSelector>),
+    StatefulSet(Option<LabelSelector>),
+    Budget(Option<PeerBudget>),
+    Claim(Option<Claim>),
+    Volume(Option<Volume>),
+    Class(Option<StorageClass>),
+    Driver(Option<Driver>),
+    NodeDrivers(Option<NodeDrivers>),
+    Capacity(Option<Capacity>),
+    Attachment(Option<Attachment>),
+    PodGroup(Option<PodGroup>),
+    Approval(Option<PodApprovalView>),
+    Quota(Option<Quota>),
+    DeviceClass(Option<DeviceClass>),
 }
 
-const STORAGE: &str = "storage.k8s.io/v1";
-
-impl Kind {
-    /// Every kind, with its apiVersion, its name and its resource.
-    pub const ALL: &[(Self, &str, &str, &str)] = &[
-        (Self::Pod, "v1", "Pod", "pods"),
-        (Self::Node, "v1", "Node", "nodes"),
-        (Self::Namespace, "v1", "Namespace", "namespaces"),
-        (Self::Service, "v1", "Service", "services"),
-        (
-            Self::ReplicationController,
-            "v1",
-            "ReplicationController",
-            "replicationcontrollers",
-        ),
-        (Self::ReplicaSet, "apps/v1", "ReplicaSet", "replicasets"),
-        (Self::StatefulSet, "apps/v1", "StatefulSet", "statefulsets"),
-        (
-            Self::Budget,
-            "policy/v1",
-            "PodDisruptionBudget",
-            "poddisruptionbudgets",
-        ),
-        (
-            Self::Claim,
-            "v1",
-            "PersistentVolumeClaim",
-            "persistentvolumeclaims",
-        ),
-        (Self::Volume, "v1", "PersistentVolume", "persistentvolumes"),
-        (Self::Class, STORAGE, "StorageClass", "storageclasses"),
-        (Self::Driver, STORAGE, "CSIDriver", "csidrivers"),
-        (Self::NodeDrivers, STORAGE, "CSINode", "csinodes"),
-        (
-            Self::Capacity,
-            STORAGE,
-            "CSIStorageCapacity",
-            "csistoragecapacities",
-        ),
-        (
-            Self::Attachment,
-            STORAGE,
-            "VolumeAttachment",
-            "volumeattachments",
-        ),
-        (
-            Self::PodGroup,
-            "scheduling.x-k8s.io/v1alpha1",
-            "PodGroup",
-            "podgroups",
-        ),
-        (
-            Self::Approval,
-            windlass_api::API_VERSION,
-            "PodApproval",
-            "podapprovals",
-        ),
-        (Self::Quota, "v1", "ResourceQuota", "resourcequotas"),
-        (
-            Self::DeviceClass,
-            DeviceClass::API_VERSION,
-            "DeviceClass",
-            "deviceclasses",
-        ),
-    ];
-
-    /// Whether its objects only give a waiting pod a better message.
-    pub fn is_advisory(self) -> bool {
-        matches!(self, Self::Quota | Self::DeviceClass)
-    }
-
-    pub fn named(api_version: &str, kind: &str) -> Option<Self> {
-        Self::ALL
-            .iter()
-            .find(|(_, version, name, _)| *version == api_version && *name == kind)
-            .map(|(found, ..)| *found)
+impl Object {
+    pub fn read(kind: Kind, json: Option<Json<'_>>) -> Result<Self, FieldError> {
+        Ok(match kind {
+            Kind::Pod => Self::Pod(view(json)?),
+            Kind::Node => Self::Node(view(json)?),
+            Kind::Namespace => Self::Namespace(namespace_labels(json)?),
+            Kind::Service => Self::Service(plain_selector(json)?),
+            Kind::ReplicationController => Self::ReplicationController(plain_selector(json)?),
+            Kind::ReplicaSet => Self::ReplicaSet(selector(json)?),
+            Kind::StatefulSet => Self::StatefulSet(selector(json)?),
+            Kind::Budget => Self::Budget(view(json)?),
+            Kind::Claim => Self::Claim(view(json)?),
+            Kind::Volume => Self::Volume(volume(json)?),
+            Kind::Class => Self::Class(view(json)?),
+            Kind::Driver => Self::Driver(spec(json)?),
+            Kind::NodeDrivers => Self::NodeDrivers(spec(json)?),
+            Kind::Capacity => Self::Capacity(view(json)?),
+            Kind::Attachment => Self::Attachment(spec(json)?),
+            Kind::PodGroup => Self::PodGroup(view(json)?),
+            Kind::Approval => Self::Approval(view(json)?),
+            Kind::Quota => Self::Quota(view(json)?),
+            Kind::DeviceClass => Self::DeviceClass(view(json)?),
+        })
     }
 }
 
-/// Only a failure pays for finding the field.
-pub(crate) fn parse<T: DeserializeOwned>(json: Option<&str>) -> Result<Option<T>, FieldError> {
-    let Some(json) = json else { return Ok(None) };
-    serde_json::from_str(json).map(Some).or_else(|error| {
-        let value =
-            serde_json::from_str(json).map_err(|_| FieldError::new(".", error.to_string()))?;
-        windlass_api::decode::typed(&value).map(Some)
-    })
+fn view<T: DeserializeOwned>(json: Option<Json<'_>>) -> Result<Option<T>, FieldError> {
+    json.map(Json::view).transpose()
 }
 
-fn spec<T: DeserializeOwned + Default>(json: Option<&str>) -> Result<Option<T>, FieldError> {
-    Ok(parse::<Specified<T>>(json)?.map(|object| object.spec))
+fn volume(json: Option<Json<'_>>) -> Result<Option<Volume>, FieldError> {
+    let parts = view::<Volume>(json)?.zip(view::<VolumeSource>(json)?);
+    Ok(parts.map(|(volume, source)| volume.with(&source)))
 }
 
-fn selector(json: Option<&str>) -> Result<Option<LabelSelector>, FieldError> {
+fn namespace_labels(json: Option<Json<'_>>) -> Result<Option<Labels>, FieldError> {
+    Ok(view::<Namespace>(json)?.map(|namespace| namespace.metadata.labels))
+}
+
+fn spec<T: DeserializeOwned + Default>(json: Option<Json<'_>>) -> Result<Option<T>, FieldError> {
+    Ok(view::<Specified<T>>(json)?.map(|object| object.spec))
+}
+
+fn selector(json: Option<Json<'_>>) -> Result<Option<LabelSelector>, FieldError> {
     Ok(spec::<Selecting<LabelSelector>>(json)?.map(|spec| spec.selector))
 }
 
-fn plain_selector(json: Option<&str>) -> Result<Option<LabelSelector>, FieldError> {
+fn plain_selector(json: Option<Json<'_>>) -> Result<Option<LabelSelector>, FieldError> {
     let labels = spec::<Selecting<BTreeMap<String, String>>>(json)?.map(|spec| spec.selector);
     Ok(labels.map(|match_labels| LabelSelector {
         match_labels,
@@ -153,99 +123,119 @@ struct Labelled {
 }
 
 impl Cluster {
-    /// Stores an object, or without `json` removes it. Returns what waiting pods should hear of it.
-    pub fn set_object(
-        &mut self,
-        kind: Kind,
-        key: &Key,
-        json: Option<&str>,
-    ) -> Result<Option<Event<'static>>, FieldError> {
+    /// Stores or removes an object. Returns what waiting pods should hear of it.
+    ///
+    /// A scheduler stores pods, nodes, approvals, quotas and device classes itself, since it must
+    /// know more of those changes than an event says.
+    pub fn store(&mut self, key: &Key, object: Object) -> Option<Event<'static>> {
         let peers = &mut self.peers;
         let storage = &mut self.storage;
 
-        let (changed, event) = match kind {
-            Kind::Pod | Kind::Node | Kind::Approval | Kind::Quota | Kind::DeviceClass => {
-                return Ok(None);
+        let (changed, event) = match object {
+            Object::Pod(view) => {
+                self.store_pod(key, view);
+                return None;
             }
-            Kind::PodGroup => (
-                store(&mut self.groups, key, parse(json)?),
+            Object::Node(node) => return self.set_node(key, node).map(|_| Event::Node),
+            Object::Approval(approval) => {
+                self.approvals.store(key, approval);
+                return None;
+            }
+            Object::Quota(quota) => {
+                self.quotas.store(key, quota);
+                return None;
+            }
+            Object::DeviceClass(class) => {
+                if self.platform.store_device_class(key, class) {
+                    self.touch_all();
+                }
+                return None;
+            }
+            // A budget changes who is evicted, never whether a pod can be placed.
+            Object::Budget(budget) => {
+                peers.budgets.store(key, budget);
+                return None;
+            }
+            Object::PodGroup(group) => (
+                store(&mut self.groups, key, group),
                 Event::PodGroup(key.clone()),
             ),
-            Kind::Namespace => {
-                let labels = parse::<Namespace>(json)?.map(|namespace| namespace.metadata.labels);
-                (self.census.set_namespace(key, labels), Event::Namespace)
-            }
-            Kind::Service => {
-                let is_changed = peers.services.store(key, plain_selector(json)?);
+            Object::Namespace(labels) => (self.census.set_namespace(key, labels), Event::Namespace),
+            Object::Service(selector) => {
                 // A profile's default spread constraints use it.
-                if let Some(selector) = peers.services.get(key) {
+                if let Some(selector) = &selector {
                     self.classes.note_selector(selector);
                 }
-                (is_changed, Event::Peers)
+                (peers.services.store(key, selector), Event::Peers)
             }
-            Kind::ReplicationController => (
-                store(
-                    &mut peers.replication_controllers,
-                    key,
-                    plain_selector(json)?,
-                ),
+            Object::ReplicationController(selector) => (
+                store(&mut peers.replication_controllers, key, selector),
                 Event::Peers,
             ),
-            Kind::ReplicaSet => (
-                store(&mut peers.replica_sets, key, selector(json)?),
-                Event::Peers,
-            ),
-            Kind::StatefulSet => (
-                store(&mut peers.stateful_sets, key, selector(json)?),
-                Event::Peers,
-            ),
-            // A budget changes who is evicted, never whether a pod can be placed.
-            Kind::Budget => {
-                peers.budgets.store(key, parse(json)?);
-                return Ok(None);
+            Object::ReplicaSet(selector) => {
+                (store(&mut peers.replica_sets, key, selector), Event::Peers)
             }
-            Kind::Claim => (
-                storage.set_claim(key, parse(json)?),
-                Event::Claim(key.clone()),
-            ),
-            Kind::Volume => {
-                let parts = parse::<Volume>(json)?.zip(parse::<VolumeSource>(json)?);
-                let volume = parts.map(|(volume, source)| volume.with(&source));
-                (store(&mut storage.volumes, key, volume), Event::Storage)
+            Object::StatefulSet(selector) => {
+                (store(&mut peers.stateful_sets, key, selector), Event::Peers)
             }
-            Kind::Class => (
-                store(&mut storage.classes, key, parse(json)?),
+            Object::Claim(claim) => (storage.set_claim(key, claim), Event::Claim(key.clone())),
+            Object::Volume(volume) => (store(&mut storage.volumes, key, volume), Event::Storage),
+            Object::Class(class) => (store(&mut storage.classes, key, class), Event::Storage),
+            Object::Driver(driver) => (store(&mut storage.drivers, key, driver), Event::Storage),
+            Object::NodeDrivers(drivers) => (
+                store(&mut storage.node_drivers, key, drivers),
                 Event::Storage,
             ),
-            Kind::Driver => (
-                store(&mut storage.drivers, key, spec(json)?),
+            Object::Capacity(capacity) => (
+                store(&mut storage.capacities, key, capacity),
                 Event::Storage,
             ),
-            Kind::NodeDrivers => (
-                store(&mut storage.node_drivers, key, spec(json)?),
-                Event::Storage,
-            ),
-            Kind::Capacity => (
-                store(&mut storage.capacities, key, parse(json)?),
-                Event::Storage,
-            ),
-            Kind::Attachment => (storage.set_attachment(key, spec(json)?), Event::Storage),
+            Object::Attachment(attachment) => {
+                (storage.set_attachment(key, attachment), Event::Storage)
+            }
         };
 
         if !changed {
-            return Ok(None);
+            return None;
         }
         self.version += 1;
-        Ok(Some(event))
+        Some(event)
     }
 
-    pub fn promise(&mut self, plans: &[ClaimPlan], node: &Name) {
-        self.version += 1;
-        self.storage.promise(plans, node);
+    /// Makes a pod of its view, and notes its selectors. `is_queued` says that it has been seen
+    /// before, even if it has no node.
+    pub fn note_pod(&mut self, key: &Key, view: PodView, is_queued: bool) -> (Pod, Stage) {
+        let (pod, stage) = Pod::read(key.clone(), view, self.platform.version, &mut self.pools);
+
+        self.classes.note_pod(&pod);
+        if !is_queued && self.placed(key).is_none() {
+            self.demand.note(&pod.footprint.requests);
+        }
+        (pod, stage)
     }
 
-    pub fn release(&mut self, plans: &[ClaimPlan]) {
-        self.version += 1;
-        self.storage.release(plans);
+    /// A pod that has no node counts only by its nomination.
+    fn store_pod(&mut self, key: &Key, view: Option<PodView>) {
+        let seen = view.map(|view| self.note_pod(key, view, false));
+        self.withdraw(key);
+
+        if let Some((pod, Stage::Bound(node))) = &seen
+            && let Some((known, id)) = self.placed(key)
+            && **known == *pod
+            && **self.nodes.name(*id) == **node
+        {
+            return;
+        }
+
+        self.remove(key);
+        match seen {
+            Some((pod, Stage::Bound(node))) => {
+                self.place(Arc::new(pod), &node);
+            }
+            Some((pod, Stage::Pending { nominated, .. })) if !pod.terminating => {
+                self.nominate(&Arc::new(pod), nominated);
+            }
+            _ => {}
+        }
     }
 }

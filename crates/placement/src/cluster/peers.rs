@@ -15,10 +15,10 @@ pub(crate) struct Selecting<S: Default> {
     pub selector: S,
 }
 
-/// A PodDisruptionBudget.
+/// What preemption reads of a PodDisruptionBudget.
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
-pub(crate) struct Budget {
+pub(crate) struct PeerBudget {
     spec: Selecting<Option<LabelSelector>>,
     pub status: BudgetStatus,
 }
@@ -40,10 +40,6 @@ impl<T> Default for ByNamespace<T> {
 }
 
 impl<T: PartialEq> ByNamespace<T> {
-    pub fn get(&self, key: &str) -> Option<&T> {
-        self.0.get(split_key(key).0)?.get(key)
-    }
-
     pub fn values(&self) -> impl Iterator<Item = &T> {
         self.0.values().flat_map(FxHashMap::values)
     }
@@ -70,7 +66,7 @@ pub(crate) struct Peers {
     pub replication_controllers: FxHashMap<Key, LabelSelector>,
     pub replica_sets: FxHashMap<Key, LabelSelector>,
     pub stateful_sets: FxHashMap<Key, LabelSelector>,
-    pub budgets: ByNamespace<Budget>,
+    pub budgets: ByNamespace<PeerBudget>,
 }
 
 impl Peers {
@@ -110,7 +106,10 @@ impl Peers {
     }
 
     /// The budgets that evicting this pod would draw on.
-    pub fn budgets_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = (&'a Key, &'a Budget)> {
+    pub fn budgets_of<'a>(
+        &'a self,
+        pod: &'a Pod,
+    ) -> impl Iterator<Item = (&'a Key, &'a PeerBudget)> {
         self.budgets.within(pod.namespace()).filter(|(_, budget)| {
             budget
                 .spec

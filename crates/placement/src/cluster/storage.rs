@@ -9,19 +9,6 @@ use crate::model::{
     storage::{Attachment, Capacity, Claim, Driver, NodeDrivers, StorageClass, Volume},
 };
 
-/// What must be written so that one unbound claim gets a volume that a node can reach.
-#[derive(Clone, Debug, PartialEq)]
-pub struct ClaimPlan {
-    pub claim: Key,
-    pub claim_uid: String,
-    /// An existing PersistentVolume to bind it to; without one, a volume is provisioned.
-    pub volume: Option<Key>,
-    /// That volume already names the claim, and so must stay its own.
-    pub is_promised: bool,
-    /// The version of the claim or the volume that is to be written.
-    pub resource_version: String,
-}
-
 /// A plan that reserved pods depend on.
 pub(crate) struct Promise {
     pub volume: Option<Key>,
@@ -114,32 +101,24 @@ impl Storage {
         super::store(&mut self.claims, key, claim)
     }
 
-    pub fn promise(&mut self, plans: &[ClaimPlan], node: &Name) {
-        for plan in plans {
-            let selected = self
-                .claims
-                .get(&plan.claim)
-                .and_then(|claim| claim.metadata.annotations.selected_node.as_deref());
-            let new = Promise {
-                volume: plan.volume.clone(),
-                node: node.clone(),
-                seen: selected == Some(node),
-                holders: 0,
-            };
-            self.promises
-                .entry(plan.claim.clone())
-                .or_insert(new)
-                .holders += 1;
-        }
+    /// Keeps `volume` for the claim, or without one notes that one is to be provisioned for `node`.
+    pub fn promise(&mut self, key: &Key, volume: Option<&Key>, node: &Name) {
+        let claim = self.claims.get(key);
+        let selected = claim.and_then(|claim| claim.metadata.annotations.selected_node.as_deref());
+        let new = Promise {
+            volume: volume.cloned(),
+            node: node.clone(),
+            seen: selected == Some(node),
+            holders: 0,
+        };
+        self.promises.entry(key.clone()).or_insert(new).holders += 1;
     }
 
-    pub fn release(&mut self, plans: &[ClaimPlan]) {
-        for plan in plans {
-            match self.promises.get_mut(&plan.claim) {
-                Some(promise) if promise.holders > 1 => promise.holders -= 1,
-                _ => {
-                    self.promises.remove(&plan.claim);
-                }
+    pub fn release(&mut self, key: &Key) {
+        match self.promises.get_mut(key) {
+            Some(promise) if promise.holders > 1 => promise.holders -= 1,
+            _ => {
+                self.promises.remove(key);
             }
         }
     }

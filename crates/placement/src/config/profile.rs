@@ -10,26 +10,12 @@ use windlass_api::{
 };
 
 use crate::{
-    plugin::Plugin,
+    plugin::{KubeletRule, Plugin},
     plugins::Registration,
-    profile::{Enabled, Point, Profile},
+    profile::{Enabled, Point, Profile, Provided},
 };
 
 const DEFAULT_NAME: &str = "windlass";
-
-/// Plugins that Kubernetes has dropped. Older files still switch them off, which is harmless.
-const RETIRED: [&str; 10] = [
-    "AzureDiskLimits",
-    "CinderLimits",
-    "EBSLimits",
-    "GCEPDLimits",
-    "NodeLabel",
-    "NodePreferAvoidPods",
-    "NodeResourcesLeastAllocated",
-    "NodeResourcesMostAllocated",
-    "SelectorSpread",
-    "ServiceAffinity",
-];
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -101,16 +87,6 @@ impl Set {
     }
 
     fn resolve(&self, registry: &Registry, point: Point) -> Result<Vec<Listed>, FieldError> {
-        for (index, Choice { name, .. }) in self.disabled.iter().enumerate() {
-            if name != "*" && !RETIRED.contains(&name.as_str()) {
-                registration(
-                    registry,
-                    name,
-                    &format!("{}.disabled[{index}]", point.field()),
-                )?;
-            }
-        }
-
         let mut listed: Vec<Listed> = Vec::new();
         for (index, Choice { name, weight }) in self.enabled.iter().enumerate() {
             let field = format!("{}.enabled[{index}]", point.field());
@@ -141,6 +117,26 @@ fn find(list: &[Listed], plugin: &Registration) -> Option<Listed> {
     list.iter()
         .find(|listed| listed.plugin.name == plugin.name)
         .copied()
+}
+
+/// The name of the first default plugin that has this point.
+fn default_at(registry: &Registry, point: Point) -> &'static str {
+    let mut defaults = registry.iter().filter(|plugin| plugin.is_default);
+    defaults
+        .find(|plugin| plugin.points.contains(&point))
+        .map_or("a plugin", |plugin| plugin.name)
+}
+
+fn kubelet_rules(registry: &Registry) -> Vec<Provided<KubeletRule>> {
+    registry
+        .iter()
+        .filter_map(|plugin| {
+            Some(Provided {
+                plugin: plugin.name,
+                value: plugin.kubelet_rule?,
+            })
+        })
+        .collect()
 }
 
 /// A plugin that has no instance yet is built with its default arguments.
@@ -174,7 +170,7 @@ impl Spec {
                 .map(|listed| enable(listed, &mut instances))
                 .collect()
         };
-        Ok(Profile {
+        let mut profile = Profile {
             name: name.into(),
             filters: enabled_at(Point::Filter)?,
             post_filters: enabled_at(Point::PostFilter)?,
@@ -183,7 +179,31 @@ impl Spec {
             permits: enabled_at(Point::Permit)?,
             pre_binds: enabled_at(Point::PreBind)?,
             binds: enabled_at(Point::Bind)?,
-        })
+            custom_steps: None,
+            kubelet_rules: kubelet_rules(registry),
+            gate_plugin: default_at(registry, Point::PreEnqueue),
+        };
+        profile.custom_steps = profile.gather_custom_steps();
+        Ok(profile)
+    }
+
+    /// Any name may be disabled, since files outlive plugins. An unknown one may still be a slip.
+    pub fn unknown_disabled(&self, registry: &Registry) -> Vec<FieldError> {
+        let mut warnings = Vec::new();
+        for (point, set) in &self.plugins {
+            for (index, Choice { name, .. }) in set.disabled.iter().enumerate() {
+                if name == "*" || registry.iter().any(|plugin| plugin.name == name) {
+                    continue;
+                }
+
+                let advice = suggest(name, registry.iter().map(|plugin| plugin.name));
+                warnings.push(FieldError::new(
+                    format!("{}.disabled[{index}]", point.field()),
+                    format!("unknown plugin {name:?}, so this has no effect; {advice}"),
+                ));
+            }
+        }
+        warnings
     }
 
     fn name(&self) -> Result<&str, FieldError> {
@@ -275,11 +295,9 @@ impl Spec {
             set.resolve(registry, *point)?;
         }
 
-        for (point, stock) in [
-            (Point::QueueSort, "PrioritySort"),
-            (Point::Bind, "DefaultBinder"),
-        ] {
+        for point in [Point::QueueSort, Point::Bind] {
             if self.at(registry, point, multi_point)?.is_empty() {
+                let stock = default_at(registry, point);
                 let advice = format!("no plugin is left; enable {stock}");
                 return Err(FieldError::new(point.field(), advice));
             }

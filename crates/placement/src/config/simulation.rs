@@ -5,29 +5,25 @@
 
 use std::{collections::BTreeSet, path::Path};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use windlass_api::{decode::FieldError, json::Lenient, manifest::Document};
 
-use super::{Config, ConfigError};
+use super::{API_VERSION, Config, ConfigError, ConfigFile, KIND};
 use crate::{
-    plugins::{
-        REGISTRY,
-        external::{Custom, StandIn},
-    },
+    plugins::{REGISTRY, external::Custom},
     profile::Profile,
 };
 
 /// A name that is this near to one of our plugins is taken for a slip.
 const MAX_TYPOS: usize = 2;
 
-/// The plugins that some profile names, and that Windlass does not ship.
+/// The plugins that some profile enables, and that Windlass does not ship.
 fn foreign_plugins(file: &Value) -> BTreeSet<&str> {
     let points = file["profiles"]
         .items()
         .iter()
         .flat_map(|profile| profile["plugins"].entries());
-    let choices =
-        points.flat_map(|(_, set)| set["enabled"].items().iter().chain(set["disabled"].items()));
+    let choices = points.flat_map(|(_, set)| set["enabled"].items().iter());
     let names = choices.filter_map(|choice| choice["name"].as_str());
     names
         .filter(|name| REGISTRY.iter().all(|shipped| shipped.name != *name))
@@ -59,18 +55,32 @@ impl Config {
 
     /// Reads the installed configuration from its file, whichever plugins it names.
     pub fn simulating_file(path: &Path) -> Result<Self, ConfigError> {
-        let documents = super::read_file(path)?;
-        Self::simulating(&documents).map_err(|error| super::locate(&error, path, &documents))
+        ConfigFile::open(path)?.read(Self::simulating)
     }
 
     /// Reads a file that is being tried out, in which a misspelt plugin of ours is an error.
     pub fn simulating_draft(path: &Path) -> Result<Self, ConfigError> {
-        let documents = super::read_file(path)?;
-        Self::from_documents(
-            &documents,
-            &stand_ins(&documents, |name| !is_misspelt(name)),
-        )
-        .map_err(|error| super::locate(&error, path, &documents))
+        ConfigFile::open(path)?.read(|documents| {
+            Self::from_documents(documents, &stand_ins(documents, |name| !is_misspelt(name)))
+        })
+    }
+
+    /// Adds kube-scheduler's default profile, and one with gangs that stands for other schedulers.
+    pub fn with_stock_profile(mut self) -> Result<Self, FieldError> {
+        let no_gangs = json!({"multiPoint": {"disabled": [{"name": "Coscheduling"}]}});
+        let stock = Self::from_json(&json!({
+            "apiVersion": API_VERSION,
+            "kind": KIND,
+            "profiles": [
+                {"schedulerName": "any-other"},
+                {"schedulerName": "default-scheduler", "plugins": no_gangs},
+            ],
+        }))?;
+
+        if self.profile("default-scheduler").is_none() {
+            self.profiles.splice(..0, stock.profiles);
+        }
+        Ok(self)
     }
 
     /// One sentence for each profile that has plugins with stand-ins.
@@ -86,7 +96,7 @@ impl Profile {
     pub(crate) fn has_unknown_filter(&self) -> bool {
         self.filters
             .iter()
-            .any(|enabled| enabled.downcast::<StandIn>().is_some())
+            .any(|enabled| enabled.plugin.is_stand_in())
     }
 
     pub(crate) fn unsimulated(&self) -> Option<String> {
@@ -101,7 +111,7 @@ impl Profile {
         let absent = points
             .into_iter()
             .flatten()
-            .filter(|enabled| enabled.downcast::<StandIn>().is_some());
+            .filter(|enabled| enabled.plugin.is_stand_in());
         let names = BTreeSet::from_iter(absent.map(|enabled| enabled.name));
         if names.is_empty() {
             return None;

@@ -19,15 +19,34 @@ pub(crate) use self::{
 };
 use self::{search::Found, topology::domains_to_try, trial::Detail};
 use crate::{
-    cluster::{Cluster, NodeId},
+    cluster::{Cluster, NodeId, groups::topology_key},
     cycle::Cycle,
     filters::Filters,
     model::{Key, Name, group::Topology, pod::Pod, split_key},
-    plugins::coscheduling::topology_key,
     profile::Profile,
 };
 
 const GAVE_UP: &str = " (the search for a tighter fit gave up, so one may exist)";
+
+/// Why a gang cannot start.
+#[derive(Debug, thiserror::Error)]
+pub enum GangError {
+    #[error(
+        "PodGroup {group:?}: fewer than its minMember of {minimum} pods are ready to be placed."
+    )]
+    TooFewPods { group: String, minimum: usize },
+    #[error("PodGroup {group:?}: {fitting} of {minimum} fit{detail}")]
+    TooFewFit {
+        group: String,
+        fitting: usize,
+        minimum: usize,
+        /// It says where the members were tried, and what the others lack.
+        detail: String,
+    },
+    /// Only a plan for free room finds out what is missing.
+    #[error("the gang does not fit")]
+    Undiagnosed,
+}
 
 /// A gang that does not yet have its `minMember`.
 #[derive(Clone, Default)]
@@ -50,15 +69,19 @@ pub(crate) struct Gang {
 }
 
 impl Gang {
-    pub fn too_few_pods(&self) -> String {
-        self.say(&format!(
-            "fewer than its minMember of {} pods are ready to be placed.",
-            self.minimum
-        ))
+    fn name(&self) -> &str {
+        split_key(&self.key).1
+    }
+
+    pub fn too_few_pods(&self) -> GangError {
+        GangError::TooFewPods {
+            group: self.name().to_owned(),
+            minimum: self.minimum,
+        }
     }
 
     pub fn say(&self, what: &str) -> String {
-        format!("PodGroup {:?}: {what}", split_key(&self.key).1)
+        format!("PodGroup {:?}: {what}", self.name())
     }
 
     /// The only node to which the member may go, if it is pinned.
@@ -112,7 +135,7 @@ impl<'a> Misses<'a> {
 
 impl Planner<'_> {
     /// With [`Means::FreeRoom`], the error says what is missing.
-    pub fn plan(&mut self, gang: &Gang, means: Means) -> Result<Plan, String> {
+    pub fn plan(&mut self, gang: &Gang, means: Means) -> Result<Plan, GangError> {
         for member in &gang.members {
             self.cluster.classes.note_pod(member);
         }
@@ -124,7 +147,7 @@ impl Planner<'_> {
         Ok(plan)
     }
 
-    fn place_members(&mut self, gang: &Gang, means: Means) -> Result<Plan, String> {
+    fn place_members(&mut self, gang: &Gang, means: Means) -> Result<Plan, GangError> {
         if gang.members.is_empty() || gang.members.len() < gang.needed {
             return Err(gang.too_few_pods());
         }
@@ -142,7 +165,7 @@ impl Planner<'_> {
             Some(nearest) if means == Means::FreeRoom => {
                 self.repeat_with_diagnosis(gang, &nearest, misses.has_given_up)
             }
-            _ => Err(String::new()),
+            _ => Err(GangError::Undiagnosed),
         }
     }
 
@@ -152,7 +175,7 @@ impl Planner<'_> {
         gang: &Gang,
         miss: &Miss<'_>,
         has_given_up: bool,
-    ) -> Result<Plan, String> {
+    ) -> Result<Plan, GangError> {
         let tried = miss.pinned.as_ref().unwrap_or(gang);
         let order = if tried.is_pinned {
             &tried.members
@@ -178,7 +201,12 @@ impl Planner<'_> {
             let doubt = if may_fit { GAVE_UP } else { "" };
 
             let why = shortfall.message;
-            gang.say(&format!("{fitting} of {minimum} fit{place}{doubt}; {why}"))
+            GangError::TooFewFit {
+                group: gang.name().to_owned(),
+                fitting,
+                minimum,
+                detail: format!("{place}{doubt}; {why}"),
+            }
         })
     }
 
@@ -291,8 +319,8 @@ impl Planner<'_> {
             let choices = *counts
                 .entry(pod.spec_id())
                 .or_insert_with(|| self.count_feasible(pod));
-            let (_, devices, cpu, _) = pod.bulk();
-            (choices, Reverse((devices, cpu)))
+            let bulk = pod.bulk();
+            (choices, Reverse((bulk.devices, bulk.cpu)))
         });
         order
     }

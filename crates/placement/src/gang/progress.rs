@@ -2,9 +2,8 @@
 
 use super::Gang;
 use crate::{
-    cluster::Cluster,
+    cluster::{Cluster, groups::placed},
     model::{Key, pod::Pod},
-    plugins::coscheduling::placed,
 };
 
 pub(crate) struct Progress {

@@ -18,7 +18,8 @@ use crate::{
         affinity::{Term, TermKind},
         pod::Pod,
     },
-    plugins::{preemption::GangVictims, volume_binding::plan_claims},
+    precedence::VictimPolicy,
+    preemption::GangVictims,
 };
 
 /// How many nodes the searches for one decision may look at.
@@ -27,7 +28,7 @@ pub(crate) const SEARCH_EFFORT: usize = 500_000;
 const EFFORT_PER_STEP: usize = 40;
 /// The search recurses once for each member.
 const MAX_MEMBERS: usize = 256;
-/// Room that is not free yet is searched only if at most this many pods are in the way.
+/// NodeRoom that is not free yet is searched only if at most this many pods are in the way.
 const MAX_LIFTED: usize = 512;
 
 pub(super) enum Found {
@@ -127,13 +128,13 @@ impl Planner<'_> {
         let Some(lifted) = self.pods_in_the_way(gang, within, means) else {
             return Found::GaveUp;
         };
-        for placement in &lifted {
-            self.cluster.remove(&placement.pod.key);
+
+        let mark = self.cluster.mark();
+        for key in &lifted {
+            self.cluster.assume_gone(key);
         }
         let found = self.search_free_room(batches, gang.needed, within);
-        for placement in lifted {
-            self.cluster.place(placement.pod, &placement.node);
-        }
+        self.cluster.rewind(mark);
         found
     }
 
@@ -164,19 +165,19 @@ impl Planner<'_> {
         gang: &Gang,
         within: Option<&[NodeId]>,
         means: Means,
-    ) -> Option<Vec<Placement>> {
+    ) -> Option<Vec<Key>> {
         if means == Means::FreeRoom {
             return Some(Vec::new());
         }
 
         let nodes = &self.cluster.nodes;
-        let priority = gang.members.iter().map(|member| member.priority).min()?;
+        let policy = VictimPolicy::for_gang(&gang.members)?;
         let victims = GangVictims {
             breakable: gang.breakable.as_deref(),
             broken: &[],
         };
         let may_go = |pod: &Pod| match means {
-            Means::Eviction => pod.priority < priority && victims.allows(pod, self.cluster),
+            Means::Eviction => policy.allows(pod) && victims.allows(pod, self.cluster),
             _ => !pod.footprint.is_node_bound,
         };
 
@@ -184,10 +185,7 @@ impl Planner<'_> {
         for node in nodes.all_or(within) {
             for pod in nodes.pods(node) {
                 if may_go(pod) && pod.group().as_ref() != Some(&gang.key) {
-                    lifted.push(Placement {
-                        pod: Arc::clone(pod),
-                        node: nodes.name(node).clone(),
-                    });
+                    lifted.push(pod.key.clone());
                 }
             }
             if lifted.len() > MAX_LIFTED {
@@ -307,9 +305,8 @@ impl Planner<'_> {
         let previous_node = batch.last_node;
         for node in self.choices(&pod, batch, search) {
             let name = self.cluster.nodes.name(node).clone();
-            let claims = plan_claims(&pod, node, self.cluster);
-            self.cluster.promise(&claims, &name);
-            self.cluster.place(Arc::clone(&pod), &name);
+            let mark = self.cluster.mark();
+            self.profile.assume(&pod, node, self.cluster);
             search.placements.push(Placement {
                 pod: Arc::clone(&pod),
                 node: name,
@@ -319,8 +316,7 @@ impl Planner<'_> {
 
             let is_done = self.extend(search);
 
-            self.cluster.remove(&pod.key);
-            self.cluster.release(&claims);
+            self.cluster.rewind(mark);
             if is_done {
                 return true;
             }
@@ -362,7 +358,7 @@ impl Planner<'_> {
 
 /// Two nodes with the same room are interchangeable for members that need only room.
 #[derive(PartialEq, Eq, Hash)]
-struct Room {
+struct NodeRoom {
     free: Vec<i64>,
     /// By batch, whether the node is open to it.
     is_open: Vec<bool>,
@@ -373,8 +369,8 @@ impl Search {
         self.batches.iter().map(Batch::left).sum()
     }
 
-    fn room(&self, node: NodeId, cluster: &Cluster) -> Room {
-        Room {
+    fn room(&self, node: NodeId, cluster: &Cluster) -> NodeRoom {
+        NodeRoom {
             free: self
                 .resources
                 .iter()

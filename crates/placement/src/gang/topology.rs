@@ -18,7 +18,7 @@ struct Domain {
 }
 
 /// The least that any member requests of one resource.
-struct Request<'a> {
+struct SmallestRequest<'a> {
     column: &'a [Stock],
     amount: i64,
 }
@@ -81,12 +81,12 @@ fn nodes_by_domain(cluster: &Cluster, label: &str) -> impl Iterator<Item = Vec<N
     by_domain.into_iter().filter(|nodes| !nodes.is_empty())
 }
 
-fn smallest_requests<'a>(cluster: &'a Cluster, members: &[Arc<Pod>]) -> Vec<Request<'a>> {
+fn smallest_requests<'a>(cluster: &'a Cluster, members: &[Arc<Pod>]) -> Vec<SmallestRequest<'a>> {
     let smallest = |(resource, _): (&str, i64)| {
         let amounts = members
             .iter()
             .map(|pod| pod.footprint.requests.get(resource));
-        Request {
+        SmallestRequest {
             column: cluster.ledger.column(resource),
             amount: amounts.min().unwrap_or(0),
         }
@@ -95,7 +95,7 @@ fn smallest_requests<'a>(cluster: &'a Cluster, members: &[Arc<Pod>]) -> Vec<Requ
 }
 
 /// At most this many members fit into the `room` of the nodes.
-fn slots(nodes: &[NodeId], requests: &[Request<'_>], room: impl Fn(Stock) -> i64) -> i64 {
+fn slots(nodes: &[NodeId], requests: &[SmallestRequest<'_>], room: impl Fn(Stock) -> i64) -> i64 {
     let on_node = |node: &NodeId| {
         let by_resource = requests
             .iter()

@@ -9,18 +9,14 @@ use super::{
     plan::{Means, Placement, Plan},
 };
 use crate::{
-    cluster::{Class, Cluster, NodeId, storage::ClaimPlan},
+    cluster::{Class, Cluster, NodeId, groups::running_gang},
     diagnosis::RejectedBy,
     filters::Filters,
     model::{
         Key, Name,
         pod::{Pod, SpecId},
     },
-    plugins::{
-        preemption::{Candidate, DefaultPreemption, GangVictims, running_gang},
-        volume_binding::plan_claims,
-    },
-    profile::Enabled,
+    preemption::{self, Candidate, GangVictims},
 };
 
 /// How much a try that fails must find out. A diagnosis runs every filter on every node.
@@ -49,7 +45,6 @@ struct Attempt<'a> {
     spare_members: Option<usize>,
     within: Option<&'a [NodeId]>,
     plan: Plan,
-    claims: Vec<ClaimPlan>,
     /// The gangs that the victims belong to.
     broken_gangs: Vec<Key>,
     prospects: Prospects,
@@ -86,6 +81,7 @@ impl Planner<'_> {
         means: Means,
         detail: Detail,
     ) -> Result<Plan, Shortfall> {
+        let mark = self.cluster.mark();
         let mut attempt = Attempt {
             gang,
             spare_members: order.len().checked_sub(gang.needed),
@@ -94,7 +90,6 @@ impl Planner<'_> {
                 is_ready: true,
                 ..Plan::default()
             },
-            claims: Vec::new(),
             broken_gangs: Vec::new(),
             prospects: Prospects::default(),
         };
@@ -115,7 +110,7 @@ impl Planner<'_> {
             Some(String::new())
         };
 
-        self.undo(&attempt);
+        self.cluster.rewind(mark);
         match problem {
             Some(message) => Err(Shortfall {
                 fitting: attempt.plan.placements.len(),
@@ -178,11 +173,7 @@ impl Planner<'_> {
 
     fn assume(&mut self, attempt: &mut Attempt<'_>, pod: Arc<Pod>, node: NodeId) {
         let name = self.cluster.nodes.name(node).clone();
-        let claims = plan_claims(&pod, node, self.cluster);
-        self.cluster.promise(&claims, &name);
-        self.cluster.place(Arc::clone(&pod), &name);
-
-        attempt.claims.extend(claims);
+        self.profile.assume(&pod, node, self.cluster);
         attempt.plan.placements.push(Placement { pod, node: name });
     }
 
@@ -196,20 +187,10 @@ impl Planner<'_> {
                 attempt.broken_gangs.push(gang);
             }
 
-            self.cluster.remove(&victim.key);
+            self.cluster.assume_gone(&victim.key);
             let node = self.cluster.nodes.name(candidate.node).clone();
             attempt.plan.victims.push(Placement { pod: victim, node });
         }
-    }
-
-    fn undo(&mut self, attempt: &Attempt<'_>) {
-        for member in &attempt.plan.placements {
-            self.cluster.remove(&member.pod.key);
-        }
-        for victim in &attempt.plan.victims {
-            self.cluster.place(Arc::clone(&victim.pod), &victim.node);
-        }
-        self.cluster.release(&attempt.claims);
     }
 
     fn find_pinned_node(
@@ -263,16 +244,22 @@ impl Planner<'_> {
         if pod.needs.never_preempts {
             return None;
         }
-        let preemption = Enabled::find::<DefaultPreemption>(&self.profile.post_filters)?;
+        let limits = self.profile.preemption()?;
         let gangs = GangVictims {
             breakable: gang.breakable.as_deref(),
             broken: &attempt.broken_gangs,
         };
         let nodes = resolvable_nodes(&filters, within);
         let random = &mut self.cycle.random;
-        let candidate = preemption
-            .search(&filters, &nodes, &gangs, random, &mut RejectedBy::default())
-            .ok()?;
+        let candidate = preemption::search(
+            limits,
+            &filters,
+            &nodes,
+            &gangs,
+            random,
+            &mut RejectedBy::default(),
+        )
+        .ok()?;
         drop(filters);
 
         let node = candidate.node;

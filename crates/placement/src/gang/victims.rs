@@ -12,8 +12,9 @@ use super::{
     plan::{Means, Plan},
 };
 use crate::{
+    cluster::groups::{placed, running_gang},
     model::Key,
-    plugins::{coscheduling::placed, preemption::running_gang},
+    precedence::VictimPolicy,
 };
 
 /// How many pairs of a member and a node the plans after the first may look at.
@@ -131,6 +132,7 @@ impl Planner<'_> {
         let Some(member) = gang.members.iter().max_by_key(|member| member.bulk()) else {
             return Vec::new();
         };
+        let policy = VictimPolicy::for_pod(member);
         let nodes = &self.cluster.nodes;
 
         let mut yields: FxHashMap<Key, Yield> = FxHashMap::default();
@@ -138,7 +140,7 @@ impl Planner<'_> {
             let Some(key) = running_gang(pod, self.cluster) else {
                 continue;
             };
-            if pod.priority >= member.priority || key == gang.key {
+            if !policy.allows(pod) || key == gang.key {
                 continue;
             }
 

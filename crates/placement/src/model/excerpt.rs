@@ -6,6 +6,8 @@ use std::sync::Arc;
 use serde_json::Value;
 use windlass_expr::Path;
 
+use super::json::Json;
+
 /// What is read of pods, and of nodes.
 #[derive(Clone, Default)]
 pub(crate) struct Reach {
@@ -14,12 +16,12 @@ pub(crate) struct Reach {
 }
 
 /// The parts of the JSON that the paths lead to, or `None` if there is no path.
-pub(crate) fn excerpt(json: &str, paths: &[Path]) -> Option<Arc<Value>> {
+pub(crate) fn excerpt(json: Json<'_>, paths: &[Path]) -> Option<Arc<Value>> {
     if paths.is_empty() {
         return None;
     }
 
-    let mut whole: Value = serde_json::from_str(json).ok()?;
+    let mut whole: Value = json.view().ok()?;
     keep(&mut whole, &Vec::from_iter(paths.iter().map(Vec::as_slice)));
     Some(Arc::new(whole))
 }

@@ -26,7 +26,7 @@ pub(crate) struct Topology {
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
-pub(crate) struct Group {
+pub(crate) struct PodGroup {
     pub metadata: Metadata,
     pub spec: Spec,
     pub status: Status,

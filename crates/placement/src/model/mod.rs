@@ -4,6 +4,7 @@ pub(crate) mod affinity;
 mod charge;
 pub(crate) mod excerpt;
 pub(crate) mod group;
+pub(crate) mod json;
 pub(crate) mod labels;
 pub(crate) mod node;
 pub(crate) mod node_selector;

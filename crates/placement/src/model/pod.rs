@@ -87,7 +87,21 @@ pub(crate) enum Stage {
 }
 
 /// Identifies pods that get the same answer, for as long as one of them is held.
-pub type Shape = (usize, usize, usize, i32);
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Shape {
+    labels: usize,
+    spec: SpecId,
+    priority: i32,
+}
+
+/// The order in which to pack pods, the greatest first. The fields are compared in their order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Bulk {
+    priority: i32,
+    pub(crate) devices: i64,
+    pub(crate) cpu: i64,
+    memory: i64,
+}
 
 /// Identifies pods that differ at most in labels and priority, for as long as one of them is held.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -136,19 +150,18 @@ impl Pod {
         }
     }
 
-    /// Its priority, and what it requests of devices, CPU and memory: the order in which to pack.
-    pub fn bulk(&self) -> (i32, i64, i64, i64) {
+    pub fn bulk(&self) -> Bulk {
         let requests = &self.footprint.requests;
         let devices = requests
             .real()
             .filter(|(name, _)| name.contains('/'))
             .map(|(_, amount)| amount);
-        (
-            self.priority,
-            devices.fold(0, i64::saturating_add),
-            requests.get(CPU),
-            requests.get(MEMORY),
-        )
+        Bulk {
+            priority: self.priority,
+            devices: devices.fold(0, i64::saturating_add),
+            cpu: requests.get(CPU),
+            memory: requests.get(MEMORY),
+        }
     }
 
     /// Another pod like it.
@@ -160,9 +173,11 @@ impl Pod {
     }
 
     pub fn shape(&self) -> Shape {
-        let labels = Arc::as_ptr(&self.labels).addr();
-        let spec = self.spec_id();
-        (labels, spec.footprint, spec.needs, self.priority)
+        Shape {
+            labels: Arc::as_ptr(&self.labels).addr(),
+            spec: self.spec_id(),
+            priority: self.priority,
+        }
     }
 
     /// Whether other pods cannot tell the two apart.

@@ -59,7 +59,7 @@ impl Pod {
             since: since.map_or(i64::MAX, |time| time.as_second()),
             terminating,
             preempted: is_victim && terminating,
-            spec_hash: None,
+            spec_hash: view.spec_hash,
         };
         (pod, stage)
     }

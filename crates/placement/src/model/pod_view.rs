@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
 
 use serde_json::Value;
+use windlass_api::{decode::FieldError, v1alpha1::spec_hash};
 use windlass_expr::Path;
 
 use super::{
@@ -13,6 +14,7 @@ use super::{
     affinity::{Spread, TermsView},
     excerpt::excerpt,
     group::Topology,
+    json::Json,
     labels::Labels,
     node_selector::NodeAffinity,
     requests::{Quantities, Resources},
@@ -28,15 +30,24 @@ pub(crate) struct PodView {
     pub(super) status: Status,
     #[serde(skip)]
     pub(super) excerpt: Option<Arc<Value>>,
+    #[serde(skip)]
+    pub(super) spec_hash: Option<Arc<str>>,
 }
 
 impl PodView {
     /// For a pod that has no node yet, keeps the parts of its JSON that custom plugins read.
-    pub(crate) fn with_excerpt(mut self, json: &str, paths: &[Path]) -> Self {
+    pub(crate) fn keep_excerpt(&mut self, json: Json<'_>, paths: &[Path]) {
         if self.spec.node_name.is_empty() {
             self.excerpt = excerpt(json, paths);
         }
-        self
+    }
+
+    /// For a pod that has no node yet, keeps the hash that an approval must name.
+    pub(crate) fn keep_spec_hash(&mut self, json: Json<'_>) -> Result<(), FieldError> {
+        if self.spec.node_name.is_empty() {
+            self.spec_hash = Some(spec_hash(&json.view()?).into());
+        }
+        Ok(())
     }
 
     /// Makes it a pod that has just been created with no node. Returns the node that it named.

@@ -313,12 +313,12 @@ impl Volume {
 pub(crate) struct StorageClass {
     provisioner: String,
     volume_binding_mode: String,
-    allowed_topologies: Vec<Topology>,
+    allowed_topologies: Vec<TopologyTerm>,
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Topology {
+struct TopologyTerm {
     match_label_expressions: Vec<TopologyLabel>,
 }
 
@@ -352,7 +352,7 @@ impl StorageClass {
                 .get(&label.key)
                 .is_some_and(|value| label.values.iter().any(|allowed| allowed == value))
         };
-        let allows = |term: &Topology| {
+        let allows = |term: &TopologyTerm| {
             !term.match_label_expressions.is_empty()
                 && term.match_label_expressions.iter().all(holds)
         };

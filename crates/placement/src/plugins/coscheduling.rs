@@ -1,28 +1,25 @@
 //! Gangs, as one member sees them: it needs its PodGroup, and stays near the members that have a
 //! node. Placing the members together is the work of the `gang` module.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use serde::{Deserialize, de::IgnoredAny};
-use windlass_api::selector::LabelSelector;
 
 use super::Args;
 use crate::{
-    cluster::{Cluster, NodeCounts, NodeId, Query},
-    model::{
-        affinity::Scope,
-        group::{Group, POD_GROUP_LABEL, Topology},
-        pod::Pod,
-        split_key,
+    cluster::{
+        Cluster, NodeId,
+        groups::{placed, topology_key},
     },
-    plugin::{Event, Plugin, Prepared, Rejection, Scores, predicate},
+    model::{pod::Pod, split_key},
+    plugin::{Event, GangSettings, Plugin, Prepared, Rejection, Scores, Unschedulable, predicate},
 };
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct Coscheduling {
     #[serde(deserialize_with = "crate::strict::duration")]
-    pub hold_after: Duration,
+    hold_after: Duration,
     /// These two are from scheduler-plugins, where members wait for each other. Here they never do.
     #[serde(rename = "permitWaitingTimeSeconds")]
     _waiting_time: IgnoredAny,
@@ -42,48 +39,17 @@ impl Default for Coscheduling {
 
 impl Args for Coscheduling {}
 
-/// Where the members that hold room are.
-pub(crate) fn placed(group: &str, cluster: &Cluster) -> Arc<NodeCounts> {
-    let (namespace, name) = split_key(group);
-    let selector = LabelSelector {
-        match_labels: [(POD_GROUP_LABEL.to_owned(), name.to_owned())].into(),
-        ..LabelSelector::default()
-    };
-    let scope = Scope {
-        namespaces: vec![namespace.to_owned()],
-        namespace_selector: None,
-        selector: Some(selector),
-    };
-    cluster.count(&Query {
-        scopes: vec![scope],
-        counts_terminating: false,
-    })
-}
-
-/// The PodGroup's annotation, or else the pod's.
-pub(crate) fn topology_key<'a>(
-    group: &'a Group,
-    pod: &'a Pod,
-    which: fn(&Topology) -> &Option<String>,
-) -> Option<&'a str> {
-    which(&group.metadata.annotations)
-        .as_ref()
-        .or(which(&pod.needs.topology).as_ref())
-        .map(String::as_str)
-        .filter(|key| !key.is_empty())
-}
-
 impl Plugin for Coscheduling {
     fn filter<'a>(&'a self, pod: &'a Pod, cluster: &'a Cluster) -> Prepared<'a> {
         let Some(key) = pod.group() else {
             return Ok(None);
         };
         let group = cluster.groups.get(&key).ok_or_else(|| {
-            format!(
+            Unschedulable(format!(
                 "the PodGroup {:?} does not exist; create it, after \
                  `kubectl windlass add-definitions gangs` if the cluster lacks that kind",
                 split_key(&key).1
-            )
+            ))
         })?;
         let Some(label) = topology_key(group, pod, |topology| &topology.required) else {
             return Ok(None);
@@ -140,5 +106,11 @@ impl Plugin for Coscheduling {
             Event::Node => counts_all_nodes(),
             _ => false,
         }
+    }
+
+    fn gangs(&self) -> Option<GangSettings> {
+        Some(GangSettings {
+            hold_after: self.hold_after,
+        })
     }
 }

@@ -23,13 +23,13 @@ const NODE: usize = 1;
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Expression {
-    filters: Vec<Condition>,
-    scores: Vec<Preference>,
+    filters: Vec<Requirement>,
+    scores: Vec<Scoring>,
 }
 
 #[derive(Deserialize)]
-#[serde(from = "ConditionArgs")]
-struct Condition {
+#[serde(from = "RequirementArgs")]
+struct Requirement {
     rule: Rule,
     unmet: String,
     broken: String,
@@ -37,15 +37,15 @@ struct Condition {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct ConditionArgs {
+struct RequirementArgs {
     name: String,
     expression: Rule,
     message: Option<String>,
 }
 
-impl From<ConditionArgs> for Condition {
-    fn from(args: ConditionArgs) -> Self {
-        let ConditionArgs {
+impl From<RequirementArgs> for Requirement {
+    fn from(args: RequirementArgs) -> Self {
+        let RequirementArgs {
             name,
             expression,
             message,
@@ -64,7 +64,7 @@ impl From<ConditionArgs> for Condition {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Preference {
+struct Scoring {
     #[serde(rename = "name")]
     _name: String,
     expression: Rule,

@@ -10,9 +10,10 @@ use crate::{
     cluster::{Cluster, NodeCounts, NodeId, Query, nodes::Domains},
     model::{
         affinity::{Term, TermKind},
+        node::Node,
         pod::Pod,
     },
-    plugin::{Event, Filter, MAX_SCORE, Plugin, Prepared, Rejection, Scores, WhatIf},
+    plugin::{Event, Filter, MAX_SCORE, Plugin, Prepared, Reason, Rejection, Scores, WhatIf},
 };
 
 #[derive(Deserialize)]
@@ -293,5 +294,11 @@ impl Plugin for InterPodAffinity {
             Event::Node | Event::Namespace => true,
             _ => false,
         }
+    }
+
+    fn remedy(&self, _: &Pod, _: &Node, reason: Reason<'_>) -> Option<Vec<String>> {
+        Some(vec![format!(
+            "make the pod affinity rule a preferred one ({reason})"
+        )])
     }
 }

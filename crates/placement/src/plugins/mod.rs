@@ -1,9 +1,9 @@
 //! The plugins. Adding one is a file here and a line in [`REGISTRY`].
 
 mod accelerator_packing;
-pub(crate) mod approval;
+mod approval;
 mod balanced_allocation;
-pub(crate) mod coscheduling;
+mod coscheduling;
 mod curve;
 mod expression;
 pub(crate) mod external;
@@ -11,14 +11,15 @@ mod image_locality;
 mod inter_pod_affinity;
 mod node_affinity;
 mod node_declared_features;
+mod node_name;
 mod node_ports;
 mod node_resources_fit;
 mod node_unschedulable;
 mod node_volume_limits;
-pub(crate) mod preemption;
+mod preemption;
 mod taint_toleration;
 mod topology_spread;
-pub(crate) mod volume_binding;
+mod volume_binding;
 mod volume_restrictions;
 mod volume_zone;
 
@@ -29,7 +30,7 @@ use serde_json::Value;
 use windlass_api::decode::{FieldError, typed};
 
 use crate::{
-    plugin::Plugin,
+    plugin::{KubeletRule, Plugin},
     profile::Point::{self, *},
 };
 
@@ -39,6 +40,7 @@ pub(crate) struct Registration {
     pub is_default: bool,
     /// Its weight in the default profile. A plugin that is not in it gets this where none is given.
     pub weight: i64,
+    pub kubelet_rule: Option<KubeletRule>,
     pub build: &'static Build,
 }
 
@@ -46,6 +48,8 @@ type Build = dyn Fn(&Value) -> Result<Arc<dyn Plugin>, FieldError> + Sync;
 
 /// A plugin is its own arguments.
 pub(crate) trait Args: Plugin + DeserializeOwned {
+    const KUBELET_RULE: Option<KubeletRule> = None;
+
     fn validate(&self) -> Result<(), FieldError> {
         Ok(())
     }
@@ -63,6 +67,7 @@ const fn stock<P: Args>(name: &'static str, weight: i64, points: &'static [Point
         points,
         is_default: true,
         weight,
+        kubelet_rule: P::KUBELET_RULE,
         build: &build::<P>,
     }
 }
@@ -86,7 +91,7 @@ pub(crate) const REGISTRY: &[Registration] = &[
     stock::<Inherent>("SchedulingGates", 1, &[PreEnqueue]),
     stock::<Inherent>("PrioritySort", 1, &[QueueSort]),
     stock::<node_unschedulable::NodeUnschedulable>("NodeUnschedulable", 1, FILTER),
-    stock::<Inherent>("NodeName", 1, FILTER),
+    stock::<node_name::NodeName>("NodeName", 1, FILTER),
     stock::<taint_toleration::TaintToleration>("TaintToleration", 3, FILTER_AND_SCORE),
     stock::<node_affinity::NodeAffinity>("NodeAffinity", 2, FILTER_AND_SCORE),
     stock::<node_ports::NodePorts>("NodePorts", 1, FILTER),
@@ -157,9 +162,8 @@ pub(crate) const REGISTRY: &[Registration] = &[
     optional::<expression::Expression>("Expression", 1, FILTER_AND_SCORE),
 ];
 
-/// A stock plugin whose work the engine does itself: gates, queue order and binding. NodeName has
-/// none, since a pod that names its node is never scheduled, and nor have the plugins for
-/// `spec.schedulingGroup` and resizes, since such a pod is refused.
+/// A stock plugin whose work the engine does itself: gates, queue order and binding. The plugins
+/// for `spec.schedulingGroup` and resizes have no work, since such a pod is refused.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Inherent {}

@@ -6,8 +6,8 @@ use windlass_api::decode::FieldError;
 use super::{Args, within};
 use crate::{
     cluster::{Cluster, NodeId},
-    model::{node_selector, pod::Pod},
-    plugin::{Plugin, Prepared, Rejection, Scores, predicate},
+    model::{node::Node, node_selector, pod::Pod},
+    plugin::{Plugin, Prepared, Reason, Rejection, Scores, Unschedulable, predicate},
 };
 
 #[derive(Default, Deserialize)]
@@ -32,7 +32,7 @@ impl Plugin for NodeAffinity {
         let selector = pod.needs.selector.as_ref();
         let named = selector.and_then(|selector| selector.named_nodes());
         if named.is_some_and(|names| names.is_empty()) {
-            return Err("pod affinity terms conflict".to_owned());
+            return Err(Unschedulable("pod affinity terms conflict".to_owned()));
         }
 
         let added = self.added_affinity.required.as_ref();
@@ -79,5 +79,18 @@ impl Plugin for NodeAffinity {
             }
         }
         Scores::normalized(sums, false)
+    }
+
+    fn is_kubelet_check(&self) -> bool {
+        true
+    }
+
+    fn remedy(&self, _: &Pod, _: &Node, _: Reason<'_>) -> Option<Vec<String>> {
+        let change = "relax its nodeSelector or node affinity, or label the node to match";
+        Some(vec![change.to_owned()])
+    }
+
+    fn reason_for_unnamed_nodes(&self) -> Option<&'static str> {
+        Some("node(s) didn't satisfy plugin(s) [NodeAffinity]")
     }
 }

@@ -38,4 +38,8 @@ impl Plugin for NodeDeclaredFeatures {
     fn filters_locally(&self) -> bool {
         true
     }
+
+    fn is_kubelet_check(&self) -> bool {
+        true
+    }
 }

@@ -5,8 +5,8 @@ use serde::Deserialize;
 use super::Args;
 use crate::{
     cluster::Cluster,
-    model::{pod::Pod, pod_view::Port},
-    plugin::{Plugin, Prepared, Rejection, predicate},
+    model::{node::Node, pod::Pod, pod_view::Port},
+    plugin::{Plugin, Prepared, Reason, Rejection, predicate},
 };
 
 #[derive(Deserialize)]
@@ -34,6 +34,14 @@ impl Plugin for NodePorts {
 
     fn filters_locally(&self) -> bool {
         true
+    }
+
+    fn is_kubelet_check(&self) -> bool {
+        true
+    }
+
+    fn remedy(&self, _: &Pod, _: &Node, _: Reason<'_>) -> Option<Vec<String>> {
+        Some(vec!["use another hostPort".to_owned()])
     }
 }
 

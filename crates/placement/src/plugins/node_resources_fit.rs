@@ -12,8 +12,9 @@ use super::{
 use crate::{
     cluster::{Cluster, NodeId, ledger::Stock},
     model::{
+        node::Node,
         pod::Pod,
-        requests::{CPU, FLOORS, MEMORY, PODS, STORAGE},
+        requests::{CPU, FLOORS, MEMORY, PODS, STORAGE, describe},
     },
     plugin::{Filter, Plugin, Prepared, Reason, Rejection, Scores, WhatIf},
 };
@@ -102,7 +103,7 @@ impl Args for NodeResourcesFit {
     }
 }
 
-struct Room<'a> {
+struct RoomFilter<'a> {
     cluster: &'a Cluster,
     wanted: SmallVec<[Request<'a>; 4]>,
 }
@@ -113,7 +114,7 @@ struct Request<'a> {
     column: &'a [Stock],
 }
 
-impl<'a> Filter<'a> for Room<'a> {
+impl<'a> Filter<'a> for RoomFilter<'a> {
     fn check(&self, node: NodeId, what_if: WhatIf<'_>) -> Option<Rejection<'a>> {
         let mut rejection = Rejection {
             reasons: SmallVec::new(),
@@ -183,7 +184,7 @@ impl Plugin for NodeResourcesFit {
             amount,
             column: cluster.ledger.column(resource),
         });
-        Ok(Some(Box::new(Room {
+        Ok(Some(Box::new(RoomFilter {
             cluster,
             wanted: wanted.collect(),
         })))
@@ -247,4 +248,35 @@ impl Plugin for NodeResourcesFit {
     fn scores_locally(&self) -> bool {
         true
     }
+
+    fn is_kubelet_check(&self) -> bool {
+        true
+    }
+
+    fn remedy(&self, pod: &Pod, _: &Node, reason: Reason<'_>) -> Option<Vec<String>> {
+        let change = match reason {
+            Reason::Short { resource, missing } => request_less(pod, resource, missing),
+            Reason::Device(_) => "set its schedulerName to default-scheduler".to_owned(),
+            _ => return None,
+        };
+        Some(vec![change])
+    }
+}
+
+fn request_less(pod: &Pod, resource: &str, missing: i64) -> String {
+    const MIB: i64 = 1 << 20;
+
+    if resource == "pods" {
+        return "free a pod slot on the node".to_owned();
+    }
+
+    let mut available = pod.footprint.requests.get(resource) - missing;
+    if available <= 0 {
+        return format!("request no {resource}");
+    }
+    // Bytes are shown in whole MiB, and the amount that is shown must fit.
+    if resource != "cpu" && available >= MIB {
+        available -= available % MIB;
+    }
+    format!("request at most {} in all", describe(resource, available))
 }

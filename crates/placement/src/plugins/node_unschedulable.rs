@@ -5,8 +5,8 @@ use serde::Deserialize;
 use super::Args;
 use crate::{
     cluster::Cluster,
-    model::{pod::Pod, taint::Taint},
-    plugin::{Plugin, Prepared, Rejection, predicate},
+    model::{node::Node, pod::Pod, taint::Taint},
+    plugin::{Plugin, Prepared, Reason, Rejection, predicate},
 };
 
 #[derive(Deserialize)]
@@ -33,5 +33,9 @@ impl Plugin for NodeUnschedulable {
 
     fn filters_locally(&self) -> bool {
         true
+    }
+
+    fn remedy(&self, _: &Pod, _: &Node, _: Reason<'_>) -> Option<Vec<String>> {
+        Some(vec!["uncordon the node".to_owned()])
     }
 }

@@ -7,7 +7,7 @@ use smallvec::smallvec;
 use super::Args;
 use crate::{
     cluster::{Cluster, storage::Storage},
-    model::pod::Pod,
+    model::{node::Node, pod::Pod},
     plugin::{Event, Plugin, Prepared, Reason, Rejection, predicate},
 };
 
@@ -111,5 +111,12 @@ impl Plugin for NodeVolumeLimits {
             }
             event => matches!(event, Event::Storage | Event::Claim(_)),
         }
+    }
+
+    fn remedy(&self, _: &Pod, _: &Node, reason: Reason<'_>) -> Option<Vec<String>> {
+        let Reason::NoDriver(driver) = reason else {
+            return None;
+        };
+        Some(vec![format!("install the CSI driver {driver} on the node")])
     }
 }

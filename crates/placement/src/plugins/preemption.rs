@@ -1,19 +1,10 @@
-//! Finds the node on which evicting the least would make room for a pod.
+//! Switches preemption on, and bounds its search for victims.
 
-use std::{cmp::Reverse, sync::Arc};
-
-use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Deserialize;
 use windlass_api::decode::FieldError;
 
 use super::{Args, within};
-use crate::{
-    cluster::{Cluster, NodeId},
-    diagnosis::{Histogram, RejectedBy},
-    filters::Filters,
-    model::{Key, pod::Pod},
-    plugin::{Plugin, Reason},
-};
+use crate::plugin::{CandidateLimits, Plugin};
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -31,7 +22,14 @@ impl Default for DefaultPreemption {
     }
 }
 
-impl Plugin for DefaultPreemption {}
+impl Plugin for DefaultPreemption {
+    fn preemption(&self) -> Option<CandidateLimits> {
+        Some(CandidateLimits {
+            percentage: self.min_candidate_nodes_percentage,
+            absolute: self.min_candidate_nodes_absolute,
+        })
+    }
+}
 
 impl Args for DefaultPreemption {
     fn validate(&self) -> Result<(), FieldError> {
@@ -47,214 +45,4 @@ impl Args for DefaultPreemption {
             least..=i32::MAX.into(),
         )
     }
-}
-
-pub(crate) struct Candidate {
-    pub node: NodeId,
-    /// The most important victim comes first.
-    pub victims: Vec<Arc<Pod>>,
-    pub broken_budgets: usize,
-    broken_gangs: usize,
-    gang_members: usize,
-}
-
-/// The pod's PodGroup, if its members need each other.
-pub(crate) fn running_gang(pod: &Pod, cluster: &Cluster) -> Option<Key> {
-    pod.group().filter(|key| {
-        cluster
-            .groups
-            .get(key)
-            .is_some_and(|group| group.spec.min_member > 1)
-    })
-}
-
-/// How members of running gangs count as victims.
-#[derive(Default)]
-pub(crate) struct GangVictims<'a> {
-    /// If this is given, no other gang may lose a member.
-    pub breakable: Option<&'a [Key]>,
-    /// These lose members anyway, so one more does no further harm.
-    pub broken: &'a [Key],
-}
-
-impl GangVictims<'_> {
-    pub fn allows(&self, pod: &Pod, cluster: &Cluster) -> bool {
-        let Some(breakable) = self.breakable else {
-            return true;
-        };
-        running_gang(pod, cluster).is_none_or(|key| breakable.contains(&key))
-    }
-
-    fn intact_gang(&self, pod: &Pod, cluster: &Cluster) -> Option<Key> {
-        running_gang(pod, cluster).filter(|key| !self.broken.contains(key))
-    }
-}
-
-/// What evicting a candidate's victims costs. The fields are compared in their order, which is
-/// kube-scheduler's, with gangs as our addition.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Harm {
-    broken_budgets: usize,
-    broken_gangs: usize,
-    gang_members: usize,
-    highest_priority: Option<i32>,
-    priority_sum: i64,
-    victims: usize,
-    /// The later the most important victim started, the less work is lost.
-    start: Reverse<Option<i64>>,
-}
-
-impl Candidate {
-    fn harm(&self) -> Harm {
-        // No priority may count as negative, or more victims would seem to cost less.
-        let priorities = self
-            .victims
-            .iter()
-            .map(|pod| i64::from(pod.priority) + (1 << 31));
-        let most_important = self.victims.first();
-
-        Harm {
-            broken_budgets: self.broken_budgets,
-            broken_gangs: self.broken_gangs,
-            gang_members: self.gang_members,
-            highest_priority: most_important.map(|pod| pod.priority),
-            priority_sum: priorities.sum(),
-            victims: self.victims.len(),
-            start: Reverse(most_important.map(|pod| pod.since)),
-        }
-    }
-}
-
-fn importance(pod: &Pod) -> (Reverse<i32>, i64, &str) {
-    (Reverse(pod.priority), pod.since, &pod.key)
-}
-
-impl DefaultPreemption {
-    /// Searches `nodes`, from a random one on. Without a candidate, it says why in stock words.
-    pub fn search(
-        &self,
-        filters: &Filters<'_>,
-        nodes: &[NodeId],
-        gangs: &GangVictims<'_>,
-        random: &mut fastrand::Rng,
-        rejected_by: &mut RejectedBy,
-    ) -> Result<Candidate, String> {
-        let cluster = filters.cluster;
-        let percentage = nodes.len() as i64 * self.min_candidate_nodes_percentage / 100;
-        let enough = percentage.max(self.min_candidate_nodes_absolute);
-
-        let start = random.usize(..=nodes.len());
-        let has_victims = cluster.has_pods_below(filters.pod.priority);
-        let (before, after) = if has_victims {
-            nodes.split_at(start)
-        } else {
-            Default::default()
-        };
-
-        let mut candidates = Vec::new();
-        let mut reasons = Histogram::default();
-        let mut has_harmless = false;
-        for &node in after.iter().chain(before) {
-            let evictable = evictable_pods(filters, node, gangs);
-            if evictable.is_empty() {
-                continue;
-            }
-            if let Some((filter, rejection)) = filters.check(node, &evictable) {
-                rejected_by.add(filter);
-                reasons.add(&rejection);
-                continue;
-            }
-
-            let candidate = spare_most(filters, node, evictable, gangs);
-            has_harmless |= candidate.broken_budgets == 0 && candidate.gang_members == 0;
-            candidates.push(candidate);
-            if has_harmless && candidates.len() as i64 >= enough {
-                break;
-            }
-        }
-
-        if let Some(best) = candidates.into_iter().min_by_key(Candidate::harm) {
-            return Ok(best);
-        }
-
-        let no_victims = Reason::Text("No preemption victims found for incoming pod");
-        reasons.add_nodes(no_victims, nodes.len() - reasons.nodes());
-        let not_helpful = Reason::Text("Preemption is not helpful for scheduling");
-        reasons.add_nodes(not_helpful, cluster.nodes.count() - nodes.len());
-        Err(reasons.to_string())
-    }
-}
-
-/// The node's pods of lower priority, apart from the pod's own gang and gangs that must be spared.
-fn evictable_pods<'a>(
-    filters: &Filters<'a>,
-    node: NodeId,
-    gangs: &GangVictims<'_>,
-) -> Vec<&'a Pod> {
-    let mut pods = filters.cluster.pods_below(node, filters.pod.priority);
-    if let Some(gang) = filters.pod.group() {
-        pods.retain(|other| other.group().as_ref() != Some(&gang));
-    }
-    pods.retain(|victim| gangs.allows(victim, filters.cluster));
-    pods
-}
-
-/// Puts pods back, the protected and important first, for as long as the new pod still fits.
-fn spare_most(
-    filters: &Filters<'_>,
-    node: NodeId,
-    mut evictable: Vec<&Pod>,
-    gangs: &GangVictims<'_>,
-) -> Candidate {
-    let cluster = filters.cluster;
-    evictable.sort_unstable_by(|a, b| importance(a).cmp(&importance(b)));
-    let (protected, mut others) = split_by_budget(&evictable, cluster);
-    // The members of a gang are put back in a row, so that the victims are of few gangs.
-    others.sort_by_cached_key(|pod| {
-        let gang = gangs.intact_gang(pod, cluster);
-        (gang.is_none(), Reverse(pod.priority), gang)
-    });
-
-    let mut removed = evictable;
-    let mut broken_budgets = 0;
-    for (index, pod) in protected.iter().chain(&others).enumerate() {
-        removed.retain(|other| !std::ptr::eq(*other, *pod));
-        if filters.check(node, &removed).is_some() {
-            removed.push(pod);
-            broken_budgets += usize::from(index < protected.len());
-        }
-    }
-
-    removed.sort_unstable_by(|a, b| importance(a).cmp(&importance(b)));
-    let victims = removed
-        .iter()
-        .filter_map(|pod| Some(Arc::clone(&cluster.placed(&pod.key)?.0)))
-        .collect();
-    let hit: Vec<Key> = removed
-        .iter()
-        .filter_map(|pod| gangs.intact_gang(pod, cluster))
-        .collect();
-    let broken_gangs = FxHashSet::from_iter(&hit).len();
-    Candidate {
-        node,
-        victims,
-        broken_budgets,
-        broken_gangs,
-        gang_members: hit.len(),
-    }
-}
-
-/// Parts the pods whose eviction, after those before them, would break a budget from the rest.
-fn split_by_budget<'a>(pods: &[&'a Pod], cluster: &Cluster) -> (Vec<&'a Pod>, Vec<&'a Pod>) {
-    let mut allowances = FxHashMap::default();
-    pods.iter().partition(|pod| {
-        let mut breaks_budget = false;
-        for (key, budget) in cluster.peers.budgets_of(pod) {
-            let allowed = i64::from(budget.status.disruptions_allowed);
-            let left = allowances.entry(key.clone()).or_insert(allowed);
-            *left -= 1;
-            breaks_budget |= *left < 0;
-        }
-        breaks_budget
-    })
 }

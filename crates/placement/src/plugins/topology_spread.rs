@@ -12,9 +12,10 @@ use crate::{
     model::{
         affinity::{Scope, Spread},
         node::HOSTNAME,
+        node::Node,
         pod::Pod,
     },
-    plugin::{Event, MAX_SCORE, Plugin, Prepared, Rejection, Scores, WhatIf, predicate},
+    plugin::{Event, MAX_SCORE, Plugin, Prepared, Reason, Rejection, Scores, WhatIf, predicate},
 };
 
 #[derive(Default, Deserialize)]
@@ -388,5 +389,10 @@ impl Plugin for PodTopologySpread {
             Event::Peers => pod.needs.spread.is_empty(),
             _ => false,
         }
+    }
+
+    fn remedy(&self, _: &Pod, _: &Node, _: Reason<'_>) -> Option<Vec<String>> {
+        let change = "raise maxSkew, or set whenUnsatisfiable to ScheduleAnyway";
+        Some(vec![change.to_owned()])
     }
 }

@@ -6,7 +6,7 @@ use super::{Args, volume_binding::concerns};
 use crate::{
     cluster::Cluster,
     model::{pod::Pod, split_key},
-    plugin::{Event, Plugin, Prepared, Rejection, predicate},
+    plugin::{Event, Plugin, Prepared, Rejection, Unschedulable, predicate},
 };
 
 const IN_USE: &str = "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod \
@@ -24,10 +24,8 @@ impl Plugin for VolumeRestrictions {
         let mut exclusive = Vec::new();
         for used in pod.footprint.claims.iter().filter(|used| !used.ephemeral) {
             let missing = || {
-                format!(
-                    "persistentvolumeclaim {:?} not found",
-                    split_key(&used.key).1
-                )
+                let name = split_key(&used.key).1;
+                Unschedulable(format!("persistentvolumeclaim {name:?} not found"))
             };
             let claim = cluster.storage.claims.get(&used.key).ok_or_else(missing)?;
             if claim

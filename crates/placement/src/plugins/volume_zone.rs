@@ -6,7 +6,7 @@ use super::{Args, volume_binding::storage_may_help};
 use crate::{
     cluster::Cluster,
     model::pod::Pod,
-    plugin::{Event, Plugin, Prepared, Rejection, predicate},
+    plugin::{Event, Plugin, Prepared, Rejection, Unschedulable, predicate},
 };
 
 const ZONE: &str = "topology.kubernetes.io/zone";
@@ -34,7 +34,10 @@ impl Plugin for VolumeZone {
             if claim.spec.volume_name.is_empty() {
                 continue;
             }
-            let missing = || format!("persistentvolume {:?} not found", claim.spec.volume_name);
+            let missing = || {
+                let name = &claim.spec.volume_name;
+                Unschedulable(format!("persistentvolume {name:?} not found"))
+            };
             let labels = &cluster
                 .storage
                 .volume_of(claim)

@@ -4,18 +4,13 @@ use std::{sync::Arc, time::Duration};
 
 use super::{RETRY_ALL, Scheduler, approvals::PREEMPTS_ONCE_APPROVED, is_leaving};
 use crate::{
-    ApprovalStep, Decision, Outcome, Pod, Report, Reservation, Steps,
+    Decision, Outcome, Pod, Report, Reservation,
     cluster::NodeId,
     cycle::{Preemption, ScheduleResult},
     diagnosis::{Diagnosis, RejectedBy, stock_part},
     model::Name,
     plugin::Event,
-    plugins::{
-        approval::Approval,
-        external::hooks,
-        volume_binding::{VolumeBinding, plan_claims},
-    },
-    profile::{Enabled, Profile},
+    precedence::outranks,
     queue::Failure,
 };
 
@@ -37,7 +32,7 @@ impl Scheduler {
             if pod.terminating {
                 continue;
             }
-            let Some(profile) = self.config.profile(pod.scheduler()) else {
+            let Some(profile) = self.simulator.config.profile(pod.scheduler()) else {
                 continue;
             };
 
@@ -46,8 +41,8 @@ impl Scheduler {
                 continue;
             }
 
-            let outcome = if let Some(message) = self.denial(&pod, profile) {
-                self.refuse(&pod, message)
+            let outcome = if let Some(denial) = self.denial(&pod) {
+                self.refuse(&pod, denial.to_string())
             } else if let Some(gang) = self.incomplete_gang(&pod) {
                 self.attempt_gang(&pod, gang, profile, now);
                 continue;
@@ -62,17 +57,17 @@ impl Scheduler {
     fn attempt(&mut self, pod: &Arc<Pod>, profile: usize) -> Outcome {
         // If a pod like this one has just failed and nothing has changed, the answer is the same.
         if let Some(failure) = self.queue.failure_like(&pod.key)
-            && failure.version == Some(self.cluster.version())
-            && self.cluster.nomination(&pod.key).is_none()
+            && failure.version == Some(self.simulator.cluster.version())
+            && self.simulator.cluster.nomination(&pod.key).is_none()
         {
             return self.park(pod, failure.clone(), Vec::new(), true);
         }
 
         let is_leaving = |other: &Pod| is_leaving(&self.evicting, other);
-        match self.cycle.run(
-            &self.config.profiles[profile],
+        match self.simulator.cycle.run(
+            &self.simulator.config.profiles[profile],
             pod,
-            &self.cluster,
+            &self.simulator.cluster,
             is_leaving,
         ) {
             ScheduleResult::Fits(node) => Outcome::Bind(self.reserve(pod, node, profile)),
@@ -82,41 +77,26 @@ impl Scheduler {
         }
     }
 
-    pub(crate) fn approval(&self, pod: &Pod, profile: usize) -> Option<&Approval> {
-        Enabled::find::<Approval>(&self.config.profiles[profile].permits)
-            .filter(|approval| approval.selects(pod, &self.cluster))
-    }
-
     pub(super) fn reserve(&mut self, pod: &Arc<Pod>, node: NodeId, profile: usize) -> Reservation {
-        let approval = self.approval(pod, profile).map(|approval| ApprovalStep {
-            timeout: approval.timeout,
-            endpoint: approval.endpoint.clone(),
-        });
-        let profile = &self.config.profiles[profile];
-        let mut claims = Vec::new();
-        let mut claim_timeout = Duration::ZERO;
-        if !pod.footprint.claims.is_empty()
-            && let Some(binder) = Enabled::find::<VolumeBinding>(&profile.pre_binds)
-        {
-            claims = plan_claims(pod, node, &self.cluster);
-            claim_timeout = binder.timeout();
-        }
-
+        let approver = self.simulator.approver(pod);
+        let profile = &self.simulator.config.profiles[profile];
         self.serial += 1;
         let reservation = Reservation {
-            node: self.cluster.nodes.name(node).clone(),
-            claims,
-            claim_timeout,
-            approval,
-            hooks: custom_steps(profile),
+            node: self.simulator.cluster.nodes.name(node).clone(),
+            allocations: profile.reserve(pod, node, &self.simulator.cluster),
+            approval: approver.map(|approver| approver.value.step()),
+            hooks: profile.custom_steps.clone(),
             serial: self.serial,
         };
 
         self.queue.set_aside(&pod.key);
         self.withdraw(&pod.key);
-        self.cluster.promise(&reservation.claims, &reservation.node);
-        let bound = Arc::new(self.cluster.pools.bound(pod));
-        self.cluster.place(bound, &reservation.node);
+
+        let cluster = &mut self.simulator.cluster;
+        let bound = Arc::new(cluster.pools.bound(pod));
+        let mark = cluster.mark();
+        cluster.assume(bound, node, reservation.allocations.clone());
+        cluster.keep(mark);
 
         self.reservations
             .insert(pod.key.clone(), reservation.clone());
@@ -132,13 +112,14 @@ impl Scheduler {
         match preemption {
             Preemption::UnderWay => {}
             Preemption::None => self.withdraw(&pod.key),
-            Preemption::Found(candidate) if self.awaits_approval(pod) => {
+            Preemption::Found(candidate) if self.simulator.awaits_approval(pod) => {
                 self.withdraw(&pod.key);
-                node_once_approved = Some(self.cluster.nodes.name(candidate.node).clone());
+                node_once_approved =
+                    Some(self.simulator.cluster.nodes.name(candidate.node).clone());
                 message = format!("{PREEMPTS_ONCE_APPROVED}: {message}");
             }
             Preemption::Found(candidate) => {
-                let node = self.cluster.nodes.name(candidate.node).clone();
+                let node = self.simulator.cluster.nodes.name(candidate.node).clone();
                 self.displace_nominees(&node, pod);
                 self.nominate(pod, Some(node));
                 victims = candidate.victims;
@@ -146,7 +127,7 @@ impl Scheduler {
             }
         }
 
-        if self.cluster.nomination(&pod.key).is_some() {
+        if self.simulator.cluster.nomination(&pod.key).is_some() {
             self.queue.wake_like(&pod.key);
         }
 
@@ -161,7 +142,7 @@ impl Scheduler {
         let failure = Failure {
             rejected_by: diagnosis.rejected_by,
             message: message.into(),
-            version: Some(self.cluster.version()),
+            version: Some(self.simulator.cluster.version()),
             node_once_approved,
         };
         self.park(pod, failure, victims, true)
@@ -171,8 +152,8 @@ impl Scheduler {
     pub(super) fn displace_nominees(&mut self, node: &Name, pod: &Pod) {
         let group = pod.group();
         let mut displaced = Vec::new();
-        for (other, nominated) in self.cluster.nominees() {
-            if other.priority < pod.priority
+        for (other, nominated) in self.simulator.cluster.nominees() {
+            if outranks(pod, other)
                 && nominated == node
                 && self.histories.contains_key(&other.key)
                 && (group.is_none() || other.group() != group)
@@ -219,7 +200,7 @@ impl Scheduler {
         victims: Vec<Arc<Pod>>,
         reports_nomination: bool,
     ) -> Outcome {
-        let nomination = self.cluster.nomination(&pod.key).cloned();
+        let nomination = self.simulator.cluster.nomination(&pod.key).cloned();
         let is_nominated = nomination.is_some();
         let report = Report {
             reason: if failure.node_once_approved.is_some() {
@@ -255,20 +236,4 @@ impl Scheduler {
             victims,
         }
     }
-}
-
-/// The profile's custom plugins for the steps after a node is chosen, if it has any.
-fn custom_steps(profile: &Profile) -> Option<Arc<Steps>> {
-    let steps = Steps {
-        reserve: hooks(&profile.reserves),
-        permit: hooks(&profile.permits),
-        pre_bind: hooks(&profile.pre_binds),
-        bind: hooks(&profile.binds),
-    };
-
-    let lists = [&steps.reserve, &steps.permit, &steps.pre_bind, &steps.bind];
-    if lists.iter().all(|list| list.is_empty()) {
-        return None;
-    }
-    Some(Arc::new(steps))
 }

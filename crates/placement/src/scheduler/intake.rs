@@ -2,35 +2,40 @@
 
 use std::sync::Arc;
 
-use windlass_api::{decode::FieldError, v1alpha1::spec_hash, version::KubeVersion};
+use serde_json::Value;
+use windlass_api::{decode::FieldError, version::KubeVersion};
 
 use super::{History, Scheduler, waking::Change};
 use crate::{
-    Key, Kind, Pod, Report,
-    cluster::parse,
-    model::{Name, excerpt::excerpt, node::Node, pod::Stage, pod_view::PodView, split_key},
+    Json, Key, Kind, Pod, Report,
+    cluster::Object,
+    model::{Name, pod::Stage, pod_view::PodView, split_key},
     plugin::Event,
 };
 
 impl Scheduler {
-    /// Stores an object, or without `json` removes it. One that cannot be read changes nothing.
+    /// Stores an object from a watch, or without `json` removes it. One that cannot be read changes
+    /// nothing.
     pub fn apply(&mut self, kind: Kind, key: &Key, json: Option<&str>) -> Result<(), FieldError> {
-        self.forget_unused_selectors();
-        match kind {
-            Kind::Pod => match self.read_pod(key, json)? {
-                Some((pod, Stage::Bound(node))) => self.see_bound(pod, &node),
-                Some((
-                    pod,
-                    Stage::Pending {
-                        nominated,
-                        reported,
-                    },
-                )) => self.see_pending(pod, nominated, reported),
-                Some((_, Stage::Finished)) | None => self.forget(key),
-            },
-            Kind::Node => {
-                let node = self.read_node(json)?;
-                if let Some(node) = self.cluster.set_node(key, node)
+        self.store(key, self.simulator.read(kind, json.map(Json::Text))?);
+        Ok(())
+    }
+
+    /// As `apply`, for an object that has been parsed already.
+    pub fn apply_value(&mut self, kind: Kind, key: &Key, object: &Value) -> Result<(), FieldError> {
+        self.store(key, self.simulator.read(kind, Some(Json::Value(object)))?);
+        Ok(())
+    }
+
+    fn store(&mut self, key: &Key, object: Object) {
+        let cluster = &mut self.simulator.cluster;
+        cluster.forget_unused_selectors(self.queue.pods());
+
+        match object {
+            Object::Pod(Some(view)) => self.see_pod(key, view),
+            Object::Pod(None) => self.forget(key),
+            Object::Node(node) => {
+                if let Some(node) = cluster.set_node(key, node)
                     && self.queue.has_waiting()
                 {
                     self.waking.freed.insert(node, Change::Node);
@@ -38,105 +43,60 @@ impl Scheduler {
                     self.wake_nominees_of(key);
                 }
             }
-            Kind::Approval => {
-                for key in self.approvals.store(key, parse(json)?) {
+            Object::Approval(approval) => {
+                for key in cluster.approvals.store(key, approval) {
                     self.retry_after_approval(&key);
                 }
             }
-            Kind::Quota => {
-                if self.cluster.quotas.store(key, parse(json)?) {
+            Object::Quota(quota) => {
+                if cluster.quotas.store(key, quota) {
                     self.wake_gangs_short_of_pods(split_key(key).0);
                 }
             }
-            Kind::DeviceClass => {
-                if self.cluster.platform.store_device_class(key, parse(json)?) {
-                    self.reconsider_all();
+            Object::DeviceClass(class) => {
+                if cluster.platform.store_device_class(key, class) {
+                    cluster.touch_all();
+                    self.queue.wake(|_, _| true);
                 }
             }
             other => {
-                if let Some(event) = self.cluster.set_object(other, key, json)? {
-                    self.announce(&event);
-                    if kind == Kind::Namespace && self.config.reads(Kind::Approval) {
-                        self.reclassify_those(|pod| pod.namespace() == &**key);
-                    }
+                let Some(event) = cluster.store(key, other) else {
+                    return;
+                };
+                self.announce(&event);
+                if matches!(event, Event::Namespace) && self.simulator.config.reads(Kind::Approval)
+                {
+                    self.reclassify_those(|pod| pod.namespace() == &**key);
                 }
             }
         }
-        Ok(())
     }
 
-    pub fn version(&self) -> KubeVersion {
-        self.cluster.platform.version
-    }
-
-    /// The version is the newest until this is called. Pods that are being resized keep their
-    /// count until they change.
+    /// Every waiting pod is tried again under a new version.
     pub fn set_version(&mut self, version: KubeVersion) {
-        if std::mem::replace(&mut self.cluster.platform.version, version) != version {
-            self.reconsider_all();
+        if self.version() != version {
+            self.simulator.set_version(version);
+            self.queue.wake(|_, _| true);
         }
     }
 
-    fn reconsider_all(&mut self) {
-        self.cluster.touch_all();
-        self.queue.wake(|_, _| true);
-    }
-
-    fn read_pod(
-        &mut self,
-        key: &Key,
-        json: Option<&str>,
-    ) -> Result<Option<(Pod, Stage)>, FieldError> {
-        let Some((view, json)) = parse::<PodView>(json)?.zip(json) else {
-            return Ok(None);
-        };
-        let view = view.with_excerpt(json, &self.config.reach.pod);
-        let (mut pod, stage) =
-            Pod::read(key.clone(), view, self.version(), &mut self.cluster.pools);
-        if matches!(stage, Stage::Pending { .. }) {
-            pod.spec_hash = self.hash_for_approval(json)?;
+    fn see_pod(&mut self, key: &Key, view: PodView) {
+        let is_queued = self.histories.contains_key(key);
+        let (pod, stage) = self.simulator.cluster.note_pod(key, view, is_queued);
+        match stage {
+            Stage::Bound(node) => self.see_bound(pod, &node),
+            Stage::Pending {
+                nominated,
+                reported,
+            } => self.see_pending(pod, nominated, reported),
+            Stage::Finished => self.forget(key),
         }
-
-        self.cluster.classes.note_pod(&pod);
-        if !self.histories.contains_key(key) && self.cluster.placed(key).is_none() {
-            self.cluster.demand.note(&pod.footprint.requests);
-        }
-        Ok(Some((pod, stage)))
-    }
-
-    /// Reads a pod as if it had just been created with no node. Also returns the node it named.
-    pub(crate) fn read_as_new(
-        &mut self,
-        key: &Key,
-        json: &str,
-    ) -> Result<(Pod, Option<String>), FieldError> {
-        let mut view = parse::<PodView>(Some(json))?.unwrap_or_default();
-        let named_node = view.renew();
-        let view = view.with_excerpt(json, &self.config.reach.pod);
-
-        let (mut pod, _) = Pod::read(key.clone(), view, self.version(), &mut self.cluster.pools);
-        pod.spec_hash = self.hash_for_approval(json)?;
-        Ok((pod, named_node))
-    }
-
-    pub(crate) fn read_node(&self, json: Option<&str>) -> Result<Option<Node>, FieldError> {
-        let Some((mut node, json)) = parse::<Node>(json)?.zip(json) else {
-            return Ok(None);
-        };
-        node.excerpt = excerpt(json, &self.config.reach.node);
-        Ok(Some(node))
-    }
-
-    fn hash_for_approval(&self, json: &str) -> Result<Option<Arc<str>>, FieldError> {
-        if !self.config.reads(Kind::Approval) {
-            return Ok(None);
-        }
-        Ok(parse(Some(json))?.map(|pod| spec_hash(&pod).into()))
     }
 
     /// Their node may have gone, or turned against them; they must then preempt elsewhere.
     fn wake_nominees_of(&mut self, node: &str) {
         for (pod, _) in self
+            .simulator
             .cluster
             .nominees()
             .filter(|(_, nominated)| ***nominated == *node)
@@ -154,6 +114,7 @@ impl Scheduler {
     /// The pod no longer waits for a node.
     fn dequeue(&mut self, key: &Key) {
         if self.histories.remove(key).is_some() {
+            self.simulator.cluster.approvals.by_endpoint.remove(key);
             if let Some(pod) = self.queue.get(key).cloned() {
                 self.leave_gang(&pod);
             }
@@ -164,24 +125,24 @@ impl Scheduler {
     }
 
     pub(super) fn withdraw(&mut self, key: &str) {
-        if let Some((pod, node)) = self.cluster.withdraw(key) {
-            self.vacated(&pod, self.cluster.nodes.id(&node));
+        if let Some((pod, node)) = self.simulator.cluster.withdraw(key) {
+            self.vacated(&pod, self.simulator.cluster.nodes.id(&node));
         }
     }
 
     pub(super) fn nominate(&mut self, pod: &Arc<Pod>, node: Option<Name>) {
-        if self.cluster.nomination(&pod.key) != node.as_ref() {
+        if self.simulator.cluster.nomination(&pod.key) != node.as_ref() {
             self.withdraw(&pod.key);
         }
-        self.cluster.nominate(pod, node);
+        self.simulator.cluster.nominate(pod, node);
     }
 
     fn see_bound(&mut self, pod: Pod, node: &str) {
         self.dequeue(&pod.key);
 
-        let is_news = match self.cluster.placed(&pod.key) {
+        let is_news = match self.simulator.cluster.placed(&pod.key) {
             Some((known, id))
-                if known.uid == pod.uid && **self.cluster.nodes.name(*id) == *node =>
+                if known.uid == pod.uid && **self.simulator.cluster.nodes.name(*id) == *node =>
             {
                 if **known == pod {
                     return;
@@ -194,11 +155,11 @@ impl Scheduler {
         if is_news {
             self.unplace(&pod.key);
         } else {
-            self.cluster.remove(&pod.key);
+            self.simulator.cluster.remove(&pod.key);
         }
 
         let pod = Arc::new(pod);
-        self.cluster.place(Arc::clone(&pod), node);
+        self.simulator.cluster.place(Arc::clone(&pod), node);
         if is_news {
             self.announce(&Event::PodCame(&pod));
         }
@@ -213,7 +174,7 @@ impl Scheduler {
             .cloned();
 
         let is_name_in_use =
-            self.histories.contains_key(&key) || self.cluster.placed(&key).is_some();
+            self.histories.contains_key(&key) || self.simulator.cluster.placed(&key).is_some();
         if known.is_none() && is_name_in_use {
             self.forget(&key);
         } else if self.reservations.contains_key(&key) {
@@ -224,7 +185,7 @@ impl Scheduler {
 
         if pod.terminating {
             self.dequeue(&key);
-        } else if self.config.profile(pod.scheduler()).is_none() {
+        } else if self.simulator.config.profile(pod.scheduler()).is_none() {
             // Another scheduler may be clearing a node for it, and we leave it the room.
             self.nominate(&Arc::new(pod), nominated);
         } else {
@@ -256,7 +217,7 @@ impl Scheduler {
         // Our own nomination stands until the status, which lags behind it, changes.
         let is_renominated = history.seen_nomination != nominated;
         history.seen_nomination.clone_from(&nominated);
-        let ours = self.cluster.nomination(&key).cloned();
+        let ours = self.simulator.cluster.nomination(&key).cloned();
         let nomination = if is_renominated {
             nominated
         } else {

@@ -6,6 +6,7 @@ pub(crate) mod blocker;
 mod gangs;
 mod intake;
 pub(crate) mod outlook;
+mod questions;
 mod quotas;
 mod waking;
 
@@ -16,12 +17,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use windlass_api::v1alpha1::ApprovalDecision;
 
 use crate::{
-    Backlog, Config, Decision, Pod, Report, Reservation,
-    cluster::Cluster,
-    cycle::Cycle,
+    Allocated, AllocationError, Backlog, Config, Decision, Denial, Kind, Pod, Report, Reservation,
+    ReservationLost, Simulator,
     model::{Key, Name},
-    plugin::{Event, WhatIf},
-    plugins::volume_binding::are_bound,
+    plugin::{Unschedulable, WhatIf},
     queue::Queue,
 };
 
@@ -39,17 +38,19 @@ struct History {
     failures: u32,
     /// The node that would be cleared for it, if it were approved.
     node_once_approved: Option<Name>,
-    /// The hash of the spec that an approval endpoint has allowed to preempt.
-    approved_by_endpoint: Option<Arc<str>>,
     /// Whether the caller is putting a [`Question`](crate::Question) about it to an endpoint.
     is_being_asked_about: bool,
 }
 
-/// Times are monotonic, from any fixed start.
+pub struct IndexSize {
+    pub nodes: usize,
+    /// How many pods hold room on them.
+    pub pods: usize,
+}
+
+/// A simulator with a queue, reservations and gangs. Times are monotonic, from any fixed start.
 pub struct Scheduler {
-    pub(crate) config: Config,
-    pub(crate) cluster: Cluster,
-    pub(crate) cycle: Cycle,
+    simulator: Simulator,
     queue: Queue,
     histories: FxHashMap<Key, History>,
     /// Each is kept until the watch shows its pod bound or gone, or its bind is known to fail.
@@ -60,7 +61,6 @@ pub struct Scheduler {
     waking: waking::Waking,
     retry_all_at: Duration,
     gangs: gangs::Gangs,
-    pub(crate) approvals: approvals::Approvals,
     /// Decisions for a gang's members, made together and handed out one by one.
     outbox: VecDeque<Decision>,
 }
@@ -73,9 +73,7 @@ impl Scheduler {
     /// `seed` decides among equal nodes.
     pub fn new(config: Config, seed: u64) -> Self {
         Self {
-            config,
-            cluster: Cluster::default(),
-            cycle: Cycle::new(seed),
+            simulator: Simulator::new(config, seed),
             queue: Queue::default(),
             histories: FxHashMap::default(),
             reservations: FxHashMap::default(),
@@ -84,7 +82,6 @@ impl Scheduler {
             waking: waking::Waking::default(),
             retry_all_at: RETRY_ALL,
             gangs: gangs::Gangs::default(),
-            approvals: approvals::Approvals::default(),
             outbox: VecDeque::new(),
         }
     }
@@ -93,9 +90,11 @@ impl Scheduler {
         self.queue.backlog(self.reservations.len())
     }
 
-    /// How many nodes there are, and how many pods hold room on them.
-    pub fn size(&self) -> (usize, usize) {
-        (self.cluster.nodes.count(), self.cluster.placed_count())
+    pub fn size(&self) -> IndexSize {
+        IndexSize {
+            nodes: self.simulator.cluster.nodes.count(),
+            pods: self.simulator.cluster.placed_count(),
+        }
     }
 
     /// When `next` may have work even though no object has changed.
@@ -124,10 +123,13 @@ impl Scheduler {
             .collect()
     }
 
-    /// Whether a filter that only the real scheduler has may refuse this pod a node.
-    pub fn has_unknown_filter(&self, pod: &Pod) -> bool {
-        let profile = self.config.profile(pod.scheduler());
-        profile.is_some_and(|index| self.config.profiles[index].has_unknown_filter())
+    /// Whether a pod that holds room should look again, now that this object has been stored.
+    pub fn concerns_reservations(&self, kind: Kind, key: &str) -> bool {
+        match kind {
+            Kind::Pod => self.queue.get(key).is_some_and(|pod| pod.terminating),
+            Kind::Node | Kind::Approval => true,
+            other => self.simulator.config.awaits(other),
+        }
     }
 
     /// What the pod's status says, or will once our write has landed.
@@ -149,68 +151,79 @@ impl Scheduler {
         }) && !self.reservations.contains_key(&pod.key)
     }
 
-    /// An error says why a reservation has come to nothing.
-    pub fn check(&self, pod: &Pod, reservation: &Reservation) -> Result<(), &'static str> {
+    /// Whether the reservation still stands.
+    pub fn check(&self, pod: &Pod, reservation: &Reservation) -> Result<(), ReservationLost> {
         if self
             .queue
             .get(&pod.key)
             .is_none_or(|queued| queued.terminating || queued.uid != pod.uid)
         {
-            return Err("the pod has been deleted, or bound by someone else");
+            return Err(ReservationLost::PodGone);
         }
         if !self.holds(pod, reservation) {
-            return Err("its room has gone to a pod of higher priority");
+            return Err(ReservationLost::Preempted);
         }
-        if self.cluster.nodes.named(&reservation.node).is_none() {
-            return Err("its node has been deleted");
+        if self
+            .simulator
+            .cluster
+            .nodes
+            .named(&reservation.node)
+            .is_none()
+        {
+            return Err(ReservationLost::NodeGone);
         }
         Ok(())
     }
 
     /// As `check`, and whether the node would still be chosen: during a long wait it may have been
     /// cordoned, or filled by another scheduler.
-    pub fn check_node(&self, pod: &Pod, reservation: &Reservation) -> Result<(), String> {
+    pub fn check_node(&self, pod: &Pod, reservation: &Reservation) -> Result<(), ReservationLost> {
         self.check(pod, reservation)?;
         let Some(((held, node), profile)) = self
+            .simulator
             .cluster
             .placed(&pod.key)
-            .zip(self.config.profile(pod.scheduler()))
+            .zip(self.simulator.config.profile(pod.scheduler()))
         else {
             return Ok(());
         };
 
-        let profile = &self.config.profiles[profile];
+        let profile = &self.simulator.config.profiles[profile];
         for enabled in &profile.filters {
-            if enabled.plugin.filters_locally()
-                && let Some(filter) = enabled.plugin.filter(pod, &self.cluster)?
-                && filter.check(*node, WhatIf::without(&[held])).is_some()
+            if !enabled.plugin.filters_locally() {
+                continue;
+            }
+
+            let prepared = enabled.plugin.filter(pod, &self.simulator.cluster);
+            let filter = prepared
+                .map_err(|Unschedulable(message)| ReservationLost::PodRejected { message })?;
+            if filter.is_some_and(|filter| filter.check(*node, WhatIf::without(&[held])).is_some())
             {
-                return Err(format!(
-                    "{} no longer passes {}",
-                    reservation.node, enabled.name
-                ));
+                return Err(ReservationLost::NodeRejected {
+                    node: reservation.node.clone(),
+                    plugin: enabled.name,
+                });
             }
         }
         Ok(())
     }
 
-    /// Whether a reservation's claims are all bound. An error means that it must be released.
-    pub fn are_claims_bound(&self, reservation: &Reservation) -> Result<bool, String> {
-        let node = self
-            .cluster
-            .nodes
-            .id(&reservation.node)
-            .ok_or("the node has been deleted")?;
-        are_bound(&reservation.claims, node, &self.cluster)
+    /// Whether an allocation's writes have taken effect. After an error, the pod must be released.
+    pub fn is_ready(&self, allocated: &Allocated) -> Result<bool, AllocationError> {
+        allocated.allocation.is_ready(&self.simulator.cluster)
     }
 
-    /// The hashes of the specs that PodApprovals allow for a pod. An error says why it is denied.
-    pub fn approved_specs(&self, pod: &Pod) -> Result<Vec<String>, String> {
-        if let Some(denial) = self.approvals.denial(pod) {
+    /// The hashes of the specs that PodApprovals allow for a pod.
+    pub fn approved_specs(&self, pod: &Pod) -> Result<Vec<String>, Denial> {
+        if let Some(denial) = self.simulator.cluster.approvals.denial(pod) {
             return Err(denial);
         }
 
-        let allowing = self.approvals.about(pod, ApprovalDecision::Allow);
+        let allowing = self
+            .simulator
+            .cluster
+            .approvals
+            .about(pod, ApprovalDecision::Allow);
         Ok(allowing
             .map(|(_, approval)| approval.pod.spec_hash.clone())
             .collect())
@@ -236,11 +249,13 @@ impl Scheduler {
     /// Releases the room after a bind was refused. A member of a gang stays nominated for it,
     /// since the rest of the gang may be running.
     pub fn fail_bind(&mut self, pod: &Pod, reservation: &Reservation, now: Duration) {
-        let keeps_room = self.check(pod, reservation).is_ok() && self.gang_of(pod).is_some();
+        let keeps_room =
+            self.check(pod, reservation).is_ok() && self.simulator.gang_of(pod).is_some();
         self.release(pod, reservation, now, Duration::ZERO);
 
         if keeps_room && let Some(member) = self.queue.get(&pod.key) {
-            self.cluster
+            self.simulator
+                .cluster
                 .nominate(member, Some(Arc::clone(&reservation.node)));
         }
     }
@@ -290,10 +305,11 @@ impl Scheduler {
         };
 
         let doubled = self
+            .simulator
             .config
             .initial_backoff
             .saturating_mul(1 << history.failures.min(20));
-        let until = now + doubled.min(self.config.max_backoff).max(pause);
+        let until = now + doubled.min(self.simulator.config.max_backoff).max(pause);
         history.failures += 1;
         history.reported = None;
 
@@ -308,16 +324,16 @@ impl Scheduler {
             self.settle(&pod);
         }
 
-        if let Some(reservation) = self.reservations.remove(key)
-            && !reservation.claims.is_empty()
-        {
-            self.cluster.release(&reservation.claims);
-            self.announce(&Event::Storage);
+        if let Some(reservation) = self.reservations.remove(key) {
+            self.simulator.cluster.forget(&reservation.allocations);
+            for allocated in &reservation.allocations {
+                self.announce(&allocated.allocation.event());
+            }
         }
     }
 
     fn unplace(&mut self, key: &str) {
-        if let Some((pod, node)) = self.cluster.remove(key) {
+        if let Some((pod, node)) = self.simulator.cluster.remove(key) {
             self.vacated(&pod, Some(node));
         }
     }

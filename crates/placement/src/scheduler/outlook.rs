@@ -11,6 +11,7 @@ use crate::{
     filters::Filters,
     gang::Means,
     model::{Name, split_key},
+    precedence::outranks,
 };
 
 /// How the condition begins for a pod that has room and awaits approval. The node's name follows.
@@ -61,10 +62,10 @@ impl Scheduler {
                 Outcome::BindGang { members, .. } => {
                     if !members
                         .iter()
-                        .any(|(member, _)| self.awaits_approval(member))
+                        .any(|member| self.simulator.awaits_approval(&member.pod))
                     {
-                        for (member, _) in &members {
-                            self.settle(member);
+                        for member in &members {
+                            self.settle(&member.pod);
                         }
                     }
                 }
@@ -177,14 +178,13 @@ impl Forecast {
         };
         let approve = format!("kubectl windlass approve -n {}", pod.namespace());
 
-        let profile = scheduler.config.profile(pod.scheduler())?;
-        if let Some(denial) = scheduler.denial(pod, profile) {
+        if let Some(denial) = scheduler.denial(pod) {
             return Some(blocker(
                 &pod.key,
                 format!("it is {denial}; an approver can delete or change that"),
             ));
         }
-        if scheduler.awaits_approval(pod) && pod.group().is_none() {
+        if scheduler.simulator.awaits_approval(pod) && pod.group().is_none() {
             let message = format!(
                 "it needs approval; an approver can run `{approve} pod/{}`",
                 pod.name()
@@ -202,7 +202,7 @@ impl Forecast {
         let has_room = members.clone().any(|member| is_reserved(member));
         let unapproved = members.filter(|member| {
             (member.key == pod.key || !has_room || is_reserved(member))
-                && scheduler.awaits_approval(member)
+                && scheduler.simulator.awaits_approval(member)
         });
         let names: Vec<&str> = unapproved.map(|member| member.name()).collect();
         if names.is_empty() {
@@ -224,7 +224,7 @@ impl Forecast {
             return None;
         }
 
-        let cluster = &mut self.scheduler.cluster;
+        let cluster = &mut self.scheduler.simulator.cluster;
         for room in &rooms {
             cluster.remove(&room.pod.key);
             cluster.withdraw(&room.pod.key);
@@ -232,7 +232,7 @@ impl Forecast {
 
         let nodes = self.free_nodes_for(pod);
 
-        let cluster = &mut self.scheduler.cluster;
+        let cluster = &mut self.scheduler.simulator.cluster;
         for room in &rooms {
             if room.is_reserved {
                 cluster.place(Arc::clone(&room.pod), &room.node);
@@ -253,13 +253,9 @@ impl Forecast {
     }
 
     fn room_held_against(&self, pod: &Pod) -> Vec<HeldRoom> {
-        let Scheduler {
-            cluster,
-            reservations,
-            ..
-        } = &self.scheduler;
+        let cluster = &self.scheduler.simulator.cluster;
         let mut rooms = Vec::new();
-        for (key, reservation) in reservations {
+        for (key, reservation) in &self.scheduler.reservations {
             if let Some((reserved, _)) = cluster.placed(key) {
                 rooms.push(HeldRoom {
                     pod: Arc::clone(reserved),
@@ -270,7 +266,7 @@ impl Forecast {
         }
         for (nominee, node) in cluster
             .nominees()
-            .filter(|(nominee, _)| nominee.priority >= pod.priority)
+            .filter(|(nominee, _)| !outranks(pod, nominee))
         {
             rooms.push(HeldRoom {
                 pod: Arc::clone(nominee),
@@ -289,13 +285,14 @@ impl Forecast {
 
     fn free_nodes_for(&mut self, pod: &Arc<Pod>) -> Vec<Name> {
         let scheduler = &mut self.scheduler;
-        let Some(profile) = scheduler.config.profile(pod.scheduler()) else {
+        let Some(profile) = scheduler.simulator.config.profile(pod.scheduler()) else {
             return Vec::new();
         };
 
         if let Some(mut gang) = scheduler.incomplete_gang(pod) {
             gang.members = scheduler.members(&gang.key).cloned().collect();
             let plan = scheduler
+                .simulator
                 .planner(profile)
                 .plan(&gang, Means::FreeRoom)
                 .unwrap_or_default();
@@ -306,14 +303,14 @@ impl Forecast {
                 .collect();
         }
 
-        let profile = &scheduler.config.profiles[profile];
-        let Ok(filters) = Filters::prepare(profile, pod, &scheduler.cluster) else {
+        let profile = &scheduler.simulator.config.profiles[profile];
+        let Ok(filters) = Filters::prepare(profile, pod, &scheduler.simulator.cluster) else {
             return Vec::new();
         };
-        let nodes = scheduler.cycle.feasible(profile, &filters, None);
+        let nodes = scheduler.simulator.cycle.feasible(profile, &filters, None);
         nodes
             .into_iter()
-            .map(|node| scheduler.cluster.nodes.name(node).clone())
+            .map(|node| scheduler.simulator.cluster.nodes.name(node).clone())
             .collect()
     }
 
@@ -345,7 +342,7 @@ impl Forecast {
         let waiting = self.scheduler.queue.get(&first.pod.key);
         let why = if !first.is_reserved {
             "for which that node is being cleared"
-        } else if waiting.is_some_and(|pod| self.scheduler.awaits_approval(pod)) {
+        } else if waiting.is_some_and(|pod| self.scheduler.simulator.awaits_approval(pod)) {
             "which waits for approval"
         } else {
             "which is ahead of it in the queue"

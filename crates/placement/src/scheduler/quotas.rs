@@ -19,7 +19,7 @@ const RIVALS_NAMED: usize = 3;
 impl Scheduler {
     /// The quota that refuses the next of `missing` more pods like this one, and the way out.
     pub fn quota_blocker(&self, pod: &Pod, missing: usize) -> Option<Blocker> {
-        let quotas = self.cluster.quotas.within(pod.namespace());
+        let quotas = self.simulator.cluster.quotas.within(pod.namespace());
         let refusing =
             quotas.filter_map(|(key, quota)| Some((key, quota, quota.exhausted_for(pod)?)));
         let (key, quota, exhausted) = refusing.min_by_key(|(key, ..)| *key)?;

@@ -12,9 +12,6 @@ use crate::{
     queue::Equivalence,
 };
 
-/// The selectors are read afresh when their labels have doubled, and grown by this many.
-const SPARE_LABELS: usize = 1024;
-
 /// The nodes that may have gained room.
 type FreedNodes = FxHashMap<NodeId, Change>;
 
@@ -32,8 +29,6 @@ pub(super) struct Waking {
     pub freed: FreedNodes,
     /// These are being offered to the waiting pods in turn.
     offered: FreedNodes,
-    /// How many labels were read when the selectors were last read afresh.
-    labels_in_use: usize,
 }
 
 fn suits(
@@ -72,12 +67,15 @@ impl Scheduler {
     pub(super) fn announce(&mut self, event: &Event<'_>) {
         self.gangs.note(event);
         self.queue.wake(|pod, rejected_by| {
-            let Some(profile) = self.config.profile(pod.scheduler()) else {
+            let Some(profile) = self.simulator.config.profile(pod.scheduler()) else {
                 return false;
             };
-            let mut filters = self.config.profiles[profile].filters.iter().enumerate();
+            let mut filters = self.simulator.config.profiles[profile]
+                .filters
+                .iter()
+                .enumerate();
             filters.any(|(id, filter)| {
-                rejected_by.has(id) && filter.plugin.may_help(pod, event, &self.cluster)
+                rejected_by.has(id) && filter.plugin.may_help(pod, event, &self.simulator.cluster)
             })
         });
     }
@@ -91,7 +89,13 @@ impl Scheduler {
 
         let freed = std::mem::take(&mut self.waking.freed);
         self.queue.offer_room(|pod, rejected_by| {
-            suits(&freed, pod, rejected_by, &self.config, &self.cluster)
+            suits(
+                &freed,
+                pod,
+                rejected_by,
+                &self.simulator.config,
+                &self.simulator.cluster,
+            )
         });
         for (node, change) in freed {
             let offered = self.waking.offered.entry(node).or_default();
@@ -105,7 +109,13 @@ impl Scheduler {
 
         let offered = &self.waking.offered;
         self.queue.wake_for_offer(|pod, rejected_by| {
-            suits(offered, pod, rejected_by, &self.config, &self.cluster)
+            suits(
+                offered,
+                pod,
+                rejected_by,
+                &self.simulator.config,
+                &self.simulator.cluster,
+            )
         });
         if !self.queue.has_offers() {
             self.waking.offered.clear();
@@ -114,8 +124,8 @@ impl Scheduler {
 
     pub(super) fn equivalence(&self, pod: &Pod) -> Equivalence {
         Equivalence {
-            class: self.cluster.classes.of(pod),
-            awaits_approval: self.awaits_approval(pod),
+            class: self.simulator.cluster.classes.of(pod),
+            awaits_approval: self.simulator.awaits_approval(pod),
             is_finishing: self.gangs.is_finishing(pod),
         }
     }
@@ -136,16 +146,9 @@ impl Scheduler {
 
     /// Parts the waiting pods that a new selector tells apart.
     pub(super) fn reclassify_by_new_selectors(&mut self) {
-        let newly_read = self.cluster.classes.take_newly_read();
+        let newly_read = self.simulator.cluster.classes.take_newly_read();
         if newly_read.size() > 0 {
             self.reclassify_those(|pod| newly_read.reads_any_of(&pod.labels));
-        }
-    }
-
-    pub(super) fn forget_unused_selectors(&mut self) {
-        if self.cluster.classes.size() > 2 * self.waking.labels_in_use + SPARE_LABELS {
-            self.cluster.reread_selectors(self.queue.pods());
-            self.waking.labels_in_use = self.cluster.classes.size();
         }
     }
 }

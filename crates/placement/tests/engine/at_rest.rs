@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fastrand::Rng;
 use rayon::prelude::*;
 use serde_json::{Value, json};
-use windlass_placement::{BlockerReason, Kind, Outcome, POD_GROUP_LABEL, Report};
+use windlass_placement::{BlockerReason, Kind, Outcome, POD_GROUP_LABEL, Report, ReservedPod};
 
 use crate::{
     gangs::group,
@@ -171,7 +171,10 @@ impl History {
                 return;
             };
             let seats = match decision.outcome {
-                Outcome::Bind(reservation) => vec![(decision.pod, reservation)],
+                Outcome::Bind(reservation) => vec![ReservedPod {
+                    pod: decision.pod,
+                    reservation,
+                }],
                 Outcome::BindGang { members, .. } => members,
                 Outcome::Wait {
                     report, victims, ..
@@ -184,7 +187,7 @@ impl History {
                 }
             };
 
-            for (pod, reservation) in seats {
+            for ReservedPod { pod, reservation } in seats {
                 let created = pod.name()[1..].parse().unwrap();
                 let host = reservation.node[1..].parse().unwrap();
                 assert!(

@@ -13,10 +13,6 @@ fn what_is_unknown_or_unsupported_is_refused_by_name() {
             "profiles[0].plugins.score.enabled[0]: unknown plugin \"ImageLocalty\"; did you mean",
         ),
         (
-            "profiles: [{plugins: {filter: {disabled: [{name: Ports}]}}}]",
-            "profiles[0].plugins.filter.disabled[0]: unknown plugin",
-        ),
-        (
             "profiles: [{plugins: {scor: {}}}]",
             "profiles[0].plugins: unknown variant `scor`",
         ),
@@ -83,4 +79,22 @@ fn both_of_scheduler_plugins_timings_are_accepted() {
         "profiles: [{{pluginConfig: [{{name: Coscheduling, args: {args}}}]}}]"
     ))
     .unwrap();
+}
+
+#[test]
+fn any_name_may_be_disabled_and_an_unknown_one_gets_a_warning() {
+    let disabled = "[{name: NodePorts}, {name: EBSLimits}, {name: '*'}, {name: NodePort}]";
+    let config = config(&format!(
+        "profiles: [{{plugins: {{filter: {{disabled: {disabled}}}}}}}]"
+    ))
+    .unwrap();
+
+    let [retired, misspelt] = config.warnings() else {
+        panic!("{:?}", config.warnings());
+    };
+    assert_eq!(retired.field, "profiles[0].plugins.filter.disabled[1]");
+    assert_eq!(
+        misspelt.message,
+        r#"unknown plugin "NodePort", so this has no effect; did you mean "NodePorts"?"#
+    );
 }

@@ -1,6 +1,7 @@
 //! Objects go in, and we look at the decisions. `e2e/tests/oracle` compares them with
 //! kube-scheduler's.
 
+mod allocations;
 mod approvals;
 mod at_rest;
 mod backlogs;
@@ -10,6 +11,7 @@ mod limits;
 mod plugins;
 mod preemption;
 mod reservations;
+mod simulator;
 mod versions;
 mod waiting;
 mod world;

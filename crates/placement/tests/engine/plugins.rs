@@ -163,7 +163,7 @@ fn a_kubelet_refuses_only_a_no_execute_taint() {
             1,
             &format!("spec: {{taints: [{{key: a, effect: {effect}}}]}}"),
         )]);
-        let pinned = pod("a", 1, "spec: {nodeName: n1}").to_string();
+        let pinned = pod("a", 1, "spec: {nodeName: n1}");
         assert_eq!(
             world
                 .engine

@@ -134,6 +134,7 @@ fn a_reservation_is_checked_against_what_has_happened_since() {
                 .engine
                 .check_node(&pod, &reservation)
                 .unwrap_err()
+                .to_string()
                 .starts_with(why)
         );
     }

@@ -17,10 +17,7 @@ fn on(minor: u32, objects: impl IntoIterator<Item = Value>) -> World {
 }
 
 fn explain(world: &mut World, pod: &Value) -> Explanation {
-    world
-        .engine
-        .explain(&"shop/new".into(), &pod.to_string())
-        .unwrap()
+    world.engine.explain(&"shop/new".into(), pod).unwrap()
 }
 
 fn scores(world: &mut World, pod: &Value, plugin: &str) -> Vec<i64> {
@@ -182,9 +179,7 @@ fn a_driver_can_keep_pods_off_the_nodes_that_lack_it() {
 
     let waiting = world.engine.waiting().remove(0);
     let mut trial = world.engine.trial();
-    trial
-        .set_node("planned", Some(&node("planned", 1, "").to_string()))
-        .unwrap();
+    trial.add_node("planned", &node("planned", 1, "")).unwrap();
     assert_eq!(trial.seat(&waiting).as_deref(), Some("planned"));
     drop(trial);
 

@@ -4,7 +4,9 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
 use windlass_api::{decode::FieldError, json::Lenient, manifest};
-use windlass_placement::{Config, Decision, Kind, Outcome, Pod, Report, Reservation, Scheduler};
+use windlass_placement::{
+    Config, Decision, Kind, Outcome, Pod, Report, Reservation, ReservedPod, Scheduler,
+};
 
 pub fn merged(mut base: Value, changes: &str) -> Value {
     let wrapped = format!("{{apiVersion: v1, kind: Changes, changes: {{{changes}}}}}");
@@ -139,8 +141,8 @@ impl World {
             Outcome::Bind(reservation) => self.record_reservation(pod, reservation),
             Outcome::BindGang { members, .. } => {
                 let mut placements = Vec::new();
-                for (member, reservation) in members {
-                    placements.push(self.record_reservation(member, reservation));
+                for ReservedPod { pod, reservation } in members {
+                    placements.push(self.record_reservation(pod, reservation));
                 }
                 placements.sort();
                 placements.join(" with ")

@@ -16,12 +16,12 @@ impl Replicas {
     fn of_gang(trial: &mut Trial<'_>, members: &[Arc<Pod>], wanted: usize) -> Self {
         let mut replicas = Self::counted(wanted, 0);
         match trial.seat_gang(members) {
-            Ok(node_by_member) => {
-                replicas.fit = node_by_member.len();
-                replicas.node_by_member = node_by_member;
+            Ok(seats) => {
+                replicas.fit = seats.len();
+                replicas.seats = seats;
             }
-            Err(message) => {
-                replicas.message = Some(message);
+            Err(error) => {
+                replicas.message = Some(error.to_string());
                 replicas.victims = trial.victims_of_gang(members);
             }
         }
@@ -85,12 +85,12 @@ impl State {
         pod: &Value,
         ordinal: usize,
         temporary_claims: &mut Vec<Key>,
-    ) -> Result<String, FieldError> {
+    ) -> Result<Value, FieldError> {
         let has_claim = |volume: &Value| {
             volume.get("persistentVolumeClaim").is_some() || volume.get("ephemeral").is_some()
         };
         if !pod["spec"]["volumes"].items().iter().any(has_claim) {
-            return Ok(pod.to_string());
+            return Ok(pod.clone());
         }
 
         let mut pod = pod.clone();
@@ -99,9 +99,9 @@ impl State {
         for claim in self.storage.claims_for(manifest, &mut pod, ordinal, exists) {
             temporary_claims.push(key_of(&claim));
             self.scheduler
-                .apply(Kind::Claim, &key_of(&claim), Some(&claim.to_string()))?;
+                .apply_value(Kind::Claim, &key_of(&claim), &claim)?;
         }
-        Ok(pod.to_string())
+        Ok(pod)
     }
 
     fn fit_with_claims(

@@ -52,7 +52,7 @@ impl State {
 fn correct_members(outcomes: &mut [Outcome]) {
     let mut node_by_member = HashMap::new();
     for gang in outcomes.iter_mut().flat_map(|outcome| &mut outcome.gang) {
-        node_by_member.extend(std::mem::take(&mut gang.node_by_member));
+        node_by_member.extend(gang.seats.drain(..).map(|seat| (seat.pod, seat.node)));
     }
 
     for outcome in outcomes {

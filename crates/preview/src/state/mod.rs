@@ -228,8 +228,8 @@ impl State {
         }
 
         if let Some(kind) = Kind::named(&api_version, &kind) {
-            let json = object.to_string();
-            self.scheduler.apply(kind, &key_of(&object), Some(&json))?;
+            self.scheduler
+                .apply_value(kind, &key_of(&object), &object)?;
         }
         Ok(())
     }
@@ -241,11 +241,11 @@ impl State {
         }
 
         let namespace = bare_namespace(name);
-        let json = namespace.to_string();
+        self.scheduler
+            .apply_value(Kind::Namespace, &name.into(), &namespace)?;
         self.namespaces_mut()
             .objects
             .insert(name.to_owned(), namespace);
-        self.scheduler
-            .apply(Kind::Namespace, &name.into(), Some(&json))
+        Ok(())
     }
 }

@@ -8,13 +8,13 @@ use windlass_client::{
     watch::{Key, split_key},
 };
 
-use super::{member::Member, summary::status_update};
+use super::{member::MemberView, summary::status_update};
 
 #[derive(Default)]
 pub struct GroupIndex {
     groups: HashMap<Key, Value>,
     /// A group that has lost its last member stays here until its status says so.
-    members_by_group: HashMap<Key, HashMap<Key, Member>>,
+    members_by_group: HashMap<Key, HashMap<Key, MemberView>>,
     group_by_pod: HashMap<Key, Key>,
     /// For each group that a quota blocks, this holds what the engine says of that quota.
     quota_messages: HashMap<Key, String>,
@@ -35,7 +35,7 @@ impl GroupIndex {
         };
     }
 
-    pub fn set_pod(&mut self, key: Key, pod: Option<Member>) {
+    pub fn set_pod(&mut self, key: Key, pod: Option<MemberView>) {
         if let Some(old_group) = self.group_by_pod.remove(&key) {
             self.members_of(&old_group).remove(&key);
             self.dirty.insert(old_group);
@@ -51,7 +51,7 @@ impl GroupIndex {
         }
     }
 
-    fn members_of(&mut self, group: &Key) -> &mut HashMap<Key, Member> {
+    fn members_of(&mut self, group: &Key) -> &mut HashMap<Key, MemberView> {
         self.members_by_group.entry(group.clone()).or_default()
     }
 

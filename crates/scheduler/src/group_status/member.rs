@@ -6,7 +6,7 @@ use windlass_placement::NO_CONTROLLER;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-pub struct Member {
+pub struct MemberView {
     pub metadata: Metadata,
     pub spec: Spec,
     pub status: Status,
@@ -48,7 +48,7 @@ pub struct Status {
     pub start_time: Option<Timestamp>,
 }
 
-impl Member {
+impl MemberView {
     pub fn is_bound(&self) -> bool {
         self.spec.node_name.is_some()
     }

@@ -19,7 +19,7 @@ use windlass_placement::POD_GROUP_LABEL;
 
 use crate::shared::Shared;
 use index::GroupIndex;
-use member::Member;
+use member::MemberView;
 
 /// Changes are gathered for this long before they are written.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
@@ -40,9 +40,9 @@ async fn follow_groups(client: &Client, shared: &Shared, profiles: &[Arc<str>]) 
     let kind = resources::POD_GROUPS;
     let mut group_batches = together::<(), Value>([((), Watch::new(client, kind))]);
     let pod_watch = Watch::new(client, resources::PODS).labels(POD_GROUP_LABEL);
-    let mut pod_batches = together::<(), Member>([((), pod_watch)]);
+    let mut pod_batches = together::<(), MemberView>([((), pod_watch)]);
 
-    let is_ours = |pod: &Member| {
+    let is_ours = |pod: &MemberView| {
         profiles
             .iter()
             .any(|name| **name == pod.spec.scheduler_name)

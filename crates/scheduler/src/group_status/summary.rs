@@ -8,7 +8,7 @@ use windlass_api::{condition::whole_seconds, json::Lenient};
 use windlass_client::{status::Update, watch::Key};
 use windlass_placement::NO_CONTROLLER;
 
-use super::member::Member;
+use super::member::MemberView;
 
 /// A PodGroup has this condition while a ResourceQuota keeps the rest of its pods from being
 /// created.
@@ -23,7 +23,7 @@ struct Counts {
 }
 
 impl Counts {
-    fn of(members: &HashMap<Key, Member>) -> Self {
+    fn of(members: &HashMap<Key, MemberView>) -> Self {
         let mut counts = Self::default();
         for member in members.values() {
             if member.is_bound() {
@@ -42,7 +42,7 @@ impl Counts {
 
 pub fn status_update<'a>(
     group: &'a Value,
-    members: &HashMap<Key, Member>,
+    members: &HashMap<Key, MemberView>,
     quota_message: Option<&String>,
 ) -> Update<'a> {
     let mut update = Update::of(group).field("occupiedBy", occupied_by(group, members));
@@ -104,7 +104,7 @@ fn has_quota_condition(group: &Value) -> bool {
 /// Lists the controllers whose pods started together with a member that has succeeded. The engine
 /// sees no pod that has ended, and tells by this whether a waiting pod finishes a run or begins
 /// another.
-fn occupied_by(group: &Value, members: &HashMap<Key, Member>) -> String {
+fn occupied_by(group: &Value, members: &HashMap<Key, MemberView>) -> String {
     let last_successful_start = members
         .values()
         .filter(|member| member.status.phase == "Succeeded")
@@ -134,7 +134,7 @@ fn occupied_by(group: &Value, members: &HashMap<Key, Member>) -> String {
 mod tests {
     use super::*;
 
-    fn bound_pod(controller: Option<&str>, phase: &str, minute: u8) -> Member {
+    fn bound_pod(controller: Option<&str>, phase: &str, minute: u8) -> MemberView {
         let time = format!("2026-01-01T00:{minute:02}:00Z");
         let owners = Vec::from_iter(controller.map(|uid| json!({"uid": uid, "controller": true})));
         let pod = json!({
@@ -145,7 +145,7 @@ mod tests {
         serde_json::from_value(pod).unwrap()
     }
 
-    fn occupants(before: &str, pods: &[&Member]) -> String {
+    fn occupants(before: &str, pods: &[&MemberView]) -> String {
         let mut members = HashMap::new();
         for (index, &pod) in pods.iter().enumerate() {
             members.insert(index.to_string().into(), pod.clone());

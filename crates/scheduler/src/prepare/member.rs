@@ -3,16 +3,15 @@
 use std::{cell::Cell, sync::Arc, time::Duration};
 
 use kube::Client;
-use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use windlass_api::v1alpha1::spec_hash;
-use windlass_client::rest::Patch;
-use windlass_placement::{PluginFuture, Pod, Reservation, Steps};
+use windlass_client::{rest::Patch, status};
+use windlass_placement::{Hook, PluginFuture, Pod, Reservation, Steps};
 
+use super::allocation;
 use crate::{
     approval::{self, ApprovedBy},
     bind::{self, BindOutcome},
-    claims,
     in_flight::WriteSlot,
     setback::Setback,
     shared::{Shared, get_pod, url_of},
@@ -35,8 +34,8 @@ pub struct Member<'a> {
     /// This many Reserve plugins have been called, and must be told if the pod is not bound.
     plugins_to_unreserve: Cell<usize>,
     approved_by: Cell<Option<ApprovedBy>>,
-    /// This slot is taken with the decision, if nothing comes before the writes for the claims.
-    claim_slot: Cell<Option<WriteSlot<'a>>>,
+    /// This slot is taken with the decision, if nothing comes before the allocations.
+    write_slot: Cell<Option<WriteSlot<'a>>>,
 }
 
 impl Drop for Member<'_> {
@@ -46,7 +45,7 @@ impl Drop for Member<'_> {
         };
 
         let reserved = &hooks.reserve[..self.plugins_to_unreserve.get()];
-        for (_, plugin) in reserved.iter().rev() {
+        for Hook { plugin, .. } in reserved.iter().rev() {
             plugin.unreserve(&self.stored, &self.reservation.node);
         }
     }
@@ -57,7 +56,7 @@ impl<'a> Member<'a> {
         shared: &'a Shared,
         pod: Arc<Pod>,
         reservation: Reservation,
-        claim_slot: Option<WriteSlot<'a>>,
+        write_slot: Option<WriteSlot<'a>>,
     ) -> Self {
         Self {
             shared,
@@ -66,7 +65,7 @@ impl<'a> Member<'a> {
             stored: Value::Null,
             plugins_to_unreserve: Cell::new(0),
             approved_by: Cell::new(None),
-            claim_slot: Cell::new(claim_slot),
+            write_slot: Cell::new(write_slot),
         }
     }
 
@@ -76,7 +75,7 @@ impl<'a> Member<'a> {
             .any(|hooks| !hooks.permit.is_empty() || !hooks.pre_bind.is_empty());
 
         has_async_plugins
-            || !self.reservation.claims.is_empty()
+            || !self.reservation.allocations.is_empty()
             || self.reservation.approval.is_some()
     }
 
@@ -95,10 +94,8 @@ impl<'a> Member<'a> {
             "metadata": {"uid": self.pod.uid},
             "status": {"nominatedNodeName": self.reservation.node},
         });
-        let written = url_of(&self.pod)
-            .join("status")
-            .patch::<IgnoredAny>(&self.shared.client, Patch::Merge, &patch)
-            .await;
+        let written =
+            status::patch(&self.shared.client, url_of(&self.pod), Patch::Merge, &patch).await;
 
         if let Err(error) = written {
             tracing::debug!(
@@ -112,7 +109,7 @@ impl<'a> Member<'a> {
     pub async fn reserve_and_permit(&self) -> Result<(), Setback> {
         let node = &self.reservation.node;
 
-        for (name, plugin) in self.hooks().flat_map(|hooks| &hooks.reserve) {
+        for Hook { name, plugin } in self.hooks().flat_map(|hooks| &hooks.reserve) {
             self.plugins_to_unreserve.update(|count| count + 1);
             plugin
                 .reserve(&self.stored, node)
@@ -125,26 +122,29 @@ impl<'a> Member<'a> {
             self.approved_by.set(Some(approved_by));
         }
 
-        for (name, plugin) in self.hooks().flat_map(|hooks| &hooks.permit) {
+        for Hook { name, plugin } in self.hooks().flat_map(|hooks| &hooks.permit) {
             run_plugin("Permit", name, plugin.permit(&self.stored, node)).await?;
         }
         Ok(())
     }
 
     pub async fn pre_bind(&self) -> Result<(), Setback> {
-        if !self.reservation.claims.is_empty() {
-            let slot = match self.claim_slot.take() {
+        for allocated in &self.reservation.allocations {
+            let slot = match self.write_slot.take() {
                 Some(slot) => slot,
                 None => self.shared.in_flight.take_slot(),
             };
-            if let Err(cause) = claims::bind(self.shared, &self.reservation, slot).await {
-                let cause = format!("binding volumes: {cause}");
-                return Err(plugin_failure("PreBind", "VolumeBinding", &cause));
+            if let Err(error) = allocation::carry_out(self.shared, allocated, slot).await {
+                return Err(plugin_failure(
+                    "PreBind",
+                    allocated.plugin,
+                    &error.to_string(),
+                ));
             }
         }
 
         let node = &self.reservation.node;
-        for (name, plugin) in self.hooks().flat_map(|hooks| &hooks.pre_bind) {
+        for Hook { name, plugin } in self.hooks().flat_map(|hooks| &hooks.pre_bind) {
             run_plugin("PreBind", name, plugin.pre_bind(&self.stored, node)).await?;
         }
         Ok(())
@@ -182,7 +182,7 @@ impl<'a> Member<'a> {
 
         if is_withdrawn || spec_hash(&current) != approved_hash {
             let message = "its approval has been withdrawn, or its spec has changed";
-            return Err(Setback::error(message.to_owned()));
+            return Err(Setback::error(message));
         }
         Ok(current["metadata"]["resourceVersion"].take())
     }
@@ -199,7 +199,7 @@ impl<'a> Member<'a> {
     /// Offers the pod to each Bind plugin, and posts the Binding if none takes it.
     async fn run_binders(&self, resource_version: Option<&Value>) -> BindOutcome {
         let node = &self.reservation.node;
-        for (name, plugin) in self.hooks().flat_map(|hooks| &hooks.bind) {
+        for Hook { name, plugin } in self.hooks().flat_map(|hooks| &hooks.bind) {
             match run_plugin("Bind", name, plugin.bind(&self.stored, node)).await {
                 Ok(true) => return BindOutcome::Bound,
                 Ok(false) => {}
@@ -225,8 +225,8 @@ impl<'a> Member<'a> {
     async fn read_pod(&self, client: &Client) -> Result<Value, Setback> {
         match get_pod(client, &self.pod).await {
             Ok(Some(stored)) => Ok(stored),
-            Ok(None) => Err(Setback::error("the pod has been deleted".to_owned())),
-            Err(error) => Err(Setback::error(error.to_string())),
+            Ok(None) => Err(Setback::error("the pod has been deleted")),
+            Err(error) => Err(Setback::error(error)),
         }
     }
 }

@@ -1,26 +1,27 @@
 //! What must happen between reserving room and binding. For a gang it happens for all, or the room
 //! of all is freed. A single pod is treated as a gang of one.
 
+mod allocation;
 mod member;
 
 use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, future::try_join_all, stream};
 use serde_json::Value;
-use windlass_placement::{Pod, Report, Reservation};
+use windlass_placement::{Pod, Report, ReservedPod};
 
 use crate::{setback::Setback, shared::Shared};
 use member::{Member, needs_stored_pod};
 
 const CONCURRENT_WRITES: usize = 64;
 
-struct Failure {
+struct GangSetback {
     /// This is `None` if the gang as a whole ran out of time.
     culprit: Option<Arc<Pod>>,
     setback: Setback,
 }
 
-impl Failure {
+impl GangSetback {
     fn of(member: &Member<'_>, setback: Setback) -> Self {
         Self {
             culprit: Some(Arc::clone(&member.pod)),
@@ -63,21 +64,21 @@ impl Failure {
 /// This is not an `async fn`, because the write slots must be taken before the next decision.
 pub fn run(
     shared: &Shared,
-    reserved: Vec<(Arc<Pod>, Reservation)>,
+    reserved: Vec<ReservedPod>,
     timeout: Option<Duration>,
 ) -> impl Future<Output = ()> {
-    let claims_come_first = !reserved
+    let writes_come_first = !reserved
         .iter()
-        .any(|(_, reservation)| needs_stored_pod(reservation));
+        .any(|member| needs_stored_pod(&member.reservation));
 
     let mut members = Vec::with_capacity(reserved.len());
-    for (pod, reservation) in reserved {
-        let claim_slot = if claims_come_first && !reservation.claims.is_empty() {
+    for ReservedPod { pod, reservation } in reserved {
+        let write_slot = if writes_come_first && !reservation.allocations.is_empty() {
             Some(shared.in_flight.take_slot())
         } else {
             None
         };
-        members.push(Member::new(shared, pod, reservation, claim_slot));
+        members.push(Member::new(shared, pod, reservation, write_slot));
     }
 
     bind_or_release(shared, members, timeout.unwrap_or(Duration::MAX))
@@ -94,7 +95,7 @@ async fn bind_or_release(shared: &Shared, mut members: Vec<Member<'_>>, timeout:
     }
 }
 
-fn release(shared: &Shared, members: &[Member<'_>], failure: &Failure) {
+fn release(shared: &Shared, members: &[Member<'_>], failure: &GangSetback) {
     let setback = &failure.setback;
 
     for Member {
@@ -117,7 +118,7 @@ async fn prepare(
     shared: &Shared,
     members: &mut [Member<'_>],
     timeout: Duration,
-) -> Result<Vec<Option<Value>>, Failure> {
+) -> Result<Vec<Option<Value>>, GangSetback> {
     let loads = members
         .iter_mut()
         .filter(|member| needs_stored_pod(&member.reservation))
@@ -128,21 +129,21 @@ async fn prepare(
         biased;
         failure = lost_reservation(shared, members) => Err(failure),
         outcome = run_steps(shared, members) => outcome,
-        () = tokio::time::sleep(timeout) => Err(Failure::timed_out(timeout)),
+        () = tokio::time::sleep(timeout) => Err(GangSetback::timed_out(timeout)),
     }
 }
 
-async fn load_stored_pod(member: &mut Member<'_>) -> Result<(), Failure> {
+async fn load_stored_pod(member: &mut Member<'_>) -> Result<(), GangSetback> {
     let outcome = member.load_stored_pod().await;
-    outcome.map_err(|setback| Failure::of(member, setback))
+    outcome.map_err(|setback| GangSetback::of(member, setback))
 }
 
 /// Resolves once the reservation of any member no longer holds.
-async fn lost_reservation(shared: &Shared, members: &[Member<'_>]) -> Failure {
+async fn lost_reservation(shared: &Shared, members: &[Member<'_>]) -> GangSetback {
     let lost = shared.wait_for(|engine| {
         for member in members {
-            if let Err(message) = engine.check(&member.pod, &member.reservation) {
-                return Some(Failure::of(member, Setback::error(message.to_owned())));
+            if let Err(lost) = engine.check(&member.pod, &member.reservation) {
+                return Some(GangSetback::of(member, Setback::error(lost)));
             }
         }
         None
@@ -150,7 +151,10 @@ async fn lost_reservation(shared: &Shared, members: &[Member<'_>]) -> Failure {
     lost.await
 }
 
-async fn run_steps(shared: &Shared, members: &[Member<'_>]) -> Result<Vec<Option<Value>>, Failure> {
+async fn run_steps(
+    shared: &Shared,
+    members: &[Member<'_>],
+) -> Result<Vec<Option<Value>>, GangSetback> {
     if shared.nominates_while_binding() && members.iter().any(Member::may_wait) {
         // A pod that waits for approval names its node in that report.
         let without_approval = members
@@ -170,10 +174,10 @@ async fn run_steps(shared: &Shared, members: &[Member<'_>]) -> Result<Vec<Option
 async fn run_step<'a, T>(
     members: &[Member<'a>],
     step: impl AsyncFn(&Member<'a>) -> Result<T, Setback>,
-) -> Result<Vec<T>, Failure> {
+) -> Result<Vec<T>, GangSetback> {
     let steps = members.iter().map(async |member| {
         let outcome = step(member).await;
-        outcome.map_err(|setback| Failure::of(member, setback))
+        outcome.map_err(|setback| GangSetback::of(member, setback))
     });
     try_join_all(steps).await
 }

@@ -10,7 +10,7 @@ use windlass_api::{
     key::key_of,
     v1alpha1::{MachinePhase, REPLACING},
 };
-use windlass_placement::{Config, Kind};
+use windlass_placement::{Config, Kind, Seat};
 
 use crate::node_pool::{
     Pool,
@@ -275,12 +275,15 @@ impl Cloud {
         let mut seats = trial.seat_gang(&members).unwrap_or_default();
         for pod in &singles {
             if let Some(node) = trial.seat(pod) {
-                seats.push((pod.key.clone(), node));
+                seats.push(Seat {
+                    pod: pod.key.clone(),
+                    node,
+                });
             }
         }
         drop(trial);
 
-        for (pod, node) in &seats {
+        for Seat { pod, node } in &seats {
             self.patch("Pod", pod, &json!({"spec": {"nodeName": node}}));
         }
     }

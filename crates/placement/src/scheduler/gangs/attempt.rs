@@ -6,10 +6,11 @@ use rustc_hash::FxHashMap;
 
 use super::hold::HOLDING;
 use crate::{
-    decision::{Decision, Outcome},
+    decision::{Decision, Outcome, ReservedPod},
     diagnosis::RejectedBy,
-    gang::{Gang, Means, Placement, Plan, Planner, SEARCH_EFFORT},
+    gang::{Gang, Means, Placement, Plan},
     model::{Key, Name, pod::Pod},
+    precedence::VictimPolicy,
     queue::Failure,
     scheduler::{Scheduler, approvals::PREEMPTS_ONCE_APPROVED, is_leaving},
 };
@@ -41,17 +42,17 @@ impl Scheduler {
         // While a gang's pods arrive one by one, there is nothing new to tell the earlier ones.
         let is_old_news = too_few.is_some() && too_few == waiting.reported_too_few;
         waiting.reported_too_few.clone_from(&too_few);
-        gang.members = if is_old_news && self.cluster.nominees().next().is_none() {
+        gang.members = if is_old_news && self.simulator.cluster.nominees().next().is_none() {
             vec![Arc::clone(pod)]
         } else {
             self.usable_members(&gang.key, pod.scheduler())
         };
         gang.hints = self.take_nominations(&gang.members);
 
-        let mut planner = self.planner(profile);
+        let mut planner = self.simulator.planner(profile);
         let (plan, failure) = match planner.plan(&gang, Means::FreeRoom) {
             Ok(plan) => (plan, None),
-            Err(message) => {
+            Err(error) => {
                 if planner.effort == 0 {
                     self.gangs.back_off(pod, now + BACKOFF_AFTER_SEARCH);
                 }
@@ -60,7 +61,7 @@ impl Scheduler {
                     .unwrap_or_default()
                 {
                     plan if plan.is_ready => (plan, None),
-                    plan => (plan, Some(too_few.unwrap_or(message))),
+                    plan => (plan, Some(too_few.unwrap_or_else(|| error.to_string()))),
                 }
             }
         };
@@ -69,7 +70,7 @@ impl Scheduler {
             && plan
                 .placements
                 .iter()
-                .any(|member| self.awaits_approval(&member.pod));
+                .any(|member| self.simulator.awaits_approval(&member.pod));
         let kept: &[Placement] = if is_unapproved { &[] } else { &plan.placements };
         self.give_up_hints(&gang, kept);
 
@@ -77,15 +78,6 @@ impl Scheduler {
             None => self.admit_gang(&gang, plan, profile),
             Some(message) if is_unapproved => self.await_approvals(&gang, &plan, &message),
             Some(message) => self.park_gang(&gang, plan, &message, now),
-        }
-    }
-
-    pub(crate) fn planner(&mut self, profile: usize) -> Planner<'_> {
-        Planner {
-            profile: &self.config.profiles[profile],
-            cycle: &mut self.cycle,
-            cluster: &mut self.cluster,
-            effort: SEARCH_EFFORT,
         }
     }
 
@@ -101,14 +93,14 @@ impl Scheduler {
                 "fewer than its minMember of {} pods exist: {}.",
                 gang.minimum, quota.message
             )),
-            None => gang.too_few_pods(),
+            None => gang.too_few_pods().to_string(),
         })
     }
 
     fn usable_members(&self, key: &str, scheduler_name: &str) -> Vec<Arc<Pod>> {
         self.members(key)
             .filter(|member| member.scheduler() == scheduler_name)
-            .filter(|member| self.approvals.denial(member).is_none())
+            .filter(|member| self.simulator.cluster.approvals.denial(member).is_none())
             .cloned()
             .collect()
     }
@@ -116,7 +108,7 @@ impl Scheduler {
     /// Withdraws the nominations, which would be in the gang's way, and returns them by member.
     fn take_nominations(&mut self, members: &[Arc<Pod>]) -> FxHashMap<Key, Name> {
         let take = |member: &Arc<Pod>| {
-            let (_, node) = self.cluster.withdraw(&member.key)?;
+            let (_, node) = self.simulator.cluster.withdraw(&member.key)?;
             Some((member.key.clone(), node))
         };
         members.iter().filter_map(take).collect()
@@ -129,7 +121,7 @@ impl Scheduler {
             if let Some(hinted) = gang.hints.get(&member.key)
                 && kept.get(&member.key) != Some(&hinted)
             {
-                self.vacated(member, self.cluster.nodes.id(hinted));
+                self.vacated(member, self.simulator.cluster.nodes.id(hinted));
             }
         }
 
@@ -145,49 +137,34 @@ impl Scheduler {
             self.end_hold(&gang.key);
             return None;
         }
-        let priority = gang.members.iter().map(|member| member.priority).min()?;
+        let policy = VictimPolicy::for_gang(&gang.members)?;
 
-        if self.are_victims_leaving(gang, priority) {
+        if self.are_victims_leaving(gang, policy) {
             return Some(plan_from_hints(gang));
         }
 
-        if self.cluster.has_pods_below(priority)
-            && let Some(plan) = self.plan_evictions(gang, profile)
+        if policy.has_victims(&self.simulator.cluster)
+            && let Some(plan) = self.simulator.plan_evictions(gang, profile)
         {
             self.end_hold(&gang.key);
             return Some(plan);
         }
 
-        self.try_hold(gang, priority, profile, now)
+        self.try_hold(gang, profile, now)
     }
 
     /// Whether enough members were nominated, and one of their nodes is still being cleared.
-    fn are_victims_leaving(&self, gang: &Gang, priority: i32) -> bool {
+    fn are_victims_leaving(&self, gang: &Gang, policy: VictimPolicy) -> bool {
         if gang.hints.len() < gang.needed {
             return false;
         }
 
-        let nodes = &self.cluster.nodes;
+        let nodes = &self.simulator.cluster.nodes;
         gang.hints
             .values()
             .filter_map(|name| nodes.id(name))
             .flat_map(|node| nodes.pods(node))
-            .any(|pod| pod.priority < priority && is_leaving(&self.evicting, pod))
-    }
-
-    /// The members that are approved go alone, if they are enough.
-    pub(crate) fn plan_evictions(&mut self, gang: &Gang, profile: usize) -> Option<Plan> {
-        let mut approved = gang.clone();
-        approved
-            .members
-            .retain(|member| !self.awaits_approval(member));
-        if approved.members.len() < gang.members.len()
-            && let Ok(plan) = self.planner(profile).plan(&approved, Means::Eviction)
-        {
-            return Some(plan);
-        }
-
-        self.planner(profile).plan(gang, Means::Eviction).ok()
+            .any(|pod| policy.allows(pod) && is_leaving(&self.evicting, pod))
     }
 
     fn admit_gang(&mut self, gang: &Gang, plan: Plan, profile: usize) {
@@ -198,9 +175,9 @@ impl Scheduler {
 
         let mut members = Vec::new();
         for Placement { pod, node } in plan.placements {
-            if let Some(node) = self.cluster.nodes.id(&node) {
+            if let Some(node) = self.simulator.cluster.nodes.id(&node) {
                 let reservation = self.reserve(&pod, node, profile);
-                members.push((pod, reservation));
+                members.push(ReservedPod { pod, reservation });
             }
         }
 
@@ -209,12 +186,12 @@ impl Scheduler {
         waiting.is_overdue = false;
         waiting.starting = members
             .iter()
-            .map(|(member, _)| member.key.clone())
+            .map(|member| member.pod.key.clone())
             .collect();
         self.end_hold(&gang.key);
 
-        if let Some((first, _)) = members.first() {
-            let pod = Arc::clone(first);
+        if let Some(first) = members.first() {
+            let pod = Arc::clone(&first.pod);
             let timeout = self.schedule_timeout(&gang.key);
             let outcome = Outcome::BindGang { members, timeout };
             self.outbox.push_back(Decision { pod, outcome });
@@ -222,7 +199,7 @@ impl Scheduler {
     }
 
     fn schedule_timeout(&self, key: &str) -> Option<Duration> {
-        let group = self.cluster.groups.get(key)?;
+        let group = self.simulator.cluster.groups.get(key)?;
         match u64::try_from(group.spec.schedule_timeout_seconds) {
             Ok(seconds @ 1..) => Some(Duration::from_secs(seconds)),
             _ => None,
@@ -260,7 +237,7 @@ impl Scheduler {
 
         for Placement { pod, node } in plan.placements {
             self.displace_nominees(&node, &pod);
-            self.cluster.nominate(&pod, Some(node));
+            self.simulator.cluster.nominate(&pod, Some(node));
         }
 
         let is_holder = self.gangs.holder() == Some(&gang.key);
@@ -275,7 +252,7 @@ impl Scheduler {
         let reports_nomination = !is_holder;
 
         for member in &gang.members {
-            let node = self.cluster.nomination(&member.key);
+            let node = self.simulator.cluster.nomination(&member.key);
             let victims = node
                 .and_then(|node| victims_by_node.remove(node))
                 .unwrap_or_default();

@@ -1,10 +1,11 @@
 //! The hold: freed room is kept for the one gang that has started, or has waited too long.
 
-use std::{cmp::Reverse, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use crate::{
     gang::{Gang, Means, Plan},
     model::{Key, Name, pod::Pod},
+    precedence::{HoldTicket, outranks},
     scheduler::Scheduler,
 };
 
@@ -13,26 +14,19 @@ pub(super) const HOLDING: &str = "freed room is being kept for it";
 
 pub(super) struct Holder {
     pub key: Key,
-    rank: Rank,
-}
-
-/// The lowest gets the hold: gangs that have started come first, and then priority and age decide.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Rank {
-    has_started: Reverse<bool>,
-    priority: Reverse<i32>,
-    since: i64,
+    ticket: HoldTicket,
 }
 
 impl Scheduler {
     /// For a gang that no scheduler has answered, the age of its pods says how long it has waited.
     pub(in crate::scheduler) fn recall_long_waits(&mut self, unix_time: i64) {
         for pod in self.waiting() {
-            let Some((key, args)) = self.gang_of(&pod) else {
+            let Some((key, settings)) = self.simulator.gang_of(&pod) else {
                 continue;
             };
 
-            let is_old = unix_time.saturating_sub(pod.since) >= args.hold_after.as_secs() as i64;
+            let is_old =
+                unix_time.saturating_sub(pod.since) >= settings.value.hold_after.as_secs() as i64;
             if is_old && self.last_report(&pod.key).is_none() {
                 self.gangs.waiting.entry(key).or_default().is_overdue = true;
             }
@@ -83,22 +77,17 @@ impl Scheduler {
 
     /// Only a more important pod, or a gang that has started, may take the room from the holder.
     fn is_outranked(&self, member: &Pod) -> bool {
-        self.queue.outranking(&member.key).is_some_and(|rival| {
-            rival.priority > member.priority || self.incomplete_gang(rival).is_some()
-        })
+        self.queue
+            .outranking(&member.key)
+            .is_some_and(|rival| outranks(rival, member) || self.incomplete_gang(rival).is_some())
     }
 
     /// Gives the gang the hold if it is due and first in line. Returns the room to keep for it.
-    pub(super) fn try_hold(
-        &mut self,
-        gang: &Gang,
-        priority: i32,
-        profile: usize,
-        now: Duration,
-    ) -> Option<Plan> {
+    pub(super) fn try_hold(&mut self, gang: &Gang, profile: usize, now: Duration) -> Option<Plan> {
         let hold_after = self
+            .simulator
             .gang_of(&gang.members[0])
-            .map_or(Duration::ZERO, |(_, args)| args.hold_after);
+            .map_or(Duration::ZERO, |(_, settings)| settings.value.hold_after);
         let waiting = self.gangs.waiting.entry(gang.key.clone()).or_default();
         let due = *waiting.failing_since.get_or_insert(now) + hold_after;
         if now < due && !gang.has_started && !waiting.is_overdue {
@@ -106,42 +95,33 @@ impl Scheduler {
             return None;
         }
 
-        let rank = Rank {
-            has_started: Reverse(gang.has_started),
-            priority: Reverse(priority),
-            since: gang
-                .members
-                .iter()
-                .map(|member| member.since)
-                .min()
-                .unwrap_or(0),
-        };
+        let ticket = HoldTicket::new(&gang.members, gang.has_started)?;
         let rival = self
             .gangs
             .holder
             .as_ref()
             .filter(|holder| holder.key != gang.key);
         let displaced = match rival {
-            Some(rival) if rival.rank <= rank => return None,
+            Some(rival) if rival.ticket <= ticket => return None,
             Some(rival) => self.withdraw_members(&rival.key.clone()),
             None => Vec::new(),
         };
 
-        let Ok(plan) = self.planner(profile).plan(gang, Means::Waiting) else {
+        let Ok(plan) = self.simulator.planner(profile).plan(gang, Means::Waiting) else {
             // Waiting would not help this gang, so the rival keeps its room.
             for (member, node) in displaced {
-                self.cluster.nominate(&member, Some(node));
+                self.simulator.cluster.nominate(&member, Some(node));
             }
             self.end_hold(&gang.key);
             return None;
         };
 
         for (member, node) in &displaced {
-            self.vacated(member, self.cluster.nodes.id(node));
+            self.vacated(member, self.simulator.cluster.nodes.id(node));
         }
         self.gangs.holder = Some(Holder {
             key: gang.key.clone(),
-            rank,
+            ticket,
         });
         Some(plan)
     }
@@ -151,7 +131,7 @@ impl Scheduler {
         let members: Vec<Arc<Pod>> = self.members(key).cloned().collect();
         members
             .iter()
-            .filter_map(|member| self.cluster.withdraw(&member.key))
+            .filter_map(|member| self.simulator.cluster.withdraw(&member.key))
             .collect()
     }
 

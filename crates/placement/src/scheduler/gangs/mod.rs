@@ -13,8 +13,6 @@ use crate::{
     gang::{Gang, Progress},
     model::{Key, pod::Pod, split_key},
     plugin::Event,
-    plugins::coscheduling::Coscheduling,
-    profile::Enabled,
 };
 
 #[derive(Default)]
@@ -147,18 +145,10 @@ impl Gangs {
 }
 
 impl Scheduler {
-    /// The pod's PodGroup, if its profile places gangs.
-    pub(crate) fn gang_of(&self, pod: &Pod) -> Option<(Key, &Coscheduling)> {
-        let key = pod.group()?;
-        let profile = self.config.profile(pod.scheduler()).unwrap_or(0);
-        let plugin = Enabled::find(&self.config.profiles[profile].filters)?;
-        Some((key, plugin))
-    }
-
     /// The pod's gang, without members, if its waiting pods must be placed together.
     pub(super) fn incomplete_gang(&self, pod: &Pod) -> Option<Gang> {
-        let (key, _) = self.gang_of(pod)?;
-        Progress::of(pod, &self.cluster)?.into_gang(self.gangs.unplaced(&key))
+        let (key, _) = self.simulator.gang_of(pod)?;
+        Progress::of(pod, &self.simulator.cluster)?.into_gang(self.gangs.unplaced(&key))
     }
 
     /// How many more pods must be created before the pod's gang can be placed.
@@ -170,7 +160,7 @@ impl Scheduler {
     }
 
     /// The gang's members that can be placed now.
-    pub(crate) fn members(&self, key: &str) -> impl Iterator<Item = &Arc<Pod>> {
+    pub(super) fn members(&self, key: &str) -> impl Iterator<Item = &Arc<Pod>> {
         self.gangs
             .pods_of(key)
             .filter(|member| !self.reservations.contains_key(*member))
@@ -179,7 +169,7 @@ impl Scheduler {
     }
 
     pub(super) fn join_gang(&mut self, pod: &Pod) {
-        let Some((key, _)) = self.gang_of(pod) else {
+        let Some((key, _)) = self.simulator.gang_of(pod) else {
             return;
         };
         let had_hold = self
@@ -213,7 +203,7 @@ impl Scheduler {
         }
 
         // The room that the others wait for may no longer be of use, or they may need less now.
-        let was_nominated = self.cluster.nomination(&pod.key).is_some();
+        let was_nominated = self.simulator.cluster.nomination(&pod.key).is_some();
         if was_nominated || !self.reservations.contains_key(&pod.key) {
             self.wake_gang(&key);
         }
@@ -238,7 +228,7 @@ impl Scheduler {
             let Some(member) = self.members(&key).next() else {
                 continue;
             };
-            let is_finishing = Progress::of(member, &self.cluster)
+            let is_finishing = Progress::of(member, &self.simulator.cluster)
                 .is_some_and(|progress| progress.is_finishing(self.gangs.unplaced(&key)));
 
             if let Some(gang) = self.gangs.waiting.get_mut(&key)

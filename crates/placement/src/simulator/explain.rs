@@ -1,17 +1,20 @@
 //! Every plugin's answer for every node, with nothing reserved.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::Serialize;
+use serde_json::Value;
 use windlass_api::decode::FieldError;
 
+use super::{NewPod, Simulator};
 use crate::{
-    Key, Pod, Scheduler,
     cluster::{Cluster, NodeId},
     cycle::{Cycle, Preemption, ScheduleResult},
-    filters::{Filters, KUBELET_CHECKS, Refusal},
+    filters::{Filters, Refusal},
     gang::{Gang, Means, Plan, Progress},
+    model::{Key, pod::Pod},
     plugin::Scores,
+    precedence::VictimPolicy,
     profile::Profile,
 };
 
@@ -92,16 +95,11 @@ struct Subject<'a> {
 impl Subject<'_> {
     fn rejection(&self, node: NodeId) -> Option<NodeRejection> {
         if let Some(name) = &self.named_node {
-            if **self.cluster.nodes.name(node) != **name {
-                let reason = "node(s) didn't match the requested node name";
-                return Some(NodeRejection::new("NodeName", reason));
-            }
-
-            let tolerations = &self.pod.needs.tolerations;
-            let mut taints = self.cluster.nodes.get(node)?.taints.iter();
-            if taints.any(|taint| taint.effect == "NoExecute" && !taint.is_tolerated(tolerations)) {
-                let reason = "node(s) had untolerated taint(s)";
-                return Some(NodeRejection::new("TaintToleration", reason));
+            let node = self.cluster.nodes.get(node)?;
+            for rule in &self.profile.kubelet_rules {
+                if let Some(reason) = (rule.value)(self.pod, name, node) {
+                    return Some(NodeRejection::new(rule.plugin, reason));
+                }
             }
         } else if let Some(veto) = &self.veto {
             return Some(NodeRejection::new(veto.plugin, &veto.message));
@@ -117,12 +115,15 @@ impl Subject<'_> {
             }
         };
 
-        let (plugin, rejection) = filters
+        let (filter, rejection) = filters
             .objections(node, &[])
-            .map(|(id, rejection)| (self.profile.filters[id].name, rejection))
-            .find(|(plugin, _)| self.named_node.is_none() || KUBELET_CHECKS.contains(plugin))?;
+            .map(|(id, rejection)| (&self.profile.filters[id], rejection))
+            .find(|(filter, _)| self.named_node.is_none() || filter.plugin.is_kubelet_check())?;
         let reasons = rejection.reasons.iter().map(ToString::to_string).collect();
-        Some(NodeRejection { plugin, reasons })
+        Some(NodeRejection {
+            plugin: filter.name,
+            reasons,
+        })
     }
 
     /// Filters and scores every node, in the order of their names.
@@ -218,13 +219,19 @@ impl Subject<'_> {
     }
 }
 
-impl Scheduler {
+impl Simulator {
     /// Where a new pod would go. A pod of that name that is in the cluster counts as another.
-    pub fn explain(&mut self, key: &Key, json: &str) -> Result<Explanation, FieldError> {
-        let (pod, named_node) = self.read_as_new(key, json)?;
+    pub fn explain(&mut self, key: &Key, pod: &Value) -> Result<Explanation, FieldError> {
+        let pod = self.read_as_new(key, pod.into())?;
+        Ok(self.explain_among(pod, Vec::new()))
+    }
+
+    /// `waiting` are the other members of the pod's gang that wait to be placed.
+    pub(crate) fn explain_among(&mut self, new: NewPod, waiting: Vec<Arc<Pod>>) -> Explanation {
+        let NewPod { pod, named_node } = new;
         let named_profile = self.config.profile(pod.scheduler());
         let mut warnings = Vec::new();
-        let veto = self.veto(&pod, named_profile.unwrap_or(0), &mut warnings);
+        let veto = self.veto(&pod, waiting, &mut warnings);
 
         let profile = &self.config.profiles[named_profile.unwrap_or(0)];
         if let Some(name) = &named_node {
@@ -240,6 +247,7 @@ impl Scheduler {
                 ));
             }
             warnings.extend(profile.unsimulated());
+            warnings.extend(self.config.warnings().iter().map(ToString::to_string));
         }
 
         let subject = Subject {
@@ -267,56 +275,63 @@ impl Scheduler {
         if explanation.node.is_none() {
             subject.explain_failure(&mut explanation);
         }
-        Ok(explanation)
+        explanation
     }
 
-    fn veto(&mut self, pod: &Pod, profile: usize, warnings: &mut Vec<String>) -> Option<Veto> {
+    fn veto(
+        &mut self,
+        pod: &Pod,
+        waiting: Vec<Arc<Pod>>,
+        warnings: &mut Vec<String>,
+    ) -> Option<Veto> {
+        let profile = self.profile_of(pod);
         if pod.needs.gated {
             return Some(Veto {
-                plugin: "SchedulingGates",
+                plugin: self.config.profiles[profile].gate_plugin,
                 message: GATED.to_owned(),
                 eviction: None,
             });
         }
 
-        if let Some(approval) = self.approval(pod, profile) {
+        if let Some(approver) = self.approver(pod) {
             warnings.push(format!(
-                "Approval: the pod is bound, or evicts others, only once it is approved; \
+                "{}: the pod is bound, or evicts others, only once it is approved; \
                  its node is kept for {:?}",
-                approval.timeout
+                approver.plugin,
+                approver.value.step().timeout
             ));
-            if let Some(message) = self.approvals.denial(pod) {
+            if let Some(denial) = self.cluster.approvals.denial(pod) {
                 return Some(Veto {
-                    plugin: "Approval",
-                    message,
+                    plugin: approver.plugin,
+                    message: denial.to_string(),
                     eviction: None,
                 });
             }
         }
 
-        let gang = self.gang_around(pod, warnings)?;
-        let message = self.planner(profile).plan(&gang, Means::FreeRoom).err()?;
-        let may_preempt = self.cluster.has_pods_below(pod.priority);
-        let eviction = if may_preempt {
+        let (_, gangs) = self.gang_of(pod)?;
+        let gang = self.gang_around(pod, waiting, gangs.plugin, warnings)?;
+        let error = self.planner(profile).plan(&gang, Means::FreeRoom).err()?;
+        let eviction = if VictimPolicy::for_pod(pod).has_victims(&self.cluster) {
             self.plan_evictions(&gang, profile)
         } else {
             None
         };
         Some(Veto {
-            plugin: "Coscheduling",
-            message,
+            plugin: gangs.plugin,
+            message: error.to_string(),
             eviction,
         })
     }
 
     /// The gang with which the pod must start. Copies of the pod stand for the members it lacks.
-    fn gang_around(&self, pod: &Pod, warnings: &mut Vec<String>) -> Option<Gang> {
-        let (key, _) = self.gang_of(pod)?;
-        let others: Vec<_> = self
-            .members(&key)
-            .filter(|member| member.key != pod.key)
-            .cloned()
-            .collect();
+    fn gang_around(
+        &self,
+        pod: &Pod,
+        others: Vec<Arc<Pod>>,
+        plugin: &str,
+        warnings: &mut Vec<String>,
+    ) -> Option<Gang> {
         let mut gang = Progress::of(pod, &self.cluster)?.into_gang(others.len() + 1)?;
         let unknown = gang
             .needed
@@ -339,7 +354,7 @@ impl Scheduler {
                 "this pod starts only with {} others{assumed}",
                 gang.needed - 1
             );
-            warnings.push(format!("Coscheduling: {}", gang.say(&company)));
+            warnings.push(format!("{plugin}: {}", gang.say(&company)));
         }
 
         Some(gang)

@@ -1,20 +1,9 @@
-//! Finds or provisions a volume, within the node's reach, for each of a pod's claims.
-
-use std::time::Duration;
+//! Matches a pod's claims with the volumes and the free storage that a node can reach.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use serde::Deserialize;
-use windlass_api::{decode::FieldError, version::Behavior};
 
-use super::{
-    Args,
-    curve::{Curve, percent},
-};
 use crate::{
-    cluster::{
-        Cluster, NodeId,
-        storage::{ClaimPlan, Storage},
-    },
+    cluster::storage::Storage,
     model::{
         Key,
         node::{HOSTNAME, Node},
@@ -22,7 +11,8 @@ use crate::{
         split_key,
         storage::{Capacity, Claim, StorageClass, Volume},
     },
-    plugin::{Event, MAX_SCORE, Plugin, Prepared, Reason, Rejection, Scores, predicate},
+    plugin::MAX_SCORE,
+    plugins::curve::percent,
 };
 
 const UNREACHABLE: &str = "node(s) didn't match PersistentVolume's node affinity";
@@ -31,35 +21,33 @@ const NO_SPACE: &str = "node(s) did not have enough free storage";
 const VOLUME_GONE: &str =
     "node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)";
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub(crate) struct VolumeBinding {
-    bind_timeout_seconds: Option<u32>,
-    /// Without a shape, the emptiest storage wins. Giving one switches scoring on in every version.
-    shape: Curve,
+/// What must be written so that one unbound claim gets a volume that a node can reach.
+pub(super) struct ClaimPlan {
+    pub claim: Key,
+    pub claim_uid: String,
+    /// An existing PersistentVolume to bind it to; without one, a volume is provisioned.
+    pub volume: Option<Key>,
+    /// That volume already names the claim, and so must stay its own.
+    pub is_promised: bool,
+    /// The version of the claim or the volume that is to be written.
+    pub resource_version: String,
 }
 
-impl Args for VolumeBinding {
-    fn validate(&self) -> Result<(), FieldError> {
-        self.shape.validate("shape")
-    }
-}
-
-impl VolumeBinding {
-    pub fn timeout(&self) -> Duration {
-        Duration::from_secs(self.bind_timeout_seconds.unwrap_or(600).into())
-    }
-}
-
-pub(super) fn concerns(pod: &Pod, claim: &str) -> bool {
-    pod.footprint.claims.iter().any(|used| *used.key == *claim)
-}
-
-pub(super) fn storage_may_help(pod: &Pod, event: &Event<'_>) -> bool {
-    match event {
-        Event::Claim(key) => concerns(pod, key),
-        event => matches!(event, Event::Storage | Event::Node),
-    }
+/// Why a pod's claims keep it off every node, in kube-scheduler's words.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ClaimError<'a> {
+    #[error("waiting for ephemeral volume controller to create the persistentvolumeclaim {0:?}")]
+    NotCreatedYet(&'a str),
+    #[error("persistentvolumeclaim {0:?} not found")]
+    NotFound(&'a str),
+    #[error("persistentvolumeclaim {claim:?} bound to non-existent persistentvolume {volume:?}")]
+    Lost { claim: &'a str, volume: &'a str },
+    #[error("persistentvolumeclaim {0:?} is being deleted")]
+    BeingDeleted(&'a str),
+    #[error("PVC {claim} was not created for pod {pod} (pod is not owner)")]
+    NotOwned { claim: &'a str, pod: &'a str },
+    #[error("pod has unbound immediate PersistentVolumeClaims")]
+    UnboundImmediate,
 }
 
 /// Things that belong to certain hosts, and things that any host might reach.
@@ -178,13 +166,17 @@ impl<'a> UnboundClaim<'a> {
 }
 
 /// A pod's claims, ready to be tried on nodes.
-pub(crate) struct Claims<'a> {
+pub(super) struct Claims<'a> {
     bound: Vec<Option<&'a Volume>>,
     /// The smallest comes first.
     open: Vec<UnboundClaim<'a>>,
 }
 
-fn usable<'a>(used: &ClaimUse, pod: &Pod, storage: &'a Storage) -> Result<&'a Claim, String> {
+fn usable<'a>(
+    used: &'a ClaimUse,
+    pod: &'a Pod,
+    storage: &'a Storage,
+) -> Result<&'a Claim, ClaimError<'a>> {
     let name = split_key(&used.key).1;
     let is_owned = |claim: &Claim| {
         claim
@@ -194,27 +186,25 @@ fn usable<'a>(used: &ClaimUse, pod: &Pod, storage: &'a Storage) -> Result<&'a Cl
             .any(|owner| owner.controller && *owner.uid == *pod.uid)
     };
     match storage.claims.get(&used.key) {
-        None if used.ephemeral => Err(format!(
-            "waiting for ephemeral volume controller to create the persistentvolumeclaim {name:?}"
-        )),
-        None => Err(format!("persistentvolumeclaim {name:?} not found")),
-        Some(claim) if claim.status.phase == "Lost" => Err(format!(
-            "persistentvolumeclaim {name:?} bound to non-existent persistentvolume {:?}",
-            claim.spec.volume_name
-        )),
+        None if used.ephemeral => Err(ClaimError::NotCreatedYet(name)),
+        None => Err(ClaimError::NotFound(name)),
+        Some(claim) if claim.status.phase == "Lost" => Err(ClaimError::Lost {
+            claim: name,
+            volume: &claim.spec.volume_name,
+        }),
         Some(claim) if claim.metadata.deletion_timestamp.is_some() => {
-            Err(format!("persistentvolumeclaim {name:?} is being deleted"))
+            Err(ClaimError::BeingDeleted(name))
         }
-        Some(claim) if used.ephemeral && !is_owned(claim) => Err(format!(
-            "PVC {} was not created for pod {} (pod is not owner)",
-            used.key, pod.key
-        )),
+        Some(claim) if used.ephemeral && !is_owned(claim) => Err(ClaimError::NotOwned {
+            claim: &used.key,
+            pod: &pod.key,
+        }),
         Some(claim) => Ok(claim),
     }
 }
 
 impl<'a> Claims<'a> {
-    pub fn of(pod: &'a Pod, storage: &'a Storage) -> Result<Self, String> {
+    pub fn of(pod: &'a Pod, storage: &'a Storage) -> Result<Self, ClaimError<'a>> {
         let found = pod
             .footprint
             .claims
@@ -225,7 +215,7 @@ impl<'a> Claims<'a> {
             open: Vec::new(),
         };
 
-        for (key, claim) in found.collect::<Result<Vec<_>, String>>()? {
+        for (key, claim) in found.collect::<Result<Vec<_>, ClaimError<'a>>>()? {
             match storage.classes.get(claim.class()) {
                 _ if claim.is_bound() => claims.bound.push(storage.volume_of(claim)),
                 _ if claims.open.iter().any(|open| open.key == key) => {}
@@ -234,7 +224,7 @@ impl<'a> Claims<'a> {
                         .open
                         .push(UnboundClaim::new(key, claim, class, storage));
                 }
-                _ => return Err("pod has unbound immediate PersistentVolumeClaims".to_owned()),
+                _ => return Err(ClaimError::UnboundImmediate),
             }
         }
 
@@ -242,7 +232,7 @@ impl<'a> Claims<'a> {
         Ok(claims)
     }
 
-    fn check_bound(&self, node: &Node) -> Option<&'static str> {
+    pub fn check_bound(&self, node: &Node) -> Option<&'static str> {
         self.bound.iter().find_map(|volume| match volume {
             None => Some(VOLUME_GONE),
             Some(volume) => (!volume.is_reachable_from(node)).then_some(UNREACHABLE),
@@ -286,7 +276,7 @@ impl<'a> Claims<'a> {
 
     /// For each class, the percentage of the volumes that the claims would take. If all are to be
     /// provisioned, it is that of the free space.
-    fn utilizations(&self, node: &Node, storage: &Storage) -> Vec<i64> {
+    pub fn utilizations(&self, node: &Node, storage: &Storage) -> Vec<i64> {
         let plans = self.plan(node).unwrap_or_default();
         let takes_volumes = plans.iter().any(|plan| plan.volume.is_some());
 
@@ -318,125 +308,4 @@ impl<'a> Claims<'a> {
         };
         by_class.into_values().map(utilization).collect()
     }
-}
-
-/// Whether the planned claims are all bound. An error means that the pod must be placed again.
-pub(crate) fn are_bound(
-    plans: &[ClaimPlan],
-    node: NodeId,
-    cluster: &Cluster,
-) -> Result<bool, String> {
-    let node = cluster.nodes.get(node).ok_or("the node has been deleted")?;
-
-    // Every claim is looked at, so that one's failure does not wait for another to be bound.
-    let mut are_all_bound = true;
-    for plan in plans {
-        are_all_bound &= is_bound(plan, node, &cluster.storage)?;
-    }
-    Ok(are_all_bound)
-}
-
-fn is_bound(plan: &ClaimPlan, node: &Node, storage: &Storage) -> Result<bool, String> {
-    let key = &plan.claim;
-    let claim = match storage.claims.get(key) {
-        Some(claim) if claim.metadata.uid == plan.claim_uid => claim,
-        _ => return Err(format!("the claim {key} has been deleted")),
-    };
-
-    if claim.is_bound()
-        && let Some(volume) = storage.volume_of(claim)
-    {
-        if volume.is_reachable_from(node) {
-            return Ok(true);
-        }
-        let node = &node.name;
-        return Err(format!(
-            "the claim {key} was bound to a volume that {node} cannot reach"
-        ));
-    }
-
-    // A provisioner that gives up takes the selected node off the claim.
-    let was_selected = storage
-        .promises
-        .get(key)
-        .is_some_and(|promise| promise.seen);
-    if was_selected && claim.metadata.annotations.selected_node.as_deref() != Some(&node.name) {
-        return Err(format!(
-            "provisioning failed for PVC {:?}",
-            claim.metadata.name
-        ));
-    }
-
-    if plan
-        .volume
-        .as_ref()
-        .is_some_and(|name| !storage.volumes.contains_key(name))
-    {
-        return Err(format!("the volume for the claim {key} has been deleted"));
-    }
-    Ok(false)
-}
-
-impl Plugin for VolumeBinding {
-    fn filter<'a>(&'a self, pod: &'a Pod, cluster: &'a Cluster) -> Prepared<'a> {
-        if pod.footprint.claims.is_empty() {
-            return Ok(None);
-        }
-
-        let claims = Claims::of(pod, &cluster.storage)?;
-        predicate(move |node, _| {
-            let node = cluster.nodes.get(node)?;
-            let reasons = claims
-                .check_bound(node)
-                .into_iter()
-                .chain(claims.plan(node).err())
-                .map(Reason::Text);
-            let rejection = Rejection {
-                reasons: reasons.collect(),
-                resolvable: false,
-            };
-            (!rejection.reasons.is_empty()).then_some(rejection)
-        })
-    }
-
-    fn score(&self, pod: &Pod, cluster: &Cluster, nodes: &[NodeId]) -> Scores {
-        let is_on = cluster.has(Behavior::StorageCapacityScoring) || !self.shape.is_empty();
-        if !is_on || pod.footprint.claims.is_empty() {
-            return Scores::Skipped;
-        }
-        let Ok(claims) = Claims::of(pod, &cluster.storage) else {
-            return Scores::Skipped;
-        };
-
-        let shaped = |utilization: &i64| {
-            if self.shape.is_empty() {
-                MAX_SCORE - utilization
-            } else {
-                self.shape.at(*utilization)
-            }
-        };
-        let score = |node: &NodeId| {
-            let node = cluster.nodes.get(*node);
-            let utilizations = node
-                .map(|node| claims.utilizations(node, &cluster.storage))
-                .unwrap_or_default();
-            let count = utilizations.len().max(1) as i64;
-            (2 * utilizations.iter().map(shaped).sum::<i64>() + count) / (2 * count)
-        };
-        Scores::Each(nodes.iter().map(score).collect())
-    }
-
-    fn may_help(&self, pod: &Pod, event: &Event<'_>, _: &Cluster) -> bool {
-        storage_may_help(pod, event)
-    }
-}
-
-/// What must be written for the claims of a pod that fits the node.
-pub(crate) fn plan_claims(pod: &Pod, node: NodeId, cluster: &Cluster) -> Vec<ClaimPlan> {
-    let claims = Claims::of(pod, &cluster.storage)
-        .ok()
-        .zip(cluster.nodes.get(node));
-    claims
-        .and_then(|(claims, node)| claims.plan(node).ok())
-        .unwrap_or_default()
 }

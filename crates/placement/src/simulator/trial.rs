@@ -2,135 +2,94 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
 use windlass_api::decode::FieldError;
 
+use super::Simulator;
 use crate::{
-    ClaimPlan, Key, Pod, Scheduler,
-    cluster::NodeId,
-    filters::{Filters, KUBELET_CHECKS},
-    gang::{Gang, Means, Placement, Progress},
+    cluster::{Mark, NodeId, groups::topology_key},
+    filters::Filters,
+    gang::{Gang, GangError, Means, Placement, Progress},
     model::{
-        Name,
-        node::Node,
+        Key, Name,
+        pod::Pod,
         requests::{CPU, MEMORY},
     },
     plugin::WhatIf,
-    plugins::{coscheduling::topology_key, volume_binding::plan_claims},
 };
 
-/// The scheduler is as it was once this is dropped. A pod that names no profile gets the first.
+/// The simulator is as it was once this is dropped. A pod that names no profile gets the first.
 pub struct Trial<'a> {
-    scheduler: &'a mut Scheduler,
-    steps: Vec<Step>,
+    simulator: &'a mut Simulator,
+    start: Mark,
 }
 
-/// A point to which a trial can go back.
-#[derive(Clone, Copy)]
-pub struct Mark(usize);
-
-enum Step {
-    Seated(Key, Vec<ClaimPlan>),
-    Lifted(Arc<Pod>, Name),
-    /// The node was set, and had this value before.
-    NodeSet(Name, Option<Node>),
+/// A pod that a trial has placed, and its node.
+pub struct Seat {
+    pub pod: Key,
+    pub node: Key,
 }
 
-impl Scheduler {
+impl Simulator {
     pub fn trial(&mut self) -> Trial<'_> {
         Trial {
-            scheduler: self,
-            steps: Vec::new(),
+            start: self.cluster.mark(),
+            simulator: self,
         }
-    }
-
-    /// The pod as it would be if it were created now, with no node. Nothing is stored.
-    pub fn draft(&mut self, key: &Key, json: &str) -> Result<Arc<Pod>, FieldError> {
-        let (pod, _) = self.read_as_new(key, json)?;
-        Ok(Arc::new(pod))
     }
 }
 
 impl Drop for Trial<'_> {
     fn drop(&mut self) {
-        self.rewind(Mark(0));
+        self.rewind(self.start);
     }
 }
 
 impl Trial<'_> {
     pub fn mark(&self) -> Mark {
-        Mark(self.steps.len())
+        self.simulator.cluster.mark()
     }
 
-    pub fn rewind(&mut self, Mark(length): Mark) {
-        let cluster = &mut self.scheduler.cluster;
-        for step in self.steps.drain(length..).rev() {
-            match step {
-                Step::Seated(key, claims) => {
-                    cluster.remove(&key);
-                    cluster.release(&claims);
-                }
-                Step::Lifted(pod, node) => {
-                    cluster.place(pod, &node);
-                }
-                Step::NodeSet(name, node) => {
-                    cluster.set_node(&name, node);
-                }
-            }
-        }
+    pub fn rewind(&mut self, mark: Mark) {
+        self.simulator.cluster.rewind(mark);
     }
 
-    /// Adds a node that is yet to come, or without `json` takes one away. Its pods stay until they
-    /// are lifted.
-    pub fn set_node(&mut self, name: &str, json: Option<&str>) -> Result<(), FieldError> {
-        let node = self.scheduler.read_node(json)?.map(|node| Node {
-            is_planned: true,
-            ..node
-        });
-        let cluster = &mut self.scheduler.cluster;
-        let before = cluster.nodes.named(name).cloned();
-        self.steps.push(Step::NodeSet(name.into(), before));
-        cluster.set_node(name, node);
+    /// Adds a node that is yet to come.
+    pub fn add_node(&mut self, name: &str, node: &Value) -> Result<(), FieldError> {
+        let mut node = self.simulator.read_node(node.into())?;
+        node.is_planned = true;
+        self.simulator.cluster.assume_node(name, Some(node));
         Ok(())
+    }
+
+    /// Takes a node away. Its pods stay until they are lifted.
+    pub fn remove_node(&mut self, name: &str) {
+        self.simulator.cluster.assume_node(name, None);
     }
 
     /// Takes a pod off its node.
     pub fn lift(&mut self, key: &str) {
-        let cluster = &mut self.scheduler.cluster;
-        let Some((_, id)) = cluster.placed(key) else {
-            return;
-        };
-
-        let node = cluster.nodes.name(*id).clone();
-        if let Some((pod, _)) = cluster.remove(key) {
-            self.steps.push(Step::Lifted(pod, node));
-        }
+        self.simulator.cluster.assume_gone(key);
     }
 
-    fn profile(&self, pod: &Pod) -> usize {
-        self.scheduler.config.profile(pod.scheduler()).unwrap_or(0)
-    }
-
+    /// Returns the node's name.
     fn put(&mut self, pod: &Arc<Pod>, node: NodeId) -> Key {
-        let name = self.scheduler.cluster.nodes.name(node).clone();
+        let name = self.simulator.cluster.nodes.name(node).clone();
         self.lift(&pod.key);
 
-        let cluster = &mut self.scheduler.cluster;
-        let claims = plan_claims(pod, node, cluster);
-        cluster.promise(&claims, &name);
-        cluster.place(Arc::clone(pod), &name);
-        self.steps.push(Step::Seated(pod.key.clone(), claims));
+        let profile = &self.simulator.config.profiles[self.simulator.profile_of(pod)];
+        profile.assume(pod, node, &mut self.simulator.cluster);
         name
     }
 
     /// Places a pod where the scheduler would, without preemption.
     pub fn seat(&mut self, pod: &Arc<Pod>) -> Option<Key> {
-        let profile = self.profile(pod);
-        let Scheduler {
+        let profile = self.simulator.profile_of(pod);
+        let Simulator {
             config,
             cluster,
             cycle,
-            ..
-        } = &mut *self.scheduler;
+        } = &mut *self.simulator;
         let profile = &config.profiles[profile];
         let node = cycle.best(
             profile,
@@ -142,11 +101,11 @@ impl Trial<'_> {
 
     /// Places a pod on this node, if it fits there.
     pub fn seat_on(&mut self, pod: &Arc<Pod>, node: &str) -> Option<Key> {
-        let Scheduler {
+        let Simulator {
             config, cluster, ..
-        } = &*self.scheduler;
+        } = &*self.simulator;
         let node = cluster.nodes.present_id(node)?;
-        let profile = &config.profiles[self.profile(pod)];
+        let profile = &config.profiles[self.simulator.profile_of(pod)];
 
         if Filters::prepare(profile, pod, cluster)
             .ok()?
@@ -164,13 +123,12 @@ impl Trial<'_> {
         pod: &Arc<Pod>,
         rank: impl Fn(&Key) -> Option<R>,
     ) -> Option<Key> {
-        let profile = self.profile(pod);
-        let Scheduler {
+        let profile = self.simulator.profile_of(pod);
+        let Simulator {
             config,
             cluster,
             cycle,
-            ..
-        } = &mut *self.scheduler;
+        } = &mut *self.simulator;
         let profile = &config.profiles[profile];
         let filters = Filters::prepare(profile, pod, cluster).ok()?;
         let feasible = cycle.feasible(profile, &filters, None);
@@ -185,13 +143,13 @@ impl Trial<'_> {
 
     /// Places a pod that names its node, if the kubelet would take it. No scheduler sees the pod.
     pub fn pin(&mut self, pod: &Arc<Pod>, node: &str) -> Option<Key> {
-        let Scheduler {
+        let Simulator {
             config, cluster, ..
-        } = &*self.scheduler;
+        } = &*self.simulator;
         let node = cluster.nodes.present_id(node)?;
 
-        for check in &config.profiles[self.profile(pod)].filters {
-            if KUBELET_CHECKS.contains(&check.name)
+        for check in &config.profiles[self.simulator.profile_of(pod)].filters {
+            if check.plugin.is_kubelet_check()
                 && let Some(filter) = check.plugin.filter(pod, cluster).ok()?
                 && filter.check(node, WhatIf::default()).is_some()
             {
@@ -203,14 +161,14 @@ impl Trial<'_> {
 
     /// How many more members the pod's gang needs before it may start, or `None` if it goes alone.
     pub fn gang_needs(&self, pod: &Pod) -> Option<usize> {
-        self.scheduler.gang_of(pod)?;
-        let gang = Progress::of(pod, &self.scheduler.cluster)?.into_gang(1)?;
+        self.simulator.gang_of(pod)?;
+        let gang = Progress::of(pod, &self.simulator.cluster)?.into_gang(1)?;
         Some(gang.needed)
     }
 
     fn gang(&self, members: &[Arc<Pod>]) -> Option<Gang> {
         let mut gang =
-            Progress::of(members.first()?, &self.scheduler.cluster)?.into_gang(members.len())?;
+            Progress::of(members.first()?, &self.simulator.cluster)?.into_gang(members.len())?;
         gang.members = members.to_vec();
         Some(gang)
     }
@@ -220,36 +178,42 @@ impl Trial<'_> {
         let Some(gang) = self.gang(members) else {
             return Vec::new();
         };
-        let plan = self
-            .scheduler
-            .plan_evictions(&gang, self.profile(&members[0]))
-            .unwrap_or_default();
-        plan.victim_keys()
+        let profile = self.simulator.profile_of(&members[0]);
+        let plan = self.simulator.plan_evictions(&gang, profile);
+        plan.unwrap_or_default().victim_keys()
     }
 
     /// Places as many of a gang's waiting members as fit, if that is enough for it to start. The
     /// error says what is missing.
-    pub fn seat_gang(&mut self, members: &[Arc<Pod>]) -> Result<Vec<(Key, Key)>, String> {
+    pub fn seat_gang(&mut self, members: &[Arc<Pod>]) -> Result<Vec<Seat>, GangError> {
         let Some(gang) = self.gang(members) else {
-            let seat = |pod: &Arc<Pod>| Some((pod.key.clone(), self.seat(pod)?));
+            let seat = |pod: &Arc<Pod>| {
+                Some(Seat {
+                    pod: pod.key.clone(),
+                    node: self.seat(pod)?,
+                })
+            };
             return Ok(members.iter().filter_map(seat).collect());
         };
 
-        let profile = self.profile(&members[0]);
+        let profile = self.simulator.profile_of(&members[0]);
         let plan = self
-            .scheduler
+            .simulator
             .planner(profile)
             .plan(&gang, Means::FreeRoom)?;
         let put = |Placement { pod, node }: &Placement| {
-            let node = self.scheduler.cluster.nodes.id(node)?;
-            Some((pod.key.clone(), self.put(pod, node)))
+            let node = self.simulator.cluster.nodes.id(node)?;
+            Some(Seat {
+                pod: pod.key.clone(),
+                node: self.put(pod, node),
+            })
         };
         Ok(plan.placements.iter().filter_map(put).collect())
     }
 
     /// The requested share of a node's CPU, of its memory, and of each kind of device.
     pub fn shares(&self, node: &str) -> Vec<f64> {
-        let cluster = &self.scheduler.cluster;
+        let cluster = &self.simulator.cluster;
         let Some((id, node)) = cluster
             .nodes
             .id(node)
@@ -268,11 +232,15 @@ impl Trial<'_> {
 
     /// Why a pod does not fit a node, in the scheduler's words.
     pub fn misfit(&self, pod: &Pod, node: &str) -> Option<String> {
-        let Scheduler {
+        let Simulator {
             config, cluster, ..
-        } = &*self.scheduler;
+        } = &*self.simulator;
         let node = cluster.nodes.id(node)?;
-        match Filters::prepare(&config.profiles[self.profile(pod)], pod, cluster) {
+        match Filters::prepare(
+            &config.profiles[self.simulator.profile_of(pod)],
+            pod,
+            cluster,
+        ) {
             Ok(filters) => {
                 let (_, rejection) = filters.check(node, &[])?;
                 Some(Vec::from_iter(rejection.reasons.iter().map(ToString::to_string)).join(", "))
@@ -283,7 +251,7 @@ impl Trial<'_> {
 
     /// The node label of which all members of the pod's gang must have one value.
     pub fn required_topology(&self, pod: &Pod) -> Option<String> {
-        let group = self.scheduler.cluster.groups.get(&pod.group()?)?;
+        let group = self.simulator.cluster.groups.get(&pod.group()?)?;
         topology_key(group, pod, |topology| &topology.required).map(str::to_owned)
     }
 }
