@@ -32,7 +32,7 @@ impl<'a> Activation<'a> {
             globals,
             variables,
             locals: SmallVec::new(),
-            meter: Meter { remaining: 0 },
+            meter: Meter::new(0),
             spent: 0,
         }
     }

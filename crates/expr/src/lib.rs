@@ -16,6 +16,7 @@ mod library;
 mod meter;
 mod operators;
 pub mod pattern;
+mod pattern_cache;
 mod program;
 mod reach;
 mod time;

@@ -1,5 +1,7 @@
 //! The cost budget, and the errors of evaluation.
 
+use crate::pattern_cache::PatternCache;
+
 /// The most that one expression may cost. Each step costs 1, and so does each item or every ten
 /// bytes that the step touches.
 pub const EXPRESSION_BUDGET: u64 = 1_000_000;
@@ -31,9 +33,18 @@ pub(crate) fn no_overload<T>() -> Result<T> {
 
 pub(crate) struct Meter {
     pub(crate) remaining: u64,
+    /// The computed patterns that this meter has been charged for compiling.
+    pub(crate) paid_patterns: PatternCache,
 }
 
 impl Meter {
+    pub(crate) fn new(budget: u64) -> Self {
+        Self {
+            remaining: budget,
+            paid_patterns: PatternCache::default(),
+        }
+    }
+
     #[inline]
     pub(crate) fn charge(&mut self, cost: usize) -> Result<()> {
         let Some(remaining) = self.remaining.checked_sub(cost as u64) else {

@@ -190,9 +190,7 @@ pub(crate) fn sort_by_keys<'a>(meter: &mut Meter, mut keyed: Vec<Keyed<'a>>) -> 
     }
 
     // The comparisons were charged above, because the sort cannot stop halfway.
-    let mut unlimited = Meter {
-        remaining: u64::MAX,
-    };
+    let mut unlimited = Meter::new(u64::MAX);
     keyed.sort_by(|a, b| compare(&mut unlimited, &a.key, &b.key).unwrap_or(Ordering::Equal));
     Ok(keyed.into_iter().map(|keyed| keyed.item).collect())
 }

@@ -1,6 +1,6 @@
 //! `matches`, `find` and `findAll`.
 
-use std::{cell::RefCell, collections::HashMap};
+use std::{cell::RefCell, sync::Arc};
 
 use regex::Regex;
 
@@ -8,11 +8,9 @@ use super::{Declaration, global, method, scan, strings::limit};
 use crate::{
     meter::{Meter, Result, failure},
     pattern,
+    pattern_cache::{CompiledPattern, PatternCache},
     value::Val,
 };
-
-/// Patterns that come from `params` or an object are kept, up to this many for each thread.
-const CACHED_PATTERNS: usize = 32;
 
 /// A limit on a pattern's compiled size, and what it costs to try within it.
 struct Tier {
@@ -48,43 +46,62 @@ pub(super) const FUNCTIONS: &[Declaration] = &[
     }),
 ];
 
-type Cache = HashMap<String, Regex>;
-
 thread_local! {
-    static CACHE: RefCell<Cache> = RefCell::default();
+    /// This saves time from one activation to the next, and never changes what one is charged.
+    static THREAD_CACHE: RefCell<PatternCache> = RefCell::default();
 }
 
-fn compile_into(cache: &mut Cache, meter: &mut Meter, source: &str) -> Result<()> {
+/// Returns a pattern that comes from `params` or an object. An activation pays for compiling it at
+/// its first use, even if the thread has it compiled, so no verdict depends on earlier requests.
+fn computed_pattern(meter: &mut Meter, source: &str) -> Result<Arc<CompiledPattern>> {
+    if let Some(pattern) = meter.paid_patterns.get(source) {
+        return Ok(pattern);
+    }
     meter.charge(source.len())?;
 
-    let regex = match compile_by_tier(meter, source)? {
-        Some(regex) => regex,
+    let pattern = match THREAD_CACHE.with_borrow_mut(|cache| cache.get(source)) {
+        Some(pattern) => {
+            meter.charge(pattern.cost)?;
+            pattern
+        }
         None => {
-            meter.charge(HUGE_COMPILE_COST)?;
-            // To bound memory, the cache holds only one pattern of this size.
-            cache.clear();
-            pattern::compile(source).map_err(failure)?
+            let pattern = Arc::new(compile(meter, source)?);
+            THREAD_CACHE.with_borrow_mut(|cache| cache.insert(source, &pattern));
+            pattern
         }
     };
 
-    if cache.len() == CACHED_PATTERNS {
-        cache.clear();
-    }
-    cache.insert(source.to_owned(), regex);
-    Ok(())
+    meter.paid_patterns.insert(source, &pattern);
+    Ok(pattern)
 }
 
-/// Returns `None` if the pattern is larger than every tier.
-fn compile_by_tier(meter: &mut Meter, source: &str) -> Result<Option<Regex>> {
+/// Tries ever larger limits on the size, and charges for each try before it is made.
+fn compile(meter: &mut Meter, source: &str) -> Result<CompiledPattern> {
+    let mut cost = 0;
+
     for tier in TIERS {
         meter.charge(tier.cost)?;
+        cost += tier.cost;
+
         match pattern::build(source, tier.bytes) {
-            Ok(regex) => return Ok(Some(regex)),
+            Ok(regex) => {
+                return Ok(CompiledPattern {
+                    regex,
+                    cost,
+                    is_huge: false,
+                });
+            }
             Err(regex::Error::CompiledTooBig(_)) => {}
             Err(error) => return Err(failure(pattern::describe(source, &error))),
         }
     }
-    Ok(None)
+
+    meter.charge(HUGE_COMPILE_COST)?;
+    Ok(CompiledPattern {
+        regex: pattern::compile(source).map_err(failure)?,
+        cost: cost + HUGE_COMPILE_COST,
+        is_huge: true,
+    })
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -135,12 +152,34 @@ impl Search {
     /// Runs a search whose pattern is not a literal, and so was not compiled with the expression.
     fn run_computed<'a>(self, meter: &mut Meter, args: &[Val<'a>]) -> Result<Val<'a>> {
         let source = scan(meter, &args[1])?;
+        let pattern = computed_pattern(meter, source)?;
+        self.run(meter, &pattern.regex, &args[0], args.get(2))
+    }
+}
 
-        CACHE.with_borrow_mut(|cache| {
-            if !cache.contains_key(source) {
-                compile_into(cache, meter, source)?;
-            }
-            self.run(meter, &cache[source], &args[0], args.get(2))
-        })
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::meter::EXPRESSION_BUDGET;
+
+    /// What a new activation is charged for using a pattern so many times.
+    fn cost_of(source: &str, uses: usize) -> u64 {
+        let mut meter = Meter::new(EXPRESSION_BUDGET);
+        for _ in 0..uses {
+            computed_pattern(&mut meter, source).unwrap();
+        }
+        EXPRESSION_BUDGET - meter.remaining
+    }
+
+    #[test]
+    fn an_activation_pays_once_for_a_pattern_whether_or_not_the_thread_has_it() {
+        for (source, compile_cost) in [("a+", 1000), (r"\pL{3}", 51_000), (r"\pL{40}", 651_000)] {
+            let expected = compile_cost + source.len() as u64;
+
+            assert_eq!(cost_of(source, 1), expected, "{source}");
+            assert!(THREAD_CACHE.with_borrow_mut(|cache| cache.get(source).is_some()));
+            assert_eq!(cost_of(source, 1), expected, "{source}");
+            assert_eq!(cost_of(source, 100), expected, "{source}");
+        }
     }
 }
