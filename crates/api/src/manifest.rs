@@ -5,6 +5,7 @@ use std::{
     io::{self, Read},
     num::NonZero,
     ops::Range,
+    panic::resume_unwind,
     path::Path,
     sync::Arc,
     thread,
@@ -41,7 +42,7 @@ pub enum Error {
     #[error("line {0}: not UTF-8 or UTF-16 text; save the file as UTF-8")]
     Encoding(usize),
     #[error("not valid YAML or JSON: {0}")]
-    Syntax(String),
+    Syntax(yaml::Error),
     #[error("line {line}: {field} is not set; every document needs apiVersion and kind")]
     Untyped { line: u64, field: &'static str },
 }
@@ -107,8 +108,10 @@ fn decode(input: impl Read) -> Result<String, Error> {
     })
 }
 
-/// Parses a stream of JSON objects. Anything else, flow-style YAML included, gives `None` and is
-/// left to the YAML parser.
+/// Parses a stream of JSON objects, and returns `None` for any other text.
+///
+/// Only parsing tells JSON from YAML that begins like it, and kubectl reads both: JSON with a
+/// comment, with a trailing comma or with `---` between its objects is YAML.
 fn parse_json(text: &str) -> Option<Vec<ParsedDocument>> {
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Value>();
     let mut documents = Vec::new();
@@ -134,42 +137,25 @@ fn parse_json(text: &str) -> Option<Vec<ParsedDocument>> {
 }
 
 fn parse_yaml(text: &str) -> Result<Vec<ParsedDocument>, Error> {
-    if text.len() > SMALL_BYTES
-        && let Some(documents) = parse_in_parallel(text)
-    {
-        return Ok(documents);
-    }
-
-    // A text with a faulty part also comes here, since only the whole text gives an error its line.
-    yaml::documents(text).map_err(Error::Syntax)
-}
-
-/// Returns `None` if the text cannot be cut into parts, or if any part fails.
-fn parse_in_parallel(text: &str) -> Option<Vec<ParsedDocument>> {
-    let boundaries = part_boundaries(text);
-    let parts = boundaries.windows(2);
-    if parts.len() < 2 {
-        return None;
+    // A directive, such as `%TAG`, must not be cut off from the document that follows it.
+    if text.len() <= SMALL_BYTES || text.contains("\n%") {
+        return parse_part(text, 0..text.len());
     }
 
     thread::scope(|scope| {
         let mut threads = Vec::new();
-        for bounds in parts {
+        for bounds in part_boundaries(text).windows(2) {
             let part = bounds[0]..bounds[1];
             let builder = thread::Builder::new().stack_size(8 << 20);
-            threads.push(
-                builder
-                    .spawn_scoped(scope, || parse_part(text, part))
-                    .ok()?,
-            );
+            threads.push(builder.spawn_scoped(scope, || parse_part(text, part))?);
         }
 
         let mut documents = Vec::new();
         for thread in threads {
-            let parsed = thread.join().ok()?;
+            let parsed = thread.join().unwrap_or_else(|panic| resume_unwind(panic));
             documents.extend(parsed?);
         }
-        Some(documents)
+        Ok(documents)
     })
 }
 
@@ -190,15 +176,17 @@ fn part_boundaries(text: &str) -> Vec<usize> {
     boundaries
 }
 
-/// Parses one part of a text, and counts its documents' lines from the start of the whole text.
-fn parse_part(text: &str, part: Range<usize>) -> Option<Vec<ParsedDocument>> {
-    let lines_before = count_newlines(&text[..part.start]);
+/// Parses one part of a text. The lines of documents and errors count from the start of the text.
+fn parse_part(text: &str, part: Range<usize>) -> Result<Vec<ParsedDocument>, Error> {
+    let earlier = &text[..part.start];
+    let mut documents =
+        yaml::documents(&text[part]).map_err(|error| Error::Syntax(error.after(earlier)))?;
 
-    let mut documents = yaml::documents(&text[part]).ok()?;
+    let earlier_lines = count_newlines(earlier);
     for document in &mut documents {
-        document.line += lines_before;
+        document.line += earlier_lines;
     }
-    Some(documents)
+    Ok(documents)
 }
 
 fn count_newlines(text: &str) -> u64 {
@@ -309,6 +297,35 @@ mod tests {
 
         let error = read((text + "a: ]").as_bytes()).unwrap_err();
         assert!(error.to_string().contains("line 40005"));
+    }
+
+    #[test]
+    fn an_error_in_a_later_part_has_its_position_in_the_whole_text() {
+        let earlier = "{apiVersion: v1, kind: Café}\n---\n".repeat(10_000);
+        assert!(earlier.len() > SMALL_BYTES);
+
+        for fault in ["a: ]", "a: .inf"] {
+            let text = format!("{earlier}{fault}");
+            let expected = Error::Syntax(yaml::documents(&text).err().unwrap());
+            assert_eq!(
+                read(text.as_bytes()).unwrap_err().to_string(),
+                expected.to_string()
+            );
+        }
+    }
+
+    #[test]
+    fn yaml_that_begins_like_json_is_read() {
+        let object = json!({"apiVersion": "v1", "kind": "A"});
+
+        for text in [
+            format!("{object}\n{object}"),
+            format!("{object}\n---\n{object}"),
+            format!("{object} # a comment\n---\napiVersion: v1\nkind: A"),
+            format!("{object}\n---\n{object}").replace('}', ",}"),
+        ] {
+            assert_eq!(objects(&text), [object.clone(), object.clone()], "{text}");
+        }
     }
 
     #[test]

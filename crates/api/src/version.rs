@@ -106,17 +106,21 @@ impl fmt::Display for KubeVersion {
     }
 }
 
-impl FromStr for KubeVersion {
-    type Err = String;
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "{0:?} is no supported version; give {oldest} or later, such as {newest}",
+    oldest = KubeVersion::OLDEST,
+    newest = KubeVersion::NEWEST
+)]
+pub struct UnsupportedVersion(String);
 
-    fn from_str(text: &str) -> Result<Self, String> {
+impl FromStr for KubeVersion {
+    type Err = UnsupportedVersion;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         match parse_minor(text).map(Self) {
             Some(version) if version >= Self::OLDEST => Ok(version),
-            _ => Err(format!(
-                "{text:?} is no supported version; give {} or later, such as {}",
-                Self::OLDEST,
-                Self::NEWEST
-            )),
+            _ => Err(UnsupportedVersion(text.to_owned())),
         }
     }
 }

@@ -7,7 +7,7 @@ mod scalar;
 use std::collections::HashMap;
 
 use serde_json::{Map, Value};
-use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput};
+use serde_saphyr::granit_parser::{Event, Marker, Parser, ScalarStyle, ScanError, StrInput};
 
 /// The deepest nesting of maps and lists.
 const MAX_DEPTH: usize = 100;
@@ -15,6 +15,55 @@ const MAX_DEPTH: usize = 100;
 const MAX_COPIED_BYTES: usize = 64 << 20;
 /// About what a value takes in memory, without its text.
 const NODE_BYTES: usize = 64;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Syntax(ScanError),
+    /// The text is YAML, but it cannot become JSON within the limits.
+    #[error("line {line}: {problem}")]
+    Refused { line: u64, problem: Problem },
+}
+
+impl Error {
+    /// Moves the error's position, for a text that follows the whole lines of `earlier` in a file.
+    pub(crate) fn after(self, earlier: &str) -> Self {
+        let earlier_lines = earlier.matches('\n').count();
+
+        match self {
+            Self::Syntax(error) => {
+                let marker = Marker::new(
+                    error.marker().index() + earlier.chars().count(),
+                    error.marker().line() + earlier_lines,
+                    error.marker().col(),
+                );
+                Self::Syntax(ScanError::new(marker, error.info()))
+            }
+            Self::Refused { line, problem } => Self::Refused {
+                line: line + earlier_lines as u64,
+                problem,
+            },
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Problem {
+    #[error(transparent)]
+    Scalar(scalar::Error),
+    #[error("anchors and aliases repeat too much; use fewer")]
+    TooManyCopies,
+    #[error("nested more than {MAX_DEPTH} deep")]
+    TooDeep,
+    #[error("an alias names no anchor that ends before it, in this document")]
+    UnknownAnchor,
+    #[error("a key is empty, null, a list or a map; put it in quotes")]
+    BadKey,
+    #[error("a key has no value")]
+    MissingValue,
+    #[error("<< needs a map, or a list of maps")]
+    BadMerge,
+}
 
 /// One document of a text, and the line on which it begins.
 pub struct ParsedDocument {
@@ -56,7 +105,7 @@ struct Reader<'a> {
     copy_budget: usize,
 }
 
-pub fn documents(text: &str) -> Result<Vec<ParsedDocument>, String> {
+pub fn documents(text: &str) -> Result<Vec<ParsedDocument>, Error> {
     let mut reader = Reader {
         parser: Parser::new_from_str(text),
         line: 1,
@@ -76,9 +125,9 @@ pub fn documents(text: &str) -> Result<Vec<ParsedDocument>, String> {
 
 impl<'a> Reader<'a> {
     /// The next event that begins a value; `None` at the end of a list, a map or the text.
-    fn next(&mut self) -> Result<Option<Event<'a>>, String> {
+    fn next(&mut self) -> Result<Option<Event<'a>>, Error> {
         for outcome in &mut self.parser {
-            let (event, span) = outcome.map_err(|error| error.to_string())?;
+            let (event, span) = outcome.map_err(Error::Syntax)?;
             self.line = span.start.line() as u64;
             match event {
                 Event::SequenceEnd { .. } | Event::MappingEnd { .. } => break,
@@ -94,27 +143,30 @@ impl<'a> Reader<'a> {
         Ok(None)
     }
 
-    fn error(&self, problem: &str) -> String {
-        format!("line {}: {problem}", self.line)
+    fn error(&self, problem: Problem) -> Error {
+        Error::Refused {
+            line: self.line,
+            problem,
+        }
     }
 
-    fn charge_for_copy(&mut self, size: Size) -> Result<(), String> {
+    fn charge_for_copy(&mut self, size: Size) -> Result<(), Error> {
         if size.bytes > self.copy_budget {
-            return Err(self.error("anchors and aliases repeat too much; use fewer"));
+            return Err(self.error(Problem::TooManyCopies));
         }
         self.copy_budget -= size.bytes;
         Ok(())
     }
 
-    fn check_depth(&self, depth: usize) -> Result<(), String> {
+    fn check_depth(&self, depth: usize) -> Result<(), Error> {
         if depth > MAX_DEPTH {
-            return Err(self.error(&format!("nested more than {MAX_DEPTH} deep")));
+            return Err(self.error(Problem::TooDeep));
         }
         Ok(())
     }
 
     /// Reads the node that `event` begins, inside `level` lists and maps.
-    fn node(&mut self, event: Event<'a>, level: usize) -> Result<Node, String> {
+    fn node(&mut self, event: Event<'a>, level: usize) -> Result<Node, Error> {
         self.check_depth(level)?;
 
         let anchor = event.anchor_id();
@@ -126,7 +178,7 @@ impl<'a> Reader<'a> {
                 ..
             } => {
                 let value = scalar::read(&text, style, tag.as_deref())
-                    .map_err(|problem| self.error(problem))?;
+                    .map_err(|error| self.error(Problem::Scalar(error)))?;
                 let size = Size {
                     bytes: NODE_BYTES + text.len(),
                     depth: 0,
@@ -147,28 +199,22 @@ impl<'a> Reader<'a> {
         Ok(node)
     }
 
-    fn alias(&mut self, anchor: usize) -> Result<Node, String> {
+    fn alias(&mut self, anchor: usize) -> Result<Node, Error> {
         let Some(node) = self.anchors.get(&anchor).cloned() else {
-            let problem = "an alias names no anchor that ends before it, in this document";
-            return Err(self.error(problem));
+            return Err(self.error(Problem::UnknownAnchor));
         };
         self.charge_for_copy(node.size)?;
         Ok(node)
     }
 
     /// Reads one value, and counts it towards the collection that holds it.
-    fn child(
-        &mut self,
-        event: Event<'a>,
-        level: usize,
-        parent: &mut Size,
-    ) -> Result<Value, String> {
+    fn child(&mut self, event: Event<'a>, level: usize, parent: &mut Size) -> Result<Value, Error> {
         let child = self.node(event, level)?;
         parent.add_child(child.size);
         Ok(child.value)
     }
 
-    fn list(&mut self, level: usize) -> Result<Node, String> {
+    fn list(&mut self, level: usize) -> Result<Node, Error> {
         let mut size = Size::EMPTY_COLLECTION;
         let mut items = Vec::new();
 
@@ -181,7 +227,7 @@ impl<'a> Reader<'a> {
         })
     }
 
-    fn map(&mut self, level: usize) -> Result<Node, String> {
+    fn map(&mut self, level: usize) -> Result<Node, Error> {
         let mut size = Size::EMPTY_COLLECTION;
         let mut fields = Map::new();
 
@@ -190,14 +236,11 @@ impl<'a> Reader<'a> {
             let key = match self.child(key_event, level, &mut size)? {
                 Value::String(key) => key,
                 key @ (Value::Bool(_) | Value::Number(_)) => key.to_string(),
-                _ => {
-                    let problem = "a key is empty, null, a list or a map; put it in quotes";
-                    return Err(self.error(problem));
-                }
+                _ => return Err(self.error(Problem::BadKey)),
             };
 
             let Some(value_event) = self.next()? else {
-                return Err(self.error("a key has no value"));
+                return Err(self.error(Problem::MissingValue));
             };
             let value = self.child(value_event, level, &mut size)?;
 
@@ -214,7 +257,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Applies the value of a `<<` key. It overwrites the fields that were written before it.
-    fn merge(&self, fields: &mut Map<String, Value>, value: Value) -> Result<(), String> {
+    fn merge(&self, fields: &mut Map<String, Value>, value: Value) -> Result<(), Error> {
         let sources = match value {
             Value::Array(sources) => sources,
             source => vec![source],
@@ -223,7 +266,7 @@ impl<'a> Reader<'a> {
         // The first of several maps wins, so it is applied last.
         for source in sources.into_iter().rev() {
             let Value::Object(source) = source else {
-                return Err(self.error("<< needs a map, or a list of maps"));
+                return Err(self.error(Problem::BadMerge));
             };
             fields.extend(source);
         }

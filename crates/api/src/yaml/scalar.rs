@@ -4,7 +4,17 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Number, Value};
 use serde_saphyr::granit_parser::{ScalarStyle, Tag};
 
-pub fn read(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, &'static str> {
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("a value is not what its tag says")]
+    WrongTag,
+    #[error("!!binary needs base64")]
+    NotBase64,
+    #[error("JSON has no infinity and no NaN; put it in quotes")]
+    NotFinite,
+}
+
+pub fn read(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, Error> {
     match tag {
         Some(tag) => tagged(text, tag),
         None if matches!(style, ScalarStyle::Plain { .. }) => plain(text),
@@ -12,7 +22,7 @@ pub fn read(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, 
     }
 }
 
-fn tagged(text: &str, tag: &Tag) -> Result<Value, &'static str> {
+fn tagged(text: &str, tag: &Tag) -> Result<Value, Error> {
     let tag_name = tag.suffix_in_namespace("tag:yaml.org,2002:");
     let fits_tag: fn(&Value) -> bool = match tag_name.as_deref() {
         Some("int" | "float") => Value::is_number,
@@ -24,24 +34,22 @@ fn tagged(text: &str, tag: &Tag) -> Result<Value, &'static str> {
 
     let value = plain(text)?;
     if !fits_tag(&value) {
-        return Err("a value is not what its tag says");
+        return Err(Error::WrongTag);
     }
     Ok(value)
 }
 
-fn binary(text: &str) -> Result<Value, &'static str> {
+fn binary(text: &str) -> Result<Value, Error> {
     let encoded: String = text.split_whitespace().collect();
-    let bytes = STANDARD
-        .decode(encoded)
-        .map_err(|_| "!!binary needs base64")?;
+    let bytes = STANDARD.decode(encoded).map_err(|_| Error::NotBase64)?;
     Ok(String::from_utf8_lossy(&bytes).into())
 }
 
 /// Reads a scalar that has no quotes, and so may be null, a boolean or a number.
-fn plain(text: &str) -> Result<Value, &'static str> {
+fn plain(text: &str) -> Result<Value, Error> {
     let unsigned = text.trim_start_matches(['+', '-']);
     if [".inf", ".Inf", ".INF", ".nan", ".NaN", ".NAN"].contains(&unsigned) {
-        return Err("JSON has no infinity and no NaN; put it in quotes");
+        return Err(Error::NotFinite);
     }
 
     Ok(match text {

@@ -183,8 +183,10 @@ fn read_state(paths: &[PathBuf]) -> anyhow::Result<Vec<Found>> {
 }
 
 fn pinned_version(suite: &Suite) -> Result<Option<KubeVersion>, FieldError> {
-    let version = suite.kube_version.as_deref().map(str::parse).transpose();
-    version.map_err(|advice: String| FieldError::new("kubeVersion", advice))
+    let version = suite.kube_version.as_deref().map(str::parse::<KubeVersion>);
+    version
+        .transpose()
+        .map_err(|error| FieldError::new("kubeVersion", error.to_string()))
 }
 
 /// If the case has several objects, each failure names the one that it is about.
