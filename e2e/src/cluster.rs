@@ -196,7 +196,8 @@ impl Cluster {
 
     /// Installs or upgrades the chart, and waits until its pods are ready.
     pub fn install(&self, values: &Value) {
-        let words = "upgrade --install windlass charts/windlass --namespace windlass-system --create-namespace --wait --values -";
+        let words = "upgrade --install windlass charts/windlass --namespace windlass-system \
+            --create-namespace --wait --values -";
         self.run(
             "helm",
             &Vec::from_iter(words.split(' ')),
@@ -265,10 +266,16 @@ impl Cluster {
 
     /// A namespace in which pods can be created although no controller runs.
     pub fn create_namespace(&self, name: &str, labels: &Value) -> Value {
-        let namespace = self.create(
-            &json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}),
-        );
-        self.create(&json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default", "namespace": name}}));
+        let namespace = self.create(&json!({
+            "apiVersion": "v1",
+            "kind": "Namespace",
+            "metadata": {"name": name, "labels": labels},
+        }));
+        self.create(&json!({
+            "apiVersion": "v1",
+            "kind": "ServiceAccount",
+            "metadata": {"name": "default", "namespace": name},
+        }));
         namespace
     }
 

@@ -29,7 +29,13 @@ fn definition(kind: &str, plural: &str) -> Value {
     let list = json!({"type": "array", "items": open, "x-kubernetes-list-type": "atomic"});
     let spec = json!({"type": "object", "properties": {"parentRefs": list, "rules": list}});
     let schema = json!({"type": "object", "properties": {"spec": spec, "status": open}});
-    let version = json!({"name": "v1", "served": true, "storage": true, "subresources": {"status": {}}, "schema": {"openAPIV3Schema": schema}});
+    let version = json!({
+        "name": "v1",
+        "served": true,
+        "storage": true,
+        "subresources": {"status": {}},
+        "schema": {"openAPIV3Schema": schema},
+    });
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -37,7 +43,12 @@ fn definition(kind: &str, plural: &str) -> Value {
             "name": format!("{plural}.gateway.networking.k8s.io"),
             "annotations": {"api-approved.kubernetes.io": "unapproved, for tests"},
         },
-        "spec": {"group": "gateway.networking.k8s.io", "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]},
+        "spec": {
+            "group": "gateway.networking.k8s.io",
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": [version],
+        },
     })
 }
 
@@ -51,7 +62,13 @@ fn status(route: &Value) -> Value {
         "observedGeneration": route["metadata"]["generation"],
         "lastTransitionTime": route["metadata"]["creationTimestamp"],
     });
-    let report = |parent| json!({"parentRef": parent, "controllerName": "example.com/gateway", "conditions": [accepted]});
+    let report = |parent| {
+        json!({
+            "parentRef": parent,
+            "controllerName": "example.com/gateway",
+            "conditions": [accepted],
+        })
+    };
     json!({"parents": Value::from_iter(route["spec"]["parentRefs"].items().iter().map(report))})
 }
 

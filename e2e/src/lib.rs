@@ -4,7 +4,7 @@
 //! tests/e2e     the chart, on any cluster, through helm and kubectl
 //! tests/oracle  our engines beside stock Kubernetes, on generated input
 //! tests/hpa     the same for Autoscalers
-//! faults        what production does to us: in short in tests/faults and tests/overload, in full in bin/bench
+//! faults        crashes, outages and overload: short runs in tests, and full ones in bin/bench
 //! bin/bench     speed and memory
 //! ```
 #![forbid(unsafe_code)]

@@ -86,7 +86,8 @@ pub fn tethered(program: &str) -> Command {
     command
 }
 
-/// The port is left in TIME_WAIT: for a minute the kernel gives it to nobody else, yet a server may listen on it.
+/// The port is left in TIME_WAIT: for a minute the kernel gives it to nobody else, yet a server may
+/// listen on it.
 pub fn free_port() -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let caller = TcpStream::connect(listener.local_addr().unwrap()).unwrap();

@@ -1,4 +1,5 @@
-//! Stands between one of our programs and a server, and does to requests what networks and busy servers do.
+//! Stands between one of our programs and a server, and does to requests what networks and busy
+//! servers do.
 
 use std::{
     path::PathBuf,
@@ -19,9 +20,9 @@ use tokio::{net::TcpListener, sync::watch, task::AbortHandle};
 
 use crate::cluster::Cluster;
 
-/// The chances, in percent, of each mishap for a request.
+/// The chances, in percent, of each fault for a request.
 #[derive(Clone, Copy, Default)]
-pub struct Weather {
+pub struct FaultRates {
     /// The request never arrives.
     pub dropped: u8,
     /// It takes effect, and its reply never arrives.
@@ -47,7 +48,7 @@ pub struct Write {
 type Hook = Box<dyn FnMut(&Write) + Send>;
 
 struct State {
-    weather: Weather,
+    rates: FaultRates,
     dice: fastrand::Rng,
     requests: usize,
     writes: Vec<Write>,
@@ -57,7 +58,7 @@ struct State {
 }
 
 /// What goes wrong with one request.
-struct Mishaps {
+struct Faults {
     is_dropped: bool,
     is_lost: bool,
     is_slow: bool,
@@ -69,21 +70,22 @@ struct Mishaps {
 }
 
 impl State {
-    /// Counts a request and decides its fate. What a seed gives depends on the order of the draws.
-    fn draw_mishaps(&mut self, path: &str) -> Mishaps {
+    /// Counts a request and decides what goes wrong with it. What a seed gives depends on the order
+    /// of the draws.
+    fn draw_faults(&mut self, path: &str) -> Faults {
         self.requests += 1;
 
-        let weather = self.weather;
+        let rates = self.rates;
         let dice = &mut self.dice;
-        Mishaps {
-            is_dropped: dice.u8(..100) < weather.dropped,
-            is_lost: dice.u8(..100) < weather.lost,
-            is_slow: dice.u8(..100) < weather.slow,
-            is_throttled: dice.u8(..100) < weather.throttled,
-            is_expired: dice.u8(..100) < weather.expired,
+        Faults {
+            is_dropped: dice.u8(..100) < rates.dropped,
+            is_lost: dice.u8(..100) < rates.lost,
+            is_slow: dice.u8(..100) < rates.slow,
+            is_throttled: dice.u8(..100) < rates.throttled,
+            is_expired: dice.u8(..100) < rates.expired,
             delay: Duration::from_millis(dice.u64(..3000)),
             is_refused: path.contains("/admissionpolicies")
-                && dice.u8(..100) < weather.policies_refused,
+                && dice.u8(..100) < rates.policies_refused,
         }
     }
 }
@@ -116,13 +118,16 @@ impl Proxy {
             .path()
             .join(format!("via-{}", address.port()));
         let file = json!({
-            "apiVersion": "v1", "kind": "Config", "current-context": "it",
-            "clusters": [{"name": "it", "cluster": {"server": url}}], "contexts": [{"name": "it", "context": {"cluster": "it"}}],
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "it",
+            "clusters": [{"name": "it", "cluster": {"server": url}}],
+            "contexts": [{"name": "it", "context": {"cluster": "it"}}],
         });
         std::fs::write(&kubeconfig, file.to_string()).unwrap();
 
         let state = State {
-            weather: Weather::default(),
+            rates: FaultRates::default(),
             dice: fastrand::Rng::with_seed(seed),
             requests: 0,
             writes: Vec::new(),
@@ -164,8 +169,8 @@ impl Proxy {
         }
     }
 
-    pub fn set(&self, weather: Weather) {
-        self.state.lock().unwrap().weather = weather;
+    pub fn inject(&self, rates: FaultRates) {
+        self.state.lock().unwrap().rates = rates;
     }
 
     /// Closes every connection, and so every watch.
@@ -207,7 +212,7 @@ async fn forward(
         path: head.uri.path().to_owned(),
     };
 
-    let Mishaps {
+    let Faults {
         is_dropped,
         is_lost,
         is_slow,
@@ -215,7 +220,7 @@ async fn forward(
         is_expired,
         delay,
         is_refused,
-    } = state.lock().unwrap().draw_mishaps(&write.path);
+    } = state.lock().unwrap().draw_faults(&write.path);
     let status = |code: u16, reason: &str| {
         json!({
             "apiVersion": "v1",

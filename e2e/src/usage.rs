@@ -32,7 +32,8 @@ pub fn peak_memory(pid: u32) -> f64 {
     mebibytes(pid, "VmHWM:")
 }
 
-/// What it has allocated, in MiB, whether resident or swapped out. Its code is left out, since the kernel may drop that.
+/// What it has allocated, in MiB, whether resident or swapped out. Its code is left out, since the
+/// kernel may drop that.
 pub fn heap(pid: u32) -> f64 {
     mebibytes(pid, "RssAnon:") + mebibytes(pid, "VmSwap:")
 }

@@ -157,8 +157,8 @@ impl Standalone {
     /// Creates the chart's own registration, pointed at this process.
     pub fn register(&self, cluster: &Cluster, exempt: &str) {
         let words = format!(
-            "template windlass charts/windlass -n windlass-system --kube-version 1.34.0 --set exemptNamespaces={{{exempt}}} \
-             --show-only templates/webhook/registration.yaml"
+            "template windlass charts/windlass -n windlass-system --kube-version 1.34.0 \
+             --set exemptNamespaces={{{exempt}}} --show-only templates/webhook/registration.yaml"
         );
         let (text, _) = cluster
             .run("helm", &Vec::from_iter(words.split_whitespace()), "")
@@ -220,7 +220,8 @@ impl Connection {
         body: &str,
     ) -> io::Result<(u16, String)> {
         let request = format!(
-            "POST {path} HTTP/1.1\r\nHost: webhook\r\nContent-Type: {kind}\r\nContent-Length: {length}\r\n\r\n{body}"
+            "POST {path} HTTP/1.1\r\nHost: webhook\r\nContent-Type: {kind}\r\nContent-Length: \
+             {length}\r\n\r\n{body}"
         );
         self.0.get_mut().write_all(request.as_bytes())?;
 

@@ -1,7 +1,8 @@
 //! Two Deployments share each case's pods. The real HPA controller scales one, and we the other.
 //! The steps must be the same, unless the HPA moves against a metric.
 //!
-//! It is a test program of its own so that it runs alone: both controllers need their metrics on time.
+//! It is a test program of its own so that it runs alone: both controllers need their metrics on
+//! time.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -21,10 +22,12 @@ use windlass_e2e::{
     within,
 };
 
-const STOCK: &str = "kube-controller-manager --controllers=horizontalpodautoscaling --leader-elect=false --secure-port=0 \
-    --kube-api-qps=500 --kube-api-burst=500 --horizontal-pod-autoscaler-sync-period=6s --horizontal-pod-autoscaler-downscale-stabilization=0s";
-const OURS: &str = "windlass-controller --controllers=autoscaler --leader-elect=false --metrics-port=0 \
-    --autoscaler-period=6s --autoscaler-downscale-stabilization=0s";
+const STOCK: &str = "kube-controller-manager --controllers=horizontalpodautoscaling \
+    --leader-elect=false --secure-port=0 --kube-api-qps=500 --kube-api-burst=500 \
+    --horizontal-pod-autoscaler-sync-period=6s \
+    --horizontal-pod-autoscaler-downscale-stabilization=0s";
+const OURS: &str = "windlass-controller --controllers=autoscaler --leader-elect=false \
+    --metrics-port=0 --autoscaler-period=6s --autoscaler-downscale-stabilization=0s";
 const SCALERS: [[&str; 4]; 2] = [
     [
         "stock",
@@ -38,20 +41,33 @@ const SCALERS: [[&str; 4]; 2] = [
 fn objects(namespace: &str, case: &scaling::Case) -> Vec<Value> {
     let object = |api_version: &str, kind: &str, name: &str, rest: Value| {
         merged(
-            json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": namespace, "name": name}}),
+            json!({
+                "apiVersion": api_version,
+                "kind": kind,
+                "metadata": {"namespace": namespace, "name": name},
+            }),
             &rest,
         )
     };
-    let template = json!({"metadata": {"labels": {"app": "web"}}, "spec": {"containers": [{"name": "a", "image": "a"}]}});
+    let template = json!({
+        "metadata": {"labels": {"app": "web"}},
+        "spec": {"containers": [{"name": "a", "image": "a"}]},
+    });
     let deployment = json!({
-        "spec": {"replicas": case.replicas, "selector": {"matchLabels": {"app": "web"}}, "template": template},
+        "spec": {
+            "replicas": case.replicas,
+            "selector": {"matchLabels": {"app": "web"}},
+            "template": template,
+        },
         "status": {"replicas": case.running},
     });
     let service =
         json!({"metadata": {"annotations": case.annotations}, "spec": {"clusterIP": "None"}});
     let mut objects = [&case.pods[..], &[object("v1", "Service", "web", service)]].concat();
     for [name, api_version, kind, _] in SCALERS {
-        let target = json!({"scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": name}});
+        let target = json!({
+            "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": name},
+        });
         objects.push(object("apps/v1", "Deployment", name, deployment.clone()));
         objects.push(object(
             api_version,
@@ -138,9 +154,11 @@ fn every_step_is_the_hpa_controller_s() {
         )]
     });
     each(|name, _| {
-        vec![
-            json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": name, "name": "default"}}),
-        ]
+        vec![json!({
+            "apiVersion": "v1",
+            "kind": "ServiceAccount",
+            "metadata": {"namespace": name, "name": "default"},
+        })]
     });
 
     let counts = follow(&cluster);

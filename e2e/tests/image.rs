@@ -110,13 +110,16 @@ fn ship(archive: &Path, scratch: &Path, root: &Path) -> Value {
     serde_json::from_str::<Value>(&run("crane", &["config", &image])).unwrap()["config"].take()
 }
 
-/// Starts one of the chart's Deployments as a container runtime would, but in this machine's network.
+/// Starts one of the chart's Deployments as a container runtime would, but in this machine's
+/// network.
 fn start(cluster: &Cluster, root: &Path, config: &Value, part: &str) -> Running {
     let name = format!("windlass-{part}");
     let stored = |api_version: &str, kind: &str| {
-        cluster.get(
-            &json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "namespace": HOME}}),
-        )
+        cluster.get(&json!({
+            "apiVersion": api_version,
+            "kind": kind,
+            "metadata": {"name": name, "namespace": HOME},
+        }))
     };
     let kubeconfig = manifest::read_file(&cluster.kubeconfig)
         .unwrap()
@@ -257,8 +260,10 @@ fn the_image_holds_three_servers_that_run_as_its_user_with_nothing_writable() {
     .unwrap();
 
     let rollout = cluster.create(&yaml(
-        "{apiVersion: windlass.dev/v1alpha1, kind: Rollout, metadata: {name: web, namespace: default}, spec: {selector: {matchLabels: {a: b}},
-          template: {metadata: {labels: {a: b}}, spec: {schedulerName: windlass, containers: [{name: a, image: a, command: [sleep, '9']}]}}}}",
+        "{apiVersion: windlass.dev/v1alpha1, kind: Rollout, \
+         metadata: {name: web, namespace: default}, spec: {selector: {matchLabels: {a: b}},
+          template: {metadata: {labels: {a: b}}, spec: {schedulerName: windlass, \
+              containers: [{name: a, image: a, command: [sleep, '9']}]}}}}",
     ));
     becomes(
         || cluster.get(&rollout)["status"]["availableReplicas"].take(),

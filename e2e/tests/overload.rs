@@ -1,6 +1,7 @@
 //! The rest of the fault scenarios, in short.
 //!
-//! It is a test program of its own so that it runs alone: a flood would starve the others' leaders of CPU.
+//! It is a test program of its own so that it runs alone: a flood would starve the others' leaders
+//! of CPU.
 
 use std::time::Duration;
 

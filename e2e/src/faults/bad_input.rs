@@ -9,9 +9,13 @@ use crate::{merged, programs::command, yaml};
 
 fn with_rule(expression: &str) -> String {
     let pods = yaml(
-        "{resourceRules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [pods]}]}",
+        "{resourceRules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], \
+             resources: [pods]}]}",
     );
-    let rule = json!({"name": "r", "spec": {"matchConstraints": pods, "validations": [{"expression": expression}]}});
+    let rule = json!({
+        "name": "r",
+        "spec": {"matchConstraints": pods, "validations": [{"expression": expression}]},
+    });
     merged(load::policy(), &json!({"spec": {"rules": [rule]}})).to_string()
 }
 

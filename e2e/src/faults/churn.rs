@@ -29,8 +29,8 @@ fn policy(name: &str) -> Value {
     )
 }
 
-/// Beside the load's pods and gangs, a node, a namespace, a policy and a Rollout come and go every two seconds.
-/// Returns each program's heap after each sixth of the span.
+/// Beside the load's pods and gangs, a node, a namespace, a policy and a Rollout come and go every
+/// two seconds. Returns each program's heap after each sixth of the span.
 pub fn run(span: Duration, seed: u64) -> Vec<[f64; 3]> {
     let mut rig = Rig::new("churn", 15, seed);
     let replicas = PARTS.map(|part| rig.replica(part));
@@ -48,7 +48,10 @@ pub fn run(span: Duration, seed: u64) -> Vec<[f64; 3]> {
         let name = format!("churn-{serial}");
         let rollout = merged(
             load::rollout(),
-            &json!({"metadata": {"name": name}, "spec": {"replicas": 1, "template": {"metadata": {"labels": {"of": name}}}}}),
+            &json!({
+                "metadata": {"name": name},
+                "spec": {"replicas": 1, "template": {"metadata": {"labels": {"of": name}}}},
+            }),
         );
         let fresh = [
             object("Node", &name),
@@ -78,7 +81,9 @@ pub fn run(span: Duration, seed: u64) -> Vec<[f64; 3]> {
                 .unwrap()
                 .sum("windlass_events_dropped_total");
             println!(
-                "After {mark:.0?} and {finished} pods and gangs: {webhook:.1}, {scheduler:.1} and {controller:.1} MiB; at most {queue} pods waited; {dropped} Events dropped"
+                "After {mark:.0?} and {finished} pods and gangs: {webhook:.1}, \
+                 {scheduler:.1} and {controller:.1} MiB; at most {queue} pods waited; {dropped} \
+                 Events dropped"
             );
             // The load never has more than 27 pods, and a few Rollouts have one each.
             assert!(
@@ -97,8 +102,8 @@ pub fn run(span: Duration, seed: u64) -> Vec<[f64; 3]> {
     heaps
 }
 
-/// Each program starts on a cluster that has everything, and runs until it rests. Returns the CPU seconds and
-/// the peak memory of each in turn.
+/// Each program starts on a cluster that has everything, and runs until it rests. Returns the CPU
+/// seconds and the peak memory of each in turn.
 pub fn scale(factor: usize) -> Vec<f64> {
     let cluster = Cluster::bare("scale");
     let [nodes, pods, policies, namespaces] = [100, 1000, 20, 100].map(|count| count * factor);
@@ -110,7 +115,8 @@ pub fn scale(factor: usize) -> Vec<f64> {
         cluster.create_namespace(&team(index), &json!({}));
     }
     let roomy = yaml(
-        "{metadata: {labels: {topology.kubernetes.io/zone: a}}, status: {capacity: {cpu: '16', pods: '110'}}}",
+        "{metadata: {labels: {topology.kubernetes.io/zone: a}}, \
+         status: {capacity: {cpu: '16', pods: '110'}}}",
     );
     cluster.create_all(
         (0..nodes).map(|index| merged(object("Node", &format!("node-{index}")), &roomy)),

@@ -9,77 +9,88 @@ use super::{
 use crate::{
     becomes, eventually,
     programs::{Signal, signal},
-    proxy::{Weather, Write},
+    proxy::{FaultRates, Write},
 };
 
+/// How a leader is lost.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fate {
+pub enum Failure {
     Killed,
     Stopped,
     Frozen,
     CutOff,
 }
 
-/// Each of `kills` and `others` counts both leaders once. `lease` is in seconds. Returns how long each takeover took.
-pub fn run(kills: usize, others: usize, lease: u64, seed: u64) -> Vec<(Fate, Duration)> {
+pub struct Takeover {
+    pub cause: Failure,
+    pub time: Duration,
+}
+
+/// Each of `kills` and `others` counts both leaders once. `lease` is in seconds. Returns how long
+/// each takeover took.
+pub fn run(kills: usize, others: usize, lease: u64, seed: u64) -> Vec<Takeover> {
     let mut rig = Rig::new("leaders", lease, seed);
     let mut dice = fastrand::Rng::with_seed(seed);
-    let mut fates = [
-        vec![Fate::Killed; kills],
-        [Fate::Stopped, Fate::Frozen, Fate::CutOff].repeat(others),
+    let mut failures = [
+        vec![Failure::Killed; kills],
+        [Failure::Stopped, Failure::Frozen, Failure::CutOff].repeat(others),
     ]
     .concat();
-    dice.shuffle(&mut fates);
+    dice.shuffle(&mut failures);
 
     let mut pairs = PARTS.map(|part| [rig.replica(part), rig.replica(part)]);
     let mut logs = Vec::new();
     let mut takeovers = Vec::new();
-    for fate in fates {
+    for failure in failures {
         for pair in &mut pairs {
             let leader = eventually(|| pair.iter().position(Replica::leads).ok_or("no leader"));
             pair.swap(0, leader);
         }
 
         // A write that has passed the last check cannot be called back, so none may be under way.
-        if fate == Fate::Frozen {
+        if failure == Failure::Frozen {
             rig.expect_sound();
         } else {
-            rig.stir();
+            rig.give_controller_work();
             rig.load.expect_progress();
             std::thread::sleep(Duration::from_millis(dice.u64(..400)));
         }
 
         let began = Instant::now();
         for [leader, _] in &pairs {
-            match fate {
-                Fate::Killed => signal(&leader.process.0, Signal::KILL),
-                Fate::Stopped => signal(&leader.process.0, Signal::TERM),
-                Fate::Frozen => signal(&leader.process.0, Signal::STOP),
-                Fate::CutOff => leader.proxy.set(Weather {
+            match failure {
+                Failure::Killed => signal(&leader.process.0, Signal::KILL),
+                Failure::Stopped => signal(&leader.process.0, Signal::TERM),
+                Failure::Frozen => signal(&leader.process.0, Signal::STOP),
+                Failure::CutOff => leader.proxy.inject(FaultRates {
                     dropped: 100,
-                    ..Weather::default()
+                    ..FaultRates::default()
                 }),
             }
         }
         rig.load.resume();
 
-        for [_, heir] in &pairs {
+        for [_, successor] in &pairs {
             let claim = eventually(|| {
-                heir.proxy
+                successor
+                    .proxy
                     .writes()
                     .into_iter()
                     .find(|write| write.sent > began && is_lease(write))
                     .ok_or("no takeover")
             });
-            takeovers.push((fate, claim.sent - began));
+            takeovers.push(Takeover {
+                cause: failure,
+                time: claim.sent - began,
+            });
         }
 
         for [old, _] in &mut pairs {
-            match fate {
-                Fate::Frozen | Fate::CutOff => {
-                    rig.stir();
+            match failure {
+                Failure::Frozen | Failure::CutOff => {
+                    rig.give_controller_work();
                     signal(&old.process.0, Signal::CONT);
-                    old.proxy.set(Weather::default());
+                    old.proxy.inject(FaultRates::default());
                     becomes(|| old.leads(), false);
                 }
                 _ => {
@@ -104,11 +115,18 @@ pub fn run(kills: usize, others: usize, lease: u64, seed: u64) -> Vec<(Fate, Dur
         checked += only_holders_wrote(of_part.map(|(_, writes)| writes));
     }
 
-    for fate in [Fate::Killed, Fate::Stopped, Fate::Frozen, Fate::CutOff] {
-        let of_fate = takeovers.iter().filter(|(cause, _)| *cause == fate);
-        let mut times = Vec::from_iter(of_fate.map(|(_, time)| *time));
+    for failure in [
+        Failure::Killed,
+        Failure::Stopped,
+        Failure::Frozen,
+        Failure::CutOff,
+    ] {
+        let of_failure = takeovers
+            .iter()
+            .filter(|takeover| takeover.cause == failure);
+        let mut times = Vec::from_iter(of_failure.map(|takeover| takeover.time));
         println!(
-            "{} leaders {fate:?}, with a Lease of {lease} s: takeover {}",
+            "{} leaders {failure:?}, with a Lease of {lease} s: takeover {}",
             times.len(),
             spread(&mut times)
         );

@@ -1,4 +1,5 @@
-//! Steady pod creation: single pods and gangs that keep three nodes full, with a watch on what must hold.
+//! Steady pod creation: single pods and gangs that keep three nodes full, with a watch on what must
+//! hold.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -31,15 +32,33 @@ const PACE: Duration = Duration::from_millis(100);
 /// The policy whose label shows that a pod was judged.
 pub fn policy() -> Value {
     yaml(
-        "{apiVersion: windlass.dev/v1alpha1, kind: AdmissionPolicy, metadata: {name: load}, spec: {defaults: {labels: {judged: 'yes'}}, require: {labels: [{key: unit}]}}}",
+        "{apiVersion: windlass.dev/v1alpha1, kind: AdmissionPolicy, metadata: {name: load}, \
+         spec: {defaults: {labels: {judged: 'yes'}}, require: {labels: [{key: unit}]}}}",
     )
 }
 
 pub fn pod(name: &str, cpu: u32) -> Value {
-    let zoned = "{nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: topology.kubernetes.io/zone, operator: Exists}]}]}}}";
-    let container = json!({"name": "a", "image": "a:1", "command": ["sleep"], "resources": {"requests": {"cpu": cpu.to_string()}}});
-    let spec = json!({"schedulerName": "windlass", "terminationGracePeriodSeconds": 0, "affinity": yaml(zoned), "containers": [container]});
-    json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "default", "name": name, "labels": {"unit": name}}, "spec": spec})
+    let zoned = "{nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: \
+          {nodeSelectorTerms: [{matchExpressions: [{key: topology.kubernetes.io/zone, \
+                operator: Exists}]}]}}}";
+    let container = json!({
+        "name": "a",
+        "image": "a:1",
+        "command": ["sleep"],
+        "resources": {"requests": {"cpu": cpu.to_string()}},
+    });
+    let spec = json!({
+        "schedulerName": "windlass",
+        "terminationGracePeriodSeconds": 0,
+        "affinity": yaml(zoned),
+        "containers": [container],
+    });
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"namespace": "default", "name": name, "labels": {"unit": name}},
+        "spec": spec,
+    })
 }
 
 pub fn rollout() -> Value {
@@ -47,8 +66,18 @@ pub fn rollout() -> Value {
         pod("web", 0),
         &yaml("{apiVersion: null, kind: null, metadata: {name: null, namespace: null}}"),
     );
-    let spec = json!({"replicas": 2, "revisionHistoryLimit": 1000, "selector": {"matchLabels": {"unit": "web"}}, "template": template});
-    json!({"apiVersion": "windlass.dev/v1alpha1", "kind": "Rollout", "metadata": {"namespace": "default", "name": "web"}, "spec": spec})
+    let spec = json!({
+        "replicas": 2,
+        "revisionHistoryLimit": 1000,
+        "selector": {"matchLabels": {"unit": "web"}},
+        "template": template,
+    });
+    json!({
+        "apiVersion": "windlass.dev/v1alpha1",
+        "kind": "Rollout",
+        "metadata": {"namespace": "default", "name": "web"},
+        "spec": spec,
+    })
 }
 
 #[derive(Clone, Debug, Default)]
@@ -229,7 +258,12 @@ async fn create(client: Client, state: Arc<Mutex<State>>, seed: u64) {
         let mut objects = vec![pod(&unit, 3)];
         if dice.u8(..3) == 0 {
             let metadata = json!({"namespace": "default", "name": unit});
-            let group = json!({"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", "metadata": metadata, "spec": {"minMember": 3}});
+            let group = json!({
+                "apiVersion": "scheduling.x-k8s.io/v1alpha1",
+                "kind": "PodGroup",
+                "metadata": metadata,
+                "spec": {"minMember": 3},
+            });
             let member = |index| {
                 merged(
                     pod(&format!("{unit}-{index}"), 1),

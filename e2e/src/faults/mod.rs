@@ -1,4 +1,5 @@
-//! Faults, load and bad input. Each scenario panics if what must hold does not, and prints its figures.
+//! Faults, load and bad input. Each scenario panics if what must hold does not, and prints its
+//! figures.
 //!
 //! `docs/reliability.md` has the figures of a full run.
 

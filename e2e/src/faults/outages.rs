@@ -6,9 +6,9 @@ use super::{
     load,
     rig::{PARTS, Rig},
 };
-use crate::{becomes, eventually, proxy::Weather, scrape::Scrape, webhook::review_of};
+use crate::{becomes, eventually, proxy::FaultRates, scrape::Scrape, webhook::review_of};
 
-const CALM: Weather = Weather {
+const NO_FAULTS: FaultRates = FaultRates {
     dropped: 0,
     lost: 0,
     slow: 0,
@@ -16,39 +16,40 @@ const CALM: Weather = Weather {
     expired: 0,
     policies_refused: 0,
 };
-const STORMS: [(&str, Weather); 4] = [
+const OUTAGES: [(&str, FaultRates); 4] = [
     (
         "Every request is dropped",
-        Weather {
+        FaultRates {
             dropped: 100,
-            ..CALM
+            ..NO_FAULTS
         },
     ),
     (
         "Every request gets 429",
-        Weather {
+        FaultRates {
             throttled: 100,
-            ..CALM
+            ..NO_FAULTS
         },
     ),
     (
         "Watches are cut, and half expire",
-        Weather {
+        FaultRates {
             expired: 50,
-            ..CALM
+            ..NO_FAULTS
         },
     ),
     (
         "A fifth of replies are lost, and a fifth are late",
-        Weather {
+        FaultRates {
             lost: 20,
             slow: 20,
-            ..CALM
+            ..NO_FAULTS
         },
     ),
 ];
 
-/// `lease` is in seconds; a storm that is longer ends the leaders' terms. Returns the highest rate of requests.
+/// `lease` is in seconds; an outage that is longer ends the leaders' terms. Returns the highest
+/// rate of requests.
 pub fn run(span: Duration, lease: u64, seed: u64) -> f64 {
     let mut rig = Rig::new("outages", lease, seed);
     let mut highest = 0.0_f64;
@@ -62,14 +63,14 @@ pub fn run(span: Duration, lease: u64, seed: u64) -> f64 {
         );
     };
 
-    for (name, weather) in STORMS {
-        rig.stir();
+    for (name, rates) in OUTAGES {
+        rig.give_controller_work();
         let proxies = [&replicas[0].proxy, &replicas[1].proxy, &rig.webhook_proxy];
         let requests = || proxies.iter().map(|proxy| proxy.requests()).sum::<usize>();
         let began = Instant::now();
         let before = requests();
         for proxy in proxies {
-            proxy.set(weather);
+            proxy.inject(rates);
         }
         while began.elapsed() < span {
             for proxy in proxies {
@@ -84,11 +85,12 @@ pub fn run(span: Duration, lease: u64, seed: u64) -> f64 {
         highest = highest.max(rate);
 
         for proxy in proxies {
-            proxy.set(CALM);
+            proxy.inject(NO_FAULTS);
         }
         rig.load.expect_progress();
         println!(
-            "{name}, for {span:?}: {rate:.0} requests a second from all three; pods are bound again {:.1?} later",
+            "{name}, for {span:?}: {rate:.0} requests a second from all three; \
+             pods are bound again {:.1?} later",
             ended.elapsed()
         );
         rig.expect_sound();
@@ -99,7 +101,7 @@ pub fn run(span: Duration, lease: u64, seed: u64) -> f64 {
         ("The API server is killed", false),
         ("It is killed with etcd", true),
     ] {
-        rig.stir();
+        rig.give_controller_work();
         let is_up = || {
             rig.cluster.run(
                 "kubectl",
@@ -136,7 +138,8 @@ pub fn run(span: Duration, lease: u64, seed: u64) -> f64 {
     highest
 }
 
-/// It counts what the cluster has, and once the load has gone it fills every node to the last CPU and no further.
+/// It counts what the cluster has, and once the load has gone it fills every node to the last CPU
+/// and no further.
 fn expect_exact_index(Rig { cluster, .. }: &Rig, port: u16) {
     cluster
         .run(

@@ -24,7 +24,8 @@ const CALLERS: usize = 700;
 /// As many as a replica keeps.
 const CONNECTIONS: usize = 2048;
 
-/// `steps` sets what a review costs, so that two cores can offer many times the capacity. Returns the peak memory.
+/// `steps` sets what a review costs, so that two cores can offer many times the capacity. Returns
+/// the peak memory.
 pub fn run(span: Duration, steps: usize) -> f64 {
     let files = getrlimit(Resource::Nofile);
     setrlimit(
@@ -39,9 +40,13 @@ pub fn run(span: Duration, steps: usize) -> f64 {
     let cluster = Cluster::bare("overload");
     cluster.install_definitions();
     let pods = yaml(
-        "{resourceRules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [pods]}]}",
+        "{resourceRules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], \
+             resources: [pods]}]}",
     );
-    let spec = json!({"matchConstraints": pods, "validations": [{"expression": format!("lists.range({steps}).all(n, n >= 0)")}]});
+    let spec = json!({
+        "matchConstraints": pods,
+        "validations": [{"expression": format!("lists.range({steps}).all(n, n >= 0)")}],
+    });
     cluster.create(&merged(
         load::policy(),
         &json!({"spec": {"rules": [{"name": "costly", "spec": spec}]}}),
@@ -63,7 +68,8 @@ pub fn run(span: Duration, steps: usize) -> f64 {
     let [served, refused] =
         [answered, refusals.len()].map(|count| count as f64 / span.as_secs_f64());
     println!(
-        "Capacity {capacity:.0} reviews a second; offered {:.1} times that: {served:.0} answered and {refused:.0} refused",
+        "Capacity {capacity:.0} reviews a second; offered {:.1} times that: \
+         {served:.0} answered and {refused:.0} refused",
         (served + refused) / capacity
     );
     println!(
@@ -96,7 +102,8 @@ pub fn run(span: Duration, steps: usize) -> f64 {
         assert_eq!(socket.read(&mut [0]).unwrap(), 0);
     }
     println!(
-        "{CALLERS} idle and {} slow connections were closed within {:.1?}, while reviews were answered",
+        "{CALLERS} idle and {} slow connections were closed within {:.1?}, \
+         while reviews were answered",
         CALLERS / 4,
         began.elapsed()
     );

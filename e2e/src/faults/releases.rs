@@ -74,7 +74,9 @@ pub fn run(certificates: usize, authorities: usize, seed: u64) {
     let tally = load.tally();
     assert_eq!((tally.failures, tally.unjudged), (Vec::<String>::new(), 0));
     println!(
-        "An upgrade, a rollback, a restart, {certificates} certificates and {authorities} CAs: {} admissions and {handshakes} new connections, none failed or unjudged",
+        "An upgrade, a rollback, a restart, \
+         {certificates} certificates and {authorities} CAs: \
+         {} admissions and {handshakes} new connections, none failed or unjudged",
         tally.admitted
     );
 
@@ -108,7 +110,8 @@ pub fn run(certificates: usize, authorities: usize, seed: u64) {
         .map(|failure| failure.saturating_duration_since(began))
         .unwrap_or_default();
     println!(
-        "Every pod of ours deleted: admissions failed for {outage:.1?}, and pods were bound again after {:.1?}",
+        "Every pod of ours deleted: admissions failed for {outage:.1?}, \
+         and pods were bound again after {:.1?}",
         began.elapsed()
     );
     assert_eq!(load.tally().unjudged, 0);
@@ -206,10 +209,14 @@ impl Release {
         decode(&registrations[0]["webhooks"][0]["clientConfig"]["caBundle"])
     }
 
-    /// The API server keeps its connections, so only new ones show what each replica serves. Returns their number.
+    /// The API server keeps its connections, so only new ones show what each replica serves.
+    /// Returns their number.
     fn shake_hands_during(&self, rotations: impl FnOnce() + Send) -> usize {
         let replicas = eventually(|| {
-            let all = self.run("kubectl get pods --selector=app.kubernetes.io/component=webhook -o jsonpath={.items[*].metadata.name}");
+            let all = self.run(
+                "kubectl get pods --selector=app.kubernetes.io/component=webhook -o \
+                 jsonpath={.items[*].metadata.name}",
+            );
             let address = |pod| {
                 let ip =
                     fs::read_to_string(logs("releases").join(format!("{pod}.address"))).ok()?;

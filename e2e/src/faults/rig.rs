@@ -69,7 +69,11 @@ impl Rig {
             true,
         );
 
-        let spec = json!({"maxNodes": 1000, "template": {"allocatable": {"cpu": "1", "memory": "1Gi"}}, "provider": {"http": {"url": cluster.cloud_url()}}});
+        let spec = json!({
+            "maxNodes": 1000,
+            "template": {"allocatable": {"cpu": "1", "memory": "1Gi"}},
+            "provider": {"http": {"url": cluster.cloud_url()}},
+        });
         let pool = cluster.create(&merged(
             yaml("{apiVersion: windlass.dev/v1alpha1, kind: NodePool, metadata: {name: p}}"),
             &json!({"spec": spec}),
@@ -100,18 +104,24 @@ impl Rig {
         let flags = if part == "scheduler" {
             let election =
                 json!({"leaseDuration": whole, "renewDeadline": renewal, "retryPeriod": retry});
-            let config = json!({"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration", "leaderElection": election});
+            let config = json!({
+                "apiVersion": "kubescheduler.config.k8s.io/v1",
+                "kind": "KubeSchedulerConfiguration",
+                "leaderElection": election,
+            });
             let path = self.cluster.scratch.path().join(port.to_string());
             std::fs::write(&path, config.to_string()).unwrap();
             format!("--config={}", path.display())
         } else {
             format!(
-                "--controllers=rollout,autoscaler,nodepool,audit,sidecartemplate --lease-duration={whole}"
+                "--controllers=rollout,autoscaler,nodepool,audit,sidecartemplate \
+                 --lease-duration={whole}"
             )
         };
 
         let line = format!(
-            "windlass-{part} {flags} --namespace=kube-system --bind-address=127.0.0.1 --metrics-port={port}"
+            "windlass-{part} {flags} --namespace=kube-system --bind-address=127.0.0.1 \
+             --metrics-port={port}"
         );
         let process = Running::start(&line, &proxy.kubeconfig, &format!("{part}-{port}"));
         scrape::await_ready(port);
@@ -123,12 +133,16 @@ impl Rig {
         }
     }
 
-    /// Gives the controller work: a new revision, and a machine.
-    pub fn stir(&mut self) {
+    /// Asks for a new revision of the Rollout, and for one more machine.
+    pub fn give_controller_work(&mut self) {
         self.versions += 1;
         self.machines += 1;
 
-        let version = json!({"spec": {"template": {"metadata": {"annotations": {"version": self.versions.to_string()}}}}});
+        let version = json!({
+            "spec": {
+                "template": {"metadata": {"annotations": {"version": self.versions.to_string()}}},
+            },
+        });
         self.cluster.patch(&load::rollout(), &version);
         self.cluster
             .patch(&self.pool, &json!({"spec": {"minNodes": self.machines}}));

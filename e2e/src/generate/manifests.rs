@@ -37,7 +37,8 @@ pub const KINDS: [Kind; 22] = [
         "{}",
         &[
             "spec: {serviceName: s, updateStrategy: {type: RollingUpdate}}",
-            "spec: {volumeClaimTemplates: [{metadata: {name: v}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1024Mi}}}}]}",
+            "spec: {volumeClaimTemplates: [{metadata: {name: v}, \
+                 spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1024Mi}}}}]}",
         ],
     ),
     (
@@ -72,7 +73,8 @@ pub const KINDS: [Kind; 22] = [
             "spec: {type: NodePort, selector: {app: web}}",
             "spec: {clusterIP: None, publishNotReadyAddresses: false}",
             "spec: {type: ExternalName, externalName: a.example}",
-            "spec: {sessionAffinity: ClientIP, ports: [{port: 53, protocol: UDP, targetPort: dns}]}",
+            "spec: {sessionAffinity: ClientIP, \
+             ports: [{port: 53, protocol: UDP, targetPort: dns}]}",
         ],
     ),
     (
@@ -125,7 +127,9 @@ pub const KINDS: [Kind; 22] = [
         "spec: {defaultBackend: {service: {name: s, port: {number: 80}}}}",
         &[
             "spec: {tls: [], ingressClassName: c}",
-            "spec: {rules: [{host: '', http: {paths: [{path: /, pathType: Prefix, backend: {service: {name: s, port: {name: http}}}}]}}]}",
+            "spec: {rules: [{host: '', \
+                 http: {paths: [{path: /, pathType: Prefix, \
+                     backend: {service: {name: s, port: {name: http}}}}]}}]}",
         ],
     ),
     (
@@ -173,7 +177,8 @@ pub const KINDS: [Kind; 22] = [
         "spec: {maxReplicas: 10, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: d}}",
         &[
             "spec: {minReplicas: 2, behavior: {scaleDown: {stabilizationWindowSeconds: 0}}}",
-            "spec: {metrics: [{type: Pods, pods: {metric: {name: m}, target: {type: AverageValue, averageValue: 1000}}}]}",
+            "spec: {metrics: [{type: Pods, \
+                 pods: {metric: {name: m}, target: {type: AverageValue, averageValue: 1000}}}]}",
         ],
     ),
     (
@@ -185,12 +190,16 @@ pub const KINDS: [Kind; 22] = [
 ];
 
 fn pod(dice: &mut Dice, restart_policy: &str) -> Value {
-    let mut container = json!({"name": "app", "image": dice.pick(&["nginx:1.29", "nginx", "mirror.example/app:2", "quay.io/app:1"])});
+    let mut container = json!({
+        "name": "app",
+        "image": dice.pick(&["nginx:1.29", "nginx", "mirror.example/app:2", "quay.io/app:1"]),
+    });
     for _ in 0..2 {
         let more = dice.pick_yaml(&[
             "{}",
             "resources: {requests: {cpu: 0.5, memory: 1024Mi}, limits: {cpu: 1, memory: 2Gi}}",
-            "{ports: [{containerPort: 8080}], readinessProbe: {httpGet: {port: 8080}, initialDelaySeconds: 0}}",
+            "{ports: [{containerPort: 8080}], readinessProbe: {httpGet: {port: 8080}, \
+               initialDelaySeconds: 0}}",
             "{env: [{name: A, value: ''}, {name: B, value: 'on'}], args: [], stdin: false}",
             "securityContext: {privileged: false, runAsUser: 1000}",
             "securityContext: {privileged: true}",
@@ -225,7 +234,12 @@ pub fn manifest(dice: &mut Dice, (api_version, kind, least, choices): Kind, name
             json!({"spec": {"jobTemplate": {"spec": {"template": pod(dice, "OnFailure")}}}})
         }
         _ if api_version == APPS => {
-            json!({"spec": {"selector": {"matchLabels": {"app": "web"}}, "template": pod(dice, "Always")}})
+            json!({
+                "spec": {
+                    "selector": {"matchLabels": {"app": "web"}},
+                    "template": pod(dice, "Always"),
+                },
+            })
         }
         _ => json!({}),
     };

@@ -23,8 +23,12 @@ const IMAGES: [(&str, i64); 4] = [
 const PROFILES: [&str; 5] = [
     "{}",
     "pluginConfig:
-     - {name: NodeResourcesFit, args: {scoringStrategy: {type: MostAllocated, resources: [{name: cpu, weight: 2}, {name: memory}, {name: example.com/gpu, weight: 5}]}}}
-     - {name: NodeResourcesBalancedAllocation, args: {resources: [{name: cpu}, {name: memory}, {name: example.com/gpu}, {name: ephemeral-storage}]}}
+     - {name: NodeResourcesFit, \
+       args: {scoringStrategy: {type: MostAllocated, resources: [{name: cpu, weight: 2}, \
+             {name: memory}, {name: example.com/gpu, weight: 5}]}}}
+     - {name: NodeResourcesBalancedAllocation, \
+       args: {resources: [{name: cpu}, {name: memory}, {name: example.com/gpu}, \
+           {name: ephemeral-storage}]}}
      - {name: InterPodAffinity, args: {hardPodAffinityWeight: 40}}",
     "pluginConfig:
      - name: NodeResourcesFit
@@ -33,7 +37,8 @@ const PROFILES: [&str; 5] = [
          scoringStrategy:
            type: RequestedToCapacityRatio
            resources: [{name: cpu, weight: 3}, {name: memory}, {name: example.com/gpu, weight: 2}]
-           requestedToCapacityRatio: {shape: [{utilization: 10, score: 0}, {utilization: 60, score: 9}, {utilization: 95, score: 4}]}
+           requestedToCapacityRatio: {shape: [{utilization: 10, score: 0}, \
+               {utilization: 60, score: 9}, {utilization: 95, score: 4}]}
      - name: PodTopologySpread
        args:
          defaultingType: List
@@ -41,16 +46,20 @@ const PROFILES: [&str; 5] = [
          - {maxSkew: 2, topologyKey: topology.kubernetes.io/zone, whenUnsatisfiable: DoNotSchedule}
          - {maxSkew: 1, topologyKey: rack, whenUnsatisfiable: ScheduleAnyway}",
     "plugins:
-       multiPoint: {enabled: [{name: ImageLocality, weight: 4}, {name: TaintToleration}], disabled: [{name: NodePorts}]}
-       score: {enabled: [{name: NodeResourcesFit, weight: 7}], disabled: [{name: NodeResourcesBalancedAllocation}]}
+       multiPoint: {enabled: [{name: ImageLocality, weight: 4}, {name: TaintToleration}], \
+         disabled: [{name: NodePorts}]}
+       score: {enabled: [{name: NodeResourcesFit, weight: 7}], \
+         disabled: [{name: NodeResourcesBalancedAllocation}]}
        filter: {enabled: [{name: InterPodAffinity}]}",
     "pluginConfig:
      - {name: InterPodAffinity, args: {ignorePreferredTermsOfExistingPods: true}}
      - name: NodeAffinity
        args:
          addedAffinity:
-           requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: rack, operator: NotIn, values: [r0]}]}]}
-           preferredDuringSchedulingIgnoredDuringExecution: [{weight: 30, preference: {matchExpressions: [{key: disk, operator: Exists}]}}]",
+           requiredDuringSchedulingIgnoredDuringExecution: \
+             {nodeSelectorTerms: [{matchExpressions: [{key: rack, operator: NotIn, values: [r0]}]}]}
+           preferredDuringSchedulingIgnoredDuringExecution: [{weight: 30, \
+               preference: {matchExpressions: [{key: disk, operator: Exists}]}}]",
 ];
 
 pub fn config(round: u64) -> Value {
@@ -127,16 +136,33 @@ pub fn peers(dice: &mut Dice) -> Vec<Value> {
         let metadata = json!({"name": app, "namespace": namespace});
         let labels = json!({"app": app});
         if dice.chance(30) {
-            objects.push(json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"selector": labels, "ports": [{"port": 80}]}}));
+            objects.push(json!({
+                "apiVersion": "v1",
+                "kind": "Service",
+                "metadata": metadata,
+                "spec": {"selector": labels, "ports": [{"port": 80}]},
+            }));
         }
-        let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "c", "image": "c"}]}});
-        objects.push(json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": metadata, "spec": {"selector": {"matchLabels": labels}, "template": template}}));
+        let template = json!({
+            "metadata": {"labels": labels},
+            "spec": {"containers": [{"name": "c", "image": "c"}]},
+        });
+        objects.push(json!({
+            "apiVersion": "apps/v1",
+            "kind": "ReplicaSet",
+            "metadata": metadata,
+            "spec": {"selector": {"matchLabels": labels}, "template": template},
+        }));
     }
     objects
 }
 
 fn container(dice: &mut Dice, name: String) -> Value {
-    let mut container = json!({"name": name, "image": dice.pick(&["small:1", "medium", "large:2", "huge:3", "absent:1"]), "resources": {}});
+    let mut container = json!({
+        "name": name,
+        "image": dice.pick(&["small:1", "medium", "large:2", "huge:3", "absent:1"]),
+        "resources": {},
+    });
     for (resource, percent, amounts) in [
         ("cpu", 75, &["0", "50m", "250m", "333m", "1", "2500m"][..]),
         ("memory", 70, &["0", "64Mi", "500M", "1Gi", "3Gi"]),
@@ -165,7 +191,13 @@ fn node_term(dice: &mut Dice) -> Value {
         "{key: cores, operator: Lt, values: ['16']}",
     ];
     if dice.chance(10) {
-        return json!({"matchFields": [{"key": "metadata.name", "operator": dice.pick(&["In", "NotIn"]), "values": [format!("n{}", dice.0.u8(..8))]}]});
+        return json!({
+            "matchFields": [{
+                "key": "metadata.name",
+                "operator": dice.pick(&["In", "NotIn"]),
+                "values": [format!("n{}", dice.0.u8(..8))],
+            }],
+        });
     }
     json!({"matchExpressions": dice.several(1, 2, |dice, _| dice.pick_yaml(&parts))})
 }
@@ -174,10 +206,22 @@ fn selector(dice: &mut Dice, app: &str) -> Value {
     match dice.0.u8(..12) {
         0 => json!({}),
         1 => {
-            json!({"matchExpressions": [{"key": "app", "operator": "In", "values": [dice.pick(&APPS), dice.pick(&APPS)]}]})
+            json!({
+                "matchExpressions": [{
+                    "key": "app",
+                    "operator": "In",
+                    "values": [dice.pick(&APPS), dice.pick(&APPS)],
+                }],
+            })
         }
         2 => {
-            json!({"matchExpressions": [{"key": "app", "operator": "NotIn", "values": ["web", "db", "cache"]}]})
+            json!({
+                "matchExpressions": [{
+                    "key": "app",
+                    "operator": "NotIn",
+                    "values": ["web", "db", "cache"],
+                }],
+            })
         }
         3..7 => json!({"matchLabels": {"app": dice.pick(&APPS)}}),
         _ => json!({"matchLabels": {"app": app}}),
@@ -224,7 +268,12 @@ fn affinity(dice: &mut Dice, app: &str) -> Value {
             affinity[kind][REQUIRED] = dice.several(1, 2, |dice, _| pod_term(dice, app, &keys));
         }
         if dice.chance(15) {
-            let wish = |dice: &mut Dice, _| json!({"weight": dice.0.u8(1..=100), "podAffinityTerm": pod_term(dice, app, &[ZONE, "rack", HOST])});
+            let wish = |dice: &mut Dice, _| {
+                json!({
+                    "weight": dice.0.u8(1..=100),
+                    "podAffinityTerm": pod_term(dice, app, &[ZONE, "rack", HOST]),
+                })
+            };
             affinity[kind][PREFERRED] = dice.several(1, 2, wish);
         }
     }
@@ -235,19 +284,43 @@ fn spread(dice: &mut Dice, app: &str) -> Value {
     let first = dice.0.usize(..3);
     dice.several(1, 2, |dice, index| {
         let when = dice.pick(&["DoNotSchedule", "ScheduleAnyway"]);
-        let mut constraint = json!({"topologyKey": ([ZONE, "rack", HOST][(first + index) % 3]), "maxSkew": dice.0.u8(1..4), "whenUnsatisfiable": when, "labelSelector": selector(dice, app)});
+        let mut constraint = json!({
+            "topologyKey": ([ZONE, "rack", HOST][(first + index) % 3]),
+            "maxSkew": dice.0.u8(1..4),
+            "whenUnsatisfiable": when,
+            "labelSelector": selector(dice, app),
+        });
         if when == "DoNotSchedule" && dice.chance(20) {
             constraint["minDomains"] = dice.0.u8(2..6).into();
         }
-        merged(constraint, &dice.pick_yaml(&["{}", "{}", "nodeAffinityPolicy: Ignore", "nodeTaintsPolicy: Honor", "matchLabelKeys: [version]"]))
+        merged(
+            constraint,
+            &dice.pick_yaml(&[
+                "{}",
+                "{}",
+                "nodeAffinityPolicy: Ignore",
+                "nodeTaintsPolicy: Honor",
+                "matchLabelKeys: [version]",
+            ]),
+        )
     })
 }
 
 pub fn pod(dice: &mut Dice, name: &str) -> Value {
     let app = dice.pick(&APPS);
-    let mut metadata = json!({"name": name, "namespace": dice.pick(&NAMESPACES), "labels": {"app": app, "version": dice.pick(&["1", "2"])}});
+    let mut metadata = json!({
+        "name": name,
+        "namespace": dice.pick(&NAMESPACES),
+        "labels": {"app": app, "version": dice.pick(&["1", "2"])},
+    });
     if dice.chance(40) {
-        metadata["ownerReferences"] = json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": app, "uid": "1", "controller": true}]);
+        metadata["ownerReferences"] = json!([{
+            "apiVersion": "apps/v1",
+            "kind": "ReplicaSet",
+            "name": app,
+            "uid": "1",
+            "controller": true,
+        }]);
     }
 
     let tolerations = [
@@ -276,7 +349,11 @@ pub fn pod(dice: &mut Dice, name: &str) -> Value {
         spec["topologySpreadConstraints"] = spread(dice, app);
     }
     if dice.chance(12) {
-        let port = json!({"containerPort": 80, "hostPort": 8080, "protocol": dice.pick(&["TCP", "TCP", "UDP"])});
+        let port = json!({
+            "containerPort": 80,
+            "hostPort": 8080,
+            "protocol": dice.pick(&["TCP", "TCP", "UDP"]),
+        });
         spec["containers"][0]["ports"] = json!([merged(
             port,
             &dice.pick_yaml(&["{}", "hostIP: 127.0.0.1", "hostIP: 127.0.0.2"])
@@ -287,8 +364,10 @@ pub fn pod(dice: &mut Dice, name: &str) -> Value {
         "nodeSelector: {disk: ssd}",
         "{runtimeClassName: heavy, overhead: {cpu: 150m, memory: 100Mi}}",
         "resources: {requests: {cpu: '12', memory: 16Gi}}",
-        "volumes: [{name: disk, iscsi: {targetPortal: a, iqn: 'iqn.2001-04.com.example:disk', lun: 0}}]",
-        "volumes: [{name: disk, iscsi: {targetPortal: a, iqn: 'iqn.2001-04.com.example:disk', lun: 0, readOnly: true}}]",
+        "volumes: [{name: disk, iscsi: {targetPortal: a, iqn: 'iqn.2001-04.com.example:disk', \
+             lun: 0}}]",
+        "volumes: [{name: disk, iscsi: {targetPortal: a, iqn: 'iqn.2001-04.com.example:disk', \
+             lun: 0, readOnly: true}}]",
     ];
     if dice.chance(25) {
         spec = merged(spec, &dice.pick_yaml(&extras));
@@ -318,7 +397,15 @@ pub fn running_pod(dice: &mut Dice, name: &str, nodes: usize) -> Value {
     if dice.chance(15) {
         let held =
             json!({"cpu": dice.pick(&["100m", "2"]), "memory": dice.pick(&["100Mi", "2Gi"])});
-        let status = json!({"name": "c0", "image": "c", "imageID": "", "ready": true, "restartCount": 0, "resources": {"requests": held}, "allocatedResources": held});
+        let status = json!({
+            "name": "c0",
+            "image": "c",
+            "imageID": "",
+            "ready": true,
+            "restartCount": 0,
+            "resources": {"requests": held},
+            "allocatedResources": held,
+        });
         let conditions = dice.pick_yaml(&[
             "[]",
             "[{type: PodResizePending, status: 'True', reason: Infeasible}]",

@@ -29,7 +29,10 @@ pub fn case(dice: &mut Dice, namespace: &str) -> Case {
     let series = format!("{},{}", dice.0.u32(..200), dice.0.u32(..50));
     let annotations = json!({
         "sandbox.windlass.dev/metric.queue": dice.chance(90).then_some(series),
-        "sandbox.windlass.dev/metric.hits": dice.chance(90).then(|| format!("{}m", dice.0.u32(..200_000))),
+        "sandbox.windlass.dev/metric.hits": dice.chance(90).then(|| format!(
+            "{}m",
+            dice.0.u32(..200_000),
+        )),
     });
     let min = dice.pick(&[1, 1, 1, 2, 3]);
     let mut spec = json!({
@@ -39,7 +42,10 @@ pub fn case(dice: &mut Dice, namespace: &str) -> Case {
             let most = dice.pick(&[1, 1, 3]);
             dice.several(1, most, |dice, _| metric(dice))
         }),
-        "behavior": dice.chance(45).then(|| json!({"scaleUp": rules(dice), "scaleDown": dice.chance(80).then(|| rules(dice))})),
+        "behavior": dice.chance(45).then(|| json!({
+            "scaleUp": rules(dice),
+            "scaleDown": dice.chance(80).then(|| rules(dice)),
+        })),
     });
     drop_nulls(&mut spec);
     Case {
@@ -60,7 +66,13 @@ fn pod(dice: &mut Dice, namespace: &str, index: usize, load: u32) -> Value {
         "sandbox.windlass.dev/memory": format!("{}Ki", memory * 10),
         "sandbox.windlass.dev/metric.requests": format!("{}m", requests * 2),
     });
-    let container = |name: &str, cpu: &str| json!({"name": name, "image": "a", "resources": {"requests": {"cpu": cpu, "memory": "100Mi"}}});
+    let container = |name: &str, cpu: &str| {
+        json!({
+            "name": name,
+            "image": "a",
+            "resources": {"requests": {"cpu": cpu, "memory": "100Mi"}},
+        })
+    };
     let mut spec = json!({"containers": [container("app", dice.pick(&["500m", "500m", "333m"]))]});
     match dice.0.u8(..100) {
         0..20 => {
@@ -84,8 +96,19 @@ fn pod(dice: &mut Dice, namespace: &str, index: usize, load: u32) -> Value {
         _ => ("Running", -60, "True", -59),
     };
     let conditions = json!([{"type": "Ready", "status": ready, "lastTransitionTime": at(since)}]);
-    let metadata = json!({"namespace": namespace, "name": format!("p{index}"), "labels": {"app": "web"}, "annotations": dice.chance(88).then_some(usage)});
-    json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec, "status": {"phase": phase, "startTime": at(started), "conditions": conditions}})
+    let metadata = json!({
+        "namespace": namespace,
+        "name": format!("p{index}"),
+        "labels": {"app": "web"},
+        "annotations": dice.chance(88).then_some(usage),
+    });
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": metadata,
+        "spec": spec,
+        "status": {"phase": phase, "startTime": at(started), "conditions": conditions},
+    })
 }
 
 fn metric(dice: &mut Dice) -> Value {
@@ -101,17 +124,43 @@ fn metric(dice: &mut Dice) -> Value {
     match dice.0.u8(..10) {
         0..3 => json!({"type": "Resource", "resource": {"name": "cpu", "target": utilization}}),
         3 => {
-            json!({"type": "Resource", "resource": {"name": "memory", "target": dice.pick(&[utilization, merged(average("50Mi"), &json!({"type": "Value"}))])}})
+            json!({
+                "type": "Resource",
+                "resource": {
+                    "name": "memory",
+                    "target": dice.pick(&[
+                        utilization,
+                        merged(average("50Mi"), &json!({"type": "Value"})),
+                    ]),
+                },
+            })
         }
         4 => json!({"type": "Resource", "resource": {"name": "cpu", "target": average("250m")}}),
         5 => {
-            json!({"type": "ContainerResource", "containerResource": {"name": "cpu", "container": dice.pick(&["app", "app", "proxy"]), "target": utilization}})
+            json!({
+                "type": "ContainerResource",
+                "containerResource": {
+                    "name": "cpu",
+                    "container": dice.pick(&["app", "app", "proxy"]),
+                    "target": utilization,
+                },
+            })
         }
         6 => {
-            json!({"type": "Pods", "pods": {"metric": {"name": "requests"}, "target": average("10")}})
+            json!({
+                "type": "Pods",
+                "pods": {"metric": {"name": "requests"}, "target": average("10")},
+            })
         }
         7 => {
-            json!({"type": "Object", "object": {"metric": {"name": "hits"}, "describedObject": described, "target": total}})
+            json!({
+                "type": "Object",
+                "object": {
+                    "metric": {"name": "hits"},
+                    "describedObject": described,
+                    "target": total,
+                },
+            })
         }
         _ => {
             json!({"type": "External", "external": {"metric": {"name": "queue"}, "target": total}})
@@ -132,7 +181,14 @@ fn rules(dice: &mut Dice) -> Value {
     };
     json!({
         "stabilizationWindowSeconds": dice.pick(&[None, Some(0), Some(0), Some(3600)]),
-        "selectPolicy": dice.pick(&[None, None, Some("Max"), Some("Min"), Some("Min"), Some("Disabled")]),
+        "selectPolicy": dice.pick(&[
+            None,
+            None,
+            Some("Max"),
+            Some("Min"),
+            Some("Min"),
+            Some("Disabled"),
+        ]),
         "policies": dice.several(1, 2, policy),
     })
 }

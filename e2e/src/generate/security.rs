@@ -65,8 +65,10 @@ const POD: &[&str] = &[
     "spec: {volumes: [{name: v, hostPath: {path: /}}]}",
     "spec: {volumes: [{name: v, nfs: {server: a, path: /}}]}",
     "spec: {volumes: [{name: v, gitRepo: {repository: a}}]}",
-    "spec: {volumes: [{name: v}, {name: w, configMap: {name: a}}, {name: x, csi: {driver: a.test}}]}",
-    "spec: {volumes: [{name: v, persistentVolumeClaim: {claimName: a}}, {name: w, secret: {secretName: a}}]}",
+    "spec: {volumes: [{name: v}, {name: w, configMap: {name: a}}, \
+       {name: x, csi: {driver: a.test}}]}",
+    "spec: {volumes: [{name: v, persistentVolumeClaim: {claimName: a}}, \
+       {name: w, secret: {secretName: a}}]}",
     "spec: {securityContext: {sysctls: [{name: kernel.shm_rmid_forced, value: '0'}]}}",
     "spec: {securityContext: {sysctls: [{name: kernel.msgmax, value: '1'}]}}",
     "spec: {securityContext: {sysctls: [{name: net.ipv4.ip_unprivileged_port_start, value: '1'}]}}",
@@ -88,14 +90,21 @@ pub fn pod(dice: &mut Dice, namespace: &str) -> Value {
         ),
         1..4 => (
             "{}",
-            "{runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}",
+            "{runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}, \
+             allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}",
         ),
         _ => (
             "{securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}}",
             "{allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}",
         ),
     };
-    let container = |name: String| json!({"name": name, "image": "app:1", "securityContext": yaml(container_level)});
+    let container = |name: String| {
+        json!({
+            "name": name,
+            "image": "app:1",
+            "securityContext": yaml(container_level),
+        })
+    };
     let mut spec = yaml(pod_level);
     spec["containers"] = dice.several(1, 2, |_, index| container(format!("c{index}")));
     spec["initContainers"] = dice.several(0, 1, |_, index| {
@@ -104,7 +113,12 @@ pub fn pod(dice: &mut Dice, namespace: &str) -> Value {
             &json!({"restartPolicy": "Always"}),
         )
     });
-    let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p", "namespace": namespace}, "spec": spec});
+    let mut pod = json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": "p", "namespace": namespace},
+        "spec": spec,
+    });
     for _ in 0..dice.0.u8(..4) {
         let list = if pod["spec"]["initContainers"].items().is_empty() || dice.chance(60) {
             "containers"

@@ -37,7 +37,11 @@ fn volume(name: &str, class: &str, size: &str, place: (&str, &str)) -> Value {
 }
 
 fn unbound(name: &str, namespace: &str, class: &str, size: &str) -> Value {
-    let spec = json!({"storageClassName": class, "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}});
+    let spec = json!({
+        "storageClassName": class,
+        "accessModes": ["ReadWriteOnce"],
+        "resources": {"requests": {"storage": size}},
+    });
     object(
         "v1",
         "PersistentVolumeClaim",
@@ -73,7 +77,9 @@ pub fn storage(dice: &mut Dice, nodes: usize) -> Vec<Value> {
             "StorageClass",
             "zonal",
             &waits(
-                "{provisioner: other.example.com, allowedTopologies: [{matchLabelExpressions: [{key: topology.kubernetes.io/zone, values: [a, c]}]}]}",
+                "{provisioner: other.example.com, \
+                 allowedTopologies: [{matchLabelExpressions: [{key: topology.kubernetes.io/zone, \
+                         values: [a, c]}]}]}",
             ),
         ),
         object(
@@ -85,12 +91,21 @@ pub fn storage(dice: &mut Dice, nodes: usize) -> Vec<Value> {
     ];
 
     for zone in ZONES {
-        let room = json!({"metadata": {"namespace": NAMESPACES[0]}, "storageClassName": "counted", "capacity": dice.pick(&["3Gi", "50Gi"]), "nodeTopology": {"matchLabels": {ZONE: zone}}});
+        let room = json!({
+            "metadata": {"namespace": NAMESPACES[0]},
+            "storageClassName": "counted",
+            "capacity": dice.pick(&["3Gi", "50Gi"]),
+            "nodeTopology": {"matchLabels": {ZONE: zone}},
+        });
         objects.push(object(API_VERSION, "CSIStorageCapacity", zone, &room));
     }
 
     for node in (0..nodes).map(|index| format!("n{index}")) {
-        let driver = json!({"name": DRIVER, "nodeID": node, "allocatable": {"count": dice.pick(&[1, 2, 16])}});
+        let driver = json!({
+            "name": DRIVER,
+            "nodeID": node,
+            "allocatable": {"count": dice.pick(&[1, 2, 16])},
+        });
         objects.push(object(
             API_VERSION,
             "CSINode",
@@ -118,7 +133,13 @@ pub fn storage(dice: &mut Dice, nodes: usize) -> Vec<Value> {
         } else {
             "ReadWriteOnce"
         }]);
-        let mut bound = json!({"spec": {"accessModes": modes, "claimRef": {"namespace": namespace, "name": claim_name}}, "status": {"phase": "Bound"}});
+        let mut bound = json!({
+            "spec": {
+                "accessModes": modes,
+                "claimRef": {"namespace": namespace, "name": claim_name},
+            },
+            "status": {"phase": "Bound"},
+        });
         let mut volume = volume(&name, "immediate", "1Gi", (ZONE, dice.pick(&ZONES)));
         if dice.chance(40) {
             bound = merged(
@@ -128,7 +149,10 @@ pub fn storage(dice: &mut Dice, nodes: usize) -> Vec<Value> {
             volume = merged(volume, &json!({"spec": {"nodeAffinity": null}}));
         }
         objects.push(merged(volume, &bound));
-        let completed = json!({"metadata": {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}, "spec": {"volumeName": name, "accessModes": modes}});
+        let completed = json!({
+            "metadata": {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}},
+            "spec": {"volumeName": name, "accessModes": modes},
+        });
         objects.push(merged(
             unbound(&claim_name, namespace, "immediate", "1Gi"),
             &completed,

@@ -8,10 +8,12 @@ const POLICY: &str = "AdmissionPolicy";
 
 fn rule(resources: &str, operation: &str, expression: &str) -> String {
     let resources = format!(
-        "{{apiGroups: ['', apps], apiVersions: [v1], operations: [{operation}], resources: [{resources}]}}"
+        "{{apiGroups: ['', apps], apiVersions: [v1], operations: [{operation}], \
+         resources: [{resources}]}}"
     );
     let spec = format!(
-        "{{matchConstraints: {{resourceRules: [{resources}]}}, validations: [{{expression: {expression:?}, message: refused}}]}}"
+        "{{matchConstraints: {{resourceRules: [{resources}]}}, \
+         validations: [{{expression: {expression:?}, message: refused}}]}}"
     );
     format!("rules: [{{name: r, params: {{max: 2}}, spec: {spec}}}]")
 }
@@ -19,7 +21,8 @@ fn rule(resources: &str, operation: &str, expression: &str) -> String {
 #[test]
 fn one_denial_lists_every_violation_and_warn_only_warns() {
     let stage = Stage::shared();
-    let require = "require: {labels: [{key: team}], images: {forbidLatest: true}, podSecurity: {level: baseline}}";
+    let require = "require: {labels: [{key: team}], images: {forbidLatest: true}, \
+        podSecurity: {level: baseline}}";
     stage.enact(POLICY, require);
     let bad = pod_with(
         "bad",
@@ -51,7 +54,8 @@ fn a_workload_is_judged_by_its_mutated_pod_and_is_not_changed() {
     let stage = Stage::shared();
     stage.enact(
         POLICY,
-        "{defaults: {labels: {team: a}, schedulerName: windlass}, require: {labels: [{key: team}]}}",
+        "{defaults: {labels: {team: a}, schedulerName: windlass}, \
+         require: {labels: [{key: team}]}}",
     );
     stage.apply(workload("Deployment", "web", 1, &pod("", "{}")));
     let deployment = stage.expect("deployment/web", "/status/availableReplicas", 1);
@@ -173,7 +177,8 @@ fn exec_is_judged_by_the_labels_of_the_stored_pod() {
     stage.wait("pod/vault pod/web", "Ready");
     stage.enact(
         POLICY,
-        "{match: {objectSelector: {matchLabels: {tier: secret}}}, require: {exec: {allowedGroups: [sre]}}}",
+        "{match: {objectSelector: {matchLabels: {tier: secret}}}, \
+         require: {exec: {allowedGroups: [sre]}}}",
     );
 
     let is_denied = |line: &str| {
@@ -193,7 +198,11 @@ fn a_second_debug_container_is_defaulted_and_judged_alone() {
     let stage = Stage::shared();
     stage.apply(pod("web", "{}"));
     stage.kubectl("debug web --profile=baseline --container=first --image=busybox:latest");
-    stage.enact(POLICY, "{defaults: {containerSecurityContext: {readOnlyRootFilesystem: true}, resources: {requests: {cpu: 1m}}}, require: {images: {forbidLatest: true}}}");
+    stage.enact(
+        POLICY,
+        "{defaults: {containerSecurityContext: {readOnlyRootFilesystem: true}, \
+           resources: {requests: {cpu: 1m}}}, require: {images: {forbidLatest: true}}}",
+    );
 
     assert_says(
         &stage
@@ -219,14 +228,16 @@ fn a_resize_is_judged() {
         &rule(
             "pods/resize",
             "UPDATE",
-            "quantity(object.spec.containers[0].resources.requests.cpu).isLessThan(quantity('50m'))",
+            "quantity(object.spec.containers[0].resources.requests.cpu)\
+             .isLessThan(quantity('50m'))",
         ),
     );
 
     let resize = |cpu: &str| {
-        let patch =
-            json!({"spec": {"containers": [{"name": "app", "resources": {"requests": {"cpu": cpu}}}]}})
-                .to_string();
+        let patch = json!({
+            "spec": {"containers": [{"name": "app", "resources": {"requests": {"cpu": cpu}}}]},
+        })
+        .to_string();
         stage.run(
             "kubectl",
             &[
@@ -247,7 +258,8 @@ fn a_resize_is_judged() {
 fn an_exception_covers_one_control_and_one_image_until_it_expires() {
     let stage = Stage::shared();
     stage.enact(POLICY, "require: {podSecurity: {level: baseline}}");
-    let exception = "{policy: $NS, rules: [require/podSecurity/hostPorts], images: [docker.io/library/busybox], reason: ingress, expires: '2100-01-01T00:00:00Z'}";
+    let exception = "{policy: $NS, rules: [require/podSecurity/hostPorts], \
+        images: [docker.io/library/busybox], reason: ingress, expires: '2100-01-01T00:00:00Z'}";
     stage.enact("AdmissionException", exception);
     let listening = |rest: &str| {
         pod_with(
@@ -277,9 +289,14 @@ fn an_exception_covers_one_control_and_one_image_until_it_expires() {
 #[test]
 fn our_storage_class_wins_over_the_clusters_default_only() {
     let stage = Stage::alone();
-    stage.apply("{apiVersion: storage.k8s.io/v1, kind: StorageClass, provisioner: none, metadata: {name: $NS, annotations: {storageclass.kubernetes.io/is-default-class: 'true'}}}");
+    stage.apply(
+        "{apiVersion: storage.k8s.io/v1, kind: StorageClass, provisioner: none, \
+         metadata: {name: $NS, \
+           annotations: {storageclass.kubernetes.io/is-default-class: 'true'}}}",
+    );
     let claim = yaml(
-        "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}",
+        "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, \
+         spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}",
     );
     let class = |changes: &str| {
         stage
@@ -299,10 +316,14 @@ fn our_storage_class_wins_over_the_clusters_default_only() {
 #[test]
 fn a_sidecar_under_a_limit_range_leaves_a_valid_pod() {
     let stage = Stage::shared();
-    stage.apply("{apiVersion: v1, kind: LimitRange, metadata: {name: small}, spec: {limits: [{type: Container, default: {cpu: 50m}}]}}");
+    stage.apply(
+        "{apiVersion: v1, kind: LimitRange, metadata: {name: small}, \
+         spec: {limits: [{type: Container, default: {cpu: 50m}}]}}",
+    );
     stage.enact(
         "SidecarTemplate",
-        "{inject: Always, containers: [{name: proxy, image: 'proxy:1', resources: {requests: {cpu: 100m}}}]}",
+        "{inject: Always, containers: [{name: proxy, image: 'proxy:1', \
+             resources: {requests: {cpu: 100m}}}]}",
     );
     let stored =
         eventually(|| stage.dry_run(&pod("", "metadata: {name: null, generateName: web-}")));
@@ -316,8 +337,19 @@ fn a_sidecar_under_a_limit_range_leaves_a_valid_pod() {
 fn each_rule_sees_the_version_that_it_names() {
     let stage = Stage::shared();
     let rule = |version: &str, expression: &str| {
-        let target = json!({"apiGroups": ["autoscaling"], "apiVersions": [version], "operations": ["CREATE"], "resources": ["horizontalpodautoscalers"]});
-        json!({"name": version, "spec": {"matchConstraints": {"resourceRules": [target]}, "validations": [{"expression": expression}]}})
+        let target = json!({
+            "apiGroups": ["autoscaling"],
+            "apiVersions": [version],
+            "operations": ["CREATE"],
+            "resources": ["horizontalpodautoscalers"],
+        });
+        json!({
+            "name": version,
+            "spec": {
+                "matchConstraints": {"resourceRules": [target]},
+                "validations": [{"expression": expression}],
+            },
+        })
     };
     let rules = [
         rule("v1", "object.spec.targetCPUUtilizationPercentage <= 80"),
@@ -333,16 +365,27 @@ fn each_rule_sees_the_version_that_it_names() {
         let goal = match version {
             "v1" => json!({"targetCPUUtilizationPercentage": percent}),
             _ => {
-                json!({"metrics": [{"type": "Resource", "resource": {"name": "cpu", "target": target}}]})
+                json!({
+                    "metrics": [{
+                        "type": "Resource",
+                        "resource": {"name": "cpu", "target": target},
+                    }],
+                })
             }
         };
         let spec = merged(
             yaml(
-                "{maxReplicas: 2, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: d}}",
+                "{maxReplicas: 2, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, \
+                   name: d}}",
             ),
             &goal,
         );
-        stage.dry_run(&json!({"apiVersion": format!("autoscaling/{version}"), "kind": "HorizontalPodAutoscaler", "metadata": {"name": "h"}, "spec": spec}))
+        stage.dry_run(&json!({
+            "apiVersion": format!("autoscaling/{version}"),
+            "kind": "HorizontalPodAutoscaler",
+            "metadata": {"name": "h"},
+            "spec": spec,
+        }))
     };
     for version in ["v1", "v2"] {
         assert_says(
@@ -360,7 +403,8 @@ fn each_rule_sees_the_version_that_it_names() {
     becomes(
         || {
             stage.kubectl(
-                "get validatingwebhookconfiguration/windlass-webhook -o jsonpath={.webhooks[*].name}",
+                "get validatingwebhookconfiguration/windlass-webhook -o \
+                 jsonpath={.webhooks[*].name}",
             )
         },
         "enforce.windlass.dev advise.windlass.dev",

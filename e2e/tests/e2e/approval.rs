@@ -129,10 +129,21 @@ fn an_endpoint_allows_denies_or_delays_and_a_timeout_frees_the_room() {
                 .to_string(),
         )
     });
-    let endpoint = json!({"url": approver.url, "caFile": approver.ca_file(), "tokenFile": approver.token_file()});
+    let endpoint = json!({
+        "url": approver.url,
+        "caFile": approver.ca_file(),
+        "tokenFile": approver.token_file(),
+    });
     let profile = |timeout: &str| {
-        let args = json!({"match": {"objectSelector": {"matchLabels": {"ask": "yes"}}}, "timeout": timeout, "endpoint": endpoint});
-        json!({"plugins": {"permit": {"enabled": [{"name": "Approval"}]}}, "pluginConfig": [{"name": "Approval", "args": args}]})
+        let args = json!({
+            "match": {"objectSelector": {"matchLabels": {"ask": "yes"}}},
+            "timeout": timeout,
+            "endpoint": endpoint,
+        });
+        json!({
+            "plugins": {"permit": {"enabled": [{"name": "Approval"}]}},
+            "pluginConfig": [{"name": "Approval", "args": args}],
+        })
     };
 
     let asking = |name: &str, cpu: &str| {
@@ -185,10 +196,18 @@ fn an_endpoint_that_fails_open_is_not_passed_by_a_pod_that_it_refuses_to_read() 
             status => (status.parse().unwrap(), String::new()),
         }
     });
-    let args = json!({"endpoint": {
-        "url": approver.url, "caFile": approver.ca_file(), "tokenFile": approver.token_file(), "failurePolicy": "Ignore",
-    }});
-    let profile = json!({"plugins": {"permit": {"enabled": [{"name": "Approval"}]}}, "pluginConfig": [{"name": "Approval", "args": args}]});
+    let args = json!({
+        "endpoint": {
+            "url": approver.url,
+            "caFile": approver.ca_file(),
+            "tokenFile": approver.token_file(),
+            "failurePolicy": "Ignore",
+        },
+    });
+    let profile = json!({
+        "plugins": {"permit": {"enabled": [{"name": "Approval"}]}},
+        "pluginConfig": [{"name": "Approval", "args": args}],
+    });
 
     let _scheduler = start(&stage, "windlass-scheduler", &profile);
     for name in ["400", "413", "422", "wordy", "500"] {
@@ -214,7 +233,10 @@ fn an_endpoint_that_fails_open_is_not_passed_by_a_pod_that_it_refuses_to_read() 
 fn nothing_is_evicted_for_a_pod_until_a_pod_approval_or_the_endpoint_says_yes() {
     let stage = Stage::simulated();
     node(&stage, "a", "{}");
-    stage.apply("{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: $NS}, value: 100}");
+    stage.apply(
+        "{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: $NS}, \
+         value: 100}",
+    );
     for name in ["low-1", "low-2"] {
         stage.apply(wanting(name, "500m", "{}"));
     }
@@ -231,11 +253,19 @@ fn nothing_is_evicted_for_a_pod_until_a_pod_approval_or_the_endpoint_says_yes() 
     let approver = Responder::secure(move |_| {
         (
             200,
-            json!({"decision": *answer.lock().unwrap(), "reason": "in review", "retryAfterSeconds": 1})
-                .to_string(),
+            json!({
+                "decision": *answer.lock().unwrap(),
+                "reason": "in review",
+                "retryAfterSeconds": 1,
+            })
+            .to_string(),
         )
     });
-    let endpoint = json!({"url": approver.url, "caFile": approver.ca_file(), "tokenFile": approver.token_file()});
+    let endpoint = json!({
+        "url": approver.url,
+        "caFile": approver.ca_file(),
+        "tokenFile": approver.token_file(),
+    });
     let profile = json!({
         "plugins": {"permit": {"enabled": [{"name": "Approval"}]}},
         "pluginConfig": [{"name": "Approval", "args": {"endpoint": endpoint}}],

@@ -16,7 +16,14 @@ fn a_report_shows_what_enforce_would_break_and_is_rewritten_only_on_change() {
     stage.expect(
         "admissionpolicy/$NS",
         "/status/audit",
-        json!({"observedGeneration": 1, "pass": 1, "fail": 1, "restartMends": 0, "skip": 0, "notAudited": []}),
+        json!({
+            "observedGeneration": 1,
+            "pass": 1,
+            "fail": 1,
+            "restartMends": 0,
+            "skip": 0,
+            "notAudited": [],
+        }),
     );
     let report = stage.get("policyreport/windlass");
     let failure = &report["results"][0];
@@ -46,8 +53,10 @@ fn a_report_shows_what_enforce_would_break_and_is_rewritten_only_on_change() {
 fn a_policy_says_what_was_not_audited_until_a_role_allows_it() {
     let stage = Stage::shared();
     stage.apply("{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: empty}}");
-    let spec = "{mode: Audit, rules: [{name: r, spec: {validations: [{expression: 'object.metadata.name.size() > 5'}], matchConstraints:
-        {resourceRules: [{apiGroups: [rbac.authorization.k8s.io], apiVersions: ['*'], operations: [CREATE], resources: [roles]}]}}}]}";
+    let spec = "{mode: Audit, rules: [{name: r, \
+            spec: {validations: [{expression: 'object.metadata.name.size() > 5'}], matchConstraints:
+        {resourceRules: [{apiGroups: [rbac.authorization.k8s.io], apiVersions: ['*'], \
+              operations: [CREATE], resources: [roles]}]}}}]}";
     stage.enact("AdmissionPolicy", spec);
     let policy = stage.expect("admissionpolicy/$NS", "/status/audit/observedGeneration", 1);
     assert_says(
@@ -55,12 +64,20 @@ fn a_policy_says_what_was_not_audited_until_a_role_allows_it() {
         &["roles.rbac.authorization.k8s.io", "aggregate-to-audit"],
     );
     stage.apply(
-        "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: $NS, labels: {windlass.dev/aggregate-to-audit: 'true'}},
+        "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, \
+         metadata: {name: $NS, labels: {windlass.dev/aggregate-to-audit: 'true'}},
           rules: [{apiGroups: [rbac.authorization.k8s.io], resources: [roles], verbs: [list]}]}",
     );
     stage.expect(
         "admissionpolicy/$NS",
         "/status/audit",
-        json!({"observedGeneration": 1, "pass": 0, "fail": 1, "restartMends": 0, "skip": 0, "notAudited": []}),
+        json!({
+            "observedGeneration": 1,
+            "pass": 0,
+            "fail": 1,
+            "restartMends": 0,
+            "skip": 0,
+            "notAudited": [],
+        }),
     );
 }

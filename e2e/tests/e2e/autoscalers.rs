@@ -8,12 +8,26 @@ use windlass_e2e::{
 use crate::stage::{CLUSTER, Stage, assert_says, pod_with, workload};
 
 pub fn autoscaler(kind: &str, name: &str, changes: &str) -> Value {
-    let target = json!({"apiVersion": workload(kind, "", 0, &Value::Null)["apiVersion"], "kind": kind, "name": name});
-    let spec = json!({"scaleTargetRef": target, "maxReplicas": 4, "behavior": {"scaleDown": {"stabilizationWindowSeconds": 0}}});
-    json!({"apiVersion": "windlass.dev/v1alpha1", "kind": "Autoscaler", "metadata": {"name": name}, "spec": merged(spec, &yaml(changes))})
+    let target = json!({
+        "apiVersion": workload(kind, "", 0, &Value::Null)["apiVersion"],
+        "kind": kind,
+        "name": name,
+    });
+    let spec = json!({
+        "scaleTargetRef": target,
+        "maxReplicas": 4,
+        "behavior": {"scaleDown": {"stabilizationWindowSeconds": 0}},
+    });
+    json!({
+        "apiVersion": "windlass.dev/v1alpha1",
+        "kind": "Autoscaler",
+        "metadata": {"name": name},
+        "spec": merged(spec, &yaml(changes)),
+    })
 }
 
-pub const QUEUE: &str = "metrics: [{type: External, external: {metric: {name: queue}, target: {type: AverageValue, averageValue: 10}}}]";
+pub const QUEUE: &str = "metrics: [{type: External, external: {metric: {name: queue}, \
+        target: {type: AverageValue, averageValue: 10}}}]";
 
 #[test]
 #[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
@@ -27,9 +41,16 @@ fn it_recommends_beside_an_hpa_holds_against_it_and_scales_alone() {
     let ours = autoscaler(
         "Deployment",
         "web",
-        "metrics: [{type: Resource, resource: {name: cpu, target: {type: Utilization, averageUtilization: 50}}}]",
+        "metrics: [{type: Resource, \
+           resource: {name: cpu, target: {type: Utilization, averageUtilization: 50}}}]",
     );
-    stage.apply(merged(ours.clone(), &yaml("{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, spec: {minReplicas: 3, maxReplicas: 3}}")));
+    stage.apply(merged(
+        ours.clone(),
+        &yaml(
+            "{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, \
+             spec: {minReplicas: 3, maxReplicas: 3}}",
+        ),
+    ));
     stage.apply(merged(ours.clone(), &yaml("spec: {mode: Recommend}")));
     stage.expect(
         "autoscaler/web",
@@ -60,7 +81,12 @@ fn targets_that_select_the_same_pods_are_held_until_one_autoscaler_goes() {
     };
     load(10);
     let canary = yaml("spec: {template: {metadata: {labels: {tier: web}}}}");
-    let web = json!({"spec": {"selector": {"matchLabels": {"app": null, "tier": "web"}}, "template": canary["spec"]["template"]}});
+    let web = json!({
+        "spec": {
+            "selector": {"matchLabels": {"app": null, "tier": "web"}},
+            "template": canary["spec"]["template"],
+        },
+    });
     for (name, changes) in [("web", web), ("canary", canary)] {
         stage.apply(merged(
             workload("Deployment", name, 1, &pod_with("", "{}")),
@@ -185,18 +211,31 @@ fn prometheus_is_queried_a_silent_source_delays_nobody_else_and_history_survives
     });
     let sources = cluster.scratch.path().join("sources.json");
     let wordy = Responder::plain(|_: &str| (200, " ".repeat(2 << 20)));
-    let answer = json!({"status": "success", "warnings": ["a store is down"], "data": {"resultType": "scalar", "result": [0, "0"]}});
+    let answer = json!({
+        "status": "success",
+        "warnings": ["a store is down"],
+        "data": {"resultType": "scalar", "result": [0, "0"]},
+    });
     let partial = Responder::plain(move |_: &str| (200, answer.to_string()));
     let all = json!({
         "partial": {"url": partial.url, "namespaces": ["*"]},
-        "default": {"url": prometheus.url, "namespaces": ["*"]}, "silent": {"url": silent.url, "namespaces": ["*"]}, "wordy": {"url": wordy.url, "namespaces": ["*"]},
+        "default": {"url": prometheus.url, "namespaces": ["*"]},
+        "silent": {"url": silent.url, "namespaces": ["*"]},
+        "wordy": {"url": wordy.url, "namespaces": ["*"]},
         "theirs": {"url": prometheus.url, "namespaces": ["other"]},
     });
     std::fs::write(&sources, all.to_string()).unwrap();
 
     cluster.install_definitions();
     let scaled = |name: &str, source: &str, query: &str| {
-        let metric = json!({"type": "Prometheus", "prometheus": {"source": source, "query": query, "target": {"type": "AverageValue", "averageValue": "10"}}});
+        let metric = json!({
+            "type": "Prometheus",
+            "prometheus": {
+                "source": source,
+                "query": query,
+                "target": {"type": "AverageValue", "averageValue": "10"},
+            },
+        });
         let ours = autoscaler(
             "Deployment",
             name,
@@ -208,7 +247,8 @@ fn prometheus_is_queried_a_silent_source_delays_nobody_else_and_history_survives
     cluster.create_all((0..100).flat_map(|index| scaled(&format!("slow-{index}"), "silent", "up")));
 
     let line = format!(
-        "windlass-controller --controllers=autoscaler --leader-elect=false --metrics-port=0 --autoscaler-period=200ms --metric-sources={}",
+        "windlass-controller --controllers=autoscaler --leader-elect=false --metrics-port=0 \
+         --autoscaler-period=200ms --metric-sources={}",
         sources.display()
     );
     let controller = Running::start(&line, &cluster.kubeconfig, "autoscalers");
@@ -237,7 +277,8 @@ fn prometheus_is_queried_a_silent_source_delays_nobody_else_and_history_survives
         "vector(35)",
         "vector(35) 35 at 10 for each pod → 4",
     ));
-    // The silent source has a hundred callers and lets a few wait at a time, so some still have no answer.
+    // The silent source has a hundred callers and lets a few wait at a time, so some still have no
+    // answer.
     assert!(
         cluster
             .list("windlass.dev/v1alpha1", "autoscalers")

@@ -12,8 +12,8 @@ use crate::{
     stage::workload,
 };
 
-const CONTROLLER: &str = "windlass-controller --controllers=rollout,autoscaler,nodepool --leader-elect=false --metrics-port=0 \
-    --autoscaler-period=500ms --node-pool-period=500ms";
+const CONTROLLER: &str = "windlass-controller --controllers=rollout,autoscaler,nodepool \
+    --leader-elect=false --metrics-port=0 --autoscaler-period=500ms --node-pool-period=500ms";
 
 #[test]
 fn with_the_controller_killed_after_every_write_no_machine_is_doubled_or_leaked() {

@@ -21,8 +21,21 @@ fn says(stage: &Stage, words: &str) {
 }
 
 fn on_node(node: &Value, pod: &Value) -> Value {
-    let term = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node["metadata"]["name"]]}]});
-    let affinity = json!({"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": term}]}});
+    let term = json!({
+        "matchFields": [{
+            "key": "metadata.name",
+            "operator": "In",
+            "values": [node["metadata"]["name"]],
+        }],
+    });
+    let affinity = json!({
+        "nodeAffinity": {
+            "preferredDuringSchedulingIgnoredDuringExecution": [{
+                "weight": 100,
+                "preference": term,
+            }],
+        },
+    });
     merged(pod.clone(), &json!({"spec": {"affinity": affinity}}))
 }
 
@@ -68,7 +81,10 @@ fn a_job_keeps_its_node_and_a_single_replica_is_replaced_before_it_is_evicted() 
 #[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
 fn nothing_is_removed_while_the_cluster_or_the_machine_deployment_is_paused() {
     let stage = Stage::simulated_alone();
-    stage.apply("{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, metadata: {name: fleet}, spec: {paused: true}}");
+    stage.apply(
+        "{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, metadata: {name: fleet}, \
+         spec: {paused: true}}",
+    );
     stage.apply(merged(
         machine_deployment("$NS"),
         &yaml("spec: {clusterName: fleet, replicas: 1}"),
@@ -101,9 +117,15 @@ fn the_pool_an_event_and_why_say_that_a_gang_is_too_large() {
         json!({"http": {"url": CLUSTER.cloud_url()}}),
         "maxNodes: 1",
     ));
-    stage.apply("{apiVersion: scheduling.x-k8s.io/v1alpha1, kind: PodGroup, metadata: {name: team}, spec: {minMember: 3}}");
+    stage.apply(
+        "{apiVersion: scheduling.x-k8s.io/v1alpha1, kind: PodGroup, metadata: {name: team}, \
+         spec: {minMember: 3}}",
+    );
     for name in ["a", "b", "c"] {
-        let member = json!({"metadata": {"name": name, "labels": {"scheduling.x-k8s.io/pod-group": "team"}}, "spec": {"schedulerName": "windlass"}});
+        let member = json!({
+            "metadata": {"name": name, "labels": {"scheduling.x-k8s.io/pod-group": "team"}},
+            "spec": {"schedulerName": "windlass"},
+        });
         stage.apply(merged(tenant("$NS"), &member));
     }
 
@@ -133,8 +155,16 @@ fn removing_the_pools_in_mid_drain_leaves_no_cordon_and_doctor_names_what_is_at_
     let create =
         |object: Value| cluster.create(&merged(object, &yaml("metadata: {namespace: default}")));
     let install = |has_pools: bool| {
-        let controller = json!({"replicas": 1, "controllers": {"nodePool": has_pools}, "extraArgs": ["--autoscaler-period=1s", "--node-pool-period=1s"]});
-        cluster.install(&json!({"webhook": {"enabled": false}, "scheduler": {"enabled": false}, "controller": controller}));
+        let controller = json!({
+            "replicas": 1,
+            "controllers": {"nodePool": has_pools},
+            "extraArgs": ["--autoscaler-period=1s", "--node-pool-period=1s"],
+        });
+        cluster.install(&json!({
+            "webhook": {"enabled": false},
+            "scheduler": {"enabled": false},
+            "controller": controller,
+        }));
     };
     let cordoned = || {
         cluster
@@ -155,7 +185,8 @@ fn removing_the_pools_in_mid_drain_leaves_no_cordon_and_doctor_names_what_is_at_
 
     // A pod that takes an hour to stop holds the drain open.
     let slow = yaml(
-        "{metadata: {name: slow, annotations: {sandbox.windlass.dev/stop-after: 1h}}, spec: {terminationGracePeriodSeconds: 3600}}",
+        "{metadata: {name: slow, annotations: {sandbox.windlass.dev/stop-after: 1h}}, \
+         spec: {terminationGracePeriodSeconds: 3600}}",
     );
     cluster.create(&pool(
         "p",

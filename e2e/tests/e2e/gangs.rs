@@ -8,7 +8,12 @@ use crate::{
 };
 
 pub fn group(name: &str, min_member: u32) -> Value {
-    json!({"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", "metadata": {"name": name}, "spec": {"minMember": min_member}})
+    json!({
+        "apiVersion": "scheduling.x-k8s.io/v1alpha1",
+        "kind": "PodGroup",
+        "metadata": {"name": name},
+        "spec": {"minMember": min_member},
+    })
 }
 
 /// The first letter of its name is its gang.
@@ -39,9 +44,11 @@ fn of_two_interleaved_gangs_one_runs_and_the_other_says_what_is_missing() {
     }
 
     let pods = ["a0", "b0", "a1", "b1", "a2", "b2"].map(|name| member(wanting(name, "500m", "{}")));
-    stage.apply(
-        json!({"apiVersion": "v1", "kind": "List", "items": ([vec![group("a", 3)], pods.to_vec()].concat())}),
-    );
+    stage.apply(json!({
+        "apiVersion": "v1",
+        "kind": "List",
+        "items": ([vec![group("a", 3)], pods.to_vec()].concat()),
+    }));
     stage.expect("podgroup/a", "/status/phase", "Running");
 
     stage.apply(group("b", 3));
@@ -58,7 +65,10 @@ fn a_gang_preempts_as_one() {
         node(&stage, suffix, "{}");
     }
 
-    stage.apply("{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: $NS}, value: 100}");
+    stage.apply(
+        "{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: $NS}, \
+         value: 100}",
+    );
     stage.apply(wanting("low", "1", "{}"));
     stage.wait("pod/low", "Ready");
 
@@ -103,7 +113,8 @@ fn gangs_that_a_quota_keeps_incomplete_name_it_in_their_status_and_in_why() {
     let stage = Stage::simulated();
     node(&stage, "x", "{}");
     stage.apply(
-        "{apiVersion: v1, kind: ResourceQuota, metadata: {name: team}, spec: {hard: {requests.cpu: 400m}}}",
+        "{apiVersion: v1, kind: ResourceQuota, metadata: {name: team}, \
+         spec: {hard: {requests.cpu: 400m}}}",
     );
     stage.expect("resourcequota/team", "/status/used/requests.cpu", "0");
 

@@ -6,8 +6,10 @@ use crate::{
     stage::{CLUSTER, Stage, assert_says, workload},
 };
 
-const AUTOSCALER: &str = "{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: web},
-    spec: {minReplicas: 3, maxReplicas: 9, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}}}";
+const AUTOSCALER: &str = "{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, \
+    metadata: {name: web},
+    spec: {minReplicas: 3, maxReplicas: 9, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, \
+        name: web}}}";
 
 fn deployed(stage: &Stage) -> Vec<Value> {
     stage.apply(workload("Deployment", "web", 3, &version(1)));
@@ -128,8 +130,17 @@ fn a_rollout_takes_back_the_replica_sets_that_its_namesake_left() {
 #[test]
 fn kustomize_merges_containers_with_our_openapi_file() {
     let folder = tempfile::tempdir().unwrap();
-    let patch = json!({"apiVersion": "windlass.dev/v1alpha1", "kind": "Rollout", "metadata": {"name": "web"}, "spec": {"template": {"spec": {"containers": [{"name": "app", "image": "new:2"}]}}}});
-    let kustomization = json!({"resources": ["rollout.json"], "openapi": {"path": "openapi.json"}, "patches": [{"patch": patch.to_string()}]});
+    let patch = json!({
+        "apiVersion": "windlass.dev/v1alpha1",
+        "kind": "Rollout",
+        "metadata": {"name": "web"},
+        "spec": {"template": {"spec": {"containers": [{"name": "app", "image": "new:2"}]}}},
+    });
+    let kustomization = json!({
+        "resources": ["rollout.json"],
+        "openapi": {"path": "openapi.json"},
+        "patches": [{"patch": patch.to_string()}],
+    });
     for (name, text) in [
         ("kustomization.yaml", kustomization.to_string()),
         (

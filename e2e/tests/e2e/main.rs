@@ -1,4 +1,5 @@
-//! The chart, on the sandbox or on the cluster in WINDLASS_E2E_KUBECONFIG, through helm and kubectl.
+//! The chart, on the sandbox or on the cluster in WINDLASS_E2E_KUBECONFIG, through helm and
+//! kubectl.
 
 mod admission;
 mod approval;

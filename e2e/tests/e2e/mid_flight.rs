@@ -14,7 +14,8 @@ use crate::{
 pub const SERVICES: &str = "{apiVersion: v1, kind: List, items: [
     {apiVersion: v1, kind: Service, metadata: {name: web}, spec: {ports: [{port: 80}]}},
     {apiVersion: v1, kind: Service, metadata: {name: web-new}, spec: {ports: [{port: 80}]}}]}";
-const BLUE_GREEN: &str = "strategy: {type: BlueGreen, blueGreen: {activeService: web, previewService: web-new, autoPromote: false}}";
+const BLUE_GREEN: &str = "strategy: {type: BlueGreen, blueGreen: {activeService: web, \
+      previewService: web-new, autoPromote: false}}";
 
 pub fn rollout(replicas: u32, pod: &Value, spec: &str) -> Value {
     merged(
@@ -89,7 +90,9 @@ fn no_edit_and_no_restore_passes_an_approval() {
 #[test]
 fn a_check_s_job_goes_on_while_the_steps_are_edited() {
     let stage = Stage::shared();
-    let checks = "checks: [{name: slow, job: {spec: {template: {spec: {terminationGracePeriodSeconds: 0, containers: [{name: a, image: 'busybox:1.37', command: [sleep, '3600']}]}}}}}]";
+    let checks = "checks: [{name: slow, \
+          job: {spec: {template: {spec: {terminationGracePeriodSeconds: 0, \
+                containers: [{name: a, image: 'busybox:1.37', command: [sleep, '3600']}]}}}}}]";
     let spec = |steps: &str| format!("{{{}, {checks}}}", canary(steps));
     begin(
         &stage,
@@ -121,8 +124,13 @@ fn a_check_s_job_goes_on_while_the_steps_are_edited() {
 #[test]
 fn a_background_job_waits_for_replicas_and_then_aborts_a_pause() {
     let stage = Stage::shared();
-    let spec = "{strategy: {type: Canary, canary: {steps: [{weight: {percent: 50}}, {pause: {duration: 1h}}], backgroundChecks: [{name: load}]}},
-        checks: [{name: load, job: {spec: {template: {spec: {containers: [{name: a, image: 'busybox:1.37', command: ['false']}]}}}}}]}";
+    let spec = "{strategy: {type: Canary, \
+          canary: {steps: [{weight: {percent: 50}}, {pause: {duration: 1h}}], \
+            backgroundChecks: [{name: load}]}},
+        checks: [{name: load, \
+            job: {spec: \
+              {template: {spec: {containers: [{name: a, image: 'busybox:1.37', \
+                  command: ['false']}]}}}}}]}";
     begin(&stage, 0, spec);
     assert_says(&reaches(&stage, "WaitingForReplicas"), &["spec.replicas"]);
 
@@ -208,12 +216,16 @@ fn a_service_that_is_let_go_selects_every_revision_once_the_preview_has_gone() {
 
 /// A pod that uses these percentages of its requests.
 pub fn loaded(cpu: u32, memory: u32) -> Value {
-    let usage = json!({"sandbox.windlass.dev/cpu": format!("{cpu}m"), "sandbox.windlass.dev/memory": format!("{memory}Mi")});
+    let usage = json!({
+        "sandbox.windlass.dev/cpu": format!("{cpu}m"),
+        "sandbox.windlass.dev/memory": format!("{memory}Mi"),
+    });
     let pod = pod_with("", "resources: {requests: {cpu: 100m, memory: 100Mi}}");
     merged(pod, &json!({"metadata": {"annotations": usage}}))
 }
 
-pub const MEMORY: &str = "{maxReplicas: 12, metrics: [{type: Resource, resource: {name: memory, target: {type: Utilization, averageUtilization: 80}}}]}";
+pub const MEMORY: &str = "{maxReplicas: 12, metrics: [{type: Resource, \
+        resource: {name: memory, target: {type: Utilization, averageUtilization: 80}}}]}";
 
 #[test]
 #[cfg_attr(given_cluster, ignore = "it needs the sandbox")]

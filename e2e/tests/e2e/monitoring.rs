@@ -12,7 +12,8 @@ use crate::{
 };
 
 pub fn rendered(cluster: &Cluster, values: &Value) -> Vec<Value> {
-    let words = "template windlass charts/windlass --namespace windlass-system --kube-version 1.34.0 --values -";
+    let words = "template windlass charts/windlass --namespace windlass-system \
+        --kube-version 1.34.0 --values -";
     let (text, _) = cluster
         .run(
             "helm",
@@ -40,16 +41,23 @@ fn every_query_of_the_dashboard_and_every_metric_of_the_alerts_has_data() {
         let part = pod["metadata"]["labels"]["app.kubernetes.io/component"].text();
         let target = &kubeconfig["clusters"][0]["cluster"]["server"].text()["https://".len()..];
         json!({
-            "job_name": name, "scheme": "https", "tls_config": {"insecure_skip_verify": true},
+            "job_name": name,
+            "scheme": "https",
+            "tls_config": {"insecure_skip_verify": true},
             "authorization": {"credentials": kubeconfig["users"][0]["user"]["token"]},
-            "metrics_path": format!("/api/v1/namespaces/windlass-system/pods/{name}:8080/proxy/metrics"),
-            "static_configs": [{"targets": [target], "labels": {"job": format!("windlass-{part}"), "instance": name}}],
+            "metrics_path": format!(
+                "/api/v1/namespaces/windlass-system/pods/{name}:8080/proxy/metrics",
+            ),
+            "static_configs": [{
+                "targets": [target],
+                "labels": {"job": format!("windlass-{part}"), "instance": name},
+            }],
         })
     };
 
-    let prometheus = Prometheus::start(
-        &json!({"scrape_configs": Vec::from_iter(stage.list("-n windlass-system pods").iter().map(job))}),
-    );
+    let prometheus = Prometheus::start(&json!({
+        "scrape_configs": Vec::from_iter(stage.list("-n windlass-system pods").iter().map(job)),
+    }));
 
     stage.enact("AdmissionPolicy", "{mode: Warn, require: {nonRoot: {}}}");
     stage.apply(workload(
@@ -95,7 +103,8 @@ fn every_query_of_the_dashboard_and_every_metric_of_the_alerts_has_data() {
 fn the_optional_objects_are_valid_and_select_what_they_should() {
     let _stage = Stage::shared();
     let on = "{networkPolicies: {enabled: true, egress: [{ports: [{port: 443}]}]},
-        monitoring: {serviceMonitors: {enabled: true}, alerts: {enabled: true, labels: {release: a}}, dashboard: {enabled: true}}}";
+        monitoring: {serviceMonitors: {enabled: true}, \
+          alerts: {enabled: true, labels: {release: a}}, dashboard: {enabled: true}}}";
     let all = rendered(&CLUSTER, &yaml(on));
     let usual = rendered(&CLUSTER, &json!({}));
     let added = Vec::from_iter(all.iter().filter(|object| !usual.contains(object)));
@@ -112,7 +121,11 @@ fn the_optional_objects_are_valid_and_select_what_they_should() {
         [3, 3, 3, 1, 1]
     );
 
-    let built_in = json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(of("NetworkPolicy").chain(of("Service")).chain(of("ConfigMap")))});
+    let built_in = json!({
+        "apiVersion": "v1",
+        "kind": "List",
+        "items": Vec::from_iter(of("NetworkPolicy").chain(of("Service")).chain(of("ConfigMap"))),
+    });
     CLUSTER
         .run(
             "kubectl",

@@ -4,12 +4,14 @@ use windlass_e2e::becomes;
 use crate::stage::{Stage, assert_says};
 
 const TEMPLATE: &str = "NamespaceTemplate";
-const CLOSED: &str = "{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: closed}, spec: {podSelector: {}}}";
+const CLOSED: &str = "{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, \
+    metadata: {name: closed}, spec: {podSelector: {}}}";
 
 fn binding(role: &str, subject: &str) -> String {
     let role = format!("{{apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {role}}}");
     format!(
-        "{{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {{name: team}}, roleRef: {role}, subjects: [{subject}]}}"
+        "{{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {{name: team}}, \
+         roleRef: {role}, subjects: [{subject}]}}"
     )
 }
 
@@ -26,10 +28,8 @@ fn objects_are_created_repaired_replaced_and_pruned() {
         "networkpolicy/closed",
         "{metadata: {labels: {theirs: kept}}, spec: {ingress: [{}]}}",
     );
-    assert_eq!(
-        stage.expect("networkpolicy/closed", "/spec/ingress", Value::Null)["metadata"]["labels"]["theirs"],
-        "kept"
-    );
+    let policy = stage.expect("networkpolicy/closed", "/spec/ingress", Value::Null);
+    assert_eq!(policy["metadata"]["labels"]["theirs"], "kept");
 
     stage.kubectl("delete networkpolicy/closed --wait=false");
     stage.expect(

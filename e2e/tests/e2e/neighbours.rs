@@ -14,8 +14,10 @@ const OURS: &str = "charts/windlass";
 const RELEASED: &str = "e2e/tests/stored/windlass-0.1.0.tgz";
 const SMALL: &str = "{webhook: {replicas: 1}, scheduler: {replicas: 1}, controller: {replicas: 1}}";
 const THEIR_OBJECTS: [&str; 2] = [
-    "{apiVersion: scheduling.x-k8s.io/v1alpha1, kind: PodGroup, metadata: {name: g, namespace: default}, spec: {minMember: 2}}",
-    "{apiVersion: wgpolicyk8s.io/v1alpha2, kind: PolicyReport, metadata: {name: r, namespace: default}, summary: {pass: 1}}",
+    "{apiVersion: scheduling.x-k8s.io/v1alpha1, kind: PodGroup, \
+     metadata: {name: g, namespace: default}, spec: {minMember: 2}}",
+    "{apiVersion: wgpolicyk8s.io/v1alpha2, kind: PolicyReport, \
+     metadata: {name: r, namespace: default}, summary: {pass: 1}}",
 ];
 
 struct Helm {
@@ -171,7 +173,8 @@ fn upgrade_from_the_release(helm: &Helm) {
     helm.release(RELEASED, &given);
     let before = helm.create_their_objects();
     let policy = cluster.create(&yaml(
-        "{apiVersion: windlass.dev/v1alpha1, kind: AdmissionPolicy, metadata: {name: p}, spec: {defaults: {labels: {seen: 'yes'}}}}",
+        "{apiVersion: windlass.dev/v1alpha1, kind: AdmissionPolicy, metadata: {name: p}, \
+         spec: {defaults: {labels: {seen: 'yes'}}}}",
     ));
     let probe = pod("p", "metadata: {namespace: default}");
     let is_judged = || {

@@ -6,9 +6,23 @@ use crate::stage::{CLUSTER, Stage, assert_says, pod_with, workload};
 
 /// Only pods that ask for a `name` fit its machines, and they fit nowhere else.
 pub fn pool(name: &str, provider: Value, changes: &str) -> Value {
-    let template = json!({"labels": {"pool": name}, "taints": [{"key": "pool", "effect": "NoSchedule"}], "allocatable": capacity()});
-    let spec = json!({"maxNodes": 5, "template": template, "provider": provider, "scaleDown": {"after": "1s", "maxUnavailable": 2}});
-    json!({"apiVersion": "windlass.dev/v1alpha1", "kind": "NodePool", "metadata": {"name": name}, "spec": merged(spec, &yaml(changes))})
+    let template = json!({
+        "labels": {"pool": name},
+        "taints": [{"key": "pool", "effect": "NoSchedule"}],
+        "allocatable": capacity(),
+    });
+    let spec = json!({
+        "maxNodes": 5,
+        "template": template,
+        "provider": provider,
+        "scaleDown": {"after": "1s", "maxUnavailable": 2},
+    });
+    json!({
+        "apiVersion": "windlass.dev/v1alpha1",
+        "kind": "NodePool",
+        "metadata": {"name": name},
+        "spec": merged(spec, &yaml(changes)),
+    })
 }
 
 fn capacity() -> Value {
@@ -16,7 +30,10 @@ fn capacity() -> Value {
 }
 
 pub fn tenant(pool: &str) -> Value {
-    let spec = json!({"nodeSelector": {"pool": pool}, "tolerations": [{"key": "pool", "operator": "Exists"}]});
+    let spec = json!({
+        "nodeSelector": {"pool": pool},
+        "tolerations": [{"key": "pool", "operator": "Exists"}],
+    });
     merged(
         pod_with("", "resources: {requests: {cpu: 1}}"),
         &json!({"spec": spec}),
@@ -25,7 +42,12 @@ pub fn tenant(pool: &str) -> Value {
 
 pub fn machine_deployment(name: &str) -> Value {
     let spec = json!({"replicas": 0, "template": {"capacity": capacity()}});
-    json!({"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "MachineDeployment", "metadata": {"name": name}, "spec": spec})
+    json!({
+        "apiVersion": "cluster.x-k8s.io/v1beta2",
+        "kind": "MachineDeployment",
+        "metadata": {"name": name},
+        "spec": spec,
+    })
 }
 
 pub fn nodes(stage: &Stage) -> Vec<Value> {
@@ -170,7 +192,12 @@ fn a_provider_is_called_with_its_secret_and_a_bad_list_is_no_empty_list() {
     });
     let [ca, token] = [provider.ca_file(), provider.token_file()]
         .map(|path| std::fs::read_to_string(path).unwrap());
-    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "machines"}, "stringData": {"ca.crt": ca, "token": token}});
+    let secret = json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": "machines"},
+        "stringData": {"ca.crt": ca, "token": token},
+    });
     CLUSTER
         .run(
             "kubectl",

@@ -13,6 +13,7 @@ use windlass_e2e::{becomes, eventually, merged, webhook::Authority, yaml};
 use crate::stage::{CLUSTER, Stage, assert_says, pod, values, workload};
 
 const HOME: &str = "-n windlass-system";
+const REGISTRATION: &str = "mutatingwebhookconfiguration/windlass-webhook";
 const PARTS: [&str; 3] = ["webhook", "scheduler", "controller"];
 
 /// The name of the pod that holds a deployable's Lease.
@@ -38,10 +39,21 @@ fn leader(stage: &Stage, part: &str) -> String {
     })
 }
 
-fn settle(stage: &Stage) {
+fn await_deployments(stage: &Stage) {
     for part in PARTS {
         stage.kubectl(&format!("{HOME} rollout status deployment/windlass-{part}"));
     }
+}
+
+/// Pods that are still stopping count too.
+fn await_webhook_pods(stage: &Stage, count: usize) {
+    let pods = format!("{HOME} pods -l app.kubernetes.io/component=webhook");
+    becomes(|| stage.list(&pods).len(), count);
+}
+
+/// The CAs that the API server trusts, in base64.
+fn ca_bundle(stage: &Stage) -> Value {
+    stage.get(REGISTRATION)["webhooks"][0]["clientConfig"]["caBundle"].take()
 }
 
 #[test]
@@ -62,7 +74,7 @@ fn when_the_leaders_are_killed_the_others_take_over() {
             .iter()
             .all(|part| !before.contains(&leader(&stage, part)))
     );
-    settle(&stage);
+    await_deployments(&stage);
 }
 
 /// Sends pods through the webhook for as long as `disturb` takes.
@@ -95,10 +107,7 @@ fn with_every_request_judged(stage: &Stage, disturb: impl FnOnce()) {
 #[test]
 fn no_request_fails_while_the_ca_is_replaced_or_the_webhook_restarts() {
     let stage = Stage::alone();
-    let bundle = || {
-        stage.get("mutatingwebhookconfiguration/windlass-webhook")["webhooks"][0]["clientConfig"]["caBundle"]
-            .take()
-    };
+    let bundle = || ca_bundle(&stage);
     let stored =
         || stage.get(&format!("{HOME} secret/windlass-webhook-tls"))["data"]["ca.crt"].take();
     becomes(|| bundle() == stored(), true);
@@ -119,41 +128,25 @@ fn no_request_fails_while_the_ca_is_replaced_or_the_webhook_restarts() {
         stage.kubectl(&format!(
             "{HOME} rollout restart deployment/windlass-webhook"
         ));
-        settle(&stage);
-        becomes(
-            || {
-                stage
-                    .list(&format!(
-                        "{HOME} pods -l app.kubernetes.io/component=webhook"
-                    ))
-                    .len()
-            },
-            2,
-        );
+        await_deployments(&stage);
+        await_webhook_pods(&stage, 2);
     });
 }
 
 #[test]
 fn with_the_webhook_down_the_cluster_can_start_and_our_objects_can_be_edited() {
     let stage = Stage::alone();
-    let everything = "{apiGroups: ['*'], apiVersions: ['*'], operations: ['*'], resources: ['*'], scope: Namespaced}";
+    let everything = "{apiGroups: ['*'], apiVersions: ['*'], operations: ['*'], resources: ['*'], \
+        scope: Namespaced}";
     let spec = format!(
-        "rules: [{{name: all, spec: {{matchConstraints: {{resourceRules: [{everything}]}}, validations: [{{expression: \"request.name != 'forbidden'\"}}]}}}}]"
+        "rules: [{{name: all, spec: {{matchConstraints: {{resourceRules: [{everything}]}}, \
+             validations: [{{expression: \"request.name != 'forbidden'\"}}]}}}}]"
     );
     stage.enact("AdmissionPolicy", &spec);
     stage.kubectl(&format!(
         "{HOME} scale deployment/windlass-webhook --replicas=0"
     ));
-    becomes(
-        || {
-            stage
-                .list(&format!(
-                    "{HOME} pods -l app.kubernetes.io/component=webhook"
-                ))
-                .len()
-        },
-        0,
-    );
+    await_webhook_pods(&stage, 0);
 
     assert_says(
         &stage.dry_run(&pod("p", "{}")).unwrap_err(),
@@ -171,7 +164,7 @@ fn with_the_webhook_down_the_cluster_can_start_and_our_objects_can_be_edited() {
     stage.kubectl(&format!(
         "{HOME} scale deployment/windlass-webhook --replicas=2"
     ));
-    settle(&stage);
+    await_deployments(&stage);
     assert_says(
         &stage.expect_reason("admissionpolicy/$NS-broken", "Ready", "Invalid"),
         &["validations[0].expression"],
@@ -216,7 +209,8 @@ fn applying_the_chart_again_changes_nothing() {
         "{defaults: {labels: {a: b}}, require: {nonRoot: {}}}",
     );
     let objects = format!(
-        "{HOME} mutatingwebhookconfiguration/windlass-webhook validatingwebhookconfiguration/windlass-webhook secret/windlass-webhook-tls"
+        "{HOME} mutatingwebhookconfiguration/windlass-webhook \
+         validatingwebhookconfiguration/windlass-webhook secret/windlass-webhook-tls"
     );
     let versions = || {
         Vec::from_iter(
@@ -244,52 +238,31 @@ fn no_request_fails_or_goes_unjudged_while_the_source_of_the_certificate_changes
         .unwrap();
     let given =
         json!({"webhook": {"tls": {"existingSecret": "given", "caBundle": authority.pem()}}});
-    let bundle = || {
-        let registration = stage.get("mutatingwebhookconfiguration/windlass-webhook");
-        STANDARD
-            .decode(registration["webhooks"][0]["clientConfig"]["caBundle"].text())
+    let trusts_given_ca = || {
+        let bundle = STANDARD.decode(ca_bundle(&stage).text()).unwrap();
+        String::from_utf8(bundle)
             .unwrap()
+            .contains(&authority.pem())
     };
-
     let writes = || {
-        stage.get("mutatingwebhookconfiguration/windlass-webhook")["metadata"]["generation"]
+        stage.get(REGISTRATION)["metadata"]["generation"]
             .as_i64()
             .unwrap()
     };
     // The default overlap outlasts a rollout, as the suite's short one may not.
-    let patient = values("webhook: {extraArgs: []}");
+    let default_overlap = values("webhook: {extraArgs: []}");
 
     with_every_request_judged(&stage, || {
-        CLUSTER.install(&patient);
-        becomes(
-            || {
-                stage
-                    .list(&format!(
-                        "{HOME} pods -l app.kubernetes.io/component=webhook"
-                    ))
-                    .len()
-            },
-            2,
-        );
+        CLUSTER.install(&default_overlap);
+        await_webhook_pods(&stage, 2);
         let before = writes();
-        CLUSTER.install(&merged(patient.clone(), &given));
+        CLUSTER.install(&merged(default_overlap.clone(), &given));
         assert_eq!(writes(), before + 1);
-        assert!(
-            String::from_utf8(bundle())
-                .unwrap()
-                .contains(&authority.pem())
-        );
+        assert!(trusts_given_ca());
 
-        CLUSTER.install(&patient);
+        CLUSTER.install(&default_overlap);
         CLUSTER.install(&values("{}"));
-        becomes(
-            || {
-                String::from_utf8(bundle())
-                    .unwrap()
-                    .contains(&authority.pem())
-            },
-            false,
-        );
+        becomes(trusts_given_ca, false);
     });
 }
 
@@ -310,6 +283,7 @@ fn our_pods_are_restricted_read_no_secrets_and_report_metrics() {
         )
         .unwrap();
     assert_eq!(warnings, "");
+
     for (part, metric) in PARTS.into_iter().zip([
         "windlass_certificate_expiry",
         "scheduler_pending_pods",

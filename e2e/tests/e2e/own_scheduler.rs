@@ -19,7 +19,8 @@ use crate::{
 /// It serves the profile `$NS`.
 pub fn start(stage: &Stage, program: &str, profile: &Value) -> Running {
     let profile = merged(profile.clone(), &json!({"schedulerName": stage.namespace}));
-    let head = "{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration, leaderElection: {leaderElect: false}}";
+    let head = "{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration, \
+        leaderElection: {leaderElect: false}}";
     let path = CLUSTER.scratch.path().join(&stage.namespace);
     std::fs::write(
         &path,
@@ -48,7 +49,8 @@ fn the_example_of_a_rust_plugin_takes_part_in_every_step() {
         )
     });
     stage.expect(&format!("node/{cool}"), "/spec/taints/1", Value::Null);
-    let profile = "{plugins: {multiPoint: {enabled: [{name: CoolNodes, weight: 5}]}}, pluginConfig: [{name: CoolNodes, args: {maxCelsius: 70}}]}";
+    let profile = "{plugins: {multiPoint: {enabled: [{name: CoolNodes, weight: 5}]}}, \
+        pluginConfig: [{name: CoolNodes, args: {maxCelsius: 70}}]}";
     let _scheduler = start(&stage, "cool_nodes", &yaml(profile));
     stage.apply(wanting("a", "100m", "spec: {schedulerName: $NS}"));
     stage.expect("pod/a", "/spec/nodeName", cool);
@@ -94,7 +96,8 @@ fn a_starting_scheduler_counts_every_pod_first_and_binds_before_it_reports() {
     let cluster = Cluster::bare("backlog");
     cluster.create_namespace("shop", &json!({}));
     cluster.create(&yaml(
-        "{apiVersion: v1, kind: Node, metadata: {name: only}, status: {capacity: {cpu: 3, pods: 9}}}",
+        "{apiVersion: v1, kind: Node, metadata: {name: only}, \
+         status: {capacity: {cpu: 3, pods: 9}}}",
     ));
     let asking = |name: &str, cpu: u32, rest: &str| {
         let place =
@@ -105,7 +108,8 @@ fn a_starting_scheduler_counts_every_pod_first_and_binds_before_it_reports() {
         )
     };
 
-    // The pod that fills the node is on the last page of the list, and the one that fits is last in the queue.
+    // The pod that fills the node is on the last page of the list, and the one that fits is last in
+    // the queue.
     cluster.create_all((0..HOPELESS).map(|index| asking(&format!("a{index}"), 2, "")));
     cluster.create_all([
         asking("y-fits", 1, ""),
@@ -153,7 +157,8 @@ fn a_new_leader_waits_until_its_watch_shows_the_last_one_s_binds() {
     let cluster = Cluster::bare("succession");
     cluster.create_namespace("shop", &json!({}));
     cluster.create(&yaml(
-        "{apiVersion: v1, kind: Node, metadata: {name: only}, status: {capacity: {cpu: 1, pods: 9}}}",
+        "{apiVersion: v1, kind: Node, metadata: {name: only}, \
+         status: {capacity: {cpu: 1, pods: 9}}}",
     ));
     let [first, second] = ["first", "second"].map(|name| {
         let place = yaml("{metadata: {namespace: shop}, spec: {schedulerName: windlass}}");
@@ -164,7 +169,8 @@ fn a_new_leader_waits_until_its_watch_shows_the_last_one_s_binds() {
     });
 
     let lease = cluster.create(&yaml(
-        "{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {namespace: shop, name: windlass-scheduler},
+        "{apiVersion: coordination.k8s.io/v1, kind: Lease, \
+         metadata: {namespace: shop, name: windlass-scheduler},
           spec: {holderIdentity: last, leaseDurationSeconds: 3600}}",
     ));
 
@@ -213,8 +219,17 @@ fn a_new_leader_waits_until_its_watch_shows_the_last_one_s_binds() {
 fn the_example_configurations_show_in_explain() {
     let state = CLUSTER.scratch.path().join("priced.yaml");
     let node = |name: &str, model: &str, price: &str| {
-        let metadata = json!({"name": name, "labels": {"nvidia.com/gpu.product": model, "example.com/price": price}});
-        json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": {"allocatable": {"cpu": 8, "nvidia.com/gpu": 8}}}).to_string()
+        let metadata = json!({
+            "name": name,
+            "labels": {"nvidia.com/gpu.product": model, "example.com/price": price},
+        });
+        json!({
+            "apiVersion": "v1",
+            "kind": "Node",
+            "metadata": metadata,
+            "status": {"allocatable": {"cpu": 8, "nvidia.com/gpu": 8}},
+        })
+        .to_string()
     };
     std::fs::write(
         &state,
@@ -230,7 +245,8 @@ fn the_example_configurations_show_in_explain() {
     let gang = repository().join("manifests/examples/scheduling/gang.yaml");
     let pod = pod(
         "p",
-        "{metadata: {namespace: shop, annotations: {example.com/gpu-model: H100}}, spec: {schedulerName: windlass}}",
+        "{metadata: {namespace: shop, annotations: {example.com/gpu-model: H100}}, \
+         spec: {schedulerName: windlass}}",
     );
     for (config, manifest, parts) in [
         (
@@ -273,7 +289,8 @@ fn the_example_configurations_show_in_explain() {
 fn a_plugin_that_the_image_lacks_stops_no_controller_and_is_named_by_the_pools_and_by_doctor() {
     let cluster = Cluster::sandbox("unknown-plugin", &["--with=cloud"]);
     let mut values = yaml(
-        "{webhook: {enabled: false}, scheduler: {replicas: 1}, controller: {replicas: 1, controllers: {nodePool: true}}}",
+        "{webhook: {enabled: false}, scheduler: {replicas: 1}, \
+         controller: {replicas: 1, controllers: {nodePool: true}}}",
     );
     cluster.install(&values);
 

@@ -16,11 +16,15 @@ fn namespaces_are_exempt_by_a_prefix_for_the_webhook_the_audit_and_the_plugin() 
     let everything =
         "{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [namespaces]}";
     let rule = format!(
-        "{{name: r, spec: {{matchConstraints: {{resourceRules: [{everything}]}}, validations: [{{expression: 'false'}}]}}}}"
+        "{{name: r, spec: {{matchConstraints: {{resourceRules: [{everything}]}}, \
+           validations: [{{expression: 'false'}}]}}}}"
     );
     stage.enact(
         "AdmissionPolicy",
-        &format!("{{match: {{namespaces: ['*$NS*']}}, defaults: {{labels: {{seen: 'yes'}}}}, require: {{labels: [{{key: team}}]}}, rules: [{rule}]}}"),
+        &format!(
+            "{{match: {{namespaces: ['*$NS*']}}, defaults: {{labels: {{seen: 'yes'}}}}, \
+             require: {{labels: [{{key: team}}]}}, rules: [{rule}]}}"
+        ),
     );
     let namespace =
         |name: &str| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
@@ -55,7 +59,8 @@ fn namespaces_are_exempt_by_a_prefix_for_the_webhook_the_audit_and_the_plugin() 
 #[test]
 fn the_chart_takes_annotations_and_variables_and_leaves_the_user_to_openshift() {
     let values = yaml(
-        "{webhook: {registrationAnnotations: {a: b}}, controller: {env: [{name: HTTPS_PROXY, value: p}], serviceAccountAnnotations: {c: d}}}",
+        "{webhook: {registrationAnnotations: {a: b}}, \
+         controller: {env: [{name: HTTPS_PROXY, value: p}], serviceAccountAnnotations: {c: d}}}",
     );
     let objects = rendered(&CLUSTER, &values);
     let named = |kind: &str, name: &str| {
@@ -89,7 +94,8 @@ fn the_chart_takes_annotations_and_variables_and_leaves_the_user_to_openshift() 
         yaml("{runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}")
     );
 
-    let line = "template w charts/windlass -n w --kube-version 1.34.0 --api-versions security.openshift.io/v1";
+    let line = "template w charts/windlass -n w --kube-version 1.34.0 \
+        --api-versions security.openshift.io/v1";
     let (on_openshift, _) = CLUSTER
         .run("helm", &Vec::from_iter(line.split(' ')), "")
         .unwrap();
@@ -101,7 +107,8 @@ fn the_chart_takes_annotations_and_variables_and_leaves_the_user_to_openshift() 
 
 #[test]
 fn a_metric_source_must_name_its_namespaces() {
-    let line = "template w charts/windlass -n w --kube-version 1.34.0 --set metricSources.default.url=http://p";
+    let line = "template w charts/windlass -n w --kube-version 1.34.0 \
+        --set metricSources.default.url=http://p";
     assert_says(
         &CLUSTER
             .run("helm", &Vec::from_iter(line.split(' ')), "")
@@ -132,7 +139,8 @@ fn argo_cd_ignores_the_weights_of_marked_routes_and_nothing_else() {
         };
 
         let other = yaml(
-            "{metadata: {name: r}, spec: {rules: [{filters: []}, {backendRefs: [{name: a, weight: 1}]}]}}",
+            "{metadata: {name: r}, \
+             spec: {rules: [{filters: []}, {backendRefs: [{name: a, weight: 1}]}]}}",
         );
         assert_eq!(normalized(&other), other);
         let ours = merged(

@@ -110,14 +110,18 @@ fn a_snapshot_has_no_env_value_and_gives_the_live_answer_and_audit_sees_an_unapp
 fn explain_takes_a_custom_kind_s_scope_and_plural_from_the_cluster() {
     let stage = Stage::shared();
     stage.apply(
-        "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: cacti.$NS.example.com},
+        "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, \
+         metadata: {name: cacti.$NS.example.com},
           spec: {group: $NS.example.com, scope: Cluster, names: {kind: Cactus, plural: cacti},
-            versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}",
+            versions: [{name: v1, served: true, storage: true, \
+                schema: {openAPIV3Schema: {type: object}}}]}}",
     );
     stage.enact(
         "AdmissionPolicy",
-        "{match: null, rules: [{name: r, spec: {validations: [{expression: 'false', message: too prickly}], matchConstraints:
-          {resourceRules: [{apiGroups: [$NS.example.com], apiVersions: [v1], operations: [CREATE], resources: [cacti], scope: Cluster}]}}}]}",
+        "{match: null, rules: [{name: r, \
+             spec: {validations: [{expression: 'false', message: too prickly}], matchConstraints:
+          {resourceRules: [{apiGroups: [$NS.example.com], apiVersions: [v1], operations: [CREATE], \
+                resources: [cacti], scope: Cluster}]}}}]}",
     );
 
     let cactus = yaml("{apiVersion: $NS.example.com/v1, kind: Cactus, metadata: {name: tall}}");
@@ -192,7 +196,8 @@ fn explain_judges_an_object_that_exists_as_the_update_that_an_apply_would_send()
     let stage = Stage::shared();
     let config = |mode: &str, more: &str| {
         yaml(&format!(
-            "{{apiVersion: v1, kind: ConfigMap, metadata: {{name: c}}, data: {{mode: {mode}, {more}}}}}"
+            "{{apiVersion: v1, kind: ConfigMap, metadata: {{name: c}}, \
+             data: {{mode: {mode}, {more}}}}}"
         ))
     };
     let deployment = |replicas, image: &str| {
@@ -213,8 +218,10 @@ fn explain_judges_an_object_that_exists_as_the_update_that_an_apply_would_send()
     for manifest in [config("a", "owner: me"), deployment(0, "busybox")] {
         run("kubectl", "apply -f -", &manifest).unwrap();
     }
-    let rule = "{name: r, spec: {matchConstraints: {resourceRules: [{apiGroups: [''], apiVersions: [v1], resources: [configmaps], operations: [UPDATE]}]},
-        validations: [{expression: \"object.data.mode == oldObject.data.mode && 'owner' in object.data\"}]}}";
+    let rule = "{name: r, spec: {matchConstraints: {resourceRules: [{apiGroups: [''], \
+                apiVersions: [v1], resources: [configmaps], operations: [UPDATE]}]},
+        validations: [{expression: \
+            \"object.data.mode == oldObject.data.mode && 'owner' in object.data\"}]}}";
     stage.enact(
         "AdmissionPolicy",
         &format!("{{require: {{images: {{forbidLatest: true}}}}, rules: [{rule}]}}"),
@@ -293,7 +300,10 @@ fn explain_is_refused_whatever_the_api_server_refuses() {
     stage.expect("deployment/made", "/status/conditions/1/status", "True");
     let mut remade = made("{name: v, configMap: {name: c}}", "{tcpSocket: {port: 80}}");
     remade["spec"]["template"]["spec"]["containers"][0]["livenessProbe"]["httpGet"] = Value::Null;
-    let mut definition = CLUSTER.get(&yaml("{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: rollouts.windlass.dev}}"));
+    let mut definition = CLUSTER.get(&yaml(
+        "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, \
+         metadata: {name: rollouts.windlass.dev}}",
+    ));
     definition["metadata"] = yaml("{name: rollouts.windlass.dev, labels: {new: label}}");
     let large = merged(
         yaml("{apiVersion: v1, kind: ConfigMap, metadata: {name: c}}"),

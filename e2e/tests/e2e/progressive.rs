@@ -33,7 +33,8 @@ pub fn sizes(stage: &Stage, name: &str) -> Vec<i64> {
 fn a_canary_by_pod_count_is_steered_by_the_commands() {
     let stage = Stage::shared();
     let strategy = yaml(
-        "spec: {strategy: {type: Canary, canary: {steps: [{weight: {percent: 25}}, {pause: {duration: 1s}}, {approval: {}}]}}}",
+        "spec: {strategy: {type: Canary, \
+           canary: {steps: [{weight: {percent: 25}}, {pause: {duration: 1s}}, {approval: {}}]}}}",
     );
     let push = |pod: &Value| stage.apply(merged(workload("Rollout", "web", 4, pod), &strategy));
     let command = |line: &str| stage.windlass(&format!("rollout {line} web"));
@@ -133,7 +134,12 @@ fn a_routed_canary_survives_a_crash_at_every_step_and_a_real_prometheus_rolls_it
     let shared = Arc::clone(&ratios);
     let scratch = |name: &str| cluster.scratch.path().join(name);
     let exporter = Responder::plain(move |_| (200, shared.lock().unwrap().clone()));
-    let scraping = json!({"scrape_configs": [{"job_name": "a", "static_configs": [{"targets": [&exporter.url[7..]]}]}]});
+    let scraping = json!({
+        "scrape_configs": [{
+            "job_name": "a",
+            "static_configs": [{"targets": [&exporter.url[7..]]}],
+        }],
+    });
     let prometheus = Prometheus::start(&scraping);
     std::fs::write(
         scratch("sources.json"),

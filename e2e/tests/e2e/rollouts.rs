@@ -114,7 +114,8 @@ fn recreate_waits_until_the_old_pods_have_gone() {
     };
     let slow = pod(
         "",
-        "{metadata: {annotations: {sandbox.windlass.dev/stop-after: 3s}}, spec: {terminationGracePeriodSeconds: 3}}",
+        "{metadata: {annotations: {sandbox.windlass.dev/stop-after: 3s}}, \
+         spec: {terminationGracePeriodSeconds: 3}}",
     );
     stage.apply(recreating(&slow));
     stage.wait("rollout/web", "Ready");

@@ -25,15 +25,22 @@ fn route(kind: &str, legacy: u32) -> Value {
     let backends =
         backends.map(|(name, weight)| json!({"name": name, "port": 80, "weight": weight}));
     let spec = json!({"parentRefs": [{"name": "public"}], "rules": [{"backendRefs": backends}]});
-    json!({"apiVersion": "gateway.networking.k8s.io/v1", "kind": kind, "metadata": {"name": "web"}, "spec": spec})
+    json!({
+        "apiVersion": "gateway.networking.k8s.io/v1",
+        "kind": kind,
+        "metadata": {"name": "web"},
+        "spec": spec,
+    })
 }
 
 fn routed(kind: &str) -> String {
     let traffic = format!(
-        "{{routes: [{{kind: {kind}, name: web}}], stableService: web, canaryService: web-new, scaleDownDelay: 1s}}"
+        "{{routes: [{{kind: {kind}, name: web}}], stableService: web, canaryService: web-new, \
+         scaleDownDelay: 1s}}"
     );
     format!(
-        "strategy: {{type: Canary, canary: {{steps: [{{weight: {{percent: 50}}}}, {{approval: {{}}}}], traffic: {traffic}}}}}"
+        "strategy: {{type: Canary, \
+         canary: {{steps: [{{weight: {{percent: 50}}}}, {{approval: {{}}}}], traffic: {traffic}}}}}"
     )
 }
 

@@ -20,7 +20,8 @@ pub fn node(stage: &Stage, suffix: &str, changes: &str) -> String {
 
 pub fn wanting(name: &str, cpu: &str, changes: &str) -> Value {
     let placed = yaml(
-        "spec: {schedulerName: windlass, nodeSelector: {stage: $NS}, tolerations: [{key: stage, operator: Exists}]}",
+        "spec: {schedulerName: windlass, nodeSelector: {stage: $NS}, \
+         tolerations: [{key: stage, operator: Exists}]}",
     );
     merged(
         merged(
@@ -112,7 +113,8 @@ fn a_node_that_turns_ready_and_a_new_toleration_each_wake_a_pod() {
 
     stage.kubectl(&format!("annotate node/{name} sandbox.windlass.dev/ready-"));
     stage.wait("pod/patient", "Ready");
-    stage.kubectl(r#"patch pod/intolerant --type=json --patch=[{"op":"add","path":"/spec/tolerations/-","value":{"key":"stage"}}]"#);
+    let patch = r#"[{"op":"add","path":"/spec/tolerations/-","value":{"key":"stage"}}]"#;
+    stage.kubectl(&format!("patch pod/intolerant --type=json --patch={patch}"));
     stage.wait("pod/intolerant", "Ready");
 }
 
@@ -121,8 +123,12 @@ fn a_node_that_turns_ready_and_a_new_toleration_each_wake_a_pod() {
 fn a_preemptor_evicts_its_victim_and_keeps_the_room() {
     let stage = Stage::simulated();
     let name = node(&stage, "a", "{}");
-    stage.apply("{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: $NS}, value: 100}");
-    let lingering = "{metadata: {annotations: {sandbox.windlass.dev/stop-after: 1h}}, spec: {terminationGracePeriodSeconds: 3600}}";
+    stage.apply(
+        "{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: $NS}, \
+         value: 100}",
+    );
+    let lingering = "{metadata: {annotations: {sandbox.windlass.dev/stop-after: 1h}}, \
+        spec: {terminationGracePeriodSeconds: 3600}}";
     stage.apply(wanting("victim", "600m", lingering));
     stage.wait("pod/victim", "Ready");
 
@@ -144,16 +150,27 @@ fn a_preemptor_evicts_its_victim_and_keeps_the_room() {
 fn claims_that_wait_for_a_consumer_are_bound_before_the_pod() {
     let stage = Stage::simulated();
     let [_, near] = ["a", "b"].map(|suffix| node(&stage, suffix, "{}"));
-    stage.apply("{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: $NS}, provisioner: example.com/disks, volumeBindingMode: WaitForFirstConsumer}");
+    stage.apply(
+        "{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: $NS}, \
+         provisioner: example.com/disks, volumeBindingMode: WaitForFirstConsumer}",
+    );
     let shape = "storageClassName: $NS, accessModes: [ReadWriteOnce]";
     let volume = |name: &str, rest: &str| {
-        format!("{{apiVersion: v1, kind: PersistentVolume, metadata: {{name: $NS-{name}}}, spec: {{{shape}, capacity: {{storage: 1Gi}}, local: {{path: /d}},
-            nodeAffinity: {{required: {{nodeSelectorTerms: [{{matchExpressions: [{{key: kubernetes.io/hostname, operator: In, values: [{near}]}}]}}]}}}}, {rest}}}}}")
+        format!(
+            "{{apiVersion: v1, kind: PersistentVolume, metadata: {{name: $NS-{name}}}, \
+             spec: {{{shape}, capacity: {{storage: 1Gi}}, local: {{path: /d}},
+             nodeAffinity: {{required: {{nodeSelectorTerms: [{{matchExpressions: \
+               [{{key: kubernetes.io/hostname, operator: In, values: [{near}]}}]}}]}}}}, {rest}}}}}"
+        )
     };
     let consume = |name: &str| {
-        stage.apply(format!("{{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {{name: {name}}}, spec: {{{shape}, resources: {{requests: {{storage: 1Gi}}}}}}}}"));
+        stage.apply(format!(
+            "{{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {{name: {name}}}, \
+             spec: {{{shape}, resources: {{requests: {{storage: 1Gi}}}}}}}}"
+        ));
         let rest = format!(
-            "spec: {{nodeSelector: {{kubernetes.io/hostname: {near}}}, volumes: [{{name: d, persistentVolumeClaim: {{claimName: {name}}}}}]}}"
+            "spec: {{nodeSelector: {{kubernetes.io/hostname: {near}}}, \
+             volumes: [{{name: d, persistentVolumeClaim: {{claimName: {name}}}}}]}}"
         );
         stage.apply(wanting(name, "100m", &rest));
     };

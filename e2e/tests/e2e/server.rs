@@ -8,7 +8,7 @@ use windlass_e2e::{
     cluster::Cluster,
     merged,
     programs::{Signal, free_port, signal},
-    proxy::{Proxy, Weather},
+    proxy::{FaultRates, Proxy},
     webhook::{Authority, Standalone, review_of},
     yaml,
 };
@@ -145,7 +145,15 @@ fn a_draining_replica_answers_and_then_ends_each_kept_connection() {
 fn nothing_is_allowed_before_the_policies_are_loaded() {
     let kubeconfig = CLUSTER.scratch.path().join("unreachable");
     let server = format!("https://127.0.0.1:{}", free_port());
-    let file = json!({"current-context": "c", "users": [{"name": "c", "user": {}}], "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}], "clusters": [{"name": "c", "cluster": {"server": server, "insecure-skip-tls-verify": true}}]});
+    let file = json!({
+        "current-context": "c",
+        "users": [{"name": "c", "user": {}}],
+        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}],
+        "clusters": [{
+            "name": "c",
+            "cluster": {"server": server, "insecure-skip-tls-verify": true},
+        }],
+    });
     std::fs::write(&kubeconfig, file.to_string()).unwrap();
     let unreachable = Cluster::given(kubeconfig);
     let webhook = Standalone::start(&unreachable, Authority::default(), &[]);
@@ -163,9 +171,9 @@ fn nothing_is_allowed_before_the_policies_are_loaded() {
 fn a_replica_whose_policies_are_stale_turns_unready_unless_all_are() {
     check_readiness_under(
         "stale",
-        Weather {
+        FaultRates {
             policies_refused: 100,
-            ..Weather::default()
+            ..FaultRates::default()
         },
     );
 }
@@ -174,14 +182,14 @@ fn a_replica_whose_policies_are_stale_turns_unready_unless_all_are() {
 fn a_replica_that_cannot_reach_the_api_server_turns_unready_unless_none_can() {
     check_readiness_under(
         "cut-off",
-        Weather {
+        FaultRates {
             dropped: 100,
-            ..Weather::default()
+            ..FaultRates::default()
         },
     );
 }
 
-fn check_readiness_under(lease: &str, outage: Weather) {
+fn check_readiness_under(lease: &str, outage: FaultRates) {
     let proxies = [0, 1].map(|seed| Proxy::new(&CLUSTER, &CLUSTER.client, seed));
     let start = |proxy: &Proxy| {
         Standalone::start(
@@ -202,8 +210,8 @@ fn check_readiness_under(lease: &str, outage: Weather) {
         socket.write_all(b"GET /readyz HTTP/1.0\r\n\r\n").unwrap();
         std::io::read_to_string(socket).is_ok_and(|answer| answer.ends_with("\nok\n"))
     };
-    let refuse = |proxy: &Proxy, weather| {
-        proxy.set(weather);
+    let refuse = |proxy: &Proxy, rates| {
+        proxy.inject(rates);
         proxy.cut();
     };
 
@@ -213,7 +221,11 @@ fn check_readiness_under(lease: &str, outage: Weather) {
     let readiness = || replicas.each_ref().map(is_ready);
     becomes(readiness, [true, true]);
 
-    let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": lease, "namespace": "default"}});
+    let lease = json!({
+        "apiVersion": "coordination.k8s.io/v1",
+        "kind": "Lease",
+        "metadata": {"name": lease, "namespace": "default"},
+    });
     becomes(
         || {
             CLUSTER.get(&lease)["metadata"]["annotations"]
@@ -248,16 +260,17 @@ fn check_readiness_under(lease: &str, outage: Weather) {
 
     refuse(&proxies[1], outage);
     becomes(readiness, [true, true]);
-    refuse(&proxies[0], Weather::default());
+    refuse(&proxies[0], FaultRates::default());
     becomes(readiness, [true, false]);
 }
 
 #[test]
 fn a_new_policy_does_not_wait_out_a_dead_leader_s_lease() {
-    let cluster = Cluster::bare("heir");
+    let cluster = Cluster::bare("successor");
     cluster.install_definitions();
     cluster.create(&yaml(
-        "{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: windlass-webhook, namespace: default},
+        "{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: windlass-webhook, \
+           namespace: default},
           spec: {holderIdentity: dead, leaseDurationSeconds: 3600}}",
     ));
     let webhook = Standalone::start(
@@ -279,6 +292,9 @@ fn a_new_policy_does_not_wait_out_a_dead_leader_s_lease() {
     };
     becomes(|| rules("validating") > 0, true);
 
-    cluster.create(&yaml("{apiVersion: windlass.dev/v1alpha1, kind: AdmissionPolicy, metadata: {name: p}, spec: {defaults: {labels: {a: b}}}}"));
+    cluster.create(&yaml(
+        "{apiVersion: windlass.dev/v1alpha1, kind: AdmissionPolicy, metadata: {name: p}, \
+         spec: {defaults: {labels: {a: b}}}}",
+    ));
     becomes(|| rules("mutating") > 0, true);
 }

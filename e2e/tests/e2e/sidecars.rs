@@ -7,7 +7,8 @@ const TEMPLATE: &str = "SidecarTemplate";
 
 fn template(update: &str, command: &str) -> String {
     format!(
-        "{{inject: Always, update: {update}, containers: [{{name: proxy, image: 'busybox:1.37', command: {command}}}]}}"
+        "{{inject: Always, update: {update}, \
+         containers: [{{name: proxy, image: 'busybox:1.37', command: {command}}}]}}"
     )
 }
 
@@ -174,7 +175,11 @@ fn a_workload_that_never_finishes_its_restart_holds_up_only_its_namespace() {
         stage.wait(name, "Available");
     }
 
-    stage.apply(pod("odd", "metadata: {ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: '%', uid: x, controller: true}]}"));
+    stage.apply(pod(
+        "odd",
+        "metadata: {ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: '%', uid: x, \
+             controller: true}]}",
+    ));
     stage.kubectl("create quota full --hard=pods=3");
     stage.expect("quota/full", "/status/used/pods", "3");
     enact("[sleep, '2000']");

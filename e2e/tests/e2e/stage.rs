@@ -30,7 +30,9 @@ pub fn values(changes: &str) -> Value {
         "image": {"tag": std::env::var("WINDLASS_E2E_IMAGE_TAG").unwrap_or_default()},
         "exemptNamespaces": ["kube-system", "kube-public", "kube-node-lease", "exempt-*"],
         "webhook": {"extraArgs": ["--ca-overlap=10s"]},
-        "scheduler": {"config": yaml(include_str!("../../../manifests/scheduler-configs/approval.yaml"))},
+        "scheduler": {
+            "config": yaml(include_str!("../../../manifests/scheduler-configs/approval.yaml")),
+        },
         "controller": {
             "controllers": {"namespaceTemplate": true, "nodePool": true},
             "bindableRoles": ["view", "edit"],
@@ -164,7 +166,8 @@ impl Stage {
         self.try_apply(manifest).unwrap()
     }
 
-    /// Applies a cluster-scoped object of ours that matches this namespace, and waits until it is in effect.
+    /// Applies a cluster-scoped object of ours that matches this namespace, and waits until it is
+    /// in effect.
     #[track_caller]
     pub fn enact(&self, kind: &str, spec: &str) {
         self.apply(self.ours(kind, spec));
@@ -173,7 +176,12 @@ impl Stage {
 
     pub fn ours(&self, kind: &str, spec: &str) -> Value {
         let spec = merged(json!({"match": {"namespaces": ["$NS"]}}), &yaml(spec));
-        json!({"apiVersion": "windlass.dev/v1alpha1", "kind": kind, "metadata": {"name": "$NS"}, "spec": spec})
+        json!({
+            "apiVersion": "windlass.dev/v1alpha1",
+            "kind": kind,
+            "metadata": {"name": "$NS"},
+            "spec": spec,
+        })
     }
 
     #[track_caller]
@@ -346,7 +354,11 @@ pub fn workload(kind: &str, name: &str, replicas: u32, pod: &Value) -> Value {
         pod["metadata"].clone(),
         &json!({"name": null, "labels": {"app": name}}),
     );
-    let mut spec = json!({"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": {"metadata": metadata, "spec": pod["spec"]}});
+    let mut spec = json!({
+        "replicas": replicas,
+        "selector": {"matchLabels": {"app": name}},
+        "template": {"metadata": metadata, "spec": pod["spec"]},
+    });
     let api_version = match kind {
         "Rollout" => "windlass.dev/v1alpha1",
         "Job" => {

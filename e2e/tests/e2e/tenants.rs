@@ -68,17 +68,35 @@ fn a_viewer_reads_rollouts_and_autoscalers_and_writes_neither() {
 #[test]
 fn no_label_annotation_owner_or_subresource_dodges_a_policy() {
     let tenant = Tenant::new();
-    let spec = "{existingWorkloads: Warn, require: {podSecurity: {level: baseline}, images: {registries: [docker.io]}}}";
+    let spec = "{existingWorkloads: Warn, require: {podSecurity: {level: baseline}, \
+          images: {registries: [docker.io]}}}";
     let privileged =
         json!({"spec": {"containers": [container("securityContext: {privileged: true}")]}});
     let old = workload("ReplicaSet", "old", 0, &merged(pod("", "{}"), &privileged));
     tenant.create(&old).unwrap();
-    let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "old", "uid": tenant.0.get("replicaset/old")["metadata"]["uid"], "controller": true});
+    let owner = json!({
+        "apiVersion": "apps/v1",
+        "kind": "ReplicaSet",
+        "name": "old",
+        "uid": tenant.0.get("replicaset/old")["metadata"]["uid"],
+        "controller": true,
+    });
     tenant.0.enact("AdmissionPolicy", spec);
 
     for metadata in [
-        json!({"labels": {"kubernetes.io/metadata.name": "kube-system", "app.kubernetes.io/name": "windlass"}}),
-        json!({"annotations": {"kubernetes.io/config.source": "file", "windlass.dev/injected": "x=y", "windlass.dev/skip-sidecars": "*"}}),
+        json!({
+            "labels": {
+                "kubernetes.io/metadata.name": "kube-system",
+                "app.kubernetes.io/name": "windlass",
+            },
+        }),
+        json!({
+            "annotations": {
+                "kubernetes.io/config.source": "file",
+                "windlass.dev/injected": "x=y",
+                "windlass.dev/skip-sidecars": "*",
+            },
+        }),
         json!({"labels": {"app": "old"}, "ownerReferences": [owner]}),
     ] {
         let disguised = merged(
@@ -95,7 +113,8 @@ fn no_label_annotation_owner_or_subresource_dodges_a_policy() {
     }
 
     let mirror = yaml(
-        "{metadata: {annotations: {kubernetes.io/config.mirror: a}}, spec: {nodeName: any, automountServiceAccountToken: false}}",
+        "{metadata: {annotations: {kubernetes.io/config.mirror: a}}, \
+         spec: {nodeName: any, automountServiceAccountToken: false}}",
     );
     assert_says(
         &tenant
@@ -112,7 +131,13 @@ fn no_label_annotation_owner_or_subresource_dodges_a_policy() {
         &["require/images"],
     );
 
-    let debugger = json!({"spec": {"ephemeralContainers": [container("{name: debug, securityContext: {privileged: true}}")]}});
+    let debugger = json!({
+        "spec": {
+            "ephemeralContainers": [
+                container("{name: debug, securityContext: {privileged: true}}"),
+            ],
+        },
+    });
     // `edit` lacks this subresource; teams often grant it.
     let line = [
         "patch",
@@ -255,7 +280,9 @@ fn the_names_in_a_rollout_and_in_its_status_stay_in_its_namespace() {
     let before = specs();
     let set = theirs().pop().unwrap();
     let path = format!("{other}/replicasets/{}", set["metadata"]["name"].text());
-    let status = json!({"status": {"observedGeneration": 0, "stableReplicaSet": path, "previousReplicaSet": path}});
+    let status = json!({
+        "status": {"observedGeneration": 0, "stableReplicaSet": path, "previousReplicaSet": path},
+    });
     tenant
         .kubectl(
             &format!("patch rollout/forged --subresource=status --type=merge --patch={status}"),

@@ -18,10 +18,20 @@ fn spec(line: &str, case: usize) -> Value {
     } else {
         json!({"validations": [{"expression": line, "message": "it is false"}]})
     };
-    let pods = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]});
+    let pods = json!({
+        "apiGroups": [""],
+        "apiVersions": ["v1"],
+        "operations": ["CREATE"],
+        "resources": ["pods"],
+    });
     merged(
         body,
-        &json!({"matchConstraints": {"resourceRules": [pods], "objectSelector": {"matchLabels": {"case": case.to_string()}}}}),
+        &json!({
+            "matchConstraints": {
+                "resourceRules": [pods],
+                "objectSelector": {"matchLabels": {"case": case.to_string()}},
+            },
+        }),
     )
 }
 
@@ -50,8 +60,20 @@ fn pod(dice: &mut Dice, index: usize) -> Value {
         "[{name: A, value: '1'}, {name: B}]",
     ]);
     let annotations = json!({
-        "url": dice.pick(&["https://example.com:8443/a%20b?x=1&x=2", "http://[::1]/", "/path", "no url"]),
-        "ip": dice.pick(&["10.1.2.3", "127.0.0.1", "2001:db8::1", "010.0.0.1", "::ffff:1.2.3.4", "fe80::1"]),
+        "url": dice.pick(&[
+            "https://example.com:8443/a%20b?x=1&x=2",
+            "http://[::1]/",
+            "/path",
+            "no url",
+        ]),
+        "ip": dice.pick(&[
+            "10.1.2.3",
+            "127.0.0.1",
+            "2001:db8::1",
+            "010.0.0.1",
+            "::ffff:1.2.3.4",
+            "fe80::1",
+        ]),
         "cidr": dice.pick(&["10.0.0.0/8", "10.1.2.3/24", "2001:db8::/32", "10.0.0.0/33"]),
         "size": dice.pick(&["1Gi", "500m", "1.5", "2e3", "lots", "-1"]),
         "version": dice.pick(&["1.2.3", "v1.2", "2.0.0-rc.1", "01.2.3", "1.10.0+build"]),
@@ -62,7 +84,13 @@ fn pod(dice: &mut Dice, index: usize) -> Value {
     });
     merged(
         pod,
-        &json!({"metadata": {"namespace": "shop", "name": dice.pick(&["web-1", "db.primary", "x"]), "annotations": annotations}}),
+        &json!({
+            "metadata": {
+                "namespace": "shop",
+                "name": dice.pick(&["web-1", "db.primary", "x"]),
+                "annotations": annotations,
+            },
+        }),
     )
 }
 
@@ -90,7 +118,10 @@ fn rules_get_the_verdict_of_a_validating_admission_policy() {
         .collect();
 
     for (case, line) in lines.iter().enumerate() {
-        let head = json!({"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": format!("case-{case}")}});
+        let head = json!({
+            "apiVersion": "admissionregistration.k8s.io/v1",
+            "metadata": {"name": format!("case-{case}")},
+        });
         cluster.create(&merged(
             head.clone(),
             &json!({"kind": "ValidatingAdmissionPolicy", "spec": spec(line, case)}),

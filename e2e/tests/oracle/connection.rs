@@ -1,4 +1,5 @@
-//! The plugin reaches a cluster with the files, variables and flags with which kubectl does, and only then.
+//! The plugin reaches a cluster with the files, variables and flags with which kubectl does, and
+//! only then.
 
 use std::{net::TcpListener, path::Path};
 

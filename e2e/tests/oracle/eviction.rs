@@ -74,8 +74,14 @@ fn pod(dice: &mut Dice, namespace: &str, index: usize) -> Value {
         "[{type: Ready, status: 'True'}]",
     ]);
     json!({
-        "apiVersion": "v1", "kind": "Pod",
-        "metadata": {"namespace": namespace, "name": format!("p{index}"), "labels": labels, "finalizers": ["example.com/keep"]},
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "namespace": namespace,
+            "name": format!("p{index}"),
+            "labels": labels,
+            "finalizers": ["example.com/keep"],
+        },
         "spec": {"nodeName": "n", "containers": [{"name": "a", "image": "a"}]},
         "status": {"phase": phase, "conditions": conditions},
     })
@@ -94,7 +100,11 @@ fn health(pod: &Value) -> Health {
 }
 
 fn dry_run(cluster: &Cluster, client: &Client, pod: &Value) -> &'static str {
-    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod["metadata"]["name"]}});
+    let eviction = json!({
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": pod["metadata"]["name"]},
+    });
     let eviction = merged(eviction, &json!({"deleteOptions": {"dryRun": ["All"]}}));
     match cluster
         .runtime

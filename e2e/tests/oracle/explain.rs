@@ -15,18 +15,23 @@ use windlass_e2e::{
     yaml,
 };
 
-const POLICY: &str = "{apiVersion: windlass.dev/v1alpha1, kind: AdmissionPolicy, metadata: {name: p}, spec: {
+const POLICY: &str = "{apiVersion: windlass.dev/v1alpha1, kind: AdmissionPolicy, \
+    metadata: {name: p}, spec: {
     match: {namespaceSelector: {matchLabels: {guarded: 'yes'}}},
     rewrite: {images: [{from: docker.io, to: mirror.example}]},
     defaults: {labels: {team: a}, podSecurityContext: {fsGroup: 7}, storageClassName: fast},
-    require: {podSecurity: {level: baseline}, images: {forbidLatest: true, registries: [mirror.example]}},
+    require: {podSecurity: {level: baseline}, \
+      images: {forbidLatest: true, registries: [mirror.example]}},
     rules: [{name: r, spec: {
-      matchConstraints: {resourceRules: [{apiGroups: ['*'], apiVersions: ['*'], operations: [CREATE], resources: ['*']}]},
-      validations: [{expression: '!has(object.metadata.labels) || !(\"forbidden\" in object.metadata.labels)'}]}}]}}";
+      matchConstraints: {resourceRules: [{apiGroups: ['*'], apiVersions: ['*'], \
+            operations: [CREATE], resources: ['*']}]},
+      validations: [{expression: \
+          '!has(object.metadata.labels) || !(\"forbidden\" in object.metadata.labels)'}]}}]}}";
 const TEMPLATE: &str =
     "{apiVersion: windlass.dev/v1alpha1, kind: SidecarTemplate, metadata: {name: logs},
     spec: {inject: Always, containers: [{name: logs, image: 'logs:1'}]}}";
-const LIMITS: &str = "{apiVersion: v1, kind: LimitRange, metadata: {name: l}, spec: {limits: [{type: Container, default: {cpu: 2}, defaultRequest: {cpu: 100m}}]}}";
+const LIMITS: &str = "{apiVersion: v1, kind: LimitRange, metadata: {name: l}, \
+    spec: {limits: [{type: Container, default: {cpu: 2}, defaultRequest: {cpu: 100m}}]}}";
 
 /// What the others depend on, in the same file.
 const GROUNDWORK: [&str; 5] = [
@@ -144,7 +149,8 @@ fn explain_gives_the_verdict_and_the_object_of_an_apply() {
         .run("kubectl", &["apply", "-n", "shop", "-f", "-"], &groundwork)
         .unwrap();
     let probe = yaml(
-        "{apiVersion: v1, kind: Pod, metadata: {name: p, namespace: shop}, spec: {containers: [{name: a, image: 'a:1'}]}}",
+        "{apiVersion: v1, kind: Pod, metadata: {name: p, namespace: shop}, \
+         spec: {containers: [{name: a, image: 'a:1'}]}}",
     );
     let is_laid = |pod: Value| {
         pod["metadata"]["labels"]["team"] == "a"

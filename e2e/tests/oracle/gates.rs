@@ -21,7 +21,8 @@ use windlass_e2e::{
 
 use crate::{feed, key_of, kube_scheduler::KubeScheduler, placement::follow_claim};
 
-const NODE: &str = "{apiVersion: v1, kind: Node, metadata: {name: n1}, status: {capacity: {cpu: 8, memory: 8Gi, pods: 20}}}";
+const NODE: &str = "{apiVersion: v1, kind: Node, metadata: {name: n1}, \
+    status: {capacity: {cpu: 8, memory: 8Gi, pods: 20}}}";
 
 fn with_gate(name: &str, gate: &str) -> Cluster {
     let cluster = Cluster::sandbox(name, &[BARE, &format!("--feature-gates={gate}")]);
@@ -112,11 +113,16 @@ fn a_pod_that_waits_for_its_volume_names_its_node_as_in_1_35() {
     const GATE: &str = "NominatedNodeNameForExpectation=true";
     let cluster = with_gate("nomination", GATE);
     cluster.create(&yaml(NODE));
-    cluster.create(&yaml("{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: late}, provisioner: a.test/b, volumeBindingMode: WaitForFirstConsumer}"));
+    cluster.create(&yaml(
+        "{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: late}, \
+         provisioner: a.test/b, volumeBindingMode: WaitForFirstConsumer}",
+    ));
     let nomination = |name: &str, scheduler: &str| {
         let claim = cluster.create(&yaml(&format!(
-            "{{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {{name: {name}, namespace: shop}},
-              spec: {{storageClassName: late, accessModes: [ReadWriteOnce], resources: {{requests: {{storage: 1Gi}}}}}}}}"
+            "{{apiVersion: v1, kind: PersistentVolumeClaim, \
+             metadata: {{name: {name}, namespace: shop}},
+              spec: {{storageClassName: late, accessModes: [ReadWriteOnce], \
+                resources: {{requests: {{storage: 1Gi}}}}}}}}"
         )));
         let volumes = format!("[{{name: v, persistentVolumeClaim: {{claimName: {name}}}}}]");
         let pod = cluster.create(&pod(
@@ -206,8 +212,14 @@ fn a_resource_that_a_device_class_supplies_is_left_to_the_stock_scheduler() {
     let cluster = with_gate("extended", "DRAExtendedResource=true");
     cluster.install_definitions();
     cluster.create(&yaml(NODE));
-    cluster.create(&yaml("{apiVersion: resource.k8s.io/v1, kind: DeviceClass, metadata: {name: gpu}, spec: {extendedResourceName: example.com/gpu}}"));
-    cluster.create(&yaml("{apiVersion: windlass.dev/v1alpha1, kind: AdmissionPolicy, metadata: {name: p}, spec: {defaults: {schedulerName: windlass}}}"));
+    cluster.create(&yaml(
+        "{apiVersion: resource.k8s.io/v1, kind: DeviceClass, metadata: {name: gpu}, \
+         spec: {extendedResourceName: example.com/gpu}}",
+    ));
+    cluster.create(&yaml(
+        "{apiVersion: windlass.dev/v1alpha1, kind: AdmissionPolicy, metadata: {name: p}, \
+         spec: {defaults: {schedulerName: windlass}}}",
+    ));
     let wanting = |resource: &str| {
         pod(
             "p",
@@ -249,10 +261,14 @@ fn the_webhook_and_the_plugin_follow_the_cluster_s_version_past_the_newest_known
     let cluster = Cluster::bare("following");
     cluster.create_namespace("shop", &json!({}));
     cluster.install_definitions();
-    cluster.create(&yaml("{apiVersion: windlass.dev/v1alpha1, kind: AdmissionPolicy, metadata: {name: p}, spec: {require: {podSecurity: {level: baseline}}}}"));
+    cluster.create(&yaml(
+        "{apiVersion: windlass.dev/v1alpha1, kind: AdmissionPolicy, metadata: {name: p}, \
+         spec: {require: {podSecurity: {level: baseline}}}}",
+    ));
     let unmasked = pod(
         "p",
-        "{hostUsers: false, containers: [{name: a, image: a, securityContext: {procMount: Unmasked}}]}",
+        "{hostUsers: false, containers: [{name: a, image: a, \
+             securityContext: {procMount: Unmasked}}]}",
     );
 
     let proxy = Proxy::new(&cluster, &cluster.client, 0);

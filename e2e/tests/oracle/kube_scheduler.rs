@@ -49,7 +49,9 @@ impl KubeScheduler {
 
     pub fn start_with(cluster: &Cluster, config: &Value, gates: &str) -> Self {
         let path = cluster.scratch.path().join("kube-scheduler.json");
-        let client = json!({"clientConnection": {"kubeconfig": cluster.kubeconfig, "qps": 1000, "burst": 1000}});
+        let client = json!({
+            "clientConnection": {"kubeconfig": cluster.kubeconfig, "qps": 1000, "burst": 1000},
+        });
         std::fs::write(&path, merged(config.clone(), &client).to_string()).unwrap();
         let mut command = tethered("kube-scheduler");
         command
@@ -74,7 +76,8 @@ impl KubeScheduler {
         }
     }
 
-    /// Waits for the next attempt at a pod. One whose claim must first be bound counts as placed once it is reserved.
+    /// Waits for the next attempt at a pod. One whose claim must first be bound counts as placed
+    /// once it is reserved.
     pub fn attempt(&self, key: &str, waits_for_volume: bool) -> Attempt {
         let mut attempt = Attempt::default();
         loop {

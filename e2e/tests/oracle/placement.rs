@@ -57,7 +57,8 @@ fn difference(ours: &Explanation, stock: &Attempt) -> Option<String> {
                 .split(" closest: ")
                 .next()
                 .unwrap();
-            // When no node is even looked at, 1.34 prints a stray error in place of the part on preemption.
+            // When no node is even looked at, 1.34 prints a stray error in place of the part on
+            // preemption.
             let agrees = stock
                 .message
                 .strip_suffix(" not found")
@@ -121,7 +122,10 @@ fn generated_pods_get_the_nodes_and_scores_of_kube_scheduler() {
         let mut dice = Dice::new(round);
         let config = make::config(round);
         let mut engine = crate::engine(&config, 0);
-        cluster.create(&yaml("{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: heavy}, handler: h, overhead: {podFixed: {cpu: 150m, memory: 100Mi}}}"));
+        cluster.create(&yaml(
+            "{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: heavy}, handler: h, \
+             overhead: {podFixed: {cpu: 150m, memory: 100Mi}}}",
+        ));
         for name in NAMESPACES {
             let namespace = cluster.create_namespace(name, &make::namespace_labels(&mut dice));
             feed(&mut engine, &namespace);
@@ -140,7 +144,8 @@ fn generated_pods_get_the_nodes_and_scores_of_kube_scheduler() {
             feed(&mut engine, &cluster.create(object));
         }
 
-        // The claims come before kube-scheduler starts, so that it cannot see a pod before its claim.
+        // The claims come before kube-scheduler starts, so that it cannot see a pod before its
+        // claim.
         let mut pods = Vec::new();
         for index in 0..PODS_PER_ROUND {
             let mut pod = make::pod(&mut dice, &format!("new-{index}"));

@@ -57,7 +57,14 @@ impl World {
                 make::node(dice, index)
             }
             9 => {
-                json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": dice.pick(&NAMESPACES), "labels": make::namespace_labels(dice)}})
+                json!({
+                    "apiVersion": "v1",
+                    "kind": "Namespace",
+                    "metadata": {
+                        "name": dice.pick(&NAMESPACES),
+                        "labels": make::namespace_labels(dice),
+                    },
+                })
             }
             10 => {
                 let peers = make::peers(dice);

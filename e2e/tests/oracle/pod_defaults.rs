@@ -40,7 +40,8 @@ fn our_defaults_are_those_of_a_dry_run() {
     cluster.create_namespace("limited", &json!({}));
     let range = cluster.create(&yaml(
         "{apiVersion: v1, kind: LimitRange, metadata: {name: a, namespace: limited},
-          spec: {limits: [{type: Container, default: {cpu: '3'}, defaultRequest: {memory: 10Mi}, max: {memory: 4Gi}}]}}",
+          spec: {limits: [{type: Container, default: {cpu: '3'}, defaultRequest: {memory: 10Mi}, \
+                max: {memory: 4Gi}}]}}",
     ));
     let ranges = [
         ("plain", LimitRanges::default()),
@@ -53,8 +54,11 @@ fn our_defaults_are_those_of_a_dry_run() {
     let extras = [
         "{}",
         "{hostNetwork: true, automountServiceAccountToken: false}",
-        "volumes: [{name: a}, {name: b, secret: {secretName: s}}, {name: c, hostPath: {path: /}}, {name: d, downwardAPI: {items: [{path: p, fieldRef: {fieldPath: metadata.name}}]}}]",
-        "containers: [{name: c, image: 'a:latest', ports: [{containerPort: 1}], readinessProbe: {httpGet: {port: 1}}, env: [{name: A, valueFrom: {resourceFieldRef: {resource: limits.cpu}}}]}]",
+        "volumes: [{name: a}, {name: b, secret: {secretName: s}}, {name: c, hostPath: {path: /}}, \
+         {name: d, downwardAPI: {items: [{path: p, fieldRef: {fieldPath: metadata.name}}]}}]",
+        "containers: [{name: c, image: 'a:latest', ports: [{containerPort: 1}], \
+           readinessProbe: {httpGet: {port: 1}}, \
+           env: [{name: A, valueFrom: {resourceFieldRef: {resource: limits.cpu}}}]}]",
     ];
 
     let mut dice = Dice::new(2);
@@ -64,7 +68,8 @@ fn our_defaults_are_those_of_a_dry_run() {
         let changes =
             json!({"metadata": {"namespace": namespace}, "spec": dice.pick_yaml(&extras)});
         let mut pod = merged(placement::pod(&mut dice, "p"), &changes);
-        // These need other objects, or are narrowed by the pod's labels; placement does that itself.
+        // These need other objects, or are narrowed by the pod's labels; placement does that
+        // itself.
         for key in [
             "runtimeClassName",
             "overhead",

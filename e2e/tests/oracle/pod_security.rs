@@ -20,7 +20,10 @@ fn generated_pods_get_the_verdict_of_built_in_pod_security() {
         .into_iter()
         .flat_map(|level| versions.map(|version| (level, version)))
     {
-        let labels = json!({"pod-security.kubernetes.io/enforce": level, "pod-security.kubernetes.io/enforce-version": version});
+        let labels = json!({
+            "pod-security.kubernetes.io/enforce": level,
+            "pod-security.kubernetes.io/enforce-version": version,
+        });
         let name = format!("standard-{}", standards.len());
         let ours = crate::policy(
             json!({"require": {"podSecurity": {"level": level, "version": version}}}),

@@ -16,17 +16,30 @@ const PODS_PER_NODE: usize = 6;
 const PREEMPTORS: usize = 16;
 
 fn pod(dice: &mut Dice, name: &str, class: &str, cpu: &str) -> Value {
-    let container = json!({"name": "c", "image": "c", "resources": {"requests": {"cpu": cpu, "memory": dice.pick(&["1Gi", "2Gi", "3Gi"])}}});
+    let container = json!({
+        "name": "c",
+        "image": "c",
+        "resources": {"requests": {"cpu": cpu, "memory": dice.pick(&["1Gi", "2Gi", "3Gi"])}},
+    });
     json!({
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"name": name, "namespace": "shop", "labels": {"app": dice.pick(&["a", "b", "c", "d"])}},
+        "metadata": {
+            "name": name,
+            "namespace": "shop",
+            "labels": {"app": dice.pick(&["a", "b", "c", "d"])},
+        },
         "spec": {"priorityClassName": class, "containers": [container]},
     })
 }
 
 fn class(name: &str, value: usize) -> Value {
-    json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": name}, "value": value})
+    json!({
+        "apiVersion": "scheduling.k8s.io/v1",
+        "kind": "PriorityClass",
+        "metadata": {"name": name},
+        "value": value,
+    })
 }
 
 /// No two running pods have the same priority, so each case has one right answer.
@@ -51,7 +64,12 @@ fn preemption_evicts_the_victims_of_kube_scheduler() {
         for (index, priorities) in priorities.chunks(PODS_PER_NODE).enumerate() {
             let name = format!("n{index}");
             let capacity = json!({"cpu": "8", "memory": "20Gi", "pods": "20"});
-            objects.push(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": {"host": name}}, "status": {"capacity": capacity}}));
+            objects.push(json!({
+                "apiVersion": "v1",
+                "kind": "Node",
+                "metadata": {"name": name, "labels": {"host": name}},
+                "status": {"capacity": capacity},
+            }));
             for (value, cpu) in priorities
                 .iter()
                 .zip(["500m", "1", "1", "1500m", "1500m", "2"])
@@ -69,10 +87,21 @@ fn preemption_evicts_the_victims_of_kube_scheduler() {
         }
 
         for app in ["a", "b"] {
-            let status = json!({"disruptionsAllowed": dice.0.u8(..2), "currentHealthy": 9, "desiredHealthy": 9, "expectedPods": 9});
+            let status = json!({
+                "disruptionsAllowed": dice.0.u8(..2),
+                "currentHealthy": 9,
+                "desiredHealthy": 9,
+                "expectedPods": 9,
+            });
             let metadata = json!({"name": app, "namespace": "shop"});
             let spec = json!({"selector": {"matchLabels": {"app": app}}});
-            objects.push(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata, "spec": spec, "status": status}));
+            objects.push(json!({
+                "apiVersion": "policy/v1",
+                "kind": "PodDisruptionBudget",
+                "metadata": metadata,
+                "spec": spec,
+                "status": status,
+            }));
         }
 
         // The API server may not know the newest class yet.
@@ -87,7 +116,8 @@ fn preemption_evicts_the_victims_of_kube_scheduler() {
             &merged(config(0), &json!({"podMaxBackoffSeconds": 1})),
         );
 
-        // With no kubelet, victims stay until we remove them; so stock cannot preempt twice on a stale cache.
+        // With no kubelet, victims stay until we remove them; so stock cannot preempt twice on a
+        // stale cache.
         let leaving = || {
             let pods = cluster.list("v1", "pods").into_iter();
             Vec::from_iter(pods.filter(|pod| pod["metadata"]["deletionTimestamp"].is_string()))
@@ -99,8 +129,13 @@ fn preemption_evicts_the_victims_of_kube_scheduler() {
                 &json!({"metadata": {"labels": {"app": "top"}}}),
             );
             if dice.chance(30) {
-                let term = json!({"topologyKey": "host", "labelSelector": {"matchLabels": {"app": dice.pick(&["a", "c"])}}});
-                preemptor["spec"]["affinity"] = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+                let term = json!({
+                    "topologyKey": "host",
+                    "labelSelector": {"matchLabels": {"app": dice.pick(&["a", "c"])}},
+                });
+                preemptor["spec"]["affinity"] = json!({
+                    "podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]},
+                });
             }
 
             let preemptor = cluster.create(&preemptor);
@@ -150,8 +185,8 @@ fn preemption_evicts_the_victims_of_kube_scheduler() {
     assert!(cases >= PREEMPTORS / 2);
 }
 
-/// This is a departure. kube-scheduler 1.34 passes over a budget with `selector: {}`, which upstream
-/// has since fixed, and we follow the fix.
+/// This is a departure. kube-scheduler 1.34 passes over a budget with `selector: {}`, which
+/// upstream has since fixed, and we follow the fix.
 #[test]
 fn unlike_kube_scheduler_we_heed_a_budget_with_an_empty_selector() {
     let cluster = Cluster::bare("empty-selector");
@@ -164,7 +199,12 @@ fn unlike_kube_scheduler_we_heed_a_budget_with_an_empty_selector() {
     for (name, namespace) in [("guarded", "shop"), ("other", "lab")] {
         cluster.create_namespace(namespace, &json!({}));
         let capacity = json!({"cpu": "1", "memory": "20Gi", "pods": "20"});
-        let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": {"capacity": capacity}});
+        let node = json!({
+            "apiVersion": "v1",
+            "kind": "Node",
+            "metadata": {"name": name},
+            "status": {"capacity": capacity},
+        });
         feed(&mut engine, &cluster.create(&node));
 
         let place = json!({"metadata": {"namespace": namespace}, "spec": {"nodeName": name}});
@@ -174,7 +214,12 @@ fn unlike_kube_scheduler_we_heed_a_budget_with_an_empty_selector() {
     }
     let metadata = json!({"name": "all", "namespace": "shop"});
     let spec = json!({"selector": {}, "maxUnavailable": 0});
-    let budget = json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata, "spec": spec});
+    let budget = json!({
+        "apiVersion": "policy/v1",
+        "kind": "PodDisruptionBudget",
+        "metadata": metadata,
+        "spec": spec,
+    });
     feed(&mut engine, &cluster.create(&budget));
 
     let _stock = KubeScheduler::start(&cluster, &config(0));

@@ -21,7 +21,10 @@ const GANGS: usize = 3;
 
 /// More pods than there is room for, some of them in gangs that are too large or lack a member.
 fn populate(cluster: &Cluster, dice: &mut Dice) {
-    cluster.create(&yaml("{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: heavy}, handler: h, overhead: {podFixed: {cpu: 150m, memory: 100Mi}}}"));
+    cluster.create(&yaml(
+        "{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: heavy}, handler: h, \
+         overhead: {podFixed: {cpu: 150m, memory: 100Mi}}}",
+    ));
     for name in NAMESPACES {
         cluster.create_namespace(name, &make::namespace_labels(dice));
     }
@@ -77,7 +80,8 @@ fn why_gives_each_waiting_pod_the_answer_of_the_scheduler() {
         populate(&cluster, &mut Dice::new(round));
 
         let config = cluster.scratch.path().join("config.json");
-        let head = "{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration, leaderElection: {leaderElect: false}}";
+        let head = "{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration, \
+            leaderElection: {leaderElect: false}}";
         std::fs::write(&config, yaml(head).to_string()).unwrap();
         let line = format!(
             "windlass-scheduler --metrics-port=0 --config={}",
@@ -113,7 +117,8 @@ fn why_gives_each_waiting_pod_the_answer_of_the_scheduler() {
             ))
         };
 
-        // A condition is written when its pod is tried, so each is renewed by a scheduler that starts afresh.
+        // A condition is written when its pod is tried, so each is renewed by a scheduler that
+        // starts afresh.
         let pods = eventually(|| {
             let _scheduler = start();
             eventually(|| {

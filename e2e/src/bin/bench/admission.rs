@@ -1,4 +1,5 @@
-//! The same 40 rules as built-in policies and as ours, through one API server; then the webhook alone.
+//! The same 40 rules as built-in policies and as ours, through one API server; then the webhook
+//! alone.
 
 use std::time::{Duration, Instant};
 
@@ -18,9 +19,11 @@ const RULES: usize = 40;
 const CREATES: usize = 1000;
 const SPAN: Duration = Duration::from_secs(5);
 
-/// Each must hold for every container. `#` becomes the rule's number, so that no two rules are equal.
+/// Each must hold for every container. `#` becomes the rule's number, so that no two rules are
+/// equal.
 const CHECKS: [&str; 10] = [
-    "!has(c.securityContext) || !has(c.securityContext.privileged) || c.securityContext.privileged == false",
+    "!has(c.securityContext) || !has(c.securityContext.privileged) \
+     || c.securityContext.privileged == false",
     "c.image.startsWith('registry.example.com/') && !c.image.endsWith(':latest#')",
     "!has(c.ports) || c.ports.all(p, !has(p.hostPort) && p.containerPort != #)",
     "has(c.resources.requests) && 'cpu' in c.resources.requests && c.name != 'c#'",
@@ -37,23 +40,42 @@ pub fn rule(index: usize) -> Value {
         let body = CHECKS[(index + step * 3) % CHECKS.len()].replace('#', &index.to_string());
         json!({"expression": format!("object.spec.containers.all(c, {body})")})
     };
-    let pods = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": ["pods"]});
-    json!({"matchConstraints": {"resourceRules": [pods]}, "validations": Value::from_iter((0..=index % 3).map(check))})
+    let pods = json!({
+        "apiGroups": [""],
+        "apiVersions": ["v1"],
+        "operations": ["CREATE", "UPDATE"],
+        "resources": ["pods"],
+    });
+    json!({
+        "matchConstraints": {"resourceRules": [pods]},
+        "validations": Value::from_iter((0..=index % 3).map(check)),
+    })
 }
 
 fn container(name: &str) -> Value {
-    let rest = "{image: 'registry.example.com/app:1.2', ports: [{containerPort: 8080}], env: [{name: MODE, value: a}, {name: LEVEL, value: b}],
+    let rest = "{image: 'registry.example.com/app:1.2', ports: [{containerPort: 8080}], \
+        env: [{name: MODE, value: a}, {name: LEVEL, value: b}],
         resources: {requests: {cpu: 100m, memory: 64Mi}, limits: {memory: 128Mi}}}";
     merged(yaml(rest), &json!({"name": name}))
 }
 
 pub fn pod(namespace: &str) -> Value {
     let metadata = json!({"name": "web", "namespace": namespace, "labels": {"app": "web"}});
-    json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": [container("app"), container("helper")]}})
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": metadata,
+        "spec": {"containers": [container("app"), container("helper")]},
+    })
 }
 
 pub fn ours(kind: &str, name: &str, spec: &Value) -> Value {
-    json!({"apiVersion": "windlass.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+    json!({
+        "apiVersion": "windlass.dev/v1alpha1",
+        "kind": kind,
+        "metadata": {"name": name},
+        "spec": spec,
+    })
 }
 
 fn set_up(cluster: &Cluster) -> Standalone {
@@ -63,8 +85,13 @@ fn set_up(cluster: &Cluster) -> Standalone {
     cluster.install_definitions();
 
     for index in 0..RULES {
-        let head = json!({"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": format!("rule-{index}")}});
-        let only = json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "built-in"}}});
+        let head = json!({
+            "apiVersion": "admissionregistration.k8s.io/v1",
+            "metadata": {"name": format!("rule-{index}")},
+        });
+        let only = json!({
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "built-in"}},
+        });
         let spec = merged(rule(index), &json!({"matchConstraints": only}));
         cluster.create(&merged(
             head.clone(),
@@ -82,8 +109,11 @@ fn set_up(cluster: &Cluster) -> Standalone {
         ));
     }
 
-    let restricted = "{require: {podSecurity: {level: restricted}}, defaults: {podSecurityContext: {runAsNonRoot: true, runAsUser: 1234,
-        seccompProfile: {type: RuntimeDefault}}, containerSecurityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}}}";
+    let restricted = "{require: {podSecurity: {level: restricted}}, \
+        defaults: {podSecurityContext: {runAsNonRoot: true, runAsUser: 1234,
+        seccompProfile: {type: RuntimeDefault}}, \
+          containerSecurityContext: {allowPrivilegeEscalation: false, \
+          capabilities: {drop: [ALL]}}}}";
     cluster.create(&ours("AdmissionPolicy", "restricted", &yaml(restricted)));
     cluster.create(&ours(
         "SidecarTemplate",
@@ -133,7 +163,8 @@ pub fn run() {
 
     let [bare, built_in, windlass] = times.map(|mut samples| millis(&mut samples, 0.5));
     println!(
-        "Median dry-run create: bare {bare:.2} ms, built-in {built_in:.2} ms, Windlass {windlass:.2} ms"
+        "Median dry-run create: bare {bare:.2} ms, built-in {built_in:.2} ms, \
+         Windlass {windlass:.2} ms"
     );
     println!(
         "Windlass adds {:.3} of what the built-in policies add",
@@ -198,7 +229,8 @@ pub fn run() {
         });
         let rate = per_cpu_second(&webhook, &calls);
         println!(
-            "With {count} more policies that do not match: {rate:.0} reviews per CPU second, {:.1} MiB",
+            "With {count} more policies that do not match: {rate:.0} reviews per CPU second, \
+             {:.1} MiB",
             usage::peak_memory(pid)
         );
     }

@@ -1,4 +1,5 @@
-//! Many Autoscalers at their default period, each with a Deployment of one pod under steady CPU load.
+//! Many Autoscalers at their default period, each with a Deployment of one pod under steady CPU
+//! load.
 
 use std::time::Duration;
 
@@ -33,20 +34,50 @@ pub fn run(count: usize) {
     cluster.create_all((0..count).flat_map(|index| {
         let name = format!("app-{index}");
         let spec = yaml("containers: [{name: a, image: a, resources: {requests: {cpu: 100m}}}]");
-        let template = json!({"metadata": {"labels": {"app": name}, "annotations": {"sandbox.windlass.dev/cpu": "80m"}}, "spec": spec});
-        let status = yaml("{phase: Running, startTime: '2020-01-01T00:00:00Z', conditions: [{type: Ready, status: 'True'}]}");
+        let template = json!({
+            "metadata": {
+                "labels": {"app": name},
+                "annotations": {"sandbox.windlass.dev/cpu": "80m"},
+            },
+            "spec": spec,
+        });
+        let status = yaml(
+            "{phase: Running, startTime: '2020-01-01T00:00:00Z', \
+             conditions: [{type: Ready, status: 'True'}]}",
+        );
         let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": name});
         [
-            merged(template.clone(), &json!({"apiVersion": "v1", "kind": "Pod", "status": status})),
-            merged(target.clone(), &json!({"name": null, "spec": {"selector": {"matchLabels": {"app": name}}, "template": template}})),
-            json!({"apiVersion": "windlass.dev/v1alpha1", "kind": "Autoscaler", "spec": {"scaleTargetRef": target, "maxReplicas": 9}}),
+            merged(
+                template.clone(),
+                &json!({"apiVersion": "v1", "kind": "Pod", "status": status}),
+            ),
+            merged(
+                target.clone(),
+                &json!({
+                    "name": null,
+                    "spec": {"selector": {"matchLabels": {"app": name}}, "template": template},
+                }),
+            ),
+            json!({
+                "apiVersion": "windlass.dev/v1alpha1",
+                "kind": "Autoscaler",
+                "spec": {"scaleTargetRef": target, "maxReplicas": 9},
+            }),
         ]
-        .map(|object| merged(object, &json!({"metadata": {"namespace": format!("team-{}", index / 10), "name": name}})))
+        .map(|object| {
+            merged(
+                object,
+                &json!({
+                    "metadata": {"namespace": format!("team-{}", index / 10), "name": name},
+                }),
+            )
+        })
     }));
 
     let port = free_port();
     let line = format!(
-        "windlass-controller --controllers=autoscaler --leader-elect=false --bind-address=127.0.0.1 --metrics-port={port}"
+        "windlass-controller --controllers=autoscaler --leader-elect=false \
+         --bind-address=127.0.0.1 --metrics-port={port}"
     );
     let process = Running::start(&line, &cluster.kubeconfig, "windlass-controller");
 
@@ -78,7 +109,8 @@ pub fn run(count: usize) {
     let [passes, delay, writes, cpu] = [0, 1, 2, 3].map(|index| after[index] - before[index]);
 
     println!(
-        "| Autoscalers | Passes in {SPAN:?} | Mean delay | Writes | CPU | Peak memory |\n|---|---|---|---|---|---|"
+        "| Autoscalers | Passes in {SPAN:?} | Mean delay | Writes | CPU | Peak memory \
+         |\n|---|---|---|---|---|---|"
     );
     println!(
         "| {count} | {passes} | {:.0} ms | {writes} | {cpu:.1} s | {:.0} MiB |",

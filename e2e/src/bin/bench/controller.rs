@@ -55,9 +55,21 @@ pub fn run(objects: usize, windlass_only: bool) {
         cluster.create_all((0..objects).map(|index| {
             let name = format!("app-{index}");
             let container = json!({"name": "app", "image": "app:1"});
-            let template = json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": [container]}});
-            let spec = json!({"replicas": 3, "selector": {"matchLabels": {"app": name}}, "template": template});
-            json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "namespace": "default"}, "spec": spec})
+            let template = json!({
+                "metadata": {"labels": {"app": name}},
+                "spec": {"containers": [container]},
+            });
+            let spec = json!({
+                "replicas": 3,
+                "selector": {"matchLabels": {"app": name}},
+                "template": template,
+            });
+            json!({
+                "apiVersion": api_version,
+                "kind": kind,
+                "metadata": {"name": name, "namespace": "default"},
+                "spec": spec,
+            })
         }));
 
         let (program, args) = line.split_once(' ').unwrap();

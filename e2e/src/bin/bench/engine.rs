@@ -47,7 +47,8 @@ pub fn run(nodes: usize) {
     }
 
     println!(
-        "{nodes} nodes holding {next} pods\n\n| Pods | Placements a second | Peak memory so far |\n|---|---|---|"
+        "{nodes} nodes holding {next} pods\n\n| Pods | Placements a second | Peak memory so far \
+         |\n|---|---|---|"
     );
     for kind in Pods::ALL {
         for index in next..next + PLACEMENTS {
@@ -94,9 +95,8 @@ pub fn run(nodes: usize) {
         next += GANG;
 
         let began = Instant::now();
-        assert!(
-            matches!(engine.next(Duration::ZERO).unwrap().outcome, Outcome::BindGang { members, .. } if members.len() == GANG)
-        );
+        let outcome = engine.next(Duration::ZERO).unwrap().outcome;
+        assert!(matches!(outcome, Outcome::BindGang { members, .. } if members.len() == GANG));
         println!(
             "A gang of {GANG}, {name}: decided in {:.1?}",
             began.elapsed()

@@ -18,7 +18,8 @@ pub fn run() {
     };
 
     let shared = yaml(
-        "{defaults: {podSecurityContext: {runAsNonRoot: true}}, require: {podSecurity: {level: baseline}}}",
+        "{defaults: {podSecurityContext: {runAsNonRoot: true}}, \
+         require: {podSecurity: {level: baseline}}}",
     );
     let policy = |index: usize| {
         let spec = json!({"rules": [{"name": "r", "spec": admission::rule(index)}]});

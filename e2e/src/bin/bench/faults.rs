@@ -3,9 +3,13 @@
 use std::time::Duration;
 
 use clap::ValueEnum;
-use windlass_e2e::faults::{self, leaders::Fate};
+use windlass_e2e::faults::{
+    self,
+    leaders::{Failure, Takeover},
+};
 
-/// For all three programs together, while every request fails. A loop with no backoff makes thousands.
+/// For all three programs together, while every request fails. A loop with no backoff makes
+/// thousands.
 const MAX_RETRY_RATE: f64 = 100.0;
 /// The webhook's limit in the chart, in MiB.
 const MEMORY_LIMIT: f64 = 256.0;
@@ -66,11 +70,11 @@ pub fn run(
 }
 
 fn leaders(kills: usize, others: usize, lease: u64, seed: u64) {
-    for (fate, time) in faults::leaders::run(kills, others, lease, seed) {
-        let limit = Duration::from_secs(if fate == Fate::Stopped { 2 } else { lease });
+    for Takeover { cause, time } in faults::leaders::run(kills, others, lease, seed) {
+        let limit = Duration::from_secs(if cause == Failure::Stopped { 2 } else { lease });
         assert!(
             time < limit,
-            "the heir of a leader that was {fate:?} took {time:?}"
+            "the successor of a leader that was {cause:?} took {time:?}"
         );
     }
 }

@@ -22,7 +22,8 @@ const MACHINES: [(u32, u32, u32); 8] = [
     (8, 128, 1024),
 ];
 
-/// For each: how often a pod asks for 0, 1, 2, 4 and 8 GPUs, and the CPUs that it may want for each.
+/// For each: how often a pod asks for 0, 1, 2, 4 and 8 GPUs, and the CPUs that it may want for
+/// each.
 const WORKLOADS: [(&str, [u32; 5], &[u32]); 3] = [
     ("mixed", [30, 40, 15, 10, 5], &[2, 4, 6, 8]),
     ("mostly single GPUs", [15, 78, 3, 2, 2], &[2, 4, 6, 8]),
@@ -37,7 +38,9 @@ const PROFILES: [(&str, &str); 4] = [
     ),
     (
         "MostAllocated, with GPUs",
-        "pluginConfig: [{name: NodeResourcesFit, args: {scoringStrategy: {type: MostAllocated, resources: [{name: cpu}, {name: memory}, {name: nvidia.com/gpu}]}}}]",
+        "pluginConfig: [{name: NodeResourcesFit, \
+           args: {scoringStrategy: {type: MostAllocated, resources: [{name: cpu}, {name: memory}, \
+                 {name: nvidia.com/gpu}]}}}]",
     ),
     (
         "AcceleratorPacking",
@@ -86,7 +89,12 @@ fn simulate(profile: &str, seed: u64, odds: [u32; 5], cpus_per_gpu: &[u32]) -> [
         } else {
             (gpus * dice.pick(cpus_per_gpu)).min(96)
         };
-        let spec = json!({"schedulerName": "bench", "containers": [{"resources": {"requests": amounts((gpus, cpus, cpus * dice.pick(&[2, 4, 6])))}}]});
+        let spec = json!({
+            "schedulerName": "bench",
+            "containers": [{
+                "resources": {"requests": amounts((gpus, cpus, cpus * dice.pick(&[2, 4, 6])))},
+            }],
+        });
 
         arrivals += 1;
         let key = format!("bench/p{arrivals}").into();

@@ -14,9 +14,18 @@ pub enum Pods {
 
 pub fn node(index: usize) -> Value {
     let name = format!("node-{index}");
-    let labels = json!({"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "topology.kubernetes.io/zone": format!("zone-{}", index % 10)});
+    let labels = json!({
+        "kubernetes.io/hostname": name,
+        "kubernetes.io/os": "linux",
+        "topology.kubernetes.io/zone": format!("zone-{}", index % 10),
+    });
     let capacity = json!({"cpu": "32", "memory": "128Gi", "pods": "110"});
-    json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}, "status": {"capacity": capacity}})
+    json!({
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name, "labels": labels},
+        "status": {"capacity": capacity},
+    })
 }
 
 impl Pods {
@@ -40,19 +49,37 @@ impl Pods {
         let labels = json!({"app": format!("app-{}", index / PODS_PER_APP)});
         let requests = match self {
             Self::AllDifferent => {
-                json!({"cpu": format!("{}m", 50 + index % 200), "memory": format!("{}Ki", 131_072 + index)})
+                json!({
+                    "cpu": format!("{}m", 50 + index % 200),
+                    "memory": format!("{}Ki", 131_072 + index),
+                })
             }
             _ => json!({"cpu": "100m", "memory": "128Mi"}),
         };
-        let mut spec = json!({"schedulerName": "bench", "containers": [{"name": "app", "image": "app:1", "resources": {"requests": requests}}]});
+        let mut spec = json!({
+            "schedulerName": "bench",
+            "containers": [{"name": "app", "image": "app:1", "resources": {"requests": requests}}],
+        });
         let selector = json!({"matchLabels": labels});
         if self == Self::ZoneSpread {
-            spec["topologySpreadConstraints"] = json!([{"maxSkew": 1, "topologyKey": "topology.kubernetes.io/zone", "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector}]);
+            spec["topologySpreadConstraints"] = json!([{
+                "maxSkew": 1,
+                "topologyKey": "topology.kubernetes.io/zone",
+                "whenUnsatisfiable": "DoNotSchedule",
+                "labelSelector": selector,
+            }]);
         } else if self == Self::HostAntiAffinity {
             let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": selector});
-            spec["affinity"] = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+            spec["affinity"] = json!({
+                "podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]},
+            });
         }
-        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": format!("pod-{index}"), "namespace": "bench", "labels": labels}, "spec": spec})
+        json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": format!("pod-{index}"), "namespace": "bench", "labels": labels},
+            "spec": spec,
+        })
     }
 }
 

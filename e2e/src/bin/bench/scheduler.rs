@@ -38,7 +38,8 @@ pub fn run(filter: &str, windlass_only: bool) {
     compare_throughput(filter, windlass_only);
     if BACKLOG.contains(filter) {
         println!(
-            "\n| {BACKLOG} | A newer small pod is bound after | CPU per pod that ends |\n|---|---|---|"
+            "\n| {BACKLOG} | A newer small pod is bound after | CPU per pod that ends \
+             |\n|---|---|---|"
         );
         println!(
             "| {BACKLOG_PODS} pods wait on {BACKLOG_NODES} full nodes | {} |",
@@ -49,7 +50,8 @@ pub fn run(filter: &str, windlass_only: bool) {
 
 fn compare_throughput(filter: &str, windlass_only: bool) {
     println!(
-        "| Nodes, pods | Pods | Scheduler | CPU per pod | Peak memory | Pods/s | Events |\n|---|---|---|---|---|---|---|"
+        "| Nodes, pods | Pods | Scheduler | CPU per pod | Peak memory | Pods/s | Events \
+         |\n|---|---|---|---|---|---|---|"
     );
     for (nodes, pods, kind) in SCENARIOS {
         let name = format!("{nodes}, {pods} | {}", kind.name());
@@ -118,7 +120,13 @@ fn start(cluster: &Cluster, program: &str, args: &[&str]) -> Running {
 /// The first pods of the Job each fill a node, but for room that only a small pod can use.
 fn indexed_pod(index: usize) -> Value {
     let index_key = "batch.kubernetes.io/job-completion-index";
-    let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": "train", "uid": "train", "controller": true});
+    let owner = json!({
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "name": "train",
+        "uid": "train",
+        "controller": true,
+    });
     let metadata = json!({
         "labels": {"app": "train", index_key: index.to_string()},
         "annotations": {index_key: index.to_string()},
@@ -127,7 +135,11 @@ fn indexed_pod(index: usize) -> Value {
     let container =
         json!({"name": "app", "image": "app:1", "resources": {"requests": {"cpu": "31"}}});
     let node_name = (index < BACKLOG_NODES).then(|| format!("node-{index}"));
-    let spec = json!({"hostname": format!("train-{index}"), "nodeName": node_name, "containers": [container]});
+    let spec = json!({
+        "hostname": format!("train-{index}"),
+        "nodeName": node_name,
+        "containers": [container],
+    });
     merged(
         Pods::Plain.pod(index),
         &json!({"metadata": metadata, "spec": spec}),
@@ -219,7 +231,10 @@ fn contend(cluster: &Cluster, program: &str, args: &[&str], pods: usize) -> Stri
 fn bind_alone(cluster: &Cluster, nodes: usize, pods: usize) -> f64 {
     let bind = async |index: usize| {
         let name = format!("pod-{index}");
-        let binding = json!({"metadata": {"name": name}, "target": {"name": format!("node-{}", index % nodes)}});
+        let binding = json!({
+            "metadata": {"name": name},
+            "target": {"name": format!("node-{}", index % nodes)},
+        });
         Url::within(resources::PODS, "bench")
             .join(&name)
             .join("binding")
