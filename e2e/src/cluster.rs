@@ -15,7 +15,10 @@ use kube::{
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
-use windlass_api::json::{Lenient, split_api_version};
+use windlass_api::{
+    json::{Lenient, split_api_version},
+    resources::{self, Resource},
+};
 use windlass_client::{
     ApiError,
     rest::{Patch, Url},
@@ -129,7 +132,7 @@ impl Cluster {
     /// The sandbox's machine API.
     pub fn cloud_url(&self) -> String {
         let found = self
-            .list("v1", "configmaps")
+            .list(resources::CONFIG_MAPS)
             .into_iter()
             .find(|config_map| config_map["metadata"]["name"] == "sandbox-cloud");
         found.unwrap()["data"]["url"].text().to_owned()
@@ -150,7 +153,7 @@ impl Cluster {
             .block_on(async { Client::try_from(Config::new(url.parse().unwrap())).unwrap() })
     }
 
-    /// Null if the object is not there.
+    /// Returns null if the object does not exist.
     pub fn get(&self, object: &Value) -> Value {
         self.runtime
             .block_on(url(object).get(&self.client))
@@ -164,7 +167,7 @@ impl Cluster {
             .unwrap()
     }
 
-    /// Standard output and standard error; on failure, the two as one.
+    /// Returns standard output and standard error. If the program fails, the error holds both.
     pub fn run(
         &self,
         program: &str,
@@ -182,9 +185,11 @@ impl Cluster {
             .stderr(Stdio::piped())
             .spawn()
             .unwrap();
+
         // A program that has no use for its input may close it.
         let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
         let output = child.wait_with_output().unwrap();
+
         let [out, err] = [output.stdout, output.stderr]
             .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         if output.status.success() {
@@ -223,7 +228,7 @@ impl Cluster {
         .unwrap();
     }
 
-    /// PodGroup and the reports.
+    /// Adds the definitions of PodGroup and the policy reports.
     pub fn add_shared_definitions(&self) {
         self.run(
             "kubectl-windlass",
@@ -250,6 +255,7 @@ impl Cluster {
             .post(&self.client, object)
             .await
             .unwrap_or_else(fail);
+
         let (url, patch) = match object.get("status") {
             // The API server taints a new node as not ready.
             _ if object["kind"] == "Node" => (
@@ -295,11 +301,17 @@ impl Cluster {
             .unwrap();
     }
 
-    pub fn list(&self, api_version: &str, resource: &str) -> Vec<Value> {
+    /// Lists a kind in every namespace.
+    pub fn list(&self, resource: Resource) -> Vec<Value> {
+        self.list_plural(resource.api_version, resource.plural)
+    }
+
+    /// Lists a kind that has no constant in [`resources`], or that is chosen at run time.
+    pub fn list_plural(&self, api_version: &str, plural: &str) -> Vec<Value> {
         let mut objects = Vec::new();
         self.runtime
             .block_on(
-                Url::discovered(api_version, resource, "")
+                Url::discovered(api_version, plural, "")
                     .list(&self.client, |object| objects.push(object)),
             )
             .unwrap();

@@ -29,8 +29,8 @@ use std::{
 use serde_json::Value;
 use windlass_api::version::KubeVersion;
 
-/// Generous, since it only ends a test that has failed anyway.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+/// This is generous, because it only ends a test that has failed anyway.
+pub const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The version of the control plane that the comparisons run beside.
 pub const STOCK: KubeVersion = KubeVersion::new(34);
@@ -38,17 +38,17 @@ pub const STOCK: KubeVersion = KubeVersion::new(34);
 /// Polls until `probe` succeeds. Its last error explains a failure.
 #[track_caller]
 pub fn eventually<T, E: Debug>(probe: impl FnMut() -> Result<T, E>) -> T {
-    within(PATIENCE, probe)
+    within(TIMEOUT, probe)
 }
 
-/// As `eventually`, for what takes minutes.
+/// Polls as `eventually` does, with a longer timeout for what takes minutes.
 #[track_caller]
-pub fn within<T, E: Debug>(patience: Duration, mut probe: impl FnMut() -> Result<T, E>) -> T {
+pub fn within<T, E: Debug>(timeout: Duration, mut probe: impl FnMut() -> Result<T, E>) -> T {
     let began = Instant::now();
     loop {
         match probe() {
             Ok(value) => return value,
-            Err(last) if began.elapsed() > patience => {
+            Err(last) if began.elapsed() > timeout => {
                 panic!("waited in vain; last seen: {last:#?}")
             }
             Err(_) => std::thread::sleep(

@@ -196,7 +196,7 @@ impl Standalone {
 
         let socket = eventually(|| TcpStream::connect(("127.0.0.1", self.port)));
         socket.set_nodelay(true).unwrap();
-        socket.set_read_timeout(Some(crate::PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(crate::TIMEOUT)).unwrap();
         let session =
             ClientConnection::new(Arc::new(config), "127.0.0.1".try_into().unwrap()).unwrap();
         Connection(BufReader::new(StreamOwned::new(session, socket)))

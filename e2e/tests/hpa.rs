@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use windlass_api::{API_VERSION, json::Lenient, key::key_of, resources};
 use windlass_client::watch::{Key, Watch, together};
 use windlass_e2e::{
-    PATIENCE,
+    TIMEOUT,
     cluster::Cluster,
     generate::{Dice, scaling},
     merged,
@@ -168,10 +168,10 @@ fn every_step_is_the_hpa_controller_s() {
 
     // The cases in which we have departed from the HPA, by not moving against a metric.
     let mut restrained = BTreeSet::new();
-    let counts = within(PATIENCE * 2, || {
+    let counts = within(TIMEOUT * 2, || {
         std::thread::sleep(std::time::Duration::from_secs(2));
         let scalers = SCALERS
-            .map(|[_, api_version, _, plural]| cluster.list(api_version, plural))
+            .map(|[_, api_version, _, plural]| cluster.list_plural(api_version, plural))
             .concat();
         let counts = counts.lock().unwrap().clone();
 

@@ -244,7 +244,7 @@ fn the_image_holds_three_servers_that_run_as_its_user_with_nothing_writable() {
     becomes(|| parts.map(|(_, port)| is_ready(port)), [true; 3]);
 
     let registration = cluster
-        .list(
+        .list_plural(
             "admissionregistration.k8s.io/v1",
             "mutatingwebhookconfigurations",
         )

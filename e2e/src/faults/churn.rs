@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
+use windlass_api::resources;
 
 use super::{
     load,
@@ -158,7 +159,7 @@ pub fn scale(factor: usize) -> Vec<f64> {
 
     assert!(
         cluster
-            .list("v1", "pods")
+            .list(resources::PODS)
             .iter()
             .all(|pod| pod["spec"]["nodeName"].is_string())
     );

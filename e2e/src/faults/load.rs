@@ -25,7 +25,7 @@ use crate::{
 };
 
 const GROUP: &str = "scheduling.x-k8s.io/pod-group";
-/// Each takes 3 of the nodes' 24 CPUs, so some always wait.
+/// A unit is a single pod or a gang. Each takes 3 of the nodes' 24 CPUs, so some always wait.
 const UNITS: usize = 9;
 const PACE: Duration = Duration::from_millis(100);
 
@@ -59,6 +59,12 @@ pub fn pod(name: &str, cpu: u32) -> Value {
         "metadata": {"namespace": "default", "name": name, "labels": {"unit": name}},
         "spec": spec,
     })
+}
+
+/// Whether the policy gives a new pod its label.
+pub fn is_policy_in_effect(cluster: &Cluster) -> bool {
+    let stored = cluster.dry_run(&pod("p", 0));
+    stored.is_ok_and(|pod| pod["metadata"]["labels"]["judged"] == "yes")
 }
 
 pub fn rollout() -> Value {
@@ -98,7 +104,7 @@ struct State {
     tally: Tally,
     is_paused: bool,
     is_resting: bool,
-    /// By unit, how many pods it has.
+    /// The number of pods in each unit.
     units: BTreeMap<String, usize>,
     bound: HashMap<Key, BoundPod>,
 }
@@ -206,7 +212,9 @@ async fn follow(client: Client, state: Arc<Mutex<State>>) {
                 .sum::<i64>()
         };
         let is_overfilled = state.bound.values().any(|pod| cpus_on(&pod.node) > 8);
-        state.tally.overfilled += usize::from(is_overfilled);
+        if is_overfilled {
+            state.tally.overfilled += 1;
+        }
     }
 }
 

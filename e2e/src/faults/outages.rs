@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use windlass_api::resources;
+
 use super::{
     load,
     rig::{PARTS, Rig},
@@ -150,7 +152,7 @@ fn expect_exact_index(Rig { cluster, .. }: &Rig, port: u16) {
         .unwrap();
     cluster.create_all((0..25).map(|index| load::pod(&format!("filler-{index}"), 1)));
     eventually(|| {
-        let pods = cluster.list("v1", "pods");
+        let pods = cluster.list(resources::PODS);
         let scrape = Scrape::of(port).unwrap();
         let bound = pods
             .iter()
@@ -163,7 +165,7 @@ fn expect_exact_index(Rig { cluster, .. }: &Rig, port: u16) {
             pods.len() - bound,
             scrape.sum("scheduler_pending_pods{queue=\"unschedulable\"}"),
         );
-        if seen == ([cluster.list("v1", "nodes").len(), bound], 1, 1.0) {
+        if seen == ([cluster.list(resources::NODES).len(), bound], 1, 1.0) {
             Ok(())
         } else {
             Err(seen)

@@ -1,4 +1,4 @@
-//! Far more reviews than the webhook can answer, and callers that dawdle.
+//! Far more reviews than the webhook can answer, and callers that send slowly.
 
 use std::{
     io::Read,
@@ -11,17 +11,17 @@ use serde_json::json;
 
 use super::{load, spread};
 use crate::{
-    PATIENCE, becomes,
+    TIMEOUT, becomes,
     cluster::Cluster,
     merged, scrape, usage,
     webhook::{Authority, Standalone, review_of},
     yaml,
 };
 
-/// More than a replica lets wait.
+/// This is more callers than a replica lets wait.
 const CALLERS: usize = 700;
 
-/// As many as a replica keeps.
+/// A replica keeps this many connections open.
 const CONNECTIONS: usize = 2048;
 
 /// `steps` sets what a review costs, so that two cores can offer many times the capacity. Returns
@@ -62,8 +62,12 @@ pub fn run(span: Duration, steps: usize) -> f64 {
     };
     becomes(is_allowed, true);
 
-    let capacity = flood(&webhook, &review, 4, span / 4).0 as f64 / (span / 4).as_secs_f64();
-    let (answered, mut refusals, mut probes) = flood(&webhook, &review, CALLERS, span);
+    let capacity = flood(&webhook, &review, 4, span / 4).answered as f64 / (span / 4).as_secs_f64();
+    let Flood {
+        answered,
+        mut refusals,
+        mut probes,
+    } = flood(&webhook, &review, CALLERS, span);
     assert!(answered > 0 && !refusals.is_empty() && is_allowed());
     let [served, refused] =
         [answered, refusals.len()].map(|count| count as f64 / span.as_secs_f64());
@@ -83,22 +87,23 @@ pub fn run(span: Duration, steps: usize) -> f64 {
         (0..CALLERS).map(|_| TcpStream::connect(("127.0.0.1", webhook.port)).unwrap()),
     );
     std::thread::scope(|scope| {
-        let dawdle = || {
+        let send_slowly = || {
             webhook
                 .connect(None)
                 .send("/validate", "application/json", 1 << 20, "{")
                 .unwrap()
                 .0
         };
-        let slow = Vec::from_iter((0..CALLERS / 4).map(|_| scope.spawn(dawdle)));
+        let slow = Vec::from_iter((0..CALLERS / 4).map(|_| scope.spawn(send_slowly)));
         while !slow.iter().all(|caller| caller.is_finished()) {
             assert!(is_allowed());
             std::thread::sleep(Duration::from_millis(200));
         }
         assert!(slow.into_iter().all(|caller| caller.join().unwrap() == 408));
     });
+
     for mut socket in &idle {
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         assert_eq!(socket.read(&mut [0]).unwrap(), 0);
     }
     println!(
@@ -121,6 +126,7 @@ pub fn run(span: Duration, steps: usize) -> f64 {
         "{} connections were kept",
         kept.len()
     );
+
     let count = kept.len();
     let peak = usage::peak_memory(webhook.process.0.id());
     drop(kept);
@@ -129,13 +135,16 @@ pub fn run(span: Duration, steps: usize) -> f64 {
     peak
 }
 
-/// How many reviews were answered, and how long each refusal and each probe took.
-fn flood(
-    webhook: &Standalone,
-    review: &str,
-    callers: usize,
-    span: Duration,
-) -> (usize, Vec<Duration>, Vec<Duration>) {
+struct Flood {
+    /// How many reviews were answered.
+    answered: usize,
+    /// How long each refusal took.
+    refusals: Vec<Duration>,
+    /// How long each readiness probe took.
+    probes: Vec<Duration>,
+}
+
+fn flood(webhook: &Standalone, review: &str, callers: usize, span: Duration) -> Flood {
     let open = |_| {
         let mut connection = webhook.connect(None);
         connection.post("/mutate", review).unwrap();
@@ -156,7 +165,9 @@ fn flood(
                 if began.elapsed() < span {
                     outcomes.push((status, sent.elapsed()));
                 }
-                std::thread::sleep(Duration::from_millis(if status == 429 { 50 } else { 0 }));
+                if status == 429 {
+                    std::thread::sleep(Duration::from_millis(50));
+                }
             }
             outcomes
         };
@@ -179,10 +190,10 @@ fn flood(
             .into_iter()
             .flat_map(|caller| caller.join().unwrap())
             .partition(|(status, _)| *status == 200);
-        (
-            answered.len(),
-            refused.into_iter().map(|(_, time)| time).collect(),
+        Flood {
+            answered: answered.len(),
+            refusals: refused.into_iter().map(|(_, time)| time).collect(),
             probes,
-        )
+        }
     })
 }

@@ -9,7 +9,7 @@ use std::{
 use base64::{Engine, engine::general_purpose::STANDARD};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde_json::{Value, json};
-use windlass_api::json::Lenient;
+use windlass_api::{json::Lenient, resources};
 
 use super::load::{self, Load};
 use crate::{
@@ -23,16 +23,14 @@ struct Release {
 
 pub fn run(certificates: usize, authorities: usize, seed: u64) {
     let cluster = Cluster::sandbox("releases", &[]);
-    let values = yaml("webhook: {extraArgs: [--ca-overlap=10s]}");
+    let mut values = yaml("webhook: {extraArgs: [--ca-overlap=10s]}");
     // Our own pods must not take the CPUs that the load counts on.
-    let values = ["webhook", "scheduler", "controller"]
-        .iter()
-        .fold(values, |all, part| {
-            merged(
-                all,
-                &json!({*part: {"resources": {"requests": {"cpu": "0"}}}}),
-            )
-        });
+    for part in ["webhook", "scheduler", "controller"] {
+        values = merged(
+            values,
+            &json!({part: {"resources": {"requests": {"cpu": "0"}}}}),
+        );
+    }
 
     cluster.add_shared_definitions();
     cluster.install(&values);
@@ -50,7 +48,7 @@ pub fn run(certificates: usize, authorities: usize, seed: u64) {
     let workload = || {
         Vec::from_iter(
             cluster
-                .list("v1", "pods")
+                .list(resources::PODS)
                 .into_iter()
                 .filter(|pod| pod["metadata"]["labels"]["unit"] == "web")
                 .map(|pod| pod["metadata"]["uid"].clone()),
@@ -122,13 +120,12 @@ pub fn run(certificates: usize, authorities: usize, seed: u64) {
     cluster.install(&values);
     await_judgement(cluster);
     load.expect_progress();
-    let Some(last) = load.tally().last_unjudged else {
-        unreachable!()
-    };
+    let last = load.tally().last_unjudged.unwrap();
     println!(
         "Reinstalled: pods were admitted unjudged until {:.1?} after `helm install` began",
         last.saturating_duration_since(began)
     );
+
     load.pause();
     assert_eq!((workload(), load.tally().overfilled), (before, 0));
 
@@ -141,11 +138,7 @@ pub fn run(certificates: usize, authorities: usize, seed: u64) {
 
 /// Each replica, and the API server's cache of the registration, must have caught up.
 fn await_judgement(cluster: &Cluster) {
-    let is_judged = |_| {
-        cluster
-            .dry_run(&load::pod("p", 0))
-            .is_ok_and(|pod| pod["metadata"]["labels"]["judged"] == "yes")
-    };
+    let is_judged = |_| load::is_policy_in_effect(cluster);
     becomes(|| (0..20).all(is_judged), true);
 }
 
@@ -196,13 +189,13 @@ impl Release {
         self.load.expect_progress();
     }
 
-    /// Until the registration trusts the stored CA, and no other.
+    /// Waits until the registration trusts the stored CA, and no other.
     fn await_trust(&self) {
         becomes(|| decode(&self.secret()["ca.crt"]) == self.bundle(), true);
     }
 
     fn bundle(&self) -> Vec<u8> {
-        let registrations = self.cluster.list(
+        let registrations = self.cluster.list_plural(
             "admissionregistration.k8s.io/v1",
             "mutatingwebhookconfigurations",
         );

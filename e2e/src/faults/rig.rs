@@ -1,7 +1,7 @@
 //! A sandbox in which our programs run as processes of the test, each behind a proxy of its own.
 
 use serde_json::{Value, json};
-use windlass_api::json::Lenient;
+use windlass_api::{json::Lenient, resources};
 use windlass_client::rest::Url;
 
 use super::load::{self, Load};
@@ -60,14 +60,7 @@ impl Rig {
         ];
         let webhook = Standalone::start(&cluster, Authority::default(), &flags);
         webhook.register(&cluster, "kube-system");
-        becomes(
-            || {
-                cluster
-                    .dry_run(&load::pod("p", 0))
-                    .is_ok_and(|pod| pod["metadata"]["labels"]["judged"] == "yes")
-            },
-            true,
-        );
+        becomes(|| load::is_policy_in_effect(&cluster), true);
 
         let spec = json!({
             "maxNodes": 1000,
@@ -170,7 +163,7 @@ impl Rig {
             Some(self.machines as u64),
         );
 
-        let mut sets = self.cluster.list("apps/v1", "replicasets");
+        let mut sets = self.cluster.list(resources::REPLICA_SETS);
         sets.retain(|set| set["metadata"]["name"].text().starts_with("web-"));
         let versions = std::collections::HashSet::<&str>::from_iter(
             sets.iter()

@@ -26,6 +26,7 @@ pub fn case(dice: &mut Dice, namespace: &str) -> Case {
     let pods = (0..running)
         .map(|index| pod(dice, namespace, index, load))
         .collect();
+
     let series = format!("{},{}", dice.0.u32(..200), dice.0.u32(..50));
     let annotations = json!({
         "sandbox.windlass.dev/metric.queue": dice.chance(90).then_some(series),
@@ -34,6 +35,7 @@ pub fn case(dice: &mut Dice, namespace: &str) -> Case {
             dice.0.u32(..200_000),
         )),
     });
+
     let min = dice.pick(&[1, 1, 1, 2, 3]);
     let mut spec = json!({
         "minReplicas": min,
@@ -66,6 +68,7 @@ fn pod(dice: &mut Dice, namespace: &str, index: usize, load: u32) -> Value {
         "sandbox.windlass.dev/memory": format!("{}Ki", memory * 10),
         "sandbox.windlass.dev/metric.requests": format!("{}m", requests * 2),
     });
+
     let container = |name: &str, cpu: &str| {
         json!({
             "name": name,
@@ -85,6 +88,7 @@ fn pod(dice: &mut Dice, namespace: &str, index: usize, load: u32) -> Value {
         30 => spec["containers"][0]["resources"] = json!({}),
         _ => {}
     }
+
     let (phase, started, ready, since) = match dice.0.u8(..30) {
         0 | 1 => ("Pending", 0, "False", 0),
         2 => ("Failed", -60, "False", -30),
@@ -121,6 +125,7 @@ fn metric(dice: &mut Dice) -> Value {
         "{apiVersion: v1, kind: Service, name: web}",
         "{apiVersion: v1, kind: Namespace, name: other}",
     ]);
+
     match dice.0.u8(..10) {
         0..3 => json!({"type": "Resource", "resource": {"name": "cpu", "target": utilization}}),
         3 => {

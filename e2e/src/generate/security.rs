@@ -105,6 +105,7 @@ pub fn pod(dice: &mut Dice, namespace: &str) -> Value {
             "securityContext": yaml(container_level),
         })
     };
+
     let mut spec = yaml(pod_level);
     spec["containers"] = dice.several(1, 2, |_, index| container(format!("c{index}")));
     spec["initContainers"] = dice.several(0, 1, |_, index| {
@@ -119,6 +120,7 @@ pub fn pod(dice: &mut Dice, namespace: &str) -> Value {
         "metadata": {"name": "p", "namespace": namespace},
         "spec": spec,
     });
+
     for _ in 0..dice.0.u8(..4) {
         let list = if pod["spec"]["initContainers"].items().is_empty() || dice.chance(60) {
             "containers"

@@ -129,6 +129,7 @@ fn an_endpoint_allows_denies_or_delays_and_a_timeout_frees_the_room() {
                 .to_string(),
         )
     });
+
     let endpoint = json!({
         "url": approver.url,
         "caFile": approver.ca_file(),
@@ -261,6 +262,7 @@ fn nothing_is_evicted_for_a_pod_until_a_pod_approval_or_the_endpoint_says_yes() 
             .to_string(),
         )
     });
+
     let endpoint = json!({
         "url": approver.url,
         "caFile": approver.ca_file(),

@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use windlass_api::json::Lenient;
+use windlass_api::{json::Lenient, resources};
 use windlass_e2e::{
     becomes, cluster::Cluster, eventually, merged, programs::Running, prometheus::Prometheus,
     responder::Responder, yaml,
@@ -281,7 +281,7 @@ fn prometheus_is_queried_a_silent_source_delays_nobody_else_and_history_survives
     // answer.
     assert!(
         cluster
-            .list("windlass.dev/v1alpha1", "autoscalers")
+            .list(resources::AUTOSCALERS)
             .iter()
             .any(|autoscaler| autoscaler["status"]["observedGeneration"] == -1)
     );

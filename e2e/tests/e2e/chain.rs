@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
+use windlass_api::resources;
 use windlass_client::rest::Url;
 use windlass_e2e::{becomes, cluster::Cluster, merged, programs::Running, proxy::Proxy, yaml};
 
@@ -70,15 +71,17 @@ fn with_the_controller_killed_after_every_write_no_machine_is_doubled_or_leaked(
     };
     let seen = || {
         let running = cluster
-            .list("v1", "pods")
+            .list(resources::PODS)
             .iter()
             .filter(|pod| pod["status"]["phase"] == "Running")
             .count();
         let at_providers = [
             machines()["machines"].as_array().unwrap().len(),
-            cluster.list("cluster.x-k8s.io/v1beta2", "machines").len(),
+            cluster
+                .list_plural("cluster.x-k8s.io/v1beta2", "machines")
+                .len(),
         ];
-        (running, cluster.list("v1", "nodes").len(), at_providers)
+        (running, cluster.list(resources::NODES).len(), at_providers)
     };
 
     std::thread::scope(|scope| {

@@ -1,6 +1,7 @@
 //! NodePools that shrink beside Jobs, Rollouts, Cluster API's pauses, and Helm.
 
 use serde_json::{Value, json};
+use windlass_api::resources;
 use windlass_e2e::{becomes, cluster::Cluster, eventually, merged, yaml};
 
 use crate::{
@@ -168,7 +169,7 @@ fn removing_the_pools_in_mid_drain_leaves_no_cordon_and_doctor_names_what_is_at_
     };
     let cordoned = || {
         cluster
-            .list("v1", "nodes")
+            .list(resources::NODES)
             .iter()
             .filter(|node| node["spec"]["unschedulable"] == true)
             .count()

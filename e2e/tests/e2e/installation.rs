@@ -1,6 +1,7 @@
 //! Other ways in and out, each on a sandbox of its own.
 
 use serde_json::json;
+use windlass_api::resources;
 use windlass_e2e::{becomes, cluster::Cluster, eventually, yaml};
 
 use crate::stage::{assert_says, pod, workload};
@@ -100,13 +101,13 @@ fn one_deployable_works_alone_and_uninstalling_leaves_the_workloads() {
     cluster.install(&yaml(
         "{webhook: {enabled: false}, scheduler: {enabled: false}}",
     ));
-    assert_eq!(cluster.list("apps/v1", "deployments").len(), 1);
+    assert_eq!(cluster.list(resources::DEPLOYMENTS).len(), 1);
     run_rollout(&cluster, "default-scheduler");
 
     let uids = || {
         Vec::from_iter(
             cluster
-                .list("v1", "pods")
+                .list(resources::PODS)
                 .iter()
                 .map(|pod| json!([pod["metadata"]["namespace"], pod["metadata"]["uid"]])),
         )

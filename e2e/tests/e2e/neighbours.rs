@@ -3,7 +3,7 @@
 use std::{fs, path::PathBuf};
 
 use serde_json::{Value, json};
-use windlass_api::{json::Lenient, manifest};
+use windlass_api::{json::Lenient, manifest, resources};
 use windlass_e2e::{
     becomes, cluster::Cluster, eventually, merged, programs::repository, webhook::Authority, yaml,
 };
@@ -57,9 +57,7 @@ impl Helm {
 
     /// The definitions of other projects and their objects, whole.
     fn theirs(&self) -> Vec<Value> {
-        let mut objects = self
-            .cluster
-            .list("apiextensions.k8s.io/v1", "customresourcedefinitions");
+        let mut objects = self.cluster.list(resources::DEFINITIONS);
         objects.retain(|definition| definition["spec"]["group"] != "windlass.dev");
         objects.extend(
             THEIR_OBJECTS.map(|object| merged(self.cluster.get(&yaml(object)), &SCHEDULERS_OWN)),
@@ -196,7 +194,7 @@ fn upgrade_from_the_release(helm: &Helm) {
                 "upgrade windlass charts/windlass -n windlass-system --wait --reuse-values",
                 "",
             );
-            let deployment = cluster.list("apps/v1", "deployments").remove(0);
+            let deployment = cluster.list(resources::DEPLOYMENTS).remove(0);
             assert_eq!(
                 deployment["spec"]["template"]["spec"]["securityContext"]["runAsNonRoot"],
                 true
@@ -220,7 +218,7 @@ fn upgrade_from_the_release(helm: &Helm) {
     } else {
         "--take-ownership --force-conflicts"
     };
-    let groups = cluster.list("scheduling.x-k8s.io/v1alpha1", "podgroups");
+    let groups = cluster.list(resources::POD_GROUPS);
     helm.run(
         &format!(
             "install neighbour {} {flags}",

@@ -1,6 +1,7 @@
 //! Schedulers that a test starts itself, beside the chart's.
 
 use serde_json::{Value, json};
+use windlass_api::resources;
 use windlass_e2e::{
     becomes,
     cluster::{Cluster, url},
@@ -128,7 +129,7 @@ fn a_starting_scheduler_counts_every_pod_first_and_binds_before_it_reports() {
     let _scheduler = Running::logged(&mut command, "backlog");
 
     let pods = eventually(|| {
-        let pods = cluster.list("v1", "pods");
+        let pods = cluster.list(resources::PODS);
         let bound = pods
             .iter()
             .filter(|pod| pod["spec"]["nodeName"].is_string());

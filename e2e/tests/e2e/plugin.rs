@@ -272,6 +272,7 @@ fn explain_is_refused_whatever_the_api_server_refuses() {
         );
         stage.run(program, &Vec::from_iter(line.split(' ')), &input)
     };
+
     let deployment = workload("Deployment", "web", 0, &pod("", "{}"));
     run("kubectl", "apply -f -", &[&deployment]).unwrap();
     stage.expect("deployment/web", "/status/conditions/1/status", "True");
@@ -284,6 +285,7 @@ fn explain_is_refused_whatever_the_api_server_refuses() {
         "{{apiVersion: v1, kind: Service, metadata: {{name: dns}}, spec: {{ports: {ports}}}}}"
     ));
     run("kubectl", "apply -f -", &[&dns]).unwrap();
+
     let made = |volume: &str, probe: &str| {
         let pod = merged(
             pod_with("", &format!("livenessProbe: {probe}")),
@@ -300,6 +302,7 @@ fn explain_is_refused_whatever_the_api_server_refuses() {
     stage.expect("deployment/made", "/status/conditions/1/status", "True");
     let mut remade = made("{name: v, configMap: {name: c}}", "{tcpSocket: {port: 80}}");
     remade["spec"]["template"]["spec"]["containers"][0]["livenessProbe"]["httpGet"] = Value::Null;
+
     let mut definition = CLUSTER.get(&yaml(
         "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, \
          metadata: {name: rollouts.windlass.dev}}",

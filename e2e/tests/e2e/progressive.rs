@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
-use windlass_api::json::Lenient;
+use windlass_api::{json::Lenient, resources};
 use windlass_e2e::{
     becomes,
     cluster::Cluster,
@@ -102,6 +102,7 @@ fn blue_green_checks_the_preview_switches_once_and_keeps_the_way_back() {
     stage.wait("rollout/api", "Ready");
     let blue = selected("api");
     let blue_pods = uids(&stage);
+
     stage.patch("service/api", "spec: {selector: {pod-template-hash: null}}");
     becomes(|| selected("api"), blue.clone());
     stage.expect_event("api", "SelectorRepaired");
@@ -114,13 +115,16 @@ fn blue_green_checks_the_preview_switches_once_and_keeps_the_way_back() {
         &stage.expect_reason("rollout/api", "Ready", "Aborted"),
         &["check smoke failed"],
     );
+
     stage.apply(text.replace("1.36", "1.37"));
     stage.expect_reason("rollout/api", "Ready", "AwaitingPromotion");
     let green = selected("api-preview");
     assert!(selected("api") == blue && green != blue);
+
     stage.windlass("rollout promote api").unwrap();
     stage.wait("rollout/api", "Ready");
     assert_eq!(selected("api"), green);
+
     stage.apply(&text);
     becomes(|| selected("api"), blue);
     assert!(blue_pods.iter().all(|uid| uids(&stage).contains(uid)));
@@ -155,7 +159,8 @@ fn a_routed_canary_survives_a_crash_at_every_step_and_a_real_prometheus_rolls_it
     cluster.install_definitions();
     let _gateway = Gateway::start(&cluster);
     let text = example("rollouts/canary.yaml").replace("30s", "1s");
-    let first = |api_version: &str, resource: &str| cluster.list(api_version, resource).remove(0);
+    let first =
+        |api_version: &str, resource: &str| cluster.list_plural(api_version, resource).remove(0);
     let weights = || {
         [0, 1].map(|index| {
             first("gateway.networking.k8s.io/v1", "httproutes")["spec"]["rules"][0]["backendRefs"]
@@ -241,7 +246,7 @@ fn a_routed_canary_survives_a_crash_at_every_step_and_a_real_prometheus_rolls_it
         .unwrap();
     reach("Complete");
     becomes(
-        || (weights(), cluster.list("v1", "pods").len()),
+        || (weights(), cluster.list(resources::PODS).len()),
         ([100, 0], 4),
     );
 }

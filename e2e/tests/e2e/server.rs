@@ -281,7 +281,7 @@ fn a_new_policy_does_not_wait_out_a_dead_leader_s_lease() {
     webhook.register(&cluster, "kube-system");
 
     let rules = |kind: &str| {
-        let stored = cluster.list(
+        let stored = cluster.list_plural(
             "admissionregistration.k8s.io/v1",
             &format!("{kind}webhookconfigurations"),
         );

@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::{Value, json};
 use windlass_api::json::Lenient;
-use windlass_e2e::{PATIENCE, becomes, cluster::Cluster, eventually, merged, programs::logs, yaml};
+use windlass_e2e::{TIMEOUT, becomes, cluster::Cluster, eventually, merged, programs::logs, yaml};
 
 pub static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
     let given = std::env::var_os("WINDLASS_E2E_KUBECONFIG");
@@ -187,7 +187,7 @@ impl Stage {
     #[track_caller]
     pub fn wait(&self, object: &str, condition: &str) {
         if let Err(error) = self.try_kubectl(&format!(
-            "wait --timeout={PATIENCE:?} --for=condition={condition} {object}"
+            "wait --timeout={TIMEOUT:?} --for=condition={condition} {object}"
         )) {
             panic!(
                 "{error}{:?}",

@@ -314,6 +314,7 @@ fn an_object_too_deep_to_read_is_denied_and_stops_no_list() {
         }),
         &["cannot be judged"],
     );
+
     // The webhook is never asked about this namespace.
     CLUSTER
         .run(
@@ -328,6 +329,7 @@ fn an_object_too_deep_to_read_is_denied_and_stops_no_list() {
             &job,
         )
         .unwrap();
+
     tenant
         .create(&workload("Rollout", "web", 1, &pod("", "{}")))
         .unwrap();

@@ -1,7 +1,7 @@
 //! Objects that an earlier release stored.
 
 use serde_json::{Value, json};
-use windlass_api::manifest;
+use windlass_api::{manifest, resources};
 use windlass_e2e::{
     becomes, cluster::Cluster, eventually, gateway::Gateway, merged, programs::Running,
 };
@@ -38,14 +38,14 @@ fn a_canary_that_0_1_0_stored_goes_on_with_the_same_pods() {
     let pods = || {
         Vec::from_iter(
             cluster
-                .list("v1", "pods")
+                .list(resources::PODS)
                 .iter()
                 .map(|pod| pod["metadata"]["uid"].clone()),
         )
     };
     let available = || {
         cluster
-            .list("apps/v1", "replicasets")
+            .list(resources::REPLICA_SETS)
             .iter()
             .filter_map(|set| set["status"]["availableReplicas"].as_i64())
             .sum::<i64>()
@@ -60,7 +60,7 @@ fn a_canary_that_0_1_0_stored_goes_on_with_the_same_pods() {
     becomes(
         || {
             cluster
-                .list("apps/v1", "replicasets")
+                .list(resources::REPLICA_SETS)
                 .iter()
                 .any(is_recorded)
         },
@@ -98,5 +98,5 @@ fn a_canary_that_0_1_0_stored_goes_on_with_the_same_pods() {
             .ok_or("the old revision still runs")
     });
     assert_eq!(after.iter().filter(|uid| before.contains(uid)).count(), 2);
-    assert!(cluster.list("batch/v1", "jobs").is_empty());
+    assert!(cluster.list(resources::JOBS).is_empty());
 }

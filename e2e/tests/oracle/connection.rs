@@ -32,6 +32,7 @@ fn the_plugin_connects_as_kubectl_does() {
         std::fs::write(&path, file.to_string()).unwrap();
         path.display().to_string()
     };
+
     let usual = cluster.kubeconfig.display().to_string();
     let bare = write(
         "bare",
@@ -45,9 +46,11 @@ fn the_plugin_connects_as_kubectl_does() {
     );
     let proxied = write("proxied", "/clusters/0/cluster/proxy-url", json!(closed));
     let stranger = write("stranger", "/users/0/user/token", json!("wrong"));
+
     let token_file = cluster.scratch.path().join("token");
     std::fs::write(&token_file, format!("{token}\n")).unwrap();
     let filed = write("filed", "/users/0/user", json!({"tokenFile": token_file}));
+
     let empty = cluster.scratch.path().join("empty");
     std::fs::write(
         &empty,

@@ -286,6 +286,7 @@ fn the_webhook_and_the_plugin_follow_the_cluster_s_version_past_the_newest_known
         cluster.run("kubectl-windlass", &words, &unmasked.to_string())
     };
     becomes(verdict, false);
+
     let snapshot = cluster.scratch.path().join("snapshot.yaml");
     std::fs::write(&snapshot, plugin("snapshot").unwrap().0).unwrap();
     let offline = format!("explain -f - --state {}", snapshot.display());

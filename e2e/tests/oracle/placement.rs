@@ -1,6 +1,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
+use windlass_api::resources;
 use windlass_e2e::{
     cluster::Cluster,
     eventually,
@@ -93,8 +94,8 @@ fn difference(ours: &Explanation, stock: &Attempt) -> Option<String> {
 pub fn follow_claim(cluster: &Cluster, engine: &mut Scheduler, claim: &Value) {
     let written = eventually(|| {
         let mut all = [
-            cluster.list("v1", "persistentvolumes"),
-            cluster.list("v1", "persistentvolumeclaims"),
+            cluster.list(resources::VOLUMES),
+            cluster.list(resources::CLAIMS),
         ]
         .concat()
         .into_iter();

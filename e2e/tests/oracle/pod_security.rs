@@ -15,6 +15,7 @@ fn generated_pods_get_the_verdict_of_built_in_pod_security() {
         "v1.0", "v1.8", "v1.18", "v1.19", "v1.22", "v1.23", "v1.25", "v1.27", "v1.29", "v1.31",
         "v1.32", "v1.33", "v1.34", "latest", "latest",
     ];
+
     let mut standards = Vec::new();
     for (level, version) in ["baseline", "restricted"]
         .into_iter()
@@ -36,11 +37,13 @@ fn generated_pods_get_the_verdict_of_built_in_pod_security() {
         ));
     }
     eventually(|| cluster.dry_run(&security::pod(&mut Dice::new(0), "standard-0")));
+
     let mut dice = Dice::new(1);
-    let mut verdicts = [0, 0];
+    let mut admitted = 0;
+    let mut denied = 0;
     let mut differences = Vec::new();
     let no_ranges = Default::default();
-    while verdicts[0] + verdicts[1] < PODS {
+    while admitted + denied < PODS {
         let (namespace, name, ours, standard) = &standards[dice.0.usize(..standards.len())];
         let pod = security::pod(&mut dice, name);
         let stock = match cluster.dry_run(&pod) {
@@ -49,7 +52,11 @@ fn generated_pods_get_the_verdict_of_built_in_pod_security() {
             Err((422, _)) => continue,
             Err(other) => panic!("{other:?}"),
         };
-        verdicts[usize::from(stock.is_some())] += 1;
+        match stock {
+            None => admitted += 1,
+            Some(_) => denied += 1,
+        }
+
         let denial = ours
             .preview(
                 &pod,
@@ -69,7 +76,8 @@ fn generated_pods_get_the_verdict_of_built_in_pod_security() {
             ));
         }
     }
-    println!("{} admitted, {} denied", verdicts[0], verdicts[1]);
+
+    println!("{admitted} admitted, {denied} denied");
     assert!(
         differences.is_empty(),
         "{} differ:\n{}",
@@ -77,7 +85,7 @@ fn generated_pods_get_the_verdict_of_built_in_pod_security() {
         differences[..differences.len().min(6)].join("\n")
     );
     assert!(
-        verdicts.iter().all(|count| *count > PODS / 5),
-        "the verdicts are lopsided: {verdicts:?}"
+        admitted > PODS / 5 && denied > PODS / 5,
+        "the verdicts are lopsided: {admitted} admitted, {denied} denied"
     );
 }

@@ -1,6 +1,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
+use windlass_api::resources;
 use windlass_e2e::{
     cluster::Cluster,
     eventually,
@@ -119,7 +120,7 @@ fn preemption_evicts_the_victims_of_kube_scheduler() {
         // With no kubelet, victims stay until we remove them; so stock cannot preempt twice on a
         // stale cache.
         let leaving = || {
-            let pods = cluster.list("v1", "pods").into_iter();
+            let pods = cluster.list(resources::PODS).into_iter();
             Vec::from_iter(pods.filter(|pod| pod["metadata"]["deletionTimestamp"].is_string()))
         };
         for index in 0..PREEMPTORS {
@@ -231,7 +232,7 @@ fn unlike_kube_scheduler_we_heed_a_budget_with_an_empty_selector() {
     assert_eq!(ours.victims, ["lab/other".into()]);
 
     let evicted_by_stock = eventually(|| {
-        let mut pods = cluster.list("v1", "pods").into_iter();
+        let mut pods = cluster.list(resources::PODS).into_iter();
         pods.find(|pod| pod["metadata"]["deletionTimestamp"].is_string())
             .ok_or("nothing is evicted")
     });

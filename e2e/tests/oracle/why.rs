@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use windlass_api::json::Lenient;
+use windlass_api::{json::Lenient, resources};
 use windlass_e2e::{
     cluster::Cluster,
     eventually,
@@ -90,7 +90,7 @@ fn why_gives_each_waiting_pod_the_answer_of_the_scheduler() {
         let start = || Running::start(&line, &cluster.kubeconfig, "why");
 
         let waiting = || {
-            let mut pods = cluster.list("v1", "pods");
+            let mut pods = cluster.list(resources::PODS);
             pods.retain(|pod| pod["spec"]["nodeName"].is_null());
             pods
         };

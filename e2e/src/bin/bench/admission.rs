@@ -215,7 +215,9 @@ pub fn run() {
                 &json!({"match": scope[index % 2], "rules": [{"name": "r", "spec": rule(index)}]}),
             )
         };
-        cluster.create_all((std::mem::replace(&mut created, count)..count).map(unmatched));
+        cluster.create_all((created..count).map(unmatched));
+        created = count;
+
         eventually(|| {
             cluster.run(
                 "kubectl",

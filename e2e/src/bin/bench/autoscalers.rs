@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use serde_json::json;
+use windlass_api::resources;
 use windlass_e2e::{
     becomes,
     cluster::Cluster,
@@ -83,7 +84,7 @@ pub fn run(count: usize) {
 
     let ready = || {
         cluster
-            .list("windlass.dev/v1alpha1", "autoscalers")
+            .list(resources::AUTOSCALERS)
             .iter()
             .filter(|autoscaler| autoscaler["status"]["currentMetrics"][0].is_object())
             .count()

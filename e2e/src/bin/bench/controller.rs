@@ -87,7 +87,7 @@ pub fn run(objects: usize, windlass_only: bool) {
         becomes(
             || {
                 cluster
-                    .list(api_version, resource)
+                    .list_plural(api_version, resource)
                     .iter()
                     .filter(|object| object["status"]["observedGeneration"] == 1)
                     .count()

@@ -10,24 +10,65 @@ use crate::scenario::config;
 
 const SEEDS: u64 = 10;
 const NODES: usize = 300;
-/// GPUs, CPUs and GiB.
-const MACHINES: [(u32, u32, u32); 8] = [
-    (0, 64, 256),
-    (0, 96, 512),
-    (2, 32, 128),
-    (2, 64, 256),
-    (4, 48, 384),
-    (8, 64, 512),
-    (8, 96, 768),
-    (8, 128, 1024),
+
+/// What a machine has, or what a pod asks for.
+#[derive(Clone, Copy)]
+struct Size {
+    gpus: u32,
+    cpus: u32,
+    memory_gib: u32,
+}
+
+impl Size {
+    const fn new(gpus: u32, cpus: u32, memory_gib: u32) -> Self {
+        Self {
+            gpus,
+            cpus,
+            memory_gib,
+        }
+    }
+
+    fn amounts(self) -> Value {
+        let memory = format!("{}Gi", self.memory_gib);
+        json!({"nvidia.com/gpu": self.gpus, "cpu": self.cpus, "memory": memory, "pods": 110})
+    }
+}
+
+const MACHINES: [Size; 8] = [
+    Size::new(0, 64, 256),
+    Size::new(0, 96, 512),
+    Size::new(2, 32, 128),
+    Size::new(2, 64, 256),
+    Size::new(4, 48, 384),
+    Size::new(8, 64, 512),
+    Size::new(8, 96, 768),
+    Size::new(8, 128, 1024),
 ];
 
-/// For each: how often a pod asks for 0, 1, 2, 4 and 8 GPUs, and the CPUs that it may want for
-/// each.
-const WORKLOADS: [(&str, [u32; 5], &[u32]); 3] = [
-    ("mixed", [30, 40, 15, 10, 5], &[2, 4, 6, 8]),
-    ("mostly single GPUs", [15, 78, 3, 2, 2], &[2, 4, 6, 8]),
-    ("hungry for CPU", [30, 40, 15, 10, 5], &[2, 4, 8, 12, 16]),
+struct Workload {
+    name: &'static str,
+    /// How often a pod asks for 0, 1, 2, 4 and 8 GPUs.
+    odds: [u32; 5],
+    /// A pod asks for one of these numbers of CPUs with each GPU.
+    cpus_per_gpu: &'static [u32],
+}
+
+const WORKLOADS: [Workload; 3] = [
+    Workload {
+        name: "mixed",
+        odds: [30, 40, 15, 10, 5],
+        cpus_per_gpu: &[2, 4, 6, 8],
+    },
+    Workload {
+        name: "mostly single GPUs",
+        odds: [15, 78, 3, 2, 2],
+        cpus_per_gpu: &[2, 4, 6, 8],
+    },
+    Workload {
+        name: "hungry for CPU",
+        odds: [30, 40, 15, 10, 5],
+        cpus_per_gpu: &[2, 4, 8, 12, 16],
+    },
 ];
 
 const PROFILES: [(&str, &str); 4] = [
@@ -48,12 +89,16 @@ const PROFILES: [(&str, &str); 4] = [
     ),
 ];
 
-fn amounts((gpus, cpus, memory): (u32, u32, u32)) -> Value {
-    json!({"nvidia.com/gpu": gpus, "cpu": cpus, "memory": format!("{memory}Gi"), "pods": 110})
+/// Sums over several runs. A large pod is one that asks for 8 GPUs.
+#[derive(Default)]
+struct Totals {
+    gpus: u32,
+    idle_gpus: u32,
+    large_pods: u32,
+    large_pods_placed: u32,
 }
 
-/// The GPUs in all and those left idle; the 8-GPU pods that arrived and those that were placed.
-fn simulate(profile: &str, seed: u64, odds: [u32; 5], cpus_per_gpu: &[u32]) -> [u32; 4] {
+fn simulate(profile: &str, seed: u64, workload: &Workload, totals: &mut Totals) {
     let profile = merged(yaml(profile), &json!({"schedulerName": "bench"}));
     let mut engine = Scheduler::new(
         Config::from_json(&merged(config(), &json!({"profiles": [profile]}))).unwrap(),
@@ -64,8 +109,9 @@ fn simulate(profile: &str, seed: u64, odds: [u32; 5], cpus_per_gpu: &[u32]) -> [
 
     for name in (0..NODES).map(|index| format!("n{index}")) {
         let machine = dice.pick(&MACHINES);
-        total += machine.0;
-        let node = json!({"metadata": {"name": name}, "status": {"allocatable": amounts(machine)}});
+        total += machine.gpus;
+        let node =
+            json!({"metadata": {"name": name}, "status": {"allocatable": machine.amounts()}});
         engine
             .apply(Kind::Node, &name.into(), Some(&node.to_string()))
             .unwrap();
@@ -73,28 +119,23 @@ fn simulate(profile: &str, seed: u64, odds: [u32; 5], cpus_per_gpu: &[u32]) -> [
 
     let sizes: Vec<u32> = [0, 1, 2, 4, 8]
         .into_iter()
-        .zip(odds)
+        .zip(workload.odds)
         .flat_map(|(gpus, odds)| vec![gpus; odds as usize])
         .collect();
 
     let mut asked = 0;
     let mut used = 0;
-    let mut large = 0;
-    let mut placed = 0;
     let mut arrivals = 0;
     while asked < total {
         let gpus = dice.pick(&sizes);
         let cpus = if gpus == 0 {
             dice.pick(&[2, 4, 8, 16, 32])
         } else {
-            (gpus * dice.pick(cpus_per_gpu)).min(96)
+            (gpus * dice.pick(workload.cpus_per_gpu)).min(96)
         };
-        let spec = json!({
-            "schedulerName": "bench",
-            "containers": [{
-                "resources": {"requests": amounts((gpus, cpus, cpus * dice.pick(&[2, 4, 6])))},
-            }],
-        });
+        let size = Size::new(gpus, cpus, cpus * dice.pick(&[2, 4, 6]));
+        let container = json!({"resources": {"requests": size.amounts()}});
+        let spec = json!({"schedulerName": "bench", "containers": [container]});
 
         arrivals += 1;
         let key = format!("bench/p{arrivals}").into();
@@ -110,23 +151,38 @@ fn simulate(profile: &str, seed: u64, odds: [u32; 5], cpus_per_gpu: &[u32]) -> [
         }
 
         asked += gpus;
-        used += if is_placed { gpus } else { 0 };
-        large += u32::from(gpus == 8);
-        placed += u32::from(gpus == 8 && is_placed);
+        if is_placed {
+            used += gpus;
+        }
+        if gpus == 8 {
+            totals.large_pods += 1;
+            if is_placed {
+                totals.large_pods_placed += 1;
+            }
+        }
     }
-    [total, total - used, large, placed]
+
+    totals.gpus += total;
+    totals.idle_gpus += total - used;
 }
 
 pub fn run() {
     println!("| Workload | Score | GPUs idle | 8-GPU pods placed |\n|---|---|---|---|");
-    for (workload, odds, cpus_per_gpu) in WORKLOADS {
+    for workload in &WORKLOADS {
         for (name, profile) in PROFILES {
-            let runs: Vec<_> = (0..SEEDS)
-                .map(|seed| simulate(profile, seed, odds, cpus_per_gpu))
-                .collect();
-            let [total, idle, large, placed] =
-                [0, 1, 2, 3].map(|column| runs.iter().map(|run| run[column]).sum::<u32>());
-            println!("| {workload} | {name} | {idle} of {total} | {placed} of {large} |");
+            let mut totals = Totals::default();
+            for seed in 0..SEEDS {
+                simulate(profile, seed, workload, &mut totals);
+            }
+
+            println!(
+                "| {} | {name} | {} of {} | {} of {} |",
+                workload.name,
+                totals.idle_gpus,
+                totals.gpus,
+                totals.large_pods_placed,
+                totals.large_pods
+            );
         }
     }
 }

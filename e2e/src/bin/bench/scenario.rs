@@ -60,6 +60,7 @@ impl Pods {
             "schedulerName": "bench",
             "containers": [{"name": "app", "image": "app:1", "resources": {"requests": requests}}],
         });
+
         let selector = json!({"matchLabels": labels});
         if self == Self::ZoneSpread {
             spec["topologySpreadConstraints"] = json!([{

@@ -86,19 +86,18 @@ fn compare_throughput(filter: &str, windlass_only: bool) {
     }
 }
 
+/// Waits until some pod matches the field selector, or with `exist` false until none does.
 fn await_pods(cluster: &Cluster, fields: &str, exist: bool) -> Instant {
     let url = Url::within(resources::PODS, "bench")
         .query("fieldSelector", fields)
         .query("limit", "1");
-    while cluster
-        .runtime
-        .block_on(url.clone().get::<Value>(&cluster.client))
-        .unwrap()
-        .unwrap()["items"]
-        .items()
-        .is_empty()
-        == exist
-    {
+    let any_pod_matches = || {
+        let request = url.clone().require::<Value>(&cluster.client);
+        let list = cluster.runtime.block_on(request).unwrap();
+        !list["items"].items().is_empty()
+    };
+
+    while any_pod_matches() != exist {
         std::thread::sleep(Duration::from_millis(100));
     }
     Instant::now()
@@ -160,7 +159,7 @@ fn drain_backlog() -> String {
 
     let scheduler = start(&cluster, "windlass-scheduler", &["--metrics-port=0"]);
     within(Duration::from_mins(5), || {
-        let pods = cluster.list("v1", "pods");
+        let pods = cluster.list(resources::PODS);
         let answered = pods
             .iter()
             .filter(|pod| pod["status"]["conditions"].is_array())
@@ -193,7 +192,7 @@ fn drain_backlog() -> String {
 
     let cpu = usage::cpu_at_rest(scheduler.0.id()) - cpu_before;
     let waiting = cluster
-        .list("v1", "pods")
+        .list(resources::PODS)
         .iter()
         .filter(|pod| pod["spec"]["nodeName"].is_null())
         .count();
@@ -219,7 +218,7 @@ fn contend(cluster: &Cluster, program: &str, args: &[&str], pods: usize) -> Stri
     let memory = usage::peak_memory(process.0.id());
 
     let events = cluster
-        .list("v1", "events")
+        .list(resources::CORE_EVENTS)
         .iter()
         .filter(|event| event["reason"] == "Scheduled")
         .count();
