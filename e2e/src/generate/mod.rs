@@ -5,7 +5,7 @@ pub mod placement;
 pub mod scaling;
 pub mod security;
 pub mod spelling;
-mod storage;
+pub mod storage;
 
 use serde_json::Value;
 

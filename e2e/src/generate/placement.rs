@@ -4,7 +4,6 @@ use serde_json::{Value, json};
 use windlass_api::json::Lenient;
 
 use super::Dice;
-pub use super::storage::{claim, storage};
 use crate::{merged, yaml};
 
 pub const NAMESPACES: [&str; 3] = ["red", "green", "blue"];

@@ -51,7 +51,7 @@ fn unbound(name: &str, namespace: &str, class: &str, size: &str) -> Value {
 }
 
 /// Classes, attachment limits, capacity, free local volumes, and claims that are bound already.
-pub fn storage(dice: &mut Dice, nodes: usize) -> Vec<Value> {
+pub fn classes_and_volumes(dice: &mut Dice, nodes: usize) -> Vec<Value> {
     let waits = |rest: &str| {
         merged(
             json!({"volumeBindingMode": "WaitForFirstConsumer", "provisioner": DRIVER}),

@@ -10,7 +10,7 @@ use windlass_e2e::{
     generate::{
         Dice,
         placement::{self as make, NAMESPACES},
-        security,
+        security, storage,
     },
     merged,
     programs::Running,
@@ -60,14 +60,17 @@ fn storage_is_scored_by_its_capacity_as_in_1_37() {
         feed(&mut engine, &cluster.create_namespace(name, &json!({})));
     }
     let nodes = Vec::from_iter((0..NODES).map(|index| make::node(&mut dice, index)));
-    for object in nodes.into_iter().chain(make::storage(&mut dice, NODES)) {
+    for object in nodes
+        .into_iter()
+        .chain(storage::classes_and_volumes(&mut dice, NODES))
+    {
         feed(&mut engine, &cluster.create(&object));
     }
     let mut cases = Vec::new();
     for index in 0..80 {
         let mut pod = pod(&format!("p{index}"), "tolerations: [{operator: Exists}]");
         pod["metadata"]["namespace"] = NAMESPACES[0].into();
-        if let Some(claim) = make::claim(&mut dice, &mut pod) {
+        if let Some(claim) = storage::claim(&mut dice, &mut pod) {
             let claim = cluster.create(&claim);
             feed(&mut engine, &claim);
             cases.push((pod, claim));

@@ -8,6 +8,7 @@ use windlass_e2e::{
     generate::{
         Dice,
         placement::{self as make, NAMESPACES},
+        storage,
     },
     merged, yaml,
 };
@@ -136,7 +137,13 @@ fn generated_pods_get_the_nodes_and_scores_of_kube_scheduler() {
         let mut objects: Vec<Value> = (0..nodes)
             .map(|index| make::node(&mut dice, index))
             .collect();
-        objects.extend([make::peers(&mut dice), make::storage(&mut dice, nodes)].concat());
+        objects.extend(
+            [
+                make::peers(&mut dice),
+                storage::classes_and_volumes(&mut dice, nodes),
+            ]
+            .concat(),
+        );
         objects.extend(
             (0..nodes * 2)
                 .map(|index| make::running_pod(&mut dice, &format!("running-{index}"), nodes)),
@@ -151,7 +158,7 @@ fn generated_pods_get_the_nodes_and_scores_of_kube_scheduler() {
         for index in 0..PODS_PER_ROUND {
             let mut pod = make::pod(&mut dice, &format!("new-{index}"));
             let claim = if dice.chance(22) {
-                make::claim(&mut dice, &mut pod).map(|claim| cluster.create(&claim))
+                storage::claim(&mut dice, &mut pod).map(|claim| cluster.create(&claim))
             } else {
                 None
             };
