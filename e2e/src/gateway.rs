@@ -93,7 +93,7 @@ impl Gateway {
         Self(cluster.runtime.spawn(async move {
             let mut batches = together::<(), Value>(watches);
             while let Some(batch) = batches.next().await {
-                for route in batch.changes.into_iter().filter_map(|(.., route)| route) {
+                for route in batch.changes.into_iter().filter_map(|change| change.object) {
                     let patch = json!({"status": status(&route)});
                     // A route that has gone needs no status.
                     let _ = url(&route)

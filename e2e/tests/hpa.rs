@@ -12,7 +12,7 @@ use std::{
 use futures::StreamExt;
 use serde_json::{Value, json};
 use windlass_api::{API_VERSION, json::Lenient, key::key_of, resources};
-use windlass_client::watch::{Key, Watch, together};
+use windlass_client::watch::{Changed, Key, Watch, together};
 use windlass_e2e::{
     TIMEOUT,
     cluster::Cluster,
@@ -87,7 +87,12 @@ fn follow(cluster: &Cluster) -> Arc<Mutex<BTreeMap<Key, Vec<i64>>>> {
     cluster
         .runtime
         .spawn(together::<(), Value>([((), watch)]).for_each(move |batch| {
-            for ((), key, deployment) in batch.changes {
+            for Changed {
+                key,
+                object: deployment,
+                ..
+            } in batch.changes
+            {
                 let mut all = noted.lock().unwrap();
                 let history = all.entry(key).or_default();
                 if let Some(deployment) = deployment {

@@ -36,6 +36,7 @@ pub mod selector;
 pub mod stored;
 pub mod v1alpha1;
 pub mod version;
+pub mod view;
 mod wire_form;
 pub mod workload;
 mod yaml;

@@ -70,6 +70,7 @@ pub const CORE_EVENTS: Resource = Resource::built_in::<core::v1::Event>();
 pub const CSI_CAPACITIES: Resource = Resource::built_in::<storage::v1::CSIStorageCapacity>();
 pub const CSI_DRIVERS: Resource = Resource::built_in::<storage::v1::CSIDriver>();
 pub const CSI_NODES: Resource = Resource::built_in::<storage::v1::CSINode>();
+pub const DAEMON_SETS: Resource = Resource::built_in::<apps::v1::DaemonSet>();
 pub const DEFINITIONS: Resource =
     Resource::built_in::<apiextensions::v1::CustomResourceDefinition>();
 pub const DEPLOYMENTS: Resource = Resource::built_in::<apps::v1::Deployment>();
@@ -98,6 +99,10 @@ pub const STATEFUL_SETS: Resource = Resource::built_in::<apps::v1::StatefulSet>(
 pub const STORAGE_CLASSES: Resource = Resource::built_in::<storage::v1::StorageClass>();
 pub const VOLUMES: Resource = Resource::built_in::<core::v1::PersistentVolume>();
 pub const VOLUME_ATTACHMENTS: Resource = Resource::built_in::<storage::v1::VolumeAttachment>();
+
+const GATEWAY_API: &str = "gateway.networking.k8s.io/v1";
+pub const GRPC_ROUTES: Resource = Resource::custom(GATEWAY_API, "GRPCRoute", "grpcroutes");
+pub const HTTP_ROUTES: Resource = Resource::custom(GATEWAY_API, "HTTPRoute", "httproutes");
 
 /// The kind of the scheduler-plugins project.
 pub const POD_GROUPS: Resource =

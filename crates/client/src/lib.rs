@@ -4,6 +4,8 @@ mod backoff;
 pub mod discovery;
 mod error;
 pub mod handover;
+#[cfg(test)]
+mod mock;
 pub mod outages;
 pub mod rest;
 pub mod status;

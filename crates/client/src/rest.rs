@@ -232,8 +232,11 @@ impl Url {
         let mut token = String::new();
         loop {
             let url = self.clone().query("limit", "250").query("continue", &token);
-            let Some(mut page) = url.get::<Page<T>>(client).await? else {
-                return Ok(false);
+            let mut page = match url.require::<Page<T>>(client).await {
+                // Only the first page can say that the resource does not exist. After it, a 404
+                // means that we have a part of the list.
+                Err(ApiError::NotFound(_)) if token.is_empty() => return Ok(false),
+                outcome => outcome?,
             };
             visit(&mut page);
 
@@ -254,7 +257,34 @@ fn absent_is_none<T>(outcome: ApiResult<T>) -> ApiResult<Option<T>> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
+    use crate::mock::{self, Answer};
+
+    #[tokio::test]
+    async fn a_resource_that_is_not_served_has_no_objects() {
+        let client = mock::client(|_| Answer::NotFound);
+
+        let listed = Url::raw("/things").list_as::<Value>(&client).await;
+        assert!(listed.unwrap().is_empty());
+    }
+
+    #[tokio::test]
+    async fn a_list_that_loses_its_second_page_is_an_error() {
+        let client = mock::client(|query| {
+            if query.ends_with("continue=second") {
+                Answer::NotFound
+            } else {
+                Answer::Json(json!({"metadata": {"continue": "second"}, "items": [{}]}))
+            }
+        });
+
+        let viewed = Url::raw("/things").list_as::<Value>(&client).await;
+        assert!(matches!(viewed, Err(ApiError::NotFound(_))));
+        let visited = Url::raw("/things").list(&client, drop).await;
+        assert!(matches!(visited, Err(ApiError::NotFound(_))));
+    }
 
     #[test]
     fn a_name_stays_one_segment() {

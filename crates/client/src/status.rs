@@ -1,17 +1,48 @@
 //! Writes part of an object's status, leaving the parts of other writers alone.
 
 use kube::{Client, api::ApiResource};
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 use windlass_api::{
     condition::{Conditions, Observation, READY},
     json::Lenient,
+    key::{key_of, split_key},
 };
 
 use crate::{
     ApiResult,
     rest::{Patch, Url},
 };
+
+/// What must still be true of an object for a write to be stored.
+#[derive(Clone, Copy)]
+pub enum Precondition<'a> {
+    /// Nothing has changed since this resource version.
+    Version(&'a str),
+    /// The object has this UID, and so has not been replaced by another of its name.
+    Uid(&'a str),
+}
+
+/// Merges `fields` into the status of the object with this key. Returns the object as it is stored.
+pub async fn write<T: DeserializeOwned>(
+    client: &Client,
+    resource: impl Into<ApiResource>,
+    key: &str,
+    precondition: Precondition<'_>,
+    fields: &impl serde::Serialize,
+) -> ApiResult<T> {
+    let metadata = match precondition {
+        Precondition::Version(version) => json!({"resourceVersion": version}),
+        Precondition::Uid(uid) => json!({"uid": uid}),
+    };
+    let patch = json!({"metadata": metadata, "status": fields});
+
+    let (namespace, name) = split_key(key);
+    let url = Url::of(&resource.into(), namespace)
+        .join(name)
+        .join("status");
+    url.patch(client, Patch::Merge, &patch).await
+}
 
 /// The status fields that one writer owns on an object.
 pub struct Update<'a> {
@@ -76,14 +107,9 @@ impl<'a> Update<'a> {
             return Ok(());
         }
 
-        let metadata = &self.object["metadata"];
-        let patch = json!({
-            "metadata": {"resourceVersion": metadata["resourceVersion"]},
-            "status": self.fields,
-        });
-        let url =
-            Url::of(&resource.into(), metadata["namespace"].text()).join(metadata["name"].text());
-        match self::patch(client, url, Patch::Merge, &patch).await {
+        let key = key_of(self.object);
+        let version = Precondition::Version(self.object["metadata"]["resourceVersion"].text());
+        match write::<IgnoredAny>(client, resource, &key, version, &self.fields).await {
             Err(error) if !error.is_outdated() => Err(error),
             _ => Ok(()),
         }

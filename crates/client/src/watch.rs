@@ -3,8 +3,10 @@
 //! A relist is turned into the changes that were missed, an object that cannot be read is skipped,
 //! and a kind that is not installed counts as empty until it is.
 
+mod feed;
 mod known;
 mod retry;
+mod shared;
 mod viewed;
 
 use futures::{
@@ -19,8 +21,8 @@ use kube::{
 use serde::de::DeserializeOwned;
 pub use windlass_api::key::{Key, split_key};
 
-pub use self::viewed::Viewed;
-use self::{known::Known, retry::RetryingWatcher};
+use self::{feed::Scope, known::Known, retry::RetryingWatcher};
+pub use self::{shared::SharedWatches, viewed::Viewed};
 use crate::outages::Outages;
 
 /// The field selector for pods that have not finished.
@@ -44,6 +46,7 @@ pub struct Watch {
     config: watcher::Config,
     outages: Option<Outages>,
     is_optional: bool,
+    shared: Option<SharedWatches>,
 }
 
 impl Watch {
@@ -56,6 +59,7 @@ impl Watch {
             config: watcher::Config::default(),
             outages: None,
             is_optional: false,
+            shared: None,
         }
     }
 
@@ -102,13 +106,35 @@ impl Watch {
         }
     }
 
+    /// What this asks of a shared watch, unless it needs a watch of its own.
+    fn shared_scope(&self) -> Option<Scope> {
+        let is_narrowed = self.namespace.is_some() || self.config.label_selector.is_some();
+        if is_narrowed || self.outages.is_some() || self.is_optional {
+            return None;
+        }
+
+        match self.config.field_selector.as_deref() {
+            None => Some(Scope::All),
+            Some(LIVE_PODS) => Some(Scope::LivePods),
+            Some(_) => None,
+        }
+    }
+
     /// kube's own events, with errors logged and waited out.
     pub fn events<T: Watchable>(self) -> impl Stream<Item = Event<Viewed<T>>> + Send {
+        if let Some(shared) = &self.shared
+            && let Some(scope) = self.shared_scope()
+        {
+            return shared.events(self.resource, scope).left_stream();
+        }
+
         let batches = stream::unfold(RetryingWatcher::<T>::new(self), |mut watcher| async move {
             let events = watcher.next_events().await?;
             Some((events, watcher))
         });
-        batches.flat_map(|events| stream::iter(events.into_iter().flatten()))
+        batches
+            .flat_map(|events| stream::iter(events.into_iter().flatten()))
+            .right_stream()
     }
 
     /// The changes to the watched objects, for ever.
@@ -121,10 +147,18 @@ impl Watch {
 
 /// Changes from several watches that were ready at once.
 pub struct Batch<Tag, T> {
-    /// Each change has the tag of its watch. The object is `None` if it is gone.
-    pub changes: Vec<(Tag, Key, Option<T>)>,
+    pub changes: Vec<Changed<Tag, T>>,
     /// Whether every watch has sent all that existed when it began.
     pub is_loaded: bool,
+}
+
+/// One object of a [`Batch`].
+pub struct Changed<Tag, T> {
+    /// The tag of its watch.
+    pub tag: Tag,
+    pub key: Key,
+    /// This is `None` if the object is gone.
+    pub object: Option<T>,
 }
 
 /// Follows several watches as one.
@@ -140,8 +174,16 @@ pub fn together<Tag: Copy + Send + 'static, T: Watchable>(
         let mut changes = Vec::with_capacity(ready.len());
         for (tag, change) in ready {
             match change {
-                Change::Apply(key, object) => changes.push((tag, key, Some(object))),
-                Change::Delete(key) => changes.push((tag, key, None)),
+                Change::Apply(key, object) => changes.push(Changed {
+                    tag,
+                    key,
+                    object: Some(object),
+                }),
+                Change::Delete(key) => changes.push(Changed {
+                    tag,
+                    key,
+                    object: None,
+                }),
                 Change::Loaded => loading -= 1,
             }
         }

@@ -7,16 +7,18 @@ use std::{
 
 use kube::Client;
 use tokio::sync::RwLock;
-use windlass_api::{API_VERSION, key::Key, matching::glob};
-use windlass_client::ApiResult;
+use windlass_api::{key::Key, matching::glob, resources::Resource};
+use windlass_client::{ApiResult, watch::SharedWatches};
 use windlass_server::{
     Server,
     connection::Lane,
-    events::{Event, Recorder, Subject},
+    events::{self, Recorder},
     health::Health,
     lease::Leadership,
     metrics::{Counter, Durations, Labelled},
 };
+
+use crate::event::Event;
 
 /// Every step can be repeated, so one that waits for a slow source need not keep the next leader
 /// waiting.
@@ -28,6 +30,8 @@ pub struct Context {
     pub client: Client,
     /// For work that can wait, such as audits.
     pub spare_client: Client,
+    /// Each resource is watched once, however many controllers follow it.
+    pub watches: SharedWatches,
     pub leadership: Leadership,
     pub recorder: Recorder,
     pub health: Health,
@@ -38,13 +42,26 @@ pub struct Context {
     durations: Durations<1>,
 }
 
+/// One of our objects, as an Event names it.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    pub resource: Resource,
+    pub key: &'a Key,
+    pub uid: &'a str,
+}
+
 /// Nothing that we keep under a lock is left half changed by a panic.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Context {
-    pub fn new(server: &Server, leadership: Leadership, exempt: Vec<String>) -> Self {
+    pub fn new(
+        server: &Server,
+        leadership: Leadership,
+        watches: SharedWatches,
+        exempt: Vec<String>,
+    ) -> Self {
         Self {
             client: server.connection.fenced_client(Lane::Normal, &leadership),
             spare_client: server.connection.fenced_client(Lane::Spare, &leadership),
@@ -62,6 +79,7 @@ impl Context {
             durations: server
                 .metrics
                 .durations("windlass_reconcile_duration_seconds", "Time to reconcile"),
+            watches,
             leadership,
         }
     }
@@ -70,28 +88,19 @@ impl Context {
         self.exempt.iter().any(|pattern| glob(pattern, namespace))
     }
 
-    /// Leaves an Event on one of our objects, given by its kind, key and UID.
-    pub fn record(
-        &self,
-        (kind, key, uid): (&'static str, &Key, &str),
-        warning: bool,
-        reason: &'static str,
-        note: String,
-    ) {
-        let subject = Subject {
-            api_version: API_VERSION,
-            kind,
-            key: key.clone(),
-            uid: uid.into(),
-        };
-        let source = "windlass-controller".into();
-        self.recorder.record(Event {
-            subject,
-            warning,
-            reason,
+    pub fn record(&self, subject: Subject<'_>, event: Event) {
+        self.recorder.record(events::Event {
+            subject: events::Subject {
+                api_version: subject.resource.api_version,
+                kind: subject.resource.kind,
+                key: subject.key.clone(),
+                uid: subject.uid.into(),
+            },
+            warning: event.is_warning,
+            reason: event.reason,
             action: "Reconcile",
-            note,
-            source,
+            note: event.note,
+            source: "windlass-controller".into(),
         });
     }
 

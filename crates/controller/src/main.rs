@@ -11,6 +11,7 @@
 mod audit;
 mod autoscaler;
 mod context;
+mod event;
 mod metadata;
 mod namespace_template;
 mod node_pool;
@@ -26,6 +27,7 @@ use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 use anyhow::Context as _;
 use clap::Parser;
 use windlass_api::SYSTEM_NAMESPACES;
+use windlass_client::watch::SharedWatches;
 use windlass_server::{
     Flags, Server, Tasks,
     connection::Lane,
@@ -135,7 +137,11 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
         args.leader_elect
             .then(|| Settings::new(&server.namespace, &args.lease_name, args.lease_duration)),
     );
-    let context = Context::new(&server, election.leadership(), args.exempt_namespaces);
+    let leadership = election.leadership();
+    let client = server.connection.fenced_client(Lane::Normal, &leadership);
+    let (watches, watching) = SharedWatches::new(client);
+    let context = Context::new(&server, leadership, watches, args.exempt_namespaces);
+
     let mut tasks = Tasks::default();
     tasks.spawn("events", context.recorder.clone().run(|| async {}));
     let is_on = |name| args.controllers.contains(&name);
@@ -169,6 +175,9 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
             namespace_template::start(context.clone()),
         );
     }
+    // This comes last, so that the controllers have subscribed and share the first lists.
+    tasks.spawn("watches", watching);
+
     let drain = async {
         server.shutdown.cancelled().await;
         context.drain().await;

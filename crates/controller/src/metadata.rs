@@ -1,19 +1,9 @@
 //! What we read of the metadata of our own objects.
 
-use jiff::Timestamp;
 use serde::Deserialize;
+use windlass_api::view;
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Metadata {
-    pub name: String,
-    pub uid: String,
-    pub resource_version: String,
-    pub generation: i64,
-    pub creation_timestamp: Timestamp,
-    pub deletion_timestamp: Option<Timestamp>,
-    pub annotations: Annotations,
-}
+pub type Metadata = view::Metadata<Annotations>;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]

@@ -21,10 +21,10 @@ use kube::{
     },
 };
 use tokio::sync::mpsc;
-use windlass_api::{API_VERSION, resources};
+use windlass_api::resources::Resource;
 use windlass_client::{
     ApiError, ApiResult, backoff,
-    watch::{Key, Viewed, Watch, Watchable, split_key},
+    watch::{Key, Viewed, Watchable, split_key},
 };
 use windlass_server::{health::Gate, lease::Leadership};
 
@@ -48,14 +48,9 @@ pub trait Reconciler: Send + Sync + 'static {
     type View: Watchable + Sync;
     /// The controller's name in metrics.
     const NAME: &str;
-    const KIND: &str;
-    const PLURAL: &str;
+    const RESOURCE: Resource;
     /// How many objects are reconciled at once, if there is a limit. Namespaces take turns.
     const CONCURRENCY: Option<u16> = Some(16);
-
-    fn resource() -> ApiResource {
-        resources::discovered(API_VERSION, Self::KIND, Self::PLURAL)
-    }
 
     fn context(&self) -> &Context;
 
@@ -106,7 +101,7 @@ struct Runner<R> {
 }
 
 impl<R: Reconciler> Runner<R> {
-    #[tracing::instrument(level = "debug", skip_all, fields(kind = R::KIND, object = &**key))]
+    #[tracing::instrument(level = "debug", skip_all, fields(kind = R::RESOURCE.kind, object = &**key))]
     async fn reconcile(&self, key: &Key, object: &Viewed<R::View>) -> ApiResult<Requeue> {
         let context = self.reconciler.context();
         if !context.leadership.is_leader() {
@@ -125,10 +120,8 @@ impl<R: Reconciler> Runner<R> {
             }
             Err(error) => {
                 tracing::warn!(
-                    kind = R::KIND,
-                    object = &**key,
-                    error,
-                    "cannot read an object"
+                    kind = R::RESOURCE.kind,
+                    object = &**key, %error, "cannot read an object"
                 );
                 Ok(None)
             }
@@ -140,7 +133,7 @@ impl<R: Reconciler> Runner<R> {
         let work = AssertUnwindSafe(self.reconciler.reconcile(key, view));
         work.catch_unwind().await.unwrap_or_else(|_| {
             tracing::error!(
-                kind = R::KIND,
+                kind = R::RESOURCE.kind,
                 object = &**key,
                 "a reconcile panicked; please report this"
             );
@@ -150,7 +143,7 @@ impl<R: Reconciler> Runner<R> {
 
     fn retry(&self, key: Key, error: &ApiError) -> Action {
         tracing::warn!(
-            kind = R::KIND,
+            kind = R::RESOURCE.kind,
             object = &*key,
             error = error.to_string(),
             "cannot reconcile, and will retry"
@@ -178,8 +171,8 @@ fn follow_kind<R: Reconciler>(
     mut writer: Writer<Viewed<R::View>>,
 ) -> BoxStream<'static, Trigger> {
     let context = runner.reconciler.context();
-    let loaded = context.health.gate(R::PLURAL);
-    let events = Watch::new(&context.client, R::resource()).events();
+    let loaded = context.health.gate(R::RESOURCE.plural);
+    let events = context.watches.watch(R::RESOURCE).events();
     let store = writer.as_reader();
 
     let triggers = events.filter_map(move |event| {
@@ -240,7 +233,7 @@ pub fn start<R: Reconciler>(
         others_loaded,
         failures: Mutex::default(),
     });
-    let writer = Writer::<Viewed<R::View>>::new(R::resource());
+    let writer = Writer::<Viewed<R::View>>::new(ApiResource::from(R::RESOURCE));
     let store = writer.as_reader();
 
     let (calls, mut called) = mpsc::unbounded_channel();
@@ -258,7 +251,7 @@ pub fn start<R: Reconciler>(
     ]);
     let references = triggers.flat_map({
         let store = store.clone();
-        let resource = R::resource();
+        let resource = ApiResource::from(R::RESOURCE);
         move |trigger| {
             stream::iter(match trigger {
                 Trigger::One(key) => vec![reference(&key, &resource)],
@@ -291,7 +284,7 @@ pub fn start<R: Reconciler>(
     // kube runs twice as many as there are places, so that objects can get in line while all are
     // taken. For kube, 0 means no limit.
     let concurrency = R::CONCURRENCY.map_or(0, |places| places * 2);
-    Controller::for_stream_with(stream::pending(), store, R::resource())
+    Controller::for_stream_with(stream::pending(), store, ApiResource::from(R::RESOURCE))
         .with_config(Config::default().concurrency(concurrency))
         .reconcile_on(references)
         .run(reconcile, retry, runner)

@@ -12,7 +12,7 @@ use tokio::{
     net::{TcpStream, UnixListener, UnixStream},
 };
 use windlass_api::{json::Lenient, resources};
-use windlass_client::watch::{Key, Watch, together};
+use windlass_client::watch::{Changed, Key, Watch, together};
 
 use crate::{
     process::Places,
@@ -61,7 +61,7 @@ impl Egress {
                     tunnels.push(self.tunnel(caller, &services));
                 }
                 Some(batch) = batches.next() => {
-                    for ((), key, service) in batch.changes {
+                    for Changed { key, object: service, .. } in batch.changes {
                         services.borrow_mut().insert(key, service.unwrap_or_default());
                     }
                 }

@@ -14,7 +14,7 @@ use windlass_client::{
     ApiResult,
     rest::Url,
     status::Update,
-    watch::{Watch, together},
+    watch::{Changed, Watch, together},
 };
 use windlass_server::lease::Leadership;
 
@@ -39,7 +39,10 @@ async fn follow_approvals(client: &Client, leadership: &Leadership) {
             return;
         }
 
-        for (.., approval) in batch.changes {
+        for Changed {
+            object: approval, ..
+        } in batch.changes
+        {
             let Some(approval) = approval else {
                 continue;
             };

@@ -15,7 +15,7 @@ use serde_json::value::RawValue;
 use tokio::sync::{Notify, oneshot};
 use windlass_client::{
     version,
-    watch::{Key, LIVE_PODS, Watch, together},
+    watch::{Changed, Key, LIVE_PODS, Watch, together},
 };
 use windlass_placement::{Kind, Scheduler};
 use windlass_server::{Server, connection::Lane, events::Recorder, health::Gate, lease::Election};
@@ -159,7 +159,7 @@ async fn drive(
         let has_free_slot = shared.in_flight.has_free_slot();
         tokio::select! {
             Some(batch) = batches.next() => {
-                for (kind, key, json) in batch.changes {
+                for Changed { tag: kind, key, object: json } in batch.changes {
                     apply_change(shared, kind, &key, json.as_deref().map(RawValue::get));
                 }
                 if batch.is_loaded && let Some(start_campaign) = start_campaign.take() {

@@ -74,17 +74,14 @@ impl Namespaces {
 
     /// Follows the cluster for ever. Opens `loaded` once all is known.
     pub async fn follow(self, client: Client, loaded: Gate) {
-        let watch = |kind, plural| {
-            Watch::new(&client, resources::discovered("v1", kind, plural))
-                .reporting_to(&self.outages)
-        };
+        let watch = |resource| Watch::new(&client, resource).reporting_to(&self.outages);
         let classes = Watch::new(&client, resources::DEVICE_CLASSES);
         let watches = [
-            watch("Namespace", "namespaces")
+            watch(resources::NAMESPACES)
                 .changes()
                 .map(Update::Namespace)
                 .boxed(),
-            watch("LimitRange", "limitranges")
+            watch(resources::LIMIT_RANGES)
                 .changes()
                 .map(Update::LimitRange)
                 .boxed(),

@@ -9,7 +9,7 @@ use windlass_admission::{Catalog, PolicySet};
 use windlass_api::{API_VERSION, resources};
 use windlass_client::{
     outages::Outages,
-    watch::{Watch, together},
+    watch::{Changed, Watch, together},
 };
 use windlass_server::health::Gate;
 
@@ -35,7 +35,12 @@ pub async fn follow(
     let mut catalog = Catalog::default();
 
     while let Some(batch) = batches.next().await {
-        for (kind, name, object) in batch.changes {
+        for Changed {
+            tag: kind,
+            key: name,
+            object,
+        } in batch.changes
+        {
             if let Some(error) = catalog.store(kind, &name, object) {
                 tracing::warn!(
                     kind,

@@ -15,7 +15,7 @@ use windlass_api::{json::Lenient, pod::amount, resources};
 use windlass_client::{
     ApiError,
     rest::Url,
-    watch::{Key, Watch, together},
+    watch::{Changed, Key, Watch, together},
 };
 
 use crate::{
@@ -189,7 +189,10 @@ async fn follow(client: Client, state: Arc<Mutex<State>>) {
         together::<(), Value>([((), Watch::new(&client, resources::PODS).within("default"))]);
     while let Some(batch) = batches.next().await {
         let mut state = state.lock().unwrap();
-        for ((), key, pod) in batch.changes {
+        for Changed {
+            key, object: pod, ..
+        } in batch.changes
+        {
             state.bound.remove(&key);
             let Some(pod) = pod.filter(|pod| pod["spec"]["nodeName"].is_string()) else {
                 continue;

@@ -132,6 +132,18 @@ impl RolloutSpec {
         }
     }
 
+    /// The Service that users reach.
+    pub fn active_service(&self) -> Option<&str> {
+        let [active, _] = self.services();
+        active
+    }
+
+    /// The Service of the new revision: a preview, or a canary.
+    pub fn preview_service(&self) -> Option<&str> {
+        let [_, preview] = self.services();
+        preview
+    }
+
     pub fn routes(&self) -> &[Route] {
         self.canary_traffic().map_or(&[], |traffic| &traffic.routes)
     }

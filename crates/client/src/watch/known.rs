@@ -79,8 +79,7 @@ impl Known {
             Err(error) => {
                 tracing::warn!(
                     self.resource,
-                    object = &*key,
-                    error,
+                    object = &*key, %error,
                     "cannot read an object"
                 );
             }

@@ -1,6 +1,6 @@
 //! Keeps kube's watcher going through errors.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream::BoxStream};
 use kube::{
@@ -14,6 +14,9 @@ use crate::{ApiError, backoff, outages::Outages};
 /// This many failures with no event between them are an outage.
 const OUTAGE_FAILURES: u32 = 3;
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
+/// A watch that resumes gives no sign of it until an object changes. One that has not failed for
+/// this long did resume, since a request to a server that is away times out sooner.
+const RECOVERED_AFTER: Duration = Duration::from_mins(2);
 
 /// Holds up to two events, in order. It is an array so that no event costs an allocation.
 type Events<T> = [Option<Event<Viewed<T>>>; 2];
@@ -25,7 +28,7 @@ pub(super) struct RetryingWatcher<T> {
     resource: String,
     outages: Option<Outages>,
     is_optional: bool,
-    /// Counts the failures since the last event.
+    /// Counts the failures since the last sign of health.
     failures: u32,
 }
 
@@ -54,6 +57,7 @@ impl<T: Watchable> RetryingWatcher<T> {
             tokio::time::sleep(backoff(self.failures - 1, MAX_BACKOFF)).await;
         }
 
+        let began = Instant::now();
         loop {
             match self.source.next().await? {
                 // `Init` comes before the list is even asked for, so it is no sign of health.
@@ -63,13 +67,22 @@ impl<T: Watchable> RetryingWatcher<T> {
                     self.failures = 0;
                     return Some(events);
                 }
-                Err(error) => {
-                    let events = self.handle_error(&error);
-                    self.failures += 1;
-                    return Some(events);
-                }
+                Err(error) => return Some(self.count_failure(&error, began.elapsed())),
             }
         }
+    }
+
+    /// `quiet_for` is how long the watcher ran without an event before it failed.
+    fn count_failure(&mut self, error: &watcher::Error, quiet_for: Duration) -> Events<T> {
+        // A list that fails has been pending all that time, however long it was.
+        let was_listing = matches!(error, watcher::Error::InitialListFailed(_));
+        if quiet_for >= RECOVERED_AFTER && !was_listing {
+            self.failures = 0;
+        }
+
+        let events = self.handle_error(error);
+        self.failures = self.failures.saturating_add(1);
+        events
     }
 
     fn handle_event(&self, event: Event<Viewed<T>>) -> Events<T> {
@@ -109,7 +122,7 @@ impl<T: Watchable> RetryingWatcher<T> {
 
         tracing::warn!(resource = self.resource, %error, "a watch failed, and will resume");
         if let Some(outages) = &self.outages
-            && self.failures + 1 >= OUTAGE_FAILURES
+            && self.failures >= OUTAGE_FAILURES - 1
         {
             outages.begin(&self.resource);
             // A watch that resumes gives no sign of it, so only a new list can end the outage.
@@ -136,5 +149,46 @@ fn failure_to_start(error: &watcher::Error) -> Option<ApiError> {
             Some(cause.into())
         }
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+    use windlass_api::resources;
+
+    use super::*;
+    use crate::mock::{self, Answer};
+
+    /// How many failures count after five, each of which came after `quiet_for`.
+    fn counted(error: fn(kube::Error) -> watcher::Error, quiet_for: Duration) -> u32 {
+        let watch = Watch::new(&mock::client(|_| Answer::Silence), resources::NAMESPACES);
+        let mut watcher = RetryingWatcher::<Value>::new(watch);
+        for _ in 0..5 {
+            let cause = kube::Error::ReadEvents(std::io::ErrorKind::ConnectionReset.into());
+            watcher.count_failure(&error(cause), quiet_for);
+        }
+        watcher.failures
+    }
+
+    #[tokio::test]
+    async fn failures_of_a_quiet_watch_that_are_far_apart_do_not_add_up() {
+        assert_eq!(counted(watcher::Error::WatchFailed, RECOVERED_AFTER), 1);
+        assert_eq!(
+            counted(watcher::Error::WatchStartFailed, RECOVERED_AFTER),
+            1
+        );
+    }
+
+    #[tokio::test]
+    async fn failures_in_a_row_add_up_and_so_do_slow_lists() {
+        assert_eq!(
+            counted(watcher::Error::WatchStartFailed, Duration::from_secs(30)),
+            5
+        );
+        assert_eq!(
+            counted(watcher::Error::InitialListFailed, RECOVERED_AFTER),
+            5
+        );
     }
 }

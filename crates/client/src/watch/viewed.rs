@@ -1,6 +1,6 @@
 //! A watched object that may fail to parse without failing the whole watch.
 
-use std::{borrow::Cow, fmt};
+use std::{borrow::Cow, fmt, sync::Arc};
 
 use kube::{
     Resource,
@@ -15,7 +15,7 @@ use windlass_api::key::Key;
 #[derive(Clone)]
 pub struct Viewed<T> {
     meta: ObjectMeta,
-    pub view: Result<T, String>,
+    pub view: Result<T, Arc<serde_json::Error>>,
 }
 
 impl<T> fmt::Debug for Viewed<T> {
@@ -30,6 +30,20 @@ impl<T> Viewed<T> {
         match &self.meta.namespace {
             Some(namespace) => format!("{namespace}/{name}").into(),
             None => name.into(),
+        }
+    }
+}
+
+impl Viewed<Box<RawValue>> {
+    /// The same object, read through the view `T`.
+    pub(super) fn read_as<T: DeserializeOwned>(&self) -> Viewed<T> {
+        let view = match &self.view {
+            Ok(raw) => serde_json::from_str(raw.get()).map_err(Arc::new),
+            Err(error) => Err(Arc::clone(error)),
+        };
+        Viewed {
+            meta: self.meta.clone(),
+            view,
         }
     }
 }
@@ -67,7 +81,7 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for Viewed<T> {
                 resource_version,
                 ..ObjectMeta::default()
             },
-            view: serde_json::from_str(raw).map_err(|error| error.to_string()),
+            view: serde_json::from_str(raw).map_err(Arc::new),
         })
     }
 }

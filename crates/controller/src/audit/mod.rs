@@ -27,7 +27,7 @@ use windlass_client::{
     ApiError, ApiResult,
     discovery::Discovery,
     status::Update,
-    watch::{Watch, together},
+    watch::{Changed, Watch, together},
 };
 use windlass_server::{health::Gate, namespaces::Namespaces};
 
@@ -103,7 +103,12 @@ async fn follow_catalog(
 
     let mut catalog = Catalog::default();
     while let Some(batch) = batches.next().await {
-        for (kind, name, object) in batch.changes {
+        for Changed {
+            tag: kind,
+            key: name,
+            object,
+        } in batch.changes
+        {
             catalog.store(kind, &name, object);
         }
         if batch.is_loaded {

@@ -9,12 +9,14 @@
 //! All of them run at once, each waiting only for the sources that it names.
 
 mod behavior;
+mod error;
 mod overlaps;
 mod plan;
 mod pods;
 mod proposal;
 mod readings;
 mod rivals;
+mod target;
 #[cfg(test)]
 mod tests;
 
@@ -28,30 +30,30 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use kube::Client;
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
 use windlass_api::{
-    API_VERSION, duration,
+    duration,
     json::Lenient,
-    resources,
-    selector::LabelSelector,
-    v1alpha1::{AutoscalerMode, AutoscalerSpec, AutoscalerStatus, ObjectName},
-    workload::TEMPLATE_HASH,
+    resources::{self, Resource},
+    v1alpha1::{AutoscalerMode, AutoscalerSpec, AutoscalerStatus},
 };
 use windlass_client::{
-    ApiError, ApiResult,
+    ApiResult,
     discovery::Discovery,
-    rest::{Patch, Url},
+    status::{self, Precondition},
     watch::{Key, split_key},
 };
 use windlass_server::{Server, connection::Lane, metrics::Durations, outside::DEADLINE};
 
 use self::{
+    error::Error,
     plan::{Observed, Problem},
     pods::Pods,
     rivals::Rivals,
+    target::Target,
 };
 use crate::{
-    context::{Context, lock},
+    context::{Context, Subject, lock},
+    event::Event,
     metadata::Object,
     reconciler::{self, Reconciler, Requeue},
     sources::Sources,
@@ -83,15 +85,6 @@ pub struct Settings {
     /// period
     #[arg(long = "autoscaler-qps", default_value_t = 500.0, value_parser = windlass_server::rate)]
     qps: f64,
-}
-
-/// A workload that can be scaled.
-struct Target {
-    /// The URL of the scale subresource.
-    url: Url,
-    scale: Value,
-    /// The query for the pods that do the work, if the scale's own is not.
-    serving: Option<String>,
 }
 
 /// The last pass, which the watch may not show yet.
@@ -128,8 +121,8 @@ pub fn start(
     let pods = Arc::<Pods>::default();
     let rivals = Arc::default();
     let others = stream::select(
-        rivals::follow(&context.client, Arc::clone(&rivals), loaded.clone()),
-        stream::once(Arc::clone(&pods).follow(context.client.clone())).filter_map(async |()| None),
+        rivals::follow(&context.watches, Arc::clone(&rivals), loaded.clone()),
+        stream::once(Arc::clone(&pods).follow(context.watches.clone())).filter_map(async |()| None),
     );
 
     let autoscalers = Autoscalers {
@@ -157,8 +150,7 @@ pub fn start(
 impl Reconciler for Autoscalers {
     type View = Autoscaler;
     const NAME: &str = "autoscaler";
-    const KIND: &str = "Autoscaler";
-    const PLURAL: &str = "autoscalers";
+    const RESOURCE: Resource = resources::AUTOSCALERS;
     const CONCURRENCY: Option<u16> = None;
 
     fn context(&self) -> &Context {
@@ -205,8 +197,7 @@ impl Reconciler for Autoscalers {
         };
         let at = Timestamp::now();
         if let Some(note) = plan::new_problem(before, &status) {
-            let subject = (Self::KIND, key, &*metadata.uid);
-            self.context.record(subject, true, "CannotScale", note);
+            self.record(key, autoscaler, Event::warning("CannotScale", note));
         }
 
         let pass = Pass {
@@ -219,13 +210,8 @@ impl Reconciler for Autoscalers {
         lock(&self.passes).insert(key.clone(), pass);
 
         if status != autoscaler.status {
-            let (namespace, name) = split_key(key);
-            let url = Url::within(resources::AUTOSCALERS, namespace)
-                .join(name)
-                .join("status");
-            let patch = json!({"metadata": {"uid": metadata.uid}, "status": status});
-            url.patch::<IgnoredAny>(&self.client, Patch::Merge, &patch)
-                .await?;
+            let uid = Precondition::Uid(&metadata.uid);
+            status::write::<IgnoredAny>(&self.client, Self::RESOURCE, key, uid, &status).await?;
         }
         Ok(Some(period.saturating_sub(began.elapsed())))
     }
@@ -242,14 +228,23 @@ impl Autoscalers {
             .cloned()
     }
 
+    fn record(&self, key: &Key, autoscaler: &Autoscaler, event: Event) {
+        let subject = Subject {
+            resource: Self::RESOURCE,
+            key,
+            uid: &autoscaler.metadata.uid,
+        };
+        self.context.record(subject, event);
+    }
+
     /// Makes a call to a source, in its turn and within a deadline.
     async fn call<T>(
         &self,
         source: &str,
         namespace: &str,
-        call: impl Future<Output = Result<T, String>>,
-    ) -> Result<T, String> {
-        let crowded = || format!("{source} is too slow for the Autoscalers that use it");
+        call: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let crowded = || Error::Crowded(source.to_owned());
         let _namespace_permit = self
             .calls_by_namespace_and_source
             .enter(&format!("{namespace}/{source}"), DEADLINE * 2)
@@ -263,66 +258,7 @@ impl Autoscalers {
 
         tokio::time::timeout(DEADLINE, call)
             .await
-            .unwrap_or_else(|_| Err(format!("no answer within {DEADLINE:?}")))
-    }
-
-    async fn read_scale(&self, namespace: &str, spec: &AutoscalerSpec) -> Result<Target, Problem> {
-        let target = &spec.scale_target_ref;
-        let read = async {
-            let served = self.find(target).await?;
-            let url = Url::discovered(&served.api_version, &served.plural, namespace)
-                .join(&target.name)
-                .join("scale");
-            let scale = url
-                .clone()
-                .get(&self.client)
-                .await
-                .map_err(|error| error.to_string())?;
-            let absent = || {
-                format!(
-                    "there is no {} {:?} that can be scaled",
-                    target.kind, target.name
-                )
-            };
-            let scale: Value = scale.ok_or_else(absent)?;
-
-            let serving = self
-                .serving_selector(namespace, target, &scale)
-                .await
-                .map_err(|error| error.to_string())?;
-            Ok(Target {
-                url,
-                scale,
-                serving,
-            })
-        };
-        let outcome = self.call(&target.api_version, namespace, read).await;
-        outcome.map_err(|why| Problem {
-            reason: "FailedGetScale",
-            message: format!("spec.scaleTargetRef: {why}"),
-        })
-    }
-
-    /// A Rollout's `/scale` may select one revision, for an HPA's sake, while two have traffic.
-    async fn serving_selector(
-        &self,
-        namespace: &str,
-        target: &ObjectName,
-        scale: &Value,
-    ) -> ApiResult<Option<String>> {
-        let selector = scale["status"]["selector"].text();
-        let is_narrowed = LabelSelector::from_query(selector)
-            .is_some_and(|selector| selector.match_labels.contains_key(TEMPLATE_HASH));
-        if target.api_version != API_VERSION || !is_narrowed {
-            return Ok(None);
-        }
-
-        let rollout: Value = Url::within(resources::ROLLOUTS, namespace)
-            .join(&target.name)
-            .require(&self.client)
-            .await?;
-        let serving = rollout["status"]["servingSelector"].text();
-        Ok((!serving.is_empty() && serving != selector).then(|| serving.to_owned()))
+            .unwrap_or(Err(Error::Timeout))
     }
 
     /// The status of a pass that could not read the target.
@@ -412,11 +348,11 @@ impl Autoscalers {
         scale["spec"]["replicas"] = status.desired_replicas.into();
         let write = self.write_scale(url, scale, replicas);
         let source = &spec.scale_target_ref.api_version;
-        if let Err(message) = self.call(source, split_key(key).0, write).await {
+        if let Err(error) = self.call(source, split_key(key).0, write).await {
             status.conditions = before.conditions.clone();
             let problem = Problem {
                 reason: "FailedUpdateScale",
-                message,
+                message: error.to_string(),
             };
             return plan::halted(&status, metadata.generation, problem, observed.now);
         }
@@ -425,30 +361,8 @@ impl Autoscalers {
             "from {replicas} to {}: {}",
             status.desired_replicas, status.explanation
         );
-        let subject = (Self::KIND, key, &*metadata.uid);
-        self.context.record(subject, false, "Scaled", note);
+        self.record(key, autoscaler, Event::normal("Scaled", note));
         plan::note_change(spec, &mut status, observed.now);
         status
-    }
-
-    /// A busy workload's version moves with its status, which is no reason to wait a period.
-    async fn write_scale(&self, url: Url, mut scale: Value, replicas: i32) -> Result<(), String> {
-        for _ in 0..4 {
-            match url.clone().put(&self.client, &scale).await {
-                Err(ApiError::Conflict(_)) => {}
-                outcome => return outcome.map(drop).map_err(|error| error.to_string()),
-            }
-
-            let mut fresh: Value = url
-                .clone()
-                .require(&self.client)
-                .await
-                .map_err(|error| error.to_string())?;
-            if fresh["spec"]["replicas"].as_i64().unwrap_or(0) != i64::from(replicas) {
-                break;
-            }
-            scale["metadata"]["resourceVersion"] = fresh["metadata"]["resourceVersion"].take();
-        }
-        Err("someone else changed the target at the same time".to_owned())
     }
 }

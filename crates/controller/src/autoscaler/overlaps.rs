@@ -8,6 +8,8 @@ use std::{
 
 use windlass_client::watch::{Key, split_key};
 
+use super::error::Error;
+
 /// What each Autoscaler selected in its last pass. A pod is the hash of its namespace and name.
 #[derive(Default)]
 pub struct Overlaps {
@@ -18,7 +20,7 @@ pub struct Overlaps {
 
 impl Overlaps {
     /// Replaces an Autoscaler's pods, and says if another has one of them.
-    pub fn claim(&mut self, autoscaler: &Key, pods: &[&str]) -> Result<(), String> {
+    pub fn claim(&mut self, autoscaler: &Key, pods: &[&str]) -> Result<(), Error> {
         self.release(autoscaler);
 
         let hashes = Vec::from_iter(
@@ -34,10 +36,7 @@ impl Overlaps {
         self.pods.insert(autoscaler.clone(), hashes);
 
         match other {
-            Some(other) => Err(format!(
-                "the target of the Autoscaler {other:?} selects some of the same pods; \
-                 give each workload a selector that matches only its own"
-            )),
+            Some(other) => Err(Error::Overlap(other)),
             None => Ok(()),
         }
     }
@@ -58,23 +57,25 @@ mod tests {
         let mut overlaps = Overlaps::default();
         let [web, canary, far] = ["a/web", "a/canary", "b/web"].map(Key::from);
 
-        assert_eq!(overlaps.claim(&web, &["p", "q"]), Ok(()));
-        assert_eq!(overlaps.claim(&web, &["p", "q"]), Ok(()));
-        assert_eq!(overlaps.claim(&far, &["p", "q"]), Ok(()));
+        assert!(overlaps.claim(&web, &["p", "q"]).is_ok());
+        assert!(overlaps.claim(&web, &["p", "q"]).is_ok());
+        assert!(overlaps.claim(&far, &["p", "q"]).is_ok());
         assert!(
             overlaps
                 .claim(&canary, &["q"])
                 .unwrap_err()
+                .to_string()
                 .contains("\"web\"")
         );
         assert!(
             overlaps
                 .claim(&web, &["p", "q"])
                 .unwrap_err()
+                .to_string()
                 .contains("\"canary\"")
         );
-        assert_eq!(overlaps.claim(&canary, &["r"]), Ok(()));
-        assert_eq!(overlaps.claim(&web, &["p", "q"]), Ok(()));
+        assert!(overlaps.claim(&canary, &["r"]).is_ok());
+        assert!(overlaps.claim(&web, &["p", "q"]).is_ok());
 
         for autoscaler in [web, canary, far] {
             overlaps.release(&autoscaler);

@@ -350,7 +350,10 @@ fn consult(spec: &AutoscalerSpec, observed: &Observed, pace: &Pace<'_>) -> Answe
         };
         match proposal {
             Ok(proposal) => proposals.push(proposal),
-            Err(why) => errors.push(format!("{} is unknown: {why:.400}", identify(metric).name)),
+            Err(error) => {
+                let why = error.to_string();
+                errors.push(format!("{} is unknown: {why:.400}", identify(metric).name));
+            }
         }
     }
     Answers { proposals, errors }

@@ -1,4 +1,4 @@
-//! What autoscaling needs to know of pods. The watch begins when an Autoscaler first asks.
+//! What autoscaling needs to know of pods. They are followed once an Autoscaler asks.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -8,14 +8,15 @@ use std::{
 
 use futures::StreamExt;
 use jiff::Timestamp;
-use kube::Client;
+
 use serde::{Deserialize, de::IgnoredAny};
 use tokio::sync::{Notify, watch};
 use windlass_api::{
-    quantity::Quantity, resources, selector::LabelSelector, workload::TEMPLATE_HASH,
+    quantity::Quantity, resources, selector::LabelSelector, view::Metadata, workload::TEMPLATE_HASH,
 };
-use windlass_client::watch::{Key, Watch, split_key, together};
+use windlass_client::watch::{Key, SharedWatches, split_key, together};
 
+use super::error::Error;
 use crate::context::lock;
 
 type Amounts = BTreeMap<Box<str>, Quantity>;
@@ -102,7 +103,7 @@ impl Pod {
 
     /// What the pod, or one container of it, requests, in thousandths. As for the HPA, an absent
     /// container requests nothing.
-    pub fn request(&self, resource: &str, container: Option<&str>) -> Result<i128, String> {
+    pub fn request(&self, resource: &str, container: Option<&str>) -> Result<i128, Error> {
         if container.is_none()
             && let Some(whole) = self.whole.get(resource)
         {
@@ -115,10 +116,11 @@ impl Pod {
                 continue;
             }
             let Some(amount) = requests.get(resource) else {
-                return Err(format!(
-                    "the container {name} of the pod {} requests no {resource}; add a request",
-                    self.name
-                ));
+                return Err(Error::NoRequest {
+                    pod: self.name.clone(),
+                    container: name.clone(),
+                    resource: resource.to_owned(),
+                });
             };
             total += i128::from(amount);
         }
@@ -129,17 +131,9 @@ impl Pod {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct View {
-    metadata: Metadata,
+    metadata: Metadata<IgnoredAny, BTreeMap<String, String>>,
     spec: Spec,
     status: Status,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Metadata {
-    name: String,
-    labels: BTreeMap<String, String>,
-    deletion_timestamp: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -311,13 +305,13 @@ impl Pods {
         lock(&self.index).select(namespace, selector)
     }
 
-    pub async fn follow(self: Arc<Self>, client: Client) {
+    pub async fn follow(self: Arc<Self>, watches: SharedWatches) {
         self.wanted.notified().await;
-        let mut batches = together([((), Watch::new(&client, resources::PODS))]);
+        let mut batches = together([((), watches.watch(resources::PODS))]);
         while let Some(batch) = batches.next().await {
             let mut index = lock(&self.index);
-            for ((), key, pod) in batch.changes {
-                index.store(key, pod);
+            for change in batch.changes {
+                index.store(change.key, change.object);
             }
             self.is_loaded.send_replace(batch.is_loaded);
         }

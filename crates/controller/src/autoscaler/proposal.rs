@@ -18,6 +18,7 @@ use windlass_api::{
 };
 
 use super::{
+    error::Error,
     pods::{Pod, Readiness, Stage},
     readings::{Reading, Sample},
 };
@@ -34,7 +35,7 @@ pub struct Scene<'a> {
     pub replicas: i32,
     /// What the target's status counts, which includes surge pods.
     pub running: i32,
-    pub pods: &'a Result<Vec<Arc<Pod>>, String>,
+    pub pods: &'a Result<Vec<Arc<Pod>>, Error>,
     /// A route divides the traffic between revisions, each of which grows in proportion to
     /// `replicas`.
     pub is_divided: bool,
@@ -184,8 +185,8 @@ fn activation_of(metric: &Metric) -> Quantity {
     object.or(external).or(prometheus).unwrap_or_default()
 }
 
-pub fn propose(metric: &Metric, reading: &Reading, scene: &Scene<'_>) -> Result<Proposal, String> {
-    let target = metric.target().ok_or("set the field that type names")?;
+pub fn propose(metric: &Metric, reading: &Reading, scene: &Scene<'_>) -> Result<Proposal, Error> {
+    let target = metric.target().ok_or(Error::NoMetricSource)?;
     let Working {
         replicas,
         ratio,
@@ -256,10 +257,10 @@ fn level(usages: &[Usage]) -> Option<i128> {
 }
 
 impl Scene<'_> {
-    fn pods(&self) -> Result<&[Arc<Pod>], String> {
-        let pods = self.pods.as_ref()?;
+    fn pods(&self) -> Result<&[Arc<Pod>], Error> {
+        let pods = self.pods.as_ref().map_err(Error::clone)?;
         if pods.is_empty() {
-            Err("the target has no pods".to_owned())
+            Err(Error::NoPods)
         } else {
             Ok(pods)
         }
@@ -278,8 +279,8 @@ impl Scene<'_> {
     /// whole.
     fn by_busiest_revision(
         &self,
-        measure: impl Fn(&Scene<'_>) -> Result<Working, String>,
-    ) -> Result<Working, String> {
+        measure: impl Fn(&Scene<'_>) -> Result<Working, Error>,
+    ) -> Result<Working, Error> {
         let mut revisions = BTreeMap::<_, Vec<_>>::new();
         for pod in self.pods()? {
             revisions
@@ -315,20 +316,20 @@ impl Scene<'_> {
                     ..busiest
                 })
             }
-            _ => Err(unknown.unwrap_or_default()),
+            _ => Err(unknown.unwrap_or(Error::NoPods)),
         }
     }
 
-    fn by_total(&self, total: i64, target: &MetricTarget) -> Result<Working, String> {
+    fn by_total(&self, total: i64, target: &MetricTarget) -> Result<Working, Error> {
         match (target.value, target.average_value) {
             (Some(goal), None) => self.by_value(total, goal),
             (Some(goal), _) if target.r#type == TargetType::Value => self.by_value(total, goal),
             (_, Some(goal)) => Ok(self.by_average_value(total, goal)),
-            (None, None) => Err("set target.value or target.averageValue".to_owned()),
+            (None, None) => Err(Error::NoTargetValue),
         }
     }
 
-    fn by_value(&self, total: i64, goal: Quantity) -> Result<Working, String> {
+    fn by_value(&self, total: i64, goal: Quantity) -> Result<Working, Error> {
         let value = shown(total.into());
         let ratio = total as f64 / goal.milli() as f64;
         let mut working = Working {
@@ -396,7 +397,7 @@ impl Scene<'_> {
         samples: &HashMap<String, Sample>,
         requested: Option<Resource<'_>>,
         is_cpu: bool,
-    ) -> Result<Groups, String> {
+    ) -> Result<Groups, Error> {
         let mut groups = Groups::default();
         for pod in self.pods()?.iter().filter(|pod| pod.is_at_work()) {
             let weight = match requested {
@@ -424,11 +425,11 @@ impl Scene<'_> {
         samples: &HashMap<String, Sample>,
         resource: Option<Resource<'_>>,
         target: &MetricTarget,
-    ) -> Result<Working, String> {
+    ) -> Result<Working, Error> {
         let (goal, requested) = match (target.average_value, target.average_utilization) {
             (Some(average), _) => (i128::from(average.milli()), None),
             (None, Some(percent)) if resource.is_some() => (i128::from(percent), resource),
-            _ => return Err("set target.averageValue".to_owned()),
+            _ => return Err(Error::NoAverageValue),
         };
         let is_utilization = requested.is_some();
         let is_cpu = resource.is_some_and(|resource| resource.name == "cpu");
@@ -440,9 +441,9 @@ impl Scene<'_> {
 
         let ready = measured.len();
         if ready == 0 {
-            return Err("no ready pod has a value yet".to_owned());
+            return Err(Error::NoReadySample);
         }
-        let seen = level(&measured).ok_or("the pods request none of it")?;
+        let seen = level(&measured).ok_or(Error::ZeroRequests)?;
         let mean = shown(measured.iter().map(|usage| usage.value).sum::<i128>() / ready as i128);
         let ratio = seen as f64 / goal as f64;
 

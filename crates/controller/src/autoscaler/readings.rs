@@ -17,7 +17,7 @@ use windlass_api::{
 use windlass_client::{discovery::Served, rest::Url};
 use windlass_server::outside::DEADLINE;
 
-use super::{Autoscalers, pods::Pod};
+use super::{Autoscalers, error::Error, pods::Pod};
 
 const RESOURCE: &str = "metrics.k8s.io";
 const CUSTOM: &str = "custom.metrics.k8s.io";
@@ -40,8 +40,8 @@ pub struct Sample {
 
 pub struct Readings {
     /// There is one for each of `metrics`, in the same order.
-    pub values: Vec<Result<Reading, String>>,
-    pub pods: Result<Vec<Arc<Pod>>, String>,
+    pub values: Vec<Result<Reading, Error>>,
+    pub pods: Result<Vec<Arc<Pod>>, Error>,
 }
 
 /// The spec's metrics, or the default one.
@@ -63,22 +63,22 @@ pub fn metrics(spec: &AutoscalerSpec) -> Cow<'_, [Metric]> {
     .into()
 }
 
-fn amount(value: &Value) -> Result<i64, String> {
+fn amount(value: &Value) -> Result<i64, Error> {
     Quantity::from_json(value)
         .map(Quantity::milli)
-        .ok_or_else(|| format!("the value {:.64} is no number", value.to_string()))
+        .ok_or_else(|| Error::NotANumber(value.to_string()))
 }
 
 /// Rounds up, so that a trickle is not nothing; but first away the noise of binary fractions.
-fn thousandths(series: &[f64]) -> Result<i64, String> {
+fn thousandths(series: &[f64]) -> Result<i64, Error> {
     let sum: f64 = series.iter().sum();
     if !sum.is_finite() {
-        return Err("the query's result is not a finite number".to_owned());
+        return Err(Error::NotFinite);
     }
     Ok(((sum * 1e9).round() / 1e6).ceil() as i64)
 }
 
-fn sum_of<'a>(values: impl Iterator<Item = &'a Value>) -> Result<i64, String> {
+fn sum_of<'a>(values: impl Iterator<Item = &'a Value>) -> Result<i64, Error> {
     let mut sum = 0_i64;
     for value in values {
         sum = sum.saturating_add(amount(value)?);
@@ -87,7 +87,7 @@ fn sum_of<'a>(values: impl Iterator<Item = &'a Value>) -> Result<i64, String> {
 }
 
 /// A pod that lacks the resource in one of its containers has no sample.
-fn usage(items: &[Value], resource: &str, container: Option<&str>) -> Result<Reading, String> {
+fn usage(items: &[Value], resource: &str, container: Option<&str>) -> Result<Reading, Error> {
     let mut samples = HashMap::new();
     for item in items {
         let amounts: Vec<&Value> = item["containers"]
@@ -112,7 +112,7 @@ fn usage(items: &[Value], resource: &str, container: Option<&str>) -> Result<Rea
 }
 
 /// Reads the custom metrics API's values for pods, which have no window.
-fn pod_values(items: &[Value]) -> Result<Reading, String> {
+fn pod_values(items: &[Value]) -> Result<Reading, Error> {
     let mut samples = HashMap::new();
     for item in items {
         let sample = Sample {
@@ -125,20 +125,14 @@ fn pod_values(items: &[Value]) -> Result<Reading, String> {
 }
 
 impl Autoscalers {
-    pub(super) async fn find(&self, object: &ObjectName) -> Result<Served, String> {
+    pub(super) async fn find(&self, object: &ObjectName) -> Result<Served, Error> {
         let ObjectName {
             api_version, kind, ..
         } = object;
-        let served = self
-            .discovery
-            .find(&self.client, api_version, kind)
-            .await
-            .map_err(|error| error.to_string())?;
-        served.ok_or_else(|| {
-            format!(
-                "the cluster has no namespaced kind {kind:?} in {api_version:?}; \
-                 check apiVersion and kind"
-            )
+        let served = self.discovery.find(&self.client, api_version, kind).await?;
+        served.ok_or_else(|| Error::UnknownKind {
+            api_version: api_version.clone(),
+            kind: kind.clone(),
         })
     }
 
@@ -149,24 +143,23 @@ impl Autoscalers {
         scale: &Value,
         query: &str,
     ) -> Readings {
-        let selector = LabelSelector::from_query(query).ok_or_else(|| {
-            format!("the target's scale has the selector {query:.64?}, so its pods cannot be found")
-        });
+        let selector =
+            LabelSelector::from_query(query).ok_or_else(|| Error::BadSelector(query.to_owned()));
         let metrics = metrics(spec);
         let pods = async {
             if metrics.is_empty() {
                 return Ok(Vec::new());
             }
+            let selector = selector.as_ref().map_err(Error::clone)?;
             let selected =
-                tokio::time::timeout(DEADLINE, self.pods.select(namespace, selector.as_ref()?))
-                    .await;
-            selected.map_err(|_| "the pods are still being listed".to_owned())
+                tokio::time::timeout(DEADLINE, self.pods.select(namespace, selector)).await;
+            selected.map_err(|_| Error::PodsNotListed)
         };
 
         let has_pods = scale["spec"]["replicas"].as_i64().unwrap_or(0) > 0;
         let pod_query = match &selector {
             Ok(_) if has_pods => Ok(query),
-            Ok(_) => Err("there are no pods".to_owned()),
+            Ok(_) => Err(Error::NoReplicas),
             Err(why) => Err(why.clone()),
         };
         let reads = metrics
@@ -182,8 +175,8 @@ impl Autoscalers {
         &self,
         namespace: &str,
         metric: &Metric,
-        pod_query: Result<&str, String>,
-    ) -> Result<Reading, String> {
+        pod_query: Result<&str, Error>,
+    ) -> Result<Reading, Error> {
         let of_pods = |url: Url| {
             pod_query
                 .clone()
@@ -212,7 +205,7 @@ impl Autoscalers {
                 .await
                 .map(Reading::Total)
         } else {
-            Err("set the field that type names".to_owned())
+            Err(Error::NoMetricSource)
         }
     }
 
@@ -220,7 +213,7 @@ impl Autoscalers {
         &self,
         namespace: &str,
         external: &ExternalMetric,
-    ) -> Result<i64, String> {
+    ) -> Result<i64, Error> {
         let metric = &external.metric;
         let narrowed = |url: Url| Ok(url.query("labelSelector", &metric.selector.to_query()));
         let items = self
@@ -233,14 +226,14 @@ impl Autoscalers {
         &self,
         namespace: &str,
         prometheus: &PrometheusMetric,
-    ) -> Result<i64, String> {
+    ) -> Result<i64, Error> {
         let source = prometheus.source.as_deref().unwrap_or("default");
         let query = async {
             let answer = self
                 .sources
                 .query(source, namespace, &prometheus.query)
                 .await;
-            answer.map_err(|error| format!("{error:#}"))
+            answer.map_err(|error| Error::Query(format!("{error:#}")))
         };
 
         let name = format!("the metric source {source:?}");
@@ -248,7 +241,7 @@ impl Autoscalers {
         thousandths(&series)
     }
 
-    async fn read_object(&self, namespace: &str, object: &ObjectMetric) -> Result<i64, String> {
+    async fn read_object(&self, namespace: &str, object: &ObjectMetric) -> Result<i64, Error> {
         let ObjectMetric {
             described_object,
             metric,
@@ -273,39 +266,30 @@ impl Autoscalers {
 
         match &items[..] {
             [only] => amount(&only["value"]),
-            _ => Err(format!(
-                "{CUSTOM} has {} values for one object; narrow metric.selector",
-                items.len()
-            )),
+            _ => Err(Error::SeveralValues {
+                group: CUSTOM,
+                count: items.len(),
+            }),
         }
     }
 
     /// Returns the items that a metrics API answers with, of which there is at least one.
     async fn ask(
         &self,
-        group: &str,
+        group: &'static str,
         namespace: &str,
         resource: &str,
-        finish: impl FnOnce(Url) -> Result<Url, String>,
-    ) -> Result<Vec<Value>, String> {
+        finish: impl FnOnce(Url) -> Result<Url, Error>,
+    ) -> Result<Vec<Value>, Error> {
         let call = async {
-            let version = self
-                .discovery
-                .preferred(&self.client, group)
-                .await
-                .map_err(|error| error.to_string())?;
-            let version = version.ok_or_else(|| {
-                format!("the cluster does not serve {group}; install a metrics server or adapter")
-            })?;
+            let version = self.discovery.preferred(&self.client, group).await?;
+            let version = version.ok_or(Error::ApiNotServed(group))?;
 
             let url = finish(Url::discovered(&version, resource, namespace))?;
-            let mut answer: Value = url
-                .require(&self.client)
-                .await
-                .map_err(|error| error.to_string())?;
+            let mut answer: Value = url.require(&self.client).await?;
             let items = std::mem::take(answer.slot("items").list());
             if items.is_empty() {
-                Err(format!("{group} has no value"))
+                Err(Error::NoValue(group))
             } else {
                 Ok(items)
             }
@@ -323,8 +307,8 @@ fn custom(url: Url, metric: &MetricName) -> Url {
 mod tests {
     #[test]
     fn a_query_s_series_are_summed_and_must_be_finite() {
-        assert_eq!(super::thousandths(&[0.1, 0.2]), Ok(300));
-        assert_eq!(super::thousandths(&[0.000_01]), Ok(1));
+        assert_eq!(super::thousandths(&[0.1, 0.2]).unwrap(), 300);
+        assert_eq!(super::thousandths(&[0.000_01]).unwrap(), 1);
         for series in [[f64::INFINITY, 1.0], [f64::MAX, f64::MAX], [f64::NAN, 0.0]] {
             assert!(super::thousandths(&series).is_err());
         }

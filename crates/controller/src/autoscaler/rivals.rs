@@ -6,18 +6,17 @@ use std::{
 };
 
 use futures::{Stream, StreamExt};
-use kube::Client;
+
 use serde::Deserialize;
 use windlass_api::{
-    API_VERSION,
     json::split_api_version,
     resources,
     v1alpha1::{AutoscalerMode, ObjectName},
 };
-use windlass_client::watch::{Key, Watch, split_key, together};
+use windlass_client::watch::{Key, SharedWatches, split_key, together};
 use windlass_server::health::Gate;
 
-use super::overlaps::Overlaps;
+use super::{error::Error, overlaps::Overlaps};
 use crate::{context::lock, reconciler::Trigger};
 
 /// An Autoscaler or a HorizontalPodAutoscaler.
@@ -30,7 +29,7 @@ struct Scaler {
 impl Scaler {
     fn autoscaler(key: &Key) -> Self {
         Self {
-            kind: "Autoscaler",
+            kind: resources::AUTOSCALERS.kind,
             key: key.clone(),
         }
     }
@@ -74,7 +73,7 @@ impl Rivals {
 
     /// Notes the pods that an Autoscaler's target selects, and says if another's selects one of
     /// them.
-    pub fn select(&mut self, key: &Key, pods: &[&str]) -> Result<(), String> {
+    pub fn select(&mut self, key: &Key, pods: &[&str]) -> Result<(), Error> {
         let outcome = self.overlaps.claim(key, pods);
         // It may have been deleted during its pass.
         if !self.targets.contains_key(&Scaler::autoscaler(key)) {
@@ -101,36 +100,28 @@ impl Rivals {
                 .or_default()
                 .insert(scaler.clone());
             self.targets.insert(scaler, target);
-        } else if scaler.kind == "Autoscaler" {
+        } else if scaler.kind == resources::AUTOSCALERS.kind {
             self.overlaps.release(&scaler.key);
         }
     }
 }
 
 pub fn follow(
-    client: &Client,
+    shared: &SharedWatches,
     rivals: Arc<Mutex<Rivals>>,
     loaded: Gate,
 ) -> impl Stream<Item = Trigger> + use<> {
-    let kinds = [
-        (
-            "autoscaling/v2",
-            "HorizontalPodAutoscaler",
-            "horizontalpodautoscalers",
-        ),
-        (API_VERSION, "Autoscaler", "autoscalers"),
-    ];
-    let watches = kinds.map(|(api_version, kind, plural)| {
-        (
-            kind,
-            Watch::new(client, resources::discovered(api_version, kind, plural)),
-        )
-    });
+    let watches = [resources::HPAS, resources::AUTOSCALERS]
+        .map(|resource| (resource.kind, shared.watch(resource)));
 
     together::<_, View>(watches).filter_map(move |batch| {
         let mut rivals = lock(&rivals);
-        for (kind, key, view) in batch.changes {
-            rivals.store(Scaler { kind, key }, view.map(|view| view.spec));
+        for change in batch.changes {
+            let scaler = Scaler {
+                kind: change.tag,
+                key: change.key,
+            };
+            rivals.store(scaler, change.object.map(|view| view.spec));
         }
 
         let is_first = batch.is_loaded && !loaded.is_open();

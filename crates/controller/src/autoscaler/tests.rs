@@ -8,6 +8,7 @@ use windlass_api::{
 };
 
 use super::{
+    error::Error,
     plan::{Observed, note_change, plan},
     pods::Pod,
     readings::{Reading, Readings, Sample},
@@ -28,7 +29,7 @@ struct World {
     now: Timestamp,
 }
 
-type Read = Result<Reading, String>;
+type Read = Result<Reading, Error>;
 
 fn cpu_metric() -> Value {
     json!({
@@ -63,7 +64,7 @@ fn queue(length: i64) -> Read {
 }
 
 fn unknown() -> Read {
-    Err("the query has no result".to_owned())
+    Err(Error::Query("the query has no result".to_owned()))
 }
 
 impl World {

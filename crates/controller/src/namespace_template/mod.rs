@@ -1,6 +1,8 @@
 //! NamespaceTemplates: creates, repairs and prunes the objects of every matching namespace.
 
+mod act;
 mod plan;
+mod problems;
 
 use std::{
     collections::HashMap,
@@ -9,23 +11,23 @@ use std::{
 };
 
 use futures::{StreamExt, stream};
-use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::Value;
 use windlass_api::{
     decode::typed,
     json::Lenient,
-    resources,
+    resources::{self, Resource},
     v1alpha1::{NAMESPACE_KINDS, NamespaceTemplateSpec},
 };
 use windlass_client::{
-    ApiError, ApiResult,
-    rest::Url,
+    ApiResult,
     status::Update,
     watch::{Key, Watch, together},
 };
-use windlass_server::audit;
 
-use self::plan::{Address, Known, Plan, Source, Step, Wanted};
+use self::{
+    plan::{Known, Plan, Source, Step, Wanted},
+    problems::Problems,
+};
 use crate::{
     context::{Context, lock},
     reconciler::{self, Reconciler, Requeue, Trigger},
@@ -33,20 +35,11 @@ use crate::{
 
 /// Someone else's object gives no event when it goes, since we watch only our own.
 const RECHECK: Duration = Duration::from_secs(15);
-/// The most steps in one reconcile, so that a drain never waits long.
-const TURN: usize = 200;
-const MAX_PROBLEMS: usize = 5;
 
 struct Templates {
     context: Context,
     known: Mutex<Known>,
-    /// The failed steps of each template. They go last and in turn, so that they hold up no other.
-    problems: Mutex<HashMap<Key, HashMap<Address, Problem>>>,
-}
-
-struct Problem {
-    tried: Instant,
-    message: String,
+    problems: Mutex<HashMap<Key, Problems>>,
 }
 
 /// How far one reconcile got.
@@ -66,7 +59,7 @@ pub fn start(context: Context) -> impl Future<Output = ()> + Send {
         let watch = Watch::new(client, resources::discovered(api_version, kind, plural));
         watches.push((Source::Templated(index), watch.labels(plan::LABEL)));
     }
-    let namespaces = Watch::new(client, resources::NAMESPACES);
+    let namespaces = context.watches.watch(resources::NAMESPACES);
     watches.push((Source::Namespace, namespaces));
     let batches = together::<_, Value>(watches);
 
@@ -80,8 +73,8 @@ pub fn start(context: Context) -> impl Future<Output = ()> + Send {
     let triggers = batches.flat_map(move |batch| {
         let mut known = lock(&cache.known);
         let mut has_changed = false;
-        for (source, key, object) in batch.changes {
-            has_changed |= known.store(source, &key, object.as_ref());
+        for change in batch.changes {
+            has_changed |= known.store(change.tag, &change.key, change.object.as_ref());
         }
 
         let is_news = batch.is_loaded && (has_changed || !gate.is_open());
@@ -96,8 +89,7 @@ pub fn start(context: Context) -> impl Future<Output = ()> + Send {
 impl Reconciler for Templates {
     type View = Value;
     const NAME: &str = "namespacetemplate";
-    const KIND: &str = "NamespaceTemplate";
-    const PLURAL: &str = "namespacetemplates";
+    const RESOURCE: Resource = resources::NAMESPACE_TEMPLATES;
 
     fn context(&self) -> &Context {
         &self.context
@@ -119,7 +111,7 @@ impl Reconciler for Templates {
             Err(error) => {
                 let problem = ("Invalid", error.under("spec").to_string());
                 let update = update.readiness("Applied", Some(problem));
-                update.write(client, Self::resource()).await?;
+                update.write(client, Self::RESOURCE).await?;
                 return Ok(None);
             }
         };
@@ -145,165 +137,30 @@ impl Reconciler for Templates {
         let update = update
             .field("namespaces", namespaces)
             .readiness("Applied", problem);
-        update.write(client, Self::resource()).await?;
+        update.write(client, Self::RESOURCE).await?;
         Ok(requeue)
     }
 }
 
 impl Templates {
     async fn take_steps(&self, key: &Key, template: &Value, mut steps: Vec<Step<'_>>) -> Outcome {
-        let mut earlier = lock(&self.problems).remove(key).unwrap_or_default();
-        steps.sort_by_key(|step| earlier.get(&step.address).map(|problem| problem.tried));
-        let is_unfinished = steps
-            .get(TURN)
-            .is_some_and(|step| !earlier.contains_key(&step.address));
+        let mut problems = lock(&self.problems).remove(key).unwrap_or_default();
+        let has_untried_steps = problems.choose_turn(&mut steps);
 
-        // A problem is forgotten once its step is no longer needed.
-        let mut problems: HashMap<_, _> = steps
-            .iter()
-            .filter_map(|step| earlier.remove_entry(&step.address))
-            .collect();
-        for step in steps.iter().take(TURN) {
-            match self.take(step, template["metadata"]["uid"].text()).await {
-                Ok(()) => {
-                    log_step(step, template);
-                    problems.remove(&step.address);
-                }
-                Err(why) => {
-                    let problem = Problem {
-                        tried: Instant::now(),
-                        message: format!("{}: {why}", step.address),
-                    };
-                    problems.insert(step.address.clone(), problem);
-                }
+        for step in &steps {
+            match self.take(step, template).await {
+                Ok(()) => problems.clear(&step.address),
+                Err(error) => problems.note(&step.address, &error, Instant::now()),
             }
         }
 
-        let outcome = if is_unfinished {
-            Outcome::Unfinished
-        } else if problems.is_empty() {
-            Outcome::Applied
-        } else {
-            Outcome::Failed(summarise(&problems))
-        };
-        if !problems.is_empty() {
+        let summary = problems.summary();
+        if summary.is_some() {
             lock(&self.problems).insert(key.clone(), problems);
         }
-        outcome
-    }
-
-    /// Reads the object afresh, so that it never changes or deletes one that is not this
-    /// template's.
-    async fn take(&self, step: &Step<'_>, uid: &str) -> Result<(), String> {
-        let address = &step.address;
-        let words = |error: ApiError| error.to_string();
-        let live = object_url(address)
-            .get::<Value>(&self.context.client)
-            .await
-            .map_err(words)?;
-        let is_foreign = live
-            .as_ref()
-            .is_some_and(|live| plan::owner_of(live) != Some(uid));
-
-        let Some(wanted) = step.wanted else {
-            return match live {
-                Some(live) if !is_foreign => self.remove(address, &live).await.map_err(words),
-                _ => Ok(()),
-            };
-        };
-        if is_foreign {
-            return Err(
-                "it exists, and this template did not make it; delete or rename one of them"
-                    .to_owned(),
-            );
+        if has_untried_steps {
+            return Outcome::Unfinished;
         }
-
-        let stored = match live {
-            Some(live) => self.replace(address, wanted, &live).await,
-            None => self.create(address, wanted).await,
-        };
-        let stored = stored.map_err(words)?;
-        lock(&self.known).note_written(address, wanted, &stored);
-        Ok(())
+        summary.map_or(Outcome::Applied, Outcome::Failed)
     }
-
-    async fn create(&self, address: &Address, wanted: &Wanted) -> ApiResult<Value> {
-        strict(collection_url(address))
-            .post(&self.context.client, &wanted.object)
-            .await
-    }
-
-    async fn remove(&self, address: &Address, live: &Value) -> ApiResult<()> {
-        let preconditions = json!({"uid": live["metadata"]["uid"]});
-        object_url(address)
-            .delete(&self.context.client, preconditions)
-            .await
-    }
-
-    /// An object that differs in a field which cannot change, such as roleRef, is made anew.
-    async fn replace(&self, address: &Address, wanted: &Wanted, live: &Value) -> ApiResult<Value> {
-        let client = &self.context.client;
-        let invalid = match strict(object_url(address))
-            .put(client, &wanted.onto(live))
-            .await
-        {
-            Err(error @ ApiError::Invalid(_)) => error,
-            outcome => return outcome,
-        };
-
-        // A valid replacement is refused only because its name is taken.
-        let dry_run = strict(collection_url(address)).query("dryRun", "All");
-        let trial = dry_run.post::<IgnoredAny>(client, &wanted.object).await;
-        if !trial.is_err_and(|error| matches!(error, ApiError::Conflict(_))) {
-            return Err(invalid);
-        }
-
-        self.remove(address, live).await?;
-        self.create(address, wanted).await
-    }
-}
-
-fn collection_url(address: &Address) -> Url {
-    let (api_version, _, plural) = NAMESPACE_KINDS[address.kind];
-    Url::discovered(api_version, plural, &address.namespace)
-}
-
-fn object_url(address: &Address) -> Url {
-    collection_url(address).join(&address.name)
-}
-
-fn strict(url: Url) -> Url {
-    url.query("fieldValidation", "Strict")
-}
-
-fn log_step(step: &Step<'_>, template: &Value) {
-    let Address {
-        namespace,
-        kind,
-        name,
-    } = &step.address;
-    let template_name = template["metadata"]["name"].text();
-    audit::log(audit::Entry {
-        decision: if step.wanted.is_some() {
-            "Applied"
-        } else {
-            "Removed"
-        },
-        kind: NAMESPACE_KINDS[*kind].1,
-        object: &format!("{namespace}/{name}"),
-        detail: &format!("by the NamespaceTemplate {template_name}"),
-        user: None,
-    });
-}
-
-fn summarise(problems: &HashMap<Address, Problem>) -> String {
-    let mut messages: Vec<&str> = problems.values().map(|problem| &*problem.message).collect();
-    messages.sort_unstable();
-    messages.truncate(MAX_PROBLEMS);
-
-    let mut summary = messages.join("; ");
-    if problems.len() > MAX_PROBLEMS {
-        summary += &format!("; and {} more", problems.len() - MAX_PROBLEMS);
-    }
-    summary
 }

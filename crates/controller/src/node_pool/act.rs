@@ -18,10 +18,10 @@ use windlass_client::{
 use super::{
     Pool, Pools,
     action::{Action, Eviction},
-    events::Event,
     provider::{Fault, Provider},
     views,
 };
+use crate::{context::Subject, event::Event};
 
 /// A provider's fault, with the keys of the requests that it concerns. A deletion has none.
 pub struct FailedAction {
@@ -111,9 +111,12 @@ impl Pools {
 
     pub(super) fn record(&self, pool: &Pool, event: Event) {
         let key = Key::from(&*pool.metadata.name);
-        let subject = ("NodePool", &key, &*pool.metadata.uid);
-        self.context
-            .record(subject, event.is_warning, event.reason, event.note);
+        let subject = Subject {
+            resource: resources::NODE_POOLS,
+            key: &key,
+            uid: &pool.metadata.uid,
+        };
+        self.context.record(subject, event);
     }
 
     async fn change_cluster(&self, pool: &Pool, action: &Action) -> ApiResult<()> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use windlass_api::v1alpha1::DeclinedPods;
+use windlass_placement::GangError;
 
 use super::{
     Pool, backoff,
@@ -15,6 +16,20 @@ use super::{
 const MAX_DECLINED: usize = 20;
 /// The most machines that a pool can have.
 const MAX_NODES: usize = 2000;
+
+/// Why no number of a pool's machines would help.
+#[derive(Debug, thiserror::Error)]
+enum Misfit {
+    #[error("it does not fit an empty machine of spec.template: {0}")]
+    Pod(String),
+    #[error(
+        "its gang must be within one {label}, which the machines lack; \
+         add it to spec.template.labels"
+    )]
+    Topology { label: String },
+    #[error("no number of machines of spec.template would start its gang: {0}")]
+    Gang(#[from] GangError),
+}
 
 impl<'a> Growth<'_, 'a> {
     /// One entry for each gang, and for each controller's single pods.
@@ -51,7 +66,7 @@ impl<'a> Growth<'_, 'a> {
         }
         let needed = match self.machines_for(pool, group) {
             Ok(needed) => needed,
-            Err(why) => return why,
+            Err(misfit) => return misfit.to_string(),
         };
 
         if let Some(backoff) = backoff::active(&pool.status, self.forecast.now) {
@@ -70,14 +85,12 @@ impl<'a> Growth<'_, 'a> {
     }
 
     /// How many machines would do, if the pool had no limit.
-    fn machines_for(&mut self, pool: &'a Pool, group: &Unhoused<'a>) -> Result<usize, String> {
+    fn machines_for(&mut self, pool: &'a Pool, group: &Unhoused<'a>) -> Result<usize, Misfit> {
         let first = &group.pods[0].draft;
         if group.gang.is_none() {
             let node = self.forecast.add(pool);
             return match self.forecast.trial.misfit(first, &node) {
-                Some(why) => Err(format!(
-                    "it does not fit an empty machine of spec.template: {why}"
-                )),
+                Some(why) => Err(Misfit::Pod(why)),
                 None => Ok(1),
             };
         }
@@ -86,17 +99,10 @@ impl<'a> Growth<'_, 'a> {
             && label != HOSTNAME
             && self.forecast.labels(pool).get(&label).is_none()
         {
-            return Err(format!(
-                "its gang must be within one {label}, which the machines lack; \
-                 add it to spec.template.labels"
-            ));
+            return Err(Misfit::Topology { label });
         }
+
         let pods = Vec::from_iter(group.pods.iter().map(|pod| Arc::clone(&pod.draft)));
-        match self.fewest_machines(pool, &pods, MAX_NODES) {
-            Ok(housing) => Ok(housing.nodes.len()),
-            Err(why) => Err(format!(
-                "no number of machines of spec.template would start its gang: {why}"
-            )),
-        }
+        Ok(self.fewest_machines(pool, &pods, MAX_NODES)?.nodes.len())
     }
 }

@@ -8,30 +8,7 @@ use windlass_api::{
 };
 
 use super::readiness::{RESIZING, describe_declined};
-
-pub struct Event {
-    pub is_warning: bool,
-    pub reason: &'static str,
-    pub note: String,
-}
-
-impl Event {
-    pub fn normal(reason: &'static str, note: String) -> Self {
-        Self {
-            is_warning: false,
-            reason,
-            note,
-        }
-    }
-
-    pub fn warning(reason: &'static str, note: String) -> Self {
-        Self {
-            is_warning: true,
-            reason,
-            note,
-        }
-    }
-}
+use crate::event::Event;
 
 pub fn between(before: &NodePoolStatus, after: &NodePoolStatus) -> Vec<Event> {
     let mut events = Vec::from_iter(growth(before, after));

@@ -78,7 +78,7 @@ fn follow_listed(
             machines.len() - 1
         };
 
-        if let Err(message) = follow_state(&mut machines[index], listed, facts, now) {
+        if let Some(message) = follow_state(&mut machines[index], listed, facts, now) {
             failure = Some(message);
         }
     }
@@ -92,13 +92,13 @@ fn awaits(machine: &Machine, listed: &Listed) -> bool {
     machine.id.is_empty() && (machine.key == listed.key || any_will_do)
 }
 
-/// Copies what the provider says of a machine into its entry. The error says why it has failed.
+/// Copies what the provider says of a machine into its entry. Returns why it has failed.
 fn follow_state(
     machine: &mut Machine,
     listed: &Listed,
     facts: &Facts,
     now: Timestamp,
-) -> Result<(), String> {
+) -> Option<String> {
     machine.id.clone_from(&listed.id);
     if !listed.provider_id.is_empty() {
         machine.provider_id.clone_from(&listed.provider_id);
@@ -116,13 +116,13 @@ fn follow_state(
         {
             let message = format!("the machine {} failed: {:.200}", listed.id, listed.message);
             enter(machine, Phase::Deleting, &message, now);
-            return Err(message);
+            return Some(message);
         }
         (_, Phase::Requested | Phase::Gone) => enter(machine, Phase::Joining, "", now),
         (_, Phase::Joining) => machine.message = format!("{:.200}", listed.message),
         _ => {}
     }
-    Ok(())
+    None
 }
 
 /// Drops the entries that no machine stands behind, and keeps one for each machine that the

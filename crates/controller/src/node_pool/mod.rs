@@ -46,17 +46,19 @@ use std::{
 use futures::{Stream, StreamExt, stream};
 use jiff::Timestamp;
 use serde::de::IgnoredAny;
-use serde_json::{json, value::RawValue};
+use serde_json::value::RawValue;
 use tokio::task::block_in_place;
 use windlass_api::{
     condition::Observation,
-    duration, resources,
+    duration,
+    resources::{self, Resource},
     v1alpha1::{Machine, MachinePhase, NodePoolSpec, NodePoolStatus},
 };
 use windlass_client::{
     ApiError, ApiResult,
     discovery::Discovery,
-    rest::{Patch, Url},
+    rest::Url,
+    status::{self, Precondition},
     watch::{Key, together},
 };
 use windlass_placement::Config;
@@ -164,7 +166,7 @@ pub fn start(
 
 /// Feeds the world from the watches, and triggers every pool when a change could alter a plan.
 fn follow_cluster(pools: Arc<Pools>, loaded: Gate) -> impl Stream<Item = Trigger> + Send {
-    let batches = together::<_, Box<RawValue>>(world::watches(&pools.context.client));
+    let batches = together::<_, Box<RawValue>>(world::watches(&pools.context.watches));
     let triggers = batches.then(move |batch| {
         let pools = Arc::clone(&pools);
         let loaded = loaded.clone();
@@ -173,8 +175,9 @@ fn follow_cluster(pools: Arc<Pools>, loaded: Gate) -> impl Stream<Item = Trigger
             world.follow_version();
 
             let mut is_news = batch.is_loaded && !loaded.is_open();
-            for (source, key, json) in &batch.changes {
-                is_news |= world.apply(*source, key, json.as_deref().map(RawValue::get));
+            for change in &batch.changes {
+                let json = change.object.as_deref().map(RawValue::get);
+                is_news |= world.apply(change.tag, &change.key, json);
             }
             if batch.is_loaded {
                 loaded.open();
@@ -188,8 +191,7 @@ fn follow_cluster(pools: Arc<Pools>, loaded: Gate) -> impl Stream<Item = Trigger
 impl Reconciler for Pools {
     type View = IgnoredAny;
     const NAME: &str = "nodepool";
-    const KIND: &str = "NodePool";
-    const PLURAL: &str = "nodepools";
+    const RESOURCE: Resource = resources::NODE_POOLS;
     const CONCURRENCY: Option<u16> = None;
 
     fn context(&self) -> &Context {
@@ -317,14 +319,9 @@ impl Pools {
             return Ok(());
         }
 
-        let patch = json!({
-            "metadata": {"resourceVersion": pool.metadata.resource_version},
-            "status": status,
-        });
-        let stored: Pool = url_of(key)
-            .join("status")
-            .patch(&self.context.client, Patch::Merge, &patch)
-            .await?;
+        let client = &self.context.client;
+        let version = Precondition::Version(&pool.metadata.resource_version);
+        let stored: Pool = status::write(client, Self::RESOURCE, key, version, &status).await?;
         for event in events::between(&pool.status, &stored.status) {
             self.record(pool, event);
         }

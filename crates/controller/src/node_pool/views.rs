@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
-use windlass_api::v1alpha1::NodeTemplate;
+use windlass_api::{
+    v1alpha1::NodeTemplate,
+    view::{self, Condition},
+};
 use windlass_placement::eviction::Health;
 
 /// The label of a pool's nodes. Only the provider ID says whose a node is.
@@ -26,18 +29,7 @@ pub struct Pod {
     status: Status,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Metadata {
-    pub name: String,
-    pub uid: String,
-    pub resource_version: String,
-    pub creation_timestamp: Option<jiff::Timestamp>,
-    pub labels: BTreeMap<String, String>,
-    pub annotations: Annotations,
-    owner_references: Vec<Owner>,
-    pub deletion_timestamp: Option<IgnoredAny>,
-}
+pub type Metadata = view::Metadata<Annotations, BTreeMap<String, String>>;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
@@ -55,16 +47,6 @@ pub struct Annotations {
     do_not_disrupt: Option<String>,
     #[serde(rename = "windlass.dev/replacing")]
     pub replacing: Option<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Owner {
-    pub api_version: String,
-    pub kind: String,
-    pub name: String,
-    uid: String,
-    controller: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -108,20 +90,6 @@ struct Status {
     nominated_node_name: String,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
-struct Condition {
-    r#type: String,
-    status: String,
-    reason: String,
-}
-
-impl Metadata {
-    pub fn controller(&self) -> Option<&Owner> {
-        self.owner_references.iter().find(|owner| owner.controller)
-    }
-}
-
 impl Annotations {
     /// Karpenter also takes a duration here. We take that as a yes for as long as it stands.
     pub fn forbids_disruption(&self) -> bool {
@@ -133,9 +101,7 @@ impl Annotations {
 
 impl Status {
     fn is_ready(&self) -> bool {
-        self.conditions
-            .iter()
-            .any(|condition| condition.r#type == "Ready" && condition.status == "True")
+        self.conditions.iter().any(Condition::says_ready)
     }
 }
 

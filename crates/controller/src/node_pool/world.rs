@@ -6,10 +6,9 @@ use std::{
 };
 
 use jiff::{SignedDuration, Timestamp};
-use kube::Client;
 use serde_json::Value;
-use windlass_api::{API_VERSION, pod::defaults, resources, v1alpha1::Machine, workload::Workload};
-use windlass_client::watch::{Key, LIVE_PODS, Watch, split_key};
+use windlass_api::{pod::defaults, resources, v1alpha1::Machine, workload::Workload};
+use windlass_client::watch::{Key, LIVE_PODS, SharedWatches, Watch, split_key};
 use windlass_placement::{Config, Kind, Simulator, eviction::Health};
 use windlass_server::namespaces::Namespaces;
 
@@ -31,28 +30,21 @@ pub enum Source {
     Pool,
 }
 
-pub fn watches(client: &Client) -> Vec<(Source, Watch)> {
-    let watch = |api_version, kind, plural| {
-        Watch::new(client, resources::discovered(api_version, kind, plural))
-    };
-
+pub fn watches(shared: &SharedWatches) -> Vec<(Source, Watch)> {
     let mut watches = Vec::new();
     for &kind in Kind::ALL {
         let watch = match kind {
             Kind::Approval | Kind::Quota | Kind::DeviceClass => continue,
-            Kind::Pod => Watch::new(client, kind.resource()).fields(LIVE_PODS),
-            _ => Watch::new(client, kind.resource()),
+            Kind::Pod => shared.watch(kind.resource()).fields(LIVE_PODS),
+            _ => shared.watch(kind.resource()),
         };
         watches.push((Source::Placement(kind), watch));
     }
 
     watches.extend([
-        (
-            Source::DaemonSet,
-            watch("apps/v1", "DaemonSet", "daemonsets"),
-        ),
-        (Source::Rollout, watch(API_VERSION, "Rollout", "rollouts")),
-        (Source::Pool, watch(API_VERSION, "NodePool", "nodepools")),
+        (Source::DaemonSet, shared.watch(resources::DAEMON_SETS)),
+        (Source::Rollout, shared.watch(resources::ROLLOUTS)),
+        (Source::Pool, shared.watch(resources::NODE_POOLS)),
     ]);
     watches
 }

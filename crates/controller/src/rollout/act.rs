@@ -21,7 +21,10 @@ use super::{
     sizes::Bounds,
     url_of,
 };
-use crate::context::lock;
+use crate::{
+    context::{Subject, lock},
+    event::Event,
+};
 
 /// Why a plan was not carried out to its end.
 pub enum Halt {
@@ -192,7 +195,7 @@ impl Rollouts {
         if from != to {
             let direction = if to > from { "up" } else { "down" };
             let note = format!("Scaled {direction} replica set {name} from {from} to {to}");
-            self.record(key, rollout, false, "ScalingReplicaSet", note);
+            self.record(key, rollout, Event::normal("ScalingReplicaSet", note));
         }
         Ok(())
     }
@@ -283,19 +286,12 @@ impl Rollouts {
         }
     }
 
-    pub(super) fn record(
-        &self,
-        key: &Key,
-        rollout: &Rollout,
-        warning: bool,
-        reason: &'static str,
-        note: String,
-    ) {
-        self.context.record(
-            ("Rollout", key, &rollout.metadata.uid),
-            warning,
-            reason,
-            note,
-        );
+    pub(super) fn record(&self, key: &Key, rollout: &Rollout, event: Event) {
+        let subject = Subject {
+            resource: resources::ROLLOUTS,
+            key,
+            uid: &rollout.metadata.uid,
+        };
+        self.context.record(subject, event);
     }
 }

@@ -23,7 +23,7 @@ use super::{
     replica_set::owner_reference,
     url_of,
 };
-use crate::context::lock;
+use crate::{context::lock, event::Event};
 
 /// Stored in place of a UID when there was no Deployment to adopt.
 const NOBODY: &str = "none";
@@ -143,9 +143,10 @@ impl Rollouts {
         self.record(
             key,
             rollout,
-            false,
-            "Adopted",
-            format!("took over the ReplicaSets of the Deployment {name}"),
+            Event::normal(
+                "Adopted",
+                format!("took over the ReplicaSets of the Deployment {name}"),
+            ),
         );
         Ok(waiting())
     }

@@ -51,15 +51,16 @@ use std::{
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use serde::de::IgnoredAny;
-use serde_json::json;
+
 use windlass_api::{
-    resources,
+    resources::{self, Resource},
     v1alpha1::{RolloutStatus, RouteKind},
 };
 use windlass_client::{
     ApiError, ApiResult,
-    rest::{Patch, Url},
-    watch::{Change, Key, Watch, split_key, together},
+    rest::Url,
+    status::{self as status_writer, Precondition},
+    watch::{Change, Key, split_key, together},
 };
 
 use self::{
@@ -96,7 +97,7 @@ struct Rollouts {
 
 pub fn start(context: Context, sources: Arc<Sources>) -> impl Future<Output = ()> + Send {
     let loaded = context.health.gate("replicasets");
-    let watch = |kind| Watch::new(&context.client, kind);
+    let watch = |kind| context.watches.watch(kind);
     let changes = watch(resources::REPLICA_SETS.into()).changes::<Watched>();
     let routing = RouteKind::ALL
         .map(routing::routes)
@@ -130,7 +131,7 @@ pub fn start(context: Context, sources: Arc<Sources>) -> impl Future<Output = ()
         let readers = batch
             .changes
             .iter()
-            .filter_map(|((), key, _)| lock(&cache.readers).remove(key))
+            .filter_map(|change| lock(&cache.readers).remove(&change.key))
             .flatten();
         stream::iter(Vec::from_iter(readers.map(Trigger::One)))
     });
@@ -145,8 +146,7 @@ fn url_of(key: &Key) -> Url {
 impl Reconciler for Rollouts {
     type View = Rollout;
     const NAME: &str = "rollout";
-    const KIND: &str = "Rollout";
-    const PLURAL: &str = "rollouts";
+    const RESOURCE: Resource = resources::ROLLOUTS;
 
     fn context(&self) -> &Context {
         &self.context
@@ -287,14 +287,10 @@ impl Rollouts {
             return Ok(());
         }
 
-        let patch = json!({
-            "metadata": {"resourceVersion": rollout.metadata.resource_version},
-            "status": status,
-        });
-        let outcome = url_of(key)
-            .join("status")
-            .patch::<IgnoredAny>(&self.context.client, Patch::Merge, &patch)
-            .await;
+        let client = &self.context.client;
+        let version = Precondition::Version(&rollout.metadata.resource_version);
+        let outcome =
+            status_writer::write::<IgnoredAny>(client, Self::RESOURCE, key, version, status).await;
 
         let may_be_replaced = match &outcome {
             Ok(_) | Err(ApiError::Conflict(_)) => true,
@@ -308,8 +304,8 @@ impl Rollouts {
             outcome => outcome?,
         };
 
-        for news in news::since(rollout, status) {
-            self.record(key, rollout, news.is_warning, news.reason, news.note);
+        for event in news::since(rollout, status) {
+            self.record(key, rollout, event);
         }
         self.stop_jobs(key, &rollout.status, status).await;
         Ok(())

@@ -8,14 +8,9 @@ use super::{
         ABORTED, CONFLICT, FAILED_OVER, MISROUTED, PROGRESSING, REFUSED, STABLE_LOST, STALLED,
     },
 };
+use crate::event::Event;
 
-pub struct News {
-    pub is_warning: bool,
-    pub reason: &'static str,
-    pub note: String,
-}
-
-pub fn since(stored: &Rollout, after: &RolloutStatus) -> Vec<News> {
+pub fn since(stored: &Rollout, after: &RolloutStatus) -> Vec<Event> {
     let before = &stored.status;
     let changed = |kind: &str| {
         let is_new = |now: &&Condition| {
@@ -33,18 +28,12 @@ pub fn since(stored: &Rollout, after: &RolloutStatus) -> Vec<News> {
             .into_iter()
             .find(|bad| *bad == progressing.reason)
     {
-        news.push(News {
-            is_warning: true,
-            reason,
-            note: progressing.message.clone(),
-        });
+        news.push(Event::warning(reason, progressing.message.clone()));
     }
     for reason in [CONFLICT, FAILED_OVER] {
-        news.extend(changed(reason).map(|condition| News {
-            is_warning: true,
-            reason,
-            note: condition.message.clone(),
-        }));
+        news.extend(
+            changed(reason).map(|condition| Event::warning(reason, condition.message.clone())),
+        );
     }
 
     if let (Some(old), Some(new)) = (&before.update, &after.update)
@@ -55,20 +44,12 @@ pub fn since(stored: &Rollout, after: &RolloutStatus) -> Vec<News> {
             .iter()
             .skip(new.done())
             .filter(|step| step.removed && !old.steps.contains(step));
-        news.extend(kept.map(|step| News {
-            is_warning: true,
-            reason: "GateKept",
-            note: format!("the update will {step}"),
-        }));
+        news.extend(kept.map(|step| Event::warning("GateKept", format!("the update will {step}"))));
         if let Some(step) = old.present_step()
             && old.steps == new.steps
             && old.step < new.step
         {
-            news.push(News {
-                is_warning: false,
-                reason: "StepCompleted",
-                note: step.to_string(),
-            });
+            news.push(Event::normal("StepCompleted", step.to_string()));
         }
     }
 
@@ -78,11 +59,7 @@ pub fn since(stored: &Rollout, after: &RolloutStatus) -> Vec<News> {
         .is_some_and(|update| update.replica_set == after.stable_replica_set);
     if stored.has_steps() && is_promoted {
         let note = format!("{} is the stable revision", after.stable_replica_set);
-        news.push(News {
-            is_warning: false,
-            reason: "Promoted",
-            note,
-        });
+        news.push(Event::normal("Promoted", note));
     }
     news
 }

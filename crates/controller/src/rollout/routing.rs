@@ -23,11 +23,10 @@ use super::{
 use crate::context::lock;
 
 pub fn routes(kind: RouteKind) -> ApiResource {
-    resources::discovered(
-        "gateway.networking.k8s.io/v1",
-        kind.name(),
-        &format!("{}s", kind.name().to_lowercase()),
-    )
+    match kind {
+        RouteKind::HttpRoute => resources::HTTP_ROUTES.into(),
+        RouteKind::GrpcRoute => resources::GRPC_ROUTES.into(),
+    }
 }
 
 pub fn services() -> ApiResource {

@@ -17,6 +17,7 @@ use super::{
     routing::{routes, services},
     template::TEMPLATE_HASH,
 };
+use crate::event::Event;
 
 /// A gateway writes a route's status as soon as its weights change, which makes our next write
 /// stale.
@@ -52,10 +53,10 @@ impl Rollouts {
                 "the Service {service} had the selector {before}; \
                  the Rollout owns it, so remove it from the Service's manifest"
             );
-            self.record(key, rollout, true, "SelectorRepaired", note);
+            self.record(key, rollout, Event::warning("SelectorRepaired", note));
         } else {
             let note = format!("the Service {service} selects {}", revision.metadata.name);
-            self.record(key, rollout, false, "ServiceSwitched", note);
+            self.record(key, rollout, Event::normal("ServiceSwitched", note));
         }
         Ok(())
     }
@@ -71,7 +72,7 @@ impl Rollouts {
 
         let note =
             format!("the Service {service} has left the Rollout, and selects every revision");
-        self.record(key, rollout, false, "ServiceReleased", note);
+        self.record(key, rollout, Event::normal("ServiceReleased", note));
         Ok(())
     }
 
@@ -94,7 +95,7 @@ impl Rollouts {
                 claim.kind.name(),
                 claim.name
             );
-            self.record(key, rollout, false, "WeightSet", note);
+            self.record(key, rollout, Event::normal("WeightSet", note));
         }
 
         for _ in 0..HAND_BACK_TRIES {

@@ -2,24 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, de::IgnoredAny};
+use serde::Deserialize;
 use windlass_admission::sidecar::revisions;
-use windlass_api::v1alpha1::SidecarPods;
+use windlass_api::{
+    v1alpha1::SidecarPods,
+    view::{Condition, Metadata, OwnerReference},
+};
 use windlass_client::watch::{Key, split_key};
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct PodView {
-    metadata: Metadata,
+    metadata: Metadata<Records>,
     status: Status,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Metadata {
-    annotations: Records,
-    owner_references: Vec<Owner>,
-    deletion_timestamp: Option<IgnoredAny>,
 }
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
@@ -37,22 +32,11 @@ struct Status {
     conditions: Vec<Condition>,
 }
 
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct Condition {
-    r#type: String,
-    status: String,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+/// A pod's controller.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Owner {
     pub namespace: String,
-    pub name: String,
-    pub kind: String,
-    pub api_version: String,
-    pub uid: String,
-    controller: bool,
+    pub reference: OwnerReference,
 }
 
 #[derive(PartialEq)]
@@ -70,18 +54,11 @@ impl Pod {
             return None;
         }
 
-        let controller = metadata
-            .owner_references
-            .into_iter()
-            .find(|owner| owner.controller);
-        let owner = controller.map(|owner| Owner {
+        let owner = metadata.controller().map(|reference| Owner {
             namespace: split_key(key).0.to_owned(),
-            ..owner
+            reference: reference.clone(),
         });
-        let is_ready = status
-            .conditions
-            .iter()
-            .any(|condition| condition.r#type == "Ready" && condition.status == "True");
+        let is_ready = status.conditions.iter().any(Condition::says_ready);
         Some(Self {
             records: metadata.annotations,
             owner: owner.map(Box::new),

@@ -11,7 +11,7 @@ const RESTARTED_FOR: &str = "windlass.dev/restarted-for";
 /// How long the other namespaces wait for one workload, whatever its own progress deadline is.
 pub const DEADLINE: SignedDuration = SignedDuration::from_mins(10);
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Health {
     Healthy,
     Rolling,

@@ -15,7 +15,7 @@ use kube::Client;
 use serde_json::Value;
 use tokio::sync::watch;
 use windlass_api::resources;
-use windlass_client::watch::{Key, Watch, together};
+use windlass_client::watch::{Changed, Key, Watch, together};
 
 use crate::{credentials::Credentials, process::Places, routes::Routes};
 
@@ -51,7 +51,10 @@ async fn run_pods(site: &Site) {
             Some(()) = tasks.next() => continue,
         };
 
-        for ((), key, pod) in batch.changes {
+        for Changed {
+            key, object: pod, ..
+        } in batch.changes
+        {
             let Some(pod) = pod else {
                 senders.remove(&key);
                 continue;

@@ -10,7 +10,7 @@ use windlass_api::{condition::whole_seconds, json::Lenient, resources};
 use windlass_client::{
     ApiResult,
     rest::{Patch, Url},
-    watch::{Key, Watch, together},
+    watch::{Changed, Key, Watch, together},
 };
 
 use crate::{script, wait::until};
@@ -76,7 +76,7 @@ pub async fn keep_alive(client: &Client) {
     loop {
         tokio::select! {
             Some(batch) = batches.next() => {
-                for ((), name, node) in batch.changes {
+                for Changed { key: name, object: node, .. } in batch.changes {
                     let Some(node) = node else {
                         uids.remove(&name);
                         continue;

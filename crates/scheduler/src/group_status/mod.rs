@@ -13,7 +13,7 @@ use tokio::time::MissedTickBehavior;
 use windlass_api::resources;
 use windlass_client::{
     status::Update,
-    watch::{Key, Watch, together},
+    watch::{Changed, Key, Watch, together},
 };
 use windlass_placement::POD_GROUP_LABEL;
 
@@ -71,13 +71,13 @@ async fn follow_groups(client: &Client, shared: &Shared, profiles: &[Arc<str>]) 
     loop {
         tokio::select! {
             Some(batch) = group_batches.next() => {
-                for ((), key, group) in batch.changes {
+                for Changed { key, object: group, .. } in batch.changes {
                     index.set_group(key, group);
                 }
             }
             Some(batch) = pod_batches.next() => {
                 are_pods_loaded = batch.is_loaded;
-                for ((), key, pod) in batch.changes {
+                for Changed { key, object: pod, .. } in batch.changes {
                     index.set_pod(key, pod.filter(is_ours));
                 }
             }

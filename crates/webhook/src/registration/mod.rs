@@ -16,7 +16,7 @@ use windlass_api::{json::Lenient, resources};
 use windlass_client::{
     ApiError,
     rest::{Patch, Url},
-    watch::{Watch, together},
+    watch::{Changed, Watch, together},
 };
 use windlass_server::{
     health::Gate,
@@ -134,7 +134,7 @@ impl Registrar {
             tokio::select! {
                 Some(batch) = batches.next() => {
                     is_loaded = batch.is_loaded;
-                    for (index, _, configuration) in batch.changes {
+                    for Changed { tag: index, object: configuration, .. } in batch.changes {
                         configurations[index] = configuration.unwrap_or_default();
                     }
                 }

@@ -1,0 +1,173 @@
+//! The one watch of a resource, which passes each event on to its subscribers.
+
+use std::sync::Arc;
+
+use futures::{
+    StreamExt, future,
+    stream::{self, BoxStream},
+};
+use kube::runtime::watcher::Event;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::sync::mpsc;
+
+use super::{LIVE_PODS, Viewed, Watch};
+
+pub(super) type RawEvent = Event<Viewed<Box<RawValue>>>;
+
+/// Which objects a subscriber asks for. The wider scope is the greater.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Scope {
+    LivePods,
+    All,
+}
+
+pub(super) enum Subscriber {
+    /// It gets a whole list, and then every event. The watch waits while its channel is full.
+    Events(Scope, mpsc::Sender<Arc<RawEvent>>),
+    /// It learns only that something has changed, and never holds up the watch.
+    Signal(mpsc::Sender<()>),
+}
+
+impl Subscriber {
+    fn scope(&self) -> Scope {
+        match self {
+            Self::Events(scope, _) => *scope,
+            Self::Signal(_) => Scope::All,
+        }
+    }
+
+    fn has_left(&self) -> bool {
+        match self {
+            Self::Events(_, events) => events.is_closed(),
+            Self::Signal(signal) => signal.is_closed(),
+        }
+    }
+}
+
+/// Resolves once the subscriber has dropped its stream.
+async fn departure(subscriber: Option<&Subscriber>) {
+    match subscriber {
+        Some(Subscriber::Events(_, events)) => events.closed().await,
+        Some(Subscriber::Signal(signal)) => signal.closed().await,
+        None => future::pending().await,
+    }
+}
+
+/// Watches while there is a subscriber.
+pub(super) async fn run(watch: Watch, mut joins: mpsc::UnboundedReceiver<Subscriber>) {
+    let mut subscribers = Vec::<Subscriber>::new();
+    let mut watched_scope = None;
+    let mut events = stream::pending().boxed();
+
+    loop {
+        tokio::select! {
+            biased;
+            Some(subscriber) = joins.recv() => {
+                // No object is kept here, so only a new list can give a newcomer those that exist.
+                let needs_list = matches!(subscriber, Subscriber::Events(..));
+                subscribers.retain(|earlier| !earlier.has_left());
+                subscribers.push(subscriber);
+
+                let scope = subscribers.iter().map(Subscriber::scope).max();
+                if needs_list || scope > watched_scope {
+                    watched_scope = scope;
+                    events = open(&watch, scope);
+                }
+            }
+            // The watch goes on for as long as the first stays, so the others can wait their turn.
+            () = departure(subscribers.first()) => {
+                subscribers.remove(0);
+                if subscribers.is_empty() {
+                    watched_scope = None;
+                    events = open(&watch, None);
+                }
+            }
+            Some(event) = events.next() => {
+                let is_unfiltered = watched_scope == Some(Scope::All);
+                deliver(&subscribers, Arc::new(event), is_unfiltered).await;
+            }
+        }
+    }
+}
+
+fn open(watch: &Watch, scope: Option<Scope>) -> BoxStream<'static, RawEvent> {
+    match scope {
+        Some(Scope::All) => watch.clone().events().boxed(),
+        Some(Scope::LivePods) => watch.clone().fields(LIVE_PODS).events().boxed(),
+        None => stream::pending().boxed(),
+    }
+}
+
+async fn deliver(subscribers: &[Subscriber], event: Arc<RawEvent>, is_unfiltered: bool) {
+    for subscriber in subscribers {
+        match subscriber {
+            Subscriber::Events(scope, events) => {
+                let event = if *scope == Scope::LivePods && is_unfiltered {
+                    among_live_pods(&event)
+                } else {
+                    Some(Arc::clone(&event))
+                };
+                if let Some(event) = event {
+                    // This fails only if the subscriber has left.
+                    let _ = events.send(event).await;
+                }
+            }
+            // A resource that is not installed is listed again and again, with no objects.
+            Subscriber::Signal(_) if matches!(*event, Event::Init | Event::InitDone) => {}
+            Subscriber::Signal(signal) => {
+                // If the channel is full, a signal is waiting already.
+                let _ = signal.try_send(());
+            }
+        }
+    }
+}
+
+/// The event as a watch with the selector [`LIVE_PODS`] would give it: a pod that finishes is gone.
+fn among_live_pods(event: &Arc<RawEvent>) -> Option<Arc<RawEvent>> {
+    match &**event {
+        Event::InitApply(pod) if has_finished(pod) => None,
+        Event::Apply(pod) if has_finished(pod) => Some(Arc::new(Event::Delete(pod.clone()))),
+        _ => Some(Arc::clone(event)),
+    }
+}
+
+fn has_finished(pod: &Viewed<Box<RawValue>>) -> bool {
+    #[derive(Deserialize)]
+    struct Pod {
+        status: Status,
+    }
+
+    #[derive(Deserialize)]
+    struct Status {
+        phase: String,
+    }
+
+    let pod = pod.read_as::<Pod>().view;
+    pod.is_ok_and(|pod| matches!(&*pod.status.phase, "Succeeded" | "Failed"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn update(phase: &str) -> Arc<RawEvent> {
+        let pod = json!({"metadata": {"name": "a"}, "status": {"phase": phase}});
+        Arc::new(Event::Apply(
+            serde_json::from_str(&pod.to_string()).unwrap(),
+        ))
+    }
+
+    #[test]
+    fn a_pod_that_finishes_is_gone_from_the_live_ones() {
+        let running = among_live_pods(&update("Running"));
+        assert!(matches!(running.as_deref(), Some(Event::Apply(_))));
+
+        for phase in ["Succeeded", "Failed"] {
+            let finished = among_live_pods(&update(phase));
+            assert!(matches!(finished.as_deref(), Some(Event::Delete(_))));
+        }
+    }
+}
