@@ -32,6 +32,7 @@ use windlass_server::{
     Flags, Server, Tasks,
     connection::Lane,
     lease::{Election, Settings},
+    namespaces::Namespaces,
 };
 
 use crate::{context::Context, sources::Sources};
@@ -157,15 +158,34 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
             autoscaler::start(&server, context.clone(), sources, args.autoscaler),
         );
     }
+
+    let namespaces = Namespaces::default();
+    if is_on(Name::NodePool) || is_on(Name::Audit) {
+        let loaded = context.health.gate("namespaces");
+        let following = namespaces
+            .clone()
+            .follow(context.client.clone(), loaded.clone());
+        tasks.spawn("namespaces", following);
+
+        if is_on(Name::Audit) {
+            let auditing = audit::start(
+                context.clone(),
+                namespaces.clone(),
+                loaded,
+                args.audit_interval,
+            );
+            tasks.spawn("audit", auditing);
+        }
+    }
+
     let mut pools = None;
     if is_on(Name::NodePool) {
-        let (running, handle) = node_pool::start(&server, context.clone(), &args.node_pool)?;
+        let (running, handle) =
+            node_pool::start(&server, context.clone(), namespaces, &args.node_pool)?;
         tasks.spawn("nodepool", running);
         pools = Some(handle);
     }
-    if is_on(Name::Audit) {
-        tasks.spawn("audit", audit::start(context.clone(), args.audit_interval));
-    }
+
     if is_on(Name::SidecarTemplate) {
         tasks.spawn("sidecartemplate", sidecar_template::start(context.clone()));
     }

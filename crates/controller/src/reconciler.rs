@@ -101,7 +101,11 @@ struct Runner<R> {
 }
 
 impl<R: Reconciler> Runner<R> {
-    #[tracing::instrument(level = "debug", skip_all, fields(kind = R::RESOURCE.kind, object = &**key))]
+    #[tracing::instrument(
+        level = "debug",
+        skip_all,
+        fields(kind = R::RESOURCE.kind, object = &**key)
+    )]
     async fn reconcile(&self, key: &Key, object: &Viewed<R::View>) -> ApiResult<Requeue> {
         let context = self.reconciler.context();
         if !context.leadership.is_leader() {

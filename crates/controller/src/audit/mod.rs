@@ -13,8 +13,7 @@ use futures::{
     stream::{self, BoxStream},
 };
 use jiff::Timestamp;
-use kube::Client;
-use serde::de::IgnoredAny;
+
 use serde_json::{Value, json};
 use tokio::{sync::watch, time::Instant};
 use windlass_admission::{
@@ -27,7 +26,7 @@ use windlass_client::{
     ApiError, ApiResult,
     discovery::Discovery,
     status::Update,
-    watch::{Changed, Watch, together},
+    watch::{Changed, SharedWatches, together},
 };
 use windlass_server::{health::Gate, namespaces::Namespaces};
 
@@ -66,24 +65,25 @@ struct Due {
 /// Why each target that could not be listed was left out, by the target's name.
 type Unread = BTreeMap<String, String>;
 
-pub fn start(context: Context, interval: Duration) -> impl Future<Output = ()> + Send {
+pub fn start(
+    context: Context,
+    namespaces: Namespaces,
+    namespaces_loaded: Gate,
+    interval: Duration,
+) -> impl Future<Output = ()> + Send {
     let loaded = context.health.gate("policies");
-    let namespaces_loaded = context.health.gate("audited namespaces");
     let (publish, catalog) = watch::channel(None);
     let auditor = Auditor {
         context,
-        namespaces: Namespaces::default(),
+        namespaces,
         namespaces_loaded,
         catalog,
         summaries: watch::Sender::default(),
     };
 
     async move {
-        let client = &auditor.context.client;
-        let namespaces = auditor.namespaces.clone();
         tokio::select! {
-            () = follow_catalog(client, &publish, &loaded) => {}
-            () = namespaces.follow(client.clone(), auditor.namespaces_loaded.clone()) => {}
+            () = follow_catalog(&auditor.context.watches, &publish, &loaded) => {}
             () = auditor.audit_when_due(interval) => {}
             () = auditor.keep_statuses() => {}
         }
@@ -91,12 +91,12 @@ pub fn start(context: Context, interval: Duration) -> impl Future<Output = ()> +
 }
 
 async fn follow_catalog(
-    client: &Client,
+    shared: &SharedWatches,
     publish: &watch::Sender<Option<Arc<Catalog>>>,
     loaded: &Gate,
 ) {
     let watches = Catalog::KINDS.map(|(kind, plural)| {
-        let watch = Watch::new(client, resources::discovered(API_VERSION, kind, plural));
+        let watch = shared.watch(resources::discovered(API_VERSION, kind, plural));
         (kind, watch)
     });
     let mut batches = together(watches);
@@ -151,11 +151,10 @@ fn not_audited(scope: Scope, unread: &Unread) -> Vec<String> {
 impl Auditor {
     /// Yields one item for each burst of changes among the kinds that are always audited.
     fn watch_workloads(&self) -> BoxStream<'static, ()> {
-        let watches = Target::standing().into_iter().map(|target| {
-            let resource = resources::discovered(&target.api_version, "", &target.resource);
-            ((), Watch::new(&self.context.client, resource))
-        });
-        together::<(), IgnoredAny>(watches).map(|_| ()).boxed()
+        let workloads = Target::standing()
+            .into_iter()
+            .map(|target| resources::discovered(&target.api_version, "", &target.resource));
+        self.context.watches.any_change(workloads).boxed()
     }
 
     async fn audit_when_due(&self, interval: Duration) {

@@ -123,6 +123,7 @@ impl Handle {
 pub fn start(
     server: &Server,
     context: Context,
+    namespaces: Namespaces,
     settings: &Settings,
 ) -> anyhow::Result<(impl Future<Output = ()> + Send + use<>, Handle)> {
     let config = match &settings.scheduler_config {
@@ -135,11 +136,8 @@ pub fn start(
     }
 
     let loaded = context.health.gate("nodes and pods");
-    let ranges_loaded = context.health.gate("limitranges for node pools");
-    let client = context.client.clone();
-    let namespaces = Namespaces::default();
     let pools = Arc::new(Pools {
-        world: World::new(config.with_stock_profile()?, namespaces.clone()).into(),
+        world: World::new(config.with_stock_profile()?, namespaces).into(),
         home: server.namespace.clone(),
         period: settings.node_pool_period,
         evictor: server
@@ -155,11 +153,7 @@ pub fn start(
     let reconciling = reconciler::start(Arc::clone(&pools), triggers, loaded.clone());
     let handle = Handle(Arc::clone(&pools));
     let running = async move {
-        tokio::join!(
-            reconciling,
-            namespaces.follow(client, ranges_loaded),
-            pools.release_orphans(&loaded)
-        );
+        tokio::join!(reconciling, pools.release_orphans(&loaded));
     };
     Ok((running, handle))
 }

@@ -66,6 +66,24 @@ impl Hold<'_> {
     }
 }
 
+/// Why a node cannot be vacated. The words become its machine's message.
+#[derive(Debug, thiserror::Error)]
+enum Obstacle {
+    /// The node, a pod on it or that pod's workload forbids it, for this reason.
+    #[error("{0}")]
+    Protected(String),
+    #[error("{message}; the next drain is not before {until}")]
+    BackingOff { message: String, until: Timestamp },
+    #[error("other pods need its room")]
+    RoomNeeded,
+    #[error("emptier nodes are tried first")]
+    NoTrialsLeft,
+    #[error("a replacement for the pod {0} does not fit while that one runs")]
+    NoRoomForSurge(Key),
+    #[error("its pods do not fit elsewhere")]
+    NoRoomElsewhere,
+}
+
 /// How a drain that is under way stands.
 enum Outlook {
     Drained,
@@ -229,7 +247,7 @@ impl Shrinkage<'_, '_> {
         }
         match drain
             .obstacle()
-            .or_else(|| self.rehouse(&machine.node).err())
+            .or_else(|| Some(self.rehouse(&machine.node).err()?.to_string()))
         {
             None => Outlook::GoingOn,
             Some(why) if machine.newest_pod.is_some() => Outlook::Failed(why),
@@ -291,7 +309,9 @@ impl Shrinkage<'_, '_> {
                 }
                 Some(hold) => Err(hold.message()),
                 None if self.spare <= 0 => Err(NEEDED_FOR_MINIMUM.to_owned()),
-                None => self.vacate(machine),
+                None => self
+                    .vacate(machine)
+                    .map_err(|obstacle| obstacle.to_string()),
             };
             if let Err(why) = outcome {
                 machine.message = why;
@@ -338,7 +358,7 @@ impl Shrinkage<'_, '_> {
     }
 
     /// Seats the pods of a node that has been taken out of the trial: all of them, or none.
-    fn rehouse(&mut self, node: &str) -> Result<(), String> {
+    fn rehouse(&mut self, node: &str) -> Result<(), Obstacle> {
         let Forecast {
             trial,
             facts,
@@ -361,7 +381,7 @@ impl Shrinkage<'_, '_> {
             let rank = |name: &Key| self.ranks.get(name).filter(|(_, name)| is_home(name));
             let Some(home) = trial.seat_by(&pod.draft, rank) else {
                 trial.rewind(mark);
-                return Err("its pods do not fit elsewhere".to_owned());
+                return Err(Obstacle::NoRoomElsewhere);
             };
             homes.push(home);
         }
@@ -370,34 +390,34 @@ impl Shrinkage<'_, '_> {
     }
 
     /// Takes the node out of the trial if it can go, so that the next is judged without it.
-    fn vacate(&mut self, machine: &Machine) -> Result<(), String> {
+    fn vacate(&mut self, machine: &Machine) -> Result<(), Obstacle> {
         let drain = Drain::of(self.forecast.facts, &machine.node);
         if let Some(why) = self
             .protection(machine)
             .or_else(|| drain.obstacle())
             .or_else(|| drain.updating_rollout())
         {
-            return Err(why);
+            return Err(Obstacle::Protected(why));
         }
         // An empty node has nothing left to fail at.
         if let Some(failed) = &machine.failed_drain
             && self.forecast.now < failed.until
             && !drain.homeless().is_empty()
         {
-            return Err(format!(
-                "{}; the next drain is not before {}",
-                failed.message, failed.until
-            ));
+            return Err(Obstacle::BackingOff {
+                message: failed.message.clone(),
+                until: failed.until,
+            });
         }
         if !machine.for_pod.is_empty() || self.forecast.needed.contains(&*machine.node) {
-            return Err("other pods need its room".to_owned());
+            return Err(Obstacle::RoomNeeded);
         }
         if let Some(why) = drain.spent_budget().or_else(|| drain.short_owner()) {
-            return Err(why);
+            return Err(Obstacle::Protected(why));
         }
 
         if self.trials_left == 0 {
-            return Err("emptier nodes are tried first".to_owned());
+            return Err(Obstacle::NoTrialsLeft);
         }
         self.trials_left -= 1;
 
@@ -407,10 +427,7 @@ impl Shrinkage<'_, '_> {
             let home = self.forecast.trial.seat_by(&pod.draft, elsewhere);
             self.forecast.trial.rewind(mark);
             if home.is_none() {
-                return Err(format!(
-                    "a replacement for the pod {} does not fit while that one runs",
-                    pod.draft.key
-                ));
+                return Err(Obstacle::NoRoomForSurge(pod.draft.key.clone()));
             }
         }
 

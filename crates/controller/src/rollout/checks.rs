@@ -21,7 +21,7 @@ use super::{
     Rollouts,
     course::Course,
     observed::{Revision, Rollout, Situation},
-    samples::{Probe, Sample, Verdict, probes},
+    samples::{Outcome, Probe, Sample, probes},
 };
 
 const MAX_MESSAGE: usize = 512;
@@ -29,8 +29,8 @@ const KEEP_JOBS_SECONDS: u32 = 86_400;
 /// How long a query waits for its turn.
 const QUEUEING: Duration = Duration::from_millis(200);
 
-/// A verdict, and what it rests on.
-struct Finding(Verdict, String);
+/// An outcome, and what it rests on.
+struct Finding(Outcome, String);
 
 /// What a check is about.
 #[derive(Clone, Copy)]
@@ -46,18 +46,18 @@ fn judge(check: &PrometheusCheck, values: &[f64]) -> Finding {
     for value in values {
         if let Some(min) = min.filter(|min| value < min) {
             return Finding(
-                Verdict::Bad,
+                Outcome::Bad,
                 format!("measured {value}, below the min of {min}"),
             );
         }
         if let Some(max) = max.filter(|max| value > max) {
             return Finding(
-                Verdict::Bad,
+                Outcome::Bad,
                 format!("measured {value}, above the max of {max}"),
             );
         }
     }
-    Finding(Verdict::Good, format!("measured {}", values[0]))
+    Finding(Outcome::Good, format!("measured {}", values[0]))
 }
 
 fn job_for(subject: Subject<'_>, check: &JobCheck, name: &str) -> Value {
@@ -154,12 +154,12 @@ impl Rollouts {
             Err("give the check either prometheus or job".to_owned())
         };
 
-        let Finding(verdict, mut message) =
-            finding.unwrap_or_else(|why| Finding(Verdict::Unknown, format!("unknown: {why}")));
+        let Finding(outcome, mut message) =
+            finding.unwrap_or_else(|why| Finding(Outcome::Unknown, format!("unknown: {why}")));
         message.truncate(message.floor_char_boundary(MAX_MESSAGE));
         Sample {
             probe,
-            verdict,
+            outcome,
             message,
         }
     }
@@ -213,7 +213,7 @@ impl Rollouts {
             {
                 Err(error @ (ApiError::BadRequest(_) | ApiError::Invalid(_))) => {
                     return Ok(Finding(
-                        Verdict::Bad,
+                        Outcome::Bad,
                         format!("the Job {name} is not valid: {error}"),
                     ));
                 }
@@ -228,16 +228,16 @@ impl Rollouts {
                 .find(|condition| condition["type"] == kind && condition["status"] == "True")
         };
         Ok(match (holds("Complete"), holds("Failed")) {
-            (Some(_), _) => Finding(Verdict::Good, format!("the Job {name} has completed")),
+            (Some(_), _) => Finding(Outcome::Good, format!("the Job {name} has completed")),
             (_, Some(why)) => Finding(
-                Verdict::Bad,
+                Outcome::Bad,
                 format!("the Job {name} has failed: {}", why["message"].text()),
             ),
             // Its own deadline runs only once it has started.
             _ if job["status"]["startTime"].is_null() || job["spec"]["suspend"] == true => {
-                Finding(Verdict::Unknown, format!("the Job {name} has not started"))
+                Finding(Outcome::Unknown, format!("the Job {name} has not started"))
             }
-            _ => Finding(Verdict::Running, format!("the Job {name} is running")),
+            _ => Finding(Outcome::Running, format!("the Job {name} is running")),
         })
     }
 }

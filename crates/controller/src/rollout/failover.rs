@@ -23,7 +23,7 @@ pub fn follow(situation: Situation<'_>, stable: usize, now: Timestamp) -> Option
     let before = rollout.status.failover.as_ref();
     let [active, preview] = routing.services.map(Selection::revision);
     let answering = |index: usize| revisions[index].answering();
-    if routing.services[0] == Selection::Absent || rollout.desired() == 0 {
+    if routing.active() == Selection::Absent || rollout.desired() == 0 {
         return None;
     }
 

@@ -61,7 +61,7 @@ pub fn waits_for_promotion(situation: Situation<'_>, course: Course) -> bool {
         .update()
         .and_then(Update::present_step)
         .is_some_and(PlannedStep::awaits_promotion);
-    let is_by_count = rollout.spec.services()[0].is_none();
+    let is_by_count = rollout.spec.active_service().is_none();
 
     is_at_approval
         && is_by_count
@@ -76,7 +76,7 @@ pub fn waits_for_promotion(situation: Situation<'_>, course: Course) -> bool {
 
 fn may_widen(situation: Situation<'_>, course: Course) -> bool {
     let revisions = situation.revisions;
-    if situation.rollout.spec.services()[0].is_some() {
+    if situation.rollout.spec.active_service().is_some() {
         return false;
     }
     if revisions[course.stable].answering() == 0 {

@@ -17,6 +17,8 @@ mod checks;
 mod course;
 mod decision;
 mod failover;
+mod history;
+mod layout;
 mod letting_go;
 mod news;
 mod observed;

@@ -11,6 +11,7 @@ use windlass_api::{
         ABORTED, CLAIMS, Claims, PROMOTION, REPLACING, RolloutSpec, RolloutStatus, RouteClaim,
         UPDATE, Update,
     },
+    view,
 };
 
 use super::template;
@@ -91,6 +92,21 @@ pub struct Weights {
     pub is_exact: bool,
     /// Why the gateway may not be following these weights.
     pub refusal: Option<String>,
+}
+
+impl Routing {
+    /// What the Service that users reach selects.
+    pub fn active(&self) -> Selection {
+        let [active, _] = self.services;
+        active
+    }
+}
+
+impl Weights {
+    /// Whether every rule gives the canary Service exactly this percentage.
+    pub fn are_at(&self, percent: i64) -> bool {
+        self.most == percent && self.is_exact
+    }
 }
 
 impl Selection {
@@ -301,10 +317,21 @@ pub enum Watched {
 
 impl<'de> Deserialize<'de> for Watched {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Head {
+            metadata: view::Metadata,
+        }
+
         let raw = <&RawValue>::deserialize(deserializer)?.get();
-        if !raw.contains("\"Rollout\"") && raw.contains("\"controller\":true") {
+        let head: Head = serde_json::from_str(raw).map_err(D::Error::custom)?;
+        if head
+            .metadata
+            .controller()
+            .is_some_and(|owner| owner.kind != "Rollout")
+        {
             return Ok(Self::Foreign);
         }
+
         let object = serde_json::from_str(raw).map_err(D::Error::custom)?;
         Ok(match Revision::read(&object) {
             Some(revision) => Self::Ours(Box::new(revision)),

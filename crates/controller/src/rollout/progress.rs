@@ -134,7 +134,7 @@ fn find_stable(situation: Situation<'_>) -> Option<usize> {
         )
     };
     position(revisions, &rollout.status.stable_replica_set)
-        .or(routing.services[0].revision())
+        .or(routing.active().revision())
         .or_else(|| (0..revisions.len()).max_by_key(trust))
 }
 
@@ -164,7 +164,7 @@ fn follow_spec(situation: Situation<'_>, stable: Option<usize>, now: Timestamp) 
     if update.aborted.is_none() || update.steps_hash.is_none() {
         steps::follow_spec(&mut update, rollout, now);
     }
-    if let Some(service) = rollout.spec.services()[0]
+    if let Some(service) = rollout.spec.active_service()
         && !update.active_services.iter().any(|known| known == service)
     {
         update.active_services.push(service.to_owned());

@@ -17,42 +17,46 @@ fn originals(route: &Value) -> Originals {
         .unwrap_or_default()
 }
 
+/// Whether a backend is the Service of this name, in the route's own namespace.
+fn is_service(route: &Value, backend: &Value, name: &str) -> bool {
+    let is_local = backend
+        .get("namespace")
+        .is_none_or(|namespace| *namespace == route["metadata"]["namespace"]);
+    backend["name"] == name
+        && backend["group"].text().is_empty()
+        && ["", "Service"].contains(&backend["kind"].text())
+        && is_local
+}
+
 /// The rules that list both Services, by position.
 pub fn splits(route: &Value, claim: &RouteClaim) -> BTreeMap<usize, Split> {
     let originals = originals(route);
-    let is_service = |backend: &Value, name: &str| {
-        backend["name"] == name
-            && backend["group"].text().is_empty()
-            && ["", "Service"].contains(&backend["kind"].text())
-            && backend
-                .get("namespace")
-                .is_none_or(|namespace| *namespace == route["metadata"]["namespace"])
-    };
     let bounded = |weight: i64| weight.clamp(0, MAX_WEIGHT);
     let weight = |backend: &Value| bounded(backend["weight"].as_i64().unwrap_or(1));
 
-    let split = |(index, rule): (usize, &Value)| {
+    let mut splits = BTreeMap::new();
+    for (index, rule) in route["spec"]["rules"].items().iter().enumerate() {
         let backends = rule["backendRefs"].items();
-        let split = Split {
-            weights: backends.iter().map(weight).collect(),
-            stable: backends
+        let find = |name| {
+            backends
                 .iter()
-                .position(|backend| is_service(backend, &claim.stable_service))?,
-            canary: backends
-                .iter()
-                .position(|backend| is_service(backend, &claim.canary_service))?,
-            original: originals
-                .get(&index)
-                .map(|weights| weights.iter().copied().map(bounded).collect()),
+                .position(|backend| is_service(route, backend, name))
         };
-        Some((index, split))
-    };
-    route["spec"]["rules"]
-        .items()
-        .iter()
-        .enumerate()
-        .filter_map(split)
-        .collect()
+
+        if let Some(stable) = find(&claim.stable_service)
+            && let Some(canary) = find(&claim.canary_service)
+        {
+            let original = originals.get(&index);
+            let split = Split {
+                weights: backends.iter().map(weight).collect(),
+                stable,
+                canary,
+                original: original.map(|weights| weights.iter().copied().map(bounded).collect()),
+            };
+            splits.insert(index, split);
+        }
+    }
+    splits
 }
 
 /// The merge patch that gives the canary Service a percentage; `None` if it has that.
@@ -65,23 +69,26 @@ pub fn weighing(route: &Value, claim: &RouteClaim, percent: i64) -> Option<Value
         let Some(after) = before.at(percent).filter(|after| *after != before) else {
             continue;
         };
-        for (backend, weight) in rules[index]
-            .items_mut("backendRefs")
-            .iter_mut()
-            .zip(after.weights)
-        {
+        let backends = rules[index].items_mut("backendRefs");
+        for (backend, weight) in backends.iter_mut().zip(after.weights) {
             *backend.slot("weight") = weight.into();
         }
         json_patch::merge(&mut originals, &json!({index.to_string(): after.original}));
         has_changed = true;
     }
 
-    let annotation = originals.entries().next().map(|_| originals.to_string());
+    if !has_changed {
+        return None;
+    }
+
+    // A null removes the annotation once no rule needs it.
+    let has_originals = originals.entries().next().is_some();
+    let annotation = has_originals.then(|| originals.to_string());
     let metadata = json!({
         "resourceVersion": route["metadata"]["resourceVersion"],
         "annotations": {ORIGINAL_WEIGHTS: annotation},
     });
-    has_changed.then(|| json!({"metadata": metadata, "spec": {"rules": rules}}))
+    Some(json!({"metadata": metadata, "spec": {"rules": rules}}))
 }
 
 fn is_same_parent(wanted: &Value, reported: &Value, namespace: &str) -> bool {
@@ -105,6 +112,29 @@ pub fn has_parents(route: &Value) -> bool {
     !route["spec"]["parentRefs"].items().is_empty()
 }
 
+/// The conditions that one parent has reported for the route's present generation.
+fn present_conditions<'a>(route: &'a Value, parent: &Value) -> Vec<&'a Value> {
+    let metadata = &route["metadata"];
+    let namespace = metadata["namespace"].text();
+
+    route["status"]["parents"]
+        .items()
+        .iter()
+        .filter(|report| is_same_parent(parent, &report["parentRef"], namespace))
+        .flat_map(|report| report["conditions"].items())
+        .filter(|condition| condition["observedGeneration"] == metadata["generation"])
+        .collect()
+}
+
+fn is_objection(condition: &Value) -> bool {
+    ["Accepted", "ResolvedRefs"].contains(&condition["type"].text())
+        && condition["status"] == "False"
+}
+
+fn is_acceptance(condition: &Value) -> bool {
+    condition["type"] == "Accepted" && condition["status"] == "True"
+}
+
 /// Why not every parent has accepted the route as it is now.
 pub fn refusal(route: &Value) -> Option<String> {
     let metadata = &route["metadata"];
@@ -116,21 +146,9 @@ pub fn refusal(route: &Value) -> Option<String> {
     }
 
     for parent in route["spec"]["parentRefs"].items() {
-        let reports = route["status"]["parents"].items().iter();
-        let reports = reports.filter(|report| {
-            is_same_parent(parent, &report["parentRef"], metadata["namespace"].text())
-        });
-        let conditions = reports.flat_map(|report| report["conditions"].items());
-        let current = Vec::from_iter(
-            conditions
-                .filter(|condition| condition["observedGeneration"] == metadata["generation"]),
-        );
+        let conditions = present_conditions(route, parent);
 
-        let is_against = |condition: &&&Value| {
-            ["Accepted", "ResolvedRefs"].contains(&condition["type"].text())
-                && condition["status"] == "False"
-        };
-        if let Some(condition) = current.iter().find(is_against) {
+        if let Some(condition) = conditions.iter().find(|condition| is_objection(condition)) {
             let [kind, reason, message] =
                 ["type", "reason", "message"].map(|field| condition[field].text());
             return Some(format!(
@@ -138,10 +156,7 @@ pub fn refusal(route: &Value) -> Option<String> {
                 parent["name"]
             ));
         }
-        if !current
-            .iter()
-            .any(|condition| condition["type"] == "Accepted" && condition["status"] == "True")
-        {
+        if !conditions.into_iter().any(is_acceptance) {
             return Some(format!(
                 "the gateway {} has not yet accepted generation {} of {subject}; \
                  if this lasts, check its controller",

@@ -1,7 +1,7 @@
 //! When checks are sampled, and what their samples add up to. Pure.
 
 use jiff::{SignedDuration, Timestamp};
-use serde_json::json;
+use serde_json::{Value, json};
 use windlass_api::{
     fingerprint,
     v1alpha1::{Check, CheckResult, Update},
@@ -15,11 +15,12 @@ use super::{
 };
 
 const DEFAULT_INTERVAL: SignedDuration = SignedDuration::from_secs(30);
+const LEAST_INTERVAL: SignedDuration = SignedDuration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Slot {
     Step,
-    /// With its position among the background checks.
+    /// The number is its position among the background checks.
     Background(usize),
 }
 
@@ -29,25 +30,33 @@ pub struct Probe<'a> {
     pub check: &'a Check,
     /// When its next sample is due. A Job can be looked at at any time.
     pub due: Timestamp,
-    /// For a Job's check. The name follows from the status, so a restarted controller makes no
-    /// second Job.
+    /// The name of the check's Job, if it has one. It follows from the status, so a restarted
+    /// controller makes no second Job.
     pub job: Option<String>,
 }
 
 /// What one look at a check found.
 pub struct Sample<'a> {
     pub probe: Probe<'a>,
-    pub verdict: Verdict,
+    pub outcome: Outcome,
     pub message: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Verdict {
+pub enum Outcome {
     Good,
     Bad,
-    /// A Job, which has a deadline of its own.
+    /// The Job is running, and has a deadline of its own.
     Running,
     Unknown,
+}
+
+/// The samples so far of the check in a slot.
+fn result_in(update: &Update, slot: Slot) -> Option<&CheckResult> {
+    match slot {
+        Slot::Step => update.present_result(),
+        Slot::Background(index) => update.background_checks[index].result.as_ref(),
+    }
 }
 
 fn probe<'a>(
@@ -57,20 +66,18 @@ fn probe<'a>(
     slot: Slot,
     check: &'a Check,
 ) -> Probe<'a> {
-    let result = match slot {
-        Slot::Step => update.present_result(),
-        Slot::Background(index) => update.background_checks[index].result.as_ref(),
-    };
+    let result = result_in(update, slot);
     let latest = result.map_or(update.step_since, |result| result.last_sample_time);
     if check.job.is_none() {
         let interval = check
             .interval
             .unwrap_or(DEFAULT_INTERVAL)
-            .max(SignedDuration::from_secs(1));
+            .max(LEAST_INTERVAL);
+        let due = latest.saturating_add(interval).unwrap_or(latest);
         return Probe {
             slot,
             check,
-            due: latest.saturating_add(interval).unwrap_or(latest),
+            due,
             job: None,
         };
     }
@@ -80,21 +87,21 @@ fn probe<'a>(
         Slot::Step => json!([target.metadata.uid, update.step, update.step_since, samples]),
         Slot::Background(_) => json!([target.metadata.uid, check.name, latest, samples]),
     };
-    let name = &situation.rollout.metadata.name;
-    let stem = name[..name.floor_char_boundary(46)].trim_end_matches('.');
-    let fresh = format!(
-        "{stem}-check-{}",
-        fingerprint::label(fingerprint::of(&identity))
-    );
-    let job = result
-        .and_then(|result| result.job.clone())
-        .unwrap_or(fresh);
+    let running = result.and_then(|result| result.job.clone());
+    let job = running.unwrap_or_else(|| job_name(&situation.rollout.metadata.name, &identity));
     Probe {
         slot,
         check,
         due: Timestamp::MIN,
         job: Some(job),
     }
+}
+
+/// A Job's name becomes a label of its pods, so the Rollout's name is cut short.
+fn job_name(rollout: &str, identity: &Value) -> String {
+    let stem = rollout[..rollout.floor_char_boundary(46)].trim_end_matches('.');
+    let hash = fingerprint::label(fingerprint::of(identity));
+    format!("{stem}-check-{hash}")
 }
 
 /// A step's check runs while the revision has its whole share, so that a sample is about that
@@ -124,19 +131,15 @@ pub fn probes(situation: Situation<'_>) -> Vec<Probe<'_>> {
     if course.percent == 0 || target.answering() == 0 {
         return probes;
     }
+
     for (index, background) in update.background_checks.iter().enumerate() {
         let is_over = background.is_job && background.passing;
         if let Some(check) = definition(&rollout.spec, &background.check)
             && background.result.is_some()
             && !is_over
         {
-            probes.push(probe(
-                situation,
-                target,
-                update,
-                Slot::Background(index),
-                check,
-            ));
+            let slot = Slot::Background(index);
+            probes.push(probe(situation, target, update, slot, check));
         }
     }
     probes
@@ -160,6 +163,7 @@ pub fn begin_background(
     {
         return;
     }
+
     for background in &mut update.background_checks {
         let name = background.check.name.clone();
         background.result.get_or_insert(CheckResult {
@@ -182,88 +186,74 @@ pub fn interrupt_jobs(
 ) {
     let spec = &situation.rollout.spec;
     let target = &situation.revisions[course.leading()];
-    let needs_pods = course.percent > 0 || spec.services()[0].is_some();
+    let needs_pods = course.percent > 0 || spec.active_service().is_some();
     if target.answering() > 0 || !needs_pods {
         return;
     }
 
-    let background = update.background_checks.iter().enumerate();
-    let background =
-        background.map(|(index, background)| (Slot::Background(index), background.result.as_ref()));
-    let mut interrupted = Vec::new();
-    for (slot, result) in background.chain([(Slot::Step, update.present_result())]) {
-        if let Some(CheckResult {
-            name,
-            job: Some(job),
-            ..
-        }) = result
-            && let Some(check) = spec.check(name)
+    let outcome = if spec.replicas > 0 {
+        Outcome::Bad
+    } else {
+        Outcome::Unknown
+    };
+    let background = (0..update.background_checks.len()).map(Slot::Background);
+    for slot in background.chain([Slot::Step]) {
+        if let Some(result) = result_in(update, slot)
+            && let Some(job) = &result.job
+            && let Some(check) = spec.check(&result.name)
         {
-            let probe = Probe {
-                slot,
-                check,
-                due: now,
-                job: None,
+            let sample = Sample {
+                probe: Probe {
+                    slot,
+                    check,
+                    due: now,
+                    job: None,
+                },
+                outcome,
+                message: format!("the new revision had no ready pod while the Job {job} ran"),
             };
-            let message = format!("the new revision had no ready pod while the Job {job} ran");
-            let verdict = if spec.replicas > 0 {
-                Verdict::Bad
-            } else {
-                Verdict::Unknown
-            };
-            interrupted.push(Sample {
-                probe,
-                verdict,
-                message,
-            });
+            if slot == Slot::Step {
+                update.step_since = now;
+            }
+            count(update, sample, now);
         }
-    }
-    for sample in interrupted {
-        if sample.probe.slot == Slot::Step {
-            update.step_since = now;
-        }
-        count(update, sample, now);
     }
 }
 
 /// Only real successes pass a check, and enough failures abort the update.
-pub fn count(
-    update: &mut Update,
-    Sample {
+pub fn count(update: &mut Update, sample: Sample<'_>, now: Timestamp) {
+    let Sample {
         probe,
-        verdict,
+        outcome,
         message,
-    }: Sample<'_>,
-    now: Timestamp,
-) {
+    } = sample;
     let check = probe.check;
-    let blank = CheckResult {
-        step: update.step,
+    let step = update.step;
+    let earlier = match probe.slot {
+        Slot::Step => update.checks.pop_if(|result| result.step == step),
+        Slot::Background(index) => update.background_checks[index].result.take(),
+    };
+    let mut result = earlier.unwrap_or_else(|| CheckResult {
+        step,
         name: check.name.clone(),
         ..CheckResult::default()
-    };
-    let mut result = match probe.slot {
-        Slot::Step => update.checks.pop_if(|result| result.step == blank.step),
-        Slot::Background(index) => update.background_checks[index].result.take(),
-    }
-    .unwrap_or(blank);
+    });
 
     // Another look at a Job that is still running is no news.
     if check.job.is_none() || result.message != message {
-        result.successes = result
-            .successes
-            .saturating_add((verdict == Verdict::Good).into());
-        result.failures = result
-            .failures
-            .saturating_add((verdict == Verdict::Bad).into());
-        result.unknown = verdict == Verdict::Unknown;
+        match outcome {
+            Outcome::Good => result.successes = result.successes.saturating_add(1),
+            Outcome::Bad => result.failures = result.failures.saturating_add(1),
+            Outcome::Running | Outcome::Unknown => {}
+        }
+        result.unknown = outcome == Outcome::Unknown;
         result.message = message;
         result.last_sample_time = now;
     }
-    result.job = if matches!(verdict, Verdict::Running | Verdict::Unknown) {
-        probe.job
-    } else {
-        None
+
+    result.job = match outcome {
+        Outcome::Running | Outcome::Unknown => probe.job,
+        Outcome::Good | Outcome::Bad => None,
     };
     if result.failures >= check.failures {
         update.abort(format!("check {} failed: {}", check.name, result.message));
@@ -273,7 +263,7 @@ pub fn count(
         Slot::Step => update.checks.push(result),
         Slot::Background(index) => {
             let background = &mut update.background_checks[index];
-            background.passing = verdict == Verdict::Good && result.successes >= check.successes;
+            background.passing = outcome == Outcome::Good && result.successes >= check.successes;
             background.result = Some(result);
         }
     }

@@ -42,6 +42,7 @@ pub fn hold(situation: Situation<'_>, stable: &Revision, now: Timestamp) -> Opti
     if rollout.desired() == 0 || rollout.spec.routes().is_empty() || !situation.routing.has_hpa {
         return None;
     }
+
     if rollout.update().is_some() {
         let running = if stable.is_replacing {
             0
@@ -66,98 +67,116 @@ pub fn hold(situation: Situation<'_>, stable: &Revision, now: Timestamp) -> Opti
 /// spec says, so it would never take back what it took away while it saw part of the load.
 pub fn owed_to_spec(stored: &Rollout, next: &RolloutStatus, routing: &Routing) -> Option<i32> {
     let held = stored.status.held.as_ref()?.replicas;
-    (routing.has_hpa && next.held.is_none() && (1..held).contains(&stored.spec.replicas))
-        .then_some(held)
+    let is_hold_ending = next.held.is_none();
+    let was_lowered = (1..held).contains(&stored.spec.replicas);
+    (routing.has_hpa && is_hold_ending && was_lowered).then_some(held)
 }
 
-/// Some of the revisions, by position; `None` stands for every one.
-pub type Chosen = Option<Vec<usize>>;
+/// Some of the revisions, by position.
+#[derive(Clone, Copy)]
+pub enum Chosen {
+    Every,
+    One(usize),
+    Two(usize, usize),
+}
 
 pub struct Measured {
-    /// For `/scale`: one revision, where all together would be more pods than `replicas`.
+    /// `/scale` selects one revision where all together would be more pods than `replicas`.
     pub scale: Chosen,
-    /// Those that get users' traffic.
+    /// These get users' traffic.
     pub serving: Chosen,
 }
 
+impl Measured {
+    fn both(chosen: Chosen) -> Self {
+        Self {
+            scale: chosen,
+            serving: chosen,
+        }
+    }
+}
+
 pub fn measured(situation: Situation<'_>) -> Measured {
+    let Some(course) = Course::of(situation.rollout, situation.revisions) else {
+        return Measured::both(Chosen::Every);
+    };
+
+    match situation.rollout.spec.active_service() {
+        Some(_) => behind_services(situation, course),
+        None => without_services(situation, course),
+    }
+}
+
+fn without_services(situation: Situation<'_>, course: Course) -> Measured {
+    let stable = Chosen::One(course.stable);
+    if !situation.routing.former_services.is_empty() {
+        return Measured::both(stable);
+    }
+
+    // A single replica runs as two pods while both revisions have a share.
+    let is_doubled = situation.rollout.desired() == 1 && (1..100).contains(&course.percent);
+    Measured {
+        scale: if is_doubled { stable } else { Chosen::Every },
+        serving: Chosen::Every,
+    }
+}
+
+fn behind_services(situation: Situation<'_>, course: Course) -> Measured {
     let Situation {
         rollout,
         revisions,
         routing,
     } = situation;
-    let Some(course) = Course::of(rollout, revisions) else {
-        return Measured {
-            scale: None,
-            serving: None,
-        };
-    };
-
-    if rollout.spec.services()[0].is_none() && !routing.former_services.is_empty() {
-        return Measured {
-            scale: Some(vec![course.stable]),
-            serving: Some(vec![course.stable]),
-        };
-    }
-    if rollout.spec.services()[0].is_none() {
-        let is_split = rollout.desired() == 1 && (1..100).contains(&course.percent);
-        return Measured {
-            scale: is_split.then(|| vec![course.stable]),
-            serving: None,
-        };
-    }
-
     let [active, preview] = routing.services.map(Selection::revision);
     let active = active.unwrap_or(course.stable);
     let weight = rollout.status.weight.unwrap_or(0);
-    let Some(canary) = preview.filter(|canary| *canary != active && weight > 0) else {
-        return Measured {
-            scale: Some(vec![active]),
-            serving: Some(vec![active]),
-        };
+    let canary = match preview {
+        Some(canary) if canary != active && weight > 0 => canary,
+        _ => return Measured::both(Chosen::One(active)),
     };
 
     let is_canary_ahead = weight > 50 && revisions[canary].replicas >= rollout.desired();
     Measured {
-        scale: Some(vec![if is_canary_ahead { canary } else { active }]),
-        serving: Some(if weight < 100 {
-            vec![active, canary]
+        scale: Chosen::One(if is_canary_ahead { canary } else { active }),
+        serving: if weight < 100 {
+            Chosen::Two(active, canary)
         } else {
-            vec![canary]
-        }),
+            Chosen::One(canary)
+        },
     }
 }
 
-/// The label query for the pods of some revisions.
-pub fn query(rollout: &Rollout, revisions: &[Revision], chosen: &Chosen) -> String {
-    let mut selector = rollout.spec.selector.clone();
-    let hashes = Vec::from_iter(
-        chosen
-            .iter()
-            .flatten()
-            .map(|index| revisions[*index].hash().to_owned()),
-    );
+impl Chosen {
+    /// The label query for the pods of these revisions.
+    pub fn query(self, rollout: &Rollout, revisions: &[Revision]) -> String {
+        let mut selector = rollout.spec.selector.clone();
+        // A ReplicaSet that was not made for a workload has no hash, and cannot be told apart.
+        let has_hash = |index: usize| !revisions[index].hash().is_empty();
+        let hash = |index: usize| revisions[index].hash().to_owned();
 
-    match &hashes[..] {
-        // A ReplicaSet that was not made for a workload has no hash.
-        all if all.is_empty() || all.iter().any(String::is_empty) => {}
-        [only] => {
-            selector
-                .match_labels
-                .insert(TEMPLATE_HASH.to_owned(), only.clone());
+        match self {
+            Self::One(only) if has_hash(only) => {
+                selector
+                    .match_labels
+                    .insert(TEMPLATE_HASH.to_owned(), hash(only));
+            }
+            Self::Two(first, second) if has_hash(first) && has_hash(second) => {
+                selector.match_expressions.push(Requirement {
+                    key: TEMPLATE_HASH.to_owned(),
+                    operator: Operator::In,
+                    values: vec![hash(first), hash(second)],
+                });
+            }
+            _ => {}
         }
-        _ => selector.match_expressions.push(Requirement {
-            key: TEMPLATE_HASH.to_owned(),
-            operator: Operator::In,
-            values: hashes,
-        }),
+        selector.to_query()
     }
-    selector.to_query()
-}
 
-pub fn total(revisions: &[Revision], chosen: &Chosen, count: fn(&Revision) -> i64) -> i64 {
-    match chosen {
-        Some(chosen) => chosen.iter().map(|index| count(&revisions[*index])).sum(),
-        None => revisions.iter().map(count).sum(),
+    pub fn total(self, revisions: &[Revision], count: fn(&Revision) -> i64) -> i64 {
+        match self {
+            Self::Every => revisions.iter().map(count).sum(),
+            Self::One(only) => count(&revisions[only]),
+            Self::Two(first, second) => count(&revisions[first]) + count(&revisions[second]),
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use windlass_api::{
-    condition::{Observation, READY, Truth, whole_seconds},
+    condition::{Conditions, Observation, READY, Truth, whole_seconds},
     v1alpha1::RolloutStatus,
 };
 
@@ -24,6 +24,7 @@ pub const REFUSED: &str = "ReplicaSetCreateError";
 pub const ABORTED: &str = "Aborted";
 pub const MISROUTED: &str = "RoutingError";
 pub const STABLE_LOST: &str = "StableRevisionLost";
+const AVAILABLE: &str = "Available";
 const COMPLETE: &str = "NewReplicaSetAvailable";
 
 #[derive(Default)]
@@ -46,6 +47,12 @@ fn cause(reason: &str, message: impl Into<String>) -> Cause {
         reason: reason.to_owned(),
         message: message.into(),
     }
+}
+
+/// The condition `Progressing`.
+struct Progressing {
+    truth: Truth,
+    cause: Cause,
 }
 
 /// What the conditions are drawn from.
@@ -73,14 +80,16 @@ pub fn observe(
 
     let is_alone =
         current.is_some() && !rollout.has_lost_stable(revisions) && is_alone(situation, &status);
+    let desired = rollout.desired();
     let is_whole =
-        current.is_some_and(|current| [current.pods, current.available] == [rollout.desired(); 2]);
+        current.is_some_and(|current| current.pods == desired && current.available == desired);
     let is_complete = is_alone && is_whole && situation.routing.problem.is_none();
     let was_complete = status.revision == before.revision
         && before
             .conditions
             .get(PROGRESSING)
             .is_some_and(|progressing| progressing.reason == COMPLETE);
+
     let wait = match (Course::of(rollout, revisions), rollout.update()) {
         (Some(course), Some(update)) if rollout.has_steps() => {
             wait::of(situation, course, update, now)
@@ -92,17 +101,14 @@ pub fn observe(
         trouble,
         wait,
         is_complete,
-        is_at_rest: is_complete || is_alone && was_complete,
+        is_at_rest: is_complete || (is_alone && was_complete),
     };
 
-    let since = if has_progressed(before, &status) {
-        None
-    } else {
-        status.last_progress_time
-    };
-    status.last_progress_time = standing
-        .is_timed()
-        .then(|| since.unwrap_or(whole_seconds(now)));
+    if !standing.is_timed() {
+        status.last_progress_time = None;
+    } else if status.last_progress_time.is_none() || has_progressed(before, &status) {
+        status.last_progress_time = Some(whole_seconds(now));
+    }
     standing.set_conditions(&mut status, current, now);
     status
 }
@@ -122,11 +128,9 @@ fn counted(situation: Situation<'_>, current: Option<&Revision>) -> RolloutStatu
         ready_replicas: sum(|revision| revision.ready),
         available_replicas: sum(|revision| revision.available),
         unavailable_replicas: sum(|revision| revision.replicas - revision.serving()),
-        selector: scaling::query(rollout, revisions, &measured.scale),
-        selected_replicas: narrow(scaling::total(revisions, &measured.scale, |revision| {
-            revision.pods
-        })),
-        serving_selector: scaling::query(rollout, revisions, &measured.serving),
+        selector: measured.scale.query(rollout, revisions),
+        selected_replicas: narrow(measured.scale.total(revisions, |revision| revision.pods)),
+        serving_selector: measured.serving.query(rollout, revisions),
         revision: current.map_or(rollout.status.revision, |revision| revision.number),
         ..rollout.status.clone()
     }
@@ -134,14 +138,12 @@ fn counted(situation: Situation<'_>, current: Option<&Revision>) -> RolloutStatu
 
 /// Whether only the present template is left. An old revision that is kept for the way back does
 /// not count.
-fn is_alone(
-    Situation {
+fn is_alone(situation: Situation<'_>, status: &RolloutStatus) -> bool {
+    let Situation {
         rollout,
         revisions,
         routing,
-    }: Situation<'_>,
-    status: &RolloutStatus,
-) -> bool {
+    } = situation;
     let is_kept = |revision: &&Revision| {
         status
             .routed
@@ -153,18 +155,18 @@ fn is_alone(
         .filter(is_kept)
         .map(|revision| revision.pods)
         .sum();
-    let active = routing.services[0]
-        .revision()
-        .map(|index| &revisions[index].metadata.name);
-    let is_reached =
-        rollout.spec.services()[0].is_none() || active == Some(&status.stable_replica_set);
-    let follows_active =
-        |former: &FormerService| routing.services[0].revision() == Some(former.revision);
+    let old_pods = i64::from(status.replicas - status.updated_replicas);
+    let has_steps_left = status.update.is_some() && rollout.has_steps();
 
-    i64::from(status.replicas - status.updated_replicas) <= kept
-        && (status.update.is_none() || !rollout.has_steps())
+    let active = routing.active().revision();
+    let is_stable_reached = rollout.spec.active_service().is_none()
+        || active.is_some_and(|index| revisions[index].metadata.name == status.stable_replica_set);
+    let follows_active = |former: &FormerService| active == Some(former.revision);
+
+    old_pods <= kept
+        && !has_steps_left
+        && is_stable_reached
         && routing.former_services.iter().all(follows_active)
-        && is_reached
 }
 
 fn has_progressed(before: &RolloutStatus, after: &RolloutStatus) -> bool {
@@ -184,13 +186,8 @@ fn tally(rollout: &Rollout, status: &RolloutStatus) -> String {
 
 impl Standing<'_> {
     fn aborted(&self) -> Option<&String> {
-        self.situation
-            .rollout
-            .status
-            .update
-            .as_ref()?
-            .aborted
-            .as_ref()
+        let update = self.situation.rollout.status.update.as_ref()?;
+        update.aborted.as_ref()
     }
 
     fn is_timed(&self) -> bool {
@@ -200,60 +197,54 @@ impl Standing<'_> {
         !self.is_at_rest && !is_halted && self.wait.as_ref().is_none_or(|wait| wait.is_timed)
     }
 
-    fn progressing(&self, status: &RolloutStatus, now: Timestamp) -> (Truth, Cause) {
-        let rollout = self.situation.rollout;
+    /// What stops the Rollout until someone acts.
+    fn blocker(&self, status: &RolloutStatus) -> Option<Cause> {
+        let Situation {
+            rollout,
+            revisions,
+            routing,
+        } = self.situation;
+
         if let Some(why) = &self.trouble.refused {
-            return (
-                Truth::False,
-                cause(
-                    REFUSED,
-                    format!("the running pods stay; fix spec.template: {why}"),
-                ),
-            );
+            let message = format!("the running pods stay; fix spec.template: {why}");
+            return Some(cause(REFUSED, message));
         }
-        if rollout.has_lost_stable(self.situation.revisions) && !rollout.has_stable_template() {
+        if rollout.has_lost_stable(revisions) && !rollout.has_stable_template() {
             let message = format!(
                 "the stable ReplicaSet {} has been deleted; \
                  apply its template to make it again, or `promote --full` the new one",
                 status.stable_replica_set
             );
-            return (Truth::False, cause(STABLE_LOST, message));
+            return Some(cause(STABLE_LOST, message));
         }
         if let Some(why) = self.aborted() {
-            return (Truth::False, cause(ABORTED, why));
+            return Some(cause(ABORTED, why));
         }
-        if let Some(why) = &self.situation.routing.problem {
-            return (Truth::False, cause(MISROUTED, why));
-        }
-        if rollout.spec.paused {
-            return (
-                Truth::Unknown,
-                cause("Paused", "updates wait until spec.paused is false"),
-            );
-        }
-        if self.is_at_rest {
-            return (
-                Truth::True,
-                cause(
-                    COMPLETE,
-                    format!("revision {} has rolled out", status.revision),
-                ),
-            );
-        }
-        if status.last_progress_time.is_some() && until_deadline(rollout, status, now).is_none() {
+        routing.problem.as_ref().map(|why| cause(MISROUTED, why))
+    }
+
+    fn progressing(&self, status: &RolloutStatus, now: Timestamp) -> Progressing {
+        let rollout = self.situation.rollout;
+        let is_overdue =
+            status.last_progress_time.is_some() && until_deadline(rollout, status, now).is_none();
+
+        let (truth, cause) = if let Some(blocker) = self.blocker(status) {
+            (Truth::False, blocker)
+        } else if rollout.spec.paused {
+            let message = "updates wait until spec.paused is false";
+            (Truth::Unknown, cause("Paused", message))
+        } else if self.is_at_rest {
+            let message = format!("revision {} has rolled out", status.revision);
+            (Truth::True, cause(COMPLETE, message))
+        } else if is_overdue {
             let deadline = rollout.spec.progress_deadline_seconds;
-            return (
-                Truth::False,
-                cause(
-                    STALLED,
-                    format!(
-                        "no progress for {deadline} seconds; {}",
-                        tally(rollout, status)
-                    ),
-                ),
-            );
-        }
-        (Truth::True, self.place(status))
+            let tally = tally(rollout, status);
+            let message = format!("no progress for {deadline} seconds; {tally}");
+            (Truth::False, cause(STALLED, message))
+        } else {
+            (Truth::True, self.place(status))
+        };
+        Progressing { truth, cause }
     }
 
     /// Where an update that is under way stands.
@@ -294,85 +285,76 @@ impl Standing<'_> {
         current: Option<&Revision>,
         now: Timestamp,
     ) {
-        let Situation {
-            rollout, revisions, ..
-        } = self.situation;
+        let rollout = self.situation.rollout;
         let at = Observation {
             generation: rollout.metadata.generation,
             now,
         };
-        let (progressing, state) = self.progressing(status, now);
-
-        let ready = match &*state.reason {
-            _ if self.is_complete => cause("Complete", ""),
-            COMPLETE => cause("ReplicasUnavailable", tally(rollout, status)),
-            _ => state.clone(),
+        let progressing = self.progressing(status, now);
+        let ready = if self.is_complete {
+            cause("Complete", "")
+        } else if progressing.cause.reason == COMPLETE {
+            cause("ReplicasUnavailable", tally(rollout, status))
+        } else {
+            progressing.cause.clone()
         };
-        status
-            .conditions
-            .set(at, READY, self.is_complete, &ready.reason, ready.message);
 
+        let conditions = &mut status.conditions;
+        conditions.set(at, READY, self.is_complete, &ready.reason, ready.message);
+        self.set_available(conditions, at);
+        let Cause { reason, message } = &progressing.cause;
+        conditions.set(at, PROGRESSING, progressing.truth, reason, message);
+        self.set_passing(conditions, at, &progressing, current);
+    }
+
+    fn set_available(&self, conditions: &mut Conditions, at: Observation) {
+        let Situation {
+            rollout, revisions, ..
+        } = self.situation;
         // A preview serves nobody, however many pods it has.
-        let serving = scaling::total(
-            revisions,
-            &scaling::measured(self.situation).serving,
-            |revision| revision.available,
-        );
-        let has_enough = serving >= Bounds::of(&rollout.spec).least_available;
-        let reason = if has_enough {
-            "MinimumReplicasAvailable"
+        let serving = scaling::measured(self.situation).serving;
+        let pods = serving.total(revisions, |revision| revision.available);
+
+        if pods >= Bounds::of(&rollout.spec).least_available {
+            conditions.set(at, AVAILABLE, true, "MinimumReplicasAvailable", "");
         } else {
-            "MinimumReplicasUnavailable"
+            let message = format!("users reach {pods} available pods");
+            conditions.set(at, AVAILABLE, false, "MinimumReplicasUnavailable", message);
+        }
+    }
+
+    /// Sets the conditions that are there only while they are true.
+    fn set_passing(
+        &self,
+        conditions: &mut Conditions,
+        at: Observation,
+        progressing: &Progressing,
+        current: Option<&Revision>,
+    ) {
+        let mut set = |kind: &str, cause: Option<Cause>| match cause {
+            Some(Cause { reason, message }) => conditions.set(at, kind, true, &reason, message),
+            None => conditions.remove(kind),
         };
-        let message = if has_enough {
-            String::new()
-        } else {
-            format!("users reach {serving} available pods")
-        };
-        status
-            .conditions
-            .set(at, "Available", has_enough, reason, message);
-        status.conditions.set(
-            at,
-            PROGRESSING,
-            progressing,
-            &state.reason,
-            state.message.clone(),
+
+        let mut revisions = current.into_iter().chain(self.situation.revisions);
+        let failure = revisions.find_map(|revision| revision.failure.as_ref());
+        set(
+            "ReplicaFailure",
+            failure.map(|failure| cause(&failure.reason, &failure.message)),
         );
 
-        let failure = current
-            .into_iter()
-            .chain(revisions)
-            .find_map(|revision| revision.failure.as_ref());
-        let is_reconciling = progressing == Truth::True && !self.is_complete;
-        // Flux and other users of kstatus know `Stalled` and `Reconciling`.
-        let passing = [
-            (
-                "ReplicaFailure",
-                failure.map(|failure| cause(&failure.reason, &failure.message)),
-            ),
-            (
-                "Stalled",
-                (progressing == Truth::False).then(|| state.clone()),
-            ),
-            ("Reconciling", is_reconciling.then(|| state.clone())),
-            (
-                CONFLICT,
-                self.trouble
-                    .conflict
-                    .as_ref()
-                    .map(|why| cause("DeploymentIsBack", why)),
-            ),
-            (FAILED_OVER, self.failed_over()),
-        ];
-        for (kind, cause) in passing {
-            match cause {
-                Some(Cause { reason, message }) => {
-                    status.conditions.set(at, kind, true, &reason, message)
-                }
-                None => status.conditions.remove(kind),
-            }
-        }
+        // Flux and other users of kstatus know these two.
+        let is_stalled = progressing.truth == Truth::False;
+        let is_reconciling = progressing.truth == Truth::True && !self.is_complete;
+        set("Stalled", is_stalled.then(|| progressing.cause.clone()));
+        set(
+            "Reconciling",
+            is_reconciling.then(|| progressing.cause.clone()),
+        );
+
+        let conflict = self.trouble.conflict.as_ref();
+        set(CONFLICT, conflict.map(|why| cause("DeploymentIsBack", why)));
+        set(FAILED_OVER, self.failed_over());
     }
 }
 

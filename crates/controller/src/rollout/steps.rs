@@ -30,6 +30,13 @@ struct Moved {
     to: usize,
 }
 
+/// How far a revision has come in a new list of steps.
+struct Earned {
+    steps: usize,
+    /// The passed steps that count for one of the new ones.
+    moves: Vec<Moved>,
+}
+
 fn hash(mut value: serde_json::Value) -> String {
     drop_nulls(&mut value);
     fingerprint::label(fingerprint::of(&value))
@@ -63,6 +70,25 @@ fn checking(check: CheckVersion, percent: i32) -> PlannedStep {
     }
 }
 
+/// A step of the spec, at the share that the revision has by then. A pause without a duration is an
+/// approval.
+fn planned(spec: &RolloutSpec, step: &Step, percent: i32) -> PlannedStep {
+    let duration = step.pause.as_ref().and_then(|pause| pause.duration);
+
+    if step.weight.is_some() {
+        plain(StepKind::Weight, percent)
+    } else if let Some(named) = &step.check {
+        checking(version(spec, named), percent)
+    } else if duration.is_some() {
+        PlannedStep {
+            duration,
+            ..plain(StepKind::Pause, percent)
+        }
+    } else {
+        plain(StepKind::Approval, percent)
+    }
+}
+
 impl Wanted {
     fn of(rollout: &Rollout, update: &Update) -> Self {
         let spec = &rollout.spec;
@@ -82,31 +108,17 @@ impl Wanted {
         let mut percent = 0;
         let mut steps = Vec::new();
         for step in &canary.steps {
-            percent = step
-                .weight
-                .as_ref()
-                .map_or(percent, |weight| weight.percent);
-            steps.push(match step {
-                Step {
-                    weight: Some(_), ..
-                } => plain(StepKind::Weight, percent),
-                Step {
-                    check: Some(named), ..
-                } => checking(version(spec, named), percent),
-                Step {
-                    pause: Some(pause), ..
-                } if pause.duration.is_some() => PlannedStep {
-                    duration: pause.duration,
-                    ..plain(StepKind::Pause, percent)
-                },
-                _ => plain(StepKind::Approval, percent),
-            });
+            if let Some(weight) = &step.weight {
+                percent = weight.percent;
+            }
+            steps.push(planned(spec, step, percent));
         }
 
         // Background checks need a share to look at before the revision becomes stable.
         if percent == 0 && !canary.background_checks.is_empty() {
             steps.push(plain(StepKind::Weight, 100));
         }
+
         let background = canary
             .background_checks
             .iter()
@@ -125,12 +137,9 @@ impl Wanted {
 
     fn of_blue_green(spec: &RolloutSpec, blue_green: &BlueGreen) -> Self {
         let mut steps = vec![plain(StepKind::Preview, 0)];
-        steps.extend(
-            blue_green
-                .checks
-                .iter()
-                .map(|named| checking(version(spec, named), 0)),
-        );
+        for named in &blue_green.checks {
+            steps.push(checking(version(spec, named), 0));
+        }
         if !blue_green.auto_promote {
             steps.push(plain(StepKind::Approval, 0));
         }
@@ -181,19 +190,21 @@ fn replan(update: &mut Update, wanted: Wanted, now: Timestamp) {
     let former = std::mem::replace(&mut update.steps, wanted.steps);
     let (passed, pending) = former.split_at(former_done);
 
-    let mut moves = Vec::new();
-    let done = count_earned(&update.steps, passed, share, &mut moves);
+    let Earned {
+        steps: done,
+        mut moves,
+    } = earned(&update.steps, passed, share);
     let last_percent = update.steps.last().map_or(0, |step| step.percent);
     let mut ahead = update.steps.split_off(done);
+
+    // A background check that is dropped before the last step is over becomes a gate.
     let dropped = carry_background(update, wanted.background);
-    let mut owed = pending.to_vec();
     if !pending.is_empty() {
-        owed.splice(
-            0..0,
-            dropped.into_iter().map(|check| checking(check, share)),
-        );
+        let dropped = dropped.into_iter().map(|check| checking(check, share));
+        let owed: Vec<_> = dropped.chain(pending.iter().cloned()).collect();
+        keep_gates(&mut ahead, &owed);
     }
-    keep_gates(&mut ahead, &owed);
+
     // A background check that is new needs a step to hold.
     let has_open_background = update
         .background_checks
@@ -204,15 +215,10 @@ fn replan(update: &mut Update, wanted: Wanted, now: Timestamp) {
     }
 
     // A step that goes on keeps its clock, its samples and its Job.
-    let goes_on = pending
-        .first()
-        .zip(ahead.first())
-        .is_some_and(|(before, after)| {
-            is_same(before, after)
-                && before.percent == after.percent
-                && before.removed == after.removed
-        });
-    if goes_on {
+    if let Some(before) = pending.first()
+        && let Some(after) = ahead.first()
+        && goes_on(before, after)
+    {
         moves.push(Moved {
             from: former_done,
             to: done,
@@ -220,43 +226,58 @@ fn replan(update: &mut Update, wanted: Wanted, now: Timestamp) {
     } else {
         update.step_since = now;
     }
-    update.checks.retain_mut(|result| {
-        let moved = moves.iter().find(|moved| moved.from as i32 == result.step);
-        result.step = moved.map_or(result.step, |moved| moved.to as i32);
-        moved.is_some()
-    });
+
+    move_results(update, &moves);
     update.steps.append(&mut ahead);
     update.step = done as i32;
 }
 
+fn goes_on(before: &PlannedStep, after: &PlannedStep) -> bool {
+    is_same(before, after) && before.percent == after.percent && before.removed == after.removed
+}
+
+/// The results of checks follow their steps. Those of a step that has no new place are dropped.
+fn move_results(update: &mut Update, moves: &[Moved]) {
+    update.checks.retain_mut(|result| {
+        let Some(moved) = moves.iter().find(|moved| moved.from as i32 == result.step) else {
+            return false;
+        };
+        result.step = moved.to as i32;
+        true
+    });
+}
+
 /// How many of the first `steps` the revision has been through. A gate counts if an equal one was
 /// passed at that share or a higher one, and each pass counts once.
-fn count_earned(
-    steps: &[PlannedStep],
-    passed: &[PlannedStep],
-    share: i32,
-    moves: &mut Vec<Moved>,
-) -> usize {
-    let reached = passed.iter().map(|step| step.percent).max();
-    for (to, step) in steps.iter().enumerate() {
-        let is_credit = |from: &usize| {
-            let earlier = &passed[*from];
-            is_same(earlier, step)
-                && earlier.percent >= step.percent
-                && moves.iter().all(|used| used.from != *from)
-        };
-        let credit = (0..passed.len()).find(is_credit);
+fn earned(steps: &[PlannedStep], passed: &[PlannedStep], share: i32) -> Earned {
+    let highest_share = passed.iter().map(|step| step.percent).max();
+    let mut moves = Vec::<Moved>::new();
 
-        match step.kind {
-            StepKind::Weight if reached >= Some(step.percent) => {}
-            StepKind::Pause if step.percent < share && reached >= Some(step.percent) => {}
-            _ => match credit {
-                Some(from) => moves.push(Moved { from, to }),
-                None => return to,
-            },
+    for (to, step) in steps.iter().enumerate() {
+        let was_reached = highest_share >= Some(step.percent);
+        let needs_no_pass = match step.kind {
+            StepKind::Weight => was_reached,
+            StepKind::Pause => was_reached && step.percent < share,
+            _ => false,
+        };
+        if needs_no_pass {
+            continue;
+        }
+
+        let counts_for_step = |from: &usize| {
+            let earlier = &passed[*from];
+            let is_unused = moves.iter().all(|moved| moved.from != *from);
+            is_unused && is_same(earlier, step) && earlier.percent >= step.percent
+        };
+        match (0..passed.len()).find(counts_for_step) {
+            Some(from) => moves.push(Moved { from, to }),
+            None => return Earned { steps: to, moves },
         }
     }
-    steps.len()
+    Earned {
+        steps: steps.len(),
+        moves,
+    }
 }
 
 /// Sees to it that each gate in `owed` stands in `ahead` before any share that it held back.
@@ -273,18 +294,16 @@ fn keep_gates(ahead: &mut Vec<PlannedStep>, owed: &[PlannedStep]) {
             .iter()
             .position(|step| step.percent > ceiling)
             .unwrap_or(ahead.len());
-        match (0..limit).find(|index| !is_spoken_for[*index] && is_same(&ahead[*index], gate)) {
-            Some(index) => is_spoken_for[index] = true,
-            None => {
-                ahead.insert(
-                    limit,
-                    PlannedStep {
-                        removed: true,
-                        ..gate.clone()
-                    },
-                );
-                is_spoken_for.insert(limit, true);
-            }
+        let stands_in = |index: &usize| !is_spoken_for[*index] && is_same(&ahead[*index], gate);
+        if let Some(index) = (0..limit).find(stands_in) {
+            is_spoken_for[index] = true;
+        } else {
+            let kept = PlannedStep {
+                removed: true,
+                ..gate.clone()
+            };
+            ahead.insert(limit, kept);
+            is_spoken_for.insert(limit, true);
         }
     }
 }

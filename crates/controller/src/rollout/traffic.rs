@@ -15,22 +15,22 @@ pub struct Traffic<'a> {
     routing: &'a Routing,
     course: Course,
     bounds: Bounds,
-    /// What the Service that users reach selects, and what the Service of the new revision does.
+    /// The revision that the Service which users reach selects.
     active: Option<usize>,
+    /// The revision that the new revision's Service selects.
     preview: Option<usize>,
 }
 
 impl<'a> Traffic<'a> {
-    /// `None` if the Rollout names no Service.
-    pub fn of(
-        Situation {
+    /// Returns `None` if the Rollout names no Service.
+    pub fn of(situation: Situation<'a>, course: Course) -> Option<Self> {
+        let Situation {
             rollout,
             revisions,
             routing,
-        }: Situation<'a>,
-        course: Course,
-    ) -> Option<Self> {
-        rollout.spec.services()[0]?;
+        } = situation;
+        rollout.spec.active_service()?;
+
         let [active, preview] = routing.services.map(Selection::revision);
         Some(Self {
             rollout,
@@ -65,7 +65,7 @@ impl<'a> Traffic<'a> {
 
     /// Why a route that was let go may still give users to the new revision's Service.
     fn fading_refusal(&self) -> Option<&'a str> {
-        let preview = self.rollout.spec.services()[1]?;
+        let preview = self.rollout.spec.preview_service()?;
         let fading = self
             .routing
             .fading_routes
@@ -130,16 +130,20 @@ impl<'a> Traffic<'a> {
     fn wanted_weight(&self) -> i64 {
         let present = self.weight();
         let percent = self.course.percent;
-        let wanted = match self
+        let previewed_target = self
             .course
             .target
-            .filter(|target| self.preview == Some(*target) && !self.is_going_back())
-        {
+            .filter(|target| self.preview == Some(*target));
+
+        let wanted = match previewed_target {
+            None => 0,
+            Some(_) if self.is_going_back() => 0,
             Some(target) if self.revisions[target].serving() >= self.pods_for(percent) => percent,
             Some(target) => percent.min(present).min(self.capacity(target)),
-            None => 0,
         };
-        if wanted < present && !self.active_can_take(100 - wanted) {
+
+        let would_overload_active = wanted < present && !self.active_can_take(100 - wanted);
+        if would_overload_active {
             present
         } else {
             wanted
@@ -148,7 +152,7 @@ impl<'a> Traffic<'a> {
 
     /// The name of the new revision's Service, if users have come in through it during this update.
     fn forbidden_preview(&self) -> Option<&'a str> {
-        let preview = self.rollout.spec.services()[1]?;
+        let preview = self.rollout.spec.preview_service()?;
         let was_active = self
             .rollout
             .update()?
@@ -176,26 +180,18 @@ impl<'a> Traffic<'a> {
                  name another, or abort and retry"
             ));
         }
+
         if let Some(pods) = Shortfall::of_pods(&self.revisions[target], self.pods_for(percent)) {
             return Some(pods);
         }
         if let Some(refusal) = self.fading_refusal() {
             return Some(Shortfall::Gateway(refusal.to_owned()));
         }
-        if let Some(weights) = &self.routing.weight {
-            if let Some(refusal) = &weights.refusal {
-                return Some(Shortfall::Gateway(refusal.clone()));
-            }
-            if weights.most > percent && self.wanted_weight() == weights.most {
-                return traffic(
-                    "the stable revision has too few ready pods to take traffic back".to_owned(),
-                );
-            }
-            if weights.most != percent || !weights.is_exact {
-                return traffic(format!("the routes give it {}%", weights.most));
-            }
+        if let Some(shortfall) = self.weight_shortfall() {
+            return Some(shortfall);
         }
-        match self.rollout.spec.services()[1] {
+
+        match self.rollout.spec.preview_service() {
             Some(service) if self.preview != Some(target) => {
                 traffic(format!("the Service {service:?} does not select it yet"))
             }
@@ -203,23 +199,44 @@ impl<'a> Traffic<'a> {
         }
     }
 
+    /// What keeps the routes from giving the target the share of the present step.
+    fn weight_shortfall(&self) -> Option<Shortfall> {
+        let weights = self.routing.weight.as_ref()?;
+        let percent = self.course.percent;
+
+        if let Some(refusal) = &weights.refusal {
+            return Some(Shortfall::Gateway(refusal.clone()));
+        }
+        if weights.most > percent && self.wanted_weight() == weights.most {
+            let why = "the stable revision has too few ready pods to take traffic back";
+            return Some(Shortfall::Traffic(why.to_owned()));
+        }
+        if !weights.are_at(percent) {
+            return Some(Shortfall::Traffic(format!(
+                "the routes give it {}%",
+                weights.most
+            )));
+        }
+        None
+    }
+
     /// The revision that users should reach.
     fn front(&self) -> usize {
         if let Some(target) = self.course.target
             && self.course.is_finishing
-            && (self.active == Some(target) && self.is_up(target) || self.shortfall().is_none())
         {
-            return target;
+            let has_taken_over = self.active == Some(target) && self.is_up(target);
+            if has_taken_over || self.shortfall().is_none() {
+                return target;
+            }
         }
-        let stand_in = self
-            .rollout
-            .status
-            .failover
-            .as_ref()
-            .and_then(|failover| failover.replica_set.as_ref());
-        stand_in
-            .and_then(|name| position(self.revisions, name))
-            .unwrap_or(self.course.stable)
+        self.stand_in().unwrap_or(self.course.stable)
+    }
+
+    /// The revision that serves users while the stable one is down.
+    fn stand_in(&self) -> Option<usize> {
+        let failover = self.rollout.status.failover.as_ref()?;
+        position(self.revisions, failover.replica_set.as_ref()?)
     }
 
     /// Whether the new revision's Service may move to the target, with the weight that it has.
@@ -227,19 +244,19 @@ impl<'a> Traffic<'a> {
         self.is_weight_known()
             && self.weight() <= self.course.percent
             && self.forbidden_preview().is_none()
-            && self.revisions[target].serving()
-                >= self.pods_for(self.weight()).min(self.pods_to_aim())
+            && self.revisions[target].serving() >= self.pods_to_aim()
     }
 
     /// A preview is reachable from its first pod on. A canary needs the pods for its weight.
     fn pods_to_aim(&self) -> i64 {
-        if self.is_routed() { i64::MAX } else { 1 }
+        let pods = self.pods_for(self.weight());
+        if self.is_routed() { pods } else { pods.min(1) }
     }
 
     /// Whether a route that is let go will give its traffic to what is now the new revision's
     /// Service.
     fn is_preview_owed_weight(&self) -> bool {
-        let preview = self.rollout.spec.services()[1];
+        let preview = self.rollout.spec.preview_service();
         self.routing
             .former_routes
             .iter()
@@ -249,17 +266,16 @@ impl<'a> Traffic<'a> {
     /// Where the new revision's Service should move to. Moving it to the revision that users reach
     /// needs no gateway, so an abort works while the gateway does not.
     fn next_preview(&self) -> Option<usize> {
-        match self.course.target {
-            Some(target)
-                if self.preview == Some(target)
-                    && self.is_up(target)
-                    && !self.is_preview_owed_weight() =>
-            {
+        if let Some(target) = self.course.target {
+            let is_settled = self.preview == Some(target) && self.is_up(target);
+            if is_settled && !self.is_preview_owed_weight() {
                 return None;
             }
-            Some(target) if self.may_aim_at(target) => return Some(target),
-            _ => {}
+            if self.may_aim_at(target) {
+                return Some(target);
+            }
         }
+
         let front = self.front();
         let is_idle = self.is_weight_known() && self.weight() == 0;
         let may_move = self.active == Some(front) && (is_idle || self.active_can_take(100));
@@ -274,47 +290,59 @@ impl<'a> Traffic<'a> {
             routing: self.routing,
         };
         let front = self.front();
-        let next_active = (self.active != Some(front) && self.is_up(front)).then_some(front);
 
-        let mut moves = Vec::new();
-        let services = self
-            .rollout
-            .spec
-            .services()
-            .into_iter()
-            .zip(self.routing.services);
-        for ((service, selection), next) in services.zip([next_active, self.next_preview()]) {
-            if let (Some(service), Some(next)) = (service, next)
-                && selection != Selection::Absent
-            {
-                moves.push(Action::Select {
-                    service: service.to_owned(),
-                    revision: &self.revisions[next],
-                });
-            }
-        }
+        let mut moves = self.selector_moves(front);
         moves.extend(letting_go::of_services(situation, self.course, front));
-        if !self.is_preview_owed_weight() || self.preview.is_none_or(|preview| preview == front) {
+
+        // A route that is let go must not hand its users to a revision that is still on trial.
+        let is_preview_harmless = self.preview.is_none_or(|preview| preview == front);
+        if is_preview_harmless || !self.is_preview_owed_weight() {
             moves.extend(letting_go::of_routes(self.routing));
         }
 
-        let percent = self.wanted_weight();
-        let is_outdated = self
-            .routing
-            .weight
-            .as_ref()
-            .is_some_and(|weights| weights.most != percent || !weights.is_exact);
-        if is_outdated && self.routing.former_routes.is_empty() {
-            moves.extend(
-                self.rollout
-                    .spec
-                    .claims()
-                    .routes
-                    .into_iter()
-                    .map(|route| Action::Weigh { route, percent }),
-            );
+        moves.extend(self.weight_moves());
+        moves
+    }
+
+    fn selector_moves(&self, front: usize) -> Vec<Action<'a>> {
+        let spec = &self.rollout.spec;
+        let [active, preview] = self.routing.services;
+        let select = |service: &str, revision: usize| Action::Select {
+            service: service.to_owned(),
+            revision: &self.revisions[revision],
+        };
+
+        let mut moves = Vec::new();
+        if let Some(service) = spec.active_service()
+            && active != Selection::Absent
+            && self.active != Some(front)
+            && self.is_up(front)
+        {
+            moves.push(select(service, front));
+        }
+        if let Some(service) = spec.preview_service()
+            && preview != Selection::Absent
+            && let Some(next) = self.next_preview()
+        {
+            moves.push(select(service, next));
         }
         moves
+    }
+
+    fn weight_moves(&self) -> Vec<Action<'a>> {
+        let Some(weights) = &self.routing.weight else {
+            return Vec::new();
+        };
+        let percent = self.wanted_weight();
+        if weights.are_at(percent) || !self.routing.former_routes.is_empty() {
+            return Vec::new();
+        }
+
+        let routes = self.rollout.spec.claims().routes;
+        routes
+            .into_iter()
+            .map(|route| Action::Weigh { route, percent })
+            .collect()
     }
 
     pub fn sizes(&self) -> Vec<i64> {
@@ -337,7 +365,7 @@ impl<'a> Traffic<'a> {
             return self.target_size(present, is_previewed);
         }
         if is_previewed {
-            return present.max(self.pods_for(self.weight()).min(self.pods_to_aim()));
+            return present.max(self.pods_to_aim());
         }
 
         let is_draining = self
@@ -357,8 +385,7 @@ impl<'a> Traffic<'a> {
 
     fn target_size(&self, present: i64, is_previewed: bool) -> i64 {
         // A selector that is not ours may reach every revision, so it is mended first.
-        if self.routing.services[0] == Selection::Other
-            && self.answering(Some(self.course.stable)) > 0
+        if self.routing.active() == Selection::Other && self.answering(Some(self.course.stable)) > 0
         {
             return present;
         }

@@ -13,7 +13,7 @@ use super::{
 };
 
 pub struct Wait {
-    /// For the conditions.
+    /// This becomes the reason of the conditions.
     pub reason: &'static str,
     pub detail: Option<String>,
     /// Whether the progress deadline runs.
@@ -26,6 +26,13 @@ impl Wait {
             reason,
             detail: None,
             is_timed: false,
+        }
+    }
+
+    fn with_detail(self, detail: impl Into<String>) -> Self {
+        Self {
+            detail: Some(detail.into()),
+            ..self
         }
     }
 
@@ -47,11 +54,10 @@ impl Wait {
 
     fn for_check(name: &str, result: Option<&CheckResult>) -> Self {
         let Some(result) = result.filter(|result| !result.message.is_empty()) else {
-            return Self {
-                detail: Some(format!("check {name} has no sample yet")),
-                ..Self::untimed("Stepping")
-            };
+            return Self::untimed("Stepping")
+                .with_detail(format!("check {name} has no sample yet"));
         };
+
         Self {
             reason: if result.unknown {
                 "CheckPending"
@@ -73,11 +79,9 @@ pub fn shortfall(situation: Situation<'_>, course: Course) -> Option<Shortfall> 
 
 /// The name of the present step's check, until it has passed.
 pub fn open_check<'a>(situation: Situation<'_>, update: &'a Update) -> Option<&'a str> {
-    let version = update
-        .present_step()
-        .filter(|step| !step.removed)?
-        .check
-        .as_ref()?;
+    let step = update.present_step().filter(|step| !step.removed)?;
+    let version = step.check.as_ref()?;
+
     let needed = definition(&situation.rollout.spec, version).map(|check| check.successes);
     let has_passed = update
         .present_result()
@@ -97,40 +101,26 @@ pub fn of(
     let check = open_check(situation, update);
     let background = update.holding_check();
     if situation.rollout.desired() == 0 && (check.is_some() || background.is_some()) {
-        let detail =
-            "there are no pods to check; it goes on when spec.replicas is above 0".to_owned();
-        return Some(Wait {
-            detail: Some(detail),
-            ..Wait::untimed("WaitingForReplicas")
-        });
+        let detail = "there are no pods to check; it goes on when spec.replicas is above 0";
+        return Some(Wait::untimed("WaitingForReplicas").with_detail(detail));
     }
     if letting_go::waits_for_promotion(situation, course) {
         let detail =
-            "until then it has no traffic, since its share of the pods is above its weight"
-                .to_owned();
-        return Some(Wait {
-            detail: Some(detail),
-            ..Wait::untimed("AwaitingPromotion")
-        });
+            "until then it has no traffic, since its share of the pods is above its weight";
+        return Some(Wait::untimed("AwaitingPromotion").with_detail(detail));
     }
     if let Some(shortfall) = shortfall(situation, course) {
         return Some(Wait::for_share(&shortfall, update));
     }
 
     let Some(step) = update.present_step() else {
-        let service = situation.rollout.spec.services()[0]?;
-        let is_switched = situation.routing.services[0].revision() == course.target;
-        let shortfall =
-            Shortfall::Traffic(format!("the Service {service:?} does not select it yet"));
-        return (!is_switched).then(|| Wait::for_share(&shortfall, update));
+        return for_switch(situation, course, update);
     };
     if let Some(name) = check {
         return Some(Wait::for_check(name, update.present_result()));
     }
-    if step
-        .duration
-        .is_some_and(|pause| now.duration_since(update.step_since) < pause)
-    {
+    let elapsed = now.duration_since(update.step_since);
+    if step.duration.is_some_and(|pause| elapsed < pause) {
         return Some(Wait::untimed("Stepping"));
     }
     if let Some(background) = background {
@@ -141,16 +131,26 @@ pub fn of(
         });
     }
 
-    let is_stable_down = situation
-        .rollout
-        .status
-        .failover
-        .as_ref()
-        .is_some_and(|failover| failover.replica_set.is_none());
-    let detail = is_stable_down
-        .then(|| "users reach no ready pod; `promote --full` gives them this revision".to_owned());
-    step.awaits_promotion().then(|| Wait {
-        detail,
-        ..Wait::untimed("AwaitingPromotion")
-    })
+    step.awaits_promotion().then(|| for_promotion(situation))
+}
+
+/// After the last step, the Service that users reach must still move to the new revision.
+fn for_switch(situation: Situation<'_>, course: Course, update: &Update) -> Option<Wait> {
+    let service = situation.rollout.spec.active_service()?;
+    if situation.routing.active().revision() == course.target {
+        return None;
+    }
+
+    let shortfall = Shortfall::Traffic(format!("the Service {service:?} does not select it yet"));
+    Some(Wait::for_share(&shortfall, update))
+}
+
+fn for_promotion(situation: Situation<'_>) -> Wait {
+    let wait = Wait::untimed("AwaitingPromotion");
+    match &situation.rollout.status.failover {
+        Some(failover) if failover.replica_set.is_none() => {
+            wait.with_detail("users reach no ready pod; `promote --full` gives them this revision")
+        }
+        _ => wait,
+    }
 }

@@ -11,7 +11,7 @@ use crate::rollout::{
         FadingRoute, FormerService, Revision, Rollout, Routing, Selection, Situation, Weights,
         position,
     },
-    samples::{Sample, Verdict, probes},
+    samples::{Outcome, Sample, probes},
     sizes::Bounds,
     split::Split,
     status::{Trouble, observe},
@@ -138,19 +138,15 @@ impl World {
             if probe.due > self.now() {
                 continue;
             }
-            if self.verdict == Verdict::Good {
+            if self.check_outcome == Outcome::Good {
                 let name = situation.rollout.update().unwrap().replica_set.clone();
-                self.audit
-                    .passes
-                    .entry(name)
-                    .or_default()
-                    .good_samples
-                    .push(probe.check.clone());
+                let passes = self.audit.passes.entry(name).or_default();
+                passes.good_samples.push(probe.check.clone());
             }
             samples.push(Sample {
                 probe,
-                verdict: self.verdict,
-                message: format!("found {:?}", self.verdict),
+                outcome: self.check_outcome,
+                message: format!("found {:?}", self.check_outcome),
             });
         }
         samples
@@ -176,10 +172,12 @@ impl World {
         });
         let is_refused = self.is_out_of_quota && matches!(actions[..], [Action::Create { .. }, ..]);
         if !actions.is_empty() && !is_refused {
-            actions
-                .iter()
-                .take(limit)
-                .try_for_each(|action| self.carry_out(&rollout, action));
+            for action in actions.iter().take(limit) {
+                let is_refused = self.carry_out(&rollout, action).is_none();
+                if is_refused {
+                    break;
+                }
+            }
             return true;
         }
 
@@ -212,6 +210,7 @@ impl World {
             .then_some(index)
     }
 
+    /// Returns `None` if the cluster refuses the write.
     fn carry_out(&mut self, rollout: &Rollout, action: &Action<'_>) -> Option<()> {
         let bounds = Bounds::of(&rollout.spec);
         let sized_for = Some((bounds.desired, bounds.most));

@@ -1,14 +1,17 @@
+//! No edit, loss or silence lets a revision past a gate.
+
 use serde_json::{Value, json};
 
 use super::{
     World, blue_green, by_count, careful, routed, updating,
     world::{Selector, check},
 };
+use crate::rollout::samples::Outcome;
 
 /// An update whose checks find this.
-fn checked(strategy: Value, verdict: Verdict) -> World {
+fn checked(strategy: Value, outcome: Outcome) -> World {
     let mut world = World::new(4, strategy);
-    world.verdict = verdict;
+    world.check_outcome = outcome;
     world.push(2).settle_briefly();
     world
 }
@@ -17,7 +20,6 @@ fn in_background(mut strategy: Value) -> Value {
     strategy["canary"]["backgroundChecks"] = json!([{"name": "c"}]);
     strategy
 }
-use crate::rollout::samples::Verdict;
 
 #[test]
 fn no_edit_of_the_steps_or_the_strategy_passes_an_approval() {
@@ -68,7 +70,7 @@ fn an_edit_that_takes_no_gate_away_is_followed_and_what_has_passed_stays_passed(
 #[test]
 fn a_check_that_is_added_behind_the_update_is_run() {
     let mut world = updating(by_count("25 50 ok"));
-    world.verdict = Verdict::Bad;
+    world.check_outcome = Outcome::Bad;
 
     assert_eq!(
         world.set_strategy(by_count("25 c 50 ok")).settle().reason(),
@@ -78,10 +80,10 @@ fn a_check_that_is_added_behind_the_update_is_run() {
 
 #[test]
 fn a_check_that_is_changed_before_it_has_passed_also_needs_a_promotion() {
-    let mut world = checked(by_count("25 c"), Verdict::Unknown);
+    let mut world = checked(by_count("25 c"), Outcome::Unknown);
     let mut lenient = check("c");
     lenient["prometheus"]["max"] = "100".into();
-    world.verdict = Verdict::Good;
+    world.check_outcome = Outcome::Good;
 
     assert_eq!(
         world.edit(json!({"checks": [lenient]})).settle().reason(),
@@ -92,12 +94,12 @@ fn a_check_that_is_changed_before_it_has_passed_also_needs_a_promotion() {
 
 #[test]
 fn a_check_that_is_put_back_runs_again() {
-    let mut world = checked(by_count("25 c"), Verdict::Unknown);
+    let mut world = checked(by_count("25 c"), Outcome::Unknown);
     assert_eq!(
         world.set_strategy(by_count("25")).settle().reason(),
         "AwaitingPromotion"
     );
-    world.verdict = Verdict::Good;
+    world.check_outcome = Outcome::Good;
 
     assert_eq!(
         world.set_strategy(by_count("25 c")).settle().reason(),
@@ -107,15 +109,15 @@ fn a_check_that_is_put_back_runs_again() {
 
 #[test]
 fn only_real_successes_pass_a_check_and_silence_ends_at_the_deadline() {
-    let mut world = checked(by_count("25 c"), Verdict::Unknown);
-    for verdict in [
-        Verdict::Bad,
-        Verdict::Unknown,
-        Verdict::Good,
-        Verdict::Unknown,
-        Verdict::Unknown,
+    let mut world = checked(by_count("25 c"), Outcome::Unknown);
+    for outcome in [
+        Outcome::Bad,
+        Outcome::Unknown,
+        Outcome::Good,
+        Outcome::Unknown,
+        Outcome::Unknown,
     ] {
-        world.verdict = verdict;
+        world.check_outcome = outcome;
         world.second += 1;
         world.reconcile(usize::MAX);
     }
@@ -142,22 +144,22 @@ fn a_check_waits_for_replicas() {
 
 #[test]
 fn a_background_check_holds_the_next_weight_while_unknown_and_aborts_at_any_step() {
-    let mut world = checked(in_background(by_count("25 50 ok")), Verdict::Unknown);
+    let mut world = checked(in_background(by_count("25 50 ok")), Outcome::Unknown);
     assert_eq!(
         (world.reason(), world.sizes()),
         ("CheckPending", vec![3, 1])
     );
 
-    world.verdict = Verdict::Good;
+    world.check_outcome = Outcome::Good;
     assert_eq!(world.settle_briefly().reason(), "AwaitingPromotion");
-    world.verdict = Verdict::Bad;
+    world.check_outcome = Outcome::Bad;
     assert_eq!(world.settle().sizes(), [4, 0]);
     assert_eq!(world.reason(), "Aborted");
 }
 
 #[test]
 fn a_background_check_that_is_removed_leaves_an_approval() {
-    let mut world = checked(in_background(by_count("25 50")), Verdict::Unknown);
+    let mut world = checked(in_background(by_count("25 50")), Outcome::Unknown);
 
     assert_eq!(
         world.set_strategy(by_count("25 50")).settle().sizes(),
@@ -222,7 +224,7 @@ fn no_edit_of_the_services_gives_users_the_preview() {
 fn a_job_that_runs_for_longer_than_the_progress_deadline_is_not_aborted() {
     let mut world = World::new(4, in_background(by_count("25")));
     let job = |name: &str| json!({"name": name, "job": {"spec": {"activeDeadlineSeconds": 7200}}});
-    world.verdict = Verdict::Running;
+    world.check_outcome = Outcome::Running;
     world
         .edit(json!({"checks": [job("c"), job("d")]}))
         .push(2)
@@ -230,6 +232,6 @@ fn a_job_that_runs_for_longer_than_the_progress_deadline_is_not_aborted() {
         .second += 3600;
     assert_eq!(world.settle().reason(), "Checking");
 
-    world.verdict = Verdict::Good;
+    world.check_outcome = Outcome::Good;
     assert_eq!(world.settle().reason(), "Complete");
 }

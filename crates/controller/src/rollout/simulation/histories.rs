@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use windlass_api::v1alpha1::StrategyType;
 
 use super::world::{Selector, World, check};
-use crate::rollout::{observed::Revision, samples::Verdict, sizes::Bounds};
+use crate::rollout::{observed::Revision, samples::Outcome, sizes::Bounds};
 
 const HISTORIES: u64 = 10_000;
 const ACTIONS: usize = 100;
@@ -136,7 +136,7 @@ fn reconcile_within_bounds(world: &mut World, writes: usize) {
         .services
         .values()
         .any(|selector| matches!(selector, Selector::Revision(_)));
-    let is_bounded = spec.services()[0].is_none()
+    let is_bounded = spec.active_service().is_none()
         && !has_services
         && spec.strategy.r#type != StrategyType::Recreate;
     let total_before = total(world);
@@ -145,15 +145,16 @@ fn reconcile_within_bounds(world: &mut World, writes: usize) {
     world.reconcile(writes);
 
     // A single replica surges to two, so that both revisions run.
-    if is_bounded && total(world) > bounds.most.max(total_before).max(2) {
-        world.audit.faults.insert("bounds: the surge is passed");
-    }
-    if is_bounded && !is_scaling && available(world) < bounds.least_available.min(available_before)
-    {
+    let most = bounds.most.max(total_before).max(2);
+    let least = bounds.least_available.min(available_before);
+    if is_bounded {
         world
             .audit
-            .faults
-            .insert("bounds: too few pods are available");
+            .require(total(world) <= most, "bounds: the surge is passed");
+        let has_enough = is_scaling || available(world) >= least;
+        world
+            .audit
+            .require(has_enough, "bounds: too few pods are available");
     }
 }
 
@@ -163,17 +164,12 @@ fn act(world: &mut World, random: &mut Rng) {
         0..4 => _ = world.push(random.u32(..5)),
         4..11 => edit_spec(world, random),
         11..14 => _ = world.promote(),
-        14 => {
-            _ = if random.bool() {
-                world.abort()
-            } else {
-                world.retry()
-            }
-        }
+        14 if random.bool() => _ = world.abort(),
+        14 => _ = world.retry(),
         15 | 16 => _ = world.lose_status(),
         17 => {
-            world.verdict = random
-                .choice([Verdict::Unknown, Verdict::Bad, Verdict::Good, Verdict::Good])
+            world.check_outcome = random
+                .choice([Outcome::Unknown, Outcome::Bad, Outcome::Good, Outcome::Good])
                 .unwrap()
         }
         18 => world.is_out_of_quota = random.u8(..3) == 0,
@@ -193,7 +189,7 @@ fn act(world: &mut World, random: &mut Rng) {
 
 /// Once nothing is in its way, a new revision must get everything, and the route be as it was.
 fn finish(world: &mut World, random: &mut Rng) {
-    world.verdict = Verdict::Good;
+    world.check_outcome = Outcome::Good;
     world.is_out_of_quota = false;
     world.is_gateway_refusing = false;
     world.edit(json!({"paused": false, "replicas": random.u8(1..12), "revisionHistoryLimit": 2}));
@@ -211,15 +207,16 @@ fn finish(world: &mut World, random: &mut Rng) {
     world.settle();
 
     let has_its_pods = world.sizes().iter().sum::<i64>() == i64::from(world.rollout.spec.replicas);
-    if world.reason() != "Complete" || !has_its_pods || world.revisions.len() > 3 {
-        world.audit.faults.insert("the last update does not end");
-    }
-    if world.route.written != world.route.manifest {
-        world
-            .audit
-            .faults
-            .insert("traffic: the route is not left as it was found");
-    }
+    let has_ended = world.reason() == "Complete" && has_its_pods && world.revisions.len() <= 3;
+    world
+        .audit
+        .require(has_ended, "the last update does not end");
+
+    let is_restored = world.route.written == world.route.manifest;
+    world.audit.require(
+        is_restored,
+        "traffic: the route is not left as it was found",
+    );
 }
 
 fn faults_of(seed: u64) -> BTreeSet<&'static str> {

@@ -11,7 +11,7 @@ mod world;
 
 use serde_json::{Value, json};
 
-use self::world::World;
+use self::world::{ALL_CRASH, ALL_START, World};
 use super::observed::Revision;
 
 fn careful() -> Value {
@@ -62,9 +62,9 @@ fn updating(strategy: Value) -> World {
 fn crashing(name: &str) -> impl Fn(&Revision) -> i64 {
     move |revision| {
         if revision.metadata.name == name {
-            -1000
+            ALL_CRASH
         } else {
-            1000
+            ALL_START
         }
     }
 }

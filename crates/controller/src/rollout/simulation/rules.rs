@@ -3,7 +3,7 @@
 
 use windlass_api::{
     selector::LabelSelector,
-    v1alpha1::{CheckName, RolloutSpec, RolloutStatus, Step, StrategyType},
+    v1alpha1::{CheckName, RolloutSpec, RolloutStatus, StrategyType},
 };
 
 use super::{
@@ -27,46 +27,44 @@ fn ceiling(spec: &RolloutSpec, passes: &Passes) -> Option<i64> {
     let mut shut = Vec::new();
 
     if let Some(blue_green) = spec.blue_green() {
-        shut.extend(
-            blue_green
-                .checks
-                .iter()
-                .filter(|named| !is_open(named))
-                .map(|_| 0),
-        );
-        shut.extend((!blue_green.auto_promote).then_some(0));
+        for named in &blue_green.checks {
+            if !is_open(named) {
+                shut.push(0);
+            }
+        }
+        if !blue_green.auto_promote {
+            shut.push(0);
+        }
     }
+
     if let Some(canary) = spec.canary() {
         let mut share = 0;
         for step in &canary.steps {
-            match step {
-                Step {
-                    weight: Some(weight),
-                    ..
-                } => share = share.max(weight.percent.into()),
-                Step {
-                    check: Some(named), ..
-                } if is_open(named) => {}
-                Step {
-                    pause: Some(pause), ..
-                } if pause.duration.is_some() => {}
-                _ => shut.push(share),
+            let has_passed = step.check.as_ref().is_some_and(is_open);
+            let ends_by_itself = step
+                .pause
+                .as_ref()
+                .is_some_and(|pause| pause.duration.is_some());
+            if let Some(weight) = &step.weight {
+                share = share.max(weight.percent.into());
+            } else if !has_passed && !ends_by_itself {
+                shut.push(share);
             }
         }
-        shut.extend(
-            canary
-                .background_checks
-                .iter()
-                .filter(|named| !is_open(named))
-                .map(|_| 100),
-        );
+        for named in &canary.background_checks {
+            if !is_open(named) {
+                shut.push(100);
+            }
+        }
     }
+
     shut.get(passes.promotions).copied()
 }
 
 /// The percentage of the Rollout's traffic that a Service gets.
 fn share_of(weights: &[i64], service: &str) -> i64 {
-    100 * weights[backend(service)] / weights[..3].iter().sum::<i64>().max(1)
+    let ours: i64 = weights[..backend("legacy")].iter().sum();
+    100 * weights[backend(service)] / ours.max(1)
 }
 
 impl World {
@@ -87,22 +85,22 @@ impl World {
     /// Each spec whose gates a revision must pass.
     fn specs(&self, revision: &str) -> impl Iterator<Item = &RolloutSpec> {
         let is_pursued = self.audit.pursued.as_deref() == Some(revision);
-        self.audit
-            .followed
-            .iter()
-            .filter(move |_| is_pursued)
-            .chain([&self.rollout.spec])
+        let followed = if is_pursued {
+            &self.audit.followed[..]
+        } else {
+            &[]
+        };
+        followed.iter().chain([&self.rollout.spec])
     }
 
     /// The greatest share that a revision may get; `None` once it has passed every gate.
     fn ceiling_of(&self, revision: &str) -> Option<i64> {
-        let source = position(&self.seen, revision).map(|index| &self.seen[index].source);
-        let is_remade = self.audit.deleted_while_stable.iter().any(|deleted| {
-            source.map_or_else(
-                || *deleted == self.rollout.source(),
-                |source| deleted == source,
-            )
-        });
+        // A revision that is about to be made has the present template.
+        let source = match position(&self.seen, revision) {
+            Some(index) => self.seen[index].source.clone(),
+            None => self.rollout.source(),
+        };
+        let is_remade = self.audit.deleted_while_stable.contains(&source);
         if self.audit.proven.is_empty() || self.audit.proven.contains(revision) || is_remade {
             return None;
         }
@@ -184,7 +182,7 @@ impl World {
         }
 
         let spec = &self.rollout.spec;
-        let is_by_count = spec.services()[0].is_none();
+        let is_by_count = spec.active_service().is_none();
         let is_emptied = after.replicas == 0 && self.desired() > 0;
         let is_selected = spec
             .services()
@@ -236,7 +234,7 @@ impl World {
 
         let is_for_users = self
             .specs(name)
-            .any(|spec| spec.services()[0] == Some(service));
+            .any(|spec| spec.active_service() == Some(service));
         let share = if is_for_users {
             100
         } else if self.rollout.spec.routes().is_empty() {
@@ -246,11 +244,15 @@ impl World {
         };
         // The one exception: what already serves users takes over from a stable revision that is
         // down.
-        let is_serving = self.rollout.spec.services()[1].is_some_and(|canary| {
+        let is_serving = self.rollout.spec.preview_service().is_some_and(|canary| {
             self.selected(canary) == Some(name) && self.route.written[backend(canary)] > 0
         });
-        let is_already_active =
-            self.rollout.spec.services()[0].and_then(|active| self.selected(active)) == Some(name);
+        let is_already_active = self
+            .rollout
+            .spec
+            .active_service()
+            .and_then(|active| self.selected(active))
+            == Some(name);
         let is_last_resort = self.is_stable_down() && (is_serving || is_already_active);
 
         let is_allowed =
@@ -265,7 +267,8 @@ impl World {
     fn judge_weights(&mut self, after: &[i64]) {
         let before = self.route.written.clone();
         let total = |weights: &[i64]| weights.iter().sum::<i64>();
-        let is_kept = after[3] * total(&before) == before[3] * total(after);
+        let other = backend("legacy");
+        let is_kept = after[other] * total(&before) == before[other] * total(after);
         self.audit
             .require(is_kept, "traffic: another backend's share changes");
 
@@ -323,7 +326,7 @@ impl World {
             }
             _ => false,
         };
-        let is_left_behind = |name: &str| spec.services()[0].is_none() || name != stable;
+        let is_left_behind = |name: &str| spec.active_service().is_none() || name != stable;
         let is_pinned = |service: &&str| {
             !spec.services().contains(&Some(service))
                 && self.selected(service).is_some_and(is_left_behind)
@@ -369,7 +372,9 @@ impl World {
 
         let is_preview = |revision: &Revision| {
             spec.strategy.r#type == StrategyType::BlueGreen
-                && spec.services()[0].and_then(|active| self.selected(active))
+                && spec
+                    .active_service()
+                    .and_then(|active| self.selected(active))
                     != Some(&revision.metadata.name)
         };
         let largest = self.sizes().into_iter().fold(self.desired(), i64::max) as f64;

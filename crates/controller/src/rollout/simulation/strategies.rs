@@ -1,3 +1,5 @@
+//! How each strategy sizes its revisions.
+
 use serde_json::json;
 
 use super::{World, by_count, careful, crashing, routed, updating};

@@ -1,3 +1,5 @@
+//! How selectors and weights follow an update.
+
 use serde_json::json;
 
 use super::{World, blue_green, by_count, careful, crashing, routed, updating, world::Selector};

@@ -10,11 +10,15 @@ use windlass_api::v1alpha1::RolloutStatus;
 use super::audit::Audit;
 use crate::rollout::{
     observed::{Record, Revision, Rollout, position},
-    samples::Verdict,
+    samples::Outcome,
 };
 
 /// The route's backends, in its order. No Rollout ever names the last.
 pub const BACKENDS: [&str; 4] = ["a", "b", "c", "legacy"];
+
+/// These changes in a revision's ready pods are larger than any revision.
+pub const ALL_START: i64 = 1000;
+pub const ALL_CRASH: i64 = -1000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Selector {
@@ -63,7 +67,7 @@ pub struct World {
     pub has_hpa: bool,
     pub second: i64,
     /// What checks find.
-    pub verdict: Verdict,
+    pub check_outcome: Outcome,
     pub audit: Audit,
     created: u32,
 }
@@ -106,7 +110,7 @@ impl World {
             is_out_of_quota: false,
             has_hpa: false,
             second: 0,
-            verdict: Verdict::Good,
+            check_outcome: Outcome::Good,
             audit: Audit::default(),
             created: 0,
         };
@@ -183,27 +187,27 @@ impl World {
                 self.route.is_accepted &= weights == self.route.written;
                 self.route.written = weights;
             }
-            Write::Revision(mut revision) => {
-                match position(&self.revisions, &revision.metadata.name) {
-                    Some(index) => {
-                        self.revisions[index] = (*revision).clone();
-                        self.seen[index] = *revision;
-                    }
-                    None => {
-                        self.created += 1;
-                        revision.metadata.name = self.created.to_string();
-                        revision.labels = [
-                            ("app", "web"),
-                            ("pod-template-hash", &revision.metadata.name),
-                        ]
-                        .map(|(key, value)| (key.to_owned(), value.to_owned()))
-                        .into();
-                        self.revisions.push((*revision).clone());
-                        self.seen.push(*revision);
-                    }
-                }
-            }
+            Write::Revision(revision) => self.store_revision(*revision),
         }
+    }
+
+    /// A new revision is named by its number among those that have been made.
+    fn store_revision(&mut self, mut revision: Revision) {
+        if let Some(index) = position(&self.revisions, &revision.metadata.name) {
+            self.revisions[index] = revision.clone();
+            self.seen[index] = revision;
+            return;
+        }
+
+        self.created += 1;
+        let name = self.created.to_string();
+        revision.labels = BTreeMap::from([
+            ("app".to_owned(), "web".to_owned()),
+            ("pod-template-hash".to_owned(), name.clone()),
+        ]);
+        revision.metadata.name = name;
+        self.revisions.push(revision.clone());
+        self.seen.push(revision);
     }
 
     /// A ReplicaSet gets its pods, and `change` more of them become ready, or die.
@@ -246,11 +250,11 @@ impl World {
             let has_written = self.turn(&change);
             let is_sample = self.is_another_sample(before);
 
-            quiet = if has_written && !is_sample {
-                0
-            } else {
-                quiet + i32::from(!has_written)
-            };
+            if !has_written {
+                quiet += 1;
+            } else if !is_sample {
+                quiet = 0;
+            }
             if quiet > 3 {
                 self.judge_rest();
                 return self;
@@ -279,14 +283,14 @@ impl World {
     /// Half a minute, which is less than any deadline.
     pub fn settle_briefly(&mut self) -> &mut Self {
         for _ in 0..30 {
-            self.turn(|_| 1000);
+            self.turn(|_| ALL_START);
             self.second += 1;
         }
         self
     }
 
     pub fn settle(&mut self) -> &mut Self {
-        self.settle_with(|_| 1000)
+        self.settle_with(|_| ALL_START)
     }
 
     pub fn sizes(&self) -> Vec<i64> {
