@@ -5,6 +5,7 @@
 
 mod findings;
 mod reports;
+mod scan;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -12,25 +13,22 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use jiff::Timestamp;
-
 use serde_json::{Value, json};
 use tokio::{sync::watch, time::Instant};
 use windlass_admission::{
-    Catalog, Facts,
-    audit::{Audit, Scope, Target},
-    bare_namespace,
+    Catalog,
+    audit::{Scope, Target},
 };
 use windlass_api::{API_VERSION, json::Lenient, resources, v1alpha1::AuditSummary};
+use windlass_audit::{Runner, Unlisted};
 use windlass_client::{
     ApiError, ApiResult,
-    discovery::Discovery,
     status::Update,
     watch::{Changed, SharedWatches, together},
 };
 use windlass_server::{health::Gate, namespaces::Namespaces};
 
-use self::findings::Findings;
+use self::{findings::Findings, scan::Scan};
 use crate::context::Context;
 
 /// After an audit we rest this many times as long as it took, so audits use little of the API
@@ -246,63 +244,21 @@ impl Auditor {
 
     /// Lists and judges every object in the scopes.
     async fn scan(&self, catalog: &Catalog, scopes: &[Scope]) -> ApiResult<(Findings, Unread)> {
-        let client = &self.context.spare_client;
-        let discovery = Discovery::default();
-        let set = catalog.set();
-        let mut audit = Audit::new(&set);
-        let mut findings = Findings::default();
-        let mut unread = Unread::new();
+        let policies = catalog.set();
+        let mut scan = Scan::new(&self.context, &self.namespaces);
+        let unlisted = Runner::new(&policies, &mut scan, None)
+            .run_live(&self.context.spare_client, scopes)
+            .await?;
 
-        for target in Target::of_all(scopes) {
-            let url = discovery
-                .collection(client, &target.api_version, &target.resource, "")
-                .await?;
-            let judge =
-                |object: Value| self.judge(&mut audit, object, &target.resource, &mut findings);
-            let why = match url.list(client, judge).await {
-                Ok(_) => continue,
-                Err(ApiError::Forbidden(_)) => FORBIDDEN.to_owned(),
-                // An aggregated API that is down must not hide the rest.
-                Err(error) if error.is_out_of_reach() => error.to_string(),
-                Err(error) => return Err(error),
+        let mut unread = Unread::new();
+        for Unlisted { target, error } in unlisted {
+            let why = match error {
+                ApiError::Forbidden(_) => FORBIDDEN.to_owned(),
+                error => error.to_string(),
             };
             unread.insert(target.to_string(), why);
         }
-        Ok((findings, unread))
-    }
-
-    fn judge(
-        &self,
-        audit: &mut Audit<'_>,
-        mut object: Value,
-        resource: &str,
-        findings: &mut Findings,
-    ) {
-        let namespace_name = object["metadata"]["namespace"].text().to_owned();
-        let is_exempt = match resource {
-            "namespaces" => self.context.is_exempt(object["metadata"]["name"].text()),
-            _ => self.context.is_exempt(&namespace_name),
-        };
-        if is_exempt {
-            return;
-        }
-
-        let cached = self.namespaces.get(&namespace_name);
-        let namespace = match cached.object {
-            Some(namespace) => namespace,
-            None if namespace_name.is_empty() => Arc::new(Value::Null),
-            None => Arc::new(bare_namespace(&namespace_name)),
-        };
-        let platform = self.namespaces.platform();
-        let facts = Facts::new(
-            &namespace,
-            &cached.limit_ranges,
-            &platform,
-            Timestamp::now(),
-        );
-
-        object.slot("metadata").unset("managedFields");
-        findings.add(&object, audit.judge(&object, resource, &facts));
+        Ok((scan.findings, unread))
     }
 
     /// Writes each summary onto its policy, again if the webhook's write came between.

@@ -152,6 +152,10 @@ impl State {
             "namespaces" => object["metadata"]["name"].text(),
             _ => object["metadata"]["namespace"].text(),
         };
+        self.is_exempt_namespace(namespace)
+    }
+
+    pub fn is_exempt_namespace(&self, namespace: &str) -> bool {
         self.exempt.iter().any(|pattern| glob(pattern, namespace))
     }
 

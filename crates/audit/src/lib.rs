@@ -1,0 +1,116 @@
+//! One pass of the admission engine over what a cluster already has.
+//!
+//! The controller and the plugin both audit through [`Runner`], so they list the same objects in
+//! the same order. Each is a [`Host`], which knows the namespaces and keeps the findings.
+
+use kube::Client;
+use serde_json::Value;
+use windlass_admission::{
+    Facts, PolicySet,
+    audit::{Audit, Audited, Scope, Target, rank},
+};
+use windlass_api::json::Lenient;
+use windlass_client::{ApiError, ApiResult, discovery::Discovery};
+
+/// The program that runs an audit.
+pub trait Host {
+    /// Whether admission leaves this namespace alone.
+    fn is_exempt(&self, namespace: &str) -> bool;
+
+    /// Calls `judge` with what admission reads about a namespace. The name is empty for an object
+    /// that has none. Returns `None` to leave the object out.
+    fn with_facts<T>(&mut self, namespace: &str, judge: impl FnOnce(&Facts<'_>) -> T) -> Option<T>;
+
+    /// Takes one outcome for each policy that applies to the object.
+    fn record(&mut self, object: &Value, outcomes: Vec<Audited>);
+
+    /// Is called before each list, for a host that shows its progress.
+    fn begin_list(&mut self, _target: &Target) {}
+}
+
+/// An object that was not listed from a cluster, with the plural name of its resource.
+pub struct Given {
+    pub resource: String,
+    pub object: Value,
+}
+
+/// A resource that the audit has left out, because it is forbidden or its API is down.
+pub struct Unlisted {
+    pub target: Target,
+    pub error: ApiError,
+}
+
+pub struct Runner<'a, H> {
+    audit: Audit<'a>,
+    host: &'a mut H,
+    /// The one namespace to audit, or `None` for the whole cluster.
+    namespace: Option<&'a str>,
+}
+
+impl<'a, H: Host> Runner<'a, H> {
+    pub fn new(policies: &'a PolicySet, host: &'a mut H, namespace: Option<&'a str>) -> Self {
+        Self {
+            audit: Audit::new(policies),
+            host,
+            namespace,
+        }
+    }
+
+    /// Judges these objects, which may come in any order.
+    pub fn run_on(mut self, mut objects: Vec<Given>) {
+        objects.sort_by_key(|given| rank(&given.resource));
+        for Given { resource, object } in objects {
+            self.judge(object, &resource);
+        }
+    }
+
+    /// Lists and judges every object in the scopes, a page at a time.
+    pub async fn run_live(mut self, client: &Client, scopes: &[Scope]) -> ApiResult<Vec<Unlisted>> {
+        let discovery = Discovery::default();
+        let namespace = self.namespace.unwrap_or_default();
+        let mut unlisted = Vec::new();
+
+        for target in Target::of_all(scopes) {
+            self.host.begin_list(target);
+            let url = discovery
+                .collection(client, &target.api_version, &target.resource, namespace)
+                .await?;
+
+            let judge = |object| self.judge(object, &target.resource);
+            match url.list(client, judge).await {
+                Ok(_) => {}
+                // One resource that is out of reach must not hide the rest.
+                Err(error) if error.is_out_of_reach() => unlisted.push(Unlisted {
+                    target: target.clone(),
+                    error,
+                }),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(unlisted)
+    }
+
+    fn judge(&mut self, mut object: Value, resource: &str) {
+        object.slot("metadata").unset("managedFields");
+        let namespace = object["metadata"]["namespace"].text();
+        if self.namespace.is_some_and(|only| only != namespace) {
+            return;
+        }
+
+        // A Namespace is in none, and is exempt by its own name.
+        let exempting_name = match resource {
+            "namespaces" => object["metadata"]["name"].text(),
+            _ => namespace,
+        };
+        if self.host.is_exempt(exempting_name) {
+            return;
+        }
+
+        let outcomes = self.host.with_facts(namespace, |facts| {
+            self.audit.judge(&object, resource, facts)
+        });
+        if let Some(outcomes) = outcomes {
+            self.host.record(&object, outcomes);
+        }
+    }
+}

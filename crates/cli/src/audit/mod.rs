@@ -1,0 +1,205 @@
+//! `audit`: what already exists, and breaks a policy.
+
+mod report;
+
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
+
+use anyhow::ensure;
+use indicatif::ProgressBar;
+use serde_json::Value;
+use windlass_admission::{
+    Facts,
+    audit::{Audited, Scope, Target},
+};
+use windlass_api::json::Lenient;
+use windlass_audit::{Given, Host, Runner, Unlisted};
+use windlass_placement::Config;
+use windlass_preview::{Cluster, Found, State, inventory::Purpose};
+
+use self::report::Report;
+use crate::{
+    connection, files,
+    session::Session,
+    source::{self, live},
+    terminal::{self, Output},
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  # What breaks the policies that are in the cluster
+  kubectl windlass audit -A
+
+  # What a policy would break, before it is applied
+  kubectl windlass audit -A -f restricted.yaml")]
+pub struct Args {
+    /// Audit by the policies in these files; they need not be applied [default: by all in the
+    /// cluster]
+    #[arg(long, short, value_name = "PATH", num_args = 1.., value_delimiter = ',')]
+    filename: Vec<PathBuf>,
+    /// Every namespace, and the objects that have none
+    #[arg(long, short = 'A')]
+    all_namespaces: bool,
+    /// Work offline, with these files as the cluster [default: read the current cluster]
+    #[arg(long, value_name = "PATH", num_args = 1..)]
+    state: Vec<PathBuf>,
+    #[command(flatten)]
+    output: Output,
+}
+
+struct Auditor {
+    state: State,
+    policies: BTreeSet<Arc<str>>,
+    /// The one namespace to audit, or `None` for all.
+    only_namespace: Option<String>,
+    report: Report,
+    progress: ProgressBar,
+}
+
+/// Returns whether all could be read, and nothing breaks a policy.
+pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> {
+    let given = files::read(&args.filename)?;
+    let report = if args.state.is_empty() {
+        connection.connected(async |session| {
+            let cluster = read_live(args, &session).await?;
+            let auditor = Auditor::new(args, connection, cluster, given)?;
+            auditor.audit_live(&session).await
+        })?
+    } else {
+        let cluster = Cluster {
+            objects: files::read(&args.state)?,
+            namespace: connection.offline_namespace(),
+        };
+        source::report_inventory(&cluster.objects, Purpose::Audit);
+        Auditor::new(args, connection, cluster.clone(), given)?.audit_files(cluster)
+    };
+
+    args.output
+        .format
+        .print(&report, |page| report::show(page, &report))?;
+    Ok(report.is_clean())
+}
+
+/// Reads only what admission needs. The objects to audit are streamed later.
+async fn read_live(args: &Args, session: &Session) -> anyhow::Result<Cluster> {
+    let objects = live::read(&session.client, live::Part::Admission).await?;
+    let namespace = session.namespace.clone();
+
+    let is_the_namespace = |Found { object, .. }: &Found| {
+        object["kind"] == "Namespace" && object["metadata"]["name"] == namespace
+    };
+    ensure!(
+        args.all_namespaces || objects.iter().any(is_the_namespace),
+        "there is no namespace {namespace:?}; check -n, or pass -A"
+    );
+    Ok(Cluster { objects, namespace })
+}
+
+impl Auditor {
+    /// `given` holds the objects in the files of `-f`.
+    fn new(
+        args: &Args,
+        connection: &connection::Flags,
+        mut cluster: Cluster,
+        given: Vec<Found>,
+    ) -> anyhow::Result<Self> {
+        let mut chosen = Vec::new();
+        for mut found in given {
+            if found.object["kind"] == "AdmissionPolicy" {
+                chosen.push(found.object["metadata"]["name"].text().to_owned());
+            }
+            // It may be an edited export, whose faults must not pass for those of a stored object.
+            found.object.slot("metadata").unset("resourceVersion");
+            cluster.objects.push(found);
+        }
+        ensure!(
+            args.filename.is_empty() || !chosen.is_empty(),
+            "no AdmissionPolicy was found; give -f a file that holds one"
+        );
+
+        let only_namespace = if args.all_namespaces {
+            None
+        } else {
+            Some(cluster.namespace.clone())
+        };
+        let state =
+            source::build_state(cluster, Some(Config::standard()?), connection.kube_version)?;
+        let policies: BTreeSet<Arc<str>> = state
+            .catalog
+            .policies
+            .keys()
+            .filter(|name| chosen.is_empty() || chosen.contains(name))
+            .map(|name| name.as_str().into())
+            .collect();
+
+        let mut report = Report::default();
+        for name in &policies {
+            if let Some(policy) = state.catalog.policy(name) {
+                for gap in policy.audit_scope().gaps {
+                    report.not_audited.insert(format!("{gap} [{name}]"));
+                }
+            }
+        }
+        Ok(Self {
+            state,
+            policies,
+            only_namespace,
+            report,
+            progress: ProgressBar::hidden(),
+        })
+    }
+
+    fn scopes(&self) -> Vec<Scope> {
+        self.policies
+            .iter()
+            .filter_map(|name| Some(self.state.catalog.policy(name)?.audit_scope()))
+            .collect()
+    }
+
+    fn audit_files(mut self, cluster: Cluster) -> Report {
+        let mut objects = Vec::new();
+        for Found { mut object, .. } in cluster.objects {
+            let resource = self.state.kinds.locate(&mut object, &cluster.namespace);
+            objects.push(Given { resource, object });
+        }
+
+        let policies = Arc::clone(&self.state.policies);
+        let namespace = self.only_namespace.clone();
+        Runner::new(&policies, &mut self, namespace.as_deref()).run_on(objects);
+        self.report
+    }
+
+    async fn audit_live(mut self, session: &Session) -> anyhow::Result<Report> {
+        let scopes = self.scopes();
+        let policies = Arc::clone(&self.state.policies);
+        let namespace = self.only_namespace.clone();
+        self.progress = terminal::progress();
+
+        let runner = Runner::new(&policies, &mut self, namespace.as_deref());
+        for Unlisted { target, error } in runner.run_live(&session.client, &scopes).await? {
+            self.report.not_audited.insert(format!("{target}: {error}"));
+            self.report.is_partial = true;
+        }
+        Ok(self.report)
+    }
+}
+
+impl Host for Auditor {
+    fn is_exempt(&self, namespace: &str) -> bool {
+        self.state.is_exempt_namespace(namespace)
+    }
+
+    fn with_facts<T>(&mut self, namespace: &str, judge: impl FnOnce(&Facts<'_>) -> T) -> Option<T> {
+        self.state.ensure_namespace(namespace).ok()?;
+        Some(judge(&self.state.namespaces.facts(namespace)))
+    }
+
+    fn record(&mut self, object: &Value, mut outcomes: Vec<Audited>) {
+        self.progress.inc(1);
+        outcomes.retain(|outcome| self.policies.contains(&outcome.policy));
+        self.report.add(object, outcomes);
+    }
+
+    fn begin_list(&mut self, target: &Target) {
+        self.progress.set_message(format!("auditing {target}"));
+    }
+}
