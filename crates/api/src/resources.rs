@@ -2,8 +2,8 @@
 
 use k8s_openapi::{
     api::{
-        apps, authentication, authorization, autoscaling, batch, coordination, core, events,
-        policy, resource, storage,
+        admissionregistration, apps, authentication, authorization, autoscaling, batch,
+        coordination, core, events, node, policy, resource, scheduling, storage,
     },
     apiextensions_apiserver::pkg::apis::apiextensions,
     kube_aggregator::pkg::apis::apiregistration,
@@ -81,14 +81,18 @@ pub const HPAS: Resource = Resource::built_in::<autoscaling::v2::HorizontalPodAu
 pub const JOBS: Resource = Resource::built_in::<batch::v1::Job>();
 pub const LEASES: Resource = Resource::built_in::<coordination::v1::Lease>();
 pub const LIMIT_RANGES: Resource = Resource::built_in::<core::v1::LimitRange>();
+pub const MUTATING_WEBHOOKS: Resource =
+    Resource::built_in::<admissionregistration::v1::MutatingWebhookConfiguration>();
 pub const NAMESPACES: Resource = Resource::built_in::<core::v1::Namespace>();
 pub const NODES: Resource = Resource::built_in::<core::v1::Node>();
 pub const PODS: Resource = Resource::built_in::<core::v1::Pod>();
 pub const POD_TEMPLATES: Resource = Resource::built_in::<core::v1::PodTemplate>();
+pub const PRIORITY_CLASSES: Resource = Resource::built_in::<scheduling::v1::PriorityClass>();
 pub const REPLICATION_CONTROLLERS: Resource =
     Resource::built_in::<core::v1::ReplicationController>();
 pub const REPLICA_SETS: Resource = Resource::built_in::<apps::v1::ReplicaSet>();
 pub const RESOURCE_QUOTAS: Resource = Resource::built_in::<core::v1::ResourceQuota>();
+pub const RUNTIME_CLASSES: Resource = Resource::built_in::<node::v1::RuntimeClass>();
 pub const SECRETS: Resource = Resource::built_in::<core::v1::Secret>();
 pub const SELF_ACCESS_REVIEWS: Resource =
     Resource::built_in::<authorization::v1::SelfSubjectAccessReview>();
@@ -97,6 +101,8 @@ pub const SERVICES: Resource = Resource::built_in::<core::v1::Service>();
 pub const SERVICE_ACCOUNTS: Resource = Resource::built_in::<core::v1::ServiceAccount>();
 pub const STATEFUL_SETS: Resource = Resource::built_in::<apps::v1::StatefulSet>();
 pub const STORAGE_CLASSES: Resource = Resource::built_in::<storage::v1::StorageClass>();
+pub const VALIDATING_WEBHOOKS: Resource =
+    Resource::built_in::<admissionregistration::v1::ValidatingWebhookConfiguration>();
 pub const VOLUMES: Resource = Resource::built_in::<core::v1::PersistentVolume>();
 pub const VOLUME_ATTACHMENTS: Resource = Resource::built_in::<storage::v1::VolumeAttachment>();
 
@@ -107,3 +113,12 @@ pub const HTTP_ROUTES: Resource = Resource::custom(GATEWAY_API, "HTTPRoute", "ht
 /// The kind of the scheduler-plugins project.
 pub const POD_GROUPS: Resource =
     Resource::custom("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups");
+
+/// The kinds of the Policy Working Group.
+pub const POLICY_REPORTS: Resource =
+    Resource::custom("wgpolicyk8s.io/v1alpha2", "PolicyReport", "policyreports");
+pub const CLUSTER_POLICY_REPORTS: Resource = Resource::custom(
+    "wgpolicyk8s.io/v1alpha2",
+    "ClusterPolicyReport",
+    "clusterpolicyreports",
+);

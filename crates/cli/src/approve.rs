@@ -9,7 +9,7 @@ use windlass_client::{
 };
 use windlass_placement::POD_GROUP_LABEL;
 
-use crate::{session::Session, terminal};
+use crate::{reference::Reference, session::Session, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -65,11 +65,12 @@ async fn find_pods(session: &Session, target: &str) -> anyhow::Result<Vec<Value>
     let collection = Url::within(resources::PODS, &session.namespace);
     let mut pods = Vec::new();
 
-    match target.split_once('/').unwrap_or(("pod", target)) {
-        ("pod" | "pods" | "po", name) if !name.is_empty() => {
+    let Reference { kind, name } = Reference::parse(target, "pod");
+    match kind.as_str() {
+        "pod" if !name.is_empty() => {
             pods.extend(session.get(collection.join(name)).await?);
         }
-        ("podgroup" | "podgroups" | "pg", name) => {
+        "podgroup" => {
             let waiting_members = collection
                 .query("labelSelector", POD_GROUP_LABEL)
                 .query("fieldSelector", &format!("{LIVE_PODS},spec.nodeName="));

@@ -1,10 +1,15 @@
 //! `add-definitions`: other projects' kinds that Windlass uses, for a cluster that lacks them.
 
+use kube::Api;
 use serde_json::Value;
 use windlass_api::{json::Lenient, manifest, resources};
 use windlass_client::{ApiError, rest::Url};
 
-use crate::{conditions, session::Session, terminal};
+use crate::{
+    conditions,
+    session::{Session, watch_until, within_timeout},
+    terminal,
+};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -59,11 +64,8 @@ pub async fn run(args: &Args, session: &Session) -> anyhow::Result<bool> {
             Err(error) => return Err(error.into()),
         };
 
-        let is_served = async || {
-            let stored = session.get(collection().join(name)).await?;
-            Ok(stored.as_ref().is_some_and(is_established))
-        };
-        session.wait_for(name, is_served).await?;
+        let definitions = Api::all_with(session.client.clone(), &resources::DEFINITIONS.into());
+        within_timeout(name, watch_until(definitions, name, is_established)).await?;
         terminal::print(&format!("{name} {outcome}\n"))?;
     }
 

@@ -19,6 +19,7 @@ mod files;
 mod handover;
 mod kubeconfig;
 mod policy_test;
+mod reference;
 mod rollout;
 mod session;
 mod snapshot;

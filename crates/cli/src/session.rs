@@ -1,47 +1,41 @@
 //! The objects of one namespace, with errors in the API server's words.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, ensure};
-use kube::Client;
+use anyhow::{Context, bail};
+use backon::{ConstantBuilder, Retryable};
+use kube::{
+    Api, Client,
+    api::DynamicObject,
+    runtime::{wait, watcher},
+};
 use serde_json::{Value, json};
-use windlass_api::{json::controller_of, resources, selector::LabelSelector};
+use windlass_api::{
+    json::controller_of,
+    resources::{self, Resource},
+    selector::LabelSelector,
+};
 use windlass_client::rest::{Patch, Url};
 
 const WAIT_TIMEOUT: Duration = Duration::from_mins(5);
-pub const POLL_INTERVAL: Duration = Duration::from_millis(300);
+
+/// The schedule of whatever is asked again until it succeeds.
+pub const UNTIL_DONE: ConstantBuilder = ConstantBuilder::new()
+    .with_delay(Duration::from_millis(300))
+    .without_max_times();
 
 pub struct Session {
     pub client: Client,
     pub namespace: String,
 }
 
-/// Returns the name in `NAME` or `kind/NAME`. The kind may be spelt in any way that kubectl takes.
-pub fn name_in<'a>(target: &'a str, kind: &str) -> anyhow::Result<&'a str> {
-    let (given, name) = target.split_once('/').unwrap_or((kind, target));
-    let without_group = given.split('.').next().unwrap_or_default();
-    let singular = without_group.trim_end_matches('s').to_lowercase();
-    let given_kind = match singular.as_str() {
-        "po" => "pod",
-        "deploy" => "deployment",
-        "wro" => "rollout",
-        other => other,
-    };
-
-    ensure!(
-        given_kind == kind && !name.is_empty(),
-        "{target:?} is not {kind}/NAME"
-    );
-    Ok(name)
-}
-
 impl Session {
     pub fn rollouts(&self) -> Url {
-        Url::within(resources::ROLLOUTS, &self.namespace)
+        self.collection(resources::ROLLOUTS)
     }
 
-    pub fn apps(&self, resource: &str) -> Url {
-        Url::discovered("apps/v1", resource, &self.namespace)
+    pub fn collection(&self, resource: Resource) -> Url {
+        Url::within(resource, &self.namespace)
     }
 
     pub async fn get(&self, url: Url) -> anyhow::Result<Option<Value>> {
@@ -75,7 +69,7 @@ impl Session {
     pub async fn replica_sets(&self, owner: &Value) -> anyhow::Result<Vec<Value>> {
         let selector: LabelSelector = serde_json::from_value(owner["spec"]["selector"].clone())?;
         let url = self
-            .apps("replicasets")
+            .collection(resources::REPLICA_SETS)
             .query("labelSelector", &selector.to_query());
         let uid = &owner["metadata"]["uid"];
 
@@ -89,19 +83,52 @@ impl Session {
         Ok(owned)
     }
 
-    pub async fn wait_for(
+    /// Waits until a Rollout meets a condition. One that does not exist is shown to it as null.
+    pub async fn wait_for_rollout(
         &self,
+        name: &str,
         what: &str,
-        holds: impl AsyncFn() -> anyhow::Result<bool>,
+        holds: impl Fn(&Value) -> bool,
     ) -> anyhow::Result<()> {
-        let began = Instant::now();
-        while !holds().await? {
-            ensure!(
-                began.elapsed() < WAIT_TIMEOUT,
-                "still waiting for {what}; run the command again to go on"
-            );
-            tokio::time::sleep(POLL_INTERVAL).await;
+        // One who need not wait also needs no right to watch.
+        let present = self.get(self.rollouts().join(name)).await?;
+        if holds(&present.unwrap_or_default()) {
+            return Ok(());
         }
-        Ok(())
+
+        let resource = resources::ROLLOUTS.into();
+        let rollouts = Api::namespaced_with(self.client.clone(), &self.namespace, &resource);
+        within_timeout(what, watch_until(rollouts, name, holds)).await
+    }
+}
+
+/// Watches an object until it meets a condition. One that does not exist is shown to it as null.
+pub async fn watch_until(
+    api: Api<DynamicObject>,
+    name: &str,
+    holds: impl Fn(&Value) -> bool,
+) -> anyhow::Result<()> {
+    let condition = |object: Option<&DynamicObject>| holds(&json!(object));
+
+    // A watch on which nothing happens for --request-timeout breaks off, and is begun again.
+    let has_broken_off = |error: &wait::Error| {
+        matches!(
+            error,
+            wait::Error::ProbeFailed(watcher::Error::WatchFailed(_))
+        )
+    };
+    let watch = || wait::await_condition(api.clone(), name, &condition);
+    watch.retry(UNTIL_DONE).when(has_broken_off).await?;
+    Ok(())
+}
+
+/// Gives up after a while, with a message that names `what` was waited for.
+pub async fn within_timeout(
+    what: &str,
+    waiting: impl Future<Output = anyhow::Result<()>>,
+) -> anyhow::Result<()> {
+    match tokio::time::timeout(WAIT_TIMEOUT, waiting).await {
+        Ok(outcome) => outcome,
+        Err(_) => bail!("still waiting for {what}; run the command again to go on"),
     }
 }

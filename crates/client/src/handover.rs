@@ -5,25 +5,26 @@ use std::fmt;
 use kube::Client;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use windlass_api::{API_VERSION, json::Lenient};
+use windlass_api::{
+    json::Lenient,
+    resources::{self, Resource},
+};
 
 use crate::{
     ApiResult,
     rest::{Patch, Url},
 };
 
-const HPA: &str = "horizontalpodautoscaler";
-
 /// A HorizontalPodAutoscaler or an Autoscaler.
 pub struct Scaler {
-    kind: &'static str,
+    resource: Resource,
+    namespace: String,
     name: String,
-    collection: Url,
 }
 
 impl fmt::Display for Scaler {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.kind, self.name)
+        write!(f, "{}/{}", self.resource.kind.to_lowercase(), self.name)
     }
 }
 
@@ -31,41 +32,38 @@ impl fmt::Display for Scaler {
 pub async fn scalers(
     client: &Client,
     namespace: &str,
-    kind: &str,
+    workload: Resource,
     name: &str,
 ) -> ApiResult<Vec<Scaler>> {
     let mut found = Vec::new();
-    for (api_version, scaler_kind) in [("autoscaling/v2", HPA), (API_VERSION, "autoscaler")] {
-        let collection = Url::discovered(api_version, &format!("{scaler_kind}s"), namespace);
+    for resource in [resources::HPAS, resources::AUTOSCALERS] {
         let visit = |scaler: Value| {
             let target = &scaler["spec"]["scaleTargetRef"];
-            if target["kind"] == kind && target["name"] == name {
+            if target["kind"] == workload.kind && target["name"] == name {
                 found.push(Scaler {
-                    kind: scaler_kind,
+                    resource,
+                    namespace: namespace.to_owned(),
                     name: scaler["metadata"]["name"].text().to_owned(),
-                    collection: collection.clone(),
                 });
             }
         };
-        collection.clone().list(client, visit).await?;
+        Url::within(resource, namespace).list(client, visit).await?;
     }
     Ok(found)
 }
 
 impl Scaler {
     pub fn is_hpa(&self) -> bool {
-        self.kind == HPA
+        self.resource == resources::HPAS
     }
 
-    pub async fn retarget(
-        &self,
-        client: &Client,
-        [api_version, kind, name]: [&str; 3],
-    ) -> ApiResult<()> {
-        let target = json!({"apiVersion": api_version, "kind": kind, "name": name});
+    /// Points the autoscaler at another workload of its namespace.
+    pub async fn retarget(&self, client: &Client, workload: Resource, name: &str) -> ApiResult<()> {
+        let target =
+            json!({"apiVersion": workload.api_version, "kind": workload.kind, "name": name});
         let patch = json!({"spec": {"scaleTargetRef": target}});
 
-        let url = self.collection.clone().join(&self.name);
+        let url = Url::within(self.resource, &self.namespace).join(&self.name);
         url.patch::<IgnoredAny>(client, Patch::Merge, &patch)
             .await?;
         Ok(())

@@ -48,7 +48,7 @@ impl Url {
         Self(path.to_owned())
     }
 
-    pub(crate) fn version(api_version: &str) -> Self {
+    fn version(api_version: &str) -> Self {
         match api_version.split_once('/') {
             Some((group, version)) => Self::raw("/apis").join(group).join(version),
             None => Self::raw("/api").join(api_version),

@@ -45,8 +45,8 @@ async fn cluster_scoped(client: &Client, group: &str) -> ApiResult<Vec<String>> 
     let mut names = Vec::new();
     for api_version in discovery.versions(client, group).await? {
         for resource in discovery.resources(client, &api_version).await? {
-            if resource["namespaced"] == false {
-                names.push(resource["name"].text().to_owned());
+            if !resource.is_namespaced {
+                names.push(resource.plural);
             }
         }
     }

@@ -68,7 +68,7 @@ async fn served_resources(
             };
 
             for resource in discovery.resources(client, &api_version).await.ok()? {
-                names.insert(resource["name"].text().to_owned());
+                names.insert(resource.plural);
             }
         }
     }

@@ -4,7 +4,7 @@ use serde::Serialize;
 use windlass_client::ApiError;
 
 /// The grades are ordered from the best to the worst.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Grade {
     Ok,
     Warning,

@@ -10,8 +10,9 @@ mod webhook;
 
 use serde::Serialize;
 use serde_json::{Value, json};
-use windlass_api::{json::Lenient, version::KubeVersion};
-use windlass_client::{ApiResult, rest::Url};
+use windlass_api::{GROUP, json::Lenient, version::KubeVersion};
+use windlass_client::{ApiError, ApiResult, rest::Url};
+use windlass_preview::refusal::Refusal;
 
 use self::finding::{Finding, Grade};
 use crate::{
@@ -98,6 +99,18 @@ fn kubernetes_version(server_info: &Value) -> Finding {
         ),
         Some(caveat) => Finding::warning(caveat, "upgrade Windlass"),
     }
+}
+
+/// Returns `None` if the API server has not answered.
+fn refusal_in(error: &ApiError) -> Option<Refusal> {
+    Some(Refusal {
+        code: error.code()?,
+        message: error.to_string(),
+    })
+}
+
+fn is_our_webhook(name: &str) -> bool {
+    name.ends_with(&format!(".{GROUP}"))
 }
 
 impl Doctor<'_> {

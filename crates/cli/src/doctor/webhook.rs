@@ -5,9 +5,10 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use windlass_api::{API_VERSION, json::Lenient, resources};
 use windlass_client::{ApiResult, rest::Url};
+use windlass_preview::refusal::Refuser;
 use x509_parser::pem::Pem;
 
-use super::{Doctor, Finding, Grade};
+use super::{Doctor, Finding, Grade, is_our_webhook, refusal_in};
 
 /// A certificate that expires sooner than this gets a warning.
 const EXPIRY_WARNING: SignedDuration = SignedDuration::from_hours(7 * 24);
@@ -19,9 +20,11 @@ impl Doctor<'_> {
         let mut rule_count = 0;
         let mut findings = Vec::new();
 
-        for kind in ["mutating", "validating"] {
-            let resource = format!("{kind}webhookconfigurations");
-            let url = Url::discovered("admissionregistration.k8s.io/v1", &resource, "").join(name);
+        for (kind, resource) in [
+            ("mutating", resources::MUTATING_WEBHOOKS),
+            ("validating", resources::VALIDATING_WEBHOOKS),
+        ] {
+            let url = Url::all(resource).join(name);
             let configuration = self.get(url).await?;
             if configuration.is_null() {
                 return Ok(Finding::failed(
@@ -96,9 +99,9 @@ impl Doctor<'_> {
                  or set webhook.hostNetwork",
             )),
             Err(error)
-                if error
-                    .to_string()
-                    .contains("windlass.dev\" denied the request") =>
+                if let Some(refusal) = refusal_in(&error)
+                    && let Refuser::Webhook(name) = refusal.refuser()
+                    && is_our_webhook(name) =>
             {
                 Ok(Finding::ok("the API server reaches the webhook"))
             }

@@ -1,61 +1,80 @@
 //! Finds the files of manifests below folders.
 
-use std::{
-    io,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::bail;
+use walkdir::WalkDir;
 
 use crate::terminal;
-
-/// Deeper than this, a folder is taken to link to itself.
-const MAX_DEPTH: usize = 32;
 
 /// Returns the files among `paths`, and the wanted manifests below the folders among them.
 pub fn expand(paths: &[PathBuf], is_wanted: fn(&Path) -> bool) -> anyhow::Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for path in paths {
-        walk(path.clone(), 0, is_wanted, &mut files)?;
+        if path.is_dir() {
+            files.extend(files_below(path, is_wanted)?);
+        } else {
+            files.push(path.clone());
+        }
     }
     Ok(files)
 }
 
-fn walk(
-    path: PathBuf,
-    depth: usize,
-    is_wanted: fn(&Path) -> bool,
-    files: &mut Vec<PathBuf>,
-) -> anyhow::Result<()> {
-    if !path.is_dir() {
-        files.push(path);
-        return Ok(());
-    }
-    ensure!(
-        depth < MAX_DEPTH,
-        "{}: folders nest more than {MAX_DEPTH} deep; remove the link that loops",
-        path.display()
-    );
+fn files_below(folder: &Path, is_wanted: fn(&Path) -> bool) -> anyhow::Result<Vec<PathBuf>> {
+    let entries = WalkDir::new(folder)
+        .min_depth(1)
+        .follow_links(true)
+        .sort_by_file_name()
+        .into_iter()
+        .filter_entry(|entry| is_taken(entry.path(), is_wanted));
 
-    let mut entries = entries_of(&path).with_context(|| path.display().to_string())?;
-    entries.retain(|entry| {
-        if entry.is_dir() {
-            !is_hidden(entry)
-        } else {
-            is_manifest(entry) && is_wanted(entry)
-        }
-    });
-    entries.sort();
-    skip_other_tools(&mut entries);
-
+    let mut files = Vec::new();
     for entry in entries {
-        walk(entry, depth + 1, is_wanted, files)?;
+        let error = match entry {
+            Ok(entry) => {
+                if !entry.file_type().is_dir() {
+                    files.push(entry.into_path());
+                }
+                continue;
+            }
+            Err(error) => error,
+        };
+
+        // A link that is broken or loops does no harm if it would not be read anyway.
+        let path = error.path().unwrap_or(folder);
+        if path != folder && !is_taken(path, is_wanted) {
+            continue;
+        }
+        match error.io_error() {
+            Some(cause) => bail!("{}: {cause}", path.display()),
+            None => bail!(
+                "{}: it leads to a folder above it; remove the link that loops",
+                path.display()
+            ),
+        }
     }
-    Ok(())
+    Ok(files)
 }
 
-fn entries_of(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    folder.read_dir()?.map(|entry| Ok(entry?.path())).collect()
+/// Whether a file is read or a folder is entered. It warns of one that is for another tool.
+fn is_taken(path: &Path, is_wanted: fn(&Path) -> bool) -> bool {
+    let is_candidate = if path.is_dir() {
+        !is_hidden(path)
+    } else {
+        is_manifest(path) && is_wanted(path)
+    };
+    if !is_candidate {
+        return false;
+    }
+
+    let Some(tool) = other_tool(path, is_wanted) else {
+        return true;
+    };
+    terminal::warn(&format!(
+        "{} is skipped; to judge what it makes, pipe in the output of `{tool}`",
+        path.display()
+    ));
+    false
 }
 
 fn is_hidden(path: &Path) -> bool {
@@ -70,22 +89,44 @@ fn is_manifest(path: &Path) -> bool {
         .any(|known| extension.eq_ignore_ascii_case(known))
 }
 
-/// Leaves out what is for Kustomize or Helm, and no manifest.
-fn skip_other_tools(entries: &mut Vec<PathBuf>) {
-    let is_chart = entries.iter().any(|entry| entry.ends_with("Chart.yaml"));
+/// Names the command that makes manifests of this path, if it is for Kustomize or Helm.
+fn other_tool(path: &Path, is_wanted: fn(&Path) -> bool) -> Option<&'static str> {
+    let stem = path.file_stem()?.to_string_lossy();
+    if stem == "kustomization" && !path.is_dir() {
+        return Some("kubectl kustomize");
+    }
 
-    entries.retain(|entry| {
-        let stem = entry.file_stem().unwrap_or_default().to_string_lossy();
-        let tool = match &*stem {
-            "kustomization" if !entry.is_dir() => "kubectl kustomize",
-            "Chart" | "templates" | "charts" if is_chart => "helm template",
-            stem if is_chart && stem.starts_with("values") => "helm template",
-            _ => return true,
-        };
-        terminal::warn(&format!(
-            "{} is skipped; to judge what it makes, pipe in the output of `{tool}`",
-            entry.display()
-        ));
-        false
-    });
+    let has_helm_name =
+        matches!(&*stem, "Chart" | "templates" | "charts") || stem.starts_with("values");
+    let chart = path.with_file_name("Chart.yaml");
+    if has_helm_name && is_wanted(&chart) && chart.exists() {
+        return Some("helm template");
+    }
+    None
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use std::{fs, os::unix::fs::symlink};
+
+    use super::*;
+
+    #[test]
+    fn manifests_come_in_order_and_only_a_link_that_would_be_read_is_an_error() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = |name: &str| folder.path().join(name);
+        for name in ["b/x.yml", ".git/y.yaml", "c.json", "a.yaml", "notes.txt"] {
+            fs::create_dir_all(path(name).parent().unwrap()).unwrap();
+            fs::write(path(name), "").unwrap();
+        }
+        symlink("nowhere", path("broken")).unwrap();
+        symlink(".", path(".self")).unwrap();
+
+        let files = files_below(folder.path(), |_| true).unwrap();
+        assert_eq!(files, ["a.yaml", "b/x.yml", "c.json"].map(path));
+
+        symlink("..", path("b/up")).unwrap();
+        let error = files_below(folder.path(), |_| true).unwrap_err();
+        assert!(error.to_string().ends_with("remove the link that loops"));
+    }
 }

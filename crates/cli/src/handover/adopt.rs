@@ -2,19 +2,22 @@
 
 use anyhow::{bail, ensure};
 use serde_json::{Value, json};
-use windlass_api::{API_VERSION, json::Lenient};
+use windlass_api::{json::Lenient, resources};
 use windlass_client::handover::scalers;
 
 use super::{Args, counterpart};
 use crate::{
     conditions,
-    session::{Session, name_in},
+    reference::name_in,
+    session::Session,
     terminal::{say, warn},
 };
 
 pub async fn adopt(args: &Args, session: &Session) -> anyhow::Result<bool> {
     let name = name_in(&args.target, "deployment")?;
-    let deployment = session.get(session.apps("deployments").join(name)).await?;
+    let deployment = session
+        .get(session.collection(resources::DEPLOYMENTS).join(name))
+        .await?;
     let rollout = session.get(session.rollouts().join(name)).await?;
 
     match (&rollout, &deployment) {
@@ -33,10 +36,18 @@ pub async fn adopt(args: &Args, session: &Session) -> anyhow::Result<bool> {
     }
 
     if !args.dry_run {
-        let is_done = async || has_taken_over(&session.rollout(name).await?);
+        let has_ended = |rollout: &Value| {
+            rollout.is_null()
+                || obstacle(rollout).is_some()
+                || conditions::find(rollout, "Available").is_some()
+        };
         session
-            .wait_for("the controller to take over", is_done)
+            .wait_for_rollout(name, "the controller to take over", has_ended)
             .await?;
+
+        if let Some(message) = obstacle(&session.rollout(name).await?) {
+            bail!("{message}");
+        }
         say(&format!("rollout/{name} has the pods"))?;
     }
     Ok(true)
@@ -48,7 +59,7 @@ async fn create_rollout(
     deployment: &Value,
     is_dry_run: bool,
 ) -> anyhow::Result<()> {
-    let mut rollout = counterpart(deployment, API_VERSION, "Rollout");
+    let mut rollout = counterpart(deployment, resources::ROLLOUTS);
     rollout["spec"]["adopt"] = json!({"deployment": name});
 
     let labels = &rollout["metadata"]["labels"];
@@ -82,7 +93,13 @@ async fn say_controller_steps(
         ))?;
     }
 
-    let scalers = scalers(&session.client, &session.namespace, "Deployment", name).await?;
+    let scalers = scalers(
+        &session.client,
+        &session.namespace,
+        resources::DEPLOYMENTS,
+        name,
+    )
+    .await?;
     for scaler in scalers {
         say(&format!("retarget {scaler}"))?;
     }
@@ -93,12 +110,10 @@ async fn say_controller_steps(
     Ok(())
 }
 
-/// Fails if the controller says that it cannot take over.
-fn has_taken_over(rollout: &Value) -> anyhow::Result<bool> {
-    for condition in conditions::all(rollout) {
-        if condition["reason"] == "CannotAdopt" || condition["type"] == "DeploymentConflict" {
-            bail!("{}", condition["message"].text());
-        }
-    }
-    Ok(conditions::find(rollout, "Available").is_some())
+/// Why the controller cannot take over, if it says so.
+fn obstacle(rollout: &Value) -> Option<&str> {
+    let condition = conditions::all(rollout).iter().find(|condition| {
+        condition["reason"] == "CannotAdopt" || condition["type"] == "DeploymentConflict"
+    })?;
+    Some(condition["message"].text())
 }

@@ -4,7 +4,10 @@ mod adopt;
 mod release;
 
 use serde_json::{Value, json};
-use windlass_api::json::{Lenient, drop_nulls};
+use windlass_api::{
+    json::{Lenient, drop_nulls},
+    resources::Resource,
+};
 
 pub use self::{adopt::adopt, release::release};
 
@@ -41,7 +44,7 @@ const UNCOPIED_ANNOTATIONS: [&str; 4] = [
 ];
 
 /// The same workload, as another kind.
-fn counterpart(object: &Value, api_version: &str, kind: &str) -> Value {
+fn counterpart(object: &Value, resource: Resource) -> Value {
     let mut spec: Value = SHARED_FIELDS
         .into_iter()
         .map(|field| (field, object["spec"][field].clone()))
@@ -65,8 +68,8 @@ fn counterpart(object: &Value, api_version: &str, kind: &str) -> Value {
         .collect();
 
     let mut copy = json!({
-        "apiVersion": api_version,
-        "kind": kind,
+        "apiVersion": resource.api_version,
+        "kind": resource.kind,
         "metadata": {
             "name": metadata["name"],
             "labels": metadata["labels"],

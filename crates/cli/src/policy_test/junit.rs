@@ -1,54 +1,68 @@
 //! The report that CI systems read.
 
+use std::io;
+
+use quick_xml::{
+    Writer,
+    events::{BytesDecl, BytesText, Event},
+};
+
 use super::{CaseResult, Report};
 use crate::terminal;
 
-fn escaped(text: &str) -> String {
-    terminal::line(text)
-        .replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
-        .replace('"', "&quot;")
-        .replace(['\u{fffe}', '\u{ffff}'], "")
+type Xml = Writer<Vec<u8>>;
+
+pub(super) fn of(report: &Report) -> anyhow::Result<String> {
+    let mut xml = Writer::new_with_indent(Vec::new(), b' ', 2);
+    xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
+
+    xml.create_element("testsuites")
+        .with_attribute(("tests", report.cases.len().to_string().as_str()))
+        .with_attribute(("failures", report.failed.to_string().as_str()))
+        .write_inner_content(|xml| {
+            let mut suites = report.cases.chunk_by(|one, other| one.suite == other.suite);
+            suites.try_for_each(|cases| write_suite(xml, cases))
+        })?;
+    Ok(String::from_utf8(xml.into_inner())? + "\n")
 }
 
-pub(super) fn of(report: &Report) -> String {
-    let mut xml = "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n".to_owned();
-    xml += &format!(
-        "<testsuites tests=\"{}\" failures=\"{}\">\n",
-        report.cases.len(),
-        report.failed
-    );
+fn write_suite(xml: &mut Xml, cases: &[CaseResult]) -> io::Result<()> {
+    let failed = cases.iter().filter(|case| case.has_failed()).count();
 
-    for cases in report.cases.chunk_by(|one, other| one.suite == other.suite) {
-        let suite = escaped(&cases[0].suite);
-        let failed = cases.iter().filter(|case| case.has_failed()).count();
-
-        xml += &format!(
-            "  <testsuite name=\"{suite}\" tests=\"{}\" failures=\"{failed}\">\n",
-            cases.len()
-        );
-        for case in cases {
-            xml += &test_case(&suite, case);
-        }
-        xml += "  </testsuite>\n";
-    }
-    xml + "</testsuites>\n"
+    xml.create_element("testsuite")
+        .with_attribute(("name", printable(&cases[0].suite).as_str()))
+        .with_attribute(("tests", cases.len().to_string().as_str()))
+        .with_attribute(("failures", failed.to_string().as_str()))
+        .write_inner_content(|xml| cases.iter().try_for_each(|case| write_case(xml, case)))?;
+    Ok(())
 }
 
-fn test_case(suite: &str, case: &CaseResult) -> String {
-    let mut attributes = format!("classname=\"{suite}\" name=\"{}\"", escaped(&case.name));
+fn write_case(xml: &mut Xml, case: &CaseResult) -> io::Result<()> {
+    let mut element = xml
+        .create_element("testcase")
+        .with_attribute(("classname", printable(&case.suite).as_str()))
+        .with_attribute(("name", printable(&case.name).as_str()));
     if let Some(location) = &case.location {
-        let file = escaped(&location.file);
-        attributes += &format!(" file=\"{file}\" line=\"{}\"", location.line);
+        element = element
+            .with_attribute(("file", printable(&location.file).as_str()))
+            .with_attribute(("line", location.line.to_string().as_str()));
     }
 
-    let failures: Vec<String> = case.failures.iter().map(|text| escaped(text)).collect();
-    match failures.first() {
-        None => format!("    <testcase {attributes}/>\n"),
-        Some(first) => format!(
-            "    <testcase {attributes}><failure message=\"{first}\">{}</failure></testcase>\n",
-            failures.join("\n")
-        ),
-    }
+    let failures: Vec<String> = case.failures.iter().map(|text| printable(text)).collect();
+    let Some(first) = failures.first() else {
+        element.write_empty()?;
+        return Ok(());
+    };
+    element.write_inner_content(|xml| {
+        xml.create_element("failure")
+            .with_attribute(("message", first.as_str()))
+            .write_text_content(BytesText::new(&failures.join("\n")))?;
+        Ok(())
+    })?;
+    Ok(())
+}
+
+/// XML cannot hold control characters or these two others, even as escapes.
+fn printable(text: &str) -> String {
+    terminal::line(text).replace(['\u{fffe}', '\u{ffff}'], "")
 }

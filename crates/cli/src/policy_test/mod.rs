@@ -90,7 +90,7 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
         cases,
     };
     if let Some(path) = &args.junit {
-        std::fs::write(path, junit::of(&report)).with_context(|| path.display().to_string())?;
+        std::fs::write(path, junit::of(&report)?).with_context(|| path.display().to_string())?;
     }
 
     let print = |format: Format| format.print(&report, |page| show(page, &report));
@@ -98,7 +98,7 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
         Output::Text => print(Format::Text)?,
         Output::Json => print(Format::Json)?,
         Output::Yaml => print(Format::Yaml)?,
-        Output::Junit => terminal::print(&junit::of(&report))?,
+        Output::Junit => terminal::print(&junit::of(&report)?)?,
     }
     Ok(failed == 0)
 }

@@ -18,10 +18,10 @@ use self::{
     observed::{Observed, Progress},
     steer::{Action, steer},
 };
-use crate::{
-    session::{POLL_INTERVAL, Session, name_in},
-    terminal,
-};
+use crate::{reference::name_in, session::Session, terminal};
+
+/// The picture is made of three kinds of object, so it is read again rather than watched.
+const REDRAW_INTERVAL: Duration = Duration::from_millis(600);
 
 #[derive(clap::Args)]
 pub struct Target {
@@ -190,6 +190,6 @@ async fn watch(session: &Session, name: &str, timeout: Option<Duration>) -> anyh
             terminal::say("still under way after --timeout")?;
             return Ok(false);
         }
-        tokio::time::sleep(POLL_INTERVAL * 2).await;
+        tokio::time::sleep(REDRAW_INTERVAL).await;
     }
 }

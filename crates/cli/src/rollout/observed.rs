@@ -6,6 +6,7 @@ use serde_json::Value;
 use windlass_api::{
     decode::typed,
     json::Lenient,
+    resources,
     v1alpha1::{ABORTED, RolloutSpec, RolloutStatus},
     workload,
 };
@@ -56,13 +57,15 @@ impl Observed {
 
     /// Waits until the status describes the latest spec.
     pub async fn read_current(session: &Session, name: &str) -> anyhow::Result<Self> {
-        let is_current = async || {
-            let rollout = Self::read(session, name).await?;
-            let update = rollout.status.update.as_ref();
-            Ok(rollout.is_current() && update.is_none_or(|update| update.steps_hash.is_some()))
+        // For a Rollout that is gone both generations are null, which ends the wait too.
+        let is_settled = |rollout: &Value| {
+            let status = &rollout["status"];
+            let update = &status["update"];
+            status["observedGeneration"] == rollout["metadata"]["generation"]
+                && (update.is_null() || !update["stepsHash"].is_null())
         };
         session
-            .wait_for("the controller to see the latest spec", is_current)
+            .wait_for_rollout(name, "the controller to see the latest spec", is_settled)
             .await?;
         Self::read(session, name).await
     }
@@ -138,7 +141,9 @@ async fn find_conflict(
     if let Some(adopt) = &spec.adopt
         && let Some(adopted_uid) = &status.adopted_uid
     {
-        let url = session.apps("deployments").join(&adopt.deployment);
+        let url = session
+            .collection(resources::DEPLOYMENTS)
+            .join(&adopt.deployment);
         match session.get(url).await {
             Ok(Some(deployment)) if deployment["metadata"]["uid"] != **adopted_uid => {
                 return Some(adopt.conflict());

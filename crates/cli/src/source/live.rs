@@ -4,27 +4,21 @@ use anyhow::bail;
 use kube::Client;
 use serde_json::Value;
 use windlass_admission::Catalog;
-use windlass_api::{API_VERSION, json::Lenient};
+use windlass_api::{
+    API_VERSION,
+    json::Lenient,
+    resources::{self, Resource},
+};
 use windlass_client::{ApiError, rest::Url, watch::LIVE_PODS};
 use windlass_placement::Kind;
 use windlass_preview::{Found, chart, version};
 
 use crate::terminal;
 
-const CLASSES: [(&str, &str); 2] = [
-    ("scheduling.k8s.io/v1", "priorityclasses"),
-    ("node.k8s.io/v1", "runtimeclasses"),
-];
-
 /// Where the chart says which namespaces are exempt, and how the scheduler is configured.
-const SETTINGS: [(&str, &str); 2] = [
-    (
-        "admissionregistration.k8s.io/v1",
-        "validatingwebhookconfigurations",
-    ),
-    ("v1", "configmaps"),
-];
+const SETTINGS: [Resource; 2] = [resources::VALIDATING_WEBHOOKS, resources::CONFIG_MAPS];
 
+/// How much of the cluster is read.
 #[derive(PartialEq)]
 pub enum Part {
     Admission,
@@ -37,55 +31,71 @@ pub fn only_ours(url: Url) -> Url {
     url.query("labelSelector", &selector)
 }
 
-/// Returns the API version and the resource of each list that is to be read.
-fn resources(part: Part) -> Vec<(&'static str, &'static str)> {
-    let mut resources = Vec::new();
+fn resources_of(part: Part) -> Vec<Resource> {
+    let mut wanted = Vec::new();
     for kind in Kind::ALL {
-        let resource = kind.resource();
-        resources.push((resource.api_version, resource.plural));
+        wanted.push(kind.resource());
     }
-    resources.extend(CLASSES);
+    wanted.extend([resources::PRIORITY_CLASSES, resources::RUNTIME_CLASSES]);
     if part == Part::Admission {
-        resources.retain(|(_, resource)| matches!(*resource, "namespaces" | "deviceclasses"));
+        wanted.retain(|resource| {
+            [resources::NAMESPACES, resources::DEVICE_CLASSES].contains(resource)
+        });
     }
 
-    resources.extend(Catalog::KINDS.map(|(_, resource)| (API_VERSION, resource)));
-    resources.push(("v1", "limitranges"));
-    resources.extend(SETTINGS);
-    resources
+    for (kind, plural) in Catalog::KINDS {
+        wanted.push(Resource::custom(API_VERSION, kind, plural));
+    }
+    wanted.push(resources::LIMIT_RANGES);
+    wanted.extend(SETTINGS);
+    wanted
+}
+
+fn url_of(resource: Resource) -> Url {
+    let url = Url::all(resource);
+    if resource == resources::PODS {
+        url.query("fieldSelector", LIVE_PODS)
+    } else if SETTINGS.contains(&resource) {
+        only_ours(url)
+    } else {
+        url
+    }
+}
+
+/// Says what the answer lacks without this list, or `None` if it is of no use then.
+fn consequence_of_missing(resource: Resource) -> Option<&'static str> {
+    if SETTINGS.contains(&resource) {
+        Some("the chart's default settings are assumed")
+    } else if [resources::RESOURCE_QUOTAS, resources::DEVICE_CLASSES].contains(&resource) {
+        Some("none is named as a cause")
+    } else {
+        None
+    }
 }
 
 pub async fn read(client: &Client, part: Part) -> anyhow::Result<Vec<Found>> {
     let progress = terminal::progress();
     let mut found = Vec::new();
 
-    for (api_version, resource) in resources(part) {
-        progress.set_message(format!("reading {resource}"));
-        let is_setting = SETTINGS.contains(&(api_version, resource));
-        let url = match Url::discovered(api_version, resource, "") {
-            url if resource == "pods" => url.query("fieldSelector", LIVE_PODS),
-            url if is_setting => only_ours(url),
-            url => url,
-        };
+    for resource in resources_of(part) {
+        let plural = resource.plural;
+        progress.set_message(format!("reading {plural}"));
 
         let keep = |mut object: Value| {
             object.slot("metadata").unset("managedFields");
             found.push(Found::live(object));
             progress.inc(1);
         };
-        let Err(error) = url.list(client, keep).await else {
-            continue;
-        };
-
-        // The answer is still of use without a few of the lists.
-        let is_forbidden = matches!(error, ApiError::Forbidden(_));
-        let consequence = match resource {
-            _ if is_forbidden && is_setting => "the chart's default settings are assumed",
-            "resourcequotas" | "deviceclasses" if is_forbidden => "none is named as a cause",
-            _ => bail!("{resource}: {error}"),
-        };
-        let warning = format!("you may not list {resource}, so {consequence}");
-        progress.suspend(|| terminal::warn(&warning));
+        match url_of(resource).list(client, keep).await {
+            Ok(_) => {}
+            Err(ApiError::Forbidden(_))
+                if let Some(consequence) = consequence_of_missing(resource) =>
+            {
+                let warning = format!("you may not list {plural}, so {consequence}");
+                progress.suspend(|| terminal::warn(&warning));
+            }
+            Err(error) => bail!("{plural}: {error}"),
+        }
     }
 
     let cluster_version = windlass_client::version::read(client).await?;

@@ -7,7 +7,11 @@ use futures::{StreamExt, stream};
 use kube::Client;
 use serde_json::{Value, json};
 use windlass_api::{json::Lenient, resources};
-use windlass_client::{ApiResult, discovery::Discovery, rest::Url};
+use windlass_client::{
+    ApiResult,
+    discovery::{Discovery, Served},
+    rest::Url,
+};
 use windlass_preview::{
     Found, Identity, Kinds, Outcome, State,
     dry_run::{self, Answer, Write},
@@ -74,13 +78,15 @@ async fn discover_kinds(client: &Client, kinds: &mut Kinds, manifests: &[Found])
     for api_version in api_versions {
         match discovery.resources(client, api_version).await {
             Ok(served) => {
-                for entry in served {
-                    let resource = resources::discovered(
-                        api_version,
-                        entry["kind"].text(),
-                        entry["name"].text(),
-                    );
-                    kinds.define_served(&resource, entry["namespaced"] == true);
+                for Served {
+                    kind,
+                    plural,
+                    is_namespaced,
+                    ..
+                } in served
+                {
+                    let resource = resources::discovered(api_version, &kind, &plural);
+                    kinds.define_served(&resource, is_namespaced);
                 }
             }
             Err(error) => {

@@ -5,24 +5,14 @@ use serde_json::Value;
 use windlass_api::{
     json::{Lenient, controller_of},
     pod::has_finished,
+    resources,
     selector::LabelSelector,
     workload::WORKLOADS,
 };
 use windlass_placement::POD_GROUP_LABEL;
 use windlass_preview::Found;
 
-/// The short names that kubectl has for these resources.
-const SHORT_NAMES: [(&str, &str); 9] = [
-    ("po", "pod"),
-    ("pg", "podgroup"),
-    ("deploy", "deployment"),
-    ("rs", "replicaset"),
-    ("sts", "statefulset"),
-    ("ds", "daemonset"),
-    ("rc", "replicationcontroller"),
-    ("cj", "cronjob"),
-    ("wro", "rollout"),
-];
+use crate::reference::Reference;
 
 pub struct Target {
     pub api_version: String,
@@ -33,17 +23,11 @@ pub struct Target {
 
 impl Target {
     pub fn parse(text: &str) -> anyhow::Result<Self> {
-        let (given, name) = text.split_once('/').unwrap_or(("pod", text));
+        let Reference { kind, name } = Reference::parse(text, "pod");
         ensure!(
             !name.is_empty(),
             "{text:?} names nothing; give NAME or KIND/NAME"
         );
-
-        let given = given.split('.').next().unwrap_or_default().to_lowercase();
-        let singular = match SHORT_NAMES.iter().find(|(short, _)| *short == given) {
-            Some((_, long)) => long,
-            None => given.trim_end_matches('s'),
-        };
 
         let target = |api_version: &str, kind, resource| Self {
             api_version: api_version.to_owned(),
@@ -51,17 +35,23 @@ impl Target {
             resource,
             name: name.to_owned(),
         };
-        let workload = WORKLOADS
+        if let Some(workload) = WORKLOADS
             .iter()
-            .find(|workload| workload.kind.eq_ignore_ascii_case(singular));
-        Ok(match workload {
-            Some(workload) => target(&workload.api_version(), workload.kind, workload.resource),
-            None if singular == "pod" => target("v1", "Pod", "pods"),
-            None if singular == "podgroup" => {
-                target("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups")
-            }
-            None => bail!("{text:?} is not pod/NAME, podgroup/NAME or a workload such as job/NAME"),
-        })
+            .find(|workload| workload.kind.eq_ignore_ascii_case(&kind))
+        {
+            return Ok(target(
+                &workload.api_version(),
+                workload.kind,
+                workload.resource,
+            ));
+        }
+
+        let resource = match kind.as_str() {
+            "pod" => resources::PODS,
+            "podgroup" => resources::POD_GROUPS,
+            _ => bail!("{text:?} is not pod/NAME, podgroup/NAME or a workload such as job/NAME"),
+        };
+        Ok(target(resource.api_version, resource.kind, resource.plural))
     }
 
     /// Finds the last match, since a later file replaces an earlier one.

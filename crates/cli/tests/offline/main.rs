@@ -4,6 +4,7 @@ mod explain;
 mod habits;
 mod placement;
 mod policy_tests;
+mod release;
 mod silence;
 mod why;
 

@@ -115,7 +115,8 @@ impl Rollouts {
             return Ok(waiting());
         }
 
-        let autoscalers = handover::scalers(client, namespace, "Deployment", name).await?;
+        let autoscalers =
+            handover::scalers(client, namespace, resources::DEPLOYMENTS, name).await?;
         // The manifest of an autoscaled workload does not say how many replicas it has now.
         if !autoscalers.is_empty() && deployment["spec"]["replicas"] != rollout.spec.replicas {
             url_of(key)
@@ -132,7 +133,7 @@ impl Rollouts {
             .await?;
         for autoscaler in &autoscalers {
             autoscaler
-                .retarget(client, [API_VERSION, "Rollout", &rollout.metadata.name])
+                .retarget(client, resources::ROLLOUTS, &rollout.metadata.name)
                 .await?;
         }
         url.delete_with(

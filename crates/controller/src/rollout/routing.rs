@@ -121,7 +121,8 @@ impl Rollouts {
         {
             let (namespace, name) = split_key(key);
             let scalers =
-                handover::scalers(&self.context.client, namespace, "Rollout", name).await?;
+                handover::scalers(&self.context.client, namespace, resources::ROLLOUTS, name)
+                    .await?;
             routing.has_hpa = scalers.iter().any(handover::Scaler::is_hpa);
         }
         Ok(routing)

@@ -1,29 +1,32 @@
 //! `release`: creates a paused Deployment, deletes the Rollout without its ReplicaSets, and resumes
 //! the Deployment once it has taken them.
 
-use anyhow::{Context, bail, ensure};
+mod plan;
+
+use anyhow::{Context, ensure};
+use backon::Retryable;
 use serde_json::{Value, json};
-use windlass_api::{
-    decode::typed,
-    json::Lenient,
-    resources,
-    v1alpha1::{RECORD, RolloutSpec},
-    workload::TEMPLATE_HASH,
-};
+use windlass_api::{json::Lenient, resources, v1alpha1::RECORD, workload::TEMPLATE_HASH};
 use windlass_client::{
     handover::scalers,
     rest::{Patch, Url},
 };
 
-use super::{Args, RELEASING, counterpart};
+use self::plan::{Observed, Step};
+use super::{Args, RELEASING};
 use crate::{
-    conditions,
-    session::{Session, name_in},
+    reference::name_in,
+    session::{Session, UNTIL_DONE, within_timeout},
     terminal::say,
 };
 
 /// This annotation on the Deployment lists the Rollout's Services, for when the Rollout is gone.
 const RELEASING_SERVICES: &str = "windlass.dev/releasing-services";
+
+/// The Deployment has no ReplicaSet so far.
+#[derive(Debug, thiserror::Error)]
+#[error("the Deployment has not taken the ReplicaSets yet")]
+struct NotYet;
 
 struct Release<'a> {
     session: &'a Session,
@@ -38,40 +41,22 @@ pub async fn release(args: &Args, session: &Session) -> anyhow::Result<bool> {
         name,
         is_dry_run: args.dry_run,
     };
-    let rollout = session.get(release.rollout_url()).await?;
-    let deployment = session.get(release.deployment_url()).await?;
-
-    let stays_paused = match (&rollout, &deployment) {
-        (Some(rollout), None) => {
-            let is_paused = rollout["spec"]["paused"] == true;
-            release.create_deployment(rollout, is_paused).await?;
-            is_paused
-        }
-        // An earlier run was interrupted.
-        (_, Some(deployment)) if let Some(mark) = releasing_mark(deployment) => mark == "paused",
-        (None, Some(_)) => {
-            say(&format!("deployment/{name} has the pods"))?;
-            return Ok(true);
-        }
-        (Some(_), Some(_)) => bail!("the Deployment {name:?} exists already; delete it first"),
-        (None, None) => bail!(
-            "there is no Rollout {name:?} in the namespace {:?}",
-            session.namespace
-        ),
+    let observed = Observed {
+        namespace: &session.namespace,
+        name,
+        rollout: session.get(release.rollout_url()).await?,
+        deployment: session.get(release.deployment_url()).await?,
     };
 
-    release.retarget_scalers().await?;
-    if let Some(rollout) = &rollout
-        && rollout["metadata"]["deletionTimestamp"].is_null()
-    {
-        release.delete_rollout(rollout).await?;
+    let steps = plan::steps(&observed)?;
+    for step in &steps {
+        release.take(step).await?;
     }
-    release.finish(stays_paused).await?;
-    Ok(true)
-}
 
-fn releasing_mark(deployment: &Value) -> Option<&str> {
-    deployment["metadata"]["annotations"][RELEASING].as_str()
+    if steps.is_empty() || !args.dry_run {
+        say(&format!("deployment/{name} has the pods"))?;
+    }
+    Ok(true)
 }
 
 impl Release<'_> {
@@ -80,67 +65,60 @@ impl Release<'_> {
     }
 
     fn deployment_url(&self) -> Url {
-        self.session.apps("deployments").join(self.name)
+        self.session
+            .collection(resources::DEPLOYMENTS)
+            .join(self.name)
     }
 
-    async fn create_deployment(&self, rollout: &Value, stays_paused: bool) -> anyhow::Result<()> {
-        let is_current =
-            rollout["status"]["observedGeneration"] == rollout["metadata"]["generation"];
-        ensure!(
-            is_current && conditions::is_true(rollout, "Ready"),
-            "the Rollout is not Ready, and a Deployment would move its pods on; \
-             finish or undo the update first"
-        );
-
-        say(&format!("create deployment/{}, paused", self.name))?;
-        if self.is_dry_run {
-            return Ok(());
+    async fn take(&self, step: &Step) -> anyhow::Result<()> {
+        match step {
+            Step::CreateDeployment(deployment) => self.create_deployment(deployment).await,
+            Step::RetargetScalers => self.retarget_scalers().await,
+            Step::DeleteRollout { uid, services } => self.delete_rollout(uid, services).await,
+            Step::Finish { stays_paused } => self.finish(*stays_paused).await,
         }
+    }
 
-        let mut deployment = counterpart(rollout, "apps/v1", "Deployment");
-        let mark = if stays_paused { "paused" } else { "running" };
-        *deployment["metadata"].slot("annotations").slot(RELEASING) = mark.into();
-        deployment["spec"]["paused"] = true.into();
+    /// In a dry run too, the API server is asked whether it would take the Deployment.
+    async fn create_deployment(&self, deployment: &Value) -> anyhow::Result<()> {
+        say(&format!("create deployment/{}, paused", self.name))?;
 
-        let deployments = self.session.apps("deployments");
-        deployments
-            .post::<Value>(&self.session.client, &deployment)
-            .await?;
+        let mut url = self.session.collection(resources::DEPLOYMENTS);
+        if self.is_dry_run {
+            url = url.query("dryRun", "All");
+        }
+        url.post::<Value>(&self.session.client, deployment).await?;
         Ok(())
     }
 
     async fn retarget_scalers(&self) -> anyhow::Result<()> {
         let Session { client, namespace } = self.session;
-        let scalers = scalers(client, namespace, "Rollout", self.name).await?;
 
-        for scaler in scalers {
+        for scaler in scalers(client, namespace, resources::ROLLOUTS, self.name).await? {
             say(&format!("retarget {scaler}"))?;
             if !self.is_dry_run {
-                let target = ["apps/v1", "Deployment", self.name];
-                scaler.retarget(client, target).await?;
+                scaler
+                    .retarget(client, resources::DEPLOYMENTS, self.name)
+                    .await?;
             }
         }
         Ok(())
     }
 
-    async fn delete_rollout(&self, rollout: &Value) -> anyhow::Result<()> {
-        let spec: RolloutSpec = typed(&rollout["spec"])?;
-        say(&format!(
-            "delete rollout/{}, and nothing that it made",
-            self.name
-        ))?;
+    async fn delete_rollout(&self, uid: &str, services: &str) -> anyhow::Result<()> {
+        let name = self.name;
+        say(&format!("delete rollout/{name}, and nothing that it made"))?;
         if self.is_dry_run {
             return Ok(());
         }
 
         // The Services are noted first, since the Rollout that names them is about to go.
-        let services = spec.claims().services.join(",");
         let patch = json!({"metadata": {"annotations": {RELEASING_SERVICES: services}}});
         self.merge(self.deployment_url(), &patch).await?;
 
         let options = json!({
             "propagationPolicy": "Orphan",
-            "preconditions": {"uid": rollout["metadata"]["uid"]},
+            "preconditions": {"uid": uid},
         });
         self.rollout_url()
             .delete_with(&self.session.client, &options)
@@ -165,23 +143,26 @@ impl Release<'_> {
             "metadata": {"annotations": {RELEASING: null, RELEASING_SERVICES: null}},
             "spec": {"paused": stays_paused},
         });
-        self.merge(self.deployment_url(), &patch).await?;
-        say(&format!("deployment/{name} has the pods"))?;
-        Ok(())
+        self.merge(self.deployment_url(), &patch).await
     }
 
     /// Returns the Deployment.
     async fn wait_for_takeover(&self) -> anyhow::Result<Value> {
         let session = self.session;
-        let is_gone = async || Ok(session.get(self.rollout_url()).await?.is_none());
-        session.wait_for("the Rollout to go", is_gone).await?;
+        session
+            .wait_for_rollout(self.name, "the Rollout to go", Value::is_null)
+            .await?;
 
         let deployment = session.get(self.deployment_url()).await?;
         let deployment = deployment.context("the Deployment has been deleted")?;
-        let has_taken = async || Ok(!session.replica_sets(&deployment).await?.is_empty());
-        session
-            .wait_for("the Deployment to take the ReplicaSets", has_taken)
-            .await?;
+
+        // This waits for any one of a list of objects, and `kube::runtime::wait` watches just one.
+        let check = || async {
+            ensure!(!session.replica_sets(&deployment).await?.is_empty(), NotYet);
+            Ok(())
+        };
+        let taken = check.retry(UNTIL_DONE).when(anyhow::Error::is::<NotYet>);
+        within_timeout("the Deployment to take the ReplicaSets", taken).await?;
         Ok(deployment)
     }
 
@@ -192,8 +173,11 @@ impl Release<'_> {
 
         for replica_set in self.session.replica_sets(deployment).await? {
             let name = replica_set["metadata"]["name"].text();
-            self.merge(self.session.apps("replicasets").join(name), &patch)
-                .await?;
+            self.merge(
+                self.session.collection(resources::REPLICA_SETS).join(name),
+                &patch,
+            )
+            .await?;
         }
         Ok(())
     }
@@ -203,7 +187,7 @@ impl Release<'_> {
         let patch = json!({"spec": {"selector": {TEMPLATE_HASH: null}}});
 
         for name in services.split(',').filter(|name| !name.is_empty()) {
-            let url = Url::within(resources::SERVICES, &self.session.namespace).join(name);
+            let url = self.session.collection(resources::SERVICES).join(name);
             self.merge(url, &patch).await?;
         }
         Ok(())
