@@ -87,23 +87,25 @@ pub async fn run(
 
 /// Returns `None` for a ConfigMap that holds no scheduler configuration.
 fn redacted(mut object: Value) -> Option<Value> {
-    let is_namespace = object["kind"] == "Namespace";
     match object["kind"].text() {
         _ if version::is_record(&object) => {}
         "ConfigMap" => object["data"] = json!({"config.yaml": object["data"].get("config.yaml")?}),
         "ReplicaSet" | "StatefulSet" | "ReplicationController" => {
             if let Some(template) = object.pointer_mut("/spec/template") {
-                scrub_annotations(template, false);
+                scrub_annotations(template);
             }
         }
         _ => {}
     }
-    scrub_annotations(&mut object, is_namespace);
+    scrub_annotations(&mut object);
     scrub(&mut object);
     Some(object)
 }
 
-fn scrub_annotations(object: &mut Value, keeps_params: bool) {
+/// Keeps only the annotations that the engines read, which on a Namespace include parameters.
+fn scrub_annotations(object: &mut Value) {
+    let keeps_params = object["kind"] == "Namespace";
+
     if let Some(Value::Object(annotations)) = object.pointer_mut("/metadata/annotations") {
         annotations.retain(|key, _| {
             let is_read = ANNOTATIONS.iter().any(|prefix| key.starts_with(prefix));

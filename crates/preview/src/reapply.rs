@@ -23,7 +23,7 @@ const MERGE_KEYS: [(&str, &[&str]); 10] = [
     ("volumes", &["name"]),
 ];
 
-/// The manifest as kubectl records it in the object.
+/// Returns the manifest as kubectl records it in the object.
 fn recorded(manifest: &Value) -> Value {
     let mut record = manifest.clone();
     record["metadata"].fill("annotations", json!({}));
@@ -31,7 +31,7 @@ fn recorded(manifest: &Value) -> Value {
     record
 }
 
-/// The object with the record that kubectl adds, which counts towards the limit on annotations.
+/// Adds the record that kubectl adds, which counts towards the limit on annotations.
 pub fn with_record(mut object: Value, manifest: &Value) -> Value {
     *object
         .slot("metadata")
@@ -40,7 +40,7 @@ pub fn with_record(mut object: Value, manifest: &Value) -> Value {
     object
 }
 
-/// The object after kubectl's patch, before any default. A null in the manifest removes a field.
+/// Applies kubectl's patch, and no default. A null in the manifest removes a field.
 ///
 /// Returns `None` if the manifest is as it was last applied and nothing has drifted, so that
 /// kubectl sends nothing.
@@ -67,11 +67,12 @@ pub fn patched(stored: &Value, manifest: &Value) -> Option<Value> {
     Some(object)
 }
 
-/// As `patched`, in the form in which a webhook gets it.
+/// Does what `patched` does, and returns the form in which a webhook gets the object.
 pub fn applied(stored: &Value, manifest: &Value) -> Option<Value> {
     patched(stored, manifest).map(as_sent)
 }
 
+/// Gives an object the defaults and the spelling with which the API server sends it to a webhook.
 pub fn as_sent(mut object: Value) -> Value {
     drop_nulls(&mut object);
     defaults::fill(&mut object);
@@ -102,6 +103,7 @@ impl Merger<'_> {
         !stored::is_custom(self.object["apiVersion"].text())
     }
 
+    /// Returns the field that identifies the items of a list, or `None` if it is replaced whole.
     fn key_of(&self, list: &str, items: &[Value]) -> Option<&'static str> {
         let has_atomic_lists =
             ["NetworkPolicy", "EndpointSlice", "Endpoints"].contains(&self.object["kind"].text());
@@ -123,6 +125,7 @@ impl Merger<'_> {
         field: &str,
         key: &str,
     ) {
+        // An item goes only if the last manifest had it and this one does not.
         let is_kept = |index: &usize| {
             counterpart(items, present, *index, key).is_some()
                 || counterpart(last, present, *index, key).is_none()

@@ -6,7 +6,7 @@ use futures::future::join_all;
 use kube::Client;
 use tokio::time::timeout;
 use windlass_admission::Policy;
-use windlass_api::{json::Lenient, scope::ClusterScoped};
+use windlass_api::scope::ClusterScoped;
 use windlass_client::{ApiResult, discovery::Discovery};
 
 /// An aggregated API that hangs must hold up neither a review nor the other groups.

@@ -4,12 +4,12 @@ mod proxy;
 
 use std::{env, ffi::OsString, fs, time::Duration};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context as _, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use http::Uri;
 use kube::{
     Config,
-    config::{AuthInfo, Cluster, Kubeconfig},
+    config::{AuthInfo, Cluster, Context, Kubeconfig},
 };
 use x509_parser::pem::Pem;
 
@@ -101,7 +101,7 @@ fn with_scheme(address: String) -> String {
 
 impl Access {
     pub fn config(&self) -> anyhow::Result<Config> {
-        let chosen = self.choose(self.read_files()?)?;
+        let chosen = self.choose(&self.read_files()?)?;
         let mut config = match chosen {
             Some(config) => config,
             None => Config::incluster().ok().context(NO_SERVER)?,
@@ -118,9 +118,17 @@ impl Access {
             config.auth_info = AuthInfo::default();
         }
 
-        let limit = Some(self.request_timeout).filter(|limit| !limit.is_zero());
-        config.read_timeout = limit;
-        config.connect_timeout = config.connect_timeout.into_iter().chain(limit).min();
+        if self.request_timeout.is_zero() {
+            config.read_timeout = None;
+        } else {
+            let limit = self.request_timeout;
+            config.read_timeout = Some(limit);
+            config.connect_timeout = Some(
+                config
+                    .connect_timeout
+                    .map_or(limit, |usual| usual.min(limit)),
+            );
+        }
         config.default_retry = false;
         Ok(config)
     }
@@ -147,42 +155,63 @@ impl Access {
     }
 
     /// Returns `None` if nothing names a server.
-    fn choose(&self, files: Kubeconfig) -> anyhow::Result<Option<Config>> {
-        let mut context = kube::config::Context::default();
-        if let Some(name) = given(&self.context).or(given(&files.current_context)) {
-            let named = files.contexts.into_iter().find(|named| named.name == name);
-            let missing = || format!("the kubeconfig has no context {name:?}; check --context");
-            context = named
-                .and_then(|named| named.context)
-                .with_context(missing)?;
-        }
-
-        let name = given(&self.cluster).unwrap_or(context.cluster);
-        let named = files.clusters.into_iter().find(|named| named.name == name);
-        ensure!(
-            named.is_some() || given(&self.cluster).is_none(),
-            "the kubeconfig has no cluster {name:?}"
-        );
-        let cluster =
-            self.override_cluster(named.and_then(|named| named.cluster).unwrap_or_default());
-
-        let name = given(&self.user).or(context.user).unwrap_or_default();
-        let named = files
-            .auth_infos
-            .into_iter()
-            .find(|named| named.name == name);
-        ensure!(
-            named.is_some() || given(&self.user).is_none(),
-            "the kubeconfig has no user {name:?}"
-        );
-        let user = self.override_user(named.and_then(|named| named.auth_info).unwrap_or_default());
-
+    fn choose(&self, files: &Kubeconfig) -> anyhow::Result<Option<Config>> {
+        let context = self.find_context(files)?;
+        let cluster = self.override_cluster(self.find_cluster(files, &context)?);
+        let user = self.override_user(self.find_user(files, &context)?);
         if cluster.server.is_none() {
             return Ok(None);
         }
+
         let mut config = configure(&cluster, user)?;
-        config.default_namespace = given(&context.namespace).unwrap_or(config.default_namespace);
+        if let Some(namespace) = given(&context.namespace) {
+            config.default_namespace = namespace;
+        }
         Ok(Some(config))
+    }
+
+    fn find_context(&self, files: &Kubeconfig) -> anyhow::Result<Context> {
+        let Some(name) = given(&self.context).or(given(&files.current_context)) else {
+            return Ok(Context::default());
+        };
+
+        let named = files.contexts.iter().find(|named| named.name == name);
+        named
+            .and_then(|named| named.context.clone())
+            .with_context(|| format!("the kubeconfig has no context {name:?}; check --context"))
+    }
+
+    /// A cluster that the flag names must exist. One that only the context names need not.
+    fn find_cluster(&self, files: &Kubeconfig, context: &Context) -> anyhow::Result<Cluster> {
+        let flag = given(&self.cluster);
+        let name = flag.as_ref().unwrap_or(&context.cluster);
+
+        let named = files.clusters.iter().find(|named| named.name == *name);
+        ensure!(
+            named.is_some() || flag.is_none(),
+            "the kubeconfig has no cluster {name:?}"
+        );
+        Ok(named
+            .and_then(|named| named.cluster.clone())
+            .unwrap_or_default())
+    }
+
+    /// A user that the flag names must exist. One that only the context names need not.
+    fn find_user(&self, files: &Kubeconfig, context: &Context) -> anyhow::Result<AuthInfo> {
+        let flag = given(&self.user);
+        let name = flag
+            .as_deref()
+            .or(context.user.as_deref())
+            .unwrap_or_default();
+
+        let named = files.auth_infos.iter().find(|named| named.name == name);
+        ensure!(
+            named.is_some() || flag.is_none(),
+            "the kubeconfig has no user {name:?}"
+        );
+        Ok(named
+            .and_then(|named| named.auth_info.clone())
+            .unwrap_or_default())
     }
 
     fn override_cluster(&self, mut cluster: Cluster) -> Cluster {
@@ -241,7 +270,9 @@ fn configure(cluster: &Cluster, mut user: AuthInfo) -> anyhow::Result<Config> {
             .with_context(|| format!("cannot read the tokenFile {path}"))?;
         user.token = Some(token.trim().into());
     }
-    if let Some(exec) = user.exec.as_mut().filter(|exec| exec.provide_cluster_info) {
+    if let Some(exec) = &mut user.exec
+        && exec.provide_cluster_info
+    {
         exec.cluster = Some(cluster.try_into()?);
     }
     config.auth_info = user;
@@ -250,18 +281,16 @@ fn configure(cluster: &Cluster, mut user: AuthInfo) -> anyhow::Result<Config> {
 
 /// Returns `None` if the system's authorities are to be trusted.
 fn authorities(cluster: &Cluster) -> anyhow::Result<Option<Vec<Vec<u8>>>> {
-    let pem = match (
-        given(&cluster.certificate_authority_data),
-        given(&cluster.certificate_authority),
-    ) {
-        (Some(data), _) => STANDARD
+    let pem = if let Some(data) = given(&cluster.certificate_authority_data) {
+        STANDARD
             .decode(data.trim())
-            .context("certificate-authority-data is no base64")?,
-        (None, Some(path)) => {
-            fs::read(&path).with_context(|| format!("cannot read the CA {path}"))?
-        }
-        (None, None) => return Ok(None),
+            .context("certificate-authority-data is no base64")?
+    } else if let Some(path) = given(&cluster.certificate_authority) {
+        fs::read(&path).with_context(|| format!("cannot read the CA {path}"))?
+    } else {
+        return Ok(None);
     };
+
     let certificates = Pem::iter_from_buffer(&pem).map(|block| Ok(block?.contents));
     certificates
         .collect::<anyhow::Result<_>>()

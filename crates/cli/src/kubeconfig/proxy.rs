@@ -34,26 +34,35 @@ fn is_direct(server: &Uri, no_proxy: &str) -> bool {
     };
     let port = format!(":{}", server.port_u16().unwrap_or(usual_port));
 
+    if host == "localhost" || address.is_some_and(|address| address.is_loopback()) {
+        return true;
+    }
+
     let covers = |entry: &str| {
+        // A network has no port, so `10.0.0.0/8:443` covers nothing.
         if let Ok(network) = entry.parse::<IpNet>() {
             return address.is_some_and(|address| network.contains(&address));
         }
-        let name = entry.strip_suffix(&port).unwrap_or(entry);
+
+        let without_port = entry.strip_suffix(&port).unwrap_or(entry);
         match address {
-            Some(address) => name.trim_matches(['[', ']']).parse() == Ok(address),
-            None => match name.strip_prefix("*.").or(name.strip_prefix('.')) {
-                Some(parent) => host.ends_with(&format!(".{parent}")),
-                None => host == name || host.ends_with(&format!(".{name}")),
-            },
+            Some(address) => without_port.trim_matches(['[', ']']).parse() == Ok(address),
+            None => covers_name(without_port, &host),
         }
     };
-    host == "localhost"
-        || address.is_some_and(|address| address.is_loopback())
-        || no_proxy
-            .to_lowercase()
-            .split(',')
-            .map(str::trim)
-            .any(|entry| entry == "*" || covers(entry))
+    no_proxy
+        .to_lowercase()
+        .split(',')
+        .map(str::trim)
+        .any(|entry| entry == "*" || covers(entry))
+}
+
+/// A domain covers itself and all below it. With a leading `.` or `*.`, it covers only those below.
+fn covers_name(entry: &str, host: &str) -> bool {
+    match entry.strip_prefix("*.").or(entry.strip_prefix('.')) {
+        Some(parent) => host.ends_with(&format!(".{parent}")),
+        None => host == entry || host.ends_with(&format!(".{entry}")),
+    }
 }
 
 #[cfg(test)]

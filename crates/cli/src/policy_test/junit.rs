@@ -13,7 +13,7 @@ use crate::terminal;
 type Xml = Writer<Vec<u8>>;
 
 pub(super) fn of(report: &Report) -> anyhow::Result<String> {
-    let mut xml = Writer::new_with_indent(Vec::new(), b' ', 2);
+    let mut xml = Writer::new_with_indent(Vec::new(), ' ', 2);
     xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
 
     xml.create_element("testsuites")

@@ -155,7 +155,11 @@ impl Expectation {
             .collect();
         let changed = !admission.patch.is_empty();
         let was_tried = outcome.placement.is_some() || outcome.gang.is_some();
-        let fits = was_tried.then(|| outcome.fits());
+        let fits = if was_tried {
+            Some(outcome.fits())
+        } else {
+            None
+        };
         let node = outcome.placement.as_ref().map(|placement| &placement.node);
 
         let mut failures = Vec::new();

@@ -15,7 +15,7 @@ mod workload;
 
 use anyhow::{Context, ensure};
 use windlass_client::rest::Url;
-use windlass_preview::{Found, Identity};
+use windlass_preview::{Cluster, Found, Identity};
 
 use self::{inquiry::Inquiry, target::Target};
 use crate::{connection, source::Source, terminal::Output};
@@ -49,18 +49,7 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
     let namespace = cluster.namespace.clone();
     let format = args.output.format;
 
-    let mut found = if source.is_live() {
-        // Unlike the list, this read gives a pod's managedFields, and finds one that has finished.
-        let url =
-            Url::discovered(&target.api_version, target.resource, &namespace).join(&target.name);
-        let object = connection.connected(async |session| session.get(url).await)?;
-        object.map(Found::live)
-    } else {
-        target.find(&cluster.objects, &namespace).cloned()
-    };
-    if let Some(found) = &mut found {
-        found.object["metadata"]["namespace"] = namespace.as_str().into();
-    }
+    let found = find_target(&target, source, connection, &cluster)?;
     let not_found = format!(
         "there is no {} {:?} in the namespace {namespace:?}",
         target.kind.to_lowercase(),
@@ -95,4 +84,28 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
     let summary = workload::summarize(inquiry, identity, &object, &pods, refusal)?;
     format.print(&summary, |page| summary.show(page))?;
     Ok(summary.is_scheduled())
+}
+
+/// Returns the target with its namespace filled in, or `None` if it does not exist.
+fn find_target(
+    target: &Target,
+    source: &Source,
+    connection: &connection::Flags,
+    cluster: &Cluster,
+) -> anyhow::Result<Option<Found>> {
+    let namespace = cluster.namespace.as_str();
+    let mut found = if source.is_live() {
+        // Unlike the list, this read gives a pod's managedFields, and finds one that has finished.
+        let url =
+            Url::discovered(&target.api_version, target.resource, namespace).join(&target.name);
+        let object = connection.connected(async |session| session.get(url).await)?;
+        object.map(Found::live)
+    } else {
+        target.find(&cluster.objects, namespace).cloned()
+    };
+
+    if let Some(found) = &mut found {
+        found.object["metadata"]["namespace"] = namespace.into();
+    }
+    Ok(found)
 }

@@ -120,8 +120,11 @@ fn wanted_by_job(job: &Value, succeeded: u64) -> u64 {
 
 /// Whether a condition says that pods which are due cannot be made, or that an update is stuck.
 fn is_stall(condition: &Value) -> bool {
-    [("ReplicaFailure", "True"), ("Progressing", "False")]
-        .contains(&(condition["type"].text(), condition["status"].text()))
+    match condition["type"].text() {
+        "ReplicaFailure" => condition["status"] == "True",
+        "Progressing" => condition["status"] == "False",
+        _ => false,
+    }
 }
 
 fn status(object: &Value) -> Vec<String> {
@@ -182,6 +185,23 @@ fn sample_pod(object: &Value, pods: &[Found], namespace: &str) -> Option<Value> 
     }
 }
 
+/// Picks one pod of each signature, up to as many as are shown.
+fn representatives<'a>(waiting: &[&'a Found]) -> Vec<&'a Found> {
+    let mut signatures = HashSet::new();
+    let mut chosen = Vec::new();
+
+    for &pod in waiting {
+        if chosen.len() == PODS_SHOWN {
+            break;
+        }
+        let is_new = signatures.insert(signature(&pod.object));
+        if is_new {
+            chosen.push(pod);
+        }
+    }
+    chosen
+}
+
 pub fn summarize(
     mut inquiry: Inquiry,
     identity: Identity,
@@ -224,14 +244,7 @@ pub fn summarize(
         }
     }
 
-    let mut signatures = HashSet::new();
-    let shown: Vec<&Found> = waiting
-        .iter()
-        .copied()
-        .filter(|pod| signatures.insert(signature(&pod.object)))
-        .take(PODS_SHOWN)
-        .collect();
-    let answers = inquiry.answer(&shown)?;
+    let answers = inquiry.answer(&representatives(&waiting))?;
 
     Ok(Summary {
         object: identity,

@@ -1,11 +1,11 @@
 use serde_json::json;
 
-use crate::{NODE, expect, json_in, plugin, pod, policy, run, stream};
+use crate::{NODE, Printed, expect, json_in, plugin, pod, policy, run, stream};
 
 const TEMPLATE: &str = "selector: {matchLabels: {a: b}}, \
     template: {metadata: {labels: {a: b}}, spec: {containers: [{name: c, image: c}]}}";
 
-fn explain(manifest: &str, state: &[&str], format: &str) -> (i32, String) {
+fn explain(manifest: &str, state: &[&str], format: &str) -> Printed {
     let command = plugin(&format!(
         "explain -f manifest.yaml --state state.yaml -n shop -o {format}"
     ));
@@ -18,23 +18,23 @@ fn explain(manifest: &str, state: &[&str], format: &str) -> (i32, String) {
 #[test]
 fn the_json_has_the_documented_shape() {
     let small = NODE.replace("n1", "n2").replace("cpu: 2", "cpu: 500m");
-    let (code, text) = explain(
+    let Printed { code, text } = explain(
         &pod("resources: {limits: {cpu: 1}}"),
         &[NODE, &small, &policy("defaults: {labels: {team: a}}")],
         "json",
     );
     let result = &json_in(&text)["results"][0];
+
+    assert_eq!(code, 0);
     assert_eq!(
-        (code, &result["object"]),
-        (
-            0,
-            &json!({"apiVersion": "v1", "kind": "Pod", "namespace": "shop", "name": "p"})
-        )
+        result["object"],
+        json!({"apiVersion": "v1", "kind": "Pod", "namespace": "shop", "name": "p"})
     );
     assert_eq!(
         result["admission"]["patch"],
         json!([{"op": "add", "path": "/metadata/labels", "value": {"team": "a"}}])
     );
+
     let scores = json!({
         "ImageLocality": 0,
         "NodeResourcesBalancedAllocation": 62,
@@ -51,6 +51,13 @@ fn the_json_has_the_documented_shape() {
         },
     ]);
     assert_eq!(result["placement"], json!({"node": "n1", "nodes": nodes}));
+}
+
+struct Case<'a> {
+    manifest: String,
+    state: &'a [&'a str],
+    code: i32,
+    says: &'a str,
 }
 
 #[test]
@@ -71,123 +78,138 @@ fn the_exit_code_and_the_text_say_what_happens() {
         metadata: {name: fast, \
         annotations: {storageclass.kubernetes.io/is-default-class: 'true'}}}";
     let cordoned = NODE.replace("status:", "spec: {unschedulable: true}, status:");
-    for (manifest, state, code, expected) in [
-        (
-            pod("resources: {requests: {cpu: 3}}"),
-            &[NODE][..],
-            1,
-            "closest: n1, short of 1 cpu",
-        ),
-        (
-            pod(""),
-            &[&policy("require: {nonRoot: {}}")],
-            1,
-            "Pod shop/p: denied",
-        ),
-        (
-            pod("resource: {}"),
-            &[NODE],
-            0,
-            "spec.containers[0].resource is no field that we know",
-        ),
-        (
-            pod("").replace("name: p", "name: \"a\\u001b[2J\""),
-            &[],
-            0,
-            "Pod shop/a\\u{1b}[2J: admitted",
-        ),
-        (
-            workload("Deployment", ""),
-            &[
+
+    for case in [
+        Case {
+            manifest: pod("resources: {requests: {cpu: 3}}"),
+            state: &[NODE],
+            code: 1,
+            says: "closest: n1, short of 1 cpu",
+        },
+        Case {
+            manifest: pod(""),
+            state: &[&policy("require: {nonRoot: {}}")],
+            code: 1,
+            says: "Pod shop/p: denied",
+        },
+        Case {
+            manifest: pod("resource: {}"),
+            state: &[NODE],
+            code: 0,
+            says: "spec.containers[0].resource is no field that we know",
+        },
+        Case {
+            manifest: pod("").replace("name: p", "name: \"a\\u001b[2J\""),
+            state: &[],
+            code: 0,
+            says: "Pod shop/a\\u{1b}[2J: admitted",
+        },
+        Case {
+            manifest: workload("Deployment", ""),
+            state: &[
                 NODE,
                 &no_pods.replace("rules: [", "workloads: Ignore, rules: ["),
             ],
-            1,
-            "admitted, but its pods are denied",
-        ),
-        (
-            workload(
+            code: 1,
+            says: "admitted, but its pods are denied",
+        },
+        Case {
+            manifest: workload(
                 "StatefulSet",
                 "volumeClaimTemplates: [{metadata: {name: data}, spec: {}}]",
             ),
-            &[NODE, class],
-            0,
-            "placed on n1",
-        ),
-        (workload("DaemonSet", ""), &[&cordoned], 0, "placed on n1"),
-        (
-            workload("Deployment", "replicas: many"),
-            &[],
-            2,
-            "manifest.yaml:1: Deployment \"w\": spec.replicas",
-        ),
-        (
-            pod("resources: {requests: {cpu: lots}}"),
-            &[NODE],
-            2,
-            "spec.containers[0].resources.requests.cpu",
-        ),
-        (
-            pod(""),
-            &[&policy("requires: {}")],
-            2,
-            "state.yaml:2: AdmissionPolicy \"rules\": spec.requires: unknown field; did you mean",
-        ),
-        (
-            pod("").replace("Pod", "pod"),
-            &[],
-            2,
-            "kind: unknown kind; did you mean \"Pod\"?",
-        ),
-        (
-            workload("Deployment", "").replace("apps/v1", "v1"),
-            &[],
-            2,
-            "apiVersion: use apps/v1",
-        ),
-        (
-            workload("Deployment", "").replace("apps/v1", "extensions/v1beta1"),
-            &[],
-            2,
-            "apiVersion: use apps/v1",
-        ),
-        (
-            pod(""),
-            &[&policy("requires: {}").replace("name: rules", "name: rules, resourceVersion: '1'")],
-            2,
-            "spec.requires",
-        ),
-        (
-            policy("match: {namespaces: [Shop]}"),
-            &[],
-            2,
-            "spec.match.namespaces[0]: \"Shop\" is not valid",
-        ),
-        (
-            policy("").replace("name: rules", "name: rules, lables: {}"),
-            &[],
-            2,
-            "metadata.lables: unknown field",
-        ),
-        (
-            policy("containers: [{name: s, image: s, comand: [x]}]")
+            state: &[NODE, class],
+            code: 0,
+            says: "placed on n1",
+        },
+        Case {
+            manifest: workload("DaemonSet", ""),
+            state: &[&cordoned],
+            code: 0,
+            says: "placed on n1",
+        },
+        Case {
+            manifest: workload("Deployment", "replicas: many"),
+            state: &[],
+            code: 2,
+            says: "manifest.yaml:1: Deployment \"w\": spec.replicas",
+        },
+        Case {
+            manifest: pod("resources: {requests: {cpu: lots}}"),
+            state: &[NODE],
+            code: 2,
+            says: "spec.containers[0].resources.requests.cpu",
+        },
+        Case {
+            manifest: pod(""),
+            state: &[&policy("requires: {}")],
+            code: 2,
+            says: "state.yaml:2: AdmissionPolicy \"rules\": spec.requires: unknown field; did you mean",
+        },
+        Case {
+            manifest: pod("").replace("Pod", "pod"),
+            state: &[],
+            code: 2,
+            says: "kind: unknown kind; did you mean \"Pod\"?",
+        },
+        Case {
+            manifest: workload("Deployment", "").replace("apps/v1", "v1"),
+            state: &[],
+            code: 2,
+            says: "apiVersion: use apps/v1",
+        },
+        Case {
+            manifest: workload("Deployment", "").replace("apps/v1", "extensions/v1beta1"),
+            state: &[],
+            code: 2,
+            says: "apiVersion: use apps/v1",
+        },
+        Case {
+            manifest: pod(""),
+            state: &[
+                &policy("requires: {}").replace("name: rules", "name: rules, resourceVersion: '1'")
+            ],
+            code: 2,
+            says: "spec.requires",
+        },
+        Case {
+            manifest: policy("match: {namespaces: [Shop]}"),
+            state: &[],
+            code: 2,
+            says: "spec.match.namespaces[0]: \"Shop\" is not valid",
+        },
+        Case {
+            manifest: policy("").replace("name: rules", "name: rules, lables: {}"),
+            state: &[],
+            code: 2,
+            says: "metadata.lables: unknown field",
+        },
+        Case {
+            manifest: policy("containers: [{name: s, image: s, comand: [x]}]")
                 .replace("AdmissionPolicy", "SidecarTemplate"),
-            &[],
-            2,
-            "spec.containers[0].comand: unknown field",
-        ),
-        (
-            "{apiVersion: v1, kind: Service, metadata: {name: s}, spec: {ports: [{port: 80}]}}"
-                .to_owned(),
-            &[&no_pods
+            state: &[],
+            code: 2,
+            says: "spec.containers[0].comand: unknown field",
+        },
+        Case {
+            manifest:
+                "{apiVersion: v1, kind: Service, metadata: {name: s}, spec: {ports: [{port: 80}]}}"
+                    .to_owned(),
+            state: &[&no_pods
                 .replace("[pods]", "[services]")
                 .replace("'false'", "\"object.spec.type != 'LoadBalancer'\"")],
-            0,
-            "Service shop/s: admitted",
-        ),
-        (String::new(), &[], 2, "no object was found"),
+            code: 0,
+            says: "Service shop/s: admitted",
+        },
+        Case {
+            manifest: String::new(),
+            state: &[],
+            code: 2,
+            says: "no object was found",
+        },
     ] {
-        expect(explain(&manifest, state, "text"), code, &[expected]);
+        let printed = explain(&case.manifest, case.state, "text");
+        expect(printed, case.code, &[case.says]);
     }
 }
 
@@ -212,6 +234,7 @@ spec:
         "    - name: i\n",
     ];
     expect(explain(manifest, &[sidecar, &rules], "text"), 0, &parts);
+
     let mistyped = "\
 apiVersion: windlass.dev/v1alpha1
 kind: NodePool
@@ -249,6 +272,7 @@ fn replicas_are_counted_a_gang_fits_whole_or_not_and_victims_are_named() {
         1,
         &["replicas:\n    wanted: 5\n    fit: 3"],
     );
+
     for (size, code, says) in [
         (3, 0, "the gang of 3 fits"),
         (4, 1, "the gang of 4 does not fit"),
@@ -267,6 +291,7 @@ fn replicas_are_counted_a_gang_fits_whole_or_not_and_victims_are_named() {
             &[says],
         );
     }
+
     let full = pod("resources: {requests: {cpu: 2}}");
     let victim = full
         .replace("name: p", "name: low")
@@ -284,8 +309,8 @@ fn replicas_are_counted_a_gang_fits_whole_or_not_and_victims_are_named() {
 
 #[test]
 fn a_folder_is_read_as_kubectl_reads_it_and_an_empty_namespace_is_none() {
-    let [hidden, suffixed] =
-        ["hidden", "suffixed"].map(|name| pod("").replace("name: p", &format!("name: {name}")));
+    let hidden = pod("").replace("name: p", "name: hidden");
+    let suffixed = pod("").replace("name: p", "name: suffixed");
     let files = [
         (".a.yaml", &*hidden),
         ("b.test.yaml", &suffixed),

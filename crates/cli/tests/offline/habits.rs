@@ -14,7 +14,9 @@ fn colour_is_for_terminals_that_want_it() {
         let mut command = plugin("explain -f p.yaml --state p.yaml");
         command.envs(variables.iter().map(|name| (name, "1")));
         assert_eq!(
-            run(command, &[("p.yaml", &pod(""))]).1.contains('\u{1b}'),
+            run(command, &[("p.yaml", &pod(""))])
+                .text
+                .contains('\u{1b}'),
             is_coloured
         );
     }
@@ -55,11 +57,11 @@ fn kubectl_and_shells_can_complete() {
         ("audit -o y", "yaml\n:4\n"),
         ("explain -f ", ":0\n"),
     ] {
-        assert_eq!(
-            run(plugin(&format!("__complete {line}")), &[]),
-            (0, answer.to_owned())
-        );
+        let printed = run(plugin(&format!("__complete {line}")), &[]);
+        assert_eq!(printed.code, 0);
+        assert_eq!(printed.text, answer);
     }
+
     expect(
         run(plugin("completion bash"), &[]),
         0,

@@ -40,29 +40,37 @@ fn plugin(line: &str) -> Command {
     command
 }
 
-/// The exit code and all that is printed, in a folder that holds these files.
-fn run(mut command: Command, files: &[(&str, &str)]) -> (i32, String) {
+struct Printed {
+    code: i32,
+    /// Standard output is followed by standard error.
+    text: String,
+}
+
+/// Runs the command in a folder that holds these files.
+fn run(mut command: Command, files: &[(&str, &str)]) -> Printed {
     let folder = tempfile::tempdir().unwrap();
     for (name, text) in files {
         std::fs::write(folder.path().join(name), text).unwrap();
     }
 
     let output = command.current_dir(&folder).output().unwrap();
-    (
-        output.status.code().unwrap(),
-        String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
-    )
+    Printed {
+        code: output.status.code().unwrap(),
+        text: String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+    }
 }
 
+/// Checks the exit code, and that each of the parts was printed.
 #[track_caller]
-fn expect((exit, text): (i32, String), code: i32, parts: &[&str]) {
+fn expect(printed: Printed, expected_code: i32, parts: &[&str]) {
+    let Printed { code, text } = printed;
     assert!(
-        exit == code && parts.iter().all(|part| text.contains(part)),
-        "expected {code} and {parts:?}, and got {exit}:\n{text}"
+        code == expected_code && parts.iter().all(|part| text.contains(part)),
+        "expected {expected_code} and {parts:?}, and got {code}:\n{text}"
     );
 }
 
-/// Standard output comes first.
+/// Reads the JSON at the start of the text, and ignores the notes after it.
 fn json_in(text: &str) -> serde_json::Value {
     serde_json::Deserializer::from_str(text)
         .into_iter()

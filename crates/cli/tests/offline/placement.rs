@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use windlass_api::v1alpha1::spec_hash;
 
-use crate::{expect, json_in, plugin, run};
+use crate::{Printed, expect, json_in, plugin, run};
 
 fn node(cpu: u32) -> Value {
     json!({
@@ -89,14 +89,14 @@ fn list(objects: &[Value]) -> String {
     json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string()
 }
 
-fn why(target: &str, state: &[Value]) -> (i32, String) {
+fn why(target: &str, state: &[Value]) -> Printed {
     run(
         plugin(&format!("why {target} --state state.json")),
         &[("state.json", &list(state))],
     )
 }
 
-fn explain(manifests: &[Value], state: &[Value]) -> (i32, String) {
+fn explain(manifests: &[Value], state: &[Value]) -> Printed {
     let files = [
         ("new.json", &*list(manifests)),
         ("state.json", &*list(state)),
@@ -116,7 +116,7 @@ fn why_names_the_gang_that_room_is_held_for() {
         1,
         &["Pending, because its room is held for the PodGroup default/train"],
     );
-    let answer: Value = json_in(&why("small -o json", &held).1);
+    let answer: Value = json_in(&why("small -o json", &held).text);
     assert_eq!(answer["blocker"]["reason"], "HeldGang");
     assert_eq!(answer["placement"]["node"], Value::Null);
 
@@ -382,7 +382,7 @@ fn why_suggests_no_other_node_for_the_pod_of_a_daemon_set() {
         json!({"nodeAffinity": required}),
     );
 
-    let answer = json_in(&why("daemon -o json", &[node(1), spare, daemon]).1);
+    let answer = json_in(&why("daemon -o json", &[node(1), spare, daemon]).text);
     assert_eq!(
         answer["remedies"],
         json!([{"node": "n1", "changes": ["request at most 1 cpu in all"]}])

@@ -1,6 +1,6 @@
-use crate::{expect, plugin, pod, policy, run};
+use crate::{Printed, expect, plugin, pod, policy, run};
 
-fn test(expectation: &str, flags: &str) -> (i32, String) {
+fn test(expectation: &str, flags: &str) -> Printed {
     let head = "\
 apiVersion: windlass.dev/v1alpha1
 kind: PolicyTest
@@ -57,11 +57,16 @@ fn each_expectation_can_pass_and_can_fail() {
             &["FAIL  a<b: one  (./a.test.yaml:6)", says],
         );
     }
+}
+
+#[test]
+fn the_junit_report_counts_the_cases_and_escapes_their_names() {
     expect(
         test("allowed: true", "-o junit"),
         1,
         &[
             "<testsuite name=\"a&lt;b\" tests=\"1\" failures=\"1\">",
+            "<testcase classname=\"a&lt;b\" name=\"one\" file=\"./a.test.yaml\" line=\"6\">",
             "<failure message=\"allowed: ",
         ],
     );

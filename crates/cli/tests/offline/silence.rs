@@ -1,6 +1,6 @@
 //! Nothing passes for want of being loaded or checked.
 
-use crate::{expect, plugin, pod, policy, run, stream};
+use crate::{Printed, expect, plugin, pod, policy, run, stream};
 
 const NO_LATEST: &str = "require: {images: {forbidLatest: true}}";
 
@@ -15,7 +15,7 @@ fn rule(group: &str, resource: &str, expression: &str) -> String {
     ))
 }
 
-fn explain(state: &str, manifests: &str) -> (i32, String) {
+fn explain(state: &str, manifests: &str) -> Printed {
     run(
         plugin("explain -f app.yaml --state state.yaml"),
         &[("state.yaml", state), ("app.yaml", manifests)],

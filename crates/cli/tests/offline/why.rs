@@ -15,6 +15,7 @@ fn each_remedy_is_enough_for_the_pod_to_fit() {
             &[("state.yaml", &stream(&[NODE, &tainted, pod]))],
         )
     };
+
     let large = pod("resources: {requests: {cpu: 2500m}}");
     expect(
         why(&large),

@@ -1,4 +1,4 @@
-//! What an audit has found, as the bodies of PolicyReports. Pure.
+//! What an audit has found, as the bodies of PolicyReports.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -183,9 +183,7 @@ mod tests {
             }
         );
         let report = &findings.into_reports()["shop"];
-        assert_eq!(
-            (report["results"].items().len(), &report["summary"]["fail"]),
-            (MAX_RESULTS, &json!(2000))
-        );
+        assert_eq!(report["results"].items().len(), MAX_RESULTS);
+        assert_eq!(report["summary"]["fail"], 2000);
     }
 }

@@ -5,7 +5,6 @@ use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use windlass_api::{
-    API_VERSION,
     condition::{Observation, READY},
     json::{Lenient, controller_of},
     resources,
