@@ -59,7 +59,7 @@ pub use scheduler::{
 };
 pub use simulator::{
     Simulator,
-    explain::{Explanation, NodeExplanation},
+    explain::{Explanation, NodeExplanation, Warning},
     remedy::Remedy,
     trial::{Seat, Trial},
 };

@@ -6,7 +6,7 @@ use windlass_admission::Change;
 use windlass_api::{
     decode::FieldError, field_path::FieldPath, json::Lenient, key::key_of, pod::has_finished,
 };
-use windlass_placement::{Blocker, Explanation, Outlook, Remedy};
+use windlass_placement::{Blocker, Explanation, Outlook, Remedy, Warning};
 use windlass_preview::{Identity, State};
 
 use super::{
@@ -74,10 +74,10 @@ impl Answer {
             return;
         };
 
-        // Coscheduling's warning assumes members of the gang that do not exist.
+        // The outlook is by the gang's real members, so none is assumed any more.
         placement
             .warnings
-            .retain(|warning| !warning.starts_with("Coscheduling:"));
+            .retain(|warning| !matches!(warning, Warning::AssumedGang(_)));
 
         if let Some(report) = outlook.report {
             placement.node = None;

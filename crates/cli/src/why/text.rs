@@ -81,7 +81,7 @@ fn show_placement(page: &mut Page, placement: &Explanation, status: &[String]) {
         page.note(BAD, "now", message);
     }
     for warning in &placement.warnings {
-        page.note(DOUBTFUL, "warning", warning);
+        page.note(DOUBTFUL, "warning", &warning.to_string());
     }
     for victim in &placement.victims {
         page.note(DOUBTFUL, "evicts", victim);

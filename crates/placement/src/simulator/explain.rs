@@ -1,6 +1,6 @@
 //! Every plugin's answer for every node, with nothing reserved.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use serde::Serialize;
 use serde_json::Value;
@@ -39,7 +39,22 @@ pub struct Explanation {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub victims: Vec<Key>,
     #[serde(skip)]
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
+}
+
+/// What a reader should know beside the answer.
+#[derive(Debug, PartialEq)]
+pub enum Warning {
+    /// The pod was judged with a gang, whose missing members were taken to be like it.
+    AssumedGang(String),
+    Other(String),
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::AssumedGang(message) | Self::Other(message)) = self;
+        f.write_str(message)
+    }
 }
 
 #[derive(Debug, Default, PartialEq, Serialize)]
@@ -235,19 +250,21 @@ impl Simulator {
 
         let profile = &self.config.profiles[named_profile.unwrap_or(0)];
         if let Some(name) = &named_node {
-            warnings.push(format!(
+            warnings.push(Warning::Other(format!(
                 "spec.nodeName is {name:?}, so no scheduler sees this pod; only that node is judged"
-            ));
+            )));
         } else {
             if named_profile.is_none() {
-                warnings.push(format!(
+                warnings.push(Warning::Other(format!(
                     "schedulerName {:?} is no profile of ours; explained with {:?}",
                     pod.scheduler(),
                     profile.name
-                ));
+                )));
             }
-            warnings.extend(profile.unsimulated());
-            warnings.extend(self.config.warnings().iter().map(ToString::to_string));
+            warnings.extend(profile.unsimulated().into_iter().map(Warning::Other));
+            for warning in self.config.warnings() {
+                warnings.push(Warning::Other(warning.to_string()));
+            }
         }
 
         let subject = Subject {
@@ -282,7 +299,7 @@ impl Simulator {
         &mut self,
         pod: &Pod,
         waiting: Vec<Arc<Pod>>,
-        warnings: &mut Vec<String>,
+        warnings: &mut Vec<Warning>,
     ) -> Option<Veto> {
         let profile = self.profile_of(pod);
         if pod.needs.gated {
@@ -294,12 +311,12 @@ impl Simulator {
         }
 
         if let Some(approver) = self.approver(pod) {
-            warnings.push(format!(
+            warnings.push(Warning::Other(format!(
                 "{}: the pod is bound, or evicts others, only once it is approved; \
                  its node is kept for {:?}",
                 approver.plugin,
                 approver.value.step().timeout
-            ));
+            )));
             if let Some(denial) = self.cluster.approvals.denial(pod) {
                 return Some(Veto {
                     plugin: approver.plugin,
@@ -330,7 +347,7 @@ impl Simulator {
         pod: &Pod,
         others: Vec<Arc<Pod>>,
         plugin: &str,
-        warnings: &mut Vec<String>,
+        warnings: &mut Vec<Warning>,
     ) -> Option<Gang> {
         let mut gang = Progress::of(pod, &self.cluster)?.into_gang(others.len() + 1)?;
         let unknown = gang
@@ -354,7 +371,8 @@ impl Simulator {
                 "this pod starts only with {} others{assumed}",
                 gang.needed - 1
             );
-            warnings.push(format!("{plugin}: {}", gang.say(&company)));
+            let message = format!("{plugin}: {}", gang.say(&company));
+            warnings.push(Warning::AssumedGang(message));
         }
 
         Some(gang)

@@ -163,7 +163,7 @@ impl State {
             return Ok(None);
         }
 
-        notes.extend(fit.explanation.warnings.iter().cloned());
+        notes.extend(fit.explanation.warnings.iter().map(ToString::to_string));
         // The pods of a workload that exists are in the quota already.
         if submission.stored.is_none()
             && let Some(quota) = &fit.quota
