@@ -144,7 +144,8 @@ fn the_exit_code_and_the_text_say_what_happens() {
             manifest: pod(""),
             state: &[&policy("requires: {}")],
             code: 2,
-            says: "state.yaml:2: AdmissionPolicy \"rules\": spec.requires: unknown field; did you mean",
+            says: "state.yaml:2: AdmissionPolicy \"rules\": spec.requires: \
+                   unknown field; did you mean",
         },
         Case {
             manifest: pod("").replace("Pod", "pod"),

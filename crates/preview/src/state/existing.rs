@@ -9,8 +9,8 @@ use super::State;
 use crate::{Found, Identity, dry_run::Write, reapply};
 
 impl State {
-    /// Describes the namespaces and kinds that neither the cluster nor the manifests have, each with
-    /// what to do about it.
+    /// Describes the namespaces and kinds that neither the cluster nor the manifests have, each
+    /// with what to do about it.
     pub fn missing_prerequisites(&mut self, manifests: &[Found]) -> BTreeSet<String> {
         let mut new_namespaces = HashSet::new();
         for Found { object, .. } in manifests {
