@@ -125,16 +125,21 @@ impl Watch {
         if let Some(shared) = &self.shared
             && let Some(scope) = self.shared_scope()
         {
-            return shared.events(self.resource, scope).left_stream();
+            // A subscriber that has fallen behind is cut off, and goes on by itself with a list.
+            let shared_events = shared.events(self.resource.clone(), scope);
+            return shared_events.chain(self.own_events()).left_stream();
         }
 
+        self.own_events().right_stream()
+    }
+
+    /// The events of a watch that is not shared. It makes no request until it is first read.
+    fn own_events<T: Watchable>(self) -> impl Stream<Item = Event<Viewed<T>>> + Send {
         let batches = stream::unfold(RetryingWatcher::<T>::new(self), |mut watcher| async move {
             let events = watcher.next_events().await?;
             Some((events, watcher))
         });
-        batches
-            .flat_map(|events| stream::iter(events.into_iter().flatten()))
-            .right_stream()
+        batches.flat_map(|events| stream::iter(events.into_iter().flatten()))
     }
 
     /// The changes to the watched objects, for ever.

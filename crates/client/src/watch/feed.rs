@@ -1,6 +1,6 @@
 //! The one watch of a resource, which passes each event on to its subscribers.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures::{
     StreamExt, future,
@@ -13,6 +13,9 @@ use tokio::sync::mpsc;
 
 use super::{LIVE_PODS, Viewed, Watch};
 
+/// How long the watch waits for a subscriber whose channel is full, before it cuts that one off.
+const MAX_WAIT: Duration = Duration::from_secs(1);
+
 pub(super) type RawEvent = Event<Viewed<Box<RawValue>>>;
 
 /// Which objects a subscriber asks for. The wider scope is the greater.
@@ -23,7 +26,7 @@ pub(super) enum Scope {
 }
 
 pub(super) enum Subscriber {
-    /// It gets a whole list, and then every event. The watch waits while its channel is full.
+    /// It gets a whole list, and then every event, until it is cut off for not reading.
     Events(Scope, mpsc::Sender<Arc<RawEvent>>),
     /// It learns only that something has changed, and never holds up the watch.
     Signal(mpsc::Sender<()>),
@@ -41,6 +44,30 @@ impl Subscriber {
         match self {
             Self::Events(_, events) => events.is_closed(),
             Self::Signal(signal) => signal.is_closed(),
+        }
+    }
+
+    /// Returns whether the subscriber is still following the watch.
+    async fn deliver(&self, event: &Arc<RawEvent>, is_unfiltered: bool) -> bool {
+        match self {
+            Self::Events(scope, events) => {
+                let event = if *scope == Scope::LivePods && is_unfiltered {
+                    among_live_pods(event)
+                } else {
+                    Some(Arc::clone(event))
+                };
+                match event {
+                    Some(event) => events.send_timeout(event, MAX_WAIT).await.is_ok(),
+                    None => true,
+                }
+            }
+            // A resource that is not installed is listed again and again, with no objects.
+            Self::Signal(_) if matches!(**event, Event::Init | Event::InitDone) => true,
+            Self::Signal(signal) => {
+                // If the channel is full, a signal is waiting already.
+                let _ = signal.try_send(());
+                !signal.is_closed()
+            }
         }
     }
 }
@@ -78,47 +105,40 @@ pub(super) async fn run(watch: Watch, mut joins: mpsc::UnboundedReceiver<Subscri
             // The watch goes on for as long as the first stays, so the others can wait their turn.
             () = departure(subscribers.first()) => {
                 subscribers.remove(0);
-                if subscribers.is_empty() {
-                    watched_scope = None;
-                    events = open(&watch, None);
-                }
             }
             Some(event) = events.next() => {
                 let is_unfiltered = watched_scope == Some(Scope::All);
-                deliver(&subscribers, Arc::new(event), is_unfiltered).await;
+                deliver_to_all(&mut subscribers, Arc::new(event), is_unfiltered).await;
             }
+        }
+
+        if subscribers.is_empty() {
+            watched_scope = None;
+            events = open(&watch, None);
         }
     }
 }
 
 fn open(watch: &Watch, scope: Option<Scope>) -> BoxStream<'static, RawEvent> {
     match scope {
-        Some(Scope::All) => watch.clone().events().boxed(),
-        Some(Scope::LivePods) => watch.clone().fields(LIVE_PODS).events().boxed(),
+        Some(Scope::All) => watch.clone().own_events().boxed(),
+        Some(Scope::LivePods) => watch.clone().fields(LIVE_PODS).own_events().boxed(),
         None => stream::pending().boxed(),
     }
 }
 
-async fn deliver(subscribers: &[Subscriber], event: Arc<RawEvent>, is_unfiltered: bool) {
-    for subscriber in subscribers {
-        match subscriber {
-            Subscriber::Events(scope, events) => {
-                let event = if *scope == Scope::LivePods && is_unfiltered {
-                    among_live_pods(&event)
-                } else {
-                    Some(Arc::clone(&event))
-                };
-                if let Some(event) = event {
-                    // This fails only if the subscriber has left.
-                    let _ = events.send(event).await;
-                }
-            }
-            // A resource that is not installed is listed again and again, with no objects.
-            Subscriber::Signal(_) if matches!(*event, Event::Init | Event::InitDone) => {}
-            Subscriber::Signal(signal) => {
-                // If the channel is full, a signal is waiting already.
-                let _ = signal.try_send(());
-            }
+/// Drops the subscribers that have left or stopped reading, which ends their streams.
+async fn deliver_to_all(
+    subscribers: &mut Vec<Subscriber>,
+    event: Arc<RawEvent>,
+    is_unfiltered: bool,
+) {
+    let mut index = 0;
+    while let Some(subscriber) = subscribers.get(index) {
+        if subscriber.deliver(&event, is_unfiltered).await {
+            index += 1;
+        } else {
+            subscribers.remove(index);
         }
     }
 }

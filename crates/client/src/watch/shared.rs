@@ -1,7 +1,8 @@
 //! One watch of each resource, however many parts of a program follow it.
 //!
 //! Each subscriber reads the objects through its own view and keeps its own index, so no object is
-//! held whole. A subscriber must keep reading its stream, or it holds up the others.
+//! held whole. A subscriber that stops reading would hold up the others, so it is soon cut off, and
+//! has a watch of its own from then on.
 
 use std::collections::HashMap;
 
@@ -62,6 +63,7 @@ impl SharedWatches {
         stream::poll_fn(move |context| signals.poll_recv(context))
     }
 
+    /// The stream ends if its reader falls behind.
     pub(super) fn events<T: Watchable>(
         &self,
         resource: ApiResource,
@@ -198,6 +200,26 @@ mod tests {
         assert_eq!(load(&mut cluster.all_pods()).await, ["Running", "Failed"]);
         assert_eq!(*cluster.lists.lock().unwrap(), [true, false]);
         assert!(futures::FutureExt::now_or_never(live.next()).is_none());
+    }
+
+    #[tokio::test]
+    async fn a_subscriber_that_stops_reading_holds_up_no_other_and_misses_nothing() {
+        let names = Vec::from_iter((0..2 * BACKLOG).map(|index| format!("pod-{index}")));
+        let items = Vec::from_iter(names.iter().map(|name| json!({"metadata": {"name": name}})));
+        let client = mock::client(move |query| {
+            if query.contains("watch=true") {
+                return Answer::Silence;
+            }
+            Answer::Json(json!({"metadata": {"resourceVersion": "1"}, "items": items}))
+        });
+
+        let (watches, running) = SharedWatches::new(client);
+        let mut busy = watches.watch(PODS).changes().boxed();
+        let mut reading = watches.watch(PODS).changes().boxed();
+        tokio::spawn(running);
+
+        assert_eq!(load(&mut reading).await, names);
+        assert_eq!(load(&mut busy).await, names);
     }
 
     #[tokio::test]
