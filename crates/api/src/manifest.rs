@@ -17,7 +17,7 @@ use serde_json::Value;
 use crate::{
     json::Lenient,
     origin::Origin,
-    yaml::{self, ParsedDocument},
+    yaml::{self, ParsedDocument, scalar},
 };
 
 /// The largest file that is read.
@@ -131,8 +131,23 @@ fn parse_json(text: &str) -> Option<Vec<ParsedDocument>> {
         line += count_newlines(&text[previous_start..start]);
         previous_start = start;
 
-        let value = stream.next()?.ok()?;
+        let mut value = stream.next()?.ok()?;
+        make_whole_numbers_integers(&mut value);
         documents.push(ParsedDocument { line, value });
+    }
+}
+
+/// The JSON parser limits how deep this recurses.
+fn make_whole_numbers_integers(value: &mut Value) {
+    match value {
+        Value::Number(number) if number.is_f64() => {
+            if let Some(read) = number.as_f64().and_then(scalar::from_float) {
+                *number = read;
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(make_whole_numbers_integers),
+        Value::Object(fields) => fields.values_mut().for_each(make_whole_numbers_integers),
+        _ => {}
     }
 }
 
@@ -285,6 +300,18 @@ mod tests {
         assert_eq!(
             objects("{apiVersion: v1, kind: X, v: 1, v: 0.5}")[0]["v"],
             0.5
+        );
+    }
+
+    #[test]
+    fn a_whole_number_in_json_is_an_integer_however_it_is_written() {
+        let read = objects(
+            r#"{"apiVersion": "v1", "kind": "X",
+                "v": [1.0, {"w": 3e1}, -2.0, 0.5, 1e30, "1.0", 9007199254740993]}"#,
+        );
+        assert_eq!(
+            read[0]["v"],
+            json!([1, {"w": 30}, -2, 0.5, 1e30, "1.0", 9_007_199_254_740_993_i64])
         );
     }
 

@@ -2,7 +2,7 @@
 //!
 //! `e2e/tests/oracle/explain.rs` compares this module with kubectl.
 
-mod scalar;
+pub(crate) mod scalar;
 
 use std::collections::HashMap;
 

@@ -74,8 +74,12 @@ fn number(text: &str) -> Option<Number> {
         return Some(integer);
     }
 
-    // Helm prints a large integer as `1.000001e+06`, and kubectl reads that as an integer again.
-    let float: f64 = text.parse().ok()?;
+    from_float(text.parse().ok()?)
+}
+
+/// kubectl sends a whole number as an integer, even if it is written as `1.0`, or as `1.000001e+06`
+/// by Helm.
+pub fn from_float(float: f64) -> Option<Number> {
     if float.fract() == 0.0 && float.abs() < 9e18 {
         Some((float as i64).into())
     } else {
