@@ -186,10 +186,14 @@ impl Url {
     }
 
     pub async fn delete_with(self, client: &Client, options: &Value) -> ApiResult<()> {
-        let outcome = self
-            .send::<IgnoredAny>(client, Method::DELETE, "application/json", Some(options))
-            .await;
-        absent_is_none(outcome)?;
+        absent_is_none(self.delete_existing(client, options).await)?;
+        Ok(())
+    }
+
+    /// As `delete_with`, but an object that is gone is an error.
+    pub async fn delete_existing(self, client: &Client, options: &Value) -> ApiResult<()> {
+        self.send::<IgnoredAny>(client, Method::DELETE, "application/json", Some(options))
+            .await?;
         Ok(())
     }
 

@@ -7,6 +7,7 @@ use windlass_api::{
     condition::{Conditions, Observation, READY},
     json::Lenient,
     key::{key_of, split_key},
+    resources::PODS,
 };
 
 use crate::{
@@ -31,6 +32,45 @@ pub async fn write<T: DeserializeOwned>(
     precondition: Precondition<'_>,
     fields: &impl serde::Serialize,
 ) -> ApiResult<T> {
+    send(
+        client,
+        &resource.into(),
+        key,
+        Patch::Merge,
+        precondition,
+        json!(fields),
+    )
+    .await
+}
+
+/// As [`write`], but conditions are merged by their type, so those of other writers stay. The API
+/// server can do that only for its own kinds.
+pub async fn write_pod(
+    client: &Client,
+    key: &str,
+    precondition: Precondition<'_>,
+    fields: Value,
+) -> ApiResult<()> {
+    send::<IgnoredAny>(
+        client,
+        &PODS.into(),
+        key,
+        Patch::Strategic,
+        precondition,
+        fields,
+    )
+    .await?;
+    Ok(())
+}
+
+async fn send<T: DeserializeOwned>(
+    client: &Client,
+    resource: &ApiResource,
+    key: &str,
+    kind: Patch,
+    precondition: Precondition<'_>,
+    fields: Value,
+) -> ApiResult<T> {
     let metadata = match precondition {
         Precondition::Version(version) => json!({"resourceVersion": version}),
         Precondition::Uid(uid) => json!({"uid": uid}),
@@ -38,10 +78,8 @@ pub async fn write<T: DeserializeOwned>(
     let patch = json!({"metadata": metadata, "status": fields});
 
     let (namespace, name) = split_key(key);
-    let url = Url::of(&resource.into(), namespace)
-        .join(name)
-        .join("status");
-    url.patch(client, Patch::Merge, &patch).await
+    let url = Url::of(resource, namespace).join(name).join("status");
+    url.patch(client, kind, &patch).await
 }
 
 /// The status fields that one writer owns on an object.
@@ -114,12 +152,4 @@ impl<'a> Update<'a> {
             _ => Ok(()),
         }
     }
-}
-
-/// Patches the status of the object at `url`, for a writer that must hear of every refusal.
-pub async fn patch(client: &Client, url: Url, kind: Patch, patch: &Value) -> ApiResult<()> {
-    url.join("status")
-        .patch::<IgnoredAny>(client, kind, patch)
-        .await?;
-    Ok(())
 }

@@ -3,9 +3,10 @@
 //! What the local plugins say of each node is kept for each kind of pod, and worked out again only
 //! for the nodes that have changed since.
 
-use std::sync::Arc;
+use std::{num::NonZero, sync::Arc};
 
-use rustc_hash::FxHashMap;
+use lru::LruCache;
+use rustc_hash::FxBuildHasher;
 use windlass_api::version::Behavior;
 
 use crate::{
@@ -20,7 +21,7 @@ use crate::{
 };
 
 /// How many kinds of pod are remembered.
-const MEMOS: usize = 32;
+const MEMOS: NonZero<usize> = NonZero::new(32).unwrap();
 const REJECTED: i64 = -1;
 
 #[derive(Default)]
@@ -28,7 +29,6 @@ struct Memo {
     /// For each node, the sum of the local scores, or `REJECTED`.
     totals: Vec<i64>,
     version: u64,
-    used: u64,
     /// The memo holds these so that no other value can take the addresses in its key.
     _shape: Option<(Arc<Needs>, Arc<Footprint>)>,
 }
@@ -48,16 +48,14 @@ pub(crate) enum Preemption {
 
 pub(crate) struct Cycle {
     /// A pod's needs include its profile, so the profiles share no memo.
-    memos: FxHashMap<SpecId, Memo>,
-    cycles: u64,
+    memos: LruCache<SpecId, Memo, FxBuildHasher>,
     pub random: fastrand::Rng,
 }
 
 impl Cycle {
     pub fn new(seed: u64) -> Self {
         Self {
-            memos: FxHashMap::default(),
-            cycles: 0,
+            memos: LruCache::with_hasher(MEMOS, FxBuildHasher),
             random: fastrand::Rng::with_seed(seed),
         }
     }
@@ -234,19 +232,10 @@ impl Cycle {
 
     /// The memo for pods like this one. A new one may push out the least recently used.
     fn memo(&mut self, pod: &Pod) -> &mut Memo {
-        let key = pod.spec_id();
-        if self.memos.len() >= MEMOS && !self.memos.contains_key(&key) {
-            let oldest = self.memos.values().map(|memo| memo.used).min();
-            self.memos.retain(|_, memo| Some(memo.used) != oldest);
-        }
-
-        let memo = self.memos.entry(key).or_insert_with(|| Memo {
+        self.memos.get_or_insert_mut(pod.spec_id(), || Memo {
             _shape: Some((Arc::clone(&pod.needs), Arc::clone(&pod.footprint))),
             ..Memo::default()
-        });
-        self.cycles += 1;
-        memo.used = self.cycles;
-        memo
+        })
     }
 }
 

@@ -49,6 +49,8 @@ pub struct Reservation {
     pub approval: Option<ApprovalStep>,
     /// It is `None` if the pod's profile has no custom plugin.
     pub hooks: Option<Arc<Steps>>,
+    /// The plugin that is said to have failed if the Binding is refused.
+    pub binder: &'static str,
     /// Tells it from a later reservation for a pod of the same name.
     pub(crate) serial: u64,
 }

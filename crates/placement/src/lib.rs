@@ -14,6 +14,7 @@
 
 mod approval;
 mod cluster;
+mod condition;
 pub mod config;
 mod custom;
 mod cycle;
@@ -37,6 +38,7 @@ pub use approval::{ApprovalEndpoint, ApprovalStep};
 pub use cluster::{
     Allocated, AllocationError, Kind, Mark, ObjectPatch, Preparation, approvals::Denial,
 };
+pub use condition::room_kept_message;
 pub use config::Config;
 pub use custom::{CustomPlugin, Hook, Objection, PluginFuture, Steps};
 pub use decision::{
@@ -55,7 +57,7 @@ pub use queue::Backlog;
 pub use scheduler::{
     IndexSize, Scheduler,
     blocker::{Blocker, BlockerReason},
-    outlook::{Forecast, Outlook, ROOM_KEPT_FOR_APPROVAL},
+    outlook::{Forecast, Outlook},
 };
 pub use simulator::{
     Simulator,

@@ -67,6 +67,8 @@ pub(crate) struct Profile {
     pub kubelet_rules: Vec<Provided<KubeletRule>>,
     /// The plugin that is said to hold back a pod with a scheduling gate.
     pub gate_plugin: &'static str,
+    /// The plugin that is said to post the Binding.
+    pub bind_plugin: &'static str,
 }
 
 /// Something that a plugin provides, with that plugin's name.

@@ -8,7 +8,7 @@ use std::{cell::RefCell, sync::Arc, time::Duration};
 use serde_json::{Value, json};
 use windlass_api::v1alpha1::spec_hash;
 use windlass_placement::{
-    ApprovalEndpoint, ApprovalStep, Pod, Question, ROOM_KEPT_FOR_APPROVAL, Report,
+    ApprovalEndpoint, ApprovalStep, Pod, Question, Report, room_kept_message,
 };
 
 use crate::{
@@ -106,7 +106,7 @@ async fn wait_for_pod_approval(
 async fn report_waiting(shared: &Shared, pod: &Pod, node: &str, suffix: &str) {
     let report = Report {
         reason: WAITING_FOR_APPROVAL,
-        message: format!("{ROOM_KEPT_FOR_APPROVAL}{node}{suffix}").into(),
+        message: room_kept_message(node, suffix).into(),
         nominated: shared.nominates_while_binding().then(|| node.into()),
     };
 

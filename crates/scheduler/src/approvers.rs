@@ -41,7 +41,7 @@ impl Approvers {
         let mut approvers = Vec::new();
         for args in config.approval_endpoints() {
             let endpoint = Endpoint::new(&args.url, args.ca_file.clone(), args.token_file.clone());
-            endpoint.check().context("Approval's endpoint")?;
+            endpoint.check().context("the approval endpoint")?;
             approvers.push(Approver { args, endpoint });
         }
 

@@ -121,7 +121,7 @@ pub async fn post_binding(
         if is_final_refusal(&error, retries)
             && let Ok(stored) = Box::pin(get_pod(&shared.client, pod)).await
         {
-            return outcome_of_refusal(stored.as_ref(), &reservation.node, &error);
+            return outcome_of_refusal(stored.as_ref(), reservation, &error);
         }
 
         tracing::warn!(
@@ -159,16 +159,20 @@ fn is_final_refusal(error: &ApiError, retries: u32) -> bool {
 }
 
 /// A bind is also refused when an earlier try has landed, which the stored pod shows.
-fn outcome_of_refusal(stored: Option<&Value>, node: &str, error: &ApiError) -> BindOutcome {
+fn outcome_of_refusal(
+    stored: Option<&Value>,
+    reservation: &Reservation,
+    error: &ApiError,
+) -> BindOutcome {
     let Some(stored) = stored else {
         return BindOutcome::Superseded;
     };
 
     let stored_node = stored["spec"]["nodeName"].text();
     if stored_node.is_empty() {
-        let cause = error.to_string();
-        BindOutcome::Failed(format!("running Bind plugin \"DefaultBinder\": {cause}"))
-    } else if stored_node == node {
+        let binder = reservation.binder;
+        BindOutcome::Failed(format!("running Bind plugin {binder:?}: {error}"))
+    } else if stored_node == &*reservation.node {
         BindOutcome::Bound
     } else {
         BindOutcome::Superseded

@@ -8,14 +8,17 @@ use jiff::Timestamp;
 use kube::Client;
 use serde_json::{Value, json};
 use windlass_api::{condition::whole_seconds, json::Lenient};
-use windlass_client::{ApiResult, rest::Patch, status};
+use windlass_client::{
+    ApiResult,
+    status::{self, Precondition},
+};
 use windlass_placement::{Pod, Report};
 
 use crate::{
     events::{self, PodEvent},
     report_queue::QueuedReport,
     setback::WAITING_FOR_APPROVAL,
-    shared::{Shared, get_pod, url_of},
+    shared::{Shared, get_pod},
 };
 
 const CONDITION_WRITERS: usize = 4;
@@ -103,8 +106,8 @@ async fn write(
         return Ok(Delivery::Outdated);
     }
 
-    let patch = status_patch(&stored, report);
-    status::patch(client, url_of(pod), Patch::Strategic, &patch).await?;
+    let version = Precondition::Version(stored["metadata"]["resourceVersion"].text());
+    status::write_pod(client, &pod.key, version, status_fields(&stored, report)).await?;
 
     let event = if report.reason == WAITING_FOR_APPROVAL {
         PodEvent::WaitingForApproval
@@ -115,7 +118,7 @@ async fn write(
     Ok(Delivery::Written)
 }
 
-fn status_patch(stored: &Value, report: &Report) -> Value {
+fn status_fields(stored: &Value, report: &Report) -> Value {
     let mut condition = json!({
         "type": "PodScheduled",
         "status": "False",
@@ -132,8 +135,5 @@ fn status_patch(stored: &Value, report: &Report) -> Value {
         condition["lastTransitionTime"] = json!(whole_seconds(Timestamp::now()));
     }
 
-    json!({
-        "metadata": {"resourceVersion": stored["metadata"]["resourceVersion"]},
-        "status": {"conditions": [condition], "nominatedNodeName": report.nominated},
-    })
+    json!({"conditions": [condition], "nominatedNodeName": report.nominated})
 }

@@ -11,7 +11,8 @@ use rustc_hash::FxHashMap;
 
 const CAPACITY: usize = 256;
 
-/// When it is full, the less recently used half goes.
+/// When it is full, the less recently used half goes. An `LruCache` would stay full of stale
+/// answers instead, and each pod that comes or goes must update every answer that is kept.
 pub(super) struct Cache<K, V> {
     entries: RefCell<FxHashMap<K, Cached<V>>>,
     uses: Cell<u64>,

@@ -182,6 +182,7 @@ impl Spec {
             custom_steps: None,
             kubelet_rules: kubelet_rules(registry),
             gate_plugin: default_at(registry, Point::PreEnqueue),
+            bind_plugin: default_at(registry, Point::Bind),
         };
         profile.custom_steps = profile.gather_custom_steps();
         Ok(profile)

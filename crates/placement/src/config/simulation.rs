@@ -67,7 +67,11 @@ impl Config {
 
     /// Adds kube-scheduler's default profile, and one with gangs that stands for other schedulers.
     pub fn with_stock_profile(mut self) -> Result<Self, FieldError> {
-        let no_gangs = json!({"multiPoint": {"disabled": [{"name": "Coscheduling"}]}});
+        let standard = Self::standard()?;
+        let gang_plugins = standard.profiles.iter().filter_map(Profile::gangs);
+        let disabled = Vec::from_iter(gang_plugins.map(|gangs| json!({"name": gangs.plugin})));
+        let no_gangs = json!({"multiPoint": {"disabled": disabled}});
+
         let stock = Self::from_json(&json!({
             "apiVersion": API_VERSION,
             "kind": KIND,

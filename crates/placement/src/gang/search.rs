@@ -28,7 +28,7 @@ pub(crate) const SEARCH_EFFORT: usize = 500_000;
 const EFFORT_PER_STEP: usize = 40;
 /// The search recurses once for each member.
 const MAX_MEMBERS: usize = 256;
-/// NodeRoom that is not free yet is searched only if at most this many pods are in the way.
+/// Room that is not free yet is searched only if at most this many pods are in the way.
 const MAX_LIFTED: usize = 512;
 
 pub(super) enum Found {

@@ -86,6 +86,7 @@ impl Scheduler {
             allocations: profile.reserve(pod, node, &self.simulator.cluster),
             approval: approver.map(|approver| approver.value.step()),
             hooks: profile.custom_steps.clone(),
+            binder: profile.bind_plugin,
             serial: self.serial,
         };
 

@@ -8,14 +8,12 @@ use super::{
 };
 use crate::{
     Decision, Key, Outcome, Pod, Report,
+    condition::node_with_room_kept,
     filters::Filters,
     gang::Means,
     model::{Name, split_key},
     precedence::outranks,
 };
-
-/// How the condition begins for a pod that has room and awaits approval. The node's name follows.
-pub const ROOM_KEPT_FOR_APPROVAL: &str = "waiting for approval, with room kept on ";
 
 /// A message names at most this many pods or gangs.
 const NAMED: usize = 3;
@@ -109,14 +107,11 @@ impl Scheduler {
     /// The running scheduler keeps such room in memory, and says so only in the pod's condition.
     fn recall_room_kept_for_approval(&mut self) {
         for pod in self.waiting() {
-            let reported = self.last_report(&pod.key);
-            let Some(rest) =
-                reported.and_then(|reported| reported.message.strip_prefix(ROOM_KEPT_FOR_APPROVAL))
-            else {
-                continue;
-            };
-            let node = rest.split(';').next().map(Name::from);
-            self.nominate(&pod, node);
+            if let Some(report) = self.last_report(&pod.key)
+                && let Some(node) = node_with_room_kept(&report.message)
+            {
+                self.nominate(&pod, Some(Name::from(node)));
+            }
         }
     }
 }

@@ -142,13 +142,20 @@ impl Trial<'_> {
     }
 
     /// Places a pod that names its node, if the kubelet would take it. No scheduler sees the pod.
-    pub fn pin(&mut self, pod: &Arc<Pod>, node: &str) -> Option<Key> {
+    pub fn pin(&mut self, pod: &Arc<Pod>, name: &str) -> Option<Key> {
         let Simulator {
             config, cluster, ..
         } = &*self.simulator;
-        let node = cluster.nodes.present_id(node)?;
+        let profile = &config.profiles[self.simulator.profile_of(pod)];
+        let node = cluster.nodes.present_id(name)?;
 
-        for check in &config.profiles[self.simulator.profile_of(pod)].filters {
+        for rule in &profile.kubelet_rules {
+            if (rule.value)(pod, name, cluster.nodes.get(node)?).is_some() {
+                return None;
+            }
+        }
+
+        for check in &profile.filters {
             if check.plugin.is_kubelet_check()
                 && let Some(filter) = check.plugin.filter(pod, cluster).ok()?
                 && filter.check(node, WhatIf::default()).is_some()

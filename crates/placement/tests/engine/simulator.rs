@@ -1,4 +1,4 @@
-use windlass_placement::{Kind, Simulator};
+use windlass_placement::{Kind, POD_GROUP_LABEL, Simulator};
 
 use crate::world::{config, node, pod};
 
@@ -37,4 +37,47 @@ fn text_and_values_are_refused_for_the_same_field() {
         simulator.apply(Kind::Pod, &key, Some(&broken.to_string())),
         Err(of_value)
     );
+}
+
+#[test]
+fn a_pod_that_names_its_node_is_kept_off_only_by_a_no_execute_taint() {
+    let tolerant = "spec: {tolerations: [{operator: Exists}]}";
+
+    for (effect, changes, is_taken) in [
+        ("NoSchedule", "", true),
+        ("NoExecute", "", false),
+        ("NoExecute", tolerant, true),
+    ] {
+        let mut simulator = Simulator::new(config("").unwrap(), 0);
+        let taints = format!("spec: {{taints: [{{key: broken, effect: {effect}}}]}}");
+        simulator
+            .apply_value(Kind::Node, &"n1".into(), &node("n1", 1, &taints))
+            .unwrap();
+        let pod = simulator
+            .draft(&"shop/a".into(), &pod("a", 1, changes))
+            .unwrap();
+
+        let pinned = simulator.trial().pin(&pod, "n1");
+        assert_eq!(pinned.is_some(), is_taken, "{effect} {changes}");
+    }
+}
+
+#[test]
+fn the_stock_profile_places_no_gangs() {
+    let config = config("").unwrap().with_stock_profile().unwrap();
+    let mut simulator = Simulator::new(config, 0);
+    simulator
+        .apply_value(Kind::Node, &"n1".into(), &node("n1", 1, ""))
+        .unwrap();
+
+    // The PodGroup does not exist, which stops the pod only under a profile with gangs.
+    for (scheduler, fits) in [("default-scheduler", true), ("windlass", false)] {
+        let changes = format!(
+            "metadata: {{labels: {{{POD_GROUP_LABEL}: g}}}}, spec: {{schedulerName: {scheduler}}}"
+        );
+        let explanation = simulator
+            .explain(&"shop/a".into(), &pod("a", 1, &changes))
+            .unwrap();
+        assert_eq!(explanation.node.is_some(), fits, "{scheduler}");
+    }
 }

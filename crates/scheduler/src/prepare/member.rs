@@ -5,7 +5,7 @@ use std::{cell::Cell, sync::Arc, time::Duration};
 use kube::Client;
 use serde_json::{Value, json};
 use windlass_api::v1alpha1::spec_hash;
-use windlass_client::{rest::Patch, status};
+use windlass_client::status::{self, Precondition};
 use windlass_placement::{Hook, PluginFuture, Pod, Reservation, Steps};
 
 use super::allocation;
@@ -14,7 +14,7 @@ use crate::{
     bind::{self, BindOutcome},
     in_flight::WriteSlot,
     setback::Setback,
-    shared::{Shared, get_pod, url_of},
+    shared::{Shared, get_pod},
 };
 
 const PLUGIN_TIMEOUT: Duration = Duration::from_mins(15);
@@ -90,12 +90,9 @@ impl<'a> Member<'a> {
 
     /// A failure costs others a hint, and stops nothing.
     pub async fn nominate(&self) {
-        let patch = json!({
-            "metadata": {"uid": self.pod.uid},
-            "status": {"nominatedNodeName": self.reservation.node},
-        });
-        let written =
-            status::patch(&self.shared.client, url_of(&self.pod), Patch::Merge, &patch).await;
+        let fields = json!({"nominatedNodeName": self.reservation.node});
+        let uid = Precondition::Uid(&self.pod.uid);
+        let written = status::write_pod(&self.shared.client, &self.pod.key, uid, fields).await;
 
         if let Err(error) = written {
             tracing::debug!(

@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use rustc_hash::FxHashMap;
 
-use super::hold::HOLDING;
 use crate::{
+    condition::with_hold,
     decision::{Decision, Outcome, ReservedPod},
     diagnosis::RejectedBy,
     gang::{Gang, Means, Placement, Plan},
@@ -242,7 +242,7 @@ impl Scheduler {
 
         let is_holder = self.gangs.holder() == Some(&gang.key);
         let message = if is_holder {
-            message.replacen(": ", &format!(": {HOLDING}; "), 1)
+            with_hold(message)
         } else {
             message.to_owned()
         };

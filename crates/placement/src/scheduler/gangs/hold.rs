@@ -9,9 +9,6 @@ use crate::{
     scheduler::Scheduler,
 };
 
-/// The members of the gang that has the hold say this, which is how a new leader learns of it.
-pub(super) const HOLDING: &str = "freed room is being kept for it";
-
 pub(super) struct Holder {
     pub key: Key,
     ticket: HoldTicket,

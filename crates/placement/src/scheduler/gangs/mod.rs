@@ -7,9 +7,10 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use rustc_hash::FxHashMap;
 
-use self::hold::{HOLDING, Holder};
+use self::hold::Holder;
 use super::Scheduler;
 use crate::{
+    condition::tells_of_hold,
     gang::{Gang, Progress},
     model::{Key, pod::Pod, split_key},
     plugin::Event,
@@ -174,7 +175,7 @@ impl Scheduler {
         };
         let had_hold = self
             .last_report(&pod.key)
-            .is_some_and(|report| report.message.contains(HOLDING));
+            .is_some_and(|report| tells_of_hold(&report.message));
 
         let gang = self.gangs.waiting.entry(key.clone()).or_default();
         let is_new = gang.pods.insert(pod.key.clone());
