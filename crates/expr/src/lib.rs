@@ -12,7 +12,11 @@
 
 mod compile;
 mod eval;
+mod flow;
+mod host;
+mod json;
 mod library;
+pub mod lookup;
 mod meter;
 mod operators;
 pub mod pattern;
@@ -25,7 +29,8 @@ mod value;
 
 pub use compile::{CompileError, Environment};
 pub use eval::Activation;
-pub use meter::{ACTIVATION_BUDGET, EXPRESSION_BUDGET, Error};
+pub use host::{AccessCheck, AccessDecision, Host};
+pub use meter::{ACTIVATION_BUDGET, EXPRESSION_BUDGET, Error, failure};
 pub use program::Program;
 pub use reach::Path;
 pub use value::Val;

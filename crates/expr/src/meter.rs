@@ -21,7 +21,7 @@ pub enum Error {
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 
-pub(crate) fn failure(message: impl ToString) -> Error {
+pub fn failure(message: impl ToString) -> Error {
     let mut message = message.to_string();
     message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
     Error::Failed(message.into())

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use crate::{
     library::{Function, regex::Search},
+    lookup::Source,
     operators::Operator,
 };
 
@@ -16,9 +17,15 @@ pub struct Program {
     pub(crate) depth: usize,
     /// One bit for each global that the program reads, directly or through a variable.
     pub(crate) globals_read: u32,
+    pub(crate) reads_authorizer: bool,
 }
 
 impl Program {
+    /// Whether the program uses `authorizer`, directly or through a variable.
+    pub fn reads_authorizer(&self) -> bool {
+        self.reads_authorizer
+    }
+
     /// Whether the program reads the global at this index, directly or through a variable.
     pub fn reads(&self, global: usize) -> bool {
         self.globals_read & (1 << global) != 0
@@ -64,6 +71,7 @@ pub(crate) enum Node {
     },
     Call {
         function: Function,
+        role: Role,
         args: Vec<Node>,
     },
     /// A search with a literal pattern. The arguments leave the pattern out.
@@ -83,6 +91,74 @@ pub(crate) enum Node {
         body: Box<Node>,
     },
     Loop(Box<Loop>),
+    Lookup(Box<Lookup>),
+    Authorizer,
+    /// The `check` method, which ends a chain that begins with `authorizer`.
+    Authorize {
+        check: Box<Node>,
+        verb: Box<Node>,
+    },
+}
+
+impl Node {
+    pub(crate) fn children(&self) -> Vec<&Self> {
+        match self {
+            Self::Constant(_) | Self::Uint(_) | Self::Bytes(_) | Self::Type(_) => Vec::new(),
+            Self::Authorizer | Self::Global(_) | Self::Variable(_) | Self::Local(_) => Vec::new(),
+            Self::Select { operand, .. } => vec![operand],
+            Self::Index { operand, key, .. } => vec![operand, key],
+            Self::Logical { left, right, .. } | Self::Binary { left, right, .. } => {
+                vec![left, right]
+            }
+            Self::Fallback {
+                optional, fallback, ..
+            } => vec![optional, fallback],
+            Self::Bind { value, body, .. } => vec![value, body],
+            Self::Conditional {
+                test,
+                if_true,
+                if_false,
+            } => vec![test, if_true, if_false],
+            Self::List(elements) => elements.iter().map(|element| &element.node).collect(),
+            Self::Map(entries) => entries
+                .iter()
+                .flat_map(|entry| [&entry.key, &entry.value.node])
+                .collect(),
+            Self::Call { args, .. } | Self::Search { args, .. } => args.iter().collect(),
+            Self::Lookup(lookup) => lookup.args.iter().collect(),
+            Self::Authorize { check, verb } => vec![check, verb],
+            Self::Loop(the_loop) => {
+                let mut children = vec![&the_loop.range, &the_loop.body];
+                children.extend(&the_loop.filter);
+                children
+            }
+        }
+    }
+}
+
+/// What the analyses of a program must know about a function.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Role {
+    Not,
+    /// It returns its argument, but for an optional around it.
+    Identity,
+    Size,
+    Other,
+}
+
+#[derive(Debug)]
+pub(crate) struct Lookup {
+    pub(crate) verb: Verb,
+    pub(crate) source: Source,
+    /// The namespace, and then the name or the labels.
+    pub(crate) args: Vec<Node>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Verb {
+    Get,
+    List,
+    ListByLabels,
 }
 
 /// An item of a list literal, or a value of a map literal.

@@ -17,7 +17,7 @@ impl Program {
         while let Some(node) = unvisited.pop() {
             match path_of(node, global) {
                 Some(path) => paths.push(path),
-                None => unvisited.extend(children(node)),
+                None => unvisited.extend(node.children()),
             }
         }
 
@@ -50,34 +50,4 @@ fn path_of(node: &Node, global: usize) -> Option<Path> {
     let mut path = path_of(parent, global)?;
     path.push(key.to_owned());
     Some(path)
-}
-
-fn children(node: &Node) -> Vec<&Node> {
-    match node {
-        Node::Constant(_) | Node::Uint(_) | Node::Bytes(_) | Node::Type(_) => Vec::new(),
-        Node::Global(_) | Node::Variable(_) | Node::Local(_) => Vec::new(),
-        Node::Select { operand, .. } => vec![operand],
-        Node::Index { operand, key, .. } => vec![operand, key],
-        Node::Logical { left, right, .. } | Node::Binary { left, right, .. } => vec![left, right],
-        Node::Fallback {
-            optional, fallback, ..
-        } => vec![optional, fallback],
-        Node::Bind { value, body, .. } => vec![value, body],
-        Node::Conditional {
-            test,
-            if_true,
-            if_false,
-        } => vec![test, if_true, if_false],
-        Node::List(elements) => elements.iter().map(|element| &element.node).collect(),
-        Node::Map(entries) => entries
-            .iter()
-            .flat_map(|entry| [&entry.key, &entry.value.node])
-            .collect(),
-        Node::Call { args, .. } | Node::Search { args, .. } => args.iter().collect(),
-        Node::Loop(the_loop) => {
-            let mut children = vec![&the_loop.range, &the_loop.body];
-            children.extend(&the_loop.filter);
-            children
-        }
-    }
 }

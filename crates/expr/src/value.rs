@@ -4,10 +4,12 @@ use std::{cmp::Ordering, collections::BTreeMap, net::IpAddr, ops::Deref, rc::Rc}
 
 use ipnet::IpNet;
 use jiff::civil::DateTime;
-use serde_json::Value;
+use serde_json::{Number, Value};
 use windlass_api::quantity::Quantity;
 
 use crate::{
+    host::{AccessCheck, AccessDecision},
+    lookup::{Entry, Kept},
     meter::{Result, no_overload},
     url::Url,
 };
@@ -41,6 +43,10 @@ pub enum Opaque {
     Cidr(IpNet),
     Semver(semver::Version),
     Format(&'static str),
+    /// This holds a valid reference.
+    Image(String),
+    Check(Box<AccessCheck>),
+    Decision(AccessDecision),
 }
 
 #[derive(Clone, Debug)]
@@ -84,6 +90,9 @@ impl Ord for Text<'_> {
 pub enum List<'a> {
     Json(&'a [Value]),
     Built(Rc<Vec<Val<'a>>>),
+    Kept(&'a [Kept]),
+    /// The items that `resource.List` returns.
+    Objects(&'a [Entry]),
 }
 
 impl<'a> List<'a> {
@@ -91,6 +100,8 @@ impl<'a> List<'a> {
         match self {
             Self::Json(items) => items.len(),
             Self::Built(items) => items.len(),
+            Self::Kept(items) => items.len(),
+            Self::Objects(entries) => entries.len(),
         }
     }
 
@@ -98,6 +109,8 @@ impl<'a> List<'a> {
         match self {
             Self::Json(items) => items.get(index).map(Val::from),
             Self::Built(items) => items.get(index).cloned(),
+            Self::Kept(items) => items.get(index).map(Val::from),
+            Self::Objects(entries) => entries.get(index).map(|entry| entry.body().into()),
         }
     }
 
@@ -133,6 +146,7 @@ pub(crate) type Entries<'a> = BTreeMap<Key<'a>, Val<'a>>;
 pub enum Map<'a> {
     Json(&'a serde_json::Map<String, Value>),
     Built(Rc<Entries<'a>>),
+    Kept(&'a [(Box<str>, Kept)]),
 }
 
 impl<'a> Map<'a> {
@@ -140,6 +154,7 @@ impl<'a> Map<'a> {
         match self {
             Self::Json(map) => map.len(),
             Self::Built(map) => map.len(),
+            Self::Kept(entries) => entries.len(),
         }
     }
 
@@ -147,14 +162,22 @@ impl<'a> Map<'a> {
         match self {
             Self::Json(map) => map.get(key.as_str()?).map(Val::from),
             Self::Built(map) => map.get(&key.key().ok()?).cloned(),
+            Self::Kept(entries) => {
+                let key = key.as_str()?;
+                let index = entries
+                    .binary_search_by(|(name, _)| (**name).cmp(key))
+                    .ok()?;
+                Some((&entries[index].1).into())
+            }
         }
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Val<'a>, Val<'a>)> {
-        // One of the two is empty. Chaining them gives one iterator type with no allocation.
-        let (json, built) = match self {
-            Self::Json(map) => (Some(*map), None),
-            Self::Built(map) => (None, Some(&**map)),
+        // All but one are empty. Chaining them gives one iterator type with no allocation.
+        let (json, built, kept) = match self {
+            Self::Json(map) => (Some(*map), None, None),
+            Self::Built(map) => (None, Some(&**map), None),
+            Self::Kept(entries) => (None, None, Some(*entries)),
         };
 
         let json = json
@@ -165,7 +188,11 @@ impl<'a> Map<'a> {
             .into_iter()
             .flatten()
             .map(|(key, value)| (key.to_val(), value.clone()));
-        json.chain(built)
+        let kept = kept
+            .into_iter()
+            .flatten()
+            .map(|(key, value)| ((&**key).into(), value.into()));
+        json.chain(built).chain(kept)
     }
 }
 
@@ -208,6 +235,9 @@ impl<'a> Val<'a> {
                 Opaque::Cidr(_) => "net.CIDR",
                 Opaque::Semver(_) => "kubernetes.Semver",
                 Opaque::Format(_) => "kubernetes.NamedFormat",
+                Opaque::Image(_) => "kubernetes.Image",
+                Opaque::Check(_) => "kubernetes.authorization.Check",
+                Opaque::Decision(_) => "kubernetes.authorization.Decision",
             },
         }
     }
@@ -286,13 +316,33 @@ impl<'a> From<&'a Value> for Val<'a> {
         match value {
             Value::Null => Self::Null,
             Value::Bool(flag) => Self::Bool(*flag),
-            Value::Number(number) => match number.as_i64() {
-                Some(integer) => Self::Int(integer),
-                None => Self::Double(number.as_f64().unwrap_or(f64::NAN)),
-            },
+            Value::Number(number) => number.into(),
             Value::String(text) => Self::Text(Text::Borrowed(text)),
             Value::Array(items) => Self::List(List::Json(items)),
             Value::Object(map) => Self::Map(Map::Json(map)),
+        }
+    }
+}
+
+impl<'a> From<&'a Kept> for Val<'a> {
+    fn from(value: &'a Kept) -> Self {
+        match value {
+            Kept::Null => Self::Null,
+            Kept::Bool(flag) => Self::Bool(*flag),
+            Kept::Number(number) => number.into(),
+            Kept::Text(text) => Self::Text(Text::Borrowed(text)),
+            Kept::List(items) => Self::List(List::Kept(items)),
+            Kept::Map(entries) => Self::Map(Map::Kept(entries)),
+        }
+    }
+}
+
+impl From<&Number> for Val<'_> {
+    #[inline]
+    fn from(number: &Number) -> Self {
+        match number.as_i64() {
+            Some(integer) => Self::Int(integer),
+            None => Self::Double(number.as_f64().unwrap_or(f64::NAN)),
         }
     }
 }

@@ -45,8 +45,19 @@ fn a_syntax_error_has_its_position() {
 fn what_is_unsupported_is_refused_by_name() {
     for (source, expected) in [
         (
-            "authorizer.group('').resource('pods').check('get').allowed()",
-            "authorizer is not supported",
+            "resource.Get('v1', 'secrets', 'shop', 'token')",
+            "no Secret can be read",
+        ),
+        (
+            "resource.List('v1', 'pods/../secrets', '')",
+            "is no resource",
+        ),
+        ("resource.List('/v1', 'secrets', '')", "is no apiVersion"),
+        ("resource.List('v1', object.kind, '')", "must be literals"),
+        ("Object{a: 1}", "is not supported"),
+        (
+            "http.Get('https://example.com')",
+            "undeclared reference to \"http\"",
         ),
         ("objet.spec", "did you mean \"object\""),
         ("object.name.startWith('a')", "did you mean \"startsWith\""),

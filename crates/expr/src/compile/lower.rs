@@ -2,24 +2,26 @@
 
 use cel::common::ast::{
     CallExpr, ComprehensionExpr, EntryExpr, Expr, IdedEntryExpr, IdedExpr, LiteralValue,
-    operators as op,
+    StructExpr, operators as op,
 };
 use serde_json::Value;
 use windlass_api::decode::suggest;
 
-use super::{Environment, Result, invalid};
+use super::{Environment, Result, invalid, lookup};
 use crate::{
     library::{self, Style, regex::Search},
     operators::Operator,
     pattern,
     program::{
-        Access, Binding, Connective, Element, FallbackKind, Loop, LoopKind, MapEntry, Node, Program,
+        Access, Binding, Connective, Element, FallbackKind, Loop, LoopKind, MapEntry, Node,
+        Program, Role,
     },
 };
 
 const MAX_DEPTH: usize = 128;
 /// Advice this long is a list of every function, which helps nobody.
 const MAX_ADVICE_BYTES: usize = 80;
+const PATCH_FIELDS: [&str; 4] = ["op", "path", "from", "value"];
 const TYPES: [&str; 11] = [
     "bool",
     "bytes",
@@ -47,6 +49,7 @@ pub(super) fn lower(environment: &Environment, ast: &IdedExpr) -> Result<Program
         depth: 0,
         deepest: 0,
         globals_read: 0,
+        reads_authorizer: false,
     };
     let root = lowering.node(ast)?;
 
@@ -54,6 +57,7 @@ pub(super) fn lower(environment: &Environment, ast: &IdedExpr) -> Result<Program
         root,
         depth: lowering.deepest,
         globals_read: lowering.globals_read,
+        reads_authorizer: lowering.reads_authorizer,
     })
 }
 
@@ -64,6 +68,7 @@ struct Lowering<'a> {
     depth: usize,
     deepest: usize,
     globals_read: u32,
+    reads_authorizer: bool,
 }
 
 impl<'a> Lowering<'a> {
@@ -96,10 +101,7 @@ impl<'a> Lowering<'a> {
             Expr::Map(map) => self.map(&map.entries),
             Expr::Call(call) => self.call(call),
             Expr::Comprehension(fold) => self.standard_macro(fold),
-            Expr::Struct(object) => invalid(format!(
-                "{}{{...}} is not supported; use a map",
-                object.type_name
-            )),
+            Expr::Struct(object) => self.object(object),
             Expr::Unspecified => invalid("the expression is empty"),
         };
 
@@ -127,10 +129,8 @@ impl<'a> Lowering<'a> {
         }
 
         if name == "authorizer" {
-            return invalid(
-                "authorizer is not supported; test request.userInfo, \
-                 or keep this rule as a ValidatingAdmissionPolicy",
-            );
+            self.reads_authorizer = true;
+            return Ok(Node::Authorizer);
         }
 
         let advice = suggest(name, globals.iter().chain(&self.locals).copied());
@@ -143,8 +143,17 @@ impl<'a> Lowering<'a> {
             return self.variable(field, access);
         }
 
+        let operand = self.boxed(operand)?;
+        if matches!(*operand, Node::Authorizer) && field == "requestResource" {
+            return Ok(Node::Call {
+                function: library::authorizer::request_resource,
+                role: Role::Other,
+                args: vec![self.identifier("request")?],
+            });
+        }
+
         Ok(Node::Select {
-            operand: self.boxed(operand)?,
+            operand,
             field: field.into(),
             access,
         })
@@ -163,11 +172,13 @@ impl<'a> Lowering<'a> {
         let program = &variables[index].program;
         self.record_depth(self.depth + program.depth)?;
         self.globals_read |= program.globals_read;
+        self.reads_authorizer |= program.reads_authorizer;
 
         Ok(match access {
             Access::Required => Node::Variable(index),
             Access::Optional => Node::Call {
                 function: library::OPTIONAL_OF,
+                role: Role::Identity,
                 args: vec![Node::Variable(index)],
             },
             Access::Presence => Node::Constant(true.into()),
@@ -209,6 +220,37 @@ impl<'a> Lowering<'a> {
         Ok(Node::Map(entries))
     }
 
+    /// `Object{}` and `JSONPatch{}` are maps. The schema checks an object's fields once it is built.
+    fn object(&mut self, object: &'a StructExpr) -> Result<Node> {
+        let name = object.type_name.as_str();
+        let is_patch_type = name == "JSONPatch" || name.split('.').next() == Some("Object");
+        if !is_patch_type || !self.environment.has_patch_types {
+            return invalid(format!("{name}{{...}} is not supported; use a map"));
+        }
+
+        let mut entries = Vec::with_capacity(object.entries.len());
+        for ast in &object.entries {
+            let EntryExpr::StructField(entry) = &ast.expr else {
+                return invalid("an object's fields must be names");
+            };
+            let field = entry.field.as_str();
+            if name == "JSONPatch" && !PATCH_FIELDS.contains(&field) {
+                let advice = suggest(field, PATCH_FIELDS);
+                return invalid(format!("JSONPatch has no field {field:?}; {advice}"));
+            }
+
+            let value = Element {
+                node: self.node(&entry.value)?,
+                is_optional: entry.optional,
+            };
+            entries.push(MapEntry {
+                key: Node::Constant(field.into()),
+                value,
+            });
+        }
+        Ok(Node::Map(entries))
+    }
+
     /// The parser gives operators, macros that it does not expand, and functions all as calls.
     fn call(&mut self, call: &'a CallExpr) -> Result<Node> {
         let qualified_name = self.qualified_name(call);
@@ -244,6 +286,14 @@ impl<'a> Lowering<'a> {
             ("orValue", Some(optional), [fallback]) => {
                 self.fallback(FallbackKind::OrValue, optional, fallback)
             }
+            ("check", Some(check), [verb]) => Ok(Node::Authorize {
+                check: self.boxed(check)?,
+                verb: self.boxed(verb)?,
+            }),
+            (_, None, args) if lookup::NAMES.contains(&name) => {
+                let args = args.iter().map(|arg| self.node(arg));
+                lookup::lower(name, args.collect::<Result<_>>()?)
+            }
             ("cel.bind", None, [local, value, body]) => {
                 self.bind(Binding::Plain, local, value, body)
             }
@@ -272,13 +322,16 @@ impl<'a> Lowering<'a> {
         let Expr::Ident(namespace) = &call.target.as_deref()?.expr else {
             return None;
         };
+        let name = format!("{namespace}.{}", call.func_name);
+        if lookup::NAMES.contains(&name.as_str()) {
+            return Some(name);
+        }
         if !library::NAMESPACES.contains(&namespace.as_str()) {
             return None;
         }
 
         // A macro's variable may be called `ip` or `format`. It hides the namespace, unless a
         // function has the full name.
-        let name = format!("{namespace}.{}", call.func_name);
         if self.locals.contains(&namespace.as_str()) && !library::has_function(&name) {
             return None;
         }
@@ -353,7 +406,17 @@ impl<'a> Lowering<'a> {
             });
         }
 
-        Ok(Node::Call { function, args })
+        let role = match name {
+            op::LOGICAL_NOT => Role::Not,
+            "dyn" | "value" | "optional.of" => Role::Identity,
+            "size" => Role::Size,
+            _ => Role::Other,
+        };
+        Ok(Node::Call {
+            function,
+            role,
+            args,
+        })
     }
 
     fn with_locals(&mut self, locals: &[&'a str], ast: &'a IdedExpr) -> Result<Node> {

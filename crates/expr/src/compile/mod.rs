@@ -1,5 +1,6 @@
 //! From source to [`Program`]. This file parses within safe limits, and `lower` does the rest.
 
+mod lookup;
 mod lower;
 
 use std::thread;
@@ -37,6 +38,8 @@ fn invalid<T>(message: impl Into<String>) -> Result<T> {
 #[derive(Debug)]
 pub struct Environment {
     globals: &'static [&'static str],
+    /// Whether expressions may build `Object{}` and `JSONPatch{}`.
+    has_patch_types: bool,
     pub(crate) variables: Vec<Variable>,
 }
 
@@ -51,7 +54,16 @@ impl Environment {
     pub fn new(globals: &'static [&'static str]) -> Self {
         Self {
             globals,
+            has_patch_types: false,
             variables: Vec::new(),
+        }
+    }
+
+    /// An environment whose expressions may build `Object{}` and `JSONPatch{}`.
+    pub fn for_mutations(globals: &'static [&'static str]) -> Self {
+        Self {
+            has_patch_types: true,
+            ..Self::new(globals)
         }
     }
 

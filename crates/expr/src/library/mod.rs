@@ -2,9 +2,11 @@
 //!
 //! Each function charges the meter for its work, and before it allocates.
 
+pub(crate) mod authorizer;
 mod conversions;
 mod format;
 pub(crate) mod lists;
+mod names;
 mod net;
 mod numbers;
 mod optionals;
@@ -26,8 +28,17 @@ pub(crate) use optionals::OF as OPTIONAL_OF;
 pub(crate) type Function = for<'a> fn(&mut Meter, &[Val<'a>]) -> Result<Val<'a>>;
 
 /// The words before the dot in global functions such as `sets.contains`.
-pub(crate) const NAMESPACES: [&str; 9] = [
-    "cel", "format", "ip", "lists", "optional", "sets", "strings", "math", "base64",
+pub(crate) const NAMESPACES: [&str; 10] = [
+    "cel",
+    "format",
+    "ip",
+    "lists",
+    "optional",
+    "sets",
+    "strings",
+    "math",
+    "base64",
+    "jsonpatch",
 ];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -72,9 +83,11 @@ const fn method(
 
 fn declarations() -> impl Iterator<Item = &'static Declaration> {
     let libraries = [
+        authorizer::FUNCTIONS,
         conversions::FUNCTIONS,
         format::FUNCTIONS,
         lists::FUNCTIONS,
+        names::FUNCTIONS,
         net::FUNCTIONS,
         numbers::FUNCTIONS,
         optionals::FUNCTIONS,

@@ -1,22 +1,28 @@
 //! Walks a [`Program`].
 
+mod ask;
+mod narrow;
+
 use serde_json::Value;
 use smallvec::SmallVec;
 
 use crate::{
     compile::Environment,
+    host::Host,
+    json::to_json,
     library::lists::{Keyed, sort_by_keys},
     meter::{ACTIVATION_BUDGET, EXPRESSION_BUDGET, Error, Meter, Result, failure, no_overload},
     program::{
         Access, Binding, Connective, Element, FallbackKind, Loop, LoopKind, MapEntry, Node, Program,
     },
-    value::{Entries, Key, Map, Val},
+    value::{Entries, Key, List, Map, Opaque, Val},
 };
 
 /// One set of inputs, with one budget and one cache of variables.
 pub struct Activation<'a> {
     environment: &'a Environment,
     globals: &'a [&'a Value],
+    host: Option<&'a dyn Host>,
     /// A variable is `None` until it is first read.
     variables: Vec<Option<Result<Val<'a>>>>,
     locals: SmallVec<[Val<'a>; 4]>,
@@ -30,11 +36,26 @@ impl<'a> Activation<'a> {
         Self {
             environment,
             globals,
+            host: None,
             variables,
             locals: SmallVec::new(),
             meter: Meter::new(0),
             spent: 0,
         }
+    }
+
+    /// Lets expressions use lookups and `authorizer`.
+    pub fn with_host(self, host: &'a dyn Host) -> Self {
+        Self {
+            host: Some(host),
+            ..self
+        }
+    }
+
+    /// As [`Self::eval`], for a result that becomes part of an object.
+    pub fn eval_to_json(&mut self, program: &'a Program) -> Result<Value> {
+        let value = self.eval(program)?;
+        to_json(&mut self.meter, &value, 0)
     }
 
     /// `program` must come from this activation's environment.
@@ -113,7 +134,7 @@ impl<'a> Activation<'a> {
                 let right = self.node(right)?;
                 operator.apply(&mut self.meter, &left, &right)
             }
-            Node::Call { function, args } => self.call(args, function),
+            Node::Call { function, args, .. } => self.call(args, function),
             Node::Loop(the_loop) => self.run_loop(the_loop),
             _ => self.rare_node(node),
         }
@@ -169,6 +190,9 @@ impl<'a> Activation<'a> {
                 value,
                 body,
             } => self.bind(*binding, value, body),
+            Node::Lookup(lookup) => self.look_up(lookup),
+            Node::Authorizer => Ok(Opaque::Check(Box::default()).into()),
+            Node::Authorize { check, verb } => self.authorize(check, verb),
             _ => self.node(node),
         }
     }
@@ -293,7 +317,12 @@ impl<'a> Activation<'a> {
         the_loop: &'a Loop,
         mut step: impl FnMut(&mut Self) -> Result<Flow>,
     ) -> Result<()> {
-        let range = self.node(&the_loop.range)?;
+        let mut range = self.node(&the_loop.range)?;
+        if let Val::List(List::Objects(entries)) = range
+            && let Some(fewer) = self.narrow(the_loop, entries)?
+        {
+            range = fewer;
+        }
         let outer_count = self.locals.len();
 
         let mut visit = |first: Val<'a>, second: Option<Val<'a>>| {
