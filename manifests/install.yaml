@@ -239,6 +239,21 @@ aggregationRule:
   clusterRoleSelectors:
   - matchLabels: {windlass.dev/aggregate-to-audit: "true"}
 ---
+# Source: windlass/templates/lookups.yaml
+# What policies may look up. It is empty until a ClusterRole with this label adds to it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: windlass-lookups
+  labels:
+    app.kubernetes.io/name: windlass
+    app.kubernetes.io/instance: "windlass"
+    app.kubernetes.io/component: lookups
+    app.kubernetes.io/version: "0.1.0"
+aggregationRule:
+  clusterRoleSelectors:
+  - matchLabels: {windlass.dev/aggregate-to-lookups: "true"}
+---
 # Source: windlass/templates/scheduler/approval-guard.yaml
 # Bind this to whoever may approve. It is aggregated into no other role.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -341,6 +356,8 @@ rules:
 - {apiGroups: [""], resources: [pods, replicationcontrollers], verbs: [get]}
 - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets, daemonsets], verbs: [get]}
 - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [get]}
+# For `authorizer` in CEL.
+- {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 ---
 # Source: windlass/templates/controller/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -368,6 +385,21 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: windlass-audit}
 subjects:
+- {kind: ServiceAccount, name: windlass-controller, namespace: "windlass-system"}
+---
+# Source: windlass/templates/lookups.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: windlass-lookups
+  labels:
+    app.kubernetes.io/name: windlass
+    app.kubernetes.io/instance: "windlass"
+    app.kubernetes.io/component: lookups
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: windlass-lookups}
+subjects:
+- {kind: ServiceAccount, name: windlass-webhook, namespace: "windlass-system"}
 - {kind: ServiceAccount, name: windlass-controller, namespace: "windlass-system"}
 ---
 # Source: windlass/templates/scheduler/rbac.yaml
@@ -831,6 +863,27 @@ metadata:
     admissions.enforcer/disabled: "true"
     windlass.dev/ca-keeper: webhook
 webhooks:
+- name: mutate-once.windlass.dev
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  failurePolicy: Fail
+  timeoutSeconds: 10
+  clientConfig:
+    service:
+      name: windlass-webhook
+      namespace: "windlass-system"
+      path: /mutate/once
+  # What a cluster needs in order to start never waits for us.
+  namespaceSelector:
+    matchExpressions:
+    - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["kube-system","kube-public","kube-node-lease","windlass-system"]}
+  matchConditions:
+  - name: not-needed-to-start
+    expression: >-
+      !(request.resource.group in ['coordination.k8s.io', 'authentication.k8s.io', 'authorization.k8s.io']) &&
+      !(request.resource.group == 'windlass.dev' && request.resource.resource in ['admissionpolicies', 'admissionexceptions', 'sidecartemplates']) &&
+      !(request.resource.resource == 'nodes' && 'system:nodes' in request.userInfo.?groups.orValue([]))
+  reinvocationPolicy: Never
 - name: mutate.windlass.dev
   admissionReviewVersions: [v1]
   sideEffects: None
@@ -845,6 +898,12 @@ webhooks:
   namespaceSelector:
     matchExpressions:
     - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["kube-system","kube-public","kube-node-lease","windlass-system"]}
+  matchConditions:
+  - name: not-needed-to-start
+    expression: >-
+      !(request.resource.group in ['coordination.k8s.io', 'authentication.k8s.io', 'authorization.k8s.io']) &&
+      !(request.resource.group == 'windlass.dev' && request.resource.resource in ['admissionpolicies', 'admissionexceptions', 'sidecartemplates']) &&
+      !(request.resource.resource == 'nodes' && 'system:nodes' in request.userInfo.?groups.orValue([]))
   reinvocationPolicy: IfNeeded
 ---
 # Source: windlass/templates/webhook/registration.yaml

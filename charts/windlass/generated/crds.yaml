@@ -36,11 +36,33 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Waives parts of one AdmissionPolicy in chosen namespaces, or for chosen objects.
+        description: Waives parts of one AdmissionPolicy for chosen namespaces, objects or callers.
         properties:
           spec:
             description: Which parts of which policy are waived, for whom, and why.
             properties:
+              callers:
+                description: >-
+                  Waive only for requests from one of these. A workload's pods are requested by
+                  its controller.
+                properties:
+                  groups:
+                    description: Group names or globs.
+                    items:
+                      maxLength: 512
+                      minLength: 1
+                      type: string
+                    maxItems: 256
+                    type: array
+                  users:
+                    description: User names or globs, such as `system:serviceaccount:ci:*`.
+                    items:
+                      maxLength: 512
+                      minLength: 1
+                      type: string
+                    maxItems: 256
+                    type: array
+                type: object
               clusterObjects:
                 description: >-
                   The names or globs of objects that lie in no namespace, such as
@@ -68,7 +90,7 @@ spec:
               match:
                 description: >-
                   Whom the exception is for. It must limit the namespaces, unless
-                  `clusterObjects` is given.
+                  `clusterObjects` or `callers` is given.
                 properties:
                   excludeNamespaces:
                     description: Namespace names or globs to leave out.
@@ -177,6 +199,17 @@ spec:
                     type: object
                     x-kubernetes-map-type: atomic
                 type: object
+              objects:
+                description: >-
+                  Waive only for the objects with these names or globs, in the matching
+                  namespaces. A pod has a name of its own, so a workload needs two entries, such as `web`
+                  and `web-*`.
+                items:
+                  maxLength: 253
+                  minLength: 1
+                  type: string
+                maxItems: 256
+                type: array
               policy:
                 description: The name of the AdmissionPolicy.
                 maxLength: 253
@@ -203,12 +236,12 @@ spec:
             x-kubernetes-validations:
             - message: "match must limit the namespaces: set match.namespaces or match.namespaceSelector, or for objects that lie in no namespace clusterObjects"
               rule: >-
-                (has(self.clusterObjects) && size(self.clusterObjects) > 0) || has(self.match)
-                && ((has(self.match.namespaces) && size(self.match.namespaces) > 0 &&
-                self.match.namespaces.all(n, !n.matches('^[*?]+$'))) || (has(self.match.namespaceSelector)
-                && ((has(self.match.namespaceSelector.matchLabels) &&
-                size(self.match.namespaceSelector.matchLabels) > 0) || (has(self.match.namespaceSelector.matchExpressions) &&
-                size(self.match.namespaceSelector.matchExpressions) > 0))))
+                has(self.callers) || (has(self.clusterObjects) && size(self.clusterObjects) >
+                0) || has(self.match) && ((has(self.match.namespaces) &&
+                size(self.match.namespaces) > 0 && self.match.namespaces.all(n, !n.matches('^[*?]+$'))) ||
+                (has(self.match.namespaceSelector) && ((has(self.match.namespaceSelector.matchLabels) &&
+                size(self.match.namespaceSelector.matchLabels) > 0) ||
+                (has(self.match.namespaceSelector.matchExpressions) && size(self.match.namespaceSelector.matchExpressions) > 0))))
           status:
             default:
               observedGeneration: -1
@@ -303,10 +336,12 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Defaults and requirements for pods, and CEL rules for any resource.
+        description: >-
+          Defaults and requirements for pods, and CEL mutations and rules for any
+          resource.
         properties:
           spec:
-            description: What is rewritten, defaulted and required, in that order.
+            description: What is rewritten, defaulted, mutated and required, in that order.
             properties:
               defaults:
                 description: Fills what is unset, on CREATE. Between policies, the first by name wins.
@@ -508,6 +543,33 @@ spec:
                 - Warn
                 - Audit
                 type: string
+              mutations:
+                description: "CEL mutations, on any resource. They run after the defaults: by the policy's name, and then in this order."
+                items:
+                  description: A MutatingAdmissionPolicy and its parameters.
+                  properties:
+                    name:
+                      description: Its address is `mutations/<name>`.
+                      maxLength: 253
+                      minLength: 1
+                      pattern: ^[A-Za-z0-9][A-Za-z0-9._-]*$
+                      type: string
+                    params:
+                      description: Bound to `params`. Required if the spec has a paramKind.
+                      x-kubernetes-preserve-unknown-fields: true
+                    spec:
+                      description: A MutatingAdmissionPolicy's spec, unchanged, with the stock meaning.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                  required:
+                  - name
+                  - spec
+                  type: object
+                maxItems: 256
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               require:
                 description: What a pod must meet, after mutation.
                 properties:

@@ -54,10 +54,10 @@ impl PolicySet {
                     .iter()
                     .map(|exception| exception.name.clone()),
             );
-            for rule in &policy.rules {
-                if rule.constraints.matches(&review, place) {
-                    regime.push(rule.address.clone());
-                    depends_on_namespace |= rule.reads.namespace;
+            for head in policy.heads() {
+                if head.constraints.matches(&review, place) {
+                    regime.push(head.address.clone());
+                    depends_on_namespace |= head.reads.namespace;
                 }
             }
         }

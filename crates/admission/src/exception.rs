@@ -6,7 +6,10 @@ use jiff::Timestamp;
 use serde_json::Value;
 use windlass_api::{image::Image, json::Lenient, matching::glob, v1alpha1::AdmissionExceptionSpec};
 
-use crate::review::{Place, labels};
+use crate::{
+    Facts,
+    review::{Place, labels},
+};
 
 #[derive(Debug)]
 pub struct Exception {
@@ -19,17 +22,35 @@ impl Exception {
         self.spec.expires.is_some_and(|expires| now >= expires)
     }
 
-    pub(crate) fn applies(&self, place: Place<'_>, object: &Value, now: Timestamp) -> bool {
-        let scope = &self.spec.r#match;
-        let is_in_scope = match &self.spec.cluster_objects[..] {
-            [] => place.within(scope),
-            patterns => {
-                let name = object["metadata"]["name"].text();
-                place.is_cluster() && patterns.iter().any(|pattern| glob(pattern, name))
-            }
+    pub(crate) fn applies(&self, place: Place<'_>, object: &Value, facts: &Facts<'_>) -> bool {
+        let spec = &self.spec;
+        let is_in_scope = if spec.cluster_objects.is_empty() {
+            place.within(&spec.r#match)
+                && (spec.objects.is_empty() || is_named(object, &spec.objects))
+        } else {
+            place.is_cluster() && is_named(object, &spec.cluster_objects)
         };
 
-        !self.has_expired(now) && is_in_scope && scope.object_selector.matches(labels(object))
+        is_in_scope
+            && !self.has_expired(facts.now)
+            && spec.r#match.object_selector.matches(labels(object))
+            && self.is_for_caller(facts.caller)
+    }
+
+    fn is_for_caller(&self, caller: Option<&Value>) -> bool {
+        let Some(callers) = &self.spec.callers else {
+            return true;
+        };
+        // An audit has no caller.
+        let Some(caller) = caller else {
+            return false;
+        };
+
+        let groups = caller["groups"].items();
+        matches_any(&callers.users, caller["username"].text())
+            || groups
+                .iter()
+                .any(|group| matches_any(&callers.groups, group.text()))
     }
 
     pub(crate) fn names(&self, rule: &str) -> bool {
@@ -48,6 +69,19 @@ impl Exception {
             .images
             .iter()
             .any(|pattern| forms.iter().any(|form| glob(pattern, form)))
+    }
+}
+
+fn matches_any(patterns: &[String], text: &str) -> bool {
+    patterns.iter().any(|pattern| glob(pattern, text))
+}
+
+/// While an object is being mutated, a name that is to be generated has only its prefix.
+fn is_named(object: &Value, patterns: &[String]) -> bool {
+    let metadata = &object["metadata"];
+    match metadata["name"].text() {
+        "" => matches_any(patterns, metadata["generateName"].text()),
+        name => matches_any(patterns, name),
     }
 }
 

@@ -3,9 +3,13 @@
 //! The engine has no client. It names what it lacks as a [`Need`], its caller resolves that and
 //! adds the answer to the [`Facts`], and the engine judges again.
 
+use std::sync::LazyLock;
+
 use jiff::Timestamp;
 use serde_json::Value;
-use windlass_api::{platform::Platform, pod::limit_range::LimitRanges};
+use windlass_api::{openapi::Schemas, platform::Platform, pod::limit_range::LimitRanges};
+
+use crate::Lookups;
 
 /// A fact about one review that takes a request to find out.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,6 +20,12 @@ pub enum Need {
     Pod,
     /// The object's stored controller, if the caller is trusted to act for it.
     Owner,
+    /// The status of a SubjectAccessReview with this spec.
+    Access(Value),
+    /// The cluster's newest schemas of this `apiVersion`, which go into [`Facts::schemas`].
+    Schema(String),
+    /// A moment for lookups that are still loading, which go into [`Facts::lookups`].
+    Lookups,
 }
 
 /// The answer to each need that has been resolved. It is null where there is no such object.
@@ -23,6 +33,8 @@ pub enum Need {
 pub struct Answers(Vec<(Need, Value)>);
 
 static NO_ANSWERS: Answers = Answers(Vec::new());
+static NO_LOOKUPS: LazyLock<Lookups> = LazyLock::new(Lookups::default);
+static NO_SCHEMAS: LazyLock<Schemas> = LazyLock::new(Schemas::default);
 
 impl Answers {
     pub fn insert(&mut self, need: Need, answer: Value) {
@@ -42,8 +54,11 @@ pub struct Facts<'a> {
     pub namespace: &'a Value,
     pub limit_ranges: &'a LimitRanges,
     pub platform: &'a Platform,
+    pub lookups: &'a Lookups,
+    /// The built-in kinds are known without these.
+    pub schemas: &'a Schemas,
     pub answers: &'a Answers,
-    /// In a preview, this is the `userInfo` of whoever would apply the object.
+    /// The `userInfo` of whoever asks. For a preview, give that of whoever would apply the object.
     pub caller: Option<&'a Value>,
     /// The API server sends the object once in each version that a rule names, as only it can.
     pub is_converted: bool,
@@ -61,10 +76,20 @@ impl<'a> Facts<'a> {
             namespace,
             limit_ranges,
             platform,
+            lookups: &NO_LOOKUPS,
+            schemas: &NO_SCHEMAS,
             answers: &NO_ANSWERS,
             caller: None,
             is_converted: false,
             now,
+        }
+    }
+
+    /// The same facts, for a request by this user.
+    pub(crate) fn asked_by(self, user_info: &'a Value) -> Self {
+        Self {
+            caller: Some(user_info),
+            ..self
         }
     }
 

@@ -9,7 +9,10 @@ use windlass_api::{
     workload::{WORKLOADS, Workload},
 };
 
-use crate::{Catalog, Entry, Policy, PolicySet, part::Interest, rule::constraints::ResourceRule};
+use crate::{
+    Catalog, Entry, Policy, PolicySet, cel::constraints::ResourceRule, mutation::Reinvocation,
+    part::Interest,
+};
 
 const WRITES: [&str; 2] = ["CREATE", "UPDATE"];
 
@@ -23,6 +26,9 @@ pub type Layers = Vec<Vec<Value>>;
 /// The rules of each webhook entry, in a stable order and as the API server stores them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Interests {
+    pub mutate_once: Layers,
+    pub mutate_again: Layers,
+    /// `mutate_once` and `mutate_again` together, for a registration with one mutating entry.
     pub mutate: Layers,
     pub enforce: Layers,
     pub advise: Layers,
@@ -39,24 +45,22 @@ impl PolicySet {
         }
         for policy in &self.policies {
             entries.add_parts(policy);
+            entries.add_mutations(policy);
             entries.add_workloads(policy);
             for rule in &policy.rules {
-                for resource_rule in &rule.constraints.resource_rules {
+                for resource_rule in &rule.head.constraints.resource_rules {
                     entries.add_resource_rule(policy, resource_rule);
                 }
             }
         }
 
-        let mut validate = Rules::default();
-        for (target, operations) in entries.enforce.0.iter().chain(&entries.advise.0) {
-            validate.add(*target, operations.iter().copied());
-        }
-
         Interests {
-            mutate: entries.mutate.into_layers(),
+            mutate: entries.mutate_once.joined(&entries.mutate).into_layers(),
+            validate: entries.enforce.joined(&entries.advise).into_layers(),
+            mutate_once: entries.mutate_once.into_layers(),
+            mutate_again: entries.mutate.into_layers(),
             enforce: entries.enforce.into_layers(),
             advise: entries.advise.into_layers(),
-            validate: validate.into_layers(),
         }
     }
 }
@@ -64,6 +68,7 @@ impl PolicySet {
 /// The rules of each webhook entry, while they are being collected.
 #[derive(Default)]
 struct Entries<'a> {
+    mutate_once: Rules<'a>,
     mutate: Rules<'a>,
     enforce: Rules<'a>,
     advise: Rules<'a>,
@@ -109,6 +114,20 @@ impl<'a> Entries<'a> {
         }
     }
 
+    fn add_mutations(&mut self, policy: &'a Policy) {
+        for mutation in &policy.mutations {
+            let rules = match (policy.spec.mode, mutation.reinvocation) {
+                (Mode::Enforce, Reinvocation::Never) => &mut self.mutate_once,
+                _ => self.changing(policy),
+            };
+            for rule in &mutation.head.constraints.resource_rules {
+                for group in &rule.api_groups {
+                    rules.add_resource_rule(group, rule);
+                }
+            }
+        }
+    }
+
     fn add_workloads(&mut self, policy: &Policy) {
         if !policy.judges_templates() || policy.spec.workloads == WorkloadMode::Ignore {
             return;
@@ -127,20 +146,9 @@ impl<'a> Entries<'a> {
             groups.push(GROUP);
         }
 
-        let scope = rule.scope.as_deref().unwrap_or("*");
         for group in groups {
-            let rules = self.validating(Entry::for_object(policy, group));
-            for version in &rule.api_versions {
-                for resource in &rule.resources {
-                    let target = Target {
-                        group,
-                        version,
-                        resource,
-                        scope,
-                    };
-                    rules.add(target, rule.operations.iter().map(String::as_str));
-                }
-            }
+            self.validating(Entry::for_object(policy, group))
+                .add_resource_rule(group, rule);
         }
     }
 }
@@ -190,12 +198,27 @@ impl<'a> Target<'a> {
 
 /// The operations for each target. One rule for each keeps wildcards from clashing, which the API
 /// server refuses.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Rules<'a>(BTreeMap<Target<'a>, BTreeSet<&'a str>>);
 
 impl<'a> Rules<'a> {
     fn add(&mut self, target: Target<'a>, operations: impl IntoIterator<Item = &'a str>) {
         self.0.entry(target).or_default().extend(operations);
+    }
+
+    fn add_resource_rule(&mut self, group: &'a str, rule: &'a ResourceRule) {
+        let scope = rule.scope.as_deref().unwrap_or("*");
+        for version in &rule.api_versions {
+            for resource in &rule.resources {
+                let target = Target {
+                    group,
+                    version,
+                    resource,
+                    scope,
+                };
+                self.add(target, rule.operations.iter().map(String::as_str));
+            }
+        }
     }
 
     fn add_interests(&mut self, interests: &[Interest]) {
@@ -204,6 +227,14 @@ impl<'a> Rules<'a> {
                 self.add(Target::core(resource), [interest.operation()]);
             }
         }
+    }
+
+    fn joined(&self, other: &Self) -> Self {
+        let mut both = self.clone();
+        for (target, operations) in &other.0 {
+            both.add(*target, operations.iter().copied());
+        }
+        both
     }
 
     /// Puts each rule into the first layer in which it conflicts with no other.

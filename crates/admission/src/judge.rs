@@ -3,11 +3,16 @@
 use serde_json::Value;
 use windlass_api::pod::defaults::share_token;
 
-use crate::{Entry, Facts, Need, PolicySet, Review, Verdict, patch};
+use crate::{Entry, Facts, Need, PolicySet, Review, Verdict, mutate::Pass, patch};
 
 /// The API server calls once for each stage.
 #[derive(Clone, Copy, Debug)]
 pub enum Stage {
+    /// This comes first, and is never called again, so it has the mutations that must run once.
+    MutateOnce,
+    /// This comes next, and is called again if a later webhook changes the object.
+    MutateAgain,
+    /// This does the work of those two, for a registration with one mutating entry.
     Mutate,
     /// Without an entry, the checks of both entries are run.
     Validate(Option<Entry>),
@@ -28,6 +33,9 @@ impl PolicySet {
         if facts.answers.get(&Need::Pod).is_none() && self.needs_pod(review, facts) {
             return Some(Need::Pod);
         }
+        if facts.answers.get(&Need::Lookups).is_none() && self.needs_lookups(review, facts) {
+            return Some(Need::Lookups);
+        }
         None
     }
 
@@ -35,7 +43,9 @@ impl PolicySet {
     /// It then errs on the side of denial, and the caller may resolve them and judge again.
     pub fn judge(&self, stage: Stage, review: &Review<'_>, facts: &Facts<'_>) -> Decision {
         match stage {
-            Stage::Mutate => self.mutate_by_patch(review, facts),
+            Stage::MutateOnce | Stage::MutateAgain | Stage::Mutate => {
+                self.mutate_by_patch(stage, review, facts)
+            }
             Stage::Validate(entry) => Decision {
                 verdict: self.validate(review, facts, entry),
                 patch: Vec::new(),
@@ -43,8 +53,14 @@ impl PolicySet {
         }
     }
 
-    fn mutate_by_patch(&self, review: &Review<'_>, facts: &Facts<'_>) -> Decision {
-        let mutation = self.mutate(review, facts);
+    fn mutate_by_patch(&self, stage: Stage, review: &Review<'_>, facts: &Facts<'_>) -> Decision {
+        let passes: &[Pass] = match (stage, self.mutates_once(review, facts)) {
+            (Stage::MutateOnce, true) => &[Pass::First],
+            (Stage::MutateOnce, false) => &[],
+            (Stage::MutateAgain, true) => &[Pass::Repeat],
+            _ => Pass::BOTH,
+        };
+        let mutation = self.mutate_in(passes, review, facts);
         let verdict = mutation.verdict;
 
         let patch = match mutation.object {

@@ -1,7 +1,7 @@
-//! The admission engine: sidecars, image rewrites, defaults, requirements and CEL rules.
+//! The admission engine: sidecars, image rewrites, defaults, mutations, requirements and rules.
 //!
 //! ```text
-//! Policy, Exception, Template ── compile ──▶ PolicySet ─┬─ mutate ───▶ Mutation ──▶ patch
+//! Policy, Exception, Template ── compile ──▶ PolicySet ─┬─ mutate ───▶ Mutated ───▶ patch
 //!                                                       ├─ validate ─▶ Verdict
 //!                                 Review + Facts ───────┤─ audit ────▶ what breaks a policy
 //!                                                       └─ interests ▶ the webhooks' rules
@@ -12,7 +12,10 @@
 
 mod applied;
 pub mod audit;
+mod candidates;
 mod catalog;
+mod cel;
+mod change;
 mod clash;
 mod compile;
 mod edit;
@@ -23,7 +26,9 @@ mod facts;
 mod findings;
 mod interests;
 mod judge;
+mod lookups;
 mod mutate;
+mod mutation;
 mod our_kinds;
 mod part;
 mod parts;
@@ -48,9 +53,10 @@ pub use exception::Exception;
 pub use facts::{Answers, Facts, Need};
 pub use interests::Interests;
 pub use judge::{Decision, Stage};
-pub use mutate::Mutation;
+pub use lookups::{Loaded, Lookups, Unavailable};
+pub use mutate::Mutated;
 pub use policy::Policy;
-pub use preview::Preview;
+pub use preview::{MutatedWorkload, Preview};
 pub use probe::probe_template;
 pub use remark::{Cause, Change, Excuse, Reason, Remark, RemarkView, Violation};
 pub use review::{Review, bare_namespace, create_request};

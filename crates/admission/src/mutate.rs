@@ -1,110 +1,227 @@
-//! Changes a pod or a claim. Sidecars come first, then image rewrites, and then defaults.
+//! Changes an object. Sidecars come first, then image rewrites, then defaults, and then mutations.
 
-use rustc_hash::FxHashMap;
-use serde_json::Value;
-use windlass_api::{
-    json::Lenient,
-    pod::{self, EPHEMERAL, containers},
-    stored,
-    v1alpha1::Mode,
-    workload::Workload,
-};
+use serde_json::{Value, json};
+use windlass_api::{json::Lenient, pod, stored, v1alpha1::Mode, workload::Workload};
 
 use crate::{
-    Cause, Change, Facts, PolicySet, Review, Verdict, Violation,
+    Cause, Facts, Policy, PolicySet, Review, Verdict, Violation,
     applied::{Applied, uses},
-    edit::{Edit, Slot},
+    candidates::LabelBits,
+    change::{self, Request},
+    create_request,
+    mutation::Reinvocation,
+    our_kinds,
     part::Interest,
-    parts::{self, rewrite},
+    parts::rewrite,
     review::Place,
     sidecar,
 };
 
 /// A default label or annotation can bring another policy or template into play.
-const MAX_PASSES: usize = 8;
+const MAX_ROUNDS: usize = 8;
+
+const CONTROLLER_GROUPS: [&str; 3] = [
+    "system:serviceaccounts",
+    "system:serviceaccounts:kube-system",
+    "system:authenticated",
+];
+
+/// As in Kubernetes, an object that a mutation has changed goes through a second time.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Pass {
+    First,
+    /// This leaves out the mutations whose `reinvocationPolicy` is Never.
+    Repeat,
+}
+
+impl Pass {
+    pub const BOTH: &[Self] = &[Self::First, Self::Repeat];
+}
 
 #[derive(Debug, Default)]
-pub struct Mutation {
+pub struct Mutated {
     /// The changed object, or `None` if nothing could apply to it.
     pub object: Option<Value>,
-    /// The changes, and any sidecar that cannot be given.
+    /// The changes, and why a sidecar or a mutation could not be applied.
     pub verdict: Verdict,
 }
 
 /// The pod that a workload would make, as validation would see it.
 pub(crate) struct TemplatePod {
     pub pod: Value,
+    /// The request by which the workload's controller would create it.
+    pub request: Value,
     /// Why the pod cannot be given some of its sidecars.
     pub refusals: Vec<Violation>,
 }
 
+/// The `userInfo` of the controller that makes a workload's pods.
+pub(crate) fn controller_of(kind: &Workload) -> Value {
+    json!({"username": kind.controller_account(), "groups": CONTROLLER_GROUPS})
+}
+
 impl PolicySet {
-    pub fn mutate(&self, review: &Review<'_>, facts: &Facts<'_>) -> Mutation {
-        let is_mutable = review.writes_pod() || review.creates("persistentvolumeclaims");
-        if !is_mutable || review.mirrors_static_pod() {
-            return Mutation::default();
+    /// All that the mutating stages together do to the review's object.
+    pub fn mutate(&self, review: &Review<'_>, facts: &Facts<'_>) -> Mutated {
+        self.mutate_in(Pass::BOTH, review, facts)
+    }
+
+    pub(crate) fn mutate_in(
+        &self,
+        passes: &[Pass],
+        review: &Review<'_>,
+        facts: &Facts<'_>,
+    ) -> Mutated {
+        if passes.is_empty()
+            || !review.object.is_object()
+            || review.mirrors_static_pod()
+            || our_kinds::is_configuration(review)
+        {
+            return Mutated::default();
         }
 
-        let place = review.place(facts);
-        let mut object = review.object.clone();
-        let verdict = if review.creates("pods") {
-            self.mutate_new_pod(&mut object, place, facts)
-        } else {
-            let applied = self.enforcing(place, review.object, facts);
-            Verdict {
-                changes: change(&applied, review, &mut object, facts),
-                ..Verdict::default()
-            }
+        let request = Request {
+            review,
+            place: review.place(facts),
+            facts: &facts.asked_by(&review.request["userInfo"]),
         };
+        let mut object = review.object.clone();
+        let mut verdict = Verdict::default();
+        for pass in passes {
+            verdict.absorb(self.apply_parts(&request, &mut object));
+            let mutations = self.apply_mutations(*pass, &request, &mut object);
+            let has_changed = !mutations.changes.is_empty();
+            verdict.absorb(mutations);
 
-        Mutation {
+            if !has_changed || !verdict.allowed() {
+                break;
+            }
+        }
+
+        Mutated {
             object: Some(object),
             verdict,
         }
     }
 
-    /// Whether the mutating webhook is called for new pods at all.
+    /// Whether the request has been, or is being, sent to the stage that is called only once.
+    pub(crate) fn mutates_once(&self, review: &Review<'_>, facts: &Facts<'_>) -> bool {
+        let runs_once = |policy: &Policy| {
+            policy.mutations.iter().any(|mutation| {
+                mutation.reinvocation == Reinvocation::Never
+                    && mutation.head.constraints.is_registered_for(review)
+            })
+        };
+
+        // A mutation may change the labels between the two stages, so they cannot count here.
+        let candidates = self.candidates(review.resource, review.place(facts));
+        self.has_mutations
+            && candidates.iter().any(|candidate| {
+                let policy = &self.policies[candidate.position];
+                policy.spec.mode == Mode::Enforce && runs_once(policy)
+            })
+    }
+
+    /// Whether anything can happen to a new pod, or the webhook is not even called.
     pub(crate) fn mutates_new_pods(&self) -> bool {
+        let changes_pods = |policy: &Policy| {
+            let mut rules = policy
+                .mutations
+                .iter()
+                .flat_map(|mutation| &mutation.head.constraints.resource_rules);
+            policy.changes(Interest::NewPod) || rules.any(|rule| rule.covers_new_pods())
+        };
         !self.templates.is_empty()
             || self
                 .policies
                 .iter()
-                .any(|policy| policy.spec.mode == Mode::Enforce && policy.changes(Interest::NewPod))
+                .any(|policy| policy.spec.mode == Mode::Enforce && changes_pods(policy))
     }
 
-    fn enforcing(&self, place: Place<'_>, object: &Value, facts: &Facts<'_>) -> Vec<Applied<'_>> {
-        self.covering(place)
+    /// The enforced policies that select `object`, and have parts.
+    fn enforcing(&self, request: &Request<'_>, object: &Value) -> Vec<Applied<'_>> {
+        let labels = LabelBits::of_objects(&[object]);
+        self.concerning(request.review.resource, request.place, labels)
             .into_iter()
-            .filter(|policy| policy.spec.mode == Mode::Enforce)
-            .filter_map(|policy| self.select(policy, place, object, facts))
+            .filter(|policy| policy.spec.mode == Mode::Enforce && !policy.parts.is_empty())
+            .filter_map(|policy| self.select(policy, request.place, object, request.facts))
             .collect()
     }
 
-    fn mutate_new_pod(&self, pod: &mut Value, place: Place<'_>, facts: &Facts<'_>) -> Verdict {
+    fn apply_parts(&self, request: &Request<'_>, object: &mut Value) -> Verdict {
+        if request.review.creates("pods") {
+            return self.apply_to_new_pod(request, object);
+        }
+
+        let applied = self.enforcing(request, object);
+        Verdict {
+            changes: change::by_parts(&applied, request.review, object, request.facts),
+            ..Verdict::default()
+        }
+    }
+
+    fn apply_to_new_pod(&self, request: &Request<'_>, pod: &mut Value) -> Verdict {
+        let Request { place, facts, .. } = *request;
         let mut verdict = Verdict::default();
 
-        for _ in 0..MAX_PASSES {
-            let applied = self.enforcing(place, pod, facts);
+        for _ in 0..MAX_ROUNDS {
+            let applied = self.enforcing(request, pod);
             let rewrites = uses(&applied);
             let rewritten = |image: &str| Some(rewrite::destination(&rewrites, image)?.image);
             let injected = sidecar::inject(&self.templates, pod, place, facts, &rewritten);
 
-            // This pass has looked again for the templates and parameters that the last one missed.
+            // This round has looked again for the templates and parameters that the last missed.
             verdict
                 .violations
                 .retain(|earlier| earlier.cause == Cause::SidecarFit);
-            verdict.violations.extend(injected.violations);
-            verdict.changes.extend(injected.changes);
-            verdict.notes = injected.notes;
+            verdict.absorb(injected);
 
-            let changes = change_new_pod(&applied, pod, facts);
-            let needs_another_pass = changes
+            let changes = change::new_pod_by_parts(&applied, pod, facts);
+            let needs_another_round = changes
                 .iter()
                 .any(|change| change.field.begins_with("metadata"));
             verdict.changes.extend(changes);
-            if !needs_another_pass {
+            if !needs_another_round {
                 break;
             }
+        }
+        verdict
+    }
+
+    fn apply_mutations(&self, pass: Pass, request: &Request<'_>, object: &mut Value) -> Verdict {
+        let mut verdict = Verdict::default();
+        if !self.has_mutations {
+            return verdict;
+        }
+
+        let before = object.clone();
+        let mut labels = LabelBits::of_objects(&[object]);
+        for candidate in self
+            .candidates(request.review.resource, request.place)
+            .iter()
+        {
+            if !labels.may_have(candidate.required_labels) {
+                continue;
+            }
+            let policy = &self.policies[candidate.position];
+            if policy.mutations.is_empty() || policy.spec.mode != Mode::Enforce {
+                continue;
+            }
+            let Some(applied) = self.select(policy, request.place, object, request.facts) else {
+                continue;
+            };
+
+            for mutation in &policy.mutations {
+                if pass == Pass::First || mutation.reinvocation == Reinvocation::IfNeeded {
+                    change::by_mutation(&applied, mutation, request, object, &mut verdict);
+                }
+            }
+            labels = LabelBits::of_objects(&[object]);
+        }
+
+        if !verdict.changes.is_empty() {
+            let refusal = change::refuse_invalid(request, &before, object, &verdict.changes);
+            verdict.violations.extend(refusal);
         }
         verdict
     }
@@ -121,72 +238,30 @@ impl PolicySet {
         kind.complete(&mut pod, workload);
         pod::defaults::pod(pod.slot("spec"), facts.limit_ranges, version);
 
+        let mut request = create_request(&pod, "pods");
+        request["userInfo"] = controller_of(kind);
+        let Mutated {
+            object,
+            mut verdict,
+        } = self.mutate(&Review::new(&request, &pod, &Value::Null), facts);
+        let mut pod = object.unwrap_or(pod);
+
         // The API server fills in its defaults again after a webhook has changed the pod.
-        let verdict = self.mutate_new_pod(&mut pod, place, facts);
         if !verdict.changes.is_empty() {
             pod::defaults::pod(pod.slot("spec"), facts.limit_ranges, version);
         }
-
         pod::whole::fill_resources(pod.slot("spec"), version);
         stored::fill(&mut pod, facts.now);
+        request["name"] = pod["metadata"]["name"].clone();
+
+        // A mutation may fail here only for want of what a real pod has, so it refuses nothing.
+        verdict.violations.retain(|violation| {
+            !matches!(violation.cause, Cause::Evaluation | Cause::InvalidResult)
+        });
         TemplatePod {
             pod,
+            request,
             refusals: verdict.violations,
         }
     }
-}
-
-/// Applies the policies' parts to `object`, which is a copy of the review's.
-pub(crate) fn change(
-    applied: &[Applied<'_>],
-    review: &Review<'_>,
-    object: &mut Value,
-    facts: &Facts<'_>,
-) -> Vec<Change> {
-    match Interest::of(review) {
-        Some(Interest::NewPod) => change_new_pod(applied, object, facts),
-        Some(interest) => edit(interest, applied, object, changed_containers(review), facts),
-        None => Vec::new(),
-    }
-}
-
-pub(crate) fn change_new_pod(
-    applied: &[Applied<'_>],
-    pod: &mut Value,
-    facts: &Facts<'_>,
-) -> Vec<Change> {
-    let slots = containers(&pod["spec"]).map(Slot::of).collect();
-    edit(Interest::NewPod, applied, pod, slots, facts)
-}
-
-fn edit(
-    interest: Interest,
-    applied: &[Applied<'_>],
-    object: &mut Value,
-    slots: Vec<Slot>,
-    facts: &Facts<'_>,
-) -> Vec<Change> {
-    let mut edit = Edit {
-        object,
-        slots,
-        is_new_pod: interest == Interest::NewPod,
-        changes: Vec::new(),
-    };
-
-    parts::change(interest, applied, &mut edit, facts);
-    edit.changes
-}
-
-/// In an update, only new images and new ephemeral containers may be changed.
-fn changed_containers(review: &Review<'_>) -> Vec<Slot> {
-    let old_images: FxHashMap<_, _> = containers(&review.old_object["spec"])
-        .map(|container| (container.name(), container.image()))
-        .collect();
-    let adds_ephemeral = review.subresource == "ephemeralcontainers";
-
-    containers(&review.object["spec"])
-        .filter(|container| (container.list == EPHEMERAL) == adds_ephemeral)
-        .filter(|container| old_images.get(container.name()) != Some(&container.image()))
-        .map(Slot::of)
-        .collect()
 }

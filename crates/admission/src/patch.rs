@@ -91,7 +91,7 @@ impl Differ {
 
 /// For each item of `after`, the index of the item of `before` that it came from. The indexes only
 /// rise, so an item that has moved back counts as new.
-fn origins(before: &[Value], after: &[Value]) -> Vec<Option<usize>> {
+pub(crate) fn origins(before: &[Value], after: &[Value]) -> Vec<Option<usize>> {
     let mut by_name = FxHashMap::<&str, VecDeque<usize>>::default();
     for (index, item) in before.iter().enumerate() {
         by_name

@@ -1,6 +1,6 @@
 //! The whole admission chain for a manifest, with no API server.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use windlass_api::{
     json::Lenient,
     pod::{defaults, whole},
@@ -9,15 +9,9 @@ use windlass_api::{
 };
 
 use crate::{
-    Excuse, Facts, Mutation, PolicySet, Review, Verdict, create_request, patch, sidecar::REQUESTED,
-    soften::soften_all,
+    Excuse, Facts, Mutated, PolicySet, Review, Verdict, create_request, mutate::controller_of,
+    patch, sidecar::REQUESTED, soften::soften_all,
 };
-
-const CONTROLLER_GROUPS: [&str; 3] = [
-    "system:serviceaccounts",
-    "system:serviceaccounts:kube-system",
-    "system:authenticated",
-];
 
 #[derive(Debug)]
 pub struct Preview {
@@ -28,6 +22,15 @@ pub struct Preview {
     pub mutated: Value,
     /// The pod as the scheduler would see it, if the object is or makes one.
     pub pod: Option<Value>,
+    /// If a mutation changes a workload itself, its pod is made from the result.
+    pub workload: Option<MutatedWorkload>,
+}
+
+#[derive(Debug)]
+pub struct MutatedWorkload {
+    /// The patch applies to the manifest as it was written.
+    pub patch: Vec<Value>,
+    pub mutated: Value,
 }
 
 impl PolicySet {
@@ -36,14 +39,15 @@ impl PolicySet {
         let Some(kind) = Workload::of(manifest) else {
             return self.create(manifest, resource, facts);
         };
-        let mut verdict = self.create(manifest, resource, facts).verdict;
+        let workload = self.create(manifest, resource, facts);
+        let mut verdict = workload.verdict;
 
-        let controller =
-            json!({"username": kind.controller_account(), "groups": CONTROLLER_GROUPS});
+        let controller = controller_of(kind);
         let facts = Facts {
             caller: Some(&controller),
             ..*facts
         };
+        let manifest = &workload.mutated;
         let pod = kind.pod(manifest, manifest["metadata"]["namespace"].text());
         let mut preview = self.admit(&pod, "pods", &facts, |pod| kind.complete(pod, manifest));
         if !preview.verdict.allowed() {
@@ -51,7 +55,15 @@ impl PolicySet {
         }
 
         add_pod_verdict(&mut verdict, preview.verdict);
-        Preview { verdict, ..preview }
+        let workload = (!workload.patch.is_empty()).then_some(MutatedWorkload {
+            patch: workload.patch,
+            mutated: workload.mutated,
+        });
+        Preview {
+            verdict,
+            workload,
+            ..preview
+        }
     }
 
     /// Judges `object` as an UPDATE of `stored`.
@@ -61,14 +73,25 @@ impl PolicySet {
         stored: &Value,
         resource: &str,
         facts: &Facts<'_>,
-    ) -> Verdict {
+    ) -> Mutated {
         let mut request = request_by_caller(object, resource, facts);
         request["operation"] = "UPDATE".into();
         request["options"]["kind"] = "UpdateOptions".into();
 
-        let mutation = self.mutate(&Review::new(&request, object, stored), facts);
-        let mutated = mutation.object.as_ref().unwrap_or(object);
-        self.validate(&Review::new(&request, mutated, stored), facts, None)
+        let mut mutated = self.mutate(&Review::new(&request, object, stored), facts);
+        if mutated.verdict.allowed() {
+            let review = Review::new(&request, mutated.object.as_ref().unwrap_or(object), stored);
+            mutated.verdict.absorb(self.validate(&review, facts, None));
+        }
+        mutated
+    }
+
+    /// Judges a DELETE of `stored`.
+    pub fn preview_delete(&self, stored: &Value, resource: &str, facts: &Facts<'_>) -> Verdict {
+        let mut request = request_by_caller(stored, resource, facts);
+        request["operation"] = "DELETE".into();
+        request["options"]["kind"] = "DeleteOptions".into();
+        self.validate(&Review::new(&request, &Value::Null, stored), facts, None)
     }
 
     fn create(&self, manifest: &Value, resource: &str, facts: &Facts<'_>) -> Preview {
@@ -99,7 +122,7 @@ impl PolicySet {
 
         let mut before = with_defaults(manifest.clone());
         complete(&mut before);
-        let mut mutation = Mutation::default();
+        let mut mutation = Mutated::default();
         if !is_pod || self.mutates_new_pods() {
             mutation = self.mutate(&Review::new(&request, &before, &Value::Null), facts);
         } else if manifest["metadata"]["annotations"].get(REQUESTED).is_some() {
@@ -132,6 +155,7 @@ impl PolicySet {
             patch: patch::diff(manifest, &mutated),
             mutated,
             pod: is_pod.then_some(admitted),
+            workload: None,
         }
     }
 }
@@ -158,4 +182,5 @@ fn add_pod_verdict(workload: &mut Verdict, mut pod: Verdict) {
     workload.violations.extend(pod.violations);
     workload.changes.extend(pod.changes);
     workload.notes.extend(pod.notes);
+    workload.needs.extend(pod.needs);
 }

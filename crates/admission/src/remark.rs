@@ -100,6 +100,8 @@ pub enum Cause {
     Validation(Reason),
     /// An expression gave an error.
     Evaluation,
+    /// A mutation cannot be applied, or would make the object invalid.
+    InvalidResult,
     /// The pod asks for a SidecarTemplate that does not exist.
     UnknownSidecar,
     /// The pod may not have the sidecar that it asks for, or has a bad parameter for it.
@@ -118,7 +120,7 @@ impl Cause {
     pub fn reason(self) -> Reason {
         match self {
             Self::Validation(reason) => reason,
-            Self::Evaluation | Self::InvalidObject => Reason::Invalid,
+            Self::Evaluation | Self::InvalidResult | Self::InvalidObject => Reason::Invalid,
             _ => Reason::Forbidden,
         }
     }

@@ -1,4 +1,4 @@
-//! One admission request, and what the cluster knows about its facts.
+//! One admission request, read in place.
 
 use serde_json::{Value, json};
 use windlass_api::{

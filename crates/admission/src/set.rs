@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use serde_json::Value;
+use windlass_expr::lookup::Wanted;
 
 use crate::{
     Exception, Facts, Policy, Review, Template,
     applied::Applied,
+    candidates::{Candidate, Candidates, LabelBits},
     part::Interest,
     review::{Place, labels},
     waivers::Waivers,
@@ -26,6 +28,10 @@ pub struct PolicySet {
     anywhere: Vec<usize>,
     /// The exceptions are keyed by the name of their policy.
     exceptions: FxHashMap<String, Vec<Arc<Exception>>>,
+    candidates: Candidates,
+    pub(crate) has_mutations: bool,
+    /// What all the policies look up.
+    pub lookups: Wanted,
 }
 
 impl PolicySet {
@@ -44,6 +50,9 @@ impl PolicySet {
             .sort_by(|a, b| (a.spec.order, &a.name).cmp(&(b.spec.order, &b.name)));
 
         for (position, policy) in set.policies.iter().enumerate() {
+            set.lookups.add(&policy.lookups);
+            set.has_mutations |= !policy.mutations.is_empty();
+
             let listed = &policy.spec.r#match.namespaces;
             if listed.is_empty() || listed.iter().any(|name| name.contains(['*', '?'])) {
                 set.anywhere.push(position);
@@ -96,6 +105,53 @@ impl PolicySet {
             .collect()
     }
 
+    /// Those of the covering policies that could concern a request about `resource`, by name.
+    pub(crate) fn candidates(&self, resource: &str, place: Place<'_>) -> Arc<[Candidate]> {
+        self.candidates.get_or_find(resource, place, || {
+            let candidate = |position: usize| {
+                let policy = &self.policies[position];
+                policy.concerns(resource, place).then(|| Candidate {
+                    position,
+                    required_labels: LabelBits::required_by(&policy.spec.r#match.object_selector),
+                })
+            };
+            self.positions(place)
+                .into_iter()
+                .filter_map(candidate)
+                .collect()
+        })
+    }
+
+    /// The candidates, less most of those whose `objectSelector` needs other labels.
+    pub(crate) fn concerning(
+        &self,
+        resource: &str,
+        place: Place<'_>,
+        labels: LabelBits,
+    ) -> Vec<&Policy> {
+        self.candidates(resource, place)
+            .iter()
+            .filter(|candidate| labels.may_have(candidate.required_labels))
+            .map(|candidate| &*self.policies[candidate.position])
+            .collect()
+    }
+
+    /// Whether a policy that the request may meet has a lookup that is still loading.
+    pub(crate) fn needs_lookups(&self, review: &Review<'_>, facts: &Facts<'_>) -> bool {
+        if !facts.lookups.is_loading(&self.lookups) {
+            return false;
+        }
+
+        let place = review.place(facts);
+        let mut policies = self.concerning(review.resource, place, LabelBits::ALL);
+        if review.written_workload().is_some() {
+            policies.extend(self.concerning("pods", place, LabelBits::ALL));
+        }
+        policies
+            .iter()
+            .any(|policy| facts.lookups.is_loading(&policy.lookups))
+    }
+
     fn positions(&self, place: Place<'_>) -> Vec<usize> {
         let listed = self.by_namespace.get(place.name).into_iter().flatten();
         let covers = |position: &usize| place.within(&self.policies[*position].spec.r#match);
@@ -127,7 +183,7 @@ impl PolicySet {
             .exceptions_to(policy)
             .iter()
             .map(Arc::as_ref)
-            .filter(|exception| exception.applies(place, object, facts.now))
+            .filter(|exception| exception.applies(place, object, facts))
             .collect();
         Some(Applied::new(policy, Waivers::new(exceptions)))
     }
@@ -145,7 +201,7 @@ impl PolicySet {
             return false;
         }
 
-        let policies = self.covering(review.place(facts));
+        let policies = self.concerning("pods", review.place(facts), LabelBits::ALL);
         policies.into_iter().any(|policy| {
             let may_judge = policy.checks(Interest::EnteredPod) || !policy.rules.is_empty();
             may_judge && self.tells_pods_apart(policy)
@@ -154,7 +210,9 @@ impl PolicySet {
 
     fn tells_pods_apart(&self, policy: &Policy) -> bool {
         let is_for_some_pods = |exception: &Arc<Exception>| {
-            !exception.spec.r#match.object_selector.is_empty() || !exception.spec.images.is_empty()
+            !exception.spec.r#match.object_selector.is_empty()
+                || !exception.spec.images.is_empty()
+                || !exception.spec.objects.is_empty()
         };
         !policy.spec.r#match.object_selector.is_empty()
             || self.exceptions_to(policy).iter().any(is_for_some_pods)

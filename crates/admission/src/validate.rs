@@ -38,8 +38,9 @@ impl PolicySet {
             return verdict;
         }
 
+        let facts = &facts.asked_by(&review.request["userInfo"]);
         let evaluation = Evaluation::new(self, review, facts);
-        for policy in self.covering(evaluation.place) {
+        for policy in evaluation.policies() {
             // Rules of several policies may add to one annotation.
             let mut found = Verdict {
                 annotations: mem::take(&mut verdict.annotations),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use windlass_api::v1alpha1::Mode;
 
-use crate::{Change, Excuse, Need, Reason, Remark, Violation};
+use crate::{Change, Excuse, Facts, Need, Reason, Remark, Violation};
 
 /// A denial spells out this many violations, and counts the rest.
 const MAX_LISTED: usize = 200;
@@ -87,11 +87,22 @@ impl Verdict {
         annotations
     }
 
+    /// Asks for a fact, unless that has been done.
+    pub(crate) fn need(&mut self, facts: &Facts<'_>, need: Need) {
+        if facts.answers.get(&need).is_none() && !self.needs.contains(&need) {
+            self.needs.push(need);
+        }
+    }
+
     /// Adds what another step of admission has found.
     pub(crate) fn absorb(&mut self, other: Self) {
         self.violations.extend(other.violations);
         self.changes.extend(other.changes);
-        self.notes.extend(other.notes);
+        for note in other.notes {
+            if !self.notes.contains(&note) {
+                self.notes.push(note);
+            }
+        }
         self.annotations.extend(other.annotations);
         self.needs.extend(other.needs);
     }

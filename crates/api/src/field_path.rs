@@ -95,6 +95,15 @@ impl FieldPath {
             Step::Injected { .. } => None,
         })
     }
+
+    pub fn get_mut<'a>(&self, root: &'a mut Value) -> Option<&'a mut Value> {
+        self.0.iter().try_fold(root, |parent, step| match step {
+            Step::Field(name) => parent.get_mut(&**name),
+            Step::Key(key) => parent.get_mut(key),
+            Step::Index(index) => parent.get_mut(index),
+            Step::Injected { .. } => None,
+        })
+    }
 }
 
 /// A literal is parted at its dots. Users' text goes through [`FieldPath::field`] instead.

@@ -24,6 +24,7 @@ pub mod key;
 pub mod manifest;
 pub mod matching;
 mod namespace_kinds;
+pub mod openapi;
 pub mod origin;
 pub mod platform;
 pub mod pod;

@@ -63,6 +63,7 @@ pub const ROLLOUTS: Resource = Resource::custom(API_VERSION, "Rollout", "rollout
 pub const SIDECAR_TEMPLATES: Resource =
     Resource::custom(API_VERSION, "SidecarTemplate", "sidecartemplates");
 
+pub const ACCESS_REVIEWS: Resource = Resource::built_in::<authorization::v1::SubjectAccessReview>();
 pub const API_SERVICES: Resource = Resource::built_in::<apiregistration::v1::APIService>();
 pub const CLAIMS: Resource = Resource::built_in::<core::v1::PersistentVolumeClaim>();
 pub const CONFIG_MAPS: Resource = Resource::built_in::<core::v1::ConfigMap>();

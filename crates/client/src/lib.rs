@@ -6,6 +6,7 @@ mod error;
 pub mod handover;
 #[cfg(test)]
 mod mock;
+pub mod openapi;
 pub mod outages;
 pub mod rest;
 pub mod status;

@@ -59,7 +59,7 @@ impl ControlPlane {
         plane.spawn("etcd", etcd_args(&etcd_url, &peer_url))?;
         plane.spawn(
             "kube-apiserver",
-            api_server_args(&etcd_url, api_port, gates),
+            api_server_args(&etcd_url, api_port, options),
         )?;
         plane.await_api_server().await?;
 
@@ -185,7 +185,9 @@ fn etcd_args(client_url: &str, peer_url: &str) -> String {
     )
 }
 
-fn api_server_args(etcd_url: &str, port: u16, gates: &str) -> String {
+fn api_server_args(etcd_url: &str, port: u16, options: &Options) -> String {
+    let gates = &options.feature_gates;
+    let runtime_config = &options.runtime_config;
     format!(
         "--etcd-servers={etcd_url} --secure-port={port} \
          --bind-address=127.0.0.1 --advertise-address=127.0.0.1 \
@@ -195,7 +197,8 @@ fn api_server_args(etcd_url: &str, port: u16, gates: &str) -> String {
          --service-account-key-file=sa.pub --service-account-signing-key-file=sa.key \
          --service-account-issuer=https://kubernetes.default.svc \
          --service-cluster-ip-range=127.96.0.0/16 \
-         --egress-selector-config-file=egress.json --feature-gates={gates}"
+         --egress-selector-config-file=egress.json --feature-gates={gates} \
+         --runtime-config={runtime_config}"
     )
 }
 

@@ -16,6 +16,9 @@ pub struct Options {
     /// Feature gates for the stock programs, such as DRAExtendedResource=true
     #[arg(long, value_name = "GATES", default_value = "")]
     pub feature_gates: String,
+    /// API versions for the API server to serve, such as admissionregistration.k8s.io/v1beta1=true
+    #[arg(long, value_name = "APIS", default_value = "")]
+    pub runtime_config: String,
     /// Where logs go [default: a folder that is removed at the end]
     #[arg(long, value_name = "DIR")]
     pub logs: Option<PathBuf>,

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use kube::Client;
 use serde_json::Value;
+use tokio::sync::watch;
 use windlass_admission::{Answers, Decision, Entry, Facts, PolicySet, Review, Stage, Verdict};
 use windlass_server::{health::Gate, namespaces::Namespaces};
 
@@ -14,6 +15,9 @@ use crate::{
     typos,
 };
 
+/// Each round answers at least one need. Only `authorizer` can go on asking.
+const MAX_ROUNDS: usize = 16;
+
 pub struct Judge {
     pub client: Client,
     pub resolver: Resolver,
@@ -21,6 +25,7 @@ pub struct Judge {
     pub snapshots: Snapshots,
     pub namespaces: Namespaces,
     pub namespaces_loaded: Gate,
+    pub has_once_entry: watch::Receiver<bool>,
     pub clashes: Clashes,
 }
 
@@ -32,6 +37,10 @@ impl Judge {
             _ => return Err(Undecided::NotLoaded),
         };
 
+        let stage = match stage {
+            Stage::Mutate if *self.has_once_entry.borrow() => Stage::MutateAgain,
+            other => other,
+        };
         let mut decision = self.resolve_and_judge(&snapshot.set, stage, review).await?;
         let advises = matches!(stage, Stage::Validate(None | Some(Entry::Advise)));
         if advises && decision.verdict.allowed() {
@@ -57,22 +66,36 @@ impl Judge {
         };
 
         let mut answers = Answers::default();
-        loop {
-            let facts = known.with_answers(&answers);
-            let need = match set.needs(review, &facts) {
-                Some(need) => need,
-                None => {
-                    let mut decision = set.judge(stage, review, &facts);
-                    match decision.verdict.needs.pop() {
-                        Some(need) => need,
-                        None => return Ok(decision),
+        for _ in 0..MAX_ROUNDS {
+            let needs = {
+                let lookups = self.resolver.lookups.borrow().clone();
+                let schemas = self.resolver.schemas.current();
+                let facts = Facts {
+                    lookups: &lookups,
+                    schemas: &schemas,
+                    ..known.with_answers(&answers)
+                };
+
+                match set.needs(review, &facts) {
+                    Some(need) => vec![need],
+                    None => {
+                        let decision = set.judge(stage, review, &facts);
+                        if decision.verdict.needs.is_empty() {
+                            return Ok(decision);
+                        }
+                        decision.verdict.needs
                     }
                 }
             };
 
-            let answer = self.resolver.resolve(&need, review).await?;
-            answers.insert(need, answer);
+            for need in needs {
+                if answers.get(&need).is_none() {
+                    let answer = self.resolver.resolve(&need, review, set).await?;
+                    answers.insert(need, answer);
+                }
+            }
         }
+        Err(Undecided::TooManyNeeds)
     }
 
     /// Each of these checks does nothing unless the object is of one of our kinds.

@@ -15,11 +15,13 @@ mod freshness;
 mod intake;
 mod judge;
 mod listener;
+mod lookups;
 mod object_checks;
 mod peers;
 mod registration;
 mod resolver;
 mod routes;
+mod schemas;
 mod scopes;
 mod stage;
 mod status;
@@ -48,6 +50,7 @@ use crate::{
     peers::Peers,
     registration::Registrar,
     resolver::Resolver,
+    schemas::SchemaCache,
     tls::{Files, ForeignCas, Keeper, ServingCa, Terminator},
 };
 
@@ -73,6 +76,7 @@ fn main() -> ExitCode {
 async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
     let policies_loaded = server.health.gate("policies");
     let namespaces_loaded = server.health.gate("namespaces");
+    let lookups_settled = server.health.gate("lookups");
     let has_certificate = server.health.gate("certificate");
     let registered = server.health.gate("registration");
 
@@ -102,11 +106,25 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
             .follow(client.clone(), namespaces_loaded.clone()),
     );
 
+    let (lookup_publisher, lookups) = watch::channel(Arc::default());
+    tasks.spawn(
+        "lookups",
+        lookups::follow(
+            client.clone(),
+            snapshots.clone(),
+            lookup_publisher,
+            lookups_settled,
+        ),
+    );
+    let schemas = Arc::new(SchemaCache::new(server.connection.client(Lane::Urgent)));
+    tasks.spawn("schemas", Arc::clone(&schemas).keep_fresh());
+
     let terminator = Terminator::new(&server, has_certificate, args.client_names.clone());
     let (bundle_sender, registered_bundle) = watch::channel(None);
     let serving_ca = start_tls(&args, &server, &mut tasks, &terminator, registered_bundle)?;
 
     let (effect_sender, effects) = watch::channel(None);
+    let (once_sender, has_once_entry) = watch::channel(false);
     let registrar = Registrar {
         client: server.connection.client(Lane::Urgent),
         leadership: election.leadership(),
@@ -117,6 +135,7 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
         bundle_sender,
         effect_sender,
         registered,
+        once_sender,
     };
     tasks.spawn("registration", registrar.run(args.registration));
 
@@ -136,6 +155,7 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
             election.leadership(),
             effects,
             clashes.clone(),
+            lookups.clone(),
         ),
     );
 
@@ -145,10 +165,13 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
         resolver: Resolver {
             client: server.connection.client(Lane::Urgent),
             trusted_controllers: args.trusted_controllers,
+            lookups,
+            schemas,
         },
         snapshots,
         namespaces,
         namespaces_loaded,
+        has_once_entry,
         clashes,
     };
     let routes = routes::router(judge, &server, in_service);

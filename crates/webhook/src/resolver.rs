@@ -1,10 +1,11 @@
 //! Resolves what the engine needs, by asking the API server while a review waits.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use kube::Client;
-use serde_json::Value;
-use windlass_admission::{Need, Review, bare_namespace};
+use serde_json::{Value, json};
+use tokio::time::timeout;
+use windlass_admission::{Lookups, Need, PolicySet, Review, bare_namespace};
 use windlass_api::{
     json::{Lenient, controller_of},
     resources,
@@ -12,8 +13,13 @@ use windlass_api::{
 };
 use windlass_client::{ApiError, rest::Url};
 
+use crate::{lookups::LookupStates, schemas::SchemaCache};
+
 /// This is under the registration's timeout, so that the caller gets our reason.
 pub const TIMEOUT: Duration = Duration::from_secs(3);
+
+/// After this, a lookup that is still loading is an error under its `failurePolicy`.
+const MAX_LOOKUP_WAIT: Duration = Duration::from_secs(2);
 
 const STOCK_CONTROLLERS: [&str; 7] = [
     "cronjob",
@@ -34,6 +40,8 @@ pub enum Undecided {
     NoSuchPod(String),
     #[error("the API server did not answer a lookup in time")]
     TimedOut,
+    #[error("the policies ask the authorizer too many questions about one request")]
+    TooManyNeeds,
     #[error(transparent)]
     Api(#[from] ApiError),
 }
@@ -41,19 +49,53 @@ pub enum Undecided {
 pub struct Resolver {
     pub client: Client,
     pub trusted_controllers: Vec<String>,
+    pub lookups: LookupStates,
+    pub schemas: Arc<SchemaCache>,
 }
 
 impl Resolver {
-    pub async fn resolve(&self, need: &Need, review: &Review<'_>) -> Result<Value, Undecided> {
+    pub async fn resolve(
+        &self,
+        need: &Need,
+        review: &Review<'_>,
+        set: &PolicySet,
+    ) -> Result<Value, Undecided> {
         match need {
             Need::Namespace => self.namespace(review.namespace).await,
             Need::Pod => self.pod(review).await,
             Need::Owner => Ok(self.owner(review).await?.unwrap_or_default()),
+            Need::Access(spec) => self.access(spec).await,
+            Need::Schema(api_version) => {
+                // Without an answer, the engine goes on with the schemas that it has.
+                let _ = timeout(TIMEOUT, self.schemas.refresh(api_version)).await;
+                Ok(Value::Null)
+            }
+            Need::Lookups => {
+                let mut states = self.lookups.clone();
+                let is_settled = |lookups: &Arc<Lookups>| !lookups.is_loading(&set.lookups);
+                let _ = timeout(MAX_LOOKUP_WAIT, states.wait_for(is_settled)).await;
+                Ok(Value::Null)
+            }
+        }
+    }
+
+    async fn access(&self, spec: &Value) -> Result<Value, Undecided> {
+        let review = json!({"spec": spec});
+        let asking = Url::all(resources::ACCESS_REVIEWS).post::<Value>(&self.client, &review);
+
+        match timeout(TIMEOUT, asking).await {
+            Ok(Ok(mut answer)) => Ok(answer.slot("status").take()),
+            // The expression has asked something that makes no sense, which `errored()` tells it.
+            Ok(Err(ApiError::BadRequest(why) | ApiError::Invalid(why))) => {
+                Ok(json!({"allowed": false, "evaluationError": why}))
+            }
+            Ok(Err(error)) => Err(error.into()),
+            Err(_) => Err(Undecided::TimedOut),
         }
     }
 
     async fn get(&self, url: Url) -> Result<Option<Value>, Undecided> {
-        match tokio::time::timeout(TIMEOUT, url.get(&self.client)).await {
+        match timeout(TIMEOUT, url.get(&self.client)).await {
             Ok(stored) => Ok(stored?),
             Err(_) => Err(Undecided::TimedOut),
         }

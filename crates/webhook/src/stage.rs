@@ -8,7 +8,11 @@ pub struct Route {
     pub stage: Stage,
 }
 
-pub const ROUTES: [Route; 4] = [
+pub const ROUTES: [Route; 5] = [
+    Route {
+        path: "/mutate/once",
+        stage: Stage::MutateOnce,
+    },
     Route {
         path: "/mutate",
         stage: Stage::Mutate,

@@ -9,12 +9,14 @@ use std::{
 use jiff::Timestamp;
 use kube::{Client, api::ApiResource};
 use tokio::sync::watch;
-use windlass_admission::{Catalog, Exception, Policy, Stored, Template};
+use windlass_admission::{Catalog, Exception, Lookups, Policy, Stored, Template, Unavailable};
 use windlass_api::{API_VERSION, resources, scope::ClusterScoped};
 use windlass_client::status::Update;
 use windlass_server::lease::Leadership;
 
-use crate::{catalog::Snapshot, clashes::Clashes, registration::Effect, scopes};
+use crate::{
+    catalog::Snapshot, clashes::Clashes, lookups::LookupStates, registration::Effect, scopes,
+};
 
 /// A new namespace or label can bring a sidecar under a policy, and a new definition gives a kind
 /// its scope, so a survey is taken again after this long.
@@ -81,6 +83,7 @@ pub async fn run(
     leadership: Leadership,
     mut effects: watch::Receiver<Option<Effect>>,
     clashes: Clashes,
+    lookups: LookupStates,
 ) {
     let mut last_survey: Option<Survey> = None;
 
@@ -99,7 +102,8 @@ pub async fn run(
             Some(survey) if survey.is_current_for(&effect.snapshot) => survey,
             _ => Survey::take(&effect.snapshot, &clashes, &client).await,
         };
-        for updates in plan_updates(&effect, &survey) {
+        let planned = plan_updates(&effect, &survey, &lookups.borrow());
+        for updates in planned {
             updates.write(&client).await;
         }
         last_survey = Some(survey);
@@ -126,7 +130,11 @@ impl KindUpdates<'_> {
     }
 }
 
-fn plan_updates<'a>(effect: &'a Effect, survey: &Survey) -> [KindUpdates<'a>; 3] {
+fn plan_updates<'a>(
+    effect: &'a Effect,
+    survey: &Survey,
+    lookups: &Lookups,
+) -> [KindUpdates<'a>; 3] {
     let catalog = &effect.snapshot.catalog;
     let [mut exceptions, mut policies, mut templates] =
         Catalog::KINDS.map(|(kind, plural)| KindUpdates {
@@ -135,7 +143,9 @@ fn plan_updates<'a>(effect: &'a Effect, survey: &Survey) -> [KindUpdates<'a>; 3]
         });
 
     for stored in catalog.policies.values() {
-        policies.updates.push(policy_status(stored, effect, survey));
+        policies
+            .updates
+            .push(policy_status(stored, effect, survey, lookups));
     }
     for (name, stored) in &catalog.templates {
         templates
@@ -151,7 +161,12 @@ fn plan_updates<'a>(effect: &'a Effect, survey: &Survey) -> [KindUpdates<'a>; 3]
     [policies, templates, exceptions]
 }
 
-fn policy_status<'a>(stored: &'a Stored<Policy>, effect: &Effect, survey: &Survey) -> Update<'a> {
+fn policy_status<'a>(
+    stored: &'a Stored<Policy>,
+    effect: &Effect,
+    survey: &Survey,
+    lookups: &Lookups,
+) -> Update<'a> {
     let fault = match &stored.compiled {
         Ok(policy) => policy
             .fault
@@ -165,9 +180,20 @@ fn policy_status<'a>(stored: &'a Stored<Policy>, effect: &Effect, survey: &Surve
             let message = format!("{fault} (the parts that compile are in force)");
             Some(Problem::new("Invalid", message))
         }
-        None => registration_problem(effect),
+        None => registration_problem(effect).or_else(|| lookup_problem(stored, lookups)),
     };
     readiness(stored, problem)
+}
+
+fn lookup_problem(stored: &Stored<Policy>, lookups: &Lookups) -> Option<Problem> {
+    let policy = stored.compiled.as_ref().ok()?;
+    let unavailable = lookups.unavailable(&policy.lookups).next()?;
+
+    let reason = match unavailable {
+        Unavailable::Loading(_) => "LookupLoading",
+        Unavailable::Failed(..) => "LookupFailed",
+    };
+    Some(Problem::new(reason, unavailable.to_string()))
 }
 
 fn template_status<'a>(

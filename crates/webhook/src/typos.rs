@@ -17,7 +17,12 @@ pub async fn warnings(client: &Client, review: &Review<'_>) -> Vec<String> {
 
     let discovery = Discovery::default();
     let mut warnings = Vec::new();
-    for rule in review.object["spec"]["rules"].items() {
+    let spec = &review.object["spec"];
+    for rule in spec["mutations"]
+        .items()
+        .iter()
+        .chain(spec["rules"].items())
+    {
         for resource_rule in rule["spec"]["matchConstraints"]["resourceRules"].items() {
             let Some(served) = served_resources(client, &discovery, resource_rule).await else {
                 continue;

@@ -1,6 +1,7 @@
 //! Seeded input for comparisons with stock Kubernetes.
 
 pub mod manifests;
+pub mod mutations;
 pub mod placement;
 pub mod scaling;
 pub mod security;

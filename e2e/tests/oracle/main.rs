@@ -6,11 +6,13 @@ mod eviction;
 mod explain;
 mod gates;
 mod kube_scheduler;
+mod mutations;
 mod placement;
 mod placement_index;
 mod pod_defaults;
 mod pod_security;
 mod preemption;
+mod schemas;
 mod why;
 
 use serde_json::Value;

@@ -18,21 +18,19 @@
   namespaceSelector:
     matchExpressions:
     - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ toJson $exemptions.names }}}
-  {{- /* Only pods and claims are mutated, and a condition costs the API server time on each. */}}
-  {{- if or (ne .name "mutate") $exemptions.prefixes }}
   matchConditions:
-  {{- end }}
   {{- if $exemptions.prefixes }}
   - name: not-exempt
     expression: {{ include "windlass.isNotExempt" .root | quote }}
   {{- end }}
-  {{- if ne .name "mutate" }}
   - name: not-needed-to-start
     expression: >-
       !(request.resource.group in ['coordination.k8s.io', 'authentication.k8s.io', 'authorization.k8s.io'
-      {{- if ne .name "advise" }}, 'windlass.dev'{{ end }}]) &&
+      {{- if eq .name "enforce" }}, 'windlass.dev'{{ end }}]) &&
+      {{- if hasPrefix "mutate" .name }}
+      !(request.resource.group == 'windlass.dev' && request.resource.resource in ['admissionpolicies', 'admissionexceptions', 'sidecartemplates']) &&
+      {{- end }}
       !(request.resource.resource == 'nodes' && 'system:nodes' in request.userInfo.?groups.orValue([]))
-  {{- end }}
 {{- end }}
 
 {{- /*
@@ -68,6 +66,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 {{ include "windlass.registrationMetadata" . }}
 webhooks:
+{{- include "windlass.webhookEntry" (dict "root" . "name" "mutate-once" "path" "/mutate/once") }}
+  reinvocationPolicy: Never
 {{- include "windlass.webhookEntry" (dict "root" . "name" "mutate" "path" "/mutate") }}
   reinvocationPolicy: IfNeeded
 ---

@@ -61,7 +61,7 @@ impl PolicySet {
         without_exceptions.ignores_exceptions = true;
 
         let mut outcomes = Vec::new();
-        for policy in self.covering(with_exceptions.place) {
+        for policy in with_exceptions.policies() {
             let failing = violations(&with_exceptions, policy);
             let is_judged = failing.is_some();
             let failing = failing.unwrap_or_default();

@@ -5,7 +5,7 @@ use std::fmt;
 use windlass_api::{json::split_api_version, workload::WORKLOADS};
 
 use super::rank;
-use crate::{Policy, part::Interest, rule::constraints::ResourceRule};
+use crate::{Policy, cel::constraints::ResourceRule, part::Interest};
 
 /// A rule with a wildcard is audited on pods, workloads and these, which the chart lets us list.
 const COMMON: [(&str, &str); 4] = [
@@ -116,8 +116,8 @@ impl Policy {
             gaps: self.unauditable_parts(),
         };
 
-        for rule in self.rules.iter().filter(|rule| !rule.reads.caller) {
-            for resource_rule in &rule.constraints.resource_rules {
+        for rule in self.rules.iter().filter(|rule| !rule.head.reads.caller) {
+            for resource_rule in &rule.head.constraints.resource_rules {
                 if resource_rule.covers_create() {
                     scope.add(resource_rule);
                 }
@@ -136,11 +136,17 @@ impl Policy {
         }
 
         for rule in &self.rules {
-            let resource_rules = &rule.constraints.resource_rules;
-            if rule.reads.caller {
-                parts.push(format!("{}: it reads request.userInfo", rule.address));
+            let resource_rules = &rule.head.constraints.resource_rules;
+            if rule.head.reads.caller {
+                parts.push(format!(
+                    "{}: it reads request.userInfo or authorizer",
+                    rule.head.address
+                ));
             } else if !resource_rules.iter().any(ResourceRule::covers_create) {
-                parts.push(format!("{}: it does not apply to CREATE", rule.address));
+                parts.push(format!(
+                    "{}: it does not apply to CREATE",
+                    rule.head.address
+                ));
             }
         }
         parts

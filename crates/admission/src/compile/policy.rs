@@ -1,5 +1,7 @@
 //! From an AdmissionPolicy as it is written to a [`Policy`].
 
+use std::mem;
+
 use serde_json::Value;
 use windlass_api::{
     decode::{FieldError, typed},
@@ -7,8 +9,12 @@ use windlass_api::{
     scope::ClusterScoped,
     v1alpha1::AdmissionPolicySpec,
 };
+use windlass_expr::lookup::Wanted;
 
-use crate::{Policy, parts, policy::out_of_reach, rule::Rule};
+use crate::{Policy, cel::Head, mutation::Mutation, parts, rule::Rule};
+
+/// The webhook keeps a watch for each source.
+const MAX_SOURCES: usize = 32;
 
 impl Policy {
     /// Compiles a policy that is being applied. Any fault refuses it.
@@ -28,31 +34,69 @@ impl Policy {
         let mut faults = Vec::new();
 
         let parts = parts::compile(&mut spec, &mut faults);
-        let rules = take_rules(&mut spec, &mut faults);
+        let mutations = mem::take(&mut spec.mutations);
+        let mutations = compile_each(
+            "mutations",
+            mutations,
+            Mutation::compile,
+            |mutation| &mut mutation.head,
+            &mut faults,
+        );
+        let rules = mem::take(&mut spec.rules);
+        let rules = compile_each(
+            "rules",
+            rules,
+            Rule::compile,
+            |rule| &mut rule.head,
+            &mut faults,
+        );
 
-        Ok(Self {
+        let mut policy = Self {
             name: object["metadata"]["name"].text().into(),
             fault: faults.into_iter().next().map(|fault| fault.under("spec")),
             spec,
             parts,
+            mutations,
             rules,
-        })
+            lookups: Wanted::default(),
+        };
+
+        let mut lookups = Wanted::default();
+        for head in policy.heads() {
+            lookups.add(&head.lookups);
+        }
+        policy.lookups = lookups;
+        policy.fault = policy.fault.take().or_else(|| policy.fault_of_the_whole());
+        Ok(policy)
+    }
+
+    fn fault_of_the_whole(&self) -> Option<FieldError> {
+        if self.lookups.0.len() > MAX_SOURCES {
+            let fix =
+                format!("looks up more than {MAX_SOURCES} resources or namespaces; look up fewer");
+            return Some(FieldError::new("spec", fix));
+        }
+        self.unreachable_rule(&ClusterScoped::default())
     }
 }
 
-/// Takes the CEL rules out of `spec`, and compiles them.
-fn take_rules(spec: &mut AdmissionPolicySpec, faults: &mut Vec<FieldError>) -> Vec<Rule> {
-    let mut rules = Vec::new();
-    for (index, written) in std::mem::take(&mut spec.rules).into_iter().enumerate() {
-        let mut rule_faults = Vec::new();
-        if let Some(rule) = Rule::compile(written, &mut rule_faults) {
-            rule_faults.extend(out_of_reach(spec, &rule, &ClusterScoped::default()));
-            rules.push(rule);
+/// Compiles the rules, or the mutations, that stand in the list `field`.
+fn compile_each<Written, Compiled>(
+    field: &str,
+    list: Vec<Written>,
+    compile: fn(Written, &mut Vec<FieldError>) -> Option<Compiled>,
+    head_of: fn(&mut Compiled) -> &mut Head,
+    faults: &mut Vec<FieldError>,
+) -> Vec<Compiled> {
+    let mut all = Vec::new();
+    for (index, written) in list.into_iter().enumerate() {
+        let field = format!("{field}[{index}]");
+        let mut found = Vec::new();
+        if let Some(mut compiled) = compile(written, &mut found) {
+            head_of(&mut compiled).field = format!("spec.{field}");
+            all.push(compiled);
         }
-
-        for fault in rule_faults {
-            faults.push(fault.under(&format!("rules[{index}]")));
-        }
+        faults.extend(found.into_iter().map(|fault| fault.under(&field)));
     }
-    rules
+    all
 }

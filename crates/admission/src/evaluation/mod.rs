@@ -9,8 +9,8 @@ use serde_json::Value;
 use windlass_api::workload::Workload;
 
 use crate::{
-    Facts, Policy, PolicySet, Review, applied::Applied, mutate::TemplatePod, review::Place,
-    waivers::Waivers,
+    Facts, Policy, PolicySet, Review, applied::Applied, candidates::LabelBits, cel::Head,
+    mutate::TemplatePod, review::Place, waivers::Waivers,
 };
 
 /// One request, and the pods that its workload would make, which are worked out at most once.
@@ -45,21 +45,64 @@ impl<'a> Evaluation<'a> {
         }
     }
 
+    /// The policies that may have something to say, by name.
+    pub fn policies(&self) -> Vec<&'a Policy> {
+        let review = self.review;
+        // The labels that count for a workload, or for a pod that is entered, lie elsewhere.
+        let labels = if review.written_workload().is_some() || review.enters_pod() {
+            LabelBits::ALL
+        } else {
+            LabelBits::of_objects(&[review.object, review.old_object])
+        };
+        self.set.concerning(review.resource, self.place, labels)
+    }
+
     /// The name of an exception that waives a part for the object, or for its next pod.
     pub fn waiver_of(&self, policy: &'a Policy, address: &str) -> Option<Arc<str>> {
-        let waiver_for = |subject: &Value| {
-            let applied = self.select(policy, subject)?;
+        let waiver_in = |applied: Option<Applied<'a>>| {
+            let applied = applied?;
             let exception = applied
                 .waivers()
                 .iter()
                 .find(|exception| exception.names(address))?;
             Some(exception.name.clone())
         };
-        waiver_for(self.review.object).or_else(|| waiver_for(&self.next_pod()?.pod))
+        waiver_in(self.select(policy, self.review.object))
+            .or_else(|| waiver_in(self.select_pod(policy, self.next_pod()?)))
     }
 
     fn select(&self, policy: &'a Policy, object: &Value) -> Option<Applied<'a>> {
-        let mut applied = self.set.select(policy, self.place, object, self.facts)?;
+        self.select_among(policy, object, self.facts)
+    }
+
+    /// Whoever writes a workload, it is the controller that asks for its pods.
+    fn select_pod(&self, policy: &'a Policy, made: &TemplatePod) -> Option<Applied<'a>> {
+        self.select_among(
+            policy,
+            &made.pod,
+            &self.facts.asked_by(&made.request["userInfo"]),
+        )
+    }
+
+    /// An audit says once that a lookup has failed, and not of every object.
+    fn cannot_be_audited(&self, head: &Head) -> bool {
+        self.is_audit
+            && (head.reads.caller
+                || self
+                    .facts
+                    .lookups
+                    .unavailable(&head.lookups)
+                    .next()
+                    .is_some())
+    }
+
+    fn select_among(
+        &self,
+        policy: &'a Policy,
+        object: &Value,
+        facts: &Facts<'_>,
+    ) -> Option<Applied<'a>> {
+        let mut applied = self.set.select(policy, self.place, object, facts)?;
         if self.ignores_exceptions {
             applied.authority.waivers = Waivers::default();
         }

@@ -1,14 +1,19 @@
 //! Judges the object that a request carries.
 
-use std::{borrow::Cow, slice};
+use std::borrow::Cow;
 
 use serde_json::Value;
 use windlass_api::{json::Lenient, pod, v1alpha1::Mode};
 
 use super::Evaluation;
 use crate::{
-    Change, Need, Policy, Review, Verdict, Violation, applied::Applied, mutate::change,
-    part::Interest, rule::Rule, soften::Known, waivers::images,
+    Need, Policy, Review, Verdict, Violation,
+    applied::Applied,
+    change::{self, Request},
+    part::Interest,
+    rule::Rule,
+    soften::Known,
+    waivers::images,
 };
 
 impl<'a> Evaluation<'a> {
@@ -27,9 +32,7 @@ impl<'a> Evaluation<'a> {
 
         let mut object = Cow::Borrowed(review.object);
         if is_selected && self.rehearses_changes(policy) {
-            verdict
-                .changes
-                .extend(self.rehearse_changes(&applied, object.to_mut()));
+            verdict.absorb(self.rehearse_changes(&applied, object.to_mut()));
         }
 
         let has_requirements =
@@ -65,13 +68,21 @@ impl<'a> Evaluation<'a> {
 
     /// A Warn or Audit policy changes nothing, but judges the object as Enforce would leave it.
     fn rehearses_changes(&self, policy: &Policy) -> bool {
-        let may_change = Interest::of(self.review).is_some_and(|interest| policy.changes(interest));
+        let has_parts_for_it =
+            Interest::of(self.review).is_some_and(|interest| policy.changes(interest));
+        let may_change =
+            has_parts_for_it || (!policy.mutations.is_empty() && self.review.object.is_object());
         may_change && !self.is_audit && policy.spec.mode != Mode::Enforce
     }
 
-    fn rehearse_changes(&self, applied: &Applied<'_>, object: &mut Value) -> Vec<Change> {
+    fn rehearse_changes(&self, applied: &Applied<'_>, object: &mut Value) -> Verdict {
         let facts = self.facts;
-        let changes = change(slice::from_ref(applied), self.review, object, facts);
+        let request = Request {
+            review: self.review,
+            place: self.place,
+            facts,
+        };
+        let verdict = change::rehearse(applied, &request, object);
 
         if self.review.creates("pods") {
             pod::defaults::resources(
@@ -80,7 +91,7 @@ impl<'a> Evaluation<'a> {
                 facts.platform.version,
             );
         }
-        changes
+        verdict
     }
 
     /// The requirements that `pod` breaks, other than those that it broke before this update.
@@ -123,22 +134,20 @@ impl<'a> Evaluation<'a> {
         let mut is_judged = false;
 
         for rule in &policy.rules {
-            let is_skipped = !rule.constraints.matches(&review, self.place)
-                || (self.is_audit && rule.reads.caller)
-                || applied.waivers().cover(&rule.address, images)
+            let is_skipped = !rule.head.constraints.matches(&review, self.place)
+                || self.cannot_be_audited(&rule.head)
+                || applied.waivers().cover(&rule.head.address, images)
                 || self.was_judged_alike(policy, rule);
             if is_skipped {
                 continue;
             }
 
-            if rule.constraints.wants_version(&review) {
+            if rule.head.constraints.wants_version(&review) {
                 is_judged |= rule.judge(policy.origin(), &review, self.facts, verdict);
             } else if !self.facts.is_converted {
-                verdict.notes.push(format!(
-                    "[{} {}] is not checked, since it names another version than {}, \
-                     and only the API server can convert",
-                    policy.name, rule.address, review.version
-                ));
+                verdict
+                    .notes
+                    .push(rule.head.unconverted_note(policy.origin(), &review));
             }
         }
         is_judged
@@ -151,8 +160,11 @@ impl<'a> Evaluation<'a> {
         }
 
         let old = self.review.old_object;
-        self.select(policy, old)
-            .is_some_and(|applied| !applied.waivers().cover(&rule.address, &self.images(old)))
+        self.select(policy, old).is_some_and(|applied| {
+            !applied
+                .waivers()
+                .cover(&rule.head.address, &self.images(old))
+        })
     }
 
     /// The images of a pod, or of a workload's pod template.

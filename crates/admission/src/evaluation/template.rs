@@ -1,6 +1,6 @@
 //! Judges a workload by the pod that its template would make.
 
-use std::{borrow::Cow, slice};
+use std::borrow::Cow;
 
 use serde_json::Value;
 use windlass_api::{
@@ -12,8 +12,9 @@ use windlass_api::{
 
 use super::Evaluation;
 use crate::{
-    Excuse, Policy, Review, Verdict, Violation, create_request,
-    mutate::change_new_pod,
+    Excuse, Policy, Review, Verdict, Violation,
+    change::{self, Request},
+    mutate::TemplatePod,
     part::Interest,
     soften::{soften_all, soften_known},
     waivers::images,
@@ -26,8 +27,9 @@ impl<'a> Evaluation<'a> {
             return None;
         }
 
-        let pod = &self.next_pod()?.pod;
-        let mut found = self.judge_pod(policy, pod)?;
+        let next = self.next_pod()?;
+        let pod = &next.pod;
+        let mut found = self.judge_pod(policy, next)?;
         if !found.is_empty() {
             self.soften_existing(policy, pod, &mut found);
             self.point_into_workload(&mut found, pod);
@@ -41,8 +43,8 @@ impl<'a> Evaluation<'a> {
             return Vec::new();
         };
 
-        let pod = self.pod_of(kind, owner).pod;
-        self.judge_pod(policy, &pod).unwrap_or_default()
+        self.judge_pod(policy, &self.pod_of(kind, owner))
+            .unwrap_or_default()
     }
 
     /// The reasons why the workload's next pod could not be given its sidecars.
@@ -67,11 +69,17 @@ impl<'a> Evaluation<'a> {
     }
 
     /// The requirements and rules that a pod breaks, after what the policy would change in it.
-    fn judge_pod(&self, policy: &'a Policy, pod: &Value) -> Option<Vec<Violation>> {
-        let applied = self.select(policy, pod)?;
-        let mut pod = Cow::Borrowed(pod);
-        if policy.changes(Interest::NewPod) && policy.spec.mode != Mode::Enforce {
-            change_new_pod(slice::from_ref(&applied), pod.to_mut(), self.facts);
+    fn judge_pod(&self, policy: &'a Policy, made: &TemplatePod) -> Option<Vec<Violation>> {
+        let applied = self.select_pod(policy, made)?;
+        let mut pod = Cow::Borrowed(&made.pod);
+        let may_change = policy.changes(Interest::NewPod) || !policy.mutations.is_empty();
+        if may_change && policy.spec.mode != Mode::Enforce {
+            let request = Request {
+                review: &Review::new(&made.request, &made.pod, &Value::Null),
+                place: self.place,
+                facts: self.facts,
+            };
+            change::rehearse(&applied, &request, pod.to_mut());
         }
 
         let mut verdict = Verdict {
@@ -80,8 +88,7 @@ impl<'a> Evaluation<'a> {
         };
         let mut is_judged = policy.checks(Interest::NewPod);
 
-        let request = create_request(&pod, "pods");
-        let review = Review::new(&request, &pod, &Value::Null);
+        let review = Review::new(&made.request, &pod, &Value::Null);
         let images = if applied.waivers().is_empty() {
             Vec::new()
         } else {
@@ -89,9 +96,10 @@ impl<'a> Evaluation<'a> {
         };
         for rule in &policy.rules {
             let applies = rule.judges_new_pods()
-                && rule.constraints.matches(&review, self.place)
-                && rule.constraints.wants_version(&review)
-                && !applied.waivers().cover(&rule.address, &images);
+                && !self.cannot_be_audited(&rule.head)
+                && rule.head.constraints.matches(&review, self.place)
+                && rule.head.constraints.wants_version(&review)
+                && !applied.waivers().cover(&rule.head.address, &images);
             if applies {
                 is_judged |= rule.judge(policy.origin(), &review, self.facts, &mut verdict);
             }
@@ -105,13 +113,13 @@ impl<'a> Evaluation<'a> {
         let Some(previous) = self.previous_pod() else {
             return;
         };
-        let mut before = self.judge_pod(policy, &previous.pod).unwrap_or_default();
+        let mut before = self.judge_pod(policy, previous).unwrap_or_default();
 
         // A rule may give the same message for a worse violation, so an old violation excuses
         // nothing once the fields that the rule reads have changed.
         for rule in &policy.rules {
-            if rule.reads.sees_change(&previous.pod, pod) {
-                before.retain(|violation| violation.rule != rule.address);
+            if rule.head.reads.sees_change(&previous.pod, pod) {
+                before.retain(|violation| violation.rule != rule.head.address);
             }
         }
 

@@ -1,4 +1,4 @@
-//! Compiles a rule's spec. What does not compile is noted, and fails when it is reached.
+//! From a rule as it is written to a [`Rule`].
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -9,15 +9,17 @@ use windlass_api::{
 };
 use windlass_expr::Environment;
 
-use super::{
-    Annotation, Expression, FailurePolicy, GLOBALS, Rule, Validation, constraints::Constraints,
-    reads::Reads,
+use super::{Annotation, Rule, Validation};
+use crate::{
+    Reason,
+    cel::{
+        Compiler, Expression, FailurePolicy, GLOBALS, HeadSpec, Named, constraints::Constraints,
+    },
 };
-use crate::Reason;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
-struct Spec {
+struct Written {
     param_kind: Value,
     match_constraints: Constraints,
     match_conditions: Vec<Named>,
@@ -25,16 +27,12 @@ struct Spec {
     validations: Vec<ValidationSpec>,
     audit_annotations: Vec<AnnotationSpec>,
     failure_policy: FailurePolicy,
-    /// Why the spec as it was written cannot be read.
-    #[serde(skip)]
-    fault: Option<String>,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Named {
-    name: String,
-    expression: String,
+/// What a rule checks.
+struct Body {
+    validations: Vec<ValidationSpec>,
+    annotations: Vec<AnnotationSpec>,
 }
 
 #[derive(Deserialize)]
@@ -55,137 +53,82 @@ struct AnnotationSpec {
     value_expression: String,
 }
 
-struct Compiler<'a> {
-    environment: Environment,
-    faults: &'a mut Vec<FieldError>,
-}
-
 impl Rule {
     /// Adds what is wrong to `faults`. Returns `None` if the rule names no requests to judge.
     pub fn compile(mut rule: v1alpha1::Rule, faults: &mut Vec<FieldError>) -> Option<Self> {
         drop_nulls(&mut rule.spec);
-        let spec = match read_spec(&rule) {
-            Ok(spec) => spec,
+        let (head, body) = match read_spec(&rule) {
+            Ok((head, body)) => (head, Ok(body)),
             Err(fault) => {
                 faults.push(fault.clone());
-                unreadable(&rule.spec, &fault)?
+                (HeadSpec::salvage(&rule.spec)?, Err(fault))
             }
         };
 
-        let mut compiler = Compiler {
-            environment: Environment::new(&GLOBALS),
-            faults,
+        let mut compiler = Compiler::new(Environment::new(&GLOBALS), head, faults);
+        let (validations, annotations) = match body {
+            Ok(body) => (
+                compiler.validations(&body.validations),
+                compiler.annotations(&body.annotations),
+            ),
+            Err(fault) => (vec![unreadable(&fault)], Vec::new()),
         };
-        compiler.define(&spec.variables);
-        let conditions = compiler.conditions(&spec.match_conditions);
-        let validations = compiler.validations(&spec);
-        let annotations = compiler.annotations(&spec.audit_annotations);
 
         let tests = validations.iter().map(|validation| &validation.test);
         let values = annotations.iter().map(|annotation| &annotation.value);
-        let expressions = conditions.iter().chain(tests).chain(values);
-        let programs = expressions.map(|expression| expression.program.as_ref().ok());
-        let reads = Reads::of(&compiler.environment, programs);
+        let deciding = Vec::from_iter(tests.chain(values));
+        let messages = Vec::from_iter(
+            validations
+                .iter()
+                .flat_map(|validation| &validation.computed_message),
+        );
 
+        let address = format!("rules/{}", rule.name);
         Some(Self {
-            address: format!("rules/{}", rule.name).into(),
-            constraints: spec.match_constraints,
-            reads,
-            environment: compiler.environment,
-            params: rule.params,
-            conditions,
+            head: compiler.finish(address, rule.params, &deciding, &messages),
             validations,
             annotations,
-            failure_policy: spec.failure_policy,
         })
     }
 }
 
-fn read_spec(rule: &v1alpha1::Rule) -> Result<Spec, FieldError> {
-    let spec: Spec = typed(&rule.spec).map_err(|error| error.under("spec"))?;
-    spec.match_constraints
-        .check()
-        .map_err(|error| error.under("spec.matchConstraints"))?;
+fn read_spec(rule: &v1alpha1::Rule) -> Result<(HeadSpec, Body), FieldError> {
+    let written: Written = typed(&rule.spec).map_err(|error| error.under("spec"))?;
+    let head = HeadSpec {
+        param_kind: written.param_kind,
+        match_constraints: written.match_constraints,
+        match_conditions: written.match_conditions,
+        variables: written.variables,
+        failure_policy: written.failure_policy,
+    };
+    let body = Body {
+        validations: written.validations,
+        annotations: written.audit_annotations,
+    };
 
-    if !spec.param_kind.is_null() && rule.params.is_null() {
-        return Err(FieldError::new(
-            "params",
-            "is missing, and the spec has a paramKind; put the parameter object here",
-        ));
-    }
-    if spec.validations.is_empty() && spec.audit_annotations.is_empty() {
+    head.check(&rule.params)?;
+    if body.validations.is_empty() && body.annotations.is_empty() {
         return Err(FieldError::new(
             "spec.validations",
             "is empty; give validations or auditAnnotations",
         ));
     }
-    Ok(spec)
+    Ok((head, body))
 }
 
-/// A spec that cannot be read as a whole still says which requests it is for, and how it fails.
-fn unreadable(spec: &Value, fault: &FieldError) -> Option<Spec> {
-    Some(Spec {
-        match_constraints: Constraints::salvage(&spec["matchConstraints"])?,
-        match_conditions: typed(&spec["matchConditions"]).unwrap_or_default(),
-        failure_policy: typed(&spec["failurePolicy"]).unwrap_or_default(),
-        fault: Some(fault.to_string()),
-        ..Spec::default()
-    })
+fn unreadable(fault: &FieldError) -> Validation {
+    Validation {
+        test: Expression::unreadable(fault.to_string()),
+        message: String::new(),
+        computed_message: None,
+        reason: Reason::Invalid,
+    }
 }
 
 impl Compiler<'_> {
-    fn expression(&mut self, field: String, source: &str) -> Expression {
-        let program = self
-            .environment
-            .compile(source)
-            .map_err(|error| error.to_string());
-        if let Err(why) = &program {
-            self.faults.push(FieldError::new(field, why));
-        }
-        Expression {
-            source: source.trim().to_owned(),
-            program,
-        }
-    }
-
-    /// A variable that does not compile stays undefined, so the expressions that read it fail too.
-    fn define(&mut self, variables: &[Named]) {
-        for (index, Named { name, expression }) in variables.iter().enumerate() {
-            if let Err(error) = self.environment.define(name, expression) {
-                self.faults.push(FieldError::new(
-                    format!("spec.variables[{index}].expression"),
-                    error.to_string(),
-                ));
-            }
-        }
-    }
-
-    fn conditions(&mut self, conditions: &[Named]) -> Vec<Expression> {
-        let compile = |(index, condition): (usize, &Named)| {
-            self.expression(
-                format!("spec.matchConditions[{index}].expression"),
-                &condition.expression,
-            )
-        };
-        conditions.iter().enumerate().map(compile).collect()
-    }
-
-    fn validations(&mut self, spec: &Spec) -> Vec<Validation> {
-        if let Some(fault) = &spec.fault {
-            let test = Expression {
-                source: "spec".to_owned(),
-                program: Err(fault.clone()),
-            };
-            return vec![Validation {
-                test,
-                message: String::new(),
-                computed_message: None,
-                reason: Reason::Invalid,
-            }];
-        }
-
+    fn validations(&mut self, specs: &[ValidationSpec]) -> Vec<Validation> {
         let mut validations = Vec::new();
-        for (index, validation) in spec.validations.iter().enumerate() {
+        for (index, validation) in specs.iter().enumerate() {
             let test = self.expression(
                 format!("spec.validations[{index}].expression"),
                 &validation.expression,

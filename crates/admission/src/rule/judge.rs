@@ -2,23 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
-use windlass_api::field_path::FieldPath;
 use windlass_expr::{Activation, Error, Val};
 
-use super::{Annotation, Expression, FailurePolicy, Rule, Validation};
-use crate::{Cause, Facts, Review, Verdict, Violation, remark::Origin};
+use super::{Annotation, Rule, Validation};
+use crate::{
+    Cause, Facts, Review, Verdict,
+    cel::{Conditions, wrong_type},
+    remark::Origin,
+};
 
 const MAX_MESSAGE_BYTES: usize = 5 << 10;
 const MAX_ANNOTATION_BYTES: usize = 10 << 10;
-
-/// What a rule's matchConditions say of a request.
-enum Conditions<'a> {
-    Met,
-    Unmet,
-    /// No condition is false, and this is the first that gave an error.
-    Failed(&'a Expression, Error),
-}
 
 impl Rule {
     /// Judges a request that the constraints match. Returns false if a matchCondition is false.
@@ -29,99 +23,50 @@ impl Rule {
         facts: &Facts<'_>,
         verdict: &mut Verdict,
     ) -> bool {
-        let found = &mut verdict.violations;
-        let namespace = if review.namespace.is_empty() {
-            &Value::Null
-        } else {
-            facts.namespace
-        };
-        let globals = [
-            review.object,
-            review.old_object,
-            review.request,
-            namespace,
-            &self.params,
-        ];
-        let mut activation = Activation::new(&self.environment, &globals);
+        let inputs = self.head.inputs(review, facts);
+        let mut activation = inputs.activation();
 
-        match self.conditions(&mut activation) {
-            Conditions::Met => {}
-            Conditions::Unmet => return false,
-            Conditions::Failed(condition, error) => {
-                found.extend(self.failure(origin, condition, error));
-                return true;
-            }
+        let conditions = self.head.conditions(origin, &mut activation);
+        let applies = !matches!(conditions, Conditions::Unmet);
+        match conditions {
+            Conditions::Met => self.validate(origin, &mut activation, verdict),
+            Conditions::Unmet => {}
+            Conditions::Failed(violation) => verdict.violations.extend(violation),
         }
 
+        inputs.report_needs(verdict);
+        applies
+    }
+
+    fn validate<'a>(
+        &'a self,
+        origin: Origin<'_>,
+        activation: &mut Activation<'a>,
+        verdict: &mut Verdict,
+    ) {
+        let head = &self.head;
+        let found = &mut verdict.violations;
+
         for validation in &self.validations {
-            match validation.test.eval_bool(&mut activation) {
+            match validation.test.eval_bool(activation) {
                 Ok(true) => {}
                 Ok(false) => {
-                    let message = validation.message(&mut activation);
-                    found.push(self.violation(
+                    let message = validation.message(activation);
+                    found.push(head.violation(
                         origin,
                         Cause::Validation(validation.reason),
                         message,
                     ));
                 }
-                Err(error) => found.extend(self.failure(origin, &validation.test, error)),
+                Err(error) => found.extend(head.failure(origin, &validation.test, &error)),
             }
         }
 
         for annotation in &self.annotations {
-            if let Err(error) = annotation.record(&mut activation, &mut verdict.annotations) {
-                found.extend(self.failure(origin, &annotation.value, error));
+            if let Err(error) = annotation.record(activation, &mut verdict.annotations) {
+                found.extend(head.failure(origin, &annotation.value, &error));
             }
         }
-        true
-    }
-
-    fn conditions<'a>(&'a self, activation: &mut Activation<'a>) -> Conditions<'a> {
-        let mut outcome = Conditions::Met;
-        for condition in &self.conditions {
-            match condition.eval_bool(activation) {
-                Ok(false) => return Conditions::Unmet,
-                Err(error) if matches!(outcome, Conditions::Met) => {
-                    outcome = Conditions::Failed(condition, error);
-                }
-                Ok(true) | Err(_) => {}
-            }
-        }
-        outcome
-    }
-
-    fn violation(&self, origin: Origin<'_>, cause: Cause, message: String) -> Violation {
-        origin.violation(cause, self.address.clone(), FieldPath::default(), message)
-    }
-
-    /// The violation for an expression that gave an error, unless the rule ignores errors.
-    fn failure(
-        &self,
-        origin: Origin<'_>,
-        expression: &Expression,
-        error: Error,
-    ) -> Option<Violation> {
-        if self.failure_policy == FailurePolicy::Ignore {
-            return None;
-        }
-
-        let source = &expression.source;
-        let message = format!("expression '{source}' resulted in error: {error}");
-        Some(self.violation(origin, Cause::Evaluation, message))
-    }
-}
-
-impl Expression {
-    fn eval<'a>(&'a self, activation: &mut Activation<'a>) -> Result<Val<'a>, Error> {
-        match &self.program {
-            Ok(program) => activation.eval(program),
-            Err(why) => Err(Error::Failed(format!("it does not compile: {why}").into())),
-        }
-    }
-
-    fn eval_bool<'a>(&'a self, activation: &mut Activation<'a>) -> Result<bool, Error> {
-        let value = self.eval(activation)?;
-        value.as_bool().ok_or_else(|| wrong_type(&value, "bool"))
     }
 }
 
@@ -176,8 +121,4 @@ impl Annotation {
 
 fn is_usable_message(text: &str) -> bool {
     !text.is_empty() && text.len() <= MAX_MESSAGE_BYTES && !text.contains('\n')
-}
-
-fn wrong_type(value: &Val<'_>, wanted: &str) -> Error {
-    Error::Failed(format!("it gives a {}, not a {wanted}", value.type_name()).into())
 }

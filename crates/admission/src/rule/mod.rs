@@ -1,43 +1,15 @@
 //! A ValidatingAdmissionPolicy's spec as a rule, with the stock meaning.
 
 mod compile;
-pub(crate) mod constraints;
 mod judge;
-mod reads;
 
-use std::sync::Arc;
-
-use serde::Deserialize;
 use serde_json::Value;
-use windlass_expr::{Environment, Program};
 
-use self::{
-    constraints::{Constraints, ResourceRule},
-    reads::Reads,
+use crate::{
+    Reason, Review,
+    cel::{Expression, Head, constraints::ResourceRule, reads},
+    review::Place,
 };
-use crate::{Reason, Review, review::Place};
-
-const GLOBALS: [&str; 5] = [
-    "object",
-    "oldObject",
-    "request",
-    "namespaceObject",
-    "params",
-];
-
-#[derive(Debug, Default, PartialEq, Deserialize)]
-enum FailurePolicy {
-    #[default]
-    Fail,
-    Ignore,
-}
-
-#[derive(Debug)]
-struct Expression {
-    source: String,
-    /// As in Kubernetes, an expression that does not compile fails each time it is evaluated.
-    program: Result<Program, String>,
-}
 
 #[derive(Debug)]
 struct Annotation {
@@ -55,15 +27,9 @@ struct Validation {
 
 #[derive(Debug)]
 pub(crate) struct Rule {
-    pub address: Arc<str>,
-    pub constraints: Constraints,
-    pub reads: Reads,
-    environment: Environment,
-    params: Value,
-    conditions: Vec<Expression>,
+    pub head: Head,
     validations: Vec<Validation>,
     annotations: Vec<Annotation>,
-    failure_policy: FailurePolicy,
 }
 
 impl Rule {
@@ -75,10 +41,10 @@ impl Rule {
         }
 
         // A rule on the old object or on the caller is about the update itself.
-        let is_about_updates = self.reads.old_object || self.reads.caller;
+        let is_about_updates = self.head.reads.old_object || self.head.reads.caller;
         let is_being_deleted = review.old_object["metadata"]["deletionTimestamp"].is_string();
         if (is_being_deleted || !is_about_updates)
-            && !self.reads.names_finalizers()
+            && !self.head.reads.names_finalizers()
             && reads::only_removes_finalizers(review.old_object, review.object)
         {
             return true;
@@ -95,16 +61,20 @@ impl Rule {
             old_object: &Value::Null,
             ..*review
         };
-        !self.reads.operation
-            && self.constraints.matches(&creation, place)
-            && !self.reads.sees_change(review.old_object, review.object)
+        !self.head.reads.operation
+            && self.head.constraints.matches(&creation, place)
+            && !self
+                .head
+                .reads
+                .sees_change(review.old_object, review.object)
     }
 
     /// Whether it is applied to the pod that a workload would make.
     pub fn judges_new_pods(&self) -> bool {
-        !self.reads.caller
-            && !self.reads.names_fields_from_other_objects()
+        !self.head.reads.caller
+            && !self.head.reads.names_fields_from_other_objects()
             && self
+                .head
                 .constraints
                 .resource_rules
                 .iter()

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use crate::{condition::Conditions, matching::Match, quantity::Quantity, schema};
 
-/// What is rewritten, defaulted and required, in that order.
+/// What is rewritten, defaulted, mutated and required, in that order.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(
     group = "windlass.dev",
@@ -20,7 +20,7 @@ use crate::{condition::Conditions, matching::Match, quantity::Quantity, schema};
     shortname = "wpol",
     category = "windlass"
 )]
-#[kube(doc = "Defaults and requirements for pods, and CEL rules for any resource.")]
+#[kube(doc = "Defaults and requirements for pods, and CEL mutations and rules for any resource.")]
 #[serde(default, rename_all = "camelCase")]
 pub struct AdmissionPolicySpec {
     /// Enforce mutates and denies. Warn and Audit only report what Enforce would do: Warn to the
@@ -33,6 +33,10 @@ pub struct AdmissionPolicySpec {
     pub existing_workloads: ExistingWorkloads,
     pub rewrite: Rewrite,
     pub defaults: Defaults,
+    /// CEL mutations, on any resource. They run after the defaults: by the policy's name, and then
+    /// in this order.
+    #[schemars(length(max = 256), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub mutations: Vec<Mutation>,
     pub require: Require,
     /// CEL rules, on any resource.
     #[schemars(length(max = 256), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
@@ -211,6 +215,24 @@ pub struct ResourceRequirement {
 pub struct ExecRequirement {
     /// The groups that may. None means nobody.
     pub allowed_groups: Vec<String>,
+}
+
+/// A MutatingAdmissionPolicy and its parameters.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Mutation {
+    /// Its address is `mutations/<name>`.
+    #[schemars(
+        length(min = 1, max = 253),
+        regex(pattern = r"^[A-Za-z0-9][A-Za-z0-9._-]*$")
+    )]
+    pub name: String,
+    /// Bound to `params`. Required if the spec has a paramKind.
+    #[serde(default)]
+    #[schemars(schema_with = "schema::any")]
+    pub params: Value,
+    /// A MutatingAdmissionPolicy's spec, unchanged, with the stock meaning.
+    #[schemars(schema_with = "schema::object")]
+    pub spec: Value,
 }
 
 /// A ValidatingAdmissionPolicy and its parameters.

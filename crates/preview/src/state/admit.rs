@@ -83,7 +83,9 @@ impl Submission {
         let manifest = self.place.restore_nulls(&self.manifest);
         if let Some(updated) = reapply::applied(stored, &manifest) {
             let old = reapply::as_sent(stored.clone());
-            preview.verdict = policies.preview_update(&updated, &old, &self.resource, facts);
+            preview.verdict = policies
+                .preview_update(&updated, &old, &self.resource, facts)
+                .verdict;
         }
 
         // Even if the update passes, what a workload's next pods would meet is worth a warning.

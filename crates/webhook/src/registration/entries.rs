@@ -30,6 +30,10 @@ pub fn amend(
             continue;
         };
 
+        let stage = match stage {
+            Stage::Mutate if has_once_entry(stored) => Stage::MutateAgain,
+            other => other,
+        };
         for (number, rules) in (1..).zip(rule_layers(stage, interests)) {
             let mut amended = with_rules_and_ca(entry, rules, ca);
             if number > 1 {
@@ -39,8 +43,23 @@ pub fn amend(
         }
     }
 
-    let differs = by_name(&wanted) != by_name(stored);
+    wanted.sort_by_key(|entry| !is_once(entry));
+    let differs = by_name(&wanted) != by_name(stored) || !is_in_order(stored);
     differs.then_some(wanted)
+}
+
+fn is_once(entry: &Value) -> bool {
+    matches!(stage_of(entry), Some(Stage::MutateOnce))
+}
+
+/// The API server calls entries in their order, which a tool that merges lists may not keep.
+fn is_in_order(entries: &[Value]) -> bool {
+    entries.is_sorted_by_key(|entry| !is_once(entry))
+}
+
+/// Whether an entry before the one for `/mutate` has the mutations that must run once.
+pub fn has_once_entry(entries: &[Value]) -> bool {
+    entries.iter().any(is_once)
 }
 
 /// Returns the decoded `caBundle` of each of our entries.
@@ -96,6 +115,8 @@ fn stage_of(entry: &Value) -> Option<Stage> {
 /// The first layer holds the rules of the entry itself, and each further one those of a copy.
 fn rule_layers(stage: Stage, interests: &Interests) -> &[Vec<Value>] {
     match stage {
+        Stage::MutateOnce => &interests.mutate_once,
+        Stage::MutateAgain => &interests.mutate_again,
         Stage::Mutate => &interests.mutate,
         Stage::Validate(Some(Entry::Enforce)) => &interests.enforce,
         Stage::Validate(Some(Entry::Advise)) => &interests.advise,

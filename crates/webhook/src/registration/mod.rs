@@ -92,6 +92,8 @@ pub struct Registrar {
     pub bundle_sender: watch::Sender<Option<String>>,
     pub effect_sender: watch::Sender<Option<Effect>>,
     pub registered: Gate,
+    /// This says whether `/mutate/once` is registered, and so does part of the work of `/mutate`.
+    pub once_sender: watch::Sender<bool>,
 }
 
 impl Registrar {
@@ -145,6 +147,9 @@ impl Registrar {
                 () = tokio::time::sleep(RETRY_DELAY), if last_error.is_some() => {}
             }
 
+            self.once_sender.send_replace(entries::has_once_entry(
+                configurations[0]["webhooks"].items(),
+            ));
             let ca_state = self.observe_bundles(&configurations);
             let Some(snapshot) = self.snapshots.borrow().clone() else {
                 continue;

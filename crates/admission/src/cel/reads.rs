@@ -1,4 +1,4 @@
-//! What a rule's verdict can depend on.
+//! What the outcome of a rule or a mutation can depend on.
 
 use serde_json::Value;
 use windlass_api::json::Lenient;
@@ -69,7 +69,7 @@ impl Reads {
             namespace: !reach(NAMESPACE_OBJECT).is_empty()
                 || reads_request("namespace")
                 || reads_object_namespace,
-            caller: reads_request("userInfo"),
+            caller: reads_request("userInfo") || programs.flatten().any(Program::reads_authorizer),
             operation: ["operation", "options", "subResource", "requestSubResource"]
                 .into_iter()
                 .any(reads_request),
@@ -108,7 +108,7 @@ fn at<'a>(object: &'a Value, path: &Path) -> Result<&'a Value, usize> {
 }
 
 /// Whether an update does nothing but take finalizers away.
-pub(super) fn only_removes_finalizers(old: &Value, new: &Value) -> bool {
+pub(crate) fn only_removes_finalizers(old: &Value, new: &Value) -> bool {
     let before = old["metadata"]["finalizers"].items();
     let after = new["metadata"]["finalizers"].items();
     if after.len() >= before.len() || !after.iter().all(|name| before.contains(name)) {

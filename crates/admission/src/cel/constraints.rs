@@ -1,4 +1,4 @@
-//! A ValidatingAdmissionPolicy's `matchConstraints`.
+//! The `matchConstraints` of a rule or a mutation.
 
 use std::convert::identity;
 
@@ -161,6 +161,51 @@ impl Constraints {
             .iter()
             .flat_map(|rule| rule.cluster_scopes(scoped))
             .any(identity)
+    }
+
+    /// Makes the constraints those of a mutation, for which `*` does not mean DELETE.
+    pub fn leave_out_deletes(&mut self) -> Result<(), FieldError> {
+        let mut outcome = Ok(());
+        for (index, rule) in self.resource_rules.iter_mut().enumerate() {
+            if rule
+                .operations
+                .iter()
+                .any(|operation| operation == "DELETE")
+            {
+                outcome = Err(FieldError::new(
+                    format!("spec.matchConstraints.resourceRules[{index}].operations"),
+                    "lists DELETE, which has no object to mutate; remove it",
+                ));
+            }
+
+            let kept = ["CREATE", "UPDATE", "CONNECT"]
+                .into_iter()
+                .filter(|operation| lists(&rule.operations, operation));
+            rule.operations = kept.map(str::to_owned).collect();
+        }
+
+        self.resource_rules
+            .retain(|rule| !rule.operations.is_empty());
+        outcome
+    }
+
+    /// Whether some request about `resource`, or about a subresource of it, could match here.
+    pub fn may_match(&self, resource: &str, place: Place<'_>) -> bool {
+        let names = |pattern: &String| {
+            let named = pattern.split('/').next().unwrap_or_default();
+            named == resource || named == "*"
+        };
+        self.resource_rules
+            .iter()
+            .any(|rule| rule.resources.iter().any(names))
+            && (place.is_cluster() || self.namespace_selector.matches(place.labels))
+    }
+
+    /// Whether the registration that these constraints call for sends us the request.
+    pub fn is_registered_for(&self, review: &Review<'_>) -> bool {
+        self.resource_rules
+            .iter()
+            .any(|rule| rule.matches(review, review.group, None))
     }
 
     /// The parts that can be read, if they name any resource.

@@ -1,0 +1,175 @@
+//! Applies what policies change to one object: their parts, and their mutations.
+
+use rustc_hash::FxHashMap;
+use serde_json::Value;
+use windlass_api::pod::{EPHEMERAL, containers};
+
+use crate::{
+    Cause, Change, Facts, Review, Verdict, Violation,
+    applied::Applied,
+    edit::{Edit, Slot},
+    mutation::{Mutation, validity},
+    part::Interest,
+    parts,
+    remark::Origin,
+    review::Place,
+    waivers::images,
+};
+
+/// A request, and where and among what it is made.
+#[derive(Clone, Copy)]
+pub(crate) struct Request<'a> {
+    pub review: &'a Review<'a>,
+    pub place: Place<'a>,
+    pub facts: &'a Facts<'a>,
+}
+
+/// Applies the policies' parts to `object`, which is a copy of the review's.
+pub(crate) fn by_parts(
+    applied: &[Applied<'_>],
+    review: &Review<'_>,
+    object: &mut Value,
+    facts: &Facts<'_>,
+) -> Vec<Change> {
+    match Interest::of(review) {
+        Some(Interest::NewPod) => new_pod_by_parts(applied, object, facts),
+        Some(interest) => {
+            let slots = changed_containers(review, object);
+            edit(interest, applied, object, slots, facts)
+        }
+        None => Vec::new(),
+    }
+}
+
+pub(crate) fn new_pod_by_parts(
+    applied: &[Applied<'_>],
+    pod: &mut Value,
+    facts: &Facts<'_>,
+) -> Vec<Change> {
+    let slots = containers(&pod["spec"]).map(Slot::of).collect();
+    edit(Interest::NewPod, applied, pod, slots, facts)
+}
+
+fn edit(
+    interest: Interest,
+    applied: &[Applied<'_>],
+    object: &mut Value,
+    slots: Vec<Slot>,
+    facts: &Facts<'_>,
+) -> Vec<Change> {
+    let mut edit = Edit {
+        object,
+        slots,
+        is_new_pod: interest == Interest::NewPod,
+        changes: Vec::new(),
+    };
+
+    parts::change(interest, applied, &mut edit, facts);
+    edit.changes
+}
+
+/// In an update, only new images and new ephemeral containers may be changed.
+fn changed_containers(review: &Review<'_>, pod: &Value) -> Vec<Slot> {
+    let old_images: FxHashMap<_, _> = containers(&review.old_object["spec"])
+        .map(|container| (container.name(), container.image()))
+        .collect();
+    let adds_ephemeral = review.subresource == "ephemeralcontainers";
+
+    containers(&pod["spec"])
+        .filter(|container| (container.list == EPHEMERAL) == adds_ephemeral)
+        .filter(|container| old_images.get(container.name()) != Some(&container.image()))
+        .map(Slot::of)
+        .collect()
+}
+
+/// Runs one of a policy's mutations, if it matches `object` and is not waived.
+pub(crate) fn by_mutation(
+    applied: &Applied<'_>,
+    mutation: &Mutation,
+    request: &Request<'_>,
+    object: &mut Value,
+    verdict: &mut Verdict,
+) {
+    let Request {
+        review,
+        place,
+        facts,
+    } = *request;
+    let head = &mutation.head;
+    let origin = applied.authority.origin;
+    if !head
+        .constraints
+        .matches(&Review { object, ..*review }, place)
+    {
+        return;
+    }
+
+    if !applied.waivers().is_empty() {
+        let pod = review
+            .written_workload()
+            .map_or(&*object, |kind| kind.template(object));
+        if applied
+            .waivers()
+            .cover(&head.address, &images(&pod["spec"]))
+        {
+            return;
+        }
+    }
+
+    if head.constraints.wants_version(review) {
+        mutation.apply(origin, review, object, facts, verdict);
+    } else if !facts.is_converted {
+        verdict.notes.push(head.unconverted_note(origin, review));
+    }
+}
+
+/// The refusal of an object that these changes by mutations have made invalid.
+pub(crate) fn refuse_invalid(
+    request: &Request<'_>,
+    before: &Value,
+    after: &Value,
+    changes: &[Change],
+) -> Option<Violation> {
+    let flaw = validity::first_flaw(request.review, before, after, request.facts)?;
+    let author = validity::author_of(&flaw, changes)?;
+
+    let origin = Origin {
+        policy: &author.policy,
+        mode: author.mode,
+    };
+    let message = format!("after the mutation this {}", flaw.problem);
+    Some(origin.violation(
+        Cause::InvalidResult,
+        author.rule.clone(),
+        flaw.field,
+        message,
+    ))
+}
+
+/// What a policy that is not enforced would do to `object`, which is changed accordingly.
+pub(crate) fn rehearse(
+    applied: &Applied<'_>,
+    request: &Request<'_>,
+    object: &mut Value,
+) -> Verdict {
+    let mut changes = by_parts(
+        std::slice::from_ref(applied),
+        request.review,
+        object,
+        request.facts,
+    );
+    let mut verdict = Verdict::default();
+
+    if !applied.policy.mutations.is_empty() {
+        let before = object.clone();
+        for mutation in &applied.policy.mutations {
+            by_mutation(applied, mutation, request, object, &mut verdict);
+        }
+        verdict
+            .violations
+            .extend(refuse_invalid(request, &before, object, &verdict.changes));
+    }
+
+    changes.append(&mut verdict.changes);
+    Verdict { changes, ..verdict }
+}
