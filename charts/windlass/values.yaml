@@ -150,6 +150,12 @@ controller:
   providerSecrets: []
   # The ClusterRoles that a NamespaceTemplate's RoleBindings may grant.
   bindableRoles: []
+  # The most that a NamespaceTemplate's Roles may grant, as rules with apiGroups, resources and verbs.
+  grantableRules: []
+  # The Secrets, in the release's namespace, that a NamespaceTemplate may copy.
+  copyableSecrets: []
+  # The ConfigMaps, in the release's namespace, that a NamespaceTemplate may copy.
+  copyableConfigMaps: []
   # Secrets to mount at /etc/windlass/<name>, for a metric source's caFile and tokenFile.
   secrets: []
   extraArgs: []

@@ -625,6 +625,15 @@ spec:
                   podSecurity:
                     description: The Pod Security Standards.
                     properties:
+                      controls:
+                        description: >-
+                          Require only these controls of the level, such as `hostPorts`. None means all
+                          of them.
+                        items:
+                          maxLength: 64
+                          type: string
+                        maxItems: 64
+                        type: array
                       level:
                         description: The standard to meet.
                         enum:
@@ -1728,6 +1737,36 @@ spec:
           spec:
             description: Which namespaces get which objects.
             properties:
+              copies:
+                description: >-
+                  Secrets and ConfigMaps of Windlass's own namespace, which are copied and kept
+                  current.
+                items:
+                  description: An object to copy. The copy has the same name.
+                  properties:
+                    kind:
+                      description: Its kind.
+                      enum:
+                      - Secret
+                      - ConfigMap
+                      type: string
+                    name:
+                      description: >-
+                        Its name, which the chart's `controller.copyableSecrets` or
+                        `copyableConfigMaps` must list.
+                      maxLength: 253
+                      pattern: ^[^/%]*[^/%.][^/%]*$
+                      type: string
+                  required:
+                  - kind
+                  - name
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - kind
+                - name
+                x-kubernetes-list-type: map
               match:
                 description: >-
                   The namespaces. Here `objectSelector` too is tested against the namespace's
@@ -1840,10 +1879,45 @@ spec:
                     type: object
                     x-kubernetes-map-type: atomic
                 type: object
+              params:
+                description: >-
+                  Values for `$(params.<name>)` inside the strings of `resources`. In a template
+                  that has none, such text is left as it is.
+                items:
+                  description: A value that is read from each namespace.
+                  properties:
+                    default:
+                      description: >-
+                        Without one, a namespace that lacks the value is reported, and what uses it is
+                        not written.
+                      type: string
+                    fieldPath:
+                      description: "`metadata.name`, `metadata.labels['KEY']` or `metadata.annotations['KEY']`."
+                      maxLength: 350
+                      pattern: ^metadata\.(name|(labels|annotations)\['[^']+'\])$
+                      type: string
+                    name:
+                      description: The parameter's name.
+                      maxLength: 60
+                      pattern: ^[A-Za-z0-9]([A-Za-z0-9_-]*[A-Za-z0-9])?$
+                      type: string
+                    pattern:
+                      description: A regular expression that the whole value must match.
+                      maxLength: 1024
+                      type: string
+                  required:
+                  - fieldPath
+                  - name
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               resources:
                 description: >-
-                  ServiceAccounts, ResourceQuotas, LimitRanges, NetworkPolicies, ConfigMaps and
-                  RoleBindings, each with apiVersion, kind and a name, and no namespace.
+                  ServiceAccounts, ResourceQuotas, LimitRanges, NetworkPolicies, ConfigMaps,
+                  Roles and RoleBindings, each with apiVersion, kind and a name, and no namespace.
                 items:
                   properties:
                     apiVersion:
@@ -1855,6 +1929,7 @@ spec:
                       - LimitRange
                       - ConfigMap
                       - NetworkPolicy
+                      - Role
                       - RoleBinding
                       maxLength: 16
                       type: string
@@ -3526,6 +3601,9 @@ spec:
                     x-kubernetes-list-map-keys:
                     - name
                     x-kubernetes-list-type: map
+                  initContainers:
+                    description: Also change all of the pod's own `initContainers`.
+                    type: boolean
                   volumeMounts:
                     description: Mounts, added unless the container mounts that path.
                     items:
@@ -3641,7 +3719,7 @@ spec:
                 x-kubernetes-list-type: map
               inject:
                 default: OnRequest
-                description: "OnRequest: only pods that list the template in the annotation `windlass.dev/sidecars`."
+                description: "OnRequest: only pods that list the template in the annotation `windlass.dev/sidecars`, or have one of `requestedBy`."
                 enum:
                 - OnRequest
                 - Always
@@ -3796,6 +3874,30 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              requestedBy:
+                description: Annotations and labels that also ask for this template. One of them is enough.
+                items:
+                  description: An annotation or a label of a pod. Give one of the two.
+                  properties:
+                    annotation:
+                      description: The annotation's key.
+                      maxLength: 317
+                      minLength: 1
+                      type: string
+                    label:
+                      description: The label's key.
+                      maxLength: 317
+                      minLength: 1
+                      type: string
+                    values:
+                      description: The values that ask for the template. None means any value, even `false`.
+                      items:
+                        type: string
+                      maxItems: 64
+                      type: array
+                  type: object
+                maxItems: 16
+                type: array
               style:
                 default: Native
                 description: "Native sidecars are init containers with `restartPolicy: Always`. A pod that runs to completion gets native ones in either case, or it would never finish."

@@ -40,7 +40,7 @@ pub(crate) fn check(review: &Review<'_>, now: Timestamp) -> Option<Violation> {
     let error = match review.resource {
         "admissionpolicies" => Policy::compile(object).err(),
         "admissionexceptions" => Exception::compile(object).err(),
-        "sidecartemplates" => Template::compile(object).err(),
+        "sidecartemplates" => Template::check_new(object).err(),
         "autoscalers" => typed::<AutoscalerSpec>(&object["spec"])
             .map_err(|error| error.under("spec"))
             .and_then(|spec| spec.scheduled_minimum(now))

@@ -67,6 +67,8 @@ impl PolicySet {
 
         if is_asked(Entry::Advise) && !self.templates.is_empty() {
             verdict.violations.extend(evaluation.sidecar_refusals());
+            let unknown = evaluation.unknown_sidecar_params(&self.templates);
+            verdict.violations.extend(unknown);
         }
         verdict
     }

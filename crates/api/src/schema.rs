@@ -140,7 +140,10 @@ pub(crate) fn pod_template(generator: &mut SchemaGenerator) -> Schema {
 }
 
 pub(crate) fn namespace_resources(_: &mut SchemaGenerator) -> Schema {
-    let kinds = NAMESPACE_KINDS.map(|(_, kind, _)| kind);
+    // Anyone who may read a template could read a Secret that is written in it.
+    let mut kinds = NAMESPACE_KINDS.map(|(_, kind, _)| kind).to_vec();
+    kinds.retain(|kind| *kind != "Secret");
+
     let names_are_unique = "self.all(a, self.exists_one(b, \
         a.kind == b.kind && a.metadata.name == b.metadata.name))";
 

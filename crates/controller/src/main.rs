@@ -97,6 +97,8 @@ struct Args {
     autoscaler: autoscaler::Settings,
     #[command(flatten)]
     node_pool: node_pool::Settings,
+    #[command(flatten)]
+    namespace_template: namespace_template::Settings,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -192,7 +194,7 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
     if is_on(Name::NamespaceTemplate) {
         tasks.spawn(
             "namespacetemplate",
-            namespace_template::start(context.clone()),
+            namespace_template::start(context.clone(), &server.namespace, args.namespace_template),
         );
     }
     // This comes last, so that the controllers have subscribed and share the first lists.

@@ -52,21 +52,24 @@ fn a_report_shows_what_enforce_would_break_and_is_rewritten_only_on_change() {
 #[test]
 fn a_policy_says_what_was_not_audited_until_a_role_allows_it() {
     let stage = Stage::shared();
-    stage.apply("{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: empty}}");
+    stage.apply(
+        "{apiVersion: v1, kind: PodTemplate, metadata: {name: short}, \
+         template: {spec: {containers: [{name: app, image: app}]}}}",
+    );
     let spec = "{mode: Audit, rules: [{name: r, \
             spec: {validations: [{expression: 'object.metadata.name.size() > 5'}], matchConstraints:
-        {resourceRules: [{apiGroups: [rbac.authorization.k8s.io], apiVersions: ['*'], \
-              operations: [CREATE], resources: [roles]}]}}}]}";
+        {resourceRules: [{apiGroups: [''], apiVersions: ['*'], \
+              operations: [CREATE], resources: [podtemplates]}]}}}]}";
     stage.enact("AdmissionPolicy", spec);
     let policy = stage.expect("admissionpolicy/$NS", "/status/audit/observedGeneration", 1);
     assert_says(
         policy["status"]["audit"]["notAudited"][0].text(),
-        &["roles.rbac.authorization.k8s.io", "aggregate-to-audit"],
+        &["podtemplates", "aggregate-to-audit"],
     );
     stage.apply(
         "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, \
          metadata: {name: $NS, labels: {windlass.dev/aggregate-to-audit: 'true'}},
-          rules: [{apiGroups: [rbac.authorization.k8s.io], resources: [roles], verbs: [list]}]}",
+          rules: [{apiGroups: [''], resources: [podtemplates], verbs: [list]}]}",
     );
     stage.expect(
         "admissionpolicy/$NS",

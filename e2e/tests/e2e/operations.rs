@@ -297,7 +297,18 @@ fn our_pods_are_restricted_read_no_secrets_and_report_metrics() {
             "*.custom.metrics.k8s.io",
             "*.external.metrics.k8s.io",
         ];
-        let mut resources = rights.lines().filter_map(|line| line.split(' ').next());
+        let is_for_copies = |line: &str| {
+            let words = Vec::from_iter(line.split_whitespace());
+            matches!(
+                words[..],
+                ["secrets", "[]", "[copied]" | "[registry-credentials]", ..]
+                    | ["secrets", "[]", "[]", "[create]"]
+            )
+        };
+        let mut resources = rights
+            .lines()
+            .filter(|line| part != "controller" || !is_for_copies(line))
+            .filter_map(|line| line.split(' ').next());
         assert!(
             !resources.any(|resource| resource == "secrets"
                 || resource.contains('*') && !as_for_an_hpa.contains(&resource)),

@@ -36,6 +36,11 @@ pub fn values(changes: &str) -> Value {
         "controller": {
             "controllers": {"namespaceTemplate": true, "nodePool": true},
             "bindableRoles": ["view", "edit"],
+            "grantableRules": [
+                {"apiGroups": [""], "resources": ["pods/log", "endpoints"], "verbs": ["get"]},
+            ],
+            "copyableSecrets": ["copied", "registry-credentials"],
+            "copyableConfigMaps": ["copied"],
             "providerSecrets": ["machines"],
             "extraArgs": ["--autoscaler-period=1s", "--node-pool-period=1s"],
         },

@@ -16,6 +16,22 @@
 {{- $args = append $args "--scheduler-config=/etc/windlass/config/scheduler.yaml" }}
 {{- end }}
 {{- $args = append $args "--metric-sources=/etc/windlass/config/metric-sources.json" }}
+{{- if .Values.controller.controllers.namespaceTemplate }}
+{{- $webhook := include "windlass.name" (list . "webhook") }}
+{{- $private := list (print $webhook "-tls") (print $webhook "-ca") (print $webhook "-certificate") .Values.webhook.tls.existingSecret }}
+{{- range list .Values.controller.providerSecrets .Values.controller.secrets .Values.scheduler.secrets }}
+{{- $private = concat $private (. | default list) }}
+{{- end }}
+{{- range .Values.controller.copyableSecrets }}
+{{- if has . $private }}
+{{- fail (printf "controller.copyableSecrets lists %s, which holds Windlass's own key or credentials; remove it, and put what tenants may have into another Secret" .) }}
+{{- end }}
+{{- $args = append $args (print "--copyable-secrets=" .) }}
+{{- end }}
+{{- range .Values.controller.copyableConfigMaps }}
+{{- $args = append $args (print "--copyable-config-maps=" .) }}
+{{- end }}
+{{- end }}
 {{- $mounts := dict "config" (dict "configMap" (dict "name" (include "windlass.name" $self))) }}
 {{- range .Values.controller.secrets }}
 {{- $_ := set $mounts . (dict "secret" (dict "secretName" .)) }}

@@ -90,9 +90,18 @@ rules:
 - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
 - {apiGroups: [""], resources: [serviceaccounts, resourcequotas, limitranges, configmaps], verbs: {{ $all }}}
 - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: {{ $all }}}
-- {apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings], verbs: {{ $all }}}
+- {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], verbs: {{ $all }}}
 {{- with .Values.controller.bindableRoles }}
 - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: {{ toJson . }}, verbs: [bind]}
+{{- end }}
+{{- if .Values.controller.grantableRules }}
+# The guard holds these to grantableRules, so the controller need not have those rights itself.
+- {apiGroups: [rbac.authorization.k8s.io], resources: [roles], verbs: [escalate, bind]}
+{{- end }}
+{{- with .Values.controller.copyableSecrets }}
+- {apiGroups: [""], resources: [secrets], resourceNames: {{ toJson . }}, verbs: [get, list, watch, update, delete]}
+# RBAC cannot limit this to names. The guard does.
+- {apiGroups: [""], resources: [secrets], verbs: [create]}
 {{- end }}
 {{- end }}
 ---

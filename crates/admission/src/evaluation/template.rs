@@ -1,21 +1,22 @@
 //! Judges a workload by the pod that its template would make.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::Arc};
 
 use serde_json::Value;
 use windlass_api::{
     field_path::{FieldPath, Step},
-    json::Lenient,
+    json::{Lenient, controller_of},
     v1alpha1::{ExistingWorkloads, Mode},
     workload::Workload,
 };
 
 use super::Evaluation;
 use crate::{
-    Excuse, Policy, Review, Verdict, Violation,
+    Excuse, Policy, Review, Template, Verdict, Violation,
     change::{self, Request},
     mutate::TemplatePod,
     part::Interest,
+    sidecar::unknown_params,
     soften::{soften_all, soften_known},
     waivers::images,
 };
@@ -66,6 +67,27 @@ impl<'a> Evaluation<'a> {
         }
         self.point_into_workload(&mut refusals, &next.pod);
         refusals
+    }
+
+    /// The sidecar parameters that the workload sets and no template declares. A workload that a
+    /// controller made is spared, since its author would not hear of a denial.
+    pub fn unknown_sidecar_params(&self, templates: &[Arc<Template>]) -> Vec<Violation> {
+        if controller_of(self.review.object).is_some() {
+            return Vec::new();
+        }
+        let Some(next) = self.next_pod() else {
+            return Vec::new();
+        };
+
+        let mut unknown = unknown_params(templates, &next.pod, self.place);
+        if !unknown.is_empty()
+            && let Some(previous) = self.previous_pod()
+        {
+            let before = unknown_params(templates, &previous.pod, self.place);
+            soften_known(&mut unknown, &before, Excuse::NotNew);
+        }
+        self.point_into_workload(&mut unknown, &next.pod);
+        unknown
     }
 
     /// The requirements and rules that a pod breaks, after what the policy would change in it.

@@ -1,8 +1,8 @@
 //! The Pod Security Standards, control by control and version by version.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use windlass_api::{
-    decode::FieldError,
+    decode::{FieldError, suggest},
     field_path::FieldPath,
     json::Lenient,
     v1alpha1::{
@@ -27,6 +27,8 @@ struct Standard {
     is_linux: bool,
     /// From 1.35, a pod in a user namespace may be root there.
     in_user_namespace: bool,
+    /// Whether the control `hostPathVolumes` is checked too.
+    checks_host_paths: bool,
 }
 
 struct Control {
@@ -37,6 +39,14 @@ struct Control {
     since: u32,
     check: fn(&mut Findings<'_>, Standard),
 }
+
+impl Control {
+    fn name(&self) -> &'static str {
+        self.address.trim_start_matches("require/podSecurity/")
+    }
+}
+
+const HOST_PATH_VOLUMES: &str = "require/podSecurity/hostPathVolumes";
 
 const CONTROLS: [Control; 16] = [
     Control {
@@ -64,7 +74,7 @@ const CONTROLS: [Control; 16] = [
         check: capabilities,
     },
     Control {
-        address: "require/podSecurity/hostPathVolumes",
+        address: HOST_PATH_VOLUMES,
         level: Baseline,
         since: 0,
         check: host_paths,
@@ -204,6 +214,37 @@ pub(super) struct RequirePodSecurity {
     level: SecurityLevel,
     /// Without a minor version that we know, the cluster's own applies.
     minor: Option<u32>,
+    /// The addresses of the controls that the policy names. They apply in every version.
+    named: Vec<&'static str>,
+    /// Whether every control of the level applies.
+    is_whole_level: bool,
+}
+
+/// The addresses of the controls in `names`. One that is above `level` is a fault, and is kept.
+fn named_controls(
+    names: &[String],
+    level: SecurityLevel,
+    faults: &mut Vec<FieldError>,
+) -> Vec<&'static str> {
+    let mut addresses = Vec::new();
+    for (index, name) in names.iter().enumerate() {
+        let field = format!("require.podSecurity.controls[{index}]");
+        let Some(control) = CONTROLS.iter().find(|control| control.name() == name) else {
+            let advice = suggest(name, CONTROLS.iter().map(Control::name));
+            let message = format!("there is no control {name:?}; {advice}");
+            faults.push(FieldError::new(field, message));
+            continue;
+        };
+
+        if control.level > level {
+            let needed = json!(control.level);
+            let message =
+                format!("{name} is above this level; set the level to {needed}, or remove it");
+            faults.push(FieldError::new(field, message));
+        }
+        addresses.push(control.address);
+    }
+    addresses
 }
 
 impl Part for RequirePodSecurity {
@@ -226,7 +267,14 @@ impl Part for RequirePodSecurity {
             }
         }
 
+        // Nobody knows which control a faulty name stood for, so the whole level stays in force.
+        let earlier_faults = faults.len();
+        let named = named_controls(&written.controls, written.level, faults);
+        let is_whole_level = named.is_empty() || faults.len() > earlier_faults;
+
         Some(Self {
+            named,
+            is_whole_level,
             level: written.level,
             minor: minor.filter(|minor| *minor <= KubeVersion::NEWEST.minor()),
         })
@@ -239,10 +287,13 @@ impl Part for RequirePodSecurity {
             minor,
             is_linux: minor < 25 || findings.spec["os"]["name"] != "windows",
             in_user_namespace: minor >= 35 && findings.spec["hostUsers"] == false,
+            checks_host_paths: (self.is_whole_level && self.level >= Baseline)
+                || self.named.contains(&HOST_PATH_VOLUMES),
         };
 
         for control in CONTROLS {
-            if self.level >= control.level && minor >= control.since {
+            let is_in_level = self.level >= control.level && minor >= control.since;
+            if (self.is_whole_level && is_in_level) || self.named.contains(&control.address) {
                 findings.begin(control.address);
                 (control.check)(findings, standard);
             }
@@ -378,11 +429,14 @@ fn host_paths(findings: &mut Findings<'_>, _: Standard) {
     }
 }
 
-fn volume_types(findings: &mut Findings<'_>, _: Standard) {
+fn volume_types(findings: &mut Findings<'_>, standard: Standard) {
     for (index, volume) in findings.spec["volumes"].items().iter().enumerate() {
-        // hostPath has its own control, so that one exception is enough for it.
-        let allowed =
-            |kind: &str| ["name", "hostPath"].contains(&kind) || RESTRICTED_VOLUMES.contains(&kind);
+        // hostPath is left to its own control, if that is checked, so that one exception is enough.
+        let allowed = |kind: &str| match kind {
+            "name" => true,
+            "hostPath" => standard.checks_host_paths,
+            _ => RESTRICTED_VOLUMES.contains(&kind),
+        };
         for (kind, _) in volume
             .entries()
             .filter(|(kind, source)| !allowed(kind) && !source.is_null())

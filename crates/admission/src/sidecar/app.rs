@@ -12,7 +12,9 @@ pub(super) fn change(spec: &mut Value, template: &Template, parts: &Parts, sidec
     for list in SIZED_LISTS {
         for container in spec.items_mut(list) {
             let name = &container["name"];
-            let is_app = if named.is_empty() {
+            let is_app = if list == "initContainers" && template.spec.app.init_containers {
+                true
+            } else if named.is_empty() {
                 list == "containers"
             } else {
                 named.iter().any(|app| name == app)

@@ -36,7 +36,9 @@ pub(super) fn templates_for<'a>(
         let spec = &template.spec;
         let name = &*template.name;
         let is_requested = requested.contains(&name);
-        if !is_requested && spec.inject != Inject::Always {
+        // Such a mark may be meant for another tool, so it is no error where it cannot be met.
+        let is_marked = spec.requested_by.iter().any(|mark| mark.is_made_by(pod));
+        if !is_requested && !is_marked && spec.inject != Inject::Always {
             continue;
         }
 

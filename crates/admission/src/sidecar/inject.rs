@@ -7,7 +7,7 @@ use windlass_api::{json::Lenient, pod::is_windows};
 
 use super::{
     ADDRESS, INJECTED, Parts, SKIPPED, Template, app, choose, fit, listed, merge::Merger, params,
-    revisions,
+    revisions, spelling,
 };
 use crate::{Change, Facts, Verdict, remark::Origin, review::Place};
 
@@ -28,9 +28,13 @@ pub(crate) fn inject(
     let mut verdict = Verdict::default();
     let chosen = choose::templates_for(templates, pod, place, &mut verdict.violations);
     let rendered = render_all(chosen, pod, facts, &mut verdict);
+    spelling::check_pod(templates, pod, place, &mut verdict);
     if rendered.is_empty() {
         return verdict;
     }
+
+    let warnings = spelling::namespace_warnings(templates, facts.namespace, place);
+    verdict.notes.extend(warnings);
 
     let annotation = pod["metadata"]["annotations"][INJECTED].text().to_owned();
     let mut record = revisions(&annotation);

@@ -6,6 +6,7 @@ mod fit;
 mod inject;
 mod merge;
 mod params;
+mod spelling;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -20,6 +21,7 @@ use windlass_api::{
 
 pub(crate) use inject::inject;
 pub(crate) use params::Parts;
+pub(crate) use spelling::unknown_params;
 
 use crate::{Cause, Violation, remark::Origin};
 
@@ -32,6 +34,8 @@ pub const REQUESTED: &str = "windlass.dev/sidecars";
 const SKIPPED: &str = "windlass.dev/skip-sidecars";
 /// This annotation lists `template=revision` for each injected template, separated by commas.
 pub const INJECTED: &str = "windlass.dev/injected";
+/// The annotation that sets a parameter is this, the template's name, a dot and the parameter's.
+const PARAM_PREFIX: &str = "params.windlass.dev/";
 
 /// The templates and revisions in the value of [`INJECTED`].
 pub fn revisions(record: &str) -> BTreeMap<&str, &str> {
@@ -55,6 +59,7 @@ impl Template {
         let spec: SidecarTemplateSpec =
             typed(&object["spec"]).map_err(|error| error.under("spec"))?;
         check_containers(&spec)?;
+        check_requests(&spec)?;
         let patterns = params::check(&spec)?;
 
         Ok(Self {
@@ -63,6 +68,14 @@ impl Template {
             spec,
             patterns,
         })
+    }
+
+    /// Checks a template that is being applied. A stored one is spared the check of its spelling,
+    /// since a template that does not compile is not injected.
+    pub(crate) fn check_new(object: &Value) -> Result<(), FieldError> {
+        let template = Self::compile(object)?;
+        spelling::check_references(&object["spec"], &template.spec.params)
+            .map_err(|error| error.under("spec"))
     }
 
     fn refusal(&self, cause: Cause, field: FieldPath, message: String) -> Violation {
@@ -100,6 +113,16 @@ fn check_containers(spec: &SidecarTemplateSpec) -> Result<(), FieldError> {
                 return Err(FieldError::new(field("name"), fix));
             }
             names.push(name);
+        }
+    }
+    Ok(())
+}
+
+fn check_requests(spec: &SidecarTemplateSpec) -> Result<(), FieldError> {
+    for (index, request) in spec.requested_by.iter().enumerate() {
+        if request.annotation.is_some() == request.label.is_some() {
+            let fix = "give either annotation or label; for both, write two entries";
+            return Err(FieldError::new(format!("spec.requestedBy[{index}]"), fix));
         }
     }
     Ok(())

@@ -8,7 +8,7 @@ use windlass_api::{
     v1alpha1::{Param, SidecarTemplateSpec},
 };
 
-use super::Template;
+use super::{PARAM_PREFIX, Template};
 use crate::{Cause, Violation};
 
 const OPENING: &str = "$(params.";
@@ -155,7 +155,7 @@ pub(super) fn render(
     let mut values = Vec::new();
 
     for (param, pattern) in params.iter().zip(&template.patterns) {
-        let key = format!("params.windlass.dev/{}.{}", template.name, param.name);
+        let key = format!("{PARAM_PREFIX}{}.{}", template.name, param.name);
         match resolve(param, pattern.as_ref(), &key, pod, namespace) {
             Ok(value) => values.push(value),
             Err(problem) => {

@@ -233,3 +233,58 @@ fn a_flood_of_violations_is_bounded_and_hides_no_new_one() {
         &with(old.clone(), "metadata.finalizers", "[]")
     )));
 }
+
+fn controls(level: &str, names: &str) -> String {
+    format!("{{require: {{podSecurity: {{level: {level}, controls: [{names}]}}}}}}")
+}
+
+/// The controls that a pod with the host's processes and one of its paths breaks.
+fn broken_controls(world: &World) -> Vec<String> {
+    let pod = pod("{hostPID: true, volumes: [{name: root, hostPath: {path: /}}]}");
+    let (_, verdict) = world.admit(create(&pod));
+    let rules = verdict.violations.iter().map(|violation| &violation.rule);
+    rules
+        .map(|rule| rule.replace("require/podSecurity/", ""))
+        .collect()
+}
+
+#[test]
+fn single_controls_can_be_required() {
+    for (level, names, broken) in [
+        ("baseline", "", "hostNamespaces hostPathVolumes"),
+        ("baseline", "hostPorts", ""),
+        ("baseline", "hostPorts, hostNamespaces", "hostNamespaces"),
+        ("restricted", "restrictedVolumes", "restrictedVolumes"),
+        (
+            "restricted",
+            "restrictedVolumes, hostPathVolumes",
+            "hostPathVolumes",
+        ),
+    ] {
+        let world = policy(&controls(level, names));
+        assert_eq!(broken_controls(&world).join(" "), broken, "{names}");
+    }
+}
+
+#[test]
+fn a_bad_control_is_refused_and_a_stored_one_switches_nothing_off() {
+    for (name, fix, also_broken) in [
+        ("hostPort", r#"did you mean "hostPorts"?"#, ""),
+        (
+            "runAsNonRoot",
+            r#"set the level to "restricted""#,
+            "runAsNonRoot",
+        ),
+    ] {
+        let spec = controls("baseline", &format!("sysctls, {name}"));
+        let fault = windlass_admission::Policy::compile(&named("main", &spec)).unwrap_err();
+        assert_eq!(fault.field, "spec.require.podSecurity.controls[1]");
+        assert!(fault.message.contains(fix), "{fault}");
+
+        let broken = broken_controls(&World::default().stored_policy(&spec)).join(" ");
+        assert_eq!(
+            broken,
+            format!("hostNamespaces hostPathVolumes {also_broken}").trim_end()
+        );
+    }
+}

@@ -1,4 +1,5 @@
 use serde_json::Value;
+use windlass_admission::Template;
 
 use crate::world::*;
 
@@ -256,4 +257,171 @@ fn a_variable_comes_before_its_use() {
         position("AGENT") < position("URL") && position("TEAM") < position("TAG"),
         "{names:?}"
     );
+}
+
+#[test]
+fn a_revision_changes_only_with_what_is_injected() {
+    let revision = |app: &str, rest: &str| {
+        let spec = format!(
+            "{{{LOGS}, params: [{{name: out, default: d}}], \
+             app: {{env: [{{name: A, value: x}}], {app}}}, {rest}}}"
+        );
+        Template::compile(&named("logs", &spec)).unwrap().revision
+    };
+
+    let stored = "5jnh9s4whr";
+    assert_eq!(revision("", ""), stored);
+    assert_eq!(
+        revision("initContainers: false", "requestedBy: [{label: a}]"),
+        stored
+    );
+    assert_ne!(revision("initContainers: true", ""), stored);
+}
+
+#[test]
+fn a_pod_asks_with_an_annotation_or_a_label_that_it_already_has() {
+    let marks = "requestedBy: [{annotation: old/inject, values: ['true']}, {label: logged}]";
+    let world = template(&format!("{{{marks}, {LOGS}}}"));
+    for (pod, expected) in [
+        (asking("{old/inject: 'true'}"), "logs"),
+        (asking("{old/inject: 'false'}"), ""),
+        (asking("{logged: x}"), ""),
+        (with(pod("{}"), "metadata.labels", "{logged: ''}"), "logs"),
+        (asking("{windlass.dev/sidecars: logs}"), "logs"),
+        (
+            asking("{old/inject: 'true', windlass.dev/skip-sidecars: logs}"),
+            "",
+        ),
+    ] {
+        assert_eq!(
+            names(&world.mutated(&pod), "initContainers"),
+            expected,
+            "{pod}"
+        );
+    }
+
+    let elsewhere = template(&format!(
+        "{{match: {{namespaces: [other]}}, {marks}, {LOGS}}}"
+    ));
+    let marked = asking("{old/inject: 'true'}");
+    assert!(elsewhere.allows(create(&marked)));
+    assert_eq!(elsewhere.mutated(&marked), marked);
+
+    for mark in ["{}", "{label: a, annotation: b}"] {
+        let fault = Template::compile(&named("logs", &format!("{{requestedBy: [{mark}]}}")));
+        assert_eq!(fault.unwrap_err().field, "spec.requestedBy[0]");
+    }
+}
+
+#[test]
+fn the_app_section_can_cover_the_pods_own_init_containers() {
+    for (covers, expected) in [(false, [false, false]), (true, [false, true])] {
+        let world = template(&format!(
+            "{{inject: Always, {LOGS}, app: {{initContainers: {covers}, env: [{{name: A}}]}}}}"
+        ));
+        let after = world.mutated(&pod("{initContainers: [{name: own, image: o}]}"));
+
+        let has_variable = |list: &str, index: usize| after["spec"][list][index]["env"].is_array();
+        assert_eq!(
+            [0, 1].map(|index| has_variable("initContainers", index)),
+            expected
+        );
+        assert!(has_variable("containers", 0));
+    }
+}
+
+fn with_level() -> World {
+    template(&format!(
+        "{{inject: Always, params: [{{name: level, default: info}}], {LOGS}}}"
+    ))
+}
+
+#[test]
+fn a_misspelt_parameter_denies_a_pod_and_a_workload() {
+    for (key, advice) in [
+        ("logs.levle", r#"did you mean "level"?"#),
+        ("log.level", r#"did you mean "logs.level"?"#),
+        ("level", "use one of logs.level"),
+    ] {
+        let pod = asking(&format!("{{params.windlass.dev/{key}: debug}}"));
+        for object in [deployment(&pod), pod] {
+            let denial = with_level().denial(create(&object));
+            assert!(
+                denial.contains(advice) && !denial.contains("violations"),
+                "{denial}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_parameter_that_the_template_dropped_stops_nothing_that_runs() {
+    let world = with_level();
+    let stale = asking("{params.windlass.dev/logs.dropped: x}");
+    let owned = |object: Value| {
+        with(
+            object,
+            "metadata.ownerReferences",
+            "[{kind: X, name: x, controller: true}]",
+        )
+    };
+
+    let (replacement, verdict) = world.admit(create(&owned(stale.clone())));
+    assert_eq!(names(&replacement, "initContainers"), "logs");
+    assert!(verdict.allowed() && verdict.warnings()[0].contains("logs.dropped"));
+    assert!(world.allows(create(&owned(deployment(&stale)))));
+
+    let stored = deployment(&stale);
+    let edited = with(
+        stored.clone(),
+        "spec.template.spec.containers.0.image",
+        "'app:2'",
+    );
+    let (_, verdict) = world.admit(update(&stored, &edited));
+    assert!(verdict.allowed() && !verdict.denies_pods());
+    assert!(verdict.warnings()[0].contains("logs.dropped"));
+    assert!(!world.allows(update(&deployment(&pod("{}")), &stored)));
+}
+
+#[test]
+fn a_misspelt_parameter_on_a_namespace_is_a_warning() {
+    let mut world = with_level();
+    world.namespace = yaml("{metadata: {annotations: {params.windlass.dev/logs.levle: debug}}}");
+
+    let (_, verdict) = world.admit(create(&pod("{}")));
+    assert!(verdict.allowed());
+    assert!(verdict.warnings()[0].contains("namespace's annotations"));
+}
+
+#[test]
+fn a_misspelt_reference_is_refused_and_a_stored_one_is_still_injected() {
+    for (argument, fix) in [
+        ("$(param.level)", Some("write $(params.level)")),
+        ("$(parmas.level)", Some("write $(params.level)")),
+        ("$(params.level", Some("is not closed")),
+        (
+            "$(params.level) $$(param.level) $(POD.NAME) $(cat a.txt)",
+            None,
+        ),
+    ] {
+        let spec = format!(
+            "{{inject: Always, params: [{{name: level, default: info}}], \
+             containers: [{{name: logs, image: l, args: ['{argument}']}}]}}"
+        );
+        assert_eq!(
+            names(&template(&spec).mutated(&pod("{}")), "initContainers"),
+            "logs"
+        );
+
+        let object = with(named("logs", &spec), "kind", "SidecarTemplate");
+        let request = create(&with(object, "apiVersion", "windlass.dev/v1alpha1"));
+        match fix {
+            None => assert!(World::default().allows(request)),
+            Some(fix) => {
+                let denial = World::default().denial(request);
+                assert!(denial.contains("spec.containers[0].args[0]"), "{denial}");
+                assert!(denial.contains(fix), "{denial}");
+            }
+        }
+    }
 }

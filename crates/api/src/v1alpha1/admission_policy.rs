@@ -164,6 +164,10 @@ pub struct PodSecurity {
     #[serde(default)]
     #[schemars(regex(pattern = r"^(latest|v1\.(0|[1-9][0-9]{0,2}))$"))]
     pub version: Option<String>,
+    /// Require only these controls of the level, such as `hostPorts`. None means all of them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), inner(length(max = 64)))]
+    pub controls: Vec<String>,
 }
 
 #[derive(

@@ -3,7 +3,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{condition::Conditions, fingerprint, matching::Match, schema};
+use crate::{condition::Conditions, fingerprint, json::Lenient, matching::Match, schema};
 
 /// What is injected, and into which pods.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -21,8 +21,13 @@ use crate::{condition::Conditions, fingerprint, matching::Match, schema};
 }]))]
 pub struct SidecarTemplateSpec {
     pub r#match: Match,
-    /// OnRequest: only pods that list the template in the annotation `windlass.dev/sidecars`.
+    /// OnRequest: only pods that list the template in the annotation `windlass.dev/sidecars`, or
+    /// have one of `requestedBy`.
     pub inject: Inject,
+    /// Annotations and labels that also ask for this template. One of them is enough.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub requested_by: Vec<SidecarRequest>,
     /// Honour the annotation `windlass.dev/skip-sidecars`.
     pub allow_opt_out: bool,
     /// Native sidecars are init containers with `restartPolicy: Always`. A pod that runs to
@@ -68,7 +73,48 @@ impl SidecarTemplateSpec {
         ];
         let app = (&self.app.containers, &self.app.env, &self.app.volume_mounts);
 
-        fingerprint::label(fingerprint::of(&json!([self.style, defaults, parts, app])))
+        // A field counts only where it is used, since the revisions of other templates are stored.
+        let mut injected = json!([self.style, defaults, parts, app]);
+        if self.app.init_containers {
+            injected.list().push("app.initContainers".into());
+        }
+        fingerprint::label(fingerprint::of(&injected))
+    }
+}
+
+/// An annotation or a label of a pod. Give one of the two.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct SidecarRequest {
+    /// The annotation's key.
+    #[schemars(length(min = 1, max = 317))]
+    pub annotation: Option<String>,
+    /// The label's key.
+    #[schemars(length(min = 1, max = 317))]
+    pub label: Option<String>,
+    /// The values that ask for the template. None means any value, even `false`.
+    #[schemars(length(max = 64))]
+    pub values: Vec<String>,
+}
+
+impl SidecarRequest {
+    pub fn is_made_by(&self, pod: &Value) -> bool {
+        let value = match (&self.annotation, &self.label) {
+            (Some(key), _) => &pod["metadata"]["annotations"][key],
+            (None, Some(key)) => &pod["metadata"]["labels"][key],
+            (None, None) => return false,
+        };
+        value.is_string()
+            && (self.values.is_empty() || self.values.iter().any(|wanted| value == wanted))
+    }
+}
+
+impl std::fmt::Display for SidecarRequest {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.annotation {
+            Some(key) => write!(f, "annotation {key}"),
+            None => write!(f, "label {}", self.label.as_deref().unwrap_or_default()),
+        }
     }
 }
 
@@ -125,6 +171,9 @@ pub struct Param {
 pub struct AppChanges {
     /// The names of the containers to change. None means all of the pod's own `containers`.
     pub containers: Vec<String>,
+    /// Also change all of the pod's own `initContainers`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub init_containers: bool,
     /// Variables, added unless the container sets them.
     #[schemars(schema_with = "schema::named")]
     pub env: Vec<Value>,

@@ -22,10 +22,13 @@ pub fn explain(state: &State, pod: &Value, is_live: bool) -> Vec<Sidecar> {
         let template = entry.and_then(|entry| entry.compiled.as_ref().ok());
 
         let mut requests = annotations[REQUESTED].text().split(',');
+        let marks = template.map_or(&[][..], |template| &template.spec.requested_by);
         let mut reason = if requests.any(|request| request.trim() == name) {
             format!("the pod asks for it in its annotation {REQUESTED}")
         } else if template.is_some_and(|template| template.spec.inject == Inject::Always) {
             "the template has inject: Always, and its match covers the pod".to_owned()
+        } else if let Some(mark) = marks.iter().find(|mark| mark.is_made_by(pod)) {
+            format!("the pod asks for it with its {mark}")
         } else {
             "the template matched when the pod was created".to_owned()
         };

@@ -8,7 +8,8 @@ use windlass_server::audit;
 
 use super::{
     Templates,
-    plan::{self, Address, Step, Wanted},
+    object::{Address, Wanted, owner_of},
+    plan::Step,
 };
 use crate::context::lock;
 
@@ -18,8 +19,16 @@ pub enum StepError {
     Read(ApiError),
     #[error("it exists, and this template did not make it; delete or rename one of them")]
     NameTaken,
+    #[error("it binds the Role {0:?}, which this template has not made; add that to the template")]
+    ForeignRole(String),
     #[error(transparent)]
     Write(ApiError),
+    /// An admission policy's message may quote the object that it denies.
+    #[error(
+        "the API server refused it with status {0}, and its message could quote the Secret; \
+         to read it, create the Secret there with --dry-run=server"
+    )]
+    WriteSecret(u16),
     #[error(transparent)]
     Remove(ApiError),
 }
@@ -27,7 +36,7 @@ pub enum StepError {
 impl Templates {
     /// Reads the object afresh, so that it never changes or deletes one that is not this
     /// template's.
-    pub(super) async fn take(&self, step: &Step<'_>, template: &Value) -> Result<(), StepError> {
+    pub(super) async fn take(&self, step: &Step, template: &Value) -> Result<(), StepError> {
         let address = &step.address;
         let live = object_url(address)
             .get::<Value>(&self.context.client)
@@ -36,16 +45,20 @@ impl Templates {
         let uid = template["metadata"]["uid"].text();
         let is_foreign = live
             .as_ref()
-            .is_some_and(|live| plan::owner_of(live) != Some(uid));
+            .is_some_and(|live| owner_of(live) != Some(uid));
 
-        match (step.wanted, live) {
+        match (&step.wanted, live) {
             (Some(_), _) if is_foreign => return Err(StepError::NameTaken),
             (Some(wanted), live) => {
+                self.check_role(address, wanted, uid).await?;
                 let stored = match live {
                     Some(live) => self.replace(address, wanted, &live).await,
                     None => self.create(address, wanted).await,
                 };
-                let stored = stored.map_err(StepError::Write)?;
+                let stored = stored.map_err(|error| match error.code() {
+                    Some(code) if wanted.object["kind"] == "Secret" => StepError::WriteSecret(code),
+                    _ => StepError::Write(error),
+                })?;
                 lock(&self.known).note_written(address, wanted, &stored);
             }
             (None, Some(live)) if !is_foreign => {
@@ -57,6 +70,26 @@ impl Templates {
         }
 
         log_step(step, template);
+        Ok(())
+    }
+
+    /// The chart's guard cannot see the rules of a Role that is being bound. It has seen those of
+    /// the Roles that we wrote, so we bind no other.
+    async fn check_role(&self, at: &Address, wanted: &Wanted, uid: &str) -> Result<(), StepError> {
+        let reference = &wanted.object["roleRef"];
+        if reference["kind"] != "Role" {
+            return Ok(());
+        }
+
+        let name = reference["name"].text();
+        let role = Url::discovered("rbac.authorization.k8s.io/v1", "roles", &at.namespace)
+            .join(name)
+            .get::<Value>(&self.context.client)
+            .await
+            .map_err(StepError::Read)?;
+        if role.as_ref().and_then(owner_of) != Some(uid) {
+            return Err(StepError::ForeignRole(name.to_owned()));
+        }
         Ok(())
     }
 
@@ -109,7 +142,7 @@ fn strict(url: Url) -> Url {
     url.query("fieldValidation", "Strict")
 }
 
-fn log_step(step: &Step<'_>, template: &Value) {
+fn log_step(step: &Step, template: &Value) {
     let Address {
         namespace,
         kind,

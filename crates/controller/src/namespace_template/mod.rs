@@ -1,11 +1,18 @@
 //! NamespaceTemplates: creates, repairs and prunes the objects of every matching namespace.
 
 mod act;
+mod known;
+mod object;
+mod originals;
+mod params;
 mod plan;
 mod problems;
+mod resource;
+#[cfg(test)]
+mod tests;
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
@@ -13,10 +20,8 @@ use std::{
 use futures::{StreamExt, stream};
 use serde_json::Value;
 use windlass_api::{
-    decode::typed,
-    json::Lenient,
     resources::{self, Resource},
-    v1alpha1::{NAMESPACE_KINDS, NamespaceTemplateSpec},
+    v1alpha1::{CopiedKind, NAMESPACE_KINDS, NamespaceCopy},
 };
 use windlass_client::{
     ApiResult,
@@ -25,7 +30,9 @@ use windlass_client::{
 };
 
 use self::{
-    plan::{Known, Plan, Source, Step, Wanted},
+    known::{Known, Source},
+    originals::Originals,
+    plan::Plan,
     problems::Problems,
 };
 use crate::{
@@ -35,6 +42,30 @@ use crate::{
 
 /// Someone else's object gives no event when it goes, since we watch only our own.
 const RECHECK: Duration = Duration::from_secs(15);
+
+#[derive(clap::Args)]
+#[group(id = "namespace_template")]
+pub struct Settings {
+    /// The Secrets, in our own namespace, that NamespaceTemplates may copy
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    copyable_secrets: Vec<String>,
+    /// The ConfigMaps, in our own namespace, that NamespaceTemplates may copy
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    copyable_config_maps: Vec<String>,
+}
+
+impl Settings {
+    fn copyable(self) -> HashSet<NamespaceCopy> {
+        let mut copyable = HashSet::new();
+        for (kind, names) in [
+            (CopiedKind::Secret, self.copyable_secrets),
+            (CopiedKind::ConfigMap, self.copyable_config_maps),
+        ] {
+            copyable.extend(names.into_iter().map(|name| NamespaceCopy { kind, name }));
+        }
+        copyable
+    }
+}
 
 struct Templates {
     context: Context,
@@ -48,24 +79,53 @@ enum Outcome {
     /// There are steps that have not been tried yet.
     Unfinished,
     Failed(String),
+    /// Only a change to a namespace, an original or the template can help, and we watch those.
+    Blocked(String),
 }
 
-pub fn start(context: Context) -> impl Future<Output = ()> + Send {
-    let loaded = context.health.gate("templated objects");
-    let client = &context.client;
-
-    let mut watches = Vec::new();
-    for (index, (api_version, kind, plural)) in NAMESPACE_KINDS.into_iter().enumerate() {
-        let watch = Watch::new(client, resources::discovered(api_version, kind, plural));
-        watches.push((Source::Templated(index), watch.labels(plan::LABEL)));
-    }
+/// Secrets are watched only by the names that may be copied, which is all that the chart grants.
+fn watches(
+    context: &Context,
+    own_namespace: &str,
+    copyable: &HashSet<NamespaceCopy>,
+) -> Vec<(Source, Watch)> {
     let namespaces = context.watches.watch(resources::NAMESPACES);
-    watches.push((Source::Namespace, namespaces));
-    let batches = together::<_, Value>(watches);
+    let mut watches = vec![(Source::Namespace, namespaces)];
+
+    for (index, (api_version, kind, plural)) in NAMESPACE_KINDS.into_iter().enumerate() {
+        let all = Watch::new(
+            &context.client,
+            resources::discovered(api_version, kind, plural),
+        );
+        let templated = all.clone().labels(object::LABEL);
+
+        for copy in copyable.iter().filter(|copy| copy.kind.as_str() == kind) {
+            let original = all.clone().within(own_namespace).named(&copy.name);
+            watches.push((Source::Original(copy.kind), original));
+            if copy.kind == CopiedKind::Secret {
+                let copies = templated.clone().named(&copy.name);
+                watches.push((Source::Templated(index), copies));
+            }
+        }
+        if kind != "Secret" {
+            watches.push((Source::Templated(index), templated));
+        }
+    }
+    watches
+}
+
+pub fn start(
+    context: Context,
+    own_namespace: &str,
+    settings: Settings,
+) -> impl Future<Output = ()> + Send + use<> {
+    let loaded = context.health.gate("templated objects");
+    let copyable = settings.copyable();
+    let batches = together::<_, Value>(watches(&context, own_namespace, &copyable));
 
     let templates = Arc::new(Templates {
         context,
-        known: Mutex::default(),
+        known: Mutex::new(Known::new(Originals::new(copyable))),
         problems: Mutex::default(),
     });
     let cache = Arc::clone(&templates);
@@ -106,8 +166,10 @@ impl Reconciler for Templates {
 
         let client = &self.context.client;
         let update = Update::of(template);
-        let spec = match typed::<NamespaceTemplateSpec>(&template["spec"]) {
-            Ok(spec) => spec,
+        let is_exempt = |namespace: &str| self.context.is_exempt(namespace);
+        let planned = plan::plan(template, &lock(&self.known), is_exempt);
+        let plan = match planned {
+            Ok(plan) => plan,
             Err(error) => {
                 let problem = ("Invalid", error.under("spec").to_string());
                 let update = update.readiness("Applied", Some(problem));
@@ -116,23 +178,15 @@ impl Reconciler for Templates {
             }
         };
 
-        let uid = template["metadata"]["uid"].text();
-        let resources: Vec<Wanted> = spec
-            .resources
-            .iter()
-            .filter_map(|resource| Wanted::new(resource, template))
-            .collect();
-        let is_exempt = |namespace: &str| self.context.is_exempt(namespace);
-        let Plan { namespaces, steps } =
-            lock(&self.known).plan(uid, &spec.r#match, &resources, is_exempt);
-
-        let (problem, requeue) = match self.take_steps(key, template, steps).await {
+        let namespaces = plan.namespaces;
+        let (problem, requeue) = match self.take_steps(key, template, plan).await {
             Outcome::Applied => (None, None),
             Outcome::Unfinished => {
                 let message = "there are more objects to write".to_owned();
                 (Some(("Applying", message)), Some(Duration::ZERO))
             }
             Outcome::Failed(message) => (Some(("NotApplied", message)), Some(RECHECK)),
+            Outcome::Blocked(message) => (Some(("NotApplied", message)), None),
         };
         let update = update
             .field("namespaces", namespaces)
@@ -143,24 +197,28 @@ impl Reconciler for Templates {
 }
 
 impl Templates {
-    async fn take_steps(&self, key: &Key, template: &Value, mut steps: Vec<Step<'_>>) -> Outcome {
+    async fn take_steps(&self, key: &Key, template: &Value, mut plan: Plan) -> Outcome {
         let mut problems = lock(&self.problems).remove(key).unwrap_or_default();
-        let has_untried_steps = problems.choose_turn(&mut steps);
+        let has_untried_steps = problems.choose_turn(&mut plan.steps);
 
-        for step in &steps {
+        for step in &plan.steps {
             match self.take(step, template).await {
                 Ok(()) => problems.clear(&step.address),
                 Err(error) => problems.note(&step.address, &error, Instant::now()),
             }
         }
 
-        let summary = problems.summary();
-        if summary.is_some() {
+        let summary = problems.summary(&plan.obstacles);
+        let has_failed = !problems.is_empty();
+        if has_failed {
             lock(&self.problems).insert(key.clone(), problems);
         }
-        if has_untried_steps {
-            return Outcome::Unfinished;
+
+        match summary {
+            _ if has_untried_steps => Outcome::Unfinished,
+            Some(message) if has_failed => Outcome::Failed(message),
+            Some(message) => Outcome::Blocked(message),
+            None => Outcome::Applied,
         }
-        summary.map_or(Outcome::Applied, Outcome::Failed)
     }
 }

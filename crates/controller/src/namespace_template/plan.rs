@@ -1,309 +1,176 @@
 //! Which objects a template must write or remove. Pure.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    fmt,
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
 };
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use windlass_api::{
-    API_VERSION, fingerprint,
-    json::{Lenient, controller_of},
-    matching::Match,
-    v1alpha1::NAMESPACE_KINDS,
+    decode::{FieldError, typed},
+    json::Lenient,
+    v1alpha1::{NamespaceCopy, NamespaceTemplateSpec},
 };
-use windlass_client::watch::{Key, split_key};
 
-/// This label is on every object that a template makes, so that we watch no other.
-pub const LABEL: &str = "windlass.dev/templated";
-
-/// Lists what the template has set where others may set things too, so that it can take those back.
-const TEMPLATED_KEYS: &str = "windlass.dev/templated-keys";
-
-/// Fields of a ServiceAccount that other controllers fill in.
-const SHARED: [&str; 2] = ["secrets", "imagePullSecrets"];
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Address {
-    pub namespace: String,
-    /// A position in `NAMESPACE_KINDS`.
-    pub kind: usize,
-    pub name: String,
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} {}/{}",
-            NAMESPACE_KINDS[self.kind].1, self.namespace, self.name
-        )
-    }
-}
-
-/// The UID of the template that made an object.
-pub fn owner_of(object: &Value) -> Option<&str> {
-    let owner = controller_of(object)?;
-    if owner["kind"] != "NamespaceTemplate" {
-        return None;
-    }
-    owner["uid"].as_str()
-}
-
-/// A fingerprint of everything that a template decides about an object.
-fn fingerprint_of(object: &Value) -> u64 {
-    let mut decided = object.clone();
-    for key in ["apiVersion", "kind", "status"] {
-        decided.unset(key);
-    }
-    *decided.slot("metadata") = json!({
-        "labels": object["metadata"]["labels"],
-        "annotations": object["metadata"]["annotations"],
-    });
-    fingerprint::of(&decided)
-}
-
-/// What a template's resource sets where others may set things too.
-fn templated_keys(resource: &Value) -> Vec<String> {
-    let mut keys = Vec::new();
-    for map in ["labels", "annotations"] {
-        for (key, _) in resource["metadata"][map].entries() {
-            keys.push(format!("{map}/{key}"));
-        }
-    }
-    for field in SHARED {
-        if resource.get(field).is_some() {
-            keys.push(field.to_owned());
-        }
-    }
-    keys
-}
-
-/// One of a template's resources, as it is created.
-pub struct Wanted {
-    kind: usize,
-    pub object: Value,
-    fingerprint: u64,
-}
-
-impl Wanted {
-    pub fn new(resource: &Value, template: &Value) -> Option<Self> {
-        let kind = NAMESPACE_KINDS
-            .iter()
-            .position(|(_, kind, _)| resource["kind"] == *kind)?;
-        let owner = &template["metadata"];
-        let keys = templated_keys(resource);
-
-        let mut object = resource.clone();
-        let metadata = object.slot("metadata");
-        metadata.unset("namespace");
-        if !keys.is_empty() {
-            *metadata.slot("annotations").slot(TEMPLATED_KEYS) = keys.join(",").into();
-        }
-        *metadata.slot("labels").slot(LABEL) = "true".into();
-        metadata["ownerReferences"] = json!([{
-            "apiVersion": API_VERSION,
-            "kind": "NamespaceTemplate",
-            "name": owner["name"],
-            "uid": owner["uid"],
-            "controller": true,
-        }]);
-
-        Some(Self {
-            kind,
-            fingerprint: fingerprint_of(&object),
-            object,
-        })
-    }
-
-    /// The object that replaces `live`, so that rules added to it go too. Other people's labels and
-    /// annotations stay.
-    pub fn onto(&self, live: &Value) -> Value {
-        let earlier_keys: Vec<&str> = live["metadata"]["annotations"][TEMPLATED_KEYS]
-            .text()
-            .split(',')
-            .collect();
-
-        let mut metadata = live["metadata"].clone();
-        let earlier_entries = earlier_keys.iter().filter_map(|key| key.split_once('/'));
-        for (map, key) in earlier_entries.chain([("annotations", TEMPLATED_KEYS)]) {
-            if let Some(entries) = metadata.get_mut(map) {
-                entries.unset(key);
-            }
-        }
-        for map in ["labels", "annotations"] {
-            let entries = &self.object["metadata"][map];
-            if entries.is_object() {
-                json_patch::merge(metadata.slot(map), entries);
-            }
-        }
-
-        let mut object = self.object.clone();
-        object["metadata"] = metadata;
-        for field in SHARED {
-            if let Some(value) = live.get(field)
-                && !earlier_keys.contains(&field)
-            {
-                object.fill(field, value.clone());
-            }
-        }
-        object
-    }
-}
+use super::{
+    known::Known,
+    object::{Address, Wanted, position_of},
+    params::Params,
+    resource::Resource,
+};
 
 /// Write `wanted` at the address; without it, remove what is there.
-pub struct Step<'a> {
+pub struct Step {
     pub address: Address,
-    pub wanted: Option<&'a Wanted>,
-}
-
-pub struct Plan<'a> {
-    /// How many namespaces the template matches.
-    pub namespaces: usize,
-    pub steps: Vec<Step<'a>>,
-}
-
-/// Which watch an object comes from.
-#[derive(Clone, Copy)]
-pub enum Source {
-    Namespace,
-    /// The number is the kind's position in `NAMESPACE_KINDS`.
-    Templated(usize),
-}
-
-/// An object that a template has made, as the watch shows it.
-#[derive(PartialEq)]
-struct Live {
-    owner_uid: String,
-    fingerprint: u64,
-}
-
-/// The fingerprints of what we last wrote, and of what the API server's defaults made of it.
-struct Written {
-    sent: u64,
-    stored: u64,
+    pub wanted: Option<Arc<Wanted>>,
 }
 
 #[derive(Default)]
-pub struct Known {
-    /// The labels of each namespace that is not being deleted.
-    namespaces: BTreeMap<Key, Value>,
-    objects: HashMap<Address, Live>,
-    written: HashMap<Address, Written>,
+pub struct Plan {
+    /// How many namespaces the template matches.
+    pub namespaces: usize,
+    pub steps: Vec<Step>,
+    /// Why some objects cannot be made. What is in their place is neither changed nor removed.
+    pub obstacles: Vec<String>,
 }
 
-impl Known {
-    /// Returns whether a plan could differ now.
-    pub fn store(&mut self, source: Source, key: &Key, object: Option<&Value>) -> bool {
-        let object = object.filter(|object| object["metadata"]["deletionTimestamp"].is_null());
-        match source {
-            Source::Namespace => self.store_namespace(key, object),
-            Source::Templated(kind) => self.store_templated(kind, key, object),
+/// One of a template's `copies`.
+struct Copied<'a> {
+    kind: usize,
+    name: &'a str,
+    /// This is `None` if the original is not to be had.
+    wanted: Option<Arc<Wanted>>,
+}
+
+struct Planner<'a> {
+    known: &'a Known,
+    /// The template's objects for which no namespace has had a use so far.
+    surplus: BTreeSet<&'a Address>,
+    plan: Plan,
+}
+
+/// The error is a fault in the template's spec, which then changes nothing.
+pub fn plan(
+    template: &Value,
+    known: &Known,
+    is_exempt: impl Fn(&str) -> bool,
+) -> Result<Plan, FieldError> {
+    let owner = &template["metadata"];
+    let spec: NamespaceTemplateSpec = typed(&template["spec"])?;
+    let params = Params::compile(spec.params)?;
+
+    let mut resources = Vec::new();
+    for (index, written) in spec.resources.iter().enumerate() {
+        let resource = Resource::compile(written, &params, owner);
+        resources.push(resource.map_err(|error| error.under(&format!("resources[{index}]")))?);
+    }
+    // A Role must be there before its binding.
+    resources.sort_by_key(|resource| !resource.is_role());
+
+    let mut planner = Planner {
+        known,
+        surplus: known.made_by(owner["uid"].text()),
+        plan: Plan::default(),
+    };
+    let copies = planner.find_originals(&spec.copies, owner);
+
+    let matching = &spec.r#match;
+    for (name, namespace) in &known.namespaces {
+        let labels = &namespace["labels"];
+        if !is_exempt(name)
+            && matching.covers_namespace(name, labels)
+            && matching.object_selector.matches(labels)
+        {
+            planner.add_namespace(namespace, &resources, &copies);
         }
     }
+    Ok(planner.finish())
+}
 
-    fn store_namespace(&mut self, name: &Key, namespace: Option<&Value>) -> bool {
-        let labels = namespace.map(|namespace| namespace["metadata"]["labels"].clone());
-        let has_changed = self.namespaces.remove(name) != labels;
-        if let Some(labels) = labels {
-            self.namespaces.insert(name.clone(), labels);
+impl Planner<'_> {
+    fn find_originals<'c>(
+        &mut self,
+        copies: &'c [NamespaceCopy],
+        owner: &Value,
+    ) -> Vec<Copied<'c>> {
+        let mut found = Vec::new();
+        for copy in copies {
+            let kind = copy.kind.as_str();
+            let name = &copy.name;
+            let wanted = match self.known.originals.copy(copy) {
+                Ok(object) => Some(Arc::new(Wanted::new(object.clone(), owner))),
+                Err(error) => {
+                    self.plan.obstacles.push(format!("{kind} {name}: {error}"));
+                    None
+                }
+            };
+            found.extend(position_of(kind).map(|kind| Copied { kind, name, wanted }));
         }
-        has_changed
+        found
     }
 
-    fn store_templated(&mut self, kind: usize, key: &Key, object: Option<&Value>) -> bool {
-        let (namespace, name) = split_key(key);
-        let address = Address {
-            namespace: namespace.to_owned(),
-            kind,
-            name: name.to_owned(),
-        };
-        let live = object.and_then(|object| {
-            Some(Live {
-                owner_uid: owner_of(object)?.to_owned(),
-                fingerprint: fingerprint_of(object),
-            })
-        });
+    fn add_namespace(
+        &mut self,
+        namespace: &Value,
+        resources: &[Resource<'_>],
+        copies: &[Copied<'_>],
+    ) {
+        self.plan.namespaces += 1;
 
-        let has_changed = self.objects.remove(&address) != live;
-        if let Some(live) = live {
-            self.objects.insert(address, live);
-        } else {
-            self.written.remove(&address);
-        }
-        has_changed
-    }
-
-    pub fn note_written(&mut self, address: &Address, wanted: &Wanted, stored: &Value) {
-        let written = Written {
-            sent: wanted.fingerprint,
-            stored: fingerprint_of(stored),
-        };
-        self.written.insert(address.clone(), written);
-    }
-
-    fn is_up_to_date(&self, address: &Address, wanted: &Wanted) -> bool {
-        let Some(live) = self.objects.get(address) else {
-            return false;
-        };
-        if live.fingerprint == wanted.fingerprint {
-            return true;
-        }
-
-        self.written.get(address).is_some_and(|written| {
-            written.sent == wanted.fingerprint && written.stored == live.fingerprint
-        })
-    }
-
-    pub fn plan<'a>(
-        &self,
-        uid: &str,
-        matching: &Match,
-        resources: &'a [Wanted],
-        is_exempt: impl Fn(&str) -> bool,
-    ) -> Plan<'a> {
-        let mut surplus: BTreeSet<&Address> = self
-            .objects
-            .iter()
-            .filter(|(_, live)| live.owner_uid == uid)
-            .map(|(address, _)| address)
-            .collect();
-
-        let mut namespaces = 0;
-        let mut steps = Vec::new();
-        for (namespace, labels) in &self.namespaces {
-            if is_exempt(namespace)
-                || !matching.covers_namespace(namespace, labels)
-                || !matching.object_selector.matches(labels)
-            {
-                continue;
-            }
-            namespaces += 1;
-
-            for wanted in resources {
-                let address = Address {
-                    namespace: namespace.to_string(),
-                    kind: wanted.kind,
-                    name: wanted.object["metadata"]["name"].text().to_owned(),
-                };
-                let is_ours = surplus.remove(&address);
-                if !is_ours || !self.is_up_to_date(&address, wanted) {
-                    steps.push(Step {
-                        address,
-                        wanted: Some(wanted),
-                    });
+        let mut objects = Vec::new();
+        for resource in resources {
+            let address = resource.address(namespace);
+            match resource.render(namespace) {
+                Ok(wanted) => objects.push((address, Some(wanted))),
+                Err(error) => {
+                    self.plan.obstacles.push(format!("{address}: {error}"));
+                    objects.push((address, None));
                 }
             }
         }
-
-        // A namespace that is being deleted keeps its policies and quotas until its pods have gone.
-        surplus.retain(|address| self.namespaces.contains_key(address.namespace.as_str()));
-        for address in surplus {
-            steps.push(Step {
-                address: address.clone(),
-                wanted: None,
-            });
+        for copy in copies {
+            let address = Address {
+                namespace: namespace["name"].text().to_owned(),
+                kind: copy.kind,
+                name: copy.name.to_owned(),
+            };
+            objects.push((address, copy.wanted.clone()));
         }
-        Plan { namespaces, steps }
+
+        let mut taken = HashSet::new();
+        for (address, wanted) in &objects {
+            if !taken.insert(address) {
+                let obstacle = format!("{address}: the template has it twice; rename one of them");
+                self.plan.obstacles.push(obstacle);
+                continue;
+            }
+
+            let is_ours = self.surplus.remove(address);
+            if let Some(wanted) = wanted
+                && !(is_ours && self.known.is_up_to_date(address, wanted))
+            {
+                self.plan.steps.push(Step {
+                    address: address.clone(),
+                    wanted: Some(Arc::clone(wanted)),
+                });
+            }
+        }
+    }
+
+    fn finish(mut self) -> Plan {
+        // A namespace that is being deleted keeps its policies and quotas until its pods have gone.
+        for address in self.surplus {
+            if self
+                .known
+                .namespaces
+                .contains_key(address.namespace.as_str())
+            {
+                self.plan.steps.push(Step {
+                    address: address.clone(),
+                    wanted: None,
+                });
+            }
+        }
+        self.plan
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, fmt::Display, time::Instant};
 
-use super::plan::{Address, Step};
+use super::{object::Address, plan::Step};
 
 /// The most steps in one reconcile, so that a drain never waits long.
 const TURN: usize = 200;
@@ -18,7 +18,7 @@ struct Problem {
 
 impl Problems {
     /// Cuts `steps` down to those of this turn. Returns whether one that never failed is left over.
-    pub fn choose_turn(&mut self, steps: &mut Vec<Step<'_>>) -> bool {
+    pub fn choose_turn(&mut self, steps: &mut Vec<Step>) -> bool {
         // A problem is forgotten once its step is no longer needed.
         self.0 = steps
             .iter()
@@ -42,19 +42,25 @@ impl Problems {
         self.0.remove(address);
     }
 
-    /// Returns `None` if there is no problem.
-    pub fn summary(&self) -> Option<String> {
-        if self.0.is_empty() {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Describes the failed steps and the plan's `obstacles`. Returns `None` if there is neither.
+    pub fn summary(&self, obstacles: &[String]) -> Option<String> {
+        let mut messages: Vec<&str> = self.0.values().map(|problem| &*problem.message).collect();
+        messages.sort_unstable();
+        messages.splice(..0, obstacles.iter().map(String::as_str));
+        if messages.is_empty() {
             return None;
         }
 
-        let mut messages: Vec<&str> = self.0.values().map(|problem| &*problem.message).collect();
-        messages.sort_unstable();
+        let left_out = messages.len().saturating_sub(MAX_SHOWN);
         messages.truncate(MAX_SHOWN);
 
         let mut summary = messages.join("; ");
-        if self.0.len() > MAX_SHOWN {
-            summary += &format!("; and {} more", self.0.len() - MAX_SHOWN);
+        if left_out > 0 {
+            summary += &format!("; and {left_out} more");
         }
         Some(summary)
     }
