@@ -181,6 +181,15 @@ fn add_pod_verdict(workload: &mut Verdict, mut pod: Verdict) {
 
     workload.violations.extend(pod.violations);
     workload.changes.extend(pod.changes);
-    workload.notes.extend(pod.notes);
+    // A pod is only warned of some things for which its workload is denied.
+    for note in pod.notes {
+        if workload
+            .violations
+            .iter()
+            .all(|violation| violation.message != note)
+        {
+            workload.notes.push(note);
+        }
+    }
     workload.needs.extend(pod.needs);
 }
