@@ -13,6 +13,7 @@ pub mod cluster;
 pub mod faults;
 pub mod gateway;
 pub mod generate;
+pub mod playback;
 pub mod programs;
 pub mod prometheus;
 pub mod proxy;

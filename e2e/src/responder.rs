@@ -14,7 +14,10 @@ use rustls::{
 };
 use tempfile::TempDir;
 
-use crate::webhook::{Authority, provider};
+use crate::{
+    playback::{Request, read_request},
+    webhook::Authority,
+};
 
 const TOKEN: &str = "sesame";
 
@@ -35,19 +38,11 @@ fn exchange(
     handler: &impl Handler,
 ) -> io::Result<()> {
     let mut stream = BufReader::new(stream);
-    let mut head = String::new();
-    while !head.ends_with("\r\n\r\n") && stream.read_line(&mut head)? > 0 {}
-    let head = head.to_lowercase();
-
-    let length = head
-        .lines()
-        .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-    let mut body = vec![0; length.unwrap_or(0)];
-    stream.read_exact(&mut body)?;
+    let Request { head, body } = read_request(&mut stream)?;
 
     let is_let_in = !needs_token || head.contains(&format!("authorization: bearer {TOKEN}\r\n"));
     let (status, answer) = if is_let_in {
-        handler(&String::from_utf8_lossy(&body))
+        handler(&body)
     } else {
         (401, String::new())
     };
@@ -87,18 +82,7 @@ impl Responder {
         fs::write(responder.ca_file(), authority.pem()).unwrap();
         fs::write(responder.token_file(), format!("{TOKEN}\n")).unwrap();
 
-        let (certificate, key) = authority.issue("127.0.0.1");
-        let chain = vec![CertificateDer::from_pem_slice(certificate.as_bytes()).unwrap()];
-        let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap();
-        let builder = ServerConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()
-            .unwrap();
-        let config = Arc::new(
-            builder
-                .with_no_client_auth()
-                .with_single_cert(chain, key)
-                .unwrap(),
-        );
+        let config = authority.server_config();
 
         std::thread::spawn(move || {
             for socket in listener.incoming().flatten() {

@@ -63,6 +63,22 @@ impl Authority {
         })
     }
 
+    /// For a server on loopback.
+    pub(crate) fn server_config(&self) -> Arc<rustls::ServerConfig> {
+        let (certificate, key) = self.issue("127.0.0.1");
+        let chain = vec![CertificateDer::from_pem_slice(certificate.as_bytes()).unwrap()];
+        let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap();
+        let builder = rustls::ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .unwrap();
+        Arc::new(
+            builder
+                .with_no_client_auth()
+                .with_single_cert(chain, key)
+                .unwrap(),
+        )
+    }
+
     /// A certificate and its key, as PEM.
     pub fn issue(&self, name: &str) -> (String, String) {
         let key = KeyPair::generate().unwrap();

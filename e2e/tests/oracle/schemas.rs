@@ -42,7 +42,7 @@ fn cut_down(schema: &Value) -> Value {
 }
 
 fn is_never_admitted(name: &str) -> bool {
-    ["List", "Options", "WatchEvent"]
+    ["List", ".DeleteOptions", ".WatchEvent"]
         .iter()
         .any(|suffix| name.ends_with(suffix))
 }

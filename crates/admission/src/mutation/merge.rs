@@ -54,9 +54,11 @@ fn merge(stored: &mut Value, wanted: Value, schema: Type<'_>) -> Result<(), Flaw
     match wanted {
         Value::Object(entries) if is_open_map => merge_map(stored, entries, schema)?,
         Value::Array(items) if is_open_list => merge_list(stored.list(), items, schema)?,
-        // Null removes a single value, and says nothing of the entries of a map or a list.
-        Value::Null if is_open_map && stored.entries().next().is_some() => {}
-        Value::Null if is_open_list && !stored.items().is_empty() => {}
+        Value::Null if schema.form() != Form::Any => {
+            return Err(Flaw::new(
+                "is null; leave it out, or remove the field with a JSONPatch",
+            ));
+        }
         value => *stored = value,
     }
     Ok(())

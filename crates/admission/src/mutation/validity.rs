@@ -55,11 +55,12 @@ pub(crate) fn first_flaw(
             check_values(before, after, schema, is_custom(after["apiVersion"].text()))?;
         }
 
-        if review.creates("pods")
-            && before["spec"] != after["spec"]
-            && check_pod(&before["spec"]).is_ok()
-        {
-            check_pod(&after["spec"])?;
+        if review.creates("pods") {
+            check_changed_pod(before, after, &[])?;
+        } else if let Some(kind) = review.written_workload() {
+            let claims = after["spec"]["volumeClaimTemplates"].items();
+            check_changed_pod(kind.template(before), kind.template(after), claims)
+                .map_err(|flaw| flaw.under(kind.template_path.into()))?;
         }
         if review.writes_pod() && review.operation == "UPDATE" && review.subresource.is_empty() {
             check_pod_update(&review.old_object["spec"], &before["spec"], &after["spec"])?;
@@ -154,7 +155,15 @@ fn check_values(
     Ok(())
 }
 
-fn check_pod(spec: &Value) -> Result<(), Flaw> {
+/// `claims` are a StatefulSet's claim templates, which become volumes.
+fn check_changed_pod(before: &Value, after: &Value, claims: &[Value]) -> Result<(), Flaw> {
+    if before["spec"] == after["spec"] || check_pod(&before["spec"], claims).is_err() {
+        return Ok(());
+    }
+    check_pod(&after["spec"], claims)
+}
+
+fn check_pod(spec: &Value, claims: &[Value]) -> Result<(), Flaw> {
     if spec["containers"].items().is_empty() {
         return Err(Flaw::at(
             "spec.containers",
@@ -168,6 +177,8 @@ fn check_pod(spec: &Value) -> Result<(), Flaw> {
         check_name(volume["name"].text(), &mut volumes)
             .map_err(|problem| Flaw::at(field(), problem))?;
     }
+
+    volumes.extend(claims.iter().map(|claim| claim["metadata"]["name"].text()));
 
     let mut names = FxHashSet::default();
     for container in containers(spec) {

@@ -2,7 +2,9 @@
 
 mod audit;
 mod defaults;
+mod exceptions;
 mod lifecycle;
+mod mutations;
 mod properties;
 mod requirements;
 mod rules;

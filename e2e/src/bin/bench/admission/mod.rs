@@ -1,6 +1,8 @@
 //! The same 40 rules as built-in policies and as ours, through one API server; then the webhook
 //! alone.
 
+mod limit;
+
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -18,6 +20,8 @@ use windlass_e2e::usage;
 const RULES: usize = 40;
 const CREATES: usize = 1000;
 const SPAN: Duration = Duration::from_secs(5);
+const UNMATCHED: usize = 1000;
+const TURNS: usize = 15;
 
 /// Each must hold for every container. `#` becomes the rule's number, so that no two rules are
 /// equal.
@@ -149,7 +153,17 @@ fn millis(times: &mut [Duration], quantile: f64) -> f64 {
     times[(times.len() as f64 * quantile) as usize].as_secs_f64() * 1000.0
 }
 
+fn wait_until_ready(cluster: &Cluster, policy: &str) {
+    let policy = format!("admissionpolicy/{policy}");
+    eventually(|| cluster.run("kubectl", &["wait", "--for=condition=Ready", &policy], ""));
+}
+
 pub fn run() {
+    limit::run();
+    beside_built_in_rules();
+}
+
+fn beside_built_in_rules() {
     let cluster = Cluster::bare("bench");
     let webhook = set_up(&cluster);
     let pods = ["bare", "built-in", "windlass"].map(pod);
@@ -186,12 +200,12 @@ pub fn run() {
         println!(
             "{}: {:.0} reviews per CPU second",
             call.0,
-            per_cpu_second(&webhook, std::slice::from_ref(call))
+            per_cpu_second(&webhook, std::slice::from_ref(call), SPAN)
         );
     }
     println!(
         "Both in turn: {:.0} reviews per CPU second",
-        per_cpu_second(&webhook, &calls)
+        per_cpu_second(&webhook, &calls, SPAN)
     );
 
     let mut latencies = paced(&webhook, &calls, 2500);
@@ -202,52 +216,60 @@ pub fn run() {
     );
     println!("Peak memory: {:.1} MiB", usage::peak_memory(pid));
 
-    let mut created = 0;
-    for count in [10, 100, 1000] {
-        let unmatched = |index: usize| {
-            let scope = [
-                json!({"namespaces": [format!("team-{index}")]}),
-                json!({"namespaceSelector": {"matchLabels": {"team": index.to_string()}}}),
-            ];
-            ours(
-                "AdmissionPolicy",
-                &format!("other-{index}"),
-                &json!({"match": scope[index % 2], "rules": [{"name": "r", "spec": rule(index)}]}),
-            )
-        };
-        cluster.create_all((created..count).map(unmatched));
-        created = count;
+    beside_unmatched_policies(&webhook, &calls);
+}
 
-        eventually(|| {
-            cluster.run(
-                "kubectl",
-                &[
-                    "wait",
-                    "--for=condition=Ready",
-                    &format!("admissionpolicy/other-{}", count - 1),
-                ],
-                "",
-            )
-        });
-        let rate = per_cpu_second(&webhook, &calls);
-        println!(
-            "With {count} more policies that do not match: {rate:.0} reviews per CPU second, \
-             {:.1} MiB",
-            usage::peak_memory(pid)
-        );
-    }
+/// It is for another namespace, by name, glob or label, or for other pods, or for other resources.
+fn unmatched_policy(index: usize) -> Value {
+    let team = json!({"matchLabels": {"team": index.to_string()}});
+    let mut spec = rule(index);
+    let scope = match index % 5 {
+        0 => json!({"namespaces": [format!("team-{index}")]}),
+        1 => json!({"namespaces": [format!("team-{index}-*")]}),
+        2 => json!({"namespaceSelector": team}),
+        3 => json!({"objectSelector": team}),
+        _ => {
+            spec["matchConstraints"]["resourceRules"][0]["resources"] = json!(["services"]);
+            json!({})
+        }
+    };
+
+    let policy = json!({"match": scope, "rules": [{"name": "r", "spec": spec}]});
+    ours("AdmissionPolicy", &format!("other-{index:04}"), &policy)
+}
+
+/// The machine's speed drifts, so a second webhook has the policies, and the two take turns.
+fn beside_unmatched_policies(plain: &Standalone, calls: &[(&str, String)]) {
+    let cluster = Cluster::bare("bench-unmatched");
+    let crowded = set_up(&cluster);
+    cluster.create_all((0..UNMATCHED).map(unmatched_policy));
+    wait_until_ready(&cluster, &format!("other-{:04}", UNMATCHED - 1));
+    let pid = crowded.process.0.id();
+    usage::cpu_at_rest(pid);
+
+    let rate = |webhook| per_cpu_second(webhook, calls, Duration::from_millis(500));
+    let mut shares = Vec::from_iter((0..TURNS).map(|_| rate(&crowded) / rate(plain)));
+    shares.sort_by(f64::total_cmp);
+    println!(
+        "With {UNMATCHED} more policies that do not match: {:.3} of the reviews per CPU second \
+         (quartiles {:.3} and {:.3}), {:.1} MiB",
+        shares[TURNS / 2],
+        shares[TURNS / 4],
+        shares[TURNS * 3 / 4],
+        usage::peak_memory(pid)
+    );
 }
 
 /// One connection sends as fast as it is answered.
-fn per_cpu_second(webhook: &Standalone, calls: &[(&str, String)]) -> f64 {
+fn per_cpu_second(webhook: &Standalone, calls: &[(&str, String)], span: Duration) -> f64 {
     let mut connection = webhook.connect(None);
     let pid = webhook.process.0.id();
-    let before = usage::cpu_at_rest(pid);
+    let before = usage::cpu(pid);
     let began = Instant::now();
 
     let mut count = 0_usize;
     for (path, body) in calls.iter().cycle() {
-        if began.elapsed() >= SPAN {
+        if began.elapsed() >= span {
             break;
         }
         let (_, answer) = connection.post(path, body).unwrap();
