@@ -104,8 +104,8 @@ fn no_rule_keeps_a_policy_from_being_repaired() {
 fn what_is_unsupported_or_malformed_is_refused_by_name() {
     let rows = [
         (
-            r#"validations: [{expression: "authorizer.group('').allowed()"}]"#,
-            "authorizer",
+            r#"validations: [{expression: "has(resource.Get('v1', 'secrets', 'a', 'b').data)"}]"#,
+            "no Secret can be read",
         ),
         (
             "validations: [{expression: 'object.a ==  )'}]",

@@ -113,7 +113,8 @@ impl Templates {
             .put(client, &wanted.onto(live))
             .await
         {
-            Err(error @ ApiError::Invalid(_)) => error,
+            // An admission policy refuses with this status too, and then nothing must be deleted.
+            Err(error @ ApiError::Invalid(_)) if wanted.needs_a_new_object(live) => error,
             outcome => return outcome,
         };
 

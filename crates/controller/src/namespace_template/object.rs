@@ -113,6 +113,19 @@ impl Wanted {
         }
     }
 
+    /// Whether `live` can only be made anew, since it differs in a field that cannot change.
+    pub fn needs_a_new_object(&self, live: &Value) -> bool {
+        let fixed = [
+            "/roleRef/kind",
+            "/roleRef/name",
+            "/type",
+            "/spec/scopes",
+            "/spec/scopeSelector",
+        ];
+        let differs = |pointer: &&str| self.object.pointer(pointer) != live.pointer(pointer);
+        live["immutable"] == true || fixed.iter().any(differs)
+    }
+
     /// The object that replaces `live`, so that rules added to it go too. Other people's labels and
     /// annotations stay.
     pub fn onto(&self, live: &Value) -> Value {

@@ -7,6 +7,7 @@ use windlass_api::{
 
 use super::{
     known::{Known, Source},
+    object::Wanted,
     originals::Originals,
     plan::{Plan, plan},
 };
@@ -232,4 +233,13 @@ fn neither_a_token_nor_what_the_chart_does_not_list_is_copied() {
         assert!(plan.steps.is_empty());
         assert!(plan.obstacles[0].contains(why), "{:?}", plan.obstacles);
     }
+}
+
+#[test]
+fn only_a_field_that_cannot_change_calls_for_a_new_object() {
+    let binding = |role: &str, user: &str| json!({"roleRef": {"kind": "ClusterRole", "name": role}, "subjects": [{"name": user}]});
+    let wanted = Wanted::new(binding("view", "ann"), &json!({}));
+
+    assert!(wanted.needs_a_new_object(&binding("edit", "ann")));
+    assert!(!wanted.needs_a_new_object(&binding("view", "bob")));
 }
