@@ -33,6 +33,15 @@ pub struct MutatedWorkload {
     pub mutated: Value,
 }
 
+impl Preview {
+    /// Changes a manifest as admission has changed its fuller form, from `before` to `after`.
+    pub fn replay(manifest: &Value, before: &Value, after: &Value) -> Value {
+        let mut mutated = manifest.clone();
+        patch::replay(&mut mutated, before, after);
+        mutated
+    }
+}
+
 impl PolicySet {
     /// Judges `manifest` as a CREATE. After a workload, it judges the workload's first pod.
     pub fn preview(&self, manifest: &Value, resource: &str, facts: &Facts<'_>) -> Preview {
@@ -42,18 +51,7 @@ impl PolicySet {
         let workload = self.create(manifest, resource, facts);
         let mut verdict = workload.verdict;
 
-        let controller = controller_of(kind);
-        let facts = Facts {
-            caller: Some(&controller),
-            ..*facts
-        };
-        let manifest = &workload.mutated;
-        let pod = kind.pod(manifest, manifest["metadata"]["namespace"].text());
-        let mut preview = self.admit(&pod, "pods", &facts, |pod| kind.complete(pod, manifest));
-        if !preview.verdict.allowed() {
-            preview.pod = None;
-        }
-
+        let preview = self.preview_pod(kind, &workload.mutated, facts);
         add_pod_verdict(&mut verdict, preview.verdict);
         let workload = (!workload.patch.is_empty()).then_some(MutatedWorkload {
             patch: workload.patch,
@@ -64,6 +62,27 @@ impl PolicySet {
             workload,
             ..preview
         }
+    }
+
+    /// Judges the first pod of a workload that has been admitted as it is.
+    pub fn preview_pod(&self, kind: &Workload, workload: &Value, facts: &Facts<'_>) -> Preview {
+        let controller = controller_of(kind);
+        let facts = Facts {
+            caller: Some(&controller),
+            ..*facts
+        };
+
+        let pod = kind.pod(workload, workload["metadata"]["namespace"].text());
+        let mut preview = self.admit(&pod, "pods", &facts, |pod| kind.complete(pod, workload));
+        if !preview.verdict.allowed() {
+            preview.pod = None;
+        }
+        preview
+    }
+
+    /// Whether any mutation could ask for a schema.
+    pub fn reads_schemas(&self) -> bool {
+        self.has_mutations
     }
 
     /// Judges `object` as an UPDATE of `stored`.
@@ -133,8 +152,7 @@ impl PolicySet {
         let after = mutation.object.unwrap_or_else(|| before.clone());
         let mut verdict = mutation.verdict;
 
-        let mut mutated = manifest.clone();
-        patch::replay(&mut mutated, &before, &after);
+        let mutated = Preview::replay(manifest, &before, &after);
 
         let mut admitted = with_defaults(after);
         if is_pod {

@@ -3,10 +3,12 @@
 //! The controller and the plugin both audit through [`Runner`], so they list the same objects in
 //! the same order. Each is a [`Host`], which knows the namespaces and keeps the findings.
 
+pub mod lookups;
+
 use kube::Client;
 use serde_json::Value;
 use windlass_admission::{
-    Facts, PolicySet,
+    Facts, Lookups, PolicySet,
     audit::{Audit, Audited, Scope, Target, rank},
 };
 use windlass_api::json::Lenient;
@@ -14,6 +16,9 @@ use windlass_client::{ApiError, ApiResult, discovery::Discovery};
 
 /// The program that runs an audit.
 pub trait Host {
+    /// What to say of a source of lookups that this program may not list, with the fix.
+    const LOOKUP_FORBIDDEN: &str;
+
     /// Whether admission leaves this namespace alone.
     fn is_exempt(&self, namespace: &str) -> bool;
 
@@ -40,7 +45,15 @@ pub struct Unlisted {
     pub error: ApiError,
 }
 
+/// What an audit of a cluster could read, and what it could not.
+pub struct Coverage {
+    pub unlisted: Vec<Unlisted>,
+    /// `Policy::lookup_gaps` tells from these which rules were left out.
+    pub lookups: Lookups,
+}
+
 pub struct Runner<'a, H> {
+    policies: &'a PolicySet,
     audit: Audit<'a>,
     host: &'a mut H,
     /// The one namespace to audit, or `None` for the whole cluster.
@@ -50,6 +63,7 @@ pub struct Runner<'a, H> {
 impl<'a, H: Host> Runner<'a, H> {
     pub fn new(policies: &'a PolicySet, host: &'a mut H, namespace: Option<&'a str>) -> Self {
         Self {
+            policies,
             audit: Audit::new(policies),
             host,
             namespace,
@@ -57,15 +71,16 @@ impl<'a, H: Host> Runner<'a, H> {
     }
 
     /// Judges these objects, which may come in any order.
-    pub fn run_on(mut self, mut objects: Vec<Given>) {
+    pub fn run_on(mut self, mut objects: Vec<Given>, lookups: &Lookups) {
         objects.sort_by_key(|given| rank(&given.resource));
         for Given { resource, object } in objects {
-            self.judge(object, &resource);
+            self.judge(object, &resource, lookups);
         }
     }
 
     /// Lists and judges every object in the scopes, a page at a time.
-    pub async fn run_live(mut self, client: &Client, scopes: &[Scope]) -> ApiResult<Vec<Unlisted>> {
+    pub async fn run_live(mut self, client: &Client, scopes: &[Scope]) -> ApiResult<Coverage> {
+        let lookups = lookups::list(client, &self.policies.lookups, H::LOOKUP_FORBIDDEN).await?;
         let discovery = Discovery::default();
         let namespace = self.namespace.unwrap_or_default();
         let mut unlisted = Vec::new();
@@ -76,7 +91,7 @@ impl<'a, H: Host> Runner<'a, H> {
                 .collection(client, &target.api_version, &target.resource, namespace)
                 .await?;
 
-            let judge = |object| self.judge(object, &target.resource);
+            let judge = |object| self.judge(object, &target.resource, &lookups);
             match url.list(client, judge).await {
                 Ok(_) => {}
                 // One resource that is out of reach must not hide the rest.
@@ -87,10 +102,10 @@ impl<'a, H: Host> Runner<'a, H> {
                 Err(error) => return Err(error),
             }
         }
-        Ok(unlisted)
+        Ok(Coverage { unlisted, lookups })
     }
 
-    fn judge(&mut self, mut object: Value, resource: &str) {
+    fn judge(&mut self, mut object: Value, resource: &str, lookups: &Lookups) {
         object.slot("metadata").unset("managedFields");
         let namespace = object["metadata"]["namespace"].text();
         if self.namespace.is_some_and(|only| only != namespace) {
@@ -107,7 +122,8 @@ impl<'a, H: Host> Runner<'a, H> {
         }
 
         let outcomes = self.host.with_facts(namespace, |facts| {
-            self.audit.judge(&object, resource, facts)
+            self.audit
+                .judge(&object, resource, &Facts { lookups, ..*facts })
         });
         if let Some(outcomes) = outcomes {
             self.host.record(&object, outcomes);

@@ -51,29 +51,11 @@ impl Flags {
     /// The `userInfo` that the API server would make of `--as` and `--as-group`.
     pub fn offline_caller(&self) -> Option<Value> {
         let user = self.as_user.as_ref()?;
-        let mut groups = self.as_group.clone();
-        let account = user
-            .strip_prefix("system:serviceaccount:")
-            .and_then(|account| account.split_once(':'));
-        if let Some((namespace, _)) = account
-            && groups.is_empty()
-        {
-            groups = vec![
-                "system:serviceaccounts".to_owned(),
-                format!("system:serviceaccounts:{namespace}"),
-            ];
-        }
-        if user == "system:anonymous" {
-            groups.push("system:unauthenticated".to_owned());
-        } else {
-            groups.push("system:authenticated".to_owned());
-        }
-
-        let mut caller = json!({"username": user, "groups": groups});
-        if let Some(uid) = &self.as_uid {
-            caller["uid"] = uid.as_str().into();
-        }
-        Some(caller)
+        Some(user_info(
+            user,
+            self.as_group.clone(),
+            self.as_uid.as_deref(),
+        ))
     }
 
     /// Connects to the cluster, and blocks until `work` is done.
@@ -107,4 +89,33 @@ impl Flags {
             client: Client::try_from(config)?,
         })
     }
+}
+
+/// Adds the groups that the API server gives to a user who is impersonated.
+pub fn user_info(user: &str, mut groups: Vec<String>, uid: Option<&str>) -> Value {
+    let account = user
+        .strip_prefix("system:serviceaccount:")
+        .and_then(|account| account.split_once(':'));
+    if let Some((namespace, _)) = account
+        && groups.is_empty()
+    {
+        groups = vec![
+            "system:serviceaccounts".to_owned(),
+            format!("system:serviceaccounts:{namespace}"),
+        ];
+    }
+
+    let implied = match user {
+        "system:anonymous" => "system:unauthenticated",
+        _ => "system:authenticated",
+    };
+    if !groups.iter().any(|group| group == implied) {
+        groups.push(implied.to_owned());
+    }
+
+    let mut user_info = json!({"username": user, "groups": groups});
+    if let Some(uid) = uid {
+        user_info["uid"] = uid.into();
+    }
+    user_info
 }

@@ -17,6 +17,7 @@ mod doctor;
 mod explain;
 mod files;
 mod handover;
+mod junit;
 mod kubeconfig;
 mod policy_test;
 mod reference;

@@ -38,6 +38,12 @@ struct Page<T> {
     items: Option<Vec<T>>,
 }
 
+/// What the API server would have stored, and what it warns of.
+pub struct DryRun {
+    pub object: Value,
+    pub warnings: Vec<String>,
+}
+
 /// A URL of the API server. Names are escaped, but the API server splits the path at an escaped
 /// `/` too, so a schema must keep that out of a name that a user gives.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -176,6 +182,35 @@ impl Url {
             .map(|warning| String::from_utf8_lossy(warning.as_bytes()).into_owned())
             .collect();
         Ok(Some(warnings))
+    }
+
+    /// Tries a POST or a PUT of a whole object without storing it.
+    pub async fn dry_run(self, client: &Client, method: Method, body: &Value) -> ApiResult<DryRun> {
+        let request = Request::builder()
+            .method(method)
+            .uri(self.query("dryRun", "All").0)
+            .header(CONTENT_TYPE, "application/json")
+            .body(body.to_string().into_bytes().into())
+            .map_err(kube::Error::HttpError)?;
+        let (head, body) = client.send(request).await?.into_parts();
+        let body = body.collect_bytes().await?;
+
+        if !head.status.is_success() {
+            let status = serde_json::from_slice(&body).map_err(kube::Error::SerdeError)?;
+            return Err(kube::Error::Api(status).into());
+        }
+
+        let mut warnings = Vec::new();
+        for header in head.headers.get_all(http::header::WARNING) {
+            // The text is in quotes, after a code and the name of an agent.
+            let header = String::from_utf8_lossy(header.as_bytes());
+            let quoted = header.splitn(3, ' ').last().unwrap_or_default();
+            warnings.push(serde_json::from_str(quoted).unwrap_or_else(|_| quoted.to_owned()));
+        }
+        Ok(DryRun {
+            object: serde_json::from_slice(&body).map_err(kube::Error::SerdeError)?,
+            warnings,
+        })
     }
 
     /// `preconditions` may hold a `uid` and a `resourceVersion`. An object that is gone is no

@@ -32,11 +32,23 @@ pub struct Write {
     pub resource: String,
     pub object: Value,
     pub is_update: bool,
+    /// Whether a policy looks up objects of its kind.
+    pub is_looked_up: bool,
+}
+
+/// What became of a write that the API server accepts.
+#[derive(Debug, PartialEq)]
+pub struct Echo {
+    pub sent: Value,
+    pub returned: Value,
+    pub warnings: Vec<String>,
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Answer {
-    Accepted,
+    /// An apply would send nothing.
+    Unchanged,
+    Accepted(Box<Echo>),
     Refused(String),
     /// It is refused now, but the files change something that bears on it.
     Doubtful(String),
@@ -82,6 +94,8 @@ impl Write {
 
         match kind.as_str() {
             _ if self.identity == other.identity => false,
+            // A second object of one kind is what a rule on uniqueness refuses, so it is no fix.
+            _ if is_by_a_policy && self.is_looked_up && *kind != other.identity.kind => true,
             "CustomResourceDefinition" => *name == format!("{}.{}", other.resource, other.group()),
             "Namespace" => *name == other.identity.namespace && (is_by_a_policy || is_by_a_plugin),
             "LimitRange" => {
@@ -111,7 +125,7 @@ pub fn apply_answers(answers: Vec<Answer>, outcomes: &mut [Outcome]) -> BTreeMap
         let admission = &mut outcome.admission;
         match answer {
             _ if !admission.allowed => {}
-            Answer::Accepted => {}
+            Answer::Unchanged | Answer::Accepted(_) => {}
             Answer::NotChecked(reason) => *unchecked.entry(reason).or_default() += 1,
             Answer::Doubtful(warning) => admission.warn(warning),
             Answer::Refused(message) => {
@@ -139,6 +153,7 @@ mod tests {
             resource: String::new(),
             object,
             is_update: false,
+            is_looked_up: false,
         }
     }
 

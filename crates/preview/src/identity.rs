@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 use windlass_api::json::Lenient;
 
-#[derive(PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Identity {
     pub api_version: String,

@@ -1,6 +1,6 @@
 //! Which of a state's objects the engines read, and which they ignore.
 
-use std::collections::BTreeMap;
+use std::{cell::LazyCell, collections::BTreeMap};
 
 use serde_json::Value;
 use windlass_admission::Catalog;
@@ -8,9 +8,10 @@ use windlass_api::{
     API_VERSION,
     json::{Lenient, split_api_version},
 };
+use windlass_expr::lookup::Wanted;
 use windlass_placement::Kind;
 
-use crate::{Found, chart};
+use crate::{Found, Kinds, chart};
 
 /// These kinds join the state, beside the kinds of the two engines.
 const OTHER_KINDS: [&str; 5] = [
@@ -59,6 +60,23 @@ fn is_foreign_policy(object: &Value) -> bool {
         .any(|foreign| group.ends_with(foreign))
 }
 
+/// What the policies among these objects look up.
+pub fn wanted_by<'a>(objects: impl Iterator<Item = &'a Found>) -> Wanted {
+    let mut catalog = Catalog::default();
+    for Found { object, .. } in objects.filter(|found| is_policy(&found.object)) {
+        catalog.apply(object["kind"].text(), object.clone());
+    }
+    catalog.set().lookups
+}
+
+/// Whether a lookup reads objects of this kind, in this version or in another.
+pub(crate) fn is_looked_up(object: &Value, kinds: &Kinds, wanted: &Wanted) -> bool {
+    let (group, _) = split_api_version(object["apiVersion"].text());
+    wanted.0.keys().any(|source| {
+        split_api_version(&source.api_version).0 == group && source.resource == kinds.plural(object)
+    })
+}
+
 /// How many objects of each kind a state has.
 #[derive(Default)]
 pub struct Inventory {
@@ -68,13 +86,22 @@ pub struct Inventory {
 }
 
 impl Inventory {
-    pub fn of(objects: &[Found], purpose: Purpose) -> Self {
+    /// The policies and definitions among the `manifests` count too, since they join the state.
+    pub fn of(objects: &[Found], manifests: &[Found], purpose: Purpose) -> Self {
+        let mut kinds = Kinds::new();
+        for Found { object, .. } in objects.iter().chain(manifests) {
+            if object["kind"] == "CustomResourceDefinition" {
+                kinds.define(object);
+            }
+        }
+        let wanted = LazyCell::new(|| wanted_by(objects.iter().chain(manifests)));
+
         let mut inventory = Self::default();
         for Found { object, .. } in objects {
             let kind = object["kind"].text();
             let is_audited = purpose == Purpose::Audit && !is_foreign_policy(object);
 
-            if is_read(object) || is_audited {
+            if is_read(object) || is_audited || is_looked_up(object, &kinds, &wanted) {
                 *inventory.loaded.entry(kind.to_owned()).or_default() += 1;
             } else {
                 let label = format!("{kind} ({})", object["apiVersion"].text());

@@ -92,13 +92,21 @@ impl Kinds {
         self.defined.insert(kind, resource);
     }
 
+    fn resource(&self, object: &Value) -> Resource {
+        match self.defined.get(&GroupKind::of(object)) {
+            Some(resource) => resource.clone(),
+            None => Resource::guess(object),
+        }
+    }
+
+    pub(crate) fn plural(&self, object: &Value) -> String {
+        self.resource(object).plural
+    }
+
     /// Returns the object's resource. The object gains `namespace` if it needs one, and loses one
     /// that it cannot have.
     pub fn locate(&self, object: &mut Value, namespace: &str) -> String {
-        let resource = match self.defined.get(&GroupKind::of(object)) {
-            Some(resource) => resource.clone(),
-            None => Resource::guess(object),
-        };
+        let resource = self.resource(object);
 
         let metadata = object.slot("metadata");
         if !resource.is_namespaced {

@@ -4,6 +4,7 @@
 //! server's defaults, the admission engine and the placement engine, and returns an [`Outcome`] for
 //! each. This crate has no client and no clock, reads no file and prints nothing.
 
+mod caller;
 pub mod chart;
 mod claims;
 mod classes;
@@ -18,15 +19,18 @@ mod namespaces;
 mod outcome;
 mod reapply;
 pub mod refusal;
+pub mod secrets;
 mod state;
+pub mod unlisted;
 pub mod version;
 
 pub use self::{
+    caller::{Caller, Permission},
     error::Error,
     found::{Found, Location, Place},
     identity::Identity,
     kinds::Kinds,
     namespaces::Namespaces,
-    outcome::{Admission, Located, Outcome, Replicas},
-    state::{Cluster, Options, State},
+    outcome::{Admission, ChangedWorkload, Located, Outcome, Replicas},
+    state::{Cluster, Hidden, Operation, Options, State},
 };

@@ -1,17 +1,19 @@
-//! What admission reads about each namespace.
+//! What admission reads about each namespace, and about the cluster around it.
 
 use std::collections::HashMap;
 
 use jiff::Timestamp;
 use serde_json::Value;
-use windlass_admission::Facts;
-use windlass_api::{platform::Platform, pod::limit_range::LimitRanges};
+use windlass_admission::{Facts, Lookups};
+use windlass_api::{openapi::Schemas, platform::Platform, pod::limit_range::LimitRanges};
 
 #[derive(Clone, Default)]
 pub struct Namespaces {
     pub(crate) objects: HashMap<String, Value>,
     pub(crate) limit_ranges: HashMap<String, LimitRanges>,
     pub(crate) platform: Platform,
+    pub lookups: Lookups,
+    pub schemas: Schemas,
     /// Exceptions expire by this time.
     pub(crate) now: Timestamp,
     /// This is lent out for a namespace that has no LimitRange.
@@ -21,11 +23,16 @@ pub struct Namespaces {
 impl Namespaces {
     /// The namespace must be in the state, which `State::ensure_namespace` sees to.
     pub fn facts(&self, namespace: &str) -> Facts<'_> {
-        Facts::new(
+        let facts = Facts::new(
             self.objects.get(namespace).unwrap_or(&Value::Null),
             self.limit_ranges.get(namespace).unwrap_or(&self.no_ranges),
             &self.platform,
             self.now,
-        )
+        );
+        Facts {
+            lookups: &self.lookups,
+            schemas: &self.schemas,
+            ..facts
+        }
     }
 }

@@ -34,17 +34,35 @@ pub struct Admission {
     pub allowed: bool,
     pub patch: Vec<Value>,
     pub mutated: Value,
+    /// This is there if a workload itself is changed. `patch` and `mutated` are its pod's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workload: Option<ChangedWorkload>,
     pub warnings: Vec<String>,
     pub violations: Vec<Located>,
     /// What the API server says against an object that our policies admit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refusal: Option<String>,
+    /// What could not be found out, each with the reason.
+    #[serde(rename = "notChecked", skip_serializing_if = "Vec::is_empty")]
+    pub not_checked: Vec<String>,
+    /// Whether `allowed` is false only because the verdict depends on what was not checked.
+    #[serde(rename = "undecided", skip_serializing_if = "std::ops::Not::not")]
+    pub is_undecided: bool,
+    /// The manifest, if it is a workload.
+    #[serde(skip)]
+    pub written_workload: Option<Value>,
     /// The object that `patch` applies to.
     #[serde(skip)]
     pub original: Value,
     /// The warnings that do not come from a violation.
     #[serde(skip)]
     pub notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct ChangedWorkload {
+    pub patch: Vec<Value>,
+    pub mutated: Value,
 }
 
 #[derive(Serialize)]
@@ -91,6 +109,11 @@ impl Admission {
 }
 
 impl Outcome {
+    /// Whether it is admitted, and nothing is known to keep its pods from running.
+    pub fn passes(&self) -> bool {
+        self.admission.allowed && self.fits()
+    }
+
     /// Whether all its pods would run as things are.
     pub fn fits(&self) -> bool {
         let mut counts = self.replicas.iter().chain(&self.gang);

@@ -1,6 +1,6 @@
 use serde_json::json;
 use windlass_api::json::Lenient;
-use windlass_e2e::becomes;
+use windlass_e2e::{becomes, eventually};
 
 use crate::stage::{Stage, assert_says, pod, workload};
 
@@ -82,5 +82,57 @@ fn a_policy_says_what_was_not_audited_until_a_role_allows_it() {
             "skip": 0,
             "notAudited": [],
         }),
+    );
+}
+
+#[test]
+fn an_audit_finds_two_objects_that_break_a_rule_on_uniqueness_once_it_may_look_them_up() {
+    let stage = Stage::shared();
+    stage.apply(
+        "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, \
+         metadata: {name: sites.$NS.example.com},
+          spec: {group: $NS.example.com, scope: Namespaced, names: {kind: Site, plural: sites},
+            versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: \
+                {type: object, properties: {host: {type: string}}}}}]}}",
+    );
+    for (name, host) in [("a", "same"), ("b", "same"), ("c", "other")] {
+        let site = json!({
+            "apiVersion": "$NS.example.com/v1",
+            "kind": "Site",
+            "metadata": {"name": name},
+            "host": host,
+        });
+        eventually(|| stage.try_apply(&site));
+    }
+
+    let unique = "!resource.List('$NS.example.com/v1', 'sites', '').items.exists(other, \
+        other.host == object.host && other.metadata.name != object.metadata.name)";
+    let spec = format!(
+        "{{mode: Audit, rules: [{{name: r, spec: {{validations: [{{expression: {unique:?}}}], \
+         matchConstraints: {{resourceRules: [{{apiGroups: [$NS.example.com], apiVersions: [v1], \
+         operations: [CREATE], resources: [sites]}}]}}}}}}]}}"
+    );
+    stage.apply(stage.ours("AdmissionPolicy", &spec));
+    let policy = stage.expect("admissionpolicy/$NS", "/status/audit/observedGeneration", 1);
+    assert_says(
+        &policy["status"]["audit"]["notAudited"].to_string(),
+        &["rules/r: the sites of", "aggregate-to-lookups"],
+    );
+
+    stage.apply(
+        "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, \
+         metadata: {name: $NS, labels: {windlass.dev/aggregate-to-lookups: 'true'}},
+          rules: [{apiGroups: [$NS.example.com], resources: [sites], verbs: [list, watch]}]}",
+    );
+    let controller = "system:serviceaccount:windlass-system:windlass-controller";
+    becomes(|| stage.can(controller, "list sites.$NS.example.com"), true);
+
+    // A change to the policy starts an audit at once.
+    stage.patch("admissionpolicy/$NS", "spec: {workloads: Warn}");
+    let policy = stage.expect("admissionpolicy/$NS", "/status/audit/fail", 2);
+    assert_eq!(policy["status"]["audit"]["notAudited"], json!([]));
+    assert_says(
+        &stage.windlass("audit").unwrap_err(),
+        &["/a\n", "/b\n", "2 of the 3 objects"],
     );
 }

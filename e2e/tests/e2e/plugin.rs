@@ -384,3 +384,163 @@ fn explain_is_refused_whatever_the_api_server_refuses() {
     );
     assert!(stage.get("serviceaccount/robot").is_null() && stage.list("pods").is_empty());
 }
+
+fn matching(group: &str, resource: &str, operation: &str) -> Value {
+    json!({"resourceRules": [{
+        "apiGroups": [group],
+        "apiVersions": ["v1"],
+        "resources": [resource],
+        "operations": [operation],
+    }]})
+}
+
+fn mutation(name: &str, constraints: Value, expression: &str) -> Value {
+    let patch = json!({
+        "patchType": "ApplyConfiguration",
+        "applyConfiguration": {"expression": expression},
+    });
+    json!({"name": name, "spec": {"matchConstraints": constraints, "mutations": [patch]}})
+}
+
+fn explain_from(stage: &Stage, source: &[&str], object: &Value) -> Result<String, String> {
+    let words = [&["explain", "-f", "-"], source].concat();
+    let printed = stage.run("kubectl-windlass", &words, &object.to_string());
+    printed.map(|(out, _)| out)
+}
+
+#[test]
+fn why_names_the_mutation_behind_a_field_and_explain_shows_one_on_an_update() {
+    let stage = Stage::shared();
+    let mutations = [
+        mutation(
+            "pull",
+            matching("", "pods", "CREATE"),
+            "Object{spec: Object.spec{containers: object.spec.containers.map(c, \
+             Object.spec.containers{name: c.name, imagePullPolicy: 'Always'})}}",
+        ),
+        mutation(
+            "ttl",
+            matching("batch", "jobs", "CREATE"),
+            "Object{spec: Object.spec{ttlSecondsAfterFinished: 600}}",
+        ),
+        mutation(
+            "edited",
+            matching("batch", "jobs", "UPDATE"),
+            "Object{metadata: Object.metadata{labels: {'edited': 'once'}}}",
+        ),
+    ];
+    stage.enact(
+        "AdmissionPolicy",
+        &json!({"mutations": mutations}).to_string(),
+    );
+    let job = merged(
+        workload("Job", "j", 1, &pod("", "{}")),
+        &yaml("spec: {suspend: true}"),
+    );
+    becomes(
+        || stage.dry_run(&job).unwrap()["spec"]["ttlSecondsAfterFinished"].take(),
+        600,
+    );
+
+    stage.apply(pod("p", "{}"));
+    stage.apply(&job);
+    stage.wait("pod/p", "Ready");
+    assert_says(
+        &stage.windlass("why p").unwrap(),
+        &["mutations/pull] spec.containers[0].imagePullPolicy"],
+    );
+    assert_says(
+        &stage.windlass("why job/j").unwrap_err(),
+        &["mutations/ttl] spec.ttlSecondsAfterFinished"],
+    );
+
+    let changed = merged(job, &yaml("spec: {backoffLimit: 1}"));
+    let said = explain_from(&stage, &[], &changed).unwrap();
+    assert_says(
+        &said,
+        &["judged as an update", "changed  the Job", "edited: once"],
+    );
+    assert!(!said.contains("ttlSecondsAfterFinished"), "{said}");
+}
+
+#[test]
+fn the_cluster_and_its_snapshot_answer_lookups_and_give_schemas() {
+    let stage = Stage::shared();
+    stage.apply(
+        "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, \
+         metadata: {name: cacti.$NS.example.com},
+          spec: {group: $NS.example.com, scope: Namespaced, names: {kind: Cactus, plural: cacti},
+            versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: \
+                {type: object, properties: {options: {type: string}}}}}]}}",
+    );
+    stage.apply(
+        "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, \
+         metadata: {name: $NS, labels: {windlass.dev/aggregate-to-lookups: 'true'}},
+          rules: [{apiGroups: [''], resources: [configmaps], verbs: [list, watch]}]}",
+    );
+    stage.kubectl("create configmap pots --from-literal=size=large");
+    stage.kubectl("create configmap private --from-literal=word=hunter2");
+    let potting = mutation(
+        "pot",
+        matching("$NS.example.com", "cacti", "CREATE"),
+        "Object{options: resource.Get('v1', 'configmaps', '$NS', 'pots').data.size}",
+    );
+    stage.enact(
+        "AdmissionPolicy",
+        &json!({"mutations": [potting]}).to_string(),
+    );
+    let cactus = yaml("{apiVersion: $NS.example.com/v1, kind: Cactus, metadata: {name: tall}}");
+    becomes(
+        || stage.dry_run(&cactus).unwrap_or_default()["options"].take(),
+        "large",
+    );
+
+    let snapshot = stage.windlass("snapshot").unwrap();
+    assert!(!snapshot.contains("hunter2"));
+    let file = CLUSTER.scratch.path().join(&stage.namespace);
+    std::fs::write(&file, snapshot).unwrap();
+
+    for source in [&[][..], &["--state", file.to_str().unwrap()]] {
+        assert_says(
+            &explain_from(&stage, source, &cactus).unwrap(),
+            &["+ options: large"],
+        );
+    }
+}
+
+#[test]
+fn explain_asks_the_cluster_s_authorizer() {
+    let stage = Stage::shared();
+    let spec = json!({
+        "matchConstraints": matching("", "configmaps", "CREATE"),
+        "validations": [{
+            "expression": "authorizer.group('').resource('nodes').check('delete').allowed()",
+            "message": "only for administrators",
+        }],
+    });
+    stage.enact(
+        "AdmissionPolicy",
+        &json!({"rules": [{"name": "r", "spec": spec}]}).to_string(),
+    );
+    stage.apply(
+        "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: $NS},
+          rules: [{apiGroups: [windlass.dev, ''], verbs: [list], resources: [admissionpolicies, \
+            admissionexceptions, sidecartemplates, namespaces, limitranges]}]}",
+    );
+    stage.apply(
+        "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, \
+         metadata: {name: $NS}, subjects: [{kind: User, name: $NS}],
+          roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: $NS}}",
+    );
+    becomes(|| stage.can("$NS", "list limitranges"), true);
+
+    let config = yaml("{apiVersion: v1, kind: ConfigMap, metadata: {name: c}}");
+    assert_says(
+        &explain_from(&stage, &[], &config).unwrap(),
+        &["1 object: 1 passed\n"],
+    );
+    assert_says(
+        &explain_from(&stage, &["--as=$NS"], &config).unwrap_err(),
+        &["rules/r] only for administrators"],
+    );
+}

@@ -1,4 +1,4 @@
-//! What someone who has the stock `edit` role in one namespace cannot make us do.
+//! What someone who has the stock `edit` role in one namespace can learn, and cannot make us do.
 
 use serde_json::{Value, json};
 use windlass_api::json::Lenient;
@@ -6,7 +6,7 @@ use windlass_e2e::{becomes, eventually, merged, responder::Responder, yaml};
 
 use crate::{
     autoscalers::{QUEUE, autoscaler},
-    stage::{CLUSTER, Stage, assert_says, container, pod, workload},
+    stage::{CLUSTER, Stage, assert_says, container, pod, pod_with, workload},
 };
 
 struct Tenant(Stage);
@@ -27,6 +27,13 @@ impl Tenant {
                 &input.to_string(),
             )
             .map(|(out, _)| out)
+    }
+
+    /// Returns all that was printed.
+    fn windlass(&self, line: &str, input: impl ToString) -> Result<String, String> {
+        let words = Vec::from_iter(line.split(' ').chain(["--as=tenant"]));
+        let printed = self.0.run("kubectl-windlass", &words, &input.to_string());
+        printed.map(|(out, err)| out + &err)
     }
 
     fn create(&self, object: &Value) -> Result<String, String> {
@@ -348,4 +355,99 @@ fn an_object_too_deep_to_read_is_denied_and_stops_no_list() {
     tenant
         .0
         .kubectl("delete --namespace=kube-system rollout/deep");
+}
+
+#[test]
+fn a_tenant_s_explain_gives_the_api_server_s_verdict_and_claims_no_placement() {
+    let tenant = Tenant::new();
+    tenant.0.enact(
+        "AdmissionPolicy",
+        "{defaults: {labels: {seen: 'yes'}}, require: {images: {forbidLatest: true}}, \
+         workloads: Ignore}",
+    );
+    let explain = |object: &Value| tenant.windlass("explain -f -", object);
+    let latest = pod_with("p", "image: busybox");
+    let denial = eventually(|| explain(&latest).err().ok_or("it is admitted"));
+    assert_says(&denial, &["denied", "require/images"]);
+    assert_says(
+        &explain(&workload("Deployment", "web", 1, &latest)).unwrap_err(),
+        &["its pods are denied", "require/images"],
+    );
+
+    let plain = pod("p", "{}");
+    for object in [
+        workload("Deployment", "web", 1, &plain),
+        workload("Job", "job", 1, &plain),
+        plain,
+    ] {
+        let said = tenant.windlass("explain -f - -o json", &object).unwrap();
+        let mut printed = serde_json::Deserializer::from_str(&said).into_iter::<Value>();
+        let result = &printed.next().unwrap().unwrap()["results"][0];
+        let admission = &result["admission"];
+
+        assert_eq!(admission["mutated"]["metadata"]["labels"]["seen"], "yes");
+        assert_eq!(admission["patch"].items().len(), 1, "{said}");
+        assert!(
+            result["placement"].is_null() && admission["workload"].is_null(),
+            "{said}"
+        );
+        assert_says(admission["notChecked"][0].text(), &["placement"]);
+    }
+
+    let elsewhere = pod("p", "metadata: {namespace: kube-system}");
+    assert_says(
+        &explain(&elsewhere).unwrap_err(),
+        &["not known to be admitted", "you may not write them"],
+    );
+}
+
+#[test]
+fn a_tenant_s_why_and_audit_tell_of_their_own_namespace_alone() {
+    let tenant = Tenant::new();
+    let stage = &tenant.0;
+    assert_says(
+        &tenant.windlass("audit", "").unwrap_err(),
+        &["not audited: everything"],
+    );
+
+    let large = pod_with("large", "resources: {requests: {memory: 900Ti}}");
+    tenant.create(&large).unwrap();
+    stage.expect_reason("pod/large", "PodScheduled", "Unschedulable");
+    let why = tenant.windlass("why large", "").unwrap_err();
+    assert_says(
+        &why,
+        &["says Unschedulable", "not checked: where it would fit"],
+    );
+
+    let spec = "{mode: Audit, require: {labels: [{key: team}]}}";
+    let planned = tenant.windlass("audit -f -", stage.ours("AdmissionPolicy", spec));
+    assert_says(
+        &planned.unwrap_err(),
+        &["/large\n", "1 of the 1 objects", "not audited: what"],
+    );
+
+    stage.enact("AdmissionPolicy", spec);
+    stage.expect("policyreport/windlass", "/summary/fail", 1);
+    let audit = tenant.windlass("audit", "").unwrap_err();
+    assert_says(
+        &audit,
+        &["/large\n", "require/labels", "the controller's last audit"],
+    );
+
+    for line in [
+        "audit -A",
+        "snapshot",
+        "why -n windlass-system deployment/windlass-webhook",
+    ] {
+        assert_says(&tenant.windlass(line, "").unwrap_err(), &["error: "]);
+    }
+    for resource in [
+        "admissionpolicies",
+        "admissionexceptions",
+        "sidecartemplates",
+        "pods",
+    ] {
+        let listed = tenant.kubectl(&format!("get {resource} --all-namespaces"), "");
+        assert_says(&listed.unwrap_err(), &["forbidden"]);
+    }
 }

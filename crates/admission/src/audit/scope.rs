@@ -5,7 +5,7 @@ use std::fmt;
 use windlass_api::{json::split_api_version, workload::WORKLOADS};
 
 use super::rank;
-use crate::{Policy, cel::constraints::ResourceRule, part::Interest};
+use crate::{Lookups, Policy, cel::constraints::ResourceRule, part::Interest};
 
 /// A rule with a wildcard is audited on pods, workloads and these, which the chart lets us list.
 const COMMON: [(&str, &str); 4] = [
@@ -124,6 +124,17 @@ impl Policy {
             }
         }
         scope
+    }
+
+    /// The rules and mutations that an audit with these lookups leaves out, each with the reason.
+    pub fn lookup_gaps(&self, lookups: &Lookups) -> Vec<String> {
+        let mut gaps = Vec::new();
+        for head in self.heads() {
+            for unavailable in lookups.unavailable(&head.lookups) {
+                gaps.push(format!("{}: {unavailable}", head.address));
+            }
+        }
+        gaps
     }
 
     /// The parts that no audit can judge, each with the reason.

@@ -1,5 +1,6 @@
 //! `audit`: what already exists, and breaks a policy.
 
+mod published;
 mod report;
 
 use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
@@ -8,13 +9,16 @@ use anyhow::ensure;
 use indicatif::ProgressBar;
 use serde_json::Value;
 use windlass_admission::{
-    Facts,
+    Facts, Lookups,
     audit::{Audited, Scope, Target},
 };
 use windlass_api::json::Lenient;
-use windlass_audit::{Given, Host, Runner, Unlisted};
+use windlass_audit::{Coverage, Given, Host, Runner, Unlisted};
 use windlass_placement::Config;
-use windlass_preview::{Cluster, Found, State, inventory::Purpose};
+use windlass_preview::{
+    Cluster, Found, State,
+    inventory::{Inventory, Purpose},
+};
 
 use self::report::Report;
 use crate::{
@@ -61,15 +65,16 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
     let report = if args.state.is_empty() {
         connection.connected(async |session| {
             let cluster = read_live(args, &session).await?;
+            if cluster.hidden.policies && args.filename.is_empty() {
+                return published::read(&session).await;
+            }
+
             let auditor = Auditor::new(args, connection, cluster, given)?;
             auditor.audit_live(&session).await
         })?
     } else {
-        let cluster = Cluster {
-            objects: files::read(&args.state)?,
-            namespace: connection.offline_namespace(),
-        };
-        source::report_inventory(&cluster.objects, Purpose::Audit);
+        let cluster = Cluster::of_files(files::read(&args.state)?, connection.offline_namespace());
+        source::report_inventory(&Inventory::of(&cluster.objects, &given, Purpose::Audit));
         Auditor::new(args, connection, cluster.clone(), given)?.audit_files(cluster)
     };
 
@@ -81,17 +86,21 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
 
 /// Reads only what admission needs. The objects to audit are streamed later.
 async fn read_live(args: &Args, session: &Session) -> anyhow::Result<Cluster> {
-    let objects = live::read(&session.client, live::Part::Admission).await?;
-    let namespace = session.namespace.clone();
+    let cluster = live::read(session, live::Part::Admission, &[]).await?;
+    let namespace = &cluster.namespace;
+    ensure!(
+        !(args.all_namespaces && cluster.hidden.policies),
+        "you may not read the cluster's policies; leave out -A, to audit your own namespace"
+    );
 
     let is_the_namespace = |Found { object, .. }: &Found| {
-        object["kind"] == "Namespace" && object["metadata"]["name"] == namespace
+        object["kind"] == "Namespace" && object["metadata"]["name"] == *namespace
     };
     ensure!(
-        args.all_namespaces || objects.iter().any(is_the_namespace),
+        args.all_namespaces || cluster.objects.iter().any(is_the_namespace),
         "there is no namespace {namespace:?}; check -n, or pass -A"
     );
-    Ok(Cluster { objects, namespace })
+    Ok(cluster)
 }
 
 impl Auditor {
@@ -132,6 +141,11 @@ impl Auditor {
             .collect();
 
         let mut report = Report::default();
+        if state.hidden.policies {
+            let gap = "what the cluster's policies, exceptions and sidecars would change, \
+                since you may not read them";
+            report.not_audited.insert(gap.to_owned());
+        }
         for name in &policies {
             if let Some(policy) = state.catalog.policy(name) {
                 for gap in policy.audit_scope().gaps {
@@ -155,6 +169,18 @@ impl Auditor {
             .collect()
     }
 
+    fn report_lookup_gaps(&mut self, lookups: &Lookups) {
+        for name in &self.policies {
+            let Some(policy) = self.state.catalog.policy(name) else {
+                continue;
+            };
+            for gap in policy.lookup_gaps(lookups) {
+                self.report.not_audited.insert(format!("{gap} [{name}]"));
+                self.report.is_partial = true;
+            }
+        }
+    }
+
     fn audit_files(mut self, cluster: Cluster) -> Report {
         let mut objects = Vec::new();
         for Found { mut object, .. } in cluster.objects {
@@ -164,7 +190,11 @@ impl Auditor {
 
         let policies = Arc::clone(&self.state.policies);
         let namespace = self.only_namespace.clone();
-        Runner::new(&policies, &mut self, namespace.as_deref()).run_on(objects);
+        let lookups = self.state.namespaces.lookups.clone();
+        source::report_empty_sources(&self.state);
+
+        Runner::new(&policies, &mut self, namespace.as_deref()).run_on(objects, &lookups);
+        self.report_lookup_gaps(&lookups);
         self.report
     }
 
@@ -175,7 +205,10 @@ impl Auditor {
         self.progress = terminal::progress();
 
         let runner = Runner::new(&policies, &mut self, namespace.as_deref());
-        for Unlisted { target, error } in runner.run_live(&session.client, &scopes).await? {
+        let Coverage { unlisted, lookups } = runner.run_live(&session.client, &scopes).await?;
+
+        self.report_lookup_gaps(&lookups);
+        for Unlisted { target, error } in unlisted {
             self.report.not_audited.insert(format!("{target}: {error}"));
             self.report.is_partial = true;
         }
@@ -184,6 +217,8 @@ impl Auditor {
 }
 
 impl Host for Auditor {
+    const LOOKUP_FORBIDDEN: &'static str = live::LOOKUP_FORBIDDEN;
+
     fn is_exempt(&self, namespace: &str) -> bool {
         self.state.is_exempt_namespace(namespace)
     }

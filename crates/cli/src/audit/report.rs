@@ -4,10 +4,8 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use serde::Serialize;
 use serde_json::Value;
-use windlass_admission::{
-    Violation,
-    audit::{Audited, RESTART_MENDS, Standing},
-};
+use windlass_admission::audit::{Audited, Finding, RESTART_MENDS, Standing};
+use windlass_api::v1alpha1::Mode;
 use windlass_preview::Identity;
 
 use crate::terminal::{BAD, BOLD, DOUBTFUL, FAINT, GOOD, Page};
@@ -15,8 +13,11 @@ use crate::terminal::{BAD, BOLD, DOUBTFUL, FAINT, GOOD, Page};
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
-    /// How many objects a policy applies to.
+    /// How many objects a policy applies to, of those that the plugin has judged.
     audited: usize,
+    /// Where the findings come from, if the plugin has judged nothing itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub read_from: Option<&'static str>,
     /// The objects that break a policy.
     results: Vec<Offender>,
     /// The objects for which an exception waives a violation.
@@ -36,13 +37,39 @@ struct Offender {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Reported {
-    #[serde(flatten)]
-    violation: Violation,
+pub struct Reported {
+    pub policy: Arc<str>,
+    pub rule: Arc<str>,
+    /// A PolicyReport does not tell the mode.
+    pub mode: Option<Mode>,
+    pub field: String,
+    pub message: String,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    restart_mends: bool,
+    pub restart_mends: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    exception: Option<Arc<str>>,
+    pub exception: Option<Arc<str>>,
+}
+
+impl From<Finding> for Reported {
+    fn from(
+        Finding {
+            violation,
+            standing,
+        }: Finding,
+    ) -> Self {
+        Self {
+            policy: violation.policy,
+            rule: violation.rule,
+            mode: Some(violation.mode),
+            field: violation.field.to_string(),
+            message: violation.message,
+            restart_mends: standing == Standing::RestartMends,
+            exception: match standing {
+                Standing::Waived(exception) => Some(exception),
+                _ => None,
+            },
+        }
+    }
 }
 
 impl Report {
@@ -57,24 +84,16 @@ impl Report {
         }
         self.audited += 1;
 
-        let mut failing = Vec::new();
-        let mut waived = Vec::new();
-        for finding in outcomes.into_iter().flat_map(|outcome| outcome.findings) {
-            let mut reported = Reported {
-                violation: finding.violation,
-                restart_mends: finding.standing == Standing::RestartMends,
-                exception: None,
-            };
-            if let Standing::Waived(exception) = finding.standing {
-                reported.exception = Some(exception);
-                waived.push(reported);
-            } else {
-                failing.push(reported);
-            }
-        }
+        let findings = outcomes.into_iter().flat_map(|outcome| outcome.findings);
+        self.add_findings(&Identity::of(object), findings.map(Reported::from));
+    }
+
+    pub fn add_findings(&mut self, object: &Identity, findings: impl Iterator<Item = Reported>) {
+        let (failing, waived): (Vec<_>, Vec<_>) =
+            findings.partition(|found| found.exception.is_none());
 
         let offender = |violations| Offender {
-            object: Identity::of(object),
+            object: object.clone(),
             violations,
         };
         if !failing.is_empty() {
@@ -97,18 +116,29 @@ pub fn show(page: &mut Page, report: &Report) {
         page.add(&[(DOUBTFUL, &format!("not audited: {gap}"))]);
     }
 
-    let style = if report.results.is_empty() { GOOD } else { BAD };
-    let totals = format!(
-        "{} of the {} objects that a policy applies to break one",
-        report.results.len(),
-        report.audited
-    );
+    let style = if report.is_clean() { GOOD } else { BAD };
+    let broken = report.results.len();
+    let totals = match report.read_from {
+        Some(source) => format!("{source} names {broken} objects that break a policy"),
+        None => format!(
+            "{broken} of the {} objects that a policy applies to break one",
+            report.audited
+        ),
+    };
     page.add(&[(style.bold(), &totals)]);
 }
 
 fn show_violation(page: &mut Page, reported: &Reported) {
-    let violation = &reported.violation;
-    let mode = violation.mode.as_str();
+    let Reported {
+        policy,
+        rule,
+        field,
+        message,
+        ..
+    } = reported;
+    let separator = if field.is_empty() { "" } else { ": " };
+    let violation = format!("[{policy} {rule}] {field}{separator}{message}");
+    let mode = reported.mode.map_or("fail", |mode| mode.as_str());
 
     if let Some(exception) = &reported.exception {
         let text = format!("{violation} (waived by {exception})");
@@ -116,6 +146,6 @@ fn show_violation(page: &mut Page, reported: &Reported) {
     } else if reported.restart_mends {
         page.note(DOUBTFUL, mode, &format!("{violation} ({RESTART_MENDS})"));
     } else {
-        page.note(BAD, mode, &violation.to_string());
+        page.note(BAD, mode, &violation);
     }
 }

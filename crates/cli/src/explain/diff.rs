@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use similar::{ChangeTag, TextDiff};
 use windlass_api::json::Lenient;
+use windlass_preview::secrets;
 
 use crate::terminal::{BAD, FAINT, GOOD, Page};
 
@@ -49,8 +50,11 @@ fn trimmed_lists(before: &[Value], after: &[Value]) -> (Value, Value) {
     (old.into(), new.into())
 }
 
-pub fn show(page: &mut Page, before: &Value, after: &Value) {
-    let (before, after) = trimmed(before, after);
+pub fn show(page: &mut Page, original: &Value, mutated: &Value) {
+    let (mut before, mut after) = trimmed(original, mutated);
+    secrets::hide_written(&mut before, original);
+    secrets::hide_written(&mut after, original);
+
     let before = serde_saphyr::to_string(&before).unwrap_or_default();
     let after = serde_saphyr::to_string(&after).unwrap_or_default();
 

@@ -3,9 +3,9 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use windlass_admission::RemarkView;
-use windlass_api::v1alpha1::Mode;
+use windlass_api::{json::Lenient, v1alpha1::Mode};
 use windlass_placement::{Explanation, NodeExplanation};
-use windlass_preview::{Location, Outcome, Replicas};
+use windlass_preview::{Admission, Location, Outcome, Replicas};
 
 use super::diff;
 use crate::terminal::{self, BAD, BOLD, DOUBTFUL, FAINT, GOOD, PLAIN, Page};
@@ -13,7 +13,10 @@ use crate::terminal::{self, BAD, BOLD, DOUBTFUL, FAINT, GOOD, PLAIN, Page};
 /// This many feasible nodes are shown, and this many reasons against the others.
 const ROWS_SHOWN: usize = 5;
 
-fn headline(outcome: &Outcome) -> String {
+pub fn headline(outcome: &Outcome) -> String {
+    if outcome.admission.is_undecided {
+        return "not known to be admitted".to_owned();
+    }
     if !outcome.admission.allowed {
         return "denied".to_owned();
     }
@@ -80,11 +83,7 @@ fn show_violation(page: &mut Page, violation: &RemarkView<'_>, location: Option<
 }
 
 pub fn outcome(outcome: &Outcome) -> Page {
-    let style = if outcome.admission.allowed && outcome.fits() {
-        GOOD
-    } else {
-        BAD
-    };
+    let style = if outcome.passes() { GOOD } else { BAD };
     let source = match &outcome.source {
         Some(location) => format!("  ({location})"),
         None => String::new(),
@@ -112,18 +111,40 @@ fn show_admission(page: &mut Page, outcome: &Outcome) {
     for note in &admission.notes {
         page.note(DOUBTFUL, "warning", note);
     }
-    if admission.allowed && !admission.patch.is_empty() {
+    for what in &admission.not_checked {
+        page.note(DOUBTFUL, "unknown", &format!("not checked: {what}"));
+    }
+    if admission.allowed {
+        show_changes(page, admission);
+    }
+}
+
+fn show_changes(page: &mut Page, admission: &Admission) {
+    if let Some(changed) = &admission.workload
+        && let Some(written) = &admission.written_workload
+    {
+        page.note(FAINT, "changed", &format!("the {}", written["kind"].text()));
+        diff::show(page, written, &changed.mutated);
+        if !admission.patch.is_empty() {
+            page.note(FAINT, "changed", "its pods");
+        }
+    }
+
+    if !admission.patch.is_empty() {
         diff::show(page, &admission.original, &admission.mutated);
     }
 }
 
-fn show_placement(page: &mut Page, outcome: &Outcome) {
+pub fn why_pending(outcome: &Outcome) -> Option<&String> {
     // What a whole gang lacks says more than why one pod does not fit.
     let mut counts = outcome.gang.iter().chain(&outcome.replicas);
-    let message = counts
+    counts
         .find_map(|count| count.message.as_ref())
-        .or_else(|| outcome.placement.as_ref()?.message.as_ref());
-    if let Some(message) = message {
+        .or_else(|| outcome.placement.as_ref()?.message.as_ref())
+}
+
+fn show_placement(page: &mut Page, outcome: &Outcome) {
+    if let Some(message) = why_pending(outcome) {
         page.note(BAD, "pending", message);
     }
 

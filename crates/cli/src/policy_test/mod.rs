@@ -1,6 +1,6 @@
 //! `test`: a team's own tests of its policies.
 
-mod junit;
+mod request;
 mod suite;
 
 use std::path::{Path, PathBuf};
@@ -9,13 +9,14 @@ use anyhow::{Context, ensure};
 use serde::Serialize;
 use windlass_api::{decode::FieldError, version::KubeVersion};
 use windlass_preview::{
-    Cluster, Found, Location, Outcome, Place, State,
-    inventory::{self, Purpose},
+    Cluster, Found, Outcome, Place, State,
+    inventory::{Inventory, Purpose},
 };
 
-use self::suite::{Case, Suite};
+use self::suite::{Case, Operation, Suite};
 use crate::{
     connection, files,
+    junit::{self, CaseResult},
     source::{self, Source},
     terminal::{self, BAD, BOLD, FAINT, Format, GOOD, PLAIN, Page},
 };
@@ -54,21 +55,6 @@ struct Report {
     cases: Vec<CaseResult>,
 }
 
-#[derive(Serialize)]
-struct CaseResult {
-    suite: String,
-    name: String,
-    #[serde(flatten)]
-    location: Option<Location>,
-    failures: Vec<String>,
-}
-
-impl CaseResult {
-    fn has_failed(&self) -> bool {
-        !self.failures.is_empty()
-    }
-}
-
 /// Returns whether every case passed.
 pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> {
     let mut cases = Vec::new();
@@ -90,7 +76,8 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
         cases,
     };
     if let Some(path) = &args.junit {
-        std::fs::write(path, junit::of(&report)?).with_context(|| path.display().to_string())?;
+        std::fs::write(path, junit::of(&report.cases)?)
+            .with_context(|| path.display().to_string())?;
     }
 
     let print = |format: Format| format.print(&report, |page| show(page, &report));
@@ -98,7 +85,7 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
         Output::Text => print(Format::Text)?,
         Output::Json => print(Format::Json)?,
         Output::Yaml => print(Format::Yaml)?,
-        Output::Junit => terminal::print(&junit::of(&report)?)?,
+        Output::Junit => terminal::print(&junit::of(&report.cases)?)?,
     }
     Ok(failed == 0)
 }
@@ -139,14 +126,14 @@ fn run_suite(
             .as_ref()
             .map(|path| folder.join(path)),
     };
-    let cluster = Cluster {
-        objects: read_state(&source.state)?,
-        namespace: suite.namespace.as_deref().unwrap_or("default").to_owned(),
-    };
+    let namespace = suite.namespace.as_deref().unwrap_or("default");
+    let cluster = Cluster::of_files(read_state(&source.state)?, namespace.to_owned());
     let pinned = pinned_version(&suite).map_err(|error| place.fault(&error))?;
     let fresh_state = || source.build(cluster.clone(), connection.kube_version.or(pinned));
 
     let mut state = fresh_state()?;
+    source::report_empty_sources(&state);
+
     let mut results = Vec::new();
     for (index, case) in suite.cases.iter().enumerate() {
         let field = format!("cases[{index}]");
@@ -155,7 +142,8 @@ fn run_suite(
             .iter()
             .any(|input| State::is_joined_by(&input.object));
 
-        state.caller = connection.offline_caller();
+        state.caller = request::caller(case, connection);
+        request::set_operation(&mut state, case, &inputs, place, &field)?;
         let outcomes = source::judge(&mut state, inputs)?;
         results.push(CaseResult {
             suite: suite.metadata.name.clone(),
@@ -175,9 +163,9 @@ fn run_suite(
 /// Says what the state holds only if it is empty, or if some of it is ignored.
 fn read_state(paths: &[PathBuf]) -> anyhow::Result<Vec<Found>> {
     let objects = files::read(paths)?;
-    let is_ignored = |found: &Found| !inventory::is_read(&found.object);
-    if objects.is_empty() || objects.iter().any(is_ignored) {
-        source::report_inventory(&objects, Purpose::Preview);
+    let inventory = Inventory::of(&objects, &[], Purpose::Preview);
+    if objects.is_empty() || !inventory.ignored.is_empty() {
+        source::report_inventory(&inventory);
     }
     Ok(objects)
 }
@@ -211,6 +199,11 @@ fn inputs(case: &Case, place: &Place, field: &str, folder: &Path) -> anyhow::Res
     }
     if let Some(file) = &case.file {
         inputs.extend(files::read(&[folder.join(file)])?);
+    }
+    if case.operation() == Operation::Delete
+        && let Some(old) = &case.old_object
+    {
+        inputs.push(place.inner(&format!("{field}.oldObject"), old.clone()));
     }
 
     if inputs.is_empty() {

@@ -1,6 +1,9 @@
 //! A file of tests, and what each expects.
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::Deserialize;
@@ -10,7 +13,7 @@ use windlass_api::{
     decode::{FieldError, known_fields, typed},
     json::Lenient,
 };
-use windlass_preview::Outcome;
+use windlass_preview::{Outcome, Permission};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -33,15 +36,82 @@ pub struct Metadata {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Case {
     pub name: String,
     /// Each object in this file must meet `expect`.
     pub file: Option<PathBuf>,
     pub object: Option<Value>,
+    /// The default is UPDATE if there is an old object, and CREATE otherwise.
+    operation: Option<Operation>,
+    pub old_object: Option<Value>,
+    pub user: Option<User>,
+    /// All that the `authorizer` allows.
+    pub permissions: Option<Vec<Permission>>,
     pub expect: Expectation,
 }
 
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Operation {
+    Create,
+    Update,
+    Delete,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct User {
+    pub username: String,
+    #[serde(default)]
+    pub groups: Vec<String>,
+    pub uid: Option<String>,
+    #[serde(default)]
+    pub extra: BTreeMap<String, Vec<String>>,
+}
+
+impl Case {
+    pub fn operation(&self) -> Operation {
+        match self.operation {
+            Some(operation) => operation,
+            None if self.old_object.is_some() => Operation::Update,
+            None => Operation::Create,
+        }
+    }
+
+    fn check(&self) -> Result<(), FieldError> {
+        if self.expect == Expectation::default() {
+            return Err(FieldError::new(
+                "expect",
+                "expects nothing; set allowed, at the least",
+            ));
+        }
+        if let Some(index) = self
+            .permissions
+            .iter()
+            .flatten()
+            .position(Permission::is_void)
+        {
+            return Err(FieldError::new(
+                format!("permissions[{index}]"),
+                "allows nothing; give verbs, with apiGroups and resources or with nonResourceURLs",
+            ));
+        }
+
+        let has_input = self.object.is_some() || self.file.is_some();
+        let advice = match (self.operation(), &self.old_object) {
+            (Operation::Create, Some(_)) => "a CREATE has no old object; remove oldObject",
+            (Operation::Update, None) => "an UPDATE needs the old object; set oldObject",
+            (Operation::Delete, Some(_)) if has_input => {
+                "a DELETE has one object; give only oldObject"
+            }
+            _ => return Ok(()),
+        };
+        Err(FieldError::new("operation", advice))
+    }
+}
+
 #[derive(Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Expectation {
     allowed: Option<bool>,
     /// Exactly these rules must be broken, in any mode. Each is written as `policy/rule`.
@@ -50,6 +120,8 @@ pub struct Expectation {
     message: Option<String>,
     /// Fields that the mutated object has.
     mutated: Option<Value>,
+    /// Fields that a workload itself has, whereas `mutated` is about its pod.
+    mutated_workload: Option<Value>,
     changed: Option<bool>,
     fits: Option<bool>,
     node: Option<String>,
@@ -78,12 +150,8 @@ impl Suite {
         }
 
         for (index, case) in suite.cases.iter().enumerate() {
-            if case.expect == Expectation::default() {
-                return Err(FieldError::new(
-                    format!("cases[{index}].expect"),
-                    "expects nothing; set allowed, at the least",
-                ));
-            }
+            case.check()
+                .map_err(|error| error.under(&format!("cases[{index}]")))?;
         }
         Ok(suite)
     }
@@ -124,6 +192,12 @@ impl Expectation {
             .map(|located| located.remark.view().to_string())
             .collect();
         messages.extend(admission.notes.iter().cloned());
+        messages.extend(
+            admission
+                .not_checked
+                .iter()
+                .map(|what| format!("not checked: {what}")),
+        );
 
         let mut failures = self.unequal_values(outcome);
         if let Some(text) = &self.message
@@ -133,6 +207,16 @@ impl Expectation {
         }
         if let Some(wanted) = &self.mutated {
             failures.extend(difference(&admission.mutated, wanted, "mutated"));
+        }
+        if let Some(wanted) = &self.mutated_workload {
+            let changed = admission.workload.as_ref().map(|changed| &changed.mutated);
+            match changed.or(admission.written_workload.as_ref()) {
+                Some(workload) => failures.extend(difference(workload, wanted, "mutatedWorkload")),
+                None => failures.push("mutatedWorkload: it is no workload; use mutated".to_owned()),
+            }
+        }
+        if admission.is_undecided {
+            failures.push("the verdict depends on the authorizer; set permissions".to_owned());
         }
 
         if !failures.is_empty() {
@@ -153,7 +237,7 @@ impl Expectation {
             .map(|located| located.remark.view())
             .map(|remark| format!("{}/{}", remark.policy, remark.rule))
             .collect();
-        let changed = !admission.patch.is_empty();
+        let changed = !admission.patch.is_empty() || admission.workload.is_some();
         let was_tried = outcome.placement.is_some() || outcome.gang.is_some();
         let fits = if was_tried {
             Some(outcome.fits())

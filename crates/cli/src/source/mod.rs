@@ -1,6 +1,7 @@
 //! Gives the preview engine its input, from files or from the current cluster.
 
 pub mod live;
+mod needs;
 pub mod rehearsal;
 
 use std::{collections::BTreeMap, path::PathBuf};
@@ -14,6 +15,7 @@ use windlass_preview::{
     inventory::{Inventory, Purpose},
 };
 
+use self::live::Part;
 use crate::{connection, files, terminal};
 
 /// Where the cluster comes from.
@@ -33,24 +35,25 @@ impl Source {
         self.state.is_empty()
     }
 
-    pub fn read(&self, connection: &connection::Flags) -> anyhow::Result<Cluster> {
+    /// The `manifests` tell which namespaces and lookups matter, beside the cluster's own.
+    pub fn read(
+        &self,
+        connection: &connection::Flags,
+        part: Part,
+        manifests: &[Found],
+    ) -> anyhow::Result<Cluster> {
         if self.is_live() {
-            let cluster = connection.connected(async |session| {
-                let objects = live::read(&session.client, live::Part::All).await?;
-                Ok(Cluster {
-                    objects,
-                    namespace: session.namespace,
-                })
-            });
-            return cluster.context("cannot read the cluster; to work offline, pass --state");
+            return connection
+                .connected(async |session| live::read(&session, part, manifests).await)
+                .context("cannot read the cluster; to work offline, pass --state");
         }
 
         let objects = files::read(&self.state)?;
-        report_inventory(&objects, Purpose::Preview);
-        Ok(Cluster {
-            objects,
-            namespace: connection.offline_namespace(),
-        })
+        report_inventory(&Inventory::of(&objects, manifests, Purpose::Preview));
+
+        let mut cluster = Cluster::of_files(objects, connection.offline_namespace());
+        cluster.hidden.placement = part == Part::Admission;
+        Ok(cluster)
     }
 
     pub fn build(&self, cluster: Cluster, version: Option<KubeVersion>) -> anyhow::Result<State> {
@@ -83,16 +86,23 @@ pub fn judge(state: &mut State, manifests: Vec<Found>) -> anyhow::Result<Vec<Out
 }
 
 /// Says what the files of a state hold, so that a wrong path or kind is never a quiet pass.
-pub fn report_inventory(objects: &[Found], purpose: Purpose) {
-    let Inventory { loaded, ignored } = Inventory::of(objects, purpose);
-
+pub fn report_inventory(Inventory { loaded, ignored }: &Inventory) {
     if loaded.is_empty() {
         terminal::note("the state has nothing");
     } else {
-        terminal::note(&format!("the state has {}", listed(&loaded)));
+        terminal::note(&format!("the state has {}", listed(loaded)));
     }
     if !ignored.is_empty() {
-        terminal::warn(&format!("ignored in the state: {}", listed(&ignored)));
+        terminal::warn(&format!("ignored in the state: {}", listed(ignored)));
+    }
+}
+
+/// An empty list may be the truth, or a file that was forgotten.
+pub fn report_empty_sources(state: &State) {
+    for source in state.empty_sources() {
+        terminal::note(&format!(
+            "policies look up {source}, and the state has none"
+        ));
     }
 }
 

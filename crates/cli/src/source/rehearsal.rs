@@ -4,20 +4,22 @@
 use std::collections::BTreeSet;
 
 use futures::{StreamExt, stream};
+use http::Method;
 use kube::Client;
 use serde_json::{Value, json};
 use windlass_api::{json::Lenient, resources};
 use windlass_client::{
     ApiResult,
     discovery::{Discovery, Served},
-    rest::Url,
+    rest::{DryRun, Url},
 };
 use windlass_preview::{
-    Found, Identity, Kinds, Outcome, State,
-    dry_run::{self, Answer, Write},
+    Caller, Found, Identity, Kinds, Outcome, State,
+    dry_run::{self, Answer, Echo, Write},
     refusal::Refusal,
 };
 
+use super::{live, needs};
 use crate::{session::Session, terminal};
 
 const CONCURRENT_REQUESTS: usize = 16;
@@ -25,14 +27,17 @@ const CONCURRENT_REQUESTS: usize = 16;
 /// What the cluster has said. Offline, it has said nothing.
 #[derive(Default)]
 pub struct Rehearsal {
-    /// Whether an apply would fail for want of a namespace or a definition.
-    pub lacks_prerequisites: bool,
+    /// The namespaces and definitions for want of which an apply would fail.
+    pub missing: BTreeSet<String>,
     /// There is one answer for each manifest, in their order.
     answers: Vec<Answer>,
+    /// Only if the policies are hidden, there is also one for the pod of each manifest.
+    pod_answers: Vec<Answer>,
 }
 
 impl Rehearsal {
-    /// Also tells the state the cluster's kinds, the stored objects and the caller.
+    /// Also tells the state the cluster's kinds, the stored objects, the caller, and what the
+    /// policies need to know.
     pub async fn run(
         session: &Session,
         state: &mut State,
@@ -48,17 +53,42 @@ impl Rehearsal {
             ));
         }
 
+        state.join(manifests)?;
+        state.caller = Caller::named(Some(session.caller().await?));
         find_stored(client, state, manifests).await;
-        let answers = dry_run_all(client, state, manifests).await;
-        state.caller = Some(session.caller().await?);
+        live::read_lookups(client, state).await?;
+        needs::resolve(client, state, manifests).await?;
+
+        let writes: Vec<_> = manifests
+            .iter()
+            .map(|found| state.write_for(found))
+            .collect();
+        let all: Vec<&Write> = writes.iter().flatten().collect();
+        let answers = dry_run_all(client, &writes, &all).await;
+
+        let mut pod_answers = Vec::new();
+        if state.hidden.policies {
+            let pods: Vec<_> = manifests
+                .iter()
+                .zip(&answers)
+                .map(|(found, answer)| state.pod_write_for(&found.object, answer))
+                .collect();
+            pod_answers = dry_run_all(client, &pods, &all).await;
+        }
         Ok(Self {
-            lacks_prerequisites: !missing.is_empty(),
+            missing,
             answers,
+            pod_answers,
         })
     }
 
     /// Adds the API server's answers to the outcomes, and says what it has not checked.
-    pub fn apply_to(self, outcomes: &mut [Outcome]) {
+    pub fn apply_to(self, state: &State, outcomes: &mut [Outcome]) {
+        let answers = self.answers.iter().zip(&self.pod_answers);
+        for (outcome, (answer, of_pod)) in outcomes.iter_mut().zip(answers) {
+            state.take_answers(outcome, answer, of_pod);
+        }
+
         for (reason, count) in dry_run::apply_answers(self.answers, outcomes) {
             terminal::note(&format!(
                 "not checked by the API server: {count} of the objects, since {reason}"
@@ -136,18 +166,13 @@ fn collection(identity: &Identity, resource: &str) -> Url {
     Url::discovered(&identity.api_version, resource, &identity.namespace)
 }
 
-async fn dry_run_all(client: &Client, state: &State, manifests: &[Found]) -> Vec<Answer> {
-    let writes: Vec<Option<Write>> = manifests
-        .iter()
-        .map(|found| state.write_for(found))
-        .collect();
-    let all: Vec<&Write> = writes.iter().flatten().collect();
-
+/// Each refusal is weighed against `all` that the apply would send.
+async fn dry_run_all(client: &Client, writes: &[Option<Write>], all: &[&Write]) -> Vec<Answer> {
     let answer = async |write: &Option<Write>| match write {
-        Some(write) => dry_run_one(client, write, &all).await,
-        None => Answer::Accepted,
+        Some(write) => dry_run_one(client, write, all).await,
+        None => Answer::Unchanged,
     };
-    stream::iter(&writes)
+    stream::iter(writes)
         .map(answer)
         .buffered(CONCURRENT_REQUESTS)
         .collect()
@@ -155,8 +180,15 @@ async fn dry_run_all(client: &Client, state: &State, manifests: &[Found]) -> Vec
 }
 
 async fn dry_run_one(client: &Client, write: &Write, all: &[&Write]) -> Answer {
-    let Err(error) = send(client, write).await else {
-        return Answer::Accepted;
+    let error = match send(client, write).await {
+        Ok(DryRun { object, warnings }) => {
+            return Answer::Accepted(Box::new(Echo {
+                sent: write.object.clone(),
+                returned: object,
+                warnings,
+            }));
+        }
+        Err(error) => error,
     };
 
     let message = error.to_string();
@@ -171,20 +203,17 @@ async fn dry_run_one(client: &Client, write: &Write, all: &[&Write]) -> Answer {
     }
 }
 
-async fn send(client: &Client, write: &Write) -> ApiResult<Value> {
+async fn send(client: &Client, write: &Write) -> ApiResult<DryRun> {
     let mut url = collection(&write.identity, &write.resource);
+    let mut method = Method::POST;
     if write.is_update {
         url = url.join(&write.identity.name);
+        method = Method::PUT;
     }
-    let url = url
-        .query("dryRun", "All")
-        .query("fieldValidation", "Strict");
 
-    if write.is_update {
-        url.put(client, &write.object).await
-    } else {
-        url.post(client, &write.object).await
-    }
+    url.query("fieldValidation", "Strict")
+        .dry_run(client, method, &write.object)
+        .await
 }
 
 async fn is_permitted(client: &Client, write: &Write) -> bool {

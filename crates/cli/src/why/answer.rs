@@ -3,9 +3,7 @@
 use serde::Serialize;
 use serde_json::Value;
 use windlass_admission::Change;
-use windlass_api::{
-    decode::FieldError, field_path::FieldPath, json::Lenient, key::key_of, pod::has_finished,
-};
+use windlass_api::{decode::FieldError, json::Lenient, key::key_of, pod::has_finished};
 use windlass_placement::{Blocker, Explanation, Outlook, Remedy, Warning};
 use windlass_preview::{Identity, State};
 
@@ -32,8 +30,14 @@ pub struct Answer {
     #[serde(rename = "nodePools", skip_serializing_if = "Vec::is_empty")]
     pub node_pools: Vec<Decline>,
     pub sidecars: Vec<Sidecar>,
-    /// The defaults of today's policies that the pod has, and its author did not write.
+    /// The defaults and mutations of today's policies that the pod has, and its author did not
+    /// write.
     pub changes: Vec<Change>,
+    /// What the user lacks the rights to find out.
+    #[serde(rename = "notChecked", skip_serializing_if = "Vec::is_empty")]
+    pub not_checked: Vec<&'static str>,
+    #[serde(skip)]
+    pub is_waiting: bool,
 }
 
 impl Answer {
@@ -47,7 +51,11 @@ impl Answer {
 
         let mut placement = None;
         let mut remedies = Vec::new();
-        if node.is_none() && !has_finished(pod) {
+        let mut not_checked = Vec::new();
+        let is_waiting = node.is_none() && !has_finished(pod);
+        if is_waiting && state.hidden.placement {
+            not_checked.push("where it would fit now, since you may not read all of the cluster");
+        } else if is_waiting {
             let key = key_of(pod);
             let stored = state.as_stored(pod.clone());
             placement = Some(state.scheduler.explain(&key, &stored)?);
@@ -55,8 +63,17 @@ impl Answer {
             remedies = state.scheduler.remedies(&draft);
         }
 
+        let mut sidecars = sidecars::explain(state, pod, is_live);
+        if state.hidden.policies {
+            not_checked.push("which policies have changed it, since you may not read them");
+            for sidecar in &mut sidecars {
+                "admission added it, from a template that you may not read"
+                    .clone_into(&mut sidecar.reason);
+            }
+        }
+
         Ok(Self {
-            changes: admission_changes(state, pod, &object.namespace),
+            changes: authorship::changes(state, pod, "pods"),
             object,
             node: node.map(str::to_owned),
             status: status(pod),
@@ -64,7 +81,9 @@ impl Answer {
             blocker: None,
             remedies,
             node_pools: Vec::new(),
-            sidecars: sidecars::explain(state, pod, is_live),
+            sidecars,
+            not_checked,
+            is_waiting,
         })
     }
 
@@ -92,25 +111,6 @@ impl Answer {
         }
         self.blocker = outlook.blocker;
     }
-}
-
-/// Admits the pod again as its author wrote it, and returns the changes that the real pod has too.
-fn admission_changes(state: &State, pod: &Value, namespace: &str) -> Vec<Change> {
-    if state.is_exempt(pod, "pods") {
-        return Vec::new();
-    }
-
-    let written = authorship::as_written(pod);
-    let facts = state.namespaces.facts(namespace);
-    let preview = state.policies.preview(&written, "pods", &facts);
-    let pod_has = |path: &FieldPath| {
-        let actual = path.get(pod);
-        actual.is_some() && actual == path.get(&preview.mutated)
-    };
-
-    let mut changes = preview.verdict.changes;
-    changes.retain(|change| pod_has(&change.field));
-    changes
 }
 
 fn status(pod: &Value) -> Vec<String> {

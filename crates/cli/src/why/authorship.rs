@@ -1,30 +1,71 @@
-//! Recovers a pod as its author wrote it.
+//! Recovers an object as its author wrote it, to tell what admission has added.
 //!
 //! The API server notes in `managedFields` who wrote each field, before admission adds any.
 
-use serde_json::{Map, Value, json};
-use windlass_api::json::{Lenient, contains};
+use serde_json::{Map, Value};
+use windlass_admission::Change;
+use windlass_api::{
+    json::{Lenient, contains},
+    workload::Workload,
+};
+use windlass_preview::State;
 
 /// The API server fills these in as empty maps, which then read as the author's.
 const DEFAULTED_MAPS: [&str; 2] = ["securityContext", "resources"];
 
-/// A pod that has no `managedFields` is taken as it is.
-pub fn as_written(pod: &Value) -> Value {
-    let field_sets: Vec<&Value> = pod["metadata"]["managedFields"]
+/// Admits a pod or a workload again as it was written, and returns the changes that it has too.
+pub fn changes(state: &State, object: &Value, resource: &str) -> Vec<Change> {
+    if !object.is_object() || state.is_exempt(object, resource) {
+        return Vec::new();
+    }
+
+    let facts = state
+        .namespaces
+        .facts(object["metadata"]["namespace"].text());
+    let preview = state
+        .policies
+        .preview(&as_written(object), resource, &facts);
+    let mutated = match &preview.workload {
+        Some(workload) => &workload.mutated,
+        None if Workload::of(object).is_some() => return Vec::new(),
+        None => &preview.mutated,
+    };
+
+    let mut changes = preview.verdict.changes;
+    changes.retain(|change| {
+        // The API server fills in its defaults below what a mutation has added.
+        let both = change.field.get(object).zip(change.field.get(mutated));
+        change.is_made()
+            && both.is_some_and(|(actual, made)| actual == made || contains(actual, made))
+    });
+    changes
+}
+
+/// An object that has no `managedFields` is taken as it is.
+fn as_written(object: &Value) -> Value {
+    let field_sets: Vec<&Value> = object["metadata"]["managedFields"]
         .items()
         .iter()
         .filter(|manager| manager["subresource"].is_null())
         .map(|manager| &manager["fieldsV1"])
         .collect();
     if field_sets.is_empty() {
-        return pod.clone();
+        return object.clone();
     }
 
-    let mut written = managed_part(pod, &field_sets);
-    written["apiVersion"] = json!("v1");
-    written["kind"] = json!("Pod");
+    let mut written = managed_part(object, &field_sets);
+    for key in ["apiVersion", "kind"] {
+        written[key] = object[key].clone();
+    }
     for key in ["name", "namespace"] {
-        *written.slot("metadata").slot(key) = pod["metadata"][key].clone();
+        *written.slot("metadata").slot(key) = object["metadata"][key].clone();
+    }
+
+    // This default always reads as the author's, even after a mutation has overwritten it.
+    for list in ["initContainers", "containers"] {
+        for container in written.slot("spec").items_mut(list) {
+            container.unset("imagePullPolicy");
+        }
     }
     written
 }

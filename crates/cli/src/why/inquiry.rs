@@ -6,7 +6,10 @@ use windlass_api::{json::Lenient, key::key_of};
 use windlass_preview::{Cluster, Found, State};
 
 use super::{answer::Answer, approvals, node_pools};
-use crate::{connection, files, source::Source};
+use crate::{
+    connection, files,
+    source::{self, Source, live},
+};
 
 /// A cluster that can be asked about its pods once, since the forecast uses up its scheduler.
 pub struct Inquiry {
@@ -27,7 +30,7 @@ impl Inquiry {
     ) -> anyhow::Result<Self> {
         let namespace = cluster.namespace.clone();
         let any_waits = pods.iter().any(|pod| is_unscheduled(&pod.object));
-        let pools = if source.is_live() && any_waits {
+        let pools = if source.is_live() && any_waits && !cluster.hidden.placement {
             connection.connected(async |session| node_pools::read(&session).await)?
         } else {
             files::of_kind(&cluster.objects, "NodePool", &namespace)
@@ -40,6 +43,12 @@ impl Inquiry {
 
         let mut state = source.build(cluster, connection.kube_version)?;
         state.ensure_namespace(&namespace)?;
+        if source.is_live() {
+            connection
+                .connected(async |session| live::read_lookups(&session.client, &mut state).await)?;
+        }
+        source::report_empty_sources(&state);
+
         for approved in approved_pods {
             approved.store(&mut state)?;
         }

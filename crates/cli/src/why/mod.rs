@@ -18,7 +18,11 @@ use windlass_client::rest::Url;
 use windlass_preview::{Cluster, Found, Identity};
 
 use self::{inquiry::Inquiry, target::Target};
-use crate::{connection, source::Source, terminal::Output};
+use crate::{
+    connection,
+    source::{Source, live::Part},
+    terminal::Output,
+};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -45,7 +49,7 @@ pub struct Args {
 pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> {
     let target = Target::parse(&args.target)?;
     let source = &args.source;
-    let cluster = source.read(connection)?;
+    let cluster = source.read(connection, Part::All, &[])?;
     let namespace = cluster.namespace.clone();
     let format = args.output.format;
 
@@ -81,7 +85,9 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
         name: target.name,
     };
 
-    let summary = workload::summarize(inquiry, identity, &object, &pods, refusal)?;
+    let changes = authorship::changes(&inquiry.state, &object, target.resource);
+    let mut summary = workload::summarize(inquiry, identity, &object, &pods, refusal)?;
+    summary.changes = changes;
     format.print(&summary, |page| summary.show(page))?;
     Ok(summary.is_scheduled())
 }

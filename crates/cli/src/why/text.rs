@@ -41,11 +41,15 @@ pub fn show(page: &mut Page, answer: &Answer) {
     for change in &answer.changes {
         page.note(GOOD, "changed", &change.to_string());
     }
+    for what in &answer.not_checked {
+        page.note(DOUBTFUL, "unknown", &format!("not checked: {what}"));
+    }
 }
 
 fn show_headline(page: &mut Page, answer: &Answer) {
     let (style, headline) = match &answer.placement {
         None if let Some(node) = &answer.node => (GOOD, format!("on {node}")),
+        None if answer.is_waiting => (BAD, "Pending".to_owned()),
         None => (BAD, "ended without a node".to_owned()),
         Some(_) if let Some(blocker) = &answer.blocker => {
             (BAD, format!("Pending, because {}", cause(blocker)))

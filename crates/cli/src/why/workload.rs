@@ -5,6 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use serde::Serialize;
 use serde_json::{Value, json};
+use windlass_admission::Change;
 use windlass_api::{
     decode::FieldError,
     json::{Lenient, controller_of},
@@ -42,6 +43,9 @@ pub struct Summary {
     status: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     blocker: Option<Blocker>,
+    /// What mutations have changed in the workload itself.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<Change>,
     /// One waiting pod is shown for each likely reason.
     pods: Vec<Answer>,
     #[serde(skip)]
@@ -220,6 +224,7 @@ pub fn summarize(
 
     if object["kind"] == "Job"
         && uncreated == 0
+        && !state.hidden.placement
         && let Some(member) = waiting.first()
     {
         let member = draft(state, member.object.clone())?;
@@ -253,6 +258,7 @@ pub fn summarize(
         waiting: waiting.len(),
         status,
         blocker: quota.or_else(|| answers.iter().find_map(|answer| answer.blocker.clone())),
+        changes: Vec::new(),
         pods: answers,
         is_stalled: conditions::all(object).iter().any(is_stall),
     })
@@ -287,6 +293,9 @@ impl Summary {
                 .all(|answer| answer.blocker.as_ref() != Some(blocker))
         {
             page.note(BAD, "blocked", &blocker.message);
+        }
+        for change in &self.changes {
+            page.note(GOOD, "changed", &change.to_string());
         }
 
         for answer in &self.pods {

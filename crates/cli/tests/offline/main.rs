@@ -2,9 +2,13 @@
 
 mod explain;
 mod habits;
+mod lookups;
+mod mutations;
 mod placement;
 mod policy_tests;
 mod release;
+mod reports;
+mod requests;
 mod silence;
 mod why;
 
@@ -24,6 +28,49 @@ fn policy(spec: &str) -> String {
     format!(
         "{{apiVersion: windlass.dev/v1alpha1, kind: AdmissionPolicy, \
          metadata: {{name: rules}}, spec: {{{spec}}}}}"
+    )
+}
+
+/// The `matchConstraints` of one resource in the version v1.
+fn matching(group: &str, resource: &str, operations: &str) -> String {
+    format!(
+        "matchConstraints: {{resourceRules: [{{apiGroups: ['{group}'], apiVersions: [v1], \
+         resources: [{resource}], operations: [{operations}]}}]}}"
+    )
+}
+
+/// A policy's `rules`, with one validation.
+fn validating(head: &str, expression: &str) -> String {
+    format!("rules: [{{name: r, spec: {{{head}, validations: [{{expression: {expression:?}}}]}}}}]")
+}
+
+/// A policy's `mutations`, with one apply configuration.
+fn mutating(head: &str, expression: &str) -> String {
+    format!(
+        "mutations: [{{name: m, spec: {{{head}, mutations: [{{patchType: ApplyConfiguration, \
+         applyConfiguration: {{expression: {expression:?}}}}}]}}}}]"
+    )
+}
+
+const JOB: &str = "{apiVersion: batch/v1, kind: Job, metadata: {name: j}, \
+    spec: {template: {spec: {restartPolicy: Never, containers: [{name: c, image: c}]}}}}";
+
+fn explain_with(flags: &str, state: &str, manifests: &str) -> Printed {
+    run(
+        plugin(format!("explain -f app.yaml --state state.yaml {flags}").trim_end()),
+        &[("state.yaml", state), ("app.yaml", manifests)],
+    )
+}
+
+/// Runs a PolicyTest of one case, which has these fields.
+fn test_case(state: &str, fields: &str) -> Printed {
+    let suite = format!(
+        "{{apiVersion: windlass.dev/v1alpha1, kind: PolicyTest, metadata: {{name: t}}, \
+         state: [state.yaml], cases: [{{name: one, {fields}}}]}}"
+    );
+    run(
+        plugin("test ."),
+        &[("state.yaml", state), ("a.test.yaml", &suite)],
     )
 }
 

@@ -16,11 +16,11 @@ use futures::{
 use serde_json::{Value, json};
 use tokio::{sync::watch, time::Instant};
 use windlass_admission::{
-    Catalog,
+    Catalog, Policy,
     audit::{Scope, Target},
 };
 use windlass_api::{API_VERSION, json::Lenient, resources, v1alpha1::AuditSummary};
-use windlass_audit::{Runner, Unlisted};
+use windlass_audit::{Coverage, Runner, Unlisted};
 use windlass_client::{
     ApiError, ApiResult,
     status::Update,
@@ -59,9 +59,6 @@ struct Due {
     earliest: Instant,
     latest: Instant,
 }
-
-/// Why each target that could not be listed was left out, by the target's name.
-type Unread = BTreeMap<String, String>;
 
 pub fn start(
     context: Context,
@@ -133,11 +130,17 @@ fn edition(catalog: &Catalog) -> Value {
 }
 
 /// What an audit has left out of a policy's scope, and why.
-fn not_audited(scope: Scope, unread: &Unread) -> Vec<String> {
+fn not_audited(policy: &Policy, scope: Scope, coverage: &Coverage) -> Vec<String> {
     let mut gaps = scope.gaps;
-    for target in &scope.targets {
-        if let Some(why) = unread.get(&target.to_string()) {
-            gaps.push(format!("{target}: {why}"));
+    gaps.extend(policy.lookup_gaps(&coverage.lookups));
+
+    for Unlisted { target, error } in &coverage.unlisted {
+        let name = target.to_string();
+        if scope.targets.iter().any(|read| read.to_string() == name) {
+            gaps.push(match error {
+                ApiError::Forbidden(_) => format!("{name}: {FORBIDDEN}"),
+                error => format!("{name}: {error}"),
+            });
         }
     }
 
@@ -224,14 +227,14 @@ impl Auditor {
             }
         }
         let scopes = Vec::from_iter(policies.iter().map(|(_, policy)| policy.audit_scope()));
-        let (findings, unread) = self.scan(catalog, &scopes).await?;
+        let (findings, coverage) = self.scan(catalog, &scopes).await?;
 
         let mut summaries = BTreeMap::new();
         for ((metadata, policy), scope) in policies.into_iter().zip(scopes) {
             let uid = metadata["uid"].text().to_owned();
             let summary = AuditSummary {
                 observed_generation: metadata["generation"].as_i64().unwrap_or_default(),
-                not_audited: not_audited(scope, &unread),
+                not_audited: not_audited(policy, scope, &coverage),
                 ..findings.counts(&policy.name)
             };
             summaries.insert(policy.name.to_string(), PolicySummary { uid, summary });
@@ -243,22 +246,13 @@ impl Auditor {
     }
 
     /// Lists and judges every object in the scopes.
-    async fn scan(&self, catalog: &Catalog, scopes: &[Scope]) -> ApiResult<(Findings, Unread)> {
+    async fn scan(&self, catalog: &Catalog, scopes: &[Scope]) -> ApiResult<(Findings, Coverage)> {
         let policies = catalog.set();
         let mut scan = Scan::new(&self.context, &self.namespaces);
-        let unlisted = Runner::new(&policies, &mut scan, None)
+        let coverage = Runner::new(&policies, &mut scan, None)
             .run_live(&self.context.spare_client, scopes)
             .await?;
-
-        let mut unread = Unread::new();
-        for Unlisted { target, error } in unlisted {
-            let why = match error {
-                ApiError::Forbidden(_) => FORBIDDEN.to_owned(),
-                error => error.to_string(),
-            };
-            unread.insert(target.to_string(), why);
-        }
-        Ok((scan.findings, unread))
+        Ok((scan.findings, coverage))
     }
 
     /// Writes each summary onto its policy, again if the webhook's write came between.

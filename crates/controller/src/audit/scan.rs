@@ -28,6 +28,9 @@ impl<'a> Scan<'a> {
 }
 
 impl Host for Scan<'_> {
+    const LOOKUP_FORBIDDEN: &'static str = "the controller may not list them; \
+        grant that in a ClusterRole labelled windlass.dev/aggregate-to-lookups=true";
+
     fn is_exempt(&self, namespace: &str) -> bool {
         self.context.is_exempt(namespace)
     }

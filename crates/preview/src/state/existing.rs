@@ -81,6 +81,7 @@ impl State {
             resource,
             object,
             is_update: stored.is_some(),
+            is_looked_up: self.is_looked_up(&manifest),
         })
     }
 }

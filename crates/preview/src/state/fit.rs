@@ -59,6 +59,10 @@ fn wanted(manifest: &Value) -> usize {
     count.min(spec["completions"].as_u64().unwrap_or(u64::MAX)) as usize
 }
 
+fn is_gang_member(pod: &Value) -> bool {
+    pod["metadata"]["labels"].get(POD_GROUP_LABEL).is_some()
+}
+
 impl State {
     pub(super) fn fit(&mut self, manifest: &Value, mut pod: Value) -> Result<Fit, FieldError> {
         // Admission saw a DaemonSet's pod pinned to a stand-in node. Here it may go to any node
@@ -126,7 +130,7 @@ impl State {
         }
 
         let is_workload = workload.is_some();
-        let is_member = pod["metadata"]["labels"].get(POD_GROUP_LABEL).is_some();
+        let is_member = is_gang_member(pod);
         let is_lone_pod = !is_workload && !is_member;
         if is_lone_pod || fit.explanation.nodes.is_empty() {
             return Ok(fit);
@@ -138,9 +142,29 @@ impl State {
             fit.quota = self.scheduler.quota_blocker(&first, wanted);
         }
 
-        // Replicas are copies of the first, unless each has its own claims.
+        let pods = self.replicas(manifest, pod, &first, wanted, temporary_claims)?;
+        if is_workload {
+            fit.replicas = Some(self.count_replicas(pod, &pods, wanted, &fit.explanation));
+        }
+        if is_member {
+            fit.members = pods;
+        }
+        Ok(fit)
+    }
+
+    /// Replicas are copies of the first, unless each has its own claims.
+    fn replicas(
+        &mut self,
+        manifest: &Value,
+        pod: &Value,
+        first: &Arc<Pod>,
+        wanted: usize,
+        temporary_claims: &mut Vec<Key>,
+    ) -> Result<Vec<Arc<Pod>>, FieldError> {
+        let key = key_of(manifest);
         let replicas_differ =
             manifest["spec"]["volumeClaimTemplates"].is_array() || !temporary_claims.is_empty();
+
         let mut pods = Vec::new();
         for ordinal in 0..wanted.min(MAX_REPLICAS) {
             if replicas_differ && ordinal > 0 {
@@ -150,23 +174,27 @@ impl State {
                 pods.push(first.copy(ordinal));
             }
         }
+        Ok(pods)
+    }
 
-        if is_workload {
-            let pinned_node = pod["spec"]["nodeName"]
-                .as_str()
-                .filter(|name| !name.is_empty());
-            // A member that has no node by itself may still get one with the rest of its gang.
-            let may_fit = fit.explanation.node.is_some() || (is_member && pinned_node.is_none());
-            fit.replicas = Some(if may_fit {
-                self.count_fitting(&pods, wanted, pinned_node)
-            } else {
-                Replicas::counted(wanted, 0)
-            });
+    /// `first` explains the first of the `replicas`, which are made from `pod`.
+    fn count_replicas(
+        &mut self,
+        pod: &Value,
+        replicas: &[Arc<Pod>],
+        wanted: usize,
+        first: &Explanation,
+    ) -> Replicas {
+        let pinned_node = pod["spec"]["nodeName"]
+            .as_str()
+            .filter(|name| !name.is_empty());
+
+        // A member that has no node by itself may still get one with the rest of its gang.
+        if first.node.is_some() || (is_gang_member(pod) && pinned_node.is_none()) {
+            self.count_fitting(replicas, wanted, pinned_node)
+        } else {
+            Replicas::counted(wanted, 0)
         }
-        if is_member {
-            fit.members = pods;
-        }
-        Ok(fit)
     }
 
     /// A gang that has enough members here is placed whole or not at all.

@@ -1,8 +1,6 @@
 //! Lets the namespaces, classes, claims and policies among the manifests take effect, as they would
 //! when applied.
 
-use std::sync::Arc;
-
 use serde_json::Value;
 use windlass_admission::Catalog;
 use windlass_api::{json::Lenient, key::key_of, workload::Workload};
@@ -19,7 +17,8 @@ impl State {
             && Workload::of(manifest).is_none()
     }
 
-    pub(super) fn join(&mut self, manifests: &[Found]) -> Result<(), Error> {
+    /// `judge` does this too. Call it before, to learn what the policies will be.
+    pub fn join(&mut self, manifests: &[Found]) -> Result<(), Error> {
         let mut joining: Vec<&Found> = manifests
             .iter()
             .filter(|found| Self::is_joined_by(&found.object))
@@ -29,12 +28,12 @@ impl State {
 
         for Found { place, object } in joining {
             form::check(object).map_err(|error| place.fault(&error))?;
-            if let Some(object) = self.after_apply(object) {
-                self.add(object).map_err(|error| place.fault(&error))?;
+            if let Some(mut object) = self.after_apply(object) {
+                self.add(&mut object).map_err(|error| place.fault(&error))?;
             }
         }
 
-        self.policies = Arc::new(self.catalog.set());
+        self.enact_policies();
         Ok(())
     }
 

@@ -1,10 +1,13 @@
 //! Takes manifests through admission and placement, each alone against the state.
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use rayon::prelude::*;
 use serde_json::Value;
-use windlass_admission::Preview;
+use windlass_admission::{MutatedWorkload, Need, Preview};
 use windlass_api::{
     decode::FieldError,
     field_path::{FieldPath, ThroughItem},
@@ -14,14 +17,22 @@ use windlass_api::{
 
 use super::{
     State,
-    admit::{Reviewed, Submission},
+    admit::{Judgement, Operation, Reviewed, Submission},
     fit::Fit,
     gangs,
 };
-use crate::{Admission, Error, Found, Identity, Located, Outcome, Place, form};
+use crate::{
+    Admission, ChangedWorkload, Error, Found, Identity, Located, Outcome, Place, caller, form,
+};
 
 /// How many manifests are admitted at once.
 const BATCH_SIZE: usize = 256;
+
+/// A submission, with its judgement if that had to come before the others.
+struct Queued {
+    submission: Submission,
+    judgement: Option<Judgement>,
+}
 
 impl State {
     /// Returns one outcome for each manifest. `on_progress` is told how many are done so far.
@@ -30,18 +41,23 @@ impl State {
         manifests: Vec<Found>,
         on_progress: impl Fn(usize),
     ) -> Result<Vec<Outcome>, Error> {
-        self.join(&manifests)?;
+        if !matches!(self.operation, Operation::Delete) {
+            self.join(&manifests)?;
+        }
+        let mut judged_first = self.judge_looked_up(&manifests)?;
         let holder = self.hold_room(&manifests);
 
         let mut outcomes = Vec::with_capacity(manifests.len());
-        let mut remaining = manifests.into_iter();
+        let mut remaining = manifests.into_iter().enumerate();
         let mut reviewed = Vec::new();
         while remaining.len() > 0 || !reviewed.is_empty() {
-            let batch = remaining
-                .by_ref()
-                .take(BATCH_SIZE)
-                .map(|manifest| self.submit(manifest))
-                .collect::<Result<_, _>>()?;
+            let mut batch = Vec::new();
+            for (index, manifest) in remaining.by_ref().take(BATCH_SIZE) {
+                batch.push(Queued {
+                    submission: self.submit(manifest)?,
+                    judgement: judged_first.remove(&index),
+                });
+            }
             reviewed = self.review_while_placing(batch, reviewed, &mut outcomes)?;
             on_progress(outcomes.len());
         }
@@ -51,6 +67,64 @@ impl State {
             gangs::warn_of_held_room(&mut outcomes, &holder);
         }
         Ok(outcomes)
+    }
+
+    /// What the engine would ask a cluster about these manifests, which have joined the state.
+    pub fn open_needs(&mut self, manifests: &[Found]) -> Result<Vec<Need>, Error> {
+        let mut judged_first = self.judge_looked_up(manifests)?;
+        let mut needs = Vec::new();
+
+        for (index, manifest) in manifests.iter().enumerate() {
+            let judgement = match judged_first.remove(&index) {
+                Some(judgement) => judgement,
+                None => self.submit(manifest.clone())?.judge(
+                    &self.policies,
+                    &self.namespaces,
+                    &self.caller,
+                )?,
+            };
+            for need in judgement.preview.verdict.needs {
+                if !needs.contains(&need) {
+                    needs.push(need);
+                }
+            }
+        }
+        Ok(needs)
+    }
+
+    /// The manifests that policies look up go first and in order, and lookups find each once it is
+    /// admitted. So of two that clash, the second is denied. Returns their judgements by position.
+    fn judge_looked_up(&mut self, manifests: &[Found]) -> Result<HashMap<usize, Judgement>, Error> {
+        self.reset_lookups();
+        let mut judgements = HashMap::new();
+
+        for (index, manifest) in manifests.iter().enumerate() {
+            if !self.is_looked_up(&manifest.object) {
+                continue;
+            }
+
+            let submission = self.submit(manifest.clone())?;
+            let judgement = submission.judge(&self.policies, &self.namespaces, &self.caller)?;
+            if let Some(object) = submission.result(&judgement.preview) {
+                self.show_to_lookups(&object);
+            }
+            judgements.insert(index, judgement);
+        }
+        Ok(judgements)
+    }
+
+    /// Has the next manifest judged as an update of `old`.
+    pub fn replace(
+        &mut self,
+        Found {
+            place,
+            object: mut old,
+        }: Found,
+    ) -> Result<(), Error> {
+        form::check(&old).map_err(|error| place.fault(&error))?;
+        self.kinds.locate(&mut old, &self.namespace);
+        self.operation = Operation::Replace(old);
+        Ok(())
     }
 
     fn submit(&mut self, found: Found) -> Result<Submission, Error> {
@@ -66,8 +140,13 @@ impl State {
         self.ensure_namespace(&identity.namespace)
             .map_err(Error::Namespace)?;
 
+        let stored = match &self.operation {
+            Operation::Replace(old) => Some(old),
+            _ => self.stored.get(&identity),
+        };
         Ok(Submission {
-            stored: self.stored.get(&identity).cloned(),
+            operation: self.operation.clone(),
+            stored: stored.cloned(),
             is_exempt: self.is_exempt(&manifest, &resource),
             place,
             manifest,
@@ -81,15 +160,26 @@ impl State {
     /// thread places the `previous` batch. Returns the reviews of `batch`.
     fn review_while_placing(
         &mut self,
-        batch: Vec<Submission>,
+        batch: Vec<Queued>,
         previous: Vec<Result<Reviewed, Error>>,
         outcomes: &mut Vec<Outcome>,
     ) -> Result<Vec<Result<Reviewed, Error>>, Error> {
         let policies = Arc::clone(&self.policies);
         let namespaces = Arc::clone(&self.namespaces);
         let caller = self.caller.clone();
-        let review =
-            |submission: Submission| submission.review(&policies, &namespaces, caller.as_ref());
+        let review = |Queued {
+                          submission,
+                          judgement,
+                      }| {
+            let judgement = match judgement {
+                Some(judgement) => judgement,
+                None => submission.judge(&policies, &namespaces, &caller)?,
+            };
+            Ok(Reviewed {
+                submission,
+                judgement,
+            })
+        };
 
         let mut reviews = Vec::new();
         rayon::in_place_scope(|scope| {
@@ -105,11 +195,13 @@ impl State {
     fn place(&mut self, reviewed: Reviewed) -> Result<Outcome, Error> {
         let Reviewed {
             submission,
-            mut preview,
+            mut judgement,
         } = reviewed;
-        let are_pods_denied = Workload::of(&submission.manifest).is_some() && preview.pod.is_none();
+        let are_pods_denied = Workload::of(&submission.manifest).is_some()
+            && judgement.preview.pod.is_none()
+            && !matches!(submission.operation, Operation::Delete);
         let fit = self
-            .fit_pod(&submission, &mut preview)
+            .fit_pod(&submission, &mut judgement)
             .map_err(|error| submission.place.fault(&error))?;
 
         let Submission {
@@ -122,7 +214,7 @@ impl State {
         let mut outcome = Outcome {
             object: identity,
             source: place.locate(""),
-            admission: admission(preview, manifest, &place, had_namespace),
+            admission: admission(judgement, manifest, &place, had_namespace),
             placement: None,
             replicas: None,
             gang: None,
@@ -142,14 +234,17 @@ impl State {
     fn fit_pod(
         &mut self,
         submission: &Submission,
-        preview: &mut Preview,
+        judgement: &mut Judgement,
     ) -> Result<Option<Fit>, FieldError> {
+        let preview = &mut judgement.preview;
         let Some(mut pod) = preview.pod.take() else {
             return Ok(None);
         };
-        let is_allowed = preview.verdict.allowed();
+        let is_allowed = preview.verdict.allowed() && !judgement.is_undecided;
         let notes = &mut preview.verdict.notes;
-        notes.extend(self.classes.apply(pod.slot("spec")));
+        if !self.hidden.placement {
+            notes.extend(self.classes.apply(pod.slot("spec")));
+        }
 
         // The pod of a denied manifest is tried too, since a malformed one is bad input.
         let manifest = &submission.manifest;
@@ -176,7 +271,10 @@ impl State {
 
 /// Puts the preview in the terms of the manifest as its author wrote it.
 fn admission(
-    preview: Preview,
+    Judgement {
+        preview,
+        is_undecided,
+    }: Judgement,
     mut manifest: Value,
     place: &Place,
     had_namespace: bool,
@@ -185,9 +283,10 @@ fn admission(
         verdict,
         patch,
         mut mutated,
+        workload,
         ..
     } = preview;
-    let allowed = verdict.allowed();
+    let allowed = verdict.allowed() && !is_undecided;
     let warnings = verdict.warnings();
 
     // A change that is made shows in the patch instead.
@@ -199,8 +298,25 @@ fn admission(
         violations.push(Located { remark, location });
     }
 
+    let mut workload =
+        workload.map(|MutatedWorkload { patch, mutated }| ChangedWorkload { patch, mutated });
+    let mut written_workload = None;
     let original = match Workload::of(&manifest) {
-        Some(workload) => workload.pod(&manifest, manifest["metadata"]["namespace"].text()),
+        Some(kind) => {
+            let admitted = workload
+                .as_ref()
+                .map_or(&manifest, |changed| &changed.mutated);
+            let pod = kind.pod(admitted, manifest["metadata"]["namespace"].text());
+
+            if !had_namespace {
+                manifest["metadata"].unset("namespace");
+                if let Some(changed) = &mut workload {
+                    changed.mutated["metadata"].unset("namespace");
+                }
+            }
+            written_workload = Some(manifest);
+            pod
+        }
         None if had_namespace => manifest,
         None => {
             manifest["metadata"].unset("namespace");
@@ -213,12 +329,29 @@ fn admission(
         allowed,
         patch,
         mutated,
+        workload,
         warnings,
         violations,
         refusal: None,
+        not_checked: open_questions(&verdict.needs),
+        is_undecided,
+        written_workload,
         original,
         notes: verdict.notes,
     }
+}
+
+fn open_questions(needs: &[Need]) -> Vec<String> {
+    let mut questions = BTreeSet::new();
+    for need in needs {
+        if let Need::Access(spec) = need {
+            questions.insert(format!(
+                "whether {}, which only a cluster's authorizer or a test's permissions can say",
+                caller::question(spec)
+            ));
+        }
+    }
+    questions.into_iter().collect()
 }
 
 /// Sidecars shift the author's entries in a list, so this turns a path in the mutated pod into the

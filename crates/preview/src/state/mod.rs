@@ -1,11 +1,14 @@
 //! A cluster made of objects, and what it would do with one more.
 
+mod add;
 mod admit;
 mod existing;
 mod fit;
 mod gangs;
 mod join;
 mod judge;
+mod lookups;
+mod second_hand;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -14,21 +17,16 @@ use std::{
 
 use jiff::Timestamp;
 use serde_json::Value;
-use windlass_admission::{Catalog, PolicySet, bare_namespace};
+use windlass_admission::{Catalog, Lookups, PolicySet, bare_namespace};
 use windlass_api::{
-    API_VERSION,
-    decode::{FieldError, typed},
-    json::Lenient,
-    key::key_of,
-    matching::glob,
-    pod::{DEFAULT_PODS_PER_NODE, defaults},
-    version::KubeVersion,
+    decode::FieldError, json::Lenient, matching::glob, pod::defaults, version::KubeVersion,
 };
 use windlass_placement::{Config, Key, Kind, Scheduler};
 
+pub use self::admit::Operation;
 use crate::{
-    Error, Found, Identity, Kinds, Namespaces, chart, claims::Storage, classes::Classes, form,
-    version,
+    Caller, Error, Found, Identity, Kinds, Namespaces, chart, claims::Storage, classes::Classes,
+    form, kinds::OUR_DEFINITIONS, version,
 };
 
 /// A cluster as it was read, before any engine has seen it.
@@ -37,6 +35,36 @@ pub struct Cluster {
     pub objects: Vec<Found>,
     /// The namespace of objects that name none.
     pub namespace: String,
+    /// Files hold all that lookups can find, whereas a live cluster has to be asked.
+    pub is_live: bool,
+    pub hidden: Hidden,
+}
+
+/// What the objects leave out, so that no answer may rest on it.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Hidden {
+    /// The cluster's policies, exceptions and sidecar templates are not known.
+    pub policies: bool,
+    /// The nodes, or some of what takes room on them, are not known.
+    pub placement: bool,
+}
+
+impl Cluster {
+    pub fn of_files(objects: Vec<Found>, namespace: String) -> Self {
+        Self {
+            objects,
+            namespace,
+            is_live: false,
+            hidden: Hidden::default(),
+        }
+    }
+}
+
+/// Where lookups find their objects.
+enum LookedUp {
+    /// These are all the objects of the files, of which a later one replaces an earlier one.
+    InFiles(Vec<Value>),
+    Listed(Lookups),
 }
 
 pub struct Options {
@@ -60,8 +88,12 @@ pub struct State {
     pub catalog: Catalog,
     pub policies: Arc<PolicySet>,
     pub scheduler: Scheduler,
-    /// The `userInfo` of whoever would apply the manifests, if that is known.
-    pub caller: Option<Value>,
+    pub hidden: Hidden,
+    pub caller: Caller,
+    /// What the caller does with the manifests.
+    pub operation: Operation,
+    looked_up: LookedUp,
+    has_our_schemas: bool,
     /// The manifests that the cluster has already, as it has them.
     stored: HashMap<Identity, Value>,
 }
@@ -76,11 +108,19 @@ impl State {
         let Cluster {
             mut objects,
             namespace,
+            is_live,
+            hidden,
         } = cluster;
         let exempt = chart::exempt_namespaces(&objects);
         let config = match options.scheduler_config {
             Some(config) => config,
             None => chart::scheduler_config(&objects, exempt.as_deref())?,
+        };
+
+        let looked_up = if is_live {
+            LookedUp::Listed(Lookups::default())
+        } else {
+            LookedUp::InFiles(Vec::new())
         };
 
         let mut state = Self {
@@ -94,7 +134,11 @@ impl State {
             catalog: Catalog::default(),
             policies: Arc::default(),
             scheduler: Scheduler::new(config, 0),
-            caller: None,
+            hidden,
+            caller: Caller::default(),
+            operation: Operation::Apply,
+            looked_up,
+            has_our_schemas: false,
             stored: HashMap::new(),
         };
         state.namespaces_mut().now = options.now;
@@ -113,15 +157,29 @@ impl State {
         for found in objects {
             state.load(found, &mut warn)?;
         }
-        state.policies = Arc::new(state.catalog.set());
+        state.enact_policies();
         Ok(state)
+    }
+
+    /// Puts the catalog into force, with what its policies need.
+    fn enact_policies(&mut self) {
+        self.policies = Arc::new(self.catalog.set());
+        self.reset_lookups();
+
+        // Reading schemas takes time, and most states have no mutation.
+        if self.policies.reads_schemas() && !self.has_our_schemas {
+            self.has_our_schemas = true;
+            for definition in OUR_DEFINITIONS.iter() {
+                self.namespaces_mut().schemas.add_definition(definition);
+            }
+        }
     }
 
     /// A cluster may have stored a broken object, which gets a warning, and whose broken parts are
     /// left out. The same object written by hand is bad input.
     fn load(
         &mut self,
-        Found { place, object }: Found,
+        Found { place, mut object }: Found,
         mut warn: impl FnMut(&str),
     ) -> Result<(), Error> {
         let checked = if place.is_file() {
@@ -134,7 +192,8 @@ impl State {
         let was_edited = checked.is_err() && form::is_ours(&object);
         let was_stored = object["metadata"]["resourceVersion"].is_string() && !was_edited;
 
-        match checked.and_then(|()| self.add(object)) {
+        match checked.and_then(|()| self.add(&mut object)) {
+            Ok(()) if let LookedUp::InFiles(objects) = &mut self.looked_up => objects.push(object),
             Ok(()) => {}
             Err(error) if was_stored => warn(&format!("{place} is broken: {error}")),
             Err(error) => return Err(place.fault(&error)),
@@ -142,7 +201,7 @@ impl State {
         Ok(())
     }
 
-    fn namespaces_mut(&mut self) -> &mut Namespaces {
+    pub fn namespaces_mut(&mut self) -> &mut Namespaces {
         Arc::make_mut(&mut self.namespaces)
     }
 
@@ -170,72 +229,6 @@ impl State {
             self.classes.apply(pod.slot("spec"));
         }
         pod
-    }
-
-    fn add(&mut self, mut object: Value) -> Result<(), FieldError> {
-        self.kinds.locate(&mut object, &self.namespace);
-        let api_version = object["apiVersion"].text().to_owned();
-        let kind = object["kind"].text().to_owned();
-        let namespace = object["metadata"]["namespace"].text().to_owned();
-        let name = object["metadata"]["name"].text().to_owned();
-        self.ensure_namespace(&namespace)?;
-
-        if api_version == API_VERSION && kind != "PodApproval" {
-            // A later file replaces an earlier one, whatever their generations.
-            object["metadata"].unset("generation");
-            return match self.catalog.apply(&kind, object) {
-                Some(error) => Err(error),
-                None => Ok(()),
-            };
-        }
-
-        match kind.as_str() {
-            "CustomResourceDefinition" => self.kinds.define(&object),
-            "PriorityClass" => {
-                self.classes.priority.insert(name, object.clone());
-            }
-            "RuntimeClass" => {
-                self.classes.runtime.insert(name, object.clone());
-            }
-            "StorageClass" => {
-                self.storage.classes.insert(name, object.clone());
-            }
-            "LimitRange" => {
-                let ranges = self.namespaces_mut().limit_ranges.entry(namespace);
-                ranges.or_default().0.insert(name, typed(&object)?);
-            }
-            "Namespace" => {
-                windlass_api::defaults::fill(&mut object);
-                self.namespaces_mut().objects.insert(name, object.clone());
-            }
-            "DeviceClass" => {
-                let platform = &mut self.namespaces_mut().platform;
-                platform.store_device_class(&name, Some(typed(&object)?));
-            }
-            "PersistentVolumeClaim" => {
-                self.claims.insert(key_of(&object));
-                if object["metadata"]["resourceVersion"].is_null() {
-                    self.storage.fill_class(&mut object);
-                }
-            }
-            "Node" => {
-                let status = object.slot("status");
-                let resources = if status["allocatable"].is_object() {
-                    "allocatable"
-                } else {
-                    "capacity"
-                };
-                status.slot(resources).fill("pods", DEFAULT_PODS_PER_NODE);
-            }
-            "Pod" => object = self.as_stored(object),
-            _ => {}
-        }
-
-        if let Some(kind) = Kind::named(&api_version, &kind) {
-            self.scheduler
-                .apply_value(kind, &key_of(&object), &object)?;
-        }
-        Ok(())
     }
 
     /// A namespace that the state lacks exists all the same, with only its name label.

@@ -6,21 +6,39 @@ use quick_xml::{
     Writer,
     events::{BytesDecl, BytesText, Event},
 };
+use serde::Serialize;
+use windlass_preview::Location;
 
-use super::{CaseResult, Report};
 use crate::terminal;
 
 type Xml = Writer<Vec<u8>>;
 
-pub(super) fn of(report: &Report) -> anyhow::Result<String> {
+#[derive(Serialize)]
+pub struct CaseResult {
+    pub suite: String,
+    pub name: String,
+    #[serde(flatten)]
+    pub location: Option<Location>,
+    pub failures: Vec<String>,
+}
+
+impl CaseResult {
+    pub fn has_failed(&self) -> bool {
+        !self.failures.is_empty()
+    }
+}
+
+/// The cases of one suite must follow each other.
+pub fn of(cases: &[CaseResult]) -> anyhow::Result<String> {
+    let failed = cases.iter().filter(|case| case.has_failed()).count();
     let mut xml = Writer::new_with_indent(Vec::new(), ' ', 2);
     xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
 
     xml.create_element("testsuites")
-        .with_attribute(("tests", report.cases.len().to_string().as_str()))
-        .with_attribute(("failures", report.failed.to_string().as_str()))
+        .with_attribute(("tests", cases.len().to_string().as_str()))
+        .with_attribute(("failures", failed.to_string().as_str()))
         .write_inner_content(|xml| {
-            let mut suites = report.cases.chunk_by(|one, other| one.suite == other.suite);
+            let mut suites = cases.chunk_by(|one, other| one.suite == other.suite);
             suites.try_for_each(|cases| write_suite(xml, cases))
         })?;
     Ok(String::from_utf8(xml.into_inner())? + "\n")

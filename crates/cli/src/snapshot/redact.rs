@@ -1,24 +1,10 @@
-//! `snapshot`: the cluster as a `--state` file that is safe to pass on.
+//! Takes out of an object what may be a credential.
+
+use std::collections::HashSet;
 
 use serde_json::{Value, json};
-use windlass_api::{json::Lenient, version::KubeVersion};
-use windlass_preview::{Found, version};
-
-use crate::{
-    session::Session,
-    source::live,
-    terminal::{self, Format},
-};
-
-#[derive(clap::Args)]
-#[command(after_help = "Examples:
-  kubectl windlass snapshot > cluster.yaml
-  kubectl windlass explain -f deployment.yaml --state cluster.yaml")]
-pub struct Args {
-    /// The form of the file
-    #[arg(long, short, default_value = "yaml", value_parser = ["yaml", "json"])]
-    output: String,
-}
+use windlass_api::json::Lenient;
+use windlass_preview::{chart, version};
 
 /// Neither engine reads these, and people put credentials into them.
 const FREE_TEXT: [&str; 14] = [
@@ -39,13 +25,14 @@ const FREE_TEXT: [&str; 14] = [
 ];
 
 /// Below these fields, keys are the user's own words.
-const OPAQUE: [&str; 7] = [
+const OPAQUE: [&str; 8] = [
     "labels",
     "matchLabels",
     "selector",
     "nodeSelector",
     "annotations",
     "rules",
+    "mutations",
     "allocatable",
 ];
 
@@ -59,34 +46,8 @@ const ANNOTATIONS: [&str; 6] = [
     "storage.alpha.kubernetes.io/",
 ];
 
-pub async fn run(
-    args: &Args,
-    session: &Session,
-    asked: Option<KubeVersion>,
-) -> anyhow::Result<bool> {
-    let mut found = live::read(&session.client, live::Part::All).await?;
-    if let Some(asked) = asked {
-        found.retain(|found| !version::is_record(&found.object));
-        found.push(Found::live(version::record(asked)));
-    }
-
-    let items: Vec<Value> = found
-        .into_iter()
-        .filter_map(|found| redacted(found.object))
-        .collect();
-    if args.output == "json" {
-        Format::Json.print(
-            &json!({"apiVersion": "v1", "kind": "List", "items": items}),
-            |_| {},
-        )?;
-    } else {
-        terminal::print(&serde_saphyr::to_string_multiple(&items)?)?;
-    }
-    Ok(true)
-}
-
 /// Returns `None` for a ConfigMap that holds no scheduler configuration.
-fn redacted(mut object: Value) -> Option<Value> {
+pub fn redacted(mut object: Value) -> Option<Value> {
     match object["kind"].text() {
         _ if version::is_record(&object) => {}
         "ConfigMap" => object["data"] = json!({"config.yaml": object["data"].get("config.yaml")?}),
@@ -133,4 +94,43 @@ fn scrub(value: &mut Value) {
         }
         _ => {}
     }
+}
+
+/// Redacts an object that policies look up. It keeps the annotations and the entries of a ConfigMap
+/// that are among the policies' `words`, and all the entries of a ConfigMap whose name is.
+pub fn redacted_for_lookups(object: &Value, words: &HashSet<String>) -> Value {
+    let mut kept = object.clone();
+    kept["metadata"].unset("managedFields");
+    kept.unset("binaryData");
+    for pointer in [
+        "",
+        "/spec/template",
+        "/spec/jobTemplate",
+        "/spec/jobTemplate/spec/template",
+    ] {
+        if let Some(part) = kept.pointer_mut(pointer) {
+            scrub_annotations(part);
+        }
+    }
+    scrub(&mut kept);
+
+    for (key, value) in object["metadata"]["annotations"].entries() {
+        if words.contains(key) {
+            *kept["metadata"].slot("annotations").slot(key) = value.clone();
+        }
+    }
+
+    if object["kind"] == "ConfigMap" {
+        let is_named = words.contains(object["metadata"]["name"].text());
+        let is_the_charts = chart::owns(object, "ConfigMap");
+
+        let mut data = json!({});
+        for (key, value) in object["data"].entries() {
+            if is_named || words.contains(key) || (is_the_charts && key == "config.yaml") {
+                *data.slot(key) = value.clone();
+            }
+        }
+        kept["data"] = data;
+    }
+    kept
 }
