@@ -178,4 +178,25 @@ mod tests {
             Answer::Refused(message.to_owned())
         );
     }
+
+    #[test]
+    fn an_object_that_is_looked_up_may_undo_a_denial_but_not_that_of_its_own_kind() {
+        let budget = Write {
+            is_looked_up: true,
+            ..write("PodDisruptionBudget", "web")
+        };
+        let answer_for = |kind: &str| {
+            let refusal = Refusal {
+                code: 422,
+                message: r#"admission webhook "enforce.windlass.dev" denied it"#.to_owned(),
+            };
+            write(kind, "other").answer_to(refusal, &[&budget])
+        };
+
+        assert!(matches!(answer_for("Deployment"), Answer::Doubtful(_)));
+        assert!(matches!(
+            answer_for("PodDisruptionBudget"),
+            Answer::Refused(_)
+        ));
+    }
 }

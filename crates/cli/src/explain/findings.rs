@@ -72,7 +72,7 @@ fn of_outcome(outcome: &Outcome) -> Vec<Finding> {
     }
 
     for note in &admission.notes {
-        add("warning", Level::Warning, note);
+        add("note", Level::Note, note);
     }
     for what in &admission.not_checked {
         add("not-checked", Level::Note, &format!("not checked: {what}"));

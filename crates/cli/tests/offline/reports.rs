@@ -1,6 +1,7 @@
 //! What `explain` offers to CI.
 
 use serde_json::json;
+use windlass_api::json::Lenient;
 
 use crate::{NODE, Printed, expect, explain_with, json_in, plugin, pod, policy, run, stream};
 
@@ -69,11 +70,17 @@ fn sarif_points_at_files_and_lines() {
     assert_eq!(printed.code, 1);
     assert_eq!(log["version"], "2.1.0");
 
-    for (index, rule, line) in [(0, "rules/require/images", 4), (1, "windlass:no-room", 6)] {
-        let result = &run["results"][index];
-        assert_eq!(run["tool"]["driver"]["rules"][index]["id"], rule);
-        assert_eq!(result["ruleId"], rule);
-        assert_eq!(result["level"], "error");
+    let rules = run["tool"]["driver"]["rules"].items();
+    let mut errors = run["results"].items().to_vec();
+    errors.retain(|result| result["level"] == "error");
+    assert_eq!(errors.len(), 2, "{log}");
+
+    for (result, (id, line)) in errors
+        .iter()
+        .zip([("rules/require/images", 4), ("windlass:no-room", 6)])
+    {
+        assert!(rules.iter().any(|rule| rule["id"] == id));
+        assert_eq!(result["ruleId"], id);
         assert_eq!(
             result["locations"][0]["physicalLocation"],
             json!({"artifactLocation": {"uri": "a%23b.yaml"}, "region": {"startLine": line}})

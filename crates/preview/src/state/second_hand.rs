@@ -9,6 +9,7 @@ use crate::{
     Admission, ChangedWorkload, Identity, Outcome,
     dry_run::{Answer, Echo, Write},
     reapply,
+    refusal::{Refusal, Refuser},
 };
 
 /// The API server gives these to every object that it stores.
@@ -80,7 +81,7 @@ impl State {
             Answer::Accepted(echo) => self.take_echo(admission, echo),
             Answer::Refused(why) => {
                 admission.warn(format!("the API server refuses its pod: {why}"));
-                outcome.are_pods_denied = true;
+                outcome.are_pods_denied |= is_by_a_policy(why);
             }
             Answer::Doubtful(why) | Answer::NotChecked(why) => {
                 leave_undecided(admission, &format!("for its pod, {why}"));
@@ -126,6 +127,15 @@ impl State {
     }
 }
 
+/// Other refusals may pass, such as that of a quota which the workload's old pods fill.
+fn is_by_a_policy(message: &str) -> bool {
+    let refusal = Refusal {
+        code: 403,
+        message: message.to_owned(),
+    };
+    refusal.refuser() != Refuser::Other
+}
+
 fn take_warnings(admission: &mut Admission, echo: &Echo) {
     for warning in &echo.warnings {
         if !admission.warnings.contains(warning) {
@@ -151,7 +161,11 @@ fn comparable(object: Value) -> Value {
     }
 
     match object["kind"].text() {
-        "Pod" => remove_token(object.slot("spec")),
+        "Pod" => {
+            remove_token(object.slot("spec"));
+            // This comes from a PriorityClass, which a tenant may not read.
+            object["spec"].unset("priority");
+        }
         "Job" => remove_job_labels(&mut object),
         _ => {}
     }
@@ -177,6 +191,11 @@ fn remove_token(spec: &mut Value) {
 
 fn remove_job_labels(job: &mut Value) {
     job.slot("spec").unset("selector");
+
+    // A Job that has no labels gets those of its pods.
+    let pod_labels = job["spec"]["template"]["metadata"]["labels"].clone();
+    job.slot("metadata").fill("labels", pod_labels);
+
     let remove_from = |object: &mut Value| {
         let metadata = object.slot("metadata");
         metadata.fill("labels", json!({}));
