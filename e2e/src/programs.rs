@@ -50,7 +50,9 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 pub fn describes_package(variable: &str) -> bool {
-    variable.starts_with("CARGO_PKG_") || variable.starts_with("CARGO_MANIFEST_")
+    variable.starts_with("CARGO_PKG_")
+        || variable.starts_with("CARGO_MANIFEST_")
+        || variable == "OUT_DIR"
 }
 
 /// A folder for logs, which outlives the run.
