@@ -2,13 +2,16 @@
 
 use rustc_hash::FxHashMap;
 use serde_json::Value;
-use windlass_api::pod::{EPHEMERAL, containers};
+use windlass_api::{
+    pod::{EPHEMERAL, containers},
+    v1alpha1::Mode,
+};
 
 use crate::{
-    Cause, Change, Facts, Review, Verdict, Violation,
+    Cause, Change, Facts, Review, Verdict,
     applied::Applied,
     edit::{Edit, Slot},
-    mutation::{Mutation, validity},
+    mutation::{Flaw, Mutation, validity},
     part::Interest,
     parts,
     remark::Origin,
@@ -116,34 +119,44 @@ pub(crate) fn by_mutation(
         }
     }
 
-    if head.constraints.wants_version(review) {
+    if head.constraints.wants_version_once(review) {
         mutation.apply(origin, review, object, facts, verdict);
     } else if !facts.is_converted {
         verdict.notes.push(head.unconverted_note(origin, review));
     }
 }
 
-/// The refusal of an object that these changes by mutations have made invalid.
-pub(crate) fn refuse_invalid(
+/// Adds to `verdict` what its changes, which mutations have made, make invalid.
+pub(crate) fn check_result(
     request: &Request<'_>,
     before: &Value,
     after: &Value,
-    changes: &[Change],
-) -> Option<Violation> {
-    let flaw = validity::first_flaw(request.review, before, after, request.facts)?;
-    let author = validity::author_of(&flaw, changes)?;
-
-    let origin = Origin {
-        policy: &author.policy,
-        mode: author.mode,
+    verdict: &mut Verdict,
+) {
+    let Request { review, facts, .. } = request;
+    let blame = |flaw: Flaw| {
+        let author = validity::author_of(&flaw, &verdict.changes)?;
+        let origin = Origin {
+            policy: &author.policy,
+            mode: author.mode,
+        };
+        let message = format!("after the mutation this {}", flaw.problem);
+        Some(origin.violation(
+            Cause::InvalidResult,
+            author.rule.clone(),
+            flaw.field,
+            message,
+        ))
     };
-    let message = format!("after the mutation this {}", flaw.problem);
-    Some(origin.violation(
-        Cause::InvalidResult,
-        author.rule.clone(),
-        flaw.field,
-        message,
-    ))
+
+    let refusal = validity::first_flaw(review, before, after, facts).and_then(blame);
+    let doubt = validity::missing_volume(review, before, after).and_then(blame);
+    verdict.violations.extend(refusal);
+    if let Some(doubt) = doubt
+        && doubt.mode != Mode::Audit
+    {
+        verdict.notes.push(doubt.to_string());
+    }
 }
 
 /// What a policy that is not enforced would do to `object`, which is changed accordingly.
@@ -165,9 +178,7 @@ pub(crate) fn rehearse(
         for mutation in &applied.policy.mutations {
             by_mutation(applied, mutation, request, object, &mut verdict);
         }
-        verdict
-            .violations
-            .extend(refuse_invalid(request, &before, object, &verdict.changes));
+        check_result(request, &before, object, &mut verdict);
     }
 
     changes.append(&mut verdict.changes);

@@ -28,7 +28,8 @@ impl Exception {
             place.within(&spec.r#match)
                 && (spec.objects.is_empty() || is_named(object, &spec.objects))
         } else {
-            place.is_cluster() && is_named(object, &spec.cluster_objects)
+            (place.is_cluster() || object["kind"] == "Namespace")
+                && is_named(object, &spec.cluster_objects)
         };
 
         is_in_scope

@@ -20,7 +20,7 @@ pub enum Need {
     Pod,
     /// The object's stored controller, if the caller is trusted to act for it.
     Owner,
-    /// The status of a SubjectAccessReview with this spec.
+    /// The status of a SubjectAccessReview with this spec, or null if it gave no answer.
     Access(Value),
     /// The cluster's newest schemas of this `apiVersion`, which go into [`Facts::schemas`].
     Schema(String),

@@ -55,10 +55,13 @@ impl PolicySet {
         }
 
         Interests {
-            mutate: entries.mutate_once.joined(&entries.mutate).into_layers(),
+            mutate: entries
+                .mutate_once
+                .joined(&entries.mutate)
+                .into_mutating_layers(),
             validate: entries.enforce.joined(&entries.advise).into_layers(),
-            mutate_once: entries.mutate_once.into_layers(),
-            mutate_again: entries.mutate.into_layers(),
+            mutate_once: entries.mutate_once.into_mutating_layers(),
+            mutate_again: entries.mutate.into_mutating_layers(),
             enforce: entries.enforce.into_layers(),
             advise: entries.advise.into_layers(),
         }
@@ -235,6 +238,37 @@ impl<'a> Rules<'a> {
             both.add(*target, operations.iter().copied());
         }
         both
+    }
+
+    /// No mutation may meet an object twice. So where versions differ, the first layer takes the
+    /// object as it is written, and the others are only for objects that have to be converted.
+    fn into_mutating_layers(self) -> Layers {
+        let mut written = Self::default();
+        let mut converted = Self::default();
+        for (target, operations) in &self.0 {
+            let operations = operations.iter().copied();
+            if !self.0.keys().any(|other| target.conflicts_with(other)) {
+                written.add(*target, operations);
+                continue;
+            }
+
+            written.add(
+                Target {
+                    version: "*",
+                    ..*target
+                },
+                operations.clone(),
+            );
+            if target.version != "*" {
+                converted.add(*target, operations);
+            }
+        }
+
+        let mut layers = vec![written.into_json()];
+        if !converted.0.is_empty() {
+            layers.extend(converted.into_layers());
+        }
+        layers
     }
 
     /// Puts each rule into the first layer in which it conflicts with no other.

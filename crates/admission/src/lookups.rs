@@ -4,6 +4,9 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use windlass_expr::lookup::{Collection, Source, Wanted};
 
+const LEFT_OUT: &str = "the fields that are read take too much memory, so only those of enforced \
+    policies are kept; read fewer fields";
+
 /// A source that is not here has not been loaded. It never counts as empty.
 #[derive(Clone, Debug, Default)]
 pub struct Lookups(pub BTreeMap<Source, Loaded>);
@@ -25,6 +28,9 @@ impl Lookups {
         match (self.0.get(source), wanted.0.get(source)) {
             (Some(Ok(collection)), Some(read)) if collection.projection().covers(read) => {
                 Ok(collection)
+            }
+            (Some(Ok(collection)), _) if collection.is_reduced => {
+                Err(Unavailable::Failed(source.clone(), LEFT_OUT))
             }
             (Some(Err(why)), _) => Err(Unavailable::Failed(source.clone(), why)),
             _ => Err(Unavailable::Loading(source.clone())),

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use windlass_api::{json::Lenient, pod, stored, v1alpha1::Mode, workload::Workload};
 
 use crate::{
-    Cause, Facts, Policy, PolicySet, Review, Verdict, Violation,
+    Cause, Facts, Need, Policy, PolicySet, Review, Verdict, Violation,
     applied::{Applied, uses},
     candidates::LabelBits,
     change::{self, Request},
@@ -53,6 +53,8 @@ pub(crate) struct TemplatePod {
     pub request: Value,
     /// Why the pod cannot be given some of its sidecars.
     pub refusals: Vec<Violation>,
+    /// What its mutations could not find out.
+    pub needs: Vec<Need>,
 }
 
 /// The `userInfo` of the controller that makes a workload's pods.
@@ -80,14 +82,19 @@ impl PolicySet {
             return Mutated::default();
         }
 
-        let request = Request {
-            review,
-            place: review.place(facts),
-            facts: &facts.asked_by(&review.request["userInfo"]),
-        };
+        let facts = &facts.asked_by(&review.request["userInfo"]);
         let mut object = review.object.clone();
         let mut verdict = Verdict::default();
         for pass in passes {
+            // Selectors see a Namespace with the labels that it has when the pass begins.
+            let namespace = review.is("namespaces").then(|| object.clone());
+            let place = namespace.as_ref().map_or(review.place(facts), Place::of);
+            let request = Request {
+                review,
+                place,
+                facts,
+            };
+
             verdict.absorb(self.apply_parts(&request, &mut object));
             let mutations = self.apply_mutations(*pass, &request, &mut object);
             let has_changed = !mutations.changes.is_empty();
@@ -220,8 +227,7 @@ impl PolicySet {
         }
 
         if !verdict.changes.is_empty() {
-            let refusal = change::refuse_invalid(request, &before, object, &verdict.changes);
-            verdict.violations.extend(refusal);
+            change::check_result(request, &before, object, &mut verdict);
         }
         verdict
     }
@@ -262,6 +268,7 @@ impl PolicySet {
             pod,
             request,
             refusals: verdict.violations,
+            needs: verdict.needs,
         }
     }
 }

@@ -167,8 +167,15 @@ pub(crate) struct Place<'a> {
 
 impl<'a> Place<'a> {
     pub fn of(namespace: &'a Value) -> Self {
+        // While a Namespace is being mutated, a name that is to be generated has only its prefix.
+        let metadata = &namespace["metadata"];
+        let name = match metadata["name"].text() {
+            "" => metadata["generateName"].text(),
+            name => name,
+        };
+
         Self {
-            name: namespace["metadata"]["name"].text(),
+            name,
             labels: labels(namespace),
         }
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use serde_json::Value;
+use windlass_api::v1alpha1::Mode;
 use windlass_expr::lookup::Wanted;
 
 use crate::{
@@ -32,6 +33,8 @@ pub struct PolicySet {
     pub(crate) has_mutations: bool,
     /// What all the policies look up.
     pub lookups: Wanted,
+    /// The part of that which enforced policies look up.
+    pub enforced_lookups: Wanted,
 }
 
 impl PolicySet {
@@ -51,6 +54,9 @@ impl PolicySet {
 
         for (position, policy) in set.policies.iter().enumerate() {
             set.lookups.add(&policy.lookups);
+            if policy.spec.mode == Mode::Enforce {
+                set.enforced_lookups.add(&policy.lookups);
+            }
             set.has_mutations |= !policy.mutations.is_empty();
 
             let listed = &policy.spec.r#match.namespaces;

@@ -70,6 +70,7 @@ impl PolicySet {
             let unknown = evaluation.unknown_sidecar_params(&self.templates);
             verdict.violations.extend(unknown);
         }
+        verdict.needs.extend(evaluation.needs_of_pods());
         verdict
     }
 }

@@ -8,7 +8,7 @@ use crate::{
     compile::Environment,
     lookup::{Hop, Projection, Source, Wanted},
     operators::Operator,
-    program::{Lookup, Loop, LoopKind, Node, Program, Role, Verb},
+    program::{Access, Lookup, Loop, LoopKind, Node, Program, Role, Verb},
 };
 
 /// Variables that build on each other could multiply the traces without end.
@@ -55,6 +55,14 @@ impl<'a> Flow<'a> {
             Node::Lookup(lookup) => self.lookup(lookup),
             Node::Variable(index) => self.variables[*index].clone(),
             Node::Local(distance) => self.locals[self.locals.len() - 1 - distance].clone(),
+            Node::Select {
+                operand,
+                field,
+                access: Access::Presence,
+            } => {
+                self.select(operand, field);
+                Traces::new()
+            }
             Node::Select { operand, field, .. } => self.select(operand, field),
             Node::Index { operand, key, .. } => match &**key {
                 Node::Constant(key) if let Some(field) = key.as_str() => {

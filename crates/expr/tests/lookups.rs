@@ -31,7 +31,9 @@ fn collection_for(source: &str) -> Collection {
 fn eval(source: &str, object: &Value, all: &Value) -> Result<Value, Error> {
     let mut collection = collection_for(source);
     for stored in all.as_array().unwrap().iter().rev() {
-        collection.insert(stored.clone()).unwrap();
+        let raw = serde_json::value::to_raw_value(stored).unwrap();
+        let read = collection.projection().parse_object(&raw).unwrap();
+        collection.insert(read).unwrap();
     }
 
     let environment = Environment::new(&["object", "all"]);
@@ -118,6 +120,29 @@ fn a_search_by_a_string_does_not_spend_the_budget_on_other_objects() {
     assert_eq!(
         eval(&source.replace('#', LIST), &hosts, &all),
         Ok(true.into())
+    );
+}
+
+#[test]
+fn a_search_pays_for_objects_that_hold_too_many_strings_to_filter() {
+    let rules = Value::from_iter((0..2000).map(|number| json!({"host": format!("h{number}")})));
+    let all = json!([{"metadata": {"name": "large"}, "spec": {"rules": rules}}]);
+    let hosts = Value::from_iter((0..5000).map(|number| format!("other{number}")));
+    let source = format!("object.all(h, !{LIST}.exists(i, i.spec.rules.exists(r, r.host == h)))");
+
+    assert_eq!(eval(&source, &hosts, &all), Err(Error::Budget));
+}
+
+#[test]
+fn a_field_that_is_not_read_may_nest_to_any_depth() {
+    let deep = "[".repeat(1000) + &"]".repeat(1000);
+    let text = format!(r#"{{"metadata": {{"name": "a"}}, "spec": {{"deep": {deep}}}}}"#);
+    let raw = serde_json::value::RawValue::from_string(text).unwrap();
+    let collection = collection_for(&format!("{LIST}.all(i, has(i.spec))"));
+
+    assert_eq!(
+        collection.projection().parse_object(&raw).unwrap(),
+        json!({"metadata": {"name": "a"}, "spec": {}})
     );
 }
 

@@ -110,7 +110,7 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
     tasks.spawn(
         "lookups",
         lookups::follow(
-            client.clone(),
+            server.connection.client(Lane::Urgent),
             snapshots.clone(),
             lookup_publisher,
             lookups_settled,

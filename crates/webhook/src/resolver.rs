@@ -64,7 +64,7 @@ impl Resolver {
             Need::Namespace => self.namespace(review.namespace).await,
             Need::Pod => self.pod(review).await,
             Need::Owner => Ok(self.owner(review).await?.unwrap_or_default()),
-            Need::Access(spec) => self.access(spec).await,
+            Need::Access(spec) => Ok(self.access(spec).await),
             Need::Schema(api_version) => {
                 // Without an answer, the engine goes on with the schemas that it has.
                 let _ = timeout(TIMEOUT, self.schemas.refresh(api_version)).await;
@@ -79,18 +79,22 @@ impl Resolver {
         }
     }
 
-    async fn access(&self, spec: &Value) -> Result<Value, Undecided> {
+    /// With no answer this returns null, which is an error under the rule's own `failurePolicy`.
+    async fn access(&self, spec: &Value) -> Value {
         let review = json!({"spec": spec});
         let asking = Url::all(resources::ACCESS_REVIEWS).post::<Value>(&self.client, &review);
 
         match timeout(TIMEOUT, asking).await {
-            Ok(Ok(mut answer)) => Ok(answer.slot("status").take()),
+            Ok(Ok(mut answer)) => answer.slot("status").take(),
             // The expression has asked something that makes no sense, which `errored()` tells it.
             Ok(Err(ApiError::BadRequest(why) | ApiError::Invalid(why))) => {
-                Ok(json!({"allowed": false, "evaluationError": why}))
+                json!({"allowed": false, "evaluationError": why})
             }
-            Ok(Err(error)) => Err(error.into()),
-            Err(_) => Err(Undecided::TimedOut),
+            Ok(Err(error)) => {
+                tracing::warn!(%error, "cannot ask the authorizer");
+                Value::Null
+            }
+            Err(_) => Value::Null,
         }
     }
 

@@ -211,3 +211,48 @@ fn a_wildcard_mutation_is_registered_only_while_it_exists_and_spares_leases() {
     stage.kubectl("delete admissionpolicy $NS");
     becomes(registered, Value::Null);
 }
+
+#[test]
+fn each_mutation_runs_once_in_the_version_that_it_names() {
+    let stage = Stage::alone();
+    let group = format!("{}.example.com", stage.namespace);
+    let version = |name: &str| {
+        let schema =
+            yaml("openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}");
+        json!({"name": name, "served": true, "storage": name == "v1", "schema": schema})
+    };
+    stage.apply(json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("logs.{group}")},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": "Log", "plural": "logs"},
+            "versions": [version("v1"), version("v2"), version("v3")],
+        },
+    }));
+
+    let signing = |name: &str, versions: &str| {
+        let sign = format!(
+            "[JSONPatch{{op: 'add', path: '/seen/-', value: '{name} ' + request.kind.version}}]"
+        );
+        json_patch(name, "logs", "", &sign)
+            .replace("apiVersions: ['*']", &format!("apiVersions: [{versions}]"))
+    };
+    let mutations = [
+        signing("any", "'*'"),
+        signing("one", "v1"),
+        signing("two", "v1, v2"),
+    ];
+    stage.enact(POLICY, &format!("mutations: [{}]", mutations.join(", ")));
+
+    for (written, seen) in [
+        ("v1", "[any v1, one v1, two v1]"),
+        ("v3", "[any v3, one v1, two v2]"),
+    ] {
+        let api_version = format!("{group}/{written}");
+        let log = json!({"apiVersion": api_version, "kind": "Log", "metadata": {"name": "a"}, "seen": []});
+        stored_becomes(&stage, &log, "/seen", yaml(seen));
+    }
+}

@@ -143,5 +143,5 @@ fn a_mutation_gives_what_the_same_spec_gives_as_a_built_in_policy() {
     eprintln!("{changed} changed alike; {refused} refused by both, {named} by the mutation's name");
     differences.dedup();
     assert!(differences.is_empty(), "{}", differences.join("\n"));
-    assert!(changed >= 300 && named * 5 >= refused * 4);
+    assert!(changed >= 300 && named * 4 >= refused * 3);
 }

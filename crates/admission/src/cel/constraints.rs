@@ -261,6 +261,30 @@ impl Constraints {
         }
     }
 
+    /// As `wants_version`, but of several versions that the object could be converted to, only the
+    /// most stable one counts.
+    pub fn wants_version_once(&self, review: &Review<'_>) -> bool {
+        let written = review.request["requestResource"]["version"].as_str();
+        if written.is_none_or(|written| written == review.version) {
+            return self.wants_version(review);
+        }
+
+        let matching = self
+            .resource_rules
+            .iter()
+            .filter(|rule| rule.matches(review, review.group, None));
+        let most_stable = matching
+            .flat_map(|rule| &rule.api_versions)
+            .max_by_key(|version| {
+                (
+                    !version.contains("alpha"),
+                    !version.contains("beta"),
+                    *version,
+                )
+            });
+        self.wants_version(review) && most_stable.is_some_and(|version| version == review.version)
+    }
+
     pub fn matches(&self, review: &Review<'_>, place: Place<'_>) -> bool {
         let (group, version) = match self.match_policy {
             MatchPolicy::Exact if let Some(asked) = review.request.get("requestResource") => {

@@ -43,6 +43,9 @@ impl Host for Asker<'_> {
             self.unanswered.borrow_mut().push(need);
             return Err(failure("only a cluster's authorizer can answer this"));
         };
+        if status.is_null() {
+            return Err(failure("the authorizer did not answer"));
+        }
 
         Ok(AccessDecision {
             is_allowed: status["allowed"] == true,

@@ -9,7 +9,7 @@ use serde_json::Value;
 use windlass_api::workload::Workload;
 
 use crate::{
-    Facts, Policy, PolicySet, Review, applied::Applied, candidates::LabelBits, cel::Head,
+    Facts, Need, Policy, PolicySet, Review, applied::Applied, candidates::LabelBits, cel::Head,
     mutate::TemplatePod, review::Place, waivers::Waivers,
 };
 
@@ -55,6 +55,16 @@ impl<'a> Evaluation<'a> {
             LabelBits::of_objects(&[review.object, review.old_object])
         };
         self.set.concerning(review.resource, self.place, labels)
+    }
+
+    /// What was left open while the workload's pods were worked out.
+    pub fn needs_of_pods(&self) -> impl Iterator<Item = Need> {
+        let pods = self
+            .next_pod
+            .get()
+            .into_iter()
+            .chain(self.previous_pod.get());
+        pods.flat_map(|made| made.needs.iter().cloned())
     }
 
     /// The name of an exception that waives a part for the object, or for its next pod.

@@ -56,10 +56,9 @@ pub(crate) fn first_flaw(
         }
 
         if review.creates("pods") {
-            check_changed_pod(before, after, &[])?;
+            check_changed_pod(before, after)?;
         } else if let Some(kind) = review.written_workload() {
-            let claims = after["spec"]["volumeClaimTemplates"].items();
-            check_changed_pod(kind.template(before), kind.template(after), claims)
+            check_changed_pod(kind.template(before), kind.template(after))
                 .map_err(|flaw| flaw.under(kind.template_path.into()))?;
         }
         if review.writes_pod() && review.operation == "UPDATE" && review.subresource.is_empty() {
@@ -68,6 +67,32 @@ pub(crate) fn first_flaw(
         Ok(())
     };
     check().err()
+}
+
+/// A new pod's mount with no volume is no flaw yet, since a sidecar or a later webhook may add one.
+pub(crate) fn missing_volume(review: &Review<'_>, before: &Value, after: &Value) -> Option<Flaw> {
+    if !review.creates("pods") {
+        return None;
+    }
+
+    let field = first_mount_without_volume(&after["spec"])?;
+    let problem = "names no volume of the pod; add the volume, unless a later webhook does";
+    first_mount_without_volume(&before["spec"])
+        .is_none()
+        .then(|| Flaw::at(field, problem))
+}
+
+fn first_mount_without_volume(spec: &Value) -> Option<FieldPath> {
+    let volumes = spec["volumes"].items().iter();
+    let names = FxHashSet::from_iter(volumes.map(|volume| volume["name"].text()));
+
+    containers(spec).find_map(|container| {
+        let mounts = container.value["volumeMounts"].items();
+        let index = mounts
+            .iter()
+            .position(|mount| !names.contains(mount["name"].text()))?;
+        Some(container.path("volumeMounts").index(index).join("name"))
+    })
 }
 
 /// The change that lies nearest to the flaw, and of several such the last.
@@ -155,15 +180,14 @@ fn check_values(
     Ok(())
 }
 
-/// `claims` are a StatefulSet's claim templates, which become volumes.
-fn check_changed_pod(before: &Value, after: &Value, claims: &[Value]) -> Result<(), Flaw> {
-    if before["spec"] == after["spec"] || check_pod(&before["spec"], claims).is_err() {
+fn check_changed_pod(before: &Value, after: &Value) -> Result<(), Flaw> {
+    if before["spec"] == after["spec"] || check_pod(&before["spec"]).is_err() {
         return Ok(());
     }
-    check_pod(&after["spec"], claims)
+    check_pod(&after["spec"])
 }
 
-fn check_pod(spec: &Value, claims: &[Value]) -> Result<(), Flaw> {
+fn check_pod(spec: &Value) -> Result<(), Flaw> {
     if spec["containers"].items().is_empty() {
         return Err(Flaw::at(
             "spec.containers",
@@ -178,13 +202,11 @@ fn check_pod(spec: &Value, claims: &[Value]) -> Result<(), Flaw> {
             .map_err(|problem| Flaw::at(field(), problem))?;
     }
 
-    volumes.extend(claims.iter().map(|claim| claim["metadata"]["name"].text()));
-
     let mut names = FxHashSet::default();
     for container in containers(spec) {
         check_name(container.name(), &mut names)
             .map_err(|problem| Flaw::at(container.path("name"), problem))?;
-        check_container(container, &volumes)?;
+        check_container(container)?;
     }
     Ok(())
 }
@@ -199,22 +221,12 @@ fn check_name<'a>(name: &'a str, taken: &mut FxHashSet<&'a str>) -> Result<(), &
     Ok(())
 }
 
-fn check_container(container: Container<'_>, volumes: &FxHashSet<&str>) -> Result<(), Flaw> {
+fn check_container(container: Container<'_>) -> Result<(), Flaw> {
     if container.image().is_empty() {
         return Err(Flaw::at(
             container.path("image"),
             "is missing; give the container an image",
         ));
-    }
-
-    for (index, mount) in container.value["volumeMounts"].items().iter().enumerate() {
-        if !volumes.contains(mount["name"].text()) {
-            let field = container.path("volumeMounts").index(index).join("name");
-            return Err(Flaw::at(
-                field,
-                "names no volume of the pod; add the volume too",
-            ));
-        }
     }
 
     for (resource, _) in container.value["resources"]["limits"].entries() {

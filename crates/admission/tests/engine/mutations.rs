@@ -250,3 +250,39 @@ fn only_an_enforced_mutation_widens_the_mutating_registration() {
             .any(|rule| rule["resources"][0] == "secrets")
     );
 }
+
+#[test]
+fn a_namespace_whose_name_is_still_to_be_generated_is_matched_by_its_prefix() {
+    let label = mutation("m", "CREATE", "", &add("/metadata/labels", "{'a': 'b'}"));
+    let label = label.replace("secrets", "namespaces");
+    let world = policy(&format!(
+        "{{match: {{namespaces: ['shop-*']}}, mutations: [{label}]}}"
+    ));
+
+    for (prefix, labels) in [("shop-", json!({"a": "b"})), ("other-", Value::Null)] {
+        let namespace = with(
+            yaml("{apiVersion: v1, kind: Namespace}"),
+            "metadata.generateName",
+            prefix,
+        );
+        assert_eq!(world.mutated(&namespace)["metadata"]["labels"], labels);
+    }
+}
+
+#[test]
+fn a_workload_waits_for_what_the_mutations_of_its_pod_ask_the_authorizer() {
+    let asks =
+        "matchConditions: [{name: c, expression: \"authorizer.path('/').check('get').allowed()\"}]";
+    let team = mutation("m", "CREATE", asks, &add("/metadata/labels/team", "'a'"));
+    let mut world = policy(&format!(
+        "{{require: {{labels: [{{key: team}}]}}, mutations: [{team}]}}"
+    ));
+    let web = deployment(&pod("{}"));
+
+    let (_, verdict) = world.admit(create(&web));
+    assert!(!verdict.allowed());
+    for need in verdict.needs {
+        world.answers.insert(need, json!({"allowed": true}));
+    }
+    assert!(world.allows(create(&web)));
+}

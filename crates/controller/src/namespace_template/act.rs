@@ -2,7 +2,10 @@
 
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use windlass_api::{json::Lenient, v1alpha1::NAMESPACE_KINDS};
+use windlass_api::{
+    json::{Lenient, contains},
+    v1alpha1::NAMESPACE_KINDS,
+};
 use windlass_client::{ApiError, ApiResult, rest::Url};
 use windlass_server::audit;
 
@@ -50,7 +53,7 @@ impl Templates {
         match (&step.wanted, live) {
             (Some(_), _) if is_foreign => return Err(StepError::NameTaken),
             (Some(wanted), live) => {
-                self.check_role(address, wanted, uid).await?;
+                self.check_role(address, wanted, template).await?;
                 let stored = match live {
                     Some(live) => self.replace(address, wanted, &live).await,
                     None => self.create(address, wanted).await,
@@ -75,7 +78,12 @@ impl Templates {
 
     /// The chart's guard cannot see the rules of a Role that is being bound. It has seen those of
     /// the Roles that we wrote, so we bind no other.
-    async fn check_role(&self, at: &Address, wanted: &Wanted, uid: &str) -> Result<(), StepError> {
+    async fn check_role(
+        &self,
+        at: &Address,
+        wanted: &Wanted,
+        template: &Value,
+    ) -> Result<(), StepError> {
         let reference = &wanted.object["roleRef"];
         if reference["kind"] != "Role" {
             return Ok(());
@@ -87,7 +95,7 @@ impl Templates {
             .get::<Value>(&self.context.client)
             .await
             .map_err(StepError::Read)?;
-        if role.as_ref().and_then(owner_of) != Some(uid) {
+        if !role.is_some_and(|role| is_made_by(&role, template)) {
             return Err(StepError::ForeignRole(name.to_owned()));
         }
         Ok(())
@@ -130,6 +138,21 @@ impl Templates {
     }
 }
 
+/// Whoever may edit a Role may give it any owner, so its rules must be the template's too.
+fn is_made_by(role: &Value, template: &Value) -> bool {
+    let is_written_so = |written: &Value| {
+        written["kind"] == "Role"
+            && written["metadata"]["name"] == role["metadata"]["name"]
+            && contains(&written["rules"], &role["rules"])
+            && contains(&role["rules"], &written["rules"])
+    };
+    owner_of(role) == template["metadata"]["uid"].as_str()
+        && template["spec"]["resources"]
+            .items()
+            .iter()
+            .any(is_written_so)
+}
+
 fn collection_url(address: &Address) -> Url {
     let (api_version, _, plural) = NAMESPACE_KINDS[address.kind];
     Url::discovered(api_version, plural, &address.namespace)
@@ -161,4 +184,22 @@ fn log_step(step: &Step, template: &Value) {
         detail: &format!("by the NamespaceTemplate {template_name}"),
         user: None,
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_owner_reference_does_not_make_a_role_the_template_s() {
+        let role = |verb: &str| {
+            let owner = json!({"kind": "NamespaceTemplate", "uid": "1", "controller": true});
+            let metadata = json!({"name": "ops", "ownerReferences": [owner]});
+            json!({"kind": "Role", "metadata": metadata, "rules": [{"verbs": [verb]}]})
+        };
+        let template = json!({"metadata": {"uid": "1"}, "spec": {"resources": [role("get")]}});
+
+        assert!(is_made_by(&role("get"), &template));
+        assert!(!is_made_by(&role("*"), &template));
+    }
 }

@@ -16,6 +16,8 @@ use crate::{
 
 /// Searching this many objects for one string costs as much as one step.
 const OBJECTS_PER_STEP: usize = 64;
+/// So does comparing this many of their strings, where their filters could not tell.
+const STRINGS_PER_STEP: usize = 8;
 
 /// The positions of the objects that could give a test some value, sorted. `None` means any.
 type Suspects = Option<Vec<usize>>;
@@ -164,10 +166,13 @@ impl<'a> Narrowing<'_, 'a> {
         };
 
         let needle = Needle::new(text);
+        let mut compared = 0;
         let positions: Vec<usize> = (0..self.entries.len())
-            .filter(|at| self.entries[*at].holds(&needle))
+            .filter(|at| self.entries[*at].holds(&needle, &mut compared))
             .collect();
-        let cost = value.weight() + self.entries.len() / OBJECTS_PER_STEP + positions.len();
+
+        let search = self.entries.len() / OBJECTS_PER_STEP + compared / STRINGS_PER_STEP;
+        let cost = value.weight() + search + positions.len();
         self.activation.meter.charge(cost)?;
         Ok(Some(positions))
     }

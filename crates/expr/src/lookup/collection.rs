@@ -131,10 +131,14 @@ impl Entry {
         &self.object.body
     }
 
-    /// Whether the needle is one of the object's keys or strings.
-    pub(crate) fn holds(&self, needle: &Needle<'_>) -> bool {
+    /// Whether the needle is one of the object's keys or strings. Those that had to be looked at
+    /// are added to `compared`.
+    pub(crate) fn holds(&self, needle: &Needle<'_>, compared: &mut usize) -> bool {
         self.signature & needle.signature == needle.signature
-            && self.body().any_text(&mut |text| text == needle.text)
+            && self.body().any_text(&mut |text| {
+                *compared += 1;
+                text == needle.text
+            })
     }
 
     fn bytes(&self) -> usize {
@@ -150,6 +154,8 @@ pub struct Collection {
     /// The entries are sorted by namespace, and then by name.
     entries: Vec<Entry>,
     bytes: usize,
+    /// Whether fields that are wanted have been left out, since they would pass the limit.
+    pub is_reduced: bool,
 }
 
 impl Collection {
@@ -158,6 +164,7 @@ impl Collection {
             projection: Arc::new(projection),
             entries: Vec::new(),
             bytes: 0,
+            is_reduced: false,
         }
     }
 

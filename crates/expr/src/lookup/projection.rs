@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use serde_json::{Value, value::RawValue};
+
 /// One step from a value to something that it holds.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Hop {
@@ -38,6 +40,37 @@ impl Projection {
         }
         if let Some(each) = &other.each {
             self.each.get_or_insert_default().add(each);
+        }
+    }
+
+    /// Parses what is read of an object, and its name. The rest may nest to any depth.
+    pub fn parse_object(&self, object: &RawValue) -> serde_json::Result<Value> {
+        let mut with_identity = self.clone();
+        for name in ["name", "namespace"] {
+            with_identity.reach(&["metadata", name].map(|field| Hop::Field(field.to_owned())));
+        }
+        with_identity.parse(object)
+    }
+
+    fn parse(&self, raw: &RawValue) -> serde_json::Result<Value> {
+        let text = raw.get();
+
+        match (text.bytes().next(), &self.each) {
+            _ if self.is_whole => serde_json::from_str(text),
+            (Some(b'{'), None) => {
+                let entries: BTreeMap<String, &RawValue> = serde_json::from_str(text)?;
+                let read = entries.into_iter().filter_map(|(name, child)| {
+                    let parsed = self.fields.get(&name)?.parse(child);
+                    Some(parsed.map(|value| (name, value)))
+                });
+                read.collect()
+            }
+            (Some(b'['), None) => Ok(Value::Array(Vec::new())),
+            (Some(b'['), Some(each)) => {
+                let items: Vec<&RawValue> = serde_json::from_str(text)?;
+                items.into_iter().map(|item| each.parse(item)).collect()
+            }
+            _ => serde_json::from_str(text),
         }
     }
 

@@ -18,15 +18,15 @@ use windlass_api::{decode::suggest, key::split_key, resources};
 use windlass_client::{ApiError, backoff, discovery::Discovery, rest::Url, watch::Viewed};
 use windlass_expr::lookup::{Collection, Projection, Source, TooLarge};
 
-use super::Publisher;
+use super::{Fields, Publisher};
 
 /// The last objects answer for this long while the API server does not.
 const MAX_STALENESS: Duration = Duration::from_secs(60);
 const MAX_BACKOFF: Duration = Duration::from_secs(4);
 /// A list that has got as far as its objects is costly to repeat.
 const DELAY_AFTER_BAD_OBJECTS: Duration = Duration::from_secs(30);
-/// Whole objects are held only a page at a time.
-const PAGE_SIZE: u32 = 250;
+/// A page is held whole, and any tenant can make objects of more than 1 MiB.
+const PAGE_SIZE: u32 = 16;
 
 type Watched = Viewed<Box<RawValue>>;
 
@@ -60,6 +60,7 @@ struct Follower<'a> {
     client: &'a Client,
     source: Source,
     projection: Projection,
+    is_reduced: bool,
     publisher: &'a Publisher,
     has_objects: bool,
     failing_since: Option<Instant>,
@@ -67,16 +68,12 @@ struct Follower<'a> {
 }
 
 /// This never ends.
-pub(super) async fn follow(
-    client: &Client,
-    source: Source,
-    projection: Projection,
-    publisher: &Publisher,
-) {
+pub(super) async fn follow(client: &Client, source: Source, fields: Fields, publisher: &Publisher) {
     let mut follower = Follower {
         client,
         source,
-        projection,
+        projection: fields.all.clone(),
+        is_reduced: false,
         publisher,
         has_objects: false,
         failing_since: None,
@@ -85,6 +82,13 @@ pub(super) async fn follow(
 
     loop {
         let Err(failure) = follower.list_and_watch().await;
+        if let (Failure::TooLarge(_), Some(enforced)) = (&failure, &fields.enforced)
+            && *enforced != follower.projection
+        {
+            follower.projection = enforced.clone();
+            follower.is_reduced = true;
+            continue;
+        }
         follower.report(&failure);
 
         let delay = match failure {
@@ -131,7 +135,9 @@ impl Follower<'_> {
         while let Some(event) = events.next().await {
             match event {
                 Ok(Event::Init) => listed = self.empty(),
-                Ok(Event::InitApply(object)) => listed.insert(parse(&object, &resource)?)?,
+                Ok(Event::InitApply(object)) => {
+                    listed.insert(parse(&object, &resource, &self.projection)?)?
+                }
                 Ok(Event::InitDone) => {
                     let collection = std::mem::replace(&mut listed, self.empty());
                     self.publish(Ok(Arc::new(collection)));
@@ -139,7 +145,7 @@ impl Follower<'_> {
                     self.failures = 0;
                 }
                 Ok(Event::Apply(object)) => {
-                    let object = parse(&object, &resource)?;
+                    let object = parse(&object, &resource, &self.projection)?;
                     self.change(|collection| collection.insert(object))?;
                 }
                 Ok(Event::Delete(object)) => self.change(|collection| {
@@ -160,7 +166,9 @@ impl Follower<'_> {
     }
 
     fn empty(&self) -> Collection {
-        Collection::new(self.projection.clone())
+        let mut collection = Collection::new(self.projection.clone());
+        collection.is_reduced = self.is_reduced;
+        collection
     }
 
     fn change(
@@ -220,12 +228,16 @@ impl Follower<'_> {
 }
 
 /// The items of a built-in list do not repeat their kind.
-fn parse(watched: &Watched, resource: &ApiResource) -> Result<Value, Failure> {
+fn parse(
+    watched: &Watched,
+    resource: &ApiResource,
+    projection: &Projection,
+) -> Result<Value, Failure> {
     let parsed = watched
         .view
         .as_ref()
         .ok()
-        .and_then(|raw| serde_json::from_str(raw.get()).ok());
+        .and_then(|raw| projection.parse_object(raw).ok());
     let Some(mut object @ Value::Object(_)) = parsed else {
         let key = watched.key().to_string();
         return Err(Failure::Unreadable { key });

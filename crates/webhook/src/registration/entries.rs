@@ -12,6 +12,9 @@ use crate::{stage::ROUTES, tls::ServingCa};
 /// This begins the name of a copy of an entry, which is for other versions of resources.
 const COPY_PREFIX: &str = "versions-";
 
+/// The mutating entry itself has already been sent the object in the version that was written.
+const IS_CONVERTED: &str = "request.kind.version != request.requestKind.version";
+
 /// Returns the entries to write in place of `stored`, if those will not do.
 pub fn amend(
     stored: &[Value],
@@ -38,6 +41,10 @@ pub fn amend(
             let mut amended = with_rules_and_ca(entry, rules, ca);
             if number > 1 {
                 amended["name"] = format!("{COPY_PREFIX}{number}.{}", entry["name"].text()).into();
+            }
+            if number > 1 && !matches!(stage, Stage::Validate(_)) {
+                let condition = json!({"name": "is-converted", "expression": IS_CONVERTED});
+                amended.slot("matchConditions").list().push(condition);
             }
             wanted.push(amended);
         }
