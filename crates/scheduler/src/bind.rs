@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use windlass_api::json::Lenient;
+use windlass_api::{json::Lenient, v1alpha1::spec_hash};
 use windlass_client::{ApiError, backoff};
 use windlass_placement::{Pod, Report, Reservation};
 
@@ -17,6 +17,7 @@ use crate::{
 
 /// After this many retries without an outcome, the pod gets an event.
 const RETRIES_BEFORE_EVENT: u32 = 3;
+const MAX_OVERTAKEN_TRIES: u32 = 5;
 const MAX_BACKOFF: Duration = Duration::from_secs(10);
 
 pub enum BindOutcome {
@@ -90,16 +91,17 @@ fn record_failure(shared: &Shared, pod: &Arc<Pod>, reservation: &Reservation, me
     shared.reports.push(Arc::clone(pod), report);
 }
 
-/// Sends the Binding until its outcome is known. If `resource_version` is given, the pod must still
-/// have it.
+/// Sends the Binding until its outcome is known. If the pod is given as it was `approved`, it must
+/// still have that spec.
 pub async fn post_binding(
     shared: &Shared,
     pod: &Pod,
     reservation: &Reservation,
-    resource_version: Option<&Value>,
+    approved: Option<&Value>,
     slot: WriteSlot<'_>,
 ) -> BindOutcome {
-    let binding = json!({
+    let resource_version = approved.map(|pod| &pod["metadata"]["resourceVersion"]);
+    let mut binding = json!({
         "apiVersion": "v1",
         "kind": "Binding",
         "metadata": {"name": pod.name(), "uid": pod.uid, "resourceVersion": resource_version},
@@ -121,6 +123,15 @@ pub async fn post_binding(
         if is_final_refusal(&error, retries)
             && let Ok(stored) = Box::pin(get_pod(&shared.client, pod)).await
         {
+            // A failed bind would give the room away, perhaps after victims were evicted for it.
+            if let (Some(approved), Some(stored)) = (approved, &stored)
+                && retries < MAX_OVERTAKEN_TRIES
+                && is_overtaken(&error, approved, stored)
+            {
+                binding["metadata"]["resourceVersion"] =
+                    stored["metadata"]["resourceVersion"].clone();
+                continue;
+            }
             return outcome_of_refusal(stored.as_ref(), reservation, &error);
         }
 
@@ -158,6 +169,15 @@ fn is_final_refusal(error: &ApiError, retries: u32) -> bool {
     }
 }
 
+/// Whether the bind failed only for a write that left the approved spec alone, such as our own
+/// update of the pod's condition.
+fn is_overtaken(error: &ApiError, approved: &Value, stored: &Value) -> bool {
+    matches!(error, ApiError::Conflict(_))
+        && stored["metadata"]["resourceVersion"] != approved["metadata"]["resourceVersion"]
+        && stored["spec"]["nodeName"].text().is_empty()
+        && spec_hash(stored) == spec_hash(approved)
+}
+
 /// A bind is also refused when an earlier try has landed, which the stored pod shows.
 fn outcome_of_refusal(
     stored: Option<&Value>,
@@ -176,5 +196,24 @@ fn outcome_of_refusal(
         BindOutcome::Bound
     } else {
         BindOutcome::Superseded
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bind_is_sent_again_after_a_new_status_and_not_after_a_new_spec() {
+        let pod = |version: &str, image: &str| {
+            let spec = json!({"containers": [{"name": "app", "image": image}]});
+            json!({"metadata": {"resourceVersion": version}, "spec": spec})
+        };
+        let conflict = ApiError::Conflict(String::new());
+        let approved = pod("1", "app:1");
+
+        assert!(is_overtaken(&conflict, &approved, &pod("2", "app:1")));
+        assert!(!is_overtaken(&conflict, &approved, &pod("2", "app:2")));
+        assert!(!is_overtaken(&conflict, &approved, &approved));
     }
 }

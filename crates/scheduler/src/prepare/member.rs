@@ -147,10 +147,10 @@ impl<'a> Member<'a> {
         Ok(())
     }
 
-    /// Takes the last look before the binds. For a pod that needs approval, it returns the resource
-    /// version that the bind must find.
+    /// Takes the last look before the binds. For a pod that needs approval, it returns the pod
+    /// as the bind must find it.
     pub async fn confirm(&self) -> Result<Option<Value>, Setback> {
-        let approved_version = match self.reservation.approval {
+        let approved = match self.reservation.approval {
             Some(_) => Some(self.confirm_approval().await?),
             None => None,
         };
@@ -159,12 +159,12 @@ impl<'a> Member<'a> {
         engine
             .check_node(&self.pod, &self.reservation)
             .map_err(Setback::error)?;
-        Ok(approved_version)
+        Ok(approved)
     }
 
-    /// Returns a resource version of the pod whose spec is known to be the approved one.
+    /// Returns the stored pod, whose spec is known to be the approved one.
     async fn confirm_approval(&self) -> Result<Value, Setback> {
-        let mut current = self.read_pod(&self.shared.client).await?;
+        let current = self.read_pod(&self.shared.client).await?;
         let approved_hash = spec_hash(&self.stored);
 
         // A PodApproval that denies the pod is an error here, whoever approved it.
@@ -181,11 +181,11 @@ impl<'a> Member<'a> {
             let message = "its approval has been withdrawn, or its spec has changed";
             return Err(Setback::error(message));
         }
-        Ok(current["metadata"]["resourceVersion"].take())
+        Ok(current)
     }
 
-    pub async fn bind(&self, resource_version: Option<Value>) {
-        let bind = self.run_binders(resource_version.as_ref());
+    pub async fn bind(&self, approved: Option<Value>) {
+        let bind = self.run_binders(approved.as_ref());
         let outcome = bind::track(self.shared, &self.pod, &self.reservation, bind).await;
 
         if matches!(outcome, BindOutcome::Bound) {
@@ -194,7 +194,7 @@ impl<'a> Member<'a> {
     }
 
     /// Offers the pod to each Bind plugin, and posts the Binding if none takes it.
-    async fn run_binders(&self, resource_version: Option<&Value>) -> BindOutcome {
+    async fn run_binders(&self, approved: Option<&Value>) -> BindOutcome {
         let node = &self.reservation.node;
         for Hook { name, plugin } in self.hooks().flat_map(|hooks| &hooks.bind) {
             match run_plugin("Bind", name, plugin.bind(&self.stored, node)).await {
@@ -205,14 +205,7 @@ impl<'a> Member<'a> {
         }
 
         let slot = self.shared.in_flight.take_slot();
-        bind::post_binding(
-            self.shared,
-            &self.pod,
-            &self.reservation,
-            resource_version,
-            slot,
-        )
-        .await
+        bind::post_binding(self.shared, &self.pod, &self.reservation, approved, slot).await
     }
 
     fn hooks(&self) -> impl Iterator<Item = &Steps> {
