@@ -57,7 +57,8 @@ fn serve(
 
         let answer = answers[path].replace(UID, uid);
         let response = format!(
-            "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n{answer}",
+            "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\n\
+             Content-Length: {}\r\n\r\n{answer}",
             answer.len()
         );
         stream.get_mut().write_all(response.as_bytes())?;

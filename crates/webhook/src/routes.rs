@@ -173,7 +173,7 @@ impl Handler {
         }
 
         for violation in &verdict.violations {
-            // An object's name as a label would make a series of each name that a user can think of.
+            // An object's name as a label would make a series of any name that users think of.
             let mut view = RemarkView::from(violation);
             if violation.cause.has_no_policy() {
                 view.policy = "";

@@ -3,7 +3,14 @@
 use serde_json::{Value, json};
 
 use super::Dice;
-use crate::yaml;
+use crate::{cluster::BARE, yaml};
+
+/// These give a sandbox whose API server runs MutatingAdmissionPolicies.
+pub const STOCK_FLAGS: [&str; 3] = [
+    BARE,
+    "--feature-gates=MutatingAdmissionPolicy=true",
+    "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+];
 
 pub const KINDS: [&str; 6] = ["Pod", "Pod", "Pod", "Deployment", "Service", "Widget"];
 
@@ -178,11 +185,18 @@ fn patch(dice: &mut Dice, kind: &str) -> Value {
     }
 }
 
+/// A MutatingAdmissionPolicy, or a binding of one.
+pub fn stock_object(kind: &str, name: &str, spec: Value) -> Value {
+    let api_version = "admissionregistration.k8s.io/v1beta1";
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
 /// Its parameter is a ConfigMap with `data.team`.
 pub fn spec(dice: &mut Dice, kind: &str) -> Value {
     let resource = format!("{}s", kind.to_lowercase());
     let rule = json!({
-        "apiGroups": ["*"], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": [resource],
+        "apiGroups": ["*"], "apiVersions": ["v1"], "operations": ["CREATE"],
+        "resources": [resource],
     });
     let condition = if dice.chance(50) {
         "true"

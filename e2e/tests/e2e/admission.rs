@@ -142,9 +142,9 @@ fn a_bad_policy_or_template_is_refused_when_it_is_applied() {
             rule(
                 "pods",
                 "CREATE",
-                "authorizer.path('/').check('get').allowed()",
+                "size(resource.List('v1', 'secrets', '').items) > 0",
             ),
-            ["authorizer", "validations[0].expression"],
+            ["no Secret can be read", "validations[0].expression"],
         ),
         (
             POLICY,

@@ -159,7 +159,10 @@ fn a_missing_kind_or_right_is_an_error_and_never_an_empty_list() {
 fn an_edit_that_reads_another_field_never_sees_the_field_missing() {
     let stage = Stage::shared();
     grant(&stage, "", "configmaps", "list, watch");
-    stage.apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: keys}, data: {k0: v, k1: v, k2: v, k3: v}}");
+    stage.apply(
+        "{apiVersion: v1, kind: ConfigMap, metadata: {name: keys}, \
+          data: {k0: v, k1: v, k2: v, k3: v}}",
+    );
     let has_key = |number: usize| {
         rule_on_config_maps(&format!(
             "has(resource.Get('v1', 'configmaps', '$NS', 'keys').data.k{number})"

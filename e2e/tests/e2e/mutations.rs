@@ -252,7 +252,8 @@ fn each_mutation_runs_once_in_the_version_that_it_names() {
         ("v3", "[any v3, one v1, two v2]"),
     ] {
         let api_version = format!("{group}/{written}");
-        let log = json!({"apiVersion": api_version, "kind": "Log", "metadata": {"name": "a"}, "seen": []});
+        let mut log = yaml("{kind: Log, metadata: {name: a}, seen: []}");
+        log["apiVersion"] = api_version.into();
         stored_becomes(&stage, &log, "/seen", yaml(seen));
     }
 }

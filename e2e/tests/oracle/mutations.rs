@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use windlass_api::json::Lenient;
 use windlass_e2e::{
-    cluster::{BARE, Cluster},
+    cluster::Cluster,
     eventually,
     generate::{Dice, mutations},
     merged,
@@ -22,17 +22,21 @@ fn install(cluster: &Cluster, name: &str, mut spec: Value, params: &Value) {
         "spec": {"mutations": [{"name": "m", "params": params, "spec": spec}]},
     }));
 
-    let stock = |kind: &str, spec: Value| {
-        let api_version = "admissionregistration.k8s.io/v1beta1";
-        json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec})
-    };
     let binding = yaml(&format!(
         "{{policyName: {name}, \
           paramRef: {{name: params, namespace: stock, parameterNotFoundAction: Deny}}, \
           matchResources: {{namespaceSelector: {{matchLabels: {{side: stock}}}}}}}}"
     ));
-    cluster.create(&stock("MutatingAdmissionPolicy", spec));
-    cluster.create(&stock("MutatingAdmissionPolicyBinding", binding));
+    cluster.create(&mutations::stock_object(
+        "MutatingAdmissionPolicy",
+        name,
+        spec,
+    ));
+    cluster.create(&mutations::stock_object(
+        "MutatingAdmissionPolicyBinding",
+        name,
+        binding,
+    ));
 }
 
 /// The object as it would be stored, less what is random or tells the namespaces apart.
@@ -59,7 +63,8 @@ fn await_policies(cluster: &Cluster, params: &Value) {
     let expression = "Object{metadata: Object.metadata{labels: {'seen': params.data.team}}}";
     spec["matchConditions"] = json!([]);
     spec["reinvocationPolicy"] = "Never".into();
-    spec["mutations"] = json!([{"patchType": "ApplyConfiguration", "applyConfiguration": {"expression": expression}}]);
+    let source = json!({"expression": expression});
+    spec["mutations"] = json!([{"patchType": "ApplyConfiguration", "applyConfiguration": source}]);
     install(cluster, "last", spec, params);
 
     let widget = yaml("{apiVersion: example.com/v1, kind: Widget, metadata: {name: w}}");
@@ -73,14 +78,7 @@ fn await_policies(cluster: &Cluster, params: &Value) {
 
 #[test]
 fn a_mutation_gives_what_the_same_spec_gives_as_a_built_in_policy() {
-    let cluster = Cluster::sandbox(
-        "oracle-mutations",
-        &[
-            BARE,
-            "--feature-gates=MutatingAdmissionPolicy=true",
-            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
-        ],
-    );
+    let cluster = Cluster::sandbox("oracle-mutations", &mutations::STOCK_FLAGS);
     cluster.install_definitions();
     cluster.create(&yaml(mutations::WIDGET_DEFINITION));
     for side in ["stock", "ours"] {

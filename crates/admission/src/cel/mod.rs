@@ -57,7 +57,7 @@ pub(crate) struct Head {
 pub(crate) enum Conditions {
     Met,
     Unmet,
-    /// No condition is false, and one gave an error. There is a violation unless errors are ignored.
+    /// No condition is false, and one gave an error. It is a violation unless it is ignored.
     Failed(Option<Violation>),
 }
 

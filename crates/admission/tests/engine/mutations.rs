@@ -15,7 +15,8 @@ fn mutation(name: &str, operations: &str, rest: &str, expression: &str) -> Strin
     format!(
         "{{name: {name}, spec: {{matchConstraints: {{resourceRules: [{{apiGroups: ['*'], \
          apiVersions: [v1], operations: [{operations}], resources: [pods, secrets]}}]}}, \
-         mutations: [{{patchType: {patch_type}, {key}: {{expression: {expression:?}}}}}], {rest}}}}}"
+         mutations: [{{patchType: {patch_type}, {key}: {{expression: {expression:?}}}}}], \
+         {rest}}}}}"
     )
 }
 

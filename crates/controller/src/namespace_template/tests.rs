@@ -237,7 +237,10 @@ fn neither_a_token_nor_what_the_chart_does_not_list_is_copied() {
 
 #[test]
 fn only_a_field_that_cannot_change_calls_for_a_new_object() {
-    let binding = |role: &str, user: &str| json!({"roleRef": {"kind": "ClusterRole", "name": role}, "subjects": [{"name": user}]});
+    let binding = |role: &str, user: &str| {
+        let role_ref = json!({"kind": "ClusterRole", "name": role});
+        json!({"roleRef": role_ref, "subjects": [{"name": user}]})
+    };
     let wanted = Wanted::new(binding("view", "ann"), &json!({}));
 
     assert!(wanted.needs_a_new_object(&binding("edit", "ann")));

@@ -220,7 +220,7 @@ impl<'a> Lowering<'a> {
         Ok(Node::Map(entries))
     }
 
-    /// `Object{}` and `JSONPatch{}` are maps. The schema checks an object's fields once it is built.
+    /// `Object{}` and `JSONPatch{}` are maps. A schema checks an object's fields later.
     fn object(&mut self, object: &'a StructExpr) -> Result<Node> {
         let name = object.type_name.as_str();
         let is_patch_type = name == "JSONPatch" || name.split('.').next() == Some("Object");

@@ -6,8 +6,10 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 use windlass_api::json::Lenient;
 use windlass_e2e::{
-    cluster::{BARE, Cluster},
-    eventually, merged,
+    cluster::Cluster,
+    eventually,
+    generate::mutations::{STOCK_FLAGS, stock_object},
+    merged,
     playback::{Playback, UID},
     usage,
     webhook::{Authority, Standalone, review_of},
@@ -22,20 +24,23 @@ const NAMESPACES: [&str; 5] = ["bare", "limit", "windlass", "scanning", "built-i
 /// `#` stands for each container, as `c`.
 const MUTATIONS: [&str; 10] = [
     "Object{metadata: Object.metadata{labels: {'team': 'shop'}}}",
-    "Object{metadata: Object.metadata{annotations: {'example.com/app': object.metadata.labels.app}}}",
+    "Object{metadata: Object.metadata{annotations: {'app': object.metadata.labels.app}}}",
     "Object{spec: Object.spec{securityContext: Object.spec.securityContext{fsGroup: 2000}}}",
     "Object{spec: Object.spec{enableServiceLinks: false}}",
     "#imagePullPolicy: 'Always'",
     "#env: [Object.spec.containers.env{name: 'REGION', value: 'north'}]",
     "#securityContext: Object.spec.containers.securityContext{readOnlyRootFilesystem: true}",
-    "[JSONPatch{op: 'add', path: '/spec/dnsConfig', value: {'options': [{'name': 'ndots', 'value': '2'}]}}]",
+    "[JSONPatch{op: 'add', path: '/spec/dnsConfig', \
+        value: {'options': [{'name': 'ndots', 'value': '2'}]}}]",
     "[JSONPatch{op: 'add', path: '/spec/nodeSelector', value: {'pool': 'general'}}]",
-    "[JSONPatch{op: 'add', path: '/spec/tolerations/-', value: {'key': 'spot', 'operator': 'Exists'}}]",
+    "[JSONPatch{op: 'add', path: '/spec/tolerations/-', \
+        value: {'key': 'spot', 'operator': 'Exists'}}]",
 ];
 
 fn on_new_pods() -> Value {
     yaml(
-        "resourceRules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [pods]}]",
+        "resourceRules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], \
+         resources: [pods]}]",
     )
 }
 
@@ -71,11 +76,12 @@ fn lookup_policy(namespace: &str, test: &str) -> Value {
 fn ingress(index: usize) -> Value {
     let backend = json!({"service": {"name": "web", "port": {"number": 80}}});
     let paths = json!([{"path": "/", "pathType": "Prefix", "backend": backend}]);
+    let rule = json!({"host": format!("site-{index}.example.com"), "http": {"paths": paths}});
     json!({
         "apiVersion": "networking.k8s.io/v1",
         "kind": "Ingress",
         "metadata": {"name": format!("site-{index}"), "namespace": "bare"},
-        "spec": {"rules": [{"host": format!("site-{index}.example.com"), "http": {"paths": paths}}]},
+        "spec": {"rules": [rule]},
     })
 }
 
@@ -89,13 +95,18 @@ fn create_policies(cluster: &Cluster) {
         let spec = json!({"mutations": [{"name": "m", "spec": mutation(written)}]});
         cluster.create(&ours("AdmissionPolicy", &name, &spec));
 
-        let stock = |kind: &str, spec: Value| {
-            let api_version = "admissionregistration.k8s.io/v1beta1";
-            json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec})
-        };
-        let binding = json!({"policyName": name, "matchResources": {"namespaceSelector": only_in("built-in")}});
-        cluster.create(&stock("MutatingAdmissionPolicy", mutation(written)));
-        cluster.create(&stock("MutatingAdmissionPolicyBinding", binding));
+        let scope = json!({"namespaceSelector": only_in("built-in")});
+        let binding = json!({"policyName": name, "matchResources": scope});
+        cluster.create(&stock_object(
+            "MutatingAdmissionPolicy",
+            &name,
+            mutation(written),
+        ));
+        cluster.create(&stock_object(
+            "MutatingAdmissionPolicyBinding",
+            &name,
+            binding,
+        ));
     }
 
     for index in 0..RULES {
@@ -177,14 +188,7 @@ fn set_up(cluster: &Cluster) -> Standalone {
 }
 
 pub fn run() {
-    let cluster = Cluster::sandbox(
-        "bench",
-        &[
-            BARE,
-            "--feature-gates=MutatingAdmissionPolicy=true",
-            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
-        ],
-    );
+    let cluster = Cluster::sandbox("bench", &STOCK_FLAGS);
     let webhook = set_up(&cluster);
     usage::cpu_at_rest(webhook.process.0.id());
 
