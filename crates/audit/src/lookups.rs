@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use kube::Client;
+use serde_json::Value;
 use windlass_admission::Lookups;
 use windlass_client::{ApiError, ApiResult, rest::Url};
 use windlass_expr::lookup::{Collection, Source, Wanted};
 
 const NOT_SERVED: &str =
     "the cluster does not serve them; install their definition, or correct the lookup";
+const UNREADABLE: &str = "one of them nests too deeply, so the list would be incomplete";
 
 pub fn url_of(source: &Source) -> Url {
     let namespace = source.namespace.as_deref().unwrap_or_default();
@@ -22,15 +24,19 @@ pub async fn list(client: &Client, wanted: &Wanted, if_forbidden: &str) -> ApiRe
 
     for (source, projection) in &wanted.0 {
         let mut collected = Ok(Collection::new(projection.clone()));
-        let keep = |object| {
-            if let Ok(collection) = &mut collected
-                && let Err(too_large) = collection.insert(object)
-            {
-                collected = Err(too_large.to_string());
+        let keep = |object: Option<Value>| match (&mut collected, object) {
+            (Ok(collection), Some(object)) => {
+                if let Err(too_large) = collection.insert(object) {
+                    collected = Err(too_large.to_string());
+                }
             }
+            (Ok(_), None) => collected = Err(UNREADABLE.to_owned()),
+            (Err(_), _) => {}
         };
 
-        let loaded = match url_of(source).list(client, keep).await {
+        let url = url_of(source);
+        let listed = url.list_with(client, |raw| projection.parse_object(raw), keep);
+        let loaded = match listed.await {
             Ok(true) => collected.map(Arc::new),
             Ok(false) => Err(NOT_SERVED.to_owned()),
             Err(ApiError::Forbidden(_)) => Err(if_forbidden.to_owned()),

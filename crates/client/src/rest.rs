@@ -235,18 +235,33 @@ impl Url {
     /// Hands each object of a collection to `visit`, a page at a time. Returns false if the
     /// resource does not exist.
     pub async fn list(self, client: &Client, mut visit: impl FnMut(Value)) -> ApiResult<bool> {
+        // One tenant's object that nests too deeply must not hide all the others.
+        let visit = |object: Option<Value>| match object {
+            Some(object) => visit(object),
+            None => tracing::warn!(list = self.0, "cannot read an object"),
+        };
+        self.list_with(client, |raw| serde_json::from_str(raw.get()), visit)
+            .await
+    }
+
+    /// As `list`, but `parse` reads each object, and `visit` gets `None` for one that it cannot.
+    pub async fn list_with(
+        &self,
+        client: &Client,
+        parse: impl Fn(&RawValue) -> serde_json::Result<Value>,
+        mut visit: impl FnMut(Option<Value>),
+    ) -> ApiResult<bool> {
         let unpack = |page: &mut Page<Box<RawValue>>| {
-            // One tenant's object that nests too deeply must not hide all the others.
             for item in page.items.take().into_iter().flatten() {
-                let Ok(mut item @ Value::Object(_)) = serde_json::from_str(item.get()) else {
-                    tracing::warn!(list = self.0, "cannot read an object");
+                let Ok(mut item @ Value::Object(_)) = parse(&item) else {
+                    visit(None);
                     continue;
                 };
 
                 // The items of a built-in list do not repeat their kind.
                 item["apiVersion"] = page.api_version.as_str().into();
                 item["kind"] = page.kind.strip_suffix("List").unwrap_or(&page.kind).into();
-                visit(item);
+                visit(Some(item));
             }
         };
         self.pages(client, unpack).await
