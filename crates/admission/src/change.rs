@@ -150,7 +150,7 @@ pub(crate) fn check_result(
     };
 
     let refusal = validity::first_flaw(review, before, after, facts).and_then(blame);
-    let doubt = validity::missing_volume(review, before, after).and_then(blame);
+    let doubt = validity::first_doubt(review, before, after).and_then(blame);
     verdict.violations.extend(refusal);
     if let Some(doubt) = doubt
         && doubt.mode != Mode::Audit

@@ -10,7 +10,9 @@ use windlass_api::{
 };
 
 use crate::{
-    Catalog, Entry, Policy, PolicySet, cel::constraints::ResourceRule, mutation::Reinvocation,
+    Catalog, Entry, Policy, PolicySet,
+    cel::constraints::{Constraints, ResourceRule},
+    mutation::Reinvocation,
     part::Interest,
 };
 
@@ -119,14 +121,16 @@ impl<'a> Entries<'a> {
 
     fn add_mutations(&mut self, policy: &'a Policy) {
         for mutation in &policy.mutations {
-            let rules = match (policy.spec.mode, mutation.reinvocation) {
-                (Mode::Enforce, Reinvocation::Never) => &mut self.mutate_once,
-                _ => self.changing(policy),
-            };
-            for rule in &mutation.head.constraints.resource_rules {
-                for group in &rule.api_groups {
-                    rules.add_resource_rule(group, rule);
-                }
+            if policy.spec.mode != Mode::Enforce {
+                self.advise.add_constraints(&mutation.head.constraints);
+                continue;
+            }
+
+            // The first pass never moves, so an edit of `reinvocationPolicy` leaves no gap while
+            // the registration follows it.
+            self.mutate_once.add_constraints(&mutation.head.constraints);
+            if mutation.reinvocation == Reinvocation::IfNeeded {
+                self.mutate.add_constraints(&mutation.head.constraints);
             }
         }
     }
@@ -207,6 +211,14 @@ struct Rules<'a>(BTreeMap<Target<'a>, BTreeSet<&'a str>>);
 impl<'a> Rules<'a> {
     fn add(&mut self, target: Target<'a>, operations: impl IntoIterator<Item = &'a str>) {
         self.0.entry(target).or_default().extend(operations);
+    }
+
+    fn add_constraints(&mut self, constraints: &'a Constraints) {
+        for rule in &constraints.resource_rules {
+            for group in &rule.api_groups {
+                self.add_resource_rule(group, rule);
+            }
+        }
     }
 
     fn add_resource_rule(&mut self, group: &'a str, rule: &'a ResourceRule) {

@@ -8,7 +8,7 @@ use crate::{Entry, Facts, Need, PolicySet, Review, Verdict, mutate::Pass, patch}
 /// The API server calls once for each stage.
 #[derive(Clone, Copy, Debug)]
 pub enum Stage {
-    /// This comes first, and is never called again, so it has the mutations that must run once.
+    /// This comes first, and is never called again, so it has the first pass of every mutation.
     MutateOnce,
     /// This comes next, and is called again if a later webhook changes the object.
     MutateAgain,
@@ -54,10 +54,9 @@ impl PolicySet {
     }
 
     fn mutate_by_patch(&self, stage: Stage, review: &Review<'_>, facts: &Facts<'_>) -> Decision {
-        let passes: &[Pass] = match (stage, self.mutates_once(review, facts)) {
-            (Stage::MutateOnce, true) => &[Pass::First],
-            (Stage::MutateOnce, false) => &[],
-            (Stage::MutateAgain, true) => &[Pass::Repeat],
+        let passes = match stage {
+            Stage::MutateOnce => &[Pass::First],
+            Stage::MutateAgain => &[Pass::Repeat],
             _ => Pass::BOTH,
         };
         let mutation = self.mutate_in(passes, review, facts);

@@ -68,14 +68,43 @@ impl PolicySet {
         self.mutate_in(Pass::BOTH, review, facts)
     }
 
+    /// Mutates an object that no API server has seen. A real pod has a priority by now, which a
+    /// mutation may have to remove, so this one has a stand-in meanwhile.
+    pub(crate) fn mutate_draft(
+        &self,
+        request: &Value,
+        object: &Value,
+        facts: &Facts<'_>,
+    ) -> Mutated {
+        let review = Review::new(request, object, &Value::Null);
+        if !self.has_mutations || !review.creates("pods") || !object["spec"]["priority"].is_null() {
+            return self.mutate(&review, facts);
+        }
+
+        let mut pod = object.clone();
+        *pod.slot("spec").slot("priority") = 0.into();
+        let mut mutated = self.mutate(
+            &Review {
+                object: &pod,
+                ..review
+            },
+            facts,
+        );
+        if let Some(pod) = &mut mutated.object
+            && pod["spec"]["priority"] == 0
+        {
+            pod["spec"].unset("priority");
+        }
+        mutated
+    }
+
     pub(crate) fn mutate_in(
         &self,
         passes: &[Pass],
         review: &Review<'_>,
         facts: &Facts<'_>,
     ) -> Mutated {
-        if passes.is_empty()
-            || !review.object.is_object()
+        if !review.object.is_object()
             || review.mirrors_static_pod()
             || our_kinds::is_configuration(review)
         {
@@ -109,24 +138,6 @@ impl PolicySet {
             object: Some(object),
             verdict,
         }
-    }
-
-    /// Whether the request has been, or is being, sent to the stage that is called only once.
-    pub(crate) fn mutates_once(&self, review: &Review<'_>, facts: &Facts<'_>) -> bool {
-        let runs_once = |policy: &Policy| {
-            policy.mutations.iter().any(|mutation| {
-                mutation.reinvocation == Reinvocation::Never
-                    && mutation.head.constraints.is_registered_for(review)
-            })
-        };
-
-        // A mutation may change the labels between the two stages, so they cannot count here.
-        let candidates = self.candidates(review.resource, review.place(facts));
-        self.has_mutations
-            && candidates.iter().any(|candidate| {
-                let policy = &self.policies[candidate.position];
-                policy.spec.mode == Mode::Enforce && runs_once(policy)
-            })
     }
 
     /// Whether anything can happen to a new pod, or the webhook is not even called.
@@ -249,7 +260,7 @@ impl PolicySet {
         let Mutated {
             object,
             mut verdict,
-        } = self.mutate(&Review::new(&request, &pod, &Value::Null), facts);
+        } = self.mutate_draft(&request, &pod, facts);
         let mut pod = object.unwrap_or(pod);
 
         // The API server fills in its defaults again after a webhook has changed the pod.

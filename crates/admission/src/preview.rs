@@ -143,7 +143,7 @@ impl PolicySet {
         complete(&mut before);
         let mut mutation = Mutated::default();
         if !is_pod || self.mutates_new_pods() {
-            mutation = self.mutate(&Review::new(&request, &before, &Value::Null), facts);
+            mutation = self.mutate_draft(&request, &before, facts);
         } else if manifest["metadata"]["annotations"].get(REQUESTED).is_some() {
             mutation.verdict.notes.push(format!(
                 "{REQUESTED} has no effect, since there is no SidecarTemplate"

@@ -57,7 +57,7 @@ fn what_is_unsupported_is_refused_by_name() {
         ("Object{a: 1}", "is not supported"),
         (
             "http.Get('https://example.com')",
-            "undeclared reference to \"http\"",
+            "the library \"http\" is not supported",
         ),
         ("objet.spec", "did you mean \"object\""),
         ("object.name.startWith('a')", "did you mean \"startsWith\""),

@@ -162,7 +162,7 @@ fn get_and_list_choose_by_namespace_name_and_labels() {
     assert_eq!(names("'', {'k': '2'}"), json!(["z"]));
     assert_eq!(
         eval("resource.Get('v1', 'pods', 'b', 'x')", &Value::Null, &all),
-        Err(failure("pods \"x\" not found"))
+        Err(failure("pods \"x\" not found in \"b\""))
     );
 }
 

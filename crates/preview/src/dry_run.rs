@@ -125,7 +125,15 @@ pub fn apply_answers(answers: Vec<Answer>, outcomes: &mut [Outcome]) -> BTreeMap
         let admission = &mut outcome.admission;
         match answer {
             _ if !admission.allowed => {}
-            Answer::Unchanged | Answer::Accepted(_) => {}
+            Answer::Unchanged => {}
+            Answer::Accepted(echo) => {
+                // Those of our webhook are here already, unless the files replace their policy.
+                for warning in echo.warnings {
+                    if !warning.starts_with('[') && !admission.warnings.contains(&warning) {
+                        admission.warn(warning);
+                    }
+                }
+            }
             Answer::NotChecked(reason) => *unchecked.entry(reason).or_default() += 1,
             Answer::Doubtful(warning) => admission.warn(warning),
             Answer::Refused(message) => {

@@ -1,4 +1,5 @@
 # A workload with several replicas needs a PodDisruptionBudget. Apply the budget first, as Helm does.
+# `kubectl scale` and autoscalers are not held up; the audit reports what they scale.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -201,13 +201,6 @@ impl Constraints {
             && (place.is_cluster() || self.namespace_selector.matches(place.labels))
     }
 
-    /// Whether the registration that these constraints call for sends us the request.
-    pub fn is_registered_for(&self, review: &Review<'_>) -> bool {
-        self.resource_rules
-            .iter()
-            .any(|rule| rule.matches(review, review.group, None))
-    }
-
     /// The parts that can be read, if they name any resource.
     pub fn salvage(written: &Value) -> Option<Self> {
         let sound = |list: &str| {

@@ -55,8 +55,9 @@ pub(super) fn apply(object: &mut Value, operations: Value) -> Result<Outcome, Fl
         operation.slot("value");
         let operation = json_patch::PatchOperation::deserialize(operation)
             .map_err(|error| refusal(&format!("{:.200}", error.to_string())))?;
-        json_patch::patch_unsafe(object, &[operation])
-            .map_err(|_| refusal("the path leads nowhere; test for it, or add its parent first"))?;
+        json_patch::patch_unsafe(object, &[operation]).map_err(|_| {
+            refusal("the path leads nowhere; test for it, or add its parent in the same patch")
+        })?;
     }
     Ok(Outcome::Applied)
 }

@@ -69,12 +69,26 @@ pub(crate) fn first_flaw(
     check().err()
 }
 
-/// A new pod's mount with no volume is no flaw yet, since a sidecar or a later webhook may add one.
-pub(crate) fn missing_volume(review: &Review<'_>, before: &Value, after: &Value) -> Option<Flaw> {
+/// What is likely to make a new pod invalid, though only the API server can tell.
+pub(crate) fn first_doubt(review: &Review<'_>, before: &Value, after: &Value) -> Option<Flaw> {
     if !review.creates("pods") {
         return None;
     }
+    missing_volume(before, after).or_else(|| outdated_priority(&before["spec"], &after["spec"]))
+}
 
+/// The API server fills in a pod's priority before any mutation, and checks it against the class
+/// afterwards.
+fn outdated_priority(before: &Value, after: &Value) -> Option<Flaw> {
+    let is_outdated = after["priorityClassName"] != before["priorityClassName"]
+        && after["priority"].is_number()
+        && after["priority"] == before["priority"];
+    let problem = "is new beside the old priority; remove /spec/priority with a JSONPatch";
+    is_outdated.then(|| Flaw::at("spec.priorityClassName", problem))
+}
+
+/// A sidecar or a later webhook may yet add the volume.
+fn missing_volume(before: &Value, after: &Value) -> Option<Flaw> {
     let field = first_mount_without_volume(&after["spec"])?;
     let problem = "names no volume of the pod; add the volume, unless a later webhook does";
     first_mount_without_volume(&before["spec"])

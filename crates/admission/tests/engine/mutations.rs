@@ -241,6 +241,16 @@ fn only_an_enforced_mutation_widens_the_mutating_registration() {
     );
     assert!(enforced.mutate_again[0].is_empty());
 
+    let again = spec_of(&[mutation(
+        "m",
+        "'*'",
+        "reinvocationPolicy: IfNeeded",
+        "Object{}",
+    )]);
+    let repeated = policy(&again).set().interests();
+    assert_eq!(repeated.mutate_once, enforced.mutate_once);
+    assert_eq!(repeated.mutate_again, enforced.mutate_once);
+
     let warned = policy(&once.replacen('{', "{mode: Warn, ", 1))
         .set()
         .interests();
@@ -286,4 +296,31 @@ fn a_workload_waits_for_what_the_mutations_of_its_pod_ask_the_authorizer() {
         world.answers.insert(need, json!({"allowed": true}));
     }
     assert!(world.allows(create(&web)));
+}
+
+#[test]
+fn what_only_the_api_server_can_judge_is_a_warning_with_the_mutation_s_name() {
+    for (path, value) in [
+        ("/spec/priorityClassName", "'high'"),
+        (
+            "/spec/containers/0/volumeMounts",
+            "[{'name': 'v', 'mountPath': '/v'}]",
+        ),
+    ] {
+        let world = policy(&spec_of(&[mutation("m", "CREATE", "", &add(path, value))]));
+        let (_, verdict) = world.admit(create(&pod("{priority: 0}")));
+        assert!(verdict.allowed());
+        assert!(verdict.notes[0].starts_with("[main mutations/m]"), "{path}");
+    }
+}
+
+#[test]
+fn a_preview_lets_a_mutation_remove_the_priority_that_a_real_pod_would_have() {
+    let class = "[JSONPatch{op: 'remove', path: '/spec/priority'}, \
+        JSONPatch{op: 'add', path: '/spec/priorityClassName', value: 'high'}]";
+    let world = policy(&spec_of(&[mutation("m", "CREATE", "", class)]));
+
+    let preview = world.set().preview(&pod("{}"), "pods", &world.facts());
+    assert_eq!(preview.mutated["spec"]["priorityClassName"], "high");
+    assert_eq!(preview.verdict.warnings(), [""; 0]);
 }

@@ -176,6 +176,15 @@ fn difference(actual: &Value, wanted: &Value, path: &str) -> Option<String> {
     }
 }
 
+fn with_defaults(object: &Value) -> Value {
+    let mut object = object.clone();
+    windlass_api::defaults::fill(&mut object);
+    if object["kind"] == "Pod" {
+        windlass_api::pod::defaults::template(object.slot("spec"));
+    }
+    object
+}
+
 fn has_item_like(list: &Value, wanted: &Value) -> bool {
     list.items()
         .iter()
@@ -206,7 +215,10 @@ impl Expectation {
             failures.push(format!("message: nothing says {text:?}"));
         }
         if let Some(wanted) = &self.mutated {
-            failures.extend(difference(&admission.mutated, wanted, "mutated"));
+            // A mutation that sets a field to its default changes nothing, and the field is there.
+            if difference(&with_defaults(&admission.mutated), wanted, "").is_some() {
+                failures.extend(difference(&admission.mutated, wanted, "mutated"));
+            }
         }
         if let Some(wanted) = &self.mutated_workload {
             let changed = admission.workload.as_ref().map(|changed| &changed.mutated);

@@ -109,3 +109,34 @@ fn a_diff_shows_no_value_of_a_secret() {
             .contains("bmV3")
     );
 }
+
+#[test]
+fn a_namespace_among_the_files_has_the_labels_that_a_mutation_gives_it() {
+    let labelling = policy(&mutating(
+        &matching("", "namespaces", "CREATE"),
+        "Object{metadata: Object.metadata{labels: {'strict': 'yes'}}}",
+    ));
+    let strict = policy(
+        "match: {namespaceSelector: {matchLabels: {strict: 'yes'}}}, require: {nonRoot: {}}",
+    );
+    let state = stream(&[&labelling, &strict.replace("name: rules", "name: strict")]);
+    let namespace = "{apiVersion: v1, kind: Namespace, metadata: {name: new}}";
+
+    expect(explain_with("-n new", &state, JOB), 0, &["admitted"]);
+    let both = stream(&[namespace, JOB]);
+    expect(
+        explain_with("-n new", &state, &both),
+        1,
+        &["require/nonRoot"],
+    );
+}
+
+#[test]
+fn the_examples_pass_their_own_tests() {
+    let mut command = crate::plugin("test");
+    command.arg(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../../manifests/examples/tests"
+    ));
+    expect(crate::run(command, &[]), 0, &["passed"]);
+}

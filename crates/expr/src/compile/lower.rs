@@ -21,6 +21,17 @@ use crate::{
 const MAX_DEPTH: usize = 128;
 /// Advice this long is a list of every function, which helps nobody.
 const MAX_ADVICE_BYTES: usize = 80;
+/// Kyverno has these. Of `resource` we have only `Get` and `List`, and of `image` only `image()`.
+const ABSENT_LIBRARIES: [&str; 8] = [
+    "globalContext",
+    "http",
+    "image",
+    "json",
+    "resource",
+    "time",
+    "x509",
+    "yaml",
+];
 const PATCH_FIELDS: [&str; 4] = ["op", "path", "from", "value"];
 const TYPES: [&str; 11] = [
     "bool",
@@ -131,6 +142,12 @@ impl<'a> Lowering<'a> {
         if name == "authorizer" {
             self.reads_authorizer = true;
             return Ok(Node::Authorizer);
+        }
+
+        if ABSENT_LIBRARIES.contains(&name) {
+            return invalid(format!(
+                "this function of the library {name:?} is not supported; do without it"
+            ));
         }
 
         let advice = suggest(name, globals.iter().chain(&self.locals).copied());

@@ -32,7 +32,12 @@ impl<'a> Activation<'a> {
                 let resource = &lookup.source.resource;
                 return match collection.get(namespace, name) {
                     Some(object) => Ok(object.into()),
-                    None => Err(failure(format_args!("{resource} {name:?} not found"))),
+                    None if namespace.is_empty() => {
+                        Err(failure(format_args!("{resource} {name:?} not found")))
+                    }
+                    None => Err(failure(format_args!(
+                        "{resource} {name:?} not found in {namespace:?}"
+                    ))),
                 };
             }
             Verb::List => Val::List(List::Objects(collection.list(namespace))),

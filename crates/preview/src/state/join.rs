@@ -34,6 +34,29 @@ impl State {
         }
 
         self.enact_policies();
+        self.admit_namespaces(manifests)
+    }
+
+    /// The labels that mutations give a Namespace decide which policies cover what is in it.
+    fn admit_namespaces(&mut self, manifests: &[Found]) -> Result<(), Error> {
+        let is_namespace = |found: &&Found| {
+            found.object["kind"] == "Namespace" && Self::is_joined_by(&found.object)
+        };
+        if manifests.iter().any(|found| is_namespace(&found)) {
+            self.reset_lookups();
+        }
+
+        for found in manifests.iter().filter(is_namespace) {
+            let submission = self.submit(found.clone())?;
+            let judgement = submission.judge(&self.policies, &self.namespaces, &self.caller)?;
+            if !judgement.preview.patch.is_empty()
+                && let Some(admitted) = submission.result(&judgement.preview)
+                && let Some(mut namespace) = self.after_apply(&admitted)
+            {
+                self.add(&mut namespace)
+                    .map_err(|error| found.place.fault(&error))?;
+            }
+        }
         Ok(())
     }
 

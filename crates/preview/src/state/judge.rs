@@ -127,7 +127,7 @@ impl State {
         Ok(())
     }
 
-    fn submit(&mut self, found: Found) -> Result<Submission, Error> {
+    pub(super) fn submit(&mut self, found: Found) -> Result<Submission, Error> {
         let Found {
             place,
             object: mut manifest,
