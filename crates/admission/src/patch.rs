@@ -12,7 +12,9 @@ use windlass_api::json::Lenient;
 /// The RFC 6902 operations that turn `before` into `after`.
 pub fn diff(before: &Value, after: &Value) -> Vec<Value> {
     let mut differ = Differ::default();
-    differ.compare(before, after);
+    if before != after {
+        differ.compare(before, after);
+    }
     differ.operations
 }
 
@@ -24,11 +26,8 @@ struct Differ {
 }
 
 impl Differ {
+    /// The two must differ. Testing that again here would compare everything twice.
     fn compare(&mut self, before: &Value, after: &Value) {
-        if before == after {
-            return;
-        }
-
         match (before, after) {
             (Value::Object(before), Value::Object(after)) => self.compare_maps(before, after),
             (Value::Array(before), Value::Array(after)) => self.compare_lists(before, after),
@@ -64,7 +63,9 @@ impl Differ {
         }
         for (index, (item, origin)) in after.iter().zip(origins).enumerate() {
             let old_item = origin.map(|origin| &before[origin]);
-            self.compare_child(&index.to_string(), old_item, Some(item));
+            if old_item != Some(item) {
+                self.compare_child(&index.to_string(), old_item, Some(item));
+            }
         }
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use windlass_api::{field_path::FieldPath, json::Lenient};
 
+use super::excerpt::unescape;
 use crate::{Change, patch, remark::Origin};
 
 const MAX_CHANGES: usize = 100;
@@ -58,7 +59,7 @@ fn path_of(pointer: &str, object: &Value) -> FieldPath {
             path = path.index(index);
             parent = &parent[index];
         } else {
-            let name = token.replace("~1", "/").replace("~0", "~");
+            let name = unescape(token);
             path = path.field(&name);
             parent = &parent[&name];
         }

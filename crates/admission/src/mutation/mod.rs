@@ -3,6 +3,7 @@
 mod changes;
 mod compile;
 mod conform;
+mod excerpt;
 mod json_patch;
 mod merge;
 pub(crate) mod validity;
@@ -106,20 +107,28 @@ impl Mutation {
                 }
             };
 
-            let patched = patch.apply(result, object, facts);
+            let before = match patch.patch_type {
+                PatchType::ApplyConfiguration => excerpt::for_configuration(object, &result),
+                PatchType::JsonPatch => excerpt::for_operations(object, &result),
+            };
+            let patched = patch.apply(result, &before, facts);
             // The cluster's schema may know better than ours, or than its own of a moment ago.
             if patched.is_err() || facts.schemas.added(object).is_none() {
                 verdict.need(facts, Need::Schema(object["apiVersion"].text().to_owned()));
             }
 
             match patched {
-                Ok(patched) if patched == *object => {}
+                Ok(patched) if patched == before => {}
                 Ok(patched) => {
                     let address = &self.head.address;
                     verdict
                         .changes
-                        .extend(changes::between(origin, address, object, &patched));
-                    *object = with_pod_defaults(patched, object, review, facts);
+                        .extend(changes::between(origin, address, &before, &patched));
+                    let changes_spec = patched["spec"] != before["spec"];
+                    excerpt::write_back(object, &before, patched);
+                    if changes_spec {
+                        fill_pod_defaults(object, review, facts);
+                    }
                 }
                 Err(flaw) => self.report(origin, flaw, verdict),
             }
@@ -223,26 +232,17 @@ impl Patch {
 }
 
 /// As in Kubernetes, the next patch sees the defaults of what this one has added to a pod's spec.
-fn with_pod_defaults(
-    mut patched: Value,
-    before: &Value,
-    review: &Review<'_>,
-    facts: &Facts<'_>,
-) -> Value {
+fn fill_pod_defaults(object: &mut Value, review: &Review<'_>, facts: &Facts<'_>) {
     let template = match review.written_workload() {
-        Some(kind) if !is_custom(before["apiVersion"].text()) => kind.template_path,
+        Some(kind) if !is_custom(object["apiVersion"].text()) => kind.template_path,
         None if review.writes_pod() => "",
-        _ => return patched,
+        _ => return,
     };
-    let path = FieldPath::from(template).join("spec");
 
-    if path.get(before) != path.get(&patched)
-        && let Some(spec @ Value::Object(_)) = path.get_mut(&mut patched)
-    {
+    if let Some(spec @ Value::Object(_)) = FieldPath::from(template).join("spec").get_mut(object) {
         pod::defaults::template(spec);
         if review.creates("pods") {
             pod::defaults::resources(spec, &Default::default(), facts.platform.version);
         }
     }
-    patched
 }

@@ -324,3 +324,35 @@ fn a_preview_lets_a_mutation_remove_the_priority_that_a_real_pod_would_have() {
     assert_eq!(preview.mutated["spec"]["priorityClassName"], "high");
     assert_eq!(preview.verdict.warnings(), [""; 0]);
 }
+
+#[test]
+fn a_patch_leaves_alone_the_fields_beside_those_that_it_names() {
+    let secret = yaml(
+        "{apiVersion: v1, kind: Secret, metadata: {name: s, labels: {a: b}}, \
+        data: {one: YQ==, two: Yg==}}",
+    );
+    for (expression, changes) in [
+        (
+            "[JSONPatch{op: 'remove', path: '/data/one'}]",
+            "{data: {one: null}}",
+        ),
+        (
+            "[JSONPatch{op: 'remove', path: '/metadata/labels/a'}]",
+            "{metadata: {labels: null}}",
+        ),
+        (
+            "[JSONPatch{op: 'move', from: '/metadata/labels', path: '/metadata/annotations'}]",
+            "{metadata: {labels: null, annotations: {a: b}}}",
+        ),
+        ("Object{metadata: Object.metadata{}, data: {}}", "{}"),
+    ] {
+        let world = policy(&spec_of(&[mutation("m", "CREATE", "", expression)]));
+        let mut expected = secret.clone();
+        json_patch::merge(&mut expected, &yaml(changes));
+        assert_eq!(
+            through(&world, &[Stage::Mutate], secret.clone()),
+            expected,
+            "{expression}"
+        );
+    }
+}
