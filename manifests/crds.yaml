@@ -662,6 +662,101 @@ spec:
                           type: string
                         type: array
                     type: object
+                  signatures:
+                    description: >-
+                      An image must meet every entry that covers it. In Enforce, its pods get its
+                      digest.
+                    items:
+                      description: Who must have signed some images.
+                      properties:
+                        anyOf:
+                          description: A signature by any one of these will do.
+                          items:
+                            description: Either a key or a keyless identity.
+                            properties:
+                              key:
+                                description: Whoever holds a private key.
+                                properties:
+                                  pem:
+                                    description: The public key, as in `cosign.pub`.
+                                    maxLength: 16384
+                                    type: string
+                                  requireLog:
+                                    description: The signature must also be in a transparency log of the trusted root.
+                                    type: boolean
+                                required:
+                                - pem
+                                type: object
+                              keyless:
+                                description: An identity, for which a certificate authority of the trusted root vouches.
+                                properties:
+                                  issuer:
+                                    description: The OIDC issuer, such as `https://token.actions.githubusercontent.com`.
+                                    maxLength: 2048
+                                    minLength: 1
+                                    type: string
+                                  subject:
+                                    description: The certificate's email address or URI. Give this or `subjectPattern`.
+                                    maxLength: 2048
+                                    minLength: 1
+                                    type: string
+                                  subjectPattern:
+                                    description: A regular expression that the whole subject must match.
+                                    maxLength: 2048
+                                    minLength: 1
+                                    type: string
+                                required:
+                                - issuer
+                                type: object
+                            type: object
+                          maxItems: 32
+                          minItems: 1
+                          type: array
+                        attestations:
+                          description: >-
+                            Beside its signature, the image needs each of these, from one of the same
+                            signers.
+                          items:
+                            description: A signed statement about the image.
+                            properties:
+                              expression:
+                                description: >-
+                                  CEL on `predicate`, which must be true for at least one attestation of that
+                                  type.
+                                type: string
+                              predicateType:
+                                description: The whole URI, such as `https://slsa.dev/provenance/v1`.
+                                maxLength: 2048
+                                minLength: 1
+                                type: string
+                            required:
+                            - predicateType
+                            type: object
+                          maxItems: 32
+                          type: array
+                        excludeImages:
+                          description: Images to leave out, in the same form.
+                          items:
+                            maxLength: 512
+                            type: string
+                          maxItems: 256
+                          type: array
+                        images:
+                          description: >-
+                            Images without their tags, such as `registry.example.com/*`. The host is
+                            literal, and a `*` in the path stands for any text.
+                          items:
+                            maxLength: 512
+                            type: string
+                          maxItems: 256
+                          minItems: 1
+                          type: array
+                      required:
+                      - anyOf
+                      - images
+                      type: object
+                    maxItems: 64
+                    type: array
                 type: object
               rewrite:
                 description: Changes to what the author wrote.

@@ -142,6 +142,33 @@ metadata:
 data:
   metric-sources.json: '{}'
 ---
+# Source: windlass/templates/registries.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: windlass-registries
+  labels:
+    app.kubernetes.io/name: windlass
+    app.kubernetes.io/instance: "windlass"
+    app.kubernetes.io/component: registries
+    app.kubernetes.io/version: "0.1.0"
+  namespace: "windlass-system"
+data:
+  registries.json: "{}"
+---
+# Source: windlass/templates/registries.yaml
+# The webhook writes the data.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: windlass-verified-images
+  labels:
+    app.kubernetes.io/name: windlass
+    app.kubernetes.io/instance: "windlass"
+    app.kubernetes.io/component: verified-images
+    app.kubernetes.io/version: "0.1.0"
+  namespace: "windlass-system"
+---
 # Source: windlass/templates/scheduler/deployment.yaml
 apiVersion: v1
 kind: ConfigMap
@@ -474,6 +501,7 @@ metadata:
 rules:
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: ["windlass-webhook"], verbs: [get, update]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [windlass-verified-images], verbs: [list, watch, patch]}
 # Only as dry runs, which find typos in the containers of our own kinds.
 - {apiGroups: [""], resources: [podtemplates], verbs: [create]}
 - {apiGroups: [""], resources: [secrets], resourceNames: [windlass-webhook-tls], verbs: [list, watch, patch]}
@@ -574,6 +602,7 @@ spec:
         prometheus.io/port: "8080"
         prometheus.io/scrape: "true"
         windlass.dev/config-checksum: c445fb1c7105168cffed51dff21b05f21c58b12a61d1dac150e8a09fb738c93b
+        windlass.dev/registries-checksum: 6ab8b5a6588f029efd60a0460e4f5bb46edda75662eb6a51e2802eb2fc076718
     spec:
       serviceAccountName: windlass-controller
       priorityClassName: "windlass-critical"
@@ -622,6 +651,7 @@ spec:
         - "--exempt-namespaces=kube-system,kube-public,kube-node-lease,windlass-system"
         - "--lease-name=windlass-controller"
         - "--metric-sources=/etc/windlass/config/metric-sources.json"
+        - "--registry-config=/etc/windlass/registries/registries.json"
         ports:
         - {name: metrics, containerPort: 8080}
         readinessProbe:
@@ -641,8 +671,10 @@ spec:
             memory: 32Mi
         volumeMounts:
         - {name: config, mountPath: /etc/windlass/config, readOnly: true}
+        - {name: registries, mountPath: /etc/windlass/registries, readOnly: true}
       volumes:
       - {"configMap":{"name":"windlass-controller"},"name":"config"}
+      - {"configMap":{"name":"windlass-registries"},"name":"registries"}
 ---
 # Source: windlass/templates/scheduler/deployment.yaml
 apiVersion: apps/v1
@@ -774,6 +806,7 @@ spec:
       annotations:
         prometheus.io/port: "8080"
         prometheus.io/scrape: "true"
+        windlass.dev/registries-checksum: 6ab8b5a6588f029efd60a0460e4f5bb46edda75662eb6a51e2802eb2fc076718
     spec:
       serviceAccountName: windlass-webhook
       priorityClassName: "windlass-critical"
@@ -823,6 +856,9 @@ spec:
         - "--registration=windlass-webhook"
         - "--shutdown-delay=5s"
         - "--exempt-namespaces=kube-system,kube-public,kube-node-lease,windlass-system"
+        - "--registry-config=/etc/windlass/registries/registries.json"
+        - "--registry-timeout=4000ms"
+        - "--verified-images=windlass-verified-images"
         - "--tls-secret=windlass-webhook-tls"
         env:
         - name: POD_IP
@@ -847,6 +883,10 @@ spec:
           requests:
             cpu: 100m
             memory: 32Mi
+        volumeMounts:
+        - {name: registries, mountPath: /etc/windlass/registries, readOnly: true}
+      volumes:
+      - {"configMap":{"name":"windlass-registries"},"name":"registries"}
 ---
 # Source: windlass/templates/webhook/registration.yaml
 # The webhook writes `rules` and `caBundle`. Without rules, an entry admits everything.

@@ -33,6 +33,18 @@ podSecurityContext:
 #     namespaces: ["shop-*"]                      # required; ["*"] means all
 metricSources: {}
 
+# How the webhook and the audit reach the registries of signed images, by host. A public registry needs
+# no entry. For example:
+#   registry.example.com:
+#     dockerConfigFile: /etc/windlass/pull-secret/.dockerconfigjson    # see registrySecrets
+#     caFile: /etc/windlass/registry-ca/ca.crt
+#     plainHttp: false
+registries: {}
+# Secrets of the release's namespace, which both then find under /etc/windlass/<name>.
+registrySecrets: []
+# A Sigstore trusted root as JSON, for keyless signatures. Empty means that of the public instance.
+trustedRoot: ""
+
 monitoring:
   # A ServiceMonitor for each deployable. It needs the Prometheus Operator.
   serviceMonitors:

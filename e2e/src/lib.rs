@@ -19,6 +19,7 @@ pub mod prometheus;
 pub mod proxy;
 pub mod responder;
 pub mod scrape;
+pub mod signing;
 pub mod usage;
 pub mod webhook;
 

@@ -8,12 +8,12 @@ use windlass_api::{
 };
 
 use crate::{
-    Cause, Change, Facts, Review, Verdict,
+    Cause, Facts, Need, Review, Stake, Verdict,
     applied::Applied,
     edit::{Edit, Slot},
     mutation::{Flaw, Mutation, validity},
     part::Interest,
-    parts,
+    parts::{self, Phase},
     remark::Origin,
     review::Place,
     waivers::images,
@@ -29,46 +29,38 @@ pub(crate) struct Request<'a> {
 
 /// Applies the policies' parts to `object`, which is a copy of the review's.
 pub(crate) fn by_parts(
+    phase: Phase,
     applied: &[Applied<'_>],
-    review: &Review<'_>,
+    request: &Request<'_>,
     object: &mut Value,
-    facts: &Facts<'_>,
-) -> Vec<Change> {
-    match Interest::of(review) {
-        Some(Interest::NewPod) => new_pod_by_parts(applied, object, facts),
-        Some(interest) => {
-            let slots = changed_containers(review, object);
-            edit(interest, applied, object, slots, facts)
-        }
-        None => Vec::new(),
-    }
-}
-
-pub(crate) fn new_pod_by_parts(
-    applied: &[Applied<'_>],
-    pod: &mut Value,
-    facts: &Facts<'_>,
-) -> Vec<Change> {
-    let slots = containers(&pod["spec"]).map(Slot::of).collect();
-    edit(Interest::NewPod, applied, pod, slots, facts)
-}
-
-fn edit(
-    interest: Interest,
-    applied: &[Applied<'_>],
-    object: &mut Value,
-    slots: Vec<Slot>,
-    facts: &Facts<'_>,
-) -> Vec<Change> {
-    let mut edit = Edit {
-        object,
-        slots,
-        is_new_pod: interest == Interest::NewPod,
-        changes: Vec::new(),
+) -> Verdict {
+    let Request { review, facts, .. } = *request;
+    let Some(interest) = Interest::of(review) else {
+        return Verdict::default();
     };
 
-    parts::change(interest, applied, &mut edit, facts);
-    edit.changes
+    let is_new_pod = interest == Interest::NewPod;
+    let slots = if is_new_pod {
+        containers(&object["spec"]).map(Slot::of).collect()
+    } else {
+        changed_containers(review, object)
+    };
+    let mut edit = Edit {
+        object,
+        old_object: review.old_object,
+        slots,
+        is_new_pod,
+        changes: Vec::new(),
+        questions: Vec::new(),
+    };
+    parts::change(phase, interest, applied, &mut edit, facts);
+
+    let need = |question| Need::Image(question, Stake::Admission);
+    Verdict {
+        changes: edit.changes,
+        needs: edit.questions.into_iter().map(need).collect(),
+        ..Verdict::default()
+    }
 }
 
 /// In an update, only new images and new ephemeral containers may be changed.
@@ -165,12 +157,8 @@ pub(crate) fn rehearse(
     request: &Request<'_>,
     object: &mut Value,
 ) -> Verdict {
-    let mut changes = by_parts(
-        std::slice::from_ref(applied),
-        request.review,
-        object,
-        request.facts,
-    );
+    let policies = std::slice::from_ref(applied);
+    let mut changes = by_parts(Phase::BeforeMutations, policies, request, object).changes;
     let mut verdict = Verdict::default();
 
     if !applied.policy.mutations.is_empty() {

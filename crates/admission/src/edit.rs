@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 use windlass_api::{field_path::FieldPath, json::Lenient, pod::Container};
+use windlass_signature::Question;
 
 use crate::{Change, waivers::Authority};
 
@@ -43,11 +44,15 @@ impl<'a> Authority<'a> {
 
 pub(crate) struct Edit<'a> {
     pub object: &'a mut Value,
+    /// It is null for a new object.
+    pub old_object: &'a Value,
     /// The containers that may be changed.
     pub slots: Vec<Slot>,
     /// Only a pod that is being created may be changed outside those containers.
     pub is_new_pod: bool,
     pub changes: Vec<Change>,
+    /// What a registry would have to say before more can be changed.
+    pub questions: Vec<Question>,
 }
 
 impl Edit<'_> {
@@ -83,6 +88,16 @@ impl Edit<'_> {
             None => &mut *self.object,
         };
         *path.iter().fold(root, |parent, key| parent.slot(key)) = value;
+    }
+
+    pub fn set_volume_image(&mut self, author: Author<'_>, index: usize, image: String) {
+        let field = FieldPath::from("spec.volumes").index(index);
+        self.record(
+            author,
+            field.join("image.reference"),
+            format!("set to {image:?}"),
+        );
+        self.object["spec"]["volumes"][index]["image"]["reference"] = image.into();
     }
 
     /// Adds to a list of the pod's spec.

@@ -9,6 +9,8 @@ use jiff::Timestamp;
 use serde_json::Value;
 use windlass_api::{openapi::Schemas, platform::Platform, pod::limit_range::LimitRanges};
 
+use windlass_signature::{ImageAnswers, KnownImages, Question};
+
 use crate::Lookups;
 
 /// A fact about one review that takes a request to find out.
@@ -26,6 +28,19 @@ pub enum Need {
     Schema(String),
     /// A moment for lookups that are still loading, which go into [`Facts::lookups`].
     Lookups,
+    /// What a registry says of an image, which goes into [`Facts::images`].
+    Image(Question, Stake),
+}
+
+/// What hangs on a question about an image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stake {
+    /// At most a warning about an image that the stored workload has already.
+    Reminder,
+    /// A warning, or a record for the audit log.
+    Report,
+    /// Whether the request is admitted. Nothing may be admitted while such a question is open.
+    Admission,
 }
 
 /// The answer to each need that has been resolved. It is null where there is no such object.
@@ -33,6 +48,7 @@ pub enum Need {
 pub struct Answers(Vec<(Need, Value)>);
 
 static NO_ANSWERS: Answers = Answers(Vec::new());
+static NO_IMAGES: LazyLock<ImageAnswers> = LazyLock::new(ImageAnswers::default);
 static NO_LOOKUPS: LazyLock<Lookups> = LazyLock::new(Lookups::default);
 static NO_SCHEMAS: LazyLock<Schemas> = LazyLock::new(Schemas::default);
 
@@ -55,6 +71,7 @@ pub struct Facts<'a> {
     pub limit_ranges: &'a LimitRanges,
     pub platform: &'a Platform,
     pub lookups: &'a Lookups,
+    pub images: &'a dyn KnownImages,
     /// The built-in kinds are known without these.
     pub schemas: &'a Schemas,
     pub answers: &'a Answers,
@@ -77,6 +94,7 @@ impl<'a> Facts<'a> {
             limit_ranges,
             platform,
             lookups: &NO_LOOKUPS,
+            images: &*NO_IMAGES,
             schemas: &NO_SCHEMAS,
             answers: &NO_ANSWERS,
             caller: None,

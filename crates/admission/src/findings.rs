@@ -10,6 +10,7 @@ use windlass_api::{
     field_path::FieldPath,
     json::Lenient,
     pod::{Container, containers},
+    v1alpha1::Mode,
 };
 
 use crate::{Cause, Violation, waivers::Authority};
@@ -59,28 +60,40 @@ impl<'a> Findings<'a> {
         containers(self.spec)
     }
 
-    fn push(&mut self, field: FieldPath, message: impl Display) {
-        let origin = self.authority.origin;
-        let violation = match self.found.len() {
-            ..MAX_FOUND => {
-                let message = clipped(message.to_string());
-                origin.violation(Cause::Requirement, self.rule, field, message)
-            }
-            MAX_FOUND => {
-                let message = format!(
-                    "there are more than {MAX_FOUND} violations; mend those that are listed first"
-                );
-                origin.violation(Cause::TooMany, self.rule, FieldPath::default(), message)
-            }
-            _ => return,
-        };
-        self.found.push(violation);
+    pub fn mode(&self) -> Mode {
+        self.authority.origin.mode
     }
 
-    pub fn add(&mut self, images: &[&str], field: FieldPath, message: impl Display) {
-        if !self.authority.waivers.cover(self.rule, images) {
-            self.push(field, message);
+    /// Returns the violation, unless it is past the limit.
+    fn push(&mut self, field: FieldPath, message: impl Display) -> Option<&mut Violation> {
+        let origin = self.authority.origin;
+        if self.found.len() < MAX_FOUND {
+            let message = clipped(message.to_string());
+            let violation = origin.violation(Cause::Requirement, self.rule, field, message);
+            return Some(self.found.push_mut(violation));
         }
+
+        if self.found.len() == MAX_FOUND {
+            let message = format!(
+                "there are more than {MAX_FOUND} violations; mend those that are listed first"
+            );
+            let rest = origin.violation(Cause::TooMany, self.rule, FieldPath::default(), message);
+            self.found.push(rest);
+        }
+        None
+    }
+
+    /// Returns the violation, unless it is waived or past the limit.
+    pub fn add(
+        &mut self,
+        images: &[&str],
+        field: FieldPath,
+        message: impl Display,
+    ) -> Option<&mut Violation> {
+        if self.authority.waivers.cover(self.rule, images) {
+            return None;
+        }
+        self.push(field, message)
     }
 
     pub fn of_pod(&mut self, field: impl Into<FieldPath>, message: impl Display) {

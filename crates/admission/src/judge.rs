@@ -36,11 +36,11 @@ impl PolicySet {
         if facts.answers.get(&Need::Lookups).is_none() && self.needs_lookups(review, facts) {
             return Some(Need::Lookups);
         }
-        None
+        self.needs_tag(review, facts)
     }
 
-    /// Some facts matter only once a policy is broken, so the verdict may have needs of its own.
-    /// It then errs on the side of denial, and the caller may resolve them and judge again.
+    /// Some needs show only as the policies run, so the verdict may have needs of its own. It is
+    /// then not final: the caller must resolve them and judge again.
     pub fn judge(&self, stage: Stage, review: &Review<'_>, facts: &Facts<'_>) -> Decision {
         match stage {
             Stage::MutateOnce | Stage::MutateAgain | Stage::Mutate => {

@@ -1,7 +1,10 @@
-//! Changes an object. Sidecars come first, then image rewrites, then defaults, and then mutations.
+//! Changes an object. Sidecars come first, then image rewrites, then defaults, then mutations,
+//! and last the digests of signed images.
 
 use serde_json::{Value, json};
-use windlass_api::{json::Lenient, pod, stored, v1alpha1::Mode, workload::Workload};
+use windlass_api::{
+    image::without_digest, json::Lenient, pod, stored, v1alpha1::Mode, workload::Workload,
+};
 
 use crate::{
     Cause, Facts, Need, Policy, PolicySet, Review, Verdict, Violation,
@@ -12,7 +15,7 @@ use crate::{
     mutation::Reinvocation,
     our_kinds,
     part::Interest,
-    parts::rewrite,
+    parts::{Phase, rewrite},
     review::Place,
     sidecar,
 };
@@ -134,6 +137,21 @@ impl PolicySet {
             }
         }
 
+        if self.has_signatures() && passes.contains(&Pass::Repeat) && verdict.allowed() {
+            let request = Request {
+                review,
+                place: review.place(facts),
+                facts,
+            };
+            let applied = self.enforcing(&request, &object);
+            verdict.absorb(change::by_parts(
+                Phase::AfterMutations,
+                &applied,
+                &request,
+                &mut object,
+            ));
+        }
+
         Mutated {
             object: Some(object),
             verdict,
@@ -172,10 +190,7 @@ impl PolicySet {
         }
 
         let applied = self.enforcing(request, object);
-        Verdict {
-            changes: change::by_parts(&applied, request.review, object, request.facts),
-            ..Verdict::default()
-        }
+        change::by_parts(Phase::BeforeMutations, &applied, request, object)
     }
 
     fn apply_to_new_pod(&self, request: &Request<'_>, pod: &mut Value) -> Verdict {
@@ -185,8 +200,15 @@ impl PolicySet {
         for _ in 0..MAX_ROUNDS {
             let applied = self.enforcing(request, pod);
             let rewrites = uses(&applied);
-            let rewritten = |image: &str| Some(rewrite::destination(&rewrites, image)?.image);
-            let injected = sidecar::inject(&self.templates, pod, place, facts, &rewritten);
+            let is_same_image = |found: &str, wanted: &str| {
+                let rewritten = rewrite::destination(&rewrites, wanted).map(|to| to.image);
+                let is_wanted =
+                    |image: &str| image == wanted || rewritten.as_deref() == Some(image);
+                is_wanted(found)
+                    || (without_digest(found).is_some_and(is_wanted)
+                        && self.pins.is_pin(found, facts))
+            };
+            let injected = sidecar::inject(&self.templates, pod, place, facts, &is_same_image);
 
             // This round has looked again for the templates and parameters that the last missed.
             verdict
@@ -194,7 +216,7 @@ impl PolicySet {
                 .retain(|earlier| earlier.cause == Cause::SidecarFit);
             verdict.absorb(injected);
 
-            let changes = change::new_pod_by_parts(&applied, pod, facts);
+            let changes = change::by_parts(Phase::BeforeMutations, &applied, request, pod).changes;
             let needs_another_round = changes
                 .iter()
                 .any(|change| change.field.begins_with("metadata"));
@@ -275,6 +297,10 @@ impl PolicySet {
         verdict.violations.retain(|violation| {
             !matches!(violation.cause, Cause::Evaluation | Cause::InvalidResult)
         });
+        // An image that has not been pinned is asked about when the pod is judged.
+        verdict
+            .needs
+            .retain(|need| !matches!(need, Need::Image(..)));
         TemplatePod {
             pod,
             request,

@@ -65,7 +65,7 @@ impl Interest {
 pub(crate) trait Part: Any + Debug + Send + Sync + Sized {
     /// The names by which violations and exceptions know the part.
     const ADDRESSES: &[&str];
-    /// The requests for which `change` is called.
+    /// The requests for which `change` and `finish` are called.
     const CHANGES: &[Interest] = &[];
     /// The requests that the part judges.
     const CHECKS: &[Interest] = &[];
@@ -77,6 +77,9 @@ pub(crate) trait Part: Any + Debug + Send + Sync + Sized {
     /// Changes an object for all the policies that use the part, since they may contradict each
     /// other. `uses` are in the order of the policies' names.
     fn change(_uses: &[Use<'_, Self>], _edit: &mut Edit<'_>, _facts: &Facts<'_>) {}
+
+    /// Changes an object as `change` does, but after every mutation, and only in Enforce.
+    fn finish(_uses: &[Use<'_, Self>], _edit: &mut Edit<'_>, _facts: &Facts<'_>) {}
 
     /// Judges a pod, or the pod that a workload would make.
     fn check_pod(&self, _findings: &mut Findings<'_>, _facts: &Facts<'_>) {}

@@ -6,6 +6,7 @@ use windlass_api::{
     decode::FieldError, scope::ClusterScoped, v1alpha1::AdmissionPolicySpec, workload::WORKLOADS,
 };
 use windlass_expr::lookup::Wanted;
+use windlass_signature::Requirement;
 
 use crate::{
     cel::Head,
@@ -24,6 +25,8 @@ pub struct Policy {
     /// The first thing that is wrong with it.
     pub fault: Option<FieldError>,
     pub(crate) parts: Vec<Box<dyn AnyPart>>,
+    /// The entries of `require.signatures`, which is among the parts too.
+    pub signatures: Vec<Arc<Requirement>>,
     pub(crate) mutations: Vec<Mutation>,
     pub(crate) rules: Vec<Rule>,
     /// What its rules and mutations look up.

@@ -4,6 +4,7 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use windlass_api::{field_path::FieldPath, v1alpha1::Mode};
+use windlass_signature::Question;
 
 /// The policy that a change or a violation comes from.
 #[derive(Clone, Copy)]
@@ -52,6 +53,7 @@ impl<'a> Origin<'a> {
             message,
             cause,
             excuse: None,
+            open_question: None,
         }
     }
 }
@@ -89,6 +91,9 @@ pub struct Violation {
     /// Why a violation of an Enforce policy only warns.
     #[serde(skip)]
     pub excuse: Option<Excuse>,
+    /// The violation only stands in for the answer to this, and never leaves the engine.
+    #[serde(skip)]
+    pub(crate) open_question: Option<Box<Question>>,
 }
 
 /// The sort of a violation.
@@ -98,6 +103,8 @@ pub enum Cause {
     Requirement,
     /// A CEL validation is false. It chooses the reason of the denial.
     Validation(Reason),
+    /// An image's registry gave no answer.
+    RegistryUnavailable,
     /// An expression gave an error.
     Evaluation,
     /// A mutation cannot be applied, or would make the object invalid.

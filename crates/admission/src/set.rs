@@ -8,10 +8,11 @@ use windlass_api::v1alpha1::Mode;
 use windlass_expr::lookup::Wanted;
 
 use crate::{
-    Exception, Facts, Policy, Review, Template,
+    Exception, Facts, Need, Policy, Review, Template,
     applied::Applied,
     candidates::{Candidate, Candidates, LabelBits},
     part::Interest,
+    pins::Pins,
     review::{Place, labels},
     waivers::Waivers,
 };
@@ -31,6 +32,7 @@ pub struct PolicySet {
     exceptions: FxHashMap<String, Vec<Arc<Exception>>>,
     candidates: Candidates,
     pub(crate) has_mutations: bool,
+    pub(crate) pins: Pins,
     /// What all the policies look up.
     pub lookups: Wanted,
     /// The part of that which enforced policies look up.
@@ -58,6 +60,7 @@ impl PolicySet {
                 set.enforced_lookups.add(&policy.lookups);
             }
             set.has_mutations |= !policy.mutations.is_empty();
+            set.pins.0.extend_from_slice(&policy.signatures);
 
             let listed = &policy.spec.r#match.namespaces;
             if listed.is_empty() || listed.iter().any(|name| name.contains(['*', '?'])) {
@@ -185,13 +188,37 @@ impl PolicySet {
             return None;
         }
 
-        let exceptions = self
+        let exceptions: Vec<_> = self
             .exceptions_to(policy)
             .iter()
             .map(Arc::as_ref)
             .filter(|exception| exception.applies(place, object, facts))
             .collect();
-        Some(Applied::new(policy, Waivers::new(exceptions)))
+        let pinned = self.pins.excepted(object, &exceptions, facts);
+        Some(Applied::new(policy, Waivers::new(exceptions, pinned)))
+    }
+
+    pub fn has_signatures(&self) -> bool {
+        !self.pins.0.is_empty()
+    }
+
+    /// The next tag without whose digest the exceptions of the request's pod are not known.
+    pub(crate) fn needs_tag(&self, review: &Review<'_>, facts: &Facts<'_>) -> Option<Need> {
+        if !self.has_signatures() || review.resource != "pods" {
+            return None;
+        }
+
+        let place = review.place(facts);
+        let exceptions: Vec<&Exception> = self
+            .exceptions
+            .values()
+            .flatten()
+            .map(Arc::as_ref)
+            .filter(|exception| !exception.spec.images.is_empty())
+            .filter(|exception| place.within(&exception.spec.r#match))
+            .collect();
+        let pod = facts.answers.get(&Need::Pod).unwrap_or(review.object);
+        self.pins.need(pod, &exceptions, facts)
     }
 
     pub(crate) fn exceptions_to(&self, policy: &Policy) -> &[Arc<Exception>] {

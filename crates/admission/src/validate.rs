@@ -8,7 +8,7 @@ use windlass_api::{
 };
 
 use crate::{
-    Entry, Excuse, Facts, Need, Policy, PolicySet, Review, Verdict, Violation,
+    Entry, Excuse, Facts, Need, Policy, PolicySet, Review, Stake, Verdict, Violation,
     evaluation::Evaluation,
     our_kinds,
     soften::{soften_all, soften_known},
@@ -52,11 +52,13 @@ impl PolicySet {
             if is_asked(Entry::for_template(policy, review.group)) {
                 add_template_violations(&evaluation, policy, &mut found.violations);
             }
+            found.needs.extend(take_questions(&mut found.violations));
 
             if may_replace_existing_pod(policy, review) && !found.allowed() {
                 match facts.answers.get(&Need::Owner) {
                     Some(owner) => {
-                        let inherited = evaluation.judge_owner(policy, owner);
+                        let mut inherited = evaluation.judge_owner(policy, owner);
+                        found.needs.extend(take_questions(&mut inherited));
                         soften_known(&mut found.violations, &inherited, Excuse::Inherited);
                     }
                     None => found.needs.push(Need::Owner),
@@ -104,4 +106,23 @@ fn may_replace_existing_pod(policy: &Policy, review: &Review<'_>) -> bool {
     policy.spec.existing_workloads == ExistingWorkloads::Warn
         && review.operation == "CREATE"
         && controller_of(review.object).is_some()
+}
+
+/// Takes out the violations that only stand in for a registry's answer, and asks for it instead.
+fn take_questions(violations: &mut Vec<Violation>) -> Vec<Need> {
+    let mut needs = Vec::new();
+    violations.retain_mut(|violation| {
+        let Some(question) = violation.open_question.take() else {
+            return true;
+        };
+
+        let stake = match violation.excuse {
+            Some(Excuse::NotNew | Excuse::NotNewButPodsDenied) => Stake::Reminder,
+            _ if violation.denies() => Stake::Admission,
+            _ => Stake::Report,
+        };
+        needs.push(Need::Image(*question, stake));
+        false
+    });
+    needs
 }

@@ -49,7 +49,13 @@ impl<'a> Image<'a> {
     }
 }
 
-fn is_host(segment: &str) -> bool {
+/// Returns the reference without its digest, if it has one.
+pub fn without_digest(reference: &str) -> Option<&str> {
+    reference.split_once('@').map(|(named, _)| named)
+}
+
+/// Whether a runtime takes the first segment of a name for a registry.
+pub fn is_host(segment: &str) -> bool {
     segment == "localhost"
         || segment.contains(|c: char| c == '.' || c == ':' || c.is_ascii_uppercase())
 }

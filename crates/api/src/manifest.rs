@@ -45,6 +45,8 @@ pub enum Error {
     Syntax(yaml::Error),
     #[error("line {line}: {field} is not set; every document needs apiVersion and kind")]
     Untyped { line: u64, field: &'static str },
+    #[error("line {0}: a second document begins; join the two")]
+    SeveralDocuments(u64),
 }
 
 pub fn read_file(path: &Path) -> Result<Vec<Document>, Error> {
@@ -53,16 +55,8 @@ pub fn read_file(path: &Path) -> Result<Vec<Document>, Error> {
 
 /// The objects in a stream. Empty documents are skipped and lists are unpacked.
 pub fn read(input: impl Read) -> Result<Vec<Document>, Error> {
-    // Joined files keep their byte order marks, at the start of a line.
-    let text = decode(input)?
-        .replace("\r\n", "\n")
-        .replace("\n\u{feff}", "\n");
-
-    let text = Arc::<str>::from(text);
-    let parsed = match parse_json(&text) {
-        Some(parsed) => parsed,
-        None => parse_yaml(&text)?,
-    };
+    let text = text_of(input)?;
+    let parsed = parse(&text)?;
     let boundaries = document_boundaries(&text, &parsed);
 
     let mut documents = Vec::new();
@@ -71,6 +65,29 @@ pub fn read(input: impl Read) -> Result<Vec<Document>, Error> {
         unpack(document.value, origin, &mut documents)?;
     }
     Ok(documents)
+}
+
+/// The one value of a file that is no Kubernetes object, or null if the file is empty.
+pub fn read_settings(path: &Path) -> Result<Value, Error> {
+    let mut parsed = parse(&text_of(File::open(path)?)?)?;
+    parsed.retain(|document| !document.value.is_null());
+
+    if let Some(second) = parsed.get(1) {
+        return Err(Error::SeveralDocuments(second.line));
+    }
+    Ok(parsed.pop().map(|only| only.value).unwrap_or_default())
+}
+
+fn text_of(input: impl Read) -> Result<Arc<str>, Error> {
+    // Joined files keep their byte order marks, at the start of a line.
+    let text = decode(input)?
+        .replace("\r\n", "\n")
+        .replace("\n\u{feff}", "\n");
+    Ok(text.into())
+}
+
+fn parse(text: &str) -> Result<Vec<ParsedDocument>, Error> {
+    parse_json(text).map_or_else(|| parse_yaml(text), Ok)
 }
 
 /// Returns the offset of each document's first line, and then the offset of the end of the text.

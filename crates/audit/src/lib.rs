@@ -5,14 +5,18 @@
 
 pub mod lookups;
 
+use std::sync::Arc;
+
 use kube::Client;
 use serde_json::Value;
 use windlass_admission::{
-    Facts, Lookups, PolicySet,
-    audit::{Audit, Audited, Scope, Target, rank},
+    Facts, Lookups, Policy, PolicySet,
+    audit::{Audit, Audited, Scope, Target, Unverified, rank},
 };
 use windlass_api::json::Lenient;
 use windlass_client::{ApiError, ApiResult, discovery::Discovery};
+use windlass_registry::Checker;
+use windlass_signature::ImageAnswers;
 
 /// The program that runs an audit.
 pub trait Host {
@@ -45,44 +49,102 @@ pub struct Unlisted {
     pub error: ApiError,
 }
 
-/// What an audit of a cluster could read, and what it could not.
+/// What an audit could read, and what it could not.
 pub struct Coverage {
     pub unlisted: Vec<Unlisted>,
-    /// `Policy::lookup_gaps` tells from these which rules were left out.
-    pub lookups: Lookups,
+    lookups: Lookups,
+    unverified: Unverified,
+}
+
+impl Coverage {
+    /// The rules and images of a policy that were left out, each with the reason.
+    pub fn gaps_of(&self, policy: &Policy) -> Vec<String> {
+        let mut gaps = policy.lookup_gaps(&self.lookups);
+        let images = self.unverified.gaps.get(&policy.name);
+        gaps.extend(images.into_iter().flatten().cloned());
+        gaps
+    }
 }
 
 pub struct Runner<'a, H> {
     policies: &'a PolicySet,
-    audit: Audit<'a>,
     host: &'a mut H,
     /// The one namespace to audit, or `None` for the whole cluster.
     namespace: Option<&'a str>,
+    /// Without it, no registry is called.
+    checker: Option<&'a Arc<Checker>>,
+    images: ImageAnswers,
+}
+
+/// Where signatures are required, a first pass only finds out which images there are.
+#[derive(Clone, Copy, PartialEq)]
+enum Pass {
+    FindImages,
+    Record,
 }
 
 impl<'a, H: Host> Runner<'a, H> {
-    pub fn new(policies: &'a PolicySet, host: &'a mut H, namespace: Option<&'a str>) -> Self {
+    pub fn new(
+        policies: &'a PolicySet,
+        host: &'a mut H,
+        namespace: Option<&'a str>,
+        checker: Option<&'a Arc<Checker>>,
+    ) -> Self {
         Self {
             policies,
-            audit: Audit::new(policies),
             host,
             namespace,
+            checker: checker.filter(|_| policies.has_signatures()),
+            images: ImageAnswers::default(),
         }
     }
 
     /// Judges these objects, which may come in any order.
-    pub fn run_on(mut self, mut objects: Vec<Given>, lookups: &Lookups) {
+    pub async fn run_on(mut self, mut objects: Vec<Given>, lookups: Lookups) -> Coverage {
         objects.sort_by_key(|given| rank(&given.resource));
-        for Given { resource, object } in objects {
-            self.judge(object, &resource, lookups);
+        let pass = |runner: &mut Self, pass| {
+            let mut audit = Audit::new(runner.policies);
+            for Given { resource, object } in &objects {
+                runner.judge(&mut audit, pass, object.clone(), resource, &lookups);
+            }
+            audit.unverified
+        };
+
+        if let Some(checker) = self.checker {
+            let questions = pass(&mut self, Pass::FindImages).questions;
+            self.images = checker.ask_all(Vec::from_iter(questions)).await;
+        }
+        Coverage {
+            unlisted: Vec::new(),
+            unverified: pass(&mut self, Pass::Record),
+            lookups,
         }
     }
 
     /// Lists and judges every object in the scopes, a page at a time.
     pub async fn run_live(mut self, client: &Client, scopes: &[Scope]) -> ApiResult<Coverage> {
-        let lookups = lookups::list(client, &self.policies.lookups, H::LOOKUP_FORBIDDEN).await?;
+        let mut lookups =
+            lookups::list(client, &self.policies.lookups, H::LOOKUP_FORBIDDEN).await?;
+
+        if let Some(checker) = self.checker {
+            let first = self.list(Pass::FindImages, client, scopes, lookups).await?;
+            let questions = Vec::from_iter(first.unverified.questions);
+            self.images = checker.ask_all(questions).await;
+            lookups = first.lookups;
+        }
+        self.list(Pass::Record, client, scopes, lookups).await
+    }
+
+    async fn list(
+        &mut self,
+        pass: Pass,
+        client: &Client,
+        scopes: &[Scope],
+        lookups: Lookups,
+    ) -> ApiResult<Coverage> {
         let discovery = Discovery::default();
         let namespace = self.namespace.unwrap_or_default();
+        let mut audit = Audit::new(self.policies);
         let mut unlisted = Vec::new();
 
         for target in Target::of_all(scopes) {
@@ -91,7 +153,7 @@ impl<'a, H: Host> Runner<'a, H> {
                 .collection(client, &target.api_version, &target.resource, namespace)
                 .await?;
 
-            let judge = |object| self.judge(object, &target.resource, &lookups);
+            let judge = |object| self.judge(&mut audit, pass, object, &target.resource, &lookups);
             match url.list(client, judge).await {
                 Ok(_) => {}
                 // One resource that is out of reach must not hide the rest.
@@ -102,10 +164,21 @@ impl<'a, H: Host> Runner<'a, H> {
                 Err(error) => return Err(error),
             }
         }
-        Ok(Coverage { unlisted, lookups })
+        Ok(Coverage {
+            unlisted,
+            lookups,
+            unverified: audit.unverified,
+        })
     }
 
-    fn judge(&mut self, mut object: Value, resource: &str, lookups: &Lookups) {
+    fn judge(
+        &mut self,
+        audit: &mut Audit<'_>,
+        pass: Pass,
+        mut object: Value,
+        resource: &str,
+        lookups: &Lookups,
+    ) {
         object.slot("metadata").unset("managedFields");
         let namespace = object["metadata"]["namespace"].text();
         if self.namespace.is_some_and(|only| only != namespace) {
@@ -121,11 +194,18 @@ impl<'a, H: Host> Runner<'a, H> {
             return;
         }
 
+        let images = &self.images;
         let outcomes = self.host.with_facts(namespace, |facts| {
-            self.audit
-                .judge(&object, resource, &Facts { lookups, ..*facts })
+            let facts = Facts {
+                lookups,
+                images,
+                ..*facts
+            };
+            audit.judge(&object, resource, &facts)
         });
-        if let Some(outcomes) = outcomes {
+        if let Some(outcomes) = outcomes
+            && pass == Pass::Record
+        {
             self.host.record(&object, outcomes);
         }
     }

@@ -63,10 +63,7 @@ impl Flags {
         &self,
         work: impl AsyncFnOnce(Session) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?;
-        runtime.block_on(async { work(self.session()?).await })
+        block_on(async { work(self.session()?).await })
     }
 
     /// The client can only be made inside a Tokio runtime.
@@ -89,6 +86,13 @@ impl Flags {
             client: Client::try_from(config)?,
         })
     }
+}
+
+pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    runtime.block_on(work)
 }
 
 /// Adds the groups that the API server gives to a user who is impersonated.

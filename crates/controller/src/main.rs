@@ -28,6 +28,7 @@ use anyhow::Context as _;
 use clap::Parser;
 use windlass_api::SYSTEM_NAMESPACES;
 use windlass_client::watch::SharedWatches;
+use windlass_registry::{Checker, Config};
 use windlass_server::{
     Flags, Server, Tasks,
     connection::Lane,
@@ -93,6 +94,8 @@ struct Args {
     /// uninstall
     #[arg(long)]
     release_nodes: bool,
+    #[command(flatten)]
+    registries: windlass_registry::Flags,
     #[command(flatten)]
     autoscaler: autoscaler::Settings,
     #[command(flatten)]
@@ -170,10 +173,12 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
         tasks.spawn("namespaces", following);
 
         if is_on(Name::Audit) {
+            let config = Config::load(&args.registries)?;
             let auditing = audit::start(
                 context.clone(),
                 namespaces.clone(),
                 loaded,
+                Checker::new(config, audit::IMAGE_LIFETIMES, |_, _| {})?,
                 args.audit_interval,
             );
             tasks.spawn("audit", auditing);

@@ -39,19 +39,44 @@ pub(crate) fn default_exempt_namespaces() -> Vec<String> {
         .collect()
 }
 
-/// Anyone can label a ConfigMap, so the scheduler's must be in one of the `exempt` namespaces, and
-/// no other may contradict it.
+/// Anyone can label a ConfigMap, so the chart's must be in one of the `exempt` namespaces.
+fn config_maps<'a>(
+    objects: &'a [Found],
+    exempt: Option<&[String]>,
+) -> impl Iterator<Item = &'a Found> {
+    objects.iter().filter(move |Found { object, .. }| {
+        let namespace = &object["metadata"]["namespace"];
+        owns(object, "ConfigMap")
+            && exempt.is_none_or(|names| names.iter().any(|name| *namespace == *name))
+    })
+}
+
+/// The chart's `registries` and `trustedRoot`, as JSON.
+#[derive(Clone)]
+pub struct RegistrySettings {
+    pub registries: String,
+    pub trusted_root: Option<String>,
+}
+
+pub(crate) fn registry_settings(
+    objects: &[Found],
+    exempt: Option<&[String]>,
+) -> Option<RegistrySettings> {
+    config_maps(objects, exempt).find_map(|found| {
+        let data = &found.object["data"];
+        Some(RegistrySettings {
+            registries: data["registries.json"].as_str()?.to_owned(),
+            trusted_root: data["trusted-root.json"].as_str().map(str::to_owned),
+        })
+    })
+}
+
+/// No other ConfigMap may contradict the scheduler's.
 pub(crate) fn scheduler_config(
     objects: &[Found],
     exempt: Option<&[String]>,
 ) -> Result<Config, Error> {
-    let is_trusted = |config_map: &Value| {
-        let namespace = &config_map["metadata"]["namespace"];
-        exempt.is_none_or(|names| names.iter().any(|name| *namespace == *name))
-    };
-    let mut candidates = objects
-        .iter()
-        .filter(|found| owns(&found.object, "ConfigMap") && is_trusted(&found.object))
+    let mut candidates = config_maps(objects, exempt)
         .filter_map(|found| Some((&found.place, found.object["data"]["config.yaml"].as_str()?)));
 
     let Some((place, text)) = candidates.next() else {

@@ -13,6 +13,7 @@ mod error;
 mod form;
 mod found;
 mod identity;
+mod images;
 pub mod inventory;
 mod kinds;
 mod namespaces;
@@ -29,6 +30,7 @@ pub use self::{
     error::Error,
     found::{Found, Location, Place},
     identity::Identity,
+    images::Images,
     kinds::Kinds,
     namespaces::Namespaces,
     outcome::{Admission, ChangedWorkload, Located, Outcome, Replicas},

@@ -7,12 +7,15 @@ use serde_json::Value;
 use windlass_admission::{Facts, Lookups};
 use windlass_api::{openapi::Schemas, platform::Platform, pod::limit_range::LimitRanges};
 
+use crate::images::Images;
+
 #[derive(Clone, Default)]
 pub struct Namespaces {
     pub(crate) objects: HashMap<String, Value>,
     pub(crate) limit_ranges: HashMap<String, LimitRanges>,
     pub(crate) platform: Platform,
     pub lookups: Lookups,
+    pub images: Images,
     pub schemas: Schemas,
     /// Exceptions expire by this time.
     pub(crate) now: Timestamp,
@@ -31,6 +34,7 @@ impl Namespaces {
         );
         Facts {
             lookups: &self.lookups,
+            images: &self.images,
             schemas: &self.schemas,
             ..facts
         }

@@ -59,6 +59,15 @@ pub struct Args {
     /// The namespaces that the registration leaves out, beside our own; an entry may end with *
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub exempt_namespaces: Vec<String>,
+    #[command(flatten)]
+    pub registries: windlass_registry::Flags,
+    /// How long a review waits for registries; keep it well under the registration's timeout
+    #[arg(long, value_name = "DURATION", default_value = "4s", value_parser = duration::positive)]
+    pub registry_timeout: Duration,
+    /// The ConfigMap in which the replicas record verified images, for when a registry is down
+    /// [default: each remembers its own]
+    #[arg(long, value_name = "NAME")]
+    pub verified_images: Option<String>,
     /// How long to go on answering after SIGTERM, while the Service forgets this replica
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = duration::parse)]
     pub shutdown_delay: Duration,

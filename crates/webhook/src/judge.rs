@@ -66,6 +66,7 @@ impl Judge {
         };
 
         let mut answers = Answers::default();
+        let images = self.resolver.images.for_review();
         for _ in 0..MAX_ROUNDS {
             let needs = {
                 let lookups = self.resolver.lookups.borrow().clone();
@@ -73,6 +74,7 @@ impl Judge {
                 let facts = Facts {
                     lookups: &lookups,
                     schemas: &schemas,
+                    images: &images,
                     ..known.with_answers(&answers)
                 };
 
@@ -81,6 +83,9 @@ impl Judge {
                     None => {
                         let decision = set.judge(stage, review, &facts);
                         if decision.verdict.needs.is_empty() {
+                            if decision.verdict.allowed() && review.request["dryRun"] != true {
+                                images.keep();
+                            }
                             return Ok(decision);
                         }
                         decision.verdict.needs
@@ -88,12 +93,9 @@ impl Judge {
                 }
             };
 
-            for need in needs {
-                if answers.get(&need).is_none() {
-                    let answer = self.resolver.resolve(&need, review, set).await?;
-                    answers.insert(need, answer);
-                }
-            }
+            self.resolver
+                .resolve_all(needs, review, set, &mut answers, &images)
+                .await?;
         }
         Err(Undecided::TooManyNeeds)
     }

@@ -12,6 +12,7 @@ mod args;
 mod catalog;
 mod clashes;
 mod freshness;
+mod images;
 mod intake;
 mod judge;
 mod listener;
@@ -46,6 +47,7 @@ use windlass_server::{
 use crate::{
     args::Args,
     clashes::Clashes,
+    images::Images,
     judge::Judge,
     peers::Peers,
     registration::Registrar,
@@ -119,6 +121,8 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
     let schemas = Arc::new(SchemaCache::new(server.connection.client(Lane::Urgent)));
     tasks.spawn("schemas", Arc::clone(&schemas).keep_fresh());
 
+    let images = start_images(&args, &server, &mut tasks)?;
+
     let terminator = Terminator::new(&server, has_certificate, args.client_names.clone());
     let (bundle_sender, registered_bundle) = watch::channel(None);
     let serving_ca = start_tls(&args, &server, &mut tasks, &terminator, registered_bundle)?;
@@ -167,6 +171,7 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
             trusted_controllers: args.trusted_controllers,
             lookups,
             schemas,
+            images,
         },
         snapshots,
         namespaces,
@@ -184,6 +189,18 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
     tasks
         .beside(listener::serve(socket, terminator, routes, stop))
         .await
+}
+
+fn start_images(args: &Args, server: &Server, tasks: &mut Tasks) -> anyhow::Result<Images> {
+    let config = windlass_registry::Config::load(&args.registries)?;
+    let images = Images::new(server, config, args.registry_timeout)?;
+
+    if let Some(name) = args.verified_images.clone() {
+        let client = server.connection.client(Lane::Normal);
+        let sharing = Arc::clone(&images.ledger).share(client, server.namespace.clone(), name);
+        tasks.spawn("verified images", sharing);
+    }
+    Ok(images)
 }
 
 /// Returns a gate that is closed while this replica is out of date, and another is not.

@@ -1,11 +1,11 @@
-//! Resolves what the engine needs, by asking the API server while a review waits.
+//! Resolves what the engine needs, by asking the API server or a registry while a review waits.
 
 use std::{sync::Arc, time::Duration};
 
 use kube::Client;
 use serde_json::{Value, json};
 use tokio::time::timeout;
-use windlass_admission::{Lookups, Need, PolicySet, Review, bare_namespace};
+use windlass_admission::{Answers, Lookups, Need, PolicySet, Review, bare_namespace};
 use windlass_api::{
     json::{Lenient, controller_of},
     resources,
@@ -13,7 +13,11 @@ use windlass_api::{
 };
 use windlass_client::{ApiError, rest::Url};
 
-use crate::{lookups::LookupStates, schemas::SchemaCache};
+use crate::{
+    images::{Images, ReviewImages},
+    lookups::LookupStates,
+    schemas::SchemaCache,
+};
 
 /// This is under the registration's timeout, so that the caller gets our reason.
 pub const TIMEOUT: Duration = Duration::from_secs(3);
@@ -42,6 +46,8 @@ pub enum Undecided {
     TimedOut,
     #[error("the policies ask the authorizer too many questions about one request")]
     TooManyNeeds,
+    #[error("too many reviews wait for a registry; try again")]
+    Crowded,
     #[error(transparent)]
     Api(#[from] ApiError),
 }
@@ -51,16 +57,46 @@ pub struct Resolver {
     pub trusted_controllers: Vec<String>,
     pub lookups: LookupStates,
     pub schemas: Arc<SchemaCache>,
+    pub images: Images,
 }
 
 impl Resolver {
-    pub async fn resolve(
+    /// The needs go into `answers`, but for those about images, which are resolved side by side.
+    pub async fn resolve_all(
+        &self,
+        needs: Vec<Need>,
+        review: &Review<'_>,
+        set: &PolicySet,
+        answers: &mut Answers,
+        images: &ReviewImages<'_>,
+    ) -> Result<(), Undecided> {
+        let mut questions = Vec::new();
+        for need in needs {
+            if let Need::Image(question, stake) = need {
+                questions.push((question, stake));
+            } else if answers.get(&need).is_none() {
+                let answer = self.resolve(&need, review, set).await?;
+                answers.insert(need, answer);
+            }
+        }
+
+        if questions.is_empty() {
+            return Ok(());
+        }
+        images
+            .resolve(questions)
+            .await
+            .map_err(|_| Undecided::Crowded)
+    }
+
+    async fn resolve(
         &self,
         need: &Need,
         review: &Review<'_>,
         set: &PolicySet,
     ) -> Result<Value, Undecided> {
         match need {
+            Need::Image(..) => Ok(Value::Null),
             Need::Namespace => self.namespace(review.namespace).await,
             Need::Pod => self.pod(review).await,
             Need::Owner => Ok(self.owner(review).await?.unwrap_or_default()),

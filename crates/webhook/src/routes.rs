@@ -24,6 +24,7 @@ use windlass_server::{
 use crate::{
     intake::{Intake, Refusal},
     judge::Judge,
+    resolver::Undecided,
     stage::{ROUTES, Route},
 };
 
@@ -153,7 +154,7 @@ impl Handler {
             .judge
             .decide(stage, review)
             .await
-            .map_err(|why| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why.to_string()))?;
+            .map_err(refusal_for)?;
 
         self.count(&verdict);
         let is_allowed = verdict.allowed();
@@ -181,6 +182,15 @@ impl Handler {
             self.violations.get_or_create(&labels(view)).inc();
         }
     }
+}
+
+/// The API server tries again after a 429.
+fn refusal_for(why: Undecided) -> Refusal {
+    let status = match why {
+        Undecided::Crowded => StatusCode::TOO_MANY_REQUESTS,
+        _ => StatusCode::SERVICE_UNAVAILABLE,
+    };
+    Refusal::new(status, why.to_string())
 }
 
 fn labels(remark: RemarkView<'_>) -> [(&'static str, String); 3] {

@@ -32,6 +32,7 @@ mod routes;
 mod scheduling;
 mod server;
 mod sidecars;
+mod signatures;
 mod stage;
 mod tenants;
 mod upgrade;

@@ -7,7 +7,14 @@ use std::{
 
 use serde_json::{Value, json};
 use windlass_api::json::Lenient;
-use windlass_e2e::{TIMEOUT, becomes, cluster::Cluster, eventually, merged, programs::logs, yaml};
+use windlass_e2e::{
+    TIMEOUT, becomes,
+    cluster::Cluster,
+    eventually, merged,
+    programs::{free_port, logs},
+    signing::Sigstore,
+    yaml,
+};
 
 pub static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
     let given = std::env::var_os("WINDLASS_E2E_KUBECONFIG");
@@ -24,6 +31,18 @@ const NEEDS_SANDBOX: &str = "mark this test with #[cfg_attr(given_cluster, ignor
 
 /// Tests that disturb Windlass itself run alone.
 static TURNS: RwLock<()> = RwLock::new(());
+
+/// The chart knows a registry on each of these ports, for one test each to start.
+pub static REGISTRY_PORTS: LazyLock<[u16; 3]> = LazyLock::new(|| [(); 3].map(|()| free_port()));
+pub static SIGSTORE: LazyLock<Sigstore> = LazyLock::new(Sigstore::start);
+
+fn signing_values() -> Value {
+    let plain = |port| (format!("127.0.0.1:{port}"), json!({"plainHttp": true}));
+    json!({
+        "registries": Value::from_iter(REGISTRY_PORTS.map(plain)),
+        "trustedRoot": SIGSTORE.trusted_root(),
+    })
+}
 
 pub fn values(changes: &str) -> Value {
     let usual = json!({
@@ -45,7 +64,7 @@ pub fn values(changes: &str) -> Value {
             "extraArgs": ["--autoscaler-period=1s", "--node-pool-period=1s"],
         },
     });
-    merged(usual, &yaml(changes))
+    merged(merged(usual, &signing_values()), &yaml(changes))
 }
 
 /// `$NS` in any text stands for the test's namespace, which also names its cluster-scoped objects.

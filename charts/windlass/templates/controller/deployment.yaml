@@ -37,6 +37,12 @@
 {{- $_ := set $mounts . (dict "secret" (dict "secretName" .)) }}
 {{- end }}
 {{- $annotations := dict "windlass.dev/config-checksum" (toJson $files | sha256sum) }}
+{{- if .Values.controller.controllers.audit }}
+{{- $registries := include "windlass.registries" . | fromJson }}
+{{- $args = concat $args $registries.args }}
+{{- $mounts = merge $mounts $registries.mounts }}
+{{- $annotations = merge $annotations $registries.annotations }}
+{{- end }}
 {{- include "windlass.deployable" (dict "root" . "component" "controller" "args" $args "mounts" $mounts "annotations" $annotations) }}
 ---
 apiVersion: v1

@@ -8,8 +8,12 @@
 {{- with $own.trustedControllers }}
 {{- $args = append $args (print "--trusted-controllers=" (join "," .)) }}
 {{- end }}
-{{- $mounts := dict }}
-{{- $annotations := dict }}
+{{- $registries := include "windlass.registries" . | fromJson }}
+{{- $args = concat $args $registries.args }}
+{{- $args = append $args (printf "--registry-timeout=%dms" (mul $own.timeoutSeconds 400)) }}
+{{- $args = append $args (print "--verified-images=" (include "windlass.name" (list . "verified-images"))) }}
+{{- $mounts := $registries.mounts }}
+{{- $annotations := $registries.annotations }}
 {{- if or $own.tls.certManager.enabled $own.tls.existingSecret }}
 {{- $args = concat $args (list "--tls-cert-file=/etc/windlass/tls/tls.crt" "--tls-private-key-file=/etc/windlass/tls/tls.key") }}
 {{- $_ := set $mounts "tls" (dict "secret" (dict "secretName" ($own.tls.existingSecret | default (print $name "-certificate")))) }}

@@ -32,6 +32,7 @@ kind: Role
 {{ include "windlass.metadata" $self }}
 rules:
 {{ include "windlass.leaseRules" $name }}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [{{ include "windlass.name" (list . "verified-images") }}], verbs: [list, watch, patch]}
 # Only as dry runs, which find typos in the containers of our own kinds.
 - {apiGroups: [""], resources: [podtemplates], verbs: [create]}
 {{- if not (or .Values.webhook.tls.certManager.enabled .Values.webhook.tls.existingSecret) }}

@@ -3,6 +3,7 @@
 //! A workload is judged by its next pod, and a pod as it runs. What a pod's workload has been
 //! reported for is not reported again.
 
+mod images;
 mod object;
 mod scope;
 
@@ -18,6 +19,7 @@ use windlass_api::{
 
 use self::object::Depth;
 pub use self::{
+    images::Unverified,
     object::{Audited, Finding, Standing},
     scope::{Scope, Target},
 };
@@ -85,6 +87,7 @@ pub struct Audit<'a> {
     families: Vec<Family>,
     /// Hashes of what has been reported of objects other than pods and workloads.
     reported: FxHashSet<u64>,
+    pub unverified: Unverified,
 }
 
 /// Owners come before what they make.
@@ -132,6 +135,7 @@ impl<'a> Audit<'a> {
             members: FxHashMap::default(),
             families: Vec::new(),
             reported: FxHashSet::default(),
+            unverified: Unverified::default(),
         }
     }
 
@@ -159,11 +163,23 @@ impl<'a> Audit<'a> {
         }
     }
 
+    fn audit(
+        &mut self,
+        object: &Value,
+        resource: &str,
+        facts: &Facts<'_>,
+        depth: Depth,
+    ) -> Vec<Audited> {
+        let mut outcomes = self.set.audit(object, resource, facts, depth);
+        self.unverified.take_from(&mut outcomes);
+        outcomes
+    }
+
     /// An object may come in several versions, and each shows only what the earlier ones did not.
     fn judge_other(&mut self, object: &Value, resource: &str, facts: &Facts<'_>) -> Vec<Audited> {
         let key = object_key(object);
         let (group, _) = split_api_version(object["apiVersion"].text());
-        let mut outcomes = self.set.audit(object, resource, facts, Depth::WithNextPod);
+        let mut outcomes = self.audit(object, resource, facts, Depth::WithNextPod);
 
         outcomes.retain_mut(|Audited { policy, findings }| {
             let policy_hash = FxBuildHasher.hash_one((group, &key, &*policy));
@@ -185,7 +201,7 @@ impl<'a> Audit<'a> {
         resource: &str,
         facts: &Facts<'_>,
     ) -> Vec<Audited> {
-        let outcomes = self.set.audit(object, resource, facts, Depth::WithNextPod);
+        let outcomes = self.audit(object, resource, facts, Depth::WithNextPod);
 
         let mut family = Family::default();
         for finding in outcomes.iter().flat_map(|outcome| &outcome.findings) {
@@ -210,15 +226,15 @@ impl<'a> Audit<'a> {
     ) -> Vec<Audited> {
         self.members.insert(object_key(object), family);
 
-        let mut outcomes = self.set.audit(object, resource, facts, Depth::ObjectOnly);
+        let mut outcomes = self.audit(object, resource, facts, Depth::ObjectOnly);
         self.families[family].keep_new(&mut outcomes);
         outcomes
     }
 
     /// A pod of a workload shows only what is new, so a thousand replicas are reported once.
     fn judge_owned_pod(&mut self, pod: &Value, facts: &Facts<'_>, family: usize) -> Vec<Audited> {
+        let mut outcomes = self.audit(pod, "pods", facts, Depth::WithNextPod);
         let family = &mut self.families[family];
-        let mut outcomes = self.set.audit(pod, "pods", facts, Depth::WithNextPod);
 
         family.keep_new(&mut outcomes);
         mark_mended_by_restart(&mut outcomes, |violation| {
@@ -227,8 +243,8 @@ impl<'a> Audit<'a> {
         outcomes
     }
 
-    fn judge_lone_pod(&self, pod: &Value, facts: &Facts<'_>) -> Vec<Audited> {
-        let mut outcomes = self.set.audit(pod, "pods", facts, Depth::WithNextPod);
+    fn judge_lone_pod(&mut self, pod: &Value, facts: &Facts<'_>) -> Vec<Audited> {
+        let mut outcomes = self.audit(pod, "pods", facts, Depth::WithNextPod);
         if outcomes.iter().all(|outcome| outcome.findings.is_empty()) {
             return outcomes;
         }

@@ -11,7 +11,13 @@ use windlass_api::{
 };
 use windlass_expr::lookup::Wanted;
 
-use crate::{Policy, cel::Head, mutation::Mutation, parts, rule::Rule};
+use crate::{
+    Policy,
+    cel::Head,
+    mutation::Mutation,
+    parts::{self, signatures::RequireSignatures},
+    rule::Rule,
+};
 
 /// The webhook keeps a watch for each source.
 const MAX_SOURCES: usize = 32;
@@ -56,10 +62,15 @@ impl Policy {
             fault: faults.into_iter().next().map(|fault| fault.under("spec")),
             spec,
             parts,
+            signatures: Vec::new(),
             mutations,
             rules,
             lookups: Wanted::default(),
         };
+
+        if let Some(RequireSignatures(requirements)) = policy.part() {
+            policy.signatures = requirements.clone();
+        }
 
         let mut lookups = Wanted::default();
         for head in policy.heads() {

@@ -10,6 +10,7 @@ mod pod_security;
 mod required_resources;
 pub(crate) mod rewrite;
 mod security_context;
+pub(crate) mod signatures;
 mod storage_class;
 
 use windlass_api::{decode::FieldError, v1alpha1::AdmissionPolicySpec};
@@ -31,6 +32,7 @@ const REGISTRY: &[Registered] = &[
     register::<non_root::RequireNonRoot>(),
     register::<pod_security::RequirePodSecurity>(),
     register::<images::RequireImages>(),
+    register::<signatures::RequireSignatures>(),
     register::<labels::RequireLabels>(),
     register::<required_resources::RequireResources>(),
     register::<exec::RequireExec>(),
@@ -42,7 +44,13 @@ struct Registered {
     addresses: &'static [&'static str],
     changes: &'static [Interest],
     compile: Compile,
-    change: fn(&[Applied<'_>], &mut Edit<'_>, &Facts<'_>),
+    change: fn(Phase, &[Applied<'_>], &mut Edit<'_>, &Facts<'_>),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Phase {
+    BeforeMutations,
+    AfterMutations,
 }
 
 const fn register<P: Part>() -> Registered {
@@ -50,10 +58,12 @@ const fn register<P: Part>() -> Registered {
         addresses: P::ADDRESSES,
         changes: P::CHANGES,
         compile: |spec, faults| Some(Box::new(P::compile(spec, faults)?)),
-        change: |policies, edit, facts| {
+        change: |phase, policies, edit, facts| {
             let uses = uses::<P>(policies);
-            if !uses.is_empty() {
-                P::change(&uses, edit, facts);
+            match phase {
+                _ if uses.is_empty() => {}
+                Phase::BeforeMutations => P::change(&uses, edit, facts),
+                Phase::AfterMutations => P::finish(&uses, edit, facts),
             }
         },
     }
@@ -75,6 +85,7 @@ pub(crate) fn compile(
 }
 
 pub(crate) fn change(
+    phase: Phase,
     interest: Interest,
     policies: &[Applied<'_>],
     edit: &mut Edit<'_>,
@@ -82,7 +93,7 @@ pub(crate) fn change(
 ) {
     for part in REGISTRY {
         if part.changes.contains(&interest) {
-            (part.change)(policies, edit, facts);
+            (part.change)(phase, policies, edit, facts);
         }
     }
 }

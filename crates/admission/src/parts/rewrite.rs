@@ -2,7 +2,6 @@
 
 use windlass_api::{
     decode::FieldError,
-    field_path::FieldPath,
     image::{Image, Prefix},
     json::Lenient,
     v1alpha1::AdmissionPolicySpec,
@@ -107,10 +106,6 @@ fn change_volumes(uses: &[Use<'_, RewriteImages>], edit: &mut Edit<'_>) {
             continue;
         };
 
-        let field = FieldPath::from("spec.volumes")
-            .index(index)
-            .join("image.reference");
-        edit.record(author, field, format!("set to {image:?}"));
-        edit.object["spec"]["volumes"][index]["image"]["reference"] = image.into();
+        edit.set_volume_image(author, index, image);
     }
 }

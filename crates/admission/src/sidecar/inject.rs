@@ -6,8 +6,9 @@ use serde_json::Value;
 use windlass_api::{json::Lenient, pod::is_windows};
 
 use super::{
-    ADDRESS, INJECTED, Parts, SKIPPED, Template, app, choose, fit, listed, merge::Merger, params,
-    revisions, spelling,
+    ADDRESS, INJECTED, Parts, SKIPPED, Template, app, choose, fit, listed,
+    merge::{IsSameImage, Merger},
+    params, revisions, spelling,
 };
 use crate::{Change, Facts, Verdict, remark::Origin, review::Place};
 
@@ -17,13 +18,12 @@ struct Rendered<'a> {
     parts: Parts,
 }
 
-/// `rewritten` says what the policies will rewrite an image to.
 pub(crate) fn inject(
     templates: &[Arc<Template>],
     pod: &mut Value,
     place: Place<'_>,
     facts: &Facts<'_>,
-    rewritten: &dyn Fn(&str) -> Option<String>,
+    is_same_image: IsSameImage<'_>,
 ) -> Verdict {
     let mut verdict = Verdict::default();
     let chosen = choose::templates_for(templates, pod, place, &mut verdict.violations);
@@ -44,7 +44,7 @@ pub(crate) fn inject(
         .map(|container| &container["name"])
         .collect();
 
-    let mut merger = Merger::new(pod.slot("spec"), rewritten);
+    let mut merger = Merger::new(pod.slot("spec"), is_same_image);
     for Rendered { template, parts } in &rendered {
         let recorded = record.get(&*template.name).copied();
         let added = merger.add(template, parts, recorded);

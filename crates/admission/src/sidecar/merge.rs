@@ -21,22 +21,25 @@ struct Claim<'a> {
     name: &'a Value,
 }
 
+/// Whether the first image is the second, or what the policies make of the second.
+pub(crate) type IsSameImage<'a> = &'a dyn Fn(&str, &str) -> bool;
+
 pub(super) struct Merger<'a> {
     pub spec: &'a mut Value,
     /// The next init container goes here, after ours so far and before the pod's own.
     next_init: usize,
     /// A later template never replaces the containers and volumes of an earlier one.
     claims: Vec<Claim<'a>>,
-    rewritten: &'a dyn Fn(&str) -> Option<String>,
+    is_same_image: IsSameImage<'a>,
 }
 
 impl<'a> Merger<'a> {
-    pub fn new(spec: &'a mut Value, rewritten: &'a dyn Fn(&str) -> Option<String>) -> Self {
+    pub fn new(spec: &'a mut Value, is_same_image: IsSameImage<'a>) -> Self {
         Self {
             spec,
             next_init: 0,
             claims: Vec::new(),
-            rewritten,
+            is_same_image,
         }
     }
 
@@ -162,11 +165,7 @@ impl<'a> Merger<'a> {
     /// Whether `found` is `wanted` after defaults and other webhooks. The record alone cannot say,
     /// since anyone can write it.
     fn is_copy(&self, found: &Value, wanted: &Value) -> bool {
-        let image = wanted["image"].text();
-        let has_same_image = found["image"] == image
-            || (self.rewritten)(image).is_some_and(|rewritten| found["image"] == rewritten);
-
-        has_same_image
+        (self.is_same_image)(found["image"].text(), wanted["image"].text())
             && found["command"].items() == wanted["command"].items()
             && found["args"].items() == wanted["args"].items()
             && wanted

@@ -9,6 +9,7 @@ mod properties;
 mod requirements;
 mod rules;
 mod sidecars;
+mod signatures;
 mod versions;
 mod workloads;
 mod world;

@@ -7,6 +7,7 @@ use windlass_admission::{
     Answers, Exception, Facts, Policy, PolicySet, Review, Template, Verdict, create_request, patch,
 };
 use windlass_api::{manifest, platform::Platform, pod::limit_range::LimitRanges};
+use windlass_signature::KnownImages;
 
 pub fn yaml(text: &str) -> Value {
     let wrapped = format!("{{apiVersion: v1, kind: X, value: {text}}}");
@@ -136,6 +137,7 @@ pub struct World {
     pub limit_ranges: LimitRanges,
     pub platform: Platform,
     pub answers: Answers,
+    pub images: Option<Box<dyn KnownImages>>,
 }
 
 pub fn policy(spec: &str) -> World {
@@ -202,7 +204,10 @@ impl World {
             &self.platform,
             "2030-01-01T00:00:00Z".parse().unwrap(),
         );
-        base.with_answers(&self.answers)
+        Facts {
+            images: self.images.as_deref().unwrap_or(base.images),
+            ..base.with_answers(&self.answers)
+        }
     }
 
     /// Runs both webhooks. It also checks that the patch applies, and that a second pass changes

@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::SignatureRequirement;
 use crate::{condition::Conditions, matching::Match, quantity::Quantity, schema};
 
 /// What is rewritten, defaulted, mutated and required, in that order.
@@ -141,6 +142,9 @@ pub struct Require {
     pub non_root: Option<NonRoot>,
     pub pod_security: Option<PodSecurity>,
     pub images: Option<ImageRequirement>,
+    /// An image must meet every entry that covers it. In Enforce, its pods get its digest.
+    #[schemars(length(max = 64))]
+    pub signatures: Vec<SignatureRequirement>,
     /// Labels that every pod has.
     pub labels: Vec<LabelRequirement>,
     pub resources: Option<ResourceRequirement>,

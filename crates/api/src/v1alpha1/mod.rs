@@ -14,6 +14,7 @@ mod rollout_traffic;
 mod rollout_update;
 mod schedule;
 mod sidecar_template;
+mod signatures;
 
 pub use admission_exception::*;
 pub use admission_policy::*;
@@ -29,6 +30,7 @@ pub use rollout_traffic::*;
 pub use rollout_update::*;
 pub use schedule::*;
 pub use sidecar_template::*;
+pub use signatures::*;
 
 pub use crate::namespace_kinds::NAMESPACE_KINDS;
 

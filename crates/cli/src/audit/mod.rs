@@ -9,7 +9,7 @@ use anyhow::ensure;
 use indicatif::ProgressBar;
 use serde_json::Value;
 use windlass_admission::{
-    Facts, Lookups,
+    Facts,
     audit::{Audited, Scope, Target},
 };
 use windlass_api::json::Lenient;
@@ -19,12 +19,13 @@ use windlass_preview::{
     Cluster, Found, State,
     inventory::{Inventory, Purpose},
 };
+use windlass_registry::Checker;
 
 use self::report::Report;
 use crate::{
     connection, files,
     session::Session,
-    source::{self, live},
+    source::{self, images, live},
     terminal::{self, Output},
 };
 
@@ -47,6 +48,8 @@ pub struct Args {
     #[arg(long, value_name = "PATH", num_args = 1..)]
     state: Vec<PathBuf>,
     #[command(flatten)]
+    registries: windlass_registry::Flags,
+    #[command(flatten)]
     output: Output,
 }
 
@@ -55,6 +58,7 @@ struct Auditor {
     policies: BTreeSet<Arc<str>>,
     /// The one namespace to audit, or `None` for all.
     only_namespace: Option<String>,
+    checker: Option<Arc<Checker>>,
     report: Report,
     progress: ProgressBar,
 }
@@ -75,7 +79,8 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
     } else {
         let cluster = Cluster::of_files(files::read(&args.state)?, connection.offline_namespace());
         source::report_inventory(&Inventory::of(&cluster.objects, &given, Purpose::Audit));
-        Auditor::new(args, connection, cluster.clone(), given)?.audit_files(cluster)
+        let auditor = Auditor::new(args, connection, cluster.clone(), given)?;
+        connection::block_on(async { Ok(auditor.audit_files(cluster).await) })?
     };
 
     args.output
@@ -154,6 +159,7 @@ impl Auditor {
             }
         }
         Ok(Self {
+            checker: images::checker(&args.registries, &state, args.state.is_empty())?,
             state,
             policies,
             only_namespace,
@@ -169,19 +175,19 @@ impl Auditor {
             .collect()
     }
 
-    fn report_lookup_gaps(&mut self, lookups: &Lookups) {
+    fn report_gaps(&mut self, coverage: &Coverage) {
         for name in &self.policies {
             let Some(policy) = self.state.catalog.policy(name) else {
                 continue;
             };
-            for gap in policy.lookup_gaps(lookups) {
+            for gap in coverage.gaps_of(policy) {
                 self.report.not_audited.insert(format!("{gap} [{name}]"));
                 self.report.is_partial = true;
             }
         }
     }
 
-    fn audit_files(mut self, cluster: Cluster) -> Report {
+    async fn audit_files(mut self, cluster: Cluster) -> Report {
         let mut objects = Vec::new();
         for Found { mut object, .. } in cluster.objects {
             let resource = self.state.kinds.locate(&mut object, &cluster.namespace);
@@ -193,8 +199,11 @@ impl Auditor {
         let lookups = self.state.namespaces.lookups.clone();
         source::report_empty_sources(&self.state);
 
-        Runner::new(&policies, &mut self, namespace.as_deref()).run_on(objects, &lookups);
-        self.report_lookup_gaps(&lookups);
+        let checker = self.checker.take();
+        let runner = Runner::new(&policies, &mut self, namespace.as_deref(), checker.as_ref());
+        let coverage = runner.run_on(objects, lookups).await;
+
+        self.report_gaps(&coverage);
         self.report
     }
 
@@ -204,11 +213,12 @@ impl Auditor {
         let namespace = self.only_namespace.clone();
         self.progress = terminal::progress();
 
-        let runner = Runner::new(&policies, &mut self, namespace.as_deref());
-        let Coverage { unlisted, lookups } = runner.run_live(&session.client, &scopes).await?;
+        let checker = self.checker.take();
+        let runner = Runner::new(&policies, &mut self, namespace.as_deref(), checker.as_ref());
+        let coverage = runner.run_live(&session.client, &scopes).await?;
 
-        self.report_lookup_gaps(&lookups);
-        for Unlisted { target, error } in unlisted {
+        self.report_gaps(&coverage);
+        for Unlisted { target, error } in coverage.unlisted {
             self.report.not_audited.insert(format!("{target}: {error}"));
             self.report.is_partial = true;
         }

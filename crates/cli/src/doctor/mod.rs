@@ -6,6 +6,7 @@ mod deployments;
 mod finding;
 mod leader;
 mod leftovers;
+mod registries;
 mod webhook;
 
 use serde::Serialize;
@@ -60,6 +61,9 @@ pub async fn run(args: &Args, session: &Session) -> anyhow::Result<bool> {
     let has_controller = doctor.check_deployments().await;
     doctor.record("policies", doctor.policies().await);
     doctor.record("dry-run pod", doctor.dry_run_pod().await);
+    if let Some(result) = doctor.registries().await.transpose() {
+        doctor.record("registries", result);
+    }
     doctor.check_leftovers(has_controller).await;
 
     let checks = doctor.checks;

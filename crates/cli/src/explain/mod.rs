@@ -15,7 +15,7 @@ use windlass_preview::{Caller, Found, Outcome, secrets};
 
 use crate::{
     connection, files, junit,
-    source::{self, Source, live::Part, rehearsal::Rehearsal},
+    source::{self, Source, images, live::Part, rehearsal::Rehearsal},
     terminal::{self, Format, Page},
 };
 
@@ -45,6 +45,8 @@ pub struct Args {
     recursive: bool,
     #[command(flatten)]
     source: Source,
+    #[command(flatten)]
+    registries: windlass_registry::Flags,
     /// Leave out placement, so that no node or pod is read
     #[arg(long)]
     admission_only: bool,
@@ -120,6 +122,12 @@ fn judge(
         Rehearsal::default()
     };
     let missing = rehearsal.missing.clone();
+
+    // The policies among the manifests count too.
+    state.join(&manifests)?;
+    if let Some(checker) = images::checker(&args.registries, &state, args.source.is_live())? {
+        connection::block_on(images::resolve(&checker, &mut state, &manifests))?;
+    }
 
     let mut results = source::judge(&mut state, manifests)?;
     rehearsal.apply_to(&state, &mut results);

@@ -9,7 +9,7 @@ use anyhow::{Context, ensure};
 use serde::Serialize;
 use windlass_api::{decode::FieldError, version::KubeVersion};
 use windlass_preview::{
-    Cluster, Found, Outcome, Place, State,
+    Cluster, Found, Images, Outcome, Place, State,
     inventory::{Inventory, Purpose},
 };
 
@@ -143,6 +143,8 @@ fn run_suite(
             .any(|input| State::is_joined_by(&input.object));
 
         state.caller = request::caller(case, connection);
+        let stated = case.signed_images.clone().map(Images::Stated);
+        state.namespaces_mut().images = stated.unwrap_or_default();
         request::set_operation(&mut state, case, &inputs, place, &field)?;
         let outcomes = source::judge(&mut state, inputs)?;
         results.push(CaseResult {

@@ -48,6 +48,8 @@ pub struct Case {
     pub user: Option<User>,
     /// All that the `authorizer` allows.
     pub permissions: Option<Vec<Permission>>,
+    /// The images that count as signed, which may be globs. No other image does.
+    pub signed_images: Option<Vec<String>>,
     pub expect: Expectation,
 }
 
@@ -228,7 +230,9 @@ impl Expectation {
             }
         }
         if admission.is_undecided {
-            failures.push("the verdict depends on the authorizer; set permissions".to_owned());
+            let why = "the verdict depends on the authorizer or on a registry; \
+                set permissions or signedImages";
+            failures.push(why.to_owned());
         }
 
         if !failures.is_empty() {

@@ -1,5 +1,6 @@
 //! Gives the preview engine its input, from files or from the current cluster.
 
+pub mod images;
 pub mod live;
 mod needs;
 pub mod rehearsal;

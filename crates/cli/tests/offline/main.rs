@@ -9,6 +9,7 @@ mod policy_tests;
 mod release;
 mod reports;
 mod requests;
+mod signatures;
 mod silence;
 mod why;
 

@@ -26,6 +26,7 @@ use windlass_client::{
     status::Update,
     watch::{Changed, SharedWatches, together},
 };
+use windlass_registry::{Checker, Lifetimes};
 use windlass_server::{health::Gate, namespaces::Namespaces};
 
 use self::{findings::Findings, scan::Scan};
@@ -36,6 +37,11 @@ use crate::context::Context;
 const REST: u32 = 10;
 const LEAST_REST: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(10);
+/// Audits can follow each other within seconds, and each meets every image of the cluster.
+pub const IMAGE_LIFETIMES: Lifetimes = Lifetimes {
+    verified: Duration::from_secs(1800),
+    other: Duration::from_secs(60),
+};
 const FORBIDDEN: &str = "the controller may not list it; \
     grant that in a ClusterRole labelled windlass.dev/aggregate-to-audit=true";
 
@@ -43,6 +49,7 @@ struct Auditor {
     context: Context,
     namespaces: Namespaces,
     namespaces_loaded: Gate,
+    checker: Arc<Checker>,
     catalog: watch::Receiver<Option<Arc<Catalog>>>,
     /// The last audit's counts, by the name of the policy.
     summaries: watch::Sender<BTreeMap<String, PolicySummary>>,
@@ -64,6 +71,7 @@ pub fn start(
     context: Context,
     namespaces: Namespaces,
     namespaces_loaded: Gate,
+    checker: Arc<Checker>,
     interval: Duration,
 ) -> impl Future<Output = ()> + Send {
     let loaded = context.health.gate("policies");
@@ -72,6 +80,7 @@ pub fn start(
         context,
         namespaces,
         namespaces_loaded,
+        checker,
         catalog,
         summaries: watch::Sender::default(),
     };
@@ -132,7 +141,7 @@ fn edition(catalog: &Catalog) -> Value {
 /// What an audit has left out of a policy's scope, and why.
 fn not_audited(policy: &Policy, scope: Scope, coverage: &Coverage) -> Vec<String> {
     let mut gaps = scope.gaps;
-    gaps.extend(policy.lookup_gaps(&coverage.lookups));
+    gaps.extend(coverage.gaps_of(policy));
 
     for Unlisted { target, error } in &coverage.unlisted {
         let name = target.to_string();
@@ -249,7 +258,7 @@ impl Auditor {
     async fn scan(&self, catalog: &Catalog, scopes: &[Scope]) -> ApiResult<(Findings, Coverage)> {
         let policies = catalog.set();
         let mut scan = Scan::new(&self.context, &self.namespaces);
-        let coverage = Runner::new(&policies, &mut scan, None)
+        let coverage = Runner::new(&policies, &mut scan, None, Some(&self.checker))
             .run_live(&self.context.spare_client, scopes)
             .await?;
         Ok((scan.findings, coverage))

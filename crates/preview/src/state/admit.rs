@@ -1,7 +1,7 @@
 //! Runs one manifest through the admission engine.
 
 use serde_json::{Value, json};
-use windlass_admission::{Answers, Facts, MutatedWorkload, Need, PolicySet, Preview, patch};
+use windlass_admission::{Answers, Facts, MutatedWorkload, Need, PolicySet, Preview, Stake, patch};
 use windlass_api::{v1alpha1::Mode, workload::Workload};
 
 use crate::{Caller, Error, Identity, Namespaces, Place, form::fields, reapply};
@@ -34,7 +34,8 @@ pub struct Submission {
 
 pub struct Judgement {
     pub preview: Preview,
-    /// Whether it is allowed as far as is known, although the authorizer could change that.
+    /// Whether it is allowed as far as is known, although the authorizer or a registry could change
+    /// that.
     pub is_undecided: bool,
 }
 
@@ -78,9 +79,11 @@ impl Submission {
             !assumed.verdict.allowed() || (assumed.pod.is_none() && preview.pod.is_some())
         };
         let needs = &preview.verdict.needs;
-        let is_undecided = preview.verdict.allowed()
-            && needs.iter().any(|need| matches!(need, Need::Access(_)))
+        let hangs_on_image = |need: &Need| matches!(need, Need::Image(_, Stake::Admission));
+        let hangs_on_authorizer = needs.iter().any(|need| matches!(need, Need::Access(_)))
             && (is_denied_if(false) || is_denied_if(true));
+        let is_undecided =
+            preview.verdict.allowed() && (hangs_on_authorizer || needs.iter().any(hangs_on_image));
 
         preview.verdict.notes.extend(notes);
         Ok(Judgement {

@@ -349,6 +349,12 @@ fn open_questions(needs: &[Need]) -> Vec<String> {
                 "whether {}, which only a cluster's authorizer or a test's permissions can say",
                 caller::question(spec)
             ));
+        } else if let Need::Image(question, _) = need {
+            questions.insert(format!(
+                "the signature of {}; pass --registry-config with what its registry needs, \
+                or give a test signedImages",
+                question.image
+            ));
         }
     }
     questions.into_iter().collect()

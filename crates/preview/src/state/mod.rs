@@ -89,6 +89,7 @@ pub struct State {
     pub policies: Arc<PolicySet>,
     pub scheduler: Scheduler,
     pub hidden: Hidden,
+    pub registry_settings: Option<chart::RegistrySettings>,
     pub caller: Caller,
     /// What the caller does with the manifests.
     pub operation: Operation,
@@ -124,6 +125,7 @@ impl State {
         };
 
         let mut state = Self {
+            registry_settings: chart::registry_settings(&objects, exempt.as_deref()),
             namespace,
             kinds: Kinds::new(),
             classes: Classes::new(),

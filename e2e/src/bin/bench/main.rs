@@ -17,7 +17,10 @@ use clap::Parser;
 #[command(bin_name = "hack/bench")]
 enum Benchmark {
     /// The webhook beside built-in CEL policies, and called directly
-    Admission,
+    Admission {
+        /// Only this part
+        part: Option<admission::Part>,
+    },
     /// Windlass, kube-scheduler and a client that only posts bindings, on the same backlogs
     Scheduler {
         /// Only the scenarios whose name holds this
@@ -55,7 +58,7 @@ enum Benchmark {
 
 fn main() {
     match Benchmark::parse() {
-        Benchmark::Admission => admission::run(),
+        Benchmark::Admission { part } => admission::run(part),
         Benchmark::Scheduler {
             filter,
             windlass_only,

@@ -2,6 +2,7 @@
 //! alone.
 
 mod limit;
+mod signatures;
 
 use std::time::{Duration, Instant};
 
@@ -158,9 +159,24 @@ fn wait_until_ready(cluster: &Cluster, policy: &str) {
     eventually(|| cluster.run("kubectl", &["wait", "--for=condition=Ready", &policy], ""));
 }
 
-pub fn run() {
-    limit::run();
-    beside_built_in_rules();
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Part {
+    Limit,
+    Rules,
+    Signatures,
+}
+
+pub fn run(only: Option<Part>) {
+    let parts: [(Part, fn()); 3] = [
+        (Part::Limit, limit::run),
+        (Part::Rules, beside_built_in_rules),
+        (Part::Signatures, signatures::run),
+    ];
+    for (part, run) in parts {
+        if only.is_none_or(|only| only == part) {
+            run();
+        }
+    }
 }
 
 fn beside_built_in_rules() {

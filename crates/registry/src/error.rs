@@ -1,0 +1,56 @@
+//! Why a registry gave no answer.
+
+use std::{error::Error as StdError, time::Duration};
+
+use reqwest::StatusCode;
+use windlass_signature::Failure;
+
+/// It reads on from "the registry HOST". Tenants see it, so it never holds a URL, a header or a
+/// body, any of which could carry a credential.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("cannot be reached ({0})")]
+    Unreachable(String),
+    #[error("did not answer within {0:?}")]
+    TimedOut(Duration),
+    #[error("has stopped answering")]
+    Silent,
+    #[error("limits the rate of our requests")]
+    Throttled,
+    #[error("has too many of our lookups under way")]
+    Busy,
+    #[error("answered {0}")]
+    Status(StatusCode),
+    #[error("wants credentials, or has no such repository; give it a dockerConfigFile")]
+    NeedsCredentials,
+    #[error("refuses the credentials of its dockerConfigFile, or has no such repository")]
+    RefusesCredentials,
+    #[error("has a bad {field}: {problem}")]
+    BadFile {
+        field: &'static str,
+        problem: String,
+    },
+    #[error("leads to {0}, which is not called; list that host under the chart's registries")]
+    ForeignHost(String),
+    #[error("sent an answer of more than {} KiB", .0 >> 10)]
+    TooLarge(usize),
+    #[error("sent {0}")]
+    BadAnswer(&'static str),
+}
+
+impl Error {
+    pub fn into_failure(self, host: &str) -> Failure {
+        Failure::Unavailable(format!("the registry {host} {self}"))
+    }
+}
+
+impl From<reqwest::Error> for Error {
+    fn from(error: reqwest::Error) -> Self {
+        let error = error.without_url();
+        let mut cause: &dyn StdError = &error;
+        while let Some(source) = cause.source() {
+            cause = source;
+        }
+        Self::Unreachable(format!("{:.200}", cause.to_string()))
+    }
+}
