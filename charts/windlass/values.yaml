@@ -40,7 +40,8 @@ metricSources: {}
 #     caFile: /etc/windlass/registry-ca/ca.crt
 #     plainHttp: false
 registries: {}
-# Secrets of the release's namespace, which both then find under /etc/windlass/<name>.
+# Secrets of the release's namespace, which both then find under /etc/windlass/<name>. A name may have no
+# dot, and may not be config, registries, tls, ca or client-ca.
 registrySecrets: []
 # A Sigstore trusted root as JSON, for keyless signatures. Empty means that of the public instance.
 trustedRoot: ""

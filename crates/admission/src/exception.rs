@@ -58,14 +58,26 @@ impl Exception {
         self.spec.rules.iter().any(|address| covers(address, rule))
     }
 
-    /// A pattern may be the image as written, its full reference, or its name with no tag.
+    /// A pattern may be the image as written, its full reference, or its name with no tag, with or
+    /// without its digest.
     pub(crate) fn lists(&self, reference: &str) -> bool {
         let image = Image::parse(reference);
         let version = image.version();
         let untagged = &reference[..reference.len() - version.len()];
         let full = format!("{}{version}", image.name);
+        let digest = image
+            .digest
+            .map_or(String::new(), |digest| format!("@{digest}"));
+        let by_digest = [untagged, &image.name].map(|name| format!("{name}{digest}"));
 
-        let forms = [reference, untagged, &full, &image.name];
+        let forms = [
+            reference,
+            untagged,
+            &full,
+            &image.name,
+            &by_digest[0],
+            &by_digest[1],
+        ];
         self.spec
             .images
             .iter()

@@ -69,7 +69,11 @@ pub fn read(input: impl Read) -> Result<Vec<Document>, Error> {
 
 /// The one value of a file that is no Kubernetes object, or null if the file is empty.
 pub fn read_settings(path: &Path) -> Result<Value, Error> {
-    let mut parsed = parse(&text_of(File::open(path)?)?)?;
+    read_value(File::open(path)?)
+}
+
+pub fn read_value(input: impl Read) -> Result<Value, Error> {
+    let mut parsed = parse(&text_of(input)?)?;
     parsed.retain(|document| !document.value.is_null());
 
     if let Some(second) = parsed.get(1) {

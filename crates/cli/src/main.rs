@@ -17,6 +17,7 @@ mod doctor;
 mod explain;
 mod files;
 mod handover;
+mod import;
 mod junit;
 mod kubeconfig;
 mod policy_test;
@@ -69,6 +70,9 @@ enum Command {
     Test(policy_test::Args),
     /// List what breaks a policy, also one that is not applied yet
     Audit(audit::Args),
+    /// Convert the objects of Kyverno, Gatekeeper, Argo Rollouts and KEDA, built-in policies and
+    /// HPAs
+    Import(import::Args),
     /// Print the cluster as a file for --state, without Secrets or env values
     Snapshot(snapshot::Args),
     /// Check that Windlass is installed and works
@@ -128,6 +132,7 @@ fn run(args: Args) -> anyhow::Result<bool> {
         Command::Why(args) => why::run(&args, &connection),
         Command::Test(args) => policy_test::run(&args, &connection),
         Command::Audit(args) => audit::run(&args, &connection),
+        Command::Import(args) => import::run(&args),
         Command::Snapshot(args) => connection.connected(async |session| {
             snapshot::run(&args, &session, connection.kube_version).await
         }),

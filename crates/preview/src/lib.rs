@@ -10,7 +10,7 @@ mod claims;
 mod classes;
 pub mod dry_run;
 mod error;
-mod form;
+pub mod form;
 mod found;
 mod identity;
 mod images;

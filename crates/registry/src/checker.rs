@@ -14,7 +14,7 @@ use tokio::{
     sync::watch,
     time::{Instant, timeout, timeout_at},
 };
-use windlass_signature::{Answer, Digest, Failure, ImageAnswers, Question, Trust, Version};
+use windlass_signature::{Answer, Failure, ImageAnswers, Question, Trust, Version};
 
 use crate::{
     config::{Config, ConfigError, Hosts},
@@ -106,11 +106,6 @@ impl Checker {
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// An answer holds only for the trusted root with this fingerprint.
-    pub fn trust_fingerprint(&self) -> Digest {
-        self.trust.fingerprint
     }
 
     pub fn cached(&self, step: &Question) -> Option<Answer> {
@@ -244,7 +239,7 @@ impl Checker {
             name: &step.image.repository,
         };
 
-        match (&step.image.version, &step.requirement) {
+        let answer = match (&step.image.version, &step.requirement) {
             (Version::Tag(tag), _) => match repository.digest_of(tag).await {
                 Ok(Some(digest)) => Ok(digest),
                 Ok(None) => Err(Failure::Refused(
@@ -262,6 +257,14 @@ impl Checker {
                 };
                 search.run().await
             }
+        };
+
+        // A refusal rests on 404s, which a proxy that has lost its registry gives too.
+        if let Err(Failure::Refused(_)) = answer
+            && let Err(error) = registry.transport.ping().await
+        {
+            return Err(error.into_failure(&step.image.host));
         }
+        answer
     }
 }

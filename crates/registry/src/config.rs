@@ -8,7 +8,7 @@ use std::{
 use serde::Deserialize;
 use serde_json::Value;
 use windlass_api::{decode::typed, image::is_host, manifest};
-use windlass_signature::{Trust, canonical_host};
+use windlass_signature::{Digest, Trust, canonical_host};
 
 #[derive(Clone, Default, clap::Args)]
 #[group(id = "registries")]
@@ -39,7 +39,12 @@ impl ConfigError {
 
 /// The files are read when they are needed, so that a rotation needs no restart.
 #[derive(Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[serde(
+    default,
+    deny_unknown_fields,
+    rename_all = "camelCase",
+    expecting = "a map of settings"
+)]
 pub(crate) struct HostConfig {
     pub plain_http: bool,
     pub ca_file: Option<PathBuf>,
@@ -80,6 +85,12 @@ impl Config {
         })
     }
 
+    /// An answer holds only for the trusted root with this fingerprint.
+    pub fn trust_fingerprint(&self) -> Digest {
+        let given = self.trust.as_ref().map(|trust| trust.fingerprint);
+        given.unwrap_or_else(Trust::public_fingerprint)
+    }
+
     pub(crate) fn into_parts(self) -> Result<(Hosts, Trust), ConfigError> {
         let trust = self.trust.map_or_else(Trust::public, Ok);
         let trust = trust.map_err(|error| ConfigError::new("the built-in trusted root", error))?;
@@ -114,6 +125,9 @@ fn read_file(path: &Path) -> Result<Value, ConfigError> {
 }
 
 fn read_hosts(written: &Value) -> Result<Hosts, String> {
+    if written.get("registries").is_some() {
+        return Err("registries: give only what lies below this key".to_owned());
+    }
     let written: Option<BTreeMap<String, Option<HostConfig>>> =
         typed(written).map_err(|error| error.to_string())?;
 

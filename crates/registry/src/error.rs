@@ -21,7 +21,9 @@ pub(crate) enum Error {
     Busy,
     #[error("answered {0}")]
     Status(StatusCode),
-    #[error("wants credentials, or has no such repository; give it a dockerConfigFile")]
+    #[error(
+        "wants credentials, or has no such repository; give it a dockerConfigFile with an entry for that host"
+    )]
     NeedsCredentials,
     #[error("refuses the credentials of its dockerConfigFile, or has no such repository")]
     RefusesCredentials,
@@ -51,6 +53,14 @@ impl From<reqwest::Error> for Error {
         while let Some(source) = cause.source() {
             cause = source;
         }
-        Self::Unreachable(format!("{:.200}", cause.to_string()))
+        let tls = cause
+            .downcast_ref::<std::io::Error>()
+            .and_then(|error| error.get_ref()?.downcast_ref());
+        let hint = match tls.or(cause.downcast_ref()) {
+            Some(rustls::Error::InvalidMessage(_)) => "; if it has no TLS, set plainHttp",
+            Some(rustls::Error::InvalidCertificate(_)) => "; for a private CA, set caFile",
+            _ => "",
+        };
+        Self::Unreachable(format!("{:.200}{hint}", cause.to_string()))
     }
 }

@@ -71,7 +71,7 @@ impl Health {
     }
 
     async fn ping_until_heard(self, transport: Arc<Transport>) {
-        while timeout(PING_TIMEOUT, ping(&transport)).await.is_err() {
+        while timeout(PING_TIMEOUT, transport.ping()).await.is_err() {
             let mut state = self.state();
             if state.last_asked.is_none_or(|at| at.elapsed() > INTEREST) {
                 break;
@@ -87,9 +87,4 @@ impl Health {
         state.is_silent = false;
         state.is_being_pinged = false;
     }
-}
-
-async fn ping(transport: &Transport) -> Result<(), Error> {
-    transport.client()?.get(transport.url("")?).send().await?;
-    Ok(())
 }

@@ -56,13 +56,12 @@ pub(crate) async fn log_in(
     repository: &str,
     refused: &Response,
 ) -> Result<Login, Error> {
-    let challenge = challenge_of(refused).ok_or(Error::BadAnswer(
-        "a 401 that asks for neither Basic nor Bearer",
-    ))?;
     let credentials = match &transport.config.docker_config_file {
         Some(file) => Credentials::read(file, &transport.host, repository)?,
         None => None,
     };
+
+    let challenge = challenge_of(refused).ok_or(refusal(credentials.is_none()))?;
 
     let mut lifetime = DEFAULT_LIFETIME;
     let authorization = match (challenge, &credentials) {

@@ -35,6 +35,8 @@ pub(crate) struct Registry {
     pub transport: Arc<Transport>,
     pub health: Health,
     pub lookups: Semaphore,
+    /// A permit is needed to download a large blob, and to hold it.
+    pub large_blobs: Semaphore,
     /// These are keyed by repository, since a token is for one.
     logins: Mutex<LruCache<String, Login>>,
 }
@@ -45,6 +47,7 @@ impl Registry {
             transport: Arc::new(Transport::new(host, hosts)),
             health: Health::default(),
             lookups: Semaphore::new(LOOKUPS_AT_ONCE),
+            large_blobs: Semaphore::new(2),
             logins: Mutex::new(LruCache::new(MAX_LOGINS)),
         }
     }

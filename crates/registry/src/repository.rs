@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// The spec asks clients to take manifests of this size.
-const MAX_MANIFEST_BYTES: usize = 4 << 20;
+pub(crate) const MAX_MANIFEST_BYTES: usize = 4 << 20;
 const MAX_PAGES: usize = 64;
 
 /// Without the types of indexes, a registry would answer with the image of one architecture.
@@ -87,7 +87,8 @@ impl Repository<'_> {
         let response = self.registry.send(self.name, &request).await?;
         match response.status() {
             StatusCode::OK => Ok(Some(response)),
-            StatusCode::NOT_FOUND => Ok(None),
+            // The registry has sent us to another host because it has the thing.
+            StatusCode::NOT_FOUND if response.url().origin() == request.url.origin() => Ok(None),
             status => Err(Error::Status(status)),
         }
     }
@@ -117,9 +118,9 @@ impl Repository<'_> {
     }
 
     /// `reference` is a tag or a digest, and safe to put into a URL.
-    pub async fn manifest(&self, reference: &str) -> Result<Option<Manifest>, Error> {
+    pub async fn manifest(&self, reference: &str, limit: usize) -> Result<Option<Manifest>, Error> {
         let url = self.url("manifests", reference)?;
-        let Some(body) = self.get(url, Reach::KnownHosts, MAX_MANIFEST_BYTES).await? else {
+        let Some(body) = self.get(url, Reach::KnownHosts, limit).await? else {
             return Ok(None);
         };
 
@@ -151,7 +152,7 @@ impl Repository<'_> {
                 Ok(Some(response)) => response,
                 Ok(None) if page == 0 => return Ok(referrers),
                 Ok(None) => return Err(Error::Status(StatusCode::NOT_FOUND)),
-                Err(Error::Status(status)) if page == 0 && means_unsupported(status) => {
+                Err(error) if page == 0 && means_unsupported(&error) => {
                     return Ok(referrers);
                 }
                 Err(error) => return Err(error),
@@ -187,9 +188,14 @@ fn check_digest(body: &[u8], digest: Digest) -> Result<(), Error> {
     }
 }
 
-/// The spec asks for a 404, and registries also answer with these.
-fn means_unsupported(status: StatusCode) -> bool {
-    matches!(status.as_u16(), 400 | 405 | 406 | 501)
+/// The spec asks for a 404, but registries without the referrers API also redirect to their web
+/// site, or refuse a good login. A login that is bad shows when the tags are read.
+fn means_unsupported(error: &Error) -> bool {
+    match error {
+        Error::Status(status) => matches!(status.as_u16(), 400 | 404 | 405 | 406 | 501),
+        Error::ForeignHost(_) | Error::NeedsCredentials | Error::RefusesCredentials => true,
+        _ => false,
+    }
 }
 
 /// Reads `Link: <address>; rel="next"`.

@@ -9,7 +9,7 @@ use windlass_signature::{Answer, Digest, Evidence, Failure, Proof, Requirement, 
 
 use crate::{
     error::Error,
-    repository::{Descriptor, Repository},
+    repository::{Descriptor, MAX_MANIFEST_BYTES, Repository},
 };
 
 const BUNDLE_TYPES: &str = "application/vnd.dev.sigstore.bundle";
@@ -20,11 +20,13 @@ const PREDICATE_HINTS: [&str; 2] = ["dev.sigstore.bundle.predicateType", "predic
 /// This many signatures and attestations are read from each place.
 const MAX_ITEMS: usize = 256;
 const ITEMS_AT_ONCE: usize = 4;
+/// A bundle's manifest takes under a kilobyte.
+const MAX_REFERRER_BYTES: usize = 64 << 10;
 const MAX_BLOB_BYTES: usize = 8 << 20;
 /// A signature is smaller than this, and a bill of materials is often larger.
 const LARGE_BLOB_BYTES: usize = 128 << 10;
 
-/// A parsed predicate takes many times its size, so only one large blob is held at a time.
+/// A parsed predicate takes many times its size, so only one large blob is examined at a time.
 static LARGE_BLOBS: Semaphore = Semaphore::const_new(1);
 
 #[derive(Clone, Copy)]
@@ -107,7 +109,12 @@ impl Search<'_> {
     async fn list(&self, place: Place) -> Result<Vec<Descriptor>, Error> {
         let tagged = async |suffix: &str| {
             let tag = format!("sha256-{}{suffix}", self.digest.hex());
-            Ok::<_, Error>(self.repository.manifest(&tag).await?.unwrap_or_default())
+            Ok::<_, Error>(
+                self.repository
+                    .manifest(&tag, MAX_MANIFEST_BYTES)
+                    .await?
+                    .unwrap_or_default(),
+            )
         };
 
         let mut manifests = match place {
@@ -118,7 +125,9 @@ impl Search<'_> {
         };
         manifests.retain(|manifest| {
             let stated = manifest.artifact_type.as_deref().unwrap_or_default();
-            stated.is_empty() || stated == EMPTY_TYPE || stated.starts_with(BUNDLE_TYPES)
+            let may_be_bundle =
+                stated.is_empty() || stated == EMPTY_TYPE || stated.starts_with(BUNDLE_TYPES);
+            may_be_bundle && manifest.size <= MAX_REFERRER_BYTES
         });
         Ok(manifests)
     }
@@ -139,13 +148,18 @@ impl Search<'_> {
             return Ok(Some(proof));
         }
 
-        let mut permit = None;
-        if layer.size > LARGE_BLOB_BYTES {
-            permit = LARGE_BLOBS.acquire().await.ok();
+        let is_large = layer.size > LARGE_BLOB_BYTES;
+        let mut _download = None;
+        if is_large {
+            _download = self.repository.registry.large_blobs.acquire().await.ok();
         }
         let Some(blob) = self.repository.blob(digest, layer.size).await? else {
             return Ok(None);
         };
+        let mut permit = None;
+        if is_large {
+            permit = LARGE_BLOBS.acquire().await.ok();
+        }
 
         let annotations = json!(layer.annotations);
         let evidence = match place {
@@ -169,7 +183,11 @@ impl Search<'_> {
         let Some(digest) = Digest::parse(&referrer.digest) else {
             return Ok(None);
         };
-        let Some(mut manifest) = self.repository.manifest(&digest.to_string()).await? else {
+        let Some(mut manifest) = self
+            .repository
+            .manifest(&digest.to_string(), MAX_REFERRER_BYTES)
+            .await?
+        else {
             return Ok(None);
         };
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use reqwest::{
-    Certificate, Client, Method, Response, Url,
+    Certificate, Client, Method, Response, StatusCode, Url,
     header::{ACCEPT, AUTHORIZATION, HeaderValue, LOCATION},
     redirect,
 };
@@ -80,7 +80,8 @@ impl Transport {
 
     pub fn client(&self) -> Result<Client, Error> {
         let ca = match &self.config.ca_file {
-            Some(file) => std::fs::read(file).map_err(bad_ca)?,
+            Some(file) => std::fs::read(file)
+                .map_err(|error| bad_ca(format!("{}: {error}", file.display())))?,
             None => Vec::new(),
         };
 
@@ -110,6 +111,15 @@ impl Transport {
             client: client.clone(),
         });
         Ok(client)
+    }
+
+    /// Fails unless a registry answers, with or without asking for a login.
+    pub async fn ping(&self) -> Result<(), Error> {
+        let status = self.client()?.get(self.url("")?).send().await?.status();
+        if status == StatusCode::NOT_FOUND || status.is_server_error() {
+            return Err(Error::Status(status));
+        }
+        Ok(())
     }
 
     /// Reads an address that the answer from `from` has named, if we may go there.

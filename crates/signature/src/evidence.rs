@@ -1,6 +1,6 @@
 //! What cosign leaves in a registry, read into one form. Nothing here is verified.
 
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 use sigstore_verify::{
     crypto::sha256,
     types::{
@@ -12,6 +12,7 @@ use windlass_api::json::Lenient;
 
 use crate::reference::Digest;
 
+const MAX_UNSIGNED_BYTES: usize = 128 << 10;
 const IN_TOTO: &str = "application/vnd.in-toto+json";
 /// A bundle of cosign 3 is a signature if its statement has this type, and else an attestation.
 pub(crate) const SIGNATURE_PREDICATE: &str = "https://sigstore.dev/cosign/sign/v1";
@@ -60,14 +61,24 @@ pub(crate) struct Signed {
 #[serde(rename_all = "camelCase")]
 struct StatementHead {
     predicate_type: String,
-    subject: Vec<Value>,
+    subject: Vec<Subject>,
+}
+
+#[derive(serde::Deserialize)]
+struct Subject {
+    digest: SubjectDigest,
+}
+
+#[derive(serde::Deserialize)]
+struct SubjectDigest {
+    sha256: Option<Box<str>>,
 }
 
 #[derive(serde::Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct WrittenBundle {
     media_type: String,
-    verification_material: Value,
+    verification_material: Box<RawValue>,
     dsse_envelope: DsseEnvelope,
 }
 
@@ -79,7 +90,7 @@ impl Evidence {
                 let bundle: WrittenBundle = serde_json::from_slice(&blob).ok()?;
                 let header = json!({
                     "mediaType": bundle.media_type,
-                    "verificationMaterial": bundle.verification_material,
+                    "verificationMaterial": small_tree(bundle.verification_material.get().as_bytes())?,
                 });
                 Signed::of_envelope(bundle.dsse_envelope, header)
             }
@@ -104,7 +115,7 @@ impl Signed {
 
         let subjects = subject
             .iter()
-            .filter_map(|subject| Sha256Hash::from_hex(subject["digest"]["sha256"].text()).ok())
+            .filter_map(|subject| Sha256Hash::from_hex(subject.digest.sha256.as_deref()?).ok())
             .map(Digest)
             .collect();
         let claim = if predicate_type == SIGNATURE_PREDICATE {
@@ -122,7 +133,7 @@ impl Signed {
     }
 
     fn of_payload(payload: Vec<u8>, annotations: &Value) -> Option<Self> {
-        let statement: Value = serde_json::from_slice(&payload).ok()?;
+        let statement = small_tree(&payload)?;
         let critical = &statement["critical"];
         if critical["type"] != SIMPLE_SIGNING_TYPE {
             return None;
@@ -191,10 +202,18 @@ impl Signed {
     }
 }
 
+/// A tree takes up to a hundred times its text, and nobody trusted has signed this one.
+fn small_tree(json: &[u8]) -> Option<Value> {
+    if json.len() > MAX_UNSIGNED_BYTES {
+        return None;
+    }
+    serde_json::from_slice(json).ok()
+}
+
 /// The older formats keep the certificate, the log's receipt and the timestamp in annotations.
 fn header_of_layer(annotations: &Value) -> Value {
     let annotation = |name: &str| annotations[format!("dev.sigstore.cosign/{name}")].text();
-    let json_annotation = |name| serde_json::from_str::<Value>(annotation(name)).ok();
+    let json_annotation = |name| small_tree(annotation(name).as_bytes());
 
     let mut material = match DerCertificate::from_pem(annotation("certificate")) {
         Ok(leaf) => {

@@ -53,6 +53,8 @@ pub(crate) enum Untrusted {
     NotLogged(String),
     #[error("with a certificate that is not trusted ({0:.200})")]
     Certificate(String),
+    #[error("in a form that is not supported ({0:.200}); make it again with a newer cosign")]
+    Unsupported(String),
     #[error("by {subject:?} from {issuer:?}")]
     OtherIdentity { subject: String, issuer: String },
 }
@@ -95,7 +97,7 @@ impl Signers {
     ) -> Result<(), Untrusted> {
         let bundle = signed
             .bundle()
-            .map_err(|error| Untrusted::Certificate(error.to_string()))?;
+            .map_err(|error| Untrusted::Unsupported(error.to_string()))?;
         let verified = trust
             .verifier
             .verify(signed.artifact(digest), &bundle, &trust.policy)

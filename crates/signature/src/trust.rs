@@ -24,6 +24,10 @@ impl Trust {
         Self::from_json(SIGSTORE_PRODUCTION_TRUSTED_ROOT)
     }
 
+    pub fn public_fingerprint() -> Digest {
+        Digest::of(SIGSTORE_PRODUCTION_TRUSTED_ROOT.as_bytes())
+    }
+
     pub fn from_json(json: &str) -> Result<Self, BadRoot> {
         let root = TrustedRoot::from_json(json).map_err(|error| BadRoot(error.to_string()))?;
         let verifier = Verifier::new(&root).map_err(|error| BadRoot(error.to_string()))?;

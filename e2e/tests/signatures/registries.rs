@@ -155,7 +155,7 @@ fn a_private_ca_is_trusted_only_if_it_is_given() {
     let scene = Scene::served_by(Some(&authority));
 
     scene.judge.configure(&json!({}));
-    scene.verdict().assert_unchecked("certificate");
+    scene.verdict().assert_unchecked("set caFile");
     scene.judge.write("ca.crt", authority.pem());
     scene.judge.configure(&json!({"caFile": "ca.crt"}));
     scene.verdict().assert_admitted();
@@ -254,7 +254,28 @@ fn a_partial_or_oversized_answer_is_no_verdict() {
         Box::new(move || Reply::status(302).header("location", &away)),
     )
     .assert_unchecked("which is not called");
+    with("/v2/", Box::new(|| Reply::status(404))).assert_unchecked("answered 404");
     assert!(elsewhere.take_calls().is_empty());
+}
+
+#[test]
+fn a_registry_that_turns_referrers_away_still_gives_a_verdict() {
+    let scene = Scene::new();
+    scene.registry.push("app:unsigned");
+    for status in [303, 401, 405] {
+        scene.front.behave(move |call| {
+            if call.path.contains("/referrers/") {
+                Reply::status(status).header("location", "http://127.0.0.1:9/")
+            } else {
+                Reply::Forward
+            }
+        });
+        scene.verdict().assert_admitted();
+        scene
+            .judge
+            .judge("app:unsigned")
+            .assert_denied("found no signature");
+    }
 }
 
 #[test]

@@ -9,7 +9,7 @@ use windlass_api::{
 };
 use windlass_expr::Environment;
 
-use super::{Mutation, Patch, PatchType, Reinvocation};
+use super::{Mutation, Patch, PatchType, Reinvocation, conform::Empties};
 use crate::cel::{
     Compiler, Expression, FailurePolicy, GLOBALS, HeadSpec, Named, constraints::Constraints,
 };
@@ -78,6 +78,11 @@ impl Mutation {
         Some(Self {
             head: compiler.finish(address, written.params, &expressions, &[]),
             reinvocation: spec.reinvocation,
+            empties: if written.keep_empty {
+                Empties::Keep
+            } else {
+                Empties::Drop
+            },
             patches,
         })
     }

@@ -12,9 +12,22 @@ use windlass_api::{
 use super::{Flaw, merge::unknown_field};
 use crate::patch::origins;
 
-pub(super) fn check(before: &Value, after: &mut Value, schema: Type<'_>) -> Result<(), Flaw> {
+/// What becomes of an empty map or list in a built-in kind.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Empties {
+    Drop,
+    Keep,
+}
+
+pub(super) fn check(
+    before: &Value,
+    after: &mut Value,
+    schema: Type<'_>,
+    empties: Empties,
+) -> Result<(), Flaw> {
     let decoder = Decoder {
         is_built_in: !is_custom(before["apiVersion"].text()),
+        empties,
     };
     decoder.check(before, after, schema)
 }
@@ -23,6 +36,7 @@ pub(super) fn check(before: &Value, after: &mut Value, schema: Type<'_>) -> Resu
 struct Decoder {
     /// A built-in kind is decoded into Go's types, which cannot tell empty from absent.
     is_built_in: bool,
+    empties: Empties,
 }
 
 impl Decoder {
@@ -66,6 +80,7 @@ impl Decoder {
         entries: &mut Map<String, Value>,
         schema: Type<'_>,
     ) -> Result<(), Flaw> {
+        let drops_empty = self.is_built_in && self.empties == Empties::Drop;
         let mut dropped = Vec::new();
         for (name, child) in entries.iter_mut() {
             if before.get(name) == Some(child) {
@@ -78,7 +93,7 @@ impl Decoder {
             let is_text_entry = schema.is_dictionary() && child_schema.form() == Form::Text;
             if child.is_null() && is_text_entry && self.is_built_in {
                 *child = "".into();
-            } else if child.is_null() || (self.is_built_in && is_empty(child, child_schema)) {
+            } else if child.is_null() || (drops_empty && is_empty(child, child_schema)) {
                 dropped.push(name.clone());
             } else {
                 self.check(&before[name], child, child_schema)

@@ -44,6 +44,7 @@ struct Patch {
 pub(crate) struct Mutation {
     pub head: Head,
     pub reinvocation: Reinvocation,
+    empties: conform::Empties,
     patches: Vec<Patch>,
 }
 
@@ -111,7 +112,7 @@ impl Mutation {
                 PatchType::ApplyConfiguration => excerpt::for_configuration(object, &result),
                 PatchType::JsonPatch => excerpt::for_operations(object, &result),
             };
-            let patched = patch.apply(result, &before, facts);
+            let patched = patch.apply(result, &before, self.empties, facts);
             // The cluster's schema may know better than ours, or than its own of a moment ago.
             if patched.is_err() || facts.schemas.added(object).is_none() {
                 verdict.need(facts, Need::Schema(object["apiVersion"].text().to_owned()));
@@ -194,7 +195,13 @@ impl Mutation {
 
 impl Patch {
     /// Returns a copy of `object` with `result`, the value of the expression, applied to it.
-    fn apply(&self, result: Value, object: &Value, facts: &Facts<'_>) -> Result<Value, Flaw> {
+    fn apply(
+        &self,
+        result: Value,
+        object: &Value,
+        empties: conform::Empties,
+        facts: &Facts<'_>,
+    ) -> Result<Value, Flaw> {
         let schema = facts.schemas.type_of(object);
         let mut patched = object.clone();
 
@@ -225,7 +232,7 @@ impl Patch {
             }
         }
         if let Some(schema) = schema {
-            conform::check(object, &mut patched, schema)?;
+            conform::check(object, &mut patched, schema, empties)?;
         }
         Ok(patched)
     }

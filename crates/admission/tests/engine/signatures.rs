@@ -121,6 +121,16 @@ fn an_exception_for_a_tag_covers_its_pin_and_no_other_digest() {
         world.says(create(&running("reg.example/app:good"))),
         [""; 0]
     );
+    let by_digest = format!(
+        "rules: [require], images: ['reg.example/app@{}']",
+        digest("bad")
+    );
+    assert!(
+        signed("")
+            .except(&by_digest)
+            .allows(create(&running("reg.example/app:bad")))
+    );
+
     let disguised = running(&format!("reg.example/app:legacy@{}", digest("bad")));
     assert!(world.denial(create(&disguised)).contains("unsigned"));
 }

@@ -107,6 +107,18 @@ impl Schemas {
         }
     }
 
+    /// The `apiVersion` and the name of every kind that has been added or is built in.
+    pub fn kinds(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0
+            .iter()
+            .chain(&BUILT_IN.0)
+            .flat_map(|(api_version, kinds)| {
+                kinds
+                    .keys()
+                    .map(|kind| (api_version.as_str(), kind.as_str()))
+            })
+    }
+
     /// The type of `object`, if it has been added.
     pub fn added(&self, object: &Value) -> Option<Type<'_>> {
         let kinds = self.0.get(object["apiVersion"].text())?;

@@ -238,6 +238,9 @@ pub struct Mutation {
     #[serde(default)]
     #[schemars(schema_with = "schema::any")]
     pub params: Value,
+    /// An empty map or list that one patch adds stays for the next to fill, as in Kyverno.
+    #[serde(default, rename = "keepEmpty")]
+    pub keep_empty: bool,
     /// A MutatingAdmissionPolicy's spec, unchanged, with the stock meaning.
     #[schemars(schema_with = "schema::object")]
     pub spec: Value,

@@ -3,7 +3,7 @@
 //! This machine may have other routes and credentials, so the webhook is made to ask: it gets a
 //! dry-run pod with a tag that does not exist, and its denial says how the registry answered.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 use windlass_admission::Policy;
@@ -35,19 +35,27 @@ impl Doctor<'_> {
             return Ok(None);
         }
 
+        let mut skipped: BTreeSet<String> = samples_of(&policies)
+            .iter()
+            .filter_map(|image| Some(image.split_once('/')?.0.to_owned()))
+            .collect();
+
         // A policy in Audit tells its callers nothing.
         policies.retain(|policy| policy.spec.mode != Mode::Audit);
         let probes = self.probes(&policies).await?;
-        if probes.is_empty() {
-            return Ok(Some(Finding::warning(
-                "not checked, since no policy in Enforce or Warn covers a pod or this namespace",
-                "pass -n with a namespace that such a policy covers",
-            )));
-        }
+        skipped.retain(|host| !probes.contains_key(host));
 
         let mut findings = Vec::new();
         for (host, probe) in &probes {
             findings.extend(self.probe(host, probe).await);
+        }
+        for host in skipped {
+            findings.push(Finding::warning(
+                format!(
+                    "{host} is not checked, since no policy in Enforce or Warn covers a plain pod"
+                ),
+                "for a policy in Audit, read status.audit.notAudited",
+            ));
         }
         let hosts = Vec::from_iter(probes.into_keys()).join(", ");
         let well = Finding::ok(format!("the webhook reaches {hosts}"));
@@ -104,9 +112,12 @@ impl Doctor<'_> {
         let pods = Url::all(resources::PODS).query("fieldSelector", LIVE_PODS);
         pods.list(&self.session.client, visit).await?;
 
-        for requirement in policies.iter().flat_map(|policy| &policy.signatures) {
-            for image in requirement.sample_images() {
-                consider(&self.session.namespace, &Value::Null, &image, false);
+        let is_system = |name: &str| name.starts_with("kube-") || name == "windlass-system";
+        let others = namespaces.keys().filter(|name| !is_system(name));
+        let samples = samples_of(policies);
+        for namespace in std::iter::once(&self.session.namespace).chain(others) {
+            for image in &samples {
+                consider(namespace, &Value::Null, image, false);
             }
         }
         Ok(probes)
@@ -146,6 +157,13 @@ impl Doctor<'_> {
         };
         Some(Finding::new(grade, why, FIX))
     }
+}
+
+fn samples_of(policies: &[Policy]) -> Vec<String> {
+    let requirements = policies.iter().flat_map(|policy| &policy.signatures);
+    requirements
+        .flat_map(|entry| entry.sample_images())
+        .collect()
 }
 
 /// Pod Security admission comes before the validating webhooks, so the pod must pass it.

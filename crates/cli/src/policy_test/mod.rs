@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use serde::Serialize;
-use windlass_api::{decode::FieldError, version::KubeVersion};
+use serde_json::Value;
+use windlass_api::{decode::FieldError, json::Lenient, version::KubeVersion};
 use windlass_preview::{
     Cluster, Found, Images, Outcome, Place, State,
     inventory::{Inventory, Purpose},
@@ -60,8 +61,19 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
     let mut cases = Vec::new();
     for file in files::tests(&args.paths)? {
         let folder = file.parent().unwrap_or(Path::new(""));
-        for suite in files::read_file(&file)? {
-            cases.extend(run_suite(&suite, folder, connection)?);
+        let documents = files::read_file(&file)?;
+
+        // `import` prints a policy beside the tests that hold a copy of it.
+        let copies = Vec::from_iter(
+            documents
+                .iter()
+                .flat_map(|found| found.object["state"].items()),
+        );
+        for suite in documents
+            .iter()
+            .filter(|found| !copies.contains(&&found.object))
+        {
+            cases.extend(run_suite(suite, folder, connection)?);
         }
     }
     ensure!(
@@ -120,14 +132,14 @@ fn run_suite(
 ) -> anyhow::Result<Vec<CaseResult>> {
     let suite = Suite::read(object).map_err(|error| place.fault(&error))?;
     let source = Source {
-        state: suite.state.iter().map(|path| folder.join(path)).collect(),
+        state: Vec::new(),
         scheduler_config: suite
             .scheduler_config
             .as_ref()
             .map(|path| folder.join(path)),
     };
     let namespace = suite.namespace.as_deref().unwrap_or("default");
-    let cluster = Cluster::of_files(read_state(&source.state)?, namespace.to_owned());
+    let cluster = Cluster::of_files(read_state(&suite, place, folder)?, namespace.to_owned());
     let pinned = pinned_version(&suite).map_err(|error| place.fault(&error))?;
     let fresh_state = || source.build(cluster.clone(), connection.kube_version.or(pinned));
 
@@ -147,6 +159,16 @@ fn run_suite(
         state.namespaces_mut().images = stated.unwrap_or_default();
         request::set_operation(&mut state, case, &inputs, place, &field)?;
         let outcomes = source::judge(&mut state, inputs)?;
+        if let Some(address) = case
+            .expect
+            .kept_addresses()
+            .find(|address| !has_rule(&state, address))
+        {
+            let advice = format!("{address} is no rule of the state's policies; correct it");
+            return Err(place
+                .fault(&FieldError::new(format!("{field}.expect.kept"), advice))
+                .into());
+        }
         results.push(CaseResult {
             suite: suite.metadata.name.clone(),
             name: case.name.clone(),
@@ -162,9 +184,33 @@ fn run_suite(
     Ok(results)
 }
 
+fn has_rule(state: &State, address: &str) -> bool {
+    let (policy, rule) = address.split_once('/').unwrap_or((address, ""));
+    state
+        .catalog
+        .policy(policy)
+        .is_some_and(|policy| policy.has_part(rule))
+}
+
 /// Says what the state holds only if it is empty, or if some of it is ignored.
-fn read_state(paths: &[PathBuf]) -> anyhow::Result<Vec<Found>> {
-    let objects = files::read(paths)?;
+fn read_state(suite: &Suite, place: &Place, folder: &Path) -> anyhow::Result<Vec<Found>> {
+    let mut objects = Vec::new();
+    for (index, entry) in suite.state.iter().enumerate() {
+        let field = format!("state[{index}]");
+        match entry {
+            Value::String(path) => objects.extend(files::read(&[folder.join(path)])?),
+            _ if entry["kind"].is_string() => objects.push(place.inner(&field, entry.clone())),
+            _ => {
+                return Err(place
+                    .fault(&FieldError::new(
+                        field,
+                        "give a path, or an object with its kind",
+                    ))
+                    .into());
+            }
+        }
+    }
+
     let inventory = Inventory::of(&objects, &[], Purpose::Preview);
     if objects.is_empty() || !inventory.ignored.is_empty() {
         source::report_inventory(&inventory);

@@ -21,8 +21,9 @@ pub struct Suite {
     api_version: String,
     kind: String,
     pub metadata: Metadata,
-    /// The files of policies, namespaces, nodes and so on, relative to the test file's folder.
-    pub state: Vec<PathBuf>,
+    /// Policies, namespaces, nodes and so on. Each is an object, or else a path that starts from
+    /// the test file's folder.
+    pub state: Vec<Value>,
     pub scheduler_config: Option<PathBuf>,
     pub kube_version: Option<String>,
     /// The namespace of inputs that name none.
@@ -99,6 +100,22 @@ impl Case {
             ));
         }
 
+        let has_glob_and_tag = |image: &String| {
+            let name = image.rsplit('/').next().unwrap_or_default();
+            image.contains(['*', '?']) && name.contains(':')
+        };
+        if let Some(index) = self
+            .signed_images
+            .iter()
+            .flatten()
+            .position(has_glob_and_tag)
+        {
+            return Err(FieldError::new(
+                format!("signedImages[{index}]"),
+                "a glob stands for all tags; remove the tag, or write the image in full",
+            ));
+        }
+
         let has_input = self.object.is_some() || self.file.is_some();
         let advice = match (self.operation(), &self.old_object) {
             (Operation::Create, Some(_)) => "a CREATE has no old object; remove oldObject",
@@ -118,6 +135,10 @@ pub struct Expectation {
     allowed: Option<bool>,
     /// Exactly these rules must be broken, in any mode. Each is written as `policy/rule`.
     violations: Option<BTreeSet<String>>,
+    /// Each of these addresses, or one below it, must be broken. Others may be too.
+    broken: Option<Vec<String>>,
+    /// Neither these addresses nor any below them may be broken.
+    kept: Option<Vec<String>>,
     /// Text that a violation or a warning holds.
     message: Option<String>,
     /// Fields that the mutated object has.
@@ -211,6 +232,7 @@ impl Expectation {
         );
 
         let mut failures = self.unequal_values(outcome);
+        failures.extend(self.wrong_rules(outcome));
         if let Some(text) = &self.message
             && !messages.iter().any(|message| message.contains(text))
         {
@@ -242,6 +264,31 @@ impl Expectation {
             }
         }
         failures
+    }
+
+    fn wrong_rules(&self, outcome: &Outcome) -> Vec<String> {
+        let is_broken = |address: &&String| {
+            outcome.admission.violations.iter().any(|located| {
+                let remark = located.remark.view();
+                format!("{}/{}/", remark.policy, remark.rule).starts_with(&format!("{address}/"))
+            })
+        };
+
+        let not_broken = self
+            .broken
+            .iter()
+            .flatten()
+            .filter(|address| !is_broken(address));
+        let not_kept = self.kept.iter().flatten().filter(is_broken);
+        not_broken
+            .map(|address| format!("broken: {address} is not broken"))
+            .chain(not_kept.map(|address| format!("kept: {address} is broken")))
+            .collect()
+    }
+
+    /// A misspelt one would never be broken, so the caller checks that they exist.
+    pub fn kept_addresses(&self) -> impl Iterator<Item = &str> {
+        self.kept.iter().flatten().map(String::as_str)
     }
 
     fn unequal_values(&self, outcome: &Outcome) -> Vec<String> {

@@ -5,6 +5,7 @@
 pub(crate) mod authorizer;
 mod conversions;
 mod format;
+mod json;
 pub(crate) mod lists;
 mod names;
 mod net;
@@ -15,6 +16,7 @@ pub(crate) mod regex;
 mod strings;
 mod time;
 mod url;
+mod wildcards;
 
 use std::ops::RangeInclusive;
 
@@ -28,7 +30,7 @@ pub(crate) use optionals::OF as OPTIONAL_OF;
 pub(crate) type Function = for<'a> fn(&mut Meter, &[Val<'a>]) -> Result<Val<'a>>;
 
 /// The words before the dot in global functions such as `sets.contains`.
-pub(crate) const NAMESPACES: [&str; 10] = [
+pub(crate) const NAMESPACES: [&str; 13] = [
     "cel",
     "format",
     "ip",
@@ -39,6 +41,9 @@ pub(crate) const NAMESPACES: [&str; 10] = [
     "math",
     "base64",
     "jsonpatch",
+    "json",
+    "regex",
+    "wildcard",
 ];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -86,6 +91,7 @@ fn declarations() -> impl Iterator<Item = &'static Declaration> {
         authorizer::FUNCTIONS,
         conversions::FUNCTIONS,
         format::FUNCTIONS,
+        json::FUNCTIONS,
         lists::FUNCTIONS,
         names::FUNCTIONS,
         net::FUNCTIONS,
@@ -96,6 +102,7 @@ fn declarations() -> impl Iterator<Item = &'static Declaration> {
         strings::FUNCTIONS,
         time::FUNCTIONS,
         url::FUNCTIONS,
+        wildcards::FUNCTIONS,
     ];
     libraries.into_iter().flatten()
 }

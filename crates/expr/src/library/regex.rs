@@ -1,4 +1,4 @@
-//! `matches`, `find` and `findAll`.
+//! `matches`, `find`, `findAll` and `regex.replace`.
 
 use std::{cell::RefCell, sync::Arc};
 
@@ -44,6 +44,7 @@ pub(super) const FUNCTIONS: &[Declaration] = &[
     method("findAll", 2..=3, |meter, args| {
         Search::FindAll.run_computed(meter, args)
     }),
+    global("regex.replace", 3..=3, replace),
 ];
 
 thread_local! {
@@ -73,6 +74,44 @@ fn computed_pattern(meter: &mut Meter, source: &str) -> Result<Arc<CompiledPatte
 
     meter.paid_patterns.insert(source, &pattern);
     Ok(pattern)
+}
+
+/// In the replacement, a backslash and a digit stand for a group, and two backslashes for one.
+fn replace<'a>(meter: &mut Meter, args: &[Val<'a>]) -> Result<Val<'a>> {
+    let source = scan(meter, &args[1])?;
+    let pattern = computed_pattern(meter, source)?;
+    meter.charge(args[0].weight().saturating_mul(1 + source.len() / 16))?;
+    let text = args[0].text()?;
+    let replacement = args[2].text()?;
+
+    let mut replaced = String::new();
+    let mut end = 0;
+    for groups in pattern.regex.captures_iter(text) {
+        meter.charge(1 + text.len() / 1000 + replacement.len())?;
+        let found = groups.get_match();
+        replaced += &text[end..found.start()];
+        end = found.end();
+
+        let mut letters = replacement.chars();
+        while let Some(letter) = letters.next() {
+            if letter != '\\' {
+                replaced.push(letter);
+                continue;
+            }
+            match letters.next() {
+                Some('\\') => replaced.push('\\'),
+                Some(digit) if let Some(index) = digit.to_digit(10) => {
+                    let group = groups
+                        .get(index as usize)
+                        .map_or("", |group| group.as_str());
+                    meter.charge_bytes(group.len())?;
+                    replaced += group;
+                }
+                _ => return Err(failure("a backslash needs a digit or another backslash")),
+            }
+        }
+    }
+    Ok((replaced + &text[end..]).into())
 }
 
 /// Tries ever larger limits on the size, and charges for each try before it is made.

@@ -351,8 +351,8 @@ fn open_questions(needs: &[Need]) -> Vec<String> {
             ));
         } else if let Need::Image(question, _) = need {
             questions.insert(format!(
-                "the signature of {}; pass --registry-config with what its registry needs, \
-                or give a test signedImages",
+                "the signature of {}; its registry must answer with the settings of \
+                --registry-config, or a test must give signedImages",
                 question.image
             ));
         }

@@ -26,6 +26,7 @@ use windlass_signature::{Answer, Digest, Failure, Question};
 /// With its `managedFields`, the ConfigMap then takes about 700 KiB of the 1 MiB that it may.
 const MAX_STORED: usize = 4096;
 const MAX_SEEN: NonZero<usize> = NonZero::new(10_000).unwrap();
+const MAX_PINNED_TAGS: NonZero<usize> = NonZero::new(1024).unwrap();
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 /// An entry that is in use is written again after this long, so that unused ones go first.
 const REFRESH_SECONDS: i64 = 24 * 3600;
@@ -59,6 +60,8 @@ struct State {
     stored: HashMap<String, Entry>,
     /// The keys of `seen` that the ConfigMap is to get, or to lose.
     unsaved: HashSet<String>,
+    /// The keys of tags that have been pinned. Each is saved once its digest has been admitted.
+    pinned_tags: LruCache<String, ()>,
 }
 
 impl Ledger {
@@ -67,6 +70,7 @@ impl Ledger {
             seen: LruCache::sparse(MAX_SEEN),
             stored: HashMap::new(),
             unsaved: HashSet::new(),
+            pinned_tags: LruCache::sparse(MAX_PINNED_TAGS),
         };
         Self {
             trust,
@@ -96,12 +100,12 @@ impl Ledger {
         self.state().newest(&self.key(step))?.digest
     }
 
-    /// Notes what the registry has said, or puts the last known answer in place of its silence.
-    pub fn settle(&self, step: &Question, answer: Answer) -> Answer {
-        let digest = match &answer {
+    /// Notes what the registry has said, even if no review waits for it any more.
+    pub fn record(&self, step: &Question, answer: &Answer) {
+        let digest = match answer {
             Ok(digest) => Some(*digest),
             Err(Failure::Refused(_)) => None,
-            Err(Failure::Unavailable(_)) => return self.recall(step).map_or(answer, Ok),
+            Err(Failure::Unavailable(_)) => return,
         };
 
         let key = self.key(step);
@@ -109,21 +113,26 @@ impl Ledger {
         if digest.is_none() {
             // Tenants can think of any number of bad images, which must not push out the good.
             if state.newest(&key).is_none() {
-                return answer;
+                return;
             }
             state.unsaved.insert(key.clone());
         }
 
         let second = Timestamp::now().as_second();
         state.seen.put(key, Entry { second, digest });
-        answer
     }
 
     pub fn mark_used(&self, step: &Question) {
         let key = self.key(step);
         let mut state = self.state();
-        if state.is_worth_saving(&key) {
+        if !state.is_worth_saving(&key) {
+            return;
+        }
+
+        if step.requirement.is_some() {
             state.unsaved.insert(key);
+        } else {
+            state.pinned_tags.put(key, ());
         }
     }
 
@@ -155,7 +164,7 @@ impl Ledger {
     }
 
     async fn save(&self, client: &Client, url: Url) {
-        let keys = std::mem::take(&mut self.state().unsaved);
+        let keys = self.state().take_unsaved();
         let data = self.state().patch_for(&keys);
         if data.is_empty() {
             return;
@@ -177,6 +186,27 @@ impl State {
             .flatten()
             .max_by_key(|entry| entry.second);
         newest.copied()
+    }
+
+    fn take_unsaved(&mut self) -> HashSet<String> {
+        let mut keys = std::mem::take(&mut self.unsaved);
+        if self.pinned_tags.is_empty() {
+            return keys;
+        }
+
+        let digest_of = |key: &String| self.seen.peek(key)?.digest;
+        let stored = self.stored.values().filter_map(|entry| entry.digest);
+        let admitted: HashSet<Digest> = stored.chain(keys.iter().filter_map(digest_of)).collect();
+        for (key, ()) in &self.pinned_tags {
+            if digest_of(key).is_some_and(|digest| admitted.contains(&digest)) {
+                keys.insert(key.clone());
+            }
+        }
+
+        for key in &keys {
+            self.pinned_tags.pop(key);
+        }
+        keys
     }
 
     fn is_worth_saving(&self, key: &str) -> bool {

@@ -46,7 +46,11 @@ impl Images {
             "windlass_admission_image_lookups",
             "Tags resolved and digests verified in registries, by outcome",
         );
-        let count = move |step: &Question, answer: &Answer| {
+        let ledger = Arc::new(Ledger::new(config.trust_fingerprint()));
+        let recording = Arc::clone(&ledger);
+        let observe = move |step: &Question, answer: &Answer| {
+            recording.record(step, answer);
+
             let kind = match step.requirement {
                 Some(_) => "signature",
                 None => "tag",
@@ -60,10 +64,9 @@ impl Images {
             lookups.get_or_create(&labels).inc();
         };
 
-        let checker = Checker::new(config, LIFETIMES, count)?;
         Ok(Self {
-            ledger: Arc::new(Ledger::new(checker.trust_fingerprint())),
-            checker,
+            checker: Checker::new(config, LIFETIMES, observe)?,
+            ledger,
             patience,
             waiting: Semaphore::new(MAX_WAITING),
         })
@@ -107,7 +110,10 @@ impl ReviewImages<'_> {
     }
 
     fn give(&self, step: &Question, answer: Answer) -> Answer {
-        let answer = self.images.ledger.settle(step, answer);
+        let answer = match answer {
+            Err(Failure::Unavailable(_)) => self.images.ledger.recall(step).map_or(answer, Ok),
+            known => known,
+        };
         let mut given = self.given();
         given.0.entry(step.clone()).or_insert(answer).clone()
     }
