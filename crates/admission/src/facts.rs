@@ -7,8 +7,12 @@ use std::sync::LazyLock;
 
 use jiff::Timestamp;
 use serde_json::Value;
-use windlass_api::{openapi::Schemas, platform::Platform, pod::limit_range::LimitRanges};
-
+use windlass_api::{
+    json::Lenient,
+    openapi::Schemas,
+    platform::Platform,
+    pod::{defaults, limit_range::LimitRanges},
+};
 use windlass_signature::{ImageAnswers, KnownImages, Question};
 
 use crate::Lookups;
@@ -79,6 +83,8 @@ pub struct Facts<'a> {
     pub caller: Option<&'a Value>,
     /// The API server sends the object once in each version that a rule names, as only it can.
     pub is_converted: bool,
+    /// Only a test may do without the defaults that the API server fills in.
+    pub has_api_defaults: bool,
     pub now: Timestamp,
 }
 
@@ -99,7 +105,15 @@ impl<'a> Facts<'a> {
             answers: &NO_ANSWERS,
             caller: None,
             is_converted: false,
+            has_api_defaults: true,
             now,
+        }
+    }
+
+    /// Gives a pod what the API server does before a webhook sees it.
+    pub(crate) fn fill_pod_defaults(&self, pod: &mut Value) {
+        if self.has_api_defaults {
+            defaults::pod(pod.slot("spec"), self.limit_ranges, self.platform.version);
         }
     }
 

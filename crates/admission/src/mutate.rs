@@ -275,7 +275,7 @@ impl PolicySet {
         let version = facts.platform.version;
         let mut pod = kind.pod(workload, place.name);
         kind.complete(&mut pod, workload);
-        pod::defaults::pod(pod.slot("spec"), facts.limit_ranges, version);
+        facts.fill_pod_defaults(&mut pod);
 
         let mut request = create_request(&pod, "pods");
         request["userInfo"] = controller_of(kind);
@@ -287,7 +287,7 @@ impl PolicySet {
 
         // The API server fills in its defaults again after a webhook has changed the pod.
         if !verdict.changes.is_empty() {
-            pod::defaults::pod(pod.slot("spec"), facts.limit_ranges, version);
+            facts.fill_pod_defaults(&mut pod);
         }
         pod::whole::fill_resources(pod.slot("spec"), version);
         stored::fill(&mut pod, facts.now);

@@ -1,12 +1,7 @@
 //! The whole admission chain for a manifest, with no API server.
 
 use serde_json::Value;
-use windlass_api::{
-    json::Lenient,
-    pod::{defaults, whole},
-    stored,
-    workload::Workload,
-};
+use windlass_api::{json::Lenient, pod::whole, stored, workload::Workload};
 
 use crate::{
     Excuse, Facts, Mutated, PolicySet, Review, Verdict, create_request, mutate::controller_of,
@@ -129,13 +124,11 @@ impl PolicySet {
         let is_pod = Review::new(&request, manifest, &Value::Null).creates("pods");
         let with_defaults = |mut object: Value| {
             if is_pod {
-                defaults::pod(
-                    object.slot("spec"),
-                    facts.limit_ranges,
-                    facts.platform.version,
-                );
+                facts.fill_pod_defaults(&mut object);
             }
-            windlass_api::defaults::fill(&mut object);
+            if facts.has_api_defaults {
+                windlass_api::defaults::fill(&mut object);
+            }
             object
         };
 

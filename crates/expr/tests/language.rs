@@ -152,3 +152,18 @@ fn extensions_beyond_the_oracle_work() {
         assert_eq!(eval(source, &Value::Null), Ok(Some(true)), "{source}");
     }
 }
+
+#[test]
+fn wildcards_json_and_replacements_do_what_imported_rules_need() {
+    for source in [
+        "wildcard.matches('a*/?', 'ab/c') && !wildcard.matches('a.', 'ab')",
+        "wildcard.matches('8?', 80) && !wildcard.matches('ab', 'a*')",
+        "wildcard.among('get', ['*']) && wildcard.among('*', ['get'])",
+        "!wildcard.among('get', ['list']) && !wildcard.among('*', [])",
+        r#"json.unmarshal('{"a": [1, "b"]}').a[1] == 'b'"#,
+        r"regex.replace('a-1 b-2', '(.)-(.)', '\\2\\1') == '1a 2b'",
+    ] {
+        assert_eq!(eval(source, &Value::Null), Ok(Some(true)), "{source}");
+    }
+    assert!(eval("json.unmarshal('{') == null", &Value::Null).is_err());
+}

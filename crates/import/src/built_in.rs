@@ -9,7 +9,10 @@ use windlass_api::{
 
 use crate::{
     cel::{self, Cel, literal},
-    constraints::{add_condition, both_selectors, matches_any_wildcard, request_field},
+    constraints::{
+        add_condition, both_selectors, denies_outright, matches_any_wildcard, request_field,
+        see_every_update,
+    },
     inputs::{Inputs, name_of, namespace_of},
     node::{Node, Result},
     output::{Output, cluster_object, derived_name, put},
@@ -76,6 +79,9 @@ fn bind(
     let name = name_of(policy.value);
     let mut spec = policy.get("spec").value.clone();
     narrow(&mut spec, &binding.get("matchResources"))?;
+    if denies_outright(&spec) {
+        see_every_update(&mut spec);
+    }
 
     let mut entries = Vec::new();
     let all_params = params(

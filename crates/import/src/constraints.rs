@@ -26,6 +26,33 @@ pub(crate) fn add_condition(spec: &mut Value, name: &str, expression: &str) {
     conditions.push(json!({"name": unique, "expression": expression}));
 }
 
+/// Windlass lets an update pass that changes nothing that a rule reads, unless it reads the operation.
+pub(crate) fn see_every_update(spec: &mut Value) {
+    let rules = spec["matchConstraints"]["resourceRules"].items();
+    let operations = Vec::from_iter(rules.iter().flat_map(|rule| rule["operations"].items()));
+    let covers = |wanted: &str| {
+        operations
+            .iter()
+            .any(|name| *name == wanted || *name == "*")
+    };
+
+    let text = spec.to_string();
+    let sees_them = ["request.operation", "oldObject", "userInfo"]
+        .iter()
+        .any(|read| text.contains(read));
+    if covers("CREATE") && covers("UPDATE") && !sees_them {
+        add_condition(spec, "every-update", "request.operation != ''");
+    }
+}
+
+/// Such a rule guards whatever it matches, and not the fields that it reads.
+pub(crate) fn denies_outright(spec: &Value) -> bool {
+    let validations = spec["validations"].items().iter();
+    validations
+        .map(|one| one["expression"].text().trim())
+        .any(|expression| expression == "false")
+}
+
 /// A selector for what both select.
 pub(crate) fn both_selectors(first: &Value, second: &Value) -> Value {
     let mut both = first.clone();

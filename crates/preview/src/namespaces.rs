@@ -17,6 +17,8 @@ pub struct Namespaces {
     pub lookups: Lookups,
     pub images: Images,
     pub schemas: Schemas,
+    /// A test can have its new objects judged as they are written.
+    pub skips_api_defaults: bool,
     /// Exceptions expire by this time.
     pub(crate) now: Timestamp,
     /// This is lent out for a namespace that has no LimitRange.
@@ -36,6 +38,7 @@ impl Namespaces {
             lookups: &self.lookups,
             images: &self.images,
             schemas: &self.schemas,
+            has_api_defaults: !self.skips_api_defaults,
             ..facts
         }
     }

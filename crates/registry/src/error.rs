@@ -50,17 +50,23 @@ impl From<reqwest::Error> for Error {
     fn from(error: reqwest::Error) -> Self {
         let error = error.without_url();
         let mut cause: &dyn StdError = &error;
-        while let Some(source) = cause.source() {
-            cause = source;
+        while let Some(inner) = wrapped_in(cause) {
+            cause = inner;
         }
-        let tls = cause
-            .downcast_ref::<std::io::Error>()
-            .and_then(|error| error.get_ref()?.downcast_ref());
-        let hint = match tls.or(cause.downcast_ref()) {
+
+        let hint = match cause.downcast_ref() {
             Some(rustls::Error::InvalidMessage(_)) => "; if it has no TLS, set plainHttp",
             Some(rustls::Error::InvalidCertificate(_)) => "; for a private CA, set caFile",
             _ => "",
         };
         Self::Unreachable(format!("{:.200}{hint}", cause.to_string()))
+    }
+}
+
+/// The `source` of an I/O error passes over the error that it wraps.
+fn wrapped_in<'a>(error: &'a (dyn StdError + 'static)) -> Option<&'a (dyn StdError + 'static)> {
+    match error.downcast_ref::<std::io::Error>() {
+        Some(wrapper) => Some(wrapper.get_ref()?),
+        None => error.source(),
     }
 }

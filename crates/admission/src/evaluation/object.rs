@@ -84,7 +84,7 @@ impl<'a> Evaluation<'a> {
         };
         let verdict = change::rehearse(applied, &request, object);
 
-        if self.review.creates("pods") {
+        if self.review.creates("pods") && facts.has_api_defaults {
             pod::defaults::resources(
                 object.slot("spec"),
                 facts.limit_ranges,

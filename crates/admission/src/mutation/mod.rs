@@ -241,6 +241,7 @@ impl Patch {
 /// As in Kubernetes, the next patch sees the defaults of what this one has added to a pod's spec.
 fn fill_pod_defaults(object: &mut Value, review: &Review<'_>, facts: &Facts<'_>) {
     let template = match review.written_workload() {
+        _ if !facts.has_api_defaults => return,
         Some(kind) if !is_custom(object["apiVersion"].text()) => kind.template_path,
         None if review.writes_pod() => "",
         _ => return,

@@ -157,6 +157,7 @@ fn run_suite(
         state.caller = request::caller(case, connection);
         let stated = case.signed_images.clone().map(Images::Stated);
         state.namespaces_mut().images = stated.unwrap_or_default();
+        state.namespaces_mut().skips_api_defaults = suite.api_defaults == Some(false);
         request::set_operation(&mut state, case, &inputs, place, &field)?;
         let outcomes = source::judge(&mut state, inputs)?;
         if let Some(address) = case

@@ -28,6 +28,8 @@ pub struct Suite {
     pub kube_version: Option<String>,
     /// The namespace of inputs that name none.
     pub namespace: Option<String>,
+    /// With false, policies see new objects without what the API server would fill in.
+    pub api_defaults: Option<bool>,
     pub cases: Vec<Case>,
 }
 

@@ -2,6 +2,7 @@
 
 mod explain;
 mod habits;
+mod import;
 mod lookups;
 mod mutations;
 mod placement;

@@ -32,6 +32,11 @@ fn each_expectation_can_pass_and_can_fail() {
             "violations: []",
             "violations: expected []",
         ),
+        (
+            "broken: [rules/require]",
+            "kept: [rules/require]",
+            "kept: rules/require is broken",
+        ),
         ("message: team", "message: tier", "nothing says \"tier\""),
         ("changed: true", "changed: false", "changed: expected false"),
         (

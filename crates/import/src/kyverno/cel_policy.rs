@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     built_in::mode_of,
+    constraints::{denies_outright, see_every_update},
     node::{Node, Result},
     output::{Output, cluster_object, fit_name, put},
 };
@@ -30,6 +31,10 @@ pub(super) fn validating(policy: &Node<'_>, exceptions: &Exceptions<'_>) -> Resu
         "validations",
         Vec::from_iter(validations.iter().map(|one| tidy_validation(one.value))),
     );
+
+    if denies_outright(&spec) {
+        see_every_update(&mut spec);
+    }
 
     let mut head = head(policy)?;
     if !judges_workloads(&written) {

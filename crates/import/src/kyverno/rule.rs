@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     cel::{self, Cel, literal},
-    constraints::{add_condition, source},
+    constraints::{add_condition, denies_outright, see_every_update, source},
     kinds::Kinds,
     node::{Node, Result},
     output::Output,
@@ -101,6 +101,17 @@ impl<'n> Rule<'n> {
         output.notes.extend(translation.output.notes);
         let mut spec = translation.spec;
         spec["matchConstraints"] = json!({"resourceRules": self.resource_rules(&operations)});
+
+        let is_strict = *self.node.at("validate.allowExistingViolations").value == false;
+        let is_about_updates = self
+            .node
+            .at("validate.deny")
+            .value
+            .to_string()
+            .contains("UPDATE");
+        if is_strict || is_about_updates || denies_outright(&spec) {
+            see_every_update(&mut spec);
+        }
         Ok(spec)
     }
 

@@ -43,7 +43,7 @@ pub(super) fn matches<'a>(pattern: &Value, term: &Term<'a>, scope: &Scope<'a>) -
             each_of(value.value.clone())?
         }
         Shape::List(_) => value.value.binary("==", cel::empty_list()),
-        Shape::Any if pattern.is_string() => {
+        Shape::Any if pattern.is_string() || pattern.is_number() => {
             each_of(cel::list([value.value.clone()]).method("flatten", []))?
         }
         shape if shape.is_scalar() || matches!(shape, Shape::Any) => {

@@ -104,6 +104,8 @@ pub(crate) fn convert(
         "apiVersion": API_VERSION,
         "kind": "PolicyTest",
         "metadata": {"name": name.unwrap_or("imported")},
+        // Kyverno's CLI fills in none.
+        "apiDefaults": false,
         "state": Value::from_iter(policies.into_iter().chain(values.state)),
         "cases": kept,
     }));

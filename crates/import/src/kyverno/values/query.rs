@@ -126,7 +126,7 @@ impl<'a> Translator<'_, 'a> {
             Ast::Subexpr { lhs, rhs, .. } => self.term(rhs, Some(&part(lhs)?))?,
             Ast::Index { idx, .. } => index(current.ok_or("an index needs a list")?, *idx),
             Ast::Projection { lhs, rhs, .. } => self.project(&part(lhs)?, rhs)?,
-            Ast::Flatten { node, .. } => flatten(&part(node)?),
+            Ast::Flatten { node, .. } => flatten(&self.forgiving(node, current)?),
             Ast::ObjectValues { node, .. } => match part(node)? {
                 containers @ Term {
                     shape: Shape::ImagesOf,
@@ -164,6 +164,27 @@ impl<'a> Translator<'_, 'a> {
                 return Err("slices and & are not translated; write the rule in CEL".to_owned());
             }
         })
+    }
+
+    /// Before `[]`, a function of a key that is missing gives null, and no error.
+    fn forgiving(&self, tree: &Ast, current: Option<&Term<'a>>) -> Translated<Term<'a>> {
+        if let Ast::Subexpr { lhs, rhs, .. } = tree
+            && matches!(**rhs, Ast::Function { .. })
+        {
+            let subject = self.term(lhs, current)?;
+            let result = self.term(rhs, Some(&subject.present()))?;
+            if !matches!(result.shape, Shape::List(_)) {
+                return Ok(result);
+            }
+
+            let items = cel::choose(&subject.is_present(), result.items(), cel::empty_list());
+            return Ok(Term {
+                value: items,
+                ..result
+            }
+            .only_if(subject.is_present()));
+        }
+        self.term(tree, current)
     }
 
     /// Where only the truth of a value counts, `&&` and `||` need not give one of their operands.

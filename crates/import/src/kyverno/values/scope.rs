@@ -91,6 +91,8 @@ impl<'a> Scope<'a> {
             Term::new(account.field(field), Shape::Word)
         };
         match name {
+            // People write "" for an empty string, and JMESPath reads it as a key that nothing has.
+            "" => Ok(Term::constant(serde_json::Value::Null)),
             "request" => Ok(Term::new(cel::name("request"), Shape::Request)),
             "serviceAccountName" => Ok(account("Name")),
             "serviceAccountNamespace" => Ok(account("Namespace")),

@@ -100,24 +100,32 @@ impl<'a> Shape<'a> {
         }
     }
 
+    /// Whether every valid value has this field.
     fn requires(&self, key: &str) -> bool {
-        let is_in_all = |test: &dyn Fn(&Type<'a>) -> bool| {
-            !self.types().is_empty() && self.types().iter().all(test)
-        };
-        let has_containers = |root: &Type<'a>| {
-            root.entry("spec").is_some_and(|spec| {
-                spec.required_fields()
-                    .iter()
-                    .any(|name| name == "containers")
+        // The schemas of the built-in kinds do not say what is required.
+        let all_have = |name| {
+            self.all_types(|map| {
+                map.entry(name)
+                    .is_some_and(|list| list.form() == Form::List)
             })
         };
+        let is_pod = |root: &Type<'a>| {
+            root.entry("spec")
+                .is_some_and(|spec| Self::Map(vec![spec]).requires("containers"))
+        };
 
-        match self {
-            Self::Object(..) if ["metadata", "kind", "apiVersion"].contains(&key) => true,
-            Self::Object(..) if key == "spec" && is_in_all(&has_containers) => true,
-            Self::Items(_) => key == "items",
-            _ => is_in_all(&|map| map.required_fields().iter().any(|name| name == key)),
+        match (self, key) {
+            (Self::Object(..), "metadata" | "kind" | "apiVersion") => true,
+            (Self::Object(..), "spec") if self.all_types(is_pod) => true,
+            (Self::Items(_), _) => key == "items",
+            (_, "containers") if all_have("ephemeralContainers") => true,
+            (_, "name" | "image") if all_have("volumeDevices") => true,
+            _ => self.all_types(|map| map.required_fields().iter().any(|name| name == key)),
         }
+    }
+
+    fn all_types(&self, test: impl Fn(&Type<'a>) -> bool) -> bool {
+        !self.types().is_empty() && self.types().iter().all(test)
     }
 
     pub fn is_text(&self) -> bool {
