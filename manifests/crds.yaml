@@ -548,6 +548,11 @@ spec:
                 items:
                   description: A MutatingAdmissionPolicy and its parameters.
                   properties:
+                    keepEmpty:
+                      description: >-
+                        An empty map or list that one patch adds stays for the next to fill, as in
+                        Kyverno.
+                      type: boolean
                     name:
                       description: Its address is `mutations/<name>`.
                       maxLength: 253
@@ -2251,6 +2256,70 @@ spec:
                     description: What the Node offers to pods; `pods` is 110 by default.
                     maxProperties: 32
                     type: object
+                  devices:
+                    description: >-
+                      The devices that drivers publish for the Node, so that the pool grows for
+                      claims.
+                    items:
+                      description: Devices that are all alike.
+                      properties:
+                        allowMultipleAllocations:
+                          description: Whether claims can share one, by its capacity.
+                          type: boolean
+                        attributes:
+                          additionalProperties:
+                            maxProperties: 1
+                            minProperties: 1
+                            properties:
+                              bool:
+                                description: True or false.
+                                type: boolean
+                              int:
+                                description: A number.
+                                format: int64
+                                type: integer
+                              string:
+                                description: A text.
+                                maxLength: 64
+                                type: string
+                              version:
+                                description: A semantic version.
+                                maxLength: 64
+                                type: string
+                            type: object
+                          description: As in a ResourceSlice. List those that classes and claims select by.
+                          maxProperties: 32
+                          type: object
+                        capacity:
+                          additionalProperties:
+                            properties:
+                              value:
+                                description: How much each device has.
+                                pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$
+                                x-kubernetes-int-or-string: true
+                            required:
+                            - value
+                            type: object
+                          description: As in a ResourceSlice.
+                          maxProperties: 32
+                          type: object
+                        count:
+                          description: How many there are.
+                          format: int32
+                          maximum: 128.0
+                          minimum: 1.0
+                          type: integer
+                        driver:
+                          description: The driver that publishes them.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                      required:
+                      - count
+                      - driver
+                      type: object
+                    maxItems: 16
+                    type: array
                   labels:
                     additionalProperties:
                       maxLength: 63

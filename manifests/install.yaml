@@ -242,7 +242,6 @@ rules:
 - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets, daemonsets], verbs: [list, watch]}
 - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list, watch]}
 - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list]}
-- {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch]}
 # SidecarTemplates
 - {apiGroups: [windlass.dev], resources: [sidecartemplates], verbs: [list, watch]}
 - {apiGroups: [windlass.dev], resources: [sidecartemplates/status], verbs: [patch]}
@@ -317,7 +316,10 @@ rules:
 - apiGroups: [storage.k8s.io]
   resources: [storageclasses, csidrivers, csinodes, csistoragecapacities, volumeattachments]
   verbs: [list, watch]
-- {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch]}
+- {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceslices, devicetaintrules], verbs: [list, watch]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [patch]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims/binding], verbs: [update, patch]}
 - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}
 - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups/status], verbs: [patch]}
 - {apiGroups: [windlass.dev], resources: [podapprovals], verbs: [list, watch]}
@@ -378,7 +380,6 @@ rules:
   verbs: [list, watch, patch]
 - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [limitranges], verbs: [list, watch]}
-- {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch]}
 # The pod behind an exec, and the stored owner of a pod that a controller replaces.
 - {apiGroups: [""], resources: [pods, replicationcontrollers], verbs: [get]}
 - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets, daemonsets], verbs: [get]}

@@ -161,6 +161,14 @@ impl Cluster {
             .unwrap_or_default()
     }
 
+    pub fn patch_status(&self, object: &Value, status: &Value) -> Value {
+        let patch = json!({"status": status});
+        let request = url(object)
+            .join("status")
+            .patch(&self.client, Patch::Merge, &patch);
+        self.runtime.block_on(request).unwrap()
+    }
+
     pub fn patch(&self, object: &Value, patch: &Value) -> Value {
         self.runtime
             .block_on(url(object).patch(&self.client, Patch::Merge, patch))

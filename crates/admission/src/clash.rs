@@ -91,7 +91,7 @@ impl PolicySet {
         let mutation = self.mutate(&Review::new(&request, pod, &Value::Null), facts);
 
         let mut pod = mutation.object.unwrap_or_default();
-        defaults::admitted(pod.slot("spec"), facts.limit_ranges, facts.platform.version);
+        defaults::admitted(pod.slot("spec"), facts.limit_ranges, facts.version);
         stored::fill(&mut pod, facts.now);
 
         let review = Review::new(&request, &pod, &Value::Null);

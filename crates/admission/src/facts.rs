@@ -10,8 +10,8 @@ use serde_json::Value;
 use windlass_api::{
     json::Lenient,
     openapi::Schemas,
-    platform::Platform,
     pod::{defaults, limit_range::LimitRanges},
+    version::KubeVersion,
 };
 use windlass_signature::{ImageAnswers, KnownImages, Question};
 
@@ -73,7 +73,7 @@ pub struct Facts<'a> {
     /// The Namespace object, or null.
     pub namespace: &'a Value,
     pub limit_ranges: &'a LimitRanges,
-    pub platform: &'a Platform,
+    pub version: KubeVersion,
     pub lookups: &'a Lookups,
     pub images: &'a dyn KnownImages,
     /// The built-in kinds are known without these.
@@ -92,13 +92,13 @@ impl<'a> Facts<'a> {
     pub fn new(
         namespace: &'a Value,
         limit_ranges: &'a LimitRanges,
-        platform: &'a Platform,
+        version: KubeVersion,
         now: Timestamp,
     ) -> Self {
         Self {
             namespace,
             limit_ranges,
-            platform,
+            version,
             lookups: &NO_LOOKUPS,
             images: &*NO_IMAGES,
             schemas: &NO_SCHEMAS,
@@ -113,7 +113,7 @@ impl<'a> Facts<'a> {
     /// Gives a pod what the API server does before a webhook sees it.
     pub(crate) fn fill_pod_defaults(&self, pod: &mut Value) {
         if self.has_api_defaults {
-            defaults::pod(pod.slot("spec"), self.limit_ranges, self.platform.version);
+            defaults::pod(pod.slot("spec"), self.limit_ranges, self.version);
         }
     }
 

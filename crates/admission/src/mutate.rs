@@ -272,7 +272,7 @@ impl PolicySet {
         place: Place<'_>,
         facts: &Facts<'_>,
     ) -> TemplatePod {
-        let version = facts.platform.version;
+        let version = facts.version;
         let mut pod = kind.pod(workload, place.name);
         kind.complete(&mut pod, workload);
         facts.fill_pod_defaults(&mut pod);

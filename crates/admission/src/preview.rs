@@ -149,7 +149,7 @@ impl PolicySet {
 
         let mut admitted = with_defaults(after);
         if is_pod {
-            whole::fill_resources(admitted.slot("spec"), facts.platform.version);
+            whole::fill_resources(admitted.slot("spec"), facts.version);
         }
 
         if verdict.allowed() {

@@ -26,7 +26,6 @@ pub mod matching;
 mod namespace_kinds;
 pub mod openapi;
 pub mod origin;
-pub mod platform;
 pub mod pod;
 pub mod quantity;
 pub mod resources;

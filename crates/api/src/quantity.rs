@@ -66,6 +66,14 @@ impl Quantity {
         Self(self.0.saturating_sub(other.0))
     }
 
+    /// The least multiple of a positive `step` that is not below it.
+    pub fn round_up_to(self, step: Self) -> Self {
+        match self.0.checked_rem_euclid(step.0) {
+            None | Some(0) => self,
+            Some(rest) => Self((self.0 - rest).saturating_add(step.0)),
+        }
+    }
+
     fn scaled(self, step: i128) -> i64 {
         let rounded = self.0 / step + (self.0 % step).signum();
         rounded.clamp(i64::MIN.into(), i64::MAX.into()) as i64

@@ -50,6 +50,11 @@ pub fn discovered(api_version: &str, kind: &str, plural: &str) -> ApiResource {
     ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), plural)
 }
 
+/// Each of these versions is the only one that some release of Kubernetes serves.
+const fn device_taint_rules(api_version: &'static str) -> Resource {
+    Resource::custom(api_version, "DeviceTaintRule", "devicetaintrules")
+}
+
 pub const ADMISSION_EXCEPTIONS: Resource =
     Resource::custom(API_VERSION, "AdmissionException", "admissionexceptions");
 pub const ADMISSION_POLICIES: Resource =
@@ -76,6 +81,9 @@ pub const DEFINITIONS: Resource =
     Resource::built_in::<apiextensions::v1::CustomResourceDefinition>();
 pub const DEPLOYMENTS: Resource = Resource::built_in::<apps::v1::Deployment>();
 pub const DEVICE_CLASSES: Resource = Resource::built_in::<resource::v1::DeviceClass>();
+pub const DEVICE_TAINT_RULES: Resource = device_taint_rules("resource.k8s.io/v1");
+pub const DEVICE_TAINT_RULES_ALPHA: Resource = device_taint_rules("resource.k8s.io/v1alpha3");
+pub const DEVICE_TAINT_RULES_BETA: Resource = device_taint_rules("resource.k8s.io/v1beta2");
 pub const DISRUPTION_BUDGETS: Resource = Resource::built_in::<policy::v1::PodDisruptionBudget>();
 pub const EVENTS: Resource = Resource::built_in::<events::v1::Event>();
 pub const HPAS: Resource = Resource::built_in::<autoscaling::v2::HorizontalPodAutoscaler>();
@@ -92,6 +100,10 @@ pub const PRIORITY_CLASSES: Resource = Resource::built_in::<scheduling::v1::Prio
 pub const REPLICATION_CONTROLLERS: Resource =
     Resource::built_in::<core::v1::ReplicationController>();
 pub const REPLICA_SETS: Resource = Resource::built_in::<apps::v1::ReplicaSet>();
+pub const RESOURCE_CLAIMS: Resource = Resource::built_in::<resource::v1::ResourceClaim>();
+pub const RESOURCE_CLAIM_TEMPLATES: Resource =
+    Resource::built_in::<resource::v1::ResourceClaimTemplate>();
+pub const RESOURCE_SLICES: Resource = Resource::built_in::<resource::v1::ResourceSlice>();
 pub const RESOURCE_QUOTAS: Resource = Resource::built_in::<core::v1::ResourceQuota>();
 pub const RUNTIME_CLASSES: Resource = Resource::built_in::<node::v1::RuntimeClass>();
 pub const SECRETS: Resource = Resource::built_in::<core::v1::Secret>();

@@ -33,7 +33,10 @@ const CLUSTER_SCOPED: [(&str, &[&str]); 12] = [
         "rbac.authorization.k8s.io",
         &["clusterrolebindings", "clusterroles"],
     ),
-    ("resource.k8s.io", &["deviceclasses", "resourceslices"]),
+    (
+        "resource.k8s.io",
+        &["deviceclasses", "devicetaintrules", "resourceslices"],
+    ),
     ("scheduling.k8s.io", &["priorityclasses"]),
     (
         "storage.k8s.io",

@@ -18,6 +18,14 @@ pub struct KubeVersion(u32);
 pub enum Behavior {
     /// A pod that waits to be bound names its node in `status.nominatedNodeName`.
     NominateWhileBinding,
+    /// A pool of devices that lacks some of its slices is not used.
+    SkipIncompletePools,
+    /// DynamicResources scores nodes by the alternatives of `firstAvailable` that they give.
+    ScoreAlternatives,
+    /// For an extended resource, an init container gets the devices of later containers.
+    InitContainersShareDevices,
+    /// Every DeviceClass supplies an extended resource of its own name.
+    ImplicitDeviceResources,
     /// A node must declare the features that a pod needs.
     DeclaredFeatures,
     /// BalancedAllocation scores what a pod does to a node's balance, and not the balance that
@@ -41,8 +49,14 @@ pub enum Behavior {
 impl Behavior {
     fn since(self) -> u32 {
         match self {
-            Self::NominateWhileBinding => 35,
-            Self::DeclaredFeatures | Self::BalanceByChange | Self::ImageVolumesScore => 36,
+            Self::NominateWhileBinding
+            | Self::SkipIncompletePools
+            | Self::ScoreAlternatives
+            | Self::InitContainersShareDevices => 35,
+            Self::ImplicitDeviceResources
+            | Self::DeclaredFeatures
+            | Self::BalanceByChange
+            | Self::ImageVolumesScore => 36,
             Self::ImageVolumesScale
             | Self::StorageCapacityScoring
             | Self::LargestOfSums

@@ -11,6 +11,7 @@
 #![forbid(unsafe_code)]
 
 mod compile;
+pub mod device;
 mod eval;
 mod flow;
 mod host;

@@ -146,6 +146,8 @@ pub(crate) type Entries<'a> = BTreeMap<Key<'a>, Val<'a>>;
 pub enum Map<'a> {
     Json(&'a serde_json::Map<String, Value>),
     Built(Rc<Entries<'a>>),
+    /// Selecting a key that it lacks gives an empty map.
+    OfMaps(Rc<Entries<'a>>),
     Kept(&'a [(Box<str>, Kept)]),
 }
 
@@ -153,7 +155,7 @@ impl<'a> Map<'a> {
     pub(crate) fn len(&self) -> usize {
         match self {
             Self::Json(map) => map.len(),
-            Self::Built(map) => map.len(),
+            Self::Built(map) | Self::OfMaps(map) => map.len(),
             Self::Kept(entries) => entries.len(),
         }
     }
@@ -161,7 +163,7 @@ impl<'a> Map<'a> {
     pub(crate) fn get(&self, key: &Val<'a>) -> Option<Val<'a>> {
         match self {
             Self::Json(map) => map.get(key.as_str()?).map(Val::from),
-            Self::Built(map) => map.get(&key.key().ok()?).cloned(),
+            Self::Built(map) | Self::OfMaps(map) => map.get(&key.key().ok()?).cloned(),
             Self::Kept(entries) => {
                 let key = key.as_str()?;
                 let index = entries
@@ -176,7 +178,7 @@ impl<'a> Map<'a> {
         // All but one are empty. Chaining them gives one iterator type with no allocation.
         let (json, built, kept) = match self {
             Self::Json(map) => (Some(*map), None, None),
-            Self::Built(map) => (None, Some(&**map), None),
+            Self::Built(map) | Self::OfMaps(map) => (None, Some(&**map), None),
             Self::Kept(entries) => (None, None, Some(*entries)),
         };
 

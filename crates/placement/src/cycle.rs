@@ -10,7 +10,7 @@ use rustc_hash::FxBuildHasher;
 use windlass_api::version::Behavior;
 
 use crate::{
-    cluster::{Cluster, NodeId},
+    cluster::{Cluster, NodeId, devices::wishes::ClaimsId},
     diagnosis::{Diagnosis, Histogram},
     filters::Filters,
     model::pod::{Footprint, Needs, Pod, SpecId},
@@ -48,7 +48,7 @@ pub(crate) enum Preemption {
 
 pub(crate) struct Cycle {
     /// A pod's needs include its profile, so the profiles share no memo.
-    memos: LruCache<SpecId, Memo, FxBuildHasher>,
+    memos: LruCache<(SpecId, ClaimsId), Memo, FxBuildHasher>,
     pub random: fastrand::Rng,
 }
 
@@ -110,7 +110,10 @@ impl Cycle {
 
         let policy = VictimPolicy::for_pod(pod);
         let is_victim = |other: &Arc<Pod>| policy.allows(other) && is_leaving(other);
-        let has_victims = |node| cluster.nodes.pods(node).iter().any(is_victim);
+        let has_victims = |node| {
+            cluster.nodes.pods(node).iter().any(is_victim)
+                || cluster.is_freeing_devices_for(pod, node)
+        };
         let outcome = if pod.needs.never_preempts {
             diagnosis.preemption = Some("not eligible due to preemptionPolicy=Never.".to_owned());
             Preemption::None
@@ -205,7 +208,7 @@ impl Cycle {
     /// Brings the pod's memo up to date, and returns its totals.
     fn refresh(&mut self, profile: &Profile, filters: &Filters<'_>) -> &[i64] {
         let cluster = filters.cluster;
-        let memo = self.memo(filters.pod);
+        let memo = self.memo(filters.pod, cluster);
         memo.totals.resize(cluster.nodes.slots(), REJECTED);
 
         let mut nodes = cluster.changed_since(memo.version);
@@ -231,11 +234,12 @@ impl Cycle {
     }
 
     /// The memo for pods like this one. A new one may push out the least recently used.
-    fn memo(&mut self, pod: &Pod) -> &mut Memo {
-        self.memos.get_or_insert_mut(pod.spec_id(), || Memo {
-            _shape: Some((Arc::clone(&pod.needs), Arc::clone(&pod.footprint))),
-            ..Memo::default()
-        })
+    fn memo(&mut self, pod: &Pod, cluster: &Cluster) -> &mut Memo {
+        self.memos
+            .get_or_insert_mut((pod.spec_id(), cluster.claims_id(pod)), || Memo {
+                _shape: Some((Arc::clone(&pod.needs), Arc::clone(&pod.footprint))),
+                ..Memo::default()
+            })
     }
 }
 

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use crate::{
     approval::{ApprovalEndpoint, ApprovalStep},
-    cluster::Allocated,
+    cluster::{Allocated, ObjectEdit},
     custom::Steps,
     model::pod::Pod,
 };
@@ -30,6 +30,8 @@ pub enum Outcome {
         is_news: bool,
         /// Pods to evict from the nominated node.
         victims: Vec<Arc<Pod>>,
+        /// These free what an earlier attempt has left with the pod.
+        clean_up: Vec<ObjectEdit>,
     },
 }
 

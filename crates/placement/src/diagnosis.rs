@@ -66,7 +66,8 @@ impl<'a> Histogram<'a> {
                     resource: other, ..
                 },
             ) => one == other,
-            (Reason::Taint(_), Reason::Taint(_)) => true,
+            (Reason::Taint(_), Reason::Taint(_))
+            | (Reason::Devices { .. }, Reason::Devices { .. }) => true,
             (one, other) => one == other,
         };
 
@@ -175,7 +176,8 @@ impl Diagnosis {
     fn describe_closest(&mut self, node: NodeId, filters: &Filters<'_>, profile: &Profile) {
         let mut misses = Vec::new();
         for (id, rejection) in filters.objections(node, &[]) {
-            misses.push(miss(profile.filters[id].name, &rejection));
+            let detail = filters.detail(id, node);
+            misses.push(detail.unwrap_or_else(|| miss(profile.filters[id].name, &rejection)));
             for reason in rejection.reasons {
                 if let Reason::Short { resource, .. } = reason {
                     self.lacking.push(resource.to_owned());
@@ -206,6 +208,7 @@ impl Distance {
                 let requested = pod.footprint.requests.get(resource).max(missing);
                 (1e6 * missing as f64 / requested as f64) as u64
             }
+            Reason::Devices { shortfall } => shortfall,
             _ => 1_000_000,
         };
 

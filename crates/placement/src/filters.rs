@@ -12,6 +12,9 @@ use crate::{
     profile::Profile,
 };
 
+const NO_ALLOCATOR: &str =
+    "pod needs devices, and its profile has no plugin that allocates them; enable one";
+
 /// A filter's position in its profile.
 pub(crate) type FilterId = usize;
 
@@ -71,6 +74,13 @@ impl<'a> Filters<'a> {
             });
         }
 
+        if cluster.wants_devices(pod) && !profile.allocates_devices() {
+            return Err(Refusal {
+                filter: None,
+                message: NO_ALLOCATOR.to_owned(),
+            });
+        }
+
         let mut ready = Vec::new();
         for (id, enabled) in profile.filters.iter().enumerate() {
             let prepared = enabled.plugin.filter(pod, cluster);
@@ -104,6 +114,14 @@ impl<'a> Filters<'a> {
         node: NodeId,
         removed: &[&Pod],
     ) -> impl Iterator<Item = (FilterId, Rejection<'a>)> {
+        self.objections_if(node, WhatIf::without(removed))
+    }
+
+    fn objections_if(
+        &self,
+        node: NodeId,
+        what_if: WhatIf<'_>,
+    ) -> impl Iterator<Item = (FilterId, Rejection<'a>)> {
         let not_named = match &self.named {
             Some(named) if !named.names.contains(&**self.cluster.nodes.name(node)) => {
                 Some((named.filter, Rejection::unresolvable(named.reason)))
@@ -117,17 +135,42 @@ impl<'a> Filters<'a> {
             .iter()
             .filter_map(move |Ready { id, filter, .. }| {
                 if let Some(added) = nominees
-                    && let Some(rejection) = filter.check(node, WhatIf { removed, added })
+                    && let Some(rejection) = filter.check(node, WhatIf { added, ..what_if })
                 {
                     return Some((*id, rejection));
                 }
-                Some((*id, filter.check(node, WhatIf::without(removed))?))
+                Some((*id, filter.check(node, what_if)?))
             });
         not_named.into_iter().chain(of_filters)
     }
 
     pub fn check(&self, node: NodeId, removed: &[&Pod]) -> Option<(FilterId, Rejection<'a>)> {
         self.objections(node, removed).next()
+    }
+
+    /// As `check`, for the time when victims have left, and all that is being freed is free.
+    pub fn check_later(&self, node: NodeId, removed: &[&Pod]) -> Option<(FilterId, Rejection<'a>)> {
+        self.objections_if(
+            node,
+            WhatIf {
+                is_later: true,
+                ..WhatIf::without(removed)
+            },
+        )
+        .next()
+    }
+
+    /// What one filter knows of its objection to a node, beyond its reasons.
+    pub fn detail(&self, id: FilterId, node: NodeId) -> Option<String> {
+        let filter = &self.ready.iter().find(|ready| ready.id == id)?.filter;
+        let added = self.nominees.get(&node).map_or(&[][..], Vec::as_slice);
+        filter.detail(
+            node,
+            WhatIf {
+                added,
+                ..WhatIf::default()
+            },
+        )
     }
 
     /// Keeps the nodes that pass the local filters, as if no pod were nominated.

@@ -36,7 +36,8 @@ mod strict;
 
 pub use approval::{ApprovalEndpoint, ApprovalStep};
 pub use cluster::{
-    Allocated, AllocationError, Kind, Mark, ObjectPatch, Preparation, approvals::Denial,
+    Allocated, AllocationError, Edit, Kind, Mark, ObjectEdit, Preparation, Seen, Write,
+    approvals::Denial,
 };
 pub use condition::room_kept_message;
 pub use config::Config;

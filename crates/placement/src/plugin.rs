@@ -7,9 +7,9 @@ use smallvec::{SmallVec, smallvec};
 pub(crate) use crate::cluster::Event;
 use crate::{
     approval::ApprovalStep,
-    cluster::{Allocation, Cluster, Kind, NodeId},
+    cluster::{Allocation, Cluster, Kind, NodeId, ObjectEdit},
     custom::CustomPlugin,
-    model::{excerpt::Reach, node::Node, pod::Pod, taint::Taint},
+    model::{device::DeviceId, excerpt::Reach, node::Node, pod::Pod, taint::Taint},
 };
 
 pub(crate) const MAX_SCORE: i64 = 100;
@@ -24,8 +24,8 @@ pub(crate) trait Plugin: Send + Sync + 'static {
         Scores::Skipped
     }
 
-    /// Whether the filter reads only the pod's footprint and needs, and the one node with its pods.
-    /// Its answers are then kept until that node changes, and it needs no `may_help`.
+    /// Whether the filter reads only the pod's footprint, needs and claims, and the one node with its
+    /// pods and devices. Its answers are then kept until that node changes.
     fn filters_locally(&self) -> bool {
         false
     }
@@ -47,13 +47,29 @@ pub(crate) trait Plugin: Send + Sync + 'static {
 
     /// Chooses what else the pod gets on a node that it fits. This runs for the plugins at PreBind,
     /// and for gangs and trials too, so it changes nothing itself.
-    fn reserve(
-        &self,
-        _pod: &Pod,
-        _node: NodeId,
-        _cluster: &Cluster,
-    ) -> Option<Arc<dyn Allocation>> {
+    fn reserve(&self, _seat: &Seat<'_>) -> Option<Arc<dyn Allocation>> {
         None
+    }
+
+    /// At Score, the devices of the chosen node that the pod had best get.
+    fn preferred_devices(&self, _pod: &Pod, _node: NodeId, _cluster: &Cluster) -> Vec<DeviceId> {
+        Vec::new()
+    }
+
+    /// Without such a plugin at Filter and at PreBind, a pod that needs devices is refused.
+    fn allocates_devices(&self) -> bool {
+        false
+    }
+
+    /// Whether the pod waits for something that is about to be made. It is then not tried, and its
+    /// status says nothing, so that no autoscaler acts on it.
+    fn holds_back(&self, _pod: &Pod, _cluster: &Cluster) -> bool {
+        false
+    }
+
+    /// At PostFilter, what frees that which a pod has been given and cannot use.
+    fn clean_up(&self, _pod: &Pod, _cluster: &Cluster) -> Vec<ObjectEdit> {
+        Vec::new()
     }
 
     /// The kinds whose changes can make one of its allocations ready, or make it fail.
@@ -103,6 +119,14 @@ pub(crate) trait Plugin: Send + Sync + 'static {
     }
 }
 
+/// A pod, and the node that has been chosen for it.
+pub(crate) struct Seat<'a> {
+    pub pod: &'a Pod,
+    pub node: NodeId,
+    pub cluster: &'a Cluster,
+    pub preferred_devices: &'a [DeviceId],
+}
+
 /// Why a kubelet refuses a pod that names `node_name`, whatever the scheduler's profile is.
 pub(crate) type KubeletRule = fn(pod: &Pod, node_name: &str, node: &Node) -> Option<&'static str>;
 
@@ -141,6 +165,11 @@ pub(crate) fn predicate<'a>(
 pub(crate) trait Filter<'a> {
     fn check(&self, node: NodeId, what_if: WhatIf<'_>) -> Option<Rejection<'a>>;
 
+    /// Why it rejects a node, if it knows more than its reasons say.
+    fn detail(&self, _node: NodeId, _what_if: WhatIf<'_>) -> Option<String> {
+        None
+    }
+
     /// Keeps the nodes that pass as they are.
     fn retain(&self, nodes: &mut Vec<NodeId>) {
         nodes.retain(|node| self.check(*node, WhatIf::default()).is_none());
@@ -159,13 +188,15 @@ impl<'a, F: Fn(NodeId, WhatIf<'_>) -> Option<Rejection<'a>>> Filter<'a> for F {
 pub(crate) struct WhatIf<'a> {
     pub removed: &'a [&'a Pod],
     pub added: &'a [&'a Pod],
+    /// The pods that have ended have also given back what they still hold, such as devices.
+    pub is_later: bool,
 }
 
 impl<'a> WhatIf<'a> {
     pub fn without(removed: &'a [&'a Pod]) -> Self {
         Self {
             removed,
-            added: &[],
+            ..Self::default()
         }
     }
 
@@ -224,8 +255,10 @@ pub(crate) enum Reason<'a> {
     },
     /// The node lacks the CSI driver of this name.
     NoDriver(&'a str),
-    /// The node could have this resource only through a DeviceClass.
-    Device(&'a str),
+    /// The node's devices fall short of the claims, by about this many millionths.
+    Devices {
+        shortfall: u64,
+    },
 }
 
 impl fmt::Display for Reason<'_> {
@@ -234,11 +267,7 @@ impl fmt::Display for Reason<'_> {
             Self::Text(text) => f.write_str(text),
             Self::Taint(_) => f.write_str("node(s) had untolerated taint(s)"),
             Self::NoDriver(driver) => write!(f, "{driver} CSI driver is not installed on the node"),
-            Self::Device(resource) => write!(
-                f,
-                "node(s) do not advertise {resource} (Windlass does not allocate a DeviceClass's \
-                 extendedResourceName; use default-scheduler)"
-            ),
+            Self::Devices { .. } => f.write_str("cannot allocate all claims"),
             Self::Short {
                 resource: "pods", ..
             } => f.write_str("Too many pods"),

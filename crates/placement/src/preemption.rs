@@ -108,7 +108,7 @@ pub(crate) fn search<'a>(
         if evictable.is_empty() {
             continue;
         }
-        if let Some((filter, rejection)) = filters.check(node, &evictable) {
+        if let Some((filter, rejection)) = filters.check_later(node, &evictable) {
             rejected_by.add(filter);
             reasons.add(&rejection);
             continue;
@@ -168,7 +168,7 @@ fn spare_most(
     let mut broken_budgets = 0;
     for (index, pod) in protected.iter().chain(&others).enumerate() {
         removed.retain(|other| !std::ptr::eq(*other, *pod));
-        if filters.check(node, &removed).is_some() {
+        if filters.check_later(node, &removed).is_some() {
             removed.push(pod);
             broken_budgets += usize::from(index < protected.len());
         }

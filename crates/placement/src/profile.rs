@@ -5,10 +5,10 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use crate::{
-    cluster::{Allocated, Cluster, NodeId},
+    cluster::{Allocated, Cluster, NodeId, ObjectEdit},
     custom::{Hook, Steps},
     model::pod::Pod,
-    plugin::{Approver, CandidateLimits, GangSettings, KubeletRule, Plugin},
+    plugin::{Approver, CandidateLimits, GangSettings, KubeletRule, Plugin, Seat},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -114,11 +114,39 @@ impl Profile {
         provided(&self.permits, Plugin::approver)
     }
 
+    pub fn allocates_devices(&self) -> bool {
+        let has_one = |list: &[Enabled]| {
+            list.iter()
+                .any(|enabled| enabled.plugin.allocates_devices())
+        };
+        has_one(&self.filters) && has_one(&self.pre_binds)
+    }
+
+    pub fn holds_back(&self, pod: &Pod, cluster: &Cluster) -> bool {
+        self.filters
+            .iter()
+            .any(|enabled| enabled.plugin.holds_back(pod, cluster))
+    }
+
+    pub fn clean_up(&self, pod: &Pod, cluster: &Cluster) -> Vec<ObjectEdit> {
+        let of_plugin = |enabled: &Enabled| enabled.plugin.clean_up(pod, cluster);
+        self.post_filters.iter().flat_map(of_plugin).collect()
+    }
+
     /// Runs each plugin's reserve step for a pod that fits the node.
     pub fn reserve(&self, pod: &Pod, node: NodeId, cluster: &Cluster) -> Vec<Allocated> {
+        let of_scorer = |scorer: &Enabled| scorer.plugin.preferred_devices(pod, node, cluster);
+        let preferred_devices = &Vec::from_iter(self.scores.iter().flat_map(of_scorer));
+        let seat = Seat {
+            pod,
+            node,
+            cluster,
+            preferred_devices,
+        };
+
         let mut allocations = Vec::new();
         for enabled in &self.pre_binds {
-            if let Some(allocation) = enabled.plugin.reserve(pod, node, cluster) {
+            if let Some(allocation) = enabled.plugin.reserve(&seat) {
                 allocations.push(Allocated {
                     plugin: enabled.name,
                     allocation,

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use serde_json::Value;
 use windlass_admission::{Facts, Lookups};
-use windlass_api::{openapi::Schemas, platform::Platform, pod::limit_range::LimitRanges};
+use windlass_api::{openapi::Schemas, pod::limit_range::LimitRanges, version::KubeVersion};
 
 use crate::images::Images;
 
@@ -13,7 +13,7 @@ use crate::images::Images;
 pub struct Namespaces {
     pub(crate) objects: HashMap<String, Value>,
     pub(crate) limit_ranges: HashMap<String, LimitRanges>,
-    pub(crate) platform: Platform,
+    pub(crate) version: KubeVersion,
     pub lookups: Lookups,
     pub images: Images,
     pub schemas: Schemas,
@@ -31,7 +31,7 @@ impl Namespaces {
         let facts = Facts::new(
             self.objects.get(namespace).unwrap_or(&Value::Null),
             self.limit_ranges.get(namespace).unwrap_or(&self.no_ranges),
-            &self.platform,
+            self.version,
             self.now,
         );
         Facts {

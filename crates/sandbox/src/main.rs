@@ -121,7 +121,7 @@ async fn up(options: &Options, places: &Places) -> anyhow::Result<()> {
             cloud::start(&client).await?;
         }
         if options.runs(Part::Kubelets) {
-            kubelet::nodes::register(&client, options.nodes).await?;
+            kubelet::nodes::register(&client, options.nodes, options.gpus).await?;
         }
         if options.runs(Part::KubeControllerManager) {
             control_plane::await_controllers(&client).await?;

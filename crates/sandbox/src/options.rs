@@ -7,6 +7,9 @@ pub struct Options {
     /// How many nodes to start with; nodes that you create are simulated too
     #[arg(long, default_value_t = 3)]
     pub nodes: usize,
+    /// How many GPUs of the DeviceClass gpu.example.com each of those nodes publishes
+    #[arg(long, default_value_t = 0)]
+    pub gpus: usize,
     /// Parts to leave out
     #[arg(long, value_delimiter = ',')]
     pub without: Vec<Part>,

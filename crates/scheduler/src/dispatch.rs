@@ -6,7 +6,7 @@ use futures::{FutureExt, future::LocalBoxFuture, stream::FuturesUnordered};
 use tracing::{Instrument, Span};
 use windlass_placement::{Decision, Outcome, Reservation, ReservedPod};
 
-use crate::{approval, bind, evict, prepare, shared::Shared};
+use crate::{approval, bind, edit, evict, prepare, shared::Shared};
 
 /// Decisions may keep the thread from the watches, the lease and the probes for this long.
 const TIME_SLICE: Duration = Duration::from_millis(5);
@@ -58,6 +58,7 @@ fn start_writes<'a>(shared: &'a Shared, decision: Decision, writes: &mut Writes<
             report,
             is_news,
             victims,
+            clean_up,
         } => {
             tracing::debug!(reason = report.reason, victims = victims.len(), "must wait");
             shared.metrics.count_attempt(&pod, "unschedulable");
@@ -65,6 +66,10 @@ fn start_writes<'a>(shared: &'a Shared, decision: Decision, writes: &mut Writes<
             if let Some(question) = shared.engine.borrow_mut().open_question(&pod) {
                 let asking = approval::ask_to_preempt(shared, pod.clone(), question);
                 start(writes, &span, asking);
+            }
+
+            if !clean_up.is_empty() && !shared.in_flight.is_undoing(&pod.key) {
+                start(writes, &span, edit::undo(shared, pod.clone(), clean_up));
             }
 
             if !victims.is_empty() {

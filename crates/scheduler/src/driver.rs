@@ -97,7 +97,7 @@ fn watch(client: &Client, kind: Kind) -> Watch {
     let watch = Watch::new(client, kind.resource());
     match kind {
         Kind::Pod => watch.fields(LIVE_PODS),
-        kind if kind.is_advisory() => watch.optional(),
+        kind if kind.is_optional() => watch.optional(),
         _ => watch,
     }
 }

@@ -15,6 +15,9 @@ pub struct InFlight {
     taken_slots: Cell<usize>,
     /// The pods whose bind has been sent, and has no outcome yet.
     binding_pods: RefCell<FxHashSet<Key>>,
+    /// A pod is here once for each undoing of its allocations that is under way.
+    undoing_pods: RefCell<Vec<Key>>,
+    undo_ended: Notify,
     slot_freed: Notify,
     all_slots_freed: Notify,
 }
@@ -48,7 +51,41 @@ impl Drop for PendingBind<'_> {
     }
 }
 
+/// While this lives, a write that takes the pod's devices away may yet land.
+pub struct PendingUndo<'a> {
+    in_flight: &'a InFlight,
+    pod: Key,
+}
+
+impl Drop for PendingUndo<'_> {
+    fn drop(&mut self) {
+        let mut pods = self.in_flight.undoing_pods.borrow_mut();
+        if let Some(position) = pods.iter().position(|pod| *pod == self.pod) {
+            pods.swap_remove(position);
+        }
+        self.in_flight.undo_ended.notify_waiters();
+    }
+}
+
 impl InFlight {
+    pub fn begin_undo(&self, pod: &Key) -> PendingUndo<'_> {
+        self.undoing_pods.borrow_mut().push(pod.clone());
+        PendingUndo {
+            in_flight: self,
+            pod: pod.clone(),
+        }
+    }
+
+    pub fn is_undoing(&self, pod: &Key) -> bool {
+        self.undoing_pods.borrow().contains(pod)
+    }
+
+    pub async fn undone(&self, pod: &Key) {
+        while self.is_undoing(pod) {
+            self.undo_ended.notified().await;
+        }
+    }
+
     /// Never waits, and may exceed the limit: only new decisions heed that.
     pub fn take_slot(&self) -> WriteSlot<'_> {
         self.taken_slots.update(|taken| taken + 1);
@@ -72,7 +109,9 @@ impl InFlight {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.taken_slots.get() == 0 && self.binding_pods.borrow().is_empty()
+        self.taken_slots.get() == 0
+            && self.binding_pods.borrow().is_empty()
+            && self.undoing_pods.borrow().is_empty()
     }
 
     pub async fn slot_freed(&self) {

@@ -19,6 +19,7 @@ mod bind;
 mod catch_up;
 mod dispatch;
 mod driver;
+mod edit;
 mod events;
 mod evict;
 mod group_status;

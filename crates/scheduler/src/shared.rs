@@ -17,8 +17,10 @@ use crate::{
     approvers::Approvers, in_flight::InFlight, metrics::Metrics, report_queue::ReportQueue,
 };
 
-/// Thousands of pods may wait for their volumes, and each change wakes them all.
-const MIN_PROBE_INTERVAL: Duration = Duration::from_millis(100);
+/// Thousands of pods may wait for their volumes, and each change wakes them all. So the time between
+/// two probes doubles, from the first of these to the second.
+const FIRST_PROBE_INTERVAL: Duration = Duration::from_millis(5);
+const LAST_PROBE_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Shared {
     /// The engine is never borrowed across an `await`.
@@ -52,13 +54,15 @@ impl Shared {
 
     /// Resolves when `probe` has an answer. It is asked again after each change.
     pub async fn wait_for<T>(&self, probe: impl Fn(&Scheduler) -> Option<T>) -> T {
+        let mut interval = FIRST_PROBE_INTERVAL;
         loop {
             let changed = self.changed.notified();
             if let Some(answer) = probe(&self.engine.borrow()) {
                 return answer;
             }
 
-            tokio::join!(changed, tokio::time::sleep(MIN_PROBE_INTERVAL));
+            tokio::join!(changed, tokio::time::sleep(interval));
+            interval = LAST_PROBE_INTERVAL.min(2 * interval);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Every Namespace, its LimitRanges and the platform, which admission and its audit both consult.
+//! Every Namespace, its LimitRanges and the cluster's version, which admission and its audit both consult.
 
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
@@ -8,7 +8,6 @@ use rustc_hash::FxHashMap;
 use serde_json::Value;
 use windlass_api::{
     json::Lenient,
-    platform::{DeviceClass, Platform},
     pod::limit_range::{LimitRange, LimitRanges},
     resources,
     version::KubeVersion,
@@ -31,7 +30,7 @@ pub struct Namespaces {
 struct Known {
     objects: FxHashMap<Key, Arc<Value>>,
     limit_ranges: FxHashMap<String, Arc<LimitRanges>>,
-    platform: Arc<Platform>,
+    version: KubeVersion,
 }
 
 /// What is known of one namespace.
@@ -44,7 +43,6 @@ pub struct Cached {
 enum Update {
     Namespace(Change<Value>),
     LimitRange(Change<LimitRange>),
-    DeviceClass(Change<DeviceClass>),
     Version(KubeVersion),
 }
 
@@ -61,8 +59,8 @@ impl Namespaces {
         }
     }
 
-    pub fn platform(&self) -> Arc<Platform> {
-        Arc::clone(&self.read().platform)
+    pub fn version(&self) -> KubeVersion {
+        self.read().version
     }
 
     /// Returns the names of all Namespaces, sorted.
@@ -75,7 +73,6 @@ impl Namespaces {
     /// Follows the cluster for ever. Opens `loaded` once all is known.
     pub async fn follow(self, client: Client, loaded: Gate) {
         let watch = |resource| Watch::new(&client, resource).reporting_to(&self.outages);
-        let classes = Watch::new(&client, resources::DEVICE_CLASSES);
         let watches = [
             watch(resources::NAMESPACES)
                 .changes()
@@ -84,11 +81,6 @@ impl Namespaces {
             watch(resources::LIMIT_RANGES)
                 .changes()
                 .map(Update::LimitRange)
-                .boxed(),
-            classes
-                .optional()
-                .changes()
-                .map(Update::DeviceClass)
                 .boxed(),
         ];
 
@@ -111,17 +103,11 @@ impl Namespaces {
                 }
                 Update::LimitRange(Change::Apply(key, range)) => known.set_range(&key, Some(range)),
                 Update::LimitRange(Change::Delete(key)) => known.set_range(&key, None),
-                Update::DeviceClass(Change::Apply(name, class)) => {
-                    known.set_class(&name, Some(class))
-                }
-                Update::DeviceClass(Change::Delete(name)) => known.set_class(&name, None),
-                Update::Namespace(Change::Loaded)
-                | Update::LimitRange(Change::Loaded)
-                | Update::DeviceClass(Change::Loaded) => {
+                Update::Namespace(Change::Loaded) | Update::LimitRange(Change::Loaded) => {
                     loading -= 1;
                 }
                 Update::Version(version) => {
-                    Arc::make_mut(&mut known.platform).version = version;
+                    known.version = version;
                     has_version = true;
                 }
             }
@@ -134,10 +120,6 @@ impl Namespaces {
 }
 
 impl Known {
-    fn set_class(&mut self, name: &str, class: Option<DeviceClass>) {
-        Arc::make_mut(&mut self.platform).store_device_class(name, class);
-    }
-
     fn set_range(&mut self, key: &str, range: Option<LimitRange>) {
         let (namespace, name) = split_key(key);
         let ranges = Arc::make_mut(self.limit_ranges.entry(namespace.to_owned()).or_default());

@@ -22,7 +22,7 @@ pub struct Clashes {
 impl Clashes {
     /// Describes the first clash of `template`: where it is, and what it breaks.
     pub fn find(&self, set: &PolicySet, template: &Arc<Template>) -> Option<String> {
-        let platform = self.namespaces.platform();
+        let version = self.namespaces.version();
         let mut tried_regimes = HashSet::new();
 
         for name in self.namespaces.names() {
@@ -38,7 +38,7 @@ impl Clashes {
             }
 
             // Namespaces of one regime give the same answer, so only the first of them is tried.
-            let facts = Facts::new(namespace, &cached.limit_ranges, &platform, Timestamp::now());
+            let facts = Facts::new(namespace, &cached.limit_ranges, version, Timestamp::now());
             let Some(regime) = set.regime(template, &facts) else {
                 continue;
             };

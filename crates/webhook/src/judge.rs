@@ -59,10 +59,10 @@ impl Judge {
     ) -> Result<Decision, Undecided> {
         let cached = self.namespaces.get(review.namespace);
         let namespace = cached.object.as_deref().unwrap_or(&Value::Null);
-        let platform = self.namespaces.platform();
+        let version = self.namespaces.version();
         let known = Facts {
             is_converted: true,
-            ..Facts::new(namespace, &cached.limit_ranges, &platform, Timestamp::now())
+            ..Facts::new(namespace, &cached.limit_ranges, version, Timestamp::now())
         };
 
         let mut answers = Answers::default();

@@ -2,7 +2,7 @@
 //! hold.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
@@ -34,6 +34,21 @@ pub fn policy() -> Value {
     yaml(
         "{apiVersion: windlass.dev/v1alpha1, kind: AdmissionPolicy, metadata: {name: load}, \
          spec: {defaults: {labels: {judged: 'yes'}}, require: {labels: [{key: unit}]}}}",
+    )
+}
+
+/// Each pod of the load takes one GPU by this template.
+pub fn claim_template() -> Value {
+    yaml(
+        "{apiVersion: resource.k8s.io/v1, kind: ResourceClaimTemplate, metadata: {name: gpu, namespace: default}, \
+         spec: {spec: {devices: {requests: [{name: gpu, exactly: {deviceClassName: gpu.example.com}}]}}}}",
+    )
+}
+
+fn with_gpu(pod: Value) -> Value {
+    merged(
+        pod,
+        &yaml("spec: {resourceClaims: [{name: gpu, resourceClaimTemplateName: gpu}]}"),
     )
 }
 
@@ -95,6 +110,8 @@ pub struct Tally {
     /// Units that were bound whole, and then deleted.
     pub finished: usize,
     pub overfilled: usize,
+    /// How often two bound pods had one device, or a kubelet refused a pod for its claim.
+    pub device_faults: usize,
     pub last_unjudged: Option<Instant>,
     pub last_failure: Option<Instant>,
 }
@@ -107,6 +124,8 @@ struct State {
     /// The number of pods in each unit.
     units: BTreeMap<String, usize>,
     bound: HashMap<Key, BoundPod>,
+    /// By a claim's key, the pod that it is reserved for, and its device.
+    devices: HashMap<Key, (Key, String)>,
 }
 
 struct BoundPod {
@@ -116,6 +135,34 @@ struct BoundPod {
 }
 
 impl State {
+    fn note_claim(&mut self, key: Key, claim: Option<Value>) {
+        let status = &claim.unwrap_or_default()["status"];
+        let result = &status["allocation"]["devices"]["results"][0];
+
+        match status["reservedFor"][0]["name"].as_str() {
+            Some(pod) => self.devices.insert(
+                key,
+                (
+                    format!("default/{pod}").into(),
+                    format!("{}/{}", result["pool"], result["device"]),
+                ),
+            ),
+            None => self.devices.remove(&key),
+        };
+    }
+
+    fn has_doubled_device(&self) -> bool {
+        let is_running = |pod: &Key| {
+            self.bound
+                .get(pod)
+                .is_some_and(|pod| self.units.contains_key(&pod.unit))
+        };
+        let mut taken = HashSet::new();
+        self.devices
+            .values()
+            .any(|(pod, device)| is_running(pod) && !taken.insert(device))
+    }
+
     fn bound_of(&self, unit: &str) -> usize {
         self.bound.values().filter(|pod| pod.unit == unit).count()
     }
@@ -185,14 +232,22 @@ impl Load {
 }
 
 async fn follow(client: Client, state: Arc<Mutex<State>>) {
+    let watch = |resource| (resource, Watch::new(&client, resource).within("default"));
     let mut batches =
-        together::<(), Value>([((), Watch::new(&client, resources::PODS).within("default"))]);
+        together::<_, Value>([resources::PODS, resources::RESOURCE_CLAIMS].map(watch));
     while let Some(batch) = batches.next().await {
         let mut state = state.lock().unwrap();
         for Changed {
-            key, object: pod, ..
+            tag,
+            key,
+            object: pod,
         } in batch.changes
         {
+            if tag == resources::RESOURCE_CLAIMS {
+                state.note_claim(key, pod);
+                continue;
+            }
+
             state.bound.remove(&key);
             let Some(pod) = pod.filter(|pod| pod["spec"]["nodeName"].is_string()) else {
                 continue;
@@ -202,6 +257,11 @@ async fn follow(client: Client, state: Arc<Mutex<State>>) {
                 .units();
             let unit = pod["metadata"]["labels"]["unit"].text().to_owned();
             let node = pod["spec"]["nodeName"].text().to_owned();
+            if pod["status"]["reason"] == "FailedPrepareDynamicResources"
+                && state.units.contains_key(&unit)
+            {
+                state.tally.device_faults += 1;
+            }
             state.bound.insert(key, BoundPod { unit, node, cpus });
         }
 
@@ -217,6 +277,9 @@ async fn follow(client: Client, state: Arc<Mutex<State>>) {
         let is_overfilled = state.bound.values().any(|pod| cpus_on(&pod.node) > 8);
         if is_overfilled {
             state.tally.overfilled += 1;
+        }
+        if state.has_doubled_device() {
+            state.tally.device_faults += 1;
         }
     }
 }
@@ -266,7 +329,7 @@ async fn create(client: Client, state: Arc<Mutex<State>>, seed: u64) {
             continue;
         }
 
-        let mut objects = vec![pod(&unit, 3)];
+        let mut objects = vec![with_gpu(pod(&unit, 3))];
         if dice.u8(..3) == 0 {
             let metadata = json!({"namespace": "default", "name": unit});
             let group = json!({
@@ -277,7 +340,7 @@ async fn create(client: Client, state: Arc<Mutex<State>>, seed: u64) {
             });
             let member = |index| {
                 merged(
-                    pod(&format!("{unit}-{index}"), 1),
+                    with_gpu(pod(&format!("{unit}-{index}"), 1)),
                     &json!({"metadata": {"labels": {"unit": unit, GROUP: unit}}}),
                 )
             };

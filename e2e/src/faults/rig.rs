@@ -47,10 +47,14 @@ pub struct Rig {
 
 impl Rig {
     pub fn new(name: &str, lease: u64, seed: u64) -> Self {
-        let cluster = Cluster::sandbox(name, &["--without=kube-scheduler", "--with=cloud"]);
+        let cluster = Cluster::sandbox(
+            name,
+            &["--without=kube-scheduler", "--with=cloud", "--gpus=4"],
+        );
         cluster.add_shared_definitions();
         cluster.install_definitions();
         cluster.create(&load::policy());
+        cluster.create(&load::claim_template());
 
         let webhook_proxy = Proxy::new(&cluster, &cluster.client, seed);
         let flags = [
@@ -141,7 +145,7 @@ impl Rig {
             .patch(&self.pool, &json!({"spec": {"minNodes": self.machines}}));
     }
 
-    /// Waits for the work to be done, with nothing doubled and no node ever overfilled.
+    /// Waits for the work to be done, with nothing doubled and no node or device ever overfilled.
     pub fn expect_sound(&self) {
         self.load.expect_progress();
         self.load.pause();
@@ -180,6 +184,9 @@ impl Rig {
         assert_eq!(listed["created"], self.machines, "a machine is doubled");
 
         let tally = self.load.tally();
-        assert_eq!((tally.overfilled, tally.unjudged), (0, 0));
+        assert_eq!(
+            (tally.overfilled, tally.device_faults, tally.unjudged),
+            (0, 0, 0)
+        );
     }
 }

@@ -1,5 +1,6 @@
 //! Seeded input for comparisons with stock Kubernetes.
 
+pub mod devices;
 pub mod manifests;
 pub mod mutations;
 pub mod placement;

@@ -7,6 +7,7 @@ mod audit;
 mod autoscalers;
 mod chain;
 mod debug_logs;
+mod devices;
 mod draining;
 mod examples;
 mod first_steps;

@@ -61,7 +61,7 @@ fn it_binds_only_the_pods_that_name_it_and_ignores_no_constraint() {
 
     // Before 1.34, the API server drops the field by default.
     if stage.get("pod/claiming")["spec"]["resourceClaims"].is_array() {
-        expect_waiting(&stage, "claiming", &["spec.resourceClaims"]);
+        expect_waiting(&stage, "claiming", &["could not find ResourceClaim"]);
     }
     assert!(
         stage.get("pod/theirs")["status"]["conditions"].is_null()

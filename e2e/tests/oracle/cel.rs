@@ -151,7 +151,7 @@ fn rules_get_the_verdict_of_a_validating_admission_policy() {
             let facts = Facts::new(
                 &namespace,
                 &no_ranges,
-                &crate::PLATFORM,
+                windlass_e2e::STOCK,
                 jiff::Timestamp::now(),
             );
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use windlass_admission::Facts;
-use windlass_api::{json::Lenient, version::KubeVersion};
+use windlass_api::version::KubeVersion;
 use windlass_e2e::{
     becomes,
     cluster::{BARE, Cluster},
@@ -15,7 +15,6 @@ use windlass_e2e::{
     merged,
     programs::Running,
     proxy::Proxy,
-    webhook::{Authority, Standalone, review_of},
     yaml,
 };
 
@@ -180,7 +179,7 @@ fn pods_in_a_user_namespace_get_the_verdict_of_1_35() {
             let facts = Facts::new(
                 &namespace,
                 &no_ranges,
-                &crate::PLATFORM,
+                windlass_e2e::STOCK,
                 jiff::Timestamp::now(),
             );
             set.preview(pod, "pods", &facts).verdict.allowed()
@@ -208,97 +207,4 @@ fn pods_in_a_user_namespace_get_the_verdict_of_1_35() {
         }
     }
     assert!(relaxed >= 10, "{relaxed}");
-}
-
-#[test]
-fn a_resource_that_a_device_class_supplies_is_left_to_the_stock_scheduler() {
-    let cluster = with_gate("extended", "DRAExtendedResource=true");
-    cluster.install_definitions();
-    cluster.create(&yaml(NODE));
-    cluster.create(&yaml(
-        "{apiVersion: resource.k8s.io/v1, kind: DeviceClass, metadata: {name: gpu}, \
-         spec: {extendedResourceName: example.com/gpu}}",
-    ));
-    cluster.create(&yaml(
-        "{apiVersion: windlass.dev/v1alpha1, kind: AdmissionPolicy, metadata: {name: p}, \
-         spec: {defaults: {schedulerName: windlass}}}",
-    ));
-    let wanting = |resource: &str| {
-        pod(
-            "p",
-            &format!(
-                "containers: [{{name: a, image: a, resources: {{limits: {{{resource}: 1}}}}}}]"
-            ),
-        )
-    };
-
-    let webhook = Standalone::start(&cluster, Authority::default(), &[]);
-    let is_captured = |pod: &Value| {
-        let (code, answer) = webhook
-            .connect(None)
-            .post("/mutate", &review_of(pod).to_string())
-            .unwrap();
-        (code == 200).then(|| answer.contains("patchType"))
-    };
-    becomes(|| is_captured(&wanting("example.com/fpga")), Some(true));
-    assert_eq!(is_captured(&wanting("example.com/gpu")), Some(false));
-
-    let proxy = Proxy::new(&cluster, &cluster.client, 0);
-    let _ours = our_scheduler(&proxy);
-    let named = cluster.create(&merged(
-        wanting("example.com/gpu"),
-        &yaml("spec: {schedulerName: windlass}"),
-    ));
-    becomes(
-        || {
-            cluster.get(&named)["status"]["conditions"][0]["message"]
-                .text()
-                .contains("extendedResourceName")
-        },
-        true,
-    );
-}
-
-#[test]
-fn the_webhook_and_the_plugin_follow_the_cluster_s_version_past_the_newest_known() {
-    let cluster = Cluster::bare("following");
-    cluster.create_namespace("shop", &json!({}));
-    cluster.install_definitions();
-    cluster.create(&yaml(
-        "{apiVersion: windlass.dev/v1alpha1, kind: AdmissionPolicy, metadata: {name: p}, \
-         spec: {require: {podSecurity: {level: baseline}}}}",
-    ));
-    let unmasked = pod(
-        "p",
-        "{hostUsers: false, containers: [{name: a, image: a, \
-             securityContext: {procMount: Unmasked}}]}",
-    );
-
-    let proxy = Proxy::new(&cluster, &cluster.client, 0);
-    let kubeconfig = format!("--kubeconfig={}", proxy.kubeconfig.display());
-    let webhook = Standalone::start(&cluster, Authority::default(), &[&kubeconfig]);
-    let verdict = || {
-        let (_, answer) = webhook
-            .connect(None)
-            .post("/validate", &review_of(&unmasked).to_string())
-            .unwrap();
-        serde_json::from_str::<Value>(&answer).unwrap_or_default()["response"]["allowed"].take()
-    };
-    let plugin = |line: &str| {
-        let words = Vec::from_iter(line.split(' ').chain([kubeconfig.as_str()]));
-        cluster.run("kubectl-windlass", &words, &unmasked.to_string())
-    };
-    becomes(verdict, false);
-
-    let snapshot = cluster.scratch.path().join("snapshot.yaml");
-    std::fs::write(&snapshot, plugin("snapshot").unwrap().0).unwrap();
-    let offline = format!("explain -f - --state {}", snapshot.display());
-    assert!(plugin("explain -f -").is_err() && plugin(&offline).is_err());
-    plugin(&format!("{offline} --kube-version 1.35")).unwrap();
-
-    proxy.claim_version(99);
-    becomes(verdict, true);
-    let caveat = "Kubernetes 1.99 is newer than this Windlass knows";
-    assert!(plugin("explain -f -").unwrap().1.contains(caveat));
-    assert!(plugin("doctor").unwrap_err().contains(caveat));
 }

@@ -2,6 +2,9 @@
 
 mod cel;
 mod connection;
+mod device_checker;
+mod device_writes;
+mod devices;
 mod eviction;
 mod explain;
 mod gates;
@@ -17,7 +20,7 @@ mod why;
 
 use serde_json::Value;
 use windlass_admission::{Catalog, PolicySet};
-use windlass_api::{json::Lenient, key::key_of, platform::Platform};
+use windlass_api::{json::Lenient, key::key_of};
 use windlass_e2e::STOCK;
 use windlass_placement::{Config, Kind, Scheduler};
 
@@ -25,8 +28,6 @@ use windlass_placement::{Config, Kind, Scheduler};
 fn rounds(usual: u64) -> u64 {
     std::env::var("WINDLASS_ROUNDS").map_or(usual, |text| text.parse().unwrap())
 }
-
-static PLATFORM: Platform = Platform::new(STOCK);
 
 fn engine(config: &Value, seed: u64) -> Scheduler {
     let mut engine = Scheduler::new(Config::from_json(config).unwrap(), seed);

@@ -64,7 +64,7 @@ fn generated_pods_get_the_verdict_of_built_in_pod_security() {
                 &Facts::new(
                     namespace,
                     &no_ranges,
-                    &crate::PLATFORM,
+                    windlass_e2e::STOCK,
                     jiff::Timestamp::now(),
                 ),
             )

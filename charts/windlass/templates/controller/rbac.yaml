@@ -48,7 +48,9 @@ rules:
 - apiGroups: [storage.k8s.io]
   resources: [storageclasses, csidrivers, csinodes, csistoragecapacities, volumeattachments]
   verbs: [list, watch]
-- {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch]}
+- apiGroups: [resource.k8s.io]
+  resources: [deviceclasses, devicetaintrules, resourceslices, resourceclaims, resourceclaimtemplates]
+  verbs: [list, watch]
 - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}
 - {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [get]}
 - {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments], verbs: [get, patch]}
@@ -71,7 +73,6 @@ rules:
 - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets, daemonsets], verbs: [list, watch]}
 - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list, watch]}
 - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list]}
-- {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch]}
 {{- end }}
 {{- if $on.sidecarTemplate }}
 # SidecarTemplates

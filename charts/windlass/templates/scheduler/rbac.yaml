@@ -15,7 +15,10 @@ rules:
 - apiGroups: [storage.k8s.io]
   resources: [storageclasses, csidrivers, csinodes, csistoragecapacities, volumeattachments]
   verbs: [list, watch]
-- {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch]}
+- {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceslices, devicetaintrules], verbs: [list, watch]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [patch]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims/binding], verbs: [update, patch]}
 - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}
 - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups/status], verbs: [patch]}
 - {apiGroups: [windlass.dev], resources: [podapprovals], verbs: [list, watch]}

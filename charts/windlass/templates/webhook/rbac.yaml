@@ -17,7 +17,6 @@ rules:
   verbs: [list, watch, patch]
 - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [limitranges], verbs: [list, watch]}
-- {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch]}
 # The pod behind an exec, and the stored owner of a pod that a controller replaces.
 - {apiGroups: [""], resources: [pods, replicationcontrollers], verbs: [get]}
 - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets, daemonsets], verbs: [get]}

@@ -85,11 +85,7 @@ impl<'a> Evaluation<'a> {
         let verdict = change::rehearse(applied, &request, object);
 
         if self.review.creates("pods") && facts.has_api_defaults {
-            pod::defaults::resources(
-                object.slot("spec"),
-                facts.limit_ranges,
-                facts.platform.version,
-            );
+            pod::defaults::resources(object.slot("spec"), facts.limit_ranges, facts.version);
         }
         verdict
     }

@@ -250,7 +250,7 @@ fn fill_pod_defaults(object: &mut Value, review: &Review<'_>, facts: &Facts<'_>)
     if let Some(spec @ Value::Object(_)) = FieldPath::from(template).join("spec").get_mut(object) {
         pod::defaults::template(spec);
         if review.creates("pods") {
-            pod::defaults::resources(spec, &Default::default(), facts.platform.version);
+            pod::defaults::resources(spec, &Default::default(), facts.version);
         }
     }
 }

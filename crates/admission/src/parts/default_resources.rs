@@ -179,6 +179,6 @@ impl DefaultAmount<'_> {
 }
 
 fn with_limit_ranges(mut spec: Value, facts: &Facts<'_>) -> Value {
-    pod::defaults::resources(&mut spec, facts.limit_ranges, facts.platform.version);
+    pod::defaults::resources(&mut spec, facts.limit_ranges, facts.version);
     spec
 }

@@ -6,8 +6,6 @@ use serde_json::Value;
 use windlass_api::{
     decode::FieldError,
     json::{Lenient, controller_of},
-    platform::Platform,
-    pod::containers,
     v1alpha1::AdmissionPolicySpec,
 };
 
@@ -70,9 +68,9 @@ impl Part for PodFieldDefaults {
         (defaults != Self::default()).then_some(defaults)
     }
 
-    fn change(uses: &[Use<'_, Self>], edit: &mut Edit<'_>, facts: &Facts<'_>) {
+    fn change(uses: &[Use<'_, Self>], edit: &mut Edit<'_>, _: &Facts<'_>) {
         for Use { part, authority } in uses {
-            fill(part, authority, edit, facts.platform);
+            fill(part, authority, edit);
         }
     }
 }
@@ -85,12 +83,7 @@ fn is_given_by_api_server(toleration: &Value) -> bool {
     keys.contains(&toleration["key"].text()) && toleration["effect"] == "NoExecute"
 }
 
-fn fill(
-    defaults: &PodFieldDefaults,
-    authority: &Authority<'_>,
-    edit: &mut Edit<'_>,
-    platform: &Platform,
-) {
+fn fill(defaults: &PodFieldDefaults, authority: &Authority<'_>, edit: &mut Edit<'_>) {
     let is_pinned = is_pinned_to_node(edit.object);
 
     for (key, value) in &defaults.labels {
@@ -124,7 +117,7 @@ fn fill(
     if let Some(name) = &defaults.scheduler_name
         && !is_pinned
     {
-        fill_scheduler_name(edit, authority.part(SCHEDULER_NAME), name, platform);
+        fill_scheduler_name(edit, authority.part(SCHEDULER_NAME), name);
     }
 }
 
@@ -135,13 +128,13 @@ fn fill_entry(edit: &mut Edit<'_>, author: Author<'_>, path: [&str; 3], value: &
     }
 }
 
-fn fill_scheduler_name(edit: &mut Edit<'_>, author: Author<'_>, name: &str, platform: &Platform) {
+fn fill_scheduler_name(edit: &mut Edit<'_>, author: Author<'_>, name: &str) {
     let current = &edit.spec()["schedulerName"];
     let is_unchosen = ["", "default-scheduler"].contains(&current.text());
 
     if is_unchosen
         && current != name
-        && !needs_stock_scheduler(edit.spec(), platform)
+        && !needs_stock_scheduler(edit.spec())
         && !edit.is_waived(author, None)
     {
         edit.set(author, None, &["spec", "schedulerName"], name.into());
@@ -169,14 +162,8 @@ fn has_pull_secret(spec: &Value, secret: &Value) -> bool {
 }
 
 /// Whether the pod asks for what our scheduler does not handle.
-fn needs_stock_scheduler(spec: &Value, platform: &Platform) -> bool {
-    let amounts = containers(spec).flat_map(|container| container.value["resources"].entries());
-    let mut resources = amounts.flat_map(|(_, amounts)| amounts.entries());
-
-    !spec["resourceClaims"].items().is_empty()
-        || !spec["schedulingGroup"].is_null()
-        || !spec["workloadRef"].is_null()
-        || resources.any(|(name, _)| platform.is_device(name))
+fn needs_stock_scheduler(spec: &Value) -> bool {
+    !spec["schedulingGroup"].is_null() || !spec["workloadRef"].is_null()
 }
 
 fn chooses_nodes_by(spec: &Value, key: &str) -> bool {

@@ -281,7 +281,7 @@ impl Part for RequirePodSecurity {
     }
 
     fn check_pod(&self, findings: &mut Findings<'_>, facts: &Facts<'_>) {
-        let minor = self.minor.unwrap_or(facts.platform.version.minor());
+        let minor = self.minor.unwrap_or(facts.version.minor());
         let standard = Standard {
             level: self.level,
             minor,

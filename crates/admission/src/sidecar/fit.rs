@@ -29,7 +29,7 @@ pub(super) fn settle(
 
     // LimitRanger runs again after us, so the sidecar is judged as it will be by then.
     let mut settled = spec.clone();
-    pod::defaults::resources(&mut settled, limit_ranges, facts.platform.version);
+    pod::defaults::resources(&mut settled, limit_ranges, facts.version);
     raise_limits_to_requests(
         &mut spec[slot.list][slot.index],
         &mut settled[slot.list][slot.index],

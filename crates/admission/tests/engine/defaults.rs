@@ -232,12 +232,7 @@ fn placement_defaults_leave_pinned_pods_alone() {
         "metadata.ownerReferences",
         "[{kind: DaemonSet, controller: true}]",
     );
-    for exempt in [
-        daemon,
-        pod("{nodeName: n1}"),
-        pod("{resourceClaims: [{name: gpu}]}"),
-        pod("{schedulerName: other}"),
-    ] {
+    for exempt in [daemon, pod("{nodeName: n1}"), pod("{schedulerName: other}")] {
         assert_eq!(
             world.mutated(&exempt)["spec"]["schedulerName"],
             exempt["spec"]["schedulerName"]

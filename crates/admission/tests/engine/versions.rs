@@ -7,7 +7,7 @@ use windlass_api::version::KubeVersion;
 use crate::world::{World, create, deployment, pod, policy, with};
 
 fn on(minor: u32, mut world: World) -> World {
-    world.platform.version = KubeVersion::new(minor);
+    world.version = KubeVersion::new(minor);
     world
 }
 
@@ -93,19 +93,14 @@ fn from_1_37_a_sidecar_fits_under_pod_level_limits() {
 
 #[test]
 fn a_pod_that_our_scheduler_cannot_place_keeps_its_scheduler() {
-    let mut world = policy("{defaults: {schedulerName: windlass}}");
-    let class = json!({"spec": {"extendedResourceName": "example.com/gpu"}});
-    world
-        .platform
-        .store_device_class("gpu", serde_json::from_value(class).ok());
+    let world = policy("{defaults: {schedulerName: windlass}}");
     let wanting = |resource: &str| {
         format!("{{containers: [{{name: a, image: a, resources: {{limits: {{{resource}: 1}}}}}}]}}")
     };
 
     for (spec, is_captured) in [
-        (wanting("example.com/fpga"), true),
-        (wanting("example.com/gpu"), false),
-        (wanting("deviceclass.resource.kubernetes.io/any"), false),
+        (wanting("example.com/gpu"), true),
+        ("{resourceClaims: [{name: gpu}]}".to_owned(), true),
         ("{schedulingGroup: {podGroupName: g}}".to_owned(), false),
         ("{workloadRef: {name: w}}".to_owned(), false),
     ] {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use windlass_admission::{
     Answers, Exception, Facts, Policy, PolicySet, Review, Template, Verdict, create_request, patch,
 };
-use windlass_api::{manifest, platform::Platform, pod::limit_range::LimitRanges};
+use windlass_api::{manifest, pod::limit_range::LimitRanges, version::KubeVersion};
 use windlass_signature::KnownImages;
 
 pub fn yaml(text: &str) -> Value {
@@ -135,7 +135,7 @@ pub struct World {
     templates: Vec<Arc<Template>>,
     pub namespace: Value,
     pub limit_ranges: LimitRanges,
-    pub platform: Platform,
+    pub version: KubeVersion,
     pub answers: Answers,
     pub images: Option<Box<dyn KnownImages>>,
 }
@@ -201,7 +201,7 @@ impl World {
         let base = Facts::new(
             &self.namespace,
             &self.limit_ranges,
-            &self.platform,
+            self.version,
             "2030-01-01T00:00:00Z".parse().unwrap(),
         );
         Facts {

@@ -4,6 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::number;
 use crate::{condition::Conditions, quantity::Quantity, schema};
@@ -55,6 +56,78 @@ pub struct NodeTemplate {
     /// What the Node offers to pods; `pods` is 110 by default.
     #[schemars(extend("maxProperties" = 32))]
     pub allocatable: BTreeMap<String, Quantity>,
+    /// The devices that drivers publish for the Node, so that the pool grows for claims.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub devices: Vec<NodeDevices>,
+}
+
+/// Devices that are all alike.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeDevices {
+    /// The driver that publishes them.
+    #[schemars(length(min = 1, max = 63))]
+    pub driver: String,
+    /// How many there are.
+    #[schemars(range(min = 1, max = 128))]
+    pub count: i32,
+    /// As in a ResourceSlice. List those that classes and claims select by.
+    #[serde(default)]
+    #[schemars(extend("maxProperties" = 32))]
+    pub attributes: BTreeMap<String, DeviceAttribute>,
+    /// As in a ResourceSlice.
+    #[serde(default)]
+    #[schemars(extend("maxProperties" = 32))]
+    pub capacity: BTreeMap<String, DeviceCapacity>,
+    /// Whether claims can share one, by its capacity.
+    #[serde(default)]
+    pub allow_multiple_allocations: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("minProperties" = 1, "maxProperties" = 1))]
+pub struct DeviceAttribute {
+    /// A number.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub int: Option<i64>,
+    /// True or false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bool: Option<bool>,
+    /// A text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64))]
+    pub string: Option<String>,
+    /// A semantic version.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64))]
+    pub version: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DeviceCapacity {
+    /// How much each device has.
+    pub value: Quantity,
+}
+
+impl NodeDevices {
+    /// The spec of a ResourceSlice that has them on a node, as a whole pool.
+    pub fn slice_spec(&self, node: &str, pool: &str) -> Value {
+        let device = |index| {
+            json!({
+                "name": format!("device-{index}"),
+                "attributes": self.attributes,
+                "capacity": self.capacity,
+                "allowMultipleAllocations": self.allow_multiple_allocations,
+            })
+        };
+        json!({
+            "driver": self.driver,
+            "nodeName": node,
+            "pool": {"name": pool, "generation": 1, "resourceSliceCount": 1},
+            "devices": Value::from_iter((0..self.count).map(device)),
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -157,6 +157,9 @@ fn show_placement(page: &mut Page, outcome: &Outcome) {
         for victim in &placement.victims {
             page.note(DOUBTFUL, "evicts", victim);
         }
+        for device in &placement.devices {
+            page.note(PLAIN, "device", device);
+        }
         show_nodes(page, &placement.nodes);
     }
 }

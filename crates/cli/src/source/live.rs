@@ -43,9 +43,7 @@ fn resources_of(part: Part) -> Vec<Resource> {
     }
     wanted.extend([resources::PRIORITY_CLASSES, resources::RUNTIME_CLASSES]);
     if part == Part::Admission {
-        wanted.retain(|resource| {
-            [resources::NAMESPACES, resources::DEVICE_CLASSES].contains(resource)
-        });
+        wanted.retain(|resource| *resource == resources::NAMESPACES);
     }
 
     for (kind, plural) in Catalog::KINDS {
@@ -107,10 +105,15 @@ pub async fn read(session: &Session, part: Part, manifests: &[Found]) -> anyhow:
             let has_own = reader.read_own(resource, &own_namespaces).await?;
             match resource.kind {
                 "ResourceQuota" if has_own => {}
-                "ResourceQuota" | "DeviceClass" => {
+                "ResourceQuota" => {
                     warnings.push(format!(
                         "you may not list {plural}, so none is named as a cause"
                     ));
+                }
+                // A cluster need not serve these, and then nobody has the right.
+                "DeviceTaintRule" => {}
+                "DeviceClass" | "ResourceSlice" | "ResourceClaim" | "ResourceClaimTemplate" => {
+                    warnings.push(format!("you may not list {plural}, so the answer for a pod with devices may be wrong"));
                 }
                 "Namespace" | "LimitRange" if !has_own => hidden.policies = true,
                 "LimitRange" => {}

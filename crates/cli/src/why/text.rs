@@ -5,7 +5,7 @@ use windlass_placement::{Blocker, BlockerReason, Explanation, Remedy};
 use super::{answer::Answer, node_pools::Decline};
 use crate::{
     explain,
-    terminal::{BAD, BOLD, DOUBTFUL, FAINT, GOOD, Page},
+    terminal::{BAD, BOLD, DOUBTFUL, FAINT, GOOD, PLAIN, Page},
 };
 
 pub fn show(page: &mut Page, answer: &Answer) {
@@ -89,6 +89,9 @@ fn show_placement(page: &mut Page, placement: &Explanation, status: &[String]) {
     }
     for victim in &placement.victims {
         page.note(DOUBTFUL, "evicts", victim);
+    }
+    for device in &placement.devices {
+        page.note(PLAIN, "device", device);
     }
     explain::text::show_nodes(page, &placement.nodes);
 }

@@ -1,5 +1,6 @@
 //! The commands that need no cluster, as users run them.
 
+mod devices;
 mod explain;
 mod habits;
 mod import;

@@ -153,8 +153,12 @@ mod tests {
         let set = catalog.set();
         let namespace = bare_namespace("shop");
         let ranges = Default::default();
-        let platform = Default::default();
-        let facts = Facts::new(&namespace, &ranges, &platform, jiff::Timestamp::UNIX_EPOCH);
+        let facts = Facts::new(
+            &namespace,
+            &ranges,
+            Default::default(),
+            jiff::Timestamp::UNIX_EPOCH,
+        );
 
         let mut findings = Findings::default();
         for index in 0..3000 {

@@ -43,13 +43,8 @@ impl Host for Scan<'_> {
             None => Arc::new(bare_namespace(name)),
         };
 
-        let platform = self.namespaces.platform();
-        let facts = Facts::new(
-            &namespace,
-            &cached.limit_ranges,
-            &platform,
-            Timestamp::now(),
-        );
+        let version = self.namespaces.version();
+        let facts = Facts::new(&namespace, &cached.limit_ranges, version, Timestamp::now());
         Some(judge(&facts))
     }
 

@@ -114,6 +114,12 @@ impl<'a> Forecast<'a> {
         });
         // The JSON is made of typed parts, so it cannot be refused.
         let _ = self.trial.add_node(&name, &node);
+        for (index, devices) in template.devices.iter().enumerate() {
+            let slice = format!("{name} {index}");
+            let _ = self
+                .trial
+                .add_slice(&slice, &json!({"spec": devices.slice_spec(&name, &slice)}));
+        }
 
         for daemon in &self.daemons {
             self.trial.seat_on(&daemon.copy(self.stand_ins), &name);

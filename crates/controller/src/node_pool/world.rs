@@ -34,7 +34,7 @@ pub fn watches(shared: &SharedWatches) -> Vec<(Source, Watch)> {
     let mut watches = Vec::new();
     for &kind in Kind::ALL {
         let watch = match kind {
-            Kind::Approval | Kind::Quota | Kind::DeviceClass => continue,
+            Kind::Approval | Kind::Quota => continue,
             Kind::Pod => shared.watch(kind.resource()).fields(LIVE_PODS),
             _ => shared.watch(kind.resource()),
         };
@@ -120,8 +120,7 @@ impl World {
     }
 
     pub fn follow_version(&mut self) {
-        self.engine
-            .set_version(self.facts.namespaces.platform().version);
+        self.engine.set_version(self.facts.namespaces.version());
     }
 
     /// Returns whether the pools should look at once.

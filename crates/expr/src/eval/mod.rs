@@ -22,6 +22,8 @@ use crate::{
 pub struct Activation<'a> {
     environment: &'a Environment,
     globals: &'a [&'a Value],
+    /// The value of any global beyond those, for one that JSON cannot hold.
+    built_global: Val<'a>,
     host: Option<&'a dyn Host>,
     /// A variable is `None` until it is first read.
     variables: Vec<Option<Result<Val<'a>>>>,
@@ -36,11 +38,20 @@ impl<'a> Activation<'a> {
         Self {
             environment,
             globals,
+            built_global: Val::Null,
             host: None,
             variables,
             locals: SmallVec::new(),
             meter: Meter::new(0),
             spent: 0,
+        }
+    }
+
+    /// For an environment with one global.
+    pub(crate) fn of_built(environment: &'a Environment, global: Val<'a>) -> Self {
+        Self {
+            built_global: global,
+            ..Self::new(environment, &[])
         }
     }
 
@@ -60,11 +71,22 @@ impl<'a> Activation<'a> {
 
     /// `program` must come from this activation's environment.
     pub fn eval(&mut self, program: &'a Program) -> Result<Val<'a>> {
-        let allowed = EXPRESSION_BUDGET.min(ACTIVATION_BUDGET.saturating_sub(self.spent));
+        self.eval_within(program, &mut ACTIVATION_BUDGET.saturating_sub(self.spent))
+    }
+
+    /// What the evaluation costs is taken off `budget`.
+    pub(crate) fn eval_within(
+        &mut self,
+        program: &'a Program,
+        budget: &mut u64,
+    ) -> Result<Val<'a>> {
+        let allowed = EXPRESSION_BUDGET.min(*budget);
         self.meter.remaining = allowed;
 
         let outcome = self.node(&program.root);
-        self.spent += allowed - self.meter.remaining;
+        let cost = allowed - self.meter.remaining;
+        self.spent += cost;
+        *budget -= cost;
         outcome
     }
 
@@ -94,7 +116,7 @@ impl<'a> Activation<'a> {
             Node::Constant(value) => Ok(value.into()),
             Node::Global(index) => match self.globals.get(*index) {
                 Some(&value) => Ok(value.into()),
-                None => Ok(Val::Null),
+                None => Ok(self.built_global.clone()),
             },
             Node::Local(distance) => Ok(self.locals[self.locals.len() - 1 - distance].clone()),
             // The first two arms are shortcuts for the commonest case, a field of a JSON object.
@@ -499,6 +521,7 @@ fn look_up<'a>(operand: &Val<'a>, key: &Val<'a>, access: Access) -> Result<Val<'
             };
             return look_up(inner.as_deref().unwrap_or(&Val::Null), key, access);
         }
+        Val::Map(map @ Map::OfMaps(_)) => map.get(key).or_else(|| Some(Entries::new().into())),
         Val::Map(map) => map.get(key),
         Val::List(list) => {
             let Key::Integer(index) = key.key()? else {

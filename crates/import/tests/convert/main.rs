@@ -14,7 +14,7 @@ mod signatures;
 
 use serde_json::{Value, json};
 use windlass_admission::{Catalog, Facts, Preview, Verdict};
-use windlass_api::{json::Lenient, manifest, platform::Platform, pod::limit_range::LimitRanges};
+use windlass_api::{json::Lenient, manifest, pod::limit_range::LimitRanges};
 use windlass_import::{Input, Outcome};
 
 #[derive(Debug, Default)]
@@ -126,12 +126,17 @@ impl Engine {
         let name = &object["metadata"]["namespace"];
         let labels = json!({"kubernetes.io/metadata.name": name, "team": name});
         let namespace = json!({"metadata": {"name": name, "labels": labels}});
-        let (ranges, platform) = (LimitRanges::default(), Platform::default());
+        let ranges = LimitRanges::default();
 
         let facts = Facts {
             caller: Some(&self.user),
             has_api_defaults: self.has_api_defaults,
-            ..Facts::new(&namespace, &ranges, &platform, jiff::Timestamp::UNIX_EPOCH)
+            ..Facts::new(
+                &namespace,
+                &ranges,
+                Default::default(),
+                jiff::Timestamp::UNIX_EPOCH,
+            )
         };
         judge(
             &format!("{}s", object["kind"].text().to_lowercase()),

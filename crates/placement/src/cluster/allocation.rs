@@ -1,15 +1,12 @@
-//! What a plugin sets aside for a pod beside its room, such as volumes.
+//! What a plugin sets aside for a pod beside its room, such as volumes or devices.
 
-use std::{error::Error, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use serde_json::Value;
-use windlass_api::resources::Resource;
-
-use super::{Cluster, event::Event};
-use crate::model::Key;
-
-/// Why an allocation will never take effect. Each plugin has an error type of its own.
-pub type AllocationError = Box<dyn Error + Send + Sync>;
+use super::{
+    Cluster,
+    edit::{AllocationError, ObjectEdit},
+    event::Event,
+};
 
 /// What a plugin's reserve step has chosen for one pod on one node.
 pub(crate) trait Allocation: Send + Sync {
@@ -20,9 +17,21 @@ pub(crate) trait Allocation: Send + Sync {
     fn forget(&self, cluster: &mut Cluster);
 
     /// What waiting pods hear once it has been forgotten.
-    fn event(&self) -> Event<'static>;
+    fn event(&self) -> Option<Event<'static>> {
+        None
+    }
 
     fn preparation(&self) -> Preparation;
+
+    /// What takes the writes back, if the pod is not bound after all.
+    fn undo(&self) -> Vec<ObjectEdit> {
+        Vec::new()
+    }
+
+    /// One line for each device that it gives the pod.
+    fn devices(&self) -> Vec<String> {
+        Vec::new()
+    }
 
     /// Whether the index shows that the writes have taken effect.
     fn is_ready(&self, cluster: &Cluster) -> Result<bool, AllocationError>;
@@ -39,23 +48,20 @@ impl Allocated {
     pub fn preparation(&self) -> Preparation {
         self.allocation.preparation()
     }
+
+    pub fn undo(&self) -> Vec<ObjectEdit> {
+        self.allocation.undo()
+    }
 }
 
 /// What must be written, and take effect, before the pod is bound.
 pub struct Preparation {
     /// The message of a failure begins with this, such as "binding volumes".
     pub task: &'static str,
-    /// They are written in this order.
-    pub patches: Vec<ObjectPatch>,
-    /// How long the patches may take to have their effect.
+    /// They are made in this order.
+    pub edits: Vec<ObjectEdit>,
+    /// How long the edits may take to have their effect.
     pub timeout: Duration,
     /// What to say once that time is up, such as "the claims were not bound".
     pub timeout_message: &'static str,
-}
-
-/// A JSON merge patch. A conflict is no failure if the object already has what the patch says.
-pub struct ObjectPatch {
-    pub resource: Resource,
-    pub key: Key,
-    pub patch: Value,
 }

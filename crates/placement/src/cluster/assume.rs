@@ -5,8 +5,8 @@
 
 use std::sync::Arc;
 
-use super::{Allocated, Cluster, NodeId};
-use crate::model::{Key, Name, node::Node, pod::Pod};
+use super::{Allocated, Cluster, NodeId, devices::claims::Entry};
+use crate::model::{Key, Name, device::Slice, node::Node, pod::Pod};
 
 /// A point to which the index can go back.
 #[derive(Clone, Copy)]
@@ -24,6 +24,14 @@ pub(super) enum Undo {
     RestoreNode {
         name: Name,
         node: Option<Box<Node>>,
+    },
+    RestoreSlice {
+        name: Key,
+        slice: Option<Box<Slice>>,
+    },
+    RestoreClaim {
+        key: Key,
+        entry: Box<Entry>,
     },
 }
 
@@ -48,8 +56,15 @@ impl Cluster {
                 Undo::RestoreNode { name, node } => {
                     self.set_node(&name, node.map(|node| *node));
                 }
+                Undo::RestoreSlice { name, slice } => {
+                    self.replace_slice(&name, slice.map(|slice| *slice));
+                }
+                Undo::RestoreClaim { key, entry } => self.update_claim(&key, |now| *now = *entry),
             }
         }
+
+        // No waiting pod gains by what is only undone.
+        self.devices.freed.clear();
     }
 
     /// Lets what was assumed after the mark stand. The caller must `forget` its allocations later.
@@ -79,16 +94,51 @@ impl Cluster {
         }
     }
 
-    /// Takes a pod off its node, if it has one.
+    /// Takes a pod off its node, if it has one, and frees the devices that only it has.
     pub fn assume_gone(&mut self, key: &str) {
         let Some((_, id)) = self.placed(key) else {
             return;
         };
 
         let node = self.nodes.name(*id).clone();
-        if let Some((pod, _)) = self.remove(key) {
-            self.undo_log.push(Undo::PutBack { pod, node });
+        let Some((pod, _)) = self.remove(key) else {
+            return;
+        };
+
+        for claim in self.devices.claims.used_by(key).to_vec() {
+            self.assume_of_claim(&claim, |entry| {
+                entry.gone.push(pod.key.clone());
+                entry.holders.retain(|holder| *holder != pod.key);
+                entry.is_released |= entry.users(&claim).is_empty();
+            });
         }
+        self.undo_log.push(Undo::PutBack { pod, node });
+    }
+
+    /// Frees the devices of pods that have ended. Returns whether there were any.
+    pub fn assume_devices_freed(&mut self) -> bool {
+        let lingering = self.devices.claims.lingering().to_vec();
+        for claim in &lingering {
+            self.assume_of_claim(claim, |entry| entry.is_released = true);
+        }
+        !lingering.is_empty()
+    }
+
+    fn assume_of_claim(&mut self, key: &Key, change: impl FnOnce(&mut Entry)) {
+        let before = self.devices.claims.get(key).cloned().unwrap_or_default();
+        self.undo_log.push(Undo::RestoreClaim {
+            key: key.clone(),
+            entry: Box::new(before),
+        });
+        self.update_claim(key, change);
+    }
+
+    pub fn assume_slice(&mut self, name: Key, slice: Slice) {
+        let before = self.replace_slice(&name, Some(slice)).map(Box::new);
+        self.undo_log.push(Undo::RestoreSlice {
+            name,
+            slice: before,
+        });
     }
 
     /// Adds or replaces a node, or without `node` takes it away. Its pods stay.

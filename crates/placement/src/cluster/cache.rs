@@ -61,6 +61,13 @@ impl<K: Hash + Eq, V> Cache<K, V> {
         answer
     }
 
+    pub fn contains<Q: Hash + Eq + ?Sized>(&self, question: &Q) -> bool
+    where
+        K: Borrow<Q>,
+    {
+        self.entries.borrow().contains_key(question)
+    }
+
     pub fn clear(&mut self) {
         self.entries.get_mut().clear();
     }

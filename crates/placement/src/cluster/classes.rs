@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet};
 
 use windlass_api::selector::{LabelSelector, Operator};
 
+use super::devices::wishes::ClaimsId;
 use crate::model::{
     Name,
     affinity::TermKind,
@@ -19,6 +20,7 @@ use crate::model::{
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Class {
     spec: SpecId,
+    claims: ClaimsId,
     priority: i32,
     labels: Vec<ReadLabel>,
 }
@@ -85,7 +87,7 @@ pub(crate) struct Classes {
 }
 
 impl Classes {
-    pub fn of(&self, pod: &Pod) -> Class {
+    pub(super) fn of(&self, pod: &Pod, claims: ClaimsId) -> Class {
         let mut labels = Vec::new();
         for (key, value) in pod.labels.pairs() {
             if **key == *POD_GROUP_LABEL || self.read.has(key, Some(value)) {
@@ -103,6 +105,7 @@ impl Classes {
 
         Class {
             spec: pod.spec_id(),
+            claims,
             priority: pod.priority,
             labels,
         }

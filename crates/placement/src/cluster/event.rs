@@ -11,5 +11,7 @@ pub(crate) enum Event<'a> {
     Peers,
     Claim(Key),
     Storage,
+    /// A DeviceClass or a DeviceTaintRule has changed, which may bear on any node.
+    DeviceRules,
     PodGroup(Key),
 }

@@ -23,6 +23,12 @@ pub enum Kind {
     Approval,
     Quota,
     DeviceClass,
+    ResourceSlice,
+    ResourceClaim,
+    ClaimTemplate,
+    TaintRule,
+    BetaTaintRule,
+    AlphaTaintRule,
 }
 
 impl Kind {
@@ -46,6 +52,12 @@ impl Kind {
         Self::Approval,
         Self::Quota,
         Self::DeviceClass,
+        Self::ResourceSlice,
+        Self::ResourceClaim,
+        Self::ClaimTemplate,
+        Self::TaintRule,
+        Self::BetaTaintRule,
+        Self::AlphaTaintRule,
     ];
 
     pub fn resource(self) -> Resource {
@@ -69,12 +81,22 @@ impl Kind {
             Self::Approval => resources::POD_APPROVALS,
             Self::Quota => resources::RESOURCE_QUOTAS,
             Self::DeviceClass => resources::DEVICE_CLASSES,
+            Self::ResourceSlice => resources::RESOURCE_SLICES,
+            Self::ResourceClaim => resources::RESOURCE_CLAIMS,
+            Self::ClaimTemplate => resources::RESOURCE_CLAIM_TEMPLATES,
+            Self::TaintRule => resources::DEVICE_TAINT_RULES,
+            Self::BetaTaintRule => resources::DEVICE_TAINT_RULES_BETA,
+            Self::AlphaTaintRule => resources::DEVICE_TAINT_RULES_ALPHA,
         }
     }
 
-    /// Whether its objects only give a waiting pod a better message.
-    pub fn is_advisory(self) -> bool {
-        matches!(self, Self::Quota | Self::DeviceClass)
+    /// Whether pods that ask for no device are placed just as well without its objects.
+    pub fn is_optional(self) -> bool {
+        self == Self::Quota || self.is_about_devices()
+    }
+
+    pub fn is_about_devices(self) -> bool {
+        self.resource().api_version.starts_with("resource.k8s.io/")
     }
 
     pub fn named(api_version: &str, kind: &str) -> Option<Self> {

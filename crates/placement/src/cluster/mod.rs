@@ -7,6 +7,8 @@ mod cache;
 pub(crate) mod census;
 mod classes;
 mod demand;
+pub(crate) mod devices;
+mod edit;
 mod event;
 pub(crate) mod groups;
 mod kind;
@@ -22,7 +24,7 @@ use std::{
 };
 
 use rustc_hash::FxHashMap;
-use windlass_api::{platform::Platform, version::Behavior};
+use windlass_api::version::{Behavior, KubeVersion};
 
 pub(crate) use self::{
     allocation::Allocation,
@@ -33,8 +35,9 @@ pub(crate) use self::{
     objects::Object,
 };
 pub use self::{
-    allocation::{Allocated, AllocationError, ObjectPatch, Preparation},
+    allocation::{Allocated, Preparation},
     assume::Mark,
+    edit::{AllocationError, Edit, ObjectEdit, Seen, Write},
     kind::Kind,
 };
 use crate::model::{Key, Name, group::PodGroup, node::Node, pod::Pod, pool::Pools, quota::Quota};
@@ -46,12 +49,13 @@ const SPARE_LABELS: usize = 1024;
 
 #[derive(Default)]
 pub(crate) struct Cluster {
-    pub platform: Platform,
+    pub kube_version: KubeVersion,
     pub nodes: nodes::Nodes,
     pub ledger: ledger::Ledger,
     pub census: census::Census,
     pub classes: classes::Classes,
     pub storage: storage::Storage,
+    pub devices: devices::Devices,
     pub peers: peers::Peers,
     pub groups: FxHashMap<Key, PodGroup>,
     pub quotas: peers::ByNamespace<Quota>,
@@ -92,7 +96,7 @@ impl Cluster {
     }
 
     pub fn has(&self, behavior: Behavior) -> bool {
-        self.platform.version.has(behavior)
+        self.kube_version.has(behavior)
     }
 
     /// No answer that was worked out before holds any more.
@@ -101,6 +105,15 @@ impl Cluster {
         for id in 0..self.changed.len() {
             self.touch(id);
         }
+    }
+
+    /// The version at which the node, its pods or its devices last changed.
+    pub fn version_of(&self, node: NodeId) -> u64 {
+        self.changed[node]
+    }
+
+    pub fn class_of(&self, pod: &Pod) -> Class {
+        self.classes.of(pod, self.claims_id(pod))
     }
 
     /// The nodes, gone ones too, that have changed after a version.
@@ -124,6 +137,10 @@ impl Cluster {
 
     pub fn placed(&self, key: &str) -> Option<&(Arc<Pod>, NodeId)> {
         self.placed.get(key)
+    }
+
+    pub fn placed_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.placed.values().map(|(pod, _)| pod)
     }
 
     pub fn placed_count(&self) -> usize {

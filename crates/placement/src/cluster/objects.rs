@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, de::DeserializeOwned};
-use windlass_api::{decode::FieldError, platform::DeviceClass, selector::LabelSelector};
+use windlass_api::{decode::FieldError, selector::LabelSelector};
 
 use super::{
     Cluster,
@@ -15,6 +15,8 @@ use super::{
 };
 use crate::model::{
     Key,
+    device::Slice,
+    device_class::{DeviceClass, TaintRule},
     group::PodGroup,
     json::Json,
     labels::Labels,
@@ -22,6 +24,7 @@ use crate::model::{
     pod::{Pod, Stage},
     pod_view::PodView,
     quota::Quota,
+    resource_claim::{ClaimSpec, ResourceClaim, SpecView},
     storage::{
         Attachment, Capacity, Claim, Driver, NodeDrivers, Specified, StorageClass, Volume,
         VolumeSource,
@@ -53,6 +56,11 @@ pub(crate) enum Object {
     Approval(Option<PodApprovalView>),
     Quota(Option<Quota>),
     DeviceClass(Option<DeviceClass>),
+    ResourceSlice(Option<Slice>),
+    ResourceClaim(Option<ResourceClaim>),
+    ClaimTemplate(Option<ClaimSpec>),
+    /// A cluster may serve one rule in several versions, each of which is a kind here.
+    TaintRule(Kind, Option<TaintRule>),
 }
 
 impl Object {
@@ -77,6 +85,15 @@ impl Object {
             Kind::Approval => Self::Approval(view(json)?),
             Kind::Quota => Self::Quota(view(json)?),
             Kind::DeviceClass => Self::DeviceClass(view(json)?),
+            Kind::ResourceSlice => Self::ResourceSlice(view(json)?),
+            Kind::ResourceClaim => Self::ResourceClaim(view(json)?),
+            Kind::ClaimTemplate => {
+                let template = spec::<Specified<SpecView>>(json)?;
+                Self::ClaimTemplate(template.map(|template| template.spec.devices))
+            }
+            Kind::TaintRule | Kind::BetaTaintRule | Kind::AlphaTaintRule => {
+                Self::TaintRule(kind, spec(json)?)
+            }
         })
     }
 }
@@ -125,7 +142,7 @@ struct Labelled {
 impl Cluster {
     /// Stores or removes an object. Returns what waiting pods should hear of it.
     ///
-    /// A scheduler stores pods, nodes, approvals, quotas and device classes itself, since it must
+    /// A scheduler stores pods, nodes, approvals and quotas itself, since it must
     /// know more of those changes than an event says.
     pub fn store(&mut self, key: &Key, object: Object) -> Option<Event<'static>> {
         let peers = &mut self.peers;
@@ -145,10 +162,24 @@ impl Cluster {
                 self.quotas.store(key, quota);
                 return None;
             }
-            Object::DeviceClass(class) => {
-                if self.platform.store_device_class(key, class) {
-                    self.touch_all();
+            Object::DeviceClass(class) => (self.set_device_class(key, class), Event::DeviceRules),
+            Object::TaintRule(kind, rule) => {
+                let key = format!("{kind:?} {key}").into();
+                (self.set_taint_rule(key, rule), Event::DeviceRules)
+            }
+            // These note the nodes on which they free devices.
+            Object::ResourceSlice(slice) => {
+                if self.devices.inventory.slice(key) != slice.as_ref() {
+                    self.replace_slice(key, slice);
                 }
+                return None;
+            }
+            Object::ResourceClaim(claim) => {
+                self.set_resource_claim(key, claim);
+                return None;
+            }
+            Object::ClaimTemplate(spec) => {
+                self.set_claim_template(key, spec);
                 return None;
             }
             // A budget changes who is evicted, never whether a pod can be placed.
@@ -205,7 +236,7 @@ impl Cluster {
     /// Makes a pod of its view, and notes its selectors. `is_queued` says that it has been seen
     /// before, even if it has no node.
     pub fn note_pod(&mut self, key: &Key, view: PodView, is_queued: bool) -> (Pod, Stage) {
-        let (pod, stage) = Pod::read(key.clone(), view, self.platform.version, &mut self.pools);
+        let (pod, stage) = Pod::read(key.clone(), view, self.kube_version, &mut self.pools);
 
         self.classes.note_pod(&pod);
         if !is_queued && self.placed(key).is_none() {
@@ -227,7 +258,9 @@ impl Cluster {
             return;
         }
 
-        self.remove(key);
+        if self.remove(key).is_some() && !matches!(seen, Some((_, Stage::Bound(_)))) {
+            self.note_claims_left(key);
+        }
         match seen {
             Some((pod, Stage::Bound(node))) => {
                 self.place(Arc::new(pod), &node);

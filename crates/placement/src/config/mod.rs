@@ -184,6 +184,10 @@ impl Config {
         self.profiles.iter().any(|profile| match kind {
             Kind::PodGroup | Kind::Quota => profile.gangs().is_some(),
             Kind::Approval => profile.approver().is_some(),
+            // The controller manager makes claims of these, and only a simulator must do without it.
+            Kind::ClaimTemplate => false,
+            Kind::DeviceClass => true,
+            kind if kind.is_about_devices() => profile.allocates_devices(),
             _ => true,
         })
     }

@@ -17,6 +17,7 @@ use crate::{
         Key, Name,
         affinity::{Term, TermKind},
         pod::Pod,
+        pod_claims::ClaimRef,
     },
     precedence::VictimPolicy,
     preemption::GangVictims,
@@ -121,7 +122,13 @@ impl Planner<'_> {
                 .get(&used.key)
                 .is_some_and(|claim| !claim.is_bound())
         });
-        if batches.len() == 1 && is_unentangled && !shares_open_claim {
+        let shares_devices = first.claims().iter().any(|claim| {
+            matches!(claim, ClaimRef::Named(_))
+                && order[1..]
+                    .iter()
+                    .any(|other| other.claims().contains(claim))
+        });
+        if batches.len() == 1 && is_unentangled && !shares_open_claim && !shares_devices {
             return Found::Nothing;
         }
 
@@ -143,7 +150,7 @@ impl Planner<'_> {
         let mut batches = Vec::new();
         for pod in order {
             let position = *positions
-                .entry(self.cluster.classes.of(pod))
+                .entry(self.cluster.class_of(pod))
                 .or_insert(batches.len());
             if position == batches.len() {
                 batches.push(Batch {
@@ -220,9 +227,12 @@ impl Planner<'_> {
                 .any(|stock| stock.allocatable > 0)
         });
 
+        resources.retain(|resource| self.cluster.class_supplying(resource).is_none());
+
         let mut search = Search {
             order_matters: samples().any(depends_on_order),
-            only_room_matters: samples().all(needs_only_room),
+            only_room_matters: samples()
+                .all(|pod| needs_only_room(pod) && !self.cluster.wants_devices(pod)),
             batches,
             placements: Vec::new(),
             needed,

@@ -30,7 +30,7 @@ impl Planner<'_> {
             } else {
                 &unplaced[0]
             };
-            let class = self.cluster.classes.of(sample);
+            let class = self.cluster.class_of(sample);
             let diagnosis = diagnoses.entry(class).or_insert_with(|| self.diagnose(pod));
 
             for (resource, amount) in pod.footprint.requests.real() {
@@ -43,7 +43,7 @@ impl Planner<'_> {
 
         let next = unplaced
             .first()
-            .and_then(|pod| diagnoses.get(&self.cluster.classes.of(pod)))
+            .and_then(|pod| diagnoses.get(&self.cluster.class_of(pod)))
             .map(ToString::to_string)
             .unwrap_or_default();
         match describe_missing(&missing) {

@@ -9,7 +9,7 @@ use super::{
     plan::{Means, Placement, Plan},
 };
 use crate::{
-    cluster::{Class, Cluster, NodeId, groups::running_gang},
+    cluster::{Class, Cluster, NodeId, devices::wishes::ClaimsId, groups::running_gang},
     diagnosis::RejectedBy,
     filters::Filters,
     model::{
@@ -36,7 +36,7 @@ pub(super) struct Shortfall {
 
 /// For each kind of member, the nodes that are still worth waiting for. The last is the nearest to
 /// having room.
-type Prospects = FxHashMap<SpecId, Vec<NodeId>>;
+type Prospects = FxHashMap<(SpecId, ClaimsId), Vec<NodeId>>;
 
 /// A try that is under way.
 struct Attempt<'a> {
@@ -98,6 +98,9 @@ impl Planner<'_> {
         // A member that needs another one near it may fit now that the others are placed.
         unplaced = self.place_each(&mut attempt, unplaced, Means::FreeRoom);
         if means != Means::FreeRoom {
+            if unplaced.iter().any(|pod| self.cluster.wants_devices(pod)) {
+                attempt.plan.is_ready &= !self.cluster.assume_devices_freed();
+            }
             unplaced = self.place_each(&mut attempt, unplaced, means);
         }
 
@@ -131,7 +134,7 @@ impl Planner<'_> {
         let mut missed = Vec::new();
 
         for pod in pods {
-            let class = self.cluster.classes.of(&pod);
+            let class = self.cluster.class_of(&pod);
             let pin = attempt
                 .gang
                 .pin(&pod)
@@ -236,7 +239,7 @@ impl Planner<'_> {
         if means == Means::Waiting {
             let prospects = attempt
                 .prospects
-                .entry(pod.spec_id())
+                .entry((pod.spec_id(), cluster.claims_id(pod)))
                 .or_insert_with(|| rank_prospects(gang, &filters, within));
             return node_to_wait_for(gang, &filters, prospects);
         }

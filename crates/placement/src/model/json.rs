@@ -1,6 +1,6 @@
 //! The JSON of which a view is made.
 
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::Value;
 use windlass_api::decode::{FieldError, typed};
 
@@ -42,4 +42,11 @@ impl Json<'_> {
         };
         located.unwrap_or_else(|| FieldError::new(".", error.to_string()))
     }
+}
+
+/// For a list that the API server writes as `null` when it is empty.
+pub(super) fn null_as_empty<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Vec<T>, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }

@@ -2,6 +2,8 @@
 
 pub(crate) mod affinity;
 mod charge;
+pub(crate) mod device;
+pub(crate) mod device_class;
 pub(crate) mod excerpt;
 pub(crate) mod group;
 pub(crate) mod json;
@@ -9,11 +11,13 @@ pub(crate) mod labels;
 pub(crate) mod node;
 pub(crate) mod node_selector;
 pub(crate) mod pod;
+pub(crate) mod pod_claims;
 mod pod_reader;
 pub(crate) mod pod_view;
 pub(crate) mod pool;
 pub(crate) mod quota;
 pub(crate) mod requests;
+pub(crate) mod resource_claim;
 pub(crate) mod storage;
 pub(crate) mod taint;
 mod tally;

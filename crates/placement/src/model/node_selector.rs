@@ -2,26 +2,26 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::node::{HOSTNAME, Node};
 
 /// Any one of its terms must hold.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct NodeSelector {
     pub node_selector_terms: Vec<NodeTerm>,
 }
 
 /// All of its parts must hold; an empty one matches no node.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct NodeTerm {
     match_expressions: Vec<NodeRequirement>,
     match_fields: Vec<NodeRequirement>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(default)]
 struct NodeRequirement {
     key: String,
@@ -102,6 +102,41 @@ impl NodeSelector {
         self.node_selector_terms
             .iter()
             .any(|term| term.matches(node))
+    }
+
+    pub fn of_name(node: &str) -> Self {
+        let name = NodeRequirement {
+            key: "metadata.name".to_owned(),
+            operator: "In".to_owned(),
+            values: vec![node.to_owned()],
+        };
+        let term = NodeTerm {
+            match_fields: vec![name],
+            ..NodeTerm::default()
+        };
+        Self {
+            node_selector_terms: vec![term],
+        }
+    }
+
+    /// The nodes that all select, where each has one term. Without any selector, it is `None`.
+    pub fn intersection<'a>(selectors: impl Iterator<Item = &'a Self>) -> Option<Self> {
+        let extend = |merged: &mut Vec<NodeRequirement>, parts: &[NodeRequirement]| {
+            for part in parts {
+                if !merged.contains(part) {
+                    merged.push(part.clone());
+                }
+            }
+        };
+
+        let mut merged = NodeTerm::default();
+        for term in selectors.flat_map(|selector| &selector.node_selector_terms) {
+            extend(&mut merged.match_expressions, &term.match_expressions);
+            extend(&mut merged.match_fields, &term.match_fields);
+        }
+        (merged != NodeTerm::default()).then(|| Self {
+            node_selector_terms: vec![merged],
+        })
     }
 
     /// One selector for a pod's `nodeSelector` and its required affinity.

@@ -1,6 +1,9 @@
 //! A pod, in three parts that pods of the same shape share: labels, footprint and needs.
 
-use std::sync::Arc;
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+};
 
 use super::{
     Key, Name, Owner,
@@ -9,6 +12,7 @@ use super::{
     group::{POD_GROUP_LABEL, Topology},
     labels::Labels,
     node_selector::{NodeSelector, Preference},
+    pod_claims::{ClaimRef, ExtendedRequest},
     pod_view::Port,
     requests::{CPU, MEMORY, Requests},
     split_key,
@@ -25,6 +29,8 @@ pub struct Pod {
     pub(crate) footprint: Arc<Footprint>,
     /// It is empty once the pod is bound.
     pub(crate) needs: Arc<Needs>,
+    /// They are not among its needs, so that pods which differ only in their names share those.
+    pub(crate) claims: Option<Arc<[ClaimRef]>>,
     pub(crate) priority: i32,
     /// When a bound pod started, or when a pending one was created, in Unix seconds.
     pub(crate) since: i64,
@@ -65,6 +71,7 @@ pub(crate) struct Needs {
     pub images: Vec<String>,
     pub volume_images: Vec<String>,
     pub features: Vec<&'static str>,
+    pub extended: Vec<ExtendedRequest>,
     pub controller: Option<Owner>,
     pub never_preempts: bool,
     pub gated: bool,
@@ -91,6 +98,8 @@ pub(crate) enum Stage {
 pub struct Shape {
     labels: usize,
     spec: SpecId,
+    /// A hash of the claims and the templates that it names.
+    claims: u64,
     priority: i32,
 }
 
@@ -143,6 +152,10 @@ impl Pod {
         Some(format!("{}/{name}", self.namespace()).into())
     }
 
+    pub(crate) fn claims(&self) -> &[ClaimRef] {
+        self.claims.as_deref().unwrap_or_default()
+    }
+
     pub(crate) fn spec_id(&self) -> SpecId {
         SpecId {
             needs: Arc::as_ptr(&self.needs).addr(),
@@ -158,7 +171,7 @@ impl Pod {
             .map(|(_, amount)| amount);
         Bulk {
             priority: self.priority,
-            devices: devices.fold(0, i64::saturating_add),
+            devices: devices.fold(self.claims().len() as i64, i64::saturating_add),
             cpu: requests.get(CPU),
             memory: requests.get(MEMORY),
         }
@@ -168,12 +181,22 @@ impl Pod {
     pub fn copy(&self, suffix: impl std::fmt::Display) -> Arc<Self> {
         Arc::new(Self {
             key: format!("{}#{suffix}", self.key).into(),
+            claims: self
+                .claims
+                .as_ref()
+                .map(|claims| claims.iter().map(ClaimRef::for_copy).collect()),
             ..self.clone()
         })
     }
 
     pub fn shape(&self) -> Shape {
+        let mut claims = DefaultHasher::new();
+        for claim in self.claims() {
+            claim.source().hash(&mut claims);
+        }
+
         Shape {
+            claims: claims.finish(),
             labels: Arc::as_ptr(&self.labels).addr(),
             spec: self.spec_id(),
             priority: self.priority,

@@ -11,6 +11,7 @@ use super::{
     labels::Labels,
     node_selector::NodeSelector,
     pod::{ClaimUse, Footprint, Needs, Pod, Stage},
+    pod_claims::{ClaimRef, ExtendedRequest, MAX_CLAIMS},
     pod_view::{PodView, Port, Spec, Status},
     pool::Pools,
     split_key,
@@ -44,6 +45,7 @@ impl Pod {
             _ => Needs::default(),
         };
 
+        let claims = ClaimRef::all_of(split_key(&key).0, &view);
         let terminating = view.metadata.deletion_timestamp.is_some();
         let disruption = view.status.condition("DisruptionTarget");
         let is_victim =
@@ -55,6 +57,7 @@ impl Pod {
             labels: pools.labels(view.metadata.labels),
             footprint,
             needs: pools.needs.share(needs),
+            claims,
             priority: view.spec.priority,
             since: since.map_or(i64::MAX, |time| time.as_second()),
             terminating,
@@ -152,6 +155,7 @@ fn claim_use(pod_key: &str, volume: &Source) -> Option<ClaimUse> {
 
 fn take_needs(namespace: &str, footprint: &Footprint, view: &mut PodView) -> Needs {
     let charge = Charge::of(view);
+    let extended = ExtendedRequest::all_of(view);
     let PodView { spec, metadata, .. } = view;
     let unsupported = why_unsupported(spec, footprint);
     let affinity = take(&mut spec.affinity.node_affinity);
@@ -182,6 +186,7 @@ fn take_needs(namespace: &str, footprint: &Footprint, view: &mut PodView) -> Nee
         images: images.collect(),
         volume_images: volume_images.collect(),
         features: spec.needed_features(),
+        extended,
         scheduler: take(&mut spec.scheduler_name),
         tolerations: take(&mut spec.tolerations),
         selector: NodeSelector::combine(take(&mut spec.node_selector), affinity.required),
@@ -200,11 +205,8 @@ fn take_needs(namespace: &str, footprint: &Footprint, view: &mut PodView) -> Nee
 }
 
 fn why_unsupported(spec: &Spec, footprint: &Footprint) -> Option<&'static str> {
-    if !spec.resource_claims.is_empty() {
-        Some(
-            "pod has spec.resourceClaims, which Windlass does not allocate; \
-             use default-scheduler for it",
-        )
+    if spec.resource_claims.len() > MAX_CLAIMS {
+        Some("pod has more than 64 resource claims; put several requests into one")
     } else if footprint.terms.len() + spec.topology_spread_constraints.len() > MAX_TERMS {
         Some("pod has more than 256 pod affinity terms and spread constraints; merge some")
     } else if footprint.requests.real().count() > MAX_RESOURCES {

@@ -52,11 +52,16 @@ impl PodView {
 
     /// Makes it a pod that has just been created with no node. Returns the node that it named.
     pub(crate) fn renew(&mut self) -> Option<String> {
-        self.status = Status::default();
+        let status = std::mem::take(&mut self.status);
         self.metadata.deletion_timestamp = None;
 
         let node = std::mem::take(&mut self.spec.node_name);
-        if node.is_empty() { None } else { Some(node) }
+        if node.is_empty() {
+            // A waiting pod is judged with the claims that have been made for it.
+            self.status.resource_claim_statuses = status.resource_claim_statuses;
+            return None;
+        }
+        Some(node)
     }
 }
 
@@ -90,11 +95,20 @@ pub(super) struct Spec {
     pub topology_spread_constraints: Vec<Spread>,
     pub volumes: Vec<Source>,
     pub scheduling_gates: Vec<IgnoredAny>,
-    pub resource_claims: Vec<IgnoredAny>,
+    pub resource_claims: Vec<ClaimEntry>,
     pub workload_ref: Option<IgnoredAny>,
     pub scheduling_group: Option<IgnoredAny>,
     host_network: bool,
     host_users: Option<bool>,
+}
+
+/// An entry of `spec.resourceClaims` or of `status.resourceClaimStatuses`.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct ClaimEntry {
+    pub name: String,
+    pub resource_claim_name: Option<String>,
+    pub resource_claim_template_name: String,
 }
 
 impl Spec {
@@ -185,6 +199,7 @@ pub(super) struct Status {
     pub init_container_statuses: Vec<ContainerStatus>,
     pub resources: Option<Resources>,
     pub allocated_resources: Option<Quantities>,
+    pub resource_claim_statuses: Vec<ClaimEntry>,
 }
 
 impl Status {

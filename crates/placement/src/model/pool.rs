@@ -2,11 +2,16 @@
 
 use std::{collections::HashSet, hash::Hash, sync::Arc};
 
+use windlass_expr::device::Attribute;
+
 use super::{
     Name,
+    device::{Device, Slice},
     labels::Labels,
     node::Node,
+    node_selector::NodeSelector,
     pod::{Footprint, Needs, Pod},
+    resource_claim::{ClaimSpec, Holding, ResourceClaim},
 };
 
 pub(crate) struct Pool<T: ?Sized> {
@@ -61,6 +66,9 @@ pub(crate) struct Pools {
     labels: Pool<Labels>,
     pub footprints: Pool<Footprint>,
     pub needs: Pool<Needs>,
+    devices: Pool<Device>,
+    node_selectors: Pool<NodeSelector>,
+    pub claim_specs: Pool<ClaimSpec>,
 }
 
 impl Pools {
@@ -81,6 +89,60 @@ impl Pools {
         }
         for (name, _) in node.images.iter_mut().chain(&mut node.allocatable) {
             self.names.intern(name);
+        }
+    }
+
+    pub fn intern_slice(&mut self, slice: &mut Slice) {
+        self.names.intern(&mut slice.pool.driver);
+        self.names.intern(&mut slice.pool.name);
+
+        for device in &mut slice.devices {
+            if let Some(known) = self.devices.values.get(device) {
+                *device = Arc::clone(known);
+                continue;
+            }
+
+            let Device {
+                name,
+                attributes,
+                capacity,
+                ..
+            } = Arc::make_mut(device);
+            self.names.intern(name);
+            for (name, value) in attributes {
+                self.names.intern(name);
+                if let Attribute::Text(text) | Attribute::Version(text) = value {
+                    self.names.intern(text);
+                }
+            }
+            for (name, _) in capacity {
+                self.names.intern(name);
+            }
+            self.devices.add(Arc::clone(device));
+        }
+    }
+
+    pub fn intern_claim(&mut self, claim: &mut ResourceClaim) {
+        claim.spec = self
+            .claim_specs
+            .share(Arc::unwrap_or_clone(std::mem::take(&mut claim.spec)));
+        for consumer in &mut claim.consumers {
+            self.names.intern(&mut consumer.resource);
+        }
+
+        if let Some(grant) = claim.grant.as_mut().and_then(Arc::get_mut) {
+            for Holding { device, .. } in &mut grant.holdings {
+                for name in [
+                    &mut device.pool.driver,
+                    &mut device.pool.name,
+                    &mut device.name,
+                ] {
+                    self.names.intern(name);
+                }
+            }
+            if let Some(nodes) = grant.nodes.take() {
+                grant.nodes = Some(self.node_selectors.share(Arc::unwrap_or_clone(nodes)));
+            }
         }
     }
 

@@ -5,6 +5,7 @@ mod approval;
 mod balanced_allocation;
 mod coscheduling;
 mod curve;
+mod dynamic_resources;
 mod expression;
 pub(crate) mod external;
 mod image_locality;
@@ -110,9 +111,9 @@ pub(crate) const REGISTRY: &[Registration] = &[
     stock::<volume_zone::VolumeZone>("VolumeZone", 1, FILTER),
     stock::<topology_spread::PodTopologySpread>("PodTopologySpread", 2, FILTER_AND_SCORE),
     stock::<inter_pod_affinity::InterPodAffinity>("InterPodAffinity", 2, FILTER_AND_SCORE),
-    stock::<DynamicResources>(
+    stock::<dynamic_resources::DynamicResources>(
         "DynamicResources",
-        1,
+        2,
         &[
             PreEnqueue,
             PreFilter,
@@ -170,19 +171,6 @@ struct Inherent {}
 
 impl Plugin for Inherent {}
 impl Args for Inherent {}
-
-/// It exists so that stock files load. A pod with resource claims is refused even if it is on.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct DynamicResources {
-    #[serde(default, rename = "filterTimeout")]
-    _filter_timeout: Option<String>,
-    #[serde(default, rename = "bindingTimeout")]
-    _binding_timeout: Option<String>,
-}
-
-impl Plugin for DynamicResources {}
-impl Args for DynamicResources {}
 
 /// Refuses a number outside a range.
 pub(crate) fn within(

@@ -112,6 +112,8 @@ struct Request<'a> {
     resource: &'a str,
     amount: i64,
     column: &'a [Stock],
+    /// A DeviceClass supplies the resource on nodes that do not advertise it.
+    has_class: bool,
 }
 
 impl<'a> Filter<'a> for RoomFilter<'a> {
@@ -124,9 +126,14 @@ impl<'a> Filter<'a> for RoomFilter<'a> {
             resource,
             amount,
             column,
+            has_class,
         } in &self.wanted
         {
             let stock = column[node];
+            if has_class && stock.allocatable == 0 {
+                continue;
+            }
+
             let of = |pod: &Pod| pod.footprint.requests.get(resource);
             let requested = match stock.requested {
                 // A sum that has saturated cannot be corrected, so it is counted afresh.
@@ -138,10 +145,7 @@ impl<'a> Filter<'a> for RoomFilter<'a> {
             };
 
             let missing = amount.saturating_sub(stock.allocatable - requested);
-            if missing > 0 && stock.allocatable == 0 && self.cluster.platform.is_device(resource) {
-                rejection.reasons.push(Reason::Device(resource));
-                rejection.resolvable = false;
-            } else if missing > 0 {
+            if missing > 0 {
                 rejection.reasons.push(Reason::Short { resource, missing });
                 rejection.resolvable &= resource == PODS || amount <= stock.allocatable;
             }
@@ -150,8 +154,16 @@ impl<'a> Filter<'a> for RoomFilter<'a> {
     }
 
     fn retain(&self, nodes: &mut Vec<NodeId>) {
-        for Request { amount, column, .. } in &self.wanted {
-            nodes.retain(|node| *amount <= column[*node].free());
+        for Request {
+            amount,
+            column,
+            has_class,
+            ..
+        } in &self.wanted
+        {
+            nodes.retain(|node| {
+                *amount <= column[*node].free() || (*has_class && column[*node].allocatable == 0)
+            });
         }
     }
 }
@@ -183,6 +195,8 @@ impl Plugin for NodeResourcesFit {
             resource,
             amount,
             column: cluster.ledger.column(resource),
+            has_class: !pod.needs.extended.is_empty()
+                && cluster.class_supplying(resource).is_some(),
         });
         Ok(Some(Box::new(RoomFilter {
             cluster,
@@ -254,12 +268,10 @@ impl Plugin for NodeResourcesFit {
     }
 
     fn remedy(&self, pod: &Pod, _: &Node, reason: Reason<'_>) -> Option<Vec<String>> {
-        let change = match reason {
-            Reason::Short { resource, missing } => request_less(pod, resource, missing),
-            Reason::Device(_) => "set its schedulerName to default-scheduler".to_owned(),
-            _ => return None,
-        };
-        Some(vec![change])
+        match reason {
+            Reason::Short { resource, missing } => Some(vec![request_less(pod, resource, missing)]),
+            _ => None,
+        }
     }
 }
 

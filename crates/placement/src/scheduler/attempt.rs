@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{RETRY_ALL, Scheduler, approvals::PREEMPTS_ONCE_APPROVED, is_leaving};
 use crate::{
-    Decision, Outcome, Pod, Report, Reservation,
+    Decision, ObjectEdit, Outcome, Pod, Report, Reservation, Simulator,
     cluster::NodeId,
     cycle::{Preemption, ScheduleResult},
     diagnosis::{Diagnosis, RejectedBy, stock_part},
@@ -35,6 +35,15 @@ impl Scheduler {
             let Some(profile) = self.simulator.config.profile(pod.scheduler()) else {
                 continue;
             };
+
+            if self.simulator.config.profiles[profile].holds_back(&pod, &self.simulator.cluster) {
+                self.queue.set_aside(&pod.key);
+                self.histories
+                    .entry(pod.key.clone())
+                    .or_default()
+                    .is_held_back = true;
+                continue;
+            }
 
             if self.gangs.defer(&pod) {
                 self.queue.set_aside(&pod.key);
@@ -113,6 +122,8 @@ impl Scheduler {
         match preemption {
             Preemption::UnderWay => {}
             Preemption::None => self.withdraw(&pod.key),
+            // Once it has given up what keeps it to some nodes, it may need no victim.
+            Preemption::Found(_) if !self.clean_up(pod).is_empty() => self.withdraw(&pod.key),
             Preemption::Found(candidate) if self.simulator.awaits_approval(pod) => {
                 self.withdraw(&pod.key);
                 node_once_approved =
@@ -221,7 +232,22 @@ impl Scheduler {
         self.report(pod, report, victims)
     }
 
+    fn clean_up(&self, pod: &Pod) -> Vec<ObjectEdit> {
+        let Simulator {
+            config, cluster, ..
+        } = &self.simulator;
+        let profile = config.profile(pod.scheduler());
+        profile.map_or_else(Vec::new, |profile| {
+            config.profiles[profile].clean_up(pod, cluster)
+        })
+    }
+
     fn report(&mut self, pod: &Pod, report: Report, victims: Vec<Arc<Pod>>) -> Outcome {
+        let clean_up = match self.simulator.cluster.nomination(&pod.key) {
+            Some(_) => Vec::new(),
+            None => self.clean_up(pod),
+        };
+
         let reported = &mut self.histories.entry(pod.key.clone()).or_default().reported;
         // The nearest miss moves with every pod that comes or goes, and alone is not worth a write.
         let is_news = !reported.as_ref().is_some_and(|reported| {
@@ -235,6 +261,7 @@ impl Scheduler {
             report,
             is_news,
             victims,
+            clean_up,
         }
     }
 }

@@ -53,10 +53,25 @@ impl Scheduler {
                     self.wake_gangs_short_of_pods(split_key(key).0);
                 }
             }
-            Object::DeviceClass(class) => {
-                if cluster.platform.store_device_class(key, class) {
-                    cluster.touch_all();
+            Object::DeviceClass(_) | Object::TaintRule(..) => {
+                if cluster.store(key, object).is_some() {
                     self.queue.wake(|_, _| true);
+                    self.reclassify_those(|pod| !pod.needs.extended.is_empty());
+                }
+            }
+            Object::ResourceSlice(_) => {
+                cluster.store(key, object);
+                self.offer_freed_devices();
+            }
+            Object::ResourceClaim(_) => {
+                let mut concerned = cluster.devices.concerned_by(key);
+                cluster.store(key, object);
+                concerned.extend(cluster.devices.concerned_by(key));
+                concerned.dedup();
+
+                self.offer_freed_devices();
+                for pod in &concerned {
+                    self.reconsider(pod);
                 }
             }
             other => {
@@ -108,6 +123,9 @@ impl Scheduler {
     fn forget(&mut self, key: &Key) {
         self.dequeue(key);
         self.evicting.remove(key);
+        if self.simulator.cluster.placed(key).is_some() {
+            self.simulator.cluster.note_claims_left(key);
+        }
         self.unplace(key);
     }
 
@@ -119,6 +137,7 @@ impl Scheduler {
                 self.leave_gang(&pod);
             }
             self.queue.remove(key);
+            self.simulator.cluster.devices.forget_waiting(key);
             self.unreserve(key);
         }
         self.withdraw(key);
@@ -246,6 +265,7 @@ impl Scheduler {
         }
 
         self.join_gang(&pod);
+        self.simulator.cluster.devices.note_waiting(&pod);
         let equivalence = self.equivalence(&pod);
         self.queue.hold(pod, equivalence);
     }

@@ -40,6 +40,8 @@ struct History {
     node_once_approved: Option<Name>,
     /// Whether the caller is putting a [`Question`](crate::Question) about it to an endpoint.
     is_being_asked_about: bool,
+    /// It has been set aside until one of its claims changes.
+    is_held_back: bool,
 }
 
 pub struct IndexSize {
@@ -135,6 +137,15 @@ impl Scheduler {
     /// What the pod's status says, or will once our write has landed.
     fn last_report(&self, key: &str) -> Option<&Report> {
         self.histories.get(key)?.reported.as_ref()
+    }
+
+    /// Whether the pod holds room by any reservation.
+    pub fn is_reserved(&self, pod: &Pod) -> bool {
+        self.reservations.contains_key(&pod.key)
+            && self
+                .queue
+                .get(&pod.key)
+                .is_some_and(|queued| queued.uid == pod.uid)
     }
 
     pub fn holds(&self, pod: &Pod, reservation: &Reservation) -> bool {
@@ -326,8 +337,13 @@ impl Scheduler {
 
         if let Some(reservation) = self.reservations.remove(key) {
             self.simulator.cluster.forget(&reservation.allocations);
-            for allocated in &reservation.allocations {
-                self.announce(&allocated.allocation.event());
+            self.offer_freed_devices();
+            for event in reservation
+                .allocations
+                .iter()
+                .filter_map(|allocated| allocated.allocation.event())
+            {
+                self.announce(&event);
             }
         }
     }

@@ -63,6 +63,29 @@ impl Scheduler {
         self.announce(&Event::PodLeft(pod));
     }
 
+    pub(super) fn offer_freed_devices(&mut self) {
+        let freed = self.simulator.cluster.devices.freed.drain();
+        if self.queue.has_waiting() {
+            for node in freed {
+                self.waking.freed.entry(node).or_default();
+            }
+        }
+    }
+
+    /// One of the pod's claims has changed, so it may be like other pods now, or no longer held back.
+    pub(super) fn reconsider(&mut self, key: &Key) {
+        self.reclassify(key);
+
+        if self
+            .histories
+            .get_mut(key)
+            .is_some_and(|history| std::mem::take(&mut history.is_held_back))
+            && !self.reservations.contains_key(key)
+        {
+            self.queue.activate(key);
+        }
+    }
+
     /// Wakes the pods that a plugin which looks beyond one node has rejected, if the event helps.
     pub(super) fn announce(&mut self, event: &Event<'_>) {
         self.gangs.note(event);
@@ -124,7 +147,7 @@ impl Scheduler {
 
     pub(super) fn equivalence(&self, pod: &Pod) -> Equivalence {
         Equivalence {
-            class: self.simulator.cluster.classes.of(pod),
+            class: self.simulator.cluster.class_of(pod),
             awaits_approval: self.simulator.awaits_approval(pod),
             is_finishing: self.gangs.is_finishing(pod),
         }

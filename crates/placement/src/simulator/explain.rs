@@ -38,6 +38,9 @@ pub struct Explanation {
     /// The pods that would be evicted from that node, or for all of its gang.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub victims: Vec<Key>,
+    /// What the pod would get on that node.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<String>,
     #[serde(skip)]
     pub warnings: Vec<Warning>,
 }
@@ -130,13 +133,15 @@ impl Subject<'_> {
             }
         };
 
-        let (filter, rejection) = filters
-            .objections(node, &[])
-            .map(|(id, rejection)| (&self.profile.filters[id], rejection))
-            .find(|(filter, _)| self.named_node.is_none() || filter.plugin.is_kubelet_check())?;
-        let reasons = rejection.reasons.iter().map(ToString::to_string).collect();
+        let counts = |id: usize| {
+            self.named_node.is_none() || self.profile.filters[id].plugin.is_kubelet_check()
+        };
+        let (id, rejection) = filters.objections(node, &[]).find(|(id, _)| counts(*id))?;
+
+        let mut reasons = Vec::from_iter(rejection.reasons.iter().map(ToString::to_string));
+        reasons.extend(filters.detail(id, node));
         Some(NodeRejection {
-            plugin: filter.name,
+            plugin: self.profile.filters[id].name,
             reasons,
         })
     }
@@ -191,6 +196,17 @@ impl Subject<'_> {
             }
         }
         tables
+    }
+
+    fn devices_on(&self, name: &str) -> Vec<String> {
+        let Some(node) = self.cluster.nodes.id(name) else {
+            return Vec::new();
+        };
+        let allocations = self.profile.reserve(self.pod, node, self.cluster);
+        allocations
+            .iter()
+            .flat_map(|allocated| allocated.allocation.devices())
+            .collect()
     }
 
     /// Adds why the pod fits nowhere, and what would be evicted for it.
@@ -289,8 +305,9 @@ impl Simulator {
             warnings,
             ..Explanation::default()
         };
-        if explanation.node.is_none() {
-            subject.explain_failure(&mut explanation);
+        match &explanation.node {
+            Some(node) => explanation.devices = subject.devices_on(node),
+            None => subject.explain_failure(&mut explanation),
         }
         explanation
     }

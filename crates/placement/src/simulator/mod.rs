@@ -62,13 +62,13 @@ impl Simulator {
     }
 
     pub fn version(&self) -> KubeVersion {
-        self.cluster.platform.version
+        self.cluster.kube_version
     }
 
     /// The version is the newest until this is called. Pods that are being resized keep their
     /// count until they change.
     pub fn set_version(&mut self, version: KubeVersion) {
-        if std::mem::replace(&mut self.cluster.platform.version, version) != version {
+        if std::mem::replace(&mut self.cluster.kube_version, version) != version {
             self.cluster.touch_all();
         }
     }

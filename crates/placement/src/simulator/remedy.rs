@@ -56,7 +56,11 @@ impl Simulator {
 
             let mut changes = Vec::new();
             for (filter, rejection) in &objections {
-                changes.extend(advice(&profile.filters[*filter], pod, node, rejection));
+                let enabled = &profile.filters[*filter];
+                match filters.detail(*filter, id) {
+                    Some(detail) => changes.push(format!("satisfy {} ({detail})", enabled.name)),
+                    None => changes.extend(advice(enabled, pod, node, rejection)),
+                }
             }
             changes.dedup();
 

@@ -7,11 +7,13 @@ use windlass_api::decode::FieldError;
 
 use super::Simulator;
 use crate::{
-    cluster::{Mark, NodeId, groups::topology_key},
+    cluster::{Mark, NodeId, devices::stock::Stock, groups::topology_key},
     filters::Filters,
     gang::{Gang, GangError, Means, Placement, Progress},
     model::{
         Key, Name,
+        device::Access,
+        json::Json,
         pod::Pod,
         requests::{CPU, MEMORY},
     },
@@ -59,6 +61,14 @@ impl Trial<'_> {
         let mut node = self.simulator.read_node(node.into())?;
         node.is_planned = true;
         self.simulator.cluster.assume_node(name, Some(node));
+        Ok(())
+    }
+
+    /// Adds a ResourceSlice that is yet to be published.
+    pub fn add_slice(&mut self, name: &str, slice: &Value) -> Result<(), FieldError> {
+        self.simulator
+            .cluster
+            .assume_slice(name.into(), Json::from(slice).view()?);
         Ok(())
     }
 
@@ -234,7 +244,21 @@ impl Trial<'_> {
         let share = |(name, amount): &(Name, i64)| {
             cluster.ledger.column(name)[id].requested as f64 / *amount as f64
         };
-        node.allocatable.iter().filter(counts).map(share).collect()
+        let mut shares = Vec::from_iter(node.allocatable.iter().filter(counts).map(share));
+
+        let stock = Stock::of(node, cluster, &[]);
+        let is_local = |position: &usize| matches!(stock.slots[*position].access(), Some(Access::Node(name)) if *name == node.name);
+        let local = Vec::from_iter((0..stock.slots.len()).filter(is_local));
+        for of_pool in
+            local.chunk_by(|one, other| stock.slots[*one].pool() == stock.slots[*other].pool())
+        {
+            let free: f64 = of_pool
+                .iter()
+                .map(|position| stock.free_share(*position))
+                .sum();
+            shares.push(1.0 - free / of_pool.len() as f64);
+        }
+        shares
     }
 
     /// Why a pod does not fit a node, in the scheduler's words.
@@ -249,8 +273,9 @@ impl Trial<'_> {
             cluster,
         ) {
             Ok(filters) => {
-                let (_, rejection) = filters.check(node, &[])?;
-                Some(Vec::from_iter(rejection.reasons.iter().map(ToString::to_string)).join(", "))
+                let (id, rejection) = filters.check(node, &[])?;
+                let reasons = rejection.reasons.iter().map(ToString::to_string);
+                Some(Vec::from_iter(reasons.chain(filters.detail(id, node))).join(", "))
             }
             Err(refusal) => Some(refusal.message),
         }

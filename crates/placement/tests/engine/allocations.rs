@@ -1,7 +1,9 @@
 //! What a plugin reserves beside room, with volumes as the example.
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 use windlass_api::resources::VOLUMES;
+use windlass_placement::{Seen, Write};
 
 use crate::world::{World, merged, node, pod};
 
@@ -58,10 +60,14 @@ fn an_allocation_says_what_to_write_and_when_that_has_taken_effect() {
     world.decide();
     let allocated = world.reserved["a"].1.allocations[0].clone();
 
-    let write = allocated.preparation().patches.remove(0);
+    let write = allocated.preparation().edits.remove(0);
     assert_eq!((write.resource, &*write.key), (VOLUMES, "disk"));
-    assert_eq!(write.patch["metadata"]["resourceVersion"], "7");
-    assert_eq!(write.patch["spec"]["claimRef"]["name"], "a");
+    let Ok(Some(Write::Patch(patch))) = write.edit.next(Seen::Nothing, Timestamp::UNIX_EPOCH)
+    else {
+        panic!("no patch");
+    };
+    assert_eq!(patch["metadata"]["resourceVersion"], "7");
+    assert_eq!(patch["spec"]["claimRef"]["name"], "a");
     assert!(!world.engine.is_ready(&allocated).unwrap());
 
     world.add(merged(

@@ -6,6 +6,7 @@ mod approvals;
 mod at_rest;
 mod backlogs;
 mod configuration;
+mod devices;
 mod gangs;
 mod limits;
 mod plugins;

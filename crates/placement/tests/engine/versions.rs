@@ -194,47 +194,11 @@ fn a_driver_can_keep_pods_off_the_nodes_that_lack_it() {
 
 #[test]
 fn what_is_not_handled_keeps_a_pod_pending_by_name() {
-    let class = object(
-        "resource.k8s.io/v1",
-        "DeviceClass",
-        "gpu",
-        "spec: {extendedResourceName: example.com/gpu}",
-    );
-    let wanting = |resource: &str| {
-        format!("spec: {{containers: [{{resources: {{requests: {{{resource}: 1}}}}}}]}}")
-    };
-    for (changes, field) in [
-        (
-            "spec: {schedulingGroup: {podGroupName: g}}".to_owned(),
-            "spec.schedulingGroup",
-        ),
-        (wanting("example.com/gpu"), "extendedResourceName"),
-        (
-            wanting("deviceclass.resource.kubernetes.io/gpu"),
-            "extendedResourceName",
-        ),
-    ] {
-        let mut world = on(
-            36,
-            [node("n1", 1, ""), class.clone(), pod("a", 1, &changes)],
-        );
-        assert_eq!(world.decide(), ["a waits"]);
-        assert!(
-            world.reports["a"].message.contains(field),
-            "{}",
-            world.reports["a"].message
-        );
-    }
+    let grouped = pod("a", 1, "spec: {schedulingGroup: {podGroupName: g}}");
+    let mut world = on(36, [node("n1", 1, ""), grouped]);
 
-    let advertising = node("n1", 1, "status: {allocatable: {example.com/gpu: 1}}");
-    assert_eq!(
-        on(
-            36,
-            [advertising, class, pod("a", 1, &wanting("example.com/gpu"))]
-        )
-        .decide(),
-        ["a on n1"]
-    );
+    assert_eq!(world.decide(), ["a waits"]);
+    assert!(world.reports["a"].message.contains("spec.schedulingGroup"));
 }
 
 #[test]

@@ -66,10 +66,6 @@ impl State {
             "Namespace" => {
                 self.namespaces_mut().objects.insert(name, object.clone());
             }
-            "DeviceClass" => {
-                let platform = &mut self.namespaces_mut().platform;
-                platform.store_device_class(&name, Some(typed(object)?));
-            }
             _ => {}
         }
         Ok(())
@@ -91,6 +87,9 @@ impl State {
             }
             "PersistentVolumeClaim" => {
                 self.claims.insert(key_of(object));
+            }
+            "ResourceClaim" => {
+                self.device_claims.insert(key_of(object));
             }
             // With no node, no pod is said to fit or not to fit.
             "Node" if self.hidden.placement => return Ok(()),

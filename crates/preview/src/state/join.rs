@@ -3,7 +3,11 @@
 
 use serde_json::Value;
 use windlass_admission::Catalog;
-use windlass_api::{json::Lenient, key::key_of, workload::Workload};
+use windlass_api::{
+    json::Lenient,
+    key::{Key, key_of},
+    workload::Workload,
+};
 
 use super::State;
 use crate::{Error, Found, form, inventory, reapply};
@@ -71,17 +75,19 @@ impl State {
             // Only its kubelet says how much room a node has.
             "Node" => None,
             // A claim that exists keeps its volume.
-            "PersistentVolumeClaim" if self.has_claim(manifest) => None,
+            "PersistentVolumeClaim" if self.claims.contains(&self.key_of(manifest)) => None,
+            // So does one of these keep its devices.
+            "ResourceClaim" if self.device_claims.contains(&self.key_of(manifest)) => None,
             // The API server would refuse a broken policy, and the stored one would stay.
             _ if is_broken_policy(manifest) => None,
             _ => Some(manifest.clone()),
         }
     }
 
-    fn has_claim(&self, manifest: &Value) -> bool {
-        let mut claim = manifest.clone();
-        self.kinds.locate(&mut claim, &self.namespace);
-        self.claims.contains(&key_of(&claim))
+    fn key_of(&self, manifest: &Value) -> Key {
+        let mut located = manifest.clone();
+        self.kinds.locate(&mut located, &self.namespace);
+        key_of(&located)
     }
 }
 

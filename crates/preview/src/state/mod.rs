@@ -82,6 +82,7 @@ pub struct State {
     classes: Classes,
     storage: Storage,
     claims: HashSet<Key>,
+    device_claims: HashSet<Key>,
     /// The names and globs of the namespaces that admission leaves alone.
     exempt: Vec<String>,
     pub namespaces: Arc<Namespaces>,
@@ -131,6 +132,7 @@ impl State {
             classes: Classes::new(),
             storage: Storage::default(),
             claims: HashSet::new(),
+            device_claims: HashSet::new(),
             exempt: exempt.unwrap_or_else(chart::default_exempt_namespaces),
             namespaces: Arc::default(),
             catalog: Catalog::default(),
@@ -150,7 +152,7 @@ impl State {
             warn(&caveat);
         }
         state.scheduler.set_version(version);
-        state.namespaces_mut().platform.version = version;
+        state.namespaces_mut().version = version;
 
         // Pods and claims go last, since they take defaults from the other objects.
         objects.sort_by_key(|found| {

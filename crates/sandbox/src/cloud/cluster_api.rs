@@ -209,7 +209,7 @@ impl Deployment<'_> {
             .await?;
 
         let capacity = self.object["spec"]["template"]["capacity"].clone();
-        super::boot(self.client, &name, capacity).await
+        super::boot(self.client, &name, capacity, &Value::Null).await
     }
 
     /// Deletes the Machines that are beyond a set's size, and finalizes those already deleted.

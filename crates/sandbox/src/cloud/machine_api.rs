@@ -103,9 +103,17 @@ async fn ensure(
     }));
 
     let client = provider.client.clone();
-    let capacity = template["allocatable"].clone();
+    let template = template.clone();
     tokio::spawn(async move {
-        while super::boot(&client, &id, capacity.clone()).await.is_err() {
+        while super::boot(
+            &client,
+            &id,
+            template["allocatable"].clone(),
+            &template["devices"],
+        )
+        .await
+        .is_err()
+        {
             tokio::time::sleep(BOOT_RETRY_DELAY).await;
         }
     });

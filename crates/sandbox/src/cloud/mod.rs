@@ -21,9 +21,9 @@ fn provider_id(name: &str) -> String {
 }
 
 /// Registers a Node as a kubelet would: without the pool's labels and taints.
-async fn boot(client: &Client, name: &str, mut capacity: Value) -> ApiResult<()> {
+async fn boot(client: &Client, name: &str, mut capacity: Value, devices: &Value) -> ApiResult<()> {
     capacity["pods"] = "110".into();
-    let node = json!({
+    let mut node = json!({
         "metadata": {
             "name": name,
             "labels": {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"},
@@ -31,6 +31,9 @@ async fn boot(client: &Client, name: &str, mut capacity: Value) -> ApiResult<()>
         "spec": {"providerID": provider_id(name)},
         "status": {"capacity": capacity},
     });
+    if devices.is_array() {
+        crate::script::set(&mut node, "devices", devices.to_string());
+    }
 
     // A conflict means that the Node is registered already.
     let nodes = Url::all(resources::NODES);

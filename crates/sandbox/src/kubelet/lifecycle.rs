@@ -49,6 +49,13 @@ async fn admit_and_run(pod: &Pod<'_>, initial: &Value, node: &Value, ledger: &Le
         Err(OutOfResource { resource }) => return pod.write_status(rejection(&resource)).await,
     };
 
+    // A real kubelet would try for ever, with this error in an event.
+    if let Some(claim) = pod.unreserved_claim(initial).await {
+        let message = format!("pod is not allowed to use ResourceClaim {claim}");
+        let status = json!({"phase": "Failed", "reason": "FailedPrepareDynamicResources", "message": message});
+        return pod.write_status(status).await;
+    }
+
     let code = if container::is_windlass(initial) {
         container::run(pod).await
     } else {

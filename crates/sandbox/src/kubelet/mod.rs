@@ -2,6 +2,7 @@
 
 mod admit;
 mod container;
+mod devices;
 mod lifecycle;
 pub mod nodes;
 mod pod;

@@ -13,25 +13,29 @@ use windlass_client::{
     watch::{Changed, Key, Watch, together},
 };
 
+use super::devices;
 use crate::{script, wait::until};
 
 const LEASE_RENEWAL_PERIOD: Duration = Duration::from_secs(10);
 const ZONE_COUNT: usize = 3;
 
 /// Creates the first nodes, and waits until they are ready.
-pub async fn register(client: &Client, count: usize) -> anyhow::Result<()> {
+pub async fn register(client: &Client, count: usize, gpus: usize) -> anyhow::Result<()> {
+    if gpus > 0 {
+        devices::create_class(client).await?;
+    }
     for index in 0..count {
         let url = Url::all(resources::NODES);
-        url.post::<Value>(client, &new_node(index)).await?;
+        url.post::<Value>(client, &new_node(index, gpus)).await?;
     }
 
     let are_ready = async || count_ready(client).await.is_ok_and(|ready| ready == count);
     until("the nodes", are_ready).await
 }
 
-fn new_node(index: usize) -> Value {
+fn new_node(index: usize, gpus: usize) -> Value {
     let name = format!("node-{}", index + 1);
-    json!({
+    let mut node = json!({
         "metadata": {
             "name": name,
             "labels": {
@@ -43,7 +47,11 @@ fn new_node(index: usize) -> Value {
         "status": {
             "capacity": {"cpu": "8", "memory": "32Gi", "ephemeral-storage": "100Gi", "pods": "110"},
         },
-    })
+    });
+    if gpus > 0 {
+        script::set(&mut node, "devices", devices::gpus(gpus));
+    }
+    node
 }
 
 async fn count_ready(client: &Client) -> ApiResult<usize> {
@@ -82,6 +90,7 @@ pub async fn keep_alive(client: &Client) {
                         continue;
                     };
                     uids.insert(name.clone(), node["metadata"]["uid"].clone());
+                    devices::publish(client, &node).await;
                     report_readiness(client, &name, &node).await;
                 }
             }

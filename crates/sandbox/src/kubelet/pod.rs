@@ -11,7 +11,7 @@ use windlass_client::{
 };
 
 use super::{
-    Site,
+    Site, devices,
     status::{self, State},
 };
 
@@ -33,6 +33,11 @@ impl Pod<'_> {
         let url = Url::all(resources::NODES).join(name);
         let get = async || url.clone().get::<Value>(&self.site.client).await;
         retry(get).await.flatten()
+    }
+
+    pub async fn unreserved_claim(&self, object: &Value) -> Option<String> {
+        let ask = async || devices::unreserved_claim(&self.site.client, object).await;
+        retry(ask).await.flatten()
     }
 
     pub async fn report(&self, state: State, restarts: u32) {

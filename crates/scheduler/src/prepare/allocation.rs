@@ -2,22 +2,21 @@
 
 use std::time::Duration;
 
-use serde::de::IgnoredAny;
-use serde_json::Value;
-use windlass_api::json::{Lenient, contains};
-use windlass_client::{
-    ApiError, ApiResult,
-    rest::{Patch, Url},
-    watch::split_key,
-};
-use windlass_placement::{Allocated, AllocationError, ObjectPatch, Preparation};
+use windlass_placement::{Allocated, AllocationError, Preparation};
 
-use crate::{in_flight::WriteSlot, shared::Shared};
+use crate::{
+    edit::{self, EditError},
+    in_flight::WriteSlot,
+    shared::Shared,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum PreparationError {
     #[error("{task}: {error}")]
-    Write { task: &'static str, error: ApiError },
+    Write {
+        task: &'static str,
+        error: EditError,
+    },
     #[error("{task}: {error}")]
     Failed {
         task: &'static str,
@@ -39,13 +38,13 @@ pub async fn carry_out(
 ) -> Result<(), PreparationError> {
     let Preparation {
         task,
-        patches,
+        edits,
         timeout,
         timeout_message,
     } = allocated.preparation();
 
-    for patch in patches {
-        ensure_patched(shared, patch)
+    for edit in &edits {
+        edit::run(&shared.client, edit)
             .await
             .map_err(|error| PreparationError::Write { task, error })?;
     }
@@ -63,33 +62,5 @@ pub async fn carry_out(
             message: timeout_message,
             timeout,
         }),
-    }
-}
-
-/// A conflict is no error if another pod that shares the object has written the same.
-async fn ensure_patched(shared: &Shared, wanted: ObjectPatch) -> ApiResult<()> {
-    let ObjectPatch {
-        resource,
-        key,
-        mut patch,
-    } = wanted;
-    let (namespace, name) = split_key(&key);
-    let url = Url::of(&resource.into(), namespace).join(name);
-
-    let request = url
-        .clone()
-        .patch::<IgnoredAny>(&shared.client, Patch::Merge, &patch);
-    let conflict = match request.await {
-        Ok(_) => return Ok(()),
-        Err(error @ ApiError::Conflict(_)) => error,
-        Err(error) => return Err(error),
-    };
-
-    let stored = url.get::<Value>(&shared.client).await?.unwrap_or_default();
-    patch["metadata"].unset("resourceVersion");
-    if contains(&stored, &patch) {
-        Ok(())
-    } else {
-        Err(conflict)
     }
 }

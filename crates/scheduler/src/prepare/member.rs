@@ -6,12 +6,13 @@ use kube::Client;
 use serde_json::{Value, json};
 use windlass_api::v1alpha1::spec_hash;
 use windlass_client::status::{self, Precondition};
-use windlass_placement::{Hook, PluginFuture, Pod, Reservation, Steps};
+use windlass_placement::{Allocated, Hook, PluginFuture, Pod, Reservation, Steps};
 
 use super::allocation;
 use crate::{
     approval::{self, ApprovedBy},
     bind::{self, BindOutcome},
+    edit,
     in_flight::WriteSlot,
     setback::Setback,
     shared::{Shared, get_pod},
@@ -34,6 +35,8 @@ pub struct Member<'a> {
     /// This many Reserve plugins have been called, and must be told if the pod is not bound.
     plugins_to_unreserve: Cell<usize>,
     approved_by: Cell<Option<ApprovedBy>>,
+    /// The writes of this many allocations have begun.
+    allocations_to_undo: Cell<usize>,
     /// This slot is taken with the decision, if nothing comes before the allocations.
     write_slot: Cell<Option<WriteSlot<'a>>>,
 }
@@ -65,6 +68,7 @@ impl<'a> Member<'a> {
             stored: Value::Null,
             plugins_to_unreserve: Cell::new(0),
             approved_by: Cell::new(None),
+            allocations_to_undo: Cell::new(0),
             write_slot: Cell::new(write_slot),
         }
     }
@@ -126,7 +130,14 @@ impl<'a> Member<'a> {
     }
 
     pub async fn pre_bind(&self) -> Result<(), Setback> {
+        let in_flight = &self.shared.in_flight;
+        if in_flight.is_undoing(&self.pod.key) {
+            drop(self.write_slot.take());
+            in_flight.undone(&self.pod.key).await;
+        }
+
         for allocated in &self.reservation.allocations {
+            self.allocations_to_undo.update(|count| count + 1);
             let slot = match self.write_slot.take() {
                 Some(slot) => slot,
                 None => self.shared.in_flight.take_slot(),
@@ -159,7 +170,28 @@ impl<'a> Member<'a> {
         engine
             .check_node(&self.pod, &self.reservation)
             .map_err(Setback::error)?;
+
+        // The other members of a gang may have taken long.
+        for allocated in &self.reservation.allocations {
+            if let Err(error) = engine.is_ready(allocated) {
+                return Err(plugin_failure(
+                    "PreBind",
+                    allocated.plugin,
+                    &error.to_string(),
+                ));
+            }
+        }
         Ok(approved)
+    }
+
+    /// Returns `None` if nothing is to be taken back, or if a later attempt has taken over.
+    pub fn undo(&self) -> Option<impl Future<Output = ()> + use<'a>> {
+        let begun = &self.reservation.allocations[..self.allocations_to_undo.get()];
+        let edits = Vec::from_iter(begun.iter().flat_map(Allocated::undo));
+        if edits.is_empty() || self.shared.engine.borrow().is_reserved(&self.pod) {
+            return None;
+        }
+        Some(edit::undo(self.shared, Arc::clone(&self.pod), edits))
     }
 
     /// Returns the stored pod, whose spec is known to be the approved one.
@@ -188,8 +220,14 @@ impl<'a> Member<'a> {
         let bind = self.run_binders(approved.as_ref());
         let outcome = bind::track(self.shared, &self.pod, &self.reservation, bind).await;
 
-        if matches!(outcome, BindOutcome::Bound) {
-            self.plugins_to_unreserve.set(0);
+        match outcome {
+            BindOutcome::Bound => self.plugins_to_unreserve.set(0),
+            BindOutcome::Failed(_) => {
+                if let Some(undo) = self.undo() {
+                    undo.await;
+                }
+            }
+            BindOutcome::Superseded => {}
         }
     }
 

@@ -91,7 +91,15 @@ async fn bind_or_release(shared: &Shared, mut members: Vec<Member<'_>>, timeout:
                 .for_each_concurrent(CONCURRENT_WRITES, |(member, version)| member.bind(version))
                 .await;
         }
-        Err(failure) => release(shared, &members, &failure),
+        Err(failure) => {
+            release(shared, &members, &failure);
+
+            // The members are dropped first, which frees their slots and tells their plugins.
+            let undos = Vec::from_iter(members.into_iter().filter_map(|member| member.undo()));
+            stream::iter(undos)
+                .for_each_concurrent(CONCURRENT_WRITES, |undo| undo)
+                .await;
+        }
     }
 }
 

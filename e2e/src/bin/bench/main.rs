@@ -7,6 +7,7 @@ mod controller;
 mod engine;
 mod explain;
 mod faults;
+mod fractions;
 mod packing;
 mod scenario;
 mod scheduler;
@@ -47,8 +48,12 @@ enum Benchmark {
     Explain,
     /// Faults, load and bad input; `docs/reliability.md` has the figures
     Faults(faults::Args),
-    /// AcceleratorPacking beside LeastAllocated and MostAllocated
-    Packing,
+    /// AcceleratorPacking beside LeastAllocated and MostAllocated, and on shared GPUs beside best fit and FGD
+    Packing {
+        /// Leave the whole GPUs out
+        #[arg(long)]
+        fractions_only: bool,
+    },
     /// The placement engine alone, with 30 pods on each node
     Engine {
         #[arg(long, default_value_t = 5000)]
@@ -70,7 +75,12 @@ fn main() {
         Benchmark::Autoscalers { objects } => autoscalers::run(objects),
         Benchmark::Explain => explain::run(),
         Benchmark::Faults(args) => faults::run(args),
-        Benchmark::Packing => packing::run(),
+        Benchmark::Packing { fractions_only } => {
+            if !fractions_only {
+                packing::run();
+            }
+            fractions::run();
+        }
         Benchmark::Engine { nodes } => engine::run(nodes),
     }
 }

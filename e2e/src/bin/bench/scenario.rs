@@ -1,6 +1,7 @@
 //! The nodes and pods of the scheduling benchmarks.
 
 use serde_json::{Value, json};
+use windlass_e2e::generate::devices;
 
 const PODS_PER_APP: usize = 100;
 
@@ -25,6 +26,38 @@ pub fn node(index: usize) -> Value {
         "kind": "Node",
         "metadata": {"name": name, "labels": labels},
         "status": {"capacity": capacity},
+    })
+}
+
+/// A ResourceSlice with the attributes that a GPU driver gives.
+pub fn gpus_of(index: usize) -> Value {
+    let gpu = |number: usize| {
+        let attributes = json!({
+            "uuid": {"string": format!("GPU-{index:08x}-0000-4000-8000-{number:012x}")},
+            "index": {"int": number},
+            "productName": {"string": "Example 80GB"},
+            "architecture": {"string": "Example"},
+            "driverVersion": {"version": "570.86.15"},
+        });
+        json!({"name": format!("gpu-{number}"), "attributes": attributes, "capacity": {"memory": {"value": "80Gi"}}})
+    };
+
+    let name = format!("node-{index}");
+    devices::slice(
+        &name,
+        "gpu.io",
+        &json!({"nodeName": name, "devices": Value::from_iter((0..8).map(gpu))}),
+    )
+}
+
+pub fn claim_of(pod: &Value) -> Value {
+    let name = &pod["metadata"]["name"];
+    let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": name, "uid": pod["metadata"]["uid"], "controller": true});
+    json!({
+        "apiVersion": "resource.k8s.io/v1",
+        "kind": "ResourceClaim",
+        "metadata": {"name": name, "namespace": "bench", "ownerReferences": [owner]},
+        "spec": {"devices": {"requests": [{"name": "gpu", "exactly": {"deviceClassName": "gpu"}}]}},
     })
 }
 

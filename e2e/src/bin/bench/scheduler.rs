@@ -11,6 +11,7 @@ use windlass_api::{json::Lenient, resources};
 use windlass_client::rest::Url;
 use windlass_e2e::{
     cluster::Cluster,
+    generate::devices,
     merged,
     programs::{Running, tethered},
     within,
@@ -18,7 +19,7 @@ use windlass_e2e::{
 
 use windlass_e2e::usage;
 
-use crate::scenario::{Pods, config, node};
+use crate::scenario::{Pods, claim_of, config, gpus_of, node};
 
 const SCENARIOS: [(usize, usize, Pods); 5] = [
     (1000, 5000, Pods::Plain),
@@ -28,6 +29,9 @@ const SCENARIOS: [(usize, usize, Pods); 5] = [
     (5000, 10_000, Pods::Plain),
 ];
 
+/// The numbers of nodes and pods.
+const DEVICE_SCENARIOS: [(usize, usize); 2] = [(500, 3000), (5000, 5000)];
+
 const BACKLOG: &str = "Indexed Job backlog";
 const BACKLOG_NODES: usize = 1000;
 const BACKLOG_PODS: usize = 2000;
@@ -36,6 +40,7 @@ const BETWEEN_ENDINGS: Duration = Duration::from_millis(100);
 
 pub fn run(filter: &str, windlass_only: bool) {
     compare_throughput(filter, windlass_only);
+    compare_devices(filter, windlass_only);
     if BACKLOG.contains(filter) {
         println!(
             "\n| {BACKLOG} | A newer small pod is bound after | CPU per pod that ends \
@@ -84,6 +89,56 @@ fn compare_throughput(filter: &str, windlass_only: bool) {
             );
         }
     }
+}
+
+fn compare_devices(filter: &str, windlass_only: bool) {
+    for (nodes, pods) in DEVICE_SCENARIOS {
+        let name = format!("{nodes}, {pods} | a claim on one of 8 devices");
+        if !name.contains(filter) {
+            continue;
+        }
+
+        let ours = contend(
+            &with_claims(nodes, pods),
+            "windlass-scheduler",
+            &["--metrics-port=0"],
+            pods,
+        );
+        println!("| {name} | Windlass | {ours} |");
+        if !windlass_only {
+            let stock = contend(
+                &with_claims(nodes, pods),
+                "kube-scheduler",
+                &["--secure-port=0"],
+                pods,
+            );
+            println!("| {name} | kube-scheduler | {stock} |");
+        }
+    }
+}
+
+/// Each pod has the claim that the controller manager would make of its template.
+fn with_claims(nodes: usize, pods: usize) -> Cluster {
+    let cluster = Cluster::bare("bench");
+    cluster.create_namespace("bench", &json!({}));
+    cluster.create_all(
+        devices::classes()
+            .into_iter()
+            .chain((0..nodes).map(node))
+            .chain((0..nodes).map(gpus_of)),
+    );
+
+    let pod = |index| {
+        let spec = json!({"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "gpu"}]});
+        let status = json!({"resourceClaimStatuses": [{"name": "gpu", "resourceClaimName": format!("pod-{index}")}]});
+        merged(
+            Pods::Plain.pod(index),
+            &json!({"spec": spec, "status": status}),
+        )
+    };
+    cluster.create_all((0..pods).map(pod));
+    cluster.create_all(cluster.list(resources::PODS).iter().map(claim_of));
+    cluster
 }
 
 /// Waits until some pod matches the field selector, or with `exist` false until none does.

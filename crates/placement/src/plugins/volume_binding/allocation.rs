@@ -1,14 +1,19 @@
 //! The volumes that were chosen for a pod: what to write for them, and when they are bound.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
-use windlass_api::resources::{CLAIMS, VOLUMES};
+use windlass_api::{
+    json::{Lenient, contains},
+    resources::{CLAIMS, VOLUMES},
+};
 
 use super::claims::ClaimPlan;
 use crate::{
     cluster::{
-        Allocation, AllocationError, Cluster, Event, ObjectPatch, Preparation, storage::Storage,
+        Allocation, AllocationError, Cluster, Edit, Event, ObjectEdit, Preparation, Seen, Write,
+        storage::Storage,
     },
     model::{Key, Name, node::Node, split_key},
 };
@@ -31,6 +36,8 @@ enum BindingError {
     ProvisioningFailed(String),
     #[error("the volume for the claim {0} has been deleted")]
     VolumeDeleted(Key),
+    #[error("the volume or the claim has been changed in the meantime")]
+    Overtaken,
 }
 
 impl Allocation for Volumes {
@@ -48,14 +55,14 @@ impl Allocation for Volumes {
         }
     }
 
-    fn event(&self) -> Event<'static> {
-        Event::Storage
+    fn event(&self) -> Option<Event<'static>> {
+        Some(Event::Storage)
     }
 
     fn preparation(&self) -> Preparation {
         Preparation {
             task: "binding volumes",
-            patches: self
+            edits: self
                 .plans
                 .iter()
                 .map(|plan| patch_for(plan, &self.node))
@@ -82,18 +89,40 @@ impl Allocation for Volumes {
 
 /// Points the chosen volume at the claim, or else tells the provisioner the node. The volume
 /// controller does the rest.
-fn patch_for(plan: &ClaimPlan, node: &str) -> ObjectPatch {
-    match &plan.volume {
-        Some(volume) => ObjectPatch {
-            resource: VOLUMES,
-            key: volume.clone(),
-            patch: claim_ref_patch(plan),
-        },
-        None => ObjectPatch {
-            resource: CLAIMS,
-            key: plan.claim.clone(),
-            patch: selected_node_patch(plan, node),
-        },
+fn patch_for(plan: &ClaimPlan, node: &str) -> ObjectEdit {
+    let (resource, key, patch) = match &plan.volume {
+        Some(volume) => (VOLUMES, volume, claim_ref_patch(plan)),
+        None => (CLAIMS, &plan.claim, selected_node_patch(plan, node)),
+    };
+    ObjectEdit {
+        resource,
+        key: key.clone(),
+        edit: Arc::new(VersionedPatch(patch)),
+    }
+}
+
+/// A patch for one resource version. It is done too if another pod has written the same.
+struct VersionedPatch(Value);
+
+impl Edit for VersionedPatch {
+    fn next(&self, seen: Seen<'_>, _: Timestamp) -> Result<Option<Write>, AllocationError> {
+        let stored: Value = match seen {
+            Seen::Nothing => return Ok(Some(Write::Patch(self.0.clone()))),
+            Seen::Written(_) => return Ok(None),
+            Seen::Read(stored) => stored.ok_or(BindingError::Overtaken)?.view()?,
+        };
+
+        let mut wanted = self.0.clone();
+        if wanted["metadata"]["resourceVersion"] == stored["metadata"]["resourceVersion"] {
+            return Ok(Some(Write::Patch(wanted)));
+        }
+
+        wanted["metadata"].unset("resourceVersion");
+        if contains(&stored, &wanted) {
+            Ok(None)
+        } else {
+            Err(BindingError::Overtaken.into())
+        }
     }
 }
 

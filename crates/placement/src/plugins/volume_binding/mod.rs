@@ -14,7 +14,8 @@ use crate::{
     cluster::{Allocation, Cluster, Kind, NodeId},
     model::pod::Pod,
     plugin::{
-        Event, MAX_SCORE, Plugin, Prepared, Reason, Rejection, Scores, Unschedulable, predicate,
+        Event, MAX_SCORE, Plugin, Prepared, Reason, Rejection, Scores, Seat, Unschedulable,
+        predicate,
     },
 };
 
@@ -99,7 +100,10 @@ impl Plugin for VolumeBinding {
         storage_may_help(pod, event)
     }
 
-    fn reserve(&self, pod: &Pod, node: NodeId, cluster: &Cluster) -> Option<Arc<dyn Allocation>> {
+    fn reserve(&self, seat: &Seat<'_>) -> Option<Arc<dyn Allocation>> {
+        let Seat {
+            pod, node, cluster, ..
+        } = *seat;
         if pod.footprint.claims.is_empty() {
             return None;
         }

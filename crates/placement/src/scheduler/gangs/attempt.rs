@@ -159,12 +159,19 @@ impl Scheduler {
             return false;
         }
 
-        let nodes = &self.simulator.cluster.nodes;
-        gang.hints
-            .values()
-            .filter_map(|name| nodes.id(name))
-            .flat_map(|node| nodes.pods(node))
-            .any(|pod| policy.allows(pod) && is_leaving(&self.evicting, pod))
+        let cluster = &self.simulator.cluster;
+        let is_victim = |pod: &Arc<Pod>| policy.allows(pod) && is_leaving(&self.evicting, pod);
+
+        gang.members.iter().any(|member| {
+            let node = gang
+                .hints
+                .get(&member.key)
+                .and_then(|name| cluster.nodes.id(name));
+            node.is_some_and(|node| {
+                cluster.nodes.pods(node).iter().any(is_victim)
+                    || cluster.is_freeing_devices_for(member, node)
+            })
+        })
     }
 
     fn admit_gang(&mut self, gang: &Gang, plan: Plan, profile: usize) {
