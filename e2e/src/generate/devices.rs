@@ -8,6 +8,8 @@ use crate::{merged, yaml};
 
 pub const GATES: &str = "DRAPartitionableDevices=true,DRADeviceTaints=true,DRAConsumableCapacity=true,\
     DRAExtendedResource=true,DRADeviceBindingConditions=true";
+/// kube-scheduler does not start with device taints on, unless their rules are served.
+pub const TAINT_RULES: &str = "--runtime-config=resource.k8s.io/v1alpha3=true";
 pub const EXTENDED: &str = "example.com/gpu";
 
 pub struct Selector {

@@ -17,11 +17,7 @@ use windlass_e2e::{
 
 /// One node, `n1`, with these devices.
 fn cluster_with(devices: &str) -> Cluster {
-    let flags = [
-        BARE,
-        &format!("--feature-gates={GATES}"),
-        "--runtime-config=resource.k8s.io/v1alpha3=true",
-    ];
+    let flags = [BARE, &format!("--feature-gates={GATES}"), make::TAINT_RULES];
     let cluster = Cluster::sandbox("device-writes", &flags);
     cluster.create_namespace("shop", &json!({}));
     cluster.create_all(make::classes());

@@ -76,7 +76,10 @@ fn generated_claims_fit_the_same_nodes_as_with_kube_scheduler() {
 
     let rounds = crate::rounds(3);
     for round in 0..rounds {
-        let cluster = Cluster::sandbox("devices", &[BARE, &format!("--feature-gates={GATES}")]);
+        let cluster = Cluster::sandbox(
+            "devices",
+            &[BARE, &format!("--feature-gates={GATES}"), make::TAINT_RULES],
+        );
         let config = placement::config(0);
         let mut engine = crate::engine(&config, 0);
         let mut dice = Dice::new(round);
