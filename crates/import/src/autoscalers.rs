@@ -8,6 +8,7 @@ use windlass_api::{
 };
 
 use crate::{
+    argo,
     inputs::{Inputs, name_of, namespace_of},
     node::{Node, Result},
     output::{Output, namespaced_object, put},
@@ -15,6 +16,13 @@ use crate::{
 };
 
 pub(crate) fn convert_hpa(hpa: &Node<'_>, inputs: &Inputs<'_>) -> Result<Output> {
+    let owners = hpa.value["metadata"]["ownerReferences"].items();
+    if owners.iter().any(|owner| owner["kind"] == "ScaledObject") {
+        let mut output = Output::default();
+        output.note("it is left out, since KEDA made it; import its ScaledObject");
+        return Ok(output);
+    }
+
     let written = hpa.get("spec");
     let is_v1 = hpa.get("apiVersion").value == "autoscaling/v1";
     let has_more = |(key, _): (&String, &Value)| {
@@ -55,10 +63,12 @@ pub(crate) fn convert_hpa(hpa: &Node<'_>, inputs: &Inputs<'_>) -> Result<Output>
     Ok(output)
 }
 
-/// An Argo Rollout that is among the inputs is about to be one of ours.
+/// An Argo Rollout that is among the inputs, and converts, is about to be one of ours.
 fn retarget(mut reference: Value, scaler: &Value, inputs: &Inputs<'_>) -> Value {
     let is_it = |(_, rollout): (usize, &Value)| {
-        reference["name"] == name_of(rollout) && namespace_of(rollout) == namespace_of(scaler)
+        reference["name"] == name_of(rollout)
+            && namespace_of(rollout) == namespace_of(scaler)
+            && argo::convert(&Node::root(rollout), inputs).is_ok()
     };
     let is_argo = split_api_version(reference["apiVersion"].text()).0 == "argoproj.io"
         && reference["kind"] == "Rollout";

@@ -6,9 +6,13 @@ use serde_json::{Map, Value, json};
 use windlass_api::{API_VERSION, json::Lenient};
 
 /// These belong to the tool that applied the input, or tell the other project what to do.
-const FOREIGN_KEYS: [&str; 10] = [
+const FOREIGN_KEYS: [&str; 14] = [
     "kubectl.kubernetes.io/",
     "meta.helm.sh/",
+    "helm.sh/chart",
+    "app.kubernetes.io/managed-by",
+    "app.kubernetes.io/instance",
+    "argocd.argoproj.io/instance",
     "argocd.argoproj.io/tracking-id",
     "kustomize.toolkit.fluxcd.io/name",
     "pod-policies.kyverno.io/",

@@ -49,6 +49,9 @@ pub const SELECTORS: [Selector; 6] = [
 #[derive(Clone, Copy, PartialEq)]
 pub enum Features {
     AsStock,
+    /// Every request is for one device. With DRAConsumableCapacity on, 1.34 takes a device's place
+    /// in its request for its place in the slice, and panics.
+    OneEach,
     /// Devices may be shared, and counters may have a slice of their own.
     All,
 }
@@ -210,6 +213,9 @@ fn alternative(dice: &mut Dice, features: Features) -> Value {
     if dice.chance(8) {
         wanted = json!({"deviceClassName": class, "allocationMode": "All"});
     }
+    if features == Features::OneEach {
+        wanted = json!({"deviceClassName": class, "count": 1});
+    }
     if class == "gpu" && dice.chance(50) {
         let selector = |dice: &mut Dice, _| json!({"cel": {"expression": SELECTORS[dice.0.usize(..SELECTORS.len())].expression}});
         wanted["selectors"] = dice.several(1, 2, selector);
@@ -221,12 +227,10 @@ fn alternative(dice: &mut Dice, features: Features) -> Value {
         ]);
     }
 
-    let amounts: &[&str] = match features {
-        Features::AsStock if dice.chance(10) => &["15Gi", "30Gi"],
-        Features::All if dice.chance(70) => &["1Gi", "3Gi", "5Gi", "7Gi", "15Gi"],
-        _ => return wanted,
-    };
-    wanted["capacity"] = json!({"requests": {"memory": dice.pick(amounts)}});
+    if features == Features::All && dice.chance(70) {
+        let amount = dice.pick(&["1Gi", "3Gi", "5Gi", "7Gi", "15Gi"]);
+        wanted["capacity"] = json!({"requests": {"memory": amount}});
+    }
     wanted
 }
 

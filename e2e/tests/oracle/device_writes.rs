@@ -238,11 +238,15 @@ fn we_give_way_to_a_scheduler_that_has_taken_the_device_just_before() {
 
 #[test]
 fn what_a_crash_has_left_is_used_or_freed() {
-    let cluster = cluster_with("[{name: a}, {name: b}]");
+    let cluster = cluster_with("[{name: a}, {name: b}, {name: c}]");
     let (kept, fitting) = claiming(&cluster, "fitting", "{}");
     cluster.patch_status(&kept, &allocated_to("b", &fitting));
 
     let freed = cluster.create(&claim("stranded", "{}"));
+    cluster.patch(
+        &freed,
+        &yaml("metadata: {finalizers: [resource.kubernetes.io/delete-protection]}"),
+    );
     let elsewhere = yaml("spec: {nodeSelector: {gone: 'yes'}}");
     let stranded = cluster.create(&merged(
         make::pod("stranded", "windlass", &["stranded"]),
@@ -251,11 +255,25 @@ fn what_a_crash_has_left_is_used_or_freed() {
     cluster.patch_status(&freed, &allocated_to("a", &stranded));
     let (_, waiting) = claiming(&cluster, "waiting", "{}");
 
+    // No scheduler has allocated this one, so it keeps its device.
+    let by_hand = cluster.create(&claim("by-hand", "{}"));
+    let absent = cluster.create(&merged(
+        make::pod("absent", "windlass", &["by-hand"]),
+        &elsewhere,
+    ));
+    cluster.patch_status(&by_hand, &allocated_to("c", &absent));
+
     let _scheduler = scheduler(&cluster);
     expect_bound(&cluster, &fitting);
     expect_bound(&cluster, &waiting);
     assert_eq!(results(&cluster, &kept)[0]["device"], "b");
     assert_eq!(cluster.get(&freed)["status"], json!({}));
+
+    becomes(
+        || cluster.get(&by_hand)["status"]["reservedFor"].is_null(),
+        true,
+    );
+    assert_eq!(results(&cluster, &by_hand)[0]["device"], "c");
 }
 
 #[test]

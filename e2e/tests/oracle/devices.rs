@@ -76,9 +76,16 @@ fn generated_claims_fit_the_same_nodes_as_with_kube_scheduler() {
 
     let rounds = crate::rounds(3);
     for round in 0..rounds {
+        let (features, gates) = match round % 3 {
+            2 => (Features::OneEach, GATES.to_owned()),
+            _ => (
+                Features::AsStock,
+                GATES.replace("Capacity=true", "Capacity=false"),
+            ),
+        };
         let cluster = Cluster::sandbox(
             "devices",
-            &[BARE, &format!("--feature-gates={GATES}"), make::TAINT_RULES],
+            &[BARE, &format!("--feature-gates={gates}"), make::TAINT_RULES],
         );
         let config = placement::config(0);
         let mut engine = crate::engine(&config, 0);
@@ -86,16 +93,16 @@ fn generated_claims_fit_the_same_nodes_as_with_kube_scheduler() {
 
         let labels = json!({"resource.kubernetes.io/admin-access": "true"});
         feed(&mut engine, &cluster.create_namespace("shop", &labels));
-        for object in make::cluster(&mut dice, 12, Features::AsStock) {
+        for object in make::cluster(&mut dice, 12, features) {
             feed(&mut engine, &cluster.create(&object));
         }
-        let stock = KubeScheduler::start_with(&cluster, &config, GATES);
+        let stock = KubeScheduler::start_with(&cluster, &config, &gates);
 
         let mut running = Vec::<Value>::new();
         for index in 0..PODS_PER_ROUND {
             // Once kube-scheduler sees the pod's new claim, it has seen every earlier write of one.
             let name = format!("p{index}");
-            let claim = cluster.create(&make::claim(&mut dice, &name, Features::AsStock));
+            let claim = cluster.create(&make::claim(&mut dice, &name, features));
             feed(&mut engine, &claim);
 
             let mut names = vec![name.as_str()];

@@ -80,12 +80,13 @@ impl KubeScheduler {
     /// once it is reserved.
     pub fn attempt(&self, key: &str, waits_for_volume: bool) -> Attempt {
         let mut attempt = Attempt::default();
+        let mut other_lines = String::new();
         loop {
-            let line = self
-                .lines
-                .recv_timeout(Duration::from_secs(120))
-                .expect("kube-scheduler is silent");
+            let Ok(line) = self.lines.recv_timeout(Duration::from_secs(120)) else {
+                panic!("kube-scheduler is silent about {key}, after:\n{other_lines}");
+            };
             if !line.contains(&format!(" pod=\"{key}\"")) {
+                other_lines += &format!("{line}\n");
                 continue;
             }
             if line.contains("\"Plugin scored node for pod\"") {

@@ -17,7 +17,7 @@ static COMPARISON: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 const UNKNOWN_FORM: &str = "only comparisons of the result with a number are translated; \
-    put the rest into the query, as `or vector(0)` for an empty result";
+    put the rest into the query, and end it with `or vector(N)` if no result is to count as N";
 
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Bounds {

@@ -9,7 +9,7 @@ use windlass_api::quantity::Quantity;
 use super::values::{Shape, Term};
 use crate::cel::{self, Cel, literal};
 
-const DURATION: &str = r"^(0|([0-9]+(\.[0-9]+)?(ns|us|ms|s|m|h))+)$";
+const DURATION: &str = r"^(0|[-+]?([0-9]+(\.[0-9]+)?(ns|us|ms|s|m|h))+)$";
 static DURATIONS: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(DURATION).expect("the pattern is constant"));
 
@@ -56,6 +56,27 @@ pub(super) fn quantities(left: &Term<'_>, operator: &'static str, right: &Term<'
         holds: quantity(left)
             .method("compareTo", [quantity(right)])
             .binary(operator, literal(0)),
+    }
+}
+
+/// Beside a duration, a condition takes a number for seconds. `key` must be present.
+pub(super) fn seconds(key: &Term<'_>, operator: &'static str, value: &Value) -> Option<Comparison> {
+    let in_seconds = |text| cel::call("duration", [text]).method("getSeconds", []);
+
+    match (&key.shape, value) {
+        (Shape::Number, Value::String(text)) if Amount::parse(text)?.is_duration => {
+            Some(Comparison {
+                applies: literal(true),
+                holds: key
+                    .value
+                    .binary(operator, in_seconds(literal(text.as_str()))),
+            })
+        }
+        (Shape::Text, Value::Number(_)) => Some(Comparison {
+            applies: key.value.method("matches", [literal(DURATION)]),
+            holds: in_seconds(key.value.clone()).binary(operator, literal(value.clone())),
+        }),
+        _ => None,
     }
 }
 

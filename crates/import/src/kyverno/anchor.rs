@@ -44,9 +44,16 @@ impl Anchor {
 
     /// Whether a key anywhere inside `pattern` has this anchor.
     pub fn is_within(self, pattern: &Value) -> bool {
-        let has_it = |(key, child): (&String, &Value)| {
-            Self::of(key).0 == Some(self) || self.is_within(child)
-        };
-        pattern.entries().any(has_it) || pattern.items().iter().any(|item| self.is_within(item))
+        has_key(pattern, &|key| Self::of(key).0 == Some(self))
     }
+
+    pub fn any_is_within(pattern: &Value) -> bool {
+        has_key(pattern, &|key| Self::of(key).0.is_some())
+    }
+}
+
+fn has_key(pattern: &Value, is_wanted: &dyn Fn(&str) -> bool) -> bool {
+    let mut entries = pattern.entries();
+    entries.any(|(key, child)| is_wanted(key) || has_key(child, is_wanted))
+        || pattern.items().iter().any(|item| has_key(item, is_wanted))
 }

@@ -8,7 +8,7 @@ use windlass_api::json::Lenient;
 
 use super::{
     exceptions::{Exceptions, Waivable},
-    generate, namespaces, requirements,
+    generate, namespaces, references, requirements,
     rule::Rule,
     selection::Target,
     values::{Scope, Shape},
@@ -62,8 +62,12 @@ pub(super) fn convert(
         drafts: Vec::new(),
         output: Output::default(),
     };
+    let unescaped = Node {
+        value: &references::unescape(&spec.get("rules"))?,
+        field: spec.get("rules").field,
+    };
     let mut rules = Vec::new();
-    for node in spec.get("rules").items()? {
+    for node in unescaped.items()? {
         rules.push(Rule::read(node, kinds, &mut converter.output)?);
     }
     if rules.is_empty() {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    amounts::{Amount, quantities},
+    amounts::{Amount, quantities, seconds},
     scalar,
     values::{Presence, Scope, Shape, Term, Translated, substitute},
 };
@@ -26,6 +26,16 @@ pub(super) fn translate(conditions: &Node<'_>, scope: &Scope<'_>) -> Result<Cel>
     }
 
     conditions.only("any all")?;
+    if conditions
+        .get("any")
+        .value
+        .as_array()
+        .is_some_and(Vec::is_empty)
+    {
+        return conditions
+            .get("any")
+            .refuse("is empty, so it never holds; give a condition, or remove it");
+    }
     let mut required = each(&conditions.get("all"))?;
     if conditions.get("any").is_set() {
         required.insert(0, cel::any(each(&conditions.get("any"))?));
@@ -237,7 +247,15 @@ fn order(key: &Term<'_>, operator: &'static str, value: &Term<'_>) -> Translated
 
     if let Some(text) = text_of(value) {
         let amount = Amount::parse(&text).ok_or_else(unordered)?;
-        return Ok(amount.compare(key, operator).or_else(literal(false)));
+        let as_amount = amount.compare(key, operator).or_else(literal(false));
+        let constant = value.value.constant();
+
+        return Ok(
+            match constant.and_then(|value| seconds(key, operator, value)) {
+                Some(comparison) => comparison.or_else(as_amount),
+                None => as_amount,
+            },
+        );
     }
     if text_of(key).is_some() {
         let mirrored = [("<", ">"), ("<=", ">="), (">", "<"), (">=", "<=")];

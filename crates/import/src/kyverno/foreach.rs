@@ -2,7 +2,7 @@
 
 use super::{
     conditions,
-    values::{Scope, Shape, Term, declare, query},
+    values::{Scope, Shape, Term, declare, query_list},
 };
 use crate::{
     cel::{self, Cel},
@@ -31,7 +31,7 @@ pub(super) fn with_loop<'a, T>(
         .strip_prefix("{{")
         .and_then(|inner| inner.strip_suffix("}}"))
         .unwrap_or(source);
-    let term = query(source, None, outer).map_err(|why| written.fault(why))?;
+    let term = query_list(source, outer).map_err(|why| written.fault(why))?;
 
     // Kyverno takes what is no list for a list of one.
     let (list, item) = match term.shape {

@@ -12,6 +12,7 @@ mod image_policy;
 mod mutate;
 mod namespaces;
 mod pattern;
+mod references;
 mod requirements;
 mod rule;
 mod scalar;

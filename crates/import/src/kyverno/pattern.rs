@@ -1,5 +1,7 @@
 //! `validate.pattern`: whether an object has the shape of an example.
 
+use std::{cmp::Reverse, collections::BTreeMap};
+
 use serde_json::{Value, json};
 
 use super::{
@@ -47,6 +49,20 @@ impl Outcome {
         Self {
             passes_or_skips: self.passes_or_skips.map(&change),
             passes: change(self.passes),
+        }
+    }
+
+    /// No part may fail. The whole is skipped only if all of them are.
+    fn together(parts: &[Self]) -> Self {
+        let none_fails = cel::all(parts.iter().map(Self::is_allowed));
+        if parts.iter().any(|part| part.passes_or_skips.is_none()) {
+            return Self::plain(none_fails);
+        }
+
+        let one_passes = cel::any(parts.iter().map(|part| part.passes.clone()));
+        Self {
+            passes: cel::all([none_fails.clone(), one_passes]),
+            passes_or_skips: Some(none_fails),
         }
     }
 
@@ -100,34 +116,57 @@ pub(super) fn check<'a>(pattern: &Node<'_>, term: &Term<'a>, scope: &Scope<'a>) 
     Ok(outcome.map(|rest| cel::all([is_present.clone(), rest])))
 }
 
-/// Conditions come first, so that they can spare their peers. Kyverno has the same order.
-fn rank(anchor: Option<Anchor>, pattern: &Value) -> u8 {
-    match anchor {
-        Some(Anchor::Condition | Anchor::Global) => 0,
-        _ if Anchor::Global.is_within(pattern) => 1,
-        Some(_) => 2,
-        None if Anchor::Condition.is_within(pattern) => 3,
-        None => 4,
+/// The steps in which Kyverno reads the keys of a map. The first that does not pass decides.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Stage<'k> {
+    Condition,
+    /// The other anchors, apart from the global one. They are judged together.
+    Anchored,
+    /// The global anchor and the keys with an anchor below them, from the last key to the first.
+    AboveAnchor(Reverse<&'k str>),
+    Plain,
+}
+
+impl<'k> Stage<'k> {
+    fn of(written: &'k str, pattern: &Value) -> Self {
+        match Anchor::of(written).0 {
+            Some(Anchor::Condition) => Self::Condition,
+            Some(Anchor::Global) => Self::AboveAnchor(Reverse(written)),
+            Some(_) => Self::Anchored,
+            None if Anchor::any_is_within(pattern) => Self::AboveAnchor(Reverse(written)),
+            None => Self::Plain,
+        }
     }
 }
 
 fn check_map<'a>(pattern: &Node<'_>, map: &Term<'a>, scope: &Scope<'a>) -> Result<Outcome> {
-    let mut entries = pattern.entries()?;
-    entries.sort_by_key(|(written, child)| rank(Anchor::of(written).0, child.value));
+    let has_patterns_for_keys = ["labels", "annotations"].contains(&&*map.label);
+    let mut stages = BTreeMap::<Stage<'_>, Vec<Outcome>>::new();
 
-    let mut outcome = Outcome::plain(literal(true));
-    for (written, child) in entries.into_iter().rev() {
+    for (written, child) in pattern.entries()? {
         let (anchor, key) = Anchor::of(written);
-        let has_patterns_for_keys = ["labels", "annotations"].contains(&&*map.label);
-
-        let first = if has_patterns_for_keys && has_wildcard(key) && !key.contains("{{") {
+        let outcome = if has_patterns_for_keys && has_wildcard(key) && !key.contains("{{") {
             check_wild_entry(anchor, key, &child, map, scope)?
         } else {
             check_entry(anchor, &child, &entry_of(map, key, &child, scope)?, scope)?
         };
-        outcome = first.then(outcome);
+        stages
+            .entry(Stage::of(written, child.value))
+            .or_default()
+            .push(outcome);
     }
-    Ok(outcome)
+
+    let in_order = stages
+        .into_iter()
+        .flat_map(|(stage, outcomes)| match stage {
+            Stage::Anchored => vec![Outcome::together(&outcomes)],
+            _ => outcomes,
+        });
+    Ok(
+        in_order.rfold(Outcome::plain(literal(true)), |rest, first| {
+            first.then(rest)
+        }),
+    )
 }
 
 /// The entry at a key, which may have variables.

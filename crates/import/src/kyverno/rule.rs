@@ -156,6 +156,43 @@ impl<'n> Rule<'n> {
         scope
     }
 
+    /// The conditions that stand for `match` and `exclude`, by name.
+    fn selection(
+        &self,
+        operations: &[&str],
+        only: Option<&str>,
+    ) -> Result<Vec<(&'static str, Cel)>> {
+        let is_matched = self.matched.test(&self.targets, only)?;
+        let is_not_excluded = self.excluded.test(&self.targets, only)?.not();
+
+        let mut filters = self.matched.all.iter().chain(&self.excluded.all);
+        let can_change = filters.any(|filter| filter.has_any("selector annotations"));
+        if !(can_change && operations.contains(&"UPDATE") && self.guards_updates()) {
+            return Ok(vec![("match", is_matched), ("exclude", is_not_excluded)]);
+        }
+
+        // An update must not get round the rule by taking away the label that selects the object.
+        let old = cel::name("oldObject");
+        let was_selected = cel::all([
+            old.binary("!=", literal(Value::Null)),
+            self.matched.test_on(&old, &self.targets, only)?,
+            self.excluded.test_on(&old, &self.targets, only)?.not(),
+        ]);
+        let is_selected = cel::all([is_matched, is_not_excluded]);
+        Ok(vec![("match", cel::any([is_selected, was_selected]))])
+    }
+
+    /// Whether it is about who may change an object, or how, and not only about what results.
+    fn guards_updates(&self) -> bool {
+        let deny = self.node.at("validate.deny");
+        let is_outright = !deny.is_null() && !deny.get("conditions").is_set();
+        let is_about_requests = ["UPDATE", "oldObject", "userInfo"]
+            .iter()
+            .any(|word| self.mentions(word));
+
+        is_outright || (self.node.get("validate").is_set() && is_about_requests)
+    }
+
     fn translate_for(&self, operations: &[&'static str], kinds: &Kinds) -> Result<Translation> {
         let node = &self.node;
         let mut scope = self.scope_for(operations, kinds);
@@ -164,14 +201,8 @@ impl<'n> Rule<'n> {
 
         let variables = declare(&node.get("context"), &mut scope)?;
         let preconditions = conditions::translate(&node.get("preconditions"), &scope)?;
-        let conditions = [
-            ("match", self.matched.test(&self.targets, scope.operation)?),
-            (
-                "exclude",
-                self.excluded.test(&self.targets, scope.operation)?.not(),
-            ),
-            ("preconditions", preconditions.clone()),
-        ];
+        let mut conditions = self.selection(operations, scope.operation)?;
+        conditions.push(("preconditions", preconditions.clone()));
         for (name, condition) in conditions
             .iter()
             .filter(|(_, condition)| !condition.is(true))

@@ -175,6 +175,11 @@ fn of_operand(operator: &'static str, operand: &str, term: Option<&Term<'_>>) ->
 
 /// The value of a variable may have wildcards. If it is the whole pattern, it may have `|` too.
 fn of_template<'a>(text: &str, term: Option<&Term<'a>>, scope: &Scope<'a>) -> Translated<Cel> {
+    let whole = substitute(text, scope)?;
+    if let Some(constant) = whole.value.text().filter(|text| !text.contains("{{")) {
+        return of_scalar(&constant.into(), term, scope);
+    }
+
     let has_logic =
         |piece: &Piece<'_>| matches!(piece, Piece::Text(text) if text.contains(['|', '&']));
     if pieces(text)?.iter().any(has_logic) {
@@ -190,7 +195,8 @@ fn of_template<'a>(text: &str, term: Option<&Term<'a>>, scope: &Scope<'a>) -> Tr
         );
     }
     let Some(term) = term else {
-        return Ok(literal(false));
+        let zero = Term::constant("0".into());
+        return Ok(quantities(&zero, operator, &operand).or_else(literal(false)));
     };
 
     let wanted = operand.as_text();

@@ -191,10 +191,27 @@ impl<'n> Filters<'n> {
 
     /// Whether it holds for a request for one of `targets`. With no filter, it never does.
     pub fn test(&self, targets: &BTreeSet<Target>, operation: Option<&str>) -> Result<Cel> {
+        let subject = match operation {
+            Some("CREATE" | "UPDATE") => cel::name("object"),
+            _ => {
+                let is_deleted = cel::name("object").binary("==", literal(Value::Null));
+                cel::choose(&is_deleted, cel::name("oldObject"), cel::name("object"))
+            }
+        };
+        self.test_on(&subject, targets, operation)
+    }
+
+    /// The same test, with the names, labels and annotations of `subject`.
+    pub fn test_on(
+        &self,
+        subject: &Cel,
+        targets: &BTreeSet<Target>,
+        operation: Option<&str>,
+    ) -> Result<Cel> {
         let tests = self
             .all
             .iter()
-            .map(|filter| filter.test(targets, operation));
+            .map(|filter| filter.test(subject, targets, operation));
         let tests = tests.collect::<Result<Vec<_>>>()?;
 
         if self.needs_all && !tests.is_empty() {
@@ -244,7 +261,12 @@ impl<'n> Filter<'n> {
         Ok(names)
     }
 
-    fn test(&self, targets: &BTreeSet<Target>, operation: Option<&str>) -> Result<Cel> {
+    fn test(
+        &self,
+        subject: &Cel,
+        targets: &BTreeSet<Target>,
+        operation: Option<&str>,
+    ) -> Result<Cel> {
         let resources = self.node.get("resources");
         let mut tests = Vec::new();
         if !targets.iter().all(|target| self.covers(target)) {
@@ -263,15 +285,7 @@ impl<'n> Filter<'n> {
             tests.push(operation.binary("in", literal(self.operations.clone())));
         }
 
-        let metadata = match operation {
-            Some("CREATE" | "UPDATE") => cel::name("object"),
-            _ => {
-                let is_deleted = cel::name("object").binary("==", literal(Value::Null));
-                cel::choose(&is_deleted, cel::name("oldObject"), cel::name("object"))
-            }
-        };
-        let metadata = metadata.optional_field("metadata");
-
+        let metadata = subject.optional_field("metadata");
         let names = self.names()?;
         if !names.is_empty() {
             let generated = metadata
@@ -298,11 +312,11 @@ impl<'n> Filter<'n> {
         if resources.get("namespaceSelector").is_set() {
             let namespace = cel::name("namespaceObject");
             let labels = entries(&namespace.optional_field("metadata"), "labels");
+
+            // What lies in no namespace is judged as if in one without labels.
             let is_outside = namespace.binary("==", literal(Value::Null));
-            tests.push(cel::any([
-                is_outside,
-                selects(&resources.get("namespaceSelector"), &labels)?,
-            ]));
+            let labels = cel::choose(&is_outside, literal(json!({})), labels);
+            tests.push(selects(&resources.get("namespaceSelector"), &labels)?);
         }
         if self.node.get("subjects").is_set() {
             let subjects = self.node.get("subjects").items()?;

@@ -77,3 +77,15 @@ fn other_triggers_are_refused() {
         "idleReplicaCount",
     );
 }
+
+#[test]
+fn the_hpa_that_keda_keeps_gives_no_second_autoscaler() {
+    let imported = import(
+        "{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, \
+         metadata: {name: keda-hpa-s, ownerReferences: [{kind: ScaledObject, name: s}]}, \
+         spec: {maxReplicas: 9, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}}}",
+    );
+
+    assert!(imported.objects.is_empty());
+    assert!(imported.notes.contains("import its ScaledObject"));
+}

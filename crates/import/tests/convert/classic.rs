@@ -324,3 +324,109 @@ fn what_cannot_be_kept_is_refused_by_its_field() {
     }
     assert_refused(&denying("{{ time_now() }}", "Equals", "a"), "time_now");
 }
+
+#[test]
+fn a_skipped_anchor_hides_no_failure_beside_it() {
+    let rule = "validate: {pattern: {spec: {=(initContainers): [{(image): '*:dev', tty: true}], \
+        =(volumes): [{X(hostPath): 'null'}]}}}";
+    let mut object = pod("", "");
+    object["spec"]["initContainers"] = yaml("[{name: init, image: 'init:1'}]");
+    object["spec"]["volumes"] = yaml("[{name: root, hostPath: {path: /}}]");
+
+    assert!(!Engine::importing(&cluster_policy("Pod", rule)).allows(&object));
+}
+
+#[test]
+fn an_update_cannot_escape_by_dropping_the_label_that_protects_the_object() {
+    let policy = cluster_policy("ConfigMap", "validate: {deny: {}}").replace(
+        "kinds: [ConfigMap]",
+        "kinds: [ConfigMap], operations: [UPDATE], selector: {matchLabels: {frozen: 'yes'}}",
+    );
+    let engine = Engine::importing(&policy);
+    let mut frozen = config_map("a: b");
+    frozen["metadata"]["labels"] = json!({"frozen": "yes"});
+
+    assert!(!engine.update(&frozen, &config_map("a: c")).allowed());
+    assert!(
+        engine
+            .update(&config_map("a: b"), &config_map("a: c"))
+            .allowed()
+    );
+}
+
+#[test]
+fn conditions_read_seconds_images_and_booleans_as_kyverno_does() {
+    let grace = "{{request.object.spec.terminationGracePeriodSeconds}}";
+    let note = "{{request.object.metadata.annotations.note}}";
+    let flag = "{{to_boolean(request.object.metadata.annotations.note)}}";
+
+    for (key, operator, value, text, is_denied) in [
+        (grace, "GreaterThan", "5m", "", false),
+        (grace, "GreaterThan", "10s", "", true),
+        (note, "DurationGreaterThan", "3600", "+2h", true),
+        (note, "DurationGreaterThan", "3600", "30m", false),
+        ("{{images.*.*.tag[]}}", "AnyIn", "[dev]", "", true),
+        ("{{images.*.*.tag[]}}", "AnyIn", "[latest]", "", false),
+        (flag, "Equals", "true", "True", true),
+    ] {
+        let mut object = pod(&format!("annotations: {{note: '{text}'}}"), "");
+        object["spec"]["initContainers"] = yaml("[{name: init, image: 'init:dev'}]");
+        let policy = denying(key, operator, value).replace("{deny:", "{message: denied, deny:");
+
+        let violations = Engine::importing(&policy)
+            .create(&object)
+            .verdict
+            .violations;
+        let messages = Vec::from_iter(violations.iter().map(|violation| &violation.message));
+        let expected = Vec::from_iter(is_denied.then_some("denied"));
+        assert_eq!(messages, expected, "{key} {value} {text}");
+    }
+}
+
+#[test]
+fn a_loop_over_the_keys_of_an_absent_map_has_nothing_to_deny() {
+    let rule = "validate: {foreach: [{list: 'keys(request.object.metadata.annotations)', \
+        deny: {conditions: [{key: '{{element}}', operator: Equals, value: 'bad*'}]}}]}";
+    let engine = Engine::importing(&cluster_policy("Pod", rule));
+
+    assert!(engine.allows(&pod("", "")));
+    assert!(!engine.allows(&pod("annotations: {badge: a}", "")));
+}
+
+#[test]
+fn a_constant_from_a_variable_is_a_whole_pattern() {
+    let rule = "context: [{name: wanted, variable: {value: 'a/* | app*'}}], \
+        validate: {pattern: {spec: {containers: [{image: '{{wanted}}'}]}}}";
+    let engine = Engine::importing(&cluster_policy("Pod", rule));
+
+    assert!(engine.allows(&pod("", "")));
+    assert!(!engine.allows(&pod("", "image: other")));
+}
+
+#[test]
+fn a_namespace_selector_does_not_select_what_lies_in_no_namespace() {
+    let policy = cluster_policy("ClusterRole", "validate: {deny: {}}").replace(
+        "kinds: [ClusterRole]",
+        "kinds: [ClusterRole], namespaceSelector: {matchLabels: {team: lab}}",
+    );
+    let role =
+        yaml("{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: r}}");
+
+    assert!(Engine::importing(&policy).allows(&role));
+}
+
+#[test]
+fn what_would_silently_mean_something_else_is_refused() {
+    let sum = "{{sum(request.object.spec.containers[].resources.requests.cpu)}}";
+    assert_refused(&denying(sum, "GreaterThan", "4"), "only for numbers");
+
+    for (rule, says) in [
+        (
+            "validate: {pattern: {spec: {hostname: '$(./../subdomain)'}}}",
+            "$() reference",
+        ),
+        ("validate: {deny: {conditions: {any: []}}}", "never holds"),
+    ] {
+        assert_refused(&cluster_policy("Pod", rule), says);
+    }
+}

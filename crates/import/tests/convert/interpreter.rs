@@ -41,25 +41,34 @@ pub fn check(pattern: &Value, value: &Value) -> Verdict {
 
 fn check_map(pattern: &Value, map: &Value) -> Verdict {
     let mut entries = Vec::from_iter(pattern.entries());
-    entries.sort_by_key(|(key, child)| {
-        let inside = child.to_string();
-        if key.starts_with(['(', '<']) {
-            0
-        } else if inside.contains("\"<(") {
-            1
-        } else if key.ends_with(')') {
-            2
-        } else if inside.contains("\"(") {
-            3
-        } else {
-            4
-        }
-    });
+    entries.sort_by_key(|(key, _)| std::cmp::Reverse(*key));
 
-    let mut verdicts = entries
+    let [mut conditions, mut anchored, mut above_anchors, mut plain] = [const { Vec::new() }; 4];
+    for (key, child) in entries {
+        let stage = if key.starts_with('(') {
+            &mut conditions
+        } else if key.starts_with(['=', '^', 'X']) {
+            &mut anchored
+        } else if key.starts_with('<') || child.to_string().contains(")\":") {
+            &mut above_anchors
+        } else {
+            &mut plain
+        };
+        stage.push(check_entry(key, child, map));
+    }
+
+    let verdicts = [conditions, vec![together(&anchored)], above_anchors, plain].concat();
+    verdicts
         .into_iter()
-        .map(|(key, child)| check_entry(key, child, map));
-    verdicts.find(|verdict| *verdict != Pass).unwrap_or(Pass)
+        .find(|verdict| *verdict != Pass)
+        .unwrap_or(Pass)
+}
+
+fn together(verdicts: &[Verdict]) -> Verdict {
+    if verdicts.contains(&Fail) {
+        return Fail;
+    }
+    pass_if(verdicts.is_empty() || verdicts.contains(&Pass), Skip)
 }
 
 fn check_entry(written: &str, pattern: &Value, map: &Value) -> Verdict {
@@ -91,11 +100,9 @@ fn check_entry(written: &str, pattern: &Value, map: &Value) -> Verdict {
 }
 
 fn check_list(pattern: &Value, items: &[Value]) -> Verdict {
-    let verdicts = Vec::from_iter(items.iter().map(|item| check(pattern, item)));
-    if verdicts.contains(&Fail) {
-        return Fail;
-    }
-    pass_if(verdicts.is_empty() || verdicts.contains(&Pass), Skip)
+    together(&Vec::from_iter(
+        items.iter().map(|item| check(pattern, item)),
+    ))
 }
 
 fn matches(pattern: &Value, value: &Value) -> bool {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{Engine, cluster_policy, pod};
+use crate::{Engine, assert_refused, cluster_policy, pod};
 
 fn mutated(mutate: &str, object: &Value) -> Value {
     let engine = Engine::importing(&cluster_policy("Pod", &format!("mutate: {{{mutate}}}")));
@@ -77,4 +77,51 @@ fn foreach_patches_each_item() {
         mutated(patch, &pod("", ""))["spec"]["containers"][0]["image"],
         "mirror.io/app:1"
     );
+}
+
+#[test]
+fn an_escaped_reference_is_left_for_the_kubelet() {
+    let patch = r"patchStrategicMerge: {spec: {containers: [{(name): '*', args: ['\$(POD)']}]}}";
+    let after = mutated(patch, &pod("", ""));
+
+    assert_eq!(after["spec"]["containers"][0]["args"], json!(["$(POD)"]));
+}
+
+#[test]
+fn pasted_text_becomes_the_number_that_its_field_holds() {
+    let patch = "patchesJson6902: '[{op: add, path: /spec/activeDeadlineSeconds, \
+        value: {{request.object.metadata.labels.limit}} }]'";
+    let after = mutated(patch, &pod("labels: {limit: '90'}", ""));
+
+    assert_eq!(after["spec"]["activeDeadlineSeconds"], 90);
+}
+
+#[test]
+fn a_patch_that_would_change_the_wrong_place_is_refused() {
+    for (mutate, says) in [
+        (
+            "patchStrategicMerge: {spec: {tolerations: [{key: a, +(operator): Exists}]}}",
+            "which items",
+        ),
+        (
+            "patchesJson6902: '[{op: add, path: /spec/containers/0, value: {name: s, image: s}}, \
+             {op: add, path: /spec/containers/0/args/-, value: a}]'",
+            "an earlier one has changed",
+        ),
+        (
+            "foreach: [{list: request.object.spec.containers, \
+             patchStrategicMerge: {metadata: {labels: {+(first): '{{element.name}}'}}}}]",
+            "first element",
+        ),
+        (
+            "foreach: [{list: request.object.spec.containers, \
+             patchesJson6902: '[{op: add, path: /metadata/finalizers/-, value: a.io/b}]'}]",
+            "for every element",
+        ),
+    ] {
+        assert_refused(
+            &cluster_policy("Pod", &format!("mutate: {{{mutate}}}")),
+            says,
+        );
+    }
 }

@@ -31,6 +31,8 @@ pub struct Pod {
     pub(crate) needs: Arc<Needs>,
     /// They are not among its needs, so that pods which differ only in their names share those.
     pub(crate) claims: Option<Arc<[ClaimRef]>>,
+    /// An earlier attempt has told the kubelet of a claim for its extended resources.
+    pub(crate) names_extended_claim: bool,
     pub(crate) priority: i32,
     /// When a bound pod started, or when a pending one was created, in Unix seconds.
     pub(crate) since: i64,

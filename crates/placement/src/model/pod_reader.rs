@@ -58,6 +58,7 @@ impl Pod {
             footprint,
             needs: pools.needs.share(needs),
             claims,
+            names_extended_claim: view.status.extended_resource_claim_status.is_some(),
             priority: view.spec.priority,
             since: since.map_or(i64::MAX, |time| time.as_second()),
             terminating,

@@ -200,6 +200,7 @@ pub(super) struct Status {
     pub resources: Option<Resources>,
     pub allocated_resources: Option<Quantities>,
     pub resource_claim_statuses: Vec<ClaimEntry>,
+    pub extended_resource_claim_status: Option<IgnoredAny>,
 }
 
 impl Status {

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 use windlass_api::quantity::Quantity;
@@ -148,7 +149,9 @@ pub(crate) struct Holding {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Binding {
     Ready,
-    Pending,
+    Pending {
+        since: Option<Timestamp>,
+    },
     /// The text names the failure condition, with its message.
     Failed(Box<str>),
 }
@@ -224,6 +227,7 @@ struct Status {
 struct AllocationView {
     devices: Results,
     node_selector: Option<NodeSelector>,
+    allocation_timestamp: Option<Timestamp>,
 }
 
 #[derive(Default, Deserialize)]
@@ -252,11 +256,11 @@ struct DeviceEntry {
 impl Status {
     fn binding(&self) -> Binding {
         let mut binding = Binding::Ready;
-        for result in self
-            .allocation
-            .iter()
-            .flat_map(|allocation| &allocation.devices.results)
-        {
+        let Some(allocation) = &self.allocation else {
+            return binding;
+        };
+
+        for result in &allocation.devices.results {
             let statuses = self.devices.iter().filter(|status| status.is_about(result));
             let conditions = statuses.flat_map(|status| &status.conditions);
             let holds = |name: &String| {
@@ -272,7 +276,9 @@ impl Status {
                 .iter()
                 .all(|name| holds(name).is_some())
             {
-                binding = Binding::Pending;
+                binding = Binding::Pending {
+                    since: allocation.allocation_timestamp,
+                };
             }
         }
         binding
@@ -286,6 +292,10 @@ impl DeviceEntry {
     }
 
     fn into_holding(self) -> Holding {
+        // A negative share would add to what the others can have.
+        let mut amounts = self.consumed_capacity.values();
+        let is_share = self.share_id.is_some() && amounts.all(|amount| *amount >= Quantity::ZERO);
+
         let pool = PoolId {
             driver: self.driver,
             name: self.pool,
@@ -295,9 +305,7 @@ impl DeviceEntry {
                 pool,
                 name: self.device,
             },
-            share: self
-                .share_id
-                .map(|_| self.consumed_capacity.into_iter().collect()),
+            share: is_share.then(|| self.consumed_capacity.into_iter().collect()),
         }
     }
 }

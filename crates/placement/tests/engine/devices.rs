@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use windlass_api::{json::Lenient, version::KubeVersion};
-use windlass_placement::{Kind, Seen, Write};
+use windlass_placement::{Json, Kind, Seen, Write};
 
 use crate::world::{NOTHING, World, merged, node, pod};
 
@@ -184,6 +184,10 @@ fn a_refusal_names_the_request_the_selector_or_the_constraint() {
         (
             request("capacity: {requests: {memory: 1}}"),
             "no device can give the capacity",
+        ),
+        (
+            request("capacity: {requests: {memory: -1}}"),
+            "the capacity memory is negative",
         ),
         (
             request("count: 2") + ", constraints: [{matchAttribute: gpu.io/index}]",
@@ -496,4 +500,124 @@ fn packing_keeps_whole_cards_free_and_leaves_pieces_that_pods_can_use() {
     assert_eq!(world.device_of("a"), world.device_of("d"));
     assert_eq!(world.device_of("b"), world.device_of("c"));
     assert_eq!(world.ask("whole", "count: 2", "").placed(), ["whole"]);
+}
+
+#[test]
+fn a_search_that_never_goes_back_has_a_budget_too() {
+    let mut world = cluster("", &[128], SHARED);
+    let exactly = "exactly: {deviceClassName: gpu, capacity: {requests: {memory: 1}}}";
+    let requests = Vec::from_iter((0..32).map(|index| format!("{{name: r{index}, {exactly}}}")));
+    let constraints = ["{distinctAttribute: gpu.io/index}"; 32].join(", ");
+    let devices = format!(
+        "requests: [{}], constraints: [{constraints}]",
+        requests.join(", ")
+    );
+
+    let mut greedy = pod("a", 1, "");
+    for index in 0..64 {
+        let name = format!("c{index}");
+        world.add(claim_of(&name, &devices));
+        greedy["spec"]
+            .slot("resourceClaims")
+            .list()
+            .push(json!({"name": name, "resourceClaimName": name}));
+    }
+    assert_eq!(world.add(greedy).decide(), ["a waits"]);
+    world.assert_told("a", "timed out trying to allocate devices");
+}
+
+/// A claim that has `d0` of `n1`, allocated an hour before the epoch, and waits for `Attached`.
+fn attaching(name: &str, status: &str) -> Value {
+    let result = "driver: gpu.io, pool: n1, device: d0, bindingConditions: [Attached], \
+        bindingFailureConditions: [Broken]";
+    let allocation = format!(
+        "allocationTimestamp: '1969-12-31T23:00:00Z', devices: {{results: [{{{result}}}]}}"
+    );
+    merged(
+        claim(name, ""),
+        &format!("status: {{allocation: {{{allocation}}}, {status}}}"),
+    )
+}
+
+#[test]
+fn no_pod_joins_a_claim_whose_binding_has_failed_or_run_out_of_time() {
+    let broken = "devices: [{driver: gpu.io, pool: n1, device: d0, \
+        conditions: [{type: Broken, status: 'True', message: cable}]}]";
+    let mut world = cluster("", &[1], "");
+    world.add(attaching("c", broken)).add(user("a", "c", ""));
+    assert_eq!(world.decide(), ["a waits"]);
+    world.assert_told("a", "has failed with Broken: cable");
+
+    assert_eq!(world.add(attaching("c", "")).decide(), ["a on n1"]);
+    let edits = world.reserved["a"].1.allocations[0].preparation().edits;
+    let refusal = edits[0]
+        .edit
+        .next(Seen::Nothing, Timestamp::UNIX_EPOCH)
+        .err()
+        .unwrap();
+    assert!(
+        refusal
+            .to_string()
+            .contains("not ready for binding in time")
+    );
+}
+
+#[test]
+fn a_negative_share_of_another_claim_gives_nobody_more() {
+    let mut world = cluster("", &[1], SHARED);
+    let result =
+        "driver: gpu.io, pool: n1, device: d0, shareID: s, consumedCapacity: {memory: -100}";
+    let status = format!("status: {{allocation: {{devices: {{results: [{{{result}}}]}}}}}}");
+    world.add(merged(claim("odd", ""), &status));
+
+    assert_eq!(
+        world
+            .ask("a", "capacity: {requests: {memory: 100}}", "")
+            .decide(),
+        ["a waits"]
+    );
+}
+
+#[test]
+fn a_pod_whose_status_names_a_claim_keeps_off_device_plugins() {
+    let mut world = cluster("", &[0, 1], "");
+    world.add(node("n1", 640, "status: {allocatable: {a.io/gpu: 8}}"));
+    let spec = "spec: {containers: [{resources: {requests: {cpu: 8, a.io/gpu: 1}}}]}";
+    let status = "status: {extendedResourceClaimStatus: {resourceClaimName: earlier}}";
+
+    world
+        .add(pod("a", 1, spec))
+        .add(merged(pod("b", 1, spec), status));
+    assert_eq!(world.decide(), ["a on n1", "b on n2"]);
+}
+
+#[test]
+fn a_pool_that_is_being_published_anew_delays_the_bind_and_does_not_end_it() {
+    let mut world = cluster("", &[1], "");
+    assert_eq!(world.ask("a", "", "").decide(), ["a on n1"]);
+    let is_ready = |world: &World| {
+        world
+            .engine
+            .is_ready(&world.reserved["a"].1.allocations[0])
+            .unwrap()
+    };
+
+    let mut written = merged(claim("a", ""), "metadata: {resourceVersion: '7'}");
+    written["status"] = world.first_write("a", 0)["status"].take();
+    let edits = world.reserved["a"].1.allocations[0].preparation().edits;
+    let answer = written.to_string();
+    let next = edits[0]
+        .edit
+        .next(Seen::Written(Json::Text(&answer)), Timestamp::UNIX_EPOCH);
+    assert!(next.unwrap().is_none());
+
+    let half = "spec: {pool: {generation: 2, resourceSliceCount: 2}}";
+    world.add(written).add(merged(slice("n1", 1, ""), half));
+    assert!(!is_ready(&world));
+
+    world.add(merged(
+        merged(slice("n1", 0, ""), half),
+        "metadata: {name: rest}",
+    ));
+    assert!(is_ready(&world));
 }

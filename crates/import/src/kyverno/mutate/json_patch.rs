@@ -6,7 +6,7 @@ use windlass_api::manifest;
 
 use super::operations::{add, at, below, in_turn, operation, when};
 use crate::{
-    cel::{Cel, literal},
+    cel::{self, Cel, literal},
     kyverno::{
         conditions::operand,
         values::{Piece, Scope, Shape, Term, pieces, substitute},
@@ -19,7 +19,7 @@ const HOLE: &str = "windlass0hole";
 
 pub(super) fn translate(written: &Node<'_>, scope: &Scope<'_>) -> Result<Cel> {
     let parsed = parse(written)?;
-    let mut made = Vec::new();
+    let mut earlier = Earlier::default();
     let mut operations = Vec::new();
 
     let list = Node {
@@ -27,7 +27,7 @@ pub(super) fn translate(written: &Node<'_>, scope: &Scope<'_>) -> Result<Cel> {
         field: written.field.clone(),
     };
     for entry in list.items()? {
-        let translated = translate_one(&entry, &mut made, scope);
+        let translated = translate_one(&entry, &mut earlier, scope);
         operations.push(translated.map_err(|fault| written.fault(fault.message))?);
     }
     Ok(in_turn(operations))
@@ -96,10 +96,64 @@ struct Step<'a> {
     term: Term<'a>,
     path: Cel,
     is_item: bool,
+    /// Whether it is the `-` after a list's last item.
+    is_new: bool,
 }
 
-/// `made` holds the pointers that earlier operations have written.
-fn translate_one(entry: &Node<'_>, made: &mut Vec<Cel>, scope: &Scope<'_>) -> Result<Cel> {
+/// What the operations so far have done. All of them are computed from the object as it came.
+#[derive(Default)]
+struct Earlier {
+    /// The pointers that are known to lead somewhere.
+    made: Vec<Cel>,
+    /// The pointers below which the object as it came tells nothing.
+    changed: Vec<Cel>,
+}
+
+impl Earlier {
+    /// Whether the object has the last of the steps.
+    fn finds(&self, steps: &[Step<'_>], entry: &Node<'_>) -> Result<Cel> {
+        let Some((last, above)) = steps.split_last() else {
+            return Ok(literal(true));
+        };
+        if self.made.contains(&last.path) {
+            return Ok(literal(true));
+        }
+
+        // Items of one list may be removed one after another.
+        let above = if last.is_item {
+            &above[..above.len().saturating_sub(1)]
+        } else {
+            above
+        };
+        if above.iter().any(|step| self.changed.contains(&step.path)) {
+            return entry.refuse(
+                "an operation reaches into what an earlier one has changed; put it into a rule of its own",
+            );
+        }
+        Ok(last.term.is_present())
+    }
+
+    fn record(&mut self, op: &str, steps: &[Step<'_>]) {
+        match steps {
+            _ if op == "test" => {}
+            [.., list, item] if item.is_item && op != "replace" => {
+                if !item.is_new {
+                    self.changed.push(list.path.clone());
+                }
+            }
+            [.., last] => {
+                self.changed.push(last.path.clone());
+                self.made.retain(|path| *path != last.path);
+                if op != "remove" {
+                    self.made.push(last.path.clone());
+                }
+            }
+            [] => {}
+        }
+    }
+}
+
+fn translate_one(entry: &Node<'_>, earlier: &mut Earlier, scope: &Scope<'_>) -> Result<Cel> {
     entry.only("op path value from")?;
     let steps = follow(&entry.get("path"), scope)?;
     let Some(last) = steps.last() else {
@@ -109,38 +163,60 @@ fn translate_one(entry: &Node<'_>, made: &mut Vec<Cel>, scope: &Scope<'_>) -> Re
 
     let mut parts = Vec::new();
     if op == "add" {
-        for pair in steps.windows(2) {
-            let [parent, child] = pair else { continue };
-            if made.contains(&parent.path) {
-                parts.clear();
-            } else if !parent.is_item {
-                let empty = if child.is_item { json!([]) } else { json!({}) };
-                parts.push(when(
-                    &parent.term.is_present().not(),
-                    add(&parent.path, literal(empty)),
-                ));
-                made.push(parent.path.clone());
-            }
-        }
+        parts = missing_parents(&steps, earlier, entry)?;
     }
-
     parts.push(match op {
         "add" | "replace" | "test" => {
-            let value = operand(&entry.get("value"), scope)?.required();
+            let value = pasted(&operand(&entry.get("value"), scope)?, &last.term.shape);
             operation(op, &last.path, Some(("value", value)))
         }
-        "remove" if made.contains(&last.path) => operation(op, &last.path, None),
-        "remove" => when(&last.term.is_present(), operation(op, &last.path, None)),
+        "remove" => when(
+            &earlier.finds(&steps, entry)?,
+            operation(op, &last.path, None),
+        ),
         "move" | "copy" => {
-            let from = follow(&entry.get("from"), scope)?
-                .pop()
-                .map_or(literal(""), |step| step.path);
+            let from = follow(&entry.get("from"), scope)?;
+            if op == "move" {
+                earlier.record("remove", &from);
+            }
+            let from = from.last().map_or(literal(""), |step| step.path.clone());
             operation(op, &last.path, Some(("from", from)))
         }
         _ => return entry.refuse(format!("{op:?} is no operation of JSON Patch; correct it")),
     });
-    made.push(last.path.clone());
+    earlier.record(op, &steps);
     Ok(in_turn(parts))
+}
+
+/// The operations that make the maps and lists on the way to the last step.
+fn missing_parents(
+    steps: &[Step<'_>],
+    earlier: &mut Earlier,
+    entry: &Node<'_>,
+) -> Result<Vec<Cel>> {
+    let mut operations = Vec::new();
+    for (depth, pair) in steps.windows(2).enumerate() {
+        let [parent, child] = pair else { continue };
+        if parent.is_item {
+            continue;
+        }
+
+        let is_there = earlier.finds(&steps[..=depth], entry)?;
+        let empty = if child.is_item { json!([]) } else { json!({}) };
+        operations.push(when(&is_there.not(), add(&parent.path, literal(empty))));
+        earlier.made.push(parent.path.clone());
+    }
+    Ok(operations)
+}
+
+/// Text that Kyverno pastes into the YAML becomes a number or a boolean there.
+fn pasted(value: &Term<'_>, field: &Shape<'_>) -> Cel {
+    match field {
+        _ if !value.shape.is_text() || value.value.constant().is_some() => value.required(),
+        Shape::Number => cel::call("int", [value.required()]),
+        Shape::Bool => cel::call("bool", [value.required()]),
+        _ => value.required(),
+    }
 }
 
 fn follow<'a>(pointer: &Node<'_>, scope: &Scope<'a>) -> Result<Vec<Step<'a>>> {
@@ -166,6 +242,7 @@ fn follow<'a>(pointer: &Node<'_>, scope: &Scope<'a>) -> Result<Vec<Step<'a>>> {
                 path: at(&path, &index),
                 term: parent.member(index, parent.shape.item()),
                 is_item: true,
+                is_new: false,
             },
             None => Step {
                 path: below(&path, &key.as_text()),
@@ -174,6 +251,7 @@ fn follow<'a>(pointer: &Node<'_>, scope: &Scope<'a>) -> Result<Vec<Step<'a>>> {
                     None => parent.member(key.as_text(), Shape::Any),
                 },
                 is_item: may_be_list && segment == "-",
+                is_new: segment == "-",
             },
         });
     }

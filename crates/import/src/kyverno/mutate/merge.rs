@@ -2,7 +2,7 @@
 //! field, such as `nodeSelector`.
 
 use serde_json::{Value, json};
-use windlass_api::openapi::ListKind;
+use windlass_api::{json::Lenient, openapi::ListKind};
 
 use super::operations::{add, at, below, for_each, in_turn, operation, when};
 use crate::{
@@ -69,11 +69,6 @@ pub(super) fn translate(patch: &Node<'_>, scope: &Scope<'_>) -> Result<Cel> {
         &cel::all([merge.global, merge.condition]),
         merge.operations,
     ))
-}
-
-fn has_anchor(patch: &Value) -> bool {
-    let anchors = [Anchor::Condition, Anchor::Global, Anchor::AddIfAbsent];
-    anchors.iter().any(|anchor| anchor.is_within(patch))
 }
 
 /// The `identifying` keys have found the map, and are not written again.
@@ -218,7 +213,18 @@ fn merge_list<'a>(
         let is_conditional =
             Anchor::Condition.is_within(item.value) || Anchor::Global.is_within(item.value);
 
-        if is_conditional || (has_anchor(item.value) && keys.is_empty()) {
+        let has_plain_value = |(key, child): (&String, &Value)| {
+            Anchor::of(key).0.is_none() && !Anchor::any_is_within(child)
+        };
+        let is_chosen = !keys.is_empty() || Anchor::Condition.is_within(item.value);
+        if !is_chosen
+            && Anchor::any_is_within(item.value)
+            && item.value.entries().any(has_plain_value)
+        {
+            return item.refuse("it is not clear which items this changes; choose them with a (condition), or use patchesJson6902");
+        }
+
+        if is_conditional || (Anchor::any_is_within(item.value) && keys.is_empty()) {
             merge = merge.and(merge_items(&item, list, &keys, scope)?.0);
         } else if !keys.is_empty() {
             let (existing, is_there) = merge_items(&item, list, &keys, scope)?;

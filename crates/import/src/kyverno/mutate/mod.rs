@@ -5,6 +5,7 @@ mod merge;
 mod operations;
 
 use serde_json::{Value, json};
+use windlass_api::json::Lenient;
 
 use super::{
     anchor::Anchor,
@@ -122,8 +123,33 @@ fn operations_of(patch: &Node<'_>, scope: &Scope<'_>) -> Result<Cel> {
     }
 }
 
+/// Whether a `+()` at a constant place has a value that depends on the element.
+fn adds_computed_value_once(patch: &Value) -> bool {
+    let mut at_constant_keys = patch.entries().filter(|(key, _)| !key.contains("{{"));
+    at_constant_keys.any(|(key, child)| match Anchor::of(key).0 {
+        Some(Anchor::AddIfAbsent) => {
+            let text = child.to_string();
+            text.contains("{{") && text.contains("element")
+        }
+        _ => adds_computed_value_once(child),
+    })
+}
+
 fn loop_operations(entry: &Node<'_>, scope: &Scope<'_>) -> Result<Cel> {
     entry.only(&format!("{FORMS} list context preconditions order"))?;
+
+    let merge = entry.get("patchStrategicMerge");
+    if adds_computed_value_once(merge.value) {
+        return merge.refuse("the first element would win here, and that is not translated; compute the one value outside the loop");
+    }
+    let patch = entry.get("patchesJson6902");
+    if patch
+        .optional_text()?
+        .is_some_and(|text| text.contains("/-") && !text.contains("{{"))
+    {
+        return patch
+            .refuse("this appends the same item for every element; move it out of the loop");
+    }
 
     with_loop(entry, scope, |each| {
         let operations = operations_of(entry, &each.scope)?;

@@ -29,6 +29,17 @@ pub(super) fn call<'a>(name: &str, args: &[Term<'a>], scope: &Scope<'a>) -> Tran
             None => cel::call("size", [of.required()]),
         }),
         ("to_number", [of]) => to_number(of),
+        ("to_boolean", [text]) => {
+            let lower = text.required().method("lowerAscii", []);
+            Term::new(cel::call("bool", [lower]), Shape::Bool)
+        }
+        ("max" | "min" | "sum", [list])
+            if matches!(list.shape.item(), Shape::Scalar | Shape::Text) =>
+        {
+            return Err(format!(
+                "{name} is translated only for numbers; use quantity() in a CEL rule"
+            ));
+        }
         ("max" | "min" | "sum", [list]) => {
             let method = ["max", "min", "sum"]
                 .into_iter()

@@ -9,8 +9,16 @@ use crate::cel::{self, Cel, Variables, literal};
 /// Its groups are the host with its slash, the host, the path and the tag.
 const REFERENCE: &str = "^(([^/]*[.:][^/]*|localhost)/)?([^:@]*):?([^@]*).*$";
 
+const LISTS: [&str; 3] = ["containers", "initContainers", "ephemeralContainers"];
+
+pub(super) fn lists<'a>(spec: &Term<'a>) -> Translated<Term<'a>> {
+    let lists = LISTS.iter().map(|name| Ok(list(spec, name)?.items()));
+    let lists = lists.collect::<Translated<Vec<_>>>()?;
+    Ok(Term::new(cel::list(lists), Shape::ImagesOf.list()))
+}
+
 pub(super) fn list<'a>(spec: &Term<'a>, name: &str) -> Translated<Term<'a>> {
-    if !["containers", "initContainers", "ephemeralContainers"].contains(&name) {
+    if !LISTS.contains(&name) {
         return Err(format!(
             "images.{name} comes from an image extractor; write the rule in CEL"
         ));

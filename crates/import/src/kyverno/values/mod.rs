@@ -10,7 +10,7 @@ mod term;
 
 pub(super) use self::{
     context::declare,
-    query::{query, substitute},
+    query::{query_list, substitute},
     scope::Scope,
     template::{Piece, pieces},
     term::{Presence, Shape, Term},

@@ -49,15 +49,21 @@ pub(crate) fn query<'a>(
     current: Option<&Term<'a>>,
     scope: &Scope<'a>,
 ) -> Translated<Term<'a>> {
-    query_within(source, current, scope, 0)
+    let (translator, tree) = parse(source, scope, 0)?;
+    translator.term(&tree, current)
 }
 
-fn query_within<'a>(
+/// The list of a `foreach`. Kyverno passes over one that it cannot compute.
+pub(crate) fn query_list<'a>(source: &str, scope: &Scope<'a>) -> Translated<Term<'a>> {
+    let (translator, tree) = parse(source, scope, 0)?;
+    translator.forgiving(&tree, None)
+}
+
+fn parse<'s, 'a>(
     source: &str,
-    current: Option<&Term<'a>>,
-    scope: &Scope<'a>,
+    scope: &'s Scope<'a>,
     nesting: usize,
-) -> Translated<Term<'a>> {
+) -> Translated<(Translator<'s, 'a>, Ast)> {
     let operators = source.matches(|c| ".[{(|&!*<>=".contains(c)).count();
     if operators > MAX_OPERATORS || nesting > MAX_NESTED_VARIABLES || source.contains(HOLE) {
         return Err("the expression is too long, or too deeply nested; split it".to_owned());
@@ -71,7 +77,8 @@ fn query_within<'a>(
             Piece::Text(part) => text += &part,
             Piece::Variable(inner) => {
                 text += &format!("{HOLE}{}{HOLE}", holes.len());
-                holes.push(query_within(inner, None, scope, nesting + 1)?);
+                let (translator, tree) = parse(inner, scope, nesting + 1)?;
+                holes.push(translator.term(&tree, None)?);
             }
         }
     }
@@ -85,7 +92,7 @@ fn query_within<'a>(
 
     let tree = jmespath::parse(&text)
         .map_err(|_| format!("{source:?} is no valid JMESPath; correct it"))?;
-    Translator { scope, holes }.term(&tree, current)
+    Ok((Translator { scope, holes }, tree))
 }
 
 struct Translator<'s, 'a> {
@@ -132,6 +139,10 @@ impl<'a> Translator<'_, 'a> {
                     shape: Shape::ImagesOf,
                     ..
                 } => images::all(&containers, &self.scope.variables),
+                spec @ Term {
+                    shape: Shape::Images,
+                    ..
+                } => images::lists(&spec)?,
                 map => functions::values(&map, self.scope),
             },
             Ast::MultiList { elements, .. } => {
@@ -168,23 +179,23 @@ impl<'a> Translator<'_, 'a> {
 
     /// Before `[]`, a function of a key that is missing gives null, and no error.
     fn forgiving(&self, tree: &Ast, current: Option<&Term<'a>>) -> Translated<Term<'a>> {
-        if let Ast::Subexpr { lhs, rhs, .. } = tree
-            && matches!(**rhs, Ast::Function { .. })
-        {
-            let subject = self.term(lhs, current)?;
-            let result = self.term(rhs, Some(&subject.present()))?;
-            if !matches!(result.shape, Shape::List(_)) {
-                return Ok(result);
+        let (subject, result) = match tree {
+            Ast::Subexpr { lhs, rhs, .. } if matches!(**rhs, Ast::Function { .. }) => {
+                let subject = self.term(lhs, current)?;
+                let result = self.term(rhs, Some(&subject.present()))?;
+                (subject, result)
             }
-
-            let items = cel::choose(&subject.is_present(), result.items(), cel::empty_list());
-            return Ok(Term {
-                value: items,
-                ..result
+            Ast::Function { name, args, .. } if name != "not_null" && !args.is_empty() => {
+                (self.term(&args[0], current)?, self.term(tree, current)?)
             }
-            .only_if(subject.is_present()));
+            _ => return self.term(tree, current),
+        };
+        if !matches!(result.shape, Shape::List(_)) {
+            return Ok(result);
         }
-        self.term(tree, current)
+
+        let value = cel::choose(&subject.is_present(), result.items(), cel::empty_list());
+        Ok(Term { value, ..result }.only_if(subject.is_present()))
     }
 
     /// Where only the truth of a value counts, `&&` and `||` need not give one of their operands.

@@ -80,7 +80,7 @@ impl ExtendedClaim {
             }
         }
 
-        if let Some((count, neediest)) = uncovered.iter().max_by_key(|(lacking, _)| lacking) {
+        if let Some((count, neediest)) = uncovered.iter().rev().max_by_key(|(lacking, _)| lacking) {
             self.request(&neediest.name, class, *count);
             for (_, user) in &uncovered {
                 self.map(user, &neediest.name);

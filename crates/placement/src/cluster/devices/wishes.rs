@@ -14,7 +14,7 @@ use crate::{
         Key,
         pod::Pod,
         pod_claims::ClaimRef,
-        resource_claim::{ClaimSpec, Grant, MAX_CONSUMERS},
+        resource_claim::{Binding, ClaimSpec, Grant, MAX_CONSUMERS},
         split_key,
     },
 };
@@ -52,6 +52,8 @@ pub(crate) enum ClaimError {
     Deleting(Key),
     #[error("ResourceClaim {0} was not created for this pod (pod is not owner)")]
     NotOwned(Key),
+    #[error("a device of the ResourceClaim {0} has failed with {1}")]
+    BindingFailed(Key, Box<str>),
     #[error("resourceclaim in use")]
     Full,
     #[error("the ResourceClaim {0} of an earlier attempt is yet to be removed")]
@@ -72,6 +74,7 @@ enum Part {
     Grant(ByAddress<Grant>),
     /// The pod cannot use its claims, for this reason.
     Unusable(String),
+    NamesExtendedClaim,
 }
 
 struct ByAddress<T>(Arc<T>);
@@ -190,6 +193,9 @@ impl Cluster {
         if stored.is_deleting {
             return Err(ClaimError::Deleting(claim.clone()));
         }
+        if let Binding::Failed(why) = &stored.binding {
+            return Err(ClaimError::BindingFailed(claim.clone(), why.clone()));
+        }
         if stored.consumers.len() + entry.holders.len() >= MAX_CONSUMERS {
             let users = entry.users(claim);
             if users.len() + entry.gone.len() >= MAX_CONSUMERS && !users.contains(&pod.key) {
@@ -215,9 +221,11 @@ impl Cluster {
             State::Open(spec) => Part::Spec(ByAddress(Arc::clone(spec))),
             State::Granted(grant) => Part::Grant(ByAddress(Arc::clone(grant))),
         };
-        ClaimsId(match self.wishes(pod) {
+        let mut parts: Vec<Part> = match self.wishes(pod) {
             Ok(wishes) => wishes.iter().map(part).collect(),
             Err(error) => vec![Part::Unusable(error.to_string())],
-        })
+        };
+        parts.extend(pod.names_extended_claim.then_some(Part::NamesExtendedClaim));
+        ClaimsId(parts)
     }
 }

@@ -34,6 +34,7 @@ use crate::{
     },
     model::{
         Key, Name,
+        device::PoolId,
         node::Node,
         pod::Pod,
         resource_claim::{Binding, ClaimSpec, Grant},
@@ -144,6 +145,7 @@ impl Claims {
             user: self.user.clone(),
             allocation,
             done_at: AtomicU64::new(u64::MAX),
+            binding_timeout: self.timeout,
         };
         self.claims.push(ClaimUse {
             reserve: Arc::new(reserve),
@@ -187,12 +189,11 @@ impl Claims {
             return Err(ClaimFailure::Elsewhere(key.clone()));
         }
 
-        if !is_running(key, entry, cluster) {
-            check_devices(grant, reserve.allocation.is_some(), node, cluster)?;
-        }
+        let is_settled = is_running(key, entry, cluster)
+            || check_devices(grant, reserve.allocation.is_some(), node, cluster)?;
         match &stored.binding {
-            Binding::Ready => Ok(true),
-            Binding::Pending => Ok(false),
+            Binding::Ready => Ok(is_settled),
+            Binding::Pending { .. } => Ok(false),
             Binding::Failed(why) => Err(ClaimFailure::BindingFailed(key.clone(), why.clone())),
         }
     }
@@ -204,13 +205,20 @@ fn is_running(key: &Key, entry: &Entry, cluster: &Cluster) -> bool {
     entry.users(key).iter().any(is_bound)
 }
 
+/// Returns false while a driver is publishing the pool of one of the devices anew.
 fn check_devices(
     grant: &Grant,
     is_new: bool,
     node: &Node,
     cluster: &Cluster,
-) -> Result<(), ClaimFailure> {
+) -> Result<bool, ClaimFailure> {
     let stock = Stock::of(node, cluster, &[]);
+    let is_incomplete = |wanted: &PoolId| {
+        let pools = cluster.devices.inventory.pools_for(node);
+        pools
+            .get(wanted)
+            .is_some_and(|pool| !pool.layout().is_complete)
+    };
 
     for id in grant.holdings.iter().map(|holding| &holding.device) {
         let usage = cluster
@@ -221,6 +229,7 @@ fn check_devices(
 
         let is_contested = match stock.slots.iter().position(|slot| slot.is(id)) {
             Some(position) => stock.is_overdrawn(position),
+            None if is_incomplete(&id.pool) => return Ok(false),
             None if is_new => return Err(ClaimFailure::Withdrawn(id.to_string())),
             None => usage.is_some_and(|usage| usage.exclusive > 1),
         };
@@ -228,7 +237,7 @@ fn check_devices(
             return Err(ClaimFailure::Contested(id.to_string()));
         }
     }
-    Ok(())
+    Ok(true)
 }
 
 impl Allocation for Claims {

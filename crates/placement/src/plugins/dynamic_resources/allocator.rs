@@ -110,6 +110,10 @@ impl<'a> Allocator<'a> {
         } else {
             cluster.extended_claim(self.pod, Some(id))
         };
+        if self.pod.names_extended_claim && !has_extended && extended.is_none() {
+            return then(Err(Misfit::NamedClaim));
+        }
+
         let specs = specs_of(self.wishes.iter(), extended.as_ref());
         if specs.is_empty() {
             return then(Ok(Solution {

@@ -1,8 +1,11 @@
 //! The writes that give a claim its devices and reserve it for a pod, and those that undo them.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
 };
 
 use jiff::Timestamp;
@@ -10,7 +13,6 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use windlass_api::{
     condition::whole_seconds,
-    json::Lenient,
     resources::{PODS, RESOURCE_CLAIMS},
 };
 
@@ -19,12 +21,14 @@ use crate::{
     model::{
         Key, Name,
         pod::Pod,
-        resource_claim::{ClaimSpec, FINALIZER, Request, ResourceClaim},
+        resource_claim::{Binding, ClaimSpec, FINALIZER, Request, ResourceClaim},
         split_key,
     },
 };
 
 const EXTENDED_ANNOTATION: &str = "resource.kubernetes.io/extended-resource-claim";
+/// Writing it changes the resource version, so that an undo which is still on its way fails.
+const RESERVED_AGAIN_ANNOTATION: &str = "windlass.dev/reserved-again-at";
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ClaimFailure {
@@ -40,6 +44,8 @@ pub(super) enum ClaimFailure {
     Withdrawn(String),
     #[error("a device of the claim {0} has failed with {1}")]
     BindingFailed(Key, Box<str>),
+    #[error("the devices of the claim {0} were not ready for binding in time")]
+    BindingExpired(Key),
     #[error("no devices were found")]
     NotFound,
     #[error("the pod has been deleted")]
@@ -84,6 +90,8 @@ pub(super) struct Reserve {
     pub allocation: Option<Arc<Value>>,
     /// The resource version at which the API server has shown it done.
     pub done_at: AtomicU64,
+    /// It counts from the allocation, however many pods and attempts have waited since.
+    pub binding_timeout: Duration,
 }
 
 impl Edit for Reserve {
@@ -101,7 +109,7 @@ impl Edit for Reserve {
         if !self.is_about(&stored) || stored.is_deleting {
             return Err(ClaimFailure::Deleted(self.claim.clone()).into());
         }
-        if stored.is_reserved_for(&self.user.uid) {
+        if matches!(seen, Seen::Written(_)) && stored.is_reserved_for(&self.user.uid) {
             self.done_at
                 .store(stored.resource_version, Ordering::Relaxed);
             return Ok(None);
@@ -119,6 +127,18 @@ impl Reserve {
     }
 
     fn write_to(&self, stored: &ResourceClaim, now: Timestamp) -> Result<Write, AllocationError> {
+        if let Binding::Pending { since: Some(since) } = stored.binding
+            && now.duration_since(since).as_secs_f64() > self.binding_timeout.as_secs_f64()
+        {
+            return Err(ClaimFailure::BindingExpired(self.claim.clone()).into());
+        }
+        if stored.is_reserved_for(&self.user.uid) {
+            let annotations = json!({RESERVED_AGAIN_ANNOTATION: now});
+            return Ok(Write::Patch(
+                json!({"metadata": {"uid": stored.uid, "annotations": annotations}}),
+            ));
+        }
+
         let consumer = json!({"resource": "pods", "name": self.user.name(), "uid": self.user.uid});
         let mut patch =
             json!({"metadata": {"uid": stored.uid}, "status": {"reservedFor": [consumer]}});
@@ -136,9 +156,7 @@ impl Reserve {
         }
 
         let mut allocation = Value::clone(allocation);
-        if has_binding_conditions(&allocation) {
-            allocation["allocationTimestamp"] = json!(whole_seconds(now));
-        }
+        allocation["allocationTimestamp"] = json!(whole_seconds(now));
         patch["status"]["allocation"] = allocation;
         patch["metadata"]["resourceVersion"] = stored.resource_version.to_string().into();
         Ok(Write::PatchStatus(patch))
@@ -173,11 +191,6 @@ impl Reserve {
             "spec": {"devices": {"requests": Vec::from_iter(spec.requests.iter().filter_map(request))}},
         })
     }
-}
-
-pub(super) fn has_binding_conditions(allocation: &Value) -> bool {
-    let mut results = allocation["devices"]["results"].items().iter();
-    results.any(|result| result["bindingConditions"].is_array())
 }
 
 /// Tells the kubelet of the claim for a pod's extended resources.
@@ -219,7 +232,8 @@ impl Edit for NameClaim {
     }
 }
 
-/// Takes a pod's reservation off a claim, and frees the devices if nobody else has one.
+/// Takes a pod's reservation off a claim, and frees the devices if nobody else has one. As with the
+/// controller manager, only a scheduler's allocation is freed, which the finalizer marks.
 pub(super) struct Release {
     pod_uid: Name,
     /// A claim that we have made is deleted.
@@ -239,20 +253,19 @@ impl Release {
     }
 
     fn write_to(&self, stored: &ResourceClaim) -> Option<Write> {
-        let is_wanted = stored
-            .consumers
-            .iter()
-            .any(|consumer| consumer.uid != self.pod_uid);
-        if is_wanted {
+        let version = stored.resource_version.to_string();
+        let mut consumers = stored.consumers.iter();
+        let is_wanted = consumers.any(|consumer| consumer.uid != self.pod_uid);
+        let is_allocated_by_hand = stored.grant.is_some() && !stored.has_finalizer;
+
+        if is_wanted || is_allocated_by_hand {
             let removal = json!({"$patch": "delete", "uid": self.pod_uid});
-            let patch =
-                json!({"metadata": {"uid": stored.uid}, "status": {"reservedFor": [removal]}});
+            let patch = json!({"metadata": {"resourceVersion": version}, "status": {"reservedFor": [removal]}});
             return stored
                 .is_reserved_for(&self.pod_uid)
                 .then_some(Write::PatchStatus(patch));
         }
 
-        let version = stored.resource_version.to_string();
         if stored.grant.is_some() {
             let nothing = json!({"allocation": null, "reservedFor": null, "devices": null});
             return Some(Write::PatchStatus(

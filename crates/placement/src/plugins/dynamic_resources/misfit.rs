@@ -15,6 +15,9 @@ use crate::{
 pub(super) enum Misfit<'a> {
     /// A claim has its devices already, and they are out of the node's reach.
     Elsewhere,
+    /// The pod's status names a claim for extended resources, which cannot be taken back. On this
+    /// node there would be no such claim, and the kubelet would wait for it.
+    NamedClaim,
     /// For a request with several alternatives, this is the first.
     Request(&'a Alternative, Shortage<'a>),
     Constraint(&'a Constraint),
@@ -53,7 +56,7 @@ impl Misfit<'_> {
         let missing = |wanted: usize, present: usize| WHOLE / 2 * (wanted - present) / wanted;
 
         let (shortfall, resolvable) = match *self {
-            Self::Elsewhere => {
+            Self::Elsewhere | Self::NamedClaim => {
                 return Rejection::unresolvable("resourceclaim not available on the node");
             }
             Self::OutOfBudget => {
@@ -89,6 +92,9 @@ impl fmt::Display for Misfit<'_> {
             Self::Elsewhere => {
                 f.write_str("a claim has been allocated devices that it cannot reach")
             }
+            Self::NamedClaim => f.write_str(
+                "it has a device plugin, and the pod's status names a claim; recreate the pod",
+            ),
             Self::Request(wanted, Shortage::NoneInClass) => {
                 write!(
                     f,

@@ -11,7 +11,7 @@ mod search;
 use std::{sync::Arc, time::Duration};
 
 use serde::Deserialize;
-use windlass_api::{decode::FieldError, duration, version::Behavior};
+use windlass_api::{decode::FieldError, duration, quantity::Quantity, version::Behavior};
 
 use self::{
     allocation::Claims,
@@ -29,7 +29,7 @@ use crate::{
         Key,
         pod::Pod,
         pod_claims::ClaimRef,
-        resource_claim::{ClaimSpec, Constraint, MAX_RESULTS, Mode, Request},
+        resource_claim::{Binding, ClaimSpec, Constraint, MAX_RESULTS, Mode, Request},
     },
     plugin::{Event, Filter, Plugin, Prepared, Rejection, Scores, Seat, Unschedulable, WhatIf},
     precedence::nominees_before,
@@ -117,6 +117,15 @@ fn check_spec(spec: &ClaimSpec, cluster: &Cluster) -> Result<(), String> {
             return Err(format!(
                 "request {}: device class {} does not exist",
                 wanted.name, wanted.device_class_name
+            ));
+        }
+
+        let mut amounts = alternatives
+            .iter()
+            .flat_map(|wanted| &wanted.capacity.requests);
+        if let Some((capacity, _)) = amounts.find(|(_, amount)| **amount < Quantity::ZERO) {
+            return Err(format!(
+                "request {name}: the capacity {capacity} is negative; ask for zero or more"
             ));
         }
 
@@ -258,7 +267,7 @@ impl Plugin for DynamicResources {
     }
 
     fn awaited_kinds(&self) -> &'static [Kind] {
-        &[Kind::ResourceClaim]
+        &[Kind::ResourceClaim, Kind::ResourceSlice]
     }
 
     /// An attempt that was cut short, as by a crash, may have left devices with a pod that no longer
@@ -282,7 +291,8 @@ impl Plugin for DynamicResources {
             let is_confining = grant.nodes.as_ref().is_some_and(|nodes| {
                 cluster.nodes.selected_by(nodes).count_ones(..) < cluster.nodes.count()
             });
-            let is_unused = stored.consumers.is_empty() && is_confining;
+            let is_in_the_way = is_confining || matches!(stored.binding, Binding::Failed(_));
+            let is_unused = stored.consumers.is_empty() && stored.has_finalizer && is_in_the_way;
             entry.holders.is_empty() && (is_unused || stored.is_reserved_for(&pod.uid))
         };
         let claims = pod.claims().iter().filter_map(ClaimRef::claim);

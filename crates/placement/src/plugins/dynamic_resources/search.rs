@@ -13,6 +13,10 @@ use crate::{
     model::resource_claim::{Constraint, MAX_RESULTS},
 };
 
+/// Going forward is free for this many looks at a device or a constraint, which is more than 32
+/// devices of 128 need.
+const FREE_LOOKS: usize = 16_384;
+
 /// One device for one request.
 #[derive(Clone, Copy)]
 pub(super) struct Pick<'s, 'a> {
@@ -24,8 +28,9 @@ pub(super) struct Pick<'s, 'a> {
 struct Search<'s, 'k, 'a> {
     stock: &'k mut Stock<'a>,
     picks: Vec<Pick<'s, 'a>>,
-    /// Only going back costs, by the number of devices that were looked at in vain.
+    /// Going back costs, by the number of devices that were looked at in vain.
     budget: &'k mut usize,
+    free_looks: usize,
     /// The last constraint that has ruled a device out.
     culprit: Option<&'a Constraint>,
 }
@@ -40,6 +45,7 @@ pub(super) fn run<'s, 'a>(
         stock,
         picks: Vec::new(),
         budget,
+        free_looks: FREE_LOOKS,
         culprit: None,
     };
 
@@ -78,11 +84,7 @@ impl<'s, 'a> Search<'s, '_, 'a> {
             return true;
         };
 
-        let taken = self
-            .picks
-            .iter()
-            .filter(|pick| pick.step.claim == step.claim)
-            .count();
+        let taken = self.picks_of_claim(step).count();
         step.choices
             .iter()
             .filter(|choice| taken + choice.count <= MAX_RESULTS)
@@ -100,6 +102,13 @@ impl<'s, 'a> Search<'s, '_, 'a> {
     ) -> bool {
         if lacking == 0 {
             return self.meet(&steps[1..]);
+        }
+
+        let looks = (choice.candidates.len() - from) * (1 + choice.constraints.len());
+        self.charge(looks.saturating_sub(self.free_looks));
+        self.free_looks = self.free_looks.saturating_sub(looks);
+        if *self.budget == 0 {
+            return false;
         }
 
         let pick = |position: usize| Pick {
@@ -141,6 +150,15 @@ impl<'s, 'a> Search<'s, '_, 'a> {
         false
     }
 
+    /// The claims are met one after another, so these are the latest picks.
+    fn picks_of_claim(&self, step: &Step<'a>) -> impl Iterator<Item = &Pick<'s, 'a>> + Clone {
+        let claim = step.claim;
+        self.picks
+            .iter()
+            .rev()
+            .take_while(move |pick| pick.step.claim == claim)
+    }
+
     fn charge(&mut self, cost: usize) {
         *self.budget = self.budget.saturating_sub(cost);
     }
@@ -176,10 +194,7 @@ impl<'s, 'a> Search<'s, '_, 'a> {
             return false;
         }
 
-        let of_claim = self
-            .picks
-            .iter()
-            .filter(|pick| pick.step.claim == step.claim);
+        let of_claim = self.picks_of_claim(step);
         let is_shareable = self.stock.slots[candidate.slot].device.is_shareable;
         if is_admin
             && !is_shareable
@@ -206,6 +221,8 @@ impl<'s, 'a> Search<'s, '_, 'a> {
             }
         };
         let broken = choice.constraints.iter().copied().find(is_broken);
+        drop(of_claim);
+
         self.culprit = broken.or(self.culprit);
         broken.is_none()
     }
