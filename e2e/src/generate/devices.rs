@@ -133,6 +133,10 @@ fn slices_of_node(dice: &mut Dice, node: &str, features: Features) -> Vec<Value>
     let counters = json!([{"name": "card", "counters": {"cores": {"value": "4"}}}]);
     let mut partitions = devices.clone();
     for device in partitions.list() {
+        // 1.34 does not give back the counters of a partition that a taint rules out.
+        if features != Features::All {
+            device["taints"] = json!([]);
+        }
         let cores = dice.pick(&["1", "2", "4"]);
         device["consumesCounters"] =
             json!([{"counterSet": "card", "counters": {"cores": {"value": cores}}}]);
@@ -240,10 +244,12 @@ pub fn claim(dice: &mut Dice, name: &str, features: Features) -> Value {
         let name = format!("r{index}");
         if dice.chance(25) {
             let named = |dice: &mut Dice, index| {
-                merged(
-                    alternative(dice, features),
-                    &json!({"name": format!("s{index}")}),
-                )
+                // In an alternative, 1.34 gives `All` too few devices, or none.
+                let mut wanted = alternative(dice, features);
+                if features != Features::All && wanted["allocationMode"] == "All" {
+                    wanted["allocationMode"] = "ExactCount".into();
+                }
+                merged(wanted, &json!({"name": format!("s{index}")}))
             };
             return json!({"name": name, "firstAvailable": dice.several(2, 3, named)});
         }
@@ -271,6 +277,10 @@ pub fn claim(dice: &mut Dice, name: &str, features: Features) -> Value {
             "matchAttribute"
         };
         let mut constraint = json!({kind: dice.pick(&["bus.io/numa", "gpu.io/model"])});
+        // It also takes equal numbers for distinct.
+        if is_distinct && features != Features::All {
+            constraint[kind] = "gpu.io/model".into();
+        }
         if dice.chance(25) {
             constraint["requests"] = json!(["r0"]);
         }

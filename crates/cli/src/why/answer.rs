@@ -161,7 +161,16 @@ fn scheduling_status(pod: &Value) -> Vec<String> {
             condition["reason"].text(),
             condition["message"].text()
         ),
+        None if awaits_generated_claim(pod) => {
+            "no scheduler answers until the pod's ResourceClaims have been made".to_owned()
+        }
         None => format!("no scheduler has answered; check that one named {scheduler:?} runs"),
     });
     lines
+}
+
+fn awaits_generated_claim(pod: &Value) -> bool {
+    let entries = pod["spec"]["resourceClaims"].items().iter();
+    let templated = entries.filter(|entry| entry["resourceClaimTemplateName"].is_string());
+    templated.count() > pod["status"]["resourceClaimStatuses"].items().len()
 }

@@ -621,3 +621,35 @@ fn a_pool_that_is_being_published_anew_delays_the_bind_and_does_not_end_it() {
     ));
     assert!(is_ready(&world));
 }
+
+#[test]
+fn a_preemptor_hears_that_a_claim_has_lost_the_consumer_that_it_cannot_evict() {
+    let mut world = cluster("", &[1], "");
+    world.run(&["low", "unknown"], "n1", 0, 1);
+    world.add(user(
+        "unknown",
+        "low",
+        "spec: {nodeName: elsewhere, priority: 99}",
+    ));
+    assert_eq!(
+        world.ask("high", "", "spec: {priority: 9}").decide(),
+        ["high waits"]
+    );
+
+    assert_eq!(
+        world.run(&["low"], "n1", 0, 1).decide(),
+        ["high evicts low"]
+    );
+}
+
+#[test]
+fn a_broken_pool_of_another_driver_hides_no_mistake_in_a_selector() {
+    let mut world = cluster("", &[1], "");
+    let broken = "metadata: {name: nic}, spec: {driver: nic.io, pool: {resourceSliceCount: 2}}";
+    world.add(merged(slice("n1", 1, ""), broken));
+
+    world
+        .ask("a", "selectors: [{cel: {expression: 'false'}}]", "")
+        .decide();
+    world.assert_told("a", "no device meets the selector");
+}

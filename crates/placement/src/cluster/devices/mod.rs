@@ -172,6 +172,7 @@ impl Cluster {
     pub(super) fn set_resource_claim(&mut self, key: &Key, mut claim: Option<ResourceClaim>) {
         if let Some(claim) = &mut claim {
             self.pools.intern_claim(claim);
+            self.note_fewer_consumers(key, claim);
         }
 
         self.update_claim(key, |entry| {
@@ -195,6 +196,20 @@ impl Cluster {
             }
             entry.stored = claim;
         });
+    }
+
+    /// With fewer consumers, an eviction may now free the claim's devices.
+    fn note_fewer_consumers(&mut self, key: &str, claim: &ResourceClaim) {
+        let old = self
+            .devices
+            .claims
+            .get(key)
+            .and_then(|entry| entry.stored.as_ref());
+        if old.is_some_and(|old| old.consumers.len() > claim.consumers.len()) {
+            for holding in claim.grant.iter().flat_map(|grant| &grant.holdings) {
+                self.touch_pool(&holding.device.pool, true);
+            }
+        }
     }
 
     pub fn update_claim(&mut self, key: &Key, change: impl FnOnce(&mut Entry)) {

@@ -42,7 +42,7 @@ impl<'a> Wish<'a> {
 /// Why a pod's claims let it onto no node. The words are kube-scheduler's, where it has any.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ClaimError {
-    #[error("no ResourceClaim has been made yet from the template {:?}; does that exist?", name(.0))]
+    #[error("no ResourceClaim has been made yet from the template {:?}; create that if it is missing", name(.0))]
     NotGenerated(Key),
     #[error("resourceclaim.resource.k8s.io {:?} not found", name(.0))]
     GeneratedNotFound(Key),

@@ -135,7 +135,9 @@ fn why_too_few<'a>(wanted: usize, matches: Matches<'a>, stock: &Stock<'a>) -> Sh
         Shortage::Tainted(matches.taints.len(), taint)
     } else if let Some((selector, error)) = matches.failure {
         Shortage::SelectorFailed(selector, error)
-    } else if let Some(pool) = stock.unsettled_pool {
+    } else if let Some(pool) = stock.unsettled_pool
+        && (matching >= wanted || matches.in_class == 0)
+    {
         Shortage::UnsettledPool(pool)
     } else if matching > 0 {
         Shortage::TooFew { wanted, matching }

@@ -153,7 +153,10 @@ impl fmt::Display for Shortage<'_> {
                 )
             }
             Self::UnsettledPool(PoolId { driver, name }) => {
-                write!(f, "the pool {name} of {driver} is incomplete or invalid")
+                write!(
+                    f,
+                    "the pool {name} of {driver}, which may have devices of its class, is incomplete or invalid"
+                )
             }
             Self::TooManyResults(count) => write!(
                 f,
