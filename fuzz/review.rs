@@ -33,7 +33,12 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     };
     let namespace = bare_namespace("shop");
     let ranges = Default::default();
-    let facts = Facts::new(&namespace, &ranges, Default::default(), jiff::Timestamp::UNIX_EPOCH);
+    let facts = Facts::new(
+        &namespace,
+        &ranges,
+        Default::default(),
+        jiff::Timestamp::UNIX_EPOCH,
+    );
 
     for stage in [Stage::Validate(None), Stage::Mutate] {
         let decision = POLICIES.judge(stage, &request.review(), &facts);
