@@ -20,6 +20,7 @@ pub mod proxy;
 pub mod responder;
 pub mod scrape;
 pub mod signing;
+pub mod teams;
 pub mod usage;
 pub mod webhook;
 

@@ -34,3 +34,16 @@ tests:
     - {labels: '{alertname="WindlassBindsFailing"}', value: 1}
     - {labels: '{alertname="WindlassReconcilesFailing", controller="rollout"}', value: 1}
     - {labels: '{alertname="WindlassAutoscalersLate"}', value: 1}
+- interval: 1m
+  input_series:
+  - {series: 'windlass_queue_guaranteed{queue="starved", quota="gpu"}', values: 8x90}
+  - {series: 'windlass_queue_used{queue="starved", quota="gpu"}', values: 8x20 2x70}
+  - {series: 'windlass_queue_waiting_pods{queue="starved"}', values: 5x90}
+  - {series: 'windlass_queue_guaranteed{queue="idle", quota="gpu"}', values: 8x90}
+  - {series: 'windlass_queue_used{queue="idle", quota="gpu"}', values: 0x90}
+  - {series: 'windlass_queue_waiting_pods{queue="idle"}', values: 0x90}
+  promql_expr_test:
+  - {expr: 'ALERTS{alertname="WindlassQueueStarved"}', eval_time: 20m, exp_samples: []}
+  - expr: count by (queue) (ALERTS{alertname="WindlassQueueStarved", alertstate="firing"})
+    eval_time: 85m
+    exp_samples: [{labels: '{queue="starved"}', value: 1}]

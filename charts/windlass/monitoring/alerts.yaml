@@ -36,6 +36,13 @@ groups:
     for: 15m
     labels: {severity: warning}
     annotations: {summary: "The scheduler keeps failing to bind pods. Read its log."}
+  - alert: WindlassQueueStarved
+    expr: >-
+      min by (queue) (windlass_queue_used < bool 0.5 * (windlass_queue_guaranteed > 0)) == 1
+      and on (queue) max by (queue) (windlass_queue_waiting_pods) > 0
+    for: 1h
+    labels: {severity: warning}
+    annotations: {summary: "The Queue {{ $labels.queue }} has waiting pods, and under half of its guarantee. Run kubectl windlass why."}
   - alert: WindlassReconcilesFailing
     expr: sum by (controller) (rate(windlass_reconciles_total{result="error"}[5m])) > 0
     for: 15m

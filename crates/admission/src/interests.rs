@@ -89,7 +89,7 @@ impl<'a> Entries<'a> {
 
     fn add_our_kinds(&mut self) {
         let configuration = Catalog::KINDS.into_iter().map(|(_, resource)| resource);
-        for resource in configuration.chain(["autoscalers", "rollouts"]) {
+        for resource in configuration.chain(["autoscalers", "queues", "rollouts"]) {
             self.advise
                 .add(Target::new(GROUP, "v1alpha1", resource), WRITES);
         }

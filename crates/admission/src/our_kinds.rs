@@ -8,7 +8,7 @@ use windlass_api::{
     field_path::FieldPath,
     json::Lenient,
     scope::ClusterScoped,
-    v1alpha1::AutoscalerSpec,
+    v1alpha1::{AutoscalerSpec, QueueSpec},
 };
 
 use crate::{
@@ -44,6 +44,10 @@ pub(crate) fn check(review: &Review<'_>, now: Timestamp) -> Option<Violation> {
         "autoscalers" => typed::<AutoscalerSpec>(&object["spec"])
             .map_err(|error| error.under("spec"))
             .and_then(|spec| spec.scheduled_minimum(now))
+            .err(),
+        "queues" => typed::<QueueSpec>(&object["spec"])
+            .and_then(|spec| spec.validate())
+            .map_err(|error| error.under("spec"))
             .err(),
         _ => None,
     };

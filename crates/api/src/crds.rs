@@ -7,7 +7,7 @@ use crate::{
     json::Lenient,
     v1alpha1::{
         AdmissionException, AdmissionPolicy, Autoscaler, NamespaceTemplate, NodePool, PodApproval,
-        Rollout, SidecarTemplate,
+        Queue, Rollout, SidecarTemplate,
     },
 };
 
@@ -52,6 +52,12 @@ pub fn all() -> Vec<Value> {
         definition::<PodApproval>(vec![
             column("Pod", "string", ".spec.pod.name"),
             column("Decision", "string", ".spec.decision"),
+        ]),
+        definition::<Queue>(vec![
+            column("Guaranteed", "string", ".status.guaranteed"),
+            column("Used", "string", ".status.used"),
+            column("Borrowed", "string", ".status.borrowed"),
+            column("Waiting", "integer", ".status.waiting"),
         ]),
         definition::<Rollout>(vec![
             column("Desired", "integer", ".spec.replicas"),

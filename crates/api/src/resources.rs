@@ -64,6 +64,7 @@ pub const NAMESPACE_TEMPLATES: Resource =
     Resource::custom(API_VERSION, "NamespaceTemplate", "namespacetemplates");
 pub const NODE_POOLS: Resource = Resource::custom(API_VERSION, "NodePool", "nodepools");
 pub const POD_APPROVALS: Resource = Resource::custom(API_VERSION, "PodApproval", "podapprovals");
+pub const QUEUES: Resource = Resource::custom(API_VERSION, "Queue", "queues");
 pub const ROLLOUTS: Resource = Resource::custom(API_VERSION, "Rollout", "rollouts");
 pub const SIDECAR_TEMPLATES: Resource =
     Resource::custom(API_VERSION, "SidecarTemplate", "sidecartemplates");
@@ -124,6 +125,8 @@ pub const GRPC_ROUTES: Resource = Resource::custom(GATEWAY_API, "GRPCRoute", "gr
 pub const HTTP_ROUTES: Resource = Resource::custom(GATEWAY_API, "HTTPRoute", "httproutes");
 
 /// The kind of the scheduler-plugins project.
+pub const NATIVE_POD_GROUPS: Resource =
+    Resource::custom("scheduling.k8s.io/v1beta1", "PodGroup", "podgroups");
 pub const POD_GROUPS: Resource =
     Resource::custom("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups");
 

@@ -51,6 +51,14 @@ pub(crate) fn count_or_percent(_: &mut SchemaGenerator) -> Schema {
     })
 }
 
+pub(crate) fn quantity_or_percent(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "x-kubernetes-int-or-string": true,
+        "pattern": r"^([0-9]{1,18}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?|(100|[0-9]{1,2}(\.[0-9]{1,3})?)%)$",
+        "minimum": 0,
+    })
+}
+
 /// A Go duration, such as `90s`, `1h30m` or `1.5h`.
 pub(crate) fn duration(_: &mut SchemaGenerator) -> Schema {
     let with_fraction = r"[0-9]{1,5}\.[0-9]{1,3}[hms]";

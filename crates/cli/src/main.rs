@@ -21,6 +21,7 @@ mod import;
 mod junit;
 mod kubeconfig;
 mod policy_test;
+mod queues;
 mod reference;
 mod rollout;
 mod session;
@@ -66,12 +67,14 @@ enum Command {
     /// Show why a pod, a workload or a PodGroup waits, and where a pod's sidecars and defaults
     /// come from
     Why(why::Args),
+    /// Show what each Queue is guaranteed, uses and borrows
+    Queues(queues::Args),
     /// Run tests of your policies, offline
     Test(policy_test::Args),
     /// List what breaks a policy, also one that is not applied yet
     Audit(audit::Args),
-    /// Convert the objects of Kyverno, Gatekeeper, Argo Rollouts and KEDA, built-in policies and
-    /// HPAs
+    /// Convert the objects of Kyverno, Gatekeeper, Argo Rollouts, KEDA, Kueue and Volcano,
+    /// built-in policies, HPAs and ElasticQuotas
     Import(import::Args),
     /// Print the cluster as a file for --state, without Secrets or env values
     Snapshot(snapshot::Args),
@@ -130,6 +133,7 @@ fn run(args: Args) -> anyhow::Result<bool> {
     match command {
         Command::Explain(args) => explain::run(&args, &connection),
         Command::Why(args) => why::run(&args, &connection),
+        Command::Queues(args) => queues::run(&args, &connection),
         Command::Test(args) => policy_test::run(&args, &connection),
         Command::Audit(args) => audit::run(&args, &connection),
         Command::Import(args) => import::run(&args),

@@ -3,7 +3,7 @@
 //! ```text
 //! Kyverno ── patterns, conditions, JMESPath ──▶ CEL trees ─┐
 //! built-in policies, Gatekeeper ───────────────────────────┼─▶ objects ─▶ checked as if applied
-//! Argo Rollouts, HPA, KEDA ────────────────────────────────┘
+//! Argo Rollouts, HPA, KEDA, queues ────────────────────────┘
 //! ```
 //!
 //! An input gives all of its objects or none. It has no client, and reads files only for tests.
@@ -20,6 +20,7 @@ mod kinds;
 mod kyverno;
 mod node;
 mod output;
+mod queues;
 mod sources;
 
 use std::collections::HashSet;
@@ -96,6 +97,9 @@ fn convert_one(
         ("argoproj.io", "Rollout") => argo::convert(&node, inputs),
         ("autoscaling", "HorizontalPodAutoscaler") => autoscalers::convert_hpa(&node, inputs),
         ("keda.sh", "ScaledObject") => autoscalers::convert_scaled_object(&node, inputs),
+        ("scheduling.x-k8s.io", "ElasticQuota") => queues::convert_elastic_quota(&node),
+        ("kueue.x-k8s.io", "ClusterQueue") => queues::convert_cluster_queue(&node, inputs),
+        ("scheduling.volcano.sh", "Queue") => queues::convert_volcano_queue(&node, inputs),
         _ => return None,
     })
 }
@@ -120,6 +124,12 @@ fn settle(position: usize, inputs: &Inputs<'_>, exceptions: &Exceptions<'_>) -> 
         "CustomResourceDefinition" => return Ok(Output::default()),
         "ValidatingAdmissionPolicyBinding" | "MutatingAdmissionPolicyBinding" => {
             "converts only with its policy; give that too"
+        }
+        "LocalQueue" | "ResourceFlavor" => {
+            "converts only with a ClusterQueue that uses it; give that too"
+        }
+        "Cohort" => {
+            "is a hierarchy of queues, which Windlass lacks; give its quota to the ClusterQueues"
         }
         "ConstraintTemplate" => "converts only with a constraint; give one too",
         "AnalysisTemplate" | "ClusterAnalysisTemplate" => {

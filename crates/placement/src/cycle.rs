@@ -40,7 +40,7 @@ pub(crate) enum ScheduleResult {
 }
 
 pub(crate) enum Preemption {
-    Found(Candidate),
+    Found(Box<Candidate>),
     /// Victims are still leaving its nominated node.
     UnderWay,
     None,
@@ -60,14 +60,7 @@ impl Cycle {
         }
     }
 
-    /// `is_leaving` says whether a placed pod is being evicted by a scheduler.
-    pub fn run(
-        &mut self,
-        profile: &Profile,
-        pod: &Pod,
-        cluster: &Cluster,
-        is_leaving: impl Fn(&Pod) -> bool,
-    ) -> ScheduleResult {
+    pub fn run(&mut self, profile: &Profile, pod: &Pod, cluster: &Cluster) -> ScheduleResult {
         let preemption = if cluster.nodes.count() > 0 {
             profile.preemption()
         } else {
@@ -108,8 +101,9 @@ impl Cycle {
             return ScheduleResult::FitsNowhere(diagnosis, Preemption::None);
         };
 
-        let policy = VictimPolicy::for_pod(pod);
-        let is_victim = |other: &Arc<Pod>| policy.allows(other) && is_leaving(other);
+        let policy = VictimPolicy::for_pod(pod, cluster);
+        let is_victim =
+            |other: &Arc<Pod>| policy.allows(other, cluster) && cluster.is_being_evicted(other);
         let has_victims = |node| {
             cluster.nodes.pods(node).iter().any(is_victim)
                 || cluster.is_freeing_devices_for(pod, node)
@@ -157,7 +151,7 @@ impl Cycle {
                 candidate.victims.len()
             ));
         }
-        Preemption::Found(candidate)
+        Preemption::Found(Box::new(candidate))
     }
 
     /// The nodes that pass every filter. `within` leaves out all other nodes.

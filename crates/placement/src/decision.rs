@@ -23,6 +23,8 @@ pub enum Outcome {
         /// How long they may hold the room before their binds begin.
         timeout: Option<Duration>,
     },
+    /// This pod has been preempted, and its gang is evicted whole. Evict these, its other members.
+    EvictGang(Vec<Arc<Pod>>),
     /// It fits nowhere yet, or may not be placed.
     Wait {
         report: Report,

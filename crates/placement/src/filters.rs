@@ -195,7 +195,7 @@ impl<'a> Filters<'a> {
 }
 
 /// Whether one of `nodes` would pass the local filters at best: with no nominee, and if the pod
-/// may preempt, without its possible victims.
+/// may preempt, without the pods of a lower priority.
 pub(crate) fn might_fit(
     profile: &Profile,
     pod: &Pod,
@@ -212,15 +212,15 @@ pub(crate) fn might_fit(
         }
     }
 
-    let policy = VictimPolicy::for_pod(pod);
-    let may_preempt = !pod.needs.never_preempts && policy.has_victims(cluster);
+    let policy = VictimPolicy::for_pod(pod, cluster);
+    let may_preempt = !pod.needs.never_preempts && policy.outranks_any(cluster);
     nodes.any(|node| {
         if cluster.nodes.get(node).is_none() {
             return false;
         }
 
         let removed = if may_preempt {
-            policy.victims_on(node, cluster)
+            policy.outranked_on(node, cluster)
         } else {
             Vec::new()
         };

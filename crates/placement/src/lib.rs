@@ -23,6 +23,7 @@ mod diagnosis;
 pub mod eviction;
 mod filters;
 mod gang;
+mod lines;
 mod model;
 mod plugin;
 mod plugins;
@@ -33,6 +34,7 @@ mod queue;
 mod scheduler;
 mod simulator;
 mod strict;
+mod victims;
 
 pub use approval::{ApprovalEndpoint, ApprovalStep};
 pub use cluster::{
@@ -48,7 +50,7 @@ pub use decision::{
 pub use gang::GangError;
 pub use model::{
     Key,
-    group::{NO_CONTROLLER, POD_GROUP_LABEL},
+    group::{GANG_KEY, NO_CONTROLLER, POD_GROUP_LABEL},
     json::Json,
     pod::{Bulk, Pod, Shape},
     taint::Tolerance,
@@ -59,6 +61,7 @@ pub use scheduler::{
     IndexSize, Scheduler,
     blocker::{Blocker, BlockerReason},
     outlook::{Forecast, Outlook},
+    teams::{QueuePlace, QueueReport},
 };
 pub use simulator::{
     Simulator,

@@ -103,6 +103,11 @@ pub(crate) trait Plugin: Send + Sync + 'static {
         None
     }
 
+    /// At Filter in any profile, it has the Queues read, which then order all pods.
+    fn reads_queues(&self) -> bool {
+        false
+    }
+
     /// At Permit, it has pods wait for approval.
     fn approver(&self) -> Option<&dyn Approver> {
         None

@@ -1,14 +1,17 @@
 //! The one order of pods, and the one rule for who may be evicted for whom.
 //!
 //! The queue, nominations, the hold of a gang and preemption all ask here, and compare no
-//! priorities themselves.
+//! priorities themselves. Priority counts within a team. With no Queue, all pods are in one.
 
 use std::{cmp::Reverse, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
 use crate::{
-    cluster::{Cluster, NodeId},
+    cluster::{
+        Cluster, NodeId,
+        shares::{Hold, limits::Headroom, team::TeamId},
+    },
     model::pod::Pod,
 };
 
@@ -27,8 +30,48 @@ impl Rank {
     }
 }
 
-pub(crate) fn outranks(pod: &Pod, other: &Pod) -> bool {
-    Rank::of(pod) < Rank::of(other)
+pub(crate) fn outranks(pod: &Pod, other: &Pod, cluster: &Cluster) -> bool {
+    Rank::of(pod) < Rank::of(other) && cluster.shares.team_of(pod) == cluster.shares.team_of(other)
+}
+
+/// Whether a pod may take the room that is being cleared or kept for another on a node. Apart from
+/// priority, only a gang's hold gives way: to a pod for which others have been evicted there, and to
+/// a guaranteed pod if the gang would borrow.
+pub(crate) fn displaces(pod: &Pod, nominee: &Pod, node: NodeId, cluster: &Cluster) -> bool {
+    if outranks(pod, nominee, cluster) {
+        return true;
+    }
+    let shares = &cluster.shares;
+    let Some(hold) = hold_against(pod, nominee, cluster) else {
+        return false;
+    };
+    if cluster.node_cleared_for(pod) == Some(cluster.nodes.name(node)) {
+        return true;
+    }
+
+    // A gang that its team's guarantee can hold is not starved by the team's small pods.
+    let is_of_other_team = shares.team_of(pod) != shares.team_of(nominee);
+    let would_borrow =
+        hold.exceeds_guarantee || (is_of_other_team && !cluster.is_guaranteed_on(nominee, node));
+    would_borrow && cluster.is_guaranteed_on(pod, node)
+}
+
+/// What the limits of the pod's team leave for it, if there are any.
+pub(crate) fn headroom<'a>(pod: &Pod, cluster: &'a Cluster) -> Option<Headroom<'a>> {
+    Headroom::of(pod, cluster, |nominee| {
+        let gives_way = |hold: &Hold| {
+            cluster.node_cleared_for(pod).is_some()
+                || (hold.exceeds_guarantee && cluster.may_be_guaranteed(pod))
+        };
+        outranks(pod, nominee, cluster)
+            || hold_against(pod, nominee, cluster).is_some_and(gives_way)
+    })
+}
+
+/// The hold, if the nominee is of that gang and the pod is not.
+fn hold_against<'a>(pod: &Pod, nominee: &Pod, cluster: &'a Cluster) -> Option<&'a Hold> {
+    let hold = cluster.shares.hold_for(nominee)?;
+    cluster.shares.hold_for(pod).is_none().then_some(hold)
 }
 
 /// A pod's place in line. The more important pod goes first, then the rest of a gang that has
@@ -83,9 +126,9 @@ pub(crate) fn nominees_before<'a>(
 ) -> FxHashMap<NodeId, Vec<&'a Pod>> {
     let mut by_node: FxHashMap<NodeId, Vec<&Pod>> = FxHashMap::default();
     for (other, node) in cluster.nominees() {
-        if !outranks(pod, other)
-            && other.key != pod.key
+        if other.key != pod.key
             && let Some(id) = cluster.nodes.id(node)
+            && !displaces(pod, other, id, cluster)
         {
             by_node.entry(id).or_default().push(other);
         }
@@ -93,37 +136,54 @@ pub(crate) fn nominees_before<'a>(
     by_node
 }
 
-/// Which pods may be evicted for a pod or a gang: those that it outranks.
+/// Which pods may at most be evicted for a pod or a gang: those of a lower priority, and if it may
+/// reclaim, those of other teams. `victims` applies the guarantees to these.
 #[derive(Clone, Copy)]
 pub(crate) struct VictimPolicy {
     preemptor: Rank,
+    pub team: TeamId,
+    pub may_reclaim: bool,
 }
 
 impl VictimPolicy {
-    pub fn for_pod(pod: &Pod) -> Self {
+    pub fn for_pod(pod: &Pod, cluster: &Cluster) -> Self {
         Self {
             preemptor: Rank::of(pod),
+            team: cluster.shares.team_of(pod),
+            may_reclaim: cluster.may_reclaim(pod),
         }
     }
 
-    pub fn for_gang(members: &[Arc<Pod>]) -> Option<Self> {
-        Rank::of_gang(members).map(|preemptor| Self { preemptor })
+    pub fn for_gang(members: &[Arc<Pod>], cluster: &Cluster) -> Option<Self> {
+        Some(Self {
+            preemptor: Rank::of_gang(members)?,
+            team: cluster.shares.team_of(members.first()?),
+            may_reclaim: members.iter().any(|member| cluster.may_reclaim(member)),
+        })
     }
 
-    pub fn allows(self, victim: &Pod) -> bool {
+    pub fn outranks(self, victim: &Pod) -> bool {
         self.preemptor < Rank::of(victim)
     }
 
-    /// Whether it allows any placed pod. This looks at no node.
-    pub fn has_victims(self, cluster: &Cluster) -> bool {
+    pub fn allows(self, victim: &Pod, cluster: &Cluster) -> bool {
+        self.outranks(victim) || (self.may_reclaim && cluster.shares.team_of(victim) != self.team)
+    }
+
+    /// Whether any placed pod has a lower priority. This looks at no node.
+    pub fn outranks_any(self, cluster: &Cluster) -> bool {
         cluster
             .lowest_priority()
             .is_some_and(|lowest| self.preemptor < Rank(Reverse(lowest)))
     }
 
-    pub fn victims_on(self, node: NodeId, cluster: &Cluster) -> Vec<&Pod> {
+    pub fn has_victims(self, cluster: &Cluster) -> bool {
+        self.may_reclaim || self.outranks_any(cluster)
+    }
+
+    pub fn outranked_on(self, node: NodeId, cluster: &Cluster) -> Vec<&Pod> {
         let pods = cluster.nodes.pods(node).iter().map(Arc::as_ref);
-        pods.filter(|pod| self.allows(pod)).collect()
+        pods.filter(|pod| self.outranks(pod)).collect()
     }
 }
 

@@ -11,6 +11,7 @@ use crate::{
     model::{Key, pod::Pod},
     plugin::{CandidateLimits, Reason},
     precedence::{Rank, VictimPolicy, sort_for_sparing},
+    victims::Victims,
 };
 
 pub(crate) struct Candidate {
@@ -20,6 +21,38 @@ pub(crate) struct Candidate {
     pub broken_budgets: usize,
     broken_gangs: usize,
     gang_members: usize,
+    reclaimed: Reclaimed,
+}
+
+/// What a reclaim costs. It is the same for all candidates of a pod that does not reclaim.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Reclaimed {
+    own_victims: usize,
+    whole_gangs: usize,
+    /// How much of the cluster the victims have that are not leaving anyway.
+    size: u64,
+    share_of_team: Reverse<u64>,
+}
+
+impl Reclaimed {
+    fn of(pods: &[&Pod], whole_gangs: usize, victims: &Victims<'_>, cluster: &Cluster) -> Self {
+        let staying = pods.iter().filter(|pod| !victims.is_leaving(pod));
+        let shares = pods
+            .iter()
+            .map(|pod| victims.dispensability(pod).share_of_team);
+
+        Self {
+            own_victims: staying
+                .clone()
+                .filter(|pod| !victims.is_of_other_team(pod))
+                .count(),
+            whole_gangs,
+            size: staying
+                .map(|pod| cluster.shares.size_of(pod))
+                .fold(0, u64::saturating_add),
+            share_of_team: Reverse(shares.min().unwrap_or(0)),
+        }
+    }
 }
 
 /// How members of running gangs count as victims.
@@ -27,12 +60,17 @@ pub(crate) struct Candidate {
 pub(crate) struct GangVictims<'a> {
     /// If this is given, no other gang may lose a member.
     pub breakable: Option<&'a [Key]>,
+    /// Whether pods that are in no gang stay.
+    pub spares_lone_pods: bool,
     /// These lose members anyway, so one more does no further harm.
     pub broken: &'a [Key],
 }
 
 impl GangVictims<'_> {
     pub fn allows(&self, pod: &Pod, cluster: &Cluster) -> bool {
+        if self.spares_lone_pods && running_gang(pod, cluster).is_none() {
+            return false;
+        }
         let Some(breakable) = self.breakable else {
             return true;
         };
@@ -45,10 +83,11 @@ impl GangVictims<'_> {
 }
 
 /// What evicting a candidate's victims costs. The fields are compared in their order, which is
-/// kube-scheduler's, with gangs as our addition.
+/// kube-scheduler's, with reclaims and gangs as our additions.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Harm {
     broken_budgets: usize,
+    reclaimed: Reclaimed,
     broken_gangs: usize,
     gang_members: usize,
     highest_priority: Option<i32>,
@@ -69,6 +108,7 @@ impl Candidate {
 
         Harm {
             broken_budgets: self.broken_budgets,
+            reclaimed: self.reclaimed,
             broken_gangs: self.broken_gangs,
             gang_members: self.gang_members,
             highest_priority: most_important.map(|pod| pod.priority),
@@ -93,7 +133,7 @@ pub(crate) fn search<'a>(
     let enough = percentage.max(limits.absolute);
 
     let start = random.usize(..=nodes.len());
-    let policy = VictimPolicy::for_pod(filters.pod);
+    let policy = VictimPolicy::for_pod(filters.pod, cluster);
     let (before, after) = if policy.has_victims(cluster) {
         nodes.split_at(start)
     } else {
@@ -104,17 +144,23 @@ pub(crate) fn search<'a>(
     let mut reasons = Histogram::default();
     let mut has_harmless = false;
     for &node in after.iter().chain(before) {
-        let evictable = evictable_pods(filters, node, policy, gangs);
-        if evictable.is_empty() {
-            continue;
-        }
-        if let Some((filter, rejection)) = filters.check_later(node, &evictable) {
-            rejected_by.add(filter);
-            reasons.add(&rejection);
-            continue;
-        }
+        let victims = Victims::new(filters.pod, node, policy, cluster);
+        let fits = |removed: &[&Pod]| filters.check_later(node, removed).map_or(Ok(()), Err);
 
-        let candidate = spare_most(filters, node, evictable, gangs);
+        let evictable = match victims.choose(
+            possible_victims(filters, node, policy, &victims, gangs),
+            fits,
+        ) {
+            Ok(evictable) => evictable,
+            Err(None) => continue,
+            Err(Some((filter, rejection))) => {
+                rejected_by.add(filter);
+                reasons.add(&rejection);
+                continue;
+            }
+        };
+
+        let candidate = spare_most(filters, node, evictable, &victims, gangs);
         has_harmless |= candidate.broken_budgets == 0 && candidate.gang_members == 0;
         candidates.push(candidate);
         if has_harmless && candidates.len() as i64 >= enough {
@@ -134,13 +180,19 @@ pub(crate) fn search<'a>(
 }
 
 /// The node's possible victims, apart from the pod's own gang and gangs that must be spared.
-fn evictable_pods<'a>(
+fn possible_victims<'a>(
     filters: &Filters<'a>,
     node: NodeId,
     policy: VictimPolicy,
+    victims: &Victims<'_>,
     gangs: &GangVictims<'_>,
 ) -> Vec<&'a Pod> {
-    let mut pods = policy.victims_on(node, filters.cluster);
+    let is_possible = |pod: &&Pod| {
+        policy.outranks(pod) || (victims.right.is_some() && victims.is_of_other_team(pod))
+    };
+    let on_node = filters.cluster.nodes.pods(node).iter().map(Arc::as_ref);
+
+    let mut pods = Vec::from_iter(on_node.filter(is_possible));
     if let Some(gang) = filters.pod.group() {
         pods.retain(|other| other.group().as_ref() != Some(&gang));
     }
@@ -149,10 +201,11 @@ fn evictable_pods<'a>(
 }
 
 /// Puts pods back, the protected and important first, for as long as the new pod still fits.
-fn spare_most(
-    filters: &Filters<'_>,
+fn spare_most<'a>(
+    filters: &Filters<'a>,
     node: NodeId,
-    mut evictable: Vec<&Pod>,
+    mut evictable: Vec<&'a Pod>,
+    choice: &Victims<'a>,
     gangs: &GangVictims<'_>,
 ) -> Candidate {
     let cluster = filters.cluster;
@@ -161,7 +214,12 @@ fn spare_most(
     // The members of a gang are put back in a row, so that the victims are of few gangs.
     others.sort_by_cached_key(|pod| {
         let gang = gangs.intact_gang(pod, cluster);
-        (gang.is_none(), Rank::of(pod), gang)
+        (
+            choice.dispensability(pod),
+            gang.is_none(),
+            Rank::of(pod),
+            gang,
+        )
     });
 
     let mut removed = evictable;
@@ -174,7 +232,16 @@ fn spare_most(
         }
     }
 
+    let whole_gangs = choice.complete_gangs(&mut removed);
     sort_for_sparing(&mut removed);
+    if whole_gangs > 0 {
+        broken_budgets = split_by_budget(&removed, cluster).0.len();
+    }
+    let reclaimed = match choice.right {
+        Some(_) => Reclaimed::of(&removed, whole_gangs, choice, cluster),
+        None => Reclaimed::default(),
+    };
+
     let victims = removed
         .iter()
         .filter_map(|pod| Some(Arc::clone(&cluster.placed(&pod.key)?.0)))
@@ -190,6 +257,7 @@ fn spare_most(
         broken_budgets,
         broken_gangs,
         gang_members: hit.len(),
+        reclaimed,
     }
 }
 

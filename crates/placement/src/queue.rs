@@ -17,8 +17,12 @@ use std::{
 use rustc_hash::FxHashMap;
 
 use crate::{
-    cluster::Class,
+    cluster::{
+        Class,
+        shares::{rights::Standing, team::TeamId},
+    },
     diagnosis::RejectedBy,
+    lines::{Lines, Turn},
     model::{Key, Name, pod::Pod},
     precedence::Ticket,
 };
@@ -29,16 +33,11 @@ const FAILED_RETRIES_PER_ROUND: usize = 64;
 /// Up to this many groups are all tried when room is freed, which also renews their messages.
 const FEW_OFFERS: usize = 8;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Turn {
-    round: u64,
-    ticket: Ticket,
-}
-
 /// Pods that are alike in this get the same decision.
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct Equivalence {
     pub class: Class,
+    pub team: TeamId,
     pub awaits_approval: bool,
     /// Whether its gang has started, and is to be finished first.
     pub is_finishing: bool,
@@ -60,6 +59,8 @@ pub(crate) struct Failure {
     pub version: Option<u64>,
     /// The node that would be cleared for the pod, if it were approved.
     pub node_once_approved: Option<Name>,
+    /// Whether its Queue's limit holds it, so that no new node would help.
+    pub is_limited: bool,
 }
 
 impl Failure {
@@ -70,6 +71,7 @@ impl Failure {
             message: message.into(),
             version: None,
             node_once_approved: None,
+            is_limited: false,
         }
     }
 }
@@ -80,13 +82,7 @@ struct WaitingGroup {
     /// The first round in which it may be tried again.
     round: u64,
     /// Its place among the groups to which freed room is being offered.
-    offer: Option<Offer>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Offer {
-    turn: Turn,
-    serial: u64,
+    offer: Option<Turn>,
 }
 
 enum Place {
@@ -120,10 +116,10 @@ pub struct Backlog {
 #[derive(Default)]
 pub(crate) struct Queue {
     entries: FxHashMap<Key, Entry>,
-    active: BTreeMap<Turn, Key>,
+    active: Lines<Key>,
     backoff: BTreeSet<(Duration, Key)>,
     groups: FxHashMap<GroupKey, WaitingGroup>,
-    offers: BTreeMap<Offer, GroupKey>,
+    offers: Lines<GroupKey>,
     has_many_offers: bool,
     waiting: usize,
     /// It numbers arrivals and offers.
@@ -139,6 +135,18 @@ impl Queue {
 
     pub fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
         self.entries.values().map(|entry| &entry.pod)
+    }
+
+    pub fn set_standing(&mut self, team: TeamId, standing: Standing) {
+        self.active.set_standing(team, standing);
+        self.offers.set_standing(team, standing);
+    }
+
+    /// Every pod, with its team and its place in that team's line.
+    pub fn tickets(&self) -> impl Iterator<Item = (&Arc<Pod>, TeamId, Ticket)> {
+        self.entries
+            .values()
+            .map(|entry| (&entry.pod, entry.equivalence.team, entry.ticket))
     }
 
     pub fn has_waiting(&self) -> bool {
@@ -232,8 +240,8 @@ impl Queue {
 
     /// The next pod that is due, if it goes before this one by more than its age.
     pub fn outranking(&self, key: &str) -> Option<&Arc<Pod>> {
-        let (turn, first) = self.active.first_key_value()?;
-        if turn.ticket.outranks(self.entries.get(key)?.ticket) {
+        let (head, first) = self.active.first()?;
+        if head.turn.ticket.outranks(self.entries.get(key)?.ticket) {
             self.get(first)
         } else {
             None
@@ -259,14 +267,14 @@ impl Queue {
 
     /// The pod to try, which is set aside.
     pub fn pop(&mut self) -> Option<Arc<Pod>> {
-        let Some((turn, key)) = self.active.first_key_value() else {
+        let Some((head, key)) = self.active.first() else {
             self.begin_round(self.round + 1);
             return None;
         };
 
         let key = key.clone();
-        if turn.round > self.round {
-            self.begin_round(turn.round);
+        if head.turn.round > self.round {
+            self.begin_round(head.turn.round);
         }
         self.move_to(&key, Place::Aside);
         self.get(&key).cloned()
@@ -378,37 +386,31 @@ impl Queue {
             let turn = Turn {
                 round: group.round.max(self.round),
                 ticket: *ticket,
-            };
-            let offer = Offer {
-                turn,
                 serial: self.serial,
             };
-            group.offer = Some(offer);
-            self.offers.insert(offer, key.clone());
+            group.offer = Some(turn);
+            self.offers.insert(key.equivalence.team, turn, key.clone());
         }
         self.has_many_offers = self.offers.len() > FEW_OFFERS;
     }
 
     pub fn has_offers(&self) -> bool {
-        !self.offers.is_empty()
+        self.offers.len() > 0
     }
 
     /// Of the groups whose turn has come, wakes the first that the room still `suits`.
     pub fn wake_for_offer(&mut self, suits: impl Fn(&Pod, RejectedBy) -> bool) {
-        while let Some(first_offer) = self.offers.first_entry() {
-            if self
-                .active
-                .first_key_value()
-                .is_some_and(|(turn, _)| *turn < first_offer.key().turn)
-            {
+        while let Some((offer, key)) = self.offers.first() {
+            if self.active.first().is_some_and(|(head, _)| head < offer) {
                 return;
             }
 
-            let (offer, key) = first_offer.remove_entry();
+            let key = key.clone();
+            self.offers.remove(offer.team, offer.turn);
             let Some(group) = self
                 .groups
                 .get_mut(&key)
-                .filter(|group| group.offer == Some(offer))
+                .filter(|group| group.offer == Some(offer.turn))
             else {
                 continue;
             };
@@ -429,10 +431,16 @@ impl Queue {
         };
         let key = &entry.pod.key;
         let ticket = entry.ticket;
+        let team = entry.equivalence.team;
+        let turn = |round| Turn {
+            round,
+            ticket,
+            serial: 0,
+        };
 
         match std::mem::replace(&mut entry.place, place) {
             Place::Active(round) => {
-                self.active.remove(&Turn { round, ticket });
+                self.active.remove(team, turn(round));
             }
             Place::Backoff(until) => {
                 self.backoff.remove(&(until, key.clone()));
@@ -451,13 +459,7 @@ impl Queue {
 
         match &entry.place {
             Place::Active(round) => {
-                self.active.insert(
-                    Turn {
-                        round: *round,
-                        ticket,
-                    },
-                    key.clone(),
-                );
+                self.active.insert(team, turn(*round), key.clone());
             }
             Place::Backoff(until) => {
                 self.backoff.insert((*until, key.clone()));

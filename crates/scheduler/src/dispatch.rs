@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures::{FutureExt, future::LocalBoxFuture, stream::FuturesUnordered};
+use jiff::Timestamp;
 use tracing::{Instrument, Span};
 use windlass_placement::{Decision, Outcome, Reservation, ReservedPod};
 
@@ -16,6 +17,10 @@ pub type Writes<'a> = FuturesUnordered<LocalBoxFuture<'a, ()>>;
 /// Decides for one time slice. Returns whether it stopped only because the time was up.
 pub fn decide<'a>(shared: &'a Shared, writes: &mut Writes<'a>) -> bool {
     let began = shared.now();
+    shared
+        .engine
+        .borrow_mut()
+        .set_time(Timestamp::now().as_second());
 
     while shared.in_flight.has_free_slot() {
         let now = shared.now();
@@ -53,6 +58,15 @@ fn start_writes<'a>(shared: &'a Shared, decision: Decision, writes: &mut Writes<
                 let slot = shared.in_flight.take_slot();
                 start(writes, &span, bind::run(shared, pod, reservation, slot));
             }
+        }
+        Outcome::EvictGang(members) => {
+            tracing::debug!(members = members.len(), "its gang is evicted with it");
+            let slot = shared.in_flight.take_slot();
+            start(
+                writes,
+                &span,
+                evict::rest_of_gang(shared, pod, members, slot),
+            );
         }
         Outcome::Wait {
             report,

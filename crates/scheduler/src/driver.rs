@@ -28,6 +28,7 @@ use crate::{
     group_status,
     in_flight::InFlight,
     metrics::Metrics,
+    queue_status,
     report_queue::ReportQueue,
     reports,
     settings::{self, Settings},
@@ -62,6 +63,7 @@ pub async fn run(server: Server, settings: Settings) -> anyhow::Result<()> {
     let profiles = Vec::from_iter(config.profile_names().map(Into::into));
     let has_groups = config.reads(Kind::PodGroup);
     let has_approvals = config.reads(Kind::Approval);
+    let has_queues = config.reads(Kind::Queue);
 
     let pod_connection = server.connection.multiplexed()?;
     let status_client = server.connection.fenced_client(Lane::Spare, &leadership);
@@ -88,6 +90,7 @@ pub async fn run(server: Server, settings: Settings) -> anyhow::Result<()> {
         }
         () = group_status::run(&status_client, &shared, &profiles), if has_groups => {}
         () = approval_status::run(&status_client, &shared.leadership), if has_approvals => {}
+        () = queue_status::run(&status_client, &shared, &caches_loaded), if has_queues => {}
         () = reports::run(&shared) => {}
     }
     Ok(())

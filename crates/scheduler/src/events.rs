@@ -10,7 +10,7 @@ pub enum PodEvent<'a> {
     BindStalled,
     FailedScheduling,
     WaitingForApproval,
-    Preempted { preemptor: &'a Pod },
+    Preempted { profile: &'a str },
 }
 
 /// The event's source is the profile that decided, which for a victim is the preemptor's.
@@ -23,7 +23,7 @@ pub fn record(recorder: &Recorder, pod: &Pod, event: PodEvent<'_>, note: String)
         PodEvent::Preempted { .. } => ("Preempted", "Preempting"),
     };
     let profile = match event {
-        PodEvent::Preempted { preemptor } => preemptor.scheduler(),
+        PodEvent::Preempted { profile } => profile,
         _ => pod.scheduler(),
     };
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use backon::{ExponentialBuilder, Retryable};
 use futures::future::join_all;
 use jiff::Timestamp;
 use kube::Client;
@@ -20,6 +21,9 @@ use crate::{
     shared::{Shared, url_of},
 };
 
+/// The source of an event that no profile has decided.
+const DEFAULT_SOURCE: &str = "windlass";
+
 /// Why a victim was not evicted.
 #[derive(Debug, thiserror::Error)]
 enum Spared<'a> {
@@ -36,6 +40,8 @@ enum Eviction {
     Done,
     /// The victim went by itself, so nobody is told that it was preempted.
     AlreadyGone,
+    /// It had only reserved its room.
+    Unseated,
 }
 
 /// The nomination is stored first: other schedulers then leave the room alone, and so does our
@@ -77,45 +83,111 @@ pub async fn run(
     join_all(preemptions).await;
 }
 
+/// Evicts the members of a gang that has lost one to some scheduler's preemption.
+pub async fn rest_of_gang(
+    shared: &Shared,
+    lost: Arc<Pod>,
+    members: Vec<Arc<Pod>>,
+    _slot: WriteSlot<'_>,
+) {
+    let note = format!(
+        "Evicted with the rest of its gang, since {} was preempted",
+        lost.name()
+    );
+    let cause = Cause {
+        profile: DEFAULT_SOURCE,
+        condition: note.clone(),
+        note,
+    };
+
+    let evictions = members.iter().map(async |member| {
+        let attempt = || take_room(shared, member, &cause);
+        let outcome = attempt
+            .retry(ExponentialBuilder::new())
+            .when(ApiError::is_inconclusive)
+            .await;
+
+        if let Err(error) = outcome {
+            tracing::warn!(victim = &*member.key, %error, "a victim was not evicted");
+            shared
+                .engine
+                .borrow_mut()
+                .spare(&lost, member, shared.now());
+        }
+    });
+    join_all(evictions).await;
+}
+
+/// What a victim is told.
+struct Cause<'a> {
+    profile: &'a str,
+    /// The message of its `DisruptionTarget` condition.
+    condition: String,
+    /// The note of its event.
+    note: String,
+}
+
 async fn preempt(shared: &Shared, preemptor: &Pod, victim: &Pod, node: &str) -> ApiResult<()> {
+    let profile = preemptor.scheduler();
+    let queue = shared.engine.borrow().reclaiming_queue(preemptor, victim);
+
+    let cause = match &queue {
+        Some(queue) => Cause {
+            profile,
+            condition: format!("{profile}: reclaiming borrowed room for the Queue {queue}"),
+            note: format!(
+                "Reclaimed by the Queue {queue}, for the pod {} on node {node}",
+                preemptor.key
+            ),
+        },
+        None => Cause {
+            profile,
+            condition: format!("{profile}: preempting to accommodate a higher priority pod"),
+            note: format!("Preempted by pod {} on node {node}", preemptor.uid),
+        },
+    };
+    if take_room(shared, victim, &cause).await? == Eviction::Done
+        && let Some(queue) = queue
+    {
+        shared.metrics.count_reclaim(&queue);
+    }
+    Ok(())
+}
+
+async fn take_room(shared: &Shared, victim: &Pod, cause: &Cause<'_>) -> ApiResult<Eviction> {
     // A victim that has only reserved its room loses the reservation, and need not be deleted.
     if !shared.in_flight.is_binding(&victim.key)
         && shared.engine.borrow_mut().unseat(victim, shared.now())
     {
         shared.changed.notify_waiters();
-        return Ok(());
+        return Ok(Eviction::Unseated);
     }
 
-    if evict(&shared.client, preemptor, victim).await? == Eviction::AlreadyGone {
-        return Ok(());
+    let eviction = evict(&shared.client, victim, &cause.condition).await?;
+    if eviction == Eviction::Done {
+        shared.metrics.victims.inc();
+        let event = PodEvent::Preempted {
+            profile: cause.profile,
+        };
+        events::record(&shared.recorder, victim, event, cause.note.clone());
     }
-
-    shared.metrics.victims.inc();
-    let note = format!("Preempted by pod {} on node {node}", preemptor.uid);
-    events::record(
-        &shared.recorder,
-        victim,
-        PodEvent::Preempted { preemptor },
-        note,
-    );
-    Ok(())
+    Ok(eviction)
 }
 
-async fn evict(client: &Client, preemptor: &Pod, victim: &Pod) -> ApiResult<Eviction> {
-    match mark_and_delete(client, preemptor, victim).await {
+async fn evict(client: &Client, victim: &Pod, message: &str) -> ApiResult<Eviction> {
+    match mark_and_delete(client, victim, message).await {
         Ok(()) => Ok(Eviction::Done),
         Err(ApiError::NotFound(_)) => Ok(Eviction::AlreadyGone),
         Err(error) => Err(error),
     }
 }
 
-async fn mark_and_delete(client: &Client, preemptor: &Pod, victim: &Pod) -> ApiResult<()> {
-    let profile = preemptor.scheduler();
+async fn mark_and_delete(client: &Client, victim: &Pod, message: &str) -> ApiResult<()> {
     let condition = json!({
         "type": "DisruptionTarget",
         "status": "True",
         "reason": "PreemptionByScheduler",
-        "message": format!("{profile}: preempting to accommodate a higher priority pod"),
+        "message": message,
         "lastTransitionTime": whole_seconds(Timestamp::now()),
     });
     let fields = json!({"conditions": [condition]});
@@ -145,9 +217,8 @@ mod tests {
         });
 
         let mut simulator = Simulator::new(Config::standard().unwrap(), 0);
-        let preemptor = simulator.draft(&"shop/preemptor".into(), "{}").unwrap();
         let victim = simulator.draft(&"shop/victim".into(), "{}").unwrap();
-        evict(&Client::new(server, "shop"), &preemptor, &victim).await
+        evict(&Client::new(server, "shop"), &victim, "preempting").await
     }
 
     #[tokio::test]

@@ -27,6 +27,7 @@ mod in_flight;
 mod metrics;
 mod pace;
 mod prepare;
+mod queue_status;
 mod report_queue;
 mod reports;
 mod setback;

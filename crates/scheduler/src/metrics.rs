@@ -1,9 +1,12 @@
 //! The scheduler's own metrics, under kube-scheduler's names where they mean the same.
 
-use std::time::Duration;
+use std::{sync::atomic::AtomicU64, time::Duration};
 
-use windlass_placement::{IndexSize, Pod, Scheduler};
+use windlass_api::quantity::Quantity;
+use windlass_placement::{IndexSize, Pod, QueueReport, Scheduler};
 use windlass_server::metrics::{self, Counter, Durations, Gauge, Labelled};
+
+type QuotaGauges = Labelled<2, Gauge<f64, AtomicU64>, String>;
 
 pub struct Metrics {
     attempts: Labelled<2, Counter, String>,
@@ -13,6 +16,10 @@ pub struct Metrics {
     reserved: Gauge,
     cache_size: Labelled<1, Gauge>,
     pub victims: Counter,
+    queue_guaranteed: QuotaGauges,
+    queue_used: QuotaGauges,
+    queue_waiting: Labelled<1, Gauge, String>,
+    reclaims: Labelled<1, Counter, String>,
 }
 
 impl Metrics {
@@ -43,6 +50,19 @@ impl Metrics {
                 "windlass_scheduler_preemption_victims",
                 "Pods that were evicted for another",
             ),
+            queue_guaranteed: registry.add(
+                "windlass_queue_guaranteed",
+                "What each quota guarantees, in cores, bytes or devices",
+            ),
+            queue_used: registry.add("windlass_queue_used", "What is used of each quota"),
+            queue_waiting: registry.add(
+                "windlass_queue_waiting_pods",
+                "Our pods that wait in each Queue",
+            ),
+            reclaims: registry.add(
+                "windlass_queue_reclaimed_pods",
+                "Pods of others that were evicted for each Queue",
+            ),
         }
     }
 
@@ -53,6 +73,39 @@ impl Metrics {
                 ("result", result.to_owned()),
             ])
             .inc();
+    }
+
+    pub fn count_reclaim(&self, queue: &str) {
+        self.reclaims
+            .get_or_create(&[("queue", queue.to_owned())])
+            .inc();
+    }
+
+    pub fn set_queues(&self, reports: &[QueueReport]) {
+        self.queue_guaranteed.clear();
+        self.queue_used.clear();
+        self.queue_waiting.clear();
+
+        let number = |text: &str| text.parse().map_or(0.0, Quantity::approximate);
+        for QueueReport { name, status, .. } in reports {
+            self.queue_waiting
+                .get_or_create(&[("queue", name.to_string())])
+                .set(status.waiting);
+
+            for quota in &status.quotas {
+                // Users write the labels of nodes, and the encoder escapes nothing.
+                let labels = [
+                    ("queue", name.to_string()),
+                    ("quota", quota.name.replace(['"', '\\', '\n'], "_")),
+                ];
+                self.queue_guaranteed
+                    .get_or_create(&labels)
+                    .set(number(&quota.guaranteed));
+                self.queue_used
+                    .get_or_create(&labels)
+                    .set(number(&quota.used));
+            }
+        }
     }
 
     pub fn observe_decision(&self, taken: Duration) {

@@ -28,6 +28,7 @@ mod own_scheduler;
 mod platforms;
 mod plugin;
 mod progressive;
+mod queues;
 mod rollouts;
 mod routes;
 mod scheduling;

@@ -99,6 +99,11 @@ impl Stage {
         Self::alone()
     }
 
+    /// Another namespace for the same test.
+    pub fn neighbour(&self) -> Self {
+        Self::new(Box::new(()))
+    }
+
     fn new(turn: Box<dyn std::any::Any>) -> Self {
         let stage = Self {
             namespace: format!("e2e-{:08x}", fastrand::u32(..)),

@@ -15,6 +15,7 @@ mod placement_index;
 mod pod_defaults;
 mod pod_security;
 mod preemption;
+mod queues;
 mod schemas;
 mod why;
 

@@ -51,7 +51,9 @@ rules:
 - apiGroups: [resource.k8s.io]
   resources: [deviceclasses, devicetaintrules, resourceslices, resourceclaims, resourceclaimtemplates]
   verbs: [list, watch]
-- {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}
+- {apiGroups: [scheduling.x-k8s.io, scheduling.k8s.io], resources: [podgroups], verbs: [list, watch]}
+- {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+- {apiGroups: [windlass.dev], resources: [queues], verbs: [list, watch]}
 - {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [get]}
 - {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments], verbs: [get, patch]}
 - {apiGroups: [cluster.x-k8s.io], resources: [machinesets], verbs: [list]}

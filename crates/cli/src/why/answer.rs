@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 use windlass_admission::Change;
 use windlass_api::{decode::FieldError, json::Lenient, key::key_of, pod::has_finished};
-use windlass_placement::{Blocker, Explanation, Outlook, Remedy, Warning};
+use windlass_placement::{Blocker, Explanation, Outlook, QueuePlace, Remedy, Warning};
 use windlass_preview::{Identity, State};
 
 use super::{
@@ -25,6 +25,8 @@ pub struct Answer {
     /// What is in the pod's way, if that is not the nodes as they are.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub blocker: Option<Blocker>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue: Option<QueuePlace>,
     pub remedies: Vec<Remedy>,
     /// The NodePools that add no machine for the pod.
     #[serde(rename = "nodePools", skip_serializing_if = "Vec::is_empty")]
@@ -79,6 +81,7 @@ impl Answer {
             status: status(pod),
             placement,
             blocker: None,
+            queue: None,
             remedies,
             node_pools: Vec::new(),
             sidecars,
@@ -110,6 +113,7 @@ impl Answer {
             placement.victims.clear();
         }
         self.blocker = outlook.blocker;
+        self.queue = outlook.queue;
     }
 }
 

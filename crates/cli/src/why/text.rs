@@ -1,6 +1,6 @@
 //! Prints the answer about one pod for people.
 
-use windlass_placement::{Blocker, BlockerReason, Explanation, Remedy};
+use windlass_placement::{Blocker, BlockerReason, Explanation, QueuePlace, Remedy};
 
 use super::{answer::Answer, node_pools::Decline};
 use crate::{
@@ -15,6 +15,9 @@ pub fn show(page: &mut Page, answer: &Answer) {
     }
     if let Some(blocker) = &answer.blocker {
         page.note(BAD, "blocked", &blocker.message);
+    }
+    if let Some(place) = &answer.queue {
+        page.note(PLAIN, "queue", &describe_place(place));
     }
     if let Some(placement) = &answer.placement {
         show_placement(page, placement, &answer.status);
@@ -75,7 +78,24 @@ fn cause(blocker: &Blocker) -> String {
         BlockerReason::EarlierPod => format!("its room goes to {name}"),
         BlockerReason::Quota => format!("the ResourceQuota {name} blocks its gang"),
         BlockerReason::Approval => "an approval is missing".to_owned(),
+        BlockerReason::QueueLimit => format!("the Queue {name} is at its limit"),
     }
+}
+
+fn describe_place(place: &QueuePlace) -> String {
+    let line = match &place.name {
+        Some(name) => format!("in {name}"),
+        None => "among the pods in no Queue".to_owned(),
+    };
+    let others = match place.queues_ahead {
+        0 => String::new(),
+        1 => ", behind 1 other Queue".to_owned(),
+        count => format!(", behind {count} other Queues"),
+    };
+    format!(
+        "number {} of {} {line}{others}; it waits for {}",
+        place.position, place.waiting, place.waits_for
+    )
 }
 
 fn show_placement(page: &mut Page, placement: &Explanation, status: &[String]) {

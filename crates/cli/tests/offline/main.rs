@@ -8,6 +8,7 @@ mod lookups;
 mod mutations;
 mod placement;
 mod policy_tests;
+mod queues;
 mod release;
 mod reports;
 mod requests;

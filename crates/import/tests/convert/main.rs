@@ -9,6 +9,7 @@ mod hostile;
 mod interpreter;
 mod patches;
 mod patterns;
+mod queues;
 mod rollouts;
 mod signatures;
 

@@ -38,6 +38,10 @@ impl Namespaces {
         self.0.get(name)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (&Key, &Labels)> {
+        self.0.iter()
+    }
+
     pub fn in_scope(&self, scope: &Scope, pod: &Pod) -> bool {
         let selected = |selector: &LabelSelector| match self.0.get(pod.namespace()) {
             Some(labels) => selector.matches(labels),

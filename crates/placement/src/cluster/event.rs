@@ -14,4 +14,5 @@ pub(crate) enum Event<'a> {
     /// A DeviceClass or a DeviceTaintRule has changed, which may bear on any node.
     DeviceRules,
     PodGroup(Key),
+    Queues,
 }

@@ -37,7 +37,7 @@ pub(crate) fn topology_key<'a>(
     pod: &'a Pod,
     which: fn(&Topology) -> &Option<String>,
 ) -> Option<&'a str> {
-    which(&group.metadata.annotations)
+    which(&group.metadata.annotations.topology)
         .as_ref()
         .or(which(&pod.needs.topology).as_ref())
         .map(String::as_str)
@@ -52,4 +52,28 @@ pub(crate) fn running_gang(pod: &Pod, cluster: &Cluster) -> Option<Key> {
             .get(key)
             .is_some_and(|group| group.spec.min_member > 1)
     })
+}
+
+/// The pod's gang, if that is evicted whole or not at all.
+pub(crate) fn whole_gang(pod: &Pod, cluster: &Cluster) -> Option<Key> {
+    let key = pod.group()?;
+    let is_marked = cluster.groups.get(&key).is_some_and(|group| {
+        group.metadata.annotations.is_evicted_whole || group.metadata.labels.is_evicted_whole
+    });
+    (is_marked || pod.footprint.is_evicted_whole).then_some(key)
+}
+
+/// The members that hold room, and are neither being deleted nor evicted.
+pub(crate) fn staying_members<'a>(group: &str, cluster: &'a Cluster) -> Vec<&'a Arc<Pod>> {
+    let (namespace, name) = split_key(group);
+    let is_staying_member = |pod: &&Arc<Pod>| {
+        pod.labels.get(POD_GROUP_LABEL) == Some(name)
+            && pod.namespace() == namespace
+            && !pod.terminating
+            && !cluster.is_being_evicted(pod)
+    };
+
+    let nodes = placed(group, cluster);
+    let pods = nodes.iter().flat_map(|(node, _)| cluster.nodes.pods(node));
+    pods.filter(is_staying_member).collect()
 }

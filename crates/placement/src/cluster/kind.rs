@@ -20,6 +20,9 @@ pub enum Kind {
     Capacity,
     Attachment,
     PodGroup,
+    NativeGroup,
+    Job,
+    Queue,
     Approval,
     Quota,
     DeviceClass,
@@ -49,6 +52,9 @@ impl Kind {
         Self::Capacity,
         Self::Attachment,
         Self::PodGroup,
+        Self::NativeGroup,
+        Self::Job,
+        Self::Queue,
         Self::Approval,
         Self::Quota,
         Self::DeviceClass,
@@ -78,6 +84,9 @@ impl Kind {
             Self::Capacity => resources::CSI_CAPACITIES,
             Self::Attachment => resources::VOLUME_ATTACHMENTS,
             Self::PodGroup => resources::POD_GROUPS,
+            Self::NativeGroup => resources::NATIVE_POD_GROUPS,
+            Self::Job => resources::JOBS,
+            Self::Queue => resources::QUEUES,
             Self::Approval => resources::POD_APPROVALS,
             Self::Quota => resources::RESOURCE_QUOTAS,
             Self::DeviceClass => resources::DEVICE_CLASSES,
@@ -90,9 +99,9 @@ impl Kind {
         }
     }
 
-    /// Whether pods that ask for no device are placed just as well without its objects.
+    /// Whether pods that do not refer to it are placed just as well without its objects.
     pub fn is_optional(self) -> bool {
-        self == Self::Quota || self.is_about_devices()
+        matches!(self, Self::Quota | Self::Job | Self::NativeGroup) || self.is_about_devices()
     }
 
     pub fn is_about_devices(self) -> bool {

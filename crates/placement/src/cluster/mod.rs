@@ -16,6 +16,7 @@ pub(crate) mod ledger;
 pub(crate) mod nodes;
 mod objects;
 pub(crate) mod peers;
+pub(crate) mod shares;
 pub(crate) mod storage;
 
 use std::{
@@ -23,7 +24,7 @@ use std::{
     sync::Arc,
 };
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use windlass_api::version::{Behavior, KubeVersion};
 
 pub(crate) use self::{
@@ -62,6 +63,9 @@ pub(crate) struct Cluster {
     pub demand: demand::Demand,
     pub pools: Pools,
     pub approvals: approvals::Approvals,
+    pub shares: shares::Shares,
+    /// The victims whose eviction we have asked for.
+    evicting: FxHashSet<Key>,
     /// How to undo what has been assumed, oldest first. It is empty between decisions.
     undo_log: Vec<assume::Undo>,
     /// How many labels were read when the selectors were last read afresh.
@@ -70,6 +74,8 @@ pub(crate) struct Cluster {
     placed: FxHashMap<Key, (Arc<Pod>, NodeId)>,
     /// Pending pods for which a node is being cleared.
     nominees: FxHashMap<Key, (Arc<Pod>, Name)>,
+    /// While a gang is planned, these are the nominations that its members had.
+    pub hints: FxHashMap<Key, Name>,
     /// How many placed pods have each priority.
     priorities: BTreeMap<i32, usize>,
     /// A number that grows with every change.
@@ -97,6 +103,11 @@ impl Cluster {
 
     pub fn has(&self, behavior: Behavior) -> bool {
         self.kube_version.has(behavior)
+    }
+
+    /// What was found for a waiting pod must be worked out again, though no node has changed.
+    pub fn outdate_failures(&mut self) {
+        self.version += 1;
     }
 
     /// No answer that was worked out before holds any more.
@@ -213,6 +224,9 @@ impl Cluster {
 
         self.nodes.set(id, node);
         self.ledger.stock(id, &self.nodes);
+        if matters {
+            self.recount_node(id);
+        }
         self.touch(id);
         self.nodes.release_if_unused(id);
         matters.then_some(id)
@@ -227,7 +241,8 @@ impl Cluster {
         *self.priorities.entry(pod.priority).or_default() += 1;
 
         self.nodes.pods_mut(id).push(Arc::clone(&pod));
-        self.placed.insert(pod.key.clone(), (pod, id));
+        self.placed.insert(pod.key.clone(), (Arc::clone(&pod), id));
+        self.charge_placed(&pod);
         self.touch(id);
         id
     }
@@ -240,6 +255,7 @@ impl Cluster {
         self.ledger.remove(id, &pod, &self.nodes);
         self.census.record(&pod, id, -1);
         self.storage.record(&pod, id, -1);
+        self.discharge_removed(&pod);
 
         match self.priorities.get_mut(&pod.priority) {
             Some(count) if *count > 1 => *count -= 1,
@@ -257,6 +273,10 @@ impl Cluster {
         self.nominees.get(key).map(|(_, node)| node)
     }
 
+    pub fn node_cleared_for(&self, pod: &Pod) -> Option<&Name> {
+        self.nomination(&pod.key).or(self.hints.get(&pod.key))
+    }
+
     /// Sets or clears a pod's nomination, and returns the one that it had.
     pub fn nominate(&mut self, pod: &Arc<Pod>, node: Option<Name>) -> Option<Name> {
         let before = self.withdraw(&pod.key).map(|(_, node)| node);
@@ -264,6 +284,7 @@ impl Cluster {
             self.version += 1;
             self.nominees
                 .insert(pod.key.clone(), (Arc::clone(pod), node));
+            self.recharge_nominee(&pod.key);
         }
         before
     }
@@ -271,7 +292,32 @@ impl Cluster {
     pub fn withdraw(&mut self, key: &str) -> Option<(Arc<Pod>, Name)> {
         let nomination = self.nominees.remove(key)?;
         self.version += 1;
+        self.recharge_nominee(&nomination.0.key);
         Some(nomination)
+    }
+
+    /// Whether some scheduler is evicting a placed pod.
+    pub fn is_being_evicted(&self, pod: &Pod) -> bool {
+        pod.preempted || self.evicting.contains(&pod.key)
+    }
+
+    /// Returns false if we have asked for that already.
+    pub fn begin_eviction(&mut self, key: &Key) -> bool {
+        let is_new = self.evicting.insert(key.clone());
+        self.recharge(key);
+        is_new
+    }
+
+    pub fn end_eviction(&mut self, key: &Key) {
+        if self.evicting.remove(key) {
+            self.recharge(key);
+        }
+    }
+
+    pub fn end_all_evictions(&mut self) {
+        for key in std::mem::take(&mut self.evicting) {
+            self.recharge(&key);
+        }
     }
 
     pub fn nominees(&self) -> impl Iterator<Item = (&Arc<Pod>, &Name)> {

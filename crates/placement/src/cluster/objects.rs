@@ -17,6 +17,7 @@ use crate::model::{
     Key,
     device::Slice,
     device_class::{DeviceClass, TaintRule},
+    gang_sources::{JOB_PREFIX, Job, NATIVE_PREFIX, NativeSpec},
     group::PodGroup,
     json::Json,
     labels::Labels,
@@ -25,10 +26,12 @@ use crate::model::{
     pod_view::PodView,
     quota::Quota,
     resource_claim::{ClaimSpec, ResourceClaim, SpecView},
+    split_key,
     storage::{
         Attachment, Capacity, Claim, Driver, NodeDrivers, Specified, StorageClass, Volume,
         VolumeSource,
     },
+    team::StoredQueue,
 };
 
 /// The view of one object. `None` stands for an object that has been deleted.
@@ -52,7 +55,9 @@ pub(crate) enum Object {
     NodeDrivers(Option<NodeDrivers>),
     Capacity(Option<Capacity>),
     Attachment(Option<Attachment>),
-    PodGroup(Option<PodGroup>),
+    /// The text is put before its name, to tell apart the kinds that make gangs.
+    PodGroup(&'static str, Option<PodGroup>),
+    Queue(Option<StoredQueue>),
     Approval(Option<PodApprovalView>),
     Quota(Option<Quota>),
     DeviceClass(Option<DeviceClass>),
@@ -81,7 +86,12 @@ impl Object {
             Kind::NodeDrivers => Self::NodeDrivers(spec(json)?),
             Kind::Capacity => Self::Capacity(view(json)?),
             Kind::Attachment => Self::Attachment(spec(json)?),
-            Kind::PodGroup => Self::PodGroup(view(json)?),
+            Kind::PodGroup => Self::PodGroup("", view(json)?),
+            Kind::NativeGroup => {
+                Self::PodGroup(NATIVE_PREFIX, spec::<NativeSpec>(json)?.map(PodGroup::from))
+            }
+            Kind::Job => Self::PodGroup(JOB_PREFIX, view(json)?.and_then(Job::into_group)),
+            Kind::Queue => Self::Queue(view(json)?),
             Kind::Approval => Self::Approval(view(json)?),
             Kind::Quota => Self::Quota(view(json)?),
             Kind::DeviceClass => Self::DeviceClass(view(json)?),
@@ -187,11 +197,16 @@ impl Cluster {
                 peers.budgets.store(key, budget);
                 return None;
             }
-            Object::PodGroup(group) => (
-                store(&mut self.groups, key, group),
-                Event::PodGroup(key.clone()),
-            ),
-            Object::Namespace(labels) => (self.census.set_namespace(key, labels), Event::Namespace),
+            Object::PodGroup(prefix, group) => {
+                let (namespace, name) = split_key(key);
+                let key = format!("{namespace}/{prefix}{name}").into();
+                (store(&mut self.groups, &key, group), Event::PodGroup(key))
+            }
+            Object::Queue(queue) => (self.shares.set_queue(key, queue), Event::Queues),
+            Object::Namespace(labels) => {
+                self.shares.set_namespace(key, labels.as_ref());
+                (self.census.set_namespace(key, labels), Event::Namespace)
+            }
             Object::Service(selector) => {
                 // A profile's default spread constraints use it.
                 if let Some(selector) = &selector {

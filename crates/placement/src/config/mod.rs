@@ -182,7 +182,13 @@ impl Config {
     /// Whether any profile has a use for objects of this kind.
     pub fn reads(&self, kind: Kind) -> bool {
         self.profiles.iter().any(|profile| match kind {
-            Kind::PodGroup | Kind::Quota => profile.gangs().is_some(),
+            Kind::PodGroup | Kind::NativeGroup | Kind::Job | Kind::Quota => {
+                profile.gangs().is_some()
+            }
+            Kind::Queue => profile
+                .filters
+                .iter()
+                .any(|enabled| enabled.plugin.reads_queues()),
             Kind::Approval => profile.approver().is_some(),
             // The controller manager makes claims of these, and only a simulator must do without it.
             Kind::ClaimTemplate => false,

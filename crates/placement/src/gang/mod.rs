@@ -66,6 +66,7 @@ pub(crate) struct Gang {
     is_pinned: bool,
     /// If this is given, it may evict members of no other gangs.
     breakable: Option<Vec<Key>>,
+    spares_lone_pods: bool,
 }
 
 impl Gang {
@@ -140,11 +141,24 @@ impl Planner<'_> {
             self.cluster.classes.note_pod(member);
         }
 
-        let plan = self.place_members(gang, means)?;
-        if means == Means::Eviction {
-            return Ok(self.break_fewer_gangs(gang, plan));
+        let plan = self.place_members(gang, means);
+        if means != Means::Eviction {
+            return plan;
         }
-        Ok(plan)
+
+        // Lone pods may use up what their team can lose, where one of its gangs would have done.
+        let may_reclaim = gang
+            .members
+            .iter()
+            .any(|member| self.cluster.may_reclaim(member));
+        if plan.is_err() && may_reclaim && !gang.spares_lone_pods {
+            let sparing = Gang {
+                spares_lone_pods: true,
+                ..gang.clone()
+            };
+            return self.plan(&sparing, means);
+        }
+        Ok(self.break_fewer_gangs(gang, plan?))
     }
 
     fn place_members(&mut self, gang: &Gang, means: Means) -> Result<Plan, GangError> {

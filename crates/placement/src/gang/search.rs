@@ -178,13 +178,16 @@ impl Planner<'_> {
         }
 
         let nodes = &self.cluster.nodes;
-        let policy = VictimPolicy::for_gang(&gang.members)?;
+        let policy = VictimPolicy::for_gang(&gang.members, self.cluster)?;
         let victims = GangVictims {
             breakable: gang.breakable.as_deref(),
+            spares_lone_pods: gang.spares_lone_pods,
             broken: &[],
         };
         let may_go = |pod: &Pod| match means {
-            Means::Eviction => policy.allows(pod) && victims.allows(pod, self.cluster),
+            Means::Eviction => {
+                policy.allows(pod, self.cluster) && victims.allows(pod, self.cluster)
+            }
             _ => !pod.footprint.is_node_bound,
         };
 

@@ -94,6 +94,10 @@ impl Planner<'_> {
             prospects: Prospects::default(),
         };
 
+        if means == Means::Waiting {
+            attempt.plan.is_ready &= !self.cluster.waive_use_of_team(order.first());
+        }
+
         let mut unplaced = self.place_each(&mut attempt, order.to_vec(), Means::FreeRoom);
         // A member that needs another one near it may fit now that the others are placed.
         unplaced = self.place_each(&mut attempt, unplaced, Means::FreeRoom);
@@ -113,6 +117,7 @@ impl Planner<'_> {
             Some(String::new())
         };
 
+        self.cluster.waive_use_of_team(None);
         self.cluster.rewind(mark);
         match problem {
             Some(message) => Err(Shortfall {
@@ -250,6 +255,7 @@ impl Planner<'_> {
         let limits = self.profile.preemption()?;
         let gangs = GangVictims {
             breakable: gang.breakable.as_deref(),
+            spares_lone_pods: gang.spares_lone_pods,
             broken: &attempt.broken_gangs,
         };
         let nodes = resolvable_nodes(&filters, within);

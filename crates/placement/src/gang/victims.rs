@@ -132,7 +132,7 @@ impl Planner<'_> {
         let Some(member) = gang.members.iter().max_by_key(|member| member.bulk()) else {
             return Vec::new();
         };
-        let policy = VictimPolicy::for_pod(member);
+        let policy = VictimPolicy::for_pod(member, self.cluster);
         let nodes = &self.cluster.nodes;
 
         let mut yields: FxHashMap<Key, Yield> = FxHashMap::default();
@@ -140,7 +140,7 @@ impl Planner<'_> {
             let Some(key) = running_gang(pod, self.cluster) else {
                 continue;
             };
-            if !policy.allows(pod) || key == gang.key {
+            if !policy.allows(pod, self.cluster) || key == gang.key {
                 continue;
             }
 

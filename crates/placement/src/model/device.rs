@@ -69,6 +69,14 @@ impl Slice {
         self.access.as_ref().or(device.access.as_deref())
     }
 
+    /// The nodes that have some of its devices to themselves.
+    pub fn owners(&self) -> impl Iterator<Item = &Name> {
+        self.accesses().filter_map(|access| match access {
+            Access::Node(name) => Some(name),
+            _ => None,
+        })
+    }
+
     pub fn accesses(&self) -> impl Iterator<Item = &Access> {
         let of_devices = self
             .devices

@@ -5,6 +5,7 @@ mod charge;
 pub(crate) mod device;
 pub(crate) mod device_class;
 pub(crate) mod excerpt;
+pub(crate) mod gang_sources;
 pub(crate) mod group;
 pub(crate) mod json;
 pub(crate) mod labels;
@@ -21,6 +22,7 @@ pub(crate) mod resource_claim;
 pub(crate) mod storage;
 pub(crate) mod taint;
 mod tally;
+pub(crate) mod team;
 
 use std::sync::Arc;
 

@@ -98,6 +98,16 @@ impl NodeTerm {
 }
 
 impl NodeSelector {
+    /// Whether every node that it can match has this label.
+    pub fn requires(&self, key: &str, value: &str) -> bool {
+        let is_it = |part: &NodeRequirement| {
+            part.key == key && part.operator == "In" && part.values == [value]
+        };
+        self.node_selector_terms
+            .iter()
+            .all(|term| term.match_expressions.iter().any(is_it))
+    }
+
     pub fn matches(&self, node: &Node) -> bool {
         self.node_selector_terms
             .iter()

@@ -53,6 +53,8 @@ pub(crate) struct Footprint {
     pub terms: Vec<Term>,
     /// A DaemonSet's pod or a static one, whose room is never free for long.
     pub is_node_bound: bool,
+    /// Its gang is evicted whole or not at all.
+    pub is_evicted_whole: bool,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]

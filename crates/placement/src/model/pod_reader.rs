@@ -1,6 +1,6 @@
 //! Makes a [`Pod`] of the view of its JSON.
 
-use std::mem::take;
+use std::{collections::BTreeMap, mem::take};
 
 use windlass_api::{selector::Operator, version::KubeVersion};
 
@@ -8,11 +8,13 @@ use super::{
     Key, Name,
     affinity::narrow,
     charge::Charge,
+    gang_sources::{JOB_PREFIX, NATIVE_PREFIX},
+    group::{DISRUPTION_KEY, GANG_KEY, POD_GROUP_LABEL},
     labels::Labels,
     node_selector::NodeSelector,
     pod::{ClaimUse, Footprint, Needs, Pod, Stage},
     pod_claims::{ClaimRef, ExtendedRequest, MAX_CLAIMS},
-    pod_view::{PodView, Port, Spec, Status},
+    pod_view::{Metadata, PodView, Port, Spec, Status},
     pool::Pools,
     split_key,
     storage::{Disk, Source},
@@ -30,6 +32,7 @@ impl Pod {
         version: KubeVersion,
         pools: &mut Pools,
     ) -> (Self, Stage) {
+        join_implied_gang(&mut view);
         let footprint = pools
             .footprints
             .share(take_footprint(&key, &mut view, version));
@@ -67,6 +70,29 @@ impl Pod {
         };
         (pod, stage)
     }
+}
+
+fn asks_for_gang(metadata: &Metadata) -> bool {
+    metadata.annotations.is_gang || metadata.labels.get(GANG_KEY) == Some("true")
+}
+
+/// A gang is known by its members' label, so a pod that is in one by other means gets that label.
+fn join_implied_gang(PodView { metadata, spec, .. }: &mut PodView) {
+    let mut owners = metadata.owner_references.iter();
+    let name = if let Some(group) = &spec.scheduling_group {
+        format!("{NATIVE_PREFIX}{}", group.pod_group_name)
+    } else if asks_for_gang(metadata)
+        && metadata.labels.get(POD_GROUP_LABEL).is_none()
+        && let Some(job) = owners.find(|owner| owner.controller && owner.kind == "Job")
+    {
+        format!("{JOB_PREFIX}{}", job.name)
+    } else {
+        return;
+    };
+
+    let mut labels = BTreeMap::from_iter(metadata.labels.pairs().iter().cloned());
+    labels.insert(POD_GROUP_LABEL.into(), name.into());
+    metadata.labels = labels.into();
 }
 
 fn stage(node_name: String, status: &Status) -> Stage {
@@ -119,6 +145,8 @@ fn take_footprint(key: &str, view: &mut PodView, version: KubeVersion) -> Footpr
         // One more than the limit shows that it is passed.
         terms: attracting.chain(repelling).take(MAX_TERMS + 1).collect(),
         is_node_bound: owners.any(|owner| owner.kind == "DaemonSet" || owner.kind == "Node"),
+        is_evicted_whole: metadata.annotations.is_evicted_whole
+            || metadata.labels.get(DISRUPTION_KEY) == Some("All"),
     }
 }
 
@@ -158,7 +186,7 @@ fn take_needs(namespace: &str, footprint: &Footprint, view: &mut PodView) -> Nee
     let charge = Charge::of(view);
     let extended = ExtendedRequest::all_of(view);
     let PodView { spec, metadata, .. } = view;
-    let unsupported = why_unsupported(spec, footprint);
+    let unsupported = why_unsupported(spec, metadata, footprint);
     let affinity = take(&mut spec.affinity.node_affinity);
 
     let mut spread = take(&mut spec.topology_spread_constraints);
@@ -198,25 +226,26 @@ fn take_needs(namespace: &str, footprint: &Footprint, view: &mut PodView) -> Nee
             .find(|owner| owner.controller),
         never_preempts: spec.preemption_policy == "Never",
         gated: !spec.scheduling_gates.is_empty(),
-        topology: take(&mut metadata.annotations),
+        topology: take(&mut metadata.annotations.topology),
         charge,
         excerpt: view.excerpt.take(),
         unsupported,
     }
 }
 
-fn why_unsupported(spec: &Spec, footprint: &Footprint) -> Option<&'static str> {
+fn why_unsupported(
+    spec: &Spec,
+    metadata: &Metadata,
+    footprint: &Footprint,
+) -> Option<&'static str> {
     if spec.resource_claims.len() > MAX_CLAIMS {
         Some("pod has more than 64 resource claims; put several requests into one")
     } else if footprint.terms.len() + spec.topology_spread_constraints.len() > MAX_TERMS {
         Some("pod has more than 256 pod affinity terms and spread constraints; merge some")
     } else if footprint.requests.real().count() > MAX_RESOURCES {
         Some("pod requests more than 64 kinds of resource; ask for fewer")
-    } else if spec.scheduling_group.is_some() {
-        Some(
-            "pod has spec.schedulingGroup, which Windlass does not handle; \
-             use default-scheduler for it",
-        )
+    } else if asks_for_gang(metadata) && metadata.labels.get(POD_GROUP_LABEL).is_none() {
+        Some("pod has windlass.dev/gang, and no Job controls it; remove that, or use a PodGroup")
     } else if spec.workload_ref.is_some() {
         Some(
             "pod has spec.workloadRef, which Windlass does not handle; \

@@ -13,7 +13,7 @@ use super::{
     Owner,
     affinity::{Spread, TermsView},
     excerpt::excerpt,
-    group::Topology,
+    group::Marks,
     json::Json,
     labels::Labels,
     node_selector::NodeAffinity,
@@ -70,7 +70,7 @@ impl PodView {
 pub(super) struct Metadata {
     pub uid: String,
     pub labels: Labels,
-    pub annotations: Topology,
+    pub annotations: Marks,
     pub owner_references: Vec<Owner>,
     pub creation_timestamp: Option<Timestamp>,
     pub deletion_timestamp: Option<IgnoredAny>,
@@ -97,9 +97,15 @@ pub(super) struct Spec {
     pub scheduling_gates: Vec<IgnoredAny>,
     pub resource_claims: Vec<ClaimEntry>,
     pub workload_ref: Option<IgnoredAny>,
-    pub scheduling_group: Option<IgnoredAny>,
+    pub scheduling_group: Option<SchedulingGroup>,
     host_network: bool,
     host_users: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct SchedulingGroup {
+    pub pod_group_name: String,
 }
 
 /// An entry of `spec.resourceClaims` or of `status.resourceClaimStatuses`.

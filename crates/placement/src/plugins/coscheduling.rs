@@ -11,7 +11,11 @@ use crate::{
         Cluster, NodeId,
         groups::{placed, topology_key},
     },
-    model::{pod::Pod, split_key},
+    model::{
+        gang_sources::{JOB_PREFIX, NATIVE_PREFIX},
+        pod::Pod,
+        split_key,
+    },
     plugin::{Event, GangSettings, Plugin, Prepared, Rejection, Scores, Unschedulable, predicate},
 };
 
@@ -39,18 +43,31 @@ impl Default for Coscheduling {
 
 impl Args for Coscheduling {}
 
+fn not_found(name: &str) -> Unschedulable {
+    Unschedulable(if let Some(job) = name.strip_prefix(JOB_PREFIX) {
+        format!("the Job {job:?} does not exist, or its template lacks windlass.dev/gang")
+    } else if let Some(group) = name.strip_prefix(NATIVE_PREFIX) {
+        format!(
+            "spec.schedulingGroup names the PodGroup {group:?}, which does not exist in \
+             scheduling.k8s.io/v1beta1; create it, or use default-scheduler"
+        )
+    } else {
+        format!(
+            "the PodGroup {name:?} does not exist; create it, after \
+             `kubectl windlass add-definitions gangs` if the cluster lacks that kind"
+        )
+    })
+}
+
 impl Plugin for Coscheduling {
     fn filter<'a>(&'a self, pod: &'a Pod, cluster: &'a Cluster) -> Prepared<'a> {
         let Some(key) = pod.group() else {
             return Ok(None);
         };
-        let group = cluster.groups.get(&key).ok_or_else(|| {
-            Unschedulable(format!(
-                "the PodGroup {:?} does not exist; create it, after \
-                 `kubectl windlass add-definitions gangs` if the cluster lacks that kind",
-                split_key(&key).1
-            ))
-        })?;
+        let group = cluster
+            .groups
+            .get(&key)
+            .ok_or_else(|| not_found(split_key(&key).1))?;
         let Some(label) = topology_key(group, pod, |topology| &topology.required) else {
             return Ok(None);
         };

@@ -8,6 +8,7 @@ mod curve;
 mod dynamic_resources;
 mod expression;
 pub(crate) mod external;
+mod fair_share;
 mod image_locality;
 mod inter_pod_affinity;
 mod node_affinity;
@@ -154,6 +155,7 @@ pub(crate) const REGISTRY: &[Registration] = &[
             QueueSort, PreFilter, Filter, PostFilter, Score, Reserve, Permit,
         ],
     ),
+    stock::<fair_share::FairShare>("FairShare", 1, FILTER),
     optional::<accelerator_packing::AcceleratorPacking>(
         "AcceleratorPacking",
         10,
@@ -163,8 +165,8 @@ pub(crate) const REGISTRY: &[Registration] = &[
     optional::<expression::Expression>("Expression", 1, FILTER_AND_SCORE),
 ];
 
-/// A stock plugin whose work the engine does itself: gates, queue order and binding. The plugins
-/// for `spec.schedulingGroup` and resizes have no work, since such a pod is refused.
+/// A stock plugin whose work the engine does itself: gates, queue order and binding. Coscheduling
+/// does the work of the plugins for `spec.schedulingGroup`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Inherent {}

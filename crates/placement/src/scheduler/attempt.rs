@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{RETRY_ALL, Scheduler, approvals::PREEMPTS_ONCE_APPROVED, is_leaving};
+use super::{RETRY_ALL, Scheduler, approvals::PREEMPTS_ONCE_APPROVED, teams::QUEUE_LIMIT};
 use crate::{
     Decision, ObjectEdit, Outcome, Pod, Report, Reservation, Simulator,
     cluster::NodeId,
@@ -10,7 +10,7 @@ use crate::{
     diagnosis::{Diagnosis, RejectedBy, stock_part},
     model::Name,
     plugin::Event,
-    precedence::outranks,
+    precedence::displaces,
     queue::Failure,
 };
 
@@ -22,7 +22,10 @@ impl Scheduler {
             self.queue.wake(|_, _| true);
         }
 
+        self.evict_broken_gangs();
+
         while self.outbox.is_empty() {
+            self.update_teams(now);
             self.reclassify_by_new_selectors();
             self.update_gang_progress();
             self.queue.flush_backoff(now);
@@ -72,12 +75,10 @@ impl Scheduler {
             return self.park(pod, failure.clone(), Vec::new(), true);
         }
 
-        let is_leaving = |other: &Pod| is_leaving(&self.evicting, other);
         match self.simulator.cycle.run(
             &self.simulator.config.profiles[profile],
             pod,
             &self.simulator.cluster,
-            is_leaving,
         ) {
             ScheduleResult::Fits(node) => Outcome::Bind(self.reserve(pod, node, profile)),
             ScheduleResult::FitsNowhere(diagnosis, preemption) => {
@@ -135,12 +136,15 @@ impl Scheduler {
                 self.displace_nominees(&node, pod);
                 self.nominate(pod, Some(node));
                 victims = candidate.victims;
-                victims.retain(|victim| self.evicting.insert(victim.key.clone()));
+                victims.retain(|victim| self.simulator.cluster.begin_eviction(&victim.key));
             }
         }
 
+        let mut limit = None;
         if self.simulator.cluster.nomination(&pod.key).is_some() {
             self.queue.wake_like(&pod.key);
+        } else if node_once_approved.is_none() {
+            limit = self.limit_holding(std::slice::from_ref(pod));
         }
 
         // Each pod is approved by itself, so each must say when approval is what it waits for.
@@ -151,9 +155,20 @@ impl Scheduler {
             self.queue.wake_all_like(&pod.key);
         }
 
+        // Autoscalers read each pod's own status.
+        let earlier = self.queue.failure_like(&pod.key);
+        if earlier.is_some_and(|earlier| earlier.is_limited != limit.is_some()) {
+            self.queue.wake_all_like(&pod.key);
+        }
+
         let failure = Failure {
-            rejected_by: diagnosis.rejected_by,
-            message: message.into(),
+            rejected_by: if limit.is_some() {
+                RejectedBy::ALL
+            } else {
+                diagnosis.rejected_by
+            },
+            is_limited: limit.is_some(),
+            message: limit.unwrap_or(message).into(),
             version: Some(self.simulator.cluster.version()),
             node_once_approved,
         };
@@ -164,9 +179,13 @@ impl Scheduler {
     pub(super) fn displace_nominees(&mut self, node: &Name, pod: &Pod) {
         let group = pod.group();
         let mut displaced = Vec::new();
-        for (other, nominated) in self.simulator.cluster.nominees() {
-            if outranks(pod, other)
-                && nominated == node
+        let cluster = &self.simulator.cluster;
+        for (other, nominated) in cluster.nominees() {
+            if nominated == node
+                && cluster
+                    .nodes
+                    .id(node)
+                    .is_some_and(|node| displaces(pod, other, node, cluster))
                 && self.histories.contains_key(&other.key)
                 && (group.is_none() || other.group() != group)
             {
@@ -217,6 +236,8 @@ impl Scheduler {
         let report = Report {
             reason: if failure.node_once_approved.is_some() {
                 "WaitingForApproval"
+            } else if failure.is_limited {
+                QUEUE_LIMIT
             } else {
                 "Unschedulable"
             },

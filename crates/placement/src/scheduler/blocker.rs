@@ -6,7 +6,7 @@ use serde::Serialize;
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Blocker {
     pub reason: BlockerReason,
-    /// The object in the way, as `namespace/name`.
+    /// The object in the way, as `namespace/name`, or the name of a Queue.
     pub name: String,
     /// It says what is in the way, and what can be done.
     pub message: String,
@@ -20,4 +20,5 @@ pub enum BlockerReason {
     EarlierPod,
     Quota,
     Approval,
+    QueueLimit,
 }

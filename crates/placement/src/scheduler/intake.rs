@@ -122,7 +122,7 @@ impl Scheduler {
 
     fn forget(&mut self, key: &Key) {
         self.dequeue(key);
-        self.evicting.remove(key);
+        self.simulator.cluster.end_eviction(key);
         if self.simulator.cluster.placed(key).is_some() {
             self.simulator.cluster.note_claims_left(key);
         }
@@ -159,6 +159,7 @@ impl Scheduler {
     fn see_bound(&mut self, pod: Pod, node: &str) {
         self.dequeue(&pod.key);
 
+        let mut is_newly_preempted = false;
         let is_news = match self.simulator.cluster.placed(&pod.key) {
             Some((known, id))
                 if known.uid == pod.uid && **self.simulator.cluster.nodes.name(*id) == *node =>
@@ -166,6 +167,7 @@ impl Scheduler {
                 if **known == pod {
                     return;
                 }
+                is_newly_preempted = pod.preempted && !known.preempted;
                 !known.looks_same_to_others(&pod)
             }
             _ => true,
@@ -181,6 +183,9 @@ impl Scheduler {
         self.simulator.cluster.place(Arc::clone(&pod), node);
         if is_news {
             self.announce(&Event::PodCame(&pod));
+        }
+        if is_newly_preempted {
+            self.note_preempted(&pod);
         }
     }
 

@@ -8,11 +8,13 @@ mod intake;
 pub(crate) mod outlook;
 mod questions;
 mod quotas;
+pub(crate) mod teams;
 mod waking;
+mod whole_gangs;
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use windlass_api::v1alpha1::ApprovalDecision;
 
@@ -58,17 +60,14 @@ pub struct Scheduler {
     /// Each is kept until the watch shows its pod bound or gone, or its bind is known to fail.
     reservations: FxHashMap<Key, Reservation>,
     serial: u64,
-    /// Victims whose eviction we have asked for.
-    evicting: FxHashSet<Key>,
+    teams: teams::Teams,
+    /// The gangs that have lost a member to another's eviction, and are to be evicted whole.
+    broken_gangs: Vec<whole_gangs::BrokenGang>,
     waking: waking::Waking,
     retry_all_at: Duration,
     gangs: gangs::Gangs,
     /// Decisions for a gang's members, made together and handed out one by one.
     outbox: VecDeque<Decision>,
-}
-
-fn is_leaving(evicting: &FxHashSet<Key>, pod: &Pod) -> bool {
-    pod.preempted || evicting.contains(&pod.key)
 }
 
 impl Scheduler {
@@ -80,7 +79,8 @@ impl Scheduler {
             histories: FxHashMap::default(),
             reservations: FxHashMap::default(),
             serial: 0,
-            evicting: FxHashSet::default(),
+            teams: teams::Teams::default(),
+            broken_gangs: Vec::new(),
             waking: waking::Waking::default(),
             retry_all_at: RETRY_ALL,
             gangs: gangs::Gangs::default(),
@@ -101,10 +101,14 @@ impl Scheduler {
 
     /// When `next` may have work even though no object has changed.
     pub fn alarm(&self) -> Duration {
-        [self.queue.next_backoff_end(), self.gangs.next_alarm()]
-            .into_iter()
-            .flatten()
-            .fold(self.retry_all_at, Duration::min)
+        [
+            self.queue.next_backoff_end(),
+            self.gangs.next_alarm(),
+            self.next_reclaim(),
+        ]
+        .into_iter()
+        .flatten()
+        .fold(self.retry_all_at, Duration::min)
     }
 
     /// Whether a pod of ours still has neither a node nor a reservation.
@@ -277,14 +281,14 @@ impl Scheduler {
         let Some(reservation) = self.reservations.get(&victim.key).cloned() else {
             return false;
         };
-        self.evicting.remove(&victim.key);
+        self.simulator.cluster.end_eviction(&victim.key);
         self.release(victim, &reservation, now, Duration::ZERO);
         true
     }
 
     /// A victim could not be evicted. Its preemptor is tried again after a backoff.
     pub fn spare(&mut self, preemptor: &Pod, victim: &Pod, now: Duration) {
-        self.evicting.remove(&victim.key);
+        self.simulator.cluster.end_eviction(&victim.key);
         if self.is_waiting(preemptor) {
             self.back_off(&preemptor.key, now, Duration::ZERO);
         }
@@ -298,7 +302,7 @@ impl Scheduler {
             self.unplace(&key);
         }
 
-        self.evicting.clear();
+        self.simulator.cluster.end_all_evictions();
         self.outbox.clear();
 
         for (key, history) in &mut self.histories {

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use super::{
     Scheduler,
     blocker::{Blocker, BlockerReason},
+    teams::{QUEUE_LIMIT, QueuePlace},
 };
 use crate::{
     Decision, Key, Outcome, Pod, Report,
@@ -12,7 +13,7 @@ use crate::{
     filters::Filters,
     gang::Means,
     model::{Name, split_key},
-    precedence::outranks,
+    precedence::displaces,
 };
 
 /// A message names at most this many pods or gangs.
@@ -28,6 +29,7 @@ pub struct Outlook {
     /// The pods that are evicted for it, or for its gang.
     pub victims: Vec<Key>,
     pub blocker: Option<Blocker>,
+    pub queue: Option<QueuePlace>,
 }
 
 /// A cluster whose waiting pods have all been decided for.
@@ -48,6 +50,7 @@ struct HeldRoom {
 impl Scheduler {
     /// Decides for every waiting pod, and binds none. `unix_time` says how long gangs have waited.
     pub fn forecast(mut self, unix_time: i64) -> Forecast {
+        self.set_time(unix_time);
         self.recall_room_kept_for_approval();
         self.recall_long_waits(unix_time);
 
@@ -56,7 +59,7 @@ impl Scheduler {
         let mut victims_of_gangs: BTreeMap<Key, Vec<Key>> = BTreeMap::new();
         while let Some(Decision { pod, outcome }) = self.next(Duration::ZERO) {
             match outcome {
-                Outcome::Bind(_) => {}
+                Outcome::Bind(_) | Outcome::EvictGang(_) => {}
                 Outcome::BindGang { members, .. } => {
                     if !members
                         .iter()
@@ -133,6 +136,7 @@ impl Forecast {
             });
         }
 
+        let queue = self.scheduler.queue_place(&pod);
         let Some(report) = self.reports.get(key).cloned() else {
             // It follows once its gang has started.
             return Some(Outlook {
@@ -146,7 +150,13 @@ impl Forecast {
         };
         let victims = victims.cloned().unwrap_or_default();
 
-        let blocker = if report.reason != "Unschedulable" {
+        let blocker = if report.reason == QUEUE_LIMIT {
+            Some(Blocker {
+                reason: BlockerReason::QueueLimit,
+                name: queue.iter().flat_map(|place| place.name.clone()).collect(),
+                message: report.message.to_string(),
+            })
+        } else if report.reason != "Unschedulable" {
             self.approval_blocker(&pod)
         } else if report.nominated.is_some() {
             None
@@ -161,6 +171,7 @@ impl Forecast {
             report: Some(report),
             victims,
             blocker,
+            queue,
         })
     }
 
@@ -259,10 +270,12 @@ impl Forecast {
                 });
             }
         }
-        for (nominee, node) in cluster
-            .nominees()
-            .filter(|(nominee, _)| !outranks(pod, nominee))
-        {
+        for (nominee, node) in cluster.nominees().filter(|(nominee, node)| {
+            !cluster
+                .nodes
+                .id(node)
+                .is_some_and(|node| displaces(pod, nominee, node, cluster))
+        }) {
             rooms.push(HeldRoom {
                 pod: Arc::clone(nominee),
                 node: node.clone(),

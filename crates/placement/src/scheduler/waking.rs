@@ -148,6 +148,7 @@ impl Scheduler {
     pub(super) fn equivalence(&self, pod: &Pod) -> Equivalence {
         Equivalence {
             class: self.simulator.cluster.class_of(pod),
+            team: self.simulator.cluster.shares.team_of(pod),
             awaits_approval: self.simulator.awaits_approval(pod),
             is_finishing: self.gangs.is_finishing(pod),
         }

@@ -234,7 +234,7 @@ impl Subject<'_> {
             return;
         }
 
-        let result = Cycle::new(0).run(self.profile, self.pod, self.cluster, |pod| pod.preempted);
+        let result = Cycle::new(0).run(self.profile, self.pod, self.cluster);
         if let ScheduleResult::FitsNowhere(diagnosis, preemption) = result {
             explanation.message = Some(diagnosis.to_string());
             if let Preemption::Found(candidate) = preemption {
@@ -259,6 +259,7 @@ impl Simulator {
 
     /// `waiting` are the other members of the pod's gang that wait to be placed.
     pub(crate) fn explain_among(&mut self, new: NewPod, waiting: Vec<Arc<Pod>>) -> Explanation {
+        self.cluster.settle_shares();
         let NewPod { pod, named_node } = new;
         let named_profile = self.config.profile(pod.scheduler());
         let mut warnings = Vec::new();
@@ -346,7 +347,7 @@ impl Simulator {
         let (_, gangs) = self.gang_of(pod)?;
         let gang = self.gang_around(pod, waiting, gangs.plugin, warnings)?;
         let error = self.planner(profile).plan(&gang, Means::FreeRoom).err()?;
-        let eviction = if VictimPolicy::for_pod(pod).has_victims(&self.cluster) {
+        let eviction = if VictimPolicy::for_pod(pod, &self.cluster).has_victims(&self.cluster) {
             self.plan_evictions(&gang, profile)
         } else {
             None

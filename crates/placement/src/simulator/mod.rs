@@ -73,6 +73,11 @@ impl Simulator {
         }
     }
 
+    /// Sets the time, in Unix seconds, by which a pod's age is measured against `minRuntime`.
+    pub fn set_time(&mut self, unix_time: i64) {
+        self.cluster.shares.now = unix_time;
+    }
+
     /// The pod as it would be if it were created now, with no node. Nothing is stored.
     pub fn draft<'a>(
         &mut self,
@@ -97,6 +102,7 @@ impl Simulator {
                 Ok(Object::Pod(Some(view)))
             }
             (Kind::Node, Some(json)) => Ok(Object::Node(Some(self.read_node(json)?))),
+            (Kind::Queue, _) if !self.config.reads(kind) => Ok(Object::Queue(None)),
             _ => Object::read(kind, json),
         }
     }

@@ -34,6 +34,7 @@ pub struct Seat {
 
 impl Simulator {
     pub fn trial(&mut self) -> Trial<'_> {
+        self.cluster.settle_shares();
         Trial {
             start: self.cluster.mark(),
             simulator: self,

@@ -176,6 +176,7 @@ impl History {
                     reservation,
                 }],
                 Outcome::BindGang { members, .. } => members,
+                Outcome::EvictGang(_) => panic!("{case}: no gang has asked for that"),
                 Outcome::Wait {
                     report, victims, ..
                 } => {

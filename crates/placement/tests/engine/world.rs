@@ -101,6 +101,7 @@ impl World {
 
     pub fn after(&mut self, seconds: u64) -> &mut Self {
         self.now += Duration::from_secs(seconds);
+        self.engine.set_time(self.now.as_secs() as i64);
         self
     }
 
@@ -146,6 +147,11 @@ impl World {
                 }
                 placements.sort();
                 placements.join(" with ")
+            }
+            Outcome::EvictGang(members) => {
+                let mut names = Vec::from_iter(members.iter().map(|member| member.name()));
+                names.sort_unstable();
+                format!("{} is followed by {}", pod.name(), names.join(","))
             }
             Outcome::Wait {
                 report, victims, ..

@@ -13,7 +13,7 @@ use windlass_api::{
     API_VERSION, GROUP, crds,
     decode::{FieldError, known_fields, suggest, typed},
     json::{Lenient, split_api_version},
-    v1alpha1::{NamespaceTemplateSpec, NodePoolSpec, PodApprovalSpec},
+    v1alpha1::{NamespaceTemplateSpec, NodePoolSpec, PodApprovalSpec, QueueSpec},
 };
 
 use self::fields::refuse_unknown;
@@ -138,6 +138,7 @@ fn check_spec(kind: &str, spec: &Value, schema: &Value) -> Result<(), FieldError
         "PodApproval" => {
             typed::<PodApprovalSpec>(spec)?;
         }
+        "Queue" => typed::<QueueSpec>(spec)?.validate()?,
         "SidecarTemplate" => {
             refuse_unknown::<Vec<Container>>(&spec["containers"], "containers")?;
             refuse_unknown::<Vec<Container>>(&spec["initContainers"], "initContainers")?;

@@ -18,7 +18,8 @@ impl State {
         self.kinds.locate(object, &self.namespace);
         self.ensure_namespace(object["metadata"]["namespace"].text())?;
 
-        if object["apiVersion"] == API_VERSION && object["kind"] != "PodApproval" {
+        let is_for_placement = Kind::named(API_VERSION, object["kind"].text()).is_some();
+        if object["apiVersion"] == API_VERSION && !is_for_placement {
             return self.add_to_catalog(object);
         }
 

@@ -3,8 +3,13 @@
 use std::sync::Arc;
 
 use serde_json::Value;
-use windlass_api::{decode::FieldError, json::Lenient, key::key_of, workload::Workload};
-use windlass_placement::{Blocker, Explanation, Key, Kind, POD_GROUP_LABEL, Pod, Trial};
+use windlass_api::{
+    decode::FieldError,
+    json::{Lenient, controller_of},
+    key::key_of,
+    workload::Workload,
+};
+use windlass_placement::{Blocker, Explanation, GANG_KEY, Key, Kind, POD_GROUP_LABEL, Pod, Trial};
 
 use super::State;
 use crate::Replicas;
@@ -59,8 +64,16 @@ fn wanted(manifest: &Value) -> usize {
     count.min(spec["completions"].as_u64().unwrap_or(u64::MAX)) as usize
 }
 
+fn asks_for_gang(pod: &Value) -> bool {
+    ["annotations", "labels"]
+        .iter()
+        .any(|field| pod["metadata"][field][GANG_KEY] == "true")
+}
+
 fn is_gang_member(pod: &Value) -> bool {
     pod["metadata"]["labels"].get(POD_GROUP_LABEL).is_some()
+        || pod["spec"]["schedulingGroup"].is_object()
+        || asks_for_gang(pod)
 }
 
 impl State {
@@ -73,12 +86,31 @@ impl State {
             windlass_api::json::drop_nulls(&mut pod);
         }
 
+        if asks_for_gang(&pod) {
+            self.add_job(manifest, &pod)?;
+        }
+
         let mut temporary_claims = Vec::new();
         let fit = self.fit_with_claims(manifest, &pod, &mut temporary_claims);
         for key in &temporary_claims {
             self.scheduler.apply(Kind::Claim, key, None)?;
         }
         fit
+    }
+
+    /// The scheduler takes the size of the gang from the Job that makes the pod.
+    fn add_job(&mut self, manifest: &Value, pod: &Value) -> Result<(), FieldError> {
+        let Some(owner) = controller_of(pod).filter(|owner| owner["kind"] == "Job") else {
+            return Ok(());
+        };
+        let job = manifest["spec"].get("jobTemplate").unwrap_or(manifest);
+
+        let key = format!(
+            "{}/{}",
+            pod["metadata"]["namespace"].text(),
+            owner["name"].text()
+        );
+        self.scheduler.apply_value(Kind::Job, &key.into(), job)
     }
 
     /// Returns the JSON of one replica. The claims that would be made for it are given to the

@@ -152,6 +152,7 @@ impl State {
             warn(&caveat);
         }
         state.scheduler.set_version(version);
+        state.scheduler.set_time(options.now.as_second());
         state.namespaces_mut().version = version;
 
         // Pods and claims go last, since they take defaults from the other objects.

@@ -9,6 +9,7 @@ mod explain;
 mod faults;
 mod fractions;
 mod packing;
+mod queues;
 mod scenario;
 mod scheduler;
 
@@ -54,6 +55,11 @@ enum Benchmark {
         #[arg(long)]
         fractions_only: bool,
     },
+    /// What Queues cost, what they do to a week of jobs, and whether 10,000 histories keep the rules
+    Queues {
+        /// Only this part
+        part: Option<queues::Part>,
+    },
     /// The placement engine alone, with 30 pods on each node
     Engine {
         #[arg(long, default_value_t = 5000)]
@@ -81,6 +87,7 @@ fn main() {
             }
             fractions::run();
         }
+        Benchmark::Queues { part } => queues::run(part),
         Benchmark::Engine { nodes } => engine::run(nodes),
     }
 }

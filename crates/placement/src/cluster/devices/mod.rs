@@ -122,6 +122,7 @@ impl Cluster {
         devices.suppliers = classes.into_iter().filter_map(supplied).collect();
 
         devices.revision += 1;
+        self.shares.invalidate();
         self.touch_all();
         true
     }
@@ -158,6 +159,7 @@ impl Cluster {
             self.touch_pool(&pool, true);
         }
         let old = self.devices.inventory.remove(key);
+        let mut owners = Vec::from_iter(old.iter().chain(&slice).flat_map(Slice::owners).cloned());
 
         if let Some(mut slice) = slice {
             self.pools.intern_slice(&mut slice);
@@ -166,6 +168,13 @@ impl Cluster {
             self.touch_pool(&pool, true);
         }
         self.devices.revision += 1;
+
+        owners.dedup();
+        for node in owners {
+            if let Some(id) = self.nodes.id(&node) {
+                self.recount_node(id);
+            }
+        }
         old
     }
 
@@ -196,6 +205,7 @@ impl Cluster {
             }
             entry.stored = claim;
         });
+        self.recharge_for_claim(key);
     }
 
     /// With fewer consumers, an eviction may now free the claim's devices.

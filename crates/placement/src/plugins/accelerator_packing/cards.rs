@@ -2,10 +2,17 @@
 
 use smallvec::SmallVec;
 
-use super::SLACK;
-
 /// The share of a card that is all of it.
 pub(super) const WHOLE: i64 = 1_000_000;
+
+/// What is stranded for a run of pods of one shape counts for this much, and what the next such pod
+/// could not use for the rest. The run sees a shortage of CPU coming, but overrates it, since pods
+/// of other shapes come between.
+const RUN_WEIGHT: f64 = 0.25;
+/// What one card left free on the chosen node counts for. It only breaks ties.
+const SLACK: f64 = 0.002;
+/// Harms differ by parts of a card here, and must still outweigh the plugins that spread pods.
+const MAGNIFICATION: f64 = 64.0;
 
 /// What a pod takes of one node.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -35,7 +42,7 @@ pub(super) struct Room {
 }
 
 pub(super) struct Choice {
-    /// What it adds to the node's stranding, in cards.
+    /// What it adds to the node's stranding, magnified.
     pub harm: f64,
     /// How much is free of the card that the pod had best get.
     pub card: Option<i64>,
@@ -52,8 +59,17 @@ impl Room {
             return 0.0;
         }
 
-        let of_shape =
-            |(shape, weight): &(Shape, f64)| weight * (free - self.usable_by(shape)) as f64;
+        let of_shape = |(shape, weight): &(Shape, f64)| {
+            let for_run = free - self.usable_by(shape);
+            let too_small = self.cards.iter().filter(|piece| **piece < shape.share);
+            let for_next = if for_run == free {
+                free
+            } else {
+                too_small.sum()
+            };
+
+            weight * (RUN_WEIGHT * for_run as f64 + (1.0 - RUN_WEIGHT) * for_next as f64)
+        };
         (mix.shapes.iter().map(of_shape).sum::<f64>() + mix.unserved * free as f64) / WHOLE as f64
     }
 
@@ -86,8 +102,9 @@ impl Room {
         let before = self.stranded(mix);
         let from = |first: usize| {
             let after = self.after(pod, first);
+            let slack = SLACK * after.free() as f64 / WHOLE as f64;
             Choice {
-                harm: after.stranded(mix) - before + SLACK * after.free() as f64 / WHOLE as f64,
+                harm: MAGNIFICATION * (after.stranded(mix) - before + slack),
                 card: self.cards.get(first).copied(),
             }
         };

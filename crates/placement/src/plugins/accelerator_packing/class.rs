@@ -255,10 +255,8 @@ impl Known {
         for (want, count) in self.wants.clone() {
             match self.shape(&want, model, node, cluster) {
                 Some(shape) if shape.cards == 0 => {}
-                Some(shape) => mix
-                    .shapes
-                    .push((shape, f64::from(count) * (shape.cards * shape.share) as f64)),
-                None => mix.unserved += f64::from(count) * WHOLE as f64,
+                Some(shape) => mix.shapes.push((shape, f64::from(count))),
+                None => mix.unserved += f64::from(count),
             }
         }
 

@@ -12,7 +12,7 @@ use crate::{
     model::{Key, Name, pod::Pod},
     precedence::VictimPolicy,
     queue::Failure,
-    scheduler::{Scheduler, approvals::PREEMPTS_ONCE_APPROVED, is_leaving},
+    scheduler::{Scheduler, approvals::PREEMPTS_ONCE_APPROVED},
 };
 
 /// A larger gang that fails backs off in proportion to its size, so that it cannot hog the thread.
@@ -48,6 +48,7 @@ impl Scheduler {
             self.usable_members(&gang.key, pod.scheduler())
         };
         gang.hints = self.take_nominations(&gang.members);
+        self.simulator.cluster.hints.clone_from(&gang.hints);
 
         let mut planner = self.simulator.planner(profile);
         let (plan, failure) = match planner.plan(&gang, Means::FreeRoom) {
@@ -79,6 +80,7 @@ impl Scheduler {
             Some(message) if is_unapproved => self.await_approvals(&gang, &plan, &message),
             Some(message) => self.park_gang(&gang, plan, &message, now),
         }
+        self.simulator.cluster.hints.clear();
     }
 
     /// What the members of a gang are told while too few of them exist.
@@ -137,7 +139,7 @@ impl Scheduler {
             self.end_hold(&gang.key);
             return None;
         }
-        let policy = VictimPolicy::for_gang(&gang.members)?;
+        let policy = VictimPolicy::for_gang(&gang.members, &self.simulator.cluster)?;
 
         if self.are_victims_leaving(gang, policy) {
             return Some(plan_from_hints(gang));
@@ -160,7 +162,8 @@ impl Scheduler {
         }
 
         let cluster = &self.simulator.cluster;
-        let is_victim = |pod: &Arc<Pod>| policy.allows(pod) && is_leaving(&self.evicting, pod);
+        let is_victim =
+            |pod: &Arc<Pod>| policy.allows(pod, cluster) && cluster.is_being_evicted(pod);
 
         gang.members.iter().any(|member| {
             let node = gang
@@ -234,27 +237,43 @@ impl Scheduler {
 
     /// Nominates the members for the plan's nodes, asks for its evictions, and lets the gang wait.
     fn park_gang(&mut self, gang: &Gang, plan: Plan, message: &str, now: Duration) {
+        let is_holder = self.gangs.holder() == Some(&gang.key);
+        let needed = &gang.members[..gang.needed.min(gang.members.len())];
+        let limit = if is_holder || plan.placements.is_empty() {
+            self.limit_holding(needed)
+        } else {
+            None
+        };
+        let message = &limit
+            .as_deref()
+            .map_or_else(|| message.to_owned(), |limit| gang.say(limit));
+
         let mut victims_by_node: FxHashMap<Name, Vec<Arc<Pod>>> = FxHashMap::default();
         for Placement { pod, node } in plan.victims {
-            let is_new_victim = self.evicting.insert(pod.key.clone());
+            let is_new_victim = self.simulator.cluster.begin_eviction(&pod.key);
             if is_new_victim {
                 victims_by_node.entry(node).or_default().push(pod);
             }
         }
 
         for Placement { pod, node } in plan.placements {
-            self.displace_nominees(&node, &pod);
+            // A hold takes no room that has been cleared, and later nominees know of an old hint.
+            if !is_holder && gang.hints.get(&pod.key) != Some(&node) {
+                self.displace_nominees(&node, &pod);
+            }
             self.simulator.cluster.nominate(&pod, Some(node));
         }
 
-        let is_holder = self.gangs.holder() == Some(&gang.key);
         let message = if is_holder {
             with_hold(message)
         } else {
             message.to_owned()
         };
         // What held for the gang says nothing about one of its pods alone.
-        let failure = Failure::unshared(RejectedBy::ALL, &message);
+        let failure = Failure {
+            is_limited: limit.is_some(),
+            ..Failure::unshared(RejectedBy::ALL, &message)
+        };
         // In a pod's status, a hold's nomination would stop an autoscaler from adding nodes.
         let reports_nomination = !is_holder;
 

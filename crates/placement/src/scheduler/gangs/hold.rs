@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
+    cluster::shares::Hold,
     gang::{Gang, Means, Plan},
     model::{Key, Name, pod::Pod},
     precedence::{HoldTicket, outranks},
@@ -74,9 +75,10 @@ impl Scheduler {
 
     /// Only a more important pod, or a gang that has started, may take the room from the holder.
     fn is_outranked(&self, member: &Pod) -> bool {
-        self.queue
-            .outranking(&member.key)
-            .is_some_and(|rival| outranks(rival, member) || self.incomplete_gang(rival).is_some())
+        self.queue.outranking(&member.key).is_some_and(|rival| {
+            outranks(rival, member, &self.simulator.cluster)
+                || self.incomplete_gang(rival).is_some()
+        })
     }
 
     /// Gives the gang the hold if it is due and first in line. Returns the room to keep for it.
@@ -120,6 +122,16 @@ impl Scheduler {
             key: gang.key.clone(),
             ticket,
         });
+
+        let cluster = &mut self.simulator.cluster;
+        let seats = plan
+            .placements
+            .iter()
+            .filter_map(|member| Some((&*member.pod, cluster.nodes.id(&member.node)?)));
+        cluster.shares.hold = Some(Hold {
+            gang: gang.key.clone(),
+            exceeds_guarantee: !cluster.fit_guarantee_alone(&Vec::from_iter(seats)),
+        });
         Some(plan)
     }
 
@@ -138,6 +150,7 @@ impl Scheduler {
             return;
         }
         self.gangs.holder = None;
+        self.simulator.cluster.shares.hold = None;
 
         let failing: Vec<Key> = self
             .gangs

@@ -1,0 +1,13 @@
+//! Queues, against the books of a simulated cluster. `hack/bench queues` runs more histories.
+
+use windlass_e2e::teams::histories;
+
+#[test]
+fn whatever_happens_limits_and_guarantees_hold_and_evictions_come_to_an_end() {
+    let mut evictions = 0;
+    for seed in 0..100 * crate::rounds(2) {
+        let outcome = std::panic::catch_unwind(|| histories::run(seed));
+        evictions += outcome.unwrap_or_else(|_| panic!("with the seed {seed}"));
+    }
+    assert!(evictions > 200, "{evictions}");
+}
