@@ -2749,6 +2749,279 @@ metadata:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
     kustomize.toolkit.fluxcd.io/prune: disabled
+  name: queues.windlass.dev
+spec:
+  group: windlass.dev
+  names:
+    categories:
+    - windlass
+    kind: Queue
+    plural: queues
+    shortNames:
+    - wq
+    singular: queue
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.guaranteed
+      name: Guaranteed
+      type: string
+    - jsonPath: .status.used
+      name: Used
+      type: string
+    - jsonPath: .status.borrowed
+      name: Borrowed
+      type: string
+    - jsonPath: .status.waiting
+      name: Waiting
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A team's share of the cluster. Creating or deleting it evicts nothing by itself.
+        properties:
+          spec:
+            description: Whose pods these are, and what they may use.
+            properties:
+              match:
+                description: >-
+                  The namespaces. All parts that are given must hold, and of several Queues the
+                  first by name wins.
+                properties:
+                  excludeNamespaces:
+                    description: Namespace names or globs to leave out.
+                    items:
+                      maxLength: 63
+                      pattern: ^[a-z0-9*?-]+$
+                      type: string
+                    maxItems: 1024
+                    type: array
+                  namespaceSelector:
+                    description: Tested against the namespace's labels.
+                    properties:
+                      matchExpressions:
+                        description: Further requirements.
+                        items:
+                          description: One test of one label.
+                          properties:
+                            key:
+                              description: The label's key.
+                              type: string
+                            operator:
+                              description: How the label relates to `values`.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values, for In and NotIn.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give values for In and NotIn, and none for Exists and DoesNotExist
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 64
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          maxLength: 63
+                          type: string
+                        description: Labels that must have exactly these values.
+                        maxProperties: 64
+                        type: object
+                    type: object
+                    x-kubernetes-map-type: atomic
+                  namespaces:
+                    description: Namespace names, or globs with `*` and `?`.
+                    items:
+                      maxLength: 63
+                      pattern: ^[a-z0-9*?-]+$
+                      type: string
+                    maxItems: 1024
+                    type: array
+                type: object
+              minRuntime:
+                default: 10m
+                description: No pod of this Queue is reclaimed before it has run for this long.
+                minLength: 2
+                pattern: >-
+                  ^([0-9]{1,5}\.[0-9]{1,3}[hms]|([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?)$
+                type: string
+              quotas:
+                description: A resource that is not named is unlimited.
+                items:
+                  description: One resource or device class, on some of the nodes.
+                  properties:
+                    deviceClass:
+                      description: A DeviceClass that claims name.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    guaranteed:
+                      description: "What it can always get: a quantity, or a percentage of what those nodes have."
+                      minimum: 0.0
+                      pattern: >-
+                        ^([0-9]{1,18}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?|(100|[0-9]{1,2}(\.[0-9]{1,3})?)%)$
+                      x-kubernetes-int-or-string: true
+                    limit:
+                      description: The most that it may use, in the same form.
+                      minimum: 0.0
+                      pattern: >-
+                        ^([0-9]{1,18}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?|(100|[0-9]{1,2}(\.[0-9]{1,3})?)%)$
+                      x-kubernetes-int-or-string: true
+                    nodeSelector:
+                      additionalProperties:
+                        type: string
+                      description: Only nodes with these labels count.
+                      maxProperties: 16
+                      type: object
+                    resource:
+                      description: A resource that pods request, such as `cpu` or `nvidia.com/gpu`.
+                      maxLength: 317
+                      pattern: >-
+                        ^(cpu|memory|pods|ephemeral-storage|hugepages-[0-9A-Za-z]+|[a-z0-9.-]+/[A-Za-z0-9_.-]+)$
+                      type: string
+                  type: object
+                  x-kubernetes-validations:
+                  - message: give either resource or deviceClass
+                    rule: has(self.resource) != has(self.deviceClass)
+                  - message: give guaranteed, limit or both
+                    rule: has(self.guaranteed) || has(self.limit)
+                maxItems: 32
+                type: array
+              reclaim:
+                default: Guarantee
+                description: "How far its pods evict borrowers: up to what is guaranteed, up to an equal weighted share of the rest too, or not at all."
+                enum:
+                - Guarantee
+                - FairShare
+                - Never
+                type: string
+              weight:
+                default: 1
+                description: Its part of what is lent, beside the other Queues' weights.
+                format: int32
+                maximum: 1000.0
+                minimum: 1.0
+                type: integer
+            type: object
+          status:
+            default:
+              observedGeneration: -1
+            description: What the Queue has and uses now.
+            properties:
+              borrowed:
+                description: What is used beyond each guarantee, for `kubectl get`.
+                type: string
+              conditions:
+                description: "`Ready`, and `ScaledDown` while the guarantees add up to more than the cluster has."
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, for people.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: Why, in one CamelCase word.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: The aspect, such as Ready.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              guaranteed:
+                description: What each quota guarantees, for `kubectl get`.
+                type: string
+              observedGeneration:
+                description: The generation of the spec that this describes.
+                format: int64
+                type: integer
+              quotas:
+                items:
+                  description: One quota. The amounts are quantities.
+                  properties:
+                    borrowed:
+                      description: The part of that beyond the guarantee.
+                      type: string
+                    capacity:
+                      description: What those nodes have.
+                      type: string
+                    guaranteed:
+                      description: What is guaranteed, after scaling.
+                      type: string
+                    limit:
+                      description: It is absent if there is none.
+                      type: string
+                    name:
+                      description: The resource or the class, with the nodes' labels.
+                      type: string
+                    used:
+                      description: What its pods use, whichever scheduler has placed them.
+                      type: string
+                  type: object
+                type: array
+              used:
+                description: What is used of each quota, for `kubectl get`.
+                type: string
+              waiting:
+                description: How many of its pods wait for our scheduler.
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        title: Queue
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: rollouts.windlass.dev
 spec:
   group: windlass.dev
