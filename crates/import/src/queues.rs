@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
-use windlass_api::quantity::Quantity;
+use windlass_api::{json::Lenient, quantity::Quantity};
 
 use crate::{
     inputs::{Inputs, name_of, namespace_of},
@@ -14,6 +14,7 @@ use crate::{
 const KUEUE: &str = "kueue.x-k8s.io";
 const VOLCANO: &str = "scheduling.volcano.sh";
 const VOLCANO_QUEUE_ANNOTATION: &str = "scheduling.volcano.sh/queue-name";
+const NO_HEAD_OF_LINE: &str = "a pod that does not fit no longer holds up those behind it";
 
 /// None of the three spares a pod for being young.
 fn finish(input: &Node<'_>, mut spec: Value, mut output: Output) -> Output {
@@ -85,18 +86,31 @@ pub(crate) fn convert_cluster_queue(queue: &Node<'_>, inputs: &Inputs<'_>) -> Re
 
     let mut output = Output::default();
     if written.get("queueingStrategy").value == "StrictFIFO" {
-        output.note("a pod that does not fit no longer holds up those behind it");
+        output.note(NO_HEAD_OF_LINE);
     }
     let can_borrow = written.get("cohortName").is_set() || written.get("cohort").is_set();
     if can_borrow {
         output.note("it may now borrow all idle capacity, and not only its cohort's");
     }
 
+    output.note(
+        "resources that it does not cover, and nodes of no flavor of its own, are now unlimited",
+    );
+    if written.get("namespaceSelector").is_null() {
+        output.note("with no namespaceSelector it admitted nobody; it now serves its LocalQueues' namespaces");
+    }
+
     let mut quotas = Vec::new();
     for group in written.get("resourceGroups").items()? {
         group.only("coveredResources flavors")?;
+        let mut earlier = Vec::new();
         for flavor in group.get("flavors").items()? {
             let labels = node_labels(&flavor.get("name"), inputs, &mut output)?;
+            if earlier.iter().any(|other| may_share_nodes(&labels, other)) {
+                return flavor.get("name").refuse("a node could count for two flavors; give them different values of one node label");
+            }
+            earlier.push(labels.clone());
+
             for resource in flavor.get("resources").items()? {
                 let mut quota = kueue_quota(&resource, can_borrow)?;
                 put(&mut quota, "nodeSelector", labels.clone());
@@ -132,6 +146,12 @@ pub(crate) fn convert_cluster_queue(queue: &Node<'_>, inputs: &Inputs<'_>) -> Re
         "its pods preempt by priority as any do, unless their class has preemptionPolicy: Never",
     );
     Ok(finish(queue, spec, output))
+}
+
+fn may_share_nodes(labels: &Value, other: &Value) -> bool {
+    labels
+        .entries()
+        .all(|(key, value)| other.get(key).is_none_or(|theirs| theirs == value))
 }
 
 fn kueue_quota(resource: &Node<'_>, can_borrow: bool) -> Result<Value> {
@@ -210,6 +230,12 @@ fn namespaces_of_cluster_queue(queue: &Node<'_>, inputs: &Inputs<'_>) -> Result<
 pub(crate) fn convert_volcano_queue(queue: &Node<'_>, inputs: &Inputs<'_>) -> Result<Output> {
     let written = queue.get("spec");
     let name = name_of(queue.value);
+    let mut output = Output::default();
+    if name == "root" {
+        output.note("it is left out, since it stands for the whole cluster");
+        return Ok(output);
+    }
+
     let has_children = inputs
         .of_kind(VOLCANO, "Queue")
         .any(|(_, other)| other["spec"]["parent"] == name);
@@ -228,15 +254,13 @@ pub(crate) fn convert_volcano_queue(queue: &Node<'_>, inputs: &Inputs<'_>) -> Re
         return written.get("reclaimable").refuse("what is borrowed can always be reclaimed; remove this, or set capability to what it deserves");
     }
 
-    let mut output = Output::default();
-    let mut guaranteed = written.get("deserved");
     if written.at("guarantee.resource").is_set() {
         output.note("its guarantee is no longer kept idle, but lent and reclaimed");
     }
-    let is_by_weight = !guaranteed.is_set();
-    if is_by_weight {
-        guaranteed = written.at("guarantee.resource");
+    if written.get("dequeueStrategy").value == "fifo" {
+        output.note(NO_HEAD_OF_LINE);
     }
+    let is_by_weight = !written.get("deserved").is_set();
 
     // In Volcano a pod names its queue, or takes the one that its namespace names.
     let names_it =
@@ -261,10 +285,26 @@ pub(crate) fn convert_volcano_queue(queue: &Node<'_>, inputs: &Inputs<'_>) -> Re
         "weight": written.get("weight").count_or(1)?,
         "reclaim": if is_by_weight { "FairShare" } else { "Guarantee" },
     });
-    put(
-        &mut spec,
-        "quotas",
-        quotas(&guaranteed, &written.get("capability"))?,
-    );
+    put(&mut spec, "quotas", volcano_quotas(&written)?);
     Ok(finish(queue, spec, output))
+}
+
+fn volcano_quotas(written: &Node<'_>) -> Result<Value> {
+    let mut guaranteed = json!({});
+    for field in ["deserved", "guarantee.resource"] {
+        for (resource, stated) in written.at(field).entries()? {
+            if Some(quantity(&stated)?) > Quantity::from_json(&guaranteed[resource]) {
+                guaranteed[resource] = stated.value.clone();
+            }
+        }
+    }
+
+    // Volcano takes no CPU or memory for no limit.
+    let mut limits = json!({});
+    for (resource, stated) in written.get("capability").entries()? {
+        if quantity(&stated)? > Quantity::ZERO || !["cpu", "memory"].contains(&resource) {
+            limits[resource] = stated.value.clone();
+        }
+    }
+    quotas(&Node::root(&guaranteed), &Node::root(&limits))
 }

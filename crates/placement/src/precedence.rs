@@ -6,6 +6,7 @@
 use std::{cmp::Reverse, sync::Arc};
 
 use rustc_hash::FxHashMap;
+use windlass_api::v1alpha1::Reclaim;
 
 use crate::{
     cluster::{
@@ -164,6 +165,15 @@ impl VictimPolicy {
 
     pub fn outranks(self, victim: &Pod) -> bool {
         self.preemptor < Rank::of(victim)
+    }
+
+    /// Whether priority is ground enough. It is not against another team that evens out shares,
+    /// which would only take the room back.
+    pub fn preempts(self, victim: &Pod, cluster: &Cluster) -> bool {
+        let team = cluster.shares.team_of(victim);
+        self.outranks(victim)
+            && (team == self.team
+                || cluster.shares.teams()[team].rules.reclaim != Reclaim::FairShare)
     }
 
     pub fn allows(self, victim: &Pod, cluster: &Cluster) -> bool {

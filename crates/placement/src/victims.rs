@@ -3,7 +3,6 @@
 use std::{cmp::Reverse, sync::Arc};
 
 use rustc_hash::FxHashMap;
-use windlass_api::v1alpha1::Reclaim;
 
 use crate::{
     cluster::{
@@ -32,8 +31,8 @@ pub(crate) struct Dispensability {
 
 /// A choice of victims that is under way.
 #[derive(Default)]
-struct Choice {
-    takings: Takings,
+struct Choice<'a> {
+    takings: Takings<'a>,
     /// The members that each gang has lost.
     losses: FxHashMap<Key, Vec<Key>>,
 }
@@ -120,7 +119,7 @@ impl<'a> Victims<'a> {
     }
 
     /// Adds a pod to the choice, with all that must go with it, if that is allowed.
-    fn take(&self, pod: &Pod, may_break_gangs: bool, choice: &mut Choice) -> bool {
+    fn take(&self, pod: &Pod, may_break_gangs: bool, choice: &mut Choice<'a>) -> bool {
         if !self.is_of_other_team(pod) || self.is_leaving(pod) {
             return true;
         }
@@ -162,12 +161,9 @@ impl<'a> Victims<'a> {
         true
     }
 
-    fn take_from_other_team(&self, victim: &Pod, takings: &mut Takings) -> bool {
+    fn take_from_other_team(&self, victim: &Pod, takings: &mut Takings<'a>) -> bool {
         let shares = &self.cluster.shares;
-
-        // A team that evens out shares would only take the room back.
-        let reclaim = shares.teams()[shares.team_of(victim)].rules.reclaim;
-        if self.policy.outranks(victim) && reclaim != Reclaim::FairShare {
+        if self.policy.preempts(victim, self.cluster) {
             return takings.take(victim, None, shares);
         }
 

@@ -88,3 +88,22 @@ fn what_a_queue_cannot_say_is_refused() {
         assert_refused(&input, says);
     }
 }
+
+#[test]
+fn volcanos_zero_is_no_limit_and_its_root_is_no_team() {
+    let spec = "parent: root, deserved: {cpu: 4}, guarantee: {resource: {cpu: 2, memory: 1Gi}}, capability: {cpu: 0}";
+    let root = volcano_queue("weight: 1").replace("name: v", "name: root");
+    let imported = import(&format!("{}\n---\n{root}", volcano_queue(spec)));
+
+    let expected = "[{resource: cpu, guaranteed: 4}, {resource: memory, guaranteed: 1Gi}]";
+    assert_eq!(imported.objects.len(), 1);
+    assert_eq!(imported.objects[0]["spec"]["quotas"], yaml(expected));
+}
+
+#[test]
+fn flavors_that_cannot_be_told_apart_are_refused() {
+    let with_two =
+        cluster_queue("", "").replace("flavors: [", "flavors: [{name: any, resources: []}, ");
+    let unlabelled = format!("{{{KUEUE}: ResourceFlavor, metadata: {{name: any}}}}");
+    assert_refused(&format!("{with_two}\n---\n{unlabelled}"), "two flavors");
+}

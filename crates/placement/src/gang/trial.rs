@@ -9,13 +9,17 @@ use super::{
     plan::{Means, Placement, Plan},
 };
 use crate::{
-    cluster::{Class, Cluster, NodeId, devices::wishes::ClaimsId, groups::running_gang},
+    cluster::{
+        Class, Cluster, NodeId, devices::wishes::ClaimsId, groups::running_gang,
+        shares::team::TeamId,
+    },
     diagnosis::RejectedBy,
     filters::Filters,
     model::{
         Key, Name,
         pod::{Pod, SpecId},
     },
+    precedence::VictimPolicy,
     preemption::{self, Candidate, GangVictims},
 };
 
@@ -108,7 +112,9 @@ impl Planner<'_> {
             unplaced = self.place_each(&mut attempt, unplaced, means);
         }
 
-        let problem = if attempt.lacking() == 0 {
+        let problem = if !self.has_kept_right(&attempt.plan) {
+            Some(String::new())
+        } else if attempt.lacking() == 0 {
             self.check_min_resources(&mut attempt, means)
         } else if detail == Detail::Diagnosis {
             let first_needed = unplaced.len().saturating_sub(attempt.lacking());
@@ -126,6 +132,27 @@ impl Planner<'_> {
             }),
             None => Ok(attempt.plan),
         }
+    }
+
+    /// Each member reclaims by its own right, and others may then have filled the room beyond that.
+    fn has_kept_right(&self, plan: &Plan) -> bool {
+        let cluster = &*self.cluster;
+        let members = || plan.placements.iter().map(|member| &*member.pod);
+        let Some(first) = members().next().filter(|_| !plan.victims.is_empty()) else {
+            return true;
+        };
+
+        let policy = VictimPolicy::for_pod(first, cluster);
+        let victims = plan.victims.iter().map(|victim| &*victim.pod);
+        let reclaimed =
+            victims.filter(|victim| !victim.terminating && !policy.preempts(victim, cluster));
+        let losers: FxHashSet<TeamId> = reclaimed
+            .map(|victim| cluster.shares.team_of(victim))
+            .collect();
+
+        losers.into_iter().all(|loser| {
+            loser == policy.team || cluster.shares.has_kept_right(members(), policy.team, loser)
+        })
     }
 
     /// Assumes each pod that finds a node, and returns the others.

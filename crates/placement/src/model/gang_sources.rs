@@ -33,8 +33,24 @@ struct Template {
 #[serde(default, rename_all = "camelCase")]
 struct JobStatus {
     succeeded: i32,
-    failed_indexes: Option<IgnoredAny>,
-    failed: i32,
+    /// The indexes that the Job has given up, as in `1,3-5`.
+    failed_indexes: String,
+}
+
+impl JobStatus {
+    fn given_up(&self) -> i32 {
+        let count = |interval: &str| {
+            let (first, last) = interval.split_once('-').unwrap_or((interval, interval));
+            last.parse::<i32>()
+                .ok()?
+                .checked_sub(first.parse().ok()?)?
+                .checked_add(1)
+        };
+        self.failed_indexes
+            .split(',')
+            .filter_map(count)
+            .fold(0, i32::saturating_add)
+    }
 }
 
 impl Job {
@@ -45,16 +61,17 @@ impl Job {
             return None;
         }
 
-        // A Job replaces the pods that fail, unless it gives an index up.
-        let lost = status.failed_indexes.map_or(0, |_| status.failed);
         let parallelism = spec.parallelism.unwrap_or(1);
+        let wanted = spec
+            .completions
+            .map(|count| count.saturating_sub(status.given_up()));
         Some(PodGroup {
             metadata,
             spec: Spec {
-                min_member: parallelism.min(spec.completions.unwrap_or(parallelism)),
+                min_member: parallelism.min(wanted.unwrap_or(parallelism)),
                 ..Spec::default()
             },
-            status: Status::of_counts(status.succeeded, lost),
+            status: Status::with_successes(status.succeeded),
         })
     }
 }

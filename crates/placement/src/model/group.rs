@@ -98,11 +98,10 @@ pub(crate) struct Status {
 }
 
 impl Status {
-    pub fn of_counts(succeeded: i32, failed: i32) -> Self {
+    pub fn with_successes(succeeded: i32) -> Self {
         Self {
             succeeded,
-            failed,
-            occupied_by: None,
+            ..Self::default()
         }
     }
 

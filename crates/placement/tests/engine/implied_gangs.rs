@@ -133,3 +133,16 @@ fn the_rest_of_such_a_gang_follows_a_member_that_another_scheduler_has_preempted
     );
     assert_eq!(world.decide(), NOTHING);
 }
+
+#[test]
+fn a_job_waits_for_no_index_that_it_has_given_up() {
+    let indexed = |failed: &str| {
+        job(&format!(
+            "spec: {{parallelism: 4, completions: 4}}, status: {{failed: 3, failedIndexes: '{failed}'}}"
+        ))
+    };
+    let mut world = World::with([node("n1", 8, ""), indexed(""), worker("a", "")]);
+
+    assert_eq!(world.placed(), NOTHING);
+    assert_eq!(world.add(indexed("0,2-3")).placed(), ["a"]);
+}

@@ -428,3 +428,92 @@ fn a_namespace_follows_its_labels_and_the_first_queue_by_name_wins() {
     );
     assert_eq!(world.add(namespace(json!({}))).placed(), ["b0"]);
 }
+
+#[test]
+fn a_gang_does_not_reclaim_more_than_its_guarantee_by_way_of_one_large_victim() {
+    let mut world = World::with([
+        gpu_node("n1", 4, ""),
+        queue("b", "guaranteed: 1", ""),
+        gang("b", 4),
+    ]);
+    assert_eq!(
+        world
+            .add(running("a0", 4, "n1", ""))
+            .backlog("b", 4, MEMBER)
+            .evicted(),
+        NOTHING
+    );
+}
+
+#[test]
+fn borrowing_cpu_forfeits_no_guaranteed_gpu() {
+    let both =
+        "spec: {quotas: [{resource: cpu, guaranteed: 1}, {resource: a.io/gpu, guaranteed: 1}]}";
+    let mut world = World::with([gpu_node("n1", 1, ""), queue("a", "limit: 9", both)]);
+    world
+        .add(running("a-gpu", 1, "n1", ""))
+        .add(running("a-cpu", 0, "n1", ""));
+
+    assert_eq!(
+        world.backlog("x", 1, "spec: {priority: 9}").evicted(),
+        NOTHING
+    );
+}
+
+#[test]
+fn a_shared_claim_counts_once_and_keeps_all_its_pods_safe() {
+    let dra = |kind: &str, changes: &str| {
+        merged(
+            json!({"apiVersion": "resource.k8s.io/v1", "kind": kind, "metadata": {"name": "gpu"}}),
+            changes,
+        )
+    };
+    let sharing = "spec: {resourceClaims: [{name: c, resourceClaimName: gpu}]}";
+    let mut world = World::with([
+        node("n1", 2, ""),
+        dra("DeviceClass", ""),
+        dra(
+            "ResourceSlice",
+            "spec: {nodeName: n1, pool: {name: p, resourceSliceCount: 1}, devices: [{name: d}]}",
+        ),
+        queue(
+            "a",
+            "limit: 9",
+            "spec: {quotas: [{deviceClass: gpu, guaranteed: 1}]}",
+        ),
+        running("a0", 0, "n1", sharing),
+        running("a1", 0, "n1", sharing),
+    ]);
+    assert_eq!(world.engine.queue_reports()[0].status.used, "0");
+
+    let requests = "spec: {devices: {requests: [{name: r, exactly: {deviceClassName: gpu}}]}}";
+    world.add(dra(
+        "ResourceClaim",
+        &format!("metadata: {{namespace: a}}, {requests}"),
+    ));
+    assert_eq!(world.engine.queue_reports()[0].status.used, "1");
+    assert_eq!(
+        world.add(wanting("x0", 0, "spec: {priority: 9}")).evicted(),
+        NOTHING
+    );
+}
+
+#[test]
+fn no_room_is_held_for_a_gang_that_is_larger_than_its_limit() {
+    let low = running(
+        "a-low",
+        2,
+        "n1",
+        "spec: {priority: -1, preemptionPolicy: Never}",
+    );
+    let mut world = World::with([
+        gpu_node("n1", 8, ""),
+        queue("a", "limit: 2", ""),
+        gang("a", 3),
+        low,
+    ]);
+    world.backlog("a-member", 3, MEMBER).decide();
+    world.after(301).decide();
+
+    assert_eq!(world.backlog("x", 6, "").placed().len(), 6);
+}

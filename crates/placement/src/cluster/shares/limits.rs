@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use super::{
     dimension::Milli,
+    named_claims,
     team::{Quota, Team, TeamId, amount_in},
 };
 use crate::{
     cluster::{Cluster, NodeId},
-    model::pod::Pod,
+    model::{Key, pod::Pod},
 };
 
 /// What is left below each limit of one pod's team.
@@ -79,11 +80,22 @@ impl<'a> Headroom<'a> {
     pub fn passed_on(&self, pod: &Pod, node: NodeId, removed: &[&Pod]) -> Option<&'a Quota> {
         let shares = &self.cluster.shares;
         let charge = self.cluster.charge_on(pod, Some(node));
+        let is_removed = |key: &Key| removed.iter().any(|other| other.key == *key);
+        let frees_its_charge = |other: &&&Pod| {
+            let mut sharers = named_claims(other)
+                .filter_map(|claim| shares.tables.sharers.get(claim))
+                .flatten();
+            shares.tables.waived.is_none()
+                && shares.team_of(other) == self.id
+                && sharers.all(is_removed)
+        };
         let freed = |dimension| {
-            let own = removed
+            let charges = removed
                 .iter()
-                .filter(|other| shares.team_of(other) == self.id);
-            own.map(|other| amount_in(shares.charge_of(other), dimension))
+                .filter(frees_its_charge)
+                .map(|other| shares.charge_of(other));
+            charges
+                .map(|charge| amount_in(charge, dimension))
                 .sum::<Milli>()
         };
 

@@ -142,6 +142,11 @@ impl Shares {
             .is_some_and(|hold| hold.exceeds_guarantee)
     }
 
+    /// The placed pod that is charged for a named claim.
+    fn payer_of(&self, claim: &str) -> Option<&Key> {
+        self.tables.sharers.get(claim)?.first()
+    }
+
     fn nominated_charge_of(&self, pod: &Pod) -> &[(usize, Milli)] {
         self.tables
             .nominated
@@ -220,15 +225,10 @@ impl Cluster {
     /// The pod's claims, but for those that another pod is charged for.
     fn claims_charged_to(&self, pod: &Pod) -> SmallVec<[&ClaimSpec; 2]> {
         let is_own = |reference: &&ClaimRef| match reference {
-            ClaimRef::Named(claim) => {
-                let payer = self
-                    .shares
-                    .tables
-                    .sharers
-                    .get(claim)
-                    .and_then(|pods| pods.first());
-                payer.is_none_or(|payer| *payer == pod.key)
-            }
+            ClaimRef::Named(claim) => self
+                .shares
+                .payer_of(claim)
+                .is_none_or(|payer| *payer == pod.key),
             ClaimRef::Generated { .. } => true,
         };
         let own = pod.claims().iter().filter(is_own);
@@ -317,12 +317,7 @@ impl Cluster {
             return;
         }
 
-        let payer = self
-            .shares
-            .tables
-            .sharers
-            .get(claim)
-            .and_then(|pods| pods.first().cloned());
+        let payer = self.shares.payer_of(claim).cloned();
         for pod in payer.into_iter().chain(self.devices.concerned_by(claim)) {
             self.recharge(&pod);
         }

@@ -7,13 +7,14 @@ use smallvec::SmallVec;
 use windlass_api::v1alpha1::Reclaim;
 
 use super::{
-    Column, Shares,
+    Account, Column, Shares,
     dimension::Milli,
+    named_claims,
     team::{Charge, REST, Team, TeamId, amount_in},
 };
 use crate::{
     cluster::{Cluster, NodeId},
-    model::pod::Pod,
+    model::{Key, pod::Pod},
 };
 
 /// Shares are counted in these parts of the whole.
@@ -247,43 +248,86 @@ impl Cluster {
     }
 }
 
-/// What a choice of victims has taken from other teams so far.
-#[derive(Clone, Default)]
-pub(crate) struct Takings(SmallVec<[(TeamId, usize, Milli); 4]>);
+impl Shares {
+    /// Whether a team, with these pods placed, has kept the right by which it took a pod of the
+    /// other team.
+    pub fn has_kept_right<'p>(
+        &self,
+        mut placed: impl Iterator<Item = &'p Pod>,
+        id: TeamId,
+        other: TeamId,
+    ) -> bool {
+        let team = &self.teams()[id];
+        let is_within = |pod: &Pod| {
+            let guarantees = self.guarantees(team, self.charge_of(pod));
+            guarantees
+                .iter()
+                .all(|(position, guaranteed)| team.usage[*position].expected() <= *guaranteed)
+        };
 
-impl Takings {
+        placed.all(is_within)
+            || (team.rules.reclaim == Reclaim::FairShare
+                && self.standing(id).share <= self.standing(other).share)
+    }
+}
+
+/// The pods of other teams that a choice of victims has taken so far.
+#[derive(Clone, Default)]
+pub(crate) struct Takings<'a>(SmallVec<[(&'a Key, &'a Account); 4]>);
+
+impl<'a> Takings<'a> {
     fn left(&self, team: TeamId, dimension: usize, shares: &Shares) -> Milli {
-        let entries = self
-            .0
-            .iter()
-            .filter(|entry| (entry.0, entry.1) == (team, dimension));
-        shares.teams()[team].usage[dimension].staying - entries.map(|entry| entry.2).sum::<Milli>()
+        let of_team = self.0.iter().filter(|(_, account)| account.team == team);
+        let taken: Milli = of_team
+            .map(|(_, account)| amount_in(&account.charge, dimension))
+            .sum();
+        shares.teams()[team].usage[dimension].staying - taken
     }
 
     /// Takes one more pod. Returns whether its team keeps its guarantee, and where the reclaimer
     /// goes by shares, whether that brings the two shares closer without reversing them.
-    pub fn take(&mut self, victim: &Pod, right: Option<Right>, shares: &Shares) -> bool {
-        let id = shares.team_of(victim);
-        let team = &shares.teams()[id];
-        let charge = shares.charge_of(victim);
+    pub fn take(&mut self, victim: &Pod, right: Option<Right>, shares: &'a Shares) -> bool {
+        // A pod that shares a claim is as safe as the one that is charged for it.
+        let payers = named_claims(victim).filter_map(|claim| shares.payer_of(claim));
+        let mut accounts = payers
+            .chain([&victim.key])
+            .filter_map(|key| shares.tables.placed.get_key_value(key))
+            .peekable();
+        if accounts.peek().is_none() {
+            return !matches!(right, Some(Right::FairShare(_)));
+        }
 
-        let share_before = shares.share(team, |position| self.left(id, position, shares));
-        self.0.extend(
-            charge
-                .iter()
-                .map(|(position, amount)| (id, *position, *amount)),
-        );
-        let left = |position| self.left(id, position, shares);
+        accounts.all(|(key, account)| {
+            let is_counted =
+                account.column != Column::Staying || self.0.iter().any(|(taken, _)| *taken == key);
+            is_counted || self.take_account(key, account, right, shares)
+        })
+    }
 
-        let guarantees = shares.guarantees(team, charge);
-        let is_borrowed = guarantees.is_empty()
-            || guarantees
-                .iter()
-                .any(|(position, guaranteed)| left(*position) >= *guaranteed);
+    fn take_account(
+        &mut self,
+        key: &'a Key,
+        account: &'a Account,
+        right: Option<Right>,
+        shares: &Shares,
+    ) -> bool {
+        let team = &shares.teams()[account.team];
+        let share_before = shares.share(team, |position| self.left(account.team, position, shares));
+        self.0.push((key, account));
+        let left = |position| self.left(account.team, position, shares);
+
+        // Borrowing CPU or memory forfeits no device, but borrowing a device forfeits those.
+        let guarantees = shares.guarantees(team, &account.charge);
+        let is_kept = |(position, guaranteed): &(usize, Milli)| left(*position) >= *guaranteed;
+        let mut of_devices = guarantees
+            .iter()
+            .filter(|(position, _)| shares.dimensions()[*position].measure.is_of_devices());
+        let is_borrowed =
+            guarantees.is_empty() || (guarantees.iter().any(is_kept) && of_devices.all(is_kept));
+
         let Some(Right::FairShare(rival)) = right else {
             return is_borrowed;
         };
-
         let share_after = shares.share(team, left);
         is_borrowed && rival <= share_after && share_after < share_before
     }
