@@ -4,7 +4,7 @@ use http::{Method, Request, header::CONTENT_TYPE};
 use kube::{Client, api::ApiResource};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{
-    Deserialize,
+    Deserialize, Serialize,
     de::{DeserializeOwned, IgnoredAny},
 };
 use serde_json::{Value, value::RawValue};
@@ -133,6 +133,17 @@ impl Url {
     pub async fn post<T: DeserializeOwned>(self, client: &Client, body: &Value) -> ApiResult<T> {
         self.send(client, Method::POST, "application/json", Some(body))
             .await
+    }
+
+    /// As `post`, for a caller that has no use for the stored object.
+    pub async fn create(self, client: &Client, body: &impl Serialize) -> ApiResult<()> {
+        let body = serde_json::to_vec(body).map_err(kube::Error::SerdeError)?;
+        let request = Request::post(self.0)
+            .header(CONTENT_TYPE, "application/json")
+            .body(body)
+            .map_err(kube::Error::HttpError)?;
+        client.request_text(request).await?;
+        Ok(())
     }
 
     pub async fn put(self, client: &Client, body: &Value) -> ApiResult<Value> {

@@ -107,10 +107,11 @@ impl<'a> Update<'a> {
         self
     }
 
-    /// Edits the conditions, starting from the stored ones.
+    /// Edits the conditions, starting from the last edit or else from the stored ones.
     pub fn conditions(self, edit: impl FnOnce(&mut Conditions, Observation)) -> Self {
-        let stored = self.object["status"]["conditions"].clone();
-        let mut conditions: Conditions = serde_json::from_value(stored).unwrap_or_default();
+        let stored = &self.object["status"]["conditions"];
+        let current = self.fields.get("conditions").unwrap_or(stored).clone();
+        let mut conditions: Conditions = serde_json::from_value(current).unwrap_or_default();
         let observation = Observation {
             generation: self.generation(),
             now: jiff::Timestamp::now(),

@@ -11,6 +11,7 @@ use windlass_placement::{Pod, Report, Reservation};
 use crate::{
     events::{self, PodEvent},
     in_flight::WriteSlot,
+    reports,
     setback::SCHEDULER_ERROR,
     shared::{Shared, get_pod, url_of},
 };
@@ -88,7 +89,7 @@ fn record_failure(shared: &Shared, pod: &Arc<Pod>, reservation: &Reservation, me
         message: message.into(),
         nominated: None,
     };
-    shared.reports.push(Arc::clone(pod), report);
+    reports::report_failure(shared, pod, report);
 }
 
 /// Sends the Binding until its outcome is known. If the pod is given as it was `approved`, it must

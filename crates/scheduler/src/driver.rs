@@ -93,6 +93,8 @@ pub async fn run(server: Server, settings: Settings) -> anyhow::Result<()> {
         () = queue_status::run(&status_client, &shared, &caches_loaded), if has_queues => {}
         () = reports::run(&shared) => {}
     }
+
+    shared.recorder.flush().await;
     Ok(())
 }
 

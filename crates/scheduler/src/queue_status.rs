@@ -34,7 +34,7 @@ pub async fn run(client: &Client, shared: &Shared, caches_loaded: &Gate) {
 }
 
 async fn follow_queues(client: &Client, shared: &Shared, caches_loaded: &Gate) {
-    let mut batches = together::<(), Value>([((), Watch::new(client, QUEUES))]);
+    let mut batches = together::<(), Value>([((), Watch::new(client, QUEUES).optional())]);
     let mut stored = HashMap::<Key, Value>::new();
     let mut ticks = tokio::time::interval(INTERVAL);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);

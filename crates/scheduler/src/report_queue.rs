@@ -12,6 +12,8 @@ const MAX_UNQUEUED_REQUESTS: usize = 8;
 pub struct QueuedReport {
     pub pod: Arc<Pod>,
     pub report: Report,
+    /// Whether its event has been recorded already.
+    pub has_event: bool,
 }
 
 /// Holds at most one report for each pod: a newer one replaces it, and keeps its place.
@@ -41,12 +43,18 @@ impl ReportQueue {
     }
 
     pub fn push(&self, pod: Arc<Pod>, report: Report) {
-        let mut entries = self.entries.borrow_mut();
-        let key = pod.key.clone();
+        self.insert(QueuedReport {
+            pod,
+            report,
+            has_event: false,
+        });
+    }
 
-        let replaced = entries
-            .by_pod
-            .insert(key.clone(), QueuedReport { pod, report });
+    pub fn insert(&self, queued: QueuedReport) {
+        let mut entries = self.entries.borrow_mut();
+        let key = queued.pod.key.clone();
+
+        let replaced = entries.by_pod.insert(key.clone(), queued);
         if replaced.is_none() {
             entries.order.push_back(key);
         }

@@ -1,7 +1,7 @@
 //! Writes pod conditions and events. They cost the API server as much as binds do, so they wait
 //! for the binds.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use jiff::Timestamp;
@@ -52,7 +52,25 @@ pub async fn write_now(
     report: &Report,
 ) -> ApiResult<Delivery> {
     shared.reports.remove(&pod.key);
-    write(shared, client, pod, report).await
+
+    let delivery = write_condition(shared, client, pod, report).await?;
+    if matches!(delivery, Delivery::Written) {
+        record_event(shared, pod, report);
+    }
+    Ok(delivery)
+}
+
+/// Reports why a pod has lost the room that it held. The event does not wait for the condition,
+/// which is never written if the pod is soon given room again.
+pub fn report_failure(shared: &Shared, pod: &Arc<Pod>, report: Report) {
+    if shared.engine.borrow().is_waiting(pod) {
+        record_event(shared, pod, &report);
+        shared.reports.insert(QueuedReport {
+            pod: Arc::clone(pod),
+            report,
+            has_event: true,
+        });
+    }
 }
 
 async fn yield_to_binds(shared: &Shared) {
@@ -66,33 +84,37 @@ async fn write_queued(shared: &Shared) {
         yield_to_binds(shared).await;
 
         let next = queue.pop(|pod| shared.engine.borrow().is_waiting(pod));
-        let Some(QueuedReport { pod, report }) = next else {
+        let Some(queued) = next else {
             queue.wait_for_work().await;
             continue;
         };
         // Many pushes may have left only one wake-up, so each writer passes it on.
         queue.wake_a_writer();
 
-        let Err(error) = write(shared, &queue.spare_client, &pod, &report).await else {
-            continue;
-        };
-        tracing::debug!(
-            pod = &*pod.key,
-            %error,
-            "cannot write a pod's condition"
-        );
+        let QueuedReport {
+            pod,
+            report,
+            has_event,
+        } = &queued;
+        match write_condition(shared, &queue.spare_client, pod, report).await {
+            Ok(Delivery::Written) if !has_event => record_event(shared, pod, report),
+            Ok(_) => {}
+            Err(error) => {
+                tracing::debug!(pod = &*pod.key, %error, "cannot write a pod's condition");
 
-        if error.is_transient() {
-            if !queue.contains(&pod.key) {
-                queue.push(pod, report);
+                if error.is_transient() {
+                    if !queue.contains(&pod.key) {
+                        queue.insert(queued);
+                    }
+                    tokio::time::sleep(RETRY_DELAY).await;
+                }
             }
-            tokio::time::sleep(RETRY_DELAY).await;
         }
     }
 }
 
 /// Writes onto the version that it has read, so that it cannot mark a bound pod as unschedulable.
-async fn write(
+async fn write_condition(
     shared: &Shared,
     client: &Client,
     pod: &Pod,
@@ -108,14 +130,16 @@ async fn write(
 
     let version = Precondition::Version(stored["metadata"]["resourceVersion"].text());
     status::write_pod(client, &pod.key, version, status_fields(&stored, report)).await?;
+    Ok(Delivery::Written)
+}
 
+fn record_event(shared: &Shared, pod: &Pod, report: &Report) {
     let event = if report.reason == WAITING_FOR_APPROVAL {
         PodEvent::WaitingForApproval
     } else {
         PodEvent::FailedScheduling
     };
     events::record(&shared.recorder, pod, event, report.message.to_string());
-    Ok(Delivery::Written)
 }
 
 fn status_fields(stored: &Value, report: &Report) -> Value {

@@ -22,7 +22,7 @@ struct Release {
 }
 
 pub fn run(certificates: usize, authorities: usize, seed: u64) {
-    let cluster = Cluster::sandbox("releases", &[]);
+    let cluster = Cluster::sandbox("releases", &["--gpus=4"]);
     let mut values = yaml("webhook: {extraArgs: [--ca-overlap=10s]}");
     // Our own pods must not take the CPUs that the load counts on.
     for part in ["webhook", "scheduler", "controller"] {
@@ -35,6 +35,7 @@ pub fn run(certificates: usize, authorities: usize, seed: u64) {
     cluster.add_shared_definitions();
     cluster.install(&values);
     cluster.create(&load::policy());
+    cluster.create(&load::claim_template());
     await_judgement(&cluster);
     cluster.create(&load::rollout());
 

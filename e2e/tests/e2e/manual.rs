@@ -22,7 +22,7 @@ fn every_yaml_example_is_accepted() {
         let text = fs::read_to_string(&page).unwrap();
         for block in text.split("```yaml\n").skip(1) {
             let (example, _) = block.split_once("```").unwrap();
-            let object = yaml(example);
+            let object = yaml(example.split("\n---\n").next().unwrap());
             let outcome = match object["kind"].as_str() {
                 None => try_chart_values(&object),
                 Some("PolicyTest") => try_policy_test(&stage, example),

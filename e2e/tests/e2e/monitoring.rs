@@ -67,6 +67,10 @@ fn every_query_of_the_dashboard_and_every_metric_of_the_alerts_has_data() {
         &pod("", "spec: {schedulerName: windlass}"),
     ));
     stage.apply(autoscaler("Rollout", "web", "{}"));
+    stage.apply(
+        "{apiVersion: windlass.dev/v1alpha1, kind: Queue, metadata: {name: $NS}, spec: \
+         {match: {namespaces: [$NS]}, quotas: [{resource: pods, guaranteed: 1, limit: 9}]}}",
+    );
 
     let read = |file: &str| {
         std::fs::read_to_string(repository().join("charts/windlass/monitoring").join(file)).unwrap()

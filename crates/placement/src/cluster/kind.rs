@@ -101,7 +101,10 @@ impl Kind {
 
     /// Whether pods that do not refer to it are placed just as well without its objects.
     pub fn is_optional(self) -> bool {
-        matches!(self, Self::Quota | Self::Job | Self::NativeGroup) || self.is_about_devices()
+        matches!(
+            self,
+            Self::Quota | Self::Job | Self::NativeGroup | Self::Queue
+        ) || self.is_about_devices()
     }
 
     pub fn is_about_devices(self) -> bool {

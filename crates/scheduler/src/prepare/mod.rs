@@ -10,7 +10,7 @@ use futures::{StreamExt, future::try_join_all, stream};
 use serde_json::Value;
 use windlass_placement::{Pod, Report, ReservedPod};
 
-use crate::{setback::Setback, shared::Shared};
+use crate::{reports, setback::Setback, shared::Shared};
 use member::{Member, needs_stored_pod};
 
 const CONCURRENT_WRITES: usize = 64;
@@ -115,9 +115,7 @@ fn release(shared: &Shared, members: &[Member<'_>], failure: &GangSetback) {
             .engine
             .borrow_mut()
             .release(pod, reservation, shared.now(), setback.retry_after);
-        shared
-            .reports
-            .push(Arc::clone(pod), failure.report_for(pod));
+        reports::report_failure(shared, pod, failure.report_for(pod));
     }
 }
 
