@@ -2847,12 +2847,13 @@ spec:
                     type: object
                     x-kubernetes-map-type: atomic
                   namespaces:
-                    description: Namespace names, or globs with `*` and `?`.
+                    description: Namespace names, or globs with `*` and `?`. If it is left out, any name will do.
                     items:
                       maxLength: 63
                       pattern: ^[a-z0-9*?-]+$
                       type: string
                     maxItems: 1024
+                    minItems: 1
                     type: array
                 type: object
               minRuntime:

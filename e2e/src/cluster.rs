@@ -117,6 +117,11 @@ impl Cluster {
         self.sandbox.is_some()
     }
 
+    pub fn api_server_pid(&self) -> u32 {
+        let sandbox = self.sandbox.as_ref().unwrap();
+        crate::usage::child_named(sandbox.id(), "kube-apiserver").unwrap()
+    }
+
     /// Kills the sandbox's API server, which starts again at once.
     pub fn crash(&self, with_etcd: bool) {
         signal(

@@ -114,7 +114,7 @@ fn ship(archive: &Path, scratch: &Path, root: &Path) -> Value {
 /// network.
 fn start(cluster: &Cluster, root: &Path, config: &Value, part: &str) -> Running {
     let name = format!("windlass-{part}");
-    let stored = |api_version: &str, kind: &str| {
+    let stored = |api_version: &str, kind: &str, name: &str| {
         cluster.get(&json!({
             "apiVersion": api_version,
             "kind": kind,
@@ -162,14 +162,17 @@ fn start(cluster: &Cluster, root: &Path, config: &Value, part: &str) -> Running 
         ("namespace", HOME.as_bytes()),
     ];
     mount("var/run/secrets/kubernetes.io/serviceaccount", account);
-    let settings = stored("v1", "ConfigMap");
-    mount(
-        "etc/windlass/config",
-        settings["data"]
+    let pod = stored("apps/v1", "Deployment", &name)["spec"]["template"]["spec"].take();
+    for volume in pod["volumes"].items() {
+        let settings = stored("v1", "ConfigMap", volume["configMap"]["name"].text());
+        let files = settings["data"]
             .entries()
-            .map(|(name, text)| (&**name, text.text().as_bytes()))
-            .collect(),
-    );
+            .map(|(name, text)| (&**name, text.text().as_bytes()));
+        mount(
+            &format!("etc/windlass/{}", volume["name"].text()),
+            files.collect(),
+        );
+    }
 
     let (user, group) = config["User"].text().split_once(':').unwrap();
     container.args(["--uid", user, "--gid", group]);
@@ -185,7 +188,7 @@ fn start(cluster: &Cluster, root: &Path, config: &Value, part: &str) -> Running 
         container.args(["--setenv", name, value]);
     }
 
-    let spec = stored("apps/v1", "Deployment")["spec"]["template"]["spec"]["containers"][0].take();
+    let spec = &pod["containers"][0];
     container.args(
         spec["command"]
             .items()

@@ -6,11 +6,15 @@ use serde_json::Value;
 
 /// 64-bit FNV-1a of the compact JSON, whose keys are sorted.
 pub fn of(value: &Value) -> u64 {
+    of_text(&value.to_string())
+}
+
+pub(crate) fn of_text(json: &str) -> u64 {
     const OFFSET_BASIS: u64 = 0xcbf2_9ce4_8422_2325;
     const PRIME: u64 = 0x0100_0000_01b3;
 
     let mut hash = OFFSET_BASIS;
-    for byte in value.to_string().bytes() {
+    for byte in json.bytes() {
         hash = (hash ^ u64::from(byte)).wrapping_mul(PRIME);
     }
     hash

@@ -10,6 +10,7 @@
 //! clusters survive; [`json`], [`pod`] and [`workload`] read them in place.
 #![forbid(unsafe_code)]
 
+pub mod compact;
 pub mod condition;
 pub mod crds;
 pub mod decode;
@@ -20,13 +21,16 @@ pub mod field_path;
 pub mod fingerprint;
 pub mod image;
 pub mod json;
+mod json_stream;
 pub mod key;
 pub mod manifest;
 pub mod matching;
 mod namespace_kinds;
 pub mod openapi;
 pub mod origin;
+pub mod packed;
 pub mod pod;
+pub mod pool;
 pub mod quantity;
 pub mod resources;
 pub mod scheduler_process;

@@ -16,8 +16,10 @@ use serde_json::Value;
 
 use crate::{
     json::Lenient,
+    json_stream,
     origin::Origin,
-    yaml::{self, ParsedDocument, scalar},
+    packed::{Packed, Packing},
+    yaml::{self, PackedParts, ParsedDocument},
 };
 
 /// The largest file that is read.
@@ -30,7 +32,9 @@ const MAX_THREADS: usize = 4;
 #[derive(Clone, Debug)]
 pub struct Document {
     pub origin: Origin,
+    /// It is null if the object is packed.
     pub object: Value,
+    pub packed: Option<Packed>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -55,14 +59,23 @@ pub fn read_file(path: &Path) -> Result<Vec<Document>, Error> {
 
 /// The objects in a stream. Empty documents are skipped and lists are unpacked.
 pub fn read(input: impl Read) -> Result<Vec<Document>, Error> {
-    let text = text_of(input)?;
-    let parsed = parse(&text)?;
+    read_large(input, 0, Packing::Off)
+}
+
+/// As `read`, in less memory. `expected_bytes` spares the copies that a growing buffer needs.
+pub fn read_large(
+    input: impl Read,
+    expected_bytes: u64,
+    packing: Packing,
+) -> Result<Vec<Document>, Error> {
+    let text = Arc::new(text_of(input, expected_bytes)?);
+    let parsed = parse(&text, packing)?;
     let boundaries = document_boundaries(&text, &parsed);
 
     let mut documents = Vec::new();
     for (document, bounds) in parsed.into_iter().zip(boundaries.windows(2)) {
         let origin = Origin::new(&text, bounds[0]..bounds[1], document.line);
-        unpack(document.value, origin, &mut documents)?;
+        flatten(document.value, document.packed, origin, &mut documents)?;
     }
     Ok(documents)
 }
@@ -73,7 +86,7 @@ pub fn read_settings(path: &Path) -> Result<Value, Error> {
 }
 
 pub fn read_value(input: impl Read) -> Result<Value, Error> {
-    let mut parsed = parse(&text_of(input)?)?;
+    let mut parsed = parse(&text_of(input, 0)?, Packing::Off)?;
     parsed.retain(|document| !document.value.is_null());
 
     if let Some(second) = parsed.get(1) {
@@ -82,16 +95,20 @@ pub fn read_value(input: impl Read) -> Result<Value, Error> {
     Ok(parsed.pop().map(|only| only.value).unwrap_or_default())
 }
 
-fn text_of(input: impl Read) -> Result<Arc<str>, Error> {
+fn text_of(input: impl Read, expected_bytes: u64) -> Result<String, Error> {
+    let mut text = decode(input, expected_bytes)?;
+
     // Joined files keep their byte order marks, at the start of a line.
-    let text = decode(input)?
-        .replace("\r\n", "\n")
-        .replace("\n\u{feff}", "\n");
-    Ok(text.into())
+    for line_end in ["\r\n", "\n\u{feff}"] {
+        if text.contains(line_end) {
+            text = text.replace(line_end, "\n");
+        }
+    }
+    Ok(text)
 }
 
-fn parse(text: &str) -> Result<Vec<ParsedDocument>, Error> {
-    parse_json(text).map_or_else(|| parse_yaml(text), Ok)
+fn parse(text: &str, packing: Packing) -> Result<Vec<ParsedDocument>, Error> {
+    json_stream::documents(text, packing).map_or_else(|| parse_yaml(text, packing), Ok)
 }
 
 /// Returns the offset of each document's first line, and then the offset of the end of the text.
@@ -113,13 +130,13 @@ fn document_boundaries(text: &str, documents: &[ParsedDocument]) -> Vec<usize> {
 }
 
 /// The text is UTF-8, unless a byte order mark says that it is UTF-16.
-fn decode(input: impl Read) -> Result<String, Error> {
+fn decode(input: impl Read, expected_bytes: u64) -> Result<String, Error> {
     let decoder = DecodeReaderBytesBuilder::new()
         .utf8_passthru(true)
         .strip_bom(true)
         .build(input);
 
-    let mut bytes = Vec::new();
+    let mut bytes = Vec::with_capacity(expected_bytes.min(MAX_BYTES as u64) as usize);
     if decoder.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)? > MAX_BYTES {
         return Err(Error::TooLarge);
     }
@@ -129,53 +146,10 @@ fn decode(input: impl Read) -> Result<String, Error> {
     })
 }
 
-/// Parses a stream of JSON objects, and returns `None` for any other text.
-///
-/// Only parsing tells JSON from YAML that begins like it, and kubectl reads both: JSON with a
-/// comment, with a trailing comma or with `---` between its objects is YAML.
-fn parse_json(text: &str) -> Option<Vec<ParsedDocument>> {
-    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Value>();
-    let mut documents = Vec::new();
-    let mut line = 1;
-    let mut previous_start = 0;
-
-    loop {
-        let rest = text[stream.byte_offset()..].trim_start();
-        if rest.is_empty() {
-            return Some(documents);
-        }
-        if !rest.starts_with('{') {
-            return None;
-        }
-
-        let start = text.len() - rest.len();
-        line += count_newlines(&text[previous_start..start]);
-        previous_start = start;
-
-        let mut value = stream.next()?.ok()?;
-        make_whole_numbers_integers(&mut value);
-        documents.push(ParsedDocument { line, value });
-    }
-}
-
-/// The JSON parser limits how deep this recurses.
-fn make_whole_numbers_integers(value: &mut Value) {
-    match value {
-        Value::Number(number) if number.is_f64() => {
-            if let Some(read) = number.as_f64().and_then(scalar::from_float) {
-                *number = read;
-            }
-        }
-        Value::Array(items) => items.iter_mut().for_each(make_whole_numbers_integers),
-        Value::Object(fields) => fields.values_mut().for_each(make_whole_numbers_integers),
-        _ => {}
-    }
-}
-
-fn parse_yaml(text: &str) -> Result<Vec<ParsedDocument>, Error> {
+fn parse_yaml(text: &str, packing: Packing) -> Result<Vec<ParsedDocument>, Error> {
     // A directive, such as `%TAG`, must not be cut off from the document that follows it.
     if text.len() <= SMALL_BYTES || text.contains("\n%") {
-        return parse_part(text, 0..text.len());
+        return parse_part(text, 0..text.len(), packing);
     }
 
     thread::scope(|scope| {
@@ -183,7 +157,7 @@ fn parse_yaml(text: &str) -> Result<Vec<ParsedDocument>, Error> {
         for bounds in part_boundaries(text).windows(2) {
             let part = bounds[0]..bounds[1];
             let builder = thread::Builder::new().stack_size(8 << 20);
-            threads.push(builder.spawn_scoped(scope, || parse_part(text, part))?);
+            threads.push(builder.spawn_scoped(scope, move || parse_part(text, part, packing))?);
         }
 
         let mut documents = Vec::new();
@@ -213,10 +187,14 @@ fn part_boundaries(text: &str) -> Vec<usize> {
 }
 
 /// Parses one part of a text. The lines of documents and errors count from the start of the text.
-fn parse_part(text: &str, part: Range<usize>) -> Result<Vec<ParsedDocument>, Error> {
+fn parse_part(
+    text: &str,
+    part: Range<usize>,
+    packing: Packing,
+) -> Result<Vec<ParsedDocument>, Error> {
     let earlier = &text[..part.start];
-    let mut documents =
-        yaml::documents(&text[part]).map_err(|error| Error::Syntax(error.after(earlier)))?;
+    let mut documents = yaml::documents(&text[part], packing)
+        .map_err(|error| Error::Syntax(error.after(earlier)))?;
 
     let earlier_lines = count_newlines(earlier);
     for document in &mut documents {
@@ -230,7 +208,20 @@ fn count_newlines(text: &str) -> u64 {
 }
 
 /// Adds an object to `documents`, or each of its items if it is a list.
-fn unpack(mut object: Value, origin: Origin, documents: &mut Vec<Document>) -> Result<(), Error> {
+fn flatten(
+    mut object: Value,
+    mut packed: PackedParts,
+    origin: Origin,
+    documents: &mut Vec<Document>,
+) -> Result<(), Error> {
+    if packed.whole.is_some() {
+        documents.push(Document {
+            origin,
+            object,
+            packed: packed.whole,
+        });
+        return Ok(());
+    }
     if object.is_null() {
         return Ok(());
     }
@@ -243,7 +234,16 @@ fn unpack(mut object: Value, origin: Origin, documents: &mut Vec<Document>) -> R
 
     let is_list = object["kind"].text().ends_with("List") && object.get("items").is_some();
     if !is_list {
-        documents.push(Document { origin, object });
+        for (index, item) in packed.items {
+            if let Some(place) = object["items"].get_mut(index) {
+                *place = item.unpack();
+            }
+        }
+        documents.push(Document {
+            origin,
+            object,
+            packed: None,
+        });
         return Ok(());
     }
 
@@ -256,7 +256,13 @@ fn unpack(mut object: Value, origin: Origin, documents: &mut Vec<Document>) -> R
             item.fill("apiVersion", object["apiVersion"].clone());
             item.fill("kind", item_kind);
         }
-        unpack(item, origin.item(index), documents)?;
+
+        let packed = PackedParts {
+            // A merge may have replaced the items that were packed.
+            whole: packed.items.remove(&index).filter(|_| item.is_null()),
+            ..PackedParts::default()
+        };
+        flatten(item, packed, origin.item(index), documents)?;
     }
     Ok(())
 }
@@ -297,6 +303,50 @@ mod tests {
             typed_list.to_string(),
         ] {
             assert_eq!(objects(&variant), clean, "{variant}");
+        }
+    }
+
+    #[test]
+    fn packing_loses_no_object_and_keeps_their_order() {
+        let pod = |name: &str| json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "resourceVersion": "1"}});
+        let holder =
+            |kind: &str, items: Value| json!({"apiVersion": "v1", "kind": kind, "items": items});
+        let all = [
+            pod("a"),
+            holder("List", json!([pod("b"), objects(CLEAN)[0], pod("c")])),
+            holder("Basket", json!([pod("d")])),
+        ];
+
+        for separator in ["\n", "\n---\n"] {
+            let text = all.each_ref().map(Value::to_string).join(separator);
+            let documents = read_large(text.as_bytes(), 0, Packing::On).unwrap();
+            let are_packed =
+                Vec::from_iter(documents.iter().map(|document| document.packed.is_some()));
+            assert_eq!(are_packed, [true, true, false, true, false]);
+
+            let whole = |document: Document| {
+                document
+                    .packed
+                    .map_or(document.object, |packed| packed.unpack())
+            };
+            assert_eq!(
+                Vec::from_iter(documents.into_iter().map(whole)),
+                objects(&text)
+            );
+        }
+    }
+
+    #[test]
+    fn items_that_replace_packed_ones_are_read_as_they_are() {
+        let list = "apiVersion: v1\nkind: List\nitems: [{apiVersion: v1, kind: Pod, metadata: {resourceVersion: '1'}}]\n";
+        for later in [
+            "items: [{apiVersion: v1, kind: Secret}]",
+            "<<: {items: [{apiVersion: v1, kind: Secret}]}",
+        ] {
+            let documents =
+                read_large(format!("{list}{later}").as_bytes(), 0, Packing::On).unwrap();
+            assert!(documents[0].packed.is_none());
+            assert_eq!(documents[0].object["kind"], "Secret");
         }
     }
 
@@ -354,7 +404,7 @@ mod tests {
 
         for fault in ["a: ]", "a: .inf"] {
             let text = format!("{earlier}{fault}");
-            let expected = Error::Syntax(yaml::documents(&text).err().unwrap());
+            let expected = Error::Syntax(yaml::documents(&text, Packing::Off).err().unwrap());
             assert_eq!(
                 read(text.as_bytes()).unwrap_err().to_string(),
                 expected.to_string()

@@ -14,7 +14,7 @@ use crate::field::{enter_list, enter_map};
 /// The text of one document of a file.
 #[derive(Debug)]
 struct DocumentText {
-    file: Arc<str>,
+    file: Arc<String>,
     bytes: Range<usize>,
     first_line: u64,
     outline: OnceLock<Outline>,
@@ -41,7 +41,7 @@ pub struct Origin {
 
 impl Origin {
     /// The document takes up `bytes` of `file`, and begins on `first_line`.
-    pub(crate) fn new(file: &Arc<str>, bytes: Range<usize>, first_line: u64) -> Self {
+    pub(crate) fn new(file: &Arc<String>, bytes: Range<usize>, first_line: u64) -> Self {
         Self {
             text: Arc::new(DocumentText {
                 file: Arc::clone(file),

@@ -83,7 +83,7 @@ pub fn run(args: &Args) -> anyhow::Result<bool> {
 }
 
 /// In a pattern or a patch, a null means something.
-fn input_of(Found { place, object }: &Found) -> Input {
+fn input_of(Found { place, object, .. }: &Found) -> Input {
     let file = place
         .locate("")
         .map(|location| PathBuf::from(&*location.file));

@@ -8,6 +8,7 @@ use serde_json::Value;
 use windlass_api::{
     decode::typed,
     json::Lenient,
+    packed::Packing,
     quantity::Quantity,
     resources::QUEUES,
     v1alpha1::{QueueStatus, QuotaStatus},
@@ -100,7 +101,7 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
             state: args.state.clone(),
             scheduler_config: None,
         };
-        let cluster = source.read(connection, Part::All, &[])?;
+        let cluster = source.read(connection, Part::All, Packing::On, &[])?;
         let mut state = source.build(cluster, connection.kube_version)?;
         state
             .scheduler

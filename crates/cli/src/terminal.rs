@@ -41,7 +41,7 @@ impl Format {
         let mut page = Page::default();
         match self {
             Self::Text => text(&mut page),
-            Self::Json => page.0 = serde_json::to_string_pretty(answer)? + "\n",
+            Self::Json => return Ok(ignore_closed_pipe(print_json(answer))?),
             Self::Yaml => page.0 = serde_saphyr::to_string(answer)?,
         }
         Ok(print(&page.0)?)
@@ -76,7 +76,7 @@ impl Page {
 
 /// A spinner with a count, on standard error and only in a terminal. It goes when it is dropped.
 pub fn progress() -> ProgressBar {
-    let style = ProgressStyle::with_template("{spinner} {msg} ({human_pos})")
+    let style = ProgressStyle::with_template("{spinner} {msg} ({human_pos}, {elapsed})")
         .unwrap_or_else(|_| ProgressStyle::default_spinner());
     let spinner = ProgressBar::new_spinner()
         .with_style(style)
@@ -118,9 +118,21 @@ pub fn line(text: &str) -> String {
     safe
 }
 
-/// A reader that has seen enough, as `head` does, is no error.
 pub fn print(text: &str) -> io::Result<()> {
-    match io::stdout().lock().write_all(text.as_bytes()) {
+    ignore_closed_pipe(io::stdout().lock().write_all(text.as_bytes()))
+}
+
+/// An answer can list every node for every object, so its text is never held whole.
+fn print_json(answer: &impl Serialize) -> io::Result<()> {
+    let mut output = io::BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    serde_json::to_writer_pretty(&mut output, answer)?;
+    writeln!(output)?;
+    output.flush()
+}
+
+/// A reader that has seen enough, as `head` does, is no error.
+fn ignore_closed_pipe(outcome: io::Result<()>) -> io::Result<()> {
+    match outcome {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         outcome => outcome,
     }

@@ -8,6 +8,7 @@ pub mod handover;
 mod mock;
 pub mod openapi;
 pub mod outages;
+pub mod protobuf;
 pub mod rest;
 pub mod status;
 pub mod version;

@@ -296,6 +296,7 @@ impl Url {
     ) -> ApiResult<bool> {
         let mut token = String::new();
         loop {
+            // The API server takes the first limit, so one that the caller has given holds.
             let url = self.clone().query("limit", "250").query("continue", &token);
             let mut page = match url.require::<Page<T>>(client).await {
                 // Only the first page can say that the resource does not exist. After it, a 404

@@ -19,6 +19,7 @@ use kube::{
     runtime::watcher::{self, Event},
 };
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 pub use windlass_api::key::{Key, split_key};
 
 use self::{feed::Scope, known::Known, retry::RetryingWatcher};
@@ -80,6 +81,14 @@ impl Watch {
     pub fn labels(self, selector: &str) -> Self {
         Self {
             config: self.config.labels(selector),
+            ..self
+        }
+    }
+
+    /// Lists this many objects with each request, and not 500.
+    pub fn in_pages_of(self, size: u32) -> Self {
+        Self {
+            config: self.config.page_size(size),
             ..self
         }
     }
@@ -202,6 +211,28 @@ pub fn together<Tag: Copy + Send + 'static, T: Watchable>(
 }
 
 /// A type through which watched objects can be read.
-pub trait Watchable: DeserializeOwned + Clone + Send + 'static {}
+pub trait Watchable: Clone + Send + 'static {
+    fn read(object: &RawValue) -> serde_json::Result<Self>;
+}
 
-impl<T: DeserializeOwned + Clone + Send + 'static> Watchable for T {}
+impl<T: DeserializeOwned + Clone + Send + 'static> Watchable for T {
+    fn read(object: &RawValue) -> serde_json::Result<Self> {
+        serde_json::from_str(object.get())
+    }
+}
+
+/// An object's JSON, for a consumer that parses it itself. It is copied, and not scanned again.
+#[derive(Clone)]
+pub struct Unparsed(pub Box<RawValue>);
+
+impl Unparsed {
+    pub fn text(&self) -> &str {
+        self.0.get()
+    }
+}
+
+impl Watchable for Unparsed {
+    fn read(object: &RawValue) -> serde_json::Result<Self> {
+        Ok(Self(object.to_owned()))
+    }
+}

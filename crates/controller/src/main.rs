@@ -38,6 +38,10 @@ use windlass_server::{
 
 use crate::{context::Context, sources::Sources};
 
+/// glibc's allocator keeps much of what an audit or a relist has freed.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Reconciles Rollouts, Autoscalers, NodePools and NamespaceTemplates, audits policies, and keeps
 /// sidecars up to date.
 #[derive(Parser)]

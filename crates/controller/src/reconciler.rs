@@ -12,6 +12,7 @@ use futures::{
     stream::{self, BoxStream},
 };
 use kube::{
+    ResourceExt,
     api::ApiResource,
     runtime::{
         Controller,
@@ -169,6 +170,20 @@ fn keys<V: Watchable + Sync>(store: &Store<Viewed<V>>) -> HashSet<Key> {
     store.state().iter().map(|object| object.key()).collect()
 }
 
+/// The store keeps the old objects until a relist ends. A clone shares its large parts with them.
+fn reuse_if_unchanged<V: Watchable + Sync>(
+    listed: &mut Viewed<V>,
+    store: &Store<Viewed<V>>,
+    resource: Resource,
+) {
+    if let Some(stored) = store.get(&reference(&listed.key(), &resource.into()))
+        && stored.uid() == listed.uid()
+        && stored.resource_version() == listed.resource_version()
+    {
+        *listed = Viewed::clone(&stored);
+    }
+}
+
 /// Fills the store with the objects of the reconciler's kind, and triggers those that change.
 fn follow_kind<R: Reconciler>(
     runner: Arc<Runner<R>>,
@@ -179,7 +194,11 @@ fn follow_kind<R: Reconciler>(
     let events = context.watches.watch(R::RESOURCE).events();
     let store = writer.as_reader();
 
-    let triggers = events.filter_map(move |event| {
+    let triggers = events.filter_map(move |mut event| {
+        if let Event::InitApply(listed) = &mut event {
+            reuse_if_unchanged(listed, &store, R::RESOURCE);
+        }
+
         // A relist gives no event for an object that was deleted while the watch was down.
         let before_relist = matches!(event, Event::InitDone).then(|| keys(&store));
         writer.apply_watcher_event(&event);

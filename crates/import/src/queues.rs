@@ -68,7 +68,13 @@ pub(crate) fn convert_elastic_quota(quota: &Node<'_>) -> Result<Output> {
 
     let mut output = Output::default();
     output.note("it may now borrow all idle capacity, and not only other quotas' unused min");
-    Ok(finish(quota, spec, output))
+
+    // A namespace has one ElasticQuota, and those of two namespaces may have one name.
+    let mut output = finish(quota, spec, output);
+    for queue in &mut output.objects {
+        queue["metadata"]["name"] = namespace.into();
+    }
+    Ok(output)
 }
 
 pub(crate) fn convert_cluster_queue(queue: &Node<'_>, inputs: &Inputs<'_>) -> Result<Output> {

@@ -14,7 +14,7 @@ use crate::{
     diagnosis::{Diagnosis, Histogram},
     filters::Filters,
     model::pod::{Footprint, Needs, Pod, SpecId},
-    plugin::{CandidateLimits, Reason, Scores},
+    plugin::{CandidateLimits, Reason, Scores, retain_nodes},
     precedence::VictimPolicy,
     preemption::{self, Candidate, GangVictims},
     profile::Profile,
@@ -210,7 +210,9 @@ impl Cycle {
         for node in &nodes {
             memo.totals[*node] = REJECTED;
         }
-        nodes.retain(|node| cluster.nodes.present().contains(*node));
+        if cluster.nodes.count() < cluster.nodes.slots() {
+            nodes.retain(|node| cluster.nodes.present().contains(*node));
+        }
         filters.retain_local(&mut nodes);
 
         let mut totals = vec![0; nodes.len()];
@@ -244,14 +246,7 @@ fn passing(local_totals: &[i64], filters: &Filters<'_>, within: Option<&[NodeId]
         None => Vec::from_iter(0..local_totals.len()),
     };
 
-    // This is `retain` without a branch, since it runs over every node for every pod.
-    let mut count = 0;
-    for index in 0..nodes.len() {
-        nodes[count] = nodes[index];
-        count += usize::from(local_totals[nodes[index]] != REJECTED);
-    }
-    nodes.truncate(count);
-
+    retain_nodes(&mut nodes, |node| local_totals[node] != REJECTED);
     filters.retain_rest(&mut nodes);
     nodes
 }

@@ -2,13 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use rustc_hash::FxHashMap;
-
 use crate::{
     cluster::{Cluster, NodeId},
     model::pod::Pod,
     plugin::{Filter, Rejection, Unschedulable, WhatIf},
-    precedence::{VictimPolicy, nominees_before},
+    precedence::{Nominees, VictimPolicy, nominees_before},
     profile::Profile,
 };
 
@@ -35,7 +33,7 @@ pub(crate) struct Filters<'a> {
     pub pod: &'a Pod,
     pub cluster: &'a Cluster,
     ready: Vec<Ready<'a>>,
-    nominees: FxHashMap<NodeId, Vec<&'a Pod>>,
+    nominees: Nominees<'a>,
     named: Option<NamedNodes<'a>>,
 }
 
@@ -163,7 +161,7 @@ impl<'a> Filters<'a> {
     /// What one filter knows of its objection to a node, beyond its reasons.
     pub fn detail(&self, id: FilterId, node: NodeId) -> Option<String> {
         let filter = &self.ready.iter().find(|ready| ready.id == id)?.filter;
-        let added = self.nominees.get(&node).map_or(&[][..], Vec::as_slice);
+        let added = self.nominees.get(&node).map_or(&[][..], |pods| pods);
         filter.detail(
             node,
             WhatIf {

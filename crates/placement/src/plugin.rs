@@ -177,8 +177,21 @@ pub(crate) trait Filter<'a> {
 
     /// Keeps the nodes that pass as they are.
     fn retain(&self, nodes: &mut Vec<NodeId>) {
-        nodes.retain(|node| self.check(*node, WhatIf::default()).is_none());
+        retain_nodes(nodes, |node| self.check(node, WhatIf::default()).is_none());
     }
+}
+
+/// As `Vec::retain`, but with no branch, since it runs over every node for every pod.
+#[inline]
+pub(crate) fn retain_nodes(nodes: &mut Vec<NodeId>, passes: impl Fn(NodeId) -> bool) {
+    let all = &mut nodes[..];
+    let mut count = 0;
+    for index in 0..all.len() {
+        let node = all[index];
+        all[count] = node;
+        count += usize::from(passes(node));
+    }
+    nodes.truncate(count);
 }
 
 impl<'a, F: Fn(NodeId, WhatIf<'_>) -> Option<Rejection<'a>>> Filter<'a> for F {

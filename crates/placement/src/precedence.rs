@@ -6,6 +6,7 @@
 use std::{cmp::Reverse, sync::Arc};
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 use windlass_api::v1alpha1::Reclaim;
 
 use crate::{
@@ -120,12 +121,12 @@ impl HoldTicket {
     }
 }
 
+pub(crate) type Nominees<'a> = FxHashMap<NodeId, SmallVec<[&'a Pod; 2]>>;
+
 /// For each node, the nominated pods that `pod` must leave room for.
-pub(crate) fn nominees_before<'a>(
-    pod: &Pod,
-    cluster: &'a Cluster,
-) -> FxHashMap<NodeId, Vec<&'a Pod>> {
-    let mut by_node: FxHashMap<NodeId, Vec<&Pod>> = FxHashMap::default();
+pub(crate) fn nominees_before<'a>(pod: &Pod, cluster: &'a Cluster) -> Nominees<'a> {
+    let mut by_node = Nominees::default();
+    by_node.reserve(cluster.nominees().len().min(cluster.nodes.count()));
     for (other, node) in cluster.nominees() {
         if other.key != pod.key
             && let Some(id) = cluster.nodes.id(node)

@@ -9,6 +9,7 @@ use windlass_api::{
     json::{Lenient, drop_nulls},
     manifest::Document,
     origin::Origin,
+    packed::{Packed, Packer},
 };
 
 use crate::Error;
@@ -22,7 +23,9 @@ struct Written {
 #[derive(Clone)]
 pub struct Found {
     pub place: Place,
+    /// It is null while the object is packed. Only a [`State`](crate::State) looks into those.
     pub object: Value,
+    pub packed: Option<Packed>,
 }
 
 /// An object's kind and name, and where it was written, unless it comes from the cluster.
@@ -125,13 +128,45 @@ impl Found {
                 with_nulls,
             },
             object,
+            packed: None,
         }
     }
 
     /// An object that was read from `file`.
     pub fn written(file: Arc<str>, document: Document) -> Self {
-        let Document { origin, object } = document;
-        Self::new(Some(Written { file, origin }), String::new(), object)
+        let Document {
+            origin,
+            object,
+            packed,
+        } = document;
+        Self {
+            packed,
+            ..Self::new(Some(Written { file, origin }), String::new(), object)
+        }
+    }
+
+    /// As `live`, but packed if the packer takes it.
+    pub fn listed(mut object: Value, packer: &mut Packer) -> Self {
+        let packed = packer.pack(&mut object);
+        Self {
+            packed,
+            ..Self::live(object)
+        }
+    }
+
+    pub fn kind(&self) -> &str {
+        match &self.packed {
+            Some(packed) => packed.resource.kind,
+            None => self.object["kind"].text(),
+        }
+    }
+
+    /// The object as it would have been found without packing.
+    pub(crate) fn unpacked(self) -> Self {
+        match self.packed {
+            Some(packed) => Self::new(self.place.written, self.place.prefix, packed.unpack()),
+            None => self,
+        }
     }
 
     /// An object that was read from the cluster.

@@ -97,11 +97,16 @@ impl Inventory {
         let wanted = LazyCell::new(|| wanted_by(objects.iter().chain(manifests)));
 
         let mut inventory = Self::default();
-        for Found { object, .. } in objects {
-            let kind = object["kind"].text();
+        for found in objects {
+            let object = &found.object;
+            let kind = found.kind();
             let is_audited = purpose == Purpose::Audit && !is_foreign_policy(object);
 
-            if is_read(object) || is_audited || is_looked_up(object, &kinds, &wanted) {
+            if found.packed.is_some()
+                || is_read(object)
+                || is_audited
+                || is_looked_up(object, &kinds, &wanted)
+            {
                 *inventory.loaded.entry(kind.to_owned()).or_default() += 1;
             } else {
                 let label = format!("{kind} ({})", object["apiVersion"].text());

@@ -16,11 +16,14 @@ pub fn record(source: &str, why: &str) -> Value {
 }
 
 /// Returns why the source is not among these objects, if they record that.
-pub(crate) fn reason<'a>(source: &str, objects: &'a [Value]) -> Option<&'a str> {
+pub(crate) fn reason<'a>(
+    source: &str,
+    mut objects: impl Iterator<Item = &'a Value>,
+) -> Option<&'a str> {
     let is_record = |object: &&Value| {
         object["metadata"]["name"] == NAME
             && object["metadata"]["uid"].is_null()
             && object["data"]["source"] == source
     };
-    objects.iter().find(is_record)?["data"]["reason"].as_str()
+    objects.find(is_record)?["data"]["reason"].as_str()
 }

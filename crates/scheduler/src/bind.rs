@@ -2,7 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use windlass_api::{json::Lenient, v1alpha1::spec_hash};
 use windlass_client::{ApiError, backoff};
@@ -116,7 +115,7 @@ pub async fn post_binding(
         }
 
         let url = url_of(pod).join("binding");
-        let Err(error) = url.post::<IgnoredAny>(&shared.client, &binding).await else {
+        let Err(error) = url.create(&shared.client, &binding).await else {
             return BindOutcome::Bound;
         };
 

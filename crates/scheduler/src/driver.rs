@@ -11,13 +11,12 @@ use futures::{
     future::{LocalBoxFuture, OptionFuture},
 };
 use kube::Client;
-use serde_json::value::RawValue;
 use tokio::sync::{Notify, oneshot};
 use windlass_client::{
-    version,
-    watch::{Changed, Key, LIVE_PODS, Watch, together},
+    protobuf, version,
+    watch::{Changed, Key, LIVE_PODS, Unparsed, Watch, together},
 };
-use windlass_placement::{Kind, Scheduler};
+use windlass_placement::{Config, Kind, Scheduler};
 use windlass_server::{Server, connection::Lane, events::Recorder, health::Gate, lease::Election};
 
 use crate::{
@@ -28,13 +27,15 @@ use crate::{
     group_status,
     in_flight::InFlight,
     metrics::Metrics,
-    queue_status,
+    pace, queue_status,
     report_queue::ReportQueue,
     reports,
     settings::{self, Settings},
     shared::Shared,
 };
 
+/// A page is held whole, in several forms, which with larger pages is most of the peak memory.
+const PAGE_SIZE: u32 = 100;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn run(server: Server, settings: Settings) -> anyhow::Result<()> {
@@ -59,7 +60,7 @@ pub async fn run(server: Server, settings: Settings) -> anyhow::Result<()> {
         "serving"
     );
 
-    let kinds = Vec::from_iter(Kind::ALL.iter().copied().filter(|kind| config.reads(*kind)));
+    let watches = watches(&server.connection.client(Lane::Urgent), &config);
     let profiles = Vec::from_iter(config.profile_names().map(Into::into));
     let has_groups = config.reads(Kind::PodGroup);
     let has_approvals = config.reads(Kind::Approval);
@@ -81,7 +82,7 @@ pub async fn run(server: Server, settings: Settings) -> anyhow::Result<()> {
     };
 
     tokio::select! {
-        is_drained = drive(&server, &shared, &kinds, &caches_loaded, start_campaign) => {
+        is_drained = drive(&server, &shared, watches, &caches_loaded, start_campaign) => {
             if is_drained {
                 election.resign().await;
             } else {
@@ -98,35 +99,46 @@ pub async fn run(server: Server, settings: Settings) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn watch(client: &Client, kind: Kind) -> Watch {
-    let watch = Watch::new(client, kind.resource());
-    match kind {
-        Kind::Pod => watch.fields(LIVE_PODS),
-        kind if kind.is_optional() => watch.optional(),
-        _ => watch,
-    }
+fn watches(client: &Client, config: &Config) -> Vec<(Kind, Watch)> {
+    let watch = |kind: Kind| {
+        let client = match kind {
+            _ if config.reads_whole(kind) => client,
+            Kind::Pod => &protobuf::pods(client),
+            Kind::Node => &protobuf::nodes(client),
+            _ => client,
+        };
+
+        let watch = Watch::new(client, kind.resource()).in_pages_of(PAGE_SIZE);
+        match kind {
+            Kind::Pod => watch.fields(LIVE_PODS),
+            kind if kind.is_optional() => watch.optional(),
+            _ => watch,
+        }
+    };
+
+    let kinds = Kind::ALL.iter().copied().filter(|kind| config.reads(*kind));
+    kinds.map(|kind| (kind, watch(kind))).collect()
 }
 
 /// Runs until shutdown, and returns whether every bind has its outcome.
 async fn drive(
     server: &Server,
     shared: &Shared,
-    kinds: &[Kind],
+    watches: Vec<(Kind, Watch)>,
     caches_loaded: &Gate,
     start_campaign: oneshot::Sender<()>,
 ) -> bool {
     let client = server.connection.client(Lane::Urgent);
 
     // How a pod is counted depends on the version, so that is read before any pod.
-    let mut versions = pin!(version::changes(client.clone()));
+    let mut versions = pin!(version::changes(client));
     let first_version = server.shutdown.run_until_cancelled(versions.next()).await;
     let Some(version) = first_version.flatten() else {
         return true;
     };
     shared.engine.borrow_mut().set_version(version);
 
-    let watches = kinds.iter().map(|&kind| (kind, watch(&client, kind)));
-    let mut batches = together::<_, Box<RawValue>>(watches);
+    let mut batches = together::<_, Unparsed>(watches);
     let mut leadership = shared.leadership.clone();
     let mut start_campaign = Some(start_campaign);
     let mut catching_up: Option<LocalBoxFuture<'_, ()>> = None;
@@ -162,10 +174,14 @@ async fn drive(
         }
 
         let has_free_slot = shared.in_flight.has_free_slot();
+        if !has_free_slot {
+            pace::note_backlog();
+        }
+
         tokio::select! {
             Some(batch) = batches.next() => {
                 for Changed { tag: kind, key, object: json } in batch.changes {
-                    apply_change(shared, kind, &key, json.as_deref().map(RawValue::get));
+                    apply_change(shared, kind, &key, json.as_ref().map(Unparsed::text));
                 }
                 if batch.is_loaded && let Some(start_campaign) = start_campaign.take() {
                     caches_loaded.open();

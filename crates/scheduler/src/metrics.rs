@@ -91,6 +91,8 @@ impl Metrics {
             self.queue_waiting
                 .get_or_create(&[("queue", name.to_string())])
                 .set(status.waiting);
+            // A counter that first appears with an eviction would hide that one from `rate`.
+            drop(self.reclaims.get_or_create(&[("queue", name.to_string())]));
 
             for quota in &status.quotas {
                 // Users write the labels of nodes, and the encoder escapes nothing.

@@ -16,6 +16,7 @@ use windlass_placement::{Pod, Report};
 
 use crate::{
     events::{self, PodEvent},
+    pace,
     report_queue::QueuedReport,
     setback::WAITING_FOR_APPROVAL,
     shared::{Shared, get_pod},
@@ -23,9 +24,10 @@ use crate::{
 
 const CONDITION_WRITERS: usize = 4;
 /// With this many, a backlog's replies arrive several to each poll of the thread.
-const EVENT_WRITERS: usize = 16;
+const EVENT_WRITERS: usize = 32;
 /// Under a steady stream of binds, each writer still gets to write this often.
-const MAX_YIELD: Duration = Duration::from_millis(500);
+const MAX_CONDITION_YIELD: Duration = Duration::from_millis(500);
+const MAX_EVENT_YIELD: Duration = Duration::from_secs(5);
 const RETRY_DELAY: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy)]
@@ -39,7 +41,7 @@ pub enum Delivery {
 pub async fn run(shared: &Shared) {
     let condition_writers = (0..CONDITION_WRITERS).map(|_| write_queued(shared));
     let event_writers =
-        (0..EVENT_WRITERS).map(|_| shared.recorder.clone().run(|| yield_to_binds(shared)));
+        (0..EVENT_WRITERS).map(|_| shared.recorder.clone().run(|| event_turn(shared)));
 
     tokio::join!(join_all(condition_writers), join_all(event_writers));
 }
@@ -73,15 +75,22 @@ pub fn report_failure(shared: &Shared, pod: &Arc<Pod>, report: Report) {
     }
 }
 
-async fn yield_to_binds(shared: &Shared) {
-    let _ = tokio::time::timeout(MAX_YIELD, shared.in_flight.all_slots_freed()).await;
+async fn event_turn(shared: &Shared) {
+    yield_to_binds(shared, MAX_EVENT_YIELD).await;
+    if shared.recorder.backlog() > EVENT_WRITERS {
+        pace::note_backlog();
+    }
+}
+
+async fn yield_to_binds(shared: &Shared, at_most: Duration) {
+    let _ = tokio::time::timeout(at_most, shared.in_flight.all_slots_freed()).await;
 }
 
 async fn write_queued(shared: &Shared) {
     let queue = &shared.reports;
 
     loop {
-        yield_to_binds(shared).await;
+        yield_to_binds(shared, MAX_CONDITION_YIELD).await;
 
         let next = queue.pop(|pod| shared.engine.borrow().is_waiting(pod));
         let Some(queued) = next else {

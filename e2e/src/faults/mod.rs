@@ -5,6 +5,7 @@
 
 pub mod bad_input;
 pub mod churn;
+mod features;
 pub mod leaders;
 mod load;
 pub mod outages;

@@ -4,7 +4,10 @@ use serde_json::{Value, json};
 use windlass_api::{json::Lenient, resources};
 use windlass_client::rest::Url;
 
-use super::load::{self, Load};
+use super::{
+    features::Features,
+    load::{self, Load},
+};
 use crate::{
     becomes,
     cluster::Cluster,
@@ -36,6 +39,7 @@ pub struct Rig {
     pub webhook: Standalone,
     pub webhook_proxy: Proxy,
     pub cluster: Cluster,
+    features: Features,
     /// In seconds.
     lease: u64,
     seed: u64,
@@ -55,16 +59,19 @@ impl Rig {
         cluster.install_definitions();
         cluster.create(&load::policy());
         cluster.create(&load::claim_template());
+        let features = Features::switch_on(&cluster);
 
         let webhook_proxy = Proxy::new(&cluster, &cluster.client, seed);
         let flags = [
             "--registration=windlass-webhook",
+            &features.registry_flag,
             "--kubeconfig",
             webhook_proxy.kubeconfig.to_str().unwrap(),
         ];
         let webhook = Standalone::start(&cluster, Authority::default(), &flags);
         webhook.register(&cluster, "kube-system");
         becomes(|| load::is_policy_in_effect(&cluster), true);
+        Features::expect_admission(&cluster);
 
         let spec = json!({
             "maxNodes": 1000,
@@ -81,6 +88,7 @@ impl Rig {
             webhook,
             webhook_proxy,
             cluster,
+            features,
             lease,
             seed,
             pool,
@@ -112,7 +120,8 @@ impl Rig {
         } else {
             format!(
                 "--controllers=rollout,autoscaler,nodepool,audit,sidecartemplate \
-                 --lease-duration={whole}"
+                 --lease-duration={whole} {}",
+                self.features.registry_flag
             )
         };
 
@@ -149,6 +158,8 @@ impl Rig {
     pub fn expect_sound(&self) {
         self.load.expect_progress();
         self.load.pause();
+        Features::expect_admission(&self.cluster);
+        Features::expect_queue(&self.cluster);
         eventually(|| {
             let rollout = self.cluster.get(&load::rollout());
             let is_ready = |condition: &Value| {

@@ -4,6 +4,7 @@ pub mod devices;
 pub mod manifests;
 pub mod mutations;
 pub mod placement;
+pub mod real;
 pub mod scaling;
 pub mod security;
 pub mod spelling;

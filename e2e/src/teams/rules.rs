@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Amount, Job, Pod, Simulation};
+use super::{Amount, Job, Pod, Simulation, Team};
 
 /// Every set of victims is tried, up to this many candidates.
 const MAX_CANDIDATES: usize = 14;
@@ -31,23 +31,19 @@ impl Simulation {
             return 0;
         };
         let capacity: i64 = self.nodes.values().sum();
-        let hundredths = |amount| match amount {
-            Amount::Gpus(count) => 100 * count,
-            Amount::Percent(percent) => percent * capacity,
+        let hundredths = |team: &Team| match (team.guaranteed, team.limit) {
+            (Amount::Gpus(count), _) => 100 * count,
+            (Amount::Percent(percent), None) => percent * capacity,
+            (Amount::Percent(percent), Some(limit)) => 100 * limit.min(percent * capacity / 100),
         };
 
-        let total: i64 = self
-            .teams
-            .iter()
-            .map(|team| hundredths(team.guaranteed))
-            .sum();
-        let own = hundredths(rules.guaranteed) / 100;
-        let scaled = if total > 100 * capacity {
+        let total: i64 = self.teams.iter().map(hundredths).sum();
+        let own = hundredths(rules) / 100;
+        if total > 100 * capacity {
             own * 100 * capacity / total
         } else {
             own
-        };
-        scaled.min(rules.limit.unwrap_or(i64::MAX))
+        }
     }
 
     pub(super) fn check_bind(&self, id: usize) {

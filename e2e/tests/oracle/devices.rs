@@ -27,7 +27,7 @@ fn feasible_nodes(engine: &mut Scheduler, pod: &Value) -> BTreeSet<String> {
     nodes
         .into_iter()
         .filter(|node| node.feasible)
-        .map(|node| node.name)
+        .map(|node| node.name.to_string())
         .collect()
 }
 

@@ -86,7 +86,7 @@ fn storage_is_scored_by_its_capacity_as_in_1_37() {
             let verdict = ours
                 .nodes
                 .iter()
-                .find(|verdict| verdict.name == *node)
+                .find(|verdict| *verdict.name == **node)
                 .unwrap();
             assert_eq!(
                 verdict.scores.as_ref().unwrap()["VolumeBinding"],

@@ -5,6 +5,7 @@ mod connection;
 mod device_checker;
 mod device_writes;
 mod devices;
+mod encodings;
 mod eviction;
 mod explain;
 mod gates;

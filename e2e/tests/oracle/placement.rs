@@ -35,7 +35,7 @@ fn difference(ours: &Explanation, stock: &Attempt) -> Option<String> {
     let feasible = ours
         .nodes
         .iter()
-        .filter_map(|node| Some((node.name.clone(), node.scores.as_ref()?)));
+        .filter_map(|node| Some((node.name.to_string(), node.scores.as_ref()?)));
     let table = without_zeros(
         feasible
             .map(|(node, scores)| {
@@ -85,7 +85,9 @@ fn difference(ours: &Explanation, stock: &Attempt) -> Option<String> {
             Some(format!(
                 "stock: {:?}\nours: {:?}",
                 theirs.get(node),
-                ours.nodes.iter().find(|candidate| candidate.name == *node)
+                ours.nodes
+                    .iter()
+                    .find(|candidate| *candidate.name == **node)
             ))
         }
     }

@@ -22,7 +22,7 @@ pub struct Finding {
     pub standing: Standing,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub enum Standing {
     Failing,
     /// It breaks the policy now, but a pod that was made in its place would not.

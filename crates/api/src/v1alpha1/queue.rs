@@ -47,12 +47,13 @@ fn ten_minutes() -> String {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct QueueMatch {
-    /// Namespace names, or globs with `*` and `?`.
+    /// Namespace names, or globs with `*` and `?`. If it is left out, any name will do.
     #[schemars(
-        length(max = 1024),
+        length(min = 1, max = 1024),
         inner(length(max = 63), regex(pattern = r"^[a-z0-9*?-]+$"))
     )]
-    pub namespaces: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespaces: Option<Vec<String>>,
     /// Namespace names or globs to leave out.
     #[schemars(
         length(max = 1024),
@@ -66,7 +67,7 @@ pub struct QueueMatch {
 impl From<QueueMatch> for Match {
     fn from(written: QueueMatch) -> Self {
         Self {
-            namespaces: written.namespaces,
+            namespaces: written.namespaces.unwrap_or_default(),
             exclude_namespaces: written.exclude_namespaces,
             namespace_selector: written.namespace_selector,
             ..Self::default()
@@ -139,6 +140,10 @@ impl QueueSpec {
     /// Finds what the definition's schema cannot refuse, and what has got round it. The error's field
     /// lies within the spec.
     pub fn validate(&self) -> Result<(), FieldError> {
+        if self.r#match.namespaces.as_ref().is_some_and(Vec::is_empty) {
+            let advice = "name a namespace, or leave the list out to match every name";
+            return Err(FieldError::new("match.namespaces", advice));
+        }
         if !(1..=MAX_WEIGHT).contains(&self.weight) {
             return Err(FieldError::new("weight", format!("use 1 to {MAX_WEIGHT}")));
         }
@@ -187,6 +192,26 @@ impl QueueQuota {
                 field,
                 "give either resource or deviceClass",
             ));
+        }
+
+        // These are a ResourceQuota's spellings, which no pod requests.
+        for prefix in ["requests.", "limits.", "count/"] {
+            if let Some(plain) = self
+                .resource
+                .as_ref()
+                .and_then(|name| name.strip_prefix(prefix))
+            {
+                let advice = format!("name the resource as pods do, such as {plain:?}");
+                return Err(FieldError::new(format!("{field}.resource"), advice));
+            }
+        }
+
+        let is_in_label = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
+        for (key, value) in &self.node_selector {
+            if key.is_empty() || !key.chars().chain(value.chars()).all(is_in_label) {
+                let advice = format!("no node can have the label {key:?}: {value:?}; correct it");
+                return Err(FieldError::new(format!("{field}.nodeSelector"), advice));
+            }
         }
 
         let read = |name: &str, written: &Option<Value>| {

@@ -9,7 +9,7 @@ use super::{
     Adopt, BlueGreen, Canary, Check, Claims, Failover, HeldReplicas, Route, RouteClaim, Routed,
     Traffic, Update, number,
 };
-use crate::{condition::Conditions, schema, selector::LabelSelector};
+use crate::{compact::CompactJson, condition::Conditions, schema, selector::LabelSelector};
 
 /// A Deployment's spec, with more strategies.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -69,7 +69,7 @@ pub struct RolloutSpec {
     pub selector: LabelSelector,
     /// The pod to run.
     #[schemars(schema_with = "schema::pod_template")]
-    pub template: Value,
+    pub template: CompactJson,
     #[serde(default)]
     pub strategy: Strategy,
     /// How long a new pod must be ready before it counts as available.
@@ -152,7 +152,7 @@ impl RolloutSpec {
     /// expressions, so without `matchLabels` the template's labels must do.
     pub fn service_selector(&self) -> Value {
         if self.selector.match_labels.is_empty() {
-            self.template["metadata"]["labels"].clone()
+            self.template.to_value()["metadata"]["labels"].clone()
         } else {
             json!(self.selector.match_labels)
         }

@@ -9,6 +9,8 @@ use std::collections::HashMap;
 use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{Event, Marker, Parser, ScalarStyle, ScanError, StrInput};
 
+use crate::packed::{Packed, Packer, Packing};
+
 /// The deepest nesting of maps and lists.
 const MAX_DEPTH: usize = 100;
 /// What anchors and aliases may copy in one text, beyond four times its length.
@@ -69,6 +71,15 @@ pub enum Problem {
 pub struct ParsedDocument {
     pub line: u64,
     pub value: Value,
+    /// Null stands in the place of each of these.
+    pub packed: PackedParts,
+}
+
+#[derive(Default)]
+pub struct PackedParts {
+    pub whole: Option<Packed>,
+    /// By their position among the document's `items`.
+    pub items: HashMap<usize, Packed>,
 }
 
 /// A value of any kind, which YAML calls a node.
@@ -103,22 +114,37 @@ struct Reader<'a> {
     anchors: HashMap<usize, Node>,
     /// How many more bytes anchors and aliases may copy.
     copy_budget: usize,
+    packer: Packer,
+    /// Whether the value that is being read is the `items` of the document.
+    is_in_items: bool,
+    packed: PackedParts,
 }
 
-pub fn documents(text: &str) -> Result<Vec<ParsedDocument>, Error> {
+pub fn documents(text: &str, packing: Packing) -> Result<Vec<ParsedDocument>, Error> {
     let mut reader = Reader {
         parser: Parser::new_from_str(text),
         line: 1,
         anchors: HashMap::new(),
         copy_budget: MAX_COPIED_BYTES + 4 * text.len(),
+        packer: Packer::new(packing),
+        is_in_items: false,
+        packed: PackedParts::default(),
     };
     let mut documents = Vec::new();
 
     while let Some(event) = reader.next()? {
         let line = reader.line;
         reader.anchors.clear();
-        let value = reader.node(event, 0)?.value;
-        documents.push(ParsedDocument { line, value });
+        reader.is_in_items = false;
+        let mut value = reader.node(event, 0)?.value;
+
+        let mut packed = std::mem::take(&mut reader.packed);
+        packed.whole = reader.packer.pack(&mut value);
+        documents.push(ParsedDocument {
+            line,
+            value,
+            packed,
+        });
     }
     Ok(documents)
 }
@@ -219,7 +245,14 @@ impl<'a> Reader<'a> {
         let mut items = Vec::new();
 
         while let Some(event) = self.next()? {
-            items.push(self.child(event, level, &mut size)?);
+            let mut item = self.child(event, level, &mut size)?;
+            if self.is_in_items
+                && level == 2
+                && let Some(packed) = self.packer.pack(&mut item)
+            {
+                self.packed.items.insert(items.len(), packed);
+            }
+            items.push(item);
         }
         Ok(Node {
             value: items.into(),
@@ -242,6 +275,13 @@ impl<'a> Reader<'a> {
             let Some(value_event) = self.next()? else {
                 return Err(self.error(Problem::MissingValue));
             };
+            if level == 1 {
+                // An alias would repeat the nulls that packing leaves.
+                self.is_in_items = key == "items" && value_event.anchor_id().is_none();
+                if key == "items" {
+                    self.packed.items.clear();
+                }
+            }
             let value = self.child(value_event, level, &mut size)?;
 
             if is_merge {

@@ -12,7 +12,7 @@ use windlass_admission::{
     Facts,
     audit::{Audited, Scope, Target},
 };
-use windlass_api::json::Lenient;
+use windlass_api::{json::Lenient, packed::Packing};
 use windlass_audit::{Coverage, Given, Host, Runner, Unlisted};
 use windlass_placement::Config;
 use windlass_preview::{
@@ -91,7 +91,7 @@ pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> 
 
 /// Reads only what admission needs. The objects to audit are streamed later.
 async fn read_live(args: &Args, session: &Session) -> anyhow::Result<Cluster> {
-    let cluster = live::read(session, live::Part::Admission, &[]).await?;
+    let cluster = live::read(session, live::Part::Admission, Packing::Off, &[]).await?;
     let namespace = &cluster.namespace;
     ensure!(
         !(args.all_namespaces && cluster.hidden.policies),

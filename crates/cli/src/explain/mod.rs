@@ -11,6 +11,7 @@ use std::{collections::BTreeSet, path::PathBuf};
 use anyhow::{Context, ensure};
 use rayon::prelude::*;
 use serde::Serialize;
+use windlass_api::packed::Packing;
 use windlass_preview::{Caller, Found, Outcome, secrets};
 
 use crate::{
@@ -111,7 +112,9 @@ fn judge(
     } else {
         Part::All
     };
-    let cluster = args.source.read(connection, part, &manifests)?;
+    let cluster = args
+        .source
+        .read(connection, part, Packing::On, &manifests)?;
     let mut state = args.source.build(cluster, connection.kube_version)?;
     state.caller = Caller::named(connection.offline_caller());
 

@@ -184,12 +184,12 @@ fn add_feasible_rows(rows: &mut Vec<Vec<String>>, nodes: &[NodeExplanation]) {
         let scores: Vec<String> = node
             .scores
             .iter()
-            .flatten()
+            .flat_map(|table| table.iter())
             .filter(|(_, score)| **score != 0)
             .map(|(plugin, score)| format!("{plugin} {score}"))
             .collect();
         let total = node.total.unwrap_or(0).to_string();
-        rows.push(vec![node.name.clone(), total, scores.join(", ")]);
+        rows.push(vec![node.name.to_string(), total, scores.join(", ")]);
     }
     add_overflow_row(rows, feasible.len(), "nodes fit");
 }

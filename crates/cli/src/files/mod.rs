@@ -3,6 +3,7 @@
 mod folders;
 
 use std::{
+    fs::File,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -10,15 +11,22 @@ use std::{
 use anyhow::Context;
 use rayon::prelude::*;
 use serde_json::Value;
-use windlass_api::{json::Lenient, manifest};
+use windlass_api::{json::Lenient, manifest, packed::Packing};
 use windlass_preview::Found;
 
 /// The name of a file of policy tests ends with one of these.
 const TEST_SUFFIXES: [&str; 3] = [".test.yaml", ".test.yml", ".test.json"];
 
 pub fn read(paths: &[PathBuf]) -> anyhow::Result<Vec<Found>> {
+    read_packing(paths, Packing::Off)
+}
+
+pub fn read_packing(paths: &[PathBuf], packing: Packing) -> anyhow::Result<Vec<Found>> {
     let files = folders::expand(paths, |_| true)?;
-    let contents: Vec<_> = files.par_iter().map(|file| read_file(file)).collect();
+    let contents: Vec<_> = files
+        .par_iter()
+        .map(|file| documents_in(file, packing))
+        .collect();
 
     let mut objects = Vec::new();
     for content in contents {
@@ -30,6 +38,10 @@ pub fn read(paths: &[PathBuf]) -> anyhow::Result<Vec<Found>> {
 }
 
 pub fn read_file(path: &Path) -> anyhow::Result<Vec<Found>> {
+    documents_in(path, Packing::Off)
+}
+
+fn documents_in(path: &Path, packing: Packing) -> anyhow::Result<Vec<Found>> {
     let is_stdin = path.as_os_str() == "-";
     let name: Arc<str> = if is_stdin {
         "<stdin>".into()
@@ -37,9 +49,11 @@ pub fn read_file(path: &Path) -> anyhow::Result<Vec<Found>> {
         path.display().to_string().into()
     };
     let documents = if is_stdin {
-        manifest::read(std::io::stdin())
+        manifest::read_large(std::io::stdin(), 0, packing)
     } else {
-        manifest::read_file(path)
+        let file = File::open(path).with_context(|| name.clone())?;
+        let size = file.metadata().map_or(0, |metadata| metadata.len());
+        manifest::read_large(file, size, packing)
     };
     let documents = documents.with_context(|| name.clone())?;
 

@@ -126,7 +126,7 @@ fn show(page: &mut Page, report: &Report) {
 }
 
 fn run_suite(
-    Found { place, object }: &Found,
+    Found { place, object, .. }: &Found,
     folder: &Path,
     connection: &connection::Flags,
 ) -> anyhow::Result<Vec<CaseResult>> {

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 
 use anyhow::ensure;
 use serde_json::{Value, json};
-use windlass_api::version::KubeVersion;
+use windlass_api::{packed::Packing, version::KubeVersion};
 use windlass_preview::{Found, Hidden, Identity, version};
 
 use crate::{
@@ -31,7 +31,7 @@ pub async fn run(
     session: &Session,
     asked: Option<KubeVersion>,
 ) -> anyhow::Result<bool> {
-    let cluster = live::read(session, live::Part::All, &[]).await?;
+    let cluster = live::read(session, live::Part::All, Packing::Off, &[]).await?;
     ensure!(
         cluster.hidden == Hidden::default(),
         "a snapshot needs the right to list pods, nodes, storage and policies in every namespace"

@@ -10,6 +10,7 @@ use windlass_admission::{Catalog, bare_namespace};
 use windlass_api::{
     API_VERSION,
     json::Lenient,
+    packed::{Packer, Packing},
     resources::{self, Resource},
 };
 use windlass_client::{ApiError, rest::Url, watch::LIVE_PODS};
@@ -68,11 +69,17 @@ fn url_of(resource: Resource, namespace: &str) -> Url {
 
 /// Reads what the user may. What is forbidden in the whole cluster is read in the session's
 /// namespace and in those of the `manifests`.
-pub async fn read(session: &Session, part: Part, manifests: &[Found]) -> anyhow::Result<Cluster> {
+pub async fn read(
+    session: &Session,
+    part: Part,
+    packing: Packing,
+    manifests: &[Found],
+) -> anyhow::Result<Cluster> {
     let mut reader = Reader {
         client: &session.client,
         progress: terminal::progress(),
         objects: Vec::new(),
+        packer: Packer::new(packing),
     };
     let mut own_namespaces = BTreeSet::from([session.namespace.as_str()]);
     for Found { object, .. } in manifests {
@@ -160,13 +167,14 @@ struct Reader<'a> {
     client: &'a Client,
     progress: ProgressBar,
     objects: Vec<Found>,
+    packer: Packer,
 }
 
 impl Reader<'_> {
     async fn list(&mut self, resource: Resource, namespace: &str) -> anyhow::Result<bool> {
         let keep = |mut object: Value| {
             object.slot("metadata").unset("managedFields");
-            self.objects.push(Found::live(object));
+            self.objects.push(Found::listed(object, &mut self.packer));
             self.progress.inc(1);
         };
 

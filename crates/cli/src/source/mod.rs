@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use anyhow::Context;
 use jiff::Timestamp;
-use windlass_api::version::KubeVersion;
+use windlass_api::{packed::Packing, version::KubeVersion};
 use windlass_placement::Config;
 use windlass_preview::{
     Cluster, Found, Options, Outcome, State,
@@ -41,15 +41,20 @@ impl Source {
         &self,
         connection: &connection::Flags,
         part: Part,
+        packing: Packing,
         manifests: &[Found],
     ) -> anyhow::Result<Cluster> {
         if self.is_live() {
             return connection
-                .connected(async |session| live::read(&session, part, manifests).await)
+                .connected(async |session| live::read(&session, part, packing, manifests).await)
                 .context("cannot read the cluster; to work offline, pass --state");
         }
 
-        let objects = files::read(&self.state)?;
+        let progress = terminal::progress().with_message("reading the state");
+        let objects = files::read_packing(&self.state, packing);
+        progress.finish_and_clear();
+
+        let objects = objects?;
         report_inventory(&Inventory::of(&objects, manifests, Purpose::Preview));
 
         let mut cluster = Cluster::of_files(objects, connection.offline_namespace());
@@ -77,7 +82,11 @@ pub fn build_state(
         version,
         now: Timestamp::now(),
     };
-    Ok(State::new(cluster, options, terminal::warn)?)
+    let progress = terminal::progress().with_message("loading objects");
+    let warn = |text: &str| progress.suspend(|| terminal::warn(text));
+    Ok(State::new(cluster, options, warn, |done| {
+        progress.set_position(done as u64)
+    })?)
 }
 
 /// Judges the manifests, and shows the progress meanwhile.

@@ -57,7 +57,10 @@ impl Inquiry {
 
     pub fn answer(mut self, pods: &[&Found]) -> anyhow::Result<Vec<Answer>> {
         let mut answers = Vec::new();
-        for Found { place, object: pod } in pods {
+        for Found {
+            place, object: pod, ..
+        } in pods
+        {
             let is_live = !place.is_file();
             let answer = Answer::new(&mut self.state, pod, is_live);
             answers.push(answer.map_err(|error| place.fault(&error))?);

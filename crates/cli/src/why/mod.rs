@@ -14,6 +14,7 @@ mod text;
 mod workload;
 
 use anyhow::{Context, ensure};
+use windlass_api::packed::Packing;
 use windlass_client::rest::Url;
 use windlass_preview::{Cluster, Found, Identity};
 
@@ -49,7 +50,7 @@ pub struct Args {
 pub fn run(args: &Args, connection: &connection::Flags) -> anyhow::Result<bool> {
     let target = Target::parse(&args.target)?;
     let source = &args.source;
-    let cluster = source.read(connection, Part::All, &[])?;
+    let cluster = source.read(connection, Part::All, Packing::Off, &[])?;
     let namespace = cluster.namespace.clone();
     let format = args.output.format;
 

@@ -8,15 +8,14 @@ use futures::{
 };
 use kube::runtime::watcher::Event;
 use serde::Deserialize;
-use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 
-use super::{LIVE_PODS, Viewed, Watch};
+use super::{LIVE_PODS, Unparsed, Viewed, Watch};
 
 /// How long the watch waits for a subscriber whose channel is full, before it cuts that one off.
 const MAX_WAIT: Duration = Duration::from_secs(1);
 
-pub(super) type RawEvent = Event<Viewed<Box<RawValue>>>;
+pub(super) type RawEvent = Event<Viewed<Unparsed>>;
 
 /// Which objects a subscriber asks for. The wider scope is the greater.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -152,13 +151,13 @@ fn among_live_pods(event: &Arc<RawEvent>) -> Option<Arc<RawEvent>> {
     }
 }
 
-fn has_finished(pod: &Viewed<Box<RawValue>>) -> bool {
-    #[derive(Deserialize)]
+fn has_finished(pod: &Viewed<Unparsed>) -> bool {
+    #[derive(Clone, Deserialize)]
     struct Pod {
         status: Status,
     }
 
-    #[derive(Deserialize)]
+    #[derive(Clone, Deserialize)]
     struct Status {
         phase: String,
     }

@@ -108,7 +108,7 @@ mod tests {
 
     use super::*;
 
-    #[derive(Debug, Deserialize)]
+    #[derive(Clone, Debug, Deserialize)]
     struct Size {
         #[allow(dead_code)]
         size: u32,

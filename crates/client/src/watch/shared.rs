@@ -21,6 +21,8 @@ use crate::rest::Url;
 
 /// How many events a subscriber may be behind before the watch waits for it.
 const BACKLOG: usize = 256;
+/// A page is held whole, in several copies. Each one also takes a token of the rate limit.
+const PAGE_SIZE: u32 = 250;
 
 #[derive(Clone)]
 pub struct SharedWatches {
@@ -108,7 +110,8 @@ async fn run(client: Client, mut joins: mpsc::UnboundedReceiver<Join>) {
 
         let feed = feeds.entry(Url::of(&join.resource, "")).or_insert_with(|| {
             let (feed, subscribers) = mpsc::unbounded_channel();
-            running.push(feed::run(Watch::new(&client, join.resource), subscribers));
+            let watch = Watch::new(&client, join.resource).in_pages_of(PAGE_SIZE);
+            running.push(feed::run(watch, subscribers));
             feed
         });
         // A feed never ends.

@@ -7,9 +7,11 @@ use kube::{
     api::{ApiResource, ObjectMeta},
     core::DynamicResourceScope,
 };
-use serde::{Deserialize, Deserializer, de::DeserializeOwned};
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use windlass_api::key::Key;
+
+use super::{Unparsed, Watchable};
 
 /// An object read through the view `T`, which may have failed, with the identity that kube needs.
 #[derive(Clone)]
@@ -34,11 +36,11 @@ impl<T> Viewed<T> {
     }
 }
 
-impl Viewed<Box<RawValue>> {
+impl Viewed<Unparsed> {
     /// The same object, read through the view `T`.
-    pub(super) fn read_as<T: DeserializeOwned>(&self) -> Viewed<T> {
+    pub(super) fn read_as<T: Watchable>(&self) -> Viewed<T> {
         let view = match &self.view {
-            Ok(raw) => serde_json::from_str(raw.get()).map_err(Arc::new),
+            Ok(Unparsed(raw)) => T::read(raw).map_err(Arc::new),
             Err(error) => Err(Arc::clone(error)),
         };
         Viewed {
@@ -48,7 +50,7 @@ impl Viewed<Box<RawValue>> {
     }
 }
 
-impl<'de, T: DeserializeOwned> Deserialize<'de> for Viewed<T> {
+impl<'de, T: Watchable> Deserialize<'de> for Viewed<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]
         struct Head {
@@ -64,8 +66,8 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for Viewed<T> {
             resource_version: Option<String>,
         }
 
-        let raw = <&RawValue>::deserialize(deserializer)?.get();
-        let head: Head = serde_json::from_str(raw).map_err(serde::de::Error::custom)?;
+        let raw = <&RawValue>::deserialize(deserializer)?;
+        let head: Head = serde_json::from_str(raw.get()).map_err(serde::de::Error::custom)?;
         let Identity {
             name,
             namespace,
@@ -81,7 +83,7 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for Viewed<T> {
                 resource_version,
                 ..ObjectMeta::default()
             },
-            view: serde_json::from_str(raw).map_err(Arc::new),
+            view: T::read(raw).map_err(Arc::new),
         })
     }
 }

@@ -1,37 +1,60 @@
 //! What an audit has found, as the bodies of PolicyReports.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{cell::LazyCell, collections::BTreeMap, sync::Arc};
 
+use serde::Serialize;
 use serde_json::{Value, json};
 use windlass_admission::audit::{Audited, Finding, RESTART_MENDS, Standing};
-use windlass_api::{json::Lenient, v1alpha1::AuditSummary};
+use windlass_api::{json::Lenient, pool::Pool, v1alpha1::AuditSummary};
 
 /// The most results that one report lists. Its summary counts them all.
 const MAX_RESULTS: usize = 500;
 const MAX_MESSAGE: usize = 1024;
 
+/// One result of a report. There can be a hundred thousand, so its parts are shared.
+struct Listed {
+    subject: Arc<Subject>,
+    detail: Arc<Detail>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Subject {
+    api_version: Box<str>,
+    kind: Box<str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<Box<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<Box<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    uid: Option<Box<str>>,
+}
+
+/// What is wrong, whichever object it is wrong with.
+#[derive(PartialEq, Eq, Hash)]
+struct Detail {
+    policy: Arc<str>,
+    rule: Arc<str>,
+    message: Box<str>,
+    field: Box<str>,
+    standing: Standing,
+}
+
 #[derive(Default)]
 struct Report {
-    failures: Vec<Value>,
-    skips: Vec<Value>,
+    failures: Vec<Listed>,
+    skips: Vec<Listed>,
     pass: i64,
     fail: i64,
     skip: i64,
 }
 
 impl Report {
-    fn into_body(self) -> Value {
-        let Self {
-            failures,
-            skips,
-            pass,
-            fail,
-            skip,
-        } = self;
-        let results = Vec::from_iter(failures.into_iter().chain(skips).take(MAX_RESULTS));
+    fn body(&self) -> Value {
+        let listed = self.failures.iter().chain(&self.skips).take(MAX_RESULTS);
         json!({
-            "summary": {"pass": pass, "fail": fail, "warn": 0, "error": 0, "skip": skip},
-            "results": results,
+            "summary": {"pass": self.pass, "fail": self.fail, "warn": 0, "error": 0, "skip": self.skip},
+            "results": Value::from_iter(listed.map(Listed::result)),
         })
     }
 }
@@ -42,50 +65,75 @@ pub struct Findings {
     reports: BTreeMap<String, Report>,
     /// The counts by the name of the policy.
     counts: BTreeMap<Arc<str>, AuditSummary>,
+    details: Pool<Detail>,
 }
 
-fn clipped(text: &str) -> &str {
-    &text[..text.floor_char_boundary(MAX_MESSAGE)]
+fn clipped(text: &str) -> Box<str> {
+    text[..text.floor_char_boundary(MAX_MESSAGE)].into()
 }
 
-fn result(object: &Value, finding: &Finding) -> Value {
-    let Finding {
-        violation,
-        standing,
-    } = finding;
-    let metadata = &object["metadata"];
-    let mut subject = json!({"apiVersion": object["apiVersion"], "kind": object["kind"]});
-    for key in ["namespace", "name", "uid"] {
-        if metadata[key].is_string() {
-            subject[key] = metadata[key].clone();
+impl Subject {
+    fn of(object: &Value) -> Self {
+        let metadata = |key: &str| object["metadata"][key].as_str().map(Box::from);
+        Self {
+            api_version: object["apiVersion"].text().into(),
+            kind: object["kind"].text().into(),
+            namespace: metadata("namespace"),
+            name: metadata("name"),
+            uid: metadata("uid"),
         }
     }
+}
 
-    let mut result = json!({
-        "source": "windlass",
-        "policy": violation.policy,
-        "rule": violation.rule,
-        "result": "fail",
-        "message": clipped(&violation.message),
-        "properties": {"field": clipped(&violation.field.to_string())},
-        "resources": [subject],
-    });
-    match standing {
-        Standing::Failing => {}
-        Standing::RestartMends => {
-            result["message"] = format!("{} ({RESTART_MENDS})", clipped(&violation.message)).into();
-            result["properties"]["restartMends"] = "true".into();
-        }
-        Standing::Waived(exception) => {
-            result["result"] = "skip".into();
-            result["properties"]["exception"] = json!(exception);
+impl Detail {
+    fn of(
+        Finding {
+            violation,
+            standing,
+        }: Finding,
+    ) -> Self {
+        Self {
+            message: clipped(&violation.message),
+            field: clipped(&violation.field.to_string()),
+            policy: violation.policy,
+            rule: violation.rule,
+            standing,
         }
     }
-    result
+}
+
+impl Listed {
+    fn result(&self) -> Value {
+        let detail = &*self.detail;
+        let mut result = json!({
+            "source": "windlass",
+            "policy": detail.policy,
+            "rule": detail.rule,
+            "result": "fail",
+            "message": detail.message,
+            "properties": {"field": detail.field},
+            "resources": [self.subject],
+        });
+
+        match &detail.standing {
+            Standing::Failing => {}
+            Standing::RestartMends => {
+                result["message"] = format!("{} ({RESTART_MENDS})", detail.message).into();
+                result["properties"]["restartMends"] = "true".into();
+            }
+            Standing::Waived(exception) => {
+                result["result"] = "skip".into();
+                result["properties"]["exception"] = json!(exception);
+            }
+        }
+        result
+    }
 }
 
 impl Findings {
     pub fn add(&mut self, object: &Value, outcomes: Vec<Audited>) {
+        let subject = LazyCell::new(|| Arc::new(Subject::of(object)));
+
         for Audited { policy, findings } in outcomes {
             let report = self
                 .reports
@@ -107,14 +155,17 @@ impl Findings {
                 counts.skip += 1;
             }
 
-            for finding in &findings {
+            for finding in findings {
                 let (count, listed) = match finding.standing {
                     Standing::Waived(_) => (&mut report.skip, &mut report.skips),
                     _ => (&mut report.fail, &mut report.failures),
                 };
                 *count += 1;
                 if listed.len() < MAX_RESULTS {
-                    listed.push(result(object, finding));
+                    listed.push(Listed {
+                        subject: Arc::clone(&subject),
+                        detail: self.details.share(Detail::of(finding)),
+                    });
                 }
             }
         }
@@ -124,13 +175,17 @@ impl Findings {
         self.counts.get(policy).cloned().unwrap_or_default()
     }
 
-    /// The `summary` and `results` for each namespace in which a policy applies. Failures are
-    /// listed first.
-    pub fn into_reports(self) -> BTreeMap<String, Value> {
+    /// The namespaces in which a policy applies.
+    pub fn namespaces(&self) -> impl Iterator<Item = &str> {
+        self.reports.keys().map(String::as_str)
+    }
+
+    /// The `summary` and `results` of one namespace. Failures are listed first.
+    pub fn report(&self, namespace: &str) -> Value {
         self.reports
-            .into_iter()
-            .map(|(namespace, report)| (namespace, report.into_body()))
-            .collect()
+            .get(namespace)
+            .map(Report::body)
+            .unwrap_or_default()
     }
 }
 
@@ -186,7 +241,7 @@ mod tests {
                 ..AuditSummary::default()
             }
         );
-        let report = &findings.into_reports()["shop"];
+        let report = findings.report("shop");
         assert_eq!(report["results"].items().len(), MAX_RESULTS);
         assert_eq!(report["summary"]["fail"], 2000);
     }

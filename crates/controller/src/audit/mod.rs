@@ -249,7 +249,7 @@ impl Auditor {
             summaries.insert(policy.name.to_string(), PolicySummary { uid, summary });
         }
 
-        let written = reports::write(&self.context.spare_client, findings.into_reports()).await;
+        let written = reports::write(&self.context.spare_client, &findings).await;
         self.summaries.send_replace(summaries);
         written
     }

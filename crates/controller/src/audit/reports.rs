@@ -15,6 +15,10 @@ use windlass_client::{
     rest::{Patch, Url},
 };
 
+use super::findings::Findings;
+
+/// A report can take a megabyte.
+const REPORTS_PER_PAGE: &str = "10";
 const NAME: &str = "windlass";
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 
@@ -23,20 +27,22 @@ fn content(report: &Value) -> u64 {
 }
 
 /// Without the PolicyReport definitions there is nothing to write, and no error.
-pub async fn write(client: &Client, wanted: BTreeMap<String, Value>) -> ApiResult<()> {
+pub async fn write(client: &Client, findings: &Findings) -> ApiResult<()> {
     let mut outcome = Ok(());
     for resource in [POLICY_REPORTS, CLUSTER_POLICY_REPORTS] {
         let Some(mut stored) = stored_contents(client, resource).await? else {
             continue;
         };
 
-        for (namespace, body) in &wanted {
+        for namespace in findings.namespaces() {
             if resource_for(namespace) != resource {
                 continue;
             }
-            if stored.remove(namespace) != Some(content(body)) {
+
+            let body = findings.report(namespace);
+            if stored.remove(namespace) != Some(content(&body)) {
                 // One namespace that refuses, as a terminating one does, must not hold up the rest.
-                outcome = outcome.and(apply(client, namespace, body).await);
+                outcome = outcome.and(apply(client, namespace, &body).await);
             }
         }
 
@@ -67,7 +73,8 @@ async fn stored_contents(
 ) -> ApiResult<Option<BTreeMap<String, u64>>> {
     let ours = Url::all(resource)
         .query("labelSelector", &format!("{MANAGED_BY}={NAME}"))
-        .query("fieldSelector", &format!("metadata.name={NAME}"));
+        .query("fieldSelector", &format!("metadata.name={NAME}"))
+        .query("limit", REPORTS_PER_PAGE);
 
     let mut contents = BTreeMap::new();
     let note = |report: Value| {

@@ -12,6 +12,7 @@ mod behavior;
 mod error;
 mod overlaps;
 mod plan;
+mod pod_index;
 mod pods;
 mod proposal;
 mod readings;
@@ -47,7 +48,7 @@ use windlass_server::{Server, connection::Lane, metrics::Durations, outside::DEA
 use self::{
     error::Error,
     plan::{Observed, Problem},
-    pods::Pods,
+    pod_index::Pods,
     rivals::Rivals,
     target::Target,
 };

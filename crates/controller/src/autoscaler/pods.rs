@@ -1,23 +1,14 @@
-//! What autoscaling needs to know of pods. They are followed once an Autoscaler asks.
+//! What autoscaling needs to know of a pod.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    hash::{BuildHasher, RandomState},
-    sync::{Arc, Mutex},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
-use futures::StreamExt;
 use jiff::Timestamp;
-
 use serde::{Deserialize, de::IgnoredAny};
-use tokio::sync::{Notify, watch};
 use windlass_api::{
-    quantity::Quantity, resources, selector::LabelSelector, view::Metadata, workload::TEMPLATE_HASH,
+    pool::Pool, quantity::Quantity, selector::Labels, view::Metadata, workload::TEMPLATE_HASH,
 };
-use windlass_client::watch::{Key, SharedWatches, split_key, together};
 
 use super::error::Error;
-use crate::context::lock;
 
 type Amounts = BTreeMap<Box<str>, Quantity>;
 
@@ -25,14 +16,34 @@ type Amounts = BTreeMap<Box<str>, Quantity>;
 #[serde(from = "View")]
 pub struct Pod {
     pub name: String,
-    labels: BTreeMap<String, String>,
+    /// Each is `key=value`.
+    labels: Box<[Arc<str>]>,
     pub stage: Stage,
     pub started: Option<Timestamp>,
     pub readiness: Option<Readiness>,
+    demand: Arc<Demand>,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Demand {
     /// The requests of each container and sidecar, by its name.
     containers: Vec<(String, Requests)>,
     /// The pod-level requests, with the overhead.
     whole: Requests,
+}
+
+/// The parts that the pods of one workload have in common.
+#[derive(Default)]
+pub struct SharedParts {
+    labels: Pool<str>,
+    demands: Pool<Demand>,
+}
+
+impl Labels for Pod {
+    fn label(&self, key: &str) -> Option<&str> {
+        self.labels()
+            .find_map(|label| label.strip_prefix(key)?.strip_prefix('='))
+    }
 }
 
 /// A pod's `Ready` condition.
@@ -55,7 +66,7 @@ pub enum Stage {
 }
 
 /// Amounts are in thousandths. The metrics API reports no other resources.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 struct Requests {
     cpu: Option<i64>,
     memory: Option<i64>,
@@ -83,7 +94,19 @@ impl Requests {
 
 impl Pod {
     pub fn revision(&self) -> Option<&str> {
-        self.labels.get(TEMPLATE_HASH).map(String::as_str)
+        self.label(TEMPLATE_HASH)
+    }
+
+    /// Each is `key=value`.
+    pub fn labels(&self) -> impl Iterator<Item = &str> {
+        self.labels.iter().map(|label| &**label)
+    }
+
+    pub fn share(&mut self, parts: &mut SharedParts) {
+        for label in &mut self.labels {
+            parts.labels.intern(label);
+        }
+        parts.demands.intern(&mut self.demand);
     }
 
     /// Whether it takes load, or will.
@@ -105,13 +128,13 @@ impl Pod {
     /// container requests nothing.
     pub fn request(&self, resource: &str, container: Option<&str>) -> Result<i128, Error> {
         if container.is_none()
-            && let Some(whole) = self.whole.get(resource)
+            && let Some(whole) = self.demand.whole.get(resource)
         {
             return Ok(whole.into());
         }
 
         let mut total = 0;
-        for (name, requests) in &self.containers {
+        for (name, requests) in &self.demand.containers {
             if container.is_some_and(|wanted| wanted != name) {
                 continue;
             }
@@ -216,104 +239,18 @@ impl From<View> for Pod {
 
         Self {
             name: metadata.name,
-            labels: metadata.labels,
+            labels: metadata
+                .labels
+                .iter()
+                .map(|(key, value)| format!("{key}={value}").into())
+                .collect(),
             stage,
             started: status.start_time,
             readiness,
-            containers: containers.collect(),
-            whole: Requests::new(&spec.resources.requests, &spec.overhead),
-        }
-    }
-}
-
-#[derive(Default)]
-struct Index {
-    pods: HashMap<Key, Arc<Pod>>,
-    /// The pods by the hash of their namespace and each label. The empty label stands for the whole
-    /// namespace.
-    labelled: HashMap<u64, BTreeSet<Key>>,
-    hasher: RandomState,
-}
-
-impl Index {
-    fn hashes(&self, namespace: &str, labels: &BTreeMap<String, String>) -> Vec<u64> {
-        let pairs = labels
-            .iter()
-            .map(|(key, value)| (key.as_str(), value.as_str()))
-            .chain([("", "")]);
-        pairs
-            .map(|pair| self.hasher.hash_one((namespace, pair)))
-            .collect()
-    }
-
-    fn store(&mut self, key: Key, pod: Option<Pod>) {
-        let namespace = split_key(&key).0;
-        if let Some(old) = self.pods.remove(&key) {
-            for hash in self.hashes(namespace, &old.labels) {
-                let others = self.labelled.entry(hash).or_default();
-                others.remove(&key);
-                if others.is_empty() {
-                    self.labelled.remove(&hash);
-                }
-            }
-        }
-
-        let Some(pod) = pod else { return };
-        for hash in self.hashes(namespace, &pod.labels) {
-            self.labelled.entry(hash).or_default().insert(key.clone());
-        }
-        self.pods.insert(key, Arc::new(pod));
-    }
-
-    fn select(&self, namespace: &str, selector: &LabelSelector) -> Vec<Arc<Pod>> {
-        let rarest_label = self
-            .hashes(namespace, &selector.match_labels)
-            .into_iter()
-            .map(|hash| self.labelled.get(&hash))
-            .min_by_key(|keys| keys.map_or(0, BTreeSet::len));
-        let Some(candidates) = rarest_label.flatten() else {
-            return Vec::new();
-        };
-
-        // Hashes can collide, so the namespace is checked too.
-        candidates
-            .iter()
-            .filter(|key| split_key(key).0 == namespace)
-            .filter_map(|key| self.pods.get(key))
-            .filter(|pod| selector.matches(&pod.labels))
-            .cloned()
-            .collect()
-    }
-}
-
-#[derive(Default)]
-pub struct Pods {
-    index: Mutex<Index>,
-    wanted: Notify,
-    is_loaded: watch::Sender<bool>,
-}
-
-impl Pods {
-    /// Waits until every pod is known.
-    pub async fn select(&self, namespace: &str, selector: &LabelSelector) -> Vec<Arc<Pod>> {
-        self.wanted.notify_one();
-        let _ = self
-            .is_loaded
-            .subscribe()
-            .wait_for(|is_loaded| *is_loaded)
-            .await;
-        lock(&self.index).select(namespace, selector)
-    }
-
-    pub async fn follow(self: Arc<Self>, watches: SharedWatches) {
-        self.wanted.notified().await;
-        let mut batches = together([((), watches.watch(resources::PODS))]);
-        while let Some(batch) = batches.next().await {
-            let mut index = lock(&self.index);
-            for change in batch.changes {
-                index.store(change.key, change.object);
-            }
-            self.is_loaded.send_replace(batch.is_loaded);
+            demand: Arc::new(Demand {
+                containers: containers.collect(),
+                whole: Requests::new(&spec.resources.requests, &spec.overhead),
+            }),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use windlass_client::watch::Key;
-use windlass_placement::{GangError, Pod, Seat};
+use windlass_placement::{GangError, Pod, Seat, Shape};
 
 use super::{
     Pool,
@@ -36,6 +36,18 @@ pub struct Unhoused<'a> {
 pub struct Housing {
     pub nodes: Vec<Key>,
     seats: Vec<Seat>,
+}
+
+/// What one pool's new machines would do for the pods that are left.
+struct Offer<'a> {
+    pool: &'a Pool,
+    waste: f64,
+    pods: HashSet<&'a str>,
+}
+
+struct Packing<'a> {
+    taken: HashSet<&'a str>,
+    rest: Vec<&'a Resident>,
 }
 
 pub struct Growth<'f, 'a> {
@@ -133,85 +145,154 @@ impl<'a> Growth<'_, 'a> {
         true
     }
 
-    /// Runs `grow`, which may order machines of one pool, for the pool where they waste least.
-    fn best_of<T>(&mut self, grow: impl Fn(&mut Self, &'a Pool) -> T) -> Option<T> {
+    /// Runs `grow`, which may order machines of one pool, and undoes that. Returns the share of
+    /// those machines that is unused, if there are any.
+    fn waste_of(&mut self, grow: impl FnOnce(&mut Self)) -> Option<f64> {
         let mark = self.forecast.trial.mark();
         let earlier_orders = self.orders.len();
+        grow(self);
 
-        let mut best: Option<(f64, &Pool)> = None;
-        for pool in self.forecast.facts.pools.values() {
-            grow(self, pool);
-            let orders = self.orders.split_off(earlier_orders);
-            let trial = &mut self.forecast.trial;
-            let unused: f64 = orders
-                .iter()
-                .flat_map(|order| trial.shares(&order.node))
-                .map(|share| 1.0 - share)
-                .sum();
-            trial.rewind(mark);
-            if orders.is_empty() {
-                continue;
-            }
+        let orders = self.orders.split_off(earlier_orders);
+        let trial = &mut self.forecast.trial;
+        let shares = orders.iter().flat_map(|order| trial.shares(&order.node));
+        let unused: f64 = shares.map(|share| 1.0 - share).sum();
+        trial.rewind(mark);
 
-            let waste = unused / orders.len() as f64;
-            if best.is_none_or(|(least, _)| waste < least) {
-                best = Some((waste, pool));
-            }
-        }
-
-        let (_, pool) = best?;
-        Some(grow(self, pool))
+        (!orders.is_empty()).then(|| unused / orders.len() as f64)
     }
 
-    /// Orders machines from one pool after another. Returns the pods that no pool takes.
+    /// Orders machines for a whole gang, of the pool where they waste least.
+    fn house_in_best_pool(&mut self, pods: &[Arc<Pod>]) -> Option<Vec<Seat>> {
+        let pools = self.forecast.facts.pools.values();
+        let trials = pools.filter_map(|pool| {
+            Some((
+                self.waste_of(|growth| drop(growth.house(pool, pods)))?,
+                pool,
+            ))
+        });
+
+        let (_, pool) = trials.min_by(|(one, _), (other, _)| one.total_cmp(other))?;
+        self.house(pool, pods)
+    }
+
+    /// Orders machines from one pool after another, the least wasteful first. Returns the pods that
+    /// no pool takes.
     fn spread(&mut self, mut left: Vec<&'a Resident>) -> Vec<&'a Resident> {
-        while let Some(rest) = self.best_of(|growth, pool| growth.pack(pool, &left)) {
+        let mut offers = Vec::new();
+        while !left.is_empty() {
+            if offers.is_empty() {
+                let pools = self.forecast.facts.pools.values();
+                offers.extend(pools.filter_map(|pool| self.offer(pool, &left)));
+            }
+            let Some(best) = offers
+                .iter()
+                .min_by(|one, other| one.waste.total_cmp(&other.waste))
+            else {
+                break;
+            };
+
+            let winner = best.pool;
+            let Packing { taken, rest } = self.pack(winner, &left);
             left = rest;
+
+            if left.iter().any(|pod| pod.draft.may_follow_others()) {
+                offers.clear();
+            }
+
+            // Otherwise only the offers that counted on those pods are worked out again.
+            let mut renewed = Vec::new();
+            for offer in offers {
+                if std::ptr::eq(offer.pool, winner) || !offer.pods.is_disjoint(&taken) {
+                    renewed.extend(self.offer(offer.pool, &left));
+                } else {
+                    renewed.push(offer);
+                }
+            }
+            offers = renewed;
         }
         left
     }
 
-    /// Packs pods onto the pool's new machines by first fit. Returns the pods that are left.
-    fn pack(&mut self, pool: &'a Pool, pods: &[&'a Resident]) -> Vec<&'a Resident> {
+    fn offer(&mut self, pool: &'a Pool, pods: &[&'a Resident]) -> Option<Offer<'a>> {
+        let mut taken = HashSet::new();
+        let waste = self.waste_of(|growth| taken = growth.pack(pool, pods).taken)?;
+        Some(Offer {
+            pool,
+            waste,
+            pods: taken,
+        })
+    }
+
+    /// Packs pods onto the pool's new machines by first fit.
+    fn pack(&mut self, pool: &'a Pool, pods: &[&'a Resident]) -> Packing<'a> {
         let mut room = self.room(pool);
+        let mut taken = HashSet::new();
         if room == 0 {
-            return pods.to_vec();
+            return Packing {
+                taken,
+                rest: pods.to_vec(),
+            };
         }
 
         let rank_in_pool =
             |node: &Key| (pool_of(node) == Some(&pool.metadata.name)).then(|| node.clone());
         let mut unschedulable_shapes = HashSet::new();
-        let mut left = Vec::new();
+        let mut rest = Vec::new();
         for resident in pods {
             let pod = &resident.draft;
-            let mark = self.forecast.trial.mark();
-            if self.is_stranded(pool, resident) || unschedulable_shapes.contains(&pod.shape()) {
-                left.push(*resident);
+            let is_unschedulable = unschedulable_shapes.contains(&pod.unlabelled_shape())
+                || unschedulable_shapes.contains(&pod.shape());
+            if is_unschedulable || self.is_stranded(pool, resident) {
+                rest.push(*resident);
                 continue;
             }
             if self.forecast.trial.seat_by(pod, rank_in_pool).is_some() {
+                taken.insert(&*pod.key);
                 continue;
             }
 
-            if room > 0 {
-                let new_node = self.forecast.add(pool);
-                if let Some(node) = self.forecast.trial.seat_on(pod, &new_node) {
-                    self.orders.push(Order {
-                        pool,
-                        pod: pod.key.clone(),
-                        gang: None,
-                        node,
-                    });
+            let outcome = if room > 0 {
+                self.order_for(pod, pool)
+            } else {
+                Err(pod.shape())
+            };
+            match outcome {
+                Ok(()) => {
                     room -= 1;
-                    continue;
+                    taken.insert(&*pod.key);
+                }
+                Err(shape) => {
+                    unschedulable_shapes.insert(shape);
+                    rest.push(*resident);
                 }
             }
-
-            self.forecast.trial.rewind(mark);
-            unschedulable_shapes.insert(pod.shape());
-            left.push(*resident);
         }
-        left
+        Packing { taken, rest }
+    }
+
+    /// Orders a machine, if the pod fits it. The error is the shape of the pods that fit none.
+    fn order_for(&mut self, pod: &Arc<Pod>, pool: &'a Pool) -> Result<(), Shape> {
+        let mark = self.forecast.trial.mark();
+        let new_node = self.forecast.add(pool);
+        let trial = &mut self.forecast.trial;
+
+        if let Some(node) = trial.seat_on(pod, &new_node) {
+            self.orders.push(Order {
+                pool,
+                pod: pod.key.clone(),
+                gang: None,
+                node,
+            });
+            return Ok(());
+        }
+
+        let shape = if trial.refuses_whatever_its_labels(pod, &new_node) {
+            pod.unlabelled_shape()
+        } else {
+            pod.shape()
+        };
+        trial.rewind(mark);
+        Err(shape)
     }
 
     /// Orders all the machines that a gang needs to start, or none. Returns the members that it
@@ -230,8 +311,7 @@ impl<'a> Growth<'_, 'a> {
         let mut seats = self.forecast.trial.seat_gang(&pods).ok();
         if seats.is_none() && is_unschedulable {
             seats = self
-                .best_of(|growth, pool| growth.house(pool, &pods))
-                .flatten()
+                .house_in_best_pool(&pods)
                 .or_else(|| self.house_apart(&members, &pods));
         }
         let Some(seats) = seats else {

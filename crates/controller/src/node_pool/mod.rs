@@ -46,7 +46,6 @@ use std::{
 use futures::{Stream, StreamExt, stream};
 use jiff::Timestamp;
 use serde::de::IgnoredAny;
-use serde_json::value::RawValue;
 use tokio::task::block_in_place;
 use windlass_api::{
     condition::Observation,
@@ -59,7 +58,7 @@ use windlass_client::{
     discovery::Discovery,
     rest::Url,
     status::{self, Precondition},
-    watch::{Key, together},
+    watch::{Key, Unparsed, together},
 };
 use windlass_placement::Config;
 use windlass_server::{Server, connection::Lane, health::Gate, namespaces::Namespaces};
@@ -160,7 +159,7 @@ pub fn start(
 
 /// Feeds the world from the watches, and triggers every pool when a change could alter a plan.
 fn follow_cluster(pools: Arc<Pools>, loaded: Gate) -> impl Stream<Item = Trigger> + Send {
-    let batches = together::<_, Box<RawValue>>(world::watches(&pools.context.watches));
+    let batches = together::<_, Unparsed>(world::watches(&pools.context.watches));
     let triggers = batches.then(move |batch| {
         let pools = Arc::clone(&pools);
         let loaded = loaded.clone();
@@ -170,7 +169,7 @@ fn follow_cluster(pools: Arc<Pools>, loaded: Gate) -> impl Stream<Item = Trigger
 
             let mut is_news = batch.is_loaded && !loaded.is_open();
             for change in &batch.changes {
-                let json = change.object.as_deref().map(RawValue::get);
+                let json = change.object.as_ref().map(Unparsed::text);
                 is_news |= world.apply(change.tag, &change.key, json);
             }
             if batch.is_loaded {

@@ -148,7 +148,7 @@ impl Rollout {
     }
 
     pub fn source(&self) -> String {
-        fingerprint::label(fingerprint::of(&self.spec.template))
+        fingerprint::label(self.spec.template.fingerprint())
     }
 
     /// Whether someone has deleted the stable ReplicaSet of a Rollout that has gates to keep.
@@ -171,7 +171,7 @@ impl Rollout {
             return Some(index);
         }
 
-        let meaning = template::meaning(&self.spec.template);
+        let meaning = template::meaning(&self.spec.template.to_value());
         revisions
             .iter()
             .position(|revision| revision.meaning == meaning)

@@ -23,7 +23,7 @@ pub fn of(rollout: &Rollout) -> Value {
         rollout.status.collision_count
     ])));
 
-    let mut template = rollout.spec.template.clone();
+    let mut template = rollout.spec.template.to_value();
     let mut selector = json!(rollout.spec.selector);
     *template.slot("metadata").slot("labels").slot(TEMPLATE_HASH) = hash.as_str().into();
     *selector.slot("matchLabels").slot(TEMPLATE_HASH) = hash.as_str().into();

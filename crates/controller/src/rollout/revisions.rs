@@ -14,7 +14,8 @@ pub const WATCH_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Revisions {
-    by_owner: BTreeMap<Key, BTreeMap<Key, Revision>>,
+    /// The revisions are boxed, since even a map of one has room for eleven.
+    by_owner: BTreeMap<Key, BTreeMap<Key, Box<Revision>>>,
     owners: HashMap<Key, Key>,
     orphans: BTreeSet<Key>,
     /// For each Rollout, the writes to its ReplicaSets that the watch must show first.
@@ -58,7 +59,7 @@ impl Revisions {
                 self.by_owner
                     .entry(owner.clone())
                     .or_default()
-                    .insert(key.clone(), *revision);
+                    .insert(key.clone(), revision);
                 self.owners.insert(key.clone(), owner.clone());
                 concerned.push(owner);
             }
@@ -155,7 +156,7 @@ impl Revisions {
             .into_iter()
             .flat_map(BTreeMap::values)
             .filter(|revision| revision.rollout_uid == rollout.uid)
-            .cloned()
+            .map(|revision| Revision::clone(revision))
             .collect();
         for write in self.awaited.get(owner).into_iter().flatten() {
             let is_seen = revisions.iter().any(|Revision { metadata, .. }| {

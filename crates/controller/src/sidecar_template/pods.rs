@@ -1,10 +1,14 @@
 //! The live pods that have a sidecar of ours.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::Deserialize;
 use windlass_admission::sidecar::revisions;
 use windlass_api::{
+    pool::Pool,
     v1alpha1::SidecarPods,
     view::{Condition, Metadata, OwnerReference},
 };
@@ -17,7 +21,7 @@ pub struct PodView {
     status: Status,
 }
 
-#[derive(Clone, Default, PartialEq, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 struct Records {
     #[serde(rename = "windlass.dev/injected")]
@@ -33,13 +37,14 @@ struct Status {
 }
 
 /// A pod's controller.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Owner {
     pub namespace: String,
     pub reference: OwnerReference,
 }
 
-#[derive(PartialEq)]
+/// The pods of one workload are mostly equal in this, and share it.
+#[derive(PartialEq, Eq, Hash)]
 struct Pod {
     records: Records,
     owner: Option<Box<Owner>>,
@@ -77,13 +82,17 @@ pub struct Census {
 }
 
 #[derive(Default)]
-pub struct Injected(BTreeMap<Key, Pod>);
+pub struct Injected {
+    pods: BTreeMap<Key, Arc<Pod>>,
+    shared: Pool<Pod>,
+}
 
 impl Injected {
     /// Returns the templates that this concerns.
     pub fn store(&mut self, key: Key, view: Option<PodView>) -> Vec<Key> {
         let pod = view.and_then(|view| Pod::read(&key, view));
-        let before = self.0.remove(&key);
+        let pod = pod.map(|pod| self.shared.share(pod));
+        let before = self.pods.remove(&key);
 
         let mut concerned = Vec::new();
         if before != pod {
@@ -94,14 +103,14 @@ impl Injected {
         }
 
         if let Some(pod) = pod {
-            self.0.insert(key, pod);
+            self.pods.insert(key, pod);
         }
         concerned
     }
 
     pub fn census(&self, template: &str, revision: &str) -> Census {
         let mut census = Census::default();
-        for (key, pod) in &self.0 {
+        for (key, pod) in &self.pods {
             let is_current = |record: &str| {
                 revisions(record)
                     .get(template)

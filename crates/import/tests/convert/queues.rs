@@ -32,6 +32,7 @@ fn an_elastic_quota_keeps_its_namespace_its_min_and_its_max() {
         quotas: [{resource: cpu, guaranteed: '0.5', limit: 4}, {resource: memory, limit: 8Gi}]}";
 
     assert_eq!(imported.objects[0]["spec"], yaml(expected));
+    assert_eq!(imported.objects[0]["metadata"]["name"], "lab");
 }
 
 #[test]

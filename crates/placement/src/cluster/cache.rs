@@ -72,8 +72,10 @@ impl<K: Hash + Eq, V> Cache<K, V> {
         self.entries.get_mut().clear();
     }
 
-    pub fn retain(&mut self, keep: impl Fn(&K) -> bool) {
-        self.entries.get_mut().retain(|question, _| keep(question));
+    pub fn retain(&mut self, mut keep: impl FnMut(&K, &mut Arc<V>) -> bool) {
+        self.entries
+            .get_mut()
+            .retain(|question, entry| keep(question, &mut entry.answer));
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (&K, &mut Arc<V>)> {

@@ -213,14 +213,17 @@ impl Census {
             }
         }
 
-        for (query, tally) in self.tallies.iter_mut() {
+        // A count goes with its last pod, unless making it again would take a look at every pod.
+        self.tallies.retain(|query, tally| {
             if (tally.fingerprint == ANY || pod_fingerprints.contains(&tally.fingerprint))
                 && self.namespaces.answers(query, pod)
                 && let Some(tally) = Arc::get_mut(tally)
             {
                 Arc::make_mut(&mut tally.counts).add(node, change);
+                return tally.fingerprint == ANY || !tally.counts.is_empty();
             }
-        }
+            true
+        });
 
         for term in &pod.footprint.terms {
             self.record_term(term, node, change);
@@ -253,7 +256,7 @@ impl Census {
     pub(super) fn set_namespace(&mut self, name: &Key, labels: Option<Labels>) -> bool {
         let changed = super::store(&mut self.namespaces.0, name, labels);
         if changed {
-            self.tallies.retain(|query| {
+            self.tallies.retain(|query, _| {
                 query
                     .scopes
                     .iter()

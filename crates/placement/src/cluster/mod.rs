@@ -18,6 +18,7 @@ mod objects;
 pub(crate) mod peers;
 pub(crate) mod shares;
 pub(crate) mod storage;
+mod volumes;
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -141,9 +142,11 @@ impl Cluster {
                 .collect();
         }
 
-        (0..self.changed.len())
-            .filter(|id| self.changed[*id] > version)
-            .collect()
+        let mut nodes = Vec::from_iter(0..self.changed.len());
+        if version > 0 {
+            nodes.retain(|id| self.changed[*id] > version);
+        }
+        nodes
     }
 
     pub fn placed(&self, key: &str) -> Option<&(Arc<Pod>, NodeId)> {
@@ -320,7 +323,7 @@ impl Cluster {
         }
     }
 
-    pub fn nominees(&self) -> impl Iterator<Item = (&Arc<Pod>, &Name)> {
+    pub fn nominees(&self) -> impl ExactSizeIterator<Item = (&Arc<Pod>, &Name)> {
         self.nominees.values().map(|(pod, node)| (pod, node))
     }
 }

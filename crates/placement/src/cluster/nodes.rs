@@ -78,6 +78,7 @@ pub(crate) struct Nodes {
     ids: FxHashMap<Name, NodeId>,
     vacant: Vec<NodeId>,
     present: FixedBitSet,
+    cordoned: FixedBitSet,
     count: usize,
     images: FxHashMap<Name, FxHashMap<NodeId, i64>>,
     domains: Cache<String, Domains>,
@@ -101,6 +102,10 @@ impl Nodes {
 
     pub fn present(&self) -> &FixedBitSet {
         &self.present
+    }
+
+    pub fn is_cordoned(&self, id: NodeId) -> bool {
+        self.cordoned.contains(id)
     }
 
     pub fn id(&self, name: &str) -> Option<NodeId> {
@@ -244,7 +249,8 @@ impl Nodes {
             None => {
                 self.slots.push(slot);
                 self.present.grow(id + 1);
-                self.forget_answers();
+                self.cordoned.grow(id + 1);
+                self.update_answers(id);
             }
         }
         id
@@ -279,20 +285,43 @@ impl Nodes {
             node.as_ref()
                 .map(|node| (&node.labels, &node.taints, &node.excerpt))
         });
-        if old != new {
-            self.forget_answers();
-        }
+        let is_relabelled = old != new;
 
         self.count = self.count + usize::from(node.is_some()) - usize::from(before.is_some());
         self.present.set(id, node.is_some());
+        self.cordoned
+            .set(id, node.as_ref().is_some_and(|node| node.unschedulable));
         self.slots[id].node = node;
+        if is_relabelled {
+            self.update_answers(id);
+        }
     }
 
-    fn forget_answers(&mut self) {
+    /// The sets of nodes follow a change of one node, since a trial adds nodes by the hundred. The
+    /// other answers are worked out again.
+    fn update_answers(&mut self, id: NodeId) {
+        let node = self.slots[id].node.as_ref();
+        let slots = self.slots.len();
+        let mark = |set: &mut Arc<FixedBitSet>, is_member: bool| {
+            let set = Arc::make_mut(set);
+            set.grow(slots);
+            set.set(id, is_member);
+        };
+
+        for (selector, set) in self.selected.iter_mut() {
+            mark(set, node.is_some_and(|node| selector.matches(node)));
+        }
+        for (term, set) in self.preferred.iter_mut() {
+            mark(set, node.is_some_and(|node| term.matches(node)));
+        }
+        for (tolerations, set) in self.tolerated.iter_mut() {
+            mark(
+                set,
+                node.is_some_and(|node| node.barring_taint(tolerations).is_none()),
+            );
+        }
+
         self.domains.clear();
-        self.selected.clear();
-        self.preferred.clear();
-        self.tolerated.clear();
         self.soft_taints.clear();
         self.judged.clear();
     }

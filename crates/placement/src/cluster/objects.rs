@@ -204,7 +204,8 @@ impl Cluster {
             }
             Object::Queue(queue) => (self.shares.set_queue(key, queue), Event::Queues),
             Object::Namespace(labels) => {
-                self.shares.set_namespace(key, labels.as_ref());
+                let old = self.census.namespaces.labels(key);
+                self.shares.set_namespace(key, old, labels.as_ref());
                 (self.census.set_namespace(key, labels), Event::Namespace)
             }
             Object::Service(selector) => {
@@ -225,7 +226,7 @@ impl Cluster {
                 (store(&mut peers.stateful_sets, key, selector), Event::Peers)
             }
             Object::Claim(claim) => (storage.set_claim(key, claim), Event::Claim(key.clone())),
-            Object::Volume(volume) => (store(&mut storage.volumes, key, volume), Event::Storage),
+            Object::Volume(volume) => (storage.volumes.set(key, volume), Event::Storage),
             Object::Class(class) => (store(&mut storage.classes, key, class), Event::Storage),
             Object::Driver(driver) => (store(&mut storage.drivers, key, driver), Event::Storage),
             Object::NodeDrivers(drivers) => (

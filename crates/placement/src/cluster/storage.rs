@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::NodeId;
+use super::{NodeId, volumes::Volumes};
 use crate::model::{
     Key, Name,
     pod::Pod,
@@ -21,7 +21,7 @@ pub(crate) struct Promise {
 #[derive(Default)]
 pub(crate) struct Storage {
     pub claims: FxHashMap<Key, Claim>,
-    pub volumes: FxHashMap<Key, Volume>,
+    pub volumes: Volumes,
     pub classes: FxHashMap<Key, StorageClass>,
     pub drivers: FxHashMap<Key, Driver>,
     pub node_drivers: FxHashMap<Key, NodeDrivers>,
@@ -35,6 +35,8 @@ pub(crate) struct Storage {
     users: FxHashMap<Key, i64>,
     /// The plans under way, by their claim's key.
     pub promises: FxHashMap<Key, Promise>,
+    /// The volumes of those plans.
+    pub promised_volumes: FxHashSet<Key>,
 }
 
 impl Storage {
@@ -111,14 +113,19 @@ impl Storage {
             seen: selected == Some(node),
             holders: 0,
         };
-        self.promises.entry(key.clone()).or_insert(new).holders += 1;
+
+        let promise = self.promises.entry(key.clone()).or_insert(new);
+        promise.holders += 1;
+        self.promised_volumes.extend(promise.volume.clone());
     }
 
     pub fn release(&mut self, key: &Key) {
         match self.promises.get_mut(key) {
             Some(promise) if promise.holders > 1 => promise.holders -= 1,
             _ => {
-                self.promises.remove(key);
+                if let Some(volume) = self.promises.remove(key).and_then(|promise| promise.volume) {
+                    self.promised_volumes.remove(&volume);
+                }
             }
         }
     }

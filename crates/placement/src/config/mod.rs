@@ -198,6 +198,15 @@ impl Config {
         })
     }
 
+    /// Whether the profiles may read any field of this kind, and not only those of its view.
+    pub fn reads_whole(&self, kind: Kind) -> bool {
+        match kind {
+            Kind::Pod => !self.reach.pod.is_empty() || self.reads(Kind::Approval),
+            Kind::Node => !self.reach.node.is_empty(),
+            _ => false,
+        }
+    }
+
     /// Whether some plugin's allocations wait for objects of this kind.
     pub(crate) fn awaits(&self, kind: Kind) -> bool {
         let mut plugins = self.profiles.iter().flat_map(|profile| &profile.pre_binds);

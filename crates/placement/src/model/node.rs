@@ -52,6 +52,7 @@ impl Node {
     }
 }
 
+/// The scheduler gets only the fields in the client's `protobuf/node.rs`, so a new one goes there too.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct View {

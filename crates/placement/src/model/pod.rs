@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     Key, Name, Owner,
-    affinity::{Spread, Term},
+    affinity::{Spread, Term, TermKind},
     charge::Charge,
     group::{POD_GROUP_LABEL, Topology},
     labels::Labels,
@@ -204,6 +204,21 @@ impl Pod {
             labels: Arc::as_ptr(&self.labels).addr(),
             spec: self.spec_id(),
             priority: self.priority,
+        }
+    }
+
+    /// Whether placing another pod can give it a node that it could not have had before.
+    pub fn may_follow_others(&self) -> bool {
+        let mut terms = self.footprint.terms.iter();
+        terms.any(|term| matches!(term.kind, TermKind::Required))
+            || self.needs.spread.iter().any(Spread::is_hard)
+    }
+
+    /// The same for pods that differ only in their labels, as those of an Indexed Job do.
+    pub fn unlabelled_shape(&self) -> Shape {
+        Shape {
+            labels: 0,
+            ..self.shape()
         }
     }
 

@@ -1,4 +1,6 @@
 //! The parts of a pod's JSON that placement reads.
+//!
+//! The scheduler gets only the fields in the client's `protobuf/pod.rs`, so a new one goes there too.
 
 use std::{collections::BTreeMap, sync::Arc};
 

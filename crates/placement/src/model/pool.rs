@@ -1,11 +1,11 @@
 //! Interning: equal values share one allocation, so that a pointer can stand for a value.
 
-use std::{collections::HashSet, hash::Hash, sync::Arc};
+use std::sync::Arc;
 
+use windlass_api::pool::Pool;
 use windlass_expr::device::Attribute;
 
 use super::{
-    Name,
     device::{Device, Slice},
     labels::Labels,
     node::Node,
@@ -13,52 +13,6 @@ use super::{
     pod::{Footprint, Needs, Pod},
     resource_claim::{ClaimSpec, Holding, ResourceClaim},
 };
-
-pub(crate) struct Pool<T: ?Sized> {
-    // The standard hasher, since tenants choose these values.
-    values: HashSet<Arc<T>>,
-    sweep_at: usize,
-}
-
-impl<T: ?Sized> Default for Pool<T> {
-    fn default() -> Self {
-        Self {
-            values: HashSet::default(),
-            sweep_at: 0,
-        }
-    }
-}
-
-impl<T: Hash + Eq + ?Sized> Pool<T> {
-    /// Values that nobody holds go whenever the pool has doubled.
-    fn add(&mut self, value: Arc<T>) -> Arc<T> {
-        if self.values.len() >= self.sweep_at {
-            self.values.retain(|held| Arc::strong_count(held) > 1);
-            self.sweep_at = 64 + 2 * self.values.len();
-        }
-        self.values.insert(Arc::clone(&value));
-        value
-    }
-}
-
-impl<T: Hash + Eq> Pool<T> {
-    pub fn share(&mut self, value: T) -> Arc<T> {
-        self.values
-            .get(&value)
-            .cloned()
-            .unwrap_or_else(|| self.add(Arc::new(value)))
-    }
-}
-
-impl Pool<str> {
-    pub fn intern(&mut self, name: &mut Name) {
-        *name = self
-            .values
-            .get(&**name)
-            .cloned()
-            .unwrap_or_else(|| self.add(name.clone()));
-    }
-}
 
 #[derive(Default)]
 pub(crate) struct Pools {
@@ -73,7 +27,7 @@ pub(crate) struct Pools {
 
 impl Pools {
     pub fn labels(&mut self, mut labels: Labels) -> Arc<Labels> {
-        if let Some(known) = self.labels.values.get(&labels) {
+        if let Some(known) = self.labels.get(&labels) {
             return Arc::clone(known);
         }
 
@@ -97,7 +51,7 @@ impl Pools {
         self.names.intern(&mut slice.pool.name);
 
         for device in &mut slice.devices {
-            if let Some(known) = self.devices.values.get(device) {
+            if let Some(known) = self.devices.get(device) {
                 *device = Arc::clone(known);
                 continue;
             }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, de::IgnoredAny};
 use windlass_api::{quantity::Quantity, selector::LabelSelector};
 
-use super::{Owner, labels::Labels, node::Node, node_selector::NodeSelector};
+use super::{Key, Owner, labels::Labels, node::Node, node_selector::NodeSelector};
 
 /// A volume of a pod, or the spec of a PersistentVolume.
 #[derive(Default, Deserialize)]
@@ -254,6 +254,19 @@ impl Volume {
         self.spec.capacity.storage
     }
 
+    pub fn class(&self) -> &str {
+        let annotated = self.metadata.annotations.class.as_ref();
+        annotated.unwrap_or(&self.spec.storage_class_name)
+    }
+
+    /// The key of the claim that it names.
+    pub fn claim_key(&self) -> Option<Key> {
+        let ClaimRef {
+            namespace, name, ..
+        } = self.spec.claim_ref.as_ref()?;
+        Some(format!("{namespace}/{name}").into())
+    }
+
     /// The CSI driver, and its name for this volume.
     pub fn handle(&self) -> Option<(&str, &str)> {
         let csi = self
@@ -282,10 +295,8 @@ impl Volume {
     /// What must hold even for a volume that is promised to the claim.
     pub fn can_hold(&self, claim: &Claim) -> bool {
         let is_block = |spec: &Spec| spec.volume_mode.as_deref() == Some("Block");
-        let annotated = self.metadata.annotations.class.as_ref();
-        let class = annotated.unwrap_or(&self.spec.storage_class_name);
 
-        class == claim.class()
+        self.class() == claim.class()
             && self.size() >= claim.size()
             && is_block(&self.spec) == is_block(&claim.spec)
             && self.spec.volume_attributes_class_name == claim.spec.volume_attributes_class_name

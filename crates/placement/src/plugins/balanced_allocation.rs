@@ -4,7 +4,11 @@ use serde::Deserialize;
 use smallvec::SmallVec;
 use windlass_api::{decode::FieldError, version::Behavior};
 
-use super::{Args, node_resources_fit::Weights};
+use super::{
+    Args,
+    lanes::{self, Lanes, Stocks, WIDTH},
+    node_resources_fit::Weights,
+};
 use crate::{
     cluster::{Cluster, NodeId, ledger::Stock},
     model::pod::Pod,
@@ -42,7 +46,7 @@ impl Plugin for BalancedAllocation {
         let mut before = vec![0.0; columns.len()];
         let mut after = before.clone();
 
-        let score = |node: &NodeId| {
+        let mut score = |node: &NodeId| {
             let mut count = 0;
             for (column, amount) in &columns {
                 let Stock {
@@ -63,12 +67,58 @@ impl Plugin for BalancedAllocation {
                 balanced
             }
         };
-        Scores::Each(nodes.iter().map(score).collect())
+
+        let mut scores = Vec::with_capacity(nodes.len());
+        for some in nodes.chunks(WIDTH) {
+            match score_at_once(&columns, some, by_change) {
+                Some(scored) => lanes::extend(&mut scores, &scored, some.len()),
+                None => scores.extend(some.iter().map(&mut score)),
+            }
+        }
+        Scores::Each(scores)
     }
 
     fn scores_locally(&self) -> bool {
         true
     }
+}
+
+/// The same scores for the usual case of two resources. Each comes with what the pod requests.
+fn score_at_once(columns: &[(&[Stock], i64)], nodes: &[NodeId], by_change: bool) -> Option<Lanes> {
+    let [(first, first_amount), (second, second_amount)] = *columns else {
+        return None;
+    };
+    let first = Stocks::gather(first, nodes)?;
+    let second = Stocks::gather(second, nodes)?;
+
+    let balances = |first_added: f64, second_added: f64| {
+        let mut balances = [0.0; WIDTH];
+        for (lane, balance) in balances.iter_mut().enumerate() {
+            let share = |stocks: &Stocks, added: f64| {
+                lanes::min(
+                    (stocks.requested[lane] + added) / stocks.allocatable[lane],
+                    1.0,
+                )
+            };
+            let deviation =
+                ((share(&first, first_added) - share(&second, second_added)) / 2.0).abs();
+            // The factor is 0 on a node that lacks either resource, and otherwise 1.
+            let has_both = lanes::min(
+                lanes::min(first.allocatable[lane], second.allocatable[lane]),
+                1.0,
+            );
+            *balance = lanes::floor((1.0 - deviation * has_both) * 100.0);
+        }
+        balances
+    };
+
+    let mut scores = balances(first_amount as f64, second_amount as f64);
+    if by_change {
+        for (score, before) in scores.iter_mut().zip(balances(0.0, 0.0)) {
+            *score = HALF as f64 + lanes::floor((HALF as f64 + *score - before) / 2.0);
+        }
+    }
+    Some(scores)
 }
 
 #[inline]

@@ -11,6 +11,7 @@ pub(crate) mod external;
 mod fair_share;
 mod image_locality;
 mod inter_pod_affinity;
+mod lanes;
 mod node_affinity;
 mod node_declared_features;
 mod node_name;

@@ -7,6 +7,7 @@ use windlass_api::decode::FieldError;
 use super::{
     Args,
     curve::{Curve, percent},
+    lanes::{self, Stocks, WIDTH},
     within,
 };
 use crate::{
@@ -16,7 +17,7 @@ use crate::{
         pod::Pod,
         requests::{CPU, FLOORS, MEMORY, PODS, STORAGE, describe},
     },
-    plugin::{Filter, Plugin, Prepared, Reason, Rejection, Scores, WhatIf},
+    plugin::{Filter, Plugin, Prepared, Reason, Rejection, Scores, WhatIf, retain_nodes},
 };
 
 #[derive(Default, Deserialize)]
@@ -103,6 +104,91 @@ impl Args for NodeResourcesFit {
     }
 }
 
+/// A resource that counts for the score, with what the pod requests of it.
+struct Scored<'a> {
+    column: &'a [Stock],
+    amount: i64,
+    weight: i64,
+}
+
+impl Strategy {
+    fn score(&self, resources: &[Scored<'_>], node: NodeId) -> i64 {
+        let mut sum = 0;
+        let mut weights = 0;
+        for Scored {
+            column,
+            amount,
+            weight,
+        } in resources
+        {
+            let Stock {
+                allocatable,
+                requested,
+            } = column[node];
+            if allocatable == 0 {
+                continue;
+            }
+
+            let used = requested.saturating_add(*amount).min(allocatable);
+            let score = match self.r#type {
+                StrategyType::LeastAllocated => percent(allocatable - used, allocatable),
+                StrategyType::MostAllocated => percent(used, allocatable),
+                StrategyType::RequestedToCapacityRatio => {
+                    let shape = &self.requested_to_capacity_ratio.shape;
+                    match shape.at(percent(used, allocatable)) {
+                        // kube-scheduler leaves such a resource out of the mean.
+                        0 => continue,
+                        score => score,
+                    }
+                }
+            };
+            sum += score * weight;
+            weights += weight;
+        }
+
+        match self.r#type {
+            _ if weights == 0 => 0,
+            StrategyType::RequestedToCapacityRatio => (2 * sum + weights) / (2 * weights),
+            _ => sum / weights,
+        }
+    }
+
+    /// As `score`, for the strategies that have no curve, and amounts that floats hold exactly.
+    fn score_at_once(&self, resources: &[Scored<'_>], nodes: &[NodeId]) -> Option<lanes::Lanes> {
+        // The part that scores is a sum, since a branch would keep the loop from being vectorized.
+        let (whole_share, used_share) = match self.r#type {
+            StrategyType::LeastAllocated => (1.0, -1.0),
+            StrategyType::MostAllocated => (0.0, 1.0),
+            StrategyType::RequestedToCapacityRatio => return None,
+        };
+
+        let mut sums = [0.0; WIDTH];
+        let mut weights = [0.0; WIDTH];
+        for resource in resources {
+            let stocks = Stocks::gather(resource.column, nodes)?;
+            let amount = resource.amount as f64;
+            let weight = resource.weight as f64;
+
+            for lane in 0..WIDTH {
+                let allocatable = stocks.allocatable[lane];
+                let used = lanes::min(stocks.requested[lane] + amount, allocatable);
+                let part = whole_share * allocatable + used_share * used;
+                let score = lanes::floor(lanes::min(100.0 * part / allocatable, 100.0));
+                // A node that lacks the resource gives it no weight.
+                let weight = weight * lanes::min(allocatable, 1.0);
+
+                sums[lane] += score * weight;
+                weights[lane] += weight;
+            }
+        }
+
+        for (sum, weight) in sums.iter_mut().zip(weights) {
+            *sum = lanes::floor(*sum / lanes::max(weight, 1.0));
+        }
+        Some(sums)
+    }
+}
+
 struct RoomFilter<'a> {
     cluster: &'a Cluster,
     wanted: SmallVec<[Request<'a>; 4]>,
@@ -161,8 +247,9 @@ impl<'a> Filter<'a> for RoomFilter<'a> {
             ..
         } in &self.wanted
         {
-            nodes.retain(|node| {
-                *amount <= column[*node].free() || (*has_class && column[*node].allocatable == 0)
+            retain_nodes(nodes, |node| {
+                let stock = column[node];
+                (*amount <= stock.free()) | (*has_class & (stock.allocatable == 0))
             });
         }
     }
@@ -217,46 +304,22 @@ impl Plugin for NodeResourcesFit {
                 Some(index) => (FLOORS[index].column, requests.incoming[index]),
                 None => (resource, requests.get(resource)),
             };
-            (cluster.ledger.column(column), amount, weight)
+            Scored {
+                column: cluster.ledger.column(column),
+                amount,
+                weight,
+            }
         });
         let columns: SmallVec<[_; 4]> = columns.collect();
 
-        let score = |node: &NodeId| {
-            let mut sum = 0;
-            let mut weights = 0;
-            for (column, amount, weight) in &columns {
-                let Stock {
-                    allocatable,
-                    requested,
-                } = column[*node];
-                if allocatable == 0 {
-                    continue;
-                }
-
-                let used = requested.saturating_add(*amount).min(allocatable);
-                let score = match strategy.r#type {
-                    StrategyType::LeastAllocated => percent(allocatable - used, allocatable),
-                    StrategyType::MostAllocated => percent(used, allocatable),
-                    StrategyType::RequestedToCapacityRatio => {
-                        let shape = &strategy.requested_to_capacity_ratio.shape;
-                        match shape.at(percent(used, allocatable)) {
-                            // kube-scheduler leaves such a resource out of the mean.
-                            0 => continue,
-                            score => score,
-                        }
-                    }
-                };
-                sum += score * weight;
-                weights += weight;
+        let mut scores = Vec::with_capacity(nodes.len());
+        for some in nodes.chunks(WIDTH) {
+            match strategy.score_at_once(&columns, some) {
+                Some(scored) => lanes::extend(&mut scores, &scored, some.len()),
+                None => scores.extend(some.iter().map(|node| strategy.score(&columns, *node))),
             }
-
-            match strategy.r#type {
-                _ if weights == 0 => 0,
-                StrategyType::RequestedToCapacityRatio => (2 * sum + weights) / (2 * weights),
-                _ => sum / weights,
-            }
-        };
-        Scores::Each(nodes.iter().map(score).collect())
+        }
+        Scores::Each(scores)
     }
 
     fn scores_locally(&self) -> bool {

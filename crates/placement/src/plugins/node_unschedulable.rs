@@ -26,7 +26,7 @@ impl Plugin for NodeUnschedulable {
             return Ok(None);
         }
         predicate(|node, _| {
-            let is_cordoned = cluster.nodes.get(node)?.unschedulable;
+            let is_cordoned = cluster.nodes.is_cordoned(node);
             is_cordoned.then(|| Rejection::unresolvable("node(s) were unschedulable"))
         })
     }

@@ -10,13 +10,16 @@ use crate::{
     Key, Pod,
     cluster::shares::{
         dimension::{Dimension, Milli},
-        team::{REST, Team},
+        team::{Charge, Quota, REST, Team, amount_in},
     },
     precedence::headroom,
 };
 
 /// The reason of a pod's condition while its Queue's limit holds it. No autoscaler acts on it.
 pub(super) const QUEUE_LIMIT: &str = "QueueLimit";
+
+const NO_VICTIMS: &str = "room to be freed, since no eviction that is allowed would make it fit. Pods \
+    are safe for their minRuntime, and so is a pod or a gang that its team's guarantee partly holds";
 
 /// Almost any change may let some pod reclaim, so those that might are tried again this often.
 const RECLAIM_INTERVAL: Duration = Duration::from_secs(5);
@@ -163,13 +166,17 @@ impl Scheduler {
             {
                 report.status = status_of(team, shares.dimensions(), waiting);
                 report.scaling = scaling_of(team, shares.dimensions());
+                report.problem = team.shadowed_by.map(|earlier| {
+                    let name = shares.teams()[earlier].name.as_deref().unwrap_or_default();
+                    format!("spec.match: its namespaces are all in Queues that come first by name, such as {name:?}; narrow those")
+                });
             }
             reports.push(report);
         }
         reports
     }
 
-    pub(super) fn queue_place(&self, pod: &Pod) -> Option<QueuePlace> {
+    pub(super) fn queue_place(&self, pod: &Arc<Pod>) -> Option<QueuePlace> {
         let cluster = &self.simulator.cluster;
         let shares = &cluster.shares;
         let id = shares.team_of(pod);
@@ -186,30 +193,69 @@ impl Scheduler {
         let is_ahead =
             |other: &usize| backlogs[*other] > 0 && shares.standing(*other) < shares.standing(id);
 
-        let is_limited = self
-            .last_report(&pod.key)
-            .is_some_and(|report| report.reason == QUEUE_LIMIT);
-        let waits_for = if is_limited {
-            "its Queue's use to fall below the limit"
-        } else if cluster.nomination(&pod.key).is_some() {
-            "the room that is being cleared or kept for it"
-        } else if !shares.standing(id).is_below_guarantee() {
-            "idle room, which it would borrow"
-        } else if team.rules.reclaim == Reclaim::Never || pod.needs.never_preempts {
-            "room to be freed, since it evicts nobody"
-        } else if !cluster.may_reclaim(pod) {
-            "idle room, since it asks for more than is left of the guarantee"
-        } else {
-            "room to be freed, or for borrowers in its way to pass their minRuntime"
-        };
-
         Some(QueuePlace {
             name: team.name.as_deref().map(str::to_owned),
             position: earlier.count() + 1,
             waiting: backlogs[id],
             queues_ahead: (0..backlogs.len()).filter(is_ahead).count(),
-            waits_for: waits_for.to_owned(),
+            waits_for: self.awaited_by(pod, team),
         })
+    }
+
+    /// What a pod waits for, as far as its Queue has a say. A gang is judged as a whole.
+    fn awaited_by(&self, pod: &Arc<Pod>, team: &Team) -> String {
+        let cluster = &self.simulator.cluster;
+        let dimensions = cluster.shares.dimensions();
+        let pods = match self.incomplete_gang(pod) {
+            Some(gang) => self.members(&gang.key).take(gang.needed).collect(),
+            None => vec![pod],
+        };
+        let charge: Charge = pods
+            .iter()
+            .flat_map(|pod| cluster.charge_on(pod, None))
+            .collect();
+        let wanted = |quota: &Quota| amount_in(&charge, quota.dimension);
+        let quotas = || team.quotas.iter().filter(|quota| wanted(quota) > 0);
+        let passes_limit = |quota: &Quota, used: Milli| {
+            quota
+                .limit(dimensions)
+                .is_some_and(|limit| used + wanted(quota) > limit)
+        };
+
+        if let Some(quota) = quotas().find(|quota| passes_limit(quota, 0)) {
+            return format!(
+                "a higher limit of {}, since it asks for more than all of it",
+                quota.name
+            );
+        }
+        if cluster.nomination(&pod.key).is_some() {
+            return "the room that is being cleared or kept for it".to_owned();
+        }
+        if let Some(quota) =
+            quotas().find(|quota| passes_limit(quota, team.usage[quota.dimension].held()))
+        {
+            return format!("its Queue's use of {} to fall below the limit", quota.name);
+        }
+        if team.rules.reclaim == Reclaim::Never || pod.needs.never_preempts {
+            return "room to be freed, since it evicts nobody".to_owned();
+        }
+
+        let mut guaranteed = quotas()
+            .filter(|quota| quota.guarantee(dimensions) > 0)
+            .peekable();
+        if guaranteed.peek().is_none() {
+            return "idle room, which it would borrow".to_owned();
+        }
+        let is_exceeded = |quota: &&Quota| {
+            team.usage[quota.dimension].expected() + wanted(quota) > quota.guarantee(dimensions)
+        };
+        match guaranteed.find(is_exceeded) {
+            Some(quota) => format!(
+                "idle room, since it asks for more than is left of the guarantee of {}",
+                quota.name
+            ),
+            None => NO_VICTIMS.to_owned(),
+        }
     }
 }
 

@@ -2,9 +2,11 @@
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 use serde_json::Value;
-use windlass_api::decode::FieldError;
+use smallvec::SmallVec;
+use windlass_api::{decode::FieldError, pool::Pool};
 
 use super::{NewPod, Simulator};
 use crate::{
@@ -63,18 +65,21 @@ impl fmt::Display for Warning {
 #[derive(Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeExplanation {
-    pub name: String,
+    pub name: Key,
     pub feasible: bool,
     /// The weighted scores. A plugin with nothing to say about the pod is left out.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub scores: Option<BTreeMap<&'static str, i64>>,
+    pub scores: Option<Arc<ScoreTable>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub total: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rejected_by: Option<&'static str>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub reasons: Vec<String>,
+    #[serde(skip_serializing_if = "<[String]>::is_empty")]
+    pub reasons: Arc<[String]>,
 }
+
+/// A score by the name of each plugin. Nodes with the same scores share one table.
+type ScoreTable = BTreeMap<&'static str, i64>;
 
 /// A plugin that keeps the pod off every node, whatever the node has.
 struct Veto {
@@ -151,10 +156,11 @@ impl Subject<'_> {
         let mut nodes: Vec<NodeId> = self.cluster.nodes.present().ones().collect();
         nodes.sort_unstable_by_key(|node| self.cluster.nodes.name(*node));
 
-        let mut entries = Vec::new();
+        let mut entries = Vec::with_capacity(nodes.len());
         let mut feasible = Vec::new();
+        let mut reasons = Pool::default();
         for node in nodes {
-            let name = self.cluster.nodes.name(node).to_string();
+            let name = self.cluster.nodes.name(node).clone();
             let mut entry = NodeExplanation {
                 name,
                 ..NodeExplanation::default()
@@ -162,7 +168,8 @@ impl Subject<'_> {
             match self.rejection(node) {
                 Some(rejection) => {
                     entry.rejected_by = Some(rejection.plugin);
-                    entry.reasons = rejection.reasons;
+                    entry.reasons = rejection.reasons.into();
+                    reasons.intern(&mut entry.reasons);
                 }
                 None => {
                     entry.feasible = true;
@@ -181,8 +188,9 @@ impl Subject<'_> {
     }
 
     /// For each of the nodes, the weighted score from each plugin.
-    fn score(&self, nodes: &[NodeId]) -> Vec<BTreeMap<&'static str, i64>> {
-        let mut tables = vec![BTreeMap::new(); nodes.len()];
+    fn score(&self, nodes: &[NodeId]) -> Vec<Arc<ScoreTable>> {
+        let mut names = Vec::new();
+        let mut columns = Vec::new();
         for scorer in &self.profile.scores {
             let scores = scorer.plugin.score(self.pod, self.cluster, nodes);
             if matches!(scores, Scores::Skipped) {
@@ -191,11 +199,19 @@ impl Subject<'_> {
 
             let mut weighted = vec![0; nodes.len()];
             scores.add_to(&mut weighted, scorer.weight);
-            for (table, score) in tables.iter_mut().zip(weighted) {
-                table.insert(scorer.name, score);
-            }
+            names.push(scorer.name);
+            columns.push(weighted);
         }
-        tables
+
+        let mut tables = FxHashMap::default();
+        let table_of = |position: usize| {
+            let row: SmallVec<[i64; 8]> = columns.iter().map(|column| column[position]).collect();
+            let table = tables.entry(row).or_insert_with_key(|row| {
+                Arc::new(names.iter().copied().zip(row.iter().copied()).collect())
+            });
+            Arc::clone(table)
+        };
+        (0..nodes.len()).map(table_of).collect()
     }
 
     fn devices_on(&self, name: &str) -> Vec<String> {
@@ -301,7 +317,7 @@ impl Simulator {
             .max_by_key(|node| node.total);
 
         let mut explanation = Explanation {
-            node: best.map(|node| node.name.clone()),
+            node: best.map(|node| node.name.to_string()),
             nodes,
             warnings,
             ..Explanation::default()

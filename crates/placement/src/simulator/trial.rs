@@ -128,6 +128,25 @@ impl Trial<'_> {
         Some(self.put(pod, node))
     }
 
+    /// Whether the node refuses the pod for a reason that holds for every pod of its
+    /// [unlabelled shape](Pod::unlabelled_shape).
+    pub fn refuses_whatever_its_labels(&self, pod: &Pod, node: &str) -> bool {
+        let Simulator {
+            config, cluster, ..
+        } = &*self.simulator;
+        let profile = &config.profiles[self.simulator.profile_of(pod)];
+        let (Ok(filters), Some(node)) = (
+            Filters::prepare(profile, pod, cluster),
+            cluster.nodes.present_id(node),
+        ) else {
+            return false;
+        };
+
+        let mut nodes = vec![node];
+        filters.retain_local(&mut nodes);
+        nodes.is_empty()
+    }
+
     /// Places a pod on the feasible node of the lowest rank. A node without a rank is left out.
     pub fn seat_by<R: Ord>(
         &mut self,

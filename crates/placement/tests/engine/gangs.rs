@@ -1,9 +1,10 @@
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use fastrand::Rng;
 use rayon::prelude::*;
 use serde_json::{Value, json};
 use windlass_api::v1alpha1::spec_hash;
+use windlass_placement::Outcome;
 
 use crate::{
     approvals::approval,
@@ -659,4 +660,29 @@ fn equal_members_that_need_each_other_find_the_rack_that_holds_them_all() {
     let mut world =
         World::with([nodes(2, 2), vec![tempting], unlike_gang(&[2, 2], &together)].concat());
     assert_eq!(world.placed(), ["a0", "a1"]);
+}
+
+#[test]
+fn a_large_gang_s_new_counts_reach_one_member_at_once_and_the_others_later() {
+    let group = json!({"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", "metadata": {"name": "g", "namespace": "shop"}, "spec": {"minMember": 40}});
+    let member = |index| {
+        pod(
+            &format!("m{index}"),
+            1,
+            "metadata: {labels: {scheduling.x-k8s.io/pod-group: g}}",
+        )
+    };
+    let mut world = World::with((0..40).map(member).chain([group, node("x", 1, "")]));
+    let news_at = |world: &mut World, seconds: u64| {
+        let decisions = std::iter::from_fn(|| world.engine.next(Duration::from_secs(seconds)));
+        decisions
+            .filter(|decision| matches!(decision.outcome, Outcome::Wait { is_news: true, .. }))
+            .count()
+    };
+    assert_eq!(news_at(&mut world, 0), 40);
+
+    assert_eq!(news_at(world.add(node("y", 1, "")), 1), 1);
+    assert_eq!(news_at(&mut world, 11), 0);
+    assert_eq!(news_at(&mut world, 12), 39);
+    assert_eq!(news_at(&mut world, 60), 0);
 }

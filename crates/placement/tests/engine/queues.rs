@@ -411,7 +411,7 @@ fn creating_or_deleting_a_queue_evicts_nothing_and_a_bad_one_stops_nothing() {
 #[test]
 fn a_namespace_follows_its_labels_and_the_first_queue_by_name_wins() {
     let by_label =
-        "spec: {match: {namespaces: [], namespaceSelector: {matchLabels: {frozen: 'yes'}}}}";
+        "spec: {match: {namespaces: null, namespaceSelector: {matchLabels: {frozen: 'yes'}}}}";
     let namespace = |labels: Value| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "b", "labels": labels}});
     let mut world = World::with([
         gpu_node("n1", 4, ""),
@@ -516,4 +516,94 @@ fn no_room_is_held_for_a_gang_that_is_larger_than_its_limit() {
     world.after(301).decide();
 
     assert_eq!(world.backlog("x", 6, "").placed().len(), 6);
+}
+
+fn guarantees(world: &mut World) -> Vec<String> {
+    let reports = world.engine.queue_reports().into_iter();
+    reports
+        .map(|report| report.status.quotas[0].guaranteed.clone())
+        .collect()
+}
+
+#[test]
+fn a_guarantee_that_its_limit_cuts_scales_no_other_down() {
+    let mut world = World::with([
+        gpu_node("x", 32, ""),
+        queue("a", "guaranteed: 24", ""),
+        queue("b", "guaranteed: 50%, limit: 4", ""),
+    ]);
+    assert_eq!(guarantees(&mut world), ["24", "4"]);
+}
+
+#[test]
+fn a_queue_whose_namespaces_are_all_taken_says_so_and_scales_no_other_down() {
+    let namespace =
+        |name: &str| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+    let mut world = World::with([
+        gpu_node("x", 8, ""),
+        queue("a", "guaranteed: 8", ""),
+        queue("b", "guaranteed: 8", "spec: {match: {namespaces: [a, b]}}"),
+    ]);
+    assert_eq!(guarantees(&mut world), ["4", "4"]);
+
+    assert_eq!(guarantees(world.add(namespace("a"))), ["8", "0"]);
+    let problem = world.engine.queue_reports().remove(1).problem.unwrap();
+    assert!(problem.contains("such as \"a\""), "{problem}");
+
+    assert_eq!(guarantees(world.add(namespace("b"))), ["4", "4"]);
+}
+
+#[test]
+fn a_queue_that_would_capture_every_namespace_or_count_nothing_by_a_slip_is_not_in_effect() {
+    for (changes, field) in [
+        ("spec: {match: {namespaces: []}}", "spec.match.namespaces"),
+        (
+            "spec: {quotas: [{resource: requests.a.io/gpu, limit: 1}]}",
+            "spec.quotas[0].resource",
+        ),
+        (
+            "spec: {quotas: [{resource: cpu, limit: 1, nodeSelector: {a b: c}}]}",
+            "spec.quotas[0].nodeSelector",
+        ),
+    ] {
+        let mut world = World::with([queue("a", "limit: 0", changes)]);
+        let problem = world.engine.queue_reports().remove(0).problem.unwrap();
+        assert!(problem.starts_with(field), "{problem}");
+    }
+}
+
+#[test]
+fn a_waiting_pod_is_told_which_quota_is_in_its_way() {
+    let with_cpu =
+        "spec: {quotas: [{resource: a.io/gpu, guaranteed: 4}, {resource: cpu, guaranteed: 1}]}";
+    for (quota, changes, says) in [
+        ("guaranteed: 1, limit: 1", "", "a higher limit of a.io/gpu"),
+        (
+            "nodeSelector: {m: h}, limit: 2",
+            "",
+            "use of a.io/gpu on m=h to fall",
+        ),
+        ("guaranteed: 4", with_cpu, "left of the guarantee of cpu"),
+        ("limit: 9", "", "which it would borrow"),
+    ] {
+        let world = World::with([
+            gpu_node("x", 4, "m: h"),
+            queue("a", quota, changes),
+            running("a0", 1, "x", ""),
+            running("b0", 3, "x", ""),
+            wanting("a1", 2, ""),
+        ]);
+        let place = world
+            .engine
+            .forecast(1)
+            .outlook("a/a1")
+            .unwrap()
+            .queue
+            .unwrap();
+        assert!(
+            place.waits_for.contains(says),
+            "{quota}: {}",
+            place.waits_for
+        );
+    }
 }

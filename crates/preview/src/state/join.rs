@@ -30,7 +30,7 @@ impl State {
         // Claims go last, since they may take their class from another manifest.
         joining.sort_by_key(|found| found.object["kind"] == "PersistentVolumeClaim");
 
-        for Found { place, object } in joining {
+        for Found { place, object, .. } in joining {
             form::check(object).map_err(|error| place.fault(&error))?;
             if let Some(mut object) = self.after_apply(object) {
                 self.add(&mut object).map_err(|error| place.fault(&error))?;

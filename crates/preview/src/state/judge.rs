@@ -119,6 +119,7 @@ impl State {
         Found {
             place,
             object: mut old,
+            ..
         }: Found,
     ) -> Result<(), Error> {
         form::check(&old).map_err(|error| place.fault(&error))?;
@@ -131,6 +132,7 @@ impl State {
         let Found {
             place,
             object: mut manifest,
+            ..
         } = found;
         form::check(&manifest).map_err(|error| place.fault(&error))?;
 

@@ -1,14 +1,32 @@
 //! What `resource.Get` and `resource.List` find: the state's objects, and the admitted manifests.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use serde_json::Value;
 use windlass_admission::{Loaded, Lookups};
-use windlass_api::json::{Lenient, split_api_version};
+use windlass_api::{
+    json::{Lenient, drop_nulls, split_api_version},
+    packed::Packed,
+};
 use windlass_expr::lookup::{Collection, Source};
 
 use super::{LookedUp, State};
 use crate::{inventory, reapply, unlisted};
+
+/// An object of the state's files.
+pub(super) enum Filed {
+    Whole(Value),
+    Packed(Packed),
+}
+
+impl Filed {
+    fn whole(&self) -> Option<&Value> {
+        match self {
+            Self::Whole(object) => Some(object),
+            Self::Packed(_) => None,
+        }
+    }
+}
 
 impl State {
     /// Takes the lists of a live cluster.
@@ -29,7 +47,7 @@ impl State {
 
         let sources = self.policies.lookups.0.keys();
         sources
-            .filter(|source| !objects.iter().any(|object| self.is_in(source, object)))
+            .filter(|source| self.members(source, objects).next().is_none())
             .map(ToString::to_string)
             .collect()
     }
@@ -43,19 +61,41 @@ impl State {
         self.namespaces_mut().lookups = lookups;
     }
 
-    fn collect(&self, objects: &[Value]) -> Lookups {
+    fn collect(&self, objects: &[Filed]) -> Lookups {
         let mut lookups = Lookups::default();
         for (source, projection) in &self.policies.lookups.0 {
-            let mut loaded = match unlisted::reason(&source.to_string(), objects) {
+            let mut loaded = match unlisted::reason(
+                &source.to_string(),
+                objects.iter().filter_map(Filed::whole),
+            ) {
                 Some(why) => Err(format!("the snapshot lacks them: {why}")),
                 None => Ok(Arc::new(Collection::new(projection.clone()))),
             };
-            for object in objects.iter().filter(|object| self.is_in(source, object)) {
-                insert(&mut loaded, source, object);
+            for object in self.members(source, objects) {
+                insert(&mut loaded, source, &object);
             }
             lookups.0.insert(source.clone(), loaded);
         }
         lookups
+    }
+
+    /// The objects of one source. Those of other kinds stay packed.
+    fn members<'a>(
+        &'a self,
+        source: &'a Source,
+        objects: &'a [Filed],
+    ) -> impl Iterator<Item = Cow<'a, Value>> {
+        let candidates = objects.iter().filter_map(|filed| match filed {
+            Filed::Whole(object) => Some(Cow::Borrowed(object)),
+            Filed::Packed(packed) if packed.resource.plural == source.resource => {
+                let mut object = packed.unpack();
+                drop_nulls(&mut object);
+                self.kinds.locate(&mut object, &self.namespace);
+                Some(Cow::Owned(object))
+            }
+            Filed::Packed(_) => None,
+        });
+        candidates.filter(|object| self.is_in(source, object))
     }
 
     /// Lets lookups find an object that has been admitted.

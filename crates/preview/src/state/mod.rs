@@ -24,6 +24,7 @@ use windlass_api::{
 use windlass_placement::{Config, Key, Kind, Scheduler};
 
 pub use self::admit::Operation;
+use self::lookups::Filed;
 use crate::{
     Caller, Error, Found, Identity, Kinds, Namespaces, chart, claims::Storage, classes::Classes,
     form, kinds::OUR_DEFINITIONS, version,
@@ -63,7 +64,7 @@ impl Cluster {
 /// Where lookups find their objects.
 enum LookedUp {
     /// These are all the objects of the files, of which a later one replaces an earlier one.
-    InFiles(Vec<Value>),
+    InFiles(Vec<Filed>),
     Listed(Lookups),
 }
 
@@ -102,10 +103,12 @@ pub struct State {
 
 impl State {
     /// `warn` is told of what is doubtful about the cluster, such as a broken object.
+    /// `on_progress` is told how many objects have been loaded so far.
     pub fn new(
         cluster: Cluster,
         options: Options,
         mut warn: impl FnMut(&str),
+        on_progress: impl Fn(usize),
     ) -> Result<Self, Error> {
         let Cluster {
             mut objects,
@@ -156,11 +159,10 @@ impl State {
         state.namespaces_mut().version = version;
 
         // Pods and claims go last, since they take defaults from the other objects.
-        objects.sort_by_key(|found| {
-            matches!(found.object["kind"].text(), "Pod" | "PersistentVolumeClaim")
-        });
-        for found in objects {
+        objects.sort_by_key(|found| matches!(found.kind(), "Pod" | "PersistentVolumeClaim"));
+        for (position, found) in objects.into_iter().enumerate() {
             state.load(found, &mut warn)?;
+            on_progress(position + 1);
         }
         state.enact_policies();
         Ok(state)
@@ -182,11 +184,11 @@ impl State {
 
     /// A cluster may have stored a broken object, which gets a warning, and whose broken parts are
     /// left out. The same object written by hand is bad input.
-    fn load(
-        &mut self,
-        Found { place, mut object }: Found,
-        mut warn: impl FnMut(&str),
-    ) -> Result<(), Error> {
+    fn load(&mut self, found: Found, mut warn: impl FnMut(&str)) -> Result<(), Error> {
+        let packed = found.packed.clone();
+        let Found {
+            place, mut object, ..
+        } = found.unpacked();
         let checked = if place.is_file() {
             form::check(&object)
         } else {
@@ -198,7 +200,9 @@ impl State {
         let was_stored = object["metadata"]["resourceVersion"].is_string() && !was_edited;
 
         match checked.and_then(|()| self.add(&mut object)) {
-            Ok(()) if let LookedUp::InFiles(objects) = &mut self.looked_up => objects.push(object),
+            Ok(()) if let LookedUp::InFiles(objects) = &mut self.looked_up => {
+                objects.push(packed.map_or(Filed::Whole(object), Filed::Packed));
+            }
             Ok(()) => {}
             Err(error) if was_stored => warn(&format!("{place} is broken: {error}")),
             Err(error) => return Err(place.fault(&error)),

@@ -122,6 +122,11 @@ impl Recorder {
         self.shared.has_events.notify_one();
     }
 
+    /// How many events wait to be written.
+    pub fn backlog(&self) -> usize {
+        self.state().queue.len()
+    }
+
     /// Writes events for ever. Unless one is overdue, it first waits for `turn`, so that other work
     /// can go first.
     pub async fn run<Turn: Future<Output = ()>>(self, mut turn: impl FnMut() -> Turn) {
@@ -177,6 +182,9 @@ impl Recorder {
         match (send_with_retries(&write, client).await, series_id) {
             (Ok(series), Some(id)) => {
                 let written = &mut self.state().written;
+                if written.len() == written.capacity() {
+                    written.retain(|_, earlier| earlier.is_recent(write.time));
+                }
                 if written.len() >= MAX_SERIES {
                     written.clear();
                 }

@@ -75,6 +75,10 @@ impl Queue {
         })
     }
 
+    pub fn len(&self) -> usize {
+        self.arrivals.len()
+    }
+
     pub fn has_overdue(&self, now: Instant) -> bool {
         let oldest = self.arrivals.front();
         oldest.is_some_and(|oldest| now >= oldest.time + OVERDUE_AFTER)

@@ -1,6 +1,6 @@
 //! The requests that create an Event, or count a repeat of it.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::Client;
 use serde::{Serialize, de::IgnoredAny};
@@ -13,11 +13,21 @@ use windlass_client::{
 
 use super::Event;
 
+/// client-go ends a series after as long without a repeat.
+const SERIES_ENDS_AFTER: SignedDuration = SignedDuration::from_mins(6);
+
 /// An Event in the cluster, and how many occurrences it stands for.
 #[derive(Clone)]
 pub(super) struct Series {
     name: String,
     count: u32,
+    last_write: Timestamp,
+}
+
+impl Series {
+    pub fn is_recent(&self, now: Timestamp) -> bool {
+        now.duration_since(self.last_write) < SERIES_ENDS_AFTER
+    }
 }
 
 /// One write. It may be sent again, and is then stored only once.
@@ -103,6 +113,7 @@ impl Write<'_> {
             .await?;
         Ok(Series {
             name: earlier.name.clone(),
+            last_write: self.time,
             count,
         })
     }
@@ -142,6 +153,7 @@ impl Write<'_> {
             Ok(()) | Err(ApiError::Conflict(_)) => Ok(Series {
                 name,
                 count: self.count,
+                last_write: self.time,
             }),
             Err(error) => Err(error),
         }

@@ -7,16 +7,34 @@ mod controller;
 mod engine;
 mod explain;
 mod faults;
+mod figure;
 mod fractions;
+mod growth;
+mod launch;
+mod memory;
 mod packing;
 mod queues;
 mod scenario;
 mod scheduler;
+mod stand_in;
 
 use clap::Parser;
 
+/// The engine's benchmarks run in this process, so it has the scheduler's allocator.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[derive(Parser)]
 #[command(bin_name = "hack/bench")]
+struct Args {
+    #[command(subcommand)]
+    benchmark: Benchmark,
+    /// How often the scheduler, growth and memory benchmarks repeat each measurement
+    #[arg(long, global = true, default_value_t = 3)]
+    runs: usize,
+}
+
+#[derive(clap::Subcommand)]
 enum Benchmark {
     /// The webhook beside built-in CEL policies, and called directly
     Admission {
@@ -24,13 +42,18 @@ enum Benchmark {
         part: Option<admission::Part>,
     },
     /// Windlass, kube-scheduler and a client that only posts bindings, on the same backlogs
-    Scheduler {
+    Scheduler(scheduler::Args),
+    /// What ten times the work costs
+    Growth {
         /// Only the scenarios whose name holds this
         #[arg(default_value = "")]
         filter: String,
-        /// Leave the other two out
-        #[arg(long)]
-        windlass_only: bool,
+    },
+    /// Each program's peak memory in the largest clusters
+    Memory {
+        /// Only the scenarios whose name holds this
+        #[arg(default_value = "")]
+        filter: String,
     },
     /// Rollouts beside kube-controller-manager's Deployments, without pods
     Controller {
@@ -68,12 +91,12 @@ enum Benchmark {
 }
 
 fn main() {
-    match Benchmark::parse() {
+    let Args { benchmark, runs } = Args::parse();
+    match benchmark {
         Benchmark::Admission { part } => admission::run(part),
-        Benchmark::Scheduler {
-            filter,
-            windlass_only,
-        } => scheduler::run(&filter, windlass_only),
+        Benchmark::Scheduler(args) => scheduler::run(&args, runs),
+        Benchmark::Growth { filter } => growth::run(&filter, runs),
+        Benchmark::Memory { filter } => memory::run(&filter, runs),
         Benchmark::Controller {
             objects,
             windlass_only,

@@ -1,9 +1,7 @@
 //! The nodes and pods of the scheduling benchmarks.
 
 use serde_json::{Value, json};
-use windlass_e2e::generate::devices;
-
-const PODS_PER_APP: usize = 100;
+use windlass_e2e::generate::{devices, real::PODS_PER_APP};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Pods {
@@ -56,7 +54,7 @@ pub fn claim_of(pod: &Value) -> Value {
     json!({
         "apiVersion": "resource.k8s.io/v1",
         "kind": "ResourceClaim",
-        "metadata": {"name": name, "namespace": "bench", "ownerReferences": [owner]},
+        "metadata": {"name": name, "namespace": pod["metadata"]["namespace"], "ownerReferences": [owner]},
         "spec": {"devices": {"requests": [{"name": "gpu", "exactly": {"deviceClassName": "gpu"}}]}},
     })
 }
@@ -78,42 +76,46 @@ impl Pods {
         }
     }
 
+    /// A pod with little but what placement reads.
     pub fn pod(self, index: usize) -> Value {
         let labels = json!({"app": format!("app-{}", index / PODS_PER_APP)});
-        let requests = match self {
-            Self::AllDifferent => {
-                json!({
-                    "cpu": format!("{}m", 50 + index % 200),
-                    "memory": format!("{}Ki", 131_072 + index),
-                })
-            }
-            _ => json!({"cpu": "100m", "memory": "128Mi"}),
-        };
-        let mut spec = json!({
-            "schedulerName": "bench",
-            "containers": [{"name": "app", "image": "app:1", "resources": {"requests": requests}}],
-        });
-
-        let selector = json!({"matchLabels": labels});
-        if self == Self::ZoneSpread {
-            spec["topologySpreadConstraints"] = json!([{
-                "maxSkew": 1,
-                "topologyKey": "topology.kubernetes.io/zone",
-                "whenUnsatisfiable": "DoNotSchedule",
-                "labelSelector": selector,
-            }]);
-        } else if self == Self::HostAntiAffinity {
-            let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": selector});
-            spec["affinity"] = json!({
-                "podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]},
-            });
-        }
-        json!({
+        let container = json!({"name": "app", "image": "app:1", "resources": {"requests": {"cpu": "100m", "memory": "128Mi"}}});
+        let pod = json!({
             "apiVersion": "v1",
             "kind": "Pod",
             "metadata": {"name": format!("pod-{index}"), "namespace": "bench", "labels": labels},
-            "spec": spec,
-        })
+            "spec": {"schedulerName": "bench", "containers": [container]},
+        });
+        self.vary(pod, index)
+    }
+
+    /// Makes a plain pod one of this kind.
+    pub fn vary(self, mut pod: Value, index: usize) -> Value {
+        let selector = json!({"matchLabels": {"app": pod["metadata"]["labels"]["app"]}});
+        let spec = &mut pod["spec"];
+
+        match self {
+            Self::Plain => {}
+            Self::ZoneSpread => {
+                spec["topologySpreadConstraints"] = json!([{
+                    "maxSkew": 1,
+                    "topologyKey": "topology.kubernetes.io/zone",
+                    "whenUnsatisfiable": "DoNotSchedule",
+                    "labelSelector": selector,
+                }]);
+            }
+            Self::HostAntiAffinity => {
+                let term =
+                    json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": selector});
+                spec["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"] =
+                    json!([term]);
+            }
+            Self::AllDifferent => {
+                let requests = json!({"cpu": format!("{}m", 50 + index % 200), "memory": format!("{}Ki", 131_072 + index)});
+                spec["containers"][0]["resources"]["requests"] = requests;
+            }
+        }
+        pod
     }
 }
 

@@ -230,7 +230,7 @@ impl World {
             Action::Create { .. } if self.is_out_of_quota => return None,
             Action::Create { replicas, number } => {
                 let source = rollout.source();
-                let meaning = meaning(&rollout.spec.template);
+                let meaning = meaning(&rollout.spec.template.to_value());
                 Write::Revision(Box::new(Revision {
                     replicas,
                     number,

@@ -170,6 +170,13 @@ pub(crate) struct Dimension {
     /// The sums of all teams' guarantees, the second in thousandths of a percent.
     fixed_sum: Milli,
     percent_sum: Milli,
+    /// Of a number and a percentage, either may be the smaller, so these are not in the sums.
+    capped: Vec<CappedGuarantee>,
+}
+
+struct CappedGuarantee {
+    guaranteed: Portion,
+    limit: Portion,
 }
 
 impl Dimension {
@@ -180,6 +187,7 @@ impl Dimension {
             capacity: 0,
             fixed_sum: 0,
             percent_sum: 0,
+            capped: Vec::new(),
         }
     }
 
@@ -189,20 +197,29 @@ impl Dimension {
         labels.all(|(key, value)| node.is_some_and(|node| node.labels.get(key) == Some(value)))
     }
 
-    pub fn add_guarantee(&mut self, portion: Portion) {
-        match portion {
-            Portion::Fixed(amount) => self.fixed_sum += Milli::from(amount.milli()),
-            Portion::Percent(percent) => self.percent_sum += Milli::from(percent.milli()),
+    pub fn add_guarantee(&mut self, guaranteed: Portion, limit: Option<Portion>) {
+        match (guaranteed, limit) {
+            (Portion::Fixed(_), Some(limit @ Portion::Percent(_)))
+            | (Portion::Percent(_), Some(limit @ Portion::Fixed(_))) => {
+                self.capped.push(CappedGuarantee { guaranteed, limit });
+            }
+            (Portion::Fixed(amount), _) => self.fixed_sum += Milli::from(amount.milli()),
+            (Portion::Percent(percent), _) => self.percent_sum += Milli::from(percent.milli()),
         }
     }
 
     pub fn is_guaranteed(&self) -> bool {
-        self.fixed_sum + self.percent_sum > 0
+        self.percent_sum > 0 || self.promised() > 0
     }
 
-    /// What all teams' guarantees add up to, before they are scaled.
+    /// What all teams' guarantees add up to, each within its limit, before they are scaled.
     pub fn promised(&self) -> Milli {
-        self.fixed_sum + self.percent_sum * self.capacity / 100_000
+        let usable = |entry: &CappedGuarantee| {
+            self.resolve(entry.guaranteed)
+                .min(self.resolve(entry.limit))
+        };
+        let capped: Milli = self.capped.iter().map(usable).sum();
+        self.fixed_sum + self.percent_sum * self.capacity / 100_000 + capped
     }
 
     pub fn resolve(&self, portion: Portion) -> Milli {
@@ -214,9 +231,8 @@ impl Dimension {
         }
     }
 
-    /// As `resolve`, but scaled down if the guarantees add up to more than there is.
-    pub fn resolve_guarantee(&self, portion: Portion) -> Milli {
-        let amount = self.resolve(portion);
+    /// Scales a guarantee down if the guarantees add up to more than there is.
+    pub fn scale(&self, amount: Milli) -> Milli {
         if self.promised() <= self.capacity {
             return amount;
         }

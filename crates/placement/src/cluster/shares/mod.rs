@@ -165,8 +165,13 @@ impl Shares {
         is_changed
     }
 
-    pub(super) fn set_namespace(&mut self, name: &Key, labels: Option<&Labels>) {
-        if !self.is_counting() {
+    pub(super) fn set_namespace(
+        &mut self,
+        name: &Key,
+        old: Option<&Labels>,
+        labels: Option<&Labels>,
+    ) {
+        if !self.is_counting() || old == labels {
             return;
         }
 
@@ -178,7 +183,8 @@ impl Shares {
             }
             None => self.tables.team_by_namespace.remove(name),
         };
-        self.is_stale |= self.team_of_namespace(name) != before;
+        self.is_stale |= self.team_of_namespace(name) != before
+            || self.tables.may_change_shadows(name, [old, labels]);
     }
 
     pub(super) fn invalidate(&mut self) {

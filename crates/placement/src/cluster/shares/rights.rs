@@ -30,12 +30,6 @@ pub(crate) struct Standing {
     pub share: u64,
 }
 
-impl Standing {
-    pub fn is_below_guarantee(self) -> bool {
-        Milli::from(self.fulfilment) < PARTS
-    }
-}
-
 /// On what ground a pod may reclaim.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Right {

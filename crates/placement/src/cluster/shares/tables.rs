@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use windlass_api::v1alpha1::{Portion, QueueQuota};
 
 use super::{
@@ -11,7 +11,7 @@ use super::{
     team::{Quota, REST, Team, TeamId, Usage},
 };
 use crate::{
-    cluster::{Cluster, NodeId},
+    cluster::{Cluster, NodeId, census::Namespaces},
     model::{
         Key, Name,
         labels::Labels,
@@ -31,6 +31,44 @@ impl Tables {
                 .covers_namespace(namespace, labels)
         };
         (REST + 1..self.teams.len()).find(is_match).unwrap_or(REST)
+    }
+
+    fn mark_shadowed(&mut self, namespaces: &Namespaces) {
+        let inhabited: FxHashSet<TeamId> = self.team_by_namespace.values().copied().collect();
+
+        for (id, team) in self.teams.iter_mut().enumerate() {
+            if id == REST || inhabited.contains(&id) {
+                continue;
+            }
+            let matching = namespaces
+                .iter()
+                .filter(|(name, labels)| team.rules.namespaces.covers_namespace(name, *labels));
+            team.shadowed_by = matching.map(|(name, _)| self.team_by_namespace[name]).min();
+        }
+    }
+
+    fn add_up_guarantees(&mut self) {
+        for team in &mut self.teams {
+            for quota in &mut team.quotas {
+                if team.shadowed_by.is_some() {
+                    quota.guaranteed = None;
+                }
+                if let Some(portion) = quota.guaranteed {
+                    self.dimensions[quota.dimension].add_guarantee(portion, quota.limit);
+                }
+            }
+        }
+    }
+
+    /// Whether a change of this namespace may make a team shadowed, or end that.
+    pub(super) fn may_change_shadows(&self, name: &str, versions: [Option<&Labels>; 2]) -> bool {
+        let queues = || self.teams.iter().skip(REST + 1);
+        versions.into_iter().flatten().any(|labels| {
+            let mut matching =
+                queues().filter(|team| team.rules.namespaces.covers_namespace(name, labels));
+            let first = matching.next();
+            first.is_some_and(|team| team.shadowed_by.is_some()) || matching.next().is_some()
+        })
     }
 }
 
@@ -109,9 +147,6 @@ impl Cluster {
                     guaranteed: written.guaranteed.as_ref().and_then(Portion::of),
                     limit: written.limit.as_ref().and_then(Portion::of),
                 };
-                if let Some(portion) = quota.guaranteed {
-                    tables.dimensions[quota.dimension].add_guarantee(portion);
-                }
                 quotas.push(quota);
             }
             tables.teams.push(Team {
@@ -119,8 +154,16 @@ impl Cluster {
                 rules,
                 quotas,
                 usage: Vec::new(),
+                shadowed_by: None,
             });
         }
+
+        let namespaces = self.census.namespaces.iter();
+        tables.team_by_namespace = namespaces
+            .map(|(name, labels)| (name.clone(), tables.first_match(name, labels)))
+            .collect();
+        tables.mark_shadowed(&self.census.namespaces);
+        tables.add_up_guarantees();
 
         tables.has_implied_dimensions = tables.dimensions.is_empty();
         if tables.has_implied_dimensions {
@@ -131,11 +174,6 @@ impl Cluster {
         for team in &mut tables.teams {
             team.usage = vec![Usage::default(); tables.dimensions.len()];
         }
-
-        let namespaces = self.census.namespaces.iter();
-        tables.team_by_namespace = namespaces
-            .map(|(name, labels)| (name.clone(), tables.first_match(name, labels)))
-            .collect();
         tables
     }
 

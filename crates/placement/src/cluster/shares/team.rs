@@ -56,6 +56,9 @@ pub(crate) struct Team {
     pub quotas: Vec<Quota>,
     /// By dimension.
     pub usage: Vec<Usage>,
+    /// An earlier team, if earlier teams have all the namespaces that this one matches. It is then
+    /// guaranteed nothing, since nobody could use that.
+    pub shadowed_by: Option<TeamId>,
 }
 
 impl Quota {
@@ -63,9 +66,11 @@ impl Quota {
         let dimension = &dimensions[self.dimension];
         let amount = self
             .guaranteed
-            .map_or(0, |portion| dimension.resolve_guarantee(portion));
-        self.limit(dimensions)
-            .map_or(amount, |limit| amount.min(limit))
+            .map_or(0, |portion| dimension.resolve(portion));
+        let usable = self
+            .limit(dimensions)
+            .map_or(amount, |limit| amount.min(limit));
+        dimension.scale(usable)
     }
 
     pub fn limit(&self, dimensions: &[Dimension]) -> Option<Milli> {

@@ -184,7 +184,7 @@ fn is_bound(plan: &ClaimPlan, node: &Node, storage: &Storage) -> Result<bool, Bi
     }
 
     if let Some(volume) = &plan.volume
-        && !storage.volumes.contains_key(volume)
+        && storage.volumes.get(volume).is_none()
     {
         return Err(BindingError::VolumeDeleted(key.clone()));
     }

@@ -1,6 +1,7 @@
 //! Matches a pod's claims with the volumes and the free storage that a node can reach.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use crate::{
     cluster::storage::Storage,
@@ -32,6 +33,8 @@ pub(super) struct ClaimPlan {
     /// The version of the claim or the volume that is to be written.
     pub resource_version: String,
 }
+
+type Choices<'a> = SmallVec<[Option<(&'a Key, &'a Volume)>; 2]>;
 
 /// Why a pod's claims keep it off every node, in kube-scheduler's words.
 #[derive(Debug, thiserror::Error)]
@@ -110,30 +113,18 @@ impl<'a> UnboundClaim<'a> {
         })
     }
 
-    fn new(key: &'a Key, claim: &'a Claim, class: &'a StorageClass, storage: &'a Storage) -> Self {
+    /// `rivals` is how many claims its pod has, this one included.
+    fn new(
+        key: &'a Key,
+        claim: &'a Claim,
+        class: &'a StorageClass,
+        rivals: usize,
+        storage: &'a Storage,
+    ) -> Self {
         let promise = storage.promises.get(key);
         let provisioning = promise
             .filter(|promise| promise.volume.is_none())
             .map(|promise| &*promise.node);
-
-        let taken: FxHashSet<&Key> = storage
-            .promises
-            .values()
-            .filter_map(|promise| promise.volume.as_ref())
-            .collect();
-        let suitable = || {
-            storage
-                .volumes
-                .iter()
-                .filter(|(_, volume)| volume.can_hold(claim))
-        };
-        let promised = suitable().find(|(name, volume)| {
-            volume.is_promised_to(split_key(key).0, claim)
-                || promise.is_some_and(|promise| promise.volume.as_ref() == Some(name))
-        });
-        let free = suitable().filter(|(name, volume)| {
-            promised.is_none() && volume.is_free_for(claim) && !taken.contains(name)
-        });
 
         let reports_space = storage
             .drivers
@@ -157,12 +148,47 @@ impl<'a> UnboundClaim<'a> {
             claim,
             class,
             selected: provisioning.or(claim.metadata.annotations.selected_node.as_deref()),
-            volumes: ByHost::new(free.chain(promised), |(_, volume)| {
-                volume.spec.node_affinity.required.as_ref()?.hostnames()
-            }),
+            volumes: ByHost::new(
+                candidates(key, claim, rivals, storage).into_iter(),
+                |(_, volume)| volume.spec.node_affinity.required.as_ref()?.hostnames(),
+            ),
             space: reports_space.then(|| ByHost::new(space, host_of)),
         }
     }
+}
+
+/// The volume that is promised to the claim, or else the smallest free ones of each node affinity.
+/// The pod's other claims may take all but one of those.
+fn candidates<'a>(
+    key: &Key,
+    claim: &Claim,
+    rivals: usize,
+    storage: &'a Storage,
+) -> Vec<(&'a Key, &'a Volume)> {
+    let volumes = &storage.volumes;
+    let chosen = storage
+        .promises
+        .get(key)
+        .and_then(|promise| volumes.entry(promise.volume.as_ref()?));
+    let named = volumes
+        .naming(key)
+        .filter(|(_, volume)| volume.is_promised_to(split_key(key).0, claim));
+    if let Some(promised) = named
+        .chain(chosen)
+        .find(|(_, volume)| volume.can_hold(claim))
+    {
+        return vec![promised];
+    }
+
+    let is_free = |(name, volume): &(&Key, &Volume)| {
+        !storage.promised_volumes.contains(*name)
+            && volume.can_hold(claim)
+            && volume.is_free_for(claim)
+    };
+    volumes
+        .unclaimed_for(claim)
+        .flat_map(|group| group.filter(is_free).take(rivals))
+        .collect()
 }
 
 /// A pod's claims, ready to be tried on nodes.
@@ -220,9 +246,13 @@ impl<'a> Claims<'a> {
                 _ if claim.is_bound() => claims.bound.push(storage.volume_of(claim)),
                 _ if claims.open.iter().any(|open| open.key == key) => {}
                 Some(class) if class.waits_for_consumer() && claim.spec.volume_name.is_empty() => {
-                    claims
-                        .open
-                        .push(UnboundClaim::new(key, claim, class, storage));
+                    claims.open.push(UnboundClaim::new(
+                        key,
+                        claim,
+                        class,
+                        pod.footprint.claims.len(),
+                        storage,
+                    ));
                 }
                 _ => return Err(ClaimError::UnboundImmediate),
             }
@@ -239,11 +269,11 @@ impl<'a> Claims<'a> {
         })
     }
 
-    /// For each open claim, the smallest volume that will do, or else one to provision.
-    pub fn plan(&self, node: &Node) -> Result<Vec<ClaimPlan>, &'static str> {
-        let mut plans: Vec<ClaimPlan> = Vec::new();
+    /// For each open claim, the smallest volume that will do, or else `None` to provision one.
+    pub fn choose(&self, node: &Node) -> Result<Choices<'a>, &'static str> {
+        let mut choices = Choices::new();
         for open in &self.open {
-            let unused = |name: &Key| plans.iter().all(|plan| plan.volume.as_ref() != Some(name));
+            let unused = |name: &Key| choices.iter().flatten().all(|(chosen, _)| *chosen != name);
             let near = open.volumes.near(node).filter(|(name, volume)| {
                 open.selected.is_none() && unused(name) && volume.is_reachable_from(node)
             });
@@ -259,31 +289,35 @@ impl<'a> Claims<'a> {
                     return Err(NO_SPACE);
                 }
             }
-
-            plans.push(ClaimPlan {
-                claim: open.key.clone(),
-                claim_uid: open.claim.metadata.uid.clone(),
-                volume: volume.map(|(name, _)| name.clone()),
-                is_promised: volume.is_some_and(|(_, volume)| volume.spec.claim_ref.is_some()),
-                resource_version: volume
-                    .map_or(&open.claim.metadata, |(_, volume)| &volume.metadata)
-                    .resource_version
-                    .clone(),
-            });
+            choices.push(volume);
         }
-        Ok(plans)
+        Ok(choices)
+    }
+
+    pub fn plan(&self, node: &Node) -> Result<Vec<ClaimPlan>, &'static str> {
+        let plan = |(open, volume): (&UnboundClaim<'_>, Option<(&Key, &Volume)>)| ClaimPlan {
+            claim: open.key.clone(),
+            claim_uid: open.claim.metadata.uid.clone(),
+            volume: volume.map(|(name, _)| name.clone()),
+            is_promised: volume.is_some_and(|(_, volume)| volume.spec.claim_ref.is_some()),
+            resource_version: volume
+                .map_or(&open.claim.metadata, |(_, volume)| &volume.metadata)
+                .resource_version
+                .clone(),
+        };
+        Ok(self.open.iter().zip(self.choose(node)?).map(plan).collect())
     }
 
     /// For each class, the percentage of the volumes that the claims would take. If all are to be
     /// provisioned, it is that of the free space.
-    pub fn utilizations(&self, node: &Node, storage: &Storage) -> Vec<i64> {
-        let plans = self.plan(node).unwrap_or_default();
-        let takes_volumes = plans.iter().any(|plan| plan.volume.is_some());
+    pub fn utilizations(&self, node: &Node) -> Vec<i64> {
+        let choices = self.choose(node).unwrap_or_default();
+        let takes_volumes = choices.iter().any(Option::is_some);
 
         let mut by_class = FxHashMap::<&str, (i64, i64)>::default();
-        for (open, plan) in self.open.iter().zip(&plans) {
-            let size = match &plan.volume {
-                Some(name) => storage.volumes.get(name).map(Volume::size),
+        for (open, choice) in self.open.iter().zip(choices) {
+            let size = match choice {
+                Some((_, volume)) => Some(volume.size()),
                 None if takes_volumes => None,
                 None => open
                     .space_for(node)

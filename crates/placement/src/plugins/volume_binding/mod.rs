@@ -59,7 +59,7 @@ impl Plugin for VolumeBinding {
             let reasons = claims
                 .check_bound(node)
                 .into_iter()
-                .chain(claims.plan(node).err())
+                .chain(claims.choose(node).err())
                 .map(Reason::Text);
             let rejection = Rejection {
                 reasons: reasons.collect(),
@@ -88,7 +88,7 @@ impl Plugin for VolumeBinding {
         let score = |node: &NodeId| {
             let node = cluster.nodes.get(*node);
             let utilizations = node
-                .map(|node| claims.utilizations(node, &cluster.storage))
+                .map(|node| claims.utilizations(node))
                 .unwrap_or_default();
             let count = utilizations.len().max(1) as i64;
             (2 * utilizations.iter().map(shaped).sum::<i64>() + count) / (2 * count)

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use rustc_hash::FxHashMap;
 
+use super::SMALL_GANG;
 use crate::{
     condition::with_hold,
     decision::{Decision, Outcome, ReservedPod},
@@ -15,8 +16,7 @@ use crate::{
     scheduler::{Scheduler, approvals::PREEMPTS_ONCE_APPROVED},
 };
 
-/// A larger gang that fails backs off in proportion to its size, so that it cannot hog the thread.
-const SMALL_GANG: usize = 32;
+/// A large gang that fails backs off in proportion to its size, so that it cannot hog the thread.
 const BACKOFF_PER_MEMBER: Duration = Duration::from_micros(200);
 /// A gang also backs off after a search that took all the effort that it may.
 const BACKOFF_AFTER_SEARCH: Duration = Duration::from_secs(2);
@@ -277,12 +277,18 @@ impl Scheduler {
         // In a pod's status, a hold's nomination would stop an autoscaler from adding nodes.
         let reports_nomination = !is_holder;
 
-        for member in &gang.members {
+        let bulletin = self.bulletin(gang, &failure.message, now);
+        for (position, member) in gang.members.iter().enumerate() {
+            let mut failure = failure.clone();
+            if position > 0 {
+                failure.message = Arc::clone(&bulletin);
+            }
+
             let node = self.simulator.cluster.nomination(&member.key);
             let victims = node
                 .and_then(|node| victims_by_node.remove(node))
                 .unwrap_or_default();
-            let outcome = self.park(member, failure.clone(), victims, reports_nomination);
+            let outcome = self.park(member, failure, victims, reports_nomination);
             self.outbox.push_back(Decision {
                 pod: Arc::clone(member),
                 outcome,

@@ -1,13 +1,14 @@
 //! The gangs that have pods in the queue, and which of their members can be placed.
 
 mod attempt;
+mod bulletin;
 mod hold;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use rustc_hash::FxHashMap;
 
-use self::hold::Holder;
+use self::{bulletin::Bulletin, hold::Holder};
 use super::Scheduler;
 use crate::{
     condition::tells_of_hold,
@@ -15,6 +16,9 @@ use crate::{
     model::{Key, pod::Pod, split_key},
     plugin::Event,
 };
+
+/// A gang up to this size costs too little to need pacing.
+const SMALL_GANG: usize = 32;
 
 #[derive(Default)]
 struct WaitingGang {
@@ -32,6 +36,7 @@ struct WaitingGang {
     is_finishing: bool,
     /// The last message to its members, if that said that they are too few.
     reported_too_few: Option<String>,
+    bulletin: Option<Bulletin>,
 }
 
 #[derive(Default)]
@@ -43,7 +48,7 @@ pub(super) struct Gangs {
     urgent: BTreeSet<Key>,
     /// Gangs whose progress may have changed.
     stale: BTreeSet<Key>,
-    /// The times at which the gangs' `holdAfter` is over.
+    /// The times at which a gang's `holdAfter` is over, or its members are due a newer message.
     alarms: BTreeSet<(Duration, Key)>,
 }
 
