@@ -102,8 +102,7 @@ impl Cycle {
         };
 
         let policy = VictimPolicy::for_pod(pod, cluster);
-        let is_victim =
-            |other: &Arc<Pod>| policy.allows(other, cluster) && cluster.is_being_evicted(other);
+        let is_victim = |other: &Arc<Pod>| policy.awaits(other, cluster);
         let has_victims = |node| {
             cluster.nodes.pods(node).iter().any(is_victim)
                 || cluster.is_freeing_devices_for(pod, node)

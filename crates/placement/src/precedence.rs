@@ -181,6 +181,13 @@ impl VictimPolicy {
         self.outranks(victim) || (self.may_reclaim && cluster.shares.team_of(victim) != self.team)
     }
 
+    /// Whether a nominated pod should wait for this one to leave its node. With Queues that is any
+    /// victim: a right to reclaim can end meanwhile, and the nominees of two teams can count on
+    /// each other's victims.
+    pub fn awaits(self, victim: &Pod, cluster: &Cluster) -> bool {
+        cluster.is_being_evicted(victim) && (self.outranks(victim) || cluster.shares.is_active())
+    }
+
     /// Whether any placed pod has a lower priority. This looks at no node.
     pub fn outranks_any(self, cluster: &Cluster) -> bool {
         cluster

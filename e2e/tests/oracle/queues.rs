@@ -2,6 +2,15 @@
 
 use windlass_e2e::teams::histories;
 
+/// In these, the nominees of two teams count on each other's victims, or a right to reclaim ends while
+/// the victims leave.
+#[test]
+fn room_that_was_cleared_is_not_given_up() {
+    for seed in [3200, 3318, 8405, 8943] {
+        assert!(histories::run(seed) > 0);
+    }
+}
+
 #[test]
 fn whatever_happens_limits_and_guarantees_hold_and_evictions_come_to_an_end() {
     let mut evictions = 0;

@@ -102,6 +102,11 @@ impl Scheduler {
 
         self.queue.set_aside(&pod.key);
         self.withdraw(&pod.key);
+        // Priority does not order two teams, so the nominee that has lost its room must say so.
+        // Otherwise it could take the room of the other team's nominee.
+        if self.has_nominee_of_other_team(&reservation.node, pod) {
+            self.displace_nominees(&reservation.node, pod);
+        }
 
         let cluster = &mut self.simulator.cluster;
         let bound = Arc::new(cluster.pools.bound(pod));
@@ -173,6 +178,15 @@ impl Scheduler {
             node_once_approved,
         };
         self.park(pod, failure, victims, true)
+    }
+
+    fn has_nominee_of_other_team(&self, node: &Name, pod: &Pod) -> bool {
+        let cluster = &self.simulator.cluster;
+        let shares = &cluster.shares;
+        shares.is_active()
+            && cluster.nominees().any(|(other, nominated)| {
+                nominated == node && shares.team_of(other) != shares.team_of(pod)
+            })
     }
 
     /// Our own less important pods that were waiting for this node must look again.

@@ -162,8 +162,7 @@ impl Scheduler {
         }
 
         let cluster = &self.simulator.cluster;
-        let is_victim =
-            |pod: &Arc<Pod>| policy.allows(pod, cluster) && cluster.is_being_evicted(pod);
+        let is_victim = |pod: &Arc<Pod>| policy.awaits(pod, cluster);
 
         gang.members.iter().any(|member| {
             let node = gang
