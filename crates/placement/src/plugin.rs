@@ -177,7 +177,7 @@ pub(crate) trait Filter<'a> {
 
     /// Keeps the nodes that pass as they are.
     fn retain(&self, nodes: &mut Vec<NodeId>) {
-        retain_nodes(nodes, |node| self.check(node, WhatIf::default()).is_none());
+        nodes.retain(|node| self.check(*node, WhatIf::default()).is_none());
     }
 }
 
