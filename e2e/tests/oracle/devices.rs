@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use windlass_api::{json::Lenient, key::key_of};
 use windlass_e2e::{
-    cluster::{BARE, Cluster},
+    becomes,
+    cluster::{BARE, Cluster, url},
     generate::{
         Dice,
         devices::{self as make, EXTENDED, Features, GATES},
@@ -86,6 +87,30 @@ fn misjudged_by_stock(pod: &Value, claim: &Value, objects: &[Value]) -> BTreeSet
     nodes
 }
 
+/// kube-scheduler 1.34 can try a pod again just after binding it, if it has written the name of an
+/// extended resource's claim into that pod. It then deletes the claim as a leftover.
+fn forbid_deleting_claims(cluster: &Cluster) {
+    let header = "apiVersion: admissionregistration.k8s.io/v1, metadata: {name: keep-claims}";
+    let rule = "{apiGroups: [resource.k8s.io], apiVersions: ['*'], operations: [DELETE], resources: [resourceclaims]}";
+    cluster.create(&yaml(&format!(
+        "{{{header}, kind: ValidatingAdmissionPolicy, \
+         spec: {{matchConstraints: {{resourceRules: [{rule}]}}, validations: [{{expression: 'false'}}]}}}}"
+    )));
+    cluster.create(&yaml(&format!(
+        "{{{header}, kind: ValidatingAdmissionPolicyBinding, \
+         spec: {{policyName: keep-claims, validationActions: [Deny]}}}}"
+    )));
+
+    let probe = make::object("ResourceClaim", "probe", &json!({}));
+    let probe = cluster.create(&merged(probe, &yaml("metadata: {namespace: shop}")));
+    let dry_run = json!({"dryRun": ["All"]});
+    let is_refused = || {
+        let deletion = url(&probe).delete_with(&cluster.client, &dry_run);
+        cluster.runtime.block_on(deletion).is_err()
+    };
+    becomes(is_refused, true);
+}
+
 #[test]
 fn generated_claims_fit_the_same_nodes_as_with_kube_scheduler() {
     let mut differences = Vec::new();
@@ -116,6 +141,7 @@ fn generated_claims_fit_the_same_nodes_as_with_kube_scheduler() {
             feed(&mut engine, &cluster.create(object));
         }
         let stock = KubeScheduler::start_with(&cluster, &config, &gates);
+        forbid_deleting_claims(&cluster);
 
         let mut running = Vec::<Value>::new();
         for index in 0..PODS_PER_ROUND {
@@ -132,8 +158,9 @@ fn generated_claims_fit_the_same_nodes_as_with_kube_scheduler() {
             }
             let mut pod = make::pod(&name, profile_name(&config), &names);
             if dice.chance(12) {
+                let most = if features == Features::OneEach { 1 } else { 2 };
                 pod["spec"]["containers"][0]["resources"] =
-                    json!({"limits": {EXTENDED: dice.pick(&[1, 2])}});
+                    json!({"limits": {EXTENDED: dice.pick(&[1, most])}});
             }
 
             let pod = cluster.create(&pod);
