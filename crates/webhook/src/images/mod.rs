@@ -3,6 +3,7 @@
 mod ledger;
 
 use std::{
+    collections::HashSet,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -77,6 +78,7 @@ impl Images {
             images: self,
             began: Instant::now(),
             given: Mutex::default(),
+            missed: Mutex::default(),
         }
     }
 }
@@ -86,6 +88,9 @@ pub struct ReviewImages<'a> {
     images: &'a Images,
     began: Instant,
     given: Mutex<ImageAnswers>,
+    /// These stay open until they are resolved, even if another review's lookup ends meanwhile.
+    /// Otherwise one pass could fail to pin an image, and then deny it for not being pinned.
+    missed: Mutex<HashSet<Question>>,
 }
 
 impl std::fmt::Debug for ReviewImages<'_> {
@@ -99,8 +104,15 @@ impl KnownImages for ReviewImages<'_> {
         if let Some(answer) = self.given().step(step) {
             return Some(answer);
         }
-        let cached = self.images.checker.cached(step)?;
-        Some(self.give(step, cached))
+
+        let mut missed = self.missed.lock().unwrap_or_else(PoisonError::into_inner);
+        match self.images.checker.cached(step) {
+            Some(cached) if !missed.contains(step) => Some(self.give(step, cached)),
+            _ => {
+                missed.insert(step.clone());
+                None
+            }
+        }
     }
 }
 
@@ -169,5 +181,41 @@ impl ReviewImages<'_> {
                 self.images.ledger.mark_used(step);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use windlass_signature::{Digest, Requirement};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_question_stays_open_in_a_review_until_that_review_resolves_it() {
+        let config = Config::default();
+        let images = Images {
+            ledger: Arc::new(Ledger::new(config.trust_fingerprint())),
+            checker: Checker::new(config, LIFETIMES, |_, _| {}).unwrap(),
+            patience: Duration::from_mins(1),
+            waiting: Semaphore::new(1),
+        };
+        // A digest leads to itself, so no registry is asked.
+        let digest = Digest::of(b"app");
+        let written = serde_json::from_str(r#"{"images": ["127.0.0.1:1/*"], "anyOf": []}"#);
+        let requirement = Requirement::compile(&written.unwrap(), &mut Vec::new());
+        let image = requirement.cover(&format!("127.0.0.1:1/app@{digest}"));
+        let question = Question::digest_of(image.unwrap().unwrap());
+        let resolve = async |review: &ReviewImages<'_>| {
+            let questions = vec![(question.clone(), Stake::Admission)];
+            assert!(review.resolve(questions).await.is_ok());
+        };
+
+        let slow = images.for_review();
+        assert_eq!(slow.step(&question), None);
+        resolve(&images.for_review()).await;
+        assert_eq!(slow.step(&question), None);
+
+        resolve(&slow).await;
+        assert_eq!(slow.step(&question), Some(Ok(digest)));
     }
 }
