@@ -216,6 +216,7 @@ async fn serve(args: Args, server: Server) -> anyhow::Result<()> {
             pools.stop().await;
         }
         election.resign().await;
+        context.recorder.flush().await;
     };
     tasks.beside(drain).await
 }

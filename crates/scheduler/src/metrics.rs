@@ -1,9 +1,10 @@
 //! The scheduler's own metrics, under kube-scheduler's names where they mean the same.
 
-use std::{sync::atomic::AtomicU64, time::Duration};
+use std::{cell::RefCell, sync::atomic::AtomicU64, time::Duration};
 
+use rustc_hash::FxHashSet;
 use windlass_api::quantity::Quantity;
-use windlass_placement::{IndexSize, Pod, QueueReport, Scheduler};
+use windlass_placement::{IndexSize, Key, Pod, QueueReport, Scheduler};
 use windlass_server::metrics::{self, Counter, Durations, Gauge, Labelled};
 
 type QuotaGauges = Labelled<2, Gauge<f64, AtomicU64>, String>;
@@ -20,6 +21,8 @@ pub struct Metrics {
     queue_used: QuotaGauges,
     queue_waiting: Labelled<1, Gauge, String>,
     reclaims: Labelled<1, Counter, String>,
+    /// The Queues that have a series in `reclaims`.
+    queues: RefCell<FxHashSet<Key>>,
 }
 
 impl Metrics {
@@ -63,6 +66,7 @@ impl Metrics {
                 "windlass_queue_reclaimed_pods",
                 "Pods of others that were evicted for each Queue",
             ),
+            queues: RefCell::default(),
         }
     }
 
@@ -85,6 +89,11 @@ impl Metrics {
         self.queue_guaranteed.clear();
         self.queue_used.clear();
         self.queue_waiting.clear();
+
+        let queues = FxHashSet::from_iter(reports.iter().map(|report| report.name.clone()));
+        for deleted in self.queues.replace(queues.clone()).difference(&queues) {
+            self.reclaims.remove(&[("queue", deleted.to_string())]);
+        }
 
         let number = |text: &str| text.parse().map_or(0.0, Quantity::approximate);
         for QueueReport { name, status, .. } in reports {
