@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use backon::{ExponentialBuilder, Retryable};
-use futures::future::join_all;
+use futures::{TryFutureExt, future::join_all};
 use jiff::Timestamp;
 use kube::Client;
 use serde_json::json;
@@ -17,6 +17,7 @@ use windlass_placement::{Pod, Report};
 use crate::{
     events::{self, PodEvent},
     in_flight::WriteSlot,
+    job_tracking,
     reports::{self, Delivery},
     shared::{Shared, url_of},
 };
@@ -98,6 +99,7 @@ pub async fn rest_of_gang(
         profile: DEFAULT_SOURCE,
         condition: note.clone(),
         note,
+        spares_job: true,
     };
 
     let evictions = members.iter().map(async |member| {
@@ -125,6 +127,8 @@ struct Cause<'a> {
     condition: String,
     /// The note of its event.
     note: String,
+    /// Whether its Job does not count it as failed, as it does after kube-scheduler's preemption.
+    spares_job: bool,
 }
 
 async fn preempt(shared: &Shared, preemptor: &Pod, victim: &Pod, node: &str) -> ApiResult<()> {
@@ -139,11 +143,13 @@ async fn preempt(shared: &Shared, preemptor: &Pod, victim: &Pod, node: &str) -> 
                 "Reclaimed by the Queue {queue}, for the pod {} on node {node}",
                 preemptor.key
             ),
+            spares_job: true,
         },
         None => Cause {
             profile,
             condition: format!("{profile}: preempting to accommodate a higher priority pod"),
             note: format!("Preempted by pod {} on node {node}", preemptor.uid),
+            spares_job: victim.group().is_some(),
         },
     };
     if take_room(shared, victim, &cause).await? == Eviction::Done
@@ -163,7 +169,7 @@ async fn take_room(shared: &Shared, victim: &Pod, cause: &Cause<'_>) -> ApiResul
         return Ok(Eviction::Unseated);
     }
 
-    let eviction = evict(&shared.client, victim, &cause.condition).await?;
+    let eviction = evict(&shared.client, victim, cause).await?;
     if eviction == Eviction::Done {
         shared.metrics.victims.inc();
         let event = PodEvent::Preempted {
@@ -174,27 +180,42 @@ async fn take_room(shared: &Shared, victim: &Pod, cause: &Cause<'_>) -> ApiResul
     Ok(eviction)
 }
 
-async fn evict(client: &Client, victim: &Pod, message: &str) -> ApiResult<Eviction> {
-    match mark_and_delete(client, victim, message).await {
+async fn evict(client: &Client, victim: &Pod, cause: &Cause<'_>) -> ApiResult<Eviction> {
+    match mark_and_delete(client, victim, cause).await {
         Ok(()) => Ok(Eviction::Done),
         Err(ApiError::NotFound(_)) => Ok(Eviction::AlreadyGone),
         Err(error) => Err(error),
     }
 }
 
-async fn mark_and_delete(client: &Client, victim: &Pod, message: &str) -> ApiResult<()> {
+async fn mark_and_delete(client: &Client, victim: &Pod, cause: &Cause<'_>) -> ApiResult<()> {
+    let spares_job = cause.spares_job && job_tracking::would_count(client, victim).await?;
+
     let condition = json!({
         "type": "DisruptionTarget",
         "status": "True",
         "reason": "PreemptionByScheduler",
-        "message": message,
+        "message": cause.condition,
         "lastTransitionTime": whole_seconds(Timestamp::now()),
     });
     let fields = json!({"conditions": [condition]});
     status::write_pod(client, &victim.key, Precondition::Uid(&victim.uid), fields).await?;
 
     let options = json!({"preconditions": {"uid": victim.uid}});
-    url_of(victim).delete_existing(client, &options).await
+    let delete = url_of(victim).delete_existing(client, &options);
+    if !spares_job {
+        return delete.await;
+    }
+
+    let outcome = job_tracking::suspend(client, victim)
+        .and_then(|()| delete)
+        .await;
+    if outcome.is_err()
+        && let Err(error) = job_tracking::resume(client, victim).await
+    {
+        tracing::debug!(victim = &*victim.key, %error, "its Job may not count it");
+    }
+    outcome
 }
 
 #[cfg(test)]
@@ -218,7 +239,13 @@ mod tests {
 
         let mut simulator = Simulator::new(Config::standard().unwrap(), 0);
         let victim = simulator.draft(&"shop/victim".into(), "{}").unwrap();
-        evict(&Client::new(server, "shop"), &victim, "preempting").await
+        let cause = Cause {
+            profile: DEFAULT_SOURCE,
+            condition: "preempting".to_owned(),
+            note: String::new(),
+            spares_job: false,
+        };
+        evict(&Client::new(server, "shop"), &victim, &cause).await
     }
 
     #[tokio::test]

@@ -24,6 +24,7 @@ mod events;
 mod evict;
 mod group_status;
 mod in_flight;
+mod job_tracking;
 mod metrics;
 mod pace;
 mod prepare;

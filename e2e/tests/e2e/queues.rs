@@ -105,7 +105,7 @@ fn a_job_is_a_gang_by_an_annotation_and_is_evicted_whole() {
     let job = workload("Job", "train", 0, &wanting("", "600m", marks));
     let job = merged(
         job,
-        &yaml("spec: {parallelism: 2, completions: 2, backoffLimit: 9}"),
+        &yaml("spec: {parallelism: 2, completions: 2, backoffLimit: 0}"),
     );
 
     stage.apply(job);
@@ -130,4 +130,36 @@ fn a_job_is_a_gang_by_an_annotation_and_is_evicted_whole() {
     for member in &members {
         stage.expect_event(member, "Preempted");
     }
+
+    // The Job has not counted them as failed, and runs again once there is room.
+    becomes(|| names().iter().any(|name| members.contains(name)), false);
+    stage.kubectl("delete pod urgent");
+    stage.expect("job/train", "/status/ready", 2);
+    assert_eq!(stage.get("job/train")["status"]["failed"], Value::Null);
+}
+
+#[test]
+#[cfg_attr(given_cluster, ignore = "it needs the sandbox")]
+fn a_reclaim_fails_only_a_job_that_asks_for_that() {
+    let owner = Stage::simulated_alone();
+    let borrower = owner.neighbour();
+    node(&owner, "x", &format!("status: {{capacity: {{{GPU}: 2}}}}"));
+    owner.apply(queue(&owner, "guaranteed: 2"));
+    owner.expect_reason("queue/$NS", "Ready", "InEffect");
+
+    let rule = "{action: FailJob, onPodConditions: [{type: DisruptionTarget}]}";
+    let strict = format!("podFailurePolicy: {{rules: [{rule}]}}");
+    for (name, fields) in [("plain", "backoffLimit: 0"), ("strict", &strict)] {
+        let job = workload("Job", name, 0, &trainer(&owner));
+        borrower.apply(merged(job, &yaml(&format!("spec: {{{fields}}}"))));
+        borrower.expect(&format!("job/{name}"), "/status/ready", 1);
+    }
+
+    owner.apply(workload("Deployment", "train", 2, &trainer(&owner)));
+    owner.expect("deployment/train", "/status/readyReplicas", 2);
+    borrower.wait("job/strict", "Failed");
+
+    owner.patch("deployment/train", "spec: {replicas: 0}");
+    borrower.expect("job/plain", "/status/ready", 1);
+    assert_eq!(borrower.get("job/plain")["status"]["failed"], Value::Null);
 }

@@ -156,6 +156,11 @@ impl Pod {
         Some(format!("{}/{name}", self.namespace()).into())
     }
 
+    /// The name of the Job that has made it, by the label that the Job gives it.
+    pub fn job(&self) -> Option<&str> {
+        self.labels.get("batch.kubernetes.io/job-name")
+    }
+
     pub(crate) fn claims(&self) -> &[ClaimRef] {
         self.claims.as_deref().unwrap_or_default()
     }
@@ -194,13 +199,16 @@ impl Pod {
     }
 
     pub fn shape(&self) -> Shape {
-        let mut claims = DefaultHasher::new();
-        for claim in self.claims() {
-            claim.source().hash(&mut claims);
-        }
+        let claims = self.claims.as_deref().map_or(0, |claims| {
+            let mut hasher = DefaultHasher::new();
+            for claim in claims {
+                claim.source().hash(&mut hasher);
+            }
+            hasher.finish()
+        });
 
         Shape {
-            claims: claims.finish(),
+            claims,
             labels: Arc::as_ptr(&self.labels).addr(),
             spec: self.spec_id(),
             priority: self.priority,

@@ -9,18 +9,13 @@ use windlass_api::{
     key::key_of,
     workload::Workload,
 };
-use windlass_placement::{
-    Blocker, Explanation, GANG_KEY, Key, Kind, POD_GROUP_LABEL, Pod, Trial, Warning,
-};
+use windlass_placement::{Blocker, Explanation, GANG_KEY, Key, Kind, POD_GROUP_LABEL, Pod, Trial};
 
 use super::State;
 use crate::Replicas;
 
 /// More pods than any cluster holds.
 const MAX_REPLICAS: usize = 200_000;
-
-const COUNTS_EVICTIONS: &str = "each evicted member counts against the Job's backoffLimit, so one \
-    preemption or reclaim can fail it; add a podFailurePolicy that ignores the condition DisruptionTarget";
 
 impl Replicas {
     fn of_gang(trial: &mut Trial<'_>, members: &[Arc<Pod>], wanted: usize) -> Self {
@@ -75,18 +70,6 @@ fn asks_for_gang(pod: &Value) -> bool {
         .any(|field| pod["metadata"][field][GANG_KEY] == "true")
 }
 
-/// Whether it is a Job, or makes Jobs, with no rule for pods that are evicted.
-fn counts_evictions(manifest: &Value) -> bool {
-    let job = manifest["spec"].get("jobTemplate").unwrap_or(manifest);
-    let rules = job["spec"]["podFailurePolicy"]["rules"].items();
-    let mut conditions = rules
-        .iter()
-        .flat_map(|rule| rule["onPodConditions"].items());
-
-    matches!(manifest["kind"].text(), "Job" | "CronJob")
-        && !conditions.any(|condition| condition["type"] == "DisruptionTarget")
-}
-
 fn is_gang_member(pod: &Value) -> bool {
     pod["metadata"]["labels"].get(POD_GROUP_LABEL).is_some()
         || pod["spec"]["schedulingGroup"].is_object()
@@ -108,16 +91,7 @@ impl State {
         }
 
         let mut temporary_claims = Vec::new();
-        let mut fit = self.fit_with_claims(manifest, &pod, &mut temporary_claims);
-        if let Ok(fit) = &mut fit
-            && asks_for_gang(&pod)
-            && counts_evictions(manifest)
-        {
-            fit.explanation
-                .warnings
-                .push(Warning::Other(COUNTS_EVICTIONS.to_owned()));
-        }
-
+        let fit = self.fit_with_claims(manifest, &pod, &mut temporary_claims);
         for key in &temporary_claims {
             self.scheduler.apply(Kind::Claim, key, None)?;
         }
