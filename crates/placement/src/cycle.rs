@@ -15,7 +15,7 @@ use crate::{
     filters::Filters,
     model::pod::{Footprint, Needs, Pod, SpecId},
     plugin::{CandidateLimits, Reason, Scores, retain_nodes},
-    precedence::VictimPolicy,
+    precedence::{VictimPolicy, is_held_against},
     preemption::{self, Candidate, GangVictims},
     profile::Profile,
 };
@@ -96,27 +96,15 @@ impl Cycle {
             return ScheduleResult::Fits(node);
         }
 
-        let mut diagnosis = Diagnosis::of(&filters, profile);
-        let Some(preemption) = preemption else {
-            return ScheduleResult::FitsNowhere(diagnosis, Preemption::None);
+        let mut diagnosis = Diagnosis::of(&filters);
+        let outcome = match preemption {
+            Some(limits) => self.preempt(limits, &filters, node_being_cleared, &mut diagnosis),
+            None => Preemption::None,
         };
-
-        let policy = VictimPolicy::for_pod(pod, cluster);
-        let is_victim = |other: &Arc<Pod>| policy.awaits(other, cluster);
-        let has_victims = |node| {
-            cluster.nodes.pods(node).iter().any(is_victim)
-                || cluster.is_freeing_devices_for(pod, node)
-        };
-        let outcome = if pod.needs.never_preempts {
-            diagnosis.preemption = Some("not eligible due to preemptionPolicy=Never.".to_owned());
-            Preemption::None
-        } else if node_being_cleared.is_some_and(has_victims) {
-            let why = "not eligible due to a terminating pod on the nominated node.";
-            diagnosis.preemption = Some(why.to_owned());
-            Preemption::UnderWay
-        } else {
-            self.preempt(preemption, &filters, &mut diagnosis)
-        };
+        // A pod for which a node is being cleared needs no hint of another.
+        if matches!(outcome, Preemption::None) {
+            diagnosis.find_closest(&filters, profile);
+        }
         ScheduleResult::FitsNowhere(diagnosis, outcome)
     }
 
@@ -125,8 +113,26 @@ impl Cycle {
         &mut self,
         limits: CandidateLimits,
         filters: &Filters<'_>,
+        node_being_cleared: Option<NodeId>,
         diagnosis: &mut Diagnosis,
     ) -> Preemption {
+        let Filters { pod, cluster, .. } = filters;
+        let policy = VictimPolicy::for_pod(pod, cluster);
+        let is_victim = |other: &Arc<Pod>| policy.awaits(other, cluster);
+        let has_victims = |node| {
+            cluster.nodes.pods(node).iter().any(is_victim)
+                || cluster.is_freeing_devices_for(pod, node)
+        };
+        if pod.needs.never_preempts {
+            diagnosis.preemption = Some("not eligible due to preemptionPolicy=Never.".to_owned());
+            return Preemption::None;
+        }
+        if node_being_cleared.is_some_and(has_victims) {
+            let why = "not eligible due to a terminating pod on the nominated node.";
+            diagnosis.preemption = Some(why.to_owned());
+            return Preemption::UnderWay;
+        }
+
         let found = preemption::search(
             limits,
             filters,
@@ -143,10 +149,10 @@ impl Cycle {
             }
         };
 
-        if filters.cluster.has(Behavior::PreemptionSaysWhere) {
+        if cluster.has(Behavior::PreemptionSaysWhere) {
             diagnosis.preemption = Some(format!(
                 "found a potential placement for pod on node {}, preempting {} victims",
-                filters.cluster.nodes.name(candidate.node),
+                cluster.nodes.name(candidate.node),
                 candidate.victims.len()
             ));
         }
@@ -172,6 +178,7 @@ impl Cycle {
     ) -> Option<NodeId> {
         let local_totals = self.refresh(profile, filters);
         let mut nodes = passing(local_totals, filters, within);
+        avoid_held_room(&mut nodes, filters);
         if nodes.len() < 2 {
             return nodes.first().copied();
         }
@@ -248,4 +255,17 @@ fn passing(local_totals: &[i64], filters: &Filters<'_>, within: Option<&[NodeId]
     retain_nodes(&mut nodes, |node| local_totals[node] != REJECTED);
     filters.retain_rest(&mut nodes);
     nodes
+}
+
+/// A guaranteed pod may take the room that is kept for a gang, but it does so only if it has no other.
+fn avoid_held_room(nodes: &mut Vec<NodeId>, filters: &Filters<'_>) {
+    let Filters { pod, cluster, .. } = filters;
+    if cluster.shares.hold.is_none() || !cluster.may_be_guaranteed(pod) {
+        return;
+    }
+
+    let is_open = |node: &NodeId| !is_held_against(pod, *node, cluster);
+    if nodes.iter().any(is_open) {
+        nodes.retain(is_open);
+    }
 }

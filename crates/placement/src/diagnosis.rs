@@ -133,32 +133,22 @@ impl Diagnosis {
         }
     }
 
-    /// Diagnoses a pod that no node passes.
-    pub fn of(filters: &Filters<'_>, profile: &Profile) -> Self {
+    /// Diagnoses a pod that no node passes. Only a node's first objection is counted, since
+    /// kube-scheduler stops there.
+    pub fn of(filters: &Filters<'_>) -> Self {
         let nodes = &filters.cluster.nodes;
         let mut diagnosis = Self::default();
         let mut reasons = Histogram::default();
-        let mut closest = None;
 
         for node in nodes.present().ones() {
-            let mut objections = filters.objections(node, &[]);
-            let Some((filter, first)) = objections.next() else {
+            let Some((filter, rejection)) = filters.check(node, &[]) else {
                 continue;
             };
 
-            // Only a node's first objection is counted, since kube-scheduler stops there.
             diagnosis.rejected_by.add(filter);
-            reasons.add(&first);
-            if first.resolvable {
+            reasons.add(&rejection);
+            if rejection.resolvable {
                 diagnosis.resolvable.push(node);
-            }
-
-            let all = [first]
-                .into_iter()
-                .chain(objections.map(|(_, rejection)| rejection));
-            let rank = (Distance::of(filters.pod, all), nodes.name(node), node);
-            if closest.is_none_or(|best| rank < best) {
-                closest = Some(rank);
             }
         }
 
@@ -167,10 +157,21 @@ impl Diagnosis {
         } else {
             reasons.to_string()
         };
-        if let Some((_, _, node)) = closest {
-            diagnosis.describe_closest(node, filters, profile);
-        }
         diagnosis
+    }
+
+    /// Adds the nearest miss. That runs every filter on every node.
+    pub fn find_closest(&mut self, filters: &Filters<'_>, profile: &Profile) {
+        let nodes = &filters.cluster.nodes;
+        let ranks = nodes.present().ones().filter_map(|node| {
+            let rejections = filters.objections(node, &[]);
+            let distance = Distance::of(filters.pod, rejections.map(|(_, rejection)| rejection));
+            (distance.objections > 0).then(|| (distance, nodes.name(node), node))
+        });
+
+        if let Some((_, _, node)) = ranks.min() {
+            self.describe_closest(node, filters, profile);
+        }
     }
 
     fn describe_closest(&mut self, node: NodeId, filters: &Filters<'_>, profile: &Profile) {

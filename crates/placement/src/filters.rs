@@ -6,7 +6,7 @@ use crate::{
     cluster::{Cluster, NodeId},
     model::pod::Pod,
     plugin::{Filter, Rejection, Unschedulable, WhatIf},
-    precedence::{Nominees, VictimPolicy, nominees_before},
+    precedence::{VictimPolicy, nominees_before},
     profile::Profile,
 };
 
@@ -33,7 +33,6 @@ pub(crate) struct Filters<'a> {
     pub pod: &'a Pod,
     pub cluster: &'a Cluster,
     ready: Vec<Ready<'a>>,
-    nominees: Nominees<'a>,
     named: Option<NamedNodes<'a>>,
 }
 
@@ -100,7 +99,6 @@ impl<'a> Filters<'a> {
             pod,
             cluster,
             ready,
-            nominees: nominees_before(pod, cluster),
             named: NamedNodes::of(pod, profile),
         })
     }
@@ -127,12 +125,13 @@ impl<'a> Filters<'a> {
             _ => None,
         };
 
-        let nominees = self.nominees.get(&node);
+        let nominees = nominees_before(self.pod, node, self.cluster);
         let of_filters = self
             .ready
             .iter()
             .filter_map(move |Ready { id, filter, .. }| {
-                if let Some(added) = nominees
+                let added = &nominees[..];
+                if !added.is_empty()
                     && let Some(rejection) = filter.check(node, WhatIf { added, ..what_if })
                 {
                     return Some((*id, rejection));
@@ -161,7 +160,7 @@ impl<'a> Filters<'a> {
     /// What one filter knows of its objection to a node, beyond its reasons.
     pub fn detail(&self, id: FilterId, node: NodeId) -> Option<String> {
         let filter = &self.ready.iter().find(|ready| ready.id == id)?.filter;
-        let added = self.nominees.get(&node).map_or(&[][..], |pods| pods);
+        let added = &nominees_before(self.pod, node, self.cluster);
         filter.detail(
             node,
             WhatIf {
@@ -184,9 +183,9 @@ impl<'a> Filters<'a> {
             ready.filter.retain(nodes);
         }
 
-        if !self.nominees.is_empty() {
+        if self.cluster.nominees().len() > 0 {
             nodes.retain(|node| {
-                !self.nominees.contains_key(node) || self.check(*node, &[]).is_none()
+                !self.cluster.nodes.has_nominees(*node) || self.check(*node, &[]).is_none()
             });
         }
     }

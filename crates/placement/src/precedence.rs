@@ -5,7 +5,6 @@
 
 use std::{cmp::Reverse, sync::Arc};
 
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use windlass_api::v1alpha1::Reclaim;
 
@@ -38,7 +37,7 @@ pub(crate) fn outranks(pod: &Pod, other: &Pod, cluster: &Cluster) -> bool {
 
 /// Whether a pod may take the room that is being cleared or kept for another on a node. Apart from
 /// priority, only a gang's hold gives way: to a pod for which others have been evicted there, and to
-/// a guaranteed pod if the gang would borrow.
+/// a guaranteed pod of another team, or of its own if the gang would borrow.
 pub(crate) fn displaces(pod: &Pod, nominee: &Pod, node: NodeId, cluster: &Cluster) -> bool {
     if outranks(pod, nominee, cluster) {
         return true;
@@ -53,9 +52,15 @@ pub(crate) fn displaces(pod: &Pod, nominee: &Pod, node: NodeId, cluster: &Cluste
 
     // A gang that its team's guarantee can hold is not starved by the team's small pods.
     let is_of_other_team = shares.team_of(pod) != shares.team_of(nominee);
-    let would_borrow =
-        hold.exceeds_guarantee || (is_of_other_team && !cluster.is_guaranteed_on(nominee, node));
-    would_borrow && cluster.is_guaranteed_on(pod, node)
+    (is_of_other_team || hold.exceeds_guarantee) && cluster.is_guaranteed_on(pod, node)
+}
+
+/// Whether the node has room that is kept for a gang which the pod does not outrank.
+pub(crate) fn is_held_against(pod: &Pod, node: NodeId, cluster: &Cluster) -> bool {
+    cluster.nodes.has_nominees(node)
+        && cluster.nodes.nominees(node).iter().any(|nominee| {
+            hold_against(pod, nominee, cluster).is_some() && !outranks(pod, nominee, cluster)
+        })
 }
 
 /// What the limits of the pod's team leave for it, if there are any.
@@ -121,21 +126,20 @@ impl HoldTicket {
     }
 }
 
-pub(crate) type Nominees<'a> = FxHashMap<NodeId, SmallVec<[&'a Pod; 2]>>;
-
-/// For each node, the nominated pods that `pod` must leave room for.
-pub(crate) fn nominees_before<'a>(pod: &Pod, cluster: &'a Cluster) -> Nominees<'a> {
-    let mut by_node = Nominees::default();
-    by_node.reserve(cluster.nominees().len().min(cluster.nodes.count()));
-    for (other, node) in cluster.nominees() {
-        if other.key != pod.key
-            && let Some(id) = cluster.nodes.id(node)
-            && !displaces(pod, other, id, cluster)
-        {
-            by_node.entry(id).or_default().push(other);
-        }
+/// The pods that are nominated for a node, and that `pod` must leave room for.
+pub(crate) fn nominees_before<'a>(
+    pod: &Pod,
+    node: NodeId,
+    cluster: &'a Cluster,
+) -> SmallVec<[&'a Pod; 2]> {
+    if !cluster.nodes.has_nominees(node) {
+        return SmallVec::new();
     }
-    by_node
+
+    let nominees = cluster.nodes.nominees(node).iter().map(Arc::as_ref);
+    nominees
+        .filter(|other| other.key != pod.key && !displaces(pod, other, node, cluster))
+        .collect()
 }
 
 /// Which pods may at most be evicted for a pod or a gang: those of a lower priority, and if it may

@@ -11,7 +11,7 @@ use crate::{
     model::{Key, pod::Pod},
     plugin::{CandidateLimits, Reason},
     precedence::{Rank, VictimPolicy, sort_for_sparing},
-    victims::Victims,
+    victims::{Category, Victims},
 };
 
 pub(crate) struct Candidate {
@@ -60,15 +60,15 @@ impl Reclaimed {
 pub(crate) struct GangVictims<'a> {
     /// If this is given, no other gang may lose a member.
     pub breakable: Option<&'a [Key]>,
-    /// Whether pods that are in no gang stay.
-    pub spares_lone_pods: bool,
+    /// The pods of these categories stay.
+    pub spared: &'a [Category],
     /// These lose members anyway, so one more does no further harm.
     pub broken: &'a [Key],
 }
 
 impl GangVictims<'_> {
     pub fn allows(&self, pod: &Pod, cluster: &Cluster) -> bool {
-        if self.spares_lone_pods && running_gang(pod, cluster).is_none() {
+        if !self.spared.is_empty() && self.spared.contains(&Category::of(pod, cluster)) {
             return false;
         }
         let Some(breakable) = self.breakable else {

@@ -8,11 +8,36 @@ use crate::{
     cluster::{
         Cluster, NodeId,
         groups::{running_gang, staying_members, whole_gang},
-        shares::rights::{Right, Takings},
+        shares::{
+            rights::{Right, Takings},
+            team::TeamId,
+        },
     },
     model::{Key, pod::Pod},
     precedence::{VictimPolicy, sort_for_sparing},
 };
+
+/// A search tries to put this many categories of victim first, or last.
+pub(crate) const MAX_CATEGORIES: usize = 8;
+
+/// The pods of one category are alike in what their eviction takes from their team.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Category {
+    team: TeamId,
+    gang: Option<Key>,
+    size: u64,
+}
+
+impl Category {
+    /// The pod must be placed.
+    pub fn of(pod: &Pod, cluster: &Cluster) -> Self {
+        Self {
+            team: cluster.shares.team_of(pod),
+            gang: running_gang(pod, cluster),
+            size: cluster.shares.size_of(pod),
+        }
+    }
+}
 
 /// What one pod may evict from one node.
 pub(crate) struct Victims<'a> {
@@ -86,23 +111,23 @@ impl<'a> Victims<'a> {
             return fits(&pods).map(|()| pods).map_err(Some);
         }
 
+        pods.retain(|pod| self.take(pod, true, &mut Choice::default()));
+        if pods.is_empty() {
+            return Err(None);
+        }
+        // If not even all of them would do, no choice among them does.
+        fits(&pods).map_err(Some)?;
+
         sort_for_sparing(&mut pods);
         pods.reverse();
-        // Small pods may use up what a team can lose, where one large pod would have done.
-        let mut largest_first = pods.clone();
-        largest_first.sort_by_key(|pod| Reverse(self.cluster.shares.size_of(pod)));
-        let mut gangs_first = largest_first.clone();
-        gangs_first.sort_by_cached_key(|pod| pod.group().is_none());
-
         let mut tried = Vec::new();
         let mut refusal = None;
         for may_break_gangs in [false, true] {
             if may_break_gangs && pods.iter().all(|pod| pod.group().is_none()) {
                 break;
             }
-            for order in [&pods, &largest_first, &gangs_first] {
+            for mut chosen in self.orders(&pods) {
                 let mut choice = Choice::default();
-                let mut chosen = order.clone();
                 chosen.retain(|pod| self.take(pod, may_break_gangs, &mut choice));
                 if chosen.is_empty() || chosen == tried {
                     continue;
@@ -116,6 +141,32 @@ impl<'a> Victims<'a> {
             }
         }
         Err(refusal)
+    }
+
+    /// The orders in which to take pods, the given one first. Those that come early may use up what
+    /// a team can lose, where others would have done. So each category gets a turn at the front.
+    fn orders(&self, pods: &[&'a Pod]) -> impl Iterator<Item = Vec<&'a Pod>> {
+        let others = std::iter::once(pods).flat_map(|pods| {
+            let mut largest_first = Vec::from_iter(
+                pods.iter()
+                    .map(|pod| (Category::of(pod, self.cluster), *pod)),
+            );
+            largest_first.sort_by_key(|(category, _)| Reverse(category.size));
+
+            let mut leaders = Vec::new();
+            for (category, _) in &largest_first {
+                if leaders.len() < MAX_CATEGORIES && !leaders.contains(category) {
+                    leaders.push(category.clone());
+                }
+            }
+            leaders.into_iter().map(move |leader| {
+                let (front, back): (Vec<_>, Vec<_>) = largest_first
+                    .iter()
+                    .partition(|(category, _)| *category == leader);
+                front.iter().chain(&back).map(|(_, pod)| *pod).collect()
+            })
+        });
+        std::iter::once(pods.to_vec()).chain(others)
     }
 
     /// Adds a pod to the choice, with all that must go with it, if that is allowed.

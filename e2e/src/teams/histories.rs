@@ -101,7 +101,7 @@ pub fn run(seed: u64) -> usize {
         assert_eq!(
             simulation.job_with_unmet_guarantee(),
             None,
-            "a guarantee is not met"
+            "a guarantee is not met\n{simulation}"
         );
     }
     simulation.evictions

@@ -1,6 +1,6 @@
 //! What must hold of every decision, and of a cluster at rest, by the simulation's own books.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use super::{Amount, Job, Pod, Simulation, Team};
 
@@ -51,7 +51,7 @@ impl Simulation {
         let on_node = self.gpus_of(|other| other.node == pod.node);
         assert!(
             on_node <= self.nodes[&pod.node.unwrap()],
-            "the pod {id} overfills its node"
+            "the pod {id} overfills its node\n{self}"
         );
 
         let team = self.job_of(pod).team;
@@ -176,5 +176,24 @@ impl Simulation {
             .iter()
             .all(|(team, lost)| self.used_by(*team) - lost >= self.guarantee(*team))
             && by_job.iter().all(keeps_gang_whole)
+    }
+}
+
+/// The books, for the message of a rule that is broken.
+impl fmt::Display for Simulation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "GPUs by node: {:?}", self.nodes)?;
+        for (id, team) in self.teams.iter().enumerate() {
+            let used = self.used_by(id);
+            let guaranteed = self.guarantee(id);
+            writeln!(f, "team {id} uses {used} of {guaranteed}: {team:?}")?;
+        }
+
+        for (id, job) in &self.jobs {
+            let pods = self.pods.values().filter(|pod| pod.job == *id);
+            let nodes = Vec::from_iter(pods.map(|pod| pod.node));
+            writeln!(f, "job {id} is on {nodes:?}: {job:?}")?;
+        }
+        Ok(())
     }
 }

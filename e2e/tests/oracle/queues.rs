@@ -11,6 +11,21 @@ fn room_that_was_cleared_is_not_given_up() {
     }
 }
 
+/// In these, the cheapest victim uses up what its team can lose.
+#[test]
+fn a_guarantee_is_met_if_only_a_larger_victim_will_do() {
+    for seed in [1262, 3919, 5639, 5940, 9042, 9353] {
+        assert!(histories::run(seed) > 0);
+    }
+}
+
+#[test]
+fn room_that_is_held_for_one_teams_gang_gives_way_to_another_teams_guarantee() {
+    for seed in [5418, 7353, 8051, 8497] {
+        histories::run(seed);
+    }
+}
+
 #[test]
 fn whatever_happens_limits_and_guarantees_hold_and_evictions_come_to_an_end() {
     let mut evictions = 0;

@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use windlass_api::selector::{LabelSelector, Operator};
 
 use super::{
@@ -134,29 +134,31 @@ struct Tally {
 #[derive(Default)]
 pub(crate) struct Census {
     pub namespaces: Namespaces,
-    carriers: FxHashMap<Fingerprint, FxHashMap<ByAddress, NodeId>>,
+    carriers: FxHashMap<Fingerprint, FxHashSet<ByAddress>>,
     tallies: Cache<Query, Tally>,
     /// The terms of placed pods, each under one of its fingerprints, with the nodes of its pods.
     terms: FxHashMap<Fingerprint, FxHashMap<Term, NodeCounts>>,
 }
 
 impl Census {
-    /// `everyone` is read only if the query names no label and no single namespace.
-    pub(super) fn count<'a>(
-        &'a self,
+    /// All placed pods are looked at only if the query names no label and no single namespace.
+    pub(super) fn count(
+        &self,
         query: &Query,
-        everyone: impl Iterator<Item = (&'a Pod, NodeId)>,
+        placed: &FxHashMap<Key, (Arc<Pod>, NodeId)>,
     ) -> Arc<NodeCounts> {
         let tally = self.tallies.get(query, || {
             let mut counts = NodeCounts::default();
-            let mut consider = |pod: &Pod, node: NodeId| {
-                if self.namespaces.answers(query, pod) {
-                    counts.add(node, 1);
+            let mut consider = |pod: &Pod| {
+                if self.namespaces.answers(query, pod)
+                    && let Some((_, node)) = placed.get(&pod.key)
+                {
+                    counts.add(*node, 1);
                 }
             };
 
             let frequency = |fingerprint: &Fingerprint| {
-                self.carriers.get(fingerprint).map_or(0, FxHashMap::len)
+                self.carriers.get(fingerprint).map_or(0, FxHashSet::len)
             };
             let rarest = query
                 .scopes
@@ -164,13 +166,12 @@ impl Census {
                 .flat_map(shared_fingerprints)
                 .min_by_key(frequency);
             if let Some(fingerprint) = rarest {
-                for (ByAddress(pod), node) in self.carriers.get(&fingerprint).into_iter().flatten()
-                {
-                    consider(pod, *node);
+                for ByAddress(pod) in self.carriers.get(&fingerprint).into_iter().flatten() {
+                    consider(pod);
                 }
             } else {
-                for (pod, node) in everyone {
-                    consider(pod, node);
+                for (pod, _) in placed.values() {
+                    consider(pod);
                 }
             }
 
@@ -204,7 +205,7 @@ impl Census {
                 self.carriers
                     .entry(*fingerprint)
                     .or_default()
-                    .insert(member, node);
+                    .insert(member);
             } else if let Some(members) = self.carriers.get_mut(fingerprint) {
                 members.remove(&member);
                 if members.is_empty() {

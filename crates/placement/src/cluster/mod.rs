@@ -11,6 +11,7 @@ pub(crate) mod devices;
 mod edit;
 mod event;
 pub(crate) mod groups;
+mod images;
 mod kind;
 pub(crate) mod ledger;
 pub(crate) mod nodes;
@@ -166,10 +167,7 @@ impl Cluster {
     }
 
     pub fn count(&self, query: &Query) -> Arc<NodeCounts> {
-        self.census.count(
-            query,
-            self.placed.values().map(|(pod, node)| (&**pod, *node)),
-        )
+        self.census.count(query, &self.placed)
     }
 
     /// Forgets the selectors of objects that have gone, once enough may have piled up.
@@ -285,6 +283,8 @@ impl Cluster {
         let before = self.withdraw(&pod.key).map(|(_, node)| node);
         if let Some(node) = node {
             self.version += 1;
+            let id = self.claim(&node);
+            self.nodes.add_nominee(id, Arc::clone(pod));
             self.nominees
                 .insert(pod.key.clone(), (Arc::clone(pod), node));
             self.recharge_nominee(&pod.key);
@@ -293,10 +293,13 @@ impl Cluster {
     }
 
     pub fn withdraw(&mut self, key: &str) -> Option<(Arc<Pod>, Name)> {
-        let nomination = self.nominees.remove(key)?;
+        let (pod, node) = self.nominees.remove(key)?;
         self.version += 1;
-        self.recharge_nominee(&nomination.0.key);
-        Some(nomination)
+        if let Some(id) = self.nodes.id(&node) {
+            self.nodes.remove_nominee(id, &pod);
+        }
+        self.recharge_nominee(&pod.key);
+        Some((pod, node))
     }
 
     /// Whether some scheduler is evicting a placed pod.

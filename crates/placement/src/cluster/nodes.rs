@@ -6,7 +6,7 @@ use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 use serde_json::Value;
 
-use super::cache::Cache;
+use super::{cache::Cache, images::Images};
 use crate::model::{
     Name,
     node::Node,
@@ -70,6 +70,7 @@ struct Slot {
     name: Name,
     node: Option<Node>,
     pods: Vec<Arc<Pod>>,
+    nominees: Vec<Arc<Pod>>,
 }
 
 #[derive(Default)]
@@ -79,8 +80,10 @@ pub(crate) struct Nodes {
     vacant: Vec<NodeId>,
     present: FixedBitSet,
     cordoned: FixedBitSet,
+    /// The nodes that have nominees.
+    promised: FixedBitSet,
     count: usize,
-    images: FxHashMap<Name, FxHashMap<NodeId, i64>>,
+    pub images: Images,
     domains: Cache<String, Domains>,
     selected: Cache<NodeSelector, FixedBitSet>,
     preferred: Cache<NodeTerm, FixedBitSet>,
@@ -145,9 +148,26 @@ impl Nodes {
         &mut self.slots[id].pods
     }
 
-    /// The size of an image on each node that has it.
-    pub fn image(&self, name: &str) -> Option<&FxHashMap<NodeId, i64>> {
-        self.images.get(name)
+    #[inline]
+    pub fn has_nominees(&self, id: NodeId) -> bool {
+        self.promised.contains(id)
+    }
+
+    /// The pending pods for which room on the node is being cleared or kept.
+    pub fn nominees(&self, id: NodeId) -> &[Arc<Pod>] {
+        &self.slots[id].nominees
+    }
+
+    pub(super) fn add_nominee(&mut self, id: NodeId, pod: Arc<Pod>) {
+        self.slots[id].nominees.push(pod);
+        self.promised.insert(id);
+    }
+
+    pub(super) fn remove_nominee(&mut self, id: NodeId, pod: &Arc<Pod>) {
+        let nominees = &mut self.slots[id].nominees;
+        nominees.retain(|other| !Arc::ptr_eq(other, pod));
+        self.promised.set(id, !nominees.is_empty());
+        self.release_if_unused(id);
     }
 
     pub fn domains(&self, key: &str) -> Arc<Domains> {
@@ -240,6 +260,7 @@ impl Nodes {
             name: name.into(),
             node: None,
             pods: Vec::new(),
+            nominees: Vec::new(),
         };
         let id = self.vacant.pop().unwrap_or(self.slots.len());
         self.ids.insert(slot.name.clone(), id);
@@ -250,6 +271,7 @@ impl Nodes {
                 self.slots.push(slot);
                 self.present.grow(id + 1);
                 self.cordoned.grow(id + 1);
+                self.promised.grow(id + 1);
                 self.update_answers(id);
             }
         }
@@ -258,28 +280,17 @@ impl Nodes {
 
     pub(super) fn release_if_unused(&mut self, id: NodeId) {
         let slot = &self.slots[id];
-        if slot.node.is_none() && slot.pods.is_empty() && self.ids.remove(&slot.name).is_some() {
+        let is_unused = slot.node.is_none() && slot.pods.is_empty() && slot.nominees.is_empty();
+        if is_unused && self.ids.remove(&slot.name).is_some() {
             self.vacant.push(id);
         }
     }
 
     pub(super) fn set(&mut self, id: NodeId, node: Option<Node>) {
         let before = self.slots[id].node.take();
-        for (name, _) in before.iter().flat_map(|node| &node.images) {
-            if let Some(holders) = self.images.get_mut(name) {
-                holders.remove(&id);
-                if holders.is_empty() {
-                    self.images.remove(name);
-                }
-            }
-        }
-
-        for (name, size) in node.iter().flat_map(|node| &node.images) {
-            self.images
-                .entry(name.clone())
-                .or_default()
-                .insert(id, *size);
-        }
+        let [old_images, new_images] =
+            [&before, &node].map(|node| node.as_ref().map_or(&[][..], |node| &node.images));
+        self.images.replace(id, old_images, new_images);
 
         let [old, new] = [&before, &node].map(|node| {
             node.as_ref()

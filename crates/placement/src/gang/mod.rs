@@ -17,13 +17,18 @@ pub(crate) use self::{
     progress::Progress,
     search::SEARCH_EFFORT,
 };
-use self::{search::Found, topology::domains_to_try, trial::Detail};
+use self::{
+    search::Found,
+    topology::domains_to_try,
+    trial::{Detail, Shortfall},
+};
 use crate::{
     cluster::{Cluster, NodeId, groups::topology_key},
     cycle::Cycle,
     filters::Filters,
     model::{Key, Name, group::Topology, pod::Pod, split_key},
     profile::Profile,
+    victims::{Category, MAX_CATEGORIES},
 };
 
 const GAVE_UP: &str = " (the search for a tighter fit gave up, so one may exist)";
@@ -66,7 +71,8 @@ pub(crate) struct Gang {
     is_pinned: bool,
     /// If this is given, it may evict members of no other gangs.
     breakable: Option<Vec<Key>>,
-    spares_lone_pods: bool,
+    /// A member evicts pods of these categories only if no others make room for it.
+    last_resorts: Vec<Category>,
 }
 
 impl Gang {
@@ -110,7 +116,7 @@ type Area = Option<Vec<NodeId>>;
 struct Miss<'a> {
     order: &'a [Arc<Pod>],
     within: Option<&'a [NodeId]>,
-    fitting: usize,
+    shortfall: Shortfall,
     /// The gang as a search has placed it, if the try followed one.
     pinned: Option<Gang>,
 }
@@ -127,9 +133,25 @@ impl<'a> Misses<'a> {
         if self
             .nearest
             .as_ref()
-            .is_none_or(|nearest| miss.fitting > nearest.fitting)
+            .is_none_or(|nearest| miss.shortfall.fitting > nearest.shortfall.fitting)
         {
             self.nearest = Some(miss);
+        }
+    }
+}
+
+/// Why no plan was found.
+struct NoPlan {
+    error: GangError,
+    /// The victims of the try that came nearest.
+    victims: Vec<Placement>,
+}
+
+impl From<GangError> for NoPlan {
+    fn from(error: GangError) -> Self {
+        Self {
+            error,
+            victims: Vec::new(),
         }
     }
 }
@@ -141,29 +163,41 @@ impl Planner<'_> {
             self.cluster.classes.note_pod(member);
         }
 
-        let plan = self.place_members(gang, means);
-        if means != Means::Eviction {
-            return plan;
+        match means {
+            Means::Eviction => self.plan_evictions(gang.clone()),
+            _ => self.place_members(gang, means).map_err(|miss| miss.error),
         }
-
-        // Lone pods may use up what their team can lose, where one of its gangs would have done.
-        let may_reclaim = gang
-            .members
-            .iter()
-            .any(|member| self.cluster.may_reclaim(member));
-        if plan.is_err() && may_reclaim && !gang.spares_lone_pods {
-            let sparing = Gang {
-                spares_lone_pods: true,
-                ..gang.clone()
-            };
-            return self.plan(&sparing, means);
-        }
-        Ok(self.break_fewer_gangs(gang, plan?))
     }
 
-    fn place_members(&mut self, gang: &Gang, means: Means) -> Result<Plan, GangError> {
+    /// The cheapest victims for the first members may use up what their team can lose, where others
+    /// would have done for all. So after a miss, one more category of its victims comes last.
+    fn plan_evictions(&mut self, mut gang: Gang) -> Result<Plan, GangError> {
+        loop {
+            let NoPlan { error, victims } = match self.place_members(&gang, Means::Eviction) {
+                Ok(plan) => return Ok(self.break_fewer_gangs(&gang, plan)),
+                Err(miss) => miss,
+            };
+
+            let shares = &self.cluster.shares;
+            let of_other_teams = victims
+                .iter()
+                .filter(|victim| shares.team_of(&victim.pod) != shares.team_of(&gang.members[0]));
+            let untried = of_other_teams
+                .map(|victim| Category::of(&victim.pod, self.cluster))
+                .find(|category| !gang.last_resorts.contains(category));
+
+            match untried {
+                Some(category) if gang.last_resorts.len() < MAX_CATEGORIES => {
+                    gang.last_resorts.push(category);
+                }
+                _ => return Err(error),
+            }
+        }
+    }
+
+    fn place_members(&mut self, gang: &Gang, means: Means) -> Result<Plan, NoPlan> {
         if gang.members.is_empty() || gang.members.len() < gang.needed {
-            return Err(gang.too_few_pods());
+            return Err(gang.too_few_pods().into());
         }
 
         let orders = self.orders(gang);
@@ -177,9 +211,12 @@ impl Planner<'_> {
 
         match misses.nearest {
             Some(nearest) if means == Means::FreeRoom => {
-                self.repeat_with_diagnosis(gang, &nearest, misses.has_given_up)
+                Ok(self.repeat_with_diagnosis(gang, &nearest, misses.has_given_up)?)
             }
-            _ => Err(GangError::Undiagnosed),
+            nearest => Err(NoPlan {
+                error: GangError::Undiagnosed,
+                victims: nearest.map_or_else(Vec::new, |miss| miss.shortfall.victims),
+            }),
         }
     }
 
@@ -285,14 +322,14 @@ impl Planner<'_> {
     ) -> Option<Plan> {
         for within in areas.iter().map(Option::as_deref) {
             for order in orders {
-                let fitting = match self.attempt(gang, order, within, means, Detail::CountOnly) {
+                let shortfall = match self.attempt(gang, order, within, means, Detail::CountOnly) {
                     Ok(plan) => return Some(plan),
-                    Err(shortfall) => shortfall.fitting,
+                    Err(shortfall) => shortfall,
                 };
                 misses.note(Miss {
                     order,
                     within,
-                    fitting,
+                    shortfall,
                     pinned: None,
                 });
             }
@@ -310,14 +347,14 @@ impl Planner<'_> {
             };
 
             let members = &pinned.members;
-            let fitting = match self.attempt(&pinned, members, within, means, Detail::CountOnly) {
+            let shortfall = match self.attempt(&pinned, members, within, means, Detail::CountOnly) {
                 Ok(plan) => return Some(plan),
-                Err(shortfall) => shortfall.fitting,
+                Err(shortfall) => shortfall,
             };
             misses.note(Miss {
                 order,
                 within,
-                fitting,
+                shortfall,
                 pinned: Some(pinned),
             });
         }

@@ -181,8 +181,7 @@ impl Planner<'_> {
         let policy = VictimPolicy::for_gang(&gang.members, self.cluster)?;
         let victims = GangVictims {
             breakable: gang.breakable.as_deref(),
-            spares_lone_pods: gang.spares_lone_pods,
-            broken: &[],
+            ..GangVictims::default()
         };
         let may_go = |pod: &Pod| match means {
             Means::Eviction => {
@@ -358,11 +357,9 @@ impl Planner<'_> {
         filters.retain_rest(&mut nodes);
 
         if search.only_room_matters {
-            let promised: FxHashSet<&Name> = cluster.nominees().map(|(_, node)| node).collect();
             let mut seen = FxHashSet::default();
             nodes.retain(|node| {
-                promised.contains(cluster.nodes.name(*node))
-                    || seen.insert(search.room(*node, cluster))
+                cluster.nodes.has_nominees(*node) || seen.insert(search.room(*node, cluster))
             });
         }
         nodes

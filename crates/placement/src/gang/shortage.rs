@@ -54,7 +54,11 @@ impl Planner<'_> {
 
     fn diagnose(&self, pod: &Pod) -> Diagnosis {
         match Filters::prepare(self.profile, pod, self.cluster) {
-            Ok(filters) => Diagnosis::of(&filters, self.profile),
+            Ok(filters) => {
+                let mut diagnosis = Diagnosis::of(&filters);
+                diagnosis.find_closest(&filters, self.profile);
+                diagnosis
+            }
             Err(refusal) => Diagnosis::of_refusal(&refusal, self.cluster),
         }
     }

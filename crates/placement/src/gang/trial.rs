@@ -36,6 +36,8 @@ pub(super) struct Shortfall {
     pub fitting: usize,
     /// What is missing. It may be empty unless [`Detail::Diagnosis`] was asked for.
     pub message: String,
+    /// The pods that it would have evicted for the members that found room.
+    pub victims: Vec<Placement>,
 }
 
 /// For each kind of member, the nodes that are still worth waiting for. The last is the nearest to
@@ -129,6 +131,7 @@ impl Planner<'_> {
             Some(message) => Err(Shortfall {
                 fitting: attempt.plan.placements.len(),
                 message,
+                victims: attempt.plan.victims,
             }),
             None => Ok(attempt.plan),
         }
@@ -280,22 +283,23 @@ impl Planner<'_> {
             return None;
         }
         let limits = self.profile.preemption()?;
-        let gangs = GangVictims {
-            breakable: gang.breakable.as_deref(),
-            spares_lone_pods: gang.spares_lone_pods,
-            broken: &attempt.broken_gangs,
-        };
         let nodes = resolvable_nodes(&filters, within);
-        let random = &mut self.cycle.random;
-        let candidate = preemption::search(
-            limits,
-            &filters,
-            &nodes,
-            &gangs,
-            random,
-            &mut RejectedBy::default(),
-        )
-        .ok()?;
+        let mut search_sparing = |spared| {
+            let gangs = GangVictims {
+                breakable: gang.breakable.as_deref(),
+                spared,
+                broken: &attempt.broken_gangs,
+            };
+            let random = &mut self.cycle.random;
+            let rejected_by = &mut RejectedBy::default();
+            preemption::search(limits, &filters, &nodes, &gangs, random, rejected_by).ok()
+        };
+
+        let mut candidate = search_sparing(&gang.last_resorts);
+        if candidate.is_none() && !gang.last_resorts.is_empty() {
+            candidate = search_sparing(&[]);
+        }
+        let candidate = candidate?;
         drop(filters);
 
         let node = candidate.node;

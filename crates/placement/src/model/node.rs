@@ -24,13 +24,26 @@ pub(crate) struct Node {
     pub taints: Vec<Taint>,
     pub unschedulable: bool,
     pub allocatable: Vec<(Name, i64)>,
-    /// Each name of each image, with the image's size.
-    pub images: Vec<(Name, i64)>,
+    pub images: Vec<Arc<Image>>,
     pub declared_features: Vec<Name>,
     /// It does not exist yet, and is taken to get the features and the CSI drivers that pods need.
     pub is_planned: bool,
     /// What custom plugins read of it.
     pub excerpt: Option<Arc<Value>>,
+}
+
+/// The nodes that have an image share this.
+#[derive(Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Image {
+    names: Option<Vec<Name>>,
+    pub size_bytes: i64,
+}
+
+impl Image {
+    pub fn names(&self) -> &[Name] {
+        self.names.as_deref().unwrap_or_default()
+    }
 }
 
 impl Node {
@@ -81,14 +94,7 @@ struct Status {
     declared_features: Vec<Name>,
     capacity: BTreeMap<Name, Quantity>,
     allocatable: Option<BTreeMap<Name, Quantity>>,
-    images: Vec<Image>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Image {
-    names: Option<Vec<Name>>,
-    size_bytes: i64,
+    images: Vec<Arc<Image>>,
 }
 
 impl From<View> for Node {
@@ -99,13 +105,6 @@ impl From<View> for Node {
             status,
         } = view;
         let allocatable = status.allocatable.unwrap_or(status.capacity).into_iter();
-        let images = status.images.into_iter().flat_map(|image| {
-            image
-                .names
-                .into_iter()
-                .flatten()
-                .map(move |name| (name, image.size_bytes))
-        });
 
         Self {
             name: metadata.name.into(),
@@ -115,7 +114,7 @@ impl From<View> for Node {
             allocatable: allocatable
                 .map(|(name, quantity)| (name.clone(), amount(&name, quantity)))
                 .collect(),
-            images: images.collect(),
+            images: status.images,
             declared_features: status.declared_features,
             is_planned: false,
             excerpt: None,

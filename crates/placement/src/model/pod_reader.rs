@@ -90,7 +90,8 @@ fn join_implied_gang(PodView { metadata, spec, .. }: &mut PodView) {
         return;
     };
 
-    let mut labels = BTreeMap::from_iter(metadata.labels.pairs().iter().cloned());
+    let pairs = metadata.labels.pairs();
+    let mut labels = BTreeMap::from_iter(pairs.map(|(key, value)| (key.clone(), value.clone())));
     labels.insert(POD_GROUP_LABEL.into(), name.into());
     metadata.labels = labels.into();
 }

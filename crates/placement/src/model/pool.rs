@@ -7,8 +7,8 @@ use windlass_expr::device::Attribute;
 
 use super::{
     device::{Device, Slice},
-    labels::Labels,
-    node::Node,
+    labels::{Label, Labels},
+    node::{Image, Node},
     node_selector::NodeSelector,
     pod::{Footprint, Needs, Pod},
     resource_claim::{ClaimSpec, Holding, ResourceClaim},
@@ -17,9 +17,11 @@ use super::{
 #[derive(Default)]
 pub(crate) struct Pools {
     pub names: Pool<str>,
+    label_pairs: Pool<Label>,
     labels: Pool<Labels>,
     pub footprints: Pool<Footprint>,
     pub needs: Pool<Needs>,
+    images: Pool<Image>,
     devices: Pool<Device>,
     node_selectors: Pool<NodeSelector>,
     pub claim_specs: Pool<ClaimSpec>,
@@ -31,18 +33,32 @@ impl Pools {
             return Arc::clone(known);
         }
 
-        for text in labels.texts_mut() {
-            self.names.intern(text);
-        }
+        self.intern_pairs(&mut labels);
         self.labels.add(Arc::new(labels))
     }
 
-    pub fn intern_node(&mut self, node: &mut Node) {
-        for text in node.labels.texts_mut().chain(&mut node.declared_features) {
-            self.names.intern(text);
+    fn intern_pairs(&mut self, labels: &mut Labels) {
+        for label in labels.iter_mut() {
+            if let Some(known) = self.label_pairs.get(label) {
+                *label = Arc::clone(known);
+                continue;
+            }
+
+            self.names.intern(&mut Arc::make_mut(label).key);
+            self.label_pairs.add(Arc::clone(label));
         }
-        for (name, _) in node.images.iter_mut().chain(&mut node.allocatable) {
+    }
+
+    pub fn intern_node(&mut self, node: &mut Node) {
+        self.intern_pairs(&mut node.labels);
+        for feature in &mut node.declared_features {
+            self.names.intern(feature);
+        }
+        for (name, _) in &mut node.allocatable {
             self.names.intern(name);
+        }
+        for image in &mut node.images {
+            self.images.intern(image);
         }
     }
 

@@ -36,17 +36,22 @@ impl Plugin for ImageLocality {
             .iter()
             .chain(volumes(Behavior::ImageVolumesScore));
         let mut held = images
-            .filter_map(|image| cluster.nodes.image(image))
+            .filter_map(|image| cluster.nodes.images.holders(image))
             .peekable();
         if held.peek().is_none() {
             return Scores::Same(0);
         }
 
         let mut bytes = vec![0_i64; cluster.nodes.slots()];
-        for holders in held {
-            let share = holders.len() as f64 / cluster.nodes.count() as f64;
-            for (node, size) in holders {
-                bytes[*node] = bytes[*node].saturating_add((*size as f64 * share) as i64);
+        for by_size in held {
+            let spread: usize = by_size.iter().map(|holders| holders.nodes().len()).sum();
+            let share = spread as f64 / cluster.nodes.count() as f64;
+
+            for holders in by_size {
+                let worth = (holders.size as f64 * share) as i64;
+                for node in holders.nodes() {
+                    bytes[node] = bytes[node].saturating_add(worth);
+                }
             }
         }
 

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use super::{RETRY_ALL, Scheduler, approvals::PREEMPTS_ONCE_APPROVED, teams::QUEUE_LIMIT};
 use crate::{
     Decision, ObjectEdit, Outcome, Pod, Report, Reservation, Simulator,
-    cluster::NodeId,
+    cluster::{Cluster, NodeId},
     cycle::{Preemption, ScheduleResult},
     diagnosis::{Diagnosis, RejectedBy, stock_part},
     model::Name,
@@ -104,7 +104,7 @@ impl Scheduler {
         self.withdraw(&pod.key);
         // Priority does not order two teams, so the nominee that has lost its room must say so.
         // Otherwise it could take the room of the other team's nominee.
-        if self.has_nominee_of_other_team(&reservation.node, pod) {
+        if self.has_nominee_of_other_team(node, pod) {
             self.displace_nominees(&reservation.node, pod);
         }
 
@@ -180,26 +180,23 @@ impl Scheduler {
         self.park(pod, failure, victims, true)
     }
 
-    fn has_nominee_of_other_team(&self, node: &Name, pod: &Pod) -> bool {
-        let cluster = &self.simulator.cluster;
-        let shares = &cluster.shares;
-        shares.is_active()
-            && cluster.nominees().any(|(other, nominated)| {
-                nominated == node && shares.team_of(other) != shares.team_of(pod)
-            })
+    fn has_nominee_of_other_team(&self, node: NodeId, pod: &Pod) -> bool {
+        let Cluster { nodes, shares, .. } = &self.simulator.cluster;
+        let mut nominees = nodes.nominees(node).iter();
+        nominees.any(|other| shares.team_of(other) != shares.team_of(pod))
     }
 
     /// Our own less important pods that were waiting for this node must look again.
     pub(super) fn displace_nominees(&mut self, node: &Name, pod: &Pod) {
+        let cluster = &self.simulator.cluster;
+        let Some(node) = cluster.nodes.id(node) else {
+            return;
+        };
+
         let group = pod.group();
         let mut displaced = Vec::new();
-        let cluster = &self.simulator.cluster;
-        for (other, nominated) in cluster.nominees() {
-            if nominated == node
-                && cluster
-                    .nodes
-                    .id(node)
-                    .is_some_and(|node| displaces(pod, other, node, cluster))
+        for other in cluster.nodes.nominees(node) {
+            if displaces(pod, other, node, cluster)
                 && self.histories.contains_key(&other.key)
                 && (group.is_none() || other.group() != group)
             {

@@ -240,14 +240,12 @@ impl Scheduler {
             return "room to be freed, since it evicts nobody".to_owned();
         }
 
-        let mut guaranteed = quotas()
-            .filter(|quota| quota.guarantee(dimensions) > 0)
-            .peekable();
+        let mut guaranteed = quotas().filter(|quota| quota.guarantee > 0).peekable();
         if guaranteed.peek().is_none() {
             return "idle room, which it would borrow".to_owned();
         }
         let is_exceeded = |quota: &&Quota| {
-            team.usage[quota.dimension].expected() + wanted(quota) > quota.guarantee(dimensions)
+            team.usage[quota.dimension].expected() + wanted(quota) > quota.guarantee
         };
         match guaranteed.find(is_exceeded) {
             Some(quota) => format!(
@@ -264,7 +262,7 @@ fn status_of(team: &Team, dimensions: &[Dimension], waiting: usize) -> QueueStat
     for quota in &team.quotas {
         let dimension = &dimensions[quota.dimension];
         let describe = |amount: Milli| dimension.measure.describe(amount);
-        let guaranteed = quota.guarantee(dimensions);
+        let guaranteed = quota.guarantee;
         let used = team.usage[quota.dimension].held();
 
         quotas.push(QuotaStatus {
@@ -289,18 +287,19 @@ fn status_of(team: &Team, dimensions: &[Dimension], waiting: usize) -> QueueStat
 }
 
 fn scaling_of(team: &Team, dimensions: &[Dimension]) -> Option<String> {
+    let is_guaranteed_in = |whole: &Dimension| {
+        team.quotas.iter().any(|quota| {
+            quota.guaranteed.is_some() && dimensions[quota.dimension].is_part_of(whole)
+        })
+    };
+
     let mut sentences = Vec::new();
-    for quota in team
-        .quotas
-        .iter()
-        .filter(|quota| quota.guaranteed.is_some())
-    {
-        let dimension = &dimensions[quota.dimension];
-        if dimension.promised() > dimension.capacity {
+    for dimension in dimensions {
+        if dimension.promised > dimension.capacity && is_guaranteed_in(dimension) {
             sentences.push(format!(
                 "the guarantees of {} add up to {}, and the nodes have {}",
-                quota.name,
-                dimension.measure.describe(dimension.promised()),
+                dimension.name,
+                dimension.measure.describe(dimension.promised),
                 dimension.measure.describe(dimension.capacity),
             ));
         }

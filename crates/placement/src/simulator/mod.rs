@@ -84,7 +84,14 @@ impl Simulator {
         key: &Key,
         json: impl Into<Json<'a>>,
     ) -> Result<Arc<Pod>, FieldError> {
-        Ok(Arc::new(self.read_as_new(key, json.into())?.pod))
+        let mut pod = self.read_as_new(key, json.into())?.pod;
+        // A NodePool keeps a draft beside every placed pod.
+        if let Some((placed, _)) = self.cluster.placed(key)
+            && placed.uid == pod.uid
+        {
+            pod.uid = Arc::clone(&placed.uid);
+        }
+        Ok(Arc::new(pod))
     }
 
     /// Whether a filter that only the real scheduler has may refuse this pod a node.

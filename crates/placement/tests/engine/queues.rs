@@ -367,6 +367,29 @@ fn small_pods_of_its_own_queue_do_not_keep_a_gang_at_the_limit_for_ever() {
 }
 
 #[test]
+fn a_guaranteed_pod_takes_the_room_of_another_teams_gang_only_if_it_has_no_other() {
+    let never = "spec: {reclaim: Never}";
+    let mut world = World::with([
+        gpu_node("n1", 2, ""),
+        gpu_node("n2", 2, ""),
+        gpu_node("n3", 1, ""),
+        queue("a", "guaranteed: 4", never),
+        queue("b", "guaranteed: 1", never),
+        running("c-small", 1, "n2", ""),
+        running("c-without-gpu", 0, "n3", ""),
+        gang("a", 2),
+        wanting("a0", 2, MEMBER),
+        wanting("a1", 2, MEMBER),
+    ]);
+    assert_eq!(world.placed(), NOTHING);
+    assert_eq!(world.after(600).placed(), NOTHING);
+
+    assert_eq!(world.backlog("b", 1, "").decide()[0], "b0 on n3");
+    assert_eq!(world.end("b0").backlog("c", 2, "").placed(), ["c0"]);
+    assert_eq!(world.add(wanting("b1", 1, "")).placed(), ["b1"]);
+}
+
+#[test]
 fn fair_share_evens_out_what_is_borrowed_and_then_rests() {
     let evening = "spec: {reclaim: FairShare}";
     let mut world = World::with([
@@ -533,6 +556,29 @@ fn a_guarantee_that_its_limit_cuts_scales_no_other_down() {
         queue("b", "guaranteed: 50%, limit: 4", ""),
     ]);
     assert_eq!(guarantees(&mut world), ["24", "4"]);
+}
+
+#[test]
+fn a_guarantee_on_some_nodes_adds_to_other_teams_guarantees_on_all() {
+    let h100 = "resource: a.io/gpu, nodeSelector: {gpu: h100}";
+    let mut world = World::with([
+        gpu_node("n1", 8, "gpu: h100"),
+        gpu_node("n2", 8, "gpu: t4"),
+        queue("a", "nodeSelector: {gpu: h100}, guaranteed: 8", ""),
+        queue("b", "guaranteed: 24", ""),
+    ]);
+    assert_eq!(guarantees(&mut world), ["4", "12"]);
+    for report in world.engine.queue_reports() {
+        let scaling = report.scaling.unwrap();
+        assert!(scaling.ends_with("add up to 32, and the nodes have 16"));
+    }
+
+    // A team's own H100s are among the GPUs that it is guaranteed.
+    let both = format!("[{{{h100}, guaranteed: 8}}, {{resource: a.io/gpu, guaranteed: 8}}]");
+    world.add(queue("a", "", &format!("spec: {{quotas: {both}}}")));
+    world.add(queue("b", "guaranteed: 8", ""));
+    let reports = world.engine.queue_reports();
+    assert!(reports.iter().all(|report| report.scaling.is_none()));
 }
 
 #[test]

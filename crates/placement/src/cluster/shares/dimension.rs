@@ -164,31 +164,34 @@ fn devices_taken(wanted: &Alternative, node: Option<&Node>, cluster: &Cluster) -
 }
 
 pub(crate) struct Dimension {
+    /// What the first quota in it is called.
+    pub name: String,
     pub measure: Measure,
     pub labels: BTreeMap<String, String>,
     pub capacity: Milli,
-    /// The sums of all teams' guarantees, the second in thousandths of a percent.
-    fixed_sum: Milli,
-    percent_sum: Milli,
-    /// Of a number and a percentage, either may be the smaller, so these are not in the sums.
-    capped: Vec<CappedGuarantee>,
-}
-
-struct CappedGuarantee {
-    guaranteed: Portion,
-    limit: Portion,
+    /// What the guarantees on its nodes add up to, each within its limit, before it scales them.
+    pub promised: Milli,
+    /// Whether some team has a guarantee in it.
+    pub is_guaranteed: bool,
 }
 
 impl Dimension {
-    pub fn new(measure: Measure, labels: BTreeMap<String, String>) -> Self {
+    pub fn new(quota: &QueueQuota, measure: Measure) -> Self {
         Self {
+            name: quota.name(),
             measure,
-            labels,
+            labels: quota.node_selector.clone(),
             capacity: 0,
-            fixed_sum: 0,
-            percent_sum: 0,
-            capped: Vec::new(),
+            promised: 0,
+            is_guaranteed: false,
         }
+    }
+
+    /// Whether all that counts in this dimension counts in the other too.
+    pub fn is_part_of(&self, other: &Self) -> bool {
+        let mut labels = other.labels.iter();
+        self.measure == other.measure
+            && labels.all(|(key, value)| self.labels.get(key) == Some(value))
     }
 
     /// A node that we have not seen has no labels.
@@ -197,50 +200,22 @@ impl Dimension {
         labels.all(|(key, value)| node.is_some_and(|node| node.labels.get(key) == Some(value)))
     }
 
-    pub fn add_guarantee(&mut self, guaranteed: Portion, limit: Option<Portion>) {
-        match (guaranteed, limit) {
-            (Portion::Fixed(_), Some(limit @ Portion::Percent(_)))
-            | (Portion::Percent(_), Some(limit @ Portion::Fixed(_))) => {
-                self.capped.push(CappedGuarantee { guaranteed, limit });
-            }
-            (Portion::Fixed(amount), _) => self.fixed_sum += Milli::from(amount.milli()),
-            (Portion::Percent(percent), _) => self.percent_sum += Milli::from(percent.milli()),
+    pub fn exact(&self, portion: Portion) -> Milli {
+        match portion {
+            Portion::Fixed(amount) => amount.milli().into(),
+            Portion::Percent(percent) => Milli::from(percent.milli()) * self.capacity / 100_000,
         }
-    }
-
-    pub fn is_guaranteed(&self) -> bool {
-        self.percent_sum > 0 || self.promised() > 0
-    }
-
-    /// What all teams' guarantees add up to, each within its limit, before they are scaled.
-    pub fn promised(&self) -> Milli {
-        let usable = |entry: &CappedGuarantee| {
-            self.resolve(entry.guaranteed)
-                .min(self.resolve(entry.limit))
-        };
-        let capped: Milli = self.capped.iter().map(usable).sum();
-        self.fixed_sum + self.percent_sum * self.capacity / 100_000 + capped
     }
 
     pub fn resolve(&self, portion: Portion) -> Milli {
         match portion {
-            Portion::Fixed(amount) => amount.milli().into(),
-            Portion::Percent(percent) => {
-                self.whole(Milli::from(percent.milli()) * self.capacity / 100_000)
-            }
+            Portion::Fixed(_) => self.exact(portion),
+            Portion::Percent(_) => self.whole(self.exact(portion)),
         }
-    }
-
-    /// Scales a guarantee down if the guarantees add up to more than there is.
-    pub fn scale(&self, amount: Milli) -> Milli {
-        if self.promised() <= self.capacity {
-            return amount;
-        }
-        self.whole(amount.saturating_mul(self.capacity) / self.promised())
     }
 
     /// A computed number of devices is rounded down, so that all can have theirs at once.
-    fn whole(&self, amount: Milli) -> Milli {
+    pub fn whole(&self, amount: Milli) -> Milli {
         if self.measure.is_of_devices() {
             return amount / 1000 * 1000;
         }

@@ -5,6 +5,7 @@
 
 pub(crate) mod dimension;
 pub(crate) mod limits;
+mod promises;
 pub(crate) mod rights;
 mod tables;
 pub(crate) mod team;
@@ -16,6 +17,7 @@ use smallvec::SmallVec;
 
 use self::{
     dimension::{Dimension, Milli},
+    promises::Promises,
     team::{Charge, REST, Team, TeamId, Usage},
 };
 use super::{Cluster, NodeId};
@@ -78,6 +80,7 @@ pub(crate) struct Shares {
 struct Tables {
     teams: Vec<Team>,
     dimensions: Vec<Dimension>,
+    promises: Vec<Promises>,
     team_by_namespace: FxHashMap<Key, TeamId>,
     /// Whether the dimensions are all that the nodes offer, since no quota names any.
     has_implied_dimensions: bool,
@@ -352,14 +355,17 @@ impl Cluster {
             return self.shares.invalidate();
         }
 
-        self.recount_capacity(id);
+        if self.recount_capacity(id) {
+            self.shares.tables.work_out_guarantees();
+        }
         let pods: Vec<Arc<Pod>> = self.nodes.pods(id).to_vec();
         for pod in pods {
             self.recharge(&pod.key);
         }
     }
 
-    fn recount_capacity(&mut self, id: NodeId) {
+    /// Returns whether what the node has is different now.
+    fn recount_capacity(&mut self, id: NodeId) -> bool {
         let mut offered = Charge::new();
         if let Some(node) = self.nodes.get(id) {
             let dimensions = self.shares.dimensions().iter().enumerate();
@@ -382,7 +388,7 @@ impl Cluster {
             .insert(id, offered.clone())
             .unwrap_or_default();
         if before == offered {
-            return;
+            return false;
         }
 
         for (position, amount) in before {
@@ -395,5 +401,6 @@ impl Cluster {
             changed.extend(0..tables.teams.len());
         }
         *revision += 1;
+        true
     }
 }

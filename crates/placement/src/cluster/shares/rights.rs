@@ -45,7 +45,7 @@ impl Shares {
         let dimensions = self.dimensions();
         let own = charge
             .iter()
-            .map(|(position, _)| (*position, team.guarantee(*position, dimensions)));
+            .map(|(position, _)| (*position, team.guarantee(*position)));
         let mut guarantees: Charge = own.filter(|(_, amount)| *amount > 0).collect();
 
         for (position, _) in charge {
@@ -53,7 +53,7 @@ impl Shares {
             let is_alike =
                 |(other, _): &(usize, Milli)| dimensions[*other].measure == dimension.measure;
             if dimension.measure.is_of_devices()
-                && dimension.is_guaranteed()
+                && dimension.is_guaranteed
                 && !guarantees.iter().any(is_alike)
             {
                 guarantees.push((*position, 0));
@@ -95,7 +95,7 @@ impl Shares {
         let part = |position: usize| match used(position) {
             0 => 0,
             used => {
-                let borrowed = (used - team.guarantee(position, dimensions)).max(0);
+                let borrowed = (used - team.guarantee(position)).max(0);
                 borrowed
                     .saturating_mul(PARTS)
                     .checked_div(dimensions[position].capacity)
@@ -123,10 +123,8 @@ impl Shares {
                 .iter()
                 .filter(|other| measure(other.dimension) == measure(quota.dimension))
             {
-                guaranteed += alike.guarantee(dimensions);
-                had += alike
-                    .guarantee(dimensions)
-                    .min(team.usage[alike.dimension].expected());
+                guaranteed += alike.guarantee;
+                had += alike.guarantee.min(team.usage[alike.dimension].expected());
             }
             fulfilment = fulfilment.max((had * PARTS).checked_div(guaranteed));
         }
@@ -210,8 +208,7 @@ impl Cluster {
 
         let charge = self.charge_on(pod, None);
         charge.iter().any(|(position, _)| {
-            shares.expected_with(team, pod, &charge, *position)
-                <= team.guarantee(*position, shares.dimensions())
+            shares.expected_with(team, pod, &charge, *position) <= team.guarantee(*position)
         })
     }
 

@@ -8,6 +8,7 @@ use windlass_api::v1alpha1::{Portion, QueueQuota};
 use super::{
     Tables,
     dimension::{Dimension, Measure},
+    promises::Promises,
     team::{Quota, REST, Team, TeamId, Usage},
 };
 use crate::{
@@ -44,17 +45,10 @@ impl Tables {
                 .iter()
                 .filter(|(name, labels)| team.rules.namespaces.covers_namespace(name, *labels));
             team.shadowed_by = matching.map(|(name, _)| self.team_by_namespace[name]).min();
-        }
-    }
 
-    fn add_up_guarantees(&mut self) {
-        for team in &mut self.teams {
-            for quota in &mut team.quotas {
-                if team.shadowed_by.is_some() {
+            if team.shadowed_by.is_some() {
+                for quota in &mut team.quotas {
                     quota.guaranteed = None;
-                }
-                if let Some(portion) = quota.guaranteed {
-                    self.dimensions[quota.dimension].add_guarantee(portion, quota.limit);
                 }
             }
         }
@@ -104,6 +98,8 @@ impl Cluster {
         for node in Vec::from_iter(self.nodes.present().ones()) {
             self.recount_capacity(node);
         }
+        self.shares.tables.work_out_guarantees();
+
         let placed: Vec<Arc<Pod>> = self.placed_pods().cloned().collect();
         for pod in &placed {
             self.charge_placed(pod);
@@ -130,12 +126,10 @@ impl Cluster {
         let mut positions = FxHashMap::default();
         let mut position_of = |quota: &QueueQuota, dimensions: &mut Vec<Dimension>| {
             let key = (Measure::of(quota, self), quota.node_selector.clone());
-            *positions
-                .entry(key)
-                .or_insert_with_key(|(measure, labels)| {
-                    dimensions.push(Dimension::new(measure.clone(), labels.clone()));
-                    dimensions.len() - 1
-                })
+            *positions.entry(key).or_insert_with_key(|(measure, _)| {
+                dimensions.push(Dimension::new(quota, measure.clone()));
+                dimensions.len() - 1
+            })
         };
 
         for (name, rules) in all {
@@ -146,6 +140,7 @@ impl Cluster {
                     name: written.name(),
                     guaranteed: written.guaranteed.as_ref().and_then(Portion::of),
                     limit: written.limit.as_ref().and_then(Portion::of),
+                    guarantee: 0,
                 };
                 quotas.push(quota);
             }
@@ -163,7 +158,7 @@ impl Cluster {
             .map(|(name, labels)| (name.clone(), tables.first_match(name, labels)))
             .collect();
         tables.mark_shadowed(&self.census.namespaces);
-        tables.add_up_guarantees();
+        tables.promises = Promises::of(&tables.teams, &tables.dimensions);
 
         tables.has_implied_dimensions = tables.dimensions.is_empty();
         if tables.has_implied_dimensions {

@@ -24,6 +24,8 @@ pub(crate) struct Quota {
     pub name: String,
     pub guaranteed: Option<Portion>,
     pub limit: Option<Portion>,
+    /// What `guaranteed` comes to in this cluster, within the limit and scaled down.
+    pub guarantee: Milli,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -62,27 +64,16 @@ pub(crate) struct Team {
 }
 
 impl Quota {
-    pub fn guarantee(&self, dimensions: &[Dimension]) -> Milli {
-        let dimension = &dimensions[self.dimension];
-        let amount = self
-            .guaranteed
-            .map_or(0, |portion| dimension.resolve(portion));
-        let usable = self
-            .limit(dimensions)
-            .map_or(amount, |limit| amount.min(limit));
-        dimension.scale(usable)
-    }
-
     pub fn limit(&self, dimensions: &[Dimension]) -> Option<Milli> {
         Some(dimensions[self.dimension].resolve(self.limit?))
     }
 }
 
 impl Team {
-    pub fn guarantee(&self, dimension: usize, dimensions: &[Dimension]) -> Milli {
+    pub fn guarantee(&self, dimension: usize) -> Milli {
         let mut quotas = self.quotas.iter();
         let quota = quotas.find(|quota| quota.dimension == dimension);
-        quota.map_or(0, |quota| quota.guarantee(dimensions))
+        quota.map_or(0, |quota| quota.guarantee)
     }
 
     pub fn has_limit(&self) -> bool {

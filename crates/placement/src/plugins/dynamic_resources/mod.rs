@@ -241,9 +241,7 @@ impl Plugin for DynamicResources {
         };
 
         // The second try repeats the filter's search, in case another order needs a longer one.
-        let nominees = nominees_before(pod, cluster)
-            .remove(&node)
-            .unwrap_or_default();
+        let nominees = nominees_before(pod, node, cluster);
         let beside_nominees = WhatIf {
             added: &nominees,
             ..WhatIf::default()
