@@ -99,13 +99,12 @@ impl Url {
         self
     }
 
-    async fn send<T: DeserializeOwned>(
+    fn request(
         self,
-        client: &Client,
         method: Method,
         content_type: &str,
-        body: Option<&Value>,
-    ) -> ApiResult<T> {
+        body: Option<&impl Serialize>,
+    ) -> ApiResult<Request<Vec<u8>>> {
         let body = body
             .map(serde_json::to_vec)
             .transpose()
@@ -115,7 +114,17 @@ impl Url {
             .uri(self.0)
             .header(CONTENT_TYPE, content_type)
             .body(body.unwrap_or_default());
-        let request = request.map_err(kube::Error::HttpError)?;
+        Ok(request.map_err(kube::Error::HttpError)?)
+    }
+
+    async fn send<T: DeserializeOwned>(
+        self,
+        client: &Client,
+        method: Method,
+        content_type: &str,
+        body: Option<&Value>,
+    ) -> ApiResult<T> {
+        let request = self.request(method, content_type, body)?;
         Ok(client.request(request).await?)
     }
 
@@ -137,11 +146,7 @@ impl Url {
 
     /// As `post`, for a caller that has no use for the stored object.
     pub async fn create(self, client: &Client, body: &impl Serialize) -> ApiResult<()> {
-        let body = serde_json::to_vec(body).map_err(kube::Error::SerdeError)?;
-        let request = Request::post(self.0)
-            .header(CONTENT_TYPE, "application/json")
-            .body(body)
-            .map_err(kube::Error::HttpError)?;
+        let request = self.request(Method::POST, "application/json", Some(body))?;
         client.request_text(request).await?;
         Ok(())
     }
@@ -177,11 +182,8 @@ impl Url {
         let url = self
             .query("dryRun", "All")
             .query("fieldManager", FIELD_MANAGER);
-        let request = Request::patch(url.0)
-            .header(CONTENT_TYPE, "application/merge-patch+json")
-            .body(patch.to_string().into_bytes().into())
-            .map_err(kube::Error::HttpError)?;
-        let response = client.send(request).await?;
+        let request = url.request(Method::PATCH, "application/merge-patch+json", Some(patch))?;
+        let response = client.send(request.map(Into::into)).await?;
         if !response.status().is_success() {
             return Ok(None);
         }
@@ -197,13 +199,9 @@ impl Url {
 
     /// Tries a POST or a PUT of a whole object without storing it.
     pub async fn dry_run(self, client: &Client, method: Method, body: &Value) -> ApiResult<DryRun> {
-        let request = Request::builder()
-            .method(method)
-            .uri(self.query("dryRun", "All").0)
-            .header(CONTENT_TYPE, "application/json")
-            .body(body.to_string().into_bytes().into())
-            .map_err(kube::Error::HttpError)?;
-        let (head, body) = client.send(request).await?.into_parts();
+        let url = self.query("dryRun", "All");
+        let request = url.request(method, "application/json", Some(body))?;
+        let (head, body) = client.send(request.map(Into::into)).await?.into_parts();
         let body = body.collect_bytes().await?;
 
         if !head.status.is_success() {

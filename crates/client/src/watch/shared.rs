@@ -12,6 +12,7 @@ use futures::{
 };
 use kube::{Client, api::ApiResource, runtime::watcher::Event};
 use tokio::sync::mpsc;
+use windlass_api::resources::PODS;
 
 use super::{
     Viewed, Watch, Watchable,
@@ -21,8 +22,10 @@ use crate::rest::Url;
 
 /// How many events a subscriber may be behind before the watch waits for it.
 const BACKLOG: usize = 256;
-/// A page is held whole, in several copies. Each one also takes a token of the rate limit.
-const PAGE_SIZE: u32 = 250;
+/// A page is held whole, in several copies, and all resources may be listed at once.
+const PAGE_SIZE: u32 = 100;
+/// Each page takes a token of the rate limit, and pods are by far the most.
+const PODS_PER_PAGE: u32 = 250;
 
 #[derive(Clone)]
 pub struct SharedWatches {
@@ -110,7 +113,12 @@ async fn run(client: Client, mut joins: mpsc::UnboundedReceiver<Join>) {
 
         let feed = feeds.entry(Url::of(&join.resource, "")).or_insert_with(|| {
             let (feed, subscribers) = mpsc::unbounded_channel();
-            let watch = Watch::new(&client, join.resource).in_pages_of(PAGE_SIZE);
+            let page_size = if join.resource == PODS.into() {
+                PODS_PER_PAGE
+            } else {
+                PAGE_SIZE
+            };
+            let watch = Watch::new(&client, join.resource).in_pages_of(page_size);
             running.push(feed::run(watch, subscribers));
             feed
         });
@@ -125,7 +133,6 @@ mod tests {
 
     use futures::stream::BoxStream;
     use serde_json::{Value, json};
-    use windlass_api::resources::PODS;
 
     use super::*;
     use crate::{

@@ -16,7 +16,9 @@ use super::{Unparsed, Watchable};
 /// An object read through the view `T`, which may have failed, with the identity that kube needs.
 #[derive(Clone)]
 pub struct Viewed<T> {
-    meta: ObjectMeta,
+    /// The subscribers of a shared watch share these two.
+    meta: Arc<ObjectMeta>,
+    key: Key,
     pub view: Result<T, Arc<serde_json::Error>>,
 }
 
@@ -28,11 +30,7 @@ impl<T> fmt::Debug for Viewed<T> {
 
 impl<T> Viewed<T> {
     pub fn key(&self) -> Key {
-        let name = self.meta.name.as_deref().unwrap_or_default();
-        match &self.meta.namespace {
-            Some(namespace) => format!("{namespace}/{name}").into(),
-            None => name.into(),
-        }
+        self.key.clone()
     }
 }
 
@@ -44,7 +42,8 @@ impl Viewed<Unparsed> {
             Err(error) => Err(Arc::clone(error)),
         };
         Viewed {
-            meta: self.meta.clone(),
+            meta: Arc::clone(&self.meta),
+            key: self.key(),
             view,
         }
     }
@@ -75,14 +74,21 @@ impl<'de, T: Watchable> Deserialize<'de> for Viewed<T> {
             resource_version,
         } = head.metadata;
 
+        let own_name = name.as_deref().unwrap_or_default();
+        let key = match &namespace {
+            Some(namespace) => format!("{namespace}/{own_name}").into(),
+            None => own_name.into(),
+        };
+
         Ok(Self {
-            meta: ObjectMeta {
+            key,
+            meta: Arc::new(ObjectMeta {
                 name,
                 namespace,
                 uid,
                 resource_version,
                 ..ObjectMeta::default()
-            },
+            }),
             view: T::read(raw).map_err(Arc::new),
         })
     }
@@ -113,6 +119,6 @@ impl<T> Resource for Viewed<T> {
     }
 
     fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.meta
+        Arc::make_mut(&mut self.meta)
     }
 }

@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use rustc_hash::FxHashSet;
 use windlass_client::watch::Key;
 use windlass_placement::{GangError, Pod, Seat, Shape};
 
@@ -236,7 +237,7 @@ impl<'a> Growth<'_, 'a> {
 
         let rank_in_pool =
             |node: &Key| (pool_of(node) == Some(&pool.metadata.name)).then(|| node.clone());
-        let mut unschedulable_shapes = HashSet::new();
+        let mut unschedulable_shapes = FxHashSet::default();
         let mut rest = Vec::new();
         for resident in pods {
             let pod = &resident.draft;

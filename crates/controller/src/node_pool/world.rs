@@ -53,14 +53,14 @@ pub fn watches(shared: &SharedWatches) -> Vec<(Source, Watch)> {
 pub struct Resident {
     /// The pod as it would be placed anew.
     pub draft: Arc<windlass_placement::Pod>,
-    pub owner: Box<str>,
+    pub owner: Arc<str>,
     pub pin: Option<Pin>,
     pub health: Health,
     pub created: Option<Timestamp>,
     pub is_leaving: bool,
     pub is_unschedulable: bool,
     /// The name is empty while the pod waits, as in `spec.nodeName`.
-    node: Box<str>,
+    node: Arc<str>,
     is_being_scheduled: bool,
 }
 
@@ -96,10 +96,13 @@ pub struct Facts {
     pub pools: BTreeMap<Key, Pool>,
     pub nodes: HashMap<Key, KnownNode>,
     by_provider: HashMap<String, Key>,
-    pub residents: HashMap<Key, Resident>,
-    by_node: HashMap<Box<str>, BTreeSet<Key>>,
+    /// They are boxed, since up to half of a table is empty.
+    pub residents: HashMap<Key, Box<Resident>>,
+    by_node: HashMap<Arc<str>, BTreeSet<Key>>,
+    /// The owners and the nodes that residents name.
+    names: windlass_api::pool::Pool<str>,
     /// By the UID of a controller, how many of its pods are bound and staying.
-    pub placed: HashMap<Box<str>, usize>,
+    pub placed: HashMap<Arc<str>, usize>,
     /// The fixtures that forbid disruption, each with its node.
     pub guards: BTreeMap<Key, String>,
     /// The pod of each DaemonSet.
@@ -223,7 +226,10 @@ impl World {
 }
 
 impl Facts {
-    fn add_resident(&mut self, key: &Key, resident: Resident) {
+    fn add_resident(&mut self, key: &Key, mut resident: Resident) {
+        self.names.intern(&mut resident.owner);
+        self.names.intern(&mut resident.node);
+
         if resident.is_placed() {
             *self.placed.entry(resident.owner.clone()).or_default() += 1;
         }
@@ -231,10 +237,10 @@ impl Facts {
             .entry(resident.node.clone())
             .or_default()
             .insert(key.clone());
-        self.residents.insert(key.clone(), resident);
+        self.residents.insert(key.clone(), Box::new(resident));
     }
 
-    fn remove_resident(&mut self, key: &Key) -> Option<Resident> {
+    fn remove_resident(&mut self, key: &Key) -> Option<Box<Resident>> {
         let resident = self.residents.remove(key)?;
 
         if resident.is_placed()
@@ -355,7 +361,7 @@ impl Facts {
             .get(node)
             .into_iter()
             .flatten()
-            .filter_map(|key| self.residents.get(key))
+            .filter_map(|key| self.residents.get(key).map(Box::as_ref))
     }
 
     /// The pods that are bound to no node.

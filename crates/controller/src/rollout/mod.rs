@@ -146,7 +146,8 @@ fn url_of(key: &Key) -> Url {
 }
 
 impl Reconciler for Rollouts {
-    type View = Rollout;
+    /// A relist then shares each unchanged Rollout with the store.
+    type View = Arc<Rollout>;
     const NAME: &str = "rollout";
     const RESOURCE: Resource = resources::ROLLOUTS;
 
@@ -173,7 +174,7 @@ impl Reconciler for Rollouts {
         }
     }
 
-    async fn reconcile(&self, key: &Key, stored: &Rollout) -> ApiResult<Requeue> {
+    async fn reconcile(&self, key: &Key, stored: &Arc<Rollout>) -> ApiResult<Requeue> {
         if stored.metadata.deletion_timestamp.is_some() {
             return Ok(None);
         }

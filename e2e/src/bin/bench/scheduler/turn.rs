@@ -53,7 +53,10 @@ impl Contender {
             Self::Windlass => launch::scheduler(cluster, launch::WINDLASS),
             Self::Stock => launch::scheduler(cluster, launch::STOCK),
             Self::BindingsAlone => {
-                let taken = bind_all(cluster, namespace, nodes, pods);
+                let taken = std::thread::scope(|scope| {
+                    scope.spawn(|| bind_all(cluster, namespace, nodes, pods));
+                    time_binds(cluster, namespace)
+                });
                 let server_cpu = per_pod(usage::cpu(server) - server_before);
                 return Turn {
                     cpu: 0.0,
@@ -64,8 +67,7 @@ impl Contender {
             }
         };
 
-        let first = await_pods(cluster, namespace, "spec.nodeName!=", true);
-        let last = await_pods(cluster, namespace, "spec.nodeName=", false);
+        let taken = time_binds(cluster, namespace);
         let used = usage::at_rest(process.0.id());
         let server_cpu = per_pod(usage::cpu(server) - server_before);
 
@@ -79,9 +81,17 @@ impl Contender {
             cpu: per_pod(used.cpu),
             server_cpu,
             memory: used.memory,
-            rate: pods as f64 / (last - first).as_secs_f64(),
+            rate: pods as f64 / taken.as_secs_f64(),
         }
     }
+}
+
+/// The time from the first bind to the last. Asking costs the API server work, so every contender is
+/// timed in this way.
+fn time_binds(cluster: &Cluster, namespace: &str) -> Duration {
+    let first = await_pods(cluster, namespace, "spec.nodeName!=", true);
+    let last = await_pods(cluster, namespace, "spec.nodeName=", false);
+    last - first
 }
 
 /// Waits until some pod matches the field selector, or with `exist` false until none does.
@@ -109,7 +119,7 @@ fn scheduled_events(cluster: &Cluster, namespace: &str) -> usize {
     count
 }
 
-fn bind_all(cluster: &Cluster, namespace: &str, nodes: usize, pods: usize) -> Duration {
+fn bind_all(cluster: &Cluster, namespace: &str, nodes: usize, pods: usize) {
     let bind = async |index: usize| {
         let name = format!("pod-{index}");
         let binding = json!({"metadata": {"name": name}, "target": {"name": format!("node-{}", index % nodes)}});
@@ -119,9 +129,7 @@ fn bind_all(cluster: &Cluster, namespace: &str, nodes: usize, pods: usize) -> Du
         url.create(&cluster.client, &binding).await.unwrap();
     };
 
-    let began = Instant::now();
     cluster
         .runtime
         .block_on(stream::iter(0..pods).for_each_concurrent(BINDINGS_AT_ONCE, &bind));
-    began.elapsed()
 }
