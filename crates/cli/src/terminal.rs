@@ -7,7 +7,7 @@ use std::{
 };
 
 use anstyle::{AnsiColor, Style};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressState, ProgressStyle};
 use serde::Serialize;
 
 pub const PLAIN: Style = Style::new();
@@ -76,8 +76,15 @@ impl Page {
 
 /// A spinner with a count, on standard error and only in a terminal. It goes when it is dropped.
 pub fn progress() -> ProgressBar {
-    let style = ProgressStyle::with_template("{spinner} {msg} ({human_pos}, {elapsed})")
-        .unwrap_or_else(|_| ProgressStyle::default_spinner());
+    // Reading files has no count.
+    let count = |state: &ProgressState, line: &mut dyn std::fmt::Write| {
+        if state.pos() > 0 {
+            let _ = write!(line, "{} done, ", HumanCount(state.pos()));
+        }
+    };
+    let style = ProgressStyle::with_template("{spinner} {msg} ({count}{elapsed})")
+        .unwrap_or_else(|_| ProgressStyle::default_spinner())
+        .with_key("count", count);
     let spinner = ProgressBar::new_spinner()
         .with_style(style)
         .with_finish(ProgressFinish::AndClear);

@@ -45,22 +45,22 @@ pub async fn write<T: DeserializeOwned>(
 
 /// As [`write`], but conditions are merged by their type, so those of other writers stay. The API
 /// server can do that only for its own kinds.
-pub async fn write_pod(
+pub async fn write_pod<T: DeserializeOwned>(
     client: &Client,
     key: &str,
     precondition: Precondition<'_>,
     fields: Value,
-) -> ApiResult<()> {
-    send::<IgnoredAny>(
+) -> ApiResult<T> {
+    let resource = &PODS.into();
+    send(
         client,
-        &PODS.into(),
+        resource,
         key,
         Patch::Strategic,
         precondition,
         fields,
     )
-    .await?;
-    Ok(())
+    .await
 }
 
 async fn send<T: DeserializeOwned>(

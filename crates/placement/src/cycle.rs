@@ -15,7 +15,7 @@ use crate::{
     filters::Filters,
     model::pod::{Footprint, Needs, Pod, SpecId},
     plugin::{CandidateLimits, Reason, Scores, retain_nodes},
-    precedence::{VictimPolicy, is_held_against},
+    precedence::VictimPolicy,
     preemption::{self, Candidate, GangVictims},
     profile::Profile,
 };
@@ -257,14 +257,14 @@ fn passing(local_totals: &[i64], filters: &Filters<'_>, within: Option<&[NodeId]
     nodes
 }
 
-/// A guaranteed pod may take the room that is kept for a gang, but it does so only if it has no other.
+/// A guaranteed pod takes the room that is kept for a gang only if it has no other.
 fn avoid_held_room(nodes: &mut Vec<NodeId>, filters: &Filters<'_>) {
     let Filters { pod, cluster, .. } = filters;
     if cluster.shares.hold.is_none() || !cluster.may_be_guaranteed(pod) {
         return;
     }
 
-    let is_open = |node: &NodeId| !is_held_against(pod, *node, cluster);
+    let is_open = |node: &NodeId| filters.spares_held_room(*node);
     if nodes.iter().any(is_open) {
         nodes.retain(is_open);
     }

@@ -1,12 +1,12 @@
 //! A profile's filters, prepared for one pod.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use crate::{
     cluster::{Cluster, NodeId},
     model::pod::Pod,
     plugin::{Filter, Rejection, Unschedulable, WhatIf},
-    precedence::{VictimPolicy, nominees_before},
+    precedence::{Nominees, VictimPolicy, nominees_before, outranks},
     profile::Profile,
 };
 
@@ -155,6 +155,26 @@ impl<'a> Filters<'a> {
             },
         )
         .next()
+    }
+
+    /// Whether a pod that passes on a node would also leave room for the nominees that it displaces
+    /// without outranking them.
+    pub fn spares_held_room(&self, node: NodeId) -> bool {
+        let Self { pod, cluster, .. } = self;
+        if !cluster.nodes.has_nominees(node) {
+            return true;
+        }
+
+        let nominees = cluster.nodes.nominees(node).iter().map(Arc::as_ref);
+        let added = Nominees::from_iter(
+            nominees.filter(|other| other.key != pod.key && !outranks(pod, other, cluster)),
+        );
+        let what_if = WhatIf {
+            added: &added,
+            ..WhatIf::default()
+        };
+        let mut filters = self.ready.iter();
+        filters.all(|ready| ready.filter.check(node, what_if).is_none())
     }
 
     /// What one filter knows of its objection to a node, beyond its reasons.

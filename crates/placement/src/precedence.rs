@@ -55,14 +55,6 @@ pub(crate) fn displaces(pod: &Pod, nominee: &Pod, node: NodeId, cluster: &Cluste
     (is_of_other_team || hold.exceeds_guarantee) && cluster.is_guaranteed_on(pod, node)
 }
 
-/// Whether the node has room that is kept for a gang which the pod does not outrank.
-pub(crate) fn is_held_against(pod: &Pod, node: NodeId, cluster: &Cluster) -> bool {
-    cluster.nodes.has_nominees(node)
-        && cluster.nodes.nominees(node).iter().any(|nominee| {
-            hold_against(pod, nominee, cluster).is_some() && !outranks(pod, nominee, cluster)
-        })
-}
-
 /// What the limits of the pod's team leave for it, if there are any.
 pub(crate) fn headroom<'a>(pod: &Pod, cluster: &'a Cluster) -> Option<Headroom<'a>> {
     Headroom::of(pod, cluster, |nominee| {
@@ -126,14 +118,12 @@ impl HoldTicket {
     }
 }
 
+pub(crate) type Nominees<'a> = SmallVec<[&'a Pod; 2]>;
+
 /// The pods that are nominated for a node, and that `pod` must leave room for.
-pub(crate) fn nominees_before<'a>(
-    pod: &Pod,
-    node: NodeId,
-    cluster: &'a Cluster,
-) -> SmallVec<[&'a Pod; 2]> {
+pub(crate) fn nominees_before<'a>(pod: &Pod, node: NodeId, cluster: &'a Cluster) -> Nominees<'a> {
     if !cluster.nodes.has_nominees(node) {
-        return SmallVec::new();
+        return Nominees::new();
     }
 
     let nominees = cluster.nodes.nominees(node).iter().map(Arc::as_ref);

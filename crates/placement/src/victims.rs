@@ -1,6 +1,6 @@
 //! The pods of one node that may go together, so that no team falls below its guarantee.
 
-use std::{cmp::Reverse, sync::Arc};
+use std::{cell::LazyCell, cmp::Reverse, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
@@ -120,53 +120,61 @@ impl<'a> Victims<'a> {
 
         sort_for_sparing(&mut pods);
         pods.reverse();
+        let other_orders = LazyCell::new(|| self.other_orders(&pods));
+
         let mut tried = Vec::new();
         let mut refusal = None;
+        let mut try_order = |order: &[&'a Pod], may_break_gangs: bool| {
+            let mut choice = Choice::default();
+            let mut chosen = order.to_vec();
+            chosen.retain(|pod| self.take(pod, may_break_gangs, &mut choice));
+            if chosen.is_empty() || chosen == tried {
+                return None;
+            }
+
+            refusal = fits(&chosen).err();
+            tried.clone_from(&chosen);
+            refusal.is_none().then_some(chosen)
+        };
+
         for may_break_gangs in [false, true] {
             if may_break_gangs && pods.iter().all(|pod| pod.group().is_none()) {
                 break;
             }
-            for mut chosen in self.orders(&pods) {
-                let mut choice = Choice::default();
-                chosen.retain(|pod| self.take(pod, may_break_gangs, &mut choice));
-                if chosen.is_empty() || chosen == tried {
-                    continue;
-                }
-
-                match fits(&chosen) {
-                    Ok(()) => return Ok(chosen),
-                    Err(why) => refusal = Some(why),
-                }
-                tried = chosen;
+            let found = try_order(&pods, may_break_gangs).or_else(|| {
+                let mut orders = other_orders.iter();
+                orders.find_map(|order| try_order(order, may_break_gangs))
+            });
+            if let Some(chosen) = found {
+                return Ok(chosen);
             }
         }
         Err(refusal)
     }
 
-    /// The orders in which to take pods, the given one first. Those that come early may use up what
-    /// a team can lose, where others would have done. So each category gets a turn at the front.
-    fn orders(&self, pods: &[&'a Pod]) -> impl Iterator<Item = Vec<&'a Pod>> {
-        let others = std::iter::once(pods).flat_map(|pods| {
-            let mut largest_first = Vec::from_iter(
-                pods.iter()
-                    .map(|pod| (Category::of(pod, self.cluster), *pod)),
-            );
-            largest_first.sort_by_key(|(category, _)| Reverse(category.size));
+    /// The pods that are taken first may use up what a team can lose, where others would have done.
+    /// So the largest categories each get a turn at the front, and then all gangs do.
+    fn other_orders(&self, pods: &[&'a Pod]) -> Vec<Vec<&'a Pod>> {
+        let categorize = |pod: &&'a Pod| (Category::of(pod, self.cluster), *pod);
+        let mut largest_first = Vec::from_iter(pods.iter().map(categorize));
+        largest_first.sort_by_key(|(category, _)| Reverse(category.size));
 
-            let mut leaders = Vec::new();
-            for (category, _) in &largest_first {
-                if leaders.len() < MAX_CATEGORIES && !leaders.contains(category) {
-                    leaders.push(category.clone());
-                }
+        let led_by = |leads: &dyn Fn(&Category) -> bool| {
+            let mut order = Vec::from_iter(&largest_first);
+            order.sort_by_key(|(category, _)| !leads(category));
+            Vec::from_iter(order.into_iter().map(|(_, pod)| *pod))
+        };
+
+        let mut leaders = Vec::new();
+        let mut orders = Vec::new();
+        for (leader, _) in &largest_first {
+            if leaders.len() < MAX_CATEGORIES && !leaders.contains(&leader) {
+                leaders.push(leader);
+                orders.push(led_by(&|category| category == leader));
             }
-            leaders.into_iter().map(move |leader| {
-                let (front, back): (Vec<_>, Vec<_>) = largest_first
-                    .iter()
-                    .partition(|(category, _)| *category == leader);
-                front.iter().chain(&back).map(|(_, pod)| *pod).collect()
-            })
-        });
-        std::iter::once(pods.to_vec()).chain(others)
+        }
+        orders.push(led_by(&|category| category.gang.is_some()));
+        orders
     }
 
     /// Adds a pod to the choice, with all that must go with it, if that is allowed.

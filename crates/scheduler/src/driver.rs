@@ -81,21 +81,21 @@ pub async fn run(server: Server, settings: Settings) -> anyhow::Result<()> {
         leadership,
     };
 
-    tokio::select! {
-        is_drained = drive(&server, &shared, watches, &caches_loaded, start_campaign) => {
-            if is_drained {
-                election.resign().await;
-            } else {
-                tracing::warn!("some binds have no outcome, so the Lease is left to run out");
-            }
+    let serve = async {
+        if drive(&server, &shared, watches, &caches_loaded, start_campaign).await {
+            election.resign().await;
+        } else {
+            tracing::warn!("some binds have no outcome, so the Lease is left to run out");
         }
+        shared.recorder.flush().await;
+    };
+    tokio::select! {
+        () = serve => {}
         () = group_status::run(&status_client, &shared, &profiles), if has_groups => {}
         () = approval_status::run(&status_client, &shared.leadership), if has_approvals => {}
         () = queue_status::run(&status_client, &shared, &caches_loaded), if has_queues => {}
         () = reports::run(&shared) => {}
     }
-
-    shared.recorder.flush().await;
     Ok(())
 }
 

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use backon::{ExponentialBuilder, Retryable};
-use futures::{TryFutureExt, future::join_all};
+use futures::future::join_all;
 use jiff::Timestamp;
 use kube::Client;
-use serde_json::json;
+use serde_json::{json, value::RawValue};
 use windlass_api::condition::whole_seconds;
 use windlass_client::{
     ApiError, ApiResult,
@@ -127,7 +127,7 @@ struct Cause<'a> {
     condition: String,
     /// The note of its event.
     note: String,
-    /// Whether its Job does not count it as failed, as it does after kube-scheduler's preemption.
+    /// Whether to keep its Job from counting it as failed. kube-scheduler never does.
     spares_job: bool,
 }
 
@@ -189,8 +189,6 @@ async fn evict(client: &Client, victim: &Pod, cause: &Cause<'_>) -> ApiResult<Ev
 }
 
 async fn mark_and_delete(client: &Client, victim: &Pod, cause: &Cause<'_>) -> ApiResult<()> {
-    let spares_job = cause.spares_job && job_tracking::would_count(client, victim).await?;
-
     let condition = json!({
         "type": "DisruptionTarget",
         "status": "True",
@@ -199,23 +197,19 @@ async fn mark_and_delete(client: &Client, victim: &Pod, cause: &Cause<'_>) -> Ap
         "lastTransitionTime": whole_seconds(Timestamp::now()),
     });
     let fields = json!({"conditions": [condition]});
-    status::write_pod(client, &victim.key, Precondition::Uid(&victim.uid), fields).await?;
+    let precondition = Precondition::Uid(&victim.uid);
+    let stored: Box<RawValue> =
+        status::write_pod(client, &victim.key, precondition, fields).await?;
 
     let options = json!({"preconditions": {"uid": victim.uid}});
     let delete = url_of(victim).delete_existing(client, &options);
-    if !spares_job {
-        return delete.await;
+    match serde_json::from_str(stored.get()) {
+        Ok(stored) if cause.spares_job => {
+            job_tracking::delete_uncounted(client, victim, &stored, delete).await
+        }
+        // Nobody is safe from eviction for nesting too deeply.
+        _ => delete.await,
     }
-
-    let outcome = job_tracking::suspend(client, victim)
-        .and_then(|()| delete)
-        .await;
-    if outcome.is_err()
-        && let Err(error) = job_tracking::resume(client, victim).await
-    {
-        tracing::debug!(victim = &*victim.key, %error, "its Job may not count it");
-    }
-    outcome
 }
 
 #[cfg(test)]

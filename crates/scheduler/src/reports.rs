@@ -6,6 +6,7 @@ use std::{sync::Arc, time::Duration};
 use futures::future::join_all;
 use jiff::Timestamp;
 use kube::Client;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use windlass_api::{condition::whole_seconds, json::Lenient};
 use windlass_client::{
@@ -138,7 +139,8 @@ async fn write_condition(
     }
 
     let version = Precondition::Version(stored["metadata"]["resourceVersion"].text());
-    status::write_pod(client, &pod.key, version, status_fields(&stored, report)).await?;
+    status::write_pod::<IgnoredAny>(client, &pod.key, version, status_fields(&stored, report))
+        .await?;
     Ok(Delivery::Written)
 }
 

@@ -33,6 +33,7 @@ mod rollouts;
 mod routes;
 mod scheduling;
 mod server;
+mod shutdown;
 mod sidecars;
 mod signatures;
 mod stage;

@@ -15,6 +15,16 @@ use crate::model::{
 
 /// Where the members that hold room are.
 pub(crate) fn placed(group: &str, cluster: &Cluster) -> Arc<NodeCounts> {
+    count_members(group, false, cluster)
+}
+
+/// How many members are being deleted, and still have their room.
+pub(crate) fn stopping(group: &str, cluster: &Cluster) -> i64 {
+    let total = |counts: Arc<NodeCounts>| counts.iter().map(|(_, count)| count).sum::<i64>();
+    total(count_members(group, true, cluster)) - total(placed(group, cluster))
+}
+
+fn count_members(group: &str, counts_terminating: bool, cluster: &Cluster) -> Arc<NodeCounts> {
     let (namespace, name) = split_key(group);
     let selector = LabelSelector {
         match_labels: [(POD_GROUP_LABEL.to_owned(), name.to_owned())].into(),
@@ -27,7 +37,7 @@ pub(crate) fn placed(group: &str, cluster: &Cluster) -> Arc<NodeCounts> {
     };
     cluster.count(&Query {
         scopes: vec![scope],
-        counts_terminating: false,
+        counts_terminating,
     })
 }
 

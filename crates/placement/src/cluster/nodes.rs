@@ -80,8 +80,7 @@ pub(crate) struct Nodes {
     vacant: Vec<NodeId>,
     present: FixedBitSet,
     cordoned: FixedBitSet,
-    /// The nodes that have nominees.
-    promised: FixedBitSet,
+    with_nominees: FixedBitSet,
     count: usize,
     pub images: Images,
     domains: Cache<String, Domains>,
@@ -150,7 +149,7 @@ impl Nodes {
 
     #[inline]
     pub fn has_nominees(&self, id: NodeId) -> bool {
-        self.promised.contains(id)
+        self.with_nominees.contains(id)
     }
 
     /// The pending pods for which room on the node is being cleared or kept.
@@ -160,13 +159,13 @@ impl Nodes {
 
     pub(super) fn add_nominee(&mut self, id: NodeId, pod: Arc<Pod>) {
         self.slots[id].nominees.push(pod);
-        self.promised.insert(id);
+        self.with_nominees.insert(id);
     }
 
     pub(super) fn remove_nominee(&mut self, id: NodeId, pod: &Arc<Pod>) {
         let nominees = &mut self.slots[id].nominees;
         nominees.retain(|other| !Arc::ptr_eq(other, pod));
-        self.promised.set(id, !nominees.is_empty());
+        self.with_nominees.set(id, !nominees.is_empty());
         self.release_if_unused(id);
     }
 
@@ -271,7 +270,7 @@ impl Nodes {
                 self.slots.push(slot);
                 self.present.grow(id + 1);
                 self.cordoned.grow(id + 1);
-                self.promised.grow(id + 1);
+                self.with_nominees.grow(id + 1);
                 self.update_answers(id);
             }
         }

@@ -23,7 +23,10 @@ use self::{
     trial::{Detail, Shortfall},
 };
 use crate::{
-    cluster::{Cluster, NodeId, groups::topology_key},
+    cluster::{
+        Cluster, NodeId,
+        groups::{stopping, topology_key},
+    },
     cycle::Cycle,
     filters::Filters,
     model::{Key, Name, group::Topology, pod::Pod, split_key},
@@ -172,6 +175,7 @@ impl Planner<'_> {
     /// The cheapest victims for the first members may use up what their team can lose, where others
     /// would have done for all. So after a miss, one more category of its victims comes last.
     fn plan_evictions(&mut self, mut gang: Gang) -> Result<Plan, GangError> {
+        let retries = self.affordable_plans(&gang).clamp(1, MAX_CATEGORIES);
         loop {
             let NoPlan { error, victims } = match self.place_members(&gang, Means::Eviction) {
                 Ok(plan) => return Ok(self.break_fewer_gangs(&gang, plan)),
@@ -187,7 +191,7 @@ impl Planner<'_> {
                 .find(|category| !gang.last_resorts.contains(category));
 
             match untried {
-                Some(category) if gang.last_resorts.len() < MAX_CATEGORIES => {
+                Some(category) if gang.last_resorts.len() < retries => {
                     gang.last_resorts.push(category);
                 }
                 _ => return Err(error),
@@ -251,12 +255,17 @@ impl Planner<'_> {
             let may_fit = has_given_up && shortfall.fitting < gang.needed;
             let doubt = if may_fit { GAVE_UP } else { "" };
 
+            let meanwhile = match stopping(&gang.key, self.cluster) {
+                0 => "",
+                _ => " while earlier members are still stopping",
+            };
+
             let why = shortfall.message;
             GangError::TooFewFit {
                 group: gang.name().to_owned(),
                 fitting,
                 minimum,
-                detail: format!("{place}{doubt}; {why}"),
+                detail: format!("{place}{meanwhile}{doubt}; {why}"),
             }
         })
     }

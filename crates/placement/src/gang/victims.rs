@@ -31,13 +31,17 @@ struct Yield {
 }
 
 impl Planner<'_> {
+    /// How many more times the gang can be planned within [`EFFORT`].
+    pub(super) fn affordable_plans(&self, gang: &Gang) -> usize {
+        EFFORT / (self.cluster.nodes.count() * gang.needed).max(1)
+    }
+
     pub(super) fn break_fewer_gangs(&mut self, gang: &Gang, mut best: Plan) -> Plan {
         if self.gangs_broken_by(&best) == 0 {
             return best;
         }
         let candidates = self.breakable_gangs(gang);
-        let cost = (self.cluster.nodes.count() * gang.needed).max(1);
-        let mut plans_left = (EFFORT / cost).clamp(MIN_PLANS, MAX_PLANS);
+        let mut plans_left = self.affordable_plans(gang).clamp(MIN_PLANS, MAX_PLANS);
 
         // The largest gangs are the likeliest to be enough, and bisection finds how many are.
         let mut too_few = 0;

@@ -156,11 +156,6 @@ impl Pod {
         Some(format!("{}/{name}", self.namespace()).into())
     }
 
-    /// The name of the Job that has made it, by the label that the Job gives it.
-    pub fn job(&self) -> Option<&str> {
-        self.labels.get("batch.kubernetes.io/job-name")
-    }
-
     pub(crate) fn claims(&self) -> &[ClaimRef] {
         self.claims.as_deref().unwrap_or_default()
     }

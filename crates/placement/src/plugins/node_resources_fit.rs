@@ -230,6 +230,8 @@ impl<'a> Filter<'a> for RoomFilter<'a> {
                 exact => exact.saturating_add(what_if.change(of)).max(0),
             };
 
+            // A nominee and its victims never have the room at once, so they cannot overfill it.
+            let requested = requested.min(stock.allocatable.max(stock.requested));
             let missing = amount.saturating_sub(stock.allocatable - requested);
             if missing > 0 {
                 rejection.reasons.push(Reason::Short { resource, missing });

@@ -390,6 +390,30 @@ fn a_guaranteed_pod_takes_the_room_of_another_teams_gang_only_if_it_has_no_other
 }
 
 #[test]
+fn a_shortage_does_not_count_the_room_that_changes_hands_twice() {
+    let mut world = World::with([
+        gpu_node("n1", 8, ""),
+        queue("b", "guaranteed: 8", ""),
+        gang("a", 2),
+        running("a0", 4, "n1", MEMBER),
+        running("a1", 4, "n1", MEMBER),
+        wanting("b0", 8, ""),
+    ]);
+    assert_eq!(world.evicted(), ["a0", "a1"]);
+
+    let stopping = "metadata: {deletionTimestamp: '2026-01-01T00:00:00Z'}";
+    for (old, new) in [("a0", "a2"), ("a1", "a3")] {
+        world.add(merged(running(old, 4, "n1", MEMBER), stopping));
+        world.add(wanting(new, 4, MEMBER));
+    }
+    world.add(wanting("c0", 2, "")).decide();
+
+    let message = |pod: &str| world.reports[pod].message.to_string();
+    assert!(message("c0").ends_with("short of 2 a.io/gpu"));
+    assert!(message("a2").contains("0 of 2 fit while earlier members are still stopping"));
+}
+
+#[test]
 fn fair_share_evens_out_what_is_borrowed_and_then_rests() {
     let evening = "spec: {reclaim: FairShare}";
     let mut world = World::with([
@@ -579,6 +603,11 @@ fn a_guarantee_on_some_nodes_adds_to_other_teams_guarantees_on_all() {
     world.add(queue("b", "guaranteed: 8", ""));
     let reports = world.engine.queue_reports();
     assert!(reports.iter().all(|report| report.scaling.is_none()));
+
+    // They stay whole while they fit into what is left of those.
+    let both = both.replace("gpu, guaranteed: 8", "gpu, guaranteed: 24");
+    world.add(queue("a", "", &format!("spec: {{quotas: {both}}}")));
+    assert_eq!(guarantees(&mut world), ["8", "4"]);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::{cell::Cell, sync::Arc, time::Duration};
 
 use kube::Client;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use windlass_api::v1alpha1::spec_hash;
 use windlass_client::status::{self, Precondition};
@@ -96,7 +97,8 @@ impl<'a> Member<'a> {
     pub async fn nominate(&self) {
         let fields = json!({"nominatedNodeName": self.reservation.node});
         let uid = Precondition::Uid(&self.pod.uid);
-        let written = status::write_pod(&self.shared.client, &self.pod.key, uid, fields).await;
+        let written =
+            status::write_pod::<IgnoredAny>(&self.shared.client, &self.pod.key, uid, fields).await;
 
         if let Err(error) = written {
             tracing::debug!(

@@ -13,7 +13,7 @@ use futures::future::join_all;
 use jiff::Timestamp;
 use kube::Client;
 use rustc_hash::FxHashMap;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, RwLock};
 use windlass_client::{ApiResult, backoff};
 
 use self::{
@@ -31,7 +31,8 @@ const MAX_SERIES: usize = 4096;
 const RETRIES: u32 = 6;
 const MAX_BACKOFF: Duration = Duration::from_secs(10);
 const FLUSH_WRITERS: usize = 16;
-const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
+/// This is what a server has left to stop in, if its other writes have taken all their time.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(14);
 /// The API server's limit on a note.
 const MAX_NOTE: usize = 1024;
 
@@ -68,6 +69,8 @@ struct Shared {
     state: Mutex<State>,
     hasher: RandomState,
     has_events: Notify,
+    /// Each writer shares this while it has an event in hand.
+    writing: RwLock<()>,
 }
 
 #[derive(Clone)]
@@ -135,25 +138,37 @@ impl Recorder {
                 turn().await;
             }
 
-            match self.pop() {
-                Some(queued) => {
-                    // Many events may have left only one wake-up, so each writer passes it on.
-                    self.shared.has_events.notify_one();
-                    self.deliver(queued).await;
-                }
-                None => self.shared.has_events.notified().await,
+            if !self.write_next().await {
+                self.shared.has_events.notified().await;
             }
         }
     }
 
-    /// Writes what is left, for a few seconds at most. A program calls this before it ends.
+    /// Writes what is left, for some seconds at most. A program calls this before it ends, while
+    /// [`run`](Self::run) is still polled.
     pub async fn flush(&self) {
-        let writer = async |_| {
-            while let Some(queued) = self.pop() {
-                self.deliver(queued).await;
-            }
+        let writer = async |_| while self.write_next().await {};
+        let flushing = async {
+            join_all((0..FLUSH_WRITERS).map(writer)).await;
+            drop(self.shared.writing.write().await);
         };
-        let _ = tokio::time::timeout(FLUSH_TIMEOUT, join_all((0..FLUSH_WRITERS).map(writer))).await;
+
+        if tokio::time::timeout(FLUSH_TIMEOUT, flushing).await.is_err() {
+            tracing::warn!(waiting = self.backlog(), "some Events were not written");
+        }
+    }
+
+    /// Returns false if there is no event.
+    async fn write_next(&self) -> bool {
+        let _writing = self.shared.writing.read().await;
+        let Some(queued) = self.pop() else {
+            return false;
+        };
+
+        // Many events may have left only one wake-up, so each writer passes it on.
+        self.shared.has_events.notify_one();
+        self.deliver(queued).await;
+        true
     }
 
     fn pop(&self) -> Option<Queued> {

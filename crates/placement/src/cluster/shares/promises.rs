@@ -1,4 +1,4 @@
-//! What each guarantee comes to, once those that add up to more than the nodes have are scaled down.
+//! What each guarantee comes to. Those that add up to more than the nodes have are scaled down.
 
 use std::cmp::Reverse;
 
@@ -8,7 +8,7 @@ use super::{
     team::{Quota, Team, TeamId},
 };
 
-/// The guarantees that the nodes of one dimension must meet: its own, and those for some of its nodes.
+/// The guarantees that a dimension must meet: its own, and those for some of its nodes.
 pub(super) struct Promises {
     dimension: usize,
     /// They are in the order of the teams.
@@ -46,9 +46,13 @@ impl Promises {
         all
     }
 
-    /// One pod can count against several guarantees of its team. So only those add up whose
-    /// selectors give other values to the same labels.
-    fn sum(&self, teams: &[Team], dimensions: &[Dimension]) -> Milli {
+    fn by_team(&self) -> impl Iterator<Item = &[QuotaId]> {
+        self.quotas.chunk_by(|one, other| one.team == other.team)
+    }
+
+    /// For each of a team's quotas, what it and those beside it promise. One pod can count against
+    /// several of them, so only those add up whose selectors give other values to the same labels.
+    fn sums(&self, of_team: &[QuotaId], teams: &[Team], dimensions: &[Dimension]) -> Vec<Milli> {
         let amount = |quota: &Quota| {
             if quota.dimension == self.dimension {
                 unrounded(quota, dimensions)
@@ -58,20 +62,38 @@ impl Promises {
         };
         let keys = |quota: &Quota| dimensions[quota.dimension].labels.keys();
 
-        let mut sum = 0;
-        for of_team in self.quotas.chunk_by(|one, other| one.team == other.team) {
-            let quotas = of_team.iter().map(|id| id.of(teams));
-            let with_siblings = |quota: &Quota| {
-                let siblings = quotas.clone().filter(|other| keys(other).eq(keys(quota)));
-                siblings.map(amount).sum::<Milli>()
-            };
-            sum += quotas.clone().map(with_siblings).max().unwrap_or(0);
+        let quotas = of_team.iter().map(|id| id.of(teams));
+        let with_siblings = |quota: &Quota| {
+            let siblings = quotas.clone().filter(|other| keys(other).eq(keys(quota)));
+            siblings.map(amount).sum()
+        };
+        quotas.clone().map(with_siblings).collect()
+    }
+
+    /// Each team is promised the largest of its sums.
+    fn total(&self, teams: &[Team], dimensions: &[Dimension]) -> Milli {
+        let largest = |of_team| self.sums(of_team, teams, dimensions).into_iter().max();
+        self.by_team().filter_map(largest).sum()
+    }
+
+    /// Cuts what each team is promised by the same factor. A smaller sum is cut only to fit that.
+    fn scale_down(&self, teams: &mut [Team], dimensions: &[Dimension]) {
+        let dimension = &dimensions[self.dimension];
+        for of_team in self.by_team() {
+            let sums = self.sums(of_team, teams, dimensions);
+            let largest = sums.iter().copied().max().unwrap_or(0);
+
+            for (id, sum) in of_team.iter().zip(sums) {
+                let amount = &mut teams[id.team].quotas[id.position].guarantee;
+                let part = amount.saturating_mul(largest) / sum.max(1);
+                let scaled = part.saturating_mul(dimension.capacity) / dimension.promised;
+                *amount = dimension.whole(scaled).min(*amount);
+            }
         }
-        sum
     }
 }
 
-/// Percentages that add up to more than a hundred are too much, even if they would fit when rounded.
+/// Percentages that add up to more than a hundred are too much, even if they fit when rounded.
 fn unrounded(quota: &Quota, dimensions: &[Dimension]) -> Milli {
     match quota.guaranteed {
         Some(portion) if quota.limit.is_none() => dimensions[quota.dimension].exact(portion),
@@ -95,7 +117,7 @@ impl Tables {
         }
 
         for promises in &self.promises {
-            let promised = promises.sum(teams, dimensions);
+            let promised = promises.total(teams, dimensions);
             let mut own = promises
                 .quotas
                 .iter()
@@ -106,13 +128,8 @@ impl Tables {
             let dimension = &mut dimensions[promises.dimension];
             dimension.promised = promised;
             dimension.is_guaranteed = is_guaranteed;
-            if promised <= dimension.capacity {
-                continue;
-            }
-
-            for id in &promises.quotas {
-                let amount = &mut teams[id.team].quotas[id.position].guarantee;
-                *amount = dimension.whole(amount.saturating_mul(dimension.capacity) / promised);
+            if promised > dimension.capacity {
+                promises.scale_down(teams, dimensions);
             }
         }
     }

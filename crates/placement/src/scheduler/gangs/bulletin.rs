@@ -1,15 +1,16 @@
-//! What the members of a large waiting gang are told.
+//! What the members of a waiting gang are told.
 //!
 //! The counts in a gang's message change with every pod that comes or goes, and each change would
 //! cost a write for each member. So only the first member always has the newest counts.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use super::SMALL_GANG;
 use crate::{diagnosis::stock_part, gang::Gang, scheduler::Scheduler};
 
-/// With this, one gang's counts cost about three writes a second at most, whatever its size.
-const PAUSE_PER_MEMBER: Duration = Duration::from_millis(300);
+/// With this, the other members' counts cost one write a second at most, whatever the gang's size.
+const PAUSE_PER_MEMBER: Duration = Duration::from_secs(1);
+/// All members of a gang up to this size always have the newest counts.
+const MAX_ALWAYS_TOLD: usize = 4;
 
 /// The message that all members were last given.
 pub(super) struct Bulletin {
@@ -31,7 +32,7 @@ impl Scheduler {
         };
 
         if let Some(last) = &waiting.bulletin
-            && gang.members.len() > SMALL_GANG
+            && gang.members.len() > MAX_ALWAYS_TOLD
             && now < last.renew_at
             && words(&last.message) == words(newest)
         {
