@@ -11,7 +11,6 @@ pub(crate) mod devices;
 mod edit;
 mod event;
 pub(crate) mod groups;
-mod images;
 mod kind;
 pub(crate) mod ledger;
 pub(crate) mod nodes;

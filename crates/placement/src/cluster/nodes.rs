@@ -1,12 +1,15 @@
 //! The nodes, numbered, and the answers that depend only on their labels and taints.
 
+mod images;
+
 use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 use serde_json::Value;
 
-use super::{cache::Cache, images::Images};
+use self::images::Images;
+use super::cache::Cache;
 use crate::model::{
     Name,
     node::Node,

@@ -682,7 +682,7 @@ fn a_large_gang_s_new_counts_reach_one_member_at_once_and_the_others_later() {
     assert_eq!(news_at(&mut world, 0), 40);
 
     assert_eq!(news_at(world.add(node("y", 1, "")), 1), 1);
-    assert_eq!(news_at(&mut world, 11), 0);
-    assert_eq!(news_at(&mut world, 12), 39);
-    assert_eq!(news_at(&mut world, 60), 0);
+    assert_eq!(news_at(&mut world, 39), 0);
+    assert_eq!(news_at(&mut world, 40), 39);
+    assert_eq!(news_at(&mut world, 120), 0);
 }
