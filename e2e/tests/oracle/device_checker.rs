@@ -1,6 +1,6 @@
 //! The rules of Dynamic Resource Allocation, applied to JSON by trying every combination.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use windlass_api::{json::Lenient, quantity::Quantity};
 use windlass_e2e::generate::devices::SELECTORS;
 
@@ -40,6 +40,21 @@ fn alternatives(request: &Value) -> &[Value] {
 
 fn requests(claim: &Value) -> &[Value] {
     claim["spec"]["devices"]["requests"].items()
+}
+
+impl Device {
+    fn is_reached_from(&self, node: &Value) -> bool {
+        let access = &self.access;
+        access["allNodes"] == true
+            || access["nodeName"] == node["metadata"]["name"]
+            || (access["nodeSelector"].is_object() && node["metadata"]["labels"]["zone"] == "z1")
+    }
+
+    fn is_named_by(&self, result: &Value) -> bool {
+        result["driver"] == self.driver
+            && result["pool"] == self.pool
+            && result["device"] == self.json["name"]
+    }
 }
 
 impl Checker {
@@ -88,23 +103,15 @@ impl Checker {
 
     fn matching(&self, wanted: &Value, node: &Value) -> Vec<usize> {
         let matches = |index: &usize| {
-            let Device {
-                driver,
-                json,
-                access,
-                ..
-            } = &self.devices[*index];
-            let is_reached = access["allNodes"] == true
-                || access["nodeName"] == node["metadata"]["name"]
-                || (access["nodeSelector"].is_object()
-                    && node["metadata"]["labels"]["zone"] == "z1");
+            let device = &self.devices[*index];
+            let Device { driver, json, .. } = device;
             let holds = |selector: &Value| {
                 SELECTORS.iter().any(|known| {
                     known.expression == selector["cel"]["expression"] && (known.holds)(json)
                 })
             };
 
-            is_reached
+            device.is_reached_from(node)
                 && driver.strip_suffix(".io") == wanted["deviceClassName"].as_str()
                 && wanted["selectors"].items().iter().all(holds)
                 && self.takes(wanted, *index).is_some()
@@ -191,6 +198,28 @@ impl Checker {
         !value(next).is_null() && others.all(|one| (value(one) == value(next)) == must_match)
     }
 
+    /// The whole devices that a stored claim has been given.
+    pub fn uses_of<'a>(&self, claim: &'a Value) -> Vec<Use<'a>> {
+        let results = claim["status"]["allocation"]["devices"]["results"].items();
+        let use_of = |result: &'a Value| {
+            let mut devices = self.devices.iter();
+            Use {
+                claim,
+                request: result["request"].text(),
+                wanted: result,
+                device: devices
+                    .position(|device| device.is_named_by(result))
+                    .unwrap(),
+            }
+        };
+        results.iter().map(use_of).collect()
+    }
+
+    pub fn is_usable_from(&self, claim: &Value, node: &Value) -> bool {
+        let mut uses = self.uses_of(claim).into_iter();
+        uses.all(|one| self.devices[one.device].is_reached_from(node))
+    }
+
     pub fn is_feasible(&self, claims: &[&Value], node: &Value, held: &[Use<'_>]) -> bool {
         let steps = claims
             .iter()
@@ -263,13 +292,7 @@ impl Checker {
 
             let mut matching = self.matching(wanted, node);
             for result in results.split_off(..self.count(wanted, node)).unwrap() {
-                let is_it = |index: &usize| {
-                    let Device {
-                        driver, pool, json, ..
-                    } = &self.devices[*index];
-                    json!([driver, pool, json["name"]])
-                        == json!([result["driver"], result["pool"], result["device"]])
-                };
+                let is_it = |index: &usize| self.devices[*index].is_named_by(result);
                 let device = matching.remove(
                     matching
                         .iter()

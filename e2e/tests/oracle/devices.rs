@@ -87,6 +87,39 @@ fn misjudged_by_stock(pod: &Value, claim: &Value, objects: &[Value]) -> BTreeSet
     nodes
 }
 
+/// Whether brute force finds the pod's devices on a node that has no device plugin. `running` are
+/// the pods that hold the others.
+fn fits_by_brute_force(
+    cluster: &Cluster,
+    objects: &[Value],
+    running: &[Value],
+    pod: &Value,
+    claim: &Value,
+    node_name: &str,
+) -> bool {
+    let checker = Checker::of(objects);
+    let is_the_node =
+        |object: &&Value| object["kind"] == "Node" && object["metadata"]["name"] == node_name;
+    let node = objects.iter().find(is_the_node).unwrap();
+
+    let stored = Vec::from_iter(running.iter().flat_map(|other| claims_of(cluster, other)));
+    let held = Vec::from_iter(stored.iter().flat_map(|other| checker.uses_of(other)));
+    let shared_name = &pod["spec"]["resourceClaims"][1]["resourceClaimName"];
+    let mut shared = stored
+        .iter()
+        .filter(|other| other["metadata"]["name"] == *shared_name);
+
+    let limit = &pod["spec"]["containers"][0]["resources"]["limits"][EXTENDED];
+    let extended = limit.as_str().map(|count| {
+        let wanted = json!({"deviceClassName": "gpu", "count": count.parse::<u64>().unwrap()});
+        json!({"spec": {"devices": {"requests": [{"name": "extended", "exactly": wanted}]}}})
+    });
+    let open = Vec::from_iter([claim].into_iter().chain(&extended));
+
+    shared.all(|other| checker.is_usable_from(other, node))
+        && checker.is_feasible(&open, node, &held)
+}
+
 /// kube-scheduler 1.34 can try a pod again just after binding it, if it has written the name of an
 /// extended resource's claim into that pod. It then deletes the claim as a leftover.
 fn forbid_deleting_claims(cluster: &Cluster) {
@@ -114,6 +147,7 @@ fn forbid_deleting_claims(cluster: &Cluster) {
 #[test]
 fn generated_claims_fit_the_same_nodes_as_with_kube_scheduler() {
     let mut differences = Vec::new();
+    let mut overruled = Vec::new();
     let mut placed = 0;
     let mut refused = 0;
 
@@ -178,9 +212,16 @@ fn generated_claims_fit_the_same_nodes_as_with_kube_scheduler() {
                 continue;
             }
             let misjudged = misjudged_by_stock(&pod, &claim, &objects);
-            if !(&ours ^ &theirs).is_subset(&(&misjudged & &ours)) {
-                differences.push(format!(
-                    "{round} {}: {ours:?}, stock {theirs:?} {}",
+            for node in &(&(&ours ^ &theirs) - &(&misjudged & &ours)) {
+                // Its choices are random, so each run meets other states, and now and then a fault.
+                let fits = fits_by_brute_force(&cluster, &objects, &running, &pod, &claim, node);
+                let list = if fits == ours.contains(node) {
+                    &mut overruled
+                } else {
+                    &mut differences
+                };
+                list.push(format!(
+                    "{round} {node} {}: {ours:?}, stock {theirs:?} {}",
                     claim["spec"], attempt.message
                 ));
             }
@@ -208,6 +249,8 @@ fn generated_claims_fit_the_same_nodes_as_with_kube_scheduler() {
     }
 
     println!("{placed} pods placed and {refused} refused");
+    println!("Brute force sides with us on {overruled:#?}");
+    assert!(overruled.len() as u64 <= 4 * rounds);
     assert!(
         differences.is_empty(),
         "{} differ:\n{}",
