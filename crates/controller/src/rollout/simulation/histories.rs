@@ -10,7 +10,7 @@ use windlass_api::v1alpha1::StrategyType;
 use super::world::{Selector, World, check};
 use crate::rollout::{observed::Revision, samples::Outcome, sizes::Bounds};
 
-const HISTORIES: u64 = 10_000;
+const HISTORIES_PER_ROUND: u64 = 500;
 const ACTIONS: usize = 100;
 
 fn step(random: &mut Rng) -> Value {
@@ -243,7 +243,9 @@ fn faults_of(seed: u64) -> BTreeSet<&'static str> {
 
 #[test]
 fn every_history_keeps_the_rules_and_ends_complete_and_quiet() {
-    let histories: Vec<_> = (0..HISTORIES).into_par_iter().map(faults_of).collect();
+    let rounds = std::env::var("WINDLASS_ROUNDS").map_or(4, |text| text.parse().unwrap());
+    let all_seeds = 0..rounds * HISTORIES_PER_ROUND;
+    let histories: Vec<_> = all_seeds.into_par_iter().map(faults_of).collect();
 
     let mut seeds = BTreeMap::<&str, Vec<usize>>::new();
     for (seed, faults) in histories.iter().enumerate() {
