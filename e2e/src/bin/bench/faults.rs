@@ -8,9 +8,9 @@ use windlass_e2e::faults::{
     leaders::{Failure, Takeover},
 };
 
-/// For all three programs together, while every request fails. A loop with no backoff makes
-/// thousands.
-const MAX_RETRY_RATE: f64 = 100.0;
+/// For all three programs together. In some outages the load goes on, and every watch is opened again
+/// and again, which makes about a hundred. A loop with no backoff makes thousands.
+const MAX_RETRY_RATE: f64 = 200.0;
 /// The webhook's limit in the chart, in MiB.
 const MEMORY_LIMIT: f64 = 256.0;
 
