@@ -320,7 +320,7 @@ rules:
 - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [patch]}
 - {apiGroups: [resource.k8s.io], resources: [resourceclaims/binding], verbs: [update, patch]}
-- {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+- {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
 - {apiGroups: [scheduling.x-k8s.io, scheduling.k8s.io], resources: [podgroups], verbs: [list, watch]}
 - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups/status], verbs: [patch]}
 - {apiGroups: [windlass.dev], resources: [podapprovals, queues], verbs: [list, watch]}
