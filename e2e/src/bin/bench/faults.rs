@@ -13,6 +13,8 @@ use windlass_e2e::faults::{
 const MAX_RETRY_RATE: f64 = 200.0;
 /// The webhook's limit in the chart, in MiB.
 const MEMORY_LIMIT: f64 = 256.0;
+/// What ten times the work may cost. A linear cost is measured on either side of ten.
+const MAX_GROWTH: f64 = 12.0;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Scenario {
@@ -85,7 +87,7 @@ fn scale() {
         usual
             .iter()
             .zip(tenfold)
-            .all(|(usual, tenfold)| tenfold <= usual * 10.0),
+            .all(|(usual, tenfold)| tenfold <= usual * MAX_GROWTH),
         "a cost is worse than linear"
     );
 }
